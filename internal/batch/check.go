@@ -1,0 +1,197 @@
+package batch
+
+import (
+	"errors"
+	"sync"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/arusmq/arus/internal/errs"
+)
+
+// Check turns what a producer sent into a frame. sent is field 1 of a Send,
+// with its tag; protobuf merges a field that comes twice, and so does Check.
+//
+// It refuses whatever a stock stub could not parse, and whatever is over a
+// limit. The frame has a fresh header and a copy of only the record fields:
+// in protobuf the last field wins, so a producer's own must not survive.
+func Check(sent []byte, maxRecordBytes int) (Frame, error) {
+	in := incoming{buf: make([]byte, Overhead, Overhead+len(sent))}
+	s := scanner{rest: sent}
+	for s.next() {
+		if err := in.merge(s.bytes); err != nil {
+			return nil, err
+		}
+	}
+	if !s.atEnd() {
+		return nil, errNotProtobuf
+	}
+	plain := in.buf[Overhead:]
+	if in.header.Compression != None || len(in.packed) > 0 {
+		scratch := scratches.Get().(*[]byte)
+		defer scratches.Put(scratch)
+		if err := in.unpack(scratch); err != nil {
+			return nil, err
+		}
+		plain = *scratch
+		in.buf = append(openField(in.buf, fieldCompressed, len(in.packed)), in.packed...)
+	}
+	count, err := checkRecords(plain, maxRecordBytes)
+	if err != nil {
+		return nil, err
+	}
+	if len(in.packed) > len(plain)+framingRoom {
+		return nil, errs.BatchMalformed.New("the compressed records are much larger than the plain ones; send them uncompressed")
+	}
+	in.header.Count = count
+	return seal(in.buf, in.header), nil
+}
+
+var (
+	errNotProtobuf = errs.BatchMalformed.New("the batch is not a valid arus.v1.Batch message")
+
+	scratches = sync.Pool{New: func() any { return new([]byte) }}
+)
+
+// incoming is what Check keeps of a producer's batch.
+type incoming struct {
+	header Header
+	buf    []byte // room for the header, then the plain record fields
+	packed []byte // compressed_records
+}
+
+func (in *incoming) merge(message []byte) error {
+	s := scanner{rest: message}
+	run := message // starts at the first record field that is not copied yet
+	for before := message; s.next(); before = s.rest {
+		if s.number == fieldRecords && s.kind == protowire.BytesType {
+			continue
+		}
+		in.buf, run = append(in.buf, run[:len(run)-len(before)]...), s.rest
+		switch {
+		case s.number == fieldProducerID && s.kind == protowire.Fixed64Type:
+			in.header.ProducerID = s.value
+		case s.number == fieldSequence && s.kind == protowire.Fixed64Type:
+			in.header.Sequence = s.value
+		case s.number == fieldCompressed && s.kind == protowire.BytesType:
+			in.packed = s.bytes
+		case s.number == fieldCompression && s.kind == protowire.VarintType:
+			if s.value > uint64(LZ4) {
+				return errs.BatchMalformed.New("the batch has the unknown compression %d; use zstd, lz4 or none", s.value)
+			}
+			in.header.Compression = Compression(s.value)
+		case s.number == fieldProducerID, s.number == fieldSequence, s.number == fieldCompression,
+			s.number == fieldRecords, s.number == fieldCompressed:
+			return errNotProtobuf
+		}
+	}
+	if !s.atEnd() {
+		return errNotProtobuf
+	}
+	in.buf = append(in.buf, run...)
+	return nil
+}
+
+func (in *incoming) unpack(scratch *[]byte) (err error) {
+	if in.header.Compression == None || len(in.packed) == 0 || len(in.buf) > Overhead {
+		return errs.BatchMalformed.New("a batch must have either records, or compression and compressed_records")
+	}
+	*scratch, err = in.header.Compression.decompress((*scratch)[:0], in.packed)
+	switch {
+	case errors.Is(err, errTooLarge):
+		return errs.BatchTooLarge.New("the batch's %d bytes of %s decompress to more than %d; send smaller batches",
+			len(in.packed), in.header.Compression, MaxFrameSize)
+	case err != nil:
+		return errs.BatchMalformed.New("the batch's compressed_records is not valid %s: %v", in.header.Compression, err)
+	}
+	return nil
+}
+
+// checkRecords checks a run of record fields, and counts them.
+func checkRecords(plain []byte, maxRecordBytes int) (count int, err error) {
+	s := scanner{rest: plain}
+	for ; s.next(); count++ {
+		if s.number != fieldRecords || s.kind != protowire.BytesType {
+			return 0, errs.BatchMalformed.New("compressed_records holds field %d of Batch; compress only its records", s.number)
+		}
+		size, problem := measure(s.bytes)
+		if problem != "" {
+			return 0, errs.BatchMalformed.New("record %d of the batch %s", count, problem)
+		}
+		if size = max(size, len(s.bytes)-framingRoom); size > maxRecordBytes {
+			return 0, errs.RecordTooLarge.New("record %d of the batch has %d bytes, over the topic's limit of %d; "+
+				"send less or raise the topic's max-record-bytes", count, size, maxRecordBytes)
+		}
+	}
+	switch {
+	case !s.atEnd():
+		return 0, errNotProtobuf
+	case count == 0:
+		return 0, errs.BatchMalformed.New("the batch has no records")
+	case count > MaxRecords || count > 1 && len(plain) > MaxBytes:
+		return 0, errs.BatchTooLarge.New("the batch has %d records in %d bytes; split it into batches of at most %d records and %d bytes",
+			count, len(plain), MaxRecords, MaxBytes)
+	}
+	return count, nil
+}
+
+const notProtobuf = "is not a valid arus.v1.Record message"
+
+// measure returns a record's size, or what is wrong with it. Fields that this
+// build does not know are kept, and count toward the size.
+func measure(record []byte) (size int, problem string) {
+	headers := 0
+	s := scanner{rest: record}
+	for s.next() {
+		if s.number <= fieldRoute && s.kind != recordKinds[s.number] {
+			return 0, notProtobuf
+		}
+		n := len(s.bytes)
+		switch s.number {
+		case fieldProducerTime:
+			n = 0
+		case fieldHeaders:
+			if headers++; headers > MaxHeaders {
+				return 0, "has more than 1,024 headers"
+			}
+			if n, problem = measureHeader(s.bytes); problem != "" {
+				return 0, problem
+			}
+		case fieldRoute:
+			if n > MaxRouteBytes || !utf8.Valid(s.bytes) {
+				return 0, "has a route that is over 255 bytes or not UTF-8"
+			}
+		}
+		size += n
+	}
+	if !s.atEnd() {
+		return 0, notProtobuf
+	}
+	return size, ""
+}
+
+var recordKinds = [...]protowire.Type{
+	fieldKey:          protowire.BytesType,
+	fieldValue:        protowire.BytesType,
+	fieldHeaders:      protowire.BytesType,
+	fieldProducerTime: protowire.VarintType,
+	fieldRoute:        protowire.BytesType,
+}
+
+func measureHeader(header []byte) (size int, problem string) {
+	s := scanner{rest: header}
+	for s.next() {
+		switch {
+		case s.number <= fieldHeaderValue && s.kind != protowire.BytesType:
+			return 0, notProtobuf
+		case s.number == fieldHeaderName && !utf8.Valid(s.bytes):
+			return 0, "has a header whose name is not UTF-8"
+		}
+		size += len(s.bytes)
+	}
+	if !s.atEnd() {
+		return 0, notProtobuf
+	}
+	return size, ""
+}

@@ -1,0 +1,79 @@
+package batch
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+// Compression is how a batch's records are compressed. The values are those of arus.v1.Compression.
+type Compression uint8
+
+// The ways to compress.
+const (
+	None Compression = iota
+	Zstd
+	LZ4
+)
+
+func (c Compression) String() string { return [...]string{"none", "zstd", "lz4"}[c] }
+
+var errTooLarge = errors.New("the records are too large once decompressed")
+
+// The zstd coders are safe to share, start no goroutine when used this way,
+// and fail to be made only for a bad option.
+var (
+	zstdEncoder = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false))
+		return e
+	})
+	zstdDecoder = sync.OnceValue(func() *zstd.Decoder {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(MaxFrameSize))
+		return d
+	})
+	lz4Writers = sync.Pool{New: func() any {
+		w := lz4.NewWriter(nil)
+		_ = w.Apply(lz4.BlockSizeOption(lz4.Block256Kb), lz4.ChecksumOption(false))
+		return w
+	}}
+	lz4Readers = sync.Pool{New: func() any { return lz4.NewReader(nil) }}
+)
+
+func (c Compression) compress(plain []byte) []byte {
+	if c == Zstd {
+		return zstdEncoder().EncodeAll(plain, nil)
+	}
+	w := lz4Writers.Get().(*lz4.Writer)
+	defer lz4Writers.Put(w)
+	var packed bytes.Buffer // Writes to it cannot fail.
+	w.Reset(&packed)
+	_, _ = w.Write(plain)
+	_ = w.Close()
+	return packed.Bytes()
+}
+
+// decompress appends the plain form of packed to dst. It stops at MaxFrameSize,
+// so a small input cannot make it use much memory or time.
+func (c Compression) decompress(dst, packed []byte) ([]byte, error) {
+	if c == Zstd {
+		dst, err := zstdDecoder().DecodeAll(packed, dst)
+		if errors.Is(err, zstd.ErrDecoderSizeExceeded) || errors.Is(err, zstd.ErrWindowSizeExceeded) {
+			err = errTooLarge
+		}
+		return dst, err
+	}
+	r := lz4Readers.Get().(*lz4.Reader)
+	defer lz4Readers.Put(r)
+	r.Reset(bytes.NewReader(packed))
+	defer r.Reset(nil)
+	plain := bytes.NewBuffer(dst)
+	n, err := plain.ReadFrom(io.LimitReader(r, MaxFrameSize+1))
+	if err == nil && n > MaxFrameSize {
+		err = errTooLarge
+	}
+	return plain.Bytes(), err
+}

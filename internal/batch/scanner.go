@@ -1,0 +1,68 @@
+package batch
+
+import (
+	"encoding/binary"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// A scanner steps through the fields of a protobuf message. It is as strict as
+// the strictest stock parser: no groups, and no tag or length over five bytes.
+type scanner struct {
+	rest []byte // what is left; not empty after the last step if the message is malformed
+
+	number protowire.Number
+	kind   protowire.Type
+	bytes  []byte // of a length-delimited field
+	value  uint64 // of any other
+}
+
+// next moves to the next field. It returns false at the end, or at a malformed field.
+func (s *scanner) next() bool {
+	b := s.rest
+	// Most fields are short byte strings with a low number, and this is the hottest loop of all.
+	if len(b) >= 2 && b[0]&0x87 == byte(protowire.BytesType) && b[0] >= 8 && b[1] < 0x80 {
+		end := 2 + int(b[1])
+		if end > len(b) {
+			return false
+		}
+		s.number, s.kind, s.bytes, s.rest = protowire.Number(b[0]>>3), protowire.BytesType, b[2:end:end], b[end:]
+		return true
+	}
+	return s.nextOfAnyKind()
+}
+
+func (s *scanner) nextOfAnyKind() bool {
+	number, kind, n := protowire.ConsumeTag(s.rest)
+	if n < 0 || n > binary.MaxVarintLen32 || number > protowire.MaxValidNumber {
+		return false
+	}
+	b := s.rest[n:]
+	s.bytes = nil
+	switch kind {
+	case protowire.BytesType:
+		s.bytes, n = protowire.ConsumeBytes(b)
+		if n-len(s.bytes) > binary.MaxVarintLen32 {
+			return false
+		}
+		s.bytes = s.bytes[:len(s.bytes):len(s.bytes)]
+	case protowire.VarintType:
+		s.value, n = protowire.ConsumeVarint(b)
+	case protowire.Fixed64Type:
+		s.value, n = protowire.ConsumeFixed64(b)
+	case protowire.Fixed32Type:
+		var v uint32
+		v, n = protowire.ConsumeFixed32(b)
+		s.value = uint64(v)
+	default:
+		return false
+	}
+	if n < 0 {
+		return false
+	}
+	s.number, s.kind, s.rest = number, kind, b[n:]
+	return true
+}
+
+// atEnd reports, once next has returned false, whether the whole message was well formed.
+func (s *scanner) atEnd() bool { return len(s.rest) == 0 }
