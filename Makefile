@@ -1,0 +1,46 @@
+# Needs Go, a C compiler for the race detector, and curl and strace for the tests.
+# Everything else is pinned in go.mod and tools/, and is fetched on first use.
+
+GENERATED := gen
+
+.PHONY: build test lint generate check-generated bench fuzz system-packages
+
+build:
+	CGO_ENABLED=0 go build -o bin/arus ./cmd/arus
+
+test: system-packages
+	go test -race -timeout 15m ./...
+
+lint: bin/buf bin/golangci-lint
+	bin/buf lint
+	bin/buf format --diff --exit-code
+	go vet ./...
+	bin/golangci-lint run
+	go mod tidy -diff
+	for os in darwin windows; do CGO_ENABLED=0 GOOS=$$os go build ./... || exit; done
+
+generate: bin/buf
+	bin/buf generate
+
+check-generated: bin/buf
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && bin/buf generate --output "$$fresh" && \
+	diff -r "$$fresh/$(GENERATED)" $(GENERATED) || { echo "generated code is stale: run make generate" >&2; exit 1; }
+
+bench:
+	go test -run '^$$' -bench . -p 1 ./clients/go ./tests
+
+# Runs every fuzz target for FUZZTIME. `make test` runs only their seeds.
+FUZZTIME ?= 30s
+fuzz:
+	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit; \
+	done
+
+system-packages:
+	@tools/install-packages
+
+bin/buf: tools/buf/go.mod
+	go -C tools/buf build -o ../../$@ github.com/bufbuild/buf/cmd/buf
+
+bin/golangci-lint: tools/lint/go.mod
+	go -C tools/lint build -o ../../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
