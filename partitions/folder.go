@@ -1,0 +1,176 @@
+package partitions
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/partitions/internal/meta"
+	"github.com/arusmq/arus/partitions/internal/segment"
+)
+
+const formatVersion = 1
+
+// Names in a data folder. None can be a partition's, which ends in "-<number>".
+const (
+	versionFile   = "version"
+	folderIDFile  = "folder-id"
+	lockFile      = "lock"
+	scratchPrefix = "@scratch." // a partition's folder on its way in or out
+)
+
+const (
+	maxFolderName = 255
+	maxSmallFile  = 256
+)
+
+// ID names a partition.
+type ID struct {
+	Topic     string
+	TopicID   string // tells a topic from an earlier one of the same name
+	Partition int32
+}
+
+func (id ID) folder() string { return id.Topic + "-" + strconv.Itoa(int(id.Partition)) }
+
+func (id ID) check() error {
+	switch {
+	case id.Topic == "" || id.Partition < 0 || strings.ContainsAny(id.Topic, "/\\\x00"):
+		return fmt.Errorf("%q cannot be the name of a partition's folder", id.folder())
+	case len(id.folder()) > maxFolderName:
+		return fmt.Errorf("the folder name %q is longer than %d bytes", id.folder(), maxFolderName)
+	case len(id.TopicID) > meta.MaxTopicID:
+		return fmt.Errorf("the id of topic %q is longer than %d bytes", id.Topic, meta.MaxTopicID)
+	}
+	return nil
+}
+
+// covers reports whether a folder that holds stored belongs to id's topic.
+func (id ID) covers(stored ID) bool {
+	return stored.TopicID == id.TopicID || stored.TopicID == meta.UnknownTopicID
+}
+
+// identify returns the partition that dir holds, however damaged, or ErrNotFound.
+func identify(fsys vfs.FS, dir string) (ID, error) {
+	name := filepath.Base(dir)
+	dash := strings.LastIndexByte(name, '-')
+	number, _ := strconv.ParseInt(name[dash+1:], 10, 32)
+	id := ID{Topic: name[:max(dash, 0)], Partition: int32(number)}
+	if id.folder() != name || id.check() != nil {
+		return ID{}, ErrNotFound
+	}
+	if info, err := fsys.Stat(dir); errors.Is(err, fs.ErrNotExist) || err == nil && !info.Dir {
+		return ID{}, ErrNotFound
+	}
+	r, err := meta.ReadStart(fsys, dir)
+	if errors.Is(err, meta.ErrUnreadable) {
+		r, err = meta.ReadMark(fsys, dir)
+	}
+	if !errors.Is(err, meta.ErrUnreadable) {
+		id.TopicID = r.TopicID
+		return id, err
+	}
+	names, err := fsys.List(dir)
+	if err == nil && len(segment.Bases(names, segment.LogSuffix)) == 0 && !slices.Contains(names, meta.StartFile) {
+		return ID{}, ErrNotFound
+	}
+	id.TopicID = meta.UnknownTopicID
+	return id, err
+}
+
+// listPartitions returns the partitions in a data folder, in the order of their names.
+func listPartitions(fsys vfs.FS, dir string) ([]ID, error) {
+	names, err := fsys.List(dir)
+	if err != nil {
+		return nil, err
+	}
+	var ids []ID
+	for _, name := range names {
+		id, err := identify(fsys, filepath.Join(dir, name))
+		if err == nil {
+			ids = append(ids, id)
+		} else if !errors.Is(err, ErrNotFound) {
+			return nil, err
+		}
+	}
+	return ids, nil
+}
+
+// checkVersion reports whether dir has been set up, and refuses any format but this build's.
+func checkVersion(fsys vfs.FS, dir string) (found bool, err error) {
+	name := filepath.Join(dir, versionFile)
+	text, err := vfs.ReadFile(fsys, name, maxSmallFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	switch version, err := strconv.Atoi(strings.TrimSpace(string(text))); {
+	case err != nil || version < 1:
+		return false, fmt.Errorf("%s holds %q instead of a format version; check that %s is an Arus data folder", name, text, dir)
+	case version > formatVersion:
+		return false, fmt.Errorf("the data folder %s has format version %d, written by a newer Arus, and this one reads version %d; upgrade Arus or use another folder",
+			dir, version, formatVersion)
+	}
+	return true, nil
+}
+
+// lockFolder takes a data folder for this process. It leaves one of a newer format untouched.
+func lockFolder(fsys vfs.FS, dir string) (io.Closer, error) {
+	if _, err := checkVersion(fsys, dir); err != nil {
+		return nil, err
+	}
+	lock, err := fsys.Lock(filepath.Join(dir, lockFile))
+	if errors.Is(err, vfs.ErrLocked) {
+		return nil, fmt.Errorf("the data folder %s is in use by another broker or a repair (%w); stop that first or use another folder", dir, err)
+	}
+	return lock, err
+}
+
+// prepareFolder sets up a locked data folder or tidies it after a crash, and returns its id.
+func prepareFolder(fsys vfs.FS, dir string) (string, error) {
+	found, err := checkVersion(fsys, dir)
+	if err != nil {
+		return "", err
+	}
+	idFile := filepath.Join(dir, folderIDFile)
+	if !found { // the version comes last, and vouches for the id
+		if err := vfs.WriteFile(fsys, idFile, []byte(rand.Text()+"\n")); err != nil {
+			return "", err
+		}
+		if err := vfs.WriteFile(fsys, filepath.Join(dir, versionFile), fmt.Appendln(nil, formatVersion)); err != nil {
+			return "", err
+		}
+	}
+	text, err := vfs.ReadFile(fsys, idFile, maxSmallFile)
+	id := strings.TrimSpace(string(text))
+	if id == "" && (err == nil || errors.Is(err, fs.ErrNotExist)) {
+		return "", fmt.Errorf("%s is missing or empty; restore it from a backup", idFile)
+	} else if err != nil {
+		return "", err
+	}
+	return id, clearScratch(fsys, dir)
+}
+
+func scratchName(dir string) string { return filepath.Join(dir, scratchPrefix+rand.Text()) }
+
+func clearScratch(fsys vfs.FS, dir string) error {
+	// A process that was killed may have left renames that are not durable yet.
+	if err := fsys.SyncDir(dir); err != nil {
+		return err
+	}
+	names, err := fsys.List(dir)
+	for _, name := range names {
+		if strings.HasPrefix(name, scratchPrefix) {
+			err = errors.Join(err, fsys.Remove(filepath.Join(dir, name)))
+		}
+	}
+	return err
+}

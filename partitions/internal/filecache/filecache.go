@@ -1,0 +1,276 @@
+// Package filecache lets any number of files share a bounded number of descriptors.
+package filecache
+
+import (
+	"cmp"
+	"container/list"
+	"io/fs"
+	"sync"
+
+	"github.com/arusmq/arus/internal/vfs"
+)
+
+// Cache opens files on use and closes the least recently used ones. A caller
+// pins one file for one system call, so waiting for a descriptor cannot deadlock.
+type Cache struct {
+	fs    vfs.FS
+	limit int
+
+	mu      sync.Mutex // guards the cache and the state of its files; never held during I/O
+	changed sync.Cond  // a file was unpinned, opened or closed
+	used    int        // descriptors, counting those being opened or closed
+	open    list.List  // of *File, least recently used first
+}
+
+// New returns a cache that keeps at most limit files open.
+func New(fsys vfs.FS, limit int) *Cache {
+	c := &Cache{fs: fsys, limit: limit}
+	c.changed.L = &c.mu
+	return c
+}
+
+// FS returns the file system under the cache.
+func (c *Cache) FS() vfs.FS { return c.fs }
+
+// File returns a handle on the named file, without opening it yet.
+func (c *Cache) File(name string, mode vfs.Mode) *File {
+	return &File{cache: c, name: name, mode: mode}
+}
+
+// File is a file that is open only some of the time. It is safe for concurrent use.
+//
+// The kernel may forget a failed write-back once the last descriptor is closed.
+// So a file with unsynced writes is synced before it is evicted, and the result
+// is kept for its owner's next Sync.
+type File struct {
+	cache *Cache
+	name  string
+
+	syncing sync.Mutex // only one of two concurrent fsyncs would be told of an error
+
+	mode     vfs.Mode
+	handle   vfs.File
+	place    *list.Element // in cache.open
+	pins     int
+	moving   bool // being opened or closed
+	closed   bool
+	unsynced debt
+	syncErr  error // of the first failed fsync, which is never retried
+}
+
+// debt is what has been written to a file since its last fsync.
+type debt int
+
+const (
+	nothing debt = iota
+	hints        // bytes that may be lost
+	data         // bytes whose loss must be noticed
+)
+
+// Name returns the file's path.
+func (f *File) Name() string { return f.name }
+
+// SetMode says how to open the file the next time that it is opened.
+func (f *File) SetMode(mode vfs.Mode) {
+	f.cache.mu.Lock()
+	defer f.cache.mu.Unlock()
+	f.mode = mode
+}
+
+// ReadAt implements io.ReaderAt.
+func (f *File) ReadAt(p []byte, pos int64) (int, error) {
+	h, err := f.pin()
+	if err != nil {
+		return 0, err
+	}
+	defer f.unpin(nothing)
+	return h.ReadAt(p, pos)
+}
+
+// Write writes p at pos. If that never reaches the disk, the next Sync fails.
+func (f *File) Write(p []byte, pos int64) error { return f.write(p, pos, data) }
+
+// WriteHint writes bytes that are checksummed and that the owner can do without,
+// so eviction does not wait for them.
+func (f *File) WriteHint(p []byte, pos int64) error { return f.write(p, pos, hints) }
+
+func (f *File) write(p []byte, pos int64, owed debt) error {
+	h, err := f.pin()
+	if err != nil {
+		return err
+	}
+	defer f.unpin(owed)
+	_, err = h.WriteAt(p, pos)
+	return err
+}
+
+// Truncate sets the file's size. It counts as a Write.
+func (f *File) Truncate(size int64) error {
+	h, err := f.pin()
+	if err != nil {
+		return err
+	}
+	defer f.unpin(data)
+	return h.Truncate(size)
+}
+
+// Touch opens the file now, which creates it if its mode says so.
+func (f *File) Touch() error {
+	if _, err := f.pin(); err != nil {
+		return err
+	}
+	f.unpin(nothing)
+	return nil
+}
+
+// Sync makes every finished write durable, and is free when there is none.
+// Writes may go on meanwhile. After one failure it always fails.
+func (f *File) Sync() error {
+	f.syncing.Lock()
+	defer f.syncing.Unlock()
+	c := f.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if f.syncErr != nil || f.unsynced == nothing {
+		return f.syncErr
+	}
+	if err := f.pinLocked(); err != nil {
+		return err
+	}
+	defer f.unpinLocked()
+	if f.syncErr == nil { // an eviction may have failed while this call waited
+		f.unsynced = nothing
+		h := f.handle
+		f.syncErr = c.unlocked(h.Sync)
+	}
+	return f.syncErr
+}
+
+// Close gives the file up for good, once calls in progress are over. It does not
+// sync: the owner has done that, or is deleting or abandoning the file.
+func (f *File) Close() error {
+	c := f.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f.closed = true
+	for f.moving || f.pins > 0 {
+		c.changed.Wait()
+	}
+	if f.handle == nil {
+		return nil
+	}
+	return c.release(f, false)
+}
+
+func (f *File) pin() (vfs.File, error) {
+	f.cache.mu.Lock()
+	defer f.cache.mu.Unlock()
+	err := f.pinLocked()
+	return f.handle, err
+}
+
+func (f *File) unpin(owed debt) {
+	f.cache.mu.Lock()
+	defer f.cache.mu.Unlock()
+	f.unsynced = max(f.unsynced, owed)
+	f.unpinLocked()
+}
+
+func (f *File) pinLocked() error {
+	c := f.cache
+	for {
+		switch {
+		case f.closed:
+			return fs.ErrClosed
+		case f.moving:
+			c.changed.Wait()
+		case f.handle != nil:
+			f.pins++
+			c.open.MoveToBack(f.place)
+			return nil
+		case c.used < c.limit:
+			if err := c.acquire(f); err != nil {
+				return err
+			}
+		default:
+			c.makeRoom()
+		}
+	}
+}
+
+func (f *File) unpinLocked() {
+	if f.pins--; f.pins == 0 {
+		f.cache.changed.Broadcast()
+	}
+}
+
+// makeRoom closes one file, or waits for a change if all are in use.
+func (c *Cache) makeRoom() {
+	f := c.victim()
+	if f == nil {
+		c.changed.Wait()
+		return
+	}
+	if f.unsynced != data {
+		_ = c.release(f, false) // nothing that matters is unsynced
+		return
+	}
+	err := c.release(f, true)
+	f.unsynced, f.syncErr = nothing, cmp.Or(f.syncErr, err)
+}
+
+// victim picks the stalest idle file, preferring one that needs no fsync.
+func (c *Cache) victim() (dirty *File) {
+	for e := c.open.Front(); e != nil; e = e.Next() {
+		switch f := e.Value.(*File); {
+		case f.pins > 0:
+		case f.unsynced != data:
+			return f
+		case dirty == nil:
+			dirty = f
+		}
+	}
+	return dirty
+}
+
+func (c *Cache) acquire(f *File) error {
+	defer c.changed.Broadcast()
+	c.used++
+	f.moving = true
+	var h vfs.File
+	mode := f.mode
+	err := c.unlocked(func() (err error) {
+		h, err = c.fs.Open(f.name, mode)
+		return err
+	})
+	f.moving = false
+	if err != nil {
+		c.used--
+		return err
+	}
+	f.handle, f.place = h, c.open.PushBack(f)
+	return nil
+}
+
+func (c *Cache) release(f *File, syncFirst bool) error {
+	defer c.changed.Broadcast()
+	c.open.Remove(f.place)
+	h, syncFirst := f.handle, syncFirst && f.syncErr == nil
+	f.handle, f.place, f.moving = nil, nil, true
+	err := c.unlocked(func() (err error) {
+		if syncFirst {
+			err = h.Sync()
+		}
+		return cmp.Or(err, h.Close())
+	})
+	f.moving = false
+	c.used--
+	return err
+}
+
+// unlocked runs I/O for a caller that holds c.mu.
+func (c *Cache) unlocked(io func() error) error {
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	return io()
+}

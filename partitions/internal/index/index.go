@@ -1,0 +1,175 @@
+// Package index finds places in a segment by offset, Raft index or time.
+//
+// An index is a sparse list of cursors: one at the top of the segment, one after
+// every 4 KiB, one after the first entry of each term and one at a sealed
+// segment's end. It is a cache, and anything in it can be rebuilt from the log.
+//
+// Only cursors whose log bytes are durable reach the files, and Cut removes them
+// durably before those bytes go. So a row with a good checksum is always true,
+// although the files are not synced as they grow.
+package index
+
+import (
+	"errors"
+	"slices"
+	"sort"
+	"sync"
+
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/partitions/internal/filecache"
+)
+
+const (
+	// Interval is the distance from one cursor at which the next is due.
+	Interval = 4 << 10
+
+	// Cursors wait in memory until there are this many or they cover this much,
+	// which bounds both an idle log's size and the scan after a crash.
+	pendingRows  = 64
+	pendingBytes = 8 << 20
+)
+
+// ErrDamaged means that the index has to be rebuilt.
+var ErrDamaged = errors.New("the index is damaged")
+
+// Index is the index of one segment. Add, Flush and searches may run beside each
+// other, one Add and one Flush at a time; Load, Cut and Reset need it to themselves.
+type Index struct {
+	top   Cursor
+	files [len(layouts)]*filecache.File
+
+	mu         sync.Mutex
+	stored     int    // rows in the files
+	lastStored Cursor // meaningful if stored > 0
+	pending    []Cursor
+}
+
+// New returns the index of an empty segment that starts at start. Missing files
+// are created under the name stem.
+func New(cache *filecache.Cache, stem string, start Point) (*Index, error) {
+	x := &Index{top: Begin(start), pending: []Cursor{Begin(start)}}
+	for kind, l := range layouts {
+		x.files[kind] = cache.File(stem+l.suffix, vfs.Create)
+	}
+	for _, f := range x.files {
+		if err := f.Touch(); err != nil {
+			return nil, errors.Join(err, x.Close())
+		}
+	}
+	return x, nil
+}
+
+// Load adopts the rows in the files, up to the last intact one that lies within
+// a log of logSize bytes. If the files hold more than that, it reports excess,
+// and the caller must Cut before the log changes.
+func (x *Index) Load(fsys vfs.FS, logSize int64) (excess bool, err error) {
+	var sizes [len(layouts)]int64
+	for kind, f := range x.files {
+		info, err := fsys.Stat(f.Name())
+		if err != nil {
+			return false, err
+		}
+		sizes[kind] = info.Size
+	}
+	rows := int(slices.Min(sizes[:]) / rowSize)
+	if first, err := x.row(0); err != nil && !errors.Is(err, ErrDamaged) {
+		return false, err
+	} else if err != nil || first != x.top {
+		rows = 0
+	}
+	for ; rows > 0; rows-- {
+		c, err := x.row(rows - 1)
+		if err == nil && c.Pos <= logSize {
+			x.stored, x.lastStored, x.pending = rows, c, nil
+			break
+		}
+		if err != nil && !errors.Is(err, ErrDamaged) {
+			return false, err
+		}
+	}
+	return slices.Max(sizes[:]) > int64(rows)*rowSize, nil
+}
+
+// Last returns the newest cursor.
+func (x *Index) Last() Cursor {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if n := len(x.pending); n > 0 {
+		return x.pending[n-1]
+	}
+	return x.lastStored
+}
+
+// Due reports whether c, the place after a frame, belongs in an index that ends with last.
+func Due(last, c Cursor) bool { return c.Pos-last.Pos >= Interval || c.Term != last.Term }
+
+// Add appends c to the index, in memory.
+func (x *Index) Add(c Cursor) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.pending = append(x.pending, c)
+}
+
+// Backlogged reports whether enough cursors wait in memory to be worth a Flush.
+func (x *Index) Backlogged() bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	n := len(x.pending)
+	return n >= pendingRows || n > 0 && x.pending[n-1].Pos-x.lastStored.Pos >= pendingBytes
+}
+
+// Flush writes out the cursors up to the durable Raft index. It does not sync them.
+func (x *Index) Flush(durable uint64) error {
+	x.mu.Lock()
+	first, ready := x.stored, x.pending
+	x.mu.Unlock()
+	ready = ready[:sort.Search(len(ready), func(i int) bool { return ready[i].Index > durable })]
+	if len(ready) == 0 {
+		return nil
+	}
+	buf := make([]byte, 0, len(ready)*rowSize)
+	for kind, f := range x.files {
+		buf = buf[:0]
+		for i, c := range ready {
+			buf = x.table(kind).appendRow(buf, first+i, c)
+		}
+		if err := f.WriteHint(buf, int64(first)*rowSize); err != nil {
+			return err
+		}
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.stored, x.lastStored = first+len(ready), ready[len(ready)-1]
+	x.pending = append([]Cursor(nil), x.pending[len(ready):]...) // frees the old array
+	return nil
+}
+
+// Cut durably drops the cursors past pos.
+func (x *Index) Cut(pos int64) error {
+	c, n, err := x.search(byOffset, func(c Cursor) bool { return c.Pos <= pos })
+	if err != nil {
+		return err
+	}
+	if n < x.stored {
+		x.stored, x.lastStored, x.pending = n+1, c, nil
+	} else {
+		x.pending = x.pending[:n+1-x.stored]
+	}
+	for _, f := range x.files {
+		if err := f.Truncate(int64(x.stored) * rowSize); err != nil {
+			return err
+		}
+	}
+	return x.Sync()
+}
+
+// Reset forgets all but the top of the segment. The caller must Cut before it flushes.
+func (x *Index) Reset() { x.stored, x.lastStored, x.pending = 0, Cursor{}, []Cursor{x.top} }
+
+// Sync makes the flushed cursors durable.
+func (x *Index) Sync() error { return errors.Join(x.files[byOffset].Sync(), x.files[byTime].Sync()) }
+
+// Close releases the files.
+func (x *Index) Close() error { return errors.Join(x.files[byOffset].Close(), x.files[byTime].Close()) }
+
+func (x *Index) table(kind int) table { return table{kind, x.top.Offset} }

@@ -1,0 +1,145 @@
+package segment
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/partitions/internal/filecache"
+	"github.com/arusmq/arus/partitions/internal/index"
+)
+
+// Load opens the segment that starts at start. It believes the index as far as
+// that goes, and verifies the frames from there on. If they stop short of the end
+// of the file, the segment ends with the last good one and flaw says why; the
+// caller judges whether that is damage or a torn tail.
+//
+// Entries up to the Raft index durable are known to have been synced.
+func Load(cache *filecache.Cache, dir string, start index.Point, durable uint64) (s *Segment, flaw *Damage, err error) {
+	info, err := cache.FS().Stat(Stem(dir, start.Offset) + LogSuffix)
+	if err != nil {
+		return nil, nil, err
+	}
+	mode := vfs.ReadWrite
+	if info.ReadOnly {
+		mode = vfs.ReadOnly
+	}
+	if s, err = open(cache, dir, start, mode); err != nil {
+		return nil, nil, err
+	}
+	if err = s.loadIndex(info.Size); err == nil {
+		err = s.loadTail(info.Size, durable)
+	}
+	if err != nil && !errors.As(err, &flaw) {
+		return nil, nil, errors.Join(err, s.Close())
+	}
+	return s, flaw, nil
+}
+
+func (s *Segment) loadIndex(size int64) error {
+	excess, err := s.index.Load(s.cache.FS(), size)
+	if err != nil {
+		return err
+	}
+	if s.terms, err = s.index.Terms(); errors.Is(err, index.ErrDamaged) {
+		s.index.Reset()
+		excess = true
+	} else if err != nil {
+		return err
+	}
+	s.end = s.index.Last()
+	if excess {
+		return s.index.Cut(s.end.Pos)
+	}
+	return nil
+}
+
+func (s *Segment) loadTail(size int64, durable uint64) error {
+	w := &Window{File: s.file, Size: size, Ahead: ScanAhead}
+	synced := s.end.Pos
+	flaw := s.scan(w, s.end, func(h batch.Header, after index.Cursor) {
+		s.advance(h)
+		if h.Index <= durable {
+			synced = after.Pos
+		}
+	})
+	if s.readOnly { // it was synced before it was sealed
+		return flaw
+	}
+	// After a failed fsync, Linux may go on serving pages that it will never
+	// write. Only writing them again makes the next fsync cover them.
+	for synced < s.end.Pos {
+		b, err := w.Peek(synced, int(min(ScanAhead, s.end.Pos-synced)))
+		if err != nil {
+			return err
+		}
+		if len(b) == 0 {
+			return fmt.Errorf("%s shrank while it was being read", s.Name())
+		}
+		if err := s.file.Write(b, synced); err != nil {
+			return err
+		}
+		synced += int64(len(b))
+	}
+	return flaw
+}
+
+// scan verifies and visits the frames from c to the end of the window.
+func (s *Segment) scan(w *Window, c index.Cursor, visit func(h batch.Header, after index.Cursor)) error {
+	for c.Pos < w.Size {
+		h, err := w.Next(c)
+		if err == nil {
+			err = w.Verify(c.Pos, h)
+		}
+		if err != nil {
+			return s.failure(c, err)
+		}
+		c = c.After(h)
+		visit(h, c)
+	}
+	return nil
+}
+
+// Heal rebuilds the index if a search has found it damaged. If the frames are
+// damaged too, the index stays as it is, since parts of it still lead past them.
+func (s *Segment) Heal(durable uint64) error {
+	if !s.badIndex.Swap(false) {
+		return nil
+	}
+	end := s.End()
+	cursors := []index.Cursor{index.Begin(s.start)}
+	w := &Window{File: s.file, Size: end.Pos, Ahead: ScanAhead}
+	err := s.scan(w, cursors[0], func(_ batch.Header, c index.Cursor) {
+		if index.Due(cursors[len(cursors)-1], c) || s.sealed && c.Pos == end.Pos {
+			cursors = append(cursors, c)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	s.index.Reset()
+	for _, c := range cursors[1:] {
+		s.index.Add(c)
+	}
+	if err := s.index.Cut(end.Pos); err != nil {
+		return err
+	}
+	return s.index.Flush(durable)
+}
+
+// checked notes for Heal an error that blames the index.
+func (s *Segment) checked(err error) error {
+	if errors.Is(err, index.ErrDamaged) {
+		s.badIndex.Store(true)
+	}
+	return err
+}
+
+// failure describes an error met while reading the frame at c.
+func (s *Segment) failure(c index.Cursor, err error) error {
+	if IsFlaw(err) {
+		return &Damage{File: s.Name(), Pos: c.Pos, From: c.Offset, To: s.End().Offset, Err: err}
+	}
+	return fmt.Errorf("read %s at byte %d: %w", s.Name(), c.Pos, err)
+}

@@ -1,0 +1,141 @@
+package segment
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/partitions/internal/index"
+)
+
+// walkAhead holds the header of every frame between two cursors of an index.
+const walkAhead = index.Interval + batch.Overhead
+
+var walkWindows = sync.Pool{New: func() any { return &Window{Ahead: walkAhead} }}
+
+// Found is a frame's header and the place before it.
+type Found struct {
+	At     index.Cursor
+	Header batch.Header
+}
+
+// Range is a run of whole frames.
+type Range struct{ From, To index.Cursor }
+
+// Size returns the range's length in bytes.
+func (r Range) Size() int { return int(r.To.Pos - r.From.Pos) }
+
+// walk reads headers from c on, until stop picks a frame or the segment ends. On
+// an error it returns the place that it reached.
+func (s *Segment) walk(c index.Cursor, stop func(Found) bool) (f Found, ok bool, err error) {
+	w := walkWindows.Get().(*Window)
+	w.File, w.Size = s.file, s.End().Pos
+	defer func() {
+		w.File, w.buf = nil, w.buf[:0]
+		walkWindows.Put(w)
+	}()
+	for c.Pos < w.Size {
+		h, err := w.Next(c)
+		if err != nil {
+			return Found{At: c}, false, s.failure(c, err)
+		}
+		if f := (Found{c, h}); stop(f) {
+			return f, true, nil
+		}
+		c = c.After(h)
+	}
+	return Found{At: c}, false, nil
+}
+
+// find walks from the last cursor of the index for which before holds.
+func (s *Segment) find(before func(index.Cursor) bool, stop func(Found) bool) (Found, bool, error) {
+	c, err := s.index.Search(before)
+	if err != nil {
+		return Found{}, false, s.checked(err)
+	}
+	return s.walk(c, stop)
+}
+
+// FindOffset finds the first frame with a record at or after offset.
+func (s *Segment) FindOffset(offset int64) (Found, bool, error) {
+	return s.find(
+		func(c index.Cursor) bool { return c.Offset <= offset },
+		func(f Found) bool { return f.Header.Count > 0 && f.Header.NextOffset() > offset })
+}
+
+// FindTime finds the first frame with records that was appended at or after timeMs.
+func (s *Segment) FindTime(timeMs int64) (Found, bool, error) {
+	c, err := s.index.SearchTime(timeMs)
+	if err != nil {
+		return Found{}, false, s.checked(err)
+	}
+	return s.walk(c, func(f Found) bool { return f.Header.Count > 0 && f.Header.AppendTime >= timeMs })
+}
+
+// FindEntry finds the frame with a Raft index that the segment holds.
+func (s *Segment) FindEntry(raftIndex uint64) (Found, error) {
+	f, ok, err := s.find(
+		func(c index.Cursor) bool { return c.Index < raftIndex },
+		func(f Found) bool { return f.Header.Index == raftIndex })
+	if err == nil && !ok {
+		err = s.failure(f.At, batch.ErrShort)
+	}
+	return f, err
+}
+
+// Limits say where a range must end.
+type Limits struct {
+	Bytes  int
+	Offset int64  // no record at or past it, and no empty frame either
+	Index  uint64 // no entry at or past it
+}
+
+// Extend returns the longest range within the limits that starts with first,
+// which is included whatever its size. It stops before a damaged header.
+func (s *Segment) Extend(first Found, l Limits) (Range, error) {
+	r := Range{first.At, first.At.After(first.Header)}
+	fits := func(c index.Cursor) bool { return c.Pos-r.From.Pos <= int64(l.Bytes) && c.Index < l.Index }
+	c, err := s.index.Search(func(c index.Cursor) bool { return fits(c) && c.Offset < l.Offset })
+	if err != nil {
+		return Range{}, s.checked(err)
+	}
+	if c.Pos < r.To.Pos {
+		c = r.To
+	}
+	last, _, err := s.walk(c, func(f Found) bool {
+		return !fits(f.At.After(f.Header)) || f.Header.NextOffset() > l.Offset || f.Header.BaseOffset >= l.Offset
+	})
+	if err != nil && !IsFlaw(err) {
+		return Range{}, err
+	}
+	r.To = last.At
+	return r, nil
+}
+
+// Read appends the frames of r to dst with one system call, and verifies them.
+// It stops before a damaged frame, and fails only if that is the first.
+func (s *Segment) Read(dst []byte, r Range) ([]byte, error) {
+	grown := slices.Grow(dst, r.Size())
+	n, readErr := s.file.ReadAt(grown[len(dst):len(dst)+r.Size()], r.From.Pos)
+	if errors.Is(readErr, io.EOF) {
+		readErr = nil // the frame that is cut short tells
+	}
+	run, c := grown[len(dst):len(dst)+n], r.From
+	for c.Pos < r.To.Pos {
+		f, rest, err := batch.Next(run)
+		if err == nil {
+			err = follows(c, f.Header())
+		}
+		if err != nil && c.Pos == r.From.Pos {
+			return dst, s.failure(c, cmp.Or(readErr, err))
+		}
+		if err != nil {
+			break
+		}
+		run, c = rest, c.After(f.Header())
+	}
+	return grown[:len(dst)+int(c.Pos-r.From.Pos)], nil
+}

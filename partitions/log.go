@@ -1,0 +1,156 @@
+package partitions
+
+import (
+	"errors"
+	"fmt"
+	"sort"
+	"sync"
+	"time"
+
+	"github.com/arusmq/arus/partitions/internal/index"
+	"github.com/arusmq/arus/partitions/internal/meta"
+	"github.com/arusmq/arus/partitions/internal/segment"
+)
+
+const defaultSegmentBytes = 1 << 30
+
+// Point is a place between two entries: the index, term and append time of the
+// one before, and the offset after it.
+type Point struct {
+	Index, Term  uint64
+	Offset, Time int64
+}
+
+// Log is one partition's entries. Append, Truncate and Trim are for one writer
+// at a time; everything else may be called from any goroutine.
+//
+// A failed write or fsync is never retried, because the kernel may have dropped
+// the bytes. The log then refuses all writes until the store is opened again,
+// and goes on serving reads.
+type Log struct {
+	store *Store
+	id    ID
+	dir   string
+
+	// Appends, fsyncs and reads each hold a lock of their own, so none waits for
+	// another's I/O. What shortens or closes files takes all three, in this order.
+	writing  sync.Mutex
+	flushing sync.Mutex
+	reading  sync.RWMutex
+
+	mark    meta.Mark   // guarded by flushing
+	durable index.Point // guarded by flushing
+
+	mu        sync.Mutex // never held during I/O
+	segments  segments
+	newFiles  bool // the folder needs a sync
+	rollBytes int64
+	rollAge   time.Duration
+	failure   error // why writes are refused
+	closed    bool
+}
+
+// segments is a log's files in order, never empty. Each starts where the one
+// before ends, and at a greater offset, which names it. Elements are never
+// overwritten, so a copy of the slice is a snapshot.
+type segments []*segment.Segment
+
+func (ss segments) active() *segment.Segment { return ss[len(ss)-1] }
+
+// from drops the leading segments whose ends are not yet far enough. It keeps the last one.
+func (ss segments) from(far func(end index.Cursor) bool) segments {
+	return ss[sort.Search(len(ss)-1, func(i int) bool { return far(ss[i].End()) }):]
+}
+
+// fromEntry drops the segments that end before a Raft index.
+func (ss segments) fromEntry(raftIndex uint64) segments {
+	return ss.from(func(end index.Cursor) bool { return end.Index >= raftIndex })
+}
+
+func (ss segments) size() (n int64) {
+	for _, s := range ss {
+		n += s.End().Pos
+	}
+	return n
+}
+
+func (ss segments) close() (err error) {
+	for _, s := range ss {
+		err = errors.Join(err, s.Close())
+	}
+	return err
+}
+
+func (l *Log) snapshot() segments {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.segments
+}
+
+// Start returns the place before the first entry.
+func (l *Log) Start() Point { return Point(l.snapshot()[0].Start()) }
+
+// End returns the place after the last entry, durable or not. It equals Start in an empty log.
+func (l *Log) End() Point { return Point(l.snapshot().active().End().Point) }
+
+// Size returns the bytes in the log's .log files.
+func (l *Log) Size() int64 { return l.snapshot().size() }
+
+// Term returns the term of an entry from Start().Index to End().Index, without I/O.
+func (l *Log) Term(raftIndex uint64) (uint64, error) {
+	s := l.snapshot().fromEntry(raftIndex)[0]
+	if raftIndex < s.Start().Index {
+		return 0, ErrTrimmed
+	}
+	if end := s.End().Index; raftIndex > end {
+		return 0, fmt.Errorf("%s has no entry %d: it ends at %d", l.dir, raftIndex, end)
+	}
+	return s.Term(raftIndex), nil
+}
+
+// writable returns why the log takes no writes, or nil.
+func (l *Log) writable() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return ErrClosed
+	}
+	return l.failure
+}
+
+// failOn ends all writing if err is not nil, and returns the reason.
+func (l *Log) failOn(err error) error {
+	if err == nil {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.failure == nil {
+		l.failure = fmt.Errorf("%s takes no more writes; check the disk and restart the broker: %w", l.dir, public(err))
+	}
+	return l.failure
+}
+
+// lockAll waits for all I/O to end and keeps out more.
+func (l *Log) lockAll() (unlock func()) {
+	l.writing.Lock()
+	l.flushing.Lock()
+	l.reading.Lock()
+	return func() {
+		l.reading.Unlock()
+		l.flushing.Unlock()
+		l.writing.Unlock()
+	}
+}
+
+// close releases the files. With keep, it first leaves the next start nothing to do.
+func (l *Log) close(keep bool) (err error) {
+	defer l.lockAll()()
+	if keep {
+		err = l.syncAll()
+	}
+	l.mu.Lock()
+	l.closed = true
+	l.mu.Unlock()
+	return errors.Join(err, l.snapshot().close(), l.mark.Close())
+}

@@ -1,0 +1,199 @@
+package partitions
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/partitions/internal/index"
+	"github.com/arusmq/arus/partitions/internal/segment"
+)
+
+// Read appends to dst a verified run of whole frames. The run begins with the
+// frame that holds the first record at or after from, and takes up to maxBytes
+// but at least that frame. It has no record and no empty frame at or past limit.
+//
+// It may stop early, at the end of a segment or before damage. It is empty only
+// if no frame qualifies. It returns ErrTrimmed if from is before Start.
+func (l *Log) Read(dst []byte, from, limit int64, maxBytes int) ([]byte, error) {
+	err := l.read(func(all segments) error {
+		s, r, err := all.locate(from, limit, maxBytes)
+		if s != nil {
+			dst, err = s.Read(dst, r)
+		}
+		return err
+	})
+	return dst, err
+}
+
+// Span is a run of whole frames in a file. Their payloads have not been verified,
+// so whoever receives them must do that. It stays readable if the log is trimmed.
+type Span struct {
+	BaseOffset, NextOffset int64
+	Size                   int64 // in bytes
+
+	file vfs.File
+	pos  int64
+}
+
+// WriteTo copies the frames to w. That is sendfile(2) if w is a TCP connection,
+// or a cleartext HTTP/1.1 response whose Content-Length has been set.
+func (s *Span) WriteTo(w io.Writer) (int64, error) { return s.file.CopyTo(w, s.pos, s.Size) }
+
+// Close releases the span's file.
+func (s *Span) Close() error { return s.file.Close() }
+
+// Locate returns the frames that Read would, without reading their payloads, or
+// nil if there are none. The span holds a descriptor of its own until it is closed.
+func (l *Log) Locate(from, limit int64, maxBytes int) (span *Span, err error) {
+	err = l.read(func(all segments) error {
+		s, r, err := all.locate(from, limit, maxBytes)
+		if s == nil {
+			return err
+		}
+		file, err := l.store.fs.Open(s.Name(), vfs.ReadOnly)
+		if err == nil {
+			span = &Span{BaseOffset: r.From.Offset, NextOffset: r.To.Offset, Size: int64(r.Size()), file: file, pos: r.From.Pos}
+		}
+		return err
+	})
+	return span, err
+}
+
+// locate returns a nil segment if it fails or finds nothing.
+func (ss segments) locate(from, limit int64, maxBytes int) (*segment.Segment, segment.Range, error) {
+	if from < ss[0].Start().Offset {
+		return nil, segment.Range{}, ErrTrimmed
+	}
+	if from >= limit {
+		return nil, segment.Range{}, nil
+	}
+	s, first, err := ss.findOffset(from)
+	if s == nil || first.Header.NextOffset() > limit {
+		return nil, segment.Range{}, err
+	}
+	r, err := s.Extend(first, segment.Limits{Bytes: maxBytes, Offset: limit, Index: math.MaxUint64})
+	if err != nil {
+		return nil, r, err
+	}
+	return s, r, nil
+}
+
+// findOffset finds the first frame with a record at or after offset. It returns
+// a nil segment if it fails or there is none.
+func (ss segments) findOffset(offset int64) (*segment.Segment, segment.Found, error) {
+	for _, s := range ss.from(func(end index.Cursor) bool { return end.Offset > offset }) {
+		if f, ok, err := s.FindOffset(offset); ok {
+			return s, f, nil
+		} else if err != nil {
+			return nil, f, err
+		}
+	}
+	return nil, segment.Found{}, nil
+}
+
+// Entries returns verified entries from the Raft indexes [lo, hi): up to maxBytes
+// of them, but at least one. It stops before damage, and returns ErrTrimmed if
+// entry lo is before Start.
+func (l *Log) Entries(lo, hi uint64, maxBytes int) ([]batch.Frame, error) {
+	var frames []batch.Frame
+	err := l.read(func(all segments) error {
+		if lo <= all[0].Start().Index {
+			return ErrTrimmed
+		}
+		if end := all.active().End().Index; lo >= hi || hi > end+1 {
+			return fmt.Errorf("%s has no entries [%d, %d): it ends at %d", l.dir, lo, hi, end)
+		}
+		for lo < hi {
+			s := all.fromEntry(lo)[0]
+			first, err := s.FindEntry(lo)
+			if err != nil || len(frames) > 0 && first.Header.FrameSize() > maxBytes {
+				return err
+			}
+			r, err := s.Extend(first, segment.Limits{Bytes: maxBytes, Offset: math.MaxInt64, Index: hi})
+			if err != nil {
+				return err
+			}
+			run, err := s.Read(nil, r)
+			if err != nil {
+				return err
+			}
+			frames = slices.AppendSeq(frames, batch.Frames(run))
+			lo, maxBytes = frames[len(frames)-1].Header().Index+1, maxBytes-len(run)
+		}
+		return nil
+	})
+	if len(frames) > 0 {
+		return frames, nil // the next call meets the error, if there was one
+	}
+	return nil, err
+}
+
+// OffsetAt returns the offset of the first record appended at or after timeMs,
+// or End().Offset if there is none.
+func (l *Log) OffsetAt(timeMs int64) (offset int64, err error) {
+	err = l.read(func(all segments) error {
+		offset = all.active().End().Offset
+		for _, s := range all.from(func(end index.Cursor) bool { return end.Time >= timeMs }) {
+			if f, ok, err := s.FindTime(timeMs); ok || err != nil {
+				offset = f.Header.BaseOffset
+				return err
+			}
+		}
+		return nil
+	})
+	return offset, err
+}
+
+// TimeAt returns the append time of the first record at or after offset, or
+// End().Time if there is none. It reads no payload.
+func (l *Log) TimeAt(offset int64) (timeMs int64, err error) {
+	err = l.read(func(all segments) error {
+		timeMs = all.active().End().Time
+		s, f, err := all.findOffset(offset)
+		if s != nil {
+			timeMs = f.Header.AppendTime
+		}
+		return err
+	})
+	return timeMs, err
+}
+
+// read runs do while no file can shrink or go. If do finds an index damaged, that
+// is rebuilt and do runs again. Each run can find one, so there is a bound.
+func (l *Log) read(do func(segments) error) error {
+	err := l.readOnce(do)
+	for tries := len(l.snapshot()); tries > 0 && errors.Is(err, index.ErrDamaged); tries-- {
+		if err = l.heal(); err == nil {
+			err = l.readOnce(do)
+		}
+	}
+	return public(err)
+}
+
+func (l *Log) readOnce(do func(segments) error) error {
+	l.reading.RLock()
+	defer l.reading.RUnlock()
+	if l.closed { // set with every lock held, so any one of them will do
+		return ErrClosed
+	}
+	return do(l.snapshot())
+}
+
+func (l *Log) heal() error {
+	defer l.lockAll()()
+	if l.closed {
+		return ErrClosed
+	}
+	l.store.logger.Warn("rebuilding a damaged index", "dir", l.dir)
+	for _, s := range l.snapshot() {
+		if err := s.Heal(l.durable.Index); err != nil {
+			return err
+		}
+	}
+	return nil
+}

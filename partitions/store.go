@@ -1,0 +1,254 @@
+// Package partitions keeps logs on disk. It knows nothing of the network, of
+// Raft's protocol or of consumer groups.
+//
+// A Store is a data folder, and a Log is one partition in it: a run of frames,
+// each of them one Raft entry, cut into segment files. Inspect and Repair work
+// on a folder that no broker has open.
+package partitions
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/partitions/internal/filecache"
+	"github.com/arusmq/arus/partitions/internal/index"
+	"github.com/arusmq/arus/partitions/internal/meta"
+	"github.com/arusmq/arus/partitions/internal/segment"
+	"github.com/arusmq/arus/partitions/internal/syncer"
+)
+
+const (
+	lowFilesLimit  = 4096
+	maxCachedFiles = 16384
+)
+
+// Options configure a Store. The zero value is ready for use.
+type Options struct {
+	FS     vfs.FS       // nil means the operating system's
+	Logger *slog.Logger // nil means slog.Default
+	// MaxOpenFiles bounds the files that logs keep open. 0 means a quarter of the
+	// process's limit, which leaves the rest for sockets and Pebble.
+	MaxOpenFiles int
+	// ReserveBytes is the free space at which CheckSpace refuses ordinary writes. 0 means 512 MiB.
+	ReserveBytes int64
+}
+
+// Store is a data folder, locked for one broker. It is safe for concurrent use.
+type Store struct {
+	dir      string
+	folderID string
+	fs       vfs.FS
+	logger   *slog.Logger
+	lock     io.Closer
+	cache    *filecache.Cache
+	syncer   *syncer.Syncer
+	space    *space
+
+	mu     sync.Mutex
+	idle   sync.Cond       // a folder was released
+	busy   map[string]bool // folders being created, loaded or removed
+	logs   map[string]*Log // by folder
+	closed bool
+}
+
+// Open locks the data folder dir, creating it if need be. It loads no log.
+func Open(dir string, o Options) (*Store, error) {
+	if o.MaxOpenFiles < 0 || o.ReserveBytes < 0 {
+		return nil, errors.New("the limit on open files and the disk reserve cannot be negative")
+	}
+	fsys := cmp.Or(o.FS, vfs.OS)
+	if err := vfs.MkdirAll(fsys, dir); err != nil {
+		return nil, fmt.Errorf("create the data folder: %w", err)
+	}
+	lock, err := lockFolder(fsys, dir)
+	if err != nil {
+		return nil, err
+	}
+	folderID, err := prepareFolder(fsys, dir)
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	share := min(cmp.Or(fsys.OpenFilesLimit()/4, maxCachedFiles), maxCachedFiles)
+	s := &Store{
+		dir: dir, folderID: folderID, fs: fsys, logger: cmp.Or(o.Logger, slog.Default()), lock: lock,
+		cache:  filecache.New(fsys, cmp.Or(o.MaxOpenFiles, share)),
+		syncer: syncer.New(),
+		space:  &space{fs: fsys, dir: dir, reserve: cmp.Or(o.ReserveBytes, defaultReserve)},
+		busy:   map[string]bool{},
+		logs:   map[string]*Log{},
+	}
+	s.idle.L = &s.mu
+	s.warnOfHost()
+	return s, nil
+}
+
+func (s *Store) warnOfHost() {
+	if limit := s.fs.OpenFilesLimit(); limit > 0 && limit < lowFilesLimit {
+		s.logger.Warn("the limit on open files is low, which slows many partitions and caps connections; raise it with ulimit -n",
+			"limit", limit, "advised", lowFilesLimit)
+	}
+	if s.fs.IsNetwork(s.dir) {
+		s.logger.Warn("the data folder is on a network file system, where fsync and locks may not hold; use a local disk", "dir", s.dir)
+	}
+}
+
+// FolderID returns the random id that the folder was given when it was made.
+func (s *Store) FolderID() string { return s.folderID }
+
+// List returns the partitions that have folders, loaded or not.
+func (s *Store) List() ([]ID, error) { return listPartitions(s.fs, s.dir) }
+
+// Create makes an empty log that starts at start. After a crash it is either
+// whole or absent. It returns ErrExists if the folder is there.
+func (s *Store) Create(id ID, start Point) (*Log, error) {
+	if start.Offset < 0 {
+		return nil, fmt.Errorf("a log cannot start at offset %d", start.Offset)
+	}
+	return s.withFolder(id, func(dir string, _ *Log) (*Log, error) {
+		if _, err := s.fs.Stat(dir); err == nil {
+			return nil, fmt.Errorf("%w: %s", ErrExists, dir)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		scratch := scratchName(s.dir)
+		if err := s.furnish(scratch, meta.Record{Point: index.Point(start), TopicID: id.TopicID}); err != nil {
+			return nil, errors.Join(err, s.fs.Remove(scratch))
+		}
+		if err := s.rename(scratch, dir); err != nil {
+			return nil, err
+		}
+		return s.load(id, dir)
+	})
+}
+
+// furnish makes the folder of an empty log, durably but for its own name.
+func (s *Store) furnish(dir string, start meta.Record) error {
+	if err := s.fs.Mkdir(dir); err != nil {
+		return err
+	}
+	first, err := segment.Create(s.cache, dir, start.Point)
+	if err != nil {
+		return err
+	}
+	return errors.Join(first.Close(), meta.CreateMark(s.fs, dir, start), meta.WriteStart(s.fs, dir, start))
+}
+
+// Load recovers a log, or returns it if it is open already. It returns
+// ErrNotFound if it has no folder, and a *DamageError if it needs repair.
+func (s *Store) Load(id ID) (*Log, error) {
+	return s.withFolder(id, func(dir string, open *Log) (*Log, error) {
+		stored, err := identify(s.fs, dir)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("load %s: %w", dir, err)
+		case !id.covers(stored):
+			return nil, fmt.Errorf("%s belongs to another topic of the same name (id %q, not %q); move it out of the data folder",
+				dir, stored.TopicID, id.TopicID)
+		case open != nil:
+			return open, nil
+		}
+		return s.load(id, dir)
+	})
+}
+
+func (s *Store) load(id ID, dir string) (*Log, error) {
+	l, err := recoverLog(s, id, dir)
+	if err != nil {
+		return nil, public(err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.logs[id.folder()] = l
+	return l, nil
+}
+
+// Remove closes and deletes a log, damaged or not. After a crash it is either
+// whole or absent. A folder that is missing or another topic's is left alone.
+func (s *Store) Remove(id ID) error {
+	_, err := s.withFolder(id, func(dir string, open *Log) (*Log, error) {
+		if open != nil && id.covers(open.id) {
+			_ = open.close(false) // its files no longer matter
+			s.mu.Lock()
+			delete(s.logs, id.folder())
+			s.mu.Unlock()
+		}
+		stored, err := identify(s.fs, dir)
+		if errors.Is(err, ErrNotFound) || err == nil && !id.covers(stored) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+		scratch := scratchName(s.dir)
+		if err := s.rename(dir, scratch); err != nil {
+			return nil, err
+		}
+		return nil, s.fs.Remove(scratch)
+	})
+	return err
+}
+
+func (s *Store) rename(from, to string) error {
+	if err := s.fs.Rename(from, to); err != nil {
+		return err
+	}
+	return s.fs.SyncDir(s.dir)
+}
+
+// withFolder gives do the sole use of id's folder, and its log if that is open.
+// Work on other folders goes on meanwhile.
+func (s *Store) withFolder(id ID, do func(dir string, open *Log) (*Log, error)) (*Log, error) {
+	if err := id.check(); err != nil {
+		return nil, err
+	}
+	name := id.folder()
+	s.mu.Lock()
+	for s.busy[name] {
+		s.idle.Wait()
+	}
+	if s.closed {
+		s.mu.Unlock()
+		return nil, ErrClosed
+	}
+	s.busy[name] = true
+	open := s.logs[name]
+	s.mu.Unlock()
+
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.busy, name)
+		s.idle.Broadcast()
+	}()
+	return do(filepath.Join(s.dir, name), open)
+}
+
+// Close answers pending syncs, makes every log durable with its mark and its
+// indexes, and unlocks the folder. Later calls do nothing.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	wasClosed := s.closed
+	s.closed = true
+	for len(s.busy) > 0 {
+		s.idle.Wait()
+	}
+	s.mu.Unlock()
+	if wasClosed {
+		return nil
+	}
+	s.syncer.Close()
+	var g errgroup.Group
+	g.SetLimit(syncer.Parallelism)
+	for _, l := range s.logs {
+		g.Go(func() error { return l.close(true) })
+	}
+	return errors.Join(g.Wait(), s.lock.Close())
+}
