@@ -1,0 +1,134 @@
+package arus
+
+import (
+	"context"
+	"iter"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+)
+
+// An Admin manages topics, groups and dead letters, in the messages of the
+// protocol. A change is durable when its call returns. A change that may have
+// reached a broker is never sent again: its error matches ErrOutcomeUnknown.
+type Admin struct{ client *Client }
+
+// Admin returns the client's admin calls.
+func (c *Client) Admin() *Admin { return &Admin{client: c} }
+
+// Metadata describes the broker that answers and, unless its name is empty, a topic.
+func (a *Admin) Metadata(ctx context.Context, topic string) (*arusv1.MetadataResponse, error) {
+	return a.client.metadata(ctx, query, topic, false)
+}
+
+// CreateTopic makes a topic. config has the settings that differ from the defaults, or is nil.
+func (a *Admin) CreateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	res, err := call(ctx, a.client, mutation, &arusv1.CreateTopicRequest{Name: name, Config: config}, (*server).CreateTopic)
+	return res.GetTopic(), err
+}
+
+// ListTopics yields every topic by name, the groups' own included. An error ends it.
+func (a *Admin) ListTopics(ctx context.Context) iter.Seq2[*arusv1.Topic, error] {
+	return paged(func(token string) ([]*arusv1.Topic, string, error) {
+		res, err := call(ctx, a.client, query, &arusv1.ListTopicsRequest{PageToken: token}, (*server).ListTopics)
+		return res.GetTopics(), res.GetNextPageToken(), err
+	})
+}
+
+// DescribeTopic shows a topic and its partitions.
+func (a *Admin) DescribeTopic(ctx context.Context, name string) (*arusv1.DescribeTopicResponse, error) {
+	return call(ctx, a.client, query, &arusv1.DescribeTopicRequest{Name: name}, (*server).DescribeTopic)
+}
+
+// UpdateTopic changes the settings that config has set. It can add partitions.
+func (a *Admin) UpdateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	res, err := call(ctx, a.client, mutation, &arusv1.UpdateTopicRequest{Name: name, Config: config}, (*server).UpdateTopic)
+	return res.GetTopic(), err
+}
+
+// DeleteTopic removes a topic, its records and every group's offsets in it.
+func (a *Admin) DeleteTopic(ctx context.Context, name string) error {
+	_, err := call(ctx, a.client, mutation, &arusv1.DeleteTopicRequest{Name: name}, (*server).DeleteTopic)
+	return err
+}
+
+// CreateGroup makes a group before its first member does.
+func (a *Admin) CreateGroup(ctx context.Context, req *arusv1.CreateGroupRequest) (*arusv1.Group, error) {
+	res, err := call(ctx, a.client, mutation, req, (*server).CreateGroup)
+	return res.GetGroup(), err
+}
+
+// ListGroups yields every group by name. An error ends it.
+func (a *Admin) ListGroups(ctx context.Context) iter.Seq2[*arusv1.GroupSummary, error] {
+	return paged(func(token string) ([]*arusv1.GroupSummary, string, error) {
+		res, err := call(ctx, a.client, query, &arusv1.ListGroupsRequest{PageToken: token}, (*server).ListGroups)
+		return res.GetGroups(), res.GetNextPageToken(), err
+	})
+}
+
+// DescribeGroup shows a group's members, offsets and lag.
+func (a *Admin) DescribeGroup(ctx context.Context, name string) (*arusv1.DescribeGroupResponse, error) {
+	return call(ctx, a.client, query, &arusv1.DescribeGroupRequest{Name: name}, (*server).DescribeGroup)
+}
+
+// UpdateGroup changes a group's settings and bindings.
+func (a *Admin) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRequest) (*arusv1.Group, error) {
+	res, err := call(ctx, a.client, mutation, req, (*server).UpdateGroup)
+	return res.GetGroup(), err
+}
+
+// DeleteGroup removes a group that has no connected member, with its offsets and dead letters.
+func (a *Admin) DeleteGroup(ctx context.Context, name string) error {
+	_, err := call(ctx, a.client, mutation, &arusv1.DeleteGroupRequest{Name: name}, (*server).DeleteGroup)
+	return err
+}
+
+// SeekGroup moves a group's offsets, even while it runs, and returns the moves.
+func (a *Admin) SeekGroup(ctx context.Context, req *arusv1.SeekGroupRequest) ([]*arusv1.Move, error) {
+	kind := mutation
+	if req.GetDryRun() {
+		kind = query
+	}
+	res, err := call(ctx, a.client, kind, req, (*server).SeekGroup)
+	return res.GetMoves(), err
+}
+
+// ListDeadLetters yields a group's dead letters, oldest first. An error ends it.
+func (a *Admin) ListDeadLetters(ctx context.Context, group string) iter.Seq2[*arusv1.DeadLetter, error] {
+	return paged(func(token string) ([]*arusv1.DeadLetter, string, error) {
+		res, err := call(ctx, a.client, query, &arusv1.ListDeadLettersRequest{Group: group, PageToken: token}, (*server).ListDeadLetters)
+		return res.GetDeadLetters(), res.GetNextPageToken(), err
+	})
+}
+
+// RedriveDeadLetters gives dead letters back to their group, and returns how many.
+func (a *Admin) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest) (int64, error) {
+	res, err := call(ctx, a.client, mutation, req, (*server).RedriveDeadLetters)
+	return res.GetCount(), err
+}
+
+// PurgeDeadLetters discards dead letters, and returns how many.
+func (a *Admin) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest) (int64, error) {
+	res, err := call(ctx, a.client, mutation, req, (*server).PurgeDeadLetters)
+	return res.GetCount(), err
+}
+
+// paged walks the items of a list, and fetches each page when it gets there.
+func paged[T any](fetch func(token string) (items []*T, next string, err error)) iter.Seq2[*T, error] {
+	return func(yield func(*T, error) bool) {
+		for token := ""; ; {
+			items, next, err := fetch(token)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, item := range items {
+				if !yield(item, nil) {
+					return
+				}
+			}
+			if token = next; token == "" {
+				return
+			}
+		}
+	}
+}

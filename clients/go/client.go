@@ -1,0 +1,183 @@
+package arus
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+)
+
+// DefaultServer is where a broker listens unless it is told otherwise.
+const DefaultServer = "127.0.0.1:7450"
+
+// patience is how long a constructor or an admin call waits for brokers that
+// have answered before, so that it rides out a restart.
+const patience = 10 * time.Second
+
+// Config sets up a Client. The zero value is ready for a broker on this machine.
+type Config struct {
+	// Servers are brokers' addresses as host:port, tried in turn. Any broker serves any
+	// call, so one is enough. The default is DefaultServer.
+	Servers []string
+	// Logger hears of reconnections, gaps and failed records. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+// A Client is a way to the brokers. It is safe for concurrent use.
+type Client struct {
+	log       *slog.Logger
+	transport *http.Transport
+	servers   []*server
+	preferred atomic.Int32 // the server to try first
+	reached   atomic.Bool  // some broker has answered
+
+	ctx    context.Context // ends at Close
+	cancel context.CancelCauseFunc
+}
+
+// NewClient checks cfg and returns a client. It connects when it is first used.
+func NewClient(cfg Config) (*Client, error) {
+	if len(cfg.Servers) == 0 {
+		cfg.Servers = []string{DefaultServer}
+	}
+	for _, addr := range cfg.Servers {
+		if !validAddress(addr) {
+			return nil, ErrInvalidRequest.errorf("%q is not a broker's address; give host:port, such as %s", addr, DefaultServer)
+		}
+	}
+	c := &Client{log: cmp.Or(cfg.Logger, slog.Default())}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	c.transport = newTransport(c.ctx)
+	for i, addr := range cfg.Servers {
+		c.servers = append(c.servers, newServer(c, int32(i), addr))
+	}
+	return c, nil
+}
+
+func validAddress(addr string) bool {
+	_, port, err := net.SplitHostPort(addr)
+	if err != nil {
+		return false
+	}
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+		return false
+	}
+	u, err := url.Parse(baseURL(addr))
+	return err == nil && u.Host == addr
+}
+
+// Close drops the client's connections, and stops its producers, consumers and
+// readers where they are. Close those first, so that they can finish their work.
+func (c *Client) Close() error {
+	c.cancel(ErrClosed.errorf("the client is closed"))
+	return nil
+}
+
+// try runs attempt on each server in turn, until one can serve it. If none can
+// and some broker has answered before, it goes round again for as long as wait.
+func (c *Client) try(ctx context.Context, wait time.Duration, attempt func(*server) *Error) error {
+	var pause backoff
+	for start := time.Now(); ; {
+		var failures []error
+		var messages []string
+		first := int(c.preferred.Load())
+		for i := range c.servers {
+			if err := cmp.Or(ctx.Err(), context.Cause(c.ctx)); err != nil {
+				return err
+			}
+			s := c.servers[(first+i)%len(c.servers)]
+			err := attempt(s)
+			switch {
+			case err == nil:
+				c.reached.Store(true)
+				return nil
+			case err.OutcomeUnknown || err.Reason != ErrUnavailable && err.Reason != errDraining:
+				return err
+			}
+			s.avoid()
+			failures, messages = append(failures, err), append(messages, err.Message)
+		}
+		if !c.reached.Load() || time.Since(start) >= wait || !pause.wait(ctx) {
+			cause := errors.Join(append(failures, ctx.Err())...)
+			return cmp.Or[error](context.Cause(c.ctx), ErrUnavailable.errorf("%s", strings.Join(messages, "; ")).causedBy(cause))
+		}
+	}
+}
+
+// A callKind says what a unary call may do after a failure.
+type callKind struct {
+	mutates bool          // it must not be repeated once it may have arrived
+	wait    time.Duration // as in try
+}
+
+var (
+	query    = callKind{wait: patience}
+	mutation = callKind{wait: patience, mutates: true}
+)
+
+// call makes a unary call through whichever server can serve it.
+func call[Req proto.Message, Res any](ctx context.Context, c *Client, kind callKind, req Req,
+	method func(*server, context.Context, Req) (*Res, error),
+) (res *Res, err error) {
+	if _, err := proto.Marshal(req); err != nil {
+		return nil, ErrInvalidRequest.errorf("the request cannot be sent: %v", err)
+	}
+	err = c.try(ctx, kind.wait, func(s *server) *Error {
+		var rpcErr error
+		if res, rpcErr = method(s, ctx, req); rpcErr == nil {
+			return nil
+		}
+		failure, answered := s.explain(rpcErr)
+		switch {
+		case answered || !kind.mutates || errors.As(rpcErr, new(dialError)):
+			return failure
+		case ctx.Err() != nil:
+			return interrupted(ctx)
+		}
+		s.avoid()
+		return failure.inDoubt()
+	})
+	return res, err
+}
+
+func (c *Client) metadata(ctx context.Context, kind callKind, topic string, forProduce bool) (*arusv1.MetadataResponse, error) {
+	return call(ctx, c, kind, &arusv1.MetadataRequest{Topic: topic, ForProduce: forProduce}, (*server).Metadata)
+}
+
+// A server is one of the client's addresses. Its unary calls share a connection.
+type server struct {
+	arusv1connect.BrokerServiceClient
+	arusv1connect.AdminServiceClient
+
+	client *Client
+	index  int32
+	addr   string
+}
+
+func newServer(c *Client, index int32, addr string) *server {
+	rpc := newRPCClient(roundTripper{c.transport}, addr)
+	return &server{
+		BrokerServiceClient: arusv1connect.NewBrokerServiceClient(rpc),
+		AdminServiceClient:  arusv1connect.NewAdminServiceClient(rpc),
+		client:              c,
+		index:               index,
+		addr:                addr,
+	}
+}
+
+// avoid makes the next server the first to be tried, if this one was.
+func (s *server) avoid() {
+	s.client.preferred.CompareAndSwap(s.index, (s.index+1)%int32(len(s.client.servers)))
+}

@@ -1,0 +1,141 @@
+package arus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+// A Reason is the stable name of a kind of failure, the same in every language.
+// Test for one with errors.Is(err, arus.ErrTopicNotFound).
+type Reason string
+
+func (r Reason) Error() string { return string(r) }
+
+// The reasons that a program may want to act on. A broker can give others.
+const (
+	// ErrOutcomeUnknown matches every error after which the record may be stored, or the
+	// change made, whatever its own reason. After any other error it is not.
+	ErrOutcomeUnknown Reason = "OUTCOME_UNKNOWN"
+	// ErrClosed means that the client, producer, consumer or reader was closed.
+	ErrClosed Reason = "CLOSED"
+	// ErrDeliveryTimeout means that a record, or one before it in its partition, was not
+	// confirmed within the producer's DeliveryTimeout.
+	ErrDeliveryTimeout Reason = "DELIVERY_TIMEOUT"
+	// ErrUnavailable means that no broker could be reached, or serve the call just now.
+	ErrUnavailable Reason = "UNAVAILABLE"
+
+	ErrInternal       Reason = "INTERNAL"        // a fault in the broker
+	ErrInvalidRequest Reason = "INVALID_REQUEST" // a setting or a field is missing or out of range
+	ErrInvalidName    Reason = "INVALID_NAME"    // a name breaks the naming rules, or is reserved
+	ErrLimitExceeded  Reason = "LIMIT_EXCEEDED"  // the request would pass a limit of the broker
+	ErrDiskFull       Reason = "DISK_FULL"       // free space is below the broker's reserve
+	ErrStorageFailed  Reason = "STORAGE_FAILED"  // stored data is damaged or cannot be written
+
+	ErrTopicNotFound     Reason = "TOPIC_NOT_FOUND"     // there is no such topic, or it was made again
+	ErrTopicExists       Reason = "TOPIC_EXISTS"        // the topic's name is taken
+	ErrPartitionNotFound Reason = "PARTITION_NOT_FOUND" // the topic has no such partition
+	ErrOffsetOutOfRange  Reason = "OFFSET_OUT_OF_RANGE" // the offset is not in the partition
+	ErrRecordTooLarge    Reason = "RECORD_TOO_LARGE"    // the record is over the topic's limit
+
+	ErrGroupNotFound  Reason = "GROUP_NOT_FOUND" // there is no such group
+	ErrGroupExists    Reason = "GROUP_EXISTS"    // the group's name is taken
+	ErrGroupInUse     Reason = "GROUP_IN_USE"    // the group has connected members
+	ErrNotAssigned    Reason = "NOT_ASSIGNED"    // the consumer does not hold that partition
+	ErrMemberReplaced Reason = "MEMBER_REPLACED" // another consumer joined with the same member id
+)
+
+// Reasons that the library deals with by itself.
+const (
+	errDraining            Reason = "DRAINING"
+	errStalePartitionCount Reason = "STALE_PARTITION_COUNT"
+	errSequenceGap         Reason = "SEQUENCE_GAP"
+	errUnknownProducer     Reason = "UNKNOWN_PRODUCER"
+	errEarlierBatchFailed  Reason = "EARLIER_BATCH_FAILED"
+	errStaleEpoch          Reason = "STALE_EPOCH"
+	errCommitBehind        Reason = "COMMIT_BEHIND"
+	errMemberEvicted       Reason = "MEMBER_EVICTED"
+)
+
+// An Error is a failure that the broker or this library reports. A call that
+// ends with its context returns an error that matches the context's instead.
+type Error struct {
+	// Reason is what went wrong, for programs.
+	Reason Reason
+	// Message is the cause and the next step, for people.
+	Message string
+	// Retryable reports whether the same call may succeed later.
+	Retryable bool
+	// OutcomeUnknown reports whether the record may be stored, or the change made, all the
+	// same. Repeating the call may then do it twice.
+	OutcomeUnknown bool
+
+	cause error
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Is reports whether target is e's reason, or ErrOutcomeUnknown while its outcome is unknown.
+func (e *Error) Is(target error) bool {
+	return target == e.Reason || e.OutcomeUnknown && target == ErrOutcomeUnknown
+}
+
+// Unwrap returns the network's or the context's error, if one caused e.
+func (e *Error) Unwrap() error { return e.cause }
+
+func (r Reason) errorf(format string, args ...any) *Error {
+	return &Error{Reason: r, Message: fmt.Sprintf(format, args...), Retryable: r == ErrUnavailable || r == ErrDeliveryTimeout}
+}
+
+func (e *Error) causedBy(cause error) *Error {
+	e.cause = cause
+	return e
+}
+
+// inDoubt returns a copy of e that admits that the outcome is unknown.
+func (e *Error) inDoubt() *Error {
+	doubt := *e
+	if !e.OutcomeUnknown {
+		doubt.OutcomeUnknown = true
+		doubt.Message += "; it may or may not have taken effect"
+	}
+	return &doubt
+}
+
+// interrupted is the error of a call whose context ended after its request was under way.
+func interrupted(ctx context.Context) *Error {
+	return ErrOutcomeUnknown.errorf("stopped waiting for the broker: %v", ctx.Err()).causedBy(ctx.Err()).inDoubt()
+}
+
+// fromCatalogue converts an error of the broker's catalogue, and nil to nil.
+func fromCatalogue(err error) error {
+	if err == nil {
+		return nil
+	}
+	return convert(errs.From(err))
+}
+
+func fromProto(m *arusv1.Error) *Error {
+	if m == nil {
+		return nil
+	}
+	return convert(errs.From(errs.FromProto(m)))
+}
+
+func convert(e *errs.Error) *Error {
+	return &Error{
+		Reason:         Reason(e.Reason.Error()),
+		Message:        e.Message,
+		Retryable:      e.Retryable,
+		OutcomeUnknown: e.Reason == errs.OutcomeUnknown,
+	}
+}
+
+// passing reports whether a new stream may get past what ended the last one.
+func passing(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && (e.Retryable || e.Reason == ErrInternal)
+}

@@ -1,0 +1,69 @@
+package arus
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+)
+
+// The most that a Fail command may ask for.
+const (
+	maxRetryDelay = 24 * time.Hour
+	maxErrorBytes = 1024
+)
+
+// A Handler processes one record. Returning nil commits it. An error or a panic
+// uses one of its attempts: its partition waits, the record comes again after
+// the group's backoff, and after the last attempt it is dead-lettered. [Reject],
+// [RetryAfter] and [Stop] make errors that do otherwise, wrapped or not.
+//
+// ctx ends if the partition is lost, or Close runs out of time. An error
+// returned after that uses no attempt.
+type Handler func(ctx context.Context, r *Record) error
+
+// Reject returns an error that dead-letters the record at once.
+func Reject(err error) error { return &verdict{err: err, reject: true} }
+
+// RetryAfter returns an error that uses an attempt, and waits for delay in place
+// of the group's backoff. The delay is at most a day.
+func RetryAfter(err error, delay time.Duration) error {
+	return &verdict{err: err, delay: durationpb.New(min(max(delay, 0), maxRetryDelay))}
+}
+
+// Stop returns an error that closes the consumer, and neither commits the record
+// nor uses an attempt. The consumer's Err returns err, which may be nil.
+func Stop(err error) error { return &verdict{err: err, stop: true} }
+
+// A verdict is a handler's error with what to do about it.
+type verdict struct {
+	err          error
+	reject, stop bool
+	delay        *durationpb.Duration
+}
+
+func (v *verdict) Error() string {
+	if v.err == nil {
+		return "the handler gave no reason"
+	}
+	return v.err.Error()
+}
+
+func (v *verdict) Unwrap() error { return v.err }
+
+func verdictOf(err error) *verdict {
+	if v, ok := errors.AsType[*verdict](err); ok {
+		return v
+	}
+	return &verdict{err: err}
+}
+
+func newFail(epoch uint64, offset int64, err error) *arusv1.Fail {
+	v, text := verdictOf(err), strings.ToValidUTF8(err.Error(), "\uFFFD")
+	text = strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], "") // The cut may split a character.
+	return &arusv1.Fail{Epoch: epoch, Offset: offset, Error: text, Reject: v.reject, Delay: v.delay}
+}

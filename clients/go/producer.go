@@ -1,0 +1,314 @@
+package arus
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/arusmq/arus/internal/batch"
+)
+
+// Compression is how a producer compresses its batches. They stay so on disk.
+type Compression uint8
+
+// The ways to compress. A batch that would not shrink is sent as it is.
+const (
+	CompressionNone Compression = iota
+	CompressionZstd
+	CompressionLZ4
+)
+
+const (
+	defaultProducerBuffer  = 32 << 20
+	defaultDeliveryTimeout = 2 * time.Minute
+	// maxDeliveryTimeout is how long a broker surely remembers a producer, and so knows a repeat.
+	maxDeliveryTimeout = 15 * time.Minute
+
+	anyPartition = -1
+)
+
+// ProducerConfig sets up a Producer. The zero value is ready.
+type ProducerConfig struct {
+	// Topic is where records go that name none. NewProducer checks that it exists.
+	Topic string
+	// Compression is none by default.
+	Compression Compression
+	// BufferBytes bounds the records that are not confirmed yet; one record may overdraw it.
+	// The default is 32 MiB.
+	BufferBytes int
+	// DeliveryTimeout is how long a record is retried: 2 minutes by default, and 15 at most.
+	// When it passes, the records that wait behind it in its partition fail too.
+	DeliveryTimeout time.Duration
+}
+
+// A Receipt says where a record is stored. With an error, Offset is -1.
+type Receipt struct {
+	Topic     string
+	Partition int32
+	Offset    int64
+}
+
+// A Callback learns a record's fate. A nil error means that it is durable. An
+// error that matches ErrOutcomeUnknown means that it may be stored; any other,
+// that it is not.
+//
+// A producer's callbacks run one at a time, in each partition's order. A record
+// holds its room in the buffer until its callback returns, so a callback must
+// not wait for the producer, as Send, Flush and Close can.
+type Callback func(Receipt, error)
+
+// A Producer stores records. It sends at once when a partition is idle, and
+// batches what arrives meanwhile. Its retries never store a record twice or out
+// of order. It is safe for concurrent use.
+type Producer struct {
+	client *Client
+	cfg    ProducerConfig
+
+	ctx      context.Context // ends when the producer stops
+	stop     context.CancelCauseFunc
+	stopped  chan struct{} // closed after the last callback
+	helpers  sync.WaitGroup
+	sendable signal // ready has a lane
+	settled  signal // finished has a batch
+
+	mu       sync.Mutex
+	closed   error // why Send is refused
+	topics   map[string]*topic
+	headers  []batch.RecordHeader // scratch space for the record being added
+	buffered int
+	room     chan struct{} // closed when the buffer shrinks; nil if nobody waits
+
+	active   map[*lane]struct{}   // the lanes that have batches
+	ready    []*lane              // those that may have one to send, in turn
+	inFlight map[uint64]*outgoing // by the id of its Send
+	lastSend uint64
+	outage   *Error // why there is no stream
+
+	finished  []*outgoing // their callbacks are due
+	lastBatch uint64
+	batches   int // opened, and not yet through their callbacks
+	flushes   []*flush
+	unheard   unheard
+}
+
+// NewProducer returns a producer once a broker has answered. ctx bounds only that.
+func (c *Client) NewProducer(ctx context.Context, cfg ProducerConfig) (*Producer, error) {
+	switch {
+	case cfg.Compression > CompressionLZ4:
+		return nil, ErrInvalidRequest.errorf("Compression is %d; use CompressionNone, CompressionZstd or CompressionLZ4", cfg.Compression)
+	case cfg.BufferBytes < 0:
+		return nil, ErrInvalidRequest.errorf("BufferBytes is %d; use a positive size, or 0 for the default", cfg.BufferBytes)
+	case cfg.DeliveryTimeout < 0 || cfg.DeliveryTimeout > maxDeliveryTimeout:
+		return nil, ErrInvalidRequest.errorf("DeliveryTimeout is %v; use up to %v, or 0 for the default", cfg.DeliveryTimeout, maxDeliveryTimeout)
+	}
+	cfg.BufferBytes = cmp.Or(cfg.BufferBytes, defaultProducerBuffer)
+	cfg.DeliveryTimeout = cmp.Or(cfg.DeliveryTimeout, defaultDeliveryTimeout)
+	p := &Producer{
+		client:   c,
+		cfg:      cfg,
+		stopped:  make(chan struct{}),
+		sendable: newSignal(),
+		settled:  newSignal(),
+		topics:   map[string]*topic{},
+		active:   map[*lane]struct{}{},
+		inFlight: map[uint64]*outgoing{},
+	}
+	var err error
+	if cfg.Topic == "" {
+		_, err = c.metadata(ctx, query, "", false)
+	} else {
+		err = p.lookUp(ctx, query, cfg.Topic)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.ctx, p.stop = context.WithCancelCause(c.ctx)
+	go p.run()
+	go p.runCallbacks()
+	return p, nil
+}
+
+// Send copies r into the buffer and returns. The record's key decides its
+// partition; records with no key go to each partition in turn, a batch at a time.
+//
+// Send waits, until ctx ends, while the buffer is full, and for the broker the
+// first time that it sees a topic. If it returns an error, the record is not
+// stored and done is not called. Otherwise done is called once; if it is nil,
+// Flush or Close reports a failure.
+func (p *Producer) Send(ctx context.Context, r *Record, done Callback) error {
+	return p.send(ctx, anyPartition, r, done)
+}
+
+// SendTo is Send to a given partition, whatever the key.
+func (p *Producer) SendTo(ctx context.Context, partition int32, r *Record, done Callback) error {
+	if partition < 0 {
+		return ErrPartitionNotFound.errorf("there is no partition %d; partitions count from 0", partition)
+	}
+	return p.send(ctx, partition, r, done)
+}
+
+// SendSync sends r and waits until it is durable. If ctx ends first, the record
+// may still be stored. Concurrent calls share batches.
+func (p *Producer) SendSync(ctx context.Context, r *Record) (Receipt, error) {
+	if err := ctx.Err(); err != nil {
+		return Receipt{Offset: -1}, err
+	}
+	var receipt Receipt
+	result := make(chan error, 1)
+	err := p.Send(ctx, r, func(r Receipt, err error) {
+		receipt = r
+		result <- err
+	})
+	if err != nil {
+		return Receipt{Offset: -1}, err
+	}
+	select {
+	case err := <-result:
+		return receipt, err
+	case <-ctx.Done():
+		return Receipt{Offset: -1}, interrupted(ctx)
+	}
+}
+
+func (p *Producer) send(ctx context.Context, partition int32, r *Record, done Callback) error {
+	size, err := measure(r)
+	if err != nil {
+		return err
+	}
+	name := cmp.Or(r.Topic, p.cfg.Topic)
+	for rechecked := false; ; {
+		p.mu.Lock()
+		t := p.topics[name]
+		switch {
+		case p.closed != nil:
+			p.mu.Unlock()
+			return p.closed
+		case t == nil:
+			p.mu.Unlock()
+			err = p.discover(ctx, name)
+		case size > t.maxRecordBytes || int(partition) >= len(t.lanes):
+			refusal := t.refuse(partition, size)
+			p.mu.Unlock()
+			if rechecked || !p.recheck(ctx, name) {
+				return refusal
+			}
+			rechecked = true
+		case p.buffered >= p.cfg.BufferBytes:
+			err = p.unlockAndAwaitRoom(ctx)
+		default:
+			p.add(t, partition, r, done)
+			p.mu.Unlock()
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// measure returns r's size, or why a broker would refuse any batch that has it.
+func measure(r *Record) (int, error) {
+	if len(r.Headers) > batch.MaxHeaders {
+		return 0, ErrInvalidRequest.errorf("the record has %d headers; use at most %d", len(r.Headers), batch.MaxHeaders)
+	}
+	if len(r.Route) > batch.MaxRouteBytes || !utf8.ValidString(r.Route) {
+		return 0, ErrInvalidRequest.errorf("the record's route %.32q is not valid; use at most %d bytes of UTF-8", r.Route, batch.MaxRouteBytes)
+	}
+	size := len(r.Key) + len(r.Value) + len(r.Route)
+	for _, h := range r.Headers {
+		if !utf8.ValidString(h.Name) {
+			return 0, ErrInvalidRequest.errorf("the header name %.32q is not UTF-8; put bytes in its value", h.Name)
+		}
+		size += len(h.Name) + len(h.Value)
+	}
+	return size, nil
+}
+
+func (p *Producer) unlockAndAwaitRoom(ctx context.Context) error {
+	if p.room == nil {
+		p.room = make(chan struct{})
+	}
+	room := p.room
+	p.mu.Unlock()
+	select {
+	case <-room:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("the producer's buffer of %d bytes is full: %w", p.cfg.BufferBytes, ctx.Err())
+	}
+}
+
+func (p *Producer) wakeSenders() {
+	if p.room != nil {
+		close(p.room)
+		p.room = nil
+	}
+}
+
+// A flush waits for the batches numbered up to last.
+type flush struct {
+	last      uint64
+	remaining int
+	done      chan struct{}
+}
+
+// Flush waits until every record sent so far is stored or has failed, and its
+// callback has returned. It reports the records with no callback that have
+// failed since the last Flush.
+func (p *Producer) Flush(ctx context.Context) error {
+	p.mu.Lock()
+	f := &flush{last: p.lastBatch, remaining: p.batches, done: make(chan struct{})}
+	if f.remaining == 0 {
+		defer p.mu.Unlock()
+		return p.unheard.take()
+	}
+	p.flushes = append(p.flushes, f)
+	for l := range p.active {
+		l.seal()
+		p.schedule(l)
+	}
+	p.mu.Unlock()
+
+	select {
+	case <-f.done:
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.flushes = slices.DeleteFunc(p.flushes, func(other *flush) bool { return other == f })
+	if f.remaining > 0 {
+		return interrupted(ctx)
+	}
+	return p.unheard.take()
+}
+
+// Close refuses new records, flushes and stops the producer. If ctx ends first,
+// the records that are left fail with ErrClosed, and Close returns an error
+// that matches ctx's. Every callback has run when it returns.
+func (p *Producer) Close(ctx context.Context) error {
+	closed := ErrClosed.errorf("the producer is closed")
+	p.refuseSends(closed)
+	err := p.Flush(ctx)
+	p.stop(closed)
+	<-p.stopped
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if failed := p.unheard.take(); failed != nil {
+		return fmt.Errorf("%w (%w)", failed, cmp.Or(ctx.Err(), context.Cause(p.ctx)))
+	}
+	return err
+}
+
+func (p *Producer) refuseSends(why error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed == nil {
+		p.closed = why
+	}
+	p.wakeSenders()
+}

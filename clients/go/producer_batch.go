@@ -1,0 +1,180 @@
+package arus
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/arusmq/arus/internal/batch"
+)
+
+const (
+	// batchBytes is the size at which a batch is full.
+	batchBytes = 256 << 10
+
+	// What a batch and a note take from the buffer, besides the records' bytes.
+	batchCost = 512
+	noteCost  = 16
+)
+
+// An outgoing is a batch on its way from Send to its callbacks.
+type outgoing struct {
+	lane     *lane
+	number   uint64 // orders it against flushes
+	deadline time.Time
+	count    int
+	notes    []note
+	cost     int // its share of the buffer
+
+	// While the batch is in flight, only the stream's writer touches these two.
+	builder batch.Builder
+	frame   batch.Frame // nil until the builder has been sealed
+
+	sequence uint64
+	numbered bool   // sequence is taken
+	sendID   uint64 // not 0 while it is in flight
+	doubt    bool   // an attempt may have stored it
+	stored   bool
+	base     int64  // its offset, once stored
+	err      *Error // why the last attempt failed, or at last why the batch did
+}
+
+// A note is what a batch must remember of a record. Most records need none.
+type note struct {
+	place  int32
+	pinned bool // the caller chose the partition
+	done   Callback
+}
+
+// fullBuffers recycles the buffers of busy partitions, which saves growing one per batch.
+var fullBuffers = sync.Pool{New: func() any { return new([batch.Overhead + batchBytes]byte) }}
+
+// newBuffer returns a buffer for a batch that follows one of the given size.
+func newBuffer(previous int) []byte {
+	if previous >= batchBytes/4 {
+		return fullBuffers.Get().(*[batch.Overhead + batchBytes]byte)[:0]
+	}
+	return make([]byte, 0, batch.Overhead+previous+previous/4)
+}
+
+func recycle(buf []byte) {
+	if cap(buf) == batch.Overhead+batchBytes {
+		fullBuffers.Put((*[batch.Overhead + batchBytes]byte)(buf[:cap(buf)]))
+	}
+}
+
+// sealed returns the batch's frame, which it makes the first time.
+func (b *outgoing) sealed(compression Compression) batch.Frame {
+	if b.frame == nil {
+		b.frame = b.builder.Frame(batch.Header{Compression: batch.Compression(compression)})
+	}
+	return b.frame
+}
+
+// note remembers what it must of the record just added, and returns the cost.
+func (b *outgoing) note(pinned bool, done Callback) int {
+	b.count++
+	if !pinned && done == nil {
+		return 0
+	}
+	b.notes = append(b.notes, note{place: int32(b.count - 1), pinned: pinned, done: done})
+	return noteCost
+}
+
+// callBack runs the batch's callbacks, and returns how many there were.
+func (b *outgoing) callBack() (heard int) {
+	receipt := Receipt{Topic: b.lane.topic.name, Partition: b.lane.partition, Offset: -1}
+	for _, n := range b.notes {
+		switch {
+		case n.done == nil:
+			continue
+		case b.stored:
+			receipt.Offset = b.base + int64(n.place)
+			n.done(receipt, nil)
+		default:
+			n.done(receipt, b.err)
+		}
+		heard++
+	}
+	return heard
+}
+
+// finish queues the callbacks of a batch that is stored or has failed.
+func (p *Producer) finish(b *outgoing) {
+	p.finished = append(p.finished, b)
+	p.settled.raise()
+}
+
+// runCallbacks runs callbacks outside the lock, until the producer has stopped and none is left.
+func (p *Producer) runCallbacks() {
+	defer close(p.stopped)
+	for range p.settled {
+		p.mu.Lock()
+		finished := p.finished
+		p.finished = nil
+		p.mu.Unlock()
+		for _, b := range finished {
+			heard := b.callBack()
+			p.mu.Lock()
+			if !b.stored {
+				p.unheard.add(b.count-heard, b.err)
+			}
+			p.release(b)
+			p.mu.Unlock()
+		}
+	}
+}
+
+// retain counts a new batch against the buffer, and the flushes that cover it.
+func (p *Producer) retain(b *outgoing) {
+	p.batches++
+	p.charge(b, batchCost)
+	for _, f := range p.flushes {
+		if b.number <= f.last {
+			f.remaining++
+		}
+	}
+}
+
+func (p *Producer) charge(b *outgoing, cost int) {
+	b.cost += cost
+	p.buffered += cost
+}
+
+// release undoes retain and every charge.
+func (p *Producer) release(b *outgoing) {
+	p.batches--
+	p.buffered -= b.cost
+	p.wakeSenders()
+	for _, f := range p.flushes {
+		if b.number <= f.last {
+			if f.remaining--; f.remaining == 0 {
+				close(f.done)
+			}
+		}
+	}
+}
+
+// unheard sums up the failed records that had no callback.
+type unheard struct {
+	count int
+	err   *Error // the first, or the first of unknown outcome
+}
+
+func (u *unheard) add(count int, err *Error) {
+	if count > 0 && (u.err == nil || err.OutcomeUnknown && !u.err.OutcomeUnknown) {
+		u.err = err
+	}
+	u.count += count
+}
+
+func (u *unheard) take() error {
+	defer func() { *u = unheard{} }()
+	switch u.count {
+	case 0:
+		return nil
+	case 1:
+		return fmt.Errorf("a record failed: %w", u.err)
+	}
+	return fmt.Errorf("%d records failed: %w", u.count, u.err)
+}

@@ -1,0 +1,240 @@
+package arus
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/arusmq/arus/internal/batch"
+)
+
+// producerIDRest is how long a lane may be idle and keep its producer id. It is
+// well short of when the broker may forget the id, and an idle lane has nothing
+// in doubt, so this is the safe moment to change.
+const producerIDRest = maxDeliveryTimeout / 3
+
+// A lane is the queue of batches for one partition. The producer's lock guards it.
+//
+// Batches are numbered under the lane's own producer id and sent in order, up
+// to batch.MaxInFlight past the oldest that is not stored: the broker knows a
+// repeat of only so many. After any failure the lane sends nothing until all
+// its attempts have ended, and then the oldest batch decides what happens.
+type lane struct {
+	topic     *topic
+	partition int32
+
+	batches  []*outgoing // oldest first
+	open     *outgoing   // the last of them, while it takes records
+	lastSize int         // of the batch sealed last
+
+	producerID uint64 // 0 until a batch needs one
+	sequence   uint64 // the next to be taken
+	sent       int    // how many of batches this round has sent
+	inFlight   int    // how many of those are unanswered
+	halted     bool   // one failed, and the next round has not begun
+	queued     bool   // it is in the producer's ready list
+
+	idleSince time.Time // when it last ran out of batches
+
+	pause  backoff
+	retry  *time.Timer // begins the next round
+	expiry *time.Timer // fires no later than the oldest batch's deadline
+}
+
+// fits reports whether the lane has an open batch with room for a record.
+func (l *lane) fits(size int) bool {
+	return l.open != nil && l.open.builder.Size()+size <= batchBytes && l.open.count < batch.MaxRecords
+}
+
+// seal makes the open batch take no more records.
+func (l *lane) seal() {
+	if l.open != nil {
+		l.lastSize, l.open = l.open.builder.Size(), nil
+	}
+}
+
+// inDoubt reports whether any of the lane's batches is or may be stored.
+func (l *lane) inDoubt() bool {
+	sent := l.batches[:min(len(l.batches), batch.MaxInFlight)]
+	return slices.ContainsFunc(sent, func(b *outgoing) bool { return b.doubt || b.stored })
+}
+
+// next returns the batch that the lane may send now, if any.
+func (l *lane) next() *outgoing {
+	for l.sent < len(l.batches) && l.batches[l.sent].stored {
+		l.sent++
+	}
+	if l.halted || l.sent >= min(len(l.batches), batch.MaxInFlight) || l.topic.stale && !l.inDoubt() {
+		return nil
+	}
+	if b := l.batches[l.sent]; b != l.open || l.inFlight == 0 {
+		return b
+	}
+	return nil // The open batch fills while those before it are away.
+}
+
+// number gives b its sequence, unless an earlier attempt did.
+func (l *lane) number(b *outgoing) {
+	for l.producerID == 0 {
+		l.producerID = rand.Uint64()
+	}
+	if !b.numbered {
+		b.sequence, b.numbered = l.sequence, true
+		l.sequence++
+	}
+}
+
+// renumber starts over under a new producer id. The caller knows that the
+// oldest batch, if any, is not stored, and so that no later one is either.
+func (l *lane) renumber() {
+	l.producerID, l.sequence, l.sent, l.halted = 0, 0, 0, false
+	for _, b := range l.batches {
+		b.numbered, b.doubt = false, false
+	}
+}
+
+func (p *Producer) openBatch(l *lane, number uint64, deadline time.Time) {
+	l.seal()
+	b := &outgoing{lane: l, number: number, deadline: deadline}
+	b.builder.Reset(newBuffer(l.lastSize))
+	p.retain(b)
+	l.batches, l.open = append(l.batches, b), b
+	if len(l.batches) == 1 {
+		if time.Since(l.idleSince) > producerIDRest {
+			l.renumber()
+		}
+		p.active[l] = struct{}{}
+		p.watch(l)
+	}
+	p.schedule(l)
+}
+
+// schedule gives the lane a turn on the stream if it has something to send.
+func (p *Producer) schedule(l *lane) {
+	if !l.queued && l.next() != nil {
+		l.queued = true
+		p.ready = append(p.ready, l)
+		p.sendable.raise()
+	}
+}
+
+// answer ends b's attempt: it is stored at base, or else failure says why not.
+func (p *Producer) answer(b *outgoing, base int64, failure *Error) {
+	l := b.lane
+	delete(p.inFlight, b.sendID)
+	l.inFlight--
+	b.sendID, b.stored, b.base, b.err = 0, failure == nil, base, failure
+	if b.stored {
+		recycle(b.frame)
+		b.frame, l.pause = nil, backoff{}
+	} else {
+		b.doubt, l.halted = b.doubt || failure.OutcomeUnknown, true
+	}
+	for len(l.batches) > 0 && l.batches[0].stored {
+		p.finishOldest(l)
+	}
+	if l.halted && l.inFlight == 0 {
+		p.recover(l)
+	}
+	p.schedule(l)
+	p.replaceIfSettled(l.topic)
+}
+
+func (p *Producer) finishOldest(l *lane) {
+	p.finish(l.batches[0])
+	l.batches[0] = nil
+	l.batches, l.sent = l.batches[1:], max(l.sent-1, 0)
+	if len(l.batches) == 0 {
+		l.idleSince = time.Now()
+		delete(p.active, l)
+		l.expiry.Stop()
+	}
+}
+
+// recover decides a halted lane's future from its oldest batch's failure. The
+// later batches only failed because that one did.
+func (p *Producer) recover(l *lane) {
+	b := l.batches[0]
+	switch reason := b.err.Reason; {
+	case b.err.Retryable || b.err.OutcomeUnknown:
+		p.retryLater(l)
+	case reason == errStalePartitionCount, reason == ErrRecordTooLarge && b.count > 1 && !b.doubt:
+		// The broker looks for a repeat before it looks at the count.
+		l.renumber()
+		p.markStale(l.topic)
+	case reason == ErrTopicNotFound:
+		p.forget(l.topic, b.err)
+	case b.doubt:
+		p.abandon(l, b.err)
+	case (reason == errUnknownProducer || reason == errSequenceGap) && b.sequence > 0:
+		l.renumber() // The broker has forgotten the producer.
+	default:
+		p.finishOldest(l)
+		l.renumber()
+	}
+}
+
+// retryLater begins a new round, with the same sequences, after a backoff.
+func (p *Producer) retryLater(l *lane) {
+	var timer *time.Timer
+	timer = time.AfterFunc(l.pause.next(), func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if l.retry == timer {
+			l.retry, l.sent, l.halted = nil, 0, false
+			p.schedule(l)
+		}
+	})
+	l.retry = timer
+}
+
+// watch sets the lane's timer for its oldest batch.
+func (p *Producer) watch(l *lane) {
+	wait := time.Until(l.batches[0].deadline)
+	if l.expiry != nil {
+		l.expiry.Reset(wait)
+		return
+	}
+	l.expiry = time.AfterFunc(wait, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.expire(l); len(l.batches) > 0 {
+			p.watch(l)
+		}
+	})
+}
+
+// expire abandons the lane if its oldest batch has run out of time.
+func (p *Producer) expire(l *lane) {
+	if len(l.batches) == 0 || time.Now().Before(l.batches[0].deadline) {
+		return
+	}
+	cause := cmp.Or(p.outage, l.batches[0].err, ErrUnavailable.errorf("the broker has not answered"))
+	p.abandon(l, ErrDeliveryTimeout.errorf("partition %d of the topic %q confirmed nothing for %v: %s",
+		l.partition, l.topic.name, p.cfg.DeliveryTimeout, cause.Message))
+	p.replaceIfSettled(l.topic)
+}
+
+// abandon fails all the lane's batches, since none may overtake the oldest.
+func (p *Producer) abandon(l *lane, why *Error) {
+	doubtful := why.inDoubt()
+	for _, b := range l.batches {
+		delete(p.inFlight, b.sendID)
+		if b.err = why; b.doubt || b.sendID != 0 {
+			b.err = doubtful
+		}
+		p.finish(b)
+	}
+	p.empty(l)
+}
+
+// empty forgets the lane's batches. Its next one takes a new producer id.
+func (p *Producer) empty(l *lane) {
+	if l.expiry != nil {
+		l.expiry.Stop()
+	}
+	l.batches, l.open, l.inFlight, l.retry = nil, nil, 0, nil
+	l.renumber()
+	delete(p.active, l)
+}

@@ -1,0 +1,245 @@
+package arus
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/partitioner"
+)
+
+// recheckTimeout bounds the wait to learn whether a topic has come to allow a record.
+const recheckTimeout = time.Second
+
+// A topic is what a producer knows of one, and its records' way there.
+//
+// All its buffered records are placed with one partition count, so those of a
+// key are in one lane. When the count proves stale, the lanes stop, settle what
+// may be stored, and everything that is left is placed again.
+type topic struct {
+	name, id       string
+	partitioner    arusv1.Partitioner
+	count          int32 // what keys are placed with
+	maxRecordBytes int
+	lanes          []*lane // at least count
+	keyless        int32   // the partition that takes records with no key
+
+	stale bool          // a refusal has shown that the settings changed
+	fresh *arusv1.Topic // the new ones, once they are known
+	pause backoff       // between refreshes
+}
+
+// lookUp asks the broker about a topic, and remembers the answer.
+func (p *Producer) lookUp(ctx context.Context, kind callKind, name string) error {
+	if err := names.CheckTopic(name); err != nil {
+		return fromCatalogue(err)
+	}
+	if names.Reserved(name) {
+		return ErrInvalidName.errorf("only the broker writes to the topic %q; choose another", name)
+	}
+	res, err := p.client.metadata(ctx, kind, name, true)
+	if err != nil {
+		return err
+	}
+	m := res.GetTopic()
+	count := m.GetConfig().GetPartitions()
+	if count < 1 {
+		return ErrInternal.errorf("the broker says that the topic %q has no partitions", name)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t := p.topics[name]
+	if t == nil || t.id != m.GetId() {
+		t = &topic{name: strings.Clone(name), id: m.GetId(), partitioner: m.GetConfig().GetPartitioner(), count: count, keyless: rand.N(count)}
+		p.topics[t.name] = t
+	}
+	t.learn(m)
+	return nil
+}
+
+// discover looks up a topic that is new to the producer, for as long as a
+// record would be retried. If the producer stops meanwhile, Send says so.
+func (p *Producer) discover(ctx context.Context, name string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(p.ctx, cancel)()
+	err := p.lookUp(ctx, callKind{wait: p.cfg.DeliveryTimeout}, name)
+	return cmp.Or(context.Cause(p.ctx), err)
+}
+
+// recheck looks a topic up again before a record is refused for its settings,
+// which may have changed. It reports whether the broker answered.
+func (p *Producer) recheck(ctx context.Context, name string) bool {
+	ctx, cancel := context.WithTimeout(ctx, recheckTimeout)
+	defer cancel()
+	return p.lookUp(ctx, callKind{}, name) == nil
+}
+
+// learn takes the settings that can change without moving any record.
+func (t *topic) learn(m *arusv1.Topic) {
+	t.maxRecordBytes = int(m.GetConfig().GetMaxRecordBytes())
+	for n := int32(len(t.lanes)); n < m.GetConfig().GetPartitions(); n++ {
+		t.lanes = append(t.lanes, &lane{topic: t, partition: n})
+	}
+}
+
+func (t *topic) refuse(partition int32, size int) *Error {
+	if size > t.maxRecordBytes {
+		return ErrRecordTooLarge.errorf("the record has %d bytes, over the limit of %d of the topic %q; send less or raise its max-record-bytes",
+			size, t.maxRecordBytes, t.name)
+	}
+	return ErrPartitionNotFound.errorf("the topic %q has no partition %d; use 0 to %d", t.name, partition, len(t.lanes)-1)
+}
+
+// add puts a record that has been checked into its partition's open batch.
+func (p *Producer) add(t *topic, partition int32, r *Record, done Callback) {
+	fields := batch.Record{Key: r.Key, Value: r.Value, Route: r.Route}
+	if !r.ProducerTime.IsZero() {
+		fields.ProducerTime, fields.HasProducerTime = r.ProducerTime.UnixMilli(), true
+	}
+	if len(r.Headers) > 0 {
+		p.headers = p.headers[:0]
+		for _, h := range r.Headers {
+			p.headers = append(p.headers, batch.RecordHeader(h))
+		}
+		fields.Headers = p.headers
+		defer clear(p.headers)
+	}
+	size := fields.EncodedSize()
+
+	pinned := partition != anyPartition && r.Key != nil
+	switch {
+	case partition != anyPartition:
+	case r.Key != nil:
+		partition = partitioner.Partition(t.partitioner, r.Key, t.count)
+	case t.lanes[t.keyless].fits(size):
+		partition = t.keyless
+	default:
+		t.lanes[t.keyless].seal()
+		p.schedule(t.lanes[t.keyless])
+		t.keyless = (t.keyless + 1) % t.count
+		partition = t.keyless
+	}
+	l := t.lanes[partition]
+	if !l.fits(size) {
+		p.lastBatch++
+		p.openBatch(l, p.lastBatch, time.Now().Add(p.cfg.DeliveryTimeout))
+	}
+	l.open.builder.Add(&fields)
+	p.charge(l.open, size+l.open.note(pinned, done))
+}
+
+// markStale stops the topic's lanes until its settings have been fetched again.
+func (p *Producer) markStale(t *topic) {
+	if t.stale {
+		return
+	}
+	t.stale = true
+	p.helpers.Go(func() {
+		fresh, err := p.refresh(t)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if failure, ok := errors.AsType[*Error](err); ok {
+			p.forget(t, failure)
+		} else if err == nil {
+			t.fresh = fresh
+			p.replaceIfSettled(t)
+		}
+	})
+}
+
+// refresh fetches a stale topic's settings. It waits first, in case the last
+// refresh came from a broker that had not heard of the change.
+func (p *Producer) refresh(t *topic) (*arusv1.Topic, error) {
+	for t.pause.wait(p.ctx) {
+		res, err := p.client.metadata(p.ctx, callKind{}, t.name, false)
+		switch {
+		case passing(err):
+		case err != nil:
+			return nil, err
+		case res.GetTopic().GetId() != t.id:
+			return nil, ErrTopicNotFound.errorf("the topic %q was deleted and made again; send the records again if they belong in the new one", t.name)
+		default:
+			return res.GetTopic(), nil
+		}
+	}
+	return nil, p.ctx.Err()
+}
+
+// forget fails all the records of a topic that is gone. The next Send looks its name up again.
+func (p *Producer) forget(t *topic, why *Error) {
+	if p.topics[t.name] == t {
+		delete(p.topics, t.name)
+	}
+	for _, l := range t.lanes {
+		p.abandon(l, why)
+	}
+}
+
+// replaceIfSettled places a stale topic's records again, once its settings are
+// known and none of those records can be stored already.
+func (p *Producer) replaceIfSettled(t *topic) {
+	if t.fresh == nil {
+		return
+	}
+	for _, l := range t.lanes {
+		if l.inFlight > 0 || l.inDoubt() {
+			return
+		}
+	}
+	var old []*outgoing
+	oldest := p.lastBatch
+	for _, l := range t.lanes {
+		for _, b := range l.batches {
+			old, oldest = append(old, b), min(oldest, b.number)
+		}
+		p.empty(l)
+	}
+	t.learn(t.fresh)
+	if count := t.fresh.GetConfig().GetPartitions(); count > t.count {
+		t.count, t.pause = count, backoff{}
+	}
+	t.stale, t.fresh = false, nil
+	for _, b := range old {
+		p.replace(b, oldest)
+	}
+	for _, b := range old {
+		p.release(b) // Only now, so that no flush sees a moment with nothing left.
+	}
+}
+
+// replace copies a batch's records into new batches, which take the given number.
+func (p *Producer) replace(old *outgoing, number uint64) {
+	t, notes := old.lane.topic, old.notes
+	plain, _ := old.sealed(CompressionNone).Plain() // This process compressed it.
+	place := int32(0)
+	for encoded := range batch.Records(plain) {
+		var n note
+		if len(notes) > 0 && notes[0].place == place {
+			n, notes = notes[0], notes[1:]
+		}
+		place++
+
+		fields, l := encoded.Decode(), old.lane
+		if fields.Key != nil && !n.pinned {
+			l = t.lanes[partitioner.Partition(t.partitioner, fields.Key, t.count)]
+		}
+		// A record over a lowered limit travels alone, and so is refused alone and in order.
+		size, alone := fields.EncodedSize(), fields.Size() > t.maxRecordBytes
+		if alone || !l.fits(size) {
+			p.openBatch(l, number, old.deadline)
+		}
+		b := l.open
+		b.builder.AddEncoded(encoded)
+		p.charge(b, size+b.note(n.pinned, n.done))
+		if alone {
+			l.seal()
+		}
+	}
+}

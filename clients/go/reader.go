@@ -1,0 +1,231 @@
+package arus
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"slices"
+	"sync"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/names"
+)
+
+const defaultReaderBuffer = 8 << 20
+
+// ReaderConfig sets up a Reader. Only Topics is required.
+type ReaderConfig struct {
+	// Topics are the topics to read.
+	Topics []string
+	// Partitions are those to read in each topic. None means all, and those added later from
+	// their beginning.
+	Partitions []int32
+	// From is where to start in each partition. The default is Earliest.
+	From Position
+	// StopAtEnd ends the reader after the records that were stored when it opened.
+	StopAtEnd bool
+	// BufferBytes bounds the records fetched ahead of Next; one delivery may overdraw it. The
+	// default is 8 MiB.
+	BufferBytes int
+	// OnGap is told, from Next or Buffered, of records that were removed before they were
+	// read. The default logs.
+	OnGap func(Gap)
+}
+
+func (cfg *ReaderConfig) check() error {
+	switch {
+	case len(cfg.Topics) == 0:
+		return ErrInvalidRequest.errorf("the reader has no topics; name at least one")
+	case cfg.BufferBytes < 0:
+		return ErrInvalidRequest.errorf("BufferBytes is %d; use a positive size, or 0 for the default", cfg.BufferBytes)
+	}
+	for _, topic := range cfg.Topics {
+		if err := names.CheckTopic(topic); err != nil {
+			return fromCatalogue(err)
+		}
+	}
+	return nil
+}
+
+// A Reader reads topics with no group, and so commits nothing. Each partition's
+// records come in order, with none missed or repeated when it reconnects. Use it
+// from one goroutine at a time; Close may be called from any.
+type Reader struct {
+	client *Client
+	cfg    ReaderConfig
+
+	ctx     context.Context // ends at Close
+	cancel  context.CancelCauseFunc
+	stopped chan struct{} // closed when run has returned
+	arrived signal
+	emptied signal
+
+	mu    sync.Mutex
+	queue []pending
+	end   error // what follows the queue, once nothing more will join it
+
+	// The caller's own.
+	current pending
+	records []Record // decoded from current
+	err     error    // final
+
+	// run's own.
+	topicIDs map[string]string
+	cursors  map[TopicPartition]*cursor
+	unread   int // how many cursors are short of their end
+}
+
+// A pending is a delivery of which the records before end are wanted.
+type pending struct {
+	*delivery
+	end int64
+}
+
+// NewReader opens a reader. ctx bounds only the opening.
+func (c *Client) NewReader(ctx context.Context, cfg ReaderConfig) (*Reader, error) {
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	cfg.Topics, cfg.Partitions = slices.Clone(cfg.Topics), slices.Clone(cfg.Partitions)
+	cfg.BufferBytes = cmp.Or(cfg.BufferBytes, defaultReaderBuffer)
+	if cfg.OnGap == nil {
+		cfg.OnGap = logGap(c.log)
+	}
+	r := &Reader{
+		client:   c,
+		cfg:      cfg,
+		stopped:  make(chan struct{}),
+		arrived:  newSignal(),
+		emptied:  newSignal(),
+		topicIDs: map[string]string{},
+		cursors:  map[TopicPartition]*cursor{},
+	}
+	s, err := c.openSession(ctx, patience, r.openMessage(cfg.From))
+	if err != nil {
+		return nil, err
+	}
+	if cfg.StopAtEnd {
+		if err := r.fixEnds(ctx, s.assigned); err != nil {
+			s.close()
+			return nil, err
+		}
+	}
+	r.ctx, r.cancel = context.WithCancelCause(c.ctx)
+	go r.run(s)
+	return r, nil
+}
+
+// fixEnds sets where each partition stops.
+func (r *Reader) fixEnds(ctx context.Context, assigned []*arusv1.Assignment) error {
+	described := map[string][]*arusv1.PartitionStatus{}
+	for _, a := range assigned {
+		end := a.GetEndOffset()
+		if end == 0 { // It is empty or it cannot be read, which must not pass for empty.
+			if described[a.GetTopic()] == nil {
+				res, err := r.client.Admin().DescribeTopic(ctx, a.GetTopic())
+				if err != nil {
+					return err
+				}
+				described[a.GetTopic()] = res.GetPartitions()
+			}
+			if statuses := described[a.GetTopic()]; int(a.GetPartition()) < len(statuses) {
+				if failure := fromProto(statuses[a.GetPartition()].GetError()); failure != nil {
+					return failure
+				}
+			}
+		}
+		r.cursors[partitionOf(a)] = &cursor{TopicPartition: partitionOf(a), next: a.GetOffset(), end: end}
+		if a.GetOffset() < end {
+			r.unread++
+		}
+	}
+	return nil
+}
+
+// Next waits for the next record. With StopAtEnd, it returns io.EOF after the
+// last. If ctx ends first, nothing is lost and Next may be called again; any
+// other error is final.
+func (r *Reader) Next(ctx context.Context) (*Record, error) {
+	for len(r.records) == 0 {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if r.Buffered() {
+			break
+		}
+		if r.err != nil {
+			return nil, r.err
+		}
+		select {
+		case <-r.arrived:
+		case <-ctx.Done():
+		}
+	}
+	record := &r.records[0]
+	r.records = r.records[1:]
+	return record, nil
+}
+
+// All yields what Next returns. It ends after an error, and yields no io.EOF.
+func (r *Reader) All(ctx context.Context) iter.Seq2[*Record, error] {
+	return func(yield func(*Record, error) bool) {
+		for {
+			record, err := r.Next(ctx)
+			if errors.Is(err, io.EOF) || !yield(record, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// Buffered reports whether Next has a record to return without waiting. When it
+// has none is the time to flush any output.
+func (r *Reader) Buffered() bool {
+	for len(r.records) == 0 && r.err == nil {
+		if d := r.current; d.delivery != nil && len(d.frames) > 0 {
+			var base int64
+			r.records, base, r.err = d.decodeNext()
+			if wanted := max(d.end-base, 0); wanted <= int64(len(r.records)) {
+				r.records, d.frames = r.records[:wanted], nil
+			}
+		} else if !r.takeNext() {
+			break
+		}
+	}
+	return len(r.records) > 0
+}
+
+// takeNext gives back the current delivery's room and moves to the next, if there is one.
+func (r *Reader) takeNext() bool {
+	if d := r.current; d.delivery != nil && d.message != nil {
+		d.session.send(creditCommand(d.message))
+	}
+	r.current = pending{}
+
+	r.mu.Lock()
+	switch {
+	case r.ctx.Err() != nil:
+		r.err = context.Cause(r.ctx)
+	case len(r.queue) == 0:
+		r.err = r.end
+		r.emptied.raise()
+	default:
+		r.current, r.queue[0] = r.queue[0], pending{}
+		r.queue = r.queue[1:]
+	}
+	r.mu.Unlock()
+
+	if r.current.delivery != nil && r.current.gap != nil {
+		r.cfg.OnGap(*r.current.gap)
+	}
+	return r.current.delivery != nil
+}
+
+// Close ends the reader. Next then returns ErrClosed, after any records in hand.
+func (r *Reader) Close() error {
+	r.cancel(ErrClosed.errorf("the reader is closed"))
+	<-r.stopped
+	return nil
+}

@@ -1,0 +1,111 @@
+package arus
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+)
+
+// maxCommands is the most commands that a request may have.
+const maxCommands = 4096
+
+// A session is an open Consume stream, of a consumer or of a reader.
+type session struct {
+	*link
+	opened   *arusv1.Opened
+	assigned []*arusv1.Assignment // all that it held at first
+
+	sending sync.Mutex
+	stream  arusv1connect.BrokerServiceConsumeClientStream
+}
+
+// openSession opens a session on any server. ctx bounds only the opening.
+func (c *Client) openSession(ctx context.Context, wait time.Duration, open *arusv1.Open) (s *session, err error) {
+	err = c.try(ctx, wait, func(server *server) *Error {
+		l, failure := server.dial(ctx)
+		if failure != nil {
+			return failure
+		}
+		defer context.AfterFunc(ctx, l.close)()
+		s = &session{link: l}
+		if failure = s.greet(open); failure != nil {
+			l.close()
+			failure.OutcomeUnknown = false // Opening again is harmless.
+			if failure.Reason == ErrOutcomeUnknown {
+				failure.Reason = ErrUnavailable
+			}
+		}
+		return failure
+	})
+	return s, err
+}
+
+// reopenSession opens a session in place of one that broke. It gives up only
+// when ctx ends or the broker refuses for good.
+func (c *Client) reopenSession(ctx context.Context, pause *backoff, open *arusv1.Open) (*session, error) {
+	for pause.wait(ctx) {
+		s, err := c.openSession(ctx, 0, open)
+		if ctx.Err() != nil && err != nil {
+			break
+		}
+		if !passing(err) {
+			return s, err
+		}
+		c.log.Debug("cannot reconnect yet", "error", err)
+	}
+	return nil, context.Cause(ctx)
+}
+
+// greet sends open, and waits for the events that every session begins with.
+func (s *session) greet(open *arusv1.Open) *Error {
+	var err error
+	if s.stream, err = s.broker().Consume(context.Background()); err != nil {
+		return s.explain(err)
+	}
+	_ = s.stream.Send(&arusv1.ConsumeRequest{Open: open}) // receive tells why it failed.
+	for {
+		event, failure := s.receive()
+		switch {
+		case failure != nil:
+			return failure
+		case event.GetOpened() != nil:
+			s.opened = event.GetOpened()
+		case event.GetAssigned() != nil:
+			s.assigned = event.GetAssigned().GetAssignments()
+			return nil
+		}
+	}
+}
+
+func (s *session) receive() (*arusv1.Event, *Error) {
+	res, err := s.stream.Receive()
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	return res.GetEvent(), nil
+}
+
+// send fails only if the stream has ended, which receive then reports.
+func (s *session) send(commands ...*arusv1.Command) {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	for chunk := range slices.Chunk(commands, maxCommands) {
+		_ = s.stream.Send(&arusv1.ConsumeRequest{Commands: chunk})
+	}
+}
+
+func creditCommand(m *arusv1.Delivery) *arusv1.Command {
+	return &arusv1.Command{Kind: &arusv1.Command_Credit{Credit: &arusv1.Credit{Epoch: m.GetEpoch(), Bytes: m.GetBytes()}}}
+}
+
+func pauseCommand(tp TopicPartition) *arusv1.Command {
+	return &arusv1.Command{Kind: &arusv1.Command_Pause{Pause: &arusv1.Pause{Topic: tp.Topic, Partition: tp.Partition}}}
+}
+
+func partitionOf(a *arusv1.Assignment) TopicPartition {
+	return TopicPartition{Topic: a.GetTopic(), Partition: a.GetPartition()}
+}

@@ -1,0 +1,168 @@
+package arus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"connectrpc.com/connect/v2"
+	"connectrpc.com/connect/v2/connecthttp"
+
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/wire"
+)
+
+const (
+	dialTimeout = 3 * time.Second
+	// silenceLimit is four of the heartbeats that a broker sends on an idle stream.
+	silenceLimit = 8 * time.Second
+)
+
+// newTransport returns a cleartext HTTP/2 transport whose connections end with
+// lifetime. It names no proxy, so the environment's is not used.
+func newTransport(lifetime context.Context) *http.Transport {
+	var protocols http.Protocols
+	protocols.SetUnencryptedHTTP2(true)
+	return &http.Transport{
+		Protocols:          &protocols,
+		DisableCompression: true,
+		IdleConnTimeout:    time.Minute,
+		HTTP2: &http.HTTP2Config{
+			MaxReadFrameSize:              1 << 20,
+			MaxReceiveBufferPerStream:     8 << 20,
+			MaxReceiveBufferPerConnection: 1 << 30, // Only streams' windows should ever bind.
+			SendPingTimeout:               silenceLimit / 2,
+			PingTimeout:                   silenceLimit / 2,
+		},
+		DialContext: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, addr)
+			if err != nil {
+				return nil, dialError{err}
+			}
+			return ownedConn{conn, context.AfterFunc(lifetime, func() { _ = conn.Close() })}, nil
+		},
+	}
+}
+
+// A dialError means that the request never left.
+type dialError struct{ error }
+
+func (e dialError) Unwrap() error { return e.error }
+
+// An ownedConn is closed with its client, unless it is closed first.
+type ownedConn struct {
+	net.Conn
+	disown func() bool
+}
+
+func (c ownedConn) Close() error {
+	c.disown()
+	return c.Conn.Close()
+}
+
+// A roundTripper is an HTTP client that follows no redirects.
+type roundTripper struct{ http.RoundTripper }
+
+func (r roundTripper) Do(req *http.Request) (*http.Response, error) { return r.RoundTrip(req) }
+
+func baseURL(addr string) string { return (&url.URL{Scheme: "http", Host: addr}).String() }
+
+func newRPCClient(via connecthttp.HTTPClient, addr string) *connect.Client {
+	return connect.NewClient(connecthttp.NewTransport(via, baseURL(addr),
+		connecthttp.WithCodecs(wire.Binary()),
+		connecthttp.WithCompressors(),
+		connecthttp.WithReadMaxBytes(wire.MaxMessageBytes)))
+}
+
+// explain converts the error of a call to s, and reports whether the broker itself gave it.
+func (s *server) explain(err error) (_ *Error, answered bool) {
+	if e, ok := errs.FromConnect(err); ok {
+		s.client.reached.Store(true)
+		return convert(e), true
+	}
+	if dial, ok := errors.AsType[dialError](err); ok {
+		return ErrUnavailable.errorf("cannot reach a broker at %s (%v); check the address and that it is running",
+			s.addr, dial).causedBy(dial.error), false
+	}
+	// io.EOF is not kept as a cause: from a Reader it means the end of the records.
+	if errors.Is(err, io.EOF) {
+		return ErrUnavailable.errorf("the broker at %s ended the stream", s.addr), false
+	}
+	return ErrUnavailable.errorf("no answer from a broker at %s: %v", s.addr, err).causedBy(err), false
+}
+
+// A link is a connection that carries one stream. So a stream that is stalled
+// holds up no other, and closing the link ends its stream at once, in both
+// directions, without the half-close that would mean leaving a group.
+type link struct {
+	server   *server
+	conn     *http.ClientConn
+	watchdog *time.Timer // runs while the stream waits for the broker
+	silent   atomic.Bool // the watchdog closed the link
+}
+
+func (s *server) dial(ctx context.Context) (*link, *Error) {
+	conn, err := s.client.transport.NewClientConn(ctx, "http", s.addr)
+	if err != nil {
+		failure, _ := s.explain(err)
+		return nil, failure
+	}
+	l := &link{server: s, conn: conn}
+	l.watchdog = time.AfterFunc(silenceLimit, func() {
+		l.silent.Store(true)
+		_ = conn.Close()
+	})
+	return l, nil
+}
+
+func (l *link) broker() arusv1connect.BrokerServiceClient {
+	return arusv1connect.NewBrokerServiceClient(newRPCClient(l, l.server.addr))
+}
+
+// Do starts the link's stream.
+func (l *link) Do(req *http.Request) (*http.Response, error) {
+	res, err := l.conn.RoundTrip(req)
+	if err == nil {
+		res.Body = watchedBody{res.Body, l.watchdog}
+	}
+	return res, err
+}
+
+// close may be called at any time, and more than once.
+func (l *link) close() {
+	l.watchdog.Stop()
+	_ = l.conn.Close()
+}
+
+// explain converts the error that ended the link's stream.
+func (l *link) explain(err error) *Error {
+	if l.silent.Load() {
+		err = fmt.Errorf("it was silent for %v", silenceLimit)
+	}
+	failure, _ := l.server.explain(err)
+	return failure
+}
+
+func (l *link) shuttingDown() *Error {
+	return ErrUnavailable.errorf("the broker at %s is shutting down", l.server.addr)
+}
+
+// A watchedBody times the waits for bytes rather than for messages, so that a
+// large message on a slow network is not taken for silence.
+type watchedBody struct {
+	io.ReadCloser
+	watchdog *time.Timer
+}
+
+func (b watchedBody) Read(p []byte) (int, error) {
+	b.watchdog.Reset(silenceLimit)
+	defer b.watchdog.Stop()
+	return b.ReadCloser.Read(p)
+}
