@@ -1,0 +1,116 @@
+// Package simdisk is an in-memory disk whose power a test can cut.
+//
+// It promises no more than POSIX does. What was not synced may be missing after a
+// cut, or torn at any byte, or zero-filled, or there although earlier writes are
+// not. The choices follow from the seed, except in Pebble's files.
+package simdisk
+
+import (
+	"math/rand/v2"
+	"sync"
+
+	pebblevfs "github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/arusmq/arus/internal/vfs"
+)
+
+const defaultFree = 1 << 40
+
+// Disk implements vfs.FS. Relative paths start at its root. Pebble's files are in
+// a tree of their own, which loses power at the same instant.
+type Disk struct {
+	mu     sync.Mutex // held through every operation, Pebble's too, so that a cut falls between two
+	random *rand.Rand
+	root   *node
+	pebble *pebblevfs.MemFS
+	locks  map[*node]bool
+
+	free        int64
+	ignoreSyncs bool
+	syncErr     error
+	writeErr    error
+
+	countdown int
+	cut       func(*Disk)
+}
+
+var _ vfs.FS = (*Disk)(nil)
+
+// New returns an empty disk.
+func New(seed uint64) *Disk { return newDisk(seed, newDir(), pebblevfs.NewCrashableMem(), defaultFree) }
+
+func newDisk(seed uint64, root *node, pebble *pebblevfs.MemFS, free int64) *Disk {
+	return &Disk{random: rand.New(rand.NewPCG(seed, 0)), root: root, pebble: pebble, locks: map[*node]bool{}, free: free}
+}
+
+// CutPower returns the disk as it would be found after a power cut now, with no
+// locks and no faults. d goes on working as a detached copy, so that whatever
+// runs on it can be shut down in the ordinary way.
+func (d *Disk) CutPower() *Disk {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.survivor()
+}
+
+// CutPowerAfter cuts the power just before the n-th coming write, sync or change
+// to a folder, counting from 1, and passes cut the disk that is found afterwards.
+//
+// d stands still while cut runs, so whatever has been acknowledged by then was
+// acknowledged before the cut. So cut must not use d, or wait for anything that does.
+func (d *Disk) CutPowerAfter(n int, cut func(*Disk)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.countdown, d.cut = max(n, 1), cut
+}
+
+// SetFree sets what FreeSpace reports. Writes neither change nor heed it.
+func (d *Disk) SetFree(bytes int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.free = bytes
+}
+
+// FailSyncs makes syncs of files and folders return err, until it is called with
+// nil. As on Linux, the writes that a failed sync covered can still be read, but
+// no later sync stores them. Pebble is spared, since it would end the process.
+func (d *Disk) FailSyncs(err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.syncErr = err
+}
+
+// FailWrites makes each write store half of its bytes and return err, until it is
+// called with nil. Pebble is spared.
+func (d *Disk) FailWrites(err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.writeErr = err
+}
+
+// IgnoreSyncs makes every later sync, Pebble's too, succeed and do nothing. A
+// test of durability that still passes then is no test.
+func (d *Disk) IgnoreSyncs() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.ignoreSyncs = true
+}
+
+// change begins an operation that changes the disk. The caller unlocks d.mu.
+func (d *Disk) change() {
+	d.mu.Lock()
+	if d.countdown == 0 {
+		return
+	}
+	if d.countdown--; d.countdown == 0 {
+		d.cut(d.survivor())
+	}
+}
+
+func (d *Disk) survivor() *Disk {
+	root := d.root.survivor(d.random)
+	pebble := d.pebble.CrashClone(pebblevfs.CrashCloneCfg{
+		UnsyncedDataPercent: 50 * d.random.IntN(3),
+		RNG:                 rand.New(rand.NewPCG(d.random.Uint64(), 0)),
+	})
+	return newDisk(d.random.Uint64(), root, pebble, d.free)
+}
