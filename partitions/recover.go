@@ -8,12 +8,8 @@ import (
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/partitions/internal/index"
 	"github.com/arusmq/arus/partitions/internal/meta"
+	"github.com/arusmq/arus/partitions/internal/salvage"
 	"github.com/arusmq/arus/partitions/internal/segment"
-)
-
-var (
-	errMissingSegment = errors.New("the file is missing, or the one before it is cut short")
-	errEndsEarly      = errors.New("the log ends before entries that were durable")
 )
 
 // recovery follows a log's chain of frames from its start until that breaks, and
@@ -63,8 +59,7 @@ func (r *recovery) readBounds() error {
 
 // tidy finishes what a crash interrupted, and lists the log's segments.
 func (r *recovery) tidy() error {
-	// A killed process may have left names that are not durable, the start's among them.
-	if err := r.fs.SyncDir(r.dir); err != nil {
+	if err := salvage.Resume(r.fs, r.dir); err != nil {
 		return err
 	}
 	names, err := r.fs.List(r.dir)
@@ -106,7 +101,7 @@ func (r *recovery) follow() error {
 		r.end, r.flaw, r.later = s.End().Point, flaw, r.later[1:]
 	}
 	if r.flaw == nil && (len(r.later) > 0 || len(r.segments) == 0) {
-		r.flaw = &segment.Damage{File: segment.Stem(r.dir, r.end.Offset) + segment.LogSuffix, Err: errMissingSegment}
+		r.flaw = &segment.Damage{File: segment.Stem(r.dir, r.end.Offset) + segment.LogSuffix, Err: segment.ErrMissing}
 	}
 	return nil
 }
@@ -118,7 +113,7 @@ func (r *recovery) judge() error {
 	d := r.flaw
 	if d == nil {
 		last := r.segments.active()
-		d = &segment.Damage{File: last.Name(), Pos: last.End().Pos, Err: errEndsEarly}
+		d = &segment.Damage{File: last.Name(), Pos: last.End().Pos, Err: segment.ErrEndsEarly}
 	}
 	d.From, d.To = r.end.Offset, r.durable.Offset
 	if len(r.later) > 0 {

@@ -14,6 +14,12 @@ import (
 // ScanAhead is how much to read at a time when going through a whole file.
 const ScanAhead = 1 << 20
 
+// Causes of damage that lie in no frame.
+var (
+	ErrMissing   = errors.New("the file is missing, or the one before it is cut short")
+	ErrEndsEarly = errors.New("the file ends before entries that were durable")
+)
+
 // Damage is a place where a file does not hold the frame that it should.
 type Damage struct {
 	File     string

@@ -1,0 +1,148 @@
+package salvage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/partitions/internal/meta"
+	"github.com/arusmq/arus/partitions/internal/segment"
+)
+
+// mendedSuffix names a complete copy of a segment that is about to replace it.
+const mendedSuffix = ".mended"
+
+// Mend puts empty frames in place of every gap, and returns the side file that
+// now holds each gap's bytes. Each segment changes atomically, so after a crash
+// another survey and Mend finish the work.
+func (s *Survey) Mend(fsys vfs.FS, topicID string) (saved map[*Gap]string, err error) {
+	if s.StartLost {
+		if err := meta.WriteStart(fsys, s.Dir, meta.Record{Point: s.Start, TopicID: topicID}); err != nil {
+			return nil, err
+		}
+	}
+	// Indexes may vouch for more than the mark does, and are about to go. But a
+	// lost mark comes back last, or the damage would pass for a torn tail.
+	writeMark := func() error { return meta.CreateMark(fsys, s.Dir, meta.Record{Point: s.durable, TopicID: topicID}) }
+	if !s.MarkLost {
+		if err := writeMark(); err != nil {
+			return nil, err
+		}
+	}
+	saved = map[*Gap]string{}
+	for _, seg := range s.Segments {
+		if len(seg.Gaps) == 0 {
+			continue
+		}
+		if err := seg.mend(fsys, s.Dir, saved); err != nil {
+			return saved, err
+		}
+		if err := install(fsys, s.Dir, seg.Base); err != nil {
+			return saved, err
+		}
+	}
+	if s.MarkLost {
+		return saved, writeMark()
+	}
+	return saved, nil
+}
+
+// mend saves the damaged bytes, and then writes the mended copy.
+func (seg *Segment) mend(fsys vfs.FS, dir string, saved map[*Gap]string) error {
+	var old vfs.File
+	if !seg.Missing {
+		var err error
+		if old, err = fsys.Open(seg.source, vfs.ReadOnly); err != nil {
+			return err
+		}
+		defer old.Close()
+	}
+	copyOld := func(w io.Writer, from, to int64) (err error) {
+		if to > from {
+			_, err = old.CopyTo(w, from, to-from)
+		}
+		return err
+	}
+	stem := segment.Stem(dir, seg.Base)
+	for _, gap := range seg.Gaps {
+		if gap.Size == 0 {
+			continue
+		}
+		name, err := freshName(fsys, fmt.Sprintf("%s.damaged-at-%d", stem, gap.Pos))
+		if err == nil {
+			err = vfs.Replace(fsys, name, func(w io.Writer) error { return copyOld(w, gap.Pos, gap.Pos+gap.Size) })
+		}
+		if err != nil {
+			return err
+		}
+		saved[gap] = name
+	}
+	return vfs.Replace(fsys, stem+mendedSuffix, func(w io.Writer) error {
+		var pos int64
+		for _, gap := range seg.Gaps {
+			if err := errors.Join(copyOld(w, pos, gap.Pos), gap.fill(w)); err != nil {
+				return err
+			}
+			pos = gap.Pos + gap.Size
+		}
+		return copyOld(w, pos, seg.Size)
+	})
+}
+
+// fill writes an empty frame for each lost entry. The first jumps the lost offsets.
+func (g *Gap) fill(w io.Writer) error {
+	h := batch.Header{BaseOffset: g.To.Offset, Term: g.To.Term, AppendTime: g.To.Time}
+	for h.Index = g.From.Index + 1; h.Index <= g.To.Index; h.Index++ {
+		if _, err := w.Write(batch.NewControl(h, nil)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// freshName adds a number to name if an earlier repair has taken it.
+func freshName(fsys vfs.FS, name string) (string, error) {
+	for try, n := name, 2; ; try, n = fmt.Sprintf("%s.%d", name, n), n+1 {
+		if _, err := fsys.Stat(try); errors.Is(err, fs.ErrNotExist) {
+			return try, nil
+		} else if err != nil {
+			return "", err
+		}
+	}
+}
+
+// install replaces a segment with its mended copy. The old index goes first,
+// since it would be believed.
+func install(fsys vfs.FS, dir string, base int64) error {
+	if err := errors.Join(segment.RemoveIndex(fsys, dir, base), fsys.SyncDir(dir)); err != nil {
+		return err
+	}
+	stem := segment.Stem(dir, base)
+	if err := fsys.Rename(stem+mendedSuffix, stem+segment.LogSuffix); err != nil {
+		return err
+	}
+	return fsys.SyncDir(dir)
+}
+
+// Resume settles what a crash left half done in a log's folder: it makes the
+// names durable, installs complete mended copies and deletes unfinished files.
+func Resume(fsys vfs.FS, dir string) error {
+	if err := fsys.SyncDir(dir); err != nil {
+		return err
+	}
+	names, err := fsys.List(dir)
+	for _, name := range names {
+		if strings.HasSuffix(name, vfs.TempSuffix) {
+			err = errors.Join(err, fsys.Remove(filepath.Join(dir, name)))
+		}
+	}
+	for _, base := range segment.Bases(names, mendedSuffix) {
+		err = errors.Join(err, install(fsys, dir, base))
+	}
+	return err
+}

@@ -1,0 +1,243 @@
+package salvage
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/partitions/internal/index"
+	"github.com/arusmq/arus/partitions/internal/segment"
+)
+
+// A reader goes through a log from one true frame boundary to the next. It is in
+// one of three states:
+//
+//	following  no gap is open, and the next frame should follow on from at
+//	lost       gaps are open; what they hold is known once a good header turns up
+//	torn       the chain broke past the durable mark, and the rest does not count
+type reader struct {
+	*Survey
+	fs       vfs.FS
+	progress func(bytes int64) error
+
+	at   index.Point // after the last entry that is accounted for
+	gaps []openGap
+	torn bool
+}
+
+type openGap struct {
+	*Gap
+	in *Segment
+}
+
+// file is a segment while it is being read.
+type file struct {
+	*Segment
+	window  *segment.Window
+	cursors []index.Cursor
+	next    int64 // the next segment's base offset, or -1
+}
+
+func (r *reader) open(seg *Segment) (*segment.Window, io.Closer, error) {
+	info, err := r.fs.Stat(seg.source)
+	if err != nil {
+		return nil, nil, err
+	}
+	f, err := r.fs.Open(seg.source, vfs.ReadOnly)
+	return &segment.Window{File: f, Size: info.Size, Ahead: segment.ScanAhead}, f, err
+}
+
+func (r *reader) readSegment(seg *Segment, next int64) error {
+	f := file{Segment: seg, next: next}
+	f.cursors, seg.IndexIntact = r.readIndex(seg)
+	w, closer, err := r.open(seg)
+	if err != nil {
+		return err
+	}
+	defer closer.Close()
+	f.window, seg.Size = w, w.Size
+
+	if seg.Base < r.at.Offset && !r.torn {
+		return fmt.Errorf("%s overlaps the segment before it, so one of them is not this log's; move that one away", seg.source)
+	}
+	r.reach(seg.Base)
+	if r.torn {
+		r.TornBytes += seg.Size
+		return r.progress(seg.Size)
+	}
+	r.Segments = append(r.Segments, seg)
+	for pos := int64(0); pos < seg.Size; {
+		end, err := r.step(f, pos)
+		if err != nil {
+			return fmt.Errorf("%s at byte %d: %w", seg.source, pos, err)
+		}
+		if err := r.progress(end - pos); err != nil {
+			return err
+		}
+		pos = end
+	}
+	return nil
+}
+
+// step accounts for the frame that should be at pos, and returns the next boundary.
+func (r *reader) step(f file, pos int64) (int64, error) {
+	h, err := f.window.Header(pos)
+	if err == nil {
+		err = r.place(f, pos, h)
+	}
+	headerGood := err == nil
+	if headerGood {
+		err = f.window.Verify(pos, h)
+	}
+	switch {
+	case err == nil:
+		r.accept(f.Segment, h)
+		return pos + int64(h.FrameSize()), nil
+	case !segment.IsFlaw(err):
+		return 0, err
+	case r.mayBeTorn():
+		r.torn, r.TornBytes = true, f.Size-pos
+		return f.Size, nil
+	case headerGood: // it says exactly what is lost
+		end := min(pos+int64(h.FrameSize()), f.Size)
+		r.lose(f.Segment, pos, end, err)
+		return end, r.closeGaps(index.PointAfter(h))
+	}
+	end, resyncErr := r.resync(f, pos)
+	r.lose(f.Segment, pos, end, err)
+	return end, resyncErr
+}
+
+// place checks that the intact header h belongs at pos, and ends any gap before it.
+func (r *reader) place(f file, pos int64, h batch.Header) error {
+	wrong := r.at.Admits(h)
+	if len(r.gaps) == 0 && wrong == nil {
+		return nil
+	}
+	// With no gap open, entries can be absent only from the end of the file before.
+	if !r.plausible(f, h) || len(r.gaps) == 0 && (pos > 0 || r.mayBeTorn()) || pos == 0 && h.Count > 0 && h.BaseOffset != f.Base {
+		return fmt.Errorf("%w: entry %d at offset %d does not belong here", batch.ErrCorrupt, h.Index, h.BaseOffset)
+	}
+	if len(r.gaps) == 0 {
+		r.lose(f.Segment, 0, 0, wrong)
+	}
+	if pos == 0 {
+		return r.closeGaps(pointBefore(h, f.Base))
+	}
+	return r.closeGaps(pointBefore(h, h.BaseOffset))
+}
+
+// plausible reports whether h could come at some later place in f.
+func (r *reader) plausible(f file, h batch.Header) bool {
+	return h.Index > r.at.Index && h.Term >= r.at.Term && h.AppendTime >= r.at.Time &&
+		h.BaseOffset >= max(r.at.Offset, f.Base) && (f.next < 0 || h.NextOffset() <= f.next)
+}
+
+// pointBefore stands in for the place before h, whose true term and time are lost.
+func pointBefore(h batch.Header, offset int64) index.Point {
+	return index.Point{Index: h.Index - 1, Term: h.Term, Offset: offset, Time: h.AppendTime}
+}
+
+func (r *reader) accept(seg *Segment, h batch.Header) {
+	if h.BaseOffset > r.at.Offset {
+		r.Holes = append(r.Holes, [2]int64{r.at.Offset, h.BaseOffset})
+	}
+	r.at = index.PointAfter(h)
+	seg.Entries, seg.Records, seg.Next = seg.Entries+1, seg.Records+int64(h.Count), r.at.Offset
+}
+
+// mayBeTorn reports whether a crash would explain a break in the chain here.
+func (r *reader) mayBeTorn() bool {
+	return len(r.gaps) == 0 && !r.MarkLost && r.at.Index >= r.durable.Index
+}
+
+// lose opens a gap over the bytes [pos, end) of seg, or extends the one that is open there.
+func (r *reader) lose(seg *Segment, pos, end int64, cause error) {
+	if n := len(r.gaps); n > 0 && r.gaps[n-1].in == seg {
+		r.gaps[n-1].Size = end - r.gaps[n-1].Pos
+		return
+	}
+	gap := &Gap{Pos: pos, Size: end - pos, Cause: cause}
+	seg.Gaps, r.gaps = append(seg.Gaps, gap), append(r.gaps, openGap{gap, seg})
+}
+
+// reach notes that the segments read so far should have led up to offset.
+func (r *reader) reach(offset int64) {
+	if r.torn || r.at.Offset >= offset {
+		return
+	}
+	if r.mayBeTorn() {
+		r.torn = true
+		return
+	}
+	if n := len(r.Segments); n == 0 || len(r.gaps) == 0 && r.at.Offset > r.Segments[n-1].Base {
+		r.loseSegment()
+	} else if last := r.Segments[n-1]; last.Base < offset {
+		r.lose(last, last.Size, last.Size, segment.ErrEndsEarly)
+	}
+}
+
+func (r *reader) loseSegment() {
+	seg := &Segment{Base: r.at.Offset, Missing: true}
+	r.Segments = append(r.Segments, seg)
+	r.lose(seg, 0, 0, segment.ErrMissing)
+}
+
+// closeGaps shares the entries up to to among the open gaps. A segment must end
+// at the offset that names the next, and needs one entry to get there. The last
+// gap takes the rest.
+func (r *reader) closeGaps(to index.Point) error {
+	if to.Index < r.at.Index+r.entriesNeeded(to.Offset) {
+		return fmt.Errorf("too few entries are missing before entry %d to explain offset %d, so a file is not this log's; move it away",
+			to.Index+1, to.Offset)
+	}
+	for i, gap := range r.gaps {
+		gap.From, gap.To = r.at, to
+		if i+1 < len(r.gaps) {
+			gap.To = r.at
+			if end := r.gaps[i+1].in.Base; end > r.at.Offset {
+				gap.To = index.Point{Index: r.at.Index + 1, Term: to.Term, Offset: end, Time: to.Time}
+			}
+		}
+		r.at, gap.in.Next = gap.To, gap.To.Offset
+	}
+	r.gaps = nil
+	return nil
+}
+
+// entriesNeeded counts the open gaps across which offsets advance on the way to offset.
+func (r *reader) entriesNeeded(offset int64) (n uint64) {
+	at := r.at.Offset
+	for i := range r.gaps {
+		end := offset
+		if i+1 < len(r.gaps) {
+			end = r.gaps[i+1].in.Base
+		}
+		if end > at {
+			n, at = n+1, end
+		}
+	}
+	return n
+}
+
+// finish accounts for what is lost from the end, up to the durable point.
+func (r *reader) finish() error {
+	if n := len(r.Segments); n == 0 && !r.mayBeTorn() {
+		r.loseSegment()
+	} else if len(r.gaps) == 0 && r.at.Index < r.durable.Index {
+		last := r.Segments[n-1]
+		r.lose(last, last.Size, last.Size, segment.ErrEndsEarly)
+	}
+	r.End = r.at
+	if len(r.gaps) == 0 {
+		return nil
+	}
+	r.reach(r.durable.Offset)
+	offset := max(r.at.Offset, r.durable.Offset, r.Segments[len(r.Segments)-1].Base)
+	r.End = index.Point{
+		Index: max(r.durable.Index, r.at.Index+r.entriesNeeded(offset)), Offset: offset,
+		Term: max(r.at.Term, r.durable.Term), Time: max(r.at.Time, r.durable.Time),
+	}
+	return r.closeGaps(r.End)
+}

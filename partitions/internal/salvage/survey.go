@@ -1,0 +1,167 @@
+// Package salvage reads a log that nobody has open, finds what is lost from it,
+// and mends it.
+package salvage
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/partitions/internal/index"
+	"github.com/arusmq/arus/partitions/internal/meta"
+	"github.com/arusmq/arus/partitions/internal/segment"
+)
+
+// Survey is what reading every byte of a log has found.
+type Survey struct {
+	Dir                 string
+	Start, End          index.Point // End is as it will be after mending
+	StartLost, MarkLost bool
+	Segments            []*Segment
+	Holes               [][2]int64 // offsets [from, to) that earlier repairs gave up
+	TornBytes           int64      // past the durable mark, for recovery to cut
+
+	durable index.Point // the furthest that the mark or an index vouches for
+}
+
+// Segment is one .log file.
+type Segment struct {
+	Base, Next       int64 // offsets
+	Size             int64
+	Entries, Records int64 // intact ones
+	Missing          bool
+	IndexIntact      bool
+	Gaps             []*Gap
+
+	source string // the file to read: the .log, or the copy that is about to replace it
+}
+
+// Gap is a run of bytes, perhaps of none, that stands where the entries between
+// From and To should be.
+type Gap struct {
+	Pos, Size int64
+	From, To  index.Point
+	Cause     error
+}
+
+// Damaged reports whether there is anything to mend.
+func (s *Survey) Damaged() bool {
+	return s.StartLost || s.MarkLost || slices.ContainsFunc(s.Segments, func(seg *Segment) bool { return len(seg.Gaps) > 0 })
+}
+
+// Read surveys the log in dir and changes nothing. It calls progress with each
+// further number of bytes read, and stops if that fails.
+func Read(fsys vfs.FS, dir string, progress func(bytes int64) error) (*Survey, error) {
+	r := &reader{Survey: &Survey{Dir: dir}, fs: fsys, progress: progress}
+	files, err := r.readBounds()
+	if err != nil {
+		return nil, err
+	}
+	r.at = r.Start
+	for i, seg := range files {
+		next := int64(-1)
+		if i+1 < len(files) {
+			next = files[i+1].Base
+		}
+		if err := r.readSegment(seg, next); err != nil {
+			return nil, err
+		}
+	}
+	return r.Survey, r.finish()
+}
+
+// Size returns the number of bytes that Read will go through, near enough.
+func Size(fsys vfs.FS, dir string) (n int64) {
+	files, _ := listSegments(fsys, dir) // Read reports errors
+	for _, seg := range files {
+		info, _ := fsys.Stat(seg.source)
+		n += info.Size
+	}
+	return n
+}
+
+func listSegments(fsys vfs.FS, dir string) ([]*Segment, error) {
+	names, err := fsys.List(dir)
+	mended := segment.Bases(names, mendedSuffix)
+	bases := slices.Concat(segment.Bases(names, segment.LogSuffix), mended)
+	slices.Sort(bases)
+	var files []*Segment
+	for _, base := range slices.Compact(bases) {
+		suffix := segment.LogSuffix
+		if slices.Contains(mended, base) {
+			suffix = mendedSuffix
+		}
+		files = append(files, &Segment{Base: base, Next: base, source: segment.Stem(dir, base) + suffix})
+	}
+	return files, err
+}
+
+// readBounds finds the start and the durable point, and returns the segments from the start on.
+func (r *reader) readBounds() ([]*Segment, error) {
+	mark, err := meta.ReadMark(r.fs, r.Dir)
+	if r.MarkLost = errors.Is(err, meta.ErrUnreadable); err != nil && !r.MarkLost {
+		return nil, err
+	}
+	start, err := meta.ReadStart(r.fs, r.Dir)
+	if r.StartLost = errors.Is(err, meta.ErrUnreadable); err != nil && !r.StartLost {
+		return nil, err
+	}
+	files, err := listSegments(r.fs, r.Dir)
+	if err != nil {
+		return nil, err
+	}
+	if r.Start = start.Point; r.StartLost {
+		if r.Start, err = r.inferStart(files, mark.Point); err != nil {
+			return nil, err
+		}
+	}
+	files = slices.DeleteFunc(files, func(seg *Segment) bool { return seg.Base < r.Start.Offset })
+
+	r.durable = furthest(r.Start, mark.Point)
+	for _, seg := range slices.Backward(files) {
+		if cursors, _ := r.readIndex(seg); len(cursors) > 0 {
+			r.durable = furthest(r.durable, cursors[len(cursors)-1].Point)
+			break
+		}
+	}
+	return files, nil
+}
+
+func furthest(a, b index.Point) index.Point {
+	if b.Index > a.Index {
+		return b
+	}
+	return a
+}
+
+// inferStart works out a lost start from the top of the first segment.
+func (r *reader) inferStart(files []*Segment, mark index.Point) (index.Point, error) {
+	if len(files) > 0 {
+		first := files[0]
+		if cursors, _ := r.readIndex(first); len(cursors) > 0 && cursors[0].Pos == 0 {
+			return cursors[0].Point, nil
+		}
+		w, closer, err := r.open(first)
+		if err != nil {
+			return index.Point{}, err
+		}
+		defer closer.Close()
+		if h, err := w.Header(0); err == nil {
+			return pointBefore(h, first.Base), nil
+		}
+		if w.Size == 0 && !r.MarkLost && mark.Offset == first.Base {
+			return mark, nil
+		}
+	}
+	return index.Point{}, fmt.Errorf("%s has lost both its %s file and the top of its first segment; restore it from a backup, or move that segment away and try again",
+		r.Dir, meta.StartFile)
+}
+
+func (r *reader) readIndex(seg *Segment) (cursors []index.Cursor, intact bool) {
+	stem := segment.Stem(r.Dir, seg.Base)
+	if seg.source != stem+segment.LogSuffix {
+		return nil, false
+	}
+	return index.Salvage(r.fs, stem, seg.Base)
+}

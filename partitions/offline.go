@@ -1,0 +1,173 @@
+package partitions
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/partitions/internal/meta"
+	"github.com/arusmq/arus/partitions/internal/salvage"
+)
+
+// ErrBrokerState means that Repair left the catalog's or the groups' log as it
+// is, because RepairOptions.BrokerState was not set.
+var ErrBrokerState = errors.New("repairing this log may lose recent changes to topics or group offsets, so it needs explicit consent")
+
+// InspectOptions configure Inspect. The zero value is ready for use.
+type InspectOptions struct {
+	FS vfs.FS // nil means the operating system's
+	// Progress, if set, is told the bytes read so far, about once per MiB. An error
+	// from it stops the work and is returned.
+	Progress func(done, total int64) error
+}
+
+// RepairOptions configure Repair.
+type RepairOptions struct {
+	InspectOptions
+	// DryRun reports what would be lost and changes nothing.
+	DryRun bool
+	// BrokerState consents to giving up entries of logs whose Report.BrokerState is set.
+	BrokerState bool
+}
+
+// Inspect verifies every checksum in a data folder or in one partition's folder,
+// and changes nothing. It takes no lock.
+func Inspect(dir string, o InspectOptions) ([]Report, error) {
+	j, err := newJob(dir, o)
+	if err != nil {
+		return nil, err
+	}
+	return j.each(j.inspect)
+}
+
+// Repair mends the damage that Inspect would report, and refuses a folder that a
+// broker has open. Damaged bytes go to side files and empty frames take the place
+// of lost entries, so every other record keeps its offset and End does not move
+// back. If it is interrupted, run it again.
+func Repair(dir string, o RepairOptions) ([]Report, error) {
+	j, err := newJob(dir, o.InspectOptions)
+	if err != nil {
+		return nil, err
+	}
+	if j.inDataFolder {
+		lock, err := lockFolder(j.fs, j.parent)
+		if err != nil {
+			return nil, err
+		}
+		defer lock.Close()
+	}
+	if o.DryRun {
+		return j.each(j.inspect)
+	}
+	return j.each(func(r *Report) error { return j.repair(r, o.BrokerState) })
+}
+
+// A job is one run of Inspect or Repair.
+type job struct {
+	fs           vfs.FS
+	parent       string // of the partitions' folders
+	inDataFolder bool   // false for a partition that was copied out of one
+	ids          []ID
+
+	progress          func(done, total int64) error
+	done, told, total int64
+	stopped           error // by progress
+}
+
+func newJob(dir string, o InspectOptions) (*job, error) {
+	j := &job{fs: cmp.Or(o.FS, vfs.OS), parent: dir, progress: o.Progress}
+	if info, err := j.fs.Stat(dir); err != nil {
+		return nil, err
+	} else if !info.Dir {
+		return nil, fmt.Errorf("%s is a file; name a data folder or a partition's folder", dir)
+	}
+	var err error
+	if j.inDataFolder, err = checkVersion(j.fs, dir); err != nil {
+		return nil, err
+	}
+	if j.inDataFolder {
+		j.ids, err = listPartitions(j.fs, dir)
+		return j, err
+	}
+
+	if name := filepath.Base(dir); name == "." || name == ".." { // a folder's name says what it holds
+		if dir, err = filepath.Abs(dir); err != nil {
+			return nil, err
+		}
+	}
+	j.parent = filepath.Dir(filepath.Clean(dir))
+	id, err := identify(j.fs, dir)
+	if errors.Is(err, ErrNotFound) {
+		return nil, fmt.Errorf("%s is neither an Arus data folder nor a partition's folder such as DATA/orders-0", dir)
+	} else if err != nil {
+		return nil, err
+	}
+	j.ids = []ID{id}
+	j.inDataFolder, err = checkVersion(j.fs, j.parent)
+	return j, err
+}
+
+func (j *job) each(do func(*Report) error) ([]Report, error) {
+	reports := make([]Report, len(j.ids))
+	for i, id := range j.ids {
+		reports[i] = Report{ID: id, Dir: filepath.Join(j.parent, id.folder()), BrokerState: id.holdsBrokerState()}
+		j.total += salvage.Size(j.fs, reports[i].Dir)
+	}
+	for i := range reports {
+		reports[i].Err = do(&reports[i])
+		if j.stopped != nil {
+			return reports[:i], j.stopped
+		}
+	}
+	j.done = j.total
+	return reports, j.tell()
+}
+
+func (j *job) advance(bytes int64) error {
+	if j.done += bytes; j.done-j.told < 1<<20 {
+		return nil
+	}
+	return j.tell()
+}
+
+func (j *job) tell() error {
+	if j.told = j.done; j.progress != nil {
+		j.stopped = j.progress(min(j.done, j.total), j.total)
+	}
+	return j.stopped
+}
+
+func (j *job) inspect(r *Report) error {
+	s, err := salvage.Read(j.fs, r.Dir, j.advance)
+	if err != nil {
+		return err
+	}
+	if now, err := meta.ReadStart(j.fs, r.Dir); err == nil && now.Point != s.Start && s.Damaged() {
+		return fmt.Errorf("a running broker trimmed %s while it was being read; try again", r.Dir)
+	}
+	r.describe(s, nil)
+	return nil
+}
+
+func (j *job) repair(r *Report, brokerState bool) error {
+	if err := salvage.Resume(j.fs, r.Dir); err != nil {
+		return err
+	}
+	s, err := salvage.Read(j.fs, r.Dir, j.advance)
+	if err != nil {
+		return err
+	}
+	var saved map[*salvage.Gap]string
+	switch {
+	case !s.Damaged():
+	case r.BrokerState && !brokerState:
+		err = ErrBrokerState
+	default:
+		saved, err = s.Mend(j.fs, r.ID.TopicID)
+		r.Repaired = err == nil
+	}
+	r.describe(s, saved)
+	return err
+}

@@ -1,0 +1,93 @@
+package partitions
+
+import (
+	"path/filepath"
+	"strings"
+
+	"github.com/arusmq/arus/partitions/internal/meta"
+	"github.com/arusmq/arus/partitions/internal/salvage"
+	"github.com/arusmq/arus/partitions/internal/segment"
+)
+
+// Report is what Inspect or Repair found in one partition, before any change.
+type Report struct {
+	ID  ID
+	Dir string
+	// BrokerState marks the logs of the catalog and the groups. Damage there may
+	// lose changes to topics or offsets that Pebble had not synced yet.
+	BrokerState bool
+
+	Start, End Point
+	Records    int64 // intact ones
+	Size       int64 // of the .log files
+	Segments   []SegmentReport
+
+	Damage    []Damage
+	Holes     []Offsets // given up by earlier repairs
+	TornBytes int64     // an unfinished write, never acknowledged, that the next start cuts
+	Repaired  bool      // Repair has mended all of Damage
+
+	// Err says why the partition could not be read or mended. The others still are.
+	Err error
+}
+
+// Offsets is the range [From, To).
+type Offsets struct{ From, To int64 }
+
+// Count returns the number of offsets in the range.
+func (o Offsets) Count() int64 { return o.To - o.From }
+
+// SegmentReport describes one .log file.
+type SegmentReport struct {
+	File             string
+	Offsets          Offsets
+	Entries, Records int64 // intact ones
+	Size             int64
+	// IndexIntact is false if an index file is missing or fails a checksum. That
+	// is not damage: the broker rebuilds it.
+	IndexIntact bool
+}
+
+// Damage is one run of wrong or missing bytes.
+type Damage struct {
+	File           string
+	Position, Size int64 // in bytes; Size is 0 if they are missing
+	Cause          string
+	Lost           Offsets // empty if no record was there
+	LostEntries    uint64  // Raft's own included
+	SavedTo        string  // the side file in which Repair has kept the bytes
+}
+
+// holdsBrokerState relies on "@" being allowed in no topic's name.
+func (id ID) holdsBrokerState() bool { return strings.HasPrefix(id.Topic, "@") }
+
+func (r *Report) describe(s *salvage.Survey, saved map[*salvage.Gap]string) {
+	r.Start, r.End, r.TornBytes = Point(s.Start), Point(s.End), s.TornBytes
+	for _, hole := range s.Holes {
+		r.Holes = append(r.Holes, Offsets{hole[0], hole[1]})
+	}
+	if s.StartLost {
+		r.Damage = append(r.Damage, Damage{File: filepath.Join(r.Dir, meta.StartFile), Cause: meta.ErrUnreadable.Error()})
+	}
+	if s.MarkLost {
+		cause := meta.ErrUnreadable.Error() + ", so a loss from the very end of the log would not show"
+		r.Damage = append(r.Damage, Damage{File: filepath.Join(r.Dir, meta.MarkFile), Cause: cause})
+	}
+	for _, seg := range s.Segments {
+		file := segment.Stem(r.Dir, seg.Base) + segment.LogSuffix
+		for _, gap := range seg.Gaps {
+			r.Damage = append(r.Damage, Damage{
+				File: file, Position: gap.Pos, Size: gap.Size, Cause: gap.Cause.Error(),
+				Lost: Offsets{gap.From.Offset, gap.To.Offset}, LostEntries: gap.To.Index - gap.From.Index, SavedTo: saved[gap],
+			})
+		}
+		if seg.Missing {
+			continue
+		}
+		r.Records, r.Size = r.Records+seg.Records, r.Size+seg.Size
+		r.Segments = append(r.Segments, SegmentReport{
+			File: file, Offsets: Offsets{seg.Base, seg.Next},
+			Entries: seg.Entries, Records: seg.Records, Size: seg.Size, IndexIntact: seg.IndexIntact,
+		})
+	}
+}
