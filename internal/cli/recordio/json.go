@@ -1,0 +1,174 @@
+// Package recordio turns a command's input into records, and records into its
+// output. The JSON form is the same both ways, so output can be input again.
+package recordio
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	arus "github.com/arusmq/arus/clients/go"
+)
+
+// TimeLayout is RFC 3339 to the millisecond, which is what a broker keeps.
+const TimeLayout = "2006-01-02T15:04:05.000Z07:00"
+
+// An Object is a record as JSON.
+type Object struct {
+	Topic        string         `json:"topic"`
+	Partition    int32          `json:"partition"`
+	Offset       int64          `json:"offset"`
+	Time         instant        `json:"time"`
+	ProducerTime instant        `json:"producer_time"`
+	Key          any            `json:"key,omitempty"`
+	KeyBase64    []byte         `json:"key_base64,omitempty"`
+	Value        any            `json:"value,omitempty"`
+	ValueBase64  []byte         `json:"value_base64,omitempty"`
+	Route        string         `json:"route"`
+	Headers      []headerObject `json:"headers"`
+}
+
+type headerObject struct {
+	Name        string `json:"name"`
+	Value       any    `json:"value,omitempty"`
+	ValueBase64 []byte `json:"value_base64,omitempty"`
+}
+
+// A DeadLetter is a dead letter as JSON: its record, and what its headers say.
+type DeadLetter struct {
+	Object
+	SourceTopic     string `json:"source_topic"`
+	SourcePartition int32  `json:"source_partition"`
+	SourceOffset    int64  `json:"source_offset"`
+	Attempts        int32  `json:"attempts"`
+	Error           string `json:"error"`
+}
+
+// ObjectOf returns r's JSON form, which shares its bytes.
+func ObjectOf(r *arus.Record) Object {
+	o := Object{
+		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Route: r.Route,
+		Time: instant(r.Time), ProducerTime: instant(r.ProducerTime),
+		Headers: make([]headerObject, len(r.Headers)),
+	}
+	o.Key, o.KeyBase64 = split(r.Key)
+	o.Value, o.ValueBase64 = split(r.Value)
+	for i, h := range r.Headers {
+		o.Headers[i] = headerObject{Name: h.Name, Value: ""}
+		if len(h.Value) > 0 {
+			o.Headers[i].Value, o.Headers[i].ValueBase64 = split(h.Value)
+		}
+	}
+	return o
+}
+
+// split puts bytes in one of a pair of fields, and leaves the other out, so
+// that null always means absent.
+func split(b []byte) (text any, binary []byte) {
+	switch {
+	case b == nil:
+		return (*string)(nil), nil
+	case utf8.Valid(b):
+		return string(b), nil
+	}
+	return nil, b
+}
+
+// join is the inverse of split.
+func join(field string, text any, binary []byte) ([]byte, error) {
+	s, isString := text.(string)
+	switch {
+	case text == nil:
+		return binary, nil
+	case !isString:
+		return nil, fmt.Errorf("%q must be a string or null; to store each line as it is, use --input lines", field)
+	case binary != nil:
+		return nil, fmt.Errorf(`give "%s" or "%[1]s_base64", not both`, field)
+	}
+	return []byte(s), nil
+}
+
+// NewEncoder returns an encoder that writes one object a line, with text left readable.
+func NewEncoder(w io.Writer) *json.Encoder {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+// parseObject reads a line that consume or dlq list could have printed. What
+// says where the record was is dropped.
+func parseObject(line []byte) (r arus.Record, err error) {
+	var o DeadLetter
+	if err := decodeStrictly(line, &o); err != nil {
+		return r, err
+	}
+	r.Route, r.ProducerTime = o.Route, time.Time(o.ProducerTime)
+	if r.Key, err = join("key", o.Key, o.KeyBase64); err != nil {
+		return r, err
+	}
+	if r.Value, err = join("value", o.Value, o.ValueBase64); err != nil {
+		return r, err
+	}
+	for _, h := range o.Headers {
+		value, err := join("value", h.Value, h.ValueBase64)
+		if err != nil {
+			return r, fmt.Errorf("header %.64q: %w", h.Name, err)
+		}
+		r.Headers = append(r.Headers, arus.Header{Name: h.Name, Value: value})
+	}
+	return r, nil
+}
+
+func decodeStrictly(line []byte, into any) error {
+	switch {
+	case !utf8.Valid(line): // The decoder would put U+FFFD in place of the bytes.
+		return errors.New("it is not UTF-8; put other bytes in key_base64 or value_base64")
+	case line[0] != '{':
+		return errors.New(`it is not a JSON object; write one a line, such as {"key":"k","value":"v"}`)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(line))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%q cannot be a JSON %.32s", strings.TrimPrefix(mismatch.Field, "Object."), mismatch.Value)
+	}
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("the JSON object does not end on this line; write one a line")
+	case err != nil:
+		return fmt.Errorf("it is not a record in JSON: %.200s", strings.TrimPrefix(err.Error(), "json: "))
+	case decoder.InputOffset() < int64(len(line)):
+		return errors.New("something follows the JSON object; write one a line")
+	}
+	return nil
+}
+
+// An instant is a time in RFC 3339, or null if it is zero. A producer's time may
+// lie outside the years that RFC 3339 can write; it is then Unix milliseconds.
+type instant time.Time
+
+func (i instant) MarshalJSON() ([]byte, error) {
+	switch t := time.Time(i).UTC(); {
+	case t.IsZero():
+		return []byte("null"), nil
+	case t.Year() < 0 || t.Year() > 9999:
+		return strconv.AppendInt(nil, t.UnixMilli(), 10), nil
+	default:
+		return t.AppendFormat(make([]byte, 0, len(TimeLayout)), `"`+TimeLayout+`"`), nil
+	}
+}
+
+func (i *instant) UnmarshalJSON(b []byte) error {
+	if ms, err := strconv.ParseInt(string(b), 10, 64); err == nil {
+		*i = instant(time.UnixMilli(ms))
+	} else if (*time.Time)(i).UnmarshalJSON(b) != nil {
+		return fmt.Errorf("%.64s is not a time; use RFC 3339 or Unix milliseconds", b)
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package recordio
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+
+	arus "github.com/arusmq/arus/clients/go"
+)
+
+// The formats of input.
+const (
+	Lines = "lines" // a value a line
+	JSONL = "jsonl" // an Object a line
+	Raw   = "raw"   // one value
+)
+
+// Options say how input becomes records.
+type Options struct {
+	Format string
+	// KeySeparator, if not nil, ends the key at the start of each of Lines.
+	KeySeparator []byte
+	// Key and Route are for records that have none. Headers follow a record's own.
+	Key     []byte
+	Route   string
+	Headers []arus.Header
+	// MaxRecordBytes is the topic's limit. It only bounds what is held in
+	// memory: a record that is a little over is for the producer to refuse.
+	MaxRecordBytes int
+}
+
+// A Reader reads records.
+type Reader struct {
+	options Options
+	lines   lineReader
+	rawRead bool
+}
+
+// NewReader returns a reader that never waits for more than the next record.
+func NewReader(in io.Reader, options Options) *Reader {
+	longest := options.MaxRecordBytes + len(options.KeySeparator)
+	if options.Format == JSONL {
+		const perByte, punctuation = len(`\u0000`), 128 << 10
+		longest = perByte*options.MaxRecordBytes + punctuation
+	}
+	return &Reader{options: options, lines: lineReader{in: bufio.NewReaderSize(in, 64<<10), longest: longest}}
+}
+
+// Line returns the number of the line that Next last returned or refused, or 0 for Raw.
+func (r *Reader) Line() int64 { return r.lines.number }
+
+// Next returns a record that is valid until the next call, or io.EOF. Any error is final.
+func (r *Reader) Next() (record arus.Record, err error) {
+	switch r.options.Format {
+	case Raw:
+		record.Value, err = r.nextRaw()
+	case JSONL:
+		record, err = r.nextObject()
+	default:
+		record, err = r.nextLine()
+	}
+	if errors.Is(err, errTooLong) {
+		err = fmt.Errorf("the record is over the topic's limit of %d bytes; send less or raise its --max-record-bytes", r.options.MaxRecordBytes)
+	}
+	if record.Key == nil {
+		record.Key = r.options.Key
+	}
+	record.Route = cmp.Or(record.Route, r.options.Route)
+	record.Headers = append(record.Headers, r.options.Headers...)
+	return record, err
+}
+
+func (r *Reader) nextRaw() ([]byte, error) {
+	if r.rawRead {
+		return nil, io.EOF
+	}
+	r.rawRead = true
+	value, err := io.ReadAll(io.LimitReader(r.lines.in, int64(r.options.MaxRecordBytes)+1))
+	if len(value) > r.options.MaxRecordBytes {
+		return nil, errTooLong
+	}
+	return value, err
+}
+
+func (r *Reader) nextLine() (arus.Record, error) {
+	line, err := r.lines.next()
+	if err != nil || r.options.KeySeparator == nil {
+		return arus.Record{Value: line}, err
+	}
+	key, value, found := bytes.Cut(line, r.options.KeySeparator)
+	if !found {
+		return arus.Record{}, fmt.Errorf("it has no %q to end its key", r.options.KeySeparator)
+	}
+	return arus.Record{Key: key, Value: value}, nil
+}
+
+func (r *Reader) nextObject() (arus.Record, error) {
+	for {
+		line, err := r.lines.next()
+		if err != nil {
+			return arus.Record{}, err
+		}
+		if line = bytes.TrimSpace(line); len(line) > 0 {
+			return parseObject(line)
+		}
+	}
+}

@@ -1,0 +1,123 @@
+package recordio
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"pgregory.net/rapid"
+
+	arus "github.com/arusmq/arus/clients/go"
+)
+
+// readAll returns each record as key=value, and then the error and its line.
+func readAll(in io.Reader, options Options) string {
+	options.MaxRecordBytes = 1024
+	var got strings.Builder
+	for r := NewReader(in, options); ; {
+		record, err := r.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return got.String()
+		case err != nil:
+			return fmt.Sprintf("%s%d: %v", &got, r.Line(), err)
+		}
+		fmt.Fprintf(&got, "%s=%s ", show(record.Key), show(record.Value))
+	}
+}
+
+func show(b []byte) string {
+	if b == nil {
+		return "nil"
+	}
+	return fmt.Sprintf("%q", b)
+}
+
+func TestReader(t *testing.T) {
+	lines, jsonl, raw := Options{Format: Lines}, Options{Format: JSONL}, Options{Format: Raw}
+	keyed := Options{Format: Lines, KeySeparator: []byte("::")}
+	for _, c := range []struct {
+		options     Options
+		input, want string // A want that ends in … is a prefix.
+	}{
+		{lines, "", ""},
+		{lines, "\ufeff", ""},
+		{lines, "\n", `nil="" `},
+		{lines, "\ufeffa\r\n\r\n\ufeffb\r\r\n\xff\r", `nil="a" nil="" nil="\ufeffb\r" nil="\xff\r" `},
+		{lines, "\xff\xfea\x00\n\x00", "1: the input is UTF-16…"},
+		{lines, "a\n" + strings.Repeat("x", 1<<20), `nil="a" 2: the record is over the topic's limit of 1024 bytes…`},
+		{keyed, "k::v::w\n::\n\n", `"k"="v::w" ""="" 3: it has no "::" to end its key`},
+		{raw, "", `nil="" `},
+		{raw, "\ufeffa\r\n", `nil="\ufeffa\r\n" `},
+		{raw, strings.Repeat("x", 1025), "0: the record is over…"},
+		{jsonl, "\ufeff{}\r\n \r\n" + `{"key":"","value_base64":"","offset":7}`, `nil=nil ""="" `},
+		{Options{Format: JSONL, Key: []byte("k")}, "{}\n" + `{"key":"own"}`, `"k"=nil "own"=nil `},
+		{jsonl, "\xfe\xff\x00{", "1: the input is UTF-16…"},
+		{jsonl, "\nnull", "2: it is not a JSON object…"},
+		{jsonl, "{\n}", "1: the JSON object does not end…"},
+		{jsonl, "{}{}", "1: something follows…"},
+		{jsonl, "{\"value\":\"\xe9\"}", "1: it is not UTF-8…"},
+		{jsonl, `{"value":{"a":1}}`, `1: "value" must be a string or null…`},
+		{jsonl, `{"key":"a","key_base64":"YQ=="}`, `1: give "key" or "key_base64", not both`},
+		{jsonl, `{"key_base64":"!"}`, "1: it is not a record in JSON: illegal base64…"},
+		{jsonl, `{"headers":{"a":"b"}}`, `1: "headers" cannot be a JSON object`},
+		{jsonl, `{"headers":[{"key":"a"}]}`, `1: it is not a record in JSON: unknown field "key"`},
+		{jsonl, `{"producer_time":"today"}`, `1: it is not a record in JSON: "today" is not a time…`},
+	} {
+		got := readAll(iotest.OneByteReader(strings.NewReader(c.input)), c.options)
+		if prefix, open := strings.CutSuffix(c.want, "…"); got != c.want && (!open || !strings.HasPrefix(got, prefix)) {
+			t.Errorf("%s %.40q:\n got %s\nwant %s", c.options.Format, c.input, got, c.want)
+		}
+	}
+}
+
+func TestALineCutShortByAnErrorIsNoRecord(t *testing.T) {
+	in := io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(errors.New("disk fault")))
+	if got := readAll(in, Options{Format: Lines}); got != `nil="whole" 2: disk fault` {
+		t.Error(got)
+	}
+}
+
+func TestTheLargestRecordFitsInEveryFormat(t *testing.T) {
+	const limit = 1 << 20
+	value := make([]byte, limit)
+	for format, input := range map[string]string{
+		Lines: "\ufeff" + string(value) + "\r\n",
+		JSONL: `{"value":"` + strings.Repeat(`\u0000`, limit) + `"}`,
+		Raw:   string(value),
+	} {
+		record, err := NewReader(strings.NewReader(input), Options{Format: format, MaxRecordBytes: limit}).Next()
+		if !bytes.Equal(record.Value, value) {
+			t.Errorf("%s: got %d bytes, %v", format, len(record.Value), err)
+		}
+	}
+}
+
+func TestJSONLosesNothing(t *testing.T) {
+	present := rapid.OneOf(rapid.SliceOf(rapid.Byte()), rapid.Map(rapid.String(), func(s string) []byte { return []byte(s) }))
+	optional := rapid.OneOf(rapid.Just([]byte(nil)), present)
+	rapid.Check(t, func(t *rapid.T) {
+		want := arus.Record{Key: optional.Draw(t, "key"), Value: optional.Draw(t, "value"), Route: rapid.String().Draw(t, "route")}
+		if rapid.Bool().Draw(t, "timed") {
+			want.ProducerTime = time.UnixMilli(rapid.Int64Range(math.MinInt64, math.MaxInt64).Draw(t, "time")).UTC()
+		}
+		for range rapid.IntRange(0, 3).Draw(t, "headers") {
+			want.Headers = append(want.Headers, arus.Header{Name: rapid.String().Draw(t, "name"), Value: present.Draw(t, "header")})
+		}
+		var line bytes.Buffer
+		if err := NewEncoder(&line).Encode(ObjectOf(&want)); err != nil {
+			t.Fatal(err)
+		}
+		got, err := NewReader(&line, Options{Format: JSONL, MaxRecordBytes: 1 << 20}).Next()
+		if got.ProducerTime = got.ProducerTime.UTC(); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %#v, %v; want %#v", got, err, want)
+		}
+	})
+}

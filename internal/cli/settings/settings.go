@@ -1,0 +1,99 @@
+// Package settings fills in flags from variables and from a file. Each source
+// sets only what is still unset, so calling them in order gives the precedence:
+// flag, variable, file.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+)
+
+const maxFileBytes = 1 << 20
+
+// Variable names the variable of a flag: ARUS_DATA_DIR for --data-dir.
+func Variable(flag string) string {
+	return "ARUS_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// FromEnv sets the named flags from their variables. An empty variable is unset.
+func FromEnv(flags *pflag.FlagSet, names ...string) error {
+	for _, name := range names {
+		if value := os.Getenv(Variable(name)); value != "" {
+			if err := fill(flags.Lookup(name), value); err != nil {
+				return fmt.Errorf("%s: %w", Variable(name), err)
+			}
+		}
+	}
+	return nil
+}
+
+// FromFile sets the named flags from a YAML file that has no other keys.
+func FromFile(flags *pflag.FlagSet, path string, names ...string) error {
+	values, err := read(path)
+	if err != nil {
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		switch node := values[key]; {
+		case !slices.Contains(names, key):
+			err = fmt.Errorf("unknown key %.64q; the keys are %s", key, strings.Join(names, ", "))
+		case node.Kind != yaml.ScalarNode || node.Tag == "!!null":
+			err = fmt.Errorf("%s needs one plain value", key)
+		default:
+			if err = fill(flags.Lookup(key), node.Value); err != nil {
+				err = fmt.Errorf("%s: %w", key, err)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("%s, line %d: %w", path, values[key].Line, err)
+		}
+	}
+	return nil
+}
+
+func read(path string) (map[string]yaml.Node, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+
+	var values map[string]yaml.Node
+	limited := &io.LimitedReader{R: file, N: maxFileBytes + 1}
+	decoder := yaml.NewDecoder(limited)
+	if err = decoder.Decode(&values); err == nil {
+		if err = decoder.Decode(new(yaml.Node)); err == nil {
+			err = errors.New("it has a second YAML document")
+		}
+	}
+	switch {
+	case limited.N == 0:
+		return nil, fmt.Errorf("%s is over 1 MiB, too large for a file of settings", path)
+	case errors.Is(err, io.EOF):
+		return values, nil
+	}
+	cause := strings.Join(strings.Fields(err.Error()), " ")
+	return nil, fmt.Errorf("%s: %s; write one `flag-name: value` a line", path, cause)
+}
+
+func fill(flag *pflag.Flag, value string) error {
+	if flag.Changed {
+		return nil
+	}
+	if err := flag.Value.Set(value); err != nil {
+		if flag.Value.Type() == "bool" {
+			err = errors.New("use true or false")
+		}
+		return fmt.Errorf("invalid value %.64q: %w", value, err)
+	}
+	flag.Changed = true
+	return nil
+}

@@ -1,0 +1,14 @@
+//go:build !unix
+
+package shell
+
+import (
+	"context"
+	"os"
+	"os/exec"
+)
+
+func runAsGroup(_ context.Context, cmd *exec.Cmd) error { return cmd.Run() }
+
+// Closed is false here, where only a write can tell that nobody reads a pipe.
+func Closed(*os.File) bool { return false }

@@ -1,0 +1,127 @@
+package ui
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+)
+
+// A Console is standard error, shared by messages and one line of progress.
+// It is safe for concurrent use.
+type Console struct {
+	w     io.Writer
+	width func() int // nil unless w is a terminal
+
+	mu       sync.Mutex
+	progress bool // the cursor is on a line of progress
+}
+
+// NewConsole returns a console that shows progress only if w is a terminal.
+func NewConsole(w io.Writer) *Console {
+	c := &Console{w: w}
+	if IsTerminal(w) && os.Getenv("TERM") != "dumb" {
+		c.width = func() int {
+			if width, _, err := term.GetSize(int(w.(*os.File).Fd())); err == nil && width > 0 {
+				return width
+			}
+			return 80
+		}
+	}
+	return c
+}
+
+// IsTerminal reports whether a stream is a terminal.
+func IsTerminal(stream any) bool {
+	f, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+// Write writes p as it is, in place of the line of progress.
+func (c *Console) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.erase()
+	return c.w.Write(p)
+}
+
+// Say writes one line, escaped.
+func (c *Console) Say(format string, args ...any) {
+	fmt.Fprintln(c, Escape(fmt.Sprintf(format, args...)))
+}
+
+const (
+	eraseLine      = "\r\x1b[K"
+	redrawInterval = 250 * time.Millisecond
+)
+
+func (c *Console) erase() {
+	if c.progress {
+		c.progress = false
+		fmt.Fprint(c.w, eraseLine)
+	}
+}
+
+// Progress keeps a line up to date until stop is called. Quick work never
+// shows it. status runs on another goroutine.
+func (c *Console) Progress(status func() string) (stop func()) {
+	if c.width == nil {
+		return func() {}
+	}
+	var drawing sync.WaitGroup
+	done, began := make(chan struct{}), time.Now()
+	drawing.Go(func() {
+		for redraw := time.Tick(redrawInterval); ; {
+			select {
+			case <-redraw:
+				c.draw(fmt.Sprintf("%s (%s)", status(), time.Since(began).Round(time.Second)))
+			case <-done:
+				return
+			}
+		}
+	})
+	return sync.OnceFunc(func() {
+		close(done)
+		drawing.Wait()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.erase()
+	})
+}
+
+func (c *Console) draw(line string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.progress = true
+	// A line that wrapped could not be erased.
+	fmt.Fprint(c.w, eraseLine+Clip(Escape(line), c.width()-2))
+}
+
+// The ways in which Ask ends without a yes.
+var (
+	ErrDeclined = errors.New("declined")
+	ErrNoAnswer = errors.New("no answer")
+)
+
+// Ask puts a question, and returns nil only if the next line of in says yes.
+func (c *Console) Ask(in io.Reader, question string) error {
+	const longestAnswer = 256
+	fmt.Fprintf(c, "%s [y/N] ", Escape(question))
+	line, err := bufio.NewReader(io.LimitReader(in, longestAnswer)).ReadString('\n')
+	if err != nil || !IsTerminal(in) {
+		fmt.Fprintln(c) // No terminal echoed the end of the line.
+	}
+	switch strings.ToLower(strings.TrimSpace(line)) {
+	case "y", "yes":
+		return nil
+	case "":
+		return ErrNoAnswer
+	}
+	return ErrDeclined
+}
