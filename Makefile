@@ -1,8 +1,6 @@
 # Needs Go, a C compiler for the race detector, and curl and strace for the tests.
 # Everything else is pinned in go.mod and tools/, and is fetched on first use.
 
-GENERATED := gen
-
 .PHONY: build test lint generate check-generated bench fuzz system-packages
 
 build:
@@ -24,7 +22,8 @@ generate: bin/buf
 
 check-generated: bin/buf
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && bin/buf generate --output "$$fresh" && \
-	diff -r "$$fresh/$(GENERATED)" $(GENERATED) || { echo "generated code is stale: run make generate" >&2; exit 1; }
+	diff -r "$$fresh/gen" gen && diff "$$fresh/internal/stored/stored.pb.go" internal/stored/stored.pb.go || \
+	{ echo "generated code is stale: run make generate" >&2; exit 1; }
 
 bench:
 	go test -run '^$$' -bench . -p 1 ./clients/go ./tests

@@ -1,9 +1,8 @@
 version: v2
-clean: true
 plugins:
   - local: [go, tool, protoc-gen-go]
-    out: gen
-    opt: paths=source_relative
+    out: .
+    opt: module=github.com/arusmq/arus
   - local: [go, tool, protoc-gen-connect-go]
-    out: gen
-    opt: paths=source_relative
+    out: .
+    opt: module=github.com/arusmq/arus

@@ -1,10 +1,13 @@
 version: v2
 modules:
+  # The contract with clients.
   - path: proto
-lint:
-  use:
-    - STANDARD
-    - COMMENTS
+    lint:
+      use: [STANDARD, COMMENTS]
+  # What the broker keeps in Pebble and in its own Raft logs.
+  - path: internal/stored
+    lint:
+      use: [BASIC, COMMENTS]
+      except: [PACKAGE_DIRECTORY_MATCH]
 breaking:
-  use:
-    - FILE
+  use: [FILE]

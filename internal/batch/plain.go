@@ -1,6 +1,9 @@
 package batch
 
-import "fmt"
+import (
+	"fmt"
+	"iter"
+)
 
 // Plain returns the frame's records, ready for Records. They alias the frame
 // unless they had to be decompressed.
@@ -37,4 +40,33 @@ func (f Frame) AppendPlain(dst []byte, from int64) ([]byte, error) {
 	}
 	h.Compression, h.PayloadSize, h.PayloadCRC = None, len(s.rest), checksum(s.rest)
 	return append(h.AppendTo(dst), s.rest...), nil
+}
+
+// An Item is a record with its place in a partition.
+type Item struct {
+	Encoded
+	Offset     int64
+	AppendTime int64
+}
+
+// Items walks the records of a run of verified frames, from the offset from on.
+// An error ends the walk.
+func Items(run []byte, from int64) iter.Seq2[Item, error] {
+	return func(yield func(Item, error) bool) {
+		for f := range Frames(run) {
+			plain, err := f.Plain()
+			if err != nil {
+				yield(Item{}, err)
+				return
+			}
+			h := f.Header()
+			offset := h.BaseOffset
+			for record := range Records(plain) {
+				if offset >= from && !yield(Item{record, offset, h.AppendTime}, nil) {
+					return
+				}
+				offset++
+			}
+		}
+	}
 }

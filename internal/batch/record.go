@@ -103,7 +103,10 @@ type Encoded []byte
 // Records walks the plain records of a checked batch, as Frame.Plain returns them.
 func Records(plain []byte) iter.Seq[Encoded] {
 	return func(yield func(Encoded) bool) {
-		for s := (scanner{rest: plain}); s.next() && yield(s.bytes); {
+		for s := (scanner{rest: plain}); s.next(); {
+			if !yield(s.bytes) {
+				return
+			}
 		}
 	}
 }

@@ -2,6 +2,7 @@ package batch
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -45,7 +46,7 @@ func (s *scanner) nextOfAnyKind() bool {
 		if n-len(s.bytes) > binary.MaxVarintLen32 {
 			return false
 		}
-		s.bytes = s.bytes[:len(s.bytes):len(s.bytes)]
+		s.bytes = slices.Clip(s.bytes)
 	case protowire.VarintType:
 		s.value, n = protowire.ConsumeVarint(b)
 	case protowire.Fixed64Type:

@@ -1,0 +1,160 @@
+// Package ledger replicates a range of Pebble's keys through a Raft group. The
+// leader decides on changes, and every replica applies them. The catalog is one
+// ledger and the consumer groups are another.
+package ledger
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/cluster/multiraft"
+	"github.com/arusmq/arus/internal/cluster/raftlog"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+)
+
+const (
+	segmentBytes = 8 << 20
+	// keptBytes is how much of the log outlives compaction. Pebble holds its effect.
+	keptBytes = 8 << 20
+	// entryBytes is where a large set of changes is split into several entries.
+	entryBytes = 1 << 20
+)
+
+// An Owner is the state machine that a ledger's keys belong to. Its methods are
+// called one at a time.
+type Owner interface {
+	// Applied reports changes that have just been written to Pebble.
+	Applied(changes []*stored.Change) error
+	// Lead says that Pebble is up to date, and that Commit will work in term.
+	Lead(term uint64) error
+	// Follow says that it no longer will.
+	Follow()
+}
+
+// A Ledger is this broker's replica of one.
+type Ledger struct {
+	*multiraft.Group
+	storage *raftlog.Storage
+	owner   Owner
+
+	// The leader's next entry. The owner makes one Commit at a time.
+	nextOffset, lastTime int64
+
+	// For Apply alone.
+	partial     []*stored.Change // of entries whose last part is yet to come
+	partialTerm uint64
+}
+
+// Open opens the ledger of this name. Nothing is applied until it is started.
+func Open(host *multiraft.Host, disk raftlog.Disk, name string, owner Owner) (*Ledger, error) {
+	folder := "@" + name // No topic can have that name.
+	storage, err := disk.Open(partitions.ID{Topic: folder, TopicID: folder}, []uint64{host.ID()})
+	if err != nil {
+		return nil, err
+	}
+	storage.Log.SetRollLimits(segmentBytes, 0)
+	l := &Ledger{storage: storage, owner: owner}
+	l.Group = host.NewGroup("the log of the "+name, storage, (*machine)(l))
+	return l, nil
+}
+
+// Commit replicates changes, all or none, and then calls done as Propose does.
+// With no changes it waits only for those before it. Calls must not overlap.
+// After an error, the owner must decide nothing more in this term.
+func (l *Ledger) Commit(term uint64, changes []*stored.Change, done func(error)) error {
+	if len(changes) == 0 {
+		return l.Propose(term, nil, done)
+	}
+	for {
+		n := 0
+		for size := 0; n < len(changes) && size < entryBytes; n++ {
+			size += len(changes[n].GetKey()) + len(changes[n].GetValue())
+		}
+		if n == len(changes) {
+			return l.propose(term, &stored.Changes{Changes: changes}, done)
+		}
+		if err := l.propose(term, &stored.Changes{Changes: changes[:n], More: true}, func(error) {}); err != nil {
+			return err
+		}
+		changes = changes[n:]
+	}
+}
+
+func (l *Ledger) propose(term uint64, entry *stored.Changes, done func(error)) error {
+	value, err := proto.Marshal(entry)
+	if err != nil {
+		return err
+	}
+	h := batch.Header{BaseOffset: l.nextOffset, AppendTime: max(l.lastTime, time.Now().UnixMilli())}
+	if err := l.Propose(term, batch.New(h, batch.Record{Value: value}), done); err != nil {
+		return err
+	}
+	l.nextOffset, l.lastTime = h.BaseOffset+1, h.AppendTime
+	return nil
+}
+
+// machine is the side of a Ledger that Raft drives.
+type machine Ledger
+
+func (m *machine) Apply(entries []partitions.Entry) error {
+	var changes []*stored.Change
+	var through uint64 // the last entry that leaves no set of changes open
+	for _, e := range entries {
+		if e.Term != m.partialTerm {
+			m.partial, m.partialTerm = nil, e.Term
+		}
+		entry, err := decode(e.Frame)
+		if err != nil {
+			return fmt.Errorf("entry %d: %w", e.Index, err)
+		}
+		m.partial = append(m.partial, entry.GetChanges()...)
+		if !entry.GetMore() {
+			changes, m.partial, through = append(changes, m.partial...), nil, e.Index
+		}
+	}
+	if through == 0 {
+		return nil
+	}
+	if err := m.save(through, changes); err != nil {
+		return err
+	}
+	return m.owner.Applied(changes)
+}
+
+func decode(frame batch.Frame) (*stored.Changes, error) {
+	entry := new(stored.Changes)
+	if len(frame) == 0 {
+		return entry, nil
+	}
+	plain, err := frame.Plain()
+	for record := range batch.Records(plain) {
+		err = proto.Unmarshal(record.Decode().Value, entry)
+	}
+	return entry, err
+}
+
+// save writes changes to Pebble. The log makes them durable, so Pebble is
+// synced only when some of the log is about to go.
+func (m *machine) save(index uint64, changes []*stored.Change) error {
+	log, checkpoint := m.storage.Log, &stored.Checkpoint{Index: index}
+	if log.Size() < keptBytes+2*segmentBytes {
+		return m.storage.SaveCheckpoint(pebble.NoSync, checkpoint, changes...)
+	}
+	if err := m.storage.SaveCheckpoint(pebble.Sync, checkpoint, changes...); err != nil {
+		return err
+	}
+	return log.Trim(log.Expired(0, keptBytes), index)
+}
+
+func (m *machine) Lead(term uint64) error {
+	end := m.storage.Log.End()
+	m.nextOffset, m.lastTime = end.Offset, end.Time
+	return m.owner.Lead(term)
+}
+
+func (m *machine) Follow() { m.owner.Follow() }

@@ -1,0 +1,122 @@
+package cluster
+
+import (
+	"context"
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cluster/replica"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/partitions"
+)
+
+// The values that a Partition takes and gives.
+type (
+	// Write is a checked batch on its way to a partition.
+	Write = replica.Write
+	// Stored is where a batch's records are.
+	Stored = replica.Stored
+	// Bounds are the offsets that may be read.
+	Bounds = replica.Bounds
+)
+
+// A Partition is all that the rest of the broker knows of one: it appends, and
+// reads what is committed. The methods are described on replica.Replica.
+type Partition interface {
+	Append(w Write, done func(Stored, error)) error
+	Trim(ctx context.Context, offset int64) error
+
+	Read(dst []byte, from int64, maxBytes int) ([]byte, Bounds, error)
+	Locate(from int64, maxBytes int) (*partitions.Span, error)
+	Watch(changed func()) (stop func())
+
+	Bounds(ctx context.Context) (Bounds, error)
+	OffsetAt(ctx context.Context, t time.Time) (int64, error)
+	TimeAt(offset int64) (time.Time, error)
+	Leader() uint64
+	Size() int64
+}
+
+// Partition returns a partition of the topic with this id.
+func (n *Node) Partition(ctx context.Context, topicID string, index int32) (Partition, error) {
+	h, ok := n.held(topicID, index)
+	if !ok { // It may be so new that it is still being opened.
+		if err := n.awaitReplicas(ctx); err != nil {
+			return nil, err
+		}
+		h, ok = n.held(topicID, index)
+	}
+	if !ok {
+		topic := n.Catalog.ByID(topicID)
+		if topic == nil {
+			return nil, errs.TopicNotFound.New("the topic was deleted")
+		}
+		return nil, noPartition(topic, index)
+	}
+	if h.err != nil {
+		return nil, h.err
+	}
+	return h.Replica, nil
+}
+
+// CheckPartition fails unless topic has this partition.
+func CheckPartition(topic *arusv1.Topic, index int32) error {
+	if index < 0 || index >= topic.GetConfig().GetPartitions() {
+		return noPartition(topic, index)
+	}
+	return nil
+}
+
+func noPartition(topic *arusv1.Topic, index int32) error {
+	return errs.PartitionNotFound.New("topic %q has partitions 0 to %d, not %d",
+		topic.GetName(), topic.GetConfig().GetPartitions()-1, index)
+}
+
+// Resolve returns the offset that a position stands for now, and the bounds
+// that it is judged by. A plain offset is returned as it is; see CheckOffset.
+func Resolve(ctx context.Context, p Partition, at *arusv1.Position) (int64, Bounds, error) {
+	if t := at.GetTime(); t != nil {
+		if err := t.CheckValid(); err != nil {
+			return 0, Bounds{}, errs.InvalidRequest.New("the position's time is not valid: %v", err)
+		}
+		offset, err := p.OffsetAt(ctx, t.AsTime())
+		if err != nil {
+			return 0, Bounds{}, err
+		}
+		bounds, err := p.Bounds(ctx)
+		return max(offset, bounds.Start), bounds, err
+	}
+	bounds, err := p.Bounds(ctx)
+	if offset, ok := at.GetAt().(*arusv1.Position_Offset); ok {
+		return offset.Offset, bounds, err
+	}
+	switch at.GetEdge() {
+	case arusv1.Edge_EDGE_UNSPECIFIED, arusv1.Edge_EDGE_EARLIEST:
+		return bounds.Start, bounds, err
+	case arusv1.Edge_EDGE_LATEST:
+		return bounds.End, bounds, err
+	}
+	return 0, bounds, errs.InvalidRequest.New("the position's edge %d is unknown; use earliest or latest", at.GetEdge())
+}
+
+// CheckOffset fails unless reading could start at offset.
+func CheckOffset(topic string, index int32, offset int64, b Bounds) error {
+	if offset < b.Start || offset > b.End {
+		return errs.OffsetOutOfRange.New("offset %d is not in partition %d of topic %q, which runs from %d to its end at %d",
+			offset, index, topic, b.Start, b.End)
+	}
+	return nil
+}
+
+// Seek returns the offset of a position in a partition. It must be within the partition's bounds.
+func (n *Node) Seek(ctx context.Context, topic *arusv1.Topic, index int32, at *arusv1.Position) (int64, Bounds, error) {
+	p, err := n.Partition(ctx, topic.GetId(), index)
+	if err != nil {
+		return 0, Bounds{}, err
+	}
+	offset, bounds, err := Resolve(ctx, p, at)
+	if err != nil {
+		return 0, bounds, err
+	}
+	return offset, bounds, CheckOffset(topic.GetName(), index, offset, bounds)
+}

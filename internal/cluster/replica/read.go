@@ -1,0 +1,91 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/arusmq/arus/partitions"
+)
+
+func (r *Replica) committed() Bounds {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.bounds
+}
+
+// Bounds returns the partition's bounds as of some moment during the call, so
+// they take in every record acknowledged before it.
+func (r *Replica) Bounds(ctx context.Context) (Bounds, error) {
+	if err := r.group.Confirm(ctx); err != nil {
+		return Bounds{}, err
+	}
+	return r.committed(), nil
+}
+
+// OffsetAt returns the first offset appended at or after t, or the end.
+func (r *Replica) OffsetAt(ctx context.Context, t time.Time) (int64, error) {
+	bounds, err := r.Bounds(ctx)
+	if err != nil {
+		return 0, err
+	}
+	offset, err := r.storage.Log.OffsetAt(t.UnixMilli())
+	return min(max(offset, bounds.Start), bounds.End), r.storageError(err)
+}
+
+// TimeAt returns when the first kept record at or after offset was appended, or
+// the zero time if there is none.
+func (r *Replica) TimeAt(offset int64) (time.Time, error) {
+	var at time.Time
+	_, err := r.whileKept(func(b Bounds) error {
+		if max(offset, b.Start) >= b.End {
+			return nil
+		}
+		ms, err := r.storage.Log.TimeAt(max(offset, b.Start))
+		if err == nil {
+			at = time.UnixMilli(ms)
+		}
+		return err
+	})
+	return at, err
+}
+
+// Read appends to dst about maxBytes of committed batches, verified, starting
+// with the one that holds from. It gives none if from is outside the bounds
+// that it returns, or if a repair left no record between from and their end.
+func (r *Replica) Read(dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
+	frames := dst
+	bounds, err := r.whileKept(func(b Bounds) (err error) {
+		frames = dst
+		if b.Start <= from && from < b.End {
+			frames, err = r.storage.Log.Read(dst, from, b.End, maxBytes)
+		}
+		return err
+	})
+	return frames, bounds, err
+}
+
+// Locate returns where on disk the batches that Read would give are, or nil.
+func (r *Replica) Locate(from int64, maxBytes int) (span *partitions.Span, err error) {
+	_, err = r.whileKept(func(b Bounds) (err error) {
+		if b.Start <= from && from < b.End {
+			span, err = r.storage.Log.Locate(from, b.End, maxBytes)
+		}
+		return err
+	})
+	return span, err
+}
+
+// whileKept runs read within the current bounds, and again if a trim overtakes it.
+func (r *Replica) whileKept(read func(Bounds) error) (Bounds, error) {
+	for {
+		bounds := r.committed()
+		if err := r.group.Err(); err != nil {
+			return bounds, err
+		}
+		err := read(bounds)
+		if !errors.Is(err, partitions.ErrTrimmed) || r.committed().Start == bounds.Start {
+			return bounds, r.storageError(err)
+		}
+	}
+}

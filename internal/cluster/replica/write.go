@@ -1,0 +1,155 @@
+package replica
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+)
+
+// A Write is a checked batch on its way to a partition.
+type Write struct {
+	// Frame is stamped with its offset and time. It is the caller's again when Append returns.
+	Frame   batch.Frame
+	Urgency partitions.Urgency
+	// Refusal, if set, is why the batch must not be stored now. A repeat of one
+	// that is stored still succeeds, so that a refusal always means "not stored".
+	Refusal error
+}
+
+// Stored is where a batch's records are.
+type Stored struct {
+	BaseOffset int64
+	Count      int
+	Duplicate  bool
+}
+
+// leader is what the leader has proposed beyond what is applied. It dies with its term.
+type leader struct {
+	term       uint64
+	nextOffset int64
+	lastTime   int64
+	pending    map[uint64]*producer // those with batches in flight, as they will be afterwards
+}
+
+// applied notes that the table has caught up with a batch. l may be nil.
+func (l *leader) applied(h batch.Header) {
+	if l == nil {
+		return
+	}
+	if p := l.pending[h.ProducerID]; p != nil && p.next == h.Sequence+1 {
+		delete(l.pending, h.ProducerID)
+	}
+}
+
+// Append stores a batch after those appended before it. An error means that it
+// is not stored. Otherwise done, which must not block, gets its offsets once it
+// is durable, or an OutcomeUnknown error.
+func (r *Replica) Append(w Write, done func(Stored, error)) error {
+	h := w.Frame.Header()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.leader == nil {
+		return r.notLeader()
+	}
+	var sender *producer
+	if h.ProducerID != 0 {
+		sender = cmp.Or(r.leader.pending[h.ProducerID], r.producers.byID[h.ProducerID])
+		original, err := r.producers.check(sender, h)
+		if err != nil {
+			return err
+		}
+		if original.Duplicate { // It may still be in flight, so the answer waits for all that is.
+			return r.group.Propose(r.leader.term, nil, func(err error) { done(original, err) })
+		}
+	}
+	if w.Refusal != nil {
+		return w.Refusal
+	}
+	result := Stored{BaseOffset: r.leader.nextOffset, Count: h.Count}
+	if err := r.propose(w.Frame, w.Urgency, func(err error) { done(result, err) }); err != nil {
+		return err
+	}
+	if h.ProducerID != 0 {
+		r.leader.pending[h.ProducerID] = sender.after(w.Frame.Header())
+	}
+	return nil
+}
+
+// propose stamps frame with the next offset and a time that never goes back.
+func (r *Replica) propose(frame batch.Frame, urgency partitions.Urgency, done func(error)) error {
+	if err := r.store.CheckSpace(urgency, len(frame)); err != nil {
+		return r.storageError(err)
+	}
+	h := frame.Header()
+	h.BaseOffset, h.AppendTime = r.leader.nextOffset, max(r.leader.lastTime, time.Now().UnixMilli())
+	frame.SetHeader(h)
+	if err := r.group.Propose(r.leader.term, frame, done); err != nil {
+		return err
+	}
+	r.leader.nextOffset, r.leader.lastTime = h.NextOffset(), h.AppendTime
+	return nil
+}
+
+func (r *Replica) notLeader() error {
+	return cmp.Or(r.group.Err(), errs.Unavailable.New("%s has no leader just now; try again", r.name))
+}
+
+// Trim drops the records before offset, on every replica.
+func (r *Replica) Trim(ctx context.Context, offset int64) error {
+	result := make(chan error, 1)
+	if proposed, err := r.proposeTrim(offset, func(err error) { result <- err }); !proposed {
+		return err
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (r *Replica) proposeTrim(offset int64, done func(error)) (proposed bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if offset = min(offset, r.bounds.End); offset <= r.bounds.Start {
+		return false, nil
+	}
+	if r.leader == nil {
+		return false, r.notLeader()
+	}
+	control, err := proto.Marshal(&stored.Control{TrimOffset: offset})
+	if err == nil {
+		err = r.propose(batch.NewControl(batch.Header{}, control), partitions.Essential, done)
+	}
+	return err == nil, err
+}
+
+// Retention is how much of a partition is kept. Records go a segment at a time.
+type Retention struct {
+	Age          time.Duration // 0 is forever
+	Bytes        int64         // 0 is no limit
+	SegmentBytes int64
+}
+
+// Retain sets when segments are sealed. They span at most a quarter of the age,
+// so that a record outstays it by no more than that.
+func (r *Replica) Retain(policy Retention) {
+	r.storage.Log.SetRollLimits(policy.SegmentBytes, policy.Age/4)
+}
+
+// Expire proposes to trim what the policy no longer keeps. It is called again
+// and again, so it neither waits nor minds a failure.
+func (r *Replica) Expire(policy Retention) {
+	var before int64
+	if policy.Age > 0 {
+		before = time.Now().UnixMilli() - policy.Age.Milliseconds()
+	}
+	_, _ = r.proposeTrim(r.storage.Log.Expired(before, policy.Bytes), func(error) {})
+}
