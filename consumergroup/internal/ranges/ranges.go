@@ -1,0 +1,63 @@
+// Package ranges keeps a set of offsets as sorted ranges that neither touch nor overlap.
+package ranges
+
+import (
+	"slices"
+
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A Set is never changed in place, so it can be shared.
+type Set []*stored.Range
+
+// Of returns the set of these offsets.
+func Of(offsets ...int64) Set {
+	var s Set
+	for _, offset := range slices.Compact(slices.Sorted(slices.Values(offsets))) {
+		if n := len(s); n > 0 && s[n-1].End == offset {
+			s[n-1].End++
+		} else {
+			s = append(s, &stored.Range{Start: offset, End: offset + 1})
+		}
+	}
+	return s
+}
+
+// Count returns how many offsets s has.
+func (s Set) Count() (n int64) {
+	for _, r := range s {
+		n += r.End - r.Start
+	}
+	return n
+}
+
+// Append returns s with an offset that is above all of its own.
+func (s Set) Append(offset int64) Set {
+	start := offset
+	if n := len(s); n > 0 && s[n-1].End == offset {
+		start, s = s[n-1].Start, s[:n-1]
+	}
+	return append(slices.Clip(s), &stored.Range{Start: start, End: offset + 1})
+}
+
+// Without returns the offsets of s that are not in other.
+func (s Set) Without(other Set) Set {
+	var rest Set
+	for _, r := range s {
+		start := r.Start
+		for len(other) > 0 && other[0].Start < r.End {
+			if other[0].Start > start {
+				rest = append(rest, &stored.Range{Start: start, End: other[0].Start})
+			}
+			start = max(start, other[0].End)
+			if other[0].End > r.End {
+				break // It may cover some of the next range too.
+			}
+			other = other[1:]
+		}
+		if start < r.End {
+			rest = append(rest, &stored.Range{Start: start, End: r.End})
+		}
+	}
+	return rest
+}

@@ -1,0 +1,135 @@
+// Package consumergroup decides everything about consumer groups: who holds
+// which partition, what is committed, and when a failed record is tried again
+// or given up.
+//
+// It is a state machine with no goroutine, clock or access to a log. A command
+// goes in; changes to Pebble and effects come out. The caller replicates the
+// changes, and acts on the effects only once those and all earlier changes are
+// durable. If that fails, it drops the Machine and loads another.
+package consumergroup
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// The bounds on what a Machine holds.
+const (
+	maxGroups       = 10_000
+	maxMembers      = 10_000 // of a group
+	maxBindings     = 1_000  // of a group
+	maxIntents      = 65_536 // of a group
+	maxLetterRanges = 20_000 // runs of a group's dead letters, once some are taken from between others
+	maxErrorBytes   = 1_024
+)
+
+// An Epoch names one unbroken pass of one member over one partition. It holds
+// the coordinator's term above a counter, so none is ever used twice.
+type Epoch uint64
+
+const epochCounterBits = 40
+
+// A Session names one stream of a member. The caller chooses it, and 0 is none.
+type Session uint64
+
+// A Machine is the state of all groups during one term of their coordinator.
+// It is not safe for concurrent use.
+type Machine struct {
+	lastEpoch Epoch
+	groups    map[string]*group // by name in lower case, since their topics' names may not differ by case alone
+	sessions  map[Session]*member
+	// What has a deadline, so that a Tick need not look at anything else.
+	absent   map[*member]time.Time
+	revoking map[*partition]time.Time
+}
+
+// A Command is something that happens to the groups. One that is refused changes nothing.
+type Command interface{ run(*step) error }
+
+// A Result is what a command did.
+type Result struct {
+	Changes []*stored.Change
+	Effects []Effect
+}
+
+// Step carries out a command at the time now.
+func (m *Machine) Step(now time.Time, c Command) (Result, error) {
+	s := &step{Machine: m, now: now}
+	if err := c.run(s); err != nil {
+		return Result{}, err
+	}
+	return s.finish(), nil
+}
+
+// A step collects a command's result.
+type step struct {
+	*Machine
+	now        time.Time
+	unbalanced []*group
+	unsaved    []record
+	effects    []Effect
+	assigned   map[*member]int // where in effects a member's Assigned is
+}
+
+// A record is a piece of state with a key of its own.
+type record interface {
+	// change returns the write that makes Pebble agree with memory.
+	change() *stored.Change
+}
+
+func (s *step) save(r record) { s.unsaved = append(s.unsaved, r) }
+func (s *step) emit(e Effect) { s.effects = append(s.effects, e) }
+
+// rebalanceLater has g rebalanced once, when the command is otherwise done.
+func (s *step) rebalanceLater(g *group) {
+	if !slices.Contains(s.unbalanced, g) {
+		s.unbalanced = append(s.unbalanced, g)
+	}
+}
+
+func (s *step) finish() Result {
+	for _, g := range s.unbalanced {
+		s.rebalance(g)
+	}
+	result := Result{Effects: s.effects}
+	saved := make(map[record]bool, len(s.unsaved))
+	for _, r := range s.unsaved {
+		if !saved[r] {
+			saved[r] = true
+			result.Changes = append(result.Changes, r.change())
+		}
+	}
+	return result
+}
+
+func (s *step) newEpoch() Epoch {
+	s.lastEpoch++
+	return s.lastEpoch
+}
+
+// group returns the group of this name, unless it is being deleted.
+func (m *Machine) group(name string) (*group, error) {
+	g := m.groups[strings.ToLower(name)]
+	if g == nil || g.name != name || g.deleting() {
+		if err := names.CheckGroup(name); err != nil {
+			return nil, err
+		}
+		return nil, errs.GroupNotFound.New("there is no group %q; `arus group list` shows those there are", name)
+	}
+	return g, nil
+}
+
+// inOrder returns a map's values by key.
+func inOrder[V any](m map[string]V) []V {
+	values := make([]V, 0, len(m))
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		values = append(values, m[key])
+	}
+	return values
+}

@@ -1,0 +1,164 @@
+package consumergroup
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// Join connects a session as a member, and makes the group if there is none.
+// The session's first news is an Assigned.
+type Join struct {
+	Session Session
+	Group   string
+	Member  string
+	Mode    arusv1.GroupMode
+	// Topics are what the member takes; none means all that the group reads.
+	Topics         []Binding
+	SessionTimeout time.Duration
+	ReleaseTimeout time.Duration
+	// Resume is how far the member had received the epochs of its last session.
+	Resume map[Epoch]int64
+	// ProducerID is as in Create.
+	ProducerID uint64
+}
+
+func (c Join) run(s *step) error {
+	if err := cmp.Or(names.CheckMember(c.Member), checkMode(c.Mode)); err != nil {
+		return err
+	}
+	g, err := s.groupToJoin(c)
+	if err != nil {
+		return err
+	}
+	m := g.members[c.Member]
+	if m == nil {
+		m = &member{group: g, id: c.Member}
+		g.members[m.id] = m
+	}
+	s.tell(m, Dismissed{errs.MemberReplaced.New("another stream joined group %q as member %q; give each its own id", g.name, m.id)})
+	delete(s.sessions, m.session)
+	delete(s.absent, m)
+	m.session, s.sessions[c.Session] = c.Session, m
+
+	m.Member = &stored.Member{SessionTimeoutMs: c.SessionTimeout.Milliseconds(), ReleaseTimeoutMs: c.ReleaseTimeout.Milliseconds()}
+	for _, b := range c.Topics {
+		m.Topics = append(m.Topics, b.Topic)
+	}
+	slices.Sort(m.Topics)
+	s.save(m)
+	s.welcome(m, c.Resume)
+	return nil
+}
+
+func (s *step) groupToJoin(c Join) (*group, error) {
+	g, err := s.group(c.Group)
+	if errors.Is(err, errs.GroupNotFound) && len(c.Topics) > 0 {
+		return s.create(Create{Group: c.Group, Mode: c.Mode, Bindings: c.Topics, ProducerID: c.ProducerID})
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case len(c.Topics) == 0 && len(g.Bindings) == 0:
+		return nil, errs.InvalidRequest.New("group %q is bound to no topic; name one", g.name)
+	case g.members[c.Member] == nil && len(g.members) >= maxMembers:
+		return nil, errs.LimitExceeded.New("group %q has %d members, which is the limit", g.name, maxMembers)
+	}
+	return g, s.update(g, Update{Bind: c.Topics})
+}
+
+// welcome gives a member that has just connected what it held, and its share of the rest.
+func (s *step) welcome(m *member, resume map[Epoch]int64) {
+	var held Assigned
+	var revoked []News
+	for p := range m.group.partitions {
+		if p.Owner != m.id || p.parked() {
+			continue
+		}
+		offset, resumed := resume[Epoch(p.Epoch)]
+		deadline, revoking := s.revoking[p]
+		switch {
+		case resumed:
+			held = append(held, s.assignment(p, max(offset, p.Committed)))
+			if revoking {
+				revoked = append(revoked, Revoking{Epoch(p.Epoch), deadline.Sub(s.now)})
+			}
+		case revoking: // The member is not working on it, so there is nothing to wait for.
+			s.clearOwner(p)
+		default:
+			held = append(held, s.beginEpoch(p, m))
+		}
+	}
+	s.announce(m, held)
+	s.rebalanceLater(m.group)
+	for _, news := range revoked {
+		s.tell(m, news)
+	}
+}
+
+// Disconnect says that a session's stream broke. The member keeps its
+// partitions for its session timeout.
+type Disconnect struct{ Session Session }
+
+func (c Disconnect) run(s *step) error {
+	if m := s.sessions[c.Session]; m != nil {
+		delete(s.sessions, c.Session)
+		m.session, s.absent[m] = 0, s.now.Add(m.sessionTimeout())
+	}
+	return nil
+}
+
+// Leave removes a member, and frees its partitions at once.
+type Leave struct{ Session Session }
+
+func (c Leave) run(s *step) error {
+	m, err := s.member(c.Session)
+	if err == nil {
+		s.remove(m)
+	}
+	return err
+}
+
+func (s *step) member(session Session) (*member, error) {
+	if m := s.sessions[session]; m != nil {
+		return m, nil
+	}
+	return nil, errs.SessionNotFound.New("the member's session has ended; join again")
+}
+
+func (s *step) remove(m *member) {
+	for p := range m.group.partitions {
+		if p.Owner == m.id {
+			s.clearOwner(p)
+		}
+	}
+	delete(m.group.members, m.id)
+	delete(s.sessions, m.session)
+	delete(s.absent, m)
+	m.session, m.gone = 0, true
+	s.save(m)
+	s.rebalanceLater(m.group)
+}
+
+// Tick acts on the deadlines that have passed.
+type Tick struct{}
+
+func (Tick) run(s *step) error {
+	for p, deadline := range s.revoking {
+		if !s.now.Before(deadline) {
+			s.passOn(p, errs.StaleEpoch.New("%s was not released within %v, and was taken", p.name(), p.owner().releaseTimeout()))
+		}
+	}
+	for m, deadline := range s.absent {
+		if !s.now.Before(deadline) {
+			s.remove(m)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,202 @@
+package consumergroup
+
+import (
+	"slices"
+	"time"
+
+	"github.com/arusmq/arus/consumergroup/internal/assign"
+	"github.com/arusmq/arus/internal/names"
+)
+
+// rebalance moves the group toward an even assignment. A free partition is
+// given out at once. One that must move is first revoked, and is passed on
+// when it is released. No other is disturbed.
+func (s *step) rebalance(g *group) {
+	members := slices.DeleteFunc(inOrder(g.members), func(m *member) bool { return m.session == 0 })
+	gains := map[*member]Assigned{}
+	for _, wish := range plan(g, members) {
+		p, to := wish.partition, wish.member
+		_, revoking := s.revoking[p]
+		switch {
+		case revoking:
+			p.heir = to
+		case p.owner() == to:
+			p.heir = nil
+		case p.parked(): // Nobody is working on it, and nobody can until its dead letter is stored.
+			s.unassign(p, nil)
+			p.heir = to
+		case p.Owner == "":
+			gains[to] = append(gains[to], s.beginEpoch(p, to))
+		default:
+			s.revoke(p, to)
+		}
+	}
+	for _, m := range members {
+		s.assign(m, gains[m]...)
+	}
+}
+
+// A wish is where a partition should be. The member is nil if none takes it.
+type wish struct {
+	partition *partition
+	member    *member
+}
+
+// plan shares the group's partitions among its connected members. Those of a
+// disconnected member are left out: they wait for it.
+func plan(g *group, members []*member) []wish {
+	numbers := make(map[*member]int, len(members))
+	for i, m := range members {
+		numbers[m] = i
+	}
+	var wishes []wish
+	topics := make([]assign.Topic, len(g.Bindings))
+	for i, b := range g.Bindings {
+		topics[i].Takers = takers(b.Topic, members)
+		for _, p := range g.topics[b.TopicId] {
+			holder := p.owner()
+			if holder != nil && holder.session == 0 {
+				continue
+			}
+			if p.heir != nil {
+				holder = p.heir
+			}
+			number, ok := numbers[holder]
+			if !ok {
+				number = assign.Nobody
+			}
+			wishes, topics[i].Owners = append(wishes, wish{partition: p}), append(topics[i].Owners, number)
+		}
+	}
+	assign.Balance(topics, len(members))
+	next := 0
+	for _, topic := range topics {
+		for _, number := range topic.Owners {
+			if number != assign.Nobody {
+				wishes[next].member = members[number]
+			}
+			next++
+		}
+	}
+	return wishes
+}
+
+// takers returns the members that may have a topic's partitions. Redriven
+// records go to one that takes every topic, or to any if there is no such member.
+func takers(topic string, members []*member) []int {
+	retry := names.IsRetryTopic(topic)
+	anyone := retry && !slices.ContainsFunc(members, (*member).takesAll)
+	var numbers []int
+	for i, m := range members {
+		if anyone || retry && m.takesAll() || !retry && m.takes(topic) {
+			numbers = append(numbers, i)
+		}
+	}
+	return numbers
+}
+
+// assign tells a member of epochs that begin. Those of one step reach it as one Assigned.
+func (s *step) assign(m *member, assignments ...Assignment) {
+	if len(assignments) == 0 {
+		return
+	}
+	if at, ok := s.assigned[m]; ok {
+		notice := s.effects[at].(Notice)
+		s.effects[at] = Notice{notice.Session, append(notice.News.(Assigned), assignments...)}
+		return
+	}
+	s.announce(m, assignments)
+}
+
+// announce sends an Assigned, even an empty one, that the rest of the step may add to.
+func (s *step) announce(m *member, assignments Assigned) {
+	if m.session == 0 {
+		return
+	}
+	if s.assigned == nil {
+		s.assigned = map[*member]int{}
+	}
+	s.assigned[m] = len(s.effects)
+	s.tell(m, assignments)
+}
+
+// beginEpoch makes m the owner of p under a new epoch, which starts at the committed offset.
+func (s *step) beginEpoch(p *partition, m *member) Assignment {
+	s.clearOwner(p)
+	epoch := s.newEpoch()
+	p.Owner, p.Epoch, p.group.epochs[epoch] = m.id, uint64(epoch), p
+	return s.assignment(p, p.Committed)
+}
+
+func (s *step) assignment(p *partition, offset int64) Assignment {
+	a := Assignment{
+		Epoch:     Epoch(p.Epoch),
+		Topic:     p.binding.Topic,
+		TopicID:   p.binding.TopicId,
+		Partition: p.index,
+		Offset:    offset,
+		Committed: p.Committed,
+	}
+	if offset == p.Committed && p.Failures > 0 {
+		a.Failures, a.Delay = p.Failures, min(max(time.UnixMilli(p.DueMs).Sub(s.now), 0), maxDelay)
+	}
+	return a
+}
+
+// restart ends p's epoch. Its owner gets the next one, unless the partition was on its way to another.
+func (s *step) restart(p *partition) {
+	owner := p.owner()
+	if _, revoking := s.revoking[p]; revoking || owner == nil {
+		s.passOn(p, nil)
+		return
+	}
+	s.assign(owner, s.beginEpoch(p, owner))
+}
+
+// passOn takes p from its owner and gives it to its heir. Only if that member
+// has gone meanwhile is the whole group planned again.
+func (s *step) passOn(p *partition, cause error) {
+	s.unassign(p, cause)
+	if heir := p.heir; heir != nil && heir.session != 0 {
+		s.assign(heir, s.beginEpoch(p, heir))
+	} else {
+		s.rebalanceLater(p.group)
+	}
+}
+
+func (s *step) revoke(p *partition, heir *member) {
+	timeout := p.owner().releaseTimeout()
+	p.heir, s.revoking[p] = heir, s.now.Add(timeout)
+	s.tell(p.owner(), Revoking{Epoch(p.Epoch), timeout})
+}
+
+// unassign takes p from its owner, if it has one, and says why. It keeps its heir.
+func (s *step) unassign(p *partition, cause error) {
+	if owner, heir := p.owner(), p.heir; owner != nil {
+		s.tell(owner, Unassigned{Epoch(p.Epoch), cause})
+		s.clearOwner(p)
+		p.heir = heir
+	}
+}
+
+func (s *step) clearOwner(p *partition) {
+	delete(p.group.epochs, Epoch(p.Epoch))
+	delete(s.revoking, p)
+	p.Owner, p.Epoch, p.heir = "", 0, nil
+	s.save(p)
+}
+
+// Release hands back a partition. If it was not being revoked, as may be after a
+// change of coordinator, the member may well get it again.
+type Release struct {
+	Session Session
+	Epoch   Epoch
+}
+
+func (c Release) run(s *step) error {
+	p, err := s.current(c.Session, c.Epoch)
+	if err == nil {
+		s.passOn(p, nil)
+	}
+	return err
+}

@@ -1,0 +1,95 @@
+package consumergroup
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/arusmq/arus/consumergroup/internal/ranges"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A View is a copy of a group's state. It may show changes that are not durable yet.
+type View struct {
+	Group      *arusv1.Group
+	Members    []*arusv1.MemberStatus
+	Partitions []PartitionView
+	// DeadLetters are offsets in the dead-letter topic, in order.
+	DeadLetters     []*stored.Range
+	DeadLetterCount int64
+}
+
+// A PartitionView is a group's progress in a partition. What only the log knows is left unset.
+type PartitionView struct {
+	*arusv1.GroupPartitionStatus
+	TopicID string
+}
+
+// Names returns the names of all groups, in order.
+func (m *Machine) Names() []string {
+	var all []string
+	for _, g := range m.groups {
+		if !g.deleting() {
+			all = append(all, g.name)
+		}
+	}
+	slices.Sort(all)
+	return all
+}
+
+// View returns the state of the group of this name.
+func (m *Machine) View(name string) (View, error) {
+	g, err := m.group(name)
+	if err != nil {
+		return View{}, err
+	}
+	v := View{
+		Group:           &arusv1.Group{Name: g.name, Mode: g.Mode, Config: g.Config},
+		DeadLetters:     g.DeadLetters,
+		DeadLetterCount: ranges.Set(g.DeadLetters).Count(),
+	}
+	for _, b := range g.Bindings {
+		if !names.IsRetryTopic(b.Topic) {
+			v.Group.Bindings = append(v.Group.Bindings, &arusv1.Binding{Topic: b.Topic})
+		}
+	}
+	for _, m := range inOrder(g.members) {
+		v.Members = append(v.Members, &arusv1.MemberStatus{Id: m.id, Topics: m.Topics, Connected: m.session != 0})
+	}
+	for p := range g.partitions {
+		v.Partitions = append(v.Partitions, PartitionView{TopicID: p.binding.TopicId, GroupPartitionStatus: &arusv1.GroupPartitionStatus{
+			Topic:           p.binding.Topic,
+			Partition:       p.index,
+			Owner:           p.Owner,
+			Epoch:           p.Epoch,
+			CommittedOffset: p.Committed,
+			Failures:        p.Failures,
+			LastError:       p.LastError,
+		}})
+	}
+	return v, nil
+}
+
+// Reads reports whether a group is bound to the topic with this id.
+func (m *Machine) Reads(group, topicID string) bool {
+	g, err := m.group(group)
+	return err == nil && g.topics[topicID] != nil
+}
+
+// CheckDeadLetters fails unless the group has a dead letter at each of these offsets.
+func (m *Machine) CheckDeadLetters(group string, offsets []int64) error {
+	g, err := m.group(group)
+	if err != nil {
+		return err
+	}
+	return g.checkDeadLetters(ranges.Of(offsets...))
+}
+
+// Intents returns the ids of a group's oldest and newest open intents, or zeros if it has none.
+func (m *Machine) Intents(group string) (oldest, newest uint64) {
+	if g := m.groups[strings.ToLower(group)]; g != nil && len(g.intents) > 0 {
+		return g.intents[0].Id, g.LastIntent
+	}
+	return 0, 0
+}
