@@ -1,0 +1,234 @@
+// Package coordinate runs the consumer groups. It gives their state machine a
+// clock, replicates its changes through a ledger, and carries out its effects.
+package coordinate
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/cluster/ledger"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+)
+
+const (
+	tickInterval   = 50 * time.Millisecond
+	upkeepInterval = time.Second
+)
+
+var errNoCoordinator = errs.Unavailable.New("the groups have no coordinator just now; try again")
+
+// A Coordinator decides for all groups while this broker leads their ledger.
+type Coordinator struct {
+	node   *cluster.Node
+	logger *slog.Logger
+	ledger *ledger.Ledger
+	tasks  sync.WaitGroup
+
+	mu          sync.Mutex // orders the steps, and so the ledger's entries
+	reign       *reign     // nil unless this broker coordinates
+	lastSession consumergroup.Session
+}
+
+// A reign is one term as coordinator. Its fields are guarded by the Coordinator's lock.
+type reign struct {
+	term     uint64
+	machine  *consumergroup.Machine
+	ctx      context.Context // ends with the reign
+	end      context.CancelFunc
+	sessions map[consumergroup.Session]func(consumergroup.News)
+	trims    map[string]int64 // due in the groups' own topics, by id
+	finished chan struct{}    // closed when the next intent is finished
+}
+
+// Start brings the groups up to date and begins to coordinate them.
+func Start(node *cluster.Node, logger *slog.Logger) (*Coordinator, error) {
+	c := &Coordinator{node: node, logger: logger}
+	var err error
+	if c.ledger, err = node.OpenLedger("groups", (*owner)(c)); err != nil {
+		return nil, err
+	}
+	return c, node.StartLedger(c.ledger)
+}
+
+// Close stops coordinating. Open intents are finished by the next coordinator.
+func (c *Coordinator) Close() {
+	c.ledger.Stop(errs.Draining.New("the broker is shutting down; try again"))
+	c.tasks.Wait()
+}
+
+func (c *Coordinator) current() (*reign, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.reign == nil {
+		return nil, errNoCoordinator
+	}
+	return c.reign, nil
+}
+
+// A decision runs under the lock, and steps the machine or only reads it.
+type decision func(*consumergroup.Machine) (consumergroup.Result, error)
+
+func stepping(command consumergroup.Command) decision {
+	return func(m *consumergroup.Machine) (consumergroup.Result, error) { return m.Step(time.Now(), command) }
+}
+
+// decide replicates what a decision changes. Once that and all before it are
+// durable, it carries out the effects and then calls done, which must not block.
+// So nobody learns of a state that a crash could take back.
+func (c *Coordinator) decide(r *reign, d decision, done func(error)) {
+	c.mu.Lock()
+	err := errNoCoordinator
+	if c.reign == r {
+		result, refusal := d(r.machine)
+		err = c.ledger.Commit(r.term, result.Changes, func(err error) {
+			if err == nil {
+				c.carryOut(r, result.Effects)
+				err = refusal
+			}
+			done(err)
+		})
+	}
+	c.mu.Unlock()
+	if err != nil {
+		c.abdicate(r) // The machine may be ahead of its ledger.
+		done(err)
+	}
+}
+
+// await is decide for callers that can wait.
+func (c *Coordinator) await(r *reign, d decision) error {
+	result := make(chan error, 1)
+	c.decide(r, d, func(err error) { result <- err })
+	return <-result
+}
+
+// submit steps the machine, unless the disk has no room for what that may change.
+func (c *Coordinator) submit(r *reign, command consumergroup.Command, done func(error)) {
+	if err := c.node.CheckSpace(partitions.Essential); err != nil {
+		done(err)
+		return
+	}
+	c.decide(r, stepping(command), done)
+}
+
+// run is submit for callers that can wait.
+func (c *Coordinator) run(r *reign, command consumergroup.Command) error {
+	result := make(chan error, 1)
+	c.submit(r, command, func(err error) { result <- err })
+	return <-result
+}
+
+// read looks at the machine, and returns once what it saw is durable.
+func (c *Coordinator) read(r *reign, look func(*consumergroup.Machine) error) error {
+	return c.await(r, func(m *consumergroup.Machine) (consumergroup.Result, error) {
+		return consumergroup.Result{}, look(m)
+	})
+}
+
+func (c *Coordinator) carryOut(r *reign, effects []consumergroup.Effect) {
+	if len(effects) == 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, effect := range effects {
+		switch e := effect.(type) {
+		case consumergroup.Notice:
+			if hear := r.sessions[e.Session]; hear != nil {
+				hear(e.News)
+			}
+		case consumergroup.Perform: // A group has one at a time, which bounds these goroutines.
+			c.tasks.Go(func() { c.perform(r, e) })
+		case consumergroup.Trim:
+			r.trims[e.TopicID] = e.Offset
+		}
+	}
+}
+
+// keepTime drives what no call does: deadlines, changes of topics and trims.
+// Each is tried again on the next tick, so a failure needs no other handling.
+func (c *Coordinator) keepTime(r *reign) {
+	tick, upkeep := time.NewTicker(tickInterval), time.NewTicker(upkeepInterval)
+	defer tick.Stop()
+	defer upkeep.Stop()
+	for {
+		select {
+		case <-tick.C:
+			_ = c.run(r, consumergroup.Tick{})
+		case <-upkeep.C:
+			_ = c.followTopics(r)
+			_ = c.trim(r.ctx, r)
+		case <-r.ctx.Done():
+			return
+		}
+	}
+}
+
+// FollowTopics brings the groups into line with the catalog now, and not within the second.
+func (c *Coordinator) FollowTopics() error {
+	r, err := c.current()
+	if err != nil {
+		return err
+	}
+	return c.followTopics(r)
+}
+
+func (c *Coordinator) followTopics(r *reign) error {
+	return c.run(r, consumergroup.FollowTopics{Lookup: func(id string) (int32, bool) {
+		return c.node.Catalog.ByID(id).GetConfig().GetPartitions(), c.node.Catalog.Deleted(id)
+	}})
+}
+
+// abdicate ends a reign, if it has not ended, and its members' sessions with it.
+func (c *Coordinator) abdicate(r *reign) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r == nil || c.reign != r {
+		return
+	}
+	c.reign = nil
+	r.end()
+	for _, hear := range r.sessions {
+		hear(consumergroup.Dismissed{Cause: errNoCoordinator})
+	}
+}
+
+// owner is the side of a Coordinator that its ledger calls.
+type owner Coordinator
+
+// Applied has nothing to do: the leader's machine made the changes, and a new leader loads them.
+func (*owner) Applied([]*stored.Change) error { return nil }
+
+func (o *owner) Lead(term uint64) error {
+	c := (*Coordinator)(o)
+	machine, effects, err := consumergroup.Load(c.node.State(), term, time.Now())
+	if err != nil {
+		return err
+	}
+	r := &reign{
+		term:     term,
+		machine:  machine,
+		sessions: map[consumergroup.Session]func(consumergroup.News){},
+		trims:    map[string]int64{},
+		finished: make(chan struct{}),
+	}
+	r.ctx, r.end = context.WithCancel(context.Background())
+	c.mu.Lock()
+	c.reign = r
+	c.mu.Unlock()
+	c.carryOut(r, effects)
+	c.tasks.Go(func() { c.keepTime(r) })
+	return nil
+}
+
+func (o *owner) Follow() {
+	c := (*Coordinator)(o)
+	r, _ := c.current()
+	c.abdicate(r)
+}

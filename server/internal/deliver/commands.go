@@ -1,0 +1,227 @@
+package deliver
+
+import (
+	"context"
+	"time"
+
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+var errNotAMember = errs.InvalidRequest.New("only a group's member commits, fails or releases; this session is a reader")
+
+// Do carries out a command after those given before it. It calls done, which
+// must not block, exactly once. It waits only while too many are under way.
+func (s *Session) Do(command *arusv1.Command, done func(error)) {
+	if s.ctx.Err() != nil {
+		done(errEnded(s.ctx))
+		return
+	}
+	s.commands <- struct{}{}
+	finish := func(err error) {
+		<-s.commands
+		done(err)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if command.GetLeave() != nil && err == nil {
+			s.end(errLeft)
+		}
+		s.endIfDrained()
+	}
+	if s.member != nil {
+		s.mu.Lock()
+		s.member.lastHeard = time.Now()
+		s.mu.Unlock()
+	}
+	switch kind := command.GetKind().(type) {
+	case *arusv1.Command_Commit:
+		s.commit(kind.Commit, finish)
+	case *arusv1.Command_Fail:
+		s.fail(kind.Fail, finish)
+	case *arusv1.Command_Release:
+		s.releaseEpoch(consumergroup.Epoch(kind.Release.GetEpoch()), finish)
+	case *arusv1.Command_Pause:
+		finish(s.pause(place{kind.Pause.GetTopic(), kind.Pause.GetPartition()}, true))
+	case *arusv1.Command_Resume:
+		finish(s.pause(place{kind.Resume.GetTopic(), kind.Resume.GetPartition()}, false))
+	case *arusv1.Command_Seek:
+		s.seek(kind.Seek, finish)
+	case *arusv1.Command_Credit:
+		finish(s.credit(kind.Credit))
+	case *arusv1.Command_Heartbeat:
+		finish(nil)
+	case *arusv1.Command_Leave:
+		s.leave(finish)
+	default:
+		finish(errs.InvalidRequest.New("the command has no kind that this broker knows"))
+	}
+}
+
+func errEnded(ctx context.Context) error {
+	return errs.SessionNotFound.New("the session has ended: %v", context.Cause(ctx))
+}
+
+// DoAndReply is Do with the reply on the session's stream, if it has an id or fails.
+func (s *Session) DoAndReply(command *arusv1.Command) {
+	s.Do(command, func(err error) {
+		if command.GetId() == 0 && err == nil {
+			return
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Reply{Reply: &arusv1.Reply{Id: command.GetId(), Error: errs.ToProto(err)}}})
+	})
+}
+
+// NoMoreCommands says that the client has closed its side of the stream. A
+// reader goes on. A member could never commit again, so it leaves.
+func (s *Session) NoMoreCommands() {
+	if s.member != nil {
+		s.Do(&arusv1.Command{Kind: &arusv1.Command_Leave{Leave: new(arusv1.Leave)}}, func(err error) {
+			if err != nil {
+				s.end(err)
+			}
+		})
+	}
+}
+
+// processed returns a member's epoch, if it was sent every record before offset.
+func (s *Session) processed(epoch consumergroup.Epoch, offset int64) (*cursor, error) {
+	if s.member == nil {
+		return nil, errNotAMember
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.cursors[epoch]
+	if c == nil {
+		return nil, consumergroup.StaleEpoch(epoch)
+	}
+	if offset > c.next {
+		return nil, errs.OffsetOutOfRange.New(
+			"partition %d of topic %q is delivered only up to offset %d; seek to skip records", c.partition, c.topic, c.next)
+	}
+	return c, nil
+}
+
+func (s *Session) commit(commit *arusv1.Commit, done func(error)) {
+	c, err := s.processed(consumergroup.Epoch(commit.GetEpoch()), commit.GetOffset())
+	if err != nil {
+		done(err)
+		return
+	}
+	line := s.member.line
+	line.Do(consumergroup.Commit{Session: line.Session, Epoch: c.epoch, Offset: commit.GetOffset()}, func(err error) {
+		s.mu.Lock()
+		if err == nil && commit.GetOffset() > c.committed {
+			c.committed, s.member.idleSince = commit.GetOffset(), time.Time{}
+			if c.phase == revoked {
+				s.member.mayBeSettled()
+			}
+		}
+		s.mu.Unlock()
+		done(err)
+	})
+}
+
+func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
+	// The record itself must have been delivered too. The max keeps the highest offset from wrapping.
+	c, err := s.processed(consumergroup.Epoch(fail.GetEpoch()), max(fail.GetOffset(), fail.GetOffset()+1))
+	if err != nil {
+		done(err)
+		return
+	}
+	command := consumergroup.Fail{
+		Session: s.member.line.Session, Epoch: c.epoch, Offset: fail.GetOffset(), Error: fail.GetError(), Reject: fail.GetReject(),
+	}
+	if fail.GetDelay() != nil {
+		command.Delay = new(fail.GetDelay().AsDuration())
+	}
+	s.finishEpoch(c, command, done)
+}
+
+func (s *Session) releaseEpoch(epoch consumergroup.Epoch, done func(error)) {
+	c, err := s.processed(epoch, 0)
+	if err != nil {
+		done(err)
+		return
+	}
+	s.finishEpoch(c, consumergroup.Release{Session: s.member.line.Session, Epoch: epoch}, done)
+}
+
+// finishEpoch runs a command that ends c's epoch.
+func (s *Session) finishEpoch(c *cursor, command consumergroup.Command, done func(error)) {
+	s.member.line.Do(command, func(err error) {
+		if err == nil {
+			s.mu.Lock()
+			c.phase, s.member.idleSince = max(c.phase, finished), time.Time{}
+			s.mu.Unlock()
+		}
+		done(err)
+	})
+}
+
+// holding returns the cursor in a partition. The lock is held.
+func (s *Session) holding(p place) (*cursor, error) {
+	if c := s.held[p]; c != nil {
+		return c, nil
+	}
+	return nil, errs.NotAssigned.New("the session does not hold partition %d of topic %.249q", p.partition, p.topic)
+}
+
+func (s *Session) pause(p place, paused bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c, err := s.holding(p)
+	if err == nil {
+		c.paused = paused
+		s.enqueue(c)
+	}
+	return err
+}
+
+func (s *Session) seek(seek *arusv1.Seek, done func(error)) {
+	s.mu.Lock()
+	c, err := s.holding(place{seek.GetTopic(), seek.GetPartition()})
+	s.mu.Unlock()
+	if err == nil && seek.GetTo().GetAt() == nil {
+		err = errs.InvalidRequest.New("a seek needs a position to go to")
+	}
+	var offset int64
+	if err == nil {
+		offset, _, err = s.hub.node.Seek(s.ctx, &arusv1.Topic{Name: c.topic, Id: c.topicID}, c.partition, seek.GetTo())
+	}
+	switch {
+	case err != nil:
+		done(err)
+	case s.member != nil:
+		line, target := s.member.line, consumergroup.Target{TopicID: c.topicID, Partition: c.partition, Offset: offset}
+		line.Do(consumergroup.Seek{Group: line.Group, Session: line.Session, Targets: []consumergroup.Target{target}}, done)
+	default:
+		s.beginReading([]consumergroup.Assignment{{Topic: c.topic, TopicID: c.topicID, Partition: c.partition, Offset: offset}})
+		done(nil)
+	}
+}
+
+func (s *Session) credit(credit *arusv1.Credit) error {
+	if credit.GetBytes() < 0 {
+		return errs.InvalidRequest.New("credit cannot be negative")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.window.credit(credit.GetBytes())
+	if c := s.cursors[consumergroup.Epoch(credit.GetEpoch())]; c != nil {
+		c.window.credit(credit.GetBytes())
+		s.enqueue(c)
+	}
+	s.poke()
+	return nil
+}
+
+func (s *Session) leave(done func(error)) {
+	if s.member == nil {
+		done(nil)
+		return
+	}
+	s.member.line.Do(consumergroup.Leave{Session: s.member.line.Session}, done)
+}

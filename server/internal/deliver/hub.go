@@ -1,0 +1,117 @@
+// Package deliver sends records to consumers: a session for each Consume or
+// Subscribe stream, and Fetch for those who keep their own place.
+package deliver
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/coordinate"
+)
+
+const maxSessions = 20_000
+
+var errDraining = errs.Draining.New("the broker is shutting down; connect again")
+
+// A Hub has a broker's sessions.
+type Hub struct {
+	node   *cluster.Node
+	groups *coordinate.Coordinator
+	logger *slog.Logger
+
+	mu       sync.Mutex
+	sessions map[string]*Session
+	draining chan struct{}  // closed by Drain
+	open     sync.WaitGroup // counts the sessions
+}
+
+// NewHub returns a hub with no sessions.
+func NewHub(node *cluster.Node, groups *coordinate.Coordinator, logger *slog.Logger) *Hub {
+	return &Hub{node: node, groups: groups, logger: logger, sessions: map[string]*Session{}, draining: make(chan struct{})}
+}
+
+// Open begins a session, which ends with ctx at the latest. The caller must Run it.
+func (h *Hub) Open(ctx context.Context, open *arusv1.Open) (*Session, error) {
+	if open.GetWindowBytes() < 0 || open.GetPartitionWindowBytes() < 0 {
+		return nil, errs.InvalidRequest.New("a window must be positive, or 0 for none")
+	}
+	s := newSession(ctx, h, fmt.Sprintf("%d.%s", h.node.ID(), rand.Text()), open)
+	if err := h.add(s); err != nil {
+		s.end(err)
+		return nil, err
+	}
+	var err error
+	switch role := open.GetRole().(type) {
+	case *arusv1.Open_Join:
+		err = s.join(role.Join)
+	case *arusv1.Open_Read:
+		err = s.read(role.Read)
+	default:
+		err = errs.InvalidRequest.New("the stream must begin with open, and that with either join or read")
+	}
+	if err != nil {
+		s.end(err)
+		s.release()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (h *Hub) add(s *Session) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	select {
+	case <-h.draining:
+		return errDraining
+	default:
+	}
+	if len(h.sessions) >= maxSessions {
+		return errs.LimitExceeded.New("the broker has %d consuming streams, which is the limit", maxSessions)
+	}
+	h.sessions[s.id] = s
+	h.open.Add(1)
+	return nil
+}
+
+func (h *Hub) remove(s *Session) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.sessions, s.id)
+	h.open.Done()
+}
+
+// Session returns the open session with this id.
+func (h *Hub) Session(id string) (*Session, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if s := h.sessions[id]; s != nil {
+		return s, nil
+	}
+	return nil, errs.SessionNotFound.New("the session has ended, or never was; subscribe again")
+}
+
+// Drain refuses new sessions, ends long polls and stops deliveries. Members have
+// until the timeout, or the end of ctx, to commit. It returns when all sessions have ended.
+func (h *Hub) Drain(ctx context.Context, timeout time.Duration) {
+	h.mu.Lock()
+	close(h.draining)
+	sessions := slices.Collect(maps.Values(h.sessions))
+	h.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for _, s := range sessions {
+		s.drain(timeout)
+		defer context.AfterFunc(ctx, func() { s.end(errDraining) })()
+	}
+	h.open.Wait()
+}

@@ -1,0 +1,181 @@
+package deliver
+
+import (
+	"cmp"
+	"crypto/rand"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/coordinate"
+)
+
+const (
+	minTimeout             = 100 * time.Millisecond
+	defaultSessionTimeout  = 10 * time.Second
+	maxSessionTimeout      = time.Hour
+	defaultProgressTimeout = 5 * time.Minute
+	maxProgressTimeout     = 24 * time.Hour
+)
+
+// member is the part of a session that belongs to a group.
+type member struct {
+	line            *coordinate.Member
+	id              string
+	sessionTimeout  time.Duration
+	progressTimeout time.Duration
+	heartbeats      bool // it promised them
+	releases        bool // it releases revoked partitions itself
+	// settled tells the watchdog that a revoked epoch may have nothing left to commit.
+	settled chan struct{}
+
+	// Guarded by the session's lock.
+	lastHeard time.Time
+	idleSince time.Time // since when it has been seen to owe a commit and make none
+}
+
+func (s *Session) join(join *arusv1.Join) error {
+	m := &member{
+		id:         cmp.Or(join.GetMemberId(), strings.ToLower(rand.Text()[:16])),
+		heartbeats: join.GetHeartbeats(),
+		releases:   join.GetReleases(),
+		settled:    make(chan struct{}, 1),
+		lastHeard:  time.Now(),
+	}
+	var sessionErr, progressErr error
+	m.sessionTimeout, sessionErr = timeout("session", join.GetSessionTimeout(), defaultSessionTimeout, maxSessionTimeout)
+	m.progressTimeout, progressErr = timeout("progress", join.GetProgressTimeout(), defaultProgressTimeout, maxProgressTimeout)
+	if err := cmp.Or(sessionErr, progressErr); err != nil {
+		return err
+	}
+	command := consumergroup.Join{
+		Group:          join.GetGroup(),
+		Member:         m.id,
+		Mode:           join.GetMode(),
+		SessionTimeout: m.sessionTimeout,
+		ReleaseTimeout: m.progressTimeout,
+		Resume:         map[consumergroup.Epoch]int64{},
+	}
+	for _, c := range join.GetResume() {
+		command.Resume[consumergroup.Epoch(c.GetEpoch())] = c.GetOffset()
+	}
+	var topics []*arusv1.Binding
+	for _, topic := range join.GetTopics() {
+		topics = append(topics, &arusv1.Binding{Topic: topic, Start: join.GetStart()})
+	}
+	s.member = m
+	s.greet(&arusv1.Opened{MemberId: m.id, SessionTimeout: durationpb.New(m.sessionTimeout)})
+	var err error
+	m.line, err = s.hub.groups.Join(s.ctx, command, topics, s.hear)
+	return err
+}
+
+func timeout(name string, asked *durationpb.Duration, usual, most time.Duration) (time.Duration, error) {
+	d := cmp.Or(asked.AsDuration(), usual)
+	if d < minTimeout || d > most {
+		return 0, errs.InvalidRequest.New("the %s timeout must be from %v to %v, not %v", name, minTimeout, most, d)
+	}
+	return d, nil
+}
+
+// hear takes news from the coordinator.
+func (s *Session) hear(news consumergroup.News) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch news := news.(type) {
+	case consumergroup.Assigned:
+		s.begin(news)
+	case consumergroup.Revoking:
+		if c := s.cursors[news.Epoch]; c != nil && c.phase < revoked {
+			c.phase = revoked
+			s.tell(&arusv1.Event{Kind: &arusv1.Event_Revoking{Revoking: &arusv1.Revoking{
+				Epoch: uint64(c.epoch), Timeout: durationpb.New(news.Timeout),
+			}}})
+			s.member.mayBeSettled()
+		}
+	case consumergroup.Unassigned:
+		if c := s.cursors[news.Epoch]; c != nil {
+			s.drop(c)
+			s.tell(&arusv1.Event{Kind: &arusv1.Event_Unassigned{Unassigned: &arusv1.Unassigned{
+				Epoch: uint64(c.epoch), Error: errs.ToProto(news.Cause),
+			}}})
+		}
+	case consumergroup.Dismissed:
+		s.end(news.Cause)
+	}
+}
+
+func (m *member) mayBeSettled() {
+	select {
+	case m.settled <- struct{}{}:
+	default:
+	}
+}
+
+// watchMember does for a member what its client does not: it releases revoked
+// partitions, and leaves the group if the client falls silent or gets nowhere.
+func (s *Session) watchMember() {
+	m := s.member
+	ticker := time.NewTicker(min(m.sessionTimeout, m.progressTimeout, 4*time.Second) / 4)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-m.settled:
+		case <-s.ctx.Done():
+			return
+		}
+		for _, epoch := range s.settledEpochs() {
+			s.releaseEpoch(epoch, func(error) {}) // A refusal leaves it for the next tick, or the deadline.
+		}
+		if cause := s.overdue(time.Now()); cause != nil {
+			s.hub.logger.Warn("a member is evicted", "group", m.line.Group, "member", m.id, "cause", cause)
+			m.line.Do(consumergroup.Leave{Session: m.line.Session}, func(error) {})
+			s.end(cause)
+			return
+		}
+	}
+}
+
+// settledEpochs returns the revoked epochs that the broker should release on the member's behalf.
+func (s *Session) settledEpochs() (epochs []consumergroup.Epoch) {
+	if s.member.releases {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for epoch, c := range s.cursors {
+		if c.phase == revoked && !c.uncommitted() {
+			epochs = append(epochs, epoch)
+		}
+	}
+	return epochs
+}
+
+// overdue returns why the member is to be evicted, or nil.
+func (s *Session) overdue(now time.Time) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.member
+	if m.heartbeats && now.Sub(m.lastHeard) > m.sessionTimeout {
+		return errs.MemberEvicted.New("member %q sent no heartbeat for %v; it may join again", m.id, m.sessionTimeout)
+	}
+	owes := false
+	for _, c := range s.cursors {
+		owes = owes || c.uncommitted() && !c.paused
+	}
+	switch {
+	case !owes:
+		m.idleSince = time.Time{}
+	case m.idleSince.IsZero():
+		m.idleSince = now
+	case now.Sub(m.idleSince) > m.progressTimeout:
+		return errs.MemberEvicted.New("member %q held records for %v and committed none; "+
+			"commit sooner, pause, or join with a longer progress timeout", m.id, m.progressTimeout)
+	}
+	return nil
+}

@@ -1,0 +1,118 @@
+package deliver
+
+import (
+	"slices"
+
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+const maxSources = 1_000
+
+// reader is the part of a session that has no group. It hands out its own epochs.
+type reader struct {
+	sources   []*source
+	lastEpoch consumergroup.Epoch // guarded by the session's lock
+}
+
+type source struct {
+	topic *arusv1.Topic // as last seen
+	whole bool          // partitions added later are read too
+}
+
+func (s *Session) read(read *arusv1.Read) error {
+	if n := len(read.GetSources()); n == 0 || n > maxSources {
+		return errs.InvalidRequest.New("a reader needs from 1 to %d sources, not %d", maxSources, n)
+	}
+	s.reader = new(reader)
+	var assignments []consumergroup.Assignment
+	for _, wanted := range read.GetSources() {
+		topic, err := s.hub.node.Catalog.Topic(wanted.GetTopic(), wanted.GetTopicId())
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(s.reader.sources, func(other *source) bool { return other.topic.GetId() == topic.GetId() }) {
+			return errs.InvalidRequest.New("topic %q is among the sources twice", topic.GetName())
+		}
+		starts, err := s.starts(topic, wanted)
+		if err != nil {
+			return err
+		}
+		assignments = append(assignments, starts...)
+		s.reader.sources = append(s.reader.sources, &source{topic: topic, whole: len(wanted.GetPartitions()) == 0})
+	}
+	s.greet(new(arusv1.Opened))
+	s.beginReading(assignments)
+	return nil
+}
+
+// starts returns where reading a source begins. An offset that retention has
+// passed is kept, so that the reader is told of the gap.
+func (s *Session) starts(topic *arusv1.Topic, wanted *arusv1.Source) ([]consumergroup.Assignment, error) {
+	assignments := fromBeginning(topic, 0)
+	if len(wanted.GetPartitions()) > 0 {
+		assignments = nil
+		for _, index := range slices.Compact(slices.Sorted(slices.Values(wanted.GetPartitions()))) {
+			if err := cluster.CheckPartition(topic, index); err != nil {
+				return nil, err
+			}
+			assignments = append(assignments, consumergroup.Assignment{Topic: topic.GetName(), TopicID: topic.GetId(), Partition: index})
+		}
+	}
+	for i, a := range assignments {
+		at := wanted.GetStart()
+		if offset, ok := wanted.GetOffsets()[a.Partition]; ok {
+			at = &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}
+		}
+		offset, bounds, err := s.hub.node.Seek(s.ctx, topic, a.Partition, at)
+		if err != nil && (offset < 0 || offset >= bounds.Start) {
+			return nil, err
+		}
+		assignments[i].Offset = offset
+	}
+	return assignments, nil
+}
+
+// fromBeginning assigns a topic's partitions, from the one numbered first on, at offset 0.
+func fromBeginning(topic *arusv1.Topic, first int32) (assignments []consumergroup.Assignment) {
+	for index := first; index < topic.GetConfig().GetPartitions(); index++ {
+		assignments = append(assignments, consumergroup.Assignment{Topic: topic.GetName(), TopicID: topic.GetId(), Partition: index})
+	}
+	return assignments
+}
+
+func (s *Session) beginReading(assignments []consumergroup.Assignment) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := range assignments {
+		s.reader.lastEpoch++
+		assignments[i].Epoch, assignments[i].Committed = s.reader.lastEpoch, assignments[i].Offset
+	}
+	s.begin(assignments)
+}
+
+// watchTopics gives a reader the partitions that are added, and ends its session if a topic is deleted.
+func (s *Session) watchTopics() {
+	catalog := s.hub.node.Catalog
+	for {
+		changed := catalog.Changed()
+		for _, src := range s.reader.sources {
+			topic := catalog.ByID(src.topic.GetId())
+			if topic == nil {
+				s.end(errs.TopicNotFound.New("topic %q was deleted", src.topic.GetName()))
+				return
+			}
+			if added := fromBeginning(topic, src.topic.GetConfig().GetPartitions()); src.whole && len(added) > 0 {
+				s.beginReading(added)
+			}
+			src.topic = topic
+		}
+		select {
+		case <-changed:
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,167 @@
+package deliver
+
+import (
+	"errors"
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/wire"
+	"github.com/arusmq/arus/server/internal/deadletter"
+)
+
+const (
+	deliveryBytes = 1 << 20 // read for one turn, unless a batch is larger
+	stallInterval = time.Second
+)
+
+// A turn is what one read of a cursor's partition gave: records, a gap, or nothing.
+type turn struct {
+	events  []*arusv1.Event
+	next    int64
+	records bool
+	bytes   int64
+	atEnd   bool // nothing more was committed when it was read
+}
+
+// serve gives a cursor its turn, and returns how many events it sent.
+func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) {
+	s.mu.Lock()
+	from, maxBytes := c.next, c.window.room(s.window.room(deliveryBytes))
+	s.mu.Unlock()
+
+	buffers := newBuffers()
+	defer buffers.free()
+	t, err := s.readTurn(c, from, maxBytes, buffers)
+	if err != nil {
+		s.stall(c, err)
+		return 0, nil
+	}
+	c.stalled = false
+	if !s.advance(c, t) {
+		return 0, nil
+	}
+	for _, event := range t.events {
+		if err := send(event); err != nil {
+			return 0, err
+		}
+	}
+	return len(t.events), nil
+}
+
+// advance moves the cursor past a turn, unless it stopped flowing during the read.
+func (s *Session) advance(c *cursor, t turn) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.flows(c) {
+		return false
+	}
+	c.next = t.next
+	if t.records && s.member != nil {
+		c.delivered = t.next
+	}
+	c.window.used += t.bytes
+	s.window.used += t.bytes
+	if !t.atEnd {
+		s.enqueue(c)
+	}
+	return true
+}
+
+func (s *Session) stall(c *cursor, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.phase != flowing {
+		return
+	}
+	s.delay(c, stallInterval)
+	// A deleted topic is not a stall: an Unassigned, or the end of a reader's session, is on its way.
+	if !c.stalled && !errors.Is(err, errs.TopicNotFound) && s.ctx.Err() == nil {
+		c.stalled = true
+		s.hub.logger.Warn("a partition cannot be delivered", "error", err)
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: &arusv1.Stalled{Epoch: uint64(c.epoch), Error: errs.ToProto(err)}}})
+	}
+}
+
+// connect opens the cursor's partition, and has new records give it a turn.
+func (s *Session) connect(c *cursor, from int64) error {
+	p, err := s.hub.node.Partition(s.ctx, c.topicID, c.partition)
+	if err != nil {
+		return err
+	}
+	bounds, err := p.Bounds(s.ctx)
+	if err != nil {
+		return err
+	}
+	if from > bounds.End {
+		return cluster.CheckOffset(c.topic, c.partition, from, bounds)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.source = p; c.phase != dropped {
+		c.unwatch = p.Watch(func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.enqueue(c)
+		})
+	}
+	return nil
+}
+
+func (s *Session) readTurn(c *cursor, from int64, maxBytes int, b *buffers) (turn, error) {
+	if c.source == nil {
+		if err := s.connect(c, from); err != nil {
+			return turn{}, err
+		}
+	}
+	run, bounds, err := b.read(c.source, from, maxBytes)
+	if err != nil {
+		return turn{}, err
+	}
+	if resume := firstKept(run, from, bounds); resume > from {
+		gap := &arusv1.Gap{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition, StartOffset: from, EndOffset: resume}
+		return turn{events: []*arusv1.Event{{Kind: &arusv1.Event_Gap{Gap: gap}}}, next: resume}, nil
+	}
+	if len(run) == 0 {
+		return turn{next: from, atEnd: true}, nil
+	}
+	frames, next, err := b.excerpt(run, from, s.raw)
+	if err != nil {
+		return turn{}, err
+	}
+	t := turn{next: next, records: true, atEnd: next >= bounds.End}
+	if s.member != nil && names.IsRetryTopic(c.topic) {
+		err = t.addRedriven(c, frames, from)
+	} else {
+		t.add(&arusv1.Delivery{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition}, frames)
+	}
+	return t, err
+}
+
+func (t *turn) add(d *arusv1.Delivery, frames []byte) {
+	wire.SetBatches(d, frames)
+	d.Bytes = int64(len(frames))
+	t.bytes += d.Bytes
+	t.events = append(t.events, &arusv1.Event{Kind: &arusv1.Event_Delivery{Delivery: d}})
+}
+
+// addRedriven delivers each record of a retry topic as it was first produced, under its source's name.
+func (t *turn) addRedriven(c *cursor, frames []byte, from int64) error {
+	for item, err := range batch.Items(frames, from) {
+		if err != nil {
+			return err
+		}
+		letter, err := deadletter.Unwrap(item.Decode())
+		if err != nil {
+			return err
+		}
+		t.add(
+			&arusv1.Delivery{Epoch: uint64(c.epoch), Topic: letter.Topic, Partition: letter.Partition, SourceOffset: new(letter.Offset)},
+			batch.New(batch.Header{BaseOffset: item.Offset, AppendTime: item.AppendTime}, letter.Record),
+		)
+	}
+	return nil
+}

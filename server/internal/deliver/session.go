@@ -1,0 +1,216 @@
+package deliver
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+// HeartbeatInterval is the longest that a stream stays silent.
+const HeartbeatInterval = 2 * time.Second
+
+const (
+	// maxOutbox bounds the events that wait for a client which does not read.
+	maxOutbox = 1 << 18
+	// MaxCommands bounds the commands in one request, and those of a session that are under way.
+	MaxCommands = 4096
+)
+
+// errLeft is how a session ends when its client asks it to.
+var errLeft = errors.New("the client left")
+
+// A Session is one client's view of many partitions. Run's goroutine alone reads
+// the log and sends. Commands and the coordinator's news change the state under
+// the lock and never wait for it, so a client that does not read holds up nobody.
+type Session struct {
+	hub *Hub
+	id  string
+	raw bool
+	ctx context.Context
+	end context.CancelCauseFunc
+
+	// Set while the session opens. One of them is nil.
+	member *member
+	reader *reader
+
+	wake     chan struct{} // tells Run that there is something to send
+	commands chan struct{} // holds a token for each that is under way
+
+	mu              sync.Mutex
+	outbox          []*arusv1.Event
+	cursors         map[consumergroup.Epoch]*cursor
+	held            map[place]*cursor
+	ready           []*cursor // that may have something to deliver, in turn
+	window          window
+	partitionWindow int64
+	draining        bool
+}
+
+func newSession(ctx context.Context, h *Hub, id string, open *arusv1.Open) *Session {
+	s := &Session{
+		hub:             h,
+		id:              id,
+		raw:             open.GetRaw(),
+		wake:            make(chan struct{}, 1),
+		commands:        make(chan struct{}, MaxCommands),
+		cursors:         map[consumergroup.Epoch]*cursor{},
+		held:            map[place]*cursor{},
+		window:          window{size: open.GetWindowBytes()},
+		partitionWindow: open.GetPartitionWindowBytes(),
+	}
+	s.ctx, s.end = context.WithCancelCause(ctx)
+	return s
+}
+
+// Context ends when the session does.
+func (s *Session) Context() context.Context { return s.ctx }
+
+// End ends the session with an error for its client.
+func (s *Session) End(cause error) { s.end(cause) }
+
+// Run sends the session's events until it ends, and returns why; nil if the
+// client left. An event is valid only while it is being sent.
+func (s *Session) Run(send func(*arusv1.Event) error) error {
+	var watching sync.WaitGroup
+	if s.member != nil {
+		watching.Go(s.watchMember)
+	} else {
+		watching.Go(s.watchTopics)
+	}
+	s.end(s.pump(send))
+	watching.Wait()
+	s.release()
+	if cause := context.Cause(s.ctx); !errors.Is(cause, errLeft) {
+		return cause
+	}
+	return nil
+}
+
+func (s *Session) pump(send func(*arusv1.Event) error) error {
+	silence := time.NewTimer(HeartbeatInterval)
+	defer silence.Stop()
+	for {
+		ended := s.ctx.Err() != nil // What was said before the end is still sent.
+		events, c := s.next()
+		for _, event := range events {
+			s.addEndOffsets(event.GetAssigned())
+			if err := send(event); err != nil {
+				return err
+			}
+		}
+		if ended {
+			return nil
+		}
+		sent := len(events)
+		if c != nil {
+			n, err := s.serve(c, send)
+			if sent += n; err != nil {
+				return err
+			}
+		}
+		if sent > 0 {
+			silence.Reset(HeartbeatInterval)
+		}
+		if c != nil {
+			continue
+		}
+		select {
+		case <-s.wake:
+		case <-s.ctx.Done():
+		case <-silence.C:
+			s.mu.Lock()
+			s.tell(&arusv1.Event{Kind: &arusv1.Event_Heartbeat{Heartbeat: new(arusv1.Heartbeat)}})
+			s.mu.Unlock()
+		}
+	}
+}
+
+// next takes the waiting events, and the cursor whose turn it is, if any.
+func (s *Session) next() (events []*arusv1.Event, c *cursor) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	events, s.outbox = s.outbox, nil
+	for len(s.ready) > 0 && s.window.open() {
+		c, s.ready[0], s.ready = s.ready[0], nil, s.ready[1:]
+		if c.queued = false; s.flows(c) {
+			return events, c
+		}
+	}
+	return events, nil
+}
+
+// addEndOffsets completes an Assigned with what takes a look at each partition.
+func (s *Session) addEndOffsets(assigned *arusv1.Assigned) {
+	for _, a := range assigned.GetAssignments() {
+		if p, err := s.hub.node.Partition(s.ctx, a.GetTopicId(), a.GetPartition()); err == nil {
+			bounds, _ := p.Bounds(s.ctx) // If it cannot be read, a Stalled will say why.
+			a.EndOffset = bounds.End
+		}
+	}
+}
+
+// tell queues an event. The lock is held.
+func (s *Session) tell(event *arusv1.Event) {
+	if len(s.outbox) >= maxOutbox {
+		s.end(errs.LimitExceeded.New("the client has left %d events unread; it must keep reading its stream", maxOutbox))
+		return
+	}
+	s.outbox = append(s.outbox, event)
+	s.poke()
+}
+
+func (s *Session) poke() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// greet queues the Opened event, ahead of a notice that may have come first.
+func (s *Session) greet(opened *arusv1.Opened) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	opened.SessionId = s.id
+	s.outbox = append([]*arusv1.Event{{Kind: &arusv1.Event_Opened{Opened: opened}}}, s.outbox...)
+}
+
+func (s *Session) drain(timeout time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.draining = true
+	s.tell(&arusv1.Event{Kind: &arusv1.Event_Draining{Draining: &arusv1.Draining{Timeout: durationpb.New(timeout)}}})
+	s.endIfDrained()
+}
+
+// endIfDrained ends a draining session that has nothing left to commit. The lock is held.
+func (s *Session) endIfDrained() {
+	if !s.draining {
+		return
+	}
+	for _, c := range s.cursors {
+		if c.uncommitted() {
+			return
+		}
+	}
+	s.end(errDraining)
+}
+
+// release frees what an ended session holds.
+func (s *Session) release() {
+	if s.member != nil && s.member.line != nil {
+		s.member.line.Disconnect()
+	}
+	s.mu.Lock()
+	for _, c := range s.cursors {
+		s.drop(c)
+	}
+	s.mu.Unlock()
+	s.hub.remove(s)
+}

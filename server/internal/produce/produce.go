@@ -1,0 +1,107 @@
+// Package produce checks batches, places their records and appends them.
+package produce
+
+import (
+	"context"
+	"hash/maphash"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/partitioner"
+)
+
+// maxPendingBytes bounds the batches that the whole broker has taken and not yet answered.
+const maxPendingBytes = 256 << 20
+
+// A Service is what all of a broker's producers share.
+type Service struct {
+	node       *cluster.Node
+	autoCreate bool
+	pending    *semaphore.Weighted
+
+	// turns rotate keyless records over partitions. A topic uses the one that its id hashes to.
+	turns [256]atomic.Uint32
+	seed  maphash.Seed
+}
+
+// New returns the service. With autoCreate, writing to an unknown topic makes it.
+func New(node *cluster.Node, autoCreate bool) *Service {
+	return &Service{node: node, autoCreate: autoCreate, pending: semaphore.NewWeighted(maxPendingBytes), seed: maphash.MakeSeed()}
+}
+
+// Topic returns a topic that may be written to. If id is not empty, the topic must have it.
+func (s *Service) Topic(ctx context.Context, name, id string) (*arusv1.Topic, error) {
+	if names.Reserved(name) {
+		return nil, errs.InvalidName.New("topic %.249q is reserved: only its group writes to it", name)
+	}
+	if s.autoCreate && id == "" {
+		return s.node.EnsureTopic(ctx, name, nil)
+	}
+	return s.node.Catalog.Topic(name, id)
+}
+
+// A part is the records of one Send that go to one partition.
+type part struct {
+	partition int32
+	frame     batch.Frame
+	places    []int32 // in the Send's batch; nil if the part is all of it
+}
+
+// place splits a checked batch by partition.
+func (s *Service) place(topic *arusv1.Topic, send *arusv1.Send, frame batch.Frame) ([]part, error) {
+	config, h := topic.GetConfig(), frame.Header()
+	switch {
+	case send.Partition != nil:
+		return []part{{partition: send.GetPartition(), frame: frame}}, cluster.CheckPartition(topic, send.GetPartition())
+	case h.ProducerID != 0:
+		return nil, errs.InvalidRequest.New("a numbered batch must name its partition, since sequences are per partition")
+	case config.GetPartitions() == 1:
+		return []part{{frame: frame}}, nil
+	}
+	plain, err := frame.Plain()
+	if err != nil {
+		return nil, err
+	}
+	turn := s.turns[maphash.String(s.seed, topic.GetId())%uint64(len(s.turns))].Add(1)
+	keyless := int32(turn % uint32(config.GetPartitions()))
+
+	var parts []part
+	var builders []batch.Builder
+	partOf, place := map[int32]int{}, int32(0)
+	for record := range batch.Records(plain) {
+		partition := keyless
+		if key := record.Key(); key != nil {
+			partition = partitioner.Partition(config.GetPartitioner(), key, config.GetPartitions())
+		}
+		i, ok := partOf[partition]
+		if !ok {
+			i, partOf[partition] = len(parts), len(parts)
+			parts, builders = append(parts, part{partition: partition}), append(builders, batch.Builder{})
+		}
+		builders[i].AddEncoded(record)
+		parts[i].places = append(parts[i].places, place)
+		place++
+	}
+	if len(parts) == 1 {
+		return []part{{partition: parts[0].partition, frame: frame}}, nil
+	}
+	for i := range parts {
+		parts[i].frame = builders[i].Frame(batch.Header{Compression: h.Compression})
+	}
+	return parts, nil
+}
+
+// checkCount fails if the sender placed its keys with another partition count than the topic has.
+func checkCount(topic *arusv1.Topic, send *arusv1.Send) error {
+	if used, count := send.GetPartitionCount(), topic.GetConfig().GetPartitions(); used != 0 && used != count {
+		return errs.StalePartitionCount.New(
+			"the records were placed over %d partitions, but topic %q has %d; place them again", used, topic.GetName(), count)
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package produce
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/wire"
+)
+
+const (
+	// partCost is what a part takes from the broker's budget besides its frame.
+	partCost  = 512
+	maxFences = 65_536
+)
+
+// A Stream is one producer's sends, which keep their order in each partition.
+type Stream struct {
+	service *Service
+
+	mu sync.Mutex
+	// fences hold back the batches that come after one which failed and may be
+	// sent again, since they would overtake it. The value is its sequence.
+	fences map[lane]uint64
+	closed bool // everything is held back
+}
+
+// A lane is a run of batches that must stay in order. Unnumbered ones share producer 0.
+type lane struct {
+	topicID   string
+	partition int32
+	producer  uint64
+}
+
+// NewStream returns a stream with no sends yet.
+func (s *Service) NewStream() *Stream { return &Stream{service: s} }
+
+// Send stores a batch, and calls done, which must not block, exactly once. It
+// waits only while the broker has too much pending. Calls must not overlap.
+func (st *Stream) Send(ctx context.Context, send *arusv1.Send, done func([]*arusv1.Outcome)) {
+	topic, parts, err := st.prepare(ctx, send)
+	if err != nil {
+		done([]*arusv1.Outcome{failed(err)})
+		return
+	}
+	outcomes := make([]*arusv1.Outcome, len(parts))
+	var open atomic.Int32
+	open.Store(int32(len(parts)))
+	for i, p := range parts {
+		places := p.places // The callback must not keep the frame alive.
+		st.append(ctx, topic, p, checkCount(topic, send), func(outcome *arusv1.Outcome) {
+			outcome.Places, outcomes[i] = places, outcome
+			if open.Add(-1) == 0 {
+				done(outcomes)
+			}
+		})
+	}
+}
+
+func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (*arusv1.Topic, []part, error) {
+	topic, err := st.service.Topic(ctx, send.GetTopic(), send.GetTopicId())
+	if err != nil {
+		if errs.Retryable(err) { // The topic could not be made yet, so there is no lane to fence.
+			st.fenceAll()
+		}
+		return nil, nil, err
+	}
+	frame, err := batch.Check(wire.Batches(send), int(topic.GetConfig().GetMaxRecordBytes()))
+	if err != nil {
+		return nil, nil, err
+	}
+	parts, err := st.service.place(topic, send, frame)
+	return topic, parts, err
+}
+
+func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refusal error, done func(*arusv1.Outcome)) {
+	h, index, cost := p.frame.Header(), p.partition, int64(len(p.frame)+partCost)
+	l := lane{topic.GetId(), index, h.ProducerID}
+	if err := st.pass(l, h.Sequence); err != nil {
+		done(failed(err))
+		return
+	}
+	if err := st.service.pending.Acquire(ctx, cost); err != nil {
+		done(failed(errs.Unavailable.New("the call ended before the batch was taken: %v", err)))
+		return
+	}
+	finish := func(at cluster.Stored, err error) {
+		st.service.pending.Release(cost)
+		if err == nil {
+			done(&arusv1.Outcome{Result: &arusv1.Outcome_Stored{Stored: &arusv1.Stored{
+				Partition: index, BaseOffset: at.BaseOffset, Count: int32(at.Count), Duplicate: at.Duplicate,
+			}}})
+			return
+		}
+		if errs.Retryable(err) {
+			st.fence(l, h.Sequence)
+		}
+		done(failed(err))
+	}
+	partition, err := st.service.node.Partition(ctx, topic.GetId(), index)
+	if err == nil {
+		err = partition.Append(cluster.Write{Frame: p.frame, Refusal: refusal}, finish)
+	}
+	if err != nil {
+		finish(cluster.Stored{}, err)
+	}
+}
+
+func failed(err error) *arusv1.Outcome {
+	if errors.Is(err, errs.OutcomeUnknown) {
+		return &arusv1.Outcome{Result: &arusv1.Outcome_Unknown{Unknown: errs.ToProto(err)}}
+	}
+	return &arusv1.Outcome{Result: &arusv1.Outcome_NotStored{NotStored: errs.ToProto(err)}}
+}
+
+// pass fails if a batch would overtake one that failed. Resending that one lifts the fence.
+func (st *Stream) pass(l lane, sequence uint64) error {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	failedAt, fenced := st.fences[l]
+	switch {
+	case st.closed || fenced && l.producer == 0:
+		return errs.EarlierBatchFailed.New("an earlier batch of this stream failed; open a new stream and send again from that one")
+	case fenced && sequence > failedAt:
+		return errs.EarlierBatchFailed.New("the batch with sequence %d failed; send again from that one", failedAt)
+	case fenced && sequence == failedAt:
+		delete(st.fences, l)
+	}
+	return nil
+}
+
+func (st *Stream) fence(l lane, sequence uint64) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.fences == nil {
+		st.fences = map[lane]uint64{}
+	}
+	if len(st.fences) >= maxFences {
+		st.closed = true
+	} else if earlier, ok := st.fences[l]; !ok || sequence < earlier {
+		st.fences[l] = sequence
+	}
+}
+
+func (st *Stream) fenceAll() {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.closed = true
+}

@@ -1,0 +1,100 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/deliver"
+)
+
+// Consume is a session with its commands on the same stream. One goroutine
+// always reads them, whether or not the client reads its events.
+func (b brokerService) Consume(ctx context.Context, stream arusv1connect.BrokerServiceConsumeServerStream) error {
+	first, err := stream.Receive()
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	session, err := b.Consumers.Open(ctx, first.GetOpen())
+	if err != nil {
+		return err
+	}
+	var receiving sync.WaitGroup
+	defer receiving.Wait()
+	defer exchangeOf(ctx).stopReceiving()
+	receiving.Go(func() {
+		if err := receiveCommands(stream, session, first.GetCommands()); errors.Is(err, io.EOF) {
+			session.NoMoreCommands()
+		} else {
+			session.End(err)
+		}
+	})
+	return run(ctx, session, func(e *arusv1.Event) error { return stream.Send(&arusv1.ConsumeResponse{Event: e}) })
+}
+
+func receiveCommands(stream arusv1connect.BrokerServiceConsumeServerStream, session *deliver.Session, commands []*arusv1.Command) error {
+	for {
+		if err := checkCommands(commands); err != nil {
+			return err
+		}
+		for _, command := range commands {
+			session.DoAndReply(command)
+		}
+		req, err := stream.Receive()
+		if err != nil {
+			return err
+		}
+		if req.GetOpen() != nil {
+			return errs.InvalidRequest.New("only the first request of a stream may have open")
+		}
+		commands = req.GetCommands()
+	}
+}
+
+// Subscribe is a session whose commands come through Control.
+func (b brokerService) Subscribe(ctx context.Context, req *arusv1.SubscribeRequest, stream arusv1connect.BrokerServiceSubscribeServerStream) error {
+	session, err := b.Consumers.Open(ctx, req.GetOpen())
+	if err != nil {
+		return err
+	}
+	return run(ctx, session, func(e *arusv1.Event) error { return stream.Send(&arusv1.SubscribeResponse{Event: e}) })
+}
+
+// Control gives commands to a session, and waits for them all.
+func (b brokerService) Control(_ context.Context, req *arusv1.ControlRequest) (*arusv1.ControlResponse, error) {
+	if err := checkCommands(req.GetCommands()); err != nil {
+		return nil, err
+	}
+	session, err := b.Consumers.Session(req.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	replies := make([]*arusv1.Reply, len(req.GetCommands()))
+	var pending sync.WaitGroup
+	pending.Add(len(replies))
+	for i, command := range req.GetCommands() {
+		session.Do(command, func(err error) {
+			replies[i] = &arusv1.Reply{Id: command.GetId(), Error: errs.ToProto(err)}
+			pending.Done()
+		})
+	}
+	pending.Wait()
+	return &arusv1.ControlResponse{Replies: replies}, nil
+}
+
+func checkCommands(commands []*arusv1.Command) error {
+	if len(commands) > deliver.MaxCommands {
+		return errs.LimitExceeded.New("a request has at most %d commands, not %d", deliver.MaxCommands, len(commands))
+	}
+	return nil
+}
+
+// run sends a session's events. When it ends, a client that is not reading cannot keep the stream open.
+func run(ctx context.Context, session *deliver.Session, send func(*arusv1.Event) error) error {
+	context.AfterFunc(session.Context(), exchangeOf(ctx).finishSending)
+	return session.Run(send)
+}

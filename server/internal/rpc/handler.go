@@ -1,0 +1,90 @@
+// Package rpc serves the broker's API over Connect, gRPC and gRPC-Web. There is
+// a file for each call or family of calls, and none holds any state.
+package rpc
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"net/http"
+
+	"connectrpc.com/connect/v2"
+	"connectrpc.com/connect/v2/connecthttp"
+	"connectrpc.com/grpchealth"
+	"connectrpc.com/grpcreflect/v2"
+
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/wire"
+	"github.com/arusmq/arus/server/internal/coordinate"
+	"github.com/arusmq/arus/server/internal/deliver"
+	"github.com/arusmq/arus/server/internal/produce"
+)
+
+// Parts are what the calls are served by.
+type Parts struct {
+	Node      *cluster.Node
+	Groups    *coordinate.Coordinator
+	Producers *produce.Service
+	Consumers *deliver.Hub
+	Logger    *slog.Logger
+	// Serving ends when the broker begins to shut down.
+	Serving context.Context
+}
+
+var errDraining = errs.Draining.New("the broker is shutting down; connect again")
+
+type brokerService struct{ *Parts }
+
+type adminService struct {
+	*Parts
+	*coordinate.Coordinator // It serves most calls about groups as they are.
+}
+
+// NewHandler returns the handler of every call, health and reflection included.
+func NewHandler(parts Parts) http.Handler {
+	server := connect.NewServer(parts.translateErrors)
+	arusv1connect.RegisterBrokerServiceHandler(server, brokerService{&parts})
+	arusv1connect.RegisterAdminServiceHandler(server, adminService{&parts, parts.Groups})
+	services := []string{arusv1connect.BrokerServiceName, arusv1connect.AdminServiceName, grpchealth.HealthV1ServiceName}
+	grpcreflect.Register(server, grpcreflect.WithNamer(grpcreflect.NamerFunc(func() []string { return services })))
+
+	mux := http.NewServeMux()
+	connecthttp.Mount(mux, server,
+		connecthttp.WithCodecs(wire.Binary(), wire.JSON()),
+		connecthttp.WithReadMaxBytes(wire.MaxMessageBytes),
+		// Gzip is accepted, but never used for replies: it would cost most of the speed.
+		connecthttp.WithCompressMinBytes(math.MaxInt),
+	)
+	mux.Handle(healthHandler(parts.Serving, services))
+	return withExchange(withSendfile(mux))
+}
+
+// healthHandler reports the services, and the broker as a whole, as up until serving ends.
+func healthHandler(serving context.Context, services []string) (string, http.Handler) {
+	services = append([]string{""}, services...)
+	health := grpchealth.NewStaticChecker(services...)
+	context.AfterFunc(serving, func() {
+		for _, service := range services {
+			health.SetStatus(service, grpchealth.StatusNotServing)
+		}
+	})
+	return grpchealth.NewHandler(health)
+}
+
+// translateErrors gives every failure of a call its place in the catalogue.
+func (p *Parts) translateErrors(next connect.ServerFunc) connect.ServerFunc {
+	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
+		err := next(ctx, spec, stream)
+		if _, ours := errors.AsType[*errs.Error](err); ours {
+			return errs.ToConnect(err)
+		}
+		if _, transport := errors.AsType[*connect.Error](err); err == nil || transport || ctx.Err() != nil {
+			return err
+		}
+		p.Logger.Error("a call failed", "call", spec.Procedure, "error", err)
+		return errs.ToConnect(errs.Internal.New("the broker failed to serve the call; its log has the cause"))
+	}
+}

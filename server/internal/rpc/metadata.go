@@ -1,0 +1,36 @@
+package rpc
+
+import (
+	"context"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/version"
+)
+
+func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest) (reply *arusv1.MetadataResponse, err error) {
+	reply = &arusv1.MetadataResponse{
+		NodeId:             b.Node.ID(),
+		Version:            version.String(),
+		Features:           []string{"stream-groups", "zstd", "lz4"},
+		MaxBatchBytes:      batch.MaxBytes,
+		MaxBatchRecords:    batch.MaxRecords,
+		MaxBatchesInFlight: batch.MaxInFlight,
+	}
+	switch {
+	case req.GetForProduce():
+		reply.Topic, err = b.Producers.Topic(ctx, req.GetTopic(), "")
+	case req.GetTopic() != "":
+		reply.Topic, err = b.Node.Catalog.Topic(req.GetTopic(), "")
+	}
+	if err != nil {
+		return nil, err
+	}
+	reply.Leaders = make([]uint64, reply.GetTopic().GetConfig().GetPartitions())
+	for i := range reply.Leaders {
+		if p, err := b.Node.Partition(ctx, reply.GetTopic().GetId(), int32(i)); err == nil {
+			reply.Leaders[i] = p.Leader()
+		}
+	}
+	return reply, nil
+}

@@ -1,0 +1,168 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/protobuf/proto"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/wire"
+	"github.com/arusmq/arus/server/internal/deliver"
+	"github.com/arusmq/arus/server/internal/produce"
+)
+
+const (
+	maxSends = 4096 // in one request
+	// maxUnansweredBytes bounds one stream's batches from when they are taken until their results are sent.
+	maxUnansweredBytes = 32 << 20
+	sendCost           = 1 << 10 // counted for each besides its batch
+	responseBytes      = 1 << 20 // where results are split over several responses
+)
+
+// Produce has one goroutine take batches while this one sends their results.
+func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerServiceProduceServerStream) error {
+	if b.Serving.Err() != nil {
+		return errDraining
+	}
+	if err := stream.SendHeaders(); err != nil {
+		return err
+	}
+	p := &pipeline{
+		stream:   stream,
+		producer: b.Producers.NewStream(),
+		room:     semaphore.NewWeighted(maxUnansweredBytes),
+		answered: make(chan struct{}, 1),
+	}
+	taking, stopTaking := context.WithCancel(ctx)
+	stop := func() {
+		stopTaking()
+		exchangeOf(ctx).stopReceiving()
+	}
+	defer context.AfterFunc(b.Serving, stop)()
+
+	taken := make(chan struct{})
+	var takeErr error
+	go func() {
+		defer close(taken)
+		takeErr = p.take(taking)
+		p.pending.Wait()
+	}()
+	err := p.answer(b.Serving.Done(), taken)
+	stop()
+	<-taken
+	switch {
+	case err != nil:
+		return err
+	case takeErr != nil && b.Serving.Err() != nil:
+		return errDraining
+	}
+	return takeErr
+}
+
+// A pipeline is one Produce stream.
+type pipeline struct {
+	stream   arusv1connect.BrokerServiceProduceServerStream
+	producer *produce.Stream
+	room     *semaphore.Weighted
+	pending  sync.WaitGroup // counts the sends that have no result yet
+	answered chan struct{}  // says that results may not be empty
+
+	mu      sync.Mutex
+	results []*arusv1.SendResult
+	cost    int64 // of their sends
+}
+
+// take hands batches to the producer until the client has no more, or ctx ends.
+func (p *pipeline) take(ctx context.Context) error {
+	for {
+		req, err := p.stream.Receive()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if n := len(req.GetSends()); n > maxSends {
+			return errs.LimitExceeded.New("a request has at most %d sends, not %d", maxSends, n)
+		}
+		for _, send := range req.GetSends() {
+			id, cost := send.GetId(), int64(len(wire.Batches(send))+sendCost)
+			if err := p.room.Acquire(ctx, cost); err != nil {
+				return err
+			}
+			p.pending.Add(1)
+			p.producer.Send(ctx, send, func(outcomes []*arusv1.Outcome) {
+				p.add(&arusv1.SendResult{Id: id, Outcomes: outcomes}, cost)
+			})
+		}
+	}
+}
+
+func (p *pipeline) add(result *arusv1.SendResult, cost int64) {
+	defer p.pending.Done()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.results, p.cost = append(p.results, result), p.cost+cost
+	select {
+	case p.answered <- struct{}{}:
+	default:
+	}
+}
+
+// answer sends results, heartbeats and the drain notice, until every batch that was taken has its result.
+func (p *pipeline) answer(draining, taken <-chan struct{}) (err error) {
+	silence := time.NewTimer(deliver.HeartbeatInterval)
+	defer silence.Stop()
+	for err == nil {
+		select {
+		case <-p.answered:
+			err = p.flush()
+		case <-silence.C:
+			err = p.stream.Send(new(arusv1.ProduceResponse))
+		case <-draining:
+			err, draining = p.stream.Send(&arusv1.ProduceResponse{Draining: true}), nil
+		case <-taken:
+			if isClosed(draining) {
+				continue
+			}
+			return p.flush()
+		}
+		silence.Reset(deliver.HeartbeatInterval)
+	}
+	return err
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *pipeline) flush() error {
+	p.mu.Lock()
+	results, cost := p.results, p.cost
+	p.results, p.cost = nil, 0
+	p.mu.Unlock()
+	defer p.room.Release(cost)
+	for len(results) > 0 {
+		n := 0
+		for size := 0; n < len(results) && size < responseBytes; n++ {
+			size += proto.Size(results[n])
+		}
+		if err := p.stream.Send(&arusv1.ProduceResponse{Results: results[:n]}); err != nil {
+			return err
+		}
+		results = results[n:]
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package rpc
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+)
+
+const topicsPerPage = 1000
+
+// checkNotReserved keeps users from changing the topics that belong to groups.
+func checkNotReserved(topic string) error {
+	if names.Reserved(topic) {
+		return errs.InvalidName.New(`topic %.249q is reserved: names that start with "_dlq." or "_retry." belong to groups; `+
+			"use `arus dlq` and `arus group` to change them", topic)
+	}
+	return nil
+}
+
+func (a adminService) CreateTopic(ctx context.Context, req *arusv1.CreateTopicRequest) (*arusv1.CreateTopicResponse, error) {
+	if err := checkNotReserved(req.GetName()); err != nil {
+		return nil, err
+	}
+	topic, err := a.Node.CreateTopic(ctx, req.GetName(), req.GetConfig())
+	return &arusv1.CreateTopicResponse{Topic: topic}, err
+}
+
+func (a adminService) UpdateTopic(ctx context.Context, req *arusv1.UpdateTopicRequest) (*arusv1.UpdateTopicResponse, error) {
+	if err := checkNotReserved(req.GetName()); err != nil {
+		return nil, err
+	}
+	topic, err := a.Node.UpdateTopic(ctx, req.GetName(), req.GetConfig())
+	if err != nil {
+		return nil, err
+	}
+	_ = a.Groups.FollowTopics() // Failing that, they follow within a second.
+	return &arusv1.UpdateTopicResponse{Topic: topic}, nil
+}
+
+func (a adminService) DeleteTopic(ctx context.Context, req *arusv1.DeleteTopicRequest) (*arusv1.DeleteTopicResponse, error) {
+	if err := checkNotReserved(req.GetName()); err != nil {
+		return nil, err
+	}
+	if err := a.Node.DeleteTopic(ctx, req.GetName()); err != nil {
+		return nil, err
+	}
+	_ = a.Groups.FollowTopics() // As in UpdateTopic.
+	return new(arusv1.DeleteTopicResponse), nil
+}
+
+func (a adminService) ListTopics(_ context.Context, req *arusv1.ListTopicsRequest) (*arusv1.ListTopicsResponse, error) {
+	topics := a.Node.Catalog.Topics()
+	first, _ := slices.BinarySearchFunc(topics, req.GetPageToken(), func(t *arusv1.Topic, name string) int {
+		return strings.Compare(t.GetName(), name)
+	})
+	page := &arusv1.ListTopicsResponse{Topics: topics[first:]}
+	if len(page.Topics) > topicsPerPage {
+		page.Topics, page.NextPageToken = page.Topics[:topicsPerPage], page.Topics[topicsPerPage].GetName()
+	}
+	return page, nil
+}
+
+func (a adminService) DescribeTopic(ctx context.Context, req *arusv1.DescribeTopicRequest) (*arusv1.DescribeTopicResponse, error) {
+	topic, err := a.Node.Catalog.Topic(req.GetName(), "")
+	if err != nil {
+		return nil, err
+	}
+	reply := &arusv1.DescribeTopicResponse{Topic: topic}
+	for index := range topic.GetConfig().GetPartitions() {
+		status := &arusv1.PartitionStatus{Partition: index}
+		status.Error = errs.ToProto(a.describePartition(ctx, topic, status))
+		reply.Partitions = append(reply.Partitions, status)
+	}
+	return reply, ctx.Err()
+}
+
+func (a adminService) describePartition(ctx context.Context, topic *arusv1.Topic, status *arusv1.PartitionStatus) error {
+	p, err := a.Node.Partition(ctx, topic.GetId(), status.GetPartition())
+	if err != nil {
+		return err
+	}
+	bounds, err := p.Bounds(ctx)
+	status.Leader, status.Bytes, status.StartOffset, status.EndOffset = p.Leader(), p.Size(), bounds.Start, bounds.End
+	return err
+}

@@ -1,0 +1,157 @@
+// Package server runs an Arus broker, in the arus command or inside any Go program.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/server/internal/coordinate"
+	"github.com/arusmq/arus/server/internal/deliver"
+	"github.com/arusmq/arus/server/internal/produce"
+	"github.com/arusmq/arus/server/internal/rpc"
+)
+
+// Config is a broker's settings. Every zero value is a working default.
+type Config struct {
+	// DataDir holds everything that the broker stores. The default is "arus-data".
+	DataDir string
+	// Listen is the address of the API. The default is "127.0.0.1:7450", and port 0 picks a free one.
+	// Whoever can reach it can use the broker.
+	Listen string
+	// AutoCreateTopics makes a topic, with the default settings, when it is first produced to.
+	AutoCreateTopics bool
+	// DrainTimeout is how long Shutdown gives members to commit what they hold. The default is 10 s.
+	DrainTimeout time.Duration
+	// DiskReserveBytes is the free space below which records are refused. Commits,
+	// deletions and dead letters go on down to a quarter of it. The default is 512 MiB.
+	DiskReserveBytes int64
+	// Logger gets the broker's log. The default is slog.Default().
+	Logger *slog.Logger
+
+	fs vfs.FS // for tests that cut the power
+}
+
+// A Server is a running broker.
+type Server struct {
+	config    Config
+	node      *cluster.Node
+	groups    *coordinate.Coordinator
+	consumers *deliver.Hub
+	listener  *listener
+
+	beginDrain context.CancelFunc
+	failed     chan error
+	tasks      sync.WaitGroup
+
+	shutdown    sync.Once
+	shutdownErr error
+}
+
+// Start recovers the data folder, or creates it, and returns once the broker serves.
+func Start(config Config) (*Server, error) {
+	config.DataDir = cmp.Or(config.DataDir, "arus-data")
+	config.Listen = cmp.Or(config.Listen, "127.0.0.1:7450")
+	config.DrainTimeout = cmp.Or(config.DrainTimeout, 10*time.Second)
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	if config.DrainTimeout < 0 || config.DiskReserveBytes < 0 {
+		return nil, errors.New("the drain timeout and the disk reserve cannot be negative")
+	}
+	// The port comes first: if it is taken, no folder is made or recovered in vain.
+	socket, err := net.Listen("tcp", config.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen on %s: %w; stop what is using it, or choose another address", config.Listen, cause(err))
+	}
+	s := &Server{config: config, failed: make(chan error, 1)}
+	if err := s.open(); err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	s.serve(socket)
+	return s, nil
+}
+
+// cause strips the address from a network error, which the caller has said already.
+func cause(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err
+	}
+	return err
+}
+
+func (s *Server) open() (err error) {
+	c := s.config
+	s.node, err = cluster.Open(cluster.Options{Dir: c.DataDir, FS: c.fs, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger})
+	if err != nil {
+		return err
+	}
+	if s.groups, err = coordinate.Start(s.node, c.Logger); err != nil {
+		return errors.Join(err, s.node.Close())
+	}
+	s.consumers = deliver.NewHub(s.node, s.groups, c.Logger)
+	return nil
+}
+
+func (s *Server) serve(socket net.Listener) {
+	var serving context.Context
+	serving, s.beginDrain = context.WithCancel(context.Background())
+	s.listener = newListener(socket, s.config.Logger, rpc.NewHandler(rpc.Parts{
+		Node:      s.node,
+		Groups:    s.groups,
+		Producers: produce.New(s.node, s.config.AutoCreateTopics),
+		Consumers: s.consumers,
+		Logger:    s.config.Logger,
+		Serving:   serving,
+	}))
+	s.tasks.Go(func() {
+		if err := s.listener.serve(); !errors.Is(err, http.ErrServerClosed) {
+			s.fail(fmt.Errorf("serving on %s: %w", s.Addr(), err))
+		}
+	})
+	s.tasks.Go(func() {
+		select {
+		case err := <-s.node.Failed():
+			s.fail(err)
+		case <-serving.Done():
+		}
+	})
+}
+
+func (s *Server) fail(err error) {
+	select {
+	case s.failed <- err:
+	default:
+	}
+}
+
+// Addr returns the address that the broker listens on, as host:port.
+func (s *Server) Addr() string { return s.listener.socket.Addr().String() }
+
+// Failed gives an error if the broker cannot go on, as when its own state cannot
+// be written. The caller should then call Shutdown.
+func (s *Server) Failed() <-chan error { return s.failed }
+
+// Shutdown stops the broker in good order. It fails health checks, refuses new
+// streams, tells clients, answers the batches that it has taken, takes commits
+// until the drain timeout, and leaves the folder synced and unlocked.
+//
+// If ctx ends first, it stops waiting for clients. That loses nothing that was
+// acknowledged, and is not an error.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.shutdown.Do(func() {
+		s.beginDrain()
+		s.consumers.Drain(ctx, s.config.DrainTimeout)
+		s.listener.close(ctx)
+		s.tasks.Wait()
+		s.groups.Close()
+		s.shutdownErr = s.node.Close()
+	})
+	return s.shutdownErr
+}
