@@ -1,0 +1,174 @@
+// Package cli is the arus command line. Data goes to stdout and all else to
+// stderr. Whatever is remote goes through the Go client.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/internal/cli/recordio"
+	"github.com/arusmq/arus/internal/cli/settings"
+	"github.com/arusmq/arus/internal/cli/ui"
+	"github.com/arusmq/arus/internal/version"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// An app is one run of the command: its streams and its global flags.
+type app struct {
+	stdin, stdout *os.File
+	console       *ui.Console
+
+	servers, output *flagval.Value[string]
+	yes             bool
+
+	parsed bool // The command line was understood, so an error is a failure.
+}
+
+// Run runs a command line and returns its exit status.
+func Run(args []string, stdin, stdout, stderr *os.File) int {
+	a := &app{stdin: stdin, stdout: stdout, console: ui.NewConsole(stderr)}
+	root := a.rootCommand()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteC()
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errNoCommand):
+		fmt.Fprint(a.console, cmd.UsageString())
+		return exitUsage
+	case !a.parsed || errors.As(err, new(usageError)):
+		a.console.Say("arus: %v (see %s --help)", err, cmd.CommandPath())
+		return exitUsage
+	}
+	a.console.Say("arus: %v", err)
+	return exitFailure
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "arus",
+		Short: "A message broker: a partitioned log with consumer groups and dead letters",
+		Example: `  arus serve
+  arus topic create orders --partitions 4
+  echo hello | arus produce orders
+  arus consume orders --group billing`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			// Cobra would check the flags only after this.
+			err := errors.Join(cmd.ValidateRequiredFlags(), settings.FromEnv(cmd.Root().PersistentFlags(), "server", "output"))
+			a.parsed = err == nil
+			return err
+		},
+	}
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	root.SetOut(a.stdout)
+	root.SetErr(a.console)
+
+	flags := root.PersistentFlags()
+	a.servers = flagval.New("ADDR[,ADDR…]", arus.DefaultServer, flagval.NotEmpty)
+	flags.Var(a.servers, "server", "the broker to talk to; also ARUS_SERVER")
+	a.output = choiceFlag(root, flags, "output", "text", "the form of data on stdout; also ARUS_OUTPUT", "text", "json")
+	flags.BoolVarP(&a.yes, "yes", "y", false, "make a destructive change without asking")
+
+	root.AddCommand(a.serveCommand(), a.topicCommand(), a.produceCommand(), a.consumeCommand(),
+		a.groupCommand(), a.dlqCommand(), a.inspectCommand(), a.repairCommand(), a.versionCommand())
+	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
+	refuseUnknownCommands(root)
+	return root
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  arguments(),
+		RunE: func(*cobra.Command, []string) error {
+			if a.json() {
+				return a.printJSON(map[string]string{"version": version.String()})
+			}
+			_, err := fmt.Fprintln(a.stdout, "arus", version.String())
+			return err
+		},
+	}
+}
+
+func (a *app) newClient() (*arus.Client, error) {
+	servers := strings.Split(strings.ReplaceAll(a.servers.Get(), " ", ""), ",")
+	client, err := arus.NewClient(arus.Config{Servers: servers, Logger: slog.New(a.console.Handler())})
+	if err != nil {
+		return nil, usagef("--server: %w", err)
+	}
+	return client, nil
+}
+
+type runFunc = func(*cobra.Command, []string) error
+
+// withClient makes a command of a function that talks to a broker.
+func (a *app) withClient(run func(ctx context.Context, client *arus.Client, args []string) error) runFunc {
+	return func(cmd *cobra.Command, args []string) error {
+		client, err := a.newClient()
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		return run(cmd.Context(), client, args)
+	}
+}
+
+// withAdmin is withClient for a command whose argument, if any, is a name.
+func (a *app) withAdmin(run func(ctx context.Context, admin *arus.Admin, name string) error) runFunc {
+	return a.withClient(func(ctx context.Context, client *arus.Client, args []string) error {
+		return run(ctx, client.Admin(), argument(args, 0))
+	})
+}
+
+func (a *app) json() bool { return a.output.Get() == "json" }
+
+func (a *app) printJSON(object any) error { return recordio.NewEncoder(a.stdout).Encode(object) }
+
+// report tells of a change: to a program with an object, or to a person with a line on stderr.
+func (a *app) report(object any, format string, args ...any) error {
+	if a.json() {
+		return a.printJSON(object)
+	}
+	a.console.Say(format, args...)
+	return nil
+}
+
+// working shows on a terminal that something is under way, until done is called.
+func (a *app) working(what string) (done func()) {
+	return a.console.Progress(func() string { return what })
+}
+
+// confirm returns nil if a destructive change may go ahead. Without --yes, it
+// has preview say what would happen, and asks.
+func (a *app) confirm(question string, preview func(w io.Writer) error) error {
+	if a.yes {
+		return nil
+	}
+	if err := preview(a.console); err != nil {
+		return err
+	}
+	switch err := a.console.Ask(a.stdin, question); {
+	case errors.Is(err, ui.ErrNoAnswer):
+		return errors.New("no answer, so nothing was changed; answer y, or pass --yes")
+	case err != nil:
+		return errors.New("nothing was changed")
+	}
+	return nil
+}

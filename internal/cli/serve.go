@@ -1,0 +1,163 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/internal/cli/settings"
+	"github.com/arusmq/arus/server"
+)
+
+// serveSettings are the flags of serve that a variable or the file can set.
+var serveSettings = []string{"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "insecure"}
+
+type serveFlags struct {
+	file                       string
+	dataDir, listen, logLevel  *flagval.Value[string]
+	drainTimeout               *flagval.Value[time.Duration]
+	diskReserve                *flagval.Value[int64]
+	autoCreateTopics, insecure bool
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	f := &serveFlags{
+		dataDir:      flagval.New("DIR", "arus-data", flagval.NotEmpty),
+		listen:       flagval.New("ADDR", arus.DefaultServer, parseListen),
+		drainTimeout: flagval.New("DURATION", "10s", flagval.PositiveDuration),
+		diskReserve:  flagval.New("SIZE", "512MiB", parseReserve),
+	}
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a broker",
+		Long: `Run a broker, which speaks Connect, gRPC and gRPC-Web on one port.
+
+SIGTERM or Ctrl-C drains it and exits 0. A second signal cuts the drain short.
+
+Each flag has a variable, such as ARUS_DATA_DIR, and a key in the --config file,
+such as data-dir. A flag beats its variable, which beats the file.`,
+		Example: `  arus serve
+  arus serve --data-dir /var/lib/arus --listen 127.0.0.1:9000
+  arus serve --config arus.yaml`,
+		Args: arguments(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.complete(cmd); err != nil {
+				return usageError{err}
+			}
+			return a.serve(cmd.Context(), server.Config{
+				DataDir:          f.dataDir.Get(),
+				Listen:           f.listen.Get(),
+				AutoCreateTopics: f.autoCreateTopics,
+				DrainTimeout:     f.drainTimeout.Get(),
+				DiskReserveBytes: f.diskReserve.Get(),
+				Logger:           a.logger(logLevels[f.logLevel.Get()]),
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.Var(f.dataDir, "data-dir", "the folder that holds all data")
+	flags.Var(f.listen, "listen", "the address to serve; port 0 takes a free one")
+	flags.BoolVar(&f.autoCreateTopics, "auto-create-topics", false, "create a topic when it is first produced to")
+	flags.Var(f.drainTimeout, "drain-timeout", "how long a shutdown waits for consumers to commit")
+	flags.Var(f.diskReserve, "disk-reserve", "refuse records while less disk space than this is free")
+	f.logLevel = choiceFlag(cmd, flags, "log-level", "info", "the least severe messages to log", "debug", "info", "warn", "error")
+	flags.BoolVar(&f.insecure, "insecure", false, "allow a --listen address that other machines can reach, with no authentication")
+	flags.StringVar(&f.file, "config", "", "a YAML `FILE` of these settings, keyed by flag name")
+	must(cmd.MarkFlagDirname("data-dir"))
+	must(cmd.MarkFlagFilename("config", "yaml", "yml"))
+	return cmd
+}
+
+// complete fills in what the command line left unset, and checks the whole.
+func (f *serveFlags) complete(cmd *cobra.Command) error {
+	if err := settings.FromEnv(cmd.Flags(), append(serveSettings, "config")...); err != nil {
+		return err
+	}
+	if f.file != "" {
+		if err := settings.FromFile(cmd.Flags(), f.file, serveSettings...); err != nil {
+			return err
+		}
+	}
+	if listen := f.listen.Get(); !f.insecure && !isLoopback(listen) {
+		return fmt.Errorf("%s is not a loopback address, and Arus has no authentication: "+
+			"anyone who can reach it could read and delete everything; add --insecure to allow that", listen)
+	}
+	return nil
+}
+
+func parseReserve(s string) (int64, error) {
+	size, err := flagval.Size[int64](s)
+	if err == nil && size == 0 {
+		return 0, errors.New("use a size above zero: a full disk would stop the broker")
+	}
+	return size, err
+}
+
+func parseListen(s string) (string, error) {
+	_, port, _ := net.SplitHostPort(s)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return "", errors.New("use HOST:PORT, such as " + arus.DefaultServer)
+	}
+	return s, nil
+}
+
+// isLoopback looks up no name, since it could resolve otherwise a moment later.
+func isLoopback(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	ip, _ := netip.ParseAddr(host)
+	return ip.IsLoopback() || strings.EqualFold(host, "localhost")
+}
+
+var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
+
+func (a *app) logger(level slog.Level) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
+	if a.json() {
+		return slog.New(slog.NewJSONHandler(a.console, options))
+	}
+	return slog.New(slog.NewTextHandler(a.console, options))
+}
+
+func (a *app) serve(ctx context.Context, config server.Config) error {
+	surviveBrokenPipe() // A broker outlives whatever reads its log.
+	stop, abort, release := interrupts(ctx)
+	defer release()
+
+	started := a.working("Opening " + config.DataDir)
+	broker, err := server.Start(config)
+	started()
+	if err != nil {
+		return err
+	}
+	config.Logger.Info("listening", "address", broker.Addr(), "data_dir", config.DataDir)
+	if a.json() {
+		if err := a.printJSON(map[string]string{"address": broker.Addr()}); err != nil {
+			config.Logger.Warn("cannot print the address", "error", err)
+		}
+	}
+
+	select {
+	case failure := <-broker.Failed():
+		if err := broker.Shutdown(abort); err != nil {
+			config.Logger.Error("shutting down", "error", err)
+		}
+		return fmt.Errorf("the broker cannot go on: %w", failure)
+	case <-stop.Done():
+	}
+	config.Logger.Info("draining; signal again to stop now", "timeout", config.DrainTimeout)
+	if err := broker.Shutdown(abort); err != nil {
+		return err
+	}
+	config.Logger.Info("stopped")
+	return nil
+}

@@ -1,0 +1,235 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	arus "github.com/arusmq/arus/clients/go"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/internal/cli/ui"
+	"github.com/arusmq/arus/internal/names"
+)
+
+func (a *app) topicCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "topic", Short: "Create, show, change and delete topics"}
+	cmd.AddCommand(a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicUpdate(), a.topicDelete())
+	return cmd
+}
+
+var partitioners = map[string]arusv1.Partitioner{
+	"murmur2":       arusv1.Partitioner_PARTITIONER_MURMUR2,
+	"java-hashcode": arusv1.Partitioner_PARTITIONER_JAVA_HASHCODE,
+}
+
+// topicFlags declares a topic's settings. config returns those that were given:
+// the defaults are the broker's.
+func topicFlags(cmd *cobra.Command) (config func() *arusv1.TopicConfig) {
+	var (
+		flags          = cmd.Flags()
+		partitions     = flagval.New("N", "", flagval.AtLeast[int32](1))
+		replicas       = flagval.New("N", "", flagval.AtLeast[int32](1))
+		retention      = flagval.New("AGE", "", parseRetention)
+		retentionBytes = flagval.New("SIZE", "", flagval.Size[int64])
+		segmentBytes   = flagval.New("SIZE", "", flagval.Size[int64])
+		maxRecordBytes = flagval.New("SIZE", "", flagval.Size[int32])
+		partitioner    = choiceFlag(cmd, flags, "partitioner", "", "how keys map to partitions, fixed at creation (murmur2 at first)", "murmur2", "java-hashcode")
+	)
+	flags.Var(partitions, "partitions", "the number of partitions, which can only grow (1 at first)")
+	flags.Var(replicas, "replicas", "copies of each partition, at most one for each broker")
+	flags.Var(retention, "retention", "how long records are kept, or forever (7d at first)")
+	flags.Var(retentionBytes, "retention-bytes", "the size above which a partition drops its oldest records, or 0 for no limit (0 at first)")
+	flags.Var(segmentBytes, "segment-bytes", "the size of a partition's files (1GiB at first)")
+	flags.Var(maxRecordBytes, "max-record-bytes", "the largest record, up to 16MiB (1MiB at first)")
+	completeWords(cmd, "retention", "7d", "forever")
+
+	return func() *arusv1.TopicConfig {
+		config := &arusv1.TopicConfig{
+			Partitions:     partitions.Given(),
+			Replicas:       replicas.Given(),
+			Retention:      retention.Get(),
+			RetentionBytes: retentionBytes.Given(),
+			SegmentBytes:   segmentBytes.Given(),
+			MaxRecordBytes: maxRecordBytes.Given(),
+		}
+		if name := partitioner.Given(); name != nil {
+			config.Partitioner = partitioners[*name].Enum()
+		}
+		return config
+	}
+}
+
+func parseRetention(s string) (*arusv1.Retention, error) {
+	switch s {
+	case "forever":
+		return &arusv1.Retention{Rule: &arusv1.Retention_Forever{Forever: true}}, nil
+	case "until-acked":
+		return nil, errors.New("this version has no until-acked retention; use an age such as 7d, or forever")
+	}
+	age, err := flagval.PositiveDuration(s)
+	if err != nil {
+		return nil, errors.New("use an age such as 12h or 7d, or forever")
+	}
+	return &arusv1.Retention{Rule: &arusv1.Retention_Age{Age: durationpb.New(age)}}, nil
+}
+
+func (a *app) topicCreate() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Create a topic",
+		Example: `  arus topic create orders --partitions 8
+  arus topic create audit --retention forever --retention-bytes 10GiB`,
+		Args: arguments("NAME"),
+	}
+	config := topicFlags(cmd)
+	cmd.RunE = a.withAdmin(func(ctx context.Context, admin *arus.Admin, name string) error {
+		done := a.working("Creating " + name)
+		topic, err := admin.CreateTopic(ctx, name, config())
+		done()
+		if err != nil {
+			return err
+		}
+		return a.report(topicObjectOf(topic), "Created topic %s with %s.", name, ui.Count(topic.GetConfig().GetPartitions(), "partition"))
+	})
+	return cmd
+}
+
+func (a *app) topicList() *cobra.Command {
+	var all bool
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List topics",
+		Example: "  arus topic list --all",
+		Args:    arguments(),
+		RunE: a.withAdmin(func(ctx context.Context, admin *arus.Admin, _ string) error {
+			return topicListing.print(a, func(yield func(*arusv1.Topic, error) bool) {
+				for topic, err := range admin.ListTopics(ctx) {
+					if (all || !names.Reserved(topic.GetName())) && !yield(topic, err) {
+						return
+					}
+				}
+			})
+		}),
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "include the groups' own topics, _dlq.* and _retry.*")
+	return cmd
+}
+
+func (a *app) topicDescribe() *cobra.Command {
+	return &cobra.Command{
+		Use:               "describe NAME",
+		Short:             "Show a topic's settings and partitions",
+		Example:           "  arus topic describe orders",
+		Args:              arguments("NAME"),
+		ValidArgsFunction: a.oneTopic(),
+		RunE: a.withAdmin(func(ctx context.Context, admin *arus.Admin, name string) error {
+			topic, err := admin.DescribeTopic(ctx, name)
+			if err != nil {
+				return err
+			}
+			return a.printTopic(topic)
+		}),
+	}
+}
+
+func (a *app) topicUpdate() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "update NAME",
+		Short: "Change a topic's settings, or add partitions",
+		Long: `Change the settings that are given, and leave the others as they are.
+It asks before it shortens retention or adds partitions.`,
+		Example: `  arus topic update orders --retention 30d
+  arus topic update orders --partitions 16 --yes`,
+		Args:              arguments("NAME"),
+		ValidArgsFunction: a.oneTopic(),
+	}
+	config := topicFlags(cmd)
+	cmd.RunE = a.withAdmin(func(ctx context.Context, admin *arus.Admin, name string) error {
+		change := config()
+		if proto.Size(change) == 0 {
+			return usagef("there is nothing to change; give a setting such as --retention")
+		}
+		current, err := admin.DescribeTopic(ctx, name)
+		if err != nil {
+			return err
+		}
+		if risks := risksOf(current.GetTopic().GetConfig(), change); len(risks) > 0 {
+			if err := a.confirm("Update topic "+name+"?", func(w io.Writer) error {
+				_, err := fmt.Fprintln(w, strings.Join(risks, "\n"))
+				return err
+			}); err != nil {
+				return err
+			}
+		}
+		topic, err := admin.UpdateTopic(ctx, name, change)
+		if err != nil {
+			return err
+		}
+		return a.report(topicObjectOf(topic), "Updated topic %s.", name)
+	})
+	return cmd
+}
+
+// risksOf says what a change to a topic would do that cannot be undone.
+func risksOf(current, change *arusv1.TopicConfig) (risks []string) {
+	if from, to := current.GetPartitions(), change.GetPartitions(); to > from {
+		risks = append(risks, fmt.Sprintf("The topic goes from %d to %d partitions for good. "+
+			"Keys move, so a key's new records may be processed before its old ones.", from, to))
+	}
+	if from, to := current.GetRetention().GetAge(), change.GetRetention().GetAge(); to != nil && (from == nil || to.AsDuration() < from.AsDuration()) {
+		risks = append(risks, fmt.Sprintf("Records older than %s will be deleted, read or not. Retention is now %s.",
+			flagval.FormatDuration(to.AsDuration()), retentionText(current)))
+	}
+	if from, to := current.GetRetentionBytes(), change.GetRetentionBytes(); to != 0 && (from == 0 || to < from) {
+		risks = append(risks, fmt.Sprintf("A partition over %s will delete its oldest records, read or not.", ui.Bytes(to)))
+	}
+	return risks
+}
+
+func (a *app) topicDelete() *cobra.Command {
+	return &cobra.Command{
+		Use:               "delete NAME",
+		Short:             "Delete a topic, its records and every group's offsets in it",
+		Example:           "  arus topic delete orders --yes",
+		Args:              arguments("NAME"),
+		ValidArgsFunction: a.oneTopic(),
+		RunE: a.withAdmin(func(ctx context.Context, admin *arus.Admin, name string) error {
+			if err := a.confirm("Delete topic "+name+"?", func(w io.Writer) error {
+				return previewTopicDelete(ctx, w, admin, name)
+			}); err != nil {
+				return err
+			}
+			if err := admin.DeleteTopic(ctx, name); err != nil {
+				return err
+			}
+			return a.report(deleted{name, true}, "Deleted topic %s.", name)
+		}),
+	}
+}
+
+type deleted struct {
+	Name    string `json:"name"`
+	Deleted bool   `json:"deleted"`
+}
+
+func previewTopicDelete(ctx context.Context, w io.Writer, admin *arus.Admin, name string) error {
+	topic, err := admin.DescribeTopic(ctx, name)
+	if err != nil {
+		return err
+	}
+	var records, bytes int64
+	for _, p := range topic.GetPartitions() {
+		records += p.GetEndOffset() - p.GetStartOffset()
+		bytes += p.GetBytes()
+	}
+	_, err = fmt.Fprintf(w, "This deletes %s (%s) in %s, and every group's offsets in them.\n",
+		ui.Count(records, "record"), ui.Bytes(bytes), ui.Count(len(topic.GetPartitions()), "partition"))
+	return err
+}

@@ -1,0 +1,108 @@
+package cli
+
+import (
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/internal/cli/ui"
+)
+
+type topicObject struct {
+	Name             string   `json:"name"`
+	ID               string   `json:"id"`
+	Partitions       int32    `json:"partitions"`
+	Replicas         int32    `json:"replicas"`
+	Partitioner      string   `json:"partitioner"`
+	RetentionSeconds *float64 `json:"retention_seconds"` // null is forever
+	RetentionBytes   int64    `json:"retention_bytes"`
+	SegmentBytes     int64    `json:"segment_bytes"`
+	MaxRecordBytes   int32    `json:"max_record_bytes"`
+}
+
+func topicObjectOf(topic *arusv1.Topic) topicObject {
+	config := topic.GetConfig()
+	o := topicObject{
+		Name:           topic.GetName(),
+		ID:             topic.GetId(),
+		Partitions:     config.GetPartitions(),
+		Replicas:       config.GetReplicas(),
+		Partitioner:    partitionerName(config),
+		RetentionBytes: config.GetRetentionBytes(),
+		SegmentBytes:   config.GetSegmentBytes(),
+		MaxRecordBytes: config.GetMaxRecordBytes(),
+	}
+	if age := config.GetRetention().GetAge(); age != nil {
+		o.RetentionSeconds = new(seconds(age))
+	}
+	return o
+}
+
+type partitionObject struct {
+	Partition   int32   `json:"partition"`
+	Leader      uint64  `json:"leader"`
+	StartOffset int64   `json:"start_offset"`
+	EndOffset   int64   `json:"end_offset"`
+	Bytes       int64   `json:"bytes"`
+	Error       *string `json:"error"`
+}
+
+func partitionObjectOf(p *arusv1.PartitionStatus) partitionObject {
+	return partitionObject{p.GetPartition(), p.GetLeader(), p.GetStartOffset(), p.GetEndOffset(), p.GetBytes(), messageOf(p.GetError())}
+}
+
+func partitionerName(config *arusv1.TopicConfig) string {
+	for name, partitioner := range partitioners {
+		if partitioner == config.GetPartitioner() {
+			return name
+		}
+	}
+	return config.GetPartitioner().String()
+}
+
+func retentionText(config *arusv1.TopicConfig) string {
+	text := "forever"
+	if age := config.GetRetention().GetAge(); age != nil {
+		text = flagval.FormatDuration(age.AsDuration())
+	}
+	if config.GetRetentionBytes() > 0 {
+		text += ", " + ui.Bytes(config.GetRetentionBytes())
+	}
+	return text
+}
+
+var topicListing = listing[*arusv1.Topic]{
+	titles: []any{"NAME", "PARTITIONS", "REPLICAS", "RETENTION", "PARTITIONER"},
+	row: func(t *arusv1.Topic) []any {
+		config := t.GetConfig()
+		return []any{t.GetName(), config.GetPartitions(), config.GetReplicas(), retentionText(config), partitionerName(config)}
+	},
+	object: func(t *arusv1.Topic) any { return topicObjectOf(t) },
+	empty:  "There are no topics. Make one with `arus topic create NAME`.",
+}
+
+func (a *app) printTopic(described *arusv1.DescribeTopicResponse) error {
+	topic, config := described.GetTopic(), described.GetTopic().GetConfig()
+	if a.json() {
+		return a.printJSON(struct {
+			topicObject
+			PartitionStatus []partitionObject `json:"partition_status"`
+		}{topicObjectOf(topic), mapped(described.GetPartitions(), partitionObjectOf)})
+	}
+	table := ui.NewTable(a.stdout)
+	table.Row("Name", topic.GetName())
+	table.Row("Id", topic.GetId())
+	table.Row("Replicas", config.GetReplicas())
+	table.Row("Partitioner", partitionerName(config))
+	table.Row("Retention", retentionText(config))
+	table.Row("Segment", ui.Bytes(config.GetSegmentBytes()))
+	table.Row("Max record", ui.Bytes(config.GetMaxRecordBytes()))
+	table.Row()
+	table.Row("PARTITION", "START", "END", "SIZE", "STATE")
+	for _, p := range described.GetPartitions() {
+		state := "ok"
+		if p.GetError() != nil {
+			state = p.GetError().GetMessage()
+		}
+		table.Row(p.GetPartition(), p.GetStartOffset(), p.GetEndOffset(), ui.Bytes(p.GetBytes()), state)
+	}
+	return table.Flush()
+}
