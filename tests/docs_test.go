@@ -1,0 +1,69 @@
+package tests
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// TestDocumentedCommands runs the console blocks of each page, in order and
+// against a new broker, and compares what they print with what the page shows.
+func TestDocumentedCommands(t *testing.T) {
+	t.Parallel()
+	for _, page := range []string{"README.md", "docs/cli.md", "docs/protocol.md"} {
+		t.Run(page, func(t *testing.T) {
+			t.Parallel()
+			markdown, err := os.ReadFile("../" + page)
+			check(t, err)
+			examples := examplesIn(string(markdown))
+			if len(examples) == 0 {
+				t.Fatal("the page has no examples")
+			}
+			b, dir := newBroker(t), t.TempDir()
+			for _, e := range examples {
+				shell := exec.Command("sh", "-c", "exec 2>&1\n"+strings.ReplaceAll(e.command, "127.0.0.1:7450", b.addr))
+				shell.Dir, shell.Env = dir, environment(b.addr)
+				if got := start(t, shell).succeeds(); normal(got) != normal(e.output) {
+					t.Fatalf("$ %sprinted\n%s\nbut the page shows\n%s", e.command, got, e.output)
+				}
+			}
+		})
+	}
+}
+
+type example struct{ command, output string }
+
+var consoleBlock = regexp.MustCompile("(?ms)^```console\n(.*?)^```$")
+
+// examplesIn reads commands that begin with "$ " and go on past a final
+// backslash or pipe, each followed by its output.
+func examplesIn(markdown string) (examples []example) {
+	for _, block := range consoleBlock.FindAllStringSubmatch(markdown, -1) {
+		for line := range strings.Lines(block[1]) {
+			if command, ok := strings.CutPrefix(line, "$ "); ok {
+				examples = append(examples, example{command: command})
+			} else if e := &examples[len(examples)-1]; strings.HasSuffix(e.command, "\\\n") || strings.HasSuffix(e.command, "|\n") {
+				e.command += line
+			} else {
+				e.output += line
+			}
+		}
+	}
+	return examples
+}
+
+var timestamp = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:.]+Z`)
+
+// normal drops what differs from run to run: times, and the spacing of JSON.
+func normal(output string) string {
+	output = timestamp.ReplaceAllString(output, "TIME")
+	var compact bytes.Buffer
+	if json.Compact(&compact, []byte(output)) == nil {
+		return compact.String()
+	}
+	return output
+}
