@@ -46,7 +46,7 @@ func FuzzRecovery(f *testing.F) {
 			equal(t, "all entries, or an error", len(got) == len(frames), err == nil)
 		}
 		if err != nil && !errors.Is(err, batch.ErrNewer) {
-			wantDamage(t, err)
+			wantMessage(t, wantDamage(t, err), "arus repair")
 		}
 		check(s.Close())
 		wantRepaired(t, disk, frames, lostOffsets(repair(disk)))

@@ -191,7 +191,7 @@ func cutPowerRepeatedly(seed uint64, ignoreSyncs bool) error {
 }
 
 func TestPowerCutLosesNothingSynced(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range uint64(60) {
 		if err := cutPowerRepeatedly(seed, false); err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}

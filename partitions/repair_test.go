@@ -181,7 +181,7 @@ func TestRepairSurvivesAPowerCutAtEveryStep(t *testing.T) {
 			if n%2 == 0 { // a broker may start first, and must not make matters worse
 				s := open(found)
 				if _, err := s.Load(orders); err != nil {
-					wantDamage(t, err)
+					wantMessage(t, wantDamage(t, err), "arus repair")
 				}
 				check(s.Close())
 			}

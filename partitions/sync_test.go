@@ -59,6 +59,27 @@ func TestSyncsThatArriveDuringAnFsyncShareTheNext(t *testing.T) {
 	}
 }
 
+func TestIndexNeverRunsAheadOfFsync(t *testing.T) {
+	disk := newGatedDisk()
+	_, l := newLog(t, disk, dataDir)
+	disk.armed.Store(true)
+	done := make(chan error, 1)
+	l.Sync(func(err error) { done <- err })
+	check(<-done) // nothing to sync, so no fsync to hold up
+
+	appendValues(l, value(0, 4096))
+	l.Sync(func(err error) { done <- err })
+	<-disk.arrived
+	for i := range 100 {
+		appendValues(l, value(i, 4096))
+	}
+	disk.armed.Store(false)
+	disk.proceed <- struct{}{}
+	check(<-done)
+	const rowSize = 36
+	equal(t, "rows", len(contents(disk, files(disk, ordersDir, ".index")[0]))/rowSize, 2)
+}
+
 func TestSyncCallbackMayUseTheLog(t *testing.T) {
 	s, l := newLog(t, simdisk.New(1), dataDir)
 	done := make(chan error)

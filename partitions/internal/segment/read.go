@@ -123,19 +123,25 @@ func (s *Segment) Read(dst []byte, r Range) ([]byte, error) {
 	if errors.Is(readErr, io.EOF) {
 		readErr = nil // the frame that is cut short tells
 	}
-	run, c := grown[len(dst):len(dst)+n], r.From
-	for c.Pos < r.To.Pos {
-		f, rest, err := batch.Next(run)
-		if err == nil {
-			err = follows(c, f.Header())
-		}
-		if err != nil && c.Pos == r.From.Pos {
-			return dst, s.failure(c, cmp.Or(readErr, err))
-		}
-		if err != nil {
-			break
-		}
-		run, c = rest, c.After(f.Header())
+	good, flaw := intact(grown[len(dst):len(dst)+n], r)
+	if good == 0 {
+		return dst, s.failure(r.From, cmp.Or(readErr, flaw))
 	}
-	return grown[:len(dst)+int(c.Pos-r.From.Pos)], nil
+	return grown[:len(dst)+good], nil
+}
+
+// intact returns how many bytes of run are the frames of r, and why no more are.
+func intact(run []byte, r Range) (n int, flaw error) {
+	for c := r.From; c.Pos < r.To.Pos; {
+		f, _, err := batch.Next(run[n:])
+		if err != nil {
+			return n, err
+		}
+		h := f.Header()
+		if err := follows(c, h); err != nil {
+			return n, err
+		}
+		n, c = n+len(f), c.After(h)
+	}
+	return n, nil
 }
