@@ -62,7 +62,7 @@ func TestServersAreTriedInTurn(t *testing.T) {
 	up, down := arustest.Start(t), arustest.Start(t)
 	down.Stop()
 	createTopic(t, newClient(t, down.Addr(), up.Addr()), "t", 1)
-	fill(t, newClient(t, down.Addr(), up.Addr()), "t", 0, 0, 3)
+	fill(t, newClient(t, down.Addr(), up.Addr()), 0, 0, 3)
 	wantEqual(t, numbersOf(readAll(t, newClient(t, down.Addr(), up.Addr()), "t")), 0, 1, 2)
 }
 
@@ -103,7 +103,7 @@ func TestAdminManagesTopicsAndGroups(t *testing.T) {
 	}
 	wantEqual(t, topics, "t1", "u2")
 
-	fill(t, client, "t", 0, 0, 5)
+	fill(t, client, 0, 0, 5)
 	_, err = admin.CreateGroup(ctx, &arusv1.CreateGroupRequest{Name: "g"})
 	check(t, err)
 	_, err = admin.UpdateGroup(ctx, &arusv1.UpdateGroupRequest{Name: "g", Bind: []*arusv1.Binding{{Topic: "t", Start: arus.Latest().Proto()}}})

@@ -33,7 +33,7 @@ type epoch struct {
 	fail      *arusv1.Fail // to be sent
 	release   bool         // to be sent
 
-	// The worker's own: the rest of the batch in hand, and its first's offset in commands.
+	// The worker's own: the records decoded and not handled yet, and the first's offset in commands.
 	records []Record
 	offset  int64
 }

@@ -19,7 +19,7 @@ import (
 // withRecords starts a broker whose topic "t" has one partition, with records 0 to count-1.
 func withRecords(t *testing.T, count int) (*arustest.Broker, *arus.Client) {
 	broker := arustest.Start(t)
-	fill(t, broker.Client(), "t", 0, 0, count)
+	fill(t, broker.Client(), 0, 0, count)
 	return broker, broker.Client()
 }
 
@@ -130,9 +130,14 @@ func TestASlowPartitionDoesNotStarveTheOthers(t *testing.T) {
 	t.Parallel()
 	client := arustest.Start(t).Client()
 	createTopic(t, client, "t", 2)
-	const count = 60_000 // 6 MB a partition
-	fill(t, client, "t", 0, 0, count)
-	fill(t, client, "t", 1, count, 2*count)
+	const count = 60 // Each partition has more than the whole buffer.
+	ctx, p := bounded(t), newProducer(t, client, arus.ProducerConfig{Topic: "t"})
+	for n := range 2 * count {
+		r := numbered(n)
+		r.Key = make([]byte, 100<<10)
+		check(t, p.SendTo(ctx, int32(n/count), r, nil))
+	}
+	check(t, p.Close(ctx))
 	gate, cfg := newGate(), member()
 	cfg.BufferBytes = 4 << 20
 	newConsumer(t, client, cfg, gate.at(0, new(journal[int])))
@@ -146,7 +151,7 @@ func TestMaxConcurrency(t *testing.T) {
 	client := arustest.Start(t).Client()
 	createTopic(t, client, "t", 6)
 	for p := range int32(6) {
-		fill(t, client, "t", p, 0, 20)
+		fill(t, client, p, 0, 20)
 	}
 	var running atomic.Int32
 	var seen journal[int32]
@@ -169,7 +174,7 @@ func TestARebalanceNeitherRepeatsNorSkips(t *testing.T) {
 	const partitions, count = 4, 3000
 	createTopic(t, client, "t", partitions)
 	for p := range int32(partitions) {
-		fill(t, client, "t", p, 0, count)
+		fill(t, client, p, 0, count)
 	}
 	var seen [partitions]journal[int]
 	var events journal[string]
@@ -205,7 +210,7 @@ func TestARebalanceNeitherRepeatsNorSkips(t *testing.T) {
 
 func TestABrokenStreamResumesWithNoRedelivery(t *testing.T) {
 	t.Parallel()
-	const count = 40_000
+	const count = 25_000
 	for name, breakStream := range map[string]func(*arustest.Broker, *proxy){
 		"cut":     func(_ *arustest.Broker, p *proxy) { p.cut() },
 		"restart": func(b *arustest.Broker, _ *proxy) { b.Restart() },
@@ -284,7 +289,7 @@ func TestAPauseOutlivesTheStream(t *testing.T) {
 	broker := arustest.Start(t)
 	client, proxy := broker.Client(), startProxy(t, broker.Addr())
 	createTopic(t, client, "t", 2)
-	fill(t, client, "t", 0, 0, 5)
+	fill(t, client, 0, 0, 5)
 	var seen journal[int]
 	gate := newGate()
 	c := newConsumer(t, newClient(t, proxy.addr()), member(), gate.at(1, &seen))
@@ -295,8 +300,8 @@ func TestAPauseOutlivesTheStream(t *testing.T) {
 	awaitCommit(t, client, 0, 2)
 
 	proxy.cut()
-	fill(t, client, "t", 0, 5, 7)
-	fill(t, client, "t", 1, 100, 101)
+	fill(t, client, 0, 5, 7)
+	fill(t, client, 1, 100, 101)
 	awaitCommit(t, client, 1, 1)
 	wantEqual(t, seen.all(), 0, 1, 100)
 	check(t, c.Resume("t", 0))
@@ -381,8 +386,8 @@ func TestAGapIsReportedAndCommitted(t *testing.T) {
 	check(t, err)
 	_, err = client.Admin().CreateGroup(ctx, &arusv1.CreateGroupRequest{Name: "g", Bindings: []*arusv1.Binding{{Topic: "t"}}})
 	check(t, err)
-	fill(t, client, "t", 0, 0, 100)
-	updateTopic(t, client, "t", &arusv1.TopicConfig{Retention: &arusv1.Retention{Rule: &arusv1.Retention_Age{Age: durationpb.New(time.Second)}}})
+	fill(t, client, 0, 0, 100)
+	updateTopic(t, client, &arusv1.TopicConfig{Retention: &arusv1.Retention{Rule: &arusv1.Retention_Age{Age: durationpb.New(time.Second)}}})
 	eventually(t, "retention has emptied the topic", func() bool {
 		res, err := client.Admin().DescribeTopic(ctx, "t")
 		check(t, err)

@@ -115,7 +115,7 @@ func (c *Consumer) process(ctx context.Context, e *epoch, d *delivery) {
 		c.cfg.OnGap(*d.gap)
 		c.markProcessed(e, d.gap.EndOffset)
 	}
-	for len(e.records) > 0 || len(d.frames) > 0 {
+	for len(e.records) > 0 || d.more() {
 		var err error
 		if len(e.records) == 0 {
 			if e.records, e.offset, err = d.decodeNext(); err != nil {
@@ -144,7 +144,7 @@ func (c *Consumer) process(ctx context.Context, e *epoch, d *delivery) {
 	}
 }
 
-// handleRecords calls the handler for the batch in hand, until one record fails
+// handleRecords calls the handler for e.records, until one record fails
 // or the worker is interrupted.
 func (c *Consumer) handleRecords(ctx context.Context, e *epoch) (err error) {
 	defer func() {

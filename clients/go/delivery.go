@@ -2,7 +2,6 @@ package arus
 
 import (
 	"log/slog"
-	"slices"
 	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -10,14 +9,20 @@ import (
 	"github.com/arusmq/arus/internal/wire"
 )
 
+// decodeChunk is how many records share an allocation. They are still in the
+// processor's cache when they are handled, as those of a whole batch would not be.
+const decodeChunk = 128
+
 // A delivery is what a session has received of a partition and not yet handed
 // on: batches as they were stored, or else a gap. Batches are verified and
-// decoded one at a time when their turn comes, so that the session's window
-// bounds its memory.
+// decoded only when their turn comes, so that the session's window bounds its memory.
 type delivery struct {
 	message *arusv1.Delivery
-	frames  []byte // those not decoded yet
 	gap     *Gap
+
+	frames []byte       // the batches not opened yet
+	header batch.Header // the offset and count of what is left of the open one
+	plain  []byte       // those records
 
 	from, to int64    // the partition's cursor before and after it
 	session  *session // whose window it takes from
@@ -40,51 +45,48 @@ func newGap(from int64, m *arusv1.Gap) *delivery {
 	return &delivery{gap: gap, from: from, to: gap.EndOffset}
 }
 
-// decodeNext takes the next batch, and returns its records and the offset that
-// commands use for the first.
-func (d *delivery) decodeNext() (records []Record, base int64, err error) {
-	frame, rest, err := batch.Next(d.frames)
-	if err != nil {
-		return nil, 0, d.damaged(err)
-	}
-	plain, err := frame.Plain()
-	if err != nil {
-		return nil, 0, d.damaged(err)
-	}
-	d.frames = rest
+// more reports whether decodeNext has anything left.
+func (d *delivery) more() bool { return d.header.Count > 0 || len(d.frames) > 0 }
 
-	h, m := frame.Header(), d.message
-	first, appended := h.BaseOffset, time.UnixMilli(h.AppendTime)
+// skipRest leaves nothing to decode.
+func (d *delivery) skipRest() { d.frames, d.header.Count = nil, 0 }
+
+// decodeNext returns the next few records, which may be none, and the offset
+// that commands use for the first.
+func (d *delivery) decodeNext() (records []Record, base int64, err error) {
+	if d.header.Count == 0 {
+		if err := d.openBatch(); err != nil {
+			return nil, 0, d.damaged(err)
+		}
+	}
+	m, base, appended := d.message, d.header.BaseOffset, time.UnixMilli(d.header.AppendTime)
+	first := base
 	if m.SourceOffset != nil {
 		first = m.GetSourceOffset()
 	}
-	records = make([]Record, min(h.Count, batch.MaxRecords))
-	var headers []Header // The batch's records share it.
-	n := 0
-	for encoded := range batch.Records(plain) {
-		if n == len(records) {
-			break
-		}
-		fields, r := encoded.Decode(), &records[n]
-		r.Topic, r.Partition, r.Offset = m.Topic, m.Partition, first+int64(n)
-		r.Key, r.Value, r.Route = fields.Key, fields.Value, fields.Route
+	records = make([]Record, min(d.header.Count, decodeChunk))
+	if d.plain, err = decodeRecords(records, d.plain); err != nil {
+		return nil, 0, d.damaged(err)
+	}
+	for i := range records {
+		r := &records[i]
+		r.Topic, r.Partition, r.Offset = m.Topic, m.Partition, first+int64(i)
 		r.Time, r.Redriven = appended, m.SourceOffset != nil
-		if fields.HasProducerTime {
-			r.ProducerTime = time.UnixMilli(fields.ProducerTime)
-		}
-		if len(fields.Headers) > 0 {
-			start := len(headers)
-			for _, header := range fields.Headers {
-				headers = append(headers, Header(header))
-			}
-			r.Headers = slices.Clip(headers[start:])
-		}
-		n++
 	}
-	if n != h.Count {
-		return nil, 0, d.damaged(batch.ErrShort)
+	d.header.BaseOffset += int64(len(records))
+	d.header.Count -= len(records)
+	return records, base, nil
+}
+
+// openBatch verifies and decompresses the next batch.
+func (d *delivery) openBatch() error {
+	frame, rest, err := batch.Next(d.frames)
+	if err != nil {
+		return err
 	}
-	return records, h.BaseOffset, nil
+	d.frames, d.header = rest, frame.Header()
+	d.plain, err = frame.Plain()
+	return err
 }
 
 func (d *delivery) damaged(cause error) error {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -116,9 +117,10 @@ func createTopic(t testing.TB, client *arus.Client, name string, partitions int3
 	check(t, err)
 }
 
-func updateTopic(t testing.TB, client *arus.Client, name string, config *arusv1.TopicConfig) {
+// updateTopic changes topic "t".
+func updateTopic(t testing.TB, client *arus.Client, config *arusv1.TopicConfig) {
 	t.Helper()
-	_, err := client.Admin().UpdateTopic(bounded(t), name, config)
+	_, err := client.Admin().UpdateTopic(bounded(t), "t", config)
 	check(t, err)
 }
 
@@ -147,10 +149,13 @@ func newReader(t testing.TB, client *arus.Client, cfg arus.ReaderConfig) *arus.R
 }
 
 // numbered returns a record whose value is n, padded to 100 bytes.
-func numbered(n int) *arus.Record { return &arus.Record{Value: fmt.Appendf(nil, "%0100d", n)} }
+func numbered(n int) *arus.Record {
+	digits := strconv.Itoa(n)
+	return &arus.Record{Value: []byte(strings.Repeat("0", 100-len(digits)) + digits)}
+}
 
 func numberOf(r *arus.Record) int {
-	n, err := strconv.Atoi(string(r.Value))
+	n, err := strconv.Atoi(string(r.Value[max(len(r.Value)-9, 0):]))
 	if err != nil {
 		return -1
 	}
@@ -172,10 +177,10 @@ func span(from, to int) (numbers []int) {
 	return numbers
 }
 
-// fill stores numbered records in a partition.
-func fill(t testing.TB, client *arus.Client, topic string, partition int32, from, to int) {
+// fill stores numbered records in a partition of topic "t".
+func fill(t testing.TB, client *arus.Client, partition int32, from, to int) {
 	t.Helper()
-	ctx, p := bounded(t), newProducer(t, client, arus.ProducerConfig{Topic: topic})
+	ctx, p := bounded(t), newProducer(t, client, arus.ProducerConfig{Topic: "t"})
 	for n := from; n < to; n++ {
 		check(t, p.SendTo(ctx, partition, numbered(n), nil))
 	}

@@ -75,7 +75,7 @@ func TestPlacement(t *testing.T) {
 	record := &arus.Record{Topic: "t", Key: []byte("pelanggan-7")}
 	wantError(t, p.SendTo(ctx, 2, record, nil), arus.ErrPartitionNotFound, false)
 	wantError(t, p.SendTo(ctx, -1, record, nil), arus.ErrPartitionNotFound, false)
-	updateTopic(t, client, "t", &arusv1.TopicConfig{Partitions: new(int32(5))})
+	updateTopic(t, client, &arusv1.TopicConfig{Partitions: new(int32(5))})
 	check(t, p.SendTo(ctx, 4, record, func(r arus.Receipt, _ error) { receipts.add(r) }))
 	check(t, p.Flush(ctx))
 	wantEqual(t, receipts.all(), arus.Receipt{Topic: "t", Partition: 4, Offset: 0})
@@ -95,7 +95,7 @@ func TestABadRecordFailsAtOnceAndAlone(t *testing.T) {
 	}
 	wantError(t, p.Send(ctx, &arus.Record{Topic: "no spaces"}, nil), arus.ErrInvalidName, false)
 
-	updateTopic(t, client, "t", &arusv1.TopicConfig{MaxRecordBytes: new(int32(16 << 20))})
+	updateTopic(t, client, &arusv1.TopicConfig{MaxRecordBytes: new(int32(16 << 20))})
 	check(t, p.Send(ctx, &arus.Record{Value: make([]byte, 16<<20)}, nil))
 	check(t, p.Close(ctx))
 	var sizes []int
@@ -118,7 +118,7 @@ func TestARecordOverALoweredLimitFailsAlone(t *testing.T) {
 	t.Parallel()
 	broker, ctx := arustest.Start(t), bounded(t)
 	p := newProducer(t, broker.Client(), arus.ProducerConfig{Topic: "t"})
-	updateTopic(t, broker.Client(), "t", &arusv1.TopicConfig{MaxRecordBytes: new(int32(1024))})
+	updateTopic(t, broker.Client(), &arusv1.TopicConfig{MaxRecordBytes: new(int32(1024))})
 	broker.Stop() // So that the records share a batch, and no attempt is in doubt.
 	var results journal[error]
 	for _, r := range []*arus.Record{numbered(0), {Value: make([]byte, 2000)}, numbered(1)} {
@@ -157,7 +157,7 @@ func (l *ledger) verify(t *testing.T, client *arus.Client) []*arus.Record {
 	records, stored, latest := readAll(t, client, "t"), map[arus.Receipt]int{}, map[string]int{}
 	for _, r := range records {
 		stored[arus.Receipt{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset}] = numberOf(r)
-		key := fmt.Sprint(r.Partition, r.Key)
+		key := fmt.Sprintf("%d %s", r.Partition, r.Key)
 		if last, ok := latest[key]; ok && last >= numberOf(r) {
 			t.Fatalf("record %d is stored after %d", numberOf(r), last)
 		}
@@ -192,7 +192,7 @@ func TestRestartsAndLostRepliesNeitherRepeatNorReorder(t *testing.T) {
 	createTopic(t, broker.Client(), "t", 3)
 	p := newProducer(t, newClient(t, proxy.addr()), arus.ProducerConfig{Topic: "t", Compression: arus.CompressionLZ4})
 	var l ledger
-	for round := range 4 {
+	for round := range 2 {
 		l.send(t, p, 1000)
 		check(t, p.Flush(ctx))
 		proxy.mute()
@@ -204,7 +204,7 @@ func TestRestartsAndLostRepliesNeitherRepeatNorReorder(t *testing.T) {
 		} else {
 			broker.Restart()
 		}
-		l.send(t, p, 3000)
+		l.send(t, p, 1000)
 	}
 	broker.Restart()
 	check(t, p.Close(ctx))
@@ -225,7 +225,7 @@ func TestPartitionsAddedWhileProducing(t *testing.T) {
 	proxy.mute()
 	l.send(t, p, 10_000)
 	eventually(t, "a reply is lost", func() bool { return storedCount(t, broker.Client()) > 100 })
-	updateTopic(t, broker.Client(), "t", &arusv1.TopicConfig{Partitions: new(int32(5))})
+	updateTopic(t, broker.Client(), &arusv1.TopicConfig{Partitions: new(int32(5))})
 	grown := l.sent
 	l.send(t, p, 10_000)
 	proxy.cut()

@@ -184,11 +184,12 @@ func (r *Reader) All(ctx context.Context) iter.Seq2[*Record, error] {
 // has none is the time to flush any output.
 func (r *Reader) Buffered() bool {
 	for len(r.records) == 0 && r.err == nil {
-		if d := r.current; d.delivery != nil && len(d.frames) > 0 {
+		if d := r.current; d.delivery != nil && d.more() {
 			var base int64
 			r.records, base, r.err = d.decodeNext()
 			if wanted := max(d.end-base, 0); wanted <= int64(len(r.records)) {
-				r.records, d.frames = r.records[:wanted], nil
+				r.records = r.records[:wanted]
+				d.skipRest()
 			}
 		} else if !r.takeNext() {
 			break
