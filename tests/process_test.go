@@ -121,10 +121,10 @@ func (p *process) signal(s os.Signal) {
 }
 
 // terminate sends SIGTERM, which must end the process with status 0.
-func (p *process) terminate() string {
+func (p *process) terminate() {
 	p.t.Helper()
 	p.signal(syscall.SIGTERM)
-	return p.succeeds()
+	p.succeeds()
 }
 
 // kill is kill -9.

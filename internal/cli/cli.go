@@ -79,7 +79,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetErr(a.console)
 
 	flags := root.PersistentFlags()
-	a.servers = flagval.New("ADDR[,ADDR…]", arus.DefaultServer, flagval.NotEmpty)
+	a.servers = flagval.New("ADDR[,ADDR...]", arus.DefaultServer, flagval.NotEmpty)
 	flags.Var(a.servers, "server", "the broker to talk to; also ARUS_SERVER")
 	a.output = choiceFlag(root, flags, "output", "text", "the form of data on stdout; also ARUS_OUTPUT", "text", "json")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "make a destructive change without asking")

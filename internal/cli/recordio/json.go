@@ -101,11 +101,25 @@ func NewEncoder(w io.Writer) *json.Encoder {
 	return encoder
 }
 
-// parseObject reads a line that consume or dlq list could have printed. What
-// says where the record was is dropped.
-func parseObject(line []byte) (r arus.Record, err error) {
+// An objectParser feeds lines to one decoder, since making one for each line
+// is about a quarter slower. It cannot be used after an error.
+type objectParser struct {
+	line    bytes.Reader
+	decoder *json.Decoder
+}
+
+func newObjectParser() *objectParser {
+	p := new(objectParser)
+	p.decoder = json.NewDecoder(&p.line)
+	p.decoder.DisallowUnknownFields()
+	return p
+}
+
+// parse reads a line that consume or dlq list could have printed. What says
+// where the record was is dropped.
+func (p *objectParser) parse(line []byte) (r arus.Record, err error) {
 	var o DeadLetter
-	if err := decodeStrictly(line, &o); err != nil {
+	if err := p.decode(line, &o); err != nil {
 		return r, err
 	}
 	r.Route, r.ProducerTime = o.Route, time.Time(o.ProducerTime)
@@ -125,16 +139,16 @@ func parseObject(line []byte) (r arus.Record, err error) {
 	return r, nil
 }
 
-func decodeStrictly(line []byte, into any) error {
+func (p *objectParser) decode(line []byte, into any) error {
 	switch {
 	case !utf8.Valid(line): // The decoder would put U+FFFD in place of the bytes.
 		return errors.New("it is not UTF-8; put other bytes in key_base64 or value_base64")
 	case line[0] != '{':
 		return errors.New(`it is not a JSON object; write one a line, such as {"key":"k","value":"v"}`)
 	}
-	decoder := json.NewDecoder(bytes.NewReader(line))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(into)
+	p.line.Reset(line)
+	end := p.decoder.InputOffset() + int64(len(line))
+	err := p.decoder.Decode(into)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return fmt.Errorf("%q cannot be a JSON %.32s", strings.TrimPrefix(mismatch.Field, "Object."), mismatch.Value)
 	}
@@ -143,7 +157,7 @@ func decodeStrictly(line []byte, into any) error {
 		return errors.New("the JSON object does not end on this line; write one a line")
 	case err != nil:
 		return fmt.Errorf("it is not a record in JSON: %.200s", strings.TrimPrefix(err.Error(), "json: "))
-	case decoder.InputOffset() < int64(len(line)):
+	case p.decoder.InputOffset() < end:
 		return errors.New("something follows the JSON object; write one a line")
 	}
 	return nil
@@ -165,10 +179,13 @@ func (i instant) MarshalJSON() ([]byte, error) {
 }
 
 func (i *instant) UnmarshalJSON(b []byte) error {
-	if ms, err := strconv.ParseInt(string(b), 10, 64); err == nil {
-		*i = instant(time.UnixMilli(ms))
-	} else if (*time.Time)(i).UnmarshalJSON(b) != nil {
+	if (*time.Time)(i).UnmarshalJSON(b) == nil {
+		return nil
+	}
+	ms, err := strconv.ParseInt(string(b), 10, 64)
+	if err != nil {
 		return fmt.Errorf("%.64s is not a time; use RFC 3339 or Unix milliseconds", b)
 	}
+	*i = instant(time.UnixMilli(ms))
 	return nil
 }

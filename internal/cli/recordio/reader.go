@@ -36,6 +36,7 @@ type Options struct {
 type Reader struct {
 	options Options
 	lines   lineReader
+	objects *objectParser
 	rawRead bool
 }
 
@@ -46,7 +47,7 @@ func NewReader(in io.Reader, options Options) *Reader {
 		const perByte, punctuation = len(`\u0000`), 128 << 10
 		longest = perByte*options.MaxRecordBytes + punctuation
 	}
-	return &Reader{options: options, lines: lineReader{in: bufio.NewReaderSize(in, 64<<10), longest: longest}}
+	return &Reader{options: options, lines: lineReader{in: bufio.NewReaderSize(in, 64<<10), longest: longest}, objects: newObjectParser()}
 }
 
 // Line returns the number of the line that Next last returned or refused, or 0 for Raw.
@@ -104,7 +105,7 @@ func (r *Reader) nextObject() (arus.Record, error) {
 			return arus.Record{}, err
 		}
 		if line = bytes.TrimSpace(line); len(line) > 0 {
-			return parseObject(line)
+			return r.objects.parse(line)
 		}
 	}
 }

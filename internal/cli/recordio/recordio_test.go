@@ -62,7 +62,7 @@ func TestReader(t *testing.T) {
 		{jsonl, "\xfe\xff\x00{", "1: the input is UTF-16…"},
 		{jsonl, "\nnull", "2: it is not a JSON object…"},
 		{jsonl, "{\n}", "1: the JSON object does not end…"},
-		{jsonl, "{}{}", "1: something follows…"},
+		{jsonl, "{} \n{}{}", "nil=nil 2: something follows…"},
 		{jsonl, "{\"value\":\"\xe9\"}", "1: it is not UTF-8…"},
 		{jsonl, `{"value":{"a":1}}`, `1: "value" must be a string or null…`},
 		{jsonl, `{"key":"a","key_base64":"YQ=="}`, `1: give "key" or "key_base64", not both`},
