@@ -128,7 +128,10 @@ func pointAfter(f batch.Frame) partitions.Point {
 }
 
 // value returns size bytes that depend on n.
-func value(n, size int) []byte { return bytes.Repeat(fmt.Append(nil, n, " "), size)[:size] }
+func value(n, size int) []byte {
+	word := fmt.Append(nil, n, " ")
+	return bytes.Repeat(word, size/len(word)+1)[:size]
+}
 
 // appendValues appends one entry, a millisecond after the last.
 func appendValues(l *partitions.Log, values ...[]byte) batch.Frame {

@@ -38,7 +38,7 @@ type Log struct {
 	flushing sync.Mutex
 	reading  sync.RWMutex
 
-	mark    meta.Mark   // guarded by flushing
+	mark    *meta.Mark  // guarded by flushing
 	durable index.Point // guarded by flushing
 
 	mu        sync.Mutex // never held during I/O

@@ -206,6 +206,26 @@ func TestPowerCutTestFailsWithoutFsync(t *testing.T) {
 	}
 }
 
+// One cut falls in a truncation, and a second tears the slot of the mark that each sync overwrites.
+func TestMarkOutlivesTwoPowerCuts(t *testing.T) {
+	const liveSlot = 512
+	clean, _ := closedLog(3, 0)
+	for try := range 400 {
+		disk := clean.CutPower()
+		s := open(disk)
+		l := must(s.Load(orders))
+		var found *simdisk.Disk
+		disk.CutPowerAfter(1+try%8, func(after *simdisk.Disk) { found = after })
+		check(errors.Join(l.Truncate(3), s.Close()))
+
+		s = open(found)
+		fill(must(s.Load(orders)), 1)
+		check(s.Close())
+		flip(found, ordersDir+"/durable", liveSlot)
+		equal(t, "damage", fmt.Sprint(inspect(found).Damage), "[]")
+	}
+}
+
 func TestPowerCutWhileMakingTheDataFolder(t *testing.T) {
 	for n := 1; ; n++ {
 		var found *simdisk.Disk

@@ -147,7 +147,7 @@ func (r *recovery) cutTail() error {
 func (r *recovery) resume() error {
 	if r.markLost {
 		r.store.logger.Warn("the durable mark was missing or damaged; the log is intact as far as it goes", "dir", r.dir, "offset", r.end.Offset)
-		if err := meta.CreateMark(r.fs, r.dir, meta.Record{Point: r.durable, TopicID: r.id.TopicID}); err != nil {
+		if err := r.mark.Set(r.durable); err != nil {
 			return err
 		}
 	}

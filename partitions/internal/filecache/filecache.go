@@ -70,10 +70,14 @@ const (
 // Name returns the file's path.
 func (f *File) Name() string { return f.name }
 
-// SetMode says how to open the file the next time that it is opened.
+// SetMode says how to open the file from now on. It waits for an open in the old
+// mode to finish, so the caller may then take that permission away.
 func (f *File) SetMode(mode vfs.Mode) {
 	f.cache.mu.Lock()
 	defer f.cache.mu.Unlock()
+	for f.moving {
+		f.cache.changed.Wait()
+	}
 	f.mode = mode
 }
 

@@ -106,7 +106,7 @@ func CreateMark(fsys vfs.FS, dir string, r Record) error {
 
 // The live slot is overwritten after every fsync of the log and never waited
 // for: any version of it is a true lower bound. The floor is there for when a
-// power cut tears the live one, so the two are never in flight together.
+// power cut tears the live one, so it is never written in place.
 const (
 	floorSlot = 0
 	liveSlot  = slotSize
@@ -114,36 +114,33 @@ const (
 
 // Mark writes a log's mark file, for one goroutine at a time.
 type Mark struct {
-	file    *filecache.File
-	topicID string
+	cache        *filecache.Cache
+	file         *filecache.File
+	dir, topicID string
 }
 
 // OpenMark returns the writer of an existing mark file.
-func OpenMark(cache *filecache.Cache, dir, topicID string) Mark {
-	return Mark{cache.File(filepath.Join(dir, MarkFile), vfs.ReadWrite), topicID}
+func OpenMark(cache *filecache.Cache, dir, topicID string) *Mark {
+	return &Mark{cache, cache.File(filepath.Join(dir, MarkFile), vfs.ReadWrite), dir, topicID}
 }
 
 // Advance notes that the log is durable up to p. The note survives the death of
 // the process, and perhaps a power cut.
-func (m Mark) Advance(p index.Point) error {
+func (m *Mark) Advance(p index.Point) error {
 	return m.file.WriteHint(Record{p, m.topicID}.encode(), liveSlot)
 }
 
-// Set durably moves the mark to p, which may lower it.
-func (m Mark) Set(p index.Point) error {
-	for _, slot := range [...]int64{liveSlot, floorSlot} {
-		if err := m.file.Write(Record{p, m.topicID}.encode(), slot); err != nil {
-			return err
-		}
-		if err := m.file.Sync(); err != nil {
-			return err
-		}
+// Set durably moves the mark to p, which may lower it, by replacing the file.
+func (m *Mark) Set(p index.Point) error {
+	if err := m.file.Close(); err != nil {
+		return err
 	}
-	return nil
+	m.file = m.cache.File(m.file.Name(), vfs.ReadWrite)
+	return CreateMark(m.cache.FS(), m.dir, Record{p, m.topicID})
 }
 
 // Sync makes the last Advance durable.
-func (m Mark) Sync() error { return m.file.Sync() }
+func (m *Mark) Sync() error { return m.file.Sync() }
 
 // Close releases the file.
-func (m Mark) Close() error { return m.file.Close() }
+func (m *Mark) Close() error { return m.file.Close() }
