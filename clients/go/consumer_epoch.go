@@ -188,6 +188,8 @@ func (c *Consumer) report(e *epoch) {
 			c.report(e)
 		case refusal == nil, refusal.Reason == errStaleEpoch, refusal.Reason == ErrNotAssigned:
 			c.retire(e)
+		case refusal.Reason == errSessionNotFound:
+			// The stream is about to end, and says then whether the member may come back.
 		default:
 			m.drop(refusal) // The next stream sends it again, if trying again can help.
 		}

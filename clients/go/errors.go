@@ -57,6 +57,7 @@ const (
 	errEarlierBatchFailed  Reason = "EARLIER_BATCH_FAILED"
 	errStaleEpoch          Reason = "STALE_EPOCH"
 	errCommitBehind        Reason = "COMMIT_BEHIND"
+	errSessionNotFound     Reason = "SESSION_NOT_FOUND"
 	errMemberEvicted       Reason = "MEMBER_EVICTED"
 )
 

@@ -240,3 +240,14 @@ func TestReconnectingDoesNotPileUpDeliveries(t *testing.T) {
 	gate.open()
 	wantEqual(t, seen.await(t, 3), 0, 1, 2)
 }
+
+func TestACommitThatCrossesTheEndOfItsSessionIsNotFatal(t *testing.T) {
+	t.Parallel()
+	script, client := startScript(t)
+	newConsumer(t, client, member(), collect(new(journal[int])))
+	call := await(t, script.consumes)
+	call.deliver(1, frameAt(0))
+	call.reply(expectCommand(t, call, (*arusv1.Command).GetCommit), errs.SessionNotFound.New("ended"))
+	close(call.out)
+	expectCommand(t, await(t, script.consumes), (*arusv1.Command).GetCommit)
+}
