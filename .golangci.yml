@@ -70,6 +70,9 @@ linters:
     generated: strict
     presets:
       - std-error-handling
+    rules:
+      # A test reads better when it names the topic or group, even if it is always the same one.
+      - {path: _test\.go, linters: [unparam], text: always receives}
 
 formatters:
   enable:

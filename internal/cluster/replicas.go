@@ -28,7 +28,7 @@ type held struct {
 }
 
 func (h held) close(cause error) error {
-	if h.err != nil {
+	if h.Replica == nil {
 		return nil
 	}
 	return h.Close(cause)

@@ -16,13 +16,13 @@ const (
 	minSegmentBytes    = 4 << 10
 	maxSegmentBytes    = 1 << 30
 	minRecordBytes     = 1 << 10
-	brokers            = 1
+	brokers            = int32(1)
 )
 
 func defaults() *arusv1.TopicConfig {
 	return &arusv1.TopicConfig{
 		Partitions:     new(int32(1)),
-		Replicas:       new(int32(min(3, brokers))),
+		Replicas:       new(min(3, brokers)),
 		Partitioner:    arusv1.Partitioner_PARTITIONER_MURMUR2.Enum(),
 		Retention:      &arusv1.Retention{Rule: &arusv1.Retention_Age{Age: durationpb.New(7 * 24 * time.Hour)}},
 		RetentionBytes: new(int64(0)),

@@ -1,0 +1,116 @@
+package cluster
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/arusmq/arus/internal/cluster/ledger"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/vfs/simdisk"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A book is a ledger whose keys all hold the same number.
+type book struct {
+	t      *testing.T
+	node   *Node
+	ledger *ledger.Ledger
+	term   uint64
+}
+
+func (*book) Applied([]*stored.Change) error { return nil }
+func (b *book) Lead(term uint64) error       { b.term = term; return nil }
+func (*book) Follow()                        {}
+
+func openBook(t *testing.T, disk *simdisk.Disk) *book {
+	node, err := Open(Options{Dir: "data", FS: disk, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	if err != nil {
+		t.Fatal(err)
+	}
+	b := &book{t: t, node: node}
+	if b.ledger, err = node.OpenLedger("book", b); err == nil {
+		err = node.StartLedger(b.ledger)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return b
+}
+
+func (b *book) close() {
+	if err := b.node.Close(); err != nil {
+		b.t.Error(err)
+	}
+}
+
+// write sets every key, in changes too large for one entry.
+func (b *book) write(n byte) {
+	var changes []*stored.Change
+	for i := range 6 {
+		changes = append(changes, &stored.Change{Key: stored.Key("book", fmt.Sprint(i)), Value: bytes.Repeat([]byte{n}, 600<<10)})
+	}
+	done := make(chan error, 1)
+	err := b.ledger.Commit(b.term, changes, func(err error) { done <- err })
+	if err == nil {
+		err = <-done
+	}
+	if err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+func (b *book) read() byte {
+	var numbers []byte
+	err := stored.Scan(b.node.State(), stored.Key("book"), func(_ []string, value []byte) error {
+		numbers = append(numbers, value[0])
+		return nil
+	})
+	if err != nil || len(numbers) != 6 || bytes.Count(numbers, numbers[:1]) != 6 {
+		b.t.Fatalf("the keys hold %v: %v", numbers, err)
+	}
+	return numbers[0]
+}
+
+func TestALargeCommitIsAllOrNothing(t *testing.T) {
+	for seed := range uint64(12) {
+		disk := simdisk.New(seed)
+		b := openBook(t, disk)
+		b.write(1)
+		after := make(chan *simdisk.Disk, 1)
+		disk.CutPowerAfter(2+int(seed%6), func(d *simdisk.Disk) { after <- d })
+		b.write(2)
+		b.close()
+
+		b = openBook(t, <-after)
+		t.Logf("seed %d: the keys hold %d", seed, b.read())
+		b.write(3)
+		if got := b.read(); got != 3 {
+			t.Fatalf("the keys hold %d after the next commit", got)
+		}
+		b.close()
+	}
+}
+
+func TestALedgersLogIsCompactedAndItsStateIsNot(t *testing.T) {
+	disk := simdisk.New(1)
+	b := openBook(t, disk)
+	const commits = 12 // of 3.6 MiB
+	for n := range byte(commits) {
+		b.write(n + 1)
+	}
+	after := disk.CutPower()
+	b.close()
+	if _, err := after.Stat("data/@book-0/00000000000000000000.log"); err == nil {
+		t.Error("the first segment is still there")
+	}
+	b = openBook(t, after)
+	defer b.close()
+	if got := b.read(); got != commits {
+		t.Fatalf("the keys hold %d", got)
+	}
+}
