@@ -18,7 +18,7 @@ import (
 type Binding struct {
 	Topic   string
 	TopicID string
-	Start   []int64 // by partition
+	Start   []int64 // by partition; none if the group was found to read the topic already
 }
 
 // Create makes a group.
@@ -113,6 +113,9 @@ func checkConfig(c *arusv1.GroupConfig) error {
 	if c.GetMaxAttempts() < 0 {
 		return errs.InvalidRequest.New("max attempts must be positive, or 0 for no limit, not %d", c.GetMaxAttempts())
 	}
+	if err := c.GetBackoff().CheckValid(); err != nil {
+		return errs.InvalidRequest.New("the backoff is not a valid duration: %v", err)
+	}
 	if backoff := c.GetBackoff().AsDuration(); backoff < 0 || backoff > time.Hour {
 		return errs.InvalidRequest.New("the backoff must be from 0 to an hour, not %v", backoff)
 	}
@@ -128,6 +131,9 @@ func (g *group) checkBind(bindings []Binding) error {
 		if b.Topic == names.DeadLetterTopic(g.name) {
 			return errs.InvalidName.New("group %q cannot read its own dead letters; redrive them, or use another group", g.name)
 		}
+		if len(b.Start) == 0 && g.topics[b.TopicID] == nil { // Going on would start it at offset 0, whatever was asked.
+			return errs.Unavailable.New("group %q stopped reading topic %q during the call; try again", g.name, b.Topic)
+		}
 		if g.binding(b.Topic) == nil {
 			if count++; count > maxBindings {
 				return errs.LimitExceeded.New("a group reads at most %d topics", maxBindings)
@@ -138,6 +144,9 @@ func (g *group) checkBind(bindings []Binding) error {
 }
 
 func (g *group) checkUnbind(c Update) error {
+	if len(c.Unbind) > maxBindings {
+		return errs.LimitExceeded.New("one call unbinds at most %d topics, not %d", maxBindings, len(c.Unbind))
+	}
 	for _, topic := range c.Unbind {
 		if g.binding(topic) == nil || names.IsRetryTopic(topic) {
 			return errs.TopicNotFound.New("group %q is not bound to topic %.249q", g.name, topic)

@@ -89,7 +89,8 @@ func (s *step) welcome(m *member, resume map[Epoch]int64) {
 			if revoking {
 				revoked = append(revoked, Revoking{Epoch(p.Epoch), deadline.Sub(s.now)})
 			}
-		case revoking: // The member is not working on it, so there is nothing to wait for.
+		case revoking, !m.takes(p.binding.Topic) && !names.IsRetryTopic(p.binding.Topic):
+			// It has to move, and the member is not working on it, so there is nothing to wait for.
 			s.clearOwner(p)
 		default:
 			held = append(held, s.beginEpoch(p, m))

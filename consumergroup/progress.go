@@ -96,7 +96,8 @@ func (c Fail) run(s *step) error {
 		return err
 	}
 	p.Failures = min(p.Failures, math.MaxInt32-1) + 1
-	p.LastError = strings.ToValidUTF8(c.Error[:min(len(c.Error), maxErrorBytes)], "")
+	// Without the copy, the part that is kept would hold all of the text in memory.
+	p.LastError = strings.Clone(strings.ToValidUTF8(c.Error[:min(len(c.Error), maxErrorBytes)], ""))
 	s.save(p)
 
 	config := p.group.Config

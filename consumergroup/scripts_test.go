@@ -128,3 +128,11 @@ func TestAGroupsNameIsTakenUntilItsTopicsAreGone(t *testing.T) {
 	w.failOver()
 	w.expect(Create{Group: "g"})
 }
+
+func TestATopicUnboundSinceItsStartWasSkippedIsNotBoundAtZero(t *testing.T) {
+	w, known := newWorld(t), Binding{Topic: "t", TopicID: "t"}
+	w.expect(Create{Group: "g", Bindings: []Binding{topic("t", 1)}})
+	w.expect(Update{Group: "g", Bind: []Binding{known}})
+	w.expect(Update{Group: "g", Unbind: []string{"t"}})
+	w.expect(join(1, "a", known), "UNAVAILABLE")
+}

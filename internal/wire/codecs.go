@@ -20,21 +20,37 @@ func asCarrier(m any) (protoreflect.Message, bool) {
 	return message.ProtoReflect(), carriers[message.ProtoReflect().Descriptor().FullName()]
 }
 
-// Binary returns the protobuf codec.
-func Binary() connect.Codec { return binaryCodec{connectproto.NewBinaryCodec()} }
+// readAll returns a copy of a message's bytes: Connect reuses the buffer behind src.
+func readAll(src io.Reader) ([]byte, error) {
+	var own bytes.Buffer
+	_, err := io.Copy(&own, src)
+	return own.Bytes(), err
+}
+
+// Binary returns the protobuf codec. It drops unknown fields, which would
+// otherwise be stored, at any size, with the settings that carry them.
+func Binary() connect.Codec {
+	codec := connectproto.NewBinaryCodec()
+	codec.UnmarshalOptions.DiscardUnknown = true
+	return binaryCodec{codec}
+}
 
 type binaryCodec struct{ connect.Codec }
 
 func (c binaryCodec) UnmarshalRead(ctx context.Context, src io.Reader, m any) error {
-	carrier, ok := asCarrier(m)
-	if !ok {
-		return c.Codec.UnmarshalRead(ctx, src, m)
-	}
-	var own bytes.Buffer // Connect reuses the one behind src.
-	if _, err := io.Copy(&own, src); err != nil {
+	b, err := readAll(src)
+	if err != nil {
 		return err
 	}
-	return unmarshal(own.Bytes(), carrier)
+	if message, ok := m.(proto.Message); ok {
+		if err := checkBinary(b, message.ProtoReflect().Descriptor()); err != nil {
+			return err
+		}
+	}
+	if carrier, ok := asCarrier(m); ok {
+		return unmarshal(b, carrier)
+	}
+	return c.Codec.UnmarshalRead(ctx, bytes.NewBuffer(b), m)
 }
 
 // JSON returns the JSON codec. It converts batches to and from bytes, so that
@@ -48,12 +64,19 @@ func JSON() connect.Codec {
 type jsonCodec struct{ connect.Codec }
 
 func (c jsonCodec) UnmarshalRead(ctx context.Context, src io.Reader, m any) error {
+	text, err := readAll(src)
+	if err != nil {
+		return err
+	}
+	if err := checkJSON(text); err != nil {
+		return err
+	}
 	carrier, ok := asCarrier(m)
 	if !ok {
-		return c.Codec.UnmarshalRead(ctx, src, m)
+		return c.Codec.UnmarshalRead(ctx, bytes.NewBuffer(text), m)
 	}
 	parsed := carrier.New().Interface()
-	if err := c.Codec.UnmarshalRead(ctx, src, parsed); err != nil {
+	if err := c.Codec.UnmarshalRead(ctx, bytes.NewBuffer(text), parsed); err != nil {
 		return err
 	}
 	b, err := proto.Marshal(parsed)

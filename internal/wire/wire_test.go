@@ -2,10 +2,12 @@ package wire
 
 import (
 	"bytes"
+	"strings"
 	"testing"
 
 	"connectrpc.com/connect/v2"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
@@ -92,4 +94,16 @@ func FuzzUnmarshal(f *testing.F) {
 			t.Fatalf("got %v (%v), want %v", &got, err, &want)
 		}
 	})
+}
+
+func TestTheRecordsOfABatchAndBracesInTextAreNotElements(t *testing.T) {
+	records := bytes.Repeat([]byte{13<<3 | 2, 0}, 2*maxElements)
+	publish := protowire.AppendBytes([]byte{1<<3 | 2}, records)
+	if err := Binary().UnmarshalRead(t.Context(), bytes.NewReader(publish), new(arusv1.PublishRequest)); err != nil {
+		t.Error(err)
+	}
+	text := `{"records":[{"key":"\\","value":"\"` + strings.Repeat("{", 2*maxElements) + `"}]}`
+	if err := JSON().UnmarshalRead(t.Context(), strings.NewReader(text), new(arusv1.PublishRequest)); err != nil {
+		t.Error(err)
+	}
 }

@@ -1350,7 +1350,7 @@ type UpdateGroupRequest struct {
 	Config *GroupConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
 	// Topics to read as well. One that is bound already stays as it is.
 	Bind []*Binding `protobuf:"bytes,3,rep,name=bind,proto3" json:"bind,omitempty"`
-	// Topics to stop reading. The group's offsets in them are dropped.
+	// Topics to stop reading, at most 1,000. The group's offsets in them are dropped.
 	Unbind        []string `protobuf:"bytes,4,rep,name=unbind,proto3" json:"unbind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -569,7 +569,7 @@ type Cursor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
 	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The offset after the last record received.
+	// The offset after the last record received. The join fails if the partition has yet to reach it.
 	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

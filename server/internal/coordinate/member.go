@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -36,6 +37,9 @@ func (c *Coordinator) Join(
 	if join.Topics, err = c.resolve(ctx, r, join.Group, topics); err != nil {
 		return nil, err
 	}
+	if err := c.checkResume(ctx, r, join); err != nil {
+		return nil, err
+	}
 	c.mu.Lock()
 	c.lastSession++
 	join.Session, join.ProducerID = c.lastSession, newProducerID()
@@ -48,6 +52,30 @@ func (c *Coordinator) Join(
 		return nil, err
 	}
 	return m, nil
+}
+
+// checkResume fails if a member claims to have received records that do not
+// exist yet. It could commit them, and the group would skip them when they came.
+func (c *Coordinator) checkResume(ctx context.Context, r *reign, join consumergroup.Join) error {
+	if len(join.Resume) == 0 {
+		return nil
+	}
+	c.mu.Lock()
+	view, _ := r.machine.View(join.Group) // With no group, there is nothing to resume.
+	c.mu.Unlock()
+	for _, p := range view.Partitions {
+		offset, resumed := join.Resume[consumergroup.Epoch(p.Epoch)]
+		if !resumed || p.Owner != join.Member || offset <= p.CommittedOffset {
+			continue
+		}
+		at := &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}
+		_, bounds, err := c.node.Seek(ctx, &arusv1.Topic{Name: p.Topic, Id: p.TopicID}, p.Partition, at)
+		// Retention may have passed the offset, and a damaged partition must not keep the member from the others.
+		if errors.Is(err, errs.OffsetOutOfRange) && offset > bounds.End {
+			return err
+		}
+	}
+	return nil
 }
 
 // Do carries out a command. done must not block. It is called once the command
@@ -76,22 +104,25 @@ func (c *Coordinator) resolve(ctx context.Context, r *reign, group string, wante
 	if len(wanted) > maxTopics {
 		return nil, errs.LimitExceeded.New("a group reads at most %d topics, not %d", maxTopics, len(wanted))
 	}
-	bindings := make([]consumergroup.Binding, len(wanted))
-	for i, w := range wanted {
+	var bindings []consumergroup.Binding
+	for _, w := range wanted {
+		if slices.ContainsFunc(bindings, func(b consumergroup.Binding) bool { return b.Topic == w.GetTopic() }) {
+			continue
+		}
 		topic, err := c.node.Catalog.Topic(w.GetTopic(), "")
 		if err != nil {
 			return nil, err
 		}
-		bindings[i] = consumergroup.Binding{Topic: topic.GetName(), TopicID: topic.GetId()}
+		binding := consumergroup.Binding{Topic: topic.GetName(), TopicID: topic.GetId()}
 		c.mu.Lock()
 		bound := r.machine.Reads(group, topic.GetId())
 		c.mu.Unlock()
-		if bound {
-			continue
+		if !bound {
+			if binding.Start, err = c.starts(ctx, topic, w.GetStart()); err != nil {
+				return nil, err
+			}
 		}
-		if bindings[i].Start, err = c.starts(ctx, topic, w.GetStart()); err != nil {
-			return nil, err
-		}
+		bindings = append(bindings, binding)
 	}
 	return bindings, nil
 }

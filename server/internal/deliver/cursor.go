@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"slices"
 	"time"
 
 	"github.com/arusmq/arus/consumergroup"
@@ -112,6 +113,10 @@ func (s *Session) drop(c *cursor) {
 	}
 	delete(s.cursors, c.epoch)
 	delete(s.held, c.place)
+	// Nothing leaves the ready list while the session's window is closed.
+	if len(s.ready) > 2*len(s.cursors) {
+		s.ready = slices.DeleteFunc(s.ready, func(c *cursor) bool { return c.phase == dropped })
+	}
 }
 
 // delay holds back a flowing cursor for a while.

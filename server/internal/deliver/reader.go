@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/arusmq/arus/consumergroup"
@@ -67,7 +68,8 @@ func (s *Session) starts(topic *arusv1.Topic, wanted *arusv1.Source) ([]consumer
 			at = &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}
 		}
 		offset, bounds, err := s.hub.node.Seek(s.ctx, topic, a.Partition, at)
-		if err != nil && (offset < 0 || offset >= bounds.Start) {
+		expired := errors.Is(err, errs.OffsetOutOfRange) && 0 <= offset && offset < bounds.Start
+		if err != nil && !expired {
 			return nil, err
 		}
 		assignments[i].Offset = offset
