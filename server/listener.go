@@ -12,7 +12,7 @@ import (
 const (
 	maxStreams        = 250 // on one connection
 	streamBufferBytes = 2 << 20
-	// closeTimeout is how long calls that are not streams get to finish when the broker stops.
+	// closeTimeout is how long calls get to finish, and ended streams to be read, when the broker stops.
 	closeTimeout = 2 * time.Second
 )
 

@@ -188,6 +188,7 @@ func (m *machine) Lead(term uint64) error {
 
 func (m *machine) Follow() {
 	m.mu.Lock()
-	defer m.mu.Unlock()
 	m.leader = nil
+	m.mu.Unlock()
+	(*Replica)(m).notify() // The group may have failed, and idle readers have no other way to learn of it.
 }

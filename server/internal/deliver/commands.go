@@ -20,10 +20,10 @@ func (s *Session) Do(command *arusv1.Command, done func(error)) {
 	}
 	s.commands <- struct{}{}
 	finish := func(err error) {
-		<-s.commands
 		done(err)
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		<-s.commands
 		if command.GetLeave() != nil && err == nil {
 			s.end(errLeft)
 		}

@@ -30,8 +30,7 @@ type Hub struct {
 
 	mu       sync.Mutex
 	sessions map[string]*Session
-	draining chan struct{}  // closed by Drain
-	open     sync.WaitGroup // counts the sessions
+	draining chan struct{} // closed by Drain
 }
 
 // NewHub returns a hub with no sessions.
@@ -78,7 +77,6 @@ func (h *Hub) add(s *Session) error {
 		return errs.LimitExceeded.New("the broker has %d consuming streams, which is the limit", maxSessions)
 	}
 	h.sessions[s.id] = s
-	h.open.Add(1)
 	return nil
 }
 
@@ -86,7 +84,6 @@ func (h *Hub) remove(s *Session) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.sessions, s.id)
-	h.open.Done()
 }
 
 // Session returns the open session with this id.
@@ -100,7 +97,8 @@ func (h *Hub) Session(id string) (*Session, error) {
 }
 
 // Drain refuses new sessions, ends long polls and stops deliveries. Members have
-// until the timeout, or the end of ctx, to commit. It returns when all sessions have ended.
+// until the timeout, or the end of ctx, to commit. It returns when all sessions
+// have ended, though their streams may still be waiting for clients to read.
 func (h *Hub) Drain(ctx context.Context, timeout time.Duration) {
 	h.mu.Lock()
 	close(h.draining)
@@ -111,7 +109,12 @@ func (h *Hub) Drain(ctx context.Context, timeout time.Duration) {
 	defer cancel()
 	for _, s := range sessions {
 		s.drain(timeout)
-		defer context.AfterFunc(ctx, func() { s.end(errDraining) })()
 	}
-	h.open.Wait()
+	for _, s := range sessions {
+		select {
+		case <-s.ctx.Done():
+		case <-ctx.Done():
+			s.end(errDraining)
+		}
+	}
 }

@@ -107,6 +107,7 @@ func (s *Session) hear(news consumergroup.News) {
 	case consumergroup.Dismissed:
 		s.end(news.Cause)
 	}
+	s.endIfDrained()
 }
 
 func (m *member) mayBeSettled() {

@@ -189,9 +189,9 @@ func (s *Session) drain(timeout time.Duration) {
 	s.endIfDrained()
 }
 
-// endIfDrained ends a draining session that has nothing left to commit. The lock is held.
+// endIfDrained ends a draining session that has nothing left to commit or to answer. The lock is held.
 func (s *Session) endIfDrained() {
-	if !s.draining {
+	if !s.draining || len(s.commands) > 0 {
 		return
 	}
 	for _, c := range s.cursors {

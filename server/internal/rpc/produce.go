@@ -40,9 +40,9 @@ func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerS
 		room:     semaphore.NewWeighted(maxUnansweredBytes),
 		answered: make(chan struct{}, 1),
 	}
-	taking, stopTaking := context.WithCancel(ctx)
+	taking, stopTaking := context.WithCancelCause(ctx)
 	stop := func() {
-		stopTaking()
+		stopTaking(errDraining) // A send that this interrupts must read as one to retry.
 		exchangeOf(ctx).stopReceiving()
 	}
 	defer context.AfterFunc(b.Serving, stop)()
