@@ -26,7 +26,7 @@ check-generated: bin/buf
 	{ echo "generated code is stale: run make generate" >&2; exit 1; }
 
 bench:
-	go test -run '^$$' -bench 'Produce|Consume|Disk' -benchtime 20000000x -count 5 ./tests/load
+	go test -run '^$$' -bench 'Produce|Consume|Disk' -benchtime 20000000x -count 3 ./tests/load
 	go test -run '^$$' -bench Heap -benchtime 1x ./tests/load
 
 # Runs every fuzz target for FUZZTIME. `make test` runs only their seeds.

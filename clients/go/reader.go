@@ -107,7 +107,7 @@ func (c *Client) NewReader(ctx context.Context, cfg ReaderConfig) (*Reader, erro
 		return nil, err
 	}
 	if cfg.StopAtEnd {
-		if err := r.fixEnds(ctx, s.assigned); err != nil {
+		if err := r.fixEnds(s.assigned); err != nil {
 			s.close()
 			return nil, err
 		}
@@ -118,24 +118,12 @@ func (c *Client) NewReader(ctx context.Context, cfg ReaderConfig) (*Reader, erro
 }
 
 // fixEnds sets where each partition stops.
-func (r *Reader) fixEnds(ctx context.Context, assigned []*arusv1.Assignment) error {
-	described := map[string][]*arusv1.PartitionStatus{}
+func (r *Reader) fixEnds(assigned []*arusv1.Assignment) error {
 	for _, a := range assigned {
-		end := a.GetEndOffset()
-		if end == 0 { // It is empty or it cannot be read, which must not pass for empty.
-			if described[a.GetTopic()] == nil {
-				res, err := r.client.Admin().DescribeTopic(ctx, a.GetTopic())
-				if err != nil {
-					return err
-				}
-				described[a.GetTopic()] = res.GetPartitions()
-			}
-			if statuses := described[a.GetTopic()]; int(a.GetPartition()) < len(statuses) {
-				if failure := fromProto(statuses[a.GetPartition()].GetError()); failure != nil {
-					return failure
-				}
-			}
+		if a.EndOffset == nil {
+			return ErrUnavailable.errorf("partition %d of topic %q cannot be read just now; `arus topic describe` says why", a.GetPartition(), a.GetTopic())
 		}
+		end := a.GetEndOffset()
 		r.cursors[partitionOf(a)] = &cursor{TopicPartition: partitionOf(a), next: a.GetOffset(), end: end}
 		if a.GetOffset() < end {
 			r.unread++

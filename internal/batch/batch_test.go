@@ -190,6 +190,7 @@ func checkCases() map[string]struct {
 		"not lz4":                     {sent(&arusv1.Batch{Compression: 2, CompressedRecords: one}), errs.BatchMalformed},
 		"compressed and not":          {slices.Concat(packed(Zstd, one), field(1, one)), errs.BatchMalformed},
 		"a header hidden in the zstd": {packed(Zstd, slices.Concat(one, marshal(&arusv1.Batch{BaseOffset: 9}))), errs.BatchMalformed},
+		"two lz4 frames":              {sent(&arusv1.Batch{Compression: 2, CompressedRecords: bytes.Repeat(LZ4.compress(one), 2)}), errs.BatchMalformed},
 		"lz4":                         {packed(LZ4, one), nil},
 		"zstd":                        {packed(Zstd, one), nil},
 	}

@@ -2,6 +2,7 @@ package batch
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
 	"sync"
@@ -66,6 +67,9 @@ func (c Compression) decompress(dst, packed []byte) ([]byte, error) {
 		}
 		return dst, err
 	}
+	if !isPortableLZ4(packed) {
+		return dst, errors.New("it must be exactly one LZ4 frame, of independent blocks")
+	}
 	r := lz4Readers.Get().(*lz4.Reader)
 	defer lz4Readers.Put(r)
 	r.Reset(bytes.NewReader(packed))
@@ -76,4 +80,30 @@ func (c Compression) decompress(dst, packed []byte) ([]byte, error) {
 		err = errTooLarge
 	}
 	return plain.Bytes(), err
+}
+
+// isPortableLZ4 reports whether b has the one shape that every client's decoder
+// reads. Go's takes more, such as linked blocks, which Java's does not.
+func isPortableLZ4(b []byte) bool {
+	const (
+		magic                                                          = 0x184D2204
+		independent, blockChecksum, contentSize, contentChecksum, dict = 1 << 5, 1 << 4, 1 << 3, 1 << 2, 1
+	)
+	if len(b) < 7 || binary.LittleEndian.Uint32(b) != magic || b[4]&(independent|dict) != independent {
+		return false
+	}
+	optional := func(flag byte, size int) int {
+		if b[4]&flag == 0 {
+			return 0
+		}
+		return size
+	}
+	for at := 7 + optional(contentSize, 8); at+4 <= len(b); {
+		block := binary.LittleEndian.Uint32(b[at:])
+		if block == 0 {
+			return at+4+optional(contentChecksum, 4) == len(b)
+		}
+		at += 4 + int(min(block&^(1<<31), MaxFrameSize)) + optional(blockChecksum, 4)
+	}
+	return false
 }

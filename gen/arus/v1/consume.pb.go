@@ -329,7 +329,7 @@ type Open struct {
 	// Send batches as stored, compressed ones too, for the client to verify and decompress.
 	Raw bool `protobuf:"varint,3,opt,name=raw,proto3" json:"raw,omitempty"`
 	// Stop delivering while this many bytes have not come back as Credit; 0 leaves flow control
-	// to the transport. One delivery may overdraw it.
+	// to the transport. One read of the log may overdraw it.
 	WindowBytes int64 `protobuf:"varint,4,opt,name=window_bytes,json=windowBytes,proto3" json:"window_bytes,omitempty"`
 	// The same for each epoch, so that a slow partition cannot use up the session's window.
 	PartitionWindowBytes int64 `protobuf:"varint,5,opt,name=partition_window_bytes,json=partitionWindowBytes,proto3" json:"partition_window_bytes,omitempty"`
@@ -1095,8 +1095,8 @@ type Assignment struct {
 	Partition int32 `protobuf:"varint,4,opt,name=partition,proto3" json:"partition,omitempty"`
 	// The first offset that will be delivered.
 	Offset int64 `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
-	// The partition's end just now; 0 if it cannot be read.
-	EndOffset int64 `protobuf:"varint,6,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	// The partition's end just now; unset if it cannot be read.
+	EndOffset *int64 `protobuf:"varint,6,opt,name=end_offset,json=endOffset,proto3,oneof" json:"end_offset,omitempty"`
 	// How often the record at offset has failed.
 	Failures      int32 `protobuf:"varint,7,opt,name=failures,proto3" json:"failures,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1169,8 +1169,8 @@ func (x *Assignment) GetOffset() int64 {
 }
 
 func (x *Assignment) GetEndOffset() int64 {
-	if x != nil {
-		return x.EndOffset
+	if x != nil && x.EndOffset != nil {
+		return *x.EndOffset
 	}
 	return 0
 }
@@ -2409,17 +2409,18 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\tmember_id\x18\x02 \x01(\tR\bmemberId\x12B\n" +
 	"\x0fsession_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x0esessionTimeout\"A\n" +
 	"\bAssigned\x125\n" +
-	"\vassignments\x18\x01 \x03(\v2\x13.arus.v1.AssignmentR\vassignments\"\xc4\x01\n" +
+	"\vassignments\x18\x01 \x03(\v2\x13.arus.v1.AssignmentR\vassignments\"\xd8\x01\n" +
 	"\n" +
 	"Assignment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x03 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x04 \x01(\x05R\tpartition\x12\x16\n" +
-	"\x06offset\x18\x05 \x01(\x03R\x06offset\x12\x1d\n" +
+	"\x06offset\x18\x05 \x01(\x03R\x06offset\x12\"\n" +
 	"\n" +
-	"end_offset\x18\x06 \x01(\x03R\tendOffset\x12\x1a\n" +
-	"\bfailures\x18\a \x01(\x05R\bfailures\"\xd0\x01\n" +
+	"end_offset\x18\x06 \x01(\x03H\x00R\tendOffset\x88\x01\x01\x12\x1a\n" +
+	"\bfailures\x18\a \x01(\x05R\bfailuresB\r\n" +
+	"\v_end_offset\"\xd0\x01\n" +
 	"\bDelivery\x12(\n" +
 	"\abatches\x18\x01 \x03(\v2\x0e.arus.v1.BatchR\abatches\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x14\n" +
@@ -2622,6 +2623,7 @@ func file_arus_v1_consume_proto_init() {
 		(*Event_Heartbeat)(nil),
 		(*Event_Draining)(nil),
 	}
+	file_arus_v1_consume_proto_msgTypes[14].OneofWrappers = []any{}
 	file_arus_v1_consume_proto_msgTypes[15].OneofWrappers = []any{}
 	file_arus_v1_consume_proto_msgTypes[23].OneofWrappers = []any{
 		(*Command_Commit)(nil),

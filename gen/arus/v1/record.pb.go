@@ -28,9 +28,9 @@ type Compression int32
 const (
 	// They are not.
 	Compression_COMPRESSION_UNSPECIFIED Compression = 0
-	// One Zstandard frame.
+	// Zstandard: one frame, or several end to end.
 	Compression_COMPRESSION_ZSTD Compression = 1
-	// One LZ4 frame (the frame format, not a bare block).
+	// Exactly one LZ4 frame (not a bare block) of independent blocks, which every decoder reads.
 	Compression_COMPRESSION_LZ4 Compression = 2
 )
 

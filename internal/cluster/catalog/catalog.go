@@ -156,10 +156,11 @@ func (c *Catalog) put(topic *arusv1.Topic, hadPartitions int32) (*arusv1.Topic, 
 		return nil, err
 	}
 	c.mu.RLock()
-	total := c.partitions - hadPartitions + topic.GetConfig().GetPartitions()
+	added := topic.GetConfig().GetPartitions() - hadPartitions
+	total := c.partitions + added
 	c.mu.RUnlock()
 	// A group's own topics are exempt: a dead letter must always have a place.
-	if total > maxPartitions && !names.Reserved(topic.GetName()) {
+	if added > 0 && total > maxPartitions && !names.Reserved(topic.GetName()) {
 		return nil, errs.LimitExceeded.New("that would make %d partitions in all, over the limit of %d; delete a topic first", total, maxPartitions)
 	}
 	return topic, c.commit(&stored.Topic{Topic: topic})

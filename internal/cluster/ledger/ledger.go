@@ -5,6 +5,7 @@ package ledger
 
 import (
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -13,6 +14,7 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/cluster/multiraft"
 	"github.com/arusmq/arus/internal/cluster/raftlog"
+	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 )
@@ -23,6 +25,8 @@ const (
 	keptBytes = 8 << 20
 	// entryBytes is where a large set of changes is split into several entries.
 	entryBytes = 1 << 20
+	// maxPendingBytes is far enough under Raft's own bound that no one commit reaches that.
+	maxPendingBytes = 64 << 20
 )
 
 // An Owner is the state machine that a ledger's keys belong to. Its methods are
@@ -44,6 +48,7 @@ type Ledger struct {
 
 	// The leader's next entry. The owner makes one Commit at a time.
 	nextOffset, lastTime int64
+	pendingBytes         atomic.Int64 // proposed, and neither applied nor failed
 
 	// For Apply alone.
 	partial     []*stored.Change // of entries whose last part is yet to come
@@ -61,6 +66,15 @@ func Open(host *multiraft.Host, disk raftlog.Disk, name string, owner Owner) (*L
 	l := &Ledger{storage: storage, owner: owner}
 	l.Group = host.NewGroup("the log of the "+name, storage, (*machine)(l))
 	return l, nil
+}
+
+// CheckRoom fails while the disk is far behind. An owner that does not wait for
+// each commit asks before it decides, since a refused Commit ends its term.
+func (l *Ledger) CheckRoom() error {
+	if l.pendingBytes.Load() > maxPendingBytes {
+		return errs.Unavailable.New("the broker's disk is not keeping up; try again")
+	}
+	return nil
 }
 
 // Commit replicates changes, all or none, and then calls done as Propose does.
@@ -91,9 +105,15 @@ func (l *Ledger) propose(term uint64, entry *stored.Changes, done func(error)) e
 		return err
 	}
 	h := batch.Header{BaseOffset: l.nextOffset, AppendTime: max(l.lastTime, time.Now().UnixMilli())}
-	if err := l.Propose(term, batch.New(h, batch.Record{Value: value}), done); err != nil {
+	size := int64(len(value))
+	err = l.Propose(term, batch.New(h, batch.Record{Value: value}), func(err error) {
+		l.pendingBytes.Add(-size)
+		done(err)
+	})
+	if err != nil {
 		return err
 	}
+	l.pendingBytes.Add(size)
 	l.nextOffset, l.lastTime = h.BaseOffset+1, h.AppendTime
 	return nil
 }

@@ -3,6 +3,7 @@
 package coordinate
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
@@ -110,7 +111,7 @@ func (c *Coordinator) await(r *reign, d decision) error {
 
 // submit steps the machine, unless the disk has no room for what that may change.
 func (c *Coordinator) submit(r *reign, command consumergroup.Command, done func(error)) {
-	if err := c.node.CheckSpace(partitions.Essential); err != nil {
+	if err := cmp.Or(c.ledger.CheckRoom(), c.node.CheckSpace(partitions.Essential)); err != nil {
 		done(err)
 		return
 	}

@@ -150,8 +150,9 @@ func (s *Session) next() (events []*arusv1.Event, c *cursor) {
 func (s *Session) addEndOffsets(assigned *arusv1.Assigned) {
 	for _, a := range assigned.GetAssignments() {
 		if p, err := s.hub.node.Partition(s.ctx, a.GetTopicId(), a.GetPartition()); err == nil {
-			bounds, _ := p.Bounds(s.ctx) // If it cannot be read, a Stalled will say why.
-			a.EndOffset = bounds.End
+			if bounds, err := p.Bounds(s.ctx); err == nil { // If not, a Stalled will say why.
+				a.EndOffset = &bounds.End
+			}
 		}
 	}
 }
