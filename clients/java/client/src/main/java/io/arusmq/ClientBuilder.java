@@ -1,0 +1,52 @@
+package io.arusmq;
+
+import io.arusmq.internal.Brokers;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+
+/**
+ * The settings that every kind of client has.
+ *
+ * @param <B> the builder's own type
+ */
+public abstract class ClientBuilder<B extends ClientBuilder<B>> {
+  private List<String> servers = List.of("127.0.0.1:7450");
+  private String clientId = "";
+  private Duration requestTimeout = Duration.ofSeconds(30);
+
+  /** Only the library's builders extend this. */
+  protected ClientBuilder() {}
+
+  /**
+   * Sets the brokers to try in turn, as {@code host:port}. An argument may be a list with commas.
+   * The default is {@code 127.0.0.1:7450}.
+   */
+  public final B servers(String... addresses) {
+    servers = Arrays.stream(String.join(",", addresses).split(",", -1)).map(String::strip).toList();
+    return self();
+  }
+
+  /** Sets a name for this client, which its threads, its log lines and its user agent carry. */
+  public final B clientId(String id) {
+    clientId = id;
+    return self();
+  }
+
+  /** Sets how long a call waits for a broker that has answered before. The default is 30 s. */
+  public final B requestTimeout(Duration timeout) {
+    if (timeout.isNegative() || timeout.isZero()) {
+      throw new IllegalArgumentException("the request timeout must be positive, not " + timeout);
+    }
+    requestTimeout = timeout;
+    return self();
+  }
+
+  /** Returns this builder. */
+  protected abstract B self();
+
+  /** Returns connections with these settings, which the caller must close. */
+  protected final Brokers brokers() {
+    return new Brokers(servers, clientId, requestTimeout);
+  }
+}

@@ -1,0 +1,84 @@
+package io.arusmq;
+
+/** A stable name for a kind of failure: those of the broker, and then the library's own. */
+public enum Reason {
+  /** A fault in the broker; its log has the details. */
+  INTERNAL,
+  /** The broker cannot serve the call just now. */
+  UNAVAILABLE,
+  /** The broker is shutting down. */
+  DRAINING,
+  /** The change may or may not have been made. */
+  OUTCOME_UNKNOWN,
+  /** A field of the request is missing or out of range. */
+  INVALID_REQUEST,
+  /** A name breaks the naming rules, or is reserved. */
+  INVALID_NAME,
+  /** The request would pass one of the broker's stated limits. */
+  LIMIT_EXCEEDED,
+  /** Free space is below the broker's reserve. */
+  DISK_FULL,
+  /** Stored data is damaged or cannot be written, and needs an operator. */
+  STORAGE_FAILED,
+  /** There is no such topic, or it was made again since its id was read. */
+  TOPIC_NOT_FOUND,
+  /** The name is taken, perhaps in another case. */
+  TOPIC_EXISTS,
+  /** The topic has no such partition. */
+  PARTITION_NOT_FOUND,
+  /** The offset is not in the partition. */
+  OFFSET_OUT_OF_RANGE,
+  /** The batch cannot be parsed or decompressed. */
+  BATCH_MALFORMED,
+  /** The batch has too many records or bytes, once decompressed. */
+  BATCH_TOO_LARGE,
+  /** A record is over the topic's limit. */
+  RECORD_TOO_LARGE,
+  /** The records were placed with an old partition count. */
+  STALE_PARTITION_COUNT,
+  /** The sequence skips a number. */
+  SEQUENCE_GAP,
+  /** The batch was stored too long ago for its offsets to be known. */
+  SEQUENCE_TOO_OLD,
+  /** The partition does not know the producer, so its sequence must be 0. */
+  UNKNOWN_PRODUCER,
+  /**
+   * Storing the batch would put it before one that failed. Resend from that one, or open a new
+   * stream.
+   */
+  EARLIER_BATCH_FAILED,
+  /** There is no such group. */
+  GROUP_NOT_FOUND,
+  /** The name is taken, perhaps in another case. */
+  GROUP_EXISTS,
+  /** The group has connected members. */
+  GROUP_IN_USE,
+  /** The group is not of the mode that the member expects. */
+  MODE_MISMATCH,
+  /** The epoch has ended, or was never this member's. */
+  STALE_EPOCH,
+  /** The member does not hold that partition. */
+  NOT_ASSIGNED,
+  /** The commit is before the committed offset; only a seek goes back. */
+  COMMIT_BEHIND,
+  /** The member missed its heartbeats or made no progress, and may join again. */
+  MEMBER_EVICTED,
+  /** Another stream joined with the same member id. */
+  MEMBER_REPLACED,
+  /** The session has ended. */
+  SESSION_NOT_FOUND,
+  /** The broker confirmed nothing within the producer's delivery timeout. */
+  DELIVERY_TIMEOUT,
+  /** The producer's buffer stayed full for as long as a send may wait. */
+  BUFFER_FULL,
+  /** The call did not end within its time. */
+  TIMEOUT,
+  /** The waiting thread was interrupted; its flag is set again. */
+  INTERRUPTED,
+  /** The client is closed. */
+  CLOSED,
+  /** A serializer or a deserializer failed. */
+  SERIALIZATION,
+  /** A reason that is newer than this library. */
+  UNRECOGNIZED,
+}

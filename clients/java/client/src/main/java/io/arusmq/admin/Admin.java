@@ -1,0 +1,215 @@
+package io.arusmq.admin;
+
+import io.arusmq.ClientBuilder;
+import io.arusmq.internal.Brokers;
+import io.arusmq.internal.KafkaProperties;
+import io.arusmq.v1.AdminServiceGrpc;
+import io.arusmq.v1.CreateGroupRequest;
+import io.arusmq.v1.CreateTopicRequest;
+import io.arusmq.v1.DeadLetter;
+import io.arusmq.v1.DeleteGroupRequest;
+import io.arusmq.v1.DeleteTopicRequest;
+import io.arusmq.v1.DescribeGroupRequest;
+import io.arusmq.v1.DescribeGroupResponse;
+import io.arusmq.v1.DescribeTopicRequest;
+import io.arusmq.v1.DescribeTopicResponse;
+import io.arusmq.v1.Group;
+import io.arusmq.v1.GroupSummary;
+import io.arusmq.v1.ListDeadLettersRequest;
+import io.arusmq.v1.ListDeadLettersResponse;
+import io.arusmq.v1.ListGroupsRequest;
+import io.arusmq.v1.ListGroupsResponse;
+import io.arusmq.v1.ListTopicsRequest;
+import io.arusmq.v1.ListTopicsResponse;
+import io.arusmq.v1.Move;
+import io.arusmq.v1.PurgeDeadLettersRequest;
+import io.arusmq.v1.RedriveDeadLettersRequest;
+import io.arusmq.v1.SeekGroupRequest;
+import io.arusmq.v1.Topic;
+import io.arusmq.v1.TopicConfig;
+import io.arusmq.v1.UpdateGroupRequest;
+import io.arusmq.v1.UpdateTopicRequest;
+import java.util.Collection;
+import java.util.List;
+import java.util.Objects;
+import java.util.Properties;
+import java.util.function.Function;
+import java.util.stream.Stream;
+
+/**
+ * Manages topics, groups and dead letters, in the generated messages of {@code io.arusmq.v1}. It is
+ * safe for concurrent use.
+ *
+ * <p>A change is durable when its call returns. A failure is an {@link io.arusmq.ArusException}. A
+ * change whose outcome is unknown is never repeated.
+ */
+public final class Admin implements AutoCloseable {
+  private final Brokers brokers;
+
+  private Admin(Brokers brokers) {
+    this.brokers = brokers;
+  }
+
+  /** Returns a builder. */
+  public static Builder builder() {
+    return new Builder();
+  }
+
+  /** Returns a client with settings under Kafka's names, such as {@code bootstrap.servers}. */
+  public static Admin create(Properties properties) {
+    Builder builder = builder();
+    KafkaProperties settings = new KafkaProperties(properties);
+    settings.applyTo(builder);
+    settings.finish();
+    return builder.build();
+  }
+
+  /** Sets up an {@link Admin}. */
+  public static final class Builder extends ClientBuilder<Builder> {
+    private Builder() {}
+
+    @Override
+    protected Builder self() {
+      return this;
+    }
+
+    /** Returns the client, which connects when it is first used. */
+    public Admin build() {
+      return new Admin(brokers());
+    }
+  }
+
+  /** Makes a topic with this many partitions, and otherwise the default settings. */
+  public Topic createTopic(String name, int partitions) {
+    return createTopic(name, TopicConfig.newBuilder().setPartitions(partitions).build());
+  }
+
+  /** Makes a topic with these settings over the defaults. */
+  public Topic createTopic(String name, TopicConfig config) {
+    var request = CreateTopicRequest.newBuilder().setName(name).setConfig(config).build();
+    return brokers.mutate(AdminServiceGrpc.getCreateTopicMethod(), request).getTopic();
+  }
+
+  /** Returns the topics by name, the groups' own included. Pages are fetched as they are needed. */
+  public Stream<Topic> listTopics() {
+    return pages(
+        token ->
+            brokers.query(
+                AdminServiceGrpc.getListTopicsMethod(),
+                ListTopicsRequest.newBuilder().setPageToken(token).build()),
+        ListTopicsResponse::getNextPageToken,
+        ListTopicsResponse::getTopicsList);
+  }
+
+  /** Returns a topic and the state of its partitions. */
+  public DescribeTopicResponse describeTopic(String name) {
+    var request = DescribeTopicRequest.newBuilder().setName(name).build();
+    return brokers.query(AdminServiceGrpc.getDescribeTopicMethod(), request);
+  }
+
+  /** Changes the settings that config sets. Adding partitions moves keys. */
+  public Topic updateTopic(String name, TopicConfig config) {
+    var request = UpdateTopicRequest.newBuilder().setName(name).setConfig(config).build();
+    return brokers.mutate(AdminServiceGrpc.getUpdateTopicMethod(), request).getTopic();
+  }
+
+  /** Removes a topic, its records and every group's offsets in it. */
+  public void deleteTopic(String name) {
+    var request = DeleteTopicRequest.newBuilder().setName(name).build();
+    brokers.mutate(AdminServiceGrpc.getDeleteTopicMethod(), request);
+  }
+
+  /** Makes a group before its first member does. */
+  public Group createGroup(CreateGroupRequest request) {
+    return brokers.mutate(AdminServiceGrpc.getCreateGroupMethod(), request).getGroup();
+  }
+
+  /** Returns the groups by name, with their totals. Pages are fetched as they are needed. */
+  public Stream<GroupSummary> listGroups() {
+    return pages(
+        token ->
+            brokers.query(
+                AdminServiceGrpc.getListGroupsMethod(),
+                ListGroupsRequest.newBuilder().setPageToken(token).build()),
+        ListGroupsResponse::getNextPageToken,
+        ListGroupsResponse::getGroupsList);
+  }
+
+  /** Returns a group's members, offsets and lag. */
+  public DescribeGroupResponse describeGroup(String name) {
+    var request = DescribeGroupRequest.newBuilder().setName(name).build();
+    return brokers.query(AdminServiceGrpc.getDescribeGroupMethod(), request);
+  }
+
+  /** Changes a group's settings and bindings. */
+  public Group updateGroup(UpdateGroupRequest request) {
+    return brokers.mutate(AdminServiceGrpc.getUpdateGroupMethod(), request).getGroup();
+  }
+
+  /** Removes a group that has no connected member, with its offsets and dead letters. */
+  public void deleteGroup(String name) {
+    var request = DeleteGroupRequest.newBuilder().setName(name).build();
+    brokers.mutate(AdminServiceGrpc.getDeleteGroupMethod(), request);
+  }
+
+  /** Moves a group's offsets, even while it has members, and returns the moves. */
+  public List<Move> seekGroup(SeekGroupRequest request) {
+    return brokers.mutate(AdminServiceGrpc.getSeekGroupMethod(), request).getMovesList();
+  }
+
+  /** Returns a group's dead letters, oldest first. Pages are fetched as they are needed. */
+  public Stream<DeadLetter> listDeadLetters(String group) {
+    return pages(
+        token ->
+            brokers.query(
+                AdminServiceGrpc.getListDeadLettersMethod(),
+                ListDeadLettersRequest.newBuilder().setGroup(group).setPageToken(token).build()),
+        ListDeadLettersResponse::getNextPageToken,
+        ListDeadLettersResponse::getDeadLettersList);
+  }
+
+  /** Gives all of a group's dead letters back to it, and returns how many they were. */
+  public long redriveDeadLetters(String group) {
+    return redrive(RedriveDeadLettersRequest.newBuilder().setGroup(group).setAll(true));
+  }
+
+  /** Gives the dead letters at these offsets back to their group, and returns how many. */
+  public long redriveDeadLetters(String group, Collection<Long> offsets) {
+    return redrive(RedriveDeadLettersRequest.newBuilder().setGroup(group).addAllOffsets(offsets));
+  }
+
+  private long redrive(RedriveDeadLettersRequest.Builder request) {
+    return brokers
+        .mutate(AdminServiceGrpc.getRedriveDeadLettersMethod(), request.build())
+        .getCount();
+  }
+
+  /** Discards all of a group's dead letters, and returns how many they were. */
+  public long purgeDeadLetters(String group) {
+    return purge(PurgeDeadLettersRequest.newBuilder().setGroup(group).setAll(true));
+  }
+
+  /** Discards the dead letters at these offsets, and returns how many. */
+  public long purgeDeadLetters(String group, Collection<Long> offsets) {
+    return purge(PurgeDeadLettersRequest.newBuilder().setGroup(group).addAllOffsets(offsets));
+  }
+
+  private long purge(PurgeDeadLettersRequest.Builder request) {
+    return brokers.mutate(AdminServiceGrpc.getPurgeDeadLettersMethod(), request.build()).getCount();
+  }
+
+  private static <P, T> Stream<T> pages(
+      Function<String, P> fetch, Function<P, String> nextToken, Function<P, List<T>> items) {
+    return Stream.iterate(
+            fetch.apply(""),
+            Objects::nonNull,
+            page -> nextToken.apply(page).isEmpty() ? null : fetch.apply(nextToken.apply(page)))
+        .flatMap(page -> items.apply(page).stream());
+  }
+
+  /** Ends any call that is under way, and closes the connections. */
+  @Override
+  public void close() {
+    brokers.close();
+  }
+}

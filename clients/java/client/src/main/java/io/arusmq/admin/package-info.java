@@ -1,0 +1,5 @@
+/** Managing topics, groups and dead letters. */
+@NullMarked
+package io.arusmq.admin;
+
+import org.jspecify.annotations.NullMarked;

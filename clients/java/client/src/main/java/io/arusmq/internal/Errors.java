@@ -1,0 +1,74 @@
+package io.arusmq.internal;
+
+import com.google.protobuf.Any;
+import com.google.protobuf.InvalidProtocolBufferException;
+import io.arusmq.ArusException;
+import io.arusmq.Reason;
+import io.grpc.Status;
+import io.grpc.protobuf.StatusProto;
+import java.net.ConnectException;
+import java.net.UnknownHostException;
+import java.util.Arrays;
+import java.util.Optional;
+
+/** Turns what the broker and gRPC report into the library's exceptions. */
+public final class Errors {
+  private Errors() {}
+
+  /** Returns the exception for an error of the broker's catalogue. */
+  public static ArusException from(io.arusmq.v1.Error error) {
+    Reason reason =
+        Arrays.stream(Reason.values())
+            .filter(r -> error.getReason().name().equals("REASON_" + r))
+            .findAny()
+            .orElse(Reason.UNRECOGNIZED);
+    return new ArusException(
+        reason, error.getMessage(), error.getRetryable(), reason == Reason.OUTCOME_UNKNOWN, null);
+  }
+
+  /** Returns the exception for a call to this address that failed. */
+  public static ArusException from(Throwable failure, String address) {
+    return verdict(failure).orElseGet(() -> unanswered(failure, address));
+  }
+
+  /** Returns the broker's own error. There is none if the transport failed. */
+  static Optional<ArusException> verdict(Throwable failure) {
+    var status = StatusProto.fromThrowable(failure);
+    if (status != null) {
+      for (Any detail : status.getDetailsList()) {
+        try {
+          if (detail.is(io.arusmq.v1.Error.class)) {
+            return Optional.of(from(detail.unpack(io.arusmq.v1.Error.class)));
+          }
+        } catch (InvalidProtocolBufferException e) {
+          return Optional.empty();
+        }
+      }
+    }
+    return Optional.empty();
+  }
+
+  private static ArusException unanswered(Throwable failure, String address) {
+    Status status = Status.fromThrowable(failure);
+    Throwable cause = status.getCause();
+    boolean neverLeft = cause instanceof ConnectException || cause instanceof UnknownHostException;
+    String message =
+        neverLeft
+            ? "cannot reach a broker at %s (%s); check the address and that it is running"
+            : "no answer from a broker at %s: %s";
+    String detail = cause == null ? status.getCode() + ": " + status.getDescription() : "" + cause;
+    return new ArusException(
+        Reason.UNAVAILABLE, message.formatted(address, detail), true, !neverLeft, failure);
+  }
+
+  /** Returns the same failure, of a request that may have taken effect. */
+  public static ArusException inDoubt(ArusException e) {
+    return new ArusException(e.reason(), e.getMessage(), e.retryable(), true, e.getCause());
+  }
+
+  /** Sets the thread's flag again, and returns the exception to throw in place of e. */
+  public static ArusException interrupted(InterruptedException e) {
+    Thread.currentThread().interrupt();
+    return new ArusException(Reason.INTERRUPTED, "the thread was interrupted", false, false, e);
+  }
+}

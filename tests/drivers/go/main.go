@@ -1,0 +1,187 @@
+// The conformance driver of the Go client. ../README.md describes what it does.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log"
+	"os"
+	"sync"
+	"time"
+
+	arus "github.com/arusmq/arus/clients/go"
+)
+
+type command struct {
+	Op                                        string
+	ID                                        int
+	Server, Topic, Compression, Group, Member string
+	SessionTimeoutMs                          int `json:"session_timeout_ms"`
+	Hang                                      bool
+	Records                                   []record
+}
+
+type record struct {
+	Key            []byte   `json:"key"`
+	Value          []byte   `json:"value"`
+	Headers        []header `json:"headers"`
+	Route          string   `json:"route"`
+	ProducerTimeMs *int64   `json:"producer_time_ms"`
+}
+
+type header struct {
+	Name  string `json:"name"`
+	Value []byte `json:"value"`
+}
+
+type object = map[string]any
+
+var (
+	ctx       = context.Background()
+	producers = map[int]*arus.Producer{}
+	closers   = map[int]func(context.Context) error{}
+	output    sync.Mutex
+)
+
+func emit(id int, event string, fields object) {
+	output.Lock()
+	defer output.Unlock()
+	fields["id"], fields["event"] = id, event
+	if err := json.NewEncoder(os.Stdout).Encode(fields); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func describe(err error) object {
+	fields := object{"error": "", "message": err.Error()}
+	if e, ok := errors.AsType[*arus.Error](err); ok {
+		fields["error"] = e.Reason
+	}
+	return fields
+}
+
+func main() {
+	emit(0, "ready", object{})
+	for in := json.NewDecoder(os.Stdin); ; {
+		var c command
+		if err := in.Decode(&c); errors.Is(err, io.EOF) {
+			return
+		} else if err != nil {
+			log.Fatal(err)
+		}
+		if err := run(c); err != nil {
+			emit(c.ID, "failed", describe(err))
+		}
+	}
+}
+
+func run(c command) error {
+	switch c.Op {
+	case "send":
+		send(c)
+		return nil
+	case "close":
+		defer emit(c.ID, "closed", object{})
+		return closers[c.ID](ctx)
+	}
+	client, err := arus.NewClient(arus.Config{Servers: []string{c.Server}})
+	if err != nil {
+		return err
+	}
+	open := map[string]func(*arus.Client, command) error{"produce": produce, "read": read, "join": join}
+	return open[c.Op](client, c)
+}
+
+func produce(client *arus.Client, c command) error {
+	compression := map[string]arus.Compression{"zstd": arus.CompressionZstd, "lz4": arus.CompressionLZ4}[c.Compression]
+	p, err := client.NewProducer(ctx, arus.ProducerConfig{Topic: c.Topic, Compression: compression})
+	if err == nil {
+		producers[c.ID], closers[c.ID] = p, p.Close
+		emit(c.ID, "opened", object{})
+	}
+	return err
+}
+
+func send(c command) {
+	results := make([]object, len(c.Records))
+	var pending sync.WaitGroup
+	pending.Add(len(results))
+	for i, r := range c.Records {
+		out := &arus.Record{Key: r.Key, Value: r.Value, Route: r.Route}
+		if r.ProducerTimeMs != nil {
+			out.ProducerTime = time.UnixMilli(*r.ProducerTimeMs)
+		}
+		for _, h := range r.Headers {
+			out.Headers = append(out.Headers, arus.Header(h))
+		}
+		done := func(receipt arus.Receipt, err error) {
+			if results[i] = (object{"partition": receipt.Partition, "offset": receipt.Offset}); err != nil {
+				results[i] = describe(err)
+			}
+			pending.Done()
+		}
+		if err := producers[c.ID].Send(ctx, out, done); err != nil {
+			done(arus.Receipt{}, err)
+		}
+	}
+	go func() {
+		pending.Wait()
+		emit(c.ID, "sent", object{"results": results})
+	}()
+}
+
+func report(id int, r *arus.Record) {
+	in := record{Key: r.Key, Value: r.Value, Route: r.Route}
+	if !r.ProducerTime.IsZero() {
+		in.ProducerTimeMs = new(r.ProducerTime.UnixMilli())
+	}
+	for _, h := range r.Headers {
+		in.Headers = append(in.Headers, header(h))
+	}
+	emit(id, "record", object{"record": in, "topic": r.Topic, "partition": r.Partition, "offset": r.Offset, "attempt": r.Attempt})
+}
+
+func read(client *arus.Client, c command) error {
+	reader, err := client.NewReader(ctx, arus.ReaderConfig{Topics: []string{c.Topic}})
+	if err != nil {
+		return err
+	}
+	closers[c.ID] = func(context.Context) error { return reader.Close() }
+	go func() {
+		for r, err := range reader.All(ctx) {
+			if err == nil {
+				report(c.ID, r)
+			} else if !errors.Is(err, arus.ErrClosed) {
+				emit(c.ID, "failed", describe(err))
+			}
+		}
+	}()
+	return nil
+}
+
+func join(client *arus.Client, c command) error {
+	consumer, err := client.NewConsumer(ctx, arus.ConsumerConfig{
+		Group: c.Group, Topics: []string{c.Topic}, MemberID: c.Member, SessionTimeout: time.Duration(c.SessionTimeoutMs) * time.Millisecond,
+	}, func(_ context.Context, r *arus.Record) error {
+		report(c.ID, r)
+		if c.Hang && string(r.Value) == "hang" {
+			select {}
+		}
+		if string(r.Value) == "poison" {
+			return errors.New("poisoned")
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	closers[c.ID] = consumer.Close
+	go func() {
+		if <-consumer.Done(); consumer.Err() != nil {
+			emit(c.ID, "failed", describe(consumer.Err()))
+		}
+	}()
+	return nil
+}
