@@ -27,6 +27,11 @@ type Config struct {
 	// Listen is the address of the API. The default is "127.0.0.1:7450", and port 0 picks a free one.
 	// Whoever can reach it can use the broker.
 	Listen string
+	// CORSOrigins are the web pages that may use the broker, such as "https://shop.example". All others are refused.
+	CORSOrigins []string
+	// AllowedHosts are the names that the broker may be called by, as through a proxy, besides
+	// localhost and IP addresses. Off loopback and with none listed, any name will do.
+	AllowedHosts []string
 	// AutoCreateTopics makes a topic, with the default settings, when it is first produced to.
 	AutoCreateTopics bool
 	// DrainTimeout is how long Shutdown gives members to commit what they hold. The default is 10 s.
@@ -65,6 +70,10 @@ func Start(config Config) (*Server, error) {
 	if config.DrainTimeout < 0 || config.DiskReserveBytes < 0 {
 		return nil, errors.New("the drain timeout and the disk reserve cannot be negative")
 	}
+	gate, err := rpc.NewGate(config.CORSOrigins, config.AllowedHosts)
+	if err != nil {
+		return nil, err
+	}
 	// The port comes first: if it is taken, no folder is made or recovered in vain.
 	socket, err := net.Listen("tcp", config.Listen)
 	if err != nil {
@@ -74,7 +83,7 @@ func Start(config Config) (*Server, error) {
 	if err := s.open(); err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
-	s.serve(socket)
+	s.serve(socket, gate)
 	return s, nil
 }
 
@@ -99,17 +108,19 @@ func (s *Server) open() (err error) {
 	return nil
 }
 
-func (s *Server) serve(socket net.Listener) {
+func (s *Server) serve(socket net.Listener, gate rpc.Gate) {
 	var serving context.Context
 	serving, s.beginDrain = context.WithCancel(context.Background())
-	s.listener = newListener(socket, s.config.Logger, rpc.NewHandler(rpc.Parts{
+	handler := rpc.NewHandler(rpc.Parts{
 		Node:      s.node,
 		Groups:    s.groups,
 		Producers: produce.New(s.node, s.config.AutoCreateTopics),
 		Consumers: s.consumers,
 		Logger:    s.config.Logger,
 		Serving:   serving,
-	}))
+	})
+	onLoopback := socket.Addr().(*net.TCPAddr).IP.IsLoopback()
+	s.listener = newListener(socket, s.config.Logger, gate.Guard(handler, onLoopback))
 	s.tasks.Go(func() {
 		if err := s.listener.serve(); !errors.Is(err, http.ErrServerClosed) {
 			s.fail(fmt.Errorf("serving on %s: %w", s.Addr(), err))

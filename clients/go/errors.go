@@ -34,6 +34,7 @@ const (
 	ErrLimitExceeded  Reason = "LIMIT_EXCEEDED"  // the request would pass a limit of the broker
 	ErrDiskFull       Reason = "DISK_FULL"       // free space is below the broker's reserve
 	ErrStorageFailed  Reason = "STORAGE_FAILED"  // stored data is damaged or cannot be written
+	ErrForbidden      Reason = "FORBIDDEN"       // the caller may not do that
 
 	ErrTopicNotFound     Reason = "TOPIC_NOT_FOUND"     // there is no such topic, or it was made again
 	ErrTopicExists       Reason = "TOPIC_EXISTS"        // the topic's name is taken

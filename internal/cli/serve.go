@@ -20,7 +20,7 @@ import (
 )
 
 // serveSettings are the flags of serve that a variable or the file can set.
-var serveSettings = []string{"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "insecure"}
+var serveSettings = []string{"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "insecure", "cors-origin", "allow-host"}
 
 type serveFlags struct {
 	file                       string
@@ -28,6 +28,7 @@ type serveFlags struct {
 	drainTimeout               *flagval.Value[time.Duration]
 	diskReserve                *flagval.Value[int64]
 	autoCreateTopics, insecure bool
+	corsOrigins, allowedHosts  flagval.List
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -57,6 +58,8 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 			return a.serve(cmd.Context(), server.Config{
 				DataDir:          f.dataDir.Get(),
 				Listen:           f.listen.Get(),
+				CORSOrigins:      f.corsOrigins.Items,
+				AllowedHosts:     f.allowedHosts.Items,
 				AutoCreateTopics: f.autoCreateTopics,
 				DrainTimeout:     f.drainTimeout.Get(),
 				DiskReserveBytes: f.diskReserve.Get(),
@@ -67,6 +70,8 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	flags := cmd.Flags()
 	flags.Var(f.dataDir, "data-dir", "the folder that holds all data")
 	flags.Var(f.listen, "listen", "the address to serve; port 0 takes a free one")
+	flags.Var(&f.corsOrigins, "cors-origin", "let web pages of this `ORIGIN` in, such as https://shop.example; repeatable")
+	flags.Var(&f.allowedHosts, "allow-host", "answer to this `NAME` too, as behind a proxy; repeatable")
 	flags.BoolVar(&f.autoCreateTopics, "auto-create-topics", false, "create a topic when it is first produced to")
 	flags.Var(f.drainTimeout, "drain-timeout", "how long a shutdown waits for consumers to commit")
 	flags.Var(f.diskReserve, "disk-reserve", "refuse records while less disk space than this is free")

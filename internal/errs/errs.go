@@ -28,6 +28,7 @@ const (
 	LimitExceeded  = Reason(arusv1.Reason_REASON_LIMIT_EXCEEDED)
 	DiskFull       = Reason(arusv1.Reason_REASON_DISK_FULL)
 	StorageFailed  = Reason(arusv1.Reason_REASON_STORAGE_FAILED)
+	Forbidden      = Reason(arusv1.Reason_REASON_FORBIDDEN)
 
 	TopicNotFound     = Reason(arusv1.Reason_REASON_TOPIC_NOT_FOUND)
 	TopicExists       = Reason(arusv1.Reason_REASON_TOPIC_EXISTS)
@@ -68,6 +69,7 @@ var catalogue = map[Reason]struct {
 	LimitExceeded:  {code: connect.CodeResourceExhausted},
 	DiskFull:       {code: connect.CodeResourceExhausted, retryable: true},
 	StorageFailed:  {code: connect.CodeDataLoss},
+	Forbidden:      {code: connect.CodePermissionDenied},
 
 	TopicNotFound:     {code: connect.CodeNotFound},
 	TopicExists:       {code: connect.CodeAlreadyExists},

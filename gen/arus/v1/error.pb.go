@@ -45,6 +45,8 @@ const (
 	Reason_REASON_DISK_FULL Reason = 8
 	// Stored data is damaged or cannot be written, and needs an operator. (data_loss)
 	Reason_REASON_STORAGE_FAILED Reason = 9
+	// The caller may not do that. (permission_denied)
+	Reason_REASON_FORBIDDEN Reason = 10
 	// There is no such topic, or it was made again since its id was read. (not_found)
 	Reason_REASON_TOPIC_NOT_FOUND Reason = 20
 	// The name is taken, perhaps in another case. (already_exists)
@@ -105,6 +107,7 @@ var (
 		7:  "REASON_LIMIT_EXCEEDED",
 		8:  "REASON_DISK_FULL",
 		9:  "REASON_STORAGE_FAILED",
+		10: "REASON_FORBIDDEN",
 		20: "REASON_TOPIC_NOT_FOUND",
 		21: "REASON_TOPIC_EXISTS",
 		22: "REASON_PARTITION_NOT_FOUND",
@@ -139,6 +142,7 @@ var (
 		"REASON_LIMIT_EXCEEDED":        7,
 		"REASON_DISK_FULL":             8,
 		"REASON_STORAGE_FAILED":        9,
+		"REASON_FORBIDDEN":             10,
 		"REASON_TOPIC_NOT_FOUND":       20,
 		"REASON_TOPIC_EXISTS":          21,
 		"REASON_PARTITION_NOT_FOUND":   22,
@@ -264,7 +268,7 @@ const file_arus_v1_error_proto_rawDesc = "" +
 	"\x05Error\x12'\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x0f.arus.v1.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xe7\x06\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xfd\x06\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fREASON_INTERNAL\x10\x01\x12\x16\n" +
@@ -275,7 +279,9 @@ const file_arus_v1_error_proto_rawDesc = "" +
 	"\x13REASON_INVALID_NAME\x10\x06\x12\x19\n" +
 	"\x15REASON_LIMIT_EXCEEDED\x10\a\x12\x14\n" +
 	"\x10REASON_DISK_FULL\x10\b\x12\x19\n" +
-	"\x15REASON_STORAGE_FAILED\x10\t\x12\x1a\n" +
+	"\x15REASON_STORAGE_FAILED\x10\t\x12\x14\n" +
+	"\x10REASON_FORBIDDEN\x10\n" +
+	"\x12\x1a\n" +
 	"\x16REASON_TOPIC_NOT_FOUND\x10\x14\x12\x17\n" +
 	"\x13REASON_TOPIC_EXISTS\x10\x15\x12\x1e\n" +
 	"\x1aREASON_PARTITION_NOT_FOUND\x10\x16\x12\x1e\n" +

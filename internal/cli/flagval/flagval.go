@@ -63,6 +63,23 @@ func (v *Value[T]) Given() *T {
 	return &v.value
 }
 
+// A List is a flag that can be repeated, or given several values with commas.
+type List struct{ Items []string }
+
+// Set adds the values in s.
+func (l *List) Set(s string) error {
+	for item := range strings.SplitSeq(s, ",") {
+		l.Items = append(l.Items, strings.TrimSpace(item))
+	}
+	return nil
+}
+
+// String returns the values with commas.
+func (l *List) String() string { return strings.Join(l.Items, ",") }
+
+// Type names the kind of value.
+func (*List) Type() string { return "list" }
+
 // OneOf returns a parser that takes only these words.
 func OneOf(choices ...string) func(string) (string, error) {
 	return func(s string) (string, error) {

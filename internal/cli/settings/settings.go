@@ -42,7 +42,15 @@ func FromFile(flags *pflag.FlagSet, path string, names ...string) error {
 		return err
 	}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		switch node := values[key]; {
+		node := values[key]
+		var items []string
+		if flag := flags.Lookup(key); flag != nil && flag.Value.Type() == "list" && node.Kind == yaml.SequenceNode && node.Decode(&items) == nil {
+			if len(items) == 0 {
+				continue
+			}
+			node.SetString(strings.Join(items, ","))
+		}
+		switch {
 		case !slices.Contains(names, key):
 			err = fmt.Errorf("unknown key %.64q; the keys are %s", key, strings.Join(names, ", "))
 		case node.Kind != yaml.ScalarNode || node.Tag == "!!null":

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/spf13/pflag"
+
+	"github.com/arusmq/arus/internal/cli/flagval"
 )
 
 var names = []string{"from-flag", "from-variable", "from-file", "untouched", "switch"}
@@ -65,6 +67,20 @@ func TestBadFiles(t *testing.T) {
 	} {
 		if _, err := load(t, file); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %s", file, err, want)
+		}
+	}
+}
+
+func TestAListMayBeASequence(t *testing.T) {
+	for _, file := range []string{"origins: [a, b]", "origins:\n  - a\n  - b", "origins: a, b"} {
+		var origins flagval.List
+		flags, path := pflag.NewFlagSet("test", pflag.ContinueOnError), filepath.Join(t.TempDir(), "arus.yaml")
+		flags.Var(&origins, "origins", "")
+		if err := os.WriteFile(path, []byte(file), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if err := FromFile(flags, path, "origins"); err != nil || origins.String() != "a,b" {
+			t.Errorf("%q gives %q, %v", file, origins.Items, err)
 		}
 	}
 }

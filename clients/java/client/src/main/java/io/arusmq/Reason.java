@@ -20,6 +20,8 @@ public enum Reason {
   DISK_FULL,
   /** Stored data is damaged or cannot be written, and needs an operator. */
   STORAGE_FAILED,
+  /** The caller may not do that. */
+  FORBIDDEN,
   /** There is no such topic, or it was made again since its id was read. */
   TOPIC_NOT_FOUND,
   /** The name is taken, perhaps in another case. */
