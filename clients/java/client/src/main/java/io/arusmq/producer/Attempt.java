@@ -1,0 +1,76 @@
+package io.arusmq.producer;
+
+import static com.google.protobuf.UnsafeByteOperations.unsafeWrap;
+
+import com.github.luben.zstd.Zstd;
+import com.google.protobuf.ByteString;
+import com.google.protobuf.UnknownFieldSet;
+import io.arusmq.v1.Batch;
+import io.arusmq.v1.Send;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import net.jpountz.lz4.LZ4FrameOutputStream;
+
+/** One Send of a batch. It is made under the guard, and then compressed and written outside it. */
+final class Attempt {
+  private static final int ZSTD_LEVEL = 1;
+
+  private final Send.Builder send;
+  private final Batch.Builder header;
+  private final byte[] records;
+  private final int size;
+
+  Attempt(Outgoing batch) {
+    Lane lane = batch.lane;
+    this.send =
+        Send.newBuilder()
+            .setId(batch.sendId)
+            .setTopic(lane.topic.name)
+            .setTopicId(lane.topic.id)
+            .setPartition(lane.partition)
+            .setPartitionCount(lane.topic.count);
+    this.header = Batch.newBuilder().setProducerId(lane.producerId).setSequence(batch.sequence);
+    this.records = batch.bytes;
+    this.size = batch.size;
+  }
+
+  Send toSend(Compression compression) {
+    ByteString plain = unsafeWrap(records, 0, size);
+    ByteString packed =
+        switch (compression) {
+          case NONE -> plain;
+          case ZSTD -> zstd();
+          case LZ4 -> lz4();
+        };
+    if (packed.size() < size) {
+      header.setCompression(
+          compression == Compression.ZSTD
+              ? io.arusmq.v1.Compression.COMPRESSION_ZSTD
+              : io.arusmq.v1.Compression.COMPRESSION_LZ4);
+      return send.setBatch(header.setCompressedRecords(packed)).build();
+    }
+    // Protobuf writes an unknown field's bytes as they are, which here makes them Send.batch.
+    ByteString batch = header.build().toByteString().concat(plain);
+    var field = UnknownFieldSet.Field.newBuilder().addLengthDelimited(batch).build();
+    var fields = UnknownFieldSet.newBuilder().addField(Send.BATCH_FIELD_NUMBER, field).build();
+    return send.setUnknownFields(fields).build();
+  }
+
+  private ByteString zstd() {
+    byte[] out = new byte[(int) Zstd.compressBound(size)];
+    long length = Zstd.compressByteArray(out, 0, out.length, records, 0, size, ZSTD_LEVEL);
+    return unsafeWrap(out, 0, (int) length);
+  }
+
+  /** The stream writes one frame of independent blocks, the only shape that a broker takes. */
+  private ByteString lz4() {
+    var out = new ByteArrayOutputStream(size / 2);
+    try (var frame = new LZ4FrameOutputStream(out, LZ4FrameOutputStream.BLOCKSIZE.SIZE_64KB)) {
+      frame.write(records, 0, size);
+    } catch (IOException e) {
+      throw new UncheckedIOException(e);
+    }
+    return unsafeWrap(out.toByteArray());
+  }
+}

@@ -1,0 +1,128 @@
+package io.arusmq.producer;
+
+import io.arusmq.ArusException;
+import java.util.ArrayDeque;
+import java.util.LinkedHashSet;
+import java.util.Optional;
+import java.util.Queue;
+import java.util.Set;
+import java.util.concurrent.locks.Condition;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Accounts for each batch from when it opens until its futures have completed, and owns the thread
+ * that completes them. Callers hold the guard.
+ *
+ * <p>Only that thread gives room back. So when a caller's stage runs on it and uses the producer,
+ * it must never wait for room or for a future.
+ */
+final class Buffer {
+  final long limit;
+  final Thread completer;
+
+  private final Guard guard;
+  private final Condition room; // used fell, or sends are refused
+  private final Condition progress; // a batch was finished or released
+  private final Condition due; // finished has a batch, or the producer has stopped
+
+  private final Set<Outgoing> held = new LinkedHashSet<>();
+  private final Queue<Outgoing> finished = new ArrayDeque<>();
+  private long used;
+  private @Nullable ArusException refusal;
+  private boolean stopped;
+
+  Buffer(Guard guard, long limit, String threadName) {
+    this.guard = guard;
+    this.limit = limit;
+    this.room = guard.newCondition();
+    this.progress = guard.newCondition();
+    this.due = guard.newCondition();
+    this.completer = Guard.daemon(threadName, this::completeFutures);
+  }
+
+  boolean onCompleter() {
+    return Thread.currentThread().equals(completer);
+  }
+
+  void checkOpen() {
+    if (refusal != null) {
+      throw new ArusException(
+          refusal.reason(), refusal.getMessage(), false, false, refusal.getCause());
+    }
+  }
+
+  /** The completer may use the limit twice over, or busy senders would leave it nothing. */
+  boolean hasRoom() {
+    return used < limit || (onCompleter() && used / 2 < limit);
+  }
+
+  /** Waits until there is room or sends are refused, and returns false if neither came to pass. */
+  boolean awaitRoom(long nanos) {
+    return Guard.await(room, onCompleter() ? 0 : nanos, () -> hasRoom() || refusal != null);
+  }
+
+  void hold(Outgoing batch) {
+    held.add(batch);
+    used += batch.cost();
+  }
+
+  /** Counts the growth of a batch that is held. */
+  void charge(long cost) {
+    used += cost;
+  }
+
+  void release(Outgoing batch) {
+    held.remove(batch);
+    used -= batch.cost();
+    room.signalAll();
+    progress.signalAll();
+  }
+
+  /** Queues the futures of a batch that is stored or has failed. */
+  void finish(Outgoing batch) {
+    batch.finished = true;
+    finished.add(batch);
+    due.signal();
+    progress.signalAll();
+  }
+
+  /** Waits for the futures of the batches up to last; on the completer, just for their fates. */
+  void awaitBatches(long last, long nanos) {
+    boolean fatesOnly = onCompleter();
+    Guard.await(
+        progress,
+        nanos,
+        () -> held.stream().noneMatch(b -> b.number <= last && !(fatesOnly && b.finished)));
+  }
+
+  void refuseSends(ArusException why) {
+    if (refusal == null) {
+      refusal = why;
+    }
+    room.signalAll();
+  }
+
+  /** Lets the completer end, once it has been through the batches that are finished. */
+  void stop() {
+    stopped = true;
+    due.signal();
+  }
+
+  private void completeFutures() {
+    while (true) {
+      Outgoing batch = guard.get(this::nextFinished).orElse(null);
+      if (batch == null) {
+        return;
+      }
+      batch.complete();
+      guard.run(() -> release(batch));
+    }
+  }
+
+  private Optional<Outgoing> nextFinished() {
+    while (finished.isEmpty() && !stopped) {
+      due.awaitUninterruptibly(); // A caller's stage may leave the thread's flag set.
+    }
+    return Optional.ofNullable(finished.poll());
+  }
+}

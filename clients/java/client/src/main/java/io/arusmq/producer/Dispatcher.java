@@ -1,0 +1,323 @@
+package io.arusmq.producer;
+
+import static java.util.Objects.requireNonNull;
+
+import io.arusmq.ArusException;
+import io.arusmq.Reason;
+import io.arusmq.internal.Errors;
+import io.arusmq.v1.Outcome;
+import io.arusmq.v1.SendResult;
+import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Queue;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.locks.Condition;
+import org.jspecify.annotations.Nullable;
+
+/** Decides which batches are sent, and what follows from each answer. Callers hold the guard. */
+final class Dispatcher {
+  /** How long a broker surely remembers a producer, and so knows a repeat. */
+  static final Duration MAX_DELIVERY_TIMEOUT = Duration.ofMinutes(15);
+
+  /**
+   * How long a lane may be idle and keep its producer id. It is well short of when the broker may
+   * forget the id, and an idle lane has nothing in doubt, so this is the safe moment to change.
+   */
+  private static final long ID_REST_NANOS = MAX_DELIVERY_TIMEOUT.toNanos() / 3;
+
+  // A request takes batches until it has this many bytes or Sends.
+  private static final int REQUEST_BYTES = 512 << 10;
+  private static final int REQUEST_SENDS = 1024;
+
+  /** Hears what concerns a whole topic. */
+  interface TopicEvents {
+    /** A refusal has shown that its settings changed. */
+    void changed(TopicState topic);
+
+    /** It no longer exists. */
+    void gone(TopicState topic, ArusException why);
+
+    /** One of its lanes has less in flight or in doubt than before. */
+    void settling(TopicState topic);
+  }
+
+  /** Wakes the sender. */
+  final Condition sendable;
+
+  private final Guard guard;
+  private final Buffer buffer;
+  private final Duration deliveryTimeout;
+  private final TopicEvents topics;
+
+  private final Set<Lane> active = new LinkedHashSet<>(); // the lanes that have batches
+  private final Queue<Lane> ready = new ArrayDeque<>(); // those that may have one to send, in turn
+  private final Map<Long, Outgoing> inFlight = new HashMap<>(); // by the id of its Send
+  private long lastSend;
+
+  /** Why there is no stream. */
+  @Nullable ArusException outage;
+
+  Dispatcher(Guard guard, Buffer buffer, Duration deliveryTimeout, TopicEvents topics) {
+    this.guard = guard;
+    this.buffer = buffer;
+    this.deliveryTimeout = deliveryTimeout;
+    this.topics = topics;
+    this.sendable = guard.newCondition();
+  }
+
+  boolean hasBatches() {
+    return !active.isEmpty();
+  }
+
+  boolean hasReady() {
+    return !ready.isEmpty();
+  }
+
+  boolean hasInFlight() {
+    return !inFlight.isEmpty();
+  }
+
+  /** Gives the lane a new open batch, whose first record has this size. */
+  void openBatch(Lane lane, long number, long deadline, int encodedSize) {
+    lane.seal();
+    int likelySize = Math.min(lane.lastSize + lane.lastSize / 4, Outgoing.FULL_BYTES);
+    Outgoing batch = new Outgoing(lane, number, deadline, Math.max(encodedSize, likelySize));
+    buffer.hold(batch);
+    lane.batches.add(batch);
+    lane.open = batch;
+    if (lane.batches.size() == 1) {
+      if (System.nanoTime() - lane.idleSince > ID_REST_NANOS) {
+        lane.renumber();
+      }
+      active.add(lane);
+      watch(lane);
+    }
+    schedule(lane);
+  }
+
+  /** Adds a record to the lane's open batch, which it fits. */
+  void append(Lane lane, RawRecord record, boolean pinned, CompletableFuture<Receipt> future) {
+    Outgoing batch = requireNonNull(lane.open);
+    long before = batch.cost();
+    batch.add(record, pinned, future);
+    buffer.charge(batch.cost() - before);
+  }
+
+  /** Lets the lane's open batch go without waiting to fill. */
+  void seal(Lane lane) {
+    lane.seal();
+    schedule(lane);
+  }
+
+  void sealAll() {
+    active.forEach(this::seal);
+  }
+
+  /** Gives the lane a turn on the stream if it has something to send. */
+  private void schedule(Lane lane) {
+    if (!lane.queued && lane.next() != null) {
+      lane.queued = true;
+      ready.add(lane);
+      sendable.signal();
+    }
+  }
+
+  /** Puts a request's worth of batches in flight, one from each ready lane in turn. */
+  List<Attempt> take() {
+    List<Attempt> attempts = new ArrayList<>();
+    int size = 0;
+    while (!ready.isEmpty() && size < REQUEST_BYTES && attempts.size() < REQUEST_SENDS) {
+      Lane lane = ready.remove();
+      lane.queued = false;
+      expire(lane); // A timer can be late, and a late repeat might not be known as one.
+      Outgoing batch = lane.next();
+      if (batch != null) {
+        lane.launch(batch, ++lastSend);
+        inFlight.put(batch.sendId, batch);
+        attempts.add(new Attempt(batch));
+        size += batch.size;
+        schedule(lane);
+      }
+    }
+    return attempts;
+  }
+
+  /** Applies a result, and returns why the stream must end, if it must. */
+  @Nullable ArusException receive(SendResult result) {
+    Outgoing batch = inFlight.get(result.getId());
+    if (batch == null) {
+      return null; // It was abandoned.
+    }
+    Outcome outcome =
+        result.getOutcomesCount() == 1 ? result.getOutcomes(0) : Outcome.getDefaultInstance();
+    ArusException failure =
+        switch (outcome.getResultCase()) {
+          case STORED -> null;
+          case NOT_STORED -> Errors.from(outcome.getNotStored());
+          case UNKNOWN -> Errors.inDoubt(Errors.from(outcome.getUnknown()));
+          case RESULT_NOT_SET ->
+              Errors.inDoubt(
+                  new ArusException(Reason.INTERNAL, "the broker's answer has no outcome"));
+        };
+    // If the oldest is told so, the stream waits for a batch that will never be sent again.
+    boolean stuck =
+        failure != null
+            && failure.reason() == Reason.EARLIER_BATCH_FAILED
+            && batch == batch.lane.batches.get(0);
+    batch.baseOffset = outcome.getStored().getBaseOffset();
+    answer(batch, failure);
+    return stuck ? failure : null;
+  }
+
+  /** Ends the attempts that will now get no answer. */
+  void streamEnded(ArusException why) {
+    if (active.isEmpty()) {
+      ready.forEach(lane -> lane.queued = false);
+      ready.clear(); // The next record opens the next stream.
+      outage = null;
+      return;
+    }
+    outage = why;
+    ArusException unknown = Errors.inDoubt(why);
+    for (Outgoing batch : List.copyOf(inFlight.values())) {
+      if (inFlight.containsKey(batch.sendId)) {
+        answer(batch, unknown);
+      }
+    }
+  }
+
+  /** Ends a batch's attempt: it is stored, unless failure says why not. */
+  private void answer(Outgoing batch, @Nullable ArusException failure) {
+    Lane lane = batch.lane;
+    inFlight.remove(batch.sendId);
+    lane.inFlight--;
+    batch.sendId = 0;
+    batch.failure = failure;
+    if (failure == null) {
+      batch.stored = true;
+      lane.pause.reset();
+    } else {
+      batch.doubt |= failure.outcomeUnknown();
+      lane.halted = true;
+    }
+    while (!lane.batches.isEmpty() && lane.batches.get(0).stored) {
+      finishOldest(lane);
+    }
+    if (lane.halted && lane.inFlight == 0) {
+      recover(lane);
+    }
+    schedule(lane);
+    topics.settling(lane.topic);
+  }
+
+  private void finishOldest(Lane lane) {
+    buffer.finish(lane.batches.remove(0));
+    lane.sent = Math.max(lane.sent - 1, 0);
+    if (lane.batches.isEmpty()) {
+      lane.idleSince = System.nanoTime();
+      active.remove(lane);
+    }
+  }
+
+  /**
+   * Decides a halted lane's future from its oldest batch's failure. The later batches only failed
+   * because that one did.
+   */
+  private void recover(Lane lane) {
+    Outgoing oldest = lane.batches.get(0);
+    ArusException failure = requireNonNull(oldest.failure);
+    Reason reason = failure.reason();
+    if (failure.retryable() || failure.outcomeUnknown()) {
+      retryLater(lane);
+    } else if (reason == Reason.STALE_PARTITION_COUNT
+        || (reason == Reason.RECORD_TOO_LARGE && oldest.futures.size() > 1 && !oldest.doubt)) {
+      lane.renumber(); // The broker looks for a repeat before it looks at the count.
+      topics.changed(lane.topic);
+    } else if (reason == Reason.TOPIC_NOT_FOUND) {
+      topics.gone(lane.topic, failure);
+    } else if (oldest.doubt) {
+      abandon(lane, failure);
+    } else if ((reason == Reason.UNKNOWN_PRODUCER || reason == Reason.SEQUENCE_GAP)
+        && oldest.sequence > 0) {
+      lane.renumber(); // The broker has forgotten the producer.
+    } else {
+      finishOldest(lane);
+      lane.renumber();
+    }
+  }
+
+  private void retryLater(Lane lane) {
+    long era = lane.era;
+    var unused =
+        guard.later(
+            lane.pause.next().toNanos(),
+            () -> {
+              if (lane.era == era) {
+                lane.rewind();
+                schedule(lane);
+              }
+            });
+  }
+
+  /** Sets the lane's timer. One that is set already will do, since later batches expire later. */
+  private void watch(Lane lane) {
+    if (lane.expiry != null || lane.batches.isEmpty()) {
+      return;
+    }
+    long era = lane.era;
+    lane.expiry =
+        guard.later(
+            lane.batches.get(0).deadline - System.nanoTime(),
+            () -> {
+              if (lane.era == era) {
+                lane.expiry = null;
+                expire(lane);
+                watch(lane);
+              }
+            });
+  }
+
+  /** Abandons the lane if its oldest batch has run out of time. */
+  private void expire(Lane lane) {
+    if (lane.batches.isEmpty() || System.nanoTime() - lane.batches.get(0).deadline < 0) {
+      return;
+    }
+    ArusException cause = outage != null ? outage : lane.batches.get(0).failure;
+    String message =
+        "partition %d of the topic \"%s\" confirmed nothing for %d ms: %s"
+            .formatted(
+                lane.partition,
+                lane.topic.name,
+                deliveryTimeout.toMillis(),
+                cause == null ? "the broker has not answered" : cause.getMessage());
+    abandon(lane, new ArusException(Reason.DELIVERY_TIMEOUT, message, false, false, cause));
+    topics.settling(lane.topic);
+  }
+
+  /** Fails all the lane's batches, since none may overtake the oldest. */
+  void abandon(Lane lane, ArusException why) {
+    ArusException doubtful = Errors.inDoubt(why);
+    for (Outgoing batch : lane.batches) {
+      inFlight.remove(batch.sendId);
+      batch.failure = batch.doubt || batch.sendId != 0 ? doubtful : why;
+      buffer.finish(batch);
+    }
+    empty(lane);
+  }
+
+  void abandonAll(ArusException why) {
+    List.copyOf(active).forEach(lane -> abandon(lane, why));
+  }
+
+  /** Forgets the lane's batches, which the caller has taken over. */
+  void empty(Lane lane) {
+    lane.clear();
+    active.remove(lane);
+  }
+}

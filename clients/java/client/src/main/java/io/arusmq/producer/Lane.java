@@ -1,0 +1,128 @@
+package io.arusmq.producer;
+
+import io.arusmq.internal.Backoff;
+import java.security.SecureRandom;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.Future;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The queue of batches for one partition. The guard covers it.
+ *
+ * <p>Batches are numbered under the lane's own producer id and sent in order, up to MAX_IN_FLIGHT
+ * past the oldest that is not stored: the broker knows a repeat of only so many. After any failure
+ * the lane sends nothing until all its attempts have ended, and then the oldest batch decides what
+ * happens.
+ */
+final class Lane {
+  private static final int MAX_IN_FLIGHT = 16;
+
+  /** Processes that start together must not share ids, so no generator seeded by the clock. */
+  private static final SecureRandom IDS = new SecureRandom();
+
+  final TopicState topic;
+  final int partition;
+
+  final List<Outgoing> batches = new ArrayList<>(); // oldest first
+  @Nullable Outgoing open; // the last of them, while it takes records
+  int lastSize; // of the batch sealed last
+
+  long producerId; // 0 until a batch needs one
+  private long sequence; // the next to be taken
+  int sent; // how many of batches this round has sent
+  int inFlight; // how many of those are unanswered
+  boolean halted; // one failed, and the next round has not begun
+  boolean queued; // it is among the ready lanes
+  long idleSince = System.nanoTime(); // when it last ran out of batches
+
+  final Backoff pause = new Backoff();
+  long era; // changes when the lane is emptied, which voids its retry
+  @Nullable Future<?> expiry; // fires no later than the oldest batch's deadline
+
+  Lane(TopicState topic, int partition) {
+    this.topic = topic;
+    this.partition = partition;
+  }
+
+  /** Returns whether there is an open batch with room for a record. */
+  boolean fits(int encodedSize) {
+    return open != null && open.fits(encodedSize);
+  }
+
+  /** Makes the open batch take no more records. */
+  void seal() {
+    if (open != null) {
+      lastSize = open.size;
+      open = null;
+    }
+  }
+
+  /** Returns whether any of the batches is or may be stored. */
+  boolean inDoubt() {
+    return batches.stream().limit(MAX_IN_FLIGHT).anyMatch(batch -> batch.doubt || batch.stored);
+  }
+
+  /** Returns the batch that may be sent now, if any. */
+  @Nullable Outgoing next() {
+    while (sent < batches.size() && batches.get(sent).stored) {
+      sent++;
+    }
+    if (halted || sent >= Math.min(batches.size(), MAX_IN_FLIGHT) || (topic.stale && !inDoubt())) {
+      return null;
+    }
+    Outgoing batch = batches.get(sent);
+    // The open batch fills while those before it are away.
+    return batch == open && inFlight > 0 ? null : batch;
+  }
+
+  /** Puts the next batch in flight. It keeps the sequence of any earlier attempt. */
+  void launch(Outgoing batch, long sendId) {
+    if (batch == open) {
+      seal();
+    }
+    while (producerId == 0) {
+      producerId = IDS.nextLong();
+    }
+    if (!batch.numbered) {
+      batch.sequence = sequence++;
+      batch.numbered = true;
+    }
+    batch.sendId = sendId;
+    sent++;
+    inFlight++;
+  }
+
+  /** Begins a new round, with the same sequences. */
+  void rewind() {
+    sent = 0;
+    halted = false;
+  }
+
+  /**
+   * Starts over under a new producer id. The caller knows that the oldest batch, if any, is not
+   * stored, and so that no later one is either.
+   */
+  void renumber() {
+    producerId = 0;
+    sequence = 0;
+    rewind();
+    for (Outgoing batch : batches) {
+      batch.numbered = false;
+      batch.doubt = false;
+    }
+  }
+
+  /** Forgets the batches. The next one takes a new producer id. */
+  void clear() {
+    if (expiry != null) {
+      expiry.cancel(false);
+      expiry = null;
+    }
+    batches.clear();
+    open = null;
+    inFlight = 0;
+    era++;
+    renumber();
+  }
+}

@@ -1,0 +1,68 @@
+package io.arusmq.producer;
+
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
+import io.arusmq.ArusException;
+import io.arusmq.Reason;
+import io.arusmq.internal.Brokers;
+import io.arusmq.internal.Errors;
+import io.arusmq.v1.BrokerServiceGrpc;
+import io.arusmq.v1.MetadataRequest;
+import io.arusmq.v1.MetadataResponse;
+import io.arusmq.v1.Topic;
+import io.grpc.stub.StreamObserver;
+import java.time.Duration;
+import java.util.Collections;
+import java.util.List;
+import java.util.function.Consumer;
+
+/** One question to one broker about a topic. Just one of the two endings runs, under the guard. */
+record MetadataCall(Guard guard, Consumer<Topic> found, Consumer<ArusException> failed) {
+
+  /** Starts the call from the timers' thread, so the caller's gRPC context cannot cancel it. */
+  void startLater(Brokers brokers, String name, boolean mayCreate, Duration wait) {
+    var request = MetadataRequest.newBuilder().setTopic(name).setForProduce(mayCreate).build();
+    guard.laterUnlocked(wait.toNanos(), () -> start(brokers, request));
+  }
+
+  private void start(Brokers brokers, MetadataRequest request) {
+    Brokers.Server server = brokers.current();
+    Duration timeout = Collections.min(List.of(brokers.requestTimeout(), Brokers.SILENCE_LIMIT));
+    BrokerServiceGrpc.newStub(server.channel())
+        .withDeadlineAfter(timeout.toNanos(), NANOSECONDS)
+        .metadata(
+            request,
+            new StreamObserver<>() {
+              private Topic topic = Topic.getDefaultInstance();
+
+              @Override
+              public void onNext(MetadataResponse response) {
+                topic = response.getTopic();
+              }
+
+              @Override
+              public void onCompleted() {
+                if (topic.getConfig().getPartitions() > 0) {
+                  guard.run(() -> found.accept(topic));
+                } else {
+                  fail(new ArusException(Reason.INTERNAL, "the broker named no partitions"));
+                }
+              }
+
+              @Override
+              public void onError(Throwable error) {
+                ArusException failure = Errors.from(error, server.address());
+                if (failure.retryable()) {
+                  brokers.avoid(server);
+                }
+                fail(failure);
+              }
+            });
+  }
+
+  /** Whatever became of the question, it stored no record. */
+  private void fail(ArusException e) {
+    var certain = new ArusException(e.reason(), e.getMessage(), e.retryable(), false, e.getCause());
+    guard.run(() -> failed.accept(certain));
+  }
+}

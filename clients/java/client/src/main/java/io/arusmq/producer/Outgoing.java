@@ -1,0 +1,85 @@
+package io.arusmq.producer;
+
+import static java.util.Objects.requireNonNull;
+
+import io.arusmq.ArusException;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.BitSet;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import org.jspecify.annotations.Nullable;
+
+/** A batch on its way from send to its futures. The guard covers it until it is finished. */
+final class Outgoing {
+  /** The size at which a batch is full. With an array's header, four fit a region of the heap. */
+  static final int FULL_BYTES = (256 << 10) - 64;
+
+  private static final int MAX_RECORDS = 1 << 16;
+
+  /** The heap that a batch takes besides its array and its futures. */
+  private static final int BATCH_COST = 512;
+
+  /** The heap of a future, its slot in the list, and one stage that the caller adds to it. */
+  private static final int FUTURE_COST = 128;
+
+  final Lane lane;
+  final long number; // orders it against flushes
+  final long deadline; // on the clock of System.nanoTime
+  final List<CompletableFuture<Receipt>> futures = new ArrayList<>();
+  final BitSet pinned = new BitSet(0); // the records whose partition the caller chose
+
+  /** The encoded records are the first size bytes. Those are never written again. */
+  byte[] bytes;
+
+  int size;
+
+  long sequence;
+  boolean numbered; // sequence is taken
+  long sendId; // not 0 while it is in flight
+  boolean doubt; // an attempt may have stored it
+  boolean stored;
+  boolean finished; // it is stored or has failed for good
+  long baseOffset; // once it is stored
+  @Nullable ArusException failure; // of the last attempt, or at last of the batch
+
+  Outgoing(Lane lane, long number, long deadline, int capacity) {
+    this.lane = lane;
+    this.number = number;
+    this.deadline = deadline;
+    this.bytes = new byte[capacity];
+  }
+
+  boolean fits(int encodedSize) {
+    return size + encodedSize <= FULL_BYTES && futures.size() < MAX_RECORDS;
+  }
+
+  /** Returns its share of the buffer, which counts the unused end of its array too. */
+  long cost() {
+    return (long) FUTURE_COST * futures.size() + BATCH_COST + bytes.length;
+  }
+
+  void add(RawRecord record, boolean pin, CompletableFuture<Receipt> future) {
+    int end = size + record.encodedSize();
+    if (end > bytes.length) {
+      bytes = Arrays.copyOf(bytes, Math.max(end, Math.min(2 * bytes.length, FULL_BYTES)));
+    }
+    size = record.writeTo(bytes, size);
+    if (pin) {
+      pinned.set(futures.size());
+    }
+    futures.add(future);
+  }
+
+  /** Completes the futures in order, which runs the callers' code. */
+  void complete() {
+    long offset = baseOffset;
+    for (CompletableFuture<Receipt> future : futures) {
+      if (stored) {
+        future.complete(new Receipt(lane.topic.name, lane.partition, offset++));
+      } else {
+        future.completeExceptionally(requireNonNull(failure));
+      }
+    }
+  }
+}

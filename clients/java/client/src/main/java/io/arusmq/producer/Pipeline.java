@@ -1,0 +1,208 @@
+package io.arusmq.producer;
+
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
+import io.arusmq.ArusException;
+import io.arusmq.Reason;
+import io.arusmq.internal.Backoff;
+import io.arusmq.internal.Brokers;
+import io.arusmq.internal.Errors;
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeoutException;
+import org.jspecify.annotations.Nullable;
+
+/** A producer without its types: it owns the parts, and does the waiting on callers' threads. */
+final class Pipeline {
+  /** Bounds the wait to learn whether a topic has come to allow a record. */
+  private static final long RECHECK_NANOS = Duration.ofSeconds(1).toNanos();
+
+  /** Bounds the wait for each thread to end, since a caller's stage can hold one up for ever. */
+  private static final Duration GRACE = Duration.ofSeconds(2);
+
+  private final Brokers brokers;
+  private final long maxBlockNanos;
+  private final Guard guard;
+  private final Buffer buffer;
+  private final Topics topics;
+  private final Dispatcher dispatcher;
+  private final Sender sender;
+
+  /** How far a record got. */
+  private enum Offer {
+    TAKEN,
+    UNKNOWN_TOPIC,
+    REFUSED
+  }
+
+  Pipeline(
+      Brokers brokers,
+      Compression compression,
+      long bufferBytes,
+      Duration maxBlock,
+      Duration deliveryTimeout) {
+    this.brokers = brokers;
+    this.maxBlockNanos = NANOSECONDS.convert(maxBlock);
+    this.guard = new Guard(brokers.threadName("producer-timers"));
+    this.buffer = new Buffer(guard, bufferBytes, brokers.threadName("producer-futures"));
+    this.topics = new Topics(guard, buffer, brokers, deliveryTimeout);
+    this.dispatcher = topics.dispatcher;
+    this.sender = new Sender(guard, dispatcher, brokers, compression, this::stop);
+    buffer.completer.start();
+    sender.thread.start();
+  }
+
+  /** Buffers a record and returns its future, or throws if it is surely not stored. */
+  CompletableFuture<Receipt> send(String topic, @Nullable Integer partition, RawRecord record) {
+    long start = System.nanoTime();
+    var future = new CompletableFuture<Receipt>();
+    Offer offer = Offer.UNKNOWN_TOPIC;
+    do {
+      boolean rechecked = offer == Offer.REFUSED;
+      offer = guard.get(() -> offer(topic, partition, record, future, start, rechecked));
+      if (offer == Offer.UNKNOWN_TOPIC) {
+        discover(topic, start);
+      } else if (offer == Offer.REFUSED) {
+        // The settings may have changed. If no broker says so, those that are known stand.
+        var unused = lookUp(topic, Math.min(RECHECK_NANOS, patience(start)));
+      }
+    } while (offer != Offer.TAKEN);
+    return future;
+  }
+
+  private Offer offer(
+      String name,
+      @Nullable Integer partition,
+      RawRecord record,
+      CompletableFuture<Receipt> future,
+      long start,
+      boolean rechecked) {
+    while (true) {
+      buffer.checkOpen();
+      TopicState topic = topics.known(name);
+      if (topic == null) {
+        return Offer.UNKNOWN_TOPIC;
+      }
+      ArusException refusal = topic.refusal(record, partition);
+      if (refusal != null) {
+        if (rechecked) {
+          throw refusal;
+        }
+        return Offer.REFUSED;
+      }
+      if (buffer.hasRoom()) {
+        topics.add(topic, partition, record, future);
+        return Offer.TAKEN;
+      }
+      if (!buffer.awaitRoom(patience(start))) {
+        throw bufferFull(start);
+      }
+    }
+  }
+
+  /** Returns how much longer a send may block. */
+  private long patience(long start) {
+    return maxBlockNanos - (System.nanoTime() - start);
+  }
+
+  private ArusException bufferFull(long start) {
+    ArusException outage = dispatcher.outage;
+    String message =
+        "the producer's buffer of %d bytes is still full after %d ms: %s"
+            .formatted(
+                buffer.limit,
+                NANOSECONDS.toMillis(System.nanoTime() - start),
+                outage == null
+                    ? "send more slowly, or raise bufferBytes or maxBlock"
+                    : outage.getMessage());
+    return new ArusException(Reason.BUFFER_FULL, message, true, false, outage);
+  }
+
+  /** Looks up a topic that is new to the producer, for as long as a send may block. */
+  private void discover(String topic, long start) {
+    if (topic.isEmpty()) {
+      throw new ArusException(Reason.INVALID_NAME, "the topic name is empty");
+    }
+    Backoff backoff = new Backoff();
+    while (true) {
+      ArusException failure = lookUp(topic, patience(start));
+      if (failure == null) {
+        return;
+      }
+      long wait = backoff.next().toNanos();
+      if (!failure.retryable() || patience(start) <= wait) {
+        throw failure;
+      }
+      try {
+        NANOSECONDS.sleep(wait);
+      } catch (InterruptedException e) {
+        throw Errors.interrupted(e);
+      }
+    }
+  }
+
+  /** Asks about a topic once, and returns why it learned nothing in time, if so. */
+  private @Nullable ArusException lookUp(String topic, long nanos) {
+    var lookup =
+        guard.get(
+            () -> {
+              buffer.checkOpen();
+              return topics.lookUp(topic);
+            });
+    try {
+      lookup.get(nanos, NANOSECONDS);
+      return null;
+    } catch (ExecutionException e) {
+      return (ArusException) e.getCause();
+    } catch (TimeoutException e) {
+      String message =
+          "the broker at %s did not describe the topic within maxBlock, %d ms; send again"
+              .formatted(brokers.current().address(), NANOSECONDS.toMillis(maxBlockNanos));
+      return new ArusException(Reason.TIMEOUT, message, true, false, e);
+    } catch (InterruptedException e) {
+      throw Errors.interrupted(e);
+    }
+  }
+
+  void flush(long nanos) {
+    guard.run(
+        () -> {
+          dispatcher.sealAll();
+          buffer.awaitBatches(topics.lastBatch(), nanos);
+        });
+  }
+
+  void close(long nanos) {
+    guard.run(() -> buffer.refuseSends(new ArusException(Reason.CLOSED, "the producer is closed")));
+    try {
+      flush(nanos);
+    } finally {
+      stop(
+          new ArusException(
+              Reason.CLOSED, "the producer was closed before the broker confirmed the record"));
+    }
+    try {
+      sender.thread.join(GRACE.toMillis());
+      if (!buffer.onCompleter()) {
+        buffer.completer.join(GRACE.toMillis());
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt(); // The threads end all the same.
+    }
+  }
+
+  /** Fails the records that are left, and makes every thread end. */
+  private void stop(ArusException why) {
+    guard.run(
+        () -> {
+          buffer.refuseSends(why);
+          sender.stop(why);
+          topics.cancelLookups(why);
+          dispatcher.abandonAll(why);
+          buffer.stop();
+        });
+    guard.stopTimers();
+    brokers.close();
+  }
+}
