@@ -7,9 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"path/filepath"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -82,21 +80,6 @@ func Open(o Options) (*Node, error) {
 		return nil, errors.Join(err, n.Close())
 	}
 	return n, nil
-}
-
-func openState(o Options) (*pebble.DB, error) {
-	dir := filepath.Join(o.Dir, "state")
-	db, err := pebble.Open(dir, &pebble.Options{
-		FS:     o.FS.Pebble(),
-		Logger: pebbleLogger{o.Logger},
-		// Named, so that a newer Pebble never upgrades the folder behind the format version's back.
-		FormatMajorVersion: pebble.FormatWALSyncChunks,
-		MaxOpenFiles:       64,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("opening the broker's state in %s: %w", dir, err)
-	}
-	return db, nil
 }
 
 func (n *Node) start() (err error) {
@@ -172,12 +155,3 @@ func (n *Node) Close() error {
 	// Pebble goes first, since the store's lock guards it too.
 	return errors.Join(append(failures, n.disk.DB.Close(), n.disk.Store.Close())...)
 }
-
-// pebbleLogger sends Pebble's messages to the broker's log.
-type pebbleLogger struct{ to *slog.Logger }
-
-func (l pebbleLogger) Infof(f string, v ...any)  { l.to.Debug("pebble: " + fmt.Sprintf(f, v...)) }
-func (l pebbleLogger) Errorf(f string, v ...any) { l.to.Error("pebble: " + fmt.Sprintf(f, v...)) }
-
-// Fatalf must not return: Pebble cannot go on after a failed write.
-func (l pebbleLogger) Fatalf(f string, v ...any) { panic("pebble: " + fmt.Sprintf(f, v...)) }

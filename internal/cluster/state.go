@@ -1,0 +1,67 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2"
+	pebblevfs "github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// openState opens Pebble, which holds all of the broker's state that is not a log.
+func openState(o Options) (*pebble.DB, error) {
+	dir := filepath.Join(o.Dir, "state")
+	db, err := pebble.Open(dir, &pebble.Options{
+		FS:     orderedMarkers{o.FS.Pebble()},
+		Logger: pebbleLogger{o.Logger},
+		// Named, so that a newer Pebble never upgrades the folder behind the format version's back.
+		FormatMajorVersion: pebble.FormatWALSyncChunks,
+		MaxOpenFiles:       64,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("opening the broker's state in %s: %w", dir, err)
+	}
+	return db, nil
+}
+
+// orderedMarkers syncs the folder before and after Pebble makes a marker file.
+// Pebble makes a manifest, makes the marker that names it and removes the old
+// marker, all under one sync of the folder. Where a file system does not keep
+// those in order, a power cut would leave a marker with no manifest, or none.
+type orderedMarkers struct{ pebblevfs.FS }
+
+func (fs orderedMarkers) Create(name string, category pebblevfs.DiskWriteCategory) (pebblevfs.File, error) {
+	if !strings.HasPrefix(fs.PathBase(name), "marker.") {
+		return fs.FS.Create(name, category)
+	}
+	dir, err := fs.OpenDir(fs.PathDir(name))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	if err := dir.Sync(); err != nil {
+		return nil, err
+	}
+	marker, err := fs.FS.Create(name, category)
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.Sync(); err != nil {
+		return nil, errors.Join(err, marker.Close())
+	}
+	return marker, nil
+}
+
+func (fs orderedMarkers) Unwrap() pebblevfs.FS { return fs.FS }
+
+// pebbleLogger sends Pebble's messages to the broker's log.
+type pebbleLogger struct{ to *slog.Logger }
+
+func (l pebbleLogger) Infof(f string, v ...any)  { l.to.Debug("pebble: " + fmt.Sprintf(f, v...)) }
+func (l pebbleLogger) Errorf(f string, v ...any) { l.to.Error("pebble: " + fmt.Sprintf(f, v...)) }
+
+// Fatalf must not return: Pebble cannot go on after a failed write.
+func (l pebbleLogger) Fatalf(f string, v ...any) { panic("pebble: " + fmt.Sprintf(f, v...)) }
