@@ -1,0 +1,34 @@
+import { Connection } from "./connection.js";
+import { Consumer, type ConsumerOptions } from "./consumer.js";
+import type { Handler } from "./handler.js";
+import { Producer, type ProducerOptions } from "./producer.js";
+import { Reader, type ReaderOptions } from "./reader.js";
+
+export interface ClientOptions {
+  /** The broker's URL, such as "http://127.0.0.1:7450". */
+  url: string | URL;
+}
+
+/** The way to a broker. It holds no connection itself, so it needs no closing. A page needs one. */
+export class Client {
+  readonly #connection: Connection;
+
+  constructor(options: ClientOptions) {
+    this.#connection = new Connection(options.url);
+  }
+
+  /** Opens a producer, once the broker has confirmed its topic. */
+  producer(options: ProducerOptions): Promise<Producer> {
+    return Producer.open(this.#connection, options);
+  }
+
+  /** Opens a reader, which has no group and commits nothing. */
+  reader(options: ReaderOptions): Promise<Reader> {
+    return Reader.open(this.#connection, options);
+  }
+
+  /** Joins a group, and calls the handler for each record of this member's partitions. */
+  consumer(options: ConsumerOptions, handler: Handler): Promise<Consumer> {
+    return Consumer.open(this.#connection, options, handler);
+  }
+}

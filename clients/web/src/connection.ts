@@ -1,0 +1,128 @@
+import { fromBinary, type MessageInitShape } from "@bufbuild/protobuf";
+import { configureTextEncoding, getTextEncoding } from "@bufbuild/protobuf/wire";
+import { BytesValueSchema } from "@bufbuild/protobuf/wkt";
+import { type Client as RpcClient, ConnectError, createClient } from "@connectrpc/connect";
+import { createAsyncIterable } from "@connectrpc/connect/protocol";
+import { createConnectTransport } from "@connectrpc/connect-web";
+import { Backoff, Slots, within } from "./async.js";
+import { abortError, ArusError, asArusError, fromWire, passing, unavailable, withOutcome } from "./errors.js";
+import { BrokerService } from "./gen/arus/v1/broker_pb.js";
+import { type Event, EventSchema, type OpenSchema } from "./gen/arus/v1/consume_pb.js";
+import { ErrorSchema } from "./gen/arus/v1/error_pb.js";
+import { toText } from "./record.js";
+
+export type OpenInit = MessageInitShape<typeof OpenSchema>;
+
+/** How long a call with a small request may take. */
+export const CALL_TIMEOUT_MS = 15_000;
+/** How long opening waits for a broker that has answered before, and so is probably restarting. */
+const OPEN_PATIENCE_MS = 10_000;
+/** A browser has six HTTP/1.1 connections to a host, which streams and their commands need too. */
+const MAX_PUBLISHES = 2;
+
+/** One broker, as all that a client opens shares it. It throws nothing but ArusError. */
+export class Connection {
+  readonly url: string;
+  readonly publishes = new Slots(MAX_PUBLISHES);
+  readonly #rpc: RpcClient<typeof BrokerService>;
+  #answered = false;
+
+  constructor(url: string | URL) {
+    this.url = String(url);
+    if (!/^https?:\/\//i.test(this.url) || !URL.canParse(this.url)) {
+      throw new ArusError("INVALID_REQUEST", `url is ${JSON.stringify(this.url)}; use one such as "http://127.0.0.1:7450"`);
+    }
+    this.#rpc = createClient(BrokerService, createConnectTransport({ baseUrl: this.url, useBinaryFormat: true }));
+  }
+
+  /** Makes one attempt at a unary call. */
+  call<T>(
+    parent: AbortSignal | undefined,
+    invoke: (rpc: RpcClient<typeof BrokerService>, options: { signal: AbortSignal }) => Promise<T>,
+    timeoutMs = CALL_TIMEOUT_MS,
+  ): Promise<T> {
+    const late = () => withOutcome(unavailable(`the broker at ${this.url} did not answer in ${timeoutMs} ms`), true);
+    return within(timeoutMs, late, parent, async (signal) => {
+      try {
+        const response = await invoke(this.#rpc, { signal });
+        this.#answered = true;
+        return response;
+      } catch (error) {
+        throw this.#explain(error, signal);
+      }
+    });
+  }
+
+  /** Streams a session's events. onBytes hears of every chunk, so that a large event on a slow link is not taken for silence. */
+  async *subscribe(open: OpenInit, signal: AbortSignal, onBytes: () => void): AsyncGenerator<Event, void> {
+    const transport = createConnectTransport({ baseUrl: this.url, useBinaryFormat: true, fetch: watchedFetch(onBytes) });
+    // A SubscribeResponse has its event in field 1, so as a BytesValue it leaves the event to decodeEvent.
+    const method = { ...BrokerService.method.subscribe, output: BytesValueSchema };
+    try {
+      const response = await transport.stream(method, signal, undefined, undefined, createAsyncIterable([{ open }]));
+      for await (const { value } of response.message) {
+        this.#answered = true;
+        yield decodeEvent(value);
+      }
+    } catch (error) {
+      throw this.#explain(error, signal);
+    }
+  }
+
+  /** Makes the first call of a producer, reader or consumer, which is harmless to repeat. */
+  async open<T>(signal: AbortSignal | undefined, attempt: () => Promise<T>): Promise<T> {
+    const deadline = performance.now() + OPEN_PATIENCE_MS;
+    for (const pause = new Backoff(); ; await pause.wait(signal)) {
+      try {
+        return await attempt();
+      } catch (thrown) {
+        const error = asArusError(thrown);
+        if (!this.#answered && error.reason === "UNAVAILABLE") throw this.#neverAnswered(error);
+        if (signal?.aborted || !passing(error) || performance.now() > deadline) throw withOutcome(error, false);
+      }
+    }
+  }
+
+  /** A page cannot tell a broker that refuses its origin from one that is not there. */
+  #neverAnswered(cause: ArusError): ArusError {
+    const origin = typeof location === "undefined" ? "ORIGIN" : location.origin;
+    const message = `no broker has answered at ${this.url}; check that one runs there, and was started with --cors-origin ${origin}`;
+    return new ArusError("UNAVAILABLE", message, { retryable: true, cause });
+  }
+
+  #explain(cause: unknown, signal: AbortSignal): ArusError {
+    if (signal.aborted) return abortError(signal);
+    const error = ConnectError.from(cause);
+    const [detail] = error.findDetails(ErrorSchema);
+    if (detail) {
+      this.#answered = true;
+      return fromWire(detail);
+    }
+    const message = `no answer from the broker at ${this.url}: ${error.rawMessage}`;
+    return new ArusError("UNAVAILABLE", message, { retryable: true, outcomeUnknown: true, cause });
+  }
+}
+
+function watchedFetch(onBytes: () => void): typeof fetch {
+  return async (input, init) => {
+    const response = await fetch(input, init);
+    const watcher = new TransformStream<Uint8Array, Uint8Array>({
+      transform(chunk, stream) {
+        onBytes();
+        stream.enqueue(chunk);
+      },
+    });
+    return new Response(response.body?.pipeThrough(watcher), response);
+  };
+}
+
+/** Protobuf-ES drops a string's leading U+FEFF. Its decoder is a global of the page's, so it is replaced only for the moment. */
+function decodeEvent(bytes: Uint8Array): Event {
+  const usual = getTextEncoding();
+  configureTextEncoding({ ...usual, decodeUtf8: toText });
+  try {
+    return fromBinary(EventSchema, bytes);
+  } finally {
+    configureTextEncoding(usual);
+  }
+}

@@ -1,0 +1,130 @@
+import type { ArusError } from "./errors.js";
+import type { Assignment, Delivery, Gap } from "./gen/arus/v1/consume_pb.js";
+import { entriesOf, type Entry } from "./record.js";
+import type { Command, Session } from "./session.js";
+
+type Queued = { gap: Gap } | { bytes: bigint; entries: Iterator<Entry, void> };
+
+/**
+ * One unbroken pass of a member over a partition.
+ *
+ * What it owes the broker is state and not a queue of commands: one command is away at a time,
+ * and its reply sends the next. That coalesces commits with no timer, and a new stream has only
+ * to look at the state again.
+ */
+export class Epoch {
+  /** The offset after the last record given to the handler, where a new stream resumes. */
+  taken: bigint;
+  /** The offset after the last record that the handler finished. */
+  processed: bigint;
+  revoking = false;
+  /** The broker is done with it. */
+  ended = false;
+
+  #session: Session | undefined;
+  /** All of it came from #session. */
+  #queue: Queued[] = [];
+  /** It handles no more records. */
+  #stopped = false;
+  #committed: bigint;
+  /** A Fail or a Release, to be sent. */
+  #last: Command | undefined;
+  #reporting = false;
+
+  constructor(
+    readonly assignment: Assignment,
+    private readonly onReply: () => void,
+  ) {
+    this.taken = this.processed = this.#committed = assignment.offset;
+  }
+
+  /** Whether the broker has yet to confirm something. */
+  get owes(): boolean {
+    return !this.ended && (this.#last !== undefined || this.processed > this.#committed);
+  }
+
+  /** Whether a new stream's assignment takes it up where it stopped. */
+  continuesAt({ topic, partition, offset }: Assignment): boolean {
+    const same = topic === this.assignment.topic && partition === this.assignment.partition;
+    return same && !this.ended && (this.#stopped || offset === this.taken);
+  }
+
+  /** Moves to another stream, or to none. What was queued will be delivered again. */
+  attach(session: Session | undefined): void {
+    this.#session = session;
+    this.#queue = [];
+    this.#reporting = false;
+    this.report();
+  }
+
+  enqueue(delivery: Delivery): void {
+    if (this.#stopped) this.#credit(delivery.bytes);
+    else this.#queue.push({ bytes: delivery.bytes, entries: entriesOf(delivery) });
+  }
+
+  enqueueGap(gap: Gap): void {
+    if (!this.#stopped) this.#queue.push({ gap });
+  }
+
+  /** Returns the next record or gap, and gives back the room of the deliveries that are done. */
+  take(): Entry | { gap: Gap } | undefined {
+    for (let first; (first = this.#queue[0]); this.#queue.shift()) {
+      if ("gap" in first) {
+        this.#queue.shift();
+        this.taken = first.gap.endOffset;
+        return first;
+      }
+      const next = first.entries.next();
+      if (!next.done) {
+        this.taken = next.value.offset + 1n;
+        return next.value;
+      }
+      this.#credit(first.bytes);
+    }
+    return undefined;
+  }
+
+  attemptAt(offset: bigint): number {
+    return 1 + (offset === this.assignment.offset ? this.assignment.failures : 0);
+  }
+
+  /** Handles no more records, and gives back the room of those that it has. */
+  stop(): void {
+    this.#stopped = true;
+    for (const queued of this.#queue.splice(0)) if ("bytes" in queued) this.#credit(queued.bytes);
+  }
+
+  end(): void {
+    this.stop();
+    this.ended = true;
+  }
+
+  /** Stops, and owes the broker a Fail or a Release, unless it owes one already. */
+  finishWith(command: Command): void {
+    this.stop();
+    this.#last ??= command;
+    this.report();
+  }
+
+  /** Sends the next thing that it owes, unless one is away. */
+  report(): void {
+    const session = this.#session;
+    if (!session || this.#reporting || !this.owes) return;
+    const offset = this.processed;
+    // A Fail commits what is before it; a Release does not.
+    const last = this.#last?.case === "fail" || offset <= this.#committed ? this.#last : undefined;
+    this.#reporting = true;
+    session.post(last ?? { case: "commit", value: { epoch: this.assignment.epoch, offset } }, (refusal?: ArusError) => {
+      this.#reporting = false;
+      if (!last && (!refusal || refusal.reason === "COMMIT_BEHIND")) this.#committed = offset;
+      else if (!refusal || refusal.reason === "STALE_EPOCH" || refusal.reason === "NOT_ASSIGNED") this.end();
+      else session.drop(refusal); // The next stream sends it again, if trying again can help.
+      this.report();
+      this.onReply();
+    });
+  }
+
+  #credit(bytes: bigint): void {
+    this.#session?.post({ case: "credit", value: { epoch: this.assignment.epoch, bytes } });
+  }
+}

@@ -1,0 +1,62 @@
+import { durationFromMs } from "@bufbuild/protobuf/wkt";
+import type { ReceivedRecord } from "./record.js";
+import type { Command } from "./session.js";
+
+/**
+ * Processes one record. Returning, or resolving, commits it. An exception uses one of its attempts:
+ * its partition waits, the record comes again after the group's backoff, and after the last attempt
+ * it is dead-lettered. {@link Reject} and {@link RetryAfter} do otherwise.
+ */
+export type Handler = (record: ReceivedRecord, context: HandlerContext) => unknown;
+
+export interface HandlerContext {
+  /** Which try this is, from 1. */
+  attempt: number;
+  /** Aborts if the partition is lost or the consumer is aborted. An exception after that uses no attempt. */
+  signal: AbortSignal;
+}
+
+/** Thrown by a handler, it dead-letters the record at once. */
+export class Reject extends Error {
+  override readonly name = "Reject";
+}
+
+/** Thrown by a handler, it uses an attempt and waits for delayMs, a day at most, in place of the group's backoff. */
+export class RetryAfter extends Error {
+  override readonly name = "RetryAfter";
+
+  constructor(
+    readonly delayMs: number,
+    message = "the handler asked for a retry",
+    options?: ErrorOptions,
+  ) {
+    super(message, options);
+  }
+}
+
+const MAX_DELAY_MS = 24 * 60 * 60_000;
+/** The broker keeps no more than this many bytes. */
+const MAX_ERROR_LENGTH = 1024;
+
+/** @internal */
+export function failCommand(epoch: bigint, offset: bigint, thrown: unknown): Command {
+  const delayMs = thrown instanceof RetryAfter ? Math.min(Math.max(Math.round(thrown.delayMs) || 0, 0), MAX_DELAY_MS) : undefined;
+  return {
+    case: "fail",
+    value: {
+      epoch,
+      offset,
+      error: describe(thrown).slice(0, MAX_ERROR_LENGTH),
+      reject: thrown instanceof Reject,
+      delay: delayMs === undefined ? undefined : durationFromMs(delayMs),
+    },
+  };
+}
+
+function describe(thrown: unknown): string {
+  try {
+    return String(thrown);
+  } catch {
+    return "the handler threw a value that has no text";
+  }
+}

@@ -1,0 +1,68 @@
+import type { ArusError } from "./errors.js";
+import type { Record as WireRecord } from "./gen/arus/v1/record_pb.js";
+
+/** Small enough to cross a slow link, and, since every record has a cost, far below the broker's limit on records. */
+const BATCH_BYTES = 512 << 10;
+/** Well short of when a broker may forget a producer id. */
+const PRODUCER_ID_REST_MS = 5 * 60_000;
+
+/** A record from send until its promise settles. */
+export interface Pending {
+  readonly wire: WireRecord;
+  /** As the topic's limit counts it. */
+  readonly size: number;
+  /** What it takes of the buffer and of a batch. */
+  readonly cost: number;
+  /** When it runs out of time, by performance.now(). */
+  readonly deadline: number;
+  /** Where it waits, or is being sent from. */
+  lane?: Lane;
+  /** Only the first call counts. */
+  readonly settle: (result: { partition: number; offset: bigint } | ArusError) => void;
+}
+
+/** The records that wait for one partition, and the numbers that make its retries safe. */
+export class Lane {
+  /** Oldest first. A set, so that an aborted record can leave it. */
+  readonly queue = new Set<Pending>();
+  running = false;
+  producerId = 0n;
+  sequence = 0n;
+  /** By the wall clock, which unlike performance.now() runs while a laptop sleeps. */
+  #lastTakenAt = -Infinity;
+
+  constructor(readonly partition: number) {}
+
+  /** Takes the next batch. A record over the limit travels alone, and so is refused alone. */
+  take(maxRecordBytes: number): Pending[] {
+    // Nothing is in doubt between batches, so this is the safe moment to change.
+    if (Date.now() - this.#lastTakenAt > PRODUCER_ID_REST_MS) this.renumber();
+    this.#lastTakenAt = Date.now();
+
+    const batch: Pending[] = [];
+    let cost = 0;
+    for (const record of this.queue) {
+      const alone = record.size > maxRecordBytes;
+      cost += record.cost;
+      if (batch.length > 0 && (alone || cost > BATCH_BYTES)) break;
+      batch.push(record);
+      this.queue.delete(record);
+      if (alone) break;
+    }
+    return batch;
+  }
+
+  /** Takes all that waits. */
+  clear(): Pending[] {
+    const records = [...this.queue];
+    this.queue.clear();
+    return records;
+  }
+
+  /** Starts over as a new producer, whose id is never 0. */
+  renumber(): void {
+    const [random = 0n] = crypto.getRandomValues(new BigUint64Array(1));
+    this.producerId = random | 1n;
+    this.sequence = 0n;
+  }
+}

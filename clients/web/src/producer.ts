@@ -1,0 +1,296 @@
+import { Backoff, childOf, onAbort, Waiters, within } from "./async.js";
+import { CALL_TIMEOUT_MS, type Connection } from "./connection.js";
+import { abortError, ArusError, asArusError, fromWire, passing, withOutcome } from "./errors.js";
+import { Partitioner, type Topic } from "./gen/arus/v1/topic_pb.js";
+import { Lane, type Pending } from "./lane.js";
+import { type Abortable, checkRange } from "./options.js";
+import { partitionOf } from "./partitioner.js";
+import { type OutgoingRecord, toWire } from "./record.js";
+
+export interface ProducerOptions extends Abortable {
+  topic: string;
+  /** Bounds the records that are not confirmed yet: 32 MiB by default. One record may overdraw it. */
+  bufferBytes?: number;
+  /** How long a record is retried: 2 minutes by default, 15 at most. Those behind it in its partition then fail too. */
+  deliveryTimeoutMs?: number;
+}
+
+/** Where a record is stored. */
+export interface Receipt {
+  partition: number;
+  offset: bigint;
+}
+
+/** How long a broker surely remembers a producer, and so knows a repeat. */
+const MAX_DELIVERY_TIMEOUT_MS = 15 * 60_000;
+/** What a record, and each of its headers, costs beyond its bytes. */
+const OVERHEAD_BYTES = 128;
+/** The slowest upload that a Publish is given time for. */
+const MIN_BYTES_PER_MS = 10;
+
+/** One batch's attempts. */
+interface Flight {
+  batch: Pending[];
+  /** An attempt ended with no answer, so the batch may be stored. */
+  doubt: boolean;
+  lastError?: ArusError;
+}
+
+/**
+ * Stores records in one topic. It sends at once when a partition is idle, and batches what
+ * arrives meanwhile. Its retries never store a record twice or out of order.
+ */
+export class Producer {
+  readonly #connection: Connection;
+  readonly #topic: Topic;
+  readonly #bufferBytes: number;
+  readonly #deliveryTimeoutMs: number;
+  readonly #life: AbortController;
+  readonly #changed = new Waiters();
+
+  readonly #lanes: Lane[] = [];
+  /** The partition that takes records with no key, until it sends a batch. */
+  #keyless = 0;
+  /** The topic's settings have changed. No new batch starts until the records are placed again. */
+  #stale = false;
+  /** Every record that is not settled, in the order sent. */
+  readonly #pending = new Set<Pending>();
+  #buffered = 0;
+  #refusal: ArusError | undefined;
+
+  /** @internal */
+  static async open(connection: Connection, options: ProducerOptions): Promise<Producer> {
+    const { topic, signal } = options;
+    if (!topic) throw new ArusError("INVALID_REQUEST", "a producer needs a topic");
+    return new Producer(connection, options, await connection.open(signal, () => lookUp(connection, topic, true, signal)));
+  }
+
+  private constructor(connection: Connection, options: ProducerOptions, topic: Topic) {
+    this.#connection = connection;
+    this.#topic = topic;
+    this.#bufferBytes = checkRange("bufferBytes", options.bufferBytes ?? 32 << 20);
+    this.#deliveryTimeoutMs = checkRange("deliveryTimeoutMs", options.deliveryTimeoutMs ?? 120_000, 1, MAX_DELIVERY_TIMEOUT_MS);
+    this.#addLanes();
+    this.#keyless = Math.floor(Math.random() * this.#lanes.length); // Many pages send one record each.
+    this.#life = childOf(options.signal);
+    onAbort(this.#life.signal, (error) => {
+      this.#refuse(error);
+      this.#failWaiting(this.#lanes, error);
+    });
+  }
+
+  /**
+   * Copies a record into the buffer, and resolves once it is durable. Records of one key are
+   * stored in the order of the calls, which need not wait for one another.
+   *
+   * It rejects with BUFFER_FULL if there is no room: see {@link ready}. The signal withdraws a
+   * record that is still waiting; one that has left rejects with outcomeUnknown.
+   */
+  send(record: OutgoingRecord, { signal }: Abortable = {}): Promise<Receipt> {
+    return new Promise((resolve, reject) => {
+      if (signal?.aborted) throw abortError(signal);
+      if (this.#refusal) throw this.#refusal;
+      if (this.#buffered >= this.#bufferBytes) {
+        const message = `the producer's buffer of ${this.#bufferBytes} bytes is full; await producer.ready() before sending`;
+        throw new ArusError("BUFFER_FULL", message, { retryable: true });
+      }
+      const { wire, size } = toWire(record);
+      const pending: Pending = {
+        wire,
+        size,
+        cost: size + OVERHEAD_BYTES * (1 + wire.headers.length),
+        deadline: performance.now() + this.#deliveryTimeoutMs,
+        settle: (result) => {
+          if (!this.#pending.delete(pending)) return;
+          unlink();
+          if (result instanceof ArusError) reject(result);
+          else resolve(result);
+          this.#buffered -= pending.cost;
+          this.#changed.wake();
+        },
+      };
+      const unlink = onAbort(signal, (error) => {
+        if (pending.lane?.queue.delete(pending)) pending.settle(error);
+        else reject(withOutcome(error, true)); // It keeps its room until its batch ends.
+      });
+      this.#pending.add(pending);
+      this.#buffered += pending.cost;
+      this.#place(pending);
+    });
+  }
+
+  /** Waits until the buffer has room for a record. */
+  async ready({ signal }: Abortable = {}): Promise<void> {
+    await this.#changed.until(() => this.#refusal !== undefined || this.#buffered < this.#bufferBytes, signal);
+    if (this.#refusal) throw this.#refusal;
+  }
+
+  /** Waits until every record sent so far is stored or has failed. Each one's own promise says which. */
+  flush({ signal }: Abortable = {}): Promise<void> {
+    const records = [...this.#pending];
+    let settled = 0;
+    return this.#changed.until(() => {
+      for (let next; (next = records[settled]) && !this.#pending.has(next); ) settled++;
+      return settled === records.length;
+    }, signal);
+  }
+
+  /** Refuses new records and flushes. If the signal aborts first, the records that are left fail with CLOSED. */
+  async close(options: Abortable = {}): Promise<void> {
+    const closed = new ArusError("CLOSED", "the producer is closed");
+    this.#refuse(closed);
+    try {
+      await this.flush(options);
+    } finally {
+      this.#life.abort(closed);
+    }
+  }
+
+  #refuse(why: ArusError): void {
+    this.#refusal ??= why;
+    this.#changed.wake();
+  }
+
+  #addLanes(): void {
+    while (this.#lanes.length < (this.#topic.config?.partitions ?? 1)) this.#lanes.push(new Lane(this.#lanes.length));
+  }
+
+  #place(record: Pending): void {
+    const { key } = record.wire;
+    const partitioner = this.#topic.config?.partitioner ?? Partitioner.MURMUR2;
+    const lane = this.#lanes[key ? partitionOf(partitioner, key, this.#lanes.length) : this.#keyless]!;
+    record.lane = lane;
+    lane.queue.add(record);
+    if (!lane.running && !this.#stale) void this.#run(lane);
+  }
+
+  #failWaiting(lanes: Lane[], why: ArusError): void {
+    const error = withOutcome(why, false);
+    for (const record of lanes.flatMap((lane) => lane.clear())) record.settle(error);
+  }
+
+  /** Sends a lane's batches, one at a time, until none is left. */
+  async #run(lane: Lane): Promise<void> {
+    lane.running = true;
+    await Promise.resolve(); // The records of one synchronous loop share a batch.
+    for (;;) {
+      const [oldest] = lane.queue;
+      if (!oldest || this.#stale) break;
+      const flight: Flight = { batch: [], doubt: false };
+      try {
+        await this.#beforeDeadline(oldest, flight, (signal) => this.#deliver(lane, flight, signal));
+      } catch (error) {
+        this.#recover(lane, flight, asArusError(error));
+      }
+    }
+    lane.running = false;
+    this.#changed.wake();
+  }
+
+  #beforeDeadline<T>(oldest: Pending, attempts: { lastError?: ArusError }, task: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    const late = () => {
+      const cause = attempts.lastError;
+      const why = cause?.message ?? `the broker at ${this.#connection.url} has not answered`;
+      const message = `the topic "${this.#topic.name}" did not confirm a record in ${this.#deliveryTimeoutMs} ms: ${why}`;
+      return new ArusError("DELIVERY_TIMEOUT", message, { retryable: true, cause });
+    };
+    return within(oldest.deadline - performance.now(), late, this.#life.signal, task);
+  }
+
+  /** Tries one batch, always under the same number, until it is stored or trying again cannot help. */
+  async #deliver(lane: Lane, flight: Flight, signal: AbortSignal): Promise<void> {
+    for (const pause = new Backoff(); ; await pause.wait(signal)) {
+      try {
+        return await this.#connection.publishes.run(signal, () => this.#publish(lane, flight, signal));
+      } catch (thrown) {
+        const error = (flight.lastError = asArusError(thrown));
+        if (signal.aborted) throw abortError(signal);
+        const forgotten = error.reason === "UNKNOWN_PRODUCER" || error.reason === "SEQUENCE_GAP";
+        if (forgotten && !flight.doubt && lane.sequence > 0n) lane.renumber();
+        else if (!error.retryable && !error.outcomeUnknown) throw error;
+      }
+    }
+  }
+
+  async #publish(lane: Lane, flight: Flight, signal: AbortSignal): Promise<void> {
+    if (flight.batch.length === 0) {
+      // Only now that it has its turn, so that it takes all that came meanwhile.
+      if (this.#stale || lane.queue.size === 0) return;
+      flight.batch = lane.take(this.#topic.config?.maxRecordBytes ?? Infinity);
+      if (this.#keyless === lane.partition) this.#keyless = (this.#keyless + 1) % this.#lanes.length;
+    }
+    const { batch } = flight;
+    const { partition, producerId, sequence } = lane;
+    const request = {
+      topic: this.#topic.name,
+      topicId: this.#topic.id,
+      partition,
+      partitionCount: this.#lanes.length,
+      batch: { producerId, sequence, records: batch.map((record) => record.wire) },
+    };
+    const uploadMs = Math.round(batch.reduce((sum, record) => sum + record.size, 0) / MIN_BYTES_PER_MS);
+    try {
+      const response = await this.#connection.call(signal, (rpc, call) => rpc.publish(request, call), CALL_TIMEOUT_MS + uploadMs);
+      const result = response.outcomes[0]?.result;
+      if (result?.case === "notStored") throw fromWire(result.value);
+      if (result?.case !== "stored") throw withOutcome(new ArusError("INTERNAL", "the broker's answer has no offset"), true);
+      lane.sequence++;
+      batch.forEach((record, place) => record.settle({ partition, offset: result.value.baseOffset + BigInt(place) }));
+    } catch (error) {
+      flight.doubt ||= signal.aborted || asArusError(error).outcomeUnknown;
+      throw error;
+    }
+  }
+
+  /** Decides a lane's future from the failure of its batch. */
+  #recover(lane: Lane, { batch, doubt }: Flight, error: ArusError): void {
+    lane.renumber();
+    // The broker looks for a repeat before it looks at the count, so a stale batch is surely not stored.
+    const outdated = error.reason === "STALE_PARTITION_COUNT" || (error.reason === "RECORD_TOO_LARGE" && batch.length > 1 && !doubt);
+    if (outdated && !this.#life.signal.aborted) {
+      for (const record of batch) lane.queue.add(record); // Out of order, until #refresh places them.
+      if (!this.#stale) void this.#refresh();
+      return;
+    }
+    for (const record of batch) record.settle(withOutcome(error, doubt));
+    // None may overtake a record that could still be stored, or that its sender will want to send again.
+    if (doubt || error.reason === "DELIVERY_TIMEOUT") this.#failWaiting([lane], error);
+  }
+
+  /** Learns the topic's new settings once no batch is away, and places every record again in the order sent. */
+  async #refresh(): Promise<void> {
+    this.#stale = true;
+    await this.#changed.until(() => !this.#lanes.some((lane) => lane.running), undefined);
+    const [oldest] = this.#pending;
+    const attempts: { lastError?: ArusError } = {};
+    try {
+      if (oldest) await this.#beforeDeadline(oldest, attempts, (signal) => this.#learn(attempts, signal));
+    } catch (error) {
+      this.#failWaiting(this.#lanes, asArusError(error));
+    }
+    this.#stale = false;
+    for (const lane of this.#lanes) lane.clear();
+    for (const record of this.#pending) this.#place(record);
+  }
+
+  async #learn(attempts: { lastError?: ArusError }, signal: AbortSignal): Promise<void> {
+    for (const pause = new Backoff(); ; ) {
+      await pause.wait(signal); // First, in case the last answer came from a broker that had not heard of the change.
+      try {
+        const fresh = await lookUp(this.#connection, this.#topic.name, false, signal);
+        // The broker refuses a topic made again by its id, at the next batch.
+        if (fresh.id === this.#topic.id) this.#topic.config = fresh.config;
+        return this.#addLanes();
+      } catch (error) {
+        attempts.lastError = asArusError(error);
+        if (!passing(attempts.lastError)) throw error;
+      }
+    }
+  }
+}
+
+async function lookUp(connection: Connection, name: string, forProduce: boolean, signal: AbortSignal | undefined): Promise<Topic> {
+  const { topic } = await connection.call(signal, (rpc, call) => rpc.metadata({ topic: name, forProduce }, call));
+  if (!topic) throw new ArusError("INTERNAL", `the broker did not describe the topic "${name}"`);
+  return topic;
+}

@@ -1,0 +1,166 @@
+import { Backoff, childOf } from "./async.js";
+import type { Connection, OpenInit } from "./connection.js";
+import { abortError, ArusError, asArusError, fromWire, passing, unavailable } from "./errors.js";
+import type { Assignment, Delivery, Event } from "./gen/arus/v1/consume_pb.js";
+import { checkRange, type Position, reportGap, type StreamOptions, toPosition, windowOf } from "./options.js";
+import { entriesOf, type ReceivedRecord } from "./record.js";
+import { firstSession, type Session } from "./session.js";
+
+export interface ReaderOptions extends StreamOptions {
+  /** The partitions to read, of each topic. The default is all, and those added later from their beginning. */
+  partitions?: readonly number[];
+}
+
+/** How far a topic has been handed to the user. */
+interface Progress {
+  id: string;
+  /** The next offset, by partition. */
+  offsets: Record<number, bigint>;
+}
+
+/**
+ * The live records of some topics, on one stream, for one `for await` loop. Each partition's come
+ * in order, with no gap or repeat through reconnections. Leaving the loop closes the reader.
+ *
+ * It takes events only as the loop asks for records, so what waits is bounded by the broker's window.
+ */
+export class Reader implements AsyncIterable<ReceivedRecord> {
+  readonly #options: ReaderOptions;
+  readonly #life: AbortController;
+  readonly #progress = new Map<string, Progress>();
+  readonly #records = this.#read();
+
+  #session!: Session;
+  readonly #epochs = new Map<bigint, Assignment>();
+  /** The bytes that are read and not given back yet, by epoch and in all. */
+  readonly #credits = new Map<bigint, bigint>();
+  #owed = 0n;
+
+  /** @internal */
+  static async open(connection: Connection, options: ReaderOptions): Promise<Reader> {
+    const open = openMessage(options, options.from, new Map());
+    const life = childOf(options.signal);
+    return new Reader(options, life, await firstSession(connection, open, life));
+  }
+
+  private constructor(options: ReaderOptions, life: AbortController, session: Session) {
+    this.#options = { ...options, topics: [...options.topics], partitions: options.partitions?.slice() };
+    this.#life = life;
+    this.#attach(session);
+  }
+
+  [Symbol.asyncIterator](): AsyncIterator<ReceivedRecord, void> {
+    return {
+      next: () => this.#records.next(),
+      // A generator's own return would wait behind a next that is pending.
+      return: () => {
+        this.close();
+        return this.#records.return();
+      },
+    };
+  }
+
+  /** Ends the stream, and the loop with no error. */
+  close(): void {
+    this.#life.abort(new ArusError("CLOSED", "the reader is closed"));
+  }
+
+  async *#read(): AsyncGenerator<ReceivedRecord, void> {
+    const { signal } = this.#life;
+    const pause = new Backoff();
+    try {
+      for (;;) {
+        const event = await this.#session.next().catch(asArusError);
+        if (event instanceof ArusError) await this.#reconnect(event, pause);
+        else if (event.case === "delivery") yield* this.#deliver(event.value);
+        else this.#apply(event);
+      }
+    } catch (error) {
+      if (!signal.aborted) throw error;
+      if (abortError(signal).reason !== "CLOSED") throw abortError(signal);
+    } finally {
+      this.close();
+    }
+  }
+
+  async #reconnect(why: ArusError, pause: Backoff): Promise<void> {
+    if (this.#life.signal.aborted || !passing(why)) throw why;
+    this.#options.onDisconnect?.(why);
+    // Partitions that have no offset were added since, so they start at their beginning.
+    const open = openMessage(this.#options, "earliest", this.#progress);
+    this.#attach(await this.#session.reopen(open, pause, this.#life.signal));
+    this.#options.onReconnect?.();
+  }
+
+  #attach(session: Session): void {
+    this.#session = session;
+    this.#epochs.clear();
+    this.#credits.clear();
+    this.#owed = 0n;
+    this.#assign(session.assigned);
+  }
+
+  #assign(assignments: Assignment[]): void {
+    for (const assignment of assignments) {
+      const progress = this.#progress.get(assignment.topic) ?? { id: assignment.topicId, offsets: {} };
+      progress.offsets[assignment.partition] ??= assignment.offset;
+      this.#progress.set(assignment.topic, progress);
+      this.#epochs.set(assignment.epoch, assignment);
+    }
+  }
+
+  #advance(epoch: bigint, offset: bigint): void {
+    const assignment = this.#epochs.get(epoch);
+    const progress = assignment && this.#progress.get(assignment.topic);
+    if (progress) progress.offsets[assignment.partition] = offset;
+  }
+
+  *#deliver(delivery: Delivery): Generator<ReceivedRecord, void> {
+    for (const { record, offset } of entriesOf(delivery)) {
+      this.#life.signal.throwIfAborted();
+      this.#advance(delivery.epoch, offset + 1n);
+      yield record;
+    }
+    this.#credit(delivery);
+  }
+
+  /** Gives bytes back half a window at a time, so that a trickle of records costs no call each. */
+  #credit({ epoch, bytes }: Delivery): void {
+    this.#credits.set(epoch, (this.#credits.get(epoch) ?? 0n) + bytes);
+    this.#owed += bytes;
+    if (2n * this.#owed < windowOf(this.#options)) return;
+    for (const [epoch, bytes] of this.#credits) this.#session.post({ case: "credit", value: { epoch, bytes } });
+    this.#credits.clear();
+    this.#owed = 0n;
+  }
+
+  #apply(event: Event["kind"]): void {
+    switch (event.case) {
+      case "assigned":
+        return this.#assign(event.value.assignments);
+      case "gap":
+        this.#advance(event.value.epoch, event.value.endOffset);
+        return reportGap(this.#options, event.value);
+      case "unassigned":
+        return this.#session.drop(event.value.error ? fromWire(event.value.error) : unavailable("the broker stopped sending a partition"));
+      case "stalled":
+        if (event.value.error?.retryable === false) throw fromWire(event.value.error);
+        return;
+      case "draining":
+        return this.#session.dropForDrain();
+    }
+  }
+}
+
+function openMessage(options: ReaderOptions, from: Position | undefined, progress: Map<string, Progress>): OpenInit {
+  if (!Array.isArray(options.topics as unknown) || options.topics.length === 0) {
+    throw new ArusError("INVALID_REQUEST", 'a reader needs topics, such as ["orders"]');
+  }
+  const start = toPosition(from);
+  const partitions = options.partitions?.map((partition) => checkRange("a partition", partition, 0));
+  const sources = options.topics.map((topic) => {
+    const known = progress.get(topic);
+    return { topic, partitions, start, topicId: known?.id, offsets: known?.offsets };
+  });
+  return { role: { case: "read", value: { sources } }, windowBytes: windowOf(options) };
+}

@@ -1,0 +1,99 @@
+// The half of the driver that runs in the browser.
+import { Client } from "@arusmq/client";
+
+const producers = new Map();
+const closers = new Map();
+
+// A call to Node is slow, so each takes all the events that came during the last.
+let lines = "";
+let written = Promise.resolve();
+
+function emit(id, event, fields) {
+  if (lines === "") {
+    written = written.then(() => {
+      const text = lines;
+      lines = "";
+      return globalThis.write(text);
+    });
+  }
+  lines += JSON.stringify({ id, event, ...fields }) + "\n";
+}
+
+const describe = (error) => ({ error: error.reason ?? "", message: error.message });
+const fromBase64 = (text) => (text == null ? null : Uint8Array.from(atob(text), (c) => c.charCodeAt(0)));
+const toBase64 = (bytes) => bytes && btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
+const clientOf = ({ server }) => new Client({ url: `http://${server}` });
+
+function outgoing({ key, value, headers, route, producer_time_ms: time }) {
+  return {
+    key: fromBase64(key),
+    value: fromBase64(value),
+    headers: headers?.map((h) => ({ name: h.name, value: fromBase64(h.value ?? "") })),
+    route,
+    producerTime: time == null ? null : new Date(time),
+  };
+}
+
+function report(id, r, attempt) {
+  const record = {
+    key: toBase64(r.key),
+    value: toBase64(r.value),
+    headers: r.headers.map((h) => ({ name: h.name, value: toBase64(h.value) })),
+    route: r.route,
+    producer_time_ms: r.producerTime?.getTime() ?? null,
+  };
+  emit(id, "record", { record, topic: r.topic, partition: r.partition, offset: Number(r.offset), attempt });
+}
+
+const operations = {
+  async produce(command) {
+    const { id, topic, compression } = command;
+    if (compression !== "none") throw new Error(`the browser client does not offer ${compression}`);
+    const producer = await clientOf(command).producer({ topic });
+    producers.set(id, producer);
+    closers.set(id, () => producer.close());
+    emit(id, "opened");
+  },
+
+  send({ id, records }) {
+    const stored = ({ partition, offset }) => ({ partition, offset: Number(offset) });
+    const sends = records.map((record) => producers.get(id).send(outgoing(record)).then(stored, describe));
+    Promise.all(sends).then((results) => emit(id, "sent", { results }));
+  },
+
+  async read(command) {
+    const { id, topic } = command;
+    const reader = await clientOf(command).reader({ topics: [topic] });
+    closers.set(id, () => reader.close());
+    const readAll = async () => {
+      for await (const record of reader) report(id, record, 0);
+    };
+    readAll().catch((error) => emit(id, "failed", describe(error)));
+  },
+
+  async join(command) {
+    const { id, topic, group, member, hang } = command;
+    const options = { group, topics: [topic], memberId: member, sessionTimeoutMs: command.session_timeout_ms };
+    const consumer = await clientOf(command).consumer(options, async (record, { attempt }) => {
+      report(id, record, attempt);
+      if (hang && record.text() === "hang") await new Promise(() => {});
+      if (record.text() === "poison") throw new Error("poisoned");
+    });
+    closers.set(id, () => consumer.close());
+    consumer.closed.catch((error) => emit(id, "failed", describe(error)));
+  },
+
+  close: ({ id }) => closers.get(id)(),
+};
+
+globalThis.flush = () => written;
+
+globalThis.obey = async (line) => {
+  const command = JSON.parse(line);
+  try {
+    await operations[command.op](command);
+  } catch (error) {
+    emit(command.id, "failed", describe(error));
+  }
+  if (command.op === "close") emit(command.id, "closed");
+};
