@@ -125,14 +125,18 @@ final class Pipeline {
       throw new ArusException(Reason.INVALID_NAME, "the topic name is empty");
     }
     Backoff backoff = new Backoff();
+    ArusException cause = null;
     while (true) {
       ArusException failure = lookUp(topic, patience(start));
       if (failure == null) {
         return;
       }
+      if (cause == null || failure.reason() != Reason.TIMEOUT) {
+        cause = failure; // A last try that was cut short says less than the one before it.
+      }
       long wait = backoff.next().toNanos();
       if (!failure.retryable() || patience(start) <= wait) {
-        throw failure;
+        throw cause;
       }
       try {
         NANOSECONDS.sleep(wait);

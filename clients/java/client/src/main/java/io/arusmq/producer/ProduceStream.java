@@ -10,6 +10,7 @@ import io.arusmq.v1.ProduceResponse;
 import io.arusmq.v1.SendResult;
 import io.grpc.CallOptions;
 import io.grpc.ClientCall;
+import io.grpc.ConnectivityState;
 import io.grpc.Metadata;
 import io.grpc.Status;
 import java.util.List;
@@ -55,8 +56,9 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
       }
     } finally {
       call.cancel("the producer ended the stream", null);
-      if (silent) {
-        server.managed().enterIdle(); // The next call must not share a dead connection.
+      if (silent || server.managed().getState(false) == ConnectivityState.TRANSIENT_FAILURE) {
+        // Or the next call would share a dead connection, or fail without trying for a new one.
+        server.managed().enterIdle();
       }
     }
   }
