@@ -6,7 +6,7 @@ import { ArusError, asArusError, fromWire, passing, unavailable } from "./errors
 import type { Assignment, Event } from "./gen/arus/v1/consume_pb.js";
 import { GroupMode } from "./gen/arus/v1/group_pb.js";
 import { failCommand, type Handler } from "./handler.js";
-import { type Abortable, checkRange, reportGap, type StreamOptions, toPosition, windowOf } from "./options.js";
+import { type Abortable, checkRange, reportGap, type StreamOptions, topicsOf, toPosition, windowOf } from "./options.js";
 import type { Entry } from "./record.js";
 import { firstSession, type Session } from "./session.js";
 
@@ -74,7 +74,7 @@ export class Consumer {
   private constructor(options: ConsumerOptions, handler: Handler, life: AbortController, session: Session) {
     const { memberId = "", sessionTimeout } = session.opened ?? {};
     this.memberId = memberId;
-    this.#options = { ...options, topics: [...options.topics], memberId };
+    this.#options = { ...options, topics: topicsOf(options), memberId };
     this.#handler = handler;
     this.#life = life;
     this.#sessionTimeoutMs = sessionTimeout ? durationMs(sessionTimeout) : 0;
@@ -281,14 +281,13 @@ function keyOf({ topic, partition }: Assignment): string {
 }
 
 function openMessage(options: ConsumerOptions, held: Epoch[]): OpenInit {
-  if (!Array.isArray(options.topics as unknown)) throw new ArusError("INVALID_REQUEST", 'a consumer needs topics, such as ["orders"]');
   const duration = (name: "sessionTimeoutMs" | "progressTimeoutMs") => {
     const ms = options[name];
     return ms === undefined ? undefined : durationFromMs(checkRange(name, ms));
   };
   const join = {
     group: options.group,
-    topics: [...options.topics],
+    topics: topicsOf(options),
     start: toPosition(options.from),
     memberId: options.memberId,
     mode: GroupMode.STREAM,

@@ -28,16 +28,16 @@ export class Lane {
   running = false;
   producerId = 0n;
   sequence = 0n;
-  /** By the wall clock, which unlike performance.now() runs while a laptop sleeps. */
-  #lastTakenAt = -Infinity;
+  /** When its last batch was formed, by the wall clock, which unlike timers runs while a laptop sleeps. */
+  lastTakenAt = -Infinity;
 
   constructor(readonly partition: number) {}
 
   /** Takes the next batch. A record over the limit travels alone, and so is refused alone. */
   take(maxRecordBytes: number): Pending[] {
     // Nothing is in doubt between batches, so this is the safe moment to change.
-    if (Date.now() - this.#lastTakenAt > PRODUCER_ID_REST_MS) this.renumber();
-    this.#lastTakenAt = Date.now();
+    if (Date.now() - this.lastTakenAt > PRODUCER_ID_REST_MS) this.renumber();
+    this.lastTakenAt = Date.now();
 
     const batch: Pending[] = [];
     let cost = 0;

@@ -36,6 +36,11 @@ export interface StreamOptions extends Abortable {
   onReconnect?: () => void;
 }
 
+export function topicsOf({ topics }: StreamOptions): string[] {
+  if (Array.isArray(topics) && topics.length > 0 && topics.every((topic) => typeof topic === "string")) return [...topics];
+  throw new ArusError("INVALID_REQUEST", 'topics must be an array of one name or more, such as ["orders"]');
+}
+
 export function windowOf(options: StreamOptions): bigint {
   return BigInt(checkRange("bufferBytes", options.bufferBytes ?? 4 << 20));
 }

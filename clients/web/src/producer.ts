@@ -219,6 +219,9 @@ export class Producer {
       flight.batch = lane.take(this.#topic.config?.maxRecordBytes ?? Infinity);
       if (this.#keyless === lane.partition) this.#keyless = (this.#keyless + 1) % this.#lanes.length;
     }
+    if (flight.doubt && Date.now() - lane.lastTakenAt > MAX_DELIVERY_TIMEOUT_MS) {
+      throw new ArusError("DELIVERY_TIMEOUT", "the page was suspended for so long that the broker might not know a repeat");
+    }
     const { batch } = flight;
     const { partition, producerId, sequence } = lane;
     const request = {

@@ -2,7 +2,7 @@ import { Backoff, childOf } from "./async.js";
 import type { Connection, OpenInit } from "./connection.js";
 import { abortError, ArusError, asArusError, fromWire, passing, unavailable } from "./errors.js";
 import type { Assignment, Delivery, Event } from "./gen/arus/v1/consume_pb.js";
-import { checkRange, type Position, reportGap, type StreamOptions, toPosition, windowOf } from "./options.js";
+import { checkRange, type Position, reportGap, type StreamOptions, topicsOf, toPosition, windowOf } from "./options.js";
 import { entriesOf, type ReceivedRecord } from "./record.js";
 import { firstSession, type Session } from "./session.js";
 
@@ -44,7 +44,7 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
   }
 
   private constructor(options: ReaderOptions, life: AbortController, session: Session) {
-    this.#options = { ...options, topics: [...options.topics], partitions: options.partitions?.slice() };
+    this.#options = { ...options, topics: topicsOf(options), partitions: options.partitions?.slice() };
     this.#life = life;
     this.#attach(session);
   }
@@ -153,12 +153,9 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
 }
 
 function openMessage(options: ReaderOptions, from: Position | undefined, progress: Map<string, Progress>): OpenInit {
-  if (!Array.isArray(options.topics as unknown) || options.topics.length === 0) {
-    throw new ArusError("INVALID_REQUEST", 'a reader needs topics, such as ["orders"]');
-  }
   const start = toPosition(from);
   const partitions = options.partitions?.map((partition) => checkRange("a partition", partition, 0));
-  const sources = options.topics.map((topic) => {
+  const sources = topicsOf(options).map((topic) => {
     const known = progress.get(topic);
     return { topic, partitions, start, topicId: known?.id, offsets: known?.offsets };
   });

@@ -106,7 +106,7 @@ export function toWire(record: OutgoingRecord): { wire: WireRecord; size: number
     throw invalid('send takes a record, such as { key: "k", value: "v" }');
   }
   const { key, value, headers = [], route = "", producerTime } = record;
-  if (!Array.isArray(headers as unknown) || headers.length > MAX_HEADERS || headers.some((h) => typeof h.name !== "string")) {
+  if (!isHeaderList(headers)) {
     throw invalid(`the record's headers are not valid; use an array of at most ${MAX_HEADERS} { name, value }`);
   }
   if (typeof route !== "string" || byteLength(route) > MAX_ROUTE_BYTES) {
@@ -128,6 +128,10 @@ export function toWire(record: OutgoingRecord): { wire: WireRecord; size: number
     throw new ArusError("RECORD_TOO_LARGE", `the record has ${size} bytes, and no topic takes over ${MAX_RECORD_BYTES}; send less`);
   }
   return { wire, size };
+}
+
+function isHeaderList(headers: unknown): boolean {
+  return Array.isArray(headers) && headers.length <= MAX_HEADERS && headers.every((h?: Partial<Header>) => typeof h?.name === "string");
 }
 
 function toBytes(field: string, data: Data): Uint8Array {
