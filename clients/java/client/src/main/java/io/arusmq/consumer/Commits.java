@@ -1,0 +1,184 @@
+package io.arusmq.consumer;
+
+import io.arusmq.ArusException;
+import io.arusmq.Reason;
+import io.arusmq.TopicPartition;
+import io.grpc.Deadline;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutorService;
+import org.jspecify.annotations.Nullable;
+
+/** What a consumer's polls have returned, and its commits of that. */
+final class Commits {
+  private final Session session;
+  private final ExecutorService
+      completer; // It keeps the user's callbacks off the session's thread.
+
+  // Guarded by the session's lock.
+  private final Map<TopicPartition, Epoch> returned = new HashMap<>();
+  private final Set<TopicPartition> forfeited = new HashSet<>(); // lost, and since replaced above
+  private final Deque<Request> waiting = new ArrayDeque<>();
+
+  /** Offsets to commit, and the partitions for which it is already too late. */
+  private record Request(
+      Map<Epoch, Long> offsets, Set<TopicPartition> lost, CompletableFuture<Void> done) {
+    boolean settled() {
+      return offsets.entrySet().stream()
+          .allMatch(o -> o.getKey().ended || o.getKey().committed >= o.getValue());
+    }
+  }
+
+  Commits(Session session, ExecutorService completer) {
+    this.session = session;
+    this.completer = completer;
+  }
+
+  static ArusException stale(Object what) {
+    return new ArusException(
+        Reason.STALE_EPOCH,
+        "too late for "
+            + what
+            + ": the partition was lost or moved after the records were polled,"
+            + " so they will be delivered again; go on polling");
+  }
+
+  /** Notes that a poll is returning records of this epoch. The session's lock is held. */
+  void returned(Epoch e) {
+    Epoch last = returned.put(e.partition.name, e);
+    if (last != null && last != e && awaitsCommit(last)) {
+      forfeited.add(e.partition.name);
+    }
+  }
+
+  private static boolean awaitsCommit(Epoch e) {
+    return e.returned > e.committed && !e.abandoned && !e.release;
+  }
+
+  /** Commits all that polls have returned, and waits for nothing. */
+  void commitQuietly() {
+    synchronized (session) {
+      forfeited.clear();
+      returned.values().removeIf(e -> e.ended);
+      send(allReturned());
+    }
+  }
+
+  /** Commits all that polls have returned, and waits. */
+  void commitAll(Deadline deadline) {
+    synchronized (session) {
+      await(new Request(allReturned(), takeForfeited(), new CompletableFuture<>()), deadline);
+    }
+  }
+
+  /** Commits these offsets, and waits. */
+  void commit(Map<Epoch, Long> offsets, Deadline deadline) {
+    synchronized (session) {
+      await(new Request(offsets, new HashSet<>(), new CompletableFuture<>()), deadline);
+    }
+  }
+
+  /** Commits all that polls have returned. */
+  CompletableFuture<Void> commitAllAsync() {
+    synchronized (session) {
+      session.requireLive();
+      Request request = new Request(allReturned(), takeForfeited(), new CompletableFuture<>());
+      Request last = waiting.peekLast();
+      // Polls return nothing while there is no broker, so sharing bounds what waits for one.
+      if (last != null && request.lost().isEmpty() && last.offsets().equals(request.offsets())) {
+        return last.done();
+      }
+      if (request.offsets().isEmpty() && request.lost().isEmpty()) {
+        return CompletableFuture.completedFuture(null);
+      }
+      send(request.offsets());
+      waiting.add(request);
+      settle();
+      return request.done();
+    }
+  }
+
+  /** Completes the futures whose outcome is known, in order. The session's lock is held. */
+  void settle() {
+    while (!waiting.isEmpty() && waiting.getFirst().settled()) {
+      Request request = waiting.removeFirst();
+      ArusException failure = outcome(request);
+      completer.execute(
+          () -> {
+            if (failure == null) {
+              request.done().complete(null);
+            } else {
+              request.done().completeExceptionally(failure);
+            }
+          });
+    }
+  }
+
+  /** Returns the epoch that a commit by offset refers to: the one that polls last read, if lost. */
+  Epoch epochOf(Partition p) {
+    Epoch last = returned.get(p.name);
+    if (last != null && awaitsCommit(last)) {
+      return last;
+    } else if (p.epoch == null) {
+      throw stale(p.name);
+    }
+    return p.epoch;
+  }
+
+  private Map<Epoch, Long> allReturned() {
+    Map<Epoch, Long> offsets = new HashMap<>();
+    for (Epoch e : returned.values()) {
+      if (awaitsCommit(e)) {
+        offsets.put(e, e.returned);
+      }
+    }
+    return offsets;
+  }
+
+  private Set<TopicPartition> takeForfeited() {
+    Set<TopicPartition> taken = new HashSet<>(forfeited);
+    forfeited.clear();
+    return taken;
+  }
+
+  private void send(Map<Epoch, Long> offsets) {
+    offsets.forEach((e, offset) -> session.processed(e, Math.max(offset, e.processed)));
+  }
+
+  private void await(Request request, Deadline deadline) {
+    session.requireLive();
+    send(request.offsets());
+    if (!session.await(request::settled, deadline)) {
+      forfeited.addAll(request.lost());
+      String message = "no broker has confirmed the commit yet; it is sent when one is back";
+      throw new ArusException(Reason.TIMEOUT, message, true, true, null);
+    }
+    ArusException failure = outcome(request);
+    if (failure != null) {
+      throw failure;
+    }
+  }
+
+  /** Returns why a settled request failed, or null. Each loss is reported once. */
+  private @Nullable ArusException outcome(Request request) {
+    request
+        .offsets()
+        .forEach(
+            (e, offset) -> {
+              if (e.committed < offset) {
+                request.lost().add(e.partition.name);
+                returned.remove(e.partition.name, e);
+              }
+            });
+    if (request.lost().isEmpty()) {
+      return null;
+    }
+    ArusException failure = session.failure();
+    return failure != null ? failure : stale(request.lost());
+  }
+}

@@ -1,0 +1,121 @@
+package io.arusmq.consumer;
+
+import io.arusmq.Header;
+import io.arusmq.TopicPartition;
+import java.time.Instant;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A record that was received.
+ *
+ * @param <K> the type of its key
+ * @param <V> the type of its value
+ */
+public final class ConsumerRecord<K, V> {
+  /** What the records of one batch share. */
+  record Origin(Epoch epoch, io.arusmq.v1.Delivery delivery, Instant time) {}
+
+  private final Origin origin;
+  private final long cursor;
+  private final @Nullable K key;
+  private final @Nullable V value;
+  private final List<Header> headers;
+  private final String route;
+  private final @Nullable Instant producerTime;
+
+  ConsumerRecord(
+      Origin origin,
+      long cursor,
+      @Nullable K key,
+      @Nullable V value,
+      List<Header> headers,
+      String route,
+      @Nullable Instant producerTime) {
+    this.origin = origin;
+    this.cursor = cursor;
+    this.key = key;
+    this.value = value;
+    this.headers = headers;
+    this.route = route;
+    this.producerTime = producerTime;
+  }
+
+  /** Returns the topic. For a redriven record, it is the one that the record was first sent to. */
+  public String topic() {
+    return origin.delivery().getTopic();
+  }
+
+  /** Returns the partition of that topic. */
+  public int partition() {
+    return origin.delivery().getPartition();
+  }
+
+  /** Returns the offset in that partition. */
+  public long offset() {
+    return redriven() ? origin.delivery().getSourceOffset() : cursor;
+  }
+
+  /** Returns the key, or null if the record has none. */
+  public @Nullable K key() {
+    return key;
+  }
+
+  /** Returns the value, or null if the record has none. */
+  public @Nullable V value() {
+    return value;
+  }
+
+  /** Returns the headers, in order and with any repeats. */
+  public List<Header> headers() {
+    return headers;
+  }
+
+  /** Returns the route, or "" if the record has none. */
+  public String route() {
+    return route;
+  }
+
+  /** Returns when the producer says that it happened, or null if it did not say. */
+  public @Nullable Instant producerTime() {
+    return producerTime;
+  }
+
+  /** Returns when the broker appended the record. */
+  public Instant time() {
+    return origin.time();
+  }
+
+  /** Returns which attempt this is, from 1, counting reported failures. For a reader it is 0. */
+  public int attempt() {
+    return epoch().attempt(cursor);
+  }
+
+  /** Returns whether the record comes back from the dead letters. */
+  public boolean redriven() {
+    return origin.delivery().hasSourceOffset();
+  }
+
+  /** Returns where the record is, and nothing of what it holds. */
+  @Override
+  public String toString() {
+    return topic() + "-" + partition() + "@" + offset();
+  }
+
+  TopicPartition topicPartition() {
+    return new TopicPartition(topic(), partition());
+  }
+
+  Epoch epoch() {
+    return origin.epoch();
+  }
+
+  /** Returns the offset that commands use, which for a redriven record is not its own. */
+  long cursor() {
+    return cursor;
+  }
+
+  <A, B> ConsumerRecord<A, B> with(@Nullable A newKey, @Nullable B newValue) {
+    return new ConsumerRecord<>(origin, cursor, newKey, newValue, headers, route, producerTime);
+  }
+}

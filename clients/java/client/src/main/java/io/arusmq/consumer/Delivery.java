@@ -1,0 +1,80 @@
+package io.arusmq.consumer;
+
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * What has been received of an epoch and not yet handed on: batches as they were stored, or else a
+ * gap. Batches are decoded only when their turn comes, so that the windows bound the memory. One
+ * thread at a time reads the records, outside the session's lock.
+ */
+final class Delivery {
+  final Epoch epoch;
+  final @Nullable Gap gap;
+
+  /** The stream whose windows it takes from. */
+  final Link link;
+
+  /** The epoch's cursor before it. */
+  final long from;
+
+  /** The epoch's cursor after it. */
+  final long to;
+
+  private final io.arusmq.v1.Delivery message;
+  private final ByteBuffer frames; // those not opened yet
+  private @Nullable RecordDecoder batch;
+  private @Nullable ConsumerRecord<byte[], byte[]> head;
+
+  /** Makes the epoch's next delivery from a Delivery event or a Gap event. */
+  Delivery(Epoch epoch, Link link, Incoming incoming) {
+    this.epoch = epoch;
+    this.link = link;
+    message = incoming.event().getDelivery();
+    frames = incoming.frames();
+    from = epoch.received;
+    if (incoming.event().hasGap()) {
+      var g = incoming.event().getGap();
+      gap = new Gap(g.getTopic(), g.getPartition(), g.getStartOffset(), g.getEndOffset());
+      to = g.getEndOffset();
+    } else {
+      gap = null;
+      to = endOf(frames.duplicate(), from);
+    }
+  }
+
+  private static long endOf(ByteBuffer run, long from) {
+    long end = from;
+    try {
+      while (run.hasRemaining()) {
+        end = Math.max(end, Frame.take(run).nextOffset());
+      }
+      return end;
+    } catch (IOException e) {
+      return end; // peek reports it, after the records before it.
+    }
+  }
+
+  long bytes() {
+    return message.getBytes();
+  }
+
+  /** Returns the first record that has not been popped, or null if there is none. */
+  @Nullable ConsumerRecord<byte[], byte[]> peek() throws IOException {
+    while (head == null) {
+      if (batch != null && batch.hasNext()) {
+        head = batch.next();
+      } else if (frames.hasRemaining()) {
+        batch = new RecordDecoder(epoch, message, Frame.take(frames));
+      } else {
+        break;
+      }
+    }
+    return head;
+  }
+
+  void pop() {
+    head = null;
+  }
+}

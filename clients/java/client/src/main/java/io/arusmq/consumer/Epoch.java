@@ -1,0 +1,114 @@
+package io.arusmq.consumer;
+
+import io.arusmq.ArusException;
+import io.arusmq.v1.Assignment;
+import io.arusmq.v1.Command;
+import io.arusmq.v1.Commit;
+import io.arusmq.v1.Fail;
+import io.arusmq.v1.Release;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * One unbroken pass over a partition. The session's lock guards it, but for the volatile fields.
+ *
+ * <p>What it owes the broker is state and not a queue of commands: one command is away at a time,
+ * and its reply sends the next. That coalesces commits with no timer, and a new stream has only to
+ * look at the state again.
+ */
+final class Epoch {
+  final Partition partition;
+  final String topicId;
+  private final long start;
+  private final int failures; // of the record at start
+  private final boolean member;
+
+  /** The broker's name for it. A reader's pass goes on through new streams, under new names. */
+  long id;
+
+  /** Whoever reads records has the first, until they are done with it. */
+  final Deque<Delivery> queue = new ArrayDeque<>();
+
+  long received; // the offset after the last of the queue
+  long returned; // the offset after the last record that a poll returned
+  volatile long processed; // the offset to commit
+  long committed;
+
+  volatile boolean reporting; // a command is away, or there is no stream to send one on
+  @Nullable Fail fail; // to be sent
+  boolean release; // to be sent
+
+  @Nullable ArusException stall; // not reported yet
+  boolean damaged; // it met a batch that it cannot read, and waits for a successor
+  boolean stopped; // it hands on no more records
+  boolean revoking;
+  boolean abandoned; // the user failed a record or sought, and expects no more commits
+  boolean ended; // the broker is done with it
+
+  Epoch(Partition partition, Assignment assignment, boolean member) {
+    this.partition = partition;
+    this.member = member;
+    id = assignment.getEpoch();
+    topicId = assignment.getTopicId();
+    failures = assignment.getFailures();
+    start = assignment.getOffset();
+    received = start;
+    returned = start;
+    processed = start;
+    committed = start;
+  }
+
+  int attempt(long offset) {
+    if (!member) {
+      return 0;
+    }
+    return offset == start ? 1 + failures : 1;
+  }
+
+  /**
+   * Keeps the delivery in hand and those that start within limit bytes, and returns their size. The
+   * others will be fetched again.
+   */
+  long trim(long limit) {
+    long kept = 0;
+    int count = 0;
+    for (Delivery delivery : queue) {
+      if (count > 0 && kept >= limit) {
+        break;
+      }
+      kept += delivery.bytes();
+      count++;
+    }
+    while (queue.size() > count) {
+      received = queue.removeLast().from;
+    }
+    return kept;
+  }
+
+  boolean resumable() {
+    return !damaged && !ended;
+  }
+
+  /** Returns whether a new stream's assignment of this partition takes the epoch up again. */
+  boolean continuesAt(Assignment next) {
+    return !member
+        || (resumable() && id == next.getEpoch() && (stopped || received == next.getOffset()));
+  }
+
+  /** Returns whether the broker has yet to confirm something. */
+  boolean owes() {
+    return !ended && (fail != null || release || processed > committed);
+  }
+
+  /** Returns the first thing that is owed. */
+  Command.Builder nextCommand() {
+    long offset = processed;
+    if (fail != null) {
+      return Command.newBuilder().setFail(fail);
+    } else if (offset > committed) {
+      return Command.newBuilder().setCommit(Commit.newBuilder().setEpoch(id).setOffset(offset));
+    }
+    return Command.newBuilder().setRelease(Release.newBuilder().setEpoch(id));
+  }
+}

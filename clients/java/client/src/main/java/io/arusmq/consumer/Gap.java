@@ -1,0 +1,11 @@
+package io.arusmq.consumer;
+
+/**
+ * Offsets whose records were removed, by retention or a repair, before they were read.
+ *
+ * @param topic the topic's name
+ * @param partition the partition's number
+ * @param startOffset the first offset that is missing
+ * @param endOffset the offset after the last one that is missing
+ */
+public record Gap(String topic, int partition, long startOffset, long endOffset) {}

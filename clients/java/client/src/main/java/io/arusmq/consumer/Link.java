@@ -1,0 +1,130 @@
+package io.arusmq.consumer;
+
+import static java.util.Objects.requireNonNull;
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
+import io.arusmq.ArusException;
+import io.arusmq.Reason;
+import io.arusmq.internal.Brokers;
+import io.arusmq.internal.Errors;
+import io.arusmq.v1.Command;
+import io.arusmq.v1.ConsumeRequest;
+import io.arusmq.v1.Open;
+import io.arusmq.v1.Reply;
+import io.grpc.CallOptions;
+import io.grpc.ClientCall;
+import io.grpc.Metadata;
+import io.grpc.Status;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
+import org.jspecify.annotations.Nullable;
+
+/** One Consume stream. One thread receives; any may send, and sending never blocks. */
+final class Link {
+  /** How many messages may wait to be received. */
+  private static final int READ_AHEAD = 64;
+
+  /** Hears how a command ended, on the receiving thread. It is not called if the stream breaks. */
+  interface OnReply {
+    void accept(@Nullable ArusException refusal);
+  }
+
+  final Brokers.Server server;
+  private final ClientCall<ConsumeRequest, Incoming> call;
+  private final BlockingQueue<Optional<Incoming>> inbox = new LinkedBlockingQueue<>(); // empty ends
+  private long lastHeard = System.nanoTime();
+
+  private final Map<Long, OnReply> awaiting = new HashMap<>();
+  private long lastId;
+  private @Nullable ArusException failure;
+
+  Link(Brokers.Server server, Open open) {
+    this.server = server;
+    call = server.channel().newCall(Incoming.CONSUME, CallOptions.DEFAULT);
+    call.start(new Receiver(), new Metadata());
+    call.request(READ_AHEAD);
+    call.sendMessage(ConsumeRequest.newBuilder().setOpen(open).build());
+  }
+
+  private final class Receiver extends ClientCall.Listener<Incoming> {
+    @Override
+    public void onMessage(Incoming message) {
+      inbox.add(Optional.of(message));
+    }
+
+    @Override
+    public void onClose(Status status, Metadata trailers) {
+      drop(
+          status.isOk()
+              ? unavailable("ended the stream")
+              : Errors.from(status.asRuntimeException(trailers), server.address()));
+    }
+  }
+
+  /** Returns the next message, or null if none comes in time. Throws why the stream ended. */
+  @Nullable Incoming receive(long nanos) {
+    Optional<Incoming> next;
+    try {
+      next = inbox.poll(nanos, NANOSECONDS);
+    } catch (InterruptedException e) {
+      throw Errors.interrupted(e);
+    }
+    if (next == null) {
+      if (System.nanoTime() - lastHeard > Brokers.SILENCE_LIMIT.toNanos()) {
+        drop(
+            Errors.from(
+                Status.UNAVAILABLE.withDescription("it has been silent too long").asException(),
+                server.address()));
+      }
+      return null;
+    }
+    if (next.isEmpty()) {
+      synchronized (this) {
+        throw requireNonNull(failure);
+      }
+    }
+    lastHeard = System.nanoTime();
+    call.request(1);
+    return next.get();
+  }
+
+  /** Sends a command, unless the stream has ended, which receive then reports. */
+  synchronized void send(Command.Builder command) {
+    if (failure == null) {
+      call.sendMessage(ConsumeRequest.newBuilder().addCommands(command).build());
+    }
+  }
+
+  /** Sends a command, and asks the broker to confirm it. */
+  synchronized void send(Command.Builder command, OnReply onReply) {
+    awaiting.put(++lastId, onReply);
+    send(command.setId(lastId));
+  }
+
+  /** Returns who waits for this reply, and forgets them. */
+  synchronized @Nullable OnReply takeWaiter(Reply reply) {
+    return awaiting.remove(reply.getId());
+  }
+
+  synchronized boolean awaitsReplies() {
+    return !awaiting.isEmpty();
+  }
+
+  /** Ends the stream. It cancels, because closing the sending side would leave the group. */
+  synchronized void drop(ArusException why) {
+    if (failure == null) {
+      failure = why;
+      inbox.add(Optional.empty());
+      call.cancel("the client is done with the stream", null);
+    }
+  }
+
+  /** Returns a passing failure that says what this stream's broker did. */
+  ArusException unavailable(String what) {
+    String message = "the broker at " + server.address() + " " + what;
+    return new ArusException(Reason.UNAVAILABLE, message, true, false, null);
+  }
+}

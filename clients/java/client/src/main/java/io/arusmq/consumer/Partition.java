@@ -1,0 +1,75 @@
+package io.arusmq.consumer;
+
+import io.arusmq.TopicPartition;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A partition that a session holds, or that the user has yet to hear the last of. It outlives its
+ * epochs, so a new one waits for the old one's handler. The session's lock guards it.
+ */
+final class Partition {
+  /** What the user's side must do next. */
+  enum Step {
+    LOST,
+    REVOKED,
+    RELEASE,
+    ASSIGNED,
+    STALLED,
+    RECORDS,
+    NONE
+  }
+
+  final TopicPartition name;
+  @Nullable Epoch epoch; // null once it is given up
+  boolean announced; // the user was told of the assignment, and not yet of its end
+  boolean lost; // it was taken since it was announced
+  boolean paused;
+  boolean busy; // the user's code is running for it, or is about to
+
+  /** A running handler must look at the state before its next record. */
+  volatile boolean interrupted;
+
+  Partition(TopicPartition name) {
+    this.name = name;
+  }
+
+  Step next(boolean closing, boolean flowing) {
+    Epoch e = epoch;
+    if (announced && (lost || e == null)) {
+      return Step.LOST;
+    } else if (e == null) {
+      return Step.NONE;
+    } else if (announced && (closing || e.revoking)) {
+      return Step.REVOKED;
+    } else if (closing) {
+      return Step.NONE;
+    } else if (e.revoking) {
+      return e.release ? Step.NONE : Step.RELEASE;
+    } else if (!announced) {
+      return Step.ASSIGNED;
+    } else if (e.stall != null && (e.damaged || e.queue.isEmpty())) {
+      return Step.STALLED;
+    }
+    return flowing && !paused && !e.damaged && !e.queue.isEmpty() ? Step.RECORDS : Step.NONE;
+  }
+
+  /** Notes that the user is about to be told of an assignment, a revocation or a loss. */
+  void announce(Step step) {
+    announced = step == Step.ASSIGNED;
+    lost = false;
+  }
+
+  boolean gone() {
+    return epoch == null && !announced && !busy;
+  }
+
+  /** Returns whether the user has heard its goodbye, and the broker has confirmed all. */
+  boolean finished() {
+    return !busy && !announced && (epoch == null || !epoch.owes());
+  }
+
+  /** Returns whether records are in the user's hands, so that a commit may follow. */
+  boolean inUse() {
+    return busy || (epoch != null && !epoch.ended && epoch.returned > epoch.committed);
+  }
+}

@@ -1,0 +1,263 @@
+package io.arusmq.consumer;
+
+import static java.util.Objects.requireNonNull;
+
+import io.arusmq.ArusException;
+import io.grpc.Deadline;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.jspecify.annotations.Nullable;
+
+/** Takes a session's steps on the thread that polls, for a consumer or a reader. */
+final class Poller<K, V> {
+  static final int DEFAULT_MAX_RECORDS = 500;
+
+  /** A poll stops once its keys and values have this many bytes. */
+  private static final long MAX_BYTES = 16 << 20;
+
+  private static final List<Partition.Step> REBALANCES =
+      List.of(Partition.Step.LOST, Partition.Step.REVOKED, Partition.Step.ASSIGNED);
+
+  private final Session session;
+  private final Deserializers<K, V> deserializers;
+  private final Callbacks callbacks;
+  private final int maxRecords;
+  private final @Nullable Commits commits; // null for a reader
+
+  // The poll under way.
+  private List<ConsumerRecord<K, V>> records = new ArrayList<>();
+  private long bytes;
+
+  Poller(
+      Session session,
+      Deserializers<K, V> deserializers,
+      Callbacks callbacks,
+      int maxRecords,
+      @Nullable Commits commits) {
+    this.session = session;
+    this.deserializers = deserializers;
+    this.callbacks = callbacks;
+    this.maxRecords = maxRecords;
+    this.commits = commits;
+  }
+
+  /**
+   * Returns the next records. Callbacks run, and failures are thrown, only while none has been
+   * gathered, so that a record counts as returned only if it is.
+   */
+  ConsumerRecords<K, V> poll(Duration timeout, AtomicBoolean woken) {
+    if (timeout.isNegative()) {
+      throw new IllegalArgumentException("the timeout must not be negative, but is " + timeout);
+    }
+    Deadline deadline = Session.after(timeout);
+    records = new ArrayList<>();
+    bytes = 0;
+    do {
+      if (woken.getAndSet(false)) {
+        throw new WakeupException();
+      }
+      rebalance();
+      session.requireLive();
+      throwStall();
+      gather();
+    } while (records.isEmpty() && session.await(() -> woken.get() || hasWork(), deadline));
+    return new ConsumerRecords<>(records);
+  }
+
+  /** Says a closing session's goodbyes until it ends, then throws what a callback first threw. */
+  void finish(Deadline deadline) {
+    RuntimeException first = null;
+    boolean ended;
+    do {
+      ended = session.ended();
+      try {
+        rebalance();
+      } catch (RuntimeException e) {
+        first = first == null ? e : first;
+      }
+    } while (!ended && session.await(this::hasWork, deadline));
+    if (first != null) {
+      throw first;
+    }
+  }
+
+  private boolean hasWork() {
+    return session.ended()
+        || session.partitions.values().stream()
+            .anyMatch(p -> session.next(p) != Partition.Step.NONE);
+  }
+
+  /** Returns the partitions whose next step is this one. The session's lock is held. */
+  private List<Partition> due(Partition.Step step) {
+    List<Partition> due = new ArrayList<>();
+    for (Partition p : session.partitions.values()) {
+      if (session.next(p) == step) {
+        due.add(p);
+      }
+    }
+    return due;
+  }
+
+  /** Tells the user of partitions that came and went, and hands back those that were revoked. */
+  private void rebalance() {
+    try {
+      REBALANCES.forEach(this::announce);
+    } finally {
+      synchronized (session) {
+        due(Partition.Step.RELEASE).forEach(session::release);
+      }
+    }
+  }
+
+  private void announce(Partition.Step step) {
+    List<Partition> due;
+    synchronized (session) {
+      due = due(step);
+      for (Partition p : due) {
+        p.busy = true;
+        if (step != Partition.Step.REVOKED) { // A revoked one is the user's until the call returns.
+          p.announce(step);
+        }
+      }
+    }
+    if (due.isEmpty()) {
+      return;
+    }
+    try {
+      callbacks.tell(step, due.stream().map(p -> p.name).toList());
+    } finally {
+      synchronized (session) {
+        for (Partition p : due) {
+          if (step == Partition.Step.REVOKED) {
+            p.announce(step);
+          }
+          session.idle(p);
+        }
+      }
+    }
+  }
+
+  /** A stall ends a reader. A member hears of it once, and its other partitions go on. */
+  private void throwStall() {
+    synchronized (session) {
+      List<Partition> stalled = due(Partition.Step.STALLED);
+      if (!stalled.isEmpty()) {
+        Epoch e = requireNonNull(stalled.get(0).epoch);
+        ArusException stall = requireNonNull(e.stall);
+        e.stall = null;
+        if (commits == null) {
+          session.end(stall);
+        }
+        throw stall;
+      }
+    }
+  }
+
+  private void gather() {
+    Delivery delivery = nextDelivery();
+    while (delivery != null
+        && (delivery.gap == null ? take(delivery) : pass(delivery, delivery.gap))) {
+      delivery = nextDelivery();
+    }
+  }
+
+  private @Nullable Delivery nextDelivery() {
+    synchronized (session) {
+      for (Partition p : session.partitions.values()) {
+        if (session.next(p) == Partition.Step.RECORDS) {
+          return requireNonNull(p.epoch).queue.getFirst();
+        }
+      }
+      return null;
+    }
+  }
+
+  /** Reports a gap and moves past it. Returns whether the poll may take more. */
+  private boolean pass(Delivery delivery, Gap gap) {
+    if (!records.isEmpty()) {
+      return false;
+    }
+    synchronized (session) {
+      Epoch e = delivery.epoch;
+      if (commits != null && e.processed == e.returned) {
+        session.processed(e, delivery.to); // No record before it awaits the user's commit.
+      }
+      returned(e, delivery.to);
+      session.consumed(delivery);
+    }
+    callbacks.onGap().accept(gap);
+    return true;
+  }
+
+  /** Gathers a delivery's records. Returns whether the poll may take more. */
+  private boolean take(Delivery delivery) {
+    int before = records.size();
+    boolean usedUp = false;
+    try {
+      usedUp = decode(delivery);
+    } catch (IOException damage) {
+      session.damaged(delivery, damage);
+    }
+    synchronized (session) {
+      if (delivery.epoch.stopped) { // It ended meanwhile, so its records will come again.
+        records.subList(before, records.size()).clear();
+      } else if (records.size() > before) {
+        returned(delivery.epoch, records.get(records.size() - 1).cursor() + 1);
+      }
+      if (usedUp) {
+        session.consumed(delivery);
+        endTurn(delivery.epoch.partition);
+      }
+    }
+    return usedUp && (records.isEmpty() || !records.get(0).redriven());
+  }
+
+  /** Deserializes records until the poll is full, and returns whether the delivery is used up. */
+  private boolean decode(Delivery delivery) throws IOException {
+    for (var raw = delivery.peek(); raw != null; raw = delivery.peek()) {
+      // A redriven record comes alone, since its offset is out of line with its partition's.
+      if (records.size() >= maxRecords
+          || bytes >= MAX_BYTES
+          || (raw.redriven() && !records.isEmpty())) {
+        return false;
+      }
+      try {
+        records.add(deserializers.apply(raw));
+      } catch (Throwable e) { // Not even an Error may take the gathered records with it.
+        if (!records.isEmpty()) {
+          return false; // The next poll meets it first.
+        }
+        if (commits == null) {
+          delivery.pop(); // A reader can neither fail a record nor seek past it.
+        }
+        endTurn(delivery.epoch.partition);
+        throw new DeserializationException(raw, e);
+      }
+      bytes += length(raw.key()) + length(raw.value());
+      delivery.pop();
+    }
+    return true;
+  }
+
+  private static int length(byte @Nullable [] data) {
+    return data == null ? 0 : data.length;
+  }
+
+  private void returned(Epoch e, long offset) {
+    e.returned = offset;
+    if (commits != null) {
+      commits.returned(e);
+    }
+  }
+
+  private void endTurn(Partition p) {
+    synchronized (session) {
+      if (session.partitions.remove(p.name, p)) {
+        session.partitions.put(p.name, p);
+      }
+    }
+  }
+}

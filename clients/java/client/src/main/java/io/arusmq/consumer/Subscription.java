@@ -1,0 +1,205 @@
+package io.arusmq.consumer;
+
+import static java.util.Objects.requireNonNull;
+
+import io.arusmq.ArusException;
+import io.arusmq.Position;
+import io.arusmq.Reason;
+import io.arusmq.TopicPartition;
+import io.arusmq.internal.Errors;
+import io.grpc.Deadline;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.BooleanSupplier;
+import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
+
+/** A consumer's time in its group with one set of topics. Only the polling thread uses it. */
+final class Subscription<K, V> {
+  final Session session;
+  final Commits commits;
+  private final Poller<K, V> poller;
+
+  /** The last redriven record polled, which a commit by offset may name. */
+  private @Nullable ConsumerRecord<K, V> redriven;
+
+  Subscription(Session session, Commits commits, Poller<K, V> poller) {
+    this.session = session;
+    this.commits = commits;
+    this.poller = poller;
+  }
+
+  ConsumerRecords<K, V> poll(Duration timeout, AtomicBoolean woken) {
+    ConsumerRecords<K, V> records = poller.poll(timeout, woken);
+    if (records.count() == 1 && records.iterator().next().redriven()) {
+      redriven = records.iterator().next();
+    }
+    return records;
+  }
+
+  void commit(ConsumerRecord<?, ?> record, Deadline deadline) {
+    synchronized (session) {
+      if (!record.epoch().abandoned) {
+        commits.commit(Map.of(own(record), record.cursor() + 1), deadline);
+      }
+    }
+  }
+
+  void commit(Map<TopicPartition, Long> offsets, Deadline deadline) {
+    synchronized (session) {
+      Map<Epoch, Long> targets = new HashMap<>();
+      offsets.forEach(
+          (name, offset) -> {
+            ConsumerRecord<K, V> r = redriven;
+            if (r != null && r.topicPartition().equals(name) && r.offset() + 1 == offset) {
+              targets.put(r.epoch(), r.cursor() + 1);
+              return;
+            }
+            Epoch e = commits.epochOf(held(name));
+            if (offset > e.returned && !e.abandoned) {
+              throw new ArusException(
+                  Reason.OFFSET_OUT_OF_RANGE,
+                  "cannot commit %d in %s, where polls have reached %d; seek to skip records"
+                      .formatted(offset, name, e.returned));
+            }
+            targets.put(e, offset);
+          });
+      targets.keySet().removeIf(e -> e.abandoned);
+      commits.commit(targets, deadline);
+    }
+  }
+
+  void fail(ConsumerRecord<?, ?> record, Throwable why, Deadline deadline) {
+    synchronized (session) {
+      session.requireLive();
+      Epoch e = own(record);
+      if (e.abandoned) {
+        return;
+      } else if (record.cursor() < e.processed) {
+        throw new IllegalStateException(record + " is already committed; seek to read it again");
+      } else if (e.ended || e.release) {
+        throw Commits.stale(record);
+      }
+      e.abandoned = true;
+      session.fail(record, why);
+      require(() -> e.ended, deadline, "the failure");
+    }
+  }
+
+  /** Returns a record's epoch. Another session's would name someone else's records here. */
+  private Epoch own(ConsumerRecord<?, ?> record) {
+    Epoch e = record.epoch();
+    if (!e.ended && session.partitions.get(e.partition.name) != e.partition) {
+      throw new IllegalArgumentException(record + " was not polled from this consumer");
+    }
+    return e;
+  }
+
+  void seek(TopicPartition name, Position to, Deadline deadline) {
+    synchronized (session) {
+      Partition p = held(name);
+      // Commits that were asked for go first: after the seek they would be refused.
+      require(
+          () -> session.link() != null && (p.epoch == null || !p.epoch.owes()),
+          deadline,
+          "the seek");
+      Link link = requireNonNull(session.link());
+      Epoch e = current(p);
+      List<Optional<ArusException>> reply = new ArrayList<>();
+      link.send(
+          Commands.seek(name, to),
+          refusal -> {
+            if (refusal == null) {
+              e.abandoned = true;
+              session.retire(e);
+            }
+            reply.add(Optional.ofNullable(refusal));
+          });
+      require(() -> !reply.isEmpty() || session.link() != link, deadline, "the seek");
+      if (reply.isEmpty()) {
+        throw Errors.inDoubt(link.unavailable("went away during the seek; seek again"));
+      } else if (reply.get(0).isPresent()) {
+        throw reply.get(0).get();
+      }
+    }
+  }
+
+  long position(TopicPartition name, Deadline deadline) {
+    synchronized (session) {
+      Partition p = held(name);
+      require(() -> p.epoch == null || !p.epoch.ended, deadline, "the position");
+      return current(p).returned;
+    }
+  }
+
+  void setPaused(Collection<TopicPartition> names, boolean paused) {
+    synchronized (session) {
+      Link link = session.link();
+      for (Partition p : names.stream().map(this::held).toList()) {
+        if (p.epoch != null && p.paused != paused) {
+          p.paused = paused;
+          if (link != null) {
+            link.send(paused ? Commands.pause(p.name) : Commands.resume(p.name));
+          }
+        }
+      }
+    }
+  }
+
+  /** Returns the partitions that the user knows of: all, or just the paused ones. */
+  Set<TopicPartition> assignment(boolean pausedOnly) {
+    synchronized (session) {
+      return session.partitions.values().stream()
+          .filter(p -> p.announced && (p.paused || !pausedOnly))
+          .map(p -> p.name)
+          .collect(Collectors.toUnmodifiableSet());
+    }
+  }
+
+  /** Says goodbye to the partitions, waits for the commits that were asked for, and leaves. */
+  void leave(Deadline deadline) {
+    boolean endedBefore = session.ended();
+    session.beginClosing();
+    try {
+      poller.finish(deadline);
+    } finally {
+      session.giveUp();
+    }
+    ArusException failure = session.failure();
+    if (failure != null && !endedBefore) {
+      throw failure;
+    }
+  }
+
+  private Partition held(TopicPartition name) {
+    Partition p = session.partitions.get(name);
+    if (p == null || !p.announced) {
+      throw new ArusException(
+          Reason.NOT_ASSIGNED,
+          name + " is not assigned to this consumer; partitions are assigned during poll");
+    }
+    return p;
+  }
+
+  private static Epoch current(Partition p) {
+    if (p.epoch == null) {
+      throw new ArusException(Reason.NOT_ASSIGNED, p.name + " was lost; go on polling");
+    }
+    return p.epoch;
+  }
+
+  private void require(BooleanSupplier condition, Deadline deadline, String what) {
+    if (!session.await(() -> session.ended() || condition.getAsBoolean(), deadline)) {
+      throw new ArusException(
+          Reason.TIMEOUT, "no broker confirmed " + what + " in time", true, true, null);
+    }
+    session.requireLive();
+  }
+}
