@@ -1,15 +1,25 @@
-# Needs Go, a C compiler for the race detector, and curl and strace for the tests.
-# Everything else is pinned in go.mod and tools/, and is fetched on first use.
+# Needs Go. The tests also need the programs in tools/install-packages, which installs
+# them where there is apt. Everything else is pinned, and is fetched on first use.
 
-.PHONY: build test lint generate check-generated bench fuzz system-packages
+.PHONY: build test test-go lint lint-go driver-go generate check-generated bench fuzz system-packages
 
 build:
 	CGO_ENABLED=0 go build -o bin/arus ./cmd/arus
 
-test: system-packages
+include clients/java/java.mk clients/web/web.mk
+
+test: system-packages test-go test-java test-web
+
+# The conformance tests would build the drivers too, but on the tests' time.
+test-go: driver-go driver-java driver-web
 	go test -race -timeout 15m ./...
 
-lint: bin/buf bin/golangci-lint
+driver-go:
+	go build -o bin/$@ ./tests/drivers/go
+
+lint: system-packages lint-go lint-java lint-web
+
+lint-go: bin/buf bin/golangci-lint
 	bin/buf lint
 	bin/buf format --diff --exit-code
 	go vet ./...
@@ -17,7 +27,7 @@ lint: bin/buf bin/golangci-lint
 	go mod tidy -diff
 	for os in darwin windows; do CGO_ENABLED=0 GOOS=$$os go build ./... || exit; done
 
-generate: bin/buf
+generate: bin/buf generate-web
 	bin/buf generate
 
 check-generated: bin/buf
@@ -25,9 +35,10 @@ check-generated: bin/buf
 	diff -r "$$fresh/gen" gen && diff "$$fresh/internal/stored/stored.pb.go" internal/stored/stored.pb.go || \
 	{ echo "generated code is stale: run make generate" >&2; exit 1; }
 
-bench:
+bench: bin/java-program
 	go test -run '^$$' -bench 'Produce|Consume|Disk' -benchtime 20000000x -count 3 ./tests/load
 	go test -run '^$$' -bench Heap -benchtime 1x ./tests/load
+	go test -run '^$$' -bench Java -benchtime 1x -count 3 ./tests/load
 
 # Runs every fuzz target for FUZZTIME. `make test` runs only their seeds.
 FUZZTIME ?= 30s

@@ -44,10 +44,13 @@ func racing() bool {
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-// dependOnSources lists the binary's source folders. go test reuses a result
-// until a file that the test looked at changes, and cannot see what go build read.
+// dependOnSources lists the source folders of the binary and the clients. go test reuses a result
+// until a file that the test looked at changes, and cannot see what a build read.
 var dependOnSources = sync.OnceFunc(func() {
-	for _, dir := range []string{"clients/go", "cmd", "consumergroup", "gen", "internal", "partitions", "server"} {
+	for _, dir := range []string{
+		"cmd", "consumergroup", "gen", "internal", "partitions", "server", "tests/drivers",
+		"clients/go", "clients/java/client/src", "clients/web/src",
+	} {
 		_ = filepath.WalkDir(filepath.Join("..", dir), func(string, fs.DirEntry, error) error { return nil })
 	}
 })

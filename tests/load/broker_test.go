@@ -58,6 +58,10 @@ type broker struct {
 	t       testing.TB
 	ask     io.Writer
 	answers *json.Decoder
+
+	// What the load is, at present. A topic's group has the same name.
+	topic       string
+	recordBytes int
 }
 
 func check(t testing.TB, err error) {
@@ -67,9 +71,8 @@ func check(t testing.TB, err error) {
 	}
 }
 
-func startBroker(t testing.TB) *broker {
-	cmd := exec.Command(os.Args[0])
-	cmd.Env, cmd.Stderr = append(os.Environ(), brokerDirVariable+"="+t.TempDir()), os.Stderr
+// converse starts a program that ends when its input does.
+func converse(t testing.TB, cmd *exec.Cmd) (io.Writer, io.Reader) {
 	stdin, err := cmd.StdinPipe()
 	check(t, err)
 	stdout, err := cmd.StdoutPipe()
@@ -79,7 +82,15 @@ func startBroker(t testing.TB) *broker {
 		check(t, stdin.Close())
 		check(t, cmd.Wait())
 	})
-	b := &broker{t: t, ask: stdin, answers: json.NewDecoder(stdout)}
+	return stdin, stdout
+}
+
+func startBroker(t testing.TB) *broker {
+	cmd := exec.Command(os.Args[0])
+	cmd.Env, cmd.Stderr = append(os.Environ(), brokerDirVariable+"="+t.TempDir()), os.Stderr
+	stdin, stdout := converse(t, cmd)
+	b := &broker{t: t, ask: stdin, answers: json.NewDecoder(stdout), topic: "t", recordBytes: recordBytes}
+	var err error
 	b.Client, err = arus.NewClient(arus.Config{Servers: []string{b.report().Addr}})
 	check(t, err)
 	t.Cleanup(func() { check(t, b.Close()) })

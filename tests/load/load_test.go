@@ -19,10 +19,10 @@ import (
 
 const recordBytes = 100
 
-func (b *broker) producer(config *arusv1.TopicConfig) *arus.Producer {
-	_, err := b.Admin().CreateTopic(b.t.Context(), "t", config)
+func (b *broker) producer() *arus.Producer {
+	_, err := b.Admin().CreateTopic(b.t.Context(), b.topic, nil)
 	check(b.t, err)
-	p, err := b.NewProducer(b.t.Context(), arus.ProducerConfig{Topic: "t"})
+	p, err := b.NewProducer(b.t.Context(), arus.ProducerConfig{Topic: b.topic})
 	check(b.t, err)
 	b.t.Cleanup(func() { check(b.t, p.Close(context.Background())) })
 	return p
@@ -30,7 +30,7 @@ func (b *broker) producer(config *arusv1.TopicConfig) *arus.Producer {
 
 // produce returns once n more records are stored.
 func (b *broker) produce(p *arus.Producer, n int) {
-	ctx, record := b.t.Context(), &arus.Record{Value: make([]byte, recordBytes)}
+	ctx, record := b.t.Context(), &arus.Record{Value: make([]byte, b.recordBytes)}
 	rand.Read(record.Value)
 	for range n {
 		if err := p.Send(ctx, record, nil); err != nil {
@@ -43,7 +43,7 @@ func (b *broker) produce(p *arus.Producer, n int) {
 // consume returns once a group has processed and committed the records before end.
 func (b *broker) consume(end int) {
 	ctx, last := b.t.Context(), make(chan struct{})
-	c, err := b.NewConsumer(ctx, arus.ConsumerConfig{Group: "g", Topics: []string{"t"}}, func(_ context.Context, r *arus.Record) error {
+	c, err := b.NewConsumer(ctx, arus.ConsumerConfig{Group: b.topic, Topics: []string{b.topic}}, func(_ context.Context, r *arus.Record) error {
 		if r.Offset == int64(end-1) {
 			close(last)
 		}
@@ -55,7 +55,11 @@ func (b *broker) consume(end int) {
 	case <-c.Done():
 	}
 	check(b.t, c.Close(ctx))
-	group, err := b.Admin().DescribeGroup(ctx, "g")
+	b.checkCommitted(b.topic, end)
+}
+
+func (b *broker) checkCommitted(name string, end int) {
+	group, err := b.Admin().DescribeGroup(b.t.Context(), name)
 	check(b.t, err)
 	if committed := group.GetPartitions()[0].GetCommittedOffset(); committed != int64(end) {
 		b.t.Fatalf("%d of %d records were committed", committed, end)
@@ -68,7 +72,7 @@ func (b *broker) batches() uint64 {
 		&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}, "http://"+b.report().Addr)))
 	fetch := func(offset int64) *arusv1.FetchResponse {
 		at := &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}
-		reply, err := rpc.Fetch(b.t.Context(), &arusv1.FetchRequest{Topic: "t", Start: at, MaxBytes: 1})
+		reply, err := rpc.Fetch(b.t.Context(), &arusv1.FetchRequest{Topic: b.topic, Start: at, MaxBytes: 1})
 		check(b.t, err)
 		return reply
 	}
@@ -79,7 +83,7 @@ func (b *broker) batches() uint64 {
 func TestTheBrokerAllocatesPerBatchAndNotPerRecord(t *testing.T) {
 	const records = 200_000
 	b := startBroker(t)
-	p := b.producer(nil)
+	p := b.producer()
 	in := b.allocationsDuring(func() { b.produce(p, records) })
 	out := b.allocationsDuring(func() { b.consume(records) })
 	batches := float64(b.batches())
@@ -93,13 +97,13 @@ func TestTheBrokerAllocatesPerBatchAndNotPerRecord(t *testing.T) {
 
 func BenchmarkProduce(b *testing.B) {
 	broker := startBroker(b)
-	p := broker.producer(nil)
+	p := broker.producer()
 	measure(b, broker, func() { broker.produce(p, b.N) })
 }
 
 func BenchmarkConsume(b *testing.B) {
 	broker := startBroker(b)
-	broker.produce(broker.producer(nil), b.N)
+	broker.produce(broker.producer(), b.N)
 	measure(b, broker, func() { broker.consume(b.N) })
 }
 
@@ -139,7 +143,7 @@ func BenchmarkDisk(b *testing.B) {
 func BenchmarkHeap(b *testing.B) {
 	const steps, recordsPerStep = 10, 500_000_000 / recordBytes
 	broker := startBroker(b)
-	p := broker.producer(nil)
+	p := broker.producer()
 	var live []float64
 	for step := range steps {
 		broker.produce(p, recordsPerStep)

@@ -97,9 +97,12 @@
   </build>
 
   <profiles>
-    <!-- Formatting and Error Prone on all code; nullness, raw types and Javadoc on the library. -->
+    <!-- Formatting and Error Prone on all code, the examples too; nullness, raw types and Javadoc on the library. -->
     <profile>
       <id>lint</id>
+      <properties>
+        <examples>${project.basedir}/../../../examples/java</examples>
+      </properties>
       <build>
         <directory>target/lint</directory>
         <plugins>
@@ -148,6 +151,17 @@
                     <arg>--should-stop=ifError=FLOW</arg>
                     <arg>-Xplugin:ErrorProne -Xep:NullAway:ERROR -XepOpt:NullAway:OnlyNullMarked=true</arg>
                   </compilerArgs>
+                </configuration>
+              </execution>
+              <execution>
+                <id>default-testCompile</id>
+                <configuration>
+                  <compileSourceRoots>
+                    <root>${project.basedir}/src/test/java</root>
+                    <root>${examples}/orders/src/main/java</root>
+                    <root>${examples}/orders/src/test/java</root>
+                    <root>${examples}/stubs-only/src/main/java</root>
+                  </compileSourceRoots>
                 </configuration>
               </execution>
             </executions>

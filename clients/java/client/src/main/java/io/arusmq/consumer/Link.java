@@ -44,9 +44,11 @@ final class Link {
   Link(Brokers.Server server, Open open) {
     this.server = server;
     call = server.channel().newCall(Incoming.CONSUME, CallOptions.DEFAULT);
-    call.start(new Receiver(), new Metadata());
-    call.request(READ_AHEAD);
-    call.sendMessage(ConsumeRequest.newBuilder().setOpen(open).build());
+    synchronized (this) { // A call that fails at once must not be cancelled before this has sent.
+      call.start(new Receiver(), new Metadata());
+      call.request(READ_AHEAD);
+      call.sendMessage(ConsumeRequest.newBuilder().setOpen(open).build());
+    }
   }
 
   private final class Receiver extends ClientCall.Listener<Incoming> {

@@ -7,6 +7,7 @@ import io.arusmq.ArusException;
 import io.arusmq.Reason;
 import io.grpc.CallOptions;
 import io.grpc.Channel;
+import io.grpc.ConnectivityState;
 import io.grpc.Deadline;
 import io.grpc.ManagedChannel;
 import io.grpc.MethodDescriptor;
@@ -34,7 +35,9 @@ public final class Brokers implements AutoCloseable {
   public record Server(String address, ManagedChannel managed) {
     /** Returns the channel, ready to connect at once: the library does its own backing off. */
     public Channel channel() {
-      managed.resetConnectBackoff();
+      if (managed.getState(false) == ConnectivityState.TRANSIENT_FAILURE) {
+        managed.enterIdle(); // Or the call would fail without trying to connect.
+      }
       return managed;
     }
   }

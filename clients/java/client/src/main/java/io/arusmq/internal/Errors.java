@@ -56,7 +56,8 @@ public final class Errors {
         neverLeft
             ? "cannot reach a broker at %s (%s); check the address and that it is running"
             : "no answer from a broker at %s: %s";
-    String detail = cause == null ? status.getCode() + ": " + status.getDescription() : "" + cause;
+    String detail =
+        cause == null ? status.getCode() + ": " + status.getDescription() : cause.getMessage();
     return new ArusException(
         Reason.UNAVAILABLE, message.formatted(address, detail), true, !neverLeft, failure);
   }

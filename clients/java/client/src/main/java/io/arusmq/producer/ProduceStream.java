@@ -10,7 +10,6 @@ import io.arusmq.v1.ProduceResponse;
 import io.arusmq.v1.SendResult;
 import io.grpc.CallOptions;
 import io.grpc.ClientCall;
-import io.grpc.ConnectivityState;
 import io.grpc.Metadata;
 import io.grpc.Status;
 import java.util.List;
@@ -56,9 +55,8 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
       }
     } finally {
       call.cancel("the producer ended the stream", null);
-      if (silent || server.managed().getState(false) == ConnectivityState.TRANSIENT_FAILURE) {
-        // Or the next call would share a dead connection, or fail without trying for a new one.
-        server.managed().enterIdle();
+      if (silent) {
+        server.managed().enterIdle(); // Or the next call would share a dead connection.
       }
     }
   }
