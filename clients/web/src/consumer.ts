@@ -6,7 +6,7 @@ import { ArusError, asArusError, fromWire, passing, unavailable } from "./errors
 import type { Assignment, Event } from "./gen/arus/v1/consume_pb.js";
 import { GroupMode } from "./gen/arus/v1/group_pb.js";
 import { failCommand, type Handler } from "./handler.js";
-import { type Abortable, checkRange, reportGap, type StreamOptions, topicsOf, toPosition, windowOf } from "./options.js";
+import { notify, type Abortable, checkRange, reportGap, type StreamOptions, topicsOf, toPosition, windowOf } from "./options.js";
 import type { Entry } from "./record.js";
 import { firstSession, type Session } from "./session.js";
 
@@ -111,14 +111,14 @@ export class Consumer {
   /** Serves one stream after another, until it throws why the consumer ends. */
   async #run(session: Session): Promise<never> {
     const { signal } = this.#life;
-    for (const pause = new Backoff(); ; this.#options.onReconnect?.()) {
+    for (const pause = new Backoff(); ; notify(this.#options.onReconnect)) {
       const why = await this.#serve(session);
       if (this.#leaving) this.#left();
       if (signal.aborted || !passing(why)) throw why;
       this.#detach();
       if (why.reason === "MEMBER_EVICTED") this.#loseAll(why);
       this.#advance();
-      this.#options.onDisconnect?.(why);
+      notify(this.#options.onDisconnect, why);
       const held = [...this.#partitions.values()].flatMap(({ epoch }) => (epoch && !epoch.ended ? [epoch] : []));
       session = await session.reopen(openMessage(this.#options, held), pause, signal);
     }
@@ -183,7 +183,7 @@ export class Consumer {
         if (partition) this.#lose(partition, event.value.error && fromWire(event.value.error));
         break;
       case "stalled":
-        if (event.value.error) (this.#options.onStalled ?? console.warn)(fromWire(event.value.error));
+        if (event.value.error) notify(this.#options.onStalled ?? console.warn, fromWire(event.value.error));
         break;
       case "draining":
         this.#draining = true;

@@ -47,7 +47,7 @@ export function windowOf(options: StreamOptions): bigint {
 
 export function reportGap(options: StreamOptions, { topic, partition, startOffset, endOffset }: WireGap): void {
   const gap = { topic, partition, startOffset, endOffset };
-  if (options.onGap) options.onGap(gap);
+  if (options.onGap) notify(options.onGap, gap);
   else console.warn("arus: records were removed before they were read", gap);
 }
 
@@ -67,4 +67,13 @@ export function toPosition(from: Position = "earliest"): WirePosition {
 export function checkRange(name: string, value: number, min = 1, max = 2 ** 31 - 1): number {
   if (Number.isInteger(value) && value >= min && value <= max) return value;
   throw new ArusError("INVALID_REQUEST", `${name} is ${value}; use a whole number from ${min} to ${max}`);
+}
+
+/** Calls a callback that only informs. If it throws, the stream goes on. */
+export function notify<Args extends unknown[]>(callback: ((...args: Args) => void) | undefined, ...args: Args): void {
+  try {
+    callback?.(...args);
+  } catch (error) {
+    console.error(error);
+  }
 }

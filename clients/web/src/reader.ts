@@ -2,7 +2,7 @@ import { Backoff, childOf } from "./async.js";
 import type { Connection, OpenInit } from "./connection.js";
 import { abortError, ArusError, asArusError, fromWire, passing, unavailable } from "./errors.js";
 import type { Assignment, Delivery, Event } from "./gen/arus/v1/consume_pb.js";
-import { checkRange, type Position, reportGap, type StreamOptions, topicsOf, toPosition, windowOf } from "./options.js";
+import { notify, checkRange, type Position, reportGap, type StreamOptions, topicsOf, toPosition, windowOf } from "./options.js";
 import { entriesOf, type ReceivedRecord } from "./record.js";
 import { firstSession, type Session } from "./session.js";
 
@@ -85,11 +85,11 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
 
   async #reconnect(why: ArusError, pause: Backoff): Promise<void> {
     if (this.#life.signal.aborted || !passing(why)) throw why;
-    this.#options.onDisconnect?.(why);
+    notify(this.#options.onDisconnect, why);
     // Partitions that have no offset were added since, so they start at their beginning.
     const open = openMessage(this.#options, "earliest", this.#progress);
     this.#attach(await this.#session.reopen(open, pause, this.#life.signal));
-    this.#options.onReconnect?.();
+    notify(this.#options.onReconnect);
   }
 
   #attach(session: Session): void {

@@ -217,7 +217,10 @@ test("a slow partition does not hold up another, and a broken stream repeats not
   const story = await page.evaluate(async () => {
     const story = [];
     const { promise: gate, resolve: open } = Promise.withResolvers();
-    const options = { group: "g", topics: ["slow", "fast"], bufferBytes: 1024, onReconnect: () => story.push("back") };
+    const onDisconnect = () => {
+      throw new Error("a fault in a callback must not end the consumer");
+    };
+    const options = { group: "g", topics: ["slow", "fast"], bufferBytes: 1024, onDisconnect, onReconnect: () => story.push("back") };
     const consumer = await client.consumer(options, async (record) => {
       story.push(record.text());
       if (record.text() === "s0") await gate;

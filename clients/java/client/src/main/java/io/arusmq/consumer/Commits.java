@@ -76,10 +76,10 @@ final class Commits {
     }
   }
 
-  /** Commits these offsets, and waits. */
-  void commit(Map<Epoch, Long> offsets, Deadline deadline) {
+  /** Commits these offsets and waits, and then fails if any partition was lost. */
+  void commit(Map<Epoch, Long> offsets, Set<TopicPartition> lost, Deadline deadline) {
     synchronized (session) {
-      await(new Request(offsets, new HashSet<>(), new CompletableFuture<>()), deadline);
+      await(new Request(offsets, new HashSet<>(lost), new CompletableFuture<>()), deadline);
     }
   }
 

@@ -66,7 +66,9 @@ final class Delivery {
       if (batch != null && batch.hasNext()) {
         head = batch.next();
       } else if (frames.hasRemaining()) {
-        batch = new RecordDecoder(epoch, message, Frame.take(frames));
+        ByteBuffer rest = frames.duplicate().order(frames.order());
+        batch = new RecordDecoder(epoch, message, Frame.take(rest));
+        frames.position(rest.position()); // Only now, so that a batch that threw is not skipped.
       } else {
         break;
       }

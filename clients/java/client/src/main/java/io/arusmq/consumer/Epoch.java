@@ -22,7 +22,7 @@ final class Epoch {
   final String topicId;
   private final long start;
   private final int failures; // of the record at start
-  private final boolean member;
+  final boolean member;
 
   /** The broker's name for it. A reader's pass goes on through new streams, under new names. */
   long id;

@@ -80,6 +80,7 @@ final class Link {
             Errors.from(
                 Status.UNAVAILABLE.withDescription("it has been silent too long").asException(),
                 server.address()));
+        server.managed().enterIdle(); // Or the next call would share a dead connection.
       }
       return null;
     }

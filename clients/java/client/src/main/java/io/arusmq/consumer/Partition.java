@@ -33,6 +33,11 @@ final class Partition {
     this.name = name;
   }
 
+  /** Returns whether this is the partition that a group's redriven records come from. */
+  static boolean holdsRedriven(TopicPartition name) {
+    return name.topic().startsWith("_retry.");
+  }
+
   Step next(boolean closing, boolean flowing) {
     Epoch e = epoch;
     if (announced && (lost || e == null)) {
@@ -49,6 +54,9 @@ final class Partition {
       return Step.ASSIGNED;
     } else if (e.stall != null && (e.damaged || e.queue.isEmpty())) {
       return Step.STALLED;
+    } else if (e.member && holdsRedriven(name) && e.returned > e.processed) {
+      // They seem to be of different partitions, yet committing one commits those before it.
+      return Step.NONE;
     }
     return flowing && !paused && !e.damaged && !e.queue.isEmpty() ? Step.RECORDS : Step.NONE;
   }

@@ -200,6 +200,10 @@ final class Poller<K, V> {
       usedUp = decode(delivery);
     } catch (IOException damage) {
       session.damaged(delivery, damage);
+    } catch (RuntimeException | Error e) {
+      if (records.isEmpty()) { // Otherwise those are returned, and the next poll meets it first.
+        throw e;
+      }
     }
     synchronized (session) {
       if (delivery.epoch.stopped) { // It ended meanwhile, so its records will come again.

@@ -12,6 +12,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
@@ -47,7 +48,7 @@ final class Subscription<K, V> {
   void commit(ConsumerRecord<?, ?> record, Deadline deadline) {
     synchronized (session) {
       if (!record.epoch().abandoned) {
-        commits.commit(Map.of(own(record), record.cursor() + 1), deadline);
+        commits.commit(Map.of(own(record), record.cursor() + 1), Set.of(), deadline);
       }
     }
   }
@@ -55,6 +56,7 @@ final class Subscription<K, V> {
   void commit(Map<TopicPartition, Long> offsets, Deadline deadline) {
     synchronized (session) {
       Map<Epoch, Long> targets = new HashMap<>();
+      Set<TopicPartition> lost = new HashSet<>();
       offsets.forEach(
           (name, offset) -> {
             ConsumerRecord<K, V> r = redriven;
@@ -62,7 +64,12 @@ final class Subscription<K, V> {
               targets.put(r.epoch(), r.cursor() + 1);
               return;
             }
-            Epoch e = commits.epochOf(held(name));
+            Partition p = session.partitions.get(name);
+            if (p == null || !p.announced || p.epoch == null) {
+              lost.add(name); // The others are committed all the same.
+              return;
+            }
+            Epoch e = commits.epochOf(p);
             if (offset > e.returned && !e.abandoned) {
               throw new ArusException(
                   Reason.OFFSET_OUT_OF_RANGE,
@@ -72,7 +79,7 @@ final class Subscription<K, V> {
             targets.put(e, offset);
           });
       targets.keySet().removeIf(e -> e.abandoned);
-      commits.commit(targets, deadline);
+      commits.commit(targets, lost, deadline);
     }
   }
 
@@ -105,6 +112,9 @@ final class Subscription<K, V> {
   void seek(TopicPartition name, Position to, Deadline deadline) {
     synchronized (session) {
       Partition p = held(name);
+      if (Partition.holdsRedriven(name)) {
+        return; // It has no place to seek to, and callers seek in all that they are assigned.
+      }
       // Commits that were asked for go first: after the seek they would be refused.
       require(
           () -> session.link() != null && (p.epoch == null || !p.epoch.owes()),

@@ -191,6 +191,37 @@ class ConsumerTest extends BrokerFixture {
   }
 
   @Test
+  void redrivenRecordsWaitForOneAnotherAndIgnoreSeeks() {
+    createTopic(1);
+    publish(0, "a", "b");
+    try (var consumer = subscribed(builder().maxPollRecords(1))) {
+      consumer.fail(take(consumer::poll, 1).get(0), new RejectException("later"));
+      consumer.fail(take(consumer::poll, 1).get(0), new RejectException("later"));
+      assertEquals(2, consumer.position(first));
+      BROKER.admin().redriveDeadLetters(name);
+      var redriven = take(consumer::poll, 1).get(0);
+      consumer.assignment().forEach(partition -> consumer.seek(partition, Position.latest()));
+      publish(0, "c");
+      assertEquals(List.of("c"), values(consumer::poll, 1));
+      consumer.commitSync(redriven);
+      assertEquals(List.of("b"), values(consumer::poll, 1));
+    }
+  }
+
+  @Test
+  void commitsTheRestOfAMapThatNamesALostPartition() {
+    createTopic(1);
+    publish(0, "a");
+    try (var consumer = subscribed(builder())) {
+      take(consumer::poll, 1);
+      var offsets = Map.of(first, 1L, second, 5L);
+      var failure = assertThrows(ArusException.class, () -> consumer.commitSync(offsets));
+      assertEquals(Reason.STALE_EPOCH, failure.reason());
+      assertEquals(1, committed(0));
+    }
+  }
+
+  @Test
   void commitsAfterARestart() {
     createTopic(1);
     publish(0, "a", "b");
