@@ -64,3 +64,6 @@ tool (
 	connectrpc.com/connect/v2/cmd/protoc-gen-connect-go
 	google.golang.org/protobuf/cmd/protoc-gen-go
 )
+
+// Some npm packages ship Go code.
+ignore node_modules

@@ -115,13 +115,6 @@ func (s *stage) awaitGroup(group, what string, holds func(groupStatus) bool) {
 
 func caughtUp(g groupStatus) bool { return g.Lag == 0 }
 
-func values(texts ...string) (records []payload) {
-	for _, text := range texts {
-		records = append(records, payload{Value: []byte(text)})
-	}
-	return records
-}
-
 const recordLimit = 1 << 20
 
 func awkwardRecords() []payload {

@@ -46,10 +46,11 @@ var (
 )
 
 func emit(id int, event string, fields object) {
-	output.Lock()
-	defer output.Unlock()
 	fields["id"], fields["event"] = id, event
-	if err := json.NewEncoder(os.Stdout).Encode(fields); err != nil {
+	output.Lock()
+	err := json.NewEncoder(os.Stdout).Encode(fields)
+	output.Unlock()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
