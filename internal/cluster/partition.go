@@ -72,9 +72,9 @@ func noPartition(topic *arusv1.Topic, index int32) error {
 		topic.GetName(), topic.GetConfig().GetPartitions()-1, index)
 }
 
-// Resolve returns the offset that a position stands for now, and the bounds
+// resolve returns the offset that a position stands for now, and the bounds
 // that it is judged by. A plain offset is returned as it is; see CheckOffset.
-func Resolve(ctx context.Context, p Partition, at *arusv1.Position) (int64, Bounds, error) {
+func resolve(ctx context.Context, p Partition, at *arusv1.Position) (int64, Bounds, error) {
 	if t := at.GetTime(); t != nil {
 		if err := t.CheckValid(); err != nil {
 			return 0, Bounds{}, errs.InvalidRequest.New("the position's time is not valid: %v", err)
@@ -114,7 +114,7 @@ func (n *Node) Seek(ctx context.Context, topic *arusv1.Topic, index int32, at *a
 	if err != nil {
 		return 0, Bounds{}, err
 	}
-	offset, bounds, err := Resolve(ctx, p, at)
+	offset, bounds, err := resolve(ctx, p, at)
 	if err != nil {
 		return 0, bounds, err
 	}

@@ -20,7 +20,8 @@ import (
 
 const maxSessions = 20_000
 
-var errDraining = errs.Draining.New("the broker is shutting down; connect again")
+// ErrDraining ends or refuses a call because the broker is shutting down.
+var ErrDraining = errs.Draining.New("the broker is shutting down; connect again")
 
 // A Hub has a broker's sessions.
 type Hub struct {
@@ -70,7 +71,7 @@ func (h *Hub) add(s *Session) error {
 	defer h.mu.Unlock()
 	select {
 	case <-h.draining:
-		return errDraining
+		return ErrDraining
 	default:
 	}
 	if len(h.sessions) >= maxSessions {
@@ -114,7 +115,7 @@ func (h *Hub) Drain(ctx context.Context, timeout time.Duration) {
 		select {
 		case <-s.ctx.Done():
 		case <-ctx.Done():
-			s.end(errDraining)
+			s.end(ErrDraining)
 		}
 	}
 }

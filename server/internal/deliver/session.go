@@ -200,7 +200,7 @@ func (s *Session) endIfDrained() {
 			return
 		}
 	}
-	s.end(errDraining)
+	s.end(ErrDraining)
 }
 
 // release frees what an ended session holds.

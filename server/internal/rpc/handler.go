@@ -34,8 +34,6 @@ type Parts struct {
 	Serving context.Context
 }
 
-var errDraining = errs.Draining.New("the broker is shutting down; connect again")
-
 type brokerService struct{ *Parts }
 
 type adminService struct {

@@ -29,7 +29,7 @@ const (
 // Produce has one goroutine take batches while this one sends their results.
 func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerServiceProduceServerStream) error {
 	if b.Serving.Err() != nil {
-		return errDraining
+		return deliver.ErrDraining
 	}
 	if err := stream.SendHeaders(); err != nil {
 		return err
@@ -42,7 +42,7 @@ func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerS
 	}
 	taking, stopTaking := context.WithCancelCause(ctx)
 	stop := func() {
-		stopTaking(errDraining) // A send that this interrupts must read as one to retry.
+		stopTaking(deliver.ErrDraining) // A send that this interrupts must read as one to retry.
 		exchangeOf(ctx).stopReceiving()
 	}
 	defer context.AfterFunc(b.Serving, stop)()
@@ -61,7 +61,7 @@ func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerS
 	case err != nil:
 		return err
 	case takeErr != nil && b.Serving.Err() != nil:
-		return errDraining
+		return deliver.ErrDraining
 	}
 	return takeErr
 }

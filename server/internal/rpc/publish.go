@@ -8,12 +8,13 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
+	"github.com/arusmq/arus/server/internal/deliver"
 )
 
 // Publish is a Produce stream of one Send.
 func (b brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) (*arusv1.PublishResponse, error) {
 	if b.Serving.Err() != nil {
-		return nil, errDraining
+		return nil, deliver.ErrDraining
 	}
 	records := wire.Batches(req)
 	if len(req.GetRecords()) > 0 {
