@@ -42,6 +42,25 @@ type Config struct {
 	// Logger gets the broker's log. The default is slog.Default().
 	Logger *slog.Logger
 
+	// NodeID is the broker's name in its cluster, from 1 (the default) to 65,535. A data folder keeps its id.
+	NodeID uint64
+	// Peers are brokers' peer addresses by node id, this broker's own among them. With none, it runs
+	// alone. Brokers with empty data folders and the same Peers found a cluster; one that finds a
+	// cluster among them joins it.
+	Peers map[uint64]string
+	// PeerListen is where to listen for peers, if not on the broker's own address in Peers.
+	PeerListen string
+	// Advertise is where clients may reach this broker directly. The default is the address that
+	// it listens on, or none if that is a wildcard.
+	Advertise string
+	// PeerSecret authenticates brokers to each other and encrypts their traffic. It has at least 16
+	// bytes. Off loopback, either it or the three files below are required.
+	PeerSecret string
+	// PeerCertFile, PeerKeyFile and PeerCAFile are PEM files for mutual TLS between brokers.
+	PeerCertFile, PeerKeyFile, PeerCAFile string
+	// InSyncWindow is how long a replica may be behind its leader and still count as in sync. The default is 30 s.
+	InSyncWindow time.Duration
+
 	fs vfs.FS // for tests that cut the power
 }
 
@@ -148,6 +167,13 @@ func (s *Server) Addr() string { return s.listener.socket.Addr().String() }
 // Failed gives an error if the broker cannot go on, as when its own state cannot
 // be written. The caller should then call Shutdown.
 func (s *Server) Failed() <-chan error { return s.failed }
+
+// Ready is closed once the broker has joined its cluster and its replicas have caught up.
+func (s *Server) Ready() <-chan struct{} { return nil }
+
+// Dismissed is closed when the cluster asks the broker to stop, or has removed it. The
+// caller should then call Shutdown.
+func (s *Server) Dismissed() <-chan struct{} { return nil }
 
 // Shutdown stops the broker in good order. It fails health checks, refuses new
 // streams, tells clients, answers the batches that it has taken, takes commits

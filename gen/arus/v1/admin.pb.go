@@ -326,97 +326,6 @@ func (x *DescribeTopicResponse) GetPartitions() []*PartitionStatus {
 	return nil
 }
 
-// PartitionStatus is a partition's state.
-type PartitionStatus struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The partition.
-	Partition int32 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
-	// The leader's node id; 0 if there is none.
-	Leader uint64 `protobuf:"varint,2,opt,name=leader,proto3" json:"leader,omitempty"`
-	// The oldest offset.
-	StartOffset int64 `protobuf:"varint,3,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
-	// The offset that the next record will get.
-	EndOffset int64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
-	// The size of its segments.
-	Bytes int64 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// Why it cannot be used, if so.
-	Error         *Error `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *PartitionStatus) Reset() {
-	*x = PartitionStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *PartitionStatus) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*PartitionStatus) ProtoMessage() {}
-
-func (x *PartitionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use PartitionStatus.ProtoReflect.Descriptor instead.
-func (*PartitionStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *PartitionStatus) GetPartition() int32 {
-	if x != nil {
-		return x.Partition
-	}
-	return 0
-}
-
-func (x *PartitionStatus) GetLeader() uint64 {
-	if x != nil {
-		return x.Leader
-	}
-	return 0
-}
-
-func (x *PartitionStatus) GetStartOffset() int64 {
-	if x != nil {
-		return x.StartOffset
-	}
-	return 0
-}
-
-func (x *PartitionStatus) GetEndOffset() int64 {
-	if x != nil {
-		return x.EndOffset
-	}
-	return 0
-}
-
-func (x *PartitionStatus) GetBytes() int64 {
-	if x != nil {
-		return x.Bytes
-	}
-	return 0
-}
-
-func (x *PartitionStatus) GetError() *Error {
-	if x != nil {
-		return x.Error
-	}
-	return nil
-}
-
 // An UpdateTopicRequest changes a topic.
 type UpdateTopicRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -430,7 +339,7 @@ type UpdateTopicRequest struct {
 
 func (x *UpdateTopicRequest) Reset() {
 	*x = UpdateTopicRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[7]
+	mi := &file_arus_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +351,7 @@ func (x *UpdateTopicRequest) String() string {
 func (*UpdateTopicRequest) ProtoMessage() {}
 
 func (x *UpdateTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[7]
+	mi := &file_arus_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +364,7 @@ func (x *UpdateTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopicRequest.ProtoReflect.Descriptor instead.
 func (*UpdateTopicRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *UpdateTopicRequest) GetName() string {
@@ -483,7 +392,7 @@ type UpdateTopicResponse struct {
 
 func (x *UpdateTopicResponse) Reset() {
 	*x = UpdateTopicResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[8]
+	mi := &file_arus_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -495,7 +404,7 @@ func (x *UpdateTopicResponse) String() string {
 func (*UpdateTopicResponse) ProtoMessage() {}
 
 func (x *UpdateTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[8]
+	mi := &file_arus_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -508,7 +417,7 @@ func (x *UpdateTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopicResponse.ProtoReflect.Descriptor instead.
 func (*UpdateTopicResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *UpdateTopicResponse) GetTopic() *Topic {
@@ -529,7 +438,7 @@ type DeleteTopicRequest struct {
 
 func (x *DeleteTopicRequest) Reset() {
 	*x = DeleteTopicRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[9]
+	mi := &file_arus_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +450,7 @@ func (x *DeleteTopicRequest) String() string {
 func (*DeleteTopicRequest) ProtoMessage() {}
 
 func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[9]
+	mi := &file_arus_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +463,7 @@ func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicRequest.ProtoReflect.Descriptor instead.
 func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DeleteTopicRequest) GetName() string {
@@ -573,7 +482,7 @@ type DeleteTopicResponse struct {
 
 func (x *DeleteTopicResponse) Reset() {
 	*x = DeleteTopicResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[10]
+	mi := &file_arus_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +494,7 @@ func (x *DeleteTopicResponse) String() string {
 func (*DeleteTopicResponse) ProtoMessage() {}
 
 func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[10]
+	mi := &file_arus_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +507,7 @@ func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicResponse.ProtoReflect.Descriptor instead.
 func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 // A Group is a named set of consumers that share offsets.
@@ -618,7 +527,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_arus_v1_admin_proto_msgTypes[11]
+	mi := &file_arus_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +539,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[11]
+	mi := &file_arus_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +552,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Group) GetName() string {
@@ -687,7 +596,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_arus_v1_admin_proto_msgTypes[12]
+	mi := &file_arus_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -699,7 +608,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[12]
+	mi := &file_arus_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -712,7 +621,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Binding) GetTopic() string {
@@ -746,7 +655,7 @@ type CreateGroupRequest struct {
 
 func (x *CreateGroupRequest) Reset() {
 	*x = CreateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[13]
+	mi := &file_arus_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -758,7 +667,7 @@ func (x *CreateGroupRequest) String() string {
 func (*CreateGroupRequest) ProtoMessage() {}
 
 func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[13]
+	mi := &file_arus_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -771,7 +680,7 @@ func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupRequest.ProtoReflect.Descriptor instead.
 func (*CreateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CreateGroupRequest) GetName() string {
@@ -813,7 +722,7 @@ type CreateGroupResponse struct {
 
 func (x *CreateGroupResponse) Reset() {
 	*x = CreateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[14]
+	mi := &file_arus_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +734,7 @@ func (x *CreateGroupResponse) String() string {
 func (*CreateGroupResponse) ProtoMessage() {}
 
 func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[14]
+	mi := &file_arus_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +747,7 @@ func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupResponse.ProtoReflect.Descriptor instead.
 func (*CreateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CreateGroupResponse) GetGroup() *Group {
@@ -859,7 +768,7 @@ type ListGroupsRequest struct {
 
 func (x *ListGroupsRequest) Reset() {
 	*x = ListGroupsRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[15]
+	mi := &file_arus_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -871,7 +780,7 @@ func (x *ListGroupsRequest) String() string {
 func (*ListGroupsRequest) ProtoMessage() {}
 
 func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[15]
+	mi := &file_arus_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -884,7 +793,7 @@ func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsRequest.ProtoReflect.Descriptor instead.
 func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListGroupsRequest) GetPageToken() string {
@@ -907,7 +816,7 @@ type ListGroupsResponse struct {
 
 func (x *ListGroupsResponse) Reset() {
 	*x = ListGroupsResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	mi := &file_arus_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +828,7 @@ func (x *ListGroupsResponse) String() string {
 func (*ListGroupsResponse) ProtoMessage() {}
 
 func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	mi := &file_arus_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +841,7 @@ func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsResponse.ProtoReflect.Descriptor instead.
 func (*ListGroupsResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListGroupsResponse) GetGroups() []*GroupSummary {
@@ -968,7 +877,7 @@ type GroupSummary struct {
 
 func (x *GroupSummary) Reset() {
 	*x = GroupSummary{}
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -980,7 +889,7 @@ func (x *GroupSummary) String() string {
 func (*GroupSummary) ProtoMessage() {}
 
 func (x *GroupSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -993,7 +902,7 @@ func (x *GroupSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupSummary.ProtoReflect.Descriptor instead.
 func (*GroupSummary) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GroupSummary) GetGroup() *Group {
@@ -1042,7 +951,7 @@ type DescribeGroupRequest struct {
 
 func (x *DescribeGroupRequest) Reset() {
 	*x = DescribeGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +963,7 @@ func (x *DescribeGroupRequest) String() string {
 func (*DescribeGroupRequest) ProtoMessage() {}
 
 func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +976,7 @@ func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupRequest.ProtoReflect.Descriptor instead.
 func (*DescribeGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DescribeGroupRequest) GetName() string {
@@ -1092,7 +1001,7 @@ type DescribeGroupResponse struct {
 
 func (x *DescribeGroupResponse) Reset() {
 	*x = DescribeGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1013,7 @@ func (x *DescribeGroupResponse) String() string {
 func (*DescribeGroupResponse) ProtoMessage() {}
 
 func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +1026,7 @@ func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupResponse.ProtoReflect.Descriptor instead.
 func (*DescribeGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DescribeGroupResponse) GetSummary() *GroupSummary {
@@ -1156,7 +1065,7 @@ type MemberStatus struct {
 
 func (x *MemberStatus) Reset() {
 	*x = MemberStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1077,7 @@ func (x *MemberStatus) String() string {
 func (*MemberStatus) ProtoMessage() {}
 
 func (x *MemberStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,7 +1090,7 @@ func (x *MemberStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberStatus.ProtoReflect.Descriptor instead.
 func (*MemberStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *MemberStatus) GetId() string {
@@ -1236,7 +1145,7 @@ type GroupPartitionStatus struct {
 
 func (x *GroupPartitionStatus) Reset() {
 	*x = GroupPartitionStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1248,7 +1157,7 @@ func (x *GroupPartitionStatus) String() string {
 func (*GroupPartitionStatus) ProtoMessage() {}
 
 func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1261,7 +1170,7 @@ func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPartitionStatus.ProtoReflect.Descriptor instead.
 func (*GroupPartitionStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GroupPartitionStatus) GetTopic() string {
@@ -1358,7 +1267,7 @@ type UpdateGroupRequest struct {
 
 func (x *UpdateGroupRequest) Reset() {
 	*x = UpdateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1279,7 @@ func (x *UpdateGroupRequest) String() string {
 func (*UpdateGroupRequest) ProtoMessage() {}
 
 func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1292,7 @@ func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupRequest.ProtoReflect.Descriptor instead.
 func (*UpdateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *UpdateGroupRequest) GetName() string {
@@ -1425,7 +1334,7 @@ type UpdateGroupResponse struct {
 
 func (x *UpdateGroupResponse) Reset() {
 	*x = UpdateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +1346,7 @@ func (x *UpdateGroupResponse) String() string {
 func (*UpdateGroupResponse) ProtoMessage() {}
 
 func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +1359,7 @@ func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupResponse.ProtoReflect.Descriptor instead.
 func (*UpdateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *UpdateGroupResponse) GetGroup() *Group {
@@ -1471,7 +1380,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1392,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1405,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DeleteGroupRequest) GetName() string {
@@ -1515,7 +1424,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1527,7 +1436,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1540,7 +1449,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 // A SeekGroupRequest moves a group.
@@ -1562,7 +1471,7 @@ type SeekGroupRequest struct {
 
 func (x *SeekGroupRequest) Reset() {
 	*x = SeekGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1483,7 @@ func (x *SeekGroupRequest) String() string {
 func (*SeekGroupRequest) ProtoMessage() {}
 
 func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1496,7 @@ func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupRequest.ProtoReflect.Descriptor instead.
 func (*SeekGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SeekGroupRequest) GetName() string {
@@ -1636,7 +1545,7 @@ type SeekGroupResponse struct {
 
 func (x *SeekGroupResponse) Reset() {
 	*x = SeekGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1648,7 +1557,7 @@ func (x *SeekGroupResponse) String() string {
 func (*SeekGroupResponse) ProtoMessage() {}
 
 func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1661,7 +1570,7 @@ func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupResponse.ProtoReflect.Descriptor instead.
 func (*SeekGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SeekGroupResponse) GetMoves() []*Move {
@@ -1688,7 +1597,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1700,7 +1609,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1713,7 +1622,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Move) GetTopic() string {
@@ -1757,7 +1666,7 @@ type ListDeadLettersRequest struct {
 
 func (x *ListDeadLettersRequest) Reset() {
 	*x = ListDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1769,7 +1678,7 @@ func (x *ListDeadLettersRequest) String() string {
 func (*ListDeadLettersRequest) ProtoMessage() {}
 
 func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1782,7 +1691,7 @@ func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListDeadLettersRequest) GetGroup() string {
@@ -1812,7 +1721,7 @@ type ListDeadLettersResponse struct {
 
 func (x *ListDeadLettersResponse) Reset() {
 	*x = ListDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1824,7 +1733,7 @@ func (x *ListDeadLettersResponse) String() string {
 func (*ListDeadLettersResponse) ProtoMessage() {}
 
 func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1837,7 +1746,7 @@ func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListDeadLettersResponse) GetDeadLetters() []*DeadLetter {
@@ -1879,7 +1788,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1891,7 +1800,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1904,7 +1813,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DeadLetter) GetOffset() int64 {
@@ -1978,7 +1887,7 @@ type RedriveDeadLettersRequest struct {
 
 func (x *RedriveDeadLettersRequest) Reset() {
 	*x = RedriveDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1990,7 +1899,7 @@ func (x *RedriveDeadLettersRequest) String() string {
 func (*RedriveDeadLettersRequest) ProtoMessage() {}
 
 func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2003,7 +1912,7 @@ func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RedriveDeadLettersRequest) GetGroup() string {
@@ -2038,7 +1947,7 @@ type RedriveDeadLettersResponse struct {
 
 func (x *RedriveDeadLettersResponse) Reset() {
 	*x = RedriveDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2050,7 +1959,7 @@ func (x *RedriveDeadLettersResponse) String() string {
 func (*RedriveDeadLettersResponse) ProtoMessage() {}
 
 func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2063,7 +1972,7 @@ func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RedriveDeadLettersResponse) GetCount() int64 {
@@ -2088,7 +1997,7 @@ type PurgeDeadLettersRequest struct {
 
 func (x *PurgeDeadLettersRequest) Reset() {
 	*x = PurgeDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2100,7 +2009,7 @@ func (x *PurgeDeadLettersRequest) String() string {
 func (*PurgeDeadLettersRequest) ProtoMessage() {}
 
 func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2113,7 +2022,7 @@ func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *PurgeDeadLettersRequest) GetGroup() string {
@@ -2148,7 +2057,7 @@ type PurgeDeadLettersResponse struct {
 
 func (x *PurgeDeadLettersResponse) Reset() {
 	*x = PurgeDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2160,7 +2069,7 @@ func (x *PurgeDeadLettersResponse) String() string {
 func (*PurgeDeadLettersResponse) ProtoMessage() {}
 
 func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2173,7 +2082,7 @@ func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *PurgeDeadLettersResponse) GetCount() int64 {
@@ -2187,7 +2096,7 @@ var File_arus_v1_admin_proto protoreflect.FileDescriptor
 
 const file_arus_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x13arus/v1/admin.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n" +
+	"\x13arus/v1/admin.proto\x12\aarus.v1\x1a\x15arus/v1/cluster.proto\x1a\x13arus/v1/error.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n" +
 	"\x12CreateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\";\n" +
@@ -2205,15 +2114,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x128\n" +
 	"\n" +
 	"partitions\x18\x02 \x03(\v2\x18.arus.v1.PartitionStatusR\n" +
-	"partitions\"\xc5\x01\n" +
-	"\x0fPartitionStatus\x12\x1c\n" +
-	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x16\n" +
-	"\x06leader\x18\x02 \x01(\x04R\x06leader\x12!\n" +
-	"\fstart_offset\x18\x03 \x01(\x03R\vstartOffset\x12\x1d\n" +
-	"\n" +
-	"end_offset\x18\x04 \x01(\x03R\tendOffset\x12\x14\n" +
-	"\x05bytes\x18\x05 \x01(\x03R\x05bytes\x12$\n" +
-	"\x05error\x18\x06 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"V\n" +
+	"partitions\"V\n" +
 	"\x12UpdateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\";\n" +
@@ -2330,7 +2231,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\x12\x10\n" +
 	"\x03all\x18\x03 \x01(\bR\x03all\"0\n" +
 	"\x18PurgeDeadLettersResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count2\xca\b\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count2\x9b\f\n" +
 	"\fAdminService\x12H\n" +
 	"\vCreateTopic\x12\x1b.arus.v1.CreateTopicRequest\x1a\x1c.arus.v1.CreateTopicResponse\x12E\n" +
 	"\n" +
@@ -2347,7 +2248,14 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\tSeekGroup\x12\x19.arus.v1.SeekGroupRequest\x1a\x1a.arus.v1.SeekGroupResponse\x12T\n" +
 	"\x0fListDeadLetters\x12\x1f.arus.v1.ListDeadLettersRequest\x1a .arus.v1.ListDeadLettersResponse\x12]\n" +
 	"\x12RedriveDeadLetters\x12\".arus.v1.RedriveDeadLettersRequest\x1a#.arus.v1.RedriveDeadLettersResponse\x12W\n" +
-	"\x10PurgeDeadLetters\x12 .arus.v1.PurgeDeadLettersRequest\x1a!.arus.v1.PurgeDeadLettersResponseBG\n" +
+	"\x10PurgeDeadLetters\x12 .arus.v1.PurgeDeadLettersRequest\x1a!.arus.v1.PurgeDeadLettersResponse\x12T\n" +
+	"\x0fDescribeCluster\x12\x1f.arus.v1.DescribeClusterRequest\x1a .arus.v1.DescribeClusterResponse\x12B\n" +
+	"\tAddBroker\x12\x19.arus.v1.AddBrokerRequest\x1a\x1a.arus.v1.AddBrokerResponse\x12K\n" +
+	"\fRemoveBroker\x12\x1c.arus.v1.RemoveBrokerRequest\x1a\x1d.arus.v1.RemoveBrokerResponse\x12N\n" +
+	"\rReplaceBroker\x12\x1d.arus.v1.ReplaceBrokerRequest\x1a\x1e.arus.v1.ReplaceBrokerResponse\x12E\n" +
+	"\n" +
+	"StopBroker\x12\x1a.arus.v1.StopBrokerRequest\x1a\x1b.arus.v1.StopBrokerResponse\x12Q\n" +
+	"\x0eRecoverCluster\x12\x1e.arus.v1.RecoverClusterRequest\x1a\x1f.arus.v1.RecoverClusterResponseBG\n" +
 	"\fio.arusmq.v1B\n" +
 	"AdminProtoP\x01Z)github.com/arusmq/arus/gen/arus/v1;arusv1b\x06proto3"
 
@@ -2363,7 +2271,7 @@ func file_arus_v1_admin_proto_rawDescGZIP() []byte {
 	return file_arus_v1_admin_proto_rawDescData
 }
 
-var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_arus_v1_admin_proto_goTypes = []any{
 	(*CreateTopicRequest)(nil),         // 0: arus.v1.CreateTopicRequest
 	(*CreateTopicResponse)(nil),        // 1: arus.v1.CreateTopicResponse
@@ -2371,112 +2279,135 @@ var file_arus_v1_admin_proto_goTypes = []any{
 	(*ListTopicsResponse)(nil),         // 3: arus.v1.ListTopicsResponse
 	(*DescribeTopicRequest)(nil),       // 4: arus.v1.DescribeTopicRequest
 	(*DescribeTopicResponse)(nil),      // 5: arus.v1.DescribeTopicResponse
-	(*PartitionStatus)(nil),            // 6: arus.v1.PartitionStatus
-	(*UpdateTopicRequest)(nil),         // 7: arus.v1.UpdateTopicRequest
-	(*UpdateTopicResponse)(nil),        // 8: arus.v1.UpdateTopicResponse
-	(*DeleteTopicRequest)(nil),         // 9: arus.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),        // 10: arus.v1.DeleteTopicResponse
-	(*Group)(nil),                      // 11: arus.v1.Group
-	(*Binding)(nil),                    // 12: arus.v1.Binding
-	(*CreateGroupRequest)(nil),         // 13: arus.v1.CreateGroupRequest
-	(*CreateGroupResponse)(nil),        // 14: arus.v1.CreateGroupResponse
-	(*ListGroupsRequest)(nil),          // 15: arus.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),         // 16: arus.v1.ListGroupsResponse
-	(*GroupSummary)(nil),               // 17: arus.v1.GroupSummary
-	(*DescribeGroupRequest)(nil),       // 18: arus.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil),      // 19: arus.v1.DescribeGroupResponse
-	(*MemberStatus)(nil),               // 20: arus.v1.MemberStatus
-	(*GroupPartitionStatus)(nil),       // 21: arus.v1.GroupPartitionStatus
-	(*UpdateGroupRequest)(nil),         // 22: arus.v1.UpdateGroupRequest
-	(*UpdateGroupResponse)(nil),        // 23: arus.v1.UpdateGroupResponse
-	(*DeleteGroupRequest)(nil),         // 24: arus.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),        // 25: arus.v1.DeleteGroupResponse
-	(*SeekGroupRequest)(nil),           // 26: arus.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),          // 27: arus.v1.SeekGroupResponse
-	(*Move)(nil),                       // 28: arus.v1.Move
-	(*ListDeadLettersRequest)(nil),     // 29: arus.v1.ListDeadLettersRequest
-	(*ListDeadLettersResponse)(nil),    // 30: arus.v1.ListDeadLettersResponse
-	(*DeadLetter)(nil),                 // 31: arus.v1.DeadLetter
-	(*RedriveDeadLettersRequest)(nil),  // 32: arus.v1.RedriveDeadLettersRequest
-	(*RedriveDeadLettersResponse)(nil), // 33: arus.v1.RedriveDeadLettersResponse
-	(*PurgeDeadLettersRequest)(nil),    // 34: arus.v1.PurgeDeadLettersRequest
-	(*PurgeDeadLettersResponse)(nil),   // 35: arus.v1.PurgeDeadLettersResponse
-	(*TopicConfig)(nil),                // 36: arus.v1.TopicConfig
-	(*Topic)(nil),                      // 37: arus.v1.Topic
-	(*Error)(nil),                      // 38: arus.v1.Error
-	(GroupMode)(0),                     // 39: arus.v1.GroupMode
-	(*GroupConfig)(nil),                // 40: arus.v1.GroupConfig
-	(*Position)(nil),                   // 41: arus.v1.Position
-	(*durationpb.Duration)(nil),        // 42: google.protobuf.Duration
+	(*UpdateTopicRequest)(nil),         // 6: arus.v1.UpdateTopicRequest
+	(*UpdateTopicResponse)(nil),        // 7: arus.v1.UpdateTopicResponse
+	(*DeleteTopicRequest)(nil),         // 8: arus.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),        // 9: arus.v1.DeleteTopicResponse
+	(*Group)(nil),                      // 10: arus.v1.Group
+	(*Binding)(nil),                    // 11: arus.v1.Binding
+	(*CreateGroupRequest)(nil),         // 12: arus.v1.CreateGroupRequest
+	(*CreateGroupResponse)(nil),        // 13: arus.v1.CreateGroupResponse
+	(*ListGroupsRequest)(nil),          // 14: arus.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),         // 15: arus.v1.ListGroupsResponse
+	(*GroupSummary)(nil),               // 16: arus.v1.GroupSummary
+	(*DescribeGroupRequest)(nil),       // 17: arus.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil),      // 18: arus.v1.DescribeGroupResponse
+	(*MemberStatus)(nil),               // 19: arus.v1.MemberStatus
+	(*GroupPartitionStatus)(nil),       // 20: arus.v1.GroupPartitionStatus
+	(*UpdateGroupRequest)(nil),         // 21: arus.v1.UpdateGroupRequest
+	(*UpdateGroupResponse)(nil),        // 22: arus.v1.UpdateGroupResponse
+	(*DeleteGroupRequest)(nil),         // 23: arus.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),        // 24: arus.v1.DeleteGroupResponse
+	(*SeekGroupRequest)(nil),           // 25: arus.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),          // 26: arus.v1.SeekGroupResponse
+	(*Move)(nil),                       // 27: arus.v1.Move
+	(*ListDeadLettersRequest)(nil),     // 28: arus.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),    // 29: arus.v1.ListDeadLettersResponse
+	(*DeadLetter)(nil),                 // 30: arus.v1.DeadLetter
+	(*RedriveDeadLettersRequest)(nil),  // 31: arus.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil), // 32: arus.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),    // 33: arus.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),   // 34: arus.v1.PurgeDeadLettersResponse
+	(*TopicConfig)(nil),                // 35: arus.v1.TopicConfig
+	(*Topic)(nil),                      // 36: arus.v1.Topic
+	(*PartitionStatus)(nil),            // 37: arus.v1.PartitionStatus
+	(GroupMode)(0),                     // 38: arus.v1.GroupMode
+	(*GroupConfig)(nil),                // 39: arus.v1.GroupConfig
+	(*Position)(nil),                   // 40: arus.v1.Position
+	(*durationpb.Duration)(nil),        // 41: google.protobuf.Duration
+	(*Error)(nil),                      // 42: arus.v1.Error
 	(*timestamppb.Timestamp)(nil),      // 43: google.protobuf.Timestamp
 	(*Record)(nil),                     // 44: arus.v1.Record
+	(*DescribeClusterRequest)(nil),     // 45: arus.v1.DescribeClusterRequest
+	(*AddBrokerRequest)(nil),           // 46: arus.v1.AddBrokerRequest
+	(*RemoveBrokerRequest)(nil),        // 47: arus.v1.RemoveBrokerRequest
+	(*ReplaceBrokerRequest)(nil),       // 48: arus.v1.ReplaceBrokerRequest
+	(*StopBrokerRequest)(nil),          // 49: arus.v1.StopBrokerRequest
+	(*RecoverClusterRequest)(nil),      // 50: arus.v1.RecoverClusterRequest
+	(*DescribeClusterResponse)(nil),    // 51: arus.v1.DescribeClusterResponse
+	(*AddBrokerResponse)(nil),          // 52: arus.v1.AddBrokerResponse
+	(*RemoveBrokerResponse)(nil),       // 53: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerResponse)(nil),      // 54: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerResponse)(nil),         // 55: arus.v1.StopBrokerResponse
+	(*RecoverClusterResponse)(nil),     // 56: arus.v1.RecoverClusterResponse
 }
 var file_arus_v1_admin_proto_depIdxs = []int32{
-	36, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	37, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
-	37, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
-	37, // 3: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
-	6,  // 4: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
-	38, // 5: arus.v1.PartitionStatus.error:type_name -> arus.v1.Error
-	36, // 6: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	37, // 7: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
-	39, // 8: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
-	40, // 9: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
-	12, // 10: arus.v1.Group.bindings:type_name -> arus.v1.Binding
-	41, // 11: arus.v1.Binding.start:type_name -> arus.v1.Position
-	39, // 12: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
-	40, // 13: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	12, // 14: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
-	11, // 15: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
-	17, // 16: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
-	11, // 17: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
-	42, // 18: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
-	17, // 19: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
-	20, // 20: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
-	21, // 21: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
-	42, // 22: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
-	38, // 23: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
-	40, // 24: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	12, // 25: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
-	11, // 26: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
-	41, // 27: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
-	28, // 28: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
-	31, // 29: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
-	43, // 30: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
-	44, // 31: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
-	0,  // 32: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
-	2,  // 33: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
-	4,  // 34: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
-	7,  // 35: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
-	9,  // 36: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
-	13, // 37: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
-	15, // 38: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
-	18, // 39: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
-	22, // 40: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
-	24, // 41: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
-	26, // 42: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
-	29, // 43: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
-	32, // 44: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
-	34, // 45: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
-	1,  // 46: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
-	3,  // 47: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
-	5,  // 48: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
-	8,  // 49: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
-	10, // 50: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
-	14, // 51: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
-	16, // 52: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
-	19, // 53: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
-	23, // 54: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
-	25, // 55: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
-	27, // 56: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
-	30, // 57: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
-	33, // 58: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
-	35, // 59: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
-	46, // [46:60] is the sub-list for method output_type
-	32, // [32:46] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	35, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	36, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
+	36, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
+	36, // 3: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
+	37, // 4: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
+	35, // 5: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	36, // 6: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
+	38, // 7: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
+	39, // 8: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
+	11, // 9: arus.v1.Group.bindings:type_name -> arus.v1.Binding
+	40, // 10: arus.v1.Binding.start:type_name -> arus.v1.Position
+	38, // 11: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
+	39, // 12: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	11, // 13: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
+	10, // 14: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
+	16, // 15: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
+	10, // 16: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
+	41, // 17: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
+	16, // 18: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
+	19, // 19: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
+	20, // 20: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
+	41, // 21: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
+	42, // 22: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
+	39, // 23: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	11, // 24: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
+	10, // 25: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
+	40, // 26: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
+	27, // 27: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
+	30, // 28: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
+	43, // 29: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	44, // 30: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
+	0,  // 31: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
+	2,  // 32: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
+	4,  // 33: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
+	6,  // 34: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
+	8,  // 35: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
+	12, // 36: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
+	14, // 37: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
+	17, // 38: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
+	21, // 39: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
+	23, // 40: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
+	25, // 41: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
+	28, // 42: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
+	31, // 43: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
+	33, // 44: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
+	45, // 45: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
+	46, // 46: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
+	47, // 47: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
+	48, // 48: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
+	49, // 49: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
+	50, // 50: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
+	1,  // 51: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
+	3,  // 52: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
+	5,  // 53: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
+	7,  // 54: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
+	9,  // 55: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
+	13, // 56: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
+	15, // 57: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
+	18, // 58: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
+	22, // 59: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
+	24, // 60: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
+	26, // 61: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
+	29, // 62: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
+	32, // 63: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
+	34, // 64: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
+	51, // 65: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
+	52, // 66: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
+	53, // 67: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
+	54, // 68: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
+	55, // 69: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
+	56, // 70: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
+	51, // [51:71] is the sub-list for method output_type
+	31, // [31:51] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_admin_proto_init() }
@@ -2484,18 +2415,19 @@ func file_arus_v1_admin_proto_init() {
 	if File_arus_v1_admin_proto != nil {
 		return
 	}
+	file_arus_v1_cluster_proto_init()
 	file_arus_v1_error_proto_init()
 	file_arus_v1_group_proto_init()
 	file_arus_v1_record_proto_init()
 	file_arus_v1_topic_proto_init()
-	file_arus_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[25].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_admin_proto_rawDesc), len(file_arus_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   36,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

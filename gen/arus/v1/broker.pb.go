@@ -275,7 +275,8 @@ type MetadataResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The topic, if one was named.
 	Topic *Topic `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	// The node id of each partition's leader, by partition; 0 where there is none.
+	// The node id of each partition's leader, by partition, as far as this broker knows; 0 where
+	// it knows of none. It is only a hint, since any broker takes any batch.
 	Leaders []uint64 `protobuf:"varint,2,rep,packed,name=leaders,proto3" json:"leaders,omitempty"`
 	// The node id of the broker that answered.
 	NodeId uint64 `protobuf:"varint,3,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
@@ -289,8 +290,12 @@ type MetadataResponse struct {
 	MaxBatchRecords int32 `protobuf:"varint,7,opt,name=max_batch_records,json=maxBatchRecords,proto3" json:"max_batch_records,omitempty"`
 	// The most numbered batches that a producer may have unanswered for one partition.
 	MaxBatchesInFlight int32 `protobuf:"varint,8,opt,name=max_batches_in_flight,json=maxBatchesInFlight,proto3" json:"max_batches_in_flight,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The cluster's id. With node_id, it tells a client whether an address led where it should.
+	ClusterId string `protobuf:"bytes,9,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// The brokers that advertise an address. A client may well be unable to reach them.
+	Brokers       []*BrokerAddress `protobuf:"bytes,10,rep,name=brokers,proto3" json:"brokers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MetadataResponse) Reset() {
@@ -379,6 +384,75 @@ func (x *MetadataResponse) GetMaxBatchesInFlight() int32 {
 	return 0
 }
 
+func (x *MetadataResponse) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *MetadataResponse) GetBrokers() []*BrokerAddress {
+	if x != nil {
+		return x.Brokers
+	}
+	return nil
+}
+
+// A BrokerAddress is where clients may reach a broker.
+type BrokerAddress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its node id.
+	NodeId uint64 `protobuf:"varint,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	// Its host:port, never a wildcard.
+	Address       string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BrokerAddress) Reset() {
+	*x = BrokerAddress{}
+	mi := &file_arus_v1_broker_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BrokerAddress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BrokerAddress) ProtoMessage() {}
+
+func (x *BrokerAddress) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_broker_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BrokerAddress.ProtoReflect.Descriptor instead.
+func (*BrokerAddress) Descriptor() ([]byte, []int) {
+	return file_arus_v1_broker_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *BrokerAddress) GetNodeId() uint64 {
+	if x != nil {
+		return x.NodeId
+	}
+	return 0
+}
+
+func (x *BrokerAddress) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
 var File_arus_v1_broker_proto protoreflect.FileDescriptor
 
 const file_arus_v1_broker_proto_rawDesc = "" +
@@ -404,7 +478,7 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\x0fMetadataRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1f\n" +
 	"\vfor_produce\x18\x02 \x01(\bR\n" +
-	"forProduce\"\xa8\x02\n" +
+	"forProduce\"\xf9\x02\n" +
 	"\x10MetadataResponse\x12$\n" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x18\n" +
 	"\aleaders\x18\x02 \x03(\x04R\aleaders\x12\x17\n" +
@@ -413,7 +487,14 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\bfeatures\x18\x05 \x03(\tR\bfeatures\x12&\n" +
 	"\x0fmax_batch_bytes\x18\x06 \x01(\x05R\rmaxBatchBytes\x12*\n" +
 	"\x11max_batch_records\x18\a \x01(\x05R\x0fmaxBatchRecords\x121\n" +
-	"\x15max_batches_in_flight\x18\b \x01(\x05R\x12maxBatchesInFlight2\xce\x03\n" +
+	"\x15max_batches_in_flight\x18\b \x01(\x05R\x12maxBatchesInFlight\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\t \x01(\tR\tclusterId\x120\n" +
+	"\abrokers\x18\n" +
+	" \x03(\v2\x16.arus.v1.BrokerAddressR\abrokers\"B\n" +
+	"\rBrokerAddress\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress2\xce\x03\n" +
 	"\rBrokerService\x12@\n" +
 	"\aProduce\x12\x17.arus.v1.ProduceRequest\x1a\x18.arus.v1.ProduceResponse(\x010\x01\x12<\n" +
 	"\aPublish\x12\x17.arus.v1.PublishRequest\x1a\x18.arus.v1.PublishResponse\x12@\n" +
@@ -436,53 +517,55 @@ func file_arus_v1_broker_proto_rawDescGZIP() []byte {
 	return file_arus_v1_broker_proto_rawDescData
 }
 
-var file_arus_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_arus_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_arus_v1_broker_proto_goTypes = []any{
 	(*FetchRequest)(nil),        // 0: arus.v1.FetchRequest
 	(*FetchResponse)(nil),       // 1: arus.v1.FetchResponse
 	(*MetadataRequest)(nil),     // 2: arus.v1.MetadataRequest
 	(*MetadataResponse)(nil),    // 3: arus.v1.MetadataResponse
-	(*Position)(nil),            // 4: arus.v1.Position
-	(*durationpb.Duration)(nil), // 5: google.protobuf.Duration
-	(*Batch)(nil),               // 6: arus.v1.Batch
-	(*TextRecord)(nil),          // 7: arus.v1.TextRecord
-	(*Topic)(nil),               // 8: arus.v1.Topic
-	(*ProduceRequest)(nil),      // 9: arus.v1.ProduceRequest
-	(*PublishRequest)(nil),      // 10: arus.v1.PublishRequest
-	(*ConsumeRequest)(nil),      // 11: arus.v1.ConsumeRequest
-	(*SubscribeRequest)(nil),    // 12: arus.v1.SubscribeRequest
-	(*ControlRequest)(nil),      // 13: arus.v1.ControlRequest
-	(*ProduceResponse)(nil),     // 14: arus.v1.ProduceResponse
-	(*PublishResponse)(nil),     // 15: arus.v1.PublishResponse
-	(*ConsumeResponse)(nil),     // 16: arus.v1.ConsumeResponse
-	(*SubscribeResponse)(nil),   // 17: arus.v1.SubscribeResponse
-	(*ControlResponse)(nil),     // 18: arus.v1.ControlResponse
+	(*BrokerAddress)(nil),       // 4: arus.v1.BrokerAddress
+	(*Position)(nil),            // 5: arus.v1.Position
+	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
+	(*Batch)(nil),               // 7: arus.v1.Batch
+	(*TextRecord)(nil),          // 8: arus.v1.TextRecord
+	(*Topic)(nil),               // 9: arus.v1.Topic
+	(*ProduceRequest)(nil),      // 10: arus.v1.ProduceRequest
+	(*PublishRequest)(nil),      // 11: arus.v1.PublishRequest
+	(*ConsumeRequest)(nil),      // 12: arus.v1.ConsumeRequest
+	(*SubscribeRequest)(nil),    // 13: arus.v1.SubscribeRequest
+	(*ControlRequest)(nil),      // 14: arus.v1.ControlRequest
+	(*ProduceResponse)(nil),     // 15: arus.v1.ProduceResponse
+	(*PublishResponse)(nil),     // 16: arus.v1.PublishResponse
+	(*ConsumeResponse)(nil),     // 17: arus.v1.ConsumeResponse
+	(*SubscribeResponse)(nil),   // 18: arus.v1.SubscribeResponse
+	(*ControlResponse)(nil),     // 19: arus.v1.ControlResponse
 }
 var file_arus_v1_broker_proto_depIdxs = []int32{
-	4,  // 0: arus.v1.FetchRequest.start:type_name -> arus.v1.Position
-	5,  // 1: arus.v1.FetchRequest.max_wait:type_name -> google.protobuf.Duration
-	6,  // 2: arus.v1.FetchResponse.batches:type_name -> arus.v1.Batch
-	7,  // 3: arus.v1.FetchResponse.records:type_name -> arus.v1.TextRecord
-	8,  // 4: arus.v1.MetadataResponse.topic:type_name -> arus.v1.Topic
-	9,  // 5: arus.v1.BrokerService.Produce:input_type -> arus.v1.ProduceRequest
-	10, // 6: arus.v1.BrokerService.Publish:input_type -> arus.v1.PublishRequest
-	11, // 7: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
-	12, // 8: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
-	13, // 9: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
-	0,  // 10: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
-	2,  // 11: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
-	14, // 12: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
-	15, // 13: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
-	16, // 14: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
-	17, // 15: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
-	18, // 16: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
-	1,  // 17: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
-	3,  // 18: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
-	12, // [12:19] is the sub-list for method output_type
-	5,  // [5:12] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	5,  // 0: arus.v1.FetchRequest.start:type_name -> arus.v1.Position
+	6,  // 1: arus.v1.FetchRequest.max_wait:type_name -> google.protobuf.Duration
+	7,  // 2: arus.v1.FetchResponse.batches:type_name -> arus.v1.Batch
+	8,  // 3: arus.v1.FetchResponse.records:type_name -> arus.v1.TextRecord
+	9,  // 4: arus.v1.MetadataResponse.topic:type_name -> arus.v1.Topic
+	4,  // 5: arus.v1.MetadataResponse.brokers:type_name -> arus.v1.BrokerAddress
+	10, // 6: arus.v1.BrokerService.Produce:input_type -> arus.v1.ProduceRequest
+	11, // 7: arus.v1.BrokerService.Publish:input_type -> arus.v1.PublishRequest
+	12, // 8: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
+	13, // 9: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
+	14, // 10: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
+	0,  // 11: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
+	2,  // 12: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
+	15, // 13: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
+	16, // 14: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
+	17, // 15: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
+	18, // 16: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
+	19, // 17: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
+	1,  // 18: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
+	3,  // 19: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
+	13, // [13:20] is the sub-list for method output_type
+	6,  // [6:13] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_broker_proto_init() }
@@ -500,7 +583,7 @@ func file_arus_v1_broker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_broker_proto_rawDesc), len(file_arus_v1_broker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

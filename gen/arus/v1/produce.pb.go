@@ -391,7 +391,9 @@ type Stored struct {
 	// How many they are.
 	Count int32 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
 	// Whether an earlier attempt stored them.
-	Duplicate     bool `protobuf:"varint,4,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	Duplicate bool `protobuf:"varint,4,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	// The node id of the leader that answered. Sending to it directly saves a hop.
+	Leader        uint64 `protobuf:"varint,5,opt,name=leader,proto3" json:"leader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -452,6 +454,13 @@ func (x *Stored) GetDuplicate() bool {
 		return x.Duplicate
 	}
 	return false
+}
+
+func (x *Stored) GetLeader() uint64 {
+	if x != nil {
+		return x.Leader
+	}
+	return 0
 }
 
 // A PublishRequest is a single Send.
@@ -621,13 +630,14 @@ const file_arus_v1_produce_proto_rawDesc = "" +
 	"\n" +
 	"not_stored\x18\x03 \x01(\v2\x0e.arus.v1.ErrorH\x00R\tnotStored\x12*\n" +
 	"\aunknown\x18\x04 \x01(\v2\x0e.arus.v1.ErrorH\x00R\aunknownB\b\n" +
-	"\x06result\"{\n" +
+	"\x06result\"\x93\x01\n" +
 	"\x06Stored\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x1f\n" +
 	"\vbase_offset\x18\x02 \x01(\x03R\n" +
 	"baseOffset\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x05R\x05count\x12\x1c\n" +
-	"\tduplicate\x18\x04 \x01(\bR\tduplicate\"\xf0\x01\n" +
+	"\tduplicate\x18\x04 \x01(\bR\tduplicate\x12\x16\n" +
+	"\x06leader\x18\x05 \x01(\x04R\x06leader\"\xf0\x01\n" +
 	"\x0ePublishRequest\x12$\n" +
 	"\x05batch\x18\x01 \x01(\v2\x0e.arus.v1.BatchR\x05batch\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12!\n" +

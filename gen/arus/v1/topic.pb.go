@@ -140,13 +140,133 @@ func (x *Topic) GetConfig() *TopicConfig {
 	return nil
 }
 
+// PartitionStatus is a partition's state.
+type PartitionStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition.
+	Partition int32 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// The leader's node id; 0 if there is none.
+	Leader uint64 `protobuf:"varint,2,opt,name=leader,proto3" json:"leader,omitempty"`
+	// The oldest offset.
+	StartOffset int64 `protobuf:"varint,3,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
+	// The offset that the next record will get.
+	EndOffset int64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	// The size of its segments.
+	Bytes int64 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// Why it cannot be used, if so.
+	Error *Error `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
+	// The node ids of the brokers that it is placed on, the preferred leader first.
+	Replicas []uint64 `protobuf:"varint,7,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
+	// The node ids of the replicas that vote and have lately been caught up with the leader.
+	InSync []uint64 `protobuf:"varint,8,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
+	// The node ids of brokers whose replica is on its way out. One that is being rebuilt is among
+	// the replicas too.
+	Leaving       []uint64 `protobuf:"varint,9,rep,packed,name=leaving,proto3" json:"leaving,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PartitionStatus) Reset() {
+	*x = PartitionStatus{}
+	mi := &file_arus_v1_topic_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionStatus) ProtoMessage() {}
+
+func (x *PartitionStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_topic_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionStatus.ProtoReflect.Descriptor instead.
+func (*PartitionStatus) Descriptor() ([]byte, []int) {
+	return file_arus_v1_topic_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *PartitionStatus) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetLeader() uint64 {
+	if x != nil {
+		return x.Leader
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetStartOffset() int64 {
+	if x != nil {
+		return x.StartOffset
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetEndOffset() int64 {
+	if x != nil {
+		return x.EndOffset
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *PartitionStatus) GetReplicas() []uint64 {
+	if x != nil {
+		return x.Replicas
+	}
+	return nil
+}
+
+func (x *PartitionStatus) GetInSync() []uint64 {
+	if x != nil {
+		return x.InSync
+	}
+	return nil
+}
+
+func (x *PartitionStatus) GetLeaving() []uint64 {
+	if x != nil {
+		return x.Leaving
+	}
+	return nil
+}
+
 // TopicConfig is a topic's settings. An unset field means the default when a topic is created,
 // and no change when it is updated.
 type TopicConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From 1 (the default) to 10,000. It can only grow, which moves keys to other partitions.
 	Partitions *int32 `protobuf:"varint,1,opt,name=partitions,proto3,oneof" json:"partitions,omitempty"`
-	// Copies of each partition. The default is 3, or the number of brokers if that is fewer.
+	// Copies of each partition, at most one for each broker. Until it is set, it is 3 or the
+	// number of brokers, whichever is fewer, and follows that number.
 	Replicas *int32 `protobuf:"varint,2,opt,name=replicas,proto3,oneof" json:"replicas,omitempty"`
 	// How keys map to partitions. It cannot change.
 	Partitioner *Partitioner `protobuf:"varint,3,opt,name=partitioner,proto3,enum=arus.v1.Partitioner,oneof" json:"partitioner,omitempty"`
@@ -164,7 +284,7 @@ type TopicConfig struct {
 
 func (x *TopicConfig) Reset() {
 	*x = TopicConfig{}
-	mi := &file_arus_v1_topic_proto_msgTypes[1]
+	mi := &file_arus_v1_topic_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -176,7 +296,7 @@ func (x *TopicConfig) String() string {
 func (*TopicConfig) ProtoMessage() {}
 
 func (x *TopicConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_topic_proto_msgTypes[1]
+	mi := &file_arus_v1_topic_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -189,7 +309,7 @@ func (x *TopicConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicConfig.ProtoReflect.Descriptor instead.
 func (*TopicConfig) Descriptor() ([]byte, []int) {
-	return file_arus_v1_topic_proto_rawDescGZIP(), []int{1}
+	return file_arus_v1_topic_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *TopicConfig) GetPartitions() int32 {
@@ -257,7 +377,7 @@ type Retention struct {
 
 func (x *Retention) Reset() {
 	*x = Retention{}
-	mi := &file_arus_v1_topic_proto_msgTypes[2]
+	mi := &file_arus_v1_topic_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -269,7 +389,7 @@ func (x *Retention) String() string {
 func (*Retention) ProtoMessage() {}
 
 func (x *Retention) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_topic_proto_msgTypes[2]
+	mi := &file_arus_v1_topic_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -282,7 +402,7 @@ func (x *Retention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retention.ProtoReflect.Descriptor instead.
 func (*Retention) Descriptor() ([]byte, []int) {
-	return file_arus_v1_topic_proto_rawDescGZIP(), []int{2}
+	return file_arus_v1_topic_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Retention) GetRule() isRetention_Rule {
@@ -332,11 +452,22 @@ var File_arus_v1_topic_proto protoreflect.FileDescriptor
 
 const file_arus_v1_topic_proto_rawDesc = "" +
 	"\n" +
-	"\x13arus/v1/topic.proto\x12\aarus.v1\x1a\x1egoogle/protobuf/duration.proto\"Y\n" +
+	"\x13arus/v1/topic.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x1egoogle/protobuf/duration.proto\"Y\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12,\n" +
-	"\x06config\x18\x03 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\"\xb0\x03\n" +
+	"\x06config\x18\x03 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\"\x94\x02\n" +
+	"\x0fPartitionStatus\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x16\n" +
+	"\x06leader\x18\x02 \x01(\x04R\x06leader\x12!\n" +
+	"\fstart_offset\x18\x03 \x01(\x03R\vstartOffset\x12\x1d\n" +
+	"\n" +
+	"end_offset\x18\x04 \x01(\x03R\tendOffset\x12\x14\n" +
+	"\x05bytes\x18\x05 \x01(\x03R\x05bytes\x12$\n" +
+	"\x05error\x18\x06 \x01(\v2\x0e.arus.v1.ErrorR\x05error\x12\x1a\n" +
+	"\breplicas\x18\a \x03(\x04R\breplicas\x12\x17\n" +
+	"\ain_sync\x18\b \x03(\x04R\x06inSync\x12\x18\n" +
+	"\aleaving\x18\t \x03(\x04R\aleaving\"\xb0\x03\n" +
 	"\vTopicConfig\x12#\n" +
 	"\n" +
 	"partitions\x18\x01 \x01(\x05H\x00R\n" +
@@ -377,24 +508,27 @@ func file_arus_v1_topic_proto_rawDescGZIP() []byte {
 }
 
 var file_arus_v1_topic_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_arus_v1_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_arus_v1_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_arus_v1_topic_proto_goTypes = []any{
 	(Partitioner)(0),            // 0: arus.v1.Partitioner
 	(*Topic)(nil),               // 1: arus.v1.Topic
-	(*TopicConfig)(nil),         // 2: arus.v1.TopicConfig
-	(*Retention)(nil),           // 3: arus.v1.Retention
-	(*durationpb.Duration)(nil), // 4: google.protobuf.Duration
+	(*PartitionStatus)(nil),     // 2: arus.v1.PartitionStatus
+	(*TopicConfig)(nil),         // 3: arus.v1.TopicConfig
+	(*Retention)(nil),           // 4: arus.v1.Retention
+	(*Error)(nil),               // 5: arus.v1.Error
+	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
 }
 var file_arus_v1_topic_proto_depIdxs = []int32{
-	2, // 0: arus.v1.Topic.config:type_name -> arus.v1.TopicConfig
-	0, // 1: arus.v1.TopicConfig.partitioner:type_name -> arus.v1.Partitioner
-	3, // 2: arus.v1.TopicConfig.retention:type_name -> arus.v1.Retention
-	4, // 3: arus.v1.Retention.age:type_name -> google.protobuf.Duration
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	3, // 0: arus.v1.Topic.config:type_name -> arus.v1.TopicConfig
+	5, // 1: arus.v1.PartitionStatus.error:type_name -> arus.v1.Error
+	0, // 2: arus.v1.TopicConfig.partitioner:type_name -> arus.v1.Partitioner
+	4, // 3: arus.v1.TopicConfig.retention:type_name -> arus.v1.Retention
+	6, // 4: arus.v1.Retention.age:type_name -> google.protobuf.Duration
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_topic_proto_init() }
@@ -402,8 +536,9 @@ func file_arus_v1_topic_proto_init() {
 	if File_arus_v1_topic_proto != nil {
 		return
 	}
-	file_arus_v1_topic_proto_msgTypes[1].OneofWrappers = []any{}
-	file_arus_v1_topic_proto_msgTypes[2].OneofWrappers = []any{
+	file_arus_v1_error_proto_init()
+	file_arus_v1_topic_proto_msgTypes[2].OneofWrappers = []any{}
+	file_arus_v1_topic_proto_msgTypes[3].OneofWrappers = []any{
 		(*Retention_Age)(nil),
 		(*Retention_Forever)(nil),
 	}
@@ -413,7 +548,7 @@ func file_arus_v1_topic_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_topic_proto_rawDesc), len(file_arus_v1_topic_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

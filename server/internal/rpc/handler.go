@@ -39,13 +39,18 @@ type brokerService struct{ *Parts }
 type adminService struct {
 	*Parts
 	*coordinate.Coordinator // It serves most calls about groups as they are.
+	unserved
+}
+
+type unserved struct {
+	arusv1connect.UnimplementedAdminServiceHandler
 }
 
 // NewHandler returns the handler of every call, health and reflection included.
 func NewHandler(parts Parts) http.Handler {
 	server := connect.NewServer(parts.translateErrors)
 	arusv1connect.RegisterBrokerServiceHandler(server, brokerService{&parts})
-	arusv1connect.RegisterAdminServiceHandler(server, adminService{&parts, parts.Groups})
+	arusv1connect.RegisterAdminServiceHandler(server, adminService{&parts, parts.Groups, unserved{}})
 	services := []string{arusv1connect.BrokerServiceName, arusv1connect.AdminServiceName, grpchealth.HealthV1ServiceName}
 	grpcreflect.Register(server, grpcreflect.WithNamer(grpcreflect.NamerFunc(func() []string { return services })))
 

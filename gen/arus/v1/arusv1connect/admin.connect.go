@@ -55,6 +55,20 @@ const (
 	// AdminServicePurgeDeadLettersProcedure is the procedure name of the AdminService's
 	// PurgeDeadLetters RPC.
 	AdminServicePurgeDeadLettersProcedure = "/arus.v1.AdminService/PurgeDeadLetters"
+	// AdminServiceDescribeClusterProcedure is the procedure name of the AdminService's DescribeCluster
+	// RPC.
+	AdminServiceDescribeClusterProcedure = "/arus.v1.AdminService/DescribeCluster"
+	// AdminServiceAddBrokerProcedure is the procedure name of the AdminService's AddBroker RPC.
+	AdminServiceAddBrokerProcedure = "/arus.v1.AdminService/AddBroker"
+	// AdminServiceRemoveBrokerProcedure is the procedure name of the AdminService's RemoveBroker RPC.
+	AdminServiceRemoveBrokerProcedure = "/arus.v1.AdminService/RemoveBroker"
+	// AdminServiceReplaceBrokerProcedure is the procedure name of the AdminService's ReplaceBroker RPC.
+	AdminServiceReplaceBrokerProcedure = "/arus.v1.AdminService/ReplaceBroker"
+	// AdminServiceStopBrokerProcedure is the procedure name of the AdminService's StopBroker RPC.
+	AdminServiceStopBrokerProcedure = "/arus.v1.AdminService/StopBroker"
+	// AdminServiceRecoverClusterProcedure is the procedure name of the AdminService's RecoverCluster
+	// RPC.
+	AdminServiceRecoverClusterProcedure = "/arus.v1.AdminService/RecoverCluster"
 )
 
 var (
@@ -156,6 +170,48 @@ var (
 			Procedure:  AdminServicePurgeDeadLettersProcedure,
 		}
 	})
+	adminServiceDescribeClusterSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("DescribeCluster"),
+			Procedure:  AdminServiceDescribeClusterProcedure,
+		}
+	})
+	adminServiceAddBrokerSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("AddBroker"),
+			Procedure:  AdminServiceAddBrokerProcedure,
+		}
+	})
+	adminServiceRemoveBrokerSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("RemoveBroker"),
+			Procedure:  AdminServiceRemoveBrokerProcedure,
+		}
+	})
+	adminServiceReplaceBrokerSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("ReplaceBroker"),
+			Procedure:  AdminServiceReplaceBrokerProcedure,
+		}
+	})
+	adminServiceStopBrokerSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("StopBroker"),
+			Procedure:  AdminServiceStopBrokerProcedure,
+		}
+	})
+	adminServiceRecoverClusterSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("RecoverCluster"),
+			Procedure:  AdminServiceRecoverClusterProcedure,
+		}
+	})
 )
 
 // AdminServiceClient is a client for the arus.v1.AdminService service.
@@ -188,6 +244,18 @@ type AdminServiceClient interface {
 	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error)
 	// PurgeDeadLetters discards dead letters.
 	PurgeDeadLetters(context.Context, *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error)
+	// DescribeCluster shows the controller, the brokers and the partitions that need attention.
+	DescribeCluster(context.Context, *v1.DescribeClusterRequest) (*v1.DescribeClusterResponse, error)
+	// AddBroker lets a new broker join. Asking again for the same one changes nothing.
+	AddBroker(context.Context, *v1.AddBrokerRequest) (*v1.AddBrokerResponse, error)
+	// RemoveBroker moves a broker's replicas to the others, and then takes it out.
+	RemoveBroker(context.Context, *v1.RemoveBrokerRequest) (*v1.RemoveBrokerResponse, error)
+	// ReplaceBroker lets a broker with an empty data folder take the place of one that is down.
+	ReplaceBroker(context.Context, *v1.ReplaceBrokerRequest) (*v1.ReplaceBrokerResponse, error)
+	// StopBroker shuts a broker down in good order.
+	StopBroker(context.Context, *v1.StopBrokerRequest) (*v1.StopBrokerResponse, error)
+	// RecoverCluster goes on without brokers whose loss left no majority.
+	RecoverCluster(context.Context, *v1.RecoverClusterRequest) (*v1.RecoverClusterResponse, error)
 }
 
 // NewAdminServiceClient constructs a client for the arus.v1.AdminService service. Multiple service
@@ -226,6 +294,18 @@ type AdminServiceHandler interface {
 	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error)
 	// PurgeDeadLetters discards dead letters.
 	PurgeDeadLetters(context.Context, *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error)
+	// DescribeCluster shows the controller, the brokers and the partitions that need attention.
+	DescribeCluster(context.Context, *v1.DescribeClusterRequest) (*v1.DescribeClusterResponse, error)
+	// AddBroker lets a new broker join. Asking again for the same one changes nothing.
+	AddBroker(context.Context, *v1.AddBrokerRequest) (*v1.AddBrokerResponse, error)
+	// RemoveBroker moves a broker's replicas to the others, and then takes it out.
+	RemoveBroker(context.Context, *v1.RemoveBrokerRequest) (*v1.RemoveBrokerResponse, error)
+	// ReplaceBroker lets a broker with an empty data folder take the place of one that is down.
+	ReplaceBroker(context.Context, *v1.ReplaceBrokerRequest) (*v1.ReplaceBrokerResponse, error)
+	// StopBroker shuts a broker down in good order.
+	StopBroker(context.Context, *v1.StopBrokerRequest) (*v1.StopBrokerResponse, error)
+	// RecoverCluster goes on without brokers whose loss left no majority.
+	RecoverCluster(context.Context, *v1.RecoverClusterRequest) (*v1.RecoverClusterResponse, error)
 }
 
 // RegisterAdminServiceHandler registers svc as the arus.v1.AdminService implementation on server.
@@ -246,6 +326,12 @@ func RegisterAdminServiceHandler(server *connect.Server, svc AdminServiceHandler
 		connect.Method{Spec: adminServiceListDeadLettersSpec(), Handler: adapter.listDeadLetters},
 		connect.Method{Spec: adminServiceRedriveDeadLettersSpec(), Handler: adapter.redriveDeadLetters},
 		connect.Method{Spec: adminServicePurgeDeadLettersSpec(), Handler: adapter.purgeDeadLetters},
+		connect.Method{Spec: adminServiceDescribeClusterSpec(), Handler: adapter.describeCluster},
+		connect.Method{Spec: adminServiceAddBrokerSpec(), Handler: adapter.addBroker},
+		connect.Method{Spec: adminServiceRemoveBrokerSpec(), Handler: adapter.removeBroker},
+		connect.Method{Spec: adminServiceReplaceBrokerSpec(), Handler: adapter.replaceBroker},
+		connect.Method{Spec: adminServiceStopBrokerSpec(), Handler: adapter.stopBroker},
+		connect.Method{Spec: adminServiceRecoverClusterSpec(), Handler: adapter.recoverCluster},
 	)
 }
 
@@ -306,6 +392,30 @@ func (UnimplementedAdminServiceHandler) RedriveDeadLetters(context.Context, *v1.
 
 func (UnimplementedAdminServiceHandler) PurgeDeadLetters(context.Context, *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.PurgeDeadLetters is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) DescribeCluster(context.Context, *v1.DescribeClusterRequest) (*v1.DescribeClusterResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.DescribeCluster is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) AddBroker(context.Context, *v1.AddBrokerRequest) (*v1.AddBrokerResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.AddBroker is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) RemoveBroker(context.Context, *v1.RemoveBrokerRequest) (*v1.RemoveBrokerResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.RemoveBroker is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) ReplaceBroker(context.Context, *v1.ReplaceBrokerRequest) (*v1.ReplaceBrokerResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.ReplaceBroker is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) StopBroker(context.Context, *v1.StopBrokerRequest) (*v1.StopBrokerResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.StopBroker is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) RecoverCluster(context.Context, *v1.RecoverClusterRequest) (*v1.RecoverClusterResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.RecoverCluster is not implemented")
 }
 
 type adminServiceClient struct {
@@ -419,6 +529,54 @@ func (c *adminServiceClient) RedriveDeadLetters(ctx context.Context, req *v1.Red
 func (c *adminServiceClient) PurgeDeadLetters(ctx context.Context, req *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error) {
 	var res v1.PurgeDeadLettersResponse
 	if err := c.client.CallUnary(ctx, adminServicePurgeDeadLettersSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) DescribeCluster(ctx context.Context, req *v1.DescribeClusterRequest) (*v1.DescribeClusterResponse, error) {
+	var res v1.DescribeClusterResponse
+	if err := c.client.CallUnary(ctx, adminServiceDescribeClusterSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) AddBroker(ctx context.Context, req *v1.AddBrokerRequest) (*v1.AddBrokerResponse, error) {
+	var res v1.AddBrokerResponse
+	if err := c.client.CallUnary(ctx, adminServiceAddBrokerSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) RemoveBroker(ctx context.Context, req *v1.RemoveBrokerRequest) (*v1.RemoveBrokerResponse, error) {
+	var res v1.RemoveBrokerResponse
+	if err := c.client.CallUnary(ctx, adminServiceRemoveBrokerSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) ReplaceBroker(ctx context.Context, req *v1.ReplaceBrokerRequest) (*v1.ReplaceBrokerResponse, error) {
+	var res v1.ReplaceBrokerResponse
+	if err := c.client.CallUnary(ctx, adminServiceReplaceBrokerSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) StopBroker(ctx context.Context, req *v1.StopBrokerRequest) (*v1.StopBrokerResponse, error) {
+	var res v1.StopBrokerResponse
+	if err := c.client.CallUnary(ctx, adminServiceStopBrokerSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) RecoverCluster(ctx context.Context, req *v1.RecoverClusterRequest) (*v1.RecoverClusterResponse, error) {
+	var res v1.RecoverClusterResponse
+	if err := c.client.CallUnary(ctx, adminServiceRecoverClusterSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -588,6 +746,78 @@ func (h adminServiceHandler) purgeDeadLetters(ctx context.Context, _ connect.Spe
 		return err
 	}
 	res, err := h.svc.PurgeDeadLetters(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) describeCluster(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.DescribeClusterRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.DescribeCluster(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) addBroker(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.AddBrokerRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.AddBroker(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) removeBroker(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.RemoveBrokerRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.RemoveBroker(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) replaceBroker(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ReplaceBrokerRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ReplaceBroker(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) stopBroker(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.StopBrokerRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.StopBroker(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) recoverCluster(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.RecoverClusterRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.RecoverCluster(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/broker.proto.
  */
 export const file_arus_v1_broker: GenFile = /*@__PURE__*/
-  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSK/AQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJIpUBCg1GZXRjaFJlc3BvbnNlEh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEiQKB3JlY29yZHMYAiADKAsyEy5hcnVzLnYxLlRleHRSZWNvcmQSEwoLbmV4dF9vZmZzZXQYAyABKAMSFAoMc3RhcnRfb2Zmc2V0GAQgASgDEhIKCmVuZF9vZmZzZXQYBSABKAMiNQoPTWV0YWRhdGFSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhMKC2Zvcl9wcm9kdWNlGAIgASgIIskBChBNZXRhZGF0YVJlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIPCgdsZWFkZXJzGAIgAygEEg8KB25vZGVfaWQYAyABKAQSDwoHdmVyc2lvbhgEIAEoCRIQCghmZWF0dXJlcxgFIAMoCRIXCg9tYXhfYmF0Y2hfYnl0ZXMYBiABKAUSGQoRbWF4X2JhdGNoX3JlY29yZHMYByABKAUSHQoVbWF4X2JhdGNoZXNfaW5fZmxpZ2h0GAggASgFMs4DCg1Ccm9rZXJTZXJ2aWNlEkAKB1Byb2R1Y2USFy5hcnVzLnYxLlByb2R1Y2VSZXF1ZXN0GhguYXJ1cy52MS5Qcm9kdWNlUmVzcG9uc2UoATABEjwKB1B1Ymxpc2gSFy5hcnVzLnYxLlB1Ymxpc2hSZXF1ZXN0GhguYXJ1cy52MS5QdWJsaXNoUmVzcG9uc2USQAoHQ29uc3VtZRIXLmFydXMudjEuQ29uc3VtZVJlcXVlc3QaGC5hcnVzLnYxLkNvbnN1bWVSZXNwb25zZSgBMAESRAoJU3Vic2NyaWJlEhkuYXJ1cy52MS5TdWJzY3JpYmVSZXF1ZXN0GhouYXJ1cy52MS5TdWJzY3JpYmVSZXNwb25zZTABEjwKB0NvbnRyb2wSFy5hcnVzLnYxLkNvbnRyb2xSZXF1ZXN0GhguYXJ1cy52MS5Db250cm9sUmVzcG9uc2USNgoFRmV0Y2gSFS5hcnVzLnYxLkZldGNoUmVxdWVzdBoWLmFydXMudjEuRmV0Y2hSZXNwb25zZRI/CghNZXRhZGF0YRIYLmFydXMudjEuTWV0YWRhdGFSZXF1ZXN0GhkuYXJ1cy52MS5NZXRhZGF0YVJlc3BvbnNlQkgKDGlvLmFydXNtcS52MUILQnJva2VyUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_consume, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration]);
+  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSK/AQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJIpUBCg1GZXRjaFJlc3BvbnNlEh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEiQKB3JlY29yZHMYAiADKAsyEy5hcnVzLnYxLlRleHRSZWNvcmQSEwoLbmV4dF9vZmZzZXQYAyABKAMSFAoMc3RhcnRfb2Zmc2V0GAQgASgDEhIKCmVuZF9vZmZzZXQYBSABKAMiNQoPTWV0YWRhdGFSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhMKC2Zvcl9wcm9kdWNlGAIgASgIIoYCChBNZXRhZGF0YVJlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIPCgdsZWFkZXJzGAIgAygEEg8KB25vZGVfaWQYAyABKAQSDwoHdmVyc2lvbhgEIAEoCRIQCghmZWF0dXJlcxgFIAMoCRIXCg9tYXhfYmF0Y2hfYnl0ZXMYBiABKAUSGQoRbWF4X2JhdGNoX3JlY29yZHMYByABKAUSHQoVbWF4X2JhdGNoZXNfaW5fZmxpZ2h0GAggASgFEhIKCmNsdXN0ZXJfaWQYCSABKAkSJwoHYnJva2VycxgKIAMoCzIWLmFydXMudjEuQnJva2VyQWRkcmVzcyIxCg1Ccm9rZXJBZGRyZXNzEg8KB25vZGVfaWQYASABKAQSDwoHYWRkcmVzcxgCIAEoCTLOAwoNQnJva2VyU2VydmljZRJACgdQcm9kdWNlEhcuYXJ1cy52MS5Qcm9kdWNlUmVxdWVzdBoYLmFydXMudjEuUHJvZHVjZVJlc3BvbnNlKAEwARI8CgdQdWJsaXNoEhcuYXJ1cy52MS5QdWJsaXNoUmVxdWVzdBoYLmFydXMudjEuUHVibGlzaFJlc3BvbnNlEkAKB0NvbnN1bWUSFy5hcnVzLnYxLkNvbnN1bWVSZXF1ZXN0GhguYXJ1cy52MS5Db25zdW1lUmVzcG9uc2UoATABEkQKCVN1YnNjcmliZRIZLmFydXMudjEuU3Vic2NyaWJlUmVxdWVzdBoaLmFydXMudjEuU3Vic2NyaWJlUmVzcG9uc2UwARI8CgdDb250cm9sEhcuYXJ1cy52MS5Db250cm9sUmVxdWVzdBoYLmFydXMudjEuQ29udHJvbFJlc3BvbnNlEjYKBUZldGNoEhUuYXJ1cy52MS5GZXRjaFJlcXVlc3QaFi5hcnVzLnYxLkZldGNoUmVzcG9uc2USPwoITWV0YWRhdGESGC5hcnVzLnYxLk1ldGFkYXRhUmVxdWVzdBoZLmFydXMudjEuTWV0YWRhdGFSZXNwb25zZUJICgxpby5hcnVzbXEudjFCC0Jyb2tlclByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_consume, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration]);
 
 /**
  * A FetchRequest asks for a partition's next records.
@@ -185,7 +185,8 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
   topic?: Topic | undefined;
 
   /**
-   * The node id of each partition's leader, by partition; 0 where there is none.
+   * The node id of each partition's leader, by partition, as far as this broker knows; 0 where
+   * it knows of none. It is only a hint, since any broker takes any batch.
    *
    * @generated from field: repeated uint64 leaders = 2;
    */
@@ -232,6 +233,20 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
    * @generated from field: int32 max_batches_in_flight = 8;
    */
   maxBatchesInFlight: number;
+
+  /**
+   * The cluster's id. With node_id, it tells a client whether an address led where it should.
+   *
+   * @generated from field: string cluster_id = 9;
+   */
+  clusterId: string;
+
+  /**
+   * The brokers that advertise an address. A client may well be unable to reach them.
+   *
+   * @generated from field: repeated arus.v1.BrokerAddress brokers = 10;
+   */
+  brokers: BrokerAddress[];
 };
 
 /**
@@ -240,6 +255,34 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
  */
 export const MetadataResponseSchema: GenMessage<MetadataResponse> = /*@__PURE__*/
   messageDesc(file_arus_v1_broker, 3);
+
+/**
+ * A BrokerAddress is where clients may reach a broker.
+ *
+ * @generated from message arus.v1.BrokerAddress
+ */
+export type BrokerAddress = Message<"arus.v1.BrokerAddress"> & {
+  /**
+   * Its node id.
+   *
+   * @generated from field: uint64 node_id = 1;
+   */
+  nodeId: bigint;
+
+  /**
+   * Its host:port, never a wildcard.
+   *
+   * @generated from field: string address = 2;
+   */
+  address: string;
+};
+
+/**
+ * Describes the message arus.v1.BrokerAddress.
+ * Use `create(BrokerAddressSchema)` to create a new message.
+ */
+export const BrokerAddressSchema: GenMessage<BrokerAddress> = /*@__PURE__*/
+  messageDesc(file_arus_v1_broker, 4);
 
 /**
  * BrokerService stores and delivers records. A request may have up to 24 MiB, and 1,048,576

@@ -4,6 +4,8 @@
 
 import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { enumDesc, fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
+import type { Error } from "./error_pb.js";
+import { file_arus_v1_error } from "./error_pb.js";
 import type { Duration } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_duration } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
@@ -12,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/topic.proto.
  */
 export const file_arus_v1_topic: GenFile = /*@__PURE__*/
-  fileDesc("ChNhcnVzL3YxL3RvcGljLnByb3RvEgdhcnVzLnYxIkcKBVRvcGljEgwKBG5hbWUYASABKAkSCgoCaWQYAiABKAkSJAoGY29uZmlnGAMgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZyLUAgoLVG9waWNDb25maWcSFwoKcGFydGl0aW9ucxgBIAEoBUgAiAEBEhUKCHJlcGxpY2FzGAIgASgFSAGIAQESLgoLcGFydGl0aW9uZXIYAyABKA4yFC5hcnVzLnYxLlBhcnRpdGlvbmVySAKIAQESJQoJcmV0ZW50aW9uGAQgASgLMhIuYXJ1cy52MS5SZXRlbnRpb24SHAoPcmV0ZW50aW9uX2J5dGVzGAUgASgDSAOIAQESGgoNc2VnbWVudF9ieXRlcxgGIAEoA0gEiAEBEh0KEG1heF9yZWNvcmRfYnl0ZXMYByABKAVIBYgBAUINCgtfcGFydGl0aW9uc0ILCglfcmVwbGljYXNCDgoMX3BhcnRpdGlvbmVyQhIKEF9yZXRlbnRpb25fYnl0ZXNCEAoOX3NlZ21lbnRfYnl0ZXNCEwoRX21heF9yZWNvcmRfYnl0ZXMiUAoJUmV0ZW50aW9uEigKA2FnZRgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkgAEhEKB2ZvcmV2ZXIYAiABKAhIAEIGCgRydWxlKmIKC1BhcnRpdGlvbmVyEhsKF1BBUlRJVElPTkVSX1VOU1BFQ0lGSUVEEAASFwoTUEFSVElUSU9ORVJfTVVSTVVSMhABEh0KGVBBUlRJVElPTkVSX0pBVkFfSEFTSENPREUQAkJHCgxpby5hcnVzbXEudjFCClRvcGljUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_google_protobuf_duration]);
+  fileDesc("ChNhcnVzL3YxL3RvcGljLnByb3RvEgdhcnVzLnYxIkcKBVRvcGljEgwKBG5hbWUYASABKAkSCgoCaWQYAiABKAkSJAoGY29uZmlnGAMgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZyLAAQoPUGFydGl0aW9uU3RhdHVzEhEKCXBhcnRpdGlvbhgBIAEoBRIOCgZsZWFkZXIYAiABKAQSFAoMc3RhcnRfb2Zmc2V0GAMgASgDEhIKCmVuZF9vZmZzZXQYBCABKAMSDQoFYnl0ZXMYBSABKAMSHQoFZXJyb3IYBiABKAsyDi5hcnVzLnYxLkVycm9yEhAKCHJlcGxpY2FzGAcgAygEEg8KB2luX3N5bmMYCCADKAQSDwoHbGVhdmluZxgJIAMoBCLUAgoLVG9waWNDb25maWcSFwoKcGFydGl0aW9ucxgBIAEoBUgAiAEBEhUKCHJlcGxpY2FzGAIgASgFSAGIAQESLgoLcGFydGl0aW9uZXIYAyABKA4yFC5hcnVzLnYxLlBhcnRpdGlvbmVySAKIAQESJQoJcmV0ZW50aW9uGAQgASgLMhIuYXJ1cy52MS5SZXRlbnRpb24SHAoPcmV0ZW50aW9uX2J5dGVzGAUgASgDSAOIAQESGgoNc2VnbWVudF9ieXRlcxgGIAEoA0gEiAEBEh0KEG1heF9yZWNvcmRfYnl0ZXMYByABKAVIBYgBAUINCgtfcGFydGl0aW9uc0ILCglfcmVwbGljYXNCDgoMX3BhcnRpdGlvbmVyQhIKEF9yZXRlbnRpb25fYnl0ZXNCEAoOX3NlZ21lbnRfYnl0ZXNCEwoRX21heF9yZWNvcmRfYnl0ZXMiUAoJUmV0ZW50aW9uEigKA2FnZRgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkgAEhEKB2ZvcmV2ZXIYAiABKAhIAEIGCgRydWxlKmIKC1BhcnRpdGlvbmVyEhsKF1BBUlRJVElPTkVSX1VOU1BFQ0lGSUVEEAASFwoTUEFSVElUSU9ORVJfTVVSTVVSMhABEh0KGVBBUlRJVElPTkVSX0pBVkFfSEFTSENPREUQAkJHCgxpby5hcnVzbXEudjFCClRvcGljUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_error, file_google_protobuf_duration]);
 
 /**
  * A Topic is a named set of partitions.
@@ -50,6 +52,84 @@ export const TopicSchema: GenMessage<Topic> = /*@__PURE__*/
   messageDesc(file_arus_v1_topic, 0);
 
 /**
+ * PartitionStatus is a partition's state.
+ *
+ * @generated from message arus.v1.PartitionStatus
+ */
+export type PartitionStatus = Message<"arus.v1.PartitionStatus"> & {
+  /**
+   * The partition.
+   *
+   * @generated from field: int32 partition = 1;
+   */
+  partition: number;
+
+  /**
+   * The leader's node id; 0 if there is none.
+   *
+   * @generated from field: uint64 leader = 2;
+   */
+  leader: bigint;
+
+  /**
+   * The oldest offset.
+   *
+   * @generated from field: int64 start_offset = 3;
+   */
+  startOffset: bigint;
+
+  /**
+   * The offset that the next record will get.
+   *
+   * @generated from field: int64 end_offset = 4;
+   */
+  endOffset: bigint;
+
+  /**
+   * The size of its segments.
+   *
+   * @generated from field: int64 bytes = 5;
+   */
+  bytes: bigint;
+
+  /**
+   * Why it cannot be used, if so.
+   *
+   * @generated from field: arus.v1.Error error = 6;
+   */
+  error?: Error | undefined;
+
+  /**
+   * The node ids of the brokers that it is placed on, the preferred leader first.
+   *
+   * @generated from field: repeated uint64 replicas = 7;
+   */
+  replicas: bigint[];
+
+  /**
+   * The node ids of the replicas that vote and have lately been caught up with the leader.
+   *
+   * @generated from field: repeated uint64 in_sync = 8;
+   */
+  inSync: bigint[];
+
+  /**
+   * The node ids of brokers whose replica is on its way out. One that is being rebuilt is among
+   * the replicas too.
+   *
+   * @generated from field: repeated uint64 leaving = 9;
+   */
+  leaving: bigint[];
+};
+
+/**
+ * Describes the message arus.v1.PartitionStatus.
+ * Use `create(PartitionStatusSchema)` to create a new message.
+ */
+export const PartitionStatusSchema: GenMessage<PartitionStatus> = /*@__PURE__*/
+  messageDesc(file_arus_v1_topic, 1);
+
+/**
  * TopicConfig is a topic's settings. An unset field means the default when a topic is created,
  * and no change when it is updated.
  *
@@ -64,7 +144,8 @@ export type TopicConfig = Message<"arus.v1.TopicConfig"> & {
   partitions?: number | undefined;
 
   /**
-   * Copies of each partition. The default is 3, or the number of brokers if that is fewer.
+   * Copies of each partition, at most one for each broker. Until it is set, it is 3 or the
+   * number of brokers, whichever is fewer, and follows that number.
    *
    * @generated from field: optional int32 replicas = 2;
    */
@@ -111,7 +192,7 @@ export type TopicConfig = Message<"arus.v1.TopicConfig"> & {
  * Use `create(TopicConfigSchema)` to create a new message.
  */
 export const TopicConfigSchema: GenMessage<TopicConfig> = /*@__PURE__*/
-  messageDesc(file_arus_v1_topic, 1);
+  messageDesc(file_arus_v1_topic, 2);
 
 /**
  * Retention says when records are dropped.
@@ -148,7 +229,7 @@ export type Retention = Message<"arus.v1.Retention"> & {
  * Use `create(RetentionSchema)` to create a new message.
  */
 export const RetentionSchema: GenMessage<Retention> = /*@__PURE__*/
-  messageDesc(file_arus_v1_topic, 2);
+  messageDesc(file_arus_v1_topic, 3);
 
 /**
  * A Partitioner maps a key to a partition, the same way in every language.
