@@ -28,6 +28,21 @@ func TestIsLoopback(t *testing.T) {
 	}
 }
 
+func TestASecretIsTheSameHoweverItWasSaved(t *testing.T) {
+	for _, saved := range []string{
+		"ab\ncd", "ab\ncd\n", "ab\r\ncd\r\n\r\n", "\ufeffab\r\ncd\r\n", " ab \ncd\t\n",
+		"\xff\xfea\x00b\x00\r\x00\n\x00c\x00d\x00",
+	} {
+		if got, err := readSecret(strings.NewReader(saved)); got != "ab cd" || err != nil {
+			t.Errorf("%q gives %q, %v", saved, got, err)
+		}
+	}
+	const random = "\x80\xfe\x00\xc3"
+	if got, err := readSecret(strings.NewReader(random)); got != random || err != nil {
+		t.Errorf("bytes that are not text give %q, %v", got, err)
+	}
+}
+
 func TestUploadKeepsTheOrderOfTheInput(t *testing.T) {
 	for input, want := range map[string]struct{ receipts, err string }{
 		"a\nb\nc\n":   {receipts: "0 1 2"},

@@ -20,7 +20,10 @@ import (
 )
 
 // serveSettings are the flags of serve that a variable or the file can set.
-var serveSettings = []string{"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "insecure", "cors-origin", "allow-host"}
+var serveSettings = []string{
+	"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "insecure", "cors-origin", "allow-host",
+	"node-id", "peers", "peer-listen", "advertise", "in-sync-window", "peer-secret-file", "peer-cert", "peer-key", "peer-ca",
+}
 
 type serveFlags struct {
 	file                       string
@@ -29,6 +32,7 @@ type serveFlags struct {
 	diskReserve                *flagval.Value[int64]
 	autoCreateTopics, insecure bool
 	corsOrigins, allowedHosts  flagval.List
+	cluster                    *peerFlags
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -49,13 +53,14 @@ Each flag has a variable, such as ARUS_DATA_DIR, and a key in the --config file,
 such as data-dir. A flag beats its variable, which beats the file.`,
 		Example: `  arus serve
   arus serve --data-dir /var/lib/arus --listen 127.0.0.1:9000
+  arus serve --node-id 1 --peers 1=10.0.0.1:7451,2=10.0.0.2:7451,3=10.0.0.3:7451 --peer-secret-file secret
   arus serve --config arus.yaml`,
 		Args: arguments(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.complete(cmd); err != nil {
 				return usageError{err}
 			}
-			return a.serve(cmd.Context(), server.Config{
+			config := server.Config{
 				DataDir:          f.dataDir.Get(),
 				Listen:           f.listen.Get(),
 				CORSOrigins:      f.corsOrigins.Items,
@@ -64,7 +69,11 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 				DrainTimeout:     f.drainTimeout.Get(),
 				DiskReserveBytes: f.diskReserve.Get(),
 				Logger:           a.logger(logLevels[f.logLevel.Get()]),
-			})
+			}
+			if err := f.cluster.apply(&config); err != nil {
+				return usageError{err}
+			}
+			return a.serve(cmd.Context(), config)
 		},
 	}
 	flags := cmd.Flags()
@@ -78,6 +87,7 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	f.logLevel = choiceFlag(cmd, flags, "log-level", "info", "the least severe messages to log", "debug", "info", "warn", "error")
 	flags.BoolVar(&f.insecure, "insecure", false, "allow a --listen address that other machines can reach, with no authentication")
 	flags.StringVar(&f.file, "config", "", "a YAML `FILE` of these settings, keyed by flag name")
+	f.cluster = declarePeerFlags(cmd)
 	must(cmd.MarkFlagDirname("data-dir"))
 	must(cmd.MarkFlagFilename("config", "yaml", "yml"))
 	return cmd
@@ -151,18 +161,34 @@ func (a *app) serve(ctx context.Context, config server.Config) error {
 		}
 	}
 
-	select {
-	case failure := <-broker.Failed():
+	if failure := runUntilStopped(stop, broker, config); failure != nil {
 		if err := broker.Shutdown(abort); err != nil {
 			config.Logger.Error("shutting down", "error", err)
 		}
 		return fmt.Errorf("the broker cannot go on: %w", failure)
-	case <-stop.Done():
 	}
-	config.Logger.Info("draining; signal again to stop now", "timeout", config.DrainTimeout)
 	if err := broker.Shutdown(abort); err != nil {
 		return err
 	}
 	config.Logger.Info("stopped")
 	return nil
+}
+
+// runUntilStopped returns when the broker should shut down, with an error if that is because it failed.
+func runUntilStopped(stop context.Context, broker *server.Server, config server.Config) error {
+	for ready := broker.Ready(); ; {
+		select {
+		case <-ready:
+			config.Logger.Info("ready")
+			ready = nil
+		case failure := <-broker.Failed():
+			return failure
+		case <-broker.Dismissed():
+			config.Logger.Info("draining, as the cluster asked", "timeout", config.DrainTimeout)
+			return nil
+		case <-stop.Done():
+			config.Logger.Info("draining; signal again to stop now", "timeout", config.DrainTimeout)
+			return nil
+		}
+	}
 }

@@ -43,8 +43,7 @@ func FromFile(flags *pflag.FlagSet, path string, names ...string) error {
 	}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		node := values[key]
-		var items []string
-		if flag := flags.Lookup(key); flag != nil && flag.Value.Type() == "list" && node.Kind == yaml.SequenceNode && node.Decode(&items) == nil {
+		if items, ok := itemsOf(&node, flags.Lookup(key)); ok {
 			if len(items) == 0 {
 				continue
 			}
@@ -65,6 +64,25 @@ func FromFile(flags *pflag.FlagSet, path string, names ...string) error {
 		}
 	}
 	return nil
+}
+
+// itemsOf reads a sequence for a flag that takes several values, or a mapping
+// for one whose values are KEY=VALUE.
+func itemsOf(node *yaml.Node, flag *pflag.Flag) (items []string, ok bool) {
+	if flag == nil {
+		return nil, false
+	}
+	switch kind := flag.Value.Type(); {
+	case node.Kind == yaml.SequenceNode && (kind == "list" || kind == "map"):
+		err := node.Decode(&items)
+		return items, err == nil
+	case node.Kind == yaml.MappingNode && kind == "map":
+		for pair := range slices.Chunk(node.Content, 2) {
+			items = append(items, pair[0].Value+"="+pair[1].Value)
+		}
+		return items, true
+	}
+	return nil, false
 }
 
 func read(path string) (map[string]yaml.Node, error) {

@@ -84,3 +84,19 @@ func TestAListMayBeASequence(t *testing.T) {
 		}
 	}
 }
+
+func TestPeersMayBeAStringASequenceOrAMapping(t *testing.T) {
+	for _, file := range []string{
+		"peers: 1=a:1, 2=[::1]:2", "peers:\n  - 1=a:1\n  - 2=[::1]:2", "peers:\n  2: '[0::1]:2'\n  1: A:01", `peers: {"1": "a:1", 2: "[::1]:2"}`,
+	} {
+		var peers flagval.Peers
+		flags, path := pflag.NewFlagSet("test", pflag.ContinueOnError), filepath.Join(t.TempDir(), "arus.yaml")
+		flags.Var(&peers, "peers", "")
+		if err := os.WriteFile(path, []byte(file), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if err := FromFile(flags, path, "peers"); err != nil || peers.String() != "1=a:1,2=[::1]:2" {
+			t.Errorf("%q gives %v, %v", file, peers, err)
+		}
+	}
+}
