@@ -60,10 +60,19 @@ func start(t testing.TB, cmd *exec.Cmd) *process {
 	t.Cleanup(func() {
 		p.kill()
 		if t.Failed() {
-			t.Logf("stderr of %.200q:\n%.8000s", cmd.Args[1:], &p.stderr)
+			t.Logf("stderr of %.200q:\n%s", cmd.Args[1:], abridged(p.stderr.String()))
 		}
 	})
 	return p
+}
+
+// abridged keeps both ends of a long log.
+func abridged(log string) string {
+	const keep = 8000
+	if len(log) <= 2*keep {
+		return log
+	}
+	return log[:keep] + "\n[…]\n" + log[len(log)-keep:]
 }
 
 func (p *process) running() bool {
