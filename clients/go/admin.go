@@ -7,7 +7,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// An Admin manages topics, groups and dead letters, in the messages of the
+// An Admin manages topics, groups, dead letters and brokers, in the messages of the
 // protocol. A change is durable when its call returns. A change that may have
 // reached a broker is never sent again: its error matches ErrOutcomeUnknown.
 type Admin struct{ client *Client }
@@ -84,11 +84,7 @@ func (a *Admin) DeleteGroup(ctx context.Context, name string) error {
 
 // SeekGroup moves a group's offsets, even while it runs, and returns the moves.
 func (a *Admin) SeekGroup(ctx context.Context, req *arusv1.SeekGroupRequest) ([]*arusv1.Move, error) {
-	kind := mutation
-	if req.GetDryRun() {
-		kind = query
-	}
-	res, err := call(ctx, a.client, kind, req, (*server).SeekGroup)
+	res, err := call(ctx, a.client, mutationUnless(req.GetDryRun()), req, (*server).SeekGroup)
 	return res.GetMoves(), err
 }
 

@@ -85,7 +85,7 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.BoolVarP(&a.yes, "yes", "y", false, "make a destructive change without asking")
 
 	root.AddCommand(a.serveCommand(), a.topicCommand(), a.produceCommand(), a.consumeCommand(),
-		a.groupCommand(), a.dlqCommand(), a.inspectCommand(), a.repairCommand(), a.versionCommand())
+		a.groupCommand(), a.dlqCommand(), a.clusterCommand(), a.inspectCommand(), a.repairCommand(), a.versionCommand())
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()
 	refuseUnknownCommands(root)
@@ -107,9 +107,12 @@ func (a *app) versionCommand() *cobra.Command {
 	}
 }
 
+func (a *app) serverList() []string {
+	return strings.Split(strings.ReplaceAll(a.servers.Get(), " ", ""), ",")
+}
+
 func (a *app) newClient() (*arus.Client, error) {
-	servers := strings.Split(strings.ReplaceAll(a.servers.Get(), " ", ""), ",")
-	client, err := arus.NewClient(arus.Config{Servers: servers, Logger: slog.New(a.console.Handler())})
+	client, err := arus.NewClient(arus.Config{Servers: a.serverList(), Logger: slog.New(a.console.Handler())})
 	if err != nil {
 		return nil, usagef("--server: %w", err)
 	}

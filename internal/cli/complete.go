@@ -81,3 +81,12 @@ func (a *app) oneTopic() cobra.CompletionFunc {
 func (a *app) oneGroup() cobra.CompletionFunc {
 	return firstArgument(a.groupNames(), cobra.ShellCompDirectiveNoFileComp)
 }
+
+func (a *app) oneBroker() cobra.CompletionFunc {
+	list := func(admin *arus.Admin, ctx context.Context) iter.Seq2[*arusv1.BrokerStatus, error] {
+		cluster, _ := admin.DescribeCluster(ctx) // With no answer there is nothing to offer.
+		return each(cluster.GetBrokers())
+	}
+	ids := completeNames(a, list, func(b *arusv1.BrokerStatus) string { return idText(b.GetNodeId()) })
+	return firstArgument(ids, cobra.ShellCompDirectiveNoFileComp)
+}

@@ -15,6 +15,7 @@ import (
 
 	arus "github.com/arusmq/arus/clients/go"
 	"github.com/arusmq/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/internal/cli/local"
 	"github.com/arusmq/arus/internal/cli/settings"
 	"github.com/arusmq/arus/server"
 )
@@ -31,6 +32,7 @@ type serveFlags struct {
 	drainTimeout               *flagval.Value[time.Duration]
 	diskReserve                *flagval.Value[int64]
 	autoCreateTopics, insecure bool
+	stopWithStdin              bool
 	corsOrigins, allowedHosts  flagval.List
 	cluster                    *peerFlags
 }
@@ -73,7 +75,7 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 			if err := f.cluster.apply(&config); err != nil {
 				return usageError{err}
 			}
-			return a.serve(cmd.Context(), config)
+			return a.serve(cmd.Context(), config, f.stopWithStdin)
 		},
 	}
 	flags := cmd.Flags()
@@ -88,6 +90,8 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	flags.BoolVar(&f.insecure, "insecure", false, "allow a --listen address that other machines can reach, with no authentication")
 	flags.StringVar(&f.file, "config", "", "a YAML `FILE` of these settings, keyed by flag name")
 	f.cluster = declarePeerFlags(cmd)
+	flags.BoolVar(&f.stopWithStdin, local.LifelineFlag, false, "drain when stdin ends")
+	must(flags.MarkHidden(local.LifelineFlag))
 	must(cmd.MarkFlagDirname("data-dir"))
 	must(cmd.MarkFlagFilename("config", "yaml", "yml"))
 	return cmd
@@ -143,10 +147,13 @@ func (a *app) logger(level slog.Level) *slog.Logger {
 	return slog.New(slog.NewTextHandler(a.console, options))
 }
 
-func (a *app) serve(ctx context.Context, config server.Config) error {
+func (a *app) serve(ctx context.Context, config server.Config, stopWithStdin bool) error {
 	surviveBrokenPipe() // A broker outlives whatever reads its log.
 	stop, abort, release := interrupts(ctx)
 	defer release()
+	if stopWithStdin {
+		stop = untilEnd(stop, a.stdin)
+	}
 
 	started := a.working("Opening " + config.DataDir)
 	broker, err := server.Start(config)

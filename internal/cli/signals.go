@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -29,6 +30,16 @@ func interrupts(parent context.Context) (stop, abort context.Context, release fu
 		}
 	}()
 	return stop, abort, func() { cancelAbort(nil) }
+}
+
+// untilEnd returns a context that also ends when r does. It reads r for as long as the process lives.
+func untilEnd(parent context.Context, r io.Reader) context.Context {
+	ctx, cancel := context.WithCancel(parent)
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, r) // An error is an end too.
+	}()
+	return ctx
 }
 
 // surviveBrokenPipe makes a write to a closed stdout fail with EPIPE, where it

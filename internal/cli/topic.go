@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -43,7 +44,7 @@ func topicFlags(cmd *cobra.Command) (config func() *arusv1.TopicConfig) {
 		partitioner    = choiceFlag(cmd, flags, "partitioner", "", "how keys map to partitions, fixed at creation (murmur2 at first)", "murmur2", "java-hashcode")
 	)
 	flags.Var(partitions, "partitions", "the number of partitions, which can only grow (1 at first)")
-	flags.Var(replicas, "replicas", "copies of each partition, at most one for each broker")
+	flags.Var(replicas, "replicas", "copies of each partition, at most one for each broker (at first 3, or as many as there are brokers)")
 	flags.Var(retention, "retention", "how long records are kept, or forever (7d at first)")
 	flags.Var(retentionBytes, "retention-bytes", "the size above which a partition drops its oldest records, or 0 for no limit (0 at first)")
 	flags.Var(segmentBytes, "segment-bytes", "the size of a partition's files (1GiB at first)")
@@ -144,13 +145,15 @@ func (a *app) topicUpdate() *cobra.Command {
 		Use:   "update NAME",
 		Short: "Change a topic's settings, or add partitions",
 		Long: `Change the settings that are given, and leave the others as they are.
-It asks before it shortens retention or adds partitions.`,
+It asks before it shortens retention or adds partitions.
+With --replicas it waits until the copies are made or dropped.`,
 		Example: `  arus topic update orders --retention 30d
-  arus topic update orders --partitions 16 --yes`,
+  arus topic update orders --partitions 16 --yes
+  arus topic update orders --replicas 3`,
 		Args:              arguments("NAME"),
 		ValidArgsFunction: a.oneTopic(),
 	}
-	config := topicFlags(cmd)
+	config, noWait := topicFlags(cmd), noWaitFlag(cmd)
 	cmd.RunE = a.withAdmin(func(ctx context.Context, admin *arus.Admin, name string) error {
 		change := config()
 		if proto.Size(change) == 0 {
@@ -168,13 +171,41 @@ It asks before it shortens retention or adds partitions.`,
 				return err
 			}
 		}
-		topic, err := admin.UpdateTopic(ctx, name, change)
+		var topic *arusv1.Topic
+		if change.Replicas == nil || *noWait {
+			topic, err = admin.UpdateTopic(ctx, name, change)
+		} else {
+			topic, err = a.updateAndAwaitReplicas(ctx, admin, name, change)
+		}
 		if err != nil {
 			return err
 		}
 		return a.report(topicObjectOf(topic), "Updated topic %s.", name)
 	})
 	return cmd
+}
+
+func (a *app) updateAndAwaitReplicas(ctx context.Context, admin *arus.Admin, name string, change *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	watch, err := a.watchCluster(ctx, admin)
+	if err != nil {
+		return nil, err
+	}
+	topic, err := admin.UpdateTopic(ctx, name, change)
+	if err != nil {
+		return nil, err
+	}
+	want := int(change.GetReplicas())
+	unfinished := func(p *arusv1.PartitionStatus) bool {
+		return len(p.GetReplicas()) != want || len(p.GetLeaving()) > 0 || len(p.GetInSync()) < want
+	}
+	begun := fmt.Sprintf("Moving topic %s to %s.", name, ui.Count(want, "replica"))
+	return topic, watch.await(ctx, begun, func(ctx context.Context, admin *arus.Admin, cluster *clusterView) (bool, error) {
+		if !atRest(cluster) {
+			return false, nil
+		}
+		now, err := admin.DescribeTopic(ctx, name)
+		return err == nil && !slices.ContainsFunc(now.GetPartitions(), unfinished), err
+	})
 }
 
 // risksOf says what a change to a topic would do that cannot be undone.

@@ -37,16 +37,22 @@ func topicObjectOf(topic *arusv1.Topic) topicObject {
 }
 
 type partitionObject struct {
-	Partition   int32   `json:"partition"`
-	Leader      uint64  `json:"leader"`
-	StartOffset int64   `json:"start_offset"`
-	EndOffset   int64   `json:"end_offset"`
-	Bytes       int64   `json:"bytes"`
-	Error       *string `json:"error"`
+	Partition   int32    `json:"partition"`
+	Leader      uint64   `json:"leader"`
+	StartOffset int64    `json:"start_offset"`
+	EndOffset   int64    `json:"end_offset"`
+	Bytes       int64    `json:"bytes"`
+	Error       *string  `json:"error"`
+	Replicas    []uint64 `json:"replicas"`
+	InSync      []uint64 `json:"in_sync"`
+	Leaving     []uint64 `json:"leaving"`
 }
 
 func partitionObjectOf(p *arusv1.PartitionStatus) partitionObject {
-	return partitionObject{p.GetPartition(), p.GetLeader(), p.GetStartOffset(), p.GetEndOffset(), p.GetBytes(), messageOf(p.GetError())}
+	return partitionObject{
+		p.GetPartition(), p.GetLeader(), p.GetStartOffset(), p.GetEndOffset(), p.GetBytes(), messageOf(p.GetError()),
+		idArray(p.GetReplicas()), idArray(p.GetInSync()), idArray(p.GetLeaving()),
+	}
 }
 
 func partitionerName(config *arusv1.TopicConfig) string {
@@ -96,13 +102,14 @@ func (a *app) printTopic(described *arusv1.DescribeTopicResponse) error {
 	table.Row("Segment", ui.Bytes(config.GetSegmentBytes()))
 	table.Row("Max record", ui.Bytes(config.GetMaxRecordBytes()))
 	table.Row()
-	table.Row("PARTITION", "START", "END", "SIZE", "STATE")
+	table.Row("PARTITION", "START", "END", "SIZE", "LEADER", "REPLICAS", "IN SYNC", "STATE")
 	for _, p := range described.GetPartitions() {
-		state := "ok"
+		state := replicationState(p)
 		if p.GetError() != nil {
 			state = p.GetError().GetMessage()
 		}
-		table.Row(p.GetPartition(), p.GetStartOffset(), p.GetEndOffset(), ui.Bytes(p.GetBytes()), state)
+		table.Row(p.GetPartition(), p.GetStartOffset(), p.GetEndOffset(), ui.Bytes(p.GetBytes()),
+			idText(p.GetLeader()), idList(p.GetReplicas()), idList(p.GetInSync()), state)
 	}
 	return table.Flush()
 }

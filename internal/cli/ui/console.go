@@ -74,13 +74,41 @@ func (c *Console) Progress(status func() string) (stop func()) {
 	if c.width == nil {
 		return func() {}
 	}
-	var drawing sync.WaitGroup
+	stopDrawing := every(redrawInterval, func(elapsed time.Duration) { c.draw(fmt.Sprintf("%s (%s)", status(), elapsed)) })
+	return sync.OnceFunc(func() {
+		stopDrawing()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.erase()
+	})
+}
+
+// Narrate is Progress for work that can take hours. Where there is no terminal it
+// writes a plain line now and then: soon after the status changes, and seldom if it does not.
+func (c *Console) Narrate(status func() string) (stop func()) {
+	if c.width != nil {
+		return c.Progress(status)
+	}
+	const first, changed, unchanged = time.Second, 5 * time.Second, time.Minute
+	var said string
+	var saidAt time.Time
+	return every(first, func(elapsed time.Duration) {
+		if line, since := status(), time.Since(saidAt); since >= unchanged || since >= changed && line != said {
+			c.Say("%s (%s)", line, elapsed)
+			said, saidAt = line, time.Now()
+		}
+	})
+}
+
+// every calls tick on another goroutine with the whole seconds so far, until stop returns.
+func every(interval time.Duration, tick func(elapsed time.Duration)) (stop func()) {
+	var ticking sync.WaitGroup
 	done, began := make(chan struct{}), time.Now()
-	drawing.Go(func() {
-		for redraw := time.Tick(redrawInterval); ; {
+	ticking.Go(func() {
+		for ticks := time.Tick(interval); ; {
 			select {
-			case <-redraw:
-				c.draw(fmt.Sprintf("%s (%s)", status(), time.Since(began).Round(time.Second)))
+			case <-ticks:
+				tick(time.Since(began).Round(time.Second))
 			case <-done:
 				return
 			}
@@ -88,10 +116,7 @@ func (c *Console) Progress(status func() string) (stop func()) {
 	})
 	return sync.OnceFunc(func() {
 		close(done)
-		drawing.Wait()
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.erase()
+		ticking.Wait()
 	})
 }
 

@@ -1,0 +1,188 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	arus "github.com/arusmq/arus/clients/go"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+)
+
+const (
+	pollInterval = 200 * time.Millisecond
+	// pollTimeout is a little over the time for which a broker waits for a leader.
+	pollTimeout = 5 * time.Second
+	// silencePatience is how long a wait goes on while no broker answers.
+	silencePatience = 30 * time.Second
+)
+
+// A clusterView is the cluster as one broker sees it.
+type clusterView = arusv1.DescribeClusterResponse
+
+// brokerIn returns nil for a broker that is not a member.
+func brokerIn(cluster *clusterView, id uint64) *arusv1.BrokerStatus {
+	for _, broker := range cluster.GetBrokers() {
+		if broker.GetNodeId() == id {
+			return broker
+		}
+	}
+	return nil
+}
+
+func isUp(broker *arusv1.BrokerStatus) bool {
+	switch broker.GetState() {
+	case arusv1.BrokerState_BROKER_STATE_CATCHING_UP, arusv1.BrokerState_BROKER_STATE_READY, arusv1.BrokerState_BROKER_STATE_DRAINING:
+		return true
+	}
+	return false
+}
+
+// atRest reports whether the cluster has settled as far as it can. It cannot
+// while it awaits a broker, which need not hold up other work.
+func atRest(cluster *clusterView) bool {
+	return cluster.GetSettled() || slices.ContainsFunc(cluster.GetBrokers(), func(b *arusv1.BrokerStatus) bool {
+		return b.GetState() == arusv1.BrokerState_BROKER_STATE_AWAITED
+	})
+}
+
+// A goal reports whether a wait is over. A broker may not have heard of a change
+// yet, so a goal must look for the change itself and not only for a settled
+// cluster. admin reaches the broker whose view it is.
+type goal func(ctx context.Context, admin *arus.Admin, cluster *clusterView) (bool, error)
+
+var errLastContactLeft = errors.New("the broker that was expected to exit was the only one that answered")
+
+func noWaitFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("no-wait", false, "return at once, while the cluster does the work")
+}
+
+// A clusterWatch follows a cluster through whichever of its brokers answers.
+type clusterWatch struct {
+	*app
+	view    *clusterView // the latest
+	contact string       // the address that it came from, once the wait has begun
+	leaving uint64       // a broker that is expected to exit, if any
+}
+
+// watchCluster comes before a change, to learn the brokers' addresses while the first is still there.
+func (a *app) watchCluster(ctx context.Context, admin *arus.Admin) (*clusterWatch, error) {
+	view, err := admin.DescribeCluster(ctx)
+	return &clusterWatch{app: a, view: view}, err
+}
+
+// await says that work has begun, and shows its progress until the goal is reached.
+func (w *clusterWatch) await(ctx context.Context, begun string, reached goal) error {
+	stop, _, release := interrupts(ctx)
+	defer release()
+	w.console.Say("%s The work goes on if this command is interrupted.", begun)
+
+	var status atomic.Value
+	status.Store("asking the brokers")
+	defer w.console.Narrate(func() string { return status.Load().(string) })()
+
+	for heard := time.Now(); ; {
+		done, err := w.poll(stop, reached)
+		switch silent := time.Since(heard) > silencePatience; {
+		case done:
+			return nil
+		case stop.Err() != nil:
+			return errors.New("interrupted; the work goes on, and `arus cluster status` shows it")
+		case err == nil:
+			heard = time.Now()
+			status.Store(pendingWork(w.view))
+		case !errors.As(err, new(noAnswer)):
+			return err
+		case w.view.GetNodeId() == w.leaving && (silent || isDialError(err)):
+			return errLastContactLeft
+		case silent:
+			return fmt.Errorf("no broker has answered for %v; the work goes on once they run, and `arus cluster status` shows it: %w", silencePatience, err)
+		default:
+			status.Store("no broker answers; trying again")
+		}
+		select {
+		case <-time.After(pollInterval):
+		case <-stop.Done():
+		}
+	}
+}
+
+// A noAnswer is the error of a broker that another may stand in for.
+type noAnswer struct{ error }
+
+func (e noAnswer) Unwrap() error { return e.error }
+
+func isDialError(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
+// poll asks the brokers in turn until one answers. If none does, it returns the
+// error of the one that answered last.
+func (w *clusterWatch) poll(ctx context.Context, reached goal) (done bool, err error) {
+	for _, address := range w.addresses() {
+		done, failure := w.ask(ctx, address, reached)
+		if !errors.As(failure, new(noAnswer)) {
+			return done, failure
+		}
+		if err == nil || address == w.contact {
+			err = failure
+		}
+	}
+	return false, err
+}
+
+// addresses lists where to ask. The last contact comes first, unless it is the
+// broker that is leaving: only the others can tell when it has gone.
+func (w *clusterWatch) addresses() []string {
+	var others, addresses []string
+	for _, broker := range w.view.GetBrokers() {
+		if broker.GetNodeId() != w.leaving && isUp(broker) {
+			others = append(others, broker.GetAddress())
+		}
+	}
+	known := append([]string{w.contact}, w.serverList()...)
+	all := slices.Concat(known, others)
+	if w.view.GetNodeId() == w.leaving {
+		all = slices.Concat(others, known)
+	}
+	for _, address := range all {
+		if address != "" && !slices.Contains(addresses, address) {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
+}
+
+// ask takes a new client each time, since one that has had an answer waits for its broker to come back.
+func (w *clusterWatch) ask(ctx context.Context, address string, reached goal) (bool, error) {
+	client, err := arus.NewClient(arus.Config{Servers: []string{address}, Logger: slog.New(w.console.Handler())})
+	if err != nil {
+		return false, noAnswer{err}
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
+	defer cancel()
+
+	view, err := client.Admin().DescribeCluster(ctx)
+	switch {
+	case err != nil:
+		return false, noAnswer{err}
+	case view.GetClusterId() != w.view.GetClusterId():
+		// An advertised address can mean another machine here, as through a tunnel.
+		return false, noAnswer{fmt.Errorf("the broker at %s is not in this cluster", address)}
+	}
+	w.view, w.contact = view, address
+	done, err := reached(ctx, client.Admin(), view)
+	if err != nil && (errors.Is(err, arus.ErrUnavailable) || ctx.Err() != nil) {
+		return false, noAnswer{err}
+	}
+	return done, err
+}
