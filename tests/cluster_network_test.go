@@ -35,9 +35,6 @@ func reserveAddress(t testing.TB) string {
 }
 
 func tryListening(addr string) error {
-	// A child forked meanwhile would keep the socket open until its exec.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
 	socket, err := net.Listen("tcp", addr)
 	if err != nil {
 		return err
