@@ -38,6 +38,28 @@ func ReadFile(fsys FS, name string, limit int64) ([]byte, error) {
 	return data, errors.Join(err, f.Close())
 }
 
+// WriteNew makes a file whose bytes are durable, though its name is not yet. It is
+// not atomic, so it suits a folder that nobody looks at before that is complete.
+func WriteNew(fsys FS, name string, data []byte) error {
+	f, err := fsys.Open(name, Create)
+	if err != nil {
+		return err
+	}
+	if _, err = f.WriteAt(data, 0); err == nil {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+// Touch makes an empty file unless there is one of that name. It syncs nothing.
+func Touch(fsys FS, name string) error {
+	f, err := fsys.Open(name, Create)
+	if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
 // WriteFile is Replace for bytes in hand.
 func WriteFile(fsys FS, name string, data []byte) error {
 	return Replace(fsys, name, func(w io.Writer) error {

@@ -24,7 +24,7 @@ type osFS struct{}
 var openFlags = [...]int{ReadOnly: os.O_RDONLY, ReadWrite: os.O_RDWR, Create: os.O_RDWR | os.O_CREATE}
 
 func (osFS) Open(name string, mode Mode) (File, error) {
-	f, err := os.OpenFile(name, openFlags[mode], filePerm)
+	f, err := openFile(name, openFlags[mode])
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (osFS) SetReadOnly(name string, readOnly bool) error {
 }
 
 func (osFS) Lock(name string) (io.Closer, error) {
-	f, err := os.OpenFile(name, openFlags[Create], filePerm)
+	f, err := openFile(name, openFlags[Create])
 	if err != nil {
 		return nil, err
 	}

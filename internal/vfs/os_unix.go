@@ -10,8 +10,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// openFile is os.OpenFile without the five system calls in which that offers the
+// file to the network poller. Logs that share descriptors reopen files all the time.
+func openFile(name string, flags int) (*os.File, error) {
+	for {
+		fd, err := unix.Open(name, flags|unix.O_CLOEXEC, filePerm)
+		if err == nil {
+			return os.NewFile(uintptr(fd), name), nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return nil, &os.PathError{Op: "open", Path: name, Err: err}
+		}
+	}
+}
+
 func (osFS) SyncDir(dir string) error {
-	f, err := os.Open(dir)
+	f, err := openFile(dir, os.O_RDONLY)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sys/windows"
 )
 
+func openFile(name string, flags int) (*os.File, error) { return os.OpenFile(name, flags, filePerm) }
+
 func syncData(f *os.File) error { return f.Sync() }
 
 // SyncDir does nothing: Windows cannot sync a folder, and NTFS journals names.

@@ -31,7 +31,7 @@ type Disk struct {
 	writeErr    error
 
 	countdown int
-	cut       func(*Disk)
+	crash     func() // runs when countdown reaches 0
 }
 
 var _ vfs.FS = (*Disk)(nil)
@@ -60,7 +60,18 @@ func (d *Disk) CutPower() *Disk {
 func (d *Disk) CutPowerAfter(n int, cut func(*Disk)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.countdown, d.cut = max(n, 1), cut
+	d.countdown, d.crash = max(n, 1), func() { cut(d.survivor()) }
+}
+
+// KillAfter is like CutPowerAfter, but only the process dies: the disk that is found
+// has every change, and a later power cut may still take those that were not synced.
+// Pebble's files count as synced.
+func (d *Disk) KillAfter(n int, killed func(*Disk)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.countdown, d.crash = max(n, 1), func() {
+		killed(newDisk(d.random.Uint64(), d.root.clone(map[*node]*node{}), d.pebbleWith(100), d.free))
+	}
 }
 
 // SetFree sets what FreeSpace reports. Writes neither change nor heed it.
@@ -102,15 +113,17 @@ func (d *Disk) change() {
 		return
 	}
 	if d.countdown--; d.countdown == 0 {
-		d.cut(d.survivor())
+		d.crash()
 	}
 }
 
 func (d *Disk) survivor() *Disk {
 	root := d.root.survivor(d.random)
-	pebble := d.pebble.CrashClone(pebblevfs.CrashCloneCfg{
-		UnsyncedDataPercent: 50 * d.random.IntN(3),
-		RNG:                 rand.New(rand.NewPCG(d.random.Uint64(), 0)),
-	})
+	pebble := d.pebbleWith(50 * d.random.IntN(3))
 	return newDisk(d.random.Uint64(), root, pebble, d.free)
+}
+
+// pebbleWith copies Pebble's files, with that share of what was not synced.
+func (d *Disk) pebbleWith(percent int) *pebblevfs.MemFS {
+	return d.pebble.CrashClone(pebblevfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: rand.New(rand.NewPCG(d.random.Uint64(), 0))})
 }

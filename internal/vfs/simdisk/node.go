@@ -71,6 +71,28 @@ func (n *node) sync() {
 	n.syncedEntries, n.writes, n.links = maps.Clone(n.entries), nil, nil
 }
 
+// clone copies the tree under n with its unsynced changes. It notes each node's
+// copy in copies, since those changes may name a node more than once.
+func (n *node) clone(copies map[*node]*node) *node {
+	if n == nil || copies[n] != nil {
+		return copies[n]
+	}
+	c := &node{
+		readOnly: n.readOnly, data: slices.Clone(n.data), syncedData: slices.Clone(n.syncedData), writes: slices.Clone(n.writes),
+		entries: maps.Clone(n.entries), syncedEntries: maps.Clone(n.syncedEntries), links: slices.Clone(n.links),
+	}
+	copies[n] = c
+	for _, entries := range []map[string]*node{c.entries, c.syncedEntries} {
+		for name, child := range entries {
+			entries[name] = child.clone(copies)
+		}
+	}
+	for i, l := range c.links {
+		c.links[i].node = l.node.clone(copies)
+	}
+	return c
+}
+
 // survivor returns a copy of the tree under n as a power cut might leave it.
 func (n *node) survivor(r *rand.Rand) *node {
 	if !n.isDir() {
