@@ -21,7 +21,6 @@ const formatVersion = 1
 // Names in a data folder. None can be a partition's, which ends in "-<number>".
 const (
 	versionFile   = "version"
-	folderIDFile  = "folder-id"
 	lockFile      = "lock"
 	scratchPrefix = "@scratch." // a partition's folder on its way in or out
 )
@@ -57,6 +56,15 @@ func (id ID) covers(stored ID) bool {
 	return stored.TopicID == id.TopicID || stored.TopicID == meta.UnknownTopicID
 }
 
+// checkOwns returns an error unless dir, which holds stored, belongs to id's topic.
+func (id ID) checkOwns(dir string, stored ID) error {
+	if id.covers(stored) {
+		return nil
+	}
+	return fmt.Errorf("%s belongs to another topic of the same name (id %q, not %q); move it out of the data folder",
+		dir, stored.TopicID, id.TopicID)
+}
+
 // identify returns the partition that dir holds, however damaged, or ErrNotFound.
 func identify(fsys vfs.FS, dir string) (ID, error) {
 	name := filepath.Base(dir)
@@ -66,10 +74,12 @@ func identify(fsys vfs.FS, dir string) (ID, error) {
 	if id.folder() != name || id.check() != nil {
 		return ID{}, ErrNotFound
 	}
-	if info, err := fsys.Stat(dir); errors.Is(err, fs.ErrNotExist) || err == nil && !info.Dir {
-		return ID{}, ErrNotFound
-	}
 	r, err := meta.ReadStart(fsys, dir)
+	if err != nil {
+		if info, err := fsys.Stat(dir); errors.Is(err, fs.ErrNotExist) || err == nil && !info.Dir {
+			return ID{}, ErrNotFound
+		}
+	}
 	if errors.Is(err, meta.ErrUnreadable) {
 		r, err = meta.ReadMark(fsys, dir)
 	}
@@ -134,29 +144,16 @@ func lockFolder(fsys vfs.FS, dir string) (io.Closer, error) {
 	return lock, err
 }
 
-// prepareFolder sets up a locked data folder or tidies it after a crash, and returns its id.
-func prepareFolder(fsys vfs.FS, dir string) (string, error) {
+// prepareFolder sets up a locked data folder, or tidies it after a crash.
+func prepareFolder(fsys vfs.FS, dir string) error {
 	found, err := checkVersion(fsys, dir)
+	if err == nil && !found {
+		err = vfs.WriteFile(fsys, filepath.Join(dir, versionFile), fmt.Appendln(nil, formatVersion))
+	}
 	if err != nil {
-		return "", err
+		return err
 	}
-	idFile := filepath.Join(dir, folderIDFile)
-	if !found { // the version comes last, and vouches for the id
-		if err := vfs.WriteFile(fsys, idFile, []byte(rand.Text()+"\n")); err != nil {
-			return "", err
-		}
-		if err := vfs.WriteFile(fsys, filepath.Join(dir, versionFile), fmt.Appendln(nil, formatVersion)); err != nil {
-			return "", err
-		}
-	}
-	text, err := vfs.ReadFile(fsys, idFile, maxSmallFile)
-	id := strings.TrimSpace(string(text))
-	if id == "" && (err == nil || errors.Is(err, fs.ErrNotExist)) {
-		return "", fmt.Errorf("%s is missing or empty; restore it from a backup", idFile)
-	} else if err != nil {
-		return "", err
-	}
-	return id, clearScratch(fsys, dir)
+	return clearScratch(fsys, dir)
 }
 
 func scratchName(dir string) string { return filepath.Join(dir, scratchPrefix+rand.Text()) }

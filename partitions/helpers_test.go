@@ -236,7 +236,7 @@ func removeAll(fsys vfs.FS, names ...string) {
 	}
 }
 
-// spy is a disk that shows a test each open, read, write, sync and close of a file first.
+// spy is a disk that shows a test each use of a file or a folder.
 type spy struct {
 	vfs.FS
 	see func(op, name string, bytes int)
@@ -254,6 +254,36 @@ func (s spy) Open(name string, mode vfs.Mode) (vfs.File, error) {
 	}
 	s.see("open", name, 0)
 	return spiedFile{f, func(op string, bytes int) { s.see(op, name, bytes) }}, nil
+}
+
+func (s spy) Stat(name string) (vfs.Info, error) {
+	s.see("stat", name, 0)
+	return s.FS.Stat(name)
+}
+
+func (s spy) List(dir string) ([]string, error) {
+	s.see("list", dir, 0)
+	return s.FS.List(dir)
+}
+
+func (s spy) Rename(from, to string) error {
+	s.see("rename", to, 0)
+	return s.FS.Rename(from, to)
+}
+
+func (s spy) Remove(name string) error {
+	s.see("remove", name, 0)
+	return s.FS.Remove(name)
+}
+
+func (s spy) SyncDir(dir string) error {
+	s.see("sync", dir, 0)
+	return s.FS.SyncDir(dir)
+}
+
+func (f spiedFile) Truncate(size int64) error {
+	f.see("truncate", 0)
+	return f.File.Truncate(size)
 }
 
 func (f spiedFile) ReadAt(p []byte, pos int64) (int, error) {

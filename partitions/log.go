@@ -50,6 +50,11 @@ type Log struct {
 	closed    bool
 }
 
+// newLog returns a log that has no segments yet.
+func newLog(s *Store, id ID, dir string) *Log {
+	return &Log{store: s, id: id, dir: dir, mark: meta.OpenMark(s.cache, dir, id.TopicID), rollBytes: defaultSegmentBytes}
+}
+
 // segments is a log's files in order, never empty. Each starts where the one
 // before ends, and at a greater offset, which names it. Elements are never
 // overwritten, so a copy of the slice is a snapshot.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -43,6 +44,71 @@ func TestAppendChecksContinuity(t *testing.T) {
 		equal(t, "End", l.End(), end)
 	}
 	check(l.Append([]partitions.Entry{good}))
+}
+
+// A replica with nothing yet starts at the zero Point, and one that got a snapshot anywhere.
+func TestLogMayStartAnywhere(t *testing.T) {
+	for name, start := range map[string]partitions.Point{
+		"zero":     {},
+		"snapshot": {Index: 9000, Term: 7, Offset: 123_456, Time: 1_700_000_000_000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			disk := simdisk.New(1)
+			s := open(disk)
+			l := must(s.Create(orders, start))
+			cutPower := func() {
+				check(syncLog(l))
+				disk = disk.CutPower()
+				check(s.Close())
+				equal(t, "damage", fmt.Sprint(inspect(disk).Damage), "[]")
+				s = open(disk)
+				l = must(s.Load(orders))
+			}
+			defer func() { check(s.Close()) }()
+			wantEmpty(t, l, start)
+			cutPower()
+			wantEmpty(t, l, start)
+
+			appendElection(l)
+			frames := fill(l, 20)
+			cutPower()
+			equal(t, "Term of the start", must(l.Term(start.Index)), start.Term)
+			equal(t, "Term of the first entry", must(l.Term(start.Index+1)), start.Term+1)
+			equal(t, "OffsetAt", must(l.OffsetAt(start.Time+2)), start.Offset+2)
+			equal(t, "TimeAt", must(l.TimeAt(start.Offset)), start.Time+1)
+			sameFrames(t, "Read", must(l.Read(nil, start.Offset, l.End().Offset, noLimit)), join(frames))
+
+			check(l.Truncate(start.Index + 1))
+			wantEmpty(t, l, start)
+			cutPower()
+			wantEmpty(t, l, start)
+		})
+	}
+}
+
+func wantEmpty(t *testing.T, l *partitions.Log, start partitions.Point) {
+	t.Helper()
+	check(errors.Join(l.Truncate(start.Index+1), l.Trim(math.MaxInt64, math.MaxUint64)))
+	equal(t, "Start, End and Size", fmt.Sprint(l.Start(), l.End(), l.Size()), fmt.Sprint(start, start, 0))
+	equal(t, "Term", must(l.Term(start.Index)), start.Term)
+	_, err := l.Term(start.Index + 1)
+	wantMessage(t, err, "has no entry")
+	for _, at := range []int64{0, start.Time, math.MaxInt64} {
+		equal(t, "Expired", l.Expired(at, 1), start.Offset)
+		equal(t, "OffsetAt", must(l.OffsetAt(at)), start.Offset)
+	}
+	for _, offset := range []int64{0, start.Offset, start.Offset + 1} {
+		equal(t, "TimeAt", must(l.TimeAt(offset)), start.Time)
+	}
+	for _, limit := range []int64{start.Offset, math.MaxInt64} {
+		equal(t, "Read", len(must(l.Read(nil, start.Offset, limit, noLimit))), 0)
+		equal(t, "Locate", must(l.Locate(start.Offset, limit, noLimit)), nil)
+	}
+	_, err = l.Read(nil, start.Offset-1, math.MaxInt64, noLimit)
+	wantErr(t, err, partitions.ErrTrimmed)
+	_, err = l.Entries(start.Index, start.Index+1, noLimit)
+	wantErr(t, err, partitions.ErrTrimmed)
+	wantErr(t, l.Truncate(start.Index), partitions.ErrTrimmed)
 }
 
 // logIO counts the calls and bytes of each kind of access to .log files.

@@ -287,9 +287,17 @@ func (x *machine) SyncAndCutPower(*rapid.T) {
 	x.load()
 }
 
+func (x *machine) drawIndexFile(t *rapid.T) string {
+	names := files(x.disk, ordersDir, "index")
+	if len(names) == 0 {
+		t.Skip("the log is too small to have an index")
+	}
+	return rapid.SampledFrom(names).Draw(t, "file")
+}
+
 func (x *machine) RestartWithoutAnIndex(t *rapid.T) {
+	name := x.drawIndexFile(t)
 	check(x.store.Close())
-	name := rapid.SampledFrom(files(x.disk, ordersDir, "index")).Draw(t, "file")
 	if rapid.Bool().Draw(t, "delete") {
 		removeAll(x.disk, name)
 	} else {
@@ -299,7 +307,7 @@ func (x *machine) RestartWithoutAnIndex(t *rapid.T) {
 }
 
 func (x *machine) DamageAnIndex(t *rapid.T) {
-	name := rapid.SampledFrom(files(x.disk, ordersDir, "index")).Draw(t, "file")
+	name := x.drawIndexFile(t)
 	if n := len(contents(x.disk, name)); n > 0 {
 		flip(x.disk, name, (n/2+rapid.IntRange(0, n).Draw(t, "byte"))%n)
 	}

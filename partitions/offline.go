@@ -152,7 +152,11 @@ func (j *job) inspect(r *Report) error {
 }
 
 func (j *job) repair(r *Report, brokerState bool) error {
-	if err := salvage.Resume(j.fs, r.Dir); err != nil {
+	names, err := j.fs.List(r.Dir)
+	if err == nil && salvage.Interrupted(names) {
+		err = salvage.Resume(j.fs, r.Dir)
+	}
+	if err != nil {
 		return err
 	}
 	s, err := salvage.Read(j.fs, r.Dir, j.advance)

@@ -237,7 +237,7 @@ func TestPowerCutWhileMakingTheDataFolder(t *testing.T) {
 			return
 		}
 		s := open(found)
-		equal(t, "the folder has an id", s.FolderID() != "", true)
+		equal(t, "the version", string(contents(found, dataDir+"/version")), "1\n")
 		check(s.Close())
 	}
 }

@@ -2,6 +2,7 @@ package partitions
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 
@@ -19,11 +20,15 @@ import (
 //	a break at or past the mark         a torn tail: cut it
 //	a break or the end before the mark  damage: refuse the log
 //	a break, and no mark to judge by    damage: refuse the log
+//
+// Most logs are at rest, even after a crash, and for those it only reads.
 type recovery struct {
 	*Log
-	fs       vfs.FS
-	start    meta.Record
-	markLost bool
+	fs        vfs.FS
+	start     meta.Record
+	markLost  bool
+	names     []string // in the folder
+	unsettled bool     // the folder says so, and its names have been synced
 
 	end   index.Point     // of the chain
 	flaw  *segment.Damage // why the chain ends there, if more follows
@@ -31,9 +36,9 @@ type recovery struct {
 }
 
 func recoverLog(s *Store, id ID, dir string) (*Log, error) {
-	l := &Log{store: s, id: id, dir: dir, mark: meta.OpenMark(s.cache, dir, id.TopicID), rollBytes: defaultSegmentBytes}
+	l := newLog(s, id, dir)
 	r := &recovery{Log: l, fs: s.fs}
-	for _, step := range []func() error{r.readBounds, r.tidy, r.follow, r.judge, r.cutTail, r.resume} {
+	for _, step := range []func() error{r.readBounds, r.tidy, r.follow, r.judge, r.settle} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, l.close(false))
 		}
@@ -42,34 +47,62 @@ func recoverLog(s *Store, id ID, dir string) (*Log, error) {
 }
 
 func (r *recovery) readBounds() error {
+	start, startErr := meta.ReadStart(r.fs, r.dir)
+	stored, err := ID{TopicID: start.TopicID}, startErr
+	if startErr != nil {
+		stored, err = identify(r.fs, r.dir)
+	}
+	if err != nil {
+		return fmt.Errorf("load %s: %w", r.dir, err)
+	}
+	if err := r.id.checkOwns(r.dir, stored); err != nil {
+		return err
+	}
 	mark, err := meta.ReadMark(r.fs, r.dir)
 	if r.markLost = errors.Is(err, meta.ErrUnreadable); err != nil && !r.markLost {
 		return err
 	}
-	r.start, err = meta.ReadStart(r.fs, r.dir)
-	if errors.Is(err, meta.ErrUnreadable) {
-		return &segment.Damage{File: filepath.Join(r.dir, meta.StartFile), To: mark.Offset, Err: err}
+	if errors.Is(startErr, meta.ErrUnreadable) {
+		return &segment.Damage{File: filepath.Join(r.dir, meta.StartFile), To: mark.Offset, Err: startErr}
 	}
-	r.end, r.durable = r.start.Point, r.start.Point
-	if mark.Index > r.start.Index {
+	r.start, r.end, r.durable = start, start.Point, start.Point
+	if mark.Index > start.Index {
 		r.durable = mark.Point
 	}
-	return err
+	return startErr
 }
 
-// tidy finishes what a crash interrupted, and lists the log's segments.
+// tidy lists the log's segments, and finishes what a crash interrupted.
 func (r *recovery) tidy() error {
-	if err := salvage.Resume(r.fs, r.dir); err != nil {
+	leftovers, err := r.list()
+	if err != nil || len(leftovers) == 0 && !salvage.Interrupted(r.names) {
 		return err
 	}
-	names, err := r.fs.List(r.dir)
-	if err != nil {
+	if err := r.unsettle(); err != nil {
 		return err
 	}
-	bases := segment.Bases(names, segment.LogSuffix)
+	if leftovers, err = r.list(); err != nil {
+		return err
+	}
+	return r.remove(leftovers)
+}
+
+// list reads the folder, and returns the bases of files that are no part of the log.
+func (r *recovery) list() (leftovers []int64, err error) {
+	r.names, err = r.fs.List(r.dir)
+	bases := segment.Bases(r.names, segment.LogSuffix)
 	trimmed, _ := slices.BinarySearch(bases, r.start.Offset)
 	r.later = bases[trimmed:]
-	return r.remove(append(segment.Strays(names), bases[:trimmed]...))
+	return append(segment.Strays(r.names), bases[:trimmed]...), err
+}
+
+// unsettle comes before anything is deleted, shortened or replaced.
+func (r *recovery) unsettle() error {
+	if r.unsettled {
+		return nil
+	}
+	r.unsettled = true
+	return salvage.Resume(r.fs, r.dir)
 }
 
 func (r *recovery) remove(bases []int64) error {
@@ -93,7 +126,7 @@ func (r *recovery) follow() error {
 				return err
 			}
 		}
-		s, flaw, err := segment.Load(r.store.cache, r.dir, r.end, r.durable.Index)
+		s, flaw, err := segment.Load(r.store.cache, r.dir, r.names, r.end, r.durable.Index)
 		if err != nil {
 			return err
 		}
@@ -122,6 +155,32 @@ func (r *recovery) judge() error {
 	return d
 }
 
+// settle makes the log writable, and all that was recovered durable.
+func (r *recovery) settle() error {
+	if r.atRest() {
+		if err := r.segments.active().Unseal(); err != nil {
+			return err
+		}
+		return r.flush() // at most writes out an index that was rebuilt
+	}
+	for _, step := range []func() error{r.unsettle, r.cutTail, r.restoreBounds, r.flush} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return meta.Settle(r.fs, r.dir)
+}
+
+// atRest reports whether all that was found is known to be durable. The mark
+// vouches for the bytes before it and for the names of their files, and the start
+// for the name of the first. Nothing vouches for a later segment that is empty.
+func (r *recovery) atRest() bool {
+	if r.unsettled || r.flaw != nil || r.markLost || r.start.TopicID != r.id.TopicID {
+		return false
+	}
+	return r.end == r.durable && (len(r.segments) == 1 || r.segments.active().End().Pos > 0)
+}
+
 func (r *recovery) cutTail() error {
 	if r.flaw != nil {
 		r.store.logger.Info("cutting a write that a crash left unfinished; it was never acknowledged",
@@ -143,8 +202,8 @@ func (r *recovery) cutTail() error {
 	return r.segments.active().Settle()
 }
 
-// resume restores the small files and makes all that was recovered durable.
-func (r *recovery) resume() error {
+// restoreBounds writes the mark and the start again if they have lost anything.
+func (r *recovery) restoreBounds() error {
 	if r.markLost {
 		r.store.logger.Warn("the durable mark was missing or damaged; the log is intact as far as it goes", "dir", r.dir, "offset", r.end.Offset)
 		if err := r.mark.Set(r.durable); err != nil {
@@ -152,9 +211,7 @@ func (r *recovery) resume() error {
 		}
 	}
 	if r.start.TopicID != r.id.TopicID { // a repair could not tell it
-		if err := meta.WriteStart(r.fs, r.dir, meta.Record{Point: r.start.Point, TopicID: r.id.TopicID}); err != nil {
-			return err
-		}
+		return meta.WriteStart(r.fs, r.dir, meta.Record{Point: r.start.Point, TopicID: r.id.TopicID})
 	}
-	return r.flush()
+	return nil
 }

@@ -43,8 +43,8 @@ type SegmentReport struct {
 	Offsets          Offsets
 	Entries, Records int64 // intact ones
 	Size             int64
-	// IndexIntact is false if an index file is missing or fails a checksum. That
-	// is not damage: the broker rebuilds it.
+	// IndexIntact is false if an index file that the segment needs is missing or
+	// fails a checksum. That is not damage: the broker rebuilds it.
 	IndexIntact bool
 }
 

@@ -30,7 +30,13 @@ func (l *Log) Truncate(raftIndex uint64) error {
 	if err := l.flush(); err != nil { // pending syncs were promised these entries
 		return err
 	}
-	return l.failOn(l.cutAt(cut.At))
+	if err := meta.Unsettle(l.store.fs, l.dir); err != nil {
+		return l.failOn(err)
+	}
+	if err := l.cutAt(cut.At); err != nil {
+		return l.failOn(err)
+	}
+	return l.failOn(meta.Settle(l.store.fs, l.dir))
 }
 
 // cutAt drops what follows c. A crash at any step leaves a whole prefix of the log.

@@ -44,14 +44,14 @@ type Options struct {
 
 // Store is a data folder, locked for one broker. It is safe for concurrent use.
 type Store struct {
-	dir      string
-	folderID string
-	fs       vfs.FS
-	logger   *slog.Logger
-	lock     io.Closer
-	cache    *filecache.Cache
-	syncer   *syncer.Syncer
-	space    *space
+	dir     string
+	fs      vfs.FS
+	logger  *slog.Logger
+	lock    io.Closer
+	cache   *filecache.Cache
+	syncer  *syncer.Syncer // of the logs
+	renames *syncer.Syncer // of the data folder, so that renames at the same time share an fsync
+	space   *space
 
 	mu     sync.Mutex
 	idle   sync.Cond       // a folder was released
@@ -73,18 +73,18 @@ func Open(dir string, o Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	folderID, err := prepareFolder(fsys, dir)
-	if err != nil {
+	if err := prepareFolder(fsys, dir); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	share := min(cmp.Or(fsys.OpenFilesLimit()/4, maxCachedFiles), maxCachedFiles)
 	s := &Store{
-		dir: dir, folderID: folderID, fs: fsys, logger: cmp.Or(o.Logger, slog.Default()), lock: lock,
-		cache:  filecache.New(fsys, cmp.Or(o.MaxOpenFiles, share)),
-		syncer: syncer.New(),
-		space:  &space{fs: fsys, dir: dir, reserve: cmp.Or(o.ReserveBytes, defaultReserve)},
-		busy:   map[string]bool{},
-		logs:   map[string]*Log{},
+		dir: dir, fs: fsys, logger: cmp.Or(o.Logger, slog.Default()), lock: lock,
+		cache:   filecache.New(fsys, cmp.Or(o.MaxOpenFiles, share)),
+		syncer:  syncer.New(),
+		renames: syncer.New(),
+		space:   &space{fs: fsys, dir: dir, reserve: cmp.Or(o.ReserveBytes, defaultReserve)},
+		busy:    map[string]bool{},
+		logs:    map[string]*Log{},
 	}
 	s.idle.L = &s.mu
 	s.warnOfHost()
@@ -100,9 +100,6 @@ func (s *Store) warnOfHost() {
 		s.logger.Warn("the data folder is on a network file system, where fsync and locks may not hold; use a local disk", "dir", s.dir)
 	}
 }
-
-// FolderID returns the random id that the folder was given when it was made.
-func (s *Store) FolderID() string { return s.folderID }
 
 // List returns the partitions that have folders, loaded or not.
 func (s *Store) List() ([]ID, error) { return listPartitions(s.fs, s.dir) }
@@ -126,7 +123,10 @@ func (s *Store) Create(id ID, start Point) (*Log, error) {
 		if err := s.rename(scratch, dir); err != nil {
 			return nil, err
 		}
-		return s.load(id, dir)
+		l := newLog(s, id, dir)
+		l.durable = index.Point(start)
+		l.segments = segments{segment.Empty(s.cache, dir, l.durable)}
+		return s.keep(l), nil
 	})
 }
 
@@ -139,36 +139,36 @@ func (s *Store) furnish(dir string, start meta.Record) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(first.Close(), meta.CreateMark(s.fs, dir, start), meta.WriteStart(s.fs, dir, start))
+	if err := errors.Join(first.Close(), meta.Furnish(s.fs, dir, start)); err != nil {
+		return err
+	}
+	return s.fs.SyncDir(dir)
 }
 
 // Load recovers a log, or returns it if it is open already. It returns
 // ErrNotFound if it has no folder, and a *DamageError if it needs repair.
 func (s *Store) Load(id ID) (*Log, error) {
 	return s.withFolder(id, func(dir string, open *Log) (*Log, error) {
-		stored, err := identify(s.fs, dir)
-		switch {
-		case err != nil:
-			return nil, fmt.Errorf("load %s: %w", dir, err)
-		case !id.covers(stored):
-			return nil, fmt.Errorf("%s belongs to another topic of the same name (id %q, not %q); move it out of the data folder",
-				dir, stored.TopicID, id.TopicID)
-		case open != nil:
+		if open != nil {
+			if err := id.checkOwns(dir, open.id); err != nil {
+				return nil, err
+			}
 			return open, nil
 		}
-		return s.load(id, dir)
+		l, err := recoverLog(s, id, dir)
+		if err != nil {
+			return nil, public(err)
+		}
+		return s.keep(l), nil
 	})
 }
 
-func (s *Store) load(id ID, dir string) (*Log, error) {
-	l, err := recoverLog(s, id, dir)
-	if err != nil {
-		return nil, public(err)
-	}
+// keep adds l to the open logs.
+func (s *Store) keep(l *Log) *Log {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.logs[id.folder()] = l
-	return l, nil
+	s.logs[l.id.folder()] = l
+	return l
 }
 
 // Remove closes and deletes a log, damaged or not. After a crash it is either
@@ -196,12 +196,20 @@ func (s *Store) Remove(id ID) error {
 	return err
 }
 
+// rename durably renames a folder in the data folder.
 func (s *Store) rename(from, to string) error {
 	if err := s.fs.Rename(from, to); err != nil {
 		return err
 	}
-	return s.fs.SyncDir(s.dir)
+	synced := make(chan error, 1)
+	s.renames.Sync(dataFolder{s}, func(err error) { synced <- err })
+	return <-synced
 }
+
+// dataFolder is a Store's folder as a syncer sees it.
+type dataFolder struct{ store *Store }
+
+func (d dataFolder) Flush() error { return d.store.fs.SyncDir(d.store.dir) }
 
 // withFolder gives do the sole use of id's folder, and its log if that is open.
 // Work on other folders goes on meanwhile.
@@ -244,6 +252,7 @@ func (s *Store) Close() error {
 	if wasClosed {
 		return nil
 	}
+	s.renames.Close()
 	s.syncer.Close()
 	var g errgroup.Group
 	g.SetLimit(syncer.Parallelism)

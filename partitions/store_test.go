@@ -20,11 +20,7 @@ func TestSecondStoreOnAFolderIsRefused(t *testing.T) {
 	wantMessage(t, err, dir, "in use by another broker")
 	check(first.Close())
 
-	second, other := must(partitions.Open(dir, o)), open(simdisk.New(1))
-	equal(t, "the folder's id", second.FolderID(), first.FolderID())
-	equal(t, "another folder's id is the same", other.FolderID() == first.FolderID(), false)
-	check(second.Close())
-	check(other.Close())
+	check(must(partitions.Open(dir, o)).Close())
 }
 
 func TestOtherFormatsAreLeftUntouched(t *testing.T) {
@@ -70,7 +66,7 @@ func TestPartitionsComeAndGo(t *testing.T) {
 	wantErr(t, err, partitions.ErrClosed)
 	wantErr(t, l.Append(nil), partitions.ErrClosed)
 	wantErr(t, syncLog(l), partitions.ErrClosed)
-	equal(t, "what is left", fmt.Sprint(must(vfs.OS.List(dir))), "[folder-id lock lost+found notes-1 orders-01 state version]")
+	equal(t, "what is left", fmt.Sprint(must(vfs.OS.List(dir))), "[lock lost+found notes-1 orders-01 state version]")
 	equal(t, "a topic made again", must(s.Create(reborn, origin)).End(), origin)
 
 	check(s.Close())

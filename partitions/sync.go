@@ -59,7 +59,8 @@ func (l *Log) syncFiles() error {
 	return all.active().Checkpoint(end.Index)
 }
 
-// syncAll flushes, and then syncs the mark and the indexes too.
+// syncAll flushes, and then syncs the mark and the indexes too. It does no I/O
+// for a log that has not changed since it was loaded.
 func (l *Log) syncAll() error {
 	if err := l.flush(); err != nil {
 		return err

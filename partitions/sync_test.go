@@ -99,6 +99,30 @@ func TestSyncCallbackMayUseTheLog(t *testing.T) {
 	equal(t, "answers around Close", fmt.Sprint(answers), fmt.Sprint([]error{nil, partitions.ErrClosed}))
 }
 
+func TestSyncPendingAtRemoveIsAnsweredOnce(t *testing.T) {
+	disk := newGatedDisk()
+	s, l := newLog(t, disk, dataDir)
+	other := must(s.Create(trialID(0), origin))
+	disk.armed.Store(true)
+	underWay, queued := make(chan error, 2), make(chan error, 2)
+
+	fill(other, 1)
+	other.Sync(func(err error) { underWay <- err })
+	<-disk.arrived
+	fill(l, 1)
+	l.Sync(func(err error) { queued <- err })
+	check(s.Remove(orders))
+
+	removed := make(chan error)
+	go func() { removed <- s.Remove(trialID(0)) }()
+	close(disk.proceed)
+	check(<-removed)
+	check(s.Close())
+	equal(t, "answers", fmt.Sprint(len(underWay), len(queued)), "1 1")
+	check(<-underWay)
+	wantErr(t, <-queued, partitions.ErrClosed)
+}
+
 func TestFailedFsyncEndsWritingForGood(t *testing.T) {
 	disk := simdisk.New(1)
 	s, l := newLog(t, disk, dataDir)

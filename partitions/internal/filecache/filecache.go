@@ -3,7 +3,6 @@ package filecache
 
 import (
 	"cmp"
-	"container/list"
 	"io/fs"
 	"sync"
 
@@ -16,16 +15,17 @@ type Cache struct {
 	fs    vfs.FS
 	limit int
 
-	mu      sync.Mutex // guards the cache and the state of its files; never held during I/O
-	changed sync.Cond  // a file was unpinned, opened or closed
-	used    int        // descriptors, counting those being opened or closed
-	open    list.List  // of *File, least recently used first
+	mu   sync.Mutex // guards the cache and the state of its files; never held during I/O
+	room sync.Cond  // a descriptor fell idle or was closed; awaited only while all are busy
+	used int        // descriptors, counting those being opened or closed
+	// The files that are open and not pinned. Evicting a dirty one takes an fsync.
+	clean, dirty queue
 }
 
 // New returns a cache that keeps at most limit files open.
 func New(fsys vfs.FS, limit int) *Cache {
 	c := &Cache{fs: fsys, limit: limit}
-	c.changed.L = &c.mu
+	c.room.L = &c.mu
 	return c
 }
 
@@ -34,7 +34,9 @@ func (c *Cache) FS() vfs.FS { return c.fs }
 
 // File returns a handle on the named file, without opening it yet.
 func (c *Cache) File(name string, mode vfs.Mode) *File {
-	return &File{cache: c, name: name, mode: mode}
+	f := &File{cache: c, name: name, mode: mode}
+	f.changed.L = &c.mu
+	return f
 }
 
 // File is a file that is open only some of the time. It is safe for concurrent use.
@@ -48,9 +50,10 @@ type File struct {
 
 	syncing sync.Mutex // only one of two concurrent fsyncs would be told of an error
 
+	changed  sync.Cond // the file was unpinned, opened or closed
 	mode     vfs.Mode
 	handle   vfs.File
-	place    *list.Element // in cache.open
+	place    place // in cache.clean or cache.dirty
 	pins     int
 	moving   bool // being opened or closed
 	closed   bool
@@ -76,7 +79,7 @@ func (f *File) SetMode(mode vfs.Mode) {
 	f.cache.mu.Lock()
 	defer f.cache.mu.Unlock()
 	for f.moving {
-		f.cache.changed.Wait()
+		f.changed.Wait()
 	}
 	f.mode = mode
 }
@@ -158,7 +161,7 @@ func (f *File) Close() error {
 	defer c.mu.Unlock()
 	f.closed = true
 	for f.moving || f.pins > 0 {
-		c.changed.Wait()
+		f.changed.Wait()
 	}
 	if f.handle == nil {
 		return nil
@@ -187,15 +190,13 @@ func (f *File) pinLocked() error {
 		case f.closed:
 			return fs.ErrClosed
 		case f.moving:
-			c.changed.Wait()
+			f.changed.Wait()
 		case f.handle != nil:
 			f.pins++
-			c.open.MoveToBack(f.place)
+			f.leaveQueue()
 			return nil
 		case c.used < c.limit:
-			if err := c.acquire(f); err != nil {
-				return err
-			}
+			return c.acquire(f)
 		default:
 			c.makeRoom()
 		}
@@ -203,42 +204,35 @@ func (f *File) pinLocked() error {
 }
 
 func (f *File) unpinLocked() {
-	if f.pins--; f.pins == 0 {
-		f.cache.changed.Broadcast()
+	if f.pins--; f.pins > 0 {
+		return
 	}
+	c := f.cache
+	if f.unsynced == data {
+		c.dirty.push(f)
+	} else {
+		c.clean.push(f)
+	}
+	f.changed.Broadcast()
+	c.room.Broadcast()
 }
 
-// makeRoom closes one file, or waits for a change if all are in use.
+// makeRoom closes the stalest idle file, preferring one that needs no fsync, or
+// waits for a change if all are in use.
 func (c *Cache) makeRoom() {
-	f := c.victim()
-	if f == nil {
-		c.changed.Wait()
-		return
-	}
-	if f.unsynced != data {
+	if f := c.clean.oldest; f != nil {
 		_ = c.release(f, false) // nothing that matters is unsynced
-		return
+	} else if f := c.dirty.oldest; f != nil {
+		err := c.release(f, true)
+		f.unsynced, f.syncErr = nothing, cmp.Or(f.syncErr, err)
+	} else {
+		c.room.Wait()
 	}
-	err := c.release(f, true)
-	f.unsynced, f.syncErr = nothing, cmp.Or(f.syncErr, err)
 }
 
-// victim picks the stalest idle file, preferring one that needs no fsync.
-func (c *Cache) victim() (dirty *File) {
-	for e := c.open.Front(); e != nil; e = e.Next() {
-		switch f := e.Value.(*File); {
-		case f.pins > 0:
-		case f.unsynced != data:
-			return f
-		case dirty == nil:
-			dirty = f
-		}
-	}
-	return dirty
-}
-
+// acquire opens and pins f.
 func (c *Cache) acquire(f *File) error {
-	defer c.changed.Broadcast()
+	defer f.changed.Broadcast()
 	c.used++
 	f.moving = true
 	var h vfs.File
@@ -249,18 +243,18 @@ func (c *Cache) acquire(f *File) error {
 	})
 	f.moving = false
 	if err != nil {
-		c.used--
+		c.vacate()
 		return err
 	}
-	f.handle, f.place = h, c.open.PushBack(f)
+	f.handle, f.pins = h, 1
 	return nil
 }
 
 func (c *Cache) release(f *File, syncFirst bool) error {
-	defer c.changed.Broadcast()
-	c.open.Remove(f.place)
+	defer f.changed.Broadcast()
+	f.leaveQueue()
 	h, syncFirst := f.handle, syncFirst && f.syncErr == nil
-	f.handle, f.place, f.moving = nil, nil, true
+	f.handle, f.moving = nil, true
 	err := c.unlocked(func() (err error) {
 		if syncFirst {
 			err = h.Sync()
@@ -268,8 +262,13 @@ func (c *Cache) release(f *File, syncFirst bool) error {
 		return cmp.Or(err, h.Close())
 	})
 	f.moving = false
-	c.used--
+	c.vacate()
 	return err
+}
+
+func (c *Cache) vacate() {
+	c.used--
+	c.room.Broadcast()
 }
 
 // unlocked runs I/O for a caller that holds c.mu.

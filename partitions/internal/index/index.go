@@ -7,10 +7,15 @@
 // Only cursors whose log bytes are durable reach the files, and Cut removes them
 // durably before those bytes go. So a row with a good checksum is always true,
 // although the files are not synced as they grow.
+//
+// The files are made by the first Flush. Until a segment is sealed or holds 4 KiB
+// it has none, since reading all of it costs less than reading them.
 package index
 
 import (
 	"errors"
+	"io/fs"
+	"path/filepath"
 	"slices"
 	"sort"
 	"sync"
@@ -33,49 +38,53 @@ const (
 var ErrDamaged = errors.New("the index is damaged")
 
 // Index is the index of one segment. Add, Flush and searches may run beside each
-// other, one Add and one Flush at a time; Load, Cut and Reset need it to themselves.
+// other, one Add and one Flush or Sync at a time; Load, Cut and Reset need it to themselves.
 type Index struct {
+	fs    vfs.FS
 	top   Cursor
 	files [len(layouts)]*filecache.File
 
+	found    bool // both files are in the folder
+	newFiles bool // the folder needs a sync
+
 	mu         sync.Mutex
 	stored     int    // rows in the files
-	lastStored Cursor // meaningful if stored > 0
+	lastStored Cursor // zero if there are none
 	pending    []Cursor
 }
 
-// New returns the index of an empty segment that starts at start. Missing files
-// are created under the name stem.
-func New(cache *filecache.Cache, stem string, start Point) (*Index, error) {
-	x := &Index{top: Begin(start), pending: []Cursor{Begin(start)}}
+// New returns the index of an empty segment that starts at start, without I/O.
+// Its files have the name stem.
+func New(cache *filecache.Cache, stem string, start Point) *Index {
+	x := &Index{fs: cache.FS(), top: Begin(start), pending: []Cursor{Begin(start)}}
 	for kind, l := range layouts {
 		x.files[kind] = cache.File(stem+l.suffix, vfs.Create)
 	}
-	for _, f := range x.files {
-		if err := f.Touch(); err != nil {
-			return nil, errors.Join(err, x.Close())
-		}
-	}
-	return x, nil
+	return x
 }
 
 // Load adopts the rows in the files, up to the last intact one that lies within
 // a log of logSize bytes. If the files hold more than that, it reports excess,
 // and the caller must Cut before the log changes.
-func (x *Index) Load(fsys vfs.FS, logSize int64) (excess bool, err error) {
+func (x *Index) Load(logSize int64) (excess bool, err error) {
 	var sizes [len(layouts)]int64
+	x.found = true
 	for kind, f := range x.files {
-		info, err := fsys.Stat(f.Name())
-		if err != nil {
+		info, err := x.fs.Stat(f.Name())
+		if errors.Is(err, fs.ErrNotExist) {
+			x.found = false
+		} else if err != nil {
 			return false, err
 		}
 		sizes[kind] = info.Size
 	}
 	rows := int(slices.Min(sizes[:]) / rowSize)
-	if first, err := x.row(0); err != nil && !errors.Is(err, ErrDamaged) {
-		return false, err
-	} else if err != nil || first != x.top {
-		rows = 0
+	if rows > 0 {
+		if first, err := x.row(0); err != nil && !errors.Is(err, ErrDamaged) {
+			return false, err
+		} else if err != nil || first != x.top {
+			rows = 0
+		}
 	}
 	for ; rows > 0; rows-- {
 		c, err := x.row(rows - 1)
@@ -110,10 +119,21 @@ func (x *Index) Add(c Cursor) {
 	x.pending = append(x.pending, c)
 }
 
-// Backlogged reports whether enough cursors wait in memory to be worth a Flush.
-func (x *Index) Backlogged() bool {
+// Behind reports whether the files stop an Interval or more short of a segment of size bytes.
+func (x *Index) Behind(size int64) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	return size-x.lastStored.Pos >= Interval
+}
+
+// Backlogged reports whether a Flush is worth while for a segment of size bytes:
+// it has outgrown having no files, or enough cursors wait in memory.
+func (x *Index) Backlogged(size int64) bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.stored == 0 {
+		return size >= Interval
+	}
 	n := len(x.pending)
 	return n >= pendingRows || n > 0 && x.pending[n-1].Pos-x.lastStored.Pos >= pendingBytes
 }
@@ -127,6 +147,7 @@ func (x *Index) Flush(durable uint64) error {
 	if len(ready) == 0 {
 		return nil
 	}
+	x.willWrite()
 	buf := make([]byte, 0, len(ready)*rowSize)
 	for kind, f := range x.files {
 		buf = buf[:0]
@@ -155,6 +176,7 @@ func (x *Index) Cut(pos int64) error {
 	} else {
 		x.pending = x.pending[:n+1-x.stored]
 	}
+	x.willWrite()
 	for _, f := range x.files {
 		if err := f.Truncate(int64(x.stored) * rowSize); err != nil {
 			return err
@@ -163,11 +185,24 @@ func (x *Index) Cut(pos int64) error {
 	return x.Sync()
 }
 
+// willWrite notes that the files are about to be made, if they are missing.
+func (x *Index) willWrite() {
+	if !x.found {
+		x.found, x.newFiles = true, true
+	}
+}
+
 // Reset forgets all but the top of the segment. The caller must Cut before it flushes.
 func (x *Index) Reset() { x.stored, x.lastStored, x.pending = 0, Cursor{}, []Cursor{x.top} }
 
-// Sync makes the flushed cursors durable.
-func (x *Index) Sync() error { return errors.Join(x.files[byOffset].Sync(), x.files[byTime].Sync()) }
+// Sync makes the flushed cursors durable, and is free if they are already.
+func (x *Index) Sync() error {
+	if err := errors.Join(x.files[byOffset].Sync(), x.files[byTime].Sync()); err != nil || !x.newFiles {
+		return err
+	}
+	x.newFiles = false
+	return x.fs.SyncDir(filepath.Dir(x.files[byOffset].Name()))
+}
 
 // Close releases the files.
 func (x *Index) Close() error { return errors.Join(x.files[byOffset].Close(), x.files[byTime].Close()) }

@@ -1,11 +1,12 @@
-// Package meta keeps the two small files that bound a log: where it starts, and
-// how far it is known to be durable.
+// Package meta keeps the small files beside a log's segments: where it starts,
+// how far it is known to be durable, and whether a change to it is under way.
 package meta
 
 import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+	"io"
 	"io/fs"
 	"path/filepath"
 
@@ -16,8 +17,9 @@ import (
 
 // The files' names in a partition's folder.
 const (
-	StartFile = "start"
-	MarkFile  = "durable"
+	StartFile     = "start"
+	MarkFile      = "durable"
+	UnsettledFile = "unsettled"
 )
 
 const (
@@ -68,18 +70,46 @@ func decode(b []byte) (r Record, ok bool) {
 
 // read returns the furthest intact record in a file's slots.
 func read(fsys vfs.FS, name string) (Record, error) {
-	b, err := vfs.ReadFile(fsys, name, 2*slotSize)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	f, err := fsys.Open(name, vfs.ReadOnly)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Record{}, ErrUnreadable
+	} else if err != nil {
+		return Record{}, err
+	}
+	defer f.Close()
+	b := make([]byte, 2*slotSize)
+	n, err := f.ReadAt(b, 0)
+	if err != nil && !errors.Is(err, io.EOF) {
 		return Record{}, err
 	}
 	best, err := Record{}, ErrUnreadable
-	for pos := 0; pos < len(b); pos += slotSize {
-		if r, ok := decode(b[pos:]); ok && r.Index >= best.Index {
+	for pos := 0; pos < n; pos += slotSize {
+		if r, ok := decode(b[pos:n]); ok && r.Index >= best.Index {
 			best, err = r, nil
 		}
 	}
 	return best, err
 }
+
+// Furnish writes the start and the mark of an empty log into a folder that is not
+// in use yet. The caller syncs the folder.
+func Furnish(fsys vfs.FS, dir string, start Record) error {
+	if err := vfs.WriteNew(fsys, filepath.Join(dir, StartFile), start.encode()); err != nil {
+		return err
+	}
+	return vfs.WriteNew(fsys, filepath.Join(dir, MarkFile), start.encodeMark())
+}
+
+// Unsettle comes before a change that shortens or replaces a log's files. If the
+// process dies before it has synced that change, the folder may look sound and
+// yet not be durable; this note tells the next start to sync it. The note itself
+// needs no sync, because all that is found after a power cut is durable.
+func Unsettle(fsys vfs.FS, dir string) error {
+	return vfs.Touch(fsys, filepath.Join(dir, UnsettledFile))
+}
+
+// Settle withdraws the note, once the folder and its last segment are durable.
+func Settle(fsys vfs.FS, dir string) error { return fsys.Remove(filepath.Join(dir, UnsettledFile)) }
 
 // ReadStart returns where the log in dir starts.
 func ReadStart(fsys vfs.FS, dir string) (Record, error) {
@@ -98,10 +128,14 @@ func ReadMark(fsys vfs.FS, dir string) (Record, error) {
 
 // CreateMark makes a new mark file, atomically and durably.
 func CreateMark(fsys vfs.FS, dir string, r Record) error {
+	return vfs.WriteFile(fsys, filepath.Join(dir, MarkFile), r.encodeMark())
+}
+
+func (r Record) encodeMark() []byte {
 	slots := make([]byte, 2*slotSize)
 	copy(slots[floorSlot:], r.encode())
 	copy(slots[liveSlot:], r.encode())
-	return vfs.WriteFile(fsys, filepath.Join(dir, MarkFile), slots)
+	return slots
 }
 
 // The live slot is overwritten after every fsync of the log and never waited

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/arusmq/arus/internal/batch"
@@ -21,6 +22,9 @@ const mendedSuffix = ".mended"
 // now holds each gap's bytes. Each segment changes atomically, so after a crash
 // another survey and Mend finish the work.
 func (s *Survey) Mend(fsys vfs.FS, topicID string) (saved map[*Gap]string, err error) {
+	if err := meta.Unsettle(fsys, s.Dir); err != nil {
+		return nil, err
+	}
 	if s.StartLost {
 		if err := meta.WriteStart(fsys, s.Dir, meta.Record{Point: s.Start, TopicID: topicID}); err != nil {
 			return nil, err
@@ -129,9 +133,19 @@ func install(fsys vfs.FS, dir string, base int64) error {
 	return fsys.SyncDir(dir)
 }
 
-// Resume settles what a crash left half done in a log's folder: it makes the
-// names durable, installs complete mended copies and deletes unfinished files.
+// Interrupted reports whether the names in a log's folder show that a crash left work half done.
+func Interrupted(names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		return name == meta.UnsettledFile || strings.HasSuffix(name, vfs.TempSuffix) || strings.HasSuffix(name, mendedSuffix)
+	})
+}
+
+// Resume makes the names in a log's folder durable, installs complete mended
+// copies and deletes unfinished files. It leaves the folder unsettled.
 func Resume(fsys vfs.FS, dir string) error {
+	if err := meta.Unsettle(fsys, dir); err != nil {
+		return err
+	}
 	if err := fsys.SyncDir(dir); err != nil {
 		return err
 	}

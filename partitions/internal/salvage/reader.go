@@ -57,6 +57,9 @@ func (r *reader) readSegment(seg *Segment, next int64) error {
 	}
 	defer closer.Close()
 	f.window, seg.Size = w, w.Size
+	if len(f.cursors) == 0 && seg.Size < index.Interval { // too small to need an index
+		seg.IndexIntact = true
+	}
 
 	if seg.Base < r.at.Offset && !r.torn {
 		return fmt.Errorf("%s overlaps the segment before it, so one of them is not this log's; move that one away", seg.source)

@@ -44,6 +44,14 @@ func Strays(names []string) []int64 {
 	})
 }
 
+// hasIndex reports whether either index file of a segment is among the sorted names.
+func hasIndex(names []string, base int64) bool {
+	stem := Stem("", base)
+	_, offsets := slices.BinarySearch(names, stem+index.OffsetSuffix)
+	_, times := slices.BinarySearch(names, stem+index.TimeSuffix)
+	return offsets || times
+}
+
 // RemoveIndex deletes a segment's index files. The caller syncs the folder.
 func RemoveIndex(fsys vfs.FS, dir string, base int64) error {
 	if err := fsys.Remove(Stem(dir, base) + index.OffsetSuffix); err != nil {

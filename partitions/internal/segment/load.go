@@ -15,8 +15,9 @@ import (
 // of the file, the segment ends with the last good one and flaw says why; the
 // caller judges whether that is damage or a torn tail.
 //
-// Entries up to the Raft index durable are known to have been synced.
-func Load(cache *filecache.Cache, dir string, start index.Point, durable uint64) (s *Segment, flaw *Damage, err error) {
+// Entries up to the Raft index durable are known to have been synced. The names
+// are those in dir, sorted.
+func Load(cache *filecache.Cache, dir string, names []string, start index.Point, durable uint64) (s *Segment, flaw *Damage, err error) {
 	info, err := cache.FS().Stat(Stem(dir, start.Offset) + LogSuffix)
 	if err != nil {
 		return nil, nil, err
@@ -25,10 +26,11 @@ func Load(cache *filecache.Cache, dir string, start index.Point, durable uint64)
 	if info.ReadOnly {
 		mode = vfs.ReadOnly
 	}
-	if s, err = open(cache, dir, start, mode); err != nil {
-		return nil, nil, err
+	s = open(cache, dir, start, mode)
+	if hasIndex(names, start.Offset) {
+		err = s.loadIndex(info.Size)
 	}
-	if err = s.loadIndex(info.Size); err == nil {
+	if err == nil {
 		err = s.loadTail(info.Size, durable)
 	}
 	if err != nil && !errors.As(err, &flaw) {
@@ -38,7 +40,7 @@ func Load(cache *filecache.Cache, dir string, start index.Point, durable uint64)
 }
 
 func (s *Segment) loadIndex(size int64) error {
-	excess, err := s.index.Load(s.cache.FS(), size)
+	excess, err := s.index.Load(size)
 	if err != nil {
 		return err
 	}

@@ -33,10 +33,7 @@ type Segment struct {
 
 // Create makes an empty segment that starts at start. The caller syncs the folder.
 func Create(cache *filecache.Cache, dir string, start index.Point) (*Segment, error) {
-	s, err := open(cache, dir, start, vfs.Create)
-	if err != nil {
-		return nil, err
-	}
+	s := open(cache, dir, start, vfs.Create)
 	if err := s.file.Touch(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -44,16 +41,17 @@ func Create(cache *filecache.Cache, dir string, start index.Point) (*Segment, er
 	return s, nil
 }
 
-func open(cache *filecache.Cache, dir string, start index.Point, mode vfs.Mode) (*Segment, error) {
+// Empty returns, without I/O, a segment that Create has made and that has no entries yet.
+func Empty(cache *filecache.Cache, dir string, start index.Point) *Segment {
+	return open(cache, dir, start, vfs.ReadWrite)
+}
+
+func open(cache *filecache.Cache, dir string, start index.Point, mode vfs.Mode) *Segment {
 	stem := Stem(dir, start.Offset)
-	x, err := index.New(cache, stem, start)
-	if err != nil {
-		return nil, err
-	}
 	return &Segment{
-		cache: cache, start: start, file: cache.File(stem+LogSuffix, mode), index: x,
+		cache: cache, start: start, file: cache.File(stem+LogSuffix, mode), index: index.New(cache, stem, start),
 		readOnly: mode == vfs.ReadOnly, end: index.Begin(start),
-	}, nil
+	}
 }
 
 // Name returns the path of the .log file.
@@ -131,16 +129,19 @@ func (s *Segment) Sync() error { return s.file.Sync() }
 
 // Checkpoint lets the index write out a backlog, up to the durable Raft index.
 func (s *Segment) Checkpoint(durable uint64) error {
-	if !s.index.Backlogged() {
+	if !s.index.Backlogged(s.End().Pos) {
 		return nil
 	}
 	return s.index.Flush(durable)
 }
 
-// SyncIndex makes the index durable, up to the durable Raft index.
+// SyncIndex makes enough of the index durable, up to the durable Raft index, that
+// Load reads less than index.Interval of the segment.
 func (s *Segment) SyncIndex(durable uint64) error {
-	if err := s.index.Flush(durable); err != nil {
-		return err
+	if s.index.Behind(s.End().Pos) {
+		if err := s.index.Flush(durable); err != nil {
+			return err
+		}
 	}
 	return s.index.Sync()
 }
