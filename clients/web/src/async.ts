@@ -94,15 +94,20 @@ export class Slots {
   }
 }
 
-const MIN_BACKOFF_MS = 20;
+const MIN_BACKOFF_MS = 25;
+const BRISK_BACKOFF_MS = 200;
 const MAX_BACKOFF_MS = 2000;
 
-/** Spaces out retries. Its waits double, and are jittered so that pages that failed together do not return together. */
+/**
+ * Spaces out retries. Its waits double to 200 ms and then creep up, so each is short beside the outage that led to it.
+ * They are jittered so that pages that failed together do not return together.
+ */
 export class Backoff {
   #ceiling = 0;
 
   wait(signal: AbortSignal | undefined): Promise<void> {
-    this.#ceiling = Math.min(Math.max(2 * this.#ceiling, MIN_BACKOFF_MS), MAX_BACKOFF_MS);
+    const step = this.#ceiling < BRISK_BACKOFF_MS ? Math.max(this.#ceiling, MIN_BACKOFF_MS) : this.#ceiling / 16;
+    this.#ceiling = Math.min(this.#ceiling + step, MAX_BACKOFF_MS);
     const ms = (this.#ceiling * (1 + Math.random())) / 2;
     return new Promise((resolve, reject) => {
       const timer = setTimeout(() => {
@@ -118,6 +123,6 @@ export class Backoff {
 
   /** Starts over if a stream that opened at that time has lasted. One that keeps failing at once is retried ever more slowly. */
   resetAfter(openedAt: number): void {
-    if (performance.now() - openedAt > MAX_BACKOFF_MS) this.#ceiling = 0;
+    if (performance.now() - openedAt > Math.max(this.#ceiling, BRISK_BACKOFF_MS)) this.#ceiling = 0;
   }
 }

@@ -26,7 +26,9 @@ export interface ConsumerOptions extends StreamOptions {
 /** One partition may use this share of the window, so that a slow one does not hold up the others. */
 const PARTITION_SHARE = 4n;
 /** How long a draining broker is kept waiting for the records in hand. What ends later is committed on the next stream. */
-const DRAIN_WAIT_MS = 1000;
+const DRAIN_WAIT_MS = 200;
+/** How long after its stream broke a closing member still tries to rejoin, only to leave. That outlasts a failover. */
+const LEAVE_WAIT_MS = 3000;
 
 /** A partition that is held, or whose handler is still finishing. It outlasts epochs, so a new one waits for the old one's handler. */
 interface Partition {
@@ -59,7 +61,10 @@ export class Consumer {
   #session: Session | undefined;
   #draining = false;
   #closing = false;
+  /** Leave was sent on this stream. */
   #leaving = false;
+  /** Set by a broken stream. Once it is closing, new streams do not put it off. */
+  #leaveBy: number | undefined;
   /** Ends a drain, or a close that has no stream. */
   #patience: ReturnType<typeof setTimeout> | undefined;
 
@@ -90,7 +95,7 @@ export class Consumer {
     onAbort(life.signal, (error) => {
       if (error.reason === "ABORTED") this.closed.catch(() => undefined);
     });
-    this.#run(session).catch((error: unknown) => life.abort(asArusError(error)));
+    this.#run(session).catch((error: unknown) => this.#giveUp(asArusError(error)));
   }
 
   /**
@@ -113,10 +118,12 @@ export class Consumer {
     const { signal } = this.#life;
     for (const pause = new Backoff(); ; notify(this.#options.onReconnect)) {
       const why = await this.#serve(session);
-      if (this.#leaving) this.#left();
+      if (this.#leaving && session.completed) this.#left();
       if (signal.aborted || !passing(why)) throw why;
       this.#detach();
-      if (why.reason === "MEMBER_EVICTED") this.#loseAll(why);
+      const evicted = why.reason === "MEMBER_EVICTED";
+      if (evicted) this.#loseAll(why);
+      this.#leaveBy = evicted ? 0 : (this.#leaveBy ?? performance.now() + LEAVE_WAIT_MS);
       this.#advance();
       notify(this.#options.onDisconnect, why);
       const held = [...this.#partitions.values()].flatMap(({ epoch }) => (epoch && !epoch.ended ? [epoch] : []));
@@ -139,6 +146,7 @@ export class Consumer {
   #attach(session: Session): void {
     this.#detach();
     this.#session = session;
+    if (!this.#closing) this.#leaveBy = undefined;
     const held = new Set(session.assigned.map(keyOf));
     for (const partition of this.#partitions.values()) {
       if (!held.has(partition.key)) this.#lose(partition);
@@ -157,7 +165,7 @@ export class Consumer {
   #detach(): void {
     clearTimeout(this.#patience);
     this.#session = this.#patience = undefined;
-    this.#draining = false;
+    this.#draining = this.#leaving = false;
     for (const { epoch } of this.#partitions.values()) epoch?.attach(undefined);
   }
 
@@ -257,18 +265,33 @@ export class Consumer {
   #advance(): void {
     if (this.#life.signal.aborted || !(this.#closing || this.#draining)) return;
     const session = this.#session;
-    const finished = ![...this.#partitions.values()].some(({ busy, epoch }) => busy || epoch?.owes);
+    const finished = this.#finished;
     if (!session) {
-      if (finished) return this.#left(); // With nothing to commit, leaving is not worth waiting for.
+      const ms = finished ? (this.#leaveBy ?? 0) - performance.now() : this.#sessionTimeoutMs;
+      if (finished && ms <= 0) return this.#left(); // The session timeout frees the partitions.
       this.#patience ??= setTimeout(() => {
-        this.#life.abort(unavailable("no broker confirmed the consumer's last commits, so some records may be delivered again"));
-      }, this.#sessionTimeoutMs);
+        this.#giveUp(unavailable("no broker confirmed the consumer's last commits, so some records may be delivered again"));
+      }, ms);
     } else if (finished && !this.#closing) {
       session.dropForDrain();
     } else if (finished && !this.#leaving) {
       this.#leaving = true;
-      session.post({ case: "leave", value: {} }, () => this.#left());
+      session.post({ case: "leave", value: {} }, (refusal) => {
+        if (refusal?.retryable) session.drop(refusal); // The next stream sends it again.
+        else this.#left();
+      });
     }
+  }
+
+  /** Whether no handler runs, and the broker has confirmed everything. */
+  get #finished(): boolean {
+    return ![...this.#partitions.values()].some(({ busy, epoch }) => busy || epoch?.owes);
+  }
+
+  /** Ends the consumer. That is no failure if it was closing, and all its work is confirmed. */
+  #giveUp(why: ArusError): void {
+    if (this.#closing && this.#finished) this.#left();
+    else this.#life.abort(why);
   }
 
   #left(): void {

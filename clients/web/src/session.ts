@@ -16,6 +16,8 @@ export class Session {
   opened: Opened | undefined;
   /** All that it held at first. */
   assigned: Assignment[] = [];
+  /** The broker ended the stream with no error, as it does after a Leave. */
+  completed = false;
 
   readonly #connection: Connection;
   readonly #life: AbortController;
@@ -66,6 +68,7 @@ export class Session {
     this.#watch();
     try {
       const result = await this.#events.next();
+      this.completed = result.done === true && !signal.aborted;
       if (result.done) this.drop(unavailable(`the broker at ${this.#connection.url} ended the stream`));
       else if (!signal.aborted) return result.value.kind;
     } catch (error) {

@@ -1,5 +1,5 @@
 // What the conformance scenarios in /tests do not cover.
-/* global arus, client, fate, take, until, producer, reader, consumer, seen, sends */
+/* global arus, client, fate, meddle, take, until, producer, reader, consumer, seen, sends */
 import { deepEqual, equal, match, ok } from "node:assert/strict";
 import { join } from "node:path";
 import { bundle } from "./browser.js";
@@ -241,6 +241,54 @@ test("a slow partition does not hold up another, and a broken stream repeats not
   });
   deepEqual(story, ["s0", "f0", "back", "s1"]);
   equal(broker.json("group describe g")[0].lag, 0);
+});
+
+for (const carriedOut of [false, true]) {
+  test(`commands that are ${carriedOut ? "left in doubt" : "refused"} in passing take effect once`, async ({ broker, page }) => {
+    broker.run("topic create t");
+    broker.run("produce t", "a\nb\nc\n");
+    const { story, unmet } = await page.evaluate(async (carriedOut) => {
+      const [story, planned] = [[], meddle(["commit", "fail", "leave"], carriedOut)];
+      // With this session timeout, only a Leave removes the member.
+      const consumer = await client.consumer({ group: "g", topics: ["t"], sessionTimeoutMs: 3_600_000 }, (record, { attempt }) => {
+        story.push(`${record.text()}#${attempt}`);
+        if (record.text() === "b" && attempt === 1) throw new arus.RetryAfter(0);
+      });
+      await until(() => story.length >= 4);
+      await consumer.close();
+      return { story, unmet: [...planned] };
+    }, carriedOut);
+    deepEqual({ story, unmet }, { story: ["a#1", "b#1", "b#2", "c#1"], unmet: [] });
+    const [{ lag, members }] = broker.json("group describe g");
+    deepEqual({ lag, members }, { lag: 0, members: 0 });
+  });
+}
+
+test("waits stay short through restarts in a row", async ({ broker, page }) => {
+  broker.run("topic create t");
+  const waits = await page.evaluate(async () => {
+    // Streams are refused, or cut once they are open. Short timers fire at once, and note what was asked for.
+    const [waits, realFetch, realSetTimeout] = [[], fetch, setTimeout];
+    let [refusals, reconnections, cut] = [0, 0];
+    globalThis.fetch = (url, init) => {
+      if (refusals-- > 0) return Promise.reject(new TypeError("the broker is down"));
+      cut = new AbortController();
+      return realFetch(url, { ...init, signal: AbortSignal.any([init.signal, cut.signal]) });
+    };
+    const reader = await client.reader({ topics: ["t"], onReconnect: () => reconnections++ });
+    const ended = take(reader, 1);
+    globalThis.setTimeout = (task, ms) => realSetTimeout(task, ms > 5 && ms <= 2000 ? (waits.push(ms), 0) : ms);
+    for (let restart = 1; restart <= 3; restart++) {
+      refusals = 4;
+      cut.abort();
+      await until(() => reconnections === restart);
+    }
+    reader.close();
+    await ended;
+    return waits;
+  });
+  equal(waits.length, 15);
+  ok(Math.max(...waits) < 500, `${waits}`);
 });
 
 test("an evicted member joins again, and a replaced one ends", async ({ broker, page }) => {
