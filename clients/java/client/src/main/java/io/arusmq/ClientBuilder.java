@@ -12,6 +12,7 @@ import java.util.List;
  */
 public abstract class ClientBuilder<B extends ClientBuilder<B>> {
   private List<String> servers = List.of("127.0.0.1:7450");
+  private boolean serversOnly;
   private String clientId = "";
   private Duration requestTimeout = Duration.ofSeconds(30);
 
@@ -24,6 +25,16 @@ public abstract class ClientBuilder<B extends ClientBuilder<B>> {
    */
   public final B servers(String... addresses) {
     servers = Arrays.stream(String.join(",", addresses).split(",", -1)).map(String::strip).toList();
+    return self();
+  }
+
+  /**
+   * Keeps the client to its {@link #servers}. By default it also uses the addresses that brokers
+   * advertise, once they have proved to lead to the right ones: to send straight to partitions'
+   * leaders, and when the servers fail.
+   */
+  public final B serversOnly(boolean only) {
+    serversOnly = only;
     return self();
   }
 
@@ -47,6 +58,6 @@ public abstract class ClientBuilder<B extends ClientBuilder<B>> {
 
   /** Returns connections with these settings, which the caller must close. */
   protected final Brokers brokers() {
-    return new Brokers(servers, clientId, requestTimeout);
+    return new Brokers(servers, !serversOnly, clientId, requestTimeout);
   }
 }

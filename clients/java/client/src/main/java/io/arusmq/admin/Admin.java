@@ -101,7 +101,7 @@ public final class Admin implements AutoCloseable {
         ListTopicsResponse::getTopicsList);
   }
 
-  /** Returns a topic and the state of its partitions. */
+  /** Returns a topic, and each partition's offsets, leader, replicas and in-sync replicas. */
   public DescribeTopicResponse describeTopic(String name) {
     var request = DescribeTopicRequest.newBuilder().setName(name).build();
     return brokers.query(AdminServiceGrpc.getDescribeTopicMethod(), request);

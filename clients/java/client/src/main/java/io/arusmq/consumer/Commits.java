@@ -155,8 +155,7 @@ final class Commits {
     send(request.offsets());
     if (!session.await(request::settled, deadline)) {
       forfeited.addAll(request.lost());
-      String message = "no broker has confirmed the commit yet; it is sent when one is back";
-      throw new ArusException(Reason.TIMEOUT, message, true, true, null);
+      throw session.timedOut("no broker has confirmed the commit yet; it is sent when one is back");
     }
     ArusException failure = outcome(request);
     if (failure != null) {

@@ -7,6 +7,9 @@ import io.arusmq.ArusException;
 import io.arusmq.Reason;
 import io.arusmq.internal.Backoff;
 import io.arusmq.internal.Brokers;
+import io.arusmq.internal.Directory;
+import io.arusmq.internal.Errors;
+import io.arusmq.internal.Server;
 import io.arusmq.v1.Event;
 import io.grpc.Deadline;
 import java.util.HashSet;
@@ -27,16 +30,15 @@ final class Connector {
 
   private static final long MAX_HEARTBEAT_NANOS = SECONDS.toNanos(2);
 
-  /** How long a stream must last for the backoff to start afresh. */
-  private static final long STEADY_NANOS = SECONDS.toNanos(1);
-
   private final Brokers brokers;
+  private final Directory directory;
   private final Session session;
   private final Backoff backoff = new Backoff();
   private long heartbeatNanos = MAX_HEARTBEAT_NANOS;
 
   private Connector(Brokers brokers, Session session) {
     this.brokers = brokers;
+    this.directory = brokers.directory();
     this.session = session;
   }
 
@@ -52,17 +54,17 @@ final class Connector {
   /** Until a broker has answered, each is tried just once, so a wrong address fails at once. */
   private Link connect() {
     Deadline deadline = Session.after(brokers.requestTimeout());
-    Set<Brokers.Server> tried = new HashSet<>();
+    Set<Server> tried = new HashSet<>();
     boolean answered = false;
     while (true) {
-      tried.add(brokers.current());
+      tried.add(directory.current());
       try {
         return dial();
       } catch (ArusException e) {
-        answered |= e.getCause() == null; // Only a failure of the transport has a cause.
+        answered |= !Errors.fromTransport(e);
         if (!e.retryable()
             || deadline.isExpired()
-            || (!answered && tried.contains(brokers.current()))) {
+            || (!answered && tried.contains(directory.current()))) {
           throw e;
         }
         session.await(session::ended, Session.after(backoff.next()));
@@ -80,13 +82,16 @@ final class Connector {
           break;
         }
         requirePassing(why);
-        LOG.warn("reconnecting: {}", why.getMessage());
-        if (System.nanoTime() - opened > STEADY_NANOS) {
+        if (why.reason() == Reason.DRAINING) {
+          LOG.info("reconnecting: {}", why.getMessage());
           backoff.reset();
+        } else {
+          LOG.warn("reconnecting: {}", why.getMessage());
+          backoff.resetIfLasted(opened);
         }
       }
     } catch (ArusException e) {
-      session.end(e);
+      session.giveUp(e);
     } catch (RuntimeException | Error e) {
       session.end(new ArusException(Reason.INTERNAL, "the session failed: " + e, false, false, e));
     } finally {
@@ -101,6 +106,7 @@ final class Connector {
         return dial();
       } catch (ArusException e) {
         requirePassing(e);
+        session.stillDetached(e);
         LOG.debug("cannot reconnect yet: {}", e.getMessage());
       }
     }
@@ -115,7 +121,7 @@ final class Connector {
 
   /** Opens a stream, and attaches it once it has sent the events that every stream begins with. */
   private Link dial() {
-    Link link = new Link(brokers.current(), session.nextOpen());
+    Link link = new Link(directory.current(), session.nextOpen());
     try {
       while (!session.ended()) {
         Incoming incoming = link.receive(TICK_NANOS);
@@ -128,7 +134,10 @@ final class Connector {
               nanos == 0 ? MAX_HEARTBEAT_NANOS : Math.min(nanos / 4, MAX_HEARTBEAT_NANOS);
         } else if (event.hasAssigned()) {
           session.attach(link, event.getAssigned().getAssignmentsList());
+          directory.reached(link.server);
           return link;
+        } else {
+          session.advance();
         }
       }
       throw Session.closed();
@@ -153,6 +162,9 @@ final class Connector {
           session.advance();
         } else {
           session.apply(link, incoming);
+          if (incoming.event().hasDraining()) {
+            leaveForAnother(link);
+          }
         }
       }
     } catch (ArusException e) {
@@ -161,10 +173,17 @@ final class Connector {
     }
   }
 
+  /** With another broker to go to, nothing is worth waiting for: what is owed is sent there. */
+  private void leaveForAnother(Link link) {
+    ArusException why = link.server.draining();
+    directory.avoid(link.server, why);
+    if (directory.current() != link.server) {
+      link.drop(why);
+    }
+  }
+
   private void abandon(Link link, ArusException why) {
     link.drop(why);
-    if (why.reason() == Reason.UNAVAILABLE || why.reason() == Reason.DRAINING) {
-      brokers.avoid(link.server);
-    }
+    directory.avoid(link.server, why);
   }
 }

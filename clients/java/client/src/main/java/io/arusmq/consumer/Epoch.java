@@ -96,6 +96,13 @@ final class Epoch {
         || (resumable() && id == next.getEpoch() && (stopped || received == next.getOffset()));
   }
 
+  /** Notes where the next epoch starts, which confirms a Fail's commit before its reply can. */
+  void succeededAt(long offset) {
+    if (fail != null && offset >= fail.getOffset()) {
+      committed = Math.max(committed, fail.getOffset());
+    }
+  }
+
   /** Returns whether the broker has yet to confirm something. */
   boolean owes() {
     return !ended && (fail != null || release || processed > committed);

@@ -7,6 +7,7 @@ import io.arusmq.ArusException;
 import io.arusmq.Reason;
 import io.arusmq.internal.Brokers;
 import io.arusmq.internal.Errors;
+import io.arusmq.internal.Server;
 import io.arusmq.v1.Command;
 import io.arusmq.v1.ConsumeRequest;
 import io.arusmq.v1.Open;
@@ -32,7 +33,7 @@ final class Link {
     void accept(@Nullable ArusException refusal);
   }
 
-  final Brokers.Server server;
+  final Server server;
   private final ClientCall<ConsumeRequest, Incoming> call;
   private final BlockingQueue<Optional<Incoming>> inbox = new LinkedBlockingQueue<>(); // empty ends
   private long lastHeard = System.nanoTime();
@@ -41,7 +42,7 @@ final class Link {
   private long lastId;
   private @Nullable ArusException failure;
 
-  Link(Brokers.Server server, Open open) {
+  Link(Server server, Open open) {
     this.server = server;
     call = server.channel().newCall(Incoming.CONSUME, CallOptions.DEFAULT);
     synchronized (this) { // A call that fails at once must not be cancelled before this has sent.
@@ -61,7 +62,7 @@ final class Link {
     public void onClose(Status status, Metadata trailers) {
       drop(
           status.isOk()
-              ? unavailable("ended the stream")
+              ? server.unavailable("ended the stream")
               : Errors.from(status.asRuntimeException(trailers), server.address()));
     }
   }
@@ -76,11 +77,8 @@ final class Link {
     }
     if (next == null) {
       if (System.nanoTime() - lastHeard > Brokers.SILENCE_LIMIT.toNanos()) {
-        drop(
-            Errors.from(
-                Status.UNAVAILABLE.withDescription("it has been silent too long").asException(),
-                server.address()));
-        server.managed().enterIdle(); // Or the next call would share a dead connection.
+        drop(server.silent());
+        server.disconnect(); // Or the next call would share a dead connection.
       }
       return null;
     }
@@ -116,6 +114,17 @@ final class Link {
     return !awaiting.isEmpty();
   }
 
+  /**
+   * Returns whether a refused command is for the next stream, and if so sees that this one ends.
+   */
+  boolean retryOnNext(ArusException refusal) {
+    if (refusal.retryable()) {
+      drop(refusal);
+      return true;
+    }
+    return refusal.reason() == Reason.SESSION_NOT_FOUND; // It is about to end, and says why.
+  }
+
   /** Ends the stream. It cancels, because closing the sending side would leave the group. */
   synchronized void drop(ArusException why) {
     if (failure == null) {
@@ -123,11 +132,5 @@ final class Link {
       inbox.add(Optional.empty());
       call.cancel("the client is done with the stream", null);
     }
-  }
-
-  /** Returns a passing failure that says what this stream's broker did. */
-  ArusException unavailable(String what) {
-    String message = "the broker at " + server.address() + " " + what;
-    return new ArusException(Reason.UNAVAILABLE, message, true, false, null);
   }
 }

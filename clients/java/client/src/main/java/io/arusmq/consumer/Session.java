@@ -39,7 +39,13 @@ final class Session {
   private static final Logger LOG = LoggerFactory.getLogger(Session.class);
 
   /** How long a draining broker waits for records in hand. Later commits use the next stream. */
-  private static final Duration DRAIN_WAIT = Duration.ofSeconds(1);
+  private static final Duration DRAIN_WAIT = Duration.ofMillis(200);
+
+  /**
+   * How long after its stream broke a closing member still tries to rejoin, only to leave. That
+   * outlasts a failover, and spares the group a wait for the session timeout.
+   */
+  private static final Duration LEAVE_WAIT = Duration.ofSeconds(3);
 
   /** In the order of their turns. */
   final Map<TopicPartition, Partition> partitions = new LinkedHashMap<>();
@@ -49,6 +55,8 @@ final class Session {
   private java.util.function.Consumer<Partition> watcher = partition -> {};
 
   private @Nullable Link link;
+  private @Nullable ArusException outage; // why there is no link
+  private Deadline leaveBy = after(Duration.ZERO); // while there is no link
   private @Nullable Deadline draining;
   private boolean leaving; // Leave was sent on this stream
   private boolean closing;
@@ -111,6 +119,12 @@ final class Session {
     }
   }
 
+  /** Returns the failure of a call that ran out of time, with the cause if one is known. */
+  synchronized ArusException timedOut(String message) {
+    String text = outage == null ? message : message + " (" + outage.getMessage() + ")";
+    return new ArusException(Reason.TIMEOUT, text, true, true, outage);
+  }
+
   // What the connector calls.
 
   synchronized Open nextOpen() {
@@ -125,6 +139,7 @@ final class Session {
   synchronized void attach(Link next, List<Assignment> assignments) {
     requireLive();
     link = next;
+    outage = null;
     opening.started();
     epochs.clear();
     Set<TopicPartition> held = new HashSet<>();
@@ -156,10 +171,19 @@ final class Session {
     link = null;
     draining = null;
     leaving = false;
-    if (why.reason() == Reason.MEMBER_EVICTED) {
+    outage = why;
+    boolean evicted = why.reason() == Reason.MEMBER_EVICTED;
+    leaveBy = after(evicted ? Duration.ZERO : LEAVE_WAIT);
+    if (evicted) {
       List.copyOf(partitions.values()).forEach(this::unassign);
     }
     interruptAll();
+  }
+
+  /** Notes that an attempt at a new stream failed. */
+  synchronized void stillDetached(ArusException why) {
+    outage = why;
+    advance();
   }
 
   synchronized void apply(Link from, Incoming incoming) {
@@ -195,6 +219,7 @@ final class Session {
     Epoch e = new Epoch(p, a, opening.member());
     p.epoch = e;
     if (last != null) {
+      last.succeededAt(a.getOffset());
       forget(last);
     }
     epochs.put(e.id, e);
@@ -231,7 +256,7 @@ final class Session {
       from.drop(
           event.hasError()
               ? Errors.from(event.getError())
-              : from.unavailable("stopped sending " + e.partition.name));
+              : from.server.unavailable("stopped sending " + e.partition.name));
       return;
     }
     if (event.hasError()) {
@@ -413,20 +438,30 @@ final class Session {
   /** Takes the next step of a close or a drain, if its time has come. */
   synchronized void advance() {
     Link on = link;
-    if (closing && !leaving && partitions.values().stream().allMatch(Partition::finished)) {
-      if (on == null) {
-        end(null); // With nothing to commit, leaving is not worth waiting for.
-      } else {
+    if (!leaving && onlyLeavingIsLeft()) {
+      if (on != null) {
         leaving = true;
-        on.send(Commands.leave(), refusal -> end(null));
+        on.send(Commands.leave(), refusal -> left(on, refusal));
+      } else if (leaveBy.isExpired()) {
+        end(null); // The session timeout frees the partitions.
       }
     } else if (on != null && draining != null) {
       boolean inUse = on.awaitsReplies() || partitions.values().stream().anyMatch(Partition::inUse);
       if (!inUse || draining.isExpired()) {
-        on.drop(on.unavailable("is shutting down"));
+        on.drop(on.server.draining());
       }
     }
     notifyAll();
+  }
+
+  private boolean onlyLeavingIsLeft() {
+    return closing && partitions.values().stream().allMatch(Partition::finished);
+  }
+
+  private void left(Link on, @Nullable ArusException refusal) {
+    if (refusal == null || !on.retryOnNext(refusal)) {
+      end(null);
+    }
   }
 
   /** Ends the session now, and loses whatever it still holds. Only the first call counts. */
@@ -444,9 +479,14 @@ final class Session {
     notifyAll();
   }
 
-  /** Ends a close that ran out of time. That is a failure only if some work is unconfirmed. */
+  /** Ends a close that ran out of time. */
   synchronized void giveUp() {
     String message = "closing ran out of time, so some records may be delivered again";
-    end(leaving ? null : new ArusException(Reason.TIMEOUT, message));
+    giveUp(new ArusException(Reason.TIMEOUT, message));
+  }
+
+  /** Ends the session. That is no failure if it was closing, and all its work is confirmed. */
+  synchronized void giveUp(ArusException why) {
+    end(onlyLeavingIsLeft() ? null : why);
   }
 }

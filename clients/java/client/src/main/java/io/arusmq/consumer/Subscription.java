@@ -6,7 +6,6 @@ import io.arusmq.ArusException;
 import io.arusmq.Position;
 import io.arusmq.Reason;
 import io.arusmq.TopicPartition;
-import io.arusmq.internal.Errors;
 import io.grpc.Deadline;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -115,30 +114,42 @@ final class Subscription<K, V> {
       if (Partition.holdsRedriven(name)) {
         return; // It has no place to seek to, and callers seek in all that they are assigned.
       }
-      // Commits that were asked for go first: after the seek they would be refused.
-      require(
-          () -> session.link() != null && (p.epoch == null || !p.epoch.owes()),
-          deadline,
-          "the seek");
-      Link link = requireNonNull(session.link());
-      Epoch e = current(p);
-      List<Optional<ArusException>> reply = new ArrayList<>();
-      link.send(
-          Commands.seek(name, to),
-          refusal -> {
-            if (refusal == null) {
+      List<Epoch> left = new ArrayList<>();
+      while (!trySeek(p, to, left, deadline)) {
+        // Nothing was polled meanwhile, so it is safe to repeat even if it took effect.
+      }
+    }
+  }
+
+  /**
+   * Seeks through one stream, and returns false if that ended first. It adds to the epochs that the
+   * seek leaves behind, of which an attempt of unknown outcome can make several.
+   */
+  private boolean trySeek(Partition p, Position to, List<Epoch> left, Deadline deadline) {
+    // Commits that were asked for go first: after the seek they would be refused.
+    require(
+        () -> session.link() != null && (p.epoch == null || !p.epoch.owes()), deadline, "the seek");
+    Link link = requireNonNull(session.link());
+    left.add(current(p));
+    List<Optional<ArusException>> reply = new ArrayList<>();
+    link.send(
+        Commands.seek(p.name, to),
+        refusal -> {
+          if (refusal == null) {
+            for (Epoch e : left) {
               e.abandoned = true;
               session.retire(e);
             }
+          }
+          if (refusal == null || !link.retryOnNext(refusal)) {
             reply.add(Optional.ofNullable(refusal));
-          });
-      require(() -> !reply.isEmpty() || session.link() != link, deadline, "the seek");
-      if (reply.isEmpty()) {
-        throw Errors.inDoubt(link.unavailable("went away during the seek; seek again"));
-      } else if (reply.get(0).isPresent()) {
-        throw reply.get(0).get();
-      }
+          }
+        });
+    require(() -> !reply.isEmpty() || session.link() != link, deadline, "the seek");
+    if (!reply.isEmpty() && reply.get(0).isPresent()) {
+      throw reply.get(0).get();
     }
+    return !reply.isEmpty();
   }
 
   long position(TopicPartition name, Deadline deadline) {
@@ -207,8 +218,7 @@ final class Subscription<K, V> {
 
   private void require(BooleanSupplier condition, Deadline deadline, String what) {
     if (!session.await(() -> session.ended() || condition.getAsBoolean(), deadline)) {
-      throw new ArusException(
-          Reason.TIMEOUT, "no broker confirmed " + what + " in time", true, true, null);
+      throw session.timedOut("no broker confirmed " + what + " in time");
     }
     session.requireLive();
   }

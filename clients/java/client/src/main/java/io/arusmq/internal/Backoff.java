@@ -3,22 +3,43 @@ package io.arusmq.internal;
 import java.time.Duration;
 import java.util.concurrent.ThreadLocalRandom;
 
-/** Waits that double from 20 ms to a second, with jitter. It is not safe for concurrent use. */
+/**
+ * The waits between retries, with jitter. The first is none, since another broker may be ready.
+ * They double to 200 ms and then creep up to a second, so a wait is always short beside the outage
+ * that led to it. It is not safe for concurrent use.
+ */
 public final class Backoff {
-  private static final long FIRST_MILLIS = 20;
+  private static final long FIRST_MILLIS = 25;
+  private static final long BRISK_MILLIS = 200;
   private static final long MOST_MILLIS = 1000;
 
-  private long millis = FIRST_MILLIS;
+  private long millis;
 
   /** Returns the next wait. */
   public Duration next() {
-    long wait = ThreadLocalRandom.current().nextLong(millis / 2, millis + 1);
-    millis = Math.min(2 * millis, MOST_MILLIS);
-    return Duration.ofMillis(wait);
+    Duration wait = jitter(millis);
+    long step = millis < BRISK_MILLIS ? Math.max(millis, FIRST_MILLIS) : millis / 32;
+    millis = Math.min(millis + step, MOST_MILLIS);
+    return wait;
   }
 
-  /** Starts again from the shortest wait. */
+  /** Starts again from no wait. */
   public void reset() {
-    millis = FIRST_MILLIS;
+    millis = 0;
+  }
+
+  /**
+   * Starts again if a stream that opened at this {@link System#nanoTime} has lasted. Only streams
+   * that keep failing at once are slowed down, and restarts that follow one another are not.
+   */
+  public void resetIfLasted(long openedAt) {
+    if (Duration.ofNanos(System.nanoTime() - openedAt).toMillis()
+        > Math.max(millis, BRISK_MILLIS)) {
+      reset();
+    }
+  }
+
+  static Duration jitter(long millis) {
+    return Duration.ofMillis(ThreadLocalRandom.current().nextLong(millis / 2, millis + 1));
   }
 }

@@ -1,83 +1,38 @@
 package io.arusmq.internal;
 
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
-import static java.util.concurrent.TimeUnit.SECONDS;
 
 import io.arusmq.ArusException;
 import io.arusmq.Reason;
+import io.arusmq.v1.MetadataResponse;
 import io.grpc.CallOptions;
-import io.grpc.Channel;
-import io.grpc.ConnectivityState;
 import io.grpc.Deadline;
-import io.grpc.ManagedChannel;
 import io.grpc.MethodDescriptor;
 import io.grpc.StatusRuntimeException;
-import io.grpc.netty.shaded.io.grpc.netty.NettyChannelBuilder;
-import io.grpc.netty.shaded.io.netty.channel.ChannelOption;
 import io.grpc.stub.ClientCalls;
 import java.time.Duration;
 import java.util.List;
-import java.util.concurrent.atomic.AtomicInteger;
-import java.util.regex.Pattern;
 
-/** One client's connections: a channel for each address, of which one is in use at a time. */
+/** One client's way to the brokers: its settings, its addresses, and unary calls that retry. */
 public final class Brokers implements AutoCloseable {
-  /** The largest message in either direction. */
-  public static final int MAX_MESSAGE_BYTES = 24 << 20;
-
   /** How long a stream may be silent: four of the heartbeats that a broker sends when idle. */
   public static final Duration SILENCE_LIMIT = Duration.ofSeconds(8);
 
-  private static final Pattern ADDRESS =
-      Pattern.compile("(\\[[0-9a-fA-F:.]+]|[\\w.-]+):(\\d{1,5})");
-
-  /** A broker's address and the channel to it. */
-  public record Server(String address, ManagedChannel managed) {
-    /** Returns the channel, ready to connect at once: the library does its own backing off. */
-    public Channel channel() {
-      if (managed.getState(false) == ConnectivityState.TRANSIENT_FAILURE) {
-        managed.enterIdle(); // Or the call would fail without trying to connect.
-      }
-      return managed;
-    }
-  }
-
-  private final List<Server> servers;
+  private final Directory directory;
+  private final int configured;
   private final String clientId;
   private final Duration requestTimeout;
-  private final AtomicInteger turn = new AtomicInteger();
   private volatile boolean reached;
   private volatile boolean closed;
 
   /** Checks the addresses. Nothing connects until it is used. */
-  public Brokers(List<String> addresses, String clientId, Duration requestTimeout) {
-    for (String address : addresses) {
-      var parts = ADDRESS.matcher(address);
-      if (!parts.matches() || Integer.parseInt(parts.group(2)) > 65535) {
-        throw new IllegalArgumentException(
-            "\"%s\" is not a broker's address; use host:port".formatted(address));
-      }
-    }
+  public Brokers(
+      List<String> addresses, boolean useAdvertised, String clientId, Duration requestTimeout) {
     this.clientId = clientId.replaceAll("[^\\w.-]", "_"); // It goes into a header and log lines.
     this.requestTimeout = requestTimeout;
-    this.servers = addresses.stream().map(this::open).toList();
-  }
-
-  private Server open(String address) {
-    ManagedChannel channel =
-        NettyChannelBuilder.forTarget("dns:///" + address)
-            .usePlaintext()
-            .proxyDetector(target -> null)
-            .disableRetry()
-            .disableServiceConfigLookUp()
-            .userAgent(("arus-java " + clientId).strip())
-            .maxInboundMessageSize(MAX_MESSAGE_BYTES)
-            .flowControlWindow(8 << 20)
-            .withOption(ChannelOption.CONNECT_TIMEOUT_MILLIS, 3000)
-            .keepAliveTime(10, SECONDS)
-            .keepAliveTimeout(SILENCE_LIMIT.toSeconds(), SECONDS)
-            .build();
-    return new Server(address, channel);
+    this.configured = addresses.size();
+    String userAgent = ("arus-java " + this.clientId).strip();
+    this.directory = new Directory(addresses, useAdvertised, userAgent, threadName("probe"));
   }
 
   /** Returns the name for one of the client's threads. */
@@ -90,15 +45,9 @@ public final class Brokers implements AutoCloseable {
     return requestTimeout;
   }
 
-  /** Returns the broker to use now. */
-  public Server current() {
-    return servers.get(turn.get());
-  }
-
-  /** Moves on from a broker that failed, unless another caller has already. */
-  public void avoid(Server server) {
-    int failed = servers.indexOf(server);
-    turn.compareAndSet(failed, (failed + 1) % servers.size());
+  /** Returns what chooses among the addresses. */
+  public Directory directory() {
+    return directory;
   }
 
   /** Makes a call that is safe to repeat, for up to the request timeout. */
@@ -124,25 +73,31 @@ public final class Brokers implements AutoCloseable {
       if (closed) {
         throw new ArusException(Reason.CLOSED, "the client is closed");
       }
-      Server server = current();
+      Server server = directory.current();
       try {
         R reply = ClientCalls.blockingUnaryCall(server.channel(), method, options, request);
         reached = true;
+        if (reply instanceof MetadataResponse metadata) {
+          directory.answered(server, metadata);
+        } else {
+          directory.reached(server);
+        }
         return reply;
       } catch (StatusRuntimeException e) {
         if (Errors.verdict(e).isPresent()) {
           reached = true;
+          directory.reached(server);
         }
         ArusException failure = Errors.from(e, server.address());
+        directory.avoid(server, failure); // Even if this call ends here, for the sake of the next.
         Duration wait = backoff.next();
         if (!failure.retryable()
             || failure.reason() == Reason.DISK_FULL
             || (failure.outcomeUnknown() && !repeatable)
-            || (!reached && tries >= servers.size())
-            || deadline.timeRemaining(NANOSECONDS) < wait.toNanos()) {
+            || (!reached && tries >= configured)
+            || deadline.timeRemaining(NANOSECONDS) <= wait.toNanos()) {
           throw failure;
         }
-        avoid(server);
         sleep(wait);
       }
     }
@@ -160,6 +115,6 @@ public final class Brokers implements AutoCloseable {
   @Override
   public void close() {
     closed = true;
-    servers.forEach(server -> server.managed().shutdownNow());
+    directory.close();
   }
 }

@@ -62,6 +62,11 @@ public final class Errors {
         Reason.UNAVAILABLE, message.formatted(address, detail), true, !neverLeft, failure);
   }
 
+  /** Returns whether the transport failed. What a broker says itself has no cause. */
+  public static boolean fromTransport(ArusException e) {
+    return e.getCause() != null;
+  }
+
   /** Returns the same failure, of a request that may have taken effect. */
   public static ArusException inDoubt(ArusException e) {
     return new ArusException(e.reason(), e.getMessage(), e.retryable(), true, e.getCause());

@@ -54,6 +54,7 @@ public final class KafkaProperties {
   /** Takes the settings that every kind of client has. */
   public void applyTo(ClientBuilder<?> builder) {
     string("bootstrap.servers").ifPresent(builder::servers);
+    flag("servers.only").ifPresent(builder::serversOnly);
     string("client.id").ifPresent(builder::clientId);
     millis("request.timeout.ms").ifPresent(builder::requestTimeout);
   }

@@ -4,23 +4,23 @@ import static java.util.Objects.requireNonNull;
 
 import io.arusmq.ArusException;
 import io.arusmq.Reason;
+import io.arusmq.internal.Directory;
 import io.arusmq.internal.Errors;
+import io.arusmq.internal.Server;
 import io.arusmq.v1.Outcome;
 import io.arusmq.v1.SendResult;
 import java.time.Duration;
-import java.util.ArrayDeque;
 import java.util.ArrayList;
-import java.util.HashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
-import java.util.Map;
-import java.util.Queue;
+import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.locks.Condition;
 import org.jspecify.annotations.Nullable;
 
-/** Decides which batches are sent, and what follows from each answer. Callers hold the guard. */
+/**
+ * Decides which batches are sent where, and what follows from each answer. Callers hold the guard.
+ */
 final class Dispatcher {
   /** How long a broker surely remembers a producer, and so knows a repeat. */
   static final Duration MAX_DELIVERY_TIMEOUT = Duration.ofMinutes(15);
@@ -47,40 +47,43 @@ final class Dispatcher {
     void settling(TopicState topic);
   }
 
-  /** Wakes the sender. */
-  final Condition sendable;
-
   private final Guard guard;
   private final Buffer buffer;
+  private final Directory directory;
+  private final Senders senders;
   private final Duration deliveryTimeout;
   private final TopicEvents topics;
 
   private final Set<Lane> active = new LinkedHashSet<>(); // the lanes that have batches
-  private final Queue<Lane> ready = new ArrayDeque<>(); // those that may have one to send, in turn
-  private final Map<Long, Outgoing> inFlight = new HashMap<>(); // by the id of its Send
   private long lastSend;
 
-  /** Why there is no stream. */
+  /** Why the last stream ended, unless any has been heard from since. */
   @Nullable ArusException outage;
 
-  Dispatcher(Guard guard, Buffer buffer, Duration deliveryTimeout, TopicEvents topics) {
+  Dispatcher(
+      Guard guard,
+      Buffer buffer,
+      Directory directory,
+      Senders senders,
+      Duration deliveryTimeout,
+      TopicEvents topics) {
     this.guard = guard;
     this.buffer = buffer;
+    this.directory = directory;
+    this.senders = senders;
     this.deliveryTimeout = deliveryTimeout;
     this.topics = topics;
-    this.sendable = guard.newCondition();
   }
 
-  boolean hasBatches() {
-    return !active.isEmpty();
-  }
-
-  boolean hasReady() {
-    return !ready.isEmpty();
-  }
-
-  boolean hasInFlight() {
-    return !inFlight.isEmpty();
+  /** Returns what holds records up, if anything is known to. */
+  @Nullable ArusException trouble() {
+    return outage != null
+        ? outage
+        : active.stream()
+            .map(lane -> lane.trouble)
+            .filter(Objects::nonNull)
+            .findFirst()
+            .orElse(null);
   }
 
   /** Gives the lane a new open batch, whose first record has this size. */
@@ -119,27 +122,42 @@ final class Dispatcher {
     active.forEach(this::seal);
   }
 
-  /** Gives the lane a turn on the stream if it has something to send. */
+  /** Gives the lane a turn on the stream that is best for it, if it has something to send. */
   private void schedule(Lane lane) {
-    if (!lane.queued && lane.next() != null) {
+    if (lane.queued || lane.next() == null) {
+      return;
+    }
+    Server best = directory.toward(lane.leader);
+    Outlet outlet = lane.inFlight == 0 ? senders.outlet(best, this) : requireNonNull(lane.outlet);
+    if (outlet.server == best) { // Otherwise its last answer brings it back here, free to move.
+      lane.outlet = outlet;
       lane.queued = true;
-      ready.add(lane);
-      sendable.signal();
+      outlet.ready.add(lane);
+      outlet.sendable.signal();
+    }
+  }
+
+  /** Has the lanes that wait at an outlet choose again. */
+  void reroute(Outlet outlet) {
+    for (int waiting = outlet.ready.size(); waiting > 0; waiting--) {
+      Lane lane = outlet.ready.remove();
+      lane.queued = false;
+      schedule(lane);
     }
   }
 
   /** Puts a request's worth of batches in flight, one from each ready lane in turn. */
-  List<Attempt> take() {
+  List<Attempt> take(Outlet outlet) {
     List<Attempt> attempts = new ArrayList<>();
     int size = 0;
-    while (!ready.isEmpty() && size < REQUEST_BYTES && attempts.size() < REQUEST_SENDS) {
-      Lane lane = ready.remove();
-      lane.queued = false;
+    while (!outlet.ready.isEmpty() && size < REQUEST_BYTES && attempts.size() < REQUEST_SENDS) {
+      Lane lane = outlet.ready.remove();
       expire(lane); // A timer can be late, and a late repeat might not be known as one.
+      lane.queued = false; // Only now, or what expiry sets off might queue it elsewhere.
       Outgoing batch = lane.next();
       if (batch != null) {
         lane.launch(batch, ++lastSend);
-        inFlight.put(batch.sendId, batch);
+        outlet.inFlight.put(batch.sendId, batch);
         attempts.add(new Attempt(batch));
         size += batch.size;
         schedule(lane);
@@ -149,8 +167,8 @@ final class Dispatcher {
   }
 
   /** Applies a result, and returns why the stream must end, if it must. */
-  @Nullable ArusException receive(SendResult result) {
-    Outgoing batch = inFlight.get(result.getId());
+  @Nullable ArusException receive(Outlet outlet, SendResult result) {
+    Outgoing batch = outlet.inFlight.get(result.getId());
     if (batch == null) {
       return null; // It was abandoned.
     }
@@ -165,43 +183,70 @@ final class Dispatcher {
               Errors.inDoubt(
                   new ArusException(Reason.INTERNAL, "the broker's answer has no outcome"));
         };
-    // If the oldest is told so, the stream waits for a batch that will never be sent again.
+    Lane lane = batch.lane;
+    if (failure == null) {
+      batch.baseOffset = outcome.getStored().getBaseOffset();
+      follow(lane, outcome.getStored().getLeader());
+    } else if (failure.retryable()) {
+      lane.leader = 0;
+      directory.avoid(outlet.server, failure);
+    }
+    // If the oldest is told so, the stream waits for a batch that will never be sent on it again.
     boolean stuck =
         failure != null
             && failure.reason() == Reason.EARLIER_BATCH_FAILED
-            && batch == batch.lane.batches.get(0);
-    batch.baseOffset = outcome.getStored().getBaseOffset();
-    answer(batch, failure);
+            && batch == lane.batches.get(0)
+            && !canStartOver(batch);
+    answer(outlet, batch, failure);
     return stuck ? failure : null;
   }
 
-  /** Ends the attempts that will now get no answer. */
-  void streamEnded(ArusException why) {
-    if (active.isEmpty()) {
-      ready.forEach(lane -> lane.queued = false);
-      ready.clear(); // The next record opens the next stream.
-      outage = null;
-      return;
-    }
-    outage = why;
-    ArusException unknown = Errors.inDoubt(why);
-    for (Outgoing batch : List.copyOf(inFlight.values())) {
-      if (inFlight.containsKey(batch.sendId)) {
-        answer(batch, unknown);
-      }
+  private void follow(Lane lane, long leader) {
+    if (lane.leader != leader) {
+      lane.leader = leader;
+      directory.expect(leader);
     }
   }
 
+  /** Returns whether a new producer id is safe for a lane's oldest batch, and could help it. */
+  private static boolean canStartOver(Outgoing oldest) {
+    return !oldest.doubt && oldest.sequence > 0;
+  }
+
+  /**
+   * Ends the attempts that will now get no answer, and sends the outlet's lanes elsewhere if there
+   * is anywhere. Returns whether this begins an outage that holds records up.
+   */
+  boolean streamEnded(Outlet outlet, ArusException why) {
+    boolean holdsUp = !outlet.idle() && !active.isEmpty();
+    boolean news = holdsUp && outage == null;
+    if (holdsUp) {
+      outage = why;
+    } else if (active.isEmpty()) {
+      outage = null;
+    }
+    ArusException unknown = Errors.inDoubt(why);
+    for (Outgoing batch : List.copyOf(outlet.inFlight.values())) {
+      if (outlet.inFlight.containsKey(batch.sendId)) {
+        answer(outlet, batch, unknown);
+      }
+    }
+    reroute(outlet);
+    return news;
+  }
+
   /** Ends a batch's attempt: it is stored, unless failure says why not. */
-  private void answer(Outgoing batch, @Nullable ArusException failure) {
+  private void answer(Outlet outlet, Outgoing batch, @Nullable ArusException failure) {
     Lane lane = batch.lane;
-    inFlight.remove(batch.sendId);
+    outlet.inFlight.remove(batch.sendId);
     lane.inFlight--;
     batch.sendId = 0;
     batch.failure = failure;
     if (failure == null) {
       batch.stored = true;
+      lane.trouble = null;
       lane.pause.reset();
+      senders.progressed();
     } else {
       batch.doubt |= failure.outcomeUnknown();
       lane.halted = true;
@@ -233,7 +278,12 @@ final class Dispatcher {
     Outgoing oldest = lane.batches.get(0);
     ArusException failure = requireNonNull(oldest.failure);
     Reason reason = failure.reason();
-    if (failure.retryable() || failure.outcomeUnknown()) {
+    if (reason == Reason.EARLIER_BATCH_FAILED && canStartOver(oldest)) {
+      // The lane is back on a stream where a batch failed that has since been stored through
+      // another. The stream holds back only the old producer id, so its other lanes can go on.
+      lane.renumber();
+    } else if (failure.retryable() || failure.outcomeUnknown()) {
+      lane.trouble = failure;
       retryLater(lane);
     } else if (reason == Reason.STALE_PARTITION_COUNT
         || (reason == Reason.RECORD_TOO_LARGE && oldest.futures.size() > 1 && !oldest.doubt)) {
@@ -244,7 +294,7 @@ final class Dispatcher {
     } else if (oldest.doubt) {
       abandon(lane, failure);
     } else if ((reason == Reason.UNKNOWN_PRODUCER || reason == Reason.SEQUENCE_GAP)
-        && oldest.sequence > 0) {
+        && canStartOver(oldest)) {
       lane.renumber(); // The broker has forgotten the producer.
     } else {
       finishOldest(lane);
@@ -288,7 +338,7 @@ final class Dispatcher {
     if (lane.batches.isEmpty() || System.nanoTime() - lane.batches.get(0).deadline < 0) {
       return;
     }
-    ArusException cause = outage != null ? outage : lane.batches.get(0).failure;
+    ArusException cause = outage != null ? outage : lane.trouble;
     String message =
         "partition %d of the topic \"%s\" confirmed nothing for %d ms: %s"
             .formatted(
@@ -304,7 +354,9 @@ final class Dispatcher {
   void abandon(Lane lane, ArusException why) {
     ArusException doubtful = Errors.inDoubt(why);
     for (Outgoing batch : lane.batches) {
-      inFlight.remove(batch.sendId);
+      if (batch.sendId != 0) {
+        requireNonNull(lane.outlet).inFlight.remove(batch.sendId);
+      }
       batch.failure = batch.doubt || batch.sendId != 0 ? doubtful : why;
       buffer.finish(batch);
     }

@@ -1,5 +1,6 @@
 package io.arusmq.producer;
 
+import io.arusmq.ArusException;
 import io.arusmq.internal.Backoff;
 import java.security.SecureRandom;
 import java.util.ArrayList;
@@ -14,6 +15,9 @@ import org.jspecify.annotations.Nullable;
  * past the oldest that is not stored: the broker knows a repeat of only so many. After any failure
  * the lane sends nothing until all its attempts have ended, and then the oldest batch decides what
  * happens.
+ *
+ * <p>All its batches in flight are on one stream. To take another, it stops sending until they are
+ * answered, so none overtakes another on the way.
  */
 final class Lane {
   private static final int MAX_IN_FLIGHT = 16;
@@ -33,8 +37,12 @@ final class Lane {
   int sent; // how many of batches this round has sent
   int inFlight; // how many of those are unanswered
   boolean halted; // one failed, and the next round has not begun
-  boolean queued; // it is among the ready lanes
+  boolean queued; // it is among its outlet's ready lanes
   long idleSince = System.nanoTime(); // when it last ran out of batches
+
+  long leader; // the node that its batches should go to; 0 if it is not known
+  @Nullable Outlet outlet; // where it is queued or has batches in flight, or last had
+  @Nullable ArusException trouble; // the last failure, unless a batch was stored since
 
   final Backoff pause = new Backoff();
   long era; // changes when the lane is emptied, which voids its retry

@@ -6,10 +6,10 @@ import io.arusmq.ArusException;
 import io.arusmq.Reason;
 import io.arusmq.internal.Brokers;
 import io.arusmq.internal.Errors;
+import io.arusmq.internal.Server;
 import io.arusmq.v1.BrokerServiceGrpc;
 import io.arusmq.v1.MetadataRequest;
 import io.arusmq.v1.MetadataResponse;
-import io.arusmq.v1.Topic;
 import io.grpc.stub.StreamObserver;
 import java.time.Duration;
 import java.util.Collections;
@@ -17,7 +17,7 @@ import java.util.List;
 import java.util.function.Consumer;
 
 /** One question to one broker about a topic. Just one of the two endings runs, under the guard. */
-record MetadataCall(Guard guard, Consumer<Topic> found, Consumer<ArusException> failed) {
+record MetadataCall(Guard guard, Consumer<MetadataResponse> found, Consumer<ArusException> failed) {
 
   /** Starts the call from the timers' thread, so the caller's gRPC context cannot cancel it. */
   void startLater(Brokers brokers, String name, boolean mayCreate, Duration wait) {
@@ -26,24 +26,25 @@ record MetadataCall(Guard guard, Consumer<Topic> found, Consumer<ArusException> 
   }
 
   private void start(Brokers brokers, MetadataRequest request) {
-    Brokers.Server server = brokers.current();
+    Server server = brokers.directory().current();
     Duration timeout = Collections.min(List.of(brokers.requestTimeout(), Brokers.SILENCE_LIMIT));
     BrokerServiceGrpc.newStub(server.channel())
         .withDeadlineAfter(timeout.toNanos(), NANOSECONDS)
         .metadata(
             request,
             new StreamObserver<>() {
-              private Topic topic = Topic.getDefaultInstance();
+              private MetadataResponse reply = MetadataResponse.getDefaultInstance();
 
               @Override
               public void onNext(MetadataResponse response) {
-                topic = response.getTopic();
+                reply = response;
               }
 
               @Override
               public void onCompleted() {
-                if (topic.getConfig().getPartitions() > 0) {
-                  guard.run(() -> found.accept(topic));
+                brokers.directory().answered(server, reply);
+                if (reply.getTopic().getConfig().getPartitions() > 0) {
+                  guard.run(() -> found.accept(reply));
                 } else {
                   fail(new ArusException(Reason.INTERNAL, "the broker named no partitions"));
                 }
@@ -52,9 +53,7 @@ record MetadataCall(Guard guard, Consumer<Topic> found, Consumer<ArusException> 
               @Override
               public void onError(Throwable error) {
                 ArusException failure = Errors.from(error, server.address());
-                if (failure.retryable()) {
-                  brokers.avoid(server);
-                }
+                brokers.directory().avoid(server, failure);
                 fail(failure);
               }
             });

@@ -27,7 +27,7 @@ final class Pipeline {
   private final Buffer buffer;
   private final Topics topics;
   private final Dispatcher dispatcher;
-  private final Sender sender;
+  private final Senders senders;
 
   /** How far a record got. */
   private enum Offer {
@@ -46,11 +46,10 @@ final class Pipeline {
     this.maxBlockNanos = NANOSECONDS.convert(maxBlock);
     this.guard = new Guard(brokers.threadName("producer-timers"));
     this.buffer = new Buffer(guard, bufferBytes, brokers.threadName("producer-futures"));
-    this.topics = new Topics(guard, buffer, brokers, deliveryTimeout);
+    this.senders = new Senders(guard, brokers, compression, this::stop);
+    this.topics = new Topics(guard, buffer, brokers, senders, deliveryTimeout);
     this.dispatcher = topics.dispatcher;
-    this.sender = new Sender(guard, dispatcher, brokers, compression, this::stop);
     buffer.completer.start();
-    sender.thread.start();
   }
 
   /** Buffers a record and returns its future, or throws if it is surely not stored. */
@@ -107,7 +106,7 @@ final class Pipeline {
   }
 
   private ArusException bufferFull(long start) {
-    ArusException outage = dispatcher.outage;
+    ArusException outage = dispatcher.trouble();
     String message =
         "the producer's buffer of %d bytes is still full after %d ms: %s"
             .formatted(
@@ -162,7 +161,8 @@ final class Pipeline {
     } catch (TimeoutException e) {
       String message =
           "the broker at %s did not describe the topic within maxBlock, %d ms; send again"
-              .formatted(brokers.current().address(), NANOSECONDS.toMillis(maxBlockNanos));
+              .formatted(
+                  brokers.directory().current().address(), NANOSECONDS.toMillis(maxBlockNanos));
       return new ArusException(Reason.TIMEOUT, message, true, false, e);
     } catch (InterruptedException e) {
       throw Errors.interrupted(e);
@@ -187,7 +187,9 @@ final class Pipeline {
               Reason.CLOSED, "the producer was closed before the broker confirmed the record"));
     }
     try {
-      sender.thread.join(GRACE.toMillis());
+      for (Thread sender : guard.get(senders::threads)) {
+        sender.join(GRACE.toMillis());
+      }
       if (!buffer.onCompleter()) {
         buffer.completer.join(GRACE.toMillis());
       }
@@ -201,7 +203,7 @@ final class Pipeline {
     guard.run(
         () -> {
           buffer.refuseSends(why);
-          sender.stop(why);
+          senders.stop(why);
           topics.cancelLookups(why);
           dispatcher.abandonAll(why);
           buffer.stop();

@@ -3,7 +3,9 @@ package io.arusmq.producer;
 import io.arusmq.ArusException;
 import io.arusmq.Reason;
 import io.arusmq.internal.Brokers;
+import io.arusmq.internal.Directory;
 import io.arusmq.internal.Errors;
+import io.arusmq.internal.Server;
 import io.arusmq.v1.BrokerServiceGrpc;
 import io.arusmq.v1.ProduceRequest;
 import io.arusmq.v1.ProduceResponse;
@@ -12,14 +14,20 @@ import io.grpc.CallOptions;
 import io.grpc.ClientCall;
 import io.grpc.Metadata;
 import io.grpc.Status;
+import java.time.Duration;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /** One Produce call. The sender's thread writes to it, and gRPC's apply the answers. */
 final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
+  /** A leader that misses a heartbeat is given up sooner, since the current broker can forward. */
+  private static final Duration DIRECT_SILENCE_LIMIT = Duration.ofSeconds(3);
+
   private final Guard guard;
   private final Dispatcher dispatcher;
-  private final Brokers.Server server;
+  private final Directory directory;
+  private final Outlet outlet;
+  private final Server server;
   private final ClientCall<ProduceRequest, ProduceResponse> call;
 
   // The guard covers these.
@@ -28,10 +36,12 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
   private boolean silent;
   private volatile @Nullable ArusException end; // once it is set, answers are ignored
 
-  ProduceStream(Guard guard, Dispatcher dispatcher, Brokers.Server server) {
+  ProduceStream(Guard guard, Dispatcher dispatcher, Directory directory, Outlet outlet) {
     this.guard = guard;
     this.dispatcher = dispatcher;
-    this.server = server;
+    this.directory = directory;
+    this.outlet = outlet;
+    this.server = outlet.server;
     // The listener never blocks, so it needs no thread of its own.
     CallOptions options = CallOptions.DEFAULT.withExecutor(Runnable::run);
     this.call = server.channel().newCall(BrokerServiceGrpc.getProduceMethod(), options);
@@ -56,7 +66,7 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
     } finally {
       call.cancel("the producer ended the stream", null);
       if (silent) {
-        server.managed().enterIdle(); // Or the next call would share a dead connection.
+        server.disconnect(); // Or the next call would share a dead connection.
       }
     }
   }
@@ -67,38 +77,34 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
    */
   private List<Attempt> awaitAttempts() {
     while (end == null) {
-      long patience = lastHeard + Brokers.SILENCE_LIMIT.toNanos() - System.nanoTime();
+      Duration limit = server == directory.current() ? Brokers.SILENCE_LIMIT : DIRECT_SILENCE_LIMIT;
+      long patience = lastHeard + limit.toNanos() - System.nanoTime();
       if (patience <= 0) {
         silent = true;
-        end(passing(Reason.UNAVAILABLE, "has been silent for too long"));
-      } else if (Guard.await(dispatcher.sendable, patience, () -> end != null || canSend())
+        end(server.silent());
+      } else if (Guard.await(outlet.sendable, patience, () -> end != null || canSend())
           && end == null) {
-        return dispatcher.take();
+        return dispatcher.take(outlet);
       }
     }
     return List.of();
   }
 
   private boolean canSend() {
-    return !draining && dispatcher.hasReady() && call.isReady();
+    return !draining && !outlet.ready.isEmpty() && call.isReady();
   }
 
   /** Ends the stream, unless it has ended. The caller holds the guard. */
   void end(ArusException why) {
     if (end == null) {
       end = why;
-      dispatcher.sendable.signal();
+      outlet.sendable.signal();
     }
-  }
-
-  private ArusException passing(Reason reason, String what) {
-    return new ArusException(
-        reason, "the broker at " + server.address() + " " + what, true, false, null);
   }
 
   @Override
   public void onReady() {
-    guard.run(dispatcher.sendable::signal);
+    guard.run(outlet.sendable::signal);
   }
 
   @Override
@@ -113,14 +119,20 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
     lastHeard = System.nanoTime();
     dispatcher.outage = null;
     for (SendResult result : response.getResultsList()) {
-      ArusException stuck = dispatcher.receive(result);
+      ArusException stuck = dispatcher.receive(outlet, result);
       if (stuck != null) {
         end(stuck);
       }
     }
-    draining |= response.getDraining();
-    if (draining && !dispatcher.hasInFlight()) {
-      end(passing(Reason.DRAINING, "is shutting down"));
+    if (response.getDraining()) {
+      draining = true;
+      directory.avoid(server, server.draining());
+      dispatcher.reroute(outlet); // Lanes with nothing in flight need not wait for the others.
+    }
+    if (draining && outlet.inFlight.isEmpty()) {
+      end(server.draining());
+    } else if (outlet.idle() && !directory.inUse(server)) {
+      end(new ArusException(Reason.CLOSED, "the stream is no longer needed"));
     }
   }
 
@@ -128,8 +140,8 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
   public void onClose(Status status, Metadata trailers) {
     ArusException why =
         status.isOk()
-            ? passing(Reason.UNAVAILABLE, "ended the stream")
+            ? server.unavailable("ended the stream")
             : Errors.from(status.asRuntimeException(trailers), server.address());
-    guard.run(() -> end(why));
+    guard.run(() -> end(draining ? server.draining() : why));
   }
 }

@@ -47,6 +47,15 @@ final class TopicState {
     }
   }
 
+  /** Takes a broker's word for who leads the partitions whose lanes have no better. */
+  void hint(List<Long> leaders) {
+    for (int p = 0; p < Math.min(leaders.size(), lanes.size()); p++) {
+      if (lanes.get(p).leader == 0) {
+        lanes.get(p).leader = leaders.get(p);
+      }
+    }
+  }
+
   Lane laneOf(byte[] key) {
     return lanes.get(Partitioners.partition(partitioner, key, count));
   }

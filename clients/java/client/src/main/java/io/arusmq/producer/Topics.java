@@ -6,6 +6,7 @@ import io.arusmq.ArusException;
 import io.arusmq.Reason;
 import io.arusmq.internal.Brokers;
 import io.arusmq.v1.Batch;
+import io.arusmq.v1.MetadataResponse;
 import io.arusmq.v1.Topic;
 import io.arusmq.v1.TopicConfig;
 import java.time.Duration;
@@ -28,12 +29,13 @@ final class Topics implements Dispatcher.TopicEvents {
   private final Map<String, CompletableFuture<Topic>> lookups = new HashMap<>(); // under way
   private long lastBatch;
 
-  Topics(Guard guard, Buffer buffer, Brokers brokers, Duration deliveryTimeout) {
+  Topics(Guard guard, Buffer buffer, Brokers brokers, Senders senders, Duration deliveryTimeout) {
     this.guard = guard;
     this.buffer = buffer;
     this.brokers = brokers;
     this.deliveryNanos = deliveryTimeout.toNanos();
-    this.dispatcher = new Dispatcher(guard, buffer, deliveryTimeout, this);
+    this.dispatcher =
+        new Dispatcher(guard, buffer, brokers.directory(), senders, deliveryTimeout, this);
   }
 
   @Nullable TopicState known(String name) {
@@ -58,10 +60,10 @@ final class Topics implements Dispatcher.TopicEvents {
     lookups.put(name, lookup);
     new MetadataCall(
             guard,
-            topic -> {
+            reply -> {
               lookups.remove(name);
-              remember(name, topic);
-              lookup.complete(topic);
+              remember(name, reply);
+              lookup.complete(reply.getTopic());
             },
             failure -> {
               lookups.remove(name);
@@ -76,13 +78,15 @@ final class Topics implements Dispatcher.TopicEvents {
     lookups.values().forEach(lookup -> lookup.completeExceptionally(why));
   }
 
-  private void remember(String name, Topic topic) {
+  private void remember(String name, MetadataResponse reply) {
+    Topic topic = reply.getTopic();
     TopicState state = byName.get(name);
     if (state == null || !state.id.equals(topic.getId())) {
       state = new TopicState(name, topic);
       byName.put(name, state);
     }
     state.learn(topic.getConfig());
+    state.hint(reply.getLeadersList());
   }
 
   /** Puts a record that the topic allows into its partition's open batch. */
@@ -129,7 +133,7 @@ final class Topics implements Dispatcher.TopicEvents {
   private void refresh(TopicState topic) {
     new MetadataCall(
             guard,
-            fresh -> refreshed(topic, fresh),
+            fresh -> refreshed(topic, fresh.getTopic()),
             failure -> {
               if (failure.retryable()) {
                 refresh(topic);

@@ -2,27 +2,41 @@ package io.arusmq.producer;
 
 import java.io.IOException;
 import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.atomic.AtomicLong;
 
-/** A network between a client and a broker that can lose the broker's answers. */
+/** A network between a client and a broker that counts what it carries, and can go wrong. */
 final class Relay implements AutoCloseable {
-  private final InetAddress loopback = InetAddress.getLoopbackAddress();
-  private final ServerSocket listener = new ServerSocket(0, 8, loopback);
+  private static final InetAddress LOOPBACK = InetAddress.getLoopbackAddress();
+
+  /** The bytes that clients have sent through it. */
+  final AtomicLong sent = new AtomicLong();
+
+  final AtomicLong connections = new AtomicLong();
+
+  private final int port;
   private final List<Socket> upstream = new CopyOnWriteArrayList<>();
   private final Set<Socket> muted = ConcurrentHashMap.newKeySet();
+  private ServerSocket listener;
+  private Thread acceptor;
 
   Relay(String broker) throws IOException {
-    int port = Integer.parseInt(broker.substring(broker.lastIndexOf(':') + 1));
-    Guard.daemon("relay", () -> accept(port)).start();
+    this(0, broker);
+  }
+
+  Relay(int port, String broker) throws IOException {
+    listen(port, broker, false);
+    this.port = listener.getLocalPort();
   }
 
   String address() {
-    return "127.0.0.1:" + listener.getLocalPort();
+    return "127.0.0.1:" + port;
   }
 
   /** Drops all that the broker says on the connections that exist now. */
@@ -30,26 +44,62 @@ final class Relay implements AutoCloseable {
     muted.addAll(upstream);
   }
 
-  private void accept(int port) {
+  /** Ends the connections, and leads new ones to this broker. It opens a relay that is closed. */
+  void leadTo(String broker) throws IOException {
+    close();
+    listen(port, broker, false);
+  }
+
+  /** Does as leadTo, but the new connections never hear a word. */
+  void hang(String broker) throws IOException {
+    close();
+    listen(port, broker, true);
+  }
+
+  private void listen(int at, String broker, boolean mute) throws IOException {
+    ServerSocket socket = new ServerSocket(at, 50, LOOPBACK);
+    int to = Integer.parseInt(broker.substring(broker.lastIndexOf(':') + 1));
+    listener = socket;
+    acceptor = Guard.daemon("relay", () -> accept(socket, to, mute));
+    acceptor.start();
+  }
+
+  private void accept(ServerSocket socket, int to, boolean mute) {
     try {
       while (true) {
-        Socket client = listener.accept();
-        Socket broker = new Socket(loopback, port);
-        upstream.add(broker);
-        Guard.daemon("relay", () -> copy(client, broker)).start();
-        Guard.daemon("relay", () -> copy(broker, client)).start();
+        connect(socket.accept(), to, mute);
       }
     } catch (IOException e) {
       // The relay is closed.
     }
   }
 
-  private void copy(Socket from, Socket to) {
+  private void connect(Socket client, int to, boolean mute) throws IOException {
+    connections.incrementAndGet();
+    Socket broker = new Socket();
+    try {
+      broker.connect(new InetSocketAddress(LOOPBACK, to));
+      broker.setTcpNoDelay(true);
+      client.setTcpNoDelay(true);
+    } catch (IOException e) {
+      client.close(); // The broker is down.
+      return;
+    }
+    upstream.add(broker);
+    if (mute) {
+      muted.add(broker);
+    }
+    Guard.daemon("relay", () -> copy(client, broker, sent)).start();
+    Guard.daemon("relay", () -> copy(broker, client, new AtomicLong())).start();
+  }
+
+  private void copy(Socket from, Socket to, AtomicLong count) {
     byte[] chunk = new byte[1 << 16];
     try (from;
         to) {
       for (int n; (n = from.getInputStream().read(chunk)) >= 0; ) {
         if (!muted.contains(from)) {
+          count.addAndGet(n);
           to.getOutputStream().write(chunk, 0, n);
         }
       }
@@ -58,11 +108,18 @@ final class Relay implements AutoCloseable {
     }
   }
 
+  /** Ends the connections, and refuses new ones. */
   @Override
   public void close() throws IOException {
     listener.close();
+    try {
+      acceptor.join(); // The port is free only once accept has returned.
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
     for (Socket socket : upstream) {
       socket.close();
     }
+    upstream.clear();
   }
 }

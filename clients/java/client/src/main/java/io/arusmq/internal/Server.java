@@ -1,0 +1,102 @@
+package io.arusmq.internal;
+
+import static java.util.concurrent.TimeUnit.SECONDS;
+
+import io.arusmq.ArusException;
+import io.arusmq.Reason;
+import io.grpc.Channel;
+import io.grpc.ConnectivityState;
+import io.grpc.ManagedChannel;
+import io.grpc.Status;
+import io.grpc.netty.shaded.io.grpc.netty.NettyChannelBuilder;
+import io.grpc.netty.shaded.io.netty.channel.ChannelOption;
+import java.util.regex.Pattern;
+
+/**
+ * An address and the channel to it, which connects when it is used. The methods that touch the
+ * channel may run calls' listeners, so no lock may be held around them.
+ */
+public final class Server {
+  private static final int MAX_MESSAGE_BYTES = 24 << 20;
+
+  private static final Pattern ADDRESS =
+      Pattern.compile("(\\[[0-9a-fA-F:.]+]|[\\w.-]+):(\\d{1,5})");
+
+  private final String address;
+  private final ManagedChannel channel;
+
+  /** Throws IllegalArgumentException if the address is not one. */
+  Server(String address, String userAgent) {
+    var parts = ADDRESS.matcher(address);
+    if (!parts.matches() || Integer.parseInt(parts.group(2)) > 65535) {
+      throw new IllegalArgumentException(
+          "\"%s\" is not a broker's address; use host:port".formatted(address));
+    }
+    this.address = address;
+    this.channel =
+        NettyChannelBuilder.forTarget("dns:///" + address)
+            .usePlaintext()
+            .proxyDetector(target -> null)
+            .disableRetry()
+            .disableServiceConfigLookUp()
+            .userAgent(userAgent)
+            .maxInboundMessageSize(MAX_MESSAGE_BYTES)
+            .flowControlWindow(8 << 20)
+            .withOption(ChannelOption.CONNECT_TIMEOUT_MILLIS, 3000)
+            .keepAliveTime(10, SECONDS)
+            .keepAliveTimeout(Brokers.SILENCE_LIMIT.toSeconds(), SECONDS)
+            .build();
+  }
+
+  /** Returns its host:port. */
+  public String address() {
+    return address;
+  }
+
+  /** Returns the channel, ready to connect at once: the library does its own backing off. */
+  public Channel channel() {
+    if (channel.getState(false) == ConnectivityState.TRANSIENT_FAILURE) {
+      disconnect(); // Or the call would fail without trying, until gRPC's backoff is over.
+    }
+    return channel;
+  }
+
+  /** Makes the next call open a new connection. Calls that are under way keep the old one. */
+  public void disconnect() {
+    channel.enterIdle();
+  }
+
+  /** Runs the action once the present connection has ended, or soon if there is none. */
+  void onDisconnect(Runnable action) {
+    channel.notifyWhenStateChanged(ConnectivityState.READY, action);
+  }
+
+  /** Refuses new calls, and closes the connection after the last. */
+  void retire() {
+    channel.shutdown();
+  }
+
+  void close() {
+    channel.shutdownNow();
+  }
+
+  /** Returns a passing failure that says what the broker did. */
+  public ArusException unavailable(String what) {
+    return passing(Reason.UNAVAILABLE, what);
+  }
+
+  /** Returns the failure that a drain notice stands for. */
+  public ArusException draining() {
+    return passing(Reason.DRAINING, "is shutting down");
+  }
+
+  /** Returns the failure of a stream on which not even heartbeats come. */
+  public ArusException silent() {
+    Status status = Status.UNAVAILABLE.withDescription("it has been silent too long");
+    return Errors.from(status.asException(), address);
+  }
+
+  private ArusException passing(Reason reason, String what) {
+    return new ArusException(reason, "the broker at " + address + " " + what, true, false, null);
+  }
+}
