@@ -1,7 +1,9 @@
 package arus
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 )
@@ -9,32 +11,53 @@ import (
 const (
 	minBackoff = 20 * time.Millisecond
 	maxBackoff = 2 * time.Second
+	// steadyStream is how long a stream must last for its end to be a new outage.
+	steadyStream = 250 * time.Millisecond
 )
 
-// A backoff spaces out retries. Its waits double, and are jittered so that
-// clients that failed together do not come back together. The zero value is ready.
-type backoff struct{ ceiling time.Duration }
-
-func (b *backoff) next() time.Duration {
-	b.ceiling = min(max(2*b.ceiling, minBackoff), maxBackoff)
-	return b.ceiling/2 + rand.N(b.ceiling/2)
+// A backoff spaces out retries. A wait is at most a quarter of all before it, so
+// it adds little to an outage of any length. Waits are jittered, so that clients
+// that failed together do not come back together. The zero value is ready.
+type backoff struct {
+	limit  time.Duration // the longest wait, if not maxBackoff
+	waited time.Duration
 }
 
+func (b *backoff) next() time.Duration {
+	ceiling := min(max(b.waited/4, minBackoff), cmp.Or(b.limit, maxBackoff))
+	wait := ceiling/2 + rand.N(ceiling/2)
+	b.waited += wait
+	return wait
+}
+
+func (b *backoff) reset() { b.waited = 0 }
+
 // wait sleeps for the next wait, and reports whether ctx outlived it.
-func (b *backoff) wait(ctx context.Context) bool {
-	select {
-	case <-time.After(b.next()):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
+func (b *backoff) wait(ctx context.Context) bool { return sleep(ctx, b.next()) }
+
+// resetAfter starts over if a stream that opened at that time has lasted, or was
+// drained. One that keeps failing as soon as it opens is retried ever more slowly.
+func (b *backoff) resetAfter(opened time.Time, end error) {
+	if time.Since(opened) > steadyStream || errors.Is(end, errDrainNotice) {
+		b.reset()
 	}
 }
 
-// resetAfter starts over if a stream that opened at that time has lasted. One
-// that keeps failing as soon as it opens is retried ever more slowly.
-func (b *backoff) resetAfter(opened time.Time) {
-	if time.Since(opened) > maxBackoff {
-		*b = backoff{}
+// waitAfter waits between a stream and the next, but not after a drain notice:
+// nothing has failed, and another broker is ready.
+func (b *backoff) waitAfter(ctx context.Context, opened time.Time, end error) {
+	if b.resetAfter(opened, end); !errors.Is(end, errDrainNotice) {
+		b.wait(ctx)
+	}
+}
+
+// sleep reports whether ctx outlived the wait.
+func sleep(ctx context.Context, wait time.Duration) bool {
+	select {
+	case <-time.After(wait):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
 	}
 }
 

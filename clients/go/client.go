@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -16,7 +17,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 )
 
 // DefaultServer is where a broker listens unless it is told otherwise.
@@ -31,6 +31,10 @@ type Config struct {
 	// Servers are brokers' addresses as host:port, tried in turn. Any broker serves any
 	// call, so one is enough. The default is DefaultServer.
 	Servers []string
+	// ServersOnly keeps the client to Servers. Otherwise it also uses the addresses that the
+	// brokers advertise, where it can reach them: producers send straight to each partition's
+	// leader, and every call has other brokers to turn to.
+	ServersOnly bool
 	// Logger hears of reconnections, gaps and failed records. The default is slog.Default().
 	Logger *slog.Logger
 }
@@ -39,9 +43,8 @@ type Config struct {
 type Client struct {
 	log       *slog.Logger
 	transport *http.Transport
-	servers   []*server
-	preferred atomic.Int32 // the server to try first
-	reached   atomic.Bool  // some broker has answered
+	addresses addressBook
+	reached   atomic.Bool // some broker has answered
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelCauseFunc
@@ -60,9 +63,14 @@ func NewClient(cfg Config) (*Client, error) {
 	c := &Client{log: cmp.Or(cfg.Logger, slog.Default())}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.transport = newTransport(c.ctx)
-	for i, addr := range cfg.Servers {
-		c.servers = append(c.servers, newServer(c, int32(i), addr))
+	var servers []*server
+	for _, addr := range cfg.Servers {
+		if !slices.ContainsFunc(servers, func(s *server) bool { return s.addr == addr }) {
+			servers = append(servers, newServer(c, addr, nil))
+		}
 	}
+	c.addresses.ignoreAdverts, c.addresses.adverts = cfg.ServersOnly, map[uint64]*advert{}
+	c.addresses.setTurns(servers)
 	return c, nil
 }
 
@@ -92,12 +100,10 @@ func (c *Client) try(ctx context.Context, wait time.Duration, attempt func(*serv
 	for start := time.Now(); ; {
 		var failures []error
 		var messages []string
-		first := int(c.preferred.Load())
-		for i := range c.servers {
+		for _, s := range c.addresses.inTurn() {
 			if err := cmp.Or(ctx.Err(), context.Cause(c.ctx)); err != nil {
 				return err
 			}
-			s := c.servers[(first+i)%len(c.servers)]
 			err := attempt(s)
 			switch {
 			case err == nil:
@@ -107,7 +113,9 @@ func (c *Client) try(ctx context.Context, wait time.Duration, attempt func(*serv
 				return err
 			}
 			s.avoid()
-			failures, messages = append(failures, err), append(messages, err.Message)
+			if failures = append(failures, err); !slices.Contains(messages, err.Message) {
+				messages = append(messages, err.Message)
+			}
 		}
 		if !c.reached.Load() || time.Since(start) >= wait || !pause.wait(ctx) {
 			cause := errors.Join(append(failures, ctx.Err())...)
@@ -135,13 +143,19 @@ func call[Req proto.Message, Res any](ctx context.Context, c *Client, kind callK
 		return nil, ErrInvalidRequest.errorf("the request cannot be sent: %v", err)
 	}
 	err = c.try(ctx, kind.wait, func(s *server) *Error {
+		if failure := s.verify(ctx, s.BrokerServiceClient); failure != nil {
+			return failure
+		}
 		var rpcErr error
 		if res, rpcErr = method(s, ctx, req); rpcErr == nil {
+			s.surveyIfDue()
 			return nil
 		}
 		failure, answered := s.explain(rpcErr)
 		switch {
-		case answered || !kind.mutates || errors.As(rpcErr, new(dialError)):
+		case !kind.mutates:
+			return failure.harmless()
+		case answered || errors.As(rpcErr, new(dialError)):
 			return failure
 		case ctx.Err() != nil:
 			return interrupted(ctx)
@@ -153,31 +167,21 @@ func call[Req proto.Message, Res any](ctx context.Context, c *Client, kind callK
 }
 
 func (c *Client) metadata(ctx context.Context, kind callKind, topic string, forProduce bool) (*arusv1.MetadataResponse, error) {
-	return call(ctx, c, kind, &arusv1.MetadataRequest{Topic: topic, ForProduce: forProduce}, (*server).Metadata)
+	return call(ctx, c, kind, &arusv1.MetadataRequest{Topic: topic, ForProduce: forProduce},
+		func(s *server, ctx context.Context, req *arusv1.MetadataRequest) (*arusv1.MetadataResponse, error) {
+			res, err := s.Metadata(ctx, req)
+			if err == nil {
+				c.learn(res)
+			}
+			return res, err
+		})
 }
 
-// A server is one of the client's addresses. Its unary calls share a connection.
-type server struct {
-	arusv1connect.BrokerServiceClient
-	arusv1connect.AdminServiceClient
-
-	client *Client
-	index  int32
-	addr   string
-}
-
-func newServer(c *Client, index int32, addr string) *server {
-	rpc := newRPCClient(roundTripper{c.transport}, addr)
-	return &server{
-		BrokerServiceClient: arusv1connect.NewBrokerServiceClient(rpc),
-		AdminServiceClient:  arusv1connect.NewAdminServiceClient(rpc),
-		client:              c,
-		index:               index,
-		addr:                addr,
+// logReconnect reports the end of a stream. A broker's drain is routine, and so no warning.
+func logReconnect(log *slog.Logger, message string, why error) {
+	if errors.Is(why, errDrainNotice) || errors.Is(why, errDraining) {
+		log.Info(message, "reason", why)
+	} else {
+		log.Warn(message, "error", why)
 	}
-}
-
-// avoid makes the next server the first to be tried, if this one was.
-func (s *server) avoid() {
-	s.client.preferred.CompareAndSwap(s.index, (s.index+1)%int32(len(s.client.servers)))
 }

@@ -55,7 +55,8 @@ type ConsumerConfig struct {
 	OnRevoked func(tp TopicPartition, lost bool)
 	// OnGap is told of records that were removed before the group read them. The default logs.
 	OnGap func(Gap)
-	// OnStalled is told, besides the log, when a partition cannot be read. The others go on.
+	// OnStalled is told, besides the log, when a partition cannot be read and needs an
+	// operator. The others go on. A passing cause, such as an election, is only logged.
 	OnStalled func(TopicPartition, error)
 }
 
@@ -93,10 +94,12 @@ type Consumer struct {
 	mu         sync.Mutex
 	conn       *membership   // nil while reconnecting
 	connected  chan struct{} // closed when conn is set
+	detached   time.Time     // when conn was last cleared
 	partitions map[TopicPartition]*partition
 	epochs     map[uint64]*epoch // those that the broker has not ended
 	closing    bool
 	giveUp     *time.Timer // ends a closing consumer that cannot reconnect
+	leaveLimit *time.Timer // ends one that has only to leave, and has lost its stream
 	stopErr    error       // what a handler gave to Stop
 	failure    error       // why the consumer ended, unless it closed cleanly
 }
@@ -193,49 +196,6 @@ func (c *Consumer) held(tp TopicPartition) (*partition, error) {
 	return nil, ErrNotAssigned.errorf("this consumer does not hold partition %d of the topic %.249q", tp.Partition, tp.Topic)
 }
 
-// Seek moves the group's offset in a partition that this consumer holds, back or
-// forward. The record in hand is finished but not committed. A handler may call it.
-func (c *Consumer) Seek(ctx context.Context, topic string, partition int32, to Position) error {
-	c.mu.Lock()
-	for c.conn == nil {
-		connected := c.connected
-		c.mu.Unlock()
-		select {
-		case <-connected:
-		case <-c.done:
-			return ErrClosed.errorf("the consumer is closed")
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		c.mu.Lock()
-	}
-	p, err := c.held(TopicPartition{topic, partition})
-	if err != nil {
-		c.mu.Unlock()
-		return err
-	}
-	e, conn, result := p.epoch, c.conn, make(chan error, 1)
-	seek := &arusv1.Command_Seek{Seek: &arusv1.Seek{Topic: topic, Partition: partition, To: to.Proto()}}
-	conn.post(&arusv1.Command{Kind: seek}, func(refusal *Error) {
-		if refusal != nil {
-			result <- refusal
-			return
-		}
-		c.retire(e)
-		result <- nil
-	})
-	c.mu.Unlock()
-
-	select {
-	case err := <-result:
-		return err
-	case <-conn.ended:
-		return ErrUnavailable.errorf("the connection broke during the seek").inDoubt()
-	case <-ctx.Done():
-		return interrupted(ctx)
-	}
-}
-
 // Close finishes the records in hand, commits, waits for the broker to confirm
 // that, and leaves the group. If ctx ends first, it cancels the handlers'
 // contexts, gives them half a second more, and returns an error that matches
@@ -247,6 +207,13 @@ func (c *Consumer) Close(ctx context.Context) error {
 	select {
 	case <-c.done:
 	case <-ctx.Done():
+	}
+	c.mu.Lock()
+	onlyLeaving := c.leaveLimit != nil
+	c.mu.Unlock()
+	if onlyLeaving {
+		c.abort(errLeft)
+		<-c.done
 	}
 	select {
 	case <-c.done:

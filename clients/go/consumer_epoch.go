@@ -131,6 +131,18 @@ func (c *Consumer) unassigned(m *arusv1.Unassigned) {
 	}
 }
 
+// stalled tells the user of a partition that cannot be read, unless that will pass by itself.
+func (c *Consumer) stalled(m *arusv1.Stalled) {
+	switch e, why := c.epochs[m.GetEpoch()], fromProto(m.GetError()); {
+	case e == nil || why == nil:
+	case why.Retryable:
+		c.log.Warn("a partition cannot be read for now", "topic", e.partition.Topic, "partition", e.partition.Partition, "error", why)
+	default:
+		e.stall = why
+		e.partition.wake.raise()
+	}
+}
+
 // unassign gives a partition up. If its worker has not said goodbye, it is lost.
 func (c *Consumer) unassign(p *partition) {
 	if p.epoch != nil {
@@ -188,10 +200,8 @@ func (c *Consumer) report(e *epoch) {
 			c.report(e)
 		case refusal == nil, refusal.Reason == errStaleEpoch, refusal.Reason == ErrNotAssigned:
 			c.retire(e)
-		case refusal.Reason == errSessionNotFound:
-			// The stream is about to end, and says then whether the member may come back.
-		default:
-			m.drop(refusal) // The next stream sends it again, if trying again can help.
+		case !m.passes(refusal):
+			m.drop(refusal)
 		}
 	})
 }

@@ -13,9 +13,12 @@ import (
 
 const (
 	maxHeartbeatInterval = 2 * time.Second
-	// drainWait is how long a consumer keeps a draining broker waiting for the
-	// records in hand. What it finishes later, it commits on its next stream.
-	drainWait = time.Second
+	// drainWait is how long a consumer with no other address keeps a draining broker waiting
+	// for the records in hand. What it finishes later, it commits on its next stream.
+	drainWait = 250 * time.Millisecond
+	// leaveWait is how long a consumer that has nothing more to commit tries to rejoin in
+	// order to leave. If it cannot, its partitions wait for the session timeout.
+	leaveWait = 2 * time.Second
 )
 
 // errLeft ends a consumer that has closed cleanly.
@@ -53,6 +56,19 @@ func (m *membership) drop(why *Error) {
 	}
 }
 
+// passes reports whether a refused command is worth sending again on the next
+// stream, and if so sees to it that this one ends.
+func (m *membership) passes(refusal *Error) bool {
+	switch {
+	case refusal.Reason == errSessionNotFound:
+		return true // The stream is about to end, and says then whether the member may come back.
+	case refusal.Retryable:
+		m.drop(refusal)
+		return true
+	}
+	return false
+}
+
 // run serves one stream after another until the consumer ends.
 func (c *Consumer) run(m *membership) {
 	var pause backoff
@@ -61,8 +77,8 @@ func (c *Consumer) run(m *membership) {
 		var err error = c.serve(m)
 		open := c.detach(m, err)
 		if c.ctx.Err() == nil && passing(err) {
-			c.log.Warn("the consumer is reconnecting", "error", err)
-			pause.resetAfter(opened)
+			logReconnect(c.log, "the consumer is reconnecting", err)
+			pause.waitAfter(c.ctx, opened, err)
 			var s *session
 			if s, err = c.client.reopenSession(c.ctx, &pause, open); err == nil {
 				m = c.attach(s)
@@ -79,13 +95,16 @@ func (c *Consumer) run(m *membership) {
 func (c *Consumer) shutDown() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if cause := context.Cause(c.ctx); !errors.Is(cause, errLeft) {
+	if cause := context.Cause(c.ctx); !errors.Is(cause, errLeft) && c.leaveLimit == nil {
 		c.failure = cause
 	}
 	c.closing = true
 	c.loseAll()
 	if c.giveUp != nil {
 		c.giveUp.Stop()
+	}
+	if c.leaveLimit != nil {
+		c.leaveLimit.Stop()
 	}
 	close(c.done)
 }
@@ -165,7 +184,7 @@ func (c *Consumer) attach(s *session) *membership {
 func (c *Consumer) detach(m *membership, why error) *arusv1.Open {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.conn, c.connected = nil, make(chan struct{})
+	c.conn, c.connected, c.detached = nil, make(chan struct{}), time.Now()
 	close(m.ended)
 	if errors.Is(why, errMemberEvicted) {
 		c.loseAll()
@@ -196,9 +215,6 @@ func (c *Consumer) serve(m *membership) *Error {
 			failure = m.dropped
 		}
 		c.mu.Unlock()
-		if failure.Reason == ErrUnavailable || failure.Reason == errDraining {
-			m.server.avoid()
-		}
 		return failure
 	}
 }
@@ -247,10 +263,7 @@ func (c *Consumer) apply(m *membership, event *arusv1.Event) {
 	case *arusv1.Event_Unassigned:
 		c.unassigned(kind.Unassigned)
 	case *arusv1.Event_Stalled:
-		if e := c.epochs[kind.Stalled.GetEpoch()]; e != nil && kind.Stalled.GetError() != nil {
-			e.stall = fromProto(kind.Stalled.GetError())
-			e.partition.wake.raise()
-		}
+		c.stalled(kind.Stalled)
 	case *arusv1.Event_Reply:
 		id, refusal := kind.Reply.GetId(), fromProto(kind.Reply.GetError())
 		if onReply := m.awaiting[id]; onReply != nil {
@@ -260,32 +273,36 @@ func (c *Consumer) apply(m *membership, event *arusv1.Event) {
 			c.log.Debug("the broker refused a command", "error", refusal)
 		}
 	case *arusv1.Event_Draining:
-		m.draining = true
-		c.interruptAll()
-		time.AfterFunc(drainWait, func() {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			m.drop(m.shuttingDown())
-		})
+		c.drain(m)
 	}
+}
+
+// drain moves to another broker at once, or else lets the records in hand finish first.
+func (c *Consumer) drain(m *membership) {
+	m.draining = true
+	c.interruptAll()
+	if c.client.addresses.hasChoice.Load() {
+		m.drop(m.shuttingDown())
+		return
+	}
+	time.AfterFunc(drainWait, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		m.drop(m.shuttingDown())
+	})
 }
 
 // advance takes the next step of a close or a drain, if its time has come.
 func (c *Consumer) advance() {
 	m := c.conn
 	switch {
-	case c.closing && m == nil:
-		if c.finished() {
-			c.abort(errLeft) // With nothing to commit, leaving is not worth waiting for.
-		} else if c.giveUp == nil {
+	case c.closing && c.finished():
+		c.leave()
+	case c.closing:
+		if m == nil && c.giveUp == nil {
 			c.giveUp = time.AfterFunc(c.cfg.SessionTimeout, func() {
 				c.abort(ErrUnavailable.errorf("no broker confirmed the consumer's last commits, so some records may be delivered again"))
 			})
-		}
-	case c.closing:
-		if !m.leaving && c.finished() {
-			m.leaving = true
-			m.post(&arusv1.Command{Kind: &arusv1.Command_Leave{Leave: &arusv1.Leave{}}}, func(*Error) { c.abort(errLeft) })
 		}
 	case m != nil && m.draining && len(m.awaiting) == 0:
 		for _, p := range c.partitions {
@@ -294,6 +311,23 @@ func (c *Consumer) advance() {
 			}
 		}
 		m.drop(m.shuttingDown())
+	}
+}
+
+// leave frees the partitions of a consumer that has finished. Nothing is lost
+// if it fails, so from here on the consumer ends cleanly whatever happens.
+func (c *Consumer) leave() {
+	m := c.conn
+	switch {
+	case m == nil && c.leaveLimit == nil:
+		c.leaveLimit = time.AfterFunc(leaveWait-time.Since(c.detached), func() { c.abort(errLeft) })
+	case m != nil && !m.leaving:
+		m.leaving = true
+		m.post(&arusv1.Command{Kind: &arusv1.Command_Leave{Leave: &arusv1.Leave{}}}, func(refusal *Error) {
+			if refusal == nil || !m.passes(refusal) {
+				c.abort(errLeft)
+			}
+		})
 	}
 }
 

@@ -62,6 +62,9 @@ const (
 	errMemberEvicted       Reason = "MEMBER_EVICTED"
 )
 
+// errDrainNotice is the cause when a stream ends because its broker said that it is shutting down.
+var errDrainNotice = errors.New("the broker is draining")
+
 // An Error is a failure that the broker or this library reports. A call that
 // ends with its context returns an error that matches the context's instead.
 type Error struct {
@@ -105,6 +108,14 @@ func (e *Error) inDoubt() *Error {
 		doubt.Message += "; it may or may not have taken effect"
 	}
 	return &doubt
+}
+
+// harmless returns e for a call that is safe to repeat, whose outcome therefore does not matter.
+func (e *Error) harmless() *Error {
+	if e.OutcomeUnknown = false; e.Reason == ErrOutcomeUnknown {
+		e.Reason = ErrUnavailable
+	}
+	return e
 }
 
 // interrupted is the error of a call whose context ended after its request was under way.

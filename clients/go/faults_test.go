@@ -167,8 +167,8 @@ func TestAConsumerReportsStallsAndStopsAtDamage(t *testing.T) {
 	cfg.OnStalled = func(_ arus.TopicPartition, err error) { stalls.add(err) }
 	newConsumer(t, client, cfg, collect(&seen))
 	call := await(t, script.consumes)
-	call.stall(errs.Unavailable)
-	wantError(t, stalls.await(t, 1)[0], arus.ErrUnavailable, false)
+	call.stall(errs.Internal)
+	wantError(t, stalls.await(t, 1)[0], arus.ErrInternal, false)
 	call.deliver(1, damagedFrames())
 	wantError(t, stalls.await(t, 2)[1], arus.ErrStorageFailed, false)
 	wantEqual(t, seen.all(), 0)

@@ -105,7 +105,13 @@ func (j *journal[T]) await(t testing.TB, n int) []T {
 
 func newClient(t testing.TB, servers ...string) *arus.Client {
 	t.Helper()
-	client, err := arus.NewClient(arus.Config{Servers: servers, Logger: slog.New(slog.DiscardHandler)})
+	return configuredClient(t, arus.Config{Servers: servers})
+}
+
+func configuredClient(t testing.TB, cfg arus.Config) *arus.Client {
+	t.Helper()
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	client, err := arus.NewClient(cfg)
 	check(t, err)
 	t.Cleanup(func() { check(t, client.Close()) })
 	return client

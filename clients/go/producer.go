@@ -68,12 +68,11 @@ type Producer struct {
 	client *Client
 	cfg    ProducerConfig
 
-	ctx      context.Context // ends when the producer stops
-	stop     context.CancelCauseFunc
-	stopped  chan struct{} // closed after the last callback
-	helpers  sync.WaitGroup
-	sendable signal // ready has a lane
-	settled  signal // finished has a batch
+	ctx     context.Context // ends when the producer stops
+	stop    context.CancelCauseFunc
+	stopped chan struct{} // closed after the last callback
+	helpers sync.WaitGroup
+	settled signal // finished has a batch
 
 	mu       sync.Mutex
 	closed   error // why Send is refused
@@ -82,11 +81,10 @@ type Producer struct {
 	buffered int
 	room     chan struct{} // closed when the buffer shrinks; nil if nobody waits
 
-	active   map[*lane]struct{}   // the lanes that have batches
-	ready    []*lane              // those that may have one to send, in turn
-	inFlight map[uint64]*outgoing // by the id of its Send
+	active   map[*lane]struct{} // the lanes that have batches
+	fallback *route
+	direct   map[uint64]*route // by node id
 	lastSend uint64
-	outage   *Error // why there is no stream
 
 	finished  []*outgoing // their callbacks are due
 	lastBatch uint64
@@ -111,11 +109,11 @@ func (c *Client) NewProducer(ctx context.Context, cfg ProducerConfig) (*Producer
 		client:   c,
 		cfg:      cfg,
 		stopped:  make(chan struct{}),
-		sendable: newSignal(),
 		settled:  newSignal(),
 		topics:   map[string]*topic{},
 		active:   map[*lane]struct{}{},
-		inFlight: map[uint64]*outgoing{},
+		fallback: newRoute(0),
+		direct:   map[uint64]*route{},
 	}
 	var err error
 	if cfg.Topic == "" {

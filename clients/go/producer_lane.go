@@ -20,6 +20,8 @@ const producerIDRest = maxDeliveryTimeout / 3
 // to batch.MaxInFlight past the oldest that is not stored: the broker knows a
 // repeat of only so many. After any failure the lane sends nothing until all
 // its attempts have ended, and then the oldest batch decides what happens.
+//
+// All its attempts in flight are on one route, since two streams could overtake each other.
 type lane struct {
 	topic     *topic
 	partition int32
@@ -33,7 +35,11 @@ type lane struct {
 	sent       int    // how many of batches this round has sent
 	inFlight   int    // how many of those are unanswered
 	halted     bool   // one failed, and the next round has not begun
-	queued     bool   // it is in the producer's ready list
+
+	leader  uint64 // as last heard; 0 sends by the fallback
+	route   *route // of its latest attempts; nil before the first
+	queued  bool   // it is in that route's ready list
+	refused bool   // a broker has refused a batch of this producer id
 
 	idleSince time.Time // when it last ran out of batches
 
@@ -88,7 +94,7 @@ func (l *lane) number(b *outgoing) {
 // renumber starts over under a new producer id. The caller knows that the
 // oldest batch, if any, is not stored, and so that no later one is either.
 func (l *lane) renumber() {
-	l.producerID, l.sequence, l.sent, l.halted = 0, 0, 0, false
+	l.producerID, l.sequence, l.sent, l.halted, l.refused = 0, 0, 0, false, false
 	for _, b := range l.batches {
 		b.numbered, b.doubt = false, false
 	}
@@ -110,19 +116,32 @@ func (p *Producer) openBatch(l *lane, number uint64, deadline time.Time) {
 	p.schedule(l)
 }
 
-// schedule gives the lane a turn on the stream if it has something to send.
+// schedule gives the lane a turn on its best route if it has something to send.
+// A lane that should move sends no more, and its last answer schedules it again.
 func (p *Producer) schedule(l *lane) {
-	if !l.queued && l.next() != nil {
-		l.queued = true
-		p.ready = append(p.ready, l)
-		p.sendable.raise()
+	if l.queued || l.next() == nil {
+		return
 	}
+	r := p.routeTo(l.leader)
+	if r != l.route {
+		if l.inFlight > 0 {
+			return
+		}
+		// A stream that refused a batch holds back the later ones of that producer id
+		// until it is resent there, and it may have been stored by another route since.
+		if l.refused && !l.batches[0].numbered {
+			l.renumber()
+		}
+	}
+	l.route, l.queued = r, true
+	r.ready = append(r.ready, l)
+	r.sendable.raise()
 }
 
 // answer ends b's attempt: it is stored at base, or else failure says why not.
 func (p *Producer) answer(b *outgoing, base int64, failure *Error) {
 	l := b.lane
-	delete(p.inFlight, b.sendID)
+	delete(l.route.inFlight, b.sendID)
 	l.inFlight--
 	b.sendID, b.stored, b.base, b.err = 0, failure == nil, base, failure
 	if b.stored {
@@ -130,6 +149,7 @@ func (p *Producer) answer(b *outgoing, base int64, failure *Error) {
 		b.frame, l.pause = nil, backoff{}
 	} else {
 		b.doubt, l.halted = b.doubt || failure.OutcomeUnknown, true
+		l.leader = 0 // It may be gone, or cut off from the others.
 	}
 	for len(l.batches) > 0 && l.batches[0].stored {
 		p.finishOldest(l)
@@ -210,17 +230,22 @@ func (p *Producer) expire(l *lane) {
 	if len(l.batches) == 0 || time.Now().Before(l.batches[0].deadline) {
 		return
 	}
-	cause := cmp.Or(p.outage, l.batches[0].err, ErrUnavailable.errorf("the broker has not answered"))
+	cause := cmp.Or(p.outageOf(l), l.batches[0].err, ErrUnavailable.errorf("the broker has not answered"))
 	p.abandon(l, ErrDeliveryTimeout.errorf("partition %d of the topic %q confirmed nothing for %v: %s",
 		l.partition, l.topic.name, p.cfg.DeliveryTimeout, cause.Message))
 	p.replaceIfSettled(l.topic)
 }
 
+// outageOf returns why the lane has no stream, if it has none.
+func (p *Producer) outageOf(l *lane) *Error { return cmp.Or(l.route, p.fallback).outage }
+
 // abandon fails all the lane's batches, since none may overtake the oldest.
 func (p *Producer) abandon(l *lane, why *Error) {
 	doubtful := why.inDoubt()
 	for _, b := range l.batches {
-		delete(p.inFlight, b.sendID)
+		if b.sendID != 0 {
+			delete(l.route.inFlight, b.sendID)
+		}
 		if b.err = why; b.doubt || b.sendID != 0 {
 			b.err = doubtful
 		}
@@ -235,6 +260,7 @@ func (p *Producer) empty(l *lane) {
 		l.expiry.Stop()
 	}
 	l.batches, l.open, l.inFlight, l.retry = nil, nil, 0, nil
+	l.pause.reset()
 	l.renumber()
 	delete(p.active, l)
 }

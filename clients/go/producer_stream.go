@@ -2,9 +2,7 @@ package arus
 
 import (
 	"context"
-	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -19,110 +17,102 @@ const (
 	requestSends = 1024
 )
 
-// run keeps a stream open while there is something to send, and fails what is
-// left when the producer stops.
-func (p *Producer) run() {
-	var pause backoff
-	for p.awaitWork(p.ctx) {
-		opened := time.Now()
-		failure := p.runStream()
-		if p.ctx.Err() != nil {
-			break
-		}
-		p.streamEnded(failure)
-		pause.resetAfter(opened)
-		pause.wait(p.ctx)
-	}
-	p.refuseSends(context.Cause(p.ctx))
-	p.helpers.Wait()
+// refusalLimit is how long a broker may answer only that it is unavailable before
+// the fallback tries another. It may be the one that is cut off from the rest.
+const refusalLimit = time.Second
 
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for l := range p.active {
-		p.abandon(l, ErrClosed.errorf("the producer was closed before the broker confirmed the record"))
-	}
-	close(p.settled)
+// A produceStream is one Produce call. The producer's lock guards its state.
+type produceStream struct {
+	*link
+	route  *route
+	rpc    arusv1connect.BrokerServiceProduceClientStream
+	hangUp context.CancelFunc
+
+	retired      *Error    // why it takes no more batches
+	refusedSince time.Time // when it began to refuse; zero after it stores a batch
 }
 
-// awaitWork waits until a lane is ready, and reports whether ctx still lives.
-func (p *Producer) awaitWork(ctx context.Context) bool {
+// runStream sends and receives over l until the stream ends, and returns why it
+// did. Its writer has returned by then, so another may touch the same batches.
+func (p *Producer) runStream(r *route, l *link) *Error {
+	defer l.close()
+	l.expectHeartbeats()
+	l.watch()
+	rpc, err := l.broker().Produce(context.Background())
+	if err != nil {
+		return l.explain(err)
+	}
+	_ = rpc.SendHeaders() // Receive tells why it failed.
+
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	ctx, hangUp := context.WithCancel(p.ctx)
+	defer hangUp()
+	context.AfterFunc(ctx, l.close)
+	s := &produceStream{link: l, route: r, rpc: rpc, hangUp: hangUp}
+	if r == p.fallback {
+		p.mu.Lock()
+		r.stream = s
+		p.mu.Unlock()
+		tasks.Go(func() { l.survey(func(node uint64) { p.fallbackReaches(s, node) }) })
+	} else {
+		// A draining broker refuses the stream within this round trip, before any batch is at stake.
+		tasks.Go(func() {
+			if failure := l.server.verify(ctx, l.unary()); failure != nil {
+				hangUp()
+				return
+			}
+			p.admitDirect(s)
+		})
+	}
+	tasks.Go(func() { p.write(ctx, s) })
+
+	for {
+		res, err := rpc.Receive()
+		if err != nil {
+			return p.broke(s, err)
+		}
+		p.receive(s, res)
+	}
+}
+
+// broke retires a stream that has ended, and returns the first reason that it had.
+func (p *Producer) broke(s *produceStream, err error) *Error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s.retired == nil && p.ctx.Err() == nil {
+		s.server.avoid()
+	}
+	p.retire(s, s.explain(err))
+	return s.retired
+}
+
+// retire makes a stream take no more batches, and ends it once it has none in flight.
+func (p *Producer) retire(s *produceStream, why *Error) {
+	if s.retired == nil {
+		s.retired, s.route.stream = why, nil
+		p.reroute(s.route)
+	}
+	if len(s.route.inFlight) == 0 {
+		s.hangUp()
+	}
+}
+
+// awaitWork waits until a lane is ready for r, and reports whether ctx still lives.
+func (p *Producer) awaitWork(ctx context.Context, r *route) bool {
 	for ctx.Err() == nil {
 		p.mu.Lock()
-		ready := len(p.ready) > 0
+		ready := len(r.ready) > 0
 		p.mu.Unlock()
 		if ready {
 			return true
 		}
 		select {
-		case <-p.sendable:
+		case <-r.sendable:
 		case <-ctx.Done():
 		}
 	}
 	return false
-}
-
-// streamEnded ends the attempts that will now get no answer.
-func (p *Producer) streamEnded(failure *Error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.active) == 0 {
-		for _, l := range p.ready {
-			l.queued = false
-		}
-		p.ready, p.outage = nil, nil // The next record opens the next stream.
-		return
-	}
-	if p.outage == nil {
-		p.client.log.Warn("the producer is reconnecting", "error", failure)
-	}
-	p.outage = failure
-	unknown := failure.inDoubt()
-	for _, b := range p.inFlight {
-		p.answer(b, 0, unknown)
-	}
-}
-
-// A produceStream is one Produce call.
-type produceStream struct {
-	*link
-	rpc      arusv1connect.BrokerServiceProduceClientStream
-	draining atomic.Bool // the broker takes no more
-}
-
-// runStream connects, and sends and receives until the stream ends. Its writer
-// has returned by then, so the next stream may touch the same batches.
-func (p *Producer) runStream() *Error {
-	s := &produceStream{}
-	err := p.client.try(p.ctx, 0, func(server *server) (failure *Error) {
-		s.link, failure = server.dial(p.ctx)
-		return failure
-	})
-	if err != nil {
-		failure, _ := errors.AsType[*Error](err) // Any other means that the producer has stopped.
-		return failure
-	}
-	defer s.server.avoid()
-	if s.rpc, err = s.broker().Produce(context.Background()); err != nil {
-		s.close()
-		return s.explain(err)
-	}
-	_ = s.rpc.SendHeaders() // Receive tells why it failed.
-
-	var writer sync.WaitGroup
-	defer writer.Wait()
-	ctx, cancel := context.WithCancel(p.ctx)
-	defer cancel()
-	context.AfterFunc(ctx, s.close)
-	writer.Go(func() { p.write(ctx, s) })
-	for {
-		res, err := s.rpc.Receive()
-		if err != nil {
-			return s.explain(err)
-		}
-		if failure := p.receive(s, res); failure != nil {
-			return failure
-		}
-	}
 }
 
 // An attempt is one Send of a batch, with what the writer needs outside the lock.
@@ -133,9 +123,13 @@ type attempt struct {
 }
 
 func (p *Producer) write(ctx context.Context, s *produceStream) {
-	for p.awaitWork(ctx) && !s.draining.Load() {
+	for p.awaitWork(ctx, s.route) {
+		attempts, ok := p.take(s)
+		if !ok {
+			return
+		}
 		var req arusv1.ProduceRequest
-		for _, a := range p.take() {
+		for _, a := range attempts {
 			frame := a.batch.sealed(p.cfg.Compression)
 			h := frame.Header()
 			h.ProducerID, h.Sequence = a.producerID, a.sequence
@@ -149,13 +143,18 @@ func (p *Producer) write(ctx context.Context, s *produceStream) {
 	}
 }
 
-// take puts a request's worth of batches in flight, one from each ready lane in turn.
-func (p *Producer) take() (attempts []attempt) {
+// take puts a request's worth of batches in flight, one from each ready lane in
+// turn. It reports false if the stream is retired.
+func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for size := 0; len(p.ready) > 0 && size < requestBytes && len(attempts) < requestSends; {
-		l := p.ready[0]
-		p.ready, l.queued = p.ready[1:], false
+	if s.retired != nil {
+		return nil, false
+	}
+	r := s.route
+	for size := 0; len(r.ready) > 0 && size < requestBytes && len(attempts) < requestSends; {
+		l := r.ready[0]
+		r.ready, l.queued = r.ready[1:], false
 		p.expire(l) // A timer can be late, and a late repeat might not be known as one.
 		b := l.next()
 		if b == nil {
@@ -168,51 +167,67 @@ func (p *Producer) take() (attempts []attempt) {
 		l.sent++
 		l.inFlight++
 		p.lastSend++
-		b.sendID, p.inFlight[p.lastSend] = p.lastSend, b
+		b.sendID, r.inFlight[p.lastSend] = p.lastSend, b
 		t := l.topic
 		send := &arusv1.Send{Id: b.sendID, Topic: t.name, TopicId: t.id, Partition: &l.partition, PartitionCount: t.count}
 		attempts = append(attempts, attempt{batch: b, send: send, producerID: l.producerID, sequence: b.sequence})
 		size += batch.Overhead + b.cost
 		p.schedule(l)
 	}
-	return attempts
+	return attempts, true
 }
 
-// receive applies a response, and returns why the stream should end, if it should.
-func (p *Producer) receive(s *produceStream, res *arusv1.ProduceResponse) (end *Error) {
+// receive applies a response.
+func (p *Producer) receive(s *produceStream, res *arusv1.ProduceResponse) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.outage = nil
+	s.route.outage = nil
+	if res.GetDraining() {
+		p.retire(s, s.shuttingDown())
+	}
 	for _, result := range res.GetResults() {
-		b := p.inFlight[result.GetId()]
+		b := s.route.inFlight[result.GetId()]
 		if b == nil {
 			continue // It was abandoned.
 		}
-		base, failure := outcomeOf(result)
-		if failure != nil && failure.Reason == errEarlierBatchFailed && b == b.lane.batches[0] {
-			end = failure // The stream waits for a batch that will never be sent again.
+		stored, failure := outcomeOf(result)
+		if failure == nil {
+			b.lane.leader, s.refusedSince = stored.GetLeader(), time.Time{}
+		} else {
+			p.noteRefusal(s, b, failure)
 		}
-		p.answer(b, base, failure)
+		p.answer(b, stored.GetBaseOffset(), failure)
 	}
-	if res.GetDraining() {
-		s.draining.Store(true)
+	if s.retired != nil && len(s.route.inFlight) == 0 {
+		s.hangUp()
 	}
-	if s.draining.Load() && len(p.inFlight) == 0 {
-		return s.shuttingDown()
-	}
-	return end
 }
 
-func outcomeOf(result *arusv1.SendResult) (base int64, failure *Error) {
+// noteRefusal retires the stream if b's failure shows that another would do better.
+func (p *Producer) noteRefusal(s *produceStream, b *outgoing, failure *Error) {
+	b.lane.refused = true
+	switch {
+	case failure.Reason == errEarlierBatchFailed && b == b.lane.batches[0]:
+		p.retire(s, failure) // The stream waits for a batch that will never be sent on it again.
+	case failure.Reason != ErrUnavailable && failure.Reason != ErrOutcomeUnknown:
+	case s.refusedSince.IsZero():
+		s.refusedSince = time.Now()
+	case s.route == p.fallback && time.Since(s.refusedSince) > refusalLimit && p.client.addresses.hasChoice.Load():
+		s.server.avoid()
+		p.retire(s, failure)
+	}
+}
+
+func outcomeOf(result *arusv1.SendResult) (*arusv1.Stored, *Error) {
 	if outcomes := result.GetOutcomes(); len(outcomes) == 1 {
 		switch o := outcomes[0].GetResult().(type) {
 		case *arusv1.Outcome_Stored:
-			return o.Stored.GetBaseOffset(), nil
+			return o.Stored, nil
 		case *arusv1.Outcome_NotStored:
-			return 0, fromProto(o.NotStored)
+			return nil, fromProto(o.NotStored)
 		case *arusv1.Outcome_Unknown:
-			return 0, fromProto(o.Unknown).inDoubt()
+			return nil, fromProto(o.Unknown).inDoubt()
 		}
 	}
-	return 0, ErrInternal.errorf("the broker's answer to a batch has no outcome").inDoubt()
+	return nil, ErrInternal.errorf("the broker's answer to a batch has no outcome").inDoubt()
 }

@@ -142,12 +142,16 @@ func (l *ledger) send(t *testing.T, p *arus.Producer, count int) {
 	t.Helper()
 	ctx := bounded(t)
 	for range count {
-		n := l.sent
-		l.sent++
-		r := numbered(n)
-		r.Key = fmt.Append(nil, "key-", n%50)
-		check(t, p.Send(ctx, r, func(r arus.Receipt, err error) { l.receipts.add(entry{n, r, err}) }))
+		check(t, l.sendOne(ctx, p))
 	}
+}
+
+func (l *ledger) sendOne(ctx context.Context, p *arus.Producer) error {
+	n := l.sent
+	l.sent++
+	r := numbered(n)
+	r.Key = fmt.Append(nil, "key-", n%50)
+	return p.Send(ctx, r, func(r arus.Receipt, err error) { l.receipts.add(entry{n, r, err}) })
 }
 
 // verify checks that each record is stored once, where its receipt says, and

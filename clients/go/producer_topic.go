@@ -60,6 +60,11 @@ func (p *Producer) lookUp(ctx context.Context, kind callKind, name string) error
 		p.topics[t.name] = t
 	}
 	t.learn(m)
+	for i, leader := range res.GetLeaders() {
+		if i < len(t.lanes) {
+			t.lanes[i].leader = leader
+		}
+	}
 	return nil
 }
 

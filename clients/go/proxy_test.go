@@ -11,10 +11,15 @@ import (
 // A proxy stands between a client and a broker on loopback, and breaks their connections.
 type proxy struct {
 	listener net.Listener
-	refusing atomic.Bool // new connections are closed at once
+	refusing atomic.Bool  // new connections are closed at once
+	frozen   atomic.Bool  // every connection stays open, and nothing passes
+	dialled  atomic.Int64 // counts the connections that it has had
+	open     atomic.Int64 // those that it still has
+	carried  atomic.Int64 // bytes, to the broker
 
-	mu    sync.Mutex
-	pipes []*pipe
+	mu     sync.Mutex
+	target string
+	pipes  []*pipe
 }
 
 type pipe struct {
@@ -22,12 +27,17 @@ type pipe struct {
 	muted          atomic.Bool
 }
 
-// Write passes the broker's bytes on, unless the pipe is muted.
-func (p *pipe) Write(b []byte) (int, error) {
-	if p.muted.Load() {
+// A valve passes bytes on when it is told to, and loses the others.
+type valve struct {
+	to     io.Writer
+	passes func(n int) bool
+}
+
+func (v valve) Write(b []byte) (int, error) {
+	if !v.passes(len(b)) {
 		return len(b), nil
 	}
-	return p.client.Write(b)
+	return v.to.Write(b)
 }
 
 func (p *pipe) close() {
@@ -38,7 +48,7 @@ func (p *pipe) close() {
 func startProxy(t testing.TB, target string) *proxy {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
-	p := &proxy{listener: listener}
+	p := &proxy{listener: listener, target: target}
 	var accepting, copying sync.WaitGroup
 	accepting.Go(func() {
 		for {
@@ -46,9 +56,8 @@ func startProxy(t testing.TB, target string) *proxy {
 			if err != nil {
 				return
 			}
-			if pipe := p.connect(client, target); pipe != nil {
-				copying.Go(func() { _, _ = io.Copy(pipe.broker, client); pipe.close() })
-				copying.Go(func() { _, _ = io.Copy(pipe, pipe.broker); pipe.close() })
+			if pipe := p.connect(client); pipe != nil {
+				copying.Go(func() { p.carry(pipe) })
 			}
 		}
 	})
@@ -61,11 +70,36 @@ func startProxy(t testing.TB, target string) *proxy {
 	return p
 }
 
-func (p *proxy) connect(client net.Conn, target string) *pipe {
+// carry copies both ways until either end closes.
+func (p *proxy) carry(pipe *pipe) {
+	p.open.Add(1)
+	defer p.open.Add(-1)
+	var back sync.WaitGroup
+	defer back.Wait()
+	back.Go(func() {
+		defer pipe.close()
+		_, _ = io.Copy(valve{pipe.client, func(int) bool { return !pipe.muted.Load() && !p.frozen.Load() }}, pipe.broker)
+	})
+	defer pipe.close()
+	_, _ = io.Copy(valve{pipe.broker, func(n int) bool {
+		p.carried.Add(int64(n))
+		return !p.frozen.Load()
+	}}, pipe.client)
+}
+
+// aim sends new connections to another broker.
+func (p *proxy) aim(target string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.refusing.Load() {
-		if broker, err := net.Dial("tcp", target); err == nil {
+	p.target = target
+}
+
+func (p *proxy) connect(client net.Conn) *pipe {
+	p.dialled.Add(1)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.refusing.Load() && p.target != "" {
+		if broker, err := net.Dial("tcp", p.target); err == nil {
 			p.pipes = append(p.pipes, &pipe{client: client, broker: broker})
 			return p.pipes[len(p.pipes)-1]
 		}

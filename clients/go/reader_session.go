@@ -25,9 +25,8 @@ func (r *Reader) run(s *session) {
 		opened := time.Now()
 		err := r.serve(s)
 		if r.ctx.Err() == nil && passing(err) {
-			r.client.log.Warn("the reader is reconnecting", "error", err)
-			s.server.avoid()
-			pause.resetAfter(opened)
+			logReconnect(r.client.log, "the reader is reconnecting", err)
+			pause.waitAfter(r.ctx, opened, err)
 			r.awaitEmptyQueue() // A new stream's window starts full.
 			// Partitions that have no cursor were added since, so they start at their beginning.
 			if s, err = r.client.reopenSession(r.ctx, &pause, r.openMessage(Earliest())); err == nil {

@@ -22,11 +22,17 @@ import (
 // cannot be made to give. Its topic has one partition.
 type script struct {
 	arusv1connect.UnimplementedBrokerServiceHandler
+	addr     string
 	produces chan *produceCall
 	consumes chan *consumeCall
 }
 
 func startScript(t *testing.T) (*script, *arus.Client) {
+	s := listenScript(t)
+	return s, newClient(t, s.addr)
+}
+
+func listenScript(t *testing.T) *script {
 	s := &script{produces: make(chan *produceCall, 16), consumes: make(chan *consumeCall, 16)}
 	rpc, mux := connect.NewServer(), http.NewServeMux()
 	arusv1connect.RegisterBrokerServiceHandler(rpc, s)
@@ -36,7 +42,8 @@ func startScript(t *testing.T) (*script, *arus.Client) {
 	server.Config.Protocols.SetUnencryptedHTTP2(true)
 	server.Start()
 	t.Cleanup(server.Close)
-	return s, newClient(t, server.Listener.Addr().String())
+	s.addr = server.Listener.Addr().String()
+	return s
 }
 
 func (*script) Metadata(context.Context, *arusv1.MetadataRequest) (*arusv1.MetadataResponse, error) {

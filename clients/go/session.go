@@ -34,12 +34,11 @@ func (c *Client) openSession(ctx context.Context, wait time.Duration, open *arus
 		s = &session{link: l}
 		if failure = s.greet(open); failure != nil {
 			l.close()
-			failure.OutcomeUnknown = false // Opening again is harmless.
-			if failure.Reason == ErrOutcomeUnknown {
-				failure.Reason = ErrUnavailable
-			}
+			return failure.harmless()
 		}
-		return failure
+		l.expectHeartbeats()
+		go l.survey(func(uint64) {})
+		return nil
 	})
 	return s, err
 }
@@ -47,7 +46,7 @@ func (c *Client) openSession(ctx context.Context, wait time.Duration, open *arus
 // reopenSession opens a session in place of one that broke. It gives up only
 // when ctx ends or the broker refuses for good.
 func (c *Client) reopenSession(ctx context.Context, pause *backoff, open *arusv1.Open) (*session, error) {
-	for pause.wait(ctx) {
+	for ; ctx.Err() == nil; pause.wait(ctx) {
 		s, err := c.openSession(ctx, 0, open)
 		if ctx.Err() != nil && err != nil {
 			break

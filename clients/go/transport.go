@@ -23,6 +23,9 @@ const (
 	dialTimeout = 3 * time.Second
 	// silenceLimit is four of the heartbeats that a broker sends on an idle stream.
 	silenceLimit = 8 * time.Second
+	// briefSilenceLimit is one missed heartbeat. It applies when there is another
+	// address to turn to, since a mistake then costs only a reconnection.
+	briefSilenceLimit = 3 * time.Second
 )
 
 // newTransport returns a cleartext HTTP/2 transport whose connections end with
@@ -102,12 +105,17 @@ func (s *server) explain(err error) (_ *Error, answered bool) {
 // holds up no other, and closing the link ends its stream at once, in both
 // directions, without the half-close that would mean leaving a group.
 type link struct {
-	server   *server
-	conn     *http.ClientConn
+	server *server
+	conn   *http.ClientConn
+	ctx    context.Context // ends at close
+	cancel context.CancelFunc
+
 	watchdog *time.Timer // runs while the stream waits for the broker
+	beating  atomic.Bool // the broker owes heartbeats by now
 	silent   atomic.Bool // the watchdog closed the link
 }
 
+// dial connects to s. If it is an advertised address, the right broker has answered on the connection.
 func (s *server) dial(ctx context.Context) (*link, *Error) {
 	conn, err := s.client.transport.NewClientConn(ctx, "http", s.addr)
 	if err != nil {
@@ -115,11 +123,34 @@ func (s *server) dial(ctx context.Context) (*link, *Error) {
 		return nil, failure
 	}
 	l := &link{server: s, conn: conn}
+	l.ctx, l.cancel = context.WithCancel(s.client.ctx)
 	l.watchdog = time.AfterFunc(silenceLimit, func() {
 		l.silent.Store(true)
 		_ = conn.Close()
 	})
+	if failure := s.verify(ctx, l.unary()); failure != nil {
+		l.close()
+		return nil, failure
+	}
 	return l, nil
+}
+
+// expectHeartbeats says that the broker has no more reason to keep the stream waiting.
+func (l *link) expectHeartbeats() { l.beating.Store(true) }
+
+func (l *link) silenceLimit() time.Duration {
+	if l.beating.Load() && l.server.client.addresses.hasChoice.Load() {
+		return briefSilenceLimit
+	}
+	return silenceLimit
+}
+
+// watch starts the wait for the broker's next bytes.
+func (l *link) watch() { l.watchdog.Reset(l.silenceLimit()) }
+
+// unary makes calls beside the link's stream, which the watchdog does not see.
+func (l *link) unary() arusv1connect.BrokerServiceClient {
+	return arusv1connect.NewBrokerServiceClient(newRPCClient(roundTripper{l.conn}, l.server.addr))
 }
 
 func (l *link) broker() arusv1connect.BrokerServiceClient {
@@ -130,39 +161,46 @@ func (l *link) broker() arusv1connect.BrokerServiceClient {
 func (l *link) Do(req *http.Request) (*http.Response, error) {
 	res, err := l.conn.RoundTrip(req)
 	if err == nil {
-		res.Body = watchedBody{res.Body, l.watchdog}
+		res.Body = watchedBody{res.Body, l}
 	}
 	return res, err
 }
 
 // close may be called at any time, and more than once.
 func (l *link) close() {
+	l.cancel()
 	l.watchdog.Stop()
 	_ = l.conn.Close()
 }
 
-// explain converts the error that ended the link's stream.
+// explain converts the error that ended the link's stream, and avoids a broker
+// that is gone or going. One that gave another reason is the best to try again.
 func (l *link) explain(err error) *Error {
 	if l.silent.Load() {
-		err = fmt.Errorf("it was silent for %v", silenceLimit)
+		err = fmt.Errorf("it was silent for %v", l.silenceLimit())
 	}
-	failure, _ := l.server.explain(err)
+	failure, answered := l.server.explain(err)
+	if !answered && l.ctx.Err() == nil || failure.Reason == errDraining {
+		l.server.avoid()
+	}
 	return failure
 }
 
+// shuttingDown acts on a drain notice, and returns the end of the stream.
 func (l *link) shuttingDown() *Error {
-	return ErrUnavailable.errorf("the broker at %s is shutting down", l.server.addr)
+	l.server.avoid()
+	return ErrUnavailable.errorf("the broker at %s is shutting down", l.server.addr).causedBy(errDrainNotice)
 }
 
 // A watchedBody times the waits for bytes rather than for messages, so that a
 // large message on a slow network is not taken for silence.
 type watchedBody struct {
 	io.ReadCloser
-	watchdog *time.Timer
+	link *link
 }
 
 func (b watchedBody) Read(p []byte) (int, error) {
-	b.watchdog.Reset(silenceLimit)
-	defer b.watchdog.Stop()
+	b.link.watch()
+	defer b.link.watchdog.Stop()
 	return b.ReadCloser.Read(p)
 }

@@ -1,8 +1,9 @@
-// Package arustest runs a real Arus broker inside a test.
+// Package arustest runs a real Arus broker, or a cluster of them, inside a test.
 package arustest
 
 import (
 	"context"
+	"log/slog"
 	"testing"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 )
 
 const (
+	anyPort         = "127.0.0.1:0"
+	readyTimeout    = 30 * time.Second
 	drainTimeout    = 2 * time.Second
 	shutdownTimeout = 30 * time.Second
 )
@@ -29,24 +32,31 @@ type Broker struct {
 // and those of its client, go to the test's log.
 func Start(t testing.TB) *Broker {
 	t.Helper()
-	log := newLogger(t)
-	b := &Broker{t: t, config: server.Config{
-		DataDir:          t.TempDir(),
-		Listen:           "127.0.0.1:0",
-		AutoCreateTopics: true,
-		DrainTimeout:     drainTimeout,
-		Logger:           log,
-	}}
+	return launch(t, defaults(t, newLogger(t)))
+}
+
+func defaults(t testing.TB, log *slog.Logger) server.Config {
+	return server.Config{DataDir: t.TempDir(), Listen: anyPort, AutoCreateTopics: true, DrainTimeout: drainTimeout, Logger: log}
+}
+
+func launch(t testing.TB, config server.Config) *Broker {
+	t.Helper()
+	b := &Broker{t: t, config: config}
 	b.start()
 	t.Cleanup(b.Stop)
 	b.config.Listen = b.server.Addr()
+	b.client = newClient(t, config.Logger, b.Addr())
+	return b
+}
 
-	var err error
-	if b.client, err = arus.NewClient(arus.Config{Servers: []string{b.Addr()}, Logger: log}); err != nil {
+func newClient(t testing.TB, log *slog.Logger, servers ...string) *arus.Client {
+	t.Helper()
+	client, err := arus.NewClient(arus.Config{Servers: servers, Logger: log})
+	if err != nil {
 		t.Fatalf("arustest: %v", err)
 	}
-	t.Cleanup(func() { _ = b.client.Close() })
-	return b
+	t.Cleanup(func() { _ = client.Close() })
+	return client
 }
 
 // Addr returns the broker's host:port, which a restart keeps.
@@ -70,10 +80,26 @@ func (b *Broker) Stop() {
 }
 
 // Restart stops the broker if it is running, and starts it with the same data and address.
+// A broker of a cluster has yet to catch up when it returns: see AwaitReady.
 func (b *Broker) Restart() {
 	b.t.Helper()
 	b.Stop()
 	b.start()
+}
+
+// AwaitReady waits until the broker has joined its cluster and caught up, which takes a majority.
+func (b *Broker) AwaitReady() {
+	b.t.Helper()
+	if b.server == nil {
+		b.t.Fatal("arustest: the broker is stopped, so it will never be ready; call Restart first")
+	}
+	select {
+	case <-b.server.Ready():
+	case err := <-b.server.Failed():
+		b.t.Fatalf("arustest: the broker failed: %v", err)
+	case <-time.After(readyTimeout):
+		b.t.Fatalf("arustest: the broker at %s is not ready after %v; are most of its cluster's brokers running?", b.Addr(), readyTimeout)
+	}
 }
 
 func (b *Broker) start() {

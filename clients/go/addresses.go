@@ -1,0 +1,228 @@
+package arus
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+)
+
+const (
+	// surveyInterval is how old the list of brokers may get while the client is in use.
+	surveyInterval = 5 * time.Second
+	// maxProbeBackoff spaces out the probes of an address that may never be reachable.
+	maxProbeBackoff = 30 * time.Second
+)
+
+// A server is one of the client's addresses. Its unary calls share a connection.
+type server struct {
+	arusv1connect.BrokerServiceClient
+	arusv1connect.AdminServiceClient
+
+	client *Client
+	addr   string
+	// expected is who advertised the address. A configured address has none, and may lead anywhere.
+	expected *identity
+}
+
+// An identity tells one broker from every other.
+type identity struct {
+	cluster string
+	node    uint64
+}
+
+func identityOf(res *arusv1.MetadataResponse) identity {
+	return identity{res.GetClusterId(), res.GetNodeId()}
+}
+
+func newServer(c *Client, addr string, expected *identity) *server {
+	rpc := newRPCClient(roundTripper{c.transport}, addr)
+	return &server{
+		BrokerServiceClient: arusv1connect.NewBrokerServiceClient(rpc),
+		AdminServiceClient:  arusv1connect.NewAdminServiceClient(rpc),
+		client:              c,
+		addr:                addr,
+		expected:            expected,
+	}
+}
+
+// verify checks that an advertised address leads to the broker that advertised
+// it: seen through a tunnel, 127.0.0.1:7451 may be a stranger. Since that can
+// change, every use of such an address begins with it.
+func (s *server) verify(ctx context.Context, via arusv1connect.BrokerServiceClient) *Error {
+	if s.expected == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	res, err := via.Metadata(ctx, &arusv1.MetadataRequest{})
+	if err != nil {
+		failure, _ := s.explain(err)
+		return ErrUnavailable.errorf("%s", failure.Message) // Whatever a stranger says, the next address is worth a try.
+	}
+	if identityOf(res) != *s.expected {
+		return ErrUnavailable.errorf("broker %d advertises %s, but another broker answers there", s.expected.node, s.addr)
+	}
+	return nil
+}
+
+// avoid makes the address the last to be tried.
+func (s *server) avoid() {
+	b := &s.client.addresses
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if i := b.find(s.addr); i >= 0 {
+		b.setTurns(slices.Concat(b.turns[:i], b.turns[i+1:], b.turns[i:i+1]))
+	}
+}
+
+// An addressBook has the configured addresses, and those that the brokers
+// advertise. An advertised one is of no use until a probe in the background has
+// found its broker there, so one that the client cannot reach delays nothing.
+type addressBook struct {
+	ignoreAdverts bool
+	hasChoice     atomic.Bool // there is more than one address to try
+
+	mu       sync.Mutex
+	turns    []*server // in the order to try them; replaced, and never changed in place
+	adverts  map[uint64]*advert
+	surveyed time.Time
+}
+
+// An advert is the address that a broker advertises.
+type advert struct {
+	*server
+	proven   bool
+	withdraw context.CancelFunc // ends the probing
+}
+
+func (b *addressBook) inTurn() []*server {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.turns
+}
+
+func (b *addressBook) setTurns(turns []*server) {
+	b.turns = turns
+	b.hasChoice.Store(len(turns) > 1)
+}
+
+func (b *addressBook) find(addr string) int {
+	return slices.IndexFunc(b.turns, func(s *server) bool { return s.addr == addr })
+}
+
+// of returns a broker's advertised address if it is proven, and otherwise nil.
+func (b *addressBook) of(node uint64) *server {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if a := b.adverts[node]; a != nil && a.proven {
+		return a.server
+	}
+	return nil
+}
+
+// learn brings the address book up to date with a broker's list. It adds no
+// address for that broker itself, since the client has a way there already.
+func (c *Client) learn(res *arusv1.MetadataResponse) {
+	b, from := &c.addresses, identityOf(res)
+	if b.ignoreAdverts {
+		return
+	}
+	listed := map[identity]string{}
+	for _, broker := range res.GetBrokers() {
+		if validAddress(broker.GetAddress()) {
+			listed[identity{from.cluster, broker.GetNodeId()}] = broker.GetAddress()
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.surveyed = time.Now()
+	if from.cluster == "" {
+		return // The broker has not joined its cluster yet.
+	}
+	for node, a := range b.adverts {
+		if listed[*a.expected] != a.addr {
+			a.withdraw()
+			delete(b.adverts, node)
+			b.setTurns(slices.DeleteFunc(slices.Clone(b.turns), func(s *server) bool { return s == a.server }))
+		}
+	}
+	for id, addr := range listed {
+		if id == from || b.adverts[id.node] != nil {
+			continue
+		}
+		ctx, withdraw := context.WithCancel(c.ctx)
+		a := &advert{server: newServer(c, addr, &id), withdraw: withdraw}
+		b.adverts[id.node] = a
+		go c.probe(ctx, a)
+	}
+}
+
+// probe tries an advertised address until its broker answers there, and then puts it to use.
+func (c *Client) probe(ctx context.Context, a *advert) {
+	for pause := (backoff{limit: maxProbeBackoff, waited: time.Second}); ; {
+		l, failure := a.dial(ctx)
+		if failure == nil {
+			l.close()
+			break
+		}
+		c.log.Debug("an advertised address is of no use for now", "error", failure)
+		if !pause.wait(ctx) {
+			return
+		}
+	}
+	b := &c.addresses
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	a.proven = true
+	if ctx.Err() == nil && b.find(a.addr) < 0 {
+		b.setTurns(append(slices.Clip(b.turns), a.server))
+	}
+}
+
+// askForBrokers learns the list of brokers from the one at the end of via.
+func (c *Client) askForBrokers(ctx context.Context, via arusv1connect.BrokerServiceClient) (node uint64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, surveyInterval)
+	defer cancel()
+	res, err := via.Metadata(ctx, &arusv1.MetadataRequest{})
+	if err == nil {
+		c.learn(res)
+	}
+	return res.GetNodeId(), err
+}
+
+// surveyIfDue refreshes the list of brokers in the background, for a client that has no stream.
+func (s *server) surveyIfDue() {
+	b := &s.client.addresses
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.ignoreAdverts && time.Since(b.surveyed) > surveyInterval {
+		b.surveyed = time.Now()
+		go func() { _, _ = s.client.askForBrokers(s.client.ctx, s.BrokerServiceClient) }() // A later call asks again.
+	}
+}
+
+// survey keeps the list of brokers fresh for as long as the link lives. It asks
+// over the link's own connection, so that even behind a load balancer it can
+// tell reached which broker the stream goes to.
+func (l *link) survey(reached func(node uint64)) {
+	c := l.server.client
+	if c.addresses.ignoreAdverts {
+		return
+	}
+	for pause := (backoff{limit: surveyInterval}); ; {
+		wait := surveyInterval
+		if node, err := c.askForBrokers(l.ctx, l.unary()); err == nil {
+			reached(node)
+		} else {
+			wait = pause.next()
+		}
+		if !sleep(l.ctx, wait) {
+			return
+		}
+	}
+}

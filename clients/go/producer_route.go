@@ -1,0 +1,188 @@
+package arus
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// A route is a way to the brokers, over one stream after another. The fallback
+// goes to any of the client's addresses, where a broker forwards what it does
+// not lead. A direct route goes to one leader, and is only a short cut: no lane
+// waits for it to open. The producer's lock guards them.
+type route struct {
+	node     uint64         // the broker that it reaches; for the fallback, 0 until a stream has found out
+	stream   *produceStream // nil unless one takes batches
+	sendable signal         // ready has a lane
+
+	ready    []*lane              // those that may have a batch to send, in turn
+	inFlight map[uint64]*outgoing // by the id of its Send
+	outage   *Error               // why the fallback has no stream
+
+	running bool    // a goroutine is connecting, streaming or pausing for a direct route
+	pause   backoff // that goroutine's own
+}
+
+func newRoute(node uint64) *route {
+	return &route{node: node, sendable: newSignal(), inFlight: map[uint64]*outgoing{}}
+}
+
+// routeTo returns the best route that there is to a leader, and starts opening a better one.
+func (p *Producer) routeTo(leader uint64) *route {
+	if leader == 0 || leader == p.fallback.node {
+		return p.fallback
+	}
+	r := p.direct[leader]
+	switch {
+	case r != nil && r.stream != nil:
+		return r
+	case r != nil && r.running, p.ctx.Err() != nil:
+	case p.fallback.node == 0: // It may turn out to reach that very broker.
+	default:
+		p.openDirect(leader)
+	}
+	return p.fallback
+}
+
+// openDirect runs one stream to a leader, if the client can reach it. Once that
+// has ended, and a backoff has passed, the next batch for the leader opens another.
+func (p *Producer) openDirect(leader uint64) {
+	server := p.client.addresses.of(leader)
+	if server == nil {
+		return
+	}
+	r := p.direct[leader]
+	if r == nil {
+		r = newRoute(leader)
+		p.direct[leader] = r
+	}
+	r.running = true
+	p.helpers.Go(func() {
+		l, failure := server.dial(p.ctx)
+		opened := time.Now()
+		if failure == nil {
+			failure = p.runStream(r, l)
+		}
+		if p.ctx.Err() != nil {
+			return
+		}
+		p.client.log.Debug("the producer has no direct stream to a leader", "broker", leader, "error", failure)
+		p.mu.Lock()
+		p.failInFlight(r, failure)
+		p.mu.Unlock()
+
+		r.pause.resetAfter(opened, failure)
+		r.pause.wait(p.ctx)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		r.running = false
+	})
+}
+
+// run keeps the fallback open while it has something to send, and fails what is
+// left when the producer stops.
+func (p *Producer) run() {
+	r := p.fallback
+	for p.awaitWork(p.ctx, r) {
+		l, failure := p.dialAny()
+		opened := time.Now()
+		if l != nil {
+			failure = p.runStream(r, l)
+		}
+		if p.ctx.Err() != nil {
+			break
+		}
+		if p.fallbackEnded(failure) {
+			r.pause.waitAfter(p.ctx, opened, failure)
+		} else {
+			r.pause.reset() // The next record opens the next stream.
+		}
+	}
+	p.refuseSends(context.Cause(p.ctx)) // It takes the lock, so no helper starts after it.
+	p.helpers.Wait()
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for l := range p.active {
+		p.abandon(l, ErrClosed.errorf("the producer was closed before the broker confirmed the record"))
+	}
+	close(p.settled)
+}
+
+// dialAny connects to the first address that will have it.
+func (p *Producer) dialAny() (l *link, failure *Error) {
+	err := p.client.try(p.ctx, 0, func(server *server) *Error {
+		l, failure = server.dial(p.ctx)
+		return failure
+	})
+	failure, _ = errors.AsType[*Error](err) // Any other means that the producer has stopped.
+	return l, failure
+}
+
+// fallbackEnded reports whether any lane was using the fallback, or waiting for it.
+func (p *Producer) fallbackEnded(failure *Error) (needed bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r := p.fallback
+	r.node = 0
+	p.reroute(r)
+	if len(r.inFlight) == 0 && len(r.ready) == 0 {
+		r.outage = nil
+		return false
+	}
+	if r.outage == nil {
+		logReconnect(p.client.log, "the producer is reconnecting", failure)
+	}
+	r.outage = failure
+	p.failInFlight(r, failure)
+	return true
+}
+
+// failInFlight ends the attempts that will now get no answer.
+func (p *Producer) failInFlight(r *route, failure *Error) {
+	unknown := failure.inDoubt()
+	for _, b := range r.inFlight {
+		p.answer(b, 0, unknown)
+	}
+}
+
+// reroute lets the lanes that wait for r choose again.
+func (p *Producer) reroute(r *route) {
+	waiting := r.ready
+	r.ready = nil
+	for _, l := range waiting {
+		l.queued = false
+		p.schedule(l)
+	}
+}
+
+// fallbackReaches notes where the fallback's stream goes. That broker needs no second one.
+func (p *Producer) fallbackReaches(s *produceStream, node uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.fallback.stream != s {
+		return
+	}
+	p.fallback.node = node
+	if r := p.direct[node]; r != nil && r.stream != nil {
+		p.retire(r.stream, superseded(node))
+	}
+}
+
+// admitDirect lets lanes use a direct stream, unless the fallback has come to reach its broker.
+func (p *Producer) admitDirect(s *produceStream) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch r := s.route; {
+	case s.retired != nil:
+	case r.node == p.fallback.node:
+		p.retire(s, superseded(r.node))
+	default:
+		r.stream = s
+		p.reroute(p.fallback)
+	}
+}
+
+func superseded(node uint64) *Error {
+	return ErrUnavailable.errorf("another stream reaches broker %d", node)
+}
