@@ -32,7 +32,8 @@ generate: bin/buf generate-web
 
 check-generated: bin/buf
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && bin/buf generate --output "$$fresh" && \
-	diff -r "$$fresh/gen" gen && diff "$$fresh/internal/stored/stored.pb.go" internal/stored/stored.pb.go || \
+	diff -r "$$fresh/gen" gen && diff "$$fresh/internal/stored/stored.pb.go" internal/stored/stored.pb.go && \
+	diff -r -x '*.proto' "$$fresh/internal/peerpb" internal/peerpb || \
 	{ echo "generated code is stale: run make generate" >&2; exit 1; }
 
 bench: bin/java-program

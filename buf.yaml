@@ -9,5 +9,10 @@ modules:
     lint:
       use: [BASIC, COMMENTS]
       except: [PACKAGE_DIRECTORY_MATCH]
+  # What brokers say to each other.
+  - path: internal/peerpb
+    lint:
+      use: [BASIC, COMMENTS]
+      except: [PACKAGE_DIRECTORY_MATCH]
 breaking:
   use: [FILE]

@@ -12,6 +12,9 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
+// Prefix is the first part of every key that the groups have in Pebble.
+const Prefix = "group"
+
 // The kinds of key under group/<name>/. They sort in the order that Load needs.
 const (
 	kindGroup    = "group"
@@ -21,7 +24,7 @@ const (
 )
 
 func (g *group) write(gone bool, m proto.Message, parts ...string) *stored.Change {
-	key := stored.Key(append([]string{"group", g.name}, parts...)...)
+	key := stored.Key(append([]string{Prefix, g.name}, parts...)...)
 	if gone {
 		return stored.Delete(key)
 	}
@@ -53,7 +56,7 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 		absent:    map[*member]time.Time{},
 		revoking:  map[*partition]time.Time{},
 	}}
-	if err := stored.Scan(db, stored.Key("group"), s.load); err != nil {
+	if err := stored.Scan(db, stored.Key(Prefix), s.load); err != nil {
 		return nil, nil, err
 	}
 	for _, g := range inOrder(s.groups) {

@@ -16,6 +16,8 @@ type Urgency int
 const (
 	// Ordinary writes, such as new records, stop at the reserve.
 	Ordinary Urgency = iota
+	// Replicated writes, which a leader has taken already, stop at half of it.
+	Replicated
 	// Essential writes, such as commits and deletions, stop at a quarter of it.
 	Essential
 )
@@ -43,7 +45,10 @@ func (s *Store) CheckSpace(u Urgency, bytes int) error { return s.space.admit(u,
 
 func (s *space) admit(u Urgency, bytes int64) error {
 	floor := s.reserve
-	if u == Essential {
+	switch u {
+	case Replicated:
+		floor /= 2
+	case Essential:
 		floor /= 4
 	}
 	s.mu.Lock()

@@ -4,9 +4,11 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"sync"
@@ -80,30 +82,52 @@ type Server struct {
 	shutdownErr error
 }
 
-// Start recovers the data folder, or creates it, and returns once the broker serves.
+// Start recovers the data folder, or creates it, and returns once the broker listens.
+// A lone broker is ready by then. One with peers may still have to wait for them.
 func Start(config Config) (*Server, error) {
 	config.DataDir = cmp.Or(config.DataDir, "arus-data")
 	config.Listen = cmp.Or(config.Listen, "127.0.0.1:7450")
 	config.DrainTimeout = cmp.Or(config.DrainTimeout, 10*time.Second)
+	config.InSyncWindow = cmp.Or(config.InSyncWindow, 30*time.Second)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	if config.DrainTimeout < 0 || config.DiskReserveBytes < 0 {
-		return nil, errors.New("the drain timeout and the disk reserve cannot be negative")
+	if len(config.Peers) > 0 {
+		config.NodeID = cmp.Or(config.NodeID, 1)
 	}
-	gate, err := rpc.NewGate(config.CORSOrigins, config.AllowedHosts)
+	if config.DrainTimeout < 0 || config.DiskReserveBytes < 0 || config.InSyncWindow < 0 {
+		return nil, errors.New("the drain timeout, the disk reserve and the in-sync window cannot be negative")
+	}
+	gate, gateErr := rpc.NewGate(config.CORSOrigins, config.AllowedHosts)
+	trust, trustErr := config.peerTLS()
+	if err := cmp.Or(gateErr, config.checkCluster(), trustErr); err != nil {
+		return nil, err
+	}
+	// The ports come first: if one is taken, no folder is made or recovered in vain.
+	socket, err := listen(config.Listen)
 	if err != nil {
 		return nil, err
 	}
-	// The port comes first: if it is taken, no folder is made or recovered in vain.
-	socket, err := net.Listen("tcp", config.Listen)
+	peerSocket, err := config.listenForPeers(trust != nil)
 	if err != nil {
-		return nil, fmt.Errorf("cannot listen on %s: %w; stop what is using it, or choose another address", config.Listen, cause(err))
-	}
-	s := &Server{config: config, failed: make(chan error, 1)}
-	if err := s.open(); err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
-	s.serve(socket, gate)
+	s := &Server{config: config, failed: make(chan error, 1)}
+	parts, err := s.open(config.advertised(socket), peerSocket, trust)
+	if err != nil {
+		if peerSocket != nil {
+			_ = peerSocket.Close() // The node may have closed it.
+		}
+		return nil, errors.Join(err, socket.Close())
+	}
+	s.serve(socket, gate.Guard(rpc.NewHandler(parts), socket.Addr().(*net.TCPAddr).IP.IsLoopback()), parts.Serving.Done())
 	return s, nil
+}
+
+func listen(address string) (net.Listener, error) {
+	socket, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen on %s: %w; stop what is using it, or choose another address", address, cause(err))
+	}
+	return socket, nil
 }
 
 // cause strips the address from a network error, which the caller has said already.
@@ -114,32 +138,38 @@ func cause(err error) error {
 	return err
 }
 
-func (s *Server) open() (err error) {
+func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config) (parts rpc.Parts, err error) {
 	c := s.config
-	s.node, err = cluster.Open(cluster.Options{Dir: c.DataDir, FS: c.fs, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger})
+	s.node, err = cluster.Open(cluster.Options{
+		Dir: c.DataDir, FS: c.fs, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger,
+		NodeID: c.NodeID, Peers: maps.Clone(c.Peers), PeerTLS: trust, Address: address, InSyncWindow: c.InSyncWindow,
+	})
 	if err != nil {
-		return err
+		return parts, err
 	}
-	if s.groups, err = coordinate.Start(s.node, c.Logger); err != nil {
-		return errors.Join(err, s.node.Close())
-	}
+	s.groups = coordinate.New(s.node, c.Logger)
 	s.consumers = deliver.NewHub(s.node, s.groups, c.Logger)
-	return nil
+	parts = rpc.Parts{Node: s.node, Groups: s.groups, Producers: produce.New(s.node, c.AutoCreateTopics), Consumers: s.consumers, Logger: c.Logger}
+	parts.Serving, s.beginDrain = context.WithCancel(context.Background())
+	if err = s.node.Start(peerSocket, parts.RegisterForPeers); err == nil && peerSocket == nil {
+		select {
+		case <-s.node.Ready():
+		case err = <-s.node.Failed():
+		}
+	}
+	if err != nil {
+		return parts, errors.Join(err, s.close())
+	}
+	return parts, nil
 }
 
-func (s *Server) serve(socket net.Listener, gate rpc.Gate) {
-	var serving context.Context
-	serving, s.beginDrain = context.WithCancel(context.Background())
-	handler := rpc.NewHandler(rpc.Parts{
-		Node:      s.node,
-		Groups:    s.groups,
-		Producers: produce.New(s.node, s.config.AutoCreateTopics),
-		Consumers: s.consumers,
-		Logger:    s.config.Logger,
-		Serving:   serving,
-	})
-	onLoopback := socket.Addr().(*net.TCPAddr).IP.IsLoopback()
-	s.listener = newListener(socket, s.config.Logger, gate.Guard(handler, onLoopback))
+func (s *Server) close() error {
+	defer s.groups.Wait()
+	return s.node.Close()
+}
+
+func (s *Server) serve(socket net.Listener, handler http.Handler, draining <-chan struct{}) {
+	s.listener = newListener(socket, s.config.Logger, handler)
 	s.tasks.Go(func() {
 		if err := s.listener.serve(); !errors.Is(err, http.ErrServerClosed) {
 			s.fail(fmt.Errorf("serving on %s: %w", s.Addr(), err))
@@ -149,7 +179,7 @@ func (s *Server) serve(socket net.Listener, gate rpc.Gate) {
 		select {
 		case err := <-s.node.Failed():
 			s.fail(err)
-		case <-serving.Done():
+		case <-draining:
 		}
 	})
 }
@@ -169,26 +199,28 @@ func (s *Server) Addr() string { return s.listener.socket.Addr().String() }
 func (s *Server) Failed() <-chan error { return s.failed }
 
 // Ready is closed once the broker has joined its cluster and its replicas have caught up.
-func (s *Server) Ready() <-chan struct{} { return nil }
+func (s *Server) Ready() <-chan struct{} { return s.node.Ready() }
 
 // Dismissed is closed when the cluster asks the broker to stop, or has removed it. The
 // caller should then call Shutdown.
-func (s *Server) Dismissed() <-chan struct{} { return nil }
+func (s *Server) Dismissed() <-chan struct{} { return s.node.Dismissed() }
 
 // Shutdown stops the broker in good order. It fails health checks, refuses new
 // streams, tells clients, answers the batches that it has taken, takes commits
-// until the drain timeout, and leaves the folder synced and unlocked.
+// until the drain timeout, hands what it leads to other brokers, and leaves the
+// folder synced and unlocked.
 //
-// If ctx ends first, it stops waiting for clients. That loses nothing that was
+// If ctx ends first, it stops waiting for clients and peers. That loses nothing that was
 // acknowledged, and is not an error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.shutdown.Do(func() {
 		s.beginDrain()
+		s.node.Drain()
 		s.consumers.Drain(ctx, s.config.DrainTimeout)
+		s.node.HandOver(ctx)
 		s.listener.close(ctx)
 		s.tasks.Wait()
-		s.groups.Close()
-		s.shutdownErr = s.node.Close()
+		s.shutdownErr = s.close()
 	})
 	return s.shutdownErr
 }

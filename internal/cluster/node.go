@@ -1,62 +1,88 @@
 // Package cluster is a broker's share of the replicated state: the catalog, its
 // replicas of partitions, and the ledgers of other state machines. Each is a
-// Raft group, and a lone broker is its only voter.
+// Raft group, and a lone broker is a cluster of one.
 package cluster
 
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
+	"net"
 	"sync"
+	"sync/atomic"
+	"time"
 
+	"connectrpc.com/connect/v2"
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/arusmq/arus/internal/cluster/catalog"
+	"github.com/arusmq/arus/internal/cluster/controller"
+	"github.com/arusmq/arus/internal/cluster/keeper"
 	"github.com/arusmq/arus/internal/cluster/ledger"
 	"github.com/arusmq/arus/internal/cluster/multiraft"
+	"github.com/arusmq/arus/internal/cluster/peer"
 	"github.com/arusmq/arus/internal/cluster/raftlog"
+	"github.com/arusmq/arus/internal/cluster/route"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/peerpb"
+	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/partitions"
 )
 
-// firstNodeID is the Raft id of the broker that founds a cluster.
-const firstNodeID = 1
+// handOverTimeout bounds how long a broker that is shutting down waits for others to take over.
+const handOverTimeout = 10 * time.Second
 
 var errClosed = errs.Draining.New("the broker is shutting down; try again")
 
-// Options say where a node keeps its data.
+// Options say who a node is, and where it keeps its data.
 type Options struct {
 	Dir          string
 	FS           vfs.FS // nil is the real one
 	ReserveBytes int64
 	Logger       *slog.Logger
+
+	// NodeID may be 0 for a lone broker, which then keeps the id that it has, or takes 1.
+	NodeID uint64
+	// Peers are peer addresses by node id, this broker's among them; none for a lone broker.
+	Peers   map[uint64]string
+	PeerTLS *tls.Config
+	// Address is where clients may reach the broker; it may be empty.
+	Address      string
+	InSyncWindow time.Duration
 }
 
 // A Node is safe for concurrent use.
 type Node struct {
-	// Catalog may be read freely. Change it through the node, which waits for the replicas to follow.
+	// Catalog may be read freely, but may be behind; Topic and Sync make up for that.
 	Catalog *catalog.Catalog
+	// Network reaches the other brokers.
+	Network *peer.Network
 
-	logger *slog.Logger
-	disk   raftlog.Disk
-	host   *multiraft.Host
-	failed chan error
+	options    Options
+	disk       raftlog.Disk
+	host       *multiraft.Host
+	keeper     *keeper.Keeper
+	router     *route.Router
+	controller *controller.Controller
+	identity   atomic.Pointer[stored.Identity]
+	specs      []ledger.Spec    // fixed by Start
+	ledgers    []*ledger.Ledger // set once the node has a cluster
 
 	ctx   context.Context // ends when the node closes
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
 
-	mu       sync.RWMutex
-	ledgers  []*ledger.Ledger
-	replicas map[string][]held // by topic id, then partition; a slice is replaced, never changed
-	followed <-chan struct{}   // the catalog's Changed channel as of which replicas is up to date
-	progress chan struct{}     // closed when followed moves on
+	ready     chan struct{}
+	failed    chan error
+	dismissed chan struct{}
+	dismissal sync.Once
 }
 
-// Open recovers a data folder, or creates it, and returns once the node serves.
-// A damaged partition does not stop it.
+// Open locks and reads a data folder, or creates it. The node does nothing until it is started.
 func Open(o Options) (*Node, error) {
 	o.FS = cmp.Or(o.FS, vfs.OS)
 	store, err := partitions.Open(o.Dir, partitions.Options{FS: o.FS, Logger: o.Logger, ReserveBytes: o.ReserveBytes})
@@ -68,66 +94,119 @@ func Open(o Options) (*Node, error) {
 		return nil, errors.Join(err, store.Close())
 	}
 	n := &Node{
-		logger:   o.Logger,
-		disk:     raftlog.Disk{Store: store, DB: db},
-		host:     multiraft.NewHost(firstNodeID, o.Logger),
-		failed:   make(chan error, 1),
-		replicas: map[string][]held{},
-		progress: make(chan struct{}),
+		options: o, disk: raftlog.Disk{Store: store, DB: db},
+		ready: make(chan struct{}), failed: make(chan error, 1), dismissed: make(chan struct{}),
 	}
-	n.ctx, n.stop = context.WithCancel(context.Background())
-	if err := n.start(); err != nil {
-		return nil, errors.Join(err, n.Close())
+	if n.Catalog, err = catalog.Load(db); err == nil {
+		err = n.loadIdentity()
 	}
+	if err != nil {
+		return nil, errors.Join(err, db.Close(), store.Close())
+	}
+	n.assemble()
 	return n, nil
 }
 
-func (n *Node) start() (err error) {
-	if n.Catalog, err = catalog.Open(n.host, n.disk); err != nil {
-		return err
-	}
-	if err := n.StartLedger(n.Catalog.Ledger); err != nil {
-		return err
-	}
-	if err := n.removeLeftovers(); err != nil {
-		return err
-	}
-	n.tasks.Go(n.followCatalog)
-	n.tasks.Go(n.enforceRetention)
-	return n.awaitReplicas(n.ctx)
+func (n *Node) assemble() {
+	o := n.options
+	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.specs = []ledger.Spec{n.Catalog.Ledger()}
+	n.Network = peer.New(peer.Options{Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, Logger: o.Logger})
+	n.host = multiraft.NewHost(multiraft.Options{Node: n.ID(), Network: n.Network, InSyncWindow: o.InSyncWindow, Logger: o.Logger})
+	n.keeper = keeper.New(keeper.Options{
+		Disk: n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
+	})
+	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Keeper: n.keeper})
+	n.controller = &controller.Controller{Catalog: n.Catalog, State: n.Network.State, CheckSpace: n.CheckSpace, Logger: o.Logger}
 }
 
-// ID returns the node's id.
-func (n *Node) ID() uint64 { return n.host.ID() }
+// AddLedger has the node keep the ledger of another state machine. It must come before Start.
+func (n *Node) AddLedger(spec ledger.Spec) { n.specs = append(n.specs, spec) }
+
+// Start opens the node's replicas and sets them going. A node with an empty folder
+// first founds or joins a cluster, in the background. A damaged partition does not stop it.
+//
+// If it has a socket, it serves peers there, with the services that register adds.
+func (n *Node) Start(socket net.Listener, register func(*connect.Server)) error {
+	if socket != nil {
+		n.Network.Serve(socket, func(s *connect.Server) {
+			peerpbconnect.RegisterDoorServiceHandler(s, door{n})
+			peerpbconnect.RegisterNodeServiceHandler(s, service{n})
+			peerpbconnect.RegisterReplicaServiceHandler(s, n.router.Service())
+			register(s)
+		})
+	}
+	if n.ClusterID() != "" {
+		return n.enter()
+	}
+	n.tasks.Go(func() {
+		err := n.enrol()
+		if err == nil {
+			err = n.enter()
+		}
+		if err != nil && n.ctx.Err() == nil {
+			n.fail(err)
+		}
+	})
+	return nil
+}
+
+// enter takes the node's place in its cluster. Peers hear from it only once its
+// replicas are open, so that they do not call on any in vain.
+func (n *Node) enter() error {
+	identity := n.identity.Load()
+	for _, spec := range n.specs {
+		l, err := ledger.Open(n.host, n.disk, spec, identity)
+		if err != nil {
+			return n.explainLedger(err)
+		}
+		n.ledgers = append(n.ledgers, l)
+		if err := l.Start(n.Catalog.Placement(spec.Log)); err != nil {
+			return err
+		}
+		n.tasks.Go(func() { n.watchLedger(l) })
+	}
+	if err := n.keeper.Start(n.ctx, identity.GetRaftId()); err != nil {
+		return err
+	}
+	n.Network.Enter(identity, links{n.host, n})
+	for _, task := range []func(context.Context){n.followBrokers, n.followPlacements, n.tend, n.watchSpace, n.report, n.catchUp, n.controller.Run} {
+		n.tasks.Go(func() { task(n.ctx) })
+	}
+	return nil
+}
+
+func (n *Node) fail(err error) {
+	select {
+	case n.failed <- err:
+	default:
+	}
+}
+
+func (n *Node) dismiss(why string) {
+	n.dismissal.Do(func() {
+		n.options.Logger.Info(why)
+		close(n.dismissed)
+	})
+}
+
+// ID returns the node id.
+func (n *Node) ID() uint64 { return n.identity.Load().GetNodeId() }
+
+// ClusterID returns the cluster's id, which is empty until the node has one.
+func (n *Node) ClusterID() string { return n.identity.Load().GetClusterId() }
 
 // State returns Pebble, for the owners of ledgers to read their keys from.
 func (n *Node) State() pebble.Reader { return n.disk.DB }
 
-// OpenLedger opens the ledger of another state machine. Start it with StartLedger.
-func (n *Node) OpenLedger(name string, owner ledger.Owner) (*ledger.Ledger, error) {
-	return ledger.Open(n.host, n.disk, name, owner)
-}
+// Ready is closed once the node is in its cluster, and its replicas have caught up.
+func (n *Node) Ready() <-chan struct{} { return n.ready }
 
-// StartLedger brings a ledger up to date. The node stops it on closing, and fails if it fails.
-func (n *Node) StartLedger(l *ledger.Ledger) error {
-	n.mu.Lock()
-	n.ledgers = append(n.ledgers, l)
-	n.mu.Unlock()
-	n.tasks.Go(func() {
-		select {
-		case <-l.Ended():
-			select {
-			case n.failed <- l.Err():
-			default:
-			}
-		case <-n.ctx.Done():
-		}
-	})
-	return l.Start()
-}
-
-// Failed gives an error if the node can no longer store what it cannot run without.
+// Failed gives an error if the node cannot go on, as when it can no longer store what it cannot run without.
 func (n *Node) Failed() <-chan error { return n.failed }
+
+// Dismissed is closed when the node has been asked to stop, or has been removed.
+func (n *Node) Dismissed() <-chan struct{} { return n.dismissed }
 
 // CheckSpace fails if free space is below the reserve for this urgency.
 func (n *Node) CheckSpace(u partitions.Urgency) error {
@@ -138,6 +217,16 @@ func (n *Node) CheckSpace(u partitions.Urgency) error {
 	return nil
 }
 
+// Drain tells the other brokers that this one is shutting down, so that they give it nothing new.
+func (n *Node) Drain() { n.Network.SetPulse(func(p *peerpb.Pulse) { p.Draining = true }) }
+
+// HandOver passes on all that a draining node leads, as far as others can take it.
+func (n *Node) HandOver(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
+	defer cancel()
+	n.host.HandOver(ctx)
+}
+
 // Close stops every group, and leaves the folder synced and unlocked.
 func (n *Node) Close() error {
 	n.stop()
@@ -145,13 +234,10 @@ func (n *Node) Close() error {
 	for _, l := range n.ledgers {
 		l.Stop(errClosed)
 	}
-	var failures []error
-	for _, topic := range n.replicas {
-		for _, h := range topic {
-			failures = append(failures, h.close(errClosed))
-		}
-	}
+	err := n.keeper.Close(errClosed)
+	n.router.Close(errClosed)
+	n.Network.Close()
 	n.host.Close()
 	// Pebble goes first, since the store's lock guards it too.
-	return errors.Join(append(failures, n.disk.DB.Close(), n.disk.Store.Close())...)
+	return errors.Join(err, n.disk.DB.Close(), n.disk.Store.Close())
 }

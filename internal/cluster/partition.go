@@ -2,61 +2,61 @@ package cluster
 
 import (
 	"context"
-	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/cluster/replica"
+	"github.com/arusmq/arus/internal/cluster/route"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/internal/stored"
 )
 
-// The values that a Partition takes and gives.
+// A Partition, and the values that it takes and gives.
 type (
+	// A Partition is all that the rest of the broker knows of one.
+	Partition = route.Partition
 	// Write is a checked batch on its way to a partition.
-	Write = replica.Write
+	Write = route.Write
 	// Stored is where a batch's records are.
-	Stored = replica.Stored
+	Stored = route.Stored
 	// Bounds are the offsets that may be read.
-	Bounds = replica.Bounds
+	Bounds = route.Bounds
 )
-
-// A Partition is all that the rest of the broker knows of one: it appends, and
-// reads what is committed. The methods are described on replica.Replica.
-type Partition interface {
-	Append(w Write, done func(Stored, error)) error
-	Trim(ctx context.Context, offset int64) error
-
-	Read(dst []byte, from int64, maxBytes int) ([]byte, Bounds, error)
-	Locate(from int64, maxBytes int) (*partitions.Span, error)
-	Watch(changed func()) (stop func())
-
-	Bounds(ctx context.Context) (Bounds, error)
-	OffsetAt(ctx context.Context, t time.Time) (int64, error)
-	TimeAt(offset int64) (time.Time, error)
-	Leader() uint64
-	Size() int64
-}
 
 // Partition returns a partition of the topic with this id.
-func (n *Node) Partition(ctx context.Context, topicID string, index int32) (Partition, error) {
-	h, ok := n.held(topicID, index)
-	if !ok { // It may be so new that it is still being opened.
-		if err := n.awaitReplicas(ctx); err != nil {
+func (n *Node) Partition(ctx context.Context, topicID string, index int32) (*Partition, error) {
+	log := stored.Log(topicID, index)
+	if p := n.router.Partition(log); p != nil {
+		return p, nil
+	}
+	if !n.Catalog.Deleted(topicID) { // It may be newer than the catalog here.
+		if err := n.Sync(ctx); err != nil {
 			return nil, err
 		}
-		h, ok = n.held(topicID, index)
 	}
-	if !ok {
-		topic := n.Catalog.ByID(topicID)
-		if topic == nil {
-			return nil, errs.TopicNotFound.New("the topic was deleted")
-		}
+	if p := n.router.Partition(log); p != nil {
+		return p, nil
+	}
+	if topic := n.Catalog.ByID(topicID); topic != nil {
 		return nil, noPartition(topic, index)
 	}
-	if h.err != nil {
-		return nil, h.err
+	return nil, errs.TopicNotFound.New("the topic was deleted")
+}
+
+// Leader returns the node id of the broker that likely leads a partition, or 0. It asks nobody.
+func (n *Node) Leader(topicID string, index int32) uint64 {
+	return n.router.Leader(stored.Log(topicID, index))
+}
+
+// ForEach calls do with 0 to count-1, side by side, since each may wait for a
+// leader on another broker. It returns the first error, which ends the others' context.
+func ForEach(ctx context.Context, count int, do func(ctx context.Context, i int) error) error {
+	calls, ctx := errgroup.WithContext(ctx)
+	calls.SetLimit(64)
+	for i := range count {
+		calls.Go(func() error { return do(ctx, i) })
 	}
-	return h.Replica, nil
+	return calls.Wait()
 }
 
 // CheckPartition fails unless topic has this partition.
@@ -74,7 +74,7 @@ func noPartition(topic *arusv1.Topic, index int32) error {
 
 // resolve returns the offset that a position stands for now, and the bounds
 // that it is judged by. A plain offset is returned as it is; see CheckOffset.
-func resolve(ctx context.Context, p Partition, at *arusv1.Position) (int64, Bounds, error) {
+func resolve(ctx context.Context, p *Partition, at *arusv1.Position) (int64, Bounds, error) {
 	if t := at.GetTime(); t != nil {
 		if err := t.CheckValid(); err != nil {
 			return 0, Bounds{}, errs.InvalidRequest.New("the position's time is not valid: %v", err)

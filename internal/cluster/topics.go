@@ -6,61 +6,55 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/names"
-	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/internal/peerpb"
 )
+
+// Topic returns the topic of this name. If id is not empty, the topic must have it.
+// Only the controller can say that there is none.
+func (n *Node) Topic(ctx context.Context, name, id string) (*arusv1.Topic, error) {
+	if err := n.Freshen(ctx); err != nil {
+		return nil, err
+	}
+	topic, err := n.Catalog.Topic(name, id)
+	if !errors.Is(err, errs.TopicNotFound) || n.Catalog.Deleted(id) {
+		return topic, err
+	}
+	if err := n.Sync(ctx); err != nil {
+		return nil, err
+	}
+	return n.Catalog.Topic(name, id)
+}
 
 // CreateTopic makes a topic, and returns once it takes records.
 func (n *Node) CreateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	urgency := partitions.Ordinary
-	if names.Reserved(name) {
-		urgency = partitions.Essential
-	}
-	if err := n.CheckSpace(urgency); err != nil {
-		return nil, err
-	}
-	topic, err := n.Catalog.Create(name, config)
-	if err != nil {
-		return nil, err
-	}
-	return topic, n.awaitReplicas(ctx)
+	decided, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_CreateTopic{CreateTopic: &arusv1.Topic{Name: name, Config: config}}})
+	return decided.GetTopic(), err
 }
 
 // EnsureTopic returns the topic of this name, making it with config if there is none.
 func (n *Node) EnsureTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	topic, err := n.Catalog.Topic(name, "")
+	topic, err := n.Topic(ctx, name, "")
 	if errors.Is(err, errs.TopicNotFound) {
 		topic, err = n.CreateTopic(ctx, name, config)
 	}
-	if errors.Is(err, errs.TopicExists) { // Another call got there first.
-		return n.Catalog.Topic(name, "")
+	switch {
+	case errors.Is(err, errs.TopicExists): // Another call got there first.
+		return n.Topic(ctx, name, "")
+	case errors.Is(err, errs.OutcomeUnknown): // The caller's own work is surely not done.
+		return nil, errs.Unavailable.New("topic %q is being made; try again: %v", name, err)
 	}
 	return topic, err
 }
 
-// UpdateTopic changes the settings that config sets, and returns once they are in force.
+// UpdateTopic changes the settings that config sets, and returns once they are in
+// force. Replicas then move in the background.
 func (n *Node) UpdateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	urgency := partitions.Essential // A shorter retention is a way out of a full disk.
-	if config != nil && config.Partitions != nil {
-		urgency = partitions.Ordinary
-	}
-	if err := n.CheckSpace(urgency); err != nil {
-		return nil, err
-	}
-	topic, err := n.Catalog.Update(name, config)
-	if err != nil {
-		return nil, err
-	}
-	return topic, n.awaitReplicas(ctx)
+	decided, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_UpdateTopic{UpdateTopic: &arusv1.Topic{Name: name, Config: config}}})
+	return decided.GetTopic(), err
 }
 
-// DeleteTopic removes a topic, and returns once its files are gone.
+// DeleteTopic removes a topic, and returns once its files are gone from the brokers that are up.
 func (n *Node) DeleteTopic(ctx context.Context, name string) error {
-	if err := n.CheckSpace(partitions.Essential); err != nil {
-		return err
-	}
-	if err := n.Catalog.Delete(name); err != nil {
-		return err
-	}
-	return n.awaitReplicas(ctx)
+	_, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_DeleteTopic{DeleteTopic: name}})
+	return err
 }

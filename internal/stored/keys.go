@@ -1,19 +1,23 @@
 // Package stored defines what the broker keeps in Pebble: the messages in
 // stored.proto, under these keys.
 //
+//	identity                              Identity
+//	raft/<log>/replica                    Replica
 //	raft/<log>/hard                       raftpb.HardState: term and vote
-//	raft/<log>/conf                       raftpb.ConfState
+//	raft/<log>/members                    Membership
 //	raft/<log>/applied                    Checkpoint
 //	raft/<log>/producer/<id>              Producer
-//	topic/<topic id>                      Topic
+//	catalog/broker/<node id>              Broker
+//	catalog/placement/<log>               Placement
+//	catalog/topic/<topic id>              Topic
 //	group/<name>/group                    Group
 //	group/<name>/intent/<id>              Intent
 //	group/<name>/member/<id>              Member
 //	group/<name>/progress/<topic id>/<n>  Progress
 //
-// <log> is <topic id>/<partition>. Keys under raft/ describe this broker's own
-// replicas; the others are written only through a ledger, and so are the same
-// on every broker that holds it.
+// <log> is <topic id>/<partition>. The identity and the keys under raft/ are
+// this broker's own; the others are written only through a ledger, and so are
+// the same on every broker.
 package stored
 
 import (
@@ -28,8 +32,8 @@ import (
 // Key joins the parts of a key. No part may hold a slash.
 func Key(parts ...string) []byte { return []byte(strings.Join(parts, "/")) }
 
-// Under returns the bounds of the keys that extend prefix by more parts.
-func Under(prefix []byte) (lower, upper []byte) {
+// under returns the bounds of the keys that extend prefix by more parts.
+func under(prefix []byte) (lower, upper []byte) {
 	return fmt.Appendf(nil, "%s/", prefix), fmt.Appendf(nil, "%s%c", prefix, '/'+1)
 }
 
@@ -48,7 +52,7 @@ func Get(db pebble.Reader, key []byte, m proto.Message) (bool, error) {
 // Scan visits the keys under prefix in order, with their remaining parts. The
 // value is valid only during the visit.
 func Scan(db pebble.Reader, prefix []byte, visit func(parts []string, value []byte) error) error {
-	lower, upper := Under(prefix)
+	lower, upper := under(prefix)
 	it, err := db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: upper})
 	if err != nil {
 		return err
@@ -59,6 +63,25 @@ func Scan(db pebble.Reader, prefix []byte, visit func(parts []string, value []by
 		}
 	}
 	return errors.Join(err, it.Close())
+}
+
+// Dump returns the changes that would write the keys under prefix as they are.
+func Dump(db pebble.Reader, prefix []byte) (changes []*Change, err error) {
+	err = Scan(db, prefix, func(parts []string, value []byte) error {
+		changes = append(changes, &Change{Key: Key(append([]string{string(prefix)}, parts...)...), Value: append([]byte{}, value...)})
+		return nil
+	})
+	return changes, err
+}
+
+// Clear returns the changes that remove the keys under prefix. Thousands of
+// range deletions would slow every read until Pebble had compacted them.
+func Clear(db pebble.Reader, prefix []byte) ([]*Change, error) {
+	changes, err := Dump(db, prefix)
+	for _, c := range changes {
+		c.Value = nil
+	}
+	return changes, err
 }
 
 // Put returns the change that sets key to m. Its strings must be valid UTF-8.

@@ -136,7 +136,9 @@ func (x *Change) GetValue() []byte {
 type Control struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Drop the records before this offset.
-	TrimOffset    int64 `protobuf:"varint,1,opt,name=trim_offset,json=trimOffset,proto3" json:"trim_offset,omitempty"`
+	TrimOffset int64 `protobuf:"varint,1,opt,name=trim_offset,json=trimOffset,proto3" json:"trim_offset,omitempty"`
+	// The entry is this raftpb.ConfChange, whose context is a Membership.
+	ConfChange    []byte `protobuf:"bytes,2,opt,name=conf_change,json=confChange,proto3" json:"conf_change,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -178,20 +180,576 @@ func (x *Control) GetTrimOffset() int64 {
 	return 0
 }
 
+func (x *Control) GetConfChange() []byte {
+	if x != nil {
+		return x.ConfChange
+	}
+	return nil
+}
+
+// Identity is who a data folder is. It is in no ledger.
+type Identity struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The broker's node id.
+	NodeId uint64 `protobuf:"varint,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	// Random, and made with the folder's state, so that an emptied folder is a stranger.
+	Token string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// Empty until the broker has founded or joined a cluster.
+	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// Its Raft id in the ledgers. Replicas with an older serial number were an earlier folder's.
+	RaftId uint64 `protobuf:"varint,4,opt,name=raft_id,json=raftId,proto3" json:"raft_id,omitempty"`
+	// The brokers that founded the cluster, if this is one of them.
+	Founders      []*Broker `protobuf:"bytes,5,rep,name=founders,proto3" json:"founders,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Identity) Reset() {
+	*x = Identity{}
+	mi := &file_stored_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Identity) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Identity) ProtoMessage() {}
+
+func (x *Identity) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Identity.ProtoReflect.Descriptor instead.
+func (*Identity) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Identity) GetNodeId() uint64 {
+	if x != nil {
+		return x.NodeId
+	}
+	return 0
+}
+
+func (x *Identity) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *Identity) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *Identity) GetRaftId() uint64 {
+	if x != nil {
+		return x.RaftId
+	}
+	return 0
+}
+
+func (x *Identity) GetFounders() []*Broker {
+	if x != nil {
+		return x.Founders
+	}
+	return nil
+}
+
+// A Broker is an entry of the catalog.
+type Broker struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its node id.
+	NodeId uint64 `protobuf:"varint,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	// As in the Identity of its data folder; empty while a folder is awaited.
+	Token string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// As in the Identity of its latest data folder; 0 if it never had one.
+	RaftId uint64 `protobuf:"varint,3,opt,name=raft_id,json=raftId,proto3" json:"raft_id,omitempty"`
+	// Where other brokers reach it.
+	PeerAddress string `protobuf:"bytes,4,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	// Its last peer address, which other brokers' settings may still name.
+	FormerAddress string `protobuf:"bytes,5,opt,name=former_address,json=formerAddress,proto3" json:"former_address,omitempty"`
+	// Where clients reach it.
+	Address string `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
+	// Its replicas are to move away.
+	Leaving bool `protobuf:"varint,7,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	// They have. The entry stays, so that its data folder is turned away.
+	Removed       bool `protobuf:"varint,8,opt,name=removed,proto3" json:"removed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Broker) Reset() {
+	*x = Broker{}
+	mi := &file_stored_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Broker) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Broker) ProtoMessage() {}
+
+func (x *Broker) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Broker.ProtoReflect.Descriptor instead.
+func (*Broker) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Broker) GetNodeId() uint64 {
+	if x != nil {
+		return x.NodeId
+	}
+	return 0
+}
+
+func (x *Broker) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *Broker) GetRaftId() uint64 {
+	if x != nil {
+		return x.RaftId
+	}
+	return 0
+}
+
+func (x *Broker) GetPeerAddress() string {
+	if x != nil {
+		return x.PeerAddress
+	}
+	return ""
+}
+
+func (x *Broker) GetFormerAddress() string {
+	if x != nil {
+		return x.FormerAddress
+	}
+	return ""
+}
+
+func (x *Broker) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Broker) GetLeaving() bool {
+	if x != nil {
+		return x.Leaving
+	}
+	return false
+}
+
+func (x *Broker) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
+}
+
+// A Placement is an entry of the catalog: where a log's replicas should be.
+type Placement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Raft ids that should vote, the preferred leader first.
+	Replicas []uint64 `protobuf:"varint,1,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
+	// Raft ids that may still be members. Their files are kept until they are dropped from here.
+	Leaving []uint64 `protobuf:"varint,2,rep,packed,name=leaving,proto3" json:"leaving,omitempty"`
+	// The voters that the log began with.
+	Founders []uint64 `protobuf:"varint,3,rep,packed,name=founders,proto3" json:"founders,omitempty"`
+	// The serial number of the decision that chose the replicas.
+	Version uint64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
+	// The log's members are not yet known to be the replicas.
+	Moving        bool `protobuf:"varint,5,opt,name=moving,proto3" json:"moving,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Placement) Reset() {
+	*x = Placement{}
+	mi := &file_stored_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Placement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Placement) ProtoMessage() {}
+
+func (x *Placement) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Placement.ProtoReflect.Descriptor instead.
+func (*Placement) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Placement) GetReplicas() []uint64 {
+	if x != nil {
+		return x.Replicas
+	}
+	return nil
+}
+
+func (x *Placement) GetLeaving() []uint64 {
+	if x != nil {
+		return x.Leaving
+	}
+	return nil
+}
+
+func (x *Placement) GetFounders() []uint64 {
+	if x != nil {
+		return x.Founders
+	}
+	return nil
+}
+
+func (x *Placement) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Placement) GetMoving() bool {
+	if x != nil {
+		return x.Moving
+	}
+	return false
+}
+
+// Membership is who is in a log's Raft group.
+type Membership struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Raft ids that vote.
+	Voters []uint64 `protobuf:"varint,1,rep,packed,name=voters,proto3" json:"voters,omitempty"`
+	// Those that are catching up.
+	Learners []uint64 `protobuf:"varint,2,rep,packed,name=learners,proto3" json:"learners,omitempty"`
+	// That of the Placement which it is a step toward. A leader that has an older one changes nothing.
+	Version uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	// The entry that made it, once that is applied.
+	Index         uint64 `protobuf:"varint,4,opt,name=index,proto3" json:"index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Membership) Reset() {
+	*x = Membership{}
+	mi := &file_stored_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Membership) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Membership) ProtoMessage() {}
+
+func (x *Membership) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Membership.ProtoReflect.Descriptor instead.
+func (*Membership) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Membership) GetVoters() []uint64 {
+	if x != nil {
+		return x.Voters
+	}
+	return nil
+}
+
+func (x *Membership) GetLearners() []uint64 {
+	if x != nil {
+		return x.Learners
+	}
+	return nil
+}
+
+func (x *Membership) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Membership) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+// A Replica is what a broker knows of its own copy of a log.
+type Replica struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its Raft id.
+	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Set while its folder is being replaced by an empty one that starts here.
+	Restarting    *Point `protobuf:"bytes,2,opt,name=restarting,proto3" json:"restarting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Replica) Reset() {
+	*x = Replica{}
+	mi := &file_stored_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Replica) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Replica) ProtoMessage() {}
+
+func (x *Replica) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Replica.ProtoReflect.Descriptor instead.
+func (*Replica) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Replica) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Replica) GetRestarting() *Point {
+	if x != nil {
+		return x.Restarting
+	}
+	return nil
+}
+
+// A Point is a place between two entries of a log.
+type Point struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The index of the one before.
+	Index uint64 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// Its term.
+	Term uint64 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
+	// The offset after it.
+	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Its append time.
+	TimeMs        int64 `protobuf:"varint,4,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Point) Reset() {
+	*x = Point{}
+	mi := &file_stored_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Point) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Point) ProtoMessage() {}
+
+func (x *Point) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Point.ProtoReflect.Descriptor instead.
+func (*Point) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Point) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Point) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Point) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Point) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+// A Snapshot stands for the entries up to a point.
+type Snapshot struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The point.
+	Start *Point `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	// The members now, which may be well after it.
+	Members *Membership `protobuf:"bytes,2,opt,name=members,proto3" json:"members,omitempty"`
+	// The state machine's checkpoint.
+	Checkpoint *Checkpoint `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// All of its keys.
+	State         []*Change `protobuf:"bytes,4,rep,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Snapshot) Reset() {
+	*x = Snapshot{}
+	mi := &file_stored_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Snapshot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Snapshot) ProtoMessage() {}
+
+func (x *Snapshot) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
+func (*Snapshot) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Snapshot) GetStart() *Point {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *Snapshot) GetMembers() *Membership {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *Snapshot) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+func (x *Snapshot) GetState() []*Change {
+	if x != nil {
+		return x.State
+	}
+	return nil
+}
+
 // A Topic is an entry of the catalog.
 type Topic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name, id and settings.
 	Topic *v1.Topic `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// The topic was deleted. The entry stays, as the instruction to remove its files.
-	Deleted       bool `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Deleted bool `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	// Nobody has set its replica count, so that follows the number of brokers.
+	DefaultReplicas bool `protobuf:"varint,3,opt,name=default_replicas,json=defaultReplicas,proto3" json:"default_replicas,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -203,7 +761,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -216,7 +774,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{3}
+	return file_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Topic) GetTopic() *v1.Topic {
@@ -233,6 +791,13 @@ func (x *Topic) GetDeleted() bool {
 	return false
 }
 
+func (x *Topic) GetDefaultReplicas() bool {
+	if x != nil {
+		return x.DefaultReplicas
+	}
+	return false
+}
+
 // A Checkpoint is a replica's state as of a Raft index. Its producers are written with it.
 type Checkpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -241,14 +806,16 @@ type Checkpoint struct {
 	// The oldest offset that may be read.
 	StartOffset int64 `protobuf:"varint,2,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	// The offset after the last record applied.
-	EndOffset     int64 `protobuf:"varint,3,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	EndOffset int64 `protobuf:"varint,3,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	// After a snapshot, the producers already take in the entries up to this later one.
+	ProducersIndex uint64 `protobuf:"varint,4,opt,name=producers_index,json=producersIndex,proto3" json:"producers_index,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -260,7 +827,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -273,7 +840,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{4}
+	return file_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -297,6 +864,13 @@ func (x *Checkpoint) GetEndOffset() int64 {
 	return 0
 }
 
+func (x *Checkpoint) GetProducersIndex() uint64 {
+	if x != nil {
+		return x.ProducersIndex
+	}
+	return 0
+}
+
 // A Producer is what a partition remembers of one producer id.
 type Producer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -312,7 +886,7 @@ type Producer struct {
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -324,7 +898,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -337,7 +911,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{5}
+	return file_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -374,7 +948,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +960,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +973,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{6}
+	return file_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Range) GetStart() int64 {
@@ -445,7 +1019,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -457,7 +1031,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -470,7 +1044,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{7}
+	return file_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -558,7 +1132,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -570,7 +1144,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -583,7 +1157,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{8}
+	return file_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -622,7 +1196,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +1208,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,7 +1221,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{9}
+	return file_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Member) GetTopics() []string {
@@ -694,7 +1268,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -706,7 +1280,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -719,7 +1293,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{10}
+	return file_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -790,7 +1364,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +1376,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +1389,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{11}
+	return file_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -903,7 +1477,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +1489,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1502,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{12}
+	return file_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -977,7 +1551,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -989,7 +1563,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1002,7 +1576,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{13}
+	return file_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -1023,19 +1597,68 @@ const file_stored_proto_rawDesc = "" +
 	"\x06Change\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"*\n" +
+	"\x06_value\"K\n" +
 	"\aControl\x12\x1f\n" +
 	"\vtrim_offset\x18\x01 \x01(\x03R\n" +
-	"trimOffset\"G\n" +
+	"trimOffset\x12\x1f\n" +
+	"\vconf_change\x18\x02 \x01(\fR\n" +
+	"confChange\"\xa2\x01\n" +
+	"\bIdentity\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x03 \x01(\tR\tclusterId\x12\x17\n" +
+	"\araft_id\x18\x04 \x01(\x04R\x06raftId\x12/\n" +
+	"\bfounders\x18\x05 \x03(\v2\x13.arus.stored.BrokerR\bfounders\"\xe8\x01\n" +
+	"\x06Broker\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\x12\x17\n" +
+	"\araft_id\x18\x03 \x01(\x04R\x06raftId\x12!\n" +
+	"\fpeer_address\x18\x04 \x01(\tR\vpeerAddress\x12%\n" +
+	"\x0eformer_address\x18\x05 \x01(\tR\rformerAddress\x12\x18\n" +
+	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x18\n" +
+	"\aleaving\x18\a \x01(\bR\aleaving\x12\x18\n" +
+	"\aremoved\x18\b \x01(\bR\aremoved\"\x8f\x01\n" +
+	"\tPlacement\x12\x1a\n" +
+	"\breplicas\x18\x01 \x03(\x04R\breplicas\x12\x18\n" +
+	"\aleaving\x18\x02 \x03(\x04R\aleaving\x12\x1a\n" +
+	"\bfounders\x18\x03 \x03(\x04R\bfounders\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion\x12\x16\n" +
+	"\x06moving\x18\x05 \x01(\bR\x06moving\"p\n" +
+	"\n" +
+	"Membership\x12\x16\n" +
+	"\x06voters\x18\x01 \x03(\x04R\x06voters\x12\x1a\n" +
+	"\blearners\x18\x02 \x03(\x04R\blearners\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x14\n" +
+	"\x05index\x18\x04 \x01(\x04R\x05index\"M\n" +
+	"\aReplica\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x122\n" +
+	"\n" +
+	"restarting\x18\x02 \x01(\v2\x12.arus.stored.PointR\n" +
+	"restarting\"b\n" +
+	"\x05Point\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x17\n" +
+	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\"\xcb\x01\n" +
+	"\bSnapshot\x12(\n" +
+	"\x05start\x18\x01 \x01(\v2\x12.arus.stored.PointR\x05start\x121\n" +
+	"\amembers\x18\x02 \x01(\v2\x17.arus.stored.MembershipR\amembers\x127\n" +
+	"\n" +
+	"checkpoint\x18\x03 \x01(\v2\x17.arus.stored.CheckpointR\n" +
+	"checkpoint\x12)\n" +
+	"\x05state\x18\x04 \x03(\v2\x13.arus.stored.ChangeR\x05state\"r\n" +
 	"\x05Topic\x12$\n" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x18\n" +
-	"\adeleted\x18\x02 \x01(\bR\adeleted\"d\n" +
+	"\adeleted\x18\x02 \x01(\bR\adeleted\x12)\n" +
+	"\x10default_replicas\x18\x03 \x01(\bR\x0fdefaultReplicas\"\x8d\x01\n" +
 	"\n" +
 	"Checkpoint\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
 	"\n" +
-	"end_offset\x18\x03 \x01(\x03R\tendOffset\"}\n" +
+	"end_offset\x18\x03 \x01(\x03R\tendOffset\x12'\n" +
+	"\x0fproducers_index\x18\x04 \x01(\x04R\x0eproducersIndex\"}\n" +
 	"\bProducer\x12#\n" +
 	"\rnext_sequence\x18\x01 \x01(\x04R\fnextSequence\x12 \n" +
 	"\flast_time_ms\x18\x02 \x01(\x03R\n" +
@@ -1106,42 +1729,55 @@ func file_stored_proto_rawDescGZIP() []byte {
 	return file_stored_proto_rawDescData
 }
 
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_stored_proto_goTypes = []any{
 	(*Changes)(nil),        // 0: arus.stored.Changes
 	(*Change)(nil),         // 1: arus.stored.Change
 	(*Control)(nil),        // 2: arus.stored.Control
-	(*Topic)(nil),          // 3: arus.stored.Topic
-	(*Checkpoint)(nil),     // 4: arus.stored.Checkpoint
-	(*Producer)(nil),       // 5: arus.stored.Producer
-	(*Range)(nil),          // 6: arus.stored.Range
-	(*Group)(nil),          // 7: arus.stored.Group
-	(*Binding)(nil),        // 8: arus.stored.Binding
-	(*Member)(nil),         // 9: arus.stored.Member
-	(*Progress)(nil),       // 10: arus.stored.Progress
-	(*Intent)(nil),         // 11: arus.stored.Intent
-	(*DeadLetter)(nil),     // 12: arus.stored.DeadLetter
-	(*Redrive)(nil),        // 13: arus.stored.Redrive
-	(*v1.Topic)(nil),       // 14: arus.v1.Topic
-	(v1.GroupMode)(0),      // 15: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil), // 16: arus.v1.GroupConfig
+	(*Identity)(nil),       // 3: arus.stored.Identity
+	(*Broker)(nil),         // 4: arus.stored.Broker
+	(*Placement)(nil),      // 5: arus.stored.Placement
+	(*Membership)(nil),     // 6: arus.stored.Membership
+	(*Replica)(nil),        // 7: arus.stored.Replica
+	(*Point)(nil),          // 8: arus.stored.Point
+	(*Snapshot)(nil),       // 9: arus.stored.Snapshot
+	(*Topic)(nil),          // 10: arus.stored.Topic
+	(*Checkpoint)(nil),     // 11: arus.stored.Checkpoint
+	(*Producer)(nil),       // 12: arus.stored.Producer
+	(*Range)(nil),          // 13: arus.stored.Range
+	(*Group)(nil),          // 14: arus.stored.Group
+	(*Binding)(nil),        // 15: arus.stored.Binding
+	(*Member)(nil),         // 16: arus.stored.Member
+	(*Progress)(nil),       // 17: arus.stored.Progress
+	(*Intent)(nil),         // 18: arus.stored.Intent
+	(*DeadLetter)(nil),     // 19: arus.stored.DeadLetter
+	(*Redrive)(nil),        // 20: arus.stored.Redrive
+	(*v1.Topic)(nil),       // 21: arus.v1.Topic
+	(v1.GroupMode)(0),      // 22: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil), // 23: arus.v1.GroupConfig
 }
 var file_stored_proto_depIdxs = []int32{
 	1,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
-	14, // 1: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	6,  // 2: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	15, // 3: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	16, // 4: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	8,  // 5: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	6,  // 6: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	12, // 7: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	13, // 8: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	6,  // 9: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	4,  // 1: arus.stored.Identity.founders:type_name -> arus.stored.Broker
+	8,  // 2: arus.stored.Replica.restarting:type_name -> arus.stored.Point
+	8,  // 3: arus.stored.Snapshot.start:type_name -> arus.stored.Point
+	6,  // 4: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
+	11, // 5: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	1,  // 6: arus.stored.Snapshot.state:type_name -> arus.stored.Change
+	21, // 7: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	13, // 8: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	22, // 9: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	23, // 10: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	15, // 11: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	13, // 12: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	19, // 13: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	20, // 14: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	13, // 15: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -1150,7 +1786,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[11].OneofWrappers = []any{
+	file_stored_proto_msgTypes[18].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -1161,7 +1797,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,62 +1,67 @@
-// Package catalog knows which topics exist. It is a ledger with a view in memory.
+// Package catalog knows the topics, the brokers, and where each log's replicas
+// belong. It is a ledger with a view in memory, which every broker has.
 package catalog
 
 import (
-	"crypto/rand"
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
 
-	"google.golang.org/protobuf/proto"
+	"github.com/cockroachdb/pebble/v2"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cluster/ledger"
-	"github.com/arusmq/arus/internal/cluster/multiraft"
-	"github.com/arusmq/arus/internal/cluster/raftlog"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
 )
 
-// maxPartitions bounds the partitions of all topics together.
-const maxPartitions = 100_000
-
-// A Catalog is this broker's replica of the catalog. The topics that it returns
-// are shared and never change; an update replaces them.
-type Catalog struct {
-	Ledger *ledger.Ledger
-
-	deciding sync.Mutex // held from checking a change until it is applied
-
-	mu         sync.RWMutex
-	term       uint64
-	byID       map[string]*arusv1.Topic
-	byName     map[string]*arusv1.Topic // in lower case, since folders may ignore case
-	deleted    map[string]bool          // by id
-	partitions int32
-	changed    chan struct{}
+// A View is the catalog at one moment. Its messages are shared and never change.
+type View struct {
+	Topics     map[string]*stored.Topic     // by id, but for deleted ones
+	Placements map[string]*stored.Placement // by log, the ledgers' too
+	Brokers    map[uint64]*stored.Broker    // by node id, removed ones too
+	// Serial is at least that of any Raft id or placement here.
+	Serial uint64
 }
 
-// Open opens the catalog. It is up to date once its ledger has been started.
-func Open(host *multiraft.Host, disk raftlog.Disk) (*Catalog, error) {
-	c := &Catalog{
-		byID:    map[string]*arusv1.Topic{},
-		byName:  map[string]*arusv1.Topic{},
-		deleted: map[string]bool{},
-		changed: make(chan struct{}),
-	}
-	err := stored.Scan(disk.DB, stored.Key("topic"), func(_ []string, value []byte) error { return c.note(value) })
-	if err != nil {
-		return nil, err
-	}
-	c.Ledger, err = ledger.Open(host, disk, "catalog", (*owner)(c))
-	return c, err
+// A Catalog is this broker's replica of the catalog, which may be behind the controller's.
+type Catalog struct {
+	db pebble.Reader
+
+	mu      sync.RWMutex
+	view    View
+	byName  map[string]*arusv1.Topic // in lower case, since folders may ignore case
+	deleted map[string]string        // names by id
+	touched map[string]bool          // logs whose placement or settings have changed
+	changed chan struct{}
+	term    ledger.Term // zero unless this broker is the controller
+}
+
+// Load returns the catalog as Pebble has it.
+func Load(db pebble.Reader) (*Catalog, error) {
+	c := &Catalog{db: db, touched: map[string]bool{}, changed: make(chan struct{})}
+	return c, c.Reload()
+}
+
+// Ledger describes the ledger that keeps the catalog up to date.
+func (c *Catalog) Ledger() ledger.Spec {
+	return ledger.Spec{Log: stored.CatalogLog, Prefix: prefix, Owner: (*owner)(c)}
+}
+
+// View returns a copy that the caller may change.
+func (c *Catalog) View() View {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return View{maps.Clone(c.view.Topics), maps.Clone(c.view.Placements), maps.Clone(c.view.Brokers), c.view.Serial}
 }
 
 // Topic returns the topic of this name. If id is not empty, the topic must have it.
 func (c *Catalog) Topic(name, id string) (*arusv1.Topic, error) {
-	topic := c.folded(name)
+	topic := c.Folded(name)
 	switch {
 	case topic == nil || topic.GetName() != name:
 		if err := names.CheckTopic(name); err != nil {
@@ -72,7 +77,8 @@ func (c *Catalog) Topic(name, id string) (*arusv1.Topic, error) {
 	return topic, nil
 }
 
-func (c *Catalog) folded(name string) *arusv1.Topic {
+// Folded returns the topic that has this name in any case, or nil.
+func (c *Catalog) Folded(name string) *arusv1.Topic {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.byName[strings.ToLower(name)]
@@ -82,7 +88,7 @@ func (c *Catalog) folded(name string) *arusv1.Topic {
 func (c *Catalog) ByID(id string) *arusv1.Topic {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.byID[id]
+	return c.view.Topics[id].GetTopic()
 }
 
 // Deleted reports whether the topic with this id was deleted. Only that, and
@@ -90,15 +96,46 @@ func (c *Catalog) ByID(id string) *arusv1.Topic {
 func (c *Catalog) Deleted(id string) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.deleted[id]
+	return c.deleted[id] != ""
 }
 
 // Topics returns all topics, by name.
 func (c *Catalog) Topics() []*arusv1.Topic {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return slices.SortedFunc(maps.Values(c.byID), func(a, b *arusv1.Topic) int {
+	return slices.SortedFunc(maps.Values(c.byName), func(a, b *arusv1.Topic) int {
 		return strings.Compare(a.GetName(), b.GetName())
+	})
+}
+
+// Folder returns the folder of a partition's log, even if its topic was deleted.
+func (c *Catalog) Folder(log string) partitions.ID {
+	id, partition := stored.SplitLog(log)
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return partitions.ID{Topic: cmp.Or(c.view.Topics[id].GetTopic().GetName(), c.deleted[id]), TopicID: id, Partition: partition}
+}
+
+// Placement returns where a log belongs, or nil.
+func (c *Catalog) Placement(log string) *stored.Placement {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.view.Placements[log]
+}
+
+// Broker returns the broker with this node id, or nil.
+func (c *Catalog) Broker(node uint64) *stored.Broker {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.view.Brokers[node]
+}
+
+// Brokers returns all brokers, removed ones too, by node id.
+func (c *Catalog) Brokers() []*stored.Broker {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(c.view.Brokers), func(a, b *stored.Broker) int {
+		return cmp.Compare(a.GetNodeId(), b.GetNodeId())
 	})
 }
 
@@ -109,122 +146,18 @@ func (c *Catalog) Changed() <-chan struct{} {
 	return c.changed
 }
 
-// Create makes a topic with these settings over the defaults.
-func (c *Catalog) Create(name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	if err := names.CheckTopic(name); err != nil {
-		return nil, err
-	}
-	c.deciding.Lock()
-	defer c.deciding.Unlock()
-	switch other := c.folded(name); {
-	case other.GetName() == name:
-		return nil, errs.TopicExists.New("topic %q exists already", name)
-	case other != nil:
-		return nil, errs.TopicExists.New("topic %q exists already, and names must differ by more than case", other.GetName())
-	}
-	return c.put(&arusv1.Topic{Name: name, Id: rand.Text(), Config: overlay(defaults(), config)}, 0)
+// TakeTouched returns the partitions' logs whose placement or settings have changed since the last call.
+func (c *Catalog) TakeTouched() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	logs := slices.DeleteFunc(slices.Collect(maps.Keys(c.touched)), stored.IsLedger)
+	c.touched = map[string]bool{}
+	return logs
 }
 
-// Update changes the settings that config sets.
-func (c *Catalog) Update(name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	c.deciding.Lock()
-	defer c.deciding.Unlock()
-	old, err := c.Topic(name, "")
-	if err != nil {
-		return nil, err
-	}
-	updated := overlay(old.GetConfig(), config)
-	if err := checkChange(old.GetConfig(), updated); err != nil {
-		return nil, err
-	}
-	return c.put(&arusv1.Topic{Name: name, Id: old.GetId(), Config: updated}, old.GetConfig().GetPartitions())
-}
-
-// Delete removes a topic.
-func (c *Catalog) Delete(name string) error {
-	c.deciding.Lock()
-	defer c.deciding.Unlock()
-	topic, err := c.Topic(name, "")
-	if err != nil {
-		return err
-	}
-	return c.commit(&stored.Topic{Topic: &arusv1.Topic{Name: name, Id: topic.GetId()}, Deleted: true})
-}
-
-func (c *Catalog) put(topic *arusv1.Topic, hadPartitions int32) (*arusv1.Topic, error) {
-	if err := check(topic.GetConfig()); err != nil {
-		return nil, err
-	}
+// Term returns the broker's term as controller, and whether it has one.
+func (c *Catalog) Term() (ledger.Term, bool) {
 	c.mu.RLock()
-	added := topic.GetConfig().GetPartitions() - hadPartitions
-	total := c.partitions + added
-	c.mu.RUnlock()
-	// A group's own topics are exempt: a dead letter must always have a place.
-	if added > 0 && total > maxPartitions && !names.Reserved(topic.GetName()) {
-		return nil, errs.LimitExceeded.New("that would make %d partitions in all, over the limit of %d; delete a topic first", total, maxPartitions)
-	}
-	return topic, c.commit(&stored.Topic{Topic: topic})
+	defer c.mu.RUnlock()
+	return c.term, c.term.Ledger != nil
 }
-
-func (c *Catalog) commit(entry *stored.Topic) error {
-	c.mu.RLock()
-	term := c.term
-	c.mu.RUnlock()
-	result := make(chan error, 1)
-	change := stored.Put(stored.Key("topic", entry.GetTopic().GetId()), entry)
-	if err := c.Ledger.Commit(term, []*stored.Change{change}, func(err error) { result <- err }); err != nil {
-		return err
-	}
-	return <-result
-}
-
-// note brings a stored entry into the view.
-func (c *Catalog) note(value []byte) error {
-	var entry stored.Topic
-	if err := proto.Unmarshal(value, &entry); err != nil {
-		return err
-	}
-	topic := entry.GetTopic()
-	id, name := topic.GetId(), strings.ToLower(topic.GetName())
-	if old := c.byID[id]; old != nil {
-		c.partitions -= old.GetConfig().GetPartitions()
-		delete(c.byID, id)
-		delete(c.byName, name)
-	}
-	if entry.GetDeleted() {
-		c.deleted[id] = true
-		return nil
-	}
-	c.byID[id], c.byName[name] = topic, topic
-	c.partitions += topic.GetConfig().GetPartitions()
-	return nil
-}
-
-// owner is the side of a Catalog that its ledger calls.
-type owner Catalog
-
-func (o *owner) Applied(changes []*stored.Change) error {
-	if len(changes) == 0 {
-		return nil
-	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for _, change := range changes {
-		if err := (*Catalog)(o).note(change.GetValue()); err != nil {
-			return err
-		}
-	}
-	close(o.changed)
-	o.changed = make(chan struct{})
-	return nil
-}
-
-func (o *owner) Lead(term uint64) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.term = term
-	return nil
-}
-
-// Follow has nothing to undo: the view holds only what is committed, and the ledger refuses the old term.
-func (o *owner) Follow() {}

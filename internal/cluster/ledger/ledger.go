@@ -5,10 +5,12 @@ package ledger
 
 import (
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/internal/batch"
@@ -34,9 +36,11 @@ const (
 type Owner interface {
 	// Applied reports changes that have just been written to Pebble.
 	Applied(changes []*stored.Change) error
-	// Lead says that Pebble is up to date, and that Commit will work in term.
-	Lead(term uint64) error
-	// Follow says that it no longer will.
+	// Restored says that all of the keys have been replaced.
+	Restored() error
+	// Lead says that Pebble is up to date, and that this broker decides.
+	Lead(Term) error
+	// Follow says that it no longer does.
 	Follow()
 }
 
@@ -55,17 +59,40 @@ type Ledger struct {
 	partialTerm uint64
 }
 
-// Open opens the ledger of this name. Nothing is applied until it is started.
-func Open(host *multiraft.Host, disk raftlog.Disk, name string, owner Owner) (*Ledger, error) {
-	folder := "@" + name // No topic can have that name.
-	storage, err := disk.Open(partitions.ID{Topic: folder, TopicID: folder}, []uint64{host.ID()})
+// A Spec says which ledger to open.
+type Spec struct {
+	Log string
+	// Prefix is the first part of its keys.
+	Prefix string
+	Owner  Owner
+}
+
+// Open opens the broker's replica of a ledger, or creates it. Nothing is applied until it is started.
+func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.Identity) (*Ledger, error) {
+	founding := new(stored.Placement)
+	for _, b := range identity.GetFounders() {
+		founding.Founders = append(founding.Founders, b.GetRaftId())
+	}
+	folder, _ := stored.SplitLog(spec.Log)
+	storage, err := disk.Open(raftlog.Spec{
+		Folder: partitions.ID{Topic: folder, TopicID: folder}, ID: identity.GetRaftId(), Placement: founding, State: stored.Key(spec.Prefix),
+	})
 	if err != nil {
 		return nil, err
 	}
-	storage.Log.SetRollLimits(segmentBytes, 0)
-	l := &Ledger{storage: storage, owner: owner}
-	l.Group = host.NewGroup("the log of the "+name, storage, (*machine)(l))
+	storage.Log().SetRollLimits(segmentBytes, 0)
+	l := &Ledger{storage: storage, owner: spec.Owner}
+	// A move of the coordinator interrupts every member, so leaders stay where they are.
+	l.Group = host.NewGroup(multiraft.Config{
+		Name: "the log of the " + strings.TrimPrefix(folder, "@"), Storage: storage, Machine: (*machine)(l), Sticky: true,
+	})
 	return l, nil
+}
+
+// A Term is one spell of a broker as a ledger's leader.
+type Term struct {
+	*Ledger
+	Number uint64
 }
 
 // CheckRoom fails while the disk is far behind. An owner that does not wait for
@@ -79,8 +106,16 @@ func (l *Ledger) CheckRoom() error {
 
 // Commit replicates changes, all or none, and then calls done as Propose does.
 // With no changes it waits only for those before it. Calls must not overlap.
-// After an error, the owner must decide nothing more in this term.
-func (l *Ledger) Commit(term uint64, changes []*stored.Change, done func(error)) error {
+// An error ends the term: the owner must decide nothing more in it.
+func (t Term) Commit(changes []*stored.Change, done func(error)) error {
+	err := t.commit(t.Number, changes, done)
+	if err != nil {
+		t.StepDown(t.Number)
+	}
+	return err
+}
+
+func (l *Ledger) commit(term uint64, changes []*stored.Change, done func(error)) error {
 	if len(changes) == 0 {
 		return l.Propose(term, nil, done)
 	}
@@ -161,7 +196,7 @@ func decode(frame batch.Frame) (*stored.Changes, error) {
 // save writes changes to Pebble. The log makes them durable, so Pebble is
 // synced only when some of the log is about to go.
 func (m *machine) save(index uint64, changes []*stored.Change) error {
-	log, checkpoint := m.storage.Log, &stored.Checkpoint{Index: index}
+	log, checkpoint := m.storage.Log(), &stored.Checkpoint{Index: index}
 	if log.Size() < keptBytes+2*segmentBytes {
 		return m.storage.SaveCheckpoint(pebble.NoSync, checkpoint, changes...)
 	}
@@ -171,10 +206,31 @@ func (m *machine) save(index uint64, changes []*stored.Change) error {
 	return log.Trim(log.Expired(0, keptBytes), index)
 }
 
+// Snapshot is the keys as they are, since they hold all that the log did.
+func (m *machine) Snapshot() (*raftpb.Snapshot, error) {
+	log, checkpoint := m.storage.Log(), m.storage.Checkpoint()
+	start := log.Start()
+	if index := checkpoint.GetIndex(); index > start.Index {
+		frames, err := log.Entries(index, index+1, 1)
+		if err != nil {
+			return nil, err
+		}
+		h := frames[0].Header()
+		start = partitions.Point{Index: index, Term: h.Term, Offset: h.NextOffset(), Time: h.AppendTime}
+	}
+	return m.storage.Capture(start, checkpoint)
+}
+
+func (m *machine) Restore() error {
+	m.storage.Log().SetRollLimits(segmentBytes, 0)
+	m.partial = nil
+	return m.owner.Restored()
+}
+
 func (m *machine) Lead(term uint64) error {
-	end := m.storage.Log.End()
+	end := m.storage.Log().End()
 	m.nextOffset, m.lastTime = end.Offset, end.Time
-	return m.owner.Lead(term)
+	return m.owner.Lead(Term{(*Ledger)(m), term})
 }
 
 func (m *machine) Follow() { m.owner.Follow() }

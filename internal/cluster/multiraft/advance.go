@@ -1,24 +1,25 @@
 package multiraft
 
 import (
-	"cmp"
 	"encoding/binary"
-	"fmt"
 
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/partitions"
 )
 
-// advance does what Raft has ready, on a worker. It never waits for the log's
-// fsync: the syncer calls back, and meanwhile more entries are written.
+// advance takes a group's mail and its tick, and does what Raft then has ready.
+// It never waits for the log's fsync: the syncer calls back, and meanwhile more
+// entries are written.
 func (g *Group) advance() {
 	g.working.Lock()
 	defer g.working.Unlock()
+	defer g.settle()
 
-	messages, deposed, err := g.ready()
+	letters, bytes := g.mailbox.take()
+	defer g.host.mailBytes.Add(-bytes)
+	messages, commit, deposed, err := g.ready(letters)
 	if err != nil || deposed {
 		g.resign()
 	}
@@ -29,23 +30,29 @@ func (g *Group) advance() {
 		case raft.LocalApplyThread:
 			err = g.apply(m)
 		default:
-			err = fmt.Errorf("its members include node %d, which this broker has no address for", m.GetTo())
+			g.send(m, commit)
 		}
 		if err != nil {
 			g.fail(err)
 			return
 		}
 	}
-	g.settle()
 }
 
-func (g *Group) ready() (messages []*raftpb.Message, deposed bool, err error) {
+func (g *Group) ready(letters []func()) (messages []*raftpb.Message, commit uint64, deposed bool, err error) {
 	err = g.locked(func() error {
+		for _, open := range letters {
+			open()
+		}
+		if g.ticked.Swap(false) && g.clock.awake {
+			g.tick()
+		}
+		g.pressHandover()
 		if !g.node.HasReady() {
 			return nil
 		}
 		rd := g.node.Ready()
-		messages = rd.Messages
+		messages, commit = rd.Messages, g.node.BasicStatus().GetCommit()
 		if g.lead == nil {
 			return nil
 		}
@@ -58,13 +65,18 @@ func (g *Group) ready() (messages []*raftpb.Message, deposed bool, err error) {
 		}
 		return nil
 	})
-	return messages, deposed, err
+	return messages, commit, deposed, err
 }
 
-// persist syncs the term and vote, then the entries, and only then lets Raft act on them.
+// persist syncs the term and vote, then the entries, and only then lets Raft, here or elsewhere, act on them.
 func (g *Group) persist(m *raftpb.Message) error {
 	if m.Term != nil {
 		if err := g.storage.SaveVote(m.GetTerm(), m.GetVote()); err != nil {
+			return err
+		}
+	}
+	if snapshot := m.GetSnapshot(); snapshot != nil {
+		if err := g.install(snapshot); err != nil {
 			return err
 		}
 	}
@@ -72,95 +84,82 @@ func (g *Group) persist(m *raftpb.Message) error {
 		return err
 	}
 	if responses := m.GetResponses(); len(responses) > 0 {
-		g.storage.Log.Sync(func(err error) {
+		g.storage.Log().Sync(func(err error) {
 			if err != nil {
 				g.fail(err)
 				return
 			}
-			g.step(responses)
+			g.respond(responses)
 		})
 	}
 	return nil
 }
 
-func (g *Group) step(messages []*raftpb.Message) {
-	// The group may have ended, and Raft may refuse a message that is out of date. Neither matters.
-	_ = g.withNode(func() error {
-		for _, m := range messages {
-			_ = g.node.Step(m)
+func (g *Group) respond(responses []*raftpb.Message) {
+	for _, m := range responses {
+		if m.GetTo() != g.id {
+			g.send(m, 0)
+		} else {
+			g.post(0, func() { _ = g.node.Step(m) }) // Raft may refuse what is out of date.
 		}
-		return nil
-	})
+	}
 }
 
 func (g *Group) apply(m *raftpb.Message) error {
 	entries := make([]partitions.Entry, len(m.GetEntries()))
 	for i, e := range m.GetEntries() {
-		entries[i] = partitions.Entry{Term: e.GetTerm(), Index: e.GetIndex(), Frame: e.GetData()}
+		entries[i] = partitions.Entry{Term: e.GetTerm(), Index: e.GetIndex()}
+		if e.GetType() == raftpb.EntryNormal {
+			entries[i].Frame = e.GetData()
+		} else if err := g.applyMembers(e); err != nil {
+			return err
+		}
 	}
-	if err := g.machine.Apply(entries); err != nil {
+	if err := g.config.Machine.Apply(entries); err != nil {
 		return err
 	}
 	last := entries[len(entries)-1]
+	elected := g.appliedUpTo(last, m.GetResponses())
 	g.storage.Release(last.Index)
-	g.step(m.GetResponses())
-	if !g.appliedUpTo(last) {
-		return nil
-	}
-	if err := g.machine.Lead(last.Term); err != nil {
-		return err
-	}
-	select {
-	case <-g.serving:
-	default:
-		close(g.serving)
+	if elected {
+		return g.config.Machine.Lead(last.Term)
 	}
 	return nil
 }
 
 // appliedUpTo notes progress, and reports whether it begins a leadership: a new
 // leader serves only once it has applied an entry of its own term.
-func (g *Group) appliedUpTo(e partitions.Entry) (elected bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.applied = e.Index
-	if g.lead != nil {
-		return false
-	}
-	if status := g.node.BasicStatus(); status.RaftState != raft.StateLeader || status.GetTerm() != e.Term {
-		return false
-	}
-	g.lead = &leadership{term: e.Term, lastIndex: e.Index, reads: map[uint64]waiter{}}
-	return true
+func (g *Group) appliedUpTo(e partitions.Entry, responses []*raftpb.Message) (elected bool) {
+	_ = g.withNode(func() error { // It fails only if the group has ended.
+		g.applied = e.Index
+		for _, m := range responses {
+			_ = g.node.Step(m)
+		}
+		status := g.node.BasicStatus()
+		if elected = g.lead == nil && status.RaftState == raft.StateLeader && status.GetTerm() == e.Term; elected {
+			g.lead = &leadership{term: e.Term, lastIndex: e.Index, followers: map[uint64]*pursuit{}}
+		}
+		return nil
+	})
+	return elected
 }
 
+// settle tells whoever waits what has come of a worker's turn.
 func (g *Group) settle() {
-	var due []waiter
 	g.mu.Lock()
-	if g.lead != nil {
-		due = g.lead.due(g.applied)
+	due, changed, err := g.due(), g.takeStock(), g.err
+	var abandoned []waiter
+	if err != nil {
+		abandoned, g.awaiting = g.awaiting, nil
 	}
 	g.mu.Unlock()
 	for _, w := range due {
 		w.done(nil)
 	}
-}
-
-// resign ends the leadership, if there is one. What it proposed may still commit.
-func (g *Group) resign() {
-	g.mu.Lock()
-	lead, cause := g.lead, cmp.Or(g.err, g.notLeader())
-	g.lead = nil
-	g.mu.Unlock()
-	if lead == nil {
-		return
+	for _, w := range abandoned {
+		w.done(err)
 	}
-	g.machine.Follow()
-	unknown := errs.OutcomeUnknown.New("the write may or may not have been made: %v", cause)
-	for _, p := range lead.proposals {
-		p.done(unknown)
-	}
-	for _, read := range lead.reads {
-		read.done(cause)
+	if changed && g.config.Changed != nil {
+		g.config.Changed()
 	}
 }

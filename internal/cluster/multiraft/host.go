@@ -1,23 +1,60 @@
-// Package multiraft drives many Raft groups with a fixed pool of workers. A
-// group with nothing to do has no goroutine and no timer.
+// Package multiraft drives many Raft groups with a fixed pool of workers and one
+// clock. A group with nothing to do goes quiet: it has no goroutine, gets no
+// ticks and sends nothing, and the heartbeats between brokers stand in for its own.
 package multiraft
 
 import (
+	"context"
 	"log/slog"
+	"maps"
 	"runtime"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/arusmq/arus/internal/cluster/peer"
+	"github.com/arusmq/arus/internal/peerpb"
 )
+
+const tickInterval = 100 * time.Millisecond
+
+// A Network reaches the other brokers. Its methods are described on peer.Network.
+type Network interface {
+	Send(e *peerpb.Envelope, bulk bool) bool
+	SendSnapshot(ctx context.Context, e *peerpb.Envelope) error
+	State(node uint64) peer.State
+}
+
+// Options configure a Host.
+type Options struct {
+	// Node is the broker's node id.
+	Node    uint64
+	Network Network
+	// InSyncWindow is how lately a replica must have been caught up to count as in sync.
+	InSyncWindow time.Duration
+	Logger       *slog.Logger
+}
 
 // A Host runs one broker's Raft groups.
 type Host struct {
-	id      uint64
-	logger  *slog.Logger
-	workers sync.WaitGroup
+	Options
+	ctx   context.Context // ends when the host closes
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
 
-	mu     sync.Mutex
-	work   sync.Cond // signalled when the queue grows or the host closes
-	queue  []*Group  // holds each group at most once
-	closed bool
+	mailBytes atomic.Int64  // of the messages that wait for a worker
+	handovers atomic.Int32  // under way
+	leaving   atomic.Bool   // every leader is to hand over
+	snapshots chan struct{} // holds a token for each that is being sent
+
+	groupsMu sync.RWMutex
+	groups   map[string]*Group // by log
+
+	mu    sync.Mutex
+	work  sync.Cond       // signalled when the queue grows or the host closes
+	queue []*Group        // holds each group at most once
+	awake map[*Group]bool // those that get ticks
 }
 
 // A turn is where a group stands with the workers, of whom only one has it at a time.
@@ -27,46 +64,107 @@ const (
 	idle turn = iota
 	queued
 	running
-	runningAndWoken // goes back in the queue afterwards
+	runningAndWanted // goes back in the queue afterwards
 )
 
-// NewHost starts the workers of the broker with this Raft id.
-func NewHost(id uint64, logger *slog.Logger) *Host {
-	h := &Host{id: id, logger: logger}
+// NewHost starts a broker's workers.
+func NewHost(o Options) *Host {
+	h := &Host{Options: o, groups: map[string]*Group{}, awake: map[*Group]bool{}, snapshots: make(chan struct{}, maxSnapshots)}
+	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.work.L = &h.mu
 	// Workers write files and now and then wait for Pebble, so there are more of them than cores.
-	for range max(8, 2*runtime.GOMAXPROCS(0)) {
-		h.workers.Go(func() {
+	for range max(16, 2*runtime.GOMAXPROCS(0)) {
+		h.tasks.Go(func() {
 			for g := h.take(); g != nil; g = h.take() {
 				g.advance()
 				h.giveBack(g)
 			}
 		})
 	}
+	h.tasks.Go(h.keepTime)
 	return h
 }
-
-// ID returns the broker's Raft id.
-func (h *Host) ID() uint64 { return h.id }
 
 // Close ends the workers. Stop the groups first.
 func (h *Host) Close() {
 	h.mu.Lock()
-	h.closed = true
+	h.stop()
 	h.work.Broadcast()
 	h.mu.Unlock()
-	h.workers.Wait()
+	h.tasks.Wait()
 }
 
-// wake makes sure that a worker will look at g after this call.
-func (h *Host) wake(g *Group) {
+// Group returns the broker's running group for a log, or nil.
+func (h *Host) Group(log string) *Group {
+	h.groupsMu.RLock()
+	defer h.groupsMu.RUnlock()
+	return h.groups[log]
+}
+
+func (h *Host) all() []*Group {
+	h.groupsMu.RLock()
+	defer h.groupsMu.RUnlock()
+	return slices.Collect(maps.Values(h.groups))
+}
+
+func (h *Host) add(g *Group) {
+	h.groupsMu.Lock()
+	defer h.groupsMu.Unlock()
+	h.groups[g.log] = g
+}
+
+func (h *Host) remove(g *Group) {
+	h.setAwake(g, false)
+	h.groupsMu.Lock()
+	defer h.groupsMu.Unlock()
+	if h.groups[g.log] == g {
+		delete(h.groups, g.log)
+	}
+}
+
+func (h *Host) setAwake(g *Group, awake bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if awake {
+		h.awake[g] = true
+	} else {
+		delete(h.awake, g)
+	}
+}
+
+// keepTime ticks the groups that are awake. A group has at most one tick waiting,
+// so when the workers fall behind, time slows down instead of elections starting.
+func (h *Host) keepTime() {
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-h.ctx.Done():
+			return
+		}
+		h.mu.Lock()
+		for g := range h.awake {
+			g.ticked.Store(true)
+			h.scheduleLocked(g)
+		}
+		h.mu.Unlock()
+	}
+}
+
+// schedule makes sure that a worker will look at g after this call.
+func (h *Host) schedule(g *Group) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.scheduleLocked(g)
+}
+
+func (h *Host) scheduleLocked(g *Group) {
 	switch g.turn {
 	case idle:
 		h.enqueue(g)
 	case running:
-		g.turn = runningAndWoken
+		g.turn = runningAndWanted
 	}
 }
 
@@ -79,10 +177,10 @@ func (h *Host) enqueue(g *Group) {
 func (h *Host) take() *Group {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for len(h.queue) == 0 && !h.closed {
+	for len(h.queue) == 0 && h.ctx.Err() == nil {
 		h.work.Wait()
 	}
-	if h.closed {
+	if h.ctx.Err() != nil {
 		return nil
 	}
 	g := h.queue[0]
@@ -94,7 +192,7 @@ func (h *Host) take() *Group {
 func (h *Host) giveBack(g *Group) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if g.turn == runningAndWoken {
+	if g.turn == runningAndWanted {
 		h.enqueue(g)
 	} else {
 		g.turn = idle

@@ -41,6 +41,12 @@ func (t *tail) release(index uint64) {
 	}
 }
 
+func (t *tail) clear() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.entries, t.bytes = nil, 0
+}
+
 func (t *tail) dropOldest() {
 	t.bytes -= len(t.entries[0].GetData())
 	t.entries[0] = nil

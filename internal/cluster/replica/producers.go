@@ -46,13 +46,14 @@ func (p *producer) after(h batch.Header) *producer {
 // writer of its own topics, so it is remembered there for ever.
 type producers struct {
 	prefix  []byte
+	index   uint64 // it came in a snapshot, and takes in the entries up to here
 	byID    map[uint64]*producer
 	unsaved map[uint64]bool
 	swept   int64 // the append time of the last sweep
 }
 
-func loadProducers(db pebble.Reader, prefix []byte) (*producers, error) {
-	t := &producers{prefix: prefix, byID: map[uint64]*producer{}, unsaved: map[uint64]bool{}}
+func loadProducers(db pebble.Reader, prefix []byte, index uint64) (*producers, error) {
+	t := &producers{prefix: prefix, index: index, byID: map[uint64]*producer{}, unsaved: map[uint64]bool{}}
 	return t, stored.Scan(db, prefix, func(parts []string, value []byte) error {
 		id, err := strconv.ParseUint(parts[0], 16, 64)
 		if err != nil {

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"time"
 
+	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/partitions"
 )
 
-func (r *Replica) committed() Bounds {
+// Committed returns the bounds of what this replica has applied. The leader may be further on.
+func (r *Replica) Committed() Bounds {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.bounds
@@ -17,10 +19,10 @@ func (r *Replica) committed() Bounds {
 // Bounds returns the partition's bounds as of some moment during the call, so
 // they take in every record acknowledged before it.
 func (r *Replica) Bounds(ctx context.Context) (Bounds, error) {
-	if err := r.group.Confirm(ctx); err != nil {
+	if err := r.Confirm(ctx); err != nil {
 		return Bounds{}, err
 	}
-	return r.committed(), nil
+	return r.Committed(), nil
 }
 
 // OffsetAt returns the first offset appended at or after t, or the end.
@@ -29,7 +31,7 @@ func (r *Replica) OffsetAt(ctx context.Context, t time.Time) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	offset, err := r.storage.Log.OffsetAt(t.UnixMilli())
+	offset, err := r.storage.Log().OffsetAt(t.UnixMilli())
 	return min(max(offset, bounds.Start), bounds.End), r.storageError(err)
 }
 
@@ -41,7 +43,7 @@ func (r *Replica) TimeAt(offset int64) (time.Time, error) {
 		if max(offset, b.Start) >= b.End {
 			return nil
 		}
-		ms, err := r.storage.Log.TimeAt(max(offset, b.Start))
+		ms, err := r.storage.Log().TimeAt(max(offset, b.Start))
 		if err == nil {
 			at = time.UnixMilli(ms)
 		}
@@ -58,7 +60,7 @@ func (r *Replica) Read(dst []byte, from int64, maxBytes int) ([]byte, Bounds, er
 	bounds, err := r.whileKept(func(b Bounds) (err error) {
 		frames = dst
 		if b.Start <= from && from < b.End {
-			frames, err = r.storage.Log.Read(dst, from, b.End, maxBytes)
+			frames, err = r.storage.Log().Read(dst, from, b.End, maxBytes)
 		}
 		return err
 	})
@@ -69,22 +71,32 @@ func (r *Replica) Read(dst []byte, from int64, maxBytes int) ([]byte, Bounds, er
 func (r *Replica) Locate(from int64, maxBytes int) (span *partitions.Span, err error) {
 	_, err = r.whileKept(func(b Bounds) (err error) {
 		if b.Start <= from && from < b.End {
-			span, err = r.storage.Log.Locate(from, b.End, maxBytes)
+			span, err = r.storage.Log().Locate(from, b.End, maxBytes)
 		}
 		return err
 	})
 	return span, err
 }
 
+// Check is Read only to find damage, which is noted. It gives the offset after
+// what it read, and nothing at the end or at the damage.
+func (r *Replica) Check(dst []byte, from int64, maxBytes int) (run []byte, next int64) {
+	run, _, _ = r.Read(dst, max(from, r.Committed().Start), maxBytes)
+	for f := range batch.Frames(run) {
+		next = f.Header().NextOffset()
+	}
+	return run, next
+}
+
 // whileKept runs read within the current bounds, and again if a trim overtakes it.
 func (r *Replica) whileKept(read func(Bounds) error) (Bounds, error) {
 	for {
-		bounds := r.committed()
-		if err := r.group.Err(); err != nil {
+		bounds := r.Committed()
+		if err := r.Err(); err != nil {
 			return bounds, err
 		}
 		err := read(bounds)
-		if !errors.Is(err, partitions.ErrTrimmed) || r.committed().Start == bounds.Start {
+		if !errors.Is(err, partitions.ErrTrimmed) || r.Committed().Start == bounds.Start {
 			return bounds, r.storageError(err)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 
 // A Write is a checked batch on its way to a partition.
 type Write struct {
-	// Frame is stamped with its offset and time. It is the caller's again when Append returns.
+	// Frame is stamped with its offset and time.
 	Frame   batch.Frame
 	Urgency partitions.Urgency
 	// Refusal, if set, is why the batch must not be stored now. A repeat of one
@@ -50,27 +50,27 @@ func (l *leader) applied(h batch.Header) {
 
 // Append stores a batch after those appended before it. An error means that it
 // is not stored. Otherwise done, which must not block, gets its offsets once it
-// is durable, or an OutcomeUnknown error.
+// is durable, or why it is not stored, or an OutcomeUnknown error.
 func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	h := w.Frame.Header()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.leader == nil {
-		return r.notLeader()
+		return r.NotLeader()
 	}
 	var sender *producer
 	if h.ProducerID != 0 {
 		sender = cmp.Or(r.leader.pending[h.ProducerID], r.producers.byID[h.ProducerID])
 		original, err := r.producers.check(sender, h)
 		if err != nil {
-			return err
+			return r.refuse(err, done)
 		}
 		if original.Duplicate { // It may still be in flight, so the answer waits for all that is.
-			return r.group.Propose(r.leader.term, nil, func(err error) { done(original, err) })
+			return r.Propose(r.leader.term, nil, func(err error) { done(original, err) })
 		}
 	}
 	if w.Refusal != nil {
-		return w.Refusal
+		return r.refuse(w.Refusal, done)
 	}
 	result := Stored{BaseOffset: r.leader.nextOffset, Count: h.Count}
 	if err := r.propose(w.Frame, w.Urgency, func(err error) { done(result, err) }); err != nil {
@@ -82,23 +82,28 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	return nil
 }
 
+// refuse answers once this broker is known to lead still. A later leader may
+// have stored the batch, or the one before it, and the producer acts on a refusal.
+func (r *Replica) refuse(refusal error, done func(Stored, error)) error {
+	return r.WhenConfirmed(func(err error) { done(Stored{}, cmp.Or(err, refusal)) })
+}
+
 // propose stamps frame with the next offset and a time that never goes back.
 func (r *Replica) propose(frame batch.Frame, urgency partitions.Urgency, done func(error)) error {
-	if err := r.store.CheckSpace(urgency, len(frame)); err != nil {
+	if err := r.disk.Store.CheckSpace(urgency, len(frame)); err != nil {
 		return r.storageError(err)
+	}
+	if urgency == partitions.Ordinary && !r.QuorumHasRoom() {
+		return errs.DiskFull.New("most brokers that hold %s are nearly out of disk; `arus cluster status` shows which", r.name)
 	}
 	h := frame.Header()
 	h.BaseOffset, h.AppendTime = r.leader.nextOffset, max(r.leader.lastTime, time.Now().UnixMilli())
 	frame.SetHeader(h)
-	if err := r.group.Propose(r.leader.term, frame, done); err != nil {
+	if err := r.Propose(r.leader.term, frame, done); err != nil {
 		return err
 	}
 	r.leader.nextOffset, r.leader.lastTime = h.NextOffset(), h.AppendTime
 	return nil
-}
-
-func (r *Replica) notLeader() error {
-	return cmp.Or(r.group.Err(), errs.Unavailable.New("%s has no leader just now; try again", r.name))
 }
 
 // Trim drops the records before offset, on every replica.
@@ -118,11 +123,11 @@ func (r *Replica) Trim(ctx context.Context, offset int64) error {
 func (r *Replica) proposeTrim(offset int64, done func(error)) (proposed bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.leader == nil {
+		return false, r.NotLeader()
+	}
 	if offset = min(offset, r.bounds.End); offset <= r.bounds.Start {
 		return false, nil
-	}
-	if r.leader == nil {
-		return false, r.notLeader()
 	}
 	control, err := proto.Marshal(&stored.Control{TrimOffset: offset})
 	if err == nil {
@@ -138,18 +143,30 @@ type Retention struct {
 	SegmentBytes int64
 }
 
-// Retain sets when segments are sealed. They span at most a quarter of the age,
+// applyTo sets when segments are sealed. They span at most a quarter of the age,
 // so that a record outstays it by no more than that.
+func (p Retention) applyTo(log *partitions.Log) { log.SetRollLimits(p.SegmentBytes, p.Age/4) }
+
+// Retain sets the policy.
 func (r *Replica) Retain(policy Retention) {
-	r.storage.Log.SetRollLimits(policy.SegmentBytes, policy.Age/4)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.retention = policy
+	policy.applyTo(r.storage.Log())
 }
 
-// Expire proposes to trim what the policy no longer keeps. It is called again
-// and again, so it neither waits nor minds a failure.
-func (r *Replica) Expire(policy Retention) {
+// Expire has a leader propose to trim what the policy no longer keeps. It is
+// called again and again, so it neither waits nor minds a failure.
+func (r *Replica) Expire(now time.Time) {
+	r.mu.Lock()
+	policy, leads := r.retention, r.leader != nil && r.bounds.Start < r.bounds.End
+	r.mu.Unlock()
+	if !leads {
+		return
+	}
 	var before int64
 	if policy.Age > 0 {
-		before = time.Now().UnixMilli() - policy.Age.Milliseconds()
+		before = now.Add(-policy.Age).UnixMilli()
 	}
-	_, _ = r.proposeTrim(r.storage.Log.Expired(before, policy.Bytes), func(error) {})
+	_, _ = r.proposeTrim(r.storage.Log().Expired(before, policy.Bytes), func(error) {})
 }

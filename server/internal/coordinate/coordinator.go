@@ -5,6 +5,7 @@ package coordinate
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -28,7 +29,6 @@ var errNoCoordinator = errs.Unavailable.New("the groups have no coordinator just
 type Coordinator struct {
 	node   *cluster.Node
 	logger *slog.Logger
-	ledger *ledger.Ledger
 	tasks  sync.WaitGroup
 
 	mu          sync.Mutex // orders the steps, and so the ledger's entries
@@ -38,7 +38,7 @@ type Coordinator struct {
 
 // A reign is one term as coordinator. Its fields are guarded by the Coordinator's lock.
 type reign struct {
-	term     uint64
+	term     ledger.Term
 	machine  *consumergroup.Machine
 	ctx      context.Context // ends with the reign
 	end      context.CancelFunc
@@ -47,21 +47,15 @@ type reign struct {
 	finished chan struct{}    // closed when the next intent is finished
 }
 
-// Start brings the groups up to date and begins to coordinate them.
-func Start(node *cluster.Node, logger *slog.Logger) (*Coordinator, error) {
+// New returns a coordinator for a node that has yet to be started.
+func New(node *cluster.Node, logger *slog.Logger) *Coordinator {
 	c := &Coordinator{node: node, logger: logger}
-	var err error
-	if c.ledger, err = node.OpenLedger("groups", (*owner)(c)); err != nil {
-		return nil, err
-	}
-	return c, node.StartLedger(c.ledger)
+	node.AddLedger(ledger.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
+	return c
 }
 
-// Close stops coordinating. Open intents are finished by the next coordinator.
-func (c *Coordinator) Close() {
-	c.ledger.Stop(errs.Draining.New("the broker is shutting down; try again"))
-	c.tasks.Wait()
-}
+// Wait returns once the coordinator of a closed node has stopped. Open intents are finished by the next one.
+func (c *Coordinator) Wait() { c.tasks.Wait() }
 
 func (c *Coordinator) current() (*reign, error) {
 	c.mu.Lock()
@@ -87,7 +81,7 @@ func (c *Coordinator) decide(r *reign, d decision, done func(error)) {
 	err := errNoCoordinator
 	if c.reign == r {
 		result, refusal := d(r.machine)
-		err = c.ledger.Commit(r.term, result.Changes, func(err error) {
+		err = r.term.Commit(result.Changes, func(err error) {
 			if err == nil {
 				c.carryOut(r, result.Effects)
 				err = refusal
@@ -111,7 +105,7 @@ func (c *Coordinator) await(r *reign, d decision) error {
 
 // submit steps the machine, unless the disk has no room for what that may change.
 func (c *Coordinator) submit(r *reign, command consumergroup.Command, done func(error)) {
-	if err := cmp.Or(c.ledger.CheckRoom(), c.node.CheckSpace(partitions.Essential)); err != nil {
+	if err := cmp.Or(r.term.CheckRoom(), c.node.CheckSpace(partitions.Essential)); err != nil {
 		done(err)
 		return
 	}
@@ -125,11 +119,18 @@ func (c *Coordinator) run(r *reign, command consumergroup.Command) error {
 	return <-result
 }
 
-// read looks at the machine, and returns once what it saw is durable.
+// read looks at the machine, and returns once what it saw is durable. No later coordinator had got further.
 func (c *Coordinator) read(r *reign, look func(*consumergroup.Machine) error) error {
-	return c.await(r, func(m *consumergroup.Machine) (consumergroup.Result, error) {
+	if r.term.Confirm(r.ctx) != nil {
+		return errNoCoordinator
+	}
+	err := c.await(r, func(m *consumergroup.Machine) (consumergroup.Result, error) {
 		return consumergroup.Result{}, look(m)
 	})
+	if errors.Is(err, errs.OutcomeUnknown) { // That is about the decisions before it.
+		return errNoCoordinator
+	}
+	return err
 }
 
 func (c *Coordinator) carryOut(r *reign, effects []consumergroup.Effect) {
@@ -152,7 +153,7 @@ func (c *Coordinator) carryOut(r *reign, effects []consumergroup.Effect) {
 	}
 }
 
-// keepTime drives what no call does: deadlines, changes of topics and trims.
+// keepTime drives what no call does: deadlines and changes of topics.
 // Each is tried again on the next tick, so a failure needs no other handling.
 func (c *Coordinator) keepTime(r *reign) {
 	tick, upkeep := time.NewTicker(tickInterval), time.NewTicker(upkeepInterval)
@@ -164,20 +165,24 @@ func (c *Coordinator) keepTime(r *reign) {
 			_ = c.run(r, consumergroup.Tick{})
 		case <-upkeep.C:
 			_ = c.followTopics(r)
-			_ = c.trim(r.ctx, r)
 		case <-r.ctx.Done():
 			return
 		}
 	}
 }
 
-// FollowTopics brings the groups into line with the catalog now, and not within the second.
-func (c *Coordinator) FollowTopics() error {
-	r, err := c.current()
-	if err != nil {
-		return err
+// keepTrimming is apart from keepTime, since a trim may wait for a partition's leader.
+func (c *Coordinator) keepTrimming(r *reign) {
+	upkeep := time.NewTicker(upkeepInterval)
+	defer upkeep.Stop()
+	for {
+		select {
+		case <-upkeep.C:
+			_ = c.trim(r.ctx, r)
+		case <-r.ctx.Done():
+			return
+		}
 	}
-	return c.followTopics(r)
 }
 
 func (c *Coordinator) followTopics(r *reign) error {
@@ -206,9 +211,11 @@ type owner Coordinator
 // Applied has nothing to do: the leader's machine made the changes, and a new leader loads them.
 func (*owner) Applied([]*stored.Change) error { return nil }
 
-func (o *owner) Lead(term uint64) error {
+func (*owner) Restored() error { return nil }
+
+func (o *owner) Lead(term ledger.Term) error {
 	c := (*Coordinator)(o)
-	machine, effects, err := consumergroup.Load(c.node.State(), term, time.Now())
+	machine, effects, err := consumergroup.Load(c.node.State(), term.Number, time.Now())
 	if err != nil {
 		return err
 	}
@@ -225,6 +232,7 @@ func (o *owner) Lead(term uint64) error {
 	c.mu.Unlock()
 	c.carryOut(r, effects)
 	c.tasks.Go(func() { c.keepTime(r) })
+	c.tasks.Go(func() { c.keepTrimming(r) })
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
 )
@@ -43,6 +44,9 @@ func (c *Coordinator) change(
 		return nil, err
 	}
 	_, view, err := c.view(group)
+	if errs.Retryable(err) {
+		return nil, errs.OutcomeUnknown.New("the change was made, but the group could not be read back: %v", err)
+	}
 	return view.Group, err
 }
 
@@ -86,17 +90,20 @@ func (c *Coordinator) SeekGroup(ctx context.Context, req *arusv1.SeekGroupReques
 		return nil, err
 	}
 	seek, reply := consumergroup.Seek{Group: req.GetName()}, new(arusv1.SeekGroupResponse)
-	for _, p := range view.Partitions {
-		if names.IsRetryTopic(p.Topic) || req.GetTopic() != "" && req.GetTopic() != p.Topic ||
-			req.Partition != nil && req.GetPartition() != p.Partition {
-			continue
-		}
+	moving := slices.DeleteFunc(view.Partitions, func(p consumergroup.PartitionView) bool {
+		return names.IsRetryTopic(p.Topic) || req.GetTopic() != "" && req.GetTopic() != p.Topic ||
+			req.Partition != nil && req.GetPartition() != p.Partition
+	})
+	seek.Targets, reply.Moves = make([]consumergroup.Target, len(moving)), make([]*arusv1.Move, len(moving))
+	err = cluster.ForEach(ctx, len(moving), func(ctx context.Context, i int) error {
+		p := moving[i]
 		offset, _, err := c.node.Seek(ctx, &arusv1.Topic{Name: p.Topic, Id: p.TopicID}, p.Partition, req.GetTo())
-		if err != nil {
-			return nil, err
-		}
-		seek.Targets = append(seek.Targets, consumergroup.Target{TopicID: p.TopicID, Partition: p.Partition, Offset: offset})
-		reply.Moves = append(reply.Moves, &arusv1.Move{Topic: p.Topic, Partition: p.Partition, FromOffset: p.CommittedOffset, ToOffset: offset})
+		seek.Targets[i] = consumergroup.Target{TopicID: p.TopicID, Partition: p.Partition, Offset: offset}
+		reply.Moves[i] = &arusv1.Move{Topic: p.Topic, Partition: p.Partition, FromOffset: p.CommittedOffset, ToOffset: offset}
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
 	if len(seek.Targets) == 0 {
 		return nil, errs.PartitionNotFound.New("group %q reads no such topic or partition; `arus group describe` shows those that it does", req.GetName())
@@ -115,13 +122,15 @@ func (c *Coordinator) DescribeGroup(ctx context.Context, req *arusv1.DescribeGro
 	}
 	summary := &arusv1.GroupSummary{Group: view.Group, Members: int32(len(view.Members)), DeadLetters: view.DeadLetterCount}
 	reply := &arusv1.DescribeGroupResponse{Summary: summary, Members: view.Members}
+	err = cluster.ForEach(ctx, len(view.Partitions), func(ctx context.Context, i int) error {
+		view.Partitions[i].Error = errs.ToProto(c.measureLag(ctx, view.Partitions[i]))
+		return context.Cause(ctx)
+	})
+	if err != nil {
+		return nil, err
+	}
 	var oldest time.Duration
 	for _, p := range view.Partitions {
-		err := c.measureLag(ctx, p)
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
-		}
-		p.Error = errs.ToProto(err)
 		summary.Lag, oldest = summary.Lag+p.Lag, max(oldest, p.LagTime.AsDuration())
 		reply.Partitions = append(reply.Partitions, p.GroupPartitionStatus)
 	}
@@ -143,7 +152,7 @@ func (c *Coordinator) measureLag(ctx context.Context, status consumergroup.Parti
 	if status.Lag = max(0, bounds.End-max(status.CommittedOffset, bounds.Start)); status.Lag == 0 {
 		return nil
 	}
-	appended, err := p.TimeAt(status.CommittedOffset)
+	appended, err := p.TimeAt(ctx, status.CommittedOffset)
 	if !appended.IsZero() {
 		status.LagTime = durationpb.New(max(0, time.Since(appended).Truncate(time.Millisecond)))
 	}

@@ -107,6 +107,11 @@ func (c *Coordinator) attempt(ctx context.Context, work consumergroup.Perform) (
 
 // addDeadLetter adds the record that a group gave up on, if it still exists.
 func (c *Coordinator) addDeadLetter(ctx context.Context, to *batch.Builder, d *stored.DeadLetter) error {
+	if c.node.Catalog.ByID(d.GetTopicId()) == nil { // It is deleted, or the catalog here is behind.
+		if err := c.node.Sync(ctx); err != nil {
+			return err
+		}
+	}
 	topic := c.node.Catalog.ByID(d.GetTopicId())
 	if topic == nil {
 		return nil
@@ -149,13 +154,11 @@ func (c *Coordinator) appendTo(ctx context.Context, name string, frame batch.Fra
 		return "", at, err
 	}
 	result := make(chan error, 1)
-	err = p.Append(cluster.Write{Frame: frame, Urgency: partitions.Essential}, func(s cluster.Stored, err error) {
+	p.Append(cluster.Write{Frame: frame, Urgency: partitions.Essential}, func(s cluster.Stored, err error) {
 		at = s
 		result <- err
 	})
-	if err == nil {
-		err = <-result
-	}
+	err = <-result
 	return topic.GetId(), at, err
 }
 

@@ -33,6 +33,9 @@ const (
 func (c *Coordinator) records(ctx context.Context, topicID string, index int32, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
 	return func(yield func(batch.Item, error) bool) {
 		p, err := c.node.Partition(ctx, topicID, index)
+		if err == nil { // Otherwise a replica that is behind would pass for the end.
+			_, err = p.Bounds(ctx)
+		}
 		if err != nil {
 			yield(batch.Item{}, err)
 			return
@@ -40,7 +43,7 @@ func (c *Coordinator) records(ctx context.Context, topicID string, index int32, 
 		for _, r := range wanted {
 			for next := r.GetStart(); next < r.GetEnd(); {
 				const typicalRecord = 1 << 10
-				frames, bounds, err := p.Read(nil, next, int(min(r.GetEnd()-next, pageBytes/typicalRecord))*typicalRecord)
+				frames, bounds, err := p.Read(ctx, nil, next, int(min(r.GetEnd()-next, pageBytes/typicalRecord))*typicalRecord)
 				if err != nil {
 					yield(batch.Item{}, err)
 					return
@@ -64,9 +67,13 @@ func (c *Coordinator) records(ctx context.Context, topicID string, index int32, 
 
 // deadLetters is records for a group's dead-letter topic.
 func (c *Coordinator) deadLetters(ctx context.Context, group string, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
-	topic, err := c.node.Catalog.Topic(names.DeadLetterTopic(group), "")
-	if err != nil { // It is made for the first dead letter.
-		return func(func(batch.Item, error) bool) {}
+	topic, err := c.node.Topic(ctx, names.DeadLetterTopic(group), "")
+	if err != nil {
+		return func(yield func(batch.Item, error) bool) {
+			if !errors.Is(err, errs.TopicNotFound) { // It is made for the first dead letter.
+				yield(batch.Item{}, err)
+			}
+		}
 	}
 	return c.records(ctx, topic.GetId(), 0, wanted)
 }
@@ -127,15 +134,15 @@ func describeLetter(item batch.Item) (*arusv1.DeadLetter, error) {
 	}, err
 }
 
-// A Choice is some of a group's dead letters, or all of them.
-type Choice interface {
+// A choice is some of a group's dead letters, or all of them.
+type choice interface {
 	GetGroup() string
 	GetOffsets() []int64
 	GetAll() bool
 }
 
 // choose returns the dead letters that a choice stands for now.
-func (c *Coordinator) choose(choice Choice) (*reign, []*stored.Range, error) {
+func (c *Coordinator) choose(choice choice) (*reign, []*stored.Range, error) {
 	switch offsets := choice.GetOffsets(); {
 	case choice.GetAll() == (len(offsets) > 0):
 		return nil, nil, errs.InvalidRequest.New("choose dead letters either by their offsets or with all")
@@ -155,31 +162,33 @@ func (c *Coordinator) choose(choice Choice) (*reign, []*stored.Range, error) {
 	})
 }
 
-// Purge discards dead letters, and returns how many.
-func (c *Coordinator) Purge(ctx context.Context, choice Choice) (count int64, err error) {
-	r, chosen, err := c.choose(choice)
+// PurgeDeadLetters implements the call of that name.
+func (c *Coordinator) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest) (*arusv1.PurgeDeadLettersResponse, error) {
+	reply := new(arusv1.PurgeDeadLettersResponse)
+	r, chosen, err := c.choose(req)
 	if err != nil || len(chosen) == 0 {
-		return 0, err
+		return reply, err
 	}
-	take := consumergroup.Take{Group: choice.GetGroup(), Offsets: choice.GetOffsets(), Before: chosen[len(chosen)-1].GetEnd(), Taken: &count}
+	take := consumergroup.Take{Group: req.GetGroup(), Offsets: req.GetOffsets(), Before: chosen[len(chosen)-1].GetEnd(), Taken: &reply.Count}
 	if err := c.run(r, take); err != nil {
-		return 0, err
+		return nil, err
 	}
 	_ = c.trim(ctx, r) // They are purged either way, and a failed trim is tried again.
-	return count, nil
+	return reply, nil
 }
 
-// Redrive moves dead letters to their group's retry topic, a batch at a time, and returns how many.
-func (c *Coordinator) Redrive(ctx context.Context, choice Choice) (count int64, err error) {
-	r, chosen, err := c.choose(choice)
+// RedriveDeadLetters implements the call of that name. It moves them to the group's retry topic, a batch at a time.
+func (c *Coordinator) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest) (*arusv1.RedriveDeadLettersResponse, error) {
+	var count int64
+	r, chosen, err := c.choose(req)
 	for err == nil && len(chosen) > 0 {
-		take := consumergroup.Take{Group: choice.GetGroup(), Redrive: true, Taken: new(int64)}
+		take := consumergroup.Take{Group: req.GetGroup(), Redrive: true, Taken: new(int64)}
 		var offsets []int64
 		if offsets, take.Before, err = c.nextBatch(ctx, take.Group, chosen); err != nil {
 			break
 		}
 		chosen = from(take.Before, chosen)
-		if !choice.GetAll() {
+		if !req.GetAll() {
 			if take.Offsets = offsets; len(offsets) == 0 {
 				break
 			}
@@ -190,12 +199,12 @@ func (c *Coordinator) Redrive(ctx context.Context, choice Choice) (count int64, 
 		}
 	}
 	if err != nil && count > 0 && !errors.Is(err, errs.OutcomeUnknown) {
-		return count, errs.OutcomeUnknown.New("%d dead letters were redriven, and the rest were not: %v", count, err)
+		return nil, errs.OutcomeUnknown.New("%d dead letters were redriven, and the rest were not: %v", count, err)
 	}
 	if err == nil {
-		_ = c.trim(ctx, r) // As in Purge.
+		_ = c.trim(ctx, r) // As in a purge.
 	}
-	return count, err
+	return &arusv1.RedriveDeadLettersResponse{Count: count}, err
 }
 
 // nextBatch returns the first of the chosen dead letters, as many as fit one batch, and the offset where the rest begin.

@@ -6,33 +6,45 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/peerpb"
 )
 
-const maxTopics = 1_000 // that one call may name
+const (
+	maxTopics = 1_000 // that one call may name
+	// resumeCheckTimeout is how long partitions that have no leader may hold up a join.
+	resumeCheckTimeout = 2 * time.Second
+)
 
-// A Member is a session's line to the coordinator.
-type Member struct {
-	Session consumergroup.Session
-	Group   string
-
+// A member is a Line to the coordinator on this broker.
+type member struct {
 	coordinator *Coordinator
 	reign       *reign
+	session     consumergroup.Session
+	group       string
 }
 
-// Join connects a member that takes these topics, filling in the command's
-// Session, Topics and ProducerID. Its news goes to hear, in order, under a lock:
-// hear must neither block nor call the coordinator.
-func (c *Coordinator) Join(
-	ctx context.Context, join consumergroup.Join, topics []*arusv1.Binding, hear func(consumergroup.News),
-) (*Member, error) {
+func (c *Coordinator) joinHere(ctx context.Context, req *peerpb.Join, hear func(consumergroup.News)) (Line, error) {
 	r, err := c.current()
 	if err != nil {
 		return nil, err
+	}
+	join := consumergroup.Join{
+		Group: req.GetGroup(), Member: req.GetMember(), Mode: req.GetMode(), ProducerID: newProducerID(), Resume: map[consumergroup.Epoch]int64{},
+		SessionTimeout: time.Duration(req.GetSessionTimeoutNs()), ReleaseTimeout: time.Duration(req.GetReleaseTimeoutNs()),
+	}
+	for epoch, offset := range req.GetResume() {
+		join.Resume[consumergroup.Epoch(epoch)] = offset
+	}
+	var topics []*arusv1.Binding
+	for _, topic := range req.GetTopics() {
+		topics = append(topics, &arusv1.Binding{Topic: topic, Start: req.GetStart()})
 	}
 	if join.Topics, err = c.resolve(ctx, r, join.Group, topics); err != nil {
 		return nil, err
@@ -42,13 +54,14 @@ func (c *Coordinator) Join(
 	}
 	c.mu.Lock()
 	c.lastSession++
-	join.Session, join.ProducerID = c.lastSession, newProducerID()
-	r.sessions[join.Session] = hear
+	join.Session, r.sessions[c.lastSession] = c.lastSession, hear
 	c.mu.Unlock()
 
-	m := &Member{Session: join.Session, Group: join.Group, coordinator: c, reign: r}
+	m := &member{coordinator: c, reign: r, session: join.Session, group: join.Group}
 	if err := c.run(r, join); err != nil {
-		m.Disconnect()
+		if m.Disconnect(); errors.Is(err, errs.OutcomeUnknown) { // Joining again is harmless.
+			return nil, errNoCoordinator
+		}
 		return nil, err
 	}
 	return m, nil
@@ -63,35 +76,39 @@ func (c *Coordinator) checkResume(ctx context.Context, r *reign, join consumergr
 	c.mu.Lock()
 	view, _ := r.machine.View(join.Group) // With no group, there is nothing to resume.
 	c.mu.Unlock()
-	for _, p := range view.Partitions {
+	ctx, cancel := context.WithTimeout(ctx, resumeCheckTimeout)
+	defer cancel()
+	return cluster.ForEach(ctx, len(view.Partitions), func(ctx context.Context, i int) error {
+		p := view.Partitions[i]
 		offset, resumed := join.Resume[consumergroup.Epoch(p.Epoch)]
 		if !resumed || p.Owner != join.Member || offset <= p.CommittedOffset {
-			continue
+			return nil
 		}
 		at := &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}
 		_, bounds, err := c.node.Seek(ctx, &arusv1.Topic{Name: p.Topic, Id: p.TopicID}, p.Partition, at)
-		// Retention may have passed the offset, and a damaged partition must not keep the member from the others.
+		// Retention may have passed the offset, and a partition that is down must not keep the member from the others.
 		if errors.Is(err, errs.OffsetOutOfRange) && offset > bounds.End {
 			return err
 		}
+		return nil
+	})
+}
+
+func (m *member) Do(message *peerpb.MemberCommand, done func(error)) {
+	if command := m.command(message); command != nil {
+		m.coordinator.submit(m.reign, command, done)
+	} else {
+		done(errs.InvalidRequest.New("the coordinator does not know that kind of command"))
 	}
-	return nil
 }
 
-// Do carries out a command. done must not block. It is called once the command
-// is durable, and after any news that it caused.
-func (m *Member) Do(command consumergroup.Command, done func(error)) {
-	m.coordinator.submit(m.reign, command, done)
-}
-
-// Disconnect ends the session. Unless the member has left, its partitions wait for it.
-func (m *Member) Disconnect() {
+func (m *member) Disconnect() {
 	c := m.coordinator
 	c.mu.Lock()
-	delete(m.reign.sessions, m.Session)
+	delete(m.reign.sessions, m.session)
 	c.mu.Unlock()
 	// This writes nothing, so it goes ahead on a full disk too.
-	c.decide(m.reign, stepping(consumergroup.Disconnect{Session: m.Session}), func(error) {})
+	c.decide(m.reign, stepping(consumergroup.Disconnect{Session: m.session}), func(error) {})
 }
 
 func newProducerID() uint64 { return 1 + rand.Uint64N(math.MaxUint64) }
@@ -109,7 +126,7 @@ func (c *Coordinator) resolve(ctx context.Context, r *reign, group string, wante
 		if slices.ContainsFunc(bindings, func(b consumergroup.Binding) bool { return b.Topic == w.GetTopic() }) {
 			continue
 		}
-		topic, err := c.node.Catalog.Topic(w.GetTopic(), "")
+		topic, err := c.node.Topic(ctx, w.GetTopic(), "")
 		if err != nil {
 			return nil, err
 		}
@@ -130,13 +147,12 @@ func (c *Coordinator) resolve(ctx context.Context, r *reign, group string, wante
 func (c *Coordinator) starts(ctx context.Context, topic *arusv1.Topic, at *arusv1.Position) ([]int64, error) {
 	earliest := at.GetAt() == nil || at.GetEdge() == arusv1.Edge_EDGE_EARLIEST
 	offsets := make([]int64, topic.GetConfig().GetPartitions())
-	for i := range offsets {
-		offset, _, err := c.node.Seek(ctx, topic, int32(i), at)
-		// A damaged partition must not keep a group from the others. Nothing in it is before offset 0.
-		if err != nil && (!earliest || !errors.Is(err, errs.StorageFailed)) {
-			return nil, err
+	return offsets, cluster.ForEach(ctx, len(offsets), func(ctx context.Context, i int) (err error) {
+		offsets[i], _, err = c.node.Seek(ctx, topic, int32(i), at)
+		// A partition that is damaged or down must not keep a group from the others. Nothing in it is before offset 0.
+		if earliest && (errors.Is(err, errs.StorageFailed) || errors.Is(err, errs.Unavailable)) {
+			return nil
 		}
-		offsets[i] = offset
-	}
-	return offsets, nil
+		return err
+	})
 }

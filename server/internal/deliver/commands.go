@@ -2,12 +2,16 @@ package deliver
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/peerpb"
 )
+
+const maxErrorBytes = 4 << 10
 
 var errNotAMember = errs.InvalidRequest.New("only a group's member commits, fails or releases; this session is a reader")
 
@@ -110,8 +114,8 @@ func (s *Session) commit(commit *arusv1.Commit, done func(error)) {
 		done(err)
 		return
 	}
-	line := s.member.line
-	line.Do(consumergroup.Commit{Session: line.Session, Epoch: c.epoch, Offset: commit.GetOffset()}, func(err error) {
+	settle := &peerpb.Settle{Epoch: commit.GetEpoch(), Offset: commit.GetOffset()}
+	s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Commit{Commit: settle}}, func(err error) {
 		s.mu.Lock()
 		if err == nil && commit.GetOffset() > c.committed {
 			c.committed, s.member.idleSince = commit.GetOffset(), time.Time{}
@@ -131,13 +135,13 @@ func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
 		done(err)
 		return
 	}
-	command := consumergroup.Fail{
-		Session: s.member.line.Session, Epoch: c.epoch, Offset: fail.GetOffset(), Error: fail.GetError(), Reject: fail.GetReject(),
-	}
+	// The coordinator keeps less, and the rest need not cross the network.
+	text := strings.ToValidUTF8(fail.GetError()[:min(len(fail.GetError()), maxErrorBytes)], "")
+	settle := &peerpb.Settle{Epoch: fail.GetEpoch(), Offset: fail.GetOffset(), Error: text, Reject: fail.GetReject()}
 	if fail.GetDelay() != nil {
-		command.Delay = new(fail.GetDelay().AsDuration())
+		settle.DelayNs = new(int64(fail.GetDelay().AsDuration()))
 	}
-	s.finishEpoch(c, command, done)
+	s.finishEpoch(c, &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Fail{Fail: settle}}, done)
 }
 
 func (s *Session) releaseEpoch(epoch consumergroup.Epoch, done func(error)) {
@@ -146,11 +150,11 @@ func (s *Session) releaseEpoch(epoch consumergroup.Epoch, done func(error)) {
 		done(err)
 		return
 	}
-	s.finishEpoch(c, consumergroup.Release{Session: s.member.line.Session, Epoch: epoch}, done)
+	s.finishEpoch(c, &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Release{Release: uint64(epoch)}}, done)
 }
 
 // finishEpoch runs a command that ends c's epoch.
-func (s *Session) finishEpoch(c *cursor, command consumergroup.Command, done func(error)) {
+func (s *Session) finishEpoch(c *cursor, command *peerpb.MemberCommand, done func(error)) {
 	s.member.line.Do(command, func(err error) {
 		if err == nil {
 			s.mu.Lock()
@@ -195,8 +199,8 @@ func (s *Session) seek(seek *arusv1.Seek, done func(error)) {
 	case err != nil:
 		done(err)
 	case s.member != nil:
-		line, target := s.member.line, consumergroup.Target{TopicID: c.topicID, Partition: c.partition, Offset: offset}
-		line.Do(consumergroup.Seek{Group: line.Group, Session: line.Session, Targets: []consumergroup.Target{target}}, done)
+		to := &peerpb.Seek{TopicId: c.topicID, Partition: c.partition, Offset: offset}
+		s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Seek{Seek: to}}, done)
 	default:
 		s.beginReading([]consumergroup.Assignment{{Topic: c.topic, TopicID: c.topicID, Partition: c.partition, Offset: offset}})
 		done(nil)
@@ -223,5 +227,5 @@ func (s *Session) leave(done func(error)) {
 		done(nil)
 		return
 	}
-	s.member.line.Do(consumergroup.Leave{Session: s.member.line.Session}, done)
+	s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Leave{Leave: new(peerpb.Empty)}}, done)
 }

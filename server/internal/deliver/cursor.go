@@ -46,7 +46,7 @@ type cursor struct {
 	unwatch func() // set once the partition has been opened
 
 	// For Run's goroutine alone.
-	source  cluster.Partition
+	source  *cluster.Partition
 	stalled bool // the client has been told
 }
 

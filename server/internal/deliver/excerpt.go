@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"context"
 	"sync"
 
 	"github.com/arusmq/arus/internal/batch"
@@ -17,8 +18,8 @@ func newBuffers() *buffers { return bufferPool.Get().(*buffers) }
 
 func (b *buffers) free() { bufferPool.Put(b) }
 
-func (b *buffers) read(p cluster.Partition, from int64, maxBytes int) (run []byte, bounds cluster.Bounds, err error) {
-	b.stored, bounds, err = p.Read(b.stored[:0], from, max(maxBytes, 1))
+func (b *buffers) read(ctx context.Context, p *cluster.Partition, from int64, maxBytes int) (run []byte, bounds cluster.Bounds, err error) {
+	b.stored, bounds, err = p.Read(ctx, b.stored[:0], from, max(maxBytes, 1))
 	return b.stored, bounds, err
 }
 

@@ -29,7 +29,7 @@ func (h *Hub) Fetch(ctx context.Context, req *arusv1.FetchRequest, spanOK bool) 
 	case req.GetMaxBytes() < 0 || wait < 0:
 		return nil, nil, errs.InvalidRequest.New("max_bytes and max_wait cannot be negative")
 	}
-	topic, err := h.node.Catalog.Topic(req.GetTopic(), req.GetTopicId())
+	topic, err := h.node.Topic(ctx, req.GetTopic(), req.GetTopicId())
 	if err != nil {
 		return nil, nil, err
 	}
@@ -45,14 +45,14 @@ func (h *Hub) Fetch(ctx context.Context, req *arusv1.FetchRequest, spanOK bool) 
 			return nil, nil, err
 		}
 	}
-	return f.reply()
+	return f.reply(ctx)
 }
 
 type fetch struct {
 	req      *arusv1.FetchRequest
 	spanOK   bool
 	maxBytes int
-	source   cluster.Partition
+	source   *cluster.Partition
 	from     int64
 	bounds   cluster.Bounds
 }
@@ -83,13 +83,10 @@ func (f *fetch) awaitRecords(ctx context.Context, wait time.Duration, draining <
 	}
 }
 
-func (f *fetch) reply() (*arusv1.FetchResponse, *partitions.Span, error) {
+func (f *fetch) reply(ctx context.Context) (*arusv1.FetchResponse, *partitions.Span, error) {
 	reply := &arusv1.FetchResponse{StartOffset: f.bounds.Start, EndOffset: f.bounds.End}
 	if f.spanOK && f.req.GetRaw() {
-		span, err := f.source.Locate(f.from, f.maxBytes)
-		if err != nil {
-			return nil, nil, err
-		}
+		span := f.source.Locate(f.from, f.maxBytes)
 		if span != nil && span.BaseOffset >= f.from {
 			reply.NextOffset, reply.EndOffset = span.NextOffset, max(reply.EndOffset, span.NextOffset)
 			return reply, span, nil
@@ -99,7 +96,7 @@ func (f *fetch) reply() (*arusv1.FetchResponse, *partitions.Span, error) {
 		}
 	}
 	b := new(buffers) // The reply outlives this call, so they cannot be pooled.
-	run, bounds, err := b.read(f.source, f.from, f.maxBytes)
+	run, bounds, err := b.read(ctx, f.source, f.from, f.maxBytes)
 	if err = cmp.Or(err, cluster.CheckOffset(f.req.GetTopic(), f.req.GetPartition(), f.from, bounds)); err != nil {
 		return nil, nil, err
 	}

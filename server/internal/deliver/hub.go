@@ -9,6 +9,8 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -85,6 +87,13 @@ func (h *Hub) remove(s *Session) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.sessions, s.id)
+}
+
+// NodeOf returns the node id of the broker that a session id is from, or 0.
+func NodeOf(sessionID string) uint64 {
+	digits, _, _ := strings.Cut(sessionID, ".")
+	node, _ := strconv.ParseUint(digits, 10, 64)
+	return node
 }
 
 // Session returns the open session with this id.

@@ -11,6 +11,7 @@ import (
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/server/internal/coordinate"
 )
 
@@ -24,8 +25,8 @@ const (
 
 // member is the part of a session that belongs to a group.
 type member struct {
-	line            *coordinate.Member
-	id              string
+	line            coordinate.Line
+	group, id       string
 	sessionTimeout  time.Duration
 	progressTimeout time.Duration
 	heartbeats      bool // it promised them
@@ -40,11 +41,11 @@ type member struct {
 
 func (s *Session) join(join *arusv1.Join) error {
 	m := &member{
+		group:      join.GetGroup(),
 		id:         cmp.Or(join.GetMemberId(), strings.ToLower(rand.Text()[:16])),
 		heartbeats: join.GetHeartbeats(),
 		releases:   join.GetReleases(),
 		settled:    make(chan struct{}, 1),
-		lastHeard:  time.Now(),
 	}
 	var sessionErr, progressErr error
 	m.sessionTimeout, sessionErr = timeout("session", join.GetSessionTimeout(), defaultSessionTimeout, maxSessionTimeout)
@@ -52,25 +53,20 @@ func (s *Session) join(join *arusv1.Join) error {
 	if err := cmp.Or(sessionErr, progressErr); err != nil {
 		return err
 	}
-	command := consumergroup.Join{
-		Group:          join.GetGroup(),
-		Member:         m.id,
-		Mode:           join.GetMode(),
-		SessionTimeout: m.sessionTimeout,
-		ReleaseTimeout: m.progressTimeout,
-		Resume:         map[consumergroup.Epoch]int64{},
+	command := &peerpb.Join{
+		Group: m.group, Member: m.id, Mode: join.GetMode(), Topics: join.GetTopics(), Start: join.GetStart(),
+		SessionTimeoutNs: int64(m.sessionTimeout), ReleaseTimeoutNs: int64(m.progressTimeout), Resume: map[uint64]int64{},
 	}
 	for _, c := range join.GetResume() {
-		command.Resume[consumergroup.Epoch(c.GetEpoch())] = c.GetOffset()
-	}
-	var topics []*arusv1.Binding
-	for _, topic := range join.GetTopics() {
-		topics = append(topics, &arusv1.Binding{Topic: topic, Start: join.GetStart()})
+		command.Resume[c.GetEpoch()] = c.GetOffset()
 	}
 	s.member = m
 	s.greet(&arusv1.Opened{MemberId: m.id, SessionTimeout: durationpb.New(m.sessionTimeout)})
 	var err error
-	m.line, err = s.hub.groups.Join(s.ctx, command, topics, s.hear)
+	m.line, err = s.hub.groups.Join(s.ctx, command, s.hear)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m.lastHeard = time.Now() // It could say nothing while it waited for a coordinator.
 	return err
 }
 
@@ -134,8 +130,8 @@ func (s *Session) watchMember() {
 			s.releaseEpoch(epoch, func(error) {}) // A refusal leaves it for the next tick, or the deadline.
 		}
 		if cause := s.overdue(time.Now()); cause != nil {
-			s.hub.logger.Warn("a member is evicted", "group", m.line.Group, "member", m.id, "cause", cause)
-			m.line.Do(consumergroup.Leave{Session: m.line.Session}, func(error) {})
+			s.hub.logger.Warn("a member is evicted", "group", m.group, "member", m.id, "cause", cause)
+			s.leave(func(error) {})
 			s.end(cause)
 			return
 		}

@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -30,7 +31,7 @@ func (s *Session) read(read *arusv1.Read) error {
 	s.reader = new(reader)
 	var assignments []consumergroup.Assignment
 	for _, wanted := range read.GetSources() {
-		topic, err := s.hub.node.Catalog.Topic(wanted.GetTopic(), wanted.GetTopicId())
+		topic, err := s.hub.node.Topic(s.ctx, wanted.GetTopic(), wanted.GetTopicId())
 		if err != nil {
 			return err
 		}
@@ -62,19 +63,17 @@ func (s *Session) starts(topic *arusv1.Topic, wanted *arusv1.Source) ([]consumer
 			assignments = append(assignments, consumergroup.Assignment{Topic: topic.GetName(), TopicID: topic.GetId(), Partition: index})
 		}
 	}
-	for i, a := range assignments {
-		at := wanted.GetStart()
+	return assignments, cluster.ForEach(s.ctx, len(assignments), func(ctx context.Context, i int) error {
+		a, at := &assignments[i], wanted.GetStart()
 		if offset, ok := wanted.GetOffsets()[a.Partition]; ok {
 			at = &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}
 		}
-		offset, bounds, err := s.hub.node.Seek(s.ctx, topic, a.Partition, at)
-		expired := errors.Is(err, errs.OffsetOutOfRange) && 0 <= offset && offset < bounds.Start
-		if err != nil && !expired {
-			return nil, err
+		offset, bounds, err := s.hub.node.Seek(ctx, topic, a.Partition, at)
+		if a.Offset = offset; errors.Is(err, errs.OffsetOutOfRange) && 0 <= offset && offset < bounds.Start {
+			return nil
 		}
-		assignments[i].Offset = offset
-	}
-	return assignments, nil
+		return err
+	})
 }
 
 // fromBeginning assigns a topic's partitions, from the one numbered first on, at offset 0.

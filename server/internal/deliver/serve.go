@@ -87,17 +87,10 @@ func (s *Session) stall(c *cursor, err error) {
 }
 
 // connect opens the cursor's partition, and has new records give it a turn.
-func (s *Session) connect(c *cursor, from int64) error {
+func (s *Session) connect(c *cursor) error {
 	p, err := s.hub.node.Partition(s.ctx, c.topicID, c.partition)
 	if err != nil {
 		return err
-	}
-	bounds, err := p.Bounds(s.ctx)
-	if err != nil {
-		return err
-	}
-	if from > bounds.End {
-		return cluster.CheckOffset(c.topic, c.partition, from, bounds)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -113,13 +106,16 @@ func (s *Session) connect(c *cursor, from int64) error {
 
 func (s *Session) readTurn(c *cursor, from int64, maxBytes int, b *buffers) (turn, error) {
 	if c.source == nil {
-		if err := s.connect(c, from); err != nil {
+		if err := s.connect(c); err != nil {
 			return turn{}, err
 		}
 	}
-	run, bounds, err := b.read(c.source, from, maxBytes)
+	run, bounds, err := b.read(s.ctx, c.source, from, maxBytes)
 	if err != nil {
 		return turn{}, err
+	}
+	if from > bounds.End {
+		return turn{}, cluster.CheckOffset(c.topic, c.partition, from, bounds)
 	}
 	if resume := firstKept(run, from, bounds); resume > from {
 		gap := &arusv1.Gap{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition, StartOffset: from, EndOffset: resume}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 )
 
@@ -21,6 +22,8 @@ const (
 	maxOutbox = 1 << 18
 	// MaxCommands bounds the commands in one request, and those of a session that are under way.
 	MaxCommands = 4096
+	// endOffsetsTimeout is how long partitions that have no leader may keep the stream silent.
+	endOffsetsTimeout = 5 * time.Second
 )
 
 // errLeft is how a session ends when its client asks it to.
@@ -148,13 +151,20 @@ func (s *Session) next() (events []*arusv1.Event, c *cursor) {
 
 // addEndOffsets completes an Assigned with what takes a look at each partition.
 func (s *Session) addEndOffsets(assigned *arusv1.Assigned) {
-	for _, a := range assigned.GetAssignments() {
-		if p, err := s.hub.node.Partition(s.ctx, a.GetTopicId(), a.GetPartition()); err == nil {
-			if bounds, err := p.Bounds(s.ctx); err == nil { // If not, a Stalled will say why.
+	if assigned == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, endOffsetsTimeout)
+	defer cancel()
+	_ = cluster.ForEach(ctx, len(assigned.Assignments), func(ctx context.Context, i int) error {
+		a := assigned.Assignments[i]
+		if p, err := s.hub.node.Partition(ctx, a.GetTopicId(), a.GetPartition()); err == nil {
+			if bounds, err := p.Bounds(ctx); err == nil { // If not, a Stalled will say why.
 				a.EndOffset = &bounds.End
 			}
 		}
-	}
+		return nil
+	})
 }
 
 // tell queues an event. The lock is held.

@@ -43,7 +43,7 @@ func (s *Service) Topic(ctx context.Context, name, id string) (*arusv1.Topic, er
 	if s.autoCreate && id == "" {
 		return s.node.EnsureTopic(ctx, name, nil)
 	}
-	return s.node.Catalog.Topic(name, id)
+	return s.node.Topic(ctx, name, id)
 }
 
 // A part is the records of one Send that go to one partition.

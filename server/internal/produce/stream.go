@@ -64,8 +64,16 @@ func (st *Stream) Send(ctx context.Context, send *arusv1.Send, done func([]*arus
 
 func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (*arusv1.Topic, []part, error) {
 	topic, err := st.service.Topic(ctx, send.GetTopic(), send.GetTopicId())
+	if count := topic.GetConfig().GetPartitions(); err == nil && (send.GetPartitionCount() > count || send.GetPartition() >= count) {
+		if err = st.service.node.Sync(ctx); err == nil { // The sender may know of partitions that this broker does not yet.
+			topic, err = st.service.Topic(ctx, send.GetTopic(), send.GetTopicId())
+		}
+	}
 	if err != nil {
-		if errs.Retryable(err) { // The topic could not be made yet, so there is no lane to fence.
+		if ctx.Err() != nil {
+			err = interrupted(ctx)
+		}
+		if errs.Retryable(err) { // The topic is not known yet, so there is no lane to fence.
 			st.fenceAll()
 		}
 		return nil, nil, err
@@ -86,14 +94,14 @@ func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refus
 		return
 	}
 	if err := st.service.pending.Acquire(ctx, cost); err != nil {
-		done(failed(errs.Unavailable.New("the call ended before the batch was taken: %v", err)))
+		done(failed(interrupted(ctx)))
 		return
 	}
 	finish := func(at cluster.Stored, err error) {
 		st.service.pending.Release(cost)
 		if err == nil {
 			done(&arusv1.Outcome{Result: &arusv1.Outcome_Stored{Stored: &arusv1.Stored{
-				Partition: index, BaseOffset: at.BaseOffset, Count: int32(at.Count), Duplicate: at.Duplicate,
+				Partition: index, BaseOffset: at.BaseOffset, Count: int32(at.Count), Duplicate: at.Duplicate, Leader: at.Leader,
 			}}})
 			return
 		}
@@ -103,12 +111,15 @@ func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refus
 		done(failed(err))
 	}
 	partition, err := st.service.node.Partition(ctx, topic.GetId(), index)
-	if err == nil {
-		err = partition.Append(cluster.Write{Frame: p.frame, Refusal: refusal}, finish)
-	}
 	if err != nil {
 		finish(cluster.Stored{}, err)
+		return
 	}
+	partition.Append(cluster.Write{Frame: p.frame, Refusal: refusal, Gate: func() error { return st.pass(l, h.Sequence) }}, finish)
+}
+
+func interrupted(ctx context.Context) error {
+	return errs.Unavailable.New("the call ended before the batch was taken: %v", context.Cause(ctx))
 }
 
 func failed(err error) *arusv1.Outcome {

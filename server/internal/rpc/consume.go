@@ -6,8 +6,11 @@ import (
 	"io"
 	"sync"
 
+	"connectrpc.com/connect/v2"
+
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/server/internal/deliver"
 )
@@ -64,12 +67,32 @@ func (b brokerService) Subscribe(ctx context.Context, req *arusv1.SubscribeReque
 	return run(ctx, session, func(e *arusv1.Event) error { return stream.Send(&arusv1.SubscribeResponse{Event: e}) })
 }
 
-// Control gives commands to a session, and waits for them all.
-func (b brokerService) Control(_ context.Context, req *arusv1.ControlRequest) (*arusv1.ControlResponse, error) {
+// Control gives commands to a session, on whichever broker has it.
+func (b brokerService) Control(ctx context.Context, req *arusv1.ControlRequest) (res *arusv1.ControlResponse, err error) {
 	if err := checkCommands(req.GetCommands()); err != nil {
 		return nil, err
 	}
-	session, err := b.Consumers.Session(req.GetSessionId())
+	node := deliver.NodeOf(req.GetSessionId())
+	if !b.Node.Catalog.Broker(node).Joined() && !b.Node.Network.Live(node) {
+		node = b.Node.ID() // It says that there is no such session.
+	}
+	err = b.Node.To(ctx, node, cluster.Relay{
+		Mutates: true,
+		Local: func(context.Context) (err error) {
+			res, err = control(b.Consumers, req)
+			return err
+		},
+		Remote: func(ctx context.Context, c *connect.Client) (err error) {
+			res, err = arusv1connect.NewBrokerServiceClient(c).Control(ctx, req)
+			return err
+		},
+	})
+	return res, err
+}
+
+// control gives commands to one of this broker's sessions, and waits for them all.
+func control(hub *deliver.Hub, req *arusv1.ControlRequest) (*arusv1.ControlResponse, error) {
+	session, err := hub.Session(req.GetSessionId())
 	if err != nil {
 		return nil, err
 	}

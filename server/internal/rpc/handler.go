@@ -38,19 +38,14 @@ type brokerService struct{ *Parts }
 
 type adminService struct {
 	*Parts
-	*coordinate.Coordinator // It serves most calls about groups as they are.
-	unserved
-}
-
-type unserved struct {
-	arusv1connect.UnimplementedAdminServiceHandler
+	cluster.Admin // It serves the calls about brokers as they are.
 }
 
 // NewHandler returns the handler of every call, health and reflection included.
 func NewHandler(parts Parts) http.Handler {
 	server := connect.NewServer(parts.translateErrors)
 	arusv1connect.RegisterBrokerServiceHandler(server, brokerService{&parts})
-	arusv1connect.RegisterAdminServiceHandler(server, adminService{&parts, parts.Groups, unserved{}})
+	arusv1connect.RegisterAdminServiceHandler(server, adminService{&parts, parts.Node.Admin()})
 	services := []string{arusv1connect.BrokerServiceName, arusv1connect.AdminServiceName, grpchealth.HealthV1ServiceName}
 	grpcreflect.Register(server, grpcreflect.WithNamer(grpcreflect.NamerFunc(func() []string { return services })))
 
@@ -61,20 +56,8 @@ func NewHandler(parts Parts) http.Handler {
 		// Gzip is accepted, but never used for replies: it would cost most of the speed.
 		connecthttp.WithCompressMinBytes(math.MaxInt),
 	)
-	mux.Handle(healthHandler(parts.Serving, services))
+	parts.mountHealth(mux, services)
 	return withExchange(withSendfile(mux))
-}
-
-// healthHandler reports the services, and the broker as a whole, as up until serving ends.
-func healthHandler(serving context.Context, services []string) (string, http.Handler) {
-	services = append([]string{""}, services...)
-	health := grpchealth.NewStaticChecker(services...)
-	context.AfterFunc(serving, func() {
-		for _, service := range services {
-			health.SetStatus(service, grpchealth.StatusNotServing)
-		}
-	})
-	return grpchealth.NewHandler(health)
 }
 
 // translateErrors gives every failure of a call its place in the catalogue.

@@ -21,16 +21,15 @@ func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest
 	case req.GetForProduce():
 		reply.Topic, err = b.Producers.Topic(ctx, req.GetTopic(), "")
 	case req.GetTopic() != "":
-		reply.Topic, err = b.Node.Catalog.Topic(req.GetTopic(), "")
+		reply.Topic, err = b.Node.Topic(ctx, req.GetTopic(), "")
 	}
 	if err != nil {
 		return nil, err
 	}
 	reply.Leaders = make([]uint64, reply.GetTopic().GetConfig().GetPartitions())
 	for i := range reply.Leaders {
-		if p, err := b.Node.Partition(ctx, reply.GetTopic().GetId(), int32(i)); err == nil {
-			reply.Leaders[i] = p.Leader()
-		}
+		reply.Leaders[i] = b.Node.Leader(reply.GetTopic().GetId(), int32(i))
 	}
+	reply.ClusterId, reply.Brokers = b.Node.ClusterID(), b.Node.Addresses()
 	return reply, nil
 }

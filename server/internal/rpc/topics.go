@@ -37,7 +37,7 @@ func (a adminService) UpdateTopic(ctx context.Context, req *arusv1.UpdateTopicRe
 	if err != nil {
 		return nil, err
 	}
-	_ = a.Groups.FollowTopics() // Failing that, they follow within a second.
+	_ = a.Groups.FollowTopics(ctx) // Failing that, they follow within a second.
 	return &arusv1.UpdateTopicResponse{Topic: topic}, nil
 }
 
@@ -48,11 +48,14 @@ func (a adminService) DeleteTopic(ctx context.Context, req *arusv1.DeleteTopicRe
 	if err := a.Node.DeleteTopic(ctx, req.GetName()); err != nil {
 		return nil, err
 	}
-	_ = a.Groups.FollowTopics() // As in UpdateTopic.
+	_ = a.Groups.FollowTopics(ctx) // As in UpdateTopic.
 	return new(arusv1.DeleteTopicResponse), nil
 }
 
-func (a adminService) ListTopics(_ context.Context, req *arusv1.ListTopicsRequest) (*arusv1.ListTopicsResponse, error) {
+func (a adminService) ListTopics(ctx context.Context, req *arusv1.ListTopicsRequest) (*arusv1.ListTopicsResponse, error) {
+	if err := a.Node.Freshen(ctx); err != nil {
+		return nil, err
+	}
 	topics := a.Node.Catalog.Topics()
 	first, _ := slices.BinarySearchFunc(topics, req.GetPageToken(), func(t *arusv1.Topic, name string) int {
 		return strings.Compare(t.GetName(), name)
@@ -65,25 +68,9 @@ func (a adminService) ListTopics(_ context.Context, req *arusv1.ListTopicsReques
 }
 
 func (a adminService) DescribeTopic(ctx context.Context, req *arusv1.DescribeTopicRequest) (*arusv1.DescribeTopicResponse, error) {
-	topic, err := a.Node.Catalog.Topic(req.GetName(), "")
+	topic, err := a.Node.Topic(ctx, req.GetName(), "")
 	if err != nil {
 		return nil, err
 	}
-	reply := &arusv1.DescribeTopicResponse{Topic: topic}
-	for index := range topic.GetConfig().GetPartitions() {
-		status := &arusv1.PartitionStatus{Partition: index}
-		status.Error = errs.ToProto(a.describePartition(ctx, topic, status))
-		reply.Partitions = append(reply.Partitions, status)
-	}
-	return reply, ctx.Err()
-}
-
-func (a adminService) describePartition(ctx context.Context, topic *arusv1.Topic, status *arusv1.PartitionStatus) error {
-	p, err := a.Node.Partition(ctx, topic.GetId(), status.GetPartition())
-	if err != nil {
-		return err
-	}
-	bounds, err := p.Bounds(ctx)
-	status.Leader, status.Bytes, status.StartOffset, status.EndOffset = p.Leader(), p.Size(), bounds.Start, bounds.End
-	return err
+	return &arusv1.DescribeTopicResponse{Topic: topic, Partitions: a.Node.DescribePartitions(ctx, topic)}, ctx.Err()
 }

@@ -1,4 +1,4 @@
-package catalog
+package controller
 
 import (
 	"cmp"
@@ -16,13 +16,12 @@ const (
 	minSegmentBytes    = 4 << 10
 	maxSegmentBytes    = 1 << 30
 	minRecordBytes     = 1 << 10
-	brokers            = int32(1)
 )
 
-func defaults() *arusv1.TopicConfig {
+func defaults(replicas int32) *arusv1.TopicConfig {
 	return &arusv1.TopicConfig{
 		Partitions:     new(int32(1)),
-		Replicas:       new(min(3, brokers)),
+		Replicas:       &replicas,
 		Partitioner:    arusv1.Partitioner_PARTITIONER_MURMUR2.Enum(),
 		Retention:      &arusv1.Retention{Rule: &arusv1.Retention_Age{Age: durationpb.New(7 * 24 * time.Hour)}},
 		RetentionBytes: new(int64(0)),
@@ -50,8 +49,6 @@ func check(c *arusv1.TopicConfig) error {
 	switch {
 	case c.GetPartitions() < 1 || c.GetPartitions() > maxTopicPartitions:
 		return invalid("a topic has from 1 to %d partitions, not %d", maxTopicPartitions, c.GetPartitions())
-	case c.GetReplicas() < 1 || c.GetReplicas() > brokers:
-		return invalid("a topic has from 1 replica to as many as there are brokers (%d), not %d", brokers, c.GetReplicas())
 	case arusv1.Partitioner_name[int32(c.GetPartitioner())] == "":
 		return invalid("partitioner %d is unknown; use murmur2 or java-hashcode", c.GetPartitioner())
 	case !c.GetRetention().GetForever() && (age.CheckValid() != nil || age.AsDuration() < time.Second):

@@ -1,0 +1,174 @@
+package controller
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// maxMoves bounds the partitions that copy data at once, since they share disks and links with clients.
+const maxMoves = 64
+
+// found places a log that has nothing yet, on the least loaded brokers.
+func (p *plan) found(log string) {
+	nodes := p.nodes(func(b *stored.Broker) bool { return stays(b) && b.Joined() })
+	if len(nodes) == 0 { // Only brokers that are leaving are left.
+		nodes = p.nodes((*stored.Broker).Joined)
+	}
+	unwell := func(node uint64) int {
+		if s := p.states[node]; !s.Live || s.Draining || s.Full {
+			return 1
+		}
+		return 0
+	}
+	slices.SortStableFunc(nodes, func(a, b uint64) int { return cmp.Or(unwell(a)-unwell(b), p.load[a]-p.load[b]) })
+	nodes = nodes[:min(len(nodes), max(p.wanted(log), 1))]
+	slices.SortStableFunc(nodes, func(a, b uint64) int { return p.leads[a] - p.leads[b] })
+	for i, node := range nodes {
+		nodes[i] = stored.RaftID(p.serial, node)
+	}
+	p.putPlacement(log, &stored.Placement{Replicas: nodes, Founders: nodes, Version: p.serial})
+}
+
+// balance plans the next steps toward a cluster in which every partition has its
+// replicas, on brokers that stay, and no broker has two more of anything than another.
+func (p *plan) balance() {
+	p.followBrokerCount()
+	budget, takers := maxMoves, p.nodes(p.takes)
+	for _, placement := range p.Placements {
+		// One that waits for a broker to come back must not hold up the others.
+		if placement.GetMoving() && p.allLive(placement) {
+			budget--
+		}
+	}
+	for _, choose := range []func(string, []uint64) []uint64{p.needed, p.evener} {
+		for log, placement := range p.Placements {
+			if budget <= 0 || stored.IsLedger(log) {
+				continue
+			}
+			if nodes := choose(log, takers); nodes != nil {
+				p.move(log, p.idsOn(nodes, placement))
+				budget--
+			}
+		}
+	}
+	for log, placement := range p.Placements {
+		if !placement.GetMoving() && !stored.IsLedger(log) {
+			p.evenLeaders(log)
+		}
+	}
+	p.placeLedgers()
+	p.dismissLeavers()
+}
+
+func (p *plan) allLive(placement *stored.Placement) bool {
+	return !slices.ContainsFunc(placement.GetReplicas(), func(id uint64) bool { return !p.live(id) })
+}
+
+// needed returns the brokers that a partition must move to, or nil if it need not or cannot yet.
+func (p *plan) needed(log string, takers []uint64) []uint64 {
+	replicas, wanted := p.Placements[log].GetReplicas(), p.wanted(log)
+	nodes := slices.DeleteFunc(stored.NodesOf(replicas), func(node uint64) bool { return !stays(p.Brokers[node]) })
+	if len(nodes) == len(replicas) && len(nodes) == wanted || wanted == 0 {
+		return nil
+	}
+	kept := len(nodes)
+	for len(nodes) > wanted {
+		nodes = slices.DeleteFunc(nodes, is(p.mostSpare(nodes)))
+	}
+	for node := p.leastLoaded(takers, nodes); node != 0 && len(nodes) < wanted; node = p.leastLoaded(takers, nodes) {
+		nodes = append(nodes, node)
+	}
+	// Short of brokers, it still takes what it can get, but gives up no replica for nothing.
+	if len(nodes) < wanted && (len(nodes) == kept || len(nodes) < len(replicas)) {
+		return nil
+	}
+	return nodes
+}
+
+// evener returns brokers for a partition that would even out the load, or nil.
+func (p *plan) evener(log string, takers []uint64) []uint64 {
+	placement := p.Placements[log]
+	if placement.GetMoving() || !p.allLive(placement) {
+		return nil
+	}
+	nodes := stored.NodesOf(placement.GetReplicas())
+	from, to := p.mostSpare(nodes), p.leastLoaded(takers, nodes)
+	if to == 0 || p.load[from] < p.load[to]+2 {
+		return nil
+	}
+	nodes[slices.Index(nodes, from)] = to
+	return nodes
+}
+
+func is(node uint64) func(uint64) bool { return func(other uint64) bool { return other == node } }
+
+// mostSpare returns the one of nodes that should first give up a replica.
+func (p *plan) mostSpare(nodes []uint64) uint64 {
+	if i := slices.IndexFunc(nodes, func(node uint64) bool { return !p.live(node) }); i >= 0 {
+		return nodes[i]
+	}
+	return slices.MaxFunc(nodes, func(a, b uint64) int { return cmp.Or(p.load[a]-p.load[b], p.leads[a]-p.leads[b]) })
+}
+
+// leastLoaded returns the one of takers that should first get a replica, or 0.
+func (p *plan) leastLoaded(takers, except []uint64) (best uint64) {
+	for _, node := range takers {
+		if !slices.Contains(except, node) && (best == 0 || p.load[node] < p.load[best]) {
+			best = node
+		}
+	}
+	return best
+}
+
+// idsOn returns Raft ids for replicas on some brokers. One that has not left yet is kept.
+func (p *plan) idsOn(nodes []uint64, placement *stored.Placement) []uint64 {
+	ids := make([]uint64, len(nodes))
+	for i, node := range nodes {
+		ids[i] = stored.LatestOn(node, placement.All())
+		if ids[i] == 0 || !slices.Contains(placement.GetReplicas(), ids[i]) && ids[i] < p.Brokers[node].GetRaftId() {
+			ids[i] = stored.RaftID(p.serial, node)
+		}
+	}
+	return ids
+}
+
+// evenLeaders has a partition prefer another of its replicas, if that leads far fewer.
+func (p *plan) evenLeaders(log string) {
+	replicas := p.Placements[log].GetReplicas()
+	leads := func(id uint64) int { return p.leads[stored.NodeOf(id)] }
+	best := slices.MinFunc(replicas, func(a, b uint64) int { return leads(a) - leads(b) })
+	if leads(replicas[0]) < leads(best)+2 {
+		return
+	}
+	placement := proto.CloneOf(p.Placements[log])
+	placement.Replicas[0], placement.Replicas[slices.Index(replicas, best)] = best, replicas[0]
+	p.putPlacement(log, placement)
+}
+
+// followBrokerCount gives the topics whose replica count was never set the default of today.
+func (p *plan) followBrokerCount() {
+	replicas := p.defaultReplicas()
+	for _, t := range p.Topics {
+		if t.GetDefaultReplicas() && t.GetTopic().GetConfig().GetReplicas() != replicas {
+			t = proto.CloneOf(t)
+			t.Topic.Config.Replicas = &replicas
+			p.putTopic(t)
+		}
+	}
+}
+
+func (p *plan) defaultReplicas() int32 { return int32(min(3, max(1, p.staying()))) }
+
+// dismissLeavers removes the brokers that have nothing left.
+func (p *plan) dismissLeavers() {
+	for _, node := range p.nodes((*stored.Broker).GetLeaving) {
+		if !p.holds(node, true) && !p.holds(node, false) {
+			p.editBroker(node, func(b *stored.Broker) { b.Leaving, b.Removed = false, true })
+			p.tell("a broker has been removed", "node", node)
+		}
+	}
+}

@@ -1,0 +1,70 @@
+package controller
+
+import (
+	"crypto/rand"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+)
+
+// maxPartitions bounds the partitions of all topics together.
+const maxPartitions = 100_000
+
+// createTopic makes a topic with the settings of asked over the defaults. namesake is any that has its name.
+func (p *plan) createTopic(asked, namesake *arusv1.Topic) (*arusv1.Topic, error) {
+	name := asked.GetName()
+	switch err := names.CheckTopic(name); {
+	case err != nil:
+		return nil, err
+	case namesake.GetName() == name:
+		return nil, errs.TopicExists.New("topic %q exists already", name)
+	case namesake != nil:
+		return nil, errs.TopicExists.New("topic %q exists already, and names must differ by more than case", namesake.GetName())
+	}
+	topic := &arusv1.Topic{Name: name, Id: rand.Text(), Config: overlay(defaults(p.defaultReplicas()), asked.GetConfig())}
+	return topic, p.setTopic(topic, asked.GetConfig())
+}
+
+// updateTopic changes the settings that config sets.
+func (p *plan) updateTopic(old *arusv1.Topic, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	topic := &arusv1.Topic{Name: old.GetName(), Id: old.GetId(), Config: overlay(old.GetConfig(), config)}
+	if err := checkChange(old.GetConfig(), topic.GetConfig()); err != nil {
+		return nil, err
+	}
+	return topic, p.setTopic(topic, config)
+}
+
+// setTopic stores a topic, of whose settings asked were just given, and places its new partitions.
+func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig) error {
+	old, setsReplicas := p.Topics[topic.GetId()], asked != nil && asked.Replicas != nil
+	if replicas := int(asked.GetReplicas()); setsReplicas && (replicas < 1 || replicas > p.staying()) {
+		return errs.InvalidRequest.New("a topic has from 1 replica to as many as there are brokers (%d), not %d", p.staying(), replicas)
+	}
+	if err := check(topic.GetConfig()); err != nil {
+		return err
+	}
+	had, has := old.GetTopic().GetConfig().GetPartitions(), topic.GetConfig().GetPartitions()
+	// A group's own topics are exempt: a dead letter must always have a place.
+	if has > had && !names.Reserved(topic.GetName()) {
+		const ledgers = 2
+		if total := len(p.Placements) - ledgers + int(has-had); total > maxPartitions {
+			return errs.LimitExceeded.New("that would make %d partitions in all, over the limit of %d; delete a topic first", total, maxPartitions)
+		}
+		p.urgency = partitions.Ordinary
+	}
+	p.putTopic(&stored.Topic{Topic: topic, DefaultReplicas: !setsReplicas && (old == nil || old.GetDefaultReplicas())})
+	for i := had; i < has; i++ {
+		p.found(stored.Log(topic.GetId(), i))
+	}
+	return nil
+}
+
+func (p *plan) deleteTopic(topic *arusv1.Topic) {
+	for i := range topic.GetConfig().GetPartitions() {
+		p.putPlacement(stored.Log(topic.GetId(), i), nil)
+	}
+	p.putTopic(&stored.Topic{Topic: &arusv1.Topic{Name: topic.GetName(), Id: topic.GetId()}, Deleted: true})
+}

@@ -1,0 +1,136 @@
+package multiraft
+
+import (
+	"fmt"
+	"slices"
+
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// nextMembers returns the membership that is one step closer to target, or nil if
+// there is none or it must wait. With leave, the step is that the leader goes.
+//
+// A new replica learns until it is fit, and only then votes. An old one goes when
+// all the new ones vote, or first if its successor needs its folder.
+func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, fit func(uint64) bool) (next *stored.Membership, leave bool) {
+	if target.GetVersion() < m.GetVersion() { // This broker's catalog is behind.
+		return nil, false
+	}
+	wanted := func(id uint64) bool { return slices.Contains(target.GetReplicas(), id) }
+	with := func(voters, learners []uint64) *stored.Membership {
+		return &stored.Membership{Voters: voters, Learners: learners, Version: target.GetVersion()}
+	}
+	for _, id := range m.Learners {
+		if !wanted(id) {
+			return with(m.Voters, without(m.Learners, id)), false
+		} else if fit(id) {
+			return with(append(slices.Clip(m.Voters), id), without(m.Learners, id)), false
+		}
+	}
+	for _, id := range target.GetReplicas() {
+		if stored.LatestOn(stored.NodeOf(id), m.All()) == 0 {
+			return with(m.Voters, append(slices.Clip(m.Learners), id)), false
+		}
+	}
+	arrived := !slices.ContainsFunc(target.GetReplicas(), func(id uint64) bool { return !m.Votes(id) })
+	for _, id := range m.Voters {
+		superseded := stored.LatestOn(stored.NodeOf(id), target.GetReplicas()) != 0
+		// Those who stay must be able to go on, and must have the records, before its files are given up.
+		if rest := without(m.Voters, id); !wanted(id) && (arrived || superseded) && stored.Majority(rest, fit) {
+			if id != leader {
+				return with(rest, m.Learners), false
+			}
+			leave = true
+		}
+	}
+	if m.GetVersion() < target.GetVersion() && !leave { // So that no leader goes back to an older target.
+		return with(m.Voters, m.Learners), false
+	}
+	return nil, leave
+}
+
+func without(ids []uint64, id uint64) []uint64 {
+	return slices.DeleteFunc(slices.Clone(ids), func(other uint64) bool { return other == id })
+}
+
+// proposeMembers proposes a membership, whole. Raft needs only to know that the entry is one.
+func (g *Group) proposeMembers(next *stored.Membership) {
+	whole, _ := proto.Marshal(next) // It has only numbers.
+	g.stir()
+	if g.node.ProposeConfChange(&raftpb.ConfChange{Type: raftpb.ConfChangeUpdateNode.Enum(), Context: whole}) == nil {
+		g.lead.lastIndex++
+		g.lead.change = g.lead.lastIndex
+	}
+}
+
+// applyMembers acts on a committed change of members, unless a restart or a snapshot has taken it in.
+func (g *Group) applyMembers(e *raftpb.Entry) error {
+	old, next := g.Members(), new(stored.Membership)
+	if e.GetIndex() <= old.GetIndex() {
+		return nil
+	}
+	var change raftpb.ConfChange
+	if err := proto.Unmarshal(e.GetData(), &change); err != nil {
+		return fmt.Errorf("entry %d: %w", e.GetIndex(), err)
+	}
+	if err := proto.Unmarshal(change.GetContext(), next); err != nil {
+		return fmt.Errorf("entry %d: %w", e.GetIndex(), err)
+	}
+	next.Index = e.GetIndex()
+	if err := g.storage.SaveMembers(next); err != nil {
+		return err
+	}
+	return g.withNode(func() error {
+		for _, step := range differences(old, next) {
+			g.node.ApplyConfChange(step)
+		}
+		g.stir()
+		return nil
+	})
+}
+
+// differences returns the changes that lead from one membership to another, and
+// never by way of no voters. There is at most one, except after a recovery.
+func differences(old, next *stored.Membership) (steps []*raftpb.ConfChange) {
+	add := func(kind raftpb.ConfChangeType, ids []uint64, had func(uint64) bool) {
+		for _, id := range ids {
+			if !had(id) {
+				steps = append(steps, &raftpb.ConfChange{Type: kind.Enum(), NodeId: new(id)})
+			}
+		}
+	}
+	add(raftpb.ConfChangeAddNode, next.GetVoters(), old.Votes)
+	add(raftpb.ConfChangeAddLearnerNode, next.GetLearners(), func(id uint64) bool { return slices.Contains(old.GetLearners(), id) })
+	add(raftpb.ConfChangeRemoveNode, old.All(), next.Has)
+	return steps
+}
+
+// Usurp makes this replica the only voter, and commits all that it has. That
+// breaks Raft's promises: it is for an operator whose majority is gone for good.
+func (g *Group) Usurp() error {
+	g.working.Lock()
+	defer g.working.Unlock()
+	if err := g.Err(); err != nil {
+		return err
+	}
+	g.resign()
+	if err := g.storage.Flush(); err != nil {
+		return err
+	}
+	if err := g.storage.SaveMembers(&stored.Membership{Voters: []uint64{g.id}, Index: g.storage.Log().End().Index}); err != nil {
+		return err
+	}
+	g.logger().Warn("the replica goes on alone, by command")
+	return g.withNode(func() error {
+		_, bytes := g.mailbox.take() // Some of it answers the Raft node that is being replaced.
+		g.host.mailBytes.Add(-bytes)
+		if err := g.newNode(); err != nil {
+			return err
+		}
+		g.seekLeader()
+		return nil
+	})
+}

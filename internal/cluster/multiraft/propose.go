@@ -1,0 +1,183 @@
+package multiraft
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"slices"
+
+	"go.etcd.io/raft/v3"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// leadership is what dies with a leader's term.
+type leadership struct {
+	term      uint64
+	lastIndex uint64            // of the latest proposal
+	proposals []waiter          // in index order
+	reads     map[uint64]waiter // by request; the index is 0 until Raft answers
+	followers map[uint64]*pursuit
+	change    uint64 // the index of its latest change of members
+	handover  *handover
+}
+
+// A waiter is told when an index has been applied, or why it may never be.
+type waiter struct {
+	index uint64
+	done  func(error)
+}
+
+// Propose appends frame to the log, if this broker still leads in term. An
+// error means that it did not. Otherwise done gets nil once the frame is
+// applied, or an OutcomeUnknown error. With no frame, done waits only for the
+// proposals before it.
+//
+// The dones run on a worker in the order proposed, and must not block. Raft
+// copies the frame, so the caller may reuse it.
+func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error {
+	return g.withNode(func() error {
+		if !g.leads() || g.lead.term != term || g.lead.handover != nil {
+			return g.NotLeader()
+		}
+		if frame != nil {
+			g.stir()
+			if err := g.node.Propose(frame); err != nil {
+				return errs.Unavailable.New("%s takes no more writes just now; try again", g.config.Name)
+			}
+			g.lead.lastIndex++
+		}
+		g.lead.proposals = append(g.lead.proposals, waiter{g.lead.lastIndex, done})
+		return nil
+	})
+}
+
+// WhenConfirmed calls done, which must not block, once this broker is known to
+// lead and has applied all that was committed before the call, or with why not.
+// If it returns an error, done is not called.
+func (g *Group) WhenConfirmed(done func(error)) error {
+	return g.withNode(func() error {
+		if !g.leads() {
+			return g.NotLeader()
+		}
+		g.stir()
+		g.lastRead++
+		if g.lead.reads == nil {
+			g.lead.reads = map[uint64]waiter{}
+		}
+		g.lead.reads[g.lastRead] = waiter{done: done}
+		g.node.ReadIndex(binary.BigEndian.AppendUint64(nil, g.lastRead))
+		return nil
+	})
+}
+
+// Confirm is WhenConfirmed for callers that can wait.
+func (g *Group) Confirm(ctx context.Context) error { return Wait(ctx, g.WhenConfirmed) }
+
+// Wait begins something that calls back unless it fails at once, and waits for it.
+func Wait(ctx context.Context, begin func(done func(error)) error) error {
+	result := make(chan error, 1)
+	if err := begin(func(err error) { result <- err }); err != nil {
+		return err
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Applied returns the index of the last entry that this replica has applied.
+func (g *Group) Applied() uint64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.applied
+}
+
+// Await returns once this replica has applied a committed index.
+func (g *Group) Await(ctx context.Context, index uint64) error {
+	return Wait(ctx, func(done func(error)) error {
+		return g.withNode(func() error {
+			g.awaiting = append(g.awaiting, waiter{index, done})
+			return nil
+		})
+	})
+}
+
+// QuorumHasRoom reports whether most voters' disks take records. Otherwise one
+// that this leader took could hold up the log, and the trims that would free space.
+func (g *Group) QuorumHasRoom() bool {
+	return stored.Majority(g.Members().GetVoters(), func(id uint64) bool {
+		if id == g.id {
+			return true
+		}
+		state := g.host.Network.State(stored.NodeOf(id))
+		return !state.Live || !state.Full
+	})
+}
+
+// leads reports whether the machine's term as leader is still Raft's.
+func (g *Group) leads() bool {
+	if g.lead == nil {
+		return false
+	}
+	status := g.node.BasicStatus()
+	return status.RaftState == raft.StateLeader && status.GetTerm() == g.lead.term
+}
+
+// NotLeader returns the error for a call that only the leader serves.
+func (g *Group) NotLeader() error {
+	return cmp.Or(g.Err(), errs.Unavailable.New("%s has no leader just now; try again", g.config.Name))
+}
+
+// due removes and returns the waiters whose index has been applied.
+func (g *Group) due() (due []waiter) {
+	g.awaiting = slices.DeleteFunc(g.awaiting, func(w waiter) bool {
+		if w.index <= g.applied {
+			due = append(due, w)
+		}
+		return w.index <= g.applied
+	})
+	l := g.lead
+	if l == nil {
+		return due
+	}
+	n := 0
+	for n < len(l.proposals) && l.proposals[n].index <= g.applied {
+		n++
+	}
+	due = append(due, l.proposals[:n]...)
+	l.proposals = slices.Delete(l.proposals, 0, n)
+	for request, read := range l.reads {
+		if read.index != 0 && read.index <= g.applied {
+			due = append(due, read)
+			delete(l.reads, request)
+		}
+	}
+	return due
+}
+
+// resign ends the leadership, if there is one. What it proposed may still commit.
+func (g *Group) resign() {
+	g.mu.Lock()
+	lead, cause := g.lead, g.NotLeader()
+	g.lead = nil
+	g.mu.Unlock()
+	if lead == nil {
+		return
+	}
+	if lead.handover != nil {
+		g.host.handovers.Add(-1)
+	}
+	g.config.Machine.Follow()
+	unknown := errs.OutcomeUnknown.New("the write may or may not have been made: %v", cause)
+	for _, p := range lead.proposals {
+		p.done(unknown)
+	}
+	for _, read := range lead.reads {
+		read.done(cause)
+	}
+}

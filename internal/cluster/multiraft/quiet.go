@@ -1,0 +1,198 @@
+package multiraft
+
+import (
+	"slices"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+	"go.etcd.io/raft/v3/tracker"
+
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A quiet follower never campaigns and ignores those that do, and a quiet leader
+// never steps down. So whatever could call for either must wake the group:
+//
+//	a call, or a message       wakes the replica that gets it
+//	a follower that wakes      nudges its leader, which answers or is replaced
+//	a leader that ends         nudges its followers, which forget it
+//	a broker that falls silent wakes what it shares, and is forgotten as leader
+//
+// The methods here need the group's lock, but for those of the Host.
+
+// quietTicks is how long a leader must have had nothing to do before it goes quiet.
+const quietTicks = 3
+
+// A clock is how a group stands with time.
+type clock struct {
+	awake      bool
+	idle       int // ticks since there was work
+	campaignIn int // ticks until it campaigns, if it has no leader by then; 0 leaves that to Raft
+}
+
+// rouse has the group ticked.
+func (g *Group) rouse() {
+	if !g.clock.awake {
+		g.clock.awake = true
+		g.host.setAwake(g, true)
+		g.pursue() // Followers were caught up for as long as it was quiet.
+	}
+}
+
+// stir rouses the group because it has work.
+func (g *Group) stir() {
+	g.rouse()
+	g.clock.idle = 0
+}
+
+// alert rouses the group, and its leader too.
+func (g *Group) alert() {
+	if leader := g.node.BasicStatus().Lead; !g.clock.awake && leader != raft.None && leader != g.id {
+		g.nudge(leader)
+	}
+	g.rouse()
+}
+
+func (g *Group) sleep() {
+	if g.clock.awake {
+		g.clock.awake, g.clock.campaignIn = false, 0
+		g.host.setAwake(g, false)
+	}
+}
+
+// Alert wakes the group, for a caller that needs a leader and has found none.
+func (g *Group) Alert() { g.post(0, g.alert) }
+
+func (g *Group) tick() {
+	status := g.node.BasicStatus()
+	switch {
+	case status.RaftState == raft.StateLeader:
+		if g.clock.idle++; g.leads() && !g.steer() && g.clock.idle > quietTicks && g.hush(status) {
+			return
+		}
+	case status.Lead != raft.None:
+		g.clock.campaignIn = 0
+	case !g.Members().Votes(g.id) || !g.quorumLive():
+		g.sleep() // Only a message or another broker can change that.
+		return
+	case g.clock.campaignIn > 0:
+		if g.clock.campaignIn--; g.clock.campaignIn == 0 {
+			g.campaign()
+		}
+	}
+	g.node.Tick()
+}
+
+// hush makes a leader and its followers quiet, if every live one has all of the
+// log. The last heartbeat tells them that all is committed.
+func (g *Group) hush(status raft.BasicStatus) bool {
+	last := g.lead.lastIndex
+	if g.applied != last || len(g.lead.reads) > 0 || !g.quorumLive() {
+		return false
+	}
+	var followers []uint64
+	behind := false
+	g.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		if id != g.id && g.live(id) {
+			followers, behind = append(followers, id), behind || p.Match != last || p.State != tracker.StateReplicate
+		}
+	})
+	if behind {
+		return false
+	}
+	for _, id := range followers {
+		e := g.envelope(&raftpb.Message{
+			Type: raftpb.MsgHeartbeat.Enum(), From: new(g.id), To: new(id), Term: status.Term, Commit: new(last),
+		}, last)
+		e.Quiet = true
+		g.host.Network.Send(e, false) // A follower that misses it is told that its leader's broker has changed.
+	}
+	g.sleep()
+	return true
+}
+
+// PeerChanged wakes the groups that are shared with a broker whose state has changed.
+func (h *Host) PeerChanged(node uint64) {
+	lost := !h.Network.State(node).Live
+	for _, g := range h.all() {
+		if slices.Contains(stored.NodesOf(g.Members().All()), node) {
+			g.post(0, func() { g.peerChanged(node, lost) })
+		}
+	}
+}
+
+func (g *Group) peerChanged(node uint64, lost bool) {
+	switch leader := g.node.BasicStatus().Lead; {
+	case leader == g.id:
+		g.rouse()
+	case leader == raft.None, stored.NodeOf(leader) == node && lost:
+		g.seekLeader()
+	case stored.NodeOf(leader) == node:
+		g.alert()
+	}
+}
+
+// announce is a replica's first word. If all have just started, the last of a
+// majority to do so sets off the election.
+func (g *Group) announce() {
+	g.nudgeVoters()
+	g.nudged(g.id)
+}
+
+func (g *Group) nudged(from uint64) {
+	switch status := g.node.BasicStatus(); {
+	case status.Lead == g.id:
+		g.rouse()
+	case status.Lead == from:
+		g.seekLeader()
+	case status.Lead == raft.None:
+		if g.rouse(); g.rank() == 0 && status.RaftState != raft.StateCandidate {
+			g.campaign()
+		}
+	}
+}
+
+// seekLeader has a follower stop waiting for its leader. The voters campaign one
+// after the other, so that they neither wait for a timeout nor split the vote.
+func (g *Group) seekLeader() {
+	_ = g.node.ForgetLeader() // It fails only with reads by lease.
+	g.rouse()
+	if g.clock.campaignIn == 0 {
+		g.clock.campaignIn = 1 + 3*g.rank()
+	}
+}
+
+// rank returns how many voters that could lead are preferred to this one.
+func (g *Group) rank() (rank int) {
+	for _, id := range g.byPreference() {
+		if id == g.id {
+			break
+		}
+		if state := g.host.Network.State(stored.NodeOf(id)); state.Live && !state.Draining {
+			rank++
+		}
+	}
+	return rank
+}
+
+// byPreference returns the voters, those that are to stay first.
+func (g *Group) byPreference() []uint64 {
+	members := g.Members()
+	staying := slices.DeleteFunc(slices.Clone(g.target.GetReplicas()), func(id uint64) bool { return !members.Votes(id) })
+	for _, id := range members.GetVoters() {
+		if !slices.Contains(staying, id) {
+			staying = append(staying, id)
+		}
+	}
+	return staying
+}
+
+func (g *Group) campaign() {
+	switch status := g.node.BasicStatus(); {
+	case !g.Members().Votes(g.id) || !g.quorumLive():
+	case status.Applied < status.GetCommit(): // Raft refuses while that may hide a change of members.
+		g.clock.campaignIn = 1
+	default:
+		_ = g.node.Campaign() // It never fails.
+	}
+}

@@ -1,0 +1,83 @@
+package raftlog
+
+import (
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+)
+
+// Snapshot implements raft.Storage. Raft asks under its lock, so it gets only a
+// placeholder; Capture makes what is sent.
+func (s *Storage) Snapshot() (*raftpb.Snapshot, error) { return s.describe(s.Log().Start()), nil }
+
+// describe gives the members as they are now, and not as they were at start: a
+// replica refuses a snapshot that it is not in.
+func (s *Storage) describe(start partitions.Point) *raftpb.Snapshot {
+	return &raftpb.Snapshot{Metadata: &raftpb.SnapshotMetadata{
+		Index: new(start.Index), Term: new(start.Term), ConfState: confState(s.Members()),
+	}}
+}
+
+// Capture returns a snapshot that stands for the entries up to start, with the
+// state machine's keys as they are in Pebble. It is the writer's to call.
+func (s *Storage) Capture(start partitions.Point, c *stored.Checkpoint) (*raftpb.Snapshot, error) {
+	state, err := stored.Dump(s.disk.DB, s.state)
+	if err != nil {
+		return nil, err
+	}
+	snapshot := s.describe(start)
+	snapshot.Data, err = proto.Marshal(&stored.Snapshot{
+		Start:      &stored.Point{Index: start.Index, Term: start.Term, Offset: start.Offset, TimeMs: start.Time},
+		Members:    s.Members(),
+		Checkpoint: c,
+		State:      state,
+	})
+	return snapshot, err
+}
+
+// Install replaces the log and the state machine's keys with a snapshot. Pebble
+// goes first, with a note that has Open finish the job after a crash.
+func (s *Storage) Install(snapshot *raftpb.Snapshot) error {
+	var content stored.Snapshot
+	if err := proto.Unmarshal(snapshot.GetData(), &content); err != nil {
+		return err
+	}
+	if err := s.Flush(); err != nil { // No sync may be left waiting on the old log.
+		return err
+	}
+	old, err := stored.Clear(s.disk.DB, s.state)
+	if err != nil {
+		return err
+	}
+	err = s.SaveCheckpoint(pebble.Sync, content.GetCheckpoint(), slices.Concat(old, content.GetState(), []*stored.Change{
+		stored.Put(s.key("members"), content.GetMembers()),
+		stored.Put(s.key("replica"), &stored.Replica{Id: s.id, Restarting: content.GetStart()}),
+	})...)
+	if err != nil {
+		return err
+	}
+	s.members.Store(content.GetMembers())
+	s.tail.clear()
+	s.released.Store(content.GetStart().GetIndex())
+	return s.restartLog(content.GetStart())
+}
+
+func (s *Storage) restartLog(start *stored.Point) error {
+	if err := s.disk.Store.Remove(s.folder); err != nil {
+		return err
+	}
+	log, err := s.disk.Store.Create(s.folder, partitions.Point{
+		Index: start.GetIndex(), Term: start.GetTerm(), Offset: start.GetOffset(), Time: start.GetTimeMs(),
+	})
+	if err != nil {
+		return err
+	}
+	s.log.Store(log)
+	s.damage.Store(nil)
+	return stored.Write(s.disk.DB, pebble.Sync, stored.Put(s.key("replica"), &stored.Replica{Id: s.id}))
+}

@@ -1,0 +1,220 @@
+package raftlog
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+)
+
+// Storage is one replica's Raft storage. Raft reads it under its group's lock,
+// while one goroutine at a time writes.
+type Storage struct {
+	disk   Disk
+	folder partitions.ID
+	id     uint64
+	state  []byte
+
+	log      atomic.Pointer[partitions.Log]
+	members  atomic.Pointer[stored.Membership]
+	released atomic.Uint64 // the entries up to here have been applied
+	damage   atomic.Pointer[error]
+	tail     tail
+
+	// The writer's.
+	hard       *raftpb.HardState // without a commit index
+	checkpoint *stored.Checkpoint
+}
+
+var _ raft.Storage = (*Storage)(nil)
+
+// ID returns the replica's Raft id.
+func (s *Storage) ID() uint64 { return s.id }
+
+// Name returns the name of the log.
+func (s *Storage) Name() string { return stored.Log(s.folder.TopicID, s.folder.Partition) }
+
+// Log returns the entries, one batch each. Installing a snapshot replaces it.
+func (s *Storage) Log() *partitions.Log { return s.log.Load() }
+
+// Members returns the latest membership that was applied. It never changes.
+func (s *Storage) Members() *stored.Membership { return s.members.Load() }
+
+// Checkpoint returns how far the state machine had got when it last saved its state.
+func (s *Storage) Checkpoint() *stored.Checkpoint { return s.checkpoint }
+
+func (s *Storage) key(name string) []byte { return Key(s.folder, name) }
+
+func (s *Storage) folderName() string {
+	return fmt.Sprintf("%s-%d", s.folder.Topic, s.folder.Partition)
+}
+
+// Note remembers err if it shows damage, and returns it.
+func (s *Storage) Note(err error) error {
+	if err != nil && Damaged(err) {
+		s.damage.CompareAndSwap(nil, new(err))
+	}
+	return err
+}
+
+// Damage returns the first damage that was noted, or nil.
+func (s *Storage) Damage() error {
+	if err := s.damage.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// SaveCheckpoint stores the state machine's changes together with how far it
+// has got. Only synced entries are applied, so that is never past the log.
+func (s *Storage) SaveCheckpoint(o *pebble.WriteOptions, c *stored.Checkpoint, changes ...*stored.Change) error {
+	s.checkpoint = c
+	return stored.Write(s.disk.DB, o, append(changes, stored.Put(s.key("applied"), c))...)
+}
+
+// SaveVote makes the term and vote durable if they changed. It must come
+// before any entry of that term is written.
+func (s *Storage) SaveVote(term, vote uint64) error {
+	if term == s.hard.GetTerm() && vote == s.hard.GetVote() {
+		return nil
+	}
+	s.hard = &raftpb.HardState{Term: new(term), Vote: new(vote)}
+	return stored.Write(s.disk.DB, pebble.Sync, stored.Put(s.key("hard"), s.hard))
+}
+
+// SaveMembers makes a membership durable, and with it that its entry is committed.
+// It must come before Raft acts on it, or a voter could restart as the only one.
+func (s *Storage) SaveMembers(m *stored.Membership) error {
+	if err := stored.Write(s.disk.DB, pebble.Sync, stored.Put(s.key("members"), m)); err != nil {
+		return err
+	}
+	s.members.Store(m)
+	return nil
+}
+
+// Append writes entries, replacing any that have their indexes. They are
+// durable once the log has been synced.
+func (s *Storage) Append(entries []*raftpb.Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	log := s.Log()
+	if first := entries[0].GetIndex(); first <= log.End().Index {
+		if err := log.Truncate(first); err != nil {
+			return err
+		}
+	}
+	end := log.End()
+	last := batch.Header{BaseOffset: end.Offset, AppendTime: end.Time}
+	writes := make([]partitions.Entry, len(entries))
+	for i, e := range entries {
+		frame := frameOf(e, last)
+		last = frame.Header()
+		writes[i] = partitions.Entry{Term: e.GetTerm(), Index: e.GetIndex(), Frame: frame}
+	}
+	s.tail.add(entries)
+	return log.Append(writes)
+}
+
+// frameOf returns what is stored for the entry after last. Raft's own entries
+// become batches of no records, the same on every replica.
+func frameOf(e *raftpb.Entry, last batch.Header) batch.Frame {
+	var control []byte
+	if e.GetType() == raftpb.EntryConfChange {
+		control, _ = proto.Marshal(&stored.Control{ConfChange: e.GetData()}) // Bytes always encode.
+	} else if len(e.GetData()) > 0 {
+		return e.GetData()
+	}
+	return batch.NewControl(batch.Header{BaseOffset: last.NextOffset(), AppendTime: last.AppendTime}, control)
+}
+
+// entryOf is the inverse of frameOf, except that an empty entry keeps its frame.
+func entryOf(frame batch.Frame) (*raftpb.Entry, error) {
+	h := frame.Header()
+	e := &raftpb.Entry{Term: new(h.Term), Index: new(h.Index), Data: frame}
+	var control stored.Control
+	err := proto.Unmarshal(frame.Control(), &control)
+	if change := control.GetConfChange(); change != nil {
+		e.Type, e.Data = raftpb.EntryConfChange.Enum(), change
+	}
+	return e, err
+}
+
+// Flush returns once all that was appended is durable, and every earlier Sync has been answered.
+func (s *Storage) Flush() error {
+	result := make(chan error, 1)
+	s.Log().Sync(func(err error) { result <- err })
+	return <-result
+}
+
+// Release frees the memory of the entries up to index, which have been applied.
+func (s *Storage) Release(index uint64) {
+	s.released.Store(index)
+	s.tail.release(index)
+}
+
+// InitialState implements raft.Storage. What was applied is all that is known to
+// be committed. A membership from a snapshot may be ahead of the log.
+func (s *Storage) InitialState() (*raftpb.HardState, *raftpb.ConfState, error) {
+	commit := min(max(s.released.Load(), s.Members().GetIndex()), s.Log().End().Index)
+	return &raftpb.HardState{Term: s.hard.Term, Vote: s.hard.Vote, Commit: new(commit)}, confState(s.Members()), nil
+}
+
+func confState(m *stored.Membership) *raftpb.ConfState {
+	// Raft sorts what it is given.
+	m = proto.CloneOf(m)
+	return &raftpb.ConfState{Voters: m.GetVoters(), Learners: m.GetLearners()}
+}
+
+// A ReadError is what Raft panics with when an entry cannot be read back.
+type ReadError struct{ error }
+
+func (e ReadError) Unwrap() error { return e.error }
+
+func forRaft(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, partitions.ErrTrimmed):
+		return raft.ErrCompacted
+	}
+	return ReadError{err}
+}
+
+// Entries implements raft.Storage.
+func (s *Storage) Entries(lo, hi, maxSize uint64) ([]*raftpb.Entry, error) {
+	maxBytes := int(min(maxSize, batch.MaxFrameSize))
+	if entries := s.tail.slice(lo, hi, maxBytes); len(entries) > 0 {
+		return entries, nil
+	}
+	frames, err := s.Log().Entries(lo, hi, maxBytes)
+	if s.Note(err) != nil && lo <= s.released.Load() {
+		// Only a follower wants it. That one waits, and this replica goes on voting until it is rebuilt.
+		return nil, raft.ErrCompacted
+	}
+	entries := make([]*raftpb.Entry, len(frames))
+	for i := 0; i < len(frames) && err == nil; i++ {
+		entries[i], err = entryOf(frames[i])
+	}
+	return entries, forRaft(err)
+}
+
+// Term implements raft.Storage.
+func (s *Storage) Term(index uint64) (uint64, error) {
+	term, err := s.Log().Term(index)
+	return term, forRaft(err)
+}
+
+// FirstIndex implements raft.Storage.
+func (s *Storage) FirstIndex() (uint64, error) { return s.Log().Start().Index + 1, nil }
+
+// LastIndex implements raft.Storage.
+func (s *Storage) LastIndex() (uint64, error) { return s.Log().End().Index, nil }

@@ -1,0 +1,142 @@
+package route
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/arusmq/arus/internal/peerpb"
+	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+)
+
+// pollPause is the wait before asking again for a leader that could not be found.
+const pollPause = 250 * time.Millisecond
+
+// Read appends to dst about maxBytes of committed batches, verified, starting
+// with the one that holds from. It gives none if from is outside the bounds that
+// it returns, or if a repair left no record between from and their end.
+//
+// What this broker's replica has applied comes from there, and the rest from
+// another. At the end it asks nobody: Watch says when there is more.
+func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
+	p.mu.Lock()
+	known, outage := p.known, p.outage
+	p.mu.Unlock()
+	if r, err := p.router.Keeper.Replica(p.log); err == nil {
+		switch run, bounds, err := r.Read(dst, from, maxBytes); {
+		case err != nil:
+			known.End = -1 // Another replica serves it, or else the error comes again.
+		case len(run) > len(dst):
+			return run, Bounds{Start: bounds.Start, End: max(bounds.End, known.End)}, nil
+		case from < bounds.End:
+			return run, bounds, nil
+		case bounds.End >= known.End:
+			known = bounds
+		}
+	}
+	if from == known.End && outage == nil {
+		return dst, known, nil
+	}
+	res, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Read, &peerpb.ReadRequest{Log: p.log, From: from, MaxBytes: int32(maxBytes)})
+	if err != nil {
+		return dst, Bounds{}, err
+	}
+	return append(dst, res.GetFrames()...), p.learn(res.GetBounds()), nil
+}
+
+// Locate returns where on this broker's disk the batches that Read would give are, or nil if only Read can give them.
+func (p *Partition) Locate(from int64, maxBytes int) *partitions.Span {
+	r, err := p.router.Keeper.Replica(p.log)
+	if err != nil || r.Damage() != nil {
+		return nil
+	}
+	span, _ := r.Locate(from, maxBytes) // Read meets the same error.
+	return span
+}
+
+// learn notes bounds that a replica gave.
+func (p *Partition) learn(given *stored.Range) Bounds {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	bounds := Bounds{Start: given.GetStart(), End: given.GetEnd()}
+	if bounds.End >= p.known.End {
+		p.known = bounds
+	}
+	return bounds
+}
+
+// Watch calls changed, which must not block, whenever Read may give something new, until stop is called.
+func (p *Partition) Watch(changed func()) (stop func()) {
+	stop = p.watchReplica(changed)
+	p.pollIfBehind()
+	return stop
+}
+
+func (p *Partition) watchReplica(changed func()) (stop func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.watchers = append(slices.Clip(p.watchers), &changed)
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.watchers = slices.DeleteFunc(slices.Clone(p.watchers), func(w *func()) bool { return w == &changed })
+	}
+}
+
+func (p *Partition) changed() {
+	p.pollIfBehind()
+	p.notify()
+}
+
+func (p *Partition) notify() {
+	p.mu.Lock()
+	watchers := p.watchers
+	p.mu.Unlock()
+	for _, changed := range watchers {
+		(*changed)()
+	}
+}
+
+// mustPoll reports whether someone watches, and no replica here will tell them. The lock is held.
+func (p *Partition) mustPoll() bool {
+	return len(p.watchers) > 0 && p.router.ctx.Err() == nil && !p.router.standing(p.log).Current
+}
+
+func (p *Partition) pollIfBehind() {
+	p.mu.Lock()
+	start := !p.polling && p.mustPoll()
+	p.polling = p.polling || start
+	p.mu.Unlock()
+	if start {
+		p.router.spawn(p.poll)
+	}
+}
+
+// poll asks the leader for the partition's end, each time that it moves.
+func (p *Partition) poll() {
+	ctx := p.router.ctx
+	for after := int64(-1); ; {
+		bounds, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Await, &peerpb.Place{Log: p.log, Offset: after})
+		if err == nil {
+			after = p.learn(bounds).End
+		}
+		p.mu.Lock()
+		more := p.mustPoll()
+		if p.polling, p.outage = more, nil; more {
+			p.outage = err
+		}
+		p.mu.Unlock()
+		if p.notify(); !more {
+			return
+		}
+		if err != nil {
+			after = -1
+			select {
+			case <-time.After(pollPause):
+			case <-ctx.Done():
+			}
+		}
+	}
+}

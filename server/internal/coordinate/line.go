@@ -1,0 +1,88 @@
+package coordinate
+
+import (
+	"context"
+	"sync"
+
+	"connectrpc.com/connect/v2"
+
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/peerpb"
+	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A Line connects a member's session to the coordinator, on this broker or another.
+type Line interface {
+	// Do carries out a command after those before it. done must not block. It is
+	// called once the command is durable, and after any news that it caused.
+	Do(command *peerpb.MemberCommand, done func(error))
+	// Disconnect ends the session. Unless the member has left, its partitions wait for it.
+	Disconnect()
+}
+
+// Join connects a member, wherever the coordinator is. Its news goes to hear, in
+// order, under a lock: hear must neither block nor use the line. If the
+// coordinator goes, the news is a Dismissed.
+func (c *Coordinator) Join(ctx context.Context, join *peerpb.Join, hear func(consumergroup.News)) (line Line, err error) {
+	var attempt *earpiece
+	err = c.node.AtLeader(ctx, stored.GroupsLog, func(node uint64) (err error) {
+		if attempt = new(earpiece); node == c.node.ID() {
+			line, err = c.joinHere(ctx, join, attempt.hear)
+		} else {
+			line, err = c.joinAt(ctx, node, join, attempt.hear)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	attempt.open(hear)
+	return line, nil
+}
+
+// An earpiece holds back news until a join has succeeded, so that one that fails can be tried again unseen.
+type earpiece struct {
+	mu   sync.Mutex
+	held []consumergroup.News
+	to   func(consumergroup.News)
+}
+
+func (e *earpiece) hear(news consumergroup.News) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.to == nil {
+		e.held = append(e.held, news)
+	} else {
+		e.to(news)
+	}
+}
+
+func (e *earpiece) open(to func(consumergroup.News)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, news := range e.held {
+		to(news)
+	}
+	e.held, e.to = nil, to
+}
+
+// FollowTopics brings the groups into line with the catalog now, and not within the second.
+func (c *Coordinator) FollowTopics(ctx context.Context) error {
+	return c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
+		Local: func(context.Context) error { return c.followTopicsHere() },
+		Remote: func(ctx context.Context, client *connect.Client) error {
+			_, err := peerpbconnect.NewGroupServiceClient(client).FollowTopics(ctx, new(peerpb.Empty))
+			return err
+		},
+	})
+}
+
+func (c *Coordinator) followTopicsHere() error {
+	r, err := c.current()
+	if err != nil {
+		return err
+	}
+	return c.followTopics(r)
+}

@@ -1,0 +1,75 @@
+package coordinate
+
+import (
+	"time"
+
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/peerpb"
+)
+
+// command returns what a member's message means to the groups' machine, or nil if it is none that may follow a join.
+func (m *member) command(message *peerpb.MemberCommand) consumergroup.Command {
+	switch kind := message.GetKind().(type) {
+	case *peerpb.MemberCommand_Commit:
+		return consumergroup.Commit{Session: m.session, Epoch: consumergroup.Epoch(kind.Commit.GetEpoch()), Offset: kind.Commit.GetOffset()}
+	case *peerpb.MemberCommand_Fail:
+		f := kind.Fail
+		return consumergroup.Fail{
+			Session: m.session, Epoch: consumergroup.Epoch(f.GetEpoch()), Offset: f.GetOffset(),
+			Error: f.GetError(), Reject: f.GetReject(), Delay: (*time.Duration)(f.DelayNs),
+		}
+	case *peerpb.MemberCommand_Release:
+		return consumergroup.Release{Session: m.session, Epoch: consumergroup.Epoch(kind.Release)}
+	case *peerpb.MemberCommand_Seek:
+		target := consumergroup.Target{TopicID: kind.Seek.GetTopicId(), Partition: kind.Seek.GetPartition(), Offset: kind.Seek.GetOffset()}
+		return consumergroup.Seek{Group: m.group, Session: m.session, Targets: []consumergroup.Target{target}}
+	case *peerpb.MemberCommand_Leave:
+		return consumergroup.Leave{Session: m.session}
+	}
+	return nil
+}
+
+func eventOf(news consumergroup.News) *peerpb.MemberEvent {
+	event := new(peerpb.MemberEvent)
+	switch news := news.(type) {
+	case consumergroup.Assigned:
+		assigned := new(peerpb.Assigned)
+		for _, a := range news {
+			assigned.Assignments = append(assigned.Assignments, &peerpb.Assignment{
+				Epoch: uint64(a.Epoch), Topic: a.Topic, TopicId: a.TopicID, Partition: a.Partition,
+				Offset: a.Offset, Committed: a.Committed, Failures: a.Failures, DelayNs: int64(a.Delay),
+			})
+		}
+		event.Kind = &peerpb.MemberEvent_Assigned{Assigned: assigned}
+	case consumergroup.Revoking:
+		event.Kind, event.TimeoutNs = &peerpb.MemberEvent_Revoking{Revoking: uint64(news.Epoch)}, int64(news.Timeout)
+	case consumergroup.Unassigned:
+		event.Kind, event.Error = &peerpb.MemberEvent_Unassigned{Unassigned: uint64(news.Epoch)}, errs.ToProto(news.Cause)
+	case consumergroup.Dismissed:
+		event.Kind, event.Error = &peerpb.MemberEvent_Dismissed{Dismissed: new(peerpb.Empty)}, errs.ToProto(news.Cause)
+	}
+	return event
+}
+
+// newsOf is the inverse of eventOf. It gives nil for a reply.
+func newsOf(event *peerpb.MemberEvent) consumergroup.News {
+	switch kind := event.GetKind().(type) {
+	case *peerpb.MemberEvent_Assigned:
+		var assigned consumergroup.Assigned
+		for _, a := range kind.Assigned.GetAssignments() {
+			assigned = append(assigned, consumergroup.Assignment{
+				Epoch: consumergroup.Epoch(a.GetEpoch()), Topic: a.GetTopic(), TopicID: a.GetTopicId(), Partition: a.GetPartition(),
+				Offset: a.GetOffset(), Committed: a.GetCommitted(), Failures: a.GetFailures(), Delay: time.Duration(a.GetDelayNs()),
+			})
+		}
+		return assigned
+	case *peerpb.MemberEvent_Revoking:
+		return consumergroup.Revoking{Epoch: consumergroup.Epoch(kind.Revoking), Timeout: time.Duration(event.GetTimeoutNs())}
+	case *peerpb.MemberEvent_Unassigned:
+		return consumergroup.Unassigned{Epoch: consumergroup.Epoch(kind.Unassigned), Cause: errs.FromProto(event.GetError())}
+	case *peerpb.MemberEvent_Dismissed:
+		return consumergroup.Dismissed{Cause: errs.FromProto(event.GetError())}
+	}
+	return nil
+}

@@ -1,0 +1,75 @@
+package rpc
+
+import (
+	"context"
+
+	"connectrpc.com/connect/v2"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// admin is a way to the coordinator: this broker's own, or another's peer port.
+type admin = arusv1connect.AdminServiceClient
+
+// Whether a call changes anything.
+const (
+	query    = false
+	mutation = true
+)
+
+// coordinated has the coordinator serve a call about groups.
+func coordinated[Req, Res any](
+	ctx context.Context, a adminService, mutates bool, method func(admin, context.Context, *Req) (*Res, error), req *Req,
+) (res *Res, err error) {
+	err = a.Node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
+		Mutates: mutates,
+		Local: func(ctx context.Context) (err error) {
+			res, err = method(groupsHere{Coordinator: a.Groups}, ctx, req)
+			return err
+		},
+		Remote: func(ctx context.Context, c *connect.Client) (err error) {
+			res, err = method(arusv1connect.NewAdminServiceClient(c), ctx, req)
+			return err
+		},
+	})
+	return res, err
+}
+
+func (a adminService) CreateGroup(ctx context.Context, req *arusv1.CreateGroupRequest) (*arusv1.CreateGroupResponse, error) {
+	return coordinated(ctx, a, mutation, admin.CreateGroup, req)
+}
+
+func (a adminService) ListGroups(ctx context.Context, req *arusv1.ListGroupsRequest) (*arusv1.ListGroupsResponse, error) {
+	return coordinated(ctx, a, query, admin.ListGroups, req)
+}
+
+func (a adminService) DescribeGroup(ctx context.Context, req *arusv1.DescribeGroupRequest) (*arusv1.DescribeGroupResponse, error) {
+	return coordinated(ctx, a, query, admin.DescribeGroup, req)
+}
+
+func (a adminService) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRequest) (*arusv1.UpdateGroupResponse, error) {
+	return coordinated(ctx, a, mutation, admin.UpdateGroup, req)
+}
+
+func (a adminService) DeleteGroup(ctx context.Context, req *arusv1.DeleteGroupRequest) (*arusv1.DeleteGroupResponse, error) {
+	return coordinated(ctx, a, mutation, admin.DeleteGroup, req)
+}
+
+func (a adminService) SeekGroup(ctx context.Context, req *arusv1.SeekGroupRequest) (*arusv1.SeekGroupResponse, error) {
+	return coordinated(ctx, a, mutation, admin.SeekGroup, req)
+}
+
+func (a adminService) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest) (*arusv1.ListDeadLettersResponse, error) {
+	return coordinated(ctx, a, query, admin.ListDeadLetters, req)
+}
+
+func (a adminService) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest) (*arusv1.RedriveDeadLettersResponse, error) {
+	return coordinated(ctx, a, mutation, admin.RedriveDeadLetters, req)
+}
+
+func (a adminService) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest) (*arusv1.PurgeDeadLettersResponse, error) {
+	return coordinated(ctx, a, mutation, admin.PurgeDeadLetters, req)
+}

@@ -1,0 +1,46 @@
+package rpc
+
+import (
+	"context"
+	"io"
+	"net/http"
+
+	"connectrpc.com/grpchealth"
+)
+
+// readiness returns why the broker should get no clients just now, or "".
+func (p *Parts) readiness() string {
+	switch {
+	case p.Serving.Err() != nil:
+		return "draining"
+	case !isClosed(p.Node.Ready()):
+		return "catching up"
+	}
+	return ""
+}
+
+// mountHealth serves gRPC's health checks, for the services and the broker as a whole, and plain ones.
+func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
+	mux.Handle(grpchealth.NewHandler(healthChecker{p, grpchealth.NewStaticChecker(services...)}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "alive\n") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if why := p.readiness(); why != "" {
+			http.Error(w, why, http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ready\n")
+	})
+}
+
+type healthChecker struct {
+	parts    *Parts
+	services grpchealth.Checker // refuses names that it does not know
+}
+
+func (h healthChecker) Check(ctx context.Context, req *grpchealth.CheckRequest) (*grpchealth.CheckResponse, error) {
+	res, err := h.services.Check(ctx, req)
+	if err == nil && h.parts.readiness() != "" {
+		res = &grpchealth.CheckResponse{Status: grpchealth.StatusNotServing}
+	}
+	return res, err
+}

@@ -1,0 +1,40 @@
+package rpc
+
+import (
+	"context"
+
+	"connectrpc.com/connect/v2"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/server/internal/coordinate"
+	"github.com/arusmq/arus/server/internal/deliver"
+)
+
+// RegisterForPeers adds the calls that other brokers pass on to this one. None is passed on again.
+func (p Parts) RegisterForPeers(server *connect.Server) {
+	peerpbconnect.RegisterGroupServiceHandler(server, p.Groups.Service())
+	arusv1connect.RegisterAdminServiceHandler(server, groupsHere{Coordinator: p.Groups})
+	arusv1connect.RegisterBrokerServiceHandler(server, sessionsHere{hub: p.Consumers})
+}
+
+// groupsHere serves the calls about groups, if this broker coordinates them.
+type groupsHere struct {
+	*coordinate.Coordinator
+	noOtherCalls
+}
+
+type noOtherCalls struct {
+	arusv1connect.UnimplementedAdminServiceHandler
+}
+
+// sessionsHere serves Control for this broker's sessions.
+type sessionsHere struct {
+	arusv1connect.UnimplementedBrokerServiceHandler
+	hub *deliver.Hub
+}
+
+func (s sessionsHere) Control(_ context.Context, req *arusv1.ControlRequest) (*arusv1.ControlResponse, error) {
+	return control(s.hub, req)
+}
