@@ -17,14 +17,15 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // A book is a ledger whose keys all hold the same number.
 type book struct {
-	t      *testing.T
-	node   *Node
-	ledger *ledger.Ledger
-	term   uint64
+	t     *testing.T
+	node  *Node
+	terms chan ledger.Term
+	term  ledger.Term
 }
 
 func (*book) Applied([]*stored.Change) error { return nil }
-func (b *book) Lead(term uint64) error       { b.term = term; return nil }
+func (*book) Restored() error                { return nil }
+func (b *book) Lead(term ledger.Term) error  { b.terms <- term; return nil }
 func (*book) Follow()                        {}
 
 func openBook(t *testing.T, disk *simdisk.Disk) *book {
@@ -32,13 +33,13 @@ func openBook(t *testing.T, disk *simdisk.Disk) *book {
 	if err != nil {
 		t.Fatal(err)
 	}
-	b := &book{t: t, node: node}
-	if b.ledger, err = node.OpenLedger("book", b); err == nil {
-		err = node.StartLedger(b.ledger)
-	}
-	if err != nil {
+	b := &book{t: t, node: node, terms: make(chan ledger.Term, 1)}
+	node.AddLedger(ledger.Spec{Log: "@book/0", Prefix: "book", Owner: b})
+	if err := node.Start(nil, nil); err != nil {
 		t.Fatal(err)
 	}
+	b.term = <-b.terms
+	<-node.Ready()
 	return b
 }
 
@@ -55,7 +56,7 @@ func (b *book) write(n byte) {
 		changes = append(changes, &stored.Change{Key: stored.Key("book", fmt.Sprint(i)), Value: bytes.Repeat([]byte{n}, 600<<10)})
 	}
 	done := make(chan error, 1)
-	err := b.ledger.Commit(b.term, changes, func(err error) { done <- err })
+	err := b.term.Commit(changes, func(err error) { done <- err })
 	if err == nil {
 		err = <-done
 	}

@@ -15,7 +15,10 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-var id = partitions.ID{Topic: "t", TopicID: "id"}
+var (
+	id   = partitions.ID{Topic: "t", TopicID: "id"}
+	spec = Spec{Folder: id, ID: 1, Placement: &stored.Placement{Founders: []uint64{1}}, State: Key(id, "producer")}
+)
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -34,14 +37,14 @@ func openDisk(t *testing.T, fs *simdisk.Disk) Disk {
 }
 
 func open(t *testing.T, d Disk) *Storage {
-	s, err := d.Open(id, []uint64{1})
+	s, err := d.Open(spec)
 	check(t, err)
 	return s
 }
 
 func flush(t *testing.T, s *Storage) {
 	done := make(chan error, 1)
-	s.Log.Sync(func(err error) { done <- err })
+	s.Log().Sync(func(err error) { done <- err })
 	check(t, <-done)
 }
 
@@ -65,7 +68,7 @@ func contents(t *testing.T, s *Storage) (text string) {
 			first++
 		}
 	}
-	return fmt.Sprint(text, "next offset ", s.Log.End().Offset)
+	return fmt.Sprint(text, "next offset ", s.Log().End().Offset)
 }
 
 func TestANewLeadersEntriesReplaceTheOldInMemoryAndOnDisk(t *testing.T) {
@@ -92,7 +95,7 @@ func TestHalfAReplicaIsNeverTakenForANewOne(t *testing.T) {
 	for want, damage := range map[string]func(Disk, *Storage) error{
 		"is missing": func(d Disk, _ *Storage) error { return d.Store.Remove(id) },
 		"knows nothing of": func(d Disk, s *Storage) error {
-			return stored.Write(d.DB, pebble.Sync, stored.Delete(s.Key("hard")))
+			return stored.Write(d.DB, pebble.Sync, stored.Delete(s.key("replica")))
 		},
 		"does not match": func(_ Disk, s *Storage) error { return s.SaveCheckpoint(pebble.Sync, &stored.Checkpoint{Index: 12}) },
 	} {
@@ -103,7 +106,7 @@ func TestHalfAReplicaIsNeverTakenForANewOne(t *testing.T) {
 		check(t, s.Append([]*raftpb.Entry{entry(2, 11, 0)}))
 		flush(t, s)
 		check(t, damage(d, s))
-		if _, err := openDisk(t, fs.CutPower()).Open(id, []uint64{1}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := openDisk(t, fs.CutPower()).Open(spec); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}
