@@ -140,12 +140,12 @@ func (g *Group) announce() {
 }
 
 func (g *Group) nudged(from uint64) {
-	switch status := g.node.BasicStatus(); {
-	case status.Lead == g.id:
+	switch status := g.node.BasicStatus(); status.Lead {
+	case g.id:
 		g.rouse()
-	case status.Lead == from:
+	case from:
 		g.seekLeader()
-	case status.Lead == raft.None:
+	case raft.None:
 		if g.rouse(); g.rank() == 0 && status.RaftState != raft.StateCandidate {
 			g.campaign()
 		}

@@ -91,11 +91,11 @@ func (r *Replica) load() error {
 
 // Close stops the replica. Calls then fail with cause.
 func (r *Replica) Close(cause error) error {
-	failed := r.Err() != nil // Its state in memory may not be what its storage now needs.
-	if r.Stop(cause); failed || r.unsavedEntries == 0 {
-		return nil
+	// One that has failed, even just now, may have stopped half way through a snapshot.
+	if r.Stop(cause); errors.Is(r.Err(), cause) && r.unsavedEntries > 0 {
+		return (*machine)(r).checkpoint(pebble.NoSync)
 	}
-	return (*machine)(r).checkpoint(pebble.NoSync)
+	return nil
 }
 
 // Damage returns why the replica should be rebuilt, or nil.
