@@ -63,9 +63,9 @@ func (c Config) listenForPeers(secure bool) (net.Listener, error) {
 }
 
 // advertised returns the address that clients are told, which is never a wildcard.
-func (c Config) advertised(socket net.Listener) string {
-	if address := socket.Addr().(*net.TCPAddr); c.Advertise == "" && !address.IP.IsUnspecified() {
-		return address.String()
+func (c Config) advertised(listening *net.TCPAddr) string {
+	if c.Advertise == "" && !listening.IP.IsUnspecified() {
+		return listening.String()
 	}
 	return c.Advertise
 }

@@ -111,14 +111,15 @@ func Start(config Config) (*Server, error) {
 		return nil, errors.Join(err, socket.Close())
 	}
 	s := &Server{config: config, failed: make(chan error, 1)}
-	parts, err := s.open(config.advertised(socket), peerSocket, trust)
+	listening := socket.Addr().(*net.TCPAddr)
+	parts, err := s.open(config.advertised(listening), peerSocket, trust)
 	if err != nil {
 		if peerSocket != nil {
 			_ = peerSocket.Close() // The node may have closed it.
 		}
 		return nil, errors.Join(err, socket.Close())
 	}
-	s.serve(socket, gate.Guard(rpc.NewHandler(parts), socket.Addr().(*net.TCPAddr).IP.IsLoopback()), parts.Serving.Done())
+	s.serve(socket, gate.Guard(rpc.NewHandler(parts), listening.IP.IsLoopback()), parts.Serving.Done())
 	return s, nil
 }
 

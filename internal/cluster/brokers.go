@@ -106,5 +106,7 @@ func (a Admin) StopBroker(ctx context.Context, req *arusv1.StopBrokerRequest) (*
 	if req.GetDryRun() {
 		return reply, nil
 	}
-	return reply, n.To(ctx, node, nodeCall(n, peerpbconnect.NodeServiceClient.Stop, new(peerpb.Empty), nil))
+	stop := nodeCall(n, peerpbconnect.NodeServiceClient.Stop, new(peerpb.Empty), nil)
+	stop.Mutates = true
+	return reply, n.To(ctx, node, stop)
 }

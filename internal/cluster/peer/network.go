@@ -59,6 +59,9 @@ type Network struct {
 	ctx   context.Context // ends when the network closes
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
+	// The listener closes first.
+	closing chan struct{}
+	serving sync.WaitGroup
 
 	membership atomic.Pointer[membership] // nil until Enter
 	pulse      atomic.Pointer[peerpb.Pulse]
@@ -76,7 +79,7 @@ type membership struct {
 
 // New returns a network that can make calls. It keeps no link until Enter.
 func New(o Options) *Network {
-	n := &Network{Options: o}
+	n := &Network{Options: o, closing: make(chan struct{})}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.pulse.Store(new(peerpb.Pulse))
 	n.links.Store(new(map[uint64]*link{}))
@@ -91,13 +94,20 @@ func (n *Network) Enter(identity *stored.Identity, h Handler) {
 
 // Close ends every link and call.
 func (n *Network) Close() {
-	n.mu.Lock()
-	n.stop()
-	n.mu.Unlock()
+	close(n.closing)
+	n.serving.Wait()
+	n.halt()
 	n.tasks.Wait()
 	for _, l := range *n.links.Load() {
 		l.close()
 	}
+}
+
+// halt ends the network's context, under the lock so that no link is started afterwards.
+func (n *Network) halt() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.stop()
 }
 
 // SetBrokers gives the catalog's brokers.

@@ -39,6 +39,7 @@ const (
 	maxStreams        = 500 // on one connection; a caller opens more connections past that
 	streamBufferBytes = 4<<20 - 1
 	maxSnapshotBytes  = 1 << 30
+	linger            = 50 * time.Millisecond
 )
 
 func http2Config() *http.HTTP2Config {
@@ -83,10 +84,16 @@ func (n *Network) Serve(socket net.Listener, register func(*connect.Server)) {
 	if n.TLS != nil {
 		socket = opaqueListener{tls.NewListener(socket, n.TLS)}
 	}
-	n.tasks.Go(func() { _ = server.Serve(socket) }) // It ends only on Close.
-	n.tasks.Go(func() {
-		<-n.ctx.Done()
+	n.serving.Go(func() { _ = server.Serve(socket) }) // It ends only on Close.
+	n.serving.Go(func() {
+		<-n.closing
+		// The links never end by themselves, so this takes all of its time. Meanwhile
+		// new calls are turned away untried, and the last replies get out.
+		ctx, cancel := context.WithTimeout(context.Background(), linger)
+		defer cancel()
+		_ = server.Shutdown(ctx)
 		_ = server.Close()
+		n.halt() // A call may be waiting for one of its own.
 		calls.Lock()
 		defer calls.Unlock()
 	})

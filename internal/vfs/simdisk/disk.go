@@ -52,6 +52,19 @@ func (d *Disk) CutPower() *Disk {
 	return d.survivor()
 }
 
+// CutPowerTogether is CutPower for several disks at one instant, so that none
+// keeps what followed from a write that another has lost.
+func CutPowerTogether(disks ...*Disk) (found []*Disk) {
+	for _, d := range disks {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+	}
+	for _, d := range disks {
+		found = append(found, d.survivor())
+	}
+	return found
+}
+
 // CutPowerAfter cuts the power just before the n-th coming write, sync or change
 // to a folder, counting from 1, and passes cut the disk that is found afterwards.
 //

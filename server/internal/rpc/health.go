@@ -44,3 +44,21 @@ func (h healthChecker) Check(ctx context.Context, req *grpchealth.CheckRequest) 
 	}
 	return res, err
 }
+
+// Watch calls onChange when the broker becomes ready, and when it begins to drain.
+func (h healthChecker) Watch(ctx context.Context, _ *grpchealth.CheckRequest, onChange func()) (stop func(), _ error) {
+	ctx, stop = context.WithCancel(ctx)
+	go func() {
+		for ready, draining := h.parts.Node.Ready(), h.parts.Serving.Done(); draining != nil; onChange() {
+			select {
+			case <-ready:
+				ready = nil
+			case <-draining:
+				draining = nil
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return stop, nil
+}

@@ -1,0 +1,219 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"slices"
+	"testing"
+
+	"connectrpc.com/grpchealth"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/vfs/simdisk"
+)
+
+// peerAddresses returns addresses for brokers 1 to n. The ports are below those that
+// the kernel hands out, so nothing takes one while its broker restarts.
+func peerAddresses(n uint64) map[uint64]string {
+	peers := map[uint64]string{}
+	for uint64(len(peers)) < n {
+		if socket, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 3000+rand.IntN(4000))); err == nil {
+			defer socket.Close()
+			peers[uint64(len(peers)+1)] = socket.Addr().String()
+		}
+	}
+	return peers
+}
+
+// startCluster returns brokers 1 to n, on simulated disks, once all are ready.
+func startCluster(t *testing.T, n uint64, config Config) (brokers []*broker) {
+	t.Helper()
+	config.Peers = peerAddresses(n)
+	for config.NodeID = 1; config.NodeID <= n; config.NodeID++ {
+		brokers = append(brokers, must(startOn(t, simdisk.New(config.NodeID), config))(t))
+	}
+	for _, b := range brokers {
+		b.awaitReady()
+	}
+	return brokers
+}
+
+func (b *broker) awaitReady() {
+	b.t.Helper()
+	select {
+	case <-b.server.Ready():
+	case err := <-b.server.Failed():
+		b.t.Fatal(err)
+	case <-b.ctx.Done():
+		b.t.Fatalf("broker %d never became ready", b.server.config.NodeID)
+	}
+}
+
+// crash stops a broker with no drain and no handover.
+func (b *broker) crash() {
+	ended, end := context.WithCancel(b.ctx)
+	end()
+	_ = b.server.Shutdown(ended) // stop reports it.
+	b.stop()
+}
+
+// restartOn returns a broker with the settings of b, which has stopped.
+func (b *broker) restartOn(disk *simdisk.Disk) *broker {
+	b.t.Helper()
+	return must(startOn(b.t, disk, b.server.config))(b.t)
+}
+
+func (b *broker) partition(topic string, index int) *arusv1.PartitionStatus {
+	b.t.Helper()
+	return must(b.DescribeTopic(b.ctx, &arusv1.DescribeTopicRequest{Name: topic}))(b.t).GetPartitions()[index]
+}
+
+func (b *broker) cluster() *arusv1.DescribeClusterResponse {
+	b.t.Helper()
+	return must(b.DescribeCluster(b.ctx, new(arusv1.DescribeClusterRequest)))(b.t)
+}
+
+func (b *broker) readiness() string {
+	b.t.Helper()
+	res := must(http.Get("http://" + b.server.Addr() + "/readyz"))(b.t)
+	defer http.DefaultClient.CloseIdleConnections()
+	defer res.Body.Close()
+	health := must(grpchealth.NewClient(http.DefaultClient, "http://"+b.server.Addr()).Check(b.ctx, new(grpchealth.CheckRequest)))(b.t)
+	return fmt.Sprint(res.StatusCode, " ", health.Status)
+}
+
+func TestABrokerIsNotReadyUntilItsClusterIs(t *testing.T) {
+	config := Config{NodeID: 1, Peers: peerAddresses(2)}
+	first := must(startOn(t, simdisk.New(1), config))(t)
+	equal(t, "alone", first.readiness(), "503 not_serving")
+	refused(t, second(first.ListTopics(first.ctx, new(arusv1.ListTopicsRequest))), errs.Unavailable)
+
+	config.NodeID = 2
+	must(startOn(t, simdisk.New(2), config))(t)
+	first.awaitReady()
+	equal(t, "with its peer", first.readiness(), "200 serving")
+}
+
+func TestAFolderKeepsItsPlaceInItsCluster(t *testing.T) {
+	b := startCluster(t, 2, Config{})[1]
+	b.stop()
+	for want, config := range map[string]Config{
+		"data is the data folder of broker 2, not 1; use --node-id 2, or another folder":          {NodeID: 1, Peers: peerAddresses(2)},
+		"data is the data folder of broker 2 of a cluster; start it with --node-id 2 and --peers": {},
+	} {
+		equal(t, "the error", second(startOn(t, b.disk, config)).Error(), want)
+	}
+}
+
+func TestNoWildcardIsAdvertised(t *testing.T) {
+	wildcard := &net.TCPAddr{IP: net.IPv4zero, Port: 7450}
+	equal(t, "on a wildcard", Config{}.advertised(wildcard), "")
+	equal(t, "with an address to give", Config{Advertise: "arus.example:1"}.advertised(wildcard), "arus.example:1")
+	refused(t, Config{Advertise: "[::]:7450"}.checkCluster(), errs.InvalidRequest)
+
+	b := start(t)
+	brokers := must(b.Metadata(b.ctx, new(arusv1.MetadataRequest)))(t).GetBrokers()
+	equal(t, "on loopback", brokers[0].GetAddress(), b.server.Addr())
+}
+
+func TestFullFollowersRefuseRecordsAndResumeUnaided(t *testing.T) {
+	brokers := startCluster(t, 3, Config{DiskReserveBytes: 1 << 20})
+	brokers[0].topic("t", 1)
+	at := int(brokers[0].partition("t", 0).GetLeader() - 1)
+	leader, followers := brokers[at], slices.Delete(slices.Clone(brokers), at, at+1)
+	leader.put("t", 0, "a")
+	full := func() (n int) {
+		for _, b := range leader.cluster().GetBrokers() {
+			if b.GetDiskFull() {
+				n++
+			}
+		}
+		return n
+	}
+	onDisk := func(b *broker) int64 { return leader.cluster().GetBrokers()[b.server.config.NodeID-1].GetBytes() }
+	leader.eventually("all have the first record", func() bool { return onDisk(followers[0]) == onDisk(leader) })
+
+	followers[0].disk.SetFree(300 << 10)
+	leader.eventually("one is full", func() bool { return full() == 1 })
+	leader.put("t", 0, "b")
+	if onDisk(followers[0]) >= onDisk(leader) {
+		t.Fatal("a follower took a record into its reserve")
+	}
+
+	followers[1].disk.SetFree(300 << 10)
+	leader.eventually("two are full", func() bool { return full() == 2 })
+	refused(t, second(followers[0].publish("t", 0, batchOf("refused"))), errs.DiskFull)
+
+	for _, b := range followers {
+		b.disk.SetFree(1 << 30)
+	}
+	leader.eventually("none is full", func() bool { return full() == 0 })
+	followers[1].put("t", 0, "c")
+	leader.eventually("the follower has caught up", func() bool { return onDisk(followers[0]) == onDisk(leader) })
+	equal(t, "the records", must(followers[0].values("t", 0))(t), []string{"a", "b", "c"})
+}
+
+func TestAFailedFsyncOnTheLeaderMovesTheLeadership(t *testing.T) {
+	brokers := startCluster(t, 3, Config{})
+	brokers[0].topic("t", 1)
+	at := brokers[0].partition("t", 0).GetLeader() - 1
+	sick, other := brokers[at], brokers[(at+1)%3]
+	other.put("t", 0, "a")
+
+	sick.stopErr = errors.New("input/output error")
+	sick.disk.FailSyncs(sick.stopErr)
+	other.eventually("the batch is stored, through the broker whose disk has failed", func() bool {
+		return second(sick.publish("t", 0, numbered(1, 0, "b"))) == nil
+	})
+	equal(t, "the records", must(sick.values("t", 0))(t), []string{"a", "b"})
+	other.eventually("the failed replica is out of sync", func() bool {
+		p := other.partition("t", 0)
+		return len(p.GetInSync()) == 2 && !slices.Contains(p.GetInSync(), at+1)
+	})
+}
+
+func TestUnnumberedBatchesKeepTheirOrderThroughAHandover(t *testing.T) {
+	brokers := startCluster(t, 3, Config{})
+	brokers[0].topic("t", 1)
+	at := brokers[0].partition("t", 0).GetLeader() - 1
+	leader, entry := brokers[at], brokers[(at+1)%3]
+	stream := must(entry.Produce(entry.ctx))(t)
+	defer stream.Close()
+
+	stopped := make(chan struct{})
+	var want []string
+	for round, last := 0, false; !last; round++ {
+		if round == 5 {
+			go func() {
+				defer close(stopped)
+				_ = leader.server.Shutdown(leader.ctx) // stop reports it.
+			}()
+		}
+		select {
+		case <-stopped:
+			last = true
+		default:
+		}
+		const inFlight = 8
+		for range inFlight {
+			want = append(want, fmt.Sprint(len(want)))
+			send := &arusv1.Send{Topic: "t", Batch: batchOf(want[len(want)-1])}
+			if err := stream.Send(&arusv1.ProduceRequest{Sends: []*arusv1.Send{send}}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		for answered := 0; answered < inFlight; {
+			for _, result := range must(stream.Receive())(t).GetResults() {
+				if answered++; result.GetOutcomes()[0].GetStored() == nil {
+					t.Fatalf("a send ended as %v", result)
+				}
+			}
+		}
+	}
+	equal(t, "the records", must(entry.values("t", 0))(t), want)
+}
