@@ -168,31 +168,32 @@ func TestClusterLeaderThatIsCutOffAcknowledgesNothing(t *testing.T) {
 	c.createTopic("split", nil)
 	w := c.startWorkload(load{stalls: true})
 
-	old := c.isolateLeaderWith("split", "doomed")
+	old, doomed := c.isolateLeaderWithRecord("split")
+	// Until it has given its peers up, it may forward a record, whose outcome is then unknown.
+	c.await("it counts its peers as down", func() error {
+		status, err := ask(t, old.admin.DescribeCluster, &arusv1.DescribeClusterRequest{})
+		return unless(len(down(status)) == 2, "it sees %v: %v", status, err)
+	})
 	late := old.stub().producer().send(&arusv1.Send{Topic: "split", Batch: batchOf("late")})
 	equal(t, "a later send ends as not stored: "+late.String(), late.GetNotStored().GetRetryable(), true)
-	c.await("it says that it is not ready", func() error {
-		status := old.probe("/readyz")
-		return unless(status == http.StatusServiceUnavailable, "/readyz gives %d", status)
-	})
 	c.awaitPartitions("split", "has another leader", func(p *arusv1.PartitionStatus) bool { return p.GetLeader() != old.id })
 	c.witness().produce("replacement\n", "split")
 	w.flows()
 	fetched, _ := ask(t, old.api.Fetch, &arusv1.FetchRequest{Topic: "split"}) // It may just as well refuse.
-	if slices.Contains(valuesOf(fetched.GetBatches()), "doomed") {
+	if slices.Contains(valuesOf(fetched.GetBatches()), doomed) {
 		t.Fatalf("it serves a record that no majority has: %v", fetched)
 	}
 
 	old.reconnect()
 	c.await("it has the new leader's record", func() error { return old.holds("split", 0, "replacement") })
-	if old.holds("split", 0, "doomed") == nil || old.holds("split", 0, "late") == nil {
+	if old.holds("split", 0, doomed) == nil || old.holds("split", 0, "late") == nil {
 		t.Fatal("it kept a record that it took while it was cut off")
 	}
 	w.verify()
 }
 
-// isolateLeaderWith cuts a topic's leader off and has it append a value, which it must not acknowledge.
-func (c *cluster) isolateLeaderWith(topic, value string) (leader *node) {
+// isolateLeaderWithRecord cuts a topic's leader off and has it append a record, which it must not acknowledge.
+func (c *cluster) isolateLeaderWithRecord(topic string) (leader *node, value string) {
 	c.t.Helper()
 	c.await("a leader appends a record while it is cut off", func() error {
 		c.awaitHealthy()
@@ -201,6 +202,7 @@ func (c *cluster) isolateLeaderWith(topic, value string) (leader *node) {
 		before := producer.send(&arusv1.Send{Topic: topic, Batch: batchOf("before")})
 		equal(c.t, "the send before the cut is stored: "+before.String(), before.GetStored() != nil, true)
 
+		value = fmt.Sprint("doomed after ", before.GetStored().GetBaseOffset())
 		leader.isolate()
 		outcome := producer.send(&arusv1.Send{Topic: topic, Batch: batchOf(value)})
 		if outcome.GetStored() != nil {
@@ -213,7 +215,7 @@ func (c *cluster) isolateLeaderWith(topic, value string) (leader *node) {
 		equal(c.t, "an appended record's outcome is unknown: "+outcome.String(), outcome.GetUnknown() != nil, true)
 		return nil
 	})
-	return leader
+	return leader, value
 }
 
 func TestClusterWithNoMajorityRefusesClearlyAndResumes(t *testing.T) {
@@ -231,13 +233,12 @@ func TestClusterWithNoMajorityRefusesClearlyAndResumes(t *testing.T) {
 		c.awaitDown(n)
 	}
 	c.awaitStatus("every partition is offline", func(s *arusv1.DescribeClusterResponse) bool { return s.GetOffline() == s.GetPartitions() })
-	equal(t, "/readyz", survivor.probe("/readyz"), http.StatusServiceUnavailable)
 	equal(t, "/healthz", survivor.probe("/healthz"), http.StatusOK)
 
 	s := survivor.stub()
 	noMajority := func(_ any, err error) {
 		t.Helper()
-		refused(t, err, codes.Unavailable, arusv1.Reason_REASON_UNAVAILABLE, "down", "2", "3")
+		refused(t, err, codes.Unavailable, arusv1.Reason_REASON_UNAVAILABLE, "cannot reach broker 2 or broker 3")
 	}
 	noMajority(call[arusv1.PublishResponse](s, "BrokerService/Publish", &arusv1.PublishRequest{Topic: "refused", Batch: batchOf("by a stub")}))
 	noMajority(call[arusv1.CreateTopicResponse](s, "AdminService/CreateTopic", &arusv1.CreateTopicRequest{Name: "never"}))

@@ -52,7 +52,7 @@ func TestClusterGivesAnEmptiedFolderNoVote(t *testing.T) {
 	emptied.boot()
 	stale.boot()
 
-	emptied.await(&emptied.stderr, "arus cluster replace 2")
+	emptied.await(&emptied.stderr, "waiting to found or join a cluster.*it needs 2 of its 3 replicas")
 	for _, n := range []*node{stale, emptied} {
 		if response, err := ask(t, n.api.Publish, &arusv1.PublishRequest{Topic: loadTopic, Batch: batchOf("usurper")}); err == nil {
 			t.Fatalf("broker %d stored a record while the only whole replica was down: %v", n.id, response)

@@ -238,10 +238,17 @@ func (c *cluster) awaitHealthy() {
 func (c *cluster) awaitDown(n *node) {
 	c.t.Helper()
 	c.awaitStatus(fmt.Sprintf("broker %d counts as down", n.id), func(s *arusv1.DescribeClusterResponse) bool {
-		return slices.ContainsFunc(s.GetBrokers(), func(b *arusv1.BrokerStatus) bool {
-			return b.GetNodeId() == n.id && b.GetState() == arusv1.BrokerState_BROKER_STATE_DOWN
-		})
+		return slices.Contains(down(s), n.id)
 	})
+}
+
+func down(s *arusv1.DescribeClusterResponse) (ids []uint64) {
+	for _, b := range s.GetBrokers() {
+		if b.GetState() == arusv1.BrokerState_BROKER_STATE_DOWN {
+			ids = append(ids, b.GetNodeId())
+		}
+	}
+	return ids
 }
 
 // awaitPartitions waits until a condition holds of each of a topic's partitions, and returns them.

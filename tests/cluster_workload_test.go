@@ -123,7 +123,7 @@ func every(ctx context.Context, interval time.Duration, do func()) {
 
 // client returns a client of the library that tries these brokers in order.
 func (w *workload) client(servers ...*node) *arus.Client {
-	config := arus.Config{Logger: slog.New(slog.NewTextHandler(&w.log, &slog.HandlerOptions{Level: slog.LevelDebug}))}
+	config := arus.Config{Logger: slog.New(slog.NewTextHandler(&w.log, nil))}
 	for _, n := range servers {
 		config.Servers = append(config.Servers, n.addr)
 	}
