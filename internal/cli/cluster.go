@@ -91,7 +91,7 @@ func idOrPeer(s string) (uint64, string, error) {
 func (c *brokerChange) await(ctx context.Context, reached goal, begun, ended string) (_ brokerChanged, summary string, err error) {
 	result := brokerChanged{NodeID: c.id}
 	if c.noWait {
-		return result, begun + " Follow it with `arus cluster status`.", nil
+		return result, begun + " `arus cluster status` shows the progress.", nil
 	}
 	switch err := c.watch.await(ctx, begun, reached); {
 	case errors.Is(err, errLastContactLeft):
@@ -164,7 +164,7 @@ func (c *brokerChange) remove(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return previewRemove(w, c.id, plan)
+		return previewRemove(w, c.id, plan, c.watch.view)
 	}); err != nil {
 		return err
 	}
@@ -276,38 +276,4 @@ func (c *brokerChange) stopped(asked time.Time) goal {
 		}
 		return !isUp(broker), nil
 	}
-}
-
-func (a *app) clusterRecover() *cobra.Command {
-	return &cobra.Command{
-		Use:   "recover",
-		Short: "Go on without brokers that are lost for good, when no majority is left",
-		Long: `Give up the data of every broker that is down, and bring back what has no majority
-without them. Acknowledged records may be lost, so first start every broker that still can.`,
-		Example: "  arus cluster recover",
-		Args:    arguments(),
-		RunE:    a.withAdmin(func(ctx context.Context, admin *arus.Admin, _ string) error { return a.recoverCluster(ctx, admin) }),
-	}
-}
-
-func (a *app) recoverCluster(ctx context.Context, admin *arus.Admin) error {
-	plan, err := admin.RecoverCluster(ctx, &arusv1.RecoverClusterRequest{DryRun: true})
-	if err != nil {
-		return err
-	}
-	if !plan.GetController() && plan.GetRestored()+plan.GetEmptied() == 0 {
-		return a.report(recoveryObjectOf(nil), "Nothing has lost its majority, so nothing was changed.")
-	}
-	if err := a.confirm("Recover without "+brokerList(plan.GetLost())+"?", func(w io.Writer) error { return previewRecover(w, plan) }); err != nil {
-		return err
-	}
-	// Naming the brokers makes the call fail if others are down than those that were shown.
-	done := a.working("Recovering")
-	recovery, err := admin.RecoverCluster(ctx, &arusv1.RecoverClusterRequest{Lost: plan.GetLost()})
-	done()
-	if err != nil {
-		return err
-	}
-	return a.report(recoveryObjectOf(recovery), "Recovered without %s: %s restored, %d emptied. Start each again with an empty data folder, or run `arus cluster remove ID`.",
-		brokerList(recovery.GetLost()), ui.Count(recovery.GetRestored(), "partition"), recovery.GetEmptied())
 }

@@ -19,7 +19,7 @@ func (p *preview) write(w io.Writer) error {
 	return err
 }
 
-func previewRemove(w io.Writer, id uint64, plan *arusv1.RemoveBrokerResponse) error {
+func previewRemove(w io.Writer, id uint64, plan *arusv1.RemoveBrokerResponse, cluster *clusterView) error {
 	var p preview
 	p.add("Broker %d leaves the cluster for good, and shuts down.", id)
 	if moved := plan.GetReplicas() - plan.GetDropped(); moved > 0 {
@@ -27,6 +27,10 @@ func previewRemove(w io.Writer, id uint64, plan *arusv1.RemoveBrokerResponse) er
 	}
 	if dropped := plan.GetDropped(); dropped > 0 {
 		p.add("%s will have one copy fewer, since no other broker can take it. No record is lost.", ui.Count(dropped, "partition"))
+	}
+	if offline := cluster.GetOffline(); offline > 0 && !isUp(brokerIn(cluster, id)) {
+		p.add("It is down, with %s offline. A replica cannot move until its partition is back: start the broker, or run `arus cluster recover`.",
+			ui.Count(offline, "partition"))
 	}
 	return p.write(w)
 }
@@ -58,7 +62,9 @@ func previewStop(w io.Writer, id uint64, plan *arusv1.StopBrokerResponse) error 
 
 func previewRecover(w io.Writer, plan *arusv1.RecoverClusterResponse) error {
 	var p preview
-	p.add("The data of %s is given up for good. If any of it can still be started, do that instead.", brokerList(plan.GetLost()))
+	if lost := plan.GetLost(); len(lost) > 0 { // There is none if each was replaced already.
+		p.add("The data of %s is given up for good. If a broker can still be started, do that instead.", brokerList(lost))
+	}
 	if plan.GetController() {
 		p.add("Topics and groups go on from a survivor. Their latest changes and commits may be LOST.")
 	}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -118,41 +117,38 @@ func (a *app) printCluster(c *clusterView) error {
 		}
 		table.Row(b.GetNodeId(), state, b.GetAddress(), b.GetPeerAddress(), b.GetReplicas(), b.GetLeaders(), size, b.GetVersion())
 	}
-	addTroubled(table, c.GetTroubled())
+	addTroubled(table, c)
 	return table.Flush()
 }
 
-func addTroubled(table *ui.Table, troubled []*arusv1.TopicPartitionStatus) {
+func addTroubled(table *ui.Table, c *clusterView) {
+	troubled := c.GetTroubled()
 	if len(troubled) == 0 {
 		return
 	}
 	table.Row()
 	table.Row("TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN SYNC", "STATE")
-	for _, t := range troubled[:min(len(troubled), troubledRows)] {
-		p := t.GetStatus()
-		table.Row(t.GetTopic(), p.GetPartition(), idText(p.GetLeader()), idList(p.GetReplicas()), idList(p.GetInSync()), replicationState(p))
+	for i, t := range troubled[:min(len(troubled), troubledRows)] {
+		p, state := t.GetStatus(), "moving"
+		switch { // They come in this order.
+		case i < int(c.GetOffline()):
+			state = "offline"
+		case i < int(c.GetOffline()+c.GetUnderReplicated()):
+			state = "under-replicated"
+		case len(p.GetLeaving()) > 0:
+			state += " off " + idList(p.GetLeaving())
+		}
+		table.Row(t.GetTopic(), p.GetPartition(), idText(p.GetLeader()), idList(p.GetReplicas()), idList(p.GetInSync()), state)
 	}
 	if len(troubled) > troubledRows {
 		table.Row("… and more, which --output json or `arus topic describe` lists")
 	}
 }
 
-// replicationState says in a word or two how a partition's replicas are doing.
-func replicationState(p *arusv1.PartitionStatus) string {
-	switch {
-	case p.GetLeader() == 0:
-		return "offline"
-	case len(p.GetLeaving()) > 0:
-		return "moving off " + idList(p.GetLeaving())
-	case slices.ContainsFunc(p.GetReplicas(), func(id uint64) bool { return !slices.Contains(p.GetInSync(), id) }):
-		return "under-replicated"
-	}
-	return "ok"
-}
-
 // pendingWork says in a line what the cluster is doing or waiting for.
 func pendingWork(c *clusterView) string {
 	var work []string
+	var down []uint64
 	if c.GetController() == 0 {
 		work = append(work, "waiting for a controller, which takes a majority of the brokers")
 	}
@@ -168,13 +164,18 @@ func pendingWork(c *clusterView) string {
 		switch id := b.GetNodeId(); {
 		case b.GetState() == arusv1.BrokerState_BROKER_STATE_AWAITED:
 			work = append(work, fmt.Sprintf("waiting for broker %d to start at %s", id, b.GetPeerAddress()))
-		case b.GetLeaving():
+		case b.GetLeaving() && isUp(b):
 			work = append(work, fmt.Sprintf("broker %d is leaving", id))
+		case !isUp(b):
+			down = append(down, id)
 		case b.GetDiskFull():
 			work = append(work, fmt.Sprintf("the disk of broker %d is full", id))
 		case b.GetState() != arusv1.BrokerState_BROKER_STATE_READY:
 			work = append(work, fmt.Sprintf("broker %d is %s", id, strings.ReplaceAll(stateName(b), "-", " ")))
 		}
+	}
+	if len(down) > 0 {
+		work = append(work, brokerList(down)+" down")
 	}
 	if len(work) == 0 {
 		return "placing replicas"

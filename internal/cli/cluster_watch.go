@@ -18,8 +18,8 @@ import (
 
 const (
 	pollInterval = 200 * time.Millisecond
-	// pollTimeout is a little over the time for which a broker waits for a leader.
-	pollTimeout = 5 * time.Second
+	// pollTimeout lets a broker wait for a controller, and then for its catalog.
+	pollTimeout = 10 * time.Second
 	// silencePatience is how long a wait goes on while no broker answers.
 	silencePatience = 30 * time.Second
 )

@@ -104,12 +104,24 @@ func (a *app) printTopic(described *arusv1.DescribeTopicResponse) error {
 	table.Row()
 	table.Row("PARTITION", "START", "END", "SIZE", "LEADER", "REPLICAS", "IN SYNC", "STATE")
 	for _, p := range described.GetPartitions() {
-		state := replicationState(p)
-		if p.GetError() != nil {
-			state = p.GetError().GetMessage()
+		var start, end, size any = "", "", "" // Only a leader knows them.
+		if p.GetLeader() != 0 {
+			start, end, size = p.GetStartOffset(), p.GetEndOffset(), ui.Bytes(p.GetBytes())
 		}
-		table.Row(p.GetPartition(), p.GetStartOffset(), p.GetEndOffset(), ui.Bytes(p.GetBytes()),
-			idText(p.GetLeader()), idList(p.GetReplicas()), idList(p.GetInSync()), state)
+		table.Row(p.GetPartition(), start, end, size,
+			idText(p.GetLeader()), idList(p.GetReplicas()), idList(p.GetInSync()), partitionState(p, config))
 	}
 	return table.Flush()
+}
+
+func partitionState(p *arusv1.PartitionStatus, config *arusv1.TopicConfig) string {
+	switch {
+	case p.GetError() != nil:
+		return p.GetError().GetMessage()
+	case len(p.GetInSync()) < int(config.GetReplicas()):
+		return "under-replicated"
+	case len(p.GetLeaving()) > 0:
+		return "moving off " + idList(p.GetLeaving())
+	}
+	return "ok"
 }
