@@ -94,9 +94,11 @@ func TestABrokerIsNotReadyUntilItsClusterIs(t *testing.T) {
 	refused(t, second(first.ListTopics(first.ctx, new(arusv1.ListTopicsRequest))), errs.Unavailable)
 
 	config.NodeID = 2
-	must(startOn(t, simdisk.New(2), config))(t)
+	other := must(startOn(t, simdisk.New(2), config))(t)
 	first.awaitReady()
 	equal(t, "with its peer", first.readiness(), "200 serving")
+	other.stop()
+	first.eventually("it is not ready without a majority", func() bool { return first.readiness() == "503 not_serving" })
 }
 
 func TestAFolderKeepsItsPlaceInItsCluster(t *testing.T) {

@@ -87,14 +87,13 @@ func (a Admin) StopBroker(ctx context.Context, req *arusv1.StopBrokerRequest) (*
 	if !n.Network.Live(node) {
 		return nil, errs.InvalidRequest.New("broker %d is down already, or cut off from broker %d", node, n.ID())
 	}
-	reply, s := new(arusv1.StopBrokerResponse), n.survey(ctx, "")
+	reply, s := new(arusv1.StopBrokerResponse), n.steadySurvey(ctx, "")
 	for log := range s.replicas {
-		leader := s.leader(log)
-		inSync := s.inSync(log)
-		if leader == nil || stored.Majority(leader.GetVoters(), func(id uint64) bool {
-			state := n.Network.State(stored.NodeOf(id))
-			return stored.NodeOf(id) != node && state.Live && !state.Draining && slices.Contains(inSync, id)
-		}) || stored.LatestOn(node, leader.GetVoters()) == 0 {
+		voters, inSync := s.leader(log).GetVoters(), s.inSync(log)
+		remains := func(id uint64) bool {
+			return stored.NodeOf(id) != node && slices.Contains(inSync, id) && !n.Network.State(stored.NodeOf(id)).Draining
+		}
+		if stored.LatestOn(node, voters) == 0 || stored.Majority(voters, remains) {
 			continue
 		}
 		if stored.IsLedger(log) {

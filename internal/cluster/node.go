@@ -202,6 +202,12 @@ func (n *Node) State() pebble.Reader { return n.disk.DB }
 // Ready is closed once the node is in its cluster, and its replicas have caught up.
 func (n *Node) Ready() <-chan struct{} { return n.ready }
 
+// CutOff reports whether the node cannot reach most of its cluster.
+func (n *Node) CutOff() bool {
+	g := n.host.Group(stored.CatalogLog)
+	return g == nil || !stored.Majority(stored.NodesOf(g.Members().GetVoters()), n.Network.Live)
+}
+
 // Failed gives an error if the node cannot go on, as when it can no longer store what it cannot run without.
 func (n *Node) Failed() <-chan error { return n.failed }
 

@@ -84,7 +84,7 @@ func (n *Node) planRescue(s *survey, ledgers bool) rescue {
 		best := slices.MaxFunc(survivors, func(a, b *peerpb.ReplicaStatus) int {
 			return cmp.Or(cmp.Compare(a.GetLastTerm(), b.GetLastTerm()), cmp.Compare(a.GetLastIndex(), b.GetLastIndex()))
 		})
-		if !stored.Majority(best.GetVoters(), func(id uint64) bool { return slices.Contains(survivors, s.replica(log, id)) }) {
+		if !s.hasMajority(log, best) {
 			node := stored.NodeOf(best.GetId())
 			r.usurpers[node], r.restored = append(r.usurpers[node], log), r.restored+1
 		}

@@ -3,8 +3,10 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cluster/controller"
@@ -43,10 +45,38 @@ func (n *Node) survey(ctx context.Context, topicID string) *survey {
 	return s
 }
 
-// leader returns the replica that leads a log in the latest term, or nil.
+// steadySurvey is survey, with a second look at any log that may only be changing leader.
+func (n *Node) steadySurvey(ctx context.Context, topicID string) *survey {
+	s := n.survey(ctx, topicID)
+	for pause := 20 * time.Millisecond; pause < 200*time.Millisecond && ctx.Err() == nil; pause *= 2 {
+		electing := slices.DeleteFunc(slices.Collect(maps.Keys(s.replicas)), func(log string) bool {
+			return s.leader(log) != nil || !s.hasMajority(log, s.replicas[log][0])
+		})
+		if len(electing) == 0 {
+			break
+		}
+		time.Sleep(pause)
+		again := n.survey(ctx, topicID)
+		for _, log := range electing {
+			if again.leader(log) != nil {
+				s.replicas[log] = again.replicas[log]
+			}
+		}
+	}
+	return s
+}
+
+// hasMajority reports whether most of the voters that a replica knows of are in service.
+func (s *survey) hasMajority(log string, r *peerpb.ReplicaStatus) bool {
+	return stored.Majority(r.GetVoters(), func(id uint64) bool {
+		return s.replica(log, id).GetLastIndex() != 0 && s.replica(log, id).GetError() == nil
+	})
+}
+
+// leader returns the replica that leads a log in the latest term, or nil. One that has lost its majority is about to step down.
 func (s *survey) leader(log string) (leader *peerpb.ReplicaStatus) {
 	for _, r := range s.replicas[log] {
-		if r.GetLeads() > leader.GetLeads() {
+		if r.GetLeads() > leader.GetLeads() && s.hasMajority(log, r) {
 			leader = r
 		}
 	}
@@ -63,11 +93,11 @@ func (s *survey) replica(log string, id uint64) *peerpb.ReplicaStatus {
 
 func (s *survey) answered(node uint64) bool { return s.versions[node] != "" }
 
-// inSync returns those that the leader counts as in sync, but for any that is known to be out of service.
+// inSync returns those that the leader counts as in sync, but for any that is down or out of service.
 func (s *survey) inSync(log string) []uint64 {
 	return slices.DeleteFunc(slices.Clone(s.leader(log).GetInSync()), func(id uint64) bool {
 		r := s.replica(log, id)
-		return r.GetError() != nil || r == nil && s.answered(stored.NodeOf(id))
+		return r.GetError() != nil || r == nil
 	})
 }
 
@@ -93,7 +123,7 @@ func (s *survey) describe(topic *arusv1.Topic, index int32, placement *stored.Pl
 
 // DescribePartitions returns the state of a topic's partitions.
 func (n *Node) DescribePartitions(ctx context.Context, topic *arusv1.Topic) (statuses []*arusv1.PartitionStatus) {
-	s := n.survey(ctx, topic.GetId())
+	s := n.steadySurvey(ctx, topic.GetId())
 	for i := range topic.GetConfig().GetPartitions() {
 		statuses = append(statuses, s.describe(topic, i, n.Catalog.Placement(stored.Log(topic.GetId(), i))))
 	}
@@ -107,7 +137,7 @@ func (a Admin) DescribeCluster(ctx context.Context, _ *arusv1.DescribeClusterReq
 	if n.Catalog.Broker(n.ID()) == nil {
 		return nil, cmp.Or(stale, n.checkBroker(n.ID()))
 	}
-	view, s := n.Catalog.View(), n.survey(ctx, "")
+	view, s := n.Catalog.View(), n.steadySurvey(ctx, "")
 	reply := &arusv1.DescribeClusterResponse{
 		ClusterId: n.ClusterID(), NodeId: n.ID(),
 		Controller: stored.NodeOf(s.leader(stored.CatalogLog).GetId()), Coordinator: stored.NodeOf(s.leader(stored.GroupsLog).GetId()),

@@ -157,7 +157,7 @@ type PartitionStatus struct {
 	Error *Error `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
 	// The node ids of the brokers that it is placed on, the preferred leader first.
 	Replicas []uint64 `protobuf:"varint,7,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
-	// The node ids of the replicas that vote and have lately been caught up with the leader.
+	// The node ids of the replicas that are up, vote and have lately been caught up.
 	InSync []uint64 `protobuf:"varint,8,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
 	// The node ids of brokers whose replica is on its way out. One that is being rebuilt is among
 	// the replicas too.

@@ -136,7 +136,7 @@ func (p *plan) admit(req *peerpb.Admit) (uint64, error) {
 
 func (p *plan) checkJoiner(req *peerpb.Admit) error {
 	node, address := req.GetBroker().GetNodeId(), req.GetBroker().GetPeerAddress()
-	wait, known := errs.Forbidden.New, p.Brokers[node]
+	wait, known := errs.InvalidRequest.New, p.Brokers[node]
 	switch {
 	case known == nil && req.GetListed():
 		return p.add(&arusv1.AddBrokerRequest{NodeId: node, PeerAddress: address})
@@ -152,7 +152,7 @@ func (p *plan) checkJoiner(req *peerpb.Admit) error {
 	// Its disk may merely not be mounted, and that folder could never come back.
 	var loss peerpb.Decided
 	if p.assess(node, &loss, fragile); loss.GetHarmed() > 0 {
-		return wait("broker %d had data, and %d partitions have no majority without it; "+
+		return wait("broker %d had data, and some partitions (%d) have no majority without it; "+
 			"start it with its data folder, or if that is gone for good, run `arus cluster replace %[1]d`", node, loss.GetHarmed())
 	}
 	return nil

@@ -68,7 +68,20 @@ func (n *Network) Knock(ctx context.Context, node uint64, address string, call C
 	defer cancel()
 	transport := n.newTransport()
 	defer transport.CloseIdleConnections()
-	return explain(node, call(ctx, n.clientAt(transport, node, address)), false)
+	err := call(ctx, n.clientAt(transport, node, address))
+	if hungUp(err) {
+		return errs.Unavailable.New("broker %d at %s hangs up, or says nothing; %s", node, address, trustAdvice)
+	}
+	return explain(node, err, false)
+}
+
+// trustAdvice is for when the other end gives no reason, as when only it has TLS.
+const trustAdvice = "check that the address is its peer port, and that both have the same peer secret or certificates"
+
+// hungUp reports whether a call got a connection, and no answer.
+func hungUp(err error) bool {
+	_, answered := errs.FromConnect(err)
+	return err != nil && !answered && !errors.As(err, new(dialError)) && !errors.As(err, new(handshakeError))
 }
 
 // SendSnapshot sends a message of any size to the replica that it names.

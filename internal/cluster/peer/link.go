@@ -17,8 +17,10 @@ import (
 const (
 	packetBytes = 2 << 20 // unless one message is larger
 	// laneBytes bounds each lane of a link. Raft sends again what does not fit.
-	laneBytes    = 128 << 20
-	envelopeCost = 64 // counted for each besides its message
+	laneBytes = 128 << 20
+	// suspectHangUps in a row are no accident.
+	suspectHangUps = 8
+	envelopeCost   = 64 // counted for each besides its message
 )
 
 // A link is all that a broker has to do with one other.
@@ -105,22 +107,30 @@ func (l *link) enqueue(e *peerpb.Envelope, bulk bool) bool {
 // run keeps a stream open to the broker.
 func (l *link) run() {
 	var complaint string
-	for {
+	for hangUps := 0; ; {
 		select {
 		case <-l.poked:
 		case <-l.net.ctx.Done():
 			return
 		}
 		m, b := l.net.membership.Load(), l.net.broker(l.node)
-		if m == nil || b != nil && !b.Joined() && !l.state().Live && time.Since(l.state().Heard) > silenceLimit {
+		if m == nil || b != nil && !b.Joined() && time.Since(l.state().Heard) > silenceLimit {
 			continue
 		}
-		err := explain(l.node, l.stream(m), false)
-		if errors.Is(err, errs.Forbidden) {
-			m.Expelled(err)
+		began := time.Now()
+		cause := l.stream(m)
+		if hangUps++; !hungUp(cause) || time.Since(began) > silenceLimit {
+			hangUps = 0
 		}
 		// A broker that is down says nothing new. One that refuses this one is worth a line.
-		if !errors.Is(err, errs.Unavailable) && l.net.ctx.Err() == nil && err.Error() != complaint {
+		switch err := explain(l.node, cause, false); {
+		case l.net.ctx.Err() != nil:
+			return
+		case errors.Is(err, errs.Forbidden):
+			m.Expelled(err)
+		case hangUps == suspectHangUps:
+			l.net.Logger.Warn("a peer keeps hanging up; "+trustAdvice, "node", l.node, "error", cause)
+		case !errors.Is(err, errs.Unavailable) && err.Error() != complaint:
 			complaint = err.Error()
 			l.net.Logger.Warn("a peer refuses this broker", "node", l.node, "error", err)
 		}

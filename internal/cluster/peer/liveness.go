@@ -83,8 +83,8 @@ func (l *link) update(change func() (hearsUs bool)) {
 	case live == wasLive || l.net.ctx.Err() != nil:
 	case live:
 		l.net.Logger.Info("a broker is up", "node", l.node)
-	case draining:
-		l.net.Logger.Info("a broker has shut down", "node", l.node)
+	case draining || !l.net.broker(l.node).Joined() && l.net.broker(l.node) != nil:
+		l.net.Logger.Info("a broker has gone in good order", "node", l.node)
 	default:
 		l.net.Logger.Warn("a broker is down, or cut off", "node", l.node)
 	}

@@ -133,7 +133,11 @@ func (n *Network) admit(r *http.Request) (from uint64, err error) {
 		return 0, errs.InvalidRequest.New("broker %d belongs to cluster %s, not %.40q; check --peers and the data folders",
 			n.Node, m.GetClusterId(), cluster)
 	}
-	return from, n.checkWelcome(from)
+	if err = n.checkWelcome(from); err != nil && r.URL.Path != peerpbconnect.LinkServiceSendProcedure {
+		// Its link gives it the verdict. This may reach a client, which has only to go elsewhere.
+		err = errs.Unavailable.New("broker %d is no longer in the cluster; use another", stored.NodeOf(from))
+	}
+	return from, err
 }
 
 // checkWelcome fails if the catalog has done with a caller's data folder. One

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"time"
 
 	"connectrpc.com/grpchealth"
 )
@@ -15,6 +16,8 @@ func (p *Parts) readiness() string {
 		return "draining"
 	case !isClosed(p.Node.Ready()):
 		return "catching up"
+	case p.Node.CutOff():
+		return "cut off from most brokers"
 	}
 	return ""
 }
@@ -45,14 +48,13 @@ func (h healthChecker) Check(ctx context.Context, req *grpchealth.CheckRequest) 
 	return res, err
 }
 
-// Watch calls onChange when the broker becomes ready, and when it begins to drain.
-func (h healthChecker) Watch(ctx context.Context, _ *grpchealth.CheckRequest, onChange func()) (stop func(), _ error) {
+// Watch has the status checked now and then. Only a change is sent.
+func (h healthChecker) Watch(ctx context.Context, _ *grpchealth.CheckRequest, check func()) (stop func(), _ error) {
 	ctx, stop = context.WithCancel(ctx)
 	go func() {
-		for ready, draining := h.parts.Node.Ready(), h.parts.Serving.Done(); draining != nil; onChange() {
+		for draining := h.parts.Serving.Done(); ; check() {
 			select {
-			case <-ready:
-				ready = nil
+			case <-time.After(time.Second):
 			case <-draining:
 				draining = nil
 			case <-ctx.Done():

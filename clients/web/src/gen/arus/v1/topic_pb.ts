@@ -107,7 +107,7 @@ export type PartitionStatus = Message<"arus.v1.PartitionStatus"> & {
   replicas: bigint[];
 
   /**
-   * The node ids of the replicas that vote and have lately been caught up with the leader.
+   * The node ids of the replicas that are up, vote and have lately been caught up.
    *
    * @generated from field: repeated uint64 in_sync = 8;
    */
