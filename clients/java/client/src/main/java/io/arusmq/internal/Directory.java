@@ -155,8 +155,8 @@ public final class Directory implements Probe.Owner {
   }
 
   private void distrust(Entry entry) {
-    if (entry.identity != null && System.nanoTime() - entry.identity.since() > STEADY_NANOS) {
-      entry.probe.resetBackoff();
+    if (entry.identity != null) {
+      entry.probe.restartBackoff(System.nanoTime() - entry.identity.since() > STEADY_NANOS);
     }
     entry.identity = null;
     entry.probe.later();

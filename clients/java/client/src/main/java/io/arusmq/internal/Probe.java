@@ -38,6 +38,7 @@ final class Probe {
   private boolean away;
   private long lastCall = System.nanoTime() - MILLISECONDS.toNanos(LEAST_GAP_MILLIS);
   private long backoffMillis;
+  private long firstBackoffMillis; // after the last connection was lost
 
   Probe(Server server, ScheduledExecutorService timers, Owner owner) {
     this.server = server;
@@ -49,7 +50,7 @@ final class Probe {
   synchronized void later() {
     if (planned == null && !away) {
       plan(Math.max(Backoff.jitter(backoffMillis).toNanos(), untilAllowed()));
-      backoffMillis = Math.min(Math.max(2 * backoffMillis, LEAST_GAP_MILLIS), MOST_GAP_MILLIS);
+      backoffMillis = doubled(backoffMillis);
     }
   }
 
@@ -64,8 +65,17 @@ final class Probe {
     }
   }
 
-  synchronized void resetBackoff() {
-    backoffMillis = 0;
+  /**
+   * Starts the backoff again after a connection is lost. It starts higher with each that was
+   * short-lived, or an address that passes probes and fails streams would keep holding records up.
+   */
+  synchronized void restartBackoff(boolean wasSteady) {
+    firstBackoffMillis = wasSteady ? 0 : doubled(firstBackoffMillis);
+    backoffMillis = firstBackoffMillis;
+  }
+
+  private static long doubled(long millis) {
+    return Math.min(Math.max(2 * millis, LEAST_GAP_MILLIS), MOST_GAP_MILLIS);
   }
 
   private long untilAllowed() {
