@@ -176,6 +176,7 @@ func TestClusterLeaderThatIsCutOffAcknowledgesNothing(t *testing.T) {
 	})
 	late := old.stub().producer().send(&arusv1.Send{Topic: "split", Batch: batchOf("late")})
 	equal(t, "a later send ends as not stored: "+late.String(), late.GetNotStored().GetRetryable(), true)
+	old.awaitReadiness(http.StatusServiceUnavailable)
 	c.awaitPartitions("split", "has another leader", func(p *arusv1.PartitionStatus) bool { return p.GetLeader() != old.id })
 	c.witness().produce("replacement\n", "split")
 	w.flows()
@@ -233,6 +234,7 @@ func TestClusterWithNoMajorityRefusesClearlyAndResumes(t *testing.T) {
 		c.awaitDown(n)
 	}
 	c.awaitStatus("every partition is offline", func(s *arusv1.DescribeClusterResponse) bool { return s.GetOffline() == s.GetPartitions() })
+	survivor.awaitReadiness(http.StatusServiceUnavailable)
 	equal(t, "/healthz", survivor.probe("/healthz"), http.StatusOK)
 
 	s := survivor.stub()

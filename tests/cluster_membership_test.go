@@ -28,11 +28,9 @@ func TestClusterGrowsFromALoneBrokerThatThenLeaves(t *testing.T) {
 	}
 	c.awaitHealthy()
 	c.awaitCopied("old")
-	leaders := map[uint64]bool{}
-	for _, p := range c.awaitBalanced(loadTopic) {
-		leaders[p.GetLeader()] = true
-	}
-	equal(t, "brokers that lead one of three partitions", len(leaders), 3)
+	c.awaitStatus("each broker has all four partitions, and leads one or two", func(s *arusv1.DescribeClusterResponse) bool {
+		return !slices.ContainsFunc(s.GetBrokers(), func(b *arusv1.BrokerStatus) bool { return b.GetReplicas() != 4 || b.GetLeaders() == 0 })
+	})
 	w.flows()
 
 	demand(t, c.nodes[1].admin.RemoveBroker, &arusv1.RemoveBrokerRequest{NodeId: founder.id})

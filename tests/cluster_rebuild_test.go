@@ -22,9 +22,7 @@ func TestClusterRebuildsAnEmptiedFolder(t *testing.T) {
 	c.witness().produce(numbers(0, 100), "idle")
 	w := c.startWorkload(load{})
 	victim := c.leader("idle")
-	victim.kill()
-	check(t, os.RemoveAll(victim.dir))
-	check(t, os.Mkdir(victim.dir, 0o700))
+	victim.loseDisk()
 	victim.boot()
 	c.awaitHealthy()
 
@@ -38,6 +36,14 @@ func TestClusterRebuildsAnEmptiedFolder(t *testing.T) {
 	w.verify()
 }
 
+// loseDisk kills the broker and empties its folder.
+func (n *node) loseDisk() {
+	n.t.Helper()
+	n.kill()
+	check(n.t, os.RemoveAll(n.dir))
+	check(n.t, os.Mkdir(n.dir, 0o700))
+}
+
 // An empty broker that voted would make a majority with one that missed acknowledged records.
 func TestClusterGivesAnEmptiedFolderNoVote(t *testing.T) {
 	t.Parallel()
@@ -47,8 +53,7 @@ func TestClusterGivesAnEmptiedFolderNoVote(t *testing.T) {
 	stale.kill()
 	w.flows()
 	keeper.kill()
-	emptied.kill()
-	check(t, os.RemoveAll(emptied.dir))
+	emptied.loseDisk()
 	emptied.boot()
 	stale.boot()
 
@@ -62,33 +67,57 @@ func TestClusterGivesAnEmptiedFolderNoVote(t *testing.T) {
 	w.verify()
 }
 
+// doomedValue is that of a record in the first, sealed segment of what createSealedTopic makes.
+const doomedValue = "doomed"
+
+var sealedBatches = []string{"before\n", doomedValue + "\n", segmentFiller, segmentFiller}
+
+func (c *cluster) createSealedTopic(name string) {
+	c.t.Helper()
+	c.createTopic(name, &arusv1.TopicConfig{SegmentBytes: new(int64(4096))})
+	for _, lines := range sealedBatches {
+		c.witness().produce(lines, name)
+	}
+	c.awaitCopied(name)
+}
+
 func TestClusterMendsAFlippedByte(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3)
 	w := c.startWorkload(load{})
-	const mark = "doomed"
-	batches := []string{"before\n", mark + "\n", segmentFiller, segmentFiller}
-	for _, topic := range []string{"on-follower", "on-leader"} {
-		c.createTopic(topic, &arusv1.TopicConfig{SegmentBytes: new(int64(4096))})
-		for _, lines := range batches {
-			c.witness().produce(lines, topic)
-		}
-		c.awaitCopied(topic)
-	}
+	c.createSealedTopic("on-follower")
+	c.createSealedTopic("on-leader")
 
 	// Nobody reads the follower's copy, so only the check at start-up can find the damage.
 	follower := c.others(c.node(c.awaitBalanced("on-follower")[0].GetLeader()))[0]
 	follower.terminate()
-	follower.flipSealed("on-follower", mark)
+	follower.flipSealed("on-follower", doomedValue)
 	follower.boot()
-	c.await("the follower is mended", func() error { return follower.holds("on-follower", 0, mark) })
+	c.await("the follower is mended", func() error { return follower.holds("on-follower", 0, doomedValue) })
 	c.awaitHealthy()
 
 	leader := c.node(c.awaitBalanced("on-leader")[0].GetLeader())
-	leader.flipSealed("on-leader", mark)
-	equal(t, "what the damaged leader serves", leader.run("consume", "on-leader"), strings.Join(batches, ""))
+	leader.flipSealed("on-leader", doomedValue)
+	equal(t, "what the damaged leader serves", leader.run("consume", "on-leader"), strings.Join(sealedBatches, ""))
 	leader.produce("after\n", "on-leader")
-	c.await("the leader is mended", func() error { return leader.holds("on-leader", 0, mark) })
+	c.await("the leader is mended", func() error { return leader.holds("on-leader", 0, doomedValue) })
+	w.verify()
+}
+
+// A rebuild reads old segments, so that is just when their damage comes to light.
+func TestClusterRebuildsAnEmptiedFolderWhoseLeaderIsDamaged(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 3)
+	w := c.startWorkload(load{})
+	c.createSealedTopic("t")
+	leader := c.node(c.awaitBalanced("t")[0].GetLeader())
+	emptied := c.others(leader)[0]
+	emptied.loseDisk()
+	leader.flipSealed("t", doomedValue)
+	emptied.boot()
+	for _, n := range []*node{emptied, leader} {
+		c.await("both have the record", func() error { return n.holds("t", 0, doomedValue) })
+	}
 	w.verify()
 }
 

@@ -135,9 +135,14 @@ func (n *node) probe(path string) int {
 
 func (n *node) awaitReady() {
 	n.t.Helper()
-	n.cluster.await(fmt.Sprintf("broker %d is ready", n.id), func() error {
+	n.awaitReadiness(http.StatusOK)
+}
+
+func (n *node) awaitReadiness(want int) {
+	n.t.Helper()
+	n.cluster.await(fmt.Sprintf("/readyz of broker %d gives %d", n.id, want), func() error {
 		status := n.probe("/readyz")
-		return unless(status == http.StatusOK, "/readyz gives %d", status)
+		return unless(status == want, "it gives %d", status)
 	})
 }
 
