@@ -52,8 +52,8 @@ func (b *book) close() {
 // write sets every key, in changes too large for one entry.
 func (b *book) write(n byte) {
 	var changes []*stored.Change
-	for i := range 6 {
-		changes = append(changes, &stored.Change{Key: stored.Key("book", fmt.Sprint(i)), Value: bytes.Repeat([]byte{n}, 600<<10)})
+	for i, size := range []int{1 << 20, 1} {
+		changes = append(changes, &stored.Change{Key: stored.Key("book", fmt.Sprint(i)), Value: bytes.Repeat([]byte{n}, size)})
 	}
 	done := make(chan error, 1)
 	err := b.term.Commit(changes, func(err error) { done <- err })
@@ -71,7 +71,7 @@ func (b *book) read() byte {
 		numbers = append(numbers, value[0])
 		return nil
 	})
-	if err != nil || len(numbers) != 6 || bytes.Count(numbers, numbers[:1]) != 6 {
+	if err != nil || len(numbers) != 2 || bytes.Count(numbers, numbers[:1]) != 2 {
 		b.t.Fatalf("the keys hold %v: %v", numbers, err)
 	}
 	return numbers[0]
@@ -100,7 +100,7 @@ func TestALargeCommitIsAllOrNothing(t *testing.T) {
 func TestALedgersLogIsCompactedAndItsStateIsNot(t *testing.T) {
 	disk := simdisk.New(1)
 	b := openBook(t, disk)
-	const commits = 12 // of 3.6 MiB
+	const commits = 26 // of 1 MiB
 	for n := range byte(commits) {
 		b.write(n + 1)
 	}

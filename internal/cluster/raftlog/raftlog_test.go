@@ -27,10 +27,14 @@ func check(t *testing.T, err error) {
 	}
 }
 
+type quietPebble struct{ pebble.Logger }
+
+func (quietPebble) Infof(string, ...any) {}
+
 func openDisk(t *testing.T, fs *simdisk.Disk) Disk {
 	store, err := partitions.Open("data", partitions.Options{FS: fs})
 	check(t, err)
-	db, err := pebble.Open("state", &pebble.Options{FS: fs.Pebble()})
+	db, err := pebble.Open("state", &pebble.Options{FS: fs.Pebble(), Logger: quietPebble{pebble.DefaultLogger}})
 	check(t, err)
 	t.Cleanup(func() { check(t, db.Close()); check(t, store.Close()) })
 	return Disk{store, db}
