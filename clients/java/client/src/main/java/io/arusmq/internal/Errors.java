@@ -37,8 +37,9 @@ public final class Errors {
     if (status != null) {
       for (Any detail : status.getDetailsList()) {
         try {
-          if (detail.is(io.arusmq.v1.Error.class)) {
-            return Optional.of(from(detail.unpack(io.arusmq.v1.Error.class)));
+          // Any.is would first load protobuf's descriptors: 130 ms, in the midst of a failover.
+          if (detail.getTypeUrl().endsWith("/arus.v1.Error")) {
+            return Optional.of(from(io.arusmq.v1.Error.parseFrom(detail.getValue())));
           }
         } catch (InvalidProtocolBufferException e) {
           return Optional.empty();
