@@ -224,7 +224,9 @@ func TestClusterWithNoMajorityRefusesClearlyAndResumes(t *testing.T) {
 	c := newCluster(t, 3)
 	c.createTopic("refused", nil)
 	w := c.startWorkload(load{stalls: true})
-	survivor, victims := c.nodes[0], c.nodes[1:]
+	// A leader is the harder case, since it could still append what it is sent.
+	survivor := c.node(c.awaitBalanced("refused")[0].GetLeader())
+	victims := c.others(survivor)
 	impatient, err := w.client(c.nodes...).NewProducer(t.Context(), arus.ProducerConfig{Topic: "refused", DeliveryTimeout: 2 * time.Second})
 	check(t, err)
 	for _, n := range victims {
@@ -240,7 +242,7 @@ func TestClusterWithNoMajorityRefusesClearlyAndResumes(t *testing.T) {
 	s := survivor.stub()
 	noMajority := func(_ any, err error) {
 		t.Helper()
-		refused(t, err, codes.Unavailable, arusv1.Reason_REASON_UNAVAILABLE, "cannot reach broker 2 or broker 3")
+		refused(t, err, codes.Unavailable, arusv1.Reason_REASON_UNAVAILABLE, fmt.Sprintf("cannot reach broker %d or broker %d", victims[0].id, victims[1].id))
 	}
 	noMajority(call[arusv1.PublishResponse](s, "BrokerService/Publish", &arusv1.PublishRequest{Topic: "refused", Batch: batchOf("by a stub")}))
 	noMajority(call[arusv1.CreateTopicResponse](s, "AdminService/CreateTopic", &arusv1.CreateTopicRequest{Name: "never"}))
