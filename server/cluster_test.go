@@ -2,12 +2,11 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"slices"
+	"sync/atomic"
 	"testing"
 
 	"connectrpc.com/grpchealth"
@@ -17,12 +16,17 @@ import (
 	"github.com/arusmq/arus/internal/vfs/simdisk"
 )
 
+var (
+	firstPort  = rand.Int32N(4000)
+	portsTaken atomic.Int32
+)
+
 // peerAddresses returns addresses for brokers 1 to n. The ports are below those that
 // the kernel hands out, so nothing takes one while its broker restarts.
 func peerAddresses(n uint64) map[uint64]string {
 	peers := map[uint64]string{}
 	for uint64(len(peers)) < n {
-		if socket, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 3000+rand.IntN(4000))); err == nil {
+		if socket, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 3000+(firstPort+portsTaken.Add(1))%4000)); err == nil {
 			defer socket.Close()
 			peers[uint64(len(peers)+1)] = socket.Addr().String()
 		}
@@ -88,6 +92,7 @@ func (b *broker) readiness() string {
 }
 
 func TestABrokerIsNotReadyUntilItsClusterIs(t *testing.T) {
+	t.Parallel()
 	config := Config{NodeID: 1, Peers: peerAddresses(2)}
 	first := must(startOn(t, simdisk.New(1), config))(t)
 	equal(t, "alone", first.readiness(), "503 not_serving")
@@ -102,6 +107,7 @@ func TestABrokerIsNotReadyUntilItsClusterIs(t *testing.T) {
 }
 
 func TestAFolderKeepsItsPlaceInItsCluster(t *testing.T) {
+	t.Parallel()
 	b := startCluster(t, 2, Config{})[1]
 	b.stop()
 	for want, config := range map[string]Config{
@@ -113,6 +119,7 @@ func TestAFolderKeepsItsPlaceInItsCluster(t *testing.T) {
 }
 
 func TestNoWildcardIsAdvertised(t *testing.T) {
+	t.Parallel()
 	wildcard := &net.TCPAddr{IP: net.IPv4zero, Port: 7450}
 	equal(t, "on a wildcard", Config{}.advertised(wildcard), "")
 	equal(t, "with an address to give", Config{Advertise: "arus.example:1"}.advertised(wildcard), "arus.example:1")
@@ -123,67 +130,12 @@ func TestNoWildcardIsAdvertised(t *testing.T) {
 	equal(t, "on loopback", brokers[0].GetAddress(), b.server.Addr())
 }
 
-func TestFullFollowersRefuseRecordsAndResumeUnaided(t *testing.T) {
-	brokers := startCluster(t, 3, Config{DiskReserveBytes: 1 << 20})
-	brokers[0].topic("t", 1)
-	at := int(brokers[0].partition("t", 0).GetLeader() - 1)
-	leader, followers := brokers[at], slices.Delete(slices.Clone(brokers), at, at+1)
-	leader.put("t", 0, "a")
-	full := func() (n int) {
-		for _, b := range leader.cluster().GetBrokers() {
-			if b.GetDiskFull() {
-				n++
-			}
-		}
-		return n
-	}
-	onDisk := func(b *broker) int64 { return leader.cluster().GetBrokers()[b.server.config.NodeID-1].GetBytes() }
-	leader.eventually("all have the first record", func() bool { return onDisk(followers[0]) == onDisk(leader) })
-
-	followers[0].disk.SetFree(300 << 10)
-	leader.eventually("one is full", func() bool { return full() == 1 })
-	leader.put("t", 0, "b")
-	if onDisk(followers[0]) >= onDisk(leader) {
-		t.Fatal("a follower took a record into its reserve")
-	}
-
-	followers[1].disk.SetFree(300 << 10)
-	leader.eventually("two are full", func() bool { return full() == 2 })
-	refused(t, second(followers[0].publish("t", 0, batchOf("refused"))), errs.DiskFull)
-
-	for _, b := range followers {
-		b.disk.SetFree(1 << 30)
-	}
-	leader.eventually("none is full", func() bool { return full() == 0 })
-	followers[1].put("t", 0, "c")
-	leader.eventually("the follower has caught up", func() bool { return onDisk(followers[0]) == onDisk(leader) })
-	equal(t, "the records", must(followers[0].values("t", 0))(t), []string{"a", "b", "c"})
-}
-
-func TestAFailedFsyncOnTheLeaderMovesTheLeadership(t *testing.T) {
-	brokers := startCluster(t, 3, Config{})
-	brokers[0].topic("t", 1)
-	at := brokers[0].partition("t", 0).GetLeader() - 1
-	sick, other := brokers[at], brokers[(at+1)%3]
-	other.put("t", 0, "a")
-
-	sick.stopErr = errors.New("input/output error")
-	sick.disk.FailSyncs(sick.stopErr)
-	other.eventually("the batch is stored, through the broker whose disk has failed", func() bool {
-		return second(sick.publish("t", 0, numbered(1, 0, "b"))) == nil
-	})
-	equal(t, "the records", must(sick.values("t", 0))(t), []string{"a", "b"})
-	other.eventually("the failed replica is out of sync", func() bool {
-		p := other.partition("t", 0)
-		return len(p.GetInSync()) == 2 && !slices.Contains(p.GetInSync(), at+1)
-	})
-}
-
 func TestUnnumberedBatchesKeepTheirOrderThroughAHandover(t *testing.T) {
+	t.Parallel()
 	brokers := startCluster(t, 3, Config{})
 	brokers[0].topic("t", 1)
-	at := brokers[0].partition("t", 0).GetLeader() - 1
-	leader, entry := brokers[at], brokers[(at+1)%3]
+	leader, others := byRole(brokers, "t")
+	entry := others[0]
 	stream := must(entry.Produce(entry.ctx))(t)
 	defer stream.Close()
 

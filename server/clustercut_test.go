@@ -20,6 +20,7 @@ var clusterCutSeeds = flag.Uint64("cluster-cut-seeds", 2, "how many seeds the cl
 // TestAClusterLosesNothingToPowerCutsWhileReplicasMove cuts the power of all brokers at
 // once, and empties disks, while records come in and the replica count keeps changing.
 func TestAClusterLosesNothingToPowerCutsWhileReplicasMove(t *testing.T) {
+	t.Parallel()
 	for seed := range *clusterCutSeeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			s := &storm{t: t, random: rand.New(rand.NewPCG(seed, 0)), brokers: startCluster(t, 4, Config{})}
@@ -108,12 +109,17 @@ func (s *storm) produce(b *broker, partition int32, powerOff *atomic.Bool) {
 func (s *storm) check() {
 	for p, acknowledged := range s.stored {
 		b := s.any()
-		var values []string
-		b.eventually(fmt.Sprint("partition ", p, " can be read"), func() bool {
-			var err error
+		values, err := b.values("log", int32(p))
+		for ; err != nil && b.ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
 			values, err = b.values("log", int32(p))
-			return err == nil
-		})
+		}
+		if err != nil {
+			for _, b := range s.brokers {
+				status, err := b.server.node.Admin().DescribeCluster(s.t.Context(), nil)
+				s.t.Log(status, err)
+			}
+			s.t.Fatalf("partition %d never came back: %v", p, err)
+		}
 		if int64(len(values)) < acknowledged {
 			s.t.Fatalf("partition %d has %d records, but %d were acknowledged", p, len(values), acknowledged)
 		}

@@ -57,13 +57,17 @@ func newListener(socket net.Listener, logger *slog.Logger, handler http.Handler)
 
 func (l *listener) serve() error { return l.http.Serve(l.socket) }
 
-// close returns once no handler runs.
+// close gives calls a little time, and then ends their connections.
 func (l *listener) close(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
 	defer cancel()
 	// Shutdown waits for calls but never cancels them. Close does, and does not wait.
 	_ = l.http.Shutdown(ctx)
 	_ = l.http.Close()
+}
+
+// wait returns once no handler runs.
+func (l *listener) wait() {
 	l.calls.Lock()
 	defer l.calls.Unlock()
 	l.closed = true

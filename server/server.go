@@ -166,6 +166,9 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 
 func (s *Server) close() error {
 	defer s.groups.Wait()
+	if s.listener != nil { // A call may be waiting for a write that only closing the node will end.
+		defer s.listener.wait()
+	}
 	return s.node.Close()
 }
 

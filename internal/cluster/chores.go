@@ -78,7 +78,7 @@ func (n *Node) followPlacements(ctx context.Context) {
 	n.onChange(ctx, func() { n.keeper.Follow(ctx) })
 }
 
-func (n *Node) tend(ctx context.Context) { every(ctx, tendInterval, n.keeper.Tend) }
+func (n *Node) tend(ctx context.Context) { every(ctx, tendInterval, func() { n.keeper.Tend(ctx) }) }
 
 // report tells the controller what the catalog lacks.
 // What does not get through is found again the next time.
@@ -111,7 +111,7 @@ func (n *Node) findings() *peerpb.Report {
 			report.Members[log] = g.Members()
 		}
 	}
-	maps.DeleteFunc(damaged, func(log string, id uint64) bool { return !controller.Rebuildable(n.Catalog.Placement(log), id) })
+	maps.DeleteFunc(damaged, func(log string, d *peerpb.Damage) bool { return !controller.Rebuildable(n.Catalog.Placement(log), d) })
 	if report.Damaged = damaged; report.Broker == nil && len(report.Members)+len(damaged) == 0 {
 		return nil
 	}

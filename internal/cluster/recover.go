@@ -3,7 +3,9 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
+	"sync"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
@@ -16,7 +18,13 @@ import (
 type rescue struct {
 	usurpers map[uint64][]string // by broker, the logs that go on from its replica
 	restored int32
-	empty    []string // logs of which nothing is left
+	empty    map[string]uint64 // logs of which nothing is left, and their placements' versions
+}
+
+// findings are a survey, and the placements that it was to find replicas of.
+type findings struct {
+	*survey
+	placements map[string]*stored.Placement
 }
 
 // RecoverCluster implements the call of that name. Every step can be done again, so
@@ -30,7 +38,7 @@ func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterReq
 	if err != nil {
 		return nil, err
 	}
-	ledgers, partitions := n.planRescue(s, true), n.planRescue(s, false)
+	ledgers, partitions := s.planRescue(true), s.planRescue(false)
 	if !req.GetDryRun() {
 		// The lost brokers are shut out first, and the catalog that survives says which partitions there are.
 		if err := n.rescue(ctx, ledgers, lost); err != nil {
@@ -39,7 +47,7 @@ func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterReq
 		if s, _, err = n.surveySurvivors(ctx, req); err != nil {
 			return nil, err
 		}
-		partitions = n.planRescue(s, false)
+		partitions = s.planRescue(false)
 		if err := n.rescue(ctx, partitions, nil); err != nil {
 			return nil, err
 		}
@@ -50,8 +58,11 @@ func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterReq
 }
 
 // surveySurvivors fails unless the brokers that do not answer are those that the operator gives up.
-func (n *Node) surveySurvivors(ctx context.Context, req *arusv1.RecoverClusterRequest) (s *survey, lost []uint64, err error) {
-	s = n.survey(ctx, "")
+func (n *Node) surveySurvivors(ctx context.Context, req *arusv1.RecoverClusterRequest) (s *findings, lost []uint64, err error) {
+	s = &findings{placements: n.Catalog.View().Placements}
+	// Replicas that are placed and not yet opened would pass for lost. With no controller, none is new.
+	_, _ = n.enact(ctx, new(peerpb.Decision))
+	s.survey = n.survey(ctx, "")
 	for _, b := range n.Catalog.Brokers() {
 		switch node := b.GetNodeId(); {
 		case !b.Joined():
@@ -67,24 +78,25 @@ func (n *Node) surveySurvivors(ctx context.Context, req *arusv1.RecoverClusterRe
 	return s, lost, ctx.Err()
 }
 
-func (n *Node) planRescue(s *survey, ledgers bool) rescue {
-	r := rescue{usurpers: map[uint64][]string{}}
-	for log := range n.Catalog.View().Placements {
+func (s *findings) planRescue(ledgers bool) rescue {
+	r := rescue{usurpers: map[uint64][]string{}, empty: map[string]uint64{}}
+	for log, placement := range s.placements {
 		if stored.IsLedger(log) != ledgers {
 			continue
 		}
 		failed := func(r *peerpb.ReplicaStatus) bool { return r.GetError() != nil }
 		survivors := slices.DeleteFunc(slices.Clone(s.replicas[log]), func(r *peerpb.ReplicaStatus) bool { return failed(r) || r.GetLastIndex() == 0 })
+		repairable := slices.ContainsFunc(s.replicas[log], failed) // It must not give way to less than a voter.
 		if len(survivors) == 0 {
-			if !slices.ContainsFunc(s.replicas[log], failed) { // A repair may yet save a damaged one.
-				r.empty = append(r.empty, log)
+			if !repairable {
+				r.empty[log] = placement.GetVersion()
 			}
 			continue
 		}
 		best := slices.MaxFunc(survivors, func(a, b *peerpb.ReplicaStatus) int {
 			return cmp.Or(cmp.Compare(a.GetLastTerm(), b.GetLastTerm()), cmp.Compare(a.GetLastIndex(), b.GetLastIndex()))
 		})
-		if !s.hasMajority(log, best) {
+		if !s.hasMajority(log, best) && (!repairable || slices.Contains(best.GetVoters(), best.GetId())) {
 			node := stored.NodeOf(best.GetId())
 			r.usurpers[node], r.restored = append(r.usurpers[node], log), r.restored+1
 		}
@@ -98,6 +110,28 @@ func (n *Node) rescue(ctx context.Context, r rescue, lost []uint64) error {
 			return err
 		}
 	}
-	_, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_WriteOff{WriteOff: &peerpb.WriteOff{Lost: lost, Empty: r.empty}}})
-	return err
+	if _, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_WriteOff{WriteOff: &peerpb.WriteOff{Lost: lost, Empty: r.empty}}}); err != nil {
+		return err
+	}
+	return n.Sync(ctx)
+}
+
+// Ends returns the offset after each partition's last record, by log. One that has no leader is left out.
+func (n *Node) Ends(ctx context.Context) (map[string]int64, error) {
+	if err := n.Sync(ctx); err != nil {
+		return nil, err
+	}
+	logs := slices.DeleteFunc(slices.Collect(maps.Keys(n.Catalog.View().Placements)), stored.IsLedger)
+	ends := map[string]int64{}
+	var mu sync.Mutex
+	return ends, ForEach(ctx, len(logs), func(ctx context.Context, i int) error {
+		if p := n.router.Partition(logs[i]); p != nil {
+			if bounds, err := p.Bounds(ctx); err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				ends[logs[i]] = bounds.End
+			}
+		}
+		return ctx.Err()
+	})
 }

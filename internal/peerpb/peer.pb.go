@@ -211,7 +211,11 @@ type Envelope struct {
 	// The sender's commit index. Raft's heartbeats give a follower no more than it has.
 	Commit uint64 `protobuf:"varint,5,opt,name=commit,proto3" json:"commit,omitempty"`
 	// The leader stops ticking after this heartbeat, and so may the follower.
-	Quiet         bool `protobuf:"varint,6,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	Quiet bool `protobuf:"varint,6,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	// The sender's log is damaged, so it should not be asked to lead.
+	Damaged bool `protobuf:"varint,7,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	// In a request for a vote, the term of the entry at commit.
+	CommitTerm    uint64 `protobuf:"varint,8,opt,name=commit_term,json=commitTerm,proto3" json:"commit_term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -286,6 +290,20 @@ func (x *Envelope) GetQuiet() bool {
 		return x.Quiet
 	}
 	return false
+}
+
+func (x *Envelope) GetDamaged() bool {
+	if x != nil {
+		return x.Damaged
+	}
+	return false
+}
+
+func (x *Envelope) GetCommitTerm() uint64 {
+	if x != nil {
+		return x.CommitTerm
+	}
+	return 0
 }
 
 // A Piece is part of an encoded Envelope.
@@ -1087,8 +1105,8 @@ type Report struct {
 	Broker *stored.Broker `protobuf:"bytes,1,opt,name=broker,proto3" json:"broker,omitempty"`
 	// The members of logs that it leads and that are moving, by log.
 	Members map[string]*stored.Membership `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The Raft ids of its damaged replicas, by log.
-	Damaged       map[string]uint64 `protobuf:"bytes,3,rep,name=damaged,proto3" json:"damaged,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Its damaged replicas, by log.
+	Damaged       map[string]*Damage `protobuf:"bytes,3,rep,name=damaged,proto3" json:"damaged,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1137,11 +1155,66 @@ func (x *Report) GetMembers() map[string]*stored.Membership {
 	return nil
 }
 
-func (x *Report) GetDamaged() map[string]uint64 {
+func (x *Report) GetDamaged() map[string]*Damage {
 	if x != nil {
 		return x.Damaged
 	}
 	return nil
+}
+
+// Damage names a replica that should be rebuilt.
+type Damage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its Raft id.
+	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// It is out of service. Otherwise it still votes, and serves what is whole.
+	Out           bool `protobuf:"varint,2,opt,name=out,proto3" json:"out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Damage) Reset() {
+	*x = Damage{}
+	mi := &file_peer_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Damage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Damage) ProtoMessage() {}
+
+func (x *Damage) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Damage.ProtoReflect.Descriptor instead.
+func (*Damage) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Damage) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Damage) GetOut() bool {
+	if x != nil {
+		return x.Out
+	}
+	return false
 }
 
 // A WriteOff is the catalog's part of a recovery.
@@ -1149,15 +1222,15 @@ type WriteOff struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The node ids of the brokers whose data is given up.
 	Lost []uint64 `protobuf:"varint,1,rep,packed,name=lost,proto3" json:"lost,omitempty"`
-	// The logs of which nothing is left.
-	Empty         []string `protobuf:"bytes,2,rep,name=empty,proto3" json:"empty,omitempty"`
+	// The logs of which nothing is left, and the version of the placement that was searched.
+	Empty         map[string]uint64 `protobuf:"bytes,2,rep,name=empty,proto3" json:"empty,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WriteOff) Reset() {
 	*x = WriteOff{}
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1242,7 @@ func (x *WriteOff) String() string {
 func (*WriteOff) ProtoMessage() {}
 
 func (x *WriteOff) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1255,7 @@ func (x *WriteOff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteOff.ProtoReflect.Descriptor instead.
 func (*WriteOff) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{16}
+	return file_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WriteOff) GetLost() []uint64 {
@@ -1192,7 +1265,7 @@ func (x *WriteOff) GetLost() []uint64 {
 	return nil
 }
 
-func (x *WriteOff) GetEmpty() []string {
+func (x *WriteOff) GetEmpty() map[string]uint64 {
 	if x != nil {
 		return x.Empty
 	}
@@ -1218,7 +1291,7 @@ type Decided struct {
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1303,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1316,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{17}
+	return file_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Decided) GetIndex() uint64 {
@@ -1292,7 +1365,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1304,7 +1377,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1317,7 +1390,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{18}
+	return file_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SurveyRequest) GetTopicId() string {
@@ -1340,7 +1413,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1425,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1438,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{19}
+	return file_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SurveyResponse) GetReplicas() []*ReplicaStatus {
@@ -1411,7 +1484,7 @@ type ReplicaStatus struct {
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1423,7 +1496,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1436,7 +1509,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{20}
+	return file_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReplicaStatus) GetLog() string {
@@ -1520,7 +1593,7 @@ type Logs struct {
 
 func (x *Logs) Reset() {
 	*x = Logs{}
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +1605,7 @@ func (x *Logs) String() string {
 func (*Logs) ProtoMessage() {}
 
 func (x *Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1545,7 +1618,7 @@ func (x *Logs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logs.ProtoReflect.Descriptor instead.
 func (*Logs) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{21}
+	return file_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Logs) GetLogs() []string {
@@ -1577,7 +1650,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +1662,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +1675,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{22}
+	return file_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -1744,7 +1817,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1756,7 +1829,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1769,7 +1842,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{23}
+	return file_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Join) GetGroup() string {
@@ -1847,7 +1920,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1859,7 +1932,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1872,7 +1945,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{24}
+	return file_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -1925,7 +1998,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1937,7 +2010,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1950,7 +2023,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{25}
+	return file_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -1997,7 +2070,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2009,7 +2082,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2022,7 +2095,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{26}
+	return file_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -2141,7 +2214,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2153,7 +2226,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2166,7 +2239,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -2201,7 +2274,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +2286,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +2299,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -2300,14 +2373,17 @@ const file_peer_proto_rawDesc = "" +
 	"\x05Pulse\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x1a\n" +
 	"\bdraining\x18\x02 \x01(\bR\bdraining\x12\x12\n" +
-	"\x04full\x18\x03 \x01(\bR\x04full\"\x88\x01\n" +
+	"\x04full\x18\x03 \x01(\bR\x04full\"\xc3\x01\n" +
 	"\bEnvelope\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x0e\n" +
 	"\x02to\x18\x03 \x01(\x04R\x02to\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\fR\amessage\x12\x16\n" +
 	"\x06commit\x18\x05 \x01(\x04R\x06commit\x12\x14\n" +
-	"\x05quiet\x18\x06 \x01(\bR\x05quiet\"\x1b\n" +
+	"\x05quiet\x18\x06 \x01(\bR\x05quiet\x12\x18\n" +
+	"\adamaged\x18\a \x01(\bR\adamaged\x12\x1f\n" +
+	"\vcommit_term\x18\b \x01(\x04R\n" +
+	"commitTerm\"\x1b\n" +
 	"\x05Piece\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"J\n" +
 	"\x05Place\x12\x10\n" +
@@ -2353,20 +2429,27 @@ const file_peer_proto_rawDesc = "" +
 	"\x04kind\"L\n" +
 	"\x05Admit\x12+\n" +
 	"\x06broker\x18\x01 \x01(\v2\x13.arus.stored.BrokerR\x06broker\x12\x16\n" +
-	"\x06listed\x18\x02 \x01(\bR\x06listed\"\xba\x02\n" +
+	"\x06listed\x18\x02 \x01(\bR\x06listed\"\xcd\x02\n" +
 	"\x06Report\x12+\n" +
 	"\x06broker\x18\x01 \x01(\v2\x13.arus.stored.BrokerR\x06broker\x128\n" +
 	"\amembers\x18\x02 \x03(\v2\x1e.arus.peer.Report.MembersEntryR\amembers\x128\n" +
 	"\adamaged\x18\x03 \x03(\v2\x1e.arus.peer.Report.DamagedEntryR\adamaged\x1aS\n" +
 	"\fMembersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +
-	"\x05value\x18\x02 \x01(\v2\x17.arus.stored.MembershipR\x05value:\x028\x01\x1a:\n" +
+	"\x05value\x18\x02 \x01(\v2\x17.arus.stored.MembershipR\x05value:\x028\x01\x1aM\n" +
 	"\fDamagedEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"4\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
+	"\x05value\x18\x02 \x01(\v2\x11.arus.peer.DamageR\x05value:\x028\x01\"*\n" +
+	"\x06Damage\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
+	"\x03out\x18\x02 \x01(\bR\x03out\"\x8e\x01\n" +
 	"\bWriteOff\x12\x12\n" +
-	"\x04lost\x18\x01 \x03(\x04R\x04lost\x12\x14\n" +
-	"\x05empty\x18\x02 \x03(\tR\x05empty\"\x92\x01\n" +
+	"\x04lost\x18\x01 \x03(\x04R\x04lost\x124\n" +
+	"\x05empty\x18\x02 \x03(\v2\x1e.arus.peer.WriteOff.EmptyEntryR\x05empty\x1a8\n" +
+	"\n" +
+	"EmptyEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x92\x01\n" +
 	"\aDecided\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12$\n" +
 	"\x05topic\x18\x02 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x17\n" +
@@ -2468,10 +2551,11 @@ const file_peer_proto_rawDesc = "" +
 	"\x06Follow\x12\x12.arus.peer.Decided\x1a\x10.arus.peer.Empty\x12=\n" +
 	"\x06Survey\x12\x18.arus.peer.SurveyRequest\x1a\x19.arus.peer.SurveyResponse\x12*\n" +
 	"\x05Usurp\x12\x0f.arus.peer.Logs\x1a\x10.arus.peer.Empty\x12*\n" +
-	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2\x82\x01\n" +
+	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2\xae\x01\n" +
 	"\fGroupService\x12>\n" +
 	"\x06Attend\x12\x18.arus.peer.MemberCommand\x1a\x16.arus.peer.MemberEvent(\x010\x01\x122\n" +
-	"\fFollowTopics\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.EmptyB(Z&github.com/arusmq/arus/internal/peerpbb\x06proto3"
+	"\fFollowTopics\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12*\n" +
+	"\x04Mend\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.EmptyB(Z&github.com/arusmq/arus/internal/peerpbb\x06proto3"
 
 var (
 	file_peer_proto_rawDescOnce sync.Once
@@ -2485,7 +2569,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
@@ -2503,113 +2587,119 @@ var file_peer_proto_goTypes = []any{
 	(*Decision)(nil),                // 13: arus.peer.Decision
 	(*Admit)(nil),                   // 14: arus.peer.Admit
 	(*Report)(nil),                  // 15: arus.peer.Report
-	(*WriteOff)(nil),                // 16: arus.peer.WriteOff
-	(*Decided)(nil),                 // 17: arus.peer.Decided
-	(*SurveyRequest)(nil),           // 18: arus.peer.SurveyRequest
-	(*SurveyResponse)(nil),          // 19: arus.peer.SurveyResponse
-	(*ReplicaStatus)(nil),           // 20: arus.peer.ReplicaStatus
-	(*Logs)(nil),                    // 21: arus.peer.Logs
-	(*MemberCommand)(nil),           // 22: arus.peer.MemberCommand
-	(*Join)(nil),                    // 23: arus.peer.Join
-	(*Settle)(nil),                  // 24: arus.peer.Settle
-	(*Seek)(nil),                    // 25: arus.peer.Seek
-	(*MemberEvent)(nil),             // 26: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 27: arus.peer.Assigned
-	(*Assignment)(nil),              // 28: arus.peer.Assignment
-	nil,                             // 29: arus.peer.Report.MembersEntry
-	nil,                             // 30: arus.peer.Report.DamagedEntry
-	nil,                             // 31: arus.peer.Join.ResumeEntry
-	(*v1.Error)(nil),                // 32: arus.v1.Error
-	(*stored.Range)(nil),            // 33: arus.stored.Range
-	(*stored.Identity)(nil),         // 34: arus.stored.Identity
-	(*v1.Topic)(nil),                // 35: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 36: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 37: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 38: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 39: arus.stored.Broker
-	(v1.GroupMode)(0),               // 40: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 41: arus.v1.Position
-	(*stored.Membership)(nil),       // 42: arus.stored.Membership
+	(*Damage)(nil),                  // 16: arus.peer.Damage
+	(*WriteOff)(nil),                // 17: arus.peer.WriteOff
+	(*Decided)(nil),                 // 18: arus.peer.Decided
+	(*SurveyRequest)(nil),           // 19: arus.peer.SurveyRequest
+	(*SurveyResponse)(nil),          // 20: arus.peer.SurveyResponse
+	(*ReplicaStatus)(nil),           // 21: arus.peer.ReplicaStatus
+	(*Logs)(nil),                    // 22: arus.peer.Logs
+	(*MemberCommand)(nil),           // 23: arus.peer.MemberCommand
+	(*Join)(nil),                    // 24: arus.peer.Join
+	(*Settle)(nil),                  // 25: arus.peer.Settle
+	(*Seek)(nil),                    // 26: arus.peer.Seek
+	(*MemberEvent)(nil),             // 27: arus.peer.MemberEvent
+	(*Assigned)(nil),                // 28: arus.peer.Assigned
+	(*Assignment)(nil),              // 29: arus.peer.Assignment
+	nil,                             // 30: arus.peer.Report.MembersEntry
+	nil,                             // 31: arus.peer.Report.DamagedEntry
+	nil,                             // 32: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 33: arus.peer.Join.ResumeEntry
+	(*v1.Error)(nil),                // 34: arus.v1.Error
+	(*stored.Range)(nil),            // 35: arus.stored.Range
+	(*stored.Identity)(nil),         // 36: arus.stored.Identity
+	(*v1.Topic)(nil),                // 37: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 38: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 39: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 40: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 41: arus.stored.Broker
+	(v1.GroupMode)(0),               // 42: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 43: arus.v1.Position
+	(*stored.Membership)(nil),       // 44: arus.stored.Membership
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
 	7,  // 2: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	32, // 3: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	34, // 3: arus.peer.Write.refusal:type_name -> arus.v1.Error
 	9,  // 4: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	32, // 5: arus.peer.Written.error:type_name -> arus.v1.Error
-	33, // 6: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	34, // 7: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	35, // 8: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	35, // 9: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	36, // 10: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	37, // 11: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	38, // 12: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	34, // 5: arus.peer.Written.error:type_name -> arus.v1.Error
+	35, // 6: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	36, // 7: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	37, // 8: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	37, // 9: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	38, // 10: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	39, // 11: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	40, // 12: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
 	14, // 13: arus.peer.Decision.admit:type_name -> arus.peer.Admit
 	15, // 14: arus.peer.Decision.report:type_name -> arus.peer.Report
-	16, // 15: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	39, // 16: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	39, // 17: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	29, // 18: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	30, // 19: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	35, // 20: arus.peer.Decided.topic:type_name -> arus.v1.Topic
-	20, // 21: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	32, // 22: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	33, // 23: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	23, // 24: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	24, // 25: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	24, // 26: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	25, // 27: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,  // 28: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	40, // 29: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	41, // 30: arus.peer.Join.start:type_name -> arus.v1.Position
-	31, // 31: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	27, // 32: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 33: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	32, // 34: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	28, // 35: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	42, // 36: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	1,  // 37: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 38: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 39: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	5,  // 40: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 41: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 42: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	10, // 43: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 44: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 45: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 46: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	39, // 47: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	13, // 48: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	17, // 49: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	18, // 50: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	21, // 51: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 52: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	22, // 53: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 54: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 55: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 56: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 57: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 58: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	33, // 59: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	33, // 60: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	11, // 61: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 62: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 63: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	12, // 64: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	34, // 65: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	17, // 66: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 67: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	19, // 68: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 69: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 70: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	26, // 71: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 72: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	55, // [55:73] is the sub-list for method output_type
-	37, // [37:55] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	17, // 15: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
+	41, // 16: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	41, // 17: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	30, // 18: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	31, // 19: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	32, // 20: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	37, // 21: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	21, // 22: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
+	34, // 23: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	35, // 24: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	24, // 25: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	25, // 26: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	25, // 27: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	26, // 28: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,  // 29: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	42, // 30: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	43, // 31: arus.peer.Join.start:type_name -> arus.v1.Position
+	33, // 32: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	28, // 33: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,  // 34: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	34, // 35: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	29, // 36: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	44, // 37: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	16, // 38: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	1,  // 39: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 40: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 41: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	5,  // 42: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 43: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 44: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	10, // 45: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 46: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 47: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 48: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	41, // 49: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	13, // 50: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	18, // 51: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	19, // 52: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	22, // 53: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 54: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	23, // 55: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 56: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 57: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	0,  // 58: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 59: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 60: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 61: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	35, // 62: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	35, // 63: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	11, // 64: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 65: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 66: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	12, // 67: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	36, // 68: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	18, // 69: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 70: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	20, // 71: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 72: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 73: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	27, // 74: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 75: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 76: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	58, // [58:77] is the sub-list for method output_type
+	39, // [39:58] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -2628,7 +2718,7 @@ func file_peer_proto_init() {
 		(*Decision_Report)(nil),
 		(*Decision_WriteOff)(nil),
 	}
-	file_peer_proto_msgTypes[22].OneofWrappers = []any{
+	file_peer_proto_msgTypes[23].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -2636,8 +2726,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_Seek)(nil),
 		(*MemberCommand_Leave)(nil),
 	}
-	file_peer_proto_msgTypes[24].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[26].OneofWrappers = []any{
+	file_peer_proto_msgTypes[25].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[27].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -2650,7 +2740,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   32,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

@@ -82,13 +82,18 @@ func (p *plan) assess(node uint64, result *peerpb.Decided, harmed func(*stored.P
 	}
 }
 
-// fragile reports whether a log may have no majority without one of its replicas.
-func fragile(placement *stored.Placement) bool {
-	voters := placement.All()
-	if placement.GetMoving() { // Its newest replicas may not vote yet.
-		voters = slices.DeleteFunc(voters, func(id uint64) bool { return stored.SerialOf(id) == placement.GetVersion() })
+// needs returns a test of whether a log may have no majority without a broker.
+func (p *plan) needs(node uint64) func(*stored.Placement) bool {
+	return func(placement *stored.Placement) bool {
+		voters := placement.All()
+		if placement.GetMoving() { // Its newest replicas may not vote yet.
+			voters = slices.DeleteFunc(voters, func(id uint64) bool { return stored.SerialOf(id) == placement.GetVersion() })
+		}
+		return !stored.Majority(voters, func(id uint64) bool {
+			b := p.Brokers[stored.NodeOf(id)]
+			return b.GetNodeId() != node && b.Joined() && id >= b.GetRaftId() && p.live(id)
+		})
 	}
-	return len(voters) < 3
 }
 
 func (p *plan) replace(req *arusv1.ReplaceBrokerRequest, result *peerpb.Decided) error {
@@ -103,7 +108,7 @@ func (p *plan) replace(req *arusv1.ReplaceBrokerRequest, result *peerpb.Decided)
 	if err := p.checkAddress(node, address); err != nil {
 		return err
 	}
-	if p.assess(node, result, fragile); !req.GetDryRun() {
+	if p.assess(node, result, p.needs(node)); !req.GetDryRun() {
 		p.editBroker(node, func(b *stored.Broker) { b.Token, b.PeerAddress = "", address })
 		p.tell("a broker's data folder is given up", "node", node)
 	}
@@ -151,9 +156,9 @@ func (p *plan) checkJoiner(req *peerpb.Admit) error {
 	}
 	// Its disk may merely not be mounted, and that folder could never come back.
 	var loss peerpb.Decided
-	if p.assess(node, &loss, fragile); loss.GetHarmed() > 0 {
+	if p.assess(node, &loss, p.needs(node)); loss.GetHarmed() > 0 {
 		return wait("broker %d had data, and some partitions (%d) have no majority without it; "+
-			"start it with its data folder, or if that is gone for good, run `arus cluster replace %[1]d`", node, loss.GetHarmed())
+			"start any brokers that are down, and this one with its data folder, or if that is gone for good, run `arus cluster replace %[1]d`", node, loss.GetHarmed())
 	}
 	return nil
 }
@@ -168,8 +173,8 @@ func (p *plan) takeReport(report *peerpb.Report) {
 			p.putPlacement(log, after)
 		}
 	}
-	for log, id := range report.GetDamaged() {
-		if placement := p.Placements[log]; Rebuildable(placement, id) {
+	for log, damage := range report.GetDamaged() {
+		if id := damage.GetId(); Rebuildable(p.Placements[log], damage) {
 			p.renew(log, stored.NodeOf(id))
 			topicID, partition := stored.SplitLog(log)
 			p.tell("a damaged replica is rebuilt from its peers", "topic", p.Topics[topicID].GetTopic().GetName(), "partition", partition, "node", stored.NodeOf(id))
@@ -177,11 +182,12 @@ func (p *plan) takeReport(report *peerpb.Report) {
 	}
 }
 
-// Rebuildable reports whether a damaged replica can be given up now. A log gives
-// up one at a time, since another's good parts may be the only copy.
-func Rebuildable(placement *stored.Placement, id uint64) bool {
+// Rebuildable reports whether a damaged replica can be given up now. Of those
+// that still work, a log gives up one at a time: another's good parts may be the only copy.
+func Rebuildable(placement *stored.Placement, damage *peerpb.Damage) bool {
+	id := damage.GetId()
 	return len(placement.GetReplicas()) > 1 && slices.Contains(placement.GetReplicas(), id) &&
-		(!placement.GetMoving() || stored.SerialOf(id) == placement.GetVersion())
+		(!placement.GetMoving() || damage.GetOut() || stored.SerialOf(id) == placement.GetVersion())
 }
 
 func (p *plan) writeOff(w *peerpb.WriteOff) {
@@ -191,8 +197,8 @@ func (p *plan) writeOff(w *peerpb.WriteOff) {
 			p.tell("a broker's data folder is given up", "node", node)
 		}
 	}
-	for _, log := range w.GetEmpty() {
-		if p.Placements[log] != nil {
+	for log, version := range w.GetEmpty() {
+		if p.Placements[log].GetVersion() == version {
 			p.found(log)
 		}
 	}

@@ -199,12 +199,25 @@ func TestWhoMayJoinWithAnEmptyFolder(t *testing.T) {
 	w.join(3)
 }
 
+func TestTwoEmptyFoldersAreNotLetInUnaidedOneAfterTheOther(t *testing.T) {
+	w := newWorld(t, 5)
+	log := w.topic("t", 1, nil)
+	nodes := stored.NodesOf(w.view.Placements[log].GetReplicas())
+	w.down[nodes[1]], w.down[nodes[2]] = true, true
+	says(t, w.knock(nodes[1], address(nodes[1]), true), "no majority without it")
+
+	w.down[nodes[2]] = false
+	w.join(nodes[1])
+	w.down[nodes[1]], w.down[nodes[2]] = false, true // The first is up, and not yet rebuilt.
+	says(t, w.knock(nodes[2], address(nodes[2]), true), "no majority without it")
+}
+
 func TestALogGivesUpOneDamagedReplicaAtATime(t *testing.T) {
 	w := newWorld(t, 3)
 	log, lone := w.topic("t", 1, nil), w.topic("lone", 1, new(int32(1)))
 	ids := w.view.Placements[log].GetReplicas()
 	report := func(log string, id uint64) bool {
-		return w.do(func(p *plan) error { p.takeReport(&peerpb.Report{Damaged: map[string]uint64{log: id}}); return nil })
+		return w.do(func(p *plan) error { p.takeReport(&peerpb.Report{Damaged: map[string]*peerpb.Damage{log: {Id: id}}}); return nil })
 	}
 	equal(t, "the only replica is given up", report(lone, w.view.Placements[lone].GetReplicas()[0]), false)
 	equal(t, "the first is given up", report(log, ids[0]), true)

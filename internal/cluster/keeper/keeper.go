@@ -9,6 +9,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -45,12 +47,15 @@ type Keeper struct {
 	watched map[string]bool  // the logs that are moving or damaged
 }
 
-// held is a replica that this broker should have. It never changes.
+// held is a replica that this broker should have.
 type held struct {
 	*replica.Replica // nil if err is set
+	log              string
 	id               uint64
+	opened           time.Time
 	err              error
-	damaged          bool // that is why
+	damaged          bool        // that is why
+	noticed          atomic.Bool // damage that was found later has been logged
 }
 
 // New returns a keeper with no replicas.
@@ -92,10 +97,10 @@ func (k *Keeper) lookup(log string) *held {
 	return k.held[log]
 }
 
-func (k *Keeper) all() map[string]*held {
+func (k *Keeper) list() []*held {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	return maps.Clone(k.held)
+	return slices.AppendSeq(make([]*held, 0, len(k.held)), maps.Values(k.held))
 }
 
 func (k *Keeper) set(log string, h *held) {
@@ -146,10 +151,7 @@ func (k *Keeper) dropIfUnwanted(log string) error {
 	folder, placement := k.Catalog.Folder(log), k.Catalog.Placement(log)
 	deleted := k.Catalog.Deleted(folder.TopicID)
 	released := placement.GetVersion() >= stored.SerialOf(id) && !slices.Contains(placement.All(), id)
-	if err != nil || id == 0 || !deleted && !released {
-		if deleted {
-			k.Changed(log)
-		}
+	if err != nil || !deleted && (id == 0 || !released) {
 		return err
 	}
 	h := k.lookup(log)
@@ -187,9 +189,9 @@ func (k *Keeper) open(log string, id uint64, placement *stored.Placement) *held 
 	folder := k.Catalog.Folder(log)
 	r, err := replica.Open(k.Host, k.Disk, folder, id, placement, k.retention(log), func() { k.Changed(log) })
 	if err == nil {
-		return &held{Replica: r, id: id}
+		return &held{Replica: r, log: log, id: id}
 	}
-	h := &held{id: id, err: errs.StorageFailed.New("%s: %v", replica.Name(folder), err), damaged: raftlog.Damaged(err)}
+	h := &held{log: log, id: id, opened: time.Now(), err: errs.StorageFailed.New("%s: %v", replica.Name(folder), err), damaged: raftlog.Damaged(err)}
 	k.Logger.Error("a replica is out of service; the others go on", "error", h.err, "peers", len(placement.GetReplicas())-1)
 	return h
 }
@@ -205,7 +207,7 @@ func (k *Keeper) Close(cause error) (err error) {
 	k.following.Lock()
 	defer k.following.Unlock()
 	k.self = 0
-	for _, h := range k.all() {
+	for _, h := range k.list() {
 		if h.Replica != nil {
 			err = errors.Join(err, h.Close(cause))
 		}

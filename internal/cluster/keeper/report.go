@@ -24,15 +24,17 @@ func (h *held) damage() error {
 	return nil
 }
 
+func (h *held) out() bool { return h.err != nil || h.Err() != nil }
+
 func (k *Keeper) watch(log string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.watched[log] = true
 }
 
-// Watched returns the logs that are moving, and the Raft ids of the damaged replicas by log.
-func (k *Keeper) Watched() (moving []string, damaged map[string]uint64) {
-	damaged = map[string]uint64{}
+// Watched returns the logs that are moving, and the damaged replicas by log.
+func (k *Keeper) Watched() (moving []string, damaged map[string]*peerpb.Damage) {
+	damaged = map[string]*peerpb.Damage{}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	maps.DeleteFunc(k.watched, func(log string, _ bool) bool {
@@ -41,34 +43,32 @@ func (k *Keeper) Watched() (moving []string, damaged map[string]uint64) {
 			moving = append(moving, log)
 		}
 		if h.damage() != nil {
-			damaged[log] = h.id
+			damaged[log] = &peerpb.Damage{Id: h.id, Out: h.out()}
 		}
-		return !placement.GetMoving() && damaged[log] == 0
+		return !placement.GetMoving() && damaged[log] == nil
 	})
 	return moving, damaged
 }
 
 // Survey returns the state of the replicas of one topic, or of all.
 func (k *Keeper) Survey(topicID string) (replicas []*peerpb.ReplicaStatus) {
-	for log, h := range k.ofTopic(topicID) {
+	for _, h := range k.ofTopic(topicID) {
 		if h.Replica != nil {
 			replicas = append(replicas, h.Status())
 		} else {
-			replicas = append(replicas, &peerpb.ReplicaStatus{Log: log, Id: h.id, Error: errs.ToProto(h.err)})
+			replicas = append(replicas, &peerpb.ReplicaStatus{Log: h.log, Id: h.id, Error: errs.ToProto(h.err)})
 		}
 	}
 	return replicas
 }
 
-func (k *Keeper) ofTopic(topicID string) map[string]*held {
+func (k *Keeper) ofTopic(topicID string) (replicas []*held) {
 	if topicID == "" {
-		return k.all()
+		return k.list()
 	}
-	replicas := map[string]*held{}
 	for i := range k.Catalog.ByID(topicID).GetConfig().GetPartitions() {
-		log := stored.Log(topicID, i)
-		if h := k.lookup(log); h != nil {
-			replicas[log] = h
+		if h := k.lookup(stored.Log(topicID, i)); h != nil {
+			replicas = append(replicas, h)
 		}
 	}
 	return replicas
@@ -87,7 +87,7 @@ func (k *Keeper) AwaitCaughtUp(ctx context.Context) {
 	k.await(ctx, "", 10*time.Second, func(log string) (multiraft.Standing, bool) {
 		replicas, h, s := k.Catalog.Placement(log).GetReplicas(), k.lookup(log), k.standing(log)
 		wanted := stored.LatestOn(k.Host.Node, replicas)
-		hopeless := h != nil && (h.err != nil || h.Err() != nil) && (h.damage() == nil || len(replicas) == 1)
+		hopeless := h != nil && h.out() && (h.damage() == nil || len(replicas) == 1)
 		return s, wanted == 0 || hopeless || h != nil && h.id == wanted && s.Current && s.Votes
 	})
 }
@@ -102,11 +102,11 @@ func (k *Keeper) standing(log string) multiraft.Standing {
 // await returns once each replica of a topic, or of all, has passed a test. When
 // none has for some time, it gives up on those that have no leader to follow.
 func (k *Keeper) await(ctx context.Context, topicID string, patience time.Duration, test func(log string) (multiraft.Standing, bool)) {
-	pending := slices.Collect(maps.Keys(k.ofTopic(topicID)))
+	pending := k.ofTopic(topicID)
 	for progress := time.Now(); ; {
 		before, stalled := len(pending), time.Since(progress) > patience
-		pending = slices.DeleteFunc(pending, func(log string) bool {
-			s, passed := test(log)
+		pending = slices.DeleteFunc(pending, func(h *held) bool {
+			s, passed := test(h.log) // It may have been replaced since.
 			return passed || stalled && s.Leader == 0
 		})
 		if len(pending) < before {

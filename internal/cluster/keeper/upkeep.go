@@ -3,6 +3,8 @@ package keeper
 import (
 	"context"
 	"time"
+
+	"github.com/arusmq/arus/internal/stored"
 )
 
 const (
@@ -11,29 +13,42 @@ const (
 	checkRest  = time.Second / 16
 	// checkInterval is the rest between one pass over all replicas and the next.
 	checkInterval = 24 * time.Hour
+
+	reopenInterval = 10 * time.Second
 )
 
-// Tend applies retention, and notes replicas that have been found damaged. Call it every second or so.
-func (k *Keeper) Tend() {
+// Tend applies retention, notes replicas that have been found damaged, and tries
+// again those that could not be opened for another reason. Call it every second or so.
+func (k *Keeper) Tend(ctx context.Context) {
+	// A catalog that is behind may have a shorter retention than a topic now has.
+	g := k.Host.Group(stored.CatalogLog)
+	current := g != nil && g.Standing().Current
+	k.Follow(ctx)
+
 	now := time.Now()
-	var damaged []string
-	k.mu.RLock()
-	replicas := make([]*held, 0, len(k.held))
-	for log, h := range k.held {
-		if h.Replica == nil {
+	for _, h := range k.list() {
+		switch {
+		case h.Replica == nil:
+			if !h.damaged && now.Sub(h.opened) > reopenInterval {
+				k.reopen(h)
+			}
 			continue
+		case current:
+			h.Expire(now)
 		}
-		if replicas = append(replicas, h); h.Damage() != nil && !k.watched[log] {
-			damaged = append(damaged, log)
+		if err := h.Damage(); err != nil && !h.noticed.Swap(true) {
+			k.Logger.Error("a replica is damaged", "error", err, "peers", len(k.Catalog.Placement(h.log).GetReplicas())-1)
+			k.watch(h.log)
 		}
 	}
-	k.mu.RUnlock()
-	for _, h := range replicas {
-		h.Expire(now)
-	}
-	for _, log := range damaged {
-		k.Logger.Error("a replica is damaged", "error", k.lookup(log).damage(), "peers", len(k.Catalog.Placement(log).GetReplicas())-1)
-		k.watch(log)
+}
+
+func (k *Keeper) reopen(h *held) {
+	k.following.Lock()
+	defer k.following.Unlock()
+	if placement := k.Catalog.Placement(h.log); k.self != 0 && k.lookup(h.log) == h && placement != nil {
+		k.set(h.log, k.open(h.log, h.id, placement))
+		k.watch(h.log)
 	}
 }
 
@@ -43,8 +58,8 @@ func (k *Keeper) Check(ctx context.Context) {
 	for {
 		var buf []byte
 		owed := 0
-		for log, h := range k.all() {
-			if h.Replica == nil || len(k.Catalog.Placement(log).GetReplicas()) < 2 {
+		for _, h := range k.list() {
+			if h.Replica == nil || len(k.Catalog.Placement(h.log).GetReplicas()) < 2 {
 				continue
 			}
 			for at := h.Committed(); at.Start < at.End && ctx.Err() == nil; {

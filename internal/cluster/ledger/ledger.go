@@ -84,7 +84,7 @@ func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.I
 	l := &Ledger{storage: storage, owner: spec.Owner}
 	// A move of the coordinator interrupts every member, so leaders stay where they are.
 	l.Group = host.NewGroup(multiraft.Config{
-		Name: "the log of the " + strings.TrimPrefix(folder, "@"), Storage: storage, Machine: (*machine)(l), Sticky: true,
+		Name: "the log of the " + strings.TrimPrefix(folder, "@"), Storage: storage, Machine: (*machine)(l), Sticky: true, Essential: true,
 	})
 	return l, nil
 }
@@ -162,6 +162,9 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 	for _, e := range entries {
 		if e.Term != m.partialTerm {
 			m.partial, m.partialTerm = nil, e.Term
+		}
+		if len(e.Frame) == 0 && m.partial != nil { // A change of members, between two parts.
+			continue
 		}
 		entry, err := decode(e.Frame)
 		if err != nil {

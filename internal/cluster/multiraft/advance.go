@@ -26,7 +26,7 @@ func (g *Group) advance() {
 	for _, m := range messages {
 		switch m.GetTo() {
 		case raft.LocalAppendThread:
-			err = g.persist(m)
+			err = g.persist(m, commit)
 		case raft.LocalApplyThread:
 			err = g.apply(m)
 		default:
@@ -69,7 +69,7 @@ func (g *Group) ready(letters []func()) (messages []*raftpb.Message, commit uint
 }
 
 // persist syncs the term and vote, then the entries, and only then lets Raft, here or elsewhere, act on them.
-func (g *Group) persist(m *raftpb.Message) error {
+func (g *Group) persist(m *raftpb.Message, commit uint64) error {
 	if m.Term != nil {
 		if err := g.storage.SaveVote(m.GetTerm(), m.GetVote()); err != nil {
 			return err
@@ -80,7 +80,7 @@ func (g *Group) persist(m *raftpb.Message) error {
 			return err
 		}
 	}
-	if err := g.storage.Append(m.GetEntries()); err != nil {
+	if err := g.append(m.GetEntries(), commit); err != nil {
 		return err
 	}
 	if responses := m.GetResponses(); len(responses) > 0 {
@@ -93,6 +93,26 @@ func (g *Group) persist(m *raftpb.Message) error {
 		})
 	}
 	return nil
+}
+
+// append writes entries. Whoever has a change of members must know that the one
+// before it is committed, even after a power cut: a replica that is two changes
+// behind could be elected by voters that have nothing in common with the real ones.
+func (g *Group) append(entries []*raftpb.Entry, commit uint64) error {
+	written := 0
+	for i, e := range entries {
+		if e.GetType() == raftpb.EntryNormal {
+			continue
+		}
+		if err := g.storage.Append(entries[written:i]); err != nil {
+			return err
+		}
+		if err := g.storage.SaveCommit(min(commit, e.GetIndex()-1)); err != nil {
+			return err
+		}
+		written = i
+	}
+	return g.storage.Append(entries[written:])
 }
 
 func (g *Group) respond(responses []*raftpb.Message) {
@@ -137,7 +157,7 @@ func (g *Group) appliedUpTo(e partitions.Entry, responses []*raftpb.Message) (el
 		}
 		status := g.node.BasicStatus()
 		if elected = g.lead == nil && status.RaftState == raft.StateLeader && status.GetTerm() == e.Term; elected {
-			g.lead = &leadership{term: e.Term, lastIndex: e.Index, followers: map[uint64]*pursuit{}}
+			g.lead = &leadership{term: e.Term, lastIndex: e.Index, followers: map[uint64]*follower{}}
 		}
 		return nil
 	})

@@ -37,8 +37,8 @@ type Config struct {
 	Machine StateMachine
 	// Sticky leaves the leadership where it is, and not with the preferred replica.
 	Sticky bool
-	// Room, if set, says whether the disk can take so many bytes from the leader.
-	Room func(bytes int) bool
+	// Essential lets a follower take records as far into the disk reserve as commits go.
+	Essential bool
 	// Changed, if set, is called when the group's Standing changes. It must not block.
 	Changed func()
 }

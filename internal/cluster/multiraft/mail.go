@@ -1,13 +1,18 @@
 package multiraft
 
 import (
+	"slices"
 	"sync"
+	"time"
 
+	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/cluster/raftlog"
 	"github.com/arusmq/arus/internal/peerpb"
+	"github.com/arusmq/arus/partitions"
 )
 
 const (
@@ -61,25 +66,39 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 		g.logger().Warn("a peer's message cannot be read", "error", err)
 		return
 	}
-	if len(m.GetEntries()) > 0 && (h.mailBytes.Load() > maxMailBytes || g.config.Room != nil && !g.config.Room(size)) {
+	if len(m.GetEntries()) > 0 && (h.mailBytes.Load() > maxMailBytes || !g.hasRoom(m.GetEntries(), size)) {
 		return
 	}
-	commit, quiet := e.GetCommit(), e.GetQuiet()
-	g.post(size, func() { g.step(m, commit, quiet) })
+	e.Message = nil // m has its own copy.
+	g.post(size, func() { g.step(m, e) })
 }
 
-// step gives Raft a message from another replica, whose commit index that is.
-func (g *Group) step(m *raftpb.Message, commit uint64, quiet bool) {
+// hasRoom reports whether the disk can take entries. Those with no records, such as trims, may go further into its reserve.
+func (g *Group) hasRoom(entries []*raftpb.Entry, bytes int) bool {
+	urgency := partitions.Essential
+	if !g.config.Essential && slices.ContainsFunc(entries, func(e *raftpb.Entry) bool {
+		return e.GetType() == raftpb.EntryNormal && len(e.GetData()) >= batch.Overhead && batch.Frame(e.GetData()).Header().Count > 0
+	}) {
+		urgency = partitions.Replicated
+	}
+	return g.storage.CheckSpace(urgency, bytes) == nil
+}
+
+// step gives Raft a message from another replica.
+func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	g.checkMemory(m)
+	g.learnCommit(e)
 	_ = g.node.Step(m) // Raft refuses answers from those who are no longer members.
 	status := g.node.BasicStatus()
 	fromLeader := m.GetFrom() == status.Lead && m.GetTerm() == status.GetTerm()
 	if fromLeader {
-		g.chase.hear(m.GetTerm(), commit)
+		g.chase.hear(m.GetTerm(), e.GetCommit())
+	} else if f := g.follower(m.GetFrom()); f != nil {
+		f.answered, f.damaged = time.Now(), e.GetDamaged()
 	}
 	switch {
 	case m.GetType() == raftpb.MsgHeartbeatResp:
-	case fromLeader && quiet:
+	case fromLeader && e.GetQuiet():
 		g.sleep()
 	case fromLeader:
 		g.stir()
@@ -89,6 +108,21 @@ func (g *Group) step(m *raftpb.Message, commit uint64, quiet bool) {
 	}
 	if m.GetType() == raftpb.MsgVote {
 		g.clock.campaignIn = 0 // Let that election run.
+	}
+}
+
+// learnCommit takes a candidate's word for what is committed. Otherwise the replica
+// with the longest log might never learn of the change of members that lets it be
+// elected, while its log keeps any other from winning.
+func (g *Group) learnCommit(e *peerpb.Envelope) {
+	if e.GetCommitTerm() == 0 || g.node.HasReady() { // With nothing ready, the storage has all of Raft's log.
+		return
+	}
+	status := g.node.BasicStatus()
+	if term, _ := g.storage.Term(e.GetCommit()); term == e.GetCommitTerm() && e.GetCommit() > status.GetCommit() && status.Lead == raft.None {
+		// Only a leader's message moves Raft's commit index.
+		_ = g.node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(e.GetFrom()), To: new(g.id), Term: status.Term, Commit: new(e.GetCommit())})
+		g.seekLeader()
 	}
 }
 
@@ -111,16 +145,20 @@ func (g *Group) send(m *raftpb.Message, commit uint64) {
 		g.host.tasks.Go(func() { g.sendSnapshot(m, commit) })
 		return
 	}
-	bulk := len(m.GetEntries()) > 0
+	e := g.envelope(m, commit)
+	if m.GetType() == raftpb.MsgPreVote {
+		e.Commit = g.Applied()
+		e.CommitTerm, _ = g.storage.Term(e.Commit) // Without it, the next request says so.
+	}
 	// An append with no entries must not overtake those before it, or it would be rejected.
-	if !g.host.Network.Send(g.envelope(m, commit), m.GetType() == raftpb.MsgApp) && bulk {
+	if !g.host.Network.Send(e, m.GetType() == raftpb.MsgApp) && len(m.GetEntries()) > 0 {
 		g.post(0, func() { g.node.ReportUnreachable(to) })
 	}
 }
 
 func (g *Group) envelope(m *raftpb.Message, commit uint64) *peerpb.Envelope {
 	data, _ := proto.Marshal(m) // It has no string and no required field.
-	return &peerpb.Envelope{Log: g.log, From: g.id, To: m.GetTo(), Message: data, Commit: commit}
+	return &peerpb.Envelope{Log: g.log, From: g.id, To: m.GetTo(), Message: data, Commit: commit, Damaged: g.storage.Damage() != nil}
 }
 
 // nudge tells another replica that this one is awake, and does not lead.

@@ -38,8 +38,9 @@ func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, 
 	arrived := !slices.ContainsFunc(target.GetReplicas(), func(id uint64) bool { return !m.Votes(id) })
 	for _, id := range m.Voters {
 		superseded := stored.LatestOn(stored.NodeOf(id), target.GetReplicas()) != 0
-		// Those who stay must be able to go on, and must have the records, before its files are given up.
-		if rest := without(m.Voters, id); !wanted(id) && (arrived || superseded) && stored.Majority(rest, fit) {
+		// Those who stay must be able to go on, and must have the records, before its files
+		// are given up. While a learner is still copying, one that works may yet be needed.
+		if rest := without(m.Voters, id); !wanted(id) && (arrived || superseded) && stored.Majority(rest, fit) && (len(m.Learners) == 0 || !fit(id)) {
 			if id != leader {
 				return with(rest, m.Learners), false
 			}

@@ -19,7 +19,8 @@ type leadership struct {
 	lastIndex uint64            // of the latest proposal
 	proposals []waiter          // in index order
 	reads     map[uint64]waiter // by request; the index is 0 until Raft answers
-	followers map[uint64]*pursuit
+	followers map[uint64]*follower
+	unsure    bool   // it wanted to rely on a follower that has not answered lately
 	change    uint64 // the index of its latest change of members
 	handover  *handover
 }
@@ -111,12 +112,9 @@ func (g *Group) Await(ctx context.Context, index uint64) error {
 // that this leader took could hold up the log, and the trims that would free space.
 func (g *Group) QuorumHasRoom() bool {
 	return stored.Majority(g.Members().GetVoters(), func(id uint64) bool {
-		if id == g.id {
-			return true
-		}
 		state := g.host.Network.State(stored.NodeOf(id))
-		return !state.Live || !state.Full
-	})
+		return id == g.id || state.Live && !state.Full
+	}) || !g.quorumLive() // Then it is not the disks that hold it up.
 }
 
 // leads reports whether the machine's term as leader is still Raft's.

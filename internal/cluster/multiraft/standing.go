@@ -86,32 +86,55 @@ func (p *pursuit) note(have, want uint64, at time.Time) {
 	}
 }
 
+// A follower is what a leader knows of one beyond Raft's progress.
+type follower struct {
+	pursuit
+	answered time.Time
+	damaged  bool
+}
+
+// follower returns a leader's notes on another member, or nil. The lock is held.
+func (g *Group) follower(id uint64) *follower {
+	if g.lead == nil || id == g.id || !g.Members().Has(id) {
+		return nil
+	}
+	if g.lead.followers[id] == nil {
+		g.lead.followers[id] = new(follower)
+	}
+	return g.lead.followers[id]
+}
+
 // pursue has a leader note how far its followers are. The lock is held.
 func (g *Group) pursue() {
 	if !g.leads() {
 		return
 	}
-	followers, commit, members := g.lead.followers, g.node.BasicStatus().GetCommit(), g.Members()
-	maps.DeleteFunc(followers, func(id uint64, _ *pursuit) bool { return !members.Has(id) })
+	commit := g.node.BasicStatus().GetCommit()
+	maps.DeleteFunc(g.lead.followers, func(id uint64, _ *follower) bool { return !g.Members().Has(id) })
 	g.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		if id == g.id {
-			return
+		if f := g.follower(id); f != nil { // Of a silent broker, all that is known is how it was when it last spoke.
+			f.note(p.Match, commit, g.host.Network.State(stored.NodeOf(id)).Heard)
 		}
-		if followers[id] == nil {
-			followers[id] = new(pursuit)
-		}
-		// Of a silent broker, all that is known is how it was when it last spoke.
-		followers[id].note(p.Match, commit, g.host.Network.State(stored.NodeOf(id)).Heard)
 	})
 }
 
 func (g *Group) caughtUpWithin(window time.Duration, id uint64) bool {
-	p := g.lead.followers[id]
-	return id == g.id || p != nil && time.Since(p.met) < window
+	f := g.follower(id)
+	return id == g.id || f != nil && time.Since(f.met) < window
 }
 
-// fit reports whether a leader can rely on a member just now.
-func (g *Group) fit(id uint64) bool { return g.live(id) && g.caughtUpWithin(closeBehind, id) }
+// fit reports whether a leader can rely on a member just now. That its broker is up
+// is not enough: while the group was quiet, the replica may have failed or been wiped.
+func (g *Group) fit(id uint64) bool {
+	if !g.live(id) || !g.caughtUpWithin(closeBehind, id) {
+		return false
+	}
+	if id != g.id && time.Since(g.follower(id).answered) > closeBehind {
+		g.lead.unsure = true
+		return false
+	}
+	return true
+}
 
 // Status returns the replica's state as Raft sees it.
 func (g *Group) Status() *peerpb.ReplicaStatus {

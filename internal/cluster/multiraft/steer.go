@@ -45,6 +45,7 @@ func (g *Group) steer() (busy bool) {
 	if g.applied < g.lead.change {
 		return true
 	}
+	g.lead.unsure = false
 	next, leave := nextMembers(g.Members(), g.target, g.id, g.fit)
 	switch heir := g.heir(leave); {
 	case heir != 0:
@@ -55,7 +56,7 @@ func (g *Group) steer() (busy bool) {
 	case next != nil:
 		g.proposeMembers(next)
 	default:
-		return false
+		return g.lead.unsure // Its heartbeats will tell.
 	}
 	return true
 }
@@ -63,13 +64,19 @@ func (g *Group) steer() (busy bool) {
 // heir returns the voter that should lead instead of this one, or 0.
 func (g *Group) heir(leave bool) (heir uint64) {
 	leave = leave || g.host.leaving.Load()
+	full, damaged := g.host.Network.State(g.host.Node).Full, g.storage.Damage() != nil
 	for _, id := range g.byPreference() {
 		state := g.host.Network.State(stored.NodeOf(id))
+		if id == g.id || state.Draining {
+			continue
+		}
+		// A full leader takes no records, and a damaged one cannot bring a follower up to date.
+		well := state.Ready && !state.Full && !g.follower(id).damaged
+		preferred := !g.config.Sticky && slices.Index(g.target.GetReplicas(), id) == 0
 		switch {
-		case id == g.id || state.Draining || !g.fit(id):
-		case state.Ready && (leave || !g.config.Sticky && slices.Index(g.target.GetReplicas(), id) == 0 && !state.Full):
+		case well && (leave || full || damaged || preferred) && g.fit(id):
 			return id
-		case leave && heir == 0:
+		case leave && heir == 0 && g.fit(id):
 			heir = id
 		}
 	}

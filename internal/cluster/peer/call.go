@@ -57,7 +57,7 @@ func (n *Network) call(ctx context.Context, node uint64, call Call, mutates bool
 	defer context.AfterFunc(life, func() { cancel(errSilent) })()
 	err := call(ctx, l.client(l.calls))
 	if _, answered := errs.FromConnect(err); err != nil && !answered && ctx.Err() != nil {
-		err = context.Cause(ctx)
+		err = errors.New(context.Cause(ctx).Error()) // Its reason would pass for the broker's answer.
 	}
 	return explain(node, err, mutates)
 }

@@ -139,7 +139,7 @@ func (d Disk) Remove(folder partitions.ID) error {
 		return err
 	}
 	changes, err := stored.Clear(d.DB, Key(folder))
-	if err != nil {
+	if err != nil || len(changes) == 0 {
 		return err
 	}
 	return stored.Write(d.DB, pebble.Sync, changes...)

@@ -30,7 +30,7 @@ type Storage struct {
 	tail     tail
 
 	// The writer's.
-	hard       *raftpb.HardState // without a commit index
+	hard       *raftpb.HardState // its commit index is only a floor
 	checkpoint *stored.Checkpoint
 }
 
@@ -86,8 +86,26 @@ func (s *Storage) SaveVote(term, vote uint64) error {
 	if term == s.hard.GetTerm() && vote == s.hard.GetVote() {
 		return nil
 	}
-	s.hard = &raftpb.HardState{Term: new(term), Vote: new(vote)}
+	s.hard = &raftpb.HardState{Term: new(term), Vote: new(vote), Commit: s.hard.Commit}
 	return stored.Write(s.disk.DB, pebble.Sync, stored.Put(s.key("hard"), s.hard))
+}
+
+// SaveCommit makes it durable that entries which have been appended are committed.
+// Of those that are applied, any change of members is durable already.
+func (s *Storage) SaveCommit(index uint64) error {
+	if index <= s.released.Load() {
+		return nil
+	}
+	if err := s.Flush(); err != nil {
+		return err
+	}
+	s.hard = &raftpb.HardState{Term: s.hard.Term, Vote: s.hard.Vote, Commit: new(index)}
+	return stored.Write(s.disk.DB, pebble.Sync, stored.Put(s.key("hard"), s.hard))
+}
+
+// CheckSpace is that of the store.
+func (s *Storage) CheckSpace(u partitions.Urgency, bytes int) error {
+	return s.disk.Store.CheckSpace(u, bytes)
 }
 
 // SaveMembers makes a membership durable, and with it that its entry is committed.
@@ -161,10 +179,9 @@ func (s *Storage) Release(index uint64) {
 	s.tail.release(index)
 }
 
-// InitialState implements raft.Storage. What was applied is all that is known to
-// be committed. A membership from a snapshot may be ahead of the log.
+// InitialState implements raft.Storage. A membership from a snapshot may be ahead of the log.
 func (s *Storage) InitialState() (*raftpb.HardState, *raftpb.ConfState, error) {
-	commit := min(max(s.released.Load(), s.Members().GetIndex()), s.Log().End().Index)
+	commit := min(max(s.released.Load(), s.Members().GetIndex(), s.hard.GetCommit()), s.Log().End().Index)
 	return &raftpb.HardState{Term: s.hard.Term, Vote: s.hard.Vote, Commit: new(commit)}, confState(s.Members()), nil
 }
 

@@ -99,6 +99,9 @@ func (m *machine) Lead(term uint64) error {
 	end := m.storage.Log().End()
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.producers.index > end.Index { // A recovery made it lead while it was still copying, so the table knows batches that it lacks.
+		m.producers.forgetAll()
+	}
 	m.bounds.End = end.Offset // It is further on only if a repair left a hole at the end.
 	m.leader = &leader{term: term, nextOffset: end.Offset, lastTime: end.Time, pending: map[uint64]*producer{}}
 	return nil

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"math"
 	"strconv"
 	"time"
 
@@ -110,6 +111,12 @@ func (t *producers) sweep(now int64) {
 			t.unsaved[id] = true
 		}
 	}
+}
+
+func (t *producers) forgetAll() {
+	t.index = 0
+	t.sweep(math.MaxInt64)
+	t.swept = 0
 }
 
 // takeChanges returns what the next checkpoint must write.

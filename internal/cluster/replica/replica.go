@@ -56,13 +56,8 @@ func Open(
 	if err := r.load(); err != nil {
 		return nil, err
 	}
-	urgency := partitions.Replicated
-	if names.Reserved(folder.Topic) {
-		urgency = partitions.Essential
-	}
 	r.Group = host.NewGroup(multiraft.Config{
-		Name: r.name, Storage: r.storage, Machine: (*machine)(r), Changed: changed,
-		Room: func(bytes int) bool { return disk.Store.CheckSpace(urgency, bytes) == nil },
+		Name: r.name, Storage: r.storage, Machine: (*machine)(r), Changed: changed, Essential: names.Reserved(folder.Topic),
 	})
 	return r, r.Start(placement)
 }

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -23,9 +24,16 @@ type Write struct {
 	Urgency partitions.Urgency
 	// Refusal is as in replica.Write.
 	Refusal error
-	// Gate, if set, is asked before a batch that had to wait is tried. One ahead of
-	// it may have failed meanwhile, and the error says that it must not overtake that.
+	// Gate, if set, is asked just before the batch is tried. One ahead of it
+	// may have failed meanwhile, and the error says that it must not overtake that.
 	Gate func() error
+}
+
+func (w Write) pass() error {
+	if w.Gate == nil {
+		return nil
+	}
+	return w.Gate()
 }
 
 // Stored is where a batch's records are, and which broker said so as leader.
@@ -72,7 +80,7 @@ func (p *Partition) Append(w Write, done func(Stored, error)) {
 
 func (p *Partition) propose(w Write, done func(Stored, error)) error {
 	r, err := p.router.Keeper.Replica(p.log)
-	if err != nil {
+	if err = cmp.Or(w.pass(), err); err != nil {
 		return err
 	}
 	p.outbox.proposed.Add(1)
@@ -94,10 +102,7 @@ func (p *Partition) forward() {
 			return
 		}
 		writes = slices.DeleteFunc(writes, func(w queued) bool {
-			if w.Gate == nil {
-				return false
-			}
-			err := w.Gate()
+			err := w.pass()
 			if err != nil {
 				w.done(Stored{}, err)
 			}

@@ -29,8 +29,7 @@ type Partition struct {
 	mu       sync.Mutex
 	known    Bounds    // the furthest that another broker has given; the end is -1 before any
 	watchers []*func() // replaced, never changed, so that they can be called without the lock
-	polling  bool
-	outage   error // why polling fails
+	polling  polling
 }
 
 // ask has the leader serve a call, through the same service whether it is this broker or another.
@@ -84,7 +83,8 @@ func (p *Partition) Bounds(ctx context.Context) (Bounds, error) {
 		p.known.End = -1
 		p.mu.Unlock()
 	}
-	return p.learn(bounds), nil
+	confirmed, _ := p.learn(bounds)
+	return confirmed, nil
 }
 
 // OffsetAt returns the first offset appended at or after t, or the end.

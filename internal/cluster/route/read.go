@@ -22,12 +22,12 @@ const pollPause = 250 * time.Millisecond
 // another. At the end it asks nobody: Watch says when there is more.
 func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
 	p.mu.Lock()
-	known, outage := p.known, p.outage
+	known, polling := p.known, p.polling
 	p.mu.Unlock()
 	if r, err := p.router.Keeper.Replica(p.log); err == nil {
 		switch run, bounds, err := r.Read(dst, from, maxBytes); {
 		case err != nil:
-			known.End = -1 // Another replica serves it, or else the error comes again.
+			return p.readElsewhere(ctx, dst, from, maxBytes) // Another replica serves it, or else the error comes again.
 		case len(run) > len(dst):
 			return run, Bounds{Start: bounds.Start, End: max(bounds.End, known.End)}, nil
 		case from < bounds.End:
@@ -36,14 +36,26 @@ func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes i
 			known = bounds
 		}
 	}
-	if from == known.End && outage == nil {
-		return dst, known, nil
+	// While the poll waits for a leader, a reader of many partitions must not wait for one too.
+	switch {
+	case polling.failure != nil:
+		return dst, known, polling.failure
+	case from == known.End, from > known.End && polling.on && !polling.answered:
+		return dst, Bounds{Start: known.Start, End: from}, nil
 	}
+	return p.readElsewhere(ctx, dst, from, maxBytes)
+}
+
+func (p *Partition) readElsewhere(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
 	res, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Read, &peerpb.ReadRequest{Log: p.log, From: from, MaxBytes: int32(maxBytes)})
 	if err != nil {
 		return dst, Bounds{}, err
 	}
-	return append(dst, res.GetFrames()...), p.learn(res.GetBounds()), nil
+	bounds, furthest := p.learn(res.GetBounds())
+	if len(res.GetFrames()) > 0 { // They may be from a follower that is behind.
+		bounds.End = furthest
+	}
+	return append(dst, res.GetFrames()...), bounds, nil
 }
 
 // Locate returns where on this broker's disk the batches that Read would give are, or nil if only Read can give them.
@@ -56,15 +68,15 @@ func (p *Partition) Locate(from int64, maxBytes int) *partitions.Span {
 	return span
 }
 
-// learn notes bounds that a replica gave.
-func (p *Partition) learn(given *stored.Range) Bounds {
+// learn notes and returns bounds that a replica gave, and the furthest end that any has.
+func (p *Partition) learn(given *stored.Range) (bounds Bounds, furthest int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	bounds := Bounds{Start: given.GetStart(), End: given.GetEnd()}
-	if bounds.End >= p.known.End {
+	if bounds = (Bounds{Start: given.GetStart(), End: given.GetEnd()}); bounds.End >= p.known.End {
 		p.known = bounds
 	}
-	return bounds
+	p.polling.failure = nil
+	return bounds, p.known.End
 }
 
 // Watch calls changed, which must not block, whenever Read may give something new, until stop is called.
@@ -99,6 +111,12 @@ func (p *Partition) notify() {
 	}
 }
 
+// polling is how the poll of a partition is going.
+type polling struct {
+	on, answered bool
+	failure      error
+}
+
 // mustPoll reports whether someone watches, and no replica here will tell them. The lock is held.
 func (p *Partition) mustPoll() bool {
 	return len(p.watchers) > 0 && p.router.ctx.Err() == nil && !p.router.standing(p.log).Current
@@ -106,8 +124,8 @@ func (p *Partition) mustPoll() bool {
 
 func (p *Partition) pollIfBehind() {
 	p.mu.Lock()
-	start := !p.polling && p.mustPoll()
-	p.polling = p.polling || start
+	start := !p.polling.on && p.mustPoll()
+	p.polling.on = p.polling.on || start
 	p.mu.Unlock()
 	if start {
 		p.router.spawn(p.poll)
@@ -120,12 +138,13 @@ func (p *Partition) poll() {
 	for after := int64(-1); ; {
 		bounds, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Await, &peerpb.Place{Log: p.log, Offset: after})
 		if err == nil {
-			after = p.learn(bounds).End
+			p.learn(bounds)
+			after = bounds.GetEnd()
 		}
 		p.mu.Lock()
 		more := p.mustPoll()
-		if p.polling, p.outage = more, nil; more {
-			p.outage = err
+		if p.polling = (polling{}); more {
+			p.polling = polling{on: true, answered: true, failure: err}
 		}
 		p.mu.Unlock()
 		if p.notify(); !more {

@@ -69,6 +69,8 @@ const (
 	GroupServiceAttendProcedure = "/arus.peer.GroupService/Attend"
 	// GroupServiceFollowTopicsProcedure is the procedure name of the GroupService's FollowTopics RPC.
 	GroupServiceFollowTopicsProcedure = "/arus.peer.GroupService/FollowTopics"
+	// GroupServiceMendProcedure is the procedure name of the GroupService's Mend RPC.
+	GroupServiceMendProcedure = "/arus.peer.GroupService/Mend"
 )
 
 var (
@@ -886,6 +888,13 @@ var (
 			Procedure:  GroupServiceFollowTopicsProcedure,
 		}
 	})
+	groupServiceMendSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("GroupService").Methods().ByName("Mend"),
+			Procedure:  GroupServiceMendProcedure,
+		}
+	})
 )
 
 // GroupServiceClient is a client for the arus.peer.GroupService service.
@@ -894,6 +903,8 @@ type GroupServiceClient interface {
 	Attend(context.Context) (GroupServiceAttendClientStream, error)
 	// FollowTopics brings the groups into line with the catalog.
 	FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+	// Mend brings the groups into line with what a recovery has left of the logs.
+	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 }
 
 // NewGroupServiceClient constructs a client for the arus.peer.GroupService service. Multiple
@@ -944,6 +955,8 @@ type GroupServiceHandler interface {
 	Attend(context.Context, GroupServiceAttendServerStream) error
 	// FollowTopics brings the groups into line with the catalog.
 	FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+	// Mend brings the groups into line with what a recovery has left of the logs.
+	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 }
 
 // RegisterGroupServiceHandler registers svc as the arus.peer.GroupService implementation on server.
@@ -952,6 +965,7 @@ func RegisterGroupServiceHandler(server *connect.Server, svc GroupServiceHandler
 	server.Register(
 		connect.Method{Spec: groupServiceAttendSpec(), Handler: adapter.attend},
 		connect.Method{Spec: groupServiceFollowTopicsSpec(), Handler: adapter.followTopics},
+		connect.Method{Spec: groupServiceMendSpec(), Handler: adapter.mend},
 	)
 }
 
@@ -990,6 +1004,10 @@ func (UnimplementedGroupServiceHandler) FollowTopics(context.Context, *peerpb.Em
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.FollowTopics is not implemented")
 }
 
+func (UnimplementedGroupServiceHandler) Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Mend is not implemented")
+}
+
 type groupServiceClient struct {
 	client *connect.Client
 }
@@ -1010,6 +1028,14 @@ func (c *groupServiceClient) FollowTopics(ctx context.Context, req *peerpb.Empty
 	return &res, nil
 }
 
+func (c *groupServiceClient) Mend(ctx context.Context, req *peerpb.Empty) (*peerpb.Empty, error) {
+	var res peerpb.Empty
+	if err := c.client.CallUnary(ctx, groupServiceMendSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
 type groupServiceHandler struct{ svc GroupServiceHandler }
 
 func (h groupServiceHandler) attend(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
@@ -1022,6 +1048,18 @@ func (h groupServiceHandler) followTopics(ctx context.Context, _ connect.Spec, s
 		return err
 	}
 	res, err := h.svc.FollowTopics(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) mend(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.Empty
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Mend(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -195,6 +195,10 @@ func (c *Coordinator) followTopics(r *reign) error {
 func (c *Coordinator) abdicate(r *reign) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.abdicateLocked(r)
+}
+
+func (c *Coordinator) abdicateLocked(r *reign) {
 	if r == nil || c.reign != r {
 		return
 	}

@@ -70,19 +70,29 @@ func (e *earpiece) open(to func(consumergroup.News)) {
 
 // FollowTopics brings the groups into line with the catalog now, and not within the second.
 func (c *Coordinator) FollowTopics(ctx context.Context) error {
+	return c.atCoordinator(ctx, peerpbconnect.GroupServiceClient.FollowTopics, service.FollowTopics)
+}
+
+func (s service) FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
+	r, err := s.coordinator.current()
+	if err != nil {
+		return nil, err
+	}
+	return new(peerpb.Empty), s.coordinator.followTopics(r)
+}
+
+// A method is one of GroupService's that take and give nothing, and are harmless to repeat.
+type method[Receiver any] func(Receiver, context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+
+func (c *Coordinator) atCoordinator(ctx context.Context, remote method[peerpbconnect.GroupServiceClient], local method[service]) error {
 	return c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
-		Local: func(context.Context) error { return c.followTopicsHere() },
+		Local: func(ctx context.Context) error {
+			_, err := local(service{c}, ctx, nil)
+			return err
+		},
 		Remote: func(ctx context.Context, client *connect.Client) error {
-			_, err := peerpbconnect.NewGroupServiceClient(client).FollowTopics(ctx, new(peerpb.Empty))
+			_, err := remote(peerpbconnect.NewGroupServiceClient(client), ctx, new(peerpb.Empty))
 			return err
 		},
 	})
-}
-
-func (c *Coordinator) followTopicsHere() error {
-	r, err := c.current()
-	if err != nil {
-		return err
-	}
-	return c.followTopics(r)
 }

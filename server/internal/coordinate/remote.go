@@ -114,10 +114,6 @@ func (c *Coordinator) Service() peerpbconnect.GroupServiceHandler { return servi
 
 type service struct{ coordinator *Coordinator }
 
-func (s service) FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
-	return new(peerpb.Empty), s.coordinator.followTopicsHere()
-}
-
 func (s service) Attend(ctx context.Context, stream peerpbconnect.GroupServiceAttendServerStream) error {
 	command, err := stream.Receive()
 	if err != nil {

@@ -102,8 +102,10 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 	for {
 		ended := s.ctx.Err() != nil // What was said before the end is still sent.
 		events, c := s.next()
-		for _, event := range events {
+		for _, event := range events { // First, since a client is more patient before its stream has opened.
 			s.addEndOffsets(event.GetAssigned())
+		}
+		for _, event := range events {
 			if err := send(event); err != nil {
 				return err
 			}
@@ -122,7 +124,7 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 			silence.Reset(HeartbeatInterval)
 		}
 		if c != nil {
-			continue
+			s.poke() // There may be more, but turns that send nothing must not starve the heartbeat.
 		}
 		select {
 		case <-s.wake:

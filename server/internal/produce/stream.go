@@ -98,7 +98,7 @@ func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refus
 		return
 	}
 	finish := func(at cluster.Stored, err error) {
-		st.service.pending.Release(cost)
+		defer st.service.pending.Release(cost) // After any fence, which those who wait for it must meet.
 		if err == nil {
 			done(&arusv1.Outcome{Result: &arusv1.Outcome_Stored{Stored: &arusv1.Stored{
 				Partition: index, BaseOffset: at.BaseOffset, Count: int32(at.Count), Duplicate: at.Duplicate, Leader: at.Leader,

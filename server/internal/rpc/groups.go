@@ -8,6 +8,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 )
 
@@ -72,4 +73,16 @@ func (a adminService) RedriveDeadLetters(ctx context.Context, req *arusv1.Redriv
 
 func (a adminService) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest) (*arusv1.PurgeDeadLettersResponse, error) {
 	return coordinated(ctx, a, mutation, admin.PurgeDeadLetters, req)
+}
+
+// RecoverCluster ends with the groups, whose offsets may be past what is left.
+func (a adminService) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterRequest) (*arusv1.RecoverClusterResponse, error) {
+	res, err := a.Admin.RecoverCluster(ctx, req)
+	if err != nil || req.GetDryRun() {
+		return res, err
+	}
+	if err := a.Groups.Mend(ctx); err != nil {
+		return nil, errs.OutcomeUnknown.New("the logs are recovered, but the groups may be past their ends; run the recovery again: %v", err)
+	}
+	return res, nil
 }

@@ -1,0 +1,39 @@
+package consumergroup
+
+import (
+	"math"
+
+	"github.com/arusmq/arus/consumergroup/internal/ranges"
+)
+
+// Mend brings every group into line with logs that have lost their ends, as when a
+// cluster goes on without its majority. Their offsets will be used again, so no
+// group may be past them, and nobody may go on from what it had received.
+//
+// The Machine must then be dropped: a Perform under way has the old numbering.
+type Mend struct {
+	// End returns the offset after a partition's last record, if that is known.
+	End func(topicID string, partition int32) (int64, bool)
+	// ProducerID returns a new one each time. A group's own topics may have
+	// forgotten its sequences, or may know some that it has forgotten.
+	ProducerID func() uint64
+}
+
+func (c Mend) run(s *step) error {
+	for _, g := range inOrder(s.groups) {
+		g.ProducerId, g.DeadLetterSequence, g.RetrySequence = c.ProducerID(), 0, 0
+		if end, known := c.End(g.DeadLetterTopicId, 0); known && end < g.DeadLetterEnd {
+			g.DeadLetters, g.DeadLetterEnd = ranges.Set(g.DeadLetters).Without(ranges.Set{{Start: end, End: math.MaxInt64}}), end
+		}
+		s.save(g)
+		for p := range g.partitions {
+			if end, known := c.End(p.binding.TopicId, p.index); known && (end < p.Committed || end == p.Committed && p.Failures > 0) {
+				s.moveTo(p, end)
+			}
+			if owner := p.owner(); owner != nil && !p.parked() {
+				s.beginEpoch(p, owner)
+			}
+		}
+	}
+	return nil
+}
