@@ -232,10 +232,6 @@ func TestClusterWithNoMajorityRefusesClearlyAndResumes(t *testing.T) {
 	for _, n := range victims {
 		n.kill()
 	}
-	for _, n := range victims {
-		c.awaitDown(n)
-	}
-	c.awaitStatus("every partition is offline", func(s *arusv1.DescribeClusterResponse) bool { return s.GetOffline() == s.GetPartitions() })
 	survivor.awaitReadiness(http.StatusServiceUnavailable)
 	equal(t, "/healthz", survivor.probe("/healthz"), http.StatusOK)
 
@@ -248,6 +244,9 @@ func TestClusterWithNoMajorityRefusesClearlyAndResumes(t *testing.T) {
 	noMajority(call[arusv1.CreateTopicResponse](s, "AdminService/CreateTopic", &arusv1.CreateTopicRequest{Name: "never"}))
 	noMajority(call[arusv1.DescribeGroupResponse](s, "AdminService/DescribeGroup", &arusv1.DescribeGroupRequest{Name: loadGroup}))
 	noMajority(nil, s.join("latecomers", "refused").end())
+	c.awaitStatus("both are down and every partition is offline", func(s *arusv1.DescribeClusterResponse) bool {
+		return len(down(s)) == 2 && s.GetOffline() == s.GetPartitions()
+	})
 	ctx, cancel := context.WithTimeout(t.Context(), callTimeout)
 	defer cancel()
 	_, err = impatient.SendSync(ctx, &arus.Record{Value: []byte("by the library")})
