@@ -24,9 +24,10 @@ func (p *plan) found(log string) {
 		}
 		return 0
 	}
-	slices.SortStableFunc(nodes, func(a, b uint64) int { return cmp.Or(unwell(a)-unwell(b), p.load[a]-p.load[b]) })
+	byLoad := p.load.order(log)
+	slices.SortStableFunc(nodes, func(a, b uint64) int { return cmp.Or(unwell(a)-unwell(b), byLoad(a, b)) })
 	nodes = nodes[:min(len(nodes), max(p.wanted(log), 1))]
-	slices.SortStableFunc(nodes, func(a, b uint64) int { return p.leads[a] - p.leads[b] })
+	slices.SortStableFunc(nodes, p.leads.order(log))
 	for i, node := range nodes {
 		nodes[i] = stored.RaftID(p.serial, node)
 	}
@@ -77,9 +78,9 @@ func (p *plan) needed(log string, takers []uint64) []uint64 {
 	}
 	kept := len(nodes)
 	for len(nodes) > wanted {
-		nodes = slices.DeleteFunc(nodes, is(p.mostSpare(nodes)))
+		nodes = slices.DeleteFunc(nodes, is(p.mostSpare(log, nodes)))
 	}
-	for node := p.leastLoaded(takers, nodes); node != 0 && len(nodes) < wanted; node = p.leastLoaded(takers, nodes) {
+	for node := p.leastLoaded(log, takers, nodes); node != 0 && len(nodes) < wanted; node = p.leastLoaded(log, takers, nodes) {
 		nodes = append(nodes, node)
 	}
 	// Short of brokers, it still takes what it can get, but gives up no replica for nothing.
@@ -96,28 +97,31 @@ func (p *plan) evener(log string, takers []uint64) []uint64 {
 		return nil
 	}
 	nodes := stored.NodesOf(placement.GetReplicas())
-	from, to := p.mostSpare(nodes), p.leastLoaded(takers, nodes)
-	if to == 0 || p.load[from] < p.load[to]+2 {
-		return nil
+	for _, from := range slices.Backward(slices.SortedFunc(slices.Values(nodes), p.load.order(log))) {
+		for _, to := range slices.SortedFunc(slices.Values(takers), p.load.order(log)) {
+			if !slices.Contains(nodes, to) && p.load.evens(log, from, to) {
+				nodes[slices.Index(nodes, from)] = to
+				return nodes
+			}
+		}
 	}
-	nodes[slices.Index(nodes, from)] = to
-	return nodes
+	return nil
 }
 
 func is(node uint64) func(uint64) bool { return func(other uint64) bool { return other == node } }
 
 // mostSpare returns the one of nodes that should first give up a replica.
-func (p *plan) mostSpare(nodes []uint64) uint64 {
+func (p *plan) mostSpare(log string, nodes []uint64) uint64 {
 	if i := slices.IndexFunc(nodes, func(node uint64) bool { return !p.live(node) }); i >= 0 {
 		return nodes[i]
 	}
-	return slices.MaxFunc(nodes, func(a, b uint64) int { return cmp.Or(p.load[a]-p.load[b], p.leads[a]-p.leads[b]) })
+	return slices.MaxFunc(nodes, p.load.order(log))
 }
 
 // leastLoaded returns the one of takers that should first get a replica, or 0.
-func (p *plan) leastLoaded(takers, except []uint64) (best uint64) {
+func (p *plan) leastLoaded(log string, takers, except []uint64) (best uint64) {
 	for _, node := range takers {
-		if !slices.Contains(except, node) && (best == 0 || p.load[node] < p.load[best]) {
+		if !slices.Contains(except, node) && (best == 0 || p.load.order(log)(node, best) < 0) {
 			best = node
 		}
 	}
@@ -136,17 +140,16 @@ func (p *plan) idsOn(nodes []uint64, placement *stored.Placement) []uint64 {
 	return ids
 }
 
-// evenLeaders has a partition prefer another of its replicas, if that leads far fewer.
+// evenLeaders has a partition prefer another of its replicas, if that evens out the leaders.
 func (p *plan) evenLeaders(log string) {
 	replicas := p.Placements[log].GetReplicas()
-	leads := func(id uint64) int { return p.leads[stored.NodeOf(id)] }
-	best := slices.MinFunc(replicas, func(a, b uint64) int { return leads(a) - leads(b) })
-	if leads(replicas[0]) < leads(best)+2 {
-		return
+	nodes := stored.NodesOf(replicas)
+	best := slices.Index(nodes, slices.MinFunc(nodes, p.leads.order(log)))
+	if p.leads.evens(log, nodes[0], nodes[best]) {
+		placement := proto.CloneOf(p.Placements[log])
+		placement.Replicas[0], placement.Replicas[best] = replicas[best], replicas[0]
+		p.putPlacement(log, placement)
 	}
-	placement := proto.CloneOf(p.Placements[log])
-	placement.Replicas[0], placement.Replicas[slices.Index(replicas, best)] = best, replicas[0]
-	p.putPlacement(log, placement)
 }
 
 // followBrokerCount gives the topics whose replica count was never set the default of today.

@@ -122,7 +122,7 @@ func (w *world) remove(node uint64) {
 func (w *world) spread() (replicas, leaders []int) {
 	p := newPlan(w.copy(), w.state)
 	for _, node := range p.nodes(present) {
-		replicas, leaders = append(replicas, p.load[node]), append(leaders, p.leads[node])
+		replicas, leaders = append(replicas, p.load[share{node: node}]), append(leaders, p.leads[share{node: node}])
 	}
 	return replicas, leaders
 }
@@ -148,6 +148,19 @@ func TestANewBrokerGetsItsShareAndNoMore(t *testing.T) {
 	w.join(4)
 	equal(t, "replicas copied", w.settle(), 90)
 	equal(t, "replicas and leaders", fmt.Sprint(w.spread()), "[90 90 90 90] [30 30 30 30]")
+}
+
+func TestEachTopicsLeadersAreSpread(t *testing.T) {
+	w := newWorld(t, 1)
+	topics := []string{w.topic("a", 3, nil), w.topic("b", 3, nil), w.topic("c", 3, nil)}
+	w.join(2)
+	w.join(3)
+	w.settle()
+	for _, log := range topics {
+		id, _ := stored.SplitLog(log)
+		leads := newPlan(w.copy(), w.state).leads
+		equal(t, "leaders by broker", []int{leads[share{id, 1}], leads[share{id, 2}], leads[share{id, 3}]}, []int{1, 1, 1})
+	}
 }
 
 func TestOnlyAReplicaCountThatWasNeverSetFollowsTheBrokers(t *testing.T) {

@@ -23,7 +23,7 @@ type plan struct {
 	news    []news
 
 	// How many partitions are placed on each broker, and how many prefer it as leader.
-	load, leads map[uint64]int
+	load, leads tally
 }
 
 // news is for the controller's log, once the plan is committed.
@@ -35,7 +35,7 @@ type news struct {
 func newPlan(view catalog.View, state func(node uint64) peer.State) *plan {
 	p := &plan{
 		View: view, states: map[uint64]peer.State{}, serial: view.Serial + 1, urgency: partitions.Essential,
-		changes: map[string]*stored.Change{}, load: map[uint64]int{}, leads: map[uint64]int{},
+		changes: map[string]*stored.Change{}, load: tally{}, leads: tally{},
 	}
 	for node := range view.Brokers {
 		p.states[node] = state(node)
@@ -51,8 +51,8 @@ func (p *plan) count(log string, placement *stored.Placement, sign int) {
 		return
 	}
 	for i, id := range placement.GetReplicas() {
-		if p.load[stored.NodeOf(id)] += sign; i == 0 {
-			p.leads[stored.NodeOf(id)] += sign
+		if p.load.add(log, stored.NodeOf(id), sign); i == 0 {
+			p.leads.add(log, stored.NodeOf(id), sign)
 		}
 	}
 }

@@ -31,16 +31,16 @@ type waiter struct {
 	done  func(error)
 }
 
-// Propose appends frame to the log, if this broker still leads in term. An
-// error means that it did not. Otherwise done gets nil once the frame is
-// applied, or an OutcomeUnknown error. With no frame, done waits only for the
-// proposals before it.
+// Propose appends frame to the log, if this broker still leads in term and
+// can reach a majority. An error means that it did not. Otherwise done gets nil
+// once the frame is applied, or an OutcomeUnknown error. With no frame, done
+// waits only for the proposals before it.
 //
 // The dones run on a worker in the order proposed, and must not block. Raft
 // copies the frame, so the caller may reuse it.
 func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error {
 	return g.withNode(func() error {
-		if !g.leads() || g.lead.term != term || g.lead.handover != nil {
+		if !g.leads() || g.lead.term != term || g.lead.handover != nil || !g.quorumLive() {
 			return g.NotLeader()
 		}
 		if frame != nil {
@@ -60,7 +60,7 @@ func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error 
 // If it returns an error, done is not called.
 func (g *Group) WhenConfirmed(done func(error)) error {
 	return g.withNode(func() error {
-		if !g.leads() {
+		if !g.leads() || !g.quorumLive() {
 			return g.NotLeader()
 		}
 		g.stir()
