@@ -14,8 +14,11 @@ import (
 	"time"
 
 	"connectrpc.com/connect/v2"
+	"github.com/cockroachdb/pebble/v2"
 
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/cluster/catalog"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/internal/vfs/simdisk"
@@ -259,6 +262,30 @@ func TestAReplicaWhoseFilesAreMissingIsRebuiltUnderANewID(t *testing.T) {
 	start(s3)
 	s3.expectRebuilt(log, old)
 	s3.awaitRecord(log)
+}
+
+// A replica that is on its way out gets no successor, so its id is the broker's latest.
+func TestAnEmptiedFolderDoesNotTakeUpAReplicaThatWasLeavingTheOldOne(t *testing.T) {
+	t.Parallel()
+	s, _, _ := threeSites(t)
+	check(t, s.open())
+	old, renewed, elsewhere := stored.RaftID(2, s.id), stored.RaftID(5, s.id), stored.RaftID(2, 9)
+	place := func(log string, replicas ...uint64) *stored.Change {
+		return catalog.PutPlacement(log, &stored.Placement{
+			Replicas: replicas, Leaving: []uint64{old}, Founders: []uint64{old, elsewhere}, Version: 5, Moving: true,
+		})
+	}
+	topic := &stored.Topic{Topic: &arusv1.Topic{Name: "t", Id: "id"}}
+	check(t, stored.Write(s.Node.disk.DB, pebble.Sync, catalog.PutTopic(topic), place("id/0", elsewhere), place("id/1", elsewhere, renewed)))
+	check(t, s.Catalog.Reload())
+
+	check(t, s.keeper.Start(t.Context(), renewed))
+	if g := s.host.Group("id/0"); g != nil {
+		t.Errorf("it took up the id %d, among %v", g.ID(), g.Members())
+	}
+	if g := s.host.Group("id/1"); g == nil || g.ID() != renewed || g.Members().Votes(renewed) {
+		t.Error("the replica that was placed on it anew did not start blank")
+	}
 }
 
 func TestAFolderWithLogsAndNoStateIsRefused(t *testing.T) {

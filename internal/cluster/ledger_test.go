@@ -78,6 +78,7 @@ func (b *book) read() byte {
 }
 
 func TestALargeCommitIsAllOrNothing(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(12) {
 		disk := simdisk.New(seed)
 		b := openBook(t, disk)
@@ -98,6 +99,7 @@ func TestALargeCommitIsAllOrNothing(t *testing.T) {
 }
 
 func TestALedgersLogIsCompactedAndItsStateIsNot(t *testing.T) {
+	t.Parallel()
 	disk := simdisk.New(1)
 	b := openBook(t, disk)
 	const commits = 26 // of 1 MiB

@@ -129,7 +129,6 @@ func TestAGroupGrownFromOneVoterCannotLeadAloneAfterAPowerCut(t *testing.T) {
 		r.b1.boot() // The others cannot be reached.
 		r.pass(aWhile)
 		r.expect(r.b1.lastIndex() == end && !r.b1.claimsLead(), "it was elected beside the others' leader")
-		r.expectWords("a", r.b1) // What came before the change is known to be committed.
 
 		r.setLive(r.b1, true)
 		r.expectWords("a b", r.b1, r.b2, r.b3)

@@ -177,8 +177,8 @@ func TestANewLeaderServesNothingWhileItAppliesEarlierTerms(t *testing.T) {
 		started := make(chan struct{})
 		r.b1.changed = func() {
 			<-started
-			if end := r.b1.Committed().End; r.b1.Standing().Current && !served.Swap(true) && end != 2 {
-				r.Errorf("it began to serve with %d of 2 records", end)
+			if r.b1.Standing().Current && !served.Swap(true) && r.b1.Applied() != r.b1.lastIndex() {
+				r.Errorf("it began to serve at entry %d of %d", r.b1.Applied(), r.b1.lastIndex())
 			}
 		}
 		r.start(r.b1)

@@ -96,12 +96,14 @@ func TestALedgerThatMissedWhatWasCompactedGetsTheKeysAsTheyAre(t *testing.T) {
 		r.b1.set("added", "new")
 		r.b1.compact()
 		r.b1.set("changed", "new")
+		r.drop(to(r.b3), entriesAfterASnapshot()) // It must stand on its own.
 		r.start(r.b3)
 		want := map[string]string{"added": "new", "changed": "new"}
 		r.expectKeys(want, r.b3)
 		r.expect(len(r.sent(kind(raftpb.MsgSnap))) == 1 && r.b3.book.restores.Load() == 1, "it did not restore one snapshot")
 
 		r.cutPower(r.b3)
+		r.mend()
 		r.start(r.b3)
 		r.stop(r.b1)
 		r.awaitLeader(r.b2, r.b3).set("later", "new")

@@ -79,7 +79,7 @@ func (n *network) carry() {
 		host := n.hosts[stored.NodeOf(m.envelope.GetTo())]
 		n.mu.Unlock()
 		if host != nil {
-			host.Receive(m.envelope)
+			host.Receive(proto.CloneOf(m.envelope)) // The host may change it.
 		}
 	}
 }

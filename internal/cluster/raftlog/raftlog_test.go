@@ -11,6 +11,7 @@ import (
 
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/internal/vfs/simdisk"
 	"github.com/arusmq/arus/partitions"
 )
@@ -31,7 +32,7 @@ type quietPebble struct{ pebble.Logger }
 
 func (quietPebble) Infof(string, ...any) {}
 
-func openDisk(t *testing.T, fs *simdisk.Disk) Disk {
+func openDisk(t *testing.T, fs vfs.FS) Disk {
 	store, err := partitions.Open("data", partitions.Options{FS: fs})
 	check(t, err)
 	db, err := pebble.Open("state", &pebble.Options{FS: fs.Pebble(), Logger: quietPebble{pebble.DefaultLogger}})

@@ -2,11 +2,13 @@ package raftlog
 
 import (
 	"math"
+	"sync/atomic"
 	"testing"
 
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/internal/vfs/simdisk"
 )
 
@@ -53,6 +55,47 @@ func TestRaftsOwnEntriesNeverRollASegmentThatHasNoRecords(t *testing.T) {
 	const want = "2/11 2/12 2/13 2/14 2/15 2/16 next offset 2"
 	if got := contents(t, open(t, openDisk(t, fs.CutPower()))); got != want {
 		t.Fatalf("got %q, want %q", got, want)
+	}
+}
+
+// A meter is a disk that counts the bytes that are read from it.
+type meter struct {
+	vfs.FS
+	bytes atomic.Int64
+}
+
+type meteredFile struct {
+	vfs.File
+	meter *meter
+}
+
+func (m *meter) Open(name string, mode vfs.Mode) (vfs.File, error) {
+	f, err := m.FS.Open(name, mode)
+	return meteredFile{f, m}, err
+}
+
+func (f meteredFile) ReadAt(p []byte, pos int64) (int, error) {
+	f.meter.bytes.Add(int64(len(p)))
+	return f.File.ReadAt(p, pos)
+}
+
+func TestAColdEntryIsFoundWithoutReadingThoseBeforeIt(t *testing.T) {
+	const count = 4000
+	fs := &meter{FS: simdisk.New(1)}
+	s := open(t, openDisk(t, fs))
+	var entries []*raftpb.Entry
+	for i := range int64(count) {
+		entries = append(entries, entry(1, origin.Index+1+uint64(i), i))
+	}
+	check(t, s.Append(entries))
+	last := origin.Index + count
+	s.Release(last)
+
+	fs.bytes.Store(0)
+	found, err := s.Entries(last, last+1, math.MaxUint64)
+	check(t, err)
+	if read := fs.bytes.Load(); found[0].GetIndex() != last || read == 0 || read > s.Log().Size()/10 {
+		t.Fatalf("it read %d of %d bytes, and found entry %d", read, s.Log().Size(), found[0].GetIndex())
 	}
 }
 
