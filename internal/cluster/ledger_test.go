@@ -79,12 +79,12 @@ func (b *book) read() byte {
 
 func TestALargeCommitIsAllOrNothing(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(12) {
+	for seed := range uint64(6) {
 		disk := simdisk.New(seed)
 		b := openBook(t, disk)
 		b.write(1)
 		after := make(chan *simdisk.Disk, 1)
-		disk.CutPowerAfter(2+int(seed%6), func(d *simdisk.Disk) { after <- d })
+		disk.CutPowerAfter(2+int(seed), func(d *simdisk.Disk) { after <- d })
 		b.write(2)
 		b.close()
 

@@ -112,6 +112,23 @@ func TestALedgerThatMissedWhatWasCompactedGetsTheKeysAsTheyAre(t *testing.T) {
 	})
 }
 
+func TestHalfOfALargeCommitIsDroppedWithItsLeader(t *testing.T) {
+	script(t, 3, func(r *rig) {
+		r.open = (*broker).openLedger
+		r.start(r.b1, r.b2, r.b3)
+		end := r.awaitLeader(r.b1).lastIndex()
+		r.drop(from(r.b1), withEntries, func(m message) bool { return m.GetIndex() > end })
+		r.check(r.b1.book.term.Load().Commit([]*stored.Change{
+			{Key: stored.Key("book", "first"), Value: make([]byte, 1<<20)}, {Key: stored.Key("book", "second"), Value: []byte("2")},
+		}, func(error) {}))
+		r.await("the first half is committed", func() bool { return r.b2.group.Applied() == end+1 })
+
+		r.stop(r.b1)
+		r.awaitLeader(r.b2, r.b3).set("later", "3")
+		r.expectKeys(map[string]string{"later": "3"}, r.b2, r.b3)
+	})
+}
+
 func TestARestartAppliesNothingTwice(t *testing.T) {
 	script(t, 1, func(r *rig) {
 		r.open = (*broker).openLedger
