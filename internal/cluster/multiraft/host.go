@@ -48,6 +48,8 @@ type Host struct {
 	leaving   atomic.Bool   // every leader is to hand over
 	snapshots chan struct{} // holds a token for each that is being sent
 
+	ballots ballots
+
 	groupsMu sync.RWMutex
 	groups   map[string]*Group // by log
 
@@ -72,6 +74,7 @@ func NewHost(o Options) *Host {
 	h := &Host{Options: o, groups: map[string]*Group{}, awake: map[*Group]bool{}, snapshots: make(chan struct{}, maxSnapshots)}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.work.L = &h.mu
+	h.ballots.holders, h.ballots.queued = map[*Group]bool{}, map[*Group]bool{}
 	// Workers write files and now and then wait for Pebble, so there are more of them than cores.
 	for range max(16, 2*runtime.GOMAXPROCS(0)) {
 		h.tasks.Go(func() {
@@ -115,6 +118,7 @@ func (h *Host) add(g *Group) {
 
 func (h *Host) remove(g *Group) {
 	h.setAwake(g, false)
+	h.ballots.give(g)
 	h.groupsMu.Lock()
 	defer h.groupsMu.Unlock()
 	if h.groups[g.log] == g {

@@ -28,6 +28,11 @@ type clock struct {
 	awake      bool
 	idle       int // ticks since there was work
 	campaignIn int // ticks until it campaigns, if it has no leader by then; 0 leaves that to Raft
+
+	// While it has no leader.
+	urgent    bool // a caller is waiting
+	balloting bool // it has a turn to campaign, or waits for one
+	ballotAge int  // ticks
 }
 
 // rouse has the group ticked.
@@ -61,7 +66,16 @@ func (g *Group) sleep() {
 }
 
 // Alert wakes the group, for a caller that needs a leader and has found none.
-func (g *Group) Alert() { g.post(0, g.alert) }
+func (g *Group) Alert() {
+	g.post(0, func() {
+		if g.node.BasicStatus().Lead == raft.None {
+			if g.clock.urgent = true; !g.clock.awake {
+				g.pursueElection()
+			}
+		}
+		g.alert()
+	})
+}
 
 func (g *Group) tick() {
 	status := g.node.BasicStatus()
@@ -73,12 +87,21 @@ func (g *Group) tick() {
 	case status.Lead != raft.None:
 		g.clock.campaignIn = 0
 	case !g.Members().Votes(g.id) || !g.quorumLive():
+		g.endBallot()
 		g.sleep() // Only a message or another broker can change that.
 		return
+	case !g.mayCampaign():
+		g.sleep()
+		return
+	case g.clock.ballotAge >= ballotTicks:
+		g.endBallot()
 	case g.clock.campaignIn > 0:
 		if g.clock.campaignIn--; g.clock.campaignIn == 0 {
 			g.campaign()
 		}
+	}
+	if g.clock.balloting {
+		g.clock.ballotAge++
 	}
 	g.node.Tick()
 }
@@ -129,70 +152,5 @@ func (g *Group) peerChanged(node uint64, lost bool) {
 		g.seekLeader()
 	case stored.NodeOf(leader) == node:
 		g.alert()
-	}
-}
-
-// announce is a replica's first word. If all have just started, the last of a
-// majority to do so sets off the election.
-func (g *Group) announce() {
-	g.nudgeVoters()
-	g.nudged(g.id)
-}
-
-func (g *Group) nudged(from uint64) {
-	switch status := g.node.BasicStatus(); status.Lead {
-	case g.id:
-		g.rouse()
-	case from:
-		g.seekLeader()
-	case raft.None:
-		if g.rouse(); g.rank() == 0 && status.RaftState != raft.StateCandidate {
-			g.campaign()
-		}
-	}
-}
-
-// seekLeader has a follower stop waiting for its leader. The voters campaign one
-// after the other, so that they neither wait for a timeout nor split the vote.
-func (g *Group) seekLeader() {
-	_ = g.node.ForgetLeader() // It fails only with reads by lease.
-	g.rouse()
-	if g.clock.campaignIn == 0 {
-		g.clock.campaignIn = 1 + 3*g.rank()
-	}
-}
-
-// rank returns how many voters that could lead are preferred to this one.
-func (g *Group) rank() (rank int) {
-	for _, id := range g.byPreference() {
-		if id == g.id {
-			break
-		}
-		if state := g.host.Network.State(stored.NodeOf(id)); state.Live && !state.Draining {
-			rank++
-		}
-	}
-	return rank
-}
-
-// byPreference returns the voters, those that are to stay first.
-func (g *Group) byPreference() []uint64 {
-	members := g.Members()
-	staying := slices.DeleteFunc(slices.Clone(g.target.GetReplicas()), func(id uint64) bool { return !members.Votes(id) })
-	for _, id := range members.GetVoters() {
-		if !slices.Contains(staying, id) {
-			staying = append(staying, id)
-		}
-	}
-	return staying
-}
-
-func (g *Group) campaign() {
-	switch status := g.node.BasicStatus(); {
-	case !g.Members().Votes(g.id) || !g.quorumLive():
-	case status.Applied < status.GetCommit(): // Raft refuses while that may hide a change of members.
-		g.clock.campaignIn = 1
-	default:
-		_ = g.node.Campaign() // It never fails.
 	}
 }

@@ -43,6 +43,9 @@ func (g *Group) takeStock() bool {
 		if was.Leader != 0 && status.Lead == raft.None {
 			g.rouse()
 		}
+		if g.lead != nil || status.Lead != raft.None && status.Lead != g.id {
+			g.endBallot()
+		}
 	}
 	return g.standing != was
 }

@@ -1,0 +1,72 @@
+package multiraft
+
+import (
+	"sync"
+
+	"github.com/arusmq/arus/internal/stored"
+)
+
+const (
+	// maxBallots bounds the elections that a broker holds for groups that nobody is
+	// waiting for. Thousands at once would time each other out, and delay those that matter.
+	maxBallots = 256
+	// ballotTicks is how long a group that cannot elect anyone keeps its turn.
+	ballotTicks = 3 * electionTicks
+)
+
+// ballots gives groups their turns to campaign, those that prefer this broker first.
+type ballots struct {
+	mu      sync.Mutex
+	holders map[*Group]bool
+	queued  map[*Group]bool
+	queues  [2][]*Group // may have groups that are no longer queued
+}
+
+// take reports whether it is g's turn. If not, g is roused when it is.
+func (b *ballots) take(g *Group, preferred bool) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.holders[g] || b.queued[g]:
+	case len(b.holders) < maxBallots:
+		b.holders[g] = true
+	case preferred:
+		b.queued[g], b.queues[0] = true, append(b.queues[0], g)
+	default:
+		b.queued[g], b.queues[1] = true, append(b.queues[1], g)
+	}
+	return b.holders[g]
+}
+
+// give ends g's turn, or its wait for one.
+func (b *ballots) give(g *Group) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.holders, g)
+	delete(b.queued, g)
+	for i := range b.queues {
+		for q := &b.queues[i]; len(*q) > 0 && len(b.holders) < maxBallots; (*q)[0], *q = nil, (*q)[1:] {
+			if next := (*q)[0]; b.queued[next] {
+				delete(b.queued, next)
+				b.holders[next] = true
+				next.post(0, next.pursueElection)
+			}
+		}
+	}
+}
+
+// mayCampaign reports whether a group with no leader may go about getting one now. The lock is held.
+func (g *Group) mayCampaign() bool {
+	if g.clock.urgent || stored.IsLedger(g.log) {
+		return true
+	}
+	g.clock.balloting = true
+	return g.host.ballots.take(g, g.rank() == 0)
+}
+
+func (g *Group) endBallot() {
+	if g.clock.balloting {
+		g.host.ballots.give(g)
+	}
+	g.clock.balloting, g.clock.ballotAge, g.clock.urgent = false, 0, false
+}
