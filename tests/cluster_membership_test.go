@@ -28,8 +28,12 @@ func TestClusterGrowsFromALoneBrokerThatThenLeaves(t *testing.T) {
 	}
 	c.awaitHealthy()
 	c.awaitCopied("old")
-	c.awaitStatus("each broker has all four partitions, and leads one or two", func(s *arusv1.DescribeClusterResponse) bool {
-		return !slices.ContainsFunc(s.GetBrokers(), func(b *arusv1.BrokerStatus) bool { return b.GetReplicas() != 4 || b.GetLeaders() == 0 })
+	c.await("each broker leads one of the topic's three partitions", func() error {
+		leaders := map[uint64]bool{}
+		for _, p := range c.awaitBalanced(loadTopic) {
+			leaders[p.GetLeader()] = true
+		}
+		return unless(len(leaders) == 3, "the leaders are %v", leaders)
 	})
 	w.flows()
 
