@@ -171,3 +171,20 @@ func TestUnnumberedBatchesKeepTheirOrderThroughAHandover(t *testing.T) {
 	}
 	equal(t, "the records", must(entry.values("t", 0))(t), want)
 }
+
+func TestMoreIdlePartitionsThanCampaignAtOnceAllGetLeaders(t *testing.T) {
+	t.Parallel()
+	const partitions = 300
+	brokers := startCluster(t, 2, Config{})
+	brokers[0].topic("t", partitions)
+	for _, b := range brokers {
+		b.crash()
+	}
+	for i, b := range brokers {
+		brokers[i] = b.restartOn(b.disk)
+	}
+	brokers[0].eventually("each has a leader, though no call wakes it", func() bool {
+		status, err := brokers[0].DescribeCluster(brokers[0].ctx, new(arusv1.DescribeClusterRequest))
+		return err == nil && status.GetPartitions() == partitions && status.GetOffline() == 0
+	})
+}

@@ -1,6 +1,7 @@
 package multiraft
 
 import (
+	"cmp"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -44,12 +45,11 @@ type Config struct {
 }
 
 const (
-	electionTicks       = 10
-	heartbeatTicks      = 2
-	maxMessageBytes     = 1 << 20
-	maxInFlightBytes    = 16 << 20
-	maxApplyBytes       = 32 << 20
-	maxUncommittedBytes = 512 << 20 // A backstop: proposers keep to smaller budgets of their own.
+	electionTicks    = 10
+	heartbeatTicks   = 2
+	maxMessageBytes  = 1 << 20
+	maxInFlightBytes = 16 << 20
+	maxApplyBytes    = 32 << 20
 )
 
 // A Group is this broker's replica of one Raft group.
@@ -113,7 +113,7 @@ func (g *Group) newNode() (err error) {
 		AsyncStorageWrites:        true,
 		MaxSizePerMsg:             maxMessageBytes,
 		MaxCommittedSizePerReady:  maxApplyBytes,
-		MaxUncommittedEntriesSize: maxUncommittedBytes,
+		MaxUncommittedEntriesSize: cmp.Or(g.host.MaxUncommittedBytes, 512<<20),
 		MaxInflightMsgs:           256,
 		MaxInflightBytes:          maxInFlightBytes,
 		CheckQuorum:               true,

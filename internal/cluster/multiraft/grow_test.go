@@ -174,6 +174,30 @@ func TestAReplicaThatRestartsIsAtMostOneChangeOfMembersBehindItsLog(t *testing.T
 	}
 }
 
+func TestALearnerWithTheLongestLogHearsOfItsPromotionFromACandidate(t *testing.T) {
+	solo(t, func(r *rig) {
+		r.start(r.b2)
+		end, term := r.b1.lastIndex(), r.b1.term()
+		promotion := end + 2 // The first change adds the learner.
+		r.drop(to(r.b2), func(m message) bool { return m.GetIndex()+uint64(len(m.GetEntries())) >= promotion })
+		r.place(r.b1, r.b2)
+		r.await("the leader has promoted it", func() bool { return r.b1.Members().Votes(r.b2.id) })
+		sent := r.sent(to(r.b2), withEntries)
+		entries := sent[len(sent)-1].GetEntries()
+		r.cutPower(r.b1)
+
+		// The leader had sent one more entry, which its own disk never got.
+		r.tell(r.b1, r.b2, raftpb.MsgApp, &raftpb.Message{
+			Term: &term, LogTerm: &term, Index: new(promotion - 1), Commit: new(promotion - 1),
+			Entries: []*raftpb.Entry{entries[len(entries)-1], {Term: &term, Index: new(promotion + 1)}},
+		})
+		r.expect(r.b2.lastIndex() > promotion && !r.b2.Members().Votes(r.b2.id), "it has %d entries and %v", r.b2.lastIndex(), r.b2.Members())
+		r.mend()
+		r.start(r.b1)
+		r.awaitLeader(r.b1, r.b2).write("a")
+	})
+}
+
 func TestAMinorityGoesOnOnlyByCommand(t *testing.T) {
 	trio(t, func(r *rig) {
 		r.b1.write("a")

@@ -33,7 +33,9 @@ type Options struct {
 	Network Network
 	// InSyncWindow is how lately a replica must have been caught up to count as in sync.
 	InSyncWindow time.Duration
-	Logger       *slog.Logger
+	// MaxUncommittedBytes is a backstop for each leader, since proposers keep to smaller budgets of their own. 0 means 512 MiB.
+	MaxUncommittedBytes uint64
+	Logger              *slog.Logger
 }
 
 // A Host runs one broker's Raft groups.

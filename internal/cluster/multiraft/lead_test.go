@@ -98,6 +98,22 @@ func TestALeaderBoundsWhatItSendsToAFollowerThatDoesNotAnswer(t *testing.T) {
 	})
 }
 
+func TestALeaderBoundsWhatItHasNotCommitted(t *testing.T) {
+	script(t, 3, func(r *rig) {
+		r.open = func(b *broker) {
+			b.host.MaxUncommittedBytes = 10 << 10
+			b.openReplica()
+		}
+		r.start(r.b1, r.b2, r.b3)
+		r.awaitLeader(r.b1)
+		r.drop(withEntries)
+		first, second := r.b1.send(strings.Repeat("x", 6<<10)), r.b1.send(strings.Repeat("y", 6<<10))
+		r.expect(second.ended.Load() && errors.Is(second.err, errs.Unavailable), "the second was taken: %v", second.err)
+		r.mend()
+		r.check(first.wait().err)
+	})
+}
+
 func TestARefusedProposalUsesNoOffsetAndNoSequence(t *testing.T) {
 	trio(t, func(r *rig) {
 		term := r.b1.term()

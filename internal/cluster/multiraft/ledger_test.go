@@ -7,7 +7,9 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/cluster/ledger"
 	"github.com/arusmq/arus/internal/cluster/multiraft"
 	"github.com/arusmq/arus/internal/stored"
@@ -126,6 +128,20 @@ func TestHalfOfALargeCommitIsDroppedWithItsLeader(t *testing.T) {
 		r.stop(r.b1)
 		r.awaitLeader(r.b2, r.b3).set("later", "3")
 		r.expectKeys(map[string]string{"later": "3"}, r.b2, r.b3)
+	})
+}
+
+func TestAChangeOfMembersDoesNotEndALargeCommit(t *testing.T) {
+	script(t, 1, func(r *rig) {
+		r.open = (*broker).openLedger
+		r.start(r.b1)
+		term := r.awaitLeader(r.b1).book.term.Load()
+		part, err := proto.Marshal(&stored.Changes{Changes: []*stored.Change{{Key: stored.Key("book", "first"), Value: []byte("1")}}, More: true})
+		r.check(err)
+		r.check(term.Propose(term.Number, batch.New(batch.Header{}, batch.Record{Value: part}), func(error) {}))
+		r.place(r.b1)
+		r.await("the members have changed", func() bool { return r.b1.group.Members().GetVersion() == r.placement.GetVersion() })
+		r.expectKeys(map[string]string{}, r.b1)
 	})
 }
 

@@ -87,6 +87,9 @@ func (g *Group) hasRoom(entries []*raftpb.Entry, bytes int) bool {
 // step gives Raft a message from another replica.
 func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	g.checkMemory(m)
+	if was := g.node.BasicStatus(); m.GetType() == raftpb.MsgPreVote && m.GetFrom() == was.Lead && m.GetTerm() > was.GetTerm() { // It no longer leads.
+		g.seekLeader()
+	}
 	g.learnCommit(e)
 	_ = g.node.Step(m) // Raft refuses answers from those who are no longer members.
 	status := g.node.BasicStatus()
