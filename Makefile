@@ -40,6 +40,7 @@ bench: bin/java-program
 	go test -run '^$$' -bench 'Produce|Consume|Disk' -benchtime 20000000x -count 3 ./tests/load
 	go test -run '^$$' -bench Heap -benchtime 1x ./tests/load
 	go test -run '^$$' -bench Java -benchtime 1x -count 3 ./tests/load
+	go test -run '^$$' -bench Idle -benchtime 1x -timeout 30m ./tests/load
 	go test -run '^$$' -bench ClusterKill -benchtime 20x -timeout 30m ./tests
 	go test -run '^$$' -bench ClusterRoll -benchtime 10x -timeout 30m ./tests
 

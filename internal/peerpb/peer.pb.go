@@ -215,7 +215,9 @@ type Envelope struct {
 	// The sender's log is damaged, so it should not be asked to lead.
 	Damaged bool `protobuf:"varint,7,opt,name=damaged,proto3" json:"damaged,omitempty"`
 	// In a request for a vote, the term of the entry at commit.
-	CommitTerm    uint64 `protobuf:"varint,8,opt,name=commit_term,json=commitTerm,proto3" json:"commit_term,omitempty"`
+	CommitTerm uint64 `protobuf:"varint,8,opt,name=commit_term,json=commitTerm,proto3" json:"commit_term,omitempty"`
+	// With no message, where the sender's log ends.
+	End           *stored.Point `protobuf:"bytes,9,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -304,6 +306,13 @@ func (x *Envelope) GetCommitTerm() uint64 {
 		return x.CommitTerm
 	}
 	return 0
+}
+
+func (x *Envelope) GetEnd() *stored.Point {
+	if x != nil {
+		return x.End
+	}
+	return nil
 }
 
 // A Piece is part of an encoded Envelope.
@@ -2373,7 +2382,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x05Pulse\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x1a\n" +
 	"\bdraining\x18\x02 \x01(\bR\bdraining\x12\x12\n" +
-	"\x04full\x18\x03 \x01(\bR\x04full\"\xc3\x01\n" +
+	"\x04full\x18\x03 \x01(\bR\x04full\"\xe9\x01\n" +
 	"\bEnvelope\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x0e\n" +
@@ -2383,7 +2392,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x05quiet\x18\x06 \x01(\bR\x05quiet\x12\x18\n" +
 	"\adamaged\x18\a \x01(\bR\adamaged\x12\x1f\n" +
 	"\vcommit_term\x18\b \x01(\x04R\n" +
-	"commitTerm\"\x1b\n" +
+	"commitTerm\x12$\n" +
+	"\x03end\x18\t \x01(\v2\x12.arus.stored.PointR\x03end\"\x1b\n" +
 	"\x05Piece\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"J\n" +
 	"\x05Place\x12\x10\n" +
@@ -2605,101 +2615,103 @@ var file_peer_proto_goTypes = []any{
 	nil,                             // 31: arus.peer.Report.DamagedEntry
 	nil,                             // 32: arus.peer.WriteOff.EmptyEntry
 	nil,                             // 33: arus.peer.Join.ResumeEntry
-	(*v1.Error)(nil),                // 34: arus.v1.Error
-	(*stored.Range)(nil),            // 35: arus.stored.Range
-	(*stored.Identity)(nil),         // 36: arus.stored.Identity
-	(*v1.Topic)(nil),                // 37: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 38: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 39: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 40: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 41: arus.stored.Broker
-	(v1.GroupMode)(0),               // 42: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 43: arus.v1.Position
-	(*stored.Membership)(nil),       // 44: arus.stored.Membership
+	(*stored.Point)(nil),            // 34: arus.stored.Point
+	(*v1.Error)(nil),                // 35: arus.v1.Error
+	(*stored.Range)(nil),            // 36: arus.stored.Range
+	(*stored.Identity)(nil),         // 37: arus.stored.Identity
+	(*v1.Topic)(nil),                // 38: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 39: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 40: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 41: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 42: arus.stored.Broker
+	(v1.GroupMode)(0),               // 43: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 44: arus.v1.Position
+	(*stored.Membership)(nil),       // 45: arus.stored.Membership
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
-	7,  // 2: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	34, // 3: arus.peer.Write.refusal:type_name -> arus.v1.Error
-	9,  // 4: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	34, // 5: arus.peer.Written.error:type_name -> arus.v1.Error
-	35, // 6: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	36, // 7: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	37, // 8: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	37, // 9: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	38, // 10: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	39, // 11: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	40, // 12: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
-	14, // 13: arus.peer.Decision.admit:type_name -> arus.peer.Admit
-	15, // 14: arus.peer.Decision.report:type_name -> arus.peer.Report
-	17, // 15: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	41, // 16: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	41, // 17: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	30, // 18: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	31, // 19: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	32, // 20: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	37, // 21: arus.peer.Decided.topic:type_name -> arus.v1.Topic
-	21, // 22: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	34, // 23: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	35, // 24: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	24, // 25: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	25, // 26: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	25, // 27: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	26, // 28: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,  // 29: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	42, // 30: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	43, // 31: arus.peer.Join.start:type_name -> arus.v1.Position
-	33, // 32: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	28, // 33: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 34: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	34, // 35: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	29, // 36: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	44, // 37: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	16, // 38: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	1,  // 39: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 40: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 41: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	5,  // 42: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 43: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 44: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	10, // 45: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 46: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 47: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 48: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	41, // 49: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	13, // 50: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	18, // 51: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	19, // 52: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	22, // 53: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 54: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	23, // 55: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 56: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 57: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	0,  // 58: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 59: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 60: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 61: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	35, // 62: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	35, // 63: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	11, // 64: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 65: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 66: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	12, // 67: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	36, // 68: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	18, // 69: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 70: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	20, // 71: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 72: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 73: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	27, // 74: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 75: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 76: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	58, // [58:77] is the sub-list for method output_type
-	39, // [39:58] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	34, // 2: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	7,  // 3: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
+	35, // 4: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	9,  // 5: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
+	35, // 6: arus.peer.Written.error:type_name -> arus.v1.Error
+	36, // 7: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	37, // 8: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	38, // 9: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	38, // 10: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	39, // 11: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	40, // 12: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	41, // 13: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	14, // 14: arus.peer.Decision.admit:type_name -> arus.peer.Admit
+	15, // 15: arus.peer.Decision.report:type_name -> arus.peer.Report
+	17, // 16: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
+	42, // 17: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	42, // 18: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	30, // 19: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	31, // 20: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	32, // 21: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	38, // 22: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	21, // 23: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
+	35, // 24: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	36, // 25: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	24, // 26: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	25, // 27: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	25, // 28: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	26, // 29: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,  // 30: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	43, // 31: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	44, // 32: arus.peer.Join.start:type_name -> arus.v1.Position
+	33, // 33: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	28, // 34: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,  // 35: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	35, // 36: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	29, // 37: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	45, // 38: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	16, // 39: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	1,  // 40: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 41: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 42: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	5,  // 43: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 44: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 45: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	10, // 46: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 47: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 48: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 49: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	42, // 50: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	13, // 51: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	18, // 52: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	19, // 53: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	22, // 54: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 55: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	23, // 56: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 57: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 58: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	0,  // 59: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 60: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 61: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 62: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	36, // 63: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	36, // 64: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	11, // 65: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 66: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 67: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	12, // 68: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	37, // 69: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	18, // 70: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 71: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	20, // 72: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 73: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 74: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	27, // 75: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 76: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 77: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	59, // [59:78] is the sub-list for method output_type
+	40, // [40:59] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }

@@ -124,8 +124,10 @@ func (c *idleCluster) restart(nodes []*idleNode, signal syscall.Signal, unit str
 		stopping.Go(func() error { return n.stop(signal) })
 	}
 	check(c.b, stopping.Wait())
+	began := time.Now()
 	c.report(c.start(nodes).Seconds(), unit)
 	c.awaitSettled()
+	c.report(time.Since(began).Seconds(), "settled-"+unit)
 }
 
 func (c *idleCluster) await(what string, interval time.Duration, holds func() bool) {

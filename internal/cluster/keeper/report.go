@@ -76,19 +76,20 @@ func (k *Keeper) ofTopic(topicID string) (replicas []*held) {
 
 // AwaitLeaders returns once the voters of a topic that are here have leaders.
 func (k *Keeper) AwaitLeaders(ctx context.Context, topicID string) {
-	k.await(ctx, topicID, 2*time.Second, func(log string) (multiraft.Standing, bool) {
+	k.await(ctx, topicID, 3*time.Second, func(log string) (multiraft.Standing, bool) {
 		s := k.standing(log)
 		return s, s.Current || !s.Votes
 	})
 }
 
 // AwaitCaughtUp returns once the replicas that are placed here vote and are close behind their leaders.
+// One that is level with its peers need not wait for its turn to elect one: a call would bring that forward.
 func (k *Keeper) AwaitCaughtUp(ctx context.Context) {
-	k.await(ctx, "", 5*time.Second, func(log string) (multiraft.Standing, bool) {
+	k.await(ctx, "", 10*time.Second, func(log string) (multiraft.Standing, bool) {
 		replicas, h, s := k.Catalog.Placement(log).GetReplicas(), k.lookup(log), k.standing(log)
 		wanted := stored.LatestOn(k.Host.Node, replicas)
 		hopeless := h != nil && h.out() && (h.damage() == nil || len(replicas) == 1)
-		return s, wanted == 0 || hopeless || h != nil && h.id == wanted && s.Current && s.Votes
+		return s, wanted == 0 || hopeless || h != nil && h.id == wanted && s.Votes && (s.Current || s.Level && len(replicas) > 1)
 	})
 }
 
@@ -102,21 +103,18 @@ func (k *Keeper) standing(log string) multiraft.Standing {
 // await returns once each replica of a topic, or of all, has passed a test. When
 // none has for some time, it gives up on those that have no leader to follow.
 func (k *Keeper) await(ctx context.Context, topicID string, patience time.Duration, test func(log string) (multiraft.Standing, bool)) {
-	// A replica may have been replaced since it was listed, so the test takes only its log.
-	passed := func(h *held) bool { _, ok := test(h.log); return ok }
-	leaderless := func(h *held) bool { s, _ := test(h.log); return s.Leader == 0 }
 	pending := k.ofTopic(topicID)
-	for swept, left := time.Now(), len(pending); ; {
-		for len(pending) > 0 && passed(pending[0]) { // Thousands are not worth testing every time.
-			pending = pending[1:]
+	for progress := time.Now(); ; {
+		before, stalled := len(pending), time.Since(progress) > patience
+		pending = slices.DeleteFunc(pending, func(h *held) bool {
+			s, passed := test(h.log) // It may have been replaced since.
+			return passed || stalled && s.Leader == 0
+		})
+		if len(pending) < before {
+			progress = time.Now()
 		}
-		if time.Since(swept) > patience {
-			if pending = slices.DeleteFunc(pending, passed); len(pending) == left {
-				pending = slices.DeleteFunc(pending, leaderless)
-			}
-			swept, left = time.Now(), len(pending)
-		}
-		if len(pending) == 0 || !rest(ctx, 2*time.Millisecond) {
+		// The rest keeps testing thousands to a few hundredths of a core.
+		if len(pending) == 0 || !rest(ctx, 2*time.Millisecond+time.Duration(len(pending))*40*time.Microsecond) {
 			return
 		}
 	}

@@ -14,26 +14,33 @@ const (
 	ballotTicks = 3 * electionTicks
 )
 
-// ballots gives groups their turns to campaign, those that prefer this broker first.
+// A claim is why a group should have its turn soon. The lowest goes first.
+type claim int
+
+const (
+	aheadOfAPeer    claim = iota + 1 // some of its records lack a copy
+	preferredLeader                  // no other broker should have to
+	anyVoter
+)
+
+// ballots gives groups their turns to campaign.
 type ballots struct {
 	mu      sync.Mutex
 	holders map[*Group]bool
-	queued  map[*Group]bool
-	queues  [2][]*Group // may have groups that are no longer queued
+	queued  map[*Group]claim
+	queues  [anyVoter + 1][]*Group // by claim; they may have groups that are no longer queued
 }
 
 // take reports whether it is g's turn. If not, g is roused when it is.
-func (b *ballots) take(g *Group, preferred bool) bool {
+func (b *ballots) take(g *Group, c claim) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch {
-	case b.holders[g] || b.queued[g]:
+	switch queued := b.queued[g]; {
+	case b.holders[g] || queued != 0 && queued <= c:
 	case len(b.holders) < maxBallots:
 		b.holders[g] = true
-	case preferred:
-		b.queued[g], b.queues[0] = true, append(b.queues[0], g)
 	default:
-		b.queued[g], b.queues[1] = true, append(b.queues[1], g)
+		b.queued[g], b.queues[c] = c, append(b.queues[c], g)
 	}
 	return b.holders[g]
 }
@@ -46,7 +53,7 @@ func (b *ballots) give(g *Group) {
 	delete(b.queued, g)
 	for i := range b.queues {
 		for q := &b.queues[i]; len(*q) > 0 && len(b.holders) < maxBallots; (*q)[0], *q = nil, (*q)[1:] {
-			if next := (*q)[0]; b.queued[next] {
+			if next := (*q)[0]; b.queued[next] != 0 {
 				delete(b.queued, next)
 				b.holders[next] = true
 				next.post(0, next.pursueElection)
@@ -61,12 +68,18 @@ func (g *Group) mayCampaign() bool {
 		return true
 	}
 	g.clock.balloting = true
-	return g.host.ballots.take(g, g.rank() == 0)
+	switch {
+	case g.clock.ahead:
+		return g.host.ballots.take(g, aheadOfAPeer)
+	case g.rank() == 0:
+		return g.host.ballots.take(g, preferredLeader)
+	}
+	return g.host.ballots.take(g, anyVoter)
 }
 
 func (g *Group) endBallot() {
 	if g.clock.balloting {
 		g.host.ballots.give(g)
 	}
-	g.clock.balloting, g.clock.ballotAge, g.clock.urgent = false, 0, false
+	g.clock.balloting, g.clock.ballotAge, g.clock.urgent, g.clock.ahead = false, 0, false, false
 }

@@ -75,6 +75,7 @@ type Group struct {
 	clock    clock
 	standing Standing
 	chase    chase
+	notAhead []uint64      // while there is no leader, the voters that have said that they have no more than this one
 	awaiting []waiter      // for an index to be applied here, whoever leads
 	lastRead uint64        // names the latest ReadIndex request
 	err      error         // why the group ended

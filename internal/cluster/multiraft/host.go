@@ -76,7 +76,7 @@ func NewHost(o Options) *Host {
 	h := &Host{Options: o, groups: map[string]*Group{}, awake: map[*Group]bool{}, snapshots: make(chan struct{}, maxSnapshots)}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.work.L = &h.mu
-	h.ballots.holders, h.ballots.queued = map[*Group]bool{}, map[*Group]bool{}
+	h.ballots.holders, h.ballots.queued = map[*Group]bool{}, map[*Group]claim{}
 	// Workers write files and now and then wait for Pebble, so there are more of them than cores.
 	for range max(16, 2*runtime.GOMAXPROCS(0)) {
 		h.tasks.Go(func() {

@@ -12,6 +12,7 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/cluster/raftlog"
 	"github.com/arusmq/arus/internal/peerpb"
+	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 )
 
@@ -58,7 +59,10 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 		return
 	}
 	if len(e.GetMessage()) == 0 {
-		g.post(0, func() { g.nudged(from) })
+		g.post(0, func() {
+			g.nudged(from)
+			g.compareLogs(from, e.GetEnd())
+		})
 		return
 	}
 	m, size := new(raftpb.Message), len(e.GetMessage())
@@ -166,7 +170,8 @@ func (g *Group) envelope(m *raftpb.Message, commit uint64) *peerpb.Envelope {
 
 // nudge tells another replica that this one is awake, and does not lead.
 func (g *Group) nudge(to uint64) {
-	g.host.Network.Send(&peerpb.Envelope{Log: g.log, From: g.id, To: to}, false)
+	end := g.storage.Log().End()
+	g.host.Network.Send(&peerpb.Envelope{Log: g.log, From: g.id, To: to, End: &stored.Point{Index: end.Index, Term: end.Term}}, false)
 }
 
 func (g *Group) nudgeVoters() {

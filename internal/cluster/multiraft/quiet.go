@@ -31,6 +31,7 @@ type clock struct {
 
 	// While it has no leader.
 	urgent    bool // a caller is waiting
+	ahead     bool // of a peer
 	balloting bool // it has a turn to campaign, or waits for one
 	ballotAge int  // ticks
 }
@@ -148,7 +149,10 @@ func (g *Group) peerChanged(node uint64, lost bool) {
 	switch leader := g.node.BasicStatus().Lead; {
 	case leader == g.id:
 		g.rouse()
-	case leader == raft.None, stored.NodeOf(leader) == node && lost:
+	case leader == raft.None:
+		g.seekLeader()
+		g.nudge(stored.LatestOn(node, g.Members().GetVoters()))
+	case stored.NodeOf(leader) == node && lost:
 		g.seekLeader()
 	case stored.NodeOf(leader) == node:
 		g.alert()

@@ -121,3 +121,18 @@ func TestACallWakesAQuietLeader(t *testing.T) {
 		})
 	}
 }
+
+func TestWithNoLeaderOnlyAReplicaThatHasEverythingIsLevel(t *testing.T) {
+	trio(t, func(r *rig) {
+		r.stop(r.b3)
+		r.b1.write("a")
+		r.stop(r.b1, r.b2)
+		r.drop(kind(raftpb.MsgPreVote))
+		r.start(r.b2)
+		r.pass(aWhile)
+		r.expect(!r.b2.Standing().Level, "it is level with no majority to go by")
+		r.start(r.b3)
+		r.pass(aWhile)
+		r.expect(r.b2.Standing().Level && !r.b3.Standing().Level, "the one with the record has %+v, the other %+v", r.b2.Standing(), r.b3.Standing())
+	})
+}

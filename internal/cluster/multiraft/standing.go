@@ -1,7 +1,9 @@
 package multiraft
 
 import (
+	"cmp"
 	"maps"
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -20,6 +22,8 @@ type Standing struct {
 	Leader uint64
 	// Current means that it leads, or is close behind a leader.
 	Current bool
+	// Level means that it has no leader, but has all that any voter that is up has.
+	Level bool
 	// Votes means that it is a voter, and so would know of a leader.
 	Votes bool
 }
@@ -40,6 +44,11 @@ func (g *Group) takeStock() bool {
 		if status.Lead != raft.None && status.Lead != g.id {
 			g.standing.Current = g.following(status.GetTerm())
 		}
+		if status.Lead == raft.None {
+			g.standing.Level = g.level()
+		} else {
+			g.notAhead = nil
+		}
 		if was.Leader != 0 && status.Lead == raft.None {
 			g.rouse()
 		}
@@ -48,6 +57,22 @@ func (g *Group) takeStock() bool {
 		}
 	}
 	return g.standing != was
+}
+
+// compareLogs notes whether another replica's log, which ends there, is no further on than this one.
+func (g *Group) compareLogs(id uint64, theirs *stored.Point) {
+	ours := g.storage.Log().End()
+	order := cmp.Or(cmp.Compare(theirs.GetTerm(), ours.Term), cmp.Compare(theirs.GetIndex(), ours.Index))
+	if g.notAhead = without(g.notAhead, id); order <= 0 {
+		g.notAhead = append(g.notAhead, id)
+	}
+	g.clock.ahead = g.clock.ahead || order < 0
+}
+
+func (g *Group) level() bool {
+	return g.quorumLive() && !slices.ContainsFunc(g.Members().GetVoters(), func(id uint64) bool {
+		return id != g.id && g.live(id) && !slices.Contains(g.notAhead, id)
+	})
 }
 
 // A chase is a follower's pursuit of its leader's commit index.
