@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
@@ -128,9 +129,20 @@ func TestAPartitionThatIsDownStallsAlone(t *testing.T) {
 	equal(t, "the first partition", s.take(1), []string{"back"})
 }
 
+func TestABrokerThatIsCutOffSendsItsReadersAway(t *testing.T) {
+	t.Parallel()
+	brokers := startCluster(t, 3, Config{})
+	brokers[0].topic("t", 1)
+	s := brokers[0].open(reading(&arusv1.Source{Topic: "t"}))
+	s.assigned()
+	brokers[1].crash()
+	brokers[2].crash()
+	refused(t, s.ending(), errs.Unavailable)
+}
+
 func TestFullFollowersRefuseRecordsAndResumeUnaided(t *testing.T) {
 	t.Parallel()
-	brokers := startCluster(t, 3, Config{DiskReserveBytes: 1 << 20})
+	brokers := startCluster(t, 3, Config{DiskReserveBytes: 1 << 20, InSyncWindow: time.Second})
 	brokers[0].topic("t", 1)
 	leader, followers := byRole(brokers, "t")
 	leader.put("t", 0, "a")
@@ -143,6 +155,10 @@ func TestFullFollowersRefuseRecordsAndResumeUnaided(t *testing.T) {
 	if onDisk(followers[0]) >= onDisk(leader) {
 		t.Fatal("a follower took a record into its reserve")
 	}
+	inSync := func() bool {
+		return slices.Contains(leader.partition("t", 0).GetInSync(), followers[0].server.config.NodeID)
+	}
+	leader.eventually("it is out of sync, though up", func() bool { return !inSync() })
 
 	followers[1].disk.SetFree(300 << 10)
 	leader.eventually("two are full", func() bool { return leader.fullBrokers() == 2 })
@@ -153,7 +169,7 @@ func TestFullFollowersRefuseRecordsAndResumeUnaided(t *testing.T) {
 	}
 	leader.eventually("none is full", func() bool { return leader.fullBrokers() == 0 })
 	followers[1].put("t", 0, "c")
-	leader.eventually("the follower has caught up", func() bool { return onDisk(followers[0]) == onDisk(leader) })
+	leader.eventually("the follower has caught up", func() bool { return onDisk(followers[0]) == onDisk(leader) && inSync() })
 	equal(t, "the records", must(followers[0].values("t", 0))(t), []string{"a", "b", "c"})
 }
 

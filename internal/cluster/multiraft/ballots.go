@@ -67,6 +67,9 @@ func (g *Group) mayCampaign() bool {
 	if g.clock.urgent || stored.IsLedger(g.log) {
 		return true
 	}
+	if g.host.Network.State(g.host.Node).Draining { // It would only have to hand over again.
+		return false
+	}
 	g.clock.balloting = true
 	switch {
 	case g.clock.ahead:

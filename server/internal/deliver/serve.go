@@ -72,6 +72,10 @@ func (s *Session) advance(c *cursor, t turn) bool {
 }
 
 func (s *Session) stall(c *cursor, err error) {
+	if errors.Is(err, errs.Unavailable) && s.hub.node.CutOff() { // The client may do better on another broker.
+		s.end(err)
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c.phase != flowing {
