@@ -226,3 +226,22 @@ func TestAfterARecoveryAGroupSkipsNothingAndStillDeadLetters(t *testing.T) {
 		return len(letters) > 0 && string(letters[len(letters)-1].GetRecord().GetValue()) == "new 2"
 	})
 }
+
+func TestAChangeOfLeaderDoesNotStallAnIdleReaderOnABrokerWithNoReplica(t *testing.T) {
+	t.Parallel()
+	brokers := startCluster(t, 4, Config{})
+	brokers[0].topic("t", 1)
+	leader, others := byRole(brokers, "t")
+	replicas := leader.partition("t", 0).GetReplicas()
+	entry := others[slices.IndexFunc(others, func(b *broker) bool { return !slices.Contains(replicas, b.server.config.NodeID) })]
+	s := entry.open(reading(&arusv1.Source{Topic: "t"}))
+	for range 3 { // By now its poll is older than a call waits for a leader.
+		next(s, (*arusv1.Event).GetHeartbeat)
+	}
+	leader.crash()
+	entry.put("t", 0, "a")
+	equal(t, "delivered", s.take(1), []string{"a"})
+	if i := slices.IndexFunc(s.unread, func(e *arusv1.Event) bool { return e.GetStalled() != nil }); i >= 0 {
+		t.Fatal(s.unread[i])
+	}
+}

@@ -251,3 +251,17 @@ func TestACommitThatCrossesTheEndOfItsSessionIsNotFatal(t *testing.T) {
 	close(call.out)
 	expectCommand(t, await(t, script.consumes), (*arusv1.Command).GetCommit)
 }
+
+// Its first copy may still be on its way through another broker, and both would be stored.
+func TestABatchInDoubtCannotBeRefusedForItsPlacement(t *testing.T) {
+	t.Parallel()
+	p := newScriptedProducer(t, 0)
+	p.send(t, 1)
+	call := await(t, p.script.produces)
+	first := call.expect(t, 0)
+	first.doubt()
+	again := call.expect(t, 0)
+	again.store(0)
+	wantEqual(t, []int32{first.partitionCount, again.partitionCount}, 1, 0)
+	wantEqual(t, p.offsets(t, 1), 0)
+}

@@ -180,7 +180,6 @@ func (p *Producer) recover(l *lane) {
 	case b.err.Retryable || b.err.OutcomeUnknown:
 		p.retryLater(l)
 	case reason == errStalePartitionCount, reason == ErrRecordTooLarge && b.count > 1 && !b.doubt:
-		// The broker looks for a repeat before it looks at the count.
 		l.renumber()
 		p.markStale(l.topic)
 	case reason == ErrTopicNotFound:

@@ -154,8 +154,9 @@ func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 	r := s.route
 	for size := 0; len(r.ready) > 0 && size < requestBytes && len(attempts) < requestSends; {
 		l := r.ready[0]
-		r.ready, l.queued = r.ready[1:], false
-		p.expire(l) // A timer can be late, and a late repeat might not be known as one.
+		r.ready = r.ready[1:]
+		p.expire(l)      // A timer can be late, and a late repeat might not be known as one.
+		l.queued = false // Only now, so that it has kept this route.
 		b := l.next()
 		if b == nil {
 			continue
@@ -169,7 +170,10 @@ func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 		p.lastSend++
 		b.sendID, r.inFlight[p.lastSend] = p.lastSend, b
 		t := l.topic
-		send := &arusv1.Send{Id: b.sendID, Topic: t.name, TopicId: t.id, Partition: &l.partition, PartitionCount: t.count}
+		send := &arusv1.Send{Id: b.sendID, Topic: t.name, TopicId: t.id, Partition: &l.partition}
+		if !b.doubt { // An earlier copy may still be on its way through another broker, so this one must not be placed again.
+			send.PartitionCount = t.count
+		}
 		attempts = append(attempts, attempt{batch: b, send: send, producerID: l.producerID, sequence: b.sequence})
 		size += batch.Overhead + b.cost
 		p.schedule(l)

@@ -230,9 +230,12 @@ func TestPartitionsAddedWhileProducing(t *testing.T) {
 	l.send(t, p, 10_000)
 	eventually(t, "a reply is lost", func() bool { return storedCount(t, broker.Client()) > 100 })
 	updateTopic(t, broker.Client(), &arusv1.TopicConfig{Partitions: new(int32(5))})
-	grown := l.sent
 	l.send(t, p, 10_000)
+	dialled := proxy.dialled.Load()
 	proxy.cut()
+	// A batch in doubt stays where it was placed. What is sent on the next stream must move.
+	eventually(t, "it has reconnected", func() bool { return proxy.dialled.Load() > dialled })
+	grown := l.sent
 	l.send(t, p, 10_000)
 	check(t, p.Flush(ctx))
 

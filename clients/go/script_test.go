@@ -102,8 +102,9 @@ func (s *script) Produce(ctx context.Context, stream arusv1connect.BrokerService
 // A sent is a batch that the producer sent.
 type sent struct {
 	batch.Header
-	call *produceCall
-	id   uint64
+	call           *produceCall
+	id             uint64
+	partitionCount int32
 }
 
 // expect waits for the next batch, and checks its sequence.
@@ -113,7 +114,7 @@ func (c *produceCall) expect(t *testing.T, sequence uint64) sent {
 	frame, _, err := batch.Next(wire.Batches(send))
 	check(t, err)
 	wantEqual(t, []uint64{frame.Header().Sequence}, sequence)
-	return sent{frame.Header(), c, send.GetId()}
+	return sent{frame.Header(), c, send.GetId(), send.GetPartitionCount()}
 }
 
 func (s sent) answer(outcome *arusv1.Outcome) {

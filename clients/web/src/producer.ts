@@ -228,7 +228,8 @@ export class Producer {
       topic: this.#topic.name,
       topicId: this.#topic.id,
       partition,
-      partitionCount: this.#lanes.length,
+      // An earlier copy may still be on its way through another broker, so one in doubt must not be placed again.
+      partitionCount: flight.doubt ? 0 : this.#lanes.length,
       batch: { producerId, sequence, records: batch.map((record) => record.wire) },
     };
     const uploadMs = Math.round(batch.reduce((sum, record) => sum + record.size, 0) / MIN_BYTES_PER_MS);
@@ -248,7 +249,6 @@ export class Producer {
   /** Decides a lane's future from the failure of its batch. */
   #recover(lane: Lane, { batch, doubt }: Flight, error: ArusError): void {
     lane.renumber();
-    // The broker looks for a repeat before it looks at the count, so a stale batch is surely not stored.
     const outdated = error.reason === "STALE_PARTITION_COUNT" || (error.reason === "RECORD_TOO_LARGE" && batch.length > 1 && !doubt);
     if (outdated && !this.#life.signal.aborted) {
       for (const record of batch) lane.queue.add(record); // Out of order, until #refresh places them.

@@ -42,7 +42,7 @@ func (g *Group) takeStock() bool {
 		status := g.node.BasicStatus()
 		g.standing = Standing{Leader: stored.NodeOf(status.Lead), Current: g.lead != nil, Votes: g.Members().Votes(g.id)}
 		if status.Lead != raft.None && status.Lead != g.id {
-			g.standing.Current = g.following(status.GetTerm())
+			g.standing.Current = g.Members().Has(g.id) && g.following(status.GetTerm())
 		}
 		if status.Lead == raft.None {
 			g.standing.Level = g.level()

@@ -121,7 +121,7 @@ func elsewhere(err error) bool {
 // Ask has a log's leader serve a call. It tries call on each broker that might
 // lead, this one too, until one does anything but say that it is unavailable.
 func (r *Router) Ask(ctx context.Context, log string, hint uint64, call func(node uint64) error) error {
-	deadline := time.Now().Add(leaderWait)
+	var deadline time.Time
 	for pause := time.Millisecond; ; pause = min(2*pause, maxPause) {
 		if err := cmp.Or(context.Cause(r.ctx), context.Cause(ctx)); err != nil {
 			return err
@@ -132,8 +132,12 @@ func (r *Router) Ask(ctx context.Context, log string, hint uint64, call func(nod
 		if done {
 			return err
 		}
+		if deadline.IsZero() { // Not sooner, since the first call may have been a long poll.
+			deadline = time.Now().Add(leaderWait)
+		}
 		// Peers take a moment to be heard from after a start.
-		if outage := r.outage(log); outage != nil && time.Since(r.started) > leaderWait || time.Now().After(deadline) {
+		settledIn := r.Network.State(r.Host.Node).Ready || time.Since(r.started) > leaderWait
+		if outage := r.outage(log); outage != nil && settledIn || time.Now().After(deadline) {
 			return cmp.Or(outage, err)
 		}
 		select {

@@ -2,6 +2,7 @@ package coordinate
 
 import (
 	"context"
+	"time"
 
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/internal/peerpb"
@@ -20,18 +21,31 @@ func (s service) Mend(ctx context.Context, _ *peerpb.Empty) (*peerpb.Empty, erro
 	if err != nil {
 		return nil, err
 	}
+	// The groups stand still while the ends are read, so none can be past one by honest means.
+	c.mu.Lock()
+	reigning := c.reign == r
+	c.abdicateLocked(r)
+	c.mu.Unlock()
+	if !reigning {
+		return nil, errNoCoordinator
+	}
+	defer r.term.StepDown(r.term.Number)
 	ends, err := c.node.Ends(ctx)
 	if err != nil {
 		return nil, err
 	}
-	mend := consumergroup.Mend{ProducerID: newProducerID, End: func(topicID string, partition int32) (int64, bool) {
+	c.mu.Lock()
+	result, err := r.machine.Step(time.Now(), consumergroup.Mend{ProducerID: newProducerID, End: func(topicID string, partition int32) (int64, bool) {
 		end, known := ends[stored.Log(topicID, partition)]
 		return end, known
-	}}
-	defer r.term.StepDown(r.term.Number)
-	return new(peerpb.Empty), c.await(r, func(m *consumergroup.Machine) (consumergroup.Result, error) {
-		defer c.abdicateLocked(r)
-		result, err := stepping(mend)(m)
-		return consumergroup.Result{Changes: result.Changes}, err // The next reign works out the effects.
-	})
+	}})
+	c.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	committed := make(chan error, 1) // The next reign works out the effects.
+	if err := r.term.Commit(result.Changes, func(err error) { committed <- err }); err != nil {
+		return nil, err
+	}
+	return new(peerpb.Empty), <-committed
 }

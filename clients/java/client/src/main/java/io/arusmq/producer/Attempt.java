@@ -29,7 +29,8 @@ final class Attempt {
             .setTopic(lane.topic.name)
             .setTopicId(lane.topic.id)
             .setPartition(lane.partition)
-            .setPartitionCount(lane.topic.count);
+            // An earlier copy may still be on its way, so one in doubt must not be placed again.
+            .setPartitionCount(batch.doubt ? 0 : lane.topic.count);
     this.header = Batch.newBuilder().setProducerId(lane.producerId).setSequence(batch.sequence);
     this.records = batch.bytes;
     this.size = batch.size;

@@ -287,7 +287,7 @@ final class Dispatcher {
       retryLater(lane);
     } else if (reason == Reason.STALE_PARTITION_COUNT
         || (reason == Reason.RECORD_TOO_LARGE && oldest.futures.size() > 1 && !oldest.doubt)) {
-      lane.renumber(); // The broker looks for a repeat before it looks at the count.
+      lane.renumber();
       topics.changed(lane.topic);
     } else if (reason == Reason.TOPIC_NOT_FOUND) {
       topics.gone(lane.topic, failure);
