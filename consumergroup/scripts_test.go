@@ -136,3 +136,15 @@ func TestATopicUnboundSinceItsStartWasSkippedIsNotBoundAtZero(t *testing.T) {
 	w.expect(Update{Group: "g", Unbind: []string{"t"}})
 	w.expect(join(1, "a", known), "UNAVAILABLE")
 }
+
+func TestAfterAMendNoGroupIsPastAnEndOrResumesAnOldEpoch(t *testing.T) {
+	w, orders := newWorld(t), topic("t", 2)
+	w.expect(join(1, "a", orders), "1: assigned t/0@0=e1.1 t/1@0=e1.2")
+	w.expect(Commit{1, e(1, 1), 9})
+	w.expect(Commit{1, e(1, 2), 2})
+	w.expect(Mend{End: func(string, int32) (int64, bool) { return 5, true }, ProducerID: func() uint64 { return 7 }})
+	w.failOver()
+	back := join(1, "a", orders)
+	back.Resume = map[Epoch]int64{e(1, 1): 9, e(1, 2): 8}
+	w.expect(back, "1: assigned t/0@5=e2.1 t/1@2=e2.2")
+}

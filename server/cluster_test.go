@@ -84,7 +84,10 @@ func (b *broker) cluster() *arusv1.DescribeClusterResponse {
 
 func (b *broker) readiness() string {
 	b.t.Helper()
-	res := must(http.Get("http://" + b.server.Addr() + "/readyz"))(b.t)
+	res, err := http.Get("http://" + b.server.Addr() + "/readyz")
+	if err != nil {
+		b.t.Fatal(err)
+	}
 	defer http.DefaultClient.CloseIdleConnections()
 	defer res.Body.Close()
 	health := must(grpchealth.NewClient(http.DefaultClient, "http://"+b.server.Addr()).Check(b.ctx, new(grpchealth.CheckRequest)))(b.t)

@@ -230,7 +230,10 @@ func TestALogGivesUpOneDamagedReplicaAtATime(t *testing.T) {
 	log, lone := w.topic("t", 1, nil), w.topic("lone", 1, new(int32(1)))
 	ids := w.view.Placements[log].GetReplicas()
 	report := func(log string, id uint64) bool {
-		return w.do(func(p *plan) error { p.takeReport(&peerpb.Report{Damaged: map[string]*peerpb.Damage{log: {Id: id}}}); return nil })
+		return w.do(func(p *plan) error {
+			p.takeReport(&peerpb.Report{Damaged: map[string]*peerpb.Damage{log: {Id: id}}})
+			return nil
+		})
 	}
 	equal(t, "the only replica is given up", report(lone, w.view.Placements[lone].GetReplicas()[0]), false)
 	equal(t, "the first is given up", report(log, ids[0]), true)
