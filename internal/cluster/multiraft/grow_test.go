@@ -198,6 +198,19 @@ func TestALearnerWithTheLongestLogHearsOfItsPromotionFromACandidate(t *testing.T
 	})
 }
 
+func TestAReadThatWaitsForAVoterEndsWhenThatVoterIsRemoved(t *testing.T) {
+	script(t, 2, func(r *rig) {
+		r.start(r.b1, r.b2)
+		r.awaitLeader(r.b1)
+		r.drop(kind(raftpb.MsgHeartbeatResp))
+		confirmed := make(chan error, 1)
+		r.check(r.b1.WhenConfirmed(func(err error) { confirmed <- err }))
+		r.place(r.b1)
+		r.await("the read ends", func() bool { return len(confirmed) > 0 })
+		r.check(<-confirmed)
+	})
+}
+
 func TestAMinorityGoesOnOnlyByCommand(t *testing.T) {
 	trio(t, func(r *rig) {
 		r.b1.write("a")

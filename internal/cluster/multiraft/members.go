@@ -89,6 +89,7 @@ func (g *Group) applyMembers(e *raftpb.Entry) error {
 			g.node.ApplyConfChange(step)
 		}
 		g.stir()
+		g.repeatReads()
 		return nil
 	})
 }

@@ -74,6 +74,19 @@ func (g *Group) WhenConfirmed(done func(error)) error {
 	})
 }
 
+// repeatReads asks again for those that Raft has yet to answer. It looks at them
+// only when a follower answers, and after a change of members there may be none.
+func (g *Group) repeatReads() {
+	if !g.leads() {
+		return
+	}
+	for request, read := range g.lead.reads {
+		if read.index == 0 {
+			g.node.ReadIndex(binary.BigEndian.AppendUint64(nil, request))
+		}
+	}
+}
+
 // Confirm is WhenConfirmed for callers that can wait.
 func (g *Group) Confirm(ctx context.Context) error { return Wait(ctx, g.WhenConfirmed) }
 
