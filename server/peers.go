@@ -5,7 +5,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"slices"
 
 	"github.com/arusmq/arus/internal/cluster/controller"
 	"github.com/arusmq/arus/internal/cluster/peer"
@@ -51,12 +53,10 @@ func (c Config) listenForPeers(secure bool) (net.Listener, error) {
 		return nil, nil
 	}
 	own := cmp.Or(c.PeerListen, c.Peers[c.NodeID])
-	for _, address := range c.Peers {
-		for _, address := range []string{own, address} {
-			if !secure && !peer.IsLoopback(address) {
-				return nil, fmt.Errorf("the peer address %s is not on loopback, so the brokers must prove who they are; "+
-					"give each the same --peer-secret-file, or --peer-cert, --peer-key and --peer-ca", address)
-			}
+	for _, address := range slices.AppendSeq([]string{own}, maps.Values(c.Peers)) {
+		if !secure && !peer.IsLoopback(address) {
+			return nil, fmt.Errorf("the peer address %s is not on loopback, so the brokers must prove who they are; "+
+				"give each the same --peer-secret-file, or --peer-cert, --peer-key and --peer-ca", address)
 		}
 	}
 	return listen(own)

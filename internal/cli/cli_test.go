@@ -10,6 +10,7 @@ import (
 
 	arus "github.com/arusmq/arus/clients/go"
 	"github.com/arusmq/arus/internal/cli/recordio"
+	"github.com/arusmq/arus/internal/cluster/peer"
 )
 
 // The commands are tested through the built binary, in the tests folder. Here
@@ -22,8 +23,8 @@ func TestIsLoopback(t *testing.T) {
 		"127.0.0.1:1": true, "127.8.8.8:1": true, "[::1]:1": true, "LocalHost:1": true,
 		":1": false, "0.0.0.0:1": false, "[::]:1": false, "192.0.2.1:1": false, "localhost.example:1": false,
 	} {
-		if got := isLoopback(address); got != want {
-			t.Errorf("isLoopback(%q) = %v", address, got)
+		if got := peer.IsLoopback(address); got != want {
+			t.Errorf("peer.IsLoopback(%q) = %v", address, got)
 		}
 	}
 }

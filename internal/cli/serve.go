@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/netip"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,6 +15,7 @@ import (
 	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/cli/local"
 	"github.com/arusmq/arus/internal/cli/settings"
+	"github.com/arusmq/arus/internal/cluster/peer"
 	"github.com/arusmq/arus/server"
 )
 
@@ -107,7 +106,7 @@ func (f *serveFlags) complete(cmd *cobra.Command) error {
 			return err
 		}
 	}
-	if listen := f.listen.Get(); !f.insecure && !isLoopback(listen) {
+	if listen := f.listen.Get(); !f.insecure && !peer.IsLoopback(listen) {
 		return fmt.Errorf("%s is not a loopback address, and Arus has no authentication: "+
 			"anyone who can reach it could read and delete everything; add --insecure to allow that", listen)
 	}
@@ -128,13 +127,6 @@ func parseListen(s string) (string, error) {
 		return "", errors.New("use HOST:PORT, such as " + arus.DefaultServer)
 	}
 	return s, nil
-}
-
-// isLoopback looks up no name, since it could resolve otherwise a moment later.
-func isLoopback(address string) bool {
-	host, _, _ := net.SplitHostPort(address)
-	ip, _ := netip.ParseAddr(host)
-	return ip.IsLoopback() || strings.EqualFold(host, "localhost")
 }
 
 var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}

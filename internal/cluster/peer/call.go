@@ -175,10 +175,6 @@ func (c ownedConn) Close() error {
 	return c.Conn.Close()
 }
 
-func (n *Network) newClient(via *http.Transport, node uint64) *connect.Client {
-	return n.clientAt(via, node, n.Address(node))
-}
-
 func (n *Network) clientAt(via *http.Transport, node uint64, address string) *connect.Client {
 	return connect.NewClient(connecthttp.NewTransport(introducer{n, via, node}, "http://"+address,
 		connecthttp.WithCompressors(), connecthttp.WithReadMaxBytes(wire.MaxMessageBytes)))

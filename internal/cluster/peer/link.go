@@ -193,4 +193,6 @@ func (l *link) nextPacket() (p *peerpb.Packet, more bool) {
 	return p, l.urgent.bytes+l.bulk.bytes > 0
 }
 
-func (l *link) client(via *http.Transport) *connect.Client { return l.net.newClient(via, l.node) }
+func (l *link) client(via *http.Transport) *connect.Client {
+	return l.net.clientAt(via, l.node, l.net.Address(l.node))
+}
