@@ -102,7 +102,7 @@ func TestListsOfTopicsAreBoundedAndCountEachOnce(t *testing.T) {
 	b.topic("t", 1)
 	b.join(member("g", "m", slices.Repeat([]string{"t"}, 1000)...)).assigned()
 	equal(t, "topics named", len(b.group("g").GetMembers()[0].GetTopics()), 1)
-	refused(t, second(b.UpdateGroup(b.ctx, &arusv1.UpdateGroupRequest{Name: "g", Unbind: slices.Repeat([]string{"t"}, 1001)})), errs.LimitExceeded)
+	refused(t, second(b.UpdateGroup(b.ctx, &arusv1.UpdateGroupRequest{Name: "g", Unbind: slices.Repeat([]*arusv1.Binding{{Topic: "t"}}, 1001)})), errs.LimitExceeded)
 }
 
 func heapBytes() int64 {

@@ -49,7 +49,7 @@ func TestADrainEndsOnceTheUncommittedPartitionIsTaken(t *testing.T) {
 	s.take(1)
 	go func() { _ = b.server.Shutdown(b.ctx) }() // The broker's cleanup checks the error.
 	next(s, (*arusv1.Event).GetDraining)
-	must(b.UpdateGroup(b.ctx, &arusv1.UpdateGroupRequest{Name: "g", Unbind: []string{"t"}}))(t)
+	must(b.UpdateGroup(b.ctx, &arusv1.UpdateGroupRequest{Name: "g", Unbind: []*arusv1.Binding{{Topic: "t"}}}))(t)
 	refused(t, s.ending(), errs.Draining)
 }
 

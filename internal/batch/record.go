@@ -113,13 +113,30 @@ func Records(plain []byte) iter.Seq[Encoded] {
 
 // Key returns the record's key, or nil if it has none.
 func (e Encoded) Key() []byte {
-	var key []byte
+	key, _ := e.KeyAndRoute()
+	return key
+}
+
+// KeyAndRoute is Key with the record's route.
+func (e Encoded) KeyAndRoute() (key, route []byte) {
 	for s := (scanner{rest: e}); s.next(); {
-		if s.number == fieldKey {
+		switch s.number {
+		case fieldKey:
 			key = s.bytes
+		case fieldRoute:
+			route = s.bytes
 		}
 	}
-	return key
+	return key, route
+}
+
+// Headers yields the record's headers in order.
+func (e Encoded) Headers(yield func(name, value []byte) bool) {
+	for s := (scanner{rest: e}); s.next(); {
+		if s.number == fieldHeaders && !yield(splitHeader(s.bytes)) {
+			return
+		}
+	}
 }
 
 // Decode returns the record's fields. Their bytes alias e, but cannot be grown into it.
@@ -131,7 +148,8 @@ func (e Encoded) Decode() (r Record) {
 		case fieldValue:
 			r.Value = s.bytes
 		case fieldHeaders:
-			r.Headers = append(r.Headers, decodeHeader(s.bytes))
+			name, value := splitHeader(s.bytes)
+			r.Headers = append(r.Headers, RecordHeader{string(name), value})
 		case fieldProducerTime:
 			r.ProducerTime, r.HasProducerTime = int64(s.value), true
 		case fieldRoute:
@@ -141,14 +159,14 @@ func (e Encoded) Decode() (r Record) {
 	return r
 }
 
-func decodeHeader(b []byte) (h RecordHeader) {
+func splitHeader(b []byte) (name, value []byte) {
 	for s := (scanner{rest: b}); s.next(); {
 		switch s.number {
 		case fieldHeaderName:
-			h.Name = string(s.bytes)
+			name = s.bytes
 		case fieldHeaderValue:
-			h.Value = s.bytes
+			value = s.bytes
 		}
 	}
-	return h
+	return name, value
 }

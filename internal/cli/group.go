@@ -149,7 +149,10 @@ func (a *app) groupUpdate() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		request := &arusv1.UpdateGroupRequest{Name: name, Config: f.config(), Bind: bindings, Unbind: *unbind}
+		request := &arusv1.UpdateGroupRequest{Name: name, Config: f.config(), Bind: bindings}
+		for _, topic := range *unbind {
+			request.Unbind = append(request.Unbind, &arusv1.Binding{Topic: topic})
+		}
 		if proto.Size(request.GetConfig())+len(bindings)+len(*unbind) == 0 {
 			return usagef("there is nothing to change; give a setting such as --max-attempts")
 		}

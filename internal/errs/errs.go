@@ -34,6 +34,7 @@ const (
 	TopicExists       = Reason(arusv1.Reason_REASON_TOPIC_EXISTS)
 	PartitionNotFound = Reason(arusv1.Reason_REASON_PARTITION_NOT_FOUND)
 	OffsetOutOfRange  = Reason(arusv1.Reason_REASON_OFFSET_OUT_OF_RANGE)
+	TopicFull         = Reason(arusv1.Reason_REASON_TOPIC_FULL)
 
 	BatchMalformed      = Reason(arusv1.Reason_REASON_BATCH_MALFORMED)
 	BatchTooLarge       = Reason(arusv1.Reason_REASON_BATCH_TOO_LARGE)
@@ -43,6 +44,7 @@ const (
 	SequenceTooOld      = Reason(arusv1.Reason_REASON_SEQUENCE_TOO_OLD)
 	UnknownProducer     = Reason(arusv1.Reason_REASON_UNKNOWN_PRODUCER)
 	EarlierBatchFailed  = Reason(arusv1.Reason_REASON_EARLIER_BATCH_FAILED)
+	Unroutable          = Reason(arusv1.Reason_REASON_UNROUTABLE)
 
 	GroupNotFound   = Reason(arusv1.Reason_REASON_GROUP_NOT_FOUND)
 	GroupExists     = Reason(arusv1.Reason_REASON_GROUP_EXISTS)
@@ -75,6 +77,7 @@ var catalogue = map[Reason]struct {
 	TopicExists:       {code: connect.CodeAlreadyExists},
 	PartitionNotFound: {code: connect.CodeNotFound},
 	OffsetOutOfRange:  {code: connect.CodeOutOfRange},
+	TopicFull:         {code: connect.CodeResourceExhausted, retryable: true},
 
 	BatchMalformed:      {code: connect.CodeInvalidArgument},
 	BatchTooLarge:       {code: connect.CodeInvalidArgument},
@@ -84,6 +87,7 @@ var catalogue = map[Reason]struct {
 	SequenceTooOld:      {code: connect.CodeFailedPrecondition},
 	UnknownProducer:     {code: connect.CodeFailedPrecondition},
 	EarlierBatchFailed:  {code: connect.CodeAborted, retryable: true},
+	Unroutable:          {code: connect.CodeFailedPrecondition},
 
 	GroupNotFound:   {code: connect.CodeNotFound},
 	GroupExists:     {code: connect.CodeAlreadyExists},

@@ -583,13 +583,16 @@ func (x *Group) GetBindings() []*Binding {
 	return nil
 }
 
-// A Binding makes a group read a topic.
+// A Binding makes a group read a topic. A group may have several to one topic, and gets a record
+// once if any of them chooses it.
 type Binding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The topic's name.
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	// Where the group starts. It is resolved once, when the binding is made, and not returned.
-	Start         *Position `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
+	// Where the group starts, if the topic is new to it. It is resolved once, and not returned.
+	Start *Position `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
+	// The records to read; unset for all.
+	Filter        *Filter `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -634,6 +637,13 @@ func (x *Binding) GetTopic() string {
 func (x *Binding) GetStart() *Position {
 	if x != nil {
 		return x.Start
+	}
+	return nil
+}
+
+func (x *Binding) GetFilter() *Filter {
+	if x != nil {
+		return x.Filter
 	}
 	return nil
 }
@@ -715,7 +725,9 @@ func (x *CreateGroupRequest) GetBindings() []*Binding {
 type CreateGroupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The new group.
-	Group         *Group `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Group *Group `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// What the caller should know, for people: that a queue's topic expires, for one.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -753,6 +765,13 @@ func (*CreateGroupResponse) Descriptor() ([]byte, []int) {
 func (x *CreateGroupResponse) GetGroup() *Group {
 	if x != nil {
 		return x.Group
+	}
+	return nil
+}
+
+func (x *CreateGroupResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -865,12 +884,16 @@ type GroupSummary struct {
 	Group *Group `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// How many members it has.
 	Members int32 `protobuf:"varint,2,opt,name=members,proto3" json:"members,omitempty"`
-	// How many records it has yet to commit, redriven ones included.
+	// How many records it has yet to commit or settle, redriven ones included.
 	Lag int64 `protobuf:"varint,3,opt,name=lag,proto3" json:"lag,omitempty"`
 	// The age of the oldest of those.
 	LagTime *durationpb.Duration `protobuf:"bytes,4,opt,name=lag_time,json=lagTime,proto3" json:"lag_time,omitempty"`
 	// How many dead letters it has.
-	DeadLetters   int64 `protobuf:"varint,5,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
+	DeadLetters int64 `protobuf:"varint,5,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
+	// Whether any partition's lag is an upper bound.
+	LagAtMost bool `protobuf:"varint,6,opt,name=lag_at_most,json=lagAtMost,proto3" json:"lag_at_most,omitempty"`
+	// What a queue group's lag is made of.
+	Backlog       *Backlog `protobuf:"bytes,7,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -940,6 +963,194 @@ func (x *GroupSummary) GetDeadLetters() int64 {
 	return 0
 }
 
+func (x *GroupSummary) GetLagAtMost() bool {
+	if x != nil {
+		return x.LagAtMost
+	}
+	return false
+}
+
+func (x *GroupSummary) GetBacklog() *Backlog {
+	if x != nil {
+		return x.Backlog
+	}
+	return nil
+}
+
+// A Backlog divides a queue group's unsettled records by what they wait for.
+type Backlog struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that wait for a member. It takes in all that the broker has yet to look at.
+	Ready int64 `protobuf:"varint,1,opt,name=ready,proto3" json:"ready,omitempty"`
+	// Those that members hold.
+	InFlight int64 `protobuf:"varint,2,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	// Those that have failed, and wait for their next attempt or to be stored as dead letters.
+	Waiting int64 `protobuf:"varint,3,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// Those that wait for an earlier record of their key.
+	Blocked       int64 `protobuf:"varint,4,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Backlog) Reset() {
+	*x = Backlog{}
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Backlog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Backlog) ProtoMessage() {}
+
+func (x *Backlog) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Backlog.ProtoReflect.Descriptor instead.
+func (*Backlog) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Backlog) GetReady() int64 {
+	if x != nil {
+		return x.Ready
+	}
+	return 0
+}
+
+func (x *Backlog) GetInFlight() int64 {
+	if x != nil {
+		return x.InFlight
+	}
+	return 0
+}
+
+func (x *Backlog) GetWaiting() int64 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
+func (x *Backlog) GetBlocked() int64 {
+	if x != nil {
+		return x.Blocked
+	}
+	return 0
+}
+
+// A Blocker is the record of a queue group's partition that most needs a look: the oldest that has
+// failed or has others of its key behind it, or in a full partition the one with most behind it.
+type Blocker struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its offset.
+	Offset int64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The first 256 bytes of its key, if it has one.
+	Key []byte `protobuf:"bytes,2,opt,name=key,proto3,oneof" json:"key,omitempty"`
+	// How many records are known to wait behind it.
+	Behind int32 `protobuf:"varint,3,opt,name=behind,proto3" json:"behind,omitempty"`
+	// The member that holds it; empty if none does.
+	Member string `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
+	// How often it has failed.
+	Failures int32 `protobuf:"varint,5,opt,name=failures,proto3" json:"failures,omitempty"`
+	// Its last error.
+	LastError string `protobuf:"bytes,6,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	// The time until its next attempt, if it waits for one.
+	RetryIn       *durationpb.Duration `protobuf:"bytes,7,opt,name=retry_in,json=retryIn,proto3" json:"retry_in,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Blocker) Reset() {
+	*x = Blocker{}
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Blocker) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Blocker) ProtoMessage() {}
+
+func (x *Blocker) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Blocker.ProtoReflect.Descriptor instead.
+func (*Blocker) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Blocker) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Blocker) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Blocker) GetBehind() int32 {
+	if x != nil {
+		return x.Behind
+	}
+	return 0
+}
+
+func (x *Blocker) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
+}
+
+func (x *Blocker) GetFailures() int32 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *Blocker) GetLastError() string {
+	if x != nil {
+		return x.LastError
+	}
+	return ""
+}
+
+func (x *Blocker) GetRetryIn() *durationpb.Duration {
+	if x != nil {
+		return x.RetryIn
+	}
+	return nil
+}
+
 // A DescribeGroupRequest names a group.
 type DescribeGroupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -951,7 +1162,7 @@ type DescribeGroupRequest struct {
 
 func (x *DescribeGroupRequest) Reset() {
 	*x = DescribeGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1174,7 @@ func (x *DescribeGroupRequest) String() string {
 func (*DescribeGroupRequest) ProtoMessage() {}
 
 func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1187,7 @@ func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupRequest.ProtoReflect.Descriptor instead.
 func (*DescribeGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DescribeGroupRequest) GetName() string {
@@ -1001,7 +1212,7 @@ type DescribeGroupResponse struct {
 
 func (x *DescribeGroupResponse) Reset() {
 	*x = DescribeGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1224,7 @@ func (x *DescribeGroupResponse) String() string {
 func (*DescribeGroupResponse) ProtoMessage() {}
 
 func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1237,7 @@ func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupResponse.ProtoReflect.Descriptor instead.
 func (*DescribeGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DescribeGroupResponse) GetSummary() *GroupSummary {
@@ -1057,15 +1268,19 @@ type MemberStatus struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The topics that it takes; none means all.
 	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
-	// Whether its stream is open. If not, its partitions are waiting for it.
-	Connected     bool `protobuf:"varint,3,opt,name=connected,proto3" json:"connected,omitempty"`
+	// Whether its stream is open. If not, its partitions or records are waiting for it.
+	Connected bool `protobuf:"varint,3,opt,name=connected,proto3" json:"connected,omitempty"`
+	// How many records of a queue it holds.
+	InFlight int32 `protobuf:"varint,4,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	// How many it may hold just now.
+	Prefetch      int32 `protobuf:"varint,5,opt,name=prefetch,proto3" json:"prefetch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MemberStatus) Reset() {
 	*x = MemberStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1292,7 @@ func (x *MemberStatus) String() string {
 func (*MemberStatus) ProtoMessage() {}
 
 func (x *MemberStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1305,7 @@ func (x *MemberStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberStatus.ProtoReflect.Descriptor instead.
 func (*MemberStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *MemberStatus) GetId() string {
@@ -1114,6 +1329,20 @@ func (x *MemberStatus) GetConnected() bool {
 	return false
 }
 
+func (x *MemberStatus) GetInFlight() int32 {
+	if x != nil {
+		return x.InFlight
+	}
+	return 0
+}
+
+func (x *MemberStatus) GetPrefetch() int32 {
+	if x != nil {
+		return x.Prefetch
+	}
+	return 0
+}
+
 // GroupPartitionStatus is a group's progress in one partition.
 type GroupPartitionStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1121,31 +1350,39 @@ type GroupPartitionStatus struct {
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// The partition.
 	Partition int32 `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	// The member that holds it; empty if none does.
+	// The member of a stream group that holds it; empty if none does.
 	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
-	// The owner's epoch.
+	// The owner's epoch, or the one that a queue group's members share.
 	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The next offset to process.
+	// The next offset to process. A queue group may have settled some after it.
 	CommittedOffset int64 `protobuf:"varint,5,opt,name=committed_offset,json=committedOffset,proto3" json:"committed_offset,omitempty"`
 	// The offset that the partition's next record will get.
 	EndOffset int64 `protobuf:"varint,6,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
-	// How many kept records are not committed.
+	// How many kept records that the group's bindings choose are not committed or settled.
 	Lag int64 `protobuf:"varint,7,opt,name=lag,proto3" json:"lag,omitempty"`
 	// The age of the oldest of those, by append time.
 	LagTime *durationpb.Duration `protobuf:"bytes,8,opt,name=lag_time,json=lagTime,proto3" json:"lag_time,omitempty"`
-	// How often the record at the committed offset has failed.
+	// How often the record at a stream group's committed offset has failed.
 	Failures int32 `protobuf:"varint,9,opt,name=failures,proto3" json:"failures,omitempty"`
 	// Its last error.
 	LastError string `protobuf:"bytes,10,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
 	// Why the partition cannot be read, if so; its lag is then unknown.
-	Error         *Error `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
+	Error *Error `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
+	// The lag was too long to filter, and so counts records that may not match.
+	LagAtMost bool `protobuf:"varint,12,opt,name=lag_at_most,json=lagAtMost,proto3" json:"lag_at_most,omitempty"`
+	// What a queue group's lag is made of.
+	Backlog *Backlog `protobuf:"bytes,13,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	// The record that holds up others, if a queue group has one.
+	Blocker *Blocker `protobuf:"bytes,14,opt,name=blocker,proto3" json:"blocker,omitempty"`
+	// The queue group tracks as many unsettled records here as it can, and reads no further.
+	Full          bool `protobuf:"varint,15,opt,name=full,proto3" json:"full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupPartitionStatus) Reset() {
 	*x = GroupPartitionStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1394,7 @@ func (x *GroupPartitionStatus) String() string {
 func (*GroupPartitionStatus) ProtoMessage() {}
 
 func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1407,7 @@ func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPartitionStatus.ProtoReflect.Descriptor instead.
 func (*GroupPartitionStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GroupPartitionStatus) GetTopic() string {
@@ -1250,6 +1487,34 @@ func (x *GroupPartitionStatus) GetError() *Error {
 	return nil
 }
 
+func (x *GroupPartitionStatus) GetLagAtMost() bool {
+	if x != nil {
+		return x.LagAtMost
+	}
+	return false
+}
+
+func (x *GroupPartitionStatus) GetBacklog() *Backlog {
+	if x != nil {
+		return x.Backlog
+	}
+	return nil
+}
+
+func (x *GroupPartitionStatus) GetBlocker() *Blocker {
+	if x != nil {
+		return x.Blocker
+	}
+	return nil
+}
+
+func (x *GroupPartitionStatus) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
 // An UpdateGroupRequest changes a group.
 type UpdateGroupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1257,17 +1522,18 @@ type UpdateGroupRequest struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The settings to change.
 	Config *GroupConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
-	// Topics to read as well. One that is bound already stays as it is.
+	// Bindings to add. One to a topic that the group reads already applies from where the group is.
 	Bind []*Binding `protobuf:"bytes,3,rep,name=bind,proto3" json:"bind,omitempty"`
-	// Topics to stop reading, at most 1,000. The group's offsets in them are dropped.
-	Unbind        []string `protobuf:"bytes,4,rep,name=unbind,proto3" json:"unbind,omitempty"`
+	// Bindings to remove first, at most 1,000. One with no filter stands for all of its topic's. The
+	// group's offsets in a topic are dropped if the call leaves it no binding there.
+	Unbind        []*Binding `protobuf:"bytes,4,rep,name=unbind,proto3" json:"unbind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UpdateGroupRequest) Reset() {
 	*x = UpdateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1545,7 @@ func (x *UpdateGroupRequest) String() string {
 func (*UpdateGroupRequest) ProtoMessage() {}
 
 func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1558,7 @@ func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupRequest.ProtoReflect.Descriptor instead.
 func (*UpdateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *UpdateGroupRequest) GetName() string {
@@ -1316,7 +1582,7 @@ func (x *UpdateGroupRequest) GetBind() []*Binding {
 	return nil
 }
 
-func (x *UpdateGroupRequest) GetUnbind() []string {
+func (x *UpdateGroupRequest) GetUnbind() []*Binding {
 	if x != nil {
 		return x.Unbind
 	}
@@ -1327,14 +1593,16 @@ func (x *UpdateGroupRequest) GetUnbind() []string {
 type UpdateGroupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group as it is now.
-	Group         *Group `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Group *Group `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// As in CreateGroupResponse.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UpdateGroupResponse) Reset() {
 	*x = UpdateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1614,7 @@ func (x *UpdateGroupResponse) String() string {
 func (*UpdateGroupResponse) ProtoMessage() {}
 
 func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,12 +1627,19 @@ func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupResponse.ProtoReflect.Descriptor instead.
 func (*UpdateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *UpdateGroupResponse) GetGroup() *Group {
 	if x != nil {
 		return x.Group
+	}
+	return nil
+}
+
+func (x *UpdateGroupResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -1380,7 +1655,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1667,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1680,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DeleteGroupRequest) GetName() string {
@@ -1424,7 +1699,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1711,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1724,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 // A SeekGroupRequest moves a group.
@@ -1471,7 +1746,7 @@ type SeekGroupRequest struct {
 
 func (x *SeekGroupRequest) Reset() {
 	*x = SeekGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1758,7 @@ func (x *SeekGroupRequest) String() string {
 func (*SeekGroupRequest) ProtoMessage() {}
 
 func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1771,7 @@ func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupRequest.ProtoReflect.Descriptor instead.
 func (*SeekGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SeekGroupRequest) GetName() string {
@@ -1545,7 +1820,7 @@ type SeekGroupResponse struct {
 
 func (x *SeekGroupResponse) Reset() {
 	*x = SeekGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1557,7 +1832,7 @@ func (x *SeekGroupResponse) String() string {
 func (*SeekGroupResponse) ProtoMessage() {}
 
 func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1570,7 +1845,7 @@ func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupResponse.ProtoReflect.Descriptor instead.
 func (*SeekGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SeekGroupResponse) GetMoves() []*Move {
@@ -1597,7 +1872,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +1884,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +1897,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Move) GetTopic() string {
@@ -1666,7 +1941,7 @@ type ListDeadLettersRequest struct {
 
 func (x *ListDeadLettersRequest) Reset() {
 	*x = ListDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1678,7 +1953,7 @@ func (x *ListDeadLettersRequest) String() string {
 func (*ListDeadLettersRequest) ProtoMessage() {}
 
 func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1691,7 +1966,7 @@ func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListDeadLettersRequest) GetGroup() string {
@@ -1721,7 +1996,7 @@ type ListDeadLettersResponse struct {
 
 func (x *ListDeadLettersResponse) Reset() {
 	*x = ListDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +2008,7 @@ func (x *ListDeadLettersResponse) String() string {
 func (*ListDeadLettersResponse) ProtoMessage() {}
 
 func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +2021,7 @@ func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListDeadLettersResponse) GetDeadLetters() []*DeadLetter {
@@ -1788,7 +2063,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +2075,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +2088,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DeadLetter) GetOffset() int64 {
@@ -1887,7 +2162,7 @@ type RedriveDeadLettersRequest struct {
 
 func (x *RedriveDeadLettersRequest) Reset() {
 	*x = RedriveDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1899,7 +2174,7 @@ func (x *RedriveDeadLettersRequest) String() string {
 func (*RedriveDeadLettersRequest) ProtoMessage() {}
 
 func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1912,7 +2187,7 @@ func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RedriveDeadLettersRequest) GetGroup() string {
@@ -1947,7 +2222,7 @@ type RedriveDeadLettersResponse struct {
 
 func (x *RedriveDeadLettersResponse) Reset() {
 	*x = RedriveDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1959,7 +2234,7 @@ func (x *RedriveDeadLettersResponse) String() string {
 func (*RedriveDeadLettersResponse) ProtoMessage() {}
 
 func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1972,7 +2247,7 @@ func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RedriveDeadLettersResponse) GetCount() int64 {
@@ -1997,7 +2272,7 @@ type PurgeDeadLettersRequest struct {
 
 func (x *PurgeDeadLettersRequest) Reset() {
 	*x = PurgeDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2009,7 +2284,7 @@ func (x *PurgeDeadLettersRequest) String() string {
 func (*PurgeDeadLettersRequest) ProtoMessage() {}
 
 func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2022,7 +2297,7 @@ func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *PurgeDeadLettersRequest) GetGroup() string {
@@ -2057,7 +2332,7 @@ type PurgeDeadLettersResponse struct {
 
 func (x *PurgeDeadLettersResponse) Reset() {
 	*x = PurgeDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2069,7 +2344,7 @@ func (x *PurgeDeadLettersResponse) String() string {
 func (*PurgeDeadLettersResponse) ProtoMessage() {}
 
 func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2082,7 +2357,7 @@ func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *PurgeDeadLettersResponse) GetCount() int64 {
@@ -2096,7 +2371,7 @@ var File_arus_v1_admin_proto protoreflect.FileDescriptor
 
 const file_arus_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x13arus/v1/admin.proto\x12\aarus.v1\x1a\x15arus/v1/cluster.proto\x1a\x13arus/v1/error.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n" +
+	"\x13arus/v1/admin.proto\x12\aarus.v1\x1a\x15arus/v1/cluster.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n" +
 	"\x12CreateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\";\n" +
@@ -2127,29 +2402,48 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
 	"\x06config\x18\x03 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x12,\n" +
-	"\bbindings\x18\x04 \x03(\v2\x10.arus.v1.BindingR\bbindings\"H\n" +
+	"\bbindings\x18\x04 \x03(\v2\x10.arus.v1.BindingR\bbindings\"q\n" +
 	"\aBinding\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12'\n" +
-	"\x05start\x18\x02 \x01(\v2\x11.arus.v1.PositionR\x05start\"\xac\x01\n" +
+	"\x05start\x18\x02 \x01(\v2\x11.arus.v1.PositionR\x05start\x12'\n" +
+	"\x06filter\x18\x03 \x01(\v2\x0f.arus.v1.FilterR\x06filter\"\xac\x01\n" +
 	"\x12CreateGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
 	"\x06config\x18\x03 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x12,\n" +
-	"\bbindings\x18\x04 \x03(\v2\x10.arus.v1.BindingR\bbindings\";\n" +
+	"\bbindings\x18\x04 \x03(\v2\x10.arus.v1.BindingR\bbindings\"W\n" +
 	"\x13CreateGroupResponse\x12$\n" +
-	"\x05group\x18\x01 \x01(\v2\x0e.arus.v1.GroupR\x05group\"2\n" +
+	"\x05group\x18\x01 \x01(\v2\x0e.arus.v1.GroupR\x05group\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"2\n" +
 	"\x11ListGroupsRequest\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x01 \x01(\tR\tpageToken\"k\n" +
 	"\x12ListGroupsResponse\x12-\n" +
 	"\x06groups\x18\x01 \x03(\v2\x15.arus.v1.GroupSummaryR\x06groups\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xb9\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x85\x02\n" +
 	"\fGroupSummary\x12$\n" +
 	"\x05group\x18\x01 \x01(\v2\x0e.arus.v1.GroupR\x05group\x12\x18\n" +
 	"\amembers\x18\x02 \x01(\x05R\amembers\x12\x10\n" +
 	"\x03lag\x18\x03 \x01(\x03R\x03lag\x124\n" +
 	"\blag_time\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\alagTime\x12!\n" +
-	"\fdead_letters\x18\x05 \x01(\x03R\vdeadLetters\"*\n" +
+	"\fdead_letters\x18\x05 \x01(\x03R\vdeadLetters\x12\x1e\n" +
+	"\vlag_at_most\x18\x06 \x01(\bR\tlagAtMost\x12*\n" +
+	"\abacklog\x18\a \x01(\v2\x10.arus.v1.BacklogR\abacklog\"p\n" +
+	"\aBacklog\x12\x14\n" +
+	"\x05ready\x18\x01 \x01(\x03R\x05ready\x12\x1b\n" +
+	"\tin_flight\x18\x02 \x01(\x03R\binFlight\x12\x18\n" +
+	"\awaiting\x18\x03 \x01(\x03R\awaiting\x12\x18\n" +
+	"\ablocked\x18\x04 \x01(\x03R\ablocked\"\xe1\x01\n" +
+	"\aBlocker\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x15\n" +
+	"\x03key\x18\x02 \x01(\fH\x00R\x03key\x88\x01\x01\x12\x16\n" +
+	"\x06behind\x18\x03 \x01(\x05R\x06behind\x12\x16\n" +
+	"\x06member\x18\x04 \x01(\tR\x06member\x12\x1a\n" +
+	"\bfailures\x18\x05 \x01(\x05R\bfailures\x12\x1d\n" +
+	"\n" +
+	"last_error\x18\x06 \x01(\tR\tlastError\x124\n" +
+	"\bretry_in\x18\a \x01(\v2\x19.google.protobuf.DurationR\aretryInB\x06\n" +
+	"\x04_key\"*\n" +
 	"\x14DescribeGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\xb8\x01\n" +
 	"\x15DescribeGroupResponse\x12/\n" +
@@ -2157,11 +2451,13 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\amembers\x18\x02 \x03(\v2\x15.arus.v1.MemberStatusR\amembers\x12=\n" +
 	"\n" +
 	"partitions\x18\x03 \x03(\v2\x1d.arus.v1.GroupPartitionStatusR\n" +
-	"partitions\"T\n" +
+	"partitions\"\x8d\x01\n" +
 	"\fMemberStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x1c\n" +
-	"\tconnected\x18\x03 \x01(\bR\tconnected\"\xe9\x02\n" +
+	"\tconnected\x18\x03 \x01(\bR\tconnected\x12\x1b\n" +
+	"\tin_flight\x18\x04 \x01(\x05R\binFlight\x12\x1a\n" +
+	"\bprefetch\x18\x05 \x01(\x05R\bprefetch\"\xf5\x03\n" +
 	"\x14GroupPartitionStatus\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x14\n" +
@@ -2176,14 +2472,19 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"last_error\x18\n" +
 	" \x01(\tR\tlastError\x12$\n" +
-	"\x05error\x18\v \x01(\v2\x0e.arus.v1.ErrorR\x05error\"\x94\x01\n" +
+	"\x05error\x18\v \x01(\v2\x0e.arus.v1.ErrorR\x05error\x12\x1e\n" +
+	"\vlag_at_most\x18\f \x01(\bR\tlagAtMost\x12*\n" +
+	"\abacklog\x18\r \x01(\v2\x10.arus.v1.BacklogR\abacklog\x12*\n" +
+	"\ablocker\x18\x0e \x01(\v2\x10.arus.v1.BlockerR\ablocker\x12\x12\n" +
+	"\x04full\x18\x0f \x01(\bR\x04full\"\xa6\x01\n" +
 	"\x12UpdateGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x12$\n" +
-	"\x04bind\x18\x03 \x03(\v2\x10.arus.v1.BindingR\x04bind\x12\x16\n" +
-	"\x06unbind\x18\x04 \x03(\tR\x06unbind\";\n" +
+	"\x04bind\x18\x03 \x03(\v2\x10.arus.v1.BindingR\x04bind\x12(\n" +
+	"\x06unbind\x18\x04 \x03(\v2\x10.arus.v1.BindingR\x06unbind\"W\n" +
 	"\x13UpdateGroupResponse\x12$\n" +
-	"\x05group\x18\x01 \x01(\v2\x0e.arus.v1.GroupR\x05group\"(\n" +
+	"\x05group\x18\x01 \x01(\v2\x0e.arus.v1.GroupR\x05group\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"(\n" +
 	"\x12DeleteGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
 	"\x13DeleteGroupResponse\"\xa9\x01\n" +
@@ -2271,7 +2572,7 @@ func file_arus_v1_admin_proto_rawDescGZIP() []byte {
 	return file_arus_v1_admin_proto_rawDescData
 }
 
-var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_arus_v1_admin_proto_goTypes = []any{
 	(*CreateTopicRequest)(nil),         // 0: arus.v1.CreateTopicRequest
 	(*CreateTopicResponse)(nil),        // 1: arus.v1.CreateTopicResponse
@@ -2290,124 +2591,133 @@ var file_arus_v1_admin_proto_goTypes = []any{
 	(*ListGroupsRequest)(nil),          // 14: arus.v1.ListGroupsRequest
 	(*ListGroupsResponse)(nil),         // 15: arus.v1.ListGroupsResponse
 	(*GroupSummary)(nil),               // 16: arus.v1.GroupSummary
-	(*DescribeGroupRequest)(nil),       // 17: arus.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil),      // 18: arus.v1.DescribeGroupResponse
-	(*MemberStatus)(nil),               // 19: arus.v1.MemberStatus
-	(*GroupPartitionStatus)(nil),       // 20: arus.v1.GroupPartitionStatus
-	(*UpdateGroupRequest)(nil),         // 21: arus.v1.UpdateGroupRequest
-	(*UpdateGroupResponse)(nil),        // 22: arus.v1.UpdateGroupResponse
-	(*DeleteGroupRequest)(nil),         // 23: arus.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),        // 24: arus.v1.DeleteGroupResponse
-	(*SeekGroupRequest)(nil),           // 25: arus.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),          // 26: arus.v1.SeekGroupResponse
-	(*Move)(nil),                       // 27: arus.v1.Move
-	(*ListDeadLettersRequest)(nil),     // 28: arus.v1.ListDeadLettersRequest
-	(*ListDeadLettersResponse)(nil),    // 29: arus.v1.ListDeadLettersResponse
-	(*DeadLetter)(nil),                 // 30: arus.v1.DeadLetter
-	(*RedriveDeadLettersRequest)(nil),  // 31: arus.v1.RedriveDeadLettersRequest
-	(*RedriveDeadLettersResponse)(nil), // 32: arus.v1.RedriveDeadLettersResponse
-	(*PurgeDeadLettersRequest)(nil),    // 33: arus.v1.PurgeDeadLettersRequest
-	(*PurgeDeadLettersResponse)(nil),   // 34: arus.v1.PurgeDeadLettersResponse
-	(*TopicConfig)(nil),                // 35: arus.v1.TopicConfig
-	(*Topic)(nil),                      // 36: arus.v1.Topic
-	(*PartitionStatus)(nil),            // 37: arus.v1.PartitionStatus
-	(GroupMode)(0),                     // 38: arus.v1.GroupMode
-	(*GroupConfig)(nil),                // 39: arus.v1.GroupConfig
-	(*Position)(nil),                   // 40: arus.v1.Position
-	(*durationpb.Duration)(nil),        // 41: google.protobuf.Duration
-	(*Error)(nil),                      // 42: arus.v1.Error
-	(*timestamppb.Timestamp)(nil),      // 43: google.protobuf.Timestamp
-	(*Record)(nil),                     // 44: arus.v1.Record
-	(*DescribeClusterRequest)(nil),     // 45: arus.v1.DescribeClusterRequest
-	(*AddBrokerRequest)(nil),           // 46: arus.v1.AddBrokerRequest
-	(*RemoveBrokerRequest)(nil),        // 47: arus.v1.RemoveBrokerRequest
-	(*ReplaceBrokerRequest)(nil),       // 48: arus.v1.ReplaceBrokerRequest
-	(*StopBrokerRequest)(nil),          // 49: arus.v1.StopBrokerRequest
-	(*RecoverClusterRequest)(nil),      // 50: arus.v1.RecoverClusterRequest
-	(*DescribeClusterResponse)(nil),    // 51: arus.v1.DescribeClusterResponse
-	(*AddBrokerResponse)(nil),          // 52: arus.v1.AddBrokerResponse
-	(*RemoveBrokerResponse)(nil),       // 53: arus.v1.RemoveBrokerResponse
-	(*ReplaceBrokerResponse)(nil),      // 54: arus.v1.ReplaceBrokerResponse
-	(*StopBrokerResponse)(nil),         // 55: arus.v1.StopBrokerResponse
-	(*RecoverClusterResponse)(nil),     // 56: arus.v1.RecoverClusterResponse
+	(*Backlog)(nil),                    // 17: arus.v1.Backlog
+	(*Blocker)(nil),                    // 18: arus.v1.Blocker
+	(*DescribeGroupRequest)(nil),       // 19: arus.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil),      // 20: arus.v1.DescribeGroupResponse
+	(*MemberStatus)(nil),               // 21: arus.v1.MemberStatus
+	(*GroupPartitionStatus)(nil),       // 22: arus.v1.GroupPartitionStatus
+	(*UpdateGroupRequest)(nil),         // 23: arus.v1.UpdateGroupRequest
+	(*UpdateGroupResponse)(nil),        // 24: arus.v1.UpdateGroupResponse
+	(*DeleteGroupRequest)(nil),         // 25: arus.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),        // 26: arus.v1.DeleteGroupResponse
+	(*SeekGroupRequest)(nil),           // 27: arus.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),          // 28: arus.v1.SeekGroupResponse
+	(*Move)(nil),                       // 29: arus.v1.Move
+	(*ListDeadLettersRequest)(nil),     // 30: arus.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),    // 31: arus.v1.ListDeadLettersResponse
+	(*DeadLetter)(nil),                 // 32: arus.v1.DeadLetter
+	(*RedriveDeadLettersRequest)(nil),  // 33: arus.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil), // 34: arus.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),    // 35: arus.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),   // 36: arus.v1.PurgeDeadLettersResponse
+	(*TopicConfig)(nil),                // 37: arus.v1.TopicConfig
+	(*Topic)(nil),                      // 38: arus.v1.Topic
+	(*PartitionStatus)(nil),            // 39: arus.v1.PartitionStatus
+	(GroupMode)(0),                     // 40: arus.v1.GroupMode
+	(*GroupConfig)(nil),                // 41: arus.v1.GroupConfig
+	(*Position)(nil),                   // 42: arus.v1.Position
+	(*Filter)(nil),                     // 43: arus.v1.Filter
+	(*durationpb.Duration)(nil),        // 44: google.protobuf.Duration
+	(*Error)(nil),                      // 45: arus.v1.Error
+	(*timestamppb.Timestamp)(nil),      // 46: google.protobuf.Timestamp
+	(*Record)(nil),                     // 47: arus.v1.Record
+	(*DescribeClusterRequest)(nil),     // 48: arus.v1.DescribeClusterRequest
+	(*AddBrokerRequest)(nil),           // 49: arus.v1.AddBrokerRequest
+	(*RemoveBrokerRequest)(nil),        // 50: arus.v1.RemoveBrokerRequest
+	(*ReplaceBrokerRequest)(nil),       // 51: arus.v1.ReplaceBrokerRequest
+	(*StopBrokerRequest)(nil),          // 52: arus.v1.StopBrokerRequest
+	(*RecoverClusterRequest)(nil),      // 53: arus.v1.RecoverClusterRequest
+	(*DescribeClusterResponse)(nil),    // 54: arus.v1.DescribeClusterResponse
+	(*AddBrokerResponse)(nil),          // 55: arus.v1.AddBrokerResponse
+	(*RemoveBrokerResponse)(nil),       // 56: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerResponse)(nil),      // 57: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerResponse)(nil),         // 58: arus.v1.StopBrokerResponse
+	(*RecoverClusterResponse)(nil),     // 59: arus.v1.RecoverClusterResponse
 }
 var file_arus_v1_admin_proto_depIdxs = []int32{
-	35, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	36, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
-	36, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
-	36, // 3: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
-	37, // 4: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
-	35, // 5: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	36, // 6: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
-	38, // 7: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
-	39, // 8: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
+	37, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	38, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
+	38, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
+	38, // 3: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
+	39, // 4: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
+	37, // 5: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	38, // 6: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
+	40, // 7: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
+	41, // 8: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
 	11, // 9: arus.v1.Group.bindings:type_name -> arus.v1.Binding
-	40, // 10: arus.v1.Binding.start:type_name -> arus.v1.Position
-	38, // 11: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
-	39, // 12: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	11, // 13: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
-	10, // 14: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
-	16, // 15: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
-	10, // 16: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
-	41, // 17: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
-	16, // 18: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
-	19, // 19: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
-	20, // 20: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
-	41, // 21: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
-	42, // 22: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
-	39, // 23: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	11, // 24: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
-	10, // 25: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
-	40, // 26: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
-	27, // 27: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
-	30, // 28: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
-	43, // 29: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
-	44, // 30: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
-	0,  // 31: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
-	2,  // 32: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
-	4,  // 33: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
-	6,  // 34: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
-	8,  // 35: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
-	12, // 36: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
-	14, // 37: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
-	17, // 38: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
-	21, // 39: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
-	23, // 40: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
-	25, // 41: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
-	28, // 42: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
-	31, // 43: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
-	33, // 44: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
-	45, // 45: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
-	46, // 46: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
-	47, // 47: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
-	48, // 48: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
-	49, // 49: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
-	50, // 50: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
-	1,  // 51: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
-	3,  // 52: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
-	5,  // 53: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
-	7,  // 54: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
-	9,  // 55: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
-	13, // 56: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
-	15, // 57: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
-	18, // 58: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
-	22, // 59: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
-	24, // 60: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
-	26, // 61: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
-	29, // 62: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
-	32, // 63: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
-	34, // 64: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
-	51, // 65: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
-	52, // 66: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
-	53, // 67: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
-	54, // 68: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
-	55, // 69: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
-	56, // 70: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
-	51, // [51:71] is the sub-list for method output_type
-	31, // [31:51] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	42, // 10: arus.v1.Binding.start:type_name -> arus.v1.Position
+	43, // 11: arus.v1.Binding.filter:type_name -> arus.v1.Filter
+	40, // 12: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
+	41, // 13: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	11, // 14: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
+	10, // 15: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
+	16, // 16: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
+	10, // 17: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
+	44, // 18: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
+	17, // 19: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
+	44, // 20: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
+	16, // 21: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
+	21, // 22: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
+	22, // 23: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
+	44, // 24: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
+	45, // 25: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
+	17, // 26: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
+	18, // 27: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
+	41, // 28: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	11, // 29: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
+	11, // 30: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
+	10, // 31: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
+	42, // 32: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
+	29, // 33: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
+	32, // 34: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
+	46, // 35: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	47, // 36: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
+	0,  // 37: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
+	2,  // 38: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
+	4,  // 39: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
+	6,  // 40: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
+	8,  // 41: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
+	12, // 42: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
+	14, // 43: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
+	19, // 44: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
+	23, // 45: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
+	25, // 46: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
+	27, // 47: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
+	30, // 48: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
+	33, // 49: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
+	35, // 50: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
+	48, // 51: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
+	49, // 52: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
+	50, // 53: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
+	51, // 54: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
+	52, // 55: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
+	53, // 56: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
+	1,  // 57: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
+	3,  // 58: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
+	5,  // 59: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
+	7,  // 60: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
+	9,  // 61: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
+	13, // 62: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
+	15, // 63: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
+	20, // 64: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
+	24, // 65: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
+	26, // 66: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
+	28, // 67: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
+	31, // 68: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
+	34, // 69: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
+	36, // 70: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
+	54, // 71: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
+	55, // 72: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
+	56, // 73: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
+	57, // 74: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
+	58, // 75: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
+	59, // 76: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
+	57, // [57:77] is the sub-list for method output_type
+	37, // [37:57] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_admin_proto_init() }
@@ -2417,17 +2727,19 @@ func file_arus_v1_admin_proto_init() {
 	}
 	file_arus_v1_cluster_proto_init()
 	file_arus_v1_error_proto_init()
+	file_arus_v1_filter_proto_init()
 	file_arus_v1_group_proto_init()
 	file_arus_v1_record_proto_init()
 	file_arus_v1_topic_proto_init()
-	file_arus_v1_admin_proto_msgTypes[25].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[18].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[27].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_admin_proto_rawDesc), len(file_arus_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   35,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

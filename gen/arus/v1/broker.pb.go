@@ -42,7 +42,10 @@ type FetchRequest struct {
 	// Return records as text, in place of batches.
 	Text bool `protobuf:"varint,7,opt,name=text,proto3" json:"text,omitempty"`
 	// The topic's id, so that a topic made again is refused; or empty.
-	TopicId       string `protobuf:"bytes,8,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	TopicId string `protobuf:"bytes,8,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// Return only records that one of these chooses; none means all. At most 100. A reply may then
+	// have no record, and still move next_offset.
+	Filters       []*Filter `protobuf:"bytes,9,rep,name=filters,proto3" json:"filters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -131,6 +134,13 @@ func (x *FetchRequest) GetTopicId() string {
 		return x.TopicId
 	}
 	return ""
+}
+
+func (x *FetchRequest) GetFilters() []*Filter {
+	if x != nil {
+		return x.Filters
+	}
+	return nil
 }
 
 // A FetchResponse has the records from the position on, and none before it.
@@ -282,7 +292,7 @@ type MetadataResponse struct {
 	NodeId uint64 `protobuf:"varint,3,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
 	// The broker's version.
 	Version string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
-	// What the broker can do: "stream-groups", "zstd" and "lz4".
+	// What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// The most bytes of encoded records in a batch of several.
 	MaxBatchBytes int32 `protobuf:"varint,6,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`
@@ -457,7 +467,7 @@ var File_arus_v1_broker_proto protoreflect.FileDescriptor
 
 const file_arus_v1_broker_proto_rawDesc = "" +
 	"\n" +
-	"\x14arus/v1/broker.proto\x12\aarus.v1\x1a\x15arus/v1/consume.proto\x1a\x15arus/v1/produce.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x1egoogle/protobuf/duration.proto\"\xff\x01\n" +
+	"\x14arus/v1/broker.proto\x12\aarus.v1\x1a\x15arus/v1/consume.proto\x1a\x14arus/v1/filter.proto\x1a\x15arus/v1/produce.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x1egoogle/protobuf/duration.proto\"\xaa\x02\n" +
 	"\fFetchRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12'\n" +
@@ -466,7 +476,8 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\bmax_wait\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\amaxWait\x12\x10\n" +
 	"\x03raw\x18\x06 \x01(\bR\x03raw\x12\x12\n" +
 	"\x04text\x18\a \x01(\bR\x04text\x12\x19\n" +
-	"\btopic_id\x18\b \x01(\tR\atopicId\"\xcb\x01\n" +
+	"\btopic_id\x18\b \x01(\tR\atopicId\x12)\n" +
+	"\afilters\x18\t \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xcb\x01\n" +
 	"\rFetchResponse\x12(\n" +
 	"\abatches\x18\x01 \x03(\v2\x0e.arus.v1.BatchR\abatches\x12-\n" +
 	"\arecords\x18\x02 \x03(\v2\x13.arus.v1.TextRecordR\arecords\x12\x1f\n" +
@@ -526,46 +537,48 @@ var file_arus_v1_broker_proto_goTypes = []any{
 	(*BrokerAddress)(nil),       // 4: arus.v1.BrokerAddress
 	(*Position)(nil),            // 5: arus.v1.Position
 	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
-	(*Batch)(nil),               // 7: arus.v1.Batch
-	(*TextRecord)(nil),          // 8: arus.v1.TextRecord
-	(*Topic)(nil),               // 9: arus.v1.Topic
-	(*ProduceRequest)(nil),      // 10: arus.v1.ProduceRequest
-	(*PublishRequest)(nil),      // 11: arus.v1.PublishRequest
-	(*ConsumeRequest)(nil),      // 12: arus.v1.ConsumeRequest
-	(*SubscribeRequest)(nil),    // 13: arus.v1.SubscribeRequest
-	(*ControlRequest)(nil),      // 14: arus.v1.ControlRequest
-	(*ProduceResponse)(nil),     // 15: arus.v1.ProduceResponse
-	(*PublishResponse)(nil),     // 16: arus.v1.PublishResponse
-	(*ConsumeResponse)(nil),     // 17: arus.v1.ConsumeResponse
-	(*SubscribeResponse)(nil),   // 18: arus.v1.SubscribeResponse
-	(*ControlResponse)(nil),     // 19: arus.v1.ControlResponse
+	(*Filter)(nil),              // 7: arus.v1.Filter
+	(*Batch)(nil),               // 8: arus.v1.Batch
+	(*TextRecord)(nil),          // 9: arus.v1.TextRecord
+	(*Topic)(nil),               // 10: arus.v1.Topic
+	(*ProduceRequest)(nil),      // 11: arus.v1.ProduceRequest
+	(*PublishRequest)(nil),      // 12: arus.v1.PublishRequest
+	(*ConsumeRequest)(nil),      // 13: arus.v1.ConsumeRequest
+	(*SubscribeRequest)(nil),    // 14: arus.v1.SubscribeRequest
+	(*ControlRequest)(nil),      // 15: arus.v1.ControlRequest
+	(*ProduceResponse)(nil),     // 16: arus.v1.ProduceResponse
+	(*PublishResponse)(nil),     // 17: arus.v1.PublishResponse
+	(*ConsumeResponse)(nil),     // 18: arus.v1.ConsumeResponse
+	(*SubscribeResponse)(nil),   // 19: arus.v1.SubscribeResponse
+	(*ControlResponse)(nil),     // 20: arus.v1.ControlResponse
 }
 var file_arus_v1_broker_proto_depIdxs = []int32{
 	5,  // 0: arus.v1.FetchRequest.start:type_name -> arus.v1.Position
 	6,  // 1: arus.v1.FetchRequest.max_wait:type_name -> google.protobuf.Duration
-	7,  // 2: arus.v1.FetchResponse.batches:type_name -> arus.v1.Batch
-	8,  // 3: arus.v1.FetchResponse.records:type_name -> arus.v1.TextRecord
-	9,  // 4: arus.v1.MetadataResponse.topic:type_name -> arus.v1.Topic
-	4,  // 5: arus.v1.MetadataResponse.brokers:type_name -> arus.v1.BrokerAddress
-	10, // 6: arus.v1.BrokerService.Produce:input_type -> arus.v1.ProduceRequest
-	11, // 7: arus.v1.BrokerService.Publish:input_type -> arus.v1.PublishRequest
-	12, // 8: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
-	13, // 9: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
-	14, // 10: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
-	0,  // 11: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
-	2,  // 12: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
-	15, // 13: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
-	16, // 14: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
-	17, // 15: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
-	18, // 16: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
-	19, // 17: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
-	1,  // 18: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
-	3,  // 19: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
-	13, // [13:20] is the sub-list for method output_type
-	6,  // [6:13] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	7,  // 2: arus.v1.FetchRequest.filters:type_name -> arus.v1.Filter
+	8,  // 3: arus.v1.FetchResponse.batches:type_name -> arus.v1.Batch
+	9,  // 4: arus.v1.FetchResponse.records:type_name -> arus.v1.TextRecord
+	10, // 5: arus.v1.MetadataResponse.topic:type_name -> arus.v1.Topic
+	4,  // 6: arus.v1.MetadataResponse.brokers:type_name -> arus.v1.BrokerAddress
+	11, // 7: arus.v1.BrokerService.Produce:input_type -> arus.v1.ProduceRequest
+	12, // 8: arus.v1.BrokerService.Publish:input_type -> arus.v1.PublishRequest
+	13, // 9: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
+	14, // 10: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
+	15, // 11: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
+	0,  // 12: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
+	2,  // 13: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
+	16, // 14: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
+	17, // 15: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
+	18, // 16: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
+	19, // 17: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
+	20, // 18: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
+	1,  // 19: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
+	3,  // 20: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
+	14, // [14:21] is the sub-list for method output_type
+	7,  // [7:14] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_broker_proto_init() }
@@ -574,6 +587,7 @@ func file_arus_v1_broker_proto_init() {
 		return
 	}
 	file_arus_v1_consume_proto_init()
+	file_arus_v1_filter_proto_init()
 	file_arus_v1_produce_proto_init()
 	file_arus_v1_record_proto_init()
 	file_arus_v1_topic_proto_init()

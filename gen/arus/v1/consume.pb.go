@@ -329,7 +329,8 @@ type Open struct {
 	// Send batches as stored, compressed ones too, for the client to verify and decompress.
 	Raw bool `protobuf:"varint,3,opt,name=raw,proto3" json:"raw,omitempty"`
 	// Stop delivering while this many bytes have not come back as Credit; 0 leaves flow control
-	// to the transport. One read of the log may overdraw it.
+	// to the transport. One read of the log may overdraw it. In a queue group it bounds the records
+	// that the member holds, at 64 MiB by default, and settling them takes the place of Credit.
 	WindowBytes int64 `protobuf:"varint,4,opt,name=window_bytes,json=windowBytes,proto3" json:"window_bytes,omitempty"`
 	// The same for each epoch, so that a slow partition cannot use up the session's window.
 	PartitionWindowBytes int64 `protobuf:"varint,5,opt,name=partition_window_bytes,json=partitionWindowBytes,proto3" json:"partition_window_bytes,omitempty"`
@@ -431,26 +432,28 @@ func (*Open_Join) isOpen_Role() {}
 
 func (*Open_Read) isOpen_Role() {}
 
-// Join makes the session a member of a group, which is created if need be.
+// Join makes the session a member of a group, which is created if need be. A client that takes
+// either mode sets the fields of both, and learns the mode from Opened.
 type Join struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group's name: 1 to 242 of the characters of a topic name.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// The topics that this member takes, at most 1,000; none means all that the group is bound
-	// to. A topic that is new to the group is bound to it.
+	// to. A topic that is new to the group is bound to it, with no filter.
 	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
 	// Where the group starts in topics that are new to it.
 	Start *Position `protobuf:"bytes,3,opt,name=start,proto3" json:"start,omitempty"`
 	// The member's id, in the characters of a topic name; empty for a new one. A member that comes
-	// back within its session timeout keeps its partitions.
+	// back within its session timeout keeps its partitions, or the records that it says it holds.
 	MemberId string `protobuf:"bytes,4,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
-	// The mode that the group must have.
+	// The mode that the group must have, or is created with.
 	Mode GroupMode `protobuf:"varint,5,opt,name=mode,proto3,enum=arus.v1.GroupMode" json:"mode,omitempty"`
-	// How long partitions wait for the member after its stream breaks: 100 ms to an hour. The
-	// default is 10 s.
+	// How long its partitions or records wait for the member after its stream breaks: 100 ms to an
+	// hour. The default is 10 s.
 	SessionTimeout *durationpb.Duration `protobuf:"bytes,6,opt,name=session_timeout,json=sessionTimeout,proto3" json:"session_timeout,omitempty"`
 	// How long the member may hold unpaused records and commit none, and how long it may take to
-	// release a partition: 100 ms to a day. The default is 5 minutes.
+	// release a partition: 100 ms to a day. The default is 5 minutes. In a queue group it is the
+	// lease: a member that neither settles nor extends a record for this long is evicted.
 	ProgressTimeout *durationpb.Duration `protobuf:"bytes,7,opt,name=progress_timeout,json=progressTimeout,proto3" json:"progress_timeout,omitempty"`
 	// The member promises a command within every session timeout, and is evicted without one.
 	Heartbeats bool `protobuf:"varint,8,opt,name=heartbeats,proto3" json:"heartbeats,omitempty"`
@@ -459,7 +462,17 @@ type Join struct {
 	Releases bool `protobuf:"varint,9,opt,name=releases,proto3" json:"releases,omitempty"`
 	// The epochs that the member held when its last stream broke. Those that are still current go
 	// on where they stopped; its other partitions get a new epoch at the committed offset.
-	Resume        []*Cursor `protobuf:"bytes,10,rep,name=resume,proto3" json:"resume,omitempty"`
+	Resume []*Cursor `protobuf:"bytes,10,rep,name=resume,proto3" json:"resume,omitempty"`
+	// How many unsettled records a queue's member may hold: 1 to 10,000. The default is 100, unless
+	// concurrency is set.
+	Prefetch int32 `protobuf:"varint,11,opt,name=prefetch,proto3" json:"prefetch,omitempty"`
+	// How many records a queue's member works on at once: 1 to 10,000. With no prefetch, it may hold
+	// that many, and up to 2,048 more: about what it settles in a tenth of a second.
+	Concurrency int32 `protobuf:"varint,12,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	// Set, though it be empty, by a queue's member that has outlived its last stream. It keeps these
+	// records if it still can, and the others go back with no blame. Unset, the member's process is
+	// taken to have died of what it held.
+	Holding       *Holding `protobuf:"bytes,13,opt,name=holding,proto3" json:"holding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -564,12 +577,135 @@ func (x *Join) GetResume() []*Cursor {
 	return nil
 }
 
+func (x *Join) GetPrefetch() int32 {
+	if x != nil {
+		return x.Prefetch
+	}
+	return 0
+}
+
+func (x *Join) GetConcurrency() int32 {
+	if x != nil {
+		return x.Concurrency
+	}
+	return 0
+}
+
+func (x *Join) GetHolding() *Holding {
+	if x != nil {
+		return x.Holding
+	}
+	return nil
+}
+
+// A Holding is records that a queue's member has: at most 10,000.
+type Holding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The records.
+	Records       []*Offsets `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Holding) Reset() {
+	*x = Holding{}
+	mi := &file_arus_v1_consume_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Holding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Holding) ProtoMessage() {}
+
+func (x *Holding) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_consume_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Holding.ProtoReflect.Descriptor instead.
+func (*Holding) Descriptor() ([]byte, []int) {
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Holding) GetRecords() []*Offsets {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+// Offsets names records of a queue group.
+type Offsets struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The epoch of their Delivery.
+	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The offsets that their batches give, in any order. At most 10,000.
+	Offsets       []int64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Offsets) Reset() {
+	*x = Offsets{}
+	mi := &file_arus_v1_consume_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Offsets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Offsets) ProtoMessage() {}
+
+func (x *Offsets) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_consume_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Offsets.ProtoReflect.Descriptor instead.
+func (*Offsets) Descriptor() ([]byte, []int) {
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Offsets) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Offsets) GetOffsets() []int64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
 // A Cursor is how far an epoch was received.
 type Cursor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
 	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The offset after the last record received. The join fails if the partition has yet to reach it.
+	// The offset after the last record received or passed. A join fails if the partition has yet to
+	// reach it.
 	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -577,7 +713,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_arus_v1_consume_proto_msgTypes[8]
+	mi := &file_arus_v1_consume_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -589,7 +725,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[8]
+	mi := &file_arus_v1_consume_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -602,7 +738,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{8}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Cursor) GetEpoch() uint64 {
@@ -630,7 +766,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_arus_v1_consume_proto_msgTypes[9]
+	mi := &file_arus_v1_consume_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -642,7 +778,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[9]
+	mi := &file_arus_v1_consume_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -655,7 +791,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{9}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Read) GetSources() []*Source {
@@ -677,14 +813,16 @@ type Source struct {
 	// Where to start in partitions that offsets does not name.
 	Start *Position `protobuf:"bytes,4,opt,name=start,proto3" json:"start,omitempty"`
 	// Where to start, by partition. A reader resumes with it.
-	Offsets       map[int32]int64 `protobuf:"bytes,5,rep,name=offsets,proto3" json:"offsets,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Offsets map[int32]int64 `protobuf:"bytes,5,rep,name=offsets,proto3" json:"offsets,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Deliver only records that one of these chooses; none means all. At most 100.
+	Filters       []*Filter `protobuf:"bytes,6,rep,name=filters,proto3" json:"filters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_arus_v1_consume_proto_msgTypes[10]
+	mi := &file_arus_v1_consume_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -696,7 +834,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[10]
+	mi := &file_arus_v1_consume_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -709,7 +847,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{10}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Source) GetTopic() string {
@@ -747,6 +885,13 @@ func (x *Source) GetOffsets() map[int32]int64 {
 	return nil
 }
 
+func (x *Source) GetFilters() []*Filter {
+	if x != nil {
+		return x.Filters
+	}
+	return nil
+}
+
 // An Event is something that the broker tells a session.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -771,7 +916,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_arus_v1_consume_proto_msgTypes[11]
+	mi := &file_arus_v1_consume_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +928,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[11]
+	mi := &file_arus_v1_consume_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +941,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{11}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Event) GetKind() isEvent_Kind {
@@ -906,7 +1051,7 @@ type Event_Opened struct {
 }
 
 type Event_Assigned struct {
-	// Always the second, and again whenever epochs begin.
+	// Always the second, and again whenever a reader's or a stream member's epochs begin.
 	Assigned *Assigned `protobuf:"bytes,2,opt,name=assigned,proto3,oneof"`
 }
 
@@ -941,7 +1086,7 @@ type Event_Reply struct {
 }
 
 type Event_Heartbeat struct {
-	// The broker is alive. It comes after 2 s with no other event.
+	// The broker is alive. It comes after 2 s with no other event, or to report positions.
 	Heartbeat *Heartbeat `protobuf:"bytes,9,opt,name=heartbeat,proto3,oneof"`
 }
 
@@ -979,13 +1124,17 @@ type Opened struct {
 	MemberId string `protobuf:"bytes,2,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
 	// The member's session timeout.
 	SessionTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=session_timeout,json=sessionTimeout,proto3" json:"session_timeout,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The group's mode.
+	Mode GroupMode `protobuf:"varint,4,opt,name=mode,proto3,enum=arus.v1.GroupMode" json:"mode,omitempty"`
+	// The member's progress timeout, which is a queue's lease.
+	ProgressTimeout *durationpb.Duration `protobuf:"bytes,5,opt,name=progress_timeout,json=progressTimeout,proto3" json:"progress_timeout,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_arus_v1_consume_proto_msgTypes[12]
+	mi := &file_arus_v1_consume_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +1146,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[12]
+	mi := &file_arus_v1_consume_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1010,7 +1159,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{12}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Opened) GetSessionId() string {
@@ -1034,19 +1183,36 @@ func (x *Opened) GetSessionTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *Opened) GetMode() GroupMode {
+	if x != nil {
+		return x.Mode
+	}
+	return GroupMode_GROUP_MODE_UNSPECIFIED
+}
+
+func (x *Opened) GetProgressTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.ProgressTimeout
+	}
+	return nil
+}
+
 // Assigned begins epochs. The first one lists all that the session holds, which may be nothing:
 // an epoch of an earlier stream that is not in it has ended.
 type Assigned struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One for each partition.
-	Assignments   []*Assignment `protobuf:"bytes,1,rep,name=assignments,proto3" json:"assignments,omitempty"`
+	// One for each partition. A queue's member has none: its deliveries name epochs unannounced.
+	Assignments []*Assignment `protobuf:"bytes,1,rep,name=assignments,proto3" json:"assignments,omitempty"`
+	// Those of the records in a queue member's Join.holding that are still its own, under a fresh
+	// lease. It drops the others: they are settled already, or will be delivered again.
+	Held          []*Offsets `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_arus_v1_consume_proto_msgTypes[13]
+	mi := &file_arus_v1_consume_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1224,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[13]
+	mi := &file_arus_v1_consume_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,12 +1237,19 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{13}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
 	if x != nil {
 		return x.Assignments
+	}
+	return nil
+}
+
+func (x *Assigned) GetHeld() []*Offsets {
+	if x != nil {
+		return x.Held
 	}
 	return nil
 }
@@ -1105,7 +1278,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_arus_v1_consume_proto_msgTypes[14]
+	mi := &file_arus_v1_consume_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1290,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[14]
+	mi := &file_arus_v1_consume_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1303,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{14}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -1182,10 +1355,12 @@ func (x *Assignment) GetFailures() int32 {
 	return 0
 }
 
-// A Delivery is the next records of an epoch.
+// A Delivery is the next records of an epoch. In a queue group it is any records of one partition,
+// which may be worked on in any order and all at once: no two that the group has out share a key.
+// An epoch there is shared by all members, and lasts until the group seeks.
 type Delivery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The records, in order.
+	// The records, in order. Filters and queues leave gaps between batches.
 	Batches []*Batch `protobuf:"bytes,1,rep,name=batches,proto3" json:"batches,omitempty"`
 	// Their epoch.
 	Epoch uint64 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
@@ -1196,15 +1371,17 @@ type Delivery struct {
 	// Set for a redriven record, which comes alone: its offset in that partition. Commands use
 	// the offset that its batch gives, as for any record.
 	SourceOffset *int64 `protobuf:"varint,5,opt,name=source_offset,json=sourceOffset,proto3,oneof" json:"source_offset,omitempty"`
-	// What this delivery takes from the windows.
-	Bytes         int64 `protobuf:"varint,6,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// What this delivery takes from the windows; 0 in a queue group.
+	Bytes int64 `protobuf:"varint,6,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// In a queue group, how often each of these records has failed.
+	Failures      int32 `protobuf:"varint,7,opt,name=failures,proto3" json:"failures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_arus_v1_consume_proto_msgTypes[15]
+	mi := &file_arus_v1_consume_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1393,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[15]
+	mi := &file_arus_v1_consume_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1406,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{15}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Delivery) GetBatches() []*Batch {
@@ -1274,8 +1451,16 @@ func (x *Delivery) GetBytes() int64 {
 	return 0
 }
 
+func (x *Delivery) GetFailures() int32 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
 // A Gap is a range of offsets that the epoch passes because retention or a repair removed them.
-// A member commits its end once the records before it are processed.
+// A stream's member commits its end once the records before it are processed. In a queue group
+// one member is told, and has nothing to do.
 type Gap struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
@@ -1294,7 +1479,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_arus_v1_consume_proto_msgTypes[16]
+	mi := &file_arus_v1_consume_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1306,7 +1491,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[16]
+	mi := &file_arus_v1_consume_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1319,7 +1504,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{16}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Gap) GetEpoch() uint64 {
@@ -1371,7 +1556,7 @@ type Revoking struct {
 
 func (x *Revoking) Reset() {
 	*x = Revoking{}
-	mi := &file_arus_v1_consume_proto_msgTypes[17]
+	mi := &file_arus_v1_consume_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1568,7 @@ func (x *Revoking) String() string {
 func (*Revoking) ProtoMessage() {}
 
 func (x *Revoking) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[17]
+	mi := &file_arus_v1_consume_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1581,7 @@ func (x *Revoking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revoking.ProtoReflect.Descriptor instead.
 func (*Revoking) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{17}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Revoking) GetEpoch() uint64 {
@@ -1426,7 +1611,7 @@ type Unassigned struct {
 
 func (x *Unassigned) Reset() {
 	*x = Unassigned{}
-	mi := &file_arus_v1_consume_proto_msgTypes[18]
+	mi := &file_arus_v1_consume_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1438,7 +1623,7 @@ func (x *Unassigned) String() string {
 func (*Unassigned) ProtoMessage() {}
 
 func (x *Unassigned) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[18]
+	mi := &file_arus_v1_consume_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1451,7 +1636,7 @@ func (x *Unassigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unassigned.ProtoReflect.Descriptor instead.
 func (*Unassigned) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{18}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Unassigned) GetEpoch() uint64 {
@@ -1475,14 +1660,18 @@ type Stalled struct {
 	// The epoch.
 	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// Why.
-	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Error *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// The topic.
+	Topic string `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
+	// The partition.
+	Partition     int32 `protobuf:"varint,4,opt,name=partition,proto3" json:"partition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Stalled) Reset() {
 	*x = Stalled{}
-	mi := &file_arus_v1_consume_proto_msgTypes[19]
+	mi := &file_arus_v1_consume_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1683,7 @@ func (x *Stalled) String() string {
 func (*Stalled) ProtoMessage() {}
 
 func (x *Stalled) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[19]
+	mi := &file_arus_v1_consume_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1696,7 @@ func (x *Stalled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stalled.ProtoReflect.Descriptor instead.
 func (*Stalled) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{19}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Stalled) GetEpoch() uint64 {
@@ -1524,6 +1713,20 @@ func (x *Stalled) GetError() *Error {
 	return nil
 }
 
+func (x *Stalled) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Stalled) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
 // A Reply ends a command. On a Consume stream, a command gets one if it has an id or fails.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1537,7 +1740,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_arus_v1_consume_proto_msgTypes[20]
+	mi := &file_arus_v1_consume_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1549,7 +1752,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[20]
+	mi := &file_arus_v1_consume_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1562,7 +1765,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{20}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -1579,16 +1782,21 @@ func (x *Reply) GetError() *Error {
 	return nil
 }
 
-// A Heartbeat says only that its sender is alive.
+// A Heartbeat says that its sender is alive.
 type Heartbeat struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the broker: epochs that have passed records which their filters do not choose. Nothing
+	// before the offset is still to come, so once it has processed what it was sent, a reader resumes
+	// there and a member may commit it. An epoch is reported when it first reaches the partition's
+	// end, and otherwise every 2 s.
+	Positions     []*Cursor `protobuf:"bytes,1,rep,name=positions,proto3" json:"positions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_arus_v1_consume_proto_msgTypes[21]
+	mi := &file_arus_v1_consume_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1808,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[21]
+	mi := &file_arus_v1_consume_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,11 +1821,19 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{21}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Heartbeat) GetPositions() []*Cursor {
+	if x != nil {
+		return x.Positions
+	}
+	return nil
 }
 
 // Draining means that deliveries have stopped. The broker takes commands until all that it
-// delivered is committed or the time is up, then ends the stream. The client connects again.
+// delivered is committed or settled, or the time is up, then ends the stream. The client connects
+// again. A queue's member releases what it has not begun.
 type Draining struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How long the broker will wait.
@@ -1628,7 +1844,7 @@ type Draining struct {
 
 func (x *Draining) Reset() {
 	*x = Draining{}
-	mi := &file_arus_v1_consume_proto_msgTypes[22]
+	mi := &file_arus_v1_consume_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1640,7 +1856,7 @@ func (x *Draining) String() string {
 func (*Draining) ProtoMessage() {}
 
 func (x *Draining) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[22]
+	mi := &file_arus_v1_consume_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1653,7 +1869,7 @@ func (x *Draining) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Draining.ProtoReflect.Descriptor instead.
 func (*Draining) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{22}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Draining) GetTimeout() *durationpb.Duration {
@@ -1681,6 +1897,9 @@ type Command struct {
 	//	*Command_Credit
 	//	*Command_Heartbeat
 	//	*Command_Leave
+	//	*Command_Ack
+	//	*Command_Extend
+	//	*Command_Prefetch
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1688,7 +1907,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_arus_v1_consume_proto_msgTypes[23]
+	mi := &file_arus_v1_consume_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1700,7 +1919,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[23]
+	mi := &file_arus_v1_consume_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1713,7 +1932,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{23}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Command) GetId() uint64 {
@@ -1811,12 +2030,39 @@ func (x *Command) GetLeave() *Leave {
 	return nil
 }
 
+func (x *Command) GetAck() *Offsets {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Ack); ok {
+			return x.Ack
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetExtend() *Offsets {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Extend); ok {
+			return x.Extend
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetPrefetch() *Prefetch {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Prefetch); ok {
+			return x.Prefetch
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
 
 type Command_Commit struct {
-	// Records are processed. Members only.
+	// Records are processed. Stream members only.
 	Commit *Commit `protobuf:"bytes,2,opt,name=commit,proto3,oneof"`
 }
 
@@ -1826,12 +2072,12 @@ type Command_Fail struct {
 }
 
 type Command_Release struct {
-	// A revoked partition may move. Members only.
+	// A revoked partition may move, or a queue's records go back. Members only.
 	Release *Release `protobuf:"bytes,4,opt,name=release,proto3,oneof"`
 }
 
 type Command_Pause struct {
-	// Stop delivering a partition.
+	// Stop delivering a partition. Not in a queue group.
 	Pause *Pause `protobuf:"bytes,5,opt,name=pause,proto3,oneof"`
 }
 
@@ -1841,7 +2087,7 @@ type Command_Resume struct {
 }
 
 type Command_Seek struct {
-	// Move in a partition.
+	// Move in a partition. Not in a queue group.
 	Seek *Seek `protobuf:"bytes,7,opt,name=seek,proto3,oneof"`
 }
 
@@ -1856,8 +2102,24 @@ type Command_Heartbeat struct {
 }
 
 type Command_Leave struct {
-	// End the session and free its partitions at once.
+	// End the session and free its partitions at once, or release its records.
 	Leave *Leave `protobuf:"bytes,10,opt,name=leave,proto3,oneof"`
+}
+
+type Command_Ack struct {
+	// These records are processed. Queue members only. It is refused whole if one is not the
+	// member's, unless that is settled already.
+	Ack *Offsets `protobuf:"bytes,11,opt,name=ack,proto3,oneof"`
+}
+
+type Command_Extend struct {
+	// Begin these records' leases afresh, as far as the member holds them. Queue members only.
+	Extend *Offsets `protobuf:"bytes,12,opt,name=extend,proto3,oneof"`
+}
+
+type Command_Prefetch struct {
+	// Hold more records, or fewer. Queue members only.
+	Prefetch *Prefetch `protobuf:"bytes,13,opt,name=prefetch,proto3,oneof"`
 }
 
 func (*Command_Commit) isCommand_Kind() {}
@@ -1878,12 +2140,19 @@ func (*Command_Heartbeat) isCommand_Kind() {}
 
 func (*Command_Leave) isCommand_Kind() {}
 
+func (*Command_Ack) isCommand_Kind() {}
+
+func (*Command_Extend) isCommand_Kind() {}
+
+func (*Command_Prefetch) isCommand_Kind() {}
+
 // Commit stores that an epoch's records before an offset are processed.
 type Commit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
 	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The next offset to read. It may not pass what was delivered.
+	// The next offset to read. It may not pass what was delivered. Where a filter applies, the broker
+	// commits past records that do not match, and a commit behind that changes nothing.
 	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1891,7 +2160,7 @@ type Commit struct {
 
 func (x *Commit) Reset() {
 	*x = Commit{}
-	mi := &file_arus_v1_consume_proto_msgTypes[24]
+	mi := &file_arus_v1_consume_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1903,7 +2172,7 @@ func (x *Commit) String() string {
 func (*Commit) ProtoMessage() {}
 
 func (x *Commit) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[24]
+	mi := &file_arus_v1_consume_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1916,7 +2185,7 @@ func (x *Commit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commit.ProtoReflect.Descriptor instead.
 func (*Commit) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{24}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Commit) GetEpoch() uint64 {
@@ -1935,7 +2204,7 @@ func (x *Commit) GetOffset() int64 {
 
 // Fail commits the records before an offset, uses one of that record's attempts, and ends the
 // epoch. The next epoch begins with that record after a backoff, or after it if the record was
-// dead-lettered.
+// dead-lettered. In a queue group it settles that record alone, and the epoch goes on.
 type Fail struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
@@ -1947,14 +2216,17 @@ type Fail struct {
 	// Dead-letter the record now, whatever attempts it has left.
 	Reject bool `protobuf:"varint,4,opt,name=reject,proto3" json:"reject,omitempty"`
 	// The wait before the next attempt, in place of the group's backoff. At most a day.
-	Delay         *durationpb.Duration `protobuf:"bytes,5,opt,name=delay,proto3" json:"delay,omitempty"`
+	Delay *durationpb.Duration `protobuf:"bytes,5,opt,name=delay,proto3" json:"delay,omitempty"`
+	// In a queue group, the attempt that failed: the Delivery's failures and one. With it, a Fail
+	// that is sent again after a broken stream is counted once. It may be left 0.
+	Attempt       int32 `protobuf:"varint,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Fail) Reset() {
 	*x = Fail{}
-	mi := &file_arus_v1_consume_proto_msgTypes[25]
+	mi := &file_arus_v1_consume_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1966,7 +2238,7 @@ func (x *Fail) String() string {
 func (*Fail) ProtoMessage() {}
 
 func (x *Fail) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[25]
+	mi := &file_arus_v1_consume_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1979,7 +2251,7 @@ func (x *Fail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fail.ProtoReflect.Descriptor instead.
 func (*Fail) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{25}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Fail) GetEpoch() uint64 {
@@ -2017,18 +2289,28 @@ func (x *Fail) GetDelay() *durationpb.Duration {
 	return nil
 }
 
-// Release hands back a partition that is being revoked.
+func (x *Fail) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+// Release hands back a partition that is being revoked, or records of a queue.
 type Release struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its epoch.
-	Epoch         uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The epoch.
+	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// In a queue group, the records, at most 10,000. They use no attempt, and may come again at once,
+	// to any member. Those that the member does not hold are passed over.
+	Offsets       []int64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_arus_v1_consume_proto_msgTypes[26]
+	mi := &file_arus_v1_consume_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2040,7 +2322,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[26]
+	mi := &file_arus_v1_consume_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2053,12 +2335,65 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{26}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Release) GetEpoch() uint64 {
 	if x != nil {
 		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Release) GetOffsets() []int64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+// Prefetch sets how many unsettled records a queue's member may hold, until the session ends.
+type Prefetch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 0 to 10,000. With 0 it is handed no more, though some may be on their way.
+	Count         int32 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Prefetch) Reset() {
+	*x = Prefetch{}
+	mi := &file_arus_v1_consume_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Prefetch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Prefetch) ProtoMessage() {}
+
+func (x *Prefetch) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_consume_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Prefetch.ProtoReflect.Descriptor instead.
+func (*Prefetch) Descriptor() ([]byte, []int) {
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Prefetch) GetCount() int32 {
+	if x != nil {
+		return x.Count
 	}
 	return 0
 }
@@ -2077,7 +2412,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_arus_v1_consume_proto_msgTypes[27]
+	mi := &file_arus_v1_consume_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2089,7 +2424,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[27]
+	mi := &file_arus_v1_consume_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2102,7 +2437,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{27}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Pause) GetTopic() string {
@@ -2132,7 +2467,7 @@ type Resume struct {
 
 func (x *Resume) Reset() {
 	*x = Resume{}
-	mi := &file_arus_v1_consume_proto_msgTypes[28]
+	mi := &file_arus_v1_consume_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2144,7 +2479,7 @@ func (x *Resume) String() string {
 func (*Resume) ProtoMessage() {}
 
 func (x *Resume) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[28]
+	mi := &file_arus_v1_consume_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2157,7 +2492,7 @@ func (x *Resume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resume.ProtoReflect.Descriptor instead.
 func (*Resume) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{28}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Resume) GetTopic() string {
@@ -2190,7 +2525,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_arus_v1_consume_proto_msgTypes[29]
+	mi := &file_arus_v1_consume_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2202,7 +2537,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[29]
+	mi := &file_arus_v1_consume_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2215,7 +2550,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{29}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Seek) GetTopic() string {
@@ -2252,7 +2587,7 @@ type Credit struct {
 
 func (x *Credit) Reset() {
 	*x = Credit{}
-	mi := &file_arus_v1_consume_proto_msgTypes[30]
+	mi := &file_arus_v1_consume_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2264,7 +2599,7 @@ func (x *Credit) String() string {
 func (*Credit) ProtoMessage() {}
 
 func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[30]
+	mi := &file_arus_v1_consume_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2277,7 +2612,7 @@ func (x *Credit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credit.ProtoReflect.Descriptor instead.
 func (*Credit) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{30}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Credit) GetEpoch() uint64 {
@@ -2303,7 +2638,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_arus_v1_consume_proto_msgTypes[31]
+	mi := &file_arus_v1_consume_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2315,7 +2650,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[31]
+	mi := &file_arus_v1_consume_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2328,14 +2663,14 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{31}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{34}
 }
 
 var File_arus_v1_consume_proto protoreflect.FileDescriptor
 
 const file_arus_v1_consume_proto_rawDesc = "" +
 	"\n" +
-	"\x15arus/v1/consume.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x1egoogle/protobuf/duration.proto\"a\n" +
+	"\x15arus/v1/consume.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x1egoogle/protobuf/duration.proto\"a\n" +
 	"\x0eConsumeRequest\x12!\n" +
 	"\x04open\x18\x01 \x01(\v2\r.arus.v1.OpenR\x04open\x12,\n" +
 	"\bcommands\x18\x02 \x03(\v2\x10.arus.v1.CommandR\bcommands\"7\n" +
@@ -2357,7 +2692,7 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\x03raw\x18\x03 \x01(\bR\x03raw\x12!\n" +
 	"\fwindow_bytes\x18\x04 \x01(\x03R\vwindowBytes\x124\n" +
 	"\x16partition_window_bytes\x18\x05 \x01(\x03R\x14partitionWindowBytesB\x06\n" +
-	"\x04role\"\x91\x03\n" +
+	"\x04role\"\xfb\x03\n" +
 	"\x04Join\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12'\n" +
@@ -2371,12 +2706,20 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"heartbeats\x12\x1a\n" +
 	"\breleases\x18\t \x01(\bR\breleases\x12'\n" +
 	"\x06resume\x18\n" +
-	" \x03(\v2\x0f.arus.v1.CursorR\x06resume\"6\n" +
+	" \x03(\v2\x0f.arus.v1.CursorR\x06resume\x12\x1a\n" +
+	"\bprefetch\x18\v \x01(\x05R\bprefetch\x12 \n" +
+	"\vconcurrency\x18\f \x01(\x05R\vconcurrency\x12*\n" +
+	"\aholding\x18\r \x01(\v2\x10.arus.v1.HoldingR\aholding\"5\n" +
+	"\aHolding\x12*\n" +
+	"\arecords\x18\x01 \x03(\v2\x10.arus.v1.OffsetsR\arecords\"9\n" +
+	"\aOffsets\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x18\n" +
+	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\"6\n" +
 	"\x06Cursor\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"1\n" +
 	"\x04Read\x12)\n" +
-	"\asources\x18\x01 \x03(\v2\x0f.arus.v1.SourceR\asources\"\xf6\x01\n" +
+	"\asources\x18\x01 \x03(\v2\x0f.arus.v1.SourceR\asources\"\xa1\x02\n" +
 	"\x06Source\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1e\n" +
@@ -2384,7 +2727,8 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"partitions\x18\x03 \x03(\x05R\n" +
 	"partitions\x12'\n" +
 	"\x05start\x18\x04 \x01(\v2\x11.arus.v1.PositionR\x05start\x126\n" +
-	"\aoffsets\x18\x05 \x03(\v2\x1c.arus.v1.Source.OffsetsEntryR\aoffsets\x1a:\n" +
+	"\aoffsets\x18\x05 \x03(\v2\x1c.arus.v1.Source.OffsetsEntryR\aoffsets\x12)\n" +
+	"\afilters\x18\x06 \x03(\v2\x0f.arus.v1.FilterR\afilters\x1a:\n" +
 	"\fOffsetsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xe1\x03\n" +
@@ -2402,14 +2746,17 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\theartbeat\x18\t \x01(\v2\x12.arus.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
 	"\bdraining\x18\n" +
 	" \x01(\v2\x11.arus.v1.DrainingH\x00R\bdrainingB\x06\n" +
-	"\x04kind\"\x88\x01\n" +
+	"\x04kind\"\xf6\x01\n" +
 	"\x06Opened\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
 	"\tmember_id\x18\x02 \x01(\tR\bmemberId\x12B\n" +
-	"\x0fsession_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x0esessionTimeout\"A\n" +
+	"\x0fsession_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x0esessionTimeout\x12&\n" +
+	"\x04mode\x18\x04 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12D\n" +
+	"\x10progress_timeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x0fprogressTimeout\"g\n" +
 	"\bAssigned\x125\n" +
-	"\vassignments\x18\x01 \x03(\v2\x13.arus.v1.AssignmentR\vassignments\"\xd8\x01\n" +
+	"\vassignments\x18\x01 \x03(\v2\x13.arus.v1.AssignmentR\vassignments\x12$\n" +
+	"\x04held\x18\x02 \x03(\v2\x10.arus.v1.OffsetsR\x04held\"\xd8\x01\n" +
 	"\n" +
 	"Assignment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
@@ -2420,14 +2767,15 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\n" +
 	"end_offset\x18\x06 \x01(\x03H\x00R\tendOffset\x88\x01\x01\x12\x1a\n" +
 	"\bfailures\x18\a \x01(\x05R\bfailuresB\r\n" +
-	"\v_end_offset\"\xd0\x01\n" +
+	"\v_end_offset\"\xec\x01\n" +
 	"\bDelivery\x12(\n" +
 	"\abatches\x18\x01 \x03(\v2\x0e.arus.v1.BatchR\abatches\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05topic\x18\x03 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x04 \x01(\x05R\tpartition\x12(\n" +
 	"\rsource_offset\x18\x05 \x01(\x03H\x00R\fsourceOffset\x88\x01\x01\x12\x14\n" +
-	"\x05bytes\x18\x06 \x01(\x03R\x05bytesB\x10\n" +
+	"\x05bytes\x18\x06 \x01(\x03R\x05bytes\x12\x1a\n" +
+	"\bfailures\x18\a \x01(\x05R\bfailuresB\x10\n" +
 	"\x0e_source_offset\"\x91\x01\n" +
 	"\x03Gap\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
@@ -2442,16 +2790,19 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\n" +
 	"Unassigned\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12$\n" +
-	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"E\n" +
+	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"y\n" +
 	"\aStalled\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12$\n" +
-	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"=\n" +
+	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\x12\x14\n" +
+	"\x05topic\x18\x03 \x01(\tR\x05topic\x12\x1c\n" +
+	"\tpartition\x18\x04 \x01(\x05R\tpartition\"=\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12$\n" +
-	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"\v\n" +
-	"\tHeartbeat\"?\n" +
+	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\":\n" +
+	"\tHeartbeat\x12-\n" +
+	"\tpositions\x18\x01 \x03(\v2\x0f.arus.v1.CursorR\tpositions\"?\n" +
 	"\bDraining\x123\n" +
-	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\x9e\x03\n" +
+	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xa1\x04\n" +
 	"\aCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12)\n" +
 	"\x06commit\x18\x02 \x01(\v2\x0f.arus.v1.CommitH\x00R\x06commit\x12#\n" +
@@ -2463,19 +2814,26 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\x06credit\x18\b \x01(\v2\x0f.arus.v1.CreditH\x00R\x06credit\x122\n" +
 	"\theartbeat\x18\t \x01(\v2\x12.arus.v1.HeartbeatH\x00R\theartbeat\x12&\n" +
 	"\x05leave\x18\n" +
-	" \x01(\v2\x0e.arus.v1.LeaveH\x00R\x05leaveB\x06\n" +
+	" \x01(\v2\x0e.arus.v1.LeaveH\x00R\x05leave\x12$\n" +
+	"\x03ack\x18\v \x01(\v2\x10.arus.v1.OffsetsH\x00R\x03ack\x12*\n" +
+	"\x06extend\x18\f \x01(\v2\x10.arus.v1.OffsetsH\x00R\x06extend\x12/\n" +
+	"\bprefetch\x18\r \x01(\v2\x11.arus.v1.PrefetchH\x00R\bprefetchB\x06\n" +
 	"\x04kind\"6\n" +
 	"\x06Commit\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\x93\x01\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xad\x01\n" +
 	"\x04Fail\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x14\n" +
 	"\x05error\x18\x03 \x01(\tR\x05error\x12\x16\n" +
 	"\x06reject\x18\x04 \x01(\bR\x06reject\x12/\n" +
-	"\x05delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05delay\"\x1f\n" +
+	"\x05delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12\x18\n" +
+	"\aattempt\x18\x06 \x01(\x05R\aattempt\"9\n" +
 	"\aRelease\x12\x14\n" +
-	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\";\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x18\n" +
+	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\" \n" +
+	"\bPrefetch\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x05R\x05count\";\n" +
 	"\x05Pause\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\"<\n" +
@@ -2504,7 +2862,7 @@ func file_arus_v1_consume_proto_rawDescGZIP() []byte {
 	return file_arus_v1_consume_proto_rawDescData
 }
 
-var file_arus_v1_consume_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_arus_v1_consume_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_arus_v1_consume_proto_goTypes = []any{
 	(*ConsumeRequest)(nil),      // 0: arus.v1.ConsumeRequest
 	(*ConsumeResponse)(nil),     // 1: arus.v1.ConsumeResponse
@@ -2514,89 +2872,103 @@ var file_arus_v1_consume_proto_goTypes = []any{
 	(*ControlResponse)(nil),     // 5: arus.v1.ControlResponse
 	(*Open)(nil),                // 6: arus.v1.Open
 	(*Join)(nil),                // 7: arus.v1.Join
-	(*Cursor)(nil),              // 8: arus.v1.Cursor
-	(*Read)(nil),                // 9: arus.v1.Read
-	(*Source)(nil),              // 10: arus.v1.Source
-	(*Event)(nil),               // 11: arus.v1.Event
-	(*Opened)(nil),              // 12: arus.v1.Opened
-	(*Assigned)(nil),            // 13: arus.v1.Assigned
-	(*Assignment)(nil),          // 14: arus.v1.Assignment
-	(*Delivery)(nil),            // 15: arus.v1.Delivery
-	(*Gap)(nil),                 // 16: arus.v1.Gap
-	(*Revoking)(nil),            // 17: arus.v1.Revoking
-	(*Unassigned)(nil),          // 18: arus.v1.Unassigned
-	(*Stalled)(nil),             // 19: arus.v1.Stalled
-	(*Reply)(nil),               // 20: arus.v1.Reply
-	(*Heartbeat)(nil),           // 21: arus.v1.Heartbeat
-	(*Draining)(nil),            // 22: arus.v1.Draining
-	(*Command)(nil),             // 23: arus.v1.Command
-	(*Commit)(nil),              // 24: arus.v1.Commit
-	(*Fail)(nil),                // 25: arus.v1.Fail
-	(*Release)(nil),             // 26: arus.v1.Release
-	(*Pause)(nil),               // 27: arus.v1.Pause
-	(*Resume)(nil),              // 28: arus.v1.Resume
-	(*Seek)(nil),                // 29: arus.v1.Seek
-	(*Credit)(nil),              // 30: arus.v1.Credit
-	(*Leave)(nil),               // 31: arus.v1.Leave
-	nil,                         // 32: arus.v1.Source.OffsetsEntry
-	(*Position)(nil),            // 33: arus.v1.Position
-	(GroupMode)(0),              // 34: arus.v1.GroupMode
-	(*durationpb.Duration)(nil), // 35: google.protobuf.Duration
-	(*Batch)(nil),               // 36: arus.v1.Batch
-	(*Error)(nil),               // 37: arus.v1.Error
+	(*Holding)(nil),             // 8: arus.v1.Holding
+	(*Offsets)(nil),             // 9: arus.v1.Offsets
+	(*Cursor)(nil),              // 10: arus.v1.Cursor
+	(*Read)(nil),                // 11: arus.v1.Read
+	(*Source)(nil),              // 12: arus.v1.Source
+	(*Event)(nil),               // 13: arus.v1.Event
+	(*Opened)(nil),              // 14: arus.v1.Opened
+	(*Assigned)(nil),            // 15: arus.v1.Assigned
+	(*Assignment)(nil),          // 16: arus.v1.Assignment
+	(*Delivery)(nil),            // 17: arus.v1.Delivery
+	(*Gap)(nil),                 // 18: arus.v1.Gap
+	(*Revoking)(nil),            // 19: arus.v1.Revoking
+	(*Unassigned)(nil),          // 20: arus.v1.Unassigned
+	(*Stalled)(nil),             // 21: arus.v1.Stalled
+	(*Reply)(nil),               // 22: arus.v1.Reply
+	(*Heartbeat)(nil),           // 23: arus.v1.Heartbeat
+	(*Draining)(nil),            // 24: arus.v1.Draining
+	(*Command)(nil),             // 25: arus.v1.Command
+	(*Commit)(nil),              // 26: arus.v1.Commit
+	(*Fail)(nil),                // 27: arus.v1.Fail
+	(*Release)(nil),             // 28: arus.v1.Release
+	(*Prefetch)(nil),            // 29: arus.v1.Prefetch
+	(*Pause)(nil),               // 30: arus.v1.Pause
+	(*Resume)(nil),              // 31: arus.v1.Resume
+	(*Seek)(nil),                // 32: arus.v1.Seek
+	(*Credit)(nil),              // 33: arus.v1.Credit
+	(*Leave)(nil),               // 34: arus.v1.Leave
+	nil,                         // 35: arus.v1.Source.OffsetsEntry
+	(*Position)(nil),            // 36: arus.v1.Position
+	(GroupMode)(0),              // 37: arus.v1.GroupMode
+	(*durationpb.Duration)(nil), // 38: google.protobuf.Duration
+	(*Filter)(nil),              // 39: arus.v1.Filter
+	(*Batch)(nil),               // 40: arus.v1.Batch
+	(*Error)(nil),               // 41: arus.v1.Error
 }
 var file_arus_v1_consume_proto_depIdxs = []int32{
 	6,  // 0: arus.v1.ConsumeRequest.open:type_name -> arus.v1.Open
-	23, // 1: arus.v1.ConsumeRequest.commands:type_name -> arus.v1.Command
-	11, // 2: arus.v1.ConsumeResponse.event:type_name -> arus.v1.Event
+	25, // 1: arus.v1.ConsumeRequest.commands:type_name -> arus.v1.Command
+	13, // 2: arus.v1.ConsumeResponse.event:type_name -> arus.v1.Event
 	6,  // 3: arus.v1.SubscribeRequest.open:type_name -> arus.v1.Open
-	11, // 4: arus.v1.SubscribeResponse.event:type_name -> arus.v1.Event
-	23, // 5: arus.v1.ControlRequest.commands:type_name -> arus.v1.Command
-	20, // 6: arus.v1.ControlResponse.replies:type_name -> arus.v1.Reply
+	13, // 4: arus.v1.SubscribeResponse.event:type_name -> arus.v1.Event
+	25, // 5: arus.v1.ControlRequest.commands:type_name -> arus.v1.Command
+	22, // 6: arus.v1.ControlResponse.replies:type_name -> arus.v1.Reply
 	7,  // 7: arus.v1.Open.join:type_name -> arus.v1.Join
-	9,  // 8: arus.v1.Open.read:type_name -> arus.v1.Read
-	33, // 9: arus.v1.Join.start:type_name -> arus.v1.Position
-	34, // 10: arus.v1.Join.mode:type_name -> arus.v1.GroupMode
-	35, // 11: arus.v1.Join.session_timeout:type_name -> google.protobuf.Duration
-	35, // 12: arus.v1.Join.progress_timeout:type_name -> google.protobuf.Duration
-	8,  // 13: arus.v1.Join.resume:type_name -> arus.v1.Cursor
-	10, // 14: arus.v1.Read.sources:type_name -> arus.v1.Source
-	33, // 15: arus.v1.Source.start:type_name -> arus.v1.Position
-	32, // 16: arus.v1.Source.offsets:type_name -> arus.v1.Source.OffsetsEntry
-	12, // 17: arus.v1.Event.opened:type_name -> arus.v1.Opened
-	13, // 18: arus.v1.Event.assigned:type_name -> arus.v1.Assigned
-	15, // 19: arus.v1.Event.delivery:type_name -> arus.v1.Delivery
-	16, // 20: arus.v1.Event.gap:type_name -> arus.v1.Gap
-	17, // 21: arus.v1.Event.revoking:type_name -> arus.v1.Revoking
-	18, // 22: arus.v1.Event.unassigned:type_name -> arus.v1.Unassigned
-	19, // 23: arus.v1.Event.stalled:type_name -> arus.v1.Stalled
-	20, // 24: arus.v1.Event.reply:type_name -> arus.v1.Reply
-	21, // 25: arus.v1.Event.heartbeat:type_name -> arus.v1.Heartbeat
-	22, // 26: arus.v1.Event.draining:type_name -> arus.v1.Draining
-	35, // 27: arus.v1.Opened.session_timeout:type_name -> google.protobuf.Duration
-	14, // 28: arus.v1.Assigned.assignments:type_name -> arus.v1.Assignment
-	36, // 29: arus.v1.Delivery.batches:type_name -> arus.v1.Batch
-	35, // 30: arus.v1.Revoking.timeout:type_name -> google.protobuf.Duration
-	37, // 31: arus.v1.Unassigned.error:type_name -> arus.v1.Error
-	37, // 32: arus.v1.Stalled.error:type_name -> arus.v1.Error
-	37, // 33: arus.v1.Reply.error:type_name -> arus.v1.Error
-	35, // 34: arus.v1.Draining.timeout:type_name -> google.protobuf.Duration
-	24, // 35: arus.v1.Command.commit:type_name -> arus.v1.Commit
-	25, // 36: arus.v1.Command.fail:type_name -> arus.v1.Fail
-	26, // 37: arus.v1.Command.release:type_name -> arus.v1.Release
-	27, // 38: arus.v1.Command.pause:type_name -> arus.v1.Pause
-	28, // 39: arus.v1.Command.resume:type_name -> arus.v1.Resume
-	29, // 40: arus.v1.Command.seek:type_name -> arus.v1.Seek
-	30, // 41: arus.v1.Command.credit:type_name -> arus.v1.Credit
-	21, // 42: arus.v1.Command.heartbeat:type_name -> arus.v1.Heartbeat
-	31, // 43: arus.v1.Command.leave:type_name -> arus.v1.Leave
-	35, // 44: arus.v1.Fail.delay:type_name -> google.protobuf.Duration
-	33, // 45: arus.v1.Seek.to:type_name -> arus.v1.Position
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	11, // 8: arus.v1.Open.read:type_name -> arus.v1.Read
+	36, // 9: arus.v1.Join.start:type_name -> arus.v1.Position
+	37, // 10: arus.v1.Join.mode:type_name -> arus.v1.GroupMode
+	38, // 11: arus.v1.Join.session_timeout:type_name -> google.protobuf.Duration
+	38, // 12: arus.v1.Join.progress_timeout:type_name -> google.protobuf.Duration
+	10, // 13: arus.v1.Join.resume:type_name -> arus.v1.Cursor
+	8,  // 14: arus.v1.Join.holding:type_name -> arus.v1.Holding
+	9,  // 15: arus.v1.Holding.records:type_name -> arus.v1.Offsets
+	12, // 16: arus.v1.Read.sources:type_name -> arus.v1.Source
+	36, // 17: arus.v1.Source.start:type_name -> arus.v1.Position
+	35, // 18: arus.v1.Source.offsets:type_name -> arus.v1.Source.OffsetsEntry
+	39, // 19: arus.v1.Source.filters:type_name -> arus.v1.Filter
+	14, // 20: arus.v1.Event.opened:type_name -> arus.v1.Opened
+	15, // 21: arus.v1.Event.assigned:type_name -> arus.v1.Assigned
+	17, // 22: arus.v1.Event.delivery:type_name -> arus.v1.Delivery
+	18, // 23: arus.v1.Event.gap:type_name -> arus.v1.Gap
+	19, // 24: arus.v1.Event.revoking:type_name -> arus.v1.Revoking
+	20, // 25: arus.v1.Event.unassigned:type_name -> arus.v1.Unassigned
+	21, // 26: arus.v1.Event.stalled:type_name -> arus.v1.Stalled
+	22, // 27: arus.v1.Event.reply:type_name -> arus.v1.Reply
+	23, // 28: arus.v1.Event.heartbeat:type_name -> arus.v1.Heartbeat
+	24, // 29: arus.v1.Event.draining:type_name -> arus.v1.Draining
+	38, // 30: arus.v1.Opened.session_timeout:type_name -> google.protobuf.Duration
+	37, // 31: arus.v1.Opened.mode:type_name -> arus.v1.GroupMode
+	38, // 32: arus.v1.Opened.progress_timeout:type_name -> google.protobuf.Duration
+	16, // 33: arus.v1.Assigned.assignments:type_name -> arus.v1.Assignment
+	9,  // 34: arus.v1.Assigned.held:type_name -> arus.v1.Offsets
+	40, // 35: arus.v1.Delivery.batches:type_name -> arus.v1.Batch
+	38, // 36: arus.v1.Revoking.timeout:type_name -> google.protobuf.Duration
+	41, // 37: arus.v1.Unassigned.error:type_name -> arus.v1.Error
+	41, // 38: arus.v1.Stalled.error:type_name -> arus.v1.Error
+	41, // 39: arus.v1.Reply.error:type_name -> arus.v1.Error
+	10, // 40: arus.v1.Heartbeat.positions:type_name -> arus.v1.Cursor
+	38, // 41: arus.v1.Draining.timeout:type_name -> google.protobuf.Duration
+	26, // 42: arus.v1.Command.commit:type_name -> arus.v1.Commit
+	27, // 43: arus.v1.Command.fail:type_name -> arus.v1.Fail
+	28, // 44: arus.v1.Command.release:type_name -> arus.v1.Release
+	30, // 45: arus.v1.Command.pause:type_name -> arus.v1.Pause
+	31, // 46: arus.v1.Command.resume:type_name -> arus.v1.Resume
+	32, // 47: arus.v1.Command.seek:type_name -> arus.v1.Seek
+	33, // 48: arus.v1.Command.credit:type_name -> arus.v1.Credit
+	23, // 49: arus.v1.Command.heartbeat:type_name -> arus.v1.Heartbeat
+	34, // 50: arus.v1.Command.leave:type_name -> arus.v1.Leave
+	9,  // 51: arus.v1.Command.ack:type_name -> arus.v1.Offsets
+	9,  // 52: arus.v1.Command.extend:type_name -> arus.v1.Offsets
+	29, // 53: arus.v1.Command.prefetch:type_name -> arus.v1.Prefetch
+	38, // 54: arus.v1.Fail.delay:type_name -> google.protobuf.Duration
+	36, // 55: arus.v1.Seek.to:type_name -> arus.v1.Position
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_consume_proto_init() }
@@ -2605,13 +2977,14 @@ func file_arus_v1_consume_proto_init() {
 		return
 	}
 	file_arus_v1_error_proto_init()
+	file_arus_v1_filter_proto_init()
 	file_arus_v1_group_proto_init()
 	file_arus_v1_record_proto_init()
 	file_arus_v1_consume_proto_msgTypes[6].OneofWrappers = []any{
 		(*Open_Join)(nil),
 		(*Open_Read)(nil),
 	}
-	file_arus_v1_consume_proto_msgTypes[11].OneofWrappers = []any{
+	file_arus_v1_consume_proto_msgTypes[13].OneofWrappers = []any{
 		(*Event_Opened)(nil),
 		(*Event_Assigned)(nil),
 		(*Event_Delivery)(nil),
@@ -2623,9 +2996,9 @@ func file_arus_v1_consume_proto_init() {
 		(*Event_Heartbeat)(nil),
 		(*Event_Draining)(nil),
 	}
-	file_arus_v1_consume_proto_msgTypes[14].OneofWrappers = []any{}
-	file_arus_v1_consume_proto_msgTypes[15].OneofWrappers = []any{}
-	file_arus_v1_consume_proto_msgTypes[23].OneofWrappers = []any{
+	file_arus_v1_consume_proto_msgTypes[16].OneofWrappers = []any{}
+	file_arus_v1_consume_proto_msgTypes[17].OneofWrappers = []any{}
+	file_arus_v1_consume_proto_msgTypes[25].OneofWrappers = []any{
 		(*Command_Commit)(nil),
 		(*Command_Fail)(nil),
 		(*Command_Release)(nil),
@@ -2635,6 +3008,9 @@ func file_arus_v1_consume_proto_init() {
 		(*Command_Credit)(nil),
 		(*Command_Heartbeat)(nil),
 		(*Command_Leave)(nil),
+		(*Command_Ack)(nil),
+		(*Command_Extend)(nil),
+		(*Command_Prefetch)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2642,7 +3018,7 @@ func file_arus_v1_consume_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_consume_proto_rawDesc), len(file_arus_v1_consume_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   33,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -55,6 +55,8 @@ const (
 	Reason_REASON_PARTITION_NOT_FOUND Reason = 22
 	// The offset is not in the partition. (out_of_range)
 	Reason_REASON_OFFSET_OUT_OF_RANGE Reason = 23
+	// A partition of an until-acked topic is at its size limit. (resource_exhausted, retryable)
+	Reason_REASON_TOPIC_FULL Reason = 24
 	// The batch cannot be parsed or decompressed. (invalid_argument)
 	Reason_REASON_BATCH_MALFORMED Reason = 40
 	// The batch has too many records or bytes, once decompressed. (invalid_argument)
@@ -72,21 +74,24 @@ const (
 	// Storing the batch would put it before one that failed. Resend from that one, or open a new
 	// stream. (aborted, retryable)
 	Reason_REASON_EARLIER_BATCH_FAILED Reason = 47
+	// A record of a mandatory send matches no group's binding. (failed_precondition)
+	Reason_REASON_UNROUTABLE Reason = 48
 	// There is no such group. (not_found)
 	Reason_REASON_GROUP_NOT_FOUND Reason = 60
 	// The name is taken, perhaps in another case. (already_exists)
 	Reason_REASON_GROUP_EXISTS Reason = 61
 	// The group has connected members. (failed_precondition)
 	Reason_REASON_GROUP_IN_USE Reason = 62
-	// The group is not of the mode that the member expects. (failed_precondition)
+	// The group is not of the mode that the member or its command expects. (failed_precondition)
 	Reason_REASON_MODE_MISMATCH Reason = 63
 	// The epoch has ended, or was never this member's. (failed_precondition)
 	Reason_REASON_STALE_EPOCH Reason = 64
-	// The member does not hold that partition. (failed_precondition)
+	// The member does not hold that partition or record. (failed_precondition)
 	Reason_REASON_NOT_ASSIGNED Reason = 65
 	// The commit is before the committed offset; only a seek goes back. (failed_precondition)
 	Reason_REASON_COMMIT_BEHIND Reason = 66
-	// The member missed its heartbeats or made no progress, and may join again. (aborted, retryable)
+	// The member missed its heartbeats, made no progress or let a lease run out, and may join
+	// again. (aborted, retryable)
 	Reason_REASON_MEMBER_EVICTED Reason = 67
 	// Another stream joined with the same member id. (failed_precondition)
 	Reason_REASON_MEMBER_REPLACED Reason = 68
@@ -112,6 +117,7 @@ var (
 		21: "REASON_TOPIC_EXISTS",
 		22: "REASON_PARTITION_NOT_FOUND",
 		23: "REASON_OFFSET_OUT_OF_RANGE",
+		24: "REASON_TOPIC_FULL",
 		40: "REASON_BATCH_MALFORMED",
 		41: "REASON_BATCH_TOO_LARGE",
 		42: "REASON_RECORD_TOO_LARGE",
@@ -120,6 +126,7 @@ var (
 		45: "REASON_SEQUENCE_TOO_OLD",
 		46: "REASON_UNKNOWN_PRODUCER",
 		47: "REASON_EARLIER_BATCH_FAILED",
+		48: "REASON_UNROUTABLE",
 		60: "REASON_GROUP_NOT_FOUND",
 		61: "REASON_GROUP_EXISTS",
 		62: "REASON_GROUP_IN_USE",
@@ -147,6 +154,7 @@ var (
 		"REASON_TOPIC_EXISTS":          21,
 		"REASON_PARTITION_NOT_FOUND":   22,
 		"REASON_OFFSET_OUT_OF_RANGE":   23,
+		"REASON_TOPIC_FULL":            24,
 		"REASON_BATCH_MALFORMED":       40,
 		"REASON_BATCH_TOO_LARGE":       41,
 		"REASON_RECORD_TOO_LARGE":      42,
@@ -155,6 +163,7 @@ var (
 		"REASON_SEQUENCE_TOO_OLD":      45,
 		"REASON_UNKNOWN_PRODUCER":      46,
 		"REASON_EARLIER_BATCH_FAILED":  47,
+		"REASON_UNROUTABLE":            48,
 		"REASON_GROUP_NOT_FOUND":       60,
 		"REASON_GROUP_EXISTS":          61,
 		"REASON_GROUP_IN_USE":          62,
@@ -268,7 +277,7 @@ const file_arus_v1_error_proto_rawDesc = "" +
 	"\x05Error\x12'\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x0f.arus.v1.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xfd\x06\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xab\a\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fREASON_INTERNAL\x10\x01\x12\x16\n" +
@@ -285,7 +294,8 @@ const file_arus_v1_error_proto_rawDesc = "" +
 	"\x16REASON_TOPIC_NOT_FOUND\x10\x14\x12\x17\n" +
 	"\x13REASON_TOPIC_EXISTS\x10\x15\x12\x1e\n" +
 	"\x1aREASON_PARTITION_NOT_FOUND\x10\x16\x12\x1e\n" +
-	"\x1aREASON_OFFSET_OUT_OF_RANGE\x10\x17\x12\x1a\n" +
+	"\x1aREASON_OFFSET_OUT_OF_RANGE\x10\x17\x12\x15\n" +
+	"\x11REASON_TOPIC_FULL\x10\x18\x12\x1a\n" +
 	"\x16REASON_BATCH_MALFORMED\x10(\x12\x1a\n" +
 	"\x16REASON_BATCH_TOO_LARGE\x10)\x12\x1b\n" +
 	"\x17REASON_RECORD_TOO_LARGE\x10*\x12 \n" +
@@ -293,7 +303,8 @@ const file_arus_v1_error_proto_rawDesc = "" +
 	"\x13REASON_SEQUENCE_GAP\x10,\x12\x1b\n" +
 	"\x17REASON_SEQUENCE_TOO_OLD\x10-\x12\x1b\n" +
 	"\x17REASON_UNKNOWN_PRODUCER\x10.\x12\x1f\n" +
-	"\x1bREASON_EARLIER_BATCH_FAILED\x10/\x12\x1a\n" +
+	"\x1bREASON_EARLIER_BATCH_FAILED\x10/\x12\x15\n" +
+	"\x11REASON_UNROUTABLE\x100\x12\x1a\n" +
 	"\x16REASON_GROUP_NOT_FOUND\x10<\x12\x17\n" +
 	"\x13REASON_GROUP_EXISTS\x10=\x12\x17\n" +
 	"\x13REASON_GROUP_IN_USE\x10>\x12\x18\n" +

@@ -30,6 +30,8 @@ const (
 	GroupMode_GROUP_MODE_UNSPECIFIED GroupMode = 0
 	// Each partition has one owner, who commits offsets.
 	GroupMode_GROUP_MODE_STREAM GroupMode = 1
+	// Any member may get any record, and settles each alone.
+	GroupMode_GROUP_MODE_QUEUE GroupMode = 2
 )
 
 // Enum value maps for GroupMode.
@@ -37,10 +39,12 @@ var (
 	GroupMode_name = map[int32]string{
 		0: "GROUP_MODE_UNSPECIFIED",
 		1: "GROUP_MODE_STREAM",
+		2: "GROUP_MODE_QUEUE",
 	}
 	GroupMode_value = map[string]int32{
 		"GROUP_MODE_UNSPECIFIED": 0,
 		"GROUP_MODE_STREAM":      1,
+		"GROUP_MODE_QUEUE":       2,
 	}
 )
 
@@ -79,7 +83,13 @@ type GroupConfig struct {
 	MaxAttempts *int32 `protobuf:"varint,1,opt,name=max_attempts,json=maxAttempts,proto3,oneof" json:"max_attempts,omitempty"`
 	// The wait after a first failure, which doubles with each one up to a minute (or stays as it
 	// is, if longer). From 0 to an hour; the default is a second.
-	Backoff       *durationpb.Duration `protobuf:"bytes,2,opt,name=backoff,proto3" json:"backoff,omitempty"`
+	Backoff *durationpb.Duration `protobuf:"bytes,2,opt,name=backoff,proto3" json:"backoff,omitempty"`
+	// Whether a record waits until those of its key and partition before it are settled. The
+	// default is true, and only a queue group can turn it off.
+	KeyOrder *bool `protobuf:"varint,3,opt,name=key_order,json=keyOrder,proto3,oneof" json:"key_order,omitempty"`
+	// Whether until-acked topics keep records for this group, and drop them on its word. The
+	// default is true, but false for a group that its first member created.
+	Retains       *bool `protobuf:"varint,4,opt,name=retains,proto3,oneof" json:"retains,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -128,18 +138,39 @@ func (x *GroupConfig) GetBackoff() *durationpb.Duration {
 	return nil
 }
 
+func (x *GroupConfig) GetKeyOrder() bool {
+	if x != nil && x.KeyOrder != nil {
+		return *x.KeyOrder
+	}
+	return false
+}
+
+func (x *GroupConfig) GetRetains() bool {
+	if x != nil && x.Retains != nil {
+		return *x.Retains
+	}
+	return false
+}
+
 var File_arus_v1_group_proto protoreflect.FileDescriptor
 
 const file_arus_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x13arus/v1/group.proto\x12\aarus.v1\x1a\x1egoogle/protobuf/duration.proto\"{\n" +
+	"\x13arus/v1/group.proto\x12\aarus.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd6\x01\n" +
 	"\vGroupConfig\x12&\n" +
 	"\fmax_attempts\x18\x01 \x01(\x05H\x00R\vmaxAttempts\x88\x01\x01\x123\n" +
-	"\abackoff\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\abackoffB\x0f\n" +
-	"\r_max_attempts*>\n" +
+	"\abackoff\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\abackoff\x12 \n" +
+	"\tkey_order\x18\x03 \x01(\bH\x01R\bkeyOrder\x88\x01\x01\x12\x1d\n" +
+	"\aretains\x18\x04 \x01(\bH\x02R\aretains\x88\x01\x01B\x0f\n" +
+	"\r_max_attemptsB\f\n" +
+	"\n" +
+	"_key_orderB\n" +
+	"\n" +
+	"\b_retains*T\n" +
 	"\tGroupMode\x12\x1a\n" +
 	"\x16GROUP_MODE_UNSPECIFIED\x10\x00\x12\x15\n" +
-	"\x11GROUP_MODE_STREAM\x10\x01BG\n" +
+	"\x11GROUP_MODE_STREAM\x10\x01\x12\x14\n" +
+	"\x10GROUP_MODE_QUEUE\x10\x02BG\n" +
 	"\fio.arusmq.v1B\n" +
 	"GroupProtoP\x01Z)github.com/arusmq/arus/gen/arus/v1;arusv1b\x06proto3"
 

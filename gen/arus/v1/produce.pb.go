@@ -81,7 +81,9 @@ type Send struct {
 	// The topic's id, so that a topic made again is refused; or empty.
 	TopicId string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	// Any number; the result repeats it.
-	Id            uint64 `protobuf:"varint,6,opt,name=id,proto3" json:"id,omitempty"`
+	Id uint64 `protobuf:"varint,6,opt,name=id,proto3" json:"id,omitempty"`
+	// Store nothing unless each record matches a binding of some group.
+	Mandatory     bool `protobuf:"varint,7,opt,name=mandatory,proto3" json:"mandatory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -156,6 +158,13 @@ func (x *Send) GetId() uint64 {
 		return x.Id
 	}
 	return 0
+}
+
+func (x *Send) GetMandatory() bool {
+	if x != nil {
+		return x.Mandatory
+	}
+	return false
 }
 
 // A ProduceResponse is one message from the broker. With nothing set, it is a heartbeat.
@@ -280,7 +289,10 @@ type Outcome struct {
 	//	*Outcome_Stored
 	//	*Outcome_NotStored
 	//	*Outcome_Unknown
-	Result        isOutcome_Result `protobuf_oneof:"result"`
+	Result isOutcome_Result `protobuf_oneof:"result"`
+	// With REASON_UNROUTABLE, the places of the records that match no binding. The others may be
+	// sent again without them.
+	Unroutable    []int32 `protobuf:"varint,5,rep,packed,name=unroutable,proto3" json:"unroutable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -352,6 +364,13 @@ func (x *Outcome) GetUnknown() *Error {
 		if x, ok := x.Result.(*Outcome_Unknown); ok {
 			return x.Unknown
 		}
+	}
+	return nil
+}
+
+func (x *Outcome) GetUnroutable() []int32 {
+	if x != nil {
+		return x.Unroutable
 	}
 	return nil
 }
@@ -477,7 +496,9 @@ type PublishRequest struct {
 	// As in Send.
 	TopicId string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	// The records as text, in place of a batch.
-	Records       []*TextRecord `protobuf:"bytes,6,rep,name=records,proto3" json:"records,omitempty"`
+	Records []*TextRecord `protobuf:"bytes,6,rep,name=records,proto3" json:"records,omitempty"`
+	// As in Send.
+	Mandatory     bool `protobuf:"varint,7,opt,name=mandatory,proto3" json:"mandatory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -554,6 +575,13 @@ func (x *PublishRequest) GetRecords() []*TextRecord {
 	return nil
 }
 
+func (x *PublishRequest) GetMandatory() bool {
+	if x != nil {
+		return x.Mandatory
+	}
+	return false
+}
+
 // A PublishResponse means that some records were stored. If none is known to be, the call
 // fails instead, with REASON_OUTCOME_UNKNOWN if any may be.
 type PublishResponse struct {
@@ -607,14 +635,15 @@ const file_arus_v1_produce_proto_rawDesc = "" +
 	"\n" +
 	"\x15arus/v1/produce.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/record.proto\"5\n" +
 	"\x0eProduceRequest\x12#\n" +
-	"\x05sends\x18\x01 \x03(\v2\r.arus.v1.SendR\x05sends\"\xc7\x01\n" +
+	"\x05sends\x18\x01 \x03(\v2\r.arus.v1.SendR\x05sends\"\xe5\x01\n" +
 	"\x04Send\x12$\n" +
 	"\x05batch\x18\x01 \x01(\v2\x0e.arus.v1.BatchR\x05batch\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12!\n" +
 	"\tpartition\x18\x03 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12'\n" +
 	"\x0fpartition_count\x18\x04 \x01(\x05R\x0epartitionCount\x12\x19\n" +
 	"\btopic_id\x18\x05 \x01(\tR\atopicId\x12\x0e\n" +
-	"\x02id\x18\x06 \x01(\x04R\x02idB\f\n" +
+	"\x02id\x18\x06 \x01(\x04R\x02id\x12\x1c\n" +
+	"\tmandatory\x18\a \x01(\bR\tmandatoryB\f\n" +
 	"\n" +
 	"_partition\"\\\n" +
 	"\x0fProduceResponse\x12-\n" +
@@ -623,13 +652,16 @@ const file_arus_v1_produce_proto_rawDesc = "" +
 	"\n" +
 	"SendResult\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
-	"\boutcomes\x18\x02 \x03(\v2\x10.arus.v1.OutcomeR\boutcomes\"\xb3\x01\n" +
+	"\boutcomes\x18\x02 \x03(\v2\x10.arus.v1.OutcomeR\boutcomes\"\xd3\x01\n" +
 	"\aOutcome\x12\x16\n" +
 	"\x06places\x18\x01 \x03(\x05R\x06places\x12)\n" +
 	"\x06stored\x18\x02 \x01(\v2\x0f.arus.v1.StoredH\x00R\x06stored\x12/\n" +
 	"\n" +
 	"not_stored\x18\x03 \x01(\v2\x0e.arus.v1.ErrorH\x00R\tnotStored\x12*\n" +
-	"\aunknown\x18\x04 \x01(\v2\x0e.arus.v1.ErrorH\x00R\aunknownB\b\n" +
+	"\aunknown\x18\x04 \x01(\v2\x0e.arus.v1.ErrorH\x00R\aunknown\x12\x1e\n" +
+	"\n" +
+	"unroutable\x18\x05 \x03(\x05R\n" +
+	"unroutableB\b\n" +
 	"\x06result\"\x93\x01\n" +
 	"\x06Stored\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x1f\n" +
@@ -637,14 +669,15 @@ const file_arus_v1_produce_proto_rawDesc = "" +
 	"baseOffset\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x05R\x05count\x12\x1c\n" +
 	"\tduplicate\x18\x04 \x01(\bR\tduplicate\x12\x16\n" +
-	"\x06leader\x18\x05 \x01(\x04R\x06leader\"\xf0\x01\n" +
+	"\x06leader\x18\x05 \x01(\x04R\x06leader\"\x8e\x02\n" +
 	"\x0ePublishRequest\x12$\n" +
 	"\x05batch\x18\x01 \x01(\v2\x0e.arus.v1.BatchR\x05batch\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12!\n" +
 	"\tpartition\x18\x03 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12'\n" +
 	"\x0fpartition_count\x18\x04 \x01(\x05R\x0epartitionCount\x12\x19\n" +
 	"\btopic_id\x18\x05 \x01(\tR\atopicId\x12-\n" +
-	"\arecords\x18\x06 \x03(\v2\x13.arus.v1.TextRecordR\arecordsB\f\n" +
+	"\arecords\x18\x06 \x03(\v2\x13.arus.v1.TextRecordR\arecords\x12\x1c\n" +
+	"\tmandatory\x18\a \x01(\bR\tmandatoryB\f\n" +
 	"\n" +
 	"_partition\"?\n" +
 	"\x0fPublishResponse\x12,\n" +

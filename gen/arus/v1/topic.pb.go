@@ -272,7 +272,8 @@ type TopicConfig struct {
 	Partitioner *Partitioner `protobuf:"varint,3,opt,name=partitioner,proto3,enum=arus.v1.Partitioner,oneof" json:"partitioner,omitempty"`
 	// How long records are kept. The default is 7 days.
 	Retention *Retention `protobuf:"bytes,4,opt,name=retention,proto3" json:"retention,omitempty"`
-	// The size above which a partition drops its oldest segments; 0, the default, is no limit.
+	// The size above which a partition drops its oldest segments, or refuses writes if its
+	// retention is until_acked; 0, the default, is no limit.
 	RetentionBytes *int64 `protobuf:"varint,5,opt,name=retention_bytes,json=retentionBytes,proto3,oneof" json:"retention_bytes,omitempty"`
 	// The size at which a segment is sealed: 4 KiB to 1 GiB, the default.
 	SegmentBytes *int64 `protobuf:"varint,6,opt,name=segment_bytes,json=segmentBytes,proto3,oneof" json:"segment_bytes,omitempty"`
@@ -370,6 +371,7 @@ type Retention struct {
 	//
 	//	*Retention_Age
 	//	*Retention_Forever
+	//	*Retention_UntilAcked
 	Rule          isRetention_Rule `protobuf_oneof:"rule"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -430,6 +432,15 @@ func (x *Retention) GetForever() bool {
 	return false
 }
 
+func (x *Retention) GetUntilAcked() bool {
+	if x != nil {
+		if x, ok := x.Rule.(*Retention_UntilAcked); ok {
+			return x.UntilAcked
+		}
+	}
+	return false
+}
+
 type isRetention_Rule interface {
 	isRetention_Rule()
 }
@@ -444,9 +455,17 @@ type Retention_Forever struct {
 	Forever bool `protobuf:"varint,2,opt,name=forever,proto3,oneof"`
 }
 
+type Retention_UntilAcked struct {
+	// Once every group that is bound to the topic and retains has settled them. With no such
+	// group they are kept. Must be true.
+	UntilAcked bool `protobuf:"varint,3,opt,name=until_acked,json=untilAcked,proto3,oneof"`
+}
+
 func (*Retention_Age) isRetention_Rule() {}
 
 func (*Retention_Forever) isRetention_Rule() {}
+
+func (*Retention_UntilAcked) isRetention_Rule() {}
 
 var File_arus_v1_topic_proto protoreflect.FileDescriptor
 
@@ -483,10 +502,12 @@ const file_arus_v1_topic_proto_rawDesc = "" +
 	"\f_partitionerB\x12\n" +
 	"\x10_retention_bytesB\x10\n" +
 	"\x0e_segment_bytesB\x13\n" +
-	"\x11_max_record_bytes\"^\n" +
+	"\x11_max_record_bytes\"\x81\x01\n" +
 	"\tRetention\x12-\n" +
 	"\x03age\x18\x01 \x01(\v2\x19.google.protobuf.DurationH\x00R\x03age\x12\x1a\n" +
-	"\aforever\x18\x02 \x01(\bH\x00R\aforeverB\x06\n" +
+	"\aforever\x18\x02 \x01(\bH\x00R\aforever\x12!\n" +
+	"\vuntil_acked\x18\x03 \x01(\bH\x00R\n" +
+	"untilAckedB\x06\n" +
 	"\x04rule*b\n" +
 	"\vPartitioner\x12\x1b\n" +
 	"\x17PARTITIONER_UNSPECIFIED\x10\x00\x12\x17\n" +
@@ -541,6 +562,7 @@ func file_arus_v1_topic_proto_init() {
 	file_arus_v1_topic_proto_msgTypes[3].OneofWrappers = []any{
 		(*Retention_Age)(nil),
 		(*Retention_Forever)(nil),
+		(*Retention_UntilAcked)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

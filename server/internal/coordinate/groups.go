@@ -63,7 +63,11 @@ func (c *Coordinator) CreateGroup(ctx context.Context, req *arusv1.CreateGroupRe
 // UpdateGroup implements the call of that name.
 func (c *Coordinator) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRequest) (*arusv1.UpdateGroupResponse, error) {
 	group, err := c.change(ctx, req.GetName(), req.GetBind(), func(bindings []consumergroup.Binding) consumergroup.Command {
-		return consumergroup.Update{Group: req.GetName(), Config: req.GetConfig(), Bind: bindings, Unbind: req.GetUnbind()}
+		update := consumergroup.Update{Group: req.GetName(), Config: req.GetConfig(), Bind: bindings}
+		for _, b := range req.GetUnbind() {
+			update.Unbind = append(update.Unbind, b.GetTopic())
+		}
+		return update
 	})
 	return &arusv1.UpdateGroupResponse{Group: group}, err
 }

@@ -6,6 +6,8 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { ConsumeRequestSchema, ConsumeResponseSchema, ControlRequestSchema, ControlResponseSchema, SubscribeRequestSchema, SubscribeResponseSchema } from "./consume_pb.js";
 import { file_arus_v1_consume } from "./consume_pb.js";
+import type { Filter } from "./filter_pb.js";
+import { file_arus_v1_filter } from "./filter_pb.js";
 import type { ProduceRequestSchema, ProduceResponseSchema, PublishRequestSchema, PublishResponseSchema } from "./produce_pb.js";
 import { file_arus_v1_produce } from "./produce_pb.js";
 import type { Batch, Position, TextRecord } from "./record_pb.js";
@@ -20,7 +22,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/broker.proto.
  */
 export const file_arus_v1_broker: GenFile = /*@__PURE__*/
-  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSK/AQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJIpUBCg1GZXRjaFJlc3BvbnNlEh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEiQKB3JlY29yZHMYAiADKAsyEy5hcnVzLnYxLlRleHRSZWNvcmQSEwoLbmV4dF9vZmZzZXQYAyABKAMSFAoMc3RhcnRfb2Zmc2V0GAQgASgDEhIKCmVuZF9vZmZzZXQYBSABKAMiNQoPTWV0YWRhdGFSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhMKC2Zvcl9wcm9kdWNlGAIgASgIIoYCChBNZXRhZGF0YVJlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIPCgdsZWFkZXJzGAIgAygEEg8KB25vZGVfaWQYAyABKAQSDwoHdmVyc2lvbhgEIAEoCRIQCghmZWF0dXJlcxgFIAMoCRIXCg9tYXhfYmF0Y2hfYnl0ZXMYBiABKAUSGQoRbWF4X2JhdGNoX3JlY29yZHMYByABKAUSHQoVbWF4X2JhdGNoZXNfaW5fZmxpZ2h0GAggASgFEhIKCmNsdXN0ZXJfaWQYCSABKAkSJwoHYnJva2VycxgKIAMoCzIWLmFydXMudjEuQnJva2VyQWRkcmVzcyIxCg1Ccm9rZXJBZGRyZXNzEg8KB25vZGVfaWQYASABKAQSDwoHYWRkcmVzcxgCIAEoCTLOAwoNQnJva2VyU2VydmljZRJACgdQcm9kdWNlEhcuYXJ1cy52MS5Qcm9kdWNlUmVxdWVzdBoYLmFydXMudjEuUHJvZHVjZVJlc3BvbnNlKAEwARI8CgdQdWJsaXNoEhcuYXJ1cy52MS5QdWJsaXNoUmVxdWVzdBoYLmFydXMudjEuUHVibGlzaFJlc3BvbnNlEkAKB0NvbnN1bWUSFy5hcnVzLnYxLkNvbnN1bWVSZXF1ZXN0GhguYXJ1cy52MS5Db25zdW1lUmVzcG9uc2UoATABEkQKCVN1YnNjcmliZRIZLmFydXMudjEuU3Vic2NyaWJlUmVxdWVzdBoaLmFydXMudjEuU3Vic2NyaWJlUmVzcG9uc2UwARI8CgdDb250cm9sEhcuYXJ1cy52MS5Db250cm9sUmVxdWVzdBoYLmFydXMudjEuQ29udHJvbFJlc3BvbnNlEjYKBUZldGNoEhUuYXJ1cy52MS5GZXRjaFJlcXVlc3QaFi5hcnVzLnYxLkZldGNoUmVzcG9uc2USPwoITWV0YWRhdGESGC5hcnVzLnYxLk1ldGFkYXRhUmVxdWVzdBoZLmFydXMudjEuTWV0YWRhdGFSZXNwb25zZUJICgxpby5hcnVzbXEudjFCC0Jyb2tlclByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_consume, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration]);
+  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSLhAQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJEiAKB2ZpbHRlcnMYCSADKAsyDy5hcnVzLnYxLkZpbHRlciKVAQoNRmV0Y2hSZXNwb25zZRIfCgdiYXRjaGVzGAEgAygLMg4uYXJ1cy52MS5CYXRjaBIkCgdyZWNvcmRzGAIgAygLMhMuYXJ1cy52MS5UZXh0UmVjb3JkEhMKC25leHRfb2Zmc2V0GAMgASgDEhQKDHN0YXJ0X29mZnNldBgEIAEoAxISCgplbmRfb2Zmc2V0GAUgASgDIjUKD01ldGFkYXRhUmVxdWVzdBINCgV0b3BpYxgBIAEoCRITCgtmb3JfcHJvZHVjZRgCIAEoCCKGAgoQTWV0YWRhdGFSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMSDwoHbGVhZGVycxgCIAMoBBIPCgdub2RlX2lkGAMgASgEEg8KB3ZlcnNpb24YBCABKAkSEAoIZmVhdHVyZXMYBSADKAkSFwoPbWF4X2JhdGNoX2J5dGVzGAYgASgFEhkKEW1heF9iYXRjaF9yZWNvcmRzGAcgASgFEh0KFW1heF9iYXRjaGVzX2luX2ZsaWdodBgIIAEoBRISCgpjbHVzdGVyX2lkGAkgASgJEicKB2Jyb2tlcnMYCiADKAsyFi5hcnVzLnYxLkJyb2tlckFkZHJlc3MiMQoNQnJva2VyQWRkcmVzcxIPCgdub2RlX2lkGAEgASgEEg8KB2FkZHJlc3MYAiABKAkyzgMKDUJyb2tlclNlcnZpY2USQAoHUHJvZHVjZRIXLmFydXMudjEuUHJvZHVjZVJlcXVlc3QaGC5hcnVzLnYxLlByb2R1Y2VSZXNwb25zZSgBMAESPAoHUHVibGlzaBIXLmFydXMudjEuUHVibGlzaFJlcXVlc3QaGC5hcnVzLnYxLlB1Ymxpc2hSZXNwb25zZRJACgdDb25zdW1lEhcuYXJ1cy52MS5Db25zdW1lUmVxdWVzdBoYLmFydXMudjEuQ29uc3VtZVJlc3BvbnNlKAEwARJECglTdWJzY3JpYmUSGS5hcnVzLnYxLlN1YnNjcmliZVJlcXVlc3QaGi5hcnVzLnYxLlN1YnNjcmliZVJlc3BvbnNlMAESPAoHQ29udHJvbBIXLmFydXMudjEuQ29udHJvbFJlcXVlc3QaGC5hcnVzLnYxLkNvbnRyb2xSZXNwb25zZRI2CgVGZXRjaBIVLmFydXMudjEuRmV0Y2hSZXF1ZXN0GhYuYXJ1cy52MS5GZXRjaFJlc3BvbnNlEj8KCE1ldGFkYXRhEhguYXJ1cy52MS5NZXRhZGF0YVJlcXVlc3QaGS5hcnVzLnYxLk1ldGFkYXRhUmVzcG9uc2VCSAoMaW8uYXJ1c21xLnYxQgtCcm9rZXJQcm90b1ABWilnaXRodWIuY29tL2FydXNtcS9hcnVzL2dlbi9hcnVzL3YxO2FydXN2MWIGcHJvdG8z", [file_arus_v1_consume, file_arus_v1_filter, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration]);
 
 /**
  * A FetchRequest asks for a partition's next records.
@@ -85,6 +87,14 @@ export type FetchRequest = Message<"arus.v1.FetchRequest"> & {
    * @generated from field: string topic_id = 8;
    */
   topicId: string;
+
+  /**
+   * Return only records that one of these chooses; none means all. At most 100. A reply may then
+   * have no record, and still move next_offset.
+   *
+   * @generated from field: repeated arus.v1.Filter filters = 9;
+   */
+  filters: Filter[];
 };
 
 /**
@@ -207,7 +217,7 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
   version: string;
 
   /**
-   * What the broker can do: "stream-groups", "zstd" and "lz4".
+   * What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
    *
    * @generated from field: repeated string features = 5;
    */

@@ -6,6 +6,8 @@ import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Error } from "./error_pb.js";
 import { file_arus_v1_error } from "./error_pb.js";
+import type { Filter } from "./filter_pb.js";
+import { file_arus_v1_filter } from "./filter_pb.js";
 import type { GroupMode } from "./group_pb.js";
 import { file_arus_v1_group } from "./group_pb.js";
 import type { Batch, Position } from "./record_pb.js";
@@ -18,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/consume.proto.
  */
 export const file_arus_v1_consume: GenFile = /*@__PURE__*/
-  fileDesc("ChVhcnVzL3YxL2NvbnN1bWUucHJvdG8SB2FydXMudjEiUQoOQ29uc3VtZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbhIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIwCg9Db25zdW1lUmVzcG9uc2USHQoFZXZlbnQYASABKAsyDi5hcnVzLnYxLkV2ZW50Ii8KEFN1YnNjcmliZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbiIyChFTdWJzY3JpYmVSZXNwb25zZRIdCgVldmVudBgBIAEoCzIOLmFydXMudjEuRXZlbnQiSAoOQ29udHJvbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIyCg9Db250cm9sUmVzcG9uc2USHwoHcmVwbGllcxgBIAMoCzIOLmFydXMudjEuUmVwbHkijwEKBE9wZW4SHQoEam9pbhgBIAEoCzINLmFydXMudjEuSm9pbkgAEh0KBHJlYWQYAiABKAsyDS5hcnVzLnYxLlJlYWRIABILCgNyYXcYAyABKAgSFAoMd2luZG93X2J5dGVzGAQgASgDEh4KFnBhcnRpdGlvbl93aW5kb3dfYnl0ZXMYBSABKANCBgoEcm9sZSKsAgoESm9pbhINCgVncm91cBgBIAEoCRIOCgZ0b3BpY3MYAiADKAkSIAoFc3RhcnQYAyABKAsyES5hcnVzLnYxLlBvc2l0aW9uEhEKCW1lbWJlcl9pZBgEIAEoCRIgCgRtb2RlGAUgASgOMhIuYXJ1cy52MS5Hcm91cE1vZGUSMgoPc2Vzc2lvbl90aW1lb3V0GAYgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjMKEHByb2dyZXNzX3RpbWVvdXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKaGVhcnRiZWF0cxgIIAEoCBIQCghyZWxlYXNlcxgJIAEoCBIfCgZyZXN1bWUYCiADKAsyDy5hcnVzLnYxLkN1cnNvciInCgZDdXJzb3ISDQoFZXBvY2gYASABKAQSDgoGb2Zmc2V0GAIgASgDIigKBFJlYWQSIAoHc291cmNlcxgBIAMoCzIPLmFydXMudjEuU291cmNlIr4BCgZTb3VyY2USDQoFdG9waWMYASABKAkSEAoIdG9waWNfaWQYAiABKAkSEgoKcGFydGl0aW9ucxgDIAMoBRIgCgVzdGFydBgEIAEoCzIRLmFydXMudjEuUG9zaXRpb24SLQoHb2Zmc2V0cxgFIAMoCzIcLmFydXMudjEuU291cmNlLk9mZnNldHNFbnRyeRouCgxPZmZzZXRzRW50cnkSCwoDa2V5GAEgASgFEg0KBXZhbHVlGAIgASgDOgI4ASKFAwoFRXZlbnQSIQoGb3BlbmVkGAEgASgLMg8uYXJ1cy52MS5PcGVuZWRIABIlCghhc3NpZ25lZBgCIAEoCzIRLmFydXMudjEuQXNzaWduZWRIABIlCghkZWxpdmVyeRgDIAEoCzIRLmFydXMudjEuRGVsaXZlcnlIABIbCgNnYXAYBCABKAsyDC5hcnVzLnYxLkdhcEgAEiUKCHJldm9raW5nGAUgASgLMhEuYXJ1cy52MS5SZXZva2luZ0gAEikKCnVuYXNzaWduZWQYBiABKAsyEy5hcnVzLnYxLlVuYXNzaWduZWRIABIjCgdzdGFsbGVkGAcgASgLMhAuYXJ1cy52MS5TdGFsbGVkSAASHwoFcmVwbHkYCCABKAsyDi5hcnVzLnYxLlJlcGx5SAASJwoJaGVhcnRiZWF0GAkgASgLMhIuYXJ1cy52MS5IZWFydGJlYXRIABIlCghkcmFpbmluZxgKIAEoCzIRLmFydXMudjEuRHJhaW5pbmdIAEIGCgRraW5kImMKBk9wZW5lZBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCW1lbWJlcl9pZBgCIAEoCRIyCg9zZXNzaW9uX3RpbWVvdXQYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iNAoIQXNzaWduZWQSKAoLYXNzaWdubWVudHMYASADKAsyEy5hcnVzLnYxLkFzc2lnbm1lbnQimQEKCkFzc2lnbm1lbnQSDQoFZXBvY2gYASABKAQSDQoFdG9waWMYAiABKAkSEAoIdG9waWNfaWQYAyABKAkSEQoJcGFydGl0aW9uGAQgASgFEg4KBm9mZnNldBgFIAEoAxIXCgplbmRfb2Zmc2V0GAYgASgDSACIAQESEAoIZmFpbHVyZXMYByABKAVCDQoLX2VuZF9vZmZzZXQimQEKCERlbGl2ZXJ5Eh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEg0KBWVwb2NoGAIgASgEEg0KBXRvcGljGAMgASgJEhEKCXBhcnRpdGlvbhgEIAEoBRIaCg1zb3VyY2Vfb2Zmc2V0GAUgASgDSACIAQESDQoFYnl0ZXMYBiABKANCEAoOX3NvdXJjZV9vZmZzZXQiYAoDR2FwEg0KBWVwb2NoGAEgASgEEg0KBXRvcGljGAIgASgJEhEKCXBhcnRpdGlvbhgDIAEoBRIUCgxzdGFydF9vZmZzZXQYBCABKAMSEgoKZW5kX29mZnNldBgFIAEoAyJFCghSZXZva2luZxINCgVlcG9jaBgBIAEoBBIqCgd0aW1lb3V0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIjoKClVuYXNzaWduZWQSDQoFZXBvY2gYASABKAQSHQoFZXJyb3IYAiABKAsyDi5hcnVzLnYxLkVycm9yIjcKB1N0YWxsZWQSDQoFZXBvY2gYASABKAQSHQoFZXJyb3IYAiABKAsyDi5hcnVzLnYxLkVycm9yIjIKBVJlcGx5EgoKAmlkGAEgASgEEh0KBWVycm9yGAIgASgLMg4uYXJ1cy52MS5FcnJvciILCglIZWFydGJlYXQiNgoIRHJhaW5pbmcSKgoHdGltZW91dBgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiLUAgoHQ29tbWFuZBIKCgJpZBgBIAEoBBIhCgZjb21taXQYAiABKAsyDy5hcnVzLnYxLkNvbW1pdEgAEh0KBGZhaWwYAyABKAsyDS5hcnVzLnYxLkZhaWxIABIjCgdyZWxlYXNlGAQgASgLMhAuYXJ1cy52MS5SZWxlYXNlSAASHwoFcGF1c2UYBSABKAsyDi5hcnVzLnYxLlBhdXNlSAASIQoGcmVzdW1lGAYgASgLMg8uYXJ1cy52MS5SZXN1bWVIABIdCgRzZWVrGAcgASgLMg0uYXJ1cy52MS5TZWVrSAASIQoGY3JlZGl0GAggASgLMg8uYXJ1cy52MS5DcmVkaXRIABInCgloZWFydGJlYXQYCSABKAsyEi5hcnVzLnYxLkhlYXJ0YmVhdEgAEh8KBWxlYXZlGAogASgLMg4uYXJ1cy52MS5MZWF2ZUgAQgYKBGtpbmQiJwoGQ29tbWl0Eg0KBWVwb2NoGAEgASgEEg4KBm9mZnNldBgCIAEoAyJuCgRGYWlsEg0KBWVwb2NoGAEgASgEEg4KBm9mZnNldBgCIAEoAxINCgVlcnJvchgDIAEoCRIOCgZyZWplY3QYBCABKAgSKAoFZGVsYXkYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iGAoHUmVsZWFzZRINCgVlcG9jaBgBIAEoBCIpCgVQYXVzZRINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUiKgoGUmVzdW1lEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBSJHCgRTZWVrEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIdCgJ0bxgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24iJgoGQ3JlZGl0Eg0KBWVwb2NoGAEgASgEEg0KBWJ5dGVzGAIgASgDIgcKBUxlYXZlQkkKDGlvLmFydXNtcS52MUIMQ29uc3VtZVByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_error, file_arus_v1_group, file_arus_v1_record, file_google_protobuf_duration]);
+  fileDesc("ChVhcnVzL3YxL2NvbnN1bWUucHJvdG8SB2FydXMudjEiUQoOQ29uc3VtZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbhIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIwCg9Db25zdW1lUmVzcG9uc2USHQoFZXZlbnQYASABKAsyDi5hcnVzLnYxLkV2ZW50Ii8KEFN1YnNjcmliZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbiIyChFTdWJzY3JpYmVSZXNwb25zZRIdCgVldmVudBgBIAEoCzIOLmFydXMudjEuRXZlbnQiSAoOQ29udHJvbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIyCg9Db250cm9sUmVzcG9uc2USHwoHcmVwbGllcxgBIAMoCzIOLmFydXMudjEuUmVwbHkijwEKBE9wZW4SHQoEam9pbhgBIAEoCzINLmFydXMudjEuSm9pbkgAEh0KBHJlYWQYAiABKAsyDS5hcnVzLnYxLlJlYWRIABILCgNyYXcYAyABKAgSFAoMd2luZG93X2J5dGVzGAQgASgDEh4KFnBhcnRpdGlvbl93aW5kb3dfYnl0ZXMYBSABKANCBgoEcm9sZSL2AgoESm9pbhINCgVncm91cBgBIAEoCRIOCgZ0b3BpY3MYAiADKAkSIAoFc3RhcnQYAyABKAsyES5hcnVzLnYxLlBvc2l0aW9uEhEKCW1lbWJlcl9pZBgEIAEoCRIgCgRtb2RlGAUgASgOMhIuYXJ1cy52MS5Hcm91cE1vZGUSMgoPc2Vzc2lvbl90aW1lb3V0GAYgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjMKEHByb2dyZXNzX3RpbWVvdXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKaGVhcnRiZWF0cxgIIAEoCBIQCghyZWxlYXNlcxgJIAEoCBIfCgZyZXN1bWUYCiADKAsyDy5hcnVzLnYxLkN1cnNvchIQCghwcmVmZXRjaBgLIAEoBRITCgtjb25jdXJyZW5jeRgMIAEoBRIhCgdob2xkaW5nGA0gASgLMhAuYXJ1cy52MS5Ib2xkaW5nIiwKB0hvbGRpbmcSIQoHcmVjb3JkcxgBIAMoCzIQLmFydXMudjEuT2Zmc2V0cyIpCgdPZmZzZXRzEg0KBWVwb2NoGAEgASgEEg8KB29mZnNldHMYAiADKAMiJwoGQ3Vyc29yEg0KBWVwb2NoGAEgASgEEg4KBm9mZnNldBgCIAEoAyIoCgRSZWFkEiAKB3NvdXJjZXMYASADKAsyDy5hcnVzLnYxLlNvdXJjZSLgAQoGU291cmNlEg0KBXRvcGljGAEgASgJEhAKCHRvcGljX2lkGAIgASgJEhIKCnBhcnRpdGlvbnMYAyADKAUSIAoFc3RhcnQYBCABKAsyES5hcnVzLnYxLlBvc2l0aW9uEi0KB29mZnNldHMYBSADKAsyHC5hcnVzLnYxLlNvdXJjZS5PZmZzZXRzRW50cnkSIAoHZmlsdGVycxgGIAMoCzIPLmFydXMudjEuRmlsdGVyGi4KDE9mZnNldHNFbnRyeRILCgNrZXkYASABKAUSDQoFdmFsdWUYAiABKAM6AjgBIoUDCgVFdmVudBIhCgZvcGVuZWQYASABKAsyDy5hcnVzLnYxLk9wZW5lZEgAEiUKCGFzc2lnbmVkGAIgASgLMhEuYXJ1cy52MS5Bc3NpZ25lZEgAEiUKCGRlbGl2ZXJ5GAMgASgLMhEuYXJ1cy52MS5EZWxpdmVyeUgAEhsKA2dhcBgEIAEoCzIMLmFydXMudjEuR2FwSAASJQoIcmV2b2tpbmcYBSABKAsyES5hcnVzLnYxLlJldm9raW5nSAASKQoKdW5hc3NpZ25lZBgGIAEoCzITLmFydXMudjEuVW5hc3NpZ25lZEgAEiMKB3N0YWxsZWQYByABKAsyEC5hcnVzLnYxLlN0YWxsZWRIABIfCgVyZXBseRgIIAEoCzIOLmFydXMudjEuUmVwbHlIABInCgloZWFydGJlYXQYCSABKAsyEi5hcnVzLnYxLkhlYXJ0YmVhdEgAEiUKCGRyYWluaW5nGAogASgLMhEuYXJ1cy52MS5EcmFpbmluZ0gAQgYKBGtpbmQiugEKBk9wZW5lZBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCW1lbWJlcl9pZBgCIAEoCRIyCg9zZXNzaW9uX3RpbWVvdXQYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SIAoEbW9kZRgEIAEoDjISLmFydXMudjEuR3JvdXBNb2RlEjMKEHByb2dyZXNzX3RpbWVvdXQYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iVAoIQXNzaWduZWQSKAoLYXNzaWdubWVudHMYASADKAsyEy5hcnVzLnYxLkFzc2lnbm1lbnQSHgoEaGVsZBgCIAMoCzIQLmFydXMudjEuT2Zmc2V0cyKZAQoKQXNzaWdubWVudBINCgVlcG9jaBgBIAEoBBINCgV0b3BpYxgCIAEoCRIQCgh0b3BpY19pZBgDIAEoCRIRCglwYXJ0aXRpb24YBCABKAUSDgoGb2Zmc2V0GAUgASgDEhcKCmVuZF9vZmZzZXQYBiABKANIAIgBARIQCghmYWlsdXJlcxgHIAEoBUINCgtfZW5kX29mZnNldCKrAQoIRGVsaXZlcnkSHwoHYmF0Y2hlcxgBIAMoCzIOLmFydXMudjEuQmF0Y2gSDQoFZXBvY2gYAiABKAQSDQoFdG9waWMYAyABKAkSEQoJcGFydGl0aW9uGAQgASgFEhoKDXNvdXJjZV9vZmZzZXQYBSABKANIAIgBARINCgVieXRlcxgGIAEoAxIQCghmYWlsdXJlcxgHIAEoBUIQCg5fc291cmNlX29mZnNldCJgCgNHYXASDQoFZXBvY2gYASABKAQSDQoFdG9waWMYAiABKAkSEQoJcGFydGl0aW9uGAMgASgFEhQKDHN0YXJ0X29mZnNldBgEIAEoAxISCgplbmRfb2Zmc2V0GAUgASgDIkUKCFJldm9raW5nEg0KBWVwb2NoGAEgASgEEioKB3RpbWVvdXQYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iOgoKVW5hc3NpZ25lZBINCgVlcG9jaBgBIAEoBBIdCgVlcnJvchgCIAEoCzIOLmFydXMudjEuRXJyb3IiWQoHU3RhbGxlZBINCgVlcG9jaBgBIAEoBBIdCgVlcnJvchgCIAEoCzIOLmFydXMudjEuRXJyb3ISDQoFdG9waWMYAyABKAkSEQoJcGFydGl0aW9uGAQgASgFIjIKBVJlcGx5EgoKAmlkGAEgASgEEh0KBWVycm9yGAIgASgLMg4uYXJ1cy52MS5FcnJvciIvCglIZWFydGJlYXQSIgoJcG9zaXRpb25zGAEgAygLMg8uYXJ1cy52MS5DdXJzb3IiNgoIRHJhaW5pbmcSKgoHdGltZW91dBgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiLAAwoHQ29tbWFuZBIKCgJpZBgBIAEoBBIhCgZjb21taXQYAiABKAsyDy5hcnVzLnYxLkNvbW1pdEgAEh0KBGZhaWwYAyABKAsyDS5hcnVzLnYxLkZhaWxIABIjCgdyZWxlYXNlGAQgASgLMhAuYXJ1cy52MS5SZWxlYXNlSAASHwoFcGF1c2UYBSABKAsyDi5hcnVzLnYxLlBhdXNlSAASIQoGcmVzdW1lGAYgASgLMg8uYXJ1cy52MS5SZXN1bWVIABIdCgRzZWVrGAcgASgLMg0uYXJ1cy52MS5TZWVrSAASIQoGY3JlZGl0GAggASgLMg8uYXJ1cy52MS5DcmVkaXRIABInCgloZWFydGJlYXQYCSABKAsyEi5hcnVzLnYxLkhlYXJ0YmVhdEgAEh8KBWxlYXZlGAogASgLMg4uYXJ1cy52MS5MZWF2ZUgAEh8KA2FjaxgLIAEoCzIQLmFydXMudjEuT2Zmc2V0c0gAEiIKBmV4dGVuZBgMIAEoCzIQLmFydXMudjEuT2Zmc2V0c0gAEiUKCHByZWZldGNoGA0gASgLMhEuYXJ1cy52MS5QcmVmZXRjaEgAQgYKBGtpbmQiJwoGQ29tbWl0Eg0KBWVwb2NoGAEgASgEEg4KBm9mZnNldBgCIAEoAyJ/CgRGYWlsEg0KBWVwb2NoGAEgASgEEg4KBm9mZnNldBgCIAEoAxINCgVlcnJvchgDIAEoCRIOCgZyZWplY3QYBCABKAgSKAoFZGVsYXkYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SDwoHYXR0ZW1wdBgGIAEoBSIpCgdSZWxlYXNlEg0KBWVwb2NoGAEgASgEEg8KB29mZnNldHMYAiADKAMiGQoIUHJlZmV0Y2gSDQoFY291bnQYASABKAUiKQoFUGF1c2USDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFIioKBlJlc3VtZRINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUiRwoEU2VlaxINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUSHQoCdG8YAyABKAsyES5hcnVzLnYxLlBvc2l0aW9uIiYKBkNyZWRpdBINCgVlcG9jaBgBIAEoBBINCgVieXRlcxgCIAEoAyIHCgVMZWF2ZUJJCgxpby5hcnVzbXEudjFCDENvbnN1bWVQcm90b1ABWilnaXRodWIuY29tL2FydXNtcS9hcnVzL2dlbi9hcnVzL3YxO2FydXN2MWIGcHJvdG8z", [file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_google_protobuf_duration]);
 
 /**
  * A ConsumeRequest is one message of a Consume stream. The first must have open; no other may.
@@ -198,7 +200,8 @@ export type Open = Message<"arus.v1.Open"> & {
 
   /**
    * Stop delivering while this many bytes have not come back as Credit; 0 leaves flow control
-   * to the transport. One read of the log may overdraw it.
+   * to the transport. One read of the log may overdraw it. In a queue group it bounds the records
+   * that the member holds, at 64 MiB by default, and settling them takes the place of Credit.
    *
    * @generated from field: int64 window_bytes = 4;
    */
@@ -220,7 +223,8 @@ export const OpenSchema: GenMessage<Open> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 6);
 
 /**
- * Join makes the session a member of a group, which is created if need be.
+ * Join makes the session a member of a group, which is created if need be. A client that takes
+ * either mode sets the fields of both, and learns the mode from Opened.
  *
  * @generated from message arus.v1.Join
  */
@@ -234,7 +238,7 @@ export type Join = Message<"arus.v1.Join"> & {
 
   /**
    * The topics that this member takes, at most 1,000; none means all that the group is bound
-   * to. A topic that is new to the group is bound to it.
+   * to. A topic that is new to the group is bound to it, with no filter.
    *
    * @generated from field: repeated string topics = 2;
    */
@@ -249,22 +253,22 @@ export type Join = Message<"arus.v1.Join"> & {
 
   /**
    * The member's id, in the characters of a topic name; empty for a new one. A member that comes
-   * back within its session timeout keeps its partitions.
+   * back within its session timeout keeps its partitions, or the records that it says it holds.
    *
    * @generated from field: string member_id = 4;
    */
   memberId: string;
 
   /**
-   * The mode that the group must have.
+   * The mode that the group must have, or is created with.
    *
    * @generated from field: arus.v1.GroupMode mode = 5;
    */
   mode: GroupMode;
 
   /**
-   * How long partitions wait for the member after its stream breaks: 100 ms to an hour. The
-   * default is 10 s.
+   * How long its partitions or records wait for the member after its stream breaks: 100 ms to an
+   * hour. The default is 10 s.
    *
    * @generated from field: google.protobuf.Duration session_timeout = 6;
    */
@@ -272,7 +276,8 @@ export type Join = Message<"arus.v1.Join"> & {
 
   /**
    * How long the member may hold unpaused records and commit none, and how long it may take to
-   * release a partition: 100 ms to a day. The default is 5 minutes.
+   * release a partition: 100 ms to a day. The default is 5 minutes. In a queue group it is the
+   * lease: a member that neither settles nor extends a record for this long is evicted.
    *
    * @generated from field: google.protobuf.Duration progress_timeout = 7;
    */
@@ -300,6 +305,31 @@ export type Join = Message<"arus.v1.Join"> & {
    * @generated from field: repeated arus.v1.Cursor resume = 10;
    */
   resume: Cursor[];
+
+  /**
+   * How many unsettled records a queue's member may hold: 1 to 10,000. The default is 100, unless
+   * concurrency is set.
+   *
+   * @generated from field: int32 prefetch = 11;
+   */
+  prefetch: number;
+
+  /**
+   * How many records a queue's member works on at once: 1 to 10,000. With no prefetch, it may hold
+   * that many, and up to 2,048 more: about what it settles in a tenth of a second.
+   *
+   * @generated from field: int32 concurrency = 12;
+   */
+  concurrency: number;
+
+  /**
+   * Set, though it be empty, by a queue's member that has outlived its last stream. It keeps these
+   * records if it still can, and the others go back with no blame. Unset, the member's process is
+   * taken to have died of what it held.
+   *
+   * @generated from field: arus.v1.Holding holding = 13;
+   */
+  holding?: Holding | undefined;
 };
 
 /**
@@ -308,6 +338,55 @@ export type Join = Message<"arus.v1.Join"> & {
  */
 export const JoinSchema: GenMessage<Join> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 7);
+
+/**
+ * A Holding is records that a queue's member has: at most 10,000.
+ *
+ * @generated from message arus.v1.Holding
+ */
+export type Holding = Message<"arus.v1.Holding"> & {
+  /**
+   * The records.
+   *
+   * @generated from field: repeated arus.v1.Offsets records = 1;
+   */
+  records: Offsets[];
+};
+
+/**
+ * Describes the message arus.v1.Holding.
+ * Use `create(HoldingSchema)` to create a new message.
+ */
+export const HoldingSchema: GenMessage<Holding> = /*@__PURE__*/
+  messageDesc(file_arus_v1_consume, 8);
+
+/**
+ * Offsets names records of a queue group.
+ *
+ * @generated from message arus.v1.Offsets
+ */
+export type Offsets = Message<"arus.v1.Offsets"> & {
+  /**
+   * The epoch of their Delivery.
+   *
+   * @generated from field: uint64 epoch = 1;
+   */
+  epoch: bigint;
+
+  /**
+   * The offsets that their batches give, in any order. At most 10,000.
+   *
+   * @generated from field: repeated int64 offsets = 2;
+   */
+  offsets: bigint[];
+};
+
+/**
+ * Describes the message arus.v1.Offsets.
+ * Use `create(OffsetsSchema)` to create a new message.
+ */
+export const OffsetsSchema: GenMessage<Offsets> = /*@__PURE__*/
+  messageDesc(file_arus_v1_consume, 9);
 
 /**
  * A Cursor is how far an epoch was received.
@@ -323,7 +402,8 @@ export type Cursor = Message<"arus.v1.Cursor"> & {
   epoch: bigint;
 
   /**
-   * The offset after the last record received. The join fails if the partition has yet to reach it.
+   * The offset after the last record received or passed. A join fails if the partition has yet to
+   * reach it.
    *
    * @generated from field: int64 offset = 2;
    */
@@ -335,7 +415,7 @@ export type Cursor = Message<"arus.v1.Cursor"> & {
  * Use `create(CursorSchema)` to create a new message.
  */
 export const CursorSchema: GenMessage<Cursor> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 8);
+  messageDesc(file_arus_v1_consume, 10);
 
 /**
  * Read makes the session a reader, which commits nothing.
@@ -356,7 +436,7 @@ export type Read = Message<"arus.v1.Read"> & {
  * Use `create(ReadSchema)` to create a new message.
  */
 export const ReadSchema: GenMessage<Read> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 9);
+  messageDesc(file_arus_v1_consume, 11);
 
 /**
  * A Source is a topic to read.
@@ -398,6 +478,13 @@ export type Source = Message<"arus.v1.Source"> & {
    * @generated from field: map<int32, int64> offsets = 5;
    */
   offsets: { [key: number]: bigint };
+
+  /**
+   * Deliver only records that one of these chooses; none means all. At most 100.
+   *
+   * @generated from field: repeated arus.v1.Filter filters = 6;
+   */
+  filters: Filter[];
 };
 
 /**
@@ -405,7 +492,7 @@ export type Source = Message<"arus.v1.Source"> & {
  * Use `create(SourceSchema)` to create a new message.
  */
 export const SourceSchema: GenMessage<Source> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 10);
+  messageDesc(file_arus_v1_consume, 12);
 
 /**
  * An Event is something that the broker tells a session.
@@ -428,7 +515,7 @@ export type Event = Message<"arus.v1.Event"> & {
     case: "opened";
   } | {
     /**
-     * Always the second, and again whenever epochs begin.
+     * Always the second, and again whenever a reader's or a stream member's epochs begin.
      *
      * @generated from field: arus.v1.Assigned assigned = 2;
      */
@@ -484,7 +571,7 @@ export type Event = Message<"arus.v1.Event"> & {
     case: "reply";
   } | {
     /**
-     * The broker is alive. It comes after 2 s with no other event.
+     * The broker is alive. It comes after 2 s with no other event, or to report positions.
      *
      * @generated from field: arus.v1.Heartbeat heartbeat = 9;
      */
@@ -506,7 +593,7 @@ export type Event = Message<"arus.v1.Event"> & {
  * Use `create(EventSchema)` to create a new message.
  */
 export const EventSchema: GenMessage<Event> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 11);
+  messageDesc(file_arus_v1_consume, 13);
 
 /**
  * Opened confirms the session.
@@ -534,6 +621,20 @@ export type Opened = Message<"arus.v1.Opened"> & {
    * @generated from field: google.protobuf.Duration session_timeout = 3;
    */
   sessionTimeout?: Duration | undefined;
+
+  /**
+   * The group's mode.
+   *
+   * @generated from field: arus.v1.GroupMode mode = 4;
+   */
+  mode: GroupMode;
+
+  /**
+   * The member's progress timeout, which is a queue's lease.
+   *
+   * @generated from field: google.protobuf.Duration progress_timeout = 5;
+   */
+  progressTimeout?: Duration | undefined;
 };
 
 /**
@@ -541,7 +642,7 @@ export type Opened = Message<"arus.v1.Opened"> & {
  * Use `create(OpenedSchema)` to create a new message.
  */
 export const OpenedSchema: GenMessage<Opened> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 12);
+  messageDesc(file_arus_v1_consume, 14);
 
 /**
  * Assigned begins epochs. The first one lists all that the session holds, which may be nothing:
@@ -551,11 +652,19 @@ export const OpenedSchema: GenMessage<Opened> = /*@__PURE__*/
  */
 export type Assigned = Message<"arus.v1.Assigned"> & {
   /**
-   * One for each partition.
+   * One for each partition. A queue's member has none: its deliveries name epochs unannounced.
    *
    * @generated from field: repeated arus.v1.Assignment assignments = 1;
    */
   assignments: Assignment[];
+
+  /**
+   * Those of the records in a queue member's Join.holding that are still its own, under a fresh
+   * lease. It drops the others: they are settled already, or will be delivered again.
+   *
+   * @generated from field: repeated arus.v1.Offsets held = 2;
+   */
+  held: Offsets[];
 };
 
 /**
@@ -563,7 +672,7 @@ export type Assigned = Message<"arus.v1.Assigned"> & {
  * Use `create(AssignedSchema)` to create a new message.
  */
 export const AssignedSchema: GenMessage<Assigned> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 13);
+  messageDesc(file_arus_v1_consume, 15);
 
 /**
  * An Assignment begins an epoch: one unbroken pass over one partition. It ends the partition's
@@ -627,16 +736,18 @@ export type Assignment = Message<"arus.v1.Assignment"> & {
  * Use `create(AssignmentSchema)` to create a new message.
  */
 export const AssignmentSchema: GenMessage<Assignment> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 14);
+  messageDesc(file_arus_v1_consume, 16);
 
 /**
- * A Delivery is the next records of an epoch.
+ * A Delivery is the next records of an epoch. In a queue group it is any records of one partition,
+ * which may be worked on in any order and all at once: no two that the group has out share a key.
+ * An epoch there is shared by all members, and lasts until the group seeks.
  *
  * @generated from message arus.v1.Delivery
  */
 export type Delivery = Message<"arus.v1.Delivery"> & {
   /**
-   * The records, in order.
+   * The records, in order. Filters and queues leave gaps between batches.
    *
    * @generated from field: repeated arus.v1.Batch batches = 1;
    */
@@ -672,11 +783,18 @@ export type Delivery = Message<"arus.v1.Delivery"> & {
   sourceOffset?: bigint | undefined;
 
   /**
-   * What this delivery takes from the windows.
+   * What this delivery takes from the windows; 0 in a queue group.
    *
    * @generated from field: int64 bytes = 6;
    */
   bytes: bigint;
+
+  /**
+   * In a queue group, how often each of these records has failed.
+   *
+   * @generated from field: int32 failures = 7;
+   */
+  failures: number;
 };
 
 /**
@@ -684,11 +802,12 @@ export type Delivery = Message<"arus.v1.Delivery"> & {
  * Use `create(DeliverySchema)` to create a new message.
  */
 export const DeliverySchema: GenMessage<Delivery> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 15);
+  messageDesc(file_arus_v1_consume, 17);
 
 /**
  * A Gap is a range of offsets that the epoch passes because retention or a repair removed them.
- * A member commits its end once the records before it are processed.
+ * A stream's member commits its end once the records before it are processed. In a queue group
+ * one member is told, and has nothing to do.
  *
  * @generated from message arus.v1.Gap
  */
@@ -734,7 +853,7 @@ export type Gap = Message<"arus.v1.Gap"> & {
  * Use `create(GapSchema)` to create a new message.
  */
 export const GapSchema: GenMessage<Gap> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 16);
+  messageDesc(file_arus_v1_consume, 18);
 
 /**
  * Revoking asks a member to commit what it has processed and release a partition. The epoch
@@ -763,7 +882,7 @@ export type Revoking = Message<"arus.v1.Revoking"> & {
  * Use `create(RevokingSchema)` to create a new message.
  */
 export const RevokingSchema: GenMessage<Revoking> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 17);
+  messageDesc(file_arus_v1_consume, 19);
 
 /**
  * Unassigned ends an epoch with no successor in this session.
@@ -791,7 +910,7 @@ export type Unassigned = Message<"arus.v1.Unassigned"> & {
  * Use `create(UnassignedSchema)` to create a new message.
  */
 export const UnassignedSchema: GenMessage<Unassigned> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 18);
+  messageDesc(file_arus_v1_consume, 20);
 
 /**
  * Stalled reports that an epoch's records cannot be read. The broker keeps trying, and the
@@ -813,6 +932,20 @@ export type Stalled = Message<"arus.v1.Stalled"> & {
    * @generated from field: arus.v1.Error error = 2;
    */
   error?: Error | undefined;
+
+  /**
+   * The topic.
+   *
+   * @generated from field: string topic = 3;
+   */
+  topic: string;
+
+  /**
+   * The partition.
+   *
+   * @generated from field: int32 partition = 4;
+   */
+  partition: number;
 };
 
 /**
@@ -820,7 +953,7 @@ export type Stalled = Message<"arus.v1.Stalled"> & {
  * Use `create(StalledSchema)` to create a new message.
  */
 export const StalledSchema: GenMessage<Stalled> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 19);
+  messageDesc(file_arus_v1_consume, 21);
 
 /**
  * A Reply ends a command. On a Consume stream, a command gets one if it has an id or fails.
@@ -848,14 +981,23 @@ export type Reply = Message<"arus.v1.Reply"> & {
  * Use `create(ReplySchema)` to create a new message.
  */
 export const ReplySchema: GenMessage<Reply> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 20);
+  messageDesc(file_arus_v1_consume, 22);
 
 /**
- * A Heartbeat says only that its sender is alive.
+ * A Heartbeat says that its sender is alive.
  *
  * @generated from message arus.v1.Heartbeat
  */
 export type Heartbeat = Message<"arus.v1.Heartbeat"> & {
+  /**
+   * From the broker: epochs that have passed records which their filters do not choose. Nothing
+   * before the offset is still to come, so once it has processed what it was sent, a reader resumes
+   * there and a member may commit it. An epoch is reported when it first reaches the partition's
+   * end, and otherwise every 2 s.
+   *
+   * @generated from field: repeated arus.v1.Cursor positions = 1;
+   */
+  positions: Cursor[];
 };
 
 /**
@@ -863,11 +1005,12 @@ export type Heartbeat = Message<"arus.v1.Heartbeat"> & {
  * Use `create(HeartbeatSchema)` to create a new message.
  */
 export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 21);
+  messageDesc(file_arus_v1_consume, 23);
 
 /**
  * Draining means that deliveries have stopped. The broker takes commands until all that it
- * delivered is committed or the time is up, then ends the stream. The client connects again.
+ * delivered is committed or settled, or the time is up, then ends the stream. The client connects
+ * again. A queue's member releases what it has not begun.
  *
  * @generated from message arus.v1.Draining
  */
@@ -885,7 +1028,7 @@ export type Draining = Message<"arus.v1.Draining"> & {
  * Use `create(DrainingSchema)` to create a new message.
  */
 export const DrainingSchema: GenMessage<Draining> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 22);
+  messageDesc(file_arus_v1_consume, 24);
 
 /**
  * A Command is something that a client tells its session.
@@ -907,7 +1050,7 @@ export type Command = Message<"arus.v1.Command"> & {
    */
   kind: {
     /**
-     * Records are processed. Members only.
+     * Records are processed. Stream members only.
      *
      * @generated from field: arus.v1.Commit commit = 2;
      */
@@ -923,7 +1066,7 @@ export type Command = Message<"arus.v1.Command"> & {
     case: "fail";
   } | {
     /**
-     * A revoked partition may move. Members only.
+     * A revoked partition may move, or a queue's records go back. Members only.
      *
      * @generated from field: arus.v1.Release release = 4;
      */
@@ -931,7 +1074,7 @@ export type Command = Message<"arus.v1.Command"> & {
     case: "release";
   } | {
     /**
-     * Stop delivering a partition.
+     * Stop delivering a partition. Not in a queue group.
      *
      * @generated from field: arus.v1.Pause pause = 5;
      */
@@ -947,7 +1090,7 @@ export type Command = Message<"arus.v1.Command"> & {
     case: "resume";
   } | {
     /**
-     * Move in a partition.
+     * Move in a partition. Not in a queue group.
      *
      * @generated from field: arus.v1.Seek seek = 7;
      */
@@ -971,12 +1114,37 @@ export type Command = Message<"arus.v1.Command"> & {
     case: "heartbeat";
   } | {
     /**
-     * End the session and free its partitions at once.
+     * End the session and free its partitions at once, or release its records.
      *
      * @generated from field: arus.v1.Leave leave = 10;
      */
     value: Leave;
     case: "leave";
+  } | {
+    /**
+     * These records are processed. Queue members only. It is refused whole if one is not the
+     * member's, unless that is settled already.
+     *
+     * @generated from field: arus.v1.Offsets ack = 11;
+     */
+    value: Offsets;
+    case: "ack";
+  } | {
+    /**
+     * Begin these records' leases afresh, as far as the member holds them. Queue members only.
+     *
+     * @generated from field: arus.v1.Offsets extend = 12;
+     */
+    value: Offsets;
+    case: "extend";
+  } | {
+    /**
+     * Hold more records, or fewer. Queue members only.
+     *
+     * @generated from field: arus.v1.Prefetch prefetch = 13;
+     */
+    value: Prefetch;
+    case: "prefetch";
   } | { case: undefined; value?: undefined };
 };
 
@@ -985,7 +1153,7 @@ export type Command = Message<"arus.v1.Command"> & {
  * Use `create(CommandSchema)` to create a new message.
  */
 export const CommandSchema: GenMessage<Command> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 23);
+  messageDesc(file_arus_v1_consume, 25);
 
 /**
  * Commit stores that an epoch's records before an offset are processed.
@@ -1001,7 +1169,8 @@ export type Commit = Message<"arus.v1.Commit"> & {
   epoch: bigint;
 
   /**
-   * The next offset to read. It may not pass what was delivered.
+   * The next offset to read. It may not pass what was delivered. Where a filter applies, the broker
+   * commits past records that do not match, and a commit behind that changes nothing.
    *
    * @generated from field: int64 offset = 2;
    */
@@ -1013,12 +1182,12 @@ export type Commit = Message<"arus.v1.Commit"> & {
  * Use `create(CommitSchema)` to create a new message.
  */
 export const CommitSchema: GenMessage<Commit> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 24);
+  messageDesc(file_arus_v1_consume, 26);
 
 /**
  * Fail commits the records before an offset, uses one of that record's attempts, and ends the
  * epoch. The next epoch begins with that record after a backoff, or after it if the record was
- * dead-lettered.
+ * dead-lettered. In a queue group it settles that record alone, and the epoch goes on.
  *
  * @generated from message arus.v1.Fail
  */
@@ -1057,6 +1226,14 @@ export type Fail = Message<"arus.v1.Fail"> & {
    * @generated from field: google.protobuf.Duration delay = 5;
    */
   delay?: Duration | undefined;
+
+  /**
+   * In a queue group, the attempt that failed: the Delivery's failures and one. With it, a Fail
+   * that is sent again after a broken stream is counted once. It may be left 0.
+   *
+   * @generated from field: int32 attempt = 6;
+   */
+  attempt: number;
 };
 
 /**
@@ -1064,20 +1241,28 @@ export type Fail = Message<"arus.v1.Fail"> & {
  * Use `create(FailSchema)` to create a new message.
  */
 export const FailSchema: GenMessage<Fail> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 25);
+  messageDesc(file_arus_v1_consume, 27);
 
 /**
- * Release hands back a partition that is being revoked.
+ * Release hands back a partition that is being revoked, or records of a queue.
  *
  * @generated from message arus.v1.Release
  */
 export type Release = Message<"arus.v1.Release"> & {
   /**
-   * Its epoch.
+   * The epoch.
    *
    * @generated from field: uint64 epoch = 1;
    */
   epoch: bigint;
+
+  /**
+   * In a queue group, the records, at most 10,000. They use no attempt, and may come again at once,
+   * to any member. Those that the member does not hold are passed over.
+   *
+   * @generated from field: repeated int64 offsets = 2;
+   */
+  offsets: bigint[];
 };
 
 /**
@@ -1085,7 +1270,28 @@ export type Release = Message<"arus.v1.Release"> & {
  * Use `create(ReleaseSchema)` to create a new message.
  */
 export const ReleaseSchema: GenMessage<Release> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 26);
+  messageDesc(file_arus_v1_consume, 28);
+
+/**
+ * Prefetch sets how many unsettled records a queue's member may hold, until the session ends.
+ *
+ * @generated from message arus.v1.Prefetch
+ */
+export type Prefetch = Message<"arus.v1.Prefetch"> & {
+  /**
+   * From 0 to 10,000. With 0 it is handed no more, though some may be on their way.
+   *
+   * @generated from field: int32 count = 1;
+   */
+  count: number;
+};
+
+/**
+ * Describes the message arus.v1.Prefetch.
+ * Use `create(PrefetchSchema)` to create a new message.
+ */
+export const PrefetchSchema: GenMessage<Prefetch> = /*@__PURE__*/
+  messageDesc(file_arus_v1_consume, 29);
 
 /**
  * Pause stops a partition's deliveries, through new epochs too, for as long as this session
@@ -1114,7 +1320,7 @@ export type Pause = Message<"arus.v1.Pause"> & {
  * Use `create(PauseSchema)` to create a new message.
  */
 export const PauseSchema: GenMessage<Pause> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 27);
+  messageDesc(file_arus_v1_consume, 30);
 
 /**
  * Resume undoes a Pause.
@@ -1142,7 +1348,7 @@ export type Resume = Message<"arus.v1.Resume"> & {
  * Use `create(ResumeSchema)` to create a new message.
  */
 export const ResumeSchema: GenMessage<Resume> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 28);
+  messageDesc(file_arus_v1_consume, 31);
 
 /**
  * Seek begins a new epoch of a partition that the session holds. For a member it also moves the
@@ -1178,7 +1384,7 @@ export type Seek = Message<"arus.v1.Seek"> & {
  * Use `create(SeekSchema)` to create a new message.
  */
 export const SeekSchema: GenMessage<Seek> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 29);
+  messageDesc(file_arus_v1_consume, 32);
 
 /**
  * Credit gives back the bytes of deliveries that the client has processed or dropped.
@@ -1206,7 +1412,7 @@ export type Credit = Message<"arus.v1.Credit"> & {
  * Use `create(CreditSchema)` to create a new message.
  */
 export const CreditSchema: GenMessage<Credit> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 30);
+  messageDesc(file_arus_v1_consume, 33);
 
 /**
  * Leave ends the session. Closing the sending side of a member's Consume stream does the same.
@@ -1221,5 +1427,5 @@ export type Leave = Message<"arus.v1.Leave"> & {
  * Use `create(LeaveSchema)` to create a new message.
  */
 export const LeaveSchema: GenMessage<Leave> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 31);
+  messageDesc(file_arus_v1_consume, 34);
 

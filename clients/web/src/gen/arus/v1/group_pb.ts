@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/group.proto.
  */
 export const file_arus_v1_group: GenFile = /*@__PURE__*/
-  fileDesc("ChNhcnVzL3YxL2dyb3VwLnByb3RvEgdhcnVzLnYxImUKC0dyb3VwQ29uZmlnEhkKDG1heF9hdHRlbXB0cxgBIAEoBUgAiAEBEioKB2JhY2tvZmYYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb25CDwoNX21heF9hdHRlbXB0cyo+CglHcm91cE1vZGUSGgoWR1JPVVBfTU9ERV9VTlNQRUNJRklFRBAAEhUKEUdST1VQX01PREVfU1RSRUFNEAFCRwoMaW8uYXJ1c21xLnYxQgpHcm91cFByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_google_protobuf_duration]);
+  fileDesc("ChNhcnVzL3YxL2dyb3VwLnByb3RvEgdhcnVzLnYxIq0BCgtHcm91cENvbmZpZxIZCgxtYXhfYXR0ZW1wdHMYASABKAVIAIgBARIqCgdiYWNrb2ZmGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhYKCWtleV9vcmRlchgDIAEoCEgBiAEBEhQKB3JldGFpbnMYBCABKAhIAogBAUIPCg1fbWF4X2F0dGVtcHRzQgwKCl9rZXlfb3JkZXJCCgoIX3JldGFpbnMqVAoJR3JvdXBNb2RlEhoKFkdST1VQX01PREVfVU5TUEVDSUZJRUQQABIVChFHUk9VUF9NT0RFX1NUUkVBTRABEhQKEEdST1VQX01PREVfUVVFVUUQAkJHCgxpby5hcnVzbXEudjFCCkdyb3VwUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_google_protobuf_duration]);
 
 /**
  * GroupConfig is a group's settings. An unset field means the default when a group is created,
@@ -35,6 +35,22 @@ export type GroupConfig = Message<"arus.v1.GroupConfig"> & {
    * @generated from field: google.protobuf.Duration backoff = 2;
    */
   backoff?: Duration | undefined;
+
+  /**
+   * Whether a record waits until those of its key and partition before it are settled. The
+   * default is true, and only a queue group can turn it off.
+   *
+   * @generated from field: optional bool key_order = 3;
+   */
+  keyOrder?: boolean | undefined;
+
+  /**
+   * Whether until-acked topics keep records for this group, and drop them on its word. The
+   * default is true, but false for a group that its first member created.
+   *
+   * @generated from field: optional bool retains = 4;
+   */
+  retains?: boolean | undefined;
 };
 
 /**
@@ -63,6 +79,13 @@ export enum GroupMode {
    * @generated from enum value: GROUP_MODE_STREAM = 1;
    */
   STREAM = 1,
+
+  /**
+   * Any member may get any record, and settles each alone.
+   *
+   * @generated from enum value: GROUP_MODE_QUEUE = 2;
+   */
+  QUEUE = 2,
 }
 
 /**

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/produce.proto.
  */
 export const file_arus_v1_produce: GenFile = /*@__PURE__*/
-  fileDesc("ChVhcnVzL3YxL3Byb2R1Y2UucHJvdG8SB2FydXMudjEiLgoOUHJvZHVjZVJlcXVlc3QSHAoFc2VuZHMYASADKAsyDS5hcnVzLnYxLlNlbmQikQEKBFNlbmQSHQoFYmF0Y2gYASABKAsyDi5hcnVzLnYxLkJhdGNoEg0KBXRvcGljGAIgASgJEhYKCXBhcnRpdGlvbhgDIAEoBUgAiAEBEhcKD3BhcnRpdGlvbl9jb3VudBgEIAEoBRIQCgh0b3BpY19pZBgFIAEoCRIKCgJpZBgGIAEoBEIMCgpfcGFydGl0aW9uIkkKD1Byb2R1Y2VSZXNwb25zZRIkCgdyZXN1bHRzGAEgAygLMhMuYXJ1cy52MS5TZW5kUmVzdWx0EhAKCGRyYWluaW5nGAIgASgIIjwKClNlbmRSZXN1bHQSCgoCaWQYASABKAQSIgoIb3V0Y29tZXMYAiADKAsyEC5hcnVzLnYxLk91dGNvbWUijwEKB091dGNvbWUSDgoGcGxhY2VzGAEgAygFEiEKBnN0b3JlZBgCIAEoCzIPLmFydXMudjEuU3RvcmVkSAASJAoKbm90X3N0b3JlZBgDIAEoCzIOLmFydXMudjEuRXJyb3JIABIhCgd1bmtub3duGAQgASgLMg4uYXJ1cy52MS5FcnJvckgAQggKBnJlc3VsdCJiCgZTdG9yZWQSEQoJcGFydGl0aW9uGAEgASgFEhMKC2Jhc2Vfb2Zmc2V0GAIgASgDEg0KBWNvdW50GAMgASgFEhEKCWR1cGxpY2F0ZRgEIAEoCBIOCgZsZWFkZXIYBSABKAQitQEKDlB1Ymxpc2hSZXF1ZXN0Eh0KBWJhdGNoGAEgASgLMg4uYXJ1cy52MS5CYXRjaBINCgV0b3BpYxgCIAEoCRIWCglwYXJ0aXRpb24YAyABKAVIAIgBARIXCg9wYXJ0aXRpb25fY291bnQYBCABKAUSEAoIdG9waWNfaWQYBSABKAkSJAoHcmVjb3JkcxgGIAMoCzITLmFydXMudjEuVGV4dFJlY29yZEIMCgpfcGFydGl0aW9uIjUKD1B1Ymxpc2hSZXNwb25zZRIiCghvdXRjb21lcxgBIAMoCzIQLmFydXMudjEuT3V0Y29tZUJJCgxpby5hcnVzbXEudjFCDFByb2R1Y2VQcm90b1ABWilnaXRodWIuY29tL2FydXNtcS9hcnVzL2dlbi9hcnVzL3YxO2FydXN2MWIGcHJvdG8z", [file_arus_v1_error, file_arus_v1_record]);
+  fileDesc("ChVhcnVzL3YxL3Byb2R1Y2UucHJvdG8SB2FydXMudjEiLgoOUHJvZHVjZVJlcXVlc3QSHAoFc2VuZHMYASADKAsyDS5hcnVzLnYxLlNlbmQipAEKBFNlbmQSHQoFYmF0Y2gYASABKAsyDi5hcnVzLnYxLkJhdGNoEg0KBXRvcGljGAIgASgJEhYKCXBhcnRpdGlvbhgDIAEoBUgAiAEBEhcKD3BhcnRpdGlvbl9jb3VudBgEIAEoBRIQCgh0b3BpY19pZBgFIAEoCRIKCgJpZBgGIAEoBBIRCgltYW5kYXRvcnkYByABKAhCDAoKX3BhcnRpdGlvbiJJCg9Qcm9kdWNlUmVzcG9uc2USJAoHcmVzdWx0cxgBIAMoCzITLmFydXMudjEuU2VuZFJlc3VsdBIQCghkcmFpbmluZxgCIAEoCCI8CgpTZW5kUmVzdWx0EgoKAmlkGAEgASgEEiIKCG91dGNvbWVzGAIgAygLMhAuYXJ1cy52MS5PdXRjb21lIqMBCgdPdXRjb21lEg4KBnBsYWNlcxgBIAMoBRIhCgZzdG9yZWQYAiABKAsyDy5hcnVzLnYxLlN0b3JlZEgAEiQKCm5vdF9zdG9yZWQYAyABKAsyDi5hcnVzLnYxLkVycm9ySAASIQoHdW5rbm93bhgEIAEoCzIOLmFydXMudjEuRXJyb3JIABISCgp1bnJvdXRhYmxlGAUgAygFQggKBnJlc3VsdCJiCgZTdG9yZWQSEQoJcGFydGl0aW9uGAEgASgFEhMKC2Jhc2Vfb2Zmc2V0GAIgASgDEg0KBWNvdW50GAMgASgFEhEKCWR1cGxpY2F0ZRgEIAEoCBIOCgZsZWFkZXIYBSABKAQiyAEKDlB1Ymxpc2hSZXF1ZXN0Eh0KBWJhdGNoGAEgASgLMg4uYXJ1cy52MS5CYXRjaBINCgV0b3BpYxgCIAEoCRIWCglwYXJ0aXRpb24YAyABKAVIAIgBARIXCg9wYXJ0aXRpb25fY291bnQYBCABKAUSEAoIdG9waWNfaWQYBSABKAkSJAoHcmVjb3JkcxgGIAMoCzITLmFydXMudjEuVGV4dFJlY29yZBIRCgltYW5kYXRvcnkYByABKAhCDAoKX3BhcnRpdGlvbiI1Cg9QdWJsaXNoUmVzcG9uc2USIgoIb3V0Y29tZXMYASADKAsyEC5hcnVzLnYxLk91dGNvbWVCSQoMaW8uYXJ1c21xLnYxQgxQcm9kdWNlUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_error, file_arus_v1_record]);
 
 /**
  * A ProduceRequest is one message of a Produce stream.
@@ -84,6 +84,13 @@ export type Send = Message<"arus.v1.Send"> & {
    * @generated from field: uint64 id = 6;
    */
   id: bigint;
+
+  /**
+   * Store nothing unless each record matches a binding of some group.
+   *
+   * @generated from field: bool mandatory = 7;
+   */
+  mandatory: boolean;
 };
 
 /**
@@ -192,6 +199,14 @@ export type Outcome = Message<"arus.v1.Outcome"> & {
     value: Error;
     case: "unknown";
   } | { case: undefined; value?: undefined };
+
+  /**
+   * With REASON_UNROUTABLE, the places of the records that match no binding. The others may be
+   * sent again without them.
+   *
+   * @generated from field: repeated int32 unroutable = 5;
+   */
+  unroutable: number[];
 };
 
 /**
@@ -297,6 +312,13 @@ export type PublishRequest = Message<"arus.v1.PublishRequest"> & {
    * @generated from field: repeated arus.v1.TextRecord records = 6;
    */
   records: TextRecord[];
+
+  /**
+   * As in Send.
+   *
+   * @generated from field: bool mandatory = 7;
+   */
+  mandatory: boolean;
 };
 
 /**

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/topic.proto.
  */
 export const file_arus_v1_topic: GenFile = /*@__PURE__*/
-  fileDesc("ChNhcnVzL3YxL3RvcGljLnByb3RvEgdhcnVzLnYxIkcKBVRvcGljEgwKBG5hbWUYASABKAkSCgoCaWQYAiABKAkSJAoGY29uZmlnGAMgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZyLAAQoPUGFydGl0aW9uU3RhdHVzEhEKCXBhcnRpdGlvbhgBIAEoBRIOCgZsZWFkZXIYAiABKAQSFAoMc3RhcnRfb2Zmc2V0GAMgASgDEhIKCmVuZF9vZmZzZXQYBCABKAMSDQoFYnl0ZXMYBSABKAMSHQoFZXJyb3IYBiABKAsyDi5hcnVzLnYxLkVycm9yEhAKCHJlcGxpY2FzGAcgAygEEg8KB2luX3N5bmMYCCADKAQSDwoHbGVhdmluZxgJIAMoBCLUAgoLVG9waWNDb25maWcSFwoKcGFydGl0aW9ucxgBIAEoBUgAiAEBEhUKCHJlcGxpY2FzGAIgASgFSAGIAQESLgoLcGFydGl0aW9uZXIYAyABKA4yFC5hcnVzLnYxLlBhcnRpdGlvbmVySAKIAQESJQoJcmV0ZW50aW9uGAQgASgLMhIuYXJ1cy52MS5SZXRlbnRpb24SHAoPcmV0ZW50aW9uX2J5dGVzGAUgASgDSAOIAQESGgoNc2VnbWVudF9ieXRlcxgGIAEoA0gEiAEBEh0KEG1heF9yZWNvcmRfYnl0ZXMYByABKAVIBYgBAUINCgtfcGFydGl0aW9uc0ILCglfcmVwbGljYXNCDgoMX3BhcnRpdGlvbmVyQhIKEF9yZXRlbnRpb25fYnl0ZXNCEAoOX3NlZ21lbnRfYnl0ZXNCEwoRX21heF9yZWNvcmRfYnl0ZXMiUAoJUmV0ZW50aW9uEigKA2FnZRgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkgAEhEKB2ZvcmV2ZXIYAiABKAhIAEIGCgRydWxlKmIKC1BhcnRpdGlvbmVyEhsKF1BBUlRJVElPTkVSX1VOU1BFQ0lGSUVEEAASFwoTUEFSVElUSU9ORVJfTVVSTVVSMhABEh0KGVBBUlRJVElPTkVSX0pBVkFfSEFTSENPREUQAkJHCgxpby5hcnVzbXEudjFCClRvcGljUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_error, file_google_protobuf_duration]);
+  fileDesc("ChNhcnVzL3YxL3RvcGljLnByb3RvEgdhcnVzLnYxIkcKBVRvcGljEgwKBG5hbWUYASABKAkSCgoCaWQYAiABKAkSJAoGY29uZmlnGAMgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZyLAAQoPUGFydGl0aW9uU3RhdHVzEhEKCXBhcnRpdGlvbhgBIAEoBRIOCgZsZWFkZXIYAiABKAQSFAoMc3RhcnRfb2Zmc2V0GAMgASgDEhIKCmVuZF9vZmZzZXQYBCABKAMSDQoFYnl0ZXMYBSABKAMSHQoFZXJyb3IYBiABKAsyDi5hcnVzLnYxLkVycm9yEhAKCHJlcGxpY2FzGAcgAygEEg8KB2luX3N5bmMYCCADKAQSDwoHbGVhdmluZxgJIAMoBCLUAgoLVG9waWNDb25maWcSFwoKcGFydGl0aW9ucxgBIAEoBUgAiAEBEhUKCHJlcGxpY2FzGAIgASgFSAGIAQESLgoLcGFydGl0aW9uZXIYAyABKA4yFC5hcnVzLnYxLlBhcnRpdGlvbmVySAKIAQESJQoJcmV0ZW50aW9uGAQgASgLMhIuYXJ1cy52MS5SZXRlbnRpb24SHAoPcmV0ZW50aW9uX2J5dGVzGAUgASgDSAOIAQESGgoNc2VnbWVudF9ieXRlcxgGIAEoA0gEiAEBEh0KEG1heF9yZWNvcmRfYnl0ZXMYByABKAVIBYgBAUINCgtfcGFydGl0aW9uc0ILCglfcmVwbGljYXNCDgoMX3BhcnRpdGlvbmVyQhIKEF9yZXRlbnRpb25fYnl0ZXNCEAoOX3NlZ21lbnRfYnl0ZXNCEwoRX21heF9yZWNvcmRfYnl0ZXMiZwoJUmV0ZW50aW9uEigKA2FnZRgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkgAEhEKB2ZvcmV2ZXIYAiABKAhIABIVCgt1bnRpbF9hY2tlZBgDIAEoCEgAQgYKBHJ1bGUqYgoLUGFydGl0aW9uZXISGwoXUEFSVElUSU9ORVJfVU5TUEVDSUZJRUQQABIXChNQQVJUSVRJT05FUl9NVVJNVVIyEAESHQoZUEFSVElUSU9ORVJfSkFWQV9IQVNIQ09ERRACQkcKDGlvLmFydXNtcS52MUIKVG9waWNQcm90b1ABWilnaXRodWIuY29tL2FydXNtcS9hcnVzL2dlbi9hcnVzL3YxO2FydXN2MWIGcHJvdG8z", [file_arus_v1_error, file_google_protobuf_duration]);
 
 /**
  * A Topic is a named set of partitions.
@@ -166,7 +166,8 @@ export type TopicConfig = Message<"arus.v1.TopicConfig"> & {
   retention?: Retention | undefined;
 
   /**
-   * The size above which a partition drops its oldest segments; 0, the default, is no limit.
+   * The size above which a partition drops its oldest segments, or refuses writes if its
+   * retention is until_acked; 0, the default, is no limit.
    *
    * @generated from field: optional int64 retention_bytes = 5;
    */
@@ -221,6 +222,15 @@ export type Retention = Message<"arus.v1.Retention"> & {
      */
     value: boolean;
     case: "forever";
+  } | {
+    /**
+     * Once every group that is bound to the topic and retains has settled them. With no such
+     * group they are kept. Must be true.
+     *
+     * @generated from field: bool until_acked = 3;
+     */
+    value: boolean;
+    case: "untilAcked";
   } | { case: undefined; value?: undefined };
 };
 
