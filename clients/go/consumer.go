@@ -21,6 +21,17 @@ const (
 	closeGrace = 500 * time.Millisecond
 )
 
+// A Mode is how a group shares records among its members.
+type Mode uint8
+
+// The modes. The zero value takes a group as it is, and makes a new one a stream group.
+const (
+	// Stream gives each partition to one member, who handles its records in order.
+	Stream = Mode(arusv1.GroupMode_GROUP_MODE_STREAM)
+	// Queue gives any record to any member, and keeps only the order of each key.
+	Queue = Mode(arusv1.GroupMode_GROUP_MODE_QUEUE)
+)
+
 // ConsumerConfig sets up a Consumer. Only Group is required, and Topics for a new group.
 //
 // A partition's callbacks run on its goroutine, in order with its records, so
@@ -31,6 +42,8 @@ type ConsumerConfig struct {
 	Group string
 	// Topics are the topics that this member takes; none means all that the group reads.
 	Topics []string
+	// Mode is the mode that the group must have, or is created with. By default either will do.
+	Mode Mode
 	// From is where the group starts in topics that are new to it. The default is Earliest.
 	From Position
 	// MemberID names the member, so that a process that restarts within the session timeout
@@ -42,8 +55,12 @@ type ConsumerConfig struct {
 	// ProgressTimeout is how long the member may hold records and commit none before it
 	// loses its partitions. The default is 5 minutes.
 	ProgressTimeout time.Duration
-	// MaxConcurrency bounds the handlers that run at once. The default is one per partition.
-	MaxConcurrency int
+	// Concurrency bounds the handlers that run at once: up to 10,000. The default is one per
+	// partition in a stream group, and 1 in a queue group.
+	Concurrency int
+	// Prefetch bounds the records of a queue group that the member holds: up to 10,000. By
+	// default the broker sizes it from Concurrency and the member's pace.
+	Prefetch int
 	// BufferBytes bounds the records fetched ahead of the handlers. A partition takes a 32nd
 	// of it at most, and one delivery may overdraw either. The default is 64 MiB.
 	BufferBytes int
@@ -68,9 +85,9 @@ func (cfg *ConsumerConfig) check() error {
 	for _, topic := range cfg.Topics {
 		err = cmp.Or(err, names.CheckTopic(topic))
 	}
-	if err == nil && (cfg.MaxConcurrency < 0 || cfg.BufferBytes < 0) {
-		return ErrInvalidRequest.errorf("MaxConcurrency is %d and BufferBytes is %d; use positive numbers, or 0 for the defaults",
-			cfg.MaxConcurrency, cfg.BufferBytes)
+	if err == nil && (cfg.Concurrency < 0 || cfg.BufferBytes < 0) {
+		return ErrInvalidRequest.errorf("Concurrency is %d and BufferBytes is %d; use positive numbers, or 0 for the defaults",
+			cfg.Concurrency, cfg.BufferBytes)
 	}
 	return fromCatalogue(err)
 }
@@ -129,8 +146,8 @@ func (c *Client) NewConsumer(ctx context.Context, cfg ConsumerConfig, handler Ha
 		partitions: map[TopicPartition]*partition{},
 		epochs:     map[uint64]*epoch{},
 	}
-	if cfg.MaxConcurrency > 0 {
-		consumer.slots = make(chan struct{}, cfg.MaxConcurrency)
+	if cfg.Concurrency > 0 {
+		consumer.slots = make(chan struct{}, cfg.Concurrency)
 	}
 	s, err := c.openSession(ctx, patience, consumer.openMessage())
 	if err != nil {
@@ -146,6 +163,9 @@ func (c *Client) NewConsumer(ctx context.Context, cfg ConsumerConfig, handler Ha
 
 // MemberID returns the id under which the group knows this consumer.
 func (c *Consumer) MemberID() string { return c.cfg.MemberID }
+
+// Mode returns the group's mode.
+func (c *Consumer) Mode() Mode { return c.cfg.Mode }
 
 // Done is closed when the consumer has ended: after Close, after a handler's
 // Stop, or because the broker refused it for good.

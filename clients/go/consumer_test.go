@@ -146,7 +146,7 @@ func TestASlowPartitionDoesNotStarveTheOthers(t *testing.T) {
 	awaitCommit(t, client, 0, count)
 }
 
-func TestMaxConcurrency(t *testing.T) {
+func TestConcurrency(t *testing.T) {
 	t.Parallel()
 	client := arustest.Start(t).Client()
 	createTopic(t, client, "t", 6)
@@ -156,7 +156,7 @@ func TestMaxConcurrency(t *testing.T) {
 	var running atomic.Int32
 	var seen journal[int32]
 	both, cfg := make(chan struct{}), member()
-	cfg.MaxConcurrency = 2
+	cfg.Concurrency = 2
 	newConsumer(t, client, cfg, func(context.Context, *arus.Record) error {
 		seen.add(running.Add(1))
 		defer running.Add(-1)

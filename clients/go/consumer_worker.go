@@ -174,7 +174,7 @@ func (c *Consumer) handleRecords(ctx context.Context, e *epoch) (err error) {
 	return nil
 }
 
-// handleInSlot calls the handler when MaxConcurrency allows, unless the worker is interrupted first.
+// handleInSlot calls the handler when Concurrency allows, unless the worker is interrupted first.
 func (c *Consumer) handleInSlot(ctx context.Context, p *partition, r *Record) (handled bool, err error) {
 	for !p.interrupted.Load() {
 		select {

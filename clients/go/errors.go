@@ -40,11 +40,14 @@ const (
 	ErrTopicExists       Reason = "TOPIC_EXISTS"        // the topic's name is taken
 	ErrPartitionNotFound Reason = "PARTITION_NOT_FOUND" // the topic has no such partition
 	ErrOffsetOutOfRange  Reason = "OFFSET_OUT_OF_RANGE" // the offset is not in the partition
+	ErrTopicFull         Reason = "TOPIC_FULL"          // a partition of an until-acked topic is at its size limit
+	ErrUnroutable        Reason = "UNROUTABLE"          // a mandatory record matches no group's binding
 	ErrRecordTooLarge    Reason = "RECORD_TOO_LARGE"    // the record is over the topic's limit
 
 	ErrGroupNotFound  Reason = "GROUP_NOT_FOUND" // there is no such group
 	ErrGroupExists    Reason = "GROUP_EXISTS"    // the group's name is taken
 	ErrGroupInUse     Reason = "GROUP_IN_USE"    // the group has connected members
+	ErrModeMismatch   Reason = "MODE_MISMATCH"   // the group is not of the mode that the consumer or the call expects
 	ErrNotAssigned    Reason = "NOT_ASSIGNED"    // the consumer does not hold that partition
 	ErrMemberReplaced Reason = "MEMBER_REPLACED" // another consumer joined with the same member id
 )

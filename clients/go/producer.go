@@ -43,6 +43,9 @@ type ProducerConfig struct {
 	// DeliveryTimeout is how long a record is retried: 2 minutes by default, and 15 at most.
 	// When it passes, the records that wait behind it in its partition fail too.
 	DeliveryTimeout time.Duration
+	// Mandatory fails a record with ErrUnroutable unless it matches a binding of some group.
+	// The records around it are stored, in order.
+	Mandatory bool
 }
 
 // A Receipt says where a record is stored. With an error, Offset is -1.

@@ -24,6 +24,9 @@ type ReaderConfig struct {
 	Partitions []int32
 	// From is where to start in each partition. The default is Earliest.
 	From Position
+	// Filters make the broker send only the records that one of them chooses: at most 100.
+	// None means all.
+	Filters []Filter
 	// StopAtEnd ends the reader after the records that were stored when it opened.
 	StopAtEnd bool
 	// BufferBytes bounds the records fetched ahead of Next; one delivery may overdraw it. The

@@ -51,7 +51,7 @@ func (a *app) runMember(ctx context.Context, client *arus.Client, f *consumeFlag
 		From:            f.from.Get(),
 		SessionTimeout:  f.sessionTimeout.Get(),
 		ProgressTimeout: f.progressTimeout.Get(),
-		MaxConcurrency:  1,
+		Concurrency:     1,
 		OnGap:           a.sayGap,
 		OnStalled:       m.stalled,
 	}
