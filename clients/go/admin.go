@@ -52,9 +52,8 @@ func (a *Admin) DeleteTopic(ctx context.Context, name string) error {
 }
 
 // CreateGroup makes a group before its first member does.
-func (a *Admin) CreateGroup(ctx context.Context, req *arusv1.CreateGroupRequest) (*arusv1.Group, error) {
-	res, err := call(ctx, a.client, mutation, req, (*server).CreateGroup)
-	return res.GetGroup(), err
+func (a *Admin) CreateGroup(ctx context.Context, req *arusv1.CreateGroupRequest) (*arusv1.CreateGroupResponse, error) {
+	return call(ctx, a.client, mutation, req, (*server).CreateGroup)
 }
 
 // ListGroups yields every group by name. An error ends it.
@@ -71,9 +70,8 @@ func (a *Admin) DescribeGroup(ctx context.Context, name string) (*arusv1.Describ
 }
 
 // UpdateGroup changes a group's settings and bindings.
-func (a *Admin) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRequest) (*arusv1.Group, error) {
-	res, err := call(ctx, a.client, mutation, req, (*server).UpdateGroup)
-	return res.GetGroup(), err
+func (a *Admin) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRequest) (*arusv1.UpdateGroupResponse, error) {
+	return call(ctx, a.client, mutation, req, (*server).UpdateGroup)
 }
 
 // DeleteGroup removes a group that has no connected member, with its offsets and dead letters.
