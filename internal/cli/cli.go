@@ -153,6 +153,13 @@ func (a *app) report(object any, format string, args ...any) error {
 	return nil
 }
 
+// warn passes on what the broker says of a change that it has made.
+func (a *app) warn(warnings []string) {
+	for _, warning := range warnings {
+		a.console.Say("Warning: %s", warning)
+	}
+}
+
 // working shows on a terminal that something is under way, until done is called.
 func (a *app) working(what string) (done func()) {
 	return a.console.Progress(func() string { return what })
@@ -174,4 +181,15 @@ func (a *app) confirm(question string, preview func(w io.Writer) error) error {
 		return errors.New("nothing was changed")
 	}
 	return nil
+}
+
+// confirmRisks is confirm for a change that is destructive only if it has risks, each a sentence.
+func (a *app) confirmRisks(question string, risks []string) error {
+	if len(risks) == 0 {
+		return nil
+	}
+	return a.confirm(question, func(w io.Writer) error {
+		_, err := fmt.Fprintln(w, strings.Join(mapped(risks, ui.Escape), "\n"))
+		return err
+	})
 }

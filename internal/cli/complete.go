@@ -25,6 +25,13 @@ func choiceFlag(cmd *cobra.Command, flags *pflag.FlagSet, name, fallback, usage 
 	return value
 }
 
+// switchFlag declares a flag that is on when it is named, off with =false, and otherwise not given.
+func switchFlag(cmd *cobra.Command, name, usage string) *flagval.Value[bool] {
+	value := flagval.New("bool", "", flagval.Bool)
+	cmd.Flags().VarPF(value, name, "", usage).NoOptDefVal = "true"
+	return value
+}
+
 // positionFlag declares a flag that takes a POS.
 func positionFlag(cmd *cobra.Command, name, fallback, usage string) *flagval.Value[arus.Position] {
 	value := flagval.New("POS", fallback, flagval.Position)

@@ -2,16 +2,10 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	arus "github.com/arusmq/arus/clients/go"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -25,80 +19,36 @@ func (a *app) groupCommand() *cobra.Command {
 	return cmd
 }
 
-// groupFlags are the settings that create and update share.
-type groupFlags struct {
-	bind        []string
-	from        *flagval.Value[arus.Position]
-	maxAttempts *flagval.Value[int32]
-	backoff     *flagval.Value[time.Duration]
-}
-
-func (a *app) newGroupFlags(cmd *cobra.Command) *groupFlags {
-	f := &groupFlags{
-		from:        positionFlag(cmd, "from", "earliest", "where the group starts in each --bind"),
-		maxAttempts: flagval.New("N", "", flagval.AtLeast[int32](0)),
-		backoff:     flagval.New("DURATION", "", flagval.Duration),
-	}
-	cmd.Flags().StringArrayVar(&f.bind, "bind", nil, "a `TOPIC` for the group to read; may be repeated")
-	cmd.Flags().Var(f.maxAttempts, "max-attempts", "failures before a record is dead-lettered, or 0 to try forever (3 at first)")
-	cmd.Flags().Var(f.backoff, "backoff", "the wait after a record's first failure, which then doubles (1s at first)")
-	must(cmd.RegisterFlagCompletionFunc("bind", a.topicNames()))
-	return f
-}
-
-func (f *groupFlags) config() *arusv1.GroupConfig {
-	config := &arusv1.GroupConfig{MaxAttempts: f.maxAttempts.Given()}
-	if backoff := f.backoff.Given(); backoff != nil {
-		config.Backoff = durationpb.New(*backoff)
-	}
-	return config
-}
-
-func (f *groupFlags) bindings() (bindings []*arusv1.Binding, _ error) {
-	if len(f.bind) == 0 && f.from.Given() != nil {
-		return nil, usagef("--from says where a --bind starts; to move a group, use `arus group seek`")
-	}
-	for _, topic := range f.bind {
-		if strings.Contains(topic, ":") {
-			return nil, usagef("--bind %.64q: this version has no route patterns; bind the whole topic", topic)
-		}
-		bindings = append(bindings, &arusv1.Binding{Topic: topic, Start: f.from.Get().Proto()})
-	}
-	return bindings, nil
-}
-
-func parseMode(s string) (arusv1.GroupMode, error) {
-	switch s {
-	case "stream":
-		return arusv1.GroupMode_GROUP_MODE_STREAM, nil
-	case "queue":
-		return 0, errors.New("this version has no queue groups; use stream")
-	}
-	return 0, errors.New("use stream")
-}
-
 func (a *app) groupCreate() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Create a group",
-		Long:  "Create a group with chosen settings. Otherwise its first member creates it with the defaults.",
+		Long: `Create a group with chosen settings. Otherwise its first member creates it with the defaults.
+
+In a stream group each partition has one owner. In a queue group any member gets
+any record, and only the records of one key wait for each other.
+
+A PATTERN matches routes word by word: * stands for one word and # for any number.`,
 		Example: `  arus group create billing --bind orders
-  arus group create alerts --bind orders --from latest --max-attempts 5 --backoff 10s`,
+  arus group create alerts --bind orders --from latest --max-attempts 5 --backoff 10s
+  arus group create shipping --mode queue --bind 'orders:*.paid' --header express`,
 		Args: arguments("NAME"),
 	}
-	f, mode := a.newGroupFlags(cmd), flagval.New("MODE", "stream", parseMode)
-	cmd.Flags().Var(mode, "mode", "how members share records; in stream mode each partition has one owner")
-	completeWords(cmd, "mode", "stream")
+	f, mode := a.newGroupFlags(cmd), modeFlag(cmd, "stream", "whether members share partitions or single records")
 	cmd.RunE = a.withAdmin(func(ctx context.Context, admin *arus.Admin, name string) error {
-		bindings, err := f.bindings()
+		bindings, _, err := f.bindings()
 		if err != nil {
 			return err
 		}
-		group, err := admin.CreateGroup(ctx, &arusv1.CreateGroupRequest{Name: name, Mode: mode.Get(), Config: f.config(), Bindings: bindings})
+		if order := f.keyOrder.Given(); order != nil && !*order && mode.Get() != "queue" {
+			return usagef("--key-order=false needs --mode queue; a stream group keeps each partition in order")
+		}
+		created, err := admin.CreateGroup(ctx, &arusv1.CreateGroupRequest{Name: name, Mode: modes[mode.Get()], Config: f.config(), Bindings: bindings})
 		if err != nil {
 			return err
 		}
-		return a.report(groupObjectOf(group), "Created group %s.", name)
+		a.warn(created.GetWarnings())
+		return a.report(groupObjectOf(created.GetGroup()), "Created group %s.", name)
 	})
 	return cmd
 }
@@ -118,7 +68,7 @@ func (a *app) groupList() *cobra.Command {
 func (a *app) groupDescribe() *cobra.Command {
 	return &cobra.Command{
 		Use:               "describe NAME",
-		Short:             "Show a group's members, and its lag in each partition",
+		Short:             "Show a group's bindings, members and lag, and what holds it up",
 		Example:           "  arus group describe billing",
 		Args:              arguments("NAME"),
 		ValidArgsFunction: a.oneGroup(),
@@ -130,80 +80,6 @@ func (a *app) groupDescribe() *cobra.Command {
 			return a.printGroup(group)
 		}),
 	}
-}
-
-func (a *app) groupUpdate() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "update NAME",
-		Short: "Change a group's settings and topics",
-		Example: `  arus group update billing --max-attempts 10
-  arus group update billing --bind refunds --from latest --unbind quotes`,
-		Args:              arguments("NAME"),
-		ValidArgsFunction: a.oneGroup(),
-	}
-	f := a.newGroupFlags(cmd)
-	unbind := cmd.Flags().StringArray("unbind", nil, "a `TOPIC` to stop reading, and drop the offsets of; may be repeated")
-	must(cmd.RegisterFlagCompletionFunc("unbind", a.topicNames()))
-	cmd.RunE = a.withAdmin(func(ctx context.Context, admin *arus.Admin, name string) error {
-		bindings, err := f.bindings()
-		if err != nil {
-			return err
-		}
-		request := &arusv1.UpdateGroupRequest{Name: name, Config: f.config(), Bind: bindings}
-		for _, topic := range *unbind {
-			request.Unbind = append(request.Unbind, &arusv1.Binding{Topic: topic})
-		}
-		if proto.Size(request.GetConfig())+len(bindings)+len(*unbind) == 0 {
-			return usagef("there is nothing to change; give a setting such as --max-attempts")
-		}
-		current, err := admin.DescribeGroup(ctx, name)
-		if err != nil {
-			return err
-		}
-		if err := refuseNewStart(current.GetSummary().GetGroup(), f.bind, f.from); err != nil {
-			return err
-		}
-		if len(*unbind) > 0 {
-			if err := a.confirm("Update group "+name+"?", func(w io.Writer) error { return previewUnbind(w, current, *unbind) }); err != nil {
-				return err
-			}
-		}
-		group, err := admin.UpdateGroup(ctx, request)
-		if err != nil {
-			return err
-		}
-		return a.report(groupObjectOf(group), "Updated group %s.", name)
-	})
-	return cmd
-}
-
-// refuseNewStart refuses a --from that the broker would ignore, because the
-// group already has offsets in one of these topics.
-func refuseNewStart(group *arusv1.Group, topics []string, from *flagval.Value[arus.Position]) error {
-	for _, bound := range topicsOf(group) {
-		if from.Given() != nil && slices.Contains(topics, bound) {
-			return fmt.Errorf("group %s already has offsets in %s, and --from does not move them; use `arus group seek %[1]s --to %[3]s --topic %[2]s`",
-				group.GetName(), bound, from)
-		}
-	}
-	return nil
-}
-
-func previewUnbind(w io.Writer, described *arusv1.DescribeGroupResponse, topics []string) error {
-	group := described.GetSummary().GetGroup()
-	for _, topic := range topics {
-		if !slices.Contains(topicsOf(group), topic) {
-			return fmt.Errorf("group %s does not read the topic %.249q", group.GetName(), topic)
-		}
-		var lag int64
-		for _, p := range described.GetPartitions() {
-			if p.GetTopic() == topic {
-				lag += p.GetLag()
-			}
-		}
-		fmt.Fprintf(w, "This drops the group's offsets in %s, where it has %s left to process.\n", topic, ui.Count(lag, "record"))
-	}
-	return nil
 }
 
 func (a *app) groupSeek() *cobra.Command {

@@ -21,6 +21,7 @@ type produceFlags struct {
 	input              recordio.Options
 	format, compressor *flagval.Value[string]
 	partition          *flagval.Value[int32]
+	mandatory          bool
 }
 
 func (a *app) produceCommand() *cobra.Command {
@@ -59,6 +60,7 @@ partition and offset are printed once it is stored, in the order of the input.`,
 	})
 	flags.StringVar(&f.input.Route, "route", "", "the `ROUTE` of records that have none, such as orders.eu.paid")
 	flags.Var(f.partition, "partition", "store in this partition, whatever the key")
+	flags.BoolVar(&f.mandatory, "mandatory", false, "fail at a record that matches no group's binding")
 	f.format = choiceFlag(cmd, flags, "input", recordio.Lines, "a value a line, an object a line, or all as one value", recordio.Lines, recordio.JSONL, recordio.Raw)
 	f.compressor = choiceFlag(cmd, flags, "compression", "none", "how batches are sent and stored", "none", "zstd", "lz4")
 
@@ -82,7 +84,7 @@ partition and offset are printed once it is stored, in the order of the input.`,
 }
 
 func (a *app) produce(ctx context.Context, client *arus.Client, topic string, in io.Reader, file string, f *produceFlags) error {
-	producer, err := client.NewProducer(ctx, arus.ProducerConfig{Topic: topic, Compression: compressions[f.compressor.Get()]})
+	producer, err := client.NewProducer(ctx, arus.ProducerConfig{Topic: topic, Compression: compressions[f.compressor.Get()], Mandatory: f.mandatory})
 	if err != nil {
 		return err
 	}

@@ -1,12 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
@@ -45,11 +45,11 @@ func topicFlags(cmd *cobra.Command) (config func() *arusv1.TopicConfig) {
 	)
 	flags.Var(partitions, "partitions", "the number of partitions, which can only grow (1 at first)")
 	flags.Var(replicas, "replicas", "copies of each partition, at most one for each broker (at first 3, or as many as there are brokers)")
-	flags.Var(retention, "retention", "how long records are kept, or forever (7d at first)")
-	flags.Var(retentionBytes, "retention-bytes", "the size above which a partition drops its oldest records, or 0 for no limit (0 at first)")
+	flags.Var(retention, "retention", "how long records are kept, or forever, or until-acked by its groups (7d at first)")
+	flags.Var(retentionBytes, "retention-bytes", "the size above which a partition drops its oldest records, or if until-acked refuses more; 0 for no limit (0 at first)")
 	flags.Var(segmentBytes, "segment-bytes", "the size of a partition's files (1GiB at first)")
 	flags.Var(maxRecordBytes, "max-record-bytes", "the largest record, up to 16MiB (1MiB at first)")
-	completeWords(cmd, "retention", "7d", "forever")
+	completeWords(cmd, "retention", "7d", "forever", "until-acked")
 
 	return func() *arusv1.TopicConfig {
 		config := &arusv1.TopicConfig{
@@ -72,11 +72,11 @@ func parseRetention(s string) (*arusv1.Retention, error) {
 	case "forever":
 		return &arusv1.Retention{Rule: &arusv1.Retention_Forever{Forever: true}}, nil
 	case "until-acked":
-		return nil, errors.New("this version has no until-acked retention; use an age such as 7d, or forever")
+		return &arusv1.Retention{Rule: &arusv1.Retention_UntilAcked{UntilAcked: true}}, nil
 	}
 	age, err := flagval.PositiveDuration(s)
 	if err != nil {
-		return nil, errors.New("use an age such as 12h or 7d, or forever")
+		return nil, errors.New("use an age such as 12h or 7d, forever or until-acked")
 	}
 	return &arusv1.Retention{Rule: &arusv1.Retention_Age{Age: durationpb.New(age)}}, nil
 }
@@ -86,7 +86,8 @@ func (a *app) topicCreate() *cobra.Command {
 		Use:   "create NAME",
 		Short: "Create a topic",
 		Example: `  arus topic create orders --partitions 8
-  arus topic create audit --retention forever --retention-bytes 10GiB`,
+  arus topic create audit --retention forever --retention-bytes 10GiB
+  arus topic create jobs --retention until-acked`,
 		Args: arguments("NAME"),
 	}
 	config := topicFlags(cmd)
@@ -145,7 +146,7 @@ func (a *app) topicUpdate() *cobra.Command {
 		Use:   "update NAME",
 		Short: "Change a topic's settings, or add partitions",
 		Long: `Change the settings that are given, and leave the others as they are.
-It asks before it shortens retention or adds partitions.
+It asks before it shortens retention, makes it until-acked or adds partitions.
 With --replicas it waits until the copies are made or dropped.`,
 		Example: `  arus topic update orders --retention 30d
   arus topic update orders --partitions 16 --yes
@@ -163,13 +164,8 @@ With --replicas it waits until the copies are made or dropped.`,
 		if err != nil {
 			return err
 		}
-		if risks := risksOf(current.GetTopic().GetConfig(), change); len(risks) > 0 {
-			if err := a.confirm("Update topic "+name+"?", func(w io.Writer) error {
-				_, err := fmt.Fprintln(w, strings.Join(risks, "\n"))
-				return err
-			}); err != nil {
-				return err
-			}
+		if err := a.confirmRisks("Update topic "+name+"?", risksOf(current.GetTopic().GetConfig(), change)); err != nil {
+			return err
 		}
 		var topic *arusv1.Topic
 		if change.Replicas == nil || *noWait {
@@ -218,10 +214,26 @@ func risksOf(current, change *arusv1.TopicConfig) (risks []string) {
 		risks = append(risks, fmt.Sprintf("Records older than %s will be deleted, read or not. Retention is now %s.",
 			flagval.FormatDuration(to.AsDuration()), retentionText(current)))
 	}
-	if from, to := current.GetRetentionBytes(), change.GetRetentionBytes(); to != 0 && (from == 0 || to < from) {
+	if change.GetRetention().GetUntilAcked() && !current.GetRetention().GetUntilAcked() {
+		risks = append(risks, fmt.Sprintf("Records that the topic's retaining groups have all settled or passed over will be deleted, "+
+			"whatever their age and whoever else reads them. Retention is now %s.", retentionText(current)))
+	}
+	after := &arusv1.TopicConfig{
+		Retention:      cmp.Or(change.GetRetention(), current.GetRetention()),
+		RetentionBytes: cmp.Or(change.RetentionBytes, current.RetentionBytes),
+	}
+	if from, to := deletesAbove(current), deletesAbove(after); to != 0 && (from == 0 || to < from) {
 		risks = append(risks, fmt.Sprintf("A partition over %s will delete its oldest records, read or not.", ui.Bytes(to)))
 	}
 	return risks
+}
+
+// deletesAbove returns the size at which a partition deletes records, or 0 if there is none.
+func deletesAbove(config *arusv1.TopicConfig) int64 {
+	if config.GetRetention().GetUntilAcked() {
+		return 0 // It refuses new ones instead.
+	}
+	return config.GetRetentionBytes()
 }
 
 func (a *app) topicDelete() *cobra.Command {

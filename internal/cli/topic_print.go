@@ -12,7 +12,8 @@ type topicObject struct {
 	Partitions       int32    `json:"partitions"`
 	Replicas         int32    `json:"replicas"`
 	Partitioner      string   `json:"partitioner"`
-	RetentionSeconds *float64 `json:"retention_seconds"` // null is forever
+	RetentionSeconds *float64 `json:"retention_seconds"` // null is forever, or until acked
+	UntilAcked       bool     `json:"until_acked"`
 	RetentionBytes   int64    `json:"retention_bytes"`
 	SegmentBytes     int64    `json:"segment_bytes"`
 	MaxRecordBytes   int32    `json:"max_record_bytes"`
@@ -26,6 +27,7 @@ func topicObjectOf(topic *arusv1.Topic) topicObject {
 		Partitions:     config.GetPartitions(),
 		Replicas:       config.GetReplicas(),
 		Partitioner:    partitionerName(config),
+		UntilAcked:     config.GetRetention().GetUntilAcked(),
 		RetentionBytes: config.GetRetentionBytes(),
 		SegmentBytes:   config.GetSegmentBytes(),
 		MaxRecordBytes: config.GetMaxRecordBytes(),
@@ -68,6 +70,8 @@ func retentionText(config *arusv1.TopicConfig) string {
 	text := "forever"
 	if age := config.GetRetention().GetAge(); age != nil {
 		text = flagval.FormatDuration(age.AsDuration())
+	} else if config.GetRetention().GetUntilAcked() {
+		text = "until-acked"
 	}
 	if config.GetRetentionBytes() > 0 {
 		text += ", " + ui.Bytes(config.GetRetentionBytes())

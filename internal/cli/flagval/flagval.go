@@ -105,6 +105,26 @@ func AtLeast[T int32 | int64](least T) func(string) (T, error) {
 	}
 }
 
+// Between is AtLeast with an upper limit.
+func Between(least, most int) func(string) (int, error) {
+	return func(s string) (int, error) {
+		n, err := strconv.Atoi(s)
+		if err != nil || n < least || n > most {
+			return 0, fmt.Errorf("use a whole number from %d to %d", least, most)
+		}
+		return n, nil
+	}
+}
+
+// Bool parses true or false.
+func Bool(s string) (bool, error) {
+	b, err := strconv.ParseBool(s)
+	if err != nil {
+		return false, errors.New("use true or false")
+	}
+	return b, nil
+}
+
 // Size parses a number of bytes such as 4096, 64KiB or 1.5GB.
 func Size[T int32 | int64](s string) (T, error) {
 	n, err := humanize.ParseBytes(s)

@@ -19,7 +19,7 @@ import (
 
 const (
 	// Grace is how long a command has to end once it is asked to, and how long
-	// what it left running may keep its stderr open.
+	// what it left running may keep its output open.
 	Grace = 3 * time.Second
 
 	// tailBytes of stderr, with the exit status, fit the error that a group keeps.
@@ -34,6 +34,7 @@ type Command struct {
 	env    []string
 	stdout *os.File
 	stderr io.Writer
+	shared io.Writer // stdout, for runs that overlap; nil if none do
 }
 
 // New returns a command that writes to these streams.
@@ -42,13 +43,21 @@ func New(line string, stdout *os.File, stderr io.Writer) *Command {
 	return &Command{line: line, env: env, stdout: stdout, stderr: stderr}
 }
 
+// Overlapping returns a command that may run many times at once. Each run's
+// output is passed on in whole lines, those of stdout through shared.
+func (c Command) Overlapping(shared io.Writer) *Command {
+	c.shared = shared
+	return &c
+}
+
 // A Failure means that the command ran, and failed by its own doing.
 type Failure struct{ message string }
 
 func (f *Failure) Error() string { return f.message }
 
 // Run returns nil if the command exits 0. An end that is not the record's fault
-// is no Failure: it is ctx's error, EPIPE for a closed stdout, or why sh cannot start.
+// is no Failure: it is ctx's error, EPIPE for a closed stdout, or why sh cannot start
+// or its output cannot be passed on.
 func (c *Command) Run(ctx context.Context, r *arus.Record) error {
 	if Closed(c.stdout) {
 		return syscall.EPIPE
@@ -58,11 +67,24 @@ func (c *Command) Run(ctx context.Context, r *arus.Record) error {
 	cmd.Env = append(variables(r), c.env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(r.Value), c.stdout, stderr
 	cmd.WaitDelay = Grace
-	err := runAsGroup(ctx, cmd)
+	var err, lostOutput error
+	if c.shared == nil {
+		err = runAsGroup(ctx, cmd)
+	} else {
+		var finish func() error
+		if cmd.Stdout, finish, err = relay(c.shared); err == nil {
+			lines := &wholeLines{to: c.stderr}
+			stderr.copyTo = lines
+			err = runAsGroup(ctx, cmd)
+			lostOutput, _ = finish(), lines.finish() // A closed stderr must not fail the record.
+		}
+	}
 
 	switch state := cmd.ProcessState; {
 	case state == nil:
 		return fmt.Errorf("running the command: %w", err)
+	case lostOutput != nil:
+		return lostOutput
 	case state.Success():
 		return nil
 	case askedToEnd(state): // A service manager signals every process, in no set order.

@@ -51,6 +51,19 @@ func (c *Console) Write(p []byte) (int, error) {
 	return c.w.Write(p)
 }
 
+// InTurn returns a writer to f on which each Write stays in one piece, even if
+// f is the console's own stream, as after 2>&1.
+func (c *Console) InTurn(f *os.File) io.Writer {
+	if own, ok := c.w.(*os.File); ok {
+		a, _ := own.Stat() // With an error, the two are not the same.
+		b, _ := f.Stat()
+		if os.SameFile(a, b) {
+			return c
+		}
+	}
+	return f
+}
+
 // Say writes one line, escaped.
 func (c *Console) Say(format string, args ...any) {
 	fmt.Fprintln(c, Escape(fmt.Sprintf(format, args...)))

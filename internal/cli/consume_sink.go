@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"sync"
+
+	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/cli/recordio"
+	"github.com/arusmq/arus/internal/cli/shell"
+)
+
+// A sink is where records go. What put has taken is delivered only after flush.
+// A *shell.Failure fails one record; any other error ends the run.
+type sink struct {
+	put   putFunc
+	flush func() error
+}
+
+type putFunc func(context.Context, *arus.Record) error
+
+func (a *app) newSink(f *consumeFlags) sink {
+	out := bufio.NewWriterSize(a.stdout, 64<<10)
+	s := sink{flush: out.Flush}
+	switch {
+	case f.exec.Given() != nil:
+		command := shell.New(f.exec.Get(), a.stdout, a.console)
+		if f.concurrency.Get() > 1 {
+			command = command.Overlapping(a.console.InTurn(a.stdout))
+		}
+		s.put = command.Run
+	case a.json():
+		encoder := recordio.NewEncoder(out)
+		s.put = func(_ context.Context, r *arus.Record) error { return encoder.Encode(recordio.ObjectOf(r)) }
+	default:
+		s.put = func(_ context.Context, r *arus.Record) error {
+			_, _ = out.Write(r.Value) // The next write repeats its error.
+			return out.WriteByte('\n')
+		}
+	}
+	return s
+}
+
+// inTurn returns a put that delivers its record before it returns, and that goroutines can share.
+func (s sink) inTurn() putFunc {
+	var turn sync.Mutex
+	return func(ctx context.Context, r *arus.Record) error {
+		turn.Lock()
+		defer turn.Unlock()
+		return cmp.Or(s.put(ctx, r), s.flush())
+	}
+}
