@@ -10,97 +10,22 @@ import (
 	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/names"
 )
 
-const (
-	defaultConsumerBuffer = 64 << 20
-	// partitionShare is how many partitions must be slow to fill a consumer's buffer.
-	partitionShare = 32
-	// closeGrace is how long Close waits for cancelled handlers, and the last commits.
-	closeGrace = 500 * time.Millisecond
-)
+// closeGrace is how long Close waits for cancelled handlers, and the last commits.
+const closeGrace = 500 * time.Millisecond
 
-// A Mode is how a group shares records among its members.
-type Mode uint8
-
-// The modes. The zero value takes a group as it is, and makes a new one a stream group.
-const (
-	// Stream gives each partition to one member, who handles its records in order.
-	Stream = Mode(arusv1.GroupMode_GROUP_MODE_STREAM)
-	// Queue gives any record to any member, and keeps only the order of each key.
-	Queue = Mode(arusv1.GroupMode_GROUP_MODE_QUEUE)
-)
-
-// ConsumerConfig sets up a Consumer. Only Group is required, and Topics for a new group.
-//
-// A partition's callbacks run on its goroutine, in order with its records, so
-// those of different partitions can run at once. Redriven records come through
-// a partition of the topic "_retry.<group>".
-type ConsumerConfig struct {
-	// Group is the group's name. Its first member creates it.
-	Group string
-	// Topics are the topics that this member takes; none means all that the group reads.
-	Topics []string
-	// Mode is the mode that the group must have, or is created with. By default either will do.
-	Mode Mode
-	// From is where the group starts in topics that are new to it. The default is Earliest.
-	From Position
-	// MemberID names the member, so that a process that restarts within the session timeout
-	// keeps its partitions. By default the broker picks one.
-	MemberID string
-	// SessionTimeout is how long partitions wait for this member when it is cut off. The
-	// default is 10 seconds.
-	SessionTimeout time.Duration
-	// ProgressTimeout is how long the member may hold records and commit none before it
-	// loses its partitions. The default is 5 minutes.
-	ProgressTimeout time.Duration
-	// Concurrency bounds the handlers that run at once: up to 10,000. The default is one per
-	// partition in a stream group, and 1 in a queue group.
-	Concurrency int
-	// Prefetch bounds the records of a queue group that the member holds: up to 10,000. By
-	// default the broker sizes it from Concurrency and the member's pace.
-	Prefetch int
-	// BufferBytes bounds the records fetched ahead of the handlers. A partition takes a 32nd
-	// of it at most, and one delivery may overdraw either. The default is 64 MiB.
-	BufferBytes int
-
-	// OnAssigned is called when the member gains a partition, before its first record.
-	OnAssigned func(TopicPartition)
-	// OnRevoked is called after a partition's last record. It moves only when the call has
-	// returned, unless it is lost: then another member may have it already.
-	OnRevoked func(tp TopicPartition, lost bool)
-	// OnGap is told of records that were removed before the group read them. The default logs.
-	OnGap func(Gap)
-	// OnStalled is told, besides the log, when a partition cannot be read and needs an
-	// operator. The others go on. A passing cause, such as an election, is only logged.
-	OnStalled func(TopicPartition, error)
-}
-
-func (cfg *ConsumerConfig) check() error {
-	err := names.CheckGroup(cfg.Group)
-	if cfg.MemberID != "" {
-		err = cmp.Or(err, names.CheckMember(cfg.MemberID))
-	}
-	for _, topic := range cfg.Topics {
-		err = cmp.Or(err, names.CheckTopic(topic))
-	}
-	if err == nil && (cfg.Concurrency < 0 || cfg.BufferBytes < 0) {
-		return ErrInvalidRequest.errorf("Concurrency is %d and BufferBytes is %d; use positive numbers, or 0 for the defaults",
-			cfg.Concurrency, cfg.BufferBytes)
-	}
-	return fromCatalogue(err)
-}
-
-// A Consumer is a member of a group. It calls its handler for the records of
-// its partitions: in order within each, and in parallel across them. Delivery is
-// at least once. It is safe for concurrent use.
+// A Consumer is a member of a group. In a stream group it calls its handler for
+// the records of its partitions: in order within each, and in parallel across
+// them. In a queue group it calls it for any records, Concurrency at a time, and
+// the broker keeps each key's in order. Delivery is at least once. It is safe
+// for concurrent use.
 type Consumer struct {
 	client  *Client
 	cfg     ConsumerConfig
 	log     *slog.Logger
 	handler Handler
-	slots   chan struct{} // one per running handler; nil if there is no bound
+	member  member
 
 	ctx            context.Context // ends when the consumer stops talking to the broker
 	abort          context.CancelCauseFunc
@@ -112,13 +37,31 @@ type Consumer struct {
 	conn       *membership   // nil while reconnecting
 	connected  chan struct{} // closed when conn is set
 	detached   time.Time     // when conn was last cleared
-	partitions map[TopicPartition]*partition
-	epochs     map[uint64]*epoch // those that the broker has not ended
 	closing    bool
 	giveUp     *time.Timer // ends a closing consumer that cannot reconnect
 	leaveLimit *time.Timer // ends one that has only to leave, and has lost its stream
 	stopErr    error       // what a handler gave to Stop
 	failure    error       // why the consumer ended, unless it closed cleanly
+}
+
+// A member is the half of a consumer that depends on its group's mode: it holds
+// the records, runs the handlers and settles. The consumer keeps the streams, and
+// calls it with the lock held.
+type member interface {
+	// attach takes up a new stream, whose first events say what is still the member's.
+	attach(m *membership)
+	// apply acts on one of the stream's events.
+	apply(m *membership, event *arusv1.Event)
+	// detach lets go of a stream that has ended, and puts what it holds in the next one's Join.
+	detach(m *membership, next *arusv1.Join)
+	// interrupt says that the consumer is closing or its broker draining.
+	interrupt()
+	// loseAll gives up all that it holds, and cancels the handlers that run.
+	loseAll()
+	// idle reports whether a draining broker has nothing to wait for but replies.
+	idle() bool
+	// finished reports whether a closing consumer has only to leave.
+	finished() bool
 }
 
 // NewConsumer joins a group and starts calling handler, perhaps before it
@@ -137,19 +80,14 @@ func (c *Client) NewConsumer(ctx context.Context, cfg ConsumerConfig, handler Ha
 		cfg.OnGap = logGap(log)
 	}
 	consumer := &Consumer{
-		client:     c,
-		cfg:        cfg,
-		log:        log,
-		handler:    handler,
-		done:       make(chan struct{}),
-		connected:  make(chan struct{}),
-		partitions: map[TopicPartition]*partition{},
-		epochs:     map[uint64]*epoch{},
+		client:    c,
+		cfg:       cfg,
+		log:       log,
+		handler:   handler,
+		done:      make(chan struct{}),
+		connected: make(chan struct{}),
 	}
-	if cfg.Concurrency > 0 {
-		consumer.slots = make(chan struct{}, cfg.Concurrency)
-	}
-	s, err := c.openSession(ctx, patience, consumer.openMessage())
+	s, err := c.openSession(ctx, patience, cfg.openMessage())
 	if err != nil {
 		return nil, err
 	}
@@ -157,6 +95,11 @@ func (c *Client) NewConsumer(ctx context.Context, cfg ConsumerConfig, handler Ha
 	consumer.cfg.SessionTimeout = s.opened.GetSessionTimeout().AsDuration()
 	consumer.ctx, consumer.abort = context.WithCancelCause(c.ctx)
 	consumer.handlerCtx, consumer.cancelHandlers = context.WithCancel(consumer.ctx)
+	if s.opened.GetMode() == arusv1.GroupMode_GROUP_MODE_QUEUE {
+		consumer.cfg.Mode, consumer.member = Queue, newQueueMember(consumer)
+	} else {
+		consumer.cfg.Mode, consumer.member = Stream, newStreamMember(consumer)
+	}
 	go consumer.run(consumer.attach(s))
 	return consumer, nil
 }
@@ -181,45 +124,11 @@ func (c *Consumer) Err() error {
 	}
 }
 
-// Pause stops calling the handler for a partition after the record in hand,
-// until Resume or until the partition moves. A handler may call it.
-func (c *Consumer) Pause(topic string, partition int32) error {
-	tp := TopicPartition{topic, partition}
-	return c.setPaused(tp, true, pauseCommand(tp))
-}
-
-// Resume undoes Pause.
-func (c *Consumer) Resume(topic string, partition int32) error {
-	resume := &arusv1.Command_Resume{Resume: &arusv1.Resume{Topic: topic, Partition: partition}}
-	return c.setPaused(TopicPartition{topic, partition}, false, &arusv1.Command{Kind: resume})
-}
-
-func (c *Consumer) setPaused(tp TopicPartition, paused bool, command *arusv1.Command) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p, err := c.held(tp)
-	if err != nil || p.paused == paused {
-		return err
-	}
-	p.paused = paused
-	p.interrupt()
-	if c.conn != nil {
-		c.conn.post(command, nil)
-	}
-	return nil
-}
-
-func (c *Consumer) held(tp TopicPartition) (*partition, error) {
-	if p := c.partitions[tp]; p != nil && p.epoch != nil {
-		return p, nil
-	}
-	return nil, ErrNotAssigned.errorf("this consumer does not hold partition %d of the topic %.249q", tp.Partition, tp.Topic)
-}
-
-// Close finishes the records in hand, commits, waits for the broker to confirm
-// that, and leaves the group. If ctx ends first, it cancels the handlers'
-// contexts, gives them half a second more, and returns an error that matches
-// ctx's. A handler must not call it, but return [Stop].
+// Close finishes the records in hand, commits or settles them, waits for the
+// broker to confirm that, and leaves the group. Those that were fetched ahead use
+// no attempt. If ctx ends first, it cancels the handlers' contexts, gives them
+// half a second more, and returns an error that matches ctx's. A handler must not
+// call it, but return [Stop].
 func (c *Consumer) Close(ctx context.Context) error {
 	c.mu.Lock()
 	c.beginClosing()
@@ -253,6 +162,28 @@ func (c *Consumer) Close(ctx context.Context) error {
 
 func (c *Consumer) beginClosing() {
 	c.closing = true
-	c.interruptAll()
+	c.member.interrupt()
 	c.advance()
+}
+
+// stopFor begins to close the consumer because of a Stop error. It takes the lock.
+func (c *Consumer) stopFor(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stopWith(verdictOf(err).err)
+}
+
+// stopWith begins to close the consumer, whose Err will be cause.
+func (c *Consumer) stopWith(cause error) {
+	if c.stopErr == nil && c.ctx.Err() == nil {
+		c.stopErr = cause
+	}
+	c.beginClosing()
+}
+
+func (c *Consumer) reportStall(tp TopicPartition, err error) {
+	c.log.Error("a partition cannot be read", "topic", tp.Topic, "partition", tp.Partition, "error", err)
+	if c.cfg.OnStalled != nil {
+		c.cfg.OnStalled(tp, err)
+	}
 }

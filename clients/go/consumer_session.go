@@ -6,15 +6,13 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
 const (
 	maxHeartbeatInterval = 2 * time.Second
-	// drainWait is how long a consumer with no other address keeps a draining broker waiting
-	// for the records in hand. What it finishes later, it commits on its next stream.
+	// drainWait is how long a stream group's member with no other address keeps a draining broker
+	// waiting for the records in hand. What it finishes later, it commits on its next stream.
 	drainWait = 250 * time.Millisecond
 	// leaveWait is how long a consumer that has nothing more to commit tries to rejoin in
 	// order to leave. If it cannot, its partitions wait for the session timeout.
@@ -30,8 +28,10 @@ type membership struct {
 	outbox   []*arusv1.Command
 	posted   signal
 	lastID   uint64
+	takenID  uint64                          // commands up to this id have left the outbox
 	awaiting map[uint64]func(refusal *Error) // by command id; they run under the lock
 
+	heard    time.Time     // when the last event came
 	draining bool          // the broker is shutting down
 	leaving  bool          // Leave is posted
 	dropped  *Error        // why this side ended the stream
@@ -47,6 +47,9 @@ func (m *membership) post(command *arusv1.Command, onReply func(refusal *Error))
 	m.outbox = append(m.outbox, command)
 	m.posted.raise()
 }
+
+// unsent reports whether a command that was posted with an onReply may still be changed.
+func (m *membership) unsent(command *arusv1.Command) bool { return command.GetId() > m.takenID }
 
 // drop ends the stream without leaving the group.
 func (m *membership) drop(why *Error) {
@@ -99,7 +102,7 @@ func (c *Consumer) shutDown() {
 		c.failure = cause
 	}
 	c.closing = true
-	c.loseAll()
+	c.member.loseAll()
 	if c.giveUp != nil {
 		c.giveUp.Stop()
 	}
@@ -109,77 +112,23 @@ func (c *Consumer) shutDown() {
 	close(c.done)
 }
 
-func (c *Consumer) partitionWindow() int64 { return max(int64(c.cfg.BufferBytes)/partitionShare, 1) }
-
-// openMessage returns the Open of the consumer's next stream.
-func (c *Consumer) openMessage() *arusv1.Open {
-	join := &arusv1.Join{
-		Group:      c.cfg.Group,
-		Topics:     c.cfg.Topics,
-		Start:      c.cfg.From.Proto(),
-		MemberId:   c.cfg.MemberID,
-		Mode:       arusv1.GroupMode_GROUP_MODE_STREAM,
-		Heartbeats: true,
-		Releases:   true,
-	}
-	if c.cfg.SessionTimeout != 0 {
-		join.SessionTimeout = durationpb.New(c.cfg.SessionTimeout)
-	}
-	if c.cfg.ProgressTimeout != 0 {
-		join.ProgressTimeout = durationpb.New(c.cfg.ProgressTimeout)
-	}
-	// A new stream's windows start full, so what is carried over needs a bound of its own.
-	budget := int64(c.cfg.BufferBytes)
-	for _, e := range c.epochs {
-		if e.resumable() {
-			budget -= e.trim(min(budget, c.partitionWindow()))
-			join.Resume = append(join.Resume, &arusv1.Cursor{Epoch: e.id, Offset: e.received})
-		}
-	}
-	return &arusv1.Open{
-		Role:                 &arusv1.Open_Join{Join: join},
-		Raw:                  true,
-		WindowBytes:          int64(c.cfg.BufferBytes),
-		PartitionWindowBytes: c.partitionWindow(),
-	}
-}
-
-// attach makes s the consumer's stream. Epochs that came back go on, with what
-// the last stream left unconfirmed sent again, and the others end.
+// attach makes s the consumer's stream.
 func (c *Consumer) attach(s *session) *membership {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	m := &membership{session: s, posted: newSignal(), awaiting: map[uint64]func(*Error){}, ended: make(chan struct{})}
+	m := &membership{session: s, heard: time.Now(), posted: newSignal(), awaiting: map[uint64]func(*Error){}, ended: make(chan struct{})}
 	c.conn = m
 	close(c.connected)
 	if c.giveUp != nil {
 		c.giveUp.Stop()
 		c.giveUp = nil
 	}
-
-	held := map[TopicPartition]bool{}
-	for _, a := range s.assigned {
-		held[partitionOf(a)] = true
-		if e := c.epochs[a.GetEpoch()]; e != nil && e.continuesAt(a) {
-			e.reporting.Store(false)
-			c.report(e)
-		} else {
-			c.begin(a)
-		}
-	}
-	for tp, p := range c.partitions {
-		if !held[tp] {
-			c.unassign(p)
-		} else if p.paused {
-			m.post(pauseCommand(tp), nil)
-		}
-	}
-	c.interruptAll()
+	c.member.attach(m)
 	c.advance()
 	return m
 }
 
-// detach holds the handlers, since their partitions may move while there is no
+// detach holds the handlers, since their work may go to others while there is no
 // stream, and returns the Open of the next one.
 func (c *Consumer) detach(m *membership, why error) *arusv1.Open {
 	c.mu.Lock()
@@ -187,11 +136,12 @@ func (c *Consumer) detach(m *membership, why error) *arusv1.Open {
 	c.conn, c.connected, c.detached = nil, make(chan struct{}), time.Now()
 	close(m.ended)
 	if errors.Is(why, errMemberEvicted) {
-		c.loseAll()
+		c.member.loseAll()
 	}
-	c.interruptAll()
+	open := c.cfg.openMessage()
+	c.member.detach(m, open.GetJoin())
 	c.advance()
-	return c.openMessage()
+	return open
 }
 
 // serve applies the stream's events until it ends, and returns why it did.
@@ -206,6 +156,7 @@ func (c *Consumer) serve(m *membership) *Error {
 		event, failure := m.receive()
 		c.mu.Lock()
 		if failure == nil {
+			m.heard = time.Now()
 			c.apply(m, event)
 			c.advance()
 			c.mu.Unlock()
@@ -232,7 +183,7 @@ func (c *Consumer) write(ctx context.Context, m *membership) {
 		case <-m.posted:
 			c.mu.Lock()
 			commands := m.outbox
-			m.outbox = nil
+			m.outbox, m.takenID = nil, m.lastID
 			c.mu.Unlock()
 			m.send(commands...)
 		}
@@ -241,29 +192,6 @@ func (c *Consumer) write(ctx context.Context, m *membership) {
 
 func (c *Consumer) apply(m *membership, event *arusv1.Event) {
 	switch kind := event.GetKind().(type) {
-	case *arusv1.Event_Assigned:
-		for _, a := range kind.Assigned.GetAssignments() {
-			c.begin(a)
-		}
-	case *arusv1.Event_Delivery:
-		if e := c.epochs[kind.Delivery.GetEpoch()]; e != nil && !e.stopped {
-			e.enqueue(newDelivery(m.session, e.received, kind.Delivery))
-		} else {
-			m.post(creditCommand(kind.Delivery), nil)
-		}
-	case *arusv1.Event_Gap:
-		if e := c.epochs[kind.Gap.GetEpoch()]; e != nil && !e.stopped {
-			e.enqueue(newGap(e.received, kind.Gap))
-		}
-	case *arusv1.Event_Revoking:
-		if e := c.epochs[kind.Revoking.GetEpoch()]; e != nil {
-			e.revoking = true
-			c.stop(e)
-		}
-	case *arusv1.Event_Unassigned:
-		c.unassigned(kind.Unassigned)
-	case *arusv1.Event_Stalled:
-		c.stalled(kind.Stalled)
 	case *arusv1.Event_Reply:
 		id, refusal := kind.Reply.GetId(), fromProto(kind.Reply.GetError())
 		if onReply := m.awaiting[id]; onReply != nil {
@@ -274,29 +202,32 @@ func (c *Consumer) apply(m *membership, event *arusv1.Event) {
 		}
 	case *arusv1.Event_Draining:
 		c.drain(m)
+	default:
+		c.member.apply(m, event)
 	}
 }
 
 // drain moves to another broker at once, or else lets the records in hand finish first.
 func (c *Consumer) drain(m *membership) {
 	m.draining = true
-	c.interruptAll()
-	if c.client.addresses.hasChoice.Load() {
+	c.member.interrupt()
+	switch {
+	case c.client.addresses.hasChoice.Load():
 		m.drop(m.shuttingDown())
-		return
+	case c.cfg.Mode == Stream: // A queue's handlers get all the broker's time, since a long outage cancels them.
+		time.AfterFunc(drainWait, func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			m.drop(m.shuttingDown())
+		})
 	}
-	time.AfterFunc(drainWait, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		m.drop(m.shuttingDown())
-	})
 }
 
 // advance takes the next step of a close or a drain, if its time has come.
 func (c *Consumer) advance() {
 	m := c.conn
 	switch {
-	case c.closing && c.finished():
+	case c.closing && c.member.finished():
 		c.leave()
 	case c.closing:
 		if m == nil && c.giveUp == nil {
@@ -304,17 +235,12 @@ func (c *Consumer) advance() {
 				c.abort(ErrUnavailable.errorf("no broker confirmed the consumer's last commits, so some records may be delivered again"))
 			})
 		}
-	case m != nil && m.draining && len(m.awaiting) == 0:
-		for _, p := range c.partitions {
-			if p.busy {
-				return
-			}
-		}
+	case m != nil && m.draining && len(m.awaiting) == 0 && c.member.idle():
 		m.drop(m.shuttingDown())
 	}
 }
 
-// leave frees the partitions of a consumer that has finished. Nothing is lost
+// leave ends the membership of a consumer that has finished. Nothing is lost
 // if it fails, so from here on the consumer ends cleanly whatever happens.
 func (c *Consumer) leave() {
 	m := c.conn
@@ -329,14 +255,4 @@ func (c *Consumer) leave() {
 			}
 		})
 	}
-}
-
-// finished reports whether every partition has said its goodbye, and the broker has confirmed all.
-func (c *Consumer) finished() bool {
-	for _, p := range c.partitions {
-		if p.busy || p.tenure != nil || p.epoch != nil && p.epoch.owes() {
-			return false
-		}
-	}
-	return true
 }

@@ -14,8 +14,9 @@ import (
 const decodeChunk = 128
 
 // A delivery is what a session has received of a partition and not yet handed
-// on: batches as they were stored, or else a gap. Batches are verified and
-// decoded only when their turn comes, so that the session's window bounds its memory.
+// on: batches as they were stored, a gap, or with neither a stretch that filters
+// passed over. Batches are verified and decoded only when their turn comes, so
+// that the session's window bounds its memory.
 type delivery struct {
 	message *arusv1.Delivery
 	gap     *Gap
@@ -41,9 +42,14 @@ func newDelivery(s *session, from int64, m *arusv1.Delivery) *delivery {
 }
 
 func newGap(from int64, m *arusv1.Gap) *delivery {
-	gap := &Gap{Topic: m.GetTopic(), Partition: m.GetPartition(), StartOffset: m.GetStartOffset(), EndOffset: m.GetEndOffset()}
-	return &delivery{gap: gap, from: from, to: gap.EndOffset}
+	return &delivery{gap: new(gapOf(m)), from: from, to: m.GetEndOffset()}
 }
+
+func gapOf(m *arusv1.Gap) Gap {
+	return Gap{Topic: m.GetTopic(), Partition: m.GetPartition(), StartOffset: m.GetStartOffset(), EndOffset: m.GetEndOffset()}
+}
+
+func (d *delivery) passesOnly() bool { return d.message == nil && d.gap == nil }
 
 // more reports whether decodeNext has anything left.
 func (d *delivery) more() bool { return d.header.Count > 0 || len(d.frames) > 0 }
@@ -100,4 +106,9 @@ func logGap(log *slog.Logger) func(Gap) {
 		log.Warn("records were removed before they were read",
 			"topic", g.Topic, "partition", g.Partition, "start_offset", g.StartOffset, "end_offset", g.EndOffset)
 	}
+}
+
+// logDelay reports a stall that will pass by itself.
+func logDelay(log *slog.Logger, tp TopicPartition, why *Error) {
+	log.Warn("a partition cannot be read for now", "topic", tp.Topic, "partition", tp.Partition, "error", why)
 }

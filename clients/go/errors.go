@@ -91,7 +91,8 @@ func (e *Error) Is(target error) bool {
 	return target == e.Reason || e.OutcomeUnknown && target == ErrOutcomeUnknown
 }
 
-// Unwrap returns the network's or the context's error, if one caused e.
+// Unwrap returns the network's or the context's error, if one caused e. For a
+// record that timed out for want of room, it returns ErrTopicFull or ErrDiskFull.
 func (e *Error) Unwrap() error { return e.cause }
 
 func (r Reason) errorf(format string, args ...any) *Error {
@@ -112,6 +113,9 @@ func (e *Error) inDoubt() *Error {
 	}
 	return &doubt
 }
+
+// wantsRoom reports whether e lasts until consumers or an operator free some space.
+func (e *Error) wantsRoom() bool { return e.Reason == ErrTopicFull || e.Reason == ErrDiskFull }
 
 // harmless returns e for a call that is safe to repeat, whose outcome therefore does not matter.
 func (e *Error) harmless() *Error {

@@ -99,6 +99,32 @@ func ExampleConsumer() {
 	// dead letter garbled: not an order
 }
 
+func ExampleConsumer_queue() {
+	ctx := context.Background()
+	client, stop := connectToBroker("resize", "transcode", "notify")
+	defer stop()
+
+	done := make(chan string)
+	config := arus.ConsumerConfig{Group: "workers", Topics: []string{"orders"}, Mode: arus.Queue, Concurrency: 32}
+	consumer, err := client.NewConsumer(ctx, config, func(_ context.Context, r *arus.Record) error {
+		done <- string(r.Value)
+		return nil
+	})
+	if err != nil {
+		log.Panic(err)
+	}
+	for range 3 {
+		fmt.Println(<-done)
+	}
+	if err := consumer.Close(ctx); err != nil {
+		log.Panic(err)
+	}
+	// Unordered output:
+	// resize
+	// transcode
+	// notify
+}
+
 func ExampleReader() {
 	ctx := context.Background()
 	client, stop := connectToBroker("created", "paid", "shipped")

@@ -3,6 +3,8 @@ package arus
 import (
 	"context"
 	"errors"
+	"fmt"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -17,13 +19,14 @@ const (
 	maxErrorBytes = 1024
 )
 
-// A Handler processes one record. Returning nil commits it. An error or a panic
-// uses one of its attempts: its partition waits, the record comes again after
-// the group's backoff, and after the last attempt it is dead-lettered. [Reject],
-// [RetryAfter] and [Stop] make errors that do otherwise, wrapped or not.
+// A Handler processes one record. Returning nil commits or acknowledges it. An
+// error or a panic uses one of its attempts: the record comes again after the
+// group's backoff, and after the last attempt it is dead-lettered. Meanwhile its
+// partition waits, or in a queue group only the later records of its key.
+// [Reject], [RetryAfter] and [Stop] make errors that do otherwise, wrapped or not.
 //
-// ctx ends if the partition is lost, or Close runs out of time. An error
-// returned after that uses no attempt.
+// ctx ends if the partition or the record is lost, or Close runs out of time. An
+// error returned after that uses no attempt.
 type Handler func(ctx context.Context, r *Record) error
 
 // Reject returns an error that dead-letters the record at once.
@@ -66,4 +69,16 @@ func newFail(epoch uint64, offset int64, err error) *arusv1.Fail {
 	v, text := verdictOf(err), strings.ToValidUTF8(err.Error(), "\uFFFD")
 	text = strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], "") // The cut may split a character.
 	return &arusv1.Fail{Epoch: epoch, Offset: offset, Error: text, Reject: v.reject, Delay: v.delay}
+}
+
+// recoverHandler, when deferred, turns a handler's panic into its error.
+func (c *Consumer) recoverHandler(err *error) {
+	if v := recover(); v != nil {
+		c.log.Error("the handler panicked", "panic", v, "stack", string(debug.Stack()))
+		*err = fmt.Errorf("panic: %v", v)
+	}
+}
+
+func (c *Consumer) logFailure(r *Record, fail *arusv1.Fail) {
+	c.log.Warn("a record failed", "topic", r.Topic, "partition", r.Partition, "offset", r.Offset, "attempt", r.Attempt, "error", fail.GetError())
 }

@@ -37,6 +37,9 @@ type outgoing struct {
 	stored   bool
 	base     int64  // its offset, once stored
 	err      *Error // why the last attempt failed, or at last why the batch did
+
+	culprits []int32  // the places that the last attempt found unroutable
+	sifted   *sifting // nil unless records were taken out for that
 }
 
 // A note is what a batch must remember of a record. Most records need none.
@@ -81,22 +84,34 @@ func (b *outgoing) note(pinned bool, done Callback) int {
 	return noteCost
 }
 
-// callBack runs the batch's callbacks, and returns how many there were.
-func (b *outgoing) callBack() (heard int) {
-	receipt := Receipt{Topic: b.lane.topic.name, Partition: b.lane.partition, Offset: -1}
+// callBack runs the batch's callbacks, and sums up the failed records that had none.
+func (b *outgoing) callBack() (u unheard) {
+	receipt := Receipt{Topic: b.lane.topic.name, Partition: b.lane.partition}
+	sent, sifted := b.count, b.sifted.removed() // those with no callback, in the end
 	for _, n := range b.notes {
-		switch {
-		case n.done == nil:
+		if n.done == nil {
 			continue
+		}
+		receipt.Offset = -1
+		switch place, kept := b.sifted.placeOf(n.place); {
+		case !kept:
+			sifted--
+			n.done(receipt, b.sifted.why)
 		case b.stored:
-			receipt.Offset = b.base + int64(n.place)
+			receipt.Offset = b.base + int64(place)
 			n.done(receipt, nil)
 		default:
+			sent--
 			n.done(receipt, b.err)
 		}
-		heard++
 	}
-	return heard
+	if !b.stored {
+		u.add(sent, b.err)
+	}
+	if sifted > 0 {
+		u.add(sifted, b.sifted.why)
+	}
+	return u
 }
 
 // finish queues the callbacks of a batch that is stored or has failed.
@@ -114,11 +129,9 @@ func (p *Producer) runCallbacks() {
 		p.finished = nil
 		p.mu.Unlock()
 		for _, b := range finished {
-			heard := b.callBack()
+			failed := b.callBack()
 			p.mu.Lock()
-			if !b.stored {
-				p.unheard.add(b.count-heard, b.err)
-			}
+			p.unheard.add(failed.count, failed.err)
 			p.release(b)
 			p.mu.Unlock()
 		}

@@ -178,12 +178,15 @@ func (p *Producer) recover(l *lane) {
 	b := l.batches[0]
 	switch reason := b.err.Reason; {
 	case b.err.Retryable || b.err.OutcomeUnknown:
+		p.warnIfFull(l.topic, b.err)
 		p.retryLater(l)
 	case reason == errStalePartitionCount, reason == ErrRecordTooLarge && b.count > 1 && !b.doubt:
 		l.renumber()
 		p.markStale(l.topic)
 	case reason == ErrTopicNotFound:
 		p.forget(l.topic, b.err)
+	case reason == ErrUnroutable:
+		p.dropUnroutable(l)
 	case b.doubt:
 		p.abandon(l, b.err)
 	case (reason == errUnknownProducer || reason == errSequenceGap) && b.sequence > 0:
@@ -230,8 +233,12 @@ func (p *Producer) expire(l *lane) {
 		return
 	}
 	cause := cmp.Or(p.outageOf(l), l.batches[0].err, ErrUnavailable.errorf("the broker has not answered"))
-	p.abandon(l, ErrDeliveryTimeout.errorf("partition %d of the topic %q confirmed nothing for %v: %s",
-		l.partition, l.topic.name, p.cfg.DeliveryTimeout, cause.Message))
+	late := ErrDeliveryTimeout.errorf("partition %d of the topic %q confirmed nothing for %v: %s",
+		l.partition, l.topic.name, p.cfg.DeliveryTimeout, cause.Message)
+	if cause.wantsRoom() {
+		late.cause = cause.Reason // A program that sheds load wants to know.
+	}
+	p.abandon(l, late)
 	p.replaceIfSettled(l.topic)
 }
 

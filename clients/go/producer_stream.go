@@ -170,7 +170,7 @@ func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 		p.lastSend++
 		b.sendID, r.inFlight[p.lastSend] = p.lastSend, b
 		t := l.topic
-		send := &arusv1.Send{Id: b.sendID, Topic: t.name, TopicId: t.id, Partition: &l.partition}
+		send := &arusv1.Send{Id: b.sendID, Topic: t.name, TopicId: t.id, Partition: &l.partition, Mandatory: p.cfg.Mandatory}
 		if !b.doubt { // An earlier copy may still be on its way through another broker, so this one must not be placed again.
 			send.PartitionCount = t.count
 		}
@@ -198,6 +198,7 @@ func (p *Producer) receive(s *produceStream, res *arusv1.ProduceResponse) {
 		if failure == nil {
 			b.lane.leader, s.refusedSince = stored.GetLeader(), time.Time{}
 		} else {
+			b.culprits = culpritsOf(result)
 			p.noteRefusal(s, b, failure)
 		}
 		p.answer(b, stored.GetBaseOffset(), failure)

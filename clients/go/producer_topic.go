@@ -14,8 +14,12 @@ import (
 	"github.com/arusmq/arus/internal/partitioner"
 )
 
-// recheckTimeout bounds the wait to learn whether a topic has come to allow a record.
-const recheckTimeout = time.Second
+const (
+	// recheckTimeout bounds the wait to learn whether a topic has come to allow a record.
+	recheckTimeout = time.Second
+	// fullWarningGap is the least time between two warnings that a topic has no room.
+	fullWarningGap = time.Minute
+)
 
 // A topic is what a producer knows of one, and its records' way there.
 //
@@ -33,6 +37,8 @@ type topic struct {
 	stale bool          // a refusal has shown that the settings changed
 	fresh *arusv1.Topic // the new ones, once they are known
 	pause backoff       // between refreshes
+
+	warnedFull time.Time
 }
 
 // lookUp asks the broker about a topic, and remembers the answer.
@@ -100,6 +106,14 @@ func (t *topic) refuse(partition int32, size int) *Error {
 			size, t.maxRecordBytes, t.name)
 	}
 	return ErrPartitionNotFound.errorf("the topic %q has no partition %d; use 0 to %d", t.name, partition, len(t.lanes)-1)
+}
+
+// warnIfFull says why a topic's records wait, since retrying alone will not end that.
+func (p *Producer) warnIfFull(t *topic, refusal *Error) {
+	if refusal.wantsRoom() && time.Since(t.warnedFull) > fullWarningGap {
+		t.warnedFull = time.Now()
+		p.client.log.Warn("the producer is waiting for room", "topic", t.name, "error", refusal)
+	}
 }
 
 // add puts a record that has been checked into its partition's open batch.
@@ -222,9 +236,8 @@ func (p *Producer) replaceIfSettled(t *topic) {
 // replace copies a batch's records into new batches, which take the given number.
 func (p *Producer) replace(old *outgoing, number uint64) {
 	t, notes := old.lane.topic, old.notes
-	plain, _ := old.sealed(CompressionNone).Plain() // This process compressed it.
 	place := int32(0)
-	for encoded := range batch.Records(plain) {
+	for encoded := range batch.Records(old.records()) {
 		var n note
 		if len(notes) > 0 && notes[0].place == place {
 			n, notes = notes[0], notes[1:]

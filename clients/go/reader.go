@@ -56,8 +56,9 @@ func (cfg *ReaderConfig) check() error {
 // records come in order, with none missed or repeated when it reconnects. Use it
 // from one goroutine at a time; Close may be called from any.
 type Reader struct {
-	client *Client
-	cfg    ReaderConfig
+	client  *Client
+	cfg     ReaderConfig
+	filters []*arusv1.Filter
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelCauseFunc
@@ -104,6 +105,9 @@ func (c *Client) NewReader(ctx context.Context, cfg ReaderConfig) (*Reader, erro
 		emptied:  newSignal(),
 		topicIDs: map[string]string{},
 		cursors:  map[TopicPartition]*cursor{},
+	}
+	for _, f := range cfg.Filters {
+		r.filters = append(r.filters, f.Proto())
 	}
 	s, err := c.openSession(ctx, patience, r.openMessage(cfg.From))
 	if err != nil {

@@ -63,6 +63,7 @@ func (r *Reader) openMessage(start Position) *arusv1.Open {
 		offsets[topic] = map[int32]int64{}
 		read.Sources = append(read.Sources, &arusv1.Source{
 			Topic: topic, TopicId: r.topicIDs[topic], Partitions: r.cfg.Partitions, Start: start.Proto(), Offsets: offsets[topic],
+			Filters: r.filters,
 		})
 	}
 	for _, c := range r.cursors {
@@ -132,6 +133,12 @@ func (r *Reader) apply(s *session, epochs map[uint64]*cursor, event *arusv1.Even
 		if c := wanted(kind.Gap.GetEpoch()); c != nil {
 			r.enqueue(s, c, newGap(c.next, kind.Gap))
 		}
+	case *arusv1.Event_Heartbeat:
+		for _, position := range kind.Heartbeat.GetPositions() {
+			if c := wanted(position.GetEpoch()); c != nil {
+				r.advance(s, c, position.GetOffset())
+			}
+		}
 	case *arusv1.Event_Unassigned:
 		if c := wanted(kind.Unassigned.GetEpoch()); c != nil {
 			if failure := fromProto(kind.Unassigned.GetError()); failure != nil {
@@ -144,7 +151,7 @@ func (r *Reader) apply(s *session, epochs map[uint64]*cursor, event *arusv1.Even
 			if !failure.Retryable {
 				return failure
 			}
-			r.client.log.Warn("a partition cannot be read for now", "topic", c.Topic, "partition", c.Partition, "error", failure)
+			logDelay(r.client.log, c.TopicPartition, failure)
 		}
 	case *arusv1.Event_Draining:
 		return s.shuttingDown()
@@ -157,7 +164,12 @@ func (r *Reader) enqueue(s *session, c *cursor, d *delivery) {
 	r.queue = append(r.queue, pending{d, c.end})
 	r.mu.Unlock()
 	r.arrived.raise()
-	if c.next = d.to; c.finished() {
+	r.advance(s, c, d.to)
+}
+
+// advance notes that nothing before an offset is still to come in a partition.
+func (r *Reader) advance(s *session, c *cursor, to int64) {
+	if c.next = max(c.next, to); c.finished() {
 		r.unread--
 		s.send(pauseCommand(c.TopicPartition))
 	}

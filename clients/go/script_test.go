@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connecthttp"
@@ -129,6 +130,10 @@ func (s sent) refuse(reason errs.Reason) {
 	s.answer(&arusv1.Outcome{Result: &arusv1.Outcome_NotStored{NotStored: errs.ToProto(reason.New("%v", reason))}})
 }
 
+func (s sent) refuseUnroutable(places ...int32) {
+	s.answer(&arusv1.Outcome{Result: &arusv1.Outcome_NotStored{NotStored: errs.ToProto(errs.Unroutable.New("no"))}, Unroutable: places})
+}
+
 func (s sent) doubt() {
 	s.answer(&arusv1.Outcome{Result: &arusv1.Outcome_Unknown{Unknown: errs.ToProto(errs.OutcomeUnknown.New("who knows"))}})
 }
@@ -138,19 +143,24 @@ type consumeCall struct {
 	open *arusv1.Open
 }
 
-// Consume assigns epoch 1, at the session's cursor if it has one.
+// Consume assigns epoch 1, at the session's cursor if it has one. A queue's member keeps all that it holds.
 func (s *script) Consume(ctx context.Context, stream arusv1connect.BrokerServiceConsumeServerStream) error {
 	first, err := stream.Receive()
 	if err != nil {
 		return err
 	}
 	call := &consumeCall{newExchange[*arusv1.Command, *arusv1.Event](), first.GetOpen()}
-	assignment := &arusv1.Assignment{Epoch: 1, Topic: "t", TopicId: "id"}
-	for _, cursor := range call.open.GetJoin().GetResume() {
-		assignment.Offset = cursor.GetOffset()
+	join := call.open.GetJoin()
+	assigned := &arusv1.Assigned{Held: join.GetHolding().GetRecords()}
+	if join.GetMode() != arusv1.GroupMode_GROUP_MODE_QUEUE {
+		assigned.Assignments = []*arusv1.Assignment{{Epoch: 1, Topic: "t", TopicId: "id"}}
 	}
-	call.out <- &arusv1.Event{Kind: &arusv1.Event_Opened{Opened: &arusv1.Opened{MemberId: "m", SessionTimeout: durationpb.New(patience)}}}
-	call.out <- &arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: &arusv1.Assigned{Assignments: []*arusv1.Assignment{assignment}}}}
+	for _, cursor := range join.GetResume() {
+		assigned.Assignments[0].Offset = cursor.GetOffset()
+	}
+	opened := &arusv1.Opened{MemberId: "m", Mode: join.GetMode(), SessionTimeout: durationpb.New(patience), ProgressTimeout: durationpb.New(time.Hour)}
+	call.out <- &arusv1.Event{Kind: &arusv1.Event_Opened{Opened: opened}}
+	call.out <- &arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: assigned}}
 	s.consumes <- call
 	return call.serve(ctx, func() ([]*arusv1.Command, error) {
 		req, err := stream.Receive()

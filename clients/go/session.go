@@ -18,6 +18,7 @@ type session struct {
 	*link
 	opened   *arusv1.Opened
 	assigned []*arusv1.Assignment // all that it held at first
+	held     []*arusv1.Offsets    // the same, for a queue's member
 
 	sending sync.Mutex
 	stream  arusv1connect.BrokerServiceConsumeClientStream
@@ -74,7 +75,7 @@ func (s *session) greet(open *arusv1.Open) *Error {
 		case event.GetOpened() != nil:
 			s.opened = event.GetOpened()
 		case event.GetAssigned() != nil:
-			s.assigned = event.GetAssigned().GetAssignments()
+			s.assigned, s.held = event.GetAssigned().GetAssignments(), event.GetAssigned().GetHeld()
 			return nil
 		}
 	}

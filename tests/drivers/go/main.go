@@ -19,8 +19,18 @@ type command struct {
 	ID                                        int
 	Server, Topic, Compression, Group, Member string
 	SessionTimeoutMs                          int `json:"session_timeout_ms"`
-	Hang                                      bool
+	Mode                                      string
+	Concurrency, Prefetch                     int
+	Hang, Mandatory                           bool
 	Records                                   []record
+	Filters                                   []filter
+}
+
+type filter struct {
+	Key       []byte
+	Route     string
+	Headers   []arus.HeaderMatch
+	AnyHeader bool `json:"any_header"`
 }
 
 type record struct {
@@ -42,6 +52,7 @@ var (
 	ctx       = context.Background()
 	producers = map[int]*arus.Producer{}
 	closers   = map[int]func(context.Context) error{}
+	gates     = map[int]func(){} // each opens a member's
 	output    sync.Mutex
 )
 
@@ -83,6 +94,9 @@ func run(c command) error {
 	case "send":
 		send(c)
 		return nil
+	case "open":
+		gates[c.ID]()
+		return nil
 	case "close":
 		defer emit(c.ID, "closed", object{})
 		return closers[c.ID](ctx)
@@ -97,7 +111,7 @@ func run(c command) error {
 
 func produce(client *arus.Client, c command) error {
 	compression := map[string]arus.Compression{"zstd": arus.CompressionZstd, "lz4": arus.CompressionLZ4}[c.Compression]
-	p, err := client.NewProducer(ctx, arus.ProducerConfig{Topic: c.Topic, Compression: compression})
+	p, err := client.NewProducer(ctx, arus.ProducerConfig{Topic: c.Topic, Compression: compression, Mandatory: c.Mandatory})
 	if err == nil {
 		producers[c.ID], closers[c.ID] = p, p.Close
 		emit(c.ID, "opened", object{})
@@ -145,7 +159,11 @@ func report(id int, r *arus.Record) {
 }
 
 func read(client *arus.Client, c command) error {
-	reader, err := client.NewReader(ctx, arus.ReaderConfig{Topics: []string{c.Topic}})
+	config := arus.ReaderConfig{Topics: []string{c.Topic}}
+	for _, f := range c.Filters {
+		config.Filters = append(config.Filters, arus.Filter(f))
+	}
+	reader, err := client.NewReader(ctx, config)
 	if err != nil {
 		return err
 	}
@@ -163,12 +181,18 @@ func read(client *arus.Client, c command) error {
 }
 
 func join(client *arus.Client, c command) error {
+	opened := make(chan struct{})
+	gates[c.ID] = sync.OnceFunc(func() { close(opened) })
 	consumer, err := client.NewConsumer(ctx, arus.ConsumerConfig{
 		Group: c.Group, Topics: []string{c.Topic}, MemberID: c.Member, SessionTimeout: time.Duration(c.SessionTimeoutMs) * time.Millisecond,
+		Mode: map[string]arus.Mode{"queue": arus.Queue}[c.Mode], Concurrency: c.Concurrency, Prefetch: c.Prefetch,
 	}, func(_ context.Context, r *arus.Record) error {
 		report(c.ID, r)
 		if c.Hang && string(r.Value) == "hang" {
 			select {}
+		}
+		if string(r.Value) == "gate" {
+			<-opened
 		}
 		if string(r.Value) == "poison" {
 			return errors.New("poisoned")

@@ -43,6 +43,19 @@ func (e *epoch) enqueue(d *delivery) {
 	e.partition.wake.raise()
 }
 
+// pass moves e over records that the group's filters do not choose, in turn with its deliveries.
+func (e *epoch) pass(to int64) {
+	if e.stopped || to <= e.received {
+		return
+	}
+	// Behind a slow handler, passes merge, so that they take no more room than deliveries.
+	if last := len(e.queue) - 1; last > 0 && e.queue[last].passesOnly() {
+		e.queue[last].to, e.received = to, to
+		return
+	}
+	e.enqueue(&delivery{from: e.received, to: to})
+}
+
 // trim keeps the deliveries that start within limit bytes and the one in hand,
 // and returns their size. The others will be fetched again.
 func (e *epoch) trim(limit int64) (kept int64) {
@@ -69,27 +82,27 @@ func (e *epoch) owes() bool {
 }
 
 // begin starts an epoch, which ends its partition's last one.
-func (c *Consumer) begin(a *arusv1.Assignment) {
+func (s *streamMember) begin(a *arusv1.Assignment) {
 	tp := partitionOf(a)
-	p := c.partitions[tp]
+	p := s.partitions[tp]
 	if p == nil {
 		p = &partition{TopicPartition: tp, wake: newSignal()}
-		c.partitions[tp] = p
-		go c.work(p)
+		s.partitions[tp] = p
+		go s.work(p)
 	} else if p.epoch != nil {
-		c.end(p.epoch)
+		s.end(p.epoch)
 	}
 	e := &epoch{id: a.GetEpoch(), partition: p, start: a.GetOffset(), failures: int(a.GetFailures())}
 	e.received, e.committed = e.start, e.start
 	e.processed.Store(e.start)
-	p.epoch, c.epochs[e.id] = e, e
+	p.epoch, s.epochs[e.id] = e, e
 	p.interrupt()
 }
 
 // stop makes e handle no more records, and gives back the room of those that it has.
-func (c *Consumer) stop(e *epoch) {
+func (s *streamMember) stop(e *epoch) {
 	for _, d := range e.queue {
-		c.credit(d)
+		s.credit(d)
 	}
 	e.queue, e.stopped = nil, true
 	e.partition.interrupt()
@@ -97,46 +110,46 @@ func (c *Consumer) stop(e *epoch) {
 
 // retire notes that a reply has shown e to be over. Its partition is still
 // held, until an event names a successor or says that there is none.
-func (c *Consumer) retire(e *epoch) {
-	c.stop(e)
+func (s *streamMember) retire(e *epoch) {
+	s.stop(e)
 	e.ended = true
 }
 
 // end forgets e.
-func (c *Consumer) end(e *epoch) {
-	c.retire(e)
-	if c.epochs[e.id] == e {
-		delete(c.epochs, e.id)
+func (s *streamMember) end(e *epoch) {
+	s.retire(e)
+	if s.epochs[e.id] == e {
+		delete(s.epochs, e.id)
 	}
 }
 
 // credit gives a delivery's bytes back to the stream that brought it.
-func (c *Consumer) credit(d *delivery) {
-	if c.conn != nil && c.conn.session == d.session {
-		c.conn.post(creditCommand(d.message), nil)
+func (s *streamMember) credit(d *delivery) {
+	if s.conn != nil && s.conn.session == d.session {
+		s.conn.post(creditCommand(d.message), nil)
 	}
 }
 
-func (c *Consumer) unassigned(m *arusv1.Unassigned) {
-	e := c.epochs[m.GetEpoch()]
+func (s *streamMember) unassigned(m *arusv1.Unassigned) {
+	e := s.epochs[m.GetEpoch()]
 	if e == nil {
 		return
 	}
 	if why := fromProto(m.GetError()); why != nil {
-		c.log.Warn("the consumer lost a partition", "topic", e.partition.Topic, "partition", e.partition.Partition, "error", why)
+		s.log.Warn("the consumer lost a partition", "topic", e.partition.Topic, "partition", e.partition.Partition, "error", why)
 	}
-	c.end(e)
+	s.end(e)
 	if e.partition.epoch == e {
-		c.unassign(e.partition)
+		s.unassign(e.partition)
 	}
 }
 
 // stalled tells the user of a partition that cannot be read, unless that will pass by itself.
-func (c *Consumer) stalled(m *arusv1.Stalled) {
-	switch e, why := c.epochs[m.GetEpoch()], fromProto(m.GetError()); {
+func (s *streamMember) stalled(m *arusv1.Stalled) {
+	switch e, why := s.epochs[m.GetEpoch()], fromProto(m.GetError()); {
 	case e == nil || why == nil:
 	case why.Retryable:
-		c.log.Warn("a partition cannot be read for now", "topic", e.partition.Topic, "partition", e.partition.Partition, "error", why)
+		logDelay(s.log, e.partition.TopicPartition, why)
 	default:
 		e.stall = why
 		e.partition.wake.raise()
@@ -144,9 +157,9 @@ func (c *Consumer) stalled(m *arusv1.Stalled) {
 }
 
 // unassign gives a partition up. If its worker has not said goodbye, it is lost.
-func (c *Consumer) unassign(p *partition) {
+func (s *streamMember) unassign(p *partition) {
 	if p.epoch != nil {
-		c.end(p.epoch)
+		s.end(p.epoch)
 	}
 	p.epoch, p.paused = nil, false
 	if p.tenure != nil {
@@ -156,30 +169,30 @@ func (c *Consumer) unassign(p *partition) {
 	p.interrupt()
 }
 
-func (c *Consumer) loseAll() {
-	for _, p := range c.partitions {
-		c.unassign(p)
+func (s *streamMember) loseAll() {
+	for _, p := range s.partitions {
+		s.unassign(p)
 	}
 }
 
 // markProcessed records that e's records before offset are handled. It takes
 // the lock only if no command is away, whose reply would notice.
-func (c *Consumer) markProcessed(e *epoch, offset int64) {
+func (s *streamMember) markProcessed(e *epoch, offset int64) {
 	e.processed.Store(offset)
 	if !e.reporting.Load() {
-		c.mu.Lock()
-		c.report(e)
-		c.mu.Unlock()
+		s.mu.Lock()
+		s.report(e)
+		s.mu.Unlock()
 	}
 }
 
 // report sends the next thing that e owes the broker, unless one is away.
-func (c *Consumer) report(e *epoch) {
+func (s *streamMember) report(e *epoch) {
 	if e.reporting.Load() || !e.owes() {
 		return
 	}
 	e.reporting.Store(true)
-	m := c.conn
+	m := s.conn
 	if m == nil {
 		return
 	}
@@ -197,9 +210,9 @@ func (c *Consumer) report(e *epoch) {
 		case refusal == nil && command.GetCommit() != nil, refusal != nil && refusal.Reason == errCommitBehind && e.fail == nil:
 			e.committed = offset
 			e.reporting.Store(false)
-			c.report(e)
+			s.report(e)
 		case refusal == nil, refusal.Reason == errStaleEpoch, refusal.Reason == ErrNotAssigned:
-			c.retire(e)
+			s.retire(e)
 		case !m.passes(refusal):
 			m.drop(refusal)
 		}

@@ -1,0 +1,251 @@
+package arus
+
+import (
+	"slices"
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+)
+
+const (
+	// A lease is extended every third of its length, within these bounds.
+	minLeaseRound = time.Millisecond
+	maxLeaseRound = 10 * time.Second
+	// brokerHeartbeat is the longest that a broker says nothing on a sound stream.
+	brokerHeartbeat = 2 * time.Second
+	// maxNotices bounds the callbacks that wait for a handler's turn. Any more are only logged.
+	maxNotices = 1024
+)
+
+// A queueMember is a consumer's part in a queue group. The consumer's lock guards it.
+//
+// A record that it holds is in one of three places: waiting, with a worker, or in
+// a settle that is not confirmed yet. The first end with their stream, and the
+// others go on to the next. No two share a key, so order does not matter here.
+type queueMember struct {
+	*Consumer
+	waiting []run    // oldest first
+	notices []func() // calls of OnGap and OnStalled that are due
+	crew    crew
+	ledger  ledger
+
+	round   int         // how often leases have been extended
+	refused bool        // the stream has been told to hand out no more
+	cutOff  *time.Timer // cancels the handlers when the broker will have given up on the member
+}
+
+// A run is records with consecutive offsets that no handler has begun.
+type run struct {
+	first   recordID
+	records []Record
+	round   int // in which it arrived
+}
+
+// A recordID names a record in commands. A redriven record shows another offset.
+type recordID struct {
+	epoch  uint64
+	offset int64
+}
+
+func newQueueMember(c *Consumer) *queueMember {
+	return &queueMember{Consumer: c, ledger: newLedger()}
+}
+
+// attach goes on with the records that the broker has kept for the member, and drops the others.
+func (q *queueMember) attach(m *membership) {
+	q.stopCutOff()
+	held := map[recordID]bool{}
+	for _, records := range m.held {
+		for _, offset := range records.GetOffsets() {
+			held[recordID{records.GetEpoch(), offset}] = true
+		}
+	}
+	claim := func(id recordID) bool {
+		defer delete(held, id)
+		return held[id]
+	}
+	q.crew.keepOnly(claim)
+	q.ledger.keepOnly(claim)
+
+	q.refused = false
+	q.interrupt()
+	for s := range q.ledger.unconfirmed {
+		q.send(s)
+	}
+	unwanted := offsetSet{} // They were given up after the Join was written.
+	for id := range held {
+		unwanted.add(id)
+	}
+	q.release(unwanted)
+	go q.keepLeases(m)
+}
+
+func (q *queueMember) detach(m *membership, next *arusv1.Join) {
+	q.waiting = nil
+	next.Holding = &arusv1.Holding{Records: q.inHand().messages()}
+
+	silence := max(time.Since(m.heard)-brokerHeartbeat, 0)
+	var timer *time.Timer
+	timer = time.AfterFunc(q.cfg.SessionTimeout-silence, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if q.cutOff == timer { // Settles stay: a broker that was down itself still takes them.
+			q.crew.keepOnly(nothing)
+		}
+	})
+	q.cutOff = timer
+}
+
+func (q *queueMember) stopCutOff() {
+	if q.cutOff != nil {
+		q.cutOff.Stop()
+		q.cutOff = nil
+	}
+}
+
+func nothing(recordID) bool { return false }
+
+func (q *queueMember) loseAll() {
+	q.stopCutOff()
+	q.waiting = nil
+	q.crew.keepOnly(nothing)
+	q.ledger.keepOnly(nothing)
+}
+
+// inHand returns the records whose handlers run or whose settles are unconfirmed.
+func (q *queueMember) inHand() offsetSet {
+	set := offsetSet{}
+	for _, w := range q.crew.workers {
+		if w.state == handling {
+			set.add(w.id)
+		}
+	}
+	for s := range q.ledger.unconfirmed {
+		set[s.records.GetEpoch()] = append(set[s.records.GetEpoch()], s.records.GetOffsets()...)
+	}
+	return set
+}
+
+func (q *queueMember) apply(m *membership, event *arusv1.Event) {
+	switch kind := event.GetKind().(type) {
+	case *arusv1.Event_Delivery:
+		if err := q.accept(newDelivery(m.session, 0, kind.Delivery)); err != nil {
+			q.stopWith(err) // Leaving gives back the records that it cannot even name.
+		}
+		q.interrupt()
+	case *arusv1.Event_Gap:
+		gap := gapOf(kind.Gap)
+		if !q.notify(func() { q.cfg.OnGap(gap) }) {
+			logGap(q.log)(gap)
+		}
+	case *arusv1.Event_Stalled:
+		tp, why := TopicPartition{kind.Stalled.GetTopic(), kind.Stalled.GetPartition()}, fromProto(kind.Stalled.GetError())
+		if why != nil && (why.Retryable || !q.notify(func() { q.reportStall(tp, why) })) {
+			logDelay(q.log, tp, why)
+		}
+	}
+	q.dispatch()
+}
+
+// accept adds a delivery's records to those that wait.
+func (q *queueMember) accept(d *delivery) error {
+	epoch, attempt := d.message.GetEpoch(), int(d.message.GetFailures())+1
+	for d.more() {
+		records, base, err := d.decodeNext()
+		if err != nil {
+			return err
+		}
+		for i := range records {
+			records[i].Attempt = attempt
+			q.ledger.deliveredAgain(recordID{epoch, base + int64(i)})
+		}
+		if len(records) > 0 {
+			q.waiting = append(q.waiting, run{first: recordID{epoch, base}, records: records, round: q.round})
+		}
+	}
+	return nil
+}
+
+// notify queues a callback, and reports whether there was room.
+func (q *queueMember) notify(callback func()) bool {
+	if len(q.notices) == maxNotices {
+		return false
+	}
+	q.notices = append(q.notices, callback)
+	return true
+}
+
+// interrupt gives back what a member that is closing or being drained has not begun.
+func (q *queueMember) interrupt() {
+	m := q.conn
+	if m == nil || !q.closing && !m.draining {
+		return
+	}
+	if q.closing && !q.refused {
+		q.refused = true
+		m.post(&arusv1.Command{Kind: &arusv1.Command_Prefetch{Prefetch: &arusv1.Prefetch{}}}, nil)
+	}
+	q.releaseWaiting(func(run) bool { return true })
+}
+
+func (q *queueMember) releaseWaiting(chosen func(run) bool) {
+	set := offsetSet{}
+	q.waiting = slices.DeleteFunc(q.waiting, func(r run) bool {
+		if !chosen(r) {
+			return false
+		}
+		for i := range r.records {
+			set.add(recordID{r.first.epoch, r.first.offset + int64(i)})
+		}
+		return true
+	})
+	q.release(set)
+}
+
+// keepLeases runs a round at every interval, until the stream ends.
+func (q *queueMember) keepLeases(m *membership) {
+	rounds := time.NewTicker(min(max(m.opened.GetProgressTimeout().AsDuration()/3, minLeaseRound), maxLeaseRound))
+	defer rounds.Stop()
+	for {
+		select {
+		case <-m.ended:
+			return
+		case <-rounds.C:
+		}
+		q.mu.Lock()
+		if q.conn == m {
+			q.extendLeases(m)
+		}
+		q.mu.Unlock()
+	}
+}
+
+// extendLeases keeps the records in hand, and gives back those that have waited
+// for a whole round, so that slow handlers hoard nothing.
+func (q *queueMember) extendLeases(m *membership) {
+	for _, records := range q.inHand().messages() {
+		m.post(&arusv1.Command{Kind: &arusv1.Command_Extend{Extend: records}}, nil)
+	}
+	q.releaseWaiting(func(r run) bool { return r.round < q.round })
+	q.round++
+}
+
+func (q *queueMember) idle() bool {
+	return q.crew.busy() == 0 && len(q.notices) == 0 && q.ledger.count == 0
+}
+
+func (q *queueMember) finished() bool { return q.idle() }
+
+// An offsetSet gathers records by epoch.
+type offsetSet map[uint64][]int64
+
+func (set offsetSet) add(id recordID) { set[id.epoch] = append(set[id.epoch], id.offset) }
+
+func (set offsetSet) messages() (messages []*arusv1.Offsets) {
+	for epoch, offsets := range set {
+		for chunk := range slices.Chunk(offsets, maxHeld) {
+			messages = append(messages, &arusv1.Offsets{Epoch: epoch, Offsets: chunk})
+		}
+	}
+	return messages
+}

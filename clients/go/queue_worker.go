@@ -1,0 +1,167 @@
+package arus
+
+import (
+	"context"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+)
+
+// A crew is a queue member's workers. The consumer's lock guards it.
+type crew struct {
+	workers  []*worker // at most Concurrency, made as they are needed
+	spare    []*worker // those with no goroutine
+	starting bool      // one has a goroutine that has yet to look for work
+	running  int       // how many have a record
+	lost     int       // how many of those are abandoned
+}
+
+// A worker is room for one call of the handler. It has a goroutine only while
+// there is work. Its context serves one record after another until it is cancelled,
+// so a record costs no allocation.
+type worker struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	state  workerState
+	id     recordID
+}
+
+type workerState uint8
+
+const (
+	between   workerState = iota // it has no record
+	handling                     // its handler runs
+	abandoned                    // its handler runs, but the record is no longer the member's
+)
+
+func (c *crew) busy() int { return len(c.workers) - len(c.spare) }
+
+// keepOnly cancels the handlers of the records that keep refuses. Those are never settled.
+func (c *crew) keepOnly(keep func(recordID) bool) {
+	for _, w := range c.workers {
+		if w.state == handling && !keep(w.id) {
+			w.state = abandoned
+			c.lost++
+			w.cancel()
+		}
+	}
+}
+
+// mayBegin reports whether a record can be handled now. A lost record may be
+// among those that wait, or the next of its key, and must not run beside it. And
+// all that is in hand must fit in the next Join.
+func (q *queueMember) mayBegin() bool {
+	return len(q.waiting) > 0 && q.crew.lost == 0 && q.crew.running+q.ledger.count < maxHeld
+}
+
+// dispatch starts one more worker if there is work for it. That one starts the
+// next in turn, so quick handlers are served by few goroutines and slow ones by all.
+func (q *queueMember) dispatch() {
+	c := &q.crew
+	if c.starting || c.busy() == max(q.cfg.Concurrency, 1) || len(q.notices) == 0 && !q.mayBegin() {
+		return
+	}
+	var w *worker
+	if last := len(c.spare) - 1; last >= 0 {
+		w, c.spare = c.spare[last], c.spare[:last]
+	} else {
+		w = &worker{}
+		w.ctx, w.cancel = context.WithCancel(q.handlerCtx)
+		c.workers = append(c.workers, w)
+	}
+	c.starting = true
+	go q.work(w)
+}
+
+// work runs callbacks and handlers until none is left. It holds the lock between them.
+func (q *queueMember) work(w *worker) {
+	q.mu.Lock()
+	q.crew.starting = false
+	for {
+		switch {
+		case len(q.notices) > 0:
+			callback := q.notices[0]
+			q.notices = q.notices[1:]
+			q.dispatch()
+			q.mu.Unlock()
+			callback()
+			q.mu.Lock()
+		case q.mayBegin():
+			r := q.begin(w)
+			q.dispatch()
+			q.mu.Unlock()
+			outcome := q.handle(w, r)
+			q.mu.Lock()
+			q.end(w, outcome)
+		default:
+			q.crew.spare = append(q.crew.spare, w)
+			q.advance()
+			q.mu.Unlock()
+			return
+		}
+	}
+}
+
+// begin gives w the record that has waited longest.
+func (q *queueMember) begin(w *worker) *Record {
+	next := &q.waiting[0]
+	r := &next.records[0]
+	w.state, w.id = handling, next.first
+	q.crew.running++
+	next.first.offset++
+	if next.records = next.records[1:]; len(next.records) == 0 {
+		q.waiting[0] = run{}
+		q.waiting = q.waiting[1:]
+	}
+	return r
+}
+
+// An outcome is how a handler ended. The zero value is success.
+type outcome struct {
+	fail    *arusv1.Fail
+	stop    *verdict
+	release bool // the record uses no attempt
+}
+
+// handle calls the handler, and looks into its error, outside the lock.
+func (q *queueMember) handle(w *worker, r *Record) outcome {
+	attempt := r.Attempt // The record is the handler's to change.
+	err := q.call(w.ctx, r)
+	if err == nil {
+		return outcome{}
+	}
+	if v := verdictOf(err); v.stop {
+		return outcome{stop: v, release: true}
+	}
+	if w.ctx.Err() != nil {
+		return outcome{release: true}
+	}
+	fail := newFail(w.id.epoch, w.id.offset, err)
+	fail.Attempt = int32(attempt)
+	q.logFailure(r, fail)
+	return outcome{fail: fail}
+}
+
+func (q *queueMember) call(ctx context.Context, r *Record) (err error) {
+	defer q.recoverHandler(&err)
+	return q.handler(ctx, r)
+}
+
+// end settles w's record, if that is still the member's.
+func (q *queueMember) end(w *worker, o outcome) {
+	if o.stop != nil {
+		q.stopWith(o.stop.err) // First, so that the record is not handed straight back.
+	}
+	switch {
+	case w.state == abandoned:
+		q.crew.lost--
+		w.ctx, w.cancel = context.WithCancel(q.handlerCtx)
+	case o.release:
+		q.release(offsetSet{w.id.epoch: {w.id.offset}})
+	case o.fail != nil:
+		q.fail(w.id, o.fail)
+	default:
+		q.ack(w.id)
+	}
+	w.state = between
+	q.crew.running--
+}
