@@ -30,6 +30,8 @@ public enum Reason {
   PARTITION_NOT_FOUND,
   /** The offset is not in the partition. */
   OFFSET_OUT_OF_RANGE,
+  /** A partition of an until-acked topic is at its size limit. */
+  TOPIC_FULL,
   /** The batch cannot be parsed or decompressed. */
   BATCH_MALFORMED,
   /** The batch has too many records or bytes, once decompressed. */
@@ -49,6 +51,8 @@ public enum Reason {
    * stream.
    */
   EARLIER_BATCH_FAILED,
+  /** A record of a mandatory producer matches no group's binding. */
+  UNROUTABLE,
   /** There is no such group. */
   GROUP_NOT_FOUND,
   /** The name is taken, perhaps in another case. */
@@ -59,11 +63,13 @@ public enum Reason {
   MODE_MISMATCH,
   /** The epoch has ended, or was never this member's. */
   STALE_EPOCH,
-  /** The member does not hold that partition. */
+  /** The member does not hold that partition or record. */
   NOT_ASSIGNED,
   /** The commit is before the committed offset; only a seek goes back. */
   COMMIT_BEHIND,
-  /** The member missed its heartbeats or made no progress, and may join again. */
+  /**
+   * The member missed its heartbeats, made no progress or let a lease run out, and may join again.
+   */
   MEMBER_EVICTED,
   /** Another stream joined with the same member id. */
   MEMBER_REPLACED,

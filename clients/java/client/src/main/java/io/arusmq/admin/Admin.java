@@ -35,6 +35,8 @@ import java.util.Objects;
 import java.util.Properties;
 import java.util.function.Function;
 import java.util.stream.Stream;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * Manages topics, groups and dead letters, in the generated messages of {@code io.arusmq.v1}. It is
@@ -44,6 +46,8 @@ import java.util.stream.Stream;
  * change whose outcome is unknown is never repeated.
  */
 public final class Admin implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(Admin.class);
+
   private final Brokers brokers;
 
   private Admin(Brokers brokers) {
@@ -119,9 +123,10 @@ public final class Admin implements AutoCloseable {
     brokers.mutate(AdminServiceGrpc.getDeleteTopicMethod(), request);
   }
 
-  /** Makes a group before its first member does. */
+  /** Makes a group before its first member does, and logs the broker's warnings about it. */
   public Group createGroup(CreateGroupRequest request) {
-    return brokers.mutate(AdminServiceGrpc.getCreateGroupMethod(), request).getGroup();
+    var response = brokers.mutate(AdminServiceGrpc.getCreateGroupMethod(), request);
+    return warnOf(response.getGroup(), response.getWarningsList());
   }
 
   /** Returns the groups by name, with their totals. Pages are fetched as they are needed. */
@@ -141,9 +146,15 @@ public final class Admin implements AutoCloseable {
     return brokers.query(AdminServiceGrpc.getDescribeGroupMethod(), request);
   }
 
-  /** Changes a group's settings and bindings. */
+  /** Changes a group's settings and bindings, and logs the broker's warnings about it. */
   public Group updateGroup(UpdateGroupRequest request) {
-    return brokers.mutate(AdminServiceGrpc.getUpdateGroupMethod(), request).getGroup();
+    var response = brokers.mutate(AdminServiceGrpc.getUpdateGroupMethod(), request);
+    return warnOf(response.getGroup(), response.getWarningsList());
+  }
+
+  private static Group warnOf(Group group, List<String> warnings) {
+    warnings.forEach(warning -> LOG.warn("group {}: {}", group.getName(), warning));
+    return group;
   }
 
   /** Removes a group that has no connected member, with its offsets and dead letters. */

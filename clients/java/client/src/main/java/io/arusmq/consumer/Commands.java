@@ -8,7 +8,10 @@ import io.arusmq.v1.Credit;
 import io.arusmq.v1.Fail;
 import io.arusmq.v1.Heartbeat;
 import io.arusmq.v1.Leave;
+import io.arusmq.v1.Offsets;
 import io.arusmq.v1.Pause;
+import io.arusmq.v1.Prefetch;
+import io.arusmq.v1.Release;
 import io.arusmq.v1.Resume;
 import io.arusmq.v1.Seek;
 import java.time.Duration;
@@ -31,6 +34,15 @@ final class Commands {
     return Command.newBuilder().setCredit(Credit.newBuilder().setEpoch(epoch).setBytes(bytes));
   }
 
+  static Command.Builder prefetch(int count) {
+    return Command.newBuilder().setPrefetch(Prefetch.newBuilder().setCount(count));
+  }
+
+  static Command.Builder release(Offsets records) {
+    var release = Release.newBuilder().setEpoch(records.getEpoch());
+    return Command.newBuilder().setRelease(release.addAllOffsets(records.getOffsetsList()));
+  }
+
   static Command.Builder pause(TopicPartition p) {
     return Command.newBuilder()
         .setPause(Pause.newBuilder().setTopic(p.topic()).setPartition(p.partition()));
@@ -51,7 +63,7 @@ final class Commands {
     text = text.substring(0, Math.min(text.length(), MAX_ERROR_CHARS));
     var fail =
         Fail.newBuilder()
-            .setEpoch(record.epoch().id)
+            .setEpoch(record.epochId())
             .setOffset(record.cursor())
             .setErrorBytes(ByteString.copyFromUtf8(text)) // This replaces half a surrogate pair.
             .setReject(why instanceof RejectException);
@@ -59,6 +71,10 @@ final class Commands {
       fail.setDelay(duration(retry.delay()));
     }
     return fail.build();
+  }
+
+  static Duration duration(com.google.protobuf.Duration d) {
+    return Duration.ofSeconds(d.getSeconds(), d.getNanos());
   }
 
   static com.google.protobuf.Duration duration(Duration d) {

@@ -16,7 +16,7 @@ import org.jspecify.annotations.Nullable;
 
 /** What a consumer's polls have returned, and its commits of that. */
 final class Commits {
-  private final Session session;
+  private final StreamSession session;
   private final ExecutorService
       completer; // It keeps the user's callbacks off the session's thread.
 
@@ -34,7 +34,7 @@ final class Commits {
     }
   }
 
-  Commits(Session session, ExecutorService completer) {
+  Commits(StreamSession session, ExecutorService completer) {
     this.session = session;
     this.completer = completer;
   }
@@ -57,7 +57,7 @@ final class Commits {
   }
 
   private static boolean awaitsCommit(Epoch e) {
-    return e.returned > e.committed && !e.abandoned && !e.release;
+    return e.polled > e.committed && !e.abandoned && !e.release;
   }
 
   /** Commits all that polls have returned, and waits for nothing. */
@@ -134,7 +134,7 @@ final class Commits {
     Map<Epoch, Long> offsets = new HashMap<>();
     for (Epoch e : returned.values()) {
       if (awaitsCommit(e)) {
-        offsets.put(e, e.returned);
+        offsets.put(e, e.polled);
       }
     }
     return offsets;
@@ -146,8 +146,11 @@ final class Commits {
     return taken;
   }
 
+  /** A commit of an epoch's last record takes in what polls have passed since. */
   private void send(Map<Epoch, Long> offsets) {
-    offsets.forEach((e, offset) -> session.processed(e, Math.max(offset, e.processed)));
+    offsets.forEach(
+        (e, offset) ->
+            session.processed(e, Math.max(offset < e.polled ? offset : e.returned, e.processed)));
   }
 
   private void await(Request request, Deadline deadline) {

@@ -1,82 +1,66 @@
 package io.arusmq.consumer;
 
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
 import io.arusmq.ArusException;
 import io.arusmq.Reason;
 import io.arusmq.internal.Backoff;
 import io.arusmq.internal.Brokers;
-import io.arusmq.internal.Directory;
-import io.arusmq.internal.Errors;
-import io.arusmq.internal.Server;
-import io.arusmq.v1.Event;
+import io.arusmq.v1.Open;
+import io.arusmq.v1.Opened;
 import io.grpc.Deadline;
-import java.util.HashSet;
-import java.util.Set;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Keeps a session on a stream: it opens one after another, applies their events and sends
+ * Keeps a session on a stream: it takes one after another, applies their events and sends
  * heartbeats. Its thread runs none of the user's code while the session lasts.
  */
 final class Connector {
   private static final Logger LOG = LoggerFactory.getLogger(Connector.class);
 
   /** The longest that the thread waits before it looks at the clock and the session. */
-  private static final long TICK_NANOS = MILLISECONDS.toNanos(100);
+  static final long TICK_NANOS = MILLISECONDS.toNanos(100);
 
   private static final long MAX_HEARTBEAT_NANOS = SECONDS.toNanos(2);
 
-  private final Brokers brokers;
-  private final Directory directory;
-  private final Session session;
+  private final String threadName;
+  private final Dialer dialer;
+  private final Dialer.Greeting first;
+  private final long heartbeatNanos;
   private final Backoff backoff = new Backoff();
-  private long heartbeatNanos = MAX_HEARTBEAT_NANOS;
 
-  private Connector(Brokers brokers, Session session) {
-    this.brokers = brokers;
-    this.directory = brokers.directory();
-    this.session = session;
+  /** Opens the first stream, or throws. The caller must go on to {@link #start}. */
+  Connector(Brokers brokers, Open.Builder role) {
+    threadName = brokers.threadName("session");
+    dialer = new Dialer(brokers, role);
+    first = dialer.first();
+    long timeout = Commands.duration(first.opened().getSessionTimeout()).toNanos();
+    heartbeatNanos =
+        timeout == 0 ? MAX_HEARTBEAT_NANOS : Math.min(timeout / 4, MAX_HEARTBEAT_NANOS);
   }
 
-  /** Opens the first stream or throws, then starts a thread, whose last act is to run onEnd. */
-  static void start(Brokers brokers, Session session, boolean daemon, Runnable onEnd) {
-    Connector connector = new Connector(brokers, session);
-    Link first = connector.connect();
-    Thread thread = new Thread(() -> connector.run(first, onEnd), brokers.threadName("session"));
+  /** Returns the terms of the session, which say what kind it must be. */
+  Opened opened() {
+    return first.opened();
+  }
+
+  /** Gives the session its first stream, and starts a thread, whose last act is to run onEnd. */
+  void start(Session session, boolean daemon, Runnable onEnd) {
+    session.attach(first.link(), first.assigned());
+    Thread thread = new Thread(() -> run(session, onEnd), threadName);
     thread.setDaemon(daemon);
     thread.start();
   }
 
-  /** Until a broker has answered, each is tried just once, so a wrong address fails at once. */
-  private Link connect() {
-    Deadline deadline = Session.after(brokers.requestTimeout());
-    Set<Server> tried = new HashSet<>();
-    boolean answered = false;
-    while (true) {
-      tried.add(directory.current());
-      try {
-        return dial();
-      } catch (ArusException e) {
-        answered |= !Errors.fromTransport(e);
-        if (!e.retryable()
-            || deadline.isExpired()
-            || (!answered && tried.contains(directory.current()))) {
-          throw e;
-        }
-        session.await(session::ended, Session.after(backoff.next()));
-      }
-    }
-  }
-
-  private void run(Link first, Runnable onEnd) {
+  private void run(Session session, Runnable onEnd) {
     try {
-      for (Link link = first; link != null; link = reconnect()) {
+      for (Link link = first.link(); link != null; link = reconnect(session)) {
         long opened = System.nanoTime();
-        ArusException why = serve(link);
+        ArusException why = serve(session, link);
         session.detach(why);
         if (session.ended()) {
           break;
@@ -99,12 +83,18 @@ final class Connector {
     }
   }
 
-  /** Returns a new stream, or null once the session has ended. */
-  private @Nullable Link reconnect() {
-    while (!session.await(session::ended, Session.after(backoff.next()))) {
+  /** Returns a new stream that the session has taken, or null once the session has ended. */
+  private @Nullable Link reconnect(Session session) {
+    while (rest(session)) {
+      Dialer.Greeting next = null;
       try {
-        return dial();
+        next = dialer.again(session);
+        session.attach(next.link(), next.assigned());
+        return next.link();
       } catch (ArusException e) {
+        if (next != null) {
+          next.link().drop(e);
+        }
         requirePassing(e);
         session.stillDetached(e);
         LOG.debug("cannot reconnect yet: {}", e.getMessage());
@@ -113,43 +103,29 @@ final class Connector {
     return null;
   }
 
+  /** Waits out the backoff, and returns whether the session still wants a stream. */
+  private boolean rest(Session session) {
+    Deadline over = Session.after(backoff.next());
+    do {
+      session.await(session::ended, over.minimum(Deadline.after(tick(session), NANOSECONDS)));
+    } while (!session.ended() && !over.isExpired());
+    return !session.ended();
+  }
+
+  private static long tick(Session session) {
+    return Math.min(session.tick(), TICK_NANOS);
+  }
+
   private static void requirePassing(ArusException e) {
     if (!e.retryable() && e.reason() != Reason.INTERNAL) {
       throw e;
     }
   }
 
-  /** Opens a stream, and attaches it once it has sent the events that every stream begins with. */
-  private Link dial() {
-    Link link = new Link(directory.current(), session.nextOpen());
-    try {
-      while (!session.ended()) {
-        Incoming incoming = link.receive(TICK_NANOS);
-        Event event = incoming == null ? Event.getDefaultInstance() : incoming.event();
-        if (event.hasOpened()) {
-          session.opened(event.getOpened().getMemberId());
-          var timeout = event.getOpened().getSessionTimeout();
-          long nanos = SECONDS.toNanos(timeout.getSeconds()) + timeout.getNanos();
-          heartbeatNanos =
-              nanos == 0 ? MAX_HEARTBEAT_NANOS : Math.min(nanos / 4, MAX_HEARTBEAT_NANOS);
-        } else if (event.hasAssigned()) {
-          session.attach(link, event.getAssigned().getAssignmentsList());
-          directory.reached(link.server);
-          return link;
-        } else {
-          session.advance();
-        }
-      }
-      throw Session.closed();
-    } catch (ArusException e) {
-      abandon(link, e);
-      throw e;
-    }
-  }
-
   /** Applies a stream's events until it ends, and returns why it did. */
-  private ArusException serve(Link link) {
+  private ArusException serve(Session session, Link link) {
     long nextBeat = System.nanoTime();
+    long nextTick = nextBeat;
     try {
       while (true) {
         long now = System.nanoTime();
@@ -157,33 +133,20 @@ final class Connector {
           link.send(Commands.heartbeat());
           nextBeat = now + heartbeatNanos;
         }
-        Incoming incoming = link.receive(Math.min(nextBeat - now, TICK_NANOS));
-        if (incoming == null) {
-          session.advance();
-        } else {
+        if (now - nextTick >= 0) {
+          nextTick = now + tick(session);
+        }
+        Incoming incoming = link.receive(Math.min(nextBeat - now, nextTick - now));
+        if (incoming != null) {
           session.apply(link, incoming);
           if (incoming.event().hasDraining()) {
-            leaveForAnother(link);
+            dialer.leaveForAnother(link);
           }
         }
       }
     } catch (ArusException e) {
-      abandon(link, e);
+      dialer.abandon(link, e);
       return e;
     }
-  }
-
-  /** With another broker to go to, nothing is worth waiting for: what is owed is sent there. */
-  private void leaveForAnother(Link link) {
-    ArusException why = link.server.draining();
-    directory.avoid(link.server, why);
-    if (directory.current() != link.server) {
-      link.drop(why);
-    }
-  }
-
-  private void abandon(Link link, ArusException why) {
-    link.drop(why);
-    directory.avoid(link.server, why);
   }
 }

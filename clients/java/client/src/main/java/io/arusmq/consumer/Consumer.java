@@ -9,6 +9,7 @@ import io.arusmq.Reason;
 import io.arusmq.TopicPartition;
 import io.arusmq.internal.Brokers;
 import io.arusmq.internal.KafkaProperties;
+import io.arusmq.v1.GroupMode;
 import io.arusmq.v1.Join;
 import io.arusmq.v1.Open;
 import io.grpc.Deadline;
@@ -23,7 +24,8 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A member of a group that is polled, as Kafka's is. Records arrive at least once.
+ * A member of a stream group that is polled, as Kafka's is. Records arrive at least once. A queue
+ * group needs a {@link Listener}.
  *
  * <p>One thread at a time may use it, but for {@link #wakeup}. It sends heartbeats and reconnects
  * in the background. Calls that need a broker wait for up to the request timeout.
@@ -149,18 +151,32 @@ public final class Consumer<K, V> implements AutoCloseable {
    * Joins the group for these topics, after leaving it if there was an earlier subscription. No
    * topics means all those that the group is already bound to.
    *
-   * @throws ArusException if no broker answers, or one refuses, as for an unknown topic
+   * @throws ArusException if no broker answers, or one refuses, as for an unknown topic or a queue
+   *     group
    */
   public void subscribe(Collection<String> topics, RebalanceListener listener) {
     requireOpen();
     var callbacks = new Callbacks(requireNonNull(listener), onGap);
-    var session = new Session(Open.newBuilder().setJoin(join.toBuilder().addAllTopics(topics)));
+    var role = join.toBuilder().setMode(GroupMode.GROUP_MODE_STREAM).addAllTopics(topics);
     leave(deadline());
+    var session = new StreamSession(/* member= */ true);
     var commits = new Commits(session, completer);
     session.watch(partition -> commits.settle());
-    Connector.start(brokers, session, /* daemon= */ true, () -> {});
+    connect(role).start(session, /* daemon= */ true, () -> {});
     var poller = new Poller<>(session, deserializers, callbacks, maxPollRecords, commits);
     subscription = new Subscription<>(session, commits, poller);
+  }
+
+  private Connector connect(Join.Builder role) {
+    try {
+      return new Connector(brokers, Open.newBuilder().setJoin(role));
+    } catch (ArusException e) {
+      if (e.reason() != Reason.MODE_MISMATCH) {
+        throw e;
+      }
+      String message = "a Consumer polls only stream groups, so use a Listener: " + e.getMessage();
+      throw new ArusException(Reason.MODE_MISMATCH, message);
+    }
   }
 
   /**

@@ -13,8 +13,8 @@ import org.jspecify.annotations.Nullable;
  * @param <V> the type of its value
  */
 public final class ConsumerRecord<K, V> {
-  /** What the records of one batch share. */
-  record Origin(Epoch epoch, io.arusmq.v1.Delivery delivery, Instant time) {}
+  /** What the records of one batch share. Those of a queue group have no Epoch. */
+  record Origin(@Nullable Epoch epoch, io.arusmq.v1.Delivery delivery, Instant time) {}
 
   private final Origin origin;
   private final long cursor;
@@ -88,7 +88,8 @@ public final class ConsumerRecord<K, V> {
 
   /** Returns which attempt this is, from 1, counting reported failures. For a reader it is 0. */
   public int attempt() {
-    return epoch().attempt(cursor);
+    Epoch epoch = origin.epoch();
+    return epoch == null ? origin.delivery().getFailures() + 1 : epoch.attempt(cursor);
   }
 
   /** Returns whether the record comes back from the dead letters. */
@@ -107,7 +108,15 @@ public final class ConsumerRecord<K, V> {
   }
 
   Epoch epoch() {
+    if (origin.epoch() == null) {
+      throw new IllegalArgumentException(this + " is from a queue group, and was not polled");
+    }
     return origin.epoch();
+  }
+
+  /** Returns the epoch that a member's commands use. */
+  long epochId() {
+    return origin.delivery().getEpoch();
   }
 
   /** Returns the offset that commands use, which for a redriven record is not its own. */

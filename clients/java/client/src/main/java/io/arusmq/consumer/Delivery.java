@@ -5,9 +5,10 @@ import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
 
 /**
- * What has been received of an epoch and not yet handed on: batches as they were stored, or else a
- * gap. Batches are decoded only when their turn comes, so that the windows bound the memory. One
- * thread at a time reads the records, outside the session's lock.
+ * What has been received of an epoch and not yet handed on: batches as they were stored, or a gap,
+ * or a position past records that a filter did not choose. Batches are decoded only when their turn
+ * comes, so that the windows bound the memory. One thread at a time reads the records, outside the
+ * session's lock.
  */
 final class Delivery {
   final Epoch epoch;
@@ -35,13 +36,32 @@ final class Delivery {
     frames = incoming.frames();
     from = epoch.received;
     if (incoming.event().hasGap()) {
-      var g = incoming.event().getGap();
-      gap = new Gap(g.getTopic(), g.getPartition(), g.getStartOffset(), g.getEndOffset());
-      to = g.getEndOffset();
+      gap = Gap.of(incoming.event().getGap());
+      to = gap.endOffset();
     } else {
       gap = null;
       to = endOf(frames.duplicate(), from);
     }
+  }
+
+  /** Makes the epoch's next delivery from a position. */
+  Delivery(Epoch epoch, Link link, long position) {
+    this.epoch = epoch;
+    this.link = link;
+    message = io.arusmq.v1.Delivery.getDefaultInstance();
+    frames = ByteBuffer.allocate(0);
+    from = epoch.received;
+    gap = null;
+    to = position;
+  }
+
+  /** Returns whether it has batches. If not, it only moves its epoch on. */
+  boolean hasBatches() {
+    return frames.limit() > 0;
+  }
+
+  boolean isPosition() {
+    return gap == null && !hasBatches();
   }
 
   private static long endOf(ByteBuffer run, long from) {

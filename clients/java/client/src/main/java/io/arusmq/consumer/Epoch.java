@@ -31,7 +31,8 @@ final class Epoch {
   final Deque<Delivery> queue = new ArrayDeque<>();
 
   long received; // the offset after the last of the queue
-  long returned; // the offset after the last record that a poll returned
+  long polled; // the offset after the last record that a poll returned
+  long returned; // the same, but past any offsets after it that have no record to return
   volatile long processed; // the offset to commit
   long committed;
 
@@ -54,6 +55,7 @@ final class Epoch {
     failures = assignment.getFailures();
     start = assignment.getOffset();
     received = start;
+    polled = start;
     returned = start;
     processed = start;
     committed = start;
@@ -64,6 +66,20 @@ final class Epoch {
       return 0;
     }
     return offset == start ? 1 + failures : 1;
+  }
+
+  void add(Delivery delivery) {
+    queue.add(delivery);
+    received = delivery.to;
+    stall = damaged ? stall : null; // The broker can read again.
+  }
+
+  /** Queues a position. It replaces one that is last and not in hand, so they never pile up. */
+  void pass(Link link, long offset) {
+    if (queue.size() > 1 && queue.getLast().isPosition()) {
+      received = queue.removeLast().from;
+    }
+    add(new Delivery(this, link, offset));
   }
 
   /**

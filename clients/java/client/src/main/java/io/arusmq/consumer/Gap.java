@@ -8,4 +8,8 @@ package io.arusmq.consumer;
  * @param startOffset the first offset that is missing
  * @param endOffset the offset after the last one that is missing
  */
-public record Gap(String topic, int partition, long startOffset, long endOffset) {}
+public record Gap(String topic, int partition, long startOffset, long endOffset) {
+  static Gap of(io.arusmq.v1.Gap gap) {
+    return new Gap(gap.getTopic(), gap.getPartition(), gap.getStartOffset(), gap.getEndOffset());
+  }
+}

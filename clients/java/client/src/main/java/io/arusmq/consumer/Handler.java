@@ -1,7 +1,8 @@
 package io.arusmq.consumer;
 
 /**
- * What a {@link Listener} does with each record. It is called for several partitions at once.
+ * What a {@link Listener} does with each record. It is called for several at once: of different
+ * partitions in a stream group, and of different keys in a queue group.
  *
  * @param <K> the type of keys
  * @param <V> the type of values
@@ -9,8 +10,8 @@ package io.arusmq.consumer;
 @FunctionalInterface
 public interface Handler<K, V> {
   /**
-   * Processes a record. Returning commits it. Throwing uses one of its attempts: it comes again
-   * after the group's backoff, and is dead-lettered after the last. See also {@link
+   * Processes a record. Returning commits or acknowledges it. Throwing uses one of its attempts: it
+   * comes again after the group's backoff, and is dead-lettered after the last. See also {@link
    * RejectException} and {@link RetryAfterException}.
    */
   void handle(ConsumerRecord<K, V> record) throws Exception;

@@ -16,6 +16,7 @@ import io.grpc.CallOptions;
 import io.grpc.ClientCall;
 import io.grpc.Metadata;
 import io.grpc.Status;
+import java.time.Duration;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.Optional;
@@ -28,6 +29,9 @@ final class Link {
   /** How many messages may wait to be received. */
   private static final int READ_AHEAD = 64;
 
+  /** The longest that a broker which can be heard says nothing. */
+  private static final Duration HEARTBEAT_INTERVAL = Duration.ofSeconds(2);
+
   /** Hears how a command ended, on the receiving thread. It is not called if the stream breaks. */
   interface OnReply {
     void accept(@Nullable ArusException refusal);
@@ -36,7 +40,7 @@ final class Link {
   final Server server;
   private final ClientCall<ConsumeRequest, Incoming> call;
   private final BlockingQueue<Optional<Incoming>> inbox = new LinkedBlockingQueue<>(); // empty ends
-  private long lastHeard = System.nanoTime();
+  private volatile long lastHeard = System.nanoTime();
 
   private final Map<Long, OnReply> awaiting = new HashMap<>();
   private long lastId;
@@ -90,6 +94,12 @@ final class Link {
     lastHeard = System.nanoTime();
     call.request(1);
     return next.get();
+  }
+
+  /** Returns how long a message has been overdue, and so the stream dead. */
+  Duration overdue() {
+    Duration late = Duration.ofNanos(System.nanoTime() - lastHeard).minus(HEARTBEAT_INTERVAL);
+    return late.isNegative() ? Duration.ZERO : late;
   }
 
   /** Sends a command, unless the stream has ended, which receive then reports. */

@@ -6,7 +6,10 @@ import io.arusmq.ArusException;
 import io.arusmq.Deserializer;
 import io.arusmq.internal.Brokers;
 import io.arusmq.internal.KafkaProperties;
+import io.arusmq.v1.GroupMode;
+import io.arusmq.v1.Join;
 import io.arusmq.v1.Open;
+import io.arusmq.v1.Opened;
 import java.time.Duration;
 import java.util.List;
 import java.util.Properties;
@@ -17,8 +20,9 @@ import org.slf4j.LoggerFactory;
 /**
  * A member of a group that calls a {@link Handler} for each record, at least once.
  *
- * <p>Partitions are handled in parallel, and each in order. The listener reconnects for as long as
- * it takes, and keeps the JVM alive until it is closed. It is safe for concurrent use.
+ * <p>In a stream group, partitions are handled in parallel, and each in order. In a queue group,
+ * the same goes for keys. The listener reconnects for as long as it takes, and keeps the JVM alive
+ * until it is closed. It is safe for concurrent use.
  */
 public final class Listener implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(Listener.class);
@@ -29,14 +33,14 @@ public final class Listener implements AutoCloseable {
 
   private final Brokers brokers;
   private final Session session;
-  private final Workers<?, ?> workers;
+  private final Crew crew;
   private final CompletableFuture<Void> termination = new CompletableFuture<>();
   private boolean abandoned; // A close has stopped waiting. The session's lock guards it.
 
-  private Listener(Brokers brokers, Session session, Workers<?, ?> workers) {
+  private Listener(Brokers brokers, Session session, Crew crew) {
     this.brokers = brokers;
     this.session = session;
-    this.workers = workers;
+    this.crew = crew;
   }
 
   /** Returns a builder of listeners whose keys and values these deserializers read. */
@@ -53,7 +57,9 @@ public final class Listener implements AutoCloseable {
   public static final class Builder<K, V> extends MemberBuilder<Builder<K, V>> {
     private final Deserializers<K, V> deserializers;
     private List<String> topics = List.of();
-    private int concurrency = 16;
+    private GroupMode mode = GroupMode.GROUP_MODE_UNSPECIFIED;
+    private int concurrency; // 0 if it is not set
+    private int prefetch; // 0 if it is not set
     private RebalanceListener rebalances = Callbacks.IGNORE_REBALANCES;
 
     private Builder(Deserializers<K, V> deserializers) {
@@ -71,13 +77,44 @@ public final class Listener implements AutoCloseable {
       return this;
     }
 
-    /** Sets how many partitions are handled at once. The default is 16. */
-    public Builder<K, V> concurrency(int threads) {
-      if (threads < 1) {
-        throw new IllegalArgumentException("the concurrency must be at least 1, not " + threads);
-      }
-      concurrency = threads;
+    /**
+     * Sets the mode that the group must have, or is created with. By default the listener takes the
+     * group as it is, and a new one is a stream group.
+     */
+    public Builder<K, V> mode(Mode expected) {
+      mode =
+          switch (expected) {
+            case STREAM -> GroupMode.GROUP_MODE_STREAM;
+            case QUEUE -> GroupMode.GROUP_MODE_QUEUE;
+          };
       return this;
+    }
+
+    /**
+     * Sets how many handlers run at once, each on a thread: 1 to 10,000. The default is one for
+     * each partition in a stream group, and 1 in a queue group.
+     */
+    public Builder<K, V> concurrency(int handlers) {
+      concurrency = count("concurrency", handlers);
+      return this;
+    }
+
+    /**
+     * Sets how many unsettled records a queue's member may hold, those being handled included: 1 to
+     * 10,000. By default the broker sizes it from the concurrency and the member's pace. A stream
+     * group has no use for it.
+     */
+    public Builder<K, V> prefetch(int records) {
+      prefetch = count("prefetch", records);
+      return this;
+    }
+
+    private static int count(String setting, int value) {
+      if (value < 1 || value > QueueSession.MAX_RECORDS) {
+        throw new IllegalArgumentException(
+            "the " + setting + " must be from 1 to 10,000, not " + value);
+      }
+      return value;
     }
 
     /** Sets who is told of partitions. What it throws is logged. */
@@ -97,24 +134,46 @@ public final class Listener implements AutoCloseable {
     /**
      * Joins the group and starts to handle records.
      *
-     * @throws ArusException if no broker answers, or one refuses, as for an unknown topic
+     * @throws ArusException if no broker answers, or one refuses, as for an unknown topic or a
+     *     group of another mode
      */
     public Listener start(Handler<K, V> handler) {
       requireNonNull(handler, "the handler");
-      var session = new Session(Open.newBuilder().setJoin(join().toBuilder().addAllTopics(topics)));
+      Handler<byte[], byte[]> raw = record -> handler.handle(deserializers.apply(record));
+      Join.Builder join = join().toBuilder().addAllTopics(topics).setMode(mode);
+      join.setConcurrency(Math.max(concurrency, 1)).setPrefetch(prefetch);
       Brokers brokers = brokers();
-      var pool = Threads.pool(brokers.threadName("handler"), concurrency);
-      var callbacks = new Callbacks(rebalances, onGap);
-      var workers = new Workers<>(session, pool, deserializers, handler, callbacks);
-      session.watch(workers::schedule);
-      var listener = new Listener(brokers, session, workers);
       try {
-        Connector.start(brokers, session, /* daemon= */ false, listener::terminate);
+        var connector = new Connector(brokers, Open.newBuilder().setJoin(join));
+        Listener listener =
+            connector.opened().getMode() == GroupMode.GROUP_MODE_QUEUE
+                ? ofQueue(brokers, connector.opened(), raw)
+                : ofStream(brokers, raw);
+        connector.start(listener.session, /* daemon= */ false, listener::terminate);
+        return listener;
       } catch (RuntimeException e) {
         brokers.close();
         throw e;
       }
-      return listener;
+    }
+
+    private Listener ofStream(Brokers brokers, Handler<byte[], byte[]> handler) {
+      var session = new StreamSession(/* member= */ true);
+      String name = brokers.threadName("handler");
+      var crew =
+          new Crew(
+              session, concurrency == 0 ? Threads.onDemand(name) : Threads.pool(name, concurrency));
+      var workers = new StreamWorkers(session, crew, handler, new Callbacks(rebalances, onGap));
+      session.watch(workers::schedule);
+      return new Listener(brokers, session, crew);
+    }
+
+    private Listener ofQueue(Brokers brokers, Opened terms, Handler<byte[], byte[]> handler) {
+      var session = new QueueSession(terms);
+      var crew = new Crew(session, Threads.onDemand(brokers.threadName("handler")));
+      var workers = new QueueWorkers(session, crew, Math.max(concurrency, 1), handler, onGap);
+      session.watch(workers::schedule);
+      return new Listener(brokers, session, crew);
     }
   }
 
@@ -133,27 +192,28 @@ public final class Listener implements AutoCloseable {
   }
 
   /**
-   * Finishes the records in hand, commits, and leaves the group. Handlers still running at the
-   * timeout are interrupted and get half a second more; what they then throw uses no attempt.
-   * Called from a handler, it begins the close and returns at once.
+   * Finishes the records in hand, commits or settles them, and leaves the group. Those that a queue
+   * had prefetched go back at once, with no attempt used. Handlers still running at the timeout are
+   * interrupted and get half a second more; what they then throw uses no attempt. Called from a
+   * handler, it begins the close and returns at once.
    *
    * @throws ArusException if a handler would not stop, or no broker confirmed the last commits
    */
   public void close(Duration timeout) {
     boolean endedBefore = session.ended();
     session.beginClosing();
-    if (workers.isCurrentThread()) {
+    if (crew.isCurrentThread()) {
       return;
     }
     try {
       if (!session.await(this::quiet, Session.after(timeout))) {
-        workers.cancel();
+        crew.cancel();
         session.await(this::quiet, Session.after(GRACE));
       }
     } finally {
       synchronized (session) {
         abandoned = true;
-        workers.cancel();
+        crew.cancel();
         session.giveUp();
         session.notifyAll();
       }
@@ -166,7 +226,7 @@ public final class Listener implements AutoCloseable {
   }
 
   private boolean quiet() {
-    return abandoned || (session.ended() && session.partitions.isEmpty());
+    return abandoned || (session.ended() && session.quiet());
   }
 
   /** Runs when the session has ended. */
@@ -179,7 +239,7 @@ public final class Listener implements AutoCloseable {
     try {
       session.await(this::quiet, Session.after(Duration.ofSeconds(Long.MAX_VALUE)));
     } finally {
-      workers.shutDown();
+      crew.shutDown();
       if (failure == null) {
         termination.complete(null);
       } else {

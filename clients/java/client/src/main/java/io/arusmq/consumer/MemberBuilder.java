@@ -5,7 +5,6 @@ import static java.util.Objects.requireNonNull;
 import io.arusmq.ClientBuilder;
 import io.arusmq.Position;
 import io.arusmq.internal.KafkaProperties;
-import io.arusmq.v1.GroupMode;
 import io.arusmq.v1.Join;
 import java.time.Duration;
 import java.util.Map;
@@ -16,8 +15,7 @@ import java.util.Map;
  * @param <B> the builder's own type
  */
 public abstract class MemberBuilder<B extends MemberBuilder<B>> extends ClientBuilder<B> {
-  private final Join.Builder join =
-      Join.newBuilder().setMode(GroupMode.GROUP_MODE_STREAM).setHeartbeats(true).setReleases(true);
+  private final Join.Builder join = Join.newBuilder().setHeartbeats(true).setReleases(true);
   java.util.function.Consumer<Gap> onGap = Session::logGap;
 
   MemberBuilder() {}
@@ -43,7 +41,10 @@ public abstract class MemberBuilder<B extends MemberBuilder<B>> extends ClientBu
     return self();
   }
 
-  /** Sets how long partitions wait for a silent member: 100 ms to an hour, 10 s by default. */
+  /**
+   * Sets how long its partitions or records wait for a silent member: 100 ms to an hour, 10 s by
+   * default.
+   */
   public final B sessionTimeout(Duration timeout) {
     join.setSessionTimeout(Commands.duration(timeout));
     return self();
@@ -51,7 +52,8 @@ public abstract class MemberBuilder<B extends MemberBuilder<B>> extends ClientBu
 
   /**
    * Sets how long the member may hold unpaused records and commit none, or take to hand a partition
-   * back: 100 ms to a day, 5 minutes by default.
+   * back: 100 ms to a day, 5 minutes by default. In a queue group it is the lease on each record,
+   * which a listener extends for as long as the handler runs.
    */
   public final B progressTimeout(Duration timeout) {
     join.setProgressTimeout(Commands.duration(timeout));
@@ -75,7 +77,7 @@ public abstract class MemberBuilder<B extends MemberBuilder<B>> extends ClientBu
     settings.choice("auto.offset.reset", starts).ifPresent(this::from);
   }
 
-  /** Returns the join, which lacks only its topics. */
+  /** Returns the join, which lacks its topics and all that depends on the mode. */
   final Join join() {
     if (join.getGroup().isEmpty()) {
       throw new IllegalStateException("no group is set; set group.id, or use a Reader");

@@ -2,7 +2,11 @@ package io.arusmq.consumer;
 
 import io.arusmq.Position;
 import io.arusmq.v1.Cursor;
+import io.arusmq.v1.GroupMode;
+import io.arusmq.v1.Holding;
+import io.arusmq.v1.Join;
 import io.arusmq.v1.Open;
+import io.arusmq.v1.Opened;
 import io.arusmq.v1.Source;
 import java.util.Collection;
 
@@ -14,49 +18,48 @@ final class Opening {
   /** The same for each partition, so that it takes 32 slow ones to hold up the rest. */
   private static final long PARTITION_WINDOW_BYTES = WINDOW_BYTES / 32;
 
-  private final Open.Builder first;
-  private boolean opened;
+  private final Open.Builder open;
 
   Opening(Open.Builder role) {
-    first =
+    open =
         role.setRaw(true)
             .setWindowBytes(WINDOW_BYTES)
             .setPartitionWindowBytes(PARTITION_WINDOW_BYTES);
   }
 
-  boolean member() {
-    return first.hasJoin();
-  }
-
-  /** Keeps the id that the broker gave, with which a member gets its partitions back. */
-  void named(String memberId) {
-    if (member()) {
-      first.getJoinBuilder().setMemberId(memberId);
+  /** Keeps a member's id, with which it gets back what it holds, and its first mode. */
+  void learn(Opened opened) {
+    if (open.hasJoin()) {
+      Join.Builder join = open.getJoinBuilder();
+      join.setMemberId(opened.getMemberId()).setMode(opened.getMode());
+      if (opened.getMode() == GroupMode.GROUP_MODE_QUEUE) {
+        // With none, the broker would take this process to have died of what it was handed.
+        join.setHolding(Holding.getDefaultInstance());
+      }
     }
   }
 
-  /** Notes that a stream has resolved the starting position. */
-  void started() {
-    opened = true;
+  /** Returns an Open that says nothing yet of what the session holds. */
+  Open.Builder next() {
+    return open.build().toBuilder();
   }
 
-  Open next(Collection<Epoch> epochs) {
+  /** Adds how far a stream group's member or a reader has come. */
+  static void resume(Open.Builder open, Collection<Epoch> epochs) {
     // A new stream's windows start full, so what is carried over needs a bound of its own.
     long budget = WINDOW_BYTES;
     for (Epoch e : epochs) {
       budget -= e.trim(Math.min(budget, PARTITION_WINDOW_BYTES));
     }
-    Open.Builder open = first.build().toBuilder();
-    if (member()) {
-      for (Epoch e : epochs) {
-        if (e.resumable()) {
-          open.getJoinBuilder().addResume(Cursor.newBuilder().setEpoch(e.id).setOffset(e.received));
-        }
-      }
-    } else if (opened) {
+    if (open.hasRead()) {
       open.getReadBuilder().getSourcesBuilderList().forEach(source -> resume(source, epochs));
+      return;
     }
-    return open.build();
+    for (Epoch e : epochs) {
+      if (e.resumable()) {
+        open.getJoinBuilder().addResume(Cursor.newBuilder().setEpoch(e.id).setOffset(e.received));
+      }
+    }
   }
 
   private static void resume(Source.Builder source, Collection<Epoch> epochs) {

@@ -21,7 +21,7 @@ final class Poller<K, V> {
   private static final List<Partition.Step> REBALANCES =
       List.of(Partition.Step.LOST, Partition.Step.REVOKED, Partition.Step.ASSIGNED);
 
-  private final Session session;
+  private final StreamSession session;
   private final Deserializers<K, V> deserializers;
   private final Callbacks callbacks;
   private final int maxRecords;
@@ -32,7 +32,7 @@ final class Poller<K, V> {
   private long bytes;
 
   Poller(
-      Session session,
+      StreamSession session,
       Deserializers<K, V> deserializers,
       Callbacks callbacks,
       int maxRecords,
@@ -158,8 +158,7 @@ final class Poller<K, V> {
 
   private void gather() {
     Delivery delivery = nextDelivery();
-    while (delivery != null
-        && (delivery.gap == null ? take(delivery) : pass(delivery, delivery.gap))) {
+    while (delivery != null && (delivery.hasBatches() ? take(delivery) : pass(delivery))) {
       delivery = nextDelivery();
     }
   }
@@ -175,9 +174,10 @@ final class Poller<K, V> {
     }
   }
 
-  /** Reports a gap and moves past it. Returns whether the poll may take more. */
-  private boolean pass(Delivery delivery, Gap gap) {
-    if (!records.isEmpty()) {
+  /** Moves to a position, or past a gap and reports it. Returns whether the poll may take more. */
+  private boolean pass(Delivery delivery) {
+    Gap gap = delivery.gap;
+    if (gap != null && !records.isEmpty()) {
       return false;
     }
     synchronized (session) {
@@ -185,10 +185,12 @@ final class Poller<K, V> {
       if (commits != null && e.processed == e.returned) {
         session.processed(e, delivery.to); // No record before it awaits the user's commit.
       }
-      returned(e, delivery.to);
+      e.returned = delivery.to;
       session.consumed(delivery);
     }
-    callbacks.onGap().accept(gap);
+    if (gap != null) {
+      callbacks.onGap().accept(gap);
+    }
     return true;
   }
 
@@ -251,6 +253,7 @@ final class Poller<K, V> {
   }
 
   private void returned(Epoch e, long offset) {
+    e.polled = offset;
     e.returned = offset;
     if (commits != null) {
       commits.returned(e);

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.arusmq.ArusException;
 import io.arusmq.ClientBuilder;
 import io.arusmq.Deserializer;
+import io.arusmq.Filter;
 import io.arusmq.Position;
 import io.arusmq.internal.Brokers;
 import io.arusmq.v1.Open;
@@ -25,11 +26,11 @@ import java.util.concurrent.atomic.AtomicBoolean;
  */
 public final class Reader<K, V> implements AutoCloseable {
   private final Brokers brokers;
-  private final Session session;
+  private final StreamSession session;
   private final Poller<K, V> poller;
   private final AtomicBoolean woken = new AtomicBoolean();
 
-  private Reader(Brokers brokers, Session session, Poller<K, V> poller) {
+  private Reader(Brokers brokers, StreamSession session, Poller<K, V> poller) {
     this.brokers = brokers;
     this.session = session;
     this.poller = poller;
@@ -50,6 +51,7 @@ public final class Reader<K, V> implements AutoCloseable {
     private final Deserializers<K, V> deserializers;
     private List<String> topics = List.of();
     private List<Integer> partitions = List.of();
+    private List<Filter> filters = List.of();
     private Position from = Position.earliest();
     private java.util.function.Consumer<Gap> onGap = Session::logGap;
 
@@ -71,6 +73,14 @@ public final class Reader<K, V> implements AutoCloseable {
     /** Sets the partitions to read in each topic. None means all, and those added later. */
     public Builder<K, V> partitions(int... numbers) {
       partitions = Arrays.stream(numbers).boxed().toList();
+      return this;
+    }
+
+    /**
+     * Has the broker send only the records that one of these chooses. None means all; at most 100.
+     */
+    public Builder<K, V> filters(Filter... anyOf) {
+      filters = List.of(anyOf);
       return this;
     }
 
@@ -100,12 +110,14 @@ public final class Reader<K, V> implements AutoCloseable {
         read.addSourcesBuilder()
             .setTopic(topic)
             .addAllPartitions(partitions)
+            .addAllFilters(filters.stream().map(Filter::toProto).toList())
             .setStart(from.toProto());
       }
-      var session = new Session(Open.newBuilder().setRead(read));
+      var session = new StreamSession(/* member= */ false);
       Brokers brokers = brokers();
       try {
-        Connector.start(brokers, session, /* daemon= */ true, () -> {});
+        new Connector(brokers, Open.newBuilder().setRead(read))
+            .start(session, /* daemon= */ true, () -> {});
       } catch (RuntimeException e) {
         brokers.close();
         throw e;

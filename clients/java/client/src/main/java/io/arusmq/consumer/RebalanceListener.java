@@ -8,6 +8,7 @@ import java.util.Collection;
  *
  * <p>A {@link Consumer} calls it inside {@code poll} or {@code close}, on the caller's thread. A
  * {@link Listener} calls it for one partition at a time, never while that partition's handler runs.
+ * A queue group's member holds no partitions, and never calls it.
  */
 public interface RebalanceListener {
   /** Is called before the first record of these partitions. */

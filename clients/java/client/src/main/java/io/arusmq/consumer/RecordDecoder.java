@@ -8,6 +8,7 @@ import java.time.Instant;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /** Reads a batch's records straight from its bytes, skipping fields that it does not know. */
 final class RecordDecoder {
@@ -27,7 +28,8 @@ final class RecordDecoder {
   private final long end;
   private long offset;
 
-  RecordDecoder(Epoch epoch, io.arusmq.v1.Delivery delivery, Frame frame) throws IOException {
+  RecordDecoder(@Nullable Epoch epoch, io.arusmq.v1.Delivery delivery, Frame frame)
+      throws IOException {
     origin = new ConsumerRecord.Origin(epoch, delivery, frame.appendTime());
     in = frame.records();
     offset = frame.baseOffset();

@@ -23,14 +23,14 @@ import org.jspecify.annotations.Nullable;
 
 /** A consumer's time in its group with one set of topics. Only the polling thread uses it. */
 final class Subscription<K, V> {
-  final Session session;
+  final StreamSession session;
   final Commits commits;
   private final Poller<K, V> poller;
 
   /** The last redriven record polled, which a commit by offset may name. */
   private @Nullable ConsumerRecord<K, V> redriven;
 
-  Subscription(Session session, Commits commits, Poller<K, V> poller) {
+  Subscription(StreamSession session, Commits commits, Poller<K, V> poller) {
     this.session = session;
     this.commits = commits;
     this.poller = poller;

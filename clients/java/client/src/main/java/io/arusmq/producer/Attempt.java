@@ -36,7 +36,9 @@ final class Attempt {
     this.size = batch.size;
   }
 
-  Send toSend(Compression compression) {
+  Send toSend(SendOptions options) {
+    send.setMandatory(options.mandatory());
+    Compression compression = options.compression();
     ByteString plain = unsafeWrap(records, 0, size);
     ByteString packed =
         switch (compression) {

@@ -183,6 +183,7 @@ final class Dispatcher {
               Errors.inDoubt(
                   new ArusException(Reason.INTERNAL, "the broker's answer has no outcome"));
         };
+    batch.unroutable = outcome.getUnroutableList();
     Lane lane = batch.lane;
     if (failure == null) {
       batch.baseOffset = outcome.getStored().getBaseOffset();
@@ -291,6 +292,8 @@ final class Dispatcher {
       topics.changed(lane.topic);
     } else if (reason == Reason.TOPIC_NOT_FOUND) {
       topics.gone(lane.topic, failure);
+    } else if (reason == Reason.UNROUTABLE) {
+      unroutable(lane, oldest);
     } else if (oldest.doubt) {
       abandon(lane, failure);
     } else if ((reason == Reason.UNKNOWN_PRODUCER || reason == Reason.SEQUENCE_GAP)
@@ -300,6 +303,24 @@ final class Dispatcher {
       finishOldest(lane);
       lane.renumber();
     }
+  }
+
+  /** Sends a lane's oldest batch again without the records that match no binding. */
+  private void unroutable(Lane lane, Outgoing oldest) {
+    if (oldest.doubt) { // The whole batch may yet be stored, so no part of it can be sent.
+      String message =
+          "partition %d of the topic \"%s\" refused a batch as unroutable after an attempt that may have stored it"
+              .formatted(lane.partition, lane.topic.name);
+      abandon(
+          lane,
+          new ArusException(Reason.EARLIER_BATCH_FAILED, message + "; send this record again"),
+          new ArusException(Reason.OUTCOME_UNKNOWN, message, false, true, null));
+      return;
+    }
+    if (!oldest.strikeUnroutable() || oldest.size == 0) {
+      finishOldest(lane);
+    }
+    lane.reuse(oldest.sequence);
   }
 
   private void retryLater(Lane lane) {
@@ -352,7 +373,10 @@ final class Dispatcher {
 
   /** Fails all the lane's batches, since none may overtake the oldest. */
   void abandon(Lane lane, ArusException why) {
-    ArusException doubtful = Errors.inDoubt(why);
+    abandon(lane, why, Errors.inDoubt(why));
+  }
+
+  private void abandon(Lane lane, ArusException why, ArusException doubtful) {
     for (Outgoing batch : lane.batches) {
       if (batch.sendId != 0) {
         requireNonNull(lane.outlet).inFlight.remove(batch.sendId);

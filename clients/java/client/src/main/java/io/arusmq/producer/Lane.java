@@ -113,7 +113,23 @@ final class Lane {
    */
   void renumber() {
     producerId = 0;
-    sequence = 0;
+    renumberFrom(0);
+  }
+
+  /**
+   * Begins a new round after the broker refused this sequence outright. It keeps the producer id if
+   * it can: a broker remembers each for a while, and refusals may come by the thousand.
+   */
+  void reuse(long refusedSequence) {
+    if (inDoubt()) {
+      renumber(); // A copy that is still on its way must not fit the new numbers.
+    } else {
+      renumberFrom(refusedSequence);
+    }
+  }
+
+  private void renumberFrom(long first) {
+    sequence = first;
     rewind();
     for (Outgoing batch : batches) {
       batch.numbered = false;

@@ -2,11 +2,15 @@ package io.arusmq.producer;
 
 import static java.util.Objects.requireNonNull;
 
+import com.google.protobuf.CodedInputStream;
 import io.arusmq.ArusException;
+import io.arusmq.Reason;
+import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.BitSet;
 import java.util.List;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
@@ -29,6 +33,9 @@ final class Outgoing {
   final List<CompletableFuture<Receipt>> futures = new ArrayList<>();
   final BitSet pinned = new BitSet(0); // the records whose partition the caller chose
 
+  /** The records that were taken out as unroutable. Their futures keep their turns. */
+  final BitSet struck = new BitSet(0);
+
   /** The encoded records are the first size bytes. Those are never written again. */
   byte[] bytes;
 
@@ -40,8 +47,10 @@ final class Outgoing {
   boolean doubt; // an attempt may have stored it
   boolean stored;
   boolean finished; // it is stored or has failed for good
+  boolean replaced; // the records that are not struck have moved to other batches
   long baseOffset; // once it is stored
   @Nullable ArusException failure; // of the last attempt, or at last of the batch
+  List<Integer> unroutable = List.of(); // the places that the last attempt was refused for
 
   Outgoing(Lane lane, long number, long deadline, int capacity) {
     this.lane = lane;
@@ -71,15 +80,62 @@ final class Outgoing {
     futures.add(future);
   }
 
+  /**
+   * Takes out the records that the last attempt was refused for. Returns false if it named none.
+   */
+  boolean strikeUnroutable() {
+    Set<Integer> places = Set.copyOf(unroutable);
+    byte[] kept = new byte[bytes.length]; // Its cost stays as it was counted.
+    int keptSize = 0;
+    CodedInputStream in = CodedInputStream.newInstance(bytes, 0, size);
+    int place = 0;
+    for (int i = struck.nextClearBit(0); i < futures.size(); i = struck.nextClearBit(i + 1)) {
+      int start = in.getTotalBytesRead();
+      int length = skipRecord(in) - start;
+      if (places.contains(place++)) {
+        struck.set(i);
+      } else {
+        System.arraycopy(bytes, start, kept, keptSize, length);
+        keptSize += length;
+      }
+    }
+    boolean shrank = keptSize < size;
+    bytes = kept;
+    size = keptSize;
+    return shrank;
+  }
+
+  /** Returns where the next record ends. */
+  private static int skipRecord(CodedInputStream in) {
+    try {
+      in.skipField(in.readTag());
+      return in.getTotalBytesRead();
+    } catch (IOException e) {
+      throw new IllegalStateException("the producer cannot read a batch that it wrote", e);
+    }
+  }
+
   /** Completes the futures in order, which runs the callers' code. */
   void complete() {
+    ArusException refusal = struck.isEmpty() ? null : refusal();
     long offset = baseOffset;
-    for (CompletableFuture<Receipt> future : futures) {
-      if (stored) {
+    for (int i = 0; i < futures.size(); i++) {
+      CompletableFuture<Receipt> future = futures.get(i);
+      if (refusal != null && struck.get(i)) {
+        future.completeExceptionally(refusal);
+      } else if (stored) {
         future.complete(new Receipt(lane.topic.name, lane.partition, offset++));
-      } else {
+      } else if (!replaced) {
         future.completeExceptionally(requireNonNull(failure));
       }
     }
+  }
+
+  /** The broker's own message is about a batch, which the caller never sees. */
+  private ArusException refusal() {
+    String message =
+        "the record matches no group's binding to the topic \"%s\"; check its key, route and headers, or add a binding"
+            .formatted(lane.topic.name);
+    return new ArusException(Reason.UNROUTABLE, message);
   }
 }

@@ -38,7 +38,7 @@ final class Pipeline {
 
   Pipeline(
       Brokers brokers,
-      Compression compression,
+      SendOptions options,
       long bufferBytes,
       Duration maxBlock,
       Duration deliveryTimeout) {
@@ -46,7 +46,7 @@ final class Pipeline {
     this.maxBlockNanos = NANOSECONDS.convert(maxBlock);
     this.guard = new Guard(brokers.threadName("producer-timers"));
     this.buffer = new Buffer(guard, bufferBytes, brokers.threadName("producer-futures"));
-    this.senders = new Senders(guard, brokers, compression, this::stop);
+    this.senders = new Senders(guard, brokers, options, this::stop);
     this.topics = new Topics(guard, buffer, brokers, senders, deliveryTimeout);
     this.dispatcher = topics.dispatcher;
     buffer.completer.start();

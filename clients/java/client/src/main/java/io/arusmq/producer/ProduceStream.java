@@ -48,14 +48,14 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
   }
 
   /** Sends batches until the stream ends, and returns why it did. */
-  ArusException run(Compression compression) {
+  ArusException run(SendOptions options) {
     call.start(this, new Metadata());
     try {
       call.request(Integer.MAX_VALUE);
       while (true) {
         ProduceRequest.Builder request = ProduceRequest.newBuilder();
         for (Attempt attempt : guard.get(this::awaitAttempts)) {
-          request.addSends(attempt.toSend(compression));
+          request.addSends(attempt.toSend(options));
         }
         if (request.getSendsCount() > 0) {
           call.sendMessage(request.build());

@@ -158,6 +158,7 @@ public final class Producer<K, V> implements AutoCloseable {
     private final Serializer<K> keys;
     private final Serializer<V> values;
     private Compression compression = Compression.NONE;
+    private boolean mandatory;
     private long bufferBytes = 32 << 20;
     private Duration maxBlock = Duration.ofMinutes(1);
     private Duration deliveryTimeout = Duration.ofMinutes(2);
@@ -175,6 +176,16 @@ public final class Producer<K, V> implements AutoCloseable {
     /** Sets how batches are compressed. By default they are not. */
     public Builder<K, V> compression(Compression compression) {
       this.compression = requireNonNull(compression, "the compression");
+      return this;
+    }
+
+    /**
+     * Sets whether a record that matches no group's binding fails, with {@link Reason#UNROUTABLE},
+     * in place of being stored. It fails alone, and the others keep their order. It is off by
+     * default.
+     */
+    public Builder<K, V> mandatory(boolean on) {
+      mandatory = on;
       return this;
     }
 
@@ -220,6 +231,7 @@ public final class Producer<K, V> implements AutoCloseable {
       var codecs =
           Map.of("none", Compression.NONE, "zstd", Compression.ZSTD, "lz4", Compression.LZ4);
       settings.choice("compression.type", codecs).ifPresent(this::compression);
+      settings.flag("mandatory").ifPresent(this::mandatory);
       settings.number("buffer.memory", 1, Long.MAX_VALUE).ifPresent(this::bufferBytes);
       settings.millis("max.block.ms").ifPresent(this::maxBlock);
       settings
@@ -246,8 +258,9 @@ public final class Producer<K, V> implements AutoCloseable {
         brokers.close();
         throw e;
       }
+      var options = new SendOptions(compression, mandatory);
       return new Producer<>(
-          keys, values, new Pipeline(brokers, compression, bufferBytes, maxBlock, deliveryTimeout));
+          keys, values, new Pipeline(brokers, options, bufferBytes, maxBlock, deliveryTimeout));
     }
   }
 }

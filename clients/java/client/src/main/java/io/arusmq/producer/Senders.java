@@ -25,7 +25,7 @@ final class Senders {
   private final Guard guard;
   private final Directory directory;
   private final String threadName;
-  private final Compression compression;
+  private final SendOptions options;
   private final Consumer<ArusException> onFault;
 
   private final Map<Server, Sender> running = new HashMap<>();
@@ -33,11 +33,11 @@ final class Senders {
   private @Nullable ArusException stopped;
 
   /** Should a thread die, onFault must stop the producer, or its futures would never complete. */
-  Senders(Guard guard, Brokers brokers, Compression compression, Consumer<ArusException> onFault) {
+  Senders(Guard guard, Brokers brokers, SendOptions options, Consumer<ArusException> onFault) {
     this.guard = guard;
     this.directory = brokers.directory();
     this.threadName = brokers.threadName("producer-sender");
-    this.compression = compression;
+    this.options = options;
     this.onFault = onFault;
   }
 
@@ -89,7 +89,7 @@ final class Senders {
           long opened = System.nanoTime();
           ProduceStream next = new ProduceStream(guard, dispatcher, directory, outlet);
           guard.run(() -> adopt(next));
-          ArusException why = next.run(compression);
+          ArusException why = next.run(options);
           if (guard.get(() -> streamEnded(why))) {
             LOG.atLevel(why.reason() == Reason.DRAINING ? Level.INFO : Level.WARN)
                 .log("the producer is reconnecting: {}", why.getMessage());

@@ -190,16 +190,22 @@ final class Topics implements Dispatcher.TopicEvents {
     while (!old.isEmpty()) {
       Outgoing batch = old.remove();
       replace(batch, oldest);
-      buffer.release(batch);
+      if (batch.struck.isEmpty()) {
+        buffer.release(batch);
+      } else {
+        batch.replaced = true;
+        buffer.finish(batch);
+      }
     }
   }
 
   /** Copies a batch's records into new batches, which take the given number. */
   private void replace(Outgoing old, long number) {
     TopicState topic = old.lane.topic;
-    Batch records = parse(old);
-    for (int i = 0; i < records.getRecordsCount(); i++) {
-      RawRecord record = RawRecord.of(records.getRecords(i));
+    int i = -1;
+    for (var encoded : parse(old).getRecordsList()) {
+      i = old.struck.nextClearBit(i + 1);
+      RawRecord record = RawRecord.of(encoded);
       boolean pinned = old.pinned.get(i);
       Lane lane = record.key == null || pinned ? old.lane : topic.laneOf(record.key);
       // A record over a lowered limit travels alone, and so is refused alone and in order.

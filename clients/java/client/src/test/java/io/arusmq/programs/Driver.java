@@ -6,13 +6,16 @@ import com.google.gson.JsonArray;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
+import com.google.gson.JsonPrimitive;
 import io.arusmq.ArusException;
 import io.arusmq.Deserializer;
+import io.arusmq.Filter;
 import io.arusmq.Header;
 import io.arusmq.Serializer;
 import io.arusmq.consumer.Consumer;
 import io.arusmq.consumer.ConsumerRecord;
 import io.arusmq.consumer.Listener;
+import io.arusmq.consumer.Mode;
 import io.arusmq.consumer.Reader;
 import io.arusmq.producer.Compression;
 import io.arusmq.producer.Producer;
@@ -30,6 +33,7 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
+import java.util.stream.Stream;
 
 /** The conformance driver of this client. tests/drivers/README.md describes what it does. */
 public final class Driver {
@@ -38,6 +42,7 @@ public final class Driver {
   private static final Duration POLL = Duration.ofMillis(50);
 
   private final JsonObject opening;
+  private final CountDownLatch gate = new CountDownLatch(1);
   private Producer<byte[], byte[]> producer;
   private AutoCloseable closer;
   private volatile boolean closing;
@@ -83,12 +88,16 @@ public final class Driver {
           listen();
         }
       }
-      default -> {
-        closing = true;
-        closer.close();
-        emit("closed", new JsonObject());
-      }
+      case "open" -> gate.countDown();
+      default -> new Thread(() -> reportingFailure(this::close)).start();
     }
+  }
+
+  /** It has a thread of its own, since it may wait for a gate that a later command opens. */
+  private void close() throws Exception {
+    closing = true;
+    closer.close();
+    emit("closed", new JsonObject());
   }
 
   private void inBackground(Work work) {
@@ -102,6 +111,7 @@ public final class Driver {
         Producer.builder(Serializer.bytes(), Serializer.bytes())
             .servers(text("server"))
             .compression(Compression.valueOf(text("compression").toUpperCase(Locale.ROOT)))
+            .mandatory(flag("mandatory"))
             .build();
     closer = producer;
     emit("opened", new JsonObject());
@@ -129,7 +139,11 @@ public final class Driver {
 
   private void read() {
     try (var reader =
-        Reader.builder(BYTES, BYTES).servers(text("server")).topics(text("topic")).open()) {
+        Reader.builder(BYTES, BYTES)
+            .servers(text("server"))
+            .topics(text("topic"))
+            .filters(filters())
+            .open()) {
       while (!closing) {
         reader.poll(POLL).forEach(this::report);
       }
@@ -137,14 +151,23 @@ public final class Driver {
   }
 
   private void listen() {
-    Listener listener =
+    var builder =
         Listener.builder(BYTES, BYTES)
             .servers(text("server"))
             .group(text("group"))
             .topics(text("topic"))
             .memberId(text("member"))
-            .sessionTimeout(sessionTimeout())
-            .start(this::process);
+            .sessionTimeout(sessionTimeout());
+    if (opening.has("mode") && !text("mode").isEmpty()) {
+      builder.mode(Mode.valueOf(text("mode").toUpperCase(Locale.ROOT)));
+    }
+    if (number("concurrency") > 0) {
+      builder.concurrency(number("concurrency"));
+    }
+    if (number("prefetch") > 0) {
+      builder.prefetch(number("prefetch"));
+    }
+    Listener listener = builder.start(this::process);
     closer = listener;
     var unused =
         listener
@@ -186,20 +209,51 @@ public final class Driver {
     if (flag("hang") && value.equals("hang")) {
       new CountDownLatch(1).await();
     }
+    if (value.equals("gate")) {
+      gate.await();
+    }
     if (value.equals("poison")) {
       throw new IllegalArgumentException("poisoned");
     }
+  }
+
+  private Filter[] filters() {
+    return objects(opening.get("filters")).map(Driver::toFilter).toArray(Filter[]::new);
+  }
+
+  private static Filter toFilter(JsonObject json) {
+    Filter filter = Filter.all();
+    if (json.get("key") instanceof JsonPrimitive key) {
+      filter = filter.withKey(decode(key));
+    }
+    if (json.get("route") instanceof JsonPrimitive route) {
+      filter = filter.withRoute(route.getAsString());
+    }
+    for (JsonObject header : objects(json.get("headers")).toList()) {
+      String name = header.get("name").getAsString();
+      filter =
+          header.get("value") instanceof JsonPrimitive value
+              ? filter.withHeader(name, decode(value))
+              : filter.withHeader(name);
+    }
+    return json.get("any_header") instanceof JsonPrimitive any && any.getAsBoolean()
+        ? filter.withAnyHeader()
+        : filter;
+  }
+
+  /** Returns the objects of a list that may be absent or null. */
+  private static Stream<JsonObject> objects(JsonElement list) {
+    return list instanceof JsonArray array
+        ? array.asList().stream().map(JsonElement::getAsJsonObject)
+        : Stream.empty();
   }
 
   private ProducerRecord<byte[], byte[]> toRecord(JsonObject json) {
     var record =
         new ProducerRecord<>(text("topic"), decode(json.get("key")), decode(json.get("value")))
             .withRoute(json.get("route").getAsString());
-    if (json.get("headers") instanceof JsonArray headers) {
-      for (JsonElement element : headers) {
-        JsonObject h = element.getAsJsonObject();
-        record = record.withHeader(new Header(h.get("name").getAsString(), decode(h.get("value"))));
-      }
+    for (JsonObject h : objects(json.get("headers")).toList()) {
+      record = record.withHeader(new Header(h.get("name").getAsString(), decode(h.get("value"))));
     }
     JsonElement time = json.get("producer_time_ms");
     return time.isJsonNull()
@@ -252,6 +306,10 @@ public final class Driver {
 
   private String text(String field) {
     return opening.get(field).getAsString();
+  }
+
+  private int number(String field) {
+    return opening.has(field) ? opening.get(field).getAsInt() : 0;
   }
 
   private boolean flag(String field) {
