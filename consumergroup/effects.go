@@ -3,10 +3,11 @@ package consumergroup
 import (
 	"time"
 
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// An Effect is something for the caller to do: a Notice, a Perform or a Trim.
+// An Effect is something for the caller to do: a Notice, a Perform, a Trim, a Scan or a CancelScan.
 type Effect interface{ effect() }
 
 // A Notice is news for a member's session.
@@ -15,7 +16,8 @@ type Notice struct {
 	News    News
 }
 
-// News is an Assigned, a Revoking, an Unassigned or a Dismissed.
+// News is an Assigned, a Revoking or an Unassigned in a stream group; an Enlisted,
+// a Granted, a Gap, a Stalled or a Retired in a queue group; or a Dismissed.
 type News interface{ news() }
 
 // Assigned begins epochs. A session's first lists all that it holds.
@@ -31,6 +33,7 @@ type Assignment struct {
 	Committed int64
 	Failures  int32         // of the record at Offset
 	Delay     time.Duration // before delivery starts
+	Filters   []*arusv1.Filter
 }
 
 // Revoking asks a member to release a partition.
@@ -45,6 +48,31 @@ type Unassigned struct {
 	Cause error
 }
 
+// Enlisted is the first news of a queue's member.
+type Enlisted struct {
+	Term uint64            // the coordinator's
+	Held []*arusv1.Offsets // what it keeps of its Holding
+}
+
+// Granted puts records in a member's hands. Its session reads them from the log.
+type Granted struct {
+	Epoch     Epoch
+	Topic     string
+	TopicID   string
+	Partition int32
+	Offsets   []int64 // in order
+	Failures  int32   // of each
+}
+
+// Gap says that records were gone before the queue could read them.
+type Gap struct{ *arusv1.Gap }
+
+// Stalled says that the queue cannot read a partition. It comes again with each try.
+type Stalled struct{ *arusv1.Stalled }
+
+// Retired says that a member which is retiring holds nothing.
+type Retired struct{}
+
 // Dismissed ends the session.
 type Dismissed struct{ Cause error }
 
@@ -58,19 +86,28 @@ type Perform struct {
 	Sequence   uint64
 }
 
-// Trim says that a group no longer needs the records before Offset in one of its own topics.
+// Trim says that the groups no longer need the records before Offset, in one of
+// their own topics or one that is until-acked.
 type Trim struct {
-	TopicID string
-	Offset  int64
+	TopicID   string
+	Partition int32
+	Offset    int64
 }
 
-func (Notice) effect()  {}
-func (Perform) effect() {}
-func (Trim) effect()    {}
+func (Notice) effect()     {}
+func (Perform) effect()    {}
+func (Trim) effect()       {}
+func (Scan) effect()       {}
+func (CancelScan) effect() {}
 
 func (Assigned) news()   {}
 func (Revoking) news()   {}
 func (Unassigned) news() {}
+func (Enlisted) news()   {}
+func (Granted) news()    {}
+func (Gap) news()        {}
+func (Stalled) news()    {}
+func (Retired) news()    {}
 func (Dismissed) news()  {}
 
 // tell sends news to a member, if it is connected. One that is not learns where it stands when it joins again.

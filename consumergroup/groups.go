@@ -2,6 +2,7 @@ package consumergroup
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,13 +14,6 @@ import (
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
 )
-
-// A Binding is a topic for a group to read, with its start already resolved.
-type Binding struct {
-	Topic   string
-	TopicID string
-	Start   []int64 // by partition; none if the group was found to read the topic already
-}
 
 // Create makes a group.
 type Create struct {
@@ -41,8 +35,9 @@ func (s *step) create(c Create) (*group, error) {
 		return nil, err
 	}
 	g := newGroup(c.Group)
-	g.Mode, g.ProducerId = arusv1.GroupMode_GROUP_MODE_STREAM, c.ProducerID
-	g.Config = &arusv1.GroupConfig{MaxAttempts: new(int32(3)), Backoff: durationpb.New(time.Second)}
+	g.Mode, g.ProducerId = cmp.Or(c.Mode, arusv1.GroupMode_GROUP_MODE_STREAM), c.ProducerID
+	g.Config = &arusv1.GroupConfig{MaxAttempts: new(int32(3)), Backoff: durationpb.New(time.Second), KeyOrder: new(true), Retains: new(true)}
+	g.setUp(s.now)
 	if err := s.update(g, Update{Config: c.Config, Bind: c.Bindings}); err != nil {
 		return nil, err
 	}
@@ -64,9 +59,11 @@ func (s *step) checkRoomFor(name string) error {
 	return errs.GroupExists.New("group %q exists already", name)
 }
 
+var modeNames = map[arusv1.GroupMode]string{arusv1.GroupMode_GROUP_MODE_STREAM: "stream", arusv1.GroupMode_GROUP_MODE_QUEUE: "queue"}
+
 func checkMode(mode arusv1.GroupMode) error {
-	if mode != arusv1.GroupMode_GROUP_MODE_UNSPECIFIED && mode != arusv1.GroupMode_GROUP_MODE_STREAM {
-		return errs.ModeMismatch.New("this broker has stream groups only, and none of mode %d", mode)
+	if mode != arusv1.GroupMode_GROUP_MODE_UNSPECIFIED && modeNames[mode] == "" {
+		return errs.ModeMismatch.New("this broker has stream and queue groups, and none of mode %d", mode)
 	}
 	return nil
 }
@@ -75,8 +72,8 @@ func checkMode(mode arusv1.GroupMode) error {
 type Update struct {
 	Group  string
 	Config *arusv1.GroupConfig // what is unset stays
-	Unbind []string
-	Bind   []Binding // one that the group has already stays as it is
+	Unbind []*arusv1.Binding   // as in arus.v1.UpdateGroupRequest
+	Bind   []Binding
 }
 
 func (c Update) run(s *step) error {
@@ -92,24 +89,32 @@ func (s *step) update(g *group, c Update) error {
 	config := &arusv1.GroupConfig{
 		MaxAttempts: cmp.Or(top.MaxAttempts, g.Config.MaxAttempts),
 		Backoff:     cmp.Or(top.Backoff, g.Config.Backoff),
+		KeyOrder:    cmp.Or(top.KeyOrder, g.Config.KeyOrder),
+		Retains:     cmp.Or(top.Retains, g.Config.Retains),
 	}
-	if err := cmp.Or(checkConfig(config), g.checkBind(c.Bind), g.checkUnbind(c)); err != nil {
+	filters, err := s.planBindings(g, c)
+	if err := cmp.Or(checkConfig(g.Mode, config), err); err != nil {
 		return err
 	}
 	g.Config = config
 	s.save(g)
-	for _, topic := range c.Unbind {
-		if b := g.binding(topic); b != nil { // It may be named twice.
-			s.unbind(g, b, errs.NotAssigned.New("group %q no longer reads topic %q", g.name, topic))
-		}
+	if g.queue != nil {
+		g.queue.SetOrdered(config.GetKeyOrder())
+		s.stir(g)
 	}
 	for _, b := range c.Bind {
 		s.bind(g, b)
 	}
+	for _, topic := range slices.Sorted(maps.Keys(filters)) {
+		s.refilter(g, g.binding(topic), filters[topic])
+	}
 	return nil
 }
 
-func checkConfig(c *arusv1.GroupConfig) error {
+func checkConfig(mode arusv1.GroupMode, c *arusv1.GroupConfig) error {
+	if mode == arusv1.GroupMode_GROUP_MODE_STREAM && !c.GetKeyOrder() {
+		return errs.InvalidRequest.New("a stream group always keeps its keys in order; only a queue group can turn that off")
+	}
 	if c.GetMaxAttempts() < 0 {
 		return errs.InvalidRequest.New("max attempts must be positive, or 0 for no limit, not %d", c.GetMaxAttempts())
 	}
@@ -118,107 +123,6 @@ func checkConfig(c *arusv1.GroupConfig) error {
 	}
 	if backoff := c.GetBackoff().AsDuration(); backoff < 0 || backoff > time.Hour {
 		return errs.InvalidRequest.New("the backoff must be from 0 to an hour, not %v", backoff)
-	}
-	return nil
-}
-
-func (g *group) checkBind(bindings []Binding) error {
-	count := len(g.Bindings)
-	for _, b := range bindings {
-		if names.IsRetryTopic(b.Topic) {
-			return errs.InvalidName.New("topic %q cannot be bound: its own group reads it unasked, and no other may", b.Topic)
-		}
-		if b.Topic == names.DeadLetterTopic(g.name) {
-			return errs.InvalidName.New("group %q cannot read its own dead letters; redrive them, or use another group", g.name)
-		}
-		if len(b.Start) == 0 && g.topics[b.TopicID] == nil { // Going on would start it at offset 0, whatever was asked.
-			return errs.Unavailable.New("group %q stopped reading topic %q during the call; try again", g.name, b.Topic)
-		}
-		if g.binding(b.Topic) == nil {
-			if count++; count > maxBindings {
-				return errs.LimitExceeded.New("a group reads at most %d topics", maxBindings)
-			}
-		}
-	}
-	return nil
-}
-
-func (g *group) checkUnbind(c Update) error {
-	if len(c.Unbind) > maxBindings {
-		return errs.LimitExceeded.New("one call unbinds at most %d topics, not %d", maxBindings, len(c.Unbind))
-	}
-	for _, topic := range c.Unbind {
-		if g.binding(topic) == nil || names.IsRetryTopic(topic) {
-			return errs.TopicNotFound.New("group %q is not bound to topic %.249q", g.name, topic)
-		}
-		if slices.ContainsFunc(c.Bind, func(b Binding) bool { return b.Topic == topic }) {
-			return errs.InvalidRequest.New("topic %q cannot be both bound and unbound; seek the group to start it afresh", topic)
-		}
-	}
-	return nil
-}
-
-func (s *step) bind(g *group, b Binding) {
-	if old := g.binding(b.Topic); old != nil {
-		if old.TopicId == b.TopicID {
-			return
-		}
-		s.unbind(g, old, topicDeleted(old)) // A topic made again inherits nothing.
-	}
-	binding := &stored.Binding{Topic: b.Topic, TopicId: b.TopicID, Partitions: int32(len(b.Start))}
-	at, _ := g.findBinding(b.Topic)
-	g.Bindings = slices.Insert(g.Bindings, at, binding)
-	g.addPartitions(binding)
-	for i, p := range g.topics[b.TopicID] {
-		p.Committed = b.Start[i]
-		s.save(p)
-	}
-	s.save(g)
-	s.rebalanceLater(g)
-}
-
-// addPartitions gives the group a partition, at offset 0, for each that b has gained.
-func (g *group) addPartitions(b *stored.Binding) {
-	for i := int32(len(g.topics[b.TopicId])); i < b.Partitions; i++ {
-		g.topics[b.TopicId] = append(g.topics[b.TopicId], &partition{Progress: new(stored.Progress), group: g, binding: b, index: i})
-	}
-}
-
-func (s *step) unbind(g *group, b *stored.Binding, cause error) {
-	for _, p := range g.topics[b.TopicId] {
-		s.unassign(p, cause)
-		p.gone = true
-		s.save(p)
-	}
-	delete(g.topics, b.TopicId)
-	g.Bindings = slices.DeleteFunc(g.Bindings, func(other *stored.Binding) bool { return other == b })
-	s.save(g)
-	s.rebalanceLater(g)
-}
-
-func topicDeleted(b *stored.Binding) error {
-	return errs.TopicNotFound.New("topic %q was deleted", b.Topic)
-}
-
-// FollowTopics brings every group into line with the catalog. A deleted topic
-// is unbound, and added partitions are read from their beginning.
-type FollowTopics struct {
-	Lookup func(topicID string) (partitions int32, deleted bool)
-}
-
-func (c FollowTopics) run(s *step) error {
-	for _, g := range inOrder(s.groups) {
-		for _, b := range slices.Clone(g.Bindings) {
-			switch count, deleted := c.Lookup(b.TopicId); {
-			case deleted:
-				s.unbind(g, b, topicDeleted(b))
-			case count > b.Partitions:
-				b.Partitions = count
-				g.addPartitions(b)
-				s.save(g)
-				s.rebalanceLater(g)
-			}
-		}
 	}
 	return nil
 }

@@ -68,10 +68,8 @@ func (c Finish) run(s *step) error {
 		if c.Count > 0 {
 			g.DeadLetters, g.DeadLetterEnd = ranges.Set(g.DeadLetters).Append(c.Offset), c.Offset+1
 		}
-		// A seek or an unbinding may have moved the partition on already.
-		if p := g.partition(work.DeadLetter.TopicId, work.DeadLetter.Partition); p != nil && p.Intent == done.Id {
-			s.moveTo(p, p.Committed+1)
-			s.restart(p)
+		if p := g.partition(work.DeadLetter.TopicId, work.DeadLetter.Partition); p != nil {
+			s.unpark(p, work.DeadLetter.Offset, done.Id)
 		}
 	case *stored.Intent_Redrive:
 		g.RetrySequence++
@@ -85,6 +83,19 @@ func (c Finish) run(s *step) error {
 	}
 	s.performNext(g)
 	return nil
+}
+
+// unpark is done with a record whose dead letter is stored, unless a seek has been so already.
+func (s *step) unpark(p *partition, offset int64, intent uint64) {
+	if p.window != nil {
+		if r := p.window.Find(offset); r != nil && r.Trouble().GetIntent() == intent {
+			r.Settle()
+			s.stir(p.group)
+		}
+	} else if p.Trouble.GetIntent() == intent {
+		s.moveTo(p, offset+1)
+		s.restart(p)
+	}
 }
 
 // Take removes dead letters from a group, to redrive or discard them. Those to
@@ -156,6 +167,6 @@ func (s *step) trimDeadLetters(g *group) {
 		}
 	}
 	if floor > 0 {
-		s.emit(Trim{g.DeadLetterTopicId, floor})
+		s.emit(Trim{TopicID: g.DeadLetterTopicId, Offset: floor})
 	}
 }

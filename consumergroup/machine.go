@@ -1,6 +1,6 @@
 // Package consumergroup decides everything about consumer groups: who holds
-// which partition, what is committed, and when a failed record is tried again
-// or given up.
+// which partition or record, what is done with, and when a failed record is
+// tried again or given up.
 //
 // It is a state machine with no goroutine, clock or access to a log. A command
 // goes in; changes to Pebble and effects come out. The caller replicates the
@@ -27,10 +27,14 @@ const (
 	maxIntents      = 65_536 // of a group
 	maxLetterRanges = 20_000 // runs of a group's dead letters, once some are taken from between others
 	maxErrorBytes   = 1_024
+	// A queue group's partitions share maxUnsettled evenly, but each may have minUnsettled.
+	maxUnsettled = 65_536
+	minUnsettled = 128
 )
 
-// An Epoch names one unbroken pass of one member over one partition. It holds
-// the coordinator's term above a counter, so none is ever used twice.
+// An Epoch names one unbroken pass over one partition: by one member of a stream
+// group, or by all of a queue's. It holds the coordinator's term above a counter,
+// so none is ever used twice.
 type Epoch uint64
 
 const epochCounterBits = 40
@@ -44,6 +48,9 @@ type Machine struct {
 	lastEpoch Epoch
 	groups    map[string]*group // by name in lower case, since their topics' names may not differ by case alone
 	sessions  map[Session]*member
+	floors    map[place]*floor
+	lastScan  ScanID
+	scans     map[ScanID]*partition
 	// What has a deadline, so that a Tick need not look at anything else.
 	absent   map[*member]time.Time
 	revoking map[*partition]time.Time
@@ -72,6 +79,8 @@ type step struct {
 	*Machine
 	now        time.Time
 	unbalanced []*group
+	stirred    map[*group]bool // queue groups that may have something to hand out
+	changes    []*stored.Change
 	unsaved    []record
 	effects    []Effect
 	assigned   map[*member]int // where in effects a member's Assigned is
@@ -86,18 +95,33 @@ type record interface {
 func (s *step) save(r record) { s.unsaved = append(s.unsaved, r) }
 func (s *step) emit(e Effect) { s.effects = append(s.effects, e) }
 
-// rebalanceLater has g rebalanced once, when the command is otherwise done.
+// rebalanceLater has g follow a change of its members or partitions, once, when the command is otherwise done.
 func (s *step) rebalanceLater(g *group) {
 	if !slices.Contains(s.unbalanced, g) {
 		s.unbalanced = append(s.unbalanced, g)
 	}
 }
 
+// stir has a queue group hand out what it can, when the command is otherwise done.
+func (s *step) stir(g *group) {
+	if s.stirred == nil {
+		s.stirred = map[*group]bool{}
+	}
+	s.stirred[g] = true
+}
+
 func (s *step) finish() Result {
 	for _, g := range s.unbalanced {
-		s.rebalance(g)
+		if g.queue == nil {
+			s.rebalance(g)
+		} else {
+			s.openWindows(g)
+		}
 	}
-	result := Result{Effects: s.effects}
+	for g := range s.stirred {
+		s.dispatch(g)
+	}
+	result := Result{Changes: s.changes, Effects: s.effects}
 	saved := make(map[record]bool, len(s.unsaved))
 	for _, r := range s.unsaved {
 		if !saved[r] {

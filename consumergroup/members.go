@@ -13,7 +13,7 @@ import (
 )
 
 // Join connects a session as a member, and makes the group if there is none.
-// The session's first news is an Assigned.
+// The session's first news is an Assigned, or in a queue group an Enlisted.
 type Join struct {
 	Session Session
 	Group   string
@@ -22,15 +22,21 @@ type Join struct {
 	// Topics are what the member takes; none means all that the group reads.
 	Topics         []Binding
 	SessionTimeout time.Duration
+	// ReleaseTimeout is a queue's lease too.
 	ReleaseTimeout time.Duration
 	// Resume is how far the member had received the epochs of its last session.
 	Resume map[Epoch]int64
 	// ProducerID is as in Create.
 	ProducerID uint64
+
+	// The rest is for a queue group, as in arus.v1.Join and arus.v1.Open.
+	Prefetch, Concurrency int
+	WindowBytes           int64
+	Holding               *arusv1.Holding
 }
 
 func (c Join) run(s *step) error {
-	if err := cmp.Or(names.CheckMember(c.Member), checkMode(c.Mode)); err != nil {
+	if err := cmp.Or(names.CheckMember(c.Member), checkMode(c.Mode), c.checkQueueTerms()); err != nil {
 		return err
 	}
 	g, err := s.groupToJoin(c)
@@ -39,9 +45,9 @@ func (c Join) run(s *step) error {
 	}
 	m := g.members[c.Member]
 	if m == nil {
-		m = &member{group: g, id: c.Member}
-		g.members[m.id] = m
+		m = g.addMember(c.Member)
 	}
+	m.blamed = m.blamed || m.session != 0 // Its last stream has broken unnoticed.
 	s.tell(m, Dismissed{errs.MemberReplaced.New("another stream joined group %q as member %q; give each its own id", g.name, m.id)})
 	delete(s.sessions, m.session)
 	delete(s.absent, m)
@@ -53,18 +59,26 @@ func (c Join) run(s *step) error {
 	}
 	slices.Sort(m.Topics)
 	s.save(m)
-	s.welcome(m, c.Resume)
+	if m.worker == nil {
+		s.welcome(m, c.Resume)
+	} else {
+		s.enlist(m, c)
+	}
 	return nil
 }
 
 func (s *step) groupToJoin(c Join) (*group, error) {
 	g, err := s.group(c.Group)
 	if errors.Is(err, errs.GroupNotFound) && len(c.Topics) > 0 {
-		return s.create(Create{Group: c.Group, Mode: c.Mode, Bindings: c.Topics, ProducerID: c.ProducerID})
+		// A name that was mistyped must not decide what an until-acked topic drops.
+		config := &arusv1.GroupConfig{Retains: new(false)}
+		return s.create(Create{Group: c.Group, Mode: c.Mode, Config: config, Bindings: c.Topics, ProducerID: c.ProducerID})
 	}
 	switch {
 	case err != nil:
 		return nil, err
+	case c.Mode != arusv1.GroupMode_GROUP_MODE_UNSPECIFIED && c.Mode != g.Mode:
+		return nil, errs.ModeMismatch.New("group %q is a %s group, and the member expects a %s group", g.name, modeNames[g.Mode], modeNames[c.Mode])
 	case len(c.Topics) == 0 && len(g.Bindings) == 0:
 		return nil, errs.InvalidRequest.New("group %q is bound to no topic; name one", g.name)
 	case g.members[c.Member] == nil && len(g.members) >= maxMembers:
@@ -103,19 +117,38 @@ func (s *step) welcome(m *member, resume map[Epoch]int64) {
 	}
 }
 
-// Disconnect says that a session's stream broke. The member keeps its
-// partitions for its session timeout.
+// Disconnect says that a session has ended. The member keeps its partitions or
+// records for its session timeout.
 type Disconnect struct{ Session Session }
 
 func (c Disconnect) run(s *step) error {
-	if m := s.sessions[c.Session]; m != nil {
+	m := s.sessions[c.Session]
+	switch {
+	case m == nil:
+	case m.worker != nil && m.worker.Held() == 0:
+		s.remove(m)
+	default:
 		delete(s.sessions, c.Session)
-		m.session, s.absent[m] = 0, s.now.Add(m.sessionTimeout())
+		if m.session, s.absent[m] = 0, s.now.Add(m.sessionTimeout()); m.worker != nil {
+			m.worker.SetPrefetch(0)
+		}
 	}
 	return nil
 }
 
-// Leave removes a member, and frees its partitions at once.
+// Vanish says that a session is about to end because its client has gone or fallen silent,
+// and not because of any broker. A record that it holds may be the cause.
+type Vanish struct{ Session Session }
+
+func (c Vanish) run(s *step) error {
+	m, err := s.member(c.Session)
+	if err == nil {
+		m.blamed = true
+	}
+	return err
+}
+
+// Leave removes a member, and frees its partitions or records at once.
 type Leave struct{ Session Session }
 
 func (c Leave) run(s *step) error {
@@ -134,9 +167,14 @@ func (s *step) member(session Session) (*member, error) {
 }
 
 func (s *step) remove(m *member) {
-	for p := range m.group.partitions {
-		if p.Owner == m.id {
-			s.clearOwner(p)
+	if m.worker != nil {
+		s.takeBack(m)
+		m.worker.Dismiss()
+	} else {
+		for p := range m.group.partitions {
+			if p.Owner == m.id {
+				s.clearOwner(p)
+			}
 		}
 	}
 	delete(m.group.members, m.id)
@@ -159,6 +197,11 @@ func (Tick) run(s *step) error {
 	for m, deadline := range s.absent {
 		if !s.now.Before(deadline) {
 			s.remove(m)
+		}
+	}
+	for _, g := range s.groups {
+		if g.queue != nil {
+			s.tickQueue(g)
 		}
 	}
 	return nil

@@ -27,13 +27,34 @@ func (c Mend) run(s *step) error {
 		}
 		s.save(g)
 		for p := range g.partitions {
-			if end, known := c.End(p.binding.TopicId, p.index); known && (end < p.Committed || end == p.Committed && p.Failures > 0) {
-				s.moveTo(p, end)
+			end, known := c.End(p.binding.TopicId, p.index)
+			if !known {
+				end = math.MaxInt64
 			}
-			if owner := p.owner(); owner != nil && !p.parked() {
-				s.beginEpoch(p, owner)
-			}
+			s.mend(p, end)
+		}
+	}
+	for at, f := range s.floors {
+		if end, known := c.End(at.topicID, at.partition); known && end < f.Offset {
+			f.Offset = end
+			s.save(f)
 		}
 	}
 	return nil
+}
+
+func (s *step) mend(p *partition, end int64) {
+	if p.window != nil {
+		p.window.Truncate(end)
+		p.Epoch = uint64(s.newEpoch()) // The next coordinator opens the window under it.
+		s.save(p)
+		s.saveWindow(p)
+		return
+	}
+	if end < p.Committed || end == p.Committed && p.Trouble != nil {
+		s.moveTo(p, end)
+	}
+	if owner := p.owner(); owner != nil && !p.parked() {
+		s.beginEpoch(p, owner)
+	}
 }

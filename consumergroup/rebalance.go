@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/consumergroup/internal/assign"
-	"github.com/arusmq/arus/internal/names"
 )
 
 // rebalance moves the group toward an even assignment. A free partition is
@@ -81,14 +80,10 @@ func plan(g *group, members []*member) []wish {
 	return wishes
 }
 
-// takers returns the members that may have a topic's partitions. Redriven
-// records go to one that takes every topic, or to any if there is no such member.
-func takers(topic string, members []*member) []int {
-	retry := names.IsRetryTopic(topic)
-	anyone := retry && !slices.ContainsFunc(members, (*member).takesAll)
-	var numbers []int
+// takers returns the numbers of the members that may have a topic's partitions.
+func takers(topic string, members []*member) (numbers []int) {
 	for i, m := range members {
-		if anyone || retry && m.takesAll() || !retry && m.takes(topic) {
+		if m.mayHave(topic) {
 			numbers = append(numbers, i)
 		}
 	}
@@ -136,9 +131,10 @@ func (s *step) assignment(p *partition, offset int64) Assignment {
 		Partition: p.index,
 		Offset:    offset,
 		Committed: p.Committed,
+		Filters:   p.binding.Filters,
 	}
-	if offset == p.Committed && p.Failures > 0 {
-		a.Failures, a.Delay = p.Failures, min(max(time.UnixMilli(p.DueMs).Sub(s.now), 0), maxDelay)
+	if t := p.Trouble; offset == p.Committed && t != nil {
+		a.Failures, a.Delay = t.Failures, min(max(time.UnixMilli(t.DueMs).Sub(s.now), 0), maxDelay)
 	}
 	return a
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/arusmq/arus/consumergroup/internal/queue"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
 )
@@ -18,9 +20,14 @@ type group struct {
 	name    string
 	members map[string]*member
 	topics  map[string][]*partition // by topic id, for each binding
-	epochs  map[Epoch]*partition    // those that have an owner
+	epochs  map[Epoch]*partition    // those that have an owner or a window
 	intents []*intent               // in order; the first is being performed
 	gone    bool
+
+	queue *queue.Queue // nil in a stream group
+	// inherited are the members that may hold records from the last coordinator, which
+	// alone knew which. Nothing is handed out until each has come back or timed out.
+	inherited map[*member]bool
 }
 
 type member struct {
@@ -29,15 +36,23 @@ type member struct {
 	id      string
 	session Session // 0 while its stream is broken
 	gone    bool
+
+	worker   *queue.Worker // nil in a stream group
+	blamed   bool          // its client went, and not a broker
+	retiring bool          // it is to be told when it holds nothing
 }
 
 type partition struct {
 	*stored.Progress
-	group   *group
-	binding *stored.Binding
-	index   int32
-	heir    *member // who it is being revoked for, if anyone
-	gone    bool
+	group     *group
+	binding   *stored.Binding
+	index     int32
+	heir      *member       // who it is being revoked for, if anyone
+	window    *queue.Window // nil in a stream group
+	scan      ScanID        // the one under way, or 0
+	rereading bool          // that scan is of records that the window has
+	chosen    bool          // a scan has found that the bindings choose the record at the committed offset
+	gone      bool
 }
 
 type intent struct {
@@ -53,6 +68,13 @@ func newGroup(name string) *group {
 		members: map[string]*member{},
 		topics:  map[string][]*partition{},
 		epochs:  map[Epoch]*partition{},
+	}
+}
+
+// setUp gives a group whose settings are new, or just loaded, what its mode needs.
+func (g *group) setUp(now time.Time) {
+	if g.Mode == arusv1.GroupMode_GROUP_MODE_QUEUE {
+		g.queue, g.inherited = queue.New(g.Config.GetKeyOrder(), now), map[*member]bool{}
 	}
 }
 
@@ -93,6 +115,14 @@ func (g *group) partitions(yield func(*partition) bool) {
 	}
 }
 
+func (g *group) addMember(id string) *member {
+	m := &member{Member: new(stored.Member), group: g, id: id}
+	if g.members[id] = m; g.queue != nil {
+		m.worker = g.queue.Hire(id)
+	}
+	return m
+}
+
 // takes reports whether the member subscribes to a topic.
 func (m *member) takes(topic string) bool {
 	_, found := slices.BinarySearch(m.Topics, topic)
@@ -104,6 +134,23 @@ func (m *member) takesAll() bool {
 	return !slices.ContainsFunc(m.group.Bindings, func(b *stored.Binding) bool {
 		return !m.takes(b.Topic) && !names.IsRetryTopic(b.Topic)
 	})
+}
+
+// mayHave reports whether the member may be given a topic's records. Redriven
+// ones go to one that takes every topic, or to any if no such member is connected.
+func (m *member) mayHave(topic string) bool {
+	if !names.IsRetryTopic(topic) {
+		return m.takes(topic)
+	}
+	if m.takesAll() {
+		return true
+	}
+	for _, other := range m.group.members {
+		if other.session != 0 && other.takesAll() {
+			return false
+		}
+	}
+	return true
 }
 
 func (m *member) sessionTimeout() time.Duration {
@@ -118,7 +165,9 @@ func (m *member) releaseTimeout() time.Duration {
 func (p *partition) owner() *member { return p.group.members[p.Owner] }
 
 // parked reports whether the partition waits for a dead letter to be stored. Its epoch has then ended.
-func (p *partition) parked() bool { return p.Intent != 0 }
+func (p *partition) parked() bool { return p.Trouble.GetIntent() != 0 }
+
+func (p *partition) place() place { return place{p.binding.TopicId, p.index} }
 
 func (p *partition) name() string {
 	return "partition " + strconv.Itoa(int(p.index)) + " of topic " + strconv.Quote(p.binding.Topic)

@@ -1,6 +1,8 @@
 package consumergroup
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -21,38 +23,68 @@ const (
 	kindIntent   = "intent"
 	kindMember   = "member"
 	kindProgress = "progress"
+	kindQueued   = "queued"
+	kindTrouble  = "trouble"
 )
 
-func (g *group) write(gone bool, m proto.Message, parts ...string) *stored.Change {
-	key := stored.Key(append([]string{Prefix, g.name}, parts...)...)
+// floorsName stands for a group's name in the keys of the floors. No group can have it.
+const floorsName = "@floor"
+
+func write(gone bool, m proto.Message, parts ...string) *stored.Change {
+	key := stored.Key(append([]string{Prefix}, parts...)...)
 	if gone {
 		return stored.Delete(key)
 	}
 	return stored.Put(key, m)
 }
 
-func (g *group) change() *stored.Change { return g.write(g.gone, g.Group, kindGroup) }
+// ordinal writes a number so that keys sort by it.
+func ordinal(n uint64) string { return fmt.Sprintf("%016x", n) }
+
+func (g *group) change() *stored.Change { return write(g.gone, g.Group, g.name, kindGroup) }
 
 func (i *intent) change() *stored.Change {
-	return i.group.write(i.gone, i.Intent, kindIntent, fmt.Sprintf("%016x", i.Id))
+	return write(i.gone, i.Intent, i.group.name, kindIntent, ordinal(i.Id))
 }
 
-func (m *member) change() *stored.Change { return m.group.write(m.gone, m.Member, kindMember, m.id) }
+func (m *member) change() *stored.Change {
+	return write(m.gone, m.Member, m.group.name, kindMember, m.id)
+}
 
 func (p *partition) change() *stored.Change {
-	return p.group.write(p.gone, p.Progress, kindProgress, p.binding.TopicId, strconv.Itoa(int(p.index)))
+	return write(p.gone, p.Progress, p.group.name, kindProgress, p.place().String())
+}
+
+func (f *floor) change() *stored.Change { return write(f.gone, f.Floor, floorsName, f.place.String()) }
+
+// saveWindow brings Pebble into line with a queue's window.
+func (s *step) saveWindow(p *partition) {
+	name, at := p.group.name, p.place().String()
+	for first, page := range p.window.UnsavedPages {
+		s.changes = append(s.changes, write(page == nil, page, name, kindQueued, at, ordinal(uint64(first))))
+	}
+	for offset, trouble := range p.window.UnsavedTroubles {
+		s.changes = append(s.changes, write(trouble == nil, trouble, name, kindTrouble, at, ordinal(uint64(offset))))
+	}
+}
+
+// ChangesBindings reports whether a change may be one of what some group reads.
+func ChangesBindings(c *stored.Change) bool {
+	return bytes.HasSuffix(c.GetKey(), []byte("/"+kindGroup))
 }
 
 // Load returns the groups as Pebble has them, for a coordinator that begins its
 // term now, and the effects that the last one may have left undone.
 //
 // Every member starts out disconnected, with a full session timeout. So nobody
-// is given a partition that its old owner may still be working on.
+// is given a partition or a record that its old owner may still be working on.
 func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, error) {
 	s := &step{now: now, Machine: &Machine{
 		lastEpoch: Epoch(term << epochCounterBits),
 		groups:    map[string]*group{},
 		sessions:  map[Session]*member{},
+		floors:    map[place]*floor{},
+		scans:     map[ScanID]*partition{},
 		absent:    map[*member]time.Time{},
 		revoking:  map[*partition]time.Time{},
 	}}
@@ -63,8 +95,18 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 		s.performNext(g)
 		s.trimDeadLetters(g)
 		for p := range g.partitions {
-			s.trimRetries(p)
+			if s.trimRetries(p); p.window != nil {
+				s.feed(p)
+			}
 		}
+		for _, m := range g.members {
+			if g.queue != nil && g.queue.Unsettled() > 0 {
+				g.inherited[m] = true
+			}
+		}
+	}
+	for _, f := range s.floors {
+		s.emit(f.trim())
 	}
 	return s.Machine, s.effects, nil
 }
@@ -73,6 +115,10 @@ func (s *step) load(key []string, value []byte) error {
 	name, kind, rest := key[0], key[1], key[2:]
 	g := s.groups[strings.ToLower(name)]
 	switch {
+	case name == floorsName:
+		at, err := parsePlace(key[1:])
+		s.floors[at] = &floor{Floor: new(stored.Floor), place: at}
+		return cmp.Or(err, proto.Unmarshal(value, s.floors[at].Floor))
 	case kind == kindGroup:
 		return s.loadGroup(name, value)
 	case g == nil:
@@ -82,12 +128,20 @@ func (s *step) load(key []string, value []byte) error {
 		g.intents = append(g.intents, i)
 		return proto.Unmarshal(value, i.Intent)
 	case kind == kindMember:
-		m := &member{Member: new(stored.Member), group: g, id: rest[0]}
+		m := g.addMember(rest[0])
 		err := proto.Unmarshal(value, m.Member)
-		g.members[m.id], s.absent[m] = m, s.now.Add(m.sessionTimeout())
+		s.absent[m] = s.now.Add(m.sessionTimeout())
 		return err
-	case kind == kindProgress:
-		return g.loadProgress(rest[0], rest[1], value)
+	case kind == kindProgress, kind == kindQueued, kind == kindTrouble:
+		at, err := parsePlace(rest)
+		p := g.partition(at.topicID, at.partition)
+		if err != nil || p == nil {
+			return fmt.Errorf("group %q is not bound to that partition", g.name)
+		}
+		if kind == kindProgress {
+			return p.loadProgress(value)
+		}
+		return p.loadIntoWindow(kind, rest[2], value)
 	}
 	return fmt.Errorf("the kind %q is unknown", kind)
 }
@@ -96,21 +150,43 @@ func (s *step) loadGroup(name string, value []byte) error {
 	g := newGroup(name)
 	s.groups[strings.ToLower(name)] = g
 	err := proto.Unmarshal(value, g.Group)
+	g.setUp(s.now)
 	for _, b := range g.Bindings {
 		g.addPartitions(b)
 	}
 	return err
 }
 
-func (g *group) loadProgress(topicID, number string, value []byte) error {
-	index, err := strconv.ParseInt(number, 10, 32)
-	p := g.partition(topicID, int32(index))
-	if err != nil || p == nil {
-		return fmt.Errorf("group %q is not bound to that partition", g.name)
-	}
-	err = proto.Unmarshal(value, p.Progress)
-	if p.Owner != "" {
+func parsePlace(parts []string) (place, error) {
+	index, err := strconv.ParseInt(parts[1], 10, 32)
+	return place{parts[0], int32(index)}, err
+}
+
+func (p *partition) loadProgress(value []byte) error {
+	g, err := p.group, proto.Unmarshal(value, p.Progress)
+	if p.Epoch != 0 {
 		g.epochs[Epoch(p.Epoch)] = p
+	}
+	if g.queue != nil {
+		p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.Cursor, nil)
+	}
+	return err
+}
+
+func (p *partition) loadIntoWindow(kind, number string, value []byte) error {
+	offset, err := strconv.ParseInt(number, 16, 64)
+	if err != nil || p.window == nil {
+		return fmt.Errorf("group %q has no place for it", p.group.name)
+	}
+	if kind == kindQueued {
+		page := new(stored.Page)
+		err = proto.Unmarshal(value, page)
+		p.window.LoadPage(offset, page)
+		return err
+	}
+	trouble := new(stored.Trouble)
+	if err = proto.Unmarshal(value, trouble); err == nil && !p.window.LoadTrouble(offset, trouble) {
+		return fmt.Errorf("group %q has settled that record", p.group.name)
 	}
 	return err
 }

@@ -3,10 +3,10 @@ package consumergroup
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/arusmq/arus/consumergroup/internal/ranges"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
 )
 
@@ -24,6 +24,9 @@ type View struct {
 type PartitionView struct {
 	*arusv1.GroupPartitionStatus
 	TopicID string
+	Filters []*arusv1.Filter
+	// Unseen is where the records begin that the group has not looked at. Lag and Backlog leave them out.
+	Unseen int64
 }
 
 // Names returns the names of all groups, in order.
@@ -39,7 +42,7 @@ func (m *Machine) Names() []string {
 }
 
 // View returns the state of the group of this name.
-func (m *Machine) View(name string) (View, error) {
+func (m *Machine) View(name string, now time.Time) (View, error) {
 	g, err := m.group(name)
 	if err != nil {
 		return View{}, err
@@ -50,25 +53,56 @@ func (m *Machine) View(name string) (View, error) {
 		DeadLetterCount: ranges.Set(g.DeadLetters).Count(),
 	}
 	for _, b := range g.Bindings {
-		if !names.IsRetryTopic(b.Topic) {
-			v.Group.Bindings = append(v.Group.Bindings, &arusv1.Binding{Topic: b.Topic})
+		for _, f := range b.Filters { // The retry topic has none.
+			if choosesAll(f) {
+				f = nil
+			}
+			v.Group.Bindings = append(v.Group.Bindings, &arusv1.Binding{Topic: b.Topic, Filter: f})
 		}
 	}
 	for _, m := range inOrder(g.members) {
-		v.Members = append(v.Members, &arusv1.MemberStatus{Id: m.id, Topics: m.Topics, Connected: m.session != 0})
+		status := &arusv1.MemberStatus{Id: m.id, Topics: m.Topics, Connected: m.session != 0}
+		if m.worker != nil {
+			status.InFlight, status.Prefetch = int32(m.worker.Held()), int32(m.worker.Limit())
+		}
+		v.Members = append(v.Members, status)
 	}
+	share := g.share()
 	for p := range g.partitions {
-		v.Partitions = append(v.Partitions, PartitionView{TopicID: p.binding.TopicId, GroupPartitionStatus: &arusv1.GroupPartitionStatus{
-			Topic:           p.binding.Topic,
-			Partition:       p.index,
-			Owner:           p.Owner,
-			Epoch:           p.Epoch,
-			CommittedOffset: p.Committed,
-			Failures:        p.Failures,
-			LastError:       p.LastError,
-		}})
+		v.Partitions = append(v.Partitions, p.view(share, now))
 	}
 	return v, nil
+}
+
+func (p *partition) view(share int, now time.Time) PartitionView {
+	v := PartitionView{TopicID: p.binding.TopicId, Filters: p.binding.Filters, Unseen: p.Committed}
+	v.GroupPartitionStatus = &arusv1.GroupPartitionStatus{
+		Topic:           p.binding.Topic,
+		Partition:       p.index,
+		Owner:           p.Owner,
+		Epoch:           p.Epoch,
+		CommittedOffset: p.Committed,
+		Failures:        p.Trouble.GetFailures(),
+		LastError:       p.Trouble.GetLastError(),
+	}
+	if w := p.window; w != nil {
+		v.Unseen, v.Lag, v.Full = w.Cursor(), int64(w.Unsettled()), w.Unsettled() >= share
+		v.Backlog, v.Blocker = w.Backlog(), w.Blocker(v.Full, now)
+	}
+	return v
+}
+
+// Filters returns those through which any group reads a topic. If one chooses all, it is the only one.
+func (m *Machine) Filters(topicID string) (filters []*arusv1.Filter) {
+	for _, g := range m.groups {
+		if partitions := g.topics[topicID]; len(partitions) > 0 {
+			filters = append(filters, partitions[0].binding.Filters...)
+		}
+	}
+	if i := slices.IndexFunc(filters, choosesAll); i >= 0 {
+		return filters[i : i+1]
+	}
+	return filters
 }
 
 // Reads reports whether a group is bound to the topic with this id.

@@ -19,6 +19,7 @@ import (
 	"github.com/arusmq/arus/server/internal/coordinate"
 	"github.com/arusmq/arus/server/internal/deliver"
 	"github.com/arusmq/arus/server/internal/produce"
+	"github.com/arusmq/arus/server/internal/recent"
 	"github.com/arusmq/arus/server/internal/rpc"
 )
 
@@ -148,9 +149,10 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 	if err != nil {
 		return parts, err
 	}
-	s.groups = coordinate.New(s.node, c.Logger)
-	s.consumers = deliver.NewHub(s.node, s.groups, c.Logger)
-	parts = rpc.Parts{Node: s.node, Groups: s.groups, Producers: produce.New(s.node, c.AutoCreateTopics), Consumers: s.consumers, Logger: c.Logger}
+	cache := new(recent.Cache)
+	s.groups = coordinate.New(s.node, cache, c.Logger)
+	s.consumers = deliver.NewHub(s.node, s.groups, cache, c.Logger)
+	parts = rpc.Parts{Node: s.node, Groups: s.groups, Producers: produce.New(s.node, s.groups, c.AutoCreateTopics), Consumers: s.consumers, Logger: c.Logger}
 	parts.Serving, s.beginDrain = context.WithCancel(context.Background())
 	if err = s.node.Start(peerSocket, parts.RegisterForPeers); err == nil && peerSocket == nil {
 		select {

@@ -208,6 +208,9 @@ func (n *Node) CutOff() bool {
 	return g == nil || !stored.Majority(stored.NodesOf(g.Members().GetVoters()), n.Network.Live)
 }
 
+// CatalogCurrent reports whether the catalog here is keeping up with the controller's.
+func (n *Node) CatalogCurrent() bool { return n.keeper.CatalogCurrent() }
+
 // Failed gives an error if the node cannot go on, as when it can no longer store what it cannot run without.
 func (n *Node) Failed() <-chan error { return n.failed }
 

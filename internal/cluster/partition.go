@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/cluster/route"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
@@ -106,6 +107,18 @@ func CheckOffset(topic string, index int32, offset int64, b Bounds) error {
 			offset, index, topic, b.Start, b.End)
 	}
 	return nil
+}
+
+// FirstKept returns the first offset at or after from that still has a record,
+// or else the end, given what a read at from returned.
+func FirstKept(run []byte, from int64, bounds Bounds) int64 {
+	switch {
+	case from < bounds.Start:
+		return bounds.Start
+	case len(run) == 0:
+		return max(from, bounds.End)
+	}
+	return max(from, batch.Frame(run).Header().BaseOffset)
 }
 
 // Seek returns the offset of a position in a partition. It must be within the partition's bounds.

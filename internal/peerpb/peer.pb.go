@@ -1637,6 +1637,52 @@ func (x *Logs) GetLogs() []string {
 	return nil
 }
 
+// Filters is a list of them.
+type Filters struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The filters. An empty one chooses all.
+	Filters       []*v1.Filter `protobuf:"bytes,1,rep,name=filters,proto3" json:"filters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Filters) Reset() {
+	*x = Filters{}
+	mi := &file_peer_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Filters) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Filters) ProtoMessage() {}
+
+func (x *Filters) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Filters.ProtoReflect.Descriptor instead.
+func (*Filters) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Filters) GetFilters() []*v1.Filter {
+	if x != nil {
+		return x.Filters
+	}
+	return nil
+}
+
 // A MemberCommand is one of the commands of package consumergroup, which describes them.
 type MemberCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1652,6 +1698,13 @@ type MemberCommand struct {
 	//	*MemberCommand_Release
 	//	*MemberCommand_Seek
 	//	*MemberCommand_Leave
+	//	*MemberCommand_Ack
+	//	*MemberCommand_Extend
+	//	*MemberCommand_Return
+	//	*MemberCommand_Unreadable
+	//	*MemberCommand_Prefetch
+	//	*MemberCommand_Retire
+	//	*MemberCommand_Vanish
 	Kind          isMemberCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1659,7 +1712,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1671,7 +1724,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1684,7 +1737,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{23}
+	return file_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -1755,6 +1808,69 @@ func (x *MemberCommand) GetLeave() *Empty {
 	return nil
 }
 
+func (x *MemberCommand) GetAck() *v1.Offsets {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberCommand_Ack); ok {
+			return x.Ack
+		}
+	}
+	return nil
+}
+
+func (x *MemberCommand) GetExtend() *v1.Offsets {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberCommand_Extend); ok {
+			return x.Extend
+		}
+	}
+	return nil
+}
+
+func (x *MemberCommand) GetReturn() *v1.Offsets {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberCommand_Return); ok {
+			return x.Return
+		}
+	}
+	return nil
+}
+
+func (x *MemberCommand) GetUnreadable() *v1.Offsets {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberCommand_Unreadable); ok {
+			return x.Unreadable
+		}
+	}
+	return nil
+}
+
+func (x *MemberCommand) GetPrefetch() int32 {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberCommand_Prefetch); ok {
+			return x.Prefetch
+		}
+	}
+	return 0
+}
+
+func (x *MemberCommand) GetRetire() *Empty {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberCommand_Retire); ok {
+			return x.Retire
+		}
+	}
+	return nil
+}
+
+func (x *MemberCommand) GetVanish() *Empty {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberCommand_Vanish); ok {
+			return x.Vanish
+		}
+	}
+	return nil
+}
+
 type isMemberCommand_Kind interface {
 	isMemberCommand_Kind()
 }
@@ -1789,6 +1905,41 @@ type MemberCommand_Leave struct {
 	Leave *Empty `protobuf:"bytes,7,opt,name=leave,proto3,oneof"`
 }
 
+type MemberCommand_Ack struct {
+	// An ack.
+	Ack *v1.Offsets `protobuf:"bytes,8,opt,name=ack,proto3,oneof"`
+}
+
+type MemberCommand_Extend struct {
+	// An extension of leases.
+	Extend *v1.Offsets `protobuf:"bytes,9,opt,name=extend,proto3,oneof"`
+}
+
+type MemberCommand_Return struct {
+	// A return of records by the client.
+	Return *v1.Offsets `protobuf:"bytes,10,opt,name=return,proto3,oneof"`
+}
+
+type MemberCommand_Unreadable struct {
+	// A return of records that could not be read.
+	Unreadable *v1.Offsets `protobuf:"bytes,11,opt,name=unreadable,proto3,oneof"`
+}
+
+type MemberCommand_Prefetch struct {
+	// A new prefetch.
+	Prefetch int32 `protobuf:"varint,12,opt,name=prefetch,proto3,oneof"`
+}
+
+type MemberCommand_Retire struct {
+	// A retirement.
+	Retire *Empty `protobuf:"bytes,13,opt,name=retire,proto3,oneof"`
+}
+
+type MemberCommand_Vanish struct {
+	// The client's end of the stream has gone.
+	Vanish *Empty `protobuf:"bytes,14,opt,name=vanish,proto3,oneof"`
+}
+
 func (*MemberCommand_Join) isMemberCommand_Kind() {}
 
 func (*MemberCommand_Commit) isMemberCommand_Kind() {}
@@ -1800,6 +1951,20 @@ func (*MemberCommand_Release) isMemberCommand_Kind() {}
 func (*MemberCommand_Seek) isMemberCommand_Kind() {}
 
 func (*MemberCommand_Leave) isMemberCommand_Kind() {}
+
+func (*MemberCommand_Ack) isMemberCommand_Kind() {}
+
+func (*MemberCommand_Extend) isMemberCommand_Kind() {}
+
+func (*MemberCommand_Return) isMemberCommand_Kind() {}
+
+func (*MemberCommand_Unreadable) isMemberCommand_Kind() {}
+
+func (*MemberCommand_Prefetch) isMemberCommand_Kind() {}
+
+func (*MemberCommand_Retire) isMemberCommand_Kind() {}
+
+func (*MemberCommand_Vanish) isMemberCommand_Kind() {}
 
 // Join connects a member.
 type Join struct {
@@ -1819,14 +1984,22 @@ type Join struct {
 	// How long it may take to release a partition.
 	ReleaseTimeoutNs int64 `protobuf:"varint,7,opt,name=release_timeout_ns,json=releaseTimeoutNs,proto3" json:"release_timeout_ns,omitempty"`
 	// How far it had received the epochs of its last session.
-	Resume        map[uint64]int64 `protobuf:"bytes,8,rep,name=resume,proto3" json:"resume,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Resume map[uint64]int64 `protobuf:"bytes,8,rep,name=resume,proto3" json:"resume,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// How many records of a queue it may hold; 0 to go by its pace.
+	Prefetch int32 `protobuf:"varint,9,opt,name=prefetch,proto3" json:"prefetch,omitempty"`
+	// How many it works on at once.
+	Concurrency int32 `protobuf:"varint,10,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	// How many bytes of them it may hold.
+	WindowBytes int64 `protobuf:"varint,11,opt,name=window_bytes,json=windowBytes,proto3" json:"window_bytes,omitempty"`
+	// What it has, if it has outlived its last session.
+	Holding       *v1.Holding `protobuf:"bytes,12,opt,name=holding,proto3" json:"holding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1838,7 +2011,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1851,7 +2024,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{24}
+	return file_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Join) GetGroup() string {
@@ -1910,6 +2083,34 @@ func (x *Join) GetResume() map[uint64]int64 {
 	return nil
 }
 
+func (x *Join) GetPrefetch() int32 {
+	if x != nil {
+		return x.Prefetch
+	}
+	return 0
+}
+
+func (x *Join) GetConcurrency() int32 {
+	if x != nil {
+		return x.Concurrency
+	}
+	return 0
+}
+
+func (x *Join) GetWindowBytes() int64 {
+	if x != nil {
+		return x.WindowBytes
+	}
+	return 0
+}
+
+func (x *Join) GetHolding() *v1.Holding {
+	if x != nil {
+		return x.Holding
+	}
+	return nil
+}
+
 // Settle commits up to a record, and perhaps fails that one.
 type Settle struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1922,14 +2123,16 @@ type Settle struct {
 	// Give up at once.
 	Reject bool `protobuf:"varint,4,opt,name=reject,proto3" json:"reject,omitempty"`
 	// The wait before the next attempt.
-	DelayNs       *int64 `protobuf:"varint,5,opt,name=delay_ns,json=delayNs,proto3,oneof" json:"delay_ns,omitempty"`
+	DelayNs *int64 `protobuf:"varint,5,opt,name=delay_ns,json=delayNs,proto3,oneof" json:"delay_ns,omitempty"`
+	// The attempt that failed, or 0.
+	Attempt       int32 `protobuf:"varint,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1941,7 +2144,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1954,7 +2157,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{25}
+	return file_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -1992,6 +2195,13 @@ func (x *Settle) GetDelayNs() int64 {
 	return 0
 }
 
+func (x *Settle) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
 // Seek moves a member in one partition.
 type Seek struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2000,14 +2210,16 @@ type Seek struct {
 	// The partition.
 	Partition int32 `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	// Where to.
-	Offset        int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The client named that very offset.
+	Exact         bool `protobuf:"varint,4,opt,name=exact,proto3" json:"exact,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2019,7 +2231,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2032,7 +2244,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{26}
+	return file_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -2056,6 +2268,13 @@ func (x *Seek) GetOffset() int64 {
 	return 0
 }
 
+func (x *Seek) GetExact() bool {
+	if x != nil {
+		return x.Exact
+	}
+	return false
+}
+
 // A MemberEvent is news for a member, or the reply to a command.
 type MemberEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2068,6 +2287,11 @@ type MemberEvent struct {
 	//	*MemberEvent_Revoking
 	//	*MemberEvent_Unassigned
 	//	*MemberEvent_Dismissed
+	//	*MemberEvent_Enlisted
+	//	*MemberEvent_Granted
+	//	*MemberEvent_Gap
+	//	*MemberEvent_Stalled
+	//	*MemberEvent_Retired
 	Kind isMemberEvent_Kind `protobuf_oneof:"kind"`
 	// Why.
 	Error *v1.Error `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
@@ -2079,7 +2303,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2091,7 +2315,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2104,7 +2328,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -2159,6 +2383,51 @@ func (x *MemberEvent) GetDismissed() *Empty {
 	return nil
 }
 
+func (x *MemberEvent) GetEnlisted() *Enlisted {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberEvent_Enlisted); ok {
+			return x.Enlisted
+		}
+	}
+	return nil
+}
+
+func (x *MemberEvent) GetGranted() *Granted {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberEvent_Granted); ok {
+			return x.Granted
+		}
+	}
+	return nil
+}
+
+func (x *MemberEvent) GetGap() *v1.Gap {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberEvent_Gap); ok {
+			return x.Gap
+		}
+	}
+	return nil
+}
+
+func (x *MemberEvent) GetStalled() *v1.Stalled {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberEvent_Stalled); ok {
+			return x.Stalled
+		}
+	}
+	return nil
+}
+
+func (x *MemberEvent) GetRetired() *Empty {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberEvent_Retired); ok {
+			return x.Retired
+		}
+	}
+	return nil
+}
+
 func (x *MemberEvent) GetError() *v1.Error {
 	if x != nil {
 		return x.Error
@@ -2202,6 +2471,31 @@ type MemberEvent_Dismissed struct {
 	Dismissed *Empty `protobuf:"bytes,5,opt,name=dismissed,proto3,oneof"`
 }
 
+type MemberEvent_Enlisted struct {
+	// The group is a queue.
+	Enlisted *Enlisted `protobuf:"bytes,8,opt,name=enlisted,proto3,oneof"`
+}
+
+type MemberEvent_Granted struct {
+	// The member is to have these records.
+	Granted *Granted `protobuf:"bytes,9,opt,name=granted,proto3,oneof"`
+}
+
+type MemberEvent_Gap struct {
+	// Records were gone before the queue could read them.
+	Gap *v1.Gap `protobuf:"bytes,10,opt,name=gap,proto3,oneof"`
+}
+
+type MemberEvent_Stalled struct {
+	// The queue cannot read a partition.
+	Stalled *v1.Stalled `protobuf:"bytes,11,opt,name=stalled,proto3,oneof"`
+}
+
+type MemberEvent_Retired struct {
+	// A retiring member holds nothing.
+	Retired *Empty `protobuf:"bytes,12,opt,name=retired,proto3,oneof"`
+}
+
 func (*MemberEvent_Reply) isMemberEvent_Kind() {}
 
 func (*MemberEvent_Assigned) isMemberEvent_Kind() {}
@@ -2212,18 +2506,30 @@ func (*MemberEvent_Unassigned) isMemberEvent_Kind() {}
 
 func (*MemberEvent_Dismissed) isMemberEvent_Kind() {}
 
+func (*MemberEvent_Enlisted) isMemberEvent_Kind() {}
+
+func (*MemberEvent_Granted) isMemberEvent_Kind() {}
+
+func (*MemberEvent_Gap) isMemberEvent_Kind() {}
+
+func (*MemberEvent_Stalled) isMemberEvent_Kind() {}
+
+func (*MemberEvent_Retired) isMemberEvent_Kind() {}
+
 // Assigned begins epochs.
 type Assigned struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each partition.
-	Assignments   []*Assignment `protobuf:"bytes,1,rep,name=assignments,proto3" json:"assignments,omitempty"`
+	Assignments []*Assignment `protobuf:"bytes,1,rep,name=assignments,proto3" json:"assignments,omitempty"`
+	// The filters of their topics, by topic id.
+	Filters       map[string]*Filters `protobuf:"bytes,2,rep,name=filters,proto3" json:"filters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2235,7 +2541,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2248,7 +2554,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -2256,6 +2562,159 @@ func (x *Assigned) GetAssignments() []*Assignment {
 		return x.Assignments
 	}
 	return nil
+}
+
+func (x *Assigned) GetFilters() map[string]*Filters {
+	if x != nil {
+		return x.Filters
+	}
+	return nil
+}
+
+// Enlisted is a queue member's first news.
+type Enlisted struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The coordinator's term.
+	Term uint64 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	// What it still holds.
+	Held          []*v1.Offsets `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Enlisted) Reset() {
+	*x = Enlisted{}
+	mi := &file_peer_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Enlisted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Enlisted) ProtoMessage() {}
+
+func (x *Enlisted) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
+func (*Enlisted) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Enlisted) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Enlisted) GetHeld() []*v1.Offsets {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
+// Granted names records that a queue's member now holds.
+type Granted struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their epoch.
+	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The topic's name.
+	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	// The topic's id.
+	TopicId string `protobuf:"bytes,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// The partition.
+	Partition int32 `protobuf:"varint,4,opt,name=partition,proto3" json:"partition,omitempty"`
+	// In order.
+	Offsets []int64 `protobuf:"varint,5,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	// How often each has failed.
+	Failures      int32 `protobuf:"varint,6,opt,name=failures,proto3" json:"failures,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Granted) Reset() {
+	*x = Granted{}
+	mi := &file_peer_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Granted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Granted) ProtoMessage() {}
+
+func (x *Granted) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Granted.ProtoReflect.Descriptor instead.
+func (*Granted) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Granted) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Granted) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Granted) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *Granted) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *Granted) GetOffsets() []int64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+func (x *Granted) GetFailures() int32 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
 }
 
 // An Assignment begins an epoch.
@@ -2283,7 +2742,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2295,7 +2754,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2308,7 +2767,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -2372,7 +2831,7 @@ var File_peer_proto protoreflect.FileDescriptor
 const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"peer.proto\x12\tarus.peer\x1a\x15arus/v1/cluster.proto\x1a\x13arus/v1/error.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\fstored.proto\"\a\n" +
+	"peer.proto\x12\tarus.peer\x1a\x15arus/v1/cluster.proto\x1a\x15arus/v1/consume.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\fstored.proto\"\a\n" +
 	"\x05Empty\"\x9a\x01\n" +
 	"\x06Packet\x121\n" +
 	"\tenvelopes\x18\x01 \x03(\v2\x13.arus.peer.EnvelopeR\tenvelopes\x12&\n" +
@@ -2485,7 +2944,9 @@ const file_peer_proto_rawDesc = "" +
 	"\x05bytes\x18\n" +
 	" \x01(\x03R\x05bytes\"\x1a\n" +
 	"\x04Logs\x12\x12\n" +
-	"\x04logs\x18\x01 \x03(\tR\x04logs\"\x91\x02\n" +
+	"\x04logs\x18\x01 \x03(\tR\x04logs\"4\n" +
+	"\aFilters\x12)\n" +
+	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xb9\x04\n" +
 	"\rMemberCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
 	"\x04join\x18\x02 \x01(\v2\x0f.arus.peer.JoinH\x00R\x04join\x12+\n" +
@@ -2493,8 +2954,18 @@ const file_peer_proto_rawDesc = "" +
 	"\x04fail\x18\x04 \x01(\v2\x11.arus.peer.SettleH\x00R\x04fail\x12\x1a\n" +
 	"\arelease\x18\x05 \x01(\x04H\x00R\arelease\x12%\n" +
 	"\x04seek\x18\x06 \x01(\v2\x0f.arus.peer.SeekH\x00R\x04seek\x12(\n" +
-	"\x05leave\x18\a \x01(\v2\x10.arus.peer.EmptyH\x00R\x05leaveB\x06\n" +
-	"\x04kind\"\xe9\x02\n" +
+	"\x05leave\x18\a \x01(\v2\x10.arus.peer.EmptyH\x00R\x05leave\x12$\n" +
+	"\x03ack\x18\b \x01(\v2\x10.arus.v1.OffsetsH\x00R\x03ack\x12*\n" +
+	"\x06extend\x18\t \x01(\v2\x10.arus.v1.OffsetsH\x00R\x06extend\x12*\n" +
+	"\x06return\x18\n" +
+	" \x01(\v2\x10.arus.v1.OffsetsH\x00R\x06return\x122\n" +
+	"\n" +
+	"unreadable\x18\v \x01(\v2\x10.arus.v1.OffsetsH\x00R\n" +
+	"unreadable\x12\x1c\n" +
+	"\bprefetch\x18\f \x01(\x05H\x00R\bprefetch\x12*\n" +
+	"\x06retire\x18\r \x01(\v2\x10.arus.peer.EmptyH\x00R\x06retire\x12*\n" +
+	"\x06vanish\x18\x0e \x01(\v2\x10.arus.peer.EmptyH\x00R\x06vanishB\x06\n" +
+	"\x04kind\"\xf6\x03\n" +
 	"\x04Join\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
 	"\x06member\x18\x02 \x01(\tR\x06member\x12&\n" +
@@ -2503,21 +2974,28 @@ const file_peer_proto_rawDesc = "" +
 	"\x05start\x18\x05 \x01(\v2\x11.arus.v1.PositionR\x05start\x12,\n" +
 	"\x12session_timeout_ns\x18\x06 \x01(\x03R\x10sessionTimeoutNs\x12,\n" +
 	"\x12release_timeout_ns\x18\a \x01(\x03R\x10releaseTimeoutNs\x123\n" +
-	"\x06resume\x18\b \x03(\v2\x1b.arus.peer.Join.ResumeEntryR\x06resume\x1a9\n" +
+	"\x06resume\x18\b \x03(\v2\x1b.arus.peer.Join.ResumeEntryR\x06resume\x12\x1a\n" +
+	"\bprefetch\x18\t \x01(\x05R\bprefetch\x12 \n" +
+	"\vconcurrency\x18\n" +
+	" \x01(\x05R\vconcurrency\x12!\n" +
+	"\fwindow_bytes\x18\v \x01(\x03R\vwindowBytes\x12*\n" +
+	"\aholding\x18\f \x01(\v2\x10.arus.v1.HoldingR\aholding\x1a9\n" +
 	"\vResumeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x91\x01\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xab\x01\n" +
 	"\x06Settle\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x14\n" +
 	"\x05error\x18\x03 \x01(\tR\x05error\x12\x16\n" +
 	"\x06reject\x18\x04 \x01(\bR\x06reject\x12\x1e\n" +
-	"\bdelay_ns\x18\x05 \x01(\x03H\x00R\adelayNs\x88\x01\x01B\v\n" +
-	"\t_delay_ns\"W\n" +
+	"\bdelay_ns\x18\x05 \x01(\x03H\x00R\adelayNs\x88\x01\x01\x12\x18\n" +
+	"\aattempt\x18\x06 \x01(\x05R\aattemptB\v\n" +
+	"\t_delay_ns\"m\n" +
 	"\x04Seek\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x03R\x06offset\"\x97\x02\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x14\n" +
+	"\x05exact\x18\x04 \x01(\bR\x05exact\"\xf8\x03\n" +
 	"\vMemberEvent\x12\x16\n" +
 	"\x05reply\x18\x01 \x01(\x04H\x00R\x05reply\x121\n" +
 	"\bassigned\x18\x02 \x01(\v2\x13.arus.peer.AssignedH\x00R\bassigned\x12\x1c\n" +
@@ -2525,13 +3003,33 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"unassigned\x18\x04 \x01(\x04H\x00R\n" +
 	"unassigned\x120\n" +
-	"\tdismissed\x18\x05 \x01(\v2\x10.arus.peer.EmptyH\x00R\tdismissed\x12$\n" +
+	"\tdismissed\x18\x05 \x01(\v2\x10.arus.peer.EmptyH\x00R\tdismissed\x121\n" +
+	"\benlisted\x18\b \x01(\v2\x13.arus.peer.EnlistedH\x00R\benlisted\x12.\n" +
+	"\agranted\x18\t \x01(\v2\x12.arus.peer.GrantedH\x00R\agranted\x12 \n" +
+	"\x03gap\x18\n" +
+	" \x01(\v2\f.arus.v1.GapH\x00R\x03gap\x12,\n" +
+	"\astalled\x18\v \x01(\v2\x10.arus.v1.StalledH\x00R\astalled\x12,\n" +
+	"\aretired\x18\f \x01(\v2\x10.arus.peer.EmptyH\x00R\aretired\x12$\n" +
 	"\x05error\x18\x06 \x01(\v2\x0e.arus.v1.ErrorR\x05error\x12\x1d\n" +
 	"\n" +
 	"timeout_ns\x18\a \x01(\x03R\ttimeoutNsB\x06\n" +
-	"\x04kind\"C\n" +
+	"\x04kind\"\xcf\x01\n" +
 	"\bAssigned\x127\n" +
-	"\vassignments\x18\x01 \x03(\v2\x15.arus.peer.AssignmentR\vassignments\"\xde\x01\n" +
+	"\vassignments\x18\x01 \x03(\v2\x15.arus.peer.AssignmentR\vassignments\x12:\n" +
+	"\afilters\x18\x02 \x03(\v2 .arus.peer.Assigned.FiltersEntryR\afilters\x1aN\n" +
+	"\fFiltersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.arus.peer.FiltersR\x05value:\x028\x01\"D\n" +
+	"\bEnlisted\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\x04R\x04term\x12$\n" +
+	"\x04held\x18\x02 \x03(\v2\x10.arus.v1.OffsetsR\x04held\"\xa4\x01\n" +
+	"\aGranted\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x19\n" +
+	"\btopic_id\x18\x03 \x01(\tR\atopicId\x12\x1c\n" +
+	"\tpartition\x18\x04 \x01(\x05R\tpartition\x12\x18\n" +
+	"\aoffsets\x18\x05 \x03(\x03R\aoffsets\x12\x1a\n" +
+	"\bfailures\x18\x06 \x01(\x05R\bfailures\"\xde\x01\n" +
 	"\n" +
 	"Assignment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
@@ -2561,11 +3059,12 @@ const file_peer_proto_rawDesc = "" +
 	"\x06Follow\x12\x12.arus.peer.Decided\x1a\x10.arus.peer.Empty\x12=\n" +
 	"\x06Survey\x12\x18.arus.peer.SurveyRequest\x1a\x19.arus.peer.SurveyResponse\x12*\n" +
 	"\x05Usurp\x12\x0f.arus.peer.Logs\x1a\x10.arus.peer.Empty\x12*\n" +
-	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2\xae\x01\n" +
+	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2\xde\x01\n" +
 	"\fGroupService\x12>\n" +
 	"\x06Attend\x12\x18.arus.peer.MemberCommand\x1a\x16.arus.peer.MemberEvent(\x010\x01\x122\n" +
 	"\fFollowTopics\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12*\n" +
-	"\x04Mend\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.EmptyB(Z&github.com/arusmq/arus/internal/peerpbb\x06proto3"
+	"\x04Mend\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12.\n" +
+	"\bBindings\x12\x0e.arus.v1.Topic\x1a\x12.arus.peer.FiltersB(Z&github.com/arusmq/arus/internal/peerpbb\x06proto3"
 
 var (
 	file_peer_proto_rawDescOnce sync.Once
@@ -2579,7 +3078,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
@@ -2604,114 +3103,141 @@ var file_peer_proto_goTypes = []any{
 	(*SurveyResponse)(nil),          // 20: arus.peer.SurveyResponse
 	(*ReplicaStatus)(nil),           // 21: arus.peer.ReplicaStatus
 	(*Logs)(nil),                    // 22: arus.peer.Logs
-	(*MemberCommand)(nil),           // 23: arus.peer.MemberCommand
-	(*Join)(nil),                    // 24: arus.peer.Join
-	(*Settle)(nil),                  // 25: arus.peer.Settle
-	(*Seek)(nil),                    // 26: arus.peer.Seek
-	(*MemberEvent)(nil),             // 27: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 28: arus.peer.Assigned
-	(*Assignment)(nil),              // 29: arus.peer.Assignment
-	nil,                             // 30: arus.peer.Report.MembersEntry
-	nil,                             // 31: arus.peer.Report.DamagedEntry
-	nil,                             // 32: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 33: arus.peer.Join.ResumeEntry
-	(*stored.Point)(nil),            // 34: arus.stored.Point
-	(*v1.Error)(nil),                // 35: arus.v1.Error
-	(*stored.Range)(nil),            // 36: arus.stored.Range
-	(*stored.Identity)(nil),         // 37: arus.stored.Identity
-	(*v1.Topic)(nil),                // 38: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 39: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 40: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 41: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 42: arus.stored.Broker
-	(v1.GroupMode)(0),               // 43: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 44: arus.v1.Position
-	(*stored.Membership)(nil),       // 45: arus.stored.Membership
+	(*Filters)(nil),                 // 23: arus.peer.Filters
+	(*MemberCommand)(nil),           // 24: arus.peer.MemberCommand
+	(*Join)(nil),                    // 25: arus.peer.Join
+	(*Settle)(nil),                  // 26: arus.peer.Settle
+	(*Seek)(nil),                    // 27: arus.peer.Seek
+	(*MemberEvent)(nil),             // 28: arus.peer.MemberEvent
+	(*Assigned)(nil),                // 29: arus.peer.Assigned
+	(*Enlisted)(nil),                // 30: arus.peer.Enlisted
+	(*Granted)(nil),                 // 31: arus.peer.Granted
+	(*Assignment)(nil),              // 32: arus.peer.Assignment
+	nil,                             // 33: arus.peer.Report.MembersEntry
+	nil,                             // 34: arus.peer.Report.DamagedEntry
+	nil,                             // 35: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 36: arus.peer.Join.ResumeEntry
+	nil,                             // 37: arus.peer.Assigned.FiltersEntry
+	(*stored.Point)(nil),            // 38: arus.stored.Point
+	(*v1.Error)(nil),                // 39: arus.v1.Error
+	(*stored.Range)(nil),            // 40: arus.stored.Range
+	(*stored.Identity)(nil),         // 41: arus.stored.Identity
+	(*v1.Topic)(nil),                // 42: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 43: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 44: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 45: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 46: arus.stored.Broker
+	(*v1.Filter)(nil),               // 47: arus.v1.Filter
+	(*v1.Offsets)(nil),              // 48: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 49: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 50: arus.v1.Position
+	(*v1.Holding)(nil),              // 51: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 52: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 53: arus.v1.Stalled
+	(*stored.Membership)(nil),       // 54: arus.stored.Membership
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
-	34, // 2: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	38, // 2: arus.peer.Envelope.end:type_name -> arus.stored.Point
 	7,  // 3: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	35, // 4: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	39, // 4: arus.peer.Write.refusal:type_name -> arus.v1.Error
 	9,  // 5: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	35, // 6: arus.peer.Written.error:type_name -> arus.v1.Error
-	36, // 7: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	37, // 8: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	38, // 9: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	38, // 10: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	39, // 11: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	40, // 12: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	41, // 13: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	39, // 6: arus.peer.Written.error:type_name -> arus.v1.Error
+	40, // 7: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	41, // 8: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	42, // 9: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	42, // 10: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	43, // 11: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	44, // 12: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	45, // 13: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
 	14, // 14: arus.peer.Decision.admit:type_name -> arus.peer.Admit
 	15, // 15: arus.peer.Decision.report:type_name -> arus.peer.Report
 	17, // 16: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	42, // 17: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	42, // 18: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	30, // 19: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	31, // 20: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	32, // 21: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	38, // 22: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	46, // 17: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	46, // 18: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	33, // 19: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	34, // 20: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	35, // 21: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	42, // 22: arus.peer.Decided.topic:type_name -> arus.v1.Topic
 	21, // 23: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	35, // 24: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	36, // 25: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	24, // 26: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	25, // 27: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	25, // 28: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	26, // 29: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,  // 30: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	43, // 31: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	44, // 32: arus.peer.Join.start:type_name -> arus.v1.Position
-	33, // 33: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	28, // 34: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 35: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	35, // 36: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	29, // 37: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	45, // 38: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	16, // 39: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	1,  // 40: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 41: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 42: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	5,  // 43: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 44: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 45: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	10, // 46: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 47: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 48: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 49: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	42, // 50: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	13, // 51: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	18, // 52: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	19, // 53: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	22, // 54: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 55: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	23, // 56: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 57: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 58: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	0,  // 59: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 60: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 61: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 62: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	36, // 63: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	36, // 64: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	11, // 65: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 66: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 67: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	12, // 68: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	37, // 69: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	18, // 70: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 71: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	20, // 72: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 73: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 74: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	27, // 75: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 76: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 77: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	59, // [59:78] is the sub-list for method output_type
-	40, // [40:59] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	39, // 24: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	40, // 25: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	47, // 26: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	25, // 27: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	26, // 28: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	26, // 29: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	27, // 30: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,  // 31: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	48, // 32: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	48, // 33: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	48, // 34: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	48, // 35: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,  // 36: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,  // 37: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
+	49, // 38: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	50, // 39: arus.peer.Join.start:type_name -> arus.v1.Position
+	36, // 40: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	51, // 41: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	29, // 42: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,  // 43: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	30, // 44: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
+	31, // 45: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	52, // 46: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	53, // 47: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,  // 48: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	39, // 49: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	32, // 50: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	37, // 51: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	48, // 52: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	54, // 53: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	16, // 54: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	23, // 55: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,  // 56: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 57: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 58: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	5,  // 59: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 60: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 61: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	10, // 62: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 63: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 64: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 65: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	46, // 66: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	13, // 67: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	18, // 68: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	19, // 69: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	22, // 70: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 71: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	24, // 72: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 73: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 74: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	42, // 75: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,  // 76: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 77: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 78: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 79: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	40, // 80: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	40, // 81: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	11, // 82: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 83: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 84: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	12, // 85: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	41, // 86: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	18, // 87: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 88: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	20, // 89: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 90: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 91: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	28, // 92: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 93: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 94: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	23, // 95: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	76, // [76:96] is the sub-list for method output_type
+	56, // [56:76] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -2730,21 +3256,33 @@ func file_peer_proto_init() {
 		(*Decision_Report)(nil),
 		(*Decision_WriteOff)(nil),
 	}
-	file_peer_proto_msgTypes[23].OneofWrappers = []any{
+	file_peer_proto_msgTypes[24].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
 		(*MemberCommand_Release)(nil),
 		(*MemberCommand_Seek)(nil),
 		(*MemberCommand_Leave)(nil),
+		(*MemberCommand_Ack)(nil),
+		(*MemberCommand_Extend)(nil),
+		(*MemberCommand_Return)(nil),
+		(*MemberCommand_Unreadable)(nil),
+		(*MemberCommand_Prefetch)(nil),
+		(*MemberCommand_Retire)(nil),
+		(*MemberCommand_Vanish)(nil),
 	}
-	file_peer_proto_msgTypes[25].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[27].OneofWrappers = []any{
+	file_peer_proto_msgTypes[26].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[28].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
 		(*MemberEvent_Unassigned)(nil),
 		(*MemberEvent_Dismissed)(nil),
+		(*MemberEvent_Enlisted)(nil),
+		(*MemberEvent_Granted)(nil),
+		(*MemberEvent_Gap)(nil),
+		(*MemberEvent_Stalled)(nil),
+		(*MemberEvent_Retired)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2752,7 +3290,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   34,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

@@ -1,19 +1,22 @@
 // Package stored defines what the broker keeps in Pebble: the messages in
 // stored.proto, under these keys.
 //
-//	identity                              Identity
-//	raft/<log>/replica                    Replica
-//	raft/<log>/hard                       raftpb.HardState: term and vote
-//	raft/<log>/members                    Membership
-//	raft/<log>/applied                    Checkpoint
-//	raft/<log>/producer/<id>              Producer
-//	catalog/broker/<node id>              Broker
-//	catalog/placement/<log>               Placement
-//	catalog/topic/<topic id>              Topic
-//	group/<name>/group                    Group
-//	group/<name>/intent/<id>              Intent
-//	group/<name>/member/<id>              Member
-//	group/<name>/progress/<topic id>/<n>  Progress
+//	identity                                       Identity
+//	raft/<log>/replica                             Replica
+//	raft/<log>/hard                                raftpb.HardState: term and vote
+//	raft/<log>/members                             Membership
+//	raft/<log>/applied                             Checkpoint
+//	raft/<log>/producer/<id>                       Producer
+//	catalog/broker/<node id>                       Broker
+//	catalog/placement/<log>                        Placement
+//	catalog/topic/<topic id>                       Topic
+//	group/@floor/<log>                             Floor
+//	group/<name>/group                             Group
+//	group/<name>/intent/<id>                       Intent
+//	group/<name>/member/<id>                       Member
+//	group/<name>/progress/<log>                    Progress
+//	group/<name>/queued/<log>/<first offset>       Page
+//	group/<name>/trouble/<log>/<offset>            Trouble
 //
 // <log> is <topic id>/<partition>. The identity and the keys under raft/ are
 // this broker's own; the others are written only through a ledger, and so are

@@ -1125,7 +1125,9 @@ type Binding struct {
 	// The topic's name.
 	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
 	// How many of its partitions the group knows of.
-	Partitions    int32 `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	Partitions int32 `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	// One for each of the public bindings to the topic. An empty one chooses all.
+	Filters       []*v1.Filter `protobuf:"bytes,4,rep,name=filters,proto3" json:"filters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1181,6 +1183,13 @@ func (x *Binding) GetPartitions() int32 {
 	return 0
 }
 
+func (x *Binding) GetFilters() []*v1.Filter {
+	if x != nil {
+		return x.Filters
+	}
+	return nil
+}
+
 // A Member is what lets a member keep its partitions when the coordinator restarts.
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1188,7 +1197,7 @@ type Member struct {
 	Topics []string `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
 	// How long its partitions wait for it.
 	SessionTimeoutMs int64 `protobuf:"varint,2,opt,name=session_timeout_ms,json=sessionTimeoutMs,proto3" json:"session_timeout_ms,omitempty"`
-	// How long it may take to release a partition.
+	// How long it may take to release a partition, or its lease on a queue's record.
 	ReleaseTimeoutMs int64 `protobuf:"varint,3,opt,name=release_timeout_ms,json=releaseTimeoutMs,proto3" json:"release_timeout_ms,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -1248,20 +1257,16 @@ func (x *Member) GetReleaseTimeoutMs() int64 {
 // Progress is a group's state in one partition.
 type Progress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next offset to process.
+	// The next offset to process. All before it are done with.
 	Committed int64 `protobuf:"varint,1,opt,name=committed,proto3" json:"committed,omitempty"`
-	// How often the record there has failed.
-	Failures int32 `protobuf:"varint,2,opt,name=failures,proto3" json:"failures,omitempty"`
-	// Its last error.
-	LastError string `protobuf:"bytes,3,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
-	// When it may be tried again, in Unix milliseconds.
-	DueMs int64 `protobuf:"varint,4,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
-	// The id of the intent that is dead-lettering it, or 0.
-	Intent uint64 `protobuf:"varint,5,opt,name=intent,proto3" json:"intent,omitempty"`
-	// The id of the member that holds the partition, or empty.
-	Owner string `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
-	// The owner's epoch.
-	Epoch         uint64 `protobuf:"varint,7,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// In a stream group, how the record there has failed, if it has.
+	Trouble *Trouble `protobuf:"bytes,2,opt,name=trouble,proto3" json:"trouble,omitempty"`
+	// The id of the stream member that holds the partition, or empty.
+	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The owner's epoch, or the one that a queue's members share.
+	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// How far a queue has read. The records before it are settled, unless a Page says otherwise.
+	Cursor        int64 `protobuf:"varint,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1303,32 +1308,11 @@ func (x *Progress) GetCommitted() int64 {
 	return 0
 }
 
-func (x *Progress) GetFailures() int32 {
+func (x *Progress) GetTrouble() *Trouble {
 	if x != nil {
-		return x.Failures
+		return x.Trouble
 	}
-	return 0
-}
-
-func (x *Progress) GetLastError() string {
-	if x != nil {
-		return x.LastError
-	}
-	return ""
-}
-
-func (x *Progress) GetDueMs() int64 {
-	if x != nil {
-		return x.DueMs
-	}
-	return 0
-}
-
-func (x *Progress) GetIntent() uint64 {
-	if x != nil {
-		return x.Intent
-	}
-	return 0
+	return nil
 }
 
 func (x *Progress) GetOwner() string {
@@ -1341,6 +1325,187 @@ func (x *Progress) GetOwner() string {
 func (x *Progress) GetEpoch() uint64 {
 	if x != nil {
 		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Progress) GetCursor() int64 {
+	if x != nil {
+		return x.Cursor
+	}
+	return 0
+}
+
+// A Page is those of 256 offsets that a queue has read and not settled. With none, it is deleted.
+type Page struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A bit for each, from the low bit of the first byte.
+	Unsettled     []byte `protobuf:"bytes,1,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Page) Reset() {
+	*x = Page{}
+	mi := &file_stored_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Page) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Page) ProtoMessage() {}
+
+func (x *Page) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Page.ProtoReflect.Descriptor instead.
+func (*Page) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Page) GetUnsettled() []byte {
+	if x != nil {
+		return x.Unsettled
+	}
+	return nil
+}
+
+// Trouble is what a group knows of a record that has failed.
+type Trouble struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How often it has.
+	Failures int32 `protobuf:"varint,1,opt,name=failures,proto3" json:"failures,omitempty"`
+	// Its last error.
+	LastError string `protobuf:"bytes,2,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	// When it may be tried again, in Unix milliseconds.
+	DueMs int64 `protobuf:"varint,3,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	// The id of the intent that is dead-lettering it, or 0.
+	Intent uint64 `protobuf:"varint,4,opt,name=intent,proto3" json:"intent,omitempty"`
+	// Its last failure was the loss of its member, so a queue delivers it alone.
+	Suspect       bool `protobuf:"varint,5,opt,name=suspect,proto3" json:"suspect,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trouble) Reset() {
+	*x = Trouble{}
+	mi := &file_stored_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trouble) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trouble) ProtoMessage() {}
+
+func (x *Trouble) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
+func (*Trouble) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Trouble) GetFailures() int32 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *Trouble) GetLastError() string {
+	if x != nil {
+		return x.LastError
+	}
+	return ""
+}
+
+func (x *Trouble) GetDueMs() int64 {
+	if x != nil {
+		return x.DueMs
+	}
+	return 0
+}
+
+func (x *Trouble) GetIntent() uint64 {
+	if x != nil {
+		return x.Intent
+	}
+	return 0
+}
+
+func (x *Trouble) GetSuspect() bool {
+	if x != nil {
+		return x.Suspect
+	}
+	return false
+}
+
+// A Floor is how much of a partition of an until-acked topic the groups have given up.
+type Floor struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The records before it are dropped, or are about to be.
+	Offset        int64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Floor) Reset() {
+	*x = Floor{}
+	mi := &file_stored_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Floor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Floor) ProtoMessage() {}
+
+func (x *Floor) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Floor.ProtoReflect.Descriptor instead.
+func (*Floor) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Floor) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
 	}
 	return 0
 }
@@ -1364,7 +1529,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1376,7 +1541,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1389,7 +1554,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{18}
+	return file_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -1477,7 +1642,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1489,7 +1654,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1502,7 +1667,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{19}
+	return file_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -1551,7 +1716,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1728,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1741,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{20}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -1590,7 +1755,7 @@ var File_stored_proto protoreflect.FileDescriptor
 
 const file_stored_proto_rawDesc = "" +
 	"\n" +
-	"\fstored.proto\x12\varus.stored\x1a\x13arus/v1/group.proto\x1a\x13arus/v1/topic.proto\"L\n" +
+	"\fstored.proto\x12\varus.stored\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x13arus/v1/topic.proto\"L\n" +
 	"\aChanges\x12-\n" +
 	"\achanges\x18\x01 \x03(\v2\x13.arus.stored.ChangeR\achanges\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\"?\n" +
@@ -1680,26 +1845,35 @@ const file_stored_proto_rawDesc = "" +
 	"\vlast_intent\x18\t \x01(\x04R\n" +
 	"lastIntent\x12/\n" +
 	"\x14dead_letter_topic_id\x18\n" +
-	" \x01(\tR\x11deadLetterTopicId\"Z\n" +
+	" \x01(\tR\x11deadLetterTopicId\"\x85\x01\n" +
 	"\aBinding\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x03 \x01(\x05R\n" +
-	"partitions\"|\n" +
+	"partitions\x12)\n" +
+	"\afilters\x18\x04 \x03(\v2\x0f.arus.v1.FilterR\afilters\"|\n" +
 	"\x06Member\x12\x16\n" +
 	"\x06topics\x18\x01 \x03(\tR\x06topics\x12,\n" +
 	"\x12session_timeout_ms\x18\x02 \x01(\x03R\x10sessionTimeoutMs\x12,\n" +
-	"\x12release_timeout_ms\x18\x03 \x01(\x03R\x10releaseTimeoutMs\"\xbe\x01\n" +
+	"\x12release_timeout_ms\x18\x03 \x01(\x03R\x10releaseTimeoutMs\"\x9c\x01\n" +
 	"\bProgress\x12\x1c\n" +
-	"\tcommitted\x18\x01 \x01(\x03R\tcommitted\x12\x1a\n" +
-	"\bfailures\x18\x02 \x01(\x05R\bfailures\x12\x1d\n" +
+	"\tcommitted\x18\x01 \x01(\x03R\tcommitted\x12.\n" +
+	"\atrouble\x18\x02 \x01(\v2\x14.arus.stored.TroubleR\atrouble\x12\x14\n" +
+	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x14\n" +
+	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
+	"\x06cursor\x18\x05 \x01(\x03R\x06cursor\"$\n" +
+	"\x04Page\x12\x1c\n" +
+	"\tunsettled\x18\x01 \x01(\fR\tunsettled\"\x8d\x01\n" +
+	"\aTrouble\x12\x1a\n" +
+	"\bfailures\x18\x01 \x01(\x05R\bfailures\x12\x1d\n" +
 	"\n" +
-	"last_error\x18\x03 \x01(\tR\tlastError\x12\x15\n" +
-	"\x06due_ms\x18\x04 \x01(\x03R\x05dueMs\x12\x16\n" +
-	"\x06intent\x18\x05 \x01(\x04R\x06intent\x12\x14\n" +
-	"\x05owner\x18\x06 \x01(\tR\x05owner\x12\x14\n" +
-	"\x05epoch\x18\a \x01(\x04R\x05epoch\"\xa8\x01\n" +
+	"last_error\x18\x02 \x01(\tR\tlastError\x12\x15\n" +
+	"\x06due_ms\x18\x03 \x01(\x03R\x05dueMs\x12\x16\n" +
+	"\x06intent\x18\x04 \x01(\x04R\x06intent\x12\x18\n" +
+	"\asuspect\x18\x05 \x01(\bR\asuspect\"\x1f\n" +
+	"\x05Floor\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\xa8\x01\n" +
 	"\x06Intent\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12:\n" +
 	"\vdead_letter\x18\x02 \x01(\v2\x17.arus.stored.DeadLetterH\x00R\n" +
@@ -1729,7 +1903,7 @@ func file_stored_proto_rawDescGZIP() []byte {
 	return file_stored_proto_rawDescData
 }
 
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_stored_proto_goTypes = []any{
 	(*Changes)(nil),        // 0: arus.stored.Changes
 	(*Change)(nil),         // 1: arus.stored.Change
@@ -1749,12 +1923,16 @@ var file_stored_proto_goTypes = []any{
 	(*Binding)(nil),        // 15: arus.stored.Binding
 	(*Member)(nil),         // 16: arus.stored.Member
 	(*Progress)(nil),       // 17: arus.stored.Progress
-	(*Intent)(nil),         // 18: arus.stored.Intent
-	(*DeadLetter)(nil),     // 19: arus.stored.DeadLetter
-	(*Redrive)(nil),        // 20: arus.stored.Redrive
-	(*v1.Topic)(nil),       // 21: arus.v1.Topic
-	(v1.GroupMode)(0),      // 22: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil), // 23: arus.v1.GroupConfig
+	(*Page)(nil),           // 18: arus.stored.Page
+	(*Trouble)(nil),        // 19: arus.stored.Trouble
+	(*Floor)(nil),          // 20: arus.stored.Floor
+	(*Intent)(nil),         // 21: arus.stored.Intent
+	(*DeadLetter)(nil),     // 22: arus.stored.DeadLetter
+	(*Redrive)(nil),        // 23: arus.stored.Redrive
+	(*v1.Topic)(nil),       // 24: arus.v1.Topic
+	(v1.GroupMode)(0),      // 25: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil), // 26: arus.v1.GroupConfig
+	(*v1.Filter)(nil),      // 27: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	1,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
@@ -1764,20 +1942,22 @@ var file_stored_proto_depIdxs = []int32{
 	6,  // 4: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
 	11, // 5: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
 	1,  // 6: arus.stored.Snapshot.state:type_name -> arus.stored.Change
-	21, // 7: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	24, // 7: arus.stored.Topic.topic:type_name -> arus.v1.Topic
 	13, // 8: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	22, // 9: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	23, // 10: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	25, // 9: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	26, // 10: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
 	15, // 11: arus.stored.Group.bindings:type_name -> arus.stored.Binding
 	13, // 12: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	19, // 13: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	20, // 14: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	13, // 15: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	27, // 13: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	19, // 14: arus.stored.Progress.trouble:type_name -> arus.stored.Trouble
+	22, // 15: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	23, // 16: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	13, // 17: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -1786,7 +1966,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[18].OneofWrappers = []any{
+	file_stored_proto_msgTypes[21].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -1797,7 +1977,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -583,7 +583,8 @@ func (x *PublishRequest) GetMandatory() bool {
 }
 
 // A PublishResponse means that some records were stored. If none is known to be, the call
-// fails instead, with REASON_OUTCOME_UNKNOWN if any may be.
+// fails instead, with REASON_OUTCOME_UNKNOWN if any may be. With REASON_UNROUTABLE, the error
+// has the Outcome as a second detail.
 type PublishResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in SendResult.

@@ -51,8 +51,8 @@ func check(c *arusv1.TopicConfig) error {
 		return invalid("a topic has from 1 to %d partitions, not %d", maxTopicPartitions, c.GetPartitions())
 	case arusv1.Partitioner_name[int32(c.GetPartitioner())] == "":
 		return invalid("partitioner %d is unknown; use murmur2 or java-hashcode", c.GetPartitioner())
-	case !c.GetRetention().GetForever() && (age.CheckValid() != nil || age.AsDuration() < time.Second):
-		return invalid("retention must be forever, or a valid duration of at least a second")
+	case !c.GetRetention().GetForever() && !c.GetRetention().GetUntilAcked() && (age.CheckValid() != nil || age.AsDuration() < time.Second):
+		return invalid("retention must be forever, until acked, or a valid duration of at least a second")
 	case c.GetRetentionBytes() < 0:
 		return invalid("retention bytes must be positive, or 0 for no limit, not %d", c.GetRetentionBytes())
 	case c.GetSegmentBytes() < minSegmentBytes || c.GetSegmentBytes() > maxSegmentBytes:

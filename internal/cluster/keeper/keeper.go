@@ -199,7 +199,10 @@ func (k *Keeper) open(log string, id uint64, placement *stored.Placement) *held 
 func (k *Keeper) retention(log string) replica.Retention {
 	topicID, _ := stored.SplitLog(log)
 	c := k.Catalog.ByID(topicID).GetConfig()
-	return replica.Retention{Age: c.GetRetention().GetAge().AsDuration(), Bytes: c.GetRetentionBytes(), SegmentBytes: c.GetSegmentBytes()}
+	return replica.Retention{
+		Age: c.GetRetention().GetAge().AsDuration(), UntilAcked: c.GetRetention().GetUntilAcked(),
+		Bytes: c.GetRetentionBytes(), SegmentBytes: c.GetSegmentBytes(),
+	}
 }
 
 // Close stops every replica. Calls then fail with cause.

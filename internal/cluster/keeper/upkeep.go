@@ -20,9 +20,7 @@ const (
 // Tend applies retention, notes replicas that have been found damaged, and tries
 // again those that could not be opened for another reason. Call it every second or so.
 func (k *Keeper) Tend(ctx context.Context) {
-	// A catalog that is behind may have a shorter retention than a topic now has.
-	g := k.Host.Group(stored.CatalogLog)
-	current := g != nil && g.Standing().Current
+	current := k.CatalogCurrent() // One that is behind may have a shorter retention than a topic now has.
 	k.Follow(ctx)
 
 	now := time.Now()
@@ -41,6 +39,12 @@ func (k *Keeper) Tend(ctx context.Context) {
 			k.watch(h.log)
 		}
 	}
+}
+
+// CatalogCurrent reports whether the catalog here is keeping up with the controller's.
+func (k *Keeper) CatalogCurrent() bool {
+	g := k.Host.Group(stored.CatalogLog)
+	return g != nil && g.Standing().Current
 }
 
 func (k *Keeper) reopen(h *held) {

@@ -72,6 +72,9 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	if w.Refusal != nil {
 		return r.refuse(w.Refusal, done)
 	}
+	if err := r.checkRoom(); err != nil {
+		return err
+	}
 	result := Stored{BaseOffset: r.leader.nextOffset, Count: h.Count}
 	if err := r.propose(w.Frame, w.Urgency, func(err error) { done(result, err) }); err != nil {
 		return err
@@ -134,39 +137,4 @@ func (r *Replica) proposeTrim(offset int64, done func(error)) (proposed bool, er
 		err = r.propose(batch.NewControl(batch.Header{}, control), partitions.Essential, done)
 	}
 	return err == nil, err
-}
-
-// Retention is how much of a partition is kept. Records go a segment at a time.
-type Retention struct {
-	Age          time.Duration // 0 is forever
-	Bytes        int64         // 0 is no limit
-	SegmentBytes int64
-}
-
-// applyTo sets when segments are sealed. They span at most a quarter of the age,
-// so that a record outstays it by no more than that.
-func (p Retention) applyTo(log *partitions.Log) { log.SetRollLimits(p.SegmentBytes, p.Age/4) }
-
-// Retain sets the policy.
-func (r *Replica) Retain(policy Retention) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.retention = policy
-	policy.applyTo(r.storage.Log())
-}
-
-// Expire has a leader propose to trim what the policy no longer keeps. It is
-// called again and again, so it neither waits nor minds a failure.
-func (r *Replica) Expire(now time.Time) {
-	r.mu.Lock()
-	policy, leads := r.retention, r.leader != nil && r.bounds.Start < r.bounds.End
-	r.mu.Unlock()
-	if !leads {
-		return
-	}
-	var before int64
-	if policy.Age > 0 {
-		before = now.Add(-policy.Age).UnixMilli()
-	}
-	_, _ = r.proposeTrim(r.storage.Log().Expired(before, policy.Bytes), func(error) {})
 }

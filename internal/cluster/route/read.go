@@ -86,6 +86,17 @@ func (p *Partition) Watch(changed func()) (stop func()) {
 	return stop
 }
 
+// Changes is Watch with a channel.
+func (p *Partition) Changes() (changed <-chan struct{}, stop func()) {
+	signal := make(chan struct{}, 1)
+	return signal, p.Watch(func() {
+		select {
+		case signal <- struct{}{}:
+		default:
+		}
+	})
+}
+
 func (p *Partition) watchReplica(changed func()) (stop func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

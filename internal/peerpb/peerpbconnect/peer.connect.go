@@ -7,6 +7,7 @@ package peerpbconnect
 import (
 	connect "connectrpc.com/connect/v2"
 	context "context"
+	v1 "github.com/arusmq/arus/gen/arus/v1"
 	peerpb "github.com/arusmq/arus/internal/peerpb"
 	stored "github.com/arusmq/arus/internal/stored"
 	sync "sync"
@@ -71,6 +72,8 @@ const (
 	GroupServiceFollowTopicsProcedure = "/arus.peer.GroupService/FollowTopics"
 	// GroupServiceMendProcedure is the procedure name of the GroupService's Mend RPC.
 	GroupServiceMendProcedure = "/arus.peer.GroupService/Mend"
+	// GroupServiceBindingsProcedure is the procedure name of the GroupService's Bindings RPC.
+	GroupServiceBindingsProcedure = "/arus.peer.GroupService/Bindings"
 )
 
 var (
@@ -895,6 +898,13 @@ var (
 			Procedure:  GroupServiceMendProcedure,
 		}
 	})
+	groupServiceBindingsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("GroupService").Methods().ByName("Bindings"),
+			Procedure:  GroupServiceBindingsProcedure,
+		}
+	})
 )
 
 // GroupServiceClient is a client for the arus.peer.GroupService service.
@@ -905,6 +915,8 @@ type GroupServiceClient interface {
 	FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 	// Mend brings the groups into line with what a recovery has left of the logs.
 	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+	// Bindings gives the filters through which any group reads the topic with this id.
+	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
 }
 
 // NewGroupServiceClient constructs a client for the arus.peer.GroupService service. Multiple
@@ -957,6 +969,8 @@ type GroupServiceHandler interface {
 	FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 	// Mend brings the groups into line with what a recovery has left of the logs.
 	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+	// Bindings gives the filters through which any group reads the topic with this id.
+	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
 }
 
 // RegisterGroupServiceHandler registers svc as the arus.peer.GroupService implementation on server.
@@ -966,6 +980,7 @@ func RegisterGroupServiceHandler(server *connect.Server, svc GroupServiceHandler
 		connect.Method{Spec: groupServiceAttendSpec(), Handler: adapter.attend},
 		connect.Method{Spec: groupServiceFollowTopicsSpec(), Handler: adapter.followTopics},
 		connect.Method{Spec: groupServiceMendSpec(), Handler: adapter.mend},
+		connect.Method{Spec: groupServiceBindingsSpec(), Handler: adapter.bindings},
 	)
 }
 
@@ -1008,6 +1023,10 @@ func (UnimplementedGroupServiceHandler) Mend(context.Context, *peerpb.Empty) (*p
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Mend is not implemented")
 }
 
+func (UnimplementedGroupServiceHandler) Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Bindings is not implemented")
+}
+
 type groupServiceClient struct {
 	client *connect.Client
 }
@@ -1031,6 +1050,14 @@ func (c *groupServiceClient) FollowTopics(ctx context.Context, req *peerpb.Empty
 func (c *groupServiceClient) Mend(ctx context.Context, req *peerpb.Empty) (*peerpb.Empty, error) {
 	var res peerpb.Empty
 	if err := c.client.CallUnary(ctx, groupServiceMendSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) Bindings(ctx context.Context, req *v1.Topic) (*peerpb.Filters, error) {
+	var res peerpb.Filters
+	if err := c.client.CallUnary(ctx, groupServiceBindingsSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -1060,6 +1087,18 @@ func (h groupServiceHandler) mend(ctx context.Context, _ connect.Spec, stream co
 		return err
 	}
 	res, err := h.svc.Mend(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) bindings(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.Topic
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Bindings(ctx, &req)
 	if err != nil {
 		return err
 	}

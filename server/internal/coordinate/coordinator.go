@@ -10,12 +10,15 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/cluster/ledger"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/server/internal/recent"
 )
 
 const (
@@ -27,9 +30,12 @@ var errNoCoordinator = errs.Unavailable.New("the groups have no coordinator just
 
 // A Coordinator decides for all groups while this broker leads their ledger.
 type Coordinator struct {
-	node   *cluster.Node
-	logger *slog.Logger
-	tasks  sync.WaitGroup
+	node    *cluster.Node
+	logger  *slog.Logger
+	recent  *recent.Cache
+	readers *semaphore.Weighted // scans that are reading
+	routes  routes
+	tasks   sync.WaitGroup
 
 	mu          sync.Mutex // orders the steps, and so the ledger's entries
 	reign       *reign     // nil unless this broker coordinates
@@ -43,13 +49,14 @@ type reign struct {
 	ctx      context.Context // ends with the reign
 	end      context.CancelFunc
 	sessions map[consumergroup.Session]func(consumergroup.News)
-	trims    map[string]int64 // due in the groups' own topics, by id
-	finished chan struct{}    // closed when the next intent is finished
+	scans    map[consumergroup.ScanID]context.CancelFunc
+	trims    map[string]consumergroup.Trim // that are due, by log
+	finished chan struct{}                 // closed when the next intent is finished
 }
 
 // New returns a coordinator for a node that has yet to be started.
-func New(node *cluster.Node, logger *slog.Logger) *Coordinator {
-	c := &Coordinator{node: node, logger: logger}
+func New(node *cluster.Node, cache *recent.Cache, logger *slog.Logger) *Coordinator {
+	c := &Coordinator{node: node, logger: logger, recent: cache, readers: semaphore.NewWeighted(maxReaders)}
 	node.AddLedger(ledger.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
 	return c
 }
@@ -148,7 +155,13 @@ func (c *Coordinator) carryOut(r *reign, effects []consumergroup.Effect) {
 		case consumergroup.Perform: // A group has one at a time, which bounds these goroutines.
 			c.tasks.Go(func() { c.perform(r, e) })
 		case consumergroup.Trim:
-			r.trims[e.TopicID] = e.Offset
+			r.trims[stored.Log(e.TopicID, e.Partition)] = e
+		case consumergroup.Scan:
+			c.beginScan(r, e)
+		case consumergroup.CancelScan:
+			if cancel := r.scans[e.ID]; cancel != nil {
+				cancel()
+			}
 		}
 	}
 }
@@ -178,11 +191,21 @@ func (c *Coordinator) keepTrimming(r *reign) {
 	for {
 		select {
 		case <-upkeep.C:
-			_ = c.trim(r.ctx, r)
+			_ = c.sweep(r)
+			c.trim(r.ctx, r)
 		case <-r.ctx.Done():
 			return
 		}
 	}
+}
+
+func (c *Coordinator) sweep(r *reign) error {
+	if !c.node.CatalogCurrent() { // A topic may no longer be until-acked.
+		return nil
+	}
+	return c.run(r, consumergroup.Sweep{UntilAcked: func(id string) bool {
+		return c.node.Catalog.ByID(id).GetConfig().GetRetention().GetUntilAcked()
+	}})
 }
 
 func (c *Coordinator) followTopics(r *reign) error {
@@ -212,11 +235,6 @@ func (c *Coordinator) abdicateLocked(r *reign) {
 // owner is the side of a Coordinator that its ledger calls.
 type owner Coordinator
 
-// Applied has nothing to do: the leader's machine made the changes, and a new leader loads them.
-func (*owner) Applied([]*stored.Change) error { return nil }
-
-func (*owner) Restored() error { return nil }
-
 func (o *owner) Lead(term ledger.Term) error {
 	c := (*Coordinator)(o)
 	machine, effects, err := consumergroup.Load(c.node.State(), term.Number, time.Now())
@@ -227,7 +245,8 @@ func (o *owner) Lead(term ledger.Term) error {
 		term:     term,
 		machine:  machine,
 		sessions: map[consumergroup.Session]func(consumergroup.News){},
-		trims:    map[string]int64{},
+		scans:    map[consumergroup.ScanID]context.CancelFunc{},
+		trims:    map[string]consumergroup.Trim{},
 		finished: make(chan struct{}),
 	}
 	r.ctx, r.end = context.WithCancel(context.Background())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/arusmq/arus/consumergroup"
@@ -171,26 +172,22 @@ func (c *Coordinator) deleteOwnTopics(ctx context.Context, group string) error {
 	return nil
 }
 
-// trim drops from the groups' own topics what they no longer need.
-func (c *Coordinator) trim(ctx context.Context, r *reign) error {
+// trim drops what the groups no longer need. What fails stays due.
+func (c *Coordinator) trim(ctx context.Context, r *reign) {
 	c.mu.Lock()
-	due := maps.Clone(r.trims)
+	due := slices.Collect(maps.Values(r.trims))
 	c.mu.Unlock()
-	var failures []error
-	for topicID, offset := range due {
-		p, err := c.node.Partition(ctx, topicID, 0)
+	_ = cluster.ForEach(ctx, len(due), func(ctx context.Context, i int) error {
+		t := due[i]
+		p, err := c.node.Partition(ctx, t.TopicID, t.Partition)
 		if err == nil {
-			err = p.Trim(ctx, offset)
-		}
-		if err != nil && !errors.Is(err, errs.TopicNotFound) {
-			failures = append(failures, err)
-			continue
+			err = p.Trim(ctx, t.Offset)
 		}
 		c.mu.Lock()
-		if r.trims[topicID] == offset {
-			delete(r.trims, topicID)
+		defer c.mu.Unlock()
+		if log := stored.Log(t.TopicID, t.Partition); r.trims[log] == t && (err == nil || errors.Is(err, errs.TopicNotFound)) {
+			delete(r.trims, log)
 		}
-		c.mu.Unlock()
-	}
-	return errors.Join(failures...)
+		return nil
+	})
 }

@@ -173,7 +173,7 @@ func (c *Coordinator) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDea
 	if err := c.run(r, take); err != nil {
 		return nil, err
 	}
-	_ = c.trim(ctx, r) // They are purged either way, and a failed trim is tried again.
+	c.trim(ctx, r)
 	return reply, nil
 }
 
@@ -202,7 +202,7 @@ func (c *Coordinator) RedriveDeadLetters(ctx context.Context, req *arusv1.Redriv
 		return nil, errs.OutcomeUnknown.New("%d dead letters were redriven, and the rest were not: %v", count, err)
 	}
 	if err == nil {
-		_ = c.trim(ctx, r) // As in a purge.
+		c.trim(ctx, r)
 	}
 	return &arusv1.RedriveDeadLettersResponse{Count: count}, err
 }

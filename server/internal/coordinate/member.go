@@ -5,22 +5,17 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/peerpb"
 )
 
-const (
-	maxTopics = 1_000 // that one call may name
-	// resumeCheckTimeout is how long partitions that have no leader may hold up a join.
-	resumeCheckTimeout = 2 * time.Second
-)
+// resumeCheckTimeout is how long partitions that have no leader may hold up a join.
+const resumeCheckTimeout = 2 * time.Second
 
 // A member is a Line to the coordinator on this broker.
 type member struct {
@@ -38,6 +33,7 @@ func (c *Coordinator) joinHere(ctx context.Context, req *peerpb.Join, hear func(
 	join := consumergroup.Join{
 		Group: req.GetGroup(), Member: req.GetMember(), Mode: req.GetMode(), ProducerID: newProducerID(), Resume: map[consumergroup.Epoch]int64{},
 		SessionTimeout: time.Duration(req.GetSessionTimeoutNs()), ReleaseTimeout: time.Duration(req.GetReleaseTimeoutNs()),
+		Prefetch: int(req.GetPrefetch()), Concurrency: int(req.GetConcurrency()), WindowBytes: req.GetWindowBytes(), Holding: req.GetHolding(),
 	}
 	for epoch, offset := range req.GetResume() {
 		join.Resume[consumergroup.Epoch(epoch)] = offset
@@ -48,6 +44,9 @@ func (c *Coordinator) joinHere(ctx context.Context, req *peerpb.Join, hear func(
 	}
 	if join.Topics, err = c.resolve(ctx, r, join.Group, topics); err != nil {
 		return nil, err
+	}
+	for i := range join.Topics { // A member takes a topic through the bindings that its group has.
+		join.Topics[i].Filters = nil
 	}
 	if err := c.checkResume(ctx, r, join); err != nil {
 		return nil, err
@@ -74,7 +73,7 @@ func (c *Coordinator) checkResume(ctx context.Context, r *reign, join consumergr
 		return nil
 	}
 	c.mu.Lock()
-	view, _ := r.machine.View(join.Group) // With no group, there is nothing to resume.
+	view, _ := r.machine.View(join.Group, time.Now()) // With no group, there is nothing to resume.
 	c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, resumeCheckTimeout)
 	defer cancel()
@@ -107,52 +106,8 @@ func (m *member) Disconnect() {
 	c.mu.Lock()
 	delete(m.reign.sessions, m.session)
 	c.mu.Unlock()
-	// This writes nothing, so it goes ahead on a full disk too.
+	// This at most deletes a key, so it goes ahead on a full disk too.
 	c.decide(m.reign, stepping(consumergroup.Disconnect{Session: m.session}), func(error) {})
 }
 
 func newProducerID() uint64 { return 1 + rand.Uint64N(math.MaxUint64) }
-
-// resolve looks up topics, and the offsets where the group would start in those that are new to it.
-func (c *Coordinator) resolve(ctx context.Context, r *reign, group string, wanted []*arusv1.Binding) ([]consumergroup.Binding, error) {
-	if err := names.CheckGroup(group); err != nil {
-		return nil, err
-	}
-	if len(wanted) > maxTopics {
-		return nil, errs.LimitExceeded.New("a group reads at most %d topics, not %d", maxTopics, len(wanted))
-	}
-	var bindings []consumergroup.Binding
-	for _, w := range wanted {
-		if slices.ContainsFunc(bindings, func(b consumergroup.Binding) bool { return b.Topic == w.GetTopic() }) {
-			continue
-		}
-		topic, err := c.node.Topic(ctx, w.GetTopic(), "")
-		if err != nil {
-			return nil, err
-		}
-		binding := consumergroup.Binding{Topic: topic.GetName(), TopicID: topic.GetId()}
-		c.mu.Lock()
-		bound := r.machine.Reads(group, topic.GetId())
-		c.mu.Unlock()
-		if !bound {
-			if binding.Start, err = c.starts(ctx, topic, w.GetStart()); err != nil {
-				return nil, err
-			}
-		}
-		bindings = append(bindings, binding)
-	}
-	return bindings, nil
-}
-
-func (c *Coordinator) starts(ctx context.Context, topic *arusv1.Topic, at *arusv1.Position) ([]int64, error) {
-	earliest := at.GetAt() == nil || at.GetEdge() == arusv1.Edge_EDGE_EARLIEST
-	offsets := make([]int64, topic.GetConfig().GetPartitions())
-	return offsets, cluster.ForEach(ctx, len(offsets), func(ctx context.Context, i int) (err error) {
-		offsets[i], _, err = c.node.Seek(ctx, topic, int32(i), at)
-		// A partition that is damaged or down must not keep a group from the others. Nothing in it is before offset 0.
-		if earliest && (errors.Is(err, errs.StorageFailed) || errors.Is(err, errs.Unavailable)) {
-			return nil
-		}
-		return err
-	})
-}

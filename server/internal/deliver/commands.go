@@ -5,15 +5,22 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/peerpb"
+	"github.com/arusmq/arus/server/internal/coordinate"
 )
 
-const maxErrorBytes = 4 << 10
+// The coordinator takes less than these, and the rest need not cross the network.
+const (
+	maxErrorBytes   = 4 << 10
+	maxRelayedBytes = 128 << 10
+)
 
-var errNotAMember = errs.InvalidRequest.New("only a group's member commits, fails or releases; this session is a reader")
+var errNotAMember = errs.InvalidRequest.New("only a group's member commits or settles records; this session is a reader")
 
 // Do carries out a command after those given before it. It calls done, which
 // must not block, exactly once. It waits only while too many are under way.
@@ -44,7 +51,13 @@ func (s *Session) Do(command *arusv1.Command, done func(error)) {
 	case *arusv1.Command_Fail:
 		s.fail(kind.Fail, finish)
 	case *arusv1.Command_Release:
-		s.releaseEpoch(consumergroup.Epoch(kind.Release.GetEpoch()), finish)
+		s.handBack(kind.Release, finish)
+	case *arusv1.Command_Ack:
+		s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Ack{Ack: kind.Ack}}, finish)
+	case *arusv1.Command_Extend:
+		s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Extend{Extend: kind.Extend}}, finish)
+	case *arusv1.Command_Prefetch:
+		s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Prefetch{Prefetch: kind.Prefetch.GetCount()}}, finish)
 	case *arusv1.Command_Pause:
 		finish(s.pause(place{kind.Pause.GetTopic(), kind.Pause.GetPartition()}, true))
 	case *arusv1.Command_Resume:
@@ -90,10 +103,25 @@ func (s *Session) NoMoreCommands() {
 	}
 }
 
-// processed returns a member's epoch, if it was sent every record before offset.
+// relay gives the coordinator a command that it alone can judge.
+func (s *Session) relay(command *peerpb.MemberCommand, done func(error)) {
+	switch size := proto.Size(command); {
+	case s.member == nil:
+		done(errNotAMember)
+	case size > maxRelayedBytes:
+		done(errs.InvalidRequest.New("a command names at most 10000 records, and this one has %d bytes", size))
+	default:
+		s.member.line.Do(command, done)
+	}
+}
+
+// processed returns a stream member's epoch, if it was sent every record before offset.
 func (s *Session) processed(epoch consumergroup.Epoch, offset int64) (*cursor, error) {
 	if s.member == nil {
 		return nil, errNotAMember
+	}
+	if s.worker != nil {
+		return nil, consumergroup.NotInAQueue(s.member.group)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -114,12 +142,17 @@ func (s *Session) commit(commit *arusv1.Commit, done func(error)) {
 		done(err)
 		return
 	}
-	settle := &peerpb.Settle{Epoch: commit.GetEpoch(), Offset: commit.GetOffset()}
-	s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Commit{Commit: settle}}, func(err error) {
+	s.commitAt(c, &peerpb.Settle{Epoch: commit.GetEpoch(), Offset: commit.GetOffset()}, done)
+}
+
+func (s *Session) commitAt(c *cursor, commit *peerpb.Settle, done func(error)) {
+	s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Commit{Commit: commit}}, func(err error) {
 		s.mu.Lock()
 		if err == nil && commit.GetOffset() > c.committed {
-			c.committed, s.member.idleSince = commit.GetOffset(), time.Time{}
-			if c.phase == revoked {
+			if c.uncommitted() {
+				s.member.idleSince = time.Time{}
+			}
+			if c.committed = commit.GetOffset(); c.phase == revoked {
 				s.member.mayBeSettled()
 			}
 		}
@@ -129,19 +162,33 @@ func (s *Session) commit(commit *arusv1.Commit, done func(error)) {
 }
 
 func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
+	text := strings.ToValidUTF8(fail.GetError()[:min(len(fail.GetError()), maxErrorBytes)], "")
+	settle := &peerpb.Settle{Epoch: fail.GetEpoch(), Offset: fail.GetOffset(), Error: text, Reject: fail.GetReject(), Attempt: fail.GetAttempt()}
+	if fail.GetDelay() != nil {
+		settle.DelayNs = new(int64(fail.GetDelay().AsDuration()))
+	}
+	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Fail{Fail: settle}}
+	if s.worker != nil {
+		s.relay(command, done)
+		return
+	}
 	// The record itself must have been delivered too. The max keeps the highest offset from wrapping.
 	c, err := s.processed(consumergroup.Epoch(fail.GetEpoch()), max(fail.GetOffset(), fail.GetOffset()+1))
 	if err != nil {
 		done(err)
 		return
 	}
-	// The coordinator keeps less, and the rest need not cross the network.
-	text := strings.ToValidUTF8(fail.GetError()[:min(len(fail.GetError()), maxErrorBytes)], "")
-	settle := &peerpb.Settle{Epoch: fail.GetEpoch(), Offset: fail.GetOffset(), Error: text, Reject: fail.GetReject()}
-	if fail.GetDelay() != nil {
-		settle.DelayNs = new(int64(fail.GetDelay().AsDuration()))
+	s.finishEpoch(c, command, done)
+}
+
+// handBack releases a queue's records, or else a partition.
+func (s *Session) handBack(release *arusv1.Release, done func(error)) {
+	if s.worker == nil && len(release.GetOffsets()) == 0 {
+		s.releaseEpoch(consumergroup.Epoch(release.GetEpoch()), done)
+		return
 	}
-	s.finishEpoch(c, &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Fail{Fail: settle}}, done)
+	records := &arusv1.Offsets{Epoch: release.GetEpoch(), Offsets: release.GetOffsets()}
+	s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: records}}, done)
 }
 
 func (s *Session) releaseEpoch(epoch consumergroup.Epoch, done func(error)) {
@@ -167,6 +214,9 @@ func (s *Session) finishEpoch(c *cursor, command *peerpb.MemberCommand, done fun
 
 // holding returns the cursor in a partition. The lock is held.
 func (s *Session) holding(p place) (*cursor, error) {
+	if s.worker != nil {
+		return nil, consumergroup.NotInAQueue(s.member.group)
+	}
 	if c := s.held[p]; c != nil {
 		return c, nil
 	}
@@ -199,7 +249,7 @@ func (s *Session) seek(seek *arusv1.Seek, done func(error)) {
 	case err != nil:
 		done(err)
 	case s.member != nil:
-		to := &peerpb.Seek{TopicId: c.topicID, Partition: c.partition, Offset: offset}
+		to := &peerpb.Seek{TopicId: c.topicID, Partition: c.partition, Offset: offset, Exact: coordinate.IsExact(seek.GetTo())}
 		s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Seek{Seek: to}}, done)
 	default:
 		s.beginReading([]consumergroup.Assignment{{Topic: c.topic, TopicID: c.topicID, Partition: c.partition, Offset: offset}})

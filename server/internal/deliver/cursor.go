@@ -7,6 +7,7 @@ import (
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/filter"
 )
 
 // A place is a partition as commands name it.
@@ -32,6 +33,7 @@ type cursor struct {
 	place
 	epoch   consumergroup.Epoch
 	topicID string
+	filter  filter.Any
 
 	phase  phase
 	paused bool
@@ -42,6 +44,12 @@ type cursor struct {
 	next      int64 // the offset to deliver next
 	delivered int64 // the offset after the last record that awaits a commit; gaps do not count
 	committed int64
+
+	// What a filter makes necessary.
+	shown      int64 // how far the client knows that it has got
+	gapEnd     int64 // of the last gap
+	unreported bool  // in the session's list
+	caughtUp   bool  // it has been at the partition's end
 
 	unwatch func() // set once the partition has been opened
 
@@ -71,9 +79,16 @@ func (w *window) credit(bytes int64) { w.used = max(0, w.used-bytes) }
 // begin starts epochs and tells the client. The event is never split, however
 // large: a client takes what the first one lacks to be lost.
 func (s *Session) begin(assignments []consumergroup.Assignment) {
-	event := new(arusv1.Assigned)
+	event, filters := new(arusv1.Assigned), map[string]filter.Any{}
 	for _, a := range assignments {
-		s.add(a)
+		if _, known := filters[a.TopicID]; !known {
+			var err error
+			if filters[a.TopicID], err = filter.NewAny(a.Filters); err != nil { // The coordinator may be of a later version.
+				s.end(err)
+				return
+			}
+		}
+		s.add(a, filters[a.TopicID])
 		event.Assignments = append(event.Assignments, &arusv1.Assignment{
 			Epoch: uint64(a.Epoch), Topic: a.Topic, TopicId: a.TopicID, Partition: a.Partition, Offset: a.Offset, Failures: a.Failures,
 		})
@@ -81,11 +96,13 @@ func (s *Session) begin(assignments []consumergroup.Assignment) {
 	s.tell(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: event}})
 }
 
-func (s *Session) add(a consumergroup.Assignment) {
+func (s *Session) add(a consumergroup.Assignment, chooser filter.Any) {
 	c := &cursor{
 		place:     place{a.Topic, a.Partition},
 		epoch:     a.Epoch,
 		topicID:   a.TopicID,
+		filter:    chooser,
+		shown:     a.Offset,
 		window:    window{size: s.partitionWindow},
 		next:      a.Offset,
 		delivered: a.Offset,

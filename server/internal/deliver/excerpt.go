@@ -10,7 +10,10 @@ import (
 )
 
 // buffers hold what is read and sent in one turn. They are pooled, so an idle session has none.
-type buffers struct{ stored, plain []byte }
+type buffers struct {
+	stored, plain []byte
+	cutter        batch.Cutter // writes into plain
+}
 
 var bufferPool = sync.Pool{New: func() any { return new(buffers) }}
 
@@ -21,18 +24,6 @@ func (b *buffers) free() { bufferPool.Put(b) }
 func (b *buffers) read(ctx context.Context, p *cluster.Partition, from int64, maxBytes int) (run []byte, bounds cluster.Bounds, err error) {
 	b.stored, bounds, err = p.Read(ctx, b.stored[:0], from, max(maxBytes, 1))
 	return b.stored, bounds, err
-}
-
-// firstKept returns the first offset at or after from that still has a record,
-// or else the end, given what a read at from returned.
-func firstKept(run []byte, from int64, bounds cluster.Bounds) int64 {
-	switch {
-	case from < bounds.Start:
-		return bounds.Start
-	case len(run) == 0:
-		return max(from, bounds.End)
-	}
-	return max(from, batch.Frame(run).Header().BaseOffset)
 }
 
 // excerpt returns what a reader gets of a run of stored frames whose first holds

@@ -9,6 +9,7 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/filter"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/partitions"
 )
@@ -17,6 +18,8 @@ const (
 	maxFetchWait = time.Minute
 	// textRecordCost is about what a TextRecord adds to its record's bytes.
 	textRecordCost = 32
+	// maxReads is how often one fetch reads on, while its filters choose nothing.
+	maxReads = 64
 )
 
 // Fetch implements the call of that name. If the caller can send batches straight
@@ -34,23 +37,35 @@ func (h *Hub) Fetch(ctx context.Context, req *arusv1.FetchRequest, spanOK bool) 
 		return nil, nil, err
 	}
 	f := &fetch{req: req, spanOK: spanOK, maxBytes: min(cmp.Or(int(req.GetMaxBytes()), deliveryBytes), batch.MaxBytes)}
+	if f.filter, err = newFilter(req.GetFilters()); err != nil {
+		return nil, nil, err
+	}
 	if f.from, f.bounds, err = h.node.Seek(ctx, topic, req.GetPartition(), req.GetStart()); err != nil {
 		return nil, nil, err
 	}
 	if f.source, err = h.node.Partition(ctx, topic.GetId(), req.GetPartition()); err != nil {
 		return nil, nil, err
 	}
-	if f.from == f.bounds.End && wait > 0 {
-		if err := f.awaitRecords(ctx, min(wait, maxFetchWait), h.draining); err != nil {
-			return nil, nil, err
+	deadline := time.Now().Add(min(wait, maxFetchWait))
+	for reads := 1; ; reads++ {
+		if f.from == f.bounds.End && wait > 0 {
+			if err := f.awaitRecords(ctx, time.Until(deadline), h.draining); err != nil {
+				return nil, nil, err
+			}
 		}
+		reply, span, err := f.reply(ctx)
+		if err != nil || f.filter == nil || reads == maxReads || reply.NextOffset == f.from || len(reply.Records)+len(wire.Batches(reply)) > 0 {
+			return reply, span, err
+		}
+		f.from, f.bounds.End = reply.NextOffset, reply.EndOffset
 	}
-	return f.reply(ctx)
 }
 
 type fetch struct {
 	req      *arusv1.FetchRequest
 	spanOK   bool
+	filter   filter.Any
+	buffers  buffers // The reply outlives the call, so they cannot be pooled.
 	maxBytes int
 	source   *cluster.Partition
 	from     int64
@@ -58,13 +73,8 @@ type fetch struct {
 }
 
 func (f *fetch) awaitRecords(ctx context.Context, wait time.Duration, draining <-chan struct{}) (err error) {
-	changed := make(chan struct{}, 1)
-	defer f.source.Watch(func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	})()
+	changed, stop := f.source.Changes()
+	defer stop()
 	timeout := time.NewTimer(wait)
 	defer timeout.Stop()
 	for {
@@ -85,7 +95,7 @@ func (f *fetch) awaitRecords(ctx context.Context, wait time.Duration, draining <
 
 func (f *fetch) reply(ctx context.Context) (*arusv1.FetchResponse, *partitions.Span, error) {
 	reply := &arusv1.FetchResponse{StartOffset: f.bounds.Start, EndOffset: f.bounds.End}
-	if f.spanOK && f.req.GetRaw() {
+	if f.spanOK && f.req.GetRaw() && f.filter == nil {
 		span := f.source.Locate(f.from, f.maxBytes)
 		if span != nil && span.BaseOffset >= f.from {
 			reply.NextOffset, reply.EndOffset = span.NextOffset, max(reply.EndOffset, span.NextOffset)
@@ -95,35 +105,39 @@ func (f *fetch) reply(ctx context.Context) (*arusv1.FetchResponse, *partitions.S
 			_ = span.Close()
 		}
 	}
-	b := new(buffers) // The reply outlives this call, so they cannot be pooled.
-	run, bounds, err := b.read(ctx, f.source, f.from, f.maxBytes)
+	readBytes := f.maxBytes
+	if f.filter != nil {
+		readBytes = max(readBytes, deliveryBytes)
+	}
+	run, bounds, err := f.buffers.read(ctx, f.source, f.from, readBytes)
 	if err = cmp.Or(err, cluster.CheckOffset(f.req.GetTopic(), f.req.GetPartition(), f.from, bounds)); err != nil {
 		return nil, nil, err
 	}
-	reply.StartOffset, reply.EndOffset, reply.NextOffset = bounds.Start, bounds.End, firstKept(run, f.from, bounds)
-	if len(run) == 0 {
-		return reply, nil, nil
+	from := cluster.FirstKept(run, f.from, bounds)
+	reply.StartOffset, reply.EndOffset, reply.NextOffset = bounds.Start, bounds.End, from
+	var frames []byte
+	switch {
+	case len(run) == 0:
+	case f.req.GetText():
+		reply.Records, reply.NextOffset, err = f.text(run, from)
+	case f.filter != nil:
+		frames, _, reply.NextOffset, err = f.buffers.choose(run, from, f.filter, f.maxBytes)
+	default:
+		frames, reply.NextOffset, err = f.buffers.excerpt(run, from, f.req.GetRaw())
 	}
-	if f.req.GetText() {
-		return reply, nil, f.addText(reply, run)
-	}
-	frames, next, err := b.excerpt(run, reply.NextOffset, f.req.GetRaw())
 	wire.SetBatches(reply, frames)
-	reply.NextOffset = next
 	return reply, nil, err
 }
 
-func (f *fetch) addText(reply *arusv1.FetchResponse, run []byte) error {
+func (f *fetch) text(run []byte, from int64) (records []*arusv1.TextRecord, next int64, err error) {
 	size := 0
-	for item, err := range batch.Items(run, f.from) {
-		if err != nil {
-			return errs.StorageFailed.New("offset %d cannot be read: %v", reply.NextOffset, err)
+	next, err = sift(run, from, f.filter, func(item batch.Item) bool {
+		size += len(item.Encoded) + textRecordCost
+		fits := size <= f.maxBytes || len(records) == 0
+		if fits {
+			records = append(records, wire.ToText(item.Decode(), item.Offset, item.AppendTime))
 		}
-		if size += len(item.Encoded) + textRecordCost; size > f.maxBytes && len(reply.Records) > 0 {
-			break
-		}
-		reply.Records = append(reply.Records, wire.ToText(item.Decode(), item.Offset, item.AppendTime))
-		reply.NextOffset = item.Offset + 1
-	}
-	return nil
+		return fits
+	})
+	return records, next, err
 }

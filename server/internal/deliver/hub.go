@@ -18,6 +18,7 @@ import (
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/server/internal/coordinate"
+	"github.com/arusmq/arus/server/internal/recent"
 )
 
 const maxSessions = 20_000
@@ -29,6 +30,7 @@ var ErrDraining = errs.Draining.New("the broker is shutting down; connect again"
 type Hub struct {
 	node   *cluster.Node
 	groups *coordinate.Coordinator
+	recent *recent.Cache
 	logger *slog.Logger
 
 	mu       sync.Mutex
@@ -37,8 +39,8 @@ type Hub struct {
 }
 
 // NewHub returns a hub with no sessions.
-func NewHub(node *cluster.Node, groups *coordinate.Coordinator, logger *slog.Logger) *Hub {
-	return &Hub{node: node, groups: groups, logger: logger, sessions: map[string]*Session{}, draining: make(chan struct{})}
+func NewHub(node *cluster.Node, groups *coordinate.Coordinator, cache *recent.Cache, logger *slog.Logger) *Hub {
+	return &Hub{node: node, groups: groups, recent: cache, logger: logger, sessions: map[string]*Session{}, draining: make(chan struct{})}
 }
 
 // Open begins a session, which ends with ctx at the latest. The caller must Run it.

@@ -27,6 +27,7 @@ const (
 type member struct {
 	line            coordinate.Line
 	group, id       string
+	opened          *arusv1.Opened // completed by its first news, which comes before the session runs
 	sessionTimeout  time.Duration
 	progressTimeout time.Duration
 	heartbeats      bool // it promised them
@@ -56,12 +57,17 @@ func (s *Session) join(join *arusv1.Join) error {
 	command := &peerpb.Join{
 		Group: m.group, Member: m.id, Mode: join.GetMode(), Topics: join.GetTopics(), Start: join.GetStart(),
 		SessionTimeoutNs: int64(m.sessionTimeout), ReleaseTimeoutNs: int64(m.progressTimeout), Resume: map[uint64]int64{},
+		Prefetch: join.GetPrefetch(), Concurrency: join.GetConcurrency(), WindowBytes: s.window.size, Holding: join.GetHolding(),
 	}
 	for _, c := range join.GetResume() {
 		command.Resume[c.GetEpoch()] = c.GetOffset()
 	}
 	s.member = m
-	s.greet(&arusv1.Opened{MemberId: m.id, SessionTimeout: durationpb.New(m.sessionTimeout)})
+	m.opened = &arusv1.Opened{
+		MemberId: m.id, Mode: arusv1.GroupMode_GROUP_MODE_STREAM,
+		SessionTimeout: durationpb.New(m.sessionTimeout), ProgressTimeout: durationpb.New(m.progressTimeout),
+	}
+	s.greet(m.opened)
 	var err error
 	m.line, err = s.hub.groups.Join(s.ctx, command, s.hear)
 	s.mu.Lock()
@@ -100,6 +106,19 @@ func (s *Session) hear(news consumergroup.News) {
 				Epoch: uint64(c.epoch), Error: errs.ToProto(news.Cause),
 			}}})
 		}
+	case consumergroup.Enlisted:
+		s.enlist(news)
+	case consumergroup.Granted:
+		s.worker.grants = append(s.worker.grants, news)
+		s.poke()
+	case consumergroup.Gap:
+		s.hub.logger.Warn("records were removed before a queue read them",
+			"group", s.member.group, "topic", news.Topic, "partition", news.Partition, "start_offset", news.StartOffset, "end_offset", news.EndOffset)
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Gap{Gap: news.Gap}})
+	case consumergroup.Stalled:
+		s.tellStalled(news.Stalled)
+	case consumergroup.Retired:
+		s.worker.retired = true
 	case consumergroup.Dismissed:
 		s.end(news.Cause)
 	}
@@ -113,15 +132,23 @@ func (m *member) mayBeSettled() {
 	}
 }
 
-// watchMember does for a member what its client does not: it releases revoked
-// partitions, and leaves the group if the client falls silent or gets nowhere.
+// watchMember does for a member what its client does not: it releases revoked partitions,
+// commits past what filters left out, and leaves the group if the client falls silent or gets nowhere.
 func (s *Session) watchMember() {
 	m := s.member
 	ticker := time.NewTicker(min(m.sessionTimeout, m.progressTimeout, 4*time.Second) / 4)
 	defer ticker.Stop()
+	var draining <-chan struct{}
+	if s.worker != nil {
+		draining = s.hub.draining
+	}
 	for {
 		select {
+		case <-draining:
+			draining = nil
+			s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Retire{Retire: new(peerpb.Empty)}})
 		case <-ticker.C:
+			s.commitPassed()
 		case <-m.settled:
 		case <-s.ctx.Done():
 			return
@@ -131,10 +158,21 @@ func (s *Session) watchMember() {
 		}
 		if cause := s.overdue(time.Now()); cause != nil {
 			s.hub.logger.Warn("a member is evicted", "group", m.group, "member", m.id, "cause", cause)
+			s.vanish()
 			s.leave(func(error) {})
 			s.end(cause)
 			return
 		}
+	}
+}
+
+// vanish tells a queue that its member's client has gone, unless a drain may be why.
+func (s *Session) vanish() {
+	s.mu.Lock()
+	blamed := s.worker != nil && !s.draining
+	s.mu.Unlock()
+	if blamed {
+		s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Vanish{Vanish: new(peerpb.Empty)}}, func(error) {})
 	}
 }
 

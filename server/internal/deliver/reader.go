@@ -15,35 +15,39 @@ const maxSources = 1_000
 
 // reader is the part of a session that has no group. It hands out its own epochs.
 type reader struct {
-	sources   []*source
+	sources   map[string]*source  // by topic id; fixed once the session is open
 	lastEpoch consumergroup.Epoch // guarded by the session's lock
 }
 
 type source struct {
-	topic *arusv1.Topic // as last seen
-	whole bool          // partitions added later are read too
+	topic   *arusv1.Topic // as last seen
+	filters []*arusv1.Filter
+	whole   bool // partitions added later are read too
 }
 
 func (s *Session) read(read *arusv1.Read) error {
 	if n := len(read.GetSources()); n == 0 || n > maxSources {
 		return errs.InvalidRequest.New("a reader needs from 1 to %d sources, not %d", maxSources, n)
 	}
-	s.reader = new(reader)
+	s.reader = &reader{sources: map[string]*source{}}
 	var assignments []consumergroup.Assignment
 	for _, wanted := range read.GetSources() {
 		topic, err := s.hub.node.Topic(s.ctx, wanted.GetTopic(), wanted.GetTopicId())
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(s.reader.sources, func(other *source) bool { return other.topic.GetId() == topic.GetId() }) {
+		if s.reader.sources[topic.GetId()] != nil {
 			return errs.InvalidRequest.New("topic %q is among the sources twice", topic.GetName())
+		}
+		if _, err := newFilter(wanted.GetFilters()); err != nil {
+			return err
 		}
 		starts, err := s.starts(topic, wanted)
 		if err != nil {
 			return err
 		}
 		assignments = append(assignments, starts...)
-		s.reader.sources = append(s.reader.sources, &source{topic: topic, whole: len(wanted.GetPartitions()) == 0})
+		s.reader.sources[topic.GetId()] = &source{topic: topic, filters: wanted.GetFilters(), whole: len(wanted.GetPartitions()) == 0}
 	}
 	s.greet(new(arusv1.Opened))
 	s.beginReading(assignments)
@@ -89,7 +93,8 @@ func (s *Session) beginReading(assignments []consumergroup.Assignment) {
 	defer s.mu.Unlock()
 	for i := range assignments {
 		s.reader.lastEpoch++
-		assignments[i].Epoch, assignments[i].Committed = s.reader.lastEpoch, assignments[i].Offset
+		a := &assignments[i]
+		a.Epoch, a.Committed, a.Filters = s.reader.lastEpoch, a.Offset, s.reader.sources[a.TopicID].filters
 	}
 	s.begin(assignments)
 }

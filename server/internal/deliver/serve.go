@@ -15,13 +15,16 @@ import (
 
 const (
 	deliveryBytes = 1 << 20 // read for one turn, unless a batch is larger
-	stallInterval = time.Second
+	// minChosenBytes keeps a narrow window from having a batch read again for every few of its records.
+	minChosenBytes = 64 << 10
+	stallInterval  = time.Second
 )
 
 // A turn is what one read of a cursor's partition gave: records, a gap, or nothing.
 type turn struct {
 	events  []*arusv1.Event
 	next    int64
+	shown   int64 // the offset after the last record or gap among the events
 	records bool
 	bytes   int64
 	atEnd   bool // nothing more was committed when it was read
@@ -59,10 +62,14 @@ func (s *Session) advance(c *cursor, t turn) bool {
 	if !s.flows(c) {
 		return false
 	}
-	c.next = t.next
-	if t.records && s.member != nil {
-		c.delivered = t.next
+	c.next, c.shown = t.next, max(c.shown, t.shown)
+	switch {
+	case !t.records:
+		c.gapEnd = max(c.gapEnd, t.shown)
+	case s.member != nil:
+		c.delivered = t.shown
 	}
+	s.notePassed(c, t.atEnd)
 	c.window.used += t.bytes
 	s.window.used += t.bytes
 	if !t.atEnd {
@@ -86,7 +93,9 @@ func (s *Session) stall(c *cursor, err error) {
 	if !c.stalled && !errors.Is(err, errs.TopicNotFound) && s.ctx.Err() == nil {
 		c.stalled = true
 		s.hub.logger.Warn("a partition cannot be delivered", "error", err)
-		s.tell(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: &arusv1.Stalled{Epoch: uint64(c.epoch), Error: errs.ToProto(err)}}})
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: &arusv1.Stalled{
+			Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition, Error: errs.ToProto(err),
+		}}})
 	}
 }
 
@@ -108,49 +117,68 @@ func (s *Session) connect(c *cursor) error {
 	return nil
 }
 
-func (s *Session) readTurn(c *cursor, from int64, maxBytes int, b *buffers) (turn, error) {
+func (s *Session) readTurn(c *cursor, from int64, maxBytes int, b *buffers) (t turn, err error) {
 	if c.source == nil {
 		if err := s.connect(c); err != nil {
-			return turn{}, err
+			return t, err
 		}
 	}
-	run, bounds, err := b.read(s.ctx, c.source, from, maxBytes)
+	readBytes := maxBytes
+	if c.filter != nil { // The windows are for what is sent.
+		readBytes = deliveryBytes
+	}
+	run, bounds, err := b.read(s.ctx, c.source, from, readBytes)
 	if err != nil {
-		return turn{}, err
+		return t, err
 	}
 	if from > bounds.End {
-		return turn{}, cluster.CheckOffset(c.topic, c.partition, from, bounds)
+		return t, cluster.CheckOffset(c.topic, c.partition, from, bounds)
 	}
-	if resume := firstKept(run, from, bounds); resume > from {
-		gap := &arusv1.Gap{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition, StartOffset: from, EndOffset: resume}
-		return turn{events: []*arusv1.Event{{Kind: &arusv1.Event_Gap{Gap: gap}}}, next: resume}, nil
+	if resume := cluster.FirstKept(run, from, bounds); resume > from {
+		t.next, t.shown = resume, resume
+		t.addGap(&arusv1.Gap{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition, StartOffset: from, EndOffset: resume})
+		return t, nil
 	}
 	if len(run) == 0 {
 		return turn{next: from, atEnd: true}, nil
 	}
-	frames, next, err := b.excerpt(run, from, s.raw)
-	if err != nil {
-		return turn{}, err
-	}
-	t := turn{next: next, records: true, atEnd: next >= bounds.End}
-	if s.member != nil && names.IsRetryTopic(c.topic) {
-		err = t.addRedriven(c, frames, from)
+	var frames []byte
+	if c.filter == nil {
+		frames, t.next, err = b.excerpt(run, from, s.raw)
+		t.shown = t.next
 	} else {
-		t.add(&arusv1.Delivery{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition}, frames)
+		frames, t.shown, t.next, err = b.choose(run, from, c.filter, max(maxBytes, minChosenBytes))
+	}
+	if t.records, t.atEnd = len(frames) > 0, t.next >= bounds.End; err != nil || !t.records {
+		return t, err
+	}
+	delivery := &arusv1.Delivery{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition}
+	err = t.addRecords(delivery, frames, s.member != nil && names.IsRetryTopic(c.topic))
+	for _, event := range t.events {
+		d := event.GetDelivery()
+		d.Bytes = int64(len(wire.Batches(d)))
+		t.bytes += d.Bytes
 	}
 	return t, err
 }
 
+func (t *turn) addGap(gap *arusv1.Gap) {
+	t.events = append(t.events, &arusv1.Event{Kind: &arusv1.Event_Gap{Gap: gap}})
+}
+
 func (t *turn) add(d *arusv1.Delivery, frames []byte) {
 	wire.SetBatches(d, frames)
-	d.Bytes = int64(len(frames))
-	t.bytes += d.Bytes
 	t.events = append(t.events, &arusv1.Event{Kind: &arusv1.Event_Delivery{Delivery: d}})
 }
 
-// addRedriven delivers each record of a retry topic as it was first produced, under its source's name.
-func (t *turn) addRedriven(c *cursor, frames []byte, from int64) error {
-	for item, err := range batch.Items(frames, from) {
+// addRecords adds a delivery. Each record of a retry topic gets one like it, in which it
+// is as it was first produced, under its source's name.
+func (t *turn) addRecords(d *arusv1.Delivery, frames []byte, redriven bool) error {
+	if !redriven {
+		t.add(d, frames)
+		return nil
+	}
+	for item, err := range batch.Items(frames, 0) {
 		if err != nil {
 			return err
 		}
@@ -159,7 +187,7 @@ func (t *turn) addRedriven(c *cursor, frames []byte, from int64) error {
 			return err
 		}
 		t.add(
-			&arusv1.Delivery{Epoch: uint64(c.epoch), Topic: letter.Topic, Partition: letter.Partition, SourceOffset: new(letter.Offset)},
+			&arusv1.Delivery{Epoch: d.Epoch, Failures: d.Failures, Topic: letter.Topic, Partition: letter.Partition, SourceOffset: new(letter.Offset)},
 			batch.New(batch.Header{BaseOffset: item.Offset, AppendTime: item.AppendTime}, letter.Record),
 		)
 	}

@@ -39,9 +39,10 @@ type Session struct {
 	ctx context.Context
 	end context.CancelCauseFunc
 
-	// Set while the session opens. One of them is nil.
-	member *member
+	// Set while the session opens. It is a reader or a member, and a queue's member is a worker too.
 	reader *reader
+	member *member
+	worker *worker
 
 	wake     chan struct{} // tells Run that there is something to send
 	commands chan struct{} // holds a token for each that is under way
@@ -54,6 +55,10 @@ type Session struct {
 	window          window
 	partitionWindow int64
 	draining        bool
+
+	unreported  []*cursor // that have passed records which their filters left out
+	reportTimer *time.Timer
+	reporting   bool // it is time to tell the client
 }
 
 func newSession(ctx context.Context, h *Hub, id string, open *arusv1.Open) *Session {
@@ -101,7 +106,7 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 	defer silence.Stop()
 	for {
 		ended := s.ctx.Err() != nil // What was said before the end is still sent.
-		events, c := s.next()
+		events, serve := s.next()
 		for _, event := range events { // First, since a client is more patient before its stream has opened.
 			s.addEndOffsets(event.GetAssigned())
 		}
@@ -114,8 +119,8 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 			return nil
 		}
 		sent := len(events)
-		if c != nil {
-			n, err := s.serve(c, send)
+		if serve != nil {
+			n, err := serve(send)
 			if sent += n; err != nil {
 				return err
 			}
@@ -123,7 +128,7 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 		if sent > 0 {
 			silence.Reset(HeartbeatInterval)
 		}
-		if c != nil {
+		if serve != nil {
 			s.poke() // There may be more, but turns that send nothing must not starve the heartbeat.
 		}
 		select {
@@ -137,15 +142,27 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 	}
 }
 
-// next takes the waiting events, and the cursor whose turn it is, if any.
-func (s *Session) next() (events []*arusv1.Event, c *cursor) {
+// A service reads some records and sends them. It returns how many events that took.
+type service func(send func(*arusv1.Event) error) (int, error)
+
+// next takes the waiting events, and the grant or the cursor whose turn it is, if any.
+func (s *Session) next() (events []*arusv1.Event, serve service) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.reporting {
+		s.report()
+	}
 	events, s.outbox = s.outbox, nil
+	if w := s.worker; w != nil && len(w.grants) > 0 {
+		g := w.grants[0]
+		w.grants[0], w.grants = consumergroup.Granted{}, w.grants[1:]
+		return events, func(send func(*arusv1.Event) error) (int, error) { return s.serveGrant(g, send) }
+	}
 	for len(s.ready) > 0 && s.window.open() {
-		c, s.ready[0], s.ready = s.ready[0], nil, s.ready[1:]
+		c := s.ready[0]
+		s.ready[0], s.ready = nil, s.ready[1:]
 		if c.queued = false; s.flows(c) {
-			return events, c
+			return events, func(send func(*arusv1.Event) error) (int, error) { return s.serve(c, send) }
 		}
 	}
 	return events, nil
@@ -202,9 +219,9 @@ func (s *Session) drain(timeout time.Duration) {
 	s.endIfDrained()
 }
 
-// endIfDrained ends a draining session that has nothing left to commit or to answer. The lock is held.
+// endIfDrained ends a draining session that has nothing left to commit, settle or answer. The lock is held.
 func (s *Session) endIfDrained() {
-	if !s.draining || len(s.commands) > 0 {
+	if !s.draining || len(s.commands) > 0 || s.worker != nil && !s.worker.retired {
 		return
 	}
 	for _, c := range s.cursors {
@@ -218,9 +235,15 @@ func (s *Session) endIfDrained() {
 // release frees what an ended session holds.
 func (s *Session) release() {
 	if s.member != nil && s.member.line != nil {
+		if !errors.Is(context.Cause(s.ctx), errs.Unavailable) { // That is the brokers' trouble.
+			s.vanish()
+		}
 		s.member.line.Disconnect()
 	}
 	s.mu.Lock()
+	if s.reportTimer != nil {
+		s.reportTimer.Stop()
+	}
 	for _, c := range s.cursors {
 		s.drop(c)
 	}

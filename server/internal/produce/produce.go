@@ -14,6 +14,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/partitioner"
+	"github.com/arusmq/arus/server/internal/coordinate"
 )
 
 // maxPendingBytes bounds the batches that the whole broker has taken and not yet answered.
@@ -22,6 +23,7 @@ const maxPendingBytes = 256 << 20
 // A Service is what all of a broker's producers share.
 type Service struct {
 	node       *cluster.Node
+	groups     *coordinate.Coordinator
 	autoCreate bool
 	pending    *semaphore.Weighted
 
@@ -31,8 +33,8 @@ type Service struct {
 }
 
 // New returns the service. With autoCreate, writing to an unknown topic makes it.
-func New(node *cluster.Node, autoCreate bool) *Service {
-	return &Service{node: node, autoCreate: autoCreate, pending: semaphore.NewWeighted(maxPendingBytes), seed: maphash.MakeSeed()}
+func New(node *cluster.Node, groups *coordinate.Coordinator, autoCreate bool) *Service {
+	return &Service{node: node, groups: groups, autoCreate: autoCreate, pending: semaphore.NewWeighted(maxPendingBytes), seed: maphash.MakeSeed()}
 }
 
 // Topic returns a topic that may be written to. If id is not empty, the topic must have it.
@@ -104,4 +106,13 @@ func checkCount(topic *arusv1.Topic, send *arusv1.Send) error {
 			"the records were placed over %d partitions, but topic %q has %d; place them again", used, topic.GetName(), count)
 	}
 	return nil
+}
+
+// checkRouted fails if some records of a batch match no binding.
+func checkRouted(topic *arusv1.Topic, unroutable []int32) error {
+	if len(unroutable) == 0 {
+		return nil
+	}
+	return errs.Unroutable.New("record %d of the batch is mandatory, and matches no group's binding to topic %q; "+
+		"`arus group list` shows the bindings", unroutable[0], topic.GetName())
 }

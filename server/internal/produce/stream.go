@@ -1,6 +1,7 @@
 package produce
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -43,17 +44,27 @@ func (s *Service) NewStream() *Stream { return &Stream{service: s} }
 // Send stores a batch, and calls done, which must not block, exactly once. It
 // waits only while the broker has too much pending. Calls must not overlap.
 func (st *Stream) Send(ctx context.Context, send *arusv1.Send, done func([]*arusv1.Outcome)) {
-	topic, parts, err := st.prepare(ctx, send)
+	job, err := st.prepare(ctx, send)
 	if err != nil {
+		if ctx.Err() != nil {
+			err = interrupted(ctx)
+		}
+		if errs.Retryable(err) { // Its partitions are not known, so there is no lane to fence.
+			st.fenceAll()
+		}
 		done([]*arusv1.Outcome{failed(err)})
 		return
 	}
-	outcomes := make([]*arusv1.Outcome, len(parts))
+	refusal := cmp.Or(checkCount(job.topic, send), checkRouted(job.topic, job.unroutable))
+	outcomes, unroutable := make([]*arusv1.Outcome, len(job.parts)), job.unroutable
 	var open atomic.Int32
-	open.Store(int32(len(parts)))
-	for i, p := range parts {
+	open.Store(int32(len(job.parts)))
+	for i, p := range job.parts {
 		places := p.places // The callback must not keep the frame alive.
-		st.append(ctx, topic, p, checkCount(topic, send), func(outcome *arusv1.Outcome) {
+		st.append(ctx, job.topic, p, refusal, func(outcome *arusv1.Outcome) {
+			if outcome.GetNotStored().GetReason() == arusv1.Reason_REASON_UNROUTABLE {
+				outcome.Unroutable = unroutable
+			}
 			outcome.Places, outcomes[i] = places, outcome
 			if open.Add(-1) == 0 {
 				done(outcomes)
@@ -62,28 +73,35 @@ func (st *Stream) Send(ctx context.Context, send *arusv1.Send, done func([]*arus
 	}
 }
 
-func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (*arusv1.Topic, []part, error) {
-	topic, err := st.service.Topic(ctx, send.GetTopic(), send.GetTopicId())
-	if count := topic.GetConfig().GetPartitions(); err == nil && (send.GetPartitionCount() > count || send.GetPartition() >= count) {
-		if err = st.service.node.Sync(ctx); err == nil { // The sender may know of partitions that this broker does not yet.
-			topic, err = st.service.Topic(ctx, send.GetTopic(), send.GetTopicId())
+// A job is a Send that has been checked and placed.
+type job struct {
+	topic      *arusv1.Topic
+	parts      []part
+	unroutable []int32 // places in its batch
+}
+
+func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (j job, err error) {
+	s := st.service
+	j.topic, err = s.Topic(ctx, send.GetTopic(), send.GetTopicId())
+	if count := j.topic.GetConfig().GetPartitions(); err == nil && (send.GetPartitionCount() > count || send.GetPartition() >= count) {
+		if err = s.node.Sync(ctx); err == nil { // The sender may know of partitions that this broker does not yet.
+			j.topic, err = s.Topic(ctx, send.GetTopic(), send.GetTopicId())
 		}
 	}
 	if err != nil {
-		if ctx.Err() != nil {
-			err = interrupted(ctx)
-		}
-		if errs.Retryable(err) { // The topic is not known yet, so there is no lane to fence.
-			st.fenceAll()
-		}
-		return nil, nil, err
+		return j, err
 	}
-	frame, err := batch.Check(wire.Batches(send), int(topic.GetConfig().GetMaxRecordBytes()))
-	if err != nil {
-		return nil, nil, err
+	frame, err := batch.Check(wire.Batches(send), int(j.topic.GetConfig().GetMaxRecordBytes()))
+	if err == nil && send.GetMandatory() {
+		j.unroutable, err = s.groups.Unroutable(ctx, j.topic.GetId(), frame)
 	}
-	parts, err := st.service.place(topic, send, frame)
-	return topic, parts, err
+	if err == nil {
+		j.parts, err = s.place(j.topic, send, frame)
+	}
+	if len(j.unroutable) > 0 && len(j.parts) > 1 { // It is refused whole, so one partition can answer for all.
+		j.parts = []part{{partition: j.parts[0].partition, frame: frame}}
+	}
+	return j, err
 }
 
 func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refusal error, done func(*arusv1.Outcome)) {

@@ -12,7 +12,7 @@ func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest
 	reply = &arusv1.MetadataResponse{
 		NodeId:             b.Node.ID(),
 		Version:            version.String(),
-		Features:           []string{"stream-groups", "zstd", "lz4"},
+		Features:           []string{"stream-groups", "queue-groups", "filters", "zstd", "lz4"},
 		MaxBatchBytes:      batch.MaxBytes,
 		MaxBatchRecords:    batch.MaxRecords,
 		MaxBatchesInFlight: batch.MaxInFlight,

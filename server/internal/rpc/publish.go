@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	"connectrpc.com/connect/v2/connectproto"
+
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
@@ -27,7 +29,9 @@ func (b brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) 
 		}
 		records = builder.Frame(batch.Header{})
 	}
-	send := &arusv1.Send{Topic: req.GetTopic(), TopicId: req.GetTopicId(), Partition: req.Partition, PartitionCount: req.GetPartitionCount()}
+	send := &arusv1.Send{
+		Topic: req.GetTopic(), TopicId: req.GetTopicId(), Partition: req.Partition, PartitionCount: req.GetPartitionCount(), Mandatory: req.GetMandatory(),
+	}
 	wire.SetBatches(send, records)
 
 	result := make(chan []*arusv1.Outcome, 1)
@@ -38,6 +42,13 @@ func (b brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) 
 	for _, outcome := range outcomes {
 		if outcome.GetStored() != nil {
 			return &arusv1.PublishResponse{Outcomes: outcomes}, nil
+		}
+		if len(outcome.GetUnroutable()) > 0 {
+			places, err := connectproto.NewErrorDetail(outcome)
+			if err != nil {
+				return nil, err
+			}
+			return nil, errs.ToConnect(errs.FromProto(outcome.GetNotStored())).WithDetail(places)
 		}
 		unknown, refused = cmp.Or(unknown, outcome.GetUnknown()), cmp.Or(refused, outcome.GetNotStored())
 	}

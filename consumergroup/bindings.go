@@ -1,0 +1,234 @@
+package consumergroup
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/filter"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A Binding is a topic for a group to read, with its start already resolved.
+type Binding struct {
+	Topic   string
+	TopicID string
+	Start   []int64 // by partition; none if the group was found to read the topic already
+	Exact   bool    // as in Seek
+	// Filters are added to those that the group has for the topic; a nil one chooses all.
+	// With none, the group reads all of a topic that is new to it, and any other as it did.
+	Filters []*arusv1.Filter
+}
+
+func choosesAll(f *arusv1.Filter) bool { return proto.Size(f) == 0 }
+
+// filtered reports whether a group may leave out some of a topic's records.
+func filtered(b *stored.Binding) bool {
+	return len(b.Filters) > 0 && !slices.ContainsFunc(b.Filters, choosesAll)
+}
+
+// A filterSet is a group's filters for one topic, in their canonical form.
+type filterSet []*arusv1.Filter
+
+func (set filterSet) index(f *arusv1.Filter) int {
+	return slices.IndexFunc(set, func(other *arusv1.Filter) bool { return proto.Equal(f, other) })
+}
+
+func canonical(f *arusv1.Filter) (*arusv1.Filter, error) {
+	f, err := filter.Canonical(f)
+	return cmp.Or(f, new(arusv1.Filter)), err
+}
+
+// A bindingPlan is the filters that some topics are to have, by name. One with none is to be unbound.
+type bindingPlan struct {
+	filters map[string]filterSet
+	removed map[string]filterSet // as the call named them
+}
+
+// planBindings checks an update's bindings, and returns the filters of each topic that they touch.
+func (s *step) planBindings(g *group, c Update) (map[string]filterSet, error) {
+	if len(c.Unbind) > maxBindings {
+		return nil, errs.LimitExceeded.New("one call removes at most %d bindings, not %d", maxBindings, len(c.Unbind))
+	}
+	plan := bindingPlan{filters: map[string]filterSet{}, removed: map[string]filterSet{}}
+	for _, b := range c.Unbind {
+		if err := plan.remove(g, b); err != nil {
+			return nil, err
+		}
+	}
+	for _, b := range c.Bind {
+		if err := cmp.Or(s.checkBind(g, b), plan.add(g, b)); err != nil {
+			return nil, err
+		}
+	}
+	count := 0
+	for _, b := range g.Bindings {
+		if _, touched := plan.filters[b.Topic]; !touched {
+			count += len(b.Filters)
+		}
+	}
+	for _, set := range plan.filters {
+		count += len(set)
+	}
+	if count > maxBindings {
+		return nil, errs.LimitExceeded.New("a group has at most %d bindings, not %d", maxBindings, count)
+	}
+	return plan.filters, nil
+}
+
+func (plan bindingPlan) remove(g *group, b *arusv1.Binding) error {
+	topic, old := b.GetTopic(), g.binding(b.GetTopic())
+	f, err := canonical(b.GetFilter())
+	switch {
+	case err != nil:
+		return err
+	case old == nil || names.IsRetryTopic(topic):
+		return errs.TopicNotFound.New("group %q is not bound to topic %.249q", g.name, topic)
+	case !choosesAll(f) && filterSet(old.Filters).index(f) < 0:
+		return errs.InvalidRequest.New("group %q has no binding to topic %q with that filter; `arus group describe` shows those it has", g.name, topic)
+	}
+	set, touched := plan.filters[topic]
+	if !touched {
+		set = slices.Clone(old.Filters)
+	}
+	plan.filters[topic] = slices.DeleteFunc(set, func(other *arusv1.Filter) bool { return choosesAll(f) || proto.Equal(f, other) })
+	plan.removed[topic] = append(plan.removed[topic], f)
+	return nil
+}
+
+func (plan bindingPlan) add(g *group, b Binding) error {
+	set, touched := plan.filters[b.Topic]
+	if old := g.binding(b.Topic); !touched && old != nil && old.TopicId == b.TopicID {
+		set = slices.Clone(old.Filters)
+	}
+	if len(set) == 0 && len(b.Filters) == 0 {
+		b.Filters = []*arusv1.Filter{nil}
+	}
+	for _, f := range b.Filters {
+		switch f, err := canonical(f); {
+		case err != nil:
+			return err
+		case plan.removed[b.Topic].index(f) >= 0:
+			return errs.InvalidRequest.New("topic %q cannot be both bound and unbound; seek the group to start it afresh", b.Topic)
+		case set.index(f) < 0:
+			set = append(set, f)
+		}
+	}
+	plan.filters[b.Topic] = set
+	return nil
+}
+
+func (s *step) checkBind(g *group, b Binding) error {
+	switch {
+	case names.IsRetryTopic(b.Topic):
+		return errs.InvalidName.New("topic %q cannot be bound: its own group reads it unasked, and no other may", b.Topic)
+	case b.Topic == names.DeadLetterTopic(g.name):
+		return errs.InvalidName.New("group %q cannot read its own dead letters; redrive them, or use another group", g.name)
+	case len(b.Start) == 0 && g.topics[b.TopicID] == nil: // Going on would start it at offset 0, whatever was asked.
+		return errs.Unavailable.New("group %q stopped reading topic %q during the call; try again", g.name, b.Topic)
+	}
+	for i, offset := range b.Start {
+		if b.Exact && offset < s.floorOf(place{b.TopicID, int32(i)}) {
+			return errDropped(b.Topic, int32(i), offset)
+		}
+	}
+	return nil
+}
+
+// bind has the group read a topic, if it does not. Its filters are for refilter to set.
+func (s *step) bind(g *group, b Binding) {
+	if old := g.binding(b.Topic); old != nil {
+		if old.TopicId == b.TopicID {
+			return
+		}
+		s.unbind(g, old, topicDeleted(old)) // A topic made again inherits nothing.
+	}
+	binding := &stored.Binding{Topic: b.Topic, TopicId: b.TopicID, Partitions: int32(len(b.Start))}
+	at, _ := g.findBinding(b.Topic)
+	g.Bindings = slices.Insert(g.Bindings, at, binding)
+	g.addPartitions(binding)
+	for i, p := range g.topics[b.TopicID] {
+		p.Committed = max(b.Start[i], s.floorOf(p.place()))
+		s.save(p)
+	}
+	s.save(g)
+	s.rebalanceLater(g)
+}
+
+// refilter gives a binding other filters, from where the group is. What a queue has read stays in it.
+func (s *step) refilter(g *group, b *stored.Binding, filters filterSet) {
+	if len(filters) == 0 {
+		s.unbind(g, b, errs.NotAssigned.New("group %q no longer reads topic %q", g.name, b.Topic))
+		return
+	}
+	if slices.Equal(filters, b.Filters) {
+		return
+	}
+	b.Filters = filters
+	for _, p := range g.topics[b.TopicId] {
+		s.cancelScan(p)
+		if p.chosen = false; p.Owner != "" && !p.parked() {
+			s.restart(p)
+		}
+	}
+	s.rebalanceLater(g)
+}
+
+// addPartitions gives the group a partition, at offset 0, for each that b has gained.
+func (g *group) addPartitions(b *stored.Binding) {
+	for i := int32(len(g.topics[b.TopicId])); i < b.Partitions; i++ {
+		g.topics[b.TopicId] = append(g.topics[b.TopicId], &partition{Progress: new(stored.Progress), group: g, binding: b, index: i})
+	}
+}
+
+func (s *step) unbind(g *group, b *stored.Binding, cause error) {
+	for _, p := range g.topics[b.TopicId] {
+		s.cancelScan(p)
+		if s.unassign(p, cause); p.window != nil {
+			s.closeWindow(p)
+		}
+		p.gone = true
+		s.save(p)
+	}
+	delete(g.topics, b.TopicId)
+	g.Bindings = slices.DeleteFunc(g.Bindings, func(other *stored.Binding) bool { return other == b })
+	s.save(g)
+	s.rebalanceLater(g)
+}
+
+func topicDeleted(b *stored.Binding) error {
+	return errs.TopicNotFound.New("topic %q was deleted", b.Topic)
+}
+
+// FollowTopics brings every group into line with the catalog. A deleted topic
+// is unbound, and added partitions are read from their beginning.
+type FollowTopics struct {
+	Lookup func(topicID string) (partitions int32, deleted bool)
+}
+
+func (c FollowTopics) run(s *step) error {
+	for _, g := range inOrder(s.groups) {
+		for _, b := range slices.Clone(g.Bindings) {
+			switch count, deleted := c.Lookup(b.TopicId); {
+			case deleted:
+				s.unbind(g, b, topicDeleted(b))
+			case count > b.Partitions:
+				b.Partitions = count
+				g.addPartitions(b)
+				s.save(g)
+				s.rebalanceLater(g)
+			}
+		}
+	}
+	for at, f := range s.floors {
+		if _, f.gone = c.Lookup(at.topicID); f.gone {
+			delete(s.floors, at)
+			s.save(f)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,73 @@
+package consumergroup
+
+import (
+	"github.com/arusmq/arus/internal/names"
+)
+
+// openWindows gives each of a queue group's partitions a window, and has them fed.
+func (s *step) openWindows(g *group) {
+	for p := range g.partitions {
+		if p.window == nil {
+			s.openWindow(p)
+		}
+		s.feed(p)
+	}
+	s.stir(g)
+}
+
+// openWindow begins an epoch at the committed offset.
+func (s *step) openWindow(p *partition) {
+	g, epoch := p.group, s.newEpoch()
+	p.Epoch, p.Cursor, g.epochs[epoch] = uint64(epoch), p.Committed, p
+	p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.Cursor, p.window)
+	s.save(p)
+	s.feed(p)
+}
+
+func (s *step) closeWindow(p *partition) {
+	delete(p.group.epochs, Epoch(p.Epoch))
+	p.window.Close()
+	s.saveWindow(p)
+}
+
+// share returns how many unsettled records each of a queue group's partitions may have.
+func (g *group) share() int {
+	partitions := 0
+	for _, b := range g.Bindings {
+		if !names.IsRetryTopic(b.Topic) {
+			partitions += int(b.Partitions)
+		}
+	}
+	return max(maxUnsettled/max(partitions, 1), minUnsettled)
+}
+
+// dispatch ends a step for a queue group: it hands out what it can, saves what
+// has changed, and asks for more records where they run short.
+func (s *step) dispatch(g *group) {
+	if len(g.inherited) == 0 {
+		for _, grant := range g.queue.Dispatch(s.now) {
+			p := g.epochs[Epoch(grant.Window.Epoch())]
+			s.tell(g.members[grant.Worker.Member], Granted{
+				Epoch: Epoch(p.Epoch), Topic: p.binding.Topic, TopicID: p.binding.TopicId, Partition: p.index,
+				Offsets: grant.Offsets, Failures: grant.Failures,
+			})
+		}
+	}
+	for _, w := range g.queue.Changed() {
+		p := g.epochs[Epoch(w.Epoch())]
+		s.saveWindow(p)
+		s.saveProgress(p)
+		s.feed(p)
+	}
+}
+
+// saveProgress saves how far a queue has read, and how far all is settled.
+func (s *step) saveProgress(p *partition) {
+	if floor := p.window.Floor(); floor != p.Committed {
+		s.moveTo(p, floor)
+	}
+	if cursor := p.window.Cursor(); cursor != p.Cursor {
+		p.Cursor = cursor
+		s.save(p)
+	}
+}

@@ -1,0 +1,75 @@
+package consumergroup
+
+import (
+	"math"
+	"strings"
+	"time"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+const (
+	maxBackoff = time.Minute    // where doubling stops
+	maxDelay   = 24 * time.Hour // that a member may name
+)
+
+// Fail uses an attempt of the record at Offset. In a stream group it commits those before it too.
+type Fail struct {
+	Session Session
+	Epoch   Epoch
+	Offset  int64
+	Error   string
+	Reject  bool           // give up at once
+	Delay   *time.Duration // in place of the group's backoff
+	Attempt int32          // in a queue group, the one that failed; or 0
+}
+
+func (c Fail) run(s *step) error {
+	m, err := s.member(c.Session)
+	switch {
+	case err != nil:
+		return err
+	case c.Delay != nil && (*c.Delay < 0 || *c.Delay > maxDelay):
+		return errs.InvalidRequest.New("the delay must be from 0 to a day, not %v", *c.Delay)
+	case len(m.group.intents) >= maxIntents:
+		return errBusy(m.group)
+	case m.worker != nil:
+		return s.failRecord(c)
+	}
+	return s.failPartition(c)
+}
+
+// judge returns what becomes of a record of p that has failed: it is due again
+// later, or there is now an intent to dead-letter it.
+func (s *step) judge(p *partition, before *stored.Trouble, c Fail) *stored.Trouble {
+	t := &stored.Trouble{
+		Failures: min(before.GetFailures(), math.MaxInt32-1) + 1,
+		// Without the copy, the part that is kept would hold all of the text in memory.
+		LastError: strings.Clone(strings.ToValidUTF8(c.Error[:min(len(c.Error), maxErrorBytes)], "")),
+	}
+	config := p.group.Config
+	if limit := config.GetMaxAttempts(); c.Reject || limit > 0 && t.Failures >= limit {
+		t.Intent = s.intend(p.group, &stored.Intent{Work: &stored.Intent_DeadLetter{DeadLetter: &stored.DeadLetter{
+			TopicId: p.binding.TopicId, Partition: p.index, Offset: c.Offset, Attempts: t.Failures, Error: t.LastError,
+		}}})
+		return t
+	}
+	delay := backoff(config.GetBackoff().AsDuration(), t.Failures)
+	if c.Delay != nil {
+		delay = *c.Delay
+	}
+	if delay > 0 {
+		t.DueMs = s.now.Add(delay + time.Millisecond - 1).UnixMilli() // Rounded up, so never early.
+	}
+	return t
+}
+
+// backoff returns the wait after a record's nth failure.
+func backoff(first time.Duration, n int32) time.Duration {
+	wait := first
+	for ; n > 1 && 0 < wait && wait < maxBackoff; n-- {
+		wait *= 2
+	}
+	return max(first, min(wait, maxBackoff))
+}

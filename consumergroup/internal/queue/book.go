@@ -1,0 +1,163 @@
+package queue
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// pageOffsets is how many offsets share a key in Pebble. So what an ack writes
+// does not grow with the records that are stuck elsewhere in the window.
+const pageOffsets = 256
+
+// A book is a window's records by offset, and what has yet to be saved of them.
+type book struct {
+	pages []*page // in order; none is empty
+
+	unsavedPages    []*page
+	unsavedTroubles []troubleAt
+}
+
+type page struct {
+	first   int64
+	records []*Record // in order
+	unsaved bool
+}
+
+type troubleAt struct {
+	offset  int64
+	trouble *stored.Trouble
+}
+
+// records yields the records in order. The book must not change meanwhile.
+func (b *book) records(yield func(*Record) bool) {
+	for _, p := range b.pages {
+		for _, r := range p.records {
+			if !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+func (b *book) locate(offset int64) (inBook, inPage int, found bool) {
+	inBook, found = slices.BinarySearchFunc(b.pages, offset-offset%pageOffsets, func(p *page, first int64) int { return cmp.Compare(p.first, first) })
+	if found {
+		inPage, found = slices.BinarySearchFunc(b.pages[inBook].records, offset, func(r *Record, offset int64) int { return cmp.Compare(r.offset, offset) })
+	}
+	return inBook, inPage, found
+}
+
+// Find returns the record at an offset, or nil.
+func (b *book) Find(offset int64) *Record {
+	if i, j, found := b.locate(offset); found {
+		return b.pages[i].records[j]
+	}
+	return nil
+}
+
+// add takes a record that is after all the others.
+func (b *book) add(r *Record) {
+	if first := r.offset - r.offset%pageOffsets; len(b.pages) == 0 || b.pages[len(b.pages)-1].first != first {
+		b.pages = append(b.pages, &page{first: first})
+	}
+	p := b.pages[len(b.pages)-1]
+	p.records = append(p.records, r)
+	b.notePage(p)
+}
+
+func (b *book) forget(r *Record) {
+	i, j, _ := b.locate(r.offset)
+	p := b.pages[i]
+	switch p.records = slices.Delete(p.records, j, j+1); {
+	case len(p.records) == 0:
+		b.pages = slices.Delete(b.pages, i, i+1)
+	case len(p.records) <= cap(p.records)/8: // A stuck key leaves a long trail of pages that are nearly empty.
+		p.records = slices.Clone(p.records)
+	}
+	if b.notePage(p); r.trouble != nil {
+		b.noteTrouble(r.offset, nil)
+	}
+}
+
+func (b *book) forgetAll() {
+	for r := range b.records {
+		if r.trouble != nil {
+			b.noteTrouble(r.offset, nil)
+		}
+	}
+	for _, p := range b.pages {
+		p.records = nil
+		b.notePage(p)
+	}
+	b.pages = nil
+}
+
+func (b *book) notePage(p *page) {
+	if !p.unsaved {
+		p.unsaved, b.unsavedPages = true, append(b.unsavedPages, p)
+	}
+}
+
+func (b *book) noteTrouble(offset int64, trouble *stored.Trouble) {
+	b.unsavedTroubles = append(b.unsavedTroubles, troubleAt{offset, trouble})
+}
+
+// UnsavedPages yields the pages that have changed since it was last used, by
+// their first offsets. One that is nil is to be deleted.
+func (b *book) UnsavedPages(yield func(int64, *stored.Page) bool) {
+	pages := b.unsavedPages
+	b.unsavedPages = nil
+	for _, p := range pages {
+		if p.unsaved = false; !yield(p.first, p.encode()) {
+			return
+		}
+	}
+}
+
+// UnsavedTroubles is UnsavedPages for the records that have failed.
+func (b *book) UnsavedTroubles(yield func(int64, *stored.Trouble) bool) {
+	troubles := b.unsavedTroubles
+	b.unsavedTroubles = nil
+	for _, t := range troubles {
+		if !yield(t.offset, t.trouble) {
+			return
+		}
+	}
+}
+
+func (p *page) encode() *stored.Page {
+	if len(p.records) == 0 {
+		return nil
+	}
+	bits := make([]byte, pageOffsets/8)
+	for _, r := range p.records {
+		n := r.offset - p.first
+		bits[n/8] |= 1 << (n % 8)
+	}
+	return &stored.Page{Unsettled: bits}
+}
+
+// LoadPage restores a page that is after all the others. Its records are unread.
+func (w *Window) LoadPage(first int64, saved *stored.Page) {
+	p := &page{first: first}
+	for n := range 8 * len(saved.GetUnsettled()) {
+		if saved.GetUnsettled()[n/8]&(1<<(n%8)) != 0 {
+			r := &Record{window: w, offset: first + int64(n)}
+			r.place()
+			p.records = append(p.records, r)
+		}
+	}
+	w.pages, w.unread = append(w.pages, p), append(w.unread, p.records...)
+}
+
+// LoadTrouble restores how a record has failed, and reports whether the window has it.
+func (w *Window) LoadTrouble(offset int64, trouble *stored.Trouble) bool {
+	r := w.Find(offset)
+	if r != nil {
+		r.trouble, r.suspect = trouble, trouble.GetSuspect()
+		r.place()
+	}
+	return r != nil
+}

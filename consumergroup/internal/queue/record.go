@@ -1,0 +1,153 @@
+package queue
+
+import (
+	"time"
+
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A state is what a record waits for.
+type state uint8
+
+const (
+	settled   state = iota // nothing: no window has it
+	unread                 // its key to be read again, after a change of coordinator
+	blocked                // an earlier record of its key
+	ready                  // a worker
+	suspected              // a worker that holds nothing
+	held                   // its worker's word
+	waiting                // its next attempt
+	parked                 // its dead letter to be stored
+	states
+)
+
+// A census counts unsettled records by state.
+type census [states]int
+
+func (c *census) total() (n int) {
+	for _, count := range c[settled+1:] {
+		n += count
+	}
+	return n
+}
+
+// A Record is one that has been read and not settled.
+type Record struct {
+	window  *Window
+	offset  int64
+	key     uint64 // a hash; 0 for none
+	size    int32
+	state   state
+	read    bool // its key and size are known
+	suspect bool
+	trouble *stored.Trouble // nil until it fails; replaced, never changed
+
+	ahead, behind *Record // in its key's line
+
+	holder       *Worker
+	older, newer *Record // among its holder's leases
+	leaseEnd     time.Duration
+}
+
+// Window returns the window that the record is from.
+func (r *Record) Window() *Window { return r.window }
+
+// Offset returns its offset.
+func (r *Record) Offset() int64 { return r.offset }
+
+// Holder returns the worker that holds it, or nil.
+func (r *Record) Holder() *Worker { return r.holder }
+
+// Trouble returns how it has failed, or nil.
+func (r *Record) Trouble() *stored.Trouble { return r.trouble }
+
+// Failures returns how often it has.
+func (r *Record) Failures() int32 { return r.trouble.GetFailures() }
+
+// Settle is done with the record, and lets the next of its key go.
+func (r *Record) Settle() {
+	if r.state == settled {
+		return
+	}
+	r.letGo()
+	r.become(settled)
+	if w := r.window; w.closed {
+		w.retireIfEmpty()
+	} else {
+		w.forget(r)
+		w.leaveLine(r)
+	}
+}
+
+// Fail takes the record from its worker. It waits as trouble says, and so does its key.
+func (r *Record) Fail(trouble *stored.Trouble) {
+	r.trouble, r.suspect = trouble, trouble.GetSuspect()
+	r.window.noteTrouble(r.offset, trouble)
+	r.Return()
+}
+
+// Suspect takes the record from its worker, to be delivered alone.
+func (r *Record) Suspect() {
+	r.suspect = true
+	r.Return()
+}
+
+// Return takes the record from its worker, to be delivered again.
+func (r *Record) Return() {
+	if r.window.closed {
+		r.Settle()
+		return
+	}
+	r.letGo()
+	r.place()
+}
+
+func (r *Record) letGo() {
+	if r.holder != nil {
+		r.holder.drop(r)
+	}
+}
+
+// place puts a record that nobody holds in the state that it should have.
+func (r *Record) place() {
+	switch {
+	case r.trouble.GetIntent() != 0:
+		r.become(parked)
+	case !r.read:
+		r.become(unread)
+	case r.ahead != nil:
+		r.become(blocked)
+	case r.trouble.GetDueMs() != 0:
+		r.become(waiting)
+		r.window.queue.waiting.put(r.trouble.GetDueMs(), r)
+	default:
+		r.offer()
+	}
+}
+
+// offer lets the record be handed out.
+func (r *Record) offer() {
+	w, turns := r.window, &r.window.queue.ready
+	if r.suspect {
+		turns = &w.queue.suspects
+	}
+	r.become(turns.state)
+	w.shelf(turns.state).put(r.offset, r)
+	turns.add(w)
+}
+
+func (r *Record) become(next state) {
+	w := r.window
+	if r.state == ready {
+		w.readyBytes -= int64(r.size)
+	}
+	if next == ready {
+		w.readyBytes += int64(r.size)
+	}
+	w.counts[r.state]--
+	w.queue.counts[r.state]--
+	r.state = next
+	w.counts[next]++
+	w.queue.counts[next]++
+	w.touch()
+}

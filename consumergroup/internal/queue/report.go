@@ -1,0 +1,51 @@
+package queue
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+)
+
+// Backlog divides the window's records by what they wait for.
+func (w *Window) Backlog() *arusv1.Backlog {
+	c := &w.counts
+	return &arusv1.Backlog{
+		Ready:    int64(c[ready] + c[suspected] + c[unread]),
+		InFlight: int64(c[held]),
+		Waiting:  int64(c[waiting] + c[parked]),
+		Blocked:  int64(c[blocked]),
+	}
+}
+
+// Blocker describes, but for its key, the oldest record that has failed or has others behind
+// it; or, if the window is full, the one with the most behind it. It is nil if there is none.
+func (w *Window) Blocker(full bool, now time.Time) (worst *arusv1.Blocker) {
+	for r := range w.records {
+		if r.ahead != nil || r.behind == nil && r.trouble == nil {
+			continue
+		}
+		if b := r.describe(now); worst == nil || b.Behind > worst.Behind {
+			worst = b
+		}
+		if !full {
+			break
+		}
+	}
+	return worst
+}
+
+func (r *Record) describe(now time.Time) *arusv1.Blocker {
+	b := &arusv1.Blocker{Offset: r.offset, Failures: r.Failures(), LastError: r.trouble.GetLastError()}
+	for next := r.behind; next != nil; next = next.behind {
+		b.Behind++
+	}
+	if r.holder != nil {
+		b.Member = r.holder.Member
+	}
+	if r.state == waiting {
+		b.RetryIn = durationpb.New(max(0, time.UnixMilli(r.trouble.GetDueMs()).Sub(now).Truncate(time.Millisecond)))
+	}
+	return b
+}

@@ -1,0 +1,230 @@
+package queue
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// maxAdmitted bounds the records that a window takes in at once.
+	maxAdmitted = 4096
+	// enoughBytes of ready records keep workers busy while more are read.
+	enoughBytes = 1 << 20
+)
+
+// An Item is what a window needs to know of a record in the log.
+type Item struct {
+	Offset int64
+	Key    uint64 // a hash of it, and not 0; or 0 for a record with none
+	Size   int32
+}
+
+// A Window is a queue's place in one partition during one epoch.
+type Window struct {
+	queue *Queue
+	epoch uint64
+	topic string
+
+	cursor int64
+	book                      // the records before the cursor that are not settled
+	unread []*Record          // those whose keys are not known yet, in order
+	lines  map[uint64]*Record // the last record of each key
+
+	counts          census
+	readyBytes      int64
+	ready, suspects shelf        // by offset
+	listed          [states]bool // in the queue's rota for that state
+	changed         bool         // in the queue's list
+
+	before  *Window   // the epoch that it replaces, which may still have records out
+	resting time.Time // until when it hands out nothing
+	closed  bool
+}
+
+// Open begins an epoch at a cursor. If it replaces a closed window, it hands out
+// nothing while that has records out, since some key might be in two hands.
+func (q *Queue) Open(epoch uint64, topic string, cursor int64, replaces *Window) *Window {
+	w := &Window{queue: q, epoch: epoch, topic: topic, cursor: cursor, lines: map[uint64]*Record{}, before: replaces}
+	if replaces != nil && replaces.counts[held] == 0 {
+		w.before = replaces.before
+	}
+	q.windows[epoch] = w
+	return w
+}
+
+// Close ends the epoch and settles its records. Those that are held go when
+// their workers have a word for them, whatever it is.
+func (w *Window) Close() {
+	for r := range w.records {
+		if r.ahead, r.behind = nil, nil; r.state != held {
+			r.become(settled)
+		}
+	}
+	w.forgetAll()
+	w.closed, w.unread, w.lines, w.ready, w.suspects = true, nil, nil, nil, nil
+	w.retireIfEmpty()
+}
+
+func (w *Window) retireIfEmpty() {
+	if w.closed && w.counts[held] == 0 {
+		delete(w.queue.windows, w.epoch)
+	}
+}
+
+// Epoch returns the window's epoch.
+func (w *Window) Epoch() uint64 { return w.epoch }
+
+// Cursor returns the offset up to which the window has read.
+func (w *Window) Cursor() int64 { return w.cursor }
+
+// Floor returns the offset of its oldest record, or else the cursor.
+func (w *Window) Floor() int64 {
+	for r := range w.records {
+		return r.offset
+	}
+	return w.cursor
+}
+
+// Unsettled returns how many records it has.
+func (w *Window) Unsettled() int { return w.counts.total() }
+
+// Rest has the window hand out nothing for a while.
+func (w *Window) Rest(until time.Time) { w.resting = until }
+
+func (w *Window) serving(now time.Time) bool {
+	if w.before != nil && w.before.counts[held] == 0 {
+		w.before = nil
+	}
+	return w.before == nil && !now.Before(w.resting)
+}
+
+// FirstUnread returns the offset of the first record whose key is not known, if there is one.
+func (w *Window) FirstUnread() (int64, bool) {
+	for ; len(w.unread) > 0; w.unread = w.unread[1:] {
+		if r := w.unread[0]; r.state != settled {
+			return r.offset, true
+		}
+	}
+	w.unread = nil
+	return 0, false
+}
+
+// Reread gives the records before next their keys. One that is not among the
+// items no longer exists, which its worker will find.
+func (w *Window) Reread(items []Item, next int64) {
+	for ; len(w.unread) > 0 && w.unread[0].offset < next; w.unread = w.unread[1:] {
+		r := w.unread[0]
+		for len(items) > 0 && items[0].Offset < r.offset {
+			items = items[1:]
+		}
+		switch {
+		case r.state == settled:
+		case len(items) > 0 && items[0].Offset == r.offset:
+			w.learn(r, items[0])
+		default:
+			w.learn(r, Item{})
+		}
+	}
+}
+
+// Appetite returns how many more records the window wants, if it may have most in all.
+func (w *Window) Appetite(most int) int {
+	portion := min(most/4, maxAdmitted)
+	if w.counts[ready] >= portion/2 || w.readyBytes >= enoughBytes {
+		return 0
+	}
+	return max(0, min(portion, most-w.Unsettled()))
+}
+
+// Admit takes in the records from the cursor to next that the group is to have. None may be unread.
+func (w *Window) Admit(items []Item, next int64) {
+	for _, item := range items {
+		r := &Record{window: w, offset: item.Offset}
+		w.add(r)
+		w.learn(r, item)
+	}
+	w.cursor = next
+}
+
+// Truncate forgets all from an offset on, which the log has lost.
+func (w *Window) Truncate(end int64) {
+	for _, r := range slices.Backward(slices.Collect(w.records)) {
+		if r.offset >= end {
+			r.Settle()
+		}
+	}
+	w.cursor = min(w.cursor, end)
+	w.touch()
+}
+
+func (w *Window) learn(r *Record, item Item) {
+	r.key, r.size, r.read = item.Key, item.Size, true
+	w.joinLine(r)
+	if r.holder != nil { // Its worker claimed it before it was read.
+		r.holder.bytes += int64(r.size)
+	} else {
+		r.place()
+	}
+}
+
+func (w *Window) joinLine(r *Record) {
+	if r.key == 0 || !w.queue.ordered {
+		return
+	}
+	if last := w.lines[r.key]; last != nil {
+		last.behind, r.ahead = r, last
+	}
+	w.lines[r.key] = r
+}
+
+func (w *Window) leaveLine(r *Record) {
+	ahead, behind := r.ahead, r.behind
+	r.ahead, r.behind = nil, nil
+	if ahead != nil {
+		ahead.behind = behind
+	}
+	switch {
+	case behind != nil:
+		if behind.ahead = ahead; ahead == nil && behind.state == blocked {
+			behind.place()
+		}
+	case ahead != nil:
+		w.lines[r.key] = ahead
+	default:
+		delete(w.lines, r.key)
+	}
+}
+
+// realign forms the lines afresh.
+func (w *Window) realign() {
+	clear(w.lines)
+	w.ready, w.suspects = nil, nil
+	for r := range w.records {
+		r.ahead, r.behind = nil, nil
+		if w.joinLine(r); r.holder == nil {
+			r.place()
+		}
+	}
+}
+
+func (w *Window) shelf(s state) *shelf {
+	if s == suspected {
+		return &w.suspects
+	}
+	return &w.ready
+}
+
+// takeOldest takes the oldest record in a state off its shelf. There must be one.
+func (w *Window) takeOldest(s state) *Record {
+	for {
+		if r := w.shelf(s).take().record; r.state == s {
+			return r
+		}
+	}
+}
+
+func (w *Window) touch() {
+	if !w.changed {
+		w.changed, w.queue.changed = true, append(w.queue.changed, w)
+	}
+}

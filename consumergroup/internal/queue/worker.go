@@ -1,0 +1,225 @@
+package queue
+
+import (
+	"container/heap"
+	"slices"
+	"time"
+)
+
+const (
+	// MaxHeld bounds the records that a worker holds.
+	MaxHeld = 10_000
+
+	// A worker with no fixed prefetch may hold, beyond those that it works on, half of what it
+	// settles in a period. So a fast one never waits for the network, and a slow one hoards nothing.
+	pacePeriod = 200 * time.Millisecond
+	maxSpare   = 2048
+)
+
+// Terms are what a worker may be given.
+type Terms struct {
+	// Takes reports whether it may have records of a topic.
+	Takes func(topic string) bool
+	// Prefetch is how many records it may hold. If Paced, it may hold more the faster it is.
+	Prefetch int
+	Paced    bool
+	// Bytes is how many bytes it may hold. One record may overdraw them.
+	Bytes int64
+	Lease time.Duration
+}
+
+// A Worker is a member's hands.
+type Worker struct {
+	Terms
+	// Member is its member's id.
+	Member string
+
+	queue          *Queue
+	held           int
+	bytes          int64
+	oldest, newest *Record // its leases, in the order that they end
+	alone          bool    // it holds a suspect
+
+	settled, settledBefore int // in this period and the last
+	load                   int // what it held when it was last reconsidered
+	turn                   uint64
+	index                  int // in the queue's idle heap, or -1
+}
+
+// Hire returns a worker, which is given nothing until it has terms.
+func (q *Queue) Hire(member string) *Worker {
+	w := &Worker{Member: member, queue: q, index: -1}
+	q.workers[w] = struct{}{}
+	return w
+}
+
+// SetTerms changes what the worker may be given from now on.
+func (w *Worker) SetTerms(t Terms) {
+	w.Terms = t
+	w.reconsider()
+}
+
+// SetPrefetch fixes how many records the worker may hold.
+func (w *Worker) SetPrefetch(n int) {
+	w.Prefetch, w.Paced = n, false
+	w.reconsider()
+}
+
+// Dismiss removes a worker that holds nothing.
+func (w *Worker) Dismiss() {
+	w.SetPrefetch(0)
+	delete(w.queue.workers, w)
+}
+
+// Held returns how many records the worker holds.
+func (w *Worker) Held() int { return w.held }
+
+// Records returns them.
+func (w *Worker) Records() []*Record {
+	records := make([]*Record, 0, w.held)
+	for r := w.oldest; r != nil; r = r.newer {
+		records = append(records, r)
+	}
+	return records
+}
+
+// Limit returns how many it may hold just now.
+func (w *Worker) Limit() int {
+	if !w.Paced {
+		return w.Prefetch
+	}
+	return min(w.Prefetch+min(max(w.settled, w.settledBefore)/2, maxSpare), MaxHeld)
+}
+
+// Finder returns a function that looks up a window's unsettled records by offset, for this worker.
+// A closed window has only those that are held, and it then finds only the worker's.
+func (w *Worker) Finder(in *Window) func(offset int64) *Record {
+	if !in.closed {
+		return in.Find
+	}
+	left := map[int64]*Record{}
+	for r := w.oldest; r != nil; r = r.newer {
+		if r.window == in {
+			left[r.offset] = r
+		}
+	}
+	return func(offset int64) *Record { return left[offset] }
+}
+
+// Finished notes that the worker has worked through some records, and may have room for more.
+func (w *Worker) Finished(count int) {
+	w.settled += count
+	w.reconsider()
+}
+
+// Claim gives the worker a record that it says it had from the last coordinator, unless that cannot be.
+func (w *Worker) Claim(r *Record, now time.Time) {
+	if r.holder == nil && r.state != blocked && r.state != parked {
+		w.hold(r, w.leaseEnd(now))
+	}
+}
+
+// Extend begins the lease of one of its records afresh.
+func (w *Worker) Extend(r *Record, now time.Time) {
+	w.unlink(r)
+	w.link(r, w.leaseEnd(now))
+}
+
+// Overdue returns a record whose lease has run out, or nil.
+func (w *Worker) Overdue(now time.Time) *Record {
+	if r := w.oldest; r != nil && r.leaseEnd <= now.Sub(w.queue.origin) {
+		return r
+	}
+	return nil
+}
+
+// KeepPace begins a new period for the workers' pace, if the last is over.
+func (q *Queue) KeepPace(now time.Time) {
+	if now.Before(q.paceEnd) {
+		return
+	}
+	q.paceEnd = now.Add(pacePeriod)
+	for w := range q.workers {
+		w.settled, w.settledBefore = 0, w.settled
+		w.reconsider()
+	}
+}
+
+func (w *Worker) leaseEnd(now time.Time) time.Duration { return now.Sub(w.queue.origin) + w.Lease }
+
+func (w *Worker) hasRoom() bool { return !w.alone && w.held < w.Limit() && w.bytes < w.Bytes }
+
+func (w *Worker) hold(r *Record, leaseEnd time.Duration) {
+	r.become(held)
+	r.holder, w.alone = w, w.alone || r.suspect
+	w.held++
+	w.bytes += int64(r.size)
+	w.link(r, leaseEnd)
+}
+
+func (w *Worker) drop(r *Record) {
+	w.unlink(r)
+	w.held--
+	w.bytes -= int64(r.size)
+	r.holder, w.alone = nil, w.alone && w.held > 0
+}
+
+func (w *Worker) link(r *Record, leaseEnd time.Duration) {
+	if r.older, r.leaseEnd = w.newest, leaseEnd; w.newest == nil {
+		w.oldest = r
+	} else {
+		w.newest.newer = r
+	}
+	w.newest = r
+}
+
+func (w *Worker) unlink(r *Record) {
+	if r.older == nil {
+		w.oldest = r.newer
+	} else {
+		r.older.newer = r.newer
+	}
+	if r.newer == nil {
+		w.newest = r.older
+	} else {
+		r.newer.older = r.older
+	}
+	r.older, r.newer = nil, nil
+}
+
+// reconsider gives the worker its place among the idle, or takes it from them.
+func (w *Worker) reconsider() {
+	if w.index >= 0 {
+		heap.Remove(&w.queue.idle, w.index)
+	}
+	if w.load = w.held; w.hasRoom() {
+		heap.Push(&w.queue.idle, w)
+	}
+}
+
+// An idleHeap has first the worker that holds least, and of equals the one that has waited longest.
+type idleHeap []*Worker
+
+func (h *idleHeap) Len() int { return len(*h) }
+
+func (h *idleHeap) Less(i, j int) bool {
+	a, b := (*h)[i], (*h)[j]
+	return a.load < b.load || a.load == b.load && a.turn < b.turn
+}
+
+func (h *idleHeap) Swap(i, j int) {
+	s := *h
+	s[i], s[j] = s[j], s[i]
+	s[i].index, s[j].index = i, j
+}
+
+func (h *idleHeap) Push(x any) {
+	w := x.(*Worker)
+	w.index, *h = len(*h), append(*h, w)
+}
+
+func (h *idleHeap) Pop() any {
+	w := (*h)[len(*h)-1]
+	w.index, *h = -1, slices.Delete(*h, len(*h)-1, len(*h))
+	return w
+}

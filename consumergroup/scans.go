@@ -1,0 +1,171 @@
+package consumergroup
+
+import (
+	"github.com/arusmq/arus/consumergroup/internal/queue"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+// The machine cannot read a log, so it asks its caller to: for a queue's next
+// records, and to pass those that a group with no member would not choose. A
+// partition has one scan at a time, and the answer to one that is cancelled is ignored.
+
+// A ScanID names a Scan.
+type ScanID uint64
+
+// A Scan asks for a look at a partition's records, to be reported with Scanned.
+type Scan struct {
+	ID        ScanID
+	TopicID   string
+	Partition int32
+	From      int64
+	Limit     int // of the records that the filters choose
+	Filters   []*arusv1.Filter
+	// Wait means that at the partition's end there is nothing to report until it moves.
+	Wait bool
+}
+
+// CancelScan says that a Scan need not be finished.
+type CancelScan struct{ ID ScanID }
+
+// An Item is a record that a Scan has found.
+type Item = queue.Item
+
+// Scanned reports a Scan.
+type Scanned struct {
+	ID ScanID
+	// Items are the records from the Scan's From to Next that its filters choose.
+	Items []Item
+	Next  int64
+	// Gap means that there are none because they no longer exist.
+	Gap bool
+	// More means that it stopped short of the partition's end.
+	More bool
+}
+
+// ScanFailed reports that a Scan cannot read for now. It goes on trying.
+type ScanFailed struct {
+	ID    ScanID
+	Cause error
+}
+
+func (s *step) beginScan(p *partition, scan Scan) {
+	s.lastScan++
+	scan.ID, scan.TopicID, scan.Partition = s.lastScan, p.binding.TopicId, p.index
+	p.scan, s.scans[scan.ID] = scan.ID, p
+	s.emit(scan)
+}
+
+func (s *step) cancelScan(p *partition) {
+	if p.scan != 0 {
+		s.emit(CancelScan{p.scan})
+		s.endScan(p)
+	}
+}
+
+func (s *step) endScan(p *partition) {
+	delete(s.scans, p.scan)
+	p.scan, p.rereading = 0, false
+}
+
+// taker returns a connected member that may have p's records, or nil.
+func (p *partition) taker() *member {
+	for _, m := range p.group.members {
+		if m.session != 0 && m.mayHave(p.binding.Topic) {
+			return m
+		}
+	}
+	return nil
+}
+
+// feed asks for what a queue's window lacks: the keys of the records that it was
+// loaded with, or else more records, if there is a member to give them to.
+func (s *step) feed(p *partition) {
+	if p.scan != 0 {
+		return
+	}
+	var from int64
+	if from, p.rereading = p.window.FirstUnread(); p.rereading { // They stay in the queue whatever the filters now are.
+		s.beginScan(p, Scan{From: from, Limit: int(min(p.window.Cursor()-from, maxUnsettled)), Wait: true})
+	} else if limit := p.window.Appetite(p.group.share()); limit > 0 && p.taker() != nil {
+		s.beginScan(p, Scan{From: p.window.Cursor(), Limit: limit, Filters: p.binding.Filters, Wait: true})
+	}
+}
+
+// passUnchosen moves a partition that nobody reads up to the first record that its
+// group will want. Until-acked topics can then drop the others, and no gap is told of them.
+func (s *step) passUnchosen(p *partition) {
+	wanted := p.chosen || p.parked() || p.window != nil && p.window.Unsettled() > 0
+	if p.scan == 0 && !wanted && p.Owner == "" && filtered(p.binding) {
+		s.beginScan(p, Scan{From: p.Committed, Limit: 1, Filters: p.binding.Filters})
+	}
+}
+
+func (c Scanned) run(s *step) error {
+	p := s.scans[c.ID]
+	if p == nil {
+		return nil
+	}
+	rereading := p.rereading
+	switch s.endScan(p); {
+	case rereading:
+		p.window.Reread(c.Items, c.Next)
+		s.stir(p.group)
+		s.feed(p)
+	case p.window != nil:
+		s.admit(p, c)
+	default:
+		s.pass(p, c)
+	}
+	return nil
+}
+
+func (s *step) admit(p *partition, c Scanned) {
+	w := p.window
+	switch taker := p.taker(); {
+	case c.Gap && taker == nil: // It waits for someone to tell.
+		return
+	case c.Gap:
+		s.tell(taker, Gap{&arusv1.Gap{Epoch: p.Epoch, Topic: p.binding.Topic, Partition: p.index, StartOffset: w.Cursor(), EndOffset: c.Next}})
+		w.Admit(nil, c.Next)
+		s.saveProgress(p)
+	default: // If only the cursor moves, that can wait for the next Sweep to be saved.
+		w.Admit(c.Items, c.Next)
+	}
+	if s.stir(p.group); len(c.Items) > 0 {
+		return // It is fed once they have been handed out.
+	}
+	if s.feed(p); p.scan == 0 && c.More {
+		s.saveProgress(p)
+		s.passUnchosen(p)
+	}
+}
+
+func (s *step) pass(p *partition, c Scanned) {
+	if c.Gap || p.Owner != "" || p.parked() {
+		return
+	}
+	to := c.Next
+	if len(c.Items) > 0 {
+		to = c.Items[0].Offset
+	}
+	if to > p.Committed {
+		s.moveTo(p, to)
+	}
+	if p.chosen = len(c.Items) > 0 && to == p.Committed; c.More {
+		s.passUnchosen(p)
+	}
+}
+
+func (c ScanFailed) run(s *step) error {
+	p := s.scans[c.ID]
+	if p == nil || p.window == nil {
+		return nil
+	}
+	for _, m := range p.group.members {
+		if m.mayHave(p.binding.Topic) {
+			s.tell(m, Stalled{&arusv1.Stalled{Epoch: p.Epoch, Topic: p.binding.Topic, Partition: p.index, Error: errs.ToProto(c.Cause)}})
+		}
+	}
+	return nil
+}

@@ -1,0 +1,163 @@
+package consumergroup
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/arusmq/arus/consumergroup/internal/queue"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+const (
+	defaultPrefetch    = 100
+	defaultWindowBytes = 64 << 20
+)
+
+func checkCount(what string, n int) error {
+	if n < 0 || n > queue.MaxHeld {
+		return errs.InvalidRequest.New("%s must be from 0 to %d, not %d", what, queue.MaxHeld, n)
+	}
+	return nil
+}
+
+func (c Join) checkQueueTerms() error {
+	held := 0
+	for _, records := range c.Holding.GetRecords() {
+		held += max(1, len(records.GetOffsets()))
+	}
+	return cmp.Or(checkCount("the prefetch", c.Prefetch), checkCount("the concurrency", c.Concurrency), checkCount("the records held", held))
+}
+
+// enlist sets a queue's member to work, with what it still holds.
+func (s *step) enlist(m *member, c Join) {
+	m.worker.SetTerms(queue.Terms{
+		Takes:    m.mayHave,
+		Prefetch: cmp.Or(c.Prefetch, c.Concurrency, defaultPrefetch),
+		Paced:    c.Prefetch == 0 && c.Concurrency > 0,
+		Bytes:    cmp.Or(c.WindowBytes, defaultWindowBytes),
+		Lease:    c.ReleaseTimeout,
+	})
+	kept := map[*queue.Record]bool{}
+	news := Enlisted{Term: uint64(s.lastEpoch >> epochCounterBits)}
+	for _, claimed := range c.Holding.GetRecords() {
+		if held := s.reclaim(m, claimed, kept); len(held) > 0 {
+			news.Held = append(news.Held, &arusv1.Offsets{Epoch: claimed.GetEpoch(), Offsets: held})
+		}
+	}
+	if c.Holding == nil {
+		s.takeBack(m)
+	}
+	for _, r := range m.worker.Records() {
+		if !kept[r] { // It never arrived, or was dropped unbegun.
+			r.Return()
+		}
+	}
+	m.worker.Finished(0)
+	m.blamed, m.retiring = false, false
+	delete(m.group.inherited, m)
+	s.tell(m, news)
+	s.rebalanceLater(m.group)
+}
+
+// reclaim returns those of the records that a member says it has which are its own, and notes them in kept.
+func (s *step) reclaim(m *member, claimed *arusv1.Offsets, kept map[*queue.Record]bool) (held []int64) {
+	w := m.group.queue.Window(claimed.GetEpoch())
+	if w == nil {
+		return nil
+	}
+	find := m.worker.Finder(w)
+	for _, offset := range claimed.GetOffsets() {
+		r := find(offset)
+		if r == nil || kept[r] {
+			continue
+		}
+		if m.group.inherited[m] {
+			m.worker.Claim(r, s.now)
+		}
+		if r.Holder() == m.worker {
+			m.worker.Extend(r, s.now)
+			held, kept[r] = append(held, offset), true
+		}
+	}
+	return held
+}
+
+// takeBack empties the hands of a member that is gone. If it is to blame, any of
+// its records may have killed it. So each is a suspect, and one that was alone uses an attempt.
+func (s *step) takeBack(m *member) {
+	g, records := m.group, m.worker.Records()
+	for _, r := range records {
+		switch p := g.epochs[Epoch(r.Window().Epoch())]; {
+		case !m.blamed || p == nil:
+			r.Return()
+		case len(records) > 1:
+			r.Suspect()
+		default:
+			trouble := s.judge(p, r.Trouble(), Fail{Offset: r.Offset(), Error: fmt.Sprintf("member %q was lost while it held only this record", m.id)})
+			trouble.Suspect = true
+			r.Fail(trouble)
+		}
+	}
+	delete(g.inherited, m)
+}
+
+// tickQueue ends backoffs, and evicts the members that have let a lease run out. Taking
+// only that record would leave a member that is stuck to be given suspects, and fail them.
+func (s *step) tickQueue(g *group) {
+	for _, m := range g.members {
+		if r := m.worker.Overdue(s.now); r != nil && m.session != 0 {
+			s.tell(m, Dismissed{errs.MemberEvicted.New("member %q held the record at offset %d for %v with no word of it; "+
+				"settle sooner, extend its lease, or join with a longer progress timeout", m.id, r.Offset(), m.releaseTimeout())})
+			m.blamed = true
+			s.remove(m)
+		}
+	}
+	g.queue.KeepPace(s.now)
+	s.stir(g)
+}
+
+// queueMember returns the member that a session is, if its group is a queue.
+func (s *step) queueMember(session Session) (*member, error) {
+	m, err := s.member(session)
+	if err == nil && m.worker == nil {
+		return nil, errs.ModeMismatch.New("group %q is a stream group, whose members hold partitions and not records; commit offsets", m.group.name)
+	}
+	return m, err
+}
+
+// Prefetch fixes how many records a queue's member may hold.
+type Prefetch struct {
+	Session Session
+	Count   int
+}
+
+func (c Prefetch) run(s *step) error {
+	m, err := s.queueMember(c.Session)
+	if err = cmp.Or(err, checkCount("the prefetch", c.Count)); err == nil && !m.retiring {
+		m.worker.SetPrefetch(c.Count)
+		s.stir(m.group)
+	}
+	return err
+}
+
+// Retire gives a queue's member nothing more, and has it told when it holds nothing.
+type Retire struct{ Session Session }
+
+func (c Retire) run(s *step) error {
+	m, err := s.queueMember(c.Session)
+	if err == nil {
+		m.retiring = true
+		m.worker.SetPrefetch(0)
+		s.lighten(m, 0)
+	}
+	return err
+}
+
+// lighten follows a command by which a member may have come to hold less, having worked through some records.
+func (s *step) lighten(m *member, finished int) {
+	m.worker.Finished(finished)
+	if s.stir(m.group); m.retiring && m.worker.Held() == 0 {
+		s.tell(m, Retired{})
+	}
+}

@@ -1,0 +1,68 @@
+package replica
+
+import (
+	"time"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/partitions"
+)
+
+// ackedSegmentBytes bounds the segments of an until-acked topic, whose disk comes back a segment at a time.
+const ackedSegmentBytes = 64 << 20
+
+// Retention is how much of a partition is kept. Records go a segment at a time.
+type Retention struct {
+	Age time.Duration // 0 is forever
+	// UntilAcked leaves trimming to the groups, and makes Bytes a reason to refuse writes.
+	UntilAcked   bool
+	Bytes        int64 // 0 is no limit
+	SegmentBytes int64
+}
+
+// applyTo sets when segments are sealed. They span at most a quarter of the age,
+// so that a record outstays it by no more than that.
+func (p Retention) applyTo(log *partitions.Log) {
+	size := p.SegmentBytes
+	if p.UntilAcked {
+		size = min(size, ackedSegmentBytes)
+	}
+	if p.UntilAcked && p.Bytes > 0 { // A full partition then takes writes again before all of it is settled.
+		size = min(size, max(p.Bytes/4, 1))
+	}
+	log.SetRollLimits(size, p.Age/4)
+}
+
+// Retain sets the policy.
+func (r *Replica) Retain(policy Retention) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.retention = policy
+	policy.applyTo(r.storage.Log())
+}
+
+// Expire has a leader propose to trim what the policy no longer keeps. It is
+// called again and again, so it neither waits nor minds a failure.
+func (r *Replica) Expire(now time.Time) {
+	r.mu.Lock()
+	policy, leads := r.retention, r.leader != nil && r.bounds.Start < r.bounds.End
+	r.mu.Unlock()
+	if !leads || policy.UntilAcked {
+		return
+	}
+	var before int64
+	if policy.Age > 0 {
+		before = now.Add(-policy.Age).UnixMilli()
+	}
+	_, _ = r.proposeTrim(r.storage.Log().Expired(before, policy.Bytes), func(error) {})
+}
+
+// checkRoom fails if an until-acked partition is at its limit. What is in flight may
+// overdraw that, and a partition with no records always has room. The lock is held.
+func (r *Replica) checkRoom() error {
+	p := r.retention
+	if !p.UntilAcked || p.Bytes == 0 || r.bounds.Start == r.leader.nextOffset || r.storage.Log().Size() < p.Bytes {
+		return nil
+	}
+	return errs.TopicFull.New("%s is at its limit of %d bytes, and drops nothing until its groups have settled it; "+
+		"let them catch up, or raise the topic's retention bytes", r.name, p.Bytes)
+}

@@ -1,0 +1,125 @@
+package coordinate
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"connectrpc.com/connect/v2"
+
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/filter"
+	"github.com/arusmq/arus/internal/peerpb"
+	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// routes remembers which records of a topic some group would get, until any group's bindings may have changed.
+type routes struct {
+	mu      sync.Mutex
+	byTopic map[string]filter.Any // of topics that have a binding; replaced to forget all
+}
+
+func (r *routes) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.byTopic = nil
+}
+
+// lookup returns what is remembered of a topic, and a way to remember something newer that is of no effect if all has been forgotten since.
+func (r *routes) lookup(topicID string) (chooser filter.Any, known bool, remember func(filter.Any)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byTopic == nil {
+		r.byTopic = map[string]filter.Any{}
+	}
+	byTopic := r.byTopic
+	chooser, known = byTopic[topicID]
+	return chooser, known, func(newer filter.Any) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		byTopic[topicID] = newer
+	}
+}
+
+// Unroutable returns the places of a batch's records that match no group's binding.
+// This broker may not have heard of a new binding yet, so only the coordinator says that of any.
+func (c *Coordinator) Unroutable(ctx context.Context, topicID string, frame batch.Frame) ([]int32, error) {
+	chooser, known, remember := c.routes.lookup(topicID)
+	if known {
+		if places, err := unchosen(frame, chooser); len(places) == 0 {
+			return nil, err
+		}
+	}
+	filters, err := c.bindingsOf(ctx, topicID)
+	if err != nil {
+		return nil, err
+	}
+	if len(filters) == 0 {
+		return unchosen(frame, filter.Any{})
+	}
+	if chooser, err = filter.NewAny(filters); err != nil {
+		return nil, err
+	}
+	remember(chooser)
+	return unchosen(frame, chooser)
+}
+
+func unchosen(frame batch.Frame, chooser filter.Any) (places []int32, err error) {
+	if chooser == nil {
+		return nil, nil
+	}
+	plain, err := frame.Plain()
+	place := int32(0)
+	for record := range batch.Records(plain) {
+		if !chooser.Chooses(record) {
+			places = append(places, place)
+		}
+		place++
+	}
+	return places, err
+}
+
+func (c *Coordinator) bindingsOf(ctx context.Context, topicID string) ([]*arusv1.Filter, error) {
+	var reply *peerpb.Filters
+	topic := &arusv1.Topic{Id: topicID}
+	err := c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
+		Local: func(ctx context.Context) (err error) {
+			reply, err = service{c}.Bindings(ctx, topic)
+			return err
+		},
+		Remote: func(ctx context.Context, client *connect.Client) (err error) {
+			reply, err = peerpbconnect.NewGroupServiceClient(client).Bindings(ctx, topic)
+			return err
+		},
+	})
+	return reply.GetFilters(), err
+}
+
+func (s service) Bindings(_ context.Context, topic *arusv1.Topic) (*peerpb.Filters, error) {
+	r, err := s.coordinator.current()
+	if err != nil {
+		return nil, err
+	}
+	reply := new(peerpb.Filters)
+	return reply, s.coordinator.read(r, func(m *consumergroup.Machine) error {
+		reply.Filters = m.Filters(topic.GetId())
+		return nil
+	})
+}
+
+// Applied needs only to notice bindings: the leader's machine made the changes, and a new leader loads them.
+func (o *owner) Applied(changes []*stored.Change) error {
+	if slices.ContainsFunc(changes, consumergroup.ChangesBindings) {
+		o.routes.forget()
+	}
+	return nil
+}
+
+func (o *owner) Restored() error {
+	o.routes.forget()
+	return nil
+}

@@ -1,0 +1,155 @@
+package deliver
+
+import (
+	"errors"
+
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/peerpb"
+	"github.com/arusmq/arus/server/internal/recent"
+)
+
+// worker is the part of a session that belongs to a queue group. The coordinator
+// says which records it gets, and the session reads them where it is. The session's
+// lock guards it.
+type worker struct {
+	term    uint64
+	grants  []consumergroup.Granted // yet to be sent; its prefetch bounds them
+	stalled map[uint64]bool         // the epochs that the client knows cannot be read
+	retired bool                    // it holds nothing, and will be given nothing
+}
+
+// enlist makes the session a queue's member, before it runs. The lock is held.
+func (s *Session) enlist(news consumergroup.Enlisted) {
+	s.worker = &worker{term: news.Term, stalled: map[uint64]bool{}}
+	s.member.opened.Mode = arusv1.GroupMode_GROUP_MODE_QUEUE
+	s.tell(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: &arusv1.Assigned{Held: news.Held}}})
+}
+
+// tellStalled tells a queue's member of a stall, once. The lock is held.
+func (s *Session) tellStalled(stalled *arusv1.Stalled) {
+	if !s.worker.stalled[stalled.GetEpoch()] {
+		s.worker.stalled[stalled.GetEpoch()] = true
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: stalled}})
+	}
+}
+
+// serveGrant sends the records of a grant, and returns how many events that took.
+func (s *Session) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) error) (sent int, err error) {
+	buffers := newBuffers()
+	defer buffers.free()
+	for len(g.Offsets) > 0 {
+		s.mu.Lock()
+		draining := s.draining
+		s.mu.Unlock()
+		if draining {
+			s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: offsetsOf(g)}})
+			break
+		}
+		t, count, err := s.pick(g, buffers)
+		if err != nil {
+			s.stallGrant(g, err)
+			break
+		}
+		for _, event := range t.events {
+			if err := send(event); err != nil {
+				return sent, err
+			}
+		}
+		if !t.records { // The client has been told that they are gone, so there is nothing left to do with them.
+			s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Ack{Ack: &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets[:count]}}})
+		}
+		sent, g.Offsets = sent+len(t.events), g.Offsets[count:]
+		s.mu.Lock()
+		delete(s.worker.stalled, uint64(g.Epoch))
+		s.mu.Unlock()
+	}
+	return sent, nil
+}
+
+func offsetsOf(g consumergroup.Granted) *arusv1.Offsets {
+	return &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets}
+}
+
+// inform gives the coordinator a command of the session's own. If that fails, the
+// member has records that its client does not know of, and only joining again frees them.
+func (s *Session) inform(command *peerpb.MemberCommand) {
+	s.member.line.Do(command, func(err error) {
+		if errs.Retryable(err) {
+			s.end(errs.Unavailable.New("the member must join again: %v", err))
+		}
+	})
+}
+
+func (s *Session) stallGrant(g consumergroup.Granted, err error) {
+	if errors.Is(err, errs.Unavailable) && s.hub.node.CutOff() { // The client may do better on another broker.
+		s.end(err)
+	}
+	if s.ctx.Err() != nil {
+		return
+	}
+	s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Unreadable{Unreadable: offsetsOf(g)}})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !errors.Is(err, errs.TopicNotFound) {
+		s.tellStalled(&arusv1.Stalled{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Error: errs.ToProto(err)})
+	}
+}
+
+// pick reads the first count of a grant's records, as many as make one delivery, or else a gap.
+func (s *Session) pick(g consumergroup.Granted, b *buffers) (t turn, count int, err error) {
+	p, err := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
+	if err != nil {
+		return t, 0, err
+	}
+	b.cutter.Reset(b.plain)
+	var items []batch.Item
+	var next int64
+	for _, offset := range g.Offsets {
+		if len(items) == 0 || offset >= next {
+			if items, next, err = s.readGranted(p, g, offset); len(items) == 0 {
+				break
+			}
+		}
+		item := items[offset-items[0].Offset]
+		if !b.cutter.Fits(item, deliveryBytes) {
+			break
+		}
+		b.cutter.Add(item)
+		count++
+	}
+	if count > 0 { // What stopped it will stop the next one at its first record.
+		b.plain, t.records = b.cutter.Frames(), true
+		delivery := &arusv1.Delivery{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Failures: g.Failures}
+		err = t.addRecords(delivery, b.plain, names.IsRetryTopic(g.Topic))
+		return t, count, err
+	}
+	if err != nil {
+		return t, 0, err
+	}
+	first := g.Offsets[0]
+	for count < len(g.Offsets) && g.Offsets[count] == first+int64(count) && g.Offsets[count] < next {
+		count++
+	}
+	t.addGap(&arusv1.Gap{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, StartOffset: first, EndOffset: first + int64(count)})
+	return t, count, nil
+}
+
+// readGranted is recent.Cache.Read for an offset that the partition is known to have reached.
+func (s *Session) readGranted(p *cluster.Partition, g consumergroup.Granted, offset int64) ([]batch.Item, int64, error) {
+	source := recent.Source{Term: s.worker.term, TopicID: g.TopicID, Partition: g.Partition}
+	items, next, err := s.hub.recent.Read(s.ctx, p, source, offset)
+	if err == nil && next == offset { // The coordinator has heard of it before this broker.
+		if _, err = p.Bounds(s.ctx); err == nil {
+			items, next, err = s.hub.recent.Read(s.ctx, p, source, offset)
+		}
+	}
+	if err == nil && next == offset {
+		err = errs.Unavailable.New("partition %d of topic %q has yet to reach offset %d", g.Partition, g.Topic, offset)
+	}
+	return items, next, err
+}
