@@ -330,7 +330,8 @@ export const PublishRequestSchema: GenMessage<PublishRequest> = /*@__PURE__*/
 
 /**
  * A PublishResponse means that some records were stored. If none is known to be, the call
- * fails instead, with REASON_OUTCOME_UNKNOWN if any may be.
+ * fails instead, with REASON_OUTCOME_UNKNOWN if any may be. With REASON_UNROUTABLE, the error
+ * has the Outcome as a second detail.
  *
  * @generated from message arus.v1.PublishResponse
  */
