@@ -101,6 +101,10 @@ func describe(effects []Effect) (lines []string) {
 			lines = append(lines, fmt.Sprintf("intent %d, sequence %d: %s", effect.Intent.Id, effect.Sequence, work))
 		case Trim:
 			lines = append(lines, fmt.Sprintf("trim %s to %d", effect.TopicID, effect.Offset))
+		case Scan:
+			lines = append(lines, fmt.Sprintf("scan %d of %s/%d from %d", effect.ID, effect.TopicID, effect.Partition, effect.From))
+		case CancelScan:
+			lines = append(lines, fmt.Sprintf("cancel scan %d", effect.ID))
 		}
 	}
 	return lines
@@ -124,6 +128,23 @@ func describeNews(news News) string {
 			return fmt.Sprintf("lost %s", name(news.Epoch))
 		}
 		return fmt.Sprintf("released %s", name(news.Epoch))
+	case Enlisted:
+		line := "enlisted"
+		for _, held := range news.Held {
+			line += fmt.Sprint(" with ", held.Offsets)
+		}
+		return line
+	case Granted:
+		if news.Failures > 0 {
+			return fmt.Sprintf("granted %s %v (%d failed)", news.Topic, news.Offsets, news.Failures)
+		}
+		return fmt.Sprintf("granted %s %v", news.Topic, news.Offsets)
+	case Gap:
+		return fmt.Sprintf("gap from %d to %d", news.StartOffset, news.EndOffset)
+	case Stalled:
+		return "stalled"
+	case Retired:
+		return "retired"
 	}
 	return "dismissed"
 }

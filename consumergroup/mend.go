@@ -46,9 +46,10 @@ func (c Mend) run(s *step) error {
 func (s *step) mend(p *partition, end int64) {
 	if p.window != nil {
 		p.window.Truncate(end)
+		s.saveWindow(p)
+		s.saveProgress(p)
 		p.Epoch = uint64(s.newEpoch()) // The next coordinator opens the window under it.
 		s.save(p)
-		s.saveWindow(p)
 		return
 	}
 	if end < p.Committed || end == p.Committed && p.Trouble != nil {

@@ -1,0 +1,257 @@
+package consumergroup
+
+import (
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A crew is what a queue's members believe, going only by their news.
+type crew struct {
+	*plant
+	sessions    map[string]Session // by member id, while connected
+	lastSession Session
+	epoch       Epoch
+	hands       map[handle]string // the member that has each record
+	done        map[int64]bool    // acked or dead-lettered in this epoch, or before its start
+	failures    map[int64]int32   // that were reported in this epoch
+	performing  *Perform
+	parked      map[uint64]handle // by intent
+}
+
+type handle struct {
+	epoch  Epoch
+	offset int64
+}
+
+// TestRandomQueueHistories checks each grant: its key is in no other hand, all before it of that key
+// are done, and it is not. At the end every record is done, and Pebble has nothing left of them.
+func TestRandomQueueHistories(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		c := &crew{
+			plant: newPlant(t, nil, oneLog("")), epoch: first, sessions: map[string]Session{},
+			hands: map[handle]string{}, done: map[int64]bool{}, failures: map[int64]int32{}, parked: map[uint64]handle{},
+		}
+		id := rapid.SampledFrom([]string{"x", "y", "z"})
+		withRecord := func(act func(Session, handle)) func(*rapid.T) {
+			return func(t *rapid.T) {
+				if all := c.handles(); len(all) > 0 {
+					if h := rapid.SampledFrom(all).Draw(t, "record"); c.sessions[c.hands[h]] != 0 {
+						session := c.sessions[c.hands[h]]
+						delete(c.hands, h)
+						act(session, h)
+					}
+				}
+			}
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"produce": func(t *rapid.T) { c.logs["t"] += rapid.StringMatching("[abc-]{1,200}").Draw(t, "keys") },
+			"scan": func(*rapid.T) {
+				for id := range c.scans {
+					effects, _ := c.answerOne(id)
+					c.hear(effects)
+					break
+				}
+			},
+			"join": func(t *rapid.T) {
+				c.join(id.Draw(t, "id"), rapid.IntRange(1, 300).Draw(t, "prefetch"), rapid.Bool().Draw(t, "alive"))
+			},
+			"disconnect": func(t *rapid.T) {
+				if member := id.Draw(t, "id"); c.sessions[member] != 0 {
+					if rapid.Bool().Draw(t, "blamed") {
+						c.do(Vanish{c.sessions[member]})
+					}
+					c.do(Disconnect{c.sessions[member]})
+					delete(c.sessions, member)
+				}
+			},
+			"ack": withRecord(c.ack),
+			"fail": withRecord(func(session Session, h handle) {
+				if h.epoch == c.epoch {
+					c.failures[h.offset]++
+				}
+				c.do(Fail{Session: session, Epoch: h.epoch, Offset: h.offset, Reject: h.offset%5 == 0})
+			}),
+			"release": withRecord(func(session Session, h handle) { c.do(Return{Records: Records{session, h.epoch, []int64{h.offset}}}) }),
+			"seek": func(t *rapid.T) {
+				if rapid.IntRange(0, 3).Draw(t, "rarely") == 0 {
+					c.seek(rapid.Int64Range(0, int64(len(c.logs["t"]))).Draw(t, "to"))
+				}
+			},
+			"finish": func(*rapid.T) { c.finish() },
+			"wait":   func(*rapid.T) { c.timeOut() },
+			"fail over": func(*rapid.T) {
+				clear(c.sessions)
+				c.hear(c.failOver())
+				c.loseOldEpochs()
+			},
+			"": func(*rapid.T) { c.checkStore() },
+		})
+		c.drain()
+	})
+}
+
+func (c *crew) handles() []handle {
+	return slices.SortedFunc(maps.Keys(c.hands), func(a, b handle) int { return int(a.epoch-b.epoch)<<20 + int(a.offset-b.offset) })
+}
+
+func (c *crew) do(command Command) {
+	effects, err := c.step(command)
+	if err != nil {
+		c.t.Fatalf("%+v: %v", command, err)
+	}
+	for _, i := range c.m.groups["g"].intents {
+		if _, known := c.parked[i.Id]; !known {
+			c.parked[i.Id] = handle{c.epoch, i.GetDeadLetter().Offset}
+		}
+	}
+	c.hear(c.noteScans(effects))
+}
+
+func (c *crew) forget(member string) {
+	maps.DeleteFunc(c.hands, func(_ handle, holder string) bool { return holder == member })
+}
+
+func (c *crew) join(member string, prefetch int, alive bool) {
+	c.lastSession++
+	j := worker(c.lastSession, member, prefetch)
+	j.ReleaseTimeout = 24 * time.Hour
+	if alive {
+		j.Holding = new(arusv1.Holding)
+		for h, holder := range c.hands {
+			if holder == member {
+				j.Holding.Records = append(j.Holding.Records, &arusv1.Offsets{Epoch: uint64(h.epoch), Offsets: []int64{h.offset}})
+			}
+		}
+	} else {
+		c.forget(member)
+	}
+	c.sessions[member] = j.Session
+	c.do(j)
+}
+
+func (c *crew) ack(session Session, h handle) {
+	if h.epoch == c.epoch {
+		c.done[h.offset] = true
+	}
+	c.do(Ack{session, h.epoch, []int64{h.offset}})
+}
+
+func (c *crew) seek(to int64) {
+	clear(c.failures)
+	clear(c.done)
+	for offset := range to {
+		c.done[offset] = true
+	}
+	c.epoch = c.m.lastEpoch + 1
+	c.loseOldEpochs()
+	c.do(Seek{Group: "g", Targets: []Target{{"t", 0, to}}})
+}
+
+// loseOldEpochs drops the records from before a seek that only an earlier coordinator knew to be out.
+func (c *crew) loseOldEpochs() {
+	g := c.m.groups["g"]
+	maps.DeleteFunc(c.hands, func(h handle, holder string) bool {
+		return h.epoch != c.epoch && (g.queue.Window(uint64(h.epoch)) == nil || g.inherited[g.members[holder]])
+	})
+}
+
+func (c *crew) timeOut() {
+	maps.DeleteFunc(c.hands, func(_ handle, holder string) bool { return c.sessions[holder] == 0 })
+	c.now = c.now.Add(10 * time.Second)
+	c.do(Tick{})
+}
+
+func (c *crew) finish() {
+	if work := c.performing; work != nil {
+		if h := c.parked[work.Intent.Id]; h.epoch == c.epoch {
+			c.done[h.offset] = true
+		}
+		c.performing = nil
+		c.do(Finish{Group: "g", Intent: work.Intent.Id, TopicID: "dlq", Offset: int64(work.Sequence), Count: 1})
+	}
+}
+
+func (c *crew) hear(effects []Effect) {
+	for _, effect := range effects {
+		if work, ok := effect.(Perform); ok {
+			c.performing = &work
+		}
+		notice, _ := effect.(Notice)
+		granted, _ := notice.News.(Granted)
+		for _, offset := range granted.Offsets {
+			c.check(granted, offset)
+			for member, session := range c.sessions {
+				if session == notice.Session {
+					c.hands[handle{granted.Epoch, offset}] = member
+				}
+			}
+		}
+	}
+}
+
+func (c *crew) check(g Granted, offset int64) {
+	log := c.logs["t"]
+	if g.Epoch != c.epoch || c.done[offset] || g.Failures < c.failures[offset] {
+		c.t.Fatalf("offset %d is granted wrongly: %+v", offset, g)
+	}
+	for h := range c.hands {
+		if h.offset == offset || log[offset] != '-' && log[h.offset] == log[offset] {
+			c.t.Fatalf("offset %d is granted while %s has offset %d", offset, c.hands[h], h.offset)
+		}
+	}
+	for earlier := range offset {
+		if log[offset] != '-' && log[earlier] == log[offset] && !c.done[earlier] {
+			c.t.Fatalf("offset %d is granted before offset %d is done", offset, earlier)
+		}
+	}
+}
+
+func (c *crew) checkStore() {
+	loaded, _, err := Load(c.db, 0, c.now)
+	if err != nil {
+		c.t.Fatalf("%v", err)
+	}
+	w, committed := loaded.groups["g"].topics["t"][0].window, c.status().CommittedOffset
+	for offset := range int64(len(c.logs["t"])) {
+		if settled := offset < w.Cursor() && w.Find(offset) == nil; settled != c.done[offset] || offset < committed && !settled {
+			c.t.Fatalf("Pebble says of offset %d that settled is %v", offset, settled)
+		}
+	}
+}
+
+func (c *crew) drain() {
+	for _, member := range slices.Sorted(maps.Keys(c.sessions)) {
+		c.do(Disconnect{c.sessions[member]})
+	}
+	clear(c.sessions)
+	c.timeOut()
+	c.join("last", 100, false)
+	for idle := 0; idle < 7; { // That is long enough for any backoff.
+		c.hear(c.answer(nil))
+		if idle++; len(c.hands) > 0 || c.performing != nil {
+			idle = 0
+		} else {
+			c.timeOut()
+		}
+		c.finish()
+		for _, h := range c.handles() {
+			delete(c.hands, h)
+			c.ack(c.sessions["last"], h)
+		}
+	}
+	if committed := c.status().CommittedOffset; len(c.done) != len(c.logs["t"]) || committed != int64(len(c.done)) {
+		c.t.Fatalf("%d of %d records are done, and %d committed", len(c.done), len(c.logs["t"]), committed)
+	}
+	for _, kind := range []string{kindQueued, kindTrouble} {
+		if left, _ := stored.Dump(c.db, stored.Key(Prefix, "g", kind)); len(left) > 0 {
+			c.t.Fatalf("Pebble still has %v", left)
+		}
+	}
+}
