@@ -39,6 +39,10 @@ check-generated: bin/buf
 bench: bin/java-program
 	go test -run '^$$' -bench 'Produce|Consume|Disk' -benchtime 20000000x -count 3 ./tests/load
 	go test -run '^$$' -bench Heap -benchtime 1x ./tests/load
+	go test -run '^$$' -bench QueueWorkers -benchtime 1000x -count 3 ./tests/load
+	go test -run '^$$' -bench QueueAcks -benchtime 2000000x -count 3 ./tests/load
+	go test -run '^$$' -bench QueueMemory -benchtime 1x -timeout 30m ./tests/load
+	go test -run '^$$' -bench FilteredScan -benchtime 20000000x -count 3 ./tests/load
 	go test -run '^$$' -bench Java -benchtime 1x -count 3 ./tests/load
 	go test -run '^$$' -bench Idle -benchtime 1x -timeout 30m ./tests/load
 	go test -run '^$$' -bench ClusterKill -benchtime 20x -timeout 30m ./tests

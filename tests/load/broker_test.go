@@ -56,6 +56,7 @@ func serve(dir string) error {
 type broker struct {
 	*arus.Client
 	t       testing.TB
+	pid     int
 	ask     io.Writer
 	answers *json.Decoder
 
@@ -85,11 +86,13 @@ func converse(t testing.TB, cmd *exec.Cmd) (io.Writer, io.Reader) {
 	return stdin, stdout
 }
 
-func startBroker(t testing.TB) *broker {
+func startBroker(t testing.TB) *broker { return startBrokerOn(t, t.TempDir()) }
+
+func startBrokerOn(t testing.TB, dir string) *broker {
 	cmd := exec.Command(os.Args[0])
-	cmd.Env, cmd.Stderr = append(os.Environ(), brokerDirVariable+"="+t.TempDir()), os.Stderr
+	cmd.Env, cmd.Stderr = append(os.Environ(), brokerDirVariable+"="+dir), os.Stderr
 	stdin, stdout := converse(t, cmd)
-	b := &broker{t: t, ask: stdin, answers: json.NewDecoder(stdout), topic: "t", recordBytes: recordBytes}
+	b := &broker{t: t, pid: cmd.Process.Pid, ask: stdin, answers: json.NewDecoder(stdout), topic: "t", recordBytes: recordBytes}
 	var err error
 	b.Client, err = arus.NewClient(arus.Config{Servers: []string{b.report().Addr}})
 	check(t, err)
