@@ -19,6 +19,9 @@ import (
 // Their bytes are bounded by the producer's buffer.
 const uploadWindow = 1 << 17
 
+// errUnroutable takes the place of the client's error, whose advice is for programs.
+var errUnroutable = errors.New("the record matches no binding of any group; see `arus group list`, or leave out --mandatory")
+
 // An upload sends records, and accounts for them in the order of the input
 // although partitions answer in any order.
 type upload struct {
@@ -144,13 +147,16 @@ func (u *upload) enter(t *ticket) {
 		}
 	case u.failure == nil:
 		u.failure, u.storedAhead = t.err, u.stored.Load()
+		if errors.Is(t.err, arus.ErrUnroutable) {
+			u.failure = errUnroutable
+		}
 		switch {
 		case u.file != "" && t.line > 0:
-			u.failure = fmt.Errorf("%s, line %d: %w", u.file, t.line, t.err)
+			u.failure = fmt.Errorf("%s, line %d: %w", u.file, t.line, u.failure)
 		case u.file != "":
-			u.failure = fmt.Errorf("%s: %w", u.file, t.err)
+			u.failure = fmt.Errorf("%s: %w", u.file, u.failure)
 		case t.line > 0:
-			u.failure = fmt.Errorf("line %d: %w", t.line, t.err)
+			u.failure = fmt.Errorf("line %d: %w", t.line, u.failure)
 		}
 	}
 }

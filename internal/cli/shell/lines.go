@@ -2,10 +2,13 @@ package shell
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
+	"sync"
 	"time"
 )
 
@@ -43,36 +46,52 @@ func (w *wholeLines) Write(p []byte) (int, error) {
 }
 
 // finish ends a last line that has no newline, since another command's would run into it.
-func (w *wholeLines) finish() error {
+func (w *wholeLines) finish() {
 	if len(w.partial) > 0 {
 		_, _ = w.Write([]byte("\n")) // The error is kept.
 	}
-	return w.err
 }
 
-// relay returns a pipe for a command's stdout, whose lines go to another stream.
-// Once the command has exited, finish waits until all that it wrote has gone there.
+// runInLines runs cmd with its output passed on in whole lines. lost says why
+// some of stdout was not; a closed stderr must not fail a record.
+func runInLines(ctx context.Context, cmd *exec.Cmd, stdout io.Writer, stderr *tail) (err, lost error) {
+	out, errOut := &wholeLines{to: stdout}, &wholeLines{to: stderr.copyTo}
+	pipe, drain, err := relay(out)
+	if err != nil {
+		return err, nil
+	}
+	cmd.Stdout, stderr.copyTo = pipe, errOut
+	err = runAsGroup(ctx, cmd)
+	drain()
+	// What a command had begun when it was stopped is a torn line.
+	if state := cmd.ProcessState; state != nil && (state.Success() || ctx.Err() == nil) {
+		out.finish()
+	}
+	errOut.finish()
+	return err, out.err
+}
+
+// relay returns a pipe for a command's stdout, and copies from it. Once the
+// command has exited, drain waits until all that it wrote is copied.
 //
 // exec.Cmd's own copying will not do: when its WaitDelay runs out it drops what
 // is left in the pipe, even if the cause is a slow reader of our stdout.
-func relay(to io.Writer) (stdout *os.File, finish func() error, err error) {
+func relay(to *wholeLines) (stdout *os.File, drain func(), err error) {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, nil, err
 	}
-	done := make(chan error, 1)
-	go func() {
+	var copying sync.WaitGroup
+	copying.Go(func() {
 		defer r.Close()
-		lines := &wholeLines{to: to}
-		if _, err := io.Copy(lines, r); errors.Is(err, os.ErrDeadlineExceeded) {
-			_, _ = lines.Write(leftIn(r)) // The error is kept.
+		if _, err := io.Copy(to, r); errors.Is(err, os.ErrDeadlineExceeded) {
+			_, _ = to.Write(leftIn(r)) // The error is kept.
 		}
-		done <- lines.finish()
-	}()
-	return w, func() error {
+	})
+	return w, func() {
 		_ = w.Close()
 		_ = r.SetReadDeadline(time.Now().Add(Grace)) // What the command left running may keep the pipe open.
-		return <-done
+		copying.Wait()
 	}, nil
 }
 

@@ -71,13 +71,7 @@ func (c *Command) Run(ctx context.Context, r *arus.Record) error {
 	if c.shared == nil {
 		err = runAsGroup(ctx, cmd)
 	} else {
-		var finish func() error
-		if cmd.Stdout, finish, err = relay(c.shared); err == nil {
-			lines := &wholeLines{to: c.stderr}
-			stderr.copyTo = lines
-			err = runAsGroup(ctx, cmd)
-			lostOutput, _ = finish(), lines.finish() // A closed stderr must not fail the record.
-		}
+		err, lostOutput = runInLines(ctx, cmd, c.shared, stderr)
 	}
 
 	switch state := cmd.ProcessState; {
