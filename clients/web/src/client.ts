@@ -27,7 +27,7 @@ export class Client {
     return Reader.open(this.#connection, options);
   }
 
-  /** Joins a group, and calls the handler for each record of this member's partitions. */
+  /** Joins a group, and calls the handler for each record that this member gets. */
   consumer(options: ConsumerOptions, handler: Handler): Promise<Consumer> {
     return Consumer.open(this.#connection, options, handler);
   }

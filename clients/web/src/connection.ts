@@ -9,6 +9,7 @@ import { abortError, ArusError, asArusError, fromWire, passing, unavailable, wit
 import { BrokerService } from "./gen/arus/v1/broker_pb.js";
 import { type Event, EventSchema, type OpenSchema } from "./gen/arus/v1/consume_pb.js";
 import { ErrorSchema } from "./gen/arus/v1/error_pb.js";
+import { OutcomeSchema } from "./gen/arus/v1/produce_pb.js";
 import { toText } from "./record.js";
 
 export type OpenInit = MessageInitShape<typeof OpenSchema>;
@@ -96,11 +97,16 @@ export class Connection {
     const [detail] = error.findDetails(ErrorSchema);
     if (detail) {
       this.#answered = true;
-      return fromWire(detail);
+      return fromWire(detail, error);
     }
     const message = `no answer from the broker at ${this.url}: ${error.rawMessage}`;
     return new ArusError("UNAVAILABLE", message, { retryable: true, outcomeUnknown: true, cause });
   }
+}
+
+/** The places in its batch of the records that made a Publish fail as UNROUTABLE. */
+export function unroutableIn({ cause }: ArusError): Set<number> {
+  return new Set(ConnectError.from(cause).findDetails(OutcomeSchema)[0]?.unroutable);
 }
 
 function watchedFetch(onBytes: () => void): typeof fetch {

@@ -1,46 +1,48 @@
-import { durationFromMs, durationMs } from "@bufbuild/protobuf/wkt";
+import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { Backoff, childOf, onAbort } from "./async.js";
 import type { Connection, OpenInit } from "./connection.js";
-import { Epoch } from "./epoch.js";
-import { ArusError, asArusError, fromWire, passing, unavailable } from "./errors.js";
-import type { Assignment, Event } from "./gen/arus/v1/consume_pb.js";
+import { ArusError, asArusError, fromWire, invalid, passing, unavailable } from "./errors.js";
 import { GroupMode } from "./gen/arus/v1/group_pb.js";
-import { failCommand, type Handler } from "./handler.js";
+import type { Handler } from "./handler.js";
+import { MAX_HELD } from "./holding.js";
 import { notify, type Abortable, checkRange, reportGap, type StreamOptions, topicsOf, toPosition, windowOf } from "./options.js";
-import type { Entry } from "./record.js";
+import { Partitions } from "./partitions.js";
+import { Queue } from "./queue.js";
 import { firstSession, type Session } from "./session.js";
+import type { Claim, Member, Share } from "./share.js";
+
+/** How a group's members share records: by partition, or one by one with each key in order. */
+export type Mode = "stream" | "queue";
 
 export interface ConsumerOptions extends StreamOptions {
   /** The group, which its first member creates. */
   group: string;
+  /** The mode that the group must have, or is created with. By default any will do, and a new group is a stream group. */
+  mode?: Mode;
+  /** How many handlers run at once, up to 10,000. The default is one for each partition of a stream group, and 1 in a queue. */
+  concurrency?: number;
+  /** How many of a queue's records it may hold, up to 10,000. By default the broker follows its concurrency and its pace. */
+  prefetch?: number;
   /** A member that comes back under its id within the session timeout keeps its partitions. The default is a new id. */
   memberId?: string;
-  /** How long partitions wait for this member after its stream breaks: 10 s by default. */
+  /** How long partitions or records wait for this member after its stream breaks: 10 s by default. */
   sessionTimeoutMs?: number;
-  /** How long it may hold records and commit none before it is evicted: 5 minutes by default. */
+  /**
+   * How long it may hold records and commit none before it is evicted: 5 minutes by default. In a
+   * queue it is the lease, which the consumer extends for as long as a handler runs.
+   */
   progressTimeoutMs?: number;
   /** Told when a partition cannot be read. The broker keeps trying. The default is a console warning. */
   onStalled?: (error: ArusError) => void;
 }
 
-/** One partition may use this share of the window, so that a slow one does not hold up the others. */
+/** One partition may use this part of the window, so that a slow one does not hold up the others. */
 const PARTITION_SHARE = 4n;
-/** How long a draining broker is kept waiting for the records in hand. What ends later is committed on the next stream. */
-const DRAIN_WAIT_MS = 200;
 /** How long after its stream broke a closing member still tries to rejoin, only to leave. That outlasts a failover. */
 const LEAVE_WAIT_MS = 3000;
 
-/** A partition that is held, or whose handler is still finishing. It outlasts epochs, so a new one waits for the old one's handler. */
-interface Partition {
-  readonly key: string;
-  epoch: Epoch | undefined;
-  /** The handler's signal, until the partition is lost. */
-  tenure: AbortController;
-  busy: boolean;
-}
-
 /**
- * A member of a group. It handles its partitions in parallel, and each one's records in order.
+ * A member of a group. It joins, joins again after a broken stream, and leaves.
  *
  * It promises the broker no heartbeats, since a background tab's timers are throttled: its open
  * stream shows that it is alive.
@@ -49,44 +51,48 @@ export class Consumer {
   /** Resolves when {@link close} has finished. Rejects if the consumer ends in any other way. */
   readonly closed: Promise<void>;
   readonly memberId: string;
+  readonly mode: Mode;
 
   readonly #options: ConsumerOptions;
-  readonly #handler: Handler;
   readonly #life: AbortController;
   readonly #sessionTimeoutMs: number;
-  readonly #partitions = new Map<string, Partition>();
-  readonly #byEpoch = new Map<bigint, Partition>();
+  readonly #share: Share;
 
-  /** Unset between streams. Handlers then wait, since their partitions may be moving. */
+  /** Unset between streams. */
   #session: Session | undefined;
-  #draining = false;
   #closing = false;
   /** Leave was sent on this stream. */
   #leaving = false;
   /** Set by a broken stream. Once it is closing, new streams do not put it off. */
   #leaveBy: number | undefined;
-  /** Ends a drain, or a close that has no stream. */
+  /** Ends a close that has no stream. */
   #patience: ReturnType<typeof setTimeout> | undefined;
 
   /** @internal */
   static async open(connection: Connection, options: ConsumerOptions, handler: Handler): Promise<Consumer> {
-    if (typeof handler !== "function") throw new ArusError("INVALID_REQUEST", "a consumer needs a handler as its second argument");
-    const open = openMessage(options, []);
+    if (typeof handler !== "function") throw invalid("a consumer needs a handler as its second argument");
+    const open = openMessage(options);
     const life = childOf(options.signal);
     return new Consumer(options, handler, life, await firstSession(connection, open, life));
   }
 
   private constructor(options: ConsumerOptions, handler: Handler, life: AbortController, session: Session) {
-    const { memberId = "", sessionTimeout } = session.opened ?? {};
-    this.memberId = memberId;
-    this.#options = { ...options, topics: topicsOf(options), memberId };
-    this.#handler = handler;
+    this.memberId = session.opened.memberId;
+    this.mode = session.opened.mode === GroupMode.QUEUE ? "queue" : "stream";
+    this.#options = { ...options, topics: topicsOf(options), memberId: this.memberId, mode: this.mode };
     this.#life = life;
-    this.#sessionTimeoutMs = sessionTimeout ? durationMs(sessionTimeout) : 0;
+    this.#sessionTimeoutMs = session.sessionTimeoutMs;
+    const member: Member = {
+      handler,
+      concurrency: options.concurrency,
+      onGap: (gap) => reportGap(this.#options, gap),
+      onProgress: () => this.#advance(),
+    };
+    this.#share = this.mode === "queue" ? new Queue(member) : new Partitions(member);
     this.closed = new Promise((resolve, reject) => {
       onAbort(life.signal, (error) => {
         this.#detach();
-        this.#loseAll(error);
+        this.#share.loseAll(error);
         if (error.reason === "CLOSED") resolve();
         else reject(error);
       });
@@ -99,10 +105,11 @@ export class Consumer {
   }
 
   /**
-   * Waits for the handlers that are running, commits and leaves the group. The signal stops the
-   * waiting, and what is not committed is then delivered again. A handler must not await it.
+   * Waits for the handlers that are running, reports their results and leaves the group. The signal
+   * stops the waiting, and what is not confirmed is then delivered again. A handler must not await it.
    */
   async close({ signal }: Abortable = {}): Promise<void> {
+    if (!this.#closing) this.#share.close();
     this.#closing = true;
     this.#advance();
     const unlink = onAbort(signal, (error) => this.#life.abort(error));
@@ -122,12 +129,11 @@ export class Consumer {
       if (signal.aborted || !passing(why)) throw why;
       this.#detach();
       const evicted = why.reason === "MEMBER_EVICTED";
-      if (evicted) this.#loseAll(why);
+      if (evicted) this.#share.loseAll(why);
       this.#leaveBy = evicted ? 0 : (this.#leaveBy ?? performance.now() + LEAVE_WAIT_MS);
       this.#advance();
       notify(this.#options.onDisconnect, why);
-      const held = [...this.#partitions.values()].flatMap(({ epoch }) => (epoch && !epoch.ended ? [epoch] : []));
-      session = await session.reopen(openMessage(this.#options, held), pause, signal);
+      session = await session.reopen(() => openMessage(this.#options, this.#share.claim()), pause, signal);
     }
   }
 
@@ -137,143 +143,38 @@ export class Consumer {
     for (;;) {
       const event = await session.next().catch(asArusError);
       if (event instanceof ArusError) return event;
-      this.#apply(session, event);
-      this.#advance();
+      if (event.case !== "stalled") this.#share.apply(event);
+      else if (event.value.error) notify(this.#options.onStalled ?? console.warn, fromWire(event.value.error));
     }
   }
 
-  /** Epochs that came back go on, with what the last stream left unconfirmed sent again. The others end. */
   #attach(session: Session): void {
+    this.#life.signal.throwIfAborted(); // Nothing would stop the share's timers.
     this.#detach();
     this.#session = session;
     if (!this.#closing) this.#leaveBy = undefined;
-    const held = new Set(session.assigned.map(keyOf));
-    for (const partition of this.#partitions.values()) {
-      if (!held.has(partition.key)) this.#lose(partition);
-    }
-    for (const assignment of session.assigned) {
-      const epoch = this.#byEpoch.get(assignment.epoch)?.epoch;
-      if (epoch?.continuesAt(assignment)) {
-        epoch.attach(session);
-      } else {
-        this.#begin(assignment);
-      }
-    }
+    this.#share.attach(session);
     this.#advance();
   }
 
   #detach(): void {
     clearTimeout(this.#patience);
     this.#session = this.#patience = undefined;
-    this.#draining = this.#leaving = false;
-    for (const { epoch } of this.#partitions.values()) epoch?.attach(undefined);
+    this.#leaving = false;
+    this.#share.detach();
   }
 
-  #apply(session: Session, event: Event["kind"]): void {
-    const partition = event.value && "epoch" in event.value ? this.#byEpoch.get(event.value.epoch) : undefined;
-    const epoch = partition?.epoch;
-    switch (event.case) {
-      case "assigned":
-        for (const assignment of event.value.assignments) this.#begin(assignment);
-        break;
-      case "delivery":
-        if (epoch) epoch.enqueue(event.value);
-        else session.post({ case: "credit", value: { epoch: event.value.epoch, bytes: event.value.bytes } });
-        break;
-      case "gap":
-        epoch?.enqueueGap(event.value);
-        break;
-      case "revoking":
-        if (epoch) epoch.revoking = true;
-        epoch?.stop();
-        break;
-      case "unassigned":
-        if (partition) this.#lose(partition, event.value.error && fromWire(event.value.error));
-        break;
-      case "stalled":
-        if (event.value.error) notify(this.#options.onStalled ?? console.warn, fromWire(event.value.error));
-        break;
-      case "draining":
-        this.#draining = true;
-        this.#patience ??= setTimeout(() => session.dropForDrain(), DRAIN_WAIT_MS);
-        break;
-    }
-    if (partition && !partition.busy) this.#work(partition).catch((error: unknown) => this.#life.abort(asArusError(error)));
-  }
-
-  /** Starts an epoch, which ends its partition's last one. */
-  #begin(assignment: Assignment): void {
-    const key = keyOf(assignment);
-    const partition = this.#partitions.get(key) ?? { key, epoch: undefined, tenure: new AbortController(), busy: false };
-    this.#endEpoch(partition);
-    if (partition.tenure.signal.aborted) partition.tenure = new AbortController();
-    partition.epoch = new Epoch(assignment, () => this.#advance());
-    partition.epoch.attach(this.#session);
-    this.#partitions.set(key, partition);
-    this.#byEpoch.set(assignment.epoch, partition);
-  }
-
-  #endEpoch(partition: Partition): void {
-    const { epoch } = partition;
-    if (!epoch) return;
-    epoch.end();
-    partition.epoch = undefined;
-    if (this.#byEpoch.get(epoch.assignment.epoch) === partition) this.#byEpoch.delete(epoch.assignment.epoch);
-  }
-
-  #lose(partition: Partition, why = new ArusError("NOT_ASSIGNED", "the consumer no longer holds the partition")): void {
-    this.#endEpoch(partition);
-    if (!partition.busy) this.#partitions.delete(partition.key);
-    partition.tenure.abort(why);
-  }
-
-  #loseAll(why: ArusError): void {
-    for (const partition of this.#partitions.values()) this.#lose(partition, why);
-  }
-
-  /** Handles what a partition has queued, through changes of epoch, and releases it if it is being revoked. */
-  async #work(partition: Partition): Promise<void> {
-    partition.busy = true;
-    for (let epoch, next; (epoch = partition.epoch) && !this.#closing && !this.#draining && (next = epoch.take()); ) {
-      if ("gap" in next) {
-        reportGap(this.#options, next.gap);
-        epoch.processed = next.gap.endOffset;
-      } else {
-        await this.#handle(epoch, next, partition.tenure.signal);
-      }
-      epoch.report();
-    }
-    partition.busy = false;
-    const { epoch } = partition;
-    if (epoch?.revoking) epoch.finishWith({ case: "release", value: { epoch: epoch.assignment.epoch } });
-    if (!epoch && this.#partitions.get(partition.key) === partition) this.#partitions.delete(partition.key);
-    this.#advance();
-  }
-
-  async #handle(epoch: Epoch, { record, offset }: Entry, signal: AbortSignal): Promise<void> {
-    const handler = this.#handler;
-    try {
-      await handler(record, { attempt: epoch.attemptAt(offset), signal });
-      epoch.processed = offset + 1n;
-    } catch (thrown) {
-      // A lost partition's epoch has ended, and so sends nothing.
-      epoch.finishWith(failCommand(epoch.assignment.epoch, offset, thrown));
-    }
-  }
-
-  /** Takes the next step of a close or a drain, if its time has come. */
+  /** Takes the next step of a close, if its time has come. */
   #advance(): void {
-    if (this.#life.signal.aborted || !(this.#closing || this.#draining)) return;
+    if (this.#life.signal.aborted || !this.#closing) return;
     const session = this.#session;
-    const finished = this.#finished;
+    const { finished } = this.#share;
     if (!session) {
       const ms = finished ? (this.#leaveBy ?? 0) - performance.now() : this.#sessionTimeoutMs;
-      if (finished && ms <= 0) return this.#left(); // The session timeout frees the partitions.
+      if (finished && ms <= 0) return this.#left(); // The session timeout frees what it held.
       this.#patience ??= setTimeout(() => {
-        this.#giveUp(unavailable("no broker confirmed the consumer's last commits, so some records may be delivered again"));
+        this.#giveUp(unavailable("no broker confirmed the consumer's last results, so some records may be delivered again"));
       }, ms);
-    } else if (finished && !this.#closing) {
-      session.dropForDrain();
     } else if (finished && !this.#leaving) {
       this.#leaving = true;
       session.post({ case: "leave", value: {} }, (refusal) => {
@@ -283,14 +184,9 @@ export class Consumer {
     }
   }
 
-  /** Whether no handler runs, and the broker has confirmed everything. */
-  get #finished(): boolean {
-    return ![...this.#partitions.values()].some(({ busy, epoch }) => busy || epoch?.owes);
-  }
-
   /** Ends the consumer. That is no failure if it was closing, and all its work is confirmed. */
   #giveUp(why: ArusError): void {
-    if (this.#closing && this.#finished) this.#left();
+    if (this.#closing && this.#share.finished) this.#left();
     else this.#life.abort(why);
   }
 
@@ -299,26 +195,35 @@ export class Consumer {
   }
 }
 
-function keyOf({ topic, partition }: Assignment): string {
-  return `${topic}/${partition}`;
-}
-
-function openMessage(options: ConsumerOptions, held: Epoch[]): OpenInit {
+function openMessage(options: ConsumerOptions, claim: Claim = {}): OpenInit {
+  if ("filters" in options) {
+    throw invalid("a consumer has no filters; give its group bindings, as with arus group update --bind");
+  }
   const duration = (name: "sessionTimeoutMs" | "progressTimeoutMs") => {
     const ms = options[name];
     return ms === undefined ? undefined : durationFromMs(checkRange(name, ms));
   };
+  // It has the fields of both modes, since the group may be of either.
   const join = {
     group: options.group,
     topics: topicsOf(options),
     start: toPosition(options.from),
     memberId: options.memberId,
-    mode: GroupMode.STREAM,
+    mode: toMode(options.mode),
     sessionTimeout: duration("sessionTimeoutMs"),
     progressTimeout: duration("progressTimeoutMs"),
     releases: true,
-    resume: held.map((epoch) => ({ epoch: epoch.assignment.epoch, offset: epoch.taken })),
+    concurrency: checkRange("concurrency", options.concurrency ?? 1, 1, MAX_HELD),
+    prefetch: options.prefetch === undefined ? 0 : checkRange("prefetch", options.prefetch, 1, MAX_HELD),
+    ...claim,
   };
   const windowBytes = windowOf(options);
   return { role: { case: "join", value: join }, windowBytes, partitionWindowBytes: windowBytes / PARTITION_SHARE || 1n };
+}
+
+function toMode(mode: Mode | undefined): GroupMode {
+  if (mode === undefined) return GroupMode.UNSPECIFIED;
+  if (mode === "stream") return GroupMode.STREAM;
+  if (mode === "queue") return GroupMode.QUEUE;
+  throw invalid(`mode is ${String(mode)}; use "stream" or "queue", or leave it out`);
 }

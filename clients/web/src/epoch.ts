@@ -1,9 +1,10 @@
 import type { ArusError } from "./errors.js";
-import type { Assignment, Delivery, Gap } from "./gen/arus/v1/consume_pb.js";
+import type { Assignment, Delivery } from "./gen/arus/v1/consume_pb.js";
 import { entriesOf, type Entry } from "./record.js";
 import type { Command, Session } from "./session.js";
+import { disowns } from "./share.js";
 
-type Queued = { gap: Gap } | { bytes: bigint; entries: Iterator<Entry, void> };
+type Queued = { skipTo: bigint; onSkip?: () => void } | { bytes: bigint; entries: Iterator<Entry, void> };
 
 /**
  * One unbroken pass of a member over a partition.
@@ -13,10 +14,8 @@ type Queued = { gap: Gap } | { bytes: bigint; entries: Iterator<Entry, void> };
  * to look at the state again.
  */
 export class Epoch {
-  /** The offset after the last record given to the handler, where a new stream resumes. */
+  /** The offset after the last record given to the handler or skipped, where a new stream resumes. */
   taken: bigint;
-  /** The offset after the last record that the handler finished. */
-  processed: bigint;
   revoking = false;
   /** The broker is done with it. */
   ended = false;
@@ -26,6 +25,8 @@ export class Epoch {
   #queue: Queued[] = [];
   /** It handles no more records. */
   #stopped = false;
+  /** The offset after the last record that the handler finished, or that was skipped. */
+  #processed: bigint;
   #committed: bigint;
   /** A Fail or a Release, to be sent. */
   #last: Command | undefined;
@@ -35,12 +36,12 @@ export class Epoch {
     readonly assignment: Assignment,
     private readonly onReply: () => void,
   ) {
-    this.taken = this.processed = this.#committed = assignment.offset;
+    this.taken = this.#processed = this.#committed = assignment.offset;
   }
 
   /** Whether the broker has yet to confirm something. */
   get owes(): boolean {
-    return !this.ended && (this.#last !== undefined || this.processed > this.#committed);
+    return !this.ended && (this.#last !== undefined || this.#processed > this.#committed);
   }
 
   /** Whether a new stream's assignment takes it up where it stopped. */
@@ -54,7 +55,7 @@ export class Epoch {
     this.#session = session;
     this.#queue = [];
     this.#reporting = false;
-    this.report();
+    this.#report();
   }
 
   enqueue(delivery: Delivery): void {
@@ -62,17 +63,25 @@ export class Epoch {
     else this.#queue.push({ bytes: delivery.bytes, entries: entriesOf(delivery) });
   }
 
-  enqueueGap(gap: Gap): void {
-    if (!this.#stopped) this.#queue.push({ gap });
+  /** Passes offsets that will not be delivered, once the records before them are processed. */
+  skipTo(offset: bigint, onSkip?: () => void): void {
+    if (this.#stopped) return;
+    // Filters report a position every few seconds, however long a handler takes.
+    const last = this.#queue.at(-1);
+    if (last && "skipTo" in last && !last.onSkip) this.#queue.pop();
+    this.#queue.push({ skipTo: offset, onSkip });
   }
 
-  /** Returns the next record or gap, and gives back the room of the deliveries that are done. */
-  take(): Entry | { gap: Gap } | undefined {
+  /**
+   * Returns the next record, once the last is processed. It commits what it skips on the way, and
+   * gives back the room of the deliveries that are done.
+   */
+  take(): Entry | undefined {
     for (let first; (first = this.#queue[0]); this.#queue.shift()) {
-      if ("gap" in first) {
-        this.#queue.shift();
-        this.taken = first.gap.endOffset;
-        return first;
+      if ("skipTo" in first) {
+        first.onSkip?.();
+        if (first.skipTo > this.taken) this.commit((this.taken = first.skipTo));
+        continue;
       }
       const next = first.entries.next();
       if (!next.done) {
@@ -82,6 +91,12 @@ export class Epoch {
       this.#credit(first.bytes);
     }
     return undefined;
+  }
+
+  /** Notes that all before the offset is processed. */
+  commit(offset: bigint): void {
+    this.#processed = offset;
+    this.#report();
   }
 
   attemptAt(offset: bigint): number {
@@ -103,23 +118,23 @@ export class Epoch {
   finishWith(command: Command): void {
     this.stop();
     this.#last ??= command;
-    this.report();
+    this.#report();
   }
 
   /** Sends the next thing that it owes, unless one is away. */
-  report(): void {
+  #report(): void {
     const session = this.#session;
     if (!session || this.#reporting || !this.owes) return;
-    const offset = this.processed;
+    const offset = this.#processed;
     // A Fail commits what is before it; a Release does not.
     const last = this.#last?.case === "fail" || offset <= this.#committed ? this.#last : undefined;
     this.#reporting = true;
     session.post(last ?? { case: "commit", value: { epoch: this.assignment.epoch, offset } }, (refusal?: ArusError) => {
       this.#reporting = false;
       if (!last && (!refusal || refusal.reason === "COMMIT_BEHIND")) this.#committed = offset;
-      else if (!refusal || refusal.reason === "STALE_EPOCH" || refusal.reason === "NOT_ASSIGNED") this.end();
+      else if (!refusal || disowns(refusal)) this.end();
       else session.drop(refusal); // The next stream sends it again, if trying again can help.
-      this.report();
+      this.#report();
       this.onReply();
     });
   }

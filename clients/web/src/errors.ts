@@ -26,15 +26,19 @@ export class ArusError extends Error {
   }
 }
 
-export function fromWire({ reason, message, retryable }: WireError): ArusError {
+export function fromWire({ reason, message, retryable }: WireError, cause?: unknown): ArusError {
   // A newer broker may give a reason that has no name here.
   const name = (reason !== WireReason.UNSPECIFIED && (WireReason[reason] as Reason | undefined)) || "INTERNAL";
-  return new ArusError(name, message, { retryable, outcomeUnknown: reason === WireReason.OUTCOME_UNKNOWN });
+  return new ArusError(name, message, { retryable, outcomeUnknown: reason === WireReason.OUTCOME_UNKNOWN, cause });
 }
 
 /** Gives whatever was thrown the one type that callers see. */
 export function asArusError(cause: unknown): ArusError {
   return cause instanceof ArusError ? cause : new ArusError("INTERNAL", String(cause), { cause });
+}
+
+export function invalid(message: string): ArusError {
+  return new ArusError("INVALID_REQUEST", message);
 }
 
 export function unavailable(message: string): ArusError {

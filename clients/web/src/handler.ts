@@ -1,18 +1,18 @@
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
-import type { ReceivedRecord } from "./record.js";
+import type { Entry, ReceivedRecord } from "./record.js";
 import type { Command } from "./session.js";
 
 /**
- * Processes one record. Returning, or resolving, commits it. An exception uses one of its attempts:
- * its partition waits, the record comes again after the group's backoff, and after the last attempt
- * it is dead-lettered. {@link Reject} and {@link RetryAfter} do otherwise.
+ * Processes one record. Returning, or resolving, commits or acknowledges it. An exception uses one of
+ * its attempts: its partition waits, or in a queue its key, the record comes again after the group's
+ * backoff, and after the last attempt it is dead-lettered. {@link Reject} and {@link RetryAfter} do otherwise.
  */
 export type Handler = (record: ReceivedRecord, context: HandlerContext) => unknown;
 
 export interface HandlerContext {
   /** Which try this is, from 1. */
   attempt: number;
-  /** Aborts if the partition is lost or the consumer is aborted. An exception after that uses no attempt. */
+  /** Aborts if the partition or the record is lost, or the consumer is aborted. An exception after that uses no attempt. */
   signal: AbortSignal;
 }
 
@@ -38,14 +38,24 @@ const MAX_DELAY_MS = 24 * 60 * 60_000;
 /** The broker keeps no more than this many bytes. */
 const MAX_ERROR_LENGTH = 1024;
 
-/** @internal */
-export function failCommand(epoch: bigint, offset: bigint, thrown: unknown): Command {
+/** @internal Calls the handler, and returns the Fail to send if it throws. */
+export async function handle(handler: Handler, entry: Entry, context: HandlerContext): Promise<Command | undefined> {
+  try {
+    await handler(entry.record, { ...context });
+    return undefined;
+  } catch (thrown) {
+    return failCommand(entry, context.attempt, thrown);
+  }
+}
+
+function failCommand({ epoch, offset }: Entry, attempt: number, thrown: unknown): Command {
   const delayMs = thrown instanceof RetryAfter ? Math.min(Math.max(Math.round(thrown.delayMs) || 0, 0), MAX_DELAY_MS) : undefined;
   return {
     case: "fail",
     value: {
       epoch,
       offset,
+      attempt,
       error: describe(thrown).slice(0, MAX_ERROR_LENGTH),
       reject: thrown instanceof Reject,
       delay: delayMs === undefined ? undefined : durationFromMs(delayMs),

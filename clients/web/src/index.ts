@@ -1,6 +1,7 @@
 export { Client, type ClientOptions } from "./client.js";
-export type { Consumer, ConsumerOptions } from "./consumer.js";
+export type { Consumer, ConsumerOptions, Mode } from "./consumer.js";
 export { ArusError, type Reason } from "./errors.js";
+export type { Filter, HeaderMatch } from "./filter.js";
 export { type Handler, type HandlerContext, Reject, RetryAfter } from "./handler.js";
 export type { Abortable, Gap, Position, StreamOptions } from "./options.js";
 export type { Producer, ProducerOptions, Receipt } from "./producer.js";

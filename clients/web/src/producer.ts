@@ -1,5 +1,5 @@
 import { Backoff, childOf, onAbort, Waiters, within } from "./async.js";
-import { CALL_TIMEOUT_MS, type Connection } from "./connection.js";
+import { CALL_TIMEOUT_MS, type Connection, unroutableIn } from "./connection.js";
 import { abortError, ArusError, asArusError, fromWire, passing, withOutcome } from "./errors.js";
 import { Partitioner, type Topic } from "./gen/arus/v1/topic_pb.js";
 import { Lane, type Pending } from "./lane.js";
@@ -13,6 +13,8 @@ export interface ProducerOptions extends Abortable {
   bufferBytes?: number;
   /** How long a record is retried: 2 minutes by default, 15 at most. Those behind it in its partition then fail too. */
   deliveryTimeoutMs?: number;
+  /** A record that matches no binding of any group is not stored, and fails with UNROUTABLE. */
+  mandatory?: boolean;
 }
 
 /** Where a record is stored. */
@@ -45,6 +47,7 @@ export class Producer {
   readonly #topic: Topic;
   readonly #bufferBytes: number;
   readonly #deliveryTimeoutMs: number;
+  readonly #mandatory: boolean;
   readonly #life: AbortController;
   readonly #changed = new Waiters();
 
@@ -70,6 +73,7 @@ export class Producer {
     this.#topic = topic;
     this.#bufferBytes = checkRange("bufferBytes", options.bufferBytes ?? 32 << 20);
     this.#deliveryTimeoutMs = checkRange("deliveryTimeoutMs", options.deliveryTimeoutMs ?? 120_000, 1, MAX_DELIVERY_TIMEOUT_MS);
+    this.#mandatory = Boolean(options.mandatory);
     this.#addLanes();
     this.#keyless = Math.floor(Math.random() * this.#lanes.length); // Many pages send one record each.
     this.#life = childOf(options.signal);
@@ -199,16 +203,22 @@ export class Producer {
 
   /** Tries one batch, always under the same number, until it is stored or trying again cannot help. */
   async #deliver(lane: Lane, flight: Flight, signal: AbortSignal): Promise<void> {
-    for (const pause = new Backoff(); ; await pause.wait(signal)) {
+    for (const pause = new Backoff(); ; ) {
       try {
         return await this.#connection.publishes.run(signal, () => this.#publish(lane, flight, signal));
       } catch (thrown) {
         const error = (flight.lastError = asArusError(thrown));
         if (signal.aborted) throw abortError(signal);
+        if (error.reason === "UNROUTABLE") {
+          failUnroutable(flight, error);
+          if (flight.batch.length === 0) return;
+          continue;
+        }
         const forgotten = error.reason === "UNKNOWN_PRODUCER" || error.reason === "SEQUENCE_GAP";
         if (forgotten && !flight.doubt && lane.sequence > 0n) lane.renumber();
         else if (!error.retryable && !error.outcomeUnknown) throw error;
       }
+      await pause.wait(signal);
     }
   }
 
@@ -230,6 +240,7 @@ export class Producer {
       partition,
       // An earlier copy may still be on its way through another broker, so one in doubt must not be placed again.
       partitionCount: flight.doubt ? 0 : this.#lanes.length,
+      mandatory: this.#mandatory,
       batch: { producerId, sequence, records: batch.map((record) => record.wire) },
     };
     const uploadMs = Math.round(batch.reduce((sum, record) => sum + record.size, 0) / MIN_BYTES_PER_MS);
@@ -257,7 +268,8 @@ export class Producer {
     }
     for (const record of batch) record.settle(withOutcome(error, doubt));
     // None may overtake a record that could still be stored, or that its sender will want to send again.
-    if (doubt || error.reason === "DELIVERY_TIMEOUT") this.#failWaiting([lane], error);
+    if (error.reason === "OUTCOME_UNKNOWN") this.#failWaiting([lane], behind(error));
+    else if (doubt || error.reason === "DELIVERY_TIMEOUT") this.#failWaiting([lane], error);
   }
 
   /** Learns the topic's new settings once no batch is away, and places every record again in the order sent. */
@@ -290,6 +302,24 @@ export class Producer {
       }
     }
   }
+}
+
+/** Fails the records that a refusal names, and leaves the rest to be sent again. The refusal used no sequence number. */
+function failUnroutable(flight: Flight, refusal: ArusError): void {
+  if (flight.doubt) {
+    // The bindings may have changed since an earlier copy, which could yet be stored whole.
+    const message = "a batch got no answer, and its repeat was refused for an unroutable record";
+    throw new ArusError("OUTCOME_UNKNOWN", message, { retryable: true, cause: refusal });
+  }
+  const places = unroutableIn(refusal);
+  const rest = flight.batch.filter((_, place) => !places.has(place));
+  if (rest.length === flight.batch.length) throw refusal;
+  for (const place of places) flight.batch[place]?.settle(refusal);
+  flight.batch = rest;
+}
+
+function behind(cause: ArusError): ArusError {
+  return new ArusError("EARLIER_BATCH_FAILED", `the record was not sent, since ${cause.message}`, { retryable: true, cause });
 }
 
 async function lookUp(connection: Connection, name: string, forProduce: boolean, signal: AbortSignal | undefined): Promise<Topic> {

@@ -1,7 +1,9 @@
 import { Backoff, childOf } from "./async.js";
 import type { Connection, OpenInit } from "./connection.js";
 import { abortError, ArusError, asArusError, fromWire, passing, unavailable } from "./errors.js";
+import { type Filter, toFilters } from "./filter.js";
 import type { Assignment, Delivery, Event } from "./gen/arus/v1/consume_pb.js";
+import type { Filter as WireFilter } from "./gen/arus/v1/filter_pb.js";
 import { notify, checkRange, type Position, reportGap, type StreamOptions, topicsOf, toPosition, windowOf } from "./options.js";
 import { entriesOf, type ReceivedRecord } from "./record.js";
 import { firstSession, type Session } from "./session.js";
@@ -9,9 +11,14 @@ import { firstSession, type Session } from "./session.js";
 export interface ReaderOptions extends StreamOptions {
   /** The partitions to read, of each topic. The default is all, and those added later from their beginning. */
   partitions?: readonly number[];
+  /** The broker sends only the records that one of these chooses. At most 100; none means all records. */
+  filters?: readonly Filter[];
 }
 
-/** How far a topic has been handed to the user. */
+/** The options, copied so that the caller may change them. */
+type Settings = Omit<ReaderOptions, "filters"> & { filters: WireFilter[] };
+
+/** How far a topic has been handed to the user, or passed by its filters. */
 interface Progress {
   id: string;
   /** The next offset, by partition. */
@@ -25,7 +32,7 @@ interface Progress {
  * It takes events only as the loop asks for records, so what waits is bounded by the broker's window.
  */
 export class Reader implements AsyncIterable<ReceivedRecord> {
-  readonly #options: ReaderOptions;
+  readonly #options: Settings;
   readonly #life: AbortController;
   readonly #progress = new Map<string, Progress>();
   readonly #records = this.#read();
@@ -38,13 +45,14 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
 
   /** @internal */
   static async open(connection: Connection, options: ReaderOptions): Promise<Reader> {
-    const open = openMessage(options, options.from, new Map());
+    const settings = { ...options, topics: topicsOf(options), partitions: options.partitions?.slice(), filters: toFilters(options.filters) };
+    const open = openMessage(settings, options.from, new Map());
     const life = childOf(options.signal);
-    return new Reader(options, life, await firstSession(connection, open, life));
+    return new Reader(settings, life, await firstSession(connection, open, life));
   }
 
-  private constructor(options: ReaderOptions, life: AbortController, session: Session) {
-    this.#options = { ...options, topics: topicsOf(options), partitions: options.partitions?.slice() };
+  private constructor(options: Settings, life: AbortController, session: Session) {
+    this.#options = options;
     this.#life = life;
     this.#attach(session);
   }
@@ -87,7 +95,7 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
     if (this.#life.signal.aborted || !passing(why)) throw why;
     notify(this.#options.onDisconnect, why);
     // Partitions that have no offset were added since, so they start at their beginning.
-    const open = openMessage(this.#options, "earliest", this.#progress);
+    const open = () => openMessage(this.#options, "earliest", this.#progress);
     this.#attach(await this.#session.reopen(open, pause, this.#life.signal));
     notify(this.#options.onReconnect);
   }
@@ -97,7 +105,7 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
     this.#epochs.clear();
     this.#credits.clear();
     this.#owed = 0n;
-    this.#assign(session.assigned);
+    this.#assign(session.assigned.assignments);
   }
 
   #assign(assignments: Assignment[]): void {
@@ -141,6 +149,9 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
       case "gap":
         this.#advance(event.value.epoch, event.value.endOffset);
         return reportGap(this.#options, event.value);
+      case "heartbeat":
+        for (const { epoch, offset } of event.value.positions) this.#advance(epoch, offset);
+        return;
       case "unassigned":
         return this.#session.drop(event.value.error ? fromWire(event.value.error) : unavailable("the broker stopped sending a partition"));
       case "stalled":
@@ -152,12 +163,12 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
   }
 }
 
-function openMessage(options: ReaderOptions, from: Position | undefined, progress: Map<string, Progress>): OpenInit {
+function openMessage(options: Settings, from: Position | undefined, progress: Map<string, Progress>): OpenInit {
   const start = toPosition(from);
   const partitions = options.partitions?.map((partition) => checkRange("a partition", partition, 0));
-  const sources = topicsOf(options).map((topic) => {
+  const sources = options.topics.map((topic) => {
     const known = progress.get(topic);
-    return { topic, partitions, start, topicId: known?.id, offsets: known?.offsets };
+    return { topic, partitions, start, filters: options.filters, topicId: known?.id, offsets: known?.offsets };
   });
   return { role: { case: "read", value: { sources } }, windowBytes: windowOf(options) };
 }

@@ -1,5 +1,5 @@
 import { create } from "@bufbuild/protobuf";
-import { ArusError } from "./errors.js";
+import { ArusError, invalid } from "./errors.js";
 import type { Delivery } from "./gen/arus/v1/consume_pb.js";
 import { type Batch, RecordSchema, type Record as WireRecord } from "./gen/arus/v1/record_pb.js";
 
@@ -70,9 +70,10 @@ export class ReceivedRecord {
   }
 }
 
-/** @internal A record with the offset that commands use, which for a redriven one is not its own. */
+/** @internal A record with the name that commands use. For a redriven one that offset is not its own. */
 export interface Entry {
   record: ReceivedRecord;
+  epoch: bigint;
   offset: bigint;
 }
 
@@ -81,7 +82,7 @@ export function* entriesOf(delivery: Delivery): Generator<Entry, void> {
   for (const batch of delivery.batches) {
     let offset = batch.baseOffset;
     for (const record of batch.records) {
-      yield { record: new ReceivedRecord(delivery, batch, record, offset), offset };
+      yield { record: new ReceivedRecord(delivery, batch, record, offset), epoch: delivery.epoch, offset };
       offset++;
     }
   }
@@ -116,9 +117,9 @@ export function toWire(record: OutgoingRecord): { wire: WireRecord; size: number
     throw invalid("the record's producerTime is not a valid Date");
   }
   const wire = create(RecordSchema, {
-    key: key == null ? undefined : toBytes("key", key),
-    value: value == null ? undefined : toBytes("value", value),
-    headers: headers.map((h) => ({ name: h.name, value: toBytes("header value", h.value) })),
+    key: key == null ? undefined : toBytes("the record's key", key),
+    value: value == null ? undefined : toBytes("the record's value", value),
+    headers: headers.map((h) => ({ name: h.name, value: toBytes("the record's header value", h.value) })),
     route,
     producerTimeMs: producerTime == null ? undefined : BigInt(producerTime.getTime()),
   });
@@ -130,20 +131,18 @@ export function toWire(record: OutgoingRecord): { wire: WireRecord; size: number
   return { wire, size };
 }
 
-function isHeaderList(headers: unknown): boolean {
+/** @internal */
+export function isHeaderList(headers: unknown): boolean {
   return Array.isArray(headers) && headers.length <= MAX_HEADERS && headers.every((h?: Partial<Header>) => typeof h?.name === "string");
 }
 
-function toBytes(field: string, data: Data): Uint8Array {
+/** @internal Copies bytes, or encodes text. */
+export function toBytes(what: string, data: Data): Uint8Array {
   if (typeof data === "string") return encoder.encode(data);
   if (data instanceof Uint8Array) return new Uint8Array(data);
-  throw invalid(`the record's ${field} is of type ${typeof data}; use a string, such as JSON.stringify gives, or a Uint8Array`);
+  throw invalid(`${what} is of type ${typeof data}; use a string, such as JSON.stringify gives, or a Uint8Array`);
 }
 
 function byteLength(text: string): number {
   return text === "" ? 0 : encoder.encode(text).length;
-}
-
-function invalid(message: string): ArusError {
-  return new ArusError("INVALID_REQUEST", message);
 }

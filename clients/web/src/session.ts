@@ -1,8 +1,9 @@
-import type { MessageInitShape } from "@bufbuild/protobuf";
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import { durationMs } from "@bufbuild/protobuf/wkt";
 import { type Backoff, childOf } from "./async.js";
 import type { Connection, OpenInit } from "./connection.js";
 import { abortError, type ArusError, asArusError, fromWire, passing, unavailable } from "./errors.js";
-import type { Assignment, CommandSchema, Event, Opened } from "./gen/arus/v1/consume_pb.js";
+import { AssignedSchema, type CommandSchema, type Event, OpenedSchema } from "./gen/arus/v1/consume_pb.js";
 
 export type Command = NonNullable<MessageInitShape<typeof CommandSchema>["kind"]>;
 type OnReply = (refusal: ArusError | undefined) => void;
@@ -13,9 +14,9 @@ const MAX_COMMANDS = 4096;
 
 /** One Subscribe stream, of a reader or a consumer, and the Control calls that go with it. */
 export class Session {
-  opened: Opened | undefined;
+  opened = create(OpenedSchema);
   /** All that it held at first. */
-  assigned: Assignment[] = [];
+  assigned = create(AssignedSchema);
   /** The broker ended the stream with no error, as it does after a Leave. */
   completed = false;
 
@@ -35,7 +36,7 @@ export class Session {
       const event = await session.next();
       if (event.case === "opened") session.opened = event.value;
       if (event.case === "assigned") {
-        session.assigned = event.value.assignments;
+        session.assigned = event.value;
         return session;
       }
     }
@@ -49,13 +50,26 @@ export class Session {
     });
   }
 
+  /** Aborts when the session ends. */
+  get signal(): AbortSignal {
+    return this.#life.signal;
+  }
+
+  get sessionTimeoutMs(): number {
+    return this.opened.sessionTimeout ? durationMs(this.opened.sessionTimeout) : 0;
+  }
+
+  get progressTimeoutMs(): number {
+    return this.opened.progressTimeout ? durationMs(this.opened.progressTimeout) : Infinity;
+  }
+
   /** Opens a session in place of this one. It gives up only when the signal aborts or the broker refuses for good. */
-  async reopen(open: OpenInit, pause: Backoff, signal: AbortSignal): Promise<Session> {
+  async reopen(open: () => OpenInit, pause: Backoff, signal: AbortSignal): Promise<Session> {
     pause.resetAfter(this.#startedAt);
     for (;;) {
       await pause.wait(signal);
       try {
-        return await Session.open(this.#connection, open, signal);
+        return await Session.open(this.#connection, open(), signal);
       } catch (error) {
         if (!passing(asArusError(error))) throw error;
       }
@@ -104,7 +118,7 @@ export class Session {
     try {
       while (this.#outbox.length > 0) {
         const posted = this.#outbox.splice(0, MAX_COMMANDS);
-        const request = { sessionId: this.opened?.sessionId, commands: posted.map(({ command }) => ({ kind: command })) };
+        const request = { sessionId: this.opened.sessionId, commands: posted.map(({ command }) => ({ kind: command })) };
         const { replies } = await this.#connection.call(signal, (rpc, call) => rpc.control(request, call));
         for (const [place, { error }] of replies.entries()) {
           if (signal.aborted) return;

@@ -1,5 +1,5 @@
 // What the conformance scenarios in /tests do not cover.
-/* global arus, client, fate, meddle, take, until, producer, reader, consumer, seen, sends */
+/* global arus, client, fate, meddle, network, overhearOpens, take, until, producer, reader, consumer, seen, sends */
 import { deepEqual, equal, match, ok } from "node:assert/strict";
 import { join } from "node:path";
 import { bundle } from "./browser.js";
@@ -243,6 +243,71 @@ test("a slow partition does not hold up another, and a broken stream repeats not
   equal(broker.json("group describe g")[0].lag, 0);
 });
 
+test("concurrency bounds a stream group's handlers, and partitions take turns", async ({ broker, page }) => {
+  broker.run("topic create t --partitions 5");
+  for (const partition of range(5)) broker.run(`produce t --partition ${partition}`, "a\nb\nc\n");
+  const { most, story } = await page.evaluate(async () => {
+    let [running, most] = [0, 0];
+    const story = [];
+    const consumer = await client.consumer({ group: "g", topics: ["t"], concurrency: 2 }, async (record) => {
+      most = Math.max(most, ++running);
+      story.push([record.partition, record.text()]);
+      await until(() => most > 1);
+      await new Promise((resolve) => setTimeout(resolve));
+      running--;
+    });
+    await until(() => story.length === 15);
+    await consumer.close();
+    return { most, story };
+  });
+  equal(most, 2);
+  for (const partition of range(5)) equal(story.flatMap(([p, text]) => (p === partition ? text : [])).join(""), "abc");
+  equal(broker.json("group describe g")[0].lag, 0);
+});
+
+test("a filtered reader resumes past what did not match", async ({ broker, page }) => {
+  broker.run("topic create t");
+  broker.run("produce t --key-separator :", "ayu:first\n" + "dewi:other\n".repeat(50));
+  const { first, resumesAt } = await page.evaluate(async () => {
+    const net = network();
+    const opens = overhearOpens();
+    globalThis.reader = await client.reader({ topics: ["t"], filters: [{ key: "ayu" }] });
+    const [first] = await take(reader, 1);
+    globalThis.sends = take(reader, 1);
+    const resumesAt = () => opens.at(-1).role.value.sources[0].offsets[0];
+    // The position follows the record, so a cut may come between the two.
+    while (!(resumesAt() > 1n)) {
+      await new Promise((resolve) => setTimeout(resolve, 100));
+      const before = opens.length;
+      net.cut();
+      net.mend();
+      await until(() => opens.length > before);
+    }
+    return { first: first.text(), resumesAt: resumesAt() };
+  });
+  deepEqual([first, resumesAt], ["first", 51n]);
+  broker.run("produce t --key-separator :", "dewi:other\nayu:second\n");
+  deepEqual(await page.evaluate(async () => (await sends).map((r) => [r.offset, r.text()])), [[52n, "second"]]);
+});
+
+test("a mandatory batch that is refused after an attempt in doubt stays in doubt", async ({ broker, page }) => {
+  broker.run("topic create t");
+  broker.run("group create g --bind t:wanted");
+  await openProducer(page, { mandatory: true });
+  const fates = await page.evaluate(async () => {
+    const realFetch = fetch;
+    let behind;
+    globalThis.fetch = () => {
+      globalThis.fetch = realFetch;
+      behind = fate(producer.send({ route: "wanted" }));
+      return Promise.reject(new TypeError("the request was lost"));
+    };
+    const batch = await Promise.all(["wanted", "stray"].map((route) => fate(producer.send({ route }))));
+    return [...batch, await behind, await fate(producer.send({ route: "wanted" }))];
+  });
+  deepEqual(fates, ["OUTCOME_UNKNOWN?", "OUTCOME_UNKNOWN?", "EARLIER_BATCH_FAILED", "ok"]);
+});
+
 for (const carriedOut of [false, true]) {
   test(`commands that are ${carriedOut ? "left in doubt" : "refused"} in passing take effect once`, async ({ broker, page }) => {
     broker.run("topic create t");
@@ -331,10 +396,18 @@ test("mistakes get a reason, and a first failure names the address and the flag"
   const fates = await page.evaluate(() => {
     const records = ["text", { value: {} }, { key: 1 }, { headers: { a: "b" } }, { route: "x".repeat(256) }, { producerTime: new Date(NaN) }];
     const readers = [{ topics: "t" }, { topics: ["t"], from: 3 }, { topics: ["t"], bufferBytes: 0 }];
-    const mistakes = [...records.map((r) => producer.send(r)), ...readers.map((r) => client.reader(r)), client.consumer({ group: "g", topics: ["t"] })];
+    const filters = [{ key: "k" }, ["k"], [{ keys: "k" }], [{ key: null }], [{ route: 1 }], [{ route: "a*" }], [{ headers: { a: "b" } }]];
+    const consumers = [{ mode: "fifo" }, { concurrency: 0 }, { prefetch: 10_001 }, { filters: [{ key: "k" }] }];
+    const mistakes = [
+      ...records.map((r) => producer.send(r)),
+      ...readers.map((r) => client.reader(r)),
+      ...filters.map((filters) => client.reader({ topics: ["t"], filters })),
+      ...consumers.map((c) => client.consumer({ group: "g", topics: ["t"], ...c }, () => {})),
+      client.consumer({ group: "g", topics: ["t"] }),
+    ];
     return Promise.all([client.producer({ topic: "typo" }), ...mistakes].map(fate));
   });
-  deepEqual(fates, ["TOPIC_NOT_FOUND", ...Array(10).fill("INVALID_REQUEST")]);
+  deepEqual(fates, ["TOPIC_NOT_FOUND", ...Array(21).fill("INVALID_REQUEST")]);
 
   await broker.kill();
   const message = await page.evaluate((url) => new arus.Client({ url }).producer({ topic: "t" }).catch((error) => error.message), broker.url);

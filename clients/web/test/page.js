@@ -1,12 +1,18 @@
-// The globals of the page that client.test.js drives.
+// The globals of the page that the tests drive.
 import * as arus from "@arusmq/client";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
-import { ControlRequestSchema, ControlResponseSchema } from "../dist/gen/arus/v1/consume_pb.js";
+import { ControlRequestSchema, ControlResponseSchema, SubscribeRequestSchema } from "../dist/gen/arus/v1/consume_pb.js";
 import { Reason } from "../dist/gen/arus/v1/error_pb.js";
 
 Object.assign(globalThis, {
   arus,
   client: new arus.Client({ url: new URLSearchParams(location.search).get("broker") }),
+
+  /** A promise for handlers to wait on, and the function that resolves it. */
+  gate() {
+    const { promise, resolve } = Promise.withResolvers();
+    return Object.assign(promise, { open: resolve });
+  },
 
   /** How a promise ended, as text. */
   fate: (promise) =>
@@ -37,6 +43,34 @@ Object.assign(globalThis, {
       return new Response(toBinary(ControlResponseSchema, response), { headers: { "content-type": "application/proto" } });
     };
     return planned;
+  },
+
+  /** Puts a network between the page and the broker, which cut() breaks until mend(). Call it before opening a stream. */
+  network() {
+    const realFetch = fetch;
+    let link = new AbortController();
+    globalThis.fetch = (url, init) => realFetch(url, { ...init, signal: AbortSignal.any([init.signal, link.signal]) });
+    return { cut: () => link.abort(new TypeError("the network is down")), mend: () => (link = new AbortController()) };
+  },
+
+  /** Returns the commands that the page sends from now on, as they leave. */
+  overhear() {
+    const [commands, realFetch] = [[], fetch];
+    globalThis.fetch = (url, init) => {
+      if (url.endsWith("/Control")) commands.push(...fromBinary(ControlRequestSchema, init.body).commands.map(({ kind }) => kind));
+      return realFetch(url, init);
+    };
+    return commands;
+  },
+
+  /** The same for the Open of each stream. */
+  overhearOpens() {
+    const [opens, realFetch, envelopeBytes] = [[], fetch, 5];
+    globalThis.fetch = (url, init) => {
+      if (url.endsWith("/Subscribe")) opens.push(fromBinary(SubscribeRequestSchema, init.body.subarray(envelopeBytes)).open);
+      return realFetch(url, init);
+    };
+    return opens;
   },
 
   async until(holds) {

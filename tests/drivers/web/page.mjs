@@ -3,6 +3,7 @@ import { Client } from "@arusmq/client";
 
 const producers = new Map();
 const closers = new Map();
+const gates = new Map();
 
 // A call to Node is slow, so each takes all the events that came during the last.
 let lines = "";
@@ -34,6 +35,10 @@ function outgoing({ key, value, headers, route, producer_time_ms: time }) {
   };
 }
 
+function filterOf({ key, route, headers, any_header: anyHeader }) {
+  return { key: fromBase64(key) ?? undefined, route, headers: headers?.map((h) => ({ name: h.name, value: fromBase64(h.value) })), anyHeader };
+}
+
 function report(id, r, attempt) {
   const record = {
     key: toBase64(r.key),
@@ -47,9 +52,9 @@ function report(id, r, attempt) {
 
 const operations = {
   async produce(command) {
-    const { id, topic, compression } = command;
+    const { id, topic, compression, mandatory } = command;
     if (compression !== "none") throw new Error(`the browser client does not offer ${compression}`);
-    const producer = await clientOf(command).producer({ topic });
+    const producer = await clientOf(command).producer({ topic, mandatory });
     producers.set(id, producer);
     closers.set(id, () => producer.close());
     emit(id, "opened");
@@ -63,7 +68,7 @@ const operations = {
 
   async read(command) {
     const { id, topic } = command;
-    const reader = await clientOf(command).reader({ topics: [topic] });
+    const reader = await clientOf(command).reader({ topics: [topic], filters: command.filters?.map(filterOf) });
     closers.set(id, () => reader.close());
     const readAll = async () => {
       for await (const record of reader) report(id, record, 0);
@@ -73,17 +78,34 @@ const operations = {
 
   async join(command) {
     const { id, topic, group, member, hang } = command;
-    const options = { group, topics: [topic], memberId: member, sessionTimeoutMs: command.session_timeout_ms };
+    const options = {
+      group,
+      topics: [topic],
+      memberId: member,
+      sessionTimeoutMs: command.session_timeout_ms,
+      mode: command.mode,
+      concurrency: command.concurrency || undefined,
+      prefetch: command.prefetch || undefined,
+    };
+    const gate = new Promise((open) => gates.set(id, open));
     const consumer = await clientOf(command).consumer(options, async (record, { attempt }) => {
       report(id, record, attempt);
       if (hang && record.text() === "hang") await new Promise(() => {});
+      if (record.text() === "gate") await gate;
       if (record.text() === "poison") throw new Error("poisoned");
     });
     closers.set(id, () => consumer.close());
     consumer.closed.catch((error) => emit(id, "failed", describe(error)));
   },
 
-  close: ({ id }) => closers.get(id)(),
+  open: ({ id }) => gates.get(id)(),
+
+  // It does not hold up the next command, which may open a gate that the close waits for.
+  close({ id }) {
+    Promise.resolve(closers.get(id)())
+      .catch((error) => emit(id, "failed", describe(error)))
+      .then(() => emit(id, "closed"));
+  },
 };
 
 globalThis.flush = () => written;
@@ -95,5 +117,4 @@ globalThis.obey = async (line) => {
   } catch (error) {
     emit(command.id, "failed", describe(error));
   }
-  if (command.op === "close") emit(command.id, "closed");
 };

@@ -1,0 +1,156 @@
+import { ArusError } from "./errors.js";
+import type { Delivery, Event } from "./gen/arus/v1/consume_pb.js";
+import { handle } from "./handler.js";
+import { byEpoch, Holding, MAX_HELD, namesIn } from "./holding.js";
+import { entriesOf, type Entry } from "./record.js";
+import type { Command, Session } from "./session.js";
+import { type Claim, disowns, type Member, type Share } from "./share.js";
+
+const RENEWALS_PER_LEASE = 3;
+const MAX_RENEWAL_MS = 10_000;
+
+/** A record whose handler has not begun. */
+interface Waiting extends Entry {
+  readonly attempt: number;
+}
+
+/**
+ * The share of a queue's member. The broker never has two records of one key out, so they are
+ * simply begun in the order that they came.
+ */
+export class Queue implements Share {
+  readonly #member: Member;
+  readonly #holding = new Holding(() => this.#advance());
+  /** All of it came from #session. */
+  #waiting: Waiting[] = [];
+  /** How many at the head of #waiting were there at the last renewal. */
+  #overdue = 0;
+  /** How many handlers run, those of lost records too. */
+  #running = 0;
+
+  #session: Session | undefined;
+  #draining = false;
+  #closing = false;
+  /** With a stream, the next renewal. With none, the end of the session timeout. */
+  #timer: ReturnType<typeof setTimeout> | undefined;
+  #renewAt = 0;
+
+  constructor(member: Member) {
+    this.#member = member;
+  }
+
+  get finished(): boolean {
+    return this.#running === 0 && this.#holding.size === 0;
+  }
+
+  claim(): Claim {
+    return { holding: { records: this.#holding.offsets } };
+  }
+
+  attach(session: Session): void {
+    this.#session = session;
+    if (this.#closing) this.close();
+    this.#scheduleRenewal(session);
+    this.#holding.attach(session);
+    // The session timeout may have run out here while the join was on its way.
+    const abandoned = namesIn(session.assigned.held).filter((name) => !this.#holding.has(name));
+    for (const value of byEpoch(abandoned)) this.#post({ case: "release", value });
+  }
+
+  detach(): void {
+    const session = this.#session;
+    if (!session) return;
+    this.#session = undefined;
+    this.#draining = false;
+    this.#waiting = [];
+    this.#overdue = 0;
+    this.#holding.detach();
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => {
+      // Results are kept: a broker that was down all this time may still take them.
+      const why = new ArusError("NOT_ASSIGNED", "the consumer has had no broker for its session timeout, so another may have the record");
+      this.#holding.lose(why, (held) => !held.result);
+    }, session.sessionTimeoutMs);
+  }
+
+  apply(event: Event["kind"]): void {
+    // A background tab's timers are throttled, but the broker's heartbeats are not.
+    if (this.#session && performance.now() > this.#renewAt) this.#renew(this.#session);
+    if (event.case === "delivery") this.#receive(event.value);
+    if (event.case === "gap") this.#member.onGap(event.value);
+    if (event.case === "draining") this.#draining = true;
+    this.#advance();
+  }
+
+  close(): void {
+    this.#closing = true;
+    this.#post({ case: "prefetch", value: { count: 0 } });
+    this.#release(this.#waiting.length);
+  }
+
+  loseAll(why: ArusError): void {
+    clearTimeout(this.#timer);
+    this.#holding.lose(why);
+  }
+
+  #receive(delivery: Delivery): void {
+    for (const entry of entriesOf(delivery)) {
+      this.#holding.delivered(entry);
+      this.#waiting.push({ ...entry, attempt: delivery.failures + 1 });
+    }
+  }
+
+  /** Begins the handlers that there is room for, or gives back what it will not begin. */
+  #advance(): void {
+    if (this.#closing || this.#draining) this.#release(this.#waiting.length);
+    for (let next; this.#hasRoom && (next = this.#waiting.shift()); ) {
+      this.#overdue = Math.max(this.#overdue - 1, 0);
+      void this.#run(next);
+    }
+    this.#member.onProgress();
+  }
+
+  get #hasRoom(): boolean {
+    // A lost record, or the next of its key, may be delivered again, and must not run beside the old handler.
+    const noneLost = this.#running === this.#holding.running;
+    return noneLost && this.#running < (this.#member.concurrency ?? 1) && this.#holding.size < MAX_HELD;
+  }
+
+  async #run(waiting: Waiting): Promise<void> {
+    const held = this.#holding.add(waiting);
+    this.#running++;
+    const fail = await handle(this.#member.handler, waiting, { attempt: waiting.attempt, signal: held.tenure.signal });
+    this.#running--;
+    this.#holding.settle(held, fail ?? "ack");
+    this.#advance();
+  }
+
+  /** Extends the leases of the records in hand, and gives back those that have waited a whole period, so that stuck handlers hoard nothing. */
+  #renew(session: Session): void {
+    for (const value of this.#holding.offsets) this.#post({ case: "extend", value });
+    this.#release(this.#overdue);
+    this.#overdue = this.#waiting.length;
+    this.#scheduleRenewal(session);
+  }
+
+  #scheduleRenewal(session: Session): void {
+    const ms = Math.min(session.progressTimeoutMs / RENEWALS_PER_LEASE, MAX_RENEWAL_MS);
+    this.#renewAt = performance.now() + ms;
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#renew(session), ms);
+  }
+
+  /** Gives back the records that have waited longest. */
+  #release(count: number): void {
+    for (const value of byEpoch(this.#waiting.splice(0, count))) this.#post({ case: "release", value });
+    this.#overdue = 0;
+  }
+
+  /** Sends a command whose work a new stream does too, and so needs no second try of its own. */
+  #post(command: Command): void {
+    const session = this.#session;
+    session?.post(command, (refusal) => {
+      if (refusal && !disowns(refusal)) session.drop(refusal);
+    });
+  }
+}

@@ -1,0 +1,41 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import type { ArusError } from "./errors.js";
+import type { Event, Gap, JoinSchema } from "./gen/arus/v1/consume_pb.js";
+import type { Handler } from "./handler.js";
+import type { Session } from "./session.js";
+
+/** What a member says that it has, when it joins again. */
+export type Claim = Pick<Exclude<MessageInitShape<typeof JoinSchema>, { $typeName: string }>, "resume" | "holding">;
+
+/**
+ * A member's share of its group: partitions of a stream group, or records of a queue. It runs the
+ * handlers and reports their results. Its consumer gives it one stream after another.
+ */
+export interface Share {
+  /** Whether no handler runs, and the broker has confirmed everything. */
+  readonly finished: boolean;
+  claim(): Claim;
+  /** Takes up a new stream. What the broker has let it keep goes on, and what is unconfirmed is sent again. */
+  attach(session: Session): void;
+  /** Until the next stream, no handler begins, since the work may be moving to another member. */
+  detach(): void;
+  apply(event: Event["kind"]): void;
+  /** No handler begins ever again. */
+  close(): void;
+  /** Aborts the handlers' signals, and forgets all that it owes the broker. */
+  loseAll(why: ArusError): void;
+}
+
+/** What a share needs of its consumer. */
+export interface Member {
+  readonly handler: Handler;
+  readonly concurrency: number | undefined;
+  readonly onGap: (gap: Gap) => void;
+  /** Told whenever the share may have become finished. */
+  readonly onProgress: () => void;
+}
+
+/** Whether a refusal means that the work is no longer this member's, so that there is nothing more to send. */
+export function disowns({ reason }: ArusError): boolean {
+  return reason === "STALE_EPOCH" || reason === "NOT_ASSIGNED";
+}
