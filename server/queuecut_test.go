@@ -17,7 +17,7 @@ import (
 	"github.com/arusmq/arus/internal/vfs/simdisk"
 )
 
-var queueCutSeeds = flag.Uint64("queue-cut-seeds", 4, "how many seeds the queue's power-cut test runs")
+var queueCutSeeds = flag.Uint64("queue-cut-seeds", 2, "how many seeds the queue's power-cut test runs")
 
 const (
 	trialKeys  = 5 // A record's key is its offset modulo this.

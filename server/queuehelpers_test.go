@@ -60,9 +60,9 @@ func (b *broker) withQueue(names ...string) *broker {
 	return b
 }
 
-func (b *broker) update(request *arusv1.UpdateGroupRequest) *arusv1.UpdateGroupResponse {
+func (b *broker) update(request *arusv1.UpdateGroupRequest) {
 	b.t.Helper()
-	return must(b.UpdateGroup(b.ctx, request))(b.t)
+	must(b.UpdateGroup(b.ctx, request))(b.t)
 }
 
 func (b *broker) configure(group string, config *arusv1.GroupConfig) {

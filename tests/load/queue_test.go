@@ -9,8 +9,10 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -160,14 +162,13 @@ type scope struct {
 }
 
 func (s *scope) Cleanup(cleanup func()) {
-	s.TB.Cleanup(s.end)
-	s.cleanups = append(s.cleanups, cleanup)
+	once := sync.OnceFunc(cleanup)
+	s.TB.Cleanup(once)
+	s.cleanups = append(s.cleanups, once)
 }
 
 func (s *scope) end() {
-	for last := len(s.cleanups) - 1; last >= 0; last-- {
-		cleanup := s.cleanups[last]
-		s.cleanups = s.cleanups[:last]
+	for _, cleanup := range slices.Backward(s.cleanups) {
 		cleanup()
 	}
 }
