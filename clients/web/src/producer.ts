@@ -210,7 +210,7 @@ export class Producer {
         const error = (flight.lastError = asArusError(thrown));
         if (signal.aborted) throw abortError(signal);
         if (error.reason === "UNROUTABLE") {
-          failUnroutable(flight, error);
+          failUnroutable(this.#topic, flight, error);
           if (flight.batch.length === 0) return;
           continue;
         }
@@ -305,7 +305,7 @@ export class Producer {
 }
 
 /** Fails the records that a refusal names, and leaves the rest to be sent again. The refusal used no sequence number. */
-function failUnroutable(flight: Flight, refusal: ArusError): void {
+function failUnroutable(topic: Topic, flight: Flight, refusal: ArusError): void {
   if (flight.doubt) {
     // The bindings may have changed since an earlier copy, which could yet be stored whole.
     const message = "a batch got no answer, and its repeat was refused for an unroutable record";
@@ -314,7 +314,10 @@ function failUnroutable(flight: Flight, refusal: ArusError): void {
   const places = unroutableIn(refusal);
   const rest = flight.batch.filter((_, place) => !places.has(place));
   if (rest.length === flight.batch.length) throw refusal;
-  for (const place of places) flight.batch[place]?.settle(refusal);
+  // The broker's own message names a place in a batch, which the sender never saw.
+  const message = `the record is mandatory, and matches no group's binding to the topic "${topic.name}"; arus group list shows the bindings`;
+  const error = new ArusError("UNROUTABLE", message, { cause: refusal });
+  for (const place of places) flight.batch[place]?.settle(error);
   flight.batch = rest;
 }
 

@@ -74,8 +74,9 @@ export class Queue implements Share {
   }
 
   apply(event: Event["kind"]): void {
+    if (!this.#session) return; // The consumer was aborted as the event arrived.
     // A background tab's timers are throttled, but the broker's heartbeats are not.
-    if (this.#session && performance.now() > this.#renewAt) this.#renew(this.#session);
+    if (performance.now() > this.#renewAt) this.#renew(this.#session);
     if (event.case === "delivery") this.#receive(event.value);
     if (event.case === "gap") this.#member.onGap(event.value);
     if (event.case === "draining") this.#draining = true;

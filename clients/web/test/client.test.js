@@ -1,5 +1,5 @@
 // What the conformance scenarios in /tests do not cover.
-/* global arus, client, fate, meddle, network, overhearOpens, take, until, producer, reader, consumer, seen, sends */
+/* global arus, client, fate, gate, meddle, network, overhear, overhearOpens, take, until, producer, reader, consumer, seen, sends */
 import { deepEqual, equal, match, ok } from "node:assert/strict";
 import { join } from "node:path";
 import { bundle } from "./browser.js";
@@ -216,14 +216,14 @@ test("a slow partition does not hold up another, and a broken stream repeats not
   broker.run("produce slow", "s0\ns1\n");
   const story = await page.evaluate(async () => {
     const story = [];
-    const { promise: gate, resolve: open } = Promise.withResolvers();
+    const slow = gate();
     const onDisconnect = () => {
       throw new Error("a fault in a callback must not end the consumer");
     };
     const options = { group: "g", topics: ["slow", "fast"], bufferBytes: 1024, onDisconnect, onReconnect: () => story.push("back") };
     const consumer = await client.consumer(options, async (record) => {
       story.push(record.text());
-      if (record.text() === "s0") await gate;
+      if (record.text() === "s0") await slow;
     });
     await until(() => story.length === 1);
     const realFetch = fetch;
@@ -234,7 +234,7 @@ test("a slow partition does not hold up another, and a broken stream repeats not
     };
     await (await client.producer({ topic: "fast" })).send({ value: "f0" });
     await until(() => story.includes("back"));
-    open();
+    slow.open();
     await until(() => story.includes("s1"));
     await consumer.close();
     return story;
@@ -288,6 +288,31 @@ test("a filtered reader resumes past what did not match", async ({ broker, page 
   deepEqual([first, resumesAt], ["first", 51n]);
   broker.run("produce t --key-separator :", "dewi:other\nayu:second\n");
   deepEqual(await page.evaluate(async () => (await sends).map((r) => [r.offset, r.text()])), [[52n, "second"]]);
+});
+
+test("a filtered group's member commits a position only after the records before it", async ({ broker, page }) => {
+  broker.run("topic create t");
+  broker.run("group create g --bind t --key ayu");
+  broker.run("produce t --key-separator :", "dewi:other\nayu:slow\ndewi:other\ndewi:other\n");
+  const [early, last] = await page.evaluate(async () => {
+    const [commands, slow] = [overhear(), gate()];
+    const commits = () => commands.flatMap((command) => (command.case === "commit" ? command.value.offset : []));
+    const consumer = await client.consumer({ group: "g", topics: ["t"] }, () => slow);
+    await new Promise((resolve) => setTimeout(resolve, 300)); // Time for a commit that must not come.
+    const early = commits().filter((offset) => offset > 1n);
+    slow.open();
+    await until(() => commits().includes(4n));
+    await consumer.close();
+    return [early, commits().at(-1)];
+  });
+  deepEqual([early, last], [[], 4n]);
+});
+
+test("an empty pattern chooses the records that have no route", async ({ broker, page }) => {
+  broker.run("topic create t");
+  broker.run("produce t --route orders", "routed\n");
+  broker.run("produce t", "plain\n");
+  equal(await page.evaluate(async () => (await take(await client.reader({ topics: ["t"], filters: [{ route: "" }] }), 1))[0].text()), "plain");
 });
 
 test("a mandatory batch that is refused after an attempt in doubt stays in doubt", async ({ broker, page }) => {
