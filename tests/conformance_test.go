@@ -62,11 +62,26 @@ func TestConformance(t *testing.T) {
 		{"all languages share a group", sharedGroup},
 		{"a member is killed before it commits", killedBeforeCommitting},
 		{"an origin that is not listed", unlistedOrigin},
+		{"a queue runs other keys while one waits", gatedKey},
+		{"a queue's poison is dead-lettered and redriven", poisonInAQueue},
+		{"a queue's member gives back what it prefetched", closeWithPrefetched},
+		{"a queue's member keeps its record through kill -9", killWithRecordsHeld},
+		{"a queue's member settles its record during SIGTERM", drainWithRecordsHeld},
+		{"all languages share a queue", sharedQueue},
+		{"readers filter, and resume", filteredReaders},
+		{"a filtered group commits past what does not match", filteredGroup},
+		{"a mandatory send fails only what is unroutable", mandatorySends},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
 			scenario.play(&stage{newBroker(t, "--cors-origin", drivers["web"].origin), t, drivers})
 		})
 	}
+}
+
+// serveAgain starts a broker that has ended, at the same address.
+func (s *stage) serveAgain(flags ...string) {
+	s.t.Helper()
+	s.broker = serve(s.t, s.dir, append(flags, "--listen", s.addr, "--cors-origin", s.drivers["web"].origin)...)
 }
 
 func (s *stage) producer(language, topic, compression string) *actor {
@@ -301,7 +316,7 @@ func restartInMidStream(s *stage, stop func()) {
 			producers[0].await("sent", 2)
 			stop()
 		case 3:
-			s.broker = serve(s.t, s.dir, "--listen", s.addr, "--cors-origin", s.drivers["web"].origin)
+			s.serveAgain()
 		}
 	}
 	for _, p := range producers {

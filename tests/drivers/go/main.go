@@ -98,8 +98,8 @@ func run(c command) error {
 		gates[c.ID]()
 		return nil
 	case "close":
-		defer emit(c.ID, "closed", object{})
-		return closers[c.ID](ctx)
+		go finish(c.ID, closers[c.ID]) // It may wait for a gate that a later command opens.
+		return nil
 	}
 	client, err := arus.NewClient(arus.Config{Servers: []string{c.Server}})
 	if err != nil {
@@ -107,6 +107,13 @@ func run(c command) error {
 	}
 	open := map[string]func(*arus.Client, command) error{"produce": produce, "read": read, "join": join}
 	return open[c.Op](client, c)
+}
+
+func finish(id int, closer func(context.Context) error) {
+	if err := closer(ctx); err != nil {
+		emit(id, "failed", describe(err))
+	}
+	emit(id, "closed", object{})
 }
 
 func produce(client *arus.Client, c command) error {
