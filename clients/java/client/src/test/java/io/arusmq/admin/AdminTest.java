@@ -6,16 +6,22 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.arusmq.ArusException;
+import io.arusmq.Filter;
 import io.arusmq.Position;
 import io.arusmq.Reason;
 import io.arusmq.junit.ArusBroker;
 import io.arusmq.v1.Binding;
 import io.arusmq.v1.CreateGroupRequest;
+import io.arusmq.v1.Group;
+import io.arusmq.v1.GroupMode;
+import io.arusmq.v1.Retention;
 import io.arusmq.v1.SeekGroupRequest;
 import io.arusmq.v1.Topic;
 import io.arusmq.v1.TopicConfig;
+import io.arusmq.v1.UpdateGroupRequest;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Set;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
@@ -50,6 +56,29 @@ class AdminTest {
     admin.deleteTopic("t");
     assertEquals(Reason.GROUP_NOT_FOUND, refusal(() -> admin.describeGroup("g")));
     assertEquals(List.of(), admin.listTopics().map(Topic::getName).toList());
+  }
+
+  @Test
+  void bindsAndUnbindsAQueueOnAnUntilAckedTopic() {
+    Admin admin = broker.admin();
+    var untilAcked =
+        TopicConfig.newBuilder().setRetention(Retention.newBuilder().setUntilAcked(true));
+    assertTrue(
+        admin.createTopic("t", untilAcked.build()).getConfig().getRetention().getUntilAcked());
+
+    Binding paid = binding(Filter.all().withRoute("*.paid"));
+    Binding urgent = binding(Filter.all().withHeader("urgent"));
+    var create = CreateGroupRequest.newBuilder().setName("g").setMode(GroupMode.GROUP_MODE_QUEUE);
+    Group group = admin.createGroup(create.addBindings(paid).addBindings(urgent).build());
+    assertEquals(GroupMode.GROUP_MODE_QUEUE, group.getMode());
+    assertEquals(Set.of(paid, urgent), Set.copyOf(group.getBindingsList()));
+
+    var update = UpdateGroupRequest.newBuilder().setName("g").addUnbind(paid);
+    assertEquals(List.of(urgent), admin.updateGroup(update.build()).getBindingsList());
+  }
+
+  private static Binding binding(Filter filter) {
+    return Binding.newBuilder().setTopic("t").setFilter(filter.toProto()).build();
   }
 
   @Test

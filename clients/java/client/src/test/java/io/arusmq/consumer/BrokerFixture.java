@@ -66,6 +66,15 @@ abstract class BrokerFixture {
     }
   }
 
+  /** Publishes to the first partition, with each value as its record's route too. */
+  void publishRouted(String... routes) {
+    Batch.Builder batch = Batch.newBuilder();
+    for (String route : routes) {
+      batch.addRecordsBuilder().setRoute(route).setValue(ByteString.copyFromUtf8(route));
+    }
+    publish(0, batch.build());
+  }
+
   long committed(int partition) {
     return BROKER.admin().describeGroup(name).getPartitionsList().stream()
         .filter(p -> p.getTopic().equals(name) && p.getPartition() == partition)
@@ -79,6 +88,14 @@ abstract class BrokerFixture {
       assertFalse(deadline.isExpired(), "the condition never came true");
       Thread.sleep(5);
     }
+  }
+
+  /** Closes a listener once the condition is met, and checks that it ended cleanly. */
+  static void runUntil(Listener listener, BooleanSupplier condition) throws Exception {
+    try (listener) {
+      await(() -> condition.getAsBoolean() || listener.termination().isDone());
+    }
+    listener.termination().get();
   }
 
   /** Polls until there are at least count records. */

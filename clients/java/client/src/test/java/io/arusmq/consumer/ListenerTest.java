@@ -14,7 +14,6 @@ import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutionException;
-import java.util.function.BooleanSupplier;
 import org.junit.jupiter.api.Test;
 
 class ListenerTest extends BrokerFixture {
@@ -29,13 +28,6 @@ class ListenerTest extends BrokerFixture {
 
   private void note(ConsumerRecord<String, String> record) {
     seen.add(String.valueOf(record.value()));
-  }
-
-  private void runUntil(Listener listener, BooleanSupplier condition) throws Exception {
-    try (listener) {
-      await(condition);
-    }
-    listener.termination().get();
   }
 
   @Test

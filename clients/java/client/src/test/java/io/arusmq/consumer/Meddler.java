@@ -6,6 +6,7 @@ import io.arusmq.v1.BrokerServiceGrpc;
 import io.arusmq.v1.Command;
 import io.arusmq.v1.ConsumeRequest;
 import io.arusmq.v1.Event;
+import io.arusmq.v1.GroupMode;
 import io.arusmq.v1.Reason;
 import io.arusmq.v1.Reply;
 import io.arusmq.v1.Stalled;
@@ -16,6 +17,7 @@ import io.grpc.ManagedChannel;
 import io.grpc.MethodDescriptor;
 import io.grpc.Server;
 import io.grpc.ServerServiceDefinition;
+import io.grpc.Status;
 import io.grpc.netty.shaded.io.grpc.netty.NettyServerBuilder;
 import io.grpc.protobuf.ProtoUtils;
 import io.grpc.stub.ClientCalls;
@@ -92,6 +94,8 @@ final class Meddler implements AutoCloseable {
     private final StreamObserver<BytesValue> client;
     private final StreamObserver<ConsumeRequest> upstream;
     private volatile long unseen; // the id of the command from which on nothing is told
+    private boolean queue;
+    private boolean ended;
 
     Stream(StreamObserver<BytesValue> client) {
       this.client = client;
@@ -131,13 +135,23 @@ final class Meddler implements AutoCloseable {
     }
 
     private synchronized void tell(BytesValue response) {
-      client.onNext(response);
+      if (!ended) {
+        client.onNext(response);
+      }
+    }
+
+    private synchronized void end(Runnable how) {
+      if (!ended) {
+        ended = true;
+        how.run();
+      }
     }
 
     private final class Events implements StreamObserver<BytesValue> {
       @Override
       public void onNext(BytesValue response) {
         Event event = parse(response);
+        queue |= event.getOpened().getMode() == GroupMode.GROUP_MODE_QUEUE;
         if (unseen == 0) {
           tell(response);
           for (var assignment : event.getAssigned().getAssignmentsList()) {
@@ -148,21 +162,20 @@ final class Meddler implements AutoCloseable {
           }
         } else if (event.getReply().getId() == unseen) {
           refuse(unseen, Reason.REASON_OUTCOME_UNKNOWN);
+          if (queue) { // Its member keeps a stream after a refusal, and this one has lost events.
+            end(() -> client.onError(Status.UNAVAILABLE.asException()));
+          }
         }
       }
 
       @Override
       public void onError(Throwable error) {
-        synchronized (Stream.this) {
-          client.onError(error);
-        }
+        end(() -> client.onError(error));
       }
 
       @Override
       public void onCompleted() {
-        synchronized (Stream.this) {
-          client.onCompleted();
-        }
+        end(client::onCompleted);
       }
     }
   }

@@ -1,5 +1,6 @@
 package io.arusmq.consumer;
 
+import static io.arusmq.v1.Command.KindCase.ACK;
 import static io.arusmq.v1.Command.KindCase.COMMIT;
 import static io.arusmq.v1.Command.KindCase.FAIL;
 import static io.arusmq.v1.Command.KindCase.LEAVE;
@@ -65,6 +66,32 @@ class PassingErrorsTest extends BrokerFixture {
     }
     assertEquals(List.of("a#1", "b#1", "b#2", "c#1"), story);
     assertLeftAt(3);
+  }
+
+  @ParameterizedTest
+  @EnumSource
+  void aQueueMemberAcksFailsAndLeaves(Mishap mishap) throws InterruptedException {
+    createTopic(1);
+    List<String> story = new CopyOnWriteArrayList<>();
+    Handler<String, String> handler =
+        record -> {
+          story.add(record.value() + "#" + record.attempt());
+          if (record.value().equals("b") && record.attempt() == 1) {
+            throw new RetryAfterException(Duration.ZERO, "not yet");
+          }
+        };
+    var builder = member(Listener.builder(TEXT, TEXT)).topics(name).mode(Mode.QUEUE);
+    try (var listener = builder.start(handler)) {
+      meddler.plan(ACK, mishap);
+      publish(0, "a");
+      await(() -> committed(0) == 1 || listener.termination().isDone());
+      meddler.plan(FAIL, mishap);
+      publish(0, "b");
+      await(() -> committed(0) == 2 || listener.termination().isDone());
+      meddler.plan(LEAVE, mishap);
+    }
+    assertEquals(List.of("a#1", "b#1", "b#2"), story);
+    assertLeftAt(2);
   }
 
   @ParameterizedTest

@@ -3,6 +3,7 @@ package io.arusmq.producer;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import io.arusmq.Relay;
 import io.arusmq.admin.Admin;
 import io.arusmq.v1.PartitionStatus;
 import java.io.IOException;

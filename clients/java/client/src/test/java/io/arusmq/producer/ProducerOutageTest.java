@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.arusmq.ArusException;
 import io.arusmq.Reason;
+import io.arusmq.Relay;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;

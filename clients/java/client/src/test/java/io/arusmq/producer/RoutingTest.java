@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.arusmq.Reason;
+import io.arusmq.Relay;
 import io.arusmq.admin.Admin;
 import io.arusmq.junit.ArusBroker;
 import java.time.Duration;

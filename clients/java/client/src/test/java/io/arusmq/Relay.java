@@ -1,4 +1,4 @@
-package io.arusmq.producer;
+package io.arusmq;
 
 import java.io.IOException;
 import java.net.InetAddress;
@@ -12,13 +12,13 @@ import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicLong;
 
 /** A network between a client and a broker that counts what it carries, and can go wrong. */
-final class Relay implements AutoCloseable {
+public final class Relay implements AutoCloseable {
   private static final InetAddress LOOPBACK = InetAddress.getLoopbackAddress();
 
   /** The bytes that clients have sent through it. */
-  final AtomicLong sent = new AtomicLong();
+  public final AtomicLong sent = new AtomicLong();
 
-  final AtomicLong connections = new AtomicLong();
+  public final AtomicLong connections = new AtomicLong();
 
   private final int port;
   private final List<Socket> upstream = new CopyOnWriteArrayList<>();
@@ -26,32 +26,32 @@ final class Relay implements AutoCloseable {
   private ServerSocket listener;
   private Thread acceptor;
 
-  Relay(String broker) throws IOException {
+  public Relay(String broker) throws IOException {
     this(0, broker);
   }
 
-  Relay(int port, String broker) throws IOException {
+  public Relay(int port, String broker) throws IOException {
     listen(port, broker, false);
     this.port = listener.getLocalPort();
   }
 
-  String address() {
+  public String address() {
     return "127.0.0.1:" + port;
   }
 
   /** Drops all that the broker says on the connections that exist now. */
-  void mute() {
+  public void mute() {
     muted.addAll(upstream);
   }
 
   /** Ends the connections, and leads new ones to this broker. It opens a relay that is closed. */
-  void leadTo(String broker) throws IOException {
+  public void leadTo(String broker) throws IOException {
     close();
     listen(port, broker, false);
   }
 
   /** Does as leadTo, but the new connections never hear a word. */
-  void hang(String broker) throws IOException {
+  public void hang(String broker) throws IOException {
     close();
     listen(port, broker, true);
   }
@@ -60,8 +60,14 @@ final class Relay implements AutoCloseable {
     ServerSocket socket = new ServerSocket(at, 50, LOOPBACK);
     int to = Integer.parseInt(broker.substring(broker.lastIndexOf(':') + 1));
     listener = socket;
-    acceptor = Guard.daemon("relay", () -> accept(socket, to, mute));
+    acceptor = daemon(() -> accept(socket, to, mute));
     acceptor.start();
+  }
+
+  private static Thread daemon(Runnable task) {
+    Thread thread = new Thread(task, "relay");
+    thread.setDaemon(true);
+    return thread;
   }
 
   private void accept(ServerSocket socket, int to, boolean mute) {
@@ -89,8 +95,8 @@ final class Relay implements AutoCloseable {
     if (mute) {
       muted.add(broker);
     }
-    Guard.daemon("relay", () -> copy(client, broker, sent)).start();
-    Guard.daemon("relay", () -> copy(broker, client, new AtomicLong())).start();
+    daemon(() -> copy(client, broker, sent)).start();
+    daemon(() -> copy(broker, client, new AtomicLong())).start();
   }
 
   private void copy(Socket from, Socket to, AtomicLong count) {
