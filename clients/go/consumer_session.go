@@ -72,6 +72,11 @@ func (m *membership) passes(refusal *Error) bool {
 	return false
 }
 
+// disowns reports whether a refusal says that the epoch or the records are no longer the member's.
+func disowns(refusal *Error) bool {
+	return refusal.Reason == errStaleEpoch || refusal.Reason == ErrNotAssigned
+}
+
 // run serves one stream after another until the consumer ends.
 func (c *Consumer) run(m *membership) {
 	var pause backoff

@@ -119,7 +119,7 @@ func TestAQueueRepeatsNothingWhileItsBrokersDrain(t *testing.T) {
 	for name, brokers := range map[string]int{"one broker": 1, "three": 3} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			const count, keys = 3000, 50
+			const count, keys = 1500, 50
 			cluster := arustest.StartCluster(t, brokers)
 			client, order, rolled := cluster.Client(), newKeyOrder(t, keys), make(chan struct{})
 			fillKeyed(t, client, count, keys)

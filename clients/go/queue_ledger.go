@@ -109,7 +109,7 @@ func (q *queueMember) send(s *settle) {
 	m.post(s.command, func(refusal *Error) {
 		switch {
 		case !q.ledger.has(s):
-		case refusal == nil || q.disowned(s.records.GetEpoch(), refusal):
+		case refusal == nil || disowns(refusal):
 			q.ledger.forget(s)
 			q.dispatch()
 		case refusal.Retryable && !needsNewStream(refusal):
@@ -135,15 +135,6 @@ func (q *queueMember) sendLater(m *membership, s *settle) {
 	})
 }
 
-// disowned reports whether a refusal says that the records are no longer the
-// member's. If their epoch has ended, neither are those of it that wait.
-func (q *queueMember) disowned(epoch uint64, refusal *Error) bool {
-	if refusal.Reason == errStaleEpoch {
-		q.waiting = slices.DeleteFunc(q.waiting, func(r run) bool { return r.first.epoch == epoch })
-	}
-	return refusal.Reason == errStaleEpoch || refusal.Reason == ErrNotAssigned
-}
-
 // release gives records back with no attempt used. If that fails, a new stream does it.
 func (q *queueMember) release(set offsetSet) {
 	m := q.conn
@@ -153,7 +144,7 @@ func (q *queueMember) release(set offsetSet) {
 	for _, records := range set.messages() {
 		release := &arusv1.Release{Epoch: records.GetEpoch(), Offsets: records.GetOffsets()}
 		m.post(&arusv1.Command{Kind: &arusv1.Command_Release{Release: release}}, func(refusal *Error) {
-			if refusal != nil && !q.disowned(release.GetEpoch(), refusal) && !m.passes(refusal) {
+			if refusal != nil && !disowns(refusal) && !m.passes(refusal) {
 				m.drop(refusal)
 			}
 		})

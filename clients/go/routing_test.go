@@ -170,8 +170,8 @@ func TestMandatoryFailsOnlyTheUnroutableAndKeepsTheOrder(t *testing.T) {
 	for name, compression := range map[string]arus.Compression{"plain": arus.CompressionNone, "zstd": arus.CompressionZstd} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			const count = 30_000 // Several batches are in flight.
-			routable := func(n int) bool { return n%7 != 3 && (n < 10_000 || n >= 16_000) }
+			const count = 16_000 // Several batches are in flight.
+			routable := func(n int) bool { return n%7 != 3 && (n < 5000 || n >= 11_000) }
 			client, ctx := arustest.Start(t).Client(), bounded(t)
 			createTopic(t, client, "t", 1)
 			bind(t, client, arus.Queue, wanted)

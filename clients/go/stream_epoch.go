@@ -211,7 +211,7 @@ func (s *streamMember) report(e *epoch) {
 			e.committed = offset
 			e.reporting.Store(false)
 			s.report(e)
-		case refusal == nil, refusal.Reason == errStaleEpoch, refusal.Reason == ErrNotAssigned:
+		case refusal == nil, disowns(refusal):
 			s.retire(e)
 		case !m.passes(refusal):
 			m.drop(refusal)
