@@ -19,6 +19,8 @@ type Binding struct {
 	TopicID string
 	Start   []int64 // by partition; none if the group was found to read the topic already
 	Exact   bool    // as in Seek
+	// Forsakes means that the topic is until-acked, and the start may be past some of its records.
+	Forsakes bool
 	// Filters are added to those that the group has for the topic; a nil one chooses all.
 	// With none, the group reads all of a topic that is new to it, and any other as it did.
 	Filters []*arusv1.Filter

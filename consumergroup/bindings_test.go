@@ -101,3 +101,11 @@ func TestARecordIsKeptUntilItsDeadLetterIsStored(t *testing.T) {
 	w.expect(Finish{Group: "g", Intent: 1, TopicID: "dlq", Count: 1})
 	w.expect(sweep, "trim t to 9")
 }
+
+func TestAJoinCannotHaveAnUntilAckedTopicDropItsBacklog(t *testing.T) {
+	w, latest := newWorld(t), Binding{Topic: "other", TopicID: "other", Start: []int64{9}, Forsakes: true}
+	w.expect(Create{Group: "g", Bindings: []Binding{topic("t", 1)}})
+	w.expect(join(1, "x", latest), "INVALID_REQUEST")
+	w.expect(Update{Group: "g", Bind: []Binding{latest}})
+	w.expect(join(1, "x", latest), "1: assigned other/0@9=e1.1")
+}

@@ -19,7 +19,7 @@ func (s *step) openWindows(g *group) {
 func (s *step) openWindow(p *partition) {
 	g, epoch := p.group, s.newEpoch()
 	p.Epoch, p.Cursor, g.epochs[epoch] = uint64(epoch), p.Committed, p
-	p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.Cursor, p.window)
+	p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.place().String(), p.Cursor)
 	s.save(p)
 	s.feed(p)
 }

@@ -84,6 +84,12 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 	case g.members[c.Member] == nil && len(g.members) >= maxMembers:
 		return nil, errs.LimitExceeded.New("group %q has %d members, which is the limit", g.name, maxMembers)
 	}
+	for _, b := range c.Topics {
+		if b.Forsakes && g.Config.GetRetains() && g.topics[b.TopicID] == nil {
+			return nil, errs.InvalidRequest.New("starting group %q there could have topic %q drop its earlier records unread; "+
+				"if that is meant, bind it with `arus group update`", g.name, b.Topic)
+		}
+	}
 	return g, s.update(g, Update{Bind: c.Topics})
 }
 

@@ -205,3 +205,69 @@ func TestMendForgetsWhatTheLogHasLost(t *testing.T) {
 	p.logs["t"] += "ef"
 	p.expect(holds(worker(1, "x", 9), first, 0), "1: enlisted", "1: granted t [0]", "1: granted t [2 3]")
 }
+
+func TestAStuckHandlerStarvesNeitherASuspectNorTheQueue(t *testing.T) {
+	p := newPlant(t, nil, oneLog("--"))
+	p.expect(worker(1, "dead", 2), "1: enlisted", "1: granted t [0 1]")
+	p.expect(Vanish{1})
+	p.expect(Disconnect{1})
+	patient := func(session Session, id string) Join {
+		j := worker(session, id, 2)
+		j.ReleaseTimeout = time.Hour
+		return j
+	}
+	for i, id := range []string{"stuck", "stuck-too"} {
+		p.logs["t"] += "-"
+		p.expect(patient(Session(2+i), id), fmt.Sprint(2+i, ": enlisted"), fmt.Sprintf("%d: granted t [%d]", 2+i, 2+i))
+	}
+	p.expect(Prefetch{2, 0})
+	p.expect(Prefetch{3, 0})
+	p.logs["t"] += "--"
+	p.expect(patient(4, "busy"), "4: enlisted", "4: granted t [4 5]")
+	p.wait(10 * time.Second)
+	p.expect(Prefetch{2, 2})
+	p.expect(Prefetch{3, 2})
+	p.logs["t"] += "--"
+	p.expect(ack(4, 4), "4: granted t [6]")
+	p.wait(2 * time.Second)
+	p.expect(ack(4, 5))
+	p.expect(ack(4, 6), "4: granted t [0]")
+	p.wait(5*time.Minute, "2: granted t [7]")
+}
+
+func TestAMemberThatMissedTheReplyToItsFailureYieldsToTheNextHolder(t *testing.T) {
+	for _, staleFirst := range []bool{true, false} {
+		p := newPlant(t, nil, oneLog("a"))
+		p.expect(worker(1, "x", 1), "1: enlisted", "1: granted t [0]")
+		p.expect(worker(2, "y", 1), "2: enlisted")
+		p.expect(fail(1, 0))
+		p.wait(time.Second, "2: granted t [0] (1 failed)")
+		p.failOver()
+		if staleFirst {
+			p.expect(holds(worker(1, "x", 1), first, 0), "1: enlisted with [0]")
+		}
+		p.expect(holds(worker(2, "y", 1), first, 0), "2: enlisted with [0]")
+		if !staleFirst {
+			p.expect(holds(worker(1, "x", 1), first, 0), "1: enlisted")
+		}
+		p.expect(fail(1, 0), "NOT_ASSIGNED")
+	}
+}
+
+func TestATopicThatIsBoundAgainWaitsForTheRecordsThatAreOut(t *testing.T) {
+	p := newPlant(t, nil, oneLog("a"))
+	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0]")
+	p.expect(Update{Group: "g", Unbind: []*arusv1.Binding{{Topic: "t"}}})
+	p.expect(Update{Group: "g", Bind: []Binding{topic("t", 1)}})
+	p.expect(ack(1, 0), "1: granted t [0]")
+}
+
+func TestANewCoordinatorWaitsForOldMembersEvenAfterASeek(t *testing.T) {
+	p := newPlant(t, nil, oneLog("a"))
+	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0]")
+	p.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 1}}})
+	p.failOver()
+	p.logs["t"] += "a"
+	p.expect(worker(1, "y", 9), "1: enlisted")
+	p.wait(10*time.Second, "1: granted t [1]")
+}

@@ -36,10 +36,9 @@ func (s *step) hand(c Records) (h hand, err error) {
 		h.stray = errs.StaleEpoch.New("epoch %d is not one of group %q, or has ended with a seek; drop its records", c.Epoch, h.group.name)
 		return h, nil
 	}
-	find := h.worker.Finder(h.window)
 	h.records = make([]*queue.Record, 0, len(c.Offsets))
 	for _, offset := range c.Offsets {
-		switch r := find(offset); {
+		switch r := h.window.Find(offset); {
 		case r != nil && r.Holder() == h.worker:
 			h.records = append(h.records, r)
 		case h.stray == nil && (r != nil || offset < 0 || offset >= h.window.Cursor()):
@@ -116,7 +115,9 @@ func (s *step) failRecord(c Fail) error {
 	if r, p := h.records[0], h.group.epochs[c.Epoch]; p == nil || 0 < c.Attempt && c.Attempt <= r.Failures() {
 		r.Return() // Its epoch has ended, or this failure is counted already.
 	} else {
-		r.Fail(s.judge(p, r.Trouble(), c))
+		trouble := s.judge(p, r.Trouble(), c)
+		trouble.Member = h.id
+		r.Fail(trouble)
 	}
 	s.lighten(h.member, 1)
 	return nil

@@ -100,7 +100,7 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 			}
 		}
 		for _, m := range g.members {
-			if g.queue != nil && g.queue.Unsettled() > 0 {
+			if g.queue != nil {
 				g.inherited[m] = true
 			}
 		}
@@ -168,7 +168,7 @@ func (p *partition) loadProgress(value []byte) error {
 		g.epochs[Epoch(p.Epoch)] = p
 	}
 	if g.queue != nil {
-		p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.Cursor, nil)
+		p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.place().String(), p.Cursor)
 	}
 	return err
 }

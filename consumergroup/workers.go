@@ -66,9 +66,8 @@ func (s *step) reclaim(m *member, claimed *arusv1.Offsets, kept map[*queue.Recor
 	if w == nil {
 		return nil
 	}
-	find := m.worker.Finder(w)
 	for _, offset := range claimed.GetOffsets() {
-		r := find(offset)
+		r := w.Find(offset)
 		if r == nil || kept[r] {
 			continue
 		}

@@ -239,6 +239,8 @@ func TestAChangeOfLeaderDoesNotStallAnIdleReaderOnABrokerWithNoReplica(t *testin
 		next(s, (*arusv1.Event).GetHeartbeat)
 	}
 	leader.crash()
+	// A batch that is forwarded before then rightly ends as unknown.
+	entry.eventually("the leader is missed", func() bool { return !entry.server.node.Network.Live(leader.server.config.NodeID) })
 	entry.put("t", 0, "a")
 	equal(t, "delivered", s.take(1), []string{"a"})
 	if i := slices.IndexFunc(s.unread, func(e *arusv1.Event) bool { return e.GetStalled() != nil }); i >= 0 {

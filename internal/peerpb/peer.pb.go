@@ -3059,12 +3059,13 @@ const file_peer_proto_rawDesc = "" +
 	"\x06Follow\x12\x12.arus.peer.Decided\x1a\x10.arus.peer.Empty\x12=\n" +
 	"\x06Survey\x12\x18.arus.peer.SurveyRequest\x1a\x19.arus.peer.SurveyResponse\x12*\n" +
 	"\x05Usurp\x12\x0f.arus.peer.Logs\x1a\x10.arus.peer.Empty\x12*\n" +
-	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2\xde\x01\n" +
+	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2\x94\x02\n" +
 	"\fGroupService\x12>\n" +
 	"\x06Attend\x12\x18.arus.peer.MemberCommand\x1a\x16.arus.peer.MemberEvent(\x010\x01\x122\n" +
 	"\fFollowTopics\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12*\n" +
 	"\x04Mend\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12.\n" +
-	"\bBindings\x12\x0e.arus.v1.Topic\x1a\x12.arus.peer.FiltersB(Z&github.com/arusmq/arus/internal/peerpbb\x06proto3"
+	"\bBindings\x12\x0e.arus.v1.Topic\x1a\x12.arus.peer.Filters\x124\n" +
+	"\x0eForgetBindings\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.EmptyB(Z&github.com/arusmq/arus/internal/peerpbb\x06proto3"
 
 var (
 	file_peer_proto_rawDescOnce sync.Once
@@ -3213,28 +3214,30 @@ var file_peer_proto_depIdxs = []int32{
 	0,  // 73: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
 	0,  // 74: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
 	42, // 75: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,  // 76: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 77: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 78: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 79: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	40, // 80: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	40, // 81: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	11, // 82: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 83: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 84: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	12, // 85: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	41, // 86: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	18, // 87: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 88: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	20, // 89: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 90: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 91: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	28, // 92: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 93: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 94: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	23, // 95: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	76, // [76:96] is the sub-list for method output_type
-	56, // [56:76] is the sub-list for method input_type
+	0,  // 76: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	0,  // 77: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 78: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 79: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 80: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	40, // 81: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	40, // 82: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	11, // 83: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 84: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 85: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	12, // 86: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	41, // 87: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	18, // 88: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 89: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	20, // 90: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 91: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 92: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	28, // 93: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 94: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 95: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	23, // 96: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,  // 97: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	77, // [77:98] is the sub-list for method output_type
+	56, // [56:77] is the sub-list for method input_type
 	56, // [56:56] is the sub-list for extension type_name
 	56, // [56:56] is the sub-list for extension extendee
 	0,  // [0:56] is the sub-list for field type_name

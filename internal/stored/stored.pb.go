@@ -1394,7 +1394,9 @@ type Trouble struct {
 	// The id of the intent that is dead-lettering it, or 0.
 	Intent uint64 `protobuf:"varint,4,opt,name=intent,proto3" json:"intent,omitempty"`
 	// Its last failure was the loss of its member, so a queue delivers it alone.
-	Suspect       bool `protobuf:"varint,5,opt,name=suspect,proto3" json:"suspect,omitempty"`
+	Suspect bool `protobuf:"varint,5,opt,name=suspect,proto3" json:"suspect,omitempty"`
+	// The id of the queue's member that reported it.
+	Member        string `protobuf:"bytes,6,opt,name=member,proto3" json:"member,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1462,6 +1464,13 @@ func (x *Trouble) GetSuspect() bool {
 		return x.Suspect
 	}
 	return false
+}
+
+func (x *Trouble) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
 }
 
 // A Floor is how much of a partition of an until-acked topic the groups have given up.
@@ -1864,14 +1873,15 @@ const file_stored_proto_rawDesc = "" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06cursor\x18\x05 \x01(\x03R\x06cursor\"$\n" +
 	"\x04Page\x12\x1c\n" +
-	"\tunsettled\x18\x01 \x01(\fR\tunsettled\"\x8d\x01\n" +
+	"\tunsettled\x18\x01 \x01(\fR\tunsettled\"\xa5\x01\n" +
 	"\aTrouble\x12\x1a\n" +
 	"\bfailures\x18\x01 \x01(\x05R\bfailures\x12\x1d\n" +
 	"\n" +
 	"last_error\x18\x02 \x01(\tR\tlastError\x12\x15\n" +
 	"\x06due_ms\x18\x03 \x01(\x03R\x05dueMs\x12\x16\n" +
 	"\x06intent\x18\x04 \x01(\x04R\x06intent\x12\x18\n" +
-	"\asuspect\x18\x05 \x01(\bR\asuspect\"\x1f\n" +
+	"\asuspect\x18\x05 \x01(\bR\asuspect\x12\x16\n" +
+	"\x06member\x18\x06 \x01(\tR\x06member\"\x1f\n" +
 	"\x05Floor\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\xa8\x01\n" +
 	"\x06Intent\x12\x0e\n" +

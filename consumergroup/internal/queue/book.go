@@ -49,8 +49,7 @@ func (b *book) locate(offset int64) (inBook, inPage int, found bool) {
 	return inBook, inPage, found
 }
 
-// Find returns the record at an offset, or nil.
-func (b *book) Find(offset int64) *Record {
+func (b *book) find(offset int64) *Record {
 	if i, j, found := b.locate(offset); found {
 		return b.pages[i].records[j]
 	}

@@ -18,9 +18,10 @@ type Queue struct {
 	ordered bool
 	origin  time.Time // leases are measured from it
 
-	windows map[uint64]*Window // by epoch; closed ones too, while some of their records are held
-	changed []*Window
-	counts  census
+	windows   map[uint64]*Window // by epoch; closed ones too, while some of their records are held
+	lingering map[string]int     // how many of those a log has
+	changed   []*Window
+	counts    census
 
 	ready, suspects rota      // the windows that have records in those states
 	waiting         shelf     // by due time
@@ -33,16 +34,13 @@ type Queue struct {
 // New returns a queue with no windows and no workers.
 func New(ordered bool, now time.Time) *Queue {
 	return &Queue{
-		ordered: ordered, origin: now, windows: map[uint64]*Window{}, workers: map[*Worker]struct{}{},
+		ordered: ordered, origin: now, windows: map[uint64]*Window{}, lingering: map[string]int{}, workers: map[*Worker]struct{}{},
 		ready: rota{state: ready}, suspects: rota{state: suspected},
 	}
 }
 
 // Window returns the window of an epoch, or nil.
 func (q *Queue) Window(epoch uint64) *Window { return q.windows[epoch] }
-
-// Unsettled returns how many records the windows have.
-func (q *Queue) Unsettled() int { return q.counts.total() }
 
 // Changed returns the open windows that have something to save or may want more
 // records, since the last call.
@@ -85,26 +83,48 @@ func (q *Queue) Dispatch(now time.Time) (grants []Grant) {
 	for unplaced := q.counts[suspected]; len(q.idle) > 0 && unplaced+q.counts[ready] > 0; {
 		share := 1 + (q.counts[ready]-1)/len(q.idle)
 		worker := heap.Pop(&q.idle).(*Worker)
+		var w *Window
 		if unplaced > 0 {
-			if w := q.suspects.next(worker, now); w != nil {
-				if unplaced--; worker.held == 0 {
-					grants = q.grant(grants, worker, w, suspected, 1, now)
-				}
-				aside = append(aside, worker)
+			w = q.suspects.next(worker, now)
+		}
+		switch waited := worker.awaitEmpty(w != nil, now); {
+		case w == nil || waited >= maxEmptying:
+			if w = q.ready.next(worker, now); w != nil {
+				grants = q.grant(grants, worker, w, ready, share, now)
+				worker.reconsider()
 				continue
 			}
+		case worker.held == 0:
+			grants = q.grant(grants, worker, w, suspected, 1, now)
+			unplaced--
+		case waited < usualEmptying:
+			unplaced--
 		}
-		if w := q.ready.next(worker, now); w != nil {
-			grants = q.grant(grants, worker, w, ready, share, now)
-			worker.reconsider()
-		} else {
-			aside = append(aside, worker)
-		}
+		aside = append(aside, worker)
 	}
 	for _, worker := range aside {
 		worker.reconsider()
 	}
 	return grants
+}
+
+// A worker that is slow to run empty may have a handler that is stuck. So another is
+// left to run empty as well, and in the end the first is given records again.
+const (
+	usualEmptying = 2 * time.Second
+	maxEmptying   = 5 * time.Minute
+)
+
+// awaitEmpty notes whether the worker is wanted for a suspect, and returns how long it has been waited for.
+func (w *Worker) awaitEmpty(wanted bool, now time.Time) time.Duration {
+	if !wanted || w.held == 0 {
+		w.emptying = time.Time{}
+		return 0
+	}
+	if w.emptying.IsZero() {
+		w.emptying = now
+	}
+	return now.Sub(w.emptying)
 }
 
 // grant gives a worker up to most of a window's records that are in a state.

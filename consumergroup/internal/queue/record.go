@@ -72,6 +72,7 @@ func (r *Record) Settle() {
 	r.letGo()
 	r.become(settled)
 	if w := r.window; w.closed {
+		delete(w.left, r.offset)
 		w.retireIfEmpty()
 	} else {
 		w.forget(r)

@@ -24,6 +24,7 @@ type Window struct {
 	queue *Queue
 	epoch uint64
 	topic string
+	log   string // names the partition
 
 	cursor int64
 	book                      // the records before the cursor that are not settled
@@ -36,18 +37,15 @@ type Window struct {
 	listed          [states]bool // in the queue's rota for that state
 	changed         bool         // in the queue's list
 
-	before  *Window   // the epoch that it replaces, which may still have records out
 	resting time.Time // until when it hands out nothing
 	closed  bool
+	left    map[int64]*Record // once it is closed, the records that are still held
 }
 
-// Open begins an epoch at a cursor. If it replaces a closed window, it hands out
-// nothing while that has records out, since some key might be in two hands.
-func (q *Queue) Open(epoch uint64, topic string, cursor int64, replaces *Window) *Window {
-	w := &Window{queue: q, epoch: epoch, topic: topic, cursor: cursor, lines: map[uint64]*Record{}, before: replaces}
-	if replaces != nil && replaces.counts[held] == 0 {
-		w.before = replaces.before
-	}
+// Open begins an epoch at a cursor. It hands out nothing while a closed window
+// of the same log has records out, since some key might be in two hands.
+func (q *Queue) Open(epoch uint64, topic, log string, cursor int64) *Window {
+	w := &Window{queue: q, epoch: epoch, topic: topic, log: log, cursor: cursor, lines: map[uint64]*Record{}}
 	q.windows[epoch] = w
 	return w
 }
@@ -55,20 +53,35 @@ func (q *Queue) Open(epoch uint64, topic string, cursor int64, replaces *Window)
 // Close ends the epoch and settles its records. Those that are held go when
 // their workers have a word for them, whatever it is.
 func (w *Window) Close() {
+	w.left = map[int64]*Record{}
 	for r := range w.records {
-		if r.ahead, r.behind = nil, nil; r.state != held {
+		if r.ahead, r.behind = nil, nil; r.state == held {
+			w.left[r.offset] = r
+		} else {
 			r.become(settled)
 		}
 	}
 	w.forgetAll()
 	w.closed, w.unread, w.lines, w.ready, w.suspects = true, nil, nil, nil, nil
+	w.queue.lingering[w.log]++
 	w.retireIfEmpty()
 }
 
 func (w *Window) retireIfEmpty() {
-	if w.closed && w.counts[held] == 0 {
-		delete(w.queue.windows, w.epoch)
+	if q := w.queue; len(w.left) == 0 {
+		delete(q.windows, w.epoch)
+		if q.lingering[w.log]--; q.lingering[w.log] == 0 {
+			delete(q.lingering, w.log)
+		}
 	}
+}
+
+// Find returns the unsettled record at an offset, or nil.
+func (w *Window) Find(offset int64) *Record {
+	if w.closed {
+		return w.left[offset]
+	}
+	return w.find(offset)
 }
 
 // Epoch returns the window's epoch.
@@ -92,10 +105,7 @@ func (w *Window) Unsettled() int { return w.counts.total() }
 func (w *Window) Rest(until time.Time) { w.resting = until }
 
 func (w *Window) serving(now time.Time) bool {
-	if w.before != nil && w.before.counts[held] == 0 {
-		w.before = nil
-	}
-	return w.before == nil && !now.Before(w.resting)
+	return w.queue.lingering[w.log] == 0 && !now.Before(w.resting)
 }
 
 // FirstUnread returns the offset of the first record whose key is not known, if there is one.

@@ -37,8 +37,9 @@ type Worker struct {
 	queue          *Queue
 	held           int
 	bytes          int64
-	oldest, newest *Record // its leases, in the order that they end
-	alone          bool    // it holds a suspect
+	oldest, newest *Record   // its leases, in the order that they end
+	alone          bool      // it holds a suspect
+	emptying       time.Time // since when it has been left to run empty, if it is
 
 	settled, settledBefore int // in this period and the last
 	load                   int // what it held when it was last reconsidered
@@ -91,21 +92,6 @@ func (w *Worker) Limit() int {
 	return min(w.Prefetch+min(max(w.settled, w.settledBefore)/2, maxSpare), MaxHeld)
 }
 
-// Finder returns a function that looks up a window's unsettled records by offset, for this worker.
-// A closed window has only those that are held, and it then finds only the worker's.
-func (w *Worker) Finder(in *Window) func(offset int64) *Record {
-	if !in.closed {
-		return in.Find
-	}
-	left := map[int64]*Record{}
-	for r := w.oldest; r != nil; r = r.newer {
-		if r.window == in {
-			left[r.offset] = r
-		}
-	}
-	return func(offset int64) *Record { return left[offset] }
-}
-
 // Finished notes that the worker has worked through some records, and may have room for more.
 func (w *Worker) Finished(count int) {
 	w.settled += count
@@ -113,7 +99,12 @@ func (w *Worker) Finished(count int) {
 }
 
 // Claim gives the worker a record that it says it had from the last coordinator, unless that cannot be.
+// The member whose failure was the record's last may only have missed the reply, so it yields to another.
 func (w *Worker) Claim(r *Record, now time.Time) {
+	if holder := r.holder; holder != nil && holder != w && holder.Member == r.trouble.GetMember() {
+		r.Return()
+		holder.reconsider()
+	}
 	if r.holder == nil && r.state != blocked && r.state != parked {
 		w.hold(r, w.leaseEnd(now))
 	}

@@ -74,6 +74,9 @@ const (
 	GroupServiceMendProcedure = "/arus.peer.GroupService/Mend"
 	// GroupServiceBindingsProcedure is the procedure name of the GroupService's Bindings RPC.
 	GroupServiceBindingsProcedure = "/arus.peer.GroupService/Bindings"
+	// GroupServiceForgetBindingsProcedure is the procedure name of the GroupService's ForgetBindings
+	// RPC.
+	GroupServiceForgetBindingsProcedure = "/arus.peer.GroupService/ForgetBindings"
 )
 
 var (
@@ -905,6 +908,13 @@ var (
 			Procedure:  GroupServiceBindingsProcedure,
 		}
 	})
+	groupServiceForgetBindingsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("GroupService").Methods().ByName("ForgetBindings"),
+			Procedure:  GroupServiceForgetBindingsProcedure,
+		}
+	})
 )
 
 // GroupServiceClient is a client for the arus.peer.GroupService service.
@@ -917,6 +927,8 @@ type GroupServiceClient interface {
 	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 	// Bindings gives the filters through which any group reads the topic with this id.
 	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
+	// ForgetBindings has a broker drop what it remembers of them. Any broker serves it.
+	ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 }
 
 // NewGroupServiceClient constructs a client for the arus.peer.GroupService service. Multiple
@@ -971,6 +983,8 @@ type GroupServiceHandler interface {
 	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 	// Bindings gives the filters through which any group reads the topic with this id.
 	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
+	// ForgetBindings has a broker drop what it remembers of them. Any broker serves it.
+	ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 }
 
 // RegisterGroupServiceHandler registers svc as the arus.peer.GroupService implementation on server.
@@ -981,6 +995,7 @@ func RegisterGroupServiceHandler(server *connect.Server, svc GroupServiceHandler
 		connect.Method{Spec: groupServiceFollowTopicsSpec(), Handler: adapter.followTopics},
 		connect.Method{Spec: groupServiceMendSpec(), Handler: adapter.mend},
 		connect.Method{Spec: groupServiceBindingsSpec(), Handler: adapter.bindings},
+		connect.Method{Spec: groupServiceForgetBindingsSpec(), Handler: adapter.forgetBindings},
 	)
 }
 
@@ -1027,6 +1042,10 @@ func (UnimplementedGroupServiceHandler) Bindings(context.Context, *v1.Topic) (*p
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Bindings is not implemented")
 }
 
+func (UnimplementedGroupServiceHandler) ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.ForgetBindings is not implemented")
+}
+
 type groupServiceClient struct {
 	client *connect.Client
 }
@@ -1058,6 +1077,14 @@ func (c *groupServiceClient) Mend(ctx context.Context, req *peerpb.Empty) (*peer
 func (c *groupServiceClient) Bindings(ctx context.Context, req *v1.Topic) (*peerpb.Filters, error) {
 	var res peerpb.Filters
 	if err := c.client.CallUnary(ctx, groupServiceBindingsSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) ForgetBindings(ctx context.Context, req *peerpb.Empty) (*peerpb.Empty, error) {
+	var res peerpb.Empty
+	if err := c.client.CallUnary(ctx, groupServiceForgetBindingsSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -1099,6 +1126,18 @@ func (h groupServiceHandler) bindings(ctx context.Context, _ connect.Spec, strea
 		return err
 	}
 	res, err := h.svc.Bindings(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) forgetBindings(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.Empty
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ForgetBindings(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -50,6 +50,7 @@ func (c *Coordinator) resolveOne(ctx context.Context, r *reign, group string, w 
 		return b, err
 	}
 	b = consumergroup.Binding{Topic: topic.GetName(), TopicID: topic.GetId(), Exact: IsExact(w.GetStart()), Filters: []*arusv1.Filter{w.GetFilter()}}
+	b.Forsakes = topic.GetConfig().GetRetention().GetUntilAcked() && !isEarliest(w.GetStart())
 	c.mu.Lock()
 	bound := r.machine.Reads(group, topic.GetId())
 	c.mu.Unlock()
@@ -57,6 +58,10 @@ func (c *Coordinator) resolveOne(ctx context.Context, r *reign, group string, w 
 		b.Start, err = c.starts(ctx, topic, w.GetStart())
 	}
 	return b, err
+}
+
+func isEarliest(at *arusv1.Position) bool {
+	return at.GetAt() == nil || at.GetEdge() == arusv1.Edge_EDGE_EARLIEST
 }
 
 // IsExact reports whether a position names an offset, which a group must then get or be refused.
@@ -82,12 +87,11 @@ func (c *Coordinator) warnings(group *arusv1.Group, bound []consumergroup.Bindin
 }
 
 func (c *Coordinator) starts(ctx context.Context, topic *arusv1.Topic, at *arusv1.Position) ([]int64, error) {
-	earliest := at.GetAt() == nil || at.GetEdge() == arusv1.Edge_EDGE_EARLIEST
 	offsets := make([]int64, topic.GetConfig().GetPartitions())
 	return offsets, cluster.ForEach(ctx, len(offsets), func(ctx context.Context, i int) (err error) {
 		offsets[i], _, err = c.node.Seek(ctx, topic, int32(i), at)
 		// A partition that is damaged or down must not keep a group from the others. Nothing in it is before offset 0.
-		if earliest && (errors.Is(err, errs.StorageFailed) || errors.Is(err, errs.Unavailable)) {
+		if isEarliest(at) && (errors.Is(err, errs.StorageFailed) || errors.Is(err, errs.Unavailable)) {
 			return nil
 		}
 		return err

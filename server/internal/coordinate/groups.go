@@ -59,6 +59,9 @@ func (c *Coordinator) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRe
 	group, warnings, err := c.change(ctx, req.GetName(), req.GetBind(), func(bindings []consumergroup.Binding) consumergroup.Command {
 		return consumergroup.Update{Group: req.GetName(), Config: req.GetConfig(), Bind: bindings, Unbind: req.GetUnbind()}
 	})
+	if len(req.GetUnbind()) > 0 {
+		c.withdrawRoutes(ctx)
+	}
 	return &arusv1.UpdateGroupResponse{Group: group, Warnings: warnings}, err
 }
 
@@ -71,6 +74,7 @@ func (c *Coordinator) DeleteGroup(ctx context.Context, req *arusv1.DeleteGroupRe
 	if err := c.run(r, consumergroup.Delete{Group: req.GetName()}); err != nil {
 		return nil, err
 	}
+	c.withdrawRoutes(ctx)
 	return new(arusv1.DeleteGroupResponse), c.awaitIntents(ctx, r, req.GetName())
 }
 

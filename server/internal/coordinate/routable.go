@@ -111,6 +111,26 @@ func (s service) Bindings(_ context.Context, topic *arusv1.Topic) (*peerpb.Filte
 	})
 }
 
+// withdrawRoutes has the brokers that are up forget a binding that is gone, before the call that
+// removed it returns. One that misses this forgets it when it applies the change.
+func (c *Coordinator) withdrawRoutes(ctx context.Context) {
+	brokers := c.node.Catalog.Brokers()
+	_ = cluster.ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
+		if node := brokers[i].GetNodeId(); node != c.node.ID() && c.node.Network.Live(node) {
+			_ = c.node.Network.Query(ctx, node, func(ctx context.Context, client *connect.Client) error {
+				_, err := peerpbconnect.NewGroupServiceClient(client).ForgetBindings(ctx, new(peerpb.Empty))
+				return err
+			})
+		}
+		return nil
+	})
+}
+
+func (s service) ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
+	s.coordinator.routes.forget()
+	return new(peerpb.Empty), nil
+}
+
 // Applied needs only to notice bindings: the leader's machine made the changes, and a new leader loads them.
 func (o *owner) Applied(changes []*stored.Change) error {
 	if slices.ContainsFunc(changes, consumergroup.ChangesBindings) {

@@ -109,8 +109,7 @@ func (s *Session) hear(news consumergroup.News) {
 	case consumergroup.Enlisted:
 		s.enlist(news)
 	case consumergroup.Granted:
-		s.worker.grants = append(s.worker.grants, news)
-		s.poke()
+		s.take(news)
 	case consumergroup.Gap:
 		s.hub.logger.Warn("records were removed before a queue read them",
 			"group", s.member.group, "topic", news.Topic, "partition", news.Partition, "start_offset", news.StartOffset, "end_offset", news.EndOffset)

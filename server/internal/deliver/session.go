@@ -155,7 +155,7 @@ func (s *Session) next() (events []*arusv1.Event, serve service) {
 	events, s.outbox = s.outbox, nil
 	if w := s.worker; w != nil && len(w.grants) > 0 {
 		g := w.grants[0]
-		w.grants[0], w.grants = consumergroup.Granted{}, w.grants[1:]
+		w.grants[0], w.grants, w.unsent = consumergroup.Granted{}, w.grants[1:], w.unsent-len(g.Offsets)
 		return events, func(send func(*arusv1.Event) error) (int, error) { return s.serveGrant(g, send) }
 	}
 	for len(s.ready) > 0 && s.window.open() {
@@ -246,6 +246,11 @@ func (s *Session) release() {
 	}
 	for _, c := range s.cursors {
 		s.drop(c)
+	}
+	if s.worker != nil {
+		for _, unwatch := range s.worker.watches {
+			unwatch()
+		}
 	}
 	s.mu.Unlock()
 	s.hub.remove(s)

@@ -18,14 +18,40 @@ import (
 // lock guards it.
 type worker struct {
 	term    uint64
-	grants  []consumergroup.Granted // yet to be sent; its prefetch bounds them
+	grants  []consumergroup.Granted // yet to be sent
+	unsent  int                     // their records
 	stalled map[uint64]bool         // the epochs that the client knows cannot be read
-	retired bool                    // it holds nothing, and will be given nothing
+	// watches are on the partitions that this broker has failed to read, by epoch. One that
+	// is watched is polled, so that reading it fails at once and holds up no other.
+	watches map[consumergroup.Epoch]func()
+	retired bool // it holds nothing, and will be given nothing
+}
+
+// maxUnsent is well over any prefetch. Only a client that settles records without reading them gets there.
+const maxUnsent = 40_000
+
+// take queues a grant. The lock is held.
+func (s *Session) take(g consumergroup.Granted) {
+	if s.worker.unsent += len(g.Offsets); s.worker.unsent > maxUnsent {
+		s.end(errs.LimitExceeded.New("the client has left %d records unread; it must keep reading its stream", maxUnsent))
+		return
+	}
+	s.worker.grants = append(s.worker.grants, g)
+	s.poke()
+}
+
+// recovered notes that an epoch's records can be read. The lock is held.
+func (w *worker) recovered(epoch consumergroup.Epoch) {
+	if unwatch := w.watches[epoch]; unwatch != nil {
+		unwatch()
+	}
+	delete(w.watches, epoch)
+	delete(w.stalled, uint64(epoch))
 }
 
 // enlist makes the session a queue's member, before it runs. The lock is held.
 func (s *Session) enlist(news consumergroup.Enlisted) {
-	s.worker = &worker{term: news.Term, stalled: map[uint64]bool{}}
+	s.worker = &worker{term: news.Term, stalled: map[uint64]bool{}, watches: map[consumergroup.Epoch]func(){}}
 	s.member.opened.Mode = arusv1.GroupMode_GROUP_MODE_QUEUE
 	s.tell(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: &arusv1.Assigned{Held: news.Held}}})
 }
@@ -65,7 +91,7 @@ func (s *Session) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) e
 		}
 		sent, g.Offsets = sent+len(t.events), g.Offsets[count:]
 		s.mu.Lock()
-		delete(s.worker.stalled, uint64(g.Epoch))
+		s.worker.recovered(g.Epoch)
 		s.mu.Unlock()
 	}
 	return sent, nil
@@ -93,11 +119,16 @@ func (s *Session) stallGrant(g consumergroup.Granted, err error) {
 		return
 	}
 	s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Unreadable{Unreadable: offsetsOf(g)}})
+	p, missing := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
+	if errors.Is(err, errs.TopicNotFound) {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !errors.Is(err, errs.TopicNotFound) {
-		s.tellStalled(&arusv1.Stalled{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Error: errs.ToProto(err)})
+	if missing == nil && s.worker.watches[g.Epoch] == nil {
+		s.worker.watches[g.Epoch] = p.Watch(func() {})
 	}
+	s.tellStalled(&arusv1.Stalled{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Error: errs.ToProto(err)})
 }
 
 // pick reads the first count of a grant's records, as many as make one delivery, or else a gap.
