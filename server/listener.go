@@ -6,27 +6,38 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/rpc"
 )
 
 const (
 	maxStreams        = 250 // on one connection
 	streamBufferBytes = 2 << 20
 	// closeTimeout is how long calls get to finish, and ended streams to be read, when the broker stops.
-	closeTimeout = 2 * time.Second
+	closeTimeout   = 2 * time.Second
+	maxHeaderBytes = 64 << 10
+	// Connections past the limit are kept for refusalTime, to be told why. Past maxRefused of them, they are not.
+	refusalTime = 2 * time.Second
+	maxRefused  = 256
 )
 
-// A listener serves HTTP/1.1 and cleartext HTTP/2 on one socket.
+// A listener serves HTTP/1.1 and HTTP/2 on one socket, with TLS or without.
 type listener struct {
 	socket net.Listener
 	http   *http.Server
 	// calls is read-locked by each call. Closing locks it, to wait for the last of them.
 	calls  sync.RWMutex
 	closed bool
+
+	maxConnections int64
+	connections    atomic.Int64
 }
 
-func newListener(socket net.Listener, logger *slog.Logger, handler http.Handler) *listener {
-	l := &listener{socket: socket}
+func newListener(socket net.Listener, maxConnections int, logger *slog.Logger, handler http.Handler) *listener {
+	l := &listener{socket: socket, maxConnections: int64(maxConnections)}
 	l.http = &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			l.calls.RLock()
@@ -35,6 +46,9 @@ func newListener(socket net.Listener, logger *slog.Logger, handler http.Handler)
 				handler.ServeHTTP(w, r)
 			}
 		}),
+		ConnContext:       l.admit,
+		ConnState:         l.follow,
+		MaxHeaderBytes:    maxHeaderBytes,
 		Protocols:         new(http.Protocols),
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       5 * time.Minute,
@@ -51,8 +65,29 @@ func newListener(socket net.Listener, logger *slog.Logger, handler http.Handler)
 		},
 	}
 	l.http.Protocols.SetHTTP1(true)
+	l.http.Protocols.SetHTTP2(true)
 	l.http.Protocols.SetUnencryptedHTTP2(true)
 	return l
+}
+
+// admit counts a new connection, and has it refused if it is one too many.
+func (l *listener) admit(ctx context.Context, conn net.Conn) context.Context {
+	excess := l.connections.Add(1) - l.maxConnections
+	if excess <= 0 {
+		return ctx
+	}
+	grace := refusalTime
+	if excess > maxRefused {
+		grace = 0
+	}
+	time.AfterFunc(grace, func() { _ = conn.Close() })
+	return rpc.Refusing(ctx, errs.Overloaded.New("the broker has %d connections, which is its limit; try again, or raise --max-connections", l.maxConnections))
+}
+
+func (l *listener) follow(_ net.Conn, state http.ConnState) {
+	if state == http.StateClosed || state == http.StateHijacked {
+		l.connections.Add(-1)
+	}
 }
 
 func (l *listener) serve() error { return l.http.Serve(l.socket) }

@@ -15,7 +15,7 @@ import (
 func TestStalledStreamsDoNotBlockTheirConnection(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	socket := must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	l := newListener(socket, slog.New(slog.DiscardHandler), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	l := newListener(socket, 1, slog.New(slog.DiscardHandler), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/stall" {
 			<-r.Context().Done()
 		}

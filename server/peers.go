@@ -11,6 +11,7 @@ import (
 
 	"github.com/arusmq/arus/internal/cluster/controller"
 	"github.com/arusmq/arus/internal/cluster/peer"
+	"github.com/arusmq/arus/internal/reload"
 )
 
 // checkCluster fails if the settings about other brokers cannot work.
@@ -43,7 +44,9 @@ func (c Config) peerTLS() (*tls.Config, error) {
 	case c.PeerCertFile == "" || c.PeerKeyFile == "" || c.PeerCAFile == "":
 		return nil, errors.New("mutual TLS between brokers needs a certificate, its key and the authority")
 	}
-	return peer.FileTLS(c.PeerCertFile, c.PeerKeyFile, c.PeerCAFile)
+	return c.followTLS("the peer certificates", func(read reload.ReadFile) (*tls.Config, error) {
+		return peer.FileTLS(read, c.PeerCertFile, c.PeerKeyFile, c.PeerCAFile)
+	})
 }
 
 // listenForPeers returns nil for a lone broker. Whoever can reach the socket can

@@ -7,65 +7,19 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"net"
 	"net/http"
 	"sync"
-	"time"
 
 	"github.com/arusmq/arus/internal/cluster"
-	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/coordinate"
 	"github.com/arusmq/arus/server/internal/deliver"
 	"github.com/arusmq/arus/server/internal/produce"
 	"github.com/arusmq/arus/server/internal/recent"
 	"github.com/arusmq/arus/server/internal/rpc"
 )
-
-// Config is a broker's settings. Every zero value is a working default.
-type Config struct {
-	// DataDir holds everything that the broker stores. The default is "arus-data".
-	DataDir string
-	// Listen is the address of the API. The default is "127.0.0.1:7450", and port 0 picks a free one.
-	// Whoever can reach it can use the broker.
-	Listen string
-	// CORSOrigins are the web pages that may use the broker, such as "https://shop.example". All others are refused.
-	CORSOrigins []string
-	// AllowedHosts are the names that the broker may be called by, as through a proxy, besides
-	// localhost and IP addresses. Off loopback and with none listed, any name will do.
-	AllowedHosts []string
-	// AutoCreateTopics makes a topic, with the default settings, when it is first produced to.
-	AutoCreateTopics bool
-	// DrainTimeout is how long Shutdown gives members to commit what they hold. The default is 10 s.
-	DrainTimeout time.Duration
-	// DiskReserveBytes is the free space below which records are refused. Commits,
-	// deletions and dead letters go on down to a quarter of it. The default is 512 MiB.
-	DiskReserveBytes int64
-	// Logger gets the broker's log. The default is slog.Default().
-	Logger *slog.Logger
-
-	// NodeID is the broker's name in its cluster, from 1 (the default) to 65,535. A data folder keeps its id.
-	NodeID uint64
-	// Peers are brokers' peer addresses by node id, this broker's own among them. With none, it runs
-	// alone. Brokers with empty data folders and the same Peers found a cluster; one that finds a
-	// cluster among them joins it.
-	Peers map[uint64]string
-	// PeerListen is where to listen for peers, if not on the broker's own address in Peers.
-	PeerListen string
-	// Advertise is where clients may reach this broker directly. The default is the address that
-	// it listens on, or none if that is a wildcard.
-	Advertise string
-	// PeerSecret authenticates brokers to each other and encrypts their traffic. It has at least 16
-	// bytes. Off loopback, either it or the three files below are required.
-	PeerSecret string
-	// PeerCertFile, PeerKeyFile and PeerCAFile are PEM files for mutual TLS between brokers.
-	PeerCertFile, PeerKeyFile, PeerCAFile string
-	// InSyncWindow is how long a replica may be behind its leader and still count as in sync. The default is 30 s.
-	InSyncWindow time.Duration
-
-	fs vfs.FS // for tests that cut the power
-}
 
 // A Server is a running broker.
 type Server struct {
@@ -86,20 +40,14 @@ type Server struct {
 // Start recovers the data folder, or creates it, and returns once the broker listens.
 // A lone broker is ready by then. One with peers may still have to wait for them.
 func Start(config Config) (*Server, error) {
-	config.DataDir = cmp.Or(config.DataDir, "arus-data")
-	config.Listen = cmp.Or(config.Listen, "127.0.0.1:7450")
-	config.DrainTimeout = cmp.Or(config.DrainTimeout, 10*time.Second)
-	config.InSyncWindow = cmp.Or(config.InSyncWindow, 30*time.Second)
-	config.Logger = cmp.Or(config.Logger, slog.Default())
-	if len(config.Peers) > 0 {
-		config.NodeID = cmp.Or(config.NodeID, 1)
-	}
-	if config.DrainTimeout < 0 || config.DiskReserveBytes < 0 || config.InSyncWindow < 0 {
-		return nil, errors.New("the drain timeout, the disk reserve and the in-sync window cannot be negative")
+	if err := config.complete(); err != nil {
+		return nil, err
 	}
 	gate, gateErr := rpc.NewGate(config.CORSOrigins, config.AllowedHosts)
+	access, accessErr := auth.New(config.AuthFile, config.TLSClientCAFile != "", config.Logger)
+	secure, secureErr := config.clientTLS()
 	trust, trustErr := config.peerTLS()
-	if err := cmp.Or(gateErr, config.checkCluster(), trustErr); err != nil {
+	if err := cmp.Or(gateErr, accessErr, secureErr, trustErr); err != nil {
 		return nil, err
 	}
 	// The ports come first: if one is taken, no folder is made or recovered in vain.
@@ -120,7 +68,12 @@ func Start(config Config) (*Server, error) {
 		}
 		return nil, errors.Join(err, socket.Close())
 	}
-	s.serve(socket, gate.Guard(rpc.NewHandler(parts), listening.IP.IsLoopback()), parts.Serving.Done())
+	if secure != nil {
+		socket = tls.NewListener(socket, secure)
+	}
+	parts.Access, parts.Limits = access, &rpc.Limits{Calls: int64(config.MaxStreams), RequestBytes: config.MaxRequestBytes}
+	s.tasks.Go(func() { access.Watch(parts.Serving) })
+	s.serve(socket, gate.Guard(rpc.NewHandler(parts), listening.IP.IsLoopback(), access.Enforces()), parts.Serving.Done())
 	return s, nil
 }
 
@@ -175,7 +128,7 @@ func (s *Server) close() error {
 }
 
 func (s *Server) serve(socket net.Listener, handler http.Handler, draining <-chan struct{}) {
-	s.listener = newListener(socket, s.config.Logger, handler)
+	s.listener = newListener(socket, s.config.MaxConnections, s.config.Logger, handler)
 	s.tasks.Go(func() {
 		if err := s.listener.serve(); !errors.Is(err, http.ErrServerClosed) {
 			s.fail(fmt.Errorf("serving on %s: %w", s.Addr(), err))

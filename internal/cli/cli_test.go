@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/arusmq/arus/internal/secret"
+
 	"go.uber.org/goleak"
 
 	arus "github.com/arusmq/arus/clients/go"
@@ -34,12 +36,12 @@ func TestASecretIsTheSameHoweverItWasSaved(t *testing.T) {
 		"ab\ncd", "ab\ncd\n", "ab\r\ncd\r\n\r\n", "\ufeffab\r\ncd\r\n", " ab \ncd\t\n",
 		"\xff\xfea\x00b\x00\r\x00\n\x00c\x00d\x00",
 	} {
-		if got, err := readSecret(strings.NewReader(saved)); got != "ab cd" || err != nil {
+		if got, err := secret.Read(strings.NewReader(saved)); got != "ab cd" || err != nil {
 			t.Errorf("%q gives %q, %v", saved, got, err)
 		}
 	}
 	const random = "\x80\xfe\x00\xc3"
-	if got, err := readSecret(strings.NewReader(random)); got != random || err != nil {
+	if got, err := secret.Read(strings.NewReader(random)); got != random || err != nil {
 		t.Errorf("bytes that are not text give %q, %v", got, err)
 	}
 }

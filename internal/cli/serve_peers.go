@@ -3,23 +3,19 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/arusmq/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/internal/secret"
 	"github.com/arusmq/arus/server"
 )
 
 // secretVariable has no flag, since a command line is there for every user of the machine to read.
 const secretVariable = "ARUS_PEER_SECRET"
-
-const maxSecretBytes = 4 << 10
 
 // peerFlags are the flags of serve that make a broker part of a cluster.
 type peerFlags struct {
@@ -67,11 +63,11 @@ func (f *peerFlags) apply(config *server.Config) (err error) {
 	config.InSyncWindow = f.inSyncWindow.Get()
 	switch path, text := f.secretFile.Get(), os.Getenv(secretVariable); {
 	case path != "":
-		if config.PeerSecret, err = readSecretFile(path); err != nil {
+		if config.PeerSecret, err = secret.ReadFile(path); err != nil {
 			return fmt.Errorf("--peer-secret-file: %w", err)
 		}
 	case text != "":
-		if config.PeerSecret, err = readSecret(strings.NewReader(text)); err != nil {
+		if config.PeerSecret, err = secret.Read(strings.NewReader(text)); err != nil {
 			return fmt.Errorf("%s: %w", secretVariable, err)
 		}
 	}
@@ -100,29 +96,4 @@ func (f *peerFlags) check() error {
 		return fmt.Errorf("mutual TLS needs %s too", strings.Join(missing, " and "))
 	}
 	return nil
-}
-
-func readSecretFile(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	return readSecret(file)
-}
-
-// readSecret gives the same secret however an editor or a shell has saved it:
-// a byte-order mark, line endings and the space around words do not count.
-func readSecret(r io.Reader) (string, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxSecretBytes+1))
-	secret := strings.Join(strings.Fields(string(text)), " ")
-	switch {
-	case err != nil:
-		return "", err
-	case len(text) > maxSecretBytes:
-		return "", errors.New("it is over 4 KiB, too large for a secret")
-	case secret == "":
-		return "", errors.New("it is empty; make a secret with `openssl rand -hex 32`")
-	}
-	return secret, nil
 }

@@ -19,16 +19,19 @@ type Reason arusv1.Reason
 
 // The reasons, as error.proto describes them.
 const (
-	Internal       = Reason(arusv1.Reason_REASON_INTERNAL)
-	Unavailable    = Reason(arusv1.Reason_REASON_UNAVAILABLE)
-	Draining       = Reason(arusv1.Reason_REASON_DRAINING)
-	OutcomeUnknown = Reason(arusv1.Reason_REASON_OUTCOME_UNKNOWN)
-	InvalidRequest = Reason(arusv1.Reason_REASON_INVALID_REQUEST)
-	InvalidName    = Reason(arusv1.Reason_REASON_INVALID_NAME)
-	LimitExceeded  = Reason(arusv1.Reason_REASON_LIMIT_EXCEEDED)
-	DiskFull       = Reason(arusv1.Reason_REASON_DISK_FULL)
-	StorageFailed  = Reason(arusv1.Reason_REASON_STORAGE_FAILED)
-	Forbidden      = Reason(arusv1.Reason_REASON_FORBIDDEN)
+	Internal        = Reason(arusv1.Reason_REASON_INTERNAL)
+	Unavailable     = Reason(arusv1.Reason_REASON_UNAVAILABLE)
+	Draining        = Reason(arusv1.Reason_REASON_DRAINING)
+	OutcomeUnknown  = Reason(arusv1.Reason_REASON_OUTCOME_UNKNOWN)
+	InvalidRequest  = Reason(arusv1.Reason_REASON_INVALID_REQUEST)
+	InvalidName     = Reason(arusv1.Reason_REASON_INVALID_NAME)
+	LimitExceeded   = Reason(arusv1.Reason_REASON_LIMIT_EXCEEDED)
+	DiskFull        = Reason(arusv1.Reason_REASON_DISK_FULL)
+	StorageFailed   = Reason(arusv1.Reason_REASON_STORAGE_FAILED)
+	Forbidden       = Reason(arusv1.Reason_REASON_FORBIDDEN)
+	Unauthenticated = Reason(arusv1.Reason_REASON_UNAUTHENTICATED)
+	TokenExpired    = Reason(arusv1.Reason_REASON_TOKEN_EXPIRED)
+	Overloaded      = Reason(arusv1.Reason_REASON_OVERLOADED)
 
 	TopicNotFound     = Reason(arusv1.Reason_REASON_TOPIC_NOT_FOUND)
 	TopicExists       = Reason(arusv1.Reason_REASON_TOPIC_EXISTS)
@@ -62,16 +65,19 @@ var catalogue = map[Reason]struct {
 	code      connect.Code
 	retryable bool
 }{
-	Internal:       {code: connect.CodeInternal},
-	Unavailable:    {code: connect.CodeUnavailable, retryable: true},
-	Draining:       {code: connect.CodeUnavailable, retryable: true},
-	OutcomeUnknown: {code: connect.CodeUnavailable, retryable: true},
-	InvalidRequest: {code: connect.CodeInvalidArgument},
-	InvalidName:    {code: connect.CodeInvalidArgument},
-	LimitExceeded:  {code: connect.CodeResourceExhausted},
-	DiskFull:       {code: connect.CodeResourceExhausted, retryable: true},
-	StorageFailed:  {code: connect.CodeDataLoss},
-	Forbidden:      {code: connect.CodePermissionDenied},
+	Internal:        {code: connect.CodeInternal},
+	Unavailable:     {code: connect.CodeUnavailable, retryable: true},
+	Draining:        {code: connect.CodeUnavailable, retryable: true},
+	OutcomeUnknown:  {code: connect.CodeUnavailable, retryable: true},
+	InvalidRequest:  {code: connect.CodeInvalidArgument},
+	InvalidName:     {code: connect.CodeInvalidArgument},
+	LimitExceeded:   {code: connect.CodeResourceExhausted},
+	DiskFull:        {code: connect.CodeResourceExhausted, retryable: true},
+	StorageFailed:   {code: connect.CodeDataLoss},
+	Forbidden:       {code: connect.CodePermissionDenied},
+	Unauthenticated: {code: connect.CodeUnauthenticated},
+	TokenExpired:    {code: connect.CodeUnauthenticated, retryable: true},
+	Overloaded:      {code: connect.CodeResourceExhausted, retryable: true},
 
 	TopicNotFound:     {code: connect.CodeNotFound},
 	TopicExists:       {code: connect.CodeAlreadyExists},

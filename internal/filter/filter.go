@@ -24,6 +24,7 @@ type Filter struct {
 	route     pattern // nil for any
 	headers   []header
 	anyHeader bool
+	within    Any // must choose the record too
 }
 
 type header struct {
@@ -91,7 +92,7 @@ func Canonical(m *arusv1.Filter) (*arusv1.Filter, error) {
 func (f Filter) choosesAll() bool { return f.key == nil && f.route == nil && len(f.headers) == 0 }
 
 func (f Filter) chooses(record batch.Encoded, key, route []byte) bool {
-	if f.key != nil && (key == nil || !bytes.Equal(key, f.key)) || f.route != nil && !f.route.matches(route) {
+	if f.key != nil && (key == nil || !bytes.Equal(key, f.key)) || f.route != nil && !f.route.matches(route) || !f.within.Chooses(record) {
 		return false
 	}
 	for _, h := range f.headers {
@@ -128,6 +129,18 @@ func NewAny(messages []*arusv1.Filter) (Any, error) {
 		return nil, nil
 	}
 	return filters, nil
+}
+
+// Within returns filters that choose only what limit does too.
+func (a Any) Within(limit Any) Any {
+	if a == nil {
+		return limit
+	}
+	a = slices.Clone(a)
+	for i := range a {
+		a[i].within = a[i].within.Within(limit)
+	}
+	return a
 }
 
 // Chooses reports whether a record passes.

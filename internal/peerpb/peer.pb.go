@@ -1637,6 +1637,61 @@ func (x *Logs) GetLogs() []string {
 	return nil
 }
 
+// Commands are for one session.
+type Commands struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As the client sent it.
+	Request *v1.ControlRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	// Who the client is.
+	Principal     string `protobuf:"bytes,2,opt,name=principal,proto3" json:"principal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Commands) Reset() {
+	*x = Commands{}
+	mi := &file_peer_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Commands) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Commands) ProtoMessage() {}
+
+func (x *Commands) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Commands.ProtoReflect.Descriptor instead.
+func (*Commands) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Commands) GetRequest() *v1.ControlRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Commands) GetPrincipal() string {
+	if x != nil {
+		return x.Principal
+	}
+	return ""
+}
+
 // Filters is a list of them.
 type Filters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1648,7 +1703,7 @@ type Filters struct {
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1715,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1728,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{23}
+	return file_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Filters) GetFilters() []*v1.Filter {
@@ -1712,7 +1767,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1724,7 +1779,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1737,7 +1792,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{24}
+	return file_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -1999,7 +2054,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2011,7 +2066,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2024,7 +2079,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{25}
+	return file_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Join) GetGroup() string {
@@ -2132,7 +2187,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2144,7 +2199,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2157,7 +2212,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{26}
+	return file_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -2219,7 +2274,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2231,7 +2286,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2244,7 +2299,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -2303,7 +2358,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2315,7 +2370,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2328,7 +2383,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -2529,7 +2584,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2596,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2609,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -2584,7 +2639,7 @@ type Enlisted struct {
 
 func (x *Enlisted) Reset() {
 	*x = Enlisted{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2596,7 +2651,7 @@ func (x *Enlisted) String() string {
 func (*Enlisted) ProtoMessage() {}
 
 func (x *Enlisted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2609,7 +2664,7 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
 func (*Enlisted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Enlisted) GetTerm() uint64 {
@@ -2647,7 +2702,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2659,7 +2714,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2672,7 +2727,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -2742,7 +2797,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2754,7 +2809,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2767,7 +2822,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -2944,7 +2999,10 @@ const file_peer_proto_rawDesc = "" +
 	"\x05bytes\x18\n" +
 	" \x01(\x03R\x05bytes\"\x1a\n" +
 	"\x04Logs\x12\x12\n" +
-	"\x04logs\x18\x01 \x03(\tR\x04logs\"4\n" +
+	"\x04logs\x18\x01 \x03(\tR\x04logs\"[\n" +
+	"\bCommands\x121\n" +
+	"\arequest\x18\x01 \x01(\v2\x17.arus.v1.ControlRequestR\arequest\x12\x1c\n" +
+	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"4\n" +
 	"\aFilters\x12)\n" +
 	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xb9\x04\n" +
 	"\rMemberCommand\x12\x0e\n" +
@@ -3059,7 +3117,9 @@ const file_peer_proto_rawDesc = "" +
 	"\x06Follow\x12\x12.arus.peer.Decided\x1a\x10.arus.peer.Empty\x12=\n" +
 	"\x06Survey\x12\x18.arus.peer.SurveyRequest\x1a\x19.arus.peer.SurveyResponse\x12*\n" +
 	"\x05Usurp\x12\x0f.arus.peer.Logs\x1a\x10.arus.peer.Empty\x12*\n" +
-	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2\x94\x02\n" +
+	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2J\n" +
+	"\x0eSessionService\x128\n" +
+	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse2\x94\x02\n" +
 	"\fGroupService\x12>\n" +
 	"\x06Attend\x12\x18.arus.peer.MemberCommand\x1a\x16.arus.peer.MemberEvent(\x010\x01\x122\n" +
 	"\fFollowTopics\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12*\n" +
@@ -3079,7 +3139,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
@@ -3104,143 +3164,149 @@ var file_peer_proto_goTypes = []any{
 	(*SurveyResponse)(nil),          // 20: arus.peer.SurveyResponse
 	(*ReplicaStatus)(nil),           // 21: arus.peer.ReplicaStatus
 	(*Logs)(nil),                    // 22: arus.peer.Logs
-	(*Filters)(nil),                 // 23: arus.peer.Filters
-	(*MemberCommand)(nil),           // 24: arus.peer.MemberCommand
-	(*Join)(nil),                    // 25: arus.peer.Join
-	(*Settle)(nil),                  // 26: arus.peer.Settle
-	(*Seek)(nil),                    // 27: arus.peer.Seek
-	(*MemberEvent)(nil),             // 28: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 29: arus.peer.Assigned
-	(*Enlisted)(nil),                // 30: arus.peer.Enlisted
-	(*Granted)(nil),                 // 31: arus.peer.Granted
-	(*Assignment)(nil),              // 32: arus.peer.Assignment
-	nil,                             // 33: arus.peer.Report.MembersEntry
-	nil,                             // 34: arus.peer.Report.DamagedEntry
-	nil,                             // 35: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 36: arus.peer.Join.ResumeEntry
-	nil,                             // 37: arus.peer.Assigned.FiltersEntry
-	(*stored.Point)(nil),            // 38: arus.stored.Point
-	(*v1.Error)(nil),                // 39: arus.v1.Error
-	(*stored.Range)(nil),            // 40: arus.stored.Range
-	(*stored.Identity)(nil),         // 41: arus.stored.Identity
-	(*v1.Topic)(nil),                // 42: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 43: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 44: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 45: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 46: arus.stored.Broker
-	(*v1.Filter)(nil),               // 47: arus.v1.Filter
-	(*v1.Offsets)(nil),              // 48: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 49: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 50: arus.v1.Position
-	(*v1.Holding)(nil),              // 51: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 52: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 53: arus.v1.Stalled
-	(*stored.Membership)(nil),       // 54: arus.stored.Membership
+	(*Commands)(nil),                // 23: arus.peer.Commands
+	(*Filters)(nil),                 // 24: arus.peer.Filters
+	(*MemberCommand)(nil),           // 25: arus.peer.MemberCommand
+	(*Join)(nil),                    // 26: arus.peer.Join
+	(*Settle)(nil),                  // 27: arus.peer.Settle
+	(*Seek)(nil),                    // 28: arus.peer.Seek
+	(*MemberEvent)(nil),             // 29: arus.peer.MemberEvent
+	(*Assigned)(nil),                // 30: arus.peer.Assigned
+	(*Enlisted)(nil),                // 31: arus.peer.Enlisted
+	(*Granted)(nil),                 // 32: arus.peer.Granted
+	(*Assignment)(nil),              // 33: arus.peer.Assignment
+	nil,                             // 34: arus.peer.Report.MembersEntry
+	nil,                             // 35: arus.peer.Report.DamagedEntry
+	nil,                             // 36: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 37: arus.peer.Join.ResumeEntry
+	nil,                             // 38: arus.peer.Assigned.FiltersEntry
+	(*stored.Point)(nil),            // 39: arus.stored.Point
+	(*v1.Error)(nil),                // 40: arus.v1.Error
+	(*stored.Range)(nil),            // 41: arus.stored.Range
+	(*stored.Identity)(nil),         // 42: arus.stored.Identity
+	(*v1.Topic)(nil),                // 43: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 44: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 45: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 46: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 47: arus.stored.Broker
+	(*v1.ControlRequest)(nil),       // 48: arus.v1.ControlRequest
+	(*v1.Filter)(nil),               // 49: arus.v1.Filter
+	(*v1.Offsets)(nil),              // 50: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 51: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 52: arus.v1.Position
+	(*v1.Holding)(nil),              // 53: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 54: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 55: arus.v1.Stalled
+	(*stored.Membership)(nil),       // 56: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 57: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
-	38, // 2: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	39, // 2: arus.peer.Envelope.end:type_name -> arus.stored.Point
 	7,  // 3: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	39, // 4: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	40, // 4: arus.peer.Write.refusal:type_name -> arus.v1.Error
 	9,  // 5: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	39, // 6: arus.peer.Written.error:type_name -> arus.v1.Error
-	40, // 7: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	41, // 8: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	42, // 9: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	42, // 10: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	43, // 11: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	44, // 12: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	45, // 13: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	40, // 6: arus.peer.Written.error:type_name -> arus.v1.Error
+	41, // 7: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	42, // 8: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	43, // 9: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	43, // 10: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	44, // 11: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	45, // 12: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	46, // 13: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
 	14, // 14: arus.peer.Decision.admit:type_name -> arus.peer.Admit
 	15, // 15: arus.peer.Decision.report:type_name -> arus.peer.Report
 	17, // 16: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	46, // 17: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	46, // 18: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	33, // 19: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	34, // 20: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	35, // 21: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	42, // 22: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	47, // 17: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	47, // 18: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	34, // 19: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	35, // 20: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	36, // 21: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	43, // 22: arus.peer.Decided.topic:type_name -> arus.v1.Topic
 	21, // 23: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	39, // 24: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	40, // 25: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	47, // 26: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	25, // 27: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	26, // 28: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	26, // 29: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	27, // 30: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,  // 31: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	48, // 32: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	48, // 33: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	48, // 34: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	48, // 35: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,  // 36: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,  // 37: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
-	49, // 38: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	50, // 39: arus.peer.Join.start:type_name -> arus.v1.Position
-	36, // 40: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	51, // 41: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	29, // 42: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 43: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	30, // 44: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
-	31, // 45: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	52, // 46: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	53, // 47: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,  // 48: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	39, // 49: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	32, // 50: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	37, // 51: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	48, // 52: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	54, // 53: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	16, // 54: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	23, // 55: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,  // 56: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 57: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 58: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	5,  // 59: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 60: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 61: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	10, // 62: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 63: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 64: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 65: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	46, // 66: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	13, // 67: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	18, // 68: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	19, // 69: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	22, // 70: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 71: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	24, // 72: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 73: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 74: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	42, // 75: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,  // 76: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	0,  // 77: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 78: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 79: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 80: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	40, // 81: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	40, // 82: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	11, // 83: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 84: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 85: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	12, // 86: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	41, // 87: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	18, // 88: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 89: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	20, // 90: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 91: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 92: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	28, // 93: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 94: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 95: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	23, // 96: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,  // 97: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	77, // [77:98] is the sub-list for method output_type
-	56, // [56:77] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	40, // 24: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	41, // 25: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	48, // 26: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	49, // 27: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	26, // 28: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	27, // 29: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	27, // 30: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	28, // 31: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,  // 32: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	50, // 33: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	50, // 34: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	50, // 35: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	50, // 36: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,  // 37: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,  // 38: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
+	51, // 39: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	52, // 40: arus.peer.Join.start:type_name -> arus.v1.Position
+	37, // 41: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	53, // 42: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	30, // 43: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,  // 44: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	31, // 45: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
+	32, // 46: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	54, // 47: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	55, // 48: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,  // 49: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	40, // 50: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	33, // 51: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	38, // 52: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	50, // 53: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	56, // 54: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	16, // 55: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	24, // 56: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,  // 57: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 58: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 59: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	5,  // 60: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 61: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 62: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	10, // 63: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 64: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 65: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 66: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	47, // 67: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	13, // 68: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	18, // 69: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	19, // 70: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	22, // 71: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 72: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	23, // 73: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	25, // 74: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 75: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 76: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	43, // 77: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,  // 78: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	0,  // 79: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 80: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 81: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 82: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	41, // 83: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	41, // 84: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	11, // 85: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 86: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 87: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	12, // 88: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	42, // 89: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	18, // 90: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 91: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	20, // 92: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 93: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 94: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	57, // 95: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	29, // 96: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 97: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 98: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	24, // 99: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,  // 100: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	79, // [79:101] is the sub-list for method output_type
+	57, // [57:79] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -3259,7 +3325,7 @@ func file_peer_proto_init() {
 		(*Decision_Report)(nil),
 		(*Decision_WriteOff)(nil),
 	}
-	file_peer_proto_msgTypes[24].OneofWrappers = []any{
+	file_peer_proto_msgTypes[25].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -3274,8 +3340,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_Retire)(nil),
 		(*MemberCommand_Vanish)(nil),
 	}
-	file_peer_proto_msgTypes[26].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[28].OneofWrappers = []any{
+	file_peer_proto_msgTypes[27].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[29].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -3293,9 +3359,9 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   38,
+			NumMessages:   39,
 			NumExtensions: 0,
-			NumServices:   5,
+			NumServices:   6,
 		},
 		GoTypes:           file_peer_proto_goTypes,
 		DependencyIndexes: file_peer_proto_depIdxs,

@@ -128,7 +128,9 @@ func (x *CreateTopicResponse) GetTopic() *Topic {
 type ListTopicsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The last page's next_page_token; empty at first.
-	PageToken     string `protobuf:"bytes,1,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,1,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Give each topic's totals too, which takes a word with every broker.
+	WithTotals    bool `protobuf:"varint,2,opt,name=with_totals,json=withTotals,proto3" json:"with_totals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -170,13 +172,22 @@ func (x *ListTopicsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListTopicsRequest) GetWithTotals() bool {
+	if x != nil {
+		return x.WithTotals
+	}
+	return false
+}
+
 // A ListTopicsResponse is a page of up to 1,000 topics.
 type ListTopicsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The topics, the groups' own included.
+	// The topics that the caller has a grant on, the groups' own included.
 	Topics []*Topic `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
 	// Asks for the next page; empty on the last.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// One for each topic, if they were asked for.
+	Totals        []*TopicTotals `protobuf:"bytes,3,rep,name=totals,proto3" json:"totals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -225,6 +236,86 @@ func (x *ListTopicsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListTopicsResponse) GetTotals() []*TopicTotals {
+	if x != nil {
+		return x.Totals
+	}
+	return nil
+}
+
+// TopicTotals are sums over a topic's partitions.
+type TopicTotals struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The size of one copy of its segments.
+	Bytes int64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// How many records it keeps.
+	Records int64 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
+	// How many it has ever stored.
+	Appended int64 `protobuf:"varint,3,opt,name=appended,proto3" json:"appended,omitempty"`
+	// How many partitions are left out because they have no leader.
+	Offline       int32 `protobuf:"varint,4,opt,name=offline,proto3" json:"offline,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopicTotals) Reset() {
+	*x = TopicTotals{}
+	mi := &file_arus_v1_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopicTotals) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopicTotals) ProtoMessage() {}
+
+func (x *TopicTotals) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopicTotals.ProtoReflect.Descriptor instead.
+func (*TopicTotals) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *TopicTotals) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *TopicTotals) GetRecords() int64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *TopicTotals) GetAppended() int64 {
+	if x != nil {
+		return x.Appended
+	}
+	return 0
+}
+
+func (x *TopicTotals) GetOffline() int32 {
+	if x != nil {
+		return x.Offline
+	}
+	return 0
+}
+
 // A DescribeTopicRequest names a topic.
 type DescribeTopicRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -236,7 +327,7 @@ type DescribeTopicRequest struct {
 
 func (x *DescribeTopicRequest) Reset() {
 	*x = DescribeTopicRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[4]
+	mi := &file_arus_v1_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -248,7 +339,7 @@ func (x *DescribeTopicRequest) String() string {
 func (*DescribeTopicRequest) ProtoMessage() {}
 
 func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[4]
+	mi := &file_arus_v1_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -261,7 +352,7 @@ func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeTopicRequest.ProtoReflect.Descriptor instead.
 func (*DescribeTopicRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DescribeTopicRequest) GetName() string {
@@ -284,7 +375,7 @@ type DescribeTopicResponse struct {
 
 func (x *DescribeTopicResponse) Reset() {
 	*x = DescribeTopicResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[5]
+	mi := &file_arus_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -296,7 +387,7 @@ func (x *DescribeTopicResponse) String() string {
 func (*DescribeTopicResponse) ProtoMessage() {}
 
 func (x *DescribeTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[5]
+	mi := &file_arus_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -309,7 +400,7 @@ func (x *DescribeTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeTopicResponse.ProtoReflect.Descriptor instead.
 func (*DescribeTopicResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DescribeTopicResponse) GetTopic() *Topic {
@@ -339,7 +430,7 @@ type UpdateTopicRequest struct {
 
 func (x *UpdateTopicRequest) Reset() {
 	*x = UpdateTopicRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[6]
+	mi := &file_arus_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -351,7 +442,7 @@ func (x *UpdateTopicRequest) String() string {
 func (*UpdateTopicRequest) ProtoMessage() {}
 
 func (x *UpdateTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[6]
+	mi := &file_arus_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -364,7 +455,7 @@ func (x *UpdateTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopicRequest.ProtoReflect.Descriptor instead.
 func (*UpdateTopicRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *UpdateTopicRequest) GetName() string {
@@ -392,7 +483,7 @@ type UpdateTopicResponse struct {
 
 func (x *UpdateTopicResponse) Reset() {
 	*x = UpdateTopicResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[7]
+	mi := &file_arus_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -404,7 +495,7 @@ func (x *UpdateTopicResponse) String() string {
 func (*UpdateTopicResponse) ProtoMessage() {}
 
 func (x *UpdateTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[7]
+	mi := &file_arus_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -417,7 +508,7 @@ func (x *UpdateTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopicResponse.ProtoReflect.Descriptor instead.
 func (*UpdateTopicResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *UpdateTopicResponse) GetTopic() *Topic {
@@ -438,7 +529,7 @@ type DeleteTopicRequest struct {
 
 func (x *DeleteTopicRequest) Reset() {
 	*x = DeleteTopicRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[8]
+	mi := &file_arus_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -450,7 +541,7 @@ func (x *DeleteTopicRequest) String() string {
 func (*DeleteTopicRequest) ProtoMessage() {}
 
 func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[8]
+	mi := &file_arus_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -463,7 +554,7 @@ func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicRequest.ProtoReflect.Descriptor instead.
 func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DeleteTopicRequest) GetName() string {
@@ -482,7 +573,7 @@ type DeleteTopicResponse struct {
 
 func (x *DeleteTopicResponse) Reset() {
 	*x = DeleteTopicResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[9]
+	mi := &file_arus_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +585,7 @@ func (x *DeleteTopicResponse) String() string {
 func (*DeleteTopicResponse) ProtoMessage() {}
 
 func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[9]
+	mi := &file_arus_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +598,7 @@ func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicResponse.ProtoReflect.Descriptor instead.
 func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 // A Group is a named set of consumers that share offsets.
@@ -527,7 +618,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_arus_v1_admin_proto_msgTypes[10]
+	mi := &file_arus_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +630,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[10]
+	mi := &file_arus_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +643,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Group) GetName() string {
@@ -599,7 +690,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_arus_v1_admin_proto_msgTypes[11]
+	mi := &file_arus_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +702,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[11]
+	mi := &file_arus_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +715,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Binding) GetTopic() string {
@@ -665,7 +756,7 @@ type CreateGroupRequest struct {
 
 func (x *CreateGroupRequest) Reset() {
 	*x = CreateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[12]
+	mi := &file_arus_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +768,7 @@ func (x *CreateGroupRequest) String() string {
 func (*CreateGroupRequest) ProtoMessage() {}
 
 func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[12]
+	mi := &file_arus_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +781,7 @@ func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupRequest.ProtoReflect.Descriptor instead.
 func (*CreateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CreateGroupRequest) GetName() string {
@@ -734,7 +825,7 @@ type CreateGroupResponse struct {
 
 func (x *CreateGroupResponse) Reset() {
 	*x = CreateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[13]
+	mi := &file_arus_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +837,7 @@ func (x *CreateGroupResponse) String() string {
 func (*CreateGroupResponse) ProtoMessage() {}
 
 func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[13]
+	mi := &file_arus_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +850,7 @@ func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupResponse.ProtoReflect.Descriptor instead.
 func (*CreateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CreateGroupResponse) GetGroup() *Group {
@@ -787,7 +878,7 @@ type ListGroupsRequest struct {
 
 func (x *ListGroupsRequest) Reset() {
 	*x = ListGroupsRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[14]
+	mi := &file_arus_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +890,7 @@ func (x *ListGroupsRequest) String() string {
 func (*ListGroupsRequest) ProtoMessage() {}
 
 func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[14]
+	mi := &file_arus_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +903,7 @@ func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsRequest.ProtoReflect.Descriptor instead.
 func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListGroupsRequest) GetPageToken() string {
@@ -825,7 +916,7 @@ func (x *ListGroupsRequest) GetPageToken() string {
 // A ListGroupsResponse is a page of groups.
 type ListGroupsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The groups.
+	// The groups that the caller has a grant on.
 	Groups []*GroupSummary `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
 	// Asks for the next page; empty on the last.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
@@ -835,7 +926,7 @@ type ListGroupsResponse struct {
 
 func (x *ListGroupsResponse) Reset() {
 	*x = ListGroupsResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[15]
+	mi := &file_arus_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -847,7 +938,7 @@ func (x *ListGroupsResponse) String() string {
 func (*ListGroupsResponse) ProtoMessage() {}
 
 func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[15]
+	mi := &file_arus_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -860,7 +951,7 @@ func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsResponse.ProtoReflect.Descriptor instead.
 func (*ListGroupsResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListGroupsResponse) GetGroups() []*GroupSummary {
@@ -900,7 +991,7 @@ type GroupSummary struct {
 
 func (x *GroupSummary) Reset() {
 	*x = GroupSummary{}
-	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1003,7 @@ func (x *GroupSummary) String() string {
 func (*GroupSummary) ProtoMessage() {}
 
 func (x *GroupSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1016,7 @@ func (x *GroupSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupSummary.ProtoReflect.Descriptor instead.
 func (*GroupSummary) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GroupSummary) GetGroup() *Group {
@@ -994,7 +1085,7 @@ type Backlog struct {
 
 func (x *Backlog) Reset() {
 	*x = Backlog{}
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1097,7 @@ func (x *Backlog) String() string {
 func (*Backlog) ProtoMessage() {}
 
 func (x *Backlog) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1110,7 @@ func (x *Backlog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backlog.ProtoReflect.Descriptor instead.
 func (*Backlog) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Backlog) GetReady() int64 {
@@ -1074,7 +1165,7 @@ type Blocker struct {
 
 func (x *Blocker) Reset() {
 	*x = Blocker{}
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1177,7 @@ func (x *Blocker) String() string {
 func (*Blocker) ProtoMessage() {}
 
 func (x *Blocker) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1190,7 @@ func (x *Blocker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blocker.ProtoReflect.Descriptor instead.
 func (*Blocker) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Blocker) GetOffset() int64 {
@@ -1162,7 +1253,7 @@ type DescribeGroupRequest struct {
 
 func (x *DescribeGroupRequest) Reset() {
 	*x = DescribeGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1265,7 @@ func (x *DescribeGroupRequest) String() string {
 func (*DescribeGroupRequest) ProtoMessage() {}
 
 func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1278,7 @@ func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupRequest.ProtoReflect.Descriptor instead.
 func (*DescribeGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DescribeGroupRequest) GetName() string {
@@ -1212,7 +1303,7 @@ type DescribeGroupResponse struct {
 
 func (x *DescribeGroupResponse) Reset() {
 	*x = DescribeGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1315,7 @@ func (x *DescribeGroupResponse) String() string {
 func (*DescribeGroupResponse) ProtoMessage() {}
 
 func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1328,7 @@ func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupResponse.ProtoReflect.Descriptor instead.
 func (*DescribeGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DescribeGroupResponse) GetSummary() *GroupSummary {
@@ -1280,7 +1371,7 @@ type MemberStatus struct {
 
 func (x *MemberStatus) Reset() {
 	*x = MemberStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1383,7 @@ func (x *MemberStatus) String() string {
 func (*MemberStatus) ProtoMessage() {}
 
 func (x *MemberStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1396,7 @@ func (x *MemberStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberStatus.ProtoReflect.Descriptor instead.
 func (*MemberStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MemberStatus) GetId() string {
@@ -1382,7 +1473,7 @@ type GroupPartitionStatus struct {
 
 func (x *GroupPartitionStatus) Reset() {
 	*x = GroupPartitionStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1394,7 +1485,7 @@ func (x *GroupPartitionStatus) String() string {
 func (*GroupPartitionStatus) ProtoMessage() {}
 
 func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1407,7 +1498,7 @@ func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPartitionStatus.ProtoReflect.Descriptor instead.
 func (*GroupPartitionStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GroupPartitionStatus) GetTopic() string {
@@ -1533,7 +1624,7 @@ type UpdateGroupRequest struct {
 
 func (x *UpdateGroupRequest) Reset() {
 	*x = UpdateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1545,7 +1636,7 @@ func (x *UpdateGroupRequest) String() string {
 func (*UpdateGroupRequest) ProtoMessage() {}
 
 func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1558,7 +1649,7 @@ func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupRequest.ProtoReflect.Descriptor instead.
 func (*UpdateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *UpdateGroupRequest) GetName() string {
@@ -1602,7 +1693,7 @@ type UpdateGroupResponse struct {
 
 func (x *UpdateGroupResponse) Reset() {
 	*x = UpdateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1614,7 +1705,7 @@ func (x *UpdateGroupResponse) String() string {
 func (*UpdateGroupResponse) ProtoMessage() {}
 
 func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1627,7 +1718,7 @@ func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupResponse.ProtoReflect.Descriptor instead.
 func (*UpdateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *UpdateGroupResponse) GetGroup() *Group {
@@ -1655,7 +1746,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +1758,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +1771,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DeleteGroupRequest) GetName() string {
@@ -1699,7 +1790,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1711,7 +1802,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1724,7 +1815,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 // A SeekGroupRequest moves a group.
@@ -1746,7 +1837,7 @@ type SeekGroupRequest struct {
 
 func (x *SeekGroupRequest) Reset() {
 	*x = SeekGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1758,7 +1849,7 @@ func (x *SeekGroupRequest) String() string {
 func (*SeekGroupRequest) ProtoMessage() {}
 
 func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1771,7 +1862,7 @@ func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupRequest.ProtoReflect.Descriptor instead.
 func (*SeekGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SeekGroupRequest) GetName() string {
@@ -1820,7 +1911,7 @@ type SeekGroupResponse struct {
 
 func (x *SeekGroupResponse) Reset() {
 	*x = SeekGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1832,7 +1923,7 @@ func (x *SeekGroupResponse) String() string {
 func (*SeekGroupResponse) ProtoMessage() {}
 
 func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1845,7 +1936,7 @@ func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupResponse.ProtoReflect.Descriptor instead.
 func (*SeekGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SeekGroupResponse) GetMoves() []*Move {
@@ -1872,7 +1963,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1884,7 +1975,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1897,7 +1988,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Move) GetTopic() string {
@@ -1941,7 +2032,7 @@ type ListDeadLettersRequest struct {
 
 func (x *ListDeadLettersRequest) Reset() {
 	*x = ListDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1953,7 +2044,7 @@ func (x *ListDeadLettersRequest) String() string {
 func (*ListDeadLettersRequest) ProtoMessage() {}
 
 func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1966,7 +2057,7 @@ func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListDeadLettersRequest) GetGroup() string {
@@ -1996,7 +2087,7 @@ type ListDeadLettersResponse struct {
 
 func (x *ListDeadLettersResponse) Reset() {
 	*x = ListDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2099,7 @@ func (x *ListDeadLettersResponse) String() string {
 func (*ListDeadLettersResponse) ProtoMessage() {}
 
 func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2112,7 @@ func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListDeadLettersResponse) GetDeadLetters() []*DeadLetter {
@@ -2063,7 +2154,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2075,7 +2166,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2088,7 +2179,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DeadLetter) GetOffset() int64 {
@@ -2162,7 +2253,7 @@ type RedriveDeadLettersRequest struct {
 
 func (x *RedriveDeadLettersRequest) Reset() {
 	*x = RedriveDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2174,7 +2265,7 @@ func (x *RedriveDeadLettersRequest) String() string {
 func (*RedriveDeadLettersRequest) ProtoMessage() {}
 
 func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2187,7 +2278,7 @@ func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RedriveDeadLettersRequest) GetGroup() string {
@@ -2222,7 +2313,7 @@ type RedriveDeadLettersResponse struct {
 
 func (x *RedriveDeadLettersResponse) Reset() {
 	*x = RedriveDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2325,7 @@ func (x *RedriveDeadLettersResponse) String() string {
 func (*RedriveDeadLettersResponse) ProtoMessage() {}
 
 func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2338,7 @@ func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RedriveDeadLettersResponse) GetCount() int64 {
@@ -2272,7 +2363,7 @@ type PurgeDeadLettersRequest struct {
 
 func (x *PurgeDeadLettersRequest) Reset() {
 	*x = PurgeDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2284,7 +2375,7 @@ func (x *PurgeDeadLettersRequest) String() string {
 func (*PurgeDeadLettersRequest) ProtoMessage() {}
 
 func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2297,7 +2388,7 @@ func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *PurgeDeadLettersRequest) GetGroup() string {
@@ -2332,7 +2423,7 @@ type PurgeDeadLettersResponse struct {
 
 func (x *PurgeDeadLettersResponse) Reset() {
 	*x = PurgeDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2344,7 +2435,7 @@ func (x *PurgeDeadLettersResponse) String() string {
 func (*PurgeDeadLettersResponse) ProtoMessage() {}
 
 func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2357,7 +2448,7 @@ func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *PurgeDeadLettersResponse) GetCount() int64 {
@@ -2376,13 +2467,21 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\";\n" +
 	"\x13CreateTopicResponse\x12$\n" +
-	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\"2\n" +
+	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\"S\n" +
 	"\x11ListTopicsRequest\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x01 \x01(\tR\tpageToken\"d\n" +
+	"page_token\x18\x01 \x01(\tR\tpageToken\x12\x1f\n" +
+	"\vwith_totals\x18\x02 \x01(\bR\n" +
+	"withTotals\"\x92\x01\n" +
 	"\x12ListTopicsResponse\x12&\n" +
 	"\x06topics\x18\x01 \x03(\v2\x0e.arus.v1.TopicR\x06topics\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"*\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12,\n" +
+	"\x06totals\x18\x03 \x03(\v2\x14.arus.v1.TopicTotalsR\x06totals\"s\n" +
+	"\vTopicTotals\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x18\n" +
+	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x1a\n" +
+	"\bappended\x18\x03 \x01(\x03R\bappended\x12\x18\n" +
+	"\aoffline\x18\x04 \x01(\x05R\aoffline\"*\n" +
 	"\x14DescribeTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"w\n" +
 	"\x15DescribeTopicResponse\x12$\n" +
@@ -2572,152 +2671,154 @@ func file_arus_v1_admin_proto_rawDescGZIP() []byte {
 	return file_arus_v1_admin_proto_rawDescData
 }
 
-var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_arus_v1_admin_proto_goTypes = []any{
 	(*CreateTopicRequest)(nil),         // 0: arus.v1.CreateTopicRequest
 	(*CreateTopicResponse)(nil),        // 1: arus.v1.CreateTopicResponse
 	(*ListTopicsRequest)(nil),          // 2: arus.v1.ListTopicsRequest
 	(*ListTopicsResponse)(nil),         // 3: arus.v1.ListTopicsResponse
-	(*DescribeTopicRequest)(nil),       // 4: arus.v1.DescribeTopicRequest
-	(*DescribeTopicResponse)(nil),      // 5: arus.v1.DescribeTopicResponse
-	(*UpdateTopicRequest)(nil),         // 6: arus.v1.UpdateTopicRequest
-	(*UpdateTopicResponse)(nil),        // 7: arus.v1.UpdateTopicResponse
-	(*DeleteTopicRequest)(nil),         // 8: arus.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),        // 9: arus.v1.DeleteTopicResponse
-	(*Group)(nil),                      // 10: arus.v1.Group
-	(*Binding)(nil),                    // 11: arus.v1.Binding
-	(*CreateGroupRequest)(nil),         // 12: arus.v1.CreateGroupRequest
-	(*CreateGroupResponse)(nil),        // 13: arus.v1.CreateGroupResponse
-	(*ListGroupsRequest)(nil),          // 14: arus.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),         // 15: arus.v1.ListGroupsResponse
-	(*GroupSummary)(nil),               // 16: arus.v1.GroupSummary
-	(*Backlog)(nil),                    // 17: arus.v1.Backlog
-	(*Blocker)(nil),                    // 18: arus.v1.Blocker
-	(*DescribeGroupRequest)(nil),       // 19: arus.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil),      // 20: arus.v1.DescribeGroupResponse
-	(*MemberStatus)(nil),               // 21: arus.v1.MemberStatus
-	(*GroupPartitionStatus)(nil),       // 22: arus.v1.GroupPartitionStatus
-	(*UpdateGroupRequest)(nil),         // 23: arus.v1.UpdateGroupRequest
-	(*UpdateGroupResponse)(nil),        // 24: arus.v1.UpdateGroupResponse
-	(*DeleteGroupRequest)(nil),         // 25: arus.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),        // 26: arus.v1.DeleteGroupResponse
-	(*SeekGroupRequest)(nil),           // 27: arus.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),          // 28: arus.v1.SeekGroupResponse
-	(*Move)(nil),                       // 29: arus.v1.Move
-	(*ListDeadLettersRequest)(nil),     // 30: arus.v1.ListDeadLettersRequest
-	(*ListDeadLettersResponse)(nil),    // 31: arus.v1.ListDeadLettersResponse
-	(*DeadLetter)(nil),                 // 32: arus.v1.DeadLetter
-	(*RedriveDeadLettersRequest)(nil),  // 33: arus.v1.RedriveDeadLettersRequest
-	(*RedriveDeadLettersResponse)(nil), // 34: arus.v1.RedriveDeadLettersResponse
-	(*PurgeDeadLettersRequest)(nil),    // 35: arus.v1.PurgeDeadLettersRequest
-	(*PurgeDeadLettersResponse)(nil),   // 36: arus.v1.PurgeDeadLettersResponse
-	(*TopicConfig)(nil),                // 37: arus.v1.TopicConfig
-	(*Topic)(nil),                      // 38: arus.v1.Topic
-	(*PartitionStatus)(nil),            // 39: arus.v1.PartitionStatus
-	(GroupMode)(0),                     // 40: arus.v1.GroupMode
-	(*GroupConfig)(nil),                // 41: arus.v1.GroupConfig
-	(*Position)(nil),                   // 42: arus.v1.Position
-	(*Filter)(nil),                     // 43: arus.v1.Filter
-	(*durationpb.Duration)(nil),        // 44: google.protobuf.Duration
-	(*Error)(nil),                      // 45: arus.v1.Error
-	(*timestamppb.Timestamp)(nil),      // 46: google.protobuf.Timestamp
-	(*Record)(nil),                     // 47: arus.v1.Record
-	(*DescribeClusterRequest)(nil),     // 48: arus.v1.DescribeClusterRequest
-	(*AddBrokerRequest)(nil),           // 49: arus.v1.AddBrokerRequest
-	(*RemoveBrokerRequest)(nil),        // 50: arus.v1.RemoveBrokerRequest
-	(*ReplaceBrokerRequest)(nil),       // 51: arus.v1.ReplaceBrokerRequest
-	(*StopBrokerRequest)(nil),          // 52: arus.v1.StopBrokerRequest
-	(*RecoverClusterRequest)(nil),      // 53: arus.v1.RecoverClusterRequest
-	(*DescribeClusterResponse)(nil),    // 54: arus.v1.DescribeClusterResponse
-	(*AddBrokerResponse)(nil),          // 55: arus.v1.AddBrokerResponse
-	(*RemoveBrokerResponse)(nil),       // 56: arus.v1.RemoveBrokerResponse
-	(*ReplaceBrokerResponse)(nil),      // 57: arus.v1.ReplaceBrokerResponse
-	(*StopBrokerResponse)(nil),         // 58: arus.v1.StopBrokerResponse
-	(*RecoverClusterResponse)(nil),     // 59: arus.v1.RecoverClusterResponse
+	(*TopicTotals)(nil),                // 4: arus.v1.TopicTotals
+	(*DescribeTopicRequest)(nil),       // 5: arus.v1.DescribeTopicRequest
+	(*DescribeTopicResponse)(nil),      // 6: arus.v1.DescribeTopicResponse
+	(*UpdateTopicRequest)(nil),         // 7: arus.v1.UpdateTopicRequest
+	(*UpdateTopicResponse)(nil),        // 8: arus.v1.UpdateTopicResponse
+	(*DeleteTopicRequest)(nil),         // 9: arus.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),        // 10: arus.v1.DeleteTopicResponse
+	(*Group)(nil),                      // 11: arus.v1.Group
+	(*Binding)(nil),                    // 12: arus.v1.Binding
+	(*CreateGroupRequest)(nil),         // 13: arus.v1.CreateGroupRequest
+	(*CreateGroupResponse)(nil),        // 14: arus.v1.CreateGroupResponse
+	(*ListGroupsRequest)(nil),          // 15: arus.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),         // 16: arus.v1.ListGroupsResponse
+	(*GroupSummary)(nil),               // 17: arus.v1.GroupSummary
+	(*Backlog)(nil),                    // 18: arus.v1.Backlog
+	(*Blocker)(nil),                    // 19: arus.v1.Blocker
+	(*DescribeGroupRequest)(nil),       // 20: arus.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil),      // 21: arus.v1.DescribeGroupResponse
+	(*MemberStatus)(nil),               // 22: arus.v1.MemberStatus
+	(*GroupPartitionStatus)(nil),       // 23: arus.v1.GroupPartitionStatus
+	(*UpdateGroupRequest)(nil),         // 24: arus.v1.UpdateGroupRequest
+	(*UpdateGroupResponse)(nil),        // 25: arus.v1.UpdateGroupResponse
+	(*DeleteGroupRequest)(nil),         // 26: arus.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),        // 27: arus.v1.DeleteGroupResponse
+	(*SeekGroupRequest)(nil),           // 28: arus.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),          // 29: arus.v1.SeekGroupResponse
+	(*Move)(nil),                       // 30: arus.v1.Move
+	(*ListDeadLettersRequest)(nil),     // 31: arus.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),    // 32: arus.v1.ListDeadLettersResponse
+	(*DeadLetter)(nil),                 // 33: arus.v1.DeadLetter
+	(*RedriveDeadLettersRequest)(nil),  // 34: arus.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil), // 35: arus.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),    // 36: arus.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),   // 37: arus.v1.PurgeDeadLettersResponse
+	(*TopicConfig)(nil),                // 38: arus.v1.TopicConfig
+	(*Topic)(nil),                      // 39: arus.v1.Topic
+	(*PartitionStatus)(nil),            // 40: arus.v1.PartitionStatus
+	(GroupMode)(0),                     // 41: arus.v1.GroupMode
+	(*GroupConfig)(nil),                // 42: arus.v1.GroupConfig
+	(*Position)(nil),                   // 43: arus.v1.Position
+	(*Filter)(nil),                     // 44: arus.v1.Filter
+	(*durationpb.Duration)(nil),        // 45: google.protobuf.Duration
+	(*Error)(nil),                      // 46: arus.v1.Error
+	(*timestamppb.Timestamp)(nil),      // 47: google.protobuf.Timestamp
+	(*Record)(nil),                     // 48: arus.v1.Record
+	(*DescribeClusterRequest)(nil),     // 49: arus.v1.DescribeClusterRequest
+	(*AddBrokerRequest)(nil),           // 50: arus.v1.AddBrokerRequest
+	(*RemoveBrokerRequest)(nil),        // 51: arus.v1.RemoveBrokerRequest
+	(*ReplaceBrokerRequest)(nil),       // 52: arus.v1.ReplaceBrokerRequest
+	(*StopBrokerRequest)(nil),          // 53: arus.v1.StopBrokerRequest
+	(*RecoverClusterRequest)(nil),      // 54: arus.v1.RecoverClusterRequest
+	(*DescribeClusterResponse)(nil),    // 55: arus.v1.DescribeClusterResponse
+	(*AddBrokerResponse)(nil),          // 56: arus.v1.AddBrokerResponse
+	(*RemoveBrokerResponse)(nil),       // 57: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerResponse)(nil),      // 58: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerResponse)(nil),         // 59: arus.v1.StopBrokerResponse
+	(*RecoverClusterResponse)(nil),     // 60: arus.v1.RecoverClusterResponse
 }
 var file_arus_v1_admin_proto_depIdxs = []int32{
-	37, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	38, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
-	38, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
-	38, // 3: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
-	39, // 4: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
-	37, // 5: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	38, // 6: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
-	40, // 7: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
-	41, // 8: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
-	11, // 9: arus.v1.Group.bindings:type_name -> arus.v1.Binding
-	42, // 10: arus.v1.Binding.start:type_name -> arus.v1.Position
-	43, // 11: arus.v1.Binding.filter:type_name -> arus.v1.Filter
-	40, // 12: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
-	41, // 13: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	11, // 14: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
-	10, // 15: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
-	16, // 16: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
-	10, // 17: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
-	44, // 18: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
-	17, // 19: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
-	44, // 20: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
-	16, // 21: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
-	21, // 22: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
-	22, // 23: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
-	44, // 24: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
-	45, // 25: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
-	17, // 26: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
-	18, // 27: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
-	41, // 28: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	11, // 29: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
-	11, // 30: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
-	10, // 31: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
-	42, // 32: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
-	29, // 33: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
-	32, // 34: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
-	46, // 35: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
-	47, // 36: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
-	0,  // 37: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
-	2,  // 38: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
-	4,  // 39: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
-	6,  // 40: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
-	8,  // 41: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
-	12, // 42: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
-	14, // 43: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
-	19, // 44: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
-	23, // 45: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
-	25, // 46: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
-	27, // 47: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
-	30, // 48: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
-	33, // 49: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
-	35, // 50: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
-	48, // 51: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
-	49, // 52: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
-	50, // 53: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
-	51, // 54: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
-	52, // 55: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
-	53, // 56: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
-	1,  // 57: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
-	3,  // 58: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
-	5,  // 59: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
-	7,  // 60: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
-	9,  // 61: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
-	13, // 62: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
-	15, // 63: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
-	20, // 64: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
-	24, // 65: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
-	26, // 66: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
-	28, // 67: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
-	31, // 68: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
-	34, // 69: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
-	36, // 70: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
-	54, // 71: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
-	55, // 72: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
-	56, // 73: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
-	57, // 74: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
-	58, // 75: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
-	59, // 76: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
-	57, // [57:77] is the sub-list for method output_type
-	37, // [37:57] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	38, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	39, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
+	39, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
+	4,  // 3: arus.v1.ListTopicsResponse.totals:type_name -> arus.v1.TopicTotals
+	39, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
+	40, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
+	38, // 6: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	39, // 7: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
+	41, // 8: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
+	42, // 9: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
+	12, // 10: arus.v1.Group.bindings:type_name -> arus.v1.Binding
+	43, // 11: arus.v1.Binding.start:type_name -> arus.v1.Position
+	44, // 12: arus.v1.Binding.filter:type_name -> arus.v1.Filter
+	41, // 13: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
+	42, // 14: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	12, // 15: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
+	11, // 16: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
+	17, // 17: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
+	11, // 18: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
+	45, // 19: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
+	18, // 20: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
+	45, // 21: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
+	17, // 22: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
+	22, // 23: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
+	23, // 24: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
+	45, // 25: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
+	46, // 26: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
+	18, // 27: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
+	19, // 28: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
+	42, // 29: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	12, // 30: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
+	12, // 31: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
+	11, // 32: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
+	43, // 33: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
+	30, // 34: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
+	33, // 35: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
+	47, // 36: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	48, // 37: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
+	0,  // 38: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
+	2,  // 39: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
+	5,  // 40: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
+	7,  // 41: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
+	9,  // 42: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
+	13, // 43: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
+	15, // 44: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
+	20, // 45: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
+	24, // 46: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
+	26, // 47: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
+	28, // 48: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
+	31, // 49: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
+	34, // 50: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
+	36, // 51: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
+	49, // 52: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
+	50, // 53: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
+	51, // 54: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
+	52, // 55: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
+	53, // 56: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
+	54, // 57: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
+	1,  // 58: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
+	3,  // 59: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
+	6,  // 60: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
+	8,  // 61: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
+	10, // 62: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
+	14, // 63: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
+	16, // 64: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
+	21, // 65: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
+	25, // 66: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
+	27, // 67: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
+	29, // 68: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
+	32, // 69: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
+	35, // 70: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
+	37, // 71: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
+	55, // 72: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
+	56, // 73: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
+	57, // 74: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
+	58, // 75: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
+	59, // 76: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
+	60, // 77: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
+	58, // [58:78] is the sub-list for method output_type
+	38, // [38:58] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_admin_proto_init() }
@@ -2731,15 +2832,15 @@ func file_arus_v1_admin_proto_init() {
 	file_arus_v1_group_proto_init()
 	file_arus_v1_record_proto_init()
 	file_arus_v1_topic_proto_init()
-	file_arus_v1_admin_proto_msgTypes[18].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[27].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[19].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[28].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_admin_proto_rawDesc), len(file_arus_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   37,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -303,7 +303,9 @@ type MetadataResponse struct {
 	// The cluster's id. With node_id, it tells a client whether an address led where it should.
 	ClusterId string `protobuf:"bytes,9,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The brokers that advertise an address. A client may well be unable to reach them.
-	Brokers       []*BrokerAddress `protobuf:"bytes,10,rep,name=brokers,proto3" json:"brokers,omitempty"`
+	Brokers []*BrokerAddress `protobuf:"bytes,10,rep,name=brokers,proto3" json:"brokers,omitempty"`
+	// Who the broker takes the caller to be, such as "token:billing"; empty with no credentials.
+	Principal     string `protobuf:"bytes,11,opt,name=principal,proto3" json:"principal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -408,6 +410,13 @@ func (x *MetadataResponse) GetBrokers() []*BrokerAddress {
 	return nil
 }
 
+func (x *MetadataResponse) GetPrincipal() string {
+	if x != nil {
+		return x.Principal
+	}
+	return ""
+}
+
 // A BrokerAddress is where clients may reach a broker.
 type BrokerAddress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -489,7 +498,7 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\x0fMetadataRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1f\n" +
 	"\vfor_produce\x18\x02 \x01(\bR\n" +
-	"forProduce\"\xf9\x02\n" +
+	"forProduce\"\x97\x03\n" +
 	"\x10MetadataResponse\x12$\n" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x18\n" +
 	"\aleaders\x18\x02 \x03(\x04R\aleaders\x12\x17\n" +
@@ -502,7 +511,8 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\n" +
 	"cluster_id\x18\t \x01(\tR\tclusterId\x120\n" +
 	"\abrokers\x18\n" +
-	" \x03(\v2\x16.arus.v1.BrokerAddressR\abrokers\"B\n" +
+	" \x03(\v2\x16.arus.v1.BrokerAddressR\abrokers\x12\x1c\n" +
+	"\tprincipal\x18\v \x01(\tR\tprincipal\"B\n" +
 	"\rBrokerAddress\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress2\xce\x03\n" +

@@ -346,7 +346,11 @@ type BrokerStatus struct {
 	// Its free space is below its reserve.
 	DiskFull bool `protobuf:"varint,9,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
 	// Its version; empty while it is down.
-	Version       string `protobuf:"bytes,10,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,10,opt,name=version,proto3" json:"version,omitempty"`
+	// The free space on its disk; 0 while it is down.
+	FreeBytes int64 `protobuf:"varint,11,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	// What it has carried for its own clients since it started; unset while it is down.
+	Traffic       *Traffic `protobuf:"bytes,12,opt,name=traffic,proto3" json:"traffic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -451,6 +455,93 @@ func (x *BrokerStatus) GetVersion() string {
 	return ""
 }
 
+func (x *BrokerStatus) GetFreeBytes() int64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *BrokerStatus) GetTraffic() *Traffic {
+	if x != nil {
+		return x.Traffic
+	}
+	return nil
+}
+
+// Traffic is running totals. A rate is the difference between two, unless that is negative.
+type Traffic struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Records that were stored for producers.
+	RecordsIn int64 `protobuf:"varint,1,opt,name=records_in,json=recordsIn,proto3" json:"records_in,omitempty"`
+	// The size of their batches.
+	BytesIn int64 `protobuf:"varint,2,opt,name=bytes_in,json=bytesIn,proto3" json:"bytes_in,omitempty"`
+	// Records that were sent to consumers.
+	RecordsOut int64 `protobuf:"varint,3,opt,name=records_out,json=recordsOut,proto3" json:"records_out,omitempty"`
+	// The size of their batches.
+	BytesOut      int64 `protobuf:"varint,4,opt,name=bytes_out,json=bytesOut,proto3" json:"bytes_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Traffic) Reset() {
+	*x = Traffic{}
+	mi := &file_arus_v1_cluster_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Traffic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Traffic) ProtoMessage() {}
+
+func (x *Traffic) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_cluster_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Traffic.ProtoReflect.Descriptor instead.
+func (*Traffic) Descriptor() ([]byte, []int) {
+	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Traffic) GetRecordsIn() int64 {
+	if x != nil {
+		return x.RecordsIn
+	}
+	return 0
+}
+
+func (x *Traffic) GetBytesIn() int64 {
+	if x != nil {
+		return x.BytesIn
+	}
+	return 0
+}
+
+func (x *Traffic) GetRecordsOut() int64 {
+	if x != nil {
+		return x.RecordsOut
+	}
+	return 0
+}
+
+func (x *Traffic) GetBytesOut() int64 {
+	if x != nil {
+		return x.BytesOut
+	}
+	return 0
+}
+
 // An AddBrokerRequest lets a broker with an empty data folder join. It may start before or after.
 type AddBrokerRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -464,7 +555,7 @@ type AddBrokerRequest struct {
 
 func (x *AddBrokerRequest) Reset() {
 	*x = AddBrokerRequest{}
-	mi := &file_arus_v1_cluster_proto_msgTypes[4]
+	mi := &file_arus_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +567,7 @@ func (x *AddBrokerRequest) String() string {
 func (*AddBrokerRequest) ProtoMessage() {}
 
 func (x *AddBrokerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_cluster_proto_msgTypes[4]
+	mi := &file_arus_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +580,7 @@ func (x *AddBrokerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddBrokerRequest.ProtoReflect.Descriptor instead.
 func (*AddBrokerRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *AddBrokerRequest) GetNodeId() uint64 {
@@ -515,7 +606,7 @@ type AddBrokerResponse struct {
 
 func (x *AddBrokerResponse) Reset() {
 	*x = AddBrokerResponse{}
-	mi := &file_arus_v1_cluster_proto_msgTypes[5]
+	mi := &file_arus_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +618,7 @@ func (x *AddBrokerResponse) String() string {
 func (*AddBrokerResponse) ProtoMessage() {}
 
 func (x *AddBrokerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_cluster_proto_msgTypes[5]
+	mi := &file_arus_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +631,7 @@ func (x *AddBrokerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddBrokerResponse.ProtoReflect.Descriptor instead.
 func (*AddBrokerResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 // A RemoveBrokerRequest takes a broker, up or down, out of the cluster.
@@ -556,7 +647,7 @@ type RemoveBrokerRequest struct {
 
 func (x *RemoveBrokerRequest) Reset() {
 	*x = RemoveBrokerRequest{}
-	mi := &file_arus_v1_cluster_proto_msgTypes[6]
+	mi := &file_arus_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +659,7 @@ func (x *RemoveBrokerRequest) String() string {
 func (*RemoveBrokerRequest) ProtoMessage() {}
 
 func (x *RemoveBrokerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_cluster_proto_msgTypes[6]
+	mi := &file_arus_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +672,7 @@ func (x *RemoveBrokerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveBrokerRequest.ProtoReflect.Descriptor instead.
 func (*RemoveBrokerRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RemoveBrokerRequest) GetNodeId() uint64 {
@@ -612,7 +703,7 @@ type RemoveBrokerResponse struct {
 
 func (x *RemoveBrokerResponse) Reset() {
 	*x = RemoveBrokerResponse{}
-	mi := &file_arus_v1_cluster_proto_msgTypes[7]
+	mi := &file_arus_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +715,7 @@ func (x *RemoveBrokerResponse) String() string {
 func (*RemoveBrokerResponse) ProtoMessage() {}
 
 func (x *RemoveBrokerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_cluster_proto_msgTypes[7]
+	mi := &file_arus_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +728,7 @@ func (x *RemoveBrokerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveBrokerResponse.ProtoReflect.Descriptor instead.
 func (*RemoveBrokerResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RemoveBrokerResponse) GetReplicas() int32 {
@@ -670,7 +761,7 @@ type ReplaceBrokerRequest struct {
 
 func (x *ReplaceBrokerRequest) Reset() {
 	*x = ReplaceBrokerRequest{}
-	mi := &file_arus_v1_cluster_proto_msgTypes[8]
+	mi := &file_arus_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +773,7 @@ func (x *ReplaceBrokerRequest) String() string {
 func (*ReplaceBrokerRequest) ProtoMessage() {}
 
 func (x *ReplaceBrokerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_cluster_proto_msgTypes[8]
+	mi := &file_arus_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +786,7 @@ func (x *ReplaceBrokerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceBrokerRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceBrokerRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ReplaceBrokerRequest) GetNodeId() uint64 {
@@ -733,7 +824,7 @@ type ReplaceBrokerResponse struct {
 
 func (x *ReplaceBrokerResponse) Reset() {
 	*x = ReplaceBrokerResponse{}
-	mi := &file_arus_v1_cluster_proto_msgTypes[9]
+	mi := &file_arus_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +836,7 @@ func (x *ReplaceBrokerResponse) String() string {
 func (*ReplaceBrokerResponse) ProtoMessage() {}
 
 func (x *ReplaceBrokerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_cluster_proto_msgTypes[9]
+	mi := &file_arus_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +849,7 @@ func (x *ReplaceBrokerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceBrokerResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceBrokerResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReplaceBrokerResponse) GetReplicas() int32 {
@@ -788,7 +879,7 @@ type StopBrokerRequest struct {
 
 func (x *StopBrokerRequest) Reset() {
 	*x = StopBrokerRequest{}
-	mi := &file_arus_v1_cluster_proto_msgTypes[10]
+	mi := &file_arus_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +891,7 @@ func (x *StopBrokerRequest) String() string {
 func (*StopBrokerRequest) ProtoMessage() {}
 
 func (x *StopBrokerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_cluster_proto_msgTypes[10]
+	mi := &file_arus_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +904,7 @@ func (x *StopBrokerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopBrokerRequest.ProtoReflect.Descriptor instead.
 func (*StopBrokerRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StopBrokerRequest) GetNodeId() uint64 {
@@ -843,7 +934,7 @@ type StopBrokerResponse struct {
 
 func (x *StopBrokerResponse) Reset() {
 	*x = StopBrokerResponse{}
-	mi := &file_arus_v1_cluster_proto_msgTypes[11]
+	mi := &file_arus_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +946,7 @@ func (x *StopBrokerResponse) String() string {
 func (*StopBrokerResponse) ProtoMessage() {}
 
 func (x *StopBrokerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_cluster_proto_msgTypes[11]
+	mi := &file_arus_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +959,7 @@ func (x *StopBrokerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopBrokerResponse.ProtoReflect.Descriptor instead.
 func (*StopBrokerResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StopBrokerResponse) GetStranded() int32 {
@@ -900,7 +991,7 @@ type RecoverClusterRequest struct {
 
 func (x *RecoverClusterRequest) Reset() {
 	*x = RecoverClusterRequest{}
-	mi := &file_arus_v1_cluster_proto_msgTypes[12]
+	mi := &file_arus_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1003,7 @@ func (x *RecoverClusterRequest) String() string {
 func (*RecoverClusterRequest) ProtoMessage() {}
 
 func (x *RecoverClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_cluster_proto_msgTypes[12]
+	mi := &file_arus_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1016,7 @@ func (x *RecoverClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverClusterRequest.ProtoReflect.Descriptor instead.
 func (*RecoverClusterRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RecoverClusterRequest) GetLost() []uint64 {
@@ -959,7 +1050,7 @@ type RecoverClusterResponse struct {
 
 func (x *RecoverClusterResponse) Reset() {
 	*x = RecoverClusterResponse{}
-	mi := &file_arus_v1_cluster_proto_msgTypes[13]
+	mi := &file_arus_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1062,7 @@ func (x *RecoverClusterResponse) String() string {
 func (*RecoverClusterResponse) ProtoMessage() {}
 
 func (x *RecoverClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_cluster_proto_msgTypes[13]
+	mi := &file_arus_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1075,7 @@ func (x *RecoverClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverClusterResponse.ProtoReflect.Descriptor instead.
 func (*RecoverClusterResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RecoverClusterResponse) GetLost() []uint64 {
@@ -1042,7 +1133,7 @@ const file_arus_v1_cluster_proto_rawDesc = "" +
 	"\btroubled\x18\f \x03(\v2\x1d.arus.v1.TopicPartitionStatusR\btroubled\"^\n" +
 	"\x14TopicPartitionStatus\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x120\n" +
-	"\x06status\x18\x02 \x01(\v2\x18.arus.v1.PartitionStatusR\x06status\"\xad\x02\n" +
+	"\x06status\x18\x02 \x01(\v2\x18.arus.v1.PartitionStatusR\x06status\"\xf8\x02\n" +
 	"\fBrokerStatus\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12!\n" +
@@ -1054,7 +1145,17 @@ const file_arus_v1_cluster_proto_rawDesc = "" +
 	"\x05bytes\x18\b \x01(\x03R\x05bytes\x12\x1b\n" +
 	"\tdisk_full\x18\t \x01(\bR\bdiskFull\x12\x18\n" +
 	"\aversion\x18\n" +
-	" \x01(\tR\aversion\"N\n" +
+	" \x01(\tR\aversion\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\v \x01(\x03R\tfreeBytes\x12*\n" +
+	"\atraffic\x18\f \x01(\v2\x10.arus.v1.TrafficR\atraffic\"\x81\x01\n" +
+	"\aTraffic\x12\x1d\n" +
+	"\n" +
+	"records_in\x18\x01 \x01(\x03R\trecordsIn\x12\x19\n" +
+	"\bbytes_in\x18\x02 \x01(\x03R\abytesIn\x12\x1f\n" +
+	"\vrecords_out\x18\x03 \x01(\x03R\n" +
+	"recordsOut\x12\x1b\n" +
+	"\tbytes_out\x18\x04 \x01(\x03R\bbytesOut\"N\n" +
 	"\x10AddBrokerRequest\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12!\n" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\"\x13\n" +
@@ -1110,35 +1211,37 @@ func file_arus_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_arus_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_arus_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_arus_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_arus_v1_cluster_proto_goTypes = []any{
 	(BrokerState)(0),                // 0: arus.v1.BrokerState
 	(*DescribeClusterRequest)(nil),  // 1: arus.v1.DescribeClusterRequest
 	(*DescribeClusterResponse)(nil), // 2: arus.v1.DescribeClusterResponse
 	(*TopicPartitionStatus)(nil),    // 3: arus.v1.TopicPartitionStatus
 	(*BrokerStatus)(nil),            // 4: arus.v1.BrokerStatus
-	(*AddBrokerRequest)(nil),        // 5: arus.v1.AddBrokerRequest
-	(*AddBrokerResponse)(nil),       // 6: arus.v1.AddBrokerResponse
-	(*RemoveBrokerRequest)(nil),     // 7: arus.v1.RemoveBrokerRequest
-	(*RemoveBrokerResponse)(nil),    // 8: arus.v1.RemoveBrokerResponse
-	(*ReplaceBrokerRequest)(nil),    // 9: arus.v1.ReplaceBrokerRequest
-	(*ReplaceBrokerResponse)(nil),   // 10: arus.v1.ReplaceBrokerResponse
-	(*StopBrokerRequest)(nil),       // 11: arus.v1.StopBrokerRequest
-	(*StopBrokerResponse)(nil),      // 12: arus.v1.StopBrokerResponse
-	(*RecoverClusterRequest)(nil),   // 13: arus.v1.RecoverClusterRequest
-	(*RecoverClusterResponse)(nil),  // 14: arus.v1.RecoverClusterResponse
-	(*PartitionStatus)(nil),         // 15: arus.v1.PartitionStatus
+	(*Traffic)(nil),                 // 5: arus.v1.Traffic
+	(*AddBrokerRequest)(nil),        // 6: arus.v1.AddBrokerRequest
+	(*AddBrokerResponse)(nil),       // 7: arus.v1.AddBrokerResponse
+	(*RemoveBrokerRequest)(nil),     // 8: arus.v1.RemoveBrokerRequest
+	(*RemoveBrokerResponse)(nil),    // 9: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerRequest)(nil),    // 10: arus.v1.ReplaceBrokerRequest
+	(*ReplaceBrokerResponse)(nil),   // 11: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerRequest)(nil),       // 12: arus.v1.StopBrokerRequest
+	(*StopBrokerResponse)(nil),      // 13: arus.v1.StopBrokerResponse
+	(*RecoverClusterRequest)(nil),   // 14: arus.v1.RecoverClusterRequest
+	(*RecoverClusterResponse)(nil),  // 15: arus.v1.RecoverClusterResponse
+	(*PartitionStatus)(nil),         // 16: arus.v1.PartitionStatus
 }
 var file_arus_v1_cluster_proto_depIdxs = []int32{
 	4,  // 0: arus.v1.DescribeClusterResponse.brokers:type_name -> arus.v1.BrokerStatus
 	3,  // 1: arus.v1.DescribeClusterResponse.troubled:type_name -> arus.v1.TopicPartitionStatus
-	15, // 2: arus.v1.TopicPartitionStatus.status:type_name -> arus.v1.PartitionStatus
+	16, // 2: arus.v1.TopicPartitionStatus.status:type_name -> arus.v1.PartitionStatus
 	0,  // 3: arus.v1.BrokerStatus.state:type_name -> arus.v1.BrokerState
-	4,  // [4:4] is the sub-list for method output_type
-	4,  // [4:4] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	5,  // 4: arus.v1.BrokerStatus.traffic:type_name -> arus.v1.Traffic
+	5,  // [5:5] is the sub-list for method output_type
+	5,  // [5:5] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_cluster_proto_init() }
@@ -1153,7 +1256,7 @@ func file_arus_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_cluster_proto_rawDesc), len(file_arus_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

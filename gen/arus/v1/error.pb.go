@@ -47,6 +47,14 @@ const (
 	Reason_REASON_STORAGE_FAILED Reason = 9
 	// The caller may not do that. (permission_denied)
 	Reason_REASON_FORBIDDEN Reason = 10
+	// The call has no credentials, or bad ones. (unauthenticated)
+	Reason_REASON_UNAUTHENTICATED Reason = 11
+	// The caller's token or certificate has expired, or the access rules have changed under its
+	// stream. The call may succeed with a fresh token. (unauthenticated, retryable)
+	Reason_REASON_TOKEN_EXPIRED Reason = 12
+	// The broker is at its limit of connections, streams or request memory. (resource_exhausted,
+	// retryable)
+	Reason_REASON_OVERLOADED Reason = 13
 	// There is no such topic, or it was made again since its id was read. (not_found)
 	Reason_REASON_TOPIC_NOT_FOUND Reason = 20
 	// The name is taken, perhaps in another case. (already_exists)
@@ -113,6 +121,9 @@ var (
 		8:  "REASON_DISK_FULL",
 		9:  "REASON_STORAGE_FAILED",
 		10: "REASON_FORBIDDEN",
+		11: "REASON_UNAUTHENTICATED",
+		12: "REASON_TOKEN_EXPIRED",
+		13: "REASON_OVERLOADED",
 		20: "REASON_TOPIC_NOT_FOUND",
 		21: "REASON_TOPIC_EXISTS",
 		22: "REASON_PARTITION_NOT_FOUND",
@@ -150,6 +161,9 @@ var (
 		"REASON_DISK_FULL":             8,
 		"REASON_STORAGE_FAILED":        9,
 		"REASON_FORBIDDEN":             10,
+		"REASON_UNAUTHENTICATED":       11,
+		"REASON_TOKEN_EXPIRED":         12,
+		"REASON_OVERLOADED":            13,
 		"REASON_TOPIC_NOT_FOUND":       20,
 		"REASON_TOPIC_EXISTS":          21,
 		"REASON_PARTITION_NOT_FOUND":   22,
@@ -277,7 +291,7 @@ const file_arus_v1_error_proto_rawDesc = "" +
 	"\x05Error\x12'\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x0f.arus.v1.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xab\a\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xf8\a\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fREASON_INTERNAL\x10\x01\x12\x16\n" +
@@ -291,6 +305,9 @@ const file_arus_v1_error_proto_rawDesc = "" +
 	"\x15REASON_STORAGE_FAILED\x10\t\x12\x14\n" +
 	"\x10REASON_FORBIDDEN\x10\n" +
 	"\x12\x1a\n" +
+	"\x16REASON_UNAUTHENTICATED\x10\v\x12\x18\n" +
+	"\x14REASON_TOKEN_EXPIRED\x10\f\x12\x15\n" +
+	"\x11REASON_OVERLOADED\x10\r\x12\x1a\n" +
 	"\x16REASON_TOPIC_NOT_FOUND\x10\x14\x12\x17\n" +
 	"\x13REASON_TOPIC_EXISTS\x10\x15\x12\x1e\n" +
 	"\x1aREASON_PARTITION_NOT_FOUND\x10\x16\x12\x1e\n" +

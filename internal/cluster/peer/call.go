@@ -150,8 +150,11 @@ func (n *Network) dial(ctx context.Context, network, address string) (net.Conn, 
 	if n.TLS == nil {
 		return conn, nil
 	}
-	config := n.TLS.Clone()
-	if config.ServerName == "" {
+	config := n.TLS
+	if config.GetConfigForClient != nil {
+		config, _ = config.GetConfigForClient(nil)
+	}
+	if config = config.Clone(); config.ServerName == "" {
 		config.ServerName, _, _ = net.SplitHostPort(address)
 	}
 	secure := tls.Client(conn, config)

@@ -27,7 +27,8 @@ type Options struct {
 	Node uint64
 	// Addresses are the peer addresses that the broker was started with, by node id.
 	Addresses map[uint64]string
-	// TLS is for both ends of a connection; nil means cleartext.
+	// TLS is for both ends of a connection; nil means cleartext. If it has
+	// GetConfigForClient, which must not fail, that gives the present settings for both.
 	TLS    *tls.Config
 	Logger *slog.Logger
 }

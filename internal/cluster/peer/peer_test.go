@@ -114,7 +114,7 @@ func TestOnlyATrustedMemberOfTheClusterIsServed(t *testing.T) {
 	caFile, issue := certify(t)
 	files := func(caFile string, issue func(string, ...x509.ExtKeyUsage) (string, string), host string) *tls.Config {
 		certFile, keyFile := issue(host)
-		return must(FileTLS(certFile, keyFile, caFile))(t)
+		return must(FileTLS(os.ReadFile, certFile, keyFile, caFile))(t)
 	}
 	strangerFile, strangerIssue := certify(t)
 	ours, strangers := files(caFile, issue, "127.0.0.1"), files(strangerFile, strangerIssue, "127.0.0.1")
@@ -147,7 +147,7 @@ func TestOnlyATrustedMemberOfTheClusterIsServed(t *testing.T) {
 	}
 
 	certFile, keyFile := issue("127.0.0.1", x509.ExtKeyUsageServerAuth)
-	if _, err := FileTLS(certFile, keyFile, caFile); !strings.Contains(fmt.Sprint(err), "both ends") {
+	if _, err := FileTLS(os.ReadFile, certFile, keyFile, caFile); !strings.Contains(fmt.Sprint(err), "both ends") {
 		t.Errorf("a certificate for servers alone: %v", err)
 	}
 }

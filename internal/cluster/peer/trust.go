@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"crypto/pbkdf2"
 	"crypto/rand"
@@ -10,8 +11,9 @@ import (
 	"crypto/x509/pkix"
 	"fmt"
 	"math/big"
-	"os"
 	"time"
+
+	"github.com/arusmq/arus/internal/certs"
 )
 
 const minSecretBytes = 16
@@ -51,39 +53,19 @@ func SecretTLS(secret string) (*tls.Config, error) {
 
 // FileTLS returns mutual TLS that admits whoever has a certificate from an
 // authority. A broker's must name the host in its peer address.
-func FileTLS(certFile, keyFile, caFile string) (*tls.Config, error) {
-	own, err := tls.LoadX509KeyPair(certFile, keyFile)
-	if err != nil {
-		return nil, fmt.Errorf("reading the peer certificate %s and its key %s: %w", certFile, keyFile, err)
-	}
-	authorities, err := os.ReadFile(caFile)
-	if err != nil {
-		return nil, fmt.Errorf("reading the peers' authority: %w", err)
-	}
-	trusted := x509.NewCertPool()
-	if !trusted.AppendCertsFromPEM(authorities) {
-		return nil, fmt.Errorf("%s has no certificate in PEM form", caFile)
+func FileTLS(read func(string) ([]byte, error), certFile, keyFile, caFile string) (*tls.Config, error) {
+	own, ownErr := certs.Pair(read, certFile, keyFile)
+	trusted, trustErr := certs.Pool(read, caFile)
+	if err := cmp.Or(ownErr, trustErr); err != nil {
+		return nil, fmt.Errorf("for the peers: %w", err)
 	}
 	// Peers would only hang up on it, so say here what is wrong.
 	for _, use := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
-		if err := verify(own, trusted, use); err != nil {
+		if err := certs.Verify(own, trusted, use); err != nil {
 			return nil, fmt.Errorf("the peer certificate %s must come from the authority in %s, and serve both ends of a connection: %w", certFile, caFile, err)
 		}
 	}
 	return mutualTLS(own, trusted), nil
-}
-
-func verify(own tls.Certificate, trusted *x509.CertPool, use x509.ExtKeyUsage) error {
-	chain := x509.NewCertPool()
-	for _, der := range own.Certificate[1:] {
-		certificate, err := x509.ParseCertificate(der)
-		if err != nil {
-			return err
-		}
-		chain.AddCert(certificate)
-	}
-	_, err := own.Leaf.Verify(x509.VerifyOptions{Roots: trusted, Intermediates: chain, KeyUsages: []x509.ExtKeyUsage{use}})
-	return err
 }
 
 func mutualTLS(own tls.Certificate, trusted *x509.CertPool) *tls.Config {

@@ -22,6 +22,8 @@ const (
 	DoorServiceName = "arus.peer.DoorService"
 	// NodeServiceName is the fully-qualified name of the NodeService service.
 	NodeServiceName = "arus.peer.NodeService"
+	// SessionServiceName is the fully-qualified name of the SessionService service.
+	SessionServiceName = "arus.peer.SessionService"
 	// GroupServiceName is the fully-qualified name of the GroupService service.
 	GroupServiceName = "arus.peer.GroupService"
 )
@@ -66,6 +68,8 @@ const (
 	NodeServiceUsurpProcedure = "/arus.peer.NodeService/Usurp"
 	// NodeServiceStopProcedure is the procedure name of the NodeService's Stop RPC.
 	NodeServiceStopProcedure = "/arus.peer.NodeService/Stop"
+	// SessionServiceControlProcedure is the procedure name of the SessionService's Control RPC.
+	SessionServiceControlProcedure = "/arus.peer.SessionService/Control"
 	// GroupServiceAttendProcedure is the procedure name of the GroupService's Attend RPC.
 	GroupServiceAttendProcedure = "/arus.peer.GroupService/Attend"
 	// GroupServiceFollowTopicsProcedure is the procedure name of the GroupService's FollowTopics RPC.
@@ -873,6 +877,76 @@ func (h nodeServiceHandler) stop(ctx context.Context, _ connect.Spec, stream con
 		return err
 	}
 	res, err := h.svc.Stop(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+var (
+	sessionServiceControlSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("SessionService").Methods().ByName("Control"),
+			Procedure:  SessionServiceControlProcedure,
+		}
+	})
+)
+
+// SessionServiceClient is a client for the arus.peer.SessionService service.
+type SessionServiceClient interface {
+	// Control is the public call of that name, which another broker has taken.
+	Control(context.Context, *peerpb.Commands) (*v1.ControlResponse, error)
+}
+
+// NewSessionServiceClient constructs a client for the arus.peer.SessionService service. Multiple
+// service clients may share a single connect.Client.
+func NewSessionServiceClient(client *connect.Client) SessionServiceClient {
+	return &sessionServiceClient{client: client}
+}
+
+// SessionServiceHandler is an implementation of the arus.peer.SessionService service.
+type SessionServiceHandler interface {
+	// Control is the public call of that name, which another broker has taken.
+	Control(context.Context, *peerpb.Commands) (*v1.ControlResponse, error)
+}
+
+// RegisterSessionServiceHandler registers svc as the arus.peer.SessionService implementation on
+// server.
+func RegisterSessionServiceHandler(server *connect.Server, svc SessionServiceHandler) {
+	adapter := sessionServiceHandler{svc: svc}
+	server.Register(
+		connect.Method{Spec: sessionServiceControlSpec(), Handler: adapter.control},
+	)
+}
+
+// UnimplementedSessionServiceHandler returns CodeUnimplemented from all methods.
+type UnimplementedSessionServiceHandler struct{}
+
+func (UnimplementedSessionServiceHandler) Control(context.Context, *peerpb.Commands) (*v1.ControlResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.SessionService.Control is not implemented")
+}
+
+type sessionServiceClient struct {
+	client *connect.Client
+}
+
+func (c *sessionServiceClient) Control(ctx context.Context, req *peerpb.Commands) (*v1.ControlResponse, error) {
+	var res v1.ControlResponse
+	if err := c.client.CallUnary(ctx, sessionServiceControlSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+type sessionServiceHandler struct{ svc SessionServiceHandler }
+
+func (h sessionServiceHandler) control(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.Commands
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Control(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -83,7 +83,7 @@ func (s *Session) begin(assignments []consumergroup.Assignment) {
 	for _, a := range assignments {
 		if _, known := filters[a.TopicID]; !known {
 			var err error
-			if filters[a.TopicID], err = filter.NewAny(a.Filters); err != nil { // The coordinator may be of a later version.
+			if filters[a.TopicID], err = s.filterFor(a); err != nil {
 				s.end(err)
 				return
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/arusmq/arus/internal/filter"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/server/internal/auth"
 )
 
 const (
@@ -37,7 +38,9 @@ func (h *Hub) Fetch(ctx context.Context, req *arusv1.FetchRequest, spanOK bool) 
 		return nil, nil, err
 	}
 	f := &fetch{req: req, spanOK: spanOK, maxBytes: min(cmp.Or(int(req.GetMaxBytes()), deliveryBytes), batch.MaxBytes)}
-	if f.filter, err = newFilter(req.GetFilters()); err != nil {
+	wanted, err := newFilter(req.GetFilters())
+	allowed, refusal := auth.CallerOf(ctx).Reads(topic.GetName())
+	if f.filter, err = wanted.Within(allowed), cmp.Or(err, refusal); err != nil {
 		return nil, nil, err
 	}
 	if f.from, f.bounds, err = h.node.Seek(ctx, topic, req.GetPartition(), req.GetStart()); err != nil {

@@ -1,12 +1,15 @@
 package deliver
 
 import (
+	"cmp"
 	"time"
 
+	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/filter"
+	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/peerpb"
 )
 
@@ -21,6 +24,24 @@ func newFilter(filters []*arusv1.Filter) (filter.Any, error) {
 		return nil, errs.LimitExceeded.New("a reader has at most %d filters for a topic, not %d", maxFilters, len(filters))
 	}
 	return filter.NewAny(filters)
+}
+
+// filterFor returns what an epoch is to deliver: what was asked for, as far as the caller may see it.
+func (s *Session) filterFor(a consumergroup.Assignment) (filter.Any, error) {
+	wanted, err := filter.NewAny(a.Filters)
+	if s.member != nil {
+		return wanted, cmp.Or(err, s.checkTaken(a.Topic))
+	}
+	allowed, refusal := s.caller.Reads(a.Topic)
+	return wanted.Within(allowed), cmp.Or(err, refusal)
+}
+
+// checkTaken fails unless a member may see a topic that its group gives it. Redriven records are checked one by one.
+func (s *Session) checkTaken(topic string) error {
+	if names.IsRetryTopic(topic) {
+		return nil
+	}
+	return s.caller.ReadsAll(topic)
 }
 
 // sift gives take the records that chooser picks from a run of stored frames, from the offset from

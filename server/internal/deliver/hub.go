@@ -79,7 +79,7 @@ func (h *Hub) add(s *Session) error {
 	default:
 	}
 	if len(h.sessions) >= maxSessions {
-		return errs.LimitExceeded.New("the broker has %d consuming streams, which is the limit", maxSessions)
+		return errs.Overloaded.New("the broker has %d consuming streams, which is the limit; try again, or use another", maxSessions)
 	}
 	h.sessions[s.id] = s
 	return nil
@@ -98,14 +98,18 @@ func NodeOf(sessionID string) uint64 {
 	return node
 }
 
-// Session returns the open session with this id.
-func (h *Hub) Session(id string) (*Session, error) {
+// Session returns the open session with this id, which a principal must have opened.
+func (h *Hub) Session(id, principal string) (*Session, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if s := h.sessions[id]; s != nil {
+	switch s := h.sessions[id]; {
+	case s == nil:
+		return nil, errs.SessionNotFound.New("the session has ended, or never was; subscribe again")
+	case s.caller.Name != principal:
+		return nil, errs.Forbidden.New("the session is another principal's")
+	default:
 		return s, nil
 	}
-	return nil, errs.SessionNotFound.New("the session has ended, or never was; subscribe again")
 }
 
 // Drain refuses new sessions, ends long polls and stops deliveries. Members have

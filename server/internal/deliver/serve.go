@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -78,8 +79,17 @@ func (s *Session) advance(c *cursor, t turn) bool {
 	return true
 }
 
+// hopeless reports whether a failure to read should end the session. If the broker is cut off, the client may do better on another.
+func (s *Session) hopeless(err error) bool {
+	return denied(err) || errors.Is(err, errs.Unavailable) && s.hub.node.CutOff()
+}
+
+func denied(err error) bool {
+	return errors.Is(err, errs.Forbidden) || errors.Is(err, errs.Unauthenticated)
+}
+
 func (s *Session) stall(c *cursor, err error) {
-	if errors.Is(err, errs.Unavailable) && s.hub.node.CutOff() { // The client may do better on another broker.
+	if s.hopeless(err) {
 		s.end(err)
 		return
 	}
@@ -153,7 +163,7 @@ func (s *Session) readTurn(c *cursor, from int64, maxBytes int, b *buffers) (t t
 		return t, err
 	}
 	delivery := &arusv1.Delivery{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition}
-	err = t.addRecords(delivery, frames, s.member != nil && names.IsRetryTopic(c.topic))
+	err = s.addRecords(&t, delivery, frames, s.member != nil && names.IsRetryTopic(c.topic))
 	for _, event := range t.events {
 		d := event.GetDelivery()
 		d.Bytes = int64(len(wire.Batches(d)))
@@ -173,7 +183,7 @@ func (t *turn) add(d *arusv1.Delivery, frames []byte) {
 
 // addRecords adds a delivery. Each record of a retry topic gets one like it, in which it
 // is as it was first produced, under its source's name.
-func (t *turn) addRecords(d *arusv1.Delivery, frames []byte, redriven bool) error {
+func (s *Session) addRecords(t *turn, d *arusv1.Delivery, frames []byte, redriven bool) error {
 	if !redriven {
 		t.add(d, frames)
 		return nil
@@ -183,7 +193,7 @@ func (t *turn) addRecords(d *arusv1.Delivery, frames []byte, redriven bool) erro
 			return err
 		}
 		letter, err := deadletter.Unwrap(item.Decode())
-		if err != nil {
+		if err = cmp.Or(err, s.caller.ReadsAll(letter.Topic)); err != nil {
 			return err
 		}
 		t.add(

@@ -12,6 +12,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/auth"
 )
 
 // HeartbeatInterval is the longest that a stream stays silent.
@@ -33,11 +34,12 @@ var errLeft = errors.New("the client left")
 // the log and sends. Commands and the coordinator's news change the state under
 // the lock and never wait for it, so a client that does not read holds up nobody.
 type Session struct {
-	hub *Hub
-	id  string
-	raw bool
-	ctx context.Context
-	end context.CancelCauseFunc
+	hub    *Hub
+	id     string
+	caller *auth.Caller
+	raw    bool
+	ctx    context.Context
+	end    context.CancelCauseFunc
 
 	// Set while the session opens. It is a reader or a member, and a queue's member is a worker too.
 	reader *reader
@@ -65,6 +67,7 @@ func newSession(ctx context.Context, h *Hub, id string, open *arusv1.Open) *Sess
 	s := &Session{
 		hub:             h,
 		id:              id,
+		caller:          auth.CallerOf(ctx),
 		raw:             open.GetRaw(),
 		wake:            make(chan struct{}, 1),
 		commands:        make(chan struct{}, MaxCommands),
@@ -235,7 +238,10 @@ func (s *Session) endIfDrained() {
 // release frees what an ended session holds.
 func (s *Session) release() {
 	if s.member != nil && s.member.line != nil {
-		if !errors.Is(context.Cause(s.ctx), errs.Unavailable) { // That is the brokers' trouble.
+		switch cause := context.Cause(s.ctx); {
+		case denied(cause): // Nothing need wait for it.
+			s.leave(func(error) {})
+		case !errors.Is(cause, errs.Unavailable) && !errors.Is(cause, errs.TokenExpired): // Those are no doing of a record's.
 			s.vanish()
 		}
 		s.member.line.Disconnect()

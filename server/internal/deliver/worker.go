@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/arusmq/arus/consumergroup"
@@ -112,7 +113,7 @@ func (s *Session) inform(command *peerpb.MemberCommand) {
 }
 
 func (s *Session) stallGrant(g consumergroup.Granted, err error) {
-	if errors.Is(err, errs.Unavailable) && s.hub.node.CutOff() { // The client may do better on another broker.
+	if s.hopeless(err) {
 		s.end(err)
 	}
 	if s.ctx.Err() != nil {
@@ -134,7 +135,7 @@ func (s *Session) stallGrant(g consumergroup.Granted, err error) {
 // pick reads the first count of a grant's records, as many as make one delivery, or else a gap.
 func (s *Session) pick(g consumergroup.Granted, b *buffers) (t turn, count int, err error) {
 	p, err := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
-	if err != nil {
+	if err = cmp.Or(s.checkTaken(g.Topic), err); err != nil {
 		return t, 0, err
 	}
 	b.cutter.Reset(b.plain)
@@ -156,7 +157,7 @@ func (s *Session) pick(g consumergroup.Granted, b *buffers) (t turn, count int, 
 	if count > 0 { // What stopped it will stop the next one at its first record.
 		b.plain, t.records = b.cutter.Frames(), true
 		delivery := &arusv1.Delivery{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Failures: g.Failures}
-		err = t.addRecords(delivery, b.plain, names.IsRetryTopic(g.Topic))
+		err = s.addRecords(&t, delivery, b.plain, names.IsRetryTopic(g.Topic))
 		return t, count, err
 	}
 	if err != nil {

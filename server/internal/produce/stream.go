@@ -12,6 +12,7 @@ import (
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
+	"github.com/arusmq/arus/server/internal/auth"
 )
 
 const (
@@ -82,6 +83,9 @@ type job struct {
 
 func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (j job, err error) {
 	s := st.service
+	if err := auth.CallerOf(ctx).OnTopic(auth.Produce, send.GetTopic()); err != nil {
+		return j, err
+	}
 	j.topic, err = s.Topic(ctx, send.GetTopic(), send.GetTopicId())
 	if count := j.topic.GetConfig().GetPartitions(); err == nil && (send.GetPartitionCount() > count || send.GetPartition() >= count) {
 		if err = s.node.Sync(ctx); err == nil { // The sender may know of partitions that this broker does not yet.

@@ -12,6 +12,9 @@ import (
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/peerpb"
+	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/deliver"
 )
 
@@ -72,6 +75,7 @@ func (b brokerService) Control(ctx context.Context, req *arusv1.ControlRequest) 
 	if err := checkCommands(req.GetCommands()); err != nil {
 		return nil, err
 	}
+	commands := &peerpb.Commands{Request: req, Principal: auth.CallerOf(ctx).Name}
 	node := deliver.NodeOf(req.GetSessionId())
 	if !b.Node.Catalog.Broker(node).Joined() && !b.Node.Network.Live(node) {
 		node = b.Node.ID() // It says that there is no such session.
@@ -79,11 +83,11 @@ func (b brokerService) Control(ctx context.Context, req *arusv1.ControlRequest) 
 	err = b.Node.To(ctx, node, cluster.Relay{
 		Mutates: true,
 		Local: func(context.Context) (err error) {
-			res, err = control(b.Consumers, req)
+			res, err = control(b.Consumers, commands)
 			return err
 		},
 		Remote: func(ctx context.Context, c *connect.Client) (err error) {
-			res, err = arusv1connect.NewBrokerServiceClient(c).Control(ctx, req)
+			res, err = peerpbconnect.NewSessionServiceClient(c).Control(ctx, commands)
 			return err
 		},
 	})
@@ -91,8 +95,9 @@ func (b brokerService) Control(ctx context.Context, req *arusv1.ControlRequest) 
 }
 
 // control gives commands to one of this broker's sessions, and waits for them all.
-func control(hub *deliver.Hub, req *arusv1.ControlRequest) (*arusv1.ControlResponse, error) {
-	session, err := hub.Session(req.GetSessionId())
+func control(hub *deliver.Hub, commands *peerpb.Commands) (*arusv1.ControlResponse, error) {
+	req := commands.GetRequest()
+	session, err := hub.Session(req.GetSessionId(), commands.GetPrincipal())
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"slices"
 
 	"connectrpc.com/connect/v2"
 
@@ -9,7 +10,9 @@ import (
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/server/internal/auth"
 )
 
 // admin is a way to the coordinator: this broker's own, or another's peer port.
@@ -44,11 +47,41 @@ func (a adminService) CreateGroup(ctx context.Context, req *arusv1.CreateGroupRe
 }
 
 func (a adminService) ListGroups(ctx context.Context, req *arusv1.ListGroupsRequest) (*arusv1.ListGroupsResponse, error) {
-	return coordinated(ctx, a, query, admin.ListGroups, req)
+	for caller := auth.CallerOf(ctx); ; {
+		page, err := coordinated(ctx, a, query, admin.ListGroups, req)
+		if err != nil {
+			return nil, err
+		}
+		page.Groups = slices.DeleteFunc(page.Groups, func(g *arusv1.GroupSummary) bool { return caller.OnGroup(auth.Any, g.GetGroup().GetName()) != nil })
+		switch n := len(page.Groups); {
+		case page.NextPageToken == "":
+			return page, nil
+		case n > 0: // The coordinator's token is the name of a group that the caller may have no grant on.
+			page.NextPageToken = page.Groups[n-1].GetGroup().GetName() + "+" // That sorts before any character of a name.
+			return page, nil
+		}
+		req.PageToken = page.NextPageToken
+	}
 }
 
 func (a adminService) DescribeGroup(ctx context.Context, req *arusv1.DescribeGroupRequest) (*arusv1.DescribeGroupResponse, error) {
-	return coordinated(ctx, a, query, admin.DescribeGroup, req)
+	res, err := coordinated(ctx, a, query, admin.DescribeGroup, req)
+	caller := auth.CallerOf(ctx)
+	// Keys are part of records, and errors often quote them. Those of the group's own topic are from any of the others.
+	hidden := map[string]bool{}
+	for _, b := range res.GetSummary().GetGroup().GetBindings() {
+		if caller.ReadsAll(b.GetTopic()) != nil {
+			hidden[b.GetTopic()], hidden[names.RetryTopic(req.GetName())] = true, true
+		}
+	}
+	for _, p := range res.GetPartitions() {
+		if hidden[p.GetTopic()] {
+			if p.LastError = ""; p.Blocker != nil {
+				p.Blocker.Key, p.Blocker.LastError = nil, ""
+			}
+		}
+	}
+	return res, err
 }
 
 func (a adminService) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRequest) (*arusv1.UpdateGroupResponse, error) {
@@ -64,7 +97,13 @@ func (a adminService) SeekGroup(ctx context.Context, req *arusv1.SeekGroupReques
 }
 
 func (a adminService) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest) (*arusv1.ListDeadLettersResponse, error) {
-	return coordinated(ctx, a, query, admin.ListDeadLetters, req)
+	page, err := coordinated(ctx, a, query, admin.ListDeadLetters, req)
+	for _, letter := range page.GetDeadLetters() {
+		if err := auth.CallerOf(ctx).ReadsAll(letter.GetSourceTopic()); err != nil {
+			return nil, err
+		}
+	}
+	return page, err
 }
 
 func (a adminService) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest) (*arusv1.RedriveDeadLettersResponse, error) {

@@ -18,6 +18,7 @@ import (
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
+	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/coordinate"
 	"github.com/arusmq/arus/server/internal/deliver"
 	"github.com/arusmq/arus/server/internal/produce"
@@ -29,7 +30,11 @@ type Parts struct {
 	Groups    *coordinate.Coordinator
 	Producers *produce.Service
 	Consumers *deliver.Hub
-	Logger    *slog.Logger
+	Access    *auth.Authority
+	Limits    *Limits
+	// Metrics and Profiles serve /metrics and /debug/pprof/, and Console serves / and /console/. Each may be nil.
+	Metrics, Profiles, Console http.Handler
+	Logger                     *slog.Logger
 	// Serving ends when the broker begins to shut down.
 	Serving context.Context
 }
@@ -42,22 +47,42 @@ type adminService struct {
 }
 
 // NewHandler returns the handler of every call, health and reflection included.
+// Only health checks and the console's own files are open to all.
 func NewHandler(parts Parts) http.Handler {
-	server := connect.NewServer(parts.translateErrors)
+	server := connect.NewServer(parts.translateErrors, authorize, meter)
 	arusv1connect.RegisterBrokerServiceHandler(server, brokerService{&parts})
 	arusv1connect.RegisterAdminServiceHandler(server, adminService{&parts, parts.Node.Admin()})
 	services := []string{arusv1connect.BrokerServiceName, arusv1connect.AdminServiceName, grpchealth.HealthV1ServiceName}
 	grpcreflect.Register(server, grpcreflect.WithNamer(grpcreflect.NamerFunc(func() []string { return services })))
 
-	mux := http.NewServeMux()
-	connecthttp.Mount(mux, server,
+	calls := http.NewServeMux()
+	connecthttp.Mount(calls, server,
 		connecthttp.WithCodecs(wire.Binary(), wire.JSON()),
 		connecthttp.WithReadMaxBytes(wire.MaxMessageBytes),
 		// Gzip is accepted, but never used for replies: it would cost most of the speed.
 		connecthttp.WithCompressMinBytes(math.MaxInt),
 	)
+	mux := http.NewServeMux()
+	mux.Handle("/", parts.authenticate((*auth.Caller).OnAnything, parts.Limits.admit(withExchange(withSendfile(calls)))))
 	parts.mountHealth(mux, services)
-	return withExchange(withSendfile(mux))
+	parts.mountPages(mux)
+	return mux
+}
+
+func (p *Parts) mountPages(mux *http.ServeMux) {
+	onCluster := func(actions auth.Actions, page http.Handler) http.Handler {
+		return p.authenticate(func(c *auth.Caller) error { return c.OnCluster(actions) }, page)
+	}
+	if p.Metrics != nil {
+		mux.Handle("GET /metrics", onCluster(auth.Any, p.Metrics))
+	}
+	if p.Profiles != nil {
+		mux.Handle("/debug/pprof/", onCluster(auth.Admin, p.Profiles))
+	}
+	if p.Console != nil {
+		mux.Handle("GET /{$}", p.Console)
+		mux.Handle("GET /console/", p.Console)
+	}
 }
 
 // translateErrors gives every failure of a call its place in the catalogue.

@@ -24,7 +24,8 @@ func (p *Parts) readiness() string {
 
 // mountHealth serves gRPC's health checks, for the services and the broker as a whole, and plain ones.
 func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
-	mux.Handle(grpchealth.NewHandler(healthChecker{p, grpchealth.NewStaticChecker(services...)}))
+	path, checks := grpchealth.NewHandler(healthChecker{p, grpchealth.NewStaticChecker(services...)})
+	mux.Handle(path, p.Limits.admit(http.MaxBytesHandler(checks, 1<<10))) // Anyone may ask, and it has no limit of its own.
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "alive\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if why := p.readiness(); why != "" {

@@ -6,11 +6,13 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/version"
+	"github.com/arusmq/arus/server/internal/auth"
 )
 
 func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest) (reply *arusv1.MetadataResponse, err error) {
 	reply = &arusv1.MetadataResponse{
 		NodeId:             b.Node.ID(),
+		Principal:          auth.CallerOf(ctx).Name,
 		Version:            version.String(),
 		Features:           []string{"stream-groups", "queue-groups", "filters", "zstd", "lz4"},
 		MaxBatchBytes:      batch.MaxBytes,

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"connectrpc.com/connect/v2/connecthttp"
 	connectcors "connectrpc.com/cors"
 	"github.com/rs/cors"
 
@@ -50,28 +49,33 @@ func NewGate(origins, hosts []string) (Gate, error) {
 // Guard refuses a request from an origin that is not listed before it has any
 // effect; CORS alone would only hide the reply. A broker that is not on loopback
 // cannot know its names, so it checks them only if some are listed.
-func (g Gate) Guard(next http.Handler, onLoopback bool) http.Handler {
-	checkHost, refusals := onLoopback || len(g.hosts) > 0, connecthttp.NewErrorWriter()
+//
+// The console's own page is let in unlisted. Under a name that is not known to be the broker's,
+// that page could be anyone's, so there it is only if callers have to prove who they are.
+func (g Gate) Guard(next http.Handler, onLoopback, authenticates bool) http.Handler {
+	checkHost := onLoopback || len(g.hosts) > 0
 	next = cors.New(cors.Options{
 		AllowOriginFunc:     g.listed,
 		AllowedMethods:      connectcors.AllowedMethods(),
-		AllowedHeaders:      connectcors.AllowedHeaders(),
+		AllowedHeaders:      append(connectcors.AllowedHeaders(), "Authorization", "Traceparent", "Tracestate"),
 		ExposedHeaders:      connectcors.ExposedHeaders(),
 		AllowPrivateNetwork: true,
 		MaxAge:              preflightSeconds,
 	}).Handler(next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var err error
-		switch origin := r.Header.Get("Origin"); {
-		case checkHost && !g.ours(hostName(r.Host)):
+		origin, ours := r.Header.Get("Origin"), g.ours(hostName(r.Host))
+		ownPage := origin == "https://"+r.Host || origin == "http://"+r.Host && r.TLS == nil
+		switch {
+		case !ours && (checkHost || ownPage && !authenticates && !g.listed(origin)):
 			err = errs.Forbidden.New("this broker does not answer to the name %.253q; use its address, or start it with --allow-host", r.Host)
-		case origin != "" && !g.listed(origin):
+		case origin != "" && !ownPage && !g.listed(origin):
 			err = errs.Forbidden.New("pages from %.253q may not use this broker; start it with --cors-origin to allow them", origin)
 		default:
 			next.ServeHTTP(w, r)
 			return
 		}
-		_ = refusals.Write(w, r, errs.ToConnect(err)) // The client may have gone.
+		refuse(w, r, err)
 	})
 }
 

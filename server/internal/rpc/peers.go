@@ -7,16 +7,18 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/server/internal/coordinate"
 	"github.com/arusmq/arus/server/internal/deliver"
 )
 
 // RegisterForPeers adds the calls that other brokers pass on to this one. None is passed on again.
+// The broker that took a call has checked its caller, and only brokers can reach these.
 func (p Parts) RegisterForPeers(server *connect.Server) {
 	peerpbconnect.RegisterGroupServiceHandler(server, p.Groups.Service())
 	arusv1connect.RegisterAdminServiceHandler(server, groupsHere{Coordinator: p.Groups})
-	arusv1connect.RegisterBrokerServiceHandler(server, sessionsHere{hub: p.Consumers})
+	peerpbconnect.RegisterSessionServiceHandler(server, sessionsHere{p.Consumers})
 }
 
 // groupsHere serves the calls about groups, if this broker coordinates them.
@@ -30,11 +32,8 @@ type noOtherCalls struct {
 }
 
 // sessionsHere serves Control for this broker's sessions.
-type sessionsHere struct {
-	arusv1connect.UnimplementedBrokerServiceHandler
-	hub *deliver.Hub
-}
+type sessionsHere struct{ hub *deliver.Hub }
 
-func (s sessionsHere) Control(_ context.Context, req *arusv1.ControlRequest) (*arusv1.ControlResponse, error) {
-	return control(s.hub, req)
+func (s sessionsHere) Control(_ context.Context, commands *peerpb.Commands) (*arusv1.ControlResponse, error) {
+	return control(s.hub, commands)
 }

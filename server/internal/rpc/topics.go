@@ -8,6 +8,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/server/internal/auth"
 )
 
 const topicsPerPage = 1000
@@ -56,7 +57,8 @@ func (a adminService) ListTopics(ctx context.Context, req *arusv1.ListTopicsRequ
 	if err := a.Node.Freshen(ctx); err != nil {
 		return nil, err
 	}
-	topics := a.Node.Catalog.Topics()
+	caller := auth.CallerOf(ctx)
+	topics := slices.DeleteFunc(slices.Clone(a.Node.Catalog.Topics()), func(t *arusv1.Topic) bool { return caller.OnTopic(auth.Any, t.GetName()) != nil })
 	first, _ := slices.BinarySearchFunc(topics, req.GetPageToken(), func(t *arusv1.Topic, name string) int {
 		return strings.Compare(t.GetName(), name)
 	})

@@ -1,0 +1,87 @@
+// Package certs reads PEM files, with errors that name them.
+package certs
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// PEM reads a file with read, and returns it as encoding/pem needs it: with no byte-order mark.
+func PEM(read func(string) ([]byte, error), path string) ([]byte, error) {
+	data, err := read(path)
+	if err != nil {
+		return nil, err
+	}
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return bytes.TrimSpace(data), err
+}
+
+// Pair reads a certificate and its key.
+func Pair(read func(string) ([]byte, error), certFile, keyFile string) (pair tls.Certificate, err error) {
+	certificate, certErr := PEM(read, certFile)
+	key, keyErr := PEM(read, keyFile)
+	if err = errors.Join(certErr, keyErr); err == nil {
+		pair, err = tls.X509KeyPair(certificate, key)
+	}
+	if err != nil {
+		return pair, fmt.Errorf("reading the certificate %s and its key %s: %w", certFile, keyFile, err)
+	}
+	return pair, nil
+}
+
+// Pool reads the certificates of authorities.
+func Pool(read func(string) ([]byte, error), path string) (*x509.CertPool, error) {
+	data, err := PEM(read, path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the certificate authority: %w", err)
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(data) {
+		return nil, fmt.Errorf("%s has no certificate in PEM form", path)
+	}
+	return pool, nil
+}
+
+// Verify fails unless a certificate comes from one of the authorities, and is good for a use.
+func Verify(own tls.Certificate, authorities *x509.CertPool, use x509.ExtKeyUsage) error {
+	chain := x509.NewCertPool()
+	for _, der := range own.Certificate[1:] {
+		certificate, err := x509.ParseCertificate(der)
+		if err != nil {
+			return err
+		}
+		chain.AddCert(certificate)
+	}
+	_, err := own.Leaf.Verify(x509.VerifyOptions{Roots: authorities, Intermediates: chain, KeyUsages: []x509.ExtKeyUsage{use}})
+	return err
+}
+
+// Overlap reports whether two files of authorities have one in common, or one that the other has signed.
+func Overlap(read func(string) ([]byte, error), pathA, pathB string) bool {
+	for _, a := range certificates(read, pathA) {
+		for _, b := range certificates(read, pathB) {
+			if bytes.Equal(a.RawSubjectPublicKeyInfo, b.RawSubjectPublicKeyInfo) || a.CheckSignatureFrom(b) == nil || b.CheckSignatureFrom(a) == nil {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// certificates returns those that Pool would take.
+func certificates(read func(string) ([]byte, error), path string) (all []*x509.Certificate) {
+	data, _ := PEM(read, path)
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if c, err := x509.ParseCertificate(block.Bytes); err == nil {
+			all = append(all, c)
+		}
+	}
+	return all
+}

@@ -1,0 +1,96 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/arusmq/arus/internal/vfs"
+)
+
+// minRequestBytes leaves room for the largest request.
+const minRequestBytes = 32 << 20
+
+// Config is a broker's settings. Every zero value is a working default.
+type Config struct {
+	// DataDir holds everything that the broker stores. The default is "arus-data".
+	DataDir string
+	// Listen is the address of the API. The default is "127.0.0.1:7450", and port 0 picks a free one.
+	// With neither AuthFile nor TLSClientCAFile, whoever can reach it can use the broker.
+	Listen string
+	// CORSOrigins are the web pages that may use the broker, such as "https://shop.example". All others are refused.
+	CORSOrigins []string
+	// AllowedHosts are the names that the broker may be called by, as through a proxy, besides
+	// localhost and IP addresses. Off loopback and with none listed, any name will do.
+	AllowedHosts []string
+	// AutoCreateTopics makes a topic, with the default settings, when it is first produced to.
+	AutoCreateTopics bool
+	// DrainTimeout is how long Shutdown gives members to commit what they hold. The default is 10 s.
+	DrainTimeout time.Duration
+	// DiskReserveBytes is the free space below which records are refused. Commits,
+	// deletions and dead letters go on down to a quarter of it. The default is 512 MiB.
+	DiskReserveBytes int64
+	// Logger gets the broker's log. The default is slog.Default().
+	Logger *slog.Logger
+
+	// TLSCertFile and TLSKeyFile are PEM files that make the API use TLS. These, the peers' and
+	// AuthFile are read again within a second or two of a change.
+	TLSCertFile, TLSKeyFile string
+	// TLSClientCAFile has the authorities of clients' certificates. With no AuthFile, every
+	// client needs one, and may do anything.
+	TLSClientCAFile string
+	// AuthFile is a YAML file of tokens, issuers of JWTs and grants. Callers may do only what it grants.
+	AuthFile string
+
+	// MaxConnections bounds clients' connections. The default is 10,000.
+	MaxConnections int
+	// MaxStreams bounds their calls and streams that are under way. The default is 40,000.
+	MaxStreams int
+	// MaxRequestBytes bounds the requests that are in memory, and is at least 32 MiB. The default is 512 MiB.
+	MaxRequestBytes int64
+
+	// NodeID is the broker's name in its cluster, from 1 (the default) to 65,535. A data folder keeps its id.
+	NodeID uint64
+	// Peers are brokers' peer addresses by node id, this broker's own among them. With none, it runs
+	// alone. Brokers with empty data folders and the same Peers found a cluster; one that finds a
+	// cluster among them joins it.
+	Peers map[uint64]string
+	// PeerListen is where to listen for peers, if not on the broker's own address in Peers.
+	PeerListen string
+	// Advertise is where clients may reach this broker directly. The default is the address that
+	// it listens on, or none if that is a wildcard.
+	Advertise string
+	// PeerSecret authenticates brokers to each other and encrypts their traffic. It has at least 16
+	// bytes. Off loopback, either it or the three files below are required.
+	PeerSecret string
+	// PeerCertFile, PeerKeyFile and PeerCAFile are PEM files for mutual TLS between brokers.
+	PeerCertFile, PeerKeyFile, PeerCAFile string
+	// InSyncWindow is how long a replica may be behind its leader and still count as in sync. The default is 30 s.
+	InSyncWindow time.Duration
+
+	fs vfs.FS // for tests that cut the power
+}
+
+// complete fills in the defaults, and fails if the settings cannot work.
+func (c *Config) complete() error {
+	c.DataDir = cmp.Or(c.DataDir, "arus-data")
+	c.Listen = cmp.Or(c.Listen, "127.0.0.1:7450")
+	c.DrainTimeout = cmp.Or(c.DrainTimeout, 10*time.Second)
+	c.InSyncWindow = cmp.Or(c.InSyncWindow, 30*time.Second)
+	c.MaxConnections, c.MaxStreams = cmp.Or(c.MaxConnections, 10_000), cmp.Or(c.MaxStreams, 40_000)
+	c.MaxRequestBytes = cmp.Or(c.MaxRequestBytes, 512<<20)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if len(c.Peers) > 0 {
+		c.NodeID = cmp.Or(c.NodeID, 1)
+	}
+	switch {
+	case c.DrainTimeout < 0 || c.DiskReserveBytes < 0 || c.InSyncWindow < 0:
+		return errors.New("the drain timeout, the disk reserve and the in-sync window cannot be negative")
+	case c.MaxConnections < 0 || c.MaxStreams < 0:
+		return errors.New("the limits on connections and streams cannot be negative")
+	case c.MaxRequestBytes < minRequestBytes:
+		return errors.New("the memory for requests must be at least 32 MiB, since one may have 24")
+	}
+	return cmp.Or(c.checkCluster(), c.checkPeersApart())
+}

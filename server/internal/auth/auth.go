@@ -1,0 +1,126 @@
+// Package auth says who a request is from, and what they may do. A principal comes
+// from a static token, a JWT or a client certificate, and has only what a rule grants it.
+package auth
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/reload"
+	"github.com/arusmq/arus/internal/secret"
+)
+
+// An Authority judges requests by a file of rules. With none, it trusts every caller, or every one with a certificate.
+type Authority struct {
+	rules *reload.Value[policy] // nil with no file
+	// providers outlive a reload, so that one cannot lose the keys of a provider that is down.
+	providers        map[string]*provider
+	logger           *slog.Logger
+	needsCertificate bool
+}
+
+// New reads the rules in a file, or none if the path is empty. needsCertificate is for that case.
+func New(path string, needsCertificate bool, logger *slog.Logger) (a *Authority, err error) {
+	a = &Authority{providers: map[string]*provider{}, logger: logger, needsCertificate: needsCertificate}
+	if path == "" {
+		return a, nil
+	}
+	retire := func() {}
+	a.rules, err = reload.New("the access rules", logger, func(read reload.ReadFile) (*policy, error) {
+		p, err := a.load(read, path)
+		if err == nil {
+			retire()
+			p.life, retire = context.WithCancel(context.Background())
+		}
+		return p, err
+	})
+	return a, err
+}
+
+// Enforces reports whether a caller with no credentials is less than trusted.
+func (a *Authority) Enforces() bool { return a.rules != nil || a.needsCertificate }
+
+// Watch follows the rules until ctx ends, so that a change ends streams though no request comes.
+func (a *Authority) Watch(ctx context.Context) {
+	for ticks := time.Tick(reload.Interval / 2); a.rules != nil; a.rules.Get() {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// An identity is what credentials prove.
+type identity struct {
+	kind, name string         // both empty with no credentials
+	claims     map[string]any // of a JWT
+	expires    time.Time
+}
+
+func (id identity) principal() string {
+	if id.kind == "" {
+		return ""
+	}
+	return id.kind + ":" + id.name
+}
+
+// Authenticate returns a request's caller. A token counts before a certificate, and a bad one is never passed over.
+func (a *Authority) Authenticate(r *http.Request) (*Caller, error) {
+	var id identity
+	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
+		id = identityOf(r.TLS.VerifiedChains[0][0])
+	}
+	caller := &Caller{grants: trusted}
+	if a.rules == nil && a.needsCertificate && id.kind == "" {
+		return nil, errs.Unauthenticated.New("this broker takes only clients with a certificate from its authority")
+	}
+	if a.rules != nil {
+		p := a.rules.Get()
+		if header := r.Header.Get("Authorization"); header != "" {
+			var err error
+			if id, err = p.identify(r.Context(), header); err != nil {
+				return nil, err
+			}
+		}
+		caller = &Caller{grants: p.grantsOf(id), rules: p.life}
+	}
+	if !id.expires.IsZero() && !time.Now().Before(id.expires) {
+		return nil, errExpired
+	}
+	caller.Name, caller.expires = id.principal(), id.expires
+	return caller, nil
+}
+
+// identityOf names a certificate by its first URI, such as a SPIFFE id; or else its common name, or its first DNS name.
+func identityOf(c *x509.Certificate) identity {
+	id := identity{kind: certKind, name: c.Subject.CommonName, expires: c.NotAfter}
+	if len(c.URIs) > 0 {
+		id.name = c.URIs[0].String()
+	}
+	if len(c.DNSNames) > 0 {
+		id.name = cmp.Or(id.name, c.DNSNames[0])
+	}
+	return id
+}
+
+var errUnknownToken = errs.Unauthenticated.New("the token is not one that this broker knows, or a JWT from an issuer that it trusts")
+
+func (p *policy) identify(ctx context.Context, header string) (identity, error) {
+	scheme, token, _ := strings.Cut(header, " ")
+	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > secret.MaxBytes {
+		return identity{}, errs.Unauthenticated.New(`the Authorization header must be "Bearer" and a token of at most 16 KiB`)
+	}
+	// The time that a lookup takes can tell only of the hash.
+	if id, known := p.tokens[sha256.Sum256([]byte(token))]; known {
+		return id, nil
+	}
+	return p.verifyJWT(ctx, token)
+}

@@ -1,0 +1,202 @@
+package auth
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/filter"
+)
+
+// Actions is a set of things that a grant allows. Each lets its holder describe what it applies to.
+type Actions uint8
+
+// The actions.
+const (
+	Produce Actions = 1 << iota
+	Consume
+	Admin
+	Monitor // only to describe
+
+	// Any is met by any one of them.
+	Any = Produce | Consume | Admin | Monitor
+)
+
+var actionNames = [...]string{"produce", "consume", "admin", "monitor"}
+
+func (a Actions) String() string {
+	var names []string
+	for i, name := range actionNames {
+		if a&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, " or ")
+}
+
+// A Caller is who a request is from, and what they may do. Where a method takes
+// several actions, one of them is enough.
+type Caller struct {
+	// Name is the principal, such as "token:billing"; empty if the caller gave no credentials.
+	Name string
+
+	grants  []grant
+	expires time.Time       // zero for never
+	rules   context.Context // ends when the rules that it was judged by are replaced; nil for never
+}
+
+// trusted is the grants of a caller who may do anything.
+var trusted = []grant{{actions: Any, topics: scope{"*"}, groups: scope{"*"}, cluster: true}}
+
+// A grant is a rule as it applies to one caller.
+type grant struct {
+	actions        Actions
+	topics, groups scope
+	cluster        bool
+	filter         filter.Any // of the records that may be consumed; nil for all
+}
+
+// A scope is names, and prefixes that end in a star.
+type scope []string
+
+func (s scope) has(name string) bool {
+	return slices.ContainsFunc(s, func(pattern string) bool {
+		prefix, open := strings.CutSuffix(pattern, "*")
+		return name == pattern || open && strings.HasPrefix(name, prefix)
+	})
+}
+
+func (c *Caller) has(actions Actions, covers func(*grant) bool) bool {
+	for i := range c.grants {
+		if g := &c.grants[i]; g.actions&actions != 0 && covers(g) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *Caller) lacks(actions Actions, format string, args ...any) error {
+	what := "a grant"
+	if actions != Any {
+		what = fmt.Sprintf("the %v grant", actions)
+	}
+	if what += " on " + fmt.Sprintf(format, args...); c.Name == "" {
+		return errs.Unauthenticated.New("the call needs %s, and has no token or client certificate", what)
+	}
+	return errs.Forbidden.New("the call needs %s, which %.200q lacks; the broker's access rules give grants", what, c.Name)
+}
+
+// OnTopic fails unless the caller may do that to a topic, or to some of its records.
+func (c *Caller) OnTopic(actions Actions, name string) error {
+	if c.has(actions, func(g *grant) bool { return g.topics.has(name) }) {
+		return nil
+	}
+	return c.lacks(actions, "topic %.249q", name)
+}
+
+// OnGroup fails unless the caller may do that to a group.
+func (c *Caller) OnGroup(actions Actions, name string) error {
+	if c.has(actions, func(g *grant) bool { return g.groups.has(name) }) {
+		return nil
+	}
+	return c.lacks(actions, "group %.242q", name)
+}
+
+// OnCluster fails unless the caller may do that to the brokers.
+func (c *Caller) OnCluster(actions Actions) error {
+	if c.has(actions, func(g *grant) bool { return g.cluster }) {
+		return nil
+	}
+	return c.lacks(actions, "the cluster")
+}
+
+// OnSomeTopic fails unless there could be a topic that the caller may do that to.
+func (c *Caller) OnSomeTopic(actions Actions) error {
+	if c.has(actions, func(g *grant) bool { return len(g.topics) > 0 }) {
+		return nil
+	}
+	return c.lacks(actions, "some topic")
+}
+
+// OnSomeGroup is OnSomeTopic for groups.
+func (c *Caller) OnSomeGroup(actions Actions) error {
+	if c.has(actions, func(g *grant) bool { return len(g.groups) > 0 }) {
+		return nil
+	}
+	return c.lacks(actions, "some group")
+}
+
+// OnAnything fails if the caller has no grant.
+func (c *Caller) OnAnything() error {
+	if len(c.grants) > 0 {
+		return nil
+	}
+	return c.lacks(Any, "something")
+}
+
+// Reads returns which of a topic's records the caller may see; nil for all.
+func (c *Caller) Reads(topic string) (allowed filter.Any, err error) {
+	for _, g := range c.grants {
+		if g.actions&Consume != 0 && g.topics.has(topic) {
+			if g.filter == nil {
+				return nil, nil
+			}
+			allowed = append(allowed, g.filter...)
+		}
+	}
+	if allowed == nil {
+		return filter.Any{}, c.lacks(Consume, "topic %.249q", topic)
+	}
+	return allowed, nil
+}
+
+// ReadsAll fails unless the caller may see every record of a topic. A group needs
+// that, since its members commit for one another.
+func (c *Caller) ReadsAll(topic string) error {
+	allowed, err := c.Reads(topic)
+	if err == nil && allowed != nil {
+		return c.lacks(Consume, "all of topic %.249q, and not only on some keys or routes", topic)
+	}
+	return err
+}
+
+// While returns a context that also ends when the caller's credentials expire or the rules change.
+func (c *Caller) While(ctx context.Context) (_ context.Context, release func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stops := []func() bool{}
+	if !c.expires.IsZero() {
+		stops = append(stops, time.AfterFunc(time.Until(c.expires), func() { cancel(errExpired) }).Stop)
+	}
+	if c.rules != nil {
+		stops = append(stops, context.AfterFunc(c.rules, func() { cancel(errRulesChanged) }))
+	}
+	return ctx, func() {
+		for _, stop := range stops {
+			stop()
+		}
+		cancel(nil)
+	}
+}
+
+var (
+	errExpired      = errs.TokenExpired.New("the token or client certificate has expired; connect again with a fresh one")
+	errRulesChanged = errs.TokenExpired.New("the broker's access rules have changed; connect again")
+)
+
+type callerKey struct{}
+
+// With returns a context that names its caller.
+func With(ctx context.Context, c *Caller) context.Context {
+	return context.WithValue(ctx, callerKey{}, c)
+}
+
+// CallerOf returns the caller that a context names, or else one who may do nothing.
+func CallerOf(ctx context.Context) *Caller {
+	if c, ok := ctx.Value(callerKey{}).(*Caller); ok {
+		return c
+	}
+	return new(Caller)
+}

@@ -1,0 +1,61 @@
+package server
+
+import (
+	"crypto/tls"
+	"errors"
+	"os"
+
+	"github.com/arusmq/arus/internal/certs"
+	"github.com/arusmq/arus/internal/reload"
+)
+
+// clientTLS returns how clients connect; nil for cleartext.
+func (c Config) clientTLS() (*tls.Config, error) {
+	switch {
+	case c.TLSCertFile+c.TLSKeyFile+c.TLSClientCAFile == "":
+		return nil, nil
+	case c.TLSCertFile == "" || c.TLSKeyFile == "":
+		return nil, errors.New("TLS needs both a certificate and its key")
+	}
+	return c.followTLS("the TLS certificates", c.loadClientTLS)
+}
+
+// followTLS returns settings that give each new connection what the files now say.
+func (c Config) followTLS(name string, load func(reload.ReadFile) (*tls.Config, error)) (*tls.Config, error) {
+	current, err := reload.New(name, c.Logger, load)
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return current.Get(), nil }}, err
+}
+
+func (c Config) loadClientTLS(read reload.ReadFile) (*tls.Config, error) {
+	own, err := certs.Pair(read, c.TLSCertFile, c.TLSKeyFile)
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{
+		MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}, Certificates: []tls.Certificate{own},
+		SessionTicketsDisabled: true, // Connections are few and long, and each should meet the present files.
+	}
+	if c.TLSClientCAFile == "" {
+		return config, nil
+	}
+	// A client with none is refused by the call and not the handshake, so that it learns why, and health checks pass.
+	config.ClientAuth = tls.VerifyClientCertIfGiven
+	config.ClientCAs, err = certs.Pool(read, c.TLSClientCAFile)
+	return config, err
+}
+
+// checkPeersApart fails if a client could get around the access rules by posing as a broker.
+func (c Config) checkPeersApart() error {
+	if len(c.Peers) == 0 || c.AuthFile+c.TLSClientCAFile == "" {
+		return nil
+	}
+	if c.PeerSecret == "" && c.PeerCAFile == "" {
+		return errors.New("clients must prove who they are, so brokers must too; " +
+			"give each the same --peer-secret-file, or --peer-cert, --peer-key and --peer-ca")
+	}
+	if c.PeerCAFile != "" && c.TLSClientCAFile != "" && c.AuthFile != "" && certs.Overlap(os.ReadFile, c.PeerCAFile, c.TLSClientCAFile) {
+		return errors.New("one authority signs both brokers and clients, so any client could pose as a broker; " +
+			"give the brokers their own, or a --peer-secret-file")
+	}
+	return nil
+}
