@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/cluster.proto.
  */
 export const file_arus_v1_cluster: GenFile = /*@__PURE__*/
-  fileDesc("ChVhcnVzL3YxL2NsdXN0ZXIucHJvdG8SB2FydXMudjEiGAoWRGVzY3JpYmVDbHVzdGVyUmVxdWVzdCK3AgoXRGVzY3JpYmVDbHVzdGVyUmVzcG9uc2USEgoKY2x1c3Rlcl9pZBgBIAEoCRIPCgdub2RlX2lkGAIgASgEEhIKCmNvbnRyb2xsZXIYAyABKAQSEwoLY29vcmRpbmF0b3IYBCABKAQSJgoHYnJva2VycxgFIAMoCzIVLmFydXMudjEuQnJva2VyU3RhdHVzEhIKCnBhcnRpdGlvbnMYBiABKAUSDwoHb2ZmbGluZRgHIAEoBRIYChB1bmRlcl9yZXBsaWNhdGVkGAggASgFEg4KBm1vdmluZxgJIAEoBRIVCg1ieXRlc190b19jb3B5GAogASgDEg8KB3NldHRsZWQYCyABKAgSLwoIdHJvdWJsZWQYDCADKAsyHS5hcnVzLnYxLlRvcGljUGFydGl0aW9uU3RhdHVzIk8KFFRvcGljUGFydGl0aW9uU3RhdHVzEg0KBXRvcGljGAEgASgJEigKBnN0YXR1cxgCIAEoCzIYLmFydXMudjEuUGFydGl0aW9uU3RhdHVzItIBCgxCcm9rZXJTdGF0dXMSDwoHbm9kZV9pZBgBIAEoBBIPCgdhZGRyZXNzGAIgASgJEhQKDHBlZXJfYWRkcmVzcxgDIAEoCRIjCgVzdGF0ZRgEIAEoDjIULmFydXMudjEuQnJva2VyU3RhdGUSDwoHbGVhdmluZxgFIAEoCBIQCghyZXBsaWNhcxgGIAEoBRIPCgdsZWFkZXJzGAcgASgFEg0KBWJ5dGVzGAggASgDEhEKCWRpc2tfZnVsbBgJIAEoCBIPCgd2ZXJzaW9uGAogASgJIjkKEEFkZEJyb2tlclJlcXVlc3QSDwoHbm9kZV9pZBgBIAEoBBIUCgxwZWVyX2FkZHJlc3MYAiABKAkiEwoRQWRkQnJva2VyUmVzcG9uc2UiNwoTUmVtb3ZlQnJva2VyUmVxdWVzdBIPCgdub2RlX2lkGAEgASgEEg8KB2RyeV9ydW4YAiABKAgiOQoUUmVtb3ZlQnJva2VyUmVzcG9uc2USEAoIcmVwbGljYXMYASABKAUSDwoHZHJvcHBlZBgCIAEoBSJOChRSZXBsYWNlQnJva2VyUmVxdWVzdBIPCgdub2RlX2lkGAEgASgEEhQKDHBlZXJfYWRkcmVzcxgCIAEoCRIPCgdkcnlfcnVuGAMgASgIIjsKFVJlcGxhY2VCcm9rZXJSZXNwb25zZRIQCghyZXBsaWNhcxgBIAEoBRIQCghzdHJhbmRlZBgCIAEoBSI1ChFTdG9wQnJva2VyUmVxdWVzdBIPCgdub2RlX2lkGAEgASgEEg8KB2RyeV9ydW4YAiABKAgiQwoSU3RvcEJyb2tlclJlc3BvbnNlEhAKCHN0cmFuZGVkGAEgASgFEhsKE2NvbnRyb2xsZXJfc3RyYW5kZWQYAiABKAgiNgoVUmVjb3ZlckNsdXN0ZXJSZXF1ZXN0EgwKBGxvc3QYASADKAQSDwoHZHJ5X3J1bhgCIAEoCCJdChZSZWNvdmVyQ2x1c3RlclJlc3BvbnNlEgwKBGxvc3QYASADKAQSEgoKY29udHJvbGxlchgCIAEoCBIQCghyZXN0b3JlZBgDIAEoBRIPCgdlbXB0aWVkGAQgASgFKq0BCgtCcm9rZXJTdGF0ZRIcChhCUk9LRVJfU1RBVEVfVU5TUEVDSUZJRUQQABIYChRCUk9LRVJfU1RBVEVfQVdBSVRFRBABEhwKGEJST0tFUl9TVEFURV9DQVRDSElOR19VUBACEhYKEkJST0tFUl9TVEFURV9SRUFEWRADEhkKFUJST0tFUl9TVEFURV9EUkFJTklORxAEEhUKEUJST0tFUl9TVEFURV9ET1dOEAVCSQoMaW8uYXJ1c21xLnYxQgxDbHVzdGVyUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_topic]);
+  fileDesc("ChVhcnVzL3YxL2NsdXN0ZXIucHJvdG8SB2FydXMudjEiGAoWRGVzY3JpYmVDbHVzdGVyUmVxdWVzdCK3AgoXRGVzY3JpYmVDbHVzdGVyUmVzcG9uc2USEgoKY2x1c3Rlcl9pZBgBIAEoCRIPCgdub2RlX2lkGAIgASgEEhIKCmNvbnRyb2xsZXIYAyABKAQSEwoLY29vcmRpbmF0b3IYBCABKAQSJgoHYnJva2VycxgFIAMoCzIVLmFydXMudjEuQnJva2VyU3RhdHVzEhIKCnBhcnRpdGlvbnMYBiABKAUSDwoHb2ZmbGluZRgHIAEoBRIYChB1bmRlcl9yZXBsaWNhdGVkGAggASgFEg4KBm1vdmluZxgJIAEoBRIVCg1ieXRlc190b19jb3B5GAogASgDEg8KB3NldHRsZWQYCyABKAgSLwoIdHJvdWJsZWQYDCADKAsyHS5hcnVzLnYxLlRvcGljUGFydGl0aW9uU3RhdHVzIk8KFFRvcGljUGFydGl0aW9uU3RhdHVzEg0KBXRvcGljGAEgASgJEigKBnN0YXR1cxgCIAEoCzIYLmFydXMudjEuUGFydGl0aW9uU3RhdHVzIokCCgxCcm9rZXJTdGF0dXMSDwoHbm9kZV9pZBgBIAEoBBIPCgdhZGRyZXNzGAIgASgJEhQKDHBlZXJfYWRkcmVzcxgDIAEoCRIjCgVzdGF0ZRgEIAEoDjIULmFydXMudjEuQnJva2VyU3RhdGUSDwoHbGVhdmluZxgFIAEoCBIQCghyZXBsaWNhcxgGIAEoBRIPCgdsZWFkZXJzGAcgASgFEg0KBWJ5dGVzGAggASgDEhEKCWRpc2tfZnVsbBgJIAEoCBIPCgd2ZXJzaW9uGAogASgJEhIKCmZyZWVfYnl0ZXMYCyABKAMSIQoHdHJhZmZpYxgMIAEoCzIQLmFydXMudjEuVHJhZmZpYyJXCgdUcmFmZmljEhIKCnJlY29yZHNfaW4YASABKAMSEAoIYnl0ZXNfaW4YAiABKAMSEwoLcmVjb3Jkc19vdXQYAyABKAMSEQoJYnl0ZXNfb3V0GAQgASgDIjkKEEFkZEJyb2tlclJlcXVlc3QSDwoHbm9kZV9pZBgBIAEoBBIUCgxwZWVyX2FkZHJlc3MYAiABKAkiEwoRQWRkQnJva2VyUmVzcG9uc2UiNwoTUmVtb3ZlQnJva2VyUmVxdWVzdBIPCgdub2RlX2lkGAEgASgEEg8KB2RyeV9ydW4YAiABKAgiOQoUUmVtb3ZlQnJva2VyUmVzcG9uc2USEAoIcmVwbGljYXMYASABKAUSDwoHZHJvcHBlZBgCIAEoBSJOChRSZXBsYWNlQnJva2VyUmVxdWVzdBIPCgdub2RlX2lkGAEgASgEEhQKDHBlZXJfYWRkcmVzcxgCIAEoCRIPCgdkcnlfcnVuGAMgASgIIjsKFVJlcGxhY2VCcm9rZXJSZXNwb25zZRIQCghyZXBsaWNhcxgBIAEoBRIQCghzdHJhbmRlZBgCIAEoBSI1ChFTdG9wQnJva2VyUmVxdWVzdBIPCgdub2RlX2lkGAEgASgEEg8KB2RyeV9ydW4YAiABKAgiQwoSU3RvcEJyb2tlclJlc3BvbnNlEhAKCHN0cmFuZGVkGAEgASgFEhsKE2NvbnRyb2xsZXJfc3RyYW5kZWQYAiABKAgiNgoVUmVjb3ZlckNsdXN0ZXJSZXF1ZXN0EgwKBGxvc3QYASADKAQSDwoHZHJ5X3J1bhgCIAEoCCJdChZSZWNvdmVyQ2x1c3RlclJlc3BvbnNlEgwKBGxvc3QYASADKAQSEgoKY29udHJvbGxlchgCIAEoCBIQCghyZXN0b3JlZBgDIAEoBRIPCgdlbXB0aWVkGAQgASgFKq0BCgtCcm9rZXJTdGF0ZRIcChhCUk9LRVJfU1RBVEVfVU5TUEVDSUZJRUQQABIYChRCUk9LRVJfU1RBVEVfQVdBSVRFRBABEhwKGEJST0tFUl9TVEFURV9DQVRDSElOR19VUBACEhYKEkJST0tFUl9TVEFURV9SRUFEWRADEhkKFUJST0tFUl9TVEFURV9EUkFJTklORxAEEhUKEUJST0tFUl9TVEFURV9ET1dOEAVCSQoMaW8uYXJ1c21xLnYxQgxDbHVzdGVyUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_topic]);
 
 /**
  * A DescribeClusterRequest asks for the state of the cluster.
@@ -231,6 +231,20 @@ export type BrokerStatus = Message<"arus.v1.BrokerStatus"> & {
    * @generated from field: string version = 10;
    */
   version: string;
+
+  /**
+   * The free space on its disk; 0 while it is down.
+   *
+   * @generated from field: int64 free_bytes = 11;
+   */
+  freeBytes: bigint;
+
+  /**
+   * What it has carried for its own clients since it started; unset while it is down.
+   *
+   * @generated from field: arus.v1.Traffic traffic = 12;
+   */
+  traffic?: Traffic | undefined;
 };
 
 /**
@@ -239,6 +253,48 @@ export type BrokerStatus = Message<"arus.v1.BrokerStatus"> & {
  */
 export const BrokerStatusSchema: GenMessage<BrokerStatus> = /*@__PURE__*/
   messageDesc(file_arus_v1_cluster, 3);
+
+/**
+ * Traffic is running totals. A rate is the difference between two, unless that is negative.
+ *
+ * @generated from message arus.v1.Traffic
+ */
+export type Traffic = Message<"arus.v1.Traffic"> & {
+  /**
+   * Records that were stored for producers.
+   *
+   * @generated from field: int64 records_in = 1;
+   */
+  recordsIn: bigint;
+
+  /**
+   * The size of their batches.
+   *
+   * @generated from field: int64 bytes_in = 2;
+   */
+  bytesIn: bigint;
+
+  /**
+   * Records that were sent to consumers.
+   *
+   * @generated from field: int64 records_out = 3;
+   */
+  recordsOut: bigint;
+
+  /**
+   * The size of their batches.
+   *
+   * @generated from field: int64 bytes_out = 4;
+   */
+  bytesOut: bigint;
+};
+
+/**
+ * Describes the message arus.v1.Traffic.
+ * Use `create(TrafficSchema)` to create a new message.
+ */
+export const TrafficSchema: GenMessage<Traffic> = /*@__PURE__*/
+  messageDesc(file_arus_v1_cluster, 4);
 
 /**
  * An AddBrokerRequest lets a broker with an empty data folder join. It may start before or after.
@@ -266,7 +322,7 @@ export type AddBrokerRequest = Message<"arus.v1.AddBrokerRequest"> & {
  * Use `create(AddBrokerRequestSchema)` to create a new message.
  */
 export const AddBrokerRequestSchema: GenMessage<AddBrokerRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_cluster, 4);
+  messageDesc(file_arus_v1_cluster, 5);
 
 /**
  * An AddBrokerResponse means that replicas move to the broker once it runs.
@@ -281,7 +337,7 @@ export type AddBrokerResponse = Message<"arus.v1.AddBrokerResponse"> & {
  * Use `create(AddBrokerResponseSchema)` to create a new message.
  */
 export const AddBrokerResponseSchema: GenMessage<AddBrokerResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_cluster, 5);
+  messageDesc(file_arus_v1_cluster, 6);
 
 /**
  * A RemoveBrokerRequest takes a broker, up or down, out of the cluster.
@@ -309,7 +365,7 @@ export type RemoveBrokerRequest = Message<"arus.v1.RemoveBrokerRequest"> & {
  * Use `create(RemoveBrokerRequestSchema)` to create a new message.
  */
 export const RemoveBrokerRequestSchema: GenMessage<RemoveBrokerRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_cluster, 6);
+  messageDesc(file_arus_v1_cluster, 7);
 
 /**
  * A RemoveBrokerResponse means that its replicas are moving. Once they have, it leaves the list
@@ -338,7 +394,7 @@ export type RemoveBrokerResponse = Message<"arus.v1.RemoveBrokerResponse"> & {
  * Use `create(RemoveBrokerResponseSchema)` to create a new message.
  */
 export const RemoveBrokerResponseSchema: GenMessage<RemoveBrokerResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_cluster, 7);
+  messageDesc(file_arus_v1_cluster, 8);
 
 /**
  * A ReplaceBrokerRequest gives up a broker's data folder for good, and lets a broker with an
@@ -374,7 +430,7 @@ export type ReplaceBrokerRequest = Message<"arus.v1.ReplaceBrokerRequest"> & {
  * Use `create(ReplaceBrokerRequestSchema)` to create a new message.
  */
 export const ReplaceBrokerRequestSchema: GenMessage<ReplaceBrokerRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_cluster, 8);
+  messageDesc(file_arus_v1_cluster, 9);
 
 /**
  * A ReplaceBrokerResponse means that the replicas are rebuilt once the new broker runs.
@@ -403,7 +459,7 @@ export type ReplaceBrokerResponse = Message<"arus.v1.ReplaceBrokerResponse"> & {
  * Use `create(ReplaceBrokerResponseSchema)` to create a new message.
  */
 export const ReplaceBrokerResponseSchema: GenMessage<ReplaceBrokerResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_cluster, 9);
+  messageDesc(file_arus_v1_cluster, 10);
 
 /**
  * A StopBrokerRequest asks a broker to shut down in good order, as on SIGTERM.
@@ -431,7 +487,7 @@ export type StopBrokerRequest = Message<"arus.v1.StopBrokerRequest"> & {
  * Use `create(StopBrokerRequestSchema)` to create a new message.
  */
 export const StopBrokerRequestSchema: GenMessage<StopBrokerRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_cluster, 10);
+  messageDesc(file_arus_v1_cluster, 11);
 
 /**
  * A StopBrokerResponse means that the broker has begun to drain.
@@ -459,7 +515,7 @@ export type StopBrokerResponse = Message<"arus.v1.StopBrokerResponse"> & {
  * Use `create(StopBrokerResponseSchema)` to create a new message.
  */
 export const StopBrokerResponseSchema: GenMessage<StopBrokerResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_cluster, 11);
+  messageDesc(file_arus_v1_cluster, 12);
 
 /**
  * A RecoverClusterRequest brings back what has lost its majority for good. Each such log goes on
@@ -489,7 +545,7 @@ export type RecoverClusterRequest = Message<"arus.v1.RecoverClusterRequest"> & {
  * Use `create(RecoverClusterRequestSchema)` to create a new message.
  */
 export const RecoverClusterRequestSchema: GenMessage<RecoverClusterRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_cluster, 12);
+  messageDesc(file_arus_v1_cluster, 13);
 
 /**
  * A RecoverClusterResponse reports what was done.
@@ -531,7 +587,7 @@ export type RecoverClusterResponse = Message<"arus.v1.RecoverClusterResponse"> &
  * Use `create(RecoverClusterResponseSchema)` to create a new message.
  */
 export const RecoverClusterResponseSchema: GenMessage<RecoverClusterResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_cluster, 13);
+  messageDesc(file_arus_v1_cluster, 14);
 
 /**
  * A BrokerState is what a broker is doing.
