@@ -143,6 +143,7 @@ func (a *app) printLocal(brokers []*local.Broker) error {
 	}).print(a, each(brokers)); err != nil {
 		return err
 	}
+	a.console.Say("The console is at http://%s/", brokers[0].Address)
 	a.console.Say("The cluster is ready, and Ctrl-C stops it. In another terminal, try:")
 	a.console.Say("  export ARUS_SERVER=%s", strings.Join(mapped(brokers, func(b *local.Broker) string { return b.Address }), ","))
 	a.console.Say("  arus cluster status")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,25 +16,27 @@ import (
 	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/cli/local"
 	"github.com/arusmq/arus/internal/cli/settings"
-	"github.com/arusmq/arus/internal/cluster/peer"
 	"github.com/arusmq/arus/server"
 )
 
 // serveSettings are the flags of serve that a variable or the file can set.
 var serveSettings = []string{
-	"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "insecure", "cors-origin", "allow-host",
+	"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "log-format", "cors-origin", "allow-host",
+	"tls-cert", "tls-key", "tls-client-ca", "auth-file", "insecure", "max-connections", "max-streams", "max-request-memory",
 	"node-id", "peers", "peer-listen", "advertise", "in-sync-window", "peer-secret-file", "peer-cert", "peer-key", "peer-ca",
 }
 
 type serveFlags struct {
-	file                       string
-	dataDir, listen, logLevel  *flagval.Value[string]
-	drainTimeout               *flagval.Value[time.Duration]
-	diskReserve                *flagval.Value[int64]
-	autoCreateTopics, insecure bool
-	stopWithStdin              bool
-	corsOrigins, allowedHosts  flagval.List
-	cluster                    *peerFlags
+	file                      string
+	dataDir, listen           *flagval.Value[string]
+	logLevel, logFormat       *flagval.Value[string]
+	drainTimeout              *flagval.Value[time.Duration]
+	diskReserve               *flagval.Value[int64]
+	autoCreateTopics          bool
+	stopWithStdin             bool
+	corsOrigins, allowedHosts flagval.List
+	access                    *accessFlags
+	cluster                   *peerFlags
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -54,6 +57,7 @@ Each flag has a variable, such as ARUS_DATA_DIR, and a key in the --config file,
 such as data-dir. A flag beats its variable, which beats the file.`,
 		Example: `  arus serve
   arus serve --data-dir /var/lib/arus --listen 127.0.0.1:9000
+  arus serve --listen 0.0.0.0:7450 --tls-cert broker.pem --tls-key broker.key --auth-file access.yaml
   arus serve --node-id 1 --peers 1=10.0.0.1:7451,2=10.0.0.2:7451,3=10.0.0.3:7451 --peer-secret-file secret
   arus serve --config arus.yaml`,
 		Args: arguments(),
@@ -69,9 +73,9 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 				AutoCreateTopics: f.autoCreateTopics,
 				DrainTimeout:     f.drainTimeout.Get(),
 				DiskReserveBytes: f.diskReserve.Get(),
-				Logger:           a.logger(logLevels[f.logLevel.Get()]),
+				Logger:           a.logger(logLevels[f.logLevel.Get()], f.logFormat.Get()),
 			}
-			if err := f.cluster.apply(&config); err != nil {
+			if err := cmp.Or(f.access.apply(&config), f.cluster.apply(&config)); err != nil {
 				return usageError{err}
 			}
 			return a.serve(cmd.Context(), config, f.stopWithStdin)
@@ -86,9 +90,9 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	flags.Var(f.drainTimeout, "drain-timeout", "how long a shutdown waits for consumers to commit")
 	flags.Var(f.diskReserve, "disk-reserve", "refuse records while less disk space than this is free")
 	f.logLevel = choiceFlag(cmd, flags, "log-level", "info", "the least severe messages to log", "debug", "info", "warn", "error")
-	flags.BoolVar(&f.insecure, "insecure", false, "allow a --listen address that other machines can reach, with no authentication")
+	f.logFormat = choiceFlag(cmd, flags, "log-format", "", "the form of the log, if not that of --output", "text", "json")
 	flags.StringVar(&f.file, "config", "", "a YAML `FILE` of these settings, keyed by flag name")
-	f.cluster = declarePeerFlags(cmd)
+	f.access, f.cluster = declareAccessFlags(cmd), declarePeerFlags(cmd)
 	flags.BoolVar(&f.stopWithStdin, local.LifelineFlag, false, "drain when stdin ends")
 	must(flags.MarkHidden(local.LifelineFlag))
 	must(cmd.MarkFlagDirname("data-dir"))
@@ -96,21 +100,15 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	return cmd
 }
 
-// complete fills in what the command line left unset, and checks the whole.
+// complete fills in what the command line left unset.
 func (f *serveFlags) complete(cmd *cobra.Command) error {
 	if err := settings.FromEnv(cmd.Flags(), append(serveSettings, "config")...); err != nil {
 		return err
 	}
-	if f.file != "" {
-		if err := settings.FromFile(cmd.Flags(), f.file, serveSettings...); err != nil {
-			return err
-		}
+	if f.file == "" {
+		return nil
 	}
-	if listen := f.listen.Get(); !f.insecure && !peer.IsLoopback(listen) {
-		return fmt.Errorf("%s is not a loopback address, and Arus has no authentication: "+
-			"anyone who can reach it could read and delete everything; add --insecure to allow that", listen)
-	}
-	return nil
+	return settings.FromFile(cmd.Flags(), f.file, serveSettings...)
 }
 
 func parseReserve(s string) (int64, error) {
@@ -131,9 +129,9 @@ func parseListen(s string) (string, error) {
 
 var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
 
-func (a *app) logger(level slog.Level) *slog.Logger {
+func (a *app) logger(level slog.Level, format string) *slog.Logger {
 	options := &slog.HandlerOptions{Level: level}
-	if a.json() {
+	if cmp.Or(format, a.output.Get()) == "json" {
 		return slog.New(slog.NewJSONHandler(a.console, options))
 	}
 	return slog.New(slog.NewTextHandler(a.console, options))
@@ -154,6 +152,8 @@ func (a *app) serve(ctx context.Context, config server.Config, stopWithStdin boo
 		return err
 	}
 	config.Logger.Info("listening", "address", broker.Addr(), "data_dir", config.DataDir)
+	config.Logger.Info("console", "url", consoleURL(config, broker.Addr()))
+	warnOfCleartextTokens(config)
 	if a.json() {
 		if err := a.printJSON(map[string]string{"address": broker.Addr()}); err != nil {
 			config.Logger.Warn("cannot print the address", "error", err)

@@ -28,21 +28,15 @@ type peerFlags struct {
 
 func declarePeerFlags(cmd *cobra.Command) *peerFlags {
 	flags := cmd.Flags()
-	file := func(name, usage string) *flagval.Value[string] {
-		path := flagval.New("FILE", "", flagval.NotEmpty)
-		flags.Var(path, name, usage)
-		must(cmd.MarkFlagFilename(name))
-		return path
-	}
 	f := &peerFlags{
 		nodeID:       flagval.New("N", "", flagval.NodeID),
 		listen:       flagval.New("ADDR", "", parseListen),
 		advertise:    flagval.New("ADDR", "", flagval.Address),
 		inSyncWindow: flagval.New("DURATION", "30s", flagval.PositiveDuration),
-		secretFile:   file("peer-secret-file", "holds the secret that the brokers share; or set "+secretVariable),
-		cert:         file("peer-cert", "this broker's PEM certificate, for mutual TLS between brokers"),
-		key:          file("peer-key", "the key of --peer-cert"),
-		ca:           file("peer-ca", "the authority that signed every broker's certificate"),
+		secretFile:   fileFlag(flags, "peer-secret-file", "holds the secret that the brokers share; or set "+secretVariable),
+		cert:         fileFlag(flags, "peer-cert", "this broker's PEM certificate, for mutual TLS between brokers"),
+		key:          fileFlag(flags, "peer-key", "the key of --peer-cert"),
+		ca:           fileFlag(flags, "peer-ca", "the authority that signed every broker's certificate"),
 	}
 	flags.Var(f.nodeID, "node-id", "this broker's id in its cluster, from 1 to 65535 (a lone broker's is 1)")
 	flags.Var(&f.peers, "peers", "where brokers reach each other, this one included, as `ID=HOST:PORT,...`")

@@ -6,6 +6,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/arusmq/arus/internal/cli/flagval"
 )
 
 // A usageError is wrong usage that only the command itself could notice.
@@ -20,6 +23,14 @@ func must(err error) {
 	if err != nil {
 		panic(err)
 	}
+}
+
+// fileFlag declares a flag that names a file.
+func fileFlag(flags *pflag.FlagSet, name, usage string) *flagval.Value[string] {
+	path := flagval.New("FILE", "", flagval.NotEmpty)
+	flags.Var(path, name, usage)
+	must(cobra.MarkFlagFilename(flags, name))
+	return path
 }
 
 // arguments accepts one argument for each name. Names in brackets are optional.
