@@ -3,7 +3,6 @@ version: v2
 clean: true
 inputs:
   - directory: proto
-    exclude_paths: [proto/arus/v1/admin.proto]
 plugins:
   - local: clients/web/node_modules/.bin/protoc-gen-es
     out: clients/web/src/gen

@@ -1,5 +1,7 @@
+import { type Admin, adminOf } from "./admin.js";
 import { Connection } from "./connection.js";
 import { Consumer, type ConsumerOptions } from "./consumer.js";
+import { Credentials, type Token } from "./credentials.js";
 import type { Handler } from "./handler.js";
 import { Producer, type ProducerOptions } from "./producer.js";
 import { Reader, type ReaderOptions } from "./reader.js";
@@ -7,14 +9,19 @@ import { Reader, type ReaderOptions } from "./reader.js";
 export interface ClientOptions {
   /** The broker's URL, such as "http://127.0.0.1:7450". */
   url: string | URL;
+  /** A bearer token, or a function that gives one. That is called for every call and stream, so it should cache. */
+  token?: Token;
 }
 
 /** The way to a broker. It holds no connection itself, so it needs no closing. A page needs one. */
 export class Client {
+  /** Manages topics, groups, dead letters and brokers. */
+  readonly admin: Admin;
   readonly #connection: Connection;
 
   constructor(options: ClientOptions) {
-    this.#connection = new Connection(options.url);
+    this.#connection = new Connection(options.url, new Credentials(options.token));
+    this.admin = adminOf(this.#connection);
   }
 
   /** Opens a producer, once the broker has confirmed its topic. */

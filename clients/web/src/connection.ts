@@ -1,10 +1,11 @@
 import { fromBinary, type MessageInitShape } from "@bufbuild/protobuf";
 import { configureTextEncoding, getTextEncoding } from "@bufbuild/protobuf/wire";
 import { BytesValueSchema } from "@bufbuild/protobuf/wkt";
-import { type Client as RpcClient, ConnectError, createClient } from "@connectrpc/connect";
+import { type Client as RpcClient, ConnectError, createClient, type Transport } from "@connectrpc/connect";
 import { createAsyncIterable } from "@connectrpc/connect/protocol";
 import { createConnectTransport } from "@connectrpc/connect-web";
 import { Backoff, Slots, within } from "./async.js";
+import type { Credentials } from "./credentials.js";
 import { abortError, ArusError, asArusError, fromWire, passing, unavailable, withOutcome } from "./errors.js";
 import { BrokerService } from "./gen/arus/v1/broker_pb.js";
 import { type Event, EventSchema, type OpenSchema } from "./gen/arus/v1/consume_pb.js";
@@ -25,42 +26,60 @@ const MAX_PUBLISHES = 2;
 export class Connection {
   readonly url: string;
   readonly publishes = new Slots(MAX_PUBLISHES);
+  /** For use inside {@link call}, which adds the token and explains failures. */
+  readonly transport: Transport;
   readonly #rpc: RpcClient<typeof BrokerService>;
+  readonly #credentials: Credentials;
   #answered = false;
 
-  constructor(url: string | URL) {
+  constructor(url: string | URL, credentials: Credentials) {
     this.url = String(url);
     if (!/^https?:\/\//i.test(this.url) || !URL.canParse(this.url)) {
       throw new ArusError("INVALID_REQUEST", `url is ${JSON.stringify(this.url)}; use one such as "http://127.0.0.1:7450"`);
     }
-    this.#rpc = createClient(BrokerService, createConnectTransport({ baseUrl: this.url, useBinaryFormat: true }));
+    this.transport = createConnectTransport({ baseUrl: this.url, useBinaryFormat: true });
+    this.#rpc = createClient(BrokerService, this.transport);
+    this.#credentials = credentials;
   }
 
-  /** Makes one attempt at a unary call. */
+  /** Makes one attempt at a unary call, not counting those that an expired token wastes. */
   call<T>(
     parent: AbortSignal | undefined,
-    invoke: (rpc: RpcClient<typeof BrokerService>, options: { signal: AbortSignal }) => Promise<T>,
+    invoke: (rpc: RpcClient<typeof BrokerService>, options: { signal: AbortSignal; headers: Record<string, string> }) => Promise<T>,
     timeoutMs = CALL_TIMEOUT_MS,
   ): Promise<T> {
     const late = () => withOutcome(unavailable(`the broker at ${this.url} did not answer in ${timeoutMs} ms`), true);
-    return within(timeoutMs, late, parent, async (signal) => {
-      try {
-        const response = await invoke(this.#rpc, { signal });
-        this.#answered = true;
-        return response;
-      } catch (error) {
-        throw this.#explain(error, signal);
-      }
-    });
+    return within(timeoutMs, late, parent, (signal) =>
+      this.#credentials.use(signal, async (headers) => {
+        try {
+          const response = await invoke(this.#rpc, { signal, headers });
+          this.#answered = true;
+          return response;
+        } catch (error) {
+          throw this.#explain(error, signal);
+        }
+      }),
+    );
   }
 
   /** Streams a session's events. onBytes hears of every chunk, so that a large event on a slow link is not taken for silence. */
   async *subscribe(open: OpenInit, signal: AbortSignal, onBytes: () => void): AsyncGenerator<Event, void> {
+    // Only a refusal before the first event says that the token is no good. Its expiry later is a break like any other.
+    const { events, first } = await this.#credentials.use(signal, async (headers) => {
+      const events = this.#stream(open, headers, signal, onBytes);
+      return { events, first: await events.next() };
+    });
+    if (first.done) return;
+    yield first.value;
+    yield* events;
+  }
+
+  async *#stream(open: OpenInit, headers: HeadersInit, signal: AbortSignal, onBytes: () => void): AsyncGenerator<Event, void> {
     const transport = createConnectTransport({ baseUrl: this.url, useBinaryFormat: true, fetch: watchedFetch(onBytes) });
     // A SubscribeResponse has its event in field 1, so as a BytesValue it leaves the event to decodeEvent.
     const method = { ...BrokerService.method.subscribe, output: BytesValueSchema };
     try {
-      const response = await transport.stream(method, signal, undefined, undefined, createAsyncIterable([{ open }]));
+      const response = await transport.stream(method, signal, undefined, headers, createAsyncIterable([{ open }]));
       for await (const { value } of response.message) {
         this.#answered = true;
         yield decodeEvent(value);

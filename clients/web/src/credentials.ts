@@ -1,0 +1,75 @@
+import { Backoff, onAbort } from "./async.js";
+import { ArusError, invalid } from "./errors.js";
+
+/** A bearer token, or a function that gives one for each call and stream. An empty one means no credentials. */
+export type Token = string | (() => string | Promise<string>);
+
+/** How long a function may go on giving expired tokens, as a cache does whose clock is a little behind the broker's. */
+const REFRESH_PATIENCE_MS = 3000;
+
+/** A client's token. No error quotes it, and it is private so that printing a client does not show it. */
+export class Credentials {
+  readonly #token: Token;
+
+  constructor(token: Token = "") {
+    this.#token = typeof token === "function" ? token : checked(token);
+  }
+
+  /**
+   * Makes a call with the current token, and again while the broker says that it has expired. Such a call did nothing.
+   * Even a fixed token gets a second try, since a change of the broker's rules ends calls in the same way.
+   */
+  async use<T>(signal: AbortSignal, attempt: (headers: Record<string, string>) => Promise<T>): Promise<T> {
+    const patienceMs = typeof this.#token === "function" ? REFRESH_PATIENCE_MS : 0;
+    let deadline: number | undefined;
+    for (const pause = new Backoff(); ; await pause.wait(signal)) {
+      const last = deadline !== undefined && performance.now() >= deadline;
+      const token = await this.#current(signal);
+      try {
+        return await attempt(token ? { authorization: `Bearer ${token}` } : {});
+      } catch (error) {
+        if (!(error instanceof ArusError) || error.reason !== "TOKEN_EXPIRED") throw error;
+        if (last) throw this.#staysExpired(error);
+        deadline ??= performance.now() + patienceMs;
+      }
+    }
+  }
+
+  async #current(signal: AbortSignal): Promise<string> {
+    const source = this.#token;
+    if (typeof source === "string") return source;
+    // The function takes no signal, so it is left behind if it hangs.
+    return new Promise((resolve, reject) => {
+      const unlink = onAbort(signal, reject);
+      ask(source).then(resolve, reject).finally(unlink);
+    });
+  }
+
+  /** It is not retryable, which is what ends every loop that reconnects or sends again. */
+  #staysExpired(cause: ArusError): ArusError {
+    const message =
+      typeof this.#token === "function"
+        ? `the token function has given only expired tokens for ${REFRESH_PATIENCE_MS} ms; have it fetch a fresh one, and check the clocks`
+        : this.#token
+          ? "the token has expired; give the client a fresh one, or a function that fetches one"
+          : cause.message;
+    return new ArusError("TOKEN_EXPIRED", message, { cause });
+  }
+}
+
+async function ask(source: () => string | Promise<string>): Promise<string> {
+  let token: unknown;
+  try {
+    token = await source();
+  } catch (cause) {
+    throw new ArusError("UNAUTHENTICATED", `the token function failed: ${String(cause)}`, { cause });
+  }
+  return checked(token);
+}
+
+/** The browser would refuse a bad header value too, but its error may quote it. */
+function checked(token: unknown): string {
+  if (typeof token !== "string") throw invalid(`the token is of type ${typeof token}; it must be a string`);
+  if (/[^!-~]/.test(token)) throw invalid('the token must be printable ASCII; look for a space, a line break or a leading "Bearer"');
+  return token;
+}
