@@ -50,8 +50,9 @@ type Unassigned struct {
 
 // Enlisted is the first news of a queue's member.
 type Enlisted struct {
-	Term uint64            // the coordinator's
-	Held []*arusv1.Offsets // what it keeps of its Holding
+	Term   uint64            // the coordinator's
+	Held   []*arusv1.Offsets // what it keeps of its Holding
+	Topics []string          // that it takes of those that the group now reads
 }
 
 // Granted puts records in a member's hands. Its session reads them from the log.

@@ -7,6 +7,7 @@ import (
 	"github.com/arusmq/arus/consumergroup/internal/queue"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
 )
 
 const (
@@ -40,6 +41,11 @@ func (s *step) enlist(m *member, c Join) {
 	})
 	kept := map[*queue.Record]bool{}
 	news := Enlisted{Term: uint64(s.lastEpoch >> epochCounterBits)}
+	for _, b := range m.group.Bindings {
+		if m.takes(b.Topic) {
+			news.Topics = append(news.Topics, b.Topic)
+		}
+	}
 	for _, claimed := range c.Holding.GetRecords() {
 		if held := s.reclaim(m, claimed, kept); len(held) > 0 {
 			news.Held = append(news.Held, &arusv1.Offsets{Epoch: claimed.GetEpoch(), Offsets: held})
@@ -63,7 +69,7 @@ func (s *step) enlist(m *member, c Join) {
 // reclaim returns those of the records that a member says it has which are its own, and notes them in kept.
 func (s *step) reclaim(m *member, claimed *arusv1.Offsets, kept map[*queue.Record]bool) (held []int64) {
 	w := m.group.queue.Window(claimed.GetEpoch())
-	if w == nil {
+	if w == nil || !m.takes(w.Topic()) && !names.IsRetryTopic(w.Topic()) {
 		return nil
 	}
 	for _, offset := range claimed.GetOffsets() {

@@ -45,7 +45,8 @@ func (c Config) peerTLS() (*tls.Config, error) {
 		return nil, errors.New("mutual TLS between brokers needs a certificate, its key and the authority")
 	}
 	return c.followTLS("the peer certificates", func(read reload.ReadFile) (*tls.Config, error) {
-		return peer.FileTLS(read, c.PeerCertFile, c.PeerKeyFile, c.PeerCAFile)
+		trust, err := peer.FileTLS(read, c.PeerCertFile, c.PeerKeyFile, c.PeerCAFile)
+		return trust, cmp.Or(err, c.checkPeersApart())
 	})
 }
 

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"os"
@@ -41,7 +42,7 @@ func (c Config) loadClientTLS(read reload.ReadFile) (*tls.Config, error) {
 	// A client with none is refused by the call and not the handshake, so that it learns why, and health checks pass.
 	config.ClientAuth = tls.VerifyClientCertIfGiven
 	config.ClientCAs, err = certs.Pool(read, c.TLSClientCAFile)
-	return config, err
+	return config, cmp.Or(err, c.checkPeersApart())
 }
 
 // checkPeersApart fails if a client could get around the access rules by posing as a broker.

@@ -1415,7 +1415,11 @@ type SurveyResponse struct {
 	// The replicas.
 	Replicas []*ReplicaStatus `protobuf:"bytes,1,rep,name=replicas,proto3" json:"replicas,omitempty"`
 	// The broker's version.
-	Version       string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The free space on its disk.
+	FreeBytes int64 `protobuf:"varint,3,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	// What it has carried for its own clients.
+	Traffic       *v1.Traffic `protobuf:"bytes,4,opt,name=traffic,proto3" json:"traffic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1462,6 +1466,20 @@ func (x *SurveyResponse) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *SurveyResponse) GetFreeBytes() int64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *SurveyResponse) GetTraffic() *v1.Traffic {
+	if x != nil {
+		return x.Traffic
+	}
+	return nil
 }
 
 // ReplicaStatus is one replica's state.
@@ -2632,7 +2650,9 @@ type Enlisted struct {
 	// The coordinator's term.
 	Term uint64 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
 	// What it still holds.
-	Held          []*v1.Offsets `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
+	Held []*v1.Offsets `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
+	// The topics that it may be given records of just now.
+	Topics        []string `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2677,6 +2697,13 @@ func (x *Enlisted) GetTerm() uint64 {
 func (x *Enlisted) GetHeld() []*v1.Offsets {
 	if x != nil {
 		return x.Held
+	}
+	return nil
+}
+
+func (x *Enlisted) GetTopics() []string {
+	if x != nil {
+		return x.Topics
 	}
 	return nil
 }
@@ -2981,10 +3008,13 @@ const file_peer_proto_rawDesc = "" +
 	"\breplicas\x18\x04 \x01(\x05R\breplicas\x12\x16\n" +
 	"\x06harmed\x18\x05 \x01(\x05R\x06harmed\"*\n" +
 	"\rSurveyRequest\x12\x19\n" +
-	"\btopic_id\x18\x01 \x01(\tR\atopicId\"`\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\"\xab\x01\n" +
 	"\x0eSurveyResponse\x124\n" +
 	"\breplicas\x18\x01 \x03(\v2\x18.arus.peer.ReplicaStatusR\breplicas\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\x9c\x02\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\x03 \x01(\x03R\tfreeBytes\x12*\n" +
+	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\"\x9c\x02\n" +
 	"\rReplicaStatus\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12$\n" +
@@ -3077,10 +3107,11 @@ const file_peer_proto_rawDesc = "" +
 	"\afilters\x18\x02 \x03(\v2 .arus.peer.Assigned.FiltersEntryR\afilters\x1aN\n" +
 	"\fFiltersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
-	"\x05value\x18\x02 \x01(\v2\x12.arus.peer.FiltersR\x05value:\x028\x01\"D\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.arus.peer.FiltersR\x05value:\x028\x01\"\\\n" +
 	"\bEnlisted\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12$\n" +
-	"\x04held\x18\x02 \x03(\v2\x10.arus.v1.OffsetsR\x04held\"\xa4\x01\n" +
+	"\x04held\x18\x02 \x03(\v2\x10.arus.v1.OffsetsR\x04held\x12\x16\n" +
+	"\x06topics\x18\x03 \x03(\tR\x06topics\"\xa4\x01\n" +
 	"\aGranted\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x19\n" +
@@ -3189,16 +3220,17 @@ var file_peer_proto_goTypes = []any{
 	(*v1.RemoveBrokerRequest)(nil),  // 45: arus.v1.RemoveBrokerRequest
 	(*v1.ReplaceBrokerRequest)(nil), // 46: arus.v1.ReplaceBrokerRequest
 	(*stored.Broker)(nil),           // 47: arus.stored.Broker
-	(*v1.ControlRequest)(nil),       // 48: arus.v1.ControlRequest
-	(*v1.Filter)(nil),               // 49: arus.v1.Filter
-	(*v1.Offsets)(nil),              // 50: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 51: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 52: arus.v1.Position
-	(*v1.Holding)(nil),              // 53: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 54: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 55: arus.v1.Stalled
-	(*stored.Membership)(nil),       // 56: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 57: arus.v1.ControlResponse
+	(*v1.Traffic)(nil),              // 48: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 49: arus.v1.ControlRequest
+	(*v1.Filter)(nil),               // 50: arus.v1.Filter
+	(*v1.Offsets)(nil),              // 51: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 52: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 53: arus.v1.Position
+	(*v1.Holding)(nil),              // 54: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 55: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 56: arus.v1.Stalled
+	(*stored.Membership)(nil),       // 57: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 58: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
@@ -3225,88 +3257,89 @@ var file_peer_proto_depIdxs = []int32{
 	36, // 21: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
 	43, // 22: arus.peer.Decided.topic:type_name -> arus.v1.Topic
 	21, // 23: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	40, // 24: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	41, // 25: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	48, // 26: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	49, // 27: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	26, // 28: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	27, // 29: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	27, // 30: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	28, // 31: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,  // 32: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	50, // 33: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	50, // 34: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	50, // 35: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	50, // 36: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,  // 37: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,  // 38: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
-	51, // 39: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	52, // 40: arus.peer.Join.start:type_name -> arus.v1.Position
-	37, // 41: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	53, // 42: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	30, // 43: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 44: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	31, // 45: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
-	32, // 46: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	54, // 47: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	55, // 48: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,  // 49: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	40, // 50: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	33, // 51: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	38, // 52: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	50, // 53: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	56, // 54: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	16, // 55: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	24, // 56: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,  // 57: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 58: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 59: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	5,  // 60: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 61: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 62: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	10, // 63: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 64: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 65: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 66: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	47, // 67: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	13, // 68: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	18, // 69: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	19, // 70: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	22, // 71: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 72: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	23, // 73: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	25, // 74: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 75: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 76: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	43, // 77: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,  // 78: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	0,  // 79: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 80: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 81: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 82: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	41, // 83: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	41, // 84: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	11, // 85: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 86: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 87: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	12, // 88: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	42, // 89: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	18, // 90: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 91: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	20, // 92: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 93: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 94: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	57, // 95: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	29, // 96: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 97: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 98: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	24, // 99: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,  // 100: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	79, // [79:101] is the sub-list for method output_type
-	57, // [57:79] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	48, // 24: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	40, // 25: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	41, // 26: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	49, // 27: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	50, // 28: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	26, // 29: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	27, // 30: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	27, // 31: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	28, // 32: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,  // 33: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	51, // 34: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	51, // 35: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	51, // 36: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	51, // 37: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,  // 38: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,  // 39: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
+	52, // 40: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	53, // 41: arus.peer.Join.start:type_name -> arus.v1.Position
+	37, // 42: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	54, // 43: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	30, // 44: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,  // 45: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	31, // 46: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
+	32, // 47: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	55, // 48: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	56, // 49: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,  // 50: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	40, // 51: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	33, // 52: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	38, // 53: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	51, // 54: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	57, // 55: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	16, // 56: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	24, // 57: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,  // 58: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 59: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 60: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	5,  // 61: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 62: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 63: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	10, // 64: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 65: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 66: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 67: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	47, // 68: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	13, // 69: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	18, // 70: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	19, // 71: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	22, // 72: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 73: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	23, // 74: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	25, // 75: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 76: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 77: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	43, // 78: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,  // 79: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	0,  // 80: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 81: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 82: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 83: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	41, // 84: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	41, // 85: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	11, // 86: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 87: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 88: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	12, // 89: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	42, // 90: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	18, // 91: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 92: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	20, // 93: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 94: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 95: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	58, // 96: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	29, // 97: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 98: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 99: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	24, // 100: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,  // 101: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	80, // [80:102] is the sub-list for method output_type
+	58, // [58:80] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }

@@ -87,6 +87,9 @@ func (w *Window) Find(offset int64) *Record {
 // Epoch returns the window's epoch.
 func (w *Window) Epoch() uint64 { return w.epoch }
 
+// Topic returns the name of its topic.
+func (w *Window) Topic() string { return w.topic }
+
 // Cursor returns the offset up to which the window has read.
 func (w *Window) Cursor() int64 { return w.cursor }
 

@@ -92,11 +92,8 @@ func (a *Authority) Authenticate(r *http.Request) (*Caller, error) {
 		}
 		caller = &Caller{grants: p.grantsOf(id), rules: p.life}
 	}
-	if !id.expires.IsZero() && !time.Now().Before(id.expires) {
-		return nil, errExpired
-	}
 	caller.Name, caller.expires = id.principal(), id.expires
-	return caller, nil
+	return caller, caller.Check()
 }
 
 // identityOf names a certificate by its first URI, such as a SPIFFE id; or else its common name, or its first DNS name.

@@ -163,6 +163,17 @@ func (c *Caller) ReadsAll(topic string) error {
 	return err
 }
 
+// Check fails if the caller's credentials have expired, or the rules have changed.
+func (c *Caller) Check() error {
+	switch {
+	case !c.expires.IsZero() && !time.Now().Before(c.expires):
+		return errExpired
+	case c.rules != nil && c.rules.Err() != nil:
+		return errRulesChanged
+	}
+	return nil
+}
+
 // While returns a context that also ends when the caller's credentials expire or the rules change.
 func (c *Caller) While(ctx context.Context) (_ context.Context, release func()) {
 	ctx, cancel := context.WithCancelCause(ctx)

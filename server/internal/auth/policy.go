@@ -2,12 +2,14 @@ package auth
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -71,16 +73,19 @@ func (l loader) file(path string) ([]byte, error) {
 	return l.read(path)
 }
 
-func (l loader) secret(file, variable string, minBytes int) (string, error) {
-	data, source := []byte(os.Getenv(variable)), "the variable "+variable
+// secret quotes neither name in an error, since a likely slip is to put the secret itself there.
+func (l loader) secret(file, variable string, minBytes int) (text string, err error) {
+	data, source := []byte(os.Getenv(variable)), "its variable"
 	if file != "" {
-		var err error
-		if data, err = l.file(file); err != nil {
-			return "", err
-		}
-		source = file
+		data, err = l.file(file)
+		source = "its file"
 	}
-	text, err := secret.Read(bytes.NewReader(data))
+	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
+		return "", fmt.Errorf("its file cannot be read: %w", unreadable.Err)
+	}
+	if err == nil {
+		text, err = secret.Read(bytes.NewReader(data))
+	}
 	switch {
 	case err != nil:
 		return "", fmt.Errorf("%s: %w", source, err)
@@ -106,8 +111,8 @@ func (a *Authority) load(read reload.ReadFile, path string) (*policy, error) {
 	return p, nil
 }
 
-// quoted is how YAML's errors show the start of a value, which could be a secret in the wrong place.
-var quoted = regexp.MustCompile("`[^`]*` ?| (in type|into) [^ ]+")
+// revealing is what YAML's errors show of the file, which could be a secret in the wrong place, and of Go's types.
+var revealing = regexp.MustCompile("`[^`]*` ?|\"[^\"]*\"|'[^']{2,}'| (in type|into) [^ ]+|[^ ]{16,}")
 
 func parse(data []byte) (file rulesFile, err error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
@@ -115,13 +120,26 @@ func parse(data []byte) (file rulesFile, err error) {
 	if err = decoder.Decode(&file); err == nil && !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
 		return file, errors.New("the file has a second YAML document")
 	}
+	var tree yaml.Node
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
-		return file, errors.New(quoted.ReplaceAllString(strings.Join(strings.Fields(err.Error()), " "), ""))
+		cause := strings.Join(strings.Fields(revealing.ReplaceAllString(err.Error(), "")), " ")
+		return file, fmt.Errorf(`%s; a value with a star or braces needs quotes, as in "*" and "{sub}"`, cause)
 	case len(file.Grants) == 0:
 		return file, errors.New("the file has no grants, so nobody could do anything")
 	}
-	return file, nil
+	return file, cmp.Or(yaml.Unmarshal(data, &tree), checkFilled(&tree))
+}
+
+// checkFilled fails if a setting has no value. Taking it as unset would have a grant with a blank key show every record.
+func checkFilled(node *yaml.Node) (err error) {
+	if node.Tag == "!!null" {
+		return fmt.Errorf("line %d: a value is missing; give one, or leave the setting out", node.Line)
+	}
+	for _, child := range node.Content {
+		err = cmp.Or(err, checkFilled(child))
+	}
+	return err
 }
 
 func (a *Authority) build(file rulesFile, l loader) (*policy, error) {
@@ -143,9 +161,6 @@ func (a *Authority) build(file rulesFile, l loader) (*policy, error) {
 		p.issuers[entry.Issuer], kinds = is, append(kinds, is.name)
 	}
 	for i, r := range p.rules {
-		if r == nil {
-			return nil, fmt.Errorf("grant %d is empty", i+1)
-		}
 		if err := r.check(kinds); err != nil {
 			return nil, fmt.Errorf("grant %d: %w", i+1, err)
 		}

@@ -67,7 +67,7 @@ func eventOf(news consumergroup.News) *peerpb.MemberEvent {
 	case consumergroup.Unassigned:
 		event.Kind, event.Error = &peerpb.MemberEvent_Unassigned{Unassigned: uint64(news.Epoch)}, errs.ToProto(news.Cause)
 	case consumergroup.Enlisted:
-		event.Kind = &peerpb.MemberEvent_Enlisted{Enlisted: &peerpb.Enlisted{Term: news.Term, Held: news.Held}}
+		event.Kind = &peerpb.MemberEvent_Enlisted{Enlisted: &peerpb.Enlisted{Term: news.Term, Held: news.Held, Topics: news.Topics}}
 	case consumergroup.Granted:
 		event.Kind = &peerpb.MemberEvent_Granted{Granted: &peerpb.Granted{
 			Epoch: uint64(news.Epoch), Topic: news.Topic, TopicId: news.TopicID, Partition: news.Partition, Offsets: news.Offsets, Failures: news.Failures,
@@ -102,7 +102,7 @@ func newsOf(event *peerpb.MemberEvent) consumergroup.News {
 	case *peerpb.MemberEvent_Unassigned:
 		return consumergroup.Unassigned{Epoch: consumergroup.Epoch(kind.Unassigned), Cause: errs.FromProto(event.GetError())}
 	case *peerpb.MemberEvent_Enlisted:
-		return consumergroup.Enlisted{Term: kind.Enlisted.GetTerm(), Held: kind.Enlisted.GetHeld()}
+		return consumergroup.Enlisted{Term: kind.Enlisted.GetTerm(), Held: kind.Enlisted.GetHeld(), Topics: kind.Enlisted.GetTopics()}
 	case *peerpb.MemberEvent_Granted:
 		g := kind.Granted
 		return consumergroup.Granted{

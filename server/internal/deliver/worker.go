@@ -1,7 +1,6 @@
 package deliver
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/arusmq/arus/consumergroup"
@@ -33,6 +32,10 @@ const maxUnsent = 40_000
 
 // take queues a grant. The lock is held.
 func (s *Session) take(g consumergroup.Granted) {
+	if err := s.checkTaken(g.Topic); err != nil {
+		s.end(err)
+		return
+	}
 	if s.worker.unsent += len(g.Offsets); s.worker.unsent > maxUnsent {
 		s.end(errs.LimitExceeded.New("the client has left %d records unread; it must keep reading its stream", maxUnsent))
 		return
@@ -53,6 +56,11 @@ func (w *worker) recovered(epoch consumergroup.Epoch) {
 // enlist makes the session a queue's member, before it runs. The lock is held.
 func (s *Session) enlist(news consumergroup.Enlisted) {
 	s.worker = &worker{term: news.Term, stalled: map[uint64]bool{}, watches: map[consumergroup.Epoch]func(){}}
+	for _, topic := range news.Topics { // Before it can give a command, since it could settle records unseen.
+		if err := s.checkTaken(topic); err != nil {
+			s.end(err)
+		}
+	}
 	s.member.opened.Mode = arusv1.GroupMode_GROUP_MODE_QUEUE
 	s.tell(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: &arusv1.Assigned{Held: news.Held}}})
 }
@@ -135,7 +143,7 @@ func (s *Session) stallGrant(g consumergroup.Granted, err error) {
 // pick reads the first count of a grant's records, as many as make one delivery, or else a gap.
 func (s *Session) pick(g consumergroup.Granted, b *buffers) (t turn, count int, err error) {
 	p, err := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
-	if err = cmp.Or(s.checkTaken(g.Topic), err); err != nil {
+	if err != nil {
 		return t, 0, err
 	}
 	b.cutter.Reset(b.plain)

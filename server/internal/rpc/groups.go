@@ -10,7 +10,6 @@ import (
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/server/internal/auth"
 )
@@ -67,15 +66,8 @@ func (a adminService) ListGroups(ctx context.Context, req *arusv1.ListGroupsRequ
 func (a adminService) DescribeGroup(ctx context.Context, req *arusv1.DescribeGroupRequest) (*arusv1.DescribeGroupResponse, error) {
 	res, err := coordinated(ctx, a, query, admin.DescribeGroup, req)
 	caller := auth.CallerOf(ctx)
-	// Keys are part of records, and errors often quote them. Those of the group's own topic are from any of the others.
-	hidden := map[string]bool{}
-	for _, b := range res.GetSummary().GetGroup().GetBindings() {
-		if caller.ReadsAll(b.GetTopic()) != nil {
-			hidden[b.GetTopic()], hidden[names.RetryTopic(req.GetName())] = true, true
-		}
-	}
 	for _, p := range res.GetPartitions() {
-		if hidden[p.GetTopic()] {
+		if caller.ReadsAll(p.GetTopic()) != nil { // Keys are part of records, and errors often quote them.
 			if p.LastError = ""; p.Blocker != nil {
 				p.Blocker.Key, p.Blocker.LastError = nil, ""
 			}

@@ -9,6 +9,8 @@ import (
 	"connectrpc.com/grpchealth"
 )
 
+const maxHealthWatches = 1_000
+
 // readiness returns why the broker should get no clients just now, or "".
 func (p *Parts) readiness() string {
 	switch {
@@ -25,7 +27,14 @@ func (p *Parts) readiness() string {
 // mountHealth serves gRPC's health checks, for the services and the broker as a whole, and plain ones.
 func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
 	path, checks := grpchealth.NewHandler(healthChecker{p, grpchealth.NewStaticChecker(services...)})
-	mux.Handle(path, p.Limits.admit(http.MaxBytesHandler(checks, 1<<10))) // Anyone may ask, and it has no limit of its own.
+	// Anyone may ask, so each request is small, and those that last have a limit apart from real calls'.
+	checks = http.MaxBytesHandler(checks, 1<<10)
+	mux.Handle(path, checks)
+	mux.Handle(path+"Watch", (&Limits{Calls: maxHealthWatches, RequestBytes: maxHealthWatches << 10}).admit(
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			allowTime(w, time.Time{})
+			checks.ServeHTTP(w, r)
+		})))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "alive\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if why := p.readiness(); why != "" {

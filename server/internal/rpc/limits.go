@@ -4,11 +4,14 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"slices"
 	"sync/atomic"
 
 	"connectrpc.com/connect/v2"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/wire"
 )
 
 // Limits bound what all clients together can have a broker hold. Past one, a call is refused at once.
@@ -41,8 +44,8 @@ func (l *Limits) admit(next http.Handler) http.Handler {
 			refuse(w, r, errs.Overloaded.New("the broker has %d calls and streams open, which is its limit; try again, or raise --max-streams", l.Calls))
 			return
 		}
-		body := &meteredBody{ReadCloser: r.Body, limits: l}
-		defer body.settle()
+		body := &meteredBody{ReadCloser: r.Body, limits: l, compressed: isCompressed(r.Header)}
+		defer body.settle(0)
 		r = r.WithContext(context.WithValue(r.Context(), bodyKey{}, body))
 		r.Body = body
 		next.ServeHTTP(w, r)
@@ -51,12 +54,22 @@ func (l *Limits) admit(next http.Handler) http.Handler {
 
 type bodyKey struct{}
 
+// gzipRatio is about the most that gzip can shrink anything by.
+const gzipRatio = 1 << 10
+
+func isCompressed(h http.Header) bool {
+	return slices.ContainsFunc([]string{"Content-Encoding", "Connect-Content-Encoding", "Grpc-Encoding"}, func(name string) bool {
+		return h.Get(name) != "" && h.Get(name) != "identity"
+	})
+}
+
 // A meteredBody charges the broker's budget with the message that is being read, until the next is asked for.
 type meteredBody struct {
 	io.ReadCloser
-	limits  *Limits
-	charged atomic.Int64
-	refused atomic.Bool
+	limits     *Limits
+	compressed bool // It is then charged for the worst, until its size is known.
+	charged    atomic.Int64
+	refused    atomic.Bool
 }
 
 func (b *meteredBody) Read(p []byte) (int, error) {
@@ -64,9 +77,12 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 		return 0, b.refusal()
 	}
 	n, err := b.ReadCloser.Read(p)
-	b.charged.Add(int64(n))
+	cost := int64(n)
+	if b.compressed {
+		cost = max(cost, min(cost*gzipRatio, wire.MaxMessageBytes-b.charged.Load()))
+	}
 	// A small message always passes, so that commits and acks go on while batches are refused.
-	if b.limits.requestBytes.Add(int64(n)) > b.limits.RequestBytes && b.charged.Load() > smallMessageBytes {
+	if own, all := b.charged.Add(cost), b.limits.requestBytes.Add(cost); all > b.limits.RequestBytes && own > smallMessageBytes {
 		b.refused.Store(true)
 		return 0, b.refusal()
 	}
@@ -79,7 +95,10 @@ func (b *meteredBody) refusal() error {
 	return errs.Overloaded.New("the broker holds %d MiB of requests, which is its limit; try again, or raise --max-request-memory", b.limits.RequestBytes>>20)
 }
 
-func (b *meteredBody) settle() { b.limits.requestBytes.Add(-b.charged.Swap(0)) }
+// settle sets what the body is charged.
+func (b *meteredBody) settle(size int) {
+	b.limits.requestBytes.Add(int64(size) - b.charged.Swap(int64(size)))
+}
 
 // meter tells a call's body where each message begins.
 func meter(next connect.ServerFunc) connect.ServerFunc {
@@ -96,11 +115,14 @@ type meteredStream struct {
 
 func (s *meteredStream) Receive(request any) error {
 	if s.many {
-		s.body.settle()
+		s.body.settle(0)
 	}
 	err := s.ServerStream.Receive(request)
 	if err != nil && s.body.refused.Load() { // Connect has made it an error of its own.
 		return s.body.refusal()
+	}
+	if message, ok := request.(proto.Message); ok && s.body.compressed {
+		s.body.settle(proto.Size(message))
 	}
 	return err
 }

@@ -62,7 +62,7 @@ func (g Gate) Guard(next http.Handler, onLoopback, authenticates bool) http.Hand
 		AllowPrivateNetwork: true,
 		MaxAge:              preflightSeconds,
 	}).Handler(next)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return hurry(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var err error
 		origin, ours := r.Header.Get("Origin"), g.ours(hostName(r.Host))
 		ownPage := origin == "https://"+r.Host || origin == "http://"+r.Host && r.TLS == nil
@@ -76,7 +76,7 @@ func (g Gate) Guard(next http.Handler, onLoopback, authenticates bool) http.Hand
 			return
 		}
 		refuse(w, r, err)
-	})
+	}))
 }
 
 func (g Gate) listed(origin string) bool { return slices.Contains(g.origins, origin) }
