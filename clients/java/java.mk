@@ -11,7 +11,7 @@ bin/java-program: $(JAVA_SOURCES)
 	$(MVN) --quiet -f clients/java install -DskipTests dependency:build-classpath -Dmdep.outputFile=target/classpath
 	@mkdir -p bin
 	@target=$(CURDIR)/clients/java/client/target && \
-	printf '#!/bin/sh\nname=$$1\nshift\nexec java -cp "%s" "io.arusmq.programs.$$name" "$$@"\n' \
+	printf '#!/bin/sh\nname=$$1\n[ "$$name" = trace-send ] && name=TraceSend\nshift\nexec java -cp "%s" "io.arusmq.programs.$$name" "$$@"\n' \
 		"$$target/classes:$$target/test-classes:$$(cat "$$target/classpath")" >$@
 	@printf '#!/bin/sh\nexec "$(CURDIR)/$@" Driver\n' >bin/driver-java
 	@chmod +x $@ bin/driver-java

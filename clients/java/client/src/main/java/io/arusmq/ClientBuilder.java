@@ -1,9 +1,14 @@
 package io.arusmq;
 
+import static java.util.Objects.requireNonNull;
+
 import io.arusmq.internal.Brokers;
+import io.arusmq.internal.Tracing;
+import io.opentelemetry.api.OpenTelemetry;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The settings that every kind of client has.
@@ -15,6 +20,7 @@ public abstract class ClientBuilder<B extends ClientBuilder<B>> {
   private boolean serversOnly;
   private String clientId = "";
   private Duration requestTimeout = Duration.ofSeconds(30);
+  private @Nullable OpenTelemetry telemetry;
 
   /** Only the library's builders extend this. */
   protected ClientBuilder() {}
@@ -53,11 +59,21 @@ public abstract class ClientBuilder<B extends ClientBuilder<B>> {
     return self();
   }
 
+  /**
+   * Turns tracing on. Sends, handlers, polls and an admin's calls get spans, and records carry
+   * their context in the headers {@code traceparent} and {@code tracestate}.
+   */
+  public final B tracing(OpenTelemetry openTelemetry) {
+    telemetry = requireNonNull(openTelemetry, "the OpenTelemetry");
+    return self();
+  }
+
   /** Returns this builder. */
   protected abstract B self();
 
   /** Returns connections with these settings, which the caller must close. */
   protected final Brokers brokers() {
-    return new Brokers(servers, !serversOnly, clientId, requestTimeout);
+    Tracing tracing = telemetry == null ? null : new Tracing(telemetry, clientId);
+    return new Brokers(servers, !serversOnly, clientId, requestTimeout, tracing);
   }
 }

@@ -42,6 +42,7 @@ public final class Consumer<K, V> implements AutoCloseable {
   private final int maxPollRecords;
   private final boolean autoCommit;
   private final Brokers brokers;
+  private final Spans spans;
   private final ExecutorService completer;
   private final AtomicBoolean woken = new AtomicBoolean();
 
@@ -56,6 +57,7 @@ public final class Consumer<K, V> implements AutoCloseable {
     onGap = builder.onGap;
     maxPollRecords = builder.maxPollRecords;
     autoCommit = builder.autoCommit;
+    spans = new Spans(brokers.tracing(), join.getGroup());
     completer = Threads.pool(brokers.threadName("commit"), 1);
   }
 
@@ -193,7 +195,7 @@ public final class Consumer<K, V> implements AutoCloseable {
     if (autoCommit) {
       s.commits.commitQuietly();
     }
-    return s.poll(timeout, woken);
+    return spans.poll(() -> s.poll(timeout, woken));
   }
 
   /**

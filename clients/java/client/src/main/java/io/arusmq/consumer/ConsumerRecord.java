@@ -2,6 +2,8 @@ package io.arusmq.consumer;
 
 import io.arusmq.Header;
 import io.arusmq.TopicPartition;
+import io.arusmq.internal.TraceHeaders;
+import io.opentelemetry.context.Context;
 import java.time.Instant;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -95,6 +97,14 @@ public final class ConsumerRecord<K, V> {
   /** Returns whether the record comes back from the dead letters. */
   public boolean redriven() {
     return origin.delivery().hasSourceOffset();
+  }
+
+  /**
+   * Returns the trace context that the record's headers carry, or the root context if they have
+   * none. Spans that are started under it join the sender's trace.
+   */
+  public Context traceContext() {
+    return TraceHeaders.extract(headers);
   }
 
   /** Returns where the record is, and nothing of what it holds. */

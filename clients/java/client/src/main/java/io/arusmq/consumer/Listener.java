@@ -139,10 +139,12 @@ public final class Listener implements AutoCloseable {
      */
     public Listener start(Handler<K, V> handler) {
       requireNonNull(handler, "the handler");
-      Handler<byte[], byte[]> raw = record -> handler.handle(deserializers.apply(record));
       Join.Builder join = join().toBuilder().addAllTopics(topics).setMode(mode);
       join.setConcurrency(Math.max(concurrency, 1)).setPrefetch(prefetch);
       Brokers brokers = brokers();
+      Handler<byte[], byte[]> raw =
+          new Spans(brokers.tracing(), join.getGroup())
+              .around(record -> handler.handle(deserializers.apply(record)));
       try {
         var connector = new Connector(brokers, Open.newBuilder().setJoin(join));
         Listener listener =

@@ -28,12 +28,14 @@ public final class Reader<K, V> implements AutoCloseable {
   private final Brokers brokers;
   private final StreamSession session;
   private final Poller<K, V> poller;
+  private final Spans spans;
   private final AtomicBoolean woken = new AtomicBoolean();
 
   private Reader(Brokers brokers, StreamSession session, Poller<K, V> poller) {
     this.brokers = brokers;
     this.session = session;
     this.poller = poller;
+    this.spans = new Spans(brokers.tracing(), "");
   }
 
   /** Returns a builder of readers whose keys and values these deserializers read. */
@@ -138,7 +140,7 @@ public final class Reader<K, V> implements AutoCloseable {
    * @throws ArusException if the reader has ended, as when its topic is deleted or damaged
    */
   public ConsumerRecords<K, V> poll(Duration timeout) {
-    return poller.poll(timeout, woken);
+    return spans.poll(() -> poller.poll(timeout, woken));
   }
 
   /** Makes the poll under way, or else the next, throw {@link WakeupException}. */

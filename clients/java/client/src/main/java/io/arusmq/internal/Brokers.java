@@ -4,14 +4,21 @@ import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import io.arusmq.ArusException;
 import io.arusmq.Reason;
+import io.arusmq.v1.BrokerServiceGrpc;
+import io.arusmq.v1.MetadataRequest;
 import io.arusmq.v1.MetadataResponse;
 import io.grpc.CallOptions;
+import io.grpc.Channel;
+import io.grpc.ClientInterceptor;
+import io.grpc.ClientInterceptors;
 import io.grpc.Deadline;
 import io.grpc.MethodDescriptor;
 import io.grpc.StatusRuntimeException;
 import io.grpc.stub.ClientCalls;
+import io.opentelemetry.api.trace.Span;
 import java.time.Duration;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /** One client's way to the brokers: its settings, its addresses, and unary calls that retry. */
 public final class Brokers implements AutoCloseable {
@@ -22,12 +29,18 @@ public final class Brokers implements AutoCloseable {
   private final int configured;
   private final String clientId;
   private final Duration requestTimeout;
+  private final @Nullable Tracing tracing;
   private volatile boolean reached;
   private volatile boolean closed;
 
   /** Checks the addresses. Nothing connects until it is used. */
   public Brokers(
-      List<String> addresses, boolean useAdvertised, String clientId, Duration requestTimeout) {
+      List<String> addresses,
+      boolean useAdvertised,
+      String clientId,
+      Duration requestTimeout,
+      @Nullable Tracing tracing) {
+    this.tracing = tracing;
     this.clientId = clientId.replaceAll("[^\\w.-]", "_"); // It goes into a header and log lines.
     this.requestTimeout = requestTimeout;
     this.configured = addresses.size();
@@ -45,28 +58,53 @@ public final class Brokers implements AutoCloseable {
     return requestTimeout;
   }
 
+  /** Returns what makes spans, or null if tracing is off. */
+  public @Nullable Tracing tracing() {
+    return tracing;
+  }
+
   /** Returns what chooses among the addresses. */
   public Directory directory() {
     return directory;
   }
 
+  /** Returns once a broker has answered and accepted the client's credentials, or throws. */
+  public void greet() {
+    call(BrokerServiceGrpc.getMetadataMethod(), MetadataRequest.getDefaultInstance(), true);
+  }
+
   /** Makes a call that is safe to repeat, for up to the request timeout. */
   public <Q, R> R query(MethodDescriptor<Q, R> method, Q request) {
-    return call(method, request, true, requestTimeout);
+    return traced(method, request, true);
   }
 
   /** Makes a call that is repeated only while it surely had no effect. */
   public <Q, R> R mutate(MethodDescriptor<Q, R> method, Q request) {
-    return call(method, request, false, requestTimeout);
+    return traced(method, request, false);
+  }
+
+  private <Q, R> R traced(MethodDescriptor<Q, R> method, Q request, boolean repeatable) {
+    if (tracing == null) {
+      return call(method, request, repeatable);
+    }
+    Span span = tracing.call(method.getFullMethodName());
+    try {
+      R reply = call(method, request, repeatable, Tracing.propagating(span));
+      span.end();
+      return reply;
+    } catch (RuntimeException e) {
+      Tracing.end(span, e);
+      throw e;
+    }
   }
 
   /**
    * Makes a call, trying the brokers in turn. Until one has answered this client, each is tried
    * just once, so that a wrong address fails at once.
    */
-  public <Q, R> R call(
-      MethodDescriptor<Q, R> method, Q request, boolean repeatable, Duration timeout) {
-    Deadline deadline = Deadline.after(NANOSECONDS.convert(timeout), NANOSECONDS);
+  private <Q, R> R call(
+      MethodDescriptor<Q, R> method, Q request, boolean repeatable, ClientInterceptor... extras) {
+    Deadline deadline = Deadline.after(NANOSECONDS.convert(requestTimeout), NANOSECONDS);
     CallOptions options = CallOptions.DEFAULT.withDeadline(deadline);
     Backoff backoff = new Backoff();
     for (int tries = 1; ; tries++) {
@@ -75,7 +113,8 @@ public final class Brokers implements AutoCloseable {
       }
       Server server = directory.current();
       try {
-        R reply = ClientCalls.blockingUnaryCall(server.channel(), method, options, request);
+        Channel channel = ClientInterceptors.intercept(server.channel(), extras);
+        R reply = ClientCalls.blockingUnaryCall(channel, method, options, request);
         reached = true;
         if (reply instanceof MetadataResponse metadata) {
           directory.answered(server, metadata);

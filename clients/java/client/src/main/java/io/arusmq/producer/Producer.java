@@ -5,13 +5,16 @@ import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import io.arusmq.ArusException;
 import io.arusmq.ClientBuilder;
+import io.arusmq.Header;
 import io.arusmq.Reason;
 import io.arusmq.Serializer;
 import io.arusmq.internal.Brokers;
 import io.arusmq.internal.KafkaProperties;
-import io.arusmq.v1.BrokerServiceGrpc;
-import io.arusmq.v1.MetadataRequest;
+import io.arusmq.internal.TraceHeaders;
+import io.arusmq.internal.Tracing;
+import io.opentelemetry.api.trace.Span;
 import java.time.Duration;
+import java.util.List;
 import java.util.Map;
 import java.util.Properties;
 import java.util.concurrent.CompletableFuture;
@@ -39,11 +42,14 @@ public final class Producer<K, V> implements AutoCloseable {
   private final Serializer<K> keys;
   private final Serializer<V> values;
   private final Pipeline pipeline;
+  private final @Nullable Tracing tracing;
 
-  private Producer(Serializer<K> keys, Serializer<V> values, Pipeline pipeline) {
+  private Producer(
+      Serializer<K> keys, Serializer<V> values, Pipeline pipeline, @Nullable Tracing tracing) {
     this.keys = keys;
     this.values = values;
     this.pipeline = pipeline;
+    this.tracing = tracing;
   }
 
   /** Returns a builder of producers that serialize keys and values so. */
@@ -93,13 +99,33 @@ public final class Producer<K, V> implements AutoCloseable {
    * it may fill the buffer twice over, and then fails at once.
    */
   public CompletableFuture<Receipt> send(ProducerRecord<K, V> record) {
+    return tracing == null ? submit(record, record.headers()) : traced(tracing, record);
+  }
+
+  /** The span lasts until the record is durable or has failed. */
+  private CompletableFuture<Receipt> traced(Tracing spans, ProducerRecord<K, V> record) {
+    Span span = Tracing.link(spans.send(record.topic()), record.headers()).startSpan();
+    var future = submit(record, TraceHeaders.inject(span, record.headers()));
+    var unused =
+        future.whenComplete(
+            (receipt, failure) -> {
+              if (receipt != null) {
+                span.setAttribute(Tracing.PARTITION, Integer.toString(receipt.partition()));
+                span.setAttribute(Tracing.OFFSET, receipt.offset());
+              }
+              Tracing.end(span, failure);
+            });
+    return future;
+  }
+
+  private CompletableFuture<Receipt> submit(ProducerRecord<K, V> record, List<Header> headers) {
     try {
       String topic = record.topic();
       RawRecord raw =
           new RawRecord(
               serialize(keys, topic, record.key(), "key"),
               serialize(values, topic, record.value(), "value"),
-              record.headers(),
+              headers,
               record.producerTime(),
               record.route());
       return pipeline.send(topic, record.partition(), raw);
@@ -253,14 +279,14 @@ public final class Producer<K, V> implements AutoCloseable {
     public Producer<K, V> build() {
       Brokers brokers = brokers();
       try {
-        brokers.query(BrokerServiceGrpc.getMetadataMethod(), MetadataRequest.getDefaultInstance());
+        brokers.greet();
       } catch (RuntimeException e) {
         brokers.close();
         throw e;
       }
       var options = new SendOptions(compression, mandatory);
-      return new Producer<>(
-          keys, values, new Pipeline(brokers, options, bufferBytes, maxBlock, deliveryTimeout));
+      var pipeline = new Pipeline(brokers, options, bufferBytes, maxBlock, deliveryTimeout);
+      return new Producer<>(keys, values, pipeline, brokers.tracing());
     }
   }
 }
