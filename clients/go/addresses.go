@@ -40,7 +40,7 @@ func identityOf(res *arusv1.MetadataResponse) identity {
 }
 
 func newServer(c *Client, addr string, expected *identity) *server {
-	rpc := newRPCClient(roundTripper{c.transport}, addr)
+	rpc := c.newRPCClient(caller{c.transport, &c.credentials}, addr)
 	return &server{
 		BrokerServiceClient: arusv1connect.NewBrokerServiceClient(rpc),
 		AdminServiceClient:  arusv1connect.NewAdminServiceClient(rpc),
@@ -62,6 +62,9 @@ func (s *server) verify(ctx context.Context, via arusv1connect.BrokerServiceClie
 	res, err := via.Metadata(ctx, &arusv1.MetadataRequest{})
 	if err != nil {
 		failure, _ := s.explain(err)
+		if failure.Reason == ErrTokenExpired || failure.unsent { // No stranger is to blame.
+			return failure
+		}
 		return ErrUnavailable.errorf("%s", failure.Message) // Whatever a stranger says, the next address is worth a try.
 	}
 	if identityOf(res) != *s.expected {

@@ -3,17 +3,16 @@ package arus
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
-	"net"
 	"net/http"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/protobuf/proto"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -28,23 +27,35 @@ const patience = 10 * time.Second
 
 // Config sets up a Client. The zero value is ready for a broker on this machine.
 type Config struct {
-	// Servers are brokers' addresses as host:port, tried in turn. Any broker serves any
-	// call, so one is enough. The default is DefaultServer.
+	// Servers are brokers' addresses as host:port or https://host[:port], tried in turn. Any
+	// broker serves any call, so one is enough. The default is DefaultServer.
 	Servers []string
 	// ServersOnly keeps the client to Servers. Otherwise it also uses the addresses that the
 	// brokers advertise, where it can reach them: producers send straight to each partition's
 	// leader, and every call has other brokers to turn to.
 	ServersOnly bool
+	// TLS gives other authorities than the system's, a client certificate and so on. With it, or
+	// with any https address, every connection uses TLS, to advertised addresses too.
+	TLS *tls.Config
+	// Token says who the client is: [StaticToken], [TokenFile] or a function of your own.
+	// When a token expires, the client asks for another and goes on where it was.
+	Token TokenSource
+	// TracerProvider turns on a span for each record that is sent or handled, joined by W3C
+	// trace context in the record's headers.
+	TracerProvider trace.TracerProvider
 	// Logger hears of reconnections, gaps and failed records. The default is slog.Default().
 	Logger *slog.Logger
 }
 
 // A Client is a way to the brokers. It is safe for concurrent use.
 type Client struct {
-	log       *slog.Logger
-	transport *http.Transport
-	addresses addressBook
-	reached   atomic.Bool // some broker has answered
+	log         *slog.Logger
+	tracer      trace.Tracer // nil if tracing is off
+	tls         *tls.Config  // nil for cleartext
+	credentials credentials
+	transport   *http.Transport
+	addresses   addressBook
+	reached     atomic.Bool // some broker has answered
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelCauseFunc
@@ -52,19 +63,19 @@ type Client struct {
 
 // NewClient checks cfg and returns a client. It connects when it is first used.
 func NewClient(cfg Config) (*Client, error) {
-	if len(cfg.Servers) == 0 {
-		cfg.Servers = []string{DefaultServer}
+	addrs, secure, err := cfg.parseServers()
+	if err != nil {
+		return nil, err
 	}
-	for _, addr := range cfg.Servers {
-		if !validAddress(addr) {
-			return nil, ErrInvalidRequest.errorf("%q is not a broker's address; give host:port, such as %s", addr, DefaultServer)
-		}
+	c := &Client{log: cmp.Or(cfg.Logger, slog.Default()), tracer: newTracer(cfg.TracerProvider)}
+	c.credentials.source = cfg.Token
+	if secure {
+		c.tls = c.tlsSettings(cfg)
 	}
-	c := &Client{log: cmp.Or(cfg.Logger, slog.Default())}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	c.transport = newTransport(c.ctx)
+	c.transport = c.newTransport()
 	var servers []*server
-	for _, addr := range cfg.Servers {
+	for _, addr := range addrs {
 		if !slices.ContainsFunc(servers, func(s *server) bool { return s.addr == addr }) {
 			servers = append(servers, newServer(c, addr, nil))
 		}
@@ -72,18 +83,6 @@ func NewClient(cfg Config) (*Client, error) {
 	c.addresses.ignoreAdverts, c.addresses.adverts = cfg.ServersOnly, map[uint64]*advert{}
 	c.addresses.setTurns(servers)
 	return c, nil
-}
-
-func validAddress(addr string) bool {
-	_, port, err := net.SplitHostPort(addr)
-	if err != nil {
-		return false
-	}
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-		return false
-	}
-	u, err := url.Parse(baseURL(addr))
-	return err == nil && u.Host == addr
 }
 
 // Close drops the client's connections, and stops its producers, consumers and
@@ -98,30 +97,56 @@ func (c *Client) Close() error {
 func (c *Client) try(ctx context.Context, wait time.Duration, attempt func(*server) *Error) error {
 	var pause backoff
 	for start := time.Now(); ; {
-		var failures []error
-		var messages []string
+		var failures []*Error
 		for _, s := range c.addresses.inTurn() {
 			if err := cmp.Or(ctx.Err(), context.Cause(c.ctx)); err != nil {
 				return err
 			}
-			err := attempt(s)
-			switch {
-			case err == nil:
+			err := s.attempt(ctx, attempt)
+			if err == nil {
 				c.reached.Store(true)
 				return nil
-			case err.OutcomeUnknown || err.Reason != ErrUnavailable && err.Reason != errDraining:
+			}
+			if err.wantsCredentials() && err.Retryable { // Another broker would say the same.
+				failures = []*Error{err}
+				break
+			}
+			if err.OutcomeUnknown || err.Reason != ErrUnavailable && err.Reason != errDraining && err.Reason != ErrOverloaded {
 				return err
 			}
 			s.avoid()
-			if failures = append(failures, err); !slices.Contains(messages, err.Message) {
-				messages = append(messages, err.Message)
-			}
+			failures = append(failures, err)
 		}
 		if !c.reached.Load() || time.Since(start) >= wait || !pause.wait(ctx) {
-			cause := errors.Join(append(failures, ctx.Err())...)
-			return cmp.Or[error](context.Cause(c.ctx), ErrUnavailable.errorf("%s", strings.Join(messages, "; ")).causedBy(cause))
+			return cmp.Or[error](context.Cause(c.ctx), sumUp(failures, ctx.Err()))
 		}
 	}
+}
+
+// attempt runs one attempt, and looks into a quick hang-up if no broker has ever answered.
+func (s *server) attempt(ctx context.Context, run func(*server) *Error) *Error {
+	began := time.Now()
+	err := run(s)
+	if err != nil && err.Reason == ErrUnavailable && !err.unsent && !s.client.reached.Load() && time.Since(began) < dialTimeout {
+		return cmp.Or(s.diagnose(ctx), err)
+	}
+	return err
+}
+
+// sumUp makes one error of a round's failures, and the context's error if it has ended.
+func sumUp(failures []*Error, ended error) *Error {
+	sum, causes := ErrUnavailable.errorf(""), []error{ended}
+	var messages []string
+	for _, failure := range failures {
+		if causes = append(causes, failure); !slices.Contains(messages, failure.Message) {
+			messages = append(messages, failure.Message)
+		}
+		if failure.isRefusal() {
+			sum.Reason = failure.Reason
+		}
+	}
+	sum.Message = strings.Join(messages, "; ")
+	return sum.causedBy(errors.Join(causes...))
 }
 
 // A callKind says what a unary call may do after a failure.
@@ -155,7 +180,7 @@ func call[Req proto.Message, Res any](ctx context.Context, c *Client, kind callK
 		switch {
 		case !kind.mutates:
 			return failure.harmless()
-		case answered || errors.As(rpcErr, new(dialError)):
+		case answered || failure.unsent:
 			return failure
 		case ctx.Err() != nil:
 			return interrupted(ctx)
@@ -177,9 +202,9 @@ func (c *Client) metadata(ctx context.Context, kind callKind, topic string, forP
 		})
 }
 
-// logReconnect reports the end of a stream. A broker's drain is routine, and so no warning.
+// logReconnect reports the end of a stream. A drain and an expiry are routine, and so no warning.
 func logReconnect(log *slog.Logger, message string, why error) {
-	if errors.Is(why, errDrainNotice) || errors.Is(why, errDraining) {
+	if errors.Is(why, errDrainNotice) || errors.Is(why, errDraining) || errors.Is(why, ErrTokenExpired) {
 		log.Info(message, "reason", why)
 	} else {
 		log.Warn(message, "error", why)

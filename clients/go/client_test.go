@@ -13,7 +13,7 @@ import (
 )
 
 func TestBadAddressesAreRefused(t *testing.T) {
-	for _, addr := range []string{"", "localhost", "localhost:", "localhost:0", "localhost:http", "http://localhost:1", "a b:1"} {
+	for _, addr := range []string{"", "localhost", "localhost:", "localhost:0", "localhost:http", "ftp://localhost:1", "https://", "https://localhost/path", "a b:1"} {
 		_, err := arus.NewClient(arus.Config{Servers: []string{addr}})
 		wantError(t, err, arus.ErrInvalidRequest, false)
 	}

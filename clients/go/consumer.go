@@ -73,6 +73,9 @@ func (c *Client) NewConsumer(ctx context.Context, cfg ConsumerConfig, handler Ha
 	if handler == nil {
 		return nil, ErrInvalidRequest.errorf("the consumer has no handler")
 	}
+	if c.tracer != nil {
+		handler = traceHandler(c.tracer, cfg.Group, handler)
+	}
 	log := c.log.With("group", cfg.Group)
 	cfg.Topics = slices.Clone(cfg.Topics)
 	cfg.BufferBytes = cmp.Or(cfg.BufferBytes, defaultConsumerBuffer)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
@@ -34,7 +35,11 @@ const (
 	ErrLimitExceeded  Reason = "LIMIT_EXCEEDED"  // the request would pass a limit of the broker
 	ErrDiskFull       Reason = "DISK_FULL"       // free space is below the broker's reserve
 	ErrStorageFailed  Reason = "STORAGE_FAILED"  // stored data is damaged or cannot be written
-	ErrForbidden      Reason = "FORBIDDEN"       // the caller may not do that
+
+	ErrUnauthenticated Reason = "UNAUTHENTICATED" // the token or certificate is missing, or not one that the broker knows
+	ErrTokenExpired    Reason = "TOKEN_EXPIRED"   // the token or certificate has expired, and was not renewed in time
+	ErrForbidden       Reason = "FORBIDDEN"       // the caller may not do that
+	ErrOverloaded      Reason = "OVERLOADED"      // the broker is at its limit of connections, streams or memory
 
 	ErrTopicNotFound     Reason = "TOPIC_NOT_FOUND"     // there is no such topic, or it was made again
 	ErrTopicExists       Reason = "TOPIC_EXISTS"        // the topic's name is taken
@@ -81,7 +86,8 @@ type Error struct {
 	// same. Repeating the call may then do it twice.
 	OutcomeUnknown bool
 
-	cause error
+	cause  error
+	unsent bool // the request never left
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -91,16 +97,20 @@ func (e *Error) Is(target error) bool {
 	return target == e.Reason || e.OutcomeUnknown && target == ErrOutcomeUnknown
 }
 
-// Unwrap returns the network's or the context's error, if one caused e. For a
-// record that timed out for want of room, it returns ErrTopicFull or ErrDiskFull.
+// Unwrap returns the error of the network, the context or the token's source, if one caused e.
+// For a record that timed out for want of room, it returns ErrTopicFull, ErrDiskFull or ErrOverloaded.
 func (e *Error) Unwrap() error { return e.cause }
 
 func (r Reason) errorf(format string, args ...any) *Error {
-	return &Error{Reason: r, Message: fmt.Sprintf(format, args...), Retryable: r == ErrUnavailable || r == ErrDeliveryTimeout}
+	retryable := r == ErrUnavailable || r == ErrDeliveryTimeout || r == ErrTokenExpired
+	return &Error{Reason: r, Message: fmt.Sprintf(format, args...), Retryable: retryable}
 }
 
+// causedBy never keeps io.EOF, which from a Reader means the end of the records.
 func (e *Error) causedBy(cause error) *Error {
-	e.cause = cause
+	if !errors.Is(cause, io.EOF) {
+		e.cause = cause
+	}
 	return e
 }
 
@@ -116,6 +126,16 @@ func (e *Error) inDoubt() *Error {
 
 // wantsRoom reports whether e lasts until consumers or an operator free some space.
 func (e *Error) wantsRoom() bool { return e.Reason == ErrTopicFull || e.Reason == ErrDiskFull }
+
+// wantsCredentials reports whether e lasts until the client has another token or certificate.
+func (e *Error) wantsCredentials() bool {
+	return e.Reason == ErrTokenExpired || e.Reason == ErrUnauthenticated
+}
+
+// isRefusal reports whether e turns the caller away, whatever it asked for.
+func (e *Error) isRefusal() bool {
+	return e.wantsCredentials() || e.Reason == ErrForbidden || e.Reason == ErrOverloaded
+}
 
 // harmless returns e for a call that is safe to repeat, whose outcome therefore does not matter.
 func (e *Error) harmless() *Error {

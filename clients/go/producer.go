@@ -176,6 +176,13 @@ func (p *Producer) SendSync(ctx context.Context, r *Record) (Receipt, error) {
 }
 
 func (p *Producer) send(ctx context.Context, partition int32, r *Record, done Callback) error {
+	if p.client.tracer != nil {
+		return p.sendTraced(ctx, partition, r, done)
+	}
+	return p.enqueue(ctx, partition, r, note{done: done})
+}
+
+func (p *Producer) enqueue(ctx context.Context, partition int32, r *Record, n note) error {
 	size, err := measure(r)
 	if err != nil {
 		return err
@@ -201,7 +208,7 @@ func (p *Producer) send(ctx context.Context, partition int32, r *Record, done Ca
 		case p.buffered >= p.cfg.BufferBytes:
 			err = p.unlockAndAwaitRoom(ctx)
 		default:
-			p.add(t, partition, r, done)
+			p.add(t, partition, r, n)
 			p.mu.Unlock()
 			return nil
 		}

@@ -12,9 +12,10 @@ const (
 	// batchBytes is the size at which a batch is full.
 	batchBytes = 256 << 10
 
-	// What a batch and a note take from the buffer, besides the records' bytes.
+	// What a batch, a note and an open span take from the buffer, besides the records' bytes.
 	batchCost = 512
 	noteCost  = 16
+	spanCost  = 1024
 )
 
 // An outgoing is a batch on its way from Send to its callbacks.
@@ -44,9 +45,19 @@ type outgoing struct {
 
 // A note is what a batch must remember of a record. Most records need none.
 type note struct {
-	place  int32
-	pinned bool // the caller chose the partition
-	done   Callback
+	place   int32
+	pinned  bool // the caller chose the partition
+	traced  bool // done ends a span
+	unheard bool // done does only that, so Flush reports a failure
+	done    Callback
+}
+
+// heard returns how many records' fates the caller learns from done.
+func (n note) heard() int {
+	if n.unheard {
+		return 0
+	}
+	return 1
 }
 
 // fullBuffers recycles the buffers of busy partitions, which saves growing one per batch.
@@ -75,12 +86,16 @@ func (b *outgoing) sealed(compression Compression) batch.Frame {
 }
 
 // note remembers what it must of the record just added, and returns the cost.
-func (b *outgoing) note(pinned bool, done Callback) int {
+func (b *outgoing) note(n note) int {
 	b.count++
-	if !pinned && done == nil {
+	if !n.pinned && n.done == nil {
 		return 0
 	}
-	b.notes = append(b.notes, note{place: int32(b.count - 1), pinned: pinned, done: done})
+	n.place = int32(b.count - 1)
+	b.notes = append(b.notes, n)
+	if n.traced {
+		return noteCost + spanCost
+	}
 	return noteCost
 }
 
@@ -95,13 +110,13 @@ func (b *outgoing) callBack() (u unheard) {
 		receipt.Offset = -1
 		switch place, kept := b.sifted.placeOf(n.place); {
 		case !kept:
-			sifted--
+			sifted -= n.heard()
 			n.done(receipt, b.sifted.why)
 		case b.stored:
 			receipt.Offset = b.base + int64(place)
 			n.done(receipt, nil)
 		default:
-			sent--
+			sent -= n.heard()
 			n.done(receipt, b.err)
 		}
 	}

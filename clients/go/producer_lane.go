@@ -235,7 +235,7 @@ func (p *Producer) expire(l *lane) {
 	cause := cmp.Or(p.outageOf(l), l.batches[0].err, ErrUnavailable.errorf("the broker has not answered"))
 	late := ErrDeliveryTimeout.errorf("partition %d of the topic %q confirmed nothing for %v: %s",
 		l.partition, l.topic.name, p.cfg.DeliveryTimeout, cause.Message)
-	if cause.wantsRoom() {
+	if cause.wantsRoom() || cause.Reason == ErrOverloaded {
 		late.cause = cause.Reason // A program that sheds load wants to know.
 	}
 	p.abandon(l, late)

@@ -1,8 +1,11 @@
 package arus
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -119,7 +122,7 @@ func (p *Producer) dialAny() (l *link, failure *Error) {
 	return l, failure
 }
 
-// fallbackEnded reports whether any lane was using the fallback, or waiting for it.
+// fallbackEnded reports whether any lane still needs the fallback.
 func (p *Producer) fallbackEnded(failure *Error) (needed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -130,20 +133,41 @@ func (p *Producer) fallbackEnded(failure *Error) (needed bool) {
 		r.outage = nil
 		return false
 	}
+	p.failInFlight(r, failure)
+	if failure.isRefusal() && !failure.Retryable {
+		p.turnAway(failure)
+		return false
+	}
 	if r.outage == nil {
 		logReconnect(p.client.log, "the producer is reconnecting", failure)
 	}
 	r.outage = failure
-	p.failInFlight(r, failure)
 	return true
 }
 
-// failInFlight ends the attempts that will now get no answer.
+// failInFlight ends the attempts that will now get no answer, so that they are made again.
+// A broker that refuses a stream has first answered every batch that it took.
 func (p *Producer) failInFlight(r *route, failure *Error) {
-	unknown := failure.inDoubt()
-	for _, b := range r.inFlight {
-		p.answer(b, 0, unknown)
+	outcome := failure.inDoubt()
+	if failure.isRefusal() {
+		outcome = &Error{Reason: failure.Reason, Message: failure.Message, Retryable: true}
 	}
+	for _, b := range r.inFlight {
+		p.answer(b, 0, outcome)
+	}
+}
+
+// turnAway fails the records that wait for the fallback, which the broker has refused for
+// good. The producer stays open: its next record may meet other credentials or rules.
+func (p *Producer) turnAway(refusal *Error) {
+	for _, l := range slices.Collect(maps.Keys(p.active)) {
+		if l.inFlight == 0 && cmp.Or(l.route, p.fallback) == p.fallback {
+			p.abandon(l, refusal)
+			p.replaceIfSettled(l.topic)
+		}
+	}
+	p.reroute(p.fallback)
+	p.fallback.outage = nil
 }
 
 // reroute lets the lanes that wait for r choose again.

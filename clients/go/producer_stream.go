@@ -80,10 +80,11 @@ func (p *Producer) runStream(r *route, l *link) *Error {
 func (p *Producer) broke(s *produceStream, err error) *Error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if s.retired == nil && p.ctx.Err() == nil {
+	failure := s.explain(err)
+	if s.retired == nil && p.ctx.Err() == nil && !failure.wantsCredentials() {
 		s.server.avoid()
 	}
-	p.retire(s, s.explain(err))
+	p.retire(s, failure)
 	return s.retired
 }
 

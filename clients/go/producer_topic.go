@@ -117,7 +117,7 @@ func (p *Producer) warnIfFull(t *topic, refusal *Error) {
 }
 
 // add puts a record that has been checked into its partition's open batch.
-func (p *Producer) add(t *topic, partition int32, r *Record, done Callback) {
+func (p *Producer) add(t *topic, partition int32, r *Record, n note) {
 	fields := batch.Record{Key: r.Key, Value: r.Value, Route: r.Route}
 	if !r.ProducerTime.IsZero() {
 		fields.ProducerTime, fields.HasProducerTime = r.ProducerTime.UnixMilli(), true
@@ -132,7 +132,7 @@ func (p *Producer) add(t *topic, partition int32, r *Record, done Callback) {
 	}
 	size := fields.EncodedSize()
 
-	pinned := partition != anyPartition && r.Key != nil
+	n.pinned = partition != anyPartition && r.Key != nil
 	switch {
 	case partition != anyPartition:
 	case r.Key != nil:
@@ -151,7 +151,7 @@ func (p *Producer) add(t *topic, partition int32, r *Record, done Callback) {
 		p.openBatch(l, p.lastBatch, time.Now().Add(p.cfg.DeliveryTimeout))
 	}
 	l.open.builder.Add(&fields)
-	p.charge(l.open, size+l.open.note(pinned, done))
+	p.charge(l.open, size+l.open.note(n))
 }
 
 // markStale stops the topic's lanes until its settings have been fetched again.
@@ -255,7 +255,7 @@ func (p *Producer) replace(old *outgoing, number uint64) {
 		}
 		b := l.open
 		b.builder.AddEncoded(encoded)
-		p.charge(b, size+b.note(n.pinned, n.done))
+		p.charge(b, size+b.note(n))
 		if alone {
 			l.seal()
 		}

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"sync/atomic"
 	"time"
 
@@ -28,10 +27,10 @@ const (
 	briefSilenceLimit = 3 * time.Second
 )
 
-// newTransport returns a cleartext HTTP/2 transport whose connections end with
-// lifetime. It names no proxy, so the environment's is not used.
-func newTransport(lifetime context.Context) *http.Transport {
+// newTransport returns an HTTP/2 transport. It names no proxy, so the environment's is not used.
+func (c *Client) newTransport() *http.Transport {
 	var protocols http.Protocols
+	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true)
 	return &http.Transport{
 		Protocols:          &protocols,
@@ -44,14 +43,31 @@ func newTransport(lifetime context.Context) *http.Transport {
 			SendPingTimeout:               silenceLimit / 2,
 			PingTimeout:                   silenceLimit / 2,
 		},
-		DialContext: func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, addr)
+		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) { return c.connect(ctx, addr) },
+		DialTLSContext: func(ctx context.Context, _, addr string) (net.Conn, error) {
+			conn, err := c.connect(ctx, addr)
 			if err != nil {
-				return nil, dialError{err}
+				return nil, err
 			}
-			return ownedConn{conn, context.AfterFunc(lifetime, func() { _ = conn.Close() })}, nil
+			return handshake(ctx, conn, addr, c.tls)
 		},
 	}
+}
+
+// connect returns a connection that ends with the client.
+func (c *Client) connect(ctx context.Context, addr string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", addr)
+	if err != nil {
+		return nil, dialError{err}
+	}
+	return ownedConn{conn, context.AfterFunc(c.ctx, func() { _ = conn.Close() })}, nil
+}
+
+func (c *Client) scheme() string {
+	if c.tls != nil {
+		return "https"
+	}
+	return "http"
 }
 
 // A dialError means that the request never left.
@@ -70,15 +86,29 @@ func (c ownedConn) Close() error {
 	return c.Conn.Close()
 }
 
-// A roundTripper is an HTTP client that follows no redirects.
-type roundTripper struct{ http.RoundTripper }
+// A caller is an HTTP client that gets a token for each request, and follows no redirects.
+type caller struct {
+	via         http.RoundTripper
+	credentials *credentials
+}
 
-func (r roundTripper) Do(req *http.Request) (*http.Response, error) { return r.RoundTrip(req) }
+func (c caller) Do(req *http.Request) (*http.Response, error) {
+	token, failure := c.credentials.token(req.Context())
+	if failure != nil {
+		_ = req.Body.Close()
+		return nil, tokenError{failure}
+	}
+	return c.credentials.send(c.via, req, token)
+}
 
-func baseURL(addr string) string { return (&url.URL{Scheme: "http", Host: addr}).String() }
+// A tokenError means that the request never left, for want of a token. It wraps
+// nothing, so that no layer takes the source's error for one of the call.
+type tokenError struct{ failure *Error }
 
-func newRPCClient(via connecthttp.HTTPClient, addr string) *connect.Client {
-	return connect.NewClient(connecthttp.NewTransport(via, baseURL(addr),
+func (e tokenError) Error() string { return e.failure.Message }
+
+func (c *Client) newRPCClient(via connecthttp.HTTPClient, addr string) *connect.Client {
+	return connect.NewClient(connecthttp.NewTransport(via, baseURL(c.scheme(), addr),
 		connecthttp.WithCodecs(wire.Binary()),
 		connecthttp.WithCompressors(),
 		connecthttp.WithReadMaxBytes(wire.MaxMessageBytes)))
@@ -88,17 +118,38 @@ func newRPCClient(via connecthttp.HTTPClient, addr string) *connect.Client {
 func (s *server) explain(err error) (_ *Error, answered bool) {
 	if e, ok := errs.FromConnect(err); ok {
 		s.client.reached.Store(true)
-		return convert(e), true
+		return s.client.judge(convert(e)), true
 	}
-	if dial, ok := errors.AsType[dialError](err); ok {
-		return ErrUnavailable.errorf("cannot reach a broker at %s (%v); check the address and that it is running",
-			s.addr, dial).causedBy(dial.error), false
+	if failure := s.explainUnsent(err); failure != nil {
+		failure.unsent = true
+		return failure, false
 	}
-	// io.EOF is not kept as a cause: from a Reader it means the end of the records.
 	if errors.Is(err, io.EOF) {
 		return ErrUnavailable.errorf("the broker at %s ended the stream", s.addr), false
 	}
 	return ErrUnavailable.errorf("no answer from a broker at %s: %v", s.addr, err).causedBy(err), false
+}
+
+// explainUnsent converts an error that came before the request could leave, and any other to nil.
+func (s *server) explainUnsent(err error) *Error {
+	if e, ok := errors.AsType[tokenError](err); ok {
+		return s.client.judge(e.failure)
+	}
+	if e, ok := errors.AsType[handshakeError](err); ok {
+		return s.explainHandshake(e.error)
+	}
+	if e, ok := errors.AsType[dialError](err); ok {
+		return ErrUnavailable.errorf("cannot reach a broker at %s (%v); check the address and that it is running", s.addr, e).causedBy(e.error)
+	}
+	return nil
+}
+
+// judge prepares for the next attempt after a failure, and makes it final if there should be none.
+func (c *Client) judge(failure *Error) *Error {
+	if failure.Reason == ErrTokenExpired && c.credentials.source == nil {
+		c.transport.CloseIdleConnections() // A connection keeps the certificate that it began with.
+	}
+	return c.credentials.judge(failure)
 }
 
 // A link is a connection that carries one stream. So a stream that is stalled
@@ -107,6 +158,7 @@ func (s *server) explain(err error) (_ *Error, answered bool) {
 type link struct {
 	server *server
 	conn   *http.ClientConn
+	token  string          // for the stream
 	ctx    context.Context // ends at close
 	cancel context.CancelFunc
 
@@ -117,12 +169,16 @@ type link struct {
 
 // dial connects to s. If it is an advertised address, the right broker has answered on the connection.
 func (s *server) dial(ctx context.Context) (*link, *Error) {
-	conn, err := s.client.transport.NewClientConn(ctx, "http", s.addr)
+	token, failure := s.client.credentials.token(ctx)
+	if failure != nil {
+		return nil, s.client.judge(failure)
+	}
+	conn, err := s.client.transport.NewClientConn(ctx, s.client.scheme(), s.addr)
 	if err != nil {
 		failure, _ := s.explain(err)
 		return nil, failure
 	}
-	l := &link{server: s, conn: conn}
+	l := &link{server: s, conn: conn, token: token}
 	l.ctx, l.cancel = context.WithCancel(s.client.ctx)
 	l.watchdog = time.AfterFunc(silenceLimit, func() {
 		l.silent.Store(true)
@@ -150,16 +206,17 @@ func (l *link) watch() { l.watchdog.Reset(l.silenceLimit()) }
 
 // unary makes calls beside the link's stream, which the watchdog does not see.
 func (l *link) unary() arusv1connect.BrokerServiceClient {
-	return arusv1connect.NewBrokerServiceClient(newRPCClient(roundTripper{l.conn}, l.server.addr))
+	c := l.server.client
+	return arusv1connect.NewBrokerServiceClient(c.newRPCClient(caller{l.conn, &c.credentials}, l.server.addr))
 }
 
 func (l *link) broker() arusv1connect.BrokerServiceClient {
-	return arusv1connect.NewBrokerServiceClient(newRPCClient(l, l.server.addr))
+	return arusv1connect.NewBrokerServiceClient(l.server.client.newRPCClient(l, l.server.addr))
 }
 
 // Do starts the link's stream.
 func (l *link) Do(req *http.Request) (*http.Response, error) {
-	res, err := l.conn.RoundTrip(req)
+	res, err := l.server.client.credentials.send(l.conn, req, l.token)
 	if err == nil {
 		res.Body = watchedBody{res.Body, l}
 	}
@@ -174,13 +231,13 @@ func (l *link) close() {
 }
 
 // explain converts the error that ended the link's stream, and avoids a broker
-// that is gone or going. One that gave another reason is the best to try again.
+// that is gone, going or full. One that gave another reason is the best to try again.
 func (l *link) explain(err error) *Error {
 	if l.silent.Load() {
 		err = fmt.Errorf("it was silent for %v", l.silenceLimit())
 	}
 	failure, answered := l.server.explain(err)
-	if !answered && l.ctx.Err() == nil || failure.Reason == errDraining {
+	if !answered && l.ctx.Err() == nil || failure.Reason == errDraining || failure.Reason == ErrOverloaded {
 		l.server.avoid()
 	}
 	return failure

@@ -29,10 +29,14 @@ type Broker struct {
 }
 
 // Start runs a broker on a free loopback port until the test ends. Its warnings,
-// and those of its client, go to the test's log.
-func Start(t testing.TB) *Broker {
+// and those of its client, go to the test's log. Each of adjust may change its settings first.
+func Start(t testing.TB, adjust ...func(*server.Config)) *Broker {
 	t.Helper()
-	return launch(t, defaults(t, newLogger(t)))
+	config := defaults(t, newLogger(t))
+	for _, change := range adjust {
+		change(&config)
+	}
+	return launch(t, config)
 }
 
 func defaults(t testing.TB, log *slog.Logger) server.Config {
@@ -62,7 +66,8 @@ func newClient(t testing.TB, log *slog.Logger, servers ...string) *arus.Client {
 // Addr returns the broker's host:port, which a restart keeps.
 func (b *Broker) Addr() string { return b.config.Listen }
 
-// Client returns a client of the broker, which is closed when the test ends.
+// Client returns a client of the broker, which is closed when the test ends. It has
+// no TLS and no token: for a broker that needs them, give Addr to a client of your own.
 func (b *Broker) Client() *arus.Client { return b.client }
 
 // Stop shuts the broker down as SIGTERM does, and keeps its data.
