@@ -43,6 +43,12 @@ type space struct {
 // would go into the reserve. It is cheap enough to call before every write.
 func (s *Store) CheckSpace(u Urgency, bytes int) error { return s.space.admit(u, int64(bytes)) }
 
+// Space measures the free bytes on the disk, and returns the reserve too.
+func (s *Store) Space() (free, reserve int64, err error) {
+	free, err = s.fs.FreeSpace(s.dir)
+	return free, s.space.reserve, err
+}
+
 func (s *space) admit(u Urgency, bytes int64) error {
 	floor := s.reserve
 	switch u {

@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -40,6 +41,8 @@ type Options struct {
 	MaxOpenFiles int
 	// ReserveBytes is the free space at which CheckSpace refuses ordinary writes. 0 means 512 MiB.
 	ReserveBytes int64
+	// Synced, if set, hears how long each log took to make durable for Sync. It must not block.
+	Synced func(time.Duration)
 }
 
 // Store is a data folder, locked for one broker. It is safe for concurrent use.
@@ -52,6 +55,7 @@ type Store struct {
 	syncer  *syncer.Syncer // of the logs
 	renames *syncer.Syncer // of the data folder, so that renames at the same time share an fsync
 	space   *space
+	synced  func(time.Duration)
 
 	mu     sync.Mutex
 	idle   sync.Cond       // a folder was released
@@ -83,6 +87,7 @@ func Open(dir string, o Options) (*Store, error) {
 		syncer:  syncer.New(),
 		renames: syncer.New(),
 		space:   &space{fs: fsys, dir: dir, reserve: cmp.Or(o.ReserveBytes, defaultReserve)},
+		synced:  o.Synced,
 		busy:    map[string]bool{},
 		logs:    map[string]*Log{},
 	}

@@ -1,5 +1,7 @@
 package partitions
 
+import "time"
+
 // Sync calls done once all that has been appended so far is durable, or never
 // can be. It does not wait. A log's callbacks run in the order of the calls, on
 // a goroutine that all logs share: they must not block, and may call the Log.
@@ -11,7 +13,12 @@ type flusher struct{ log *Log }
 func (f flusher) Flush() error {
 	f.log.flushing.Lock()
 	defer f.log.flushing.Unlock()
-	return f.log.flush()
+	began := time.Now()
+	err := f.log.flush()
+	if synced := f.log.store.synced; synced != nil {
+		synced(time.Since(began))
+	}
+	return err
 }
 
 // flush makes the log durable up to its present end. The caller holds l.flushing.

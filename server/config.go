@@ -34,6 +34,13 @@ type Config struct {
 	// Logger gets the broker's log. The default is slog.Default().
 	Logger *slog.Logger
 
+	// NoMetrics turns off /metrics, and the export that the standard OTEL_* variables would ask for.
+	NoMetrics bool
+	// NoConsole turns off the web console at /.
+	NoConsole bool
+	// Pprof serves Go's profiles at /debug/pprof/, to those who may administer the cluster.
+	Pprof bool
+
 	// TLSCertFile and TLSKeyFile are PEM files that make the API use TLS. These, the peers' and
 	// AuthFile are read again within a second or two of a change.
 	TLSCertFile, TLSKeyFile string

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/arusmq/arus/console"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/coordinate"
@@ -19,6 +20,7 @@ import (
 	"github.com/arusmq/arus/server/internal/produce"
 	"github.com/arusmq/arus/server/internal/recent"
 	"github.com/arusmq/arus/server/internal/rpc"
+	"github.com/arusmq/arus/server/internal/telemetry"
 )
 
 // A Server is a running broker.
@@ -28,6 +30,7 @@ type Server struct {
 	groups    *coordinate.Coordinator
 	consumers *deliver.Hub
 	listener  *listener
+	meter     *telemetry.Meter
 
 	beginDrain context.CancelFunc
 	failed     chan error
@@ -59,7 +62,7 @@ func Start(config Config) (*Server, error) {
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
-	s := &Server{config: config, failed: make(chan error, 1)}
+	s := &Server{config: config, meter: new(telemetry.Meter), failed: make(chan error, 1)}
 	listening := socket.Addr().(*net.TCPAddr)
 	parts, err := s.open(config.advertised(listening), peerSocket, trust)
 	if err != nil {
@@ -72,9 +75,20 @@ func Start(config Config) (*Server, error) {
 		socket = tls.NewListener(socket, secure)
 	}
 	parts.Access, parts.Limits = access, &rpc.Limits{Calls: int64(config.MaxStreams), RequestBytes: config.MaxRequestBytes}
+	s.addPages(&parts)
 	s.tasks.Go(func() { access.Watch(parts.Serving) })
 	s.serve(socket, gate.Guard(rpc.NewHandler(parts), listening.IP.IsLoopback(), access.Enforces()), parts.Serving.Done())
 	return s, nil
+}
+
+// addPages adds what the broker serves besides its calls.
+func (s *Server) addPages(parts *rpc.Parts) {
+	if s.config.Pprof {
+		parts.Profiles = telemetry.Profiles()
+	}
+	if !s.config.NoConsole {
+		parts.Console = console.Handler()
+	}
 }
 
 func listen(address string) (net.Listener, error) {
@@ -98,6 +112,7 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 	s.node, err = cluster.Open(cluster.Options{
 		Dir: c.DataDir, FS: c.fs, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger,
 		NodeID: c.NodeID, Peers: maps.Clone(c.Peers), PeerTLS: trust, Address: address, InSyncWindow: c.InSyncWindow,
+		Traffic: s.meter.Traffic,
 	})
 	if err != nil {
 		return parts, err
@@ -105,7 +120,10 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 	cache := new(recent.Cache)
 	s.groups = coordinate.New(s.node, cache, c.Logger)
 	s.consumers = deliver.NewHub(s.node, s.groups, cache, c.Logger)
-	parts = rpc.Parts{Node: s.node, Groups: s.groups, Producers: produce.New(s.node, s.groups, c.AutoCreateTopics), Consumers: s.consumers, Logger: c.Logger}
+	parts = rpc.Parts{
+		Node: s.node, Groups: s.groups, Producers: produce.New(s.node, s.groups, s.meter, c.AutoCreateTopics), Consumers: s.consumers,
+		Meter: s.meter, Logger: c.Logger,
+	}
 	parts.Serving, s.beginDrain = context.WithCancel(context.Background())
 	if err = s.node.Start(peerSocket, parts.RegisterForPeers); err == nil && peerSocket == nil {
 		select {

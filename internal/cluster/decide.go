@@ -147,7 +147,12 @@ func (s service) Survey(_ context.Context, req *peerpb.SurveyRequest) (*peerpb.S
 			replicas = append(replicas, g.Status())
 		}
 	}
-	return &peerpb.SurveyResponse{Replicas: replicas, Version: version.String()}, nil
+	res := &peerpb.SurveyResponse{Replicas: replicas, Version: version.String()}
+	res.FreeBytes, _, _ = s.node.Space() // If that fails, so do writes, which say why.
+	if traffic := s.node.options.Traffic; traffic != nil {
+		res.Traffic = traffic()
+	}
+	return res, nil
 }
 
 func (s service) Usurp(ctx context.Context, req *peerpb.Logs) (*peerpb.Empty, error) {

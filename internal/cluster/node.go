@@ -17,6 +17,7 @@ import (
 	"connectrpc.com/connect/v2"
 	"github.com/cockroachdb/pebble/v2"
 
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cluster/catalog"
 	"github.com/arusmq/arus/internal/cluster/controller"
 	"github.com/arusmq/arus/internal/cluster/keeper"
@@ -53,6 +54,10 @@ type Options struct {
 	// Address is where clients may reach the broker; it may be empty.
 	Address      string
 	InSyncWindow time.Duration
+
+	// Traffic gives the broker's totals to those who ask. Synced hears how long each sync of a log took. Both may be nil.
+	Traffic func() *arusv1.Traffic
+	Synced  func(time.Duration)
 }
 
 // A Node is safe for concurrent use.
@@ -85,7 +90,7 @@ type Node struct {
 // Open locks and reads a data folder, or creates it. The node does nothing until it is started.
 func Open(o Options) (*Node, error) {
 	o.FS = cmp.Or(o.FS, vfs.OS)
-	store, err := partitions.Open(o.Dir, partitions.Options{FS: o.FS, Logger: o.Logger, ReserveBytes: o.ReserveBytes})
+	store, err := partitions.Open(o.Dir, partitions.Options{FS: o.FS, Logger: o.Logger, ReserveBytes: o.ReserveBytes, Synced: o.Synced})
 	if err != nil {
 		return nil, err
 	}
@@ -225,6 +230,9 @@ func (n *Node) CheckSpace(u partitions.Urgency) error {
 	}
 	return nil
 }
+
+// Space returns the free bytes on the data folder's disk, and how many of them are kept in reserve.
+func (n *Node) Space() (free, reserve int64, err error) { return n.disk.Store.Space() }
 
 // Drain tells the other brokers that this one is shutting down, so that they give it nothing new.
 func (n *Node) Drain() { n.Network.SetPulse(func(p *peerpb.Pulse) { p.Draining = true }) }

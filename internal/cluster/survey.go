@@ -9,6 +9,7 @@ import (
 	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cluster/catalog"
 	"github.com/arusmq/arus/internal/cluster/controller"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/peerpb"
@@ -21,12 +22,12 @@ const maxTroubled = 1000
 // A survey is what the brokers that are up say of their replicas. It wakes none.
 type survey struct {
 	replicas map[string][]*peerpb.ReplicaStatus // by log
-	versions map[uint64]string                  // of the brokers that answered
+	answers  map[uint64]*peerpb.SurveyResponse  // by node id
 }
 
 // survey asks about the replicas of one topic, or of all.
 func (n *Node) survey(ctx context.Context, topicID string) *survey {
-	s := &survey{replicas: map[string][]*peerpb.ReplicaStatus{}, versions: map[uint64]string{}}
+	s := &survey{replicas: map[string][]*peerpb.ReplicaStatus{}, answers: map[uint64]*peerpb.SurveyResponse{}}
 	var mu sync.Mutex
 	brokers := slices.DeleteFunc(n.Catalog.Brokers(), func(b *stored.Broker) bool { return !b.Joined() })
 	_ = ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
@@ -35,7 +36,7 @@ func (n *Node) survey(ctx context.Context, topicID string) *survey {
 		if n.To(ctx, node, nodeCall(n, peerpbconnect.NodeServiceClient.Survey, &peerpb.SurveyRequest{TopicId: topicID}, &res)) == nil {
 			mu.Lock()
 			defer mu.Unlock()
-			s.versions[node] = res.GetVersion()
+			s.answers[node] = res
 			for _, r := range res.GetReplicas() {
 				s.replicas[r.GetLog()] = append(s.replicas[r.GetLog()], r)
 			}
@@ -91,7 +92,7 @@ func (s *survey) replica(log string, id uint64) *peerpb.ReplicaStatus {
 	return nil
 }
 
-func (s *survey) answered(node uint64) bool { return s.versions[node] != "" }
+func (s *survey) answered(node uint64) bool { return s.answers[node] != nil }
 
 // inSync returns those that the leader counts as in sync, but for any that is down or out of service.
 func (s *survey) inSync(log string) []uint64 {
@@ -137,7 +138,12 @@ func (a Admin) DescribeCluster(ctx context.Context, _ *arusv1.DescribeClusterReq
 	if n.Catalog.Broker(n.ID()) == nil {
 		return nil, cmp.Or(stale, n.checkBroker(n.ID()))
 	}
-	view, s := n.Catalog.View(), n.steadySurvey(ctx, "")
+	reply := n.Census(ctx).Cluster()
+	reply.Settled = reply.Settled && stale == nil
+	return reply, ctx.Err()
+}
+
+func (n *Node) describeCluster(view catalog.View, s *survey) *arusv1.DescribeClusterResponse {
 	reply := &arusv1.DescribeClusterResponse{
 		ClusterId: n.ClusterID(), NodeId: n.ID(),
 		Controller: stored.NodeOf(s.leader(stored.CatalogLog).GetId()), Coordinator: stored.NodeOf(s.leader(stored.GroupsLog).GetId()),
@@ -169,8 +175,8 @@ func (a Admin) DescribeCluster(ctx context.Context, _ *arusv1.DescribeClusterReq
 	}
 	troubled := slices.Concat(offline, underReplicated, moving)
 	reply.Offline, reply.UnderReplicated, reply.Troubled = int32(len(offline)), int32(len(underReplicated)), troubled[:min(len(troubled), maxTroubled)]
-	reply.Settled = stale == nil && controller.Settled(view, n.Network.State)
-	return reply, ctx.Err()
+	reply.Settled = controller.Settled(view, n.Network.State)
+	return reply
 }
 
 // tally adds a partition to the cluster's and its brokers' totals.
@@ -197,10 +203,10 @@ func (s *survey) tally(log string, placement *stored.Placement, total *arusv1.De
 }
 
 func (n *Node) describeBroker(b *stored.Broker, s *survey) *arusv1.BrokerStatus {
-	state := n.Network.State(b.GetNodeId())
+	state, answer := n.Network.State(b.GetNodeId()), s.answers[b.GetNodeId()]
 	status := &arusv1.BrokerStatus{
 		NodeId: b.GetNodeId(), Address: b.GetAddress(), PeerAddress: b.GetPeerAddress(), Leaving: b.GetLeaving(),
-		DiskFull: state.Live && state.Full, Version: s.versions[b.GetNodeId()],
+		DiskFull: state.Live && state.Full, Version: answer.GetVersion(), FreeBytes: answer.GetFreeBytes(), Traffic: answer.GetTraffic(),
 	}
 	switch {
 	case !b.Joined():

@@ -15,6 +15,7 @@ import (
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/partitioner"
 	"github.com/arusmq/arus/server/internal/coordinate"
+	"github.com/arusmq/arus/server/internal/telemetry"
 )
 
 // maxPendingBytes bounds the batches that the whole broker has taken and not yet answered.
@@ -24,6 +25,7 @@ const maxPendingBytes = 256 << 20
 type Service struct {
 	node       *cluster.Node
 	groups     *coordinate.Coordinator
+	meter      *telemetry.Meter
 	autoCreate bool
 	pending    *semaphore.Weighted
 
@@ -33,8 +35,8 @@ type Service struct {
 }
 
 // New returns the service. With autoCreate, writing to an unknown topic makes it.
-func New(node *cluster.Node, groups *coordinate.Coordinator, autoCreate bool) *Service {
-	return &Service{node: node, groups: groups, autoCreate: autoCreate, pending: semaphore.NewWeighted(maxPendingBytes), seed: maphash.MakeSeed()}
+func New(node *cluster.Node, groups *coordinate.Coordinator, meter *telemetry.Meter, autoCreate bool) *Service {
+	return &Service{node: node, groups: groups, meter: meter, autoCreate: autoCreate, pending: semaphore.NewWeighted(maxPendingBytes), seed: maphash.MakeSeed()}
 }
 
 // Topic returns a topic that may be written to. If id is not empty, the topic must have it.

@@ -109,7 +109,8 @@ func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (j job, err er
 }
 
 func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refusal error, done func(*arusv1.Outcome)) {
-	h, index, cost := p.frame.Header(), p.partition, int64(len(p.frame)+partCost)
+	h, index, size := p.frame.Header(), p.partition, len(p.frame)
+	cost := int64(size + partCost)
 	l := lane{topic.GetId(), index, h.ProducerID}
 	if err := st.pass(l, h.Sequence); err != nil {
 		done(failed(err))
@@ -122,6 +123,9 @@ func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refus
 	finish := func(at cluster.Stored, err error) {
 		defer st.service.pending.Release(cost) // After any fence, which those who wait for it must meet.
 		if err == nil {
+			if !at.Duplicate {
+				st.service.meter.Stored(topic.GetName(), h.Count, size)
+			}
 			done(&arusv1.Outcome{Result: &arusv1.Outcome_Stored{Stored: &arusv1.Stored{
 				Partition: index, BaseOffset: at.BaseOffset, Count: int32(at.Count), Duplicate: at.Duplicate, Leader: at.Leader,
 			}}})

@@ -14,6 +14,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/deliver"
 )
@@ -39,7 +40,7 @@ func (b brokerService) Consume(ctx context.Context, stream arusv1connect.BrokerS
 			session.End(err)
 		}
 	})
-	return run(ctx, session, func(e *arusv1.Event) error { return stream.Send(&arusv1.ConsumeResponse{Event: e}) })
+	return b.run(ctx, session, func(e *arusv1.Event) error { return stream.Send(&arusv1.ConsumeResponse{Event: e}) })
 }
 
 func receiveCommands(stream arusv1connect.BrokerServiceConsumeServerStream, session *deliver.Session, commands []*arusv1.Command) error {
@@ -67,7 +68,7 @@ func (b brokerService) Subscribe(ctx context.Context, req *arusv1.SubscribeReque
 	if err != nil {
 		return err
 	}
-	return run(ctx, session, func(e *arusv1.Event) error { return stream.Send(&arusv1.SubscribeResponse{Event: e}) })
+	return b.run(ctx, session, func(e *arusv1.Event) error { return stream.Send(&arusv1.SubscribeResponse{Event: e}) })
 }
 
 // Control gives commands to a session, on whichever broker has it.
@@ -122,7 +123,12 @@ func checkCommands(commands []*arusv1.Command) error {
 }
 
 // run sends a session's events. When it ends, a client that is not reading cannot keep the stream open.
-func run(ctx context.Context, session *deliver.Session, send func(*arusv1.Event) error) error {
+func (b brokerService) run(ctx context.Context, session *deliver.Session, send func(*arusv1.Event) error) error {
 	context.AfterFunc(session.Context(), exchangeOf(ctx).finishSending)
-	return session.Run(send)
+	return session.Run(func(e *arusv1.Event) error {
+		if d := e.GetDelivery(); d != nil {
+			b.countBatches(d.GetTopic(), wire.Batches(d))
+		}
+		return send(e)
+	})
 }

@@ -18,6 +18,9 @@ func (b brokerService) Fetch(ctx context.Context, req *arusv1.FetchRequest) (*ar
 	if span != nil {
 		w.span = span
 	}
+	if err == nil {
+		b.countFetched(req.GetTopic(), reply, span)
+	}
 	return reply, err
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/arusmq/arus/server/internal/coordinate"
 	"github.com/arusmq/arus/server/internal/deliver"
 	"github.com/arusmq/arus/server/internal/produce"
+	"github.com/arusmq/arus/server/internal/telemetry"
 )
 
 // Parts are what the calls are served by.
@@ -32,6 +33,7 @@ type Parts struct {
 	Consumers *deliver.Hub
 	Access    *auth.Authority
 	Limits    *Limits
+	Meter     *telemetry.Meter
 	// Metrics and Profiles serve /metrics and /debug/pprof/, and Console serves / and /console/. Each may be nil.
 	Metrics, Profiles, Console http.Handler
 	Logger                     *slog.Logger

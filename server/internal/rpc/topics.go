@@ -66,7 +66,13 @@ func (a adminService) ListTopics(ctx context.Context, req *arusv1.ListTopicsRequ
 	if len(page.Topics) > topicsPerPage {
 		page.Topics, page.NextPageToken = page.Topics[:topicsPerPage], page.Topics[topicsPerPage].GetName()
 	}
-	return page, nil
+	if req.GetWithTotals() {
+		census := a.Node.Census(ctx)
+		for _, topic := range page.Topics {
+			page.Totals = append(page.Totals, census.Totals(topic))
+		}
+	}
+	return page, ctx.Err()
 }
 
 func (a adminService) DescribeTopic(ctx context.Context, req *arusv1.DescribeTopicRequest) (*arusv1.DescribeTopicResponse, error) {
