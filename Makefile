@@ -6,6 +6,10 @@
 build:
 	CGO_ENABLED=0 go build -o bin/arus ./cmd/arus
 
+.PHONY: dist lint-deploy
+dist:
+	tools/dist
+
 include clients/java/java.mk clients/web/web.mk
 
 test: system-packages test-go test-java test-web
@@ -17,7 +21,7 @@ test-go: driver-go driver-java driver-web
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go
 
-lint: system-packages lint-go lint-java lint-web
+lint: system-packages lint-deploy lint-go lint-java lint-web
 
 lint-go: bin/buf bin/golangci-lint
 	bin/buf lint
@@ -26,6 +30,10 @@ lint-go: bin/buf bin/golangci-lint
 	bin/golangci-lint run
 	go mod tidy -diff
 	for os in darwin windows; do CGO_ENABLED=0 GOOS=$$os go build ./... || exit; done
+
+lint-deploy: bin/deploylint
+	bin/deploylint Dockerfile deploy/kubernetes.yaml
+	tools/lint-unit deploy/arus.service
 
 generate: bin/buf generate-web
 	bin/buf generate
@@ -60,6 +68,9 @@ system-packages:
 
 bin/buf: tools/buf/go.mod
 	go -C tools/buf build -o ../../$@ github.com/bufbuild/buf/cmd/buf
+
+bin/deploylint: $(wildcard tools/deploylint/*)
+	CGO_ENABLED=0 go -C tools/deploylint build -o ../../$@ .
 
 bin/golangci-lint: tools/lint/go.mod
 	go -C tools/lint build -o ../../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
