@@ -53,8 +53,10 @@ func (s *step) judge(p *partition, before *stored.Trouble, c Fail) *stored.Troub
 		t.Intent = s.intend(p.group, &stored.Intent{Work: &stored.Intent_DeadLetter{DeadLetter: &stored.DeadLetter{
 			TopicId: p.binding.TopicId, Partition: p.index, Offset: c.Offset, Attempts: t.Failures, Error: t.LastError,
 		}}})
+		p.group.failures.GivenUp++
 		return t
 	}
+	p.group.failures.Retries++
 	delay := backoff(config.GetBackoff().AsDuration(), t.Failures)
 	if c.Delay != nil {
 		delay = *c.Delay

@@ -17,12 +17,13 @@ import (
 
 type group struct {
 	*stored.Group
-	name    string
-	members map[string]*member
-	topics  map[string][]*partition // by topic id, for each binding
-	epochs  map[Epoch]*partition    // those that have an owner or a window
-	intents []*intent               // in order; the first is being performed
-	gone    bool
+	name     string
+	members  map[string]*member
+	topics   map[string][]*partition // by topic id, for each binding
+	epochs   map[Epoch]*partition    // those that have an owner or a window
+	intents  []*intent               // in order; the first is being performed
+	gone     bool
+	failures Failures
 
 	queue *queue.Queue // nil in a stream group
 	// inherited are the members that may hold records from the last coordinator, which

@@ -29,6 +29,9 @@ type PartitionView struct {
 	Unseen int64
 }
 
+// Failures count a group's failed attempts since the machine was loaded, by what became of the record.
+type Failures struct{ Retries, GivenUp int64 }
+
 // Names returns the names of all groups, in order.
 func (m *Machine) Names() []string {
 	var all []string
@@ -47,6 +50,26 @@ func (m *Machine) View(name string, now time.Time) (View, error) {
 	if err != nil {
 		return View{}, err
 	}
+	v, i := g.view(), 0
+	for p := range g.partitions {
+		if status := v.Partitions[i]; p.window != nil {
+			status.Blocker = p.window.Blocker(status.Full, now)
+		}
+		i++
+	}
+	return v, nil
+}
+
+// Glance is View without the blockers, which take a search.
+func (m *Machine) Glance(name string) (View, Failures, error) {
+	g, err := m.group(name)
+	if err != nil {
+		return View{}, Failures{}, err
+	}
+	return g.view(), g.failures, nil
+}
+
+func (g *group) view() View {
 	v := View{
 		Group:           &arusv1.Group{Name: g.name, Mode: g.Mode, Config: g.Config},
 		DeadLetters:     g.DeadLetters,
@@ -69,12 +92,12 @@ func (m *Machine) View(name string, now time.Time) (View, error) {
 	}
 	share := g.share()
 	for p := range g.partitions {
-		v.Partitions = append(v.Partitions, p.view(share, now))
+		v.Partitions = append(v.Partitions, p.view(share))
 	}
-	return v, nil
+	return v
 }
 
-func (p *partition) view(share int, now time.Time) PartitionView {
+func (p *partition) view(share int) PartitionView {
 	v := PartitionView{TopicID: p.binding.TopicId, Filters: p.binding.Filters, Unseen: p.Committed}
 	v.GroupPartitionStatus = &arusv1.GroupPartitionStatus{
 		Topic:           p.binding.Topic,
@@ -87,7 +110,7 @@ func (p *partition) view(share int, now time.Time) PartitionView {
 	}
 	if w := p.window; w != nil {
 		v.Unseen, v.Lag, v.Full = w.Cursor(), int64(w.Unsettled()), w.Unsettled() >= share
-		v.Backlog, v.Blocker = w.Backlog(), w.Blocker(v.Full, now)
+		v.Backlog = w.Backlog()
 	}
 	return v
 }

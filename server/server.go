@@ -31,6 +31,7 @@ type Server struct {
 	consumers *deliver.Hub
 	listener  *listener
 	meter     *telemetry.Meter
+	metrics   *telemetry.Metrics // nil if they are off
 
 	beginDrain context.CancelFunc
 	failed     chan error
@@ -83,6 +84,9 @@ func Start(config Config) (*Server, error) {
 
 // addPages adds what the broker serves besides its calls.
 func (s *Server) addPages(parts *rpc.Parts) {
+	if s.metrics != nil {
+		parts.Metrics = s.metrics
+	}
 	if s.config.Pprof {
 		parts.Profiles = telemetry.Profiles()
 	}
@@ -112,10 +116,15 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 	s.node, err = cluster.Open(cluster.Options{
 		Dir: c.DataDir, FS: c.fs, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger,
 		NodeID: c.NodeID, Peers: maps.Clone(c.Peers), PeerTLS: trust, Address: address, InSyncWindow: c.InSyncWindow,
-		Traffic: s.meter.Traffic,
+		Traffic: s.meter.Traffic, Synced: s.meter.Synced,
 	})
 	if err != nil {
 		return parts, err
+	}
+	if !c.NoMetrics {
+		if s.metrics, err = telemetry.Start(s.meter, s.node.ID(), c.Logger); err != nil {
+			return parts, errors.Join(err, s.node.Close())
+		}
 	}
 	cache := new(recent.Cache)
 	s.groups = coordinate.New(s.node, cache, c.Logger)
@@ -132,12 +141,15 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 		}
 	}
 	if err != nil {
-		return parts, errors.Join(err, s.close())
+		return parts, errors.Join(err, s.close(context.Background()))
 	}
 	return parts, nil
 }
 
-func (s *Server) close() error {
+func (s *Server) close(ctx context.Context) error {
+	if s.metrics != nil {
+		s.metrics.Stop(ctx)
+	}
 	defer s.groups.Wait()
 	if s.listener != nil { // A call may be waiting for a write that only closing the node will end.
 		defer s.listener.wait()
@@ -147,6 +159,11 @@ func (s *Server) close() error {
 
 func (s *Server) serve(socket net.Listener, handler http.Handler, draining <-chan struct{}) {
 	s.listener = newListener(socket, s.config.MaxConnections, s.config.Logger, handler)
+	if s.metrics != nil {
+		s.metrics.Observe(telemetry.Broker{
+			Node: s.node, Lags: s.groups.NewLagReader(), Connections: s.listener.connections.Load, MaxConnections: int64(s.config.MaxConnections),
+		})
+	}
 	s.tasks.Go(func() {
 		if err := s.listener.serve(); !errors.Is(err, http.ErrServerClosed) {
 			s.fail(fmt.Errorf("serving on %s: %w", s.Addr(), err))
@@ -197,7 +214,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		s.node.HandOver(ctx)
 		s.listener.close(ctx)
 		s.tasks.Wait()
-		s.shutdownErr = s.close()
+		s.shutdownErr = s.close(ctx)
 	})
 	return s.shutdownErr
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
@@ -53,7 +54,7 @@ func (st *Stream) Send(ctx context.Context, send *arusv1.Send, done func([]*arus
 		if errs.Retryable(err) { // Its partitions are not known, so there is no lane to fence.
 			st.fenceAll()
 		}
-		done([]*arusv1.Outcome{failed(err)})
+		done([]*arusv1.Outcome{st.failed(err)})
 		return
 	}
 	refusal := cmp.Or(checkCount(job.topic, send), checkRouted(job.topic, job.unroutable))
@@ -110,21 +111,21 @@ func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (j job, err er
 
 func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refusal error, done func(*arusv1.Outcome)) {
 	h, index, size := p.frame.Header(), p.partition, len(p.frame)
-	cost := int64(size + partCost)
+	cost, taken := int64(size+partCost), time.Now()
 	l := lane{topic.GetId(), index, h.ProducerID}
 	if err := st.pass(l, h.Sequence); err != nil {
-		done(failed(err))
+		done(st.failed(err))
 		return
 	}
 	if err := st.service.pending.Acquire(ctx, cost); err != nil {
-		done(failed(interrupted(ctx)))
+		done(st.failed(interrupted(ctx)))
 		return
 	}
 	finish := func(at cluster.Stored, err error) {
 		defer st.service.pending.Release(cost) // After any fence, which those who wait for it must meet.
 		if err == nil {
 			if !at.Duplicate {
-				st.service.meter.Stored(topic.GetName(), h.Count, size)
+				st.service.meter.Stored(topic.GetName(), h.Count, size, taken)
 			}
 			done(&arusv1.Outcome{Result: &arusv1.Outcome_Stored{Stored: &arusv1.Stored{
 				Partition: index, BaseOffset: at.BaseOffset, Count: int32(at.Count), Duplicate: at.Duplicate, Leader: at.Leader,
@@ -134,7 +135,7 @@ func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refus
 		if errs.Retryable(err) {
 			st.fence(l, h.Sequence)
 		}
-		done(failed(err))
+		done(st.failed(err))
 	}
 	partition, err := st.service.node.Partition(ctx, topic.GetId(), index)
 	if err != nil {
@@ -148,7 +149,8 @@ func interrupted(ctx context.Context) error {
 	return errs.Unavailable.New("the call ended before the batch was taken: %v", context.Cause(ctx))
 }
 
-func failed(err error) *arusv1.Outcome {
+func (st *Stream) failed(err error) *arusv1.Outcome {
+	st.service.meter.BatchFailed(err)
 	if errors.Is(err, errs.OutcomeUnknown) {
 		return &arusv1.Outcome{Result: &arusv1.Outcome_Unknown{Unknown: errs.ToProto(err)}}
 	}

@@ -65,7 +65,7 @@ func NewHandler(parts Parts) http.Handler {
 		connecthttp.WithCompressMinBytes(math.MaxInt),
 	)
 	mux := http.NewServeMux()
-	mux.Handle("/", parts.authenticate((*auth.Caller).OnAnything, parts.Limits.admit(withExchange(withSendfile(calls)))))
+	mux.Handle("/", parts.screen(withExchange(withSendfile(calls))))
 	parts.mountHealth(mux, services)
 	parts.mountPages(mux)
 	return mux
@@ -91,12 +91,14 @@ func (p *Parts) mountPages(mux *http.ServeMux) {
 func (p *Parts) translateErrors(next connect.ServerFunc) connect.ServerFunc {
 	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
 		err := next(ctx, spec, stream)
-		if _, ours := errors.AsType[*errs.Error](err); ours {
+		if ours, ok := errors.AsType[*errs.Error](err); ok {
+			p.Meter.CallFailed(ours.Reason)
 			return errs.ToConnect(err)
 		}
 		if _, transport := errors.AsType[*connect.Error](err); err == nil || transport || ctx.Err() != nil {
 			return err
 		}
+		p.Meter.CallFailed(errs.Internal)
 		p.Logger.Error("a call failed", "call", spec.Procedure, "error", err)
 		return errs.ToConnect(errs.Internal.New("the broker failed to serve the call; its log has the cause"))
 	}

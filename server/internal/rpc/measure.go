@@ -1,13 +1,38 @@
 package rpc
 
 import (
+	"cmp"
+	"errors"
+	"net/http"
+
 	"google.golang.org/protobuf/proto"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/server/internal/auth"
 )
+
+// screen authenticates and admits a call, and counts one that is turned away by how far it got.
+func (p *Parts) screen(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var refusal error = errs.Unauthenticated
+		check := func(c *auth.Caller) error {
+			err := c.OnAnything()
+			refusal = cmp.Or[error](err, errs.Overloaded)
+			return err
+		}
+		p.authenticate(check, p.Limits.admit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			refusal = nil
+			next.ServeHTTP(w, r)
+		}))).ServeHTTP(w, r)
+		if reason, refused := errors.AsType[errs.Reason](refusal); refused {
+			p.Meter.CallFailed(reason)
+		}
+	})
+}
 
 // countBatches counts a run of frames that goes to a consumer.
 func (p *Parts) countBatches(topic string, run []byte) {

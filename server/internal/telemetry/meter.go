@@ -1,17 +1,25 @@
-// Package telemetry measures a broker, and shows the figures to Prometheus and
-// OTLP receivers. It uses none of OpenTelemetry's globals, so a program may have
-// several brokers and telemetry of its own.
 package telemetry
 
 import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
 	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
 )
 
-// A Meter is told what a broker does, once for each batch. It is safe for concurrent use.
+// A Meter is told what a broker does, once for each batch. It keeps only totals
+// unless it has been given to Start. It is safe for concurrent use.
 type Meter struct {
-	total traffic
+	total  traffic
+	detail *detail
 }
 
 type traffic struct{ in, out flow }
@@ -23,14 +31,124 @@ func (f *flow) add(records, bytes int) {
 	f.bytes.Add(int64(bytes))
 }
 
-// Stored counts a batch that was stored for a producer.
-func (m *Meter) Stored(topic string, records, bytes int) { m.total.in.add(records, bytes) }
+// Stored counts a batch that was stored for a producer, and the time since it was taken.
+func (m *Meter) Stored(topic string, records, bytes int, taken time.Time) {
+	m.total.in.add(records, bytes)
+	if d := m.detail; d != nil {
+		d.topic(topic).in.add(records, bytes)
+		d.produceTime.Record(context.Background(), time.Since(taken).Seconds())
+	}
+}
 
 // Delivered counts records that were sent to a consumer.
-func (m *Meter) Delivered(topic string, records, bytes int) { m.total.out.add(records, bytes) }
+func (m *Meter) Delivered(topic string, records, bytes int) {
+	m.total.out.add(records, bytes)
+	if d := m.detail; d != nil {
+		d.topic(topic).out.add(records, bytes)
+	}
+}
+
+// Synced notes how long a log took to make durable.
+func (m *Meter) Synced(took time.Duration) {
+	if d := m.detail; d != nil {
+		d.syncTime.Record(context.Background(), took.Seconds())
+	}
+}
+
+// BatchFailed counts a batch that was not stored, or may not have been.
+func (m *Meter) BatchFailed(err error) {
+	if d := m.detail; d != nil {
+		count(d.failedBatches, errs.From(err).Reason, 1)
+	}
+}
+
+// CallFailed counts a call that the broker refused, or ended with an error.
+func (m *Meter) CallFailed(reason errs.Reason) {
+	if d := m.detail; d != nil {
+		count(d.failedCalls, reason, 1)
+	}
+}
 
 // Traffic returns the totals since the broker started.
 func (m *Meter) Traffic() *arusv1.Traffic {
 	t := &m.total
 	return &arusv1.Traffic{RecordsIn: t.in.records.Load(), BytesIn: t.in.bytes.Load(), RecordsOut: t.out.records.Load(), BytesOut: t.out.bytes.Load()}
+}
+
+func count(failures metric.Int64Counter, reason errs.Reason, n int64) {
+	failures.Add(context.Background(), n, metric.WithAttributes(semconv.ErrorTypeKey.String(reason.Error())))
+}
+
+// detail is what a Meter keeps for metrics alone.
+type detail struct {
+	produceTime, syncTime      metric.Float64Histogram
+	failedBatches, failedCalls metric.Int64Counter
+
+	// Topics are counted here because the SDK's own counters never forget a label.
+	mu     sync.RWMutex
+	topics map[string]*traffic // at most maxSubjects
+	others traffic
+}
+
+func newDetail(from metric.Meter) (*detail, error) {
+	seconds := metric.WithUnit("s")
+	buckets := metric.WithExplicitBucketBoundaries(.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10)
+	d := &detail{topics: map[string]*traffic{}}
+	var failures [4]error
+	d.produceTime, failures[0] = from.Float64Histogram("arus.produce.duration", seconds, buckets,
+		metric.WithDescription("Time from taking a batch until a majority has synced it."))
+	d.syncTime, failures[1] = from.Float64Histogram("arus.fsync.duration", seconds, buckets,
+		metric.WithDescription("Time to make one log's writes durable."))
+	d.failedBatches, failures[2] = from.Int64Counter("arus.produce.failures", metric.WithUnit("{batch}"),
+		metric.WithDescription("Batches that were refused, or whose outcome is unknown."))
+	d.failedCalls, failures[3] = from.Int64Counter("arus.call.failures", metric.WithUnit("{call}"),
+		metric.WithDescription("Calls that were refused, or that the broker ended with an error."))
+	if err := errors.Join(failures[:]...); err != nil {
+		return nil, err
+	}
+	for reason := range arusv1.Reason_name { // A series that began at 1 would show no increase.
+		if reason != 0 {
+			count(d.failedBatches, errs.Reason(reason), 0)
+			count(d.failedCalls, errs.Reason(reason), 0)
+		}
+	}
+	return d, nil
+}
+
+func (d *detail) topic(name string) *traffic {
+	d.mu.RLock()
+	t := d.topics[name]
+	d.mu.RUnlock()
+	if t != nil {
+		return t
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.topics[name] == nil {
+		if len(d.topics) >= maxSubjects {
+			return &d.others
+		}
+		d.topics[name] = new(traffic)
+	}
+	return d.topics[name]
+}
+
+// report adds the topics' traffic to f, and forgets the topics that are gone.
+func (d *detail) report(f *figures, exists func(topic string) bool) {
+	add := func(of subject, t *traffic) {
+		f.add(producedRecords, of, "", float64(t.in.records.Load()))
+		f.add(producedBytes, of, "", float64(t.in.bytes.Load()))
+		f.add(deliveredRecords, of, "", float64(t.out.records.Load()))
+		f.add(deliveredBytes, of, "", float64(t.out.bytes.Load()))
+	}
+	d.mu.Lock()
+	maps.DeleteFunc(d.topics, func(name string, _ *traffic) bool { return !exists(name) })
+	topics := maps.Clone(d.topics)
+	d.mu.Unlock()
+	for name, t := range topics {
+		add(subject{topic: name}, t)
+	}
+	if d.others.in.bytes.Load()+d.others.out.bytes.Load() > 0 {
+		add(overflow, &d.others)
+	}
 }

@@ -1,0 +1,141 @@
+package telemetry
+
+import (
+	"context"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/server/internal/coordinate"
+)
+
+const (
+	// stepTimeout bounds each of a survey's two steps: asking the brokers, and reading the logs.
+	stepTimeout = 1500 * time.Millisecond
+	// A survey serves for restFactor times as long as it took, within these two. So however
+	// often a broker is scraped, surveys take a small share of its time.
+	restFactor       = 50
+	minRest, maxRest = 250 * time.Millisecond, 10 * time.Second
+)
+
+// A Broker is the parts that a collection reads.
+type Broker struct {
+	Node           *cluster.Node
+	Lags           *coordinate.LagReader
+	Connections    func() int64
+	MaxConnections int64
+}
+
+// An observer reads a broker's figures.
+type observer struct {
+	Broker
+	detail *detail
+
+	mu       sync.Mutex // has collections at the same time share a survey
+	surveyed *figures
+	expires  time.Time
+}
+
+// local returns what costs next to nothing to read.
+func (o *observer) local() *figures {
+	f := newFigures()
+	o.detail.report(f, func(topic string) bool { return o.Node.Catalog.Folded(topic).GetName() == topic })
+	f.set(connections, o.Connections())
+	f.set(connectionLimit, o.MaxConnections)
+	if free, reserve, err := o.Node.Space(); err == nil {
+		f.set(diskFree, free)
+		f.set(diskReserve, reserve)
+	}
+	return f
+}
+
+// recentSurvey returns figures that must not be changed.
+func (o *observer) recentSurvey(ctx context.Context) *figures {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if began := time.Now(); began.After(o.expires) {
+		if o.surveyed = o.survey(ctx); ctx.Err() == nil { // One that was called off is of no use to the next.
+			o.expires = time.Now().Add(min(max(restFactor*time.Since(began), minRest), maxRest))
+		}
+	}
+	return o.surveyed
+}
+
+// survey returns what costs more with each file, partition and group.
+func (o *observer) survey(ctx context.Context) *figures {
+	f := newFigures()
+	if files, err := os.ReadDir("/dev/fd"); err == nil { // Windows has none.
+		f.set(openFiles, int64(len(files)))
+		f.set(openFileLimit, int64(vfs.OS.OpenFilesLimit()))
+	}
+	topics := o.Node.Catalog.Topics()
+	asking, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	census := o.Node.Census(asking)
+	f.addCluster(census.Cluster())
+
+	reading, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	groups, coordinates := o.Lags.Read(reading, census)
+	if !coordinates { // One broker speaks for all, so that sums come out right.
+		f.set(coordinating, 0)
+		return f
+	}
+	f.set(coordinating, 1)
+	for _, topic := range topics {
+		totals, of := census.Totals(topic), subject{topic: topic.GetName()}
+		f.add(topicSize, of, "", float64(totals.GetBytes()))
+		f.add(topicRecords, of, "", float64(totals.GetRecords()))
+	}
+	for _, g := range groups {
+		f.addGroup(g)
+	}
+	return f
+}
+
+func (f *figures) addCluster(c *arusv1.DescribeClusterResponse) {
+	inState := map[arusv1.BrokerState]float64{}
+	for _, b := range c.GetBrokers() {
+		if inState[b.GetState()]++; b.GetNodeId() == c.GetNodeId() {
+			f.set(diskUsed, b.GetBytes())
+			f.set(replicas, int64(b.GetReplicas()))
+			f.set(leaders, int64(b.GetLeaders()))
+		}
+	}
+	for state, name := range arusv1.BrokerState_name {
+		if state != 0 {
+			f.add(brokers, subject{}, strings.ToLower(strings.TrimPrefix(name, "BROKER_STATE_")), inState[arusv1.BrokerState(state)])
+		}
+	}
+	f.add(partitions, subject{}, "healthy", float64(c.GetPartitions()-c.GetUnderReplicated()-c.GetOffline()))
+	f.add(partitions, subject{}, "under_replicated", float64(c.GetUnderReplicated()))
+	f.add(partitions, subject{}, "offline", float64(c.GetOffline()))
+}
+
+func (f *figures) addGroup(g coordinate.Progress) {
+	group, connected := subject{group: g.Group.GetName()}, 0.0
+	for _, m := range g.Members {
+		if m.GetConnected() {
+			connected++
+		}
+	}
+	f.add(members, group, "", connected)
+	f.add(retries, group, "", float64(g.Retries))
+	f.add(givenUp, group, "", float64(g.GivenUp))
+	f.add(deadLetters, group, "", float64(g.DeadLetterCount))
+	for _, p := range g.Partitions {
+		pair := subject{group: group.group, topic: p.Topic}
+		f.add(lagRecords, pair, "", float64(p.Lag))
+		f.add(lagTime, pair, "", p.LagTime.AsDuration().Seconds())
+		if b := p.Backlog; b != nil {
+			f.add(queueDepth, group, "ready", float64(b.GetReady()))
+			f.add(queueDepth, group, "in_flight", float64(b.GetInFlight()))
+			f.add(queueDepth, group, "waiting", float64(b.GetWaiting()))
+			f.add(queueDepth, group, "blocked", float64(b.GetBlocked()))
+		}
+	}
+}

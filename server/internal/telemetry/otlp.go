@@ -1,0 +1,96 @@
+package telemetry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetricgrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetrichttp"
+	sdk "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+)
+
+const complaintInterval = 5 * time.Minute
+
+// otlpSetting returns a variable's value for metrics, or else for all signals.
+func otlpSetting(name string) string {
+	return cmp.Or(variable("OTEL_EXPORTER_OTLP_METRICS_"+name), variable("OTEL_EXPORTER_OTLP_"+name))
+}
+
+func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+// otlpWanted reports whether the variables ask for OTLP. The standard's default is to export to localhost unasked.
+func otlpWanted() bool {
+	exporters := strings.ToLower(variable("OTEL_METRICS_EXPORTER"))
+	return !strings.EqualFold(variable("OTEL_SDK_DISABLED"), "true") &&
+		(strings.Contains(exporters, "otlp") || exporters == "" && otlpSetting("ENDPOINT") != "")
+}
+
+// newOTLP chooses an exporter, which reads the other variables itself.
+func newOTLP(logger *slog.Logger) (exporter sdk.Exporter, err error) {
+	if endpoint := otlpSetting("ENDPOINT"); endpoint != "" { // Given a bad one, an exporter would go to localhost.
+		if u, err := url.Parse(endpoint); err != nil || u.Host == "" && u.Scheme != "unix" {
+			return nil, errors.New("OTEL_EXPORTER_OTLP_ENDPOINT, or its form for metrics, must be a URL such as http://collector:4318")
+		}
+	}
+	switch protocol := strings.ToLower(otlpSetting("PROTOCOL")); protocol {
+	case "", "http/protobuf":
+		exporter, err = otlpmetrichttp.New(context.Background())
+	case "grpc":
+		exporter, err = otlpmetricgrpc.New(context.Background())
+	default:
+		return nil, fmt.Errorf("OTEL_EXPORTER_OTLP_PROTOCOL, or its form for metrics, must be http/protobuf or grpc, not %.40q", protocol)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("setting up OTLP from the OTEL_* variables: %s", discreet(err))
+	}
+	return &loggingExporter{Exporter: exporter, logger: logger}, nil
+}
+
+// A loggingExporter keeps its failures from the SDK, which would give them to the program's global handler.
+type loggingExporter struct {
+	sdk.Exporter
+	logger *slog.Logger
+
+	mu         sync.Mutex
+	complained time.Time
+}
+
+func (e *loggingExporter) Export(ctx context.Context, metrics *metricdata.ResourceMetrics) error {
+	err := e.Exporter.Export(ctx, metrics)
+	if err == nil || errors.Is(ctx.Err(), context.Canceled) { // Stop interrupts an export to make its own.
+		return nil //nolint:nilerr // That is no failure.
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if time.Since(e.complained) > complaintInterval {
+		e.complained = time.Now()
+		e.logger.Warn("metrics cannot be exported through OTLP", "error", discreet(err))
+	}
+	return nil
+}
+
+var userInfo = regexp.MustCompile(`//[^/\s]*@`)
+
+// discreet returns the start of an error without credentials. It has the endpoint,
+// and the receiver's answer, which may quote a header.
+func discreet(err error) string {
+	text := userInfo.ReplaceAllString(err.Error(), "//")
+	for header := range strings.SplitSeq(otlpSetting("HEADERS"), ",") {
+		_, escaped, _ := strings.Cut(header, "=")
+		value, _ := url.PathUnescape(escaped) // One that is malformed is not sent.
+		for word := range strings.FieldsSeq(value) {
+			text = strings.ReplaceAll(text, word, "…")
+		}
+	}
+	return fmt.Sprintf("%.500s", text)
+}
