@@ -83,8 +83,14 @@ func authorize(next connect.ServerFunc) connect.ServerFunc {
 			}
 		})
 		defer stop()
+		if spec.StreamType != connect.StreamTypeBidi {
+			guarded.received = func() {
+				if !stop() {
+					exchangeOf(ctx).spoil()
+				}
+			}
+		}
 		if spec.StreamType == connect.StreamTypeUnary && spec.Procedure != arusv1connect.BrokerServiceFetchProcedure {
-			guarded.received = stop
 			return next(ctx, spec, guarded)
 		}
 		err := next(valid, spec, guarded)
@@ -101,7 +107,7 @@ type guardedStream struct {
 	connect.ServerStream
 	caller   *auth.Caller
 	rule     rule
-	received func() bool // if set, is called once a message is in
+	received func() // if set, is called once the only message is in
 }
 
 func (s guardedStream) Receive(request any) error {

@@ -15,6 +15,7 @@ const farewellTimeout = time.Second
 type exchange struct {
 	mu         sync.Mutex
 	controller *http.ResponseController // nil once the handler has returned
+	http1      http.Header              // of the reply; nil on HTTP/2
 }
 
 type exchangeKey struct{}
@@ -22,6 +23,9 @@ type exchangeKey struct{}
 func withExchange(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		x := &exchange{controller: http.NewResponseController(w)}
+		if r.ProtoMajor == 1 {
+			x.http1 = w.Header()
+		}
 		defer func() {
 			x.mu.Lock()
 			defer x.mu.Unlock()
@@ -44,6 +48,14 @@ func (x *exchange) with(f func(*http.ResponseController) error) {
 // stopReceiving fails the Receive that is under way, and any later one.
 func (x *exchange) stopReceiving() {
 	x.with(func(c *http.ResponseController) error { return c.SetReadDeadline(time.Now().Add(-time.Second)) })
+}
+
+// spoil must follow a stopReceiving that may have come after the request's end, before anything is sent.
+// On HTTP/1.1 that cancels the connection's context, and so every later request on it.
+func (x *exchange) spoil() {
+	if x.http1 != nil {
+		x.http1.Set("Connection", "close")
+	}
 }
 
 // finishSending fails any Send that the client does not take soon.
