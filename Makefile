@@ -10,9 +10,9 @@ build:
 dist:
 	tools/dist
 
-include clients/java/java.mk clients/web/web.mk
+include clients/java/java.mk clients/web/web.mk console/console.mk
 
-test: system-packages test-go test-java test-web
+test: system-packages test-go test-java test-web test-console
 
 # The conformance tests would build the drivers too, but on the tests' time.
 test-go: driver-go driver-java driver-web
@@ -21,7 +21,7 @@ test-go: driver-go driver-java driver-web
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go
 
-lint: system-packages lint-deploy lint-go lint-java lint-web
+lint: system-packages lint-deploy lint-go lint-java lint-web lint-console
 
 lint-go: bin/buf bin/golangci-lint
 	bin/buf lint
@@ -37,8 +37,9 @@ lint-deploy: bin/deploylint
 
 generate: bin/buf generate-web
 	bin/buf generate
+	$(MAKE) generate-console
 
-check-generated: bin/buf
+check-generated: bin/buf check-console
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && bin/buf generate --output "$$fresh" && \
 	diff -r "$$fresh/gen" gen && diff "$$fresh/internal/stored/stored.pb.go" internal/stored/stored.pb.go && \
 	diff -r -x '*.proto' "$$fresh/internal/peerpb" internal/peerpb || \

@@ -7,7 +7,6 @@ package console
 import (
 	"embed"
 	"net/http"
-	"strings"
 )
 
 //go:embed static
@@ -19,34 +18,32 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
 	"require-trusted-types-for 'script'; trusted-types 'none'"
 
+// files are what is served, by path. Their types are stated because the system's table may be wrong,
+// as on some Windows machines, and with nosniff a browser would then refuse the script.
+var files = map[string]struct{ name, contentType string }{
+	"/":                  {"static/index.html", "text/html; charset=utf-8"},
+	"/console/main.js":   {"static/main.js", "text/javascript; charset=utf-8"},
+	"/console/style.css": {"static/style.css", "text/css; charset=utf-8"},
+	"/console/icon.svg":  {"static/icon.svg", "image/svg+xml"},
+}
+
 // Handler serves the console's page at / and its other files under /console/.
 func Handler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
 		header.Set("Content-Security-Policy", policy)
 		header.Set("X-Content-Type-Options", "nosniff")
-		header.Set("Referrer-Policy", "no-referrer")
-		// A page must not outlive the broker's version that it was built with.
+		// A cached page must not outlive an upgrade of the broker.
 		header.Set("Cache-Control", "no-cache")
 
-		switch name, isAsset := strings.CutPrefix(r.URL.Path, "/console/"); {
-		case r.URL.Path == "/":
-			http.ServeFileFS(w, r, static, "static/index.html")
-		case !isAsset:
-			http.NotFound(w, r)
-		case name == "":
+		switch file, ok := files[r.URL.Path]; {
+		case ok:
+			header.Set("Content-Type", file.contentType)
+			http.ServeFileFS(w, r, static, file.name)
+		case r.URL.Path == "/console/":
 			http.Redirect(w, r, "/", http.StatusFound)
 		default:
-			// ServeFileFS would ask the system's table of types, which on Windows may be wrong,
-			// and nosniff makes a browser refuse a script of the wrong type.
-			header.Set("Content-Type", contentTypes[name])
-			http.ServeFileFS(w, r, static, "static/"+name)
+			http.NotFound(w, r)
 		}
 	})
-}
-
-var contentTypes = map[string]string{
-	"main.js":   "text/javascript; charset=utf-8",
-	"style.css": "text/css; charset=utf-8",
-	"icon.svg":  "image/svg+xml",
 }

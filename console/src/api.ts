@@ -1,0 +1,65 @@
+// The console's one door to the web client, and so to the broker.
+import { Connection } from "../../clients/web/src/connection.js";
+import { Credentials } from "../../clients/web/src/credentials.js";
+import type { FetchResponse, MetadataResponse } from "../../clients/web/src/gen/arus/v1/broker_pb.js";
+import { toFilters } from "../../clients/web/src/filter.js";
+import { ArusError, Client, type Filter, type Position, type Reason } from "../../clients/web/src/index.js";
+import { toPosition } from "../../clients/web/src/options.js";
+
+export { type Filter, type OutgoingRecord, type Position, wire } from "../../clients/web/src/index.js";
+export { type MetadataResponse, toPosition };
+
+export interface FetchOptions {
+  topic: string;
+  partition: number;
+  from: Position;
+  maxBytes: number;
+  filters?: Filter[];
+}
+
+/** The web client, with the two calls of BrokerService that it does not offer. */
+export class Api extends Client {
+  readonly #connection: Connection;
+
+  constructor(token?: string) {
+    // The page's own folder, so that a proxy may serve the broker under a prefix.
+    const url = new URL(".", location.href);
+    super({ url, token });
+    this.#connection = new Connection(url, new Credentials(token));
+  }
+
+  metadata(): Promise<MetadataResponse> {
+    return this.#connection.call(undefined, (rpc, call) => rpc.metadata({}, call));
+  }
+
+  /** Reads a partition with no group and no stream. */
+  fetch({ from, filters, ...rest }: FetchOptions, signal: AbortSignal): Promise<FetchResponse> {
+    const request = { ...rest, start: toPosition(from), filters: toFilters(filters) };
+    return this.#connection.call(signal, (rpc, call) => rpc.fetch(request, call));
+  }
+}
+
+export function hasReason(error: unknown, ...reasons: Reason[]): boolean {
+  return error instanceof ArusError && reasons.includes(error.reason);
+}
+
+/** Whether the same call may succeed later. */
+export function isPassing(error: unknown): boolean {
+  return error instanceof ArusError && error.retryable;
+}
+
+export function needsSignIn(error: unknown): boolean {
+  return hasReason(error, "UNAUTHENTICATED", "TOKEN_EXPIRED");
+}
+
+/** Gathers every page of a list. */
+export async function allPages<Page extends { nextPageToken: string }>(get: (pageToken: string) => Promise<Page>): Promise<Page[]> {
+  const pages: Page[] = [];
+  let token = "";
+  do {
+    const page = await get(token);
+    pages.push(page);
+    token = page.nextPageToken;
+  } while (token);
+  return pages;
+}

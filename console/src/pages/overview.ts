@@ -1,0 +1,100 @@
+import { wire } from "../api.js";
+import { bytes, compact, count, plural, sum } from "../format.js";
+import { href, type Visit } from "../page.js";
+import { Rate } from "../series.js";
+import { chart } from "../ui/chart.js";
+import { type Child, h, patch } from "../ui/dom.js";
+import { badge, bar, card, dim, heading, link, mono, stat, stats, table, type Tone } from "../ui/parts.js";
+import { replicaColumns } from "./topic.js";
+
+type Cluster = wire.DescribeClusterResponse;
+
+/** They outlive a visit, so that the charts are not empty on the way back. */
+const rates = { recordsIn: new Rate(), recordsOut: new Rate(), bytesIn: new Rate(), bytesOut: new Rate() };
+
+const STATES: Partial<Record<wire.BrokerState, [string, Tone]>> = {
+  [wire.BrokerState.AWAITED]: ["Awaited", "warn"],
+  [wire.BrokerState.CATCHING_UP]: ["Catching up", "warn"],
+  [wire.BrokerState.READY]: ["Ready", "good"],
+  [wire.BrokerState.DRAINING]: ["Draining", "warn"],
+  [wire.BrokerState.DOWN]: ["Down", "bad"],
+};
+
+export function overviewPage(visit: Visit): Child {
+  const verdict = h("div");
+  const body = h("div", { class: "stack" });
+  const errors = visit.poll(async () => {
+    // An old verdict must not stand beside an error.
+    const cluster = await visit.admin.describeCluster({}, visit.call).finally(() => patch(verdict));
+    observe(cluster.brokers);
+    patch(verdict, health(cluster));
+    patch(body, totals(cluster), charts(), brokers(cluster), cluster.troubled.length > 0 && troubled(cluster));
+  });
+  return [heading([], "Overview", verdict), errors, body];
+}
+
+function observe(brokers: wire.BrokerStatus[]): void {
+  for (const name of Object.keys(rates) as (keyof typeof rates)[]) {
+    rates[name].observe(new Map(brokers.flatMap(({ nodeId, traffic }) => (traffic ? [[nodeId, traffic[name]]] : []))));
+  }
+}
+
+const isReady = (broker: wire.BrokerStatus) => broker.state === wire.BrokerState.READY;
+
+function health(cluster: Cluster): Child {
+  if (cluster.controller === 0n) return badge("No controller", "bad");
+  if (cluster.offline > 0) return badge(`${plural(cluster.offline, "partition")} offline`, "bad");
+  if (cluster.brokers.some((broker) => broker.diskFull)) return badge("A disk is full", "bad");
+  if (cluster.underReplicated > 0 || !cluster.brokers.every(isReady)) return badge("Degraded", "warn");
+  return badge("Healthy", "good");
+}
+
+function totals({ brokers, controller, partitions, offline, underReplicated, moving, bytesToCopy }: Cluster): Child {
+  const ready = brokers.filter(isReady).length;
+  const copying = moving > 0 ? `${count(moving)} moving, ${bytes(bytesToCopy)} to copy` : "partitions short of a replica";
+  return stats(
+    stat("Brokers ready", `${ready} of ${brokers.length}`, controller ? `broker ${controller} is the controller` : "no controller", ready < brokers.length ? "warn" : "plain"),
+    stat("Partitions", count(partitions), offline > 0 ? `${count(offline)} with no leader` : "none offline", offline > 0 ? "bad" : "plain"),
+    stat("Out of sync", count(underReplicated), copying, underReplicated > 0 ? "warn" : "plain"),
+    stat("On disk", bytes(sum(brokers, (broker) => broker.bytes)), `${bytes(sum(brokers, (broker) => broker.freeBytes))} free`),
+  );
+}
+
+function charts(): Child {
+  return h(
+    "div",
+    { class: "pair" },
+    chart("Records per second", { format: compact, base: 1000 }, { name: "In", series: rates.recordsIn }, { name: "Out", series: rates.recordsOut }),
+    chart("Bytes per second", { format: bytes, base: 1024 }, { name: "In", series: rates.bytesIn }, { name: "Out", series: rates.bytesOut }),
+  );
+}
+
+function brokers(cluster: Cluster): Child {
+  const roles = ({ nodeId }: wire.BrokerStatus) => [
+    nodeId === cluster.controller && badge("Controller"),
+    nodeId === cluster.coordinator && badge("Coordinator"),
+  ];
+  const used = (broker: wire.BrokerStatus) => Number(broker.bytes) / Number(broker.bytes + broker.freeBytes);
+  return card(
+    "Brokers",
+    table(cluster.brokers, [
+      ["Broker", (b) => h("strong", {}, String(b.nodeId))],
+      ["State", (b) => [badge(...(STATES[b.state] ?? ["Unknown", "plain"])), b.leaving && badge("Leaving", "warn"), b.diskFull && badge("Disk full", "bad")]],
+      ["Address", (b) => (b.address ? mono(b.address) : dim("not advertised"))],
+      ["Roles", roles],
+      ["Version", (b) => dim(b.version), "fill"],
+      ["Leaders", (b) => count(b.leaders), "num"],
+      ["Replicas", (b) => count(b.replicas), "num"],
+      ["Stored", (b) => [bytes(b.bytes), bar(used(b), b.diskFull ? "bad" : "plain")], "num"],
+      ["Free", (b) => bytes(b.freeBytes), "num"],
+    ]),
+  );
+}
+
+function troubled(cluster: Cluster): Child {
+  const rows = cluster.troubled.flatMap(({ topic, status }) => (status ? [{ ...status, topic }] : []));
+  return card(
+    "Partitions that need attention",
+    table(rows, [["Topic", (p) => link(href("topics", p.topic, "partitions"), p.topic)], ...replicaColumns]),
+  );
+}

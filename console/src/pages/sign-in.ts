@@ -1,0 +1,22 @@
+import { type Child, h, patch } from "../ui/dom.js";
+import { field, form, input, submitButton } from "../ui/forms.js";
+import { failure, icon } from "../ui/parts.js";
+
+/** Asks for a token. `refusal` is why the last one was dropped, if one was. */
+export function signInPage(signIn: (token: string) => Promise<void>, refusal: unknown): Child {
+  document.title = "Sign in · Arus";
+  const token = input({ type: "password", required: true });
+  const errors = h("div", {}, refusal !== undefined && failure(refusal));
+  const submit = () => void signIn(token.value.trim()).catch((error) => patch(errors, failure(error)));
+  queueMicrotask(() => token.focus());
+  return form(
+    "card stack sign-in",
+    submit,
+    icon("lock"),
+    h("h1", {}, "Sign in"),
+    h("p", {}, "Use a static token or a JWT that the broker's access rules know."),
+    field("Token", token, "It is kept in this tab until you sign out or close it."),
+    errors,
+    submitButton("Sign in"),
+  );
+}

@@ -1,0 +1,104 @@
+import type { OutgoingRecord, wire } from "../api.js";
+import { bytes, compact, count, plural, sum } from "../format.js";
+import { href, type Visit } from "../page.js";
+import { recordBrowser } from "../records/browser.js";
+import { Rate } from "../series.js";
+import { type Child, h, patch } from "../ui/dom.js";
+import { ask, field, input, submitButton } from "../ui/forms.js";
+import { badge, bar, button, card, type Column, heading, link, mono, stat, stats, table, tabs } from "../ui/parts.js";
+import { retention } from "./topics.js";
+
+/** Someone is waiting, so a full topic or a lost broker is reported well before the client's own two minutes. */
+const PUBLISH_TIMEOUT_MS = 10_000;
+
+export function topicPage(visit: Visit, topic: string): Child {
+  const body = h("div");
+  // The browser begins once the topic is known to be there, so that its absence is reported once.
+  return [frame(visit, topic, href("topics", topic), () => body.hasChildNodes() || body.append(recordBrowser(visit, topic))), body];
+}
+
+export function partitionsPage(visit: Visit, topic: string): Child {
+  const body = h("div");
+  const draw = (partitions: wire.PartitionStatus[]) => {
+    const largest = Math.max(...partitions.map((p) => Number(p.bytes)));
+    const rows = table(partitions, [
+      ...replicaColumns,
+      ["First offset", (p) => mono(p.startOffset), "num"],
+      ["Next offset", (p) => mono(p.endOffset), "num"],
+      ["Size", (p) => [bytes(p.bytes), bar(Number(p.bytes) / largest)], "num"],
+    ], (p) => location.assign(`${href("topics", topic)}?partition=${p.partition}`));
+    patch(body, card(null, rows));
+  };
+  return [frame(visit, topic, href("topics", topic, "partitions"), draw), body];
+}
+
+export const replicaColumns: Column<wire.PartitionStatus>[] = [
+  ["Partition", (p) => String(p.partition)],
+  ["Leader", (p) => (p.leader ? `Broker ${p.leader}` : badge("None", "bad"))],
+  ["Replicas", (p) => [...new Set([...p.replicas, ...p.leaving])].map((id) => replica(p, id))],
+  ["", (p) => p.error && h("span", { class: "error" }, p.error.message), "fill wrap"],
+];
+
+function replica({ inSync, leaving }: wire.PartitionStatus, id: bigint): Child {
+  if (leaving.includes(id)) return badge(`${id} leaving`, "warn");
+  return inSync.includes(id) ? badge(String(id), "good") : badge(`${id} out of sync`, "warn");
+}
+
+/** What a topic's tabs have in common. */
+function frame(visit: Visit, name: string, tab: string, onState: (partitions: wire.PartitionStatus[]) => unknown): Child {
+  const rate = new Rate();
+  const summary = h("div", { class: "stack" });
+  const errors = visit.poll(async () => {
+    const { topic, partitions } = await visit.admin.describeTopic({ name }, visit.call);
+    const readable = partitions.filter((p) => !p.error);
+    const limit = topic?.config?.retentionBytes;
+    rate.observe(new Map(readable.map((p) => [p.partition, p.endOffset])));
+    patch(
+      summary,
+      stats(
+        stat("Records", count(sum(readable, (p) => p.endOffset - p.startOffset)), `in ${plural(readable.length, "partition")}`),
+        stat("Rate", rate.last === undefined ? "–" : compact(rate.last), "records per second"),
+        stat("Size", bytes(sum(readable, (p) => p.bytes)), `on ${plural(topic?.config?.replicas ?? 1, "replica")}`),
+        stat("Retention", retention(topic?.config), limit ? `at most ${bytes(limit)} a partition` : "no limit on size"),
+      ),
+      tabs(
+        tab,
+        [href("topics", name), "Records"],
+        [href("topics", name, "partitions"), "Partitions", badge(count(partitions.length), readable.length < partitions.length ? "bad" : "plain")],
+      ),
+    );
+    onState(partitions);
+  });
+  return [heading([link(href("topics"), "Topics")], name, button("Publish", () => askForRecord(visit, name), "primary")), errors, summary];
+}
+
+function askForRecord(visit: Visit, topic: string): void {
+  const key = input({ placeholder: "None" });
+  const route = input({ placeholder: "None" });
+  const value = h("textarea", { rows: 8, spellcheck: "false" });
+  const headers = h("textarea", { rows: 2, spellcheck: "false", placeholder: "name: value" });
+  ask(visit, {
+    title: `Publish to ${topic}`,
+    body: [
+      h("div", { class: "row" }, field("Key", key), field("Route", route)),
+      field("Value", value, "Sent as UTF-8, exactly as typed."),
+      field("Headers", headers, "One on each line."),
+    ],
+    submit: submitButton("Publish"),
+    async act() {
+      const record = { key: key.value || null, route: route.value, value: value.value, headers: parseHeaders(headers.value) };
+      const producer = await visit.api.producer({ topic, deliveryTimeoutMs: PUBLISH_TIMEOUT_MS });
+      const { partition, offset } = await producer.send(record).finally(() => producer.close());
+      return `Stored in partition ${partition} at offset ${offset}`;
+    },
+  });
+}
+
+function parseHeaders(text: string): OutgoingRecord["headers"] {
+  return text.split("\n").flatMap((line, i) => {
+    if (line.trim() === "") return [];
+    const colon = line.indexOf(":");
+    if (colon < 1) throw new Error(`line ${i + 1} of the headers has no name and colon; write it as name: value`);
+    return { name: line.slice(0, colon).trim(), value: line.slice(colon + 1).trimStart() };
+  });
+}

@@ -1,0 +1,66 @@
+import type { wire } from "../api.js";
+import { bytes, time } from "../format.js";
+import { href } from "../page.js";
+import { type Child, h, patch } from "../ui/dom.js";
+import { button, dim, link, mono } from "../ui/parts.js";
+import type { Stored } from "./scan.js";
+import { decode, hexDump, indentJson, isJson, MAX_HEX_BYTES, MAX_SHOWN, preview } from "./text.js";
+
+export type Fact = [label: string, value: Child];
+
+/** The most bytes shown of a key, or of a header's name or value. */
+const MAX_FIELD = 1024;
+
+export function sourceFacts({ topic, partition, offset, time: stored }: Stored): Fact[] {
+  return [
+    ["Link", link(href("topics", topic, partition, offset), `${topic} ${partition}:${offset}`)],
+    ["Stored", time(stored)],
+  ];
+}
+
+/** Shows all of a record, below some facts about where it is. */
+export function recordView({ key, route, producerTimeMs, headers, value }: wire.Record, facts: Fact[]): HTMLElement {
+  const text = (data: Uint8Array | undefined) => (data ? (data.length > 0 ? mono(preview(data, MAX_FIELD)) : dim("empty")) : dim("none"));
+  const all = [...facts];
+  if (producerTimeMs !== undefined) all.push(["Produced", time(Number(producerTimeMs))]);
+  all.push(["Key", text(key)]);
+  if (route) all.push(["Route", mono(route)]);
+  if (!value?.length) all.push(["Value", text(value)]);
+  const list = (items: [Child, Child][]) => h("dl", { class: "facts" }, items.map(([label, fact]) => [h("dt", {}, label), h("dd", {}, fact)]));
+  return h(
+    "div",
+    { class: "record stack" },
+    list(all),
+    headers.length > 0 && [h("h3", {}, "Headers"), list(headers.map((header) => [mono(header.name.slice(0, MAX_FIELD)), text(header.value)]))],
+    value && value.length > 0 && valueView(value),
+  );
+}
+
+function valueView(value: Uint8Array): HTMLElement {
+  const text = decode(value);
+  const views = {
+    ...(isJson(text) && { JSON: () => indentJson(text) }),
+    Text: () => ({ nodes: [text.slice(0, MAX_SHOWN)], whole: text.length <= MAX_SHOWN }),
+    Hex: () => ({ nodes: [hexDump(value)], whole: value.length <= MAX_HEX_BYTES }),
+  };
+  const names = Object.keys(views) as (keyof typeof views)[];
+  const region = h("div", { class: "stack" });
+  const show = (chosen: keyof typeof views) => {
+    const view = views[chosen]?.();
+    const choices = names.map((name) => h("button", { "aria-pressed": String(name === chosen), onclick: () => show(name) }, name));
+    patch(
+      region,
+      h("h3", {}, "Value", dim(bytes(value.length)), h("span", { class: "segments" }, choices), button("Download", () => download(value), "small")),
+      h("pre", { class: chosen.toLowerCase(), tabindex: 0 }, view?.nodes),
+      !view?.whole && h("p", {}, "Only the start is shown. Download has all of it."),
+    );
+  };
+  show(views.JSON ? "JSON" : "Text");
+  return region;
+}
+
+function download(value: Uint8Array): void {
+  const url = URL.createObjectURL(new Blob([value.slice()], { type: "application/octet-stream" }));
+  h("a", { href: url, download: "value.bin" }).click();
+  URL.revokeObjectURL(url);
+}

@@ -1,0 +1,73 @@
+import { duration, time } from "../format.js";
+import type { Point, Series } from "../series.js";
+import { h, svg } from "./dom.js";
+
+export interface Line {
+  name: string;
+  series: Series;
+}
+
+export interface Scale {
+  format: (value: number) => string;
+  /** The factor between its units: 1,000 or 1,024. */
+  base: number;
+}
+
+/** The widths of a chart in time. It takes the first that holds its points. */
+const SPANS_MS = [30_000, 60_000, 120_000, 300_000];
+
+/** Draws one or two series that are sampled together. Places are percentages, so it fits any width with no measuring. */
+export function chart(title: string, scale: Scale, ...lines: Line[]): HTMLElement {
+  const samples = lines[0]?.series.points ?? [];
+  const end = samples.at(-1)?.time ?? 0;
+  const age = end - (samples[0]?.time ?? 0);
+  const span = SPANS_MS.find((span) => span >= age) ?? age;
+  const top = roundUp(Math.max(...lines.flatMap(({ series }) => series.points.map((point) => point.value))), scale.base);
+  const x = (point: Point) => 100 - (100 * (end - point.time)) / span;
+  const y = (point: Point) => 100 - (100 * point.value) / top;
+
+  const legend = lines.map(({ name, series }, i) =>
+    h("span", { class: `key line${i}` }, name, h("b", {}, series.last === undefined ? "–" : scale.format(series.last))),
+  );
+  const grid = [0, 50, 100].map((level) => svg("line", { class: "grid", x1: 0, x2: 100, y1: level, y2: level }));
+  const paths = lines.map(({ series: { points } }, i) => {
+    const d = `M${points.map((point) => `${x(point).toFixed(2)} ${y(point).toFixed(2)}`).join("L")}`;
+    return points[0] && svg("g", { class: `line${i}` }, svg("path", { class: "area", d: `${d}V100H${x(points[0])}z` }), svg("path", { class: "stroke", d }));
+  });
+  const probes = samples.map((point, i) => {
+    const values = lines.map(({ name, series }) => `${name} ${scale.format(series.points[i]?.value ?? 0)}`);
+    return probe(x(samples[i - 1] ?? point), x(point), [time(point.time).slice(11, 19), ...values].join("  ·  "));
+  });
+
+  return h(
+    "section",
+    { class: "card chart" },
+    h("h2", {}, title, h("span", { class: "legend" }, legend)),
+    h(
+      "div",
+      { class: "plot" },
+      h("div", { class: "y" }, [top, top / 2, 0].map((level) => h("span", {}, scale.format(level)))),
+      svg("svg", { role: "img", "aria-label": title }, svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, grid, paths), probes),
+      h("div", { class: "x" }, [`${duration(span)} ago`, `${duration(span / 2)} ago`, "now"].map((label) => h("span", {}, label))),
+    ),
+  );
+}
+
+/** A strip that shows a sample's values while the pointer is over it. */
+function probe(left: number, right: number, text: string): SVGElement {
+  return svg(
+    "g",
+    { class: "probe" },
+    svg("rect", { x: `${left}%`, width: `${right - left}%`, height: "100%" }),
+    svg("line", { x1: `${right}%`, x2: `${right}%`, y2: "100%" }),
+    svg("text", { x: "100%", y: -6 }, text),
+  );
+}
+
+/** The top of an axis: a round number of the scale's units, whose half is round too. */
+function roundUp(value: number, base: number): number {
+  if (value <= 2) return 2;
+  const unit = base ** Math.floor(Math.log(value) / Math.log(base));
+  const power = unit * 10 ** Math.floor(Math.log10(value / unit));
+  return power * ([2, 4, 6, 8].find((step) => step * power >= value) ?? 10);
+}
