@@ -2,7 +2,9 @@ package arus
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"strings"
 	"sync"
@@ -42,8 +44,11 @@ func StaticToken(token string) TokenSource {
 func TokenFile(path string) TokenSource {
 	return func(context.Context) (string, error) {
 		token, err := secret.ReadFile(path)
+		if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
+			err = unreadable.Err // By a slip, the path may be the token.
+		}
 		if err != nil {
-			return "", fmt.Errorf("the token file %s: %w", path, err)
+			return "", fmt.Errorf("reading the token's file: %w", err)
 		}
 		return token, nil
 	}

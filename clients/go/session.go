@@ -2,6 +2,8 @@ package arus
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -47,7 +49,7 @@ func (c *Client) openSession(ctx context.Context, wait time.Duration, open *arus
 // reopenSession opens a session in place of one that broke. It gives up only
 // when ctx ends or the broker refuses for good.
 func (c *Client) reopenSession(ctx context.Context, pause *backoff, open *arusv1.Open) (*session, error) {
-	for ; ctx.Err() == nil; pause.wait(ctx) {
+	for warned := false; ctx.Err() == nil; pause.wait(ctx) {
 		s, err := c.openSession(ctx, 0, open)
 		if ctx.Err() != nil && err != nil {
 			break
@@ -55,7 +57,11 @@ func (c *Client) reopenSession(ctx context.Context, pause *backoff, open *arusv1
 		if !passing(err) {
 			return s, err
 		}
-		c.log.Debug("cannot reconnect yet", "error", err)
+		level := slog.LevelDebug
+		if !warned && errors.As(err, new(handshakeError)) { // Unlike an outage, it is unlikely to pass by itself.
+			level, warned = slog.LevelWarn, true
+		}
+		c.log.Log(ctx, level, "cannot reconnect yet", "error", err)
 	}
 	return nil, context.Cause(ctx)
 }

@@ -90,7 +90,7 @@ func (s *server) explainHandshake(err error) *Error {
 	} else if errors.As(err, new(tls.RecordHeaderError)) {
 		why = fmt.Sprintf("the broker at %s does not speak TLS; connect without it, or start the broker with --tls-cert", s.addr)
 	}
-	return ErrUnavailable.errorf("%s", why).causedBy(err)
+	return ErrUnavailable.errorf("%s", why).causedBy(handshakeError{err})
 }
 
 // diagnose returns why an address hung up on a request, if TLS is the cause. A port

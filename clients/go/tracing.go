@@ -33,9 +33,10 @@ func newTracer(provider trace.TracerProvider) trace.Tracer {
 }
 
 // sendTraced sends a copy of r that carries a new span, which lasts until its fate is known.
+// r itself must not escape, or every Send would allocate it, traced or not.
 func (p *Producer) sendTraced(ctx context.Context, partition int32, r *Record, done Callback) error {
 	topic, traced := cmp.Or(r.Topic, p.cfg.Topic), *r
-	ctx, span := p.client.tracer.Start(ctx, "send "+topic, trace.WithSpanKind(trace.SpanKindProducer), linkTo(spanContextOf(r)),
+	ctx, span := p.client.tracer.Start(ctx, "send "+topic, trace.WithSpanKind(trace.SpanKindProducer), linkTo(spanContextOf(&traced)),
 		trace.WithAttributes(messagingSystem, semconv.MessagingOperationTypeSend, semconv.MessagingOperationName("send"),
 			semconv.MessagingDestinationName(topic)))
 	if carrier := (headerCarrier{&traced}); carrier.find(traceparentHeader) < 0 {
