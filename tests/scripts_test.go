@@ -1,7 +1,15 @@
 package tests
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
+	"net"
+	"os"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -19,10 +27,36 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			env.Vars = append(environment(newBroker(env.T().(testing.TB)).addr), "WORK="+env.WorkDir)
+			env.Values[testKey{}] = env.T()
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": exitsWith, "until": printsInTime},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"status": exitsWith, "until": printsInTime, "serve": servesWith, "certificate": makesCertificate,
+		},
 	})
+}
+
+type testKey struct{}
+
+// servesWith is the command `serve FLAGS…`: it starts another broker, and puts its address in ADDR and its log so far in the file log.
+func servesWith(ts *testscript.TestScript, _ bool, flags []string) {
+	b := newBroker(ts.Value(testKey{}).(testing.TB), flags...)
+	b.await(&b.stderr, `msg=ready`)
+	ts.Setenv("ADDR", b.addr)
+	ts.Check(os.WriteFile(ts.MkAbs("log"), []byte(b.stderr.String()), 0o600))
+}
+
+// makesCertificate is the command `certificate NAME`: it writes NAME.key and NAME.pem, which is for 127.0.0.1 and is its own authority.
+func makesCertificate(ts *testscript.TestScript, _ bool, args []string) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	ts.Check(err)
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: args[0]}, IPAddresses: []net.IP{{127, 0, 0, 1}}, NotAfter: time.Now().Add(time.Hour)}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	ts.Check(err)
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	ts.Check(err)
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]+".pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), 0o600))
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]+".key"), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600))
 }
 
 // exitsWith is the command `status N PROGRAM ARGS…`: like exec, but the program must exit with N.

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -31,8 +32,10 @@ type app struct {
 	stdin, stdout *os.File
 	console       *ui.Console
 
-	servers, output *flagval.Value[string]
-	yes             bool
+	connect      *connectFlags
+	clientConfig func() (arus.Config, error) // of those flags, made once
+	output       *flagval.Value[string]
+	yes          bool
 
 	parsed bool // The command line was understood, so an error is a failure.
 }
@@ -53,7 +56,7 @@ func Run(args []string, stdin, stdout, stderr *os.File) int {
 		a.console.Say("arus: %v (see %s --help)", err, cmd.CommandPath())
 		return exitUsage
 	}
-	a.console.Say("arus: %v", err)
+	a.console.Say("arus: %v%s", err, a.connect.nextStep(err))
 	return exitFailure
 }
 
@@ -68,8 +71,8 @@ func (a *app) rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			// Cobra would check the flags only after this.
-			err := errors.Join(cmd.ValidateRequiredFlags(), settings.FromEnv(cmd.Root().PersistentFlags(), "server", "output"))
+			err := settings.FromEnv(cmd.Root().PersistentFlags(), append(credentialSettings, "server", "output")...)
+			err = errors.Join(cmd.ValidateRequiredFlags(), err) // Cobra would check the flags only after this.
 			a.parsed = err == nil
 			return err
 		},
@@ -79,8 +82,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetErr(a.console)
 
 	flags := root.PersistentFlags()
-	a.servers = flagval.New("ADDR[,ADDR...]", arus.DefaultServer, flagval.NotEmpty)
-	flags.Var(a.servers, "server", "the broker to talk to; also ARUS_SERVER")
+	a.connect = declareConnectFlags(flags)
+	a.clientConfig = sync.OnceValues(func() (arus.Config, error) { return a.connect.clientConfig(slog.New(a.console.Handler())) })
 	a.output = choiceFlag(root, flags, "output", "text", "the form of data on stdout; also ARUS_OUTPUT", "text", "json")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "make a destructive change without asking")
 
@@ -107,12 +110,16 @@ func (a *app) versionCommand() *cobra.Command {
 	}
 }
 
-func (a *app) serverList() []string {
-	return strings.Split(strings.ReplaceAll(a.servers.Get(), " ", ""), ",")
-}
-
-func (a *app) newClient() (*arus.Client, error) {
-	client, err := arus.NewClient(arus.Config{Servers: a.serverList(), Logger: slog.New(a.console.Handler())})
+// newClient returns a client of --server, or with the same credentials of other addresses.
+func (a *app) newClient(servers ...string) (*arus.Client, error) {
+	config, err := a.clientConfig()
+	if err != nil {
+		return nil, usageError{err}
+	}
+	if len(servers) > 0 {
+		config.Servers = servers
+	}
+	client, err := arus.NewClient(config)
 	if err != nil {
 		return nil, usagef("--server: %w", err)
 	}

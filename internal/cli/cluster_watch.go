@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -114,6 +113,26 @@ func (w *clusterWatch) await(ctx context.Context, begun string, reached goal) er
 	}
 }
 
+// awaitUnwatched is await for a caller who may not see the cluster, and so its progress.
+func (a *app) awaitUnwatched(ctx context.Context, begun string, reached func(context.Context) (bool, error)) error {
+	stop, _, release := interrupts(ctx)
+	defer release()
+	a.console.Say("%s The work goes on if this command is interrupted.", begun)
+	defer a.working("Waiting")()
+	for {
+		switch done, err := reached(stop); {
+		case !done && stop.Err() != nil:
+			return errors.New("interrupted; the work goes on")
+		case done || err != nil:
+			return err
+		}
+		select {
+		case <-time.After(pollInterval):
+		case <-stop.Done():
+		}
+	}
+}
+
 // A noAnswer is the error of a broker that another may stand in for.
 type noAnswer struct{ error }
 
@@ -148,7 +167,7 @@ func (w *clusterWatch) addresses() []string {
 			others = append(others, broker.GetAddress())
 		}
 	}
-	known := append([]string{w.contact}, w.serverList()...)
+	known := append([]string{w.contact}, w.connect.serverList()...)
 	all := slices.Concat(known, others)
 	if w.view.GetNodeId() == w.leaving {
 		all = slices.Concat(others, known)
@@ -163,7 +182,7 @@ func (w *clusterWatch) addresses() []string {
 
 // ask takes a new client each time, since one that has had an answer waits for its broker to come back.
 func (w *clusterWatch) ask(ctx context.Context, address string, reached goal) (bool, error) {
-	client, err := arus.NewClient(arus.Config{Servers: []string{address}, Logger: slog.New(w.console.Handler())})
+	client, err := w.newClient(address)
 	if err != nil {
 		return false, noAnswer{err}
 	}

@@ -110,10 +110,13 @@ func risksOfNotRetaining(ctx context.Context, admin *arus.Admin, current *arusv1
 	}
 	for _, topic := range topicsOf(group.GetBindings()) {
 		metadata, err := admin.Metadata(ctx, topic)
-		if err != nil {
+		switch left := lagIn(current, topic); {
+		case left.records == 0:
+		case isDenied(err): // The change needs no grant on the topic.
+			risks = append(risks, fmt.Sprintf("If topic %s is until-acked, it will no longer keep records for the group, which has %s left to process there.", topic, left))
+		case err != nil:
 			return nil, err
-		}
-		if left := lagIn(current, topic); left.records > 0 && metadata.GetTopic().GetConfig().GetRetention().GetUntilAcked() {
+		case metadata.GetTopic().GetConfig().GetRetention().GetUntilAcked():
 			risks = append(risks, fmt.Sprintf("Topic %s will no longer keep records for the group, which has %s left to process there.", topic, left))
 		}
 	}

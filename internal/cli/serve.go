@@ -23,6 +23,7 @@ import (
 var serveSettings = []string{
 	"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "log-format", "cors-origin", "allow-host",
 	"tls-cert", "tls-key", "tls-client-ca", "auth-file", "insecure", "max-connections", "max-streams", "max-request-memory",
+	"metrics", "console", "pprof",
 	"node-id", "peers", "peer-listen", "advertise", "in-sync-window", "peer-secret-file", "peer-cert", "peer-key", "peer-ca",
 }
 
@@ -34,6 +35,7 @@ type serveFlags struct {
 	diskReserve               *flagval.Value[int64]
 	autoCreateTopics          bool
 	stopWithStdin             bool
+	metrics, console, pprof   bool
 	corsOrigins, allowedHosts flagval.List
 	access                    *accessFlags
 	cluster                   *peerFlags
@@ -73,6 +75,9 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 				AutoCreateTopics: f.autoCreateTopics,
 				DrainTimeout:     f.drainTimeout.Get(),
 				DiskReserveBytes: f.diskReserve.Get(),
+				NoMetrics:        !f.metrics,
+				NoConsole:        !f.console,
+				Pprof:            f.pprof,
 				Logger:           a.logger(logLevels[f.logLevel.Get()], f.logFormat.Get()),
 			}
 			if err := cmp.Or(f.access.apply(&config), f.cluster.apply(&config)); err != nil {
@@ -91,6 +96,9 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	flags.Var(f.diskReserve, "disk-reserve", "refuse records while less disk space than this is free")
 	f.logLevel = choiceFlag(cmd, flags, "log-level", "info", "the least severe messages to log", "debug", "info", "warn", "error")
 	f.logFormat = choiceFlag(cmd, flags, "log-format", "", "the form of the log, if not that of --output", "text", "json")
+	flags.BoolVar(&f.metrics, "metrics", true, "serve metrics for Prometheus at /metrics")
+	flags.BoolVar(&f.console, "console", true, "serve the web console at /")
+	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/")
 	flags.StringVar(&f.file, "config", "", "a YAML `FILE` of these settings, keyed by flag name")
 	f.access, f.cluster = declareAccessFlags(cmd), declarePeerFlags(cmd)
 	flags.BoolVar(&f.stopWithStdin, local.LifelineFlag, false, "drain when stdin ends")
@@ -102,6 +110,11 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 
 // complete fills in what the command line left unset.
 func (f *serveFlags) complete(cmd *cobra.Command) error {
+	for _, name := range credentialSettings { // Ignoring one would leave open a broker that was meant to be closed.
+		if settings.OnCommandLine(name, cmd.Flag(name).Value.String()) {
+			return fmt.Errorf("--%s is for clients; a broker takes --tls-cert, --tls-key, --tls-client-ca and --auth-file", name)
+		}
+	}
 	if err := settings.FromEnv(cmd.Flags(), append(serveSettings, "config")...); err != nil {
 		return err
 	}
@@ -152,7 +165,9 @@ func (a *app) serve(ctx context.Context, config server.Config, stopWithStdin boo
 		return err
 	}
 	config.Logger.Info("listening", "address", broker.Addr(), "data_dir", config.DataDir)
-	config.Logger.Info("console", "url", consoleURL(config, broker.Addr()))
+	if !config.NoConsole {
+		config.Logger.Info("console", "url", consoleURL(config, broker.Addr()))
+	}
 	warnOfCleartextTokens(config)
 	if a.json() {
 		if err := a.printJSON(map[string]string{"address": broker.Addr()}); err != nil {

@@ -10,12 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/arusmq/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/internal/cli/settings"
 	"github.com/arusmq/arus/internal/secret"
 	"github.com/arusmq/arus/server"
 )
-
-// secretVariable has no flag, since a command line is there for every user of the machine to read.
-const secretVariable = "ARUS_PEER_SECRET"
 
 // peerFlags are the flags of serve that make a broker part of a cluster.
 type peerFlags struct {
@@ -33,7 +31,7 @@ func declarePeerFlags(cmd *cobra.Command) *peerFlags {
 		listen:       flagval.New("ADDR", "", parseListen),
 		advertise:    flagval.New("ADDR", "", flagval.Address),
 		inSyncWindow: flagval.New("DURATION", "30s", flagval.PositiveDuration),
-		secretFile:   fileFlag(flags, "peer-secret-file", "holds the secret that the brokers share; or set "+secretVariable),
+		secretFile:   fileFlag(flags, "peer-secret-file", "holds the secret that the brokers share; or set "+settings.PeerSecret),
 		cert:         fileFlag(flags, "peer-cert", "this broker's PEM certificate, for mutual TLS between brokers"),
 		key:          fileFlag(flags, "peer-key", "the key of --peer-cert"),
 		ca:           fileFlag(flags, "peer-ca", "the authority that signed every broker's certificate"),
@@ -55,14 +53,14 @@ func (f *peerFlags) apply(config *server.Config) (err error) {
 	config.PeerListen, config.Advertise = f.listen.Get(), f.advertise.Get()
 	config.PeerCertFile, config.PeerKeyFile, config.PeerCAFile = f.cert.Get(), f.key.Get(), f.ca.Get()
 	config.InSyncWindow = f.inSyncWindow.Get()
-	switch path, text := f.secretFile.Get(), os.Getenv(secretVariable); {
+	switch path, text := f.secretFile.Get(), os.Getenv(settings.PeerSecret); {
 	case path != "":
 		if config.PeerSecret, err = secret.ReadFile(path); err != nil {
 			return fmt.Errorf("--peer-secret-file: %w", err)
 		}
 	case text != "":
 		if config.PeerSecret, err = secret.Read(strings.NewReader(text)); err != nil {
-			return fmt.Errorf("%s: %w", secretVariable, err)
+			return fmt.Errorf("%s: %w", settings.PeerSecret, err)
 		}
 	}
 	return nil
@@ -75,17 +73,17 @@ func (f *peerFlags) check() error {
 			missing = append(missing, file.flag)
 		}
 	}
-	tls, inFile, inVariable := len(missing) < 3, f.secretFile.Get() != "", os.Getenv(secretVariable) != ""
+	tls, inFile, inVariable := len(missing) < 3, f.secretFile.Get() != "", os.Getenv(settings.PeerSecret) != ""
 	switch id := f.nodeID.Get(); {
 	case len(f.peers) > 0 && id == 0:
 		return errors.New("--peers needs --node-id, to say which of them this broker is")
 	case len(f.peers) > 0 && f.peers[id] == "":
 		return fmt.Errorf("--peers does not list this broker, node %d; add %[1]d=HOST:PORT", id)
 	case inFile && inVariable:
-		return errors.New("--peer-secret-file and " + secretVariable + " are both set; keep one")
+		return errors.New("--peer-secret-file and " + settings.PeerSecret + " are both set; keep one")
 	case tls && (inFile || inVariable):
 		return errors.New("brokers use a secret or certificates, not both; drop --peer-secret-file and " +
-			secretVariable + ", or --peer-cert, --peer-key and --peer-ca")
+			settings.PeerSecret + ", or --peer-cert, --peer-key and --peer-ca")
 	case tls && len(missing) > 0:
 		return fmt.Errorf("mutual TLS needs %s too", strings.Join(missing, " and "))
 	}

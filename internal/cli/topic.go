@@ -183,7 +183,8 @@ With --replicas it waits until the copies are made or dropped.`,
 
 func (a *app) updateAndAwaitReplicas(ctx context.Context, admin *arus.Admin, name string, change *arusv1.TopicConfig) (*arusv1.Topic, error) {
 	watch, err := a.watchCluster(ctx, admin)
-	if err != nil {
+	topicOnly := isDenied(err) // The change needs no grant on the cluster.
+	if err != nil && !topicOnly {
 		return nil, err
 	}
 	topic, err := admin.UpdateTopic(ctx, name, change)
@@ -195,12 +196,18 @@ func (a *app) updateAndAwaitReplicas(ctx context.Context, admin *arus.Admin, nam
 		return len(p.GetReplicas()) != want || len(p.GetLeaving()) > 0 || len(p.GetInSync()) < want
 	}
 	begun := fmt.Sprintf("Moving topic %s to %s.", name, ui.Count(want, "replica"))
+	moved := func(ctx context.Context, admin *arus.Admin) (bool, error) {
+		now, err := admin.DescribeTopic(ctx, name)
+		return err == nil && !slices.ContainsFunc(now.GetPartitions(), unfinished), err
+	}
+	if topicOnly {
+		return topic, a.awaitUnwatched(ctx, begun, func(ctx context.Context) (bool, error) { return moved(ctx, admin) })
+	}
 	return topic, watch.await(ctx, begun, func(ctx context.Context, admin *arus.Admin, cluster *clusterView) (bool, error) {
 		if !atRest(cluster) {
 			return false, nil
 		}
-		now, err := admin.DescribeTopic(ctx, name)
-		return err == nil && !slices.ContainsFunc(now.GetPartitions(), unfinished), err
+		return moved(ctx, admin)
 	})
 }
 

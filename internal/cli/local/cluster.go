@@ -67,7 +67,7 @@ func checkPorts(brokers []*Broker) error {
 
 func (c *Cluster) start(b *Broker, log io.Writer) error {
 	b.cmd = exec.Command(b.Args[0], slices.Concat(b.Args[1:], []string{"--" + LifelineFlag})...)
-	// These describe one broker, or what this command prints. An empty variable is unset.
+	// These describe one broker, or would falsify what this command prints. An empty variable is unset.
 	b.cmd.Env = append(os.Environ(), "ARUS_CONFIG=", "ARUS_ADVERTISE=", "ARUS_PEER_LISTEN=", "ARUS_OUTPUT=",
 		"ARUS_TLS_CERT=", "ARUS_TLS_KEY=", "ARUS_TLS_CLIENT_CA=", "ARUS_AUTH_FILE=", "ARUS_CONSOLE=")
 	lifeline, err := b.cmd.StdinPipe()

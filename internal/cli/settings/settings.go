@@ -18,6 +18,22 @@ import (
 
 const maxFileBytes = 1 << 20
 
+// The variables that hold secrets. They have no flags, since a command line is there for
+// every user of the machine to read.
+const (
+	Token      = "ARUS_TOKEN"
+	PeerSecret = "ARUS_PEER_SECRET"
+)
+
+// IsSecret reports whether an entry of the environment, as NAME=VALUE, holds one.
+func IsSecret(entry string) bool {
+	name, _, _ := strings.Cut(entry, "=")
+	return strings.EqualFold(name, Token) || strings.EqualFold(name, PeerSecret) // Windows ignores case.
+}
+
+// OnCommandLine reports whether a flag has a value that did not come from its variable.
+func OnCommandLine(flag, value string) bool { return value != "" && value != os.Getenv(Variable(flag)) }
+
 // Variable names the variable of a flag: ARUS_DATA_DIR for --data-dir.
 func Variable(flag string) string {
 	return "ARUS_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/cli/settings"
 )
 
 const (
@@ -37,9 +38,9 @@ type Command struct {
 	shared io.Writer // stdout, for runs that overlap; nil if none do
 }
 
-// New returns a command that writes to these streams.
+// New returns a command that writes to these streams. It does not inherit this program's secrets.
 func New(line string, stdout *os.File, stderr io.Writer) *Command {
-	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, prefix) })
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, prefix) || settings.IsSecret(v) })
 	return &Command{line: line, env: env, stdout: stdout, stderr: stderr}
 }
 
