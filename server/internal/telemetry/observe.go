@@ -70,7 +70,9 @@ func (o *observer) survey(ctx context.Context) *figures {
 	f := newFigures()
 	if files, err := os.ReadDir("/dev/fd"); err == nil { // Windows has none.
 		f.set(openFiles, int64(len(files)))
-		f.set(openFileLimit, int64(vfs.OS.OpenFilesLimit()))
+	}
+	if limit := vfs.OS.OpenFilesLimit(); limit > 0 {
+		f.set(openFileLimit, int64(limit))
 	}
 	topics := o.Node.Catalog.Topics()
 	asking, cancel := context.WithTimeout(ctx, stepTimeout)

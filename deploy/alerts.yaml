@@ -1,0 +1,105 @@
+# Example rules for Prometheus; the thresholds are starting points. They expect every
+# broker to be scraped under the job "arus", and one cluster in that job.
+groups:
+  - name: arus-cluster
+    rules:
+      - alert: ArusBrokerDown
+        expr: up{job="arus"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+      - alert: ArusPartitionsOffline
+        # Each broker reports what it can see. The least is that of the best connected.
+        expr: min by (job) (arus_cluster_partitions{state="offline"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions have no leader. See `arus cluster status`."
+      - alert: ArusPartitionsUnderReplicated
+        expr: max by (job) (arus_cluster_partitions{state="under_replicated"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} partitions have replicas out of sync. See `arus cluster status`."
+      - alert: ArusNoCoordinator
+        expr: max by (job) (arus_coordinator) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No broker coordinates the groups, so none can consume or report its lag.
+
+  - name: arus-broker
+    rules:
+      - alert: ArusDiskFull
+        expr: arus_disk_free_bytes < arus_disk_reserve_bytes
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses records. Free some space, or shorten retention."
+      - alert: ArusDiskFilling
+        expr: predict_linear(arus_disk_free_bytes[1h], 4 * 3600) < arus_disk_reserve_bytes
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} will refuse records within four hours at this rate."
+      - alert: ArusSlowDisk
+        expr: histogram_quantile(0.99, rate(arus_fsync_duration_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One sync in a hundred on {{ $labels.instance }} takes {{ $value | humanizeDuration }}."
+      - alert: ArusSlowProduce
+        expr: histogram_quantile(0.99, rate(arus_produce_duration_seconds_bucket[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One batch in a hundred on {{ $labels.instance }} takes {{ $value | humanizeDuration }}."
+      - alert: ArusStorageFailing
+        expr: increase(arus_produce_failures_total{error_type="STORAGE_FAILED"}[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Writes through {{ $labels.instance }} are failing. The leader's log has the cause."
+      - alert: ArusOverloaded
+        expr: rate(arus_call_failures_total{error_type="OVERLOADED"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at its limit of connections, streams or request memory."
+      - alert: ArusConnectionsNearLimit
+        expr: arus_connections > 0.9 * arus_connection_limit
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is near --max-connections."
+      - alert: ArusOpenFilesNearLimit
+        expr: process_unix_file_descriptor_count > 0.9 * arus_file_descriptor_limit
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is near its limit of open files."
+
+  # A group's series move with the coordinator, so these leave out the instance.
+  - name: arus-groups
+    rules:
+      - alert: ArusGroupBehind
+        expr: max by (job, messaging_consumer_group_name, messaging_destination_name) (arus_group_lag_age_seconds) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Group {{ $labels.messaging_consumer_group_name }} is {{ $value | humanizeDuration }} behind
+            in {{ $labels.messaging_destination_name }}. See `arus group describe`.
+      - alert: ArusGroupUnattended
+        expr: >-
+          sum by (job, messaging_consumer_group_name) (arus_group_lag_records) > 0
+          and max by (job, messaging_consumer_group_name) (arus_group_members) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.messaging_consumer_group_name }} has {{ $value }} records waiting, and no members."
+      - alert: ArusDeadLetters
+        expr: max by (job, messaging_consumer_group_name) (arus_group_dead_letters) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.messaging_consumer_group_name }} holds {{ $value }} dead letters. See `arus dlq list`."
