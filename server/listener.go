@@ -46,13 +46,14 @@ func newListener(socket net.Listener, maxConnections int, logger *slog.Logger, h
 				handler.ServeHTTP(w, r)
 			}
 		}),
-		ConnContext:       l.admit,
-		ConnState:         l.follow,
-		MaxHeaderBytes:    maxHeaderBytes,
-		Protocols:         new(http.Protocols),
-		ReadHeaderTimeout: 30 * time.Second,
-		IdleTimeout:       5 * time.Minute,
-		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		ConnContext:                  l.admit,
+		ConnState:                    l.follow,
+		DisableGeneralOptionsHandler: true, // It would answer with no deadline.
+		MaxHeaderBytes:               maxHeaderBytes,
+		Protocols:                    new(http.Protocols),
+		ReadHeaderTimeout:            30 * time.Second,
+		IdleTimeout:                  5 * time.Minute,
+		ErrorLog:                     slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams:      maxStreams,
 			MaxReadFrameSize:          1 << 20,

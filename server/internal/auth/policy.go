@@ -66,26 +66,27 @@ type loader struct {
 	dir  string
 }
 
+// file and secret quote no name in an error, since a likely slip is to put a secret itself there.
 func (l loader) file(path string) ([]byte, error) {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(l.dir, path)
 	}
-	return l.read(path)
+	data, err := l.read(path)
+	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, fmt.Errorf("its file cannot be read: %w", unreadable.Err)
+	}
+	return data, err
 }
 
-// secret quotes neither name in an error, since a likely slip is to put the secret itself there.
 func (l loader) secret(file, variable string, minBytes int) (text string, err error) {
 	data, source := []byte(os.Getenv(variable)), "its variable"
 	if file != "" {
-		data, err = l.file(file)
+		if data, err = l.file(file); err != nil {
+			return "", err
+		}
 		source = "its file"
 	}
-	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
-		return "", fmt.Errorf("its file cannot be read: %w", unreadable.Err)
-	}
-	if err == nil {
-		text, err = secret.Read(bytes.NewReader(data))
-	}
+	text, err = secret.Read(bytes.NewReader(data))
 	switch {
 	case err != nil:
 		return "", fmt.Errorf("%s: %w", source, err)
@@ -112,7 +113,7 @@ func (a *Authority) load(read reload.ReadFile, path string) (*policy, error) {
 }
 
 // revealing is what YAML's errors show of the file, which could be a secret in the wrong place, and of Go's types.
-var revealing = regexp.MustCompile("`[^`]*` ?|\"[^\"]*\"|'[^']{2,}'| (in type|into) [^ ]+|[^ ]{16,}")
+var revealing = regexp.MustCompile("`[^`]*`|\"[^\"]*\"|'[^']{2,}'| (in type|into) [^ ]+|[^ ]{16,}")
 
 func parse(data []byte) (file rulesFile, err error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
@@ -124,7 +125,7 @@ func parse(data []byte) (file rulesFile, err error) {
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
 		cause := strings.Join(strings.Fields(revealing.ReplaceAllString(err.Error(), "")), " ")
-		return file, fmt.Errorf(`%s; a value with a star or braces needs quotes, as in "*" and "{sub}"`, cause)
+		return file, fmt.Errorf(`%s; a list needs brackets, and a value with a star or braces needs quotes, as in "*" and "{sub}"`, cause)
 	case len(file.Grants) == 0:
 		return file, errors.New("the file has no grants, so nobody could do anything")
 	}

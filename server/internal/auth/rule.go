@@ -44,7 +44,7 @@ func (r *rule) check(kinds []string) error {
 	}
 	for _, to := range r.To {
 		if kind, name, _ := strings.Cut(to, ":"); to != anyone && (name == "" || !slices.Contains(kinds, kind) || strings.Contains(name[:len(name)-1], "*")) {
-			return fmt.Errorf("it is to %.64q; use anyone, or one of %s, a colon and a name, which may end in *", to, strings.Join(kinds, ", "))
+			return fmt.Errorf("each of its to must be anyone, or one of %s, a colon and a name, which may end in *", strings.Join(kinds, ", ")) // It may be a token.
 		}
 	}
 	for _, name := range slices.Concat(r.Topics, r.Groups) {

@@ -43,8 +43,11 @@ func allowTime(w http.ResponseWriter, deadline time.Time) {
 func hurry(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		allowTime(w, time.Now().Add(strangerTimeout))
-		if r.ProtoMajor == 2 && r.Method != http.MethodPost {
-			_ = r.Body.Close() // As in refuse.
+		if r.ProtoMajor == 2 { // As in refuse. The reply may be stuck after its handler has returned.
+			defer r.Body.Close()
+			if r.Method != http.MethodPost {
+				_ = r.Body.Close()
+			}
 		}
 		next.ServeHTTP(w, r)
 	})

@@ -1,15 +1,21 @@
 package rpc
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"net/http"
 	"time"
 
 	"connectrpc.com/grpchealth"
+
+	"github.com/arusmq/arus/internal/errs"
 )
 
-const maxHealthWatches = 1_000
+const (
+	maxHealthWatches = 1_000
+	maxHealthBytes   = 1 << 10
+)
 
 // readiness returns why the broker should get no clients just now, or "".
 func (p *Parts) readiness() string {
@@ -28,13 +34,12 @@ func (p *Parts) readiness() string {
 func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
 	path, checks := grpchealth.NewHandler(healthChecker{p, grpchealth.NewStaticChecker(services...)})
 	// Anyone may ask, so each request is small, and those that last have a limit apart from real calls'.
-	checks = http.MaxBytesHandler(checks, 1<<10)
-	mux.Handle(path, checks)
-	mux.Handle(path+"Watch", (&Limits{Calls: maxHealthWatches, RequestBytes: maxHealthWatches << 10}).admit(
-		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			allowTime(w, time.Time{})
-			checks.ServeHTTP(w, r)
-		})))
+	mux.Handle(path, readFirst(checks))
+	watches := &Limits{Calls: maxHealthWatches, RequestBytes: maxHealthWatches * maxHealthBytes}
+	mux.Handle(path+"Watch", watches.admit(readFirst(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		allowTime(w, time.Time{})
+		checks.ServeHTTP(w, r)
+	}))))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "alive\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if why := p.readiness(); why != "" {
@@ -42,6 +47,20 @@ func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
 			return
 		}
 		_, _ = io.WriteString(w, "ready\n")
+	})
+}
+
+// readFirst takes in a whole request before it is served, so that none of it can pile up unread.
+func readFirst(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxHealthBytes))
+		if err != nil {
+			refuse(w, r, errs.InvalidRequest.New("a health check is one request of at most %d bytes: %v", maxHealthBytes, err))
+			return
+		}
+		r = r.WithContext(r.Context())
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		next.ServeHTTP(w, r)
 	})
 }
 
