@@ -46,12 +46,18 @@ function show(page: (signal: AbortSignal) => Child): void {
 function route(): void {
   const [path = "", ...query] = location.hash.slice(1).split("?");
   const section = path.split("/")[1] ?? "";
-  patch(nav, SECTIONS.map(([name, picture, label]) => h("a", { href: href(name), "aria-current": name === section && "page" }, icon(picture), label)));
+  patch(nav, SECTIONS.map((item) => navLink(item, section)));
   for (const [pattern, page] of ROUTES) {
     const names = pattern.exec(path)?.slice(1);
     if (names) return show((signal) => page(new Visit(api, signal, new URLSearchParams(query.join("?")), askForToken), ...names));
   }
   show(() => [heading([], "Not found"), card(null, empty("inbox", "There is no such page", link(href(""), "Go to the overview")))]);
+}
+
+function navLink([name, picture, label]: (typeof SECTIONS)[number], current: string): Child {
+  // The sign-in form has no address of its own, so leaving it may not change the address.
+  const onclick = () => location.hash === href(name) && route();
+  return h("a", { href: href(name), "aria-current": name === current && "page", onclick }, icon(picture), label);
 }
 
 function askForToken(why?: unknown): void {
@@ -61,7 +67,8 @@ function askForToken(why?: unknown): void {
 }
 
 async function signIn(token: string): Promise<void> {
-  await new Api(token).metadata();
+  const { principal } = await new Api(token).metadata();
+  if (!principal) throw new Error("this broker has no access rules, so it needs no token");
   adopt(token);
   route();
 }

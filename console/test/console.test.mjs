@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
+import { EventEmitter, once } from "node:events";
 import { readFileSync } from "node:fs";
 import { Reject, wire } from "../../clients/web/dist/index.js";
 import { scene } from "./stage.mjs";
@@ -90,12 +91,31 @@ scene("the browser pages, jumps and filters, and its live tail is bounded", {}, 
   await send(client, "log", numbered(5000, (i) => ({ value: `flood${i}` })));
   await see(page, "flood4999");
   assert.deepEqual(await offsets(page), numbered(100, (i) => `0:${5249 - i}`));
+  await press(page, "Load older");
+  await see(page, "flood4800");
+  assert.deepEqual(await offsets(page), numbered(200, (i) => `0:${5249 - i}`));
 
   await open(`/topics/log?from=${between.toISOString()}`);
   await see(page, "flood0");
   await press(page, "Load newer");
   await see(page, "flood199");
   assert.deepEqual(await offsets(page), numbered(200, (i) => `0:${250 + i}`));
+});
+
+scene("paging over several partitions gives each record once, in either direction", {}, async ({ page, client, open }) => {
+  await fill(client, "wide", numbered(280, (i) => ({ key: `k${i % 7}`, value: `v${i}` })), { partitions: 3 });
+  const lists = [];
+  for (const [from, order, more] of [["earliest", "oldest", "Load newer"], ["latest", "newest", "Load older"]]) {
+    await open(`/topics/wide?from=${from}`);
+    for (const shown of [100, 200]) {
+      await page.getByText(`${shown} records, ${order} first.`).waitFor();
+      await press(page, more);
+    }
+    await see(page, `280 records, ${order} first.`);
+    lists.push(await offsets(page));
+  }
+  assert.equal(new Set(lists[0]).size, 280);
+  assert.deepEqual(lists[1].reverse(), lists[0]);
 });
 
 scene("a huge or deep value is cut short in the page, and downloads whole", {}, async ({ page, client, open }) => {
@@ -137,12 +157,12 @@ scene("dead letters show their errors, and are redriven one or all", {}, async (
   await fill(client, "jobs", ["a", "b", "c", "stuck", "stuck"].map((key) => ({ key, value: key })));
   await client.admin.createGroup({ name: "workers", mode: wire.GroupMode.QUEUE, config: { backoff: { seconds: 3600n } }, bindings: [{ topic: "jobs" }] });
   const redriven = [];
-  const done = { 1: undefined, 3: undefined };
-  const [one, all] = [1, 3].map((count) => new Promise((resolve) => (done[count] = resolve)));
+  const events = new EventEmitter();
+  const [one, all] = [once(events, "got 1"), once(events, "got 3")];
   const consumer = await client.consumer({ group: "workers", topics: ["jobs"], signal }, (record) => {
     if (record.text() === "stuck") throw new Error(markup("blocker"));
     if (!record.redriven) throw new Reject(markup(record.text()));
-    done[redriven.push(record.text())]?.();
+    events.emit(`got ${redriven.push(record.text())}`);
   });
 
   await open("/groups/workers");

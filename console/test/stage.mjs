@@ -10,7 +10,7 @@ import { after, before, test } from "node:test";
 import { Client } from "../../clients/web/dist/index.js";
 import { launch } from "../../clients/web/test/browser.js";
 
-const binary = process.env.ARUS_BINARY ?? join(import.meta.dirname, "../../bin/arus");
+const binary = join(import.meta.dirname, "../../bin/arus");
 const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("ARUS_")));
 /** Bounds every test. Only a failing one uses it up. */
 const PATIENCE_MS = 60_000;

@@ -61,11 +61,11 @@ class DeadLetters {
     const rows = table(
       deadLetters.slice(this.#skip, end),
       [
-        ["Time", (letter) => dim(time(millis(letter.time)).slice(0, 19))],
-        ["Source", source],
-        ["Key", ({ record }) => record?.key && mono(preview(record.key)), "clip"],
+        ["Time", (letter) => dim(time(millis(letter.time)).slice(0, 19)), "minor"],
+        ["Source", source, "minor"],
+        ["Key", ({ record }) => record?.key && mono(preview(record.key)), "clip minor"],
         ["Error", ({ error }) => h("span", { class: "error" }, error), "fill"],
-        ["Attempts", ({ attempts }) => count(attempts), "num"],
+        ["Attempts", ({ attempts }) => count(attempts), "num minor"],
         ["", (letter) => [button("View", () => this.#open(letter), "small quiet"), redrive(letter)], "num"],
       ],
       (letter) => this.#open(letter),

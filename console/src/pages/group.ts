@@ -17,7 +17,8 @@ export function groupPage(visit: Visit, name: string): Child {
   const draw = (state: GroupState) => {
     lag.add(Number(state.summary.lag));
     const history = chart("Lag", { format: compact, base: 1000 }, { name: "Records", series: lag });
-    patch(body, h("div", { class: "pair" }, history, members(state)), state.summary.backlog && backlog(state.summary.backlog), trouble(state), partitions(state));
+    // The first is always there, so that a passing failure does not shift the others into one another's elements.
+    patch(body, h("div", {}, trouble(state)), h("div", { class: "pair" }, history, members(state)), backlog(state.summary), partitions(state));
   };
   return [groupFrame(visit, name, href("groups", name), draw), body];
 }
@@ -49,7 +50,9 @@ function totals(summary: wire.GroupSummary): Child {
   );
 }
 
-function backlog({ ready, inFlight, waiting, blocked }: wire.Backlog): Child {
+function backlog({ backlog }: wire.GroupSummary): Child {
+  if (!backlog) return null;
+  const { ready, inFlight, waiting, blocked } = backlog;
   return stats(
     stat("Ready", count(ready), "wait for a member"),
     stat("In flight", count(inFlight), "are held by members"),
@@ -106,13 +109,13 @@ function partitions({ partitions, summary }: GroupState): Child {
     table(partitions, [
       ["Topic", (p) => link(href("topics", p.topic), p.topic)],
       ["Partition", (p) => String(p.partition)],
-      !queue && ["Owner", (p) => (p.owner ? mono(p.owner) : dim("none"))],
+      !queue && ["Owner", (p) => (p.owner ? mono(p.owner) : dim("none")), "minor"],
       ["", note, "fill wrap"],
       queue && ["In flight", (p) => count(p.backlog?.inFlight ?? 0), "num"],
-      ["Committed", (p) => mono(p.committedOffset), "num"],
-      ["End", (p) => mono(p.endOffset), "num"],
+      ["Committed", (p) => mono(p.committedOffset), "num minor"],
+      ["End", (p) => mono(p.endOffset), "num minor"],
       ["Oldest", (p) => (p.lag > 0n ? duration(millis(p.lagTime)) : dim("–")), "num"],
-      ["Lag", (p) => (p.error ? dim("unknown") : [lagText(p), bar(Number(p.lag) / worst)]), "num"],
+      ["Lag", (p) => (p.error ? dim("unknown") : [lagText(p), bar(Number(p.lag) / worst)]), "num barred"],
     ]),
   );
 }

@@ -74,19 +74,20 @@ function brokers(cluster: Cluster): Child {
     nodeId === cluster.controller && badge("Controller"),
     nodeId === cluster.coordinator && badge("Coordinator"),
   ];
+  const size = ({ state }: wire.BrokerStatus, n: bigint) => (state === wire.BrokerState.DOWN ? dim("–") : bytes(n));
   const used = (broker: wire.BrokerStatus) => Number(broker.bytes) / Number(broker.bytes + broker.freeBytes);
   return card(
     "Brokers",
     table(cluster.brokers, [
       ["Broker", (b) => h("strong", {}, String(b.nodeId))],
       ["State", (b) => [badge(...(STATES[b.state] ?? ["Unknown", "plain"])), b.leaving && badge("Leaving", "warn"), b.diskFull && badge("Disk full", "bad")]],
-      ["Address", (b) => (b.address ? mono(b.address) : dim("not advertised"))],
-      ["Roles", roles],
-      ["Version", (b) => dim(b.version), "fill"],
+      ["Address", (b) => (b.address ? mono(b.address) : dim("not advertised")), "minor"],
+      ["Roles", roles, "minor"],
+      ["Version", (b) => dim(b.version), "fill minor"],
       ["Leaders", (b) => count(b.leaders), "num"],
-      ["Replicas", (b) => count(b.replicas), "num"],
-      ["Stored", (b) => [bytes(b.bytes), bar(used(b), b.diskFull ? "bad" : "plain")], "num"],
-      ["Free", (b) => bytes(b.freeBytes), "num"],
+      ["Replicas", (b) => count(b.replicas), "num minor"],
+      ["Stored", (b) => [size(b, b.bytes), bar(used(b), b.diskFull ? "bad" : "plain")], "num barred"],
+      ["Free", (b) => size(b, b.freeBytes), "num"],
     ]),
   );
 }

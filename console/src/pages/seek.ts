@@ -57,6 +57,6 @@ function preview(moves: wire.Move[]): Child {
         ["Effect", effect, "num"],
       ]),
     ),
-    h("p", {}, `The group would go back over ${plural(sum(moves, back), "record")} and skip ${count(sum(moves, ahead))}. Nothing has moved yet.`),
+    h("p", {}, `The group would go back over ${plural(sum(moves, back), "record")}, and skip ${count(sum(moves, ahead))}.`),
   ];
 }

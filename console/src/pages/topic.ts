@@ -23,9 +23,9 @@ export function partitionsPage(visit: Visit, topic: string): Child {
     const largest = Math.max(...partitions.map((p) => Number(p.bytes)));
     const rows = table(partitions, [
       ...replicaColumns,
-      ["First offset", (p) => mono(p.startOffset), "num"],
+      ["First offset", (p) => mono(p.startOffset), "num minor"],
       ["Next offset", (p) => mono(p.endOffset), "num"],
-      ["Size", (p) => [bytes(p.bytes), bar(Number(p.bytes) / largest)], "num"],
+      ["Size", (p) => [bytes(p.bytes), bar(Number(p.bytes) / largest)], "num barred"],
     ], (p) => location.assign(`${href("topics", topic)}?partition=${p.partition}`));
     patch(body, card(null, rows));
   };
@@ -58,7 +58,7 @@ function frame(visit: Visit, name: string, tab: string, onState: (partitions: wi
       stats(
         stat("Records", count(sum(readable, (p) => p.endOffset - p.startOffset)), `in ${plural(readable.length, "partition")}`),
         stat("Rate", rate.last === undefined ? "–" : compact(rate.last), "records per second"),
-        stat("Size", bytes(sum(readable, (p) => p.bytes)), `on ${plural(topic?.config?.replicas ?? 1, "replica")}`),
+        stat("Size", bytes(sum(readable, (p) => p.bytes)), `per replica, of ${topic?.config?.replicas ?? 1}`),
         stat("Retention", retention(topic?.config), limit ? `at most ${bytes(limit)} a partition` : "no limit on size"),
       ),
       tabs(

@@ -5,10 +5,9 @@ import { type Child, h, patch } from "../ui/dom.js";
 import { dialog, field, form, input, parsePosition, positionFields } from "../ui/forms.js";
 import { button, dim, empty, link, MAX_ROWS, mono, table } from "../ui/parts.js";
 import { recordView, sourceFacts } from "./detail.js";
-import { fetchOne, oldestFirst, type Query, type Row, Scan } from "./scan.js";
+import { fetchOne, oldestFirst, type Query, type Row, Scan, STEP_ROWS } from "./scan.js";
 
 const TAIL_MS = 500;
-const TAIL_ROWS = 100;
 
 /** Lists a topic's records as the page's address asks, so that a search can be shared as a link. */
 export function recordBrowser(visit: Visit, topic: string): HTMLElement {
@@ -116,8 +115,8 @@ class RecordList {
     const fresh = await this.#scan.newest();
     if (fresh.length === 0) return;
     const rows = this.#sorted([...fresh, ...this.#rows]);
-    this.#rows = rows.slice(0, TAIL_ROWS);
-    if (rows.length > TAIL_ROWS) this.#scan.keepOnly(this.#rows);
+    this.#rows = rows.slice(0, STEP_ROWS);
+    this.#scan.putBack(rows.slice(STEP_ROWS));
   }
 
   async #more(): Promise<void> {
@@ -155,10 +154,10 @@ class RecordList {
       this.#rows,
       [
         ["Offset", (row) => link(href("topics", row.topic, row.partition, row.offset), mono(`${row.partition}:${row.offset}`))],
-        ["Time", (row) => dim(time(row.time))],
+        ["Time", (row) => dim(time(row.time)), "minor"],
         ["Key", (row) => text(row.key), "clip"],
         ["Value", (row) => text(row.value), "fill"],
-        ["Size", (row) => dim(bytes(row.size)), "num"],
+        ["Size", (row) => dim(bytes(row.size)), "num minor"],
       ],
       (row) => this.#open(row),
     );

@@ -28,9 +28,9 @@ export interface Query {
   filters: Filter[];
 }
 
-/** About how many records one step gives, shared among the partitions. */
-const STEP_ROWS = 100;
-/** About how many bytes of records one step shows, so that large ones come a few at a time. */
+/** How many records one step gives. It reads that many from each partition, since any may hold them all. */
+export const STEP_ROWS = 100;
+/** About how many bytes of records one step reads, so that large ones come a few at a time. */
 const STEP_BYTES = 8 << 20;
 /** A step reads at most this many partitions. The others have their turn in the next. */
 const STEP_PARTITIONS = 32;
@@ -87,17 +87,24 @@ export class Scan {
   }
 
   /** The records before those seen. */
-  older(): Promise<Row[]> {
-    return this.#step(hasOlder, (cursor, share) => this.#backwards(cursor, cursor.status.startOffset, share));
+  async older(): Promise<Row[]> {
+    const rows = await this.#step(hasOlder, (cursor, share) => this.#backwards(cursor, cursor.status.startOffset, share));
+    this.putBack(rows.slice(0, -STEP_ROWS));
+    return rows.slice(-STEP_ROWS);
   }
 
   /** The records after those seen. */
-  newer(): Promise<Row[]> {
-    return this.#step(hasNewer, async (cursor, share) => {
+  async newer(): Promise<Row[]> {
+    const found = await this.#step(hasNewer, async (cursor, share) => {
       const { rows, next } = await this.#read(cursor.status, cursor.high, cursor.status.endOffset, share);
       cursor.high = next;
       return rows;
     });
+    for (const { partition, offset } of found.slice(STEP_ROWS)) {
+      const cursor = this.#cursors.get(partition);
+      if (cursor) cursor.high = min(cursor.high ?? offset, offset);
+    }
+    return found.slice(0, STEP_ROWS);
   }
 
   /** The last of the records after those seen. Its cost is the same however fast the topic grows. */
@@ -107,33 +114,36 @@ export class Scan {
       const floor = max(cursor.high ?? 0n, startOffset);
       const tail = { status: cursor.status, low: endOffset };
       const rows = await this.#backwards(tail, floor, share);
-      this.skipped ||= tail.low > floor;
+      // A full step pushes all before it out of the list, so what it passed over is simply older.
+      if (rows.length === STEP_ROWS) cursor.low = tail.low;
+      else this.skipped ||= tail.low > floor;
       cursor.high = endOffset;
       return rows;
     });
   }
 
-  /** Makes `older` go on from just before these records, which are all that the caller still shows. */
-  keepOnly(rows: Row[]): void {
-    for (const cursor of this.#cursors.values()) {
-      const offsets = rows.filter((row) => row.partition === cursor.status.partition).map((row) => row.offset);
-      cursor.low = offsets.reduce(min, cursor.high ?? cursor.low);
+  /** Makes `older` give these records again. They must be the oldest that were seen. */
+  putBack(rows: Row[]): void {
+    for (const { partition, offset } of rows) {
+      const cursor = this.#cursors.get(partition);
+      if (cursor) cursor.low = max(cursor.low, offset + 1n);
     }
   }
 
+  /** Reads from the partitions whose turn it is, and returns the records oldest first. */
   async #step(wanted: (cursor: Cursor) => boolean, read: (cursor: Cursor, share: number) => Promise<Row[]>): Promise<Row[]> {
     await this.#refresh();
     const turn = [...this.#cursors.values()].filter(wanted).slice(0, STEP_PARTITIONS).map((cursor) => ({ ...cursor }));
     const share = ({ bytes, startOffset, endOffset }: wire.PartitionStatus) => {
       const affordable = (STEP_BYTES * Number(endOffset - startOffset)) / (Number(bytes) + 1);
-      return Math.max(1, Math.ceil(Math.min(STEP_ROWS, affordable) / turn.length));
+      return Math.max(1, Math.min(STEP_ROWS, Math.ceil(affordable / turn.length)));
     };
     const rows = await Promise.all(turn.map((cursor) => read(cursor, share(cursor.status))));
     for (const cursor of turn) {
       this.#cursors.delete(cursor.status.partition);
       this.#cursors.set(cursor.status.partition, cursor);
     }
-    return rows.flat();
+    return rows.flat().sort(oldestFirst);
   }
 
   async #refresh(): Promise<void> {

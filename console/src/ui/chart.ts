@@ -15,6 +15,9 @@ export interface Scale {
 
 /** The widths of a chart in time. It takes the first that holds its points. */
 const SPANS_MS = [30_000, 60_000, 120_000, 300_000];
+const GAP_MS = 10_000;
+
+type Run = [Point, ...Point[]];
 
 /** Draws one or two series that are sampled together. Places are percentages, so it fits any width with no measuring. */
 export function chart(title: string, scale: Scale, ...lines: Line[]): HTMLElement {
@@ -30,10 +33,11 @@ export function chart(title: string, scale: Scale, ...lines: Line[]): HTMLElemen
     h("span", { class: `key line${i}` }, name, h("b", {}, series.last === undefined ? "–" : scale.format(series.last))),
   );
   const grid = [0, 50, 100].map((level) => svg("line", { class: "grid", x1: 0, x2: 100, y1: level, y2: level }));
-  const paths = lines.map(({ series: { points } }, i) => {
-    const d = `M${points.map((point) => `${x(point).toFixed(2)} ${y(point).toFixed(2)}`).join("L")}`;
-    return points[0] && svg("g", { class: `line${i}` }, svg("path", { class: "area", d: `${d}V100H${x(points[0])}z` }), svg("path", { class: "stroke", d }));
-  });
+  const draw = (run: Run) => {
+    const d = `M${run.map((point) => `${x(point).toFixed(2)} ${y(point).toFixed(2)}`).join("L")}`;
+    return [svg("path", { class: "area", d: `${d}V100H${x(run[0])}z` }), svg("path", { class: "stroke", d })];
+  };
+  const paths = lines.map(({ series }, i) => svg("g", { class: `line${i}` }, runsOf(series.points).map(draw)));
   const probes = samples.map((point, i) => {
     const values = lines.map(({ name, series }) => `${name} ${scale.format(series.points[i]?.value ?? 0)}`);
     return probe(x(samples[i - 1] ?? point), x(point), [time(point.time).slice(11, 19), ...values].join("  ·  "));
@@ -53,6 +57,18 @@ export function chart(title: string, scale: Scale, ...lines: Line[]): HTMLElemen
   );
 }
 
+/** Splits points where none were taken for a while, so that no line claims to know what happened then. */
+function runsOf(points: Point[]): Run[] {
+  const runs: Run[] = [];
+  let previous = -Infinity;
+  for (const point of points) {
+    if (point.time - previous > GAP_MS) runs.push([point]);
+    else runs.at(-1)?.push(point);
+    previous = point.time;
+  }
+  return runs;
+}
+
 /** A strip that shows a sample's values while the pointer is over it. */
 function probe(left: number, right: number, text: string): SVGElement {
   return svg(
@@ -66,8 +82,8 @@ function probe(left: number, right: number, text: string): SVGElement {
 
 /** The top of an axis: a round number of the scale's units, whose half is round too. */
 function roundUp(value: number, base: number): number {
-  if (value <= 2) return 2;
+  if (value <= 4) return 4;
   const unit = base ** Math.floor(Math.log(value) / Math.log(base));
   const power = unit * 10 ** Math.floor(Math.log10(value / unit));
-  return power * ([2, 4, 6, 8].find((step) => step * power >= value) ?? 10);
+  return power * ([1.2, 1.6, 2, 3, 4, 6, 8].find((step) => step * power >= value) ?? 10);
 }

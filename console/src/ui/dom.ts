@@ -16,7 +16,8 @@ export function svg(tag: keyof SVGElementTagNameMap, props: Props = {}, ...child
 }
 
 function fill<E extends HTMLElement | SVGElement>(element: E, { onclick, ...attributes }: Props, children: Child[]): E {
-  if (onclick) element.onclick = onclick;
+  // A handler that happened to return false would cancel the click.
+  if (onclick) element.onclick = (event) => void onclick(event);
   for (const [name, value] of Object.entries(attributes)) {
     if (value !== undefined && value !== false) element.setAttribute(name, value === true ? "" : String(value));
   }

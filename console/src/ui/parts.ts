@@ -61,7 +61,10 @@ export function bar(share: number, tone: Tone = "plain"): SVGElement {
   return svg("svg", { class: `bar ${tone}`, "aria-hidden": "true" }, svg("rect", { width: `${width}%`, height: "100%", rx: 3 }));
 }
 
-/** A column's title, its cell for a row, and its classes: "num" aligns it right, and "fill" takes the spare width. */
+/**
+ * A column's title, its cell for a row, and its classes: "num" aligns it right, "barred" has a bar after
+ * the number, "fill" takes the spare width, "clip" and "wrap" hold long text, and "minor" is left out on a phone.
+ */
 export type Column<Row> = [title: string, cell: (row: Row) => Child, classes?: string];
 
 /** No table puts more rows than this in the page. */
