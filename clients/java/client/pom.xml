@@ -97,6 +97,18 @@
       <artifactId>opentelemetry-exporter-sender-jdk</artifactId>
       <scope>test</scope>
     </dependency>
+    <dependency>
+      <groupId>io.opentelemetry</groupId>
+      <artifactId>opentelemetry-sdk-testing</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <!-- It makes the tests' certificates. -->
+    <dependency>
+      <groupId>com.squareup.okhttp3</groupId>
+      <artifactId>okhttp-tls</artifactId>
+      <version>5.5.1</version>
+      <scope>test</scope>
+    </dependency>
   </dependencies>
 
   <build>
@@ -108,6 +120,14 @@
             <!-- `make build` puts it there. -->
             <arus.binary>${project.basedir}/../../../bin/arus</arus.binary>
           </systemPropertyVariables>
+          <properties>
+            <!-- Only tests that are marked as concurrent run together. -->
+            <configurationParameters>
+              junit.jupiter.execution.parallel.enabled = true
+              junit.jupiter.execution.parallel.config.strategy = fixed
+              junit.jupiter.execution.parallel.config.fixed.parallelism = 8
+            </configurationParameters>
+          </properties>
         </configuration>
       </plugin>
       <plugin>

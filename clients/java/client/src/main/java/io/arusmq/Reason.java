@@ -22,6 +22,14 @@ public enum Reason {
   STORAGE_FAILED,
   /** The caller may not do that. */
   FORBIDDEN,
+  /** The call has no credentials, or ones that the broker does not accept. */
+  UNAUTHENTICATED,
+  /**
+   * The token or client certificate has expired. The library reports it once no fresh one comes.
+   */
+  TOKEN_EXPIRED,
+  /** The broker is at its limit of connections, streams or memory just now. */
+  OVERLOADED,
   /** There is no such topic, or it was made again since its id was read. */
   TOPIC_NOT_FOUND,
   /** The name is taken, perhaps in another case. */
@@ -87,6 +95,8 @@ public enum Reason {
   CLOSED,
   /** A serializer or a deserializer failed. */
   SERIALIZATION,
+  /** The token's supplier or file failed, was too slow, or gave what cannot be a token. */
+  TOKEN_UNAVAILABLE,
   /** A reason that is newer than this library. */
   UNRECOGNIZED,
 }

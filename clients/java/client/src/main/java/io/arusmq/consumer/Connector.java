@@ -8,12 +8,14 @@ import io.arusmq.ArusException;
 import io.arusmq.Reason;
 import io.arusmq.internal.Backoff;
 import io.arusmq.internal.Brokers;
+import io.arusmq.internal.Errors;
 import io.arusmq.v1.Open;
 import io.arusmq.v1.Opened;
 import io.grpc.Deadline;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
+import org.slf4j.event.Level;
 
 /**
  * Keeps a session on a stream: it takes one after another, applies their events and sends
@@ -66,11 +68,11 @@ final class Connector {
           break;
         }
         requirePassing(why);
+        LOG.atLevel(Errors.routine(why) ? Level.INFO : Level.WARN)
+            .log("reconnecting: {}", why.getMessage());
         if (why.reason() == Reason.DRAINING) {
-          LOG.info("reconnecting: {}", why.getMessage());
           backoff.reset();
         } else {
-          LOG.warn("reconnecting: {}", why.getMessage());
           backoff.resetIfLasted(opened);
         }
       }
@@ -85,6 +87,7 @@ final class Connector {
 
   /** Returns a new stream that the session has taken, or null once the session has ended. */
   private @Nullable Link reconnect(Session session) {
+    boolean warned = false;
     while (rest(session)) {
       Dialer.Greeting next = null;
       try {
@@ -97,7 +100,11 @@ final class Connector {
         }
         requirePassing(e);
         session.stillDetached(e);
-        LOG.debug("cannot reconnect yet: {}", e.getMessage());
+        // The cause may be another than what broke the stream, such as a token's supplier.
+        boolean news = !warned && !Errors.routine(e);
+        LOG.atLevel(news ? Level.WARN : Level.DEBUG)
+            .log("cannot reconnect yet: {}", e.getMessage());
+        warned |= news;
       }
     }
     return null;

@@ -14,6 +14,7 @@ import org.jspecify.annotations.Nullable;
 record Spans(@Nullable Tracing tracing, String group) {
 
   /** Returns a handler that runs this one in a span of the record's own trace. */
+  @SuppressWarnings("try") // A scope is only ever closed.
   <K, V> Handler<K, V> around(Handler<K, V> handler) {
     if (tracing == null) {
       return handler;
@@ -26,8 +27,7 @@ record Spans(@Nullable Tracing tracing, String group) {
               .setAttribute(Tracing.PARTITION, Integer.toString(record.partition()))
               .setAttribute(Tracing.OFFSET, record.offset())
               .startSpan();
-      Scope scope = span.makeCurrent();
-      try (scope) {
+      try (Scope unused = span.makeCurrent()) {
         handler.handle(record);
       } catch (Throwable why) {
         Tracing.end(span, why);

@@ -15,9 +15,11 @@ import io.grpc.Deadline;
 import io.grpc.MethodDescriptor;
 import io.grpc.StatusRuntimeException;
 import io.grpc.stub.ClientCalls;
+import io.opentelemetry.api.OpenTelemetry;
 import io.opentelemetry.api.trace.Span;
 import java.time.Duration;
 import java.util.List;
+import java.util.concurrent.ThreadFactory;
 import org.jspecify.annotations.Nullable;
 
 /** One client's way to the brokers: its settings, its addresses, and unary calls that retry. */
@@ -30,22 +32,37 @@ public final class Brokers implements AutoCloseable {
   private final String clientId;
   private final Duration requestTimeout;
   private final @Nullable Tracing tracing;
+  private final @Nullable Bearer bearer;
   private volatile boolean reached;
   private volatile boolean closed;
 
   /** Checks the addresses. Nothing connects until it is used. */
-  public Brokers(
-      List<String> addresses,
-      boolean useAdvertised,
-      String clientId,
-      Duration requestTimeout,
-      @Nullable Tracing tracing) {
-    this.tracing = tracing;
-    this.clientId = clientId.replaceAll("[^\\w.-]", "_"); // It goes into a header and log lines.
-    this.requestTimeout = requestTimeout;
-    this.configured = addresses.size();
-    String userAgent = ("arus-java " + this.clientId).strip();
-    this.directory = new Directory(addresses, useAdvertised, userAgent, threadName("probe"));
+  public Brokers(Settings settings) {
+    clientId =
+        settings.clientId().replaceAll("[^\\w.-]", "_"); // It goes into a header and log lines.
+    requestTimeout = settings.requestTimeout();
+    configured = settings.servers().size();
+    OpenTelemetry telemetry = settings.telemetry();
+    tracing = telemetry == null ? null : new Tracing(telemetry, settings.clientId());
+
+    TokenSource tokens = settings.tokens();
+    bearer = tokens == null ? null : new Bearer(tokens, threadName("token"));
+    Tls tls = settings.tls();
+    if (tls == null && settings.servers().stream().anyMatch(Server::wantsTls)) {
+      tls = Tls.DEFAULT;
+    }
+    var expiry = new Expiry(tokens != null && tokens.fixed);
+    var transport = new Transport(("arus-java " + clientId).strip(), tls, bearer, expiry);
+    List<String> addresses = settings.servers().stream().map(Server::bare).toList();
+    directory = new Directory(addresses, settings.useAdvertised(), transport, threadName("probe"));
+  }
+
+  static ThreadFactory daemons(String name) {
+    return task -> {
+      Thread thread = new Thread(task, name);
+      thread.setDaemon(true);
+      return thread;
+    };
   }
 
   /** Returns the name for one of the client's threads. */
@@ -132,6 +149,7 @@ public final class Brokers implements AutoCloseable {
         Duration wait = backoff.next();
         if (!failure.retryable()
             || failure.reason() == Reason.DISK_FULL
+            || failure.reason() == Reason.TOKEN_UNAVAILABLE
             || (failure.outcomeUnknown() && !repeatable)
             || (!reached && tries >= configured)
             || deadline.timeRemaining(NANOSECONDS) <= wait.toNanos()) {
@@ -155,5 +173,8 @@ public final class Brokers implements AutoCloseable {
   public void close() {
     closed = true;
     directory.close();
+    if (bearer != null) {
+      bearer.close();
+    }
   }
 }

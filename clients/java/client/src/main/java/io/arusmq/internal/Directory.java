@@ -11,6 +11,7 @@ import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ScheduledThreadPoolExecutor;
 import java.util.concurrent.ThreadPoolExecutor;
 import org.jspecify.annotations.Nullable;
@@ -39,6 +40,10 @@ public final class Directory implements Probe.Owner {
   /** A connection that lasts this long shows that the trouble before it is over. */
   private static final long STEADY_NANOS = SECONDS.toNanos(10);
 
+  /** The failures that say nothing of other brokers. */
+  private static final Set<Reason> LOCAL_TROUBLE =
+      Set.of(Reason.UNAVAILABLE, Reason.DRAINING, Reason.OVERLOADED);
+
   private static final Comparator<Entry> BEST_FIRST =
       Comparator.<Entry, Boolean>comparing(e -> e.suspect).thenComparingLong(e -> e.lastFailure);
 
@@ -54,7 +59,7 @@ public final class Directory implements Probe.Owner {
     long lastFailure; // orders it among the others
 
     Entry(String address, boolean configured) {
-      this.server = new Server(address, userAgent);
+      this.server = new Server(address, transport);
       this.configured = configured;
       this.probe = new Probe(server, timers, Directory.this);
     }
@@ -69,7 +74,7 @@ public final class Directory implements Probe.Owner {
     }
   }
 
-  private final String userAgent;
+  private final Transport transport;
   private final boolean useAdvertised;
   private final ScheduledThreadPoolExecutor timers;
 
@@ -79,18 +84,12 @@ public final class Directory implements Probe.Owner {
   private Entry current;
   private long failures;
 
-  Directory(List<String> addresses, boolean useAdvertised, String userAgent, String threadName) {
-    this.userAgent = userAgent;
+  Directory(List<String> addresses, boolean useAdvertised, Transport transport, String threadName) {
+    this.transport = transport;
     this.useAdvertised = useAdvertised;
     this.timers =
         new ScheduledThreadPoolExecutor(
-            1,
-            task -> {
-              Thread thread = new Thread(task, threadName);
-              thread.setDaemon(true);
-              return thread;
-            },
-            new ThreadPoolExecutor.DiscardPolicy());
+            1, Brokers.daemons(threadName), new ThreadPoolExecutor.DiscardPolicy());
     timers.setRemoveOnCancelPolicy(true);
     try {
       addresses.forEach(address -> entries.computeIfAbsent(address, a -> new Entry(a, true)));
@@ -141,7 +140,7 @@ public final class Directory implements Probe.Owner {
    */
   public synchronized void avoid(Server server, ArusException why) {
     Entry entry = entryOf(server);
-    if (entry == null || (why.reason() != Reason.UNAVAILABLE && why.reason() != Reason.DRAINING)) {
+    if (entry == null || !LOCAL_TROUBLE.contains(why.reason())) {
       return;
     }
     entry.lastFailure = ++failures;

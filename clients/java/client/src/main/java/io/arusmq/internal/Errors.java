@@ -7,9 +7,11 @@ import io.arusmq.Reason;
 import io.grpc.Status;
 import io.grpc.protobuf.StatusProto;
 import java.net.ConnectException;
+import java.net.NoRouteToHostException;
 import java.net.UnknownHostException;
 import java.util.Arrays;
 import java.util.Optional;
+import org.jspecify.annotations.Nullable;
 
 /** Turns what the broker and gRPC report into the library's exceptions. */
 public final class Errors {
@@ -28,6 +30,9 @@ public final class Errors {
 
   /** Returns the exception for a call to this address that failed. */
   public static ArusException from(Throwable failure, String address) {
+    if (Status.fromThrowable(failure).getCause() instanceof ArusException explained) {
+      return explained;
+    }
     return verdict(failure).orElseGet(() -> unanswered(failure, address));
   }
 
@@ -52,7 +57,7 @@ public final class Errors {
   private static ArusException unanswered(Throwable failure, String address) {
     Status status = Status.fromThrowable(failure);
     Throwable cause = status.getCause();
-    boolean neverLeft = cause instanceof ConnectException || cause instanceof UnknownHostException;
+    boolean neverLeft = unreachable(cause);
     String message =
         neverLeft
             ? "cannot reach a broker at %s (%s); check the address and that it is running"
@@ -63,9 +68,28 @@ public final class Errors {
         Reason.UNAVAILABLE, message.formatted(address, detail), true, !neverLeft, failure);
   }
 
+  static boolean unreachable(@Nullable Throwable cause) {
+    return cause instanceof ConnectException
+        || cause instanceof NoRouteToHostException
+        || cause instanceof UnknownHostException;
+  }
+
   /** Returns whether the transport failed. What a broker says itself has no cause. */
   public static boolean fromTransport(ArusException e) {
     return e.getCause() != null;
+  }
+
+  /** Returns whether the client's credentials will not do, however often it tries. */
+  public static boolean denied(ArusException e) {
+    return switch (e.reason()) {
+      case UNAUTHENTICATED, FORBIDDEN, TOKEN_EXPIRED -> !e.retryable();
+      default -> false;
+    };
+  }
+
+  /** Returns whether a stream ended in the ordinary course of things, which is worth no warning. */
+  public static boolean routine(ArusException e) {
+    return e.reason() == Reason.DRAINING || e.reason() == Reason.TOKEN_EXPIRED;
   }
 
   /** Returns the same failure, of a request that may have taken effect. */

@@ -3,6 +3,7 @@ package io.arusmq.internal;
 import io.arusmq.ClientBuilder;
 import io.arusmq.Deserializer;
 import io.arusmq.Serializer;
+import io.opentelemetry.api.GlobalOpenTelemetry;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.Locale;
@@ -31,8 +32,7 @@ public final class KafkaProperties {
           "partitioner.class", "the partitioner is a setting of the topic, or name the partition",
           "partitioner.ignore.keys", "keys always decide the partition, unless a record names one",
           "interceptor.classes", "this library runs no interceptors",
-          "sasl.", "Arus has no SASL",
-          "ssl.", "this library connects without TLS");
+          "sasl.", "Arus has no SASL; set token or token.file");
 
   private final Map<String, Object> left = new TreeMap<>();
 
@@ -40,15 +40,23 @@ public final class KafkaProperties {
   public KafkaProperties(Properties properties) {
     properties.stringPropertyNames().forEach(name -> left.put(name, properties.getProperty(name)));
     properties.forEach((name, value) -> left.put(name.toString(), value));
-    for (String name : left.keySet()) {
-      REFUSED.forEach(
-          (prefix, why) -> {
-            if (name.startsWith(prefix) && !text(left.get(name)).matches("|false")) {
-              throw new IllegalArgumentException(name + " is not supported: " + why);
-            }
-          });
+    REFUSED.forEach(this::refuse);
+  }
+
+  /** Fails if a setting with this prefix is left, unless it is empty or false. */
+  void refuse(String prefix, String why) {
+    left.forEach(
+        (name, value) -> {
+          if (name.startsWith(prefix) && !text(value).matches("|false")) {
+            throw new IllegalArgumentException(name + " is not supported: " + why);
+          }
+        });
+  }
+
+  void refuseBoth(String one, String other) {
+    if (left.containsKey(one) && left.containsKey(other)) {
+      throw new IllegalArgumentException("set " + one + " or " + other + ", not both");
     }
-    choice("security.protocol", Map.of("plaintext", true));
   }
 
   /** Takes the settings that every kind of client has. */
@@ -57,6 +65,10 @@ public final class KafkaProperties {
     flag("servers.only").ifPresent(builder::serversOnly);
     string("client.id").ifPresent(builder::clientId);
     millis("request.timeout.ms").ifPresent(builder::requestTimeout);
+    if (flag("tracing").orElse(false)) {
+      builder.tracing(GlobalOpenTelemetry.get());
+    }
+    new SecurityProperties(this, builder).apply();
   }
 
   /** Takes a setting as text. */

@@ -5,12 +5,15 @@ import static java.util.concurrent.TimeUnit.SECONDS;
 import io.arusmq.ArusException;
 import io.arusmq.Reason;
 import io.grpc.Channel;
+import io.grpc.ChannelCredentials;
 import io.grpc.ConnectivityState;
+import io.grpc.InsecureChannelCredentials;
 import io.grpc.ManagedChannel;
 import io.grpc.Status;
 import io.grpc.netty.shaded.io.grpc.netty.NettyChannelBuilder;
 import io.grpc.netty.shaded.io.netty.channel.ChannelOption;
 import java.util.regex.Pattern;
+import org.jspecify.annotations.Nullable;
 
 /**
  * An address and the channel to it, which connects when it is used. The methods that touch the
@@ -22,30 +25,52 @@ public final class Server {
   private static final Pattern ADDRESS =
       Pattern.compile("(\\[[0-9a-fA-F:.]+]|[\\w.-]+):(\\d{1,5})");
 
+  private static final String HTTPS = "https://";
+
   private final String address;
+  private final @Nullable Tls tls;
   private final ManagedChannel channel;
 
   /** Throws IllegalArgumentException if the address is not one. */
-  Server(String address, String userAgent) {
+  Server(String address, Transport transport) {
     var parts = ADDRESS.matcher(address);
     if (!parts.matches() || Integer.parseInt(parts.group(2)) > 65535) {
+      // What looks like a URL with credentials is not repeated.
+      String shown =
+          address.matches("(?s).*[@?].*") ? "a URL with a user or a query" : '"' + address + '"';
       throw new IllegalArgumentException(
-          "\"%s\" is not a broker's address; use host:port".formatted(address));
+          shown + " is not a broker's address; use host:port or https://host:port");
     }
     this.address = address;
+    this.tls = transport.tls();
+    ChannelCredentials security =
+        tls == null ? InsecureChannelCredentials.create() : tls.credentials();
     this.channel =
-        NettyChannelBuilder.forTarget("dns:///" + address)
-            .usePlaintext()
+        NettyChannelBuilder.forTarget("dns:///" + address, security)
+            .intercept(new Admission(this, transport))
             .proxyDetector(target -> null)
             .disableRetry()
             .disableServiceConfigLookUp()
-            .userAgent(userAgent)
+            .userAgent(transport.userAgent())
             .maxInboundMessageSize(MAX_MESSAGE_BYTES)
             .flowControlWindow(8 << 20)
             .withOption(ChannelOption.CONNECT_TIMEOUT_MILLIS, 3000)
             .keepAliveTime(10, SECONDS)
             .keepAliveTimeout(Brokers.SILENCE_LIMIT.toSeconds(), SECONDS)
             .build();
+  }
+
+  static boolean wantsTls(String address) {
+    return address.startsWith(HTTPS);
+  }
+
+  /** Returns an https address as host:port, and any other as it is. */
+  static String bare(String address) {
+    if (!wantsTls(address)) {
+      return address;
+    }
+    String rest = address.substring(HTTPS.length()).replaceFirst("/$", "");
+    return ADDRESS.matcher(rest + ":443").matches() ? rest + ":443" : rest;
   }
 
   /** Returns its host:port. */
@@ -55,7 +80,11 @@ public final class Server {
 
   /** Returns the channel, ready to connect at once: the library does its own backing off. */
   public Channel channel() {
-    if (channel.getState(false) == ConnectivityState.TRANSIENT_FAILURE) {
+    ConnectivityState state = channel.getState(false);
+    if (tls != null && state != ConnectivityState.READY) {
+      tls.beforeConnect().run();
+    }
+    if (state == ConnectivityState.TRANSIENT_FAILURE) {
       disconnect(); // Or the call would fail without trying, until gRPC's backoff is over.
     }
     return channel;

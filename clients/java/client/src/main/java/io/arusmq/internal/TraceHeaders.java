@@ -19,17 +19,7 @@ public final class TraceHeaders {
   static final TextMapPropagator W3C = W3CTraceContextPropagator.getInstance();
 
   private static final TextMapGetter<List<Header>> GETTER =
-      new TextMapGetter<>() {
-        @Override
-        public Iterable<String> keys(List<Header> headers) {
-          return headers.stream().map(Header::name).toList();
-        }
-
-        @Override
-        public @Nullable String get(@Nullable List<Header> headers, String name) {
-          return headers == null ? null : first(headers, name);
-        }
-      };
+      (headers, name) -> headers == null ? null : first(headers, name);
 
   private TraceHeaders() {}
 

@@ -216,9 +216,10 @@ final class Dispatcher {
 
   /**
    * Ends the attempts that will now get no answer, and sends the outlet's lanes elsewhere if there
-   * is anywhere. Returns whether this begins an outage that holds records up.
+   * is anywhere. Returns whether this begins an outage that holds records up. If the stream went
+   * unread, none of them stored anything.
    */
-  boolean streamEnded(Outlet outlet, ArusException why) {
+  boolean streamEnded(Outlet outlet, ArusException why, boolean unread) {
     boolean holdsUp = !outlet.idle() && !active.isEmpty();
     boolean news = holdsUp && outage == null;
     if (holdsUp) {
@@ -226,14 +227,28 @@ final class Dispatcher {
     } else if (active.isEmpty()) {
       outage = null;
     }
-    ArusException unknown = Errors.inDoubt(why);
+    ArusException failure = unread ? why : Errors.inDoubt(why);
     for (Outgoing batch : List.copyOf(outlet.inFlight.values())) {
       if (outlet.inFlight.containsKey(batch.sendId)) {
-        answer(outlet, batch, unknown);
+        answer(outlet, batch, failure);
       }
     }
     reroute(outlet);
     return news;
+  }
+
+  /** Fails the records of the outlet's lanes, since a new stream would be refused as this was. */
+  void denied(Outlet outlet, ArusException why, boolean unread) {
+    Set<Lane> lanes = new LinkedHashSet<>(outlet.ready);
+    for (Outgoing batch : outlet.inFlight.values()) {
+      lanes.add(batch.lane);
+      batch.doubt |= !unread;
+      batch.sendId = 0;
+    }
+    outlet.inFlight.clear();
+    outage = null;
+    lanes.forEach(lane -> abandon(lane, why));
+    lanes.forEach(lane -> topics.settling(lane.topic));
   }
 
   /** Ends a batch's attempt: it is stored, unless failure says why not. */

@@ -23,6 +23,10 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
   /** A leader that misses a heartbeat is given up sooner, since the current broker can forward. */
   private static final Duration DIRECT_SILENCE_LIMIT = Duration.ofSeconds(3);
 
+  /** A broker sends this when it turns credentials away, which it does before it reads a call. */
+  private static final Metadata.Key<String> CHALLENGE =
+      Metadata.Key.of("www-authenticate", Metadata.ASCII_STRING_MARSHALLER);
+
   private final Guard guard;
   private final Dispatcher dispatcher;
   private final Directory directory;
@@ -34,6 +38,8 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
   private long lastHeard = System.nanoTime();
   private boolean draining; // the broker takes no more
   private boolean silent;
+  private boolean heard;
+  private boolean refused; // as a whole, if nothing was heard
   private volatile @Nullable ArusException end; // once it is set, answers are ignored
 
   ProduceStream(Guard guard, Dispatcher dispatcher, Directory directory, Outlet outlet) {
@@ -102,6 +108,16 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
     }
   }
 
+  /** Returns whether the broker surely took no batch of the stream. The caller holds the guard. */
+  boolean unread() {
+    return refused && !heard;
+  }
+
+  @Override
+  public void onHeaders(Metadata headers) {
+    guard.run(() -> refused = headers.containsKey(CHALLENGE));
+  }
+
   @Override
   public void onReady() {
     guard.run(outlet.sendable::signal);
@@ -116,6 +132,7 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
     if (end != null) {
       return;
     }
+    heard = true;
     lastHeard = System.nanoTime();
     dispatcher.outage = null;
     for (SendResult result : response.getResultsList()) {
@@ -142,6 +159,11 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
         status.isOk()
             ? server.unavailable("ended the stream")
             : Errors.from(status.asRuntimeException(trailers), server.address());
-    guard.run(() -> end(draining ? server.draining() : why));
+    guard.run(
+        () -> {
+          // A stream's grants never change, so one that is forbidden was so from its first request.
+          refused |= why.reason() == Reason.FORBIDDEN;
+          end(draining ? server.draining() : why);
+        });
   }
 }

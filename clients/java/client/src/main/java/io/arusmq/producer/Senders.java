@@ -5,6 +5,7 @@ import io.arusmq.Reason;
 import io.arusmq.internal.Backoff;
 import io.arusmq.internal.Brokers;
 import io.arusmq.internal.Directory;
+import io.arusmq.internal.Errors;
 import io.arusmq.internal.Server;
 import java.util.HashMap;
 import java.util.List;
@@ -90,8 +91,8 @@ final class Senders {
           ProduceStream next = new ProduceStream(guard, dispatcher, directory, outlet);
           guard.run(() -> adopt(next));
           ArusException why = next.run(options);
-          if (guard.get(() -> streamEnded(why))) {
-            LOG.atLevel(why.reason() == Reason.DRAINING ? Level.INFO : Level.WARN)
+          if (guard.get(() -> streamEnded(why, next.unread()))) {
+            LOG.atLevel(Errors.routine(why) ? Level.INFO : Level.WARN)
                 .log("the producer is reconnecting: {}", why.getMessage());
           }
           guard.run(() -> rest(opened));
@@ -121,10 +122,14 @@ final class Senders {
     }
 
     /** Returns whether this begins an outage that holds records up. */
-    private boolean streamEnded(ArusException why) {
+    private boolean streamEnded(ArusException why, boolean unread) {
       stream = null;
       directory.avoid(outlet.server, why);
-      return dispatcher.streamEnded(outlet, why);
+      if (Errors.denied(why)) {
+        dispatcher.denied(outlet, why, unread);
+        return false;
+      }
+      return dispatcher.streamEnded(outlet, why, unread);
     }
 
     /** Holds up only the lanes that have nowhere else to go. */

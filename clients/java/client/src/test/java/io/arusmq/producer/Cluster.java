@@ -3,6 +3,7 @@ package io.arusmq.producer;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import io.arusmq.Credentials;
 import io.arusmq.Relay;
 import io.arusmq.admin.Admin;
 import io.arusmq.v1.PartitionStatus;
@@ -16,10 +17,14 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.Collectors;
+import javax.net.ssl.HttpsURLConnection;
+import javax.net.ssl.SSLSocketFactory;
+import okhttp3.tls.HandshakeCertificates;
 
 /** Three real brokers, each of which advertises the address of a relay that leads to it. */
 final class Cluster {
@@ -27,6 +32,8 @@ final class Cluster {
   final Admin admin;
 
   private final Path folder;
+  private final List<String> flags = new ArrayList<>();
+  private SSLSocketFactory tls; // null for cleartext
   private int nextPort = ThreadLocalRandom.current().nextInt(20_000, 30_000);
 
   /** One broker, which keeps its addresses and data when it restarts. */
@@ -46,6 +53,7 @@ final class Cluster {
       command.addAll(List.of("--data-dir", folder.resolve("data" + id).toString()));
       command.addAll(List.of("--node-id", "" + id, "--peers", peers, "--disk-reserve", "1MiB"));
       command.addAll(List.of("--listen", address, "--advertise", advertised.address()));
+      command.addAll(flags);
       var builder = new ProcessBuilder(command).redirectErrorStream(true);
       builder.environment().keySet().removeIf(name -> name.startsWith("ARUS_"));
       process = builder.redirectOutput(ProcessBuilder.Redirect.appendTo(log().toFile())).start();
@@ -66,8 +74,11 @@ final class Cluster {
 
     private boolean ready() throws IOException {
       assertTrue(process.isAlive(), Files.readString(log()));
-      var url = URI.create("http://" + address + "/readyz").toURL();
+      var url = URI.create((tls == null ? "http://" : "https://") + address + "/readyz").toURL();
       var connection = (HttpURLConnection) url.openConnection(Proxy.NO_PROXY);
+      if (connection instanceof HttpsURLConnection secure) {
+        secure.setSSLSocketFactory(tls);
+      }
       try {
         return connection.getResponseCode() == 200;
       } catch (IOException e) {
@@ -80,12 +91,29 @@ final class Cluster {
 
   /** Starts nothing: see {@link #heal}. */
   Cluster(Path folder) throws IOException {
+    this(folder, Admin.builder());
+  }
+
+  /** Makes a cluster with TLS and access rules. */
+  Cluster(Path folder, Credentials credentials) throws IOException {
+    this(folder, Admin.builder().tlsAuthority(credentials.authorityFile).token(credentials.ops));
+    flags.addAll(credentials.flags());
+    flags.add(
+        "--peer-secret-file=" + credentials.write("peer.secret", UUID.randomUUID().toString()));
+    tls =
+        new HandshakeCertificates.Builder()
+            .addTrustedCertificate(credentials.authority.certificate())
+            .build()
+            .sslSocketFactory();
+  }
+
+  private Cluster(Path folder, Admin.Builder operator) throws IOException {
     this.folder = folder;
     while (nodes.size() < 3) {
       nodes.add(new Node());
     }
     String[] addresses = nodes.stream().map(node -> node.address).toArray(String[]::new);
-    admin = Admin.builder().servers(addresses).serversOnly(true).build();
+    admin = operator.servers(addresses).serversOnly(true).build();
   }
 
   /** These are below the ports that connections take, so none is taken while a broker is down. */

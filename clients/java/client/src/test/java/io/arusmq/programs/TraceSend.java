@@ -34,8 +34,7 @@ public final class TraceSend {
       Span root = sdk.getTracer("trace-send").spanBuilder("checkout").startSpan();
       var builder = Producer.builder(Serializer.string(), Serializer.string());
       try (var producer = builder.servers(args[0]).tracing(sdk).build()) {
-        Scope scope = root.makeCurrent();
-        try (scope) {
+        try (Scope unused = root.makeCurrent()) {
           producer.send(new ProducerRecord<>(args[1], "traced")).join();
         }
       }

@@ -1,0 +1,104 @@
+package io.arusmq.internal;
+
+import static java.util.concurrent.TimeUnit.SECONDS;
+
+import io.arusmq.ArusException;
+import io.arusmq.Reason;
+import io.grpc.CallCredentials;
+import io.grpc.Metadata;
+import io.grpc.Status;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeoutException;
+
+/**
+ * Gives each call a token. gRPC asks on its transport's threads, so the source runs on a thread of
+ * its own, for one question at a time. Calls that come meanwhile share the answer.
+ */
+final class Bearer extends CallCredentials {
+  private static final Metadata.Key<String> AUTHORIZATION =
+      Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER);
+
+  /** It is short of a stream's silence limit, so that the broker does not get the blame. */
+  private static final long PATIENCE_SECONDS = 5;
+
+  private final TokenSource source;
+  private final ExecutorService asker;
+
+  private boolean asking;
+  private CompletableFuture<String> answer = CompletableFuture.completedFuture("");
+
+  Bearer(TokenSource source, String threadName) {
+    this.source = source;
+    this.asker =
+        new ThreadPoolExecutor(
+            0,
+            1,
+            30,
+            SECONDS,
+            new LinkedBlockingQueue<>(),
+            Brokers.daemons(threadName),
+            new ThreadPoolExecutor.DiscardPolicy());
+  }
+
+  @Override
+  public void applyRequestMetadata(RequestInfo info, Executor executor, MetadataApplier applier) {
+    var token = source.fixed ? CompletableFuture.completedFuture(source.get()) : next();
+    var unused =
+        token.whenComplete(
+            (text, failure) -> {
+              if (failure == null) {
+                Metadata headers = new Metadata();
+                headers.put(AUTHORIZATION, "Bearer " + text);
+                applier.apply(headers);
+              } else {
+                applier.fail(Status.UNAUTHENTICATED.withCause(unavailable(failure)));
+              }
+            });
+  }
+
+  /** A source that outlasts the calls' patience is left to finish, for whoever waits by then. */
+  private synchronized CompletableFuture<String> next() {
+    if (!asking || answer.isDone()) {
+      answer = new CompletableFuture<String>().orTimeout(PATIENCE_SECONDS, SECONDS);
+    }
+    if (!asking) {
+      asking = true;
+      asker.execute(this::ask);
+    }
+    return answer;
+  }
+
+  private void ask() {
+    String token;
+    try {
+      token = source.get();
+    } catch (Throwable e) { // Whatever it is, the calls must hear of it.
+      takeAnswer().completeExceptionally(e);
+      return;
+    }
+    takeAnswer().complete(token);
+  }
+
+  private synchronized CompletableFuture<String> takeAnswer() {
+    asking = false;
+    return answer;
+  }
+
+  private static ArusException unavailable(Throwable cause) {
+    String why =
+        cause instanceof TimeoutException
+            ? "its supplier did not answer within " + PATIENCE_SECONDS + " s"
+            : cause.toString();
+    return new ArusException(
+        Reason.TOKEN_UNAVAILABLE, "cannot get a token: " + why, true, false, cause);
+  }
+
+  /** Interrupts the source, if it is running. */
+  void close() {
+    asker.shutdownNow();
+  }
+}

@@ -1,0 +1,71 @@
+package io.arusmq.internal;
+
+import io.grpc.util.CertificateUtils;
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.security.GeneralSecurityException;
+import java.security.KeyStore;
+import java.security.PrivateKey;
+import java.security.cert.CertificateException;
+import java.security.cert.X509Certificate;
+import java.util.List;
+import javax.net.ssl.TrustManager;
+import javax.net.ssl.TrustManagerFactory;
+
+/** Reads PEM files. One that cannot be used is an IllegalArgumentException that names it. */
+public final class Pem {
+  private Pem() {}
+
+  /** Returns what trusts the authorities in a file, and no others. */
+  public static List<TrustManager> trusting(Path file) {
+    try {
+      KeyStore store = KeyStore.getInstance(KeyStore.getDefaultType());
+      store.load(null, null);
+      for (X509Certificate authority : certificates(file)) {
+        store.setCertificateEntry("authority-" + store.size(), authority);
+      }
+      return trusting(store);
+    } catch (IOException | GeneralSecurityException e) {
+      throw new IllegalArgumentException("cannot trust the authorities in " + file + ": " + e, e);
+    }
+  }
+
+  static List<TrustManager> trusting(KeyStore store) throws GeneralSecurityException {
+    var factory = TrustManagerFactory.getInstance(TrustManagerFactory.getDefaultAlgorithm());
+    factory.init(store);
+    return List.of(factory.getTrustManagers());
+  }
+
+  static X509Certificate[] certificates(Path file) {
+    try (InputStream in = Files.newInputStream(file)) {
+      X509Certificate[] certificates = CertificateUtils.getX509Certificates(in);
+      if (certificates.length == 0) {
+        throw new CertificateException("the file is empty");
+      }
+      return certificates;
+    } catch (IOException e) {
+      throw unreadable(file, e);
+    } catch (CertificateException e) {
+      throw new IllegalArgumentException(file + " must hold PEM certificates and nothing else", e);
+    }
+  }
+
+  static PrivateKey key(Path file) {
+    try (InputStream in = Files.newInputStream(file)) {
+      return CertificateUtils.getPrivateKey(in);
+    } catch (IOException e) {
+      throw unreadable(file, e);
+    } catch (GeneralSecurityException | IllegalArgumentException e) {
+      throw new IllegalArgumentException(
+          "%s must hold an unencrypted RSA or EC key that starts with BEGIN PRIVATE KEY; `openssl pkey -in FILE` converts other forms"
+              .formatted(file),
+          e);
+    }
+  }
+
+  private static IllegalArgumentException unreadable(Path file, IOException e) {
+    return new IllegalArgumentException("cannot read " + file + ": " + e, e);
+  }
+}

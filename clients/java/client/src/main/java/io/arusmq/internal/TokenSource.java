@@ -1,0 +1,69 @@
+package io.arusmq.internal;
+
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/** Where a client's tokens come from. Nothing that it throws or prints has one. */
+public final class TokenSource {
+  private static final int MAX_BYTES = 16 << 10;
+
+  private final Supplier<String> supplier;
+
+  /** Whether it always gives the same token, at once. */
+  final boolean fixed;
+
+  private TokenSource(Supplier<String> supplier, boolean fixed) {
+    this.supplier = supplier;
+    this.fixed = fixed;
+  }
+
+  /** Throws IllegalArgumentException if the token cannot be one. */
+  public static TokenSource fixed(String token) {
+    String valid = checked(token);
+    return new TokenSource(() -> valid, true);
+  }
+
+  /** Returns a source that reads the file each time. */
+  public static TokenSource file(Path file) {
+    return of(() -> read(file));
+  }
+
+  /** Returns a source that asks the supplier each time. */
+  public static TokenSource of(Supplier<String> supplier) {
+    return new TokenSource(() -> checked(supplier.get()), false);
+  }
+
+  /** Returns a token that is fit for a header. Unless it is fixed, that may block or throw. */
+  String get() {
+    return supplier.get();
+  }
+
+  private static String read(Path file) {
+    try (InputStream in = Files.newInputStream(file)) {
+      return new String(
+          in.readNBytes(2 * MAX_BYTES), ISO_8859_1); // Enough to see that it is too long.
+    } catch (IOException e) {
+      // The exception's own message is the path, which by a slip may be the token itself.
+      throw new IllegalStateException(
+          "cannot read the token file: " + e.getClass().getSimpleName());
+    }
+  }
+
+  private static String checked(@Nullable String text) {
+    String token = text == null ? "" : text.strip();
+    if (token.isEmpty()) {
+      throw new IllegalArgumentException("the token is empty");
+    }
+    if (token.length() > MAX_BYTES || !token.chars().allMatch(c -> c > ' ' && c <= '~')) {
+      throw new IllegalArgumentException(
+          "a token must be at most 16 KiB of printable ASCII, with no spaces and no \"Bearer\" before it");
+    }
+    return token;
+  }
+}
