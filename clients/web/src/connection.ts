@@ -103,10 +103,11 @@ export class Connection {
     }
   }
 
-  /** A page cannot tell a broker that refuses its origin from one that is not there. */
+  /** A page cannot tell a broker that refuses its origin, or fails at TLS, from one that is not there. */
   #neverAnswered(cause: ArusError): ArusError {
     const origin = typeof location === "undefined" ? "ORIGIN" : location.origin;
-    const message = `no broker has answered at ${this.url}; check that one runs there, and was started with --cors-origin ${origin}`;
+    const tls = /^https:/i.test(this.url) ? "with a certificate that the browser trusts" : "with no TLS";
+    const message = `no broker has answered at ${this.url}; check that one runs there ${tls}, and was started with --cors-origin ${origin}`;
     return new ArusError("UNAVAILABLE", message, { retryable: true, cause });
   }
 

@@ -1,4 +1,4 @@
-import { Backoff, onAbort } from "./async.js";
+import { Backoff, onAbort, within } from "./async.js";
 import { ArusError, invalid } from "./errors.js";
 
 /** A bearer token, or a function that gives one for each call and stream. An empty one means no credentials. */
@@ -6,10 +6,14 @@ export type Token = string | (() => string | Promise<string>);
 
 /** How long a function may go on giving expired tokens, as a cache does whose clock is a little behind the broker's. */
 const REFRESH_PATIENCE_MS = 3000;
+/** Shorter than the wait for a broker, which would otherwise get the blame. */
+const FUNCTION_TIMEOUT_MS = 5000;
 
 /** A client's token. No error quotes it, and it is private so that printing a client does not show it. */
 export class Credentials {
   readonly #token: Token;
+  /** The last token that a call gave up on. Calls that come after it need not wait as long to learn the same. */
+  #spent: string | undefined;
 
   constructor(token: Token = "") {
     this.#token = typeof token === "function" ? token : checked(token);
@@ -29,7 +33,10 @@ export class Credentials {
         return await attempt(token ? { authorization: `Bearer ${token}` } : {});
       } catch (error) {
         if (!(error instanceof ArusError) || error.reason !== "TOKEN_EXPIRED") throw error;
-        if (last) throw this.#staysExpired(error);
+        if (last || token === this.#spent) {
+          this.#spent = token;
+          throw this.#staysExpired(error);
+        }
         deadline ??= performance.now() + patienceMs;
       }
     }
@@ -38,10 +45,11 @@ export class Credentials {
   async #current(signal: AbortSignal): Promise<string> {
     const source = this.#token;
     if (typeof source === "string") return source;
-    // The function takes no signal, so it is left behind if it hangs.
-    return new Promise((resolve, reject) => {
-      const unlink = onAbort(signal, reject);
-      ask(source).then(resolve, reject).finally(unlink);
+    const late = () => new ArusError("UNAUTHENTICATED", `the token function gave nothing in ${FUNCTION_TIMEOUT_MS} ms`, { retryable: true });
+    return within(FUNCTION_TIMEOUT_MS, late, signal, (scope) => {
+      // The function takes no signal, so it is left behind if it hangs.
+      const aborted = new Promise<never>((_, reject) => onAbort(scope, reject));
+      return Promise.race([aborted, ask(source)]);
     });
   }
 

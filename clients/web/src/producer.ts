@@ -269,6 +269,7 @@ export class Producer {
     for (const record of batch) record.settle(withOutcome(error, doubt));
     // None may overtake a record that could still be stored, or that its sender will want to send again.
     if (error.reason === "OUTCOME_UNKNOWN") this.#failWaiting([lane], behind(error));
+    else if (error.reason === "TOKEN_EXPIRED" || error.reason === "UNAUTHENTICATED") this.#failWaiting(this.#lanes, error);
     else if (doubt || error.reason === "DELIVERY_TIMEOUT") this.#failWaiting([lane], error);
   }
 

@@ -4,9 +4,12 @@ import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { ControlRequestSchema, ControlResponseSchema, SubscribeRequestSchema } from "../dist/gen/arus/v1/consume_pb.js";
 import { Reason } from "../dist/gen/arus/v1/error_pb.js";
 
+const url = new URLSearchParams(location.search).get("broker");
+
 Object.assign(globalThis, {
   arus,
-  client: new arus.Client({ url: new URLSearchParams(location.search).get("broker") }),
+  client: new arus.Client({ url }),
+  clientWith: (token) => new arus.Client({ url, token }),
 
   /** A promise for handlers to wait on, and the function that resolves it. */
   gate() {

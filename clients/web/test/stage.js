@@ -1,7 +1,8 @@
 // What each test has to itself: the built broker, and a page of another origin.
 import { execFileSync, spawn } from "node:child_process";
+import { createHmac, randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -18,9 +19,34 @@ class Broker {
   #address = "127.0.0.1:0";
   #origin;
   #process;
+  #env = env;
+  #secret = randomBytes(32).toString("hex");
 
-  constructor(origin) {
+  constructor(origin, grants) {
     this.#origin = origin;
+    if (!grants) return;
+    const ARUS_TOKEN = randomBytes(32).toString("hex");
+    this.#env = { ...env, ARUS_AUTH_FILE: join(this.#dir, "access.json"), ARUS_TOKEN, JWT_SECRET: this.#secret };
+    this.allow(grants);
+  }
+
+  /** Replaces the access rules. Besides these grants, the command line may do anything. */
+  allow(grants) {
+    const rules = {
+      tokens: [{ name: "ops", env: "ARUS_TOKEN" }],
+      issuers: [{ name: "login", issuer: "test", audience: "arus", "secret-env": "JWT_SECRET" }],
+      grants: [{ to: ["token:ops"], allow: ["admin", "produce", "consume"], topics: ["*"], groups: ["*"], cluster: true }, ...grants],
+    };
+    const path = this.#env.ARUS_AUTH_FILE;
+    writeFileSync(`${path}.new`, JSON.stringify(rules));
+    renameSync(`${path}.new`, path);
+  }
+
+  /** A JWT of the principal login:SUB, which expires that many seconds after the start of this one. */
+  jwt(sub, seconds) {
+    const claims = { iss: "test", aud: "arus", sub, exp: Math.floor(Date.now() / 1000) + seconds };
+    const signed = [{ alg: "HS256" }, claims].map((part) => Buffer.from(JSON.stringify(part)).toString("base64url")).join(".");
+    return `${signed}.${createHmac("sha256", this.#secret).update(signed).digest("base64url")}`;
   }
 
   get url() {
@@ -29,8 +55,8 @@ class Broker {
 
   /** Starts it, on the same address as before. */
   async start() {
-    const flags = ["--data-dir", this.#dir, "--listen", this.#address, "--disk-reserve", "1MiB", "--cors-origin", this.#origin];
-    this.#process = spawn(binary, ["serve", ...flags], { env, stdio: ["ignore", "ignore", "pipe"] });
+    const flags = ["--data-dir", join(this.#dir, "data"), "--listen", this.#address, "--disk-reserve", "1MiB", "--cors-origin", this.#origin];
+    this.#process = spawn(binary, ["serve", ...flags], { env: this.#env, stdio: ["ignore", "ignore", "pipe"] });
     this.#address = await new Promise((resolve, reject) => {
       let log = "";
       this.#process.on("error", reject).on("close", () => reject(new Error(`the broker ended:\n${log}`)));
@@ -57,7 +83,8 @@ class Broker {
 
   /** Runs a command of words with no spaces in them, and returns its output. */
   run(command, input = "") {
-    return execFileSync(binary, [...command.split(" "), "--server", this.#address, "--yes"], { env, input, encoding: "utf8", stdio: "pipe" });
+    const words = [...command.split(" "), "--server", this.#address, "--yes"];
+    return execFileSync(binary, words, { env: this.#env, input, encoding: "utf8", stdio: "pipe" });
   }
 
   json(command) {
@@ -65,8 +92,8 @@ class Broker {
   }
 }
 
-/** Returns a function like `test`, whose tests get a broker and a page of a site with these files. */
-export function stage(files) {
+/** Returns a function like `test`, whose tests get a broker and a page of a site with these files. Grants turn on access rules. */
+export function stage(files, grants) {
   let browser, site;
   before(async () => {
     browser = await launch();
@@ -78,13 +105,14 @@ export function stage(files) {
   });
   return (name, play) =>
     test(name, { timeout: PATIENCE_MS }, async (t) => {
-      const broker = new Broker(site.origin);
+      const broker = new Broker(site.origin, grants);
       t.after(() => broker.remove());
       await broker.start();
       const page = await browser.newPage();
       t.after(() => page.close());
       const uncaught = [];
       page.on("pageerror", (error) => uncaught.push(error));
+      await page.exposeFunction("jwt", (sub, seconds) => broker.jwt(sub, seconds));
       await page.goto(`${site.origin}/?broker=${broker.url}`);
       await play({ broker, page, origin: site.origin });
       if (uncaught.length > 0) throw uncaught[0];
