@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -65,7 +66,7 @@ func (m *machine) checkHolds(dir string) {
 // start runs the binary with no variables but these. It moves their paths and addresses to
 // the machine's, after any other pairs of old and new text.
 func (m *machine) start(args, env []string, pairs ...string) *process {
-	local := strings.NewReplacer(append(pairs[:len(pairs):len(pairs)],
+	local := strings.NewReplacer(append(slices.Clip(pairs),
 		"/var/lib/", m.root+"/var/lib/", "/etc/", m.root+"/etc/", "0.0.0.0:7450", m.api, "0.0.0.0:7451", m.peer)...)
 	log, err := os.CreateTemp(m.root, "log")
 	check(m.t, err)
