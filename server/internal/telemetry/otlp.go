@@ -68,7 +68,7 @@ type loggingExporter struct {
 func (e *loggingExporter) Export(ctx context.Context, metrics *metricdata.ResourceMetrics) error {
 	err := e.Exporter.Export(ctx, metrics)
 	if err == nil || errors.Is(ctx.Err(), context.Canceled) { // Stop interrupts an export to make its own.
-		return nil //nolint:nilerr // That is no failure.
+		return nil
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
