@@ -51,6 +51,7 @@ function frame(visit: Visit, name: string, tab: string, onState: (partitions: wi
   const errors = visit.poll(async () => {
     const { topic, partitions } = await visit.admin.describeTopic({ name }, visit.call);
     const readable = partitions.filter((p) => !p.error);
+    const replicas = topic?.config?.replicas ?? 1;
     const limit = topic?.config?.retentionBytes;
     rate.observe(new Map(readable.map((p) => [p.partition, p.endOffset])));
     patch(
@@ -58,7 +59,7 @@ function frame(visit: Visit, name: string, tab: string, onState: (partitions: wi
       stats(
         stat("Records", count(sum(readable, (p) => p.endOffset - p.startOffset)), `in ${plural(readable.length, "partition")}`),
         stat("Rate", rate.last === undefined ? "–" : compact(rate.last), "records per second"),
-        stat("Size", bytes(sum(readable, (p) => p.bytes)), `per replica, of ${topic?.config?.replicas ?? 1}`),
+        stat("Size", bytes(sum(readable, (p) => p.bytes)), replicas > 1 ? `on each of ${replicas} replicas` : "on one replica"),
         stat("Retention", retention(topic?.config), limit ? `at most ${bytes(limit)} a partition` : "no limit on size"),
       ),
       tabs(

@@ -13,8 +13,8 @@ export interface Scale {
   base: number;
 }
 
-/** The widths of a chart in time. It takes the first that holds its points. */
-const SPANS_MS = [30_000, 60_000, 120_000, 300_000];
+/** A chart is this wide in time at first, and then widens to hold its points. */
+const MIN_SPAN_MS = 20_000;
 const GAP_MS = 10_000;
 
 type Run = [Point, ...Point[]];
@@ -23,8 +23,7 @@ type Run = [Point, ...Point[]];
 export function chart(title: string, scale: Scale, ...lines: Line[]): HTMLElement {
   const samples = lines[0]?.series.points ?? [];
   const end = samples.at(-1)?.time ?? 0;
-  const age = end - (samples[0]?.time ?? 0);
-  const span = SPANS_MS.find((span) => span >= age) ?? age;
+  const span = Math.max(MIN_SPAN_MS, end - (samples[0]?.time ?? 0));
   const top = roundUp(Math.max(...lines.flatMap(({ series }) => series.points.map((point) => point.value))), scale.base);
   const x = (point: Point) => 100 - (100 * (end - point.time)) / span;
   const y = (point: Point) => 100 - (100 * point.value) / top;
