@@ -123,9 +123,11 @@ func parse(data []byte) (file rulesFile, err error) {
 	}
 	var tree yaml.Node
 	switch {
+	case errors.As(err, new(*time.ParseError)):
+		return file, errors.New("a token's expires must be a date such as 2027-06-30, or an RFC 3339 time")
 	case err != nil && !errors.Is(err, io.EOF):
 		cause := strings.Join(strings.Fields(revealing.ReplaceAllString(err.Error(), "")), " ")
-		return file, fmt.Errorf(`%s; a list needs brackets, and a value with a star or braces needs quotes, as in "*" and "{sub}"`, cause)
+		return file, fmt.Errorf(`%s; indent with spaces; a list needs brackets, and a value with a star or braces needs quotes, as in "*" and "{sub}"`, cause)
 	case len(file.Grants) == 0:
 		return file, errors.New("the file has no grants, so nobody could do anything")
 	}
