@@ -81,15 +81,15 @@ func (n *Node) self() *stored.Broker {
 
 // enrol returns once the broker has a cluster.
 func (n *Node) enrol() error {
-	var said string
+	said, quiet := "", time.Now().Add(time.Second)
 	for began := time.Now(); ; {
 		identity, err := n.seekCluster()
 		if err == nil {
 			return n.saveIdentity(identity)
 		}
-		// Brokers that are started together need not complain of each other.
-		if err.Error() != said && (!errors.Is(err, errs.Unavailable) || time.Since(began) > time.Second) && n.ctx.Err() == nil {
-			said = err.Error()
+		// Brokers that are started together need not complain of each other, and a network's errors differ each time.
+		if err.Error() != said && (!errors.Is(err, errs.Unavailable) || time.Now().After(quiet)) && n.ctx.Err() == nil {
+			said, quiet = err.Error(), time.Now().Add(3*time.Second)
 			n.options.Logger.Warn("waiting to found or join a cluster", "cause", err)
 		}
 		select {
