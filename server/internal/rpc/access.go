@@ -61,8 +61,7 @@ func (p *Parts) authenticate(check func(*auth.Caller) error, next http.Handler) 
 			err = check(caller)
 		}
 		if err != nil {
-			p.Logger.Debug("a request is refused", "from", r.RemoteAddr, "error", err)
-			refuse(w, r, err)
+			p.turnAway(w, r, err)
 			return
 		}
 		allowTime(w, time.Time{})

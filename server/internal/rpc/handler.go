@@ -65,7 +65,7 @@ func NewHandler(parts Parts) http.Handler {
 		connecthttp.WithCompressMinBytes(math.MaxInt),
 	)
 	mux := http.NewServeMux()
-	mux.Handle("/", parts.screen(withExchange(withSendfile(calls))))
+	mux.Handle("/", parts.authenticate((*auth.Caller).OnAnything, parts.admit(parts.Limits, withExchange(withSendfile(calls)))))
 	parts.mountHealth(mux, services)
 	parts.mountPages(mux)
 	return mux

@@ -36,7 +36,7 @@ func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
 	// Anyone may ask, so each request is small, and those that last have a limit apart from real calls'.
 	mux.Handle(path, readFirst(checks))
 	watches := &Limits{Calls: maxHealthWatches, RequestBytes: maxHealthWatches * maxHealthBytes}
-	mux.Handle(path+"Watch", watches.admit(readFirst(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	mux.Handle(path+"Watch", p.admit(watches, readFirst(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		allowTime(w, time.Time{})
 		checks.ServeHTTP(w, r)
 	}))))

@@ -31,17 +31,17 @@ func Refusing(ctx context.Context, cause error) context.Context {
 	return context.WithValue(ctx, refusalKey{}, cause)
 }
 
-// admit counts a request, and what is read of its body.
-func (l *Limits) admit(next http.Handler) http.Handler {
+// admit counts a request, and what is read of its body, against limits.
+func (p *Parts) admit(l *Limits, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if cause, refused := r.Context().Value(refusalKey{}).(error); refused {
 			w.Header().Set("Connection", "close")
-			refuse(w, r, cause)
+			p.turnAway(w, r, cause)
 			return
 		}
 		defer l.calls.Add(-1)
 		if l.calls.Add(1) > l.Calls {
-			refuse(w, r, errs.Overloaded.New("the broker has %d calls and streams open, which is its limit; try again, or raise --max-streams", l.Calls))
+			p.turnAway(w, r, errs.Overloaded.New("the broker has %d calls and streams open, which is its limit; try again, or raise --max-streams", l.Calls))
 			return
 		}
 		body := &meteredBody{ReadCloser: r.Body, limits: l, compressed: isCompressed(r.Header)}

@@ -1,8 +1,6 @@
 package rpc
 
 import (
-	"cmp"
-	"errors"
 	"net/http"
 
 	"google.golang.org/protobuf/proto"
@@ -12,26 +10,13 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/partitions"
-	"github.com/arusmq/arus/server/internal/auth"
 )
 
-// screen authenticates and admits a call, and counts one that is turned away by how far it got.
-func (p *Parts) screen(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var refusal error = errs.Unauthenticated
-		check := func(c *auth.Caller) error {
-			err := c.OnAnything()
-			refusal = cmp.Or[error](err, errs.Overloaded)
-			return err
-		}
-		p.authenticate(check, p.Limits.admit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			refusal = nil
-			next.ServeHTTP(w, r)
-		}))).ServeHTTP(w, r)
-		if reason, refused := errors.AsType[errs.Reason](refusal); refused {
-			p.Meter.CallFailed(reason)
-		}
-	})
+// turnAway refuses a request, and counts it.
+func (p *Parts) turnAway(w http.ResponseWriter, r *http.Request, err error) {
+	p.Logger.Debug("a request is refused", "from", r.RemoteAddr, "error", err)
+	p.Meter.CallFailed(errs.From(err).Reason)
+	refuse(w, r, err)
 }
 
 // countBatches counts a run of frames that goes to a consumer.
