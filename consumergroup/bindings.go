@@ -173,7 +173,7 @@ func (s *step) refilter(g *group, b *stored.Binding, filters filterSet) {
 	b.Filters = filters
 	for _, p := range g.topics[b.TopicId] {
 		s.cancelScan(p)
-		if p.chosen = false; p.Owner != "" && !p.parked() {
+		if p.passed = false; p.Owner != "" && !p.parked() {
 			s.restart(p)
 		}
 	}

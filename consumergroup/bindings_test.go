@@ -14,7 +14,7 @@ func routed(name string, patterns ...string) Binding {
 	return b
 }
 
-var sweep = Sweep{UntilAcked: func(string) bool { return true }}
+var sweep = Sweep{UntilAcked: func(string) bool { return true }, Beyond: func(_ string, _ int32, offset int64) bool { return offset < 100 }}
 
 func TestAGroupKeepsItsPlaceWhileItHasAnyBindingToATopic(t *testing.T) {
 	w := newWorld(t)
@@ -108,4 +108,18 @@ func TestAJoinCannotHaveAnUntilAckedTopicDropItsBacklog(t *testing.T) {
 	w.expect(join(1, "x", latest), "INVALID_REQUEST")
 	w.expect(Update{Group: "g", Bind: []Binding{latest}})
 	w.expect(join(1, "x", latest), "1: assigned other/0@9=e1.1")
+}
+
+func TestAnIdleFilteredGroupLeavesItsPartitionsAlone(t *testing.T) {
+	for mode := range modeNames {
+		w, atEnd := newWorld(t), routed("u", "a")
+		atEnd.Start[0] = 100
+		w.expect(Create{Group: "g", Mode: mode, Config: &arusv1.GroupConfig{Retains: new(false)}, Bindings: []Binding{routed("t", "a"), atEnd}})
+		w.expect(sweep, "scan 1 of t/0 from 0")
+		w.expect(Scanned{ID: 1, Next: 5, Gap: true})
+		w.expect(sweep)
+		if view, _ := w.m.View("g", w.now); view.Partitions[0].CommittedOffset != 0 {
+			t.Fatal("the gap was passed with nobody told")
+		}
+	}
 }

@@ -38,6 +38,8 @@ func errDropped(topic string, partition int32, offset int64) error {
 // groups do not choose, and has until-acked topics drop those that are settled.
 type Sweep struct {
 	UntilAcked func(topicID string) bool
+	// Beyond reports whether a partition is worth a look for records from an offset on.
+	Beyond func(topicID string, partition int32, offset int64) bool
 }
 
 func (c Sweep) run(s *step) error {
@@ -47,7 +49,9 @@ func (c Sweep) run(s *step) error {
 			if p.window != nil {
 				s.saveProgress(p)
 			}
-			s.passUnchosen(p)
+			if p.mayPass() && c.Beyond(p.binding.TopicId, p.index, p.Committed) {
+				s.passUnchosen(p)
+			}
 		}
 		for topicID, partitions := range g.topics {
 			if g.Config.GetRetains() && c.UntilAcked(topicID) {

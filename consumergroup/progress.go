@@ -59,7 +59,7 @@ func (s *step) commit(p *partition, offset int64) error {
 
 // moveTo puts the partition at a record that has not been tried.
 func (s *step) moveTo(p *partition, offset int64) {
-	p.Committed, p.Trouble, p.chosen = offset, nil, false
+	p.Committed, p.Trouble, p.passed = offset, nil, false
 	s.save(p)
 	s.trimRetries(p)
 }

@@ -95,10 +95,14 @@ func (s *step) feed(p *partition) {
 // passUnchosen moves a partition that nobody reads up to the first record that its
 // group will want. Until-acked topics can then drop the others, and no gap is told of them.
 func (s *step) passUnchosen(p *partition) {
-	wanted := p.chosen || p.parked() || p.window != nil && p.window.Unsettled() > 0
-	if p.scan == 0 && !wanted && p.Owner == "" && filtered(p.binding) {
+	if p.mayPass() {
 		s.beginScan(p, Scan{From: p.Committed, Limit: 1, Filters: p.binding.Filters})
 	}
+}
+
+func (p *partition) mayPass() bool {
+	wanted := p.passed || p.parked() || p.window != nil && p.window.Unsettled() > 0
+	return p.scan == 0 && !wanted && p.Owner == "" && filtered(p.binding)
 }
 
 func (c Scanned) run(s *step) error {
@@ -124,6 +128,7 @@ func (s *step) admit(p *partition, c Scanned) {
 	w := p.window
 	switch taker := p.taker(); {
 	case c.Gap && taker == nil: // It waits for someone to tell.
+		p.passed = true
 		return
 	case c.Gap:
 		s.tell(taker, Gap{&arusv1.Gap{Epoch: p.Epoch, Topic: p.binding.Topic, Partition: p.index, StartOffset: w.Cursor(), EndOffset: c.Next}})
@@ -142,17 +147,19 @@ func (s *step) admit(p *partition, c Scanned) {
 }
 
 func (s *step) pass(p *partition, c Scanned) {
-	if c.Gap || p.Owner != "" || p.parked() {
+	if p.Owner != "" || p.parked() {
 		return
 	}
 	to := c.Next
-	if len(c.Items) > 0 {
+	if c.Gap {
+		to = p.Committed
+	} else if len(c.Items) > 0 {
 		to = c.Items[0].Offset
 	}
 	if to > p.Committed {
 		s.moveTo(p, to)
 	}
-	if p.chosen = len(c.Items) > 0 && to == p.Committed; c.More {
+	if p.passed = (c.Gap || len(c.Items) > 0) && to == p.Committed; c.More {
 		s.passUnchosen(p)
 	}
 }

@@ -52,7 +52,7 @@ type partition struct {
 	window    *queue.Window // nil in a stream group
 	scan      ScanID        // the one under way, or 0
 	rereading bool          // that scan is of records that the window has
-	chosen    bool          // a scan has found that the bindings choose the record at the committed offset
+	passed    bool          // a scan has found a record at the committed offset, or a gap, that is for a member
 	gone      bool
 }
 

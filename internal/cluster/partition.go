@@ -49,6 +49,15 @@ func (n *Node) Leader(topicID string, index int32) uint64 {
 	return n.router.Leader(stored.Log(topicID, index))
 }
 
+// EndHere returns how far this broker's replica of a partition has got, if it has one. It wakes nothing.
+func (n *Node) EndHere(topicID string, index int32) (int64, bool) {
+	r, err := n.keeper.Replica(stored.Log(topicID, index))
+	if err != nil {
+		return 0, false
+	}
+	return r.Committed().End, true
+}
+
 // ForEach calls do with 0 to count-1, side by side, since each may wait for a
 // leader on another broker. It returns the first error, which ends the others' context.
 func ForEach(ctx context.Context, count int, do func(ctx context.Context, i int) error) error {

@@ -24,6 +24,8 @@ import (
 const (
 	tickInterval   = 50 * time.Millisecond
 	upkeepInterval = time.Second
+	// remoteSweeps is how seldom a partition with no replica here is looked at for idle groups, since that wakes it.
+	remoteSweeps = 15
 )
 
 var errNoCoordinator = errs.Unavailable.New("the groups have no coordinator just now; try again")
@@ -200,12 +202,20 @@ func (c *Coordinator) keepTrimming(r *reign) {
 }
 
 func (c *Coordinator) sweep(r *reign) error {
-	if !c.node.CatalogCurrent() { // A topic may no longer be until-acked.
+	// A broker that is starting has more urgent work, and with an old catalog a topic may no longer be until-acked.
+	if !c.node.Network.State(c.node.ID()).Ready || !c.node.CatalogCurrent() {
 		return nil
 	}
-	return c.run(r, consumergroup.Sweep{UntilAcked: func(id string) bool {
-		return c.node.Catalog.ByID(id).GetConfig().GetRetention().GetUntilAcked()
-	}})
+	turn := int32(time.Now().Unix() % remoteSweeps)
+	return c.run(r, consumergroup.Sweep{
+		UntilAcked: func(id string) bool { return c.node.Catalog.ByID(id).GetConfig().GetRetention().GetUntilAcked() },
+		Beyond: func(id string, partition int32, offset int64) bool {
+			if end, here := c.node.EndHere(id, partition); here {
+				return end > offset
+			}
+			return partition%remoteSweeps == turn
+		},
+	})
 }
 
 func (c *Coordinator) followTopics(r *reign) error {

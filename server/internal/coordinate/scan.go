@@ -79,8 +79,10 @@ func (s *scan) look(ctx context.Context) (report consumergroup.Scanned, err erro
 		return report, err
 	}
 	if !s.Wait {
-		if _, err := p.Bounds(ctx); err != nil { // With no Watch, a broker that has no replica would never hear of new records.
-			return report, err
+		if end, _ := s.coordinator.node.EndHere(s.TopicID, s.Partition); end <= s.From {
+			if _, err := p.Bounds(ctx); err != nil { // With no Watch, a broker that has no replica would never hear of new records.
+				return report, err
+			}
 		}
 		return s.read(ctx, p)
 	}
