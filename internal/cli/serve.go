@@ -96,7 +96,7 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	flags.Var(f.diskReserve, "disk-reserve", "refuse records while less disk space than this is free")
 	f.logLevel = choiceFlag(cmd, flags, "log-level", "info", "the least severe messages to log", "debug", "info", "warn", "error")
 	f.logFormat = choiceFlag(cmd, flags, "log-format", "", "the form of the log, if not that of --output", "text", "json")
-	flags.BoolVar(&f.metrics, "metrics", true, "serve metrics for Prometheus at /metrics")
+	flags.BoolVar(&f.metrics, "metrics", true, "keep metrics, for Prometheus at /metrics and for OTLP")
 	flags.BoolVar(&f.console, "console", true, "serve the web console at /")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/")
 	flags.StringVar(&f.file, "config", "", "a YAML `FILE` of these settings, keyed by flag name")
