@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"net"
 	"testing"
 	"time"
 
@@ -12,10 +13,17 @@ import (
 	"github.com/arusmq/arus/internal/vfs/simdisk"
 )
 
-// breakStream ends a session as a lost connection does, and waits until the group has noticed.
-func (b *broker) breakStream(s *session, id string) {
+// joinApart joins over a connection of its own. Closing the stream instead would say Leave.
+func (b *broker) joinApart(join *arusv1.Join) (*session, net.Conn) {
+	conn, transport := must(net.Dial("tcp", b.server.Addr()))(b.t), cleartextHTTP2()
+	transport.DialContext = func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	return visitor{broker: b}.over(transport).join(join), conn
+}
+
+// breakStream closes a member's connection, and waits until the group has noticed.
+func (b *broker) breakStream(conn net.Conn, id string) {
 	b.t.Helper()
-	_ = s.stream.Close() // It may report the cancellation.
+	must(0, conn.Close())(b.t)
 	b.eventually(id+" was cut off", func() bool {
 		for _, m := range b.group("q").GetMembers() {
 			if m.GetId() == id && m.GetConnected() {
@@ -59,18 +67,18 @@ func TestExtendingOneRecordDoesNotExtendAnother(t *testing.T) {
 
 func TestAReturningMemberKeepsWhatItSaysItHolds(t *testing.T) {
 	t.Parallel()
-	for name, interrupt := range map[string]func(*broker, *session) *broker{
-		"replaced stream": func(b *broker, _ *session) *broker { return b },
-		"broken stream":   func(b *broker, s *session) *broker { b.breakStream(s, "m"); return b },
-		"power cut":       func(b *broker, _ *session) *broker { return b.afterPowerCut() },
+	for name, interrupt := range map[string]func(*broker, net.Conn) *broker{
+		"replaced stream": func(b *broker, _ net.Conn) *broker { return b },
+		"broken stream":   func(b *broker, conn net.Conn) *broker { b.breakStream(conn, "m"); return b },
+		"power cut":       func(b *broker, _ net.Conn) *broker { return b.afterPowerCut() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := start(t).withQueue("a1", "acked", "unbegun", "dropped", "a2")
-			s := b.join(worker("m", 10))
+			s, conn := b.joinApart(worker("m", 10))
 			got := s.expect("a1", "acked", "unbegun", "dropped")
 			s.must(ack(got[1]))
 
-			s = interrupt(b, s).join(returning("m", 10, got[0], got[1], job{delivery: got[0].delivery, offset: 99}))
+			s = interrupt(b, conn).join(returning("m", 10, got[0], got[1], job{delivery: got[0].delivery, offset: 99}))
 			equal(t, "held", s.held(), []int64{0})
 			s.expect("unbegun", "dropped") // Together and unblamed, so they are no suspects.
 			s.must(ack(got[0]))
@@ -84,9 +92,9 @@ func TestAReturningMemberCannotTakeBackWhatAnotherHas(t *testing.T) {
 	b := start(t).withQueue("job")
 	join := worker("m", 1)
 	join.SessionTimeout = brief
-	s := b.join(join)
+	s, conn := b.joinApart(join)
 	lost := s.expectOne("job")
-	b.breakStream(s, "m")
+	b.breakStream(conn, "m")
 	other := b.join(worker("other", 1))
 	taken := other.expectOne("job!")
 

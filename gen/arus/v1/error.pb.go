@@ -52,8 +52,8 @@ const (
 	// The caller's token or certificate has expired, or the access rules have changed under its
 	// stream. The call may succeed with a fresh token. (unauthenticated, retryable)
 	Reason_REASON_TOKEN_EXPIRED Reason = 12
-	// The broker is at its limit of connections, streams or request memory. (resource_exhausted,
-	// retryable)
+	// The broker is at its limit of connections, streams or request memory.
+	// (resource_exhausted, retryable)
 	Reason_REASON_OVERLOADED Reason = 13
 	// There is no such topic, or it was made again since its id was read. (not_found)
 	Reason_REASON_TOPIC_NOT_FOUND Reason = 20

@@ -147,8 +147,8 @@ export enum Reason {
   TOKEN_EXPIRED = 12,
 
   /**
-   * The broker is at its limit of connections, streams or request memory. (resource_exhausted,
-   * retryable)
+   * The broker is at its limit of connections, streams or request memory.
+   * (resource_exhausted, retryable)
    *
    * @generated from enum value: REASON_OVERLOADED = 13;
    */
