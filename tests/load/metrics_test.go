@@ -31,7 +31,7 @@ type roundShape struct{ producers, flushes, records int }
 // BenchmarkMetrics gives throughput and the broker's CPU time with metrics on, as ratios
 // to those with metrics off. An operation is a duel: two new brokers, one of each kind, take
 // short rounds in turn. The margins are 95% intervals over duels, so they cover the luck of
-// a process too. Run it with -benchtime 15x.
+// a process too. Run it with -benchtime 55x.
 func BenchmarkMetrics(b *testing.B) {
 	binary := filepath.Join(b.TempDir(), "arus")
 	if out, err := exec.Command("go", "build", "-o", binary, "../../cmd/arus").CombinedOutput(); err != nil {
