@@ -6,7 +6,9 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/arusmq/arus/internal/testhook"
 	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/internal/wall"
 )
 
 // minRequestBytes leaves room for the largest request.
@@ -76,7 +78,16 @@ type Config struct {
 	// InSyncWindow is how long a replica may be behind its leader and still count as in sync. The default is 30 s.
 	InSyncWindow time.Duration
 
-	fs vfs.FS // for tests that cut the power
+	// For tests that cut the power, or move the clock.
+	fs    vfs.FS
+	clock wall.Clock
+}
+
+func init() {
+	testhook.Simulate = func(config any, disk vfs.FS, clock wall.Clock) {
+		c := config.(*Config)
+		c.fs, c.clock = disk, clock
+	}
 }
 
 // complete fills in the defaults, and fails if the settings cannot work.

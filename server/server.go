@@ -114,7 +114,7 @@ func cause(err error) error {
 func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config) (parts rpc.Parts, err error) {
 	c := s.config
 	s.node, err = cluster.Open(cluster.Options{
-		Dir: c.DataDir, FS: c.fs, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger,
+		Dir: c.DataDir, FS: c.fs, Clock: c.clock, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger,
 		NodeID: c.NodeID, Peers: maps.Clone(c.Peers), PeerTLS: trust, Address: address, InSyncWindow: c.InSyncWindow,
 		Traffic: s.meter.Traffic, Synced: s.meter.Synced,
 	})

@@ -31,6 +31,7 @@ import (
 	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/internal/wall"
 	"github.com/arusmq/arus/partitions"
 )
 
@@ -43,6 +44,7 @@ var errClosed = errs.Draining.New("the broker is shutting down; try again")
 type Options struct {
 	Dir          string
 	FS           vfs.FS // nil is the real one
+	Clock        wall.Clock
 	ReserveBytes int64
 	Logger       *slog.Logger
 
@@ -99,7 +101,7 @@ func Open(o Options) (*Node, error) {
 		return nil, errors.Join(err, store.Close())
 	}
 	n := &Node{
-		options: o, disk: raftlog.Disk{Store: store, DB: db},
+		options: o, disk: raftlog.Disk{Store: store, DB: db, Clock: o.Clock},
 		ready: make(chan struct{}), failed: make(chan error, 1), dismissed: make(chan struct{}),
 	}
 	if n.Catalog, err = catalog.Load(db); err == nil {
@@ -200,6 +202,9 @@ func (n *Node) ID() uint64 { return n.identity.Load().GetNodeId() }
 
 // ClusterID returns the cluster's id, which is empty until the node has one.
 func (n *Node) ClusterID() string { return n.identity.Load().GetClusterId() }
+
+// Clock returns the broker's time of day.
+func (n *Node) Clock() wall.Clock { return n.disk.Clock }
 
 // State returns Pebble, for the owners of ledgers to read their keys from.
 func (n *Node) State() pebble.Reader { return n.disk.DB }

@@ -23,16 +23,15 @@ func (k *Keeper) Tend(ctx context.Context) {
 	current := k.CatalogCurrent() // One that is behind may have a shorter retention than a topic now has.
 	k.Follow(ctx)
 
-	now := time.Now()
 	for _, h := range k.list() {
 		switch {
 		case h.Replica == nil:
-			if !h.damaged && now.Sub(h.opened) > reopenInterval {
+			if !h.damaged && time.Since(h.opened) > reopenInterval {
 				k.reopen(h)
 			}
 			continue
 		case current:
-			h.Expire(now)
+			h.Expire(k.Disk.Clock.Now())
 		}
 		if err := h.Damage(); err != nil && !h.noticed.Swap(true) {
 			k.Logger.Error("a replica is damaged", "error", err, "peers", len(k.Catalog.Placement(h.log).GetReplicas())-1)

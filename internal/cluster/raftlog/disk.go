@@ -10,6 +10,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/wall"
 	"github.com/arusmq/arus/partitions"
 )
 
@@ -21,6 +22,7 @@ var origin = partitions.Point{Index: 10, Term: 1}
 type Disk struct {
 	Store *partitions.Store
 	DB    *pebble.DB
+	Clock wall.Clock // stamps what is written to them
 }
 
 // A Spec says which replica to open.

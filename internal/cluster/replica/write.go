@@ -3,7 +3,6 @@ package replica
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -100,7 +99,7 @@ func (r *Replica) propose(frame batch.Frame, urgency partitions.Urgency, done fu
 		return errs.DiskFull.New("most brokers that hold %s are nearly out of disk; `arus cluster status` shows which", r.name)
 	}
 	h := frame.Header()
-	h.BaseOffset, h.AppendTime = r.leader.nextOffset, max(r.leader.lastTime, time.Now().UnixMilli())
+	h.BaseOffset, h.AppendTime = r.leader.nextOffset, max(r.leader.lastTime, r.disk.Clock.Now().UnixMilli())
 	frame.SetHeader(h)
 	if err := r.Propose(r.leader.term, frame, done); err != nil {
 		return err

@@ -48,6 +48,7 @@ type Coordinator struct {
 type reign struct {
 	term     ledger.Term
 	machine  *consumergroup.Machine
+	now      func() time.Time
 	ctx      context.Context // ends with the reign
 	end      context.CancelFunc
 	sessions map[consumergroup.Session]func(consumergroup.News)
@@ -78,8 +79,8 @@ func (c *Coordinator) current() (*reign, error) {
 // A decision runs under the lock, and steps the machine or only reads it.
 type decision func(*consumergroup.Machine) (consumergroup.Result, error)
 
-func stepping(command consumergroup.Command) decision {
-	return func(m *consumergroup.Machine) (consumergroup.Result, error) { return m.Step(time.Now(), command) }
+func (r *reign) stepping(command consumergroup.Command) decision {
+	return func(m *consumergroup.Machine) (consumergroup.Result, error) { return m.Step(r.now(), command) }
 }
 
 // decide replicates what a decision changes. Once that and all before it are
@@ -118,7 +119,7 @@ func (c *Coordinator) submit(r *reign, command consumergroup.Command, done func(
 		done(err)
 		return
 	}
-	c.decide(r, stepping(command), done)
+	c.decide(r, r.stepping(command), done)
 }
 
 // run is submit for callers that can wait.
@@ -247,13 +248,15 @@ type owner Coordinator
 
 func (o *owner) Lead(term ledger.Term) error {
 	c := (*Coordinator)(o)
-	machine, effects, err := consumergroup.Load(c.node.State(), term.Number, time.Now())
+	now := c.node.Clock().Steady() // A jump of the clock must neither end a lease nor prolong a backoff.
+	machine, effects, err := consumergroup.Load(c.node.State(), term.Number, now())
 	if err != nil {
 		return err
 	}
 	r := &reign{
 		term:     term,
 		machine:  machine,
+		now:      now,
 		sessions: map[consumergroup.Session]func(consumergroup.News){},
 		scans:    map[consumergroup.ScanID]context.CancelFunc{},
 		trims:    map[string]consumergroup.Trim{},

@@ -3,7 +3,6 @@ package coordinate
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -15,7 +14,7 @@ import (
 func (c *Coordinator) view(group string) (r *reign, view consumergroup.View, err error) {
 	if r, err = c.current(); err == nil {
 		err = c.read(r, func(m *consumergroup.Machine) (err error) {
-			view, err = m.View(group, time.Now())
+			view, err = m.View(group, r.now())
 			return err
 		})
 	}

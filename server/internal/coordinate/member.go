@@ -73,7 +73,7 @@ func (c *Coordinator) checkResume(ctx context.Context, r *reign, join consumergr
 		return nil
 	}
 	c.mu.Lock()
-	view, _ := r.machine.View(join.Group, time.Now()) // With no group, there is nothing to resume.
+	view, _ := r.machine.View(join.Group, r.now()) // With no group, there is nothing to resume.
 	c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, resumeCheckTimeout)
 	defer cancel()
@@ -107,7 +107,7 @@ func (m *member) Disconnect() {
 	delete(m.reign.sessions, m.session)
 	c.mu.Unlock()
 	// This at most deletes a key, so it goes ahead on a full disk too.
-	c.decide(m.reign, stepping(consumergroup.Disconnect{Session: m.session}), func(error) {})
+	c.decide(m.reign, m.reign.stepping(consumergroup.Disconnect{Session: m.session}), func(error) {})
 }
 
 func newProducerID() uint64 { return 1 + rand.Uint64N(math.MaxUint64) }

@@ -2,7 +2,6 @@ package coordinate
 
 import (
 	"context"
-	"time"
 
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/internal/peerpb"
@@ -35,7 +34,7 @@ func (s service) Mend(ctx context.Context, _ *peerpb.Empty) (*peerpb.Empty, erro
 		return nil, err
 	}
 	c.mu.Lock()
-	result, err := r.machine.Step(time.Now(), consumergroup.Mend{ProducerID: newProducerID, End: func(topicID string, partition int32) (int64, bool) {
+	result, err := r.machine.Step(r.now(), consumergroup.Mend{ProducerID: newProducerID, End: func(topicID string, partition int32) (int64, bool) {
 		end, known := ends[stored.Log(topicID, partition)]
 		return end, known
 	}})
