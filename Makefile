@@ -21,7 +21,7 @@ test-go: driver-go driver-java driver-web
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go
 
-lint: system-packages lint-deploy lint-go lint-java lint-web lint-console
+lint: system-packages lint-deploy lint-breaking lint-go lint-java lint-web lint-console
 
 lint-go: bin/buf bin/golangci-lint
 	bin/buf lint
@@ -30,6 +30,18 @@ lint-go: bin/buf bin/golangci-lint
 	bin/golangci-lint run
 	go mod tidy -diff
 	for os in darwin windows; do CGO_ENABLED=0 GOOS=$$os go build ./... || exit; done
+
+# Each module of buf.yaml is held to its image as of the last release.
+PROTO_MODULES := proto internal/stored internal/peerpb
+baseline-of = tests/testdata/protos/$$(basename $(1)).binpb
+
+.PHONY: lint-breaking proto-baseline
+lint-breaking: bin/buf
+	for m in $(PROTO_MODULES); do bin/buf breaking $$m --exclude-imports --against $(call baseline-of,$$m) || exit; done
+
+# Run at a release. It checks first, so that a break cannot become the baseline.
+proto-baseline: lint-breaking
+	for m in $(PROTO_MODULES); do bin/buf build $$m --exclude-source-info --output $(call baseline-of,$$m) || exit; done
 
 lint-deploy: bin/deploylint
 	bin/deploylint Dockerfile deploy/kubernetes.yaml
