@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	arus "github.com/arusmq/arus/clients/go"
@@ -144,7 +145,7 @@ func (p *objectParser) decode(line []byte, into any) error {
 	case !utf8.Valid(line): // The decoder would put U+FFFD in place of the bytes.
 		return errors.New("it is not UTF-8; put other bytes in key_base64 or value_base64")
 	case line[0] != '{':
-		return errors.New(`it is not a JSON object; write one a line, such as {"key":"k","value":"v"}`)
+		return fmt.Errorf(`it is not a JSON object, but begins %.12q; write one a line, such as {"key":"k","value":"v"}`, line)
 	}
 	p.line.Reset(line)
 	end := p.decoder.InputOffset() + int64(len(line))
@@ -155,12 +156,41 @@ func (p *objectParser) decode(line []byte, into any) error {
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("the JSON object does not end on this line; write one a line")
+	case err != nil && strings.HasPrefix(err.Error(), "json: unknown field"):
+		return fmt.Errorf("it is not a record in JSON: %.200s; to store each line as it is, use --input lines", strings.TrimPrefix(err.Error(), "json: "))
 	case err != nil:
 		return fmt.Errorf("it is not a record in JSON: %.200s", strings.TrimPrefix(err.Error(), "json: "))
 	case p.decoder.InputOffset() < end:
 		return errors.New("something follows the JSON object; write one a line")
 	}
+	return checkSurrogates(line)
+}
+
+// checkSurrogates refuses valid JSON that escapes half of a UTF-16 pair, as Python does for
+// a byte that is not UTF-8 and JavaScript for a cut emoji. The decoder makes U+FFFD of it.
+func checkSurrogates(text []byte) error {
+	const size = len(`\u0000`)
+	for at := bytes.IndexByte(text, '\\'); at >= 0; at = bytes.IndexByte(text, '\\') {
+		switch first := escapedUnit(text[at:]); {
+		case !utf16.IsSurrogate(first):
+			text = text[at+len(`\n`):]
+		case utf16.DecodeRune(first, escapedUnit(text[at+size:])) != utf8.RuneError:
+			text = text[at+2*size:]
+		default:
+			return fmt.Errorf("%s is half of a character; put bytes that are not text in key_base64 or value_base64", text[at:at+size])
+		}
+	}
 	return nil
+}
+
+// escapedUnit returns the value of the \u escape that starts text, or 0.
+func escapedUnit(text []byte) rune {
+	digits, ok := bytes.CutPrefix(text, []byte(`\u`))
+	if !ok {
+		return 0
+	}
+	unit, _ := strconv.ParseUint(string(digits[:4]), 16, 16)
+	return rune(unit)
 }
 
 // An instant is a time in RFC 3339, or null if it is zero. A producer's time may

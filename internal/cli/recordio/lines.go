@@ -10,6 +10,7 @@ import (
 var (
 	errTooLong = errors.New("the input is too long")
 	errUTF16   = errors.New("the input is UTF-16; convert it to UTF-8 first, as with `iconv -f UTF-16 -t UTF-8`")
+	errLoneCR  = errors.New("it has a CR but no LF; if CR ends the lines, convert them with `tr '\\r' '\\n'`, or else use --input raw")
 
 	utf8Mark = []byte("\ufeff")
 )
@@ -30,6 +31,10 @@ func (r *lineReader) next() ([]byte, error) {
 	if r.number == 1 {
 		if bytes.HasPrefix(line, []byte("\xff\xfe")) || bytes.HasPrefix(line, []byte("\xfe\xff")) {
 			return nil, errUTF16
+		}
+		// An old Mac's whole file would pass for one line.
+		if (errors.Is(err, io.EOF) || errors.Is(err, errTooLong)) && bytes.Contains(line, []byte("\r")) {
+			return nil, errLoneCR
 		}
 		line = bytes.TrimPrefix(line, utf8Mark)
 	}

@@ -53,6 +53,8 @@ func TestReader(t *testing.T) {
 		{lines, "\ufeffa\r\n\r\n\ufeffb\r\r\n\xff\r", `nil="a" nil="" nil="\ufeffb\r" nil="\xff\r" `},
 		{lines, "\xff\xfea\x00\n\x00", "1: the input is UTF-16…"},
 		{lines, "a\n" + strings.Repeat("x", 1<<20), `nil="a" 2: the record is over the topic's limit of 1024 bytes…`},
+		{lines, "a\rb\r", "1: it has a CR but no LF…"},
+		{lines, strings.Repeat("x\r", 1<<20), "1: it has a CR but no LF…"},
 		{keyed, "k::v::w\n::\n\n", `"k"="v::w" ""="" 3: it has no "::" to end its key`},
 		{raw, "", `nil="" `},
 		{raw, "\ufeffa\r\n", `nil="\ufeffa\r\n" `},
@@ -64,11 +66,13 @@ func TestReader(t *testing.T) {
 		{jsonl, "{\n}", "1: the JSON object does not end…"},
 		{jsonl, "{} \n{}{}", "nil=nil 2: something follows…"},
 		{jsonl, "{\"value\":\"\xe9\"}", "1: it is not UTF-8…"},
+		{jsonl, `{"key":"\\ud800","value":"\uD83D\ude00\ufffd"}`, `"\\ud800"="😀�" `},
+		{jsonl, `{"value":"\ud83d\ud83d\ude00"}`, `1: \ud83d is half of a character…`},
 		{jsonl, `{"value":{"a":1}}`, `1: "value" must be a string or null…`},
 		{jsonl, `{"key":"a","key_base64":"YQ=="}`, `1: give "key" or "key_base64", not both`},
 		{jsonl, `{"key_base64":"!"}`, "1: it is not a record in JSON: illegal base64…"},
 		{jsonl, `{"headers":{"a":"b"}}`, `1: "headers" cannot be a JSON object`},
-		{jsonl, `{"headers":[{"key":"a"}]}`, `1: it is not a record in JSON: unknown field "key"`},
+		{jsonl, `{"headers":[{"key":"a"}]}`, `1: it is not a record in JSON: unknown field "key"; to store each line as it is, use --input lines`},
 		{jsonl, `{"producer_time":"today"}`, `1: it is not a record in JSON: "today" is not a time…`},
 	} {
 		got := readAll(iotest.OneByteReader(strings.NewReader(c.input)), c.options)
