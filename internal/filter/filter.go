@@ -75,7 +75,7 @@ func Canonical(m *arusv1.Filter) (*arusv1.Filter, error) {
 		out.KeyForm = &arusv1.Filter_Key{Key: string(f.key)}
 	}
 	slices.SortStableFunc(f.headers, func(a, b header) int {
-		return slices.CompareFunc([][]byte{[]byte(a.name), a.value}, [][]byte{[]byte(b.name), b.value}, bytes.Compare)
+		return slices.CompareFunc(a.rank(), b.rank(), bytes.Compare)
 	})
 	for _, h := range f.headers {
 		match := &arusv1.HeaderMatch{Name: h.name}
@@ -87,6 +87,14 @@ func Canonical(m *arusv1.Filter) (*arusv1.Filter, error) {
 		out.Headers = append(out.Headers, match)
 	}
 	return out, nil
+}
+
+// rank orders headers by name and value, with any value before the empty one.
+func (h header) rank() [][]byte {
+	if h.value == nil {
+		return [][]byte{[]byte(h.name)}
+	}
+	return [][]byte{[]byte(h.name), h.value}
 }
 
 func (f Filter) choosesAll() bool { return f.key == nil && f.route == nil && len(f.headers) == 0 }
