@@ -1,6 +1,8 @@
 package multiraft
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -65,8 +67,9 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 		})
 		return
 	}
-	m, size := new(raftpb.Message), len(e.GetMessage())
-	if err := proto.Unmarshal(e.GetMessage(), m); err != nil {
+	size := len(e.GetMessage())
+	m, err := readMessage(e.GetMessage())
+	if err != nil {
 		g.logger().Warn("a peer's message cannot be read", "error", err)
 		return
 	}
@@ -75,6 +78,24 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 	}
 	e.Message = nil // m has its own copy.
 	g.post(size, func() { g.step(m, e) })
+}
+
+// readMessage decodes a message and verifies its entries' checksums. A replica that stored
+// one which was harmed on the way would count towards a quorum with a copy that it cannot read.
+func readMessage(data []byte) (*raftpb.Message, error) {
+	m := new(raftpb.Message)
+	if err := proto.Unmarshal(data, m); err != nil || m.GetType() != raftpb.MsgApp {
+		return m, err
+	}
+	for _, e := range m.GetEntries() {
+		if e.GetType() == raftpb.EntryConfChange || len(e.GetData()) == 0 {
+			continue
+		}
+		if _, rest, err := batch.Next(e.GetData()); len(rest) > 0 {
+			return nil, fmt.Errorf("entry %d: %w", e.GetIndex(), cmp.Or(err, batch.ErrCorrupt))
+		}
+	}
+	return m, nil
 }
 
 // hasRoom reports whether the disk can take entries. Those with no records, such as trims, may go further into its reserve.
