@@ -38,7 +38,7 @@ func openDisk(t *testing.T, fs vfs.FS) Disk {
 	db, err := pebble.Open("state", &pebble.Options{FS: fs.Pebble(), Logger: quietPebble{pebble.DefaultLogger}})
 	check(t, err)
 	t.Cleanup(func() { check(t, db.Close()); check(t, store.Close()) })
-	return Disk{store, db}
+	return Disk{Store: store, DB: db}
 }
 
 func open(t *testing.T, d Disk) *Storage {

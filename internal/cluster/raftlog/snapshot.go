@@ -1,6 +1,8 @@
 package raftlog
 
 import (
+	"bytes"
+	"fmt"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -43,9 +45,9 @@ func (s *Storage) Capture(start partitions.Point, c *stored.Checkpoint) (*raftpb
 // Install replaces the log and the state machine's keys with a snapshot. Pebble
 // goes first, with a note that has Open finish the job after a crash.
 func (s *Storage) Install(snapshot *raftpb.Snapshot) error {
-	var content stored.Snapshot
-	if err := proto.Unmarshal(snapshot.GetData(), &content); err != nil {
-		return err
+	content, err := s.contentOf(snapshot)
+	if err != nil {
+		return fmt.Errorf("the leader's snapshot cannot be used: %w", err)
 	}
 	if err := s.Flush(); err != nil { // No sync may be left waiting on the old log.
 		return err
@@ -65,6 +67,25 @@ func (s *Storage) Install(snapshot *raftpb.Snapshot) error {
 	s.tail.clear()
 	s.released.Store(content.GetStart().GetIndex())
 	return s.restartLog(content.GetStart())
+}
+
+// contentOf decodes a snapshot, which must agree with what Raft was told and hold only this replica's keys.
+func (s *Storage) contentOf(snapshot *raftpb.Snapshot) (*stored.Snapshot, error) {
+	content, told := new(stored.Snapshot), snapshot.GetMetadata()
+	if err := proto.Unmarshal(snapshot.GetData(), content); err != nil {
+		return nil, err
+	}
+	if start := content.GetStart(); start.GetIndex() != told.GetIndex() || start.GetTerm() != told.GetTerm() ||
+		start.GetOffset() < 0 || content.GetCheckpoint().GetIndex() != told.GetIndex() {
+		return nil, fmt.Errorf("its content is not that of entry %d", told.GetIndex())
+	}
+	own := stored.Key(string(s.state), "")
+	for _, change := range content.GetState() {
+		if !bytes.HasPrefix(change.GetKey(), own) {
+			return nil, fmt.Errorf("its key %.64q is not this log's", change.GetKey())
+		}
+	}
+	return content, nil
 }
 
 func (s *Storage) restartLog(start *stored.Point) error {
