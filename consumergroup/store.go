@@ -3,6 +3,7 @@ package consumergroup
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -112,6 +113,9 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 }
 
 func (s *step) load(key []string, value []byte) error {
+	if len(key) < 2 || len(key) != keyParts(key[0], key[1]) {
+		return errors.New("this version of Arus knows no key of that form")
+	}
 	name, kind, rest := key[0], key[1], key[2:]
 	g := s.groups[strings.ToLower(name)]
 	switch {
@@ -132,18 +136,31 @@ func (s *step) load(key []string, value []byte) error {
 		err := proto.Unmarshal(value, m.Member)
 		s.absent[m] = s.now.Add(m.sessionTimeout())
 		return err
-	case kind == kindProgress, kind == kindQueued, kind == kindTrouble:
-		at, err := parsePlace(rest)
-		p := g.partition(at.topicID, at.partition)
-		if err != nil || p == nil {
-			return fmt.Errorf("group %q is not bound to that partition", g.name)
-		}
-		if kind == kindProgress {
-			return p.loadProgress(value)
-		}
-		return p.loadIntoWindow(kind, rest[2], value)
 	}
-	return fmt.Errorf("the kind %q is unknown", kind)
+	at, err := parsePlace(rest)
+	p := g.partition(at.topicID, at.partition)
+	if err != nil || p == nil {
+		return fmt.Errorf("group %q is not bound to that partition", g.name)
+	}
+	if kind == kindProgress {
+		return p.loadProgress(value)
+	}
+	return p.loadIntoWindow(kind, rest[2], value)
+}
+
+// keyParts returns how many parts follow the prefix in a key that begins this way, or 0 if none does.
+func keyParts(name, kind string) int {
+	switch {
+	case name == floorsName, kind == kindIntent, kind == kindMember:
+		return 3
+	case kind == kindGroup:
+		return 2
+	case kind == kindProgress:
+		return 4
+	case kind == kindQueued, kind == kindTrouble:
+		return 5
+	}
+	return 0
 }
 
 func (s *step) loadGroup(name string, value []byte) error {
@@ -180,8 +197,9 @@ func (p *partition) loadIntoWindow(kind, number string, value []byte) error {
 	}
 	if kind == kindQueued {
 		page := new(stored.Page)
-		err = proto.Unmarshal(value, page)
-		p.window.LoadPage(offset, page)
+		if err = proto.Unmarshal(value, page); err == nil && !p.window.LoadPage(offset, page) {
+			return fmt.Errorf("the page does not fit what group %q has read", p.group.name)
+		}
 		return err
 	}
 	trouble := new(stored.Trouble)

@@ -138,8 +138,12 @@ func (p *page) encode() *stored.Page {
 	return &stored.Page{Unsettled: bits}
 }
 
-// LoadPage restores a page that is after all the others. Its records are unread.
-func (w *Window) LoadPage(first int64, saved *stored.Page) {
+// LoadPage restores a page, whose records are unread. It reports whether the page is whole,
+// after all the others and before the cursor; if not, the window must not be used.
+func (w *Window) LoadPage(first int64, saved *stored.Page) bool {
+	if first < 0 || first%pageOffsets != 0 || len(saved.GetUnsettled()) > pageOffsets/8 || len(w.pages) > 0 && first <= w.pages[len(w.pages)-1].first {
+		return false
+	}
 	p := &page{first: first}
 	for n := range 8 * len(saved.GetUnsettled()) {
 		if saved.GetUnsettled()[n/8]&(1<<(n%8)) != 0 {
@@ -149,6 +153,7 @@ func (w *Window) LoadPage(first int64, saved *stored.Page) {
 		}
 	}
 	w.pages, w.unread = append(w.pages, p), append(w.unread, p.records...)
+	return len(p.records) > 0 && p.records[len(p.records)-1].offset < w.cursor
 }
 
 // LoadTrouble restores how a record has failed, and reports whether the window has it.
