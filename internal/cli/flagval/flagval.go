@@ -129,7 +129,9 @@ func Bool(s string) (bool, error) {
 func Size[T int32 | int64](s string) (T, error) {
 	n, err := humanize.ParseBytes(s)
 	// The library drops commas, which would make 1,5GiB fifteen.
-	if err != nil || strings.Contains(s, ",") {
+	// It also drops part of a byte, which would make 64.000 sixty-four and 0.5 nothing.
+	partOfByte := strings.Contains(s, ".") && (n == 0 || !strings.ContainsAny(strings.ToLower(s), "kmgtpe"))
+	if err != nil || strings.Contains(s, ",") || partOfByte {
 		return 0, errors.New("use a size such as 4096, 64KiB or 1.5GiB")
 	}
 	if n > math.MaxInt64 || int64(T(n)) != int64(n) {

@@ -33,7 +33,7 @@ func Address(s string) (string, error) {
 		return "", errors.New("use HOST:PORT, such as 10.0.0.1:7451")
 	case port == 0:
 		return "", errors.New("nobody can dial port 0; name a fixed port")
-	case host == "" || host == "*" || ip.Unmap().IsUnspecified():
+	case host == "" || host == "*" || ip.WithZone("").Unmap().IsUnspecified():
 		return "", errors.New("nobody can dial a wildcard host; name the broker's own")
 	case ip.IsValid():
 		host = ip.Unmap().String()

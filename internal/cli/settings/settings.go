@@ -65,13 +65,14 @@ func FromFile(flags *pflag.FlagSet, path string, names ...string) error {
 			}
 			node.SetString(strings.Join(items, ","))
 		}
+		var value string
 		switch {
 		case !slices.Contains(names, key):
 			err = fmt.Errorf("unknown key %.64q; the keys are %s", key, strings.Join(names, ", "))
-		case node.Kind != yaml.ScalarNode || node.Tag == "!!null":
+		case node.Kind != yaml.ScalarNode || node.Tag == "!!null" || node.Decode(&value) != nil:
 			err = fmt.Errorf("%s needs one plain value", key)
 		default:
-			if err = fill(flags.Lookup(key), node.Value); err != nil {
+			if err = fill(flags.Lookup(key), value); err != nil {
 				err = fmt.Errorf("%s: %w", key, err)
 			}
 		}
@@ -101,14 +102,27 @@ func itemsOf(node *yaml.Node, flag *pflag.Flag) (items []string, ok bool) {
 	return nil, false
 }
 
-func read(path string) (map[string]yaml.Node, error) {
+// A mapping is a file's values by key.
+type mapping map[string]yaml.Node
+
+// UnmarshalYAML refuses a null key, which the library would drop with its value.
+func (m *mapping) UnmarshalYAML(node *yaml.Node) error {
+	for pair := range slices.Chunk(node.Content, 2) {
+		if node.Kind == yaml.MappingNode && pair[0].ShortTag() == "!!null" {
+			return fmt.Errorf("line %d: a value has no key", pair[0].Line)
+		}
+	}
+	return node.Decode((*map[string]yaml.Node)(m))
+}
+
+func read(path string) (mapping, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
 
-	var values map[string]yaml.Node
+	var values mapping
 	limited := &io.LimitedReader{R: file, N: maxFileBytes + 1}
 	decoder := yaml.NewDecoder(limited)
 	if err = decoder.Decode(&values); err == nil {
