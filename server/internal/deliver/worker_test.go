@@ -1,0 +1,54 @@
+package deliver
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"testing"
+
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/auth"
+)
+
+// idleWorker returns the session of a queue's member that sends nothing, as when its client does not read.
+func idleWorker(t *testing.T) *Session {
+	authority, err := auth.New("", false, slog.Default())
+	if err != nil {
+		t.Fatal(err)
+	}
+	trusted, err := authority.Authenticate(new(http.Request))
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := newSession(auth.With(t.Context(), trusted), nil, "1.s", new(arusv1.Open))
+	s.member = &member{opened: new(arusv1.Opened)}
+	s.hear(consumergroup.Enlisted{})
+	return s
+}
+
+func TestAMembersUnsentGrantsAreBounded(t *testing.T) {
+	const largestGrant, fitting = 10_000, 4
+	s := idleWorker(t)
+	grant := func(records int) error {
+		s.hear(consumergroup.Granted{Topic: "t", Offsets: make([]int64, records)})
+		return context.Cause(s.Context())
+	}
+	for i := range fitting {
+		if err := grant(largestGrant); err != nil {
+			t.Fatalf("grant %d is within the bound, but: %v", i, err)
+		}
+	}
+	s.next()
+	if err := grant(largestGrant); err != nil {
+		t.Fatalf("a grant that was taken for sending made no room: %v", err)
+	}
+	if err := grant(1); !errors.Is(err, errs.LimitExceeded) {
+		t.Fatalf("one record over the bound: got %v, want %v", err, errs.LimitExceeded)
+	}
+	if kept := len(s.worker.grants); kept != fitting {
+		t.Fatalf("the session keeps %d grants, want %d", kept, fitting)
+	}
+}
