@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/tests/internal/loopback"
 )
 
 func TestClusterServesThroughABrokerWithNoReplica(t *testing.T) {
@@ -17,11 +18,11 @@ func TestClusterServesThroughABrokerWithNoReplica(t *testing.T) {
 	c := planCluster(t, 4)
 	// Of the advertised addresses, half refuse connections and half never answer.
 	for i, n := range c.nodes {
-		dead := reserveAddress(t)
+		dead := loopback.Reserve(t)
 		if i%2 == 0 {
-			hole := newLink(t, dead)
-			hole.cut()
-			dead = hole.addr()
+			hole := loopback.NewLink(t, dead, nil)
+			hole.Cut(loopback.Out)
+			dead = hole.Addr()
 		}
 		n.flags = []string{"--advertise", dead}
 	}

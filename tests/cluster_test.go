@@ -15,6 +15,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/tests/internal/loopback"
 )
 
 // A cluster is brokers in processes of their own. Only its test's goroutine may change it.
@@ -35,8 +36,9 @@ type node struct {
 	api   arusv1connect.BrokerServiceClient
 	http  *http.Client
 
-	links       map[uint64]*link // the proxies that it dials its peers through, if any
-	unreachable bool             // frozen or cut off, so not one to ask about the cluster
+	links       map[uint64]*loopback.Link // the proxies that it dials its peers through, if any
+	heals       []func()                  // of those that are cut
+	unreachable bool                      // frozen or cut off, so not one to ask about the cluster
 }
 
 // newCluster founds a cluster, and waits until it is healthy.
@@ -57,10 +59,10 @@ func planCluster(t testing.TB, size int, flags ...string) *cluster {
 // planNode adds a broker with the next id, which every later boot lists among the peers.
 func (c *cluster) planNode(flags ...string) *node {
 	n := &node{
-		broker:   &broker{dir: c.t.TempDir(), addr: reserveAddress(c.t)},
+		broker:   &broker{dir: c.t.TempDir(), addr: loopback.Reserve(c.t)},
 		cluster:  c,
 		id:       1,
-		peerAddr: reserveAddress(c.t),
+		peerAddr: loopback.Reserve(c.t),
 		flags:    slices.Clone(flags),
 		http:     &http.Client{Transport: new(http.Transport)},
 	}
@@ -104,7 +106,7 @@ func (n *node) boot(flags ...string) {
 	for _, peer := range n.cluster.nodes {
 		addr := peer.peerAddr
 		if l := n.links[peer.id]; l != nil {
-			addr = l.addr()
+			addr = l.Addr()
 		}
 		peers = append(peers, fmt.Sprintf("%d=%s", peer.id, addr))
 	}

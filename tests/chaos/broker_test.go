@@ -1,0 +1,176 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"connectrpc.com/connect/v2"
+	"connectrpc.com/connect/v2/connecthttp"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/tests/chaos/history"
+	"github.com/arusmq/arus/tests/internal/loopback"
+)
+
+const (
+	diskReserve  = 16 << 20
+	drainTimeout = 2 * time.Second
+	// callTimeout is the deadline of the run's own calls, and more than a broker waits for a leader.
+	callTimeout = 6 * time.Second
+)
+
+// A broker keeps its folder and its addresses from one life to the next. All of its
+// traffic goes through links, so that any of it can fail.
+type broker struct {
+	run            *run
+	id             uint64
+	addr, peerAddr string
+	front          *loopback.Link             // that clients dial
+	links          map[*broker]*loopback.Link // that it dials its peers through
+	log            *os.File
+	sim            *machine // nil for the binary
+	admin          arusv1connect.AdminServiceClient
+	api            arusv1connect.BrokerServiceClient
+
+	busy     sync.Mutex // held by whoever ends or begins a life, and for what follows
+	life     *life
+	damaged  bool // so it may refuse to go on, and its operator empties its folder
+	rejoined chan struct{}
+}
+
+func (b *broker) String() string { return fmt.Sprint("broker-", b.id) }
+
+func (r *run) startBrokers() {
+	for id := range uint64(r.size) {
+		b := &broker{
+			run: r, id: id + 1, addr: loopback.Reserve(r.t), peerAddr: loopback.Reserve(r.t),
+			links: map[*broker]*loopback.Link{}, rejoined: make(chan struct{}, 1),
+		}
+		b.log, b.front = r.logFile(b.String()), loopback.NewLink(r.t, b.addr, r.tap)
+		if r.simulated {
+			b.sim = newMachine(r.seed<<8 | b.id)
+		}
+		transport := &http.Transport{Protocols: new(http.Protocols)}
+		transport.Protocols.SetUnencryptedHTTP2(true)
+		r.t.Cleanup(transport.CloseIdleConnections)
+		rpc := connect.NewClient(connecthttp.NewTransport(&http.Client{Transport: transport}, "http://"+b.front.Addr()))
+		b.admin, b.api = arusv1connect.NewAdminServiceClient(rpc), arusv1connect.NewBrokerServiceClient(rpc)
+		r.brokers = append(r.brokers, b)
+	}
+	for _, b := range r.brokers {
+		for _, peer := range r.brokers {
+			if peer != b {
+				b.links[peer] = loopback.NewLink(r.t, peer.peerAddr, nil)
+			}
+		}
+	}
+	for _, b := range r.brokers {
+		b.start()
+		r.tasks.Go(b.supervise)
+	}
+}
+
+// peers returns the peer addresses that it is started with; none for a lone broker.
+func (b *broker) peers() map[uint64]string {
+	peers := map[uint64]string{}
+	for peer, link := range b.links {
+		peers[peer.id], peers[b.id] = link.Addr(), b.peerAddr
+	}
+	return peers
+}
+
+func (b *broker) start() {
+	if b.sim != nil {
+		b.life = b.simulate()
+		return
+	}
+	_, dir := b.folder()
+	cmd := exec.Command(filepath.Join(binDir, "arus"), "serve", "--data-dir", dir, "--listen", b.addr, "--advertise", b.front.Addr(),
+		"--disk-reserve", fmt.Sprint(diskReserve), "--drain-timeout", drainTimeout.String(), "--pprof")
+	var peers []string
+	for id, addr := range b.peers() {
+		peers = append(peers, fmt.Sprint(id, "=", addr))
+	}
+	if peers != nil {
+		cmd.Args = append(cmd.Args, "--node-id", fmt.Sprint(b.id), "--peers", strings.Join(peers, ","))
+	}
+	l := spawn(cmd, b.log)
+	l.drain = func() { l.signal(syscall.SIGTERM) }
+	b.life = l
+}
+
+func (b *broker) folder() (vfs.FS, string) {
+	if b.sim != nil {
+		return b.sim.disk.Load(), "data"
+	}
+	return vfs.OS, filepath.Join(b.run.dir, b.String())
+}
+
+// wipe empties the folder of a broker that is down.
+func (b *broker) wipe() {
+	b.damaged = false
+	if disk, dir := b.folder(); b.sim != nil {
+		b.sim.changeDisk()
+	} else if err := disk.Remove(dir); err != nil {
+		b.run.t.Error(err)
+	}
+}
+
+// supervise does what an operator would about a broker that ends by itself.
+func (b *broker) supervise() {
+	r := b.run
+	for ; r.ctx.Err() == nil; r.sleep(100 * time.Millisecond) {
+		if b.busy.Lock(); b.life.over() {
+			b.revive()
+		}
+		b.busy.Unlock()
+	}
+}
+
+func (b *broker) revive() {
+	r := b.run
+	switch err := b.life.err; {
+	case err == nil: // It has been removed.
+		b.wipe()
+		r.await(fmt.Sprint(b, " is added again"), func() error {
+			_, err := call(r, r.anyBroker().admin.AddBroker, &arusv1.AddBrokerRequest{NodeId: b.id, PeerAddress: b.peerAddr})
+			return err
+		})
+		select {
+		case b.rejoined <- struct{}{}:
+		default:
+		}
+	case b.damaged && !b.life.panicked():
+		r.Add(history.Event{Op: history.Fault, Who: "operator", Text: fmt.Sprint("empties the folder of ", b, ": ", err)})
+		b.wipe()
+	default:
+		r.broke(b.String(), err)
+		r.sleep(5 * time.Second)
+	}
+	b.start()
+}
+
+// kill is kill -9. A broker that has crashed by itself meanwhile does not get away with it.
+func (b *broker) kill() {
+	b.life.kill()
+	if b.life.panicked() {
+		b.run.broke(b.String(), b.life.err)
+	}
+}
+
+// call makes a unary call of the run's own.
+func call[Request, Response any](r *run, method func(context.Context, Request) (Response, error), request Request) (Response, error) {
+	ctx, cancel := context.WithTimeout(r.ctx, callTimeout)
+	defer cancel()
+	return method(ctx, request)
+}

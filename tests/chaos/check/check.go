@@ -1,0 +1,123 @@
+// Package check finds the broken promises in a history.
+//
+// It knows nothing of the broker but its contract. Every rule must hold however
+// late a message comes, so none accuses a broker for the network's delays.
+package check
+
+import (
+	"fmt"
+
+	"github.com/arusmq/arus/tests/chaos/history"
+)
+
+// A Kind is a way to break a promise.
+type Kind string
+
+// The kinds.
+const (
+	Lost           Kind = "an acknowledged record is lost"
+	Duplicate      Kind = "a record is stored twice"
+	TwoValues      Kind = "an offset has two values"
+	RefusedAppears Kind = "a refused record appears"
+	Invented       Kind = "a record appears that nobody sent"
+	KeyOrder       Kind = "a key's records are out of order"
+	Skip           Kind = "records are skipped"
+	Rewind         Kind = "records come again within an epoch"
+	StaleCommit    Kind = "a stale commit is accepted"
+	CommitBack     Kind = "a commit goes back"
+	CommitAhead    Kind = "a commit passes unprocessed work"
+	TwoOwners      Kind = "two owners at once"
+	Unfinished     Kind = "a record is neither processed nor dead-lettered"
+	LetterTwice    Kind = "a record is dead-lettered twice"
+	LetterLate     Kind = "a group moves on before its dead letter is stored"
+	LetterBaseless Kind = "a record is dead-lettered that never failed"
+	ReplicasDiffer Kind = "replicas differ"
+	Broke          Kind = "a program broke"
+	NoProgress     Kind = "no progress after healing"
+	TooLittle      Kind = "too little succeeded"
+)
+
+// An Anomaly is a kind of fault, with its first few cases.
+type Anomaly struct {
+	Count int
+	Cases []string
+}
+
+const maxCases = 5
+
+// A Result is what a history shows.
+type Result struct {
+	Anomalies map[Kind]*Anomaly
+	Events    map[history.Op]int
+}
+
+// History checks a run that has been healed and drained.
+func History(events []history.Event) Result {
+	c := &checker{Result: Result{map[Kind]*Anomaly{}, map[history.Op]int{}}, events: events}
+	for _, e := range events {
+		c.Events[e.Op]++
+	}
+	c.followStreams()
+	c.checkLogs()
+	c.checkWork()
+	c.checkEpochs()
+	c.checkCommits()
+	c.checkOwners()
+	c.checkOutcome()
+	return c.Result
+}
+
+// A checker's steps each learn something that later ones use.
+type checker struct {
+	Result
+	events []history.Event
+
+	logs      map[place]*log
+	streams   map[string]*history.Event // each one's Join
+	confirmed map[int]*history.Event    // by the line of a confirmation, its command
+	finished  map[spot]int              // the line from which a record's group may pass it
+	letters   map[spot]*history.Event
+}
+
+// A place is a partition, and a spot is a record's place in it.
+type (
+	place struct {
+		topic     string
+		partition int32
+	}
+	spot struct {
+		place
+		offset int64
+	}
+)
+
+func (p place) String() string { return fmt.Sprint(p.topic, "-", p.partition) }
+func (s spot) String() string  { return fmt.Sprint(s.place, "@", s.offset) }
+
+func placeOf(e *history.Event) place { return place{e.Topic, e.Partition} }
+func spotOf(e *history.Event) spot   { return spot{placeOf(e), e.Offset} }
+
+// all yields the events in order.
+func (c *checker) all(yield func(*history.Event) bool) {
+	for i := range c.events {
+		if !yield(&c.events[i]) {
+			return
+		}
+	}
+}
+
+// report notes an anomaly that shows at an event, which may be nil.
+func (c *checker) report(kind Kind, at *history.Event, format string, args ...any) {
+	a := c.Anomalies[kind]
+	if a == nil {
+		a = new(Anomaly)
+		c.Anomalies[kind] = a
+	}
+	if a.Count++; a.Count > maxCases {
+		return
+	}
+	if at != nil {
+		format = fmt.Sprintf("line %d: %s", at.Line, format)
+	}
+	a.Cases = append(a.Cases, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,59 @@
+package check
+
+import (
+	"strings"
+
+	"github.com/arusmq/arus/tests/chaos/history"
+)
+
+// checkOutcome wants the run to have ended well, and to have done enough for that to mean something.
+func (c *checker) checkOutcome() {
+	copies := map[place]*history.Event{}
+	for e := range c.all {
+		switch e.Op {
+		case history.Broke:
+			c.report(Broke, e, "%s: %s", e.Who, e.Text)
+		case history.Stuck:
+			c.report(NoProgress, e, "%s", e.Text)
+		case history.Replica:
+			if first := copies[placeOf(e)]; first == nil {
+				copies[placeOf(e)] = e
+			} else if first.Text != e.Text {
+				c.report(ReplicasDiffer, e, "of %v, %s has %s and %s has %s", placeOf(e), e.Who, e.Text, first.Who, first.Text)
+			}
+		}
+	}
+	c.checkEnough()
+}
+
+// checkEnough counts what succeeded between the first fault and the healing.
+func (c *checker) checkEnough() {
+	counts, amidFaults := map[string]int{}, false
+	for e := range c.all {
+		client, _, _ := strings.Cut(e.Who, "-")
+		switch {
+		case e.Op == history.Fault, e.Op == history.Healed:
+			amidFaults = e.Op == history.Fault
+		case e.Op == history.DeadLetter:
+			counts["dead letters in group "+e.Group]++
+		case e.Op == history.Processed:
+			counts["records processed by "+client]++
+		case !amidFaults:
+		case e.Op == history.Stored:
+			counts["records stored"]++
+			counts["records stored by "+client]++
+		case c.confirmed[e.Line] != nil:
+			counts["confirmations in group "+e.Group]++
+		}
+	}
+	for what, least := range map[string]int{
+		"records stored": max(100, c.Events[history.Send]/10), "records stored by go": 1, "records stored by java": 1,
+		"records processed by go": 1, "records processed by java": 1,
+		"confirmations in group stream": 10, "confirmations in group queue": 10,
+		"dead letters in group stream": 1, "dead letters in group queue": 1,
+	} {
+		if counts[what] < least {
+			c.report(TooLittle, nil, "%d %s, and not %d", counts[what], what, least)
+		}
+	}
+}
