@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"fmt"
 	"io"
 	"time"
 
@@ -38,6 +39,11 @@ func (n *node) fetchToEnd(request *arusv1.FetchRequest) *arusv1.FetchResponse {
 		all.Batches, all.NextOffset = append(all.Batches, more.GetBatches()...), more.GetNextOffset()
 	}
 	return all
+}
+
+func (n *node) awaitStart(topic string, offset int64) {
+	n.t.Helper()
+	n.cluster.awaitPartitions(topic, fmt.Sprint("starts at ", offset), func(p *arusv1.PartitionStatus) bool { return p.GetStartOffset() == offset })
 }
 
 func (n *node) awaitDeadLetters(group string, count int64) {

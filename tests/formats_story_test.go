@@ -84,7 +84,7 @@ func storeOrders(n *node) {
 		{Key: []byte{0, 0xff}, Value: []byte("line\r\nline\n"), ProducerTimeMs: new(int64(0))},
 	}})
 	n.store("orders", 0, packed(n.t, arusv1.Compression_COMPRESSION_ZSTD,
-		&arusv1.Record{Value: []byte("teh ☕"), Route: "orders.id.paid", ProducerTimeMs: new(int64(1_700_000_000_123))},
+		&arusv1.Record{Value: []byte("teh ☕"), Route: "orders.id.paid", ProducerTimeMs: new(int64(1_700_000_000_123))}, //nolint:misspell // Indonesian for tea.
 		&arusv1.Record{Value: []byte("rice"), Headers: headersOf("via", "web", "gift", "", "via", "app")},
 	))
 	n.store("orders", 0, packed(n.t, arusv1.Compression_COMPRESSION_LZ4,
@@ -117,7 +117,7 @@ func storeReadings(n *node) {
 		n.store("readings", 0, numberedAs(readingsProducer, i, batch))
 	}
 	limit(9000)
-	n.cluster.awaitPartitions("readings", "is trimmed", func(p *arusv1.PartitionStatus) bool { return p.GetStartOffset() > 0 })
+	n.awaitStart("readings", 2)
 	limit(1 << 30) // So that no later build, counting otherwise, has a reason to drop more.
 }
 
@@ -170,7 +170,7 @@ func storeJobs(n *node) {
 	}
 	n.awaitDeadLetters("printers", 1)
 	n.handle("printers", spot{"jobs", 0, 2}, failing("paper jam"))
-	n.cluster.awaitPartitions("jobs", "is trimmed", func(p *arusv1.PartitionStatus) bool { return p.GetStartOffset() == 2 })
+	n.awaitStart("jobs", 2)
 }
 
 // storeLastSteps changes the catalog and each group, and leaves a member connected.

@@ -206,6 +206,7 @@ func theStreamGroupGoesOn(n *node) {
 	demand(n.t, n.admin.RedriveDeadLetters, &arusv1.RedriveDeadLettersRequest{Group: "billing", Offsets: []int64{3}})
 	equal(n.t, "what billing has left", sortedWords(n.run("consume", "--group", "billing")),
 		"new odd redriven rice "+strings.Repeat("salt", 100)+" unread")
+	n.awaitStart("_retry.billing", 2)
 }
 
 func theQueueGoesOn(n *node) {
@@ -224,7 +225,7 @@ func theQueueGoesOn(n *node) {
 	for _, offset := range []int64{3, 7, 10} {
 		n.handle("printers", spot{"jobs", 0, offset}, acking)
 	}
-	n.cluster.awaitPartitions("jobs", "has dropped all", func(p *arusv1.PartitionStatus) bool { return p.GetStartOffset() == 11 })
+	n.awaitStart("jobs", 11)
 }
 
 // offered returns the first records that a group delivers, sorted, and settles none.
