@@ -62,9 +62,17 @@ func (s *step) judge(p *partition, before *stored.Trouble, c Fail) *stored.Troub
 		delay = *c.Delay
 	}
 	if delay > 0 {
+		t.FailedMs = s.now.UnixMilli()
 		t.DueMs = s.now.Add(delay + time.Millisecond - 1).UnixMilli() // Rounded up, so never early.
 	}
 	return t
+}
+
+// adopt fits a stored trouble, which may be nil, to a clock that is behind the one that it was judged by.
+func (s *step) adopt(t *stored.Trouble) {
+	if ahead := t.GetFailedMs() - s.now.UnixMilli(); ahead > 0 {
+		t.FailedMs, t.DueMs = t.FailedMs-ahead, t.DueMs-ahead
+	}
 }
 
 // backoff returns the wait after a record's nth failure.

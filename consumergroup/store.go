@@ -143,9 +143,9 @@ func (s *step) load(key []string, value []byte) error {
 		return fmt.Errorf("group %q is not bound to that partition", g.name)
 	}
 	if kind == kindProgress {
-		return p.loadProgress(value)
+		return s.loadProgress(p, value)
 	}
-	return p.loadIntoWindow(kind, rest[2], value)
+	return s.loadIntoWindow(p, kind, rest[2], value)
 }
 
 // keyParts returns how many parts follow the prefix in a key that begins this way, or 0 if none does.
@@ -179,9 +179,9 @@ func parsePlace(parts []string) (place, error) {
 	return place{parts[0], int32(index)}, err
 }
 
-func (p *partition) loadProgress(value []byte) error {
+func (s *step) loadProgress(p *partition, value []byte) error {
 	g, err := p.group, proto.Unmarshal(value, p.Progress)
-	if p.Epoch != 0 {
+	if s.adopt(p.Trouble); p.Epoch != 0 {
 		g.epochs[Epoch(p.Epoch)] = p
 	}
 	if g.queue != nil {
@@ -190,7 +190,7 @@ func (p *partition) loadProgress(value []byte) error {
 	return err
 }
 
-func (p *partition) loadIntoWindow(kind, number string, value []byte) error {
+func (s *step) loadIntoWindow(p *partition, kind, number string, value []byte) error {
 	offset, err := strconv.ParseInt(number, 16, 64)
 	if err != nil || p.window == nil {
 		return fmt.Errorf("group %q has no place for it", p.group.name)
@@ -203,7 +203,8 @@ func (p *partition) loadIntoWindow(kind, number string, value []byte) error {
 		return err
 	}
 	trouble := new(stored.Trouble)
-	if err = proto.Unmarshal(value, trouble); err == nil && !p.window.LoadTrouble(offset, trouble) {
+	err = proto.Unmarshal(value, trouble)
+	if s.adopt(trouble); err == nil && !p.window.LoadTrouble(offset, trouble) {
 		return fmt.Errorf("group %q has settled that record", p.group.name)
 	}
 	return err

@@ -1396,7 +1396,9 @@ type Trouble struct {
 	// Its last failure was the loss of its member, so a queue delivers it alone.
 	Suspect bool `protobuf:"varint,5,opt,name=suspect,proto3" json:"suspect,omitempty"`
 	// The id of the queue's member that reported it.
-	Member        string `protobuf:"bytes,6,opt,name=member,proto3" json:"member,omitempty"`
+	Member string `protobuf:"bytes,6,opt,name=member,proto3" json:"member,omitempty"`
+	// When it last failed, if it has to wait. A coordinator whose clock is behind that waits no longer than the backoff.
+	FailedMs      int64 `protobuf:"varint,7,opt,name=failed_ms,json=failedMs,proto3" json:"failed_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1471,6 +1473,13 @@ func (x *Trouble) GetMember() string {
 		return x.Member
 	}
 	return ""
+}
+
+func (x *Trouble) GetFailedMs() int64 {
+	if x != nil {
+		return x.FailedMs
+	}
+	return 0
 }
 
 // A Floor is how much of a partition of an until-acked topic the groups have given up.
@@ -1873,7 +1882,7 @@ const file_stored_proto_rawDesc = "" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06cursor\x18\x05 \x01(\x03R\x06cursor\"$\n" +
 	"\x04Page\x12\x1c\n" +
-	"\tunsettled\x18\x01 \x01(\fR\tunsettled\"\xa5\x01\n" +
+	"\tunsettled\x18\x01 \x01(\fR\tunsettled\"\xc2\x01\n" +
 	"\aTrouble\x12\x1a\n" +
 	"\bfailures\x18\x01 \x01(\x05R\bfailures\x12\x1d\n" +
 	"\n" +
@@ -1881,7 +1890,8 @@ const file_stored_proto_rawDesc = "" +
 	"\x06due_ms\x18\x03 \x01(\x03R\x05dueMs\x12\x16\n" +
 	"\x06intent\x18\x04 \x01(\x04R\x06intent\x12\x18\n" +
 	"\asuspect\x18\x05 \x01(\bR\asuspect\x12\x16\n" +
-	"\x06member\x18\x06 \x01(\tR\x06member\"\x1f\n" +
+	"\x06member\x18\x06 \x01(\tR\x06member\x12\x1b\n" +
+	"\tfailed_ms\x18\a \x01(\x03R\bfailedMs\"\x1f\n" +
 	"\x05Floor\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\xa8\x01\n" +
 	"\x06Intent\x12\x0e\n" +

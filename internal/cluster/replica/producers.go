@@ -18,6 +18,7 @@ const (
 	// The clients stop retrying well within it.
 	producerMemory = 20 * time.Minute
 	sweepInterval  = time.Minute
+	minutesKept    = int(producerMemory/sweepInterval) + 1
 	maxProducers   = 100_000
 )
 
@@ -51,6 +52,9 @@ type producers struct {
 	byID    map[uint64]*producer
 	unsaved map[uint64]bool
 	swept   int64 // the append time of the last sweep
+	// minutes are the append times of the latest batches that came a sweepInterval after the one
+	// before. Age is counted in those, so a jump of the clock is worth no more than a minute.
+	minutes []int64
 }
 
 func loadProducers(db pebble.Reader, prefix []byte, index uint64) (*producers, error) {
@@ -96,17 +100,25 @@ func (t *producers) check(p *producer, h batch.Header) (Stored, error) {
 }
 
 func (t *producers) apply(h batch.Header) {
+	if n := len(t.minutes); n == 0 || h.AppendTime-t.minutes[n-1] >= sweepInterval.Milliseconds() {
+		t.minutes = append(t.minutes[max(0, n-minutesKept+1):], h.AppendTime)
+	}
 	p := t.byID[h.ProducerID]
 	if p == nil && h.AppendTime-t.swept >= sweepInterval.Milliseconds() {
-		t.sweep(h.AppendTime)
+		t.swept = h.AppendTime
+		if len(t.byID) >= maxProducers { // It cannot wait for minutes that it may take no batches in.
+			t.forget(h.AppendTime - producerMemory.Milliseconds())
+		} else if len(t.minutes) == minutesKept {
+			t.forget(t.minutes[0])
+		}
 	}
 	t.byID[h.ProducerID], t.unsaved[h.ProducerID] = p.after(h), true
 }
 
-func (t *producers) sweep(now int64) {
-	t.swept = now
+// forget drops the producers that last wrote before a time.
+func (t *producers) forget(before int64) {
 	for id, p := range t.byID {
-		if now-p.lastTime > producerMemory.Milliseconds() {
+		if p.lastTime < before {
 			delete(t.byID, id)
 			t.unsaved[id] = true
 		}
@@ -114,9 +126,8 @@ func (t *producers) sweep(now int64) {
 }
 
 func (t *producers) forgetAll() {
-	t.index = 0
-	t.sweep(math.MaxInt64)
-	t.swept = 0
+	t.index, t.swept, t.minutes = 0, 0, nil
+	t.forget(math.MaxInt64)
 }
 
 // takeChanges returns what the next checkpoint must write.

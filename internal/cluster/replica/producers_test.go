@@ -20,14 +20,20 @@ func TestProducersAreForgottenOnlyWhenOldAndOnlyForANewOne(t *testing.T) {
 	}
 	write(1, 0, 0)
 	write(2, 0, producerMemory)
-	write(2, 1, 1000*time.Hour)
+	write(3, 0, 1000*time.Hour)
+	if !known(1) || !known(2) {
+		t.Fatal("a jump of the clock made the table forget")
+	}
+	for n := range uint64(minutesKept) {
+		write(2, 1+n, 1000*time.Hour+time.Duration(n)*time.Minute)
+	}
 	if !known(1) {
-		t.Fatal("a producer was forgotten too early, or with no newcomer")
+		t.Fatal("a producer was forgotten with no newcomer")
 	}
 	table.takeChanges()
-	write(3, 0, 1000*time.Hour+producerMemory)
-	if known(1) || !known(2) {
-		t.Fatalf("known: 1 %v, 2 %v", known(1), known(2))
+	write(4, 0, 1000*time.Hour+producerMemory)
+	if known(1) || !known(2) || !known(3) {
+		t.Fatalf("known: 1 %v, 2 %v, 3 %v", known(1), known(2), known(3))
 	}
 	if changes := table.takeChanges(); len(changes) != 2 || (changes[0].Value == nil) == (changes[1].Value == nil) {
 		t.Fatalf("want one deletion and one write, got %v", changes)
@@ -44,5 +50,8 @@ func TestAFullTableRefusesNewcomersAndEvictsNobody(t *testing.T) {
 	}
 	if original, err := table.check(table.byID[1], batch.Header{ProducerID: 1}); err != nil || !original.Duplicate {
 		t.Fatal(original, err)
+	}
+	if table.apply(batch.Header{ProducerID: maxProducers + 1, Count: 1, AppendTime: now + producerMemory.Milliseconds() + 1}); len(table.byID) != 1 {
+		t.Fatalf("%d are left once their time is up", len(table.byID))
 	}
 }
