@@ -1,0 +1,92 @@
+package chaos
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/arusmq/arus/tests/chaos/check"
+)
+
+var plantFlag = flag.Bool("plant", false, "build the broker with each planted bug and run it; otherwise only see that each still fits the source")
+
+// A bug is planted in a copy of the source, through the go command's overlay. So the broker has no switch for it.
+type bug struct {
+	name          string
+	edits         []edit
+	setup, faults string
+	shows         check.Kind
+}
+
+type edit struct{ file, from, to string }
+
+var bugs = []bug{
+	{"no fsync", []edit{
+		{"partitions/sync.go", "	err := f.log.flush()\n", "	err := f.log.writable()\n"},
+	}, "simulated-3", "power-cut", check.Lost},
+
+	{"no dedupe", []edit{
+		{"internal/cluster/replica/write.go", "	var sender *producer\n	if h.ProducerID != 0 {", "	var sender *producer\n	if h.ProducerID != 0 && w.Urgency != partitions.Ordinary {"},
+	}, "binary-3", "lost-replies", check.Duplicate},
+
+	{"an acknowledgement before the quorum", []edit{
+		{"internal/cluster/multiraft/propose.go", "l.proposals[n].index <= g.applied {", "(l.proposals[n].index <= g.applied || !g.config.Essential) {"},
+	}, "binary-3", "isolate+kill", check.Lost},
+
+	{"a stale commit accepted", []edit{
+		{"server/internal/deliver/cursor.go", "	delete(s.cursors, c.epoch)\n", ""},
+		{"consumergroup/rebalance.go", "	delete(p.group.epochs, Epoch(p.Epoch))\n", ""},
+	}, "binary-1", "none", check.StaleCommit},
+
+	{"an advance before the dead letter is stored", []edit{
+		{"consumergroup/progress.go", "	p.Trouble = s.judge(p, p.Trouble, c)\n",
+			"	if p.Trouble = s.judge(p, p.Trouble, c); p.parked() {\n		s.moveTo(p, c.Offset+1)\n	}\n"},
+	}, "binary-3", "isolate+kill", check.LetterLate},
+}
+
+// The runs are worth only as much as their checker, and their faults.
+func TestPlantedBugsAreCaught(t *testing.T) {
+	for _, b := range bugs {
+		t.Run(b.name, func(t *testing.T) {
+			if overlay := b.plant(t); *plantFlag {
+				b.catch(t, overlay)
+			}
+		})
+	}
+}
+
+// plant returns the overlay's file.
+func (b bug) plant(t *testing.T) string {
+	dir, replace := t.TempDir(), map[string]string{}
+	for i, e := range b.edits {
+		original, err := filepath.Abs(filepath.Join("../..", e.file))
+		need(t, err)
+		source, err := os.ReadFile(original)
+		need(t, err)
+		if n := strings.Count(string(source), e.from); n != 1 {
+			t.Fatalf("%s has %q %d times, not once; plant this bug afresh", e.file, e.from, n)
+		}
+		replace[original] = filepath.Join(dir, fmt.Sprint(i, ".go"))
+		need(t, os.WriteFile(replace[original], []byte(strings.Replace(string(source), e.from, e.to, 1)), 0o644))
+	}
+	overlay, err := json.Marshal(map[string]any{"Replace": replace})
+	need(t, err)
+	need(t, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o644))
+	return filepath.Join(dir, "overlay.json")
+}
+
+func (b bug) catch(t *testing.T, overlay string) {
+	cmd := exec.Command("go", "test", "-count=1", "-vet=off", "-run", "TestChaos", ".", "-setups", b.setup, "-faults", b.faults, "-duration", "30s")
+	cmd.Env = append(os.Environ(), "GOFLAGS=-overlay="+overlay, "TMPDIR="+t.TempDir())
+	out, _ := cmd.CombinedOutput() // It must fail, and say why.
+	_, finding, caught := strings.Cut(string(out), string(b.shows))
+	if !caught {
+		t.Fatalf("the run does not find that %s:\n%s", b.shows, out)
+	}
+	t.Log(b.shows, strings.Join(strings.Split(finding, "\n")[:2], ""))
+}
