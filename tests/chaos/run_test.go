@@ -199,10 +199,12 @@ func (r *run) broke(who string, cause any) {
 	r.Add(history.Event{Op: history.Broke, Who: who, Text: fmt.Sprint(cause)})
 }
 
-func (r *run) sleep(d time.Duration) {
+func (r *run) sleep(d time.Duration) { sleep(r.ctx, d) }
+
+func sleep(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
-	case <-r.ctx.Done():
+	case <-ctx.Done():
 	}
 }
 

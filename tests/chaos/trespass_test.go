@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -15,7 +14,10 @@ import (
 // trespass is a member of the stream group that comes and goes, and does what no library
 // would: it goes on committing under epochs that have ended. It processes nothing.
 func (r *run) trespass(ctx context.Context) {
-	for ; ctx.Err() == nil; r.sleep(time.Second + rand.N(2*time.Second)) {
+	for ; ctx.Err() == nil; sleep(ctx, 2*history.SessionTimeout) {
+		if r.watch.lag() > farBehind/4 { // Each visit holds up a partition, which must get its turn with the others.
+			continue
+		}
 		visit, cancel := context.WithTimeout(ctx, history.SessionTimeout)
 		_ = r.visit(visit) // Any fault may end it, and the tap has seen all that matters.
 		cancel()

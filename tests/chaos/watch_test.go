@@ -18,6 +18,9 @@ import (
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
+// farBehind is the lag, over both groups, at which producers slow down.
+const farBehind = 1000
+
 // watch has the latest that each group has shown of its partitions, and when that was asked for.
 type watch struct {
 	mu    sync.Mutex
@@ -35,7 +38,7 @@ func (r *run) watchGroups() {
 		for group := range history.TopicOf {
 			r.askAbout(group, r.anyBroker())
 		}
-		if err := r.Brake(r.watch.lag() > 1000); err != nil {
+		if err := r.Brake(r.watch.lag() > farBehind); err != nil {
 			r.t.Error(err)
 		}
 	}
