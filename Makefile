@@ -17,6 +17,7 @@ test: system-packages test-go test-java test-web test-console
 # The conformance tests would build the drivers too, but on the tests' time.
 test-go: driver-go driver-java driver-web
 	go test -race -timeout 15m ./...
+	go test ./tests/overload
 
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go
@@ -69,6 +70,11 @@ bench: bin/java-program
 	go test -run '^$$' -bench Idle -benchtime 1x -timeout 30m ./tests/load
 	go test -run '^$$' -bench ClusterKill -benchtime 20x -timeout 30m ./tests
 	go test -run '^$$' -bench ClusterRoll -benchtime 10x -timeout 30m ./tests
+
+# How the broker's processor time and memory grow with ten times the work.
+.PHONY: overload
+overload:
+	go test -run '^$$' -bench Scale -benchtime 1x -timeout 30m ./tests/overload
 
 # Runs every fuzz target for FUZZTIME. `make test` runs only their seeds.
 FUZZTIME ?= 30s

@@ -64,7 +64,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is at its limit of connections, streams or request memory."
+          summary: "{{ $labels.instance }} is at its limit of connections, streams or memory."
       - alert: ArusConnectionsNearLimit
         expr: arus_connections > 0.9 * arus_connection_limit
         for: 10m

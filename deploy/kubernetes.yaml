@@ -107,8 +107,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            # Half of the limit below, which the page cache counts against too.
-            - {name: GOMEMLIMIT, value: 2GiB}
+            # The limit below. Change them together.
+            - {name: ARUS_MAX_MEMORY, value: 4GiB}
           resources:
             requests: {cpu: "1", memory: 4Gi}
             limits: {memory: 4Gi}

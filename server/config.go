@@ -9,10 +9,8 @@ import (
 	"github.com/arusmq/arus/internal/testhook"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/internal/wall"
+	"github.com/arusmq/arus/server/internal/budget"
 )
-
-// minRequestBytes leaves room for the largest request.
-const minRequestBytes = 32 << 20
 
 // Config is a broker's settings. Every zero value is a working default.
 type Config struct {
@@ -52,12 +50,13 @@ type Config struct {
 	// AuthFile is a YAML file of tokens, issuers of JWTs and grants. Callers may do only what it grants.
 	AuthFile string
 
-	// MaxConnections bounds clients' connections. The default is 10,000.
+	// MaxMemoryBytes is the memory to stay within under any load, at least 256 MiB. The default is 4 GiB.
+	// It leaves a program's garbage collector alone: see runtime/debug.SetMemoryLimit for that.
+	MaxMemoryBytes int64
+	// MaxConnections bounds clients' connections. The default is 2,500 for each GiB of MaxMemoryBytes.
 	MaxConnections int
-	// MaxStreams bounds their calls and streams that are under way. The default is 40,000.
+	// MaxStreams bounds their calls and streams that are under way. The default is 10,000 for each GiB.
 	MaxStreams int
-	// MaxRequestBytes bounds the requests that are in memory, and is at least 32 MiB. The default is 512 MiB.
-	MaxRequestBytes int64
 
 	// NodeID is the broker's name in its cluster, from 1 (the default) to 65,535. A data folder keeps its id.
 	NodeID uint64
@@ -96,8 +95,8 @@ func (c *Config) complete() error {
 	c.Listen = cmp.Or(c.Listen, "127.0.0.1:7450")
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 10*time.Second)
 	c.InSyncWindow = cmp.Or(c.InSyncWindow, 30*time.Second)
-	c.MaxConnections, c.MaxStreams = cmp.Or(c.MaxConnections, 10_000), cmp.Or(c.MaxStreams, 40_000)
-	c.MaxRequestBytes = cmp.Or(c.MaxRequestBytes, 512<<20)
+	c.MaxMemoryBytes = cmp.Or(c.MaxMemoryBytes, budget.Default)
+	c.MaxConnections, c.MaxStreams = cmp.Or(c.MaxConnections, c.shares().Connections), cmp.Or(c.MaxStreams, c.shares().Streams)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if len(c.Peers) > 0 {
 		c.NodeID = cmp.Or(c.NodeID, 1)
@@ -105,10 +104,12 @@ func (c *Config) complete() error {
 	switch {
 	case c.DrainTimeout < 0 || c.DiskReserveBytes < 0 || c.InSyncWindow < 0:
 		return errors.New("the drain timeout, the disk reserve and the in-sync window cannot be negative")
+	case c.MaxMemoryBytes < budget.Least:
+		return errors.New("the memory must be at least 256 MiB, so that the largest request fits")
 	case c.MaxConnections < 0 || c.MaxStreams < 0:
 		return errors.New("the limits on connections and streams cannot be negative")
-	case c.MaxRequestBytes < minRequestBytes:
-		return errors.New("the memory for requests must be at least 32 MiB, since one may have 24")
 	}
 	return cmp.Or(c.checkCluster(), c.checkPeersApart())
 }
+
+func (c Config) shares() budget.Shares { return budget.Divide(c.MaxMemoryBytes) }

@@ -12,6 +12,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/budget"
 )
 
 // overloaded fails the test unless err is a refusal that names the flag to raise.
@@ -81,7 +82,7 @@ func TestStreamsPastTheLimitAreToldWhy(t *testing.T) {
 
 func TestRequestsPastTheMemoryLimitAreToldWhy(t *testing.T) {
 	t.Parallel()
-	root := startGuarded(t, Config{MaxRequestBytes: minRequestBytes})
+	root := startGuarded(t, Config{MaxMemoryBytes: budget.Least})
 	root.topic("t", 1)
 	root.put("t", 0, "a")
 	s := root.join(member("g", "m", "t"))
@@ -103,20 +104,25 @@ func TestRequestsPastTheMemoryLimitAreToldWhy(t *testing.T) {
 
 	// A subscription is charged for its request until it ends.
 	ballast := reading(&arusv1.Source{Topic: "t"})
-	ballast.ProtoReflect().SetUnknown(protowire.AppendBytes(protowire.AppendTag(nil, 1000, protowire.BytesType), make([]byte, minRequestBytes/2-100<<10)))
+	ballast.ProtoReflect().SetUnknown(protowire.AppendBytes(protowire.AppendTag(nil, 1000, protowire.BytesType), make([]byte, budget.Divide(budget.Least).Requests/2-100<<10)))
 	var holders []arusv1connect.BrokerServiceSubscribeClientStream
 	for range 2 {
 		holder := root.subscribe(ballast)
 		nextOf(t, holder, (*arusv1.Event).GetOpened)
 		holders = append(holders, holder)
 	}
-	overloaded(t, second(root.publish("t", 0, large)), "--max-request-memory")
-	overloaded(t, second(zipping.publish("t", 0, large)), "--max-request-memory") // It is small only until it is unzipped.
-	overloaded(t, produce(), "--max-request-memory")
+	overloaded(t, second(root.publish("t", 0, large)), "--max-memory")
+	overloaded(t, second(zipping.publish("t", 0, large)), "--max-memory") // It is small only until it is unzipped.
+	overloaded(t, produce(), "--max-memory")
 	root.isHealthy()
 	s.must(commit(s.delivery().GetEpoch(), 1))
 	root.put("t", 0, "b")
 	equal(t, "the records", must(root.values("t", 0))(t), []string{"a", "b"})
+
+	// Some room is kept for a connection's first requests.
+	newcomer := root.over(cleartextHTTP2())
+	must(newcomer.publish("t", 0, large))(t)
+	overloaded(t, second(newcomer.publish("t", 0, large)), "--max-memory")
 
 	for _, holder := range holders {
 		must(0, holder.Close())(t)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/budget"
 	"github.com/arusmq/arus/server/internal/rpc"
 )
 
@@ -56,7 +57,7 @@ func newListener(socket net.Listener, maxConnections int, logger *slog.Logger, h
 		ErrorLog:                     slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams:      maxStreams,
-			MaxReadFrameSize:          1 << 20,
+			MaxReadFrameSize:          budget.FrameBytes,
 			MaxReceiveBufferPerStream: streamBufferBytes,
 			// With any less, streams that are not being read could stall the others of their connection.
 			MaxReceiveBufferPerConnection: (maxStreams + 1) * streamBufferBytes,
@@ -73,6 +74,7 @@ func newListener(socket net.Listener, maxConnections int, logger *slog.Logger, h
 
 // admit counts a new connection, and has it refused if it is one too many.
 func (l *listener) admit(ctx context.Context, conn net.Conn) context.Context {
+	ctx = budget.WithConn(ctx, conn)
 	excess := l.connections.Add(1) - l.maxConnections
 	if excess <= 0 {
 		return ctx

@@ -15,6 +15,7 @@ import (
 	"github.com/arusmq/arus/console"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/server/internal/auth"
+	"github.com/arusmq/arus/server/internal/budget"
 	"github.com/arusmq/arus/server/internal/coordinate"
 	"github.com/arusmq/arus/server/internal/deliver"
 	"github.com/arusmq/arus/server/internal/produce"
@@ -72,10 +73,13 @@ func Start(config Config) (*Server, error) {
 		}
 		return nil, errors.Join(err, socket.Close())
 	}
+	shares := config.shares()
+	socket = budget.NewIntake(socket.(*net.TCPListener), shares.Unread)
 	if secure != nil {
 		socket = tls.NewListener(socket, secure)
 	}
-	parts.Access, parts.Limits = access, &rpc.Limits{Calls: int64(config.MaxStreams), RequestBytes: config.MaxRequestBytes}
+	parts.Access, parts.Limits = access, &rpc.Limits{Calls: int64(config.MaxStreams), RequestBytes: shares.Requests}
+	parts.Replies = budget.NewReplies(shares.Replies)
 	s.addPages(&parts)
 	s.tasks.Go(func() { access.Watch(parts.Serving) })
 	s.serve(socket, gate.Guard(rpc.NewHandler(parts), listening.IP.IsLoopback(), access.Enforces()), parts.Serving.Done())
@@ -121,6 +125,7 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 	if err != nil {
 		return parts, err
 	}
+	s.node.Network.LaneBytes = c.shares().Lane
 	if !c.NoMetrics {
 		if s.metrics, err = telemetry.Start(s.meter, s.node.ID(), c.Logger); err != nil {
 			return parts, errors.Join(err, s.node.Close())
@@ -130,8 +135,8 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 	s.groups = coordinate.New(s.node, cache, c.Logger)
 	s.consumers = deliver.NewHub(s.node, s.groups, cache, c.Logger)
 	parts = rpc.Parts{
-		Node: s.node, Groups: s.groups, Producers: produce.New(s.node, s.groups, s.meter, c.AutoCreateTopics), Consumers: s.consumers,
-		Meter: s.meter, Logger: c.Logger,
+		Node: s.node, Groups: s.groups, Producers: produce.New(s.node, s.groups, s.meter, c.AutoCreateTopics, c.shares().Pending),
+		Consumers: s.consumers, Meter: s.meter, Logger: c.Logger,
 	}
 	parts.Serving, s.beginDrain = context.WithCancel(context.Background())
 	if err = s.node.Start(peerSocket, parts.RegisterForPeers); err == nil && peerSocket == nil {

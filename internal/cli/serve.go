@@ -22,7 +22,7 @@ import (
 // serveSettings are the flags of serve that a variable or the file can set.
 var serveSettings = []string{
 	"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "log-format", "cors-origin", "allow-host",
-	"tls-cert", "tls-key", "tls-client-ca", "auth-file", "insecure", "max-connections", "max-streams", "max-request-memory",
+	"tls-cert", "tls-key", "tls-client-ca", "auth-file", "insecure", "max-memory", "max-connections", "max-streams",
 	"metrics", "console", "pprof",
 	"node-id", "peers", "peer-listen", "advertise", "in-sync-window", "peer-secret-file", "peer-cert", "peer-key", "peer-ca",
 }
@@ -38,6 +38,7 @@ type serveFlags struct {
 	metrics, console, pprof   bool
 	corsOrigins, allowedHosts flagval.List
 	access                    *accessFlags
+	limits                    *limitFlags
 	cluster                   *peerFlags
 }
 
@@ -83,6 +84,7 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 			if err := cmp.Or(f.access.apply(&config), f.cluster.apply(&config)); err != nil {
 				return usageError{err}
 			}
+			f.limits.apply(&config)
 			return a.serve(cmd.Context(), config, f.stopWithStdin)
 		},
 	}
@@ -100,7 +102,7 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	flags.BoolVar(&f.console, "console", true, "serve the web console at /")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/")
 	flags.StringVar(&f.file, "config", "", "a YAML `FILE` of these settings, keyed by flag name")
-	f.access, f.cluster = declareAccessFlags(cmd), declarePeerFlags(cmd)
+	f.access, f.limits, f.cluster = declareAccessFlags(cmd), declareLimitFlags(cmd), declarePeerFlags(cmd)
 	flags.BoolVar(&f.stopWithStdin, local.LifelineFlag, false, "drain when stdin ends")
 	must(flags.MarkHidden(local.LifelineFlag))
 	must(cmd.MarkFlagDirname("data-dir"))

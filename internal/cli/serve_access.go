@@ -11,28 +11,20 @@ import (
 	"github.com/arusmq/arus/server"
 )
 
-// accessFlags are the flags of serve that say who may use the broker, and how much of it.
+// accessFlags are the flags of serve that say who may use the broker.
 type accessFlags struct {
 	cert, key, clientCA, rules *flagval.Value[string]
-	connections, streams       *flagval.Value[int32]
-	requestMemory              *flagval.Value[int64]
 	insecure                   bool
 }
 
 func declareAccessFlags(cmd *cobra.Command) *accessFlags {
 	flags := cmd.Flags()
 	f := &accessFlags{
-		cert:          fileFlag(flags, "tls-cert", "the broker's PEM certificate, to serve clients over TLS"),
-		key:           fileFlag(flags, "tls-key", "the key of --tls-cert"),
-		clientCA:      fileFlag(flags, "tls-client-ca", "the authority that signs clients' certificates, for mutual TLS"),
-		rules:         fileFlag(flags, "auth-file", "the access rules, in YAML: tokens, issuers of JWTs and grants"),
-		connections:   flagval.New("N", "10000", flagval.AtLeast[int32](1)),
-		streams:       flagval.New("N", "40000", flagval.AtLeast[int32](1)),
-		requestMemory: flagval.New("SIZE", "512MiB", parseRequestMemory),
+		cert:     fileFlag(flags, "tls-cert", "the broker's PEM certificate, to serve clients over TLS"),
+		key:      fileFlag(flags, "tls-key", "the key of --tls-cert"),
+		clientCA: fileFlag(flags, "tls-client-ca", "the authority that signs clients' certificates, for mutual TLS"),
+		rules:    fileFlag(flags, "auth-file", "the access rules, in YAML: tokens, issuers of JWTs and grants"),
 	}
-	flags.Var(f.connections, "max-connections", "the most connections of clients")
-	flags.Var(f.streams, "max-streams", "the most calls and streams under way")
-	flags.Var(f.requestMemory, "max-request-memory", "the most bytes of requests in memory")
 	flags.BoolVar(&f.insecure, "insecure", false, "allow a --listen address that other machines can reach, with no authentication")
 	return f
 }
@@ -41,8 +33,6 @@ func declareAccessFlags(cmd *cobra.Command) *accessFlags {
 func (f *accessFlags) apply(config *server.Config) error {
 	config.TLSCertFile, config.TLSKeyFile = f.cert.Get(), f.key.Get()
 	config.TLSClientCAFile, config.AuthFile = f.clientCA.Get(), f.rules.Get()
-	config.MaxConnections, config.MaxStreams = int(f.connections.Get()), int(f.streams.Get())
-	config.MaxRequestBytes = f.requestMemory.Get()
 	switch {
 	case config.TLSCertFile != "" && config.TLSKeyFile == "":
 		return errors.New("--tls-cert needs --tls-key too")
@@ -61,12 +51,4 @@ func warnOfCleartextTokens(config server.Config) {
 	if config.AuthFile != "" && config.TLSCertFile == "" && !peer.IsLoopback(config.Listen) {
 		config.Logger.Warn("tokens will travel in the clear; add --tls-cert and --tls-key, unless a proxy that you trust ends TLS")
 	}
-}
-
-func parseRequestMemory(s string) (int64, error) {
-	size, err := flagval.Size[int64](s)
-	if err == nil && size < 32<<20 {
-		return 0, errors.New("use 32MiB or more, so that the largest request fits")
-	}
-	return size, err
 }

@@ -16,8 +16,6 @@ import (
 
 const (
 	packetBytes = 2 << 20 // unless one message is larger
-	// laneBytes bounds each lane of a link. Raft sends again what does not fit.
-	laneBytes = 128 << 20
 	// suspectHangUps in a row are no accident.
 	suspectHangUps = 8
 	envelopeCost   = 64 // counted for each besides its message
@@ -93,7 +91,7 @@ func (l *link) enqueue(e *peerpb.Envelope, bulk bool) bool {
 	if l.hangUp == nil || !l.hearing {
 		return false
 	}
-	if q.bytes > laneBytes {
+	if int64(q.bytes) > l.net.LaneBytes {
 		if !bulk {
 			l.hangUp(errBacklog) // Both ends then know that something was lost.
 		}

@@ -57,6 +57,9 @@ type State struct {
 // A Network is one broker's view of the others. It is safe for concurrent use.
 type Network struct {
 	Options
+	// LaneBytes bounds each lane of a link; Raft sends again what does not fit. It may be changed until Enter.
+	LaneBytes int64
+
 	ctx   context.Context // ends when the network closes
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
@@ -80,7 +83,7 @@ type membership struct {
 
 // New returns a network that can make calls. It keeps no link until Enter.
 func New(o Options) *Network {
-	n := &Network{Options: o, closing: make(chan struct{})}
+	n := &Network{Options: o, LaneBytes: 128 << 20, closing: make(chan struct{})}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.pulse.Store(new(peerpb.Pulse))
 	n.links.Store(new(map[uint64]*link{}))

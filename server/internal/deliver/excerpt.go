@@ -21,6 +21,8 @@ func newBuffers() *buffers { return bufferPool.Get().(*buffers) }
 
 func (b *buffers) free() { bufferPool.Put(b) }
 
+func (b *buffers) size() int64 { return int64(cap(b.stored) + cap(b.plain)) }
+
 func (b *buffers) read(ctx context.Context, p *cluster.Partition, from int64, maxBytes int) (run []byte, bounds cluster.Bounds, err error) {
 	b.stored, bounds, err = p.Read(ctx, b.stored[:0], from, max(maxBytes, 1))
 	return b.stored, bounds, err

@@ -13,6 +13,7 @@ import (
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/server/internal/auth"
+	"github.com/arusmq/arus/server/internal/budget"
 )
 
 const (
@@ -37,7 +38,10 @@ func (h *Hub) Fetch(ctx context.Context, req *arusv1.FetchRequest, spanOK bool) 
 	if err != nil {
 		return nil, nil, err
 	}
-	f := &fetch{req: req, spanOK: spanOK, maxBytes: min(cmp.Or(int(req.GetMaxBytes()), deliveryBytes), batch.MaxBytes)}
+	f := &fetch{
+		hub: h, claim: budget.ClaimOf(ctx), req: req, topicID: topic.GetId(), spanOK: spanOK,
+		maxBytes: min(cmp.Or(int(req.GetMaxBytes()), deliveryBytes), batch.MaxBytes),
+	}
 	wanted, err := newFilter(req.GetFilters())
 	allowed, refusal := auth.CallerOf(ctx).Reads(topic.GetName())
 	if f.filter, err = wanted.Within(allowed), cmp.Or(err, refusal); err != nil {
@@ -52,7 +56,7 @@ func (h *Hub) Fetch(ctx context.Context, req *arusv1.FetchRequest, spanOK bool) 
 	deadline := time.Now().Add(min(wait, maxFetchWait))
 	for reads := 1; ; reads++ {
 		if f.from == f.bounds.End && wait > 0 {
-			if err := f.awaitRecords(ctx, time.Until(deadline), h.draining); err != nil {
+			if err := f.awaitRecords(ctx, time.Until(deadline)); err != nil {
 				return nil, nil, err
 			}
 		}
@@ -61,11 +65,16 @@ func (h *Hub) Fetch(ctx context.Context, req *arusv1.FetchRequest, spanOK bool) 
 			return reply, span, err
 		}
 		f.from, f.bounds.End = reply.NextOffset, reply.EndOffset
+		f.buffers = buffers{} // It holds nothing while it waits, for records or for room.
+		f.claim.Hold(0)
 	}
 }
 
 type fetch struct {
+	hub      *Hub
+	claim    *budget.Claim
 	req      *arusv1.FetchRequest
+	topicID  string
 	spanOK   bool
 	filter   filter.Any
 	buffers  buffers // The reply outlives the call, so they cannot be pooled.
@@ -75,7 +84,7 @@ type fetch struct {
 	bounds   cluster.Bounds
 }
 
-func (f *fetch) awaitRecords(ctx context.Context, wait time.Duration, draining <-chan struct{}) (err error) {
+func (f *fetch) awaitRecords(ctx context.Context, wait time.Duration) (err error) {
 	changed, stop := f.source.Changes()
 	defer stop()
 	timeout := time.NewTimer(wait)
@@ -88,7 +97,7 @@ func (f *fetch) awaitRecords(ctx context.Context, wait time.Duration, draining <
 		case <-changed:
 		case <-timeout.C:
 			return nil
-		case <-draining:
+		case <-f.hub.draining:
 			return nil
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -108,11 +117,7 @@ func (f *fetch) reply(ctx context.Context) (*arusv1.FetchResponse, *partitions.S
 			_ = span.Close()
 		}
 	}
-	readBytes := f.maxBytes
-	if f.filter != nil {
-		readBytes = max(readBytes, deliveryBytes)
-	}
-	run, bounds, err := f.buffers.read(ctx, f.source, f.from, readBytes)
+	run, bounds, err := f.read(ctx)
 	if err = cmp.Or(err, cluster.CheckOffset(f.req.GetTopic(), f.req.GetPartition(), f.from, bounds)); err != nil {
 		return nil, nil, err
 	}
@@ -129,7 +134,23 @@ func (f *fetch) reply(ctx context.Context) (*arusv1.FetchResponse, *partitions.S
 		frames, reply.NextOffset, err = f.buffers.excerpt(run, from, f.req.GetRaw())
 	}
 	wire.SetBatches(reply, frames)
+	f.claim.Hold(f.buffers.size() + eventCost*int64(len(reply.Records)))
 	return reply, nil, err
+}
+
+// read waits for room, and reads the batches that the reply is made from.
+func (f *fetch) read(ctx context.Context) (run []byte, bounds cluster.Bounds, err error) {
+	readBytes := f.maxBytes
+	if f.filter != nil {
+		readBytes = max(readBytes, deliveryBytes)
+	}
+	if err := f.hub.awaitRoom(ctx, f.claim, f.hub.readCost(f.topicID, readBytes)); err != nil {
+		return nil, bounds, err
+	}
+	if f.claim.Tight() {
+		readBytes = min(readBytes, tightBytes)
+	}
+	return f.buffers.read(ctx, f.source, f.from, readBytes)
 }
 
 func (f *fetch) text(run []byte, from int64) (records []*arusv1.TextRecord, next int64, err error) {

@@ -33,13 +33,14 @@ type turn struct {
 
 // serve gives a cursor its turn, and returns how many events it sent.
 func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) {
+	buffers, maxBytes := s.turnBuffers()
+	defer buffers.free()
 	s.mu.Lock()
-	from, maxBytes := c.next, c.window.room(s.window.room(deliveryBytes))
+	from, maxBytes := c.next, c.window.room(s.window.room(maxBytes))
 	s.mu.Unlock()
 
-	buffers := newBuffers()
-	defer buffers.free()
 	t, err := s.readTurn(c, from, maxBytes, buffers)
+	s.claim.Hold(buffers.size() + eventCost*int64(len(t.events)))
 	if err != nil {
 		s.stall(c, err)
 		return 0, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/server/internal/auth"
+	"github.com/arusmq/arus/server/internal/budget"
 )
 
 // HeartbeatInterval is the longest that a stream stays silent.
@@ -37,6 +38,7 @@ type Session struct {
 	hub    *Hub
 	id     string
 	caller *auth.Caller
+	claim  *budget.Claim
 	raw    bool
 	ctx    context.Context
 	end    context.CancelCauseFunc
@@ -68,6 +70,7 @@ func newSession(ctx context.Context, h *Hub, id string, open *arusv1.Open) *Sess
 		hub:             h,
 		id:              id,
 		caller:          auth.CallerOf(ctx),
+		claim:           budget.ClaimOf(ctx),
 		raw:             open.GetRaw(),
 		wake:            make(chan struct{}, 1),
 		commands:        make(chan struct{}, MaxCommands),
@@ -109,7 +112,7 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 	defer silence.Stop()
 	for {
 		ended := s.ctx.Err() != nil // What was said before the end is still sent.
-		events, serve := s.next()
+		events, serve := s.next(s.reserve())
 		for _, event := range events { // First, since a client is more patient before its stream has opened.
 			s.addEndOffsets(event.GetAssigned())
 		}
@@ -118,12 +121,14 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 				return err
 			}
 		}
+		s.claim.Queue(-eventCost * int64(len(events)))
 		if ended {
 			return nil
 		}
 		sent := len(events)
 		if serve != nil {
 			n, err := serve(send)
+			s.claim.Hold(0)
 			if sent += n; err != nil {
 				return err
 			}
@@ -136,6 +141,7 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 		}
 		select {
 		case <-s.wake:
+		case <-s.claim.Granted():
 		case <-s.ctx.Done():
 		case <-silence.C:
 			s.mu.Lock()
@@ -148,14 +154,16 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 // A service reads some records and sends them. It returns how many events that took.
 type service func(send func(*arusv1.Event) error) (int, error)
 
-// next takes the waiting events, and the grant or the cursor whose turn it is, if any.
-func (s *Session) next() (events []*arusv1.Event, serve service) {
+// next takes the waiting events, and if it may read, the grant or the cursor whose turn it is.
+func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve service) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.reporting {
 		s.report()
 	}
-	events, s.outbox = s.outbox, nil
+	if events, s.outbox = s.outbox, nil; !mayRead {
+		return events, nil
+	}
 	if w := s.worker; w != nil && len(w.grants) > 0 {
 		g := w.grants[0]
 		w.grants[0], w.grants, w.unsent = consumergroup.Granted{}, w.grants[1:], w.unsent-len(g.Offsets)
@@ -168,6 +176,7 @@ func (s *Session) next() (events []*arusv1.Event, serve service) {
 			return events, func(send func(*arusv1.Event) error) (int, error) { return s.serve(c, send) }
 		}
 	}
+	s.claim.Hold(0)
 	return events, nil
 }
 
@@ -196,6 +205,7 @@ func (s *Session) tell(event *arusv1.Event) {
 		return
 	}
 	s.outbox = append(s.outbox, event)
+	s.claim.Queue(eventCost)
 	s.poke()
 }
 
@@ -212,6 +222,7 @@ func (s *Session) greet(opened *arusv1.Opened) {
 	defer s.mu.Unlock()
 	opened.SessionId = s.id
 	s.outbox = append([]*arusv1.Event{{Kind: &arusv1.Event_Opened{Opened: opened}}}, s.outbox...)
+	s.claim.Queue(eventCost)
 }
 
 func (s *Session) drain(timeout time.Duration) {

@@ -75,7 +75,7 @@ func (s *Session) tellStalled(stalled *arusv1.Stalled) {
 
 // serveGrant sends the records of a grant, and returns how many events that took.
 func (s *Session) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) error) (sent int, err error) {
-	buffers := newBuffers()
+	buffers, maxBytes := s.turnBuffers()
 	defer buffers.free()
 	for len(g.Offsets) > 0 {
 		s.mu.Lock()
@@ -85,7 +85,8 @@ func (s *Session) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) e
 			s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: offsetsOf(g)}})
 			break
 		}
-		t, count, err := s.pick(g, buffers)
+		t, count, err := s.pick(g, buffers, maxBytes)
+		s.claim.Hold(buffers.size() + eventCost*int64(len(t.events)))
 		if err != nil {
 			s.stallGrant(g, err)
 			break
@@ -141,7 +142,7 @@ func (s *Session) stallGrant(g consumergroup.Granted, err error) {
 }
 
 // pick reads the first count of a grant's records, as many as make one delivery, or else a gap.
-func (s *Session) pick(g consumergroup.Granted, b *buffers) (t turn, count int, err error) {
+func (s *Session) pick(g consumergroup.Granted, b *buffers, maxBytes int) (t turn, count int, err error) {
 	p, err := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
 	if err != nil {
 		return t, 0, err
@@ -156,7 +157,7 @@ func (s *Session) pick(g consumergroup.Granted, b *buffers) (t turn, count int, 
 			}
 		}
 		item := items[offset-items[0].Offset]
-		if !b.cutter.Fits(item, deliveryBytes) {
+		if !b.cutter.Fits(item, maxBytes) {
 			break
 		}
 		b.cutter.Add(item)

@@ -11,6 +11,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/server/internal/auth"
+	"github.com/arusmq/arus/server/internal/budget"
 )
 
 // idleWorker returns the session of a queue's member that sends nothing, as when its client does not read.
@@ -23,7 +24,8 @@ func idleWorker(t *testing.T) *Session {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := newSession(auth.With(t.Context(), trusted), nil, "1.s", new(arusv1.Open))
+	ctx, _ := budget.NewReplies(1<<20).Claim(t.Context(), nil)
+	s := newSession(auth.With(ctx, trusted), nil, "1.s", new(arusv1.Open))
 	s.member = &member{opened: new(arusv1.Opened)}
 	s.hear(consumergroup.Enlisted{})
 	return s
@@ -41,7 +43,7 @@ func TestAMembersUnsentGrantsAreBounded(t *testing.T) {
 			t.Fatalf("grant %d is within the bound, but: %v", i, err)
 		}
 	}
-	s.next()
+	s.next(true)
 	if err := grant(largestGrant); err != nil {
 		t.Fatalf("a grant that was taken for sending made no room: %v", err)
 	}

@@ -18,16 +18,15 @@ import (
 	"github.com/arusmq/arus/server/internal/telemetry"
 )
 
-// maxPendingBytes bounds the batches that the whole broker has taken and not yet answered.
-const maxPendingBytes = 256 << 20
-
 // A Service is what all of a broker's producers share.
 type Service struct {
 	node       *cluster.Node
 	groups     *coordinate.Coordinator
 	meter      *telemetry.Meter
 	autoCreate bool
-	pending    *semaphore.Weighted
+	// pending bounds the batches that the whole broker has taken and not yet answered.
+	pending         *semaphore.Weighted
+	maxPendingBytes int64
 
 	// turns rotate keyless records over partitions. A topic uses the one that its id hashes to.
 	turns [256]atomic.Uint32
@@ -35,8 +34,11 @@ type Service struct {
 }
 
 // New returns the service. With autoCreate, writing to an unknown topic makes it.
-func New(node *cluster.Node, groups *coordinate.Coordinator, meter *telemetry.Meter, autoCreate bool) *Service {
-	return &Service{node: node, groups: groups, meter: meter, autoCreate: autoCreate, pending: semaphore.NewWeighted(maxPendingBytes), seed: maphash.MakeSeed()}
+func New(node *cluster.Node, groups *coordinate.Coordinator, meter *telemetry.Meter, autoCreate bool, maxPendingBytes int64) *Service {
+	return &Service{
+		node: node, groups: groups, meter: meter, autoCreate: autoCreate,
+		pending: semaphore.NewWeighted(maxPendingBytes), maxPendingBytes: maxPendingBytes, seed: maphash.MakeSeed(),
+	}
 }
 
 // Topic returns a topic that may be written to. If id is not empty, the topic must have it.

@@ -111,7 +111,7 @@ func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (j job, err er
 
 func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refusal error, done func(*arusv1.Outcome)) {
 	h, index, size := p.frame.Header(), p.partition, len(p.frame)
-	cost, taken := int64(size+partCost), time.Now()
+	cost, taken := min(int64(size+partCost), st.service.maxPendingBytes), time.Now()
 	l := lane{topic.GetId(), index, h.ProducerID}
 	if err := st.pass(l, h.Sequence); err != nil {
 		done(st.failed(err))

@@ -58,6 +58,11 @@ func (x *exchange) spoil() {
 	}
 }
 
+// stopSending fails the Send that is under way, and any later one.
+func (x *exchange) stopSending() {
+	x.with(func(c *http.ResponseController) error { return c.SetWriteDeadline(time.Now().Add(-time.Second)) })
+}
+
 // finishSending fails any Send that the client does not take soon.
 func (x *exchange) finishSending() {
 	x.with(func(c *http.ResponseController) error { return c.SetWriteDeadline(time.Now().Add(farewellTimeout)) })

@@ -19,6 +19,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/server/internal/auth"
+	"github.com/arusmq/arus/server/internal/budget"
 	"github.com/arusmq/arus/server/internal/coordinate"
 	"github.com/arusmq/arus/server/internal/deliver"
 	"github.com/arusmq/arus/server/internal/produce"
@@ -33,6 +34,7 @@ type Parts struct {
 	Consumers *deliver.Hub
 	Access    *auth.Authority
 	Limits    *Limits
+	Replies   *budget.Replies
 	Meter     *telemetry.Meter
 	// Metrics and Profiles serve /metrics and /debug/pprof/, and Console serves / and /console/. Each may be nil.
 	Metrics, Profiles, Console http.Handler
@@ -59,13 +61,13 @@ func NewHandler(parts Parts) http.Handler {
 
 	calls := http.NewServeMux()
 	connecthttp.Mount(calls, server,
-		connecthttp.WithCodecs(wire.Binary(), wire.JSON()),
+		connecthttp.WithCodecs(frugalCodec{wire.Binary(), parts.Replies}, frugalCodec{wire.JSON(), parts.Replies}),
 		connecthttp.WithReadMaxBytes(wire.MaxMessageBytes),
 		// Gzip is accepted, but never used for replies: it would cost most of the speed.
 		connecthttp.WithCompressMinBytes(math.MaxInt),
 	)
 	mux := http.NewServeMux()
-	mux.Handle("/", parts.authenticate((*auth.Caller).OnAnything, parts.admit(parts.Limits, withExchange(withSendfile(calls)))))
+	mux.Handle("/", parts.authenticate((*auth.Caller).OnAnything, parts.admit(parts.Limits, withExchange(parts.withClaim(withSendfile(calls))))))
 	parts.mountHealth(mux, services)
 	parts.mountPages(mux)
 	return mux

@@ -14,6 +14,7 @@ import (
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
+	"github.com/arusmq/arus/server/internal/budget"
 	"github.com/arusmq/arus/server/internal/deliver"
 	"github.com/arusmq/arus/server/internal/produce"
 )
@@ -23,6 +24,7 @@ const (
 	// maxUnansweredBytes bounds one stream's batches from when they are taken until their results are sent.
 	maxUnansweredBytes = 32 << 20
 	sendCost           = 1 << 10 // counted for each besides its batch
+	outcomeCost        = 384     // about what one takes while it waits to be sent
 	responseBytes      = 1 << 20 // where results are split over several responses
 )
 
@@ -36,6 +38,7 @@ func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerS
 	}
 	p := &pipeline{
 		stream:   stream,
+		claim:    budget.ClaimOf(ctx),
 		producer: b.Producers.NewStream(),
 		room:     semaphore.NewWeighted(maxUnansweredBytes),
 		answered: make(chan struct{}, 1),
@@ -69,6 +72,7 @@ func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerS
 // A pipeline is one Produce stream.
 type pipeline struct {
 	stream   arusv1connect.BrokerServiceProduceServerStream
+	claim    *budget.Claim
 	producer *produce.Stream
 	room     *semaphore.Weighted
 	pending  sync.WaitGroup // counts the sends that have no result yet
@@ -107,6 +111,7 @@ func (p *pipeline) take(ctx context.Context) error {
 
 func (p *pipeline) add(result *arusv1.SendResult, cost int64) {
 	defer p.pending.Done()
+	p.claim.Queue(resultCost(result))
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.results, p.cost = append(p.results, result), p.cost+cost
@@ -162,7 +167,18 @@ func (p *pipeline) flush() error {
 		if err := p.stream.Send(&arusv1.ProduceResponse{Results: results[:n]}); err != nil {
 			return err
 		}
+		p.claim.Queue(-resultCost(results[:n]...))
 		results = results[n:]
 	}
 	return nil
+}
+
+// resultCost is about the memory that results take.
+func resultCost(results ...*arusv1.SendResult) (cost int64) {
+	for _, result := range results {
+		for _, outcome := range result.GetOutcomes() {
+			cost += outcomeCost + 4*int64(len(outcome.GetPlaces()))
+		}
+	}
+	return cost
 }

@@ -1,0 +1,39 @@
+// Package budget keeps what clients can have a broker hold within one amount of memory.
+package budget
+
+import "github.com/arusmq/arus/internal/wire"
+
+const (
+	// Default is the memory of a broker that is not told how much it has.
+	Default = 4 << 30
+	// Least is what it takes to serve the largest request.
+	Least = 256 << 20
+
+	leastRequests = wire.MaxMessageBytes + 1<<20
+)
+
+// Shares divide a broker's memory. They come to about a quarter of it: a request is
+// in memory two or three times over, and connections and garbage need the rest.
+type Shares struct {
+	// Unread is what has been taken from sockets, and not yet read by calls.
+	Unread int64
+	// Requests are the messages that are being read or served.
+	Requests int64
+	// Pending are the batches that have been taken and not yet answered.
+	Pending int64
+	// Replies are the records and answers that clients have yet to take.
+	Replies int64
+	// Lane is what may wait for one other broker, of each of Raft's two kinds of message.
+	Lane int64
+
+	Connections, Streams int
+}
+
+// Divide returns the shares of so many bytes.
+func Divide(memory int64) Shares {
+	connections := int((memory >> 20) * 10_000 / (Default >> 20))
+	return Shares{
+		Unread: memory / 64, Requests: max(memory/16, leastRequests), Pending: memory / 32, Replies: memory / 8, Lane: memory / 32,
+		Connections: connections, Streams: 4 * connections,
+	}
+}

@@ -1,0 +1,208 @@
+package budget
+
+import (
+	"container/list"
+	"context"
+	"sync"
+	"time"
+)
+
+const (
+	// patience is how long a client gets to take a message, and again for each full MiB of it, while memory is short.
+	patience      = time.Second
+	sweepInterval = patience / 4
+	// trifle is too little to end a call for. With so much each, all calls together take under half of the limit.
+	trifle = 4 << 10
+	// crowd is how many messages can be on their way at once before it is likely that some are stuck.
+	crowd = 16
+)
+
+// Replies bounds what a broker holds for clients to take. Calls wait for room before they
+// read records. While any waits, those whose clients have stopped reading are ended to make it.
+// With room to spare, a client may read as slowly as it likes.
+type Replies struct {
+	limit int64
+
+	mu       sync.Mutex
+	used     int64
+	wanted   int64     // by those who wait
+	waiting  list.List // of *Claim, oldest first
+	sending  list.List // likewise
+	newest   bool      // whose turn it is among those who wait
+	sweeping bool
+}
+
+// NewReplies returns a budget with nothing claimed.
+func NewReplies(limit int64) *Replies { return &Replies{limit: limit} }
+
+// A Claim is one call's part of the Replies. It is safe for concurrent use, and does nothing once it is closed.
+type Claim struct {
+	replies *Replies
+	evict   func(again bool)
+	granted chan struct{}
+
+	// The rest is under the lock of the Replies.
+	held, queued, message int64 // as of Hold, Queue and Send
+	wanted                int64
+	reserved              bool // it has been granted what it wanted, and has not used it yet
+	waiting, sending      *list.Element
+	overdue               time.Time // when the message has taken too long
+	evicted, closed       bool
+}
+
+type claimKey struct{}
+
+// Claim returns a call's claim, which must be closed, and a context that has it. evict must
+// make the call's Send fail. It is called again for as long as that does not work.
+func (r *Replies) Claim(ctx context.Context, evict func(again bool)) (context.Context, *Claim) {
+	c := &Claim{replies: r, evict: evict, granted: make(chan struct{}, 1)}
+	return context.WithValue(ctx, claimKey{}, c), c
+}
+
+// ClaimOf returns a call's claim.
+func ClaimOf(ctx context.Context) *Claim { return ctx.Value(claimKey{}).(*Claim) }
+
+// Crowded reports whether many messages are on their way.
+func (r *Replies) Crowded() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.sending.Len() > crowd
+}
+
+// Reserve reports whether the call has room to read records into, until the next Hold.
+// If not, it is in line, and should ask again when Granted says so.
+func (c *Claim) Reserve(bytes int64) (ok bool) {
+	r := c.replies
+	c.update(func() {
+		if !c.reserved && c.waiting == nil {
+			c.wanted, c.waiting = min(bytes, r.limit/2), r.waiting.PushBack(c)
+			r.wanted += c.wanted
+			r.grant(c)
+		}
+		ok = c.reserved
+	})
+	return ok
+}
+
+// Granted says that Reserve may now succeed.
+func (c *Claim) Granted() <-chan struct{} { return c.granted }
+
+// Tight reports whether other calls hold so much that this one should read little.
+func (c *Claim) Tight() (tight bool) {
+	c.update(func() { tight = c.replies.used-c.size() > c.replies.limit/2 })
+	return tight
+}
+
+// Hold says what the records that the call has read take up. It ends any reservation, or the wait for one.
+func (c *Claim) Hold(bytes int64) {
+	c.update(func() {
+		c.leaveLine()
+		c.reserved = false
+		c.set(&c.held, bytes)
+	})
+}
+
+// Queue adds to the answers that wait to be sent, or takes from them. They exist already, so it never refuses.
+func (c *Claim) Queue(bytes int64) { c.update(func() { c.set(&c.queued, c.queued+bytes) }) }
+
+// Send counts a message while send gives it to the client. Calls must not overlap.
+func (c *Claim) Send(bytes int64, send func() error) error {
+	c.update(func() {
+		c.set(&c.message, bytes)
+		c.overdue = time.Now().Add(patience * time.Duration(max(1, bytes>>20)))
+		c.sending = c.replies.sending.PushBack(c)
+	})
+	defer c.update(func() {
+		c.set(&c.message, 0)
+		c.replies.sending.Remove(c.sending)
+	})
+	return send()
+}
+
+// Close gives back all that the call has. No Send may be under way.
+func (c *Claim) Close() {
+	c.update(func() {
+		c.leaveLine()
+		c.replies.used -= c.size()
+		c.closed = true
+	})
+}
+
+func (c *Claim) size() int64 { return c.held + c.queued + c.message }
+
+func (c *Claim) set(part *int64, bytes int64) {
+	c.replies.used += bytes - *part
+	*part = bytes
+}
+
+func (c *Claim) leaveLine() {
+	if c.waiting != nil {
+		c.replies.waiting.Remove(c.waiting)
+		c.replies.wanted, c.waiting = c.replies.wanted-c.wanted, nil
+	}
+}
+
+// update makes a change under the lock, and acts on it.
+func (c *Claim) update(change func()) {
+	r := c.replies
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !c.closed {
+		change()
+		r.grant(nil)
+		r.sweepIfShort()
+	}
+}
+
+// grant gives what room there is to those who wait, and tells them, unless it is the one who is asking.
+// It takes from both ends of the line in turn. The front starves nobody. The back has those who
+// are taking what they get, who would otherwise wait for each stuck client ahead to be found out.
+func (r *Replies) grant(asking *Claim) {
+	for r.waiting.Len() > 0 {
+		next := r.waiting.Front()
+		if r.newest {
+			next = r.waiting.Back()
+		}
+		c := next.Value.(*Claim)
+		if r.used-c.held+c.wanted > r.limit {
+			return
+		}
+		c.leaveLine()
+		c.set(&c.held, c.wanted)
+		if c.reserved, r.newest = true, !r.newest; c != asking {
+			select {
+			case c.granted <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+func (r *Replies) shortfall() int64 { return r.used + r.wanted - r.limit }
+
+func (r *Replies) sweepIfShort() {
+	if !r.sweeping && r.shortfall() > 0 {
+		r.sweeping = true
+		time.AfterFunc(sweepInterval, r.sweep)
+	}
+}
+
+// sweep ends as many overdue calls as it takes to make room, those that have been stuck longest first.
+func (r *Replies) sweep() {
+	var evictions []func()
+	r.mu.Lock()
+	now, short := time.Now(), r.shortfall()
+	for e := r.sending.Front(); e != nil && short > 0; e = e.Next() {
+		if c := e.Value.(*Claim); now.After(c.overdue) && c.size() > trifle {
+			again := c.evicted
+			evictions = append(evictions, func() { c.evict(again) })
+			short, c.evicted = short-c.size(), true
+		}
+	}
+	r.sweeping = false
+	r.sweepIfShort()
+	r.mu.Unlock()
+	for _, evict := range evictions {
+		evict()
+	}
+}

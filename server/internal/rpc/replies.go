@@ -1,0 +1,53 @@
+package rpc
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+
+	"connectrpc.com/connect/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/budget"
+)
+
+// withClaim gives a call its part of the memory for replies. A client that is not reading
+// cannot be told why its call is ended, so the log says it.
+func (p *Parts) withClaim(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, claim := p.Replies.Claim(r.Context(), func(again bool) {
+			if again { // Not even the stream's end gets through.
+				_ = budget.ConnOf(r.Context()).Close()
+				return
+			}
+			p.Meter.CallFailed(errs.Overloaded)
+			p.Logger.Warn("a client is not reading, and others need the memory; ending its call", "from", r.RemoteAddr, "call", r.URL.Path)
+			exchangeOf(r.Context()).stopSending()
+		})
+		defer claim.Close()
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
+}
+
+// A frugalCodec keeps a small reply out of a large buffer. Connect has one pool for messages
+// of every size, so a client that is not reading could hold megabytes with a heartbeat.
+// That costs the pool a buffer, so it is done only when many replies may be stuck.
+type frugalCodec struct {
+	connect.Codec
+	replies *budget.Replies
+}
+
+func (c frugalCodec) MarshalWrite(ctx context.Context, dst io.Writer, m any) error {
+	buffer, ok := dst.(*bytes.Buffer)
+	if ok && buffer.Cap() > smallMessageBytes && c.replies.Crowded() && int64(buffer.Cap()) > sizeOf(m)*5/4 {
+		*buffer = bytes.Buffer{}
+	}
+	return c.Codec.MarshalWrite(ctx, dst, m)
+}
+
+func sizeOf(m any) int64 {
+	message, _ := m.(proto.Message)
+	return int64(proto.Size(message))
+}
