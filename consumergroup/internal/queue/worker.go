@@ -195,7 +195,10 @@ func (h *idleHeap) Len() int { return len(*h) }
 
 func (h *idleHeap) Less(i, j int) bool {
 	a, b := (*h)[i], (*h)[j]
-	return a.load < b.load || a.load == b.load && a.turn < b.turn
+	if a.load != b.load {
+		return a.load < b.load
+	}
+	return a.turn < b.turn || a.turn == b.turn && a.Member < b.Member // Only those that have had no turn can tie.
 }
 
 func (h *idleHeap) Swap(i, j int) {
