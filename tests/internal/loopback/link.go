@@ -102,7 +102,7 @@ func (l *Link) hangUp() {
 }
 
 func (l *Link) listen() {
-	socket, err := net.Listen("tcp", l.addr)
+	socket, err := Claim(func() (net.Listener, error) { return net.Listen("tcp", l.addr) })
 	if err != nil {
 		l.t.Error(err)
 		return

@@ -2,10 +2,13 @@
 package loopback
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"syscall"
 	"testing"
+	"time"
 )
 
 // Reserve returns an address that stays free for the test while nothing listens on it.
@@ -31,8 +34,20 @@ func Reserve(t testing.TB) string {
 	return ""
 }
 
+// Claim calls listen until its reserved address is free. A socket that this process has
+// closed stays open in any child that was forked meanwhile, until that has started its program.
+func Claim[T any](listen func() (T, error)) (T, error) {
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+		if listening, err := listen(); !errors.Is(err, syscall.EADDRINUSE) || time.Now().After(deadline) {
+			return listening, err
+		}
+	}
+}
+
 // TryListening fails unless an address is free.
 func TryListening(addr string) error {
+	syscall.ForkLock.RLock() // A child that was forked just now would keep the address for a while.
+	defer syscall.ForkLock.RUnlock()
 	socket, err := net.Listen("tcp", addr)
 	if err != nil {
 		return err
