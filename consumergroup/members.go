@@ -26,6 +26,8 @@ type Join struct {
 	ReleaseTimeout time.Duration
 	// Resume is how far the member had received the epochs of its last session.
 	Resume map[Epoch]int64
+	// AttemptTime orders the member's attempts to join, unless it is 0.
+	AttemptTime int64
 	// ProducerID is as in Create.
 	ProducerID uint64
 
@@ -53,7 +55,9 @@ func (c Join) run(s *step) error {
 	delete(s.absent, m)
 	m.session, s.sessions[c.Session] = c.Session, m
 
-	m.Member = &stored.Member{SessionTimeoutMs: c.SessionTimeout.Milliseconds(), ReleaseTimeoutMs: c.ReleaseTimeout.Milliseconds()}
+	m.Member = &stored.Member{
+		SessionTimeoutMs: c.SessionTimeout.Milliseconds(), ReleaseTimeoutMs: c.ReleaseTimeout.Milliseconds(), AttemptTimeUs: c.AttemptTime,
+	}
 	for _, b := range c.Topics {
 		m.Topics = append(m.Topics, b.Topic)
 	}
@@ -81,6 +85,8 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 		return nil, errs.ModeMismatch.New("group %q is a %s group, and the member expects a %s group", g.name, modeNames[g.Mode], modeNames[c.Mode])
 	case len(c.Topics) == 0 && len(g.Bindings) == 0:
 		return nil, errs.InvalidRequest.New("group %q is bound to no topic; name one", g.name)
+	case c.overtaken(g.members[c.Member]): // If the cause is a clock that is behind, that catches up or the member times out.
+		return nil, errs.Unavailable.New("member %q has joined group %q since this attempt was made; try again", c.Member, g.name)
 	case g.members[c.Member] == nil && len(g.members) >= maxMembers:
 		return nil, errs.LimitExceeded.New("group %q has %d members, which is the limit", g.name, maxMembers)
 	}
@@ -91,6 +97,11 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 		}
 	}
 	return g, s.update(g, Update{Bind: c.Topics})
+}
+
+// overtaken reports whether a later attempt has come first. m may be nil.
+func (c Join) overtaken(m *member) bool {
+	return m != nil && c.AttemptTime != 0 && c.AttemptTime < m.GetAttemptTimeUs()
 }
 
 // welcome gives a member that has just connected what it held, and its share of the rest.

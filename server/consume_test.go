@@ -259,3 +259,16 @@ func TestADrainWaitsForCommitsAndNoLonger(t *testing.T) {
 	after := must(startOn(t, b.disk, Config{}))(t).group("g").GetPartitions()[0]
 	equal(t, "after the restart", []any{after.GetOwner(), after.GetCommittedOffset()}, []any{"m", 2})
 }
+
+func TestAJoinThatWasGivenUpOnEndsNoLaterOne(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	b.put("t", 0, "a")
+	earlier, later := member("g", "m", "t"), member("g", "m", "t")
+	earlier.AttemptTimeUs, later.AttemptTimeUs = 1_000_000, 2_000_000
+	s := b.join(later)
+	epoch := s.delivery().GetEpoch()
+	refused(t, b.join(earlier).ending(), errs.Unavailable)
+	s.must(commit(epoch, 1))
+}

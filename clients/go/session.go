@@ -72,6 +72,9 @@ func (s *session) greet(open *arusv1.Open) *Error {
 	if s.stream, err = s.broker().Consume(context.Background()); err != nil {
 		return s.explain(err)
 	}
+	if join := open.GetJoin(); join != nil {
+		join.AttemptTimeUs = time.Now().UnixMicro()
+	}
 	_ = s.stream.Send(&arusv1.ConsumeRequest{Open: open}) // receive tells why it failed.
 	for {
 		event, failure := s.receive()

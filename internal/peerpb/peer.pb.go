@@ -2065,7 +2065,9 @@ type Join struct {
 	// How many bytes of them it may hold.
 	WindowBytes int64 `protobuf:"varint,11,opt,name=window_bytes,json=windowBytes,proto3" json:"window_bytes,omitempty"`
 	// What it has, if it has outlived its last session.
-	Holding       *v1.Holding `protobuf:"bytes,12,opt,name=holding,proto3" json:"holding,omitempty"`
+	Holding *v1.Holding `protobuf:"bytes,12,opt,name=holding,proto3" json:"holding,omitempty"`
+	// Orders the member's attempts to join; or 0.
+	AttemptTimeUs int64 `protobuf:"varint,13,opt,name=attempt_time_us,json=attemptTimeUs,proto3" json:"attempt_time_us,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2182,6 +2184,13 @@ func (x *Join) GetHolding() *v1.Holding {
 		return x.Holding
 	}
 	return nil
+}
+
+func (x *Join) GetAttemptTimeUs() int64 {
+	if x != nil {
+		return x.AttemptTimeUs
+	}
+	return 0
 }
 
 // Settle commits up to a record, and perhaps fails that one.
@@ -3053,7 +3062,7 @@ const file_peer_proto_rawDesc = "" +
 	"\bprefetch\x18\f \x01(\x05H\x00R\bprefetch\x12*\n" +
 	"\x06retire\x18\r \x01(\v2\x10.arus.peer.EmptyH\x00R\x06retire\x12*\n" +
 	"\x06vanish\x18\x0e \x01(\v2\x10.arus.peer.EmptyH\x00R\x06vanishB\x06\n" +
-	"\x04kind\"\xf6\x03\n" +
+	"\x04kind\"\x9e\x04\n" +
 	"\x04Join\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
 	"\x06member\x18\x02 \x01(\tR\x06member\x12&\n" +
@@ -3067,7 +3076,8 @@ const file_peer_proto_rawDesc = "" +
 	"\vconcurrency\x18\n" +
 	" \x01(\x05R\vconcurrency\x12!\n" +
 	"\fwindow_bytes\x18\v \x01(\x03R\vwindowBytes\x12*\n" +
-	"\aholding\x18\f \x01(\v2\x10.arus.v1.HoldingR\aholding\x1a9\n" +
+	"\aholding\x18\f \x01(\v2\x10.arus.v1.HoldingR\aholding\x12&\n" +
+	"\x0fattempt_time_us\x18\r \x01(\x03R\rattemptTimeUs\x1a9\n" +
 	"\vResumeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xab\x01\n" +

@@ -1199,8 +1199,10 @@ type Member struct {
 	SessionTimeoutMs int64 `protobuf:"varint,2,opt,name=session_timeout_ms,json=sessionTimeoutMs,proto3" json:"session_timeout_ms,omitempty"`
 	// How long it may take to release a partition, or its lease on a queue's record.
 	ReleaseTimeoutMs int64 `protobuf:"varint,3,opt,name=release_timeout_ms,json=releaseTimeoutMs,proto3" json:"release_timeout_ms,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Of its latest join, by its own clock; or 0.
+	AttemptTimeUs int64 `protobuf:"varint,4,opt,name=attempt_time_us,json=attemptTimeUs,proto3" json:"attempt_time_us,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Member) Reset() {
@@ -1250,6 +1252,13 @@ func (x *Member) GetSessionTimeoutMs() int64 {
 func (x *Member) GetReleaseTimeoutMs() int64 {
 	if x != nil {
 		return x.ReleaseTimeoutMs
+	}
+	return 0
+}
+
+func (x *Member) GetAttemptTimeUs() int64 {
+	if x != nil {
+		return x.AttemptTimeUs
 	}
 	return 0
 }
@@ -1870,11 +1879,12 @@ const file_stored_proto_rawDesc = "" +
 	"\n" +
 	"partitions\x18\x03 \x01(\x05R\n" +
 	"partitions\x12)\n" +
-	"\afilters\x18\x04 \x03(\v2\x0f.arus.v1.FilterR\afilters\"|\n" +
+	"\afilters\x18\x04 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xa4\x01\n" +
 	"\x06Member\x12\x16\n" +
 	"\x06topics\x18\x01 \x03(\tR\x06topics\x12,\n" +
 	"\x12session_timeout_ms\x18\x02 \x01(\x03R\x10sessionTimeoutMs\x12,\n" +
-	"\x12release_timeout_ms\x18\x03 \x01(\x03R\x10releaseTimeoutMs\"\x9c\x01\n" +
+	"\x12release_timeout_ms\x18\x03 \x01(\x03R\x10releaseTimeoutMs\x12&\n" +
+	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\"\x9c\x01\n" +
 	"\bProgress\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\x03R\tcommitted\x12.\n" +
 	"\atrouble\x18\x02 \x01(\v2\x14.arus.stored.TroubleR\atrouble\x12\x14\n" +

@@ -71,7 +71,8 @@ export class Consumer {
   /** @internal */
   static async open(connection: Connection, options: ConsumerOptions, handler: Handler): Promise<Consumer> {
     if (typeof handler !== "function") throw invalid("a consumer needs a handler as its second argument");
-    const open = openMessage(options);
+    const open = () => openMessage(options);
+    open(); // Bad options fail before anything is begun.
     const life = childOf(options.signal);
     return new Consumer(options, handler, life, await firstSession(connection, open, life));
   }
@@ -215,6 +216,7 @@ function openMessage(options: ConsumerOptions, claim: Claim = {}): OpenInit {
     releases: true,
     concurrency: checkRange("concurrency", options.concurrency ?? 1, 1, MAX_HELD),
     prefetch: options.prefetch === undefined ? 0 : checkRange("prefetch", options.prefetch, 1, MAX_HELD),
+    attemptTimeUs: BigInt(Date.now()) * 1000n,
     ...claim,
   };
   const windowBytes = windowOf(options);

@@ -48,7 +48,7 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
     const settings = { ...options, topics: topicsOf(options), partitions: options.partitions?.slice(), filters: toFilters(options.filters) };
     const open = openMessage(settings, options.from, new Map());
     const life = childOf(options.signal);
-    return new Reader(settings, life, await firstSession(connection, open, life));
+    return new Reader(settings, life, await firstSession(connection, () => open, life));
   }
 
   private constructor(options: Settings, life: AbortController, session: Session) {

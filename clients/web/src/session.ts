@@ -146,9 +146,9 @@ export class Session {
 }
 
 /** Opens the first session of a reader or a consumer, whose life ends if that fails. */
-export async function firstSession(connection: Connection, open: OpenInit, life: AbortController): Promise<Session> {
+export async function firstSession(connection: Connection, open: () => OpenInit, life: AbortController): Promise<Session> {
   try {
-    return await connection.open(life.signal, () => Session.open(connection, open, life.signal));
+    return await connection.open(life.signal, () => Session.open(connection, open(), life.signal));
   } catch (error) {
     life.abort(error);
     throw error;

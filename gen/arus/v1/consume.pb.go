@@ -472,7 +472,10 @@ type Join struct {
 	// Set, though it be empty, by a queue's member that has outlived its last stream. It keeps these
 	// records if it still can, and the others go back with no blame. Unset, the member's process is
 	// taken to have died of what it held.
-	Holding       *Holding `protobuf:"bytes,13,opt,name=holding,proto3" json:"holding,omitempty"`
+	Holding *Holding `protobuf:"bytes,13,opt,name=holding,proto3" json:"holding,omitempty"`
+	// When the client made this attempt to join, in Unix microseconds; or 0. An attempt that it gave up
+	// on can arrive after a later one, whose stream it would end. With this set, it is refused instead.
+	AttemptTimeUs int64 `protobuf:"varint,14,opt,name=attempt_time_us,json=attemptTimeUs,proto3" json:"attempt_time_us,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -596,6 +599,13 @@ func (x *Join) GetHolding() *Holding {
 		return x.Holding
 	}
 	return nil
+}
+
+func (x *Join) GetAttemptTimeUs() int64 {
+	if x != nil {
+		return x.AttemptTimeUs
+	}
+	return 0
 }
 
 // A Holding is records that a queue's member has: at most 10,000.
@@ -2692,7 +2702,7 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\x03raw\x18\x03 \x01(\bR\x03raw\x12!\n" +
 	"\fwindow_bytes\x18\x04 \x01(\x03R\vwindowBytes\x124\n" +
 	"\x16partition_window_bytes\x18\x05 \x01(\x03R\x14partitionWindowBytesB\x06\n" +
-	"\x04role\"\xfb\x03\n" +
+	"\x04role\"\xa3\x04\n" +
 	"\x04Join\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12'\n" +
@@ -2709,7 +2719,8 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	" \x03(\v2\x0f.arus.v1.CursorR\x06resume\x12\x1a\n" +
 	"\bprefetch\x18\v \x01(\x05R\bprefetch\x12 \n" +
 	"\vconcurrency\x18\f \x01(\x05R\vconcurrency\x12*\n" +
-	"\aholding\x18\r \x01(\v2\x10.arus.v1.HoldingR\aholding\"5\n" +
+	"\aholding\x18\r \x01(\v2\x10.arus.v1.HoldingR\aholding\x12&\n" +
+	"\x0fattempt_time_us\x18\x0e \x01(\x03R\rattemptTimeUs\"5\n" +
 	"\aHolding\x12*\n" +
 	"\arecords\x18\x01 \x03(\v2\x10.arus.v1.OffsetsR\arecords\"9\n" +
 	"\aOffsets\x12\x14\n" +

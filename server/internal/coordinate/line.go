@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"connectrpc.com/connect/v2"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/internal/cluster"
@@ -28,6 +29,9 @@ type Line interface {
 func (c *Coordinator) Join(ctx context.Context, join *peerpb.Join, hear func(consumergroup.News)) (line Line, err error) {
 	var attempt *earpiece
 	err = c.node.AtLeader(ctx, stored.GroupsLog, func(node uint64) (err error) {
+		if join = proto.CloneOf(join); join.GetAttemptTimeUs() != 0 {
+			join.AttemptTimeUs++ // This broker's own last attempt may still be on its way too.
+		}
 		if attempt = new(earpiece); node == c.node.ID() {
 			line, err = c.joinHere(ctx, join, attempt.hear)
 		} else {

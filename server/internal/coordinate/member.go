@@ -34,6 +34,7 @@ func (c *Coordinator) joinHere(ctx context.Context, req *peerpb.Join, hear func(
 		Group: req.GetGroup(), Member: req.GetMember(), Mode: req.GetMode(), ProducerID: newProducerID(), Resume: map[consumergroup.Epoch]int64{},
 		SessionTimeout: time.Duration(req.GetSessionTimeoutNs()), ReleaseTimeout: time.Duration(req.GetReleaseTimeoutNs()),
 		Prefetch: int(req.GetPrefetch()), Concurrency: int(req.GetConcurrency()), WindowBytes: req.GetWindowBytes(), Holding: req.GetHolding(),
+		AttemptTime: req.GetAttemptTimeUs(),
 	}
 	for epoch, offset := range req.GetResume() {
 		join.Resume[consumergroup.Epoch(epoch)] = offset

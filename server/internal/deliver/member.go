@@ -58,6 +58,7 @@ func (s *Session) join(join *arusv1.Join) error {
 		Group: m.group, Member: m.id, Mode: join.GetMode(), Topics: join.GetTopics(), Start: join.GetStart(),
 		SessionTimeoutNs: int64(m.sessionTimeout), ReleaseTimeoutNs: int64(m.progressTimeout), Resume: map[uint64]int64{},
 		Prefetch: join.GetPrefetch(), Concurrency: join.GetConcurrency(), WindowBytes: s.window.size, Holding: join.GetHolding(),
+		AttemptTimeUs: join.GetAttemptTimeUs(),
 	}
 	for _, c := range join.GetResume() {
 		command.Resume[c.GetEpoch()] = c.GetOffset()

@@ -13,6 +13,8 @@ import io.arusmq.v1.Event;
 import io.arusmq.v1.Open;
 import io.arusmq.v1.Opened;
 import io.grpc.Deadline;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.HashSet;
 import java.util.Set;
 
@@ -69,7 +71,7 @@ final class Dialer {
 
   /** It runs whileWaiting at every tick, which may throw to give up. */
   private Greeting dial(Open open, Runnable whileWaiting) {
-    Link link = new Link(directory.current(), open);
+    Link link = new Link(directory.current(), stamped(open));
     Opened opened = Opened.getDefaultInstance();
     try {
       while (true) {
@@ -89,6 +91,15 @@ final class Dialer {
       abandon(link, e);
       throw e;
     }
+  }
+
+  /** Lets the broker refuse a join that arrives after a later one. */
+  private static Open stamped(Open open) {
+    if (!open.hasJoin()) {
+      return open;
+    }
+    long now = ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now());
+    return open.toBuilder().setJoin(open.getJoin().toBuilder().setAttemptTimeUs(now)).build();
   }
 
   /** With another broker to go to, nothing is worth waiting for: what is owed is sent there. */
