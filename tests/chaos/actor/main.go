@@ -53,7 +53,11 @@ func main() {
 	parts.Go(func() { a.produce(sending, rate, timeout) })
 	parts.Go(func() { a.consume(running, history.StreamGroup) })
 	parts.Go(func() { a.consume(running, history.QueueGroup) })
-	parts.Go(func() { a.read(running) })
+	parts.Go(func() {
+		for n := 1; running.Err() == nil; n++ {
+			a.read(running, fmt.Sprint(a.name, "/", n))
+		}
+	})
 	for in := bufio.NewScanner(os.Stdin); in.Scan(); {
 		if ms, ok := strings.CutPrefix(in.Text(), "stall "); ok {
 			for _, stall := range a.stalls {
@@ -135,10 +139,10 @@ func (a *actor) consume(ctx context.Context, group string) {
 	handle := func(_ context.Context, r *arus.Record) error {
 		time.Sleep(time.Duration(a.stalls[group].Swap(0)) * time.Millisecond)
 		if !history.Fails(string(r.Value), r.Attempt) {
-			a.note(history.Processed, group, r)
+			a.note(history.Processed, a.name, group, r)
 			return nil
 		}
-		a.note(history.Failed, group, r)
+		a.note(history.Failed, a.name, group, r)
 		if strings.HasSuffix(string(r.Value), history.Rejected) {
 			return arus.Reject(errors.New("rejected"))
 		}
@@ -160,7 +164,8 @@ func (a *actor) consume(ctx context.Context, group string) {
 	}
 }
 
-func (a *actor) read(ctx context.Context) {
+// read returns when ctx ends, or when a partition needs an operator, which ends a reader.
+func (a *actor) read(ctx context.Context, name string) {
 	config := arus.ReaderConfig{Topics: []string{history.Log}, From: arus.Latest(), OnGap: func(gap arus.Gap) { a.broke("a gap", gap) }}
 	reader := open(ctx, func() (*arus.Reader, error) { return a.client.NewReader(ctx, config) })
 	if reader == nil {
@@ -169,16 +174,18 @@ func (a *actor) read(ctx context.Context) {
 	defer reader.Close()
 	for r, err := range reader.All(ctx) {
 		if err == nil {
-			a.note(history.Read, "", r)
+			a.note(history.Read, name, "", r)
+		} else if errors.Is(err, arus.ErrStorageFailed) {
+			log.Print("reading: ", err)
 		} else if ctx.Err() == nil {
 			a.broke("the reader", err)
 		}
 	}
 }
 
-func (a *actor) note(op history.Op, group string, r *arus.Record) {
+func (a *actor) note(op history.Op, who, group string, r *arus.Record) {
 	a.Add(history.Event{
-		Op: op, Who: a.name, Member: a.member, Group: group,
+		Op: op, Who: who, Member: a.member, Group: group,
 		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Key: string(r.Key), Value: string(r.Value),
 	})
 }

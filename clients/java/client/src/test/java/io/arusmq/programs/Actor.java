@@ -7,6 +7,7 @@ import io.arusmq.ArusException;
 import io.arusmq.Deserializer;
 import io.arusmq.Header;
 import io.arusmq.Position;
+import io.arusmq.Reason;
 import io.arusmq.Serializer;
 import io.arusmq.consumer.ConsumerRecord;
 import io.arusmq.consumer.Listener;
@@ -225,7 +226,13 @@ public final class Actor {
     if (opened.isPresent()) {
       try (var reader = opened.get()) {
         while (closing.getCount() > 0) {
-          reader.poll(Duration.ofMillis(100)).forEach(record -> note("read", "", record));
+          try {
+            reader.poll(Duration.ofMillis(100)).forEach(record -> note("read", "", record));
+          } catch (ArusException e) {
+            if (e.reason() != Reason.STORAGE_FAILED) { // After that one, it can go on.
+              throw e;
+            }
+          }
         }
       }
     }
