@@ -76,6 +76,20 @@ bench: bin/java-program
 overload:
 	go test -run '^$$' -bench Scale -benchtime 1x -timeout 30m ./tests/overload
 
+# The long fault tests. tests/chaos/README.md describes them.
+SEED ?= $(shell date +%s)
+CHAOS := go test -count=1 -timeout 3h -parallel 3 ./tests/chaos -v -seed $(SEED)
+.PHONY: chaos chaos-planted chaos-each chaos-mixed chaos-power
+chaos: chaos-planted chaos-each chaos-mixed chaos-power
+chaos-planted:
+	$(CHAOS) -run Planted -plant
+chaos-each:
+	$(CHAOS) -run TestChaos -faults each -duration 10s -setups binary-1,binary-3,simulated-1,simulated-4
+chaos-mixed:
+	$(CHAOS) -run TestChaos -seeds 6 -duration 100s -setups binary-1,binary-3,binary-4,simulated-1,simulated-3,simulated-4
+chaos-power:
+	$(CHAOS) -run TestChaos -faults power-cut -seeds 4 -rounds 84 -setups simulated-1,simulated-3,simulated-4
+
 # Runs every fuzz target for FUZZTIME. `make test` runs only their seeds.
 FUZZTIME ?= 30s
 fuzz:
