@@ -9,13 +9,13 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connecthttp"
 
-	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/tests/chaos/history"
@@ -42,10 +42,10 @@ type broker struct {
 	admin          arusv1connect.AdminServiceClient
 	api            arusv1connect.BrokerServiceClient
 
-	busy     sync.Mutex // held by whoever ends or begins a life, and for what follows
-	life     *life
-	damaged  bool // so it may refuse to go on, and its operator empties its folder
-	rejoined chan struct{}
+	busy    sync.Mutex // held by whoever ends or begins a life, and for what follows
+	life    *life
+	damaged bool        // so it may refuse to go on, and its operator empties its folder
+	removed atomic.Bool // it has left its cluster, and waits with an empty folder
 }
 
 func (b *broker) String() string { return fmt.Sprint("broker-", b.id) }
@@ -54,7 +54,7 @@ func (r *run) startBrokers() {
 	for id := range uint64(r.size) {
 		b := &broker{
 			run: r, id: id + 1, addr: loopback.Reserve(r.t), peerAddr: loopback.Reserve(r.t),
-			links: map[*broker]*loopback.Link{}, rejoined: make(chan struct{}, 1),
+			links: map[*broker]*loopback.Link{},
 		}
 		b.log, b.front = r.logFile(b.String()), loopback.NewLink(r.t, b.addr, r.tap)
 		if r.simulated {
@@ -142,14 +142,7 @@ func (b *broker) revive() {
 	switch err := b.life.err; {
 	case err == nil: // It has been removed.
 		b.wipe()
-		r.await(fmt.Sprint(b, " is added again"), func() error {
-			_, err := call(r, r.anyBroker().admin.AddBroker, &arusv1.AddBrokerRequest{NodeId: b.id, PeerAddress: b.peerAddr})
-			return err
-		})
-		select {
-		case b.rejoined <- struct{}{}:
-		default:
-		}
+		b.removed.Store(true)
 	case b.damaged && !b.life.panicked():
 		r.Add(history.Event{Op: history.Fault, Who: "operator", Text: fmt.Sprint("empties the folder of ", b, ": ", err)})
 		b.wipe()

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -209,13 +210,13 @@ func remove(b *blow) {
 	defer b.removing.Unlock()
 	b.note("%v", target)
 	b.await(fmt.Sprint(target, " is removed"), func() error {
-		select {
-		case <-target.rejoined:
-			return nil
-		default:
-		}
 		_, err := call(b.run, b.anyBroker().admin.RemoveBroker, &arusv1.RemoveBrokerRequest{NodeId: target.id})
-		return fmt.Errorf("it has not left; the last call gave %w", err)
+		return unless(target.removed.Swap(false), "it has not left; the last call gave %v", err)
+	})
+	b.await(fmt.Sprint(target, " is back"), func() error {
+		_, addErr := call(b.run, b.anyBroker().admin.AddBroker, &arusv1.AddBrokerRequest{NodeId: target.id, PeerAddress: target.peerAddr})
+		_, err := call(b.run, target.admin.ListTopics, new(arusv1.ListTopicsRequest))
+		return errors.Join(addErr, err)
 	})
 	b.note("ends")
 }
