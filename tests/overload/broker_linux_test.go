@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -185,7 +186,7 @@ func (b *broker) awaitReady() {
 
 // client returns one that uses this broker alone.
 func (b *broker) client() *arus.Client {
-	c, err := arus.NewClient(arus.Config{Servers: []string{b.addr}, ServersOnly: true})
+	c, err := arus.NewClient(arus.Config{Servers: []string{b.addr}, ServersOnly: true, Logger: slog.New(slog.DiscardHandler)})
 	check(b.t, err)
 	b.t.Cleanup(func() { check(b.t, c.Close()) })
 	return c

@@ -245,7 +245,8 @@ func publisher(batch *arusv1.Batch) manner {
 	return manner{use: func(f *flood, conn *http.ClientConn, _ int) {
 		for range calls {
 			f.clients.Go(func() {
-				for f.publish(conn, request) || f.again(conn) {
+				for more := true; more; {
+					more = f.publish(conn, request) || f.again(conn)
 				}
 			})
 		}

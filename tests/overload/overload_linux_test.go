@@ -3,9 +3,12 @@
 package overload
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -90,6 +93,33 @@ func TestAClusterStaysWithinItsMemoryWhileABrokerIsFrozen(t *testing.T) {
 	await(t, "the frozen broker had caught up", func() bool {
 		return !slices.ContainsFunc(s.describe(floodTopic), func(p *arusv1.PartitionStatus) bool { return len(p.GetInSync()) < len(brokers) })
 	})
+}
+
+// They want more room than there is, and each takes seconds over a delivery.
+func TestSlowConsumersAreNotCutOff(t *testing.T) {
+	const readers, wanted, pause = 30, 900 << 10, 120 * time.Millisecond
+	s := newScene(t, startBroker(t, capMiB))
+	request := envelope(&arusv1.SubscribeRequest{Open: reading(0)})
+	var done atomic.Int64
+	s.flood.start(readers, manner{use: func(f *flood, conn *http.ClientConn, _ int) {
+		defer done.Add(1)
+		reply, _ := f.call(conn, arusv1connect.BrokerServiceSubscribeProcedure, streaming, bytes.NewReader(request))
+		if reply == nil {
+			t.Error("the stream did not open")
+			return
+		}
+		defer reply.Close()
+		for read, piece := 0, make([]byte, 64<<10); read < wanted; read += len(piece) {
+			if _, err := io.ReadFull(reply, piece); err != nil {
+				if f.ctx.Err() == nil {
+					t.Errorf("after %d bytes: %v", read, err)
+				}
+				return
+			}
+			time.Sleep(pause)
+		}
+	}})
+	await(t, "all had read", func() bool { return done.Load() == readers })
 }
 
 // A stream must not keep the buffer of its last message.

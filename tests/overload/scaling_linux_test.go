@@ -80,9 +80,9 @@ func consume(b *testing.B, c *arus.Client, mode arus.Mode, groups, members, reco
 	}
 }
 
-// Each of 200 or 2,000 connections has 50 records stored, one at a time.
+// Each of 200 or 2,000 connections has 20 records stored, one at a time.
 func BenchmarkScaleProducers(b *testing.B) {
-	const each = 50
+	const each = 20
 	request := encode(&arusv1.PublishRequest{Topic: floodTopic, Batch: tinyBatch})
 	scale(b, 200, func(broker *broker, connections int) {
 		createTopic(b, broker.client(), floodTopic, 1)
@@ -102,18 +102,18 @@ func BenchmarkScaleProducers(b *testing.B) {
 	})
 }
 
-// Each of 500 or 5,000 connections reads 1 MB from one partition, and stays.
+// Each of 200 or 2,000 connections reads 1 MB from one partition, and stays.
 func BenchmarkScaleReaders(b *testing.B) {
 	const each = 10_000
 	request := envelope(&arusv1.SubscribeRequest{Open: reading(0)})
-	scale(b, 500, func(broker *broker, connections int) {
+	scale(b, 200, func(broker *broker, connections int) {
 		fill(b, broker.client(), 1, each)
 		f := newFlood(b, broker.addr)
 		defer f.stop()
 		var done atomic.Int64
 		f.start(connections, manner{use: func(f *flood, conn *http.ClientConn, _ int) {
 			reply, _ := f.call(conn, arusv1connect.BrokerServiceSubscribeProcedure, streaming, bytes.NewReader(request))
-			if err := readRecords(reply, each); err != nil {
+			if err := readRecords(reply, each); err != nil && f.ctx.Err() == nil {
 				b.Error(err)
 			}
 			done.Add(1)

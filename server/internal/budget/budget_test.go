@@ -155,9 +155,9 @@ func TestStuckClientsAreEndedOnlyAsOthersNeedTheirRoom(t *testing.T) {
 
 func TestAClientHasTimeToTakeAMessage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, began := NewReplies(4<<20), time.Now()
-		slow := stuck(t, r, 3<<20, 1)
-		slow.Queue(2 << 20) // Going past the limit is a need too.
+		r, began := NewReplies(4*PieceBytes), time.Now()
+		slow := stuck(t, r, 3*PieceBytes, 1)
+		slow.Queue(3 * PieceBytes) // Going well past the limit is a need too.
 		time.Sleep(3 * patience)
 		if len(slow.evictions) > 0 {
 			t.Fatalf("it was evicted within %v", time.Since(began))
@@ -166,6 +166,34 @@ func TestAClientHasTimeToTakeAMessage(t *testing.T) {
 			t.Fatal("it still has its memory")
 		}
 	})
+}
+
+func TestASlowClientIsNotTakenForAStuckOne(t *testing.T) {
+	for name, sign := range map[string]func(slow, other *Claim){
+		"it takes pieces": func(slow, _ *Claim) { slow.Advance(1) },
+		"others are served": func(_, other *Claim) {
+			other.Reserve(1)
+			other.Hold(0)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := NewReplies(PieceBytes)
+				slow, other := stuck(t, r, PieceBytes*3/4, 1), newClaim(t, r)
+				for needy, end := newClaim(t, r), time.Now().Add(5*patience); time.Now().Before(end); time.Sleep(sweepInterval / 3) {
+					needy.Hold(0)
+					sign(slow.Claim, other)
+					needy.Reserve(PieceBytes / 2)
+				}
+				if len(slow.evictions) > 0 {
+					t.Fatal("it was evicted")
+				}
+				if time.Sleep(2 * patience); len(slow.evictions) == 0 {
+					t.Fatal("it was not evicted once nothing moved")
+				}
+			})
+		})
+	}
 }
 
 func TestRoomGoesToBothEndsOfTheLine(t *testing.T) {

@@ -7,9 +7,14 @@ import (
 	"time"
 )
 
+// PieceBytes is the least that a client must take at a time to show that it is reading.
+const PieceBytes = 64 << 10
+
 const (
-	// patience is how long a client gets to take a message, and again for each full MiB of it, while memory is short.
-	patience      = time.Second
+	// While memory is short, a client has patience to take each PieceBytes that it is given.
+	patience = time.Second
+	// grace is added to that unless the line has stopped moving, since a busy machine makes every client look slow.
+	grace         = 10 * time.Second
 	sweepInterval = patience / 4
 	// trifle is too little to end a call for. With so much each, all calls together take under half of the limit.
 	trifle = 4 << 10
@@ -29,6 +34,7 @@ type Replies struct {
 	waiting  list.List // of *Claim, oldest first
 	sending  list.List // likewise
 	newest   bool      // whose turn it is among those who wait
+	served   bool      // someone has been, since the last sweep
 	sweeping bool
 }
 
@@ -62,11 +68,11 @@ func (r *Replies) Claim(ctx context.Context, evict func(again bool)) (context.Co
 // ClaimOf returns a call's claim.
 func ClaimOf(ctx context.Context) *Claim { return ctx.Value(claimKey{}).(*Claim) }
 
-// Crowded reports whether many messages are on their way.
+// Crowded reports whether so much is on its way that some of it may be stuck.
 func (r *Replies) Crowded() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.sending.Len() > crowd
+	return r.sending.Len() > crowd || r.used > r.limit/8
 }
 
 // Reserve reports whether the call has room to read records into, until the next Hold.
@@ -109,7 +115,7 @@ func (c *Claim) Queue(bytes int64) { c.update(func() { c.set(&c.queued, c.queued
 func (c *Claim) Send(bytes int64, send func() error) error {
 	c.update(func() {
 		c.set(&c.message, bytes)
-		c.overdue = time.Now().Add(patience * time.Duration(max(1, bytes>>20)))
+		c.allowTime(bytes)
 		c.sending = c.replies.sending.PushBack(c)
 	})
 	defer c.update(func() {
@@ -117,6 +123,13 @@ func (c *Claim) Send(bytes int64, send func() error) error {
 		c.replies.sending.Remove(c.sending)
 	})
 	return send()
+}
+
+// Advance says that the client has taken a piece of the message, and is being given so many more bytes.
+func (c *Claim) Advance(bytes int64) { c.update(func() { c.allowTime(bytes) }) }
+
+func (c *Claim) allowTime(bytes int64) {
+	c.overdue = time.Now().Add(patience * time.Duration(max(1, bytes/PieceBytes)))
 }
 
 // Close gives back all that the call has. No Send may be under way.
@@ -169,7 +182,7 @@ func (r *Replies) grant(asking *Claim) {
 		}
 		c.leaveLine()
 		c.set(&c.held, c.wanted)
-		if c.reserved, r.newest = true, !r.newest; c != asking {
+		if c.reserved, r.served, r.newest = true, true, !r.newest; c != asking {
 			select {
 			case c.granted <- struct{}{}:
 			default:
@@ -187,19 +200,23 @@ func (r *Replies) sweepIfShort() {
 	}
 }
 
-// sweep ends as many overdue calls as it takes to make room, those that have been stuck longest first.
+// sweep ends as many overdue calls as it takes to make room, the oldest messages first.
 func (r *Replies) sweep() {
 	var evictions []func()
 	r.mu.Lock()
 	now, short := time.Now(), r.shortfall()
+	// A little over the limit is ordinary: a message is encoded after its room was settled.
+	if (r.served || r.waiting.Len() == 0) && r.used <= r.limit+r.limit/4 {
+		now = now.Add(-grace)
+	}
 	for e := r.sending.Front(); e != nil && short > 0; e = e.Next() {
-		if c := e.Value.(*Claim); now.After(c.overdue) && c.size() > trifle {
+		if c := e.Value.(*Claim); c.evicted || now.After(c.overdue) && c.size() > trifle {
 			again := c.evicted
 			evictions = append(evictions, func() { c.evict(again) })
 			short, c.evicted = short-c.size(), true
 		}
 	}
-	r.sweeping = false
+	r.sweeping, r.served = false, false
 	r.sweepIfShort()
 	r.mu.Unlock()
 	for _, evict := range evictions {

@@ -13,13 +13,18 @@ import (
 type buffers struct {
 	stored, plain []byte
 	cutter        batch.Cutter // writes into plain
+	pooled        bool
 }
 
-var bufferPool = sync.Pool{New: func() any { return new(buffers) }}
+var bufferPool = sync.Pool{New: func() any { return &buffers{pooled: true} }}
 
 func newBuffers() *buffers { return bufferPool.Get().(*buffers) }
 
-func (b *buffers) free() { bufferPool.Put(b) }
+func (b *buffers) free() {
+	if b.pooled { // Others are made while nobody takes from the pool, and would pile up there.
+		bufferPool.Put(b)
+	}
+}
 
 func (b *buffers) size() int64 { return int64(cap(b.stored) + cap(b.plain)) }
 

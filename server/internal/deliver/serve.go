@@ -40,7 +40,10 @@ func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) 
 	s.mu.Unlock()
 
 	t, err := s.readTurn(c, from, maxBytes, buffers)
-	s.claim.Hold(buffers.size() + eventCost*int64(len(t.events)))
+	if err != nil || t.next != from { // Otherwise the room goes to the next partition, so that idle ones cost no wait in line.
+		s.claim.Hold(buffers.size() + eventCost*int64(len(t.events)))
+		defer s.claim.Hold(0)
+	}
 	if err != nil {
 		s.stall(c, err)
 		return 0, nil

@@ -128,7 +128,6 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 		sent := len(events)
 		if serve != nil {
 			n, err := serve(send)
-			s.claim.Hold(0)
 			if sent += n; err != nil {
 				return err
 			}

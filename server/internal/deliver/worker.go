@@ -77,6 +77,7 @@ func (s *Session) tellStalled(stalled *arusv1.Stalled) {
 func (s *Session) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) error) (sent int, err error) {
 	buffers, maxBytes := s.turnBuffers()
 	defer buffers.free()
+	defer s.claim.Hold(0)
 	for len(g.Offsets) > 0 {
 		s.mu.Lock()
 		draining := s.draining

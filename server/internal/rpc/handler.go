@@ -67,7 +67,8 @@ func NewHandler(parts Parts) http.Handler {
 		connecthttp.WithCompressMinBytes(math.MaxInt),
 	)
 	mux := http.NewServeMux()
-	mux.Handle("/", parts.authenticate((*auth.Caller).OnAnything, parts.admit(parts.Limits, withExchange(parts.withClaim(withSendfile(calls))))))
+	equipped := withExchange(parts.withClaim(withSendfile(parts.withPacing(calls))))
+	mux.Handle("/", parts.authenticate((*auth.Caller).OnAnything, parts.admit(parts.Limits, equipped)))
 	parts.mountHealth(mux, services)
 	parts.mountPages(mux)
 	return mux

@@ -31,9 +31,43 @@ func (p *Parts) withClaim(next http.Handler) http.Handler {
 	})
 }
 
+// A pacedWriter tells a slow client from a stuck one, by giving it a message in pieces.
+// That costs some speed, so it is done only when replies may be stuck.
+type pacedWriter struct {
+	http.ResponseWriter
+	replies *budget.Replies
+	claim   *budget.Claim
+}
+
+func (p *Parts) withPacing(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next.ServeHTTP(pacedWriter{w, p.Replies, budget.ClaimOf(r.Context())}, r)
+	})
+}
+
+func (w pacedWriter) Write(p []byte) (written int, err error) {
+	for len(p)-written > budget.PieceBytes && w.replies.Crowded() {
+		w.claim.Advance(budget.PieceBytes)
+		n, err := w.ResponseWriter.Write(p[written : written+budget.PieceBytes])
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	if written > 0 {
+		w.claim.Advance(int64(len(p) - written))
+	}
+	n, err := w.ResponseWriter.Write(p[written:])
+	return written + n, err
+}
+
+// Flush is what Connect needs of a stream's writer. The next Write meets any error.
+func (w pacedWriter) Flush() { _ = http.NewResponseController(w.ResponseWriter).Flush() }
+
+func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
 // A frugalCodec keeps a small reply out of a large buffer. Connect has one pool for messages
 // of every size, so a client that is not reading could hold megabytes with a heartbeat.
-// That costs the pool a buffer, so it is done only when many replies may be stuck.
+// That costs the pool a buffer, so it is done only when replies may be stuck.
 type frugalCodec struct {
 	connect.Codec
 	replies *budget.Replies
