@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -91,7 +92,10 @@ func TestRequestsPastTheMemoryLimitAreToldWhy(t *testing.T) {
 
 	producer := must(root.Produce(root.ctx))(t)
 	produce := func() error {
-		must(0, producer.Send(&arusv1.ProduceRequest{Sends: []*arusv1.Send{{Topic: "absent", Batch: large}}}))(t)
+		// A refusal may end the stream before all of the request is sent. Receive then gives the reason.
+		if err := producer.Send(&arusv1.ProduceRequest{Sends: []*arusv1.Send{{Topic: "absent", Batch: large}}}); !errors.Is(err, io.EOF) {
+			must(0, err)(t)
+		}
 		for {
 			if res, err := producer.Receive(); err != nil || len(res.GetResults()) > 0 {
 				return err
