@@ -120,12 +120,11 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 	s.node, err = cluster.Open(cluster.Options{
 		Dir: c.DataDir, FS: c.fs, Clock: c.clock, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger,
 		NodeID: c.NodeID, Peers: maps.Clone(c.Peers), PeerTLS: trust, Address: address, InSyncWindow: c.InSyncWindow,
-		Traffic: s.meter.Traffic, Synced: s.meter.Synced,
+		LaneBytes: c.shares().Lane, Traffic: s.meter.Traffic, Synced: s.meter.Synced,
 	})
 	if err != nil {
 		return parts, err
 	}
-	s.node.Network.LaneBytes = c.shares().Lane
 	if !c.NoMetrics {
 		if s.metrics, err = telemetry.Start(s.meter, s.node.ID(), c.Logger); err != nil {
 			return parts, errors.Join(err, s.node.Close())

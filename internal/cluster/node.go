@@ -56,6 +56,8 @@ type Options struct {
 	// Address is where clients may reach the broker; it may be empty.
 	Address      string
 	InSyncWindow time.Duration
+	// LaneBytes bounds each of the two lanes to a peer, and twice as much may have come in. 0 means 128 MiB.
+	LaneBytes int64
 
 	// Traffic gives the broker's totals to those who ask. Synced hears how long each sync of a log took. Both may be nil.
 	Traffic func() *arusv1.Traffic
@@ -118,8 +120,8 @@ func (n *Node) assemble() {
 	o := n.options
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.specs = []ledger.Spec{n.Catalog.Ledger()}
-	n.Network = peer.New(peer.Options{Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, Logger: o.Logger})
-	n.host = multiraft.NewHost(multiraft.Options{Node: n.ID(), Network: n.Network, InSyncWindow: o.InSyncWindow, Logger: o.Logger})
+	n.Network = peer.New(peer.Options{Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, LaneBytes: o.LaneBytes, Logger: o.Logger})
+	n.host = multiraft.NewHost(multiraft.Options{Node: n.ID(), Network: n.Network, InSyncWindow: o.InSyncWindow, MaxMailBytes: 2 * o.LaneBytes, Logger: o.Logger})
 	n.keeper = keeper.New(keeper.Options{
 		Disk: n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
 	})

@@ -4,6 +4,7 @@
 package multiraft
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -35,7 +36,9 @@ type Options struct {
 	InSyncWindow time.Duration
 	// MaxUncommittedBytes is a backstop for each leader, since proposers keep to smaller budgets of their own. 0 means 512 MiB.
 	MaxUncommittedBytes uint64
-	Logger              *slog.Logger
+	// Past MaxMailBytes, entries from leaders are dropped until the workers catch up. Raft sends them again. 0 means 256 MiB.
+	MaxMailBytes int64
+	Logger       *slog.Logger
 }
 
 // A Host runs one broker's Raft groups.
@@ -73,6 +76,7 @@ const (
 
 // NewHost starts a broker's workers.
 func NewHost(o Options) *Host {
+	o.MaxMailBytes = cmp.Or(o.MaxMailBytes, 256<<20)
 	h := &Host{Options: o, groups: map[string]*Group{}, awake: map[*Group]bool{}, snapshots: make(chan struct{}, maxSnapshots)}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.work.L = &h.mu

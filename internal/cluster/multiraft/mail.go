@@ -18,12 +18,8 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-const (
-	// Past maxMailBytes, entries from leaders are dropped until the workers catch up. Raft sends them again.
-	maxMailBytes = 256 << 20
-	// maxLetters bounds a mailbox while its group is held up, as by the disk.
-	maxLetters = 1 << 16
-)
+// maxLetters bounds a mailbox while its group is held up, as by the disk.
+const maxLetters = 1 << 16
 
 // A mailbox holds what a group's next worker must do under its lock. Posting
 // never waits for the group, so one that is slow holds up no link and no syncer.
@@ -73,7 +69,7 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 		g.logger().Warn("a peer's message cannot be read", "error", err)
 		return
 	}
-	if len(m.GetEntries()) > 0 && (h.mailBytes.Load() > maxMailBytes || !g.hasRoom(m.GetEntries(), size)) {
+	if len(m.GetEntries()) > 0 && (h.mailBytes.Load() > h.MaxMailBytes || !g.hasRoom(m.GetEntries(), size)) {
 		return
 	}
 	e.Message = nil // m has its own copy.

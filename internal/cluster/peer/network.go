@@ -29,8 +29,10 @@ type Options struct {
 	Addresses map[uint64]string
 	// TLS is for both ends of a connection; nil means cleartext. If it has
 	// GetConfigForClient, which must not fail, that gives the present settings for both.
-	TLS    *tls.Config
-	Logger *slog.Logger
+	TLS *tls.Config
+	// LaneBytes bounds each lane of a link; Raft sends again what does not fit. 0 means 128 MiB.
+	LaneBytes int64
+	Logger    *slog.Logger
 }
 
 // A Handler takes what the links bring. Its methods must not block.
@@ -57,8 +59,6 @@ type State struct {
 // A Network is one broker's view of the others. It is safe for concurrent use.
 type Network struct {
 	Options
-	// LaneBytes bounds each lane of a link; Raft sends again what does not fit. It may be changed until Enter.
-	LaneBytes int64
 
 	ctx   context.Context // ends when the network closes
 	stop  context.CancelFunc
@@ -83,7 +83,8 @@ type membership struct {
 
 // New returns a network that can make calls. It keeps no link until Enter.
 func New(o Options) *Network {
-	n := &Network{Options: o, LaneBytes: 128 << 20, closing: make(chan struct{})}
+	o.LaneBytes = cmp.Or(o.LaneBytes, 128<<20)
+	n := &Network{Options: o, closing: make(chan struct{})}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.pulse.Store(new(peerpb.Pulse))
 	n.links.Store(new(map[uint64]*link{}))
