@@ -140,17 +140,27 @@ func (b *broker) supervise() {
 func (b *broker) revive() {
 	r := b.run
 	switch err := b.life.err; {
-	case err == nil: // It has been removed.
+	case err == nil || strings.Contains(b.lastWords(), "was removed from the cluster"):
 		b.wipe()
 		b.removed.Store(true)
 	case b.damaged && !b.life.panicked():
-		r.Add(history.Event{Op: history.Fault, Who: "operator", Text: fmt.Sprint("empties the folder of ", b, ": ", err)})
+		r.Add(history.Event{Op: history.Fault, Who: "operator", Text: fmt.Sprint("empties the folder of ", b, ": ", b.lastWords())})
 		b.wipe()
 	default:
-		r.broke(b.String(), err)
+		r.broke(b.String(), b.lastWords())
 		r.sleep(5 * time.Second)
 	}
 	b.start()
+}
+
+// lastWords returns why its life has ended with an error.
+func (b *broker) lastWords() string {
+	if b.sim != nil {
+		return b.life.err.Error()
+	}
+	log, _ := os.ReadFile(b.log.Name()) // Without it, the exit status has to do.
+	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
+	return fmt.Sprint(b.life.err, ": ", lines[len(lines)-1])
 }
 
 // kill is kill -9. A broker that has crashed by itself meanwhile does not get away with it.

@@ -176,11 +176,12 @@ func restart(b *blow) {
 	target, release := b.takeAny()
 	defer release()
 	b.sleep(300 * time.Millisecond) // A process that has only just begun dies of SIGTERM.
-	if err := target.life.stop(); err != nil && (!target.damaged || target.life.panicked()) {
-		b.broke(target.String(), err)
+	err := target.life.stop()
+	if b.last(); err != nil {
+		target.revive()
+	} else {
+		target.start()
 	}
-	b.last()
-	target.start()
 }
 
 func pause(b *blow) {

@@ -3,9 +3,11 @@ package chaos
 import (
 	"flag"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -51,6 +53,10 @@ func buildAndRun(m *testing.M) (err error) {
 }
 
 func TestChaos(t *testing.T) {
+	// go test reuses a result until a file that the test looked at changes, and cannot see what a build read.
+	for _, dir := range []string{"actor", "../../cmd", "../../internal/cli", "../../clients/java/client/src"} {
+		need(t, filepath.WalkDir(dir, func(_ string, _ fs.DirEntry, err error) error { return err }))
+	}
 	seed := *firstSeed
 	for range *seeds {
 		for name := range strings.SplitSeq(*setupsFlag, ",") {

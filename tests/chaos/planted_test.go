@@ -26,9 +26,21 @@ type bug struct {
 type edit struct{ file, from, to string }
 
 var bugs = []bug{
+	// The brokers see for themselves that their logs lack what Pebble says they have, and refuse to start.
 	{"no fsync", []edit{
 		{"partitions/sync.go", "	err := f.log.flush()\n", "	err := f.log.writable()\n"},
-	}, "simulated-3", "power-cut", check.Lost},
+	}, "simulated-3", "power-cut", check.Broke},
+
+	// This they cannot see. It spares the logs of the catalog and the groups.
+	{"an fsync after the acknowledgement", []edit{
+		{"partitions/sync.go", "	err := f.log.flush()\n", `	var err error
+			if f.log.dir[len("data/")] == '@' {
+				err = f.log.flush()
+			} else {
+				time.AfterFunc(10*time.Millisecond, func() { f.log.flushing.Lock(); defer f.log.flushing.Unlock(); _ = f.log.flush() })
+			}
+		`},
+	}, "simulated-1", "power-cut", check.TwoValues},
 
 	{"no dedupe", []edit{
 		{"internal/cluster/replica/write.go", "	var sender *producer\n	if h.ProducerID != 0 {", "	var sender *producer\n	if h.ProducerID != 0 && w.Urgency != partitions.Ordinary {"},
