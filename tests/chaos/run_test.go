@@ -76,11 +76,13 @@ func (s scenario) play(t *testing.T) {
 
 	r.createTopicsAndGroups()
 	stopSending := r.startWorkload()
+	r.awaitActors()
 	r.awaitProgress()
 	began := time.Now()
 	for n := 0; r.ctx.Err() == nil && (n < *rounds || time.Since(began) < *duration); n++ {
 		r.round(random, faults)
 	}
+	r.awaitActors()
 	r.awaitProgress()
 	lasted := time.Since(began)
 	r.Add(history.Event{Op: history.Healed, Who: "run"})
@@ -91,7 +93,7 @@ func (s scenario) play(t *testing.T) {
 }
 
 func (s scenario) prepare(t *testing.T) *run {
-	dir, err := os.MkdirTemp("", fmt.Sprintf("arus-chaos-%s-%d-", s.setup, s.seed))
+	dir, err := os.MkdirTemp("", fmt.Sprintf("arus-chaos-%s-%d-", s.setup, s.seed)) //nolint:usetesting // A failure keeps it.
 	need(t, err)
 	r := &run{scenario: s, t: t, dir: dir, inflicted: tally{counts: map[string]int{}}}
 	r.Writer, err = history.Open(r.historyPath())

@@ -49,7 +49,6 @@ func (r *run) createTopicsAndGroups() {
 	}
 }
 
-// startWorkload returns once every actor has joined in.
 func (r *run) startWorkload() (stopSending func()) {
 	// Short delivery timeouts make sends end as refused or unknown.
 	r.addActor("go-a", 2*time.Second, filepath.Join(binDir, "actor"))
@@ -63,20 +62,21 @@ func (r *run) startWorkload() (stopSending func()) {
 	stubs.Go(func() { r.trespass(sending) })
 	r.tasks.Go(stubs.Wait)
 	r.tasks.Go(r.watchGroups)
-	for _, a := range r.actors {
-		r.awaitEvent(history.Stored, a.name())
-		r.awaitEvent(history.Processed, a.name())
-	}
 	return func() {
-		for _, a := range r.actors {
-			r.awaitEvent(history.Stored, a.name())
-		}
 		stop()
 		for _, a := range r.actors {
 			a.tell("flush")
 			r.awaitEvent(history.Flushed, a.name())
 		}
 		stubs.Wait()
+	}
+}
+
+// awaitActors waits until each has stored and processed a record in its present life.
+func (r *run) awaitActors() {
+	for _, a := range r.actors {
+		r.awaitEvent(history.Stored, a.name())
+		r.awaitEvent(history.Processed, a.name())
 	}
 }
 

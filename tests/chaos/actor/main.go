@@ -173,11 +173,12 @@ func (a *actor) read(ctx context.Context, name string) {
 	}
 	defer reader.Close()
 	for r, err := range reader.All(ctx) {
-		if err == nil {
+		switch {
+		case err == nil:
 			a.note(history.Read, name, "", r)
-		} else if errors.Is(err, arus.ErrStorageFailed) {
+		case errors.Is(err, arus.ErrStorageFailed):
 			log.Print("reading: ", err)
-		} else if ctx.Err() == nil {
+		case ctx.Err() == nil:
 			a.broke("the reader", err)
 		}
 	}

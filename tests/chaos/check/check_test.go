@@ -142,7 +142,7 @@ func TestEachKindIsFoundAndNothingElse(t *testing.T) {
 			t.Fatalf("%s: the history lacks %q", name, c.from)
 		}
 		found := History(parse(t, strings.Replace(sound, c.from, c.to, 1))).Anomalies
-		got, want := slices.Sorted(maps.Keys(found)), append(c.want, TooLittle) // So short a run proves nothing.
+		got, want := slices.Sorted(maps.Keys(found)), append([]Kind{TooLittle}, c.want...) // So short a run proves nothing.
 		if slices.Sort(want); !slices.Equal(got, want) {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}

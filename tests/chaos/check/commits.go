@@ -17,11 +17,12 @@ func (c *checker) checkCommits() {
 	finished := c.prefixes(c.finishedAt)
 	begun := map[uint64]bool{}
 	for e := range c.all {
-		if e.Op == history.Confirmed {
+		switch {
+		case e.Op == history.Confirmed:
 			e = c.committed(e)
-		} else if e.Op == history.Assigned && !begun[e.Epoch] { // A resumed epoch goes on past its commit.
+		case e.Op == history.Assigned && !begun[e.Epoch]: // A resumed epoch goes on past its commit.
 			begun[e.Epoch] = true
-		} else if e.Op != history.Position {
+		case e.Op != history.Position:
 			continue
 		}
 		if e != nil && finished(spotOf(e)) > e.Line {

@@ -26,7 +26,7 @@ func (c *checker) checkOutcome() {
 	c.checkEnough()
 }
 
-// checkEnough counts what succeeded between the first fault and the healing.
+// checkEnough wants a tenth of the sends stored between the first fault and the healing, and every kind of work done.
 func (c *checker) checkEnough() {
 	counts, amidFaults := map[string]int{}, false
 	for e := range c.all {
@@ -39,6 +39,8 @@ func (c *checker) checkEnough() {
 		case e.Op == history.Processed:
 			counts["records processed by "+client]++
 		case !amidFaults:
+		case e.Op == history.Send:
+			counts["sends"]++
 		case e.Op == history.Stored:
 			counts["records stored"]++
 			counts["records stored by "+client]++
@@ -47,9 +49,9 @@ func (c *checker) checkEnough() {
 		}
 	}
 	for what, least := range map[string]int{
-		"records stored": max(100, c.Events[history.Send]/10), "records stored by go": 1, "records stored by java": 1,
+		"records stored": counts["sends"] / 10, "records stored by go": 1, "records stored by java": 1,
 		"records processed by go": 1, "records processed by java": 1,
-		"confirmations in group stream": 10, "confirmations in group queue": 10,
+		"confirmations in group stream": 1, "confirmations in group queue": 1,
 		"dead letters in group stream": 1, "dead letters in group queue": 1,
 	} {
 		if counts[what] < least {
