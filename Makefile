@@ -14,10 +14,11 @@ include clients/java/java.mk clients/web/web.mk console/console.mk
 
 test: system-packages test-go test-java test-web test-console
 
-# The conformance tests would build the drivers too, but on the tests' time.
+# The conformance tests would build the drivers too, but on the tests' time. The race detector would
+# starve the fault tests of processor time, and distort the memory that the overload tests measure.
 test-go: driver-go driver-java driver-web
-	go test -race -timeout 15m ./...
-	go test ./tests/overload
+	go test -race -timeout 15m $$(go list ./... | grep -v 'tests/chaos$$')
+	go test -p 1 ./tests/chaos ./tests/overload
 
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go
@@ -79,8 +80,8 @@ overload:
 # The long fault tests. tests/chaos/README.md describes them.
 SEED ?= $(shell date +%s)
 CHAOS := go test -count=1 -timeout 3h -parallel 3 ./tests/chaos -v -seed $(SEED)
-.PHONY: chaos chaos-planted chaos-each chaos-mixed chaos-power
-chaos: chaos-planted chaos-each chaos-mixed chaos-power
+.PHONY: chaos chaos-planted chaos-each chaos-mixed chaos-power chaos-race
+chaos: chaos-planted chaos-each chaos-mixed chaos-power chaos-race
 chaos-planted:
 	$(CHAOS) -run Planted -plant
 chaos-each:
@@ -89,6 +90,8 @@ chaos-mixed:
 	$(CHAOS) -run TestChaos -seeds 6 -duration 100s -setups binary-1,binary-3,binary-4,simulated-1,simulated-3,simulated-4
 chaos-power:
 	$(CHAOS) -run TestChaos -faults power-cut -seeds 4 -rounds 84 -setups simulated-1,simulated-3,simulated-4
+chaos-race:
+	go test -race -count=1 -timeout 1h -parallel 1 ./tests/chaos -v -seed $(SEED) -run TestChaos -duration 100s -setups simulated-1,simulated-3,simulated-4
 
 # Runs every fuzz target for FUZZTIME. `make test` runs only their seeds.
 FUZZTIME ?= 30s

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -182,14 +183,19 @@ var needsFinalLogs = map[check.Kind]bool{
 	check.Lost: true, check.Unfinished: true, check.Skip: true, check.KeyOrder: true, check.CommitAhead: true, check.TooLittle: true,
 }
 
-// await waits until there is no obstacle. If one stays, the run is stuck and ends.
+// errShrinking is an obstacle that is smaller than it was, as a backlog is on a slow machine.
+var errShrinking = errors.New("it is on its way")
+
+// await waits until there is no obstacle. If one stays as it is, the run is stuck and ends.
 func (r *run) await(what string, obstacle func() error) {
 	for deadline := time.Now().Add(patience); r.ctx.Err() == nil; r.sleep(100 * time.Millisecond) {
 		err := obstacle()
 		if err == nil {
 			return
 		}
-		if time.Now().After(deadline) {
+		if errors.Is(err, errShrinking) {
+			deadline = time.Now().Add(patience)
+		} else if time.Now().After(deadline) {
 			r.Add(history.Event{Op: history.Stuck, Who: "run", Text: fmt.Sprintf("gave up waiting until %s: %v", what, err)})
 			r.keepEvidence()
 			r.abort()

@@ -79,7 +79,7 @@ func (r *run) askAbout(group string, b *broker) {
 
 // awaitGroups waits until a condition holds of each partition of each group, as shown from now on.
 func (r *run) awaitGroups(what string, holds func(*arusv1.GroupPartitionStatus) bool) {
-	since := time.Now()
+	since, reached := time.Now(), map[string]int64{}
 	r.await(what, func() (obstacle error) {
 		r.watch.mu.Lock()
 		defer r.watch.mu.Unlock()
@@ -89,18 +89,28 @@ func (r *run) awaitGroups(what string, holds func(*arusv1.GroupPartitionStatus) 
 				return fmt.Errorf("group %s cannot be described", group)
 			}
 			for _, p := range shown.partitions {
-				obstacle = errors.Join(obstacle, unless(p.GetError() == nil && holds(p), "group %s has %v", group, p))
+				if p.GetError() == nil && holds(p) {
+					continue
+				}
+				obstacle = errors.Join(obstacle, fmt.Errorf("group %s has %v", group, p))
+				if p.GetCommittedOffset() > reached[placeOf(p)] {
+					obstacle, reached[placeOf(p)] = errors.Join(obstacle, errShrinking), p.GetCommittedOffset()
+				}
 			}
 		}
 		return obstacle
 	})
 }
 
+func placeOf(p *arusv1.GroupPartitionStatus) string {
+	return fmt.Sprint(p.GetTopic(), p.GetPartition())
+}
+
 // awaitProgress waits until each partition has taken another record, and its group has finished that.
 func (r *run) awaitProgress() {
 	ends := map[string]int64{}
 	r.awaitGroups("the groups get past what is stored now", func(p *arusv1.GroupPartitionStatus) bool {
-		place := fmt.Sprint(p.GetTopic(), p.GetPartition())
+		place := placeOf(p)
 		if _, known := ends[place]; !known {
 			ends[place] = p.GetEndOffset()
 		}
