@@ -157,7 +157,7 @@ func TestAClientHasTimeToTakeAMessage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, began := NewReplies(4*PieceBytes), time.Now()
 		slow := stuck(t, r, 3*PieceBytes, 1)
-		slow.Queue(3 * PieceBytes) // Going well past the limit is a need too.
+		slow.Queue(4 * PieceBytes) // Going well past the limit is a need too.
 		time.Sleep(3 * patience)
 		if len(slow.evictions) > 0 {
 			t.Fatalf("it was evicted within %v", time.Since(began))
@@ -179,7 +179,8 @@ func TestASlowClientIsNotTakenForAStuckOne(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := NewReplies(PieceBytes)
-				slow, other := stuck(t, r, PieceBytes*3/4, 1), newClaim(t, r)
+				slow, other := stuck(t, r, PieceBytes/2, 1), newClaim(t, r)
+				slow.Queue(PieceBytes / 4)
 				for needy, end := newClaim(t, r), time.Now().Add(5*patience); time.Now().Before(end); time.Sleep(sweepInterval / 3) {
 					needy.Hold(0)
 					sign(slow.Claim, other)

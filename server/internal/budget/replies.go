@@ -81,7 +81,7 @@ func (c *Claim) Reserve(bytes int64) (ok bool) {
 	r := c.replies
 	c.update(func() {
 		if !c.reserved && c.waiting == nil {
-			c.wanted, c.waiting = min(bytes, r.limit/2), r.waiting.PushBack(c)
+			c.wanted, c.waiting = min(bytes, r.largest()), r.waiting.PushBack(c)
 			r.wanted += c.wanted
 			r.grant(c)
 		}
@@ -141,11 +141,16 @@ func (c *Claim) Close() {
 	})
 }
 
-func (c *Claim) size() int64 { return c.held + c.queued + c.message }
+// largest is the most that one call's records and message count for. The largest record
+// can take more than the whole limit, and its reader would be ended as soon as anyone else came.
+func (r *Replies) largest() int64 { return r.limit / 2 }
+
+func (c *Claim) size() int64 { return min(c.held+c.message, c.replies.largest()) + c.queued }
 
 func (c *Claim) set(part *int64, bytes int64) {
-	c.replies.used += bytes - *part
+	before := c.size()
 	*part = bytes
+	c.replies.used += c.size() - before
 }
 
 func (c *Claim) leaveLine() {

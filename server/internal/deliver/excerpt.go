@@ -20,8 +20,13 @@ var bufferPool = sync.Pool{New: func() any { return &buffers{pooled: true} }}
 
 func newBuffers() *buffers { return bufferPool.Get().(*buffers) }
 
+// maxPooledBytes is more than any batch of several records needs.
+const maxPooledBytes = 4 * batch.MaxBytes
+
+// free pools the buffers if they came from the pool: others are made while nobody takes from it, and would
+// pile up there. Nor does it keep those of a huge record, which each later turn would be charged for.
 func (b *buffers) free() {
-	if b.pooled { // Others are made while nobody takes from the pool, and would pile up there.
+	if b.pooled && b.size() <= maxPooledBytes {
 		bufferPool.Put(b)
 	}
 }

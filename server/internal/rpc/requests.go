@@ -65,7 +65,7 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 	n, err := b.buffered.Read(p)
 	cost := int64(n)
 	if b.compressed {
-		cost = max(cost, min(cost*gzipRatio, wire.MaxMessageBytes-b.charged.Load()))
+		cost *= gzipRatio
 	}
 	if !b.charge(cost) {
 		return 0, b.refusal()
@@ -73,12 +73,14 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// charge adds to the cost of the message, and reports whether the broker can afford it.
+// charge adds to the cost of the message, and reports whether the broker can afford it. No message
+// costs more than the largest may have, or even an idle broker would tell its client to try again.
 //
 // Those who retry at once would win all the room from those who back off, so some is kept
 // back from them: for small messages, such as commits and acks, and for the first of a
 // connection. The libraries connect again after a refusal, so a modest producer gets through a flood.
 func (b *meteredBody) charge(cost int64) bool {
+	cost = max(0, min(cost, wire.MaxMessageBytes-b.charged.Load()))
 	own, all, asked := b.charged.Add(cost), b.limits.requestBytes.Add(cost), b.conn.Asked.Add(cost)
 	most := b.limits.RequestBytes
 	switch {
@@ -133,8 +135,7 @@ func (s *meteredStream) Receive(request any) error {
 		if body.compressed {
 			body.settle(sizeOf(request))
 		}
-		// No message may cost so much that even an idle broker would refuse it.
-		body.charge(max(0, min(elementCost*elementsOf(request), wire.MaxMessageBytes-body.charged.Load())))
+		body.charge(elementCost * elementsOf(request))
 	}
 	if body.refused.Load() { // Connect makes it an error of its own.
 		return body.refusal()
