@@ -60,3 +60,22 @@ func TestASlowReaderOfTheLargestRecordLeavesRoomForOthers(t *testing.T) {
 		t.Fatalf("the reply has %d bytes", size)
 	}
 }
+
+func TestTextThatJSONWouldSwellComesAsBase64(t *testing.T) {
+	t.Parallel()
+	root, zeros := startSmallest(t), make([]byte, 2<<20)
+	lines := strings.Repeat("\n", len(zeros))
+	must(root.publish("large", 0, &arusv1.Batch{Records: []*arusv1.Record{{Value: zeros}}}))(t)
+	must(root.publish("large", 0, &arusv1.Batch{Records: []*arusv1.Record{{Key: zeros, Headers: []*arusv1.Header{{Name: "h", Value: []byte("v")}}}}}))(t)
+	root.put("large", 0, lines)
+	root.put("large", 0, "\x00")
+	record := func(offset int64) *arusv1.TextRecord {
+		return must(root.Fetch(root.ctx, &arusv1.FetchRequest{Topic: "large", Start: at(offset), Text: true}))(t).GetRecords()[0]
+	}
+	equal(t, "the bytes of the value", len(record(0).GetValueBase64()), len(zeros))
+	equal(t, "the absent key", record(0).GetKeyForm(), nil)
+	equal(t, "the bytes of the key", len(record(1).GetKeyBase64()), len(zeros))
+	equal(t, "the header", string(record(1).GetHeaders()[0].GetValueBase64()), "v")
+	equal(t, "the length of the lines", len(record(2).GetValue()), len(lines))
+	equal(t, "a small value", record(3).GetValue(), "\x00")
+}

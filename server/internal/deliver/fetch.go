@@ -159,7 +159,7 @@ func (f *fetch) text(run []byte, from int64) (records []*arusv1.TextRecord, next
 		size += len(item.Encoded) + textRecordCost
 		fits := size <= f.maxBytes || len(records) == 0
 		if fits {
-			records = append(records, wire.ToText(item.Decode(), item.Offset, item.AppendTime))
+			records = append(records, textOf(item))
 		}
 		return fits
 	})
