@@ -449,7 +449,8 @@ func (x *Batch) GetControl() []byte {
 }
 
 // A TextRecord is a record with strings in place of bytes, which JSON would carry as base64.
-// Where the broker returns bytes that are not UTF-8, it uses the _base64 field instead.
+// Where the broker returns bytes that are not UTF-8, it uses the _base64 field instead. So it does
+// for a record with over 1 MiB of control characters, each of which JSON would make six bytes.
 type TextRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The key, if the record has one.

@@ -223,7 +223,8 @@ export const BatchSchema: GenMessage<Batch> = /*@__PURE__*/
 
 /**
  * A TextRecord is a record with strings in place of bytes, which JSON would carry as base64.
- * Where the broker returns bytes that are not UTF-8, it uses the _base64 field instead.
+ * Where the broker returns bytes that are not UTF-8, it uses the _base64 field instead. So it does
+ * for a record with over 1 MiB of control characters, each of which JSON would make six bytes.
  *
  * @generated from message arus.v1.TextRecord
  */
