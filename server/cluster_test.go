@@ -133,6 +133,16 @@ func TestNoWildcardIsAdvertised(t *testing.T) {
 	equal(t, "on loopback", brokers[0].GetAddress(), b.server.Addr())
 }
 
+func TestANewClusterKnowsEveryAddressForItsFirstClient(t *testing.T) {
+	t.Parallel()
+	config := Config{NodeID: 1, Peers: peerAddresses(2), DiskReserveBytes: 1 << 62} // With no room, the catalog stays as it was founded.
+	first := must(startOn(t, simdisk.New(1), config))(t)
+	config.NodeID = 2
+	other := must(startOn(t, simdisk.New(2), config))(t)
+	first.eventually("the cluster is founded", func() bool { return first.server.node.Catalog.Broker(2) != nil })
+	equal(t, "the other's address", first.server.node.Catalog.Broker(2).GetAddress(), other.server.Addr())
+}
+
 func TestUnnumberedBatchesKeepTheirOrderThroughAHandover(t *testing.T) {
 	t.Parallel()
 	brokers := startCluster(t, 3, Config{})

@@ -118,7 +118,7 @@ func (n *Node) seekCluster() (*stored.Identity, error) {
 		if g != nil && theirs.GetClusterId() == "" && !slices.Equal(g.GetPeers(), nodes) {
 			failures[i] = errs.InvalidRequest.New("broker %d lists the peers %v and this one %v; founders must list the same", others[i], g.GetPeers(), nodes)
 		}
-		founders = append(founders, &stored.Broker{NodeId: others[i], Token: theirs.GetToken(), PeerAddress: g.GetPeerAddress()})
+		founders = append(founders, &stored.Broker{NodeId: others[i], Token: theirs.GetToken(), PeerAddress: g.GetPeerAddress(), Address: g.GetAddress()})
 	}
 	for i, g := range greetings {
 		if g.GetIdentity().GetClusterId() == "" {
@@ -170,6 +170,7 @@ func (d door) Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error) {
 	n := d.node
 	return &peerpb.Greeting{
 		Identity: proto.CloneOf(n.identity.Load()), PeerAddress: n.self().GetPeerAddress(), Peers: slices.Sorted(maps.Keys(n.options.Peers)),
+		Address: n.options.Address,
 	}, nil
 }
 

@@ -790,7 +790,9 @@ type Greeting struct {
 	// Its own peer address.
 	PeerAddress string `protobuf:"bytes,2,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
 	// The node ids that it was given as peers, its own among them, in order.
-	Peers         []uint64 `protobuf:"varint,3,rep,packed,name=peers,proto3" json:"peers,omitempty"`
+	Peers []uint64 `protobuf:"varint,3,rep,packed,name=peers,proto3" json:"peers,omitempty"`
+	// Where clients may reach it, so that a new cluster can tell its first clients.
+	Address       string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -844,6 +846,13 @@ func (x *Greeting) GetPeers() []uint64 {
 		return x.Peers
 	}
 	return nil
+}
+
+func (x *Greeting) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
 }
 
 // A Decision is something for the controller to do. With no kind, it only says how far the catalog is.
@@ -2971,11 +2980,12 @@ const file_peer_proto_rawDesc = "" +
 	"\tmax_bytes\x18\x03 \x01(\x05R\bmaxBytes\"R\n" +
 	"\fReadResponse\x12\x16\n" +
 	"\x06frames\x18\x01 \x01(\fR\x06frames\x12*\n" +
-	"\x06bounds\x18\x02 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"v\n" +
+	"\x06bounds\x18\x02 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"\x90\x01\n" +
 	"\bGreeting\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.arus.stored.IdentityR\bidentity\x12!\n" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x14\n" +
-	"\x05peers\x18\x03 \x03(\x04R\x05peers\"\xce\x03\n" +
+	"\x05peers\x18\x03 \x03(\x04R\x05peers\x12\x18\n" +
+	"\aaddress\x18\x04 \x01(\tR\aaddress\"\xce\x03\n" +
 	"\bDecision\x123\n" +
 	"\fcreate_topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicH\x00R\vcreateTopic\x123\n" +
 	"\fupdate_topic\x18\x02 \x01(\v2\x0e.arus.v1.TopicH\x00R\vupdateTopic\x12#\n" +
