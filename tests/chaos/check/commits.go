@@ -77,13 +77,16 @@ func (c *checker) checkCurrent() {
 
 // checkForward wants each epoch to begin no earlier than any before it got, whenever that was heard of.
 func (c *checker) checkForward() {
-	began, reached := map[uint64]*history.Event{}, map[uint64]int64{}
+	began, reached, whenSent := map[uint64]*history.Event{}, map[uint64]int64{}, map[*history.Event]int64{}
 	for e := range c.all {
-		if e.Op == history.Assigned && began[e.Epoch] == nil {
+		switch commit := c.committed(e); {
+		case e.Op == history.Assigned && began[e.Epoch] == nil:
 			began[e.Epoch] = e
-		} else if commit := c.committed(e); commit != nil {
-			if commit.Offset < reached[commit.Epoch] {
-				c.report(CommitBack, e, "epoch %d commits %v after %d", commit.Epoch, spotOf(commit), reached[commit.Epoch])
+		case e.Op == history.Commit, e.Op == history.Fail:
+			whenSent[e] = reached[e.Epoch]
+		case commit != nil:
+			if commit.Offset < whenSent[commit] {
+				c.report(CommitBack, e, "epoch %d commits %v after %d", commit.Epoch, spotOf(commit), whenSent[commit])
 			}
 			reached[commit.Epoch] = max(reached[commit.Epoch], commit.Offset)
 		}
