@@ -38,7 +38,8 @@ type Config struct {
 	Machine StateMachine
 	// Sticky leaves the leadership where it is, and not with the preferred replica.
 	Sticky bool
-	// Essential lets a follower take records as far into the disk reserve as commits go.
+	// Essential says that the broker cannot go on without the group. A follower
+	// takes its records as far into the disk reserve as commits go.
 	Essential bool
 	// Changed, if set, is called when the group's Standing changes. It must not block.
 	Changed func()
@@ -156,7 +157,11 @@ func (g *Group) Stop(cause error) {
 
 // fail ends the group because its storage did. Other groups go on.
 func (g *Group) fail(err error) {
-	if g.end(errs.StorageFailed.New("%s has failed: %v", g.config.Name, g.storage.Note(err))) {
+	reason := errs.StorageFailed
+	if g.config.Essential { // The broker is about to stop, and callers must try again as after any stop.
+		reason = errs.Unavailable
+	}
+	if g.end(reason.New("%s has failed: %v", g.config.Name, g.storage.Note(err))) {
 		g.logger().Error("the replica is out of service", "error", err)
 	}
 	g.host.schedule(g)

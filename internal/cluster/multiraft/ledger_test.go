@@ -1,7 +1,9 @@
 package multiraft_test
 
 import (
+	"errors"
 	"maps"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/cluster/ledger"
 	"github.com/arusmq/arus/internal/cluster/multiraft"
+	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 )
 
@@ -154,5 +157,26 @@ func TestARestartAppliesNothingTwice(t *testing.T) {
 		r.start(r.b1)
 		r.awaitLeader(r.b1).set("b", "2")
 		r.expect(r.b1.book.changes.Load() == 1, "%d changes were applied since the restart", r.b1.book.changes.Load())
+	})
+}
+
+func TestCallersOfALedgerWhoseDiskFailedAreToldToTryAgain(t *testing.T) {
+	script(t, 3, func(r *rig) {
+		r.open = (*broker).openLedger
+		r.start(r.b1, r.b2, r.b3)
+		r.awaitLeader(r.b1).set("key", "old")
+		term := *r.b1.book.term.Load()
+		commit := func() error {
+			return multiraft.Wait(r.Context(), func(done func(error)) error {
+				return term.Commit([]*stored.Change{stored.Delete(stored.Key("book", "key"))}, done)
+			})
+		}
+
+		r.b1.disk.FailSyncs(errDisk)
+		r.expect(errors.Is(commit(), errs.OutcomeUnknown), "the commit that met the failure did not end as unknown")
+		for _, err := range []error{commit(), term.Confirm(r.Context()), term.Err()} {
+			r.expect(errors.Is(err, errs.Unavailable) && strings.Contains(err.Error(), errDisk.Error()), "a later call ended with %v", err)
+		}
+		r.awaitLeader(r.b2, r.b3).set("key", "new")
 	})
 }

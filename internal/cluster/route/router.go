@@ -167,7 +167,7 @@ func (r *Router) round(log string, hint uint64, trust bool, call func(node uint6
 		}
 		tried = append(tried, node)
 		switch refusal := call(node); {
-		case errors.Is(refusal, errs.StorageFailed) && !stored.IsLedger(log):
+		case errors.Is(refusal, errs.StorageFailed):
 			if failed = append(failed, node); len(failed) > len(holders)/2 {
 				return true, refusal
 			}
