@@ -225,7 +225,7 @@ func TestEveryCallNeedsItsGrant(t *testing.T) {
 	root.bound("mine-doomed", streamMode)
 	root.withDeadLetters("mine", "mine-jobs", "a1", "b1", "c1")
 	coordinator := root.cluster().GetCoordinator()
-	all := probes(0, coordinator, peerAddresses(1)[1])
+	all := probes(0, coordinator, peerAddresses(t, 1)[1])
 
 	specs := methodsOf("arus.v1")
 	for _, version := range []string{"v1", "v1alpha"} {

@@ -139,7 +139,7 @@ func startGuarded(t *testing.T, config Config) visitor {
 
 func startGuardedCluster(t *testing.T, n uint64, config Config) (visitors []visitor) {
 	t.Helper()
-	config.Peers = peerAddresses(n)
+	config.Peers = peerAddresses(t, n)
 	for config.NodeID = 1; config.NodeID <= n; config.NodeID++ {
 		visitors = append(visitors, startGuarded(t, config))
 	}

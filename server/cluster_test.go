@@ -3,33 +3,23 @@ package server
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/http"
-	"sync/atomic"
 	"testing"
 
 	"connectrpc.com/grpchealth"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/testport"
 	"github.com/arusmq/arus/internal/vfs/simdisk"
 )
 
-var (
-	firstPort  = rand.Int32N(4000)
-	portsTaken atomic.Int32
-)
-
-// peerAddresses returns addresses for brokers 1 to n. The ports are below those that
-// the kernel hands out, so nothing takes one while its broker restarts.
-func peerAddresses(n uint64) map[uint64]string {
+// peerAddresses returns addresses for brokers 1 to n.
+func peerAddresses(t *testing.T, n uint64) map[uint64]string {
 	peers := map[uint64]string{}
-	for uint64(len(peers)) < n {
-		if socket, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 3000+(firstPort+portsTaken.Add(1))%4000)); err == nil {
-			defer socket.Close()
-			peers[uint64(len(peers)+1)] = socket.Addr().String()
-		}
+	for i := range n {
+		peers[i+1] = testport.Reserve(t)
 	}
 	return peers
 }
@@ -37,7 +27,7 @@ func peerAddresses(n uint64) map[uint64]string {
 // startCluster returns brokers 1 to n, on simulated disks, once all are ready.
 func startCluster(t *testing.T, n uint64, config Config) (brokers []*broker) {
 	t.Helper()
-	config.Peers = peerAddresses(n)
+	config.Peers = peerAddresses(t, n)
 	for config.NodeID = 1; config.NodeID <= n; config.NodeID++ {
 		brokers = append(brokers, must(startOn(t, simdisk.New(config.NodeID), config))(t))
 	}
@@ -96,7 +86,7 @@ func (b *broker) readiness() string {
 
 func TestABrokerIsNotReadyUntilItsClusterIs(t *testing.T) {
 	t.Parallel()
-	config := Config{NodeID: 1, Peers: peerAddresses(2)}
+	config := Config{NodeID: 1, Peers: peerAddresses(t, 2)}
 	first := must(startOn(t, simdisk.New(1), config))(t)
 	equal(t, "alone", first.readiness(), "503 not_serving")
 	refused(t, second(first.ListTopics(first.ctx, new(arusv1.ListTopicsRequest))), errs.Unavailable)
@@ -114,7 +104,7 @@ func TestAFolderKeepsItsPlaceInItsCluster(t *testing.T) {
 	b := startCluster(t, 2, Config{})[1]
 	b.stop()
 	for want, config := range map[string]Config{
-		"data is the data folder of broker 2, not 1; use --node-id 2, or another folder":          {NodeID: 1, Peers: peerAddresses(2)},
+		"data is the data folder of broker 2, not 1; use --node-id 2, or another folder":          {NodeID: 1, Peers: peerAddresses(t, 2)},
 		"data is the data folder of broker 2 of a cluster; start it with --node-id 2 and --peers": {},
 	} {
 		equal(t, "the error", second(startOn(t, b.disk, config)).Error(), want)
@@ -135,7 +125,7 @@ func TestNoWildcardIsAdvertised(t *testing.T) {
 
 func TestANewClusterKnowsEveryAddressForItsFirstClient(t *testing.T) {
 	t.Parallel()
-	config := Config{NodeID: 1, Peers: peerAddresses(2), DiskReserveBytes: 1 << 62} // With no room, the catalog stays as it was founded.
+	config := Config{NodeID: 1, Peers: peerAddresses(t, 2), DiskReserveBytes: 1 << 62} // With no room, the catalog stays as it was founded.
 	first := must(startOn(t, simdisk.New(1), config))(t)
 	config.NodeID = 2
 	other := must(startOn(t, simdisk.New(2), config))(t)

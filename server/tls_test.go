@@ -260,7 +260,7 @@ func TestPeerCertificatesAreReloaded(t *testing.T) {
 
 func TestUnsafeOrIncompleteTLSIsRefusedAtStart(t *testing.T) {
 	t.Parallel()
-	ca, rules, peers := newAuthority(t), saveRules(t), peerAddresses(1)
+	ca, rules, peers := newAuthority(t), saveRules(t), peerAddresses(t, 1)
 	good, junk := mutualTLS(ca), tempPEM(t, "junk")
 	shared := good.withPeersFrom(ca)
 	shared.AuthFile, shared.Peers = rules, peers

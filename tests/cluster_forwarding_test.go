@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/testport"
 	"github.com/arusmq/arus/tests/internal/loopback"
 )
 
@@ -18,7 +19,7 @@ func TestClusterServesThroughABrokerWithNoReplica(t *testing.T) {
 	c := planCluster(t, 4)
 	// Of the advertised addresses, half refuse connections and half never answer.
 	for i, n := range c.nodes {
-		dead := loopback.Reserve(t)
+		dead := testport.Reserve(t)
 		if i%2 == 0 {
 			hole := loopback.NewLink(t, dead, nil)
 			hole.Cut(loopback.Out)

@@ -15,6 +15,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/testport"
 	"github.com/arusmq/arus/tests/internal/loopback"
 )
 
@@ -59,10 +60,10 @@ func planCluster(t testing.TB, size int, flags ...string) *cluster {
 // planNode adds a broker with the next id, which every later boot lists among the peers.
 func (c *cluster) planNode(flags ...string) *node {
 	n := &node{
-		broker:   &broker{dir: c.t.TempDir(), addr: loopback.Reserve(c.t)},
+		broker:   &broker{dir: c.t.TempDir(), addr: testport.Reserve(c.t)},
 		cluster:  c,
 		id:       1,
-		peerAddr: loopback.Reserve(c.t),
+		peerAddr: testport.Reserve(c.t),
 		flags:    slices.Clone(flags),
 		http:     &http.Client{Transport: new(http.Transport)},
 	}

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/tests/internal/loopback"
+	"github.com/arusmq/arus/internal/testport"
 )
 
 // A shownCluster is what `cluster status --output json` prints.
@@ -142,7 +142,7 @@ func TestCommandsChangeReplicasAndReplaceABroker(t *testing.T) {
 	lost.kill()
 	c.awaitDown(lost)
 	first.declined("cluster replace 3", "given up for good", "4 replicas will be rebuilt")
-	lost.dir, lost.peerAddr = t.TempDir(), loopback.Reserve(t)
+	lost.dir, lost.peerAddr = t.TempDir(), testport.Reserve(t)
 	replacing := first.start(nil, "cluster", "replace", "3="+lost.peerAddr, "--yes")
 	replacing.await(&replacing.stderr, "waiting for broker 3 to start at "+lost.peerAddr)
 	for _, n := range c.others(lost) {
@@ -233,12 +233,12 @@ func (l *trial) broker(id int) *broker {
 	return &broker{process: l.process, addr: l.brokers[id-1].Address}
 }
 
-// reservePorts returns the first of n ports in a row, claimed as loopback.Reserve does.
+// reservePorts returns the first of n ports in a row, claimed as testport.Reserve does.
 func reservePorts(t *testing.T, n int) int {
 	t.Helper()
 search:
 	for {
-		_, text, _ := net.SplitHostPort(loopback.Reserve(t))
+		_, text, _ := net.SplitHostPort(testport.Reserve(t))
 		first, err := strconv.Atoi(text)
 		check(t, err)
 		for port := first + 1; port < first+n; port++ {
@@ -248,7 +248,7 @@ search:
 				continue search
 			}
 			t.Cleanup(func() { claim.Close() })
-			if loopback.TryListening(addr) != nil {
+			if testport.TryListening(addr) != nil {
 				continue search
 			}
 		}
@@ -298,6 +298,6 @@ func TestCommandsRunALocalCluster(t *testing.T) {
 		eventually(t, "the broker has let go of its folder", func() bool {
 			return offline(t, "repair", filepath.Join(dir, fmt.Sprint("node-", id)), "--yes").wait() == 0
 		})
-		check(t, loopback.TryListening(l.broker(id).addr))
+		check(t, testport.TryListening(l.broker(id).addr))
 	}
 }

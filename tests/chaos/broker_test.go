@@ -17,6 +17,7 @@ import (
 	"connectrpc.com/connect/v2/connecthttp"
 
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/testport"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/tests/chaos/history"
 	"github.com/arusmq/arus/tests/internal/loopback"
@@ -53,7 +54,7 @@ func (b *broker) String() string { return fmt.Sprint("broker-", b.id) }
 func (r *run) startBrokers() {
 	for id := range uint64(r.size) {
 		b := &broker{
-			run: r, id: id + 1, addr: loopback.Reserve(r.t), peerAddr: loopback.Reserve(r.t),
+			run: r, id: id + 1, addr: testport.Reserve(r.t), peerAddr: testport.Reserve(r.t),
 			links: map[*broker]*loopback.Link{},
 		}
 		b.log, b.front = r.logFile(b.String()), loopback.NewLink(r.t, b.addr, r.tap)

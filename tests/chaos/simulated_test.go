@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/internal/testhook"
+	"github.com/arusmq/arus/internal/testport"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/internal/vfs/simdisk"
 	"github.com/arusmq/arus/server"
-	"github.com/arusmq/arus/tests/internal/loopback"
 )
 
 // A machine is a simulated broker's disk and clock.
@@ -75,7 +75,7 @@ func (b *broker) simulate() *life {
 	}
 	testhook.Simulate(&config, mount{b.sim.disk.Load(), b.sim}, b.sim.now)
 	config.Logger.Info("starting")
-	s, err := loopback.Claim(func() (*server.Server, error) { return server.Start(config) })
+	s, err := testport.Claim(func() (*server.Server, error) { return server.Start(config) })
 	if err != nil {
 		return stillborn(err)
 	}

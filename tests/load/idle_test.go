@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -22,6 +21,7 @@ import (
 
 	arus "github.com/arusmq/arus/clients/go"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/testport"
 )
 
 const (
@@ -87,10 +87,7 @@ func newIdleCluster(b *testing.B, binary string, brokers int) *idleCluster {
 // freeAddrs returns distinct loopback addresses. A broker keeps its own across restarts.
 func freeAddrs(b *testing.B, n int) (addrs []string) {
 	for range n {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		check(b, err)
-		defer l.Close()
-		addrs = append(addrs, l.Addr().String())
+		addrs = append(addrs, testport.Reserve(b))
 	}
 	return addrs
 }

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/testport"
 	"github.com/arusmq/arus/server"
 )
 
 const (
-	anyPort         = "127.0.0.1:0"
 	readyTimeout    = 30 * time.Second
 	drainTimeout    = 2 * time.Second
 	shutdownTimeout = 30 * time.Second
@@ -40,7 +40,7 @@ func Start(t testing.TB, adjust ...func(*server.Config)) *Broker {
 }
 
 func defaults(t testing.TB, log *slog.Logger) server.Config {
-	return server.Config{DataDir: t.TempDir(), Listen: anyPort, AutoCreateTopics: true, DrainTimeout: drainTimeout, Logger: log}
+	return server.Config{DataDir: t.TempDir(), Listen: testport.Reserve(t), AutoCreateTopics: true, DrainTimeout: drainTimeout, Logger: log}
 }
 
 func launch(t testing.TB, config server.Config) *Broker {
@@ -110,7 +110,7 @@ func (b *Broker) AwaitReady() {
 func (b *Broker) start() {
 	b.t.Helper()
 	var err error
-	if b.server, err = server.Start(b.config); err != nil {
+	if b.server, err = testport.Claim(func() (*server.Server, error) { return server.Start(b.config) }); err != nil {
 		b.t.Fatalf("arustest: starting the broker: %v", err)
 	}
 }

@@ -1,10 +1,10 @@
 package arustest
 
 import (
-	"net"
 	"testing"
 
 	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/testport"
 	"github.com/arusmq/arus/server"
 )
 
@@ -23,19 +23,17 @@ func StartCluster(t testing.TB, n int, adjust ...func(*server.Config)) *Cluster 
 		t.Fatalf("arustest: a cluster has at least 1 broker, not %d", n)
 	}
 	log, c := newLogger(t), &Cluster{}
-	peers, ports := map[uint64]string{}, make([]net.Listener, n)
-	for i := range ports {
-		ports[i] = reserve(t)
-		peers[uint64(i+1)] = ports[i].Addr().String()
+	peers := map[uint64]string{}
+	for i := range n {
+		peers[uint64(i+1)] = testport.Reserve(t)
 	}
 	var addrs []string
-	for i, port := range ports {
+	for i := range n {
 		config := defaults(t, log.With("broker", i+1))
 		config.NodeID, config.Peers = uint64(i+1), peers
 		for _, change := range adjust {
 			change(&config)
 		}
-		_ = port.Close()
 		c.Brokers = append(c.Brokers, launch(t, config))
 		addrs = append(addrs, c.Brokers[i].Addr())
 	}
@@ -44,17 +42,6 @@ func StartCluster(t testing.TB, n int, adjust ...func(*server.Config)) *Cluster 
 	}
 	c.client = newClient(t, log, addrs...)
 	return c
-}
-
-// reserve holds a free port, since brokers must know each other's before they start.
-func reserve(t testing.TB) net.Listener {
-	t.Helper()
-	listener, err := net.Listen("tcp", anyPort)
-	if err != nil {
-		t.Fatalf("arustest: finding a free port: %v", err)
-	}
-	t.Cleanup(func() { _ = listener.Close() })
-	return listener
 }
 
 // Client returns a client that has every broker's address. It is closed when the test ends.

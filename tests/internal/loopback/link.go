@@ -1,3 +1,4 @@
+// Package loopback gives tests links between addresses on this machine that can fail.
 package loopback
 
 import (
@@ -7,6 +8,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/arusmq/arus/internal/testport"
 )
 
 // A Direction is one of the two ways that bytes take through a link.
@@ -41,7 +44,7 @@ type Link struct {
 
 // NewLink returns a link to target that lasts as long as the test.
 func NewLink(t testing.TB, target string, tap Tap) *Link {
-	l := &Link{t: t, addr: Reserve(t), target: target, tap: tap, hangUps: map[net.Conn]func(){}}
+	l := &Link{t: t, addr: testport.Reserve(t), target: target, tap: tap, hangUps: map[net.Conn]func(){}}
 	l.changed = sync.NewCond(&l.mu)
 	l.listen()
 	t.Cleanup(func() {
@@ -102,7 +105,7 @@ func (l *Link) hangUp() {
 }
 
 func (l *Link) listen() {
-	socket, err := Claim(func() (net.Listener, error) { return net.Listen("tcp", l.addr) })
+	socket, err := testport.Claim(func() (net.Listener, error) { return net.Listen("tcp", l.addr) })
 	if err != nil {
 		l.t.Error(err)
 		return

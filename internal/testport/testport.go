@@ -1,5 +1,5 @@
-// Package loopback gives tests addresses on this machine, and links between them that can fail.
-package loopback
+// Package testport gives tests loopback addresses that a broker can keep across restarts.
+package testport
 
 import (
 	"errors"
