@@ -1,10 +1,14 @@
 # Needs Go. The tests also need the programs in tools/install-packages, which installs
 # them where there is apt. Everything else is pinned, and is fetched on first use.
 
-.PHONY: build test test-go lint lint-go driver-go generate check-generated bench fuzz system-packages
+.PHONY: build test test-go test-faults test-clients lint lint-proto lint-go driver-go generate check-generated bench fuzz system-packages
+
+# As released. Only the race detector needs cgo, and each further setting compiles every dependency again.
+export CGO_ENABLED := 0
+RACE := CGO_ENABLED=1 go test -race
 
 build:
-	CGO_ENABLED=0 go build -o bin/arus ./cmd/arus
+	go build -o bin/arus ./cmd/arus
 
 .PHONY: dist lint-deploy
 dist:
@@ -12,26 +16,37 @@ dist:
 
 include clients/java/java.mk clients/web/web.mk console/console.mk
 
-test: system-packages test-go test-java test-web test-console
+# The clients' tests mostly wait, so they run beside Go's. What both need is built first.
+test: system-packages build driver-go driver-java driver-web
+	$(MAKE) -j2 test-go test-clients
+	$(MAKE) test-faults
 
-# The conformance tests would build the drivers too, but on the tests' time. The race detector would
-# starve the fault tests of processor time, and distort the memory that the overload tests measure.
+test-clients:
+	$(MAKE) -j1 test-java test-web test-console
+
+# The conformance tests would build the drivers too, but on the tests' time.
 test-go: driver-go driver-java driver-web
-	go test -race -timeout 15m $$(go list ./... | grep -v 'tests/chaos$$')
-	go test -p 1 ./tests/chaos ./tests/overload
+	$(RACE) -timeout 15m $$(go list ./... | grep -v 'tests/chaos$$')
+
+# The race detector would starve the fault tests of processor time, and distort the memory that the overload tests measure.
+test-faults:
+	go test ./tests/chaos
+	go test ./tests/overload
 
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go
 
-lint: system-packages lint-deploy lint-breaking lint-go lint-java lint-web lint-console
+lint: system-packages lint-deploy lint-proto lint-breaking lint-go lint-java lint-web lint-console
 
-lint-go: bin/buf bin/golangci-lint
+lint-proto: bin/buf
 	bin/buf lint
 	bin/buf format --diff --exit-code
+
+lint-go: bin/golangci-lint
 	go vet ./...
 	bin/golangci-lint run
 	go mod tidy -diff
-	for os in darwin windows; do CGO_ENABLED=0 GOOS=$$os go build ./... || exit; done
+	for os in darwin windows; do GOOS=$$os go build -gcflags='all=-N -l -dwarf=false' ./... || exit; done
 
 # Each module of buf.yaml is held to its image as of the last release.
 PROTO_MODULES := proto internal/stored internal/peerpb
@@ -91,7 +106,7 @@ chaos-mixed:
 chaos-power:
 	$(CHAOS) -run TestChaos -faults power-cut -seeds 4 -rounds 84 -setups simulated-1,simulated-3,simulated-4
 chaos-race:
-	go test -race -count=1 -timeout 1h -parallel 1 ./tests/chaos -v -seed $(SEED) -run TestChaos -duration 100s -setups simulated-1,simulated-3,simulated-4
+	$(RACE) -count=1 -timeout 1h -parallel 1 ./tests/chaos -v -seed $(SEED) -run TestChaos -duration 100s -setups simulated-1,simulated-3,simulated-4
 
 # Runs every fuzz target for FUZZTIME. `make test` runs only their seeds.
 FUZZTIME ?= 30s
@@ -103,11 +118,14 @@ fuzz:
 system-packages:
 	@tools/install-packages
 
-bin/buf: tools/buf/go.mod
-	go -C tools/buf build -o ../../$@ github.com/bufbuild/buf/cmd/buf
+# Buf's own build of it, which spares minutes of compiling.
+bin/buf: $(WEB_INSTALLED)
+	@mkdir -p bin
+	ln -sf ../$(WEB_TOOLS)/buf $@
+	@touch $@
 
 bin/deploylint: $(wildcard tools/deploylint/*)
-	CGO_ENABLED=0 go -C tools/deploylint build -o ../../$@ .
+	go -C tools/deploylint build -o ../../$@ .
 
 bin/golangci-lint: tools/lint/go.mod
 	go -C tools/lint build -o ../../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint

@@ -89,5 +89,9 @@ tool (
 	google.golang.org/protobuf/cmd/protoc-gen-go
 )
 
-// Some npm packages ship Go code.
-ignore node_modules
+ignore (
+	dist
+	// Some npm packages ship Go code.
+	node_modules
+	target
+)
