@@ -104,7 +104,7 @@ chaos-each:
 chaos-mixed:
 	$(CHAOS) -run TestChaos -seeds 6 -duration 100s -setups binary-1,binary-3,binary-4,simulated-1,simulated-3,simulated-4
 chaos-power:
-	$(CHAOS) -run TestChaos -faults power-cut -seeds 4 -rounds 84 -setups simulated-1,simulated-3,simulated-4
+	$(CHAOS) -run TestChaos -faults power-cut -seeds 16 -rounds 21 -setups simulated-1,simulated-3,simulated-4
 chaos-race:
 	$(RACE) -count=1 -timeout 1h -parallel 1 ./tests/chaos -v -seed $(SEED) -run TestChaos -duration 100s -setups simulated-1,simulated-3,simulated-4
 
