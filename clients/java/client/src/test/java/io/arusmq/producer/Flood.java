@@ -7,7 +7,7 @@ import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.Semaphore;
 
 /**
  * A program that fills a default buffer once its broker is gone. For values of each size that it is
@@ -45,16 +45,18 @@ final class Flood {
 
   private static void flood(Producer<String, byte[]> producer, int size) {
     long before = liveHeap();
-    AtomicLong ended = new AtomicLong();
+    Semaphore ended = new Semaphore(0);
     CompletableFuture<Receipt> last;
     int sent = 0;
     do {
       last = producer.send(record(sent++, size));
-      var unused = last.whenComplete((receipt, failure) -> ended.incrementAndGet());
+      var unused = last.whenComplete((receipt, failure) -> ended.release());
     } while (!last.isDone());
     System.out.println(liveHeap() - before);
     System.out.println(last.handle((receipt, failure) -> failure.getMessage()).join());
     producer.close(Duration.ZERO);
+    // close waits only so long for the stages. What is left would count against the next flood.
+    ended.acquireUninterruptibly(sent);
   }
 
   private static long liveHeap() {
