@@ -20,6 +20,7 @@ const (
 	// closeTimeout is how long calls get to finish, and ended streams to be read, when the broker stops.
 	closeTimeout   = 2 * time.Second
 	maxHeaderBytes = 64 << 10
+	idleTimeout    = 5 * time.Minute // for HTTP/1.1, which has no pings
 	// Connections past the limit are kept for refusalTime, to be told why. Past maxRefused of them, they are not.
 	refusalTime = 2 * time.Second
 	maxRefused  = 256
@@ -47,13 +48,13 @@ func newListener(socket net.Listener, maxConnections int, logger *slog.Logger, h
 				handler.ServeHTTP(w, r)
 			}
 		}),
+		BaseContext:                  l.begin,
 		ConnContext:                  l.admit,
 		ConnState:                    l.follow,
 		DisableGeneralOptionsHandler: true, // It would answer with no deadline.
 		MaxHeaderBytes:               maxHeaderBytes,
 		Protocols:                    new(http.Protocols),
 		ReadHeaderTimeout:            30 * time.Second,
-		IdleTimeout:                  5 * time.Minute,
 		ErrorLog:                     slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams:      maxStreams,
@@ -70,6 +71,13 @@ func newListener(socket net.Listener, maxConnections int, logger *slog.Logger, h
 	l.http.Protocols.SetHTTP2(true)
 	l.http.Protocols.SetUnencryptedHTTP2(true)
 	return l
+}
+
+// begin sets the idle timeout, once HTTP/2 has taken its settings and so has none. net/http restarts
+// that timer when an HTTP/2 connection dies in a call, which keeps its buffers, under no limit, until it fires.
+func (l *listener) begin(net.Listener) context.Context {
+	l.http.IdleTimeout = idleTimeout
+	return context.Background()
 }
 
 // admit counts a new connection, and has it refused if it is one too many.
