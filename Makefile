@@ -22,7 +22,9 @@ test: system-packages build driver-go driver-java driver-web
 	$(MAKE) test-faults
 
 test-clients:
-	$(MAKE) -j1 test-java test-web test-console
+	$(MAKE) test-java
+	$(MAKE) test-web
+	$(MAKE) test-console
 
 # The conformance tests would build the drivers too, but on the tests' time.
 test-go: driver-go driver-java driver-web

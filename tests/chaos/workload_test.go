@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -84,7 +85,7 @@ func (r *run) awaitActors() {
 func (r *run) awaitEvent(op history.Op, who string) {
 	r.await(fmt.Sprint(who, " has ", op), func() error {
 		text, err := os.ReadFile(r.historyPath())
-		return errors.Join(err, unless(strings.Contains(string(text), fmt.Sprintf(`{"op":%q,"who":%q`, op, who)), "it has not"))
+		return errors.Join(err, unless(bytes.Contains(text, fmt.Appendf(nil, `{"op":%q,"who":%q`, op, who)), "it has not"))
 	})
 }
 
