@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -210,10 +211,16 @@ func TestAnOverloadedBrokerIsTriedAgain(t *testing.T) {
 	hog := newReader(t, client, arus.ReaderConfig{Topics: []string{"t"}})
 
 	check(t, patient.Send(bounded(t), numbered(1), nil))
-	if _, err := hasty.SendSync(bounded(t), numbered(0)); !errors.Is(err, arus.ErrOverloaded) || !errors.Is(err, arus.ErrDeliveryTimeout) {
-		t.Errorf("got %v", err)
+	_, err := hasty.SendSync(bounded(t), numbered(0))
+	if !errors.Is(err, arus.ErrOverloaded) || !errors.Is(err, arus.ErrDeliveryTimeout) {
+		t.Fatalf("got %v", err)
 	}
+	check(t, hasty.Close(bounded(t))) // A last attempt that is under way could take the one stream, and keep it.
 	check(t, hog.Close())
 	check(t, patient.Close(bounded(t)))
-	wantEqual(t, numbersOf(readAll(t, client, "t")), 1)
+	stored := numbersOf(readAll(t, client, "t"))
+	if i := slices.Index(stored, 0); i >= 0 && errors.Is(err, arus.ErrOutcomeUnknown) { // Its time ran out with an attempt on the wire.
+		stored = slices.Delete(stored, i, i+1)
+	}
+	wantEqual(t, stored, 1)
 }
