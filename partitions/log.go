@@ -28,9 +28,10 @@ type Point struct {
 // the bytes. The log then refuses all writes until the store is opened again,
 // and goes on serving reads.
 type Log struct {
-	store *Store
-	id    ID
-	dir   string
+	store  *Store
+	id     ID
+	dir    string
+	folder string // the last element of dir
 
 	// Appends, fsyncs and reads each hold a lock of their own, so none waits for
 	// another's I/O. What shortens or closes files takes all three, in this order.
@@ -38,8 +39,10 @@ type Log struct {
 	flushing sync.Mutex
 	reading  sync.RWMutex
 
-	mark    *meta.Mark  // guarded by flushing
-	durable index.Point // guarded by flushing
+	// Guarded by flushing.
+	mark    *meta.Mark
+	durable index.Point // how far the segments are synced
+	secured place       // how far the segments or the journal are
 
 	mu        sync.Mutex // never held during I/O
 	segments  segments
@@ -52,7 +55,7 @@ type Log struct {
 
 // newLog returns a log that has no segments yet.
 func newLog(s *Store, id ID, dir string) *Log {
-	return &Log{store: s, id: id, dir: dir, mark: meta.OpenMark(s.cache, dir, id.TopicID), rollBytes: defaultSegmentBytes}
+	return &Log{store: s, id: id, dir: dir, folder: id.folder(), mark: meta.OpenMark(s.cache, dir, id.TopicID), rollBytes: defaultSegmentBytes}
 }
 
 // segments is a log's files in order, never empty. Each starts where the one
@@ -153,6 +156,8 @@ func (l *Log) close(keep bool) (err error) {
 	defer l.lockAll()()
 	if keep {
 		err = l.syncAll()
+	} else if l.inJournal() { // The journal is about to lose its way to have them synced.
+		err = l.flush()
 	}
 	l.mu.Lock()
 	l.closed = true

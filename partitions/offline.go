@@ -7,12 +7,14 @@ import (
 	"path/filepath"
 
 	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/partitions/internal/filecache"
+	"github.com/arusmq/arus/partitions/internal/journal"
 	"github.com/arusmq/arus/partitions/internal/meta"
 	"github.com/arusmq/arus/partitions/internal/salvage"
 )
 
-// ErrBrokerState means that Repair left the catalog's or the groups' log as it
-// is, because RepairOptions.BrokerState was not set.
+// ErrBrokerState means that Repair left the catalog's log, the groups' log or the
+// journal as it is, because RepairOptions.BrokerState was not set.
 var ErrBrokerState = errors.New("repairing this log may lose recent changes to topics or group offsets, so it needs explicit consent")
 
 // InspectOptions configure Inspect. The zero value is ready for use.
@@ -39,7 +41,7 @@ func Inspect(dir string, o InspectOptions) ([]Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	return j.each(j.inspect)
+	return j.inspectAll()
 }
 
 // Repair mends the damage that Inspect would report, and refuses a folder that a
@@ -59,9 +61,15 @@ func Repair(dir string, o RepairOptions) ([]Report, error) {
 		defer lock.Close()
 	}
 	if o.DryRun {
-		return j.each(j.inspect)
+		return j.inspectAll()
 	}
-	return j.each(func(r *Report) error { return j.repair(r, o.BrokerState) })
+	// A repair moves frames, so it must leave nothing to be replayed.
+	reports, err := j.clearJournal(o.BrokerState)
+	if err != nil || len(reports) > 0 && !reports[0].Repaired {
+		return reports, err
+	}
+	mended, err := j.each(func(r *Report) error { return j.repair(r, o.BrokerState) })
+	return append(reports, mended...), err
 }
 
 // A job is one run of Inspect or Repair.
@@ -107,6 +115,42 @@ func newJob(dir string, o InspectOptions) (*job, error) {
 	j.ids = []ID{id}
 	j.inDataFolder, err = checkVersion(j.fs, j.parent)
 	return j, err
+}
+
+func (j *job) inspectAll() ([]Report, error) {
+	found, err := journal.Survey(j.fs, j.parent)
+	if err != nil {
+		return nil, err
+	}
+	reports, err := j.each(j.inspect)
+	for i, r := range reports {
+		if end := found.Ends[r.ID.folder()]; r.Err == nil && end.Index > r.End.Index {
+			reports[i].Journaled, reports[i].TornBytes = end.Offset-r.End.Offset, 0
+		}
+	}
+	return append(reportJournal(found.Flaws), reports...), err
+}
+
+// clearJournal replays the journal, and returns its report if it is damaged.
+func (j *job) clearJournal(consent bool) ([]Report, error) {
+	if !j.inDataFolder {
+		return nil, nil
+	}
+	flaws, err := journal.Replay(filecache.New(j.fs, fileShare(j.fs)), j.parent)
+	reports := reportJournal(flaws)
+	if len(reports) == 0 {
+		return nil, err
+	}
+	r := &reports[0]
+	if r.Err = ErrBrokerState; consent {
+		var kept string
+		kept, r.Err = journal.SetAside(j.fs, j.parent)
+		r.Repaired = r.Err == nil
+		for i := range r.Damage {
+			r.Damage[i].SavedTo = kept
+		}
+	}
+	return reports, nil
 }
 
 func (j *job) each(do func(*Report) error) ([]Report, error) {

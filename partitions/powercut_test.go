@@ -61,8 +61,12 @@ func (tr *trial) step() {
 		tr.update(i, func(p *promise) { p.mustExist = true })
 	case n < 55:
 		tr.append(i)
+	case n < 75:
+		if done := tr.sync(i); tr.random.IntN(2) == 0 {
+			<-done
+		}
 	case n < 85:
-		tr.sync(i)
+		tr.syncTogether(l)
 	case n < 92:
 		keep := l.End().Index - tr.random.Uint64N(min(l.End().Index-l.Start().Index, 10)+1)
 		kept := int(keep - origin.Index)
@@ -96,7 +100,19 @@ func (tr *trial) append(i int) {
 	check(l.Append([]partitions.Entry{e}))
 }
 
-func (tr *trial) sync(i int) {
+// syncTogether brings in the journal.
+func (tr *trial) syncTogether(first *partitions.Log) {
+	inOneRound(first, func() {
+		for i, l := range tr.logs {
+			if l != nil {
+				tr.append(i)
+				tr.sync(i)
+			}
+		}
+	})
+}
+
+func (tr *trial) sync(i int) <-chan struct{} {
 	var before promise
 	tr.update(i, func(p *promise) { before = *p })
 	done := make(chan struct{})
@@ -108,9 +124,7 @@ func (tr *trial) sync(i int) {
 		})
 		close(done)
 	})
-	if tr.random.IntN(2) == 0 {
-		<-done
-	}
+	return done
 }
 
 // recover loads log i, holds it to its promise, and makes what it found the new promise.
@@ -153,7 +167,8 @@ func (tr *trial) run(disk *simdisk.Disk) (err error) {
 		defer tr.mu.Unlock()
 		tr.found, tr.atCut = found, tr.promises
 	})
-	tr.store, err = partitions.Open(dataDir, partitions.Options{FS: disk, Logger: quiet, MaxOpenFiles: 2 + tr.random.IntN(30)})
+	o := partitions.Options{FS: disk, Logger: quiet, MaxOpenFiles: 2 + tr.random.IntN(30)}
+	tr.store, err = partitions.Open(dataDir, o.WithJournalFiles(page<<tr.random.IntN(6)))
 	if err != nil {
 		return err
 	}

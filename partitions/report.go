@@ -4,17 +4,19 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/arusmq/arus/partitions/internal/journal"
 	"github.com/arusmq/arus/partitions/internal/meta"
 	"github.com/arusmq/arus/partitions/internal/salvage"
 	"github.com/arusmq/arus/partitions/internal/segment"
 )
 
 // Report is what Inspect or Repair found in one partition, before any change.
+// A damaged journal has one too, with no ID.
 type Report struct {
 	ID  ID
 	Dir string
-	// BrokerState marks the logs of the catalog and the groups. Damage there may
-	// lose changes to topics or offsets that Pebble had not synced yet.
+	// BrokerState marks the logs of the catalog and the groups, and the journal. Damage
+	// there may lose changes to topics or offsets that Pebble had not synced yet.
 	BrokerState bool
 
 	Start, End Point
@@ -25,6 +27,7 @@ type Report struct {
 	Damage    []Damage
 	Holes     []Offsets // given up by earlier repairs
 	TornBytes int64     // an unfinished write, never acknowledged, that the next start cuts
+	Journaled int64     // records past End that a crash left only in the journal, and that the next start puts back
 	Repaired  bool      // Repair has mended all of Damage
 
 	// Err says why the partition could not be read or mended. The others still are.
@@ -90,4 +93,19 @@ func (r *Report) describe(s *salvage.Survey, saved map[*salvage.Gap]string) {
 			Entries: seg.Entries, Records: seg.Records, Size: seg.Size, IndexIntact: seg.IndexIntact,
 		})
 	}
+}
+
+// reportJournal returns no report for a journal with no flaw.
+func reportJournal(flaws []journal.Flaw) []Report {
+	if len(flaws) == 0 {
+		return nil
+	}
+	r := Report{Dir: filepath.Dir(flaws[0].File), BrokerState: true}
+	for _, f := range flaws {
+		r.Damage = append(r.Damage, Damage{
+			File: f.File, Position: f.Pos, Size: f.Size,
+			Cause: "part of the journal is wrong or missing, so a loss from the very end of any log would not show",
+		})
+	}
+	return []Report{r}
 }

@@ -26,8 +26,15 @@ func (l *Log) Truncate(raftIndex uint64) error {
 	if err != nil || raftIndex > l.End().Index {
 		return err
 	}
+	// Pending syncs were promised these entries. After this they have nothing to give the journal.
+	if err := l.lockAndFlush(); err != nil {
+		return err
+	}
+	if err := l.store.journal.Forget(l.folder); err != nil {
+		return l.failOn(err)
+	}
 	defer l.lockAll()()
-	if err := l.flush(); err != nil { // pending syncs were promised these entries
+	if err := l.writable(); err != nil {
 		return err
 	}
 	if err := meta.Unsettle(l.store.fs, l.dir); err != nil {
@@ -50,6 +57,7 @@ func (l *Log) cutAt(c index.Cursor) error {
 	dropped := all.fromEntry(c.Index + 1)[1:]
 	kept := slices.Clip(all[:len(all)-len(dropped)])
 	l.setSegments(kept)
+	l.secured = place{kept.active(), c}
 	if err := dropped.close(); err != nil {
 		return err
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/partitions/internal/filecache"
 	"github.com/arusmq/arus/partitions/internal/index"
+	"github.com/arusmq/arus/partitions/internal/journal"
 	"github.com/arusmq/arus/partitions/internal/meta"
 	"github.com/arusmq/arus/partitions/internal/segment"
 	"github.com/arusmq/arus/partitions/internal/syncer"
@@ -43,6 +44,8 @@ type Options struct {
 	ReserveBytes int64
 	// Synced, if set, hears how long each log took to make durable for Sync. It must not block.
 	Synced func(time.Duration)
+
+	journalFileSize func(logs int) int64 // for tests
 }
 
 // Store is a data folder, locked for one broker. It is safe for concurrent use.
@@ -52,8 +55,9 @@ type Store struct {
 	logger  *slog.Logger
 	lock    io.Closer
 	cache   *filecache.Cache
-	syncer  *syncer.Syncer // of the logs
-	renames *syncer.Syncer // of the data folder, so that renames at the same time share an fsync
+	journal *journal.Journal
+	syncer  *syncer.Syncer[*Log]
+	renames *syncer.Syncer[string] // of the data folder, so that renames at the same time share an fsync
 	space   *space
 	synced  func(time.Duration)
 
@@ -64,7 +68,8 @@ type Store struct {
 	closed bool
 }
 
-// Open locks the data folder dir, creating it if need be. It loads no log.
+// Open locks the data folder dir, creating it if need be. It replays what a crash left
+// in the journal, and loads no log.
 func Open(dir string, o Options) (*Store, error) {
 	if o.MaxOpenFiles < 0 || o.ReserveBytes < 0 {
 		return nil, errors.New("the limit on open files and the disk reserve cannot be negative")
@@ -80,20 +85,28 @@ func Open(dir string, o Options) (*Store, error) {
 	if err := prepareFolder(fsys, dir); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
-	share := min(cmp.Or(fsys.OpenFilesLimit()/4, maxCachedFiles), maxCachedFiles)
 	s := &Store{
 		dir: dir, fs: fsys, logger: cmp.Or(o.Logger, slog.Default()), lock: lock,
-		cache:   filecache.New(fsys, cmp.Or(o.MaxOpenFiles, share)),
-		syncer:  syncer.New(),
-		renames: syncer.New(),
-		space:   &space{fs: fsys, dir: dir, reserve: cmp.Or(o.ReserveBytes, defaultReserve)},
-		synced:  o.Synced,
-		busy:    map[string]bool{},
-		logs:    map[string]*Log{},
+		cache:  filecache.New(fsys, cmp.Or(o.MaxOpenFiles, fileShare(fsys))),
+		space:  &space{fs: fsys, dir: dir, reserve: cmp.Or(o.ReserveBytes, defaultReserve)},
+		synced: o.Synced,
+		busy:   map[string]bool{},
+		logs:   map[string]*Log{},
 	}
 	s.idle.L = &s.mu
+	if err := s.replayJournal(); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	admit := func(bytes int64) error { return s.space.admit(Ordinary, bytes) }
+	s.journal = journal.New(journal.Options{FS: fsys, DataDir: dir, Logger: s.logger, Admit: admit, FileSize: o.journalFileSize})
+	s.syncer = syncer.New(s.commit)
+	s.renames = syncer.New(func(r syncer.Round[string]) { r.Answer(dir, fsys.SyncDir(dir)) })
 	s.warnOfHost()
 	return s, nil
+}
+
+func fileShare(fsys vfs.FS) int {
+	return min(cmp.Or(fsys.OpenFilesLimit()/4, maxCachedFiles), maxCachedFiles)
 }
 
 func (s *Store) warnOfHost() {
@@ -121,6 +134,9 @@ func (s *Store) Create(id ID, start Point) (*Log, error) {
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
+		if err := s.journal.Forget(id.folder()); err != nil {
+			return nil, err
+		}
 		scratch := scratchName(s.dir)
 		if err := s.furnish(scratch, meta.Record{Point: index.Point(start), TopicID: id.TopicID}); err != nil {
 			return nil, errors.Join(err, s.fs.Remove(scratch))
@@ -131,6 +147,7 @@ func (s *Store) Create(id ID, start Point) (*Log, error) {
 		l := newLog(s, id, dir)
 		l.durable = index.Point(start)
 		l.segments = segments{segment.Empty(s.cache, dir, l.durable)}
+		l.secured = place{l.segments.active(), index.Begin(l.durable)}
 		return s.keep(l), nil
 	})
 }
@@ -172,7 +189,7 @@ func (s *Store) Load(id ID) (*Log, error) {
 func (s *Store) keep(l *Log) *Log {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.logs[l.id.folder()] = l
+	s.logs[l.folder] = l
 	return l
 }
 
@@ -207,14 +224,9 @@ func (s *Store) rename(from, to string) error {
 		return err
 	}
 	synced := make(chan error, 1)
-	s.renames.Sync(dataFolder{s}, func(err error) { synced <- err })
+	s.renames.Sync(s.dir, func(err error) { synced <- err })
 	return <-synced
 }
-
-// dataFolder is a Store's folder as a syncer sees it.
-type dataFolder struct{ store *Store }
-
-func (d dataFolder) Flush() error { return d.store.fs.SyncDir(d.store.dir) }
 
 // withFolder gives do the sole use of id's folder, and its log if that is open.
 // Work on other folders goes on meanwhile.
@@ -264,5 +276,5 @@ func (s *Store) Close() error {
 	for _, l := range s.logs {
 		g.Go(func() error { return l.close(true) })
 	}
-	return errors.Join(g.Wait(), s.lock.Close())
+	return errors.Join(g.Wait(), s.journal.Close(), s.lock.Close())
 }

@@ -1,27 +1,62 @@
 package partitions
 
-import "time"
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/arusmq/arus/partitions/internal/index"
+	"github.com/arusmq/arus/partitions/internal/syncer"
+)
 
 // Sync calls done once all that has been appended so far is durable, or never
 // can be. It does not wait. A log's callbacks run in the order of the calls, on
 // a goroutine that all logs share: they must not block, and may call the Log.
-func (l *Log) Sync(done func(error)) { l.store.syncer.Sync(flusher{l}, done) }
+func (l *Log) Sync(done func(error)) { l.store.syncer.Sync(l, done) }
 
-// flusher is a Log as the syncer sees it.
-type flusher struct{ log *Log }
-
-func (f flusher) Flush() error {
-	f.log.flushing.Lock()
-	defer f.log.flushing.Unlock()
+// commit makes a round durable. The logs that have little to sync share an fsync
+// of the journal, and each of the others gets its own.
+func (s *Store) commit(round syncer.Round[*Log]) {
 	began := time.Now()
-	err := f.log.flush()
-	if synced := f.log.store.synced; synced != nil {
-		synced(time.Since(began))
+	answer := func(l *Log, err error) {
+		if s.synced != nil {
+			s.synced(time.Since(began))
+		}
+		round.Answer(l, err)
 	}
-	return err
+	light, done, heavy := sortRound(round)
+	var flushed sync.WaitGroup
+	if len(heavy) > 0 {
+		flushed.Go(func() { flushEach(heavy, answer) })
+	}
+	written, refused := light.write(s.journal)
+	for _, l := range append(done, written...) {
+		answer(l, nil)
+	}
+	flushEach(refused, answer)
+	flushed.Wait()
 }
 
-// flush makes the log durable up to its present end. The caller holds l.flushing.
+func flushEach(logs []*Log, answer func(*Log, error)) {
+	var g errgroup.Group
+	g.SetLimit(syncer.Parallelism)
+	for _, l := range logs {
+		g.Go(func() error {
+			answer(l, l.lockAndFlush())
+			return nil
+		})
+	}
+	_ = g.Wait() // errors went to the waiters
+}
+
+func (l *Log) lockAndFlush() error {
+	l.flushing.Lock()
+	defer l.flushing.Unlock()
+	return l.flush()
+}
+
+// flush syncs the log's own files up to its present end. The caller holds l.flushing.
 func (l *Log) flush() error {
 	if err := l.writable(); err != nil {
 		return err
@@ -34,7 +69,7 @@ func (l *Log) syncFiles() error {
 	all, newFiles := l.segments, l.newFiles
 	l.newFiles = false
 	l.mu.Unlock()
-	end := all.active().End().Point
+	end := all.active().End()
 
 	first := len(all) - 1
 	for first > 0 && !all[first-1].Sealed() {
@@ -52,11 +87,9 @@ func (l *Log) syncFiles() error {
 	}
 
 	// Only now may the mark and the indexes speak of those bytes.
-	if end != l.durable {
-		if err := l.mark.Advance(end); err != nil {
-			return err
-		}
-		l.durable = end
+	l.secured = place{all.active(), end}
+	if err := l.advanceMark(end.Point); err != nil {
+		return err
 	}
 	for _, s := range all[first : len(all)-1] {
 		if err := s.Seal(); err != nil {
@@ -64,6 +97,14 @@ func (l *Log) syncFiles() error {
 		}
 	}
 	return all.active().Checkpoint(end.Index)
+}
+
+func (l *Log) advanceMark(to index.Point) error {
+	if to == l.durable {
+		return nil
+	}
+	l.durable = to
+	return l.mark.Advance(to)
 }
 
 // syncAll flushes, and then syncs the mark and the indexes too. It does no I/O

@@ -45,7 +45,7 @@ func TestSyncsThatArriveDuringAnFsyncShareTheNext(t *testing.T) {
 			<-disk.arrived // so the appends that follow happen during an fsync
 		}
 	}
-	fill(other, 1)
+	appendValues(other, value(0, 200<<10)) // too much for the journal
 	other.Sync(check)
 	equal(t, "syncs answered before any fsync", len(done), 0)
 

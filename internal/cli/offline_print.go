@@ -18,6 +18,7 @@ type reportObject struct {
 	Records   int64           `json:"records"`
 	Bytes     int64           `json:"bytes"`
 	TornBytes int64           `json:"torn_bytes"`
+	Journaled int64           `json:"journaled_records"`
 	Segments  []segmentObject `json:"segments"`
 	Damage    []damageObject  `json:"damage"`
 	Gaps      []offsetsObject `json:"gaps"`
@@ -52,7 +53,7 @@ func reportObjectOf(r partitions.Report) any {
 	o := reportObject{
 		Dir: r.Dir, Topic: r.ID.Topic, Partition: r.ID.Partition, State: stateOf(r),
 		offsetsObject: offsetsObject{r.Start.Offset, r.End.Offset},
-		Records:       r.Records, Bytes: r.Size, TornBytes: r.TornBytes,
+		Records:       r.Records, Bytes: r.Size, TornBytes: r.TornBytes, Journaled: r.Journaled,
 		Segments: mapped(r.Segments, func(s partitions.SegmentReport) segmentObject {
 			return segmentObject{s.File, offsetsObjectOf(s.Offsets), s.Records, s.Size, s.IndexIntact}
 		}),
@@ -88,6 +89,9 @@ var reportListing = listing[partitions.Report]{
 		}
 		if r.TornBytes > 0 {
 			state += ", ends in an unfinished write"
+		}
+		if r.Journaled > 0 {
+			state += ", with " + ui.Count(r.Journaled, "record") + " more in the journal"
 		}
 		if r.Err != nil {
 			state += ": " + r.Err.Error()

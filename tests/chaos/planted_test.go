@@ -28,19 +28,30 @@ type edit struct{ file, from, to string }
 var bugs = []bug{
 	// The brokers see for themselves that their logs lack what Pebble says they have, and refuse to start.
 	{"no fsync", []edit{
-		{"partitions/sync.go", "	err := f.log.flush()\n", "	err := f.log.writable()\n"},
+		{"partitions/sync.go", "	began := time.Now()\n", `	began := time.Now()
+			for l := range round {
+				round.Answer(l, l.writable())
+			}
+			clear(round)
+		`},
 	}, "simulated-3", "power-cut", check.Broke},
 
 	// This they cannot see. It spares the logs of the catalog and the groups.
 	{"an fsync after the acknowledgement", []edit{
-		{"partitions/sync.go", "	err := f.log.flush()\n", `	var err error
-			if f.log.dir[len("data/")] == '@' {
-				err = f.log.flush()
-			} else {
-				time.AfterFunc(10*time.Millisecond, func() { f.log.flushing.Lock(); defer f.log.flushing.Unlock(); _ = f.log.flush() })
+		{"partitions/sync.go", "	began := time.Now()\n", `	began := time.Now()
+			for l := range round {
+				if l.folder[0] != '@' {
+					time.AfterFunc(10*time.Millisecond, func() { _ = l.lockAndFlush() })
+					round.Answer(l, nil)
+					delete(round, l)
+				}
 			}
 		`},
 	}, "simulated-1", "power-cut", check.TwoValues},
+
+	{"no fsync of the journal", []edit{
+		{"partitions/internal/journal/journal.go", "	return f.Sync()\n", "	return nil\n"},
+	}, "simulated-3", "power-cut", check.Broke},
 
 	{"no dedupe", []edit{
 		{"internal/cluster/replica/write.go", "	var sender *producer\n	if h.ProducerID != 0 {", "	var sender *producer\n	if h.ProducerID != 0 && w.Urgency != partitions.Ordinary {"},

@@ -7,8 +7,6 @@ package syncer
 import (
 	"errors"
 	"sync"
-
-	"golang.org/x/sync/errgroup"
 )
 
 // Parallelism bounds the fsyncs in flight. Running them side by side lets the
@@ -18,38 +16,41 @@ const Parallelism = 32
 // ErrClosed answers a request made after Close.
 var ErrClosed = errors.New("the log is closed")
 
-// A Target is a log. It must be comparable.
-type Target interface {
-	// Flush makes all that was written before the call durable.
-	Flush() error
+// A Round holds each target's waiters in call order. Its size is bounded by the
+// writes that callers keep in flight.
+type Round[Target comparable] map[Target][]func(error)
+
+// Answer tells a target's waiters how its sync ended.
+func (r Round[Target]) Answer(t Target, err error) {
+	for _, done := range r[t] {
+		done(err)
+	}
 }
 
-// A round holds each target's waiters in call order. Its size is bounded by the
-// writes that callers keep in flight.
-type round map[Target][]func(error)
-
 // Syncer owns one goroutine, from New to Close.
-type Syncer struct {
+type Syncer[Target comparable] struct {
+	commit  func(Round[Target])
 	stopped chan struct{}
 
 	mu      sync.Mutex
 	wake    sync.Cond
-	next    round
+	next    Round[Target]
 	closing bool
 	late    []func(error) // requests made during Close, which must not overtake earlier ones
 	closed  bool
 }
 
-// New starts a syncer.
-func New() *Syncer {
-	s := &Syncer{stopped: make(chan struct{}), next: round{}}
+// New starts a syncer. For each round, commit makes all that was written to its
+// targets durable, and answers each of them once.
+func New[Target comparable](commit func(Round[Target])) *Syncer[Target] {
+	s := &Syncer[Target]{commit: commit, stopped: make(chan struct{}), next: Round[Target]{}}
 	s.wake.L = &s.mu
 	go s.run()
 	return s
 }
 
-// Sync calls done once t has been flushed, with no lock held. It does not wait.
-func (s *Syncer) Sync(t Target, done func(error)) {
+// Sync calls done once t is durable, with no lock held. It does not wait.
+func (s *Syncer[Target]) Sync(t Target, done func(error)) {
 	s.mu.Lock()
 	closed := s.closed
 	switch {
@@ -67,7 +68,7 @@ func (s *Syncer) Sync(t Target, done func(error)) {
 }
 
 // Close serves the requests made so far and stops.
-func (s *Syncer) Close() {
+func (s *Syncer[Target]) Close() {
 	s.mu.Lock()
 	s.closing = true
 	s.wake.Signal()
@@ -75,10 +76,10 @@ func (s *Syncer) Close() {
 	<-s.stopped
 }
 
-func (s *Syncer) run() {
+func (s *Syncer[Target]) run() {
 	defer close(s.stopped)
 	for r := s.takeRound(); len(r) > 0; r = s.takeRound() {
-		r.commit()
+		s.commit(r)
 	}
 	for late := s.takeLate(); len(late) > 0; late = s.takeLate() {
 		for _, done := range late {
@@ -88,38 +89,21 @@ func (s *Syncer) run() {
 }
 
 // takeRound waits for requests. It returns none only when closing.
-func (s *Syncer) takeRound() round {
+func (s *Syncer[Target]) takeRound() Round[Target] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(s.next) == 0 && !s.closing {
 		s.wake.Wait()
 	}
 	r := s.next
-	s.next = round{}
+	s.next = Round[Target]{}
 	return r
 }
 
-func (s *Syncer) takeLate() []func(error) {
+func (s *Syncer[Target]) takeLate() []func(error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	late := s.late
 	s.late, s.closed = nil, len(late) == 0
 	return late
-}
-
-// commit makes a round durable and tells its waiters. It sees every target of
-// the round at once, and is the only place that decides how they become durable.
-func (r round) commit() {
-	var g errgroup.Group
-	g.SetLimit(Parallelism)
-	for t, waiters := range r {
-		g.Go(func() error {
-			err := t.Flush()
-			for _, done := range waiters {
-				done(err)
-			}
-			return nil
-		})
-	}
-	_ = g.Wait() // errors went to the waiters
 }

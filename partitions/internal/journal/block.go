@@ -1,0 +1,122 @@
+package journal
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/partitions/internal/index"
+)
+
+// A file is a run of blocks, each padded to whole pages so that no write touches
+// a sector of the block before it:
+//
+//	block   file id (8) | size of the records (4) | checksum of all else (4) | records
+//	record  segment's base offset (8) | position (8) | size of the frames (4) | size of the folder's name (1) | name | frames
+//
+// The id tells a block from one that an earlier use of the file left there.
+const (
+	pageSize       = 4 << 10
+	blockOverhead  = 16
+	recordOverhead = 21
+	maxBlockSize   = 2 << 20
+)
+
+var (
+	le         = binary.LittleEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+)
+
+// A file's name is "<id>.<size>". Its size never changes, so one that was cut short shows.
+func fileName(id uint64, size int64) string { return fmt.Sprintf("%016x.%d", id, size) }
+
+func parseName(name string) (id uint64, size int64, ok bool) {
+	hex, decimal, _ := strings.Cut(name, ".")
+	id, _ = strconv.ParseUint(hex, 16, 64)
+	size, _ = strconv.ParseInt(decimal, 10, 64)
+	return id, size, name == fileName(id, size)
+}
+
+func padded(size int) int { return (size + pageSize - 1) &^ (pageSize - 1) }
+
+// pack fills buf with a block of the leading pieces, all but its header, and
+// returns how many it holds. It stops at one that cannot be read back whole.
+func pack(buf []byte, pieces []Piece) (block []byte, n int) {
+	block = append(buf[:0], make([]byte, blockOverhead)...)
+	for _, p := range pieces {
+		end := len(block) + recordOverhead + len(p.Folder) + p.Range.Size()
+		if end > maxBlockSize {
+			break
+		}
+		b := le.AppendUint64(block, uint64(p.Segment.Start().Offset))
+		b = le.AppendUint64(b, uint64(p.Range.From.Pos))
+		b = le.AppendUint32(b, uint32(p.Range.Size()))
+		b = append(append(b, byte(len(p.Folder))), p.Folder...)
+		if b, _ = p.Segment.Read(b, p.Range); len(b) != end { // The log's own fsync and reads report the cause.
+			break
+		}
+		block, n = b, n+1
+	}
+	return block, n
+}
+
+// seal gives a packed block its header and its padding.
+func seal(block []byte, id uint64) []byte {
+	le.PutUint64(block, id)
+	le.PutUint32(block[8:], uint32(len(block)-blockOverhead))
+	le.PutUint32(block[12:], checksum(block))
+	return append(block, make([]byte, padded(len(block))-len(block))...)
+}
+
+func checksum(block []byte) uint32 {
+	return crc32.Update(crc32.Checksum(block[:12], castagnoli), castagnoli, block[blockOverhead:])
+}
+
+// A Record is a piece as the journal keeps it.
+type Record struct {
+	Folder    string
+	Base, Pos int64 // the segment, and the byte in it
+	Frames    []byte
+	End       index.Point
+}
+
+// unpack returns a block's records, which share its bytes, if all of it is sound.
+func unpack(block []byte) (records []Record, ok bool) {
+	if le.Uint32(block[12:]) != checksum(block) {
+		return nil, false
+	}
+	for b := block[blockOverhead:]; len(b) > 0; {
+		if len(b) < recordOverhead {
+			return nil, false
+		}
+		frames := recordOverhead + int(b[20])
+		end := int64(frames) + int64(le.Uint32(b[16:]))
+		if end > int64(len(b)) {
+			return nil, false
+		}
+		r := Record{Folder: string(b[recordOverhead:frames]), Base: int64(le.Uint64(b)), Pos: int64(le.Uint64(b[8:])), Frames: b[frames:end]}
+		if r.End, ok = endOf(r.Frames); !ok || r.Base < 0 || r.Pos < 0 || !isFolderName(r.Folder) {
+			return nil, false
+		}
+		records, b = append(records, r), b[end:]
+	}
+	return records, true
+}
+
+func isFolderName(name string) bool { return filepath.IsLocal(name) && name != "." && filepath.Base(name) == name }
+
+func endOf(run []byte) (index.Point, bool) {
+	for {
+		f, rest, err := batch.Next(run)
+		if err != nil {
+			return index.Point{}, false
+		}
+		if run = rest; len(run) == 0 {
+			return index.PointAfter(f.Header()), true
+		}
+	}
+}

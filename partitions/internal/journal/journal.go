@@ -1,0 +1,267 @@
+// Package journal makes small appends to many logs durable with one fsync.
+//
+// It keeps copies of bytes that are in segments' files and not yet synced there.
+// Nothing reads them but Replay, after a crash. It writes two files by turns: while
+// one fills, the logs that have pieces in the other are synced, and then that one
+// is written over, which needs no fsync of the file system's own records.
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/partitions/internal/segment"
+)
+
+const (
+	// Folder is the journal's name in a data folder. It is there from first use to a clean stop.
+	Folder = "journal"
+	// MaxPiece is the size of the largest piece. More is worth an fsync of its own, and not a second copy.
+	MaxPiece = 128 << 10
+
+	spareFile = "spare"
+
+	// Acknowledgements wait for the same disk.
+	catchUpsAtOnce = 8
+)
+
+// A Piece is a run of frames in a segment. All that comes before it in its log is durable.
+type Piece struct {
+	Folder  string // the log's
+	Segment *segment.Segment
+	Range   segment.Range
+	// CatchUp syncs the log's own files, at least as far as its pieces go.
+	CatchUp func() error
+}
+
+// Options configure a Journal.
+type Options struct {
+	FS      vfs.FS
+	DataDir string
+	Logger  *slog.Logger
+	// Admit returns an error if the disk cannot spare that many bytes.
+	Admit func(bytes int64) error
+	// FileSize returns the size for a file that so many logs share. nil means fileSize.
+	FileSize func(logs int) int64
+}
+
+// Retiring a file takes an fsync for each of its logs, so more logs get larger files.
+func fileSize(logs int) int64 { return min(max(int64(logs)*256<<10, 4<<20), 64<<20) }
+
+// A Journal is safe for concurrent use.
+type Journal struct {
+	Options
+	dir string
+
+	mu      sync.Mutex // held during writes
+	retired sync.Cond  // the retirement of old has ended
+	used    bool
+	active  *file // nil until a block needs it
+	old     *file // being retired, or nil
+	nextID  uint64
+	size    int64 // of the next file
+	spare   int64 // the size of the spare file, or 0
+	buf     []byte
+	failed  error // why it takes no more pieces
+	stuck   error // why old must stay until the next start
+}
+
+type file struct {
+	vfs.File
+	name      string
+	id        uint64
+	size, end int64
+	catchUps  map[string]func() error // by folder
+}
+
+func (f *file) holds(folder string) bool { return f != nil && f.catchUps[folder] != nil }
+
+// New returns the journal of a data folder that has none, without I/O.
+func New(o Options) *Journal {
+	if o.FileSize == nil {
+		o.FileSize = fileSize
+	}
+	// Nobody may guess an id, or a record's value could pose as a block.
+	j := &Journal{Options: o, dir: filepath.Join(o.DataDir, Folder), nextID: rand.Uint64(), size: o.FileSize(0)}
+	j.retired.L = &j.mu
+	return j
+}
+
+// Write makes the leading pieces durable, and returns how many. The rest need
+// fsyncs of their own: the journal is full, has failed or is not worth starting.
+func (j *Journal) Write(pieces []Piece) (written int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if !j.used && len(pieces) < 2 {
+		return 0
+	}
+	for written < len(pieces) && j.failed == nil {
+		block, n := pack(j.buf, pieces[written:])
+		if j.buf = block; n == 0 || !j.makeRoom(int64(padded(len(block)))) {
+			break
+		}
+		if err := j.active.add(block, pieces[written:written+n]); err != nil {
+			j.fail(err)
+			break
+		}
+		written += n
+	}
+	return written
+}
+
+// add syncs each block before the next is written, so a crash can tear only the last.
+func (f *file) add(block []byte, pieces []Piece) error {
+	for _, p := range pieces { // Even a write that fails may be found later.
+		f.catchUps[p.Folder] = p.CatchUp
+	}
+	n, err := f.WriteAt(seal(block, f.id), f.end)
+	if f.end += int64(n); err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
+func (j *Journal) makeRoom(bytes int64) bool {
+	if f := j.active; f != nil && f.end+bytes <= f.size {
+		return true
+	} else if f != nil {
+		if j.old != nil {
+			return false
+		}
+		j.size = max(j.size, j.FileSize(len(f.catchUps)))
+		j.retireActive()
+	}
+	j.size = max(j.size, bytes)
+	if j.size > j.spare && j.Admit(j.size-j.spare) != nil {
+		return false
+	}
+	if err := j.begin(); err != nil {
+		j.fail(err)
+	}
+	return j.failed == nil
+}
+
+// begin makes the spare file, or a new one, the active file.
+func (j *Journal) begin() error {
+	j.used = true
+	if err := vfs.MkdirAll(j.FS, j.dir); err != nil {
+		return err
+	}
+	spare, name := filepath.Join(j.dir, spareFile), filepath.Join(j.dir, fileName(j.nextID, j.size))
+	if j.spare != j.size {
+		if err := resize(j.FS, spare, j.size); err != nil {
+			return err
+		}
+	}
+	if err := j.rename(spare, name); err != nil {
+		return err
+	}
+	f, err := j.FS.Open(name, vfs.ReadWrite)
+	if err != nil {
+		return err
+	}
+	j.active = &file{File: f, name: name, id: j.nextID, size: j.size, catchUps: map[string]func() error{}}
+	j.nextID, j.spare = j.nextID+1, 0
+	return nil
+}
+
+func resize(fsys vfs.FS, name string, size int64) error {
+	f, err := fsys.Open(name, vfs.Create)
+	if err != nil {
+		return err
+	}
+	if err = f.Truncate(size); err == nil {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+func (j *Journal) rename(from, to string) error {
+	if err := j.FS.Rename(from, to); err != nil {
+		return err
+	}
+	return j.FS.SyncDir(j.dir)
+}
+
+func (j *Journal) fail(err error) {
+	if j.failed == nil {
+		j.failed = err
+		j.Logger.Error("the journal has failed, so every partition syncs its own files; check the disk and restart the broker", "error", err)
+	}
+}
+
+// retireActive starts to free the active file. There is no old one. Close waits for the goroutine.
+func (j *Journal) retireActive() {
+	f := j.active
+	j.old, j.active = f, nil
+	go func() {
+		var g errgroup.Group
+		g.SetLimit(catchUpsAtOnce)
+		for _, catchUp := range f.catchUps {
+			g.Go(catchUp)
+		}
+		err := errors.Join(g.Wait(), f.Close())
+
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		defer j.retired.Broadcast()
+		if err == nil {
+			err = j.rename(f.name, filepath.Join(j.dir, spareFile))
+		}
+		if err != nil {
+			j.stuck = fmt.Errorf("%s cannot be freed: %w", f.name, err)
+			j.fail(j.stuck)
+			return
+		}
+		j.old, j.spare = nil, f.size
+	}()
+}
+
+// Forget returns once no piece of a folder's log could be replayed. That must come
+// before the log is cut short or another takes its name. It may call any CatchUp.
+func (j *Journal) Forget(folder string) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.retireWhile(func(f *file) bool { return f.holds(folder) })
+}
+
+func (j *Journal) retireWhile(unwanted func(*file) bool) error {
+	for unwanted(j.active) || unwanted(j.old) {
+		if j.stuck != nil {
+			return j.stuck
+		}
+		if j.old == nil {
+			j.retireActive()
+		}
+		j.retired.Wait()
+	}
+	return nil
+}
+
+// Close has every log catch up and removes the journal. If one cannot, the next start replays it.
+func (j *Journal) Close() error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	err := j.retireWhile(func(f *file) bool { return f != nil })
+	if j.active != nil {
+		return errors.Join(err, j.active.Close())
+	}
+	if err != nil || !j.used {
+		return err
+	}
+	return remove(j.FS, j.DataDir)
+}
+
+func remove(fsys vfs.FS, dataDir string) error {
+	if err := fsys.Remove(filepath.Join(dataDir, Folder)); err != nil {
+		return err
+	}
+	return fsys.SyncDir(dataDir)
+}
