@@ -94,8 +94,8 @@ func (s *Store) replayJournal() error {
 		return fmt.Errorf("replay the journal: %w", err)
 	}
 	if len(flaws) > 0 {
-		return fmt.Errorf("%s is damaged at byte %d, so any partition may lack records that were acknowledged before the crash; "+
-			"have this broker rebuilt from its peers, or if it has none run `arus repair %s`", flaws[0].File, flaws[0].Pos, s.dir)
+		return fmt.Errorf("%s is damaged at byte %d (%s), so records that were acknowledged before the crash may be missing; "+
+			"have this broker rebuilt from its peers, or if it has none run `arus repair %s`", flaws[0].File, flaws[0].Pos, flaws[0].Cause, s.dir)
 	}
 	return nil
 }

@@ -245,10 +245,76 @@ func TestDamageBeforeTheJournalsEntriesIsNoTornTail(t *testing.T) {
 	found := disk.CutPower()
 	tamper(found, dataDir+"/t-0/durable", func([]byte) []byte { return mark })
 	flip(found, segmentOf(found, 0), 1000)
+	removeAll(found, files(found, dataDir+"/t-0", "index")...)
+	preview := only(partitions.Inspect(dataDir+"/t-0", partitions.InspectOptions{FS: found}))
+	equal(t, "what Inspect expects to lose", fmt.Sprint(lostOffsets(preview)), "[{0 1}]")
 	s := open(found)
 	defer s.Close()
 	_, err := s.Load(trialID(0))
 	wantDamage(t, err)
+}
+
+func TestRemovingAFailedLogLeavesTheJournalInService(t *testing.T) {
+	disk := simdisk.New(1)
+	c := newCrowd(t, disk, 2, 1<<20).rounds(3)
+	disk.FailWrites(errIO)
+	wantErr(t, c.logs[1].Append([]partitions.Entry{entry(c.logs[1].End())}), errIO)
+	disk.FailWrites(nil)
+	check(c.store.Remove(trialID(1)))
+	check(c.logs[0].Truncate(origin.Index + 2))
+}
+
+func TestANameInAnotherCaseFreesTheJournalToo(t *testing.T) {
+	disk := simdisk.New(1)
+	c := newCrowd(t, disk, 2, 1<<20).rounds(1)
+	check(c.store.Remove(trialID(0)))
+	must(c.store.Create(partitions.ID{Topic: "T", TopicID: "another"}, origin))
+	equal(t, "the journal's files", fmt.Sprint(must(disk.List(journalDir))), "[spare]")
+}
+
+func TestReplayWritesToASegmentThatLooksSealed(t *testing.T) {
+	disk := simdisk.New(1)
+	c := newCrowd(t, disk, 2, 1<<20).rounds(3)
+	found := c.withoutUnsynced(disk)
+	check(found.SetReadOnly(segmentOf(found, 0), true))
+	c.wantWhole(t, found)
+}
+
+func TestOnlyTheNewerFileMayEndInATornBlock(t *testing.T) {
+	disk := newGatedDisk()
+	c := newCrowd(t, disk, 2, 2*page).rounds(2)
+	older := files(disk, journalDir, "")[0]
+	disk.armed.Store(true) // So the older file is not freed.
+	c.rounds(1)
+	found := disk.FS.(*simdisk.Disk).CutPower()
+	<-disk.arrived
+	<-disk.arrived
+	disk.armed.Store(false)
+	close(disk.proceed)
+
+	flip(found, older, page)
+	_, err := partitions.Open(dataDir, partitions.Options{FS: found, Logger: quiet})
+	wantMessage(t, err, older+" is damaged at byte 4096")
+}
+
+func TestAFileThatReplayCannotWriteDoesNotBlockRepair(t *testing.T) {
+	disk := simdisk.New(1)
+	c := newCrowd(t, disk, 2, 1<<20).rounds(3)
+	found := c.withoutUnsynced(disk)
+	bad := segmentOf(found, 1)
+	failing := spy{found, func(op, name string, _ int) {
+		if found.FailWrites(nil); op == "write" && name == bad {
+			found.FailWrites(errIO)
+		}
+	}}
+	_, err := partitions.Open(dataDir, partitions.Options{FS: failing, Logger: quiet})
+	wantMessage(t, err, bad, errIO.Error(), "arus repair")
+
+	consent := repairOn(failing)
+	consent.BrokerState = true
+	reports := must(partitions.Repair(dataDir+"/t-0", consent))
+	equal(t, "the journal is set aside", reports[0].Repaired, true)
+	equal(t, "records of the other log", reports[1].Records, 3)
 }
 
 func TestInspectCountsWhatIsOnlyInTheJournal(t *testing.T) {

@@ -156,8 +156,8 @@ func (l *Log) close(keep bool) (err error) {
 	defer l.lockAll()()
 	if keep {
 		err = l.syncAll()
-	} else if l.inJournal() { // The journal is about to lose its way to have them synced.
-		err = l.flush()
+	} else if l.inJournal() { // The journal cannot be freed until they are synced, even if the log has failed.
+		err = l.secured.segment.Sync()
 	}
 	l.mu.Lock()
 	l.closed = true

@@ -8,6 +8,7 @@ import (
 
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/partitions/internal/filecache"
+	"github.com/arusmq/arus/partitions/internal/index"
 	"github.com/arusmq/arus/partitions/internal/journal"
 	"github.com/arusmq/arus/partitions/internal/meta"
 	"github.com/arusmq/arus/partitions/internal/salvage"
@@ -117,18 +118,15 @@ func newJob(dir string, o InspectOptions) (*job, error) {
 	return j, err
 }
 
-func (j *job) inspectAll() ([]Report, error) {
-	found, err := journal.Survey(j.fs, j.parent)
-	if err != nil {
-		return nil, err
-	}
-	reports, err := j.each(j.inspect)
-	for i, r := range reports {
-		if end := found.Ends[r.ID.folder()]; r.Err == nil && end.Index > r.End.Index {
-			reports[i].Journaled, reports[i].TornBytes = end.Offset-r.End.Offset, 0
+func (j *job) inspectAll() (reports []Report, err error) {
+	var found journal.Contents
+	if j.inDataFolder {
+		if found, err = journal.Survey(j.fs, j.parent); err != nil {
+			return nil, err
 		}
 	}
-	return append(reportJournal(found.Flaws), reports...), err
+	reports, err = j.each(func(r *Report) error { return j.inspect(r, found.Logs[r.ID.folder()]) })
+	return append(reportJournal(j.parent, found.Flaws), reports...), err
 }
 
 // clearJournal replays the journal, and returns its report if it is damaged.
@@ -136,8 +134,11 @@ func (j *job) clearJournal(consent bool) ([]Report, error) {
 	if !j.inDataFolder {
 		return nil, nil
 	}
+	if err := j.fs.SyncDir(j.parent); err != nil { // A killed process may have removed a journal, and not durably.
+		return nil, err
+	}
 	flaws, err := journal.Replay(filecache.New(j.fs, fileShare(j.fs)), j.parent)
-	reports := reportJournal(flaws)
+	reports := reportJournal(j.parent, flaws)
 	if len(reports) == 0 {
 		return nil, err
 	}
@@ -183,15 +184,17 @@ func (j *job) tell() error {
 	return j.stopped
 }
 
-func (j *job) inspect(r *Report) error {
-	s, err := salvage.Read(j.fs, r.Dir, j.advance)
+func (j *job) inspect(r *Report, journaled journal.Stretch) error {
+	s, err := salvage.Read(j.fs, r.Dir, journaled.From, j.advance)
 	if err != nil {
 		return err
 	}
 	if now, err := meta.ReadStart(j.fs, r.Dir); err == nil && now.Point != s.Start && s.Damaged() {
 		return fmt.Errorf("a running broker trimmed %s while it was being read; try again", r.Dir)
 	}
-	r.describe(s, nil)
+	if r.describe(s, nil); journaled.To.Index > s.End.Index {
+		r.Journaled, r.TornBytes = journaled.To.Offset-s.End.Offset, 0
+	}
 	return nil
 }
 
@@ -203,7 +206,7 @@ func (j *job) repair(r *Report, brokerState bool) error {
 	if err != nil {
 		return err
 	}
-	s, err := salvage.Read(j.fs, r.Dir, j.advance)
+	s, err := salvage.Read(j.fs, r.Dir, index.Point{}, j.advance)
 	if err != nil {
 		return err
 	}

@@ -96,15 +96,15 @@ func (r *Report) describe(s *salvage.Survey, saved map[*salvage.Gap]string) {
 }
 
 // reportJournal returns no report for a journal with no flaw.
-func reportJournal(flaws []journal.Flaw) []Report {
+func reportJournal(dataDir string, flaws []journal.Flaw) []Report {
 	if len(flaws) == 0 {
 		return nil
 	}
-	r := Report{Dir: filepath.Dir(flaws[0].File), BrokerState: true}
+	r := Report{Dir: filepath.Join(dataDir, journal.Folder), BrokerState: true}
 	for _, f := range flaws {
 		r.Damage = append(r.Damage, Damage{
 			File: f.File, Position: f.Pos, Size: f.Size,
-			Cause: "part of the journal is wrong or missing, so a loss from the very end of any log would not show",
+			Cause: f.Cause + ", so any log may lack its latest records",
 		})
 	}
 	return []Report{r}

@@ -90,7 +90,11 @@ func (a *app) repair(dir string, brokerState bool) error {
 
 func previewRepair(w io.Writer, reports []partitions.Report) error {
 	var lost int64
+	more := ""
 	for _, r := range reports {
+		if r.ID.Topic == "" {
+			more = ", and any that were only in the journal's damaged part"
+		}
 		for _, d := range r.Damage {
 			lost += d.Lost.Count()
 		}
@@ -98,7 +102,7 @@ func previewRepair(w io.Writer, reports []partitions.Report) error {
 	if err := printDamage(w, reports); err != nil {
 		return err
 	}
-	_, err := fmt.Fprintf(w, "This gives up %s. The damaged bytes are kept in side files.\n", ui.Count(lost, "record"))
+	_, err := fmt.Fprintf(w, "This gives up %s%s. The damaged bytes are kept in side files.\n", ui.Count(lost, "record"), more)
 	return err
 }
 

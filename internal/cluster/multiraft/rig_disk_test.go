@@ -41,7 +41,7 @@ func (g *gate) pass() {
 
 func (d *disk) Open(name string, mode vfs.Mode) (vfs.File, error) {
 	f, err := d.Disk.Open(name, mode)
-	if err != nil || !strings.HasSuffix(name, ".log") {
+	if err != nil || !strings.HasSuffix(name, ".log") && !strings.Contains(name, "journal") {
 		return f, err
 	}
 	return segmentFile{f, d}, nil

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"path/filepath"
-	"strconv"
-	"strings"
 
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/partitions/internal/index"
@@ -31,14 +29,23 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
-// A file's name is "<id>.<size>". Its size never changes, so one that was cut short shows.
-func fileName(id uint64, size int64) string { return fmt.Sprintf("%016x.%d", id, size) }
+// idStep leads from one file's id to the next. It changes every byte, so that no torn write turns an old id into a new one.
+const idStep = 0x9e3779b97f4a7c15
 
-func parseName(name string) (id uint64, size int64, ok bool) {
-	hex, decimal, _ := strings.Cut(name, ".")
-	id, _ = strconv.ParseUint(hex, 16, 64)
-	size, _ = strconv.ParseInt(decimal, 10, 64)
-	return id, size, name == fileName(id, size)
+// A label is what a file's name says. It shows a file that was cut short, and an earlier one that has lost its last block.
+type label struct {
+	id          uint64
+	size        int64
+	previousEnd int64 // how much of the file before it is durable, if that is still there
+}
+
+const labelFormat = "%016x.%d.%d"
+
+func (l label) String() string { return fmt.Sprintf(labelFormat, l.id, l.size, l.previousEnd) }
+
+func parseLabel(name string) (l label, ok bool) {
+	_, err := fmt.Sscanf(name, labelFormat, &l.id, &l.size, &l.previousEnd)
+	return l, err == nil && name == l.String() && l.size%pageSize == 0
 }
 
 func padded(size int) int { return (size + pageSize - 1) &^ (pageSize - 1) }
@@ -81,7 +88,7 @@ type Record struct {
 	Folder    string
 	Base, Pos int64 // the segment, and the byte in it
 	Frames    []byte
-	End       index.Point
+	From, To  index.Point // From's term and time are the first frame's
 }
 
 // unpack returns a block's records, which share its bytes, if all of it is sound.
@@ -99,7 +106,7 @@ func unpack(block []byte) (records []Record, ok bool) {
 			return nil, false
 		}
 		r := Record{Folder: string(b[recordOverhead:frames]), Base: int64(le.Uint64(b)), Pos: int64(le.Uint64(b[8:])), Frames: b[frames:end]}
-		if r.End, ok = endOf(r.Frames); !ok || r.Base < 0 || r.Pos < 0 || !isFolderName(r.Folder) {
+		if r.From, r.To, ok = boundsOf(r.Frames); !ok || r.Base < 0 || r.Pos < 0 || !isFolderName(r.Folder) {
 			return nil, false
 		}
 		records, b = append(records, r), b[end:]
@@ -107,16 +114,19 @@ func unpack(block []byte) (records []Record, ok bool) {
 	return records, true
 }
 
-func isFolderName(name string) bool { return filepath.IsLocal(name) && name != "." && filepath.Base(name) == name }
+func isFolderName(name string) bool {
+	return filepath.IsLocal(name) && name != "." && filepath.Base(name) == name
+}
 
-func endOf(run []byte) (index.Point, bool) {
-	for {
-		f, rest, err := batch.Next(run)
+func boundsOf(run []byte) (from, to index.Point, ok bool) {
+	for rest := run; ; {
+		f, after, err := batch.Next(rest)
 		if err != nil {
-			return index.Point{}, false
+			return from, to, false
 		}
-		if run = rest; len(run) == 0 {
-			return index.PointAfter(f.Header()), true
+		if rest = after; len(rest) == 0 {
+			h := batch.Frame(run).Header()
+			return index.Point{Index: h.Index - 1, Term: h.Term, Offset: h.BaseOffset, Time: h.AppendTime}, index.PointAfter(f.Header()), true
 		}
 	}
 }

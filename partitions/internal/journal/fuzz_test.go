@@ -26,13 +26,12 @@ func readAll(t *testing.T, file []byte, size int) (records []Record, flaws []Fla
 	if err := vfs.MkdirAll(disk, dir); err != nil {
 		t.Fatal(err)
 	}
-	if err := vfs.WriteNew(disk, filepath.Join(dir, fileName(testID, int64(size))), file); err != nil {
+	if err := vfs.WriteNew(disk, filepath.Join(dir, label{id: testID, size: int64(size)}.String()), file); err != nil {
 		t.Fatal(err)
 	}
-	found, err := read(disk, "/data", func(r Record) error {
+	found, err := read(disk, "/data", func(r Record) {
 		r.Frames = bytes.Clone(r.Frames)
 		records = append(records, r)
-		return nil
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -75,13 +76,14 @@ type Journal struct {
 
 type file struct {
 	vfs.File
-	name      string
-	id        uint64
-	size, end int64
-	catchUps  map[string]func() error // by folder
+	label
+	name     string
+	end      int64
+	catchUps map[string]func() error // by folder
+	folded   map[string]bool         // those folders in lower case, since some file systems ignore it
 }
 
-func (f *file) holds(folder string) bool { return f != nil && f.catchUps[folder] != nil }
+func (f *file) holds(folder string) bool { return f != nil && f.folded[strings.ToLower(folder)] }
 
 // New returns the journal of a data folder that has none, without I/O.
 func New(o Options) *Journal {
@@ -119,7 +121,9 @@ func (j *Journal) Write(pieces []Piece) (written int) {
 // add syncs each block before the next is written, so a crash can tear only the last.
 func (f *file) add(block []byte, pieces []Piece) error {
 	for _, p := range pieces { // Even a write that fails may be found later.
-		f.catchUps[p.Folder] = p.CatchUp
+		if f.catchUps[p.Folder] == nil {
+			f.catchUps[p.Folder], f.folded[strings.ToLower(p.Folder)] = p.CatchUp, true
+		}
 	}
 	n, err := f.WriteAt(seal(block, f.id), f.end)
 	if f.end += int64(n); err != nil {
@@ -154,7 +158,11 @@ func (j *Journal) begin() error {
 	if err := vfs.MkdirAll(j.FS, j.dir); err != nil {
 		return err
 	}
-	spare, name := filepath.Join(j.dir, spareFile), filepath.Join(j.dir, fileName(j.nextID, j.size))
+	next := label{id: j.nextID, size: j.size}
+	if j.old != nil {
+		next.previousEnd = j.old.end
+	}
+	spare, name := filepath.Join(j.dir, spareFile), filepath.Join(j.dir, next.String())
 	if j.spare != j.size {
 		if err := resize(j.FS, spare, j.size); err != nil {
 			return err
@@ -167,8 +175,8 @@ func (j *Journal) begin() error {
 	if err != nil {
 		return err
 	}
-	j.active = &file{File: f, name: name, id: j.nextID, size: j.size, catchUps: map[string]func() error{}}
-	j.nextID, j.spare = j.nextID+1, 0
+	j.active = &file{File: f, label: next, name: name, catchUps: map[string]func() error{}, folded: map[string]bool{}}
+	j.nextID, j.spare = j.nextID+idStep, 0
 	return nil
 }
 

@@ -11,21 +11,27 @@ import (
 	"github.com/arusmq/arus/partitions/internal/index"
 )
 
-// A Flaw is a run of bytes that were durable and are now wrong or missing.
+// A Flaw is a run of bytes that were durable, and now cannot be read or put back.
 type Flaw struct {
 	File      string
 	Pos, Size int64
+	Cause     string
 }
+
+const wrongBytes = "part of the journal is wrong or missing"
+
+// A Stretch is the entries of a log that the journal holds. The segments were synced as far as From.
+type Stretch struct{ From, To index.Point }
 
 // Contents is what a crash left in a journal.
 type Contents struct {
-	Ends  map[string]index.Point // by folder, how far that log was durable
+	Logs  map[string]Stretch // by folder
 	Flaws []Flaw
 }
 
 // Survey reads a data folder's journal, if it has one, and changes nothing. A broker may be writing it.
 func Survey(fsys vfs.FS, dataDir string) (Contents, error) {
-	skip := func(Record) error { return nil }
+	skip := func(Record) {}
 	first, err := read(fsys, dataDir, skip)
 	if err != nil || len(first.Flaws) == 0 {
 		return first, err
@@ -37,16 +43,22 @@ func Survey(fsys vfs.FS, dataDir string) (Contents, error) {
 }
 
 // read visits the records of every sound block. They last until visit returns.
-func read(fsys vfs.FS, dataDir string, visit func(Record) error) (Contents, error) {
+func read(fsys vfs.FS, dataDir string, visit func(Record)) (Contents, error) {
 	dir := filepath.Join(dataDir, Folder)
-	r := reader{fs: fsys, visit: visit, Contents: Contents{Ends: map[string]index.Point{}}}
+	r := reader{fs: fsys, visit: visit, Contents: Contents{Logs: map[string]Stretch{}}}
 	names, err := fsys.List(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r.Contents, nil
 	}
-	for i := 0; i < len(names) && err == nil; i++ {
-		if id, size, ok := parseName(names[i]); ok {
-			err = r.readFile(filepath.Join(dir, names[i]), id, size)
+	vouched := map[uint64]int64{} // by id, how much of that file the next one knows to be durable
+	for _, name := range names {
+		if l, ok := parseLabel(name); ok {
+			vouched[l.id-idStep] = l.previousEnd
+		}
+	}
+	for _, name := range names {
+		if l, ok := parseLabel(name); ok {
+			r.readFile(filepath.Join(dir, name), l, vouched[l.id])
 		}
 	}
 	return r.Contents, err
@@ -55,53 +67,48 @@ func read(fsys vfs.FS, dataDir string, visit func(Record) error) (Contents, erro
 type reader struct {
 	Contents
 	fs    vfs.FS
-	visit func(Record) error
+	visit func(Record)
 	buf   []byte
 }
 
 // readFile tries every page. A block is begun only once those before it are
 // durable, so a flaw is a torn write if no block follows it, and damage if one does.
-func (r *reader) readFile(name string, id uint64, size int64) error {
+func (r *reader) readFile(name string, l label, vouched int64) {
+	sound := int64(0) // all before it is read or reported
+	flawUpTo := func(pos int64, cause string) {
+		if pos > sound {
+			r.Flaws, sound = append(r.Flaws, Flaw{name, sound, pos - sound, cause}), pos
+		}
+	}
 	f, err := r.fs.Open(name, vfs.ReadOnly)
 	if errors.Is(err, fs.ErrNotExist) { // A running broker has retired it.
-		return nil
+		return
 	} else if err != nil {
-		return err
+		flawUpTo(l.size, err.Error())
+		return
 	}
 	defer f.Close()
-	for pos, sound := int64(0), int64(0); pos < size; pos += pageSize {
+	for pos := int64(0); pos < l.size; pos = max(pos+pageSize, sound) {
 		page, err := r.readAt(f, pos, pageSize)
+		if err == nil && le.Uint64(page) == l.id {
+			flawUpTo(pos, wrongBytes)
+			var n int64
+			n, err = r.readBlock(f, pos, min(blockOverhead+int64(le.Uint32(page[8:])), l.size-pos, maxBlockSize))
+			sound += n
+		}
 		if errors.Is(err, io.EOF) {
-			r.Flaws = append(r.Flaws, Flaw{name, sound, size - sound})
-			return nil
+			flawUpTo(l.size, wrongBytes)
 		} else if err != nil {
-			return err
-		}
-		if le.Uint64(page) != id {
-			continue
-		}
-		if pos > sound {
-			r.Flaws, sound = append(r.Flaws, Flaw{name, sound, pos - sound}), pos
-		}
-		n, err := r.readBlock(f, pos, blockOverhead+int64(le.Uint32(page[8:])))
-		if err != nil {
-			return err
-		} else if n > 0 {
-			pos, sound = pos+n-pageSize, pos+n
+			flawUpTo(pos+pageSize, err.Error())
 		}
 	}
-	return nil
+	flawUpTo(vouched, wrongBytes)
 }
 
 // readBlock returns the bytes that the block at pos takes up, or 0 if it is not sound.
 func (r *reader) readBlock(f vfs.File, pos, size int64) (int64, error) {
-	if size > maxBlockSize {
-		return 0, nil
-	}
 	block, err := r.readAt(f, pos, padded(int(size)))
-	if errors.Is(err, io.EOF) {
-		return 0, nil
-	} else if err != nil {
+	if err != nil {
 		return 0, err
 	}
 	records, ok := unpack(block[:size])
@@ -109,12 +116,15 @@ func (r *reader) readBlock(f vfs.File, pos, size int64) (int64, error) {
 		return 0, nil
 	}
 	for _, record := range records {
-		if record.End.Index > r.Ends[record.Folder].Index {
-			r.Ends[record.Folder] = record.End
+		held, known := r.Logs[record.Folder]
+		if !known || record.From.Index < held.From.Index {
+			held.From = record.From
 		}
-		if err := r.visit(record); err != nil {
-			return 0, err
+		if record.To.Index > held.To.Index {
+			held.To = record.To
 		}
+		r.Logs[record.Folder] = held
+		r.visit(record)
 	}
 	return int64(len(block)), nil
 }

@@ -1,10 +1,13 @@
 package journal
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"io/fs"
+	"maps"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -16,26 +19,28 @@ import (
 	"github.com/arusmq/arus/partitions/internal/syncer"
 )
 
-// Replay durably puts what a crash left in the journal back in the segments, and
-// removes the journal. One with flaws stays, and the caller must then load no log.
-// If Replay is interrupted it can run again, since it writes only what was there.
+// Replay durably puts what a crash left in the journal back in the segments, and removes
+// the journal. With flaws it puts back all that it can and keeps the journal, and the caller
+// must load no log. If it is interrupted it can run again, since it writes only what was there.
 func Replay(cache *filecache.Cache, dataDir string) ([]Flaw, error) {
 	fsys := cache.FS()
 	if _, err := fsys.Stat(filepath.Join(dataDir, Folder)); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	r := replay{cache: cache, dataDir: dataDir, segments: map[string]*filecache.File{}}
+	r := replay{cache: cache, dataDir: dataDir, targets: map[string]*target{}}
 	found, err := read(fsys, dataDir, r.put)
-	if err := errors.Join(err, r.syncSegments()); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	for folder, end := range found.Ends {
-		if err := r.raiseMark(folder, end); err != nil {
-			return nil, err
+	flaws := slices.Concat(found.Flaws, r.syncTargets())
+	for folder, held := range found.Logs {
+		// Only the marks will show what is missing, once a flawed journal is set aside.
+		if err := r.raiseMark(folder, held.To, len(flaws) > 0); err != nil {
+			flaws = append(flaws, Flaw{File: filepath.Join(dataDir, folder, meta.MarkFile), Cause: err.Error()})
 		}
 	}
-	if len(found.Flaws) > 0 {
-		return found.Flaws, nil
+	if len(flaws) > 0 {
+		return flaws, nil
 	}
 	return nil, remove(fsys, dataDir)
 }
@@ -50,49 +55,61 @@ func SetAside(fsys vfs.FS, dataDir string) (string, error) {
 }
 
 type replay struct {
-	cache    *filecache.Cache
-	dataDir  string
-	segments map[string]*filecache.File // by name; nil for one that needs nothing
+	cache   *filecache.Cache
+	dataDir string
+	targets map[string]*target // by name
 }
 
-func (r replay) put(record Record) error {
+// A target is a segment that has records in the journal.
+type target struct {
+	file *filecache.File
+	pos  int64 // of the last record that was tried
+	err  error // fs.ErrNotExist if it was trimmed or removed
+}
+
+func (r replay) put(record Record) {
 	name := segment.Stem(filepath.Join(r.dataDir, record.Folder), record.Base) + segment.LogSuffix
-	f, known := r.segments[name]
-	if !known {
-		// One that is missing was trimmed or removed, and one that is sealed was synced.
-		if info, err := r.cache.FS().Stat(name); err == nil && !info.ReadOnly {
-			f = r.cache.File(name, vfs.ReadWrite)
-		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		r.segments[name] = f
+	t := r.targets[name]
+	if t == nil {
+		// No fsync covers a permission, so one that is read-only may still lack these. Recovery seals it again.
+		t = &target{file: r.cache.File(name, vfs.ReadWrite), err: r.cache.FS().SetReadOnly(name, false)}
+		r.targets[name] = t
 	}
-	if f == nil {
-		return nil
+	if t.err == nil {
+		t.pos, t.err = record.Pos, t.file.Write(record.Frames, record.Pos)
 	}
-	return f.Write(record.Frames, record.Pos)
 }
 
-func (r replay) syncSegments() error {
+func (r replay) syncTargets() (flaws []Flaw) {
 	var g errgroup.Group
 	g.SetLimit(syncer.Parallelism)
-	for _, f := range r.segments {
-		if f != nil {
-			g.Go(func() error { return errors.Join(f.Sync(), f.Close()) })
+	for _, t := range r.targets {
+		g.Go(func() error {
+			t.err = cmp.Or(t.err, t.file.Sync(), t.file.Close())
+			return nil
+		})
+	}
+	_ = g.Wait() // The targets have the errors.
+	for _, name := range slices.Sorted(maps.Keys(r.targets)) {
+		if t := r.targets[name]; t.err != nil && !errors.Is(t.err, fs.ErrNotExist) {
+			flaws = append(flaws, Flaw{File: name, Pos: t.pos, Cause: t.err.Error()})
 		}
 	}
-	return g.Wait()
+	return flaws
 }
 
 // raiseMark keeps recovery from taking damage before end for a torn tail.
-func (r replay) raiseMark(folder string, end index.Point) error {
+func (r replay) raiseMark(folder string, end index.Point, durably bool) error {
 	dir := filepath.Join(r.dataDir, folder)
 	was, err := meta.ReadMark(r.cache.FS(), dir)
 	if errors.Is(err, meta.ErrUnreadable) { // The log is gone, or recovery takes any flaw for damage.
 		return nil
-	} else if err != nil || was.Index >= end.Index {
+	} else if err != nil || was.Index > end.Index {
 		return err
 	}
 	mark := meta.OpenMark(r.cache, dir, was.TopicID)
-	return errors.Join(mark.Advance(end), mark.Close())
+	if err = mark.Advance(end); err == nil && durably {
+		err = mark.Sync()
+	}
+	return errors.Join(err, mark.Close())
 }

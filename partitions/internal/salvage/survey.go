@@ -22,7 +22,7 @@ type Survey struct {
 	Holes               [][2]int64 // offsets [from, to) that earlier repairs gave up
 	TornBytes           int64      // past the durable mark, for recovery to cut
 
-	durable index.Point // the furthest that the mark or an index vouches for
+	durable index.Point // the furthest that the mark, an index or the journal vouches for
 }
 
 // Segment is one .log file.
@@ -50,10 +50,10 @@ func (s *Survey) Damaged() bool {
 	return s.StartLost || s.MarkLost || slices.ContainsFunc(s.Segments, func(seg *Segment) bool { return len(seg.Gaps) > 0 })
 }
 
-// Read surveys the log in dir and changes nothing. It calls progress with each
-// further number of bytes read, and stops if that fails.
-func Read(fsys vfs.FS, dir string, progress func(bytes int64) error) (*Survey, error) {
-	r := &reader{Survey: &Survey{Dir: dir}, fs: fsys, progress: progress}
+// Read surveys the log in dir and changes nothing. The log is durable at least as far as
+// floor. It calls progress with each further number of bytes read, and stops if that fails.
+func Read(fsys vfs.FS, dir string, floor index.Point, progress func(bytes int64) error) (*Survey, error) {
+	r := &reader{Survey: &Survey{Dir: dir, durable: floor}, fs: fsys, progress: progress}
 	files, err := r.readBounds()
 	if err != nil {
 		return nil, err
@@ -118,7 +118,7 @@ func (r *reader) readBounds() ([]*Segment, error) {
 	}
 	files = slices.DeleteFunc(files, func(seg *Segment) bool { return seg.Base < r.Start.Offset })
 
-	r.durable = furthest(r.Start, mark.Point)
+	r.durable = furthest(furthest(r.Start, mark.Point), r.durable)
 	for _, seg := range slices.Backward(files) {
 		if cursors, _ := r.readIndex(seg); len(cursors) > 0 {
 			r.durable = furthest(r.durable, cursors[len(cursors)-1].Point)
