@@ -42,6 +42,8 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
+require github.com/HdrHistogram/hdrhistogram-go v1.4.0
+
 require (
 	connectrpc.com/connect v1.11.0 // indirect
 	github.com/DataDog/zstd v1.5.7 // indirect
