@@ -1,7 +1,7 @@
 # Needs Go. The tests also need the programs in tools/install-packages, which installs
 # them where there is apt. Everything else is pinned, and is fetched on first use.
 
-.PHONY: build test test-go test-faults test-clients lint lint-proto lint-go driver-go generate check-generated bench fuzz system-packages
+.PHONY: build test test-go test-faults test-clients lint lint-proto lint-go driver-go generate check-generated bench-own fuzz system-packages
 
 # As released. Only the race detector needs cgo, and each further setting compiles every dependency again.
 export CGO_ENABLED := 0
@@ -14,12 +14,12 @@ build:
 dist:
 	tools/dist
 
-include clients/java/java.mk clients/web/web.mk console/console.mk
+include clients/java/java.mk clients/web/web.mk console/console.mk bench/bench.mk
 
 # The clients' tests mostly wait, so they run beside Go's. What both need is built first.
 test: system-packages build driver-go driver-java driver-web
 	$(MAKE) -j2 test-go test-clients
-	$(MAKE) test-faults
+	$(MAKE) test-faults test-bench
 
 test-clients:
 	$(MAKE) test-java
@@ -38,7 +38,7 @@ test-faults:
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go
 
-lint: system-packages lint-deploy lint-proto lint-breaking lint-go lint-java lint-web lint-console
+lint: system-packages lint-deploy lint-proto lint-breaking lint-go lint-bench lint-java lint-web lint-console
 
 lint-proto: bin/buf
 	bin/buf lint
@@ -76,7 +76,8 @@ check-generated: bin/buf check-console
 	diff -r -x '*.proto' "$$fresh/internal/peerpb" internal/peerpb || \
 	{ echo "generated code is stale: run make generate" >&2; exit 1; }
 
-bench: bin/java-program
+# Arus alone, for docs/performance.md.
+bench-own: bin/java-program
 	go test -run '^$$' -bench 'Produce|Consume|Disk' -benchtime 20000000x -count 3 ./tests/load
 	go test -run '^$$' -bench Heap -benchtime 1x ./tests/load
 	go test -run '^$$' -bench QueueWorkers -benchtime 1000x -count 3 ./tests/load

@@ -23,7 +23,7 @@ test-java: build bin/java-program
 
 lint-java: bin/java-program
 	$(MVN) -f clients/java -pl client -Plint test-compile
-	for example in $(JAVA_EXAMPLES); do $(MVN) --quiet -f $$example spotless:check || exit; done
+	for project in $(JAVA_EXAMPLES) bench/java; do $(MVN) --quiet -f $$project spotless:check || exit; done
 
 format-java:
-	for project in clients/java/client $(JAVA_EXAMPLES); do $(MVN) --quiet -f $$project spotless:apply || exit; done
+	for project in clients/java/client $(JAVA_EXAMPLES) bench/java; do $(MVN) --quiet -f $$project spotless:apply || exit; done

@@ -10,7 +10,7 @@ import (
 )
 
 // BenchmarkJava runs the Java client and the Go client in turn against one
-// broker, after a round that warms both up. `make bench` builds what it runs.
+// broker, after a round that warms both up. `make bench-own` builds what it runs.
 func BenchmarkJava(b *testing.B) {
 	for _, load := range []struct{ bytes, records int }{{100, 5_000_000}, {1024, 600_000}} {
 		b.Run(fmt.Sprint(load.bytes, "B"), func(b *testing.B) {

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+)
+
+// A measure is something that a trial finds out.
+type measure struct {
+	name, unit string
+	cost       bool // less is better
+}
+
+var (
+	produced = measure{"in", "k/s", false}
+	consumed = measure{"out", "k/s", false}
+	p50      = measure{"p50", "ms", true}
+	p99      = measure{"p99", "ms", true}
+	memory   = measure{"memory", "MiB", true}
+	startUp  = measure{"start", "ms", true}
+)
+
+// number writes v to three digits, in the measure's unit.
+func (m measure) number(v float64) string {
+	if !m.cost {
+		v /= 1000
+	}
+	return threeDigits(v)
+}
+
+func threeDigits(v float64) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'g', 3, 64), 64) // What was just written parses.
+	return humanize.Commaf(rounded)
+}
+
+// figures are what one run found. Rates are in records a second.
+type figures map[measure]float64
+
+func (f figures) String() string {
+	var parts []string
+	for _, m := range slices.SortedFunc(maps.Keys(f), func(a, b measure) int { return strings.Compare(a.name, b.name) }) {
+		parts = append(parts, m.name+" "+m.number(f[m])+" "+m.unit)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// A series is one figure of each run, in order.
+type series []float64
+
+func (s series) median() float64 {
+	sorted := slices.Sorted(slices.Values(s))
+	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
+}
+
+type seriesKey struct {
+	contest, entry string
+	measure
+}
+
+type results map[seriesKey]series
+
+func (r results) add(contest, entry string, found figures) {
+	for m, v := range found {
+		key := seriesKey{contest, entry, m}
+		r[key] = append(r[key], v)
+	}
+}
+
+// A target is how many times better than a rival Arus should be.
+type target struct {
+	work, contest string
+	measure       measure
+	rival         string
+	ratio         float64
+}
+
+// A row is a target with what was measured.
+type row struct {
+	target
+	ours, theirs series
+	ratios       series // of the runs that were made side by side; above 1, Arus did better
+}
+
+func (r row) met() bool { return r.ratios.median() >= r.ratio }
+
+// compare returns a row for each target whose two entries were run.
+func (r results) compare(targets []target) (rows []row) {
+	for _, t := range targets {
+		next := row{target: t, ours: r[seriesKey{t.contest, "arus", t.measure}], theirs: r[seriesKey{t.contest, t.rival, t.measure}]}
+		for i := range min(len(next.ours), len(next.theirs)) {
+			ratio := next.ours[i] / next.theirs[i]
+			if t.measure.cost {
+				ratio = 1 / ratio
+			}
+			next.ratios = append(next.ratios, ratio)
+		}
+		if len(next.ratios) > 0 {
+			rows = append(rows, next)
+		}
+	}
+	return rows
+}
