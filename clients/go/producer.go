@@ -80,6 +80,7 @@ type Producer struct {
 	mu       sync.Mutex
 	closed   error // why Send is refused
 	topics   map[string]*topic
+	latest   *topic               // of those, the last record's, or nil
 	headers  []batch.RecordHeader // scratch space for the record being added
 	buffered int
 	room     chan struct{} // closed when the buffer shrinks; nil if nobody waits
@@ -190,7 +191,7 @@ func (p *Producer) enqueue(ctx context.Context, partition int32, r *Record, n no
 	name := cmp.Or(r.Topic, p.cfg.Topic)
 	for rechecked := false; ; {
 		p.mu.Lock()
-		t := p.topics[name]
+		t := p.known(name)
 		switch {
 		case p.closed != nil:
 			p.mu.Unlock()

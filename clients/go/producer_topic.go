@@ -63,7 +63,7 @@ func (p *Producer) lookUp(ctx context.Context, kind callKind, name string) error
 	t := p.topics[name]
 	if t == nil || t.id != m.GetId() {
 		t = &topic{name: strings.Clone(name), id: m.GetId(), partitioner: m.GetConfig().GetPartitioner(), count: count, keyless: rand.N(count)}
-		p.topics[t.name] = t
+		p.topics[t.name], p.latest = t, nil
 	}
 	t.learn(m)
 	for i, leader := range res.GetLeaders() {
@@ -191,10 +191,19 @@ func (p *Producer) refresh(t *topic) (*arusv1.Topic, error) {
 	return nil, p.ctx.Err()
 }
 
+// known returns a topic that has been looked up, or nil. A search of the map would be a fifth of a small record's Send.
+func (p *Producer) known(name string) *topic {
+	if p.latest == nil || p.latest.name != name {
+		p.latest = p.topics[name]
+	}
+	return p.latest
+}
+
 // forget fails all the records of a topic that is gone. The next Send looks its name up again.
 func (p *Producer) forget(t *topic, why *Error) {
 	if p.topics[t.name] == t {
 		delete(p.topics, t.name)
+		p.latest = nil
 	}
 	for _, l := range t.lanes {
 		p.abandon(l, why)

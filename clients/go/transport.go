@@ -216,6 +216,7 @@ func (l *link) broker() arusv1connect.BrokerServiceClient {
 
 // Do starts the link's stream.
 func (l *link) Do(req *http.Request) (*http.Response, error) {
+	req.Body = wire.JoinPrefixes(req.Body)
 	res, err := l.server.client.credentials.send(l.conn, req, l.token)
 	if err == nil {
 		res.Body = watchedBody{res.Body, l}

@@ -96,7 +96,7 @@ func TestFramesAgreeWithGeneratedCode(t *testing.T) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 
-		checked, err := Check(built, DefaultMaxRecordBytes)
+		checked, err := Check(slices.Clone(built), DefaultMaxRecordBytes)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -211,6 +211,32 @@ func TestCheckAllocatesPerBatch(t *testing.T) {
 	}
 }
 
+func TestALibrarysBatchIsCheckedWhereItLies(t *testing.T) {
+	want := New(Header{ProducerID: 7, Sequence: 8}, Record{Value: []byte("a")}, Record{Key: []byte("b")})
+	in := New(Header{BaseOffset: 99, Term: 99, ProducerID: 7, Sequence: 8}, Record{Value: []byte("a")}, Record{Key: []byte("b")})
+	frame, err := Check(in, 1024)
+	if err != nil || !bytes.Equal(frame, want) || &frame[0] != &in[0] {
+		t.Fatalf("got %x, want %x in the same memory: %v", frame, want, err)
+	}
+}
+
+func TestRecordsSurviveWhereverTheyLieAmongOtherFields(t *testing.T) {
+	record, want := marshal(valuesOfSize(1)), New(Header{}, slices.Repeat([]Record{{Value: []byte{0}}}, 3)...)
+	for size := range 2 * Overhead {
+		other := field(99, bytes.Repeat([]byte{0xff}, size))
+		for _, in := range [][]byte{
+			field(1, slices.Concat(other, record, record, record)),
+			field(1, slices.Concat(other, record, record, record, other)),
+			field(1, slices.Concat(other, record, other, record, record)),
+			slices.Concat(field(1, other), field(1, record), field(1, slices.Concat(record, other, record))),
+		} {
+			if frame, err := Check(in, 1024); err != nil || !bytes.Equal(frame, want) {
+				t.Fatalf("beside %d bytes: got %x: %v", size, frame, err)
+			}
+		}
+	}
+}
+
 // FuzzCheck holds Check to its promise: a stock stub parses whatever it accepts, and finds the same records.
 func FuzzCheck(f *testing.F) {
 	for _, c := range checkCases() {
@@ -220,7 +246,7 @@ func FuzzCheck(f *testing.F) {
 	}
 	f.Add([]byte(New(Header{}, Record{Key: []byte("k"), Route: "r", HasProducerTime: true, Headers: []RecordHeader{{"n", []byte("v")}}})))
 	f.Fuzz(func(t *testing.T, in []byte) {
-		frame, err := Check(in, 1<<16)
+		frame, err := Check(slices.Clone(in), 1<<16)
 		if err != nil {
 			if errors.Is(errs.From(err), errs.Internal) {
 				t.Fatalf("not an error of the catalogue: %v", err)

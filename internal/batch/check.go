@@ -2,6 +2,7 @@ package batch
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"unicode/utf8"
 
@@ -14,15 +15,19 @@ import (
 // with its tag; protobuf merges a field that comes twice, and so does Check.
 //
 // It refuses whatever a stock stub could not parse, and whatever is over a
-// limit. The frame has a fresh header and a copy of only the record fields:
-// in protobuf the last field wins, so a producer's own must not survive.
+// limit. The frame has a fresh header and only the record fields: in protobuf
+// the last field wins, so a producer's own must not survive. If there is room for
+// that header before the records, as the libraries leave, the frame is made in sent.
 func Check(sent []byte, maxRecordBytes int) (Frame, error) {
-	in := incoming{buf: make([]byte, Overhead, Overhead+len(sent))}
+	var in incoming
 	s := scanner{rest: sent}
 	for s.next() {
-		if err := in.merge(s.bytes); err != nil {
+		if err := in.merge(sent[:len(sent)-len(s.rest)], s.bytes); err != nil {
 			return nil, err
 		}
+	}
+	if in.buf == nil {
+		in.buf = make([]byte, Overhead)
 	}
 	if !s.atEnd() {
 		return nil, errNotProtobuf
@@ -61,14 +66,16 @@ type incoming struct {
 	packed []byte // compressed_records
 }
 
-func (in *incoming) merge(message []byte) error {
+// merge takes in a Batch message, which is the end of sent.
+func (in *incoming) merge(sent, message []byte) error {
 	s := scanner{rest: message}
-	run := message // starts at the first record field that is not copied yet
+	run := message // starts at the first record field that is not kept yet
 	for before := message; s.next(); before = s.rest {
 		if s.number == fieldRecords && s.kind == protowire.BytesType {
 			continue
 		}
-		in.buf, run = append(in.buf, run[:len(run)-len(before)]...), s.rest
+		in.keep(sent[:len(sent)-len(before)], len(run)-len(before))
+		run = s.rest
 		switch {
 		case s.number == fieldProducerID && s.kind == protowire.Fixed64Type:
 			in.header.ProducerID = s.value
@@ -89,8 +96,21 @@ func (in *incoming) merge(message []byte) error {
 	if !s.atEnd() {
 		return errNotProtobuf
 	}
-	in.buf = append(in.buf, run...)
+	in.keep(sent, len(run))
 	return nil
+}
+
+// keep adds the last size bytes of b to the records.
+func (in *incoming) keep(b []byte, size int) {
+	switch start := len(b) - size; {
+	case size == 0:
+	case in.buf != nil:
+		in.buf = append(in.buf, b[start:]...)
+	case start >= Overhead:
+		in.buf = slices.Clip(b[start-Overhead:])
+	default:
+		in.buf = append(make([]byte, Overhead), b[start:]...)
+	}
 }
 
 func (in *incoming) unpack(scratch *[]byte) (err error) {

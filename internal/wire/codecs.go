@@ -20,13 +20,6 @@ func asCarrier(m any) (protoreflect.Message, bool) {
 	return message.ProtoReflect(), carriers[message.ProtoReflect().Descriptor().FullName()]
 }
 
-// readAll returns a copy of a message's bytes: Connect reuses the buffer behind src.
-func readAll(src io.Reader) ([]byte, error) {
-	var own bytes.Buffer
-	_, err := io.Copy(&own, src)
-	return own.Bytes(), err
-}
-
 // Binary returns the protobuf codec. It drops unknown fields, which would
 // otherwise be stored, at any size, with the settings that carry them.
 func Binary() connect.Codec {

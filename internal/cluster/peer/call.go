@@ -197,5 +197,8 @@ func (i introducer) Do(req *http.Request) (*http.Response, error) {
 		req.Header.Set(clusterHeader, m.GetClusterId())
 		req.Header.Set(fromHeader, strconv.FormatUint(m.GetRaftId(), 10))
 	}
+	if req.URL.Path == peerpbconnect.LinkServiceSendProcedure {
+		req.Body = wire.JoinPrefixes(req.Body)
+	}
 	return i.via.RoundTrip(req)
 }

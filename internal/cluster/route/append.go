@@ -18,7 +18,7 @@ import (
 // forwardBytes is how much one call to the leader takes, unless one batch is larger.
 const forwardBytes = 4 << 20
 
-// A Write is a checked batch on its way to a partition. Its frame is the partition's until it is done.
+// A Write is a checked batch on its way to a partition. Append may stamp its frame, and does not keep it.
 type Write struct {
 	Frame   batch.Frame
 	Urgency partitions.Urgency
@@ -74,6 +74,7 @@ func (p *Partition) Append(w Write, done func(Stored, error)) {
 		o.forwarding = true
 		p.router.spawn(p.forward)
 	}
+	w.Frame = slices.Clone(w.Frame) // It may be a small part of a large request.
 	o.queue = append(o.queue, queued{w, done})
 	o.mu.Unlock()
 }

@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"io"
@@ -43,7 +44,7 @@ func (in *Intake) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{TCPConn: socket, intake: in, changed: make(chan struct{}, 1)}, nil
+	return &Conn{TCPConn: socket, buffered: bufio.NewReader(socket), intake: in, changed: make(chan struct{}, 1)}, nil
 }
 
 // A Conn counts the bytes that it gives against those that its calls' bodies give. Headers,
@@ -54,8 +55,10 @@ type Conn struct {
 	// Asked is for its calls to keep a total of their requests in.
 	Asked atomic.Int64
 
-	intake  *Intake
-	changed chan struct{} // wakes a Read that waits
+	// buffered spares a small frame a system call for its header. net/http has no such buffer for HTTP/2.
+	buffered *bufio.Reader
+	intake   *Intake
+	changed  chan struct{} // wakes a Read that waits
 
 	mu             sync.Mutex
 	received, read int64
@@ -84,7 +87,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 	for ; most == 0; most = c.room() {
 		<-c.changed
 	}
-	n, err := c.TCPConn.Read(p[:min(int64(len(p)), most)])
+	n, err := c.buffered.Read(p[:min(int64(len(p)), most)])
 	c.update(func() { c.received += int64(n) })
 	return n, err
 }

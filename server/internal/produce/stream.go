@@ -44,7 +44,8 @@ type lane struct {
 func (s *Service) NewStream() *Stream { return &Stream{service: s} }
 
 // Send stores a batch, and calls done, which must not block, exactly once. It
-// waits only while the broker has too much pending. Calls must not overlap.
+// waits only while the broker has too much pending. It may overwrite the batch's
+// bytes, and does not keep them. Calls must not overlap.
 func (st *Stream) Send(ctx context.Context, send *arusv1.Send, done func([]*arusv1.Outcome)) {
 	job, err := st.prepare(ctx, send)
 	if err != nil {

@@ -39,6 +39,7 @@ type meteredBody struct {
 	compressed bool // It is then charged for the worst, until its size is known.
 	charged    atomic.Int64
 	refused    atomic.Bool
+	loan       wire.Loan // of a Produce stream's latest request
 }
 
 func newMeteredBody(r *http.Request, limits *Limits) *meteredBody {
@@ -107,6 +108,16 @@ func (b *meteredBody) settle(size int64) {
 	b.limits.requestBytes.Add(size - b.charged.Swap(size))
 }
 
+// A borrowingCodec does not copy a Produce stream's requests, since each is done with before the next is asked for.
+type borrowingCodec struct{ connect.Codec }
+
+func (c borrowingCodec) UnmarshalRead(ctx context.Context, src io.Reader, m any) error {
+	if _, ok := m.(*arusv1.ProduceRequest); ok {
+		src = ctx.Value(bodyKey{}).(*meteredBody).loan.Take(src)
+	}
+	return c.Codec.UnmarshalRead(ctx, src, m)
+}
+
 // meter tells a call's body where each message begins, and counts each reply until the client has it.
 func meter(next connect.ServerFunc) connect.ServerFunc {
 	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
@@ -127,6 +138,7 @@ func (s *meteredStream) Receive(request any) error {
 	body := s.body
 	if s.many {
 		body.settle(0)
+		body.loan.End()
 		// Connect takes a pooled buffer before it waits, so an idle stream would keep a large one.
 		_, _ = body.buffered.Peek(1) // Receive meets the same error.
 	}
