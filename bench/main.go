@@ -17,7 +17,7 @@ import (
 var (
 	only     = flag.String("only", "", "run only the `CONTEST/ENTRY` names that match, and write no page")
 	runs     = flag.Int("runs", 5, "how many runs of each entry count")
-	warmUps  = flag.Int("warm-ups", 2, "how many come first and do not")
+	warmUps  = flag.Int("warm-ups", 4, "how many come first and do not")
 	duration = flag.Duration("duration", 3*time.Second, "how long each run sends")
 	scratch  = flag.String("dir", os.TempDir(), "a folder on the disk to measure")
 	profiles = flag.String("profiles", "", "write processor profiles of Arus and of this driver to this `FOLDER`; it slows both")

@@ -8,7 +8,7 @@ import io.arusmq.producer.ProducerRecord;
 import java.time.Duration;
 import java.util.List;
 
-/** Arus's client, with every default. */
+/** Arus's client. Its polls are as large as Kafka's, and all else is the default. */
 record Arus(String server) implements Driver.Client {
   @Override
   public void produce(String topic, Load load) {
@@ -24,6 +24,7 @@ record Arus(String server) implements Driver.Client {
         Consumer.builder(Deserializer.bytes(), Deserializer.bytes())
             .servers(server)
             .group(topic)
+            .maxPollRecords(10_000)
             .build()) {
       consumer.subscribe(List.of(topic));
       load.consume(
