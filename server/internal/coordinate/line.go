@@ -3,6 +3,7 @@ package coordinate
 import (
 	"context"
 	"sync"
+	"time"
 
 	"connectrpc.com/connect/v2"
 	"google.golang.org/protobuf/proto"
@@ -20,7 +21,8 @@ type Line interface {
 	// called once the command is durable, and after any news that it caused.
 	Do(command *peerpb.MemberCommand, done func(error))
 	// Disconnect ends the session. Unless the member has left, its partitions wait for it.
-	Disconnect()
+	// It returns once the coordinator has heard, or after patience.
+	Disconnect(patience time.Duration)
 }
 
 // Join connects a member, wherever the coordinator is. Its news goes to hear, in

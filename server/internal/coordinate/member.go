@@ -59,7 +59,7 @@ func (c *Coordinator) joinHere(ctx context.Context, req *peerpb.Join, hear func(
 
 	m := &member{coordinator: c, reign: r, session: join.Session, group: join.Group}
 	if err := c.run(r, join); err != nil {
-		if m.Disconnect(); errors.Is(err, errs.OutcomeUnknown) { // Joining again is harmless.
+		if m.Disconnect(0); errors.Is(err, errs.OutcomeUnknown) { // Joining again is harmless.
 			return nil, errNoCoordinator
 		}
 		return nil, err
@@ -102,7 +102,7 @@ func (m *member) Do(message *peerpb.MemberCommand, done func(error)) {
 	}
 }
 
-func (m *member) Disconnect() {
+func (m *member) Disconnect(time.Duration) {
 	c := m.coordinator
 	c.mu.Lock()
 	delete(m.reign.sessions, m.session)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"connectrpc.com/connect/v2"
 
@@ -17,6 +18,7 @@ import (
 type remote struct {
 	outbox *outbox[*peerpb.MemberCommand]
 	hear   func(consumergroup.News)
+	ended  chan struct{} // closed with the stream
 
 	mu      sync.Mutex
 	lastID  uint64
@@ -25,7 +27,7 @@ type remote struct {
 }
 
 func (c *Coordinator) joinAt(ctx context.Context, node uint64, join *peerpb.Join, hear func(consumergroup.News)) (Line, error) {
-	l := &remote{outbox: newOutbox[*peerpb.MemberCommand](), hear: hear, pending: map[uint64]func(error){}}
+	l := &remote{outbox: newOutbox[*peerpb.MemberCommand](), hear: hear, ended: make(chan struct{}), pending: map[uint64]func(error){}}
 	result := make(chan error, 1)
 	l.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Join{Join: join}}, func(err error) { result <- err })
 	// It outlives ctx, so that a last command still gets through. It ends with the network at the latest.
@@ -40,7 +42,7 @@ func (c *Coordinator) joinAt(ctx context.Context, node uint64, join *peerpb.Join
 		err = errNoCoordinator
 	}
 	if err != nil {
-		l.Disconnect()
+		l.Disconnect(0)
 	}
 	return l, err
 }
@@ -59,7 +61,13 @@ func (l *remote) Do(command *peerpb.MemberCommand, done func(error)) {
 	}
 }
 
-func (l *remote) Disconnect() { l.outbox.close() }
+func (l *remote) Disconnect(patience time.Duration) {
+	l.outbox.close()
+	select {
+	case <-l.ended:
+	case <-time.After(patience):
+	}
+}
 
 func (l *remote) run(ctx context.Context, c *connect.Client) error {
 	stream, err := peerpbconnect.NewGroupServiceClient(c).Attend(ctx)
@@ -99,6 +107,7 @@ func (l *remote) take(id uint64) func(error) {
 
 // hangUp ends what waits on a stream that has ended.
 func (l *remote) hangUp(cause error) {
+	defer close(l.ended)
 	l.mu.Lock()
 	pending := l.pending
 	l.pending, l.broken = nil, errNoCoordinator
@@ -136,7 +145,7 @@ func (s service) Attend(ctx context.Context, stream peerpbconnect.GroupServiceAt
 
 	line, refusal := s.coordinator.joinHere(ctx, command.GetJoin(), func(news consumergroup.News) { events.put(eventOf(news)) })
 	if reply(command.GetId())(refusal); refusal == nil {
-		defer line.Disconnect()
+		defer line.Disconnect(0)
 		for command, err = stream.Receive(); err == nil; command, err = stream.Receive() {
 			line.Do(command, reply(command.GetId()))
 		}

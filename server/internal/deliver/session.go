@@ -26,6 +26,7 @@ const (
 	MaxCommands = 4096
 	// endOffsetsTimeout is how long partitions that have no leader may keep the stream silent.
 	endOffsetsTimeout = 5 * time.Second
+	lingerTimeout     = 2 * time.Second
 )
 
 // errLeft is how a session ends when its client asks it to.
@@ -245,6 +246,16 @@ func (s *Session) endIfDrained() {
 	s.end(ErrDraining)
 }
 
+// Linger is how long Run may wait for the coordinator to hear that the session has ended. A client
+// that lacks only better credentials joins again at once, perhaps through another broker. If that
+// join came first, its member would be taken for lost, and the records that it held for the cause.
+func (s *Session) Linger() time.Duration {
+	if cause := context.Cause(s.ctx); s.member != nil && (denied(cause) || errors.Is(cause, errs.TokenExpired)) {
+		return lingerTimeout
+	}
+	return 0
+}
+
 // release frees what an ended session holds.
 func (s *Session) release() {
 	if s.member != nil && s.member.line != nil {
@@ -254,7 +265,7 @@ func (s *Session) release() {
 		case !errors.Is(cause, errs.Unavailable) && !errors.Is(cause, errs.TokenExpired): // Those are no doing of a record's.
 			s.vanish()
 		}
-		s.member.line.Disconnect()
+		s.member.line.Disconnect(s.Linger())
 	}
 	s.mu.Lock()
 	if s.reportTimer != nil {

@@ -124,7 +124,7 @@ func checkCommands(commands []*arusv1.Command) error {
 
 // run sends a session's events. When it ends, a client that is not reading cannot keep the stream open.
 func (b brokerService) run(ctx context.Context, session *deliver.Session, send func(*arusv1.Event) error) error {
-	context.AfterFunc(session.Context(), exchangeOf(ctx).finishSending)
+	context.AfterFunc(session.Context(), func() { exchangeOf(ctx).finishSending(session.Linger()) })
 	return session.Run(func(e *arusv1.Event) error {
 		if d := e.GetDelivery(); d != nil {
 			b.countBatches(d.GetTopic(), wire.Batches(d))

@@ -63,7 +63,9 @@ func (x *exchange) stopSending() {
 	x.with(func(c *http.ResponseController) error { return c.SetWriteDeadline(time.Now().Add(-time.Second)) })
 }
 
-// finishSending fails any Send that the client does not take soon.
-func (x *exchange) finishSending() {
-	x.with(func(c *http.ResponseController) error { return c.SetWriteDeadline(time.Now().Add(farewellTimeout)) })
+// finishSending fails any Send that the client does not take soon after the handler's own delay.
+func (x *exchange) finishSending(delay time.Duration) {
+	x.with(func(c *http.ResponseController) error {
+		return c.SetWriteDeadline(time.Now().Add(delay + farewellTimeout))
+	})
 }
