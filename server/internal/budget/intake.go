@@ -88,7 +88,11 @@ func (c *Conn) Read(p []byte) (int, error) {
 		<-c.changed
 	}
 	n, err := c.buffered.Read(p[:min(int64(len(p)), most)])
-	c.update(func() { c.received += int64(n) })
+	c.update(func() {
+		if c.received += int64(n); c.closed { // The buffer knows nothing of that.
+			n, err = 0, net.ErrClosed
+		}
+	})
 	return n, err
 }
 
