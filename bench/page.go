@@ -24,17 +24,18 @@ import (
 var pageTemplate string
 
 func table(rows []row) string {
-	text := "| Work | Arus | Against | Its figure | Ratio | Target | |\n|---|---|---|---|---|---|---|\n"
+	var text strings.Builder
+	text.WriteString("| Work | Arus | Against | Its figure | Ratio | Target | |\n|---|---|---|---|---|---|---|\n")
 	for _, r := range rows {
 		verdict := "**missed**"
 		if r.met() {
 			verdict = "met"
 		}
 		unit := " " + r.measure.unit
-		text += fmt.Sprintf("| %s | %s | %s | %s | %s | %v× | %s |\n", r.work, spread(r.ours, r.measure.number, unit),
+		fmt.Fprintf(&text, "| %s | %s | %s | %s | %s | %v× | %s |\n", r.work, spread(r.ours, r.measure.number, unit),
 			rivals[r.rival], spread(r.theirs, r.measure.number, unit), spread(r.ratios, twoDecimals, "×"), r.ratio, verdict)
 	}
-	return text
+	return text.String()
 }
 
 func twoDecimals(v float64) string { return fmt.Sprintf("%.2f", v) }

@@ -251,7 +251,7 @@ func TestDamageBeforeTheJournalsEntriesIsNoTornTail(t *testing.T) {
 	s := open(found)
 	defer s.Close()
 	_, err := s.Load(trialID(0))
-	wantDamage(t, err)
+	wantMessage(t, wantDamage(t, err), "arus repair")
 }
 
 func TestRemovingAFailedLogLeavesTheJournalInService(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"path/filepath"
+	"slices"
 
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/partitions/internal/index"
@@ -53,7 +54,7 @@ func padded(size int) int { return (size + pageSize - 1) &^ (pageSize - 1) }
 // pack fills buf with a block of the leading pieces, all but its header, and
 // returns how many it holds. It stops at one that cannot be read back whole.
 func pack(buf []byte, pieces []Piece) (block []byte, n int) {
-	block = append(buf[:0], make([]byte, blockOverhead)...)
+	block = slices.Grow(buf[:0], blockOverhead)[:blockOverhead]
 	for _, p := range pieces {
 		end := len(block) + recordOverhead + len(p.Folder) + p.Range.Size()
 		if end > maxBlockSize {
