@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"time"
 )
 
-// diagnosisTimeout bounds the look at why an address hung up without an answer.
-const diagnosisTimeout = time.Second
+// alertTimeout is how long after a handshake a broker may refuse the client's certificate.
+const alertTimeout = time.Second
 
 // tlsSettings returns the client's own copy of cfg's, for HTTP/2.
 func (c *Client) tlsSettings(cfg Config) *tls.Config {
@@ -98,14 +99,13 @@ func (s *server) explainHandshake(err error) *Error {
 // certificate is often lost to a failed write. So it connects again, and only listens.
 func (s *server) diagnose(ctx context.Context) *Error {
 	c := s.client
-	ctx, cancel := context.WithTimeout(ctx, diagnosisTimeout)
-	defer cancel()
 	conn, err := c.connect(ctx, s.addr)
 	if err != nil {
 		return nil
 	}
 	defer conn.Close()
-	secured, err := handshake(ctx, conn, s.addr, cmp.Or(c.tls, &tls.Config{NextProtos: []string{"h2"}}))
+	// Any certificate answers the question, so there is no need to load the system's authorities.
+	secured, err := handshake(ctx, conn, s.addr, cmp.Or(c.tls, &tls.Config{NextProtos: []string{"h2"}, RootCAs: x509.NewCertPool()}))
 	if c.tls == nil {
 		if err == nil || errors.As(err, new(*tls.CertificateVerificationError)) {
 			return ErrUnavailable.errorf("the broker at %s speaks only TLS; use https://%[1]s", s.addr)
@@ -113,7 +113,7 @@ func (s *server) diagnose(ctx context.Context) *Error {
 		return nil
 	}
 	if err == nil {
-		_ = secured.SetReadDeadline(time.Now().Add(diagnosisTimeout))
+		_ = secured.SetReadDeadline(time.Now().Add(alertTimeout))
 		_, err = secured.Read(make([]byte, 1))
 	}
 	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
