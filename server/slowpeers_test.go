@@ -2,45 +2,17 @@ package server
 
 import (
 	"fmt"
-	"io"
-	"net"
-	"sync"
 	"testing"
 	"time"
+
+	"github.com/arusmq/arus/internal/loopback"
 )
-
-// lagging is a slow network.
-type lagging struct{ io.Writer }
-
-func (w lagging) Write(p []byte) (int, error) {
-	time.Sleep(20 * time.Millisecond)
-	return w.Writer.Write(p)
-}
 
 // slowRelay returns an address that leads to target, slowly. It must begin before the brokers, so that it ends after them.
 func slowRelay(t *testing.T, target string) string {
-	socket := must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	var tasks sync.WaitGroup
-	pass := func(to, from net.Conn) {
-		_, _ = io.Copy(lagging{to}, from)
-		_ = to.Close()
-	}
-	tasks.Go(func() {
-		for near, err := socket.Accept(); err == nil; near, err = socket.Accept() {
-			far, err := net.Dial("tcp", target)
-			if err != nil {
-				_ = near.Close()
-				continue
-			}
-			tasks.Go(func() { pass(far, near) })
-			tasks.Go(func() { pass(near, far) })
-		}
-	})
-	t.Cleanup(func() {
-		_ = socket.Close()
-		tasks.Wait()
-	})
-	return socket.Addr().String()
+	link := loopback.NewLink(t, target, nil)
+	link.Slow(20 * time.Millisecond)
+	return link.Addr()
 }
 
 // A join that finds its member still connected takes it for lost, which costs a lone record an attempt.

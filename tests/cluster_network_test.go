@@ -3,7 +3,7 @@ package tests
 import (
 	"syscall"
 
-	"github.com/arusmq/arus/tests/internal/loopback"
+	"github.com/arusmq/arus/internal/loopback"
 )
 
 // withLinks makes each broker dial each other one through a link of its own.

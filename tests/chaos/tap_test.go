@@ -16,9 +16,9 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/loopback"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/tests/chaos/history"
-	"github.com/arusmq/arus/tests/internal/loopback"
 )
 
 // The libraries hide epochs and commits from their users. So the run reads them off the
