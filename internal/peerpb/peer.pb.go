@@ -206,7 +206,7 @@ type Envelope struct {
 	From uint64 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
 	// The Raft id of the receiver.
 	To uint64 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
-	// A raftpb.Message. With none, the sender says that it is awake and does not lead.
+	// A raftpb.Message, less its entries' data. With none, the sender says that it is awake and does not lead.
 	Message []byte `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	// The sender's commit index. Raft's heartbeats give a follower no more than it has.
 	Commit uint64 `protobuf:"varint,5,opt,name=commit,proto3" json:"commit,omitempty"`
@@ -217,7 +217,9 @@ type Envelope struct {
 	// In a request for a vote, the term of the entry at commit.
 	CommitTerm uint64 `protobuf:"varint,8,opt,name=commit_term,json=commitTerm,proto3" json:"commit_term,omitempty"`
 	// With no message, where the sender's log ends.
-	End           *stored.Point `protobuf:"bytes,9,opt,name=end,proto3" json:"end,omitempty"`
+	End *stored.Point `protobuf:"bytes,9,opt,name=end,proto3" json:"end,omitempty"`
+	// The data of each of the message's entries. Inside the message, each end would copy it once more.
+	Payloads      [][]byte `protobuf:"bytes,10,rep,name=payloads,proto3" json:"payloads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -311,6 +313,13 @@ func (x *Envelope) GetCommitTerm() uint64 {
 func (x *Envelope) GetEnd() *stored.Point {
 	if x != nil {
 		return x.End
+	}
+	return nil
+}
+
+func (x *Envelope) GetPayloads() [][]byte {
+	if x != nil {
+		return x.Payloads
 	}
 	return nil
 }
@@ -2941,7 +2950,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x05Pulse\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x1a\n" +
 	"\bdraining\x18\x02 \x01(\bR\bdraining\x12\x12\n" +
-	"\x04full\x18\x03 \x01(\bR\x04full\"\xe9\x01\n" +
+	"\x04full\x18\x03 \x01(\bR\x04full\"\x85\x02\n" +
 	"\bEnvelope\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x0e\n" +
@@ -2952,7 +2961,9 @@ const file_peer_proto_rawDesc = "" +
 	"\adamaged\x18\a \x01(\bR\adamaged\x12\x1f\n" +
 	"\vcommit_term\x18\b \x01(\x04R\n" +
 	"commitTerm\x12$\n" +
-	"\x03end\x18\t \x01(\v2\x12.arus.stored.PointR\x03end\"\x1b\n" +
+	"\x03end\x18\t \x01(\v2\x12.arus.stored.PointR\x03end\x12\x1a\n" +
+	"\bpayloads\x18\n" +
+	" \x03(\fR\bpayloads\"\x1b\n" +
 	"\x05Piece\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"J\n" +
 	"\x05Place\x12\x10\n" +

@@ -1,17 +1,15 @@
 package multiraft
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/cluster/peer"
 	"github.com/arusmq/arus/internal/cluster/raftlog"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/stored"
@@ -63,8 +61,8 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 		})
 		return
 	}
-	size := len(e.GetMessage())
-	m, err := readMessage(e.GetMessage())
+	size := peer.Cost(e)
+	m, err := readMessage(e)
 	if err != nil {
 		g.logger().Warn("a peer's message cannot be read", "error", err)
 		return
@@ -72,26 +70,7 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 	if len(m.GetEntries()) > 0 && (h.mailBytes.Load() > h.MaxMailBytes || !g.hasRoom(m.GetEntries(), size)) {
 		return
 	}
-	e.Message = nil // m has its own copy.
 	g.post(size, func() { g.step(m, e) })
-}
-
-// readMessage decodes a message and verifies its entries' checksums. A replica that stored
-// one which was harmed on the way would count towards a quorum with a copy that it cannot read.
-func readMessage(data []byte) (*raftpb.Message, error) {
-	m := new(raftpb.Message)
-	if err := proto.Unmarshal(data, m); err != nil || m.GetType() != raftpb.MsgApp {
-		return m, err
-	}
-	for _, e := range m.GetEntries() {
-		if e.GetType() == raftpb.EntryConfChange || len(e.GetData()) == 0 {
-			continue
-		}
-		if _, rest, err := batch.Next(e.GetData()); len(rest) > 0 {
-			return nil, fmt.Errorf("entry %d: %w", e.GetIndex(), cmp.Or(err, batch.ErrCorrupt))
-		}
-	}
-	return m, nil
 }
 
 // hasRoom reports whether the disk can take entries. Those with no records, such as trims, may go further into its reserve.
@@ -175,14 +154,9 @@ func (g *Group) send(m *raftpb.Message, commit uint64) {
 		e.CommitTerm, _ = g.storage.Term(e.Commit) // Without it, the next request says so.
 	}
 	// An append with no entries must not overtake those before it, or it would be rejected.
-	if !g.host.Network.Send(e, m.GetType() == raftpb.MsgApp) && len(m.GetEntries()) > 0 {
+	if !g.host.Network.Send(e, m.GetType() == raftpb.MsgApp) && len(e.GetPayloads()) > 0 {
 		g.post(0, func() { g.node.ReportUnreachable(to) })
 	}
-}
-
-func (g *Group) envelope(m *raftpb.Message, commit uint64) *peerpb.Envelope {
-	data, _ := proto.Marshal(m) // It has no string and no required field.
-	return &peerpb.Envelope{Log: g.log, From: g.id, To: m.GetTo(), Message: data, Commit: commit, Damaged: g.storage.Damage() != nil}
 }
 
 // nudge tells another replica that this one is awake, and does not lead.

@@ -5,8 +5,12 @@ import (
 	"errors"
 	"testing"
 
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/arusmq/arus/internal/cluster/replica"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 )
@@ -22,6 +26,26 @@ func TestReplicatingAndApplyingReadNothingBackFromDisk(t *testing.T) {
 	})
 }
 
+func carrying(word string) pattern {
+	return func(m message) bool { return bytes.Contains(bytes.Join(m.envelope.GetPayloads(), nil), []byte(word)) }
+}
+
+func TestAnEntryThatCameWithoutItsDataIsNotStored(t *testing.T) {
+	trio(t, func(r *rig) {
+		r.b1.write("a")
+		r.expectWords("a", r.b2)
+		term, last := r.b1.term(), r.b1.lastIndex()
+		data, err := proto.Marshal(&raftpb.Message{
+			Type: raftpb.MsgApp.Enum(), From: &r.b1.id, To: &r.b2.id,
+			Term: &term, LogTerm: &term, Index: &last, Entries: []*raftpb.Entry{{Term: &term, Index: new(last + 1)}},
+		})
+		r.check(err)
+		r.b2.host.Receive(&peerpb.Envelope{Log: stored.Log(folder.TopicID, 0), From: r.b1.id, To: r.b2.id, Message: data})
+		r.pass(latency)
+		r.expect(r.b2.lastIndex() == last, "the follower stored the entry")
+	})
+}
+
 func TestADamagedEntryIsNeverSentToAFollower(t *testing.T) {
 	trio(t, func(r *rig) {
 		r.stop(r.b3)
@@ -30,8 +54,8 @@ func TestADamagedEntryIsNeverSentToAFollower(t *testing.T) {
 		r.b1.garble(1, "sound", "wrong")
 		r.start(r.b3)
 		r.pass(aWhile)
-		garbled := r.sent(func(m message) bool { return bytes.Contains(m.envelope.GetMessage(), []byte("wrong")) })
-		r.expect(len(garbled) == 0, "the damage was sent on")
+		r.expect(len(r.sent(carrying("sound"))) > 0, "the entry was never sent")
+		r.expect(len(r.sent(carrying("wrong"))) == 0, "the damage was sent on")
 		r.expect(errors.As(r.b1.Damage(), new(*partitions.DamageError)), "the leader's damage is %v", r.b1.Damage())
 
 		r.expectWords("a sound c", r.b3) // A sound replica has taken over.

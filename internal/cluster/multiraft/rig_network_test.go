@@ -153,9 +153,14 @@ func (r *rig) explain() {
 func (r *rig) tell(sender, receiver *broker, kind raftpb.MessageType, m *raftpb.Message) {
 	r.Helper()
 	m.Type, m.From, m.To = &kind, &sender.id, &receiver.id
-	data, err := proto.Marshal(m)
+	e := &peerpb.Envelope{Log: stored.Log(folder.TopicID, 0), From: sender.id, To: receiver.id}
+	for _, entry := range m.GetEntries() {
+		e.Payloads = append(e.Payloads, entry.GetData())
+	}
+	var err error
+	e.Message, err = proto.Marshal(m)
 	r.check(err)
-	receiver.host.Receive(&peerpb.Envelope{Log: stored.Log(folder.TopicID, 0), From: sender.id, To: receiver.id, Message: data})
+	receiver.host.Receive(e)
 	r.pass(latency)
 }
 
@@ -183,6 +188,9 @@ func (p port) send(e *peerpb.Envelope) (reachable, carried bool) {
 		m.Message = new(raftpb.Message)
 		if err := proto.Unmarshal(e.GetMessage(), m.Message); err != nil {
 			panic(err)
+		}
+		for i, entry := range m.GetEntries() {
+			entry.Data = e.GetPayloads()[i]
 		}
 	}
 	p.mu.Lock()

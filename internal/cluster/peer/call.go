@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -24,6 +25,7 @@ import (
 const (
 	dialTimeout = 2 * time.Second
 	pieceBytes  = 1 << 20
+	streamType  = "application/connect+" // begins the content type of every call but a unary one
 )
 
 var errSilent = errors.New("it has fallen silent")
@@ -197,7 +199,7 @@ func (i introducer) Do(req *http.Request) (*http.Response, error) {
 		req.Header.Set(clusterHeader, m.GetClusterId())
 		req.Header.Set(fromHeader, strconv.FormatUint(m.GetRaftId(), 10))
 	}
-	if req.URL.Path == peerpbconnect.LinkServiceSendProcedure {
+	if strings.HasPrefix(req.Header.Get("Content-Type"), streamType) {
 		req.Body = wire.JoinPrefixes(req.Body)
 	}
 	return i.via.RoundTrip(req)

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	packetBytes = 2 << 20 // unless one message is larger
+	// packetBytes is when a packet takes no more messages. A larger one leaves the processor's cache between its copies.
+	packetBytes = 256 << 10
 	// suspectHangUps in a row are no accident.
 	suspectHangUps = 8
 	envelopeCost   = 64 // counted for each besides its message
@@ -48,13 +49,21 @@ type lane struct {
 	bytes int
 }
 
-func cost(e *peerpb.Envelope) int { return len(e.GetMessage()) + envelopeCost }
+// Cost is about the memory that an envelope takes.
+func Cost(e *peerpb.Envelope) int {
+	bytes := envelopeCost + len(e.GetMessage())
+	for _, payload := range e.GetPayloads() {
+		bytes += len(payload)
+	}
+	return bytes
+}
 
 // take moves envelopes to p until that has its share of bytes, and returns the room that is left.
 func (q *lane) take(p *peerpb.Packet, room int) int {
 	n := 0
 	for ; n < len(q.queue) && room > 0; n++ {
-		room, q.bytes = room-cost(q.queue[n]), q.bytes-cost(q.queue[n])
+		bytes := Cost(q.queue[n])
+		room, q.bytes = room-bytes, q.bytes-bytes
 	}
 	p.Envelopes = append(p.Envelopes, q.queue[:n]...)
 	clear(q.queue[:n])
@@ -97,7 +106,7 @@ func (l *link) enqueue(e *peerpb.Envelope, bulk bool) bool {
 		}
 		return false
 	}
-	q.queue, q.bytes = append(q.queue, e), q.bytes+cost(e)
+	q.queue, q.bytes = append(q.queue, e), q.bytes+Cost(e)
 	l.poke()
 	return true
 }
