@@ -22,6 +22,7 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.atomic.AtomicReference;
 import org.jspecify.annotations.Nullable;
 
 /** One Consume stream. One thread receives; any may send, and sending never blocks. */
@@ -44,16 +45,16 @@ final class Link {
 
   private final Map<Long, OnReply> awaiting = new HashMap<>();
   private long lastId;
-  private @Nullable ArusException failure;
+  private final AtomicReference<@Nullable ArusException> failure = new AtomicReference<>();
 
   Link(Server server, Open open) {
     this.server = server;
-    call = server.channel().newCall(Incoming.CONSUME, CallOptions.DEFAULT);
-    synchronized (this) { // A call that fails at once must not be cancelled before this has sent.
-      call.start(new Receiver(), new Metadata());
-      call.request(READ_AHEAD);
-      call.sendMessage(ConsumeRequest.newBuilder().setOpen(open).build());
-    }
+    // The receiver takes no lock, so it runs where the bytes arrive, while they are in the cache.
+    CallOptions options = CallOptions.DEFAULT.withExecutor(Runnable::run);
+    call = server.channel().newCall(Incoming.CONSUME, options);
+    call.start(new Receiver(), new Metadata());
+    call.request(READ_AHEAD);
+    call.sendMessage(ConsumeRequest.newBuilder().setOpen(open).build());
   }
 
   private final class Receiver extends ClientCall.Listener<Incoming> {
@@ -64,7 +65,7 @@ final class Link {
 
     @Override
     public void onClose(Status status, Metadata trailers) {
-      drop(
+      end(
           status.isOk()
               ? server.unavailable("ended the stream")
               : Errors.from(status.asRuntimeException(trailers), server.address()));
@@ -87,9 +88,7 @@ final class Link {
       return null;
     }
     if (next.isEmpty()) {
-      synchronized (this) {
-        throw requireNonNull(failure);
-      }
+      throw requireNonNull(failure.get());
     }
     lastHeard = System.nanoTime();
     call.request(1);
@@ -104,7 +103,7 @@ final class Link {
 
   /** Sends a command, unless the stream has ended, which receive then reports. */
   synchronized void send(Command.Builder command) {
-    if (failure == null) {
+    if (failure.get() == null) {
       call.sendMessage(ConsumeRequest.newBuilder().addCommands(command).build());
     }
   }
@@ -137,10 +136,13 @@ final class Link {
 
   /** Ends the stream. It cancels, because closing the sending side would leave the group. */
   synchronized void drop(ArusException why) {
-    if (failure == null) {
-      failure = why;
+    end(why);
+    call.cancel("the client is done with the stream", null);
+  }
+
+  private void end(ArusException why) {
+    if (failure.compareAndSet(null, why)) {
       inbox.add(Optional.empty());
-      call.cancel("the client is done with the stream", null);
     }
   }
 }

@@ -16,6 +16,13 @@ import net.jpountz.lz4.LZ4FrameOutputStream;
 final class Attempt {
   private static final int ZSTD_LEVEL = 1;
 
+  /**
+   * A field that no Batch will ever have, as long as a stored batch's header. A broker writes that
+   * header over it, where it would otherwise copy the records.
+   */
+  private static final ByteString HEADER_ROOM =
+      field((1 << 29) - 1, ByteString.copyFrom(new byte[86])).toByteString();
+
   private final Send.Builder send;
   private final Batch.Builder header;
   private final byte[] records;
@@ -54,10 +61,13 @@ final class Attempt {
       return send.setBatch(header.setCompressedRecords(packed)).build();
     }
     // Protobuf writes an unknown field's bytes as they are, which here makes them Send.batch.
-    ByteString batch = header.build().toByteString().concat(plain);
-    var field = UnknownFieldSet.Field.newBuilder().addLengthDelimited(batch).build();
-    var fields = UnknownFieldSet.newBuilder().addField(Send.BATCH_FIELD_NUMBER, field).build();
-    return send.setUnknownFields(fields).build();
+    ByteString batch = header.build().toByteString().concat(HEADER_ROOM).concat(plain);
+    return send.setUnknownFields(field(Send.BATCH_FIELD_NUMBER, batch)).build();
+  }
+
+  private static UnknownFieldSet field(int number, ByteString value) {
+    var field = UnknownFieldSet.Field.newBuilder().addLengthDelimited(value).build();
+    return UnknownFieldSet.newBuilder().addField(number, field).build();
   }
 
   private ByteString zstd() {

@@ -27,6 +27,7 @@ final class Buffer {
 
   private final Set<Outgoing> held = new LinkedHashSet<>();
   private final Queue<Outgoing> finished = new ArrayDeque<>();
+  private final ArrayDeque<byte[]> spares = new ArrayDeque<>(); // they fit in what is not used
   private long used;
   private @Nullable ArusException refusal;
   private boolean stopped;
@@ -61,19 +62,30 @@ final class Buffer {
     return Guard.await(room, onCompleter() ? 0 : nanos, () -> hasRoom() || refusal != null);
   }
 
-  void hold(Outgoing batch) {
-    held.add(batch);
-    used += batch.cost();
+  /** Returns an array for a batch. A full one is reused, to spare the collector. */
+  byte[] newArray(int size) {
+    return size == Outgoing.FULL_BYTES && !spares.isEmpty() ? spares.pop() : new byte[size];
   }
 
-  /** Counts the growth of a batch that is held. */
+  void hold(Outgoing batch) {
+    held.add(batch);
+    charge(batch.cost());
+  }
+
+  /** Counts a change in what the held batches take. */
   void charge(long cost) {
     used += cost;
+    while (!spares.isEmpty() && used + (long) spares.size() * Outgoing.FULL_BYTES > limit) {
+      spares.removeLast();
+    }
   }
 
   void release(Outgoing batch) {
     held.remove(batch);
-    used -= batch.cost();
+    if (batch.spent() && batch.bytes.length == Outgoing.FULL_BYTES && !stopped) {
+      spares.push(batch.bytes);
+    }
+    charge(-batch.cost());
     room.signalAll();
     progress.signalAll();
   }
@@ -105,6 +117,7 @@ final class Buffer {
   /** Lets the completer end, once it has been through the batches that are finished. */
   void stop() {
     stopped = true;
+    spares.clear();
     due.signal();
   }
 

@@ -90,7 +90,8 @@ final class Dispatcher {
   void openBatch(Lane lane, long number, long deadline, int encodedSize) {
     lane.seal();
     int likelySize = Math.min(lane.lastSize + lane.lastSize / 4, Outgoing.FULL_BYTES);
-    Outgoing batch = new Outgoing(lane, number, deadline, Math.max(encodedSize, likelySize));
+    byte[] bytes = buffer.newArray(Math.max(encodedSize, likelySize));
+    Outgoing batch = new Outgoing(lane, number, deadline, bytes);
     buffer.hold(batch);
     lane.batches.add(batch);
     lane.open = batch;

@@ -97,6 +97,7 @@ final class Lane {
       batch.numbered = true;
     }
     batch.sendId = sendId;
+    batch.attempts++;
     sent++;
     inFlight++;
   }

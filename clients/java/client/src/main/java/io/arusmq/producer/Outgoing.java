@@ -36,7 +36,7 @@ final class Outgoing {
   /** The records that were taken out as unroutable. Their futures keep their turns. */
   final BitSet struck = new BitSet(0);
 
-  /** The encoded records are the first size bytes. Those are never written again. */
+  /** The encoded records are the first size bytes. They stay so until it is released. */
   byte[] bytes;
 
   int size;
@@ -44,6 +44,7 @@ final class Outgoing {
   long sequence;
   boolean numbered; // sequence is taken
   long sendId; // not 0 while it is in flight
+  int attempts;
   boolean doubt; // an attempt may have stored it
   boolean stored;
   boolean finished; // it is stored or has failed for good
@@ -52,15 +53,23 @@ final class Outgoing {
   @Nullable ArusException failure; // of the last attempt, or at last of the batch
   List<Integer> unroutable = List.of(); // the places that the last attempt was refused for
 
-  Outgoing(Lane lane, long number, long deadline, int capacity) {
+  Outgoing(Lane lane, long number, long deadline, byte[] bytes) {
     this.lane = lane;
     this.number = number;
     this.deadline = deadline;
-    this.bytes = new byte[capacity];
+    this.bytes = bytes;
   }
 
   boolean fits(int encodedSize) {
     return size + encodedSize <= FULL_BYTES && futures.size() < MAX_RECORDS;
+  }
+
+  /**
+   * Returns whether nothing will read its array again. A broker that stored it has had all of that
+   * attempt, but the thread of an earlier one may still be writing.
+   */
+  boolean spent() {
+    return stored && attempts == 1;
   }
 
   /** Returns its share of the buffer, which counts the unused end of its array too. */
