@@ -37,8 +37,9 @@ func fromJava(client string) trial {
 	}
 }
 
+// startJava gives either client a fixed heap. One that grows would spend the runs on page faults.
 func startJava(client, server string) (d *javaDriver, err error) {
-	d = &javaDriver{cmd: broker.Java("io.arusmq.bench.Driver", client, server)}
+	d = &javaDriver{cmd: broker.Java("-Xms1G", "-Xmx1G", "-XX:+AlwaysPreTouch", "io.arusmq.bench.Driver", client, server)}
 	d.cmd.Stderr = os.Stderr
 	if d.orders, err = d.cmd.StdinPipe(); err != nil {
 		return nil, err
