@@ -17,7 +17,7 @@ import (
 // It refuses whatever a stock stub could not parse, and whatever is over a
 // limit. The frame has a fresh header and only the record fields: in protobuf
 // the last field wins, so a producer's own must not survive. If there is room for
-// that header before the records, as the libraries leave, the frame is made in sent.
+// that header before the records, as the Go and Java libraries leave, the frame is made in sent.
 func Check(sent []byte, maxRecordBytes int) (Frame, error) {
 	var in incoming
 	s := scanner{rest: sent}

@@ -21,16 +21,19 @@ type scanner struct {
 // next moves to the next field. It returns false at the end, or at a malformed field.
 func (s *scanner) next() bool {
 	b := s.rest
-	// Most fields are short byte strings with a low number, and this is the hottest loop of all.
-	if len(b) >= 2 && b[0]&0x87 == byte(protowire.BytesType) && b[0] >= 8 && b[1] < 0x80 {
-		end := 2 + int(b[1])
-		if end > len(b) {
-			return false
-		}
-		s.number, s.kind, s.bytes, s.rest = protowire.Number(b[0]>>3), protowire.BytesType, b[2:end:end], b[end:]
-		return true
+	// Most fields are byte strings under 16 KiB with a low number, and this is the hottest loop of all.
+	if len(b) < 3 || b[0]&0x87 != byte(protowire.BytesType) || b[0] < 8 || b[1]&b[2] >= 0x80 {
+		return s.nextOfAnyKind()
 	}
-	return s.nextOfAnyKind()
+	start, end := 2, 2+int(b[1])
+	if b[1] >= 0x80 {
+		start, end = 3, 3+int(b[1]&0x7f)+int(b[2])<<7
+	}
+	if end > len(b) {
+		return false
+	}
+	s.number, s.kind, s.bytes, s.rest = protowire.Number(b[0]>>3), protowire.BytesType, b[start:end:end], b[end:]
+	return true
 }
 
 func (s *scanner) nextOfAnyKind() bool {

@@ -12,8 +12,8 @@ const (
 	leastRequests = wire.MaxMessageBytes + 1<<20
 )
 
-// Shares divide a broker's memory. They come to about a quarter of it: a request is
-// in memory two or three times over, and connections and garbage need the rest.
+// Shares divide a broker's memory. They come to about a quarter of it: a request's
+// buffer and copies take several times its size, and connections and garbage need the rest.
 type Shares struct {
 	// Unread is what has been taken from sockets, and not yet read by calls.
 	Unread int64
