@@ -25,7 +25,7 @@ import (
 )
 
 // protocolVersion changes when brokers of two versions can no longer work together.
-const protocolVersion = "1"
+const protocolVersion = "2"
 
 // What every request between brokers says.
 const (
