@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/arusmq/arus/internal/batch"
@@ -148,6 +149,18 @@ func TestTheJournalKeepsOutOfTheReserve(t *testing.T) {
 	disk.SetFree(512<<20 + 1000)
 	c := newCrowd(t, disk, 3, 1<<20).rounds(2)
 	equal(t, "a journal", slices.Contains(must(disk.List(dataDir)), "journal"), false)
+	c.wantWhole(t, disk.CutPower())
+}
+
+func TestAJournalInUseTakesNoMoreOfTheReserve(t *testing.T) {
+	disk := simdisk.New(1)
+	c := newCrowd(t, disk, 3, 1<<20).rounds(1)
+	file := files(disk, journalDir, "")[0]
+	before := string(contents(disk, file))
+	disk.SetFree(512 << 20)
+	wantErr(t, c.store.CheckSpace(partitions.Ordinary, 1<<50), partitions.ErrDiskFull) // So it measures now.
+	c.rounds(2)
+	equal(t, "the journal is unchanged", string(contents(disk, file)) == before, true)
 	c.wantWhole(t, disk.CutPower())
 }
 
@@ -315,6 +328,29 @@ func TestAFileThatReplayCannotWriteDoesNotBlockRepair(t *testing.T) {
 	reports := must(partitions.Repair(dataDir+"/t-0", consent))
 	equal(t, "the journal is set aside", reports[0].Repaired, true)
 	equal(t, "records of the other log", reports[1].Records, 3)
+}
+
+func TestWhatHindersAReplayIsNoDamage(t *testing.T) {
+	disk := simdisk.New(1)
+	c := newCrowd(t, disk, 2, 1<<20).rounds(3)
+	for _, cause := range []error{syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EACCES} {
+		found := c.withoutUnsynced(disk)
+		hindered := spy{found, func(op, name string, _ int) {
+			if found.FailWrites(nil); op == "write" && strings.HasSuffix(name, ".log") {
+				found.FailWrites(cause)
+			}
+		}}
+		_, err := partitions.Open(dataDir, partitions.Options{FS: hindered, Logger: quiet})
+		wantErr(t, err, cause)
+		equal(t, "advice to repair", strings.Contains(err.Error(), "repair"), false)
+
+		consent := repairOn(hindered)
+		consent.BrokerState = true
+		_, err = partitions.Repair(dataDir, consent)
+		wantErr(t, err, cause)
+		found.FailWrites(nil)
+		c.wantWhole(t, found)
+	}
 }
 
 func TestInspectCountsWhatIsOnlyInTheJournal(t *testing.T) {

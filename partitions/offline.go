@@ -16,7 +16,7 @@ import (
 
 // ErrBrokerState means that Repair left the catalog's log, the groups' log or the
 // journal as it is, because RepairOptions.BrokerState was not set.
-var ErrBrokerState = errors.New("repairing this log may lose recent changes to topics or group offsets, so it needs explicit consent")
+var ErrBrokerState = errors.New("repairing this log may lose recent records or changes to topics and group offsets, so it needs explicit consent")
 
 // InspectOptions configure Inspect. The zero value is ready for use.
 type InspectOptions struct {

@@ -104,7 +104,7 @@ func reportJournal(dataDir string, flaws []journal.Flaw) []Report {
 	for _, f := range flaws {
 		r.Damage = append(r.Damage, Damage{
 			File: f.File, Position: f.Pos, Size: f.Size,
-			Cause: f.Cause + ", so any log may lack its latest records",
+			Cause: f.Cause.Error() + ", so any log may lack its latest records",
 		})
 	}
 	return []Report{r}

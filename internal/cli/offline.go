@@ -56,7 +56,7 @@ keeps its offset, and consumers are told of the gap.`,
 		ValidArgsFunction: folders,
 		RunE:              func(_ *cobra.Command, args []string) error { return a.repair(args[0], brokerState) },
 	}
-	cmd.Flags().BoolVar(&brokerState, "broker-state", false, "also repair the broker's own logs, which may lose recent changes to topics or group offsets")
+	cmd.Flags().BoolVar(&brokerState, "broker-state", false, "also repair the broker's own logs and its journal, which may lose recent records or changes to topics and group offsets")
 	return cmd
 }
 

@@ -133,6 +133,9 @@ func (f *file) add(block []byte, pieces []Piece) error {
 }
 
 func (j *Journal) makeRoom(bytes int64) bool {
+	if j.Admit(bytes) != nil { // A new file may be sparse, and take its space only as it is written.
+		return false
+	}
 	if f := j.active; f != nil && f.end+bytes <= f.size {
 		return true
 	} else if f != nil {

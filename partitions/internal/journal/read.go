@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -10,15 +11,6 @@ import (
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/partitions/internal/index"
 )
-
-// A Flaw is a run of bytes that were durable, and now cannot be read or put back.
-type Flaw struct {
-	File      string
-	Pos, Size int64
-	Cause     string
-}
-
-const wrongBytes = "part of the journal is wrong or missing"
 
 // A Stretch is the entries of a log that the journal holds. The segments were synced as far as From.
 type Stretch struct{ From, To index.Point }
@@ -38,7 +30,9 @@ func Survey(fsys vfs.FS, dataDir string) (Contents, error) {
 	}
 	// A block that was read half written is whole by now, and a file that was being reused is gone.
 	second, err := read(fsys, dataDir, skip)
-	second.Flaws = slices.DeleteFunc(second.Flaws, func(f Flaw) bool { return !slices.Contains(first.Flaws, f) })
+	second.Flaws = slices.DeleteFunc(second.Flaws, func(f Flaw) bool {
+		return !slices.ContainsFunc(first.Flaws, func(g Flaw) bool { return f.File == g.File && f.Pos == g.Pos && f.Size == g.Size })
+	})
 	return second, err
 }
 
@@ -61,7 +55,7 @@ func read(fsys vfs.FS, dataDir string, visit func(Record)) (Contents, error) {
 			r.readFile(filepath.Join(dir, name), l, vouched[l.id])
 		}
 	}
-	return r.Contents, err
+	return r.Contents, cmp.Or(err, hindrance(r.Flaws))
 }
 
 type reader struct {
@@ -75,7 +69,7 @@ type reader struct {
 // durable, so a flaw is a torn write if no block follows it, and damage if one does.
 func (r *reader) readFile(name string, l label, vouched int64) {
 	sound := int64(0) // all before it is read or reported
-	flawUpTo := func(pos int64, cause string) {
+	flawUpTo := func(pos int64, cause error) {
 		if pos > sound {
 			r.Flaws, sound = append(r.Flaws, Flaw{name, sound, pos - sound, cause}), pos
 		}
@@ -84,25 +78,25 @@ func (r *reader) readFile(name string, l label, vouched int64) {
 	if errors.Is(err, fs.ErrNotExist) { // A running broker has retired it.
 		return
 	} else if err != nil {
-		flawUpTo(l.size, err.Error())
+		flawUpTo(l.size, err)
 		return
 	}
 	defer f.Close()
 	for pos := int64(0); pos < l.size; pos = max(pos+pageSize, sound) {
 		page, err := r.readAt(f, pos, pageSize)
 		if err == nil && le.Uint64(page) == l.id {
-			flawUpTo(pos, wrongBytes)
+			flawUpTo(pos, errWrongBytes)
 			var n int64
 			n, err = r.readBlock(f, pos, min(blockOverhead+int64(le.Uint32(page[8:])), l.size-pos, maxBlockSize))
 			sound += n
 		}
 		if errors.Is(err, io.EOF) {
-			flawUpTo(l.size, wrongBytes)
+			flawUpTo(l.size, errWrongBytes)
 		} else if err != nil {
-			flawUpTo(pos+pageSize, err.Error())
+			flawUpTo(pos+pageSize, err)
 		}
 	}
-	flawUpTo(vouched, wrongBytes)
+	flawUpTo(vouched, errWrongBytes)
 }
 
 // readBlock returns the bytes that the block at pos takes up, or 0 if it is not sound.

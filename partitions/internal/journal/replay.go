@@ -36,8 +36,11 @@ func Replay(cache *filecache.Cache, dataDir string) ([]Flaw, error) {
 	for folder, held := range found.Logs {
 		// Only the marks will show what is missing, once a flawed journal is set aside.
 		if err := r.raiseMark(folder, held.To, len(flaws) > 0); err != nil {
-			flaws = append(flaws, Flaw{File: filepath.Join(dataDir, folder, meta.MarkFile), Cause: err.Error()})
+			flaws = append(flaws, Flaw{File: filepath.Join(dataDir, folder, meta.MarkFile), Cause: err})
 		}
+	}
+	if err := hindrance(flaws); err != nil {
+		return nil, err
 	}
 	if len(flaws) > 0 {
 		return flaws, nil
@@ -92,7 +95,7 @@ func (r replay) syncTargets() (flaws []Flaw) {
 	_ = g.Wait() // The targets have the errors.
 	for _, name := range slices.Sorted(maps.Keys(r.targets)) {
 		if t := r.targets[name]; t.err != nil && !errors.Is(t.err, fs.ErrNotExist) {
-			flaws = append(flaws, Flaw{File: name, Pos: t.pos, Cause: t.err.Error()})
+			flaws = append(flaws, Flaw{File: name, Pos: t.pos, Cause: t.err})
 		}
 	}
 	return flaws
