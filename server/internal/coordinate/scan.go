@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"hash/maphash"
+	"slices"
 	"time"
 
 	"github.com/arusmq/arus/consumergroup"
@@ -18,7 +19,9 @@ const (
 	maxReaders = 32 // scans that read at once
 	// scanBytes is how much a scan looks through before it reports that it has found nothing.
 	scanBytes = 8 << 20
-	scanRetry = time.Second
+	// reportBytes is how much of a backlog it gathers, since each report waits for a commit.
+	reportBytes = 1 << 20
+	scanRetry   = time.Second
 )
 
 // keySeed may differ between brokers and runs, since no hash is stored. Keys
@@ -101,6 +104,7 @@ func (s *scan) look(ctx context.Context) (report consumergroup.Scanned, err erro
 }
 
 // read looks through the partition until it has found something, or has reached the end.
+// It then goes on a little, through what this broker knows to be there.
 func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Scanned, error) {
 	c, report := s.coordinator, consumergroup.Scanned{ID: s.ID, Next: s.From}
 	if err := c.readers.Acquire(ctx, 1); err != nil {
@@ -108,7 +112,11 @@ func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Sc
 	}
 	defer c.readers.Release(1)
 	source := recent.Source{Term: s.reign.term.Number, TopicID: s.TopicID, Partition: s.Partition}
-	for size := 0; size < scanBytes && len(report.Items) == 0; {
+	end, _ := c.node.EndHere(s.TopicID, s.Partition)
+	for size := 0; size < scanBytes; {
+		if found := len(report.Items); found > 0 && (found == s.Limit || size >= reportBytes || report.Next >= end) {
+			break
+		}
 		items, next, err := c.recent.Read(ctx, p, source, report.Next)
 		switch {
 		case len(items) > 0:
@@ -127,7 +135,7 @@ func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Sc
 // choose adds the records that the filters choose to a report, and returns about how many bytes it looked at.
 func (s *scan) choose(items []batch.Item, report *consumergroup.Scanned) (size int) {
 	if s.filter == nil {
-		report.Items = make([]consumergroup.Item, 0, min(len(items), s.Limit))
+		report.Items = slices.Grow(report.Items, min(len(items), s.Limit-len(report.Items)))
 	}
 	for _, item := range items {
 		if len(report.Items) == s.Limit {
