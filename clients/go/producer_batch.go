@@ -10,7 +10,7 @@ import (
 
 const (
 	// batchBytes is the size at which a batch is full.
-	batchBytes = 256 << 10
+	batchBytes = 512 << 10
 
 	// What a batch, a note and an open span take from the buffer, besides the records' bytes.
 	batchCost = 512
