@@ -24,10 +24,10 @@ func newScriptedProducer(t *testing.T, timeout time.Duration) *scriptedProducer 
 	return &scriptedProducer{script: script, Producer: newProducer(t, client, arus.ProducerConfig{Topic: "t", DeliveryTimeout: timeout})}
 }
 
-// send sends batches and seals the last, so that all are pipelined.
+// send sends records of over half a batch each, and seals the last, so that all are pipelined.
 func (p *scriptedProducer) send(t *testing.T, count int) {
 	for range count {
-		check(t, p.Send(bounded(t), &arus.Record{Value: make([]byte, 130<<10)}, func(r arus.Receipt, err error) {
+		check(t, p.Send(bounded(t), &arus.Record{Value: make([]byte, 260<<10)}, func(r arus.Receipt, err error) {
 			p.results.add(entry{receipt: r, err: err})
 		}))
 	}

@@ -303,7 +303,7 @@ func TestCloseAtItsDeadlineTellsUnknownFromNotStored(t *testing.T) {
 	check(t, p.Send(ctx, numbered(1), note))
 	eventually(t, "the reply is lost", func() bool { return storedCount(t, broker.Client()) == 2 })
 	for n := range 20 { // Each fills a batch, so the last ones are beyond what may be in flight.
-		check(t, p.Send(ctx, &arus.Record{Value: make([]byte, 200<<10+n)}, note))
+		check(t, p.Send(ctx, &arus.Record{Value: make([]byte, 300<<10+n)}, note))
 	}
 	wantError(t, p.Close(within(t, 50*time.Millisecond)), context.DeadlineExceeded, true)
 	got := results.all()
