@@ -6,7 +6,7 @@
 
   <groupId>io.arusmq</groupId>
   <artifactId>arus-bench</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Kafka's broker, and a driver for both Java clients.</description>
 
   <properties>
@@ -19,7 +19,7 @@
     <dependency>
       <groupId>io.arusmq</groupId>
       <artifactId>arus-client</artifactId>
-      <version>0.1.0</version>
+      <version>0.2.0</version>
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId>

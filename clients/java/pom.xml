@@ -6,7 +6,7 @@
 
   <groupId>io.arusmq</groupId>
   <artifactId>arus-parent</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <packaging>pom</packaging>
   <name>Arus for Java</name>
 

@@ -7,7 +7,7 @@
   <parent>
     <groupId>io.arusmq</groupId>
     <artifactId>arus-parent</artifactId>
-    <version>0.1.0</version>
+    <version>0.2.0</version>
   </parent>
   <artifactId>arus-client</artifactId>
   <name>Arus client</name>
