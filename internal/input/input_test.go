@@ -1,0 +1,157 @@
+package input
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+)
+
+func wantError(t *testing.T, text string, err error, cause string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), cause) {
+		t.Errorf("%q: got %v, want an error with %q", text, err, cause)
+	}
+}
+
+func TestCleanTrimsTheEndsAndRefusesTheMiddle(t *testing.T) {
+	for _, text := range []string{"a b", "\ufeffa b\r\n", "\u00a0a b\u200b", "\u202aa b\u202c", " a b\t"} {
+		got, err := Clean(text)
+		if got != "a b" || err != nil {
+			t.Errorf("%q gives %q, %v", text, got, err)
+		}
+	}
+	for text, cause := range map[string]string{
+		"a\u00a0b": "a no-break space (U+00A0)", "a\rb": "a carriage return", "a\ufeffb": "a byte-order mark", "a\u200db": "U+200D",
+	} {
+		_, err := Clean(text)
+		wantError(t, text, err, cause)
+	}
+}
+
+func TestTextOfAnyScriptIsVisible(t *testing.T) {
+	for _, text := range []string{"می\u200cروم", "👩\u200d💻", "❤\ufe0f", "山田\u3000太郎", "a\tb", "caf\xe9"} {
+		if err := CheckVisible(text); err != nil {
+			t.Errorf("%q: %v", text, err)
+		}
+	}
+}
+
+func TestBool(t *testing.T) {
+	for text, want := range map[string]bool{"yes": true, "On": true, "TRUE\r": true, "1": true, "No": false, "off": false, "0": false} {
+		got, err := Bool(text)
+		if got != want || err != nil {
+			t.Errorf("%q gives %v, %v", text, got, err)
+		}
+	}
+	_, err := Bool("maybe")
+	wantError(t, "maybe", err, "use true or false")
+}
+
+func TestTime(t *testing.T) {
+	for want, texts := range map[string][]string{
+		"2026-03-04T00:00:00Z": {"2026-03-04", "2026-3-4", "2026/03/04", "\ufeff2026-03-04\r"},
+		"2026-03-04T09:30:00Z": {
+			"2026-03-04T09:30:00Z", "2026-03-04t09:30:00z", "2026-03-04 09:30", "2026-03-04\u00a09:30:00", "2026-03-04T09:30",
+			"2026-03-04 09:30:00 UTC", "2026-03-04 10:30+01:00", "2026-03-04 10:30:00 +0100", "2026-03-04 04:30:00-05",
+		},
+		"2026-03-04T09:30:00.25Z": {"2026-03-04 09:30:00.250", "2026-03-04T09:30:00,25Z"},
+	} {
+		for _, text := range texts {
+			got, err := Time(text)
+			if got.UTC().Format(time.RFC3339Nano) != want || err != nil {
+				t.Errorf("%q gives %v, %v; want %s", text, got, err, want)
+			}
+		}
+	}
+	for text, cause := range map[string]string{
+		"03/04/2026": "either way round", "4.3.26 09:30": "either way round", "2026-03-04 09:30 CST": "several offsets",
+		"2026-02-30": "a real date", "2026-03-04 9:30 PM": "24-hour clock", "": "a real date",
+	} {
+		_, err := Time(text)
+		wantError(t, text, err, cause)
+	}
+}
+
+func TestPath(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	t.Setenv("USERPROFILE", home)
+	t.Chdir(t.TempDir())
+	wantPath := func(text, want string) {
+		t.Helper()
+		got, err := Path(text)
+		if got != want || err != nil {
+			t.Errorf("%q gives %q, %v; want %q", text, got, err, want)
+		}
+	}
+	mkdir := func(path string) {
+		t.Helper()
+		if err := os.MkdirAll(path, 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+
+	wantPath("~", home)
+	wantPath("~/broker\r", filepath.Join(home, "broker"))
+	wantPath("my data/~", "my data/~")
+	for text, cause := range map[string]string{"~ana/broker": "only ~/", "my\u00a0data": "no-break space", "\r": "empty"} {
+		_, err := Path(text)
+		wantError(t, text, err, cause)
+	}
+
+	for _, odd := range []string{"~/broker", "my\u00a0data"} {
+		mkdir(odd)
+		wantPath(odd, odd)
+	}
+	mkdir(filepath.Join(home, "broker"))
+	_, err := Path("~/broker")
+	wantError(t, "~/broker", err, "could mean two paths")
+}
+
+func TestYAMLIsTheSameHoweverItWasSaved(t *testing.T) {
+	want := map[string]any{"a": 1, "b": "x"}
+	for _, file := range []string{
+		"a: 1\nb: x", "\ufeffa: 1\r\nb: x\r\n", "a: 1\rb: x\r", "\ufeffa: 1\n\ufeffb: x\n",
+		"---\na: 1\nb: x\n---\n", "---\n---\na: 1\nb: x\n...\n", "a: 1\nb: x\n---\n# the end\n",
+		"a: 1\u00a0\nb: \u200bx # no\u00a0matter\n", "\xff\xfea\x00:\x00 \x001\x00\n\x00b\x00:\x00 \x00x\x00",
+	} {
+		var got map[string]any
+		root, err := YAML([]byte(file))
+		if err == nil {
+			err = root.Decode(&got)
+		}
+		if err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%q gives %v, %v", file, got, err)
+		}
+	}
+}
+
+func TestYAMLMayBeEmptyOrHaveEscapes(t *testing.T) {
+	for _, file := range []string{"", "# nothing\n", "---\n"} {
+		root, err := YAML([]byte(file))
+		if root != nil || err != nil {
+			t.Errorf("%q gives %v, %v", file, root, err)
+		}
+	}
+	root, err := YAML([]byte(`"a\u00a0\r"` + "\r\n"))
+	if err != nil || root.Value != "a\u00a0\r" {
+		t.Errorf("escapes give %v, %v", root, err)
+	}
+}
+
+func TestYAMLNamesWhatItRefuses(t *testing.T) {
+	for file, cause := range map[string]string{
+		"a: 1\n---\nb: 2":        "line 3: a second YAML document",
+		"a:\n\u00a0\u00a0b: 2":   "line 2: it has a no-break space",
+		"a:\u00a01":              "line 1: it has a no-break space",
+		"a: 1\nb:\u00a02\nc: 3":  "line 2: it has a no-break space",
+		"a: 'x\u200b'":           "line 1: it has a zero-width space",
+		"a: [x, y\u00a0z]\nb: 1": "line 1: it has a no-break space",
+	} {
+		_, err := YAML([]byte(file))
+		wantError(t, file, err, cause)
+	}
+}

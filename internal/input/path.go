@@ -1,0 +1,50 @@
+package input
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// Path cleans a path as Clean does, and expands a leading ~ to the home folder.
+//
+// A path that exists exactly as it is written stays as it is. Otherwise a file with an odd
+// name could not be read, and a broker could pass over its data and start with an empty folder.
+func Path(written string) (string, error) {
+	meant, err := cleanPath(written)
+	switch {
+	case meant == written && err == nil:
+		return written, nil
+	case !exists(written):
+		return meant, err
+	case err == nil && exists(meant):
+		return "", errors.New("it could mean two paths: one exists with the ~ or the invisible characters in its name, " +
+			"and one without; rename one of them")
+	}
+	return written, nil
+}
+
+func cleanPath(written string) (string, error) {
+	path, err := Clean(written)
+	switch {
+	case err != nil:
+		return "", err
+	case path == "":
+		return "", errors.New("it cannot be empty")
+	case path[0] != '~':
+		return path, nil
+	case len(path) > 1 && !os.IsPathSeparator(path[1]):
+		return "", errors.New("only ~/ stands for a home folder; write the whole path, or begin with ./ if the name has a ~")
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("~ stands for the home folder, but %w; write the whole path", err)
+	}
+	return filepath.Join(home, path[1:]), nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
