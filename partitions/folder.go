@@ -16,7 +16,12 @@ import (
 	"github.com/arusmq/arus/partitions/internal/segment"
 )
 
-const formatVersion = 1
+// The format versions that this build reads. A new folder has the oldest until RaiseFormat
+// is called, so that an earlier release can open it for as long as the cluster is at that release's level.
+const (
+	oldestFormat = 1
+	newestFormat = 2
+)
 
 // Names in a data folder. None can be a partition's, which ends in "-<number>".
 const (
@@ -113,23 +118,38 @@ func listPartitions(fsys vfs.FS, dir string) ([]ID, error) {
 	return ids, nil
 }
 
-// checkVersion reports whether dir has been set up, and refuses any format but this build's.
-func checkVersion(fsys vfs.FS, dir string) (found bool, err error) {
+// checkVersion returns the format version of dir, or 0 if it has not been set up. It refuses a newer format.
+func checkVersion(fsys vfs.FS, dir string) (int, error) {
 	name := filepath.Join(dir, versionFile)
 	text, err := vfs.ReadFile(fsys, name, maxSmallFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+		return 0, nil
 	} else if err != nil {
-		return false, err
+		return 0, err
 	}
-	switch version, err := strconv.Atoi(strings.TrimSpace(string(text))); {
-	case err != nil || version < 1:
-		return false, fmt.Errorf("%s holds %q instead of a format version; check that %s is an Arus data folder", name, text, dir)
-	case version > formatVersion:
-		return false, fmt.Errorf("the data folder %s has format version %d, written by a newer Arus, and this one reads version %d; upgrade Arus or use another folder",
-			dir, version, formatVersion)
+	version, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	switch {
+	case err != nil || version < oldestFormat:
+		return 0, fmt.Errorf("%s holds %q instead of a format version; check that %s is an Arus data folder", name, text, dir)
+	case version > newestFormat:
+		return 0, fmt.Errorf("the data folder %s has format version %d, written by a newer Arus, and this one reads versions up to %d; upgrade Arus or use another folder",
+			dir, version, newestFormat)
 	}
-	return true, nil
+	return version, nil
+}
+
+func writeVersion(fsys vfs.FS, dir string, version int) error {
+	return vfs.WriteFile(fsys, filepath.Join(dir, versionFile), fmt.Appendln(nil, version))
+}
+
+// RaiseFormat durably marks the data folder with a format version, so that releases
+// which do not know that version refuse the folder. It never lowers the version.
+func (s *Store) RaiseFormat(version int) error {
+	current, err := checkVersion(s.fs, s.dir)
+	if err != nil || current >= version {
+		return err
+	}
+	return writeVersion(s.fs, s.dir, version)
 }
 
 // lockFolder takes a data folder for this process. It leaves one of a newer format untouched.
@@ -146,9 +166,9 @@ func lockFolder(fsys vfs.FS, dir string) (io.Closer, error) {
 
 // prepareFolder sets up a locked data folder, or tidies it after a crash.
 func prepareFolder(fsys vfs.FS, dir string) error {
-	found, err := checkVersion(fsys, dir)
-	if err == nil && !found {
-		err = vfs.WriteFile(fsys, filepath.Join(dir, versionFile), fmt.Appendln(nil, formatVersion))
+	version, err := checkVersion(fsys, dir)
+	if err == nil && version == 0 {
+		err = writeVersion(fsys, dir, oldestFormat)
 	}
 	if err != nil {
 		return err

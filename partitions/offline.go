@@ -92,10 +92,11 @@ func newJob(dir string, o InspectOptions) (*job, error) {
 	} else if !info.Dir {
 		return nil, fmt.Errorf("%s is a file; name a data folder or a partition's folder", dir)
 	}
-	var err error
-	if j.inDataFolder, err = checkVersion(j.fs, dir); err != nil {
+	version, err := checkVersion(j.fs, dir)
+	if err != nil {
 		return nil, err
 	}
+	j.inDataFolder = version > 0
 	if j.inDataFolder {
 		j.ids, err = listPartitions(j.fs, dir)
 		return j, err
@@ -114,7 +115,8 @@ func newJob(dir string, o InspectOptions) (*job, error) {
 		return nil, err
 	}
 	j.ids = []ID{id}
-	j.inDataFolder, err = checkVersion(j.fs, j.parent)
+	version, err = checkVersion(j.fs, j.parent)
+	j.inDataFolder = version > 0
 	return j, err
 }
 

@@ -24,7 +24,7 @@ func TestSecondStoreOnAFolderIsRefused(t *testing.T) {
 }
 
 func TestOtherFormatsAreLeftUntouched(t *testing.T) {
-	for version, message := range map[string]string{"2\n": "upgrade Arus", "v1.0": "instead of a format version", "": "instead of a format version"} {
+	for version, message := range map[string]string{"3\n": "upgrade Arus", "v1.0": "instead of a format version", "": "instead of a format version"} {
 		dir := t.TempDir()
 		check(vfs.WriteFile(vfs.OS, filepath.Join(dir, "version"), []byte(version)))
 		before := tree(vfs.OS, dir)

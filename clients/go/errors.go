@@ -36,6 +36,8 @@ const (
 	ErrDiskFull       Reason = "DISK_FULL"       // free space is below the broker's reserve
 	ErrStorageFailed  Reason = "STORAGE_FAILED"  // stored data is damaged or cannot be written
 
+	ErrUpgradeRequired Reason = "UPGRADE_REQUIRED" // not every broker of the cluster has the feature yet
+
 	ErrUnauthenticated Reason = "UNAUTHENTICATED" // the token or certificate is missing, or not one that the broker knows
 	ErrTokenExpired    Reason = "TOKEN_EXPIRED"   // the token or certificate has expired, and was not renewed in time
 	ErrForbidden       Reason = "FORBIDDEN"       // the caller may not do that

@@ -22,6 +22,7 @@ type clusterObject struct {
 	BytesToCopy     int64            `json:"bytes_to_copy"`
 	Settled         bool             `json:"settled"`
 	Troubled        []troubledObject `json:"troubled"`
+	FeatureLevel    uint32           `json:"feature_level"`
 }
 
 func clusterObjectOf(c *clusterView) clusterObject {
@@ -37,6 +38,7 @@ func clusterObjectOf(c *clusterView) clusterObject {
 		Moving:          c.GetMoving(),
 		BytesToCopy:     c.GetBytesToCopy(),
 		Settled:         c.GetSettled(),
+		FeatureLevel:    c.GetFeatureLevel(),
 		Troubled: mapped(c.GetTroubled(), func(p *arusv1.TopicPartitionStatus) troubledObject {
 			return troubledObject{p.GetTopic(), partitionObjectOf(p.GetStatus())}
 		}),
@@ -49,30 +51,32 @@ type troubledObject struct {
 }
 
 type brokerObject struct {
-	NodeID      uint64 `json:"node_id"`
-	Address     string `json:"address"`
-	PeerAddress string `json:"peer_address"`
-	State       string `json:"state"`
-	Leaving     bool   `json:"leaving"`
-	Replicas    int32  `json:"replicas"`
-	Leaders     int32  `json:"leaders"`
-	Bytes       int64  `json:"bytes"`
-	DiskFull    bool   `json:"disk_full"`
-	Version     string `json:"version"`
+	NodeID       uint64 `json:"node_id"`
+	Address      string `json:"address"`
+	PeerAddress  string `json:"peer_address"`
+	State        string `json:"state"`
+	Leaving      bool   `json:"leaving"`
+	Replicas     int32  `json:"replicas"`
+	Leaders      int32  `json:"leaders"`
+	Bytes        int64  `json:"bytes"`
+	DiskFull     bool   `json:"disk_full"`
+	Version      string `json:"version"`
+	FeatureLevel uint32 `json:"feature_level"`
 }
 
 func brokerObjectOf(b *arusv1.BrokerStatus) brokerObject {
 	return brokerObject{
-		NodeID:      b.GetNodeId(),
-		Address:     b.GetAddress(),
-		PeerAddress: b.GetPeerAddress(),
-		State:       stateName(b),
-		Leaving:     b.GetLeaving(),
-		Replicas:    b.GetReplicas(),
-		Leaders:     b.GetLeaders(),
-		Bytes:       b.GetBytes(),
-		DiskFull:    b.GetDiskFull(),
-		Version:     b.GetVersion(),
+		NodeID:       b.GetNodeId(),
+		Address:      b.GetAddress(),
+		PeerAddress:  b.GetPeerAddress(),
+		State:        stateName(b),
+		Leaving:      b.GetLeaving(),
+		Replicas:     b.GetReplicas(),
+		Leaders:      b.GetLeaders(),
+		Bytes:        b.GetBytes(),
+		DiskFull:     b.GetDiskFull(),
+		Version:      b.GetVersion(),
+		FeatureLevel: b.GetFeatureLevel(),
 	}
 }
 
@@ -99,6 +103,7 @@ func (a *app) printCluster(c *clusterView) error {
 	table.Row("Controller", roleHolder(c.GetController()))
 	table.Row("Coordinator", roleHolder(c.GetCoordinator()))
 	table.Row("Partitions", fmt.Sprintf("%d (%d offline, %d under-replicated, %d moving)", c.GetPartitions(), c.GetOffline(), c.GetUnderReplicated(), c.GetMoving()))
+	table.Row("Feature level", featureLevel(c))
 	if !c.GetSettled() {
 		table.Row("Not settled", pendingWork(c))
 	}
@@ -119,6 +124,24 @@ func (a *app) printCluster(c *clusterView) error {
 	}
 	addTroubled(table, c)
 	return table.Flush()
+}
+
+// featureLevel gives the cluster's level and, during an upgrade, the brokers that hold it back.
+func featureLevel(c *clusterView) string {
+	level := max(c.GetFeatureLevel(), 1) // Release 1 reports none.
+	var behind []uint64
+	upgrading := false
+	for _, b := range c.GetBrokers() {
+		if b.GetFeatureLevel() > level {
+			upgrading = true
+		} else if b.GetState() != arusv1.BrokerState_BROKER_STATE_AWAITED {
+			behind = append(behind, b.GetNodeId())
+		}
+	}
+	if upgrading && len(behind) > 0 {
+		return fmt.Sprintf("%d, until the new release runs on %s", level, brokerList(behind))
+	}
+	return fmt.Sprint(level)
 }
 
 func addTroubled(table *ui.Table, c *clusterView) {

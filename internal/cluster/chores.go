@@ -127,6 +127,7 @@ func (n *Node) catchUp(ctx context.Context) {
 			return
 		}
 	}
+	n.controller.RaiseLevel() // A lone broker has the features of its release by the time that it is ready.
 	n.keeper.Follow(ctx)
 	if n.keeper.AwaitCaughtUp(ctx); ctx.Err() != nil {
 		return

@@ -16,6 +16,7 @@ import (
 
 	"github.com/arusmq/arus/internal/cluster/catalog"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/internal/stored"
@@ -108,6 +109,7 @@ func (n *Node) seekCluster() (*stored.Identity, error) {
 		greetings[i], failures[i] = n.greet(ctx, others[i], n.options.Peers[others[i]])
 		return nil
 	})
+	self.FoundingLevel = uint32(feature.Latest)
 	founders := []*stored.Broker{self}
 	var refusal error
 	for i, g := range greetings {
@@ -118,7 +120,9 @@ func (n *Node) seekCluster() (*stored.Identity, error) {
 		if g != nil && theirs.GetClusterId() == "" && !slices.Equal(g.GetPeers(), nodes) {
 			failures[i] = errs.InvalidRequest.New("broker %d lists the peers %v and this one %v; founders must list the same", others[i], g.GetPeers(), nodes)
 		}
-		founders = append(founders, &stored.Broker{NodeId: others[i], Token: theirs.GetToken(), PeerAddress: g.GetPeerAddress(), Address: g.GetAddress()})
+		founders = append(founders, &stored.Broker{
+			NodeId: others[i], Token: theirs.GetToken(), PeerAddress: g.GetPeerAddress(), Address: g.GetAddress(), FoundingLevel: g.GetFeatureLevel(),
+		})
 	}
 	for i, g := range greetings {
 		if g.GetIdentity().GetClusterId() == "" {
@@ -170,7 +174,7 @@ func (d door) Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error) {
 	n := d.node
 	return &peerpb.Greeting{
 		Identity: proto.CloneOf(n.identity.Load()), PeerAddress: n.self().GetPeerAddress(), Peers: slices.Sorted(maps.Keys(n.options.Peers)),
-		Address: n.options.Address,
+		Address: n.options.Address, FeatureLevel: uint32(feature.Latest),
 	}, nil
 }
 

@@ -106,7 +106,7 @@ func Open(o Options) (*Node, error) {
 		options: o, disk: raftlog.Disk{Store: store, DB: db, Clock: o.Clock},
 		ready: make(chan struct{}), failed: make(chan error, 1), dismissed: make(chan struct{}),
 	}
-	if n.Catalog, err = catalog.Load(db); err == nil {
+	if n.Catalog, err = catalog.Load(db, store.RaiseFormat); err == nil {
 		err = n.loadIdentity()
 	}
 	if err != nil {
@@ -120,7 +120,7 @@ func (n *Node) assemble() {
 	o := n.options
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.specs = []ledger.Spec{n.Catalog.Ledger()}
-	n.Network = peer.New(peer.Options{Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, LaneBytes: o.LaneBytes, Logger: o.Logger})
+	n.Network = peer.New(peer.Options{Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, LaneBytes: o.LaneBytes, ClusterLevel: n.Level, Logger: o.Logger})
 	n.host = multiraft.NewHost(multiraft.Options{Node: n.ID(), Network: n.Network, InSyncWindow: o.InSyncWindow, MaxMailBytes: 2 * o.LaneBytes, Logger: o.Logger})
 	n.keeper = keeper.New(keeper.Options{
 		Disk: n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },

@@ -145,7 +145,7 @@ func (a Admin) DescribeCluster(ctx context.Context, _ *arusv1.DescribeClusterReq
 
 func (n *Node) describeCluster(view catalog.View, s *survey) *arusv1.DescribeClusterResponse {
 	reply := &arusv1.DescribeClusterResponse{
-		ClusterId: n.ClusterID(), NodeId: n.ID(),
+		ClusterId: n.ClusterID(), NodeId: n.ID(), FeatureLevel: uint32(view.Level),
 		Controller: stored.NodeOf(s.leader(stored.CatalogLog).GetId()), Coordinator: stored.NodeOf(s.leader(stored.GroupsLog).GetId()),
 	}
 	brokers := map[uint64]*arusv1.BrokerStatus{}
@@ -207,6 +207,9 @@ func (n *Node) describeBroker(b *stored.Broker, s *survey) *arusv1.BrokerStatus 
 	status := &arusv1.BrokerStatus{
 		NodeId: b.GetNodeId(), Address: b.GetAddress(), PeerAddress: b.GetPeerAddress(), Leaving: b.GetLeaving(),
 		DiskFull: state.Live && state.Full, Version: answer.GetVersion(), FreeBytes: answer.GetFreeBytes(), Traffic: answer.GetTraffic(),
+	}
+	if state.Live {
+		status.FeatureLevel = uint32(state.Level)
 	}
 	switch {
 	case !b.Joined():

@@ -32,6 +32,7 @@ const (
 	Unauthenticated = Reason(arusv1.Reason_REASON_UNAUTHENTICATED)
 	TokenExpired    = Reason(arusv1.Reason_REASON_TOKEN_EXPIRED)
 	Overloaded      = Reason(arusv1.Reason_REASON_OVERLOADED)
+	UpgradeRequired = Reason(arusv1.Reason_REASON_UPGRADE_REQUIRED)
 
 	TopicNotFound     = Reason(arusv1.Reason_REASON_TOPIC_NOT_FOUND)
 	TopicExists       = Reason(arusv1.Reason_REASON_TOPIC_EXISTS)
@@ -78,6 +79,7 @@ var catalogue = map[Reason]struct {
 	Unauthenticated: {code: connect.CodeUnauthenticated},
 	TokenExpired:    {code: connect.CodeUnauthenticated, retryable: true},
 	Overloaded:      {code: connect.CodeResourceExhausted, retryable: true},
+	UpgradeRequired: {code: connect.CodeFailedPrecondition},
 
 	TopicNotFound:     {code: connect.CodeNotFound},
 	TopicExists:       {code: connect.CodeAlreadyExists},

@@ -141,7 +141,9 @@ type Pulse struct {
 	// It is shutting down.
 	Draining bool `protobuf:"varint,2,opt,name=draining,proto3" json:"draining,omitempty"`
 	// Its free space is below its reserve.
-	Full          bool `protobuf:"varint,3,opt,name=full,proto3" json:"full,omitempty"`
+	Full bool `protobuf:"varint,3,opt,name=full,proto3" json:"full,omitempty"`
+	// The highest feature level that it knows.
+	FeatureLevel  uint32 `protobuf:"varint,4,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,6 +197,13 @@ func (x *Pulse) GetFull() bool {
 		return x.Full
 	}
 	return false
+}
+
+func (x *Pulse) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
 }
 
 // An Envelope goes from one replica of a log to another.
@@ -801,7 +810,9 @@ type Greeting struct {
 	// The node ids that it was given as peers, its own among them, in order.
 	Peers []uint64 `protobuf:"varint,3,rep,packed,name=peers,proto3" json:"peers,omitempty"`
 	// Where clients may reach it, so that a new cluster can tell its first clients.
-	Address       string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
+	// The highest feature level that it knows.
+	FeatureLevel  uint32 `protobuf:"varint,5,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -862,6 +873,13 @@ func (x *Greeting) GetAddress() string {
 		return x.Address
 	}
 	return ""
+}
+
+func (x *Greeting) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
 }
 
 // A Decision is something for the controller to do. With no kind, it only says how far the catalog is.
@@ -2946,11 +2964,12 @@ const file_peer_proto_rawDesc = "" +
 	"\tenvelopes\x18\x01 \x03(\v2\x13.arus.peer.EnvelopeR\tenvelopes\x12&\n" +
 	"\x05pulse\x18\x02 \x01(\v2\x10.arus.peer.PulseR\x05pulse\x12\x1b\n" +
 	"\thears_you\x18\x03 \x01(\bR\bhearsYou\x12\x18\n" +
-	"\aaddress\x18\x04 \x01(\tR\aaddress\"M\n" +
+	"\aaddress\x18\x04 \x01(\tR\aaddress\"r\n" +
 	"\x05Pulse\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x1a\n" +
 	"\bdraining\x18\x02 \x01(\bR\bdraining\x12\x12\n" +
-	"\x04full\x18\x03 \x01(\bR\x04full\"\x85\x02\n" +
+	"\x04full\x18\x03 \x01(\bR\x04full\x12#\n" +
+	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\"\x85\x02\n" +
 	"\bEnvelope\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x0e\n" +
@@ -2991,12 +3010,13 @@ const file_peer_proto_rawDesc = "" +
 	"\tmax_bytes\x18\x03 \x01(\x05R\bmaxBytes\"R\n" +
 	"\fReadResponse\x12\x16\n" +
 	"\x06frames\x18\x01 \x01(\fR\x06frames\x12*\n" +
-	"\x06bounds\x18\x02 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"\x90\x01\n" +
+	"\x06bounds\x18\x02 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"\xb5\x01\n" +
 	"\bGreeting\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.arus.stored.IdentityR\bidentity\x12!\n" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x14\n" +
 	"\x05peers\x18\x03 \x03(\x04R\x05peers\x12\x18\n" +
-	"\aaddress\x18\x04 \x01(\tR\aaddress\"\xce\x03\n" +
+	"\aaddress\x18\x04 \x01(\tR\aaddress\x12#\n" +
+	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\xce\x03\n" +
 	"\bDecision\x123\n" +
 	"\fcreate_topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicH\x00R\vcreateTopic\x123\n" +
 	"\fupdate_topic\x18\x02 \x01(\v2\x0e.arus.v1.TopicH\x00R\vupdateTopic\x12#\n" +

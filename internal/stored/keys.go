@@ -8,6 +8,7 @@
 //	raft/<log>/applied                             Checkpoint
 //	raft/<log>/producer/<id>                       Producer
 //	catalog/broker/<node id>                       Broker
+//	catalog/level                                  FeatureLevel
 //	catalog/placement/<log>                        Placement
 //	catalog/topic/<topic id>                       Topic
 //	group/@floor/<log>                             Floor

@@ -287,7 +287,9 @@ type Broker struct {
 	// Its replicas are to move away.
 	Leaving bool `protobuf:"varint,7,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	// They have. The entry stays, so that its data folder is turned away.
-	Removed       bool `protobuf:"varint,8,opt,name=removed,proto3" json:"removed,omitempty"`
+	Removed bool `protobuf:"varint,8,opt,name=removed,proto3" json:"removed,omitempty"`
+	// For a founder, the highest feature level that it knew when the cluster was founded.
+	FoundingLevel uint32 `protobuf:"varint,9,opt,name=founding_level,json=foundingLevel,proto3" json:"founding_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -378,6 +380,59 @@ func (x *Broker) GetRemoved() bool {
 	return false
 }
 
+func (x *Broker) GetFoundingLevel() uint32 {
+	if x != nil {
+		return x.FoundingLevel
+	}
+	return 0
+}
+
+// FeatureLevel is an entry of the catalog. A cluster without it is at level 1.
+type FeatureLevel struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The level.
+	Level         uint32 `protobuf:"varint,1,opt,name=level,proto3" json:"level,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FeatureLevel) Reset() {
+	*x = FeatureLevel{}
+	mi := &file_stored_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FeatureLevel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FeatureLevel) ProtoMessage() {}
+
+func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FeatureLevel.ProtoReflect.Descriptor instead.
+func (*FeatureLevel) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *FeatureLevel) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
 // A Placement is an entry of the catalog: where a log's replicas should be.
 type Placement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -397,7 +452,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -409,7 +464,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -422,7 +477,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{5}
+	return file_stored_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Placement) GetReplicas() []uint64 {
@@ -477,7 +532,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +544,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +557,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{6}
+	return file_stored_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Membership) GetVoters() []uint64 {
@@ -546,7 +601,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -558,7 +613,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -571,7 +626,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{7}
+	return file_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Replica) GetId() uint64 {
@@ -605,7 +660,7 @@ type Point struct {
 
 func (x *Point) Reset() {
 	*x = Point{}
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -617,7 +672,7 @@ func (x *Point) String() string {
 func (*Point) ProtoMessage() {}
 
 func (x *Point) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -630,7 +685,7 @@ func (x *Point) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Point.ProtoReflect.Descriptor instead.
 func (*Point) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{8}
+	return file_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Point) GetIndex() uint64 {
@@ -678,7 +733,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -690,7 +745,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -703,7 +758,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{9}
+	return file_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Snapshot) GetStart() *Point {
@@ -749,7 +804,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -761,7 +816,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -774,7 +829,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{10}
+	return file_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Topic) GetTopic() *v1.Topic {
@@ -815,7 +870,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +882,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +895,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{11}
+	return file_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -886,7 +941,7 @@ type Producer struct {
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +953,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +966,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{12}
+	return file_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -948,7 +1003,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1015,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1028,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{13}
+	return file_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Range) GetStart() int64 {
@@ -1019,7 +1074,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1086,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1099,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{14}
+	return file_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -1134,7 +1189,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1146,7 +1201,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1159,7 +1214,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{15}
+	return file_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -1207,7 +1262,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1219,7 +1274,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1232,7 +1287,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{16}
+	return file_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Member) GetTopics() []string {
@@ -1282,7 +1337,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1349,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1362,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{17}
+	return file_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -1356,7 +1411,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1423,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1436,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{18}
+	return file_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -1414,7 +1469,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1481,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1494,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{19}
+	return file_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Trouble) GetFailures() int32 {
@@ -1502,7 +1557,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1514,7 +1569,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1527,7 +1582,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{20}
+	return file_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -1556,7 +1611,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1623,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1636,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21}
+	return file_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -1669,7 +1724,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1681,7 +1736,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1694,7 +1749,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -1743,7 +1798,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +1810,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +1823,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -1801,7 +1856,7 @@ const file_stored_proto_rawDesc = "" +
 	"\n" +
 	"cluster_id\x18\x03 \x01(\tR\tclusterId\x12\x17\n" +
 	"\araft_id\x18\x04 \x01(\x04R\x06raftId\x12/\n" +
-	"\bfounders\x18\x05 \x03(\v2\x13.arus.stored.BrokerR\bfounders\"\xe8\x01\n" +
+	"\bfounders\x18\x05 \x03(\v2\x13.arus.stored.BrokerR\bfounders\"\x8f\x02\n" +
 	"\x06Broker\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x12\x17\n" +
@@ -1810,7 +1865,10 @@ const file_stored_proto_rawDesc = "" +
 	"\x0eformer_address\x18\x05 \x01(\tR\rformerAddress\x12\x18\n" +
 	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x18\n" +
 	"\aleaving\x18\a \x01(\bR\aleaving\x12\x18\n" +
-	"\aremoved\x18\b \x01(\bR\aremoved\"\x8f\x01\n" +
+	"\aremoved\x18\b \x01(\bR\aremoved\x12%\n" +
+	"\x0efounding_level\x18\t \x01(\rR\rfoundingLevel\"$\n" +
+	"\fFeatureLevel\x12\x14\n" +
+	"\x05level\x18\x01 \x01(\rR\x05level\"\x8f\x01\n" +
 	"\tPlacement\x12\x1a\n" +
 	"\breplicas\x18\x01 \x03(\x04R\breplicas\x12\x18\n" +
 	"\aleaving\x18\x02 \x03(\x04R\aleaving\x12\x1a\n" +
@@ -1933,56 +1991,57 @@ func file_stored_proto_rawDescGZIP() []byte {
 	return file_stored_proto_rawDescData
 }
 
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_stored_proto_goTypes = []any{
 	(*Changes)(nil),        // 0: arus.stored.Changes
 	(*Change)(nil),         // 1: arus.stored.Change
 	(*Control)(nil),        // 2: arus.stored.Control
 	(*Identity)(nil),       // 3: arus.stored.Identity
 	(*Broker)(nil),         // 4: arus.stored.Broker
-	(*Placement)(nil),      // 5: arus.stored.Placement
-	(*Membership)(nil),     // 6: arus.stored.Membership
-	(*Replica)(nil),        // 7: arus.stored.Replica
-	(*Point)(nil),          // 8: arus.stored.Point
-	(*Snapshot)(nil),       // 9: arus.stored.Snapshot
-	(*Topic)(nil),          // 10: arus.stored.Topic
-	(*Checkpoint)(nil),     // 11: arus.stored.Checkpoint
-	(*Producer)(nil),       // 12: arus.stored.Producer
-	(*Range)(nil),          // 13: arus.stored.Range
-	(*Group)(nil),          // 14: arus.stored.Group
-	(*Binding)(nil),        // 15: arus.stored.Binding
-	(*Member)(nil),         // 16: arus.stored.Member
-	(*Progress)(nil),       // 17: arus.stored.Progress
-	(*Page)(nil),           // 18: arus.stored.Page
-	(*Trouble)(nil),        // 19: arus.stored.Trouble
-	(*Floor)(nil),          // 20: arus.stored.Floor
-	(*Intent)(nil),         // 21: arus.stored.Intent
-	(*DeadLetter)(nil),     // 22: arus.stored.DeadLetter
-	(*Redrive)(nil),        // 23: arus.stored.Redrive
-	(*v1.Topic)(nil),       // 24: arus.v1.Topic
-	(v1.GroupMode)(0),      // 25: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil), // 26: arus.v1.GroupConfig
-	(*v1.Filter)(nil),      // 27: arus.v1.Filter
+	(*FeatureLevel)(nil),   // 5: arus.stored.FeatureLevel
+	(*Placement)(nil),      // 6: arus.stored.Placement
+	(*Membership)(nil),     // 7: arus.stored.Membership
+	(*Replica)(nil),        // 8: arus.stored.Replica
+	(*Point)(nil),          // 9: arus.stored.Point
+	(*Snapshot)(nil),       // 10: arus.stored.Snapshot
+	(*Topic)(nil),          // 11: arus.stored.Topic
+	(*Checkpoint)(nil),     // 12: arus.stored.Checkpoint
+	(*Producer)(nil),       // 13: arus.stored.Producer
+	(*Range)(nil),          // 14: arus.stored.Range
+	(*Group)(nil),          // 15: arus.stored.Group
+	(*Binding)(nil),        // 16: arus.stored.Binding
+	(*Member)(nil),         // 17: arus.stored.Member
+	(*Progress)(nil),       // 18: arus.stored.Progress
+	(*Page)(nil),           // 19: arus.stored.Page
+	(*Trouble)(nil),        // 20: arus.stored.Trouble
+	(*Floor)(nil),          // 21: arus.stored.Floor
+	(*Intent)(nil),         // 22: arus.stored.Intent
+	(*DeadLetter)(nil),     // 23: arus.stored.DeadLetter
+	(*Redrive)(nil),        // 24: arus.stored.Redrive
+	(*v1.Topic)(nil),       // 25: arus.v1.Topic
+	(v1.GroupMode)(0),      // 26: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil), // 27: arus.v1.GroupConfig
+	(*v1.Filter)(nil),      // 28: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	1,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
 	4,  // 1: arus.stored.Identity.founders:type_name -> arus.stored.Broker
-	8,  // 2: arus.stored.Replica.restarting:type_name -> arus.stored.Point
-	8,  // 3: arus.stored.Snapshot.start:type_name -> arus.stored.Point
-	6,  // 4: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	11, // 5: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	9,  // 2: arus.stored.Replica.restarting:type_name -> arus.stored.Point
+	9,  // 3: arus.stored.Snapshot.start:type_name -> arus.stored.Point
+	7,  // 4: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
+	12, // 5: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
 	1,  // 6: arus.stored.Snapshot.state:type_name -> arus.stored.Change
-	24, // 7: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	13, // 8: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	25, // 9: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	26, // 10: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	15, // 11: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	13, // 12: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	27, // 13: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	19, // 14: arus.stored.Progress.trouble:type_name -> arus.stored.Trouble
-	22, // 15: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	23, // 16: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	13, // 17: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	25, // 7: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	14, // 8: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	26, // 9: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	27, // 10: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	16, // 11: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	14, // 12: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	28, // 13: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	20, // 14: arus.stored.Progress.trouble:type_name -> arus.stored.Trouble
+	23, // 15: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	24, // 16: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	14, // 17: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
 	18, // [18:18] is the sub-list for method output_type
 	18, // [18:18] is the sub-list for method input_type
 	18, // [18:18] is the sub-list for extension type_name
@@ -1996,7 +2055,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[21].OneofWrappers = []any{
+	file_stored_proto_msgTypes[22].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -2007,7 +2066,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -150,7 +150,9 @@ type DescribeClusterResponse struct {
 	// No replica is moving or waiting to, and no broker is waiting to join or leave.
 	Settled bool `protobuf:"varint,11,opt,name=settled,proto3" json:"settled,omitempty"`
 	// The first 1,000 partitions that are offline, under-replicated or moving, in that order.
-	Troubled      []*TopicPartitionStatus `protobuf:"bytes,12,rep,name=troubled,proto3" json:"troubled,omitempty"`
+	Troubled []*TopicPartitionStatus `protobuf:"bytes,12,rep,name=troubled,proto3" json:"troubled,omitempty"`
+	// Which release's features are in use. It rises once every broker knows a higher level.
+	FeatureLevel  uint32 `protobuf:"varint,13,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,6 +271,13 @@ func (x *DescribeClusterResponse) GetTroubled() []*TopicPartitionStatus {
 	return nil
 }
 
+func (x *DescribeClusterResponse) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
+}
+
 // A TopicPartitionStatus is the state of a partition, with its topic.
 type TopicPartitionStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -350,7 +359,9 @@ type BrokerStatus struct {
 	// The free space on its disk; 0 while it is down.
 	FreeBytes int64 `protobuf:"varint,11,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
 	// What it has carried for its own clients since it started; unset while it is down.
-	Traffic       *Traffic `protobuf:"bytes,12,opt,name=traffic,proto3" json:"traffic,omitempty"`
+	Traffic *Traffic `protobuf:"bytes,12,opt,name=traffic,proto3" json:"traffic,omitempty"`
+	// The highest feature level that it knows; 0 while it is down.
+	FeatureLevel  uint32 `protobuf:"varint,13,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -467,6 +478,13 @@ func (x *BrokerStatus) GetTraffic() *Traffic {
 		return x.Traffic
 	}
 	return nil
+}
+
+func (x *BrokerStatus) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
 }
 
 // Traffic is running totals. A rate is the difference between two, unless that is negative.
@@ -1111,7 +1129,7 @@ var File_arus_v1_cluster_proto protoreflect.FileDescriptor
 const file_arus_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\x15arus/v1/cluster.proto\x12\aarus.v1\x1a\x13arus/v1/topic.proto\"\x18\n" +
-	"\x16DescribeClusterRequest\"\xba\x03\n" +
+	"\x16DescribeClusterRequest\"\xdf\x03\n" +
 	"\x17DescribeClusterResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -1130,10 +1148,11 @@ const file_arus_v1_cluster_proto_rawDesc = "" +
 	"\rbytes_to_copy\x18\n" +
 	" \x01(\x03R\vbytesToCopy\x12\x18\n" +
 	"\asettled\x18\v \x01(\bR\asettled\x129\n" +
-	"\btroubled\x18\f \x03(\v2\x1d.arus.v1.TopicPartitionStatusR\btroubled\"^\n" +
+	"\btroubled\x18\f \x03(\v2\x1d.arus.v1.TopicPartitionStatusR\btroubled\x12#\n" +
+	"\rfeature_level\x18\r \x01(\rR\ffeatureLevel\"^\n" +
 	"\x14TopicPartitionStatus\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x120\n" +
-	"\x06status\x18\x02 \x01(\v2\x18.arus.v1.PartitionStatusR\x06status\"\xf8\x02\n" +
+	"\x06status\x18\x02 \x01(\v2\x18.arus.v1.PartitionStatusR\x06status\"\x9d\x03\n" +
 	"\fBrokerStatus\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12!\n" +
@@ -1148,7 +1167,8 @@ const file_arus_v1_cluster_proto_rawDesc = "" +
 	" \x01(\tR\aversion\x12\x1d\n" +
 	"\n" +
 	"free_bytes\x18\v \x01(\x03R\tfreeBytes\x12*\n" +
-	"\atraffic\x18\f \x01(\v2\x10.arus.v1.TrafficR\atraffic\"\x81\x01\n" +
+	"\atraffic\x18\f \x01(\v2\x10.arus.v1.TrafficR\atraffic\x12#\n" +
+	"\rfeature_level\x18\r \x01(\rR\ffeatureLevel\"\x81\x01\n" +
 	"\aTraffic\x12\x1d\n" +
 	"\n" +
 	"records_in\x18\x01 \x01(\x03R\trecordsIn\x12\x19\n" +

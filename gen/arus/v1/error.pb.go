@@ -55,6 +55,8 @@ const (
 	// The broker is at its limit of connections, streams or request memory.
 	// (resource_exhausted, retryable)
 	Reason_REASON_OVERLOADED Reason = 13
+	// The request needs a feature that not every broker of the cluster has yet. (failed_precondition)
+	Reason_REASON_UPGRADE_REQUIRED Reason = 14
 	// There is no such topic, or it was made again since its id was read. (not_found)
 	Reason_REASON_TOPIC_NOT_FOUND Reason = 20
 	// The name is taken, perhaps in another case. (already_exists)
@@ -124,6 +126,7 @@ var (
 		11: "REASON_UNAUTHENTICATED",
 		12: "REASON_TOKEN_EXPIRED",
 		13: "REASON_OVERLOADED",
+		14: "REASON_UPGRADE_REQUIRED",
 		20: "REASON_TOPIC_NOT_FOUND",
 		21: "REASON_TOPIC_EXISTS",
 		22: "REASON_PARTITION_NOT_FOUND",
@@ -164,6 +167,7 @@ var (
 		"REASON_UNAUTHENTICATED":       11,
 		"REASON_TOKEN_EXPIRED":         12,
 		"REASON_OVERLOADED":            13,
+		"REASON_UPGRADE_REQUIRED":      14,
 		"REASON_TOPIC_NOT_FOUND":       20,
 		"REASON_TOPIC_EXISTS":          21,
 		"REASON_PARTITION_NOT_FOUND":   22,
@@ -291,7 +295,7 @@ const file_arus_v1_error_proto_rawDesc = "" +
 	"\x05Error\x12'\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x0f.arus.v1.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xf8\a\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\x95\b\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fREASON_INTERNAL\x10\x01\x12\x16\n" +
@@ -307,7 +311,8 @@ const file_arus_v1_error_proto_rawDesc = "" +
 	"\x12\x1a\n" +
 	"\x16REASON_UNAUTHENTICATED\x10\v\x12\x18\n" +
 	"\x14REASON_TOKEN_EXPIRED\x10\f\x12\x15\n" +
-	"\x11REASON_OVERLOADED\x10\r\x12\x1a\n" +
+	"\x11REASON_OVERLOADED\x10\r\x12\x1b\n" +
+	"\x17REASON_UPGRADE_REQUIRED\x10\x0e\x12\x1a\n" +
 	"\x16REASON_TOPIC_NOT_FOUND\x10\x14\x12\x17\n" +
 	"\x13REASON_TOPIC_EXISTS\x10\x15\x12\x1e\n" +
 	"\x1aREASON_PARTITION_NOT_FOUND\x10\x16\x12\x1e\n" +

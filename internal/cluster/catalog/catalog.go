@@ -8,12 +8,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cluster/ledger"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
@@ -26,11 +28,14 @@ type View struct {
 	Brokers    map[uint64]*stored.Broker    // by node id, removed ones too
 	// Serial is at least that of any Raft id or placement here.
 	Serial uint64
+	Level  feature.Level
 }
 
 // A Catalog is this broker's replica of the catalog, which may be behind the controller's.
 type Catalog struct {
-	db pebble.Reader
+	db          pebble.Reader
+	raiseFormat func(version int) error
+	level       atomic.Uint32 // a copy of view.Level
 
 	mu      sync.RWMutex
 	view    View
@@ -41,9 +46,10 @@ type Catalog struct {
 	term    ledger.Term // zero unless this broker is the controller
 }
 
-// Load returns the catalog as Pebble has it.
-func Load(db pebble.Reader) (*Catalog, error) {
-	c := &Catalog{db: db, touched: map[string]bool{}, changed: make(chan struct{})}
+// Load returns the catalog as Pebble has it. It calls raiseFormat with the
+// cluster's feature level, now and whenever that rises.
+func Load(db pebble.Reader, raiseFormat func(version int) error) (*Catalog, error) {
+	c := &Catalog{db: db, raiseFormat: raiseFormat, touched: map[string]bool{}, changed: make(chan struct{})}
 	return c, c.Reload()
 }
 
@@ -56,7 +62,7 @@ func (c *Catalog) Ledger() ledger.Spec {
 func (c *Catalog) View() View {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return View{maps.Clone(c.view.Topics), maps.Clone(c.view.Placements), maps.Clone(c.view.Brokers), c.view.Serial}
+	return View{maps.Clone(c.view.Topics), maps.Clone(c.view.Placements), maps.Clone(c.view.Brokers), c.view.Serial, c.view.Level}
 }
 
 // Topic returns the topic of this name. If id is not empty, the topic must have it.

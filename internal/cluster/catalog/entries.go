@@ -9,6 +9,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cluster/ledger"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/stored"
 )
 
@@ -16,6 +17,7 @@ import (
 const (
 	prefix        = "catalog"
 	kindBroker    = "broker"
+	kindLevel     = "level"
 	kindPlacement = "placement"
 	kindTopic     = "topic"
 )
@@ -42,9 +44,14 @@ func PutPlacement(log string, p *stored.Placement) *stored.Change {
 // Charter returns the catalog that a cluster begins with. Each founder writes it for itself.
 func Charter(founders []*stored.Broker) (changes []*stored.Change) {
 	ledgers := new(stored.Placement)
+	level := feature.Latest
 	for _, b := range founders {
+		level = min(level, feature.FromField(b.GetFoundingLevel()))
 		changes = append(changes, PutBroker(b))
 		ledgers.Replicas, ledgers.Version = append(ledgers.Replicas, b.GetRaftId()), stored.SerialOf(b.GetRaftId())
+	}
+	if level > feature.Release1 { // Otherwise one of the founders writes no level.
+		changes = append(changes, PutLevel(level))
 	}
 	return append(changes, PutPlacement(stored.CatalogLog, ledgers), PutPlacement(stored.GroupsLog, ledgers))
 }
@@ -61,6 +68,7 @@ func (c *Catalog) Reload() error {
 		c.touched[log] = true
 	}
 	c.view = View{Topics: map[string]*stored.Topic{}, Placements: map[string]*stored.Placement{}, Brokers: map[uint64]*stored.Broker{}}
+	c.view.Level = c.Level()
 	c.byName, c.deleted = map[string]*arusv1.Topic{}, map[string]string{}
 	return c.note(entries)
 }
@@ -72,6 +80,8 @@ func (c *Catalog) note(changes []*stored.Change) error {
 		switch kind, name, _ := strings.Cut(strings.TrimPrefix(string(change.GetKey()), prefix+"/"), "/"); kind {
 		case kindBroker:
 			err = c.noteBroker(change.GetValue())
+		case kindLevel:
+			err = c.noteLevel(change.GetValue())
 		case kindPlacement:
 			err = c.notePlacement(name, change.GetValue())
 		case kindTopic:

@@ -37,6 +37,7 @@ func (p *plan) found(log string) {
 // balance plans the next steps toward a cluster in which every partition has its
 // replicas, on brokers that stay, and no broker has two more of anything than another.
 func (p *plan) balance() {
+	p.raiseLevel()
 	p.followBrokerCount()
 	budget, takers := maxMoves, p.nodes(p.takes)
 	for _, placement := range p.Placements {

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/internal/stored"
@@ -194,6 +195,7 @@ type introducer struct {
 
 func (i introducer) Do(req *http.Request) (*http.Response, error) {
 	req.Header.Set(versionHeader, protocolVersion)
+	req.Header.Set(levelHeader, strconv.Itoa(int(feature.Latest)))
 	req.Header.Set(toHeader, strconv.FormatUint(i.node, 10))
 	if m := i.net.membership.Load(); m != nil {
 		req.Header.Set(clusterHeader, m.GetClusterId())

@@ -12,6 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/stored"
 )
@@ -32,7 +35,9 @@ type Options struct {
 	TLS *tls.Config
 	// LaneBytes bounds each lane of a link; Raft sends again what does not fit. 0 means 128 MiB.
 	LaneBytes int64
-	Logger    *slog.Logger
+	// ClusterLevel gives the cluster's feature level. Brokers that do not know it are refused.
+	ClusterLevel func() feature.Level
+	Logger       *slog.Logger
 }
 
 // A Handler takes what the links bring. Its methods must not block.
@@ -54,6 +59,8 @@ type State struct {
 	Heard time.Time
 	// As in its latest peerpb.Pulse.
 	Ready, Draining, Full bool
+	// Level is the highest feature level that it knows.
+	Level feature.Level
 }
 
 // A Network is one broker's view of the others. It is safe for concurrent use.
@@ -86,7 +93,7 @@ func New(o Options) *Network {
 	o.LaneBytes = cmp.Or(o.LaneBytes, 128<<20)
 	n := &Network{Options: o, closing: make(chan struct{})}
 	n.ctx, n.stop = context.WithCancel(context.Background())
-	n.pulse.Store(new(peerpb.Pulse))
+	n.pulse.Store(&peerpb.Pulse{FeatureLevel: uint32(feature.Latest)})
 	n.links.Store(new(map[uint64]*link{}))
 	return n
 }
@@ -169,7 +176,7 @@ func (n *Network) SetPulse(change func(*peerpb.Pulse)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	old := n.pulse.Load()
-	pulse := &peerpb.Pulse{Ready: old.Ready, Draining: old.Draining, Full: old.Full}
+	pulse := proto.CloneOf(old)
 	if change(pulse); samePulse(pulse, old) {
 		return
 	}
@@ -180,7 +187,8 @@ func (n *Network) SetPulse(change func(*peerpb.Pulse)) {
 }
 
 func samePulse(a, b *peerpb.Pulse) bool {
-	return a.GetReady() == b.GetReady() && a.GetDraining() == b.GetDraining() && a.GetFull() == b.GetFull()
+	return a.GetReady() == b.GetReady() && a.GetDraining() == b.GetDraining() && a.GetFull() == b.GetFull() &&
+		a.GetFeatureLevel() == b.GetFeatureLevel()
 }
 
 // State returns what is known of a broker, which may be this one.
@@ -195,7 +203,10 @@ func (n *Network) State(node uint64) State {
 }
 
 func stateOf(live bool, heard time.Time, p *peerpb.Pulse) State {
-	return State{Live: live, Heard: heard, Ready: p.GetReady(), Draining: p.GetDraining(), Full: p.GetFull()}
+	return State{
+		Live: live, Heard: heard, Ready: p.GetReady(), Draining: p.GetDraining(), Full: p.GetFull(),
+		Level: feature.FromField(p.GetFeatureLevel()),
+	}
 }
 
 // Live reports whether a broker and this one hear each other.

@@ -15,12 +15,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"connectrpc.com/connect/v2"
 	"go.uber.org/goleak"
 
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/internal/stored"
@@ -41,9 +43,10 @@ func must[T any](value T, err error) func(*testing.T) T {
 // An end is a network that listens, and what has come to it.
 type end struct {
 	*Network
-	address   string
-	received  chan *peerpb.Envelope
-	expulsion chan error
+	address      string
+	received     chan *peerpb.Envelope
+	expulsion    chan error
+	clusterLevel atomic.Uint32
 }
 
 func (e *end) Receive(m *peerpb.Envelope) { e.received <- m }
@@ -58,7 +61,10 @@ func (e *end) Expelled(cause error) {
 func listen(t *testing.T, node uint64, cluster string, trust *tls.Config) *end {
 	socket := must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	e := &end{address: socket.Addr().String(), received: make(chan *peerpb.Envelope, 1), expulsion: make(chan error, 1)}
-	e.Network = New(Options{Node: node, Addresses: map[uint64]string{node: e.address}, TLS: trust, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	e.Network = New(Options{
+		Node: node, Addresses: map[uint64]string{node: e.address}, TLS: trust, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		ClusterLevel: func() feature.Level { return feature.FromField(e.clusterLevel.Load()) },
+	})
 	e.Serve(socket, func(*connect.Server) {})
 	e.Enter(&stored.Identity{NodeId: node, ClusterId: cluster, RaftId: stored.RaftID(1, node)}, e)
 	t.Cleanup(e.Close)

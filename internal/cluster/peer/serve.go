@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -18,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/internal/stored"
@@ -30,6 +32,7 @@ const protocolVersion = "2"
 // What every request between brokers says.
 const (
 	versionHeader = "Arus-Peer-Version"
+	levelHeader   = "Arus-Feature-Level" // the highest that the caller knows
 	clusterHeader = "Arus-Cluster"
 	fromHeader    = "Arus-From" // the caller's Raft id in the ledgers
 	toHeader      = "Arus-To"   // the node id that it means to reach
@@ -117,6 +120,7 @@ type callerKey struct{}
 func (n *Network) admit(r *http.Request) (from uint64, err error) {
 	m, cluster := n.membership.Load(), r.Header.Get(clusterHeader)
 	from, _ = strconv.ParseUint(r.Header.Get(fromHeader), 10, 64)
+	level, _ := strconv.ParseUint(r.Header.Get(levelHeader), 10, 32)
 	switch version, to := r.Header.Get(versionHeader), r.Header.Get(toHeader); {
 	case n.ctx.Err() != nil:
 		return 0, errs.Unavailable.New("broker %d is shutting down", n.Node)
@@ -126,14 +130,15 @@ func (n *Network) admit(r *http.Request) (from uint64, err error) {
 	case to != strconv.FormatUint(n.Node, 10):
 		return 0, errs.InvalidRequest.New("the address given for broker %.20s is that of broker %d; check --peers", to, n.Node)
 	case strings.HasPrefix(r.URL.Path, "/"+peerpbconnect.DoorServiceName+"/"):
-		return from, nil
+		return from, n.checkLevel(uint32(level))
 	case m == nil:
 		return 0, errs.Unavailable.New("broker %d has yet to join the cluster", n.Node)
 	case cluster != m.GetClusterId():
 		return 0, errs.InvalidRequest.New("broker %d belongs to cluster %s, not %.40q; check --peers and the data folders",
 			n.Node, m.GetClusterId(), cluster)
 	}
-	if err = n.checkWelcome(from); err != nil && r.URL.Path != peerpbconnect.LinkServiceSendProcedure {
+	err = cmp.Or(n.checkWelcome(from), n.checkLevel(uint32(level)))
+	if err != nil && r.URL.Path != peerpbconnect.LinkServiceSendProcedure {
 		// Its link gives it the verdict. This may reach a client, which has only to go elsewhere.
 		err = errs.Unavailable.New("broker %d is no longer in the cluster; use another", stored.NodeOf(from))
 	}
@@ -148,6 +153,15 @@ func (n *Network) checkWelcome(from uint64) error {
 		return errs.Forbidden.New("broker %d was removed from the cluster; to use it again, empty its data folder and add it", b.GetNodeId())
 	case from < b.GetRaftId(), from == b.GetRaftId() && !b.Joined():
 		return errs.Forbidden.New("the cluster has given up this data folder of broker %d; start it with an empty one", b.GetNodeId())
+	}
+	return nil
+}
+
+// checkLevel fails if the highest feature level that a caller knows is below the cluster's.
+func (n *Network) checkLevel(highest uint32) error {
+	knows, needed := feature.FromField(highest), n.ClusterLevel()
+	if knows < needed {
+		return errs.Forbidden.New("the cluster is at feature level %d, and this Arus knows levels up to %d; upgrade Arus", needed, knows)
 	}
 	return nil
 }
@@ -174,7 +188,7 @@ func (s linkService) Send(ctx context.Context, stream peerpbconnect.LinkServiceS
 	incoming := l.open(p.GetAddress())
 	defer l.lose(incoming)
 	for ; err == nil; p, err = stream.Receive() {
-		if err := s.net.checkWelcome(from); err != nil {
+		if err := cmp.Or(s.net.checkWelcome(from), s.net.checkLevel(p.GetPulse().GetFeatureLevel())); err != nil {
 			return err
 		}
 		if !l.hear(incoming, p) {

@@ -30,6 +30,8 @@ public enum Reason {
   TOKEN_EXPIRED,
   /** The broker is at its limit of connections, streams or memory just now. */
   OVERLOADED,
+  /** The request needs a feature that not every broker of the cluster has yet. */
+  UPGRADE_REQUIRED,
   /** There is no such topic, or it was made again since its id was read. */
   TOPIC_NOT_FOUND,
   /** The name is taken, perhaps in another case. */

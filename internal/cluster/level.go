@@ -1,0 +1,37 @@
+package cluster
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
+)
+
+// Level returns the cluster's feature level, as the catalog here has it. It may
+// be behind the controller's, and is never ahead.
+func (n *Node) Level() feature.Level { return n.Catalog.Level() }
+
+// Require fails unless the cluster is at a feature level or above it. The
+// error begins with what, which names the thing that was asked for.
+func (n *Node) Require(level feature.Level, what string) error {
+	if n.Level() >= level {
+		return nil
+	}
+	var steps []string
+	for _, b := range n.Catalog.Brokers() {
+		state := n.Network.State(b.GetNodeId())
+		switch {
+		case !b.Joined():
+		case !state.Live:
+			steps = append(steps, fmt.Sprintf("start broker %d with the new release", b.GetNodeId()))
+		case state.Level < level:
+			steps = append(steps, fmt.Sprintf("upgrade broker %d", b.GetNodeId()))
+		}
+	}
+	if len(steps) == 0 {
+		return errs.Unavailable.New("%s needs feature level %d, which the cluster is about to reach; try again", what, level)
+	}
+	return errs.UpgradeRequired.New("%s needs feature level %d, and the cluster is at level %d; %s",
+		what, level, n.Level(), strings.Join(steps, ", and "))
+}
