@@ -2953,12 +2953,269 @@ func (x *Assignment) GetDelayNs() int64 {
 	return 0
 }
 
+// An ExpireRequest is what a broker would remove by age from the partitions that it leads.
+type ExpireRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only partitions that have expired records.
+	Partitions    []*Expired `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExpireRequest) Reset() {
+	*x = ExpireRequest{}
+	mi := &file_peer_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExpireRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExpireRequest) ProtoMessage() {}
+
+func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
+func (*ExpireRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *ExpireRequest) GetPartitions() []*Expired {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+// Expired is the records of a partition that are past their topic's retention age.
+type Expired struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition's log.
+	Log string `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
+	// The offset after the last of them.
+	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The retention age that they were judged by.
+	AgeNs         int64 `protobuf:"varint,3,opt,name=age_ns,json=ageNs,proto3" json:"age_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Expired) Reset() {
+	*x = Expired{}
+	mi := &file_peer_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Expired) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Expired) ProtoMessage() {}
+
+func (x *Expired) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Expired.ProtoReflect.Descriptor instead.
+func (*Expired) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *Expired) GetLog() string {
+	if x != nil {
+		return x.Log
+	}
+	return ""
+}
+
+func (x *Expired) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Expired) GetAgeNs() int64 {
+	if x != nil {
+		return x.AgeNs
+	}
+	return 0
+}
+
+// An ExpireResponse is what may be removed.
+type ExpireResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each partition of the request, the offset before which its records may go.
+	Offsets       []int64 `protobuf:"varint,1,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExpireResponse) Reset() {
+	*x = ExpireResponse{}
+	mi := &file_peer_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExpireResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExpireResponse) ProtoMessage() {}
+
+func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
+func (*ExpireResponse) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *ExpireResponse) GetOffsets() []int64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+// A HoldsRequest names a topic.
+type HoldsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its id.
+	TopicId string `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// The bounds of its partitions, in order; empty for one that has no leader.
+	Bounds        []*stored.Range `protobuf:"bytes,2,rep,name=bounds,proto3" json:"bounds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldsRequest) Reset() {
+	*x = HoldsRequest{}
+	mi := &file_peer_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldsRequest) ProtoMessage() {}
+
+func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
+func (*HoldsRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *HoldsRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *HoldsRequest) GetBounds() []*stored.Range {
+	if x != nil {
+		return x.Bounds
+	}
+	return nil
+}
+
+// A HoldsResponse is the groups that hold a topic's records back.
+type HoldsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that hold most come first.
+	Holds         []*v1.TopicHold `protobuf:"bytes,1,rep,name=holds,proto3" json:"holds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldsResponse) Reset() {
+	*x = HoldsResponse{}
+	mi := &file_peer_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldsResponse) ProtoMessage() {}
+
+func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
+func (*HoldsResponse) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
+}
+
 var File_peer_proto protoreflect.FileDescriptor
 
 const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"peer.proto\x12\tarus.peer\x1a\x15arus/v1/cluster.proto\x1a\x15arus/v1/consume.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\fstored.proto\"\a\n" +
+	"peer.proto\x12\tarus.peer\x1a\x13arus/v1/admin.proto\x1a\x15arus/v1/cluster.proto\x1a\x15arus/v1/consume.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\fstored.proto\"\a\n" +
 	"\x05Empty\"\x9a\x01\n" +
 	"\x06Packet\x121\n" +
 	"\tenvelopes\x18\x01 \x03(\v2\x13.arus.peer.EnvelopeR\tenvelopes\x12&\n" +
@@ -3179,7 +3436,22 @@ const file_peer_proto_rawDesc = "" +
 	"\x06offset\x18\x05 \x01(\x03R\x06offset\x12\x1c\n" +
 	"\tcommitted\x18\x06 \x01(\x03R\tcommitted\x12\x1a\n" +
 	"\bfailures\x18\a \x01(\x05R\bfailures\x12\x19\n" +
-	"\bdelay_ns\x18\b \x01(\x03R\adelayNs2t\n" +
+	"\bdelay_ns\x18\b \x01(\x03R\adelayNs\"C\n" +
+	"\rExpireRequest\x122\n" +
+	"\n" +
+	"partitions\x18\x01 \x03(\v2\x12.arus.peer.ExpiredR\n" +
+	"partitions\"J\n" +
+	"\aExpired\x12\x10\n" +
+	"\x03log\x18\x01 \x01(\tR\x03log\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x15\n" +
+	"\x06age_ns\x18\x03 \x01(\x03R\x05ageNs\"*\n" +
+	"\x0eExpireResponse\x12\x18\n" +
+	"\aoffsets\x18\x01 \x03(\x03R\aoffsets\"U\n" +
+	"\fHoldsRequest\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12*\n" +
+	"\x06bounds\x18\x02 \x03(\v2\x12.arus.stored.RangeR\x06bounds\"9\n" +
+	"\rHoldsResponse\x12(\n" +
+	"\x05holds\x18\x01 \x03(\v2\x12.arus.v1.TopicHoldR\x05holds2t\n" +
 	"\vLinkService\x12/\n" +
 	"\x04Send\x12\x11.arus.peer.Packet\x1a\x10.arus.peer.Empty(\x010\x01\x124\n" +
 	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xf1\x02\n" +
@@ -3201,13 +3473,15 @@ const file_peer_proto_rawDesc = "" +
 	"\x05Usurp\x12\x0f.arus.peer.Logs\x1a\x10.arus.peer.Empty\x12*\n" +
 	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2J\n" +
 	"\x0eSessionService\x128\n" +
-	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse2\x94\x02\n" +
+	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse2\x8f\x03\n" +
 	"\fGroupService\x12>\n" +
 	"\x06Attend\x12\x18.arus.peer.MemberCommand\x1a\x16.arus.peer.MemberEvent(\x010\x01\x122\n" +
 	"\fFollowTopics\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12*\n" +
 	"\x04Mend\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12.\n" +
 	"\bBindings\x12\x0e.arus.v1.Topic\x1a\x12.arus.peer.Filters\x124\n" +
-	"\x0eForgetBindings\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.EmptyB(Z&github.com/arusmq/arus/internal/peerpbb\x06proto3"
+	"\x0eForgetBindings\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12=\n" +
+	"\x06Expire\x12\x18.arus.peer.ExpireRequest\x1a\x19.arus.peer.ExpireResponse\x12:\n" +
+	"\x05Holds\x12\x17.arus.peer.HoldsRequest\x1a\x18.arus.peer.HoldsResponseB(Z&github.com/arusmq/arus/internal/peerpbb\x06proto3"
 
 var (
 	file_peer_proto_rawDescOnce sync.Once
@@ -3221,7 +3495,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
@@ -3257,140 +3531,153 @@ var file_peer_proto_goTypes = []any{
 	(*Enlisted)(nil),                // 31: arus.peer.Enlisted
 	(*Granted)(nil),                 // 32: arus.peer.Granted
 	(*Assignment)(nil),              // 33: arus.peer.Assignment
-	nil,                             // 34: arus.peer.Report.MembersEntry
-	nil,                             // 35: arus.peer.Report.DamagedEntry
-	nil,                             // 36: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 37: arus.peer.Join.ResumeEntry
-	nil,                             // 38: arus.peer.Assigned.FiltersEntry
-	(*stored.Point)(nil),            // 39: arus.stored.Point
-	(*v1.Error)(nil),                // 40: arus.v1.Error
-	(*stored.Range)(nil),            // 41: arus.stored.Range
-	(*stored.Identity)(nil),         // 42: arus.stored.Identity
-	(*v1.Topic)(nil),                // 43: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 44: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 45: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 46: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 47: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 48: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 49: arus.v1.ControlRequest
-	(*v1.Filter)(nil),               // 50: arus.v1.Filter
-	(*v1.Offsets)(nil),              // 51: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 52: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 53: arus.v1.Position
-	(*v1.Holding)(nil),              // 54: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 55: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 56: arus.v1.Stalled
-	(*stored.Membership)(nil),       // 57: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 58: arus.v1.ControlResponse
+	(*ExpireRequest)(nil),           // 34: arus.peer.ExpireRequest
+	(*Expired)(nil),                 // 35: arus.peer.Expired
+	(*ExpireResponse)(nil),          // 36: arus.peer.ExpireResponse
+	(*HoldsRequest)(nil),            // 37: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),           // 38: arus.peer.HoldsResponse
+	nil,                             // 39: arus.peer.Report.MembersEntry
+	nil,                             // 40: arus.peer.Report.DamagedEntry
+	nil,                             // 41: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 42: arus.peer.Join.ResumeEntry
+	nil,                             // 43: arus.peer.Assigned.FiltersEntry
+	(*stored.Point)(nil),            // 44: arus.stored.Point
+	(*v1.Error)(nil),                // 45: arus.v1.Error
+	(*stored.Range)(nil),            // 46: arus.stored.Range
+	(*stored.Identity)(nil),         // 47: arus.stored.Identity
+	(*v1.Topic)(nil),                // 48: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 49: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 50: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 51: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 52: arus.stored.Broker
+	(*v1.Traffic)(nil),              // 53: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 54: arus.v1.ControlRequest
+	(*v1.Filter)(nil),               // 55: arus.v1.Filter
+	(*v1.Offsets)(nil),              // 56: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 57: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 58: arus.v1.Position
+	(*v1.Holding)(nil),              // 59: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 60: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 61: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 62: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 63: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 64: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
-	39, // 2: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	44, // 2: arus.peer.Envelope.end:type_name -> arus.stored.Point
 	7,  // 3: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	40, // 4: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	45, // 4: arus.peer.Write.refusal:type_name -> arus.v1.Error
 	9,  // 5: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	40, // 6: arus.peer.Written.error:type_name -> arus.v1.Error
-	41, // 7: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	42, // 8: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	43, // 9: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	43, // 10: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	44, // 11: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	45, // 12: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	46, // 13: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	45, // 6: arus.peer.Written.error:type_name -> arus.v1.Error
+	46, // 7: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	47, // 8: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	48, // 9: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	48, // 10: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	49, // 11: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	50, // 12: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	51, // 13: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
 	14, // 14: arus.peer.Decision.admit:type_name -> arus.peer.Admit
 	15, // 15: arus.peer.Decision.report:type_name -> arus.peer.Report
 	17, // 16: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	47, // 17: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	47, // 18: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	34, // 19: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	35, // 20: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	36, // 21: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	43, // 22: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	52, // 17: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	52, // 18: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	39, // 19: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	40, // 20: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	41, // 21: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	48, // 22: arus.peer.Decided.topic:type_name -> arus.v1.Topic
 	21, // 23: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	48, // 24: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	40, // 25: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	41, // 26: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	49, // 27: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	50, // 28: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	53, // 24: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	45, // 25: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	46, // 26: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	54, // 27: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	55, // 28: arus.peer.Filters.filters:type_name -> arus.v1.Filter
 	26, // 29: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
 	27, // 30: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
 	27, // 31: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
 	28, // 32: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
 	0,  // 33: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	51, // 34: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	51, // 35: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	51, // 36: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	51, // 37: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	56, // 34: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	56, // 35: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	56, // 36: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	56, // 37: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
 	0,  // 38: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
 	0,  // 39: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
-	52, // 40: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	53, // 41: arus.peer.Join.start:type_name -> arus.v1.Position
-	37, // 42: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	54, // 43: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	57, // 40: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	58, // 41: arus.peer.Join.start:type_name -> arus.v1.Position
+	42, // 42: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	59, // 43: arus.peer.Join.holding:type_name -> arus.v1.Holding
 	30, // 44: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
 	0,  // 45: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
 	31, // 46: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
 	32, // 47: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	55, // 48: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	56, // 49: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	60, // 48: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	61, // 49: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
 	0,  // 50: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	40, // 51: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	45, // 51: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
 	33, // 52: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	38, // 53: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	51, // 54: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	57, // 55: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	16, // 56: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	24, // 57: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,  // 58: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 59: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 60: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	5,  // 61: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 62: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 63: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	10, // 64: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 65: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 66: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 67: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	47, // 68: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	13, // 69: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	18, // 70: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	19, // 71: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	22, // 72: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 73: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	23, // 74: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	25, // 75: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 76: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 77: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	43, // 78: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,  // 79: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	0,  // 80: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 81: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 82: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 83: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	41, // 84: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	41, // 85: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	11, // 86: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 87: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 88: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	12, // 89: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	42, // 90: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	18, // 91: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 92: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	20, // 93: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 94: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 95: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	58, // 96: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	29, // 97: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 98: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 99: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	24, // 100: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,  // 101: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	80, // [80:102] is the sub-list for method output_type
-	58, // [58:80] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	43, // 53: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	56, // 54: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	35, // 55: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	46, // 56: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	62, // 57: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	63, // 58: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	16, // 59: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	24, // 60: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,  // 61: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 62: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 63: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	5,  // 64: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 65: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 66: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	10, // 67: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 68: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 69: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 70: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	52, // 71: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	13, // 72: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	18, // 73: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	19, // 74: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	22, // 75: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 76: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	23, // 77: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	25, // 78: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 79: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 80: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	48, // 81: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,  // 82: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	34, // 83: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	37, // 84: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	0,  // 85: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 86: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 87: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 88: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	46, // 89: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	46, // 90: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	11, // 91: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 92: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 93: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	12, // 94: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	47, // 95: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	18, // 96: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 97: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	20, // 98: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 99: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 100: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	64, // 101: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	29, // 102: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 103: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 104: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	24, // 105: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,  // 106: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	36, // 107: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	38, // 108: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	85, // [85:109] is the sub-list for method output_type
+	61, // [61:85] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -3443,7 +3730,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   39,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   6,
 		},

@@ -1068,8 +1068,11 @@ type Group struct {
 	LastIntent uint64 `protobuf:"varint,9,opt,name=last_intent,json=lastIntent,proto3" json:"last_intent,omitempty"`
 	// The id of the dead-letter topic, once there is one.
 	DeadLetterTopicId string `protobuf:"bytes,10,opt,name=dead_letter_topic_id,json=deadLetterTopicId,proto3" json:"dead_letter_topic_id,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Its first member created it, and retains has not been set since. It holds records and releases
+	// none. Its config.retains is false, because release 1 takes true to mean that it releases them.
+	CreatedByMember bool `protobuf:"varint,11,opt,name=created_by_member,json=createdByMember,proto3" json:"created_by_member,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
@@ -1172,6 +1175,13 @@ func (x *Group) GetDeadLetterTopicId() string {
 	return ""
 }
 
+func (x *Group) GetCreatedByMember() bool {
+	if x != nil {
+		return x.CreatedByMember
+	}
+	return false
+}
+
 // A Binding is a topic that a group reads.
 type Binding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1179,7 +1189,7 @@ type Binding struct {
 	TopicId string `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	// The topic's name.
 	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	// How many of its partitions the group knows of.
+	// How many of its partitions the group knows of; 0 once the topic is deleted.
 	Partitions int32 `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	// One for each of the public bindings to the topic. An empty one chooses all.
 	Filters       []*v1.Filter `protobuf:"bytes,4,rep,name=filters,proto3" json:"filters,omitempty"`
@@ -1546,7 +1556,7 @@ func (x *Trouble) GetFailedMs() int64 {
 	return 0
 }
 
-// A Floor is how much of a partition of an until-acked topic the groups have given up.
+// A Floor is how much of a partition the groups have given up.
 type Floor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The records before it are dropped, or are about to be.
@@ -1916,7 +1926,7 @@ const file_stored_proto_rawDesc = "" +
 	"\x06recent\x18\x03 \x03(\v2\x12.arus.stored.RangeR\x06recent\"/\n" +
 	"\x05Range\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x03R\x03end\"\xba\x03\n" +
+	"\x03end\x18\x02 \x01(\x03R\x03end\"\xe6\x03\n" +
 	"\x05Group\x12&\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x120\n" +
@@ -1930,7 +1940,8 @@ const file_stored_proto_rawDesc = "" +
 	"\vlast_intent\x18\t \x01(\x04R\n" +
 	"lastIntent\x12/\n" +
 	"\x14dead_letter_topic_id\x18\n" +
-	" \x01(\tR\x11deadLetterTopicId\"\x85\x01\n" +
+	" \x01(\tR\x11deadLetterTopicId\x12*\n" +
+	"\x11created_by_member\x18\v \x01(\bR\x0fcreatedByMember\"\x85\x01\n" +
 	"\aBinding\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1e\n" +

@@ -368,7 +368,11 @@ type DescribeTopicResponse struct {
 	// The topic.
 	Topic *Topic `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// Its partitions, in order.
-	Partitions    []*PartitionStatus `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	Partitions []*PartitionStatus `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	// The groups that hold records back, those that hold most first.
+	Holds []*TopicHold `protobuf:"bytes,3,rep,name=holds,proto3" json:"holds,omitempty"`
+	// Why the holds are unknown, if so.
+	HoldsError    *Error `protobuf:"bytes,4,opt,name=holds_error,json=holdsError,proto3" json:"holds_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -417,6 +421,86 @@ func (x *DescribeTopicResponse) GetPartitions() []*PartitionStatus {
 	return nil
 }
 
+func (x *DescribeTopicResponse) GetHolds() []*TopicHold {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
+}
+
+func (x *DescribeTopicResponse) GetHoldsError() *Error {
+	if x != nil {
+		return x.HoldsError
+	}
+	return nil
+}
+
+// A TopicHold is records that a topic keeps for one group, and that its retention would otherwise
+// remove: those past their age that a retaining queue has yet to settle, or in an until-acked
+// topic those that a retaining group has yet to.
+type TopicHold struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The group's name; empty for the sum of the groups that the caller has no grant on.
+	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// How many records, counted from the oldest that the group needs in each partition.
+	Records int64 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
+	// As in Group.
+	CreatedByMember bool `protobuf:"varint,3,opt,name=created_by_member,json=createdByMember,proto3" json:"created_by_member,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *TopicHold) Reset() {
+	*x = TopicHold{}
+	mi := &file_arus_v1_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopicHold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopicHold) ProtoMessage() {}
+
+func (x *TopicHold) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopicHold.ProtoReflect.Descriptor instead.
+func (*TopicHold) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *TopicHold) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *TopicHold) GetRecords() int64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *TopicHold) GetCreatedByMember() bool {
+	if x != nil {
+		return x.CreatedByMember
+	}
+	return false
+}
+
 // An UpdateTopicRequest changes a topic.
 type UpdateTopicRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -430,7 +514,7 @@ type UpdateTopicRequest struct {
 
 func (x *UpdateTopicRequest) Reset() {
 	*x = UpdateTopicRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[7]
+	mi := &file_arus_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +526,7 @@ func (x *UpdateTopicRequest) String() string {
 func (*UpdateTopicRequest) ProtoMessage() {}
 
 func (x *UpdateTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[7]
+	mi := &file_arus_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +539,7 @@ func (x *UpdateTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopicRequest.ProtoReflect.Descriptor instead.
 func (*UpdateTopicRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *UpdateTopicRequest) GetName() string {
@@ -483,7 +567,7 @@ type UpdateTopicResponse struct {
 
 func (x *UpdateTopicResponse) Reset() {
 	*x = UpdateTopicResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[8]
+	mi := &file_arus_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -495,7 +579,7 @@ func (x *UpdateTopicResponse) String() string {
 func (*UpdateTopicResponse) ProtoMessage() {}
 
 func (x *UpdateTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[8]
+	mi := &file_arus_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -508,7 +592,7 @@ func (x *UpdateTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopicResponse.ProtoReflect.Descriptor instead.
 func (*UpdateTopicResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *UpdateTopicResponse) GetTopic() *Topic {
@@ -529,7 +613,7 @@ type DeleteTopicRequest struct {
 
 func (x *DeleteTopicRequest) Reset() {
 	*x = DeleteTopicRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[9]
+	mi := &file_arus_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +625,7 @@ func (x *DeleteTopicRequest) String() string {
 func (*DeleteTopicRequest) ProtoMessage() {}
 
 func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[9]
+	mi := &file_arus_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +638,7 @@ func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicRequest.ProtoReflect.Descriptor instead.
 func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DeleteTopicRequest) GetName() string {
@@ -573,7 +657,7 @@ type DeleteTopicResponse struct {
 
 func (x *DeleteTopicResponse) Reset() {
 	*x = DeleteTopicResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[10]
+	mi := &file_arus_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +669,7 @@ func (x *DeleteTopicResponse) String() string {
 func (*DeleteTopicResponse) ProtoMessage() {}
 
 func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[10]
+	mi := &file_arus_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +682,7 @@ func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicResponse.ProtoReflect.Descriptor instead.
 func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 // A Group is a named set of consumers that share offsets.
@@ -611,14 +695,17 @@ type Group struct {
 	// The settings, with every field set.
 	Config *GroupConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
 	// What it reads, by topic name.
-	Bindings      []*Binding `protobuf:"bytes,4,rep,name=bindings,proto3" json:"bindings,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Bindings []*Binding `protobuf:"bytes,4,rep,name=bindings,proto3" json:"bindings,omitempty"`
+	// Its first member created it, and no update has set retains since. Until-acked topics keep
+	// records for it, but its acks and commits alone remove none.
+	CreatedByMember bool `protobuf:"varint,5,opt,name=created_by_member,json=createdByMember,proto3" json:"created_by_member,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_arus_v1_admin_proto_msgTypes[11]
+	mi := &file_arus_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +717,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[11]
+	mi := &file_arus_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +730,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Group) GetName() string {
@@ -674,6 +761,13 @@ func (x *Group) GetBindings() []*Binding {
 	return nil
 }
 
+func (x *Group) GetCreatedByMember() bool {
+	if x != nil {
+		return x.CreatedByMember
+	}
+	return false
+}
+
 // A Binding makes a group read a topic. A group may have several to one topic, and gets a record
 // once if any of them chooses it.
 type Binding struct {
@@ -683,14 +777,17 @@ type Binding struct {
 	// Where the group starts, if the topic is new to it. It is resolved once, and not returned.
 	Start *Position `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
 	// The records to read; unset for all.
-	Filter        *Filter `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
+	Filter *Filter `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
+	// The topic was deleted. The group reads the next one of that name from its start. It is
+	// ignored in a request.
+	TopicMissing  bool `protobuf:"varint,4,opt,name=topic_missing,json=topicMissing,proto3" json:"topic_missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_arus_v1_admin_proto_msgTypes[12]
+	mi := &file_arus_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +799,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[12]
+	mi := &file_arus_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +812,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Binding) GetTopic() string {
@@ -739,6 +836,13 @@ func (x *Binding) GetFilter() *Filter {
 	return nil
 }
 
+func (x *Binding) GetTopicMissing() bool {
+	if x != nil {
+		return x.TopicMissing
+	}
+	return false
+}
+
 // A CreateGroupRequest describes a new group.
 type CreateGroupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -756,7 +860,7 @@ type CreateGroupRequest struct {
 
 func (x *CreateGroupRequest) Reset() {
 	*x = CreateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[13]
+	mi := &file_arus_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -768,7 +872,7 @@ func (x *CreateGroupRequest) String() string {
 func (*CreateGroupRequest) ProtoMessage() {}
 
 func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[13]
+	mi := &file_arus_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -781,7 +885,7 @@ func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupRequest.ProtoReflect.Descriptor instead.
 func (*CreateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CreateGroupRequest) GetName() string {
@@ -817,7 +921,7 @@ type CreateGroupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The new group.
 	Group *Group `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// What the caller should know, for people: that a queue's topic expires, for one.
+	// What the caller should know, for people: that a size limit may remove a queue's work, for one.
 	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -825,7 +929,7 @@ type CreateGroupResponse struct {
 
 func (x *CreateGroupResponse) Reset() {
 	*x = CreateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[14]
+	mi := &file_arus_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +941,7 @@ func (x *CreateGroupResponse) String() string {
 func (*CreateGroupResponse) ProtoMessage() {}
 
 func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[14]
+	mi := &file_arus_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +954,7 @@ func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupResponse.ProtoReflect.Descriptor instead.
 func (*CreateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CreateGroupResponse) GetGroup() *Group {
@@ -878,7 +982,7 @@ type ListGroupsRequest struct {
 
 func (x *ListGroupsRequest) Reset() {
 	*x = ListGroupsRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[15]
+	mi := &file_arus_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +994,7 @@ func (x *ListGroupsRequest) String() string {
 func (*ListGroupsRequest) ProtoMessage() {}
 
 func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[15]
+	mi := &file_arus_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +1007,7 @@ func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsRequest.ProtoReflect.Descriptor instead.
 func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListGroupsRequest) GetPageToken() string {
@@ -926,7 +1030,7 @@ type ListGroupsResponse struct {
 
 func (x *ListGroupsResponse) Reset() {
 	*x = ListGroupsResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1042,7 @@ func (x *ListGroupsResponse) String() string {
 func (*ListGroupsResponse) ProtoMessage() {}
 
 func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1055,7 @@ func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsResponse.ProtoReflect.Descriptor instead.
 func (*ListGroupsResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListGroupsResponse) GetGroups() []*GroupSummary {
@@ -981,17 +1085,20 @@ type GroupSummary struct {
 	LagTime *durationpb.Duration `protobuf:"bytes,4,opt,name=lag_time,json=lagTime,proto3" json:"lag_time,omitempty"`
 	// How many dead letters it has.
 	DeadLetters int64 `protobuf:"varint,5,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
-	// Whether any partition's lag is an upper bound.
+	// Whether any partition's lag is an upper bound. The groups of one page of a list share the
+	// filtering that DescribeGroup does for one, so that call may still give the exact number.
 	LagAtMost bool `protobuf:"varint,6,opt,name=lag_at_most,json=lagAtMost,proto3" json:"lag_at_most,omitempty"`
 	// What a queue group's lag is made of.
-	Backlog       *Backlog `protobuf:"bytes,7,opt,name=backlog,proto3" json:"backlog,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Backlog *Backlog `protobuf:"bytes,7,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	// How many partitions cannot be read just now. The lag leaves out their unread records.
+	UnreadablePartitions int32 `protobuf:"varint,8,opt,name=unreadable_partitions,json=unreadablePartitions,proto3" json:"unreadable_partitions,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *GroupSummary) Reset() {
 	*x = GroupSummary{}
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1110,7 @@ func (x *GroupSummary) String() string {
 func (*GroupSummary) ProtoMessage() {}
 
 func (x *GroupSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1123,7 @@ func (x *GroupSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupSummary.ProtoReflect.Descriptor instead.
 func (*GroupSummary) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GroupSummary) GetGroup() *Group {
@@ -1068,6 +1175,13 @@ func (x *GroupSummary) GetBacklog() *Backlog {
 	return nil
 }
 
+func (x *GroupSummary) GetUnreadablePartitions() int32 {
+	if x != nil {
+		return x.UnreadablePartitions
+	}
+	return 0
+}
+
 // A Backlog divides a queue group's unsettled records by what they wait for.
 type Backlog struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1085,7 +1199,7 @@ type Backlog struct {
 
 func (x *Backlog) Reset() {
 	*x = Backlog{}
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1097,7 +1211,7 @@ func (x *Backlog) String() string {
 func (*Backlog) ProtoMessage() {}
 
 func (x *Backlog) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1110,7 +1224,7 @@ func (x *Backlog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backlog.ProtoReflect.Descriptor instead.
 func (*Backlog) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Backlog) GetReady() int64 {
@@ -1165,7 +1279,7 @@ type Blocker struct {
 
 func (x *Blocker) Reset() {
 	*x = Blocker{}
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1177,7 +1291,7 @@ func (x *Blocker) String() string {
 func (*Blocker) ProtoMessage() {}
 
 func (x *Blocker) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1190,7 +1304,7 @@ func (x *Blocker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blocker.ProtoReflect.Descriptor instead.
 func (*Blocker) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Blocker) GetOffset() int64 {
@@ -1253,7 +1367,7 @@ type DescribeGroupRequest struct {
 
 func (x *DescribeGroupRequest) Reset() {
 	*x = DescribeGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1379,7 @@ func (x *DescribeGroupRequest) String() string {
 func (*DescribeGroupRequest) ProtoMessage() {}
 
 func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1392,7 @@ func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupRequest.ProtoReflect.Descriptor instead.
 func (*DescribeGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DescribeGroupRequest) GetName() string {
@@ -1303,7 +1417,7 @@ type DescribeGroupResponse struct {
 
 func (x *DescribeGroupResponse) Reset() {
 	*x = DescribeGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1429,7 @@ func (x *DescribeGroupResponse) String() string {
 func (*DescribeGroupResponse) ProtoMessage() {}
 
 func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1442,7 @@ func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupResponse.ProtoReflect.Descriptor instead.
 func (*DescribeGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DescribeGroupResponse) GetSummary() *GroupSummary {
@@ -1371,7 +1485,7 @@ type MemberStatus struct {
 
 func (x *MemberStatus) Reset() {
 	*x = MemberStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1497,7 @@ func (x *MemberStatus) String() string {
 func (*MemberStatus) ProtoMessage() {}
 
 func (x *MemberStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1510,7 @@ func (x *MemberStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberStatus.ProtoReflect.Descriptor instead.
 func (*MemberStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MemberStatus) GetId() string {
@@ -1459,7 +1573,7 @@ type GroupPartitionStatus struct {
 	LastError string `protobuf:"bytes,10,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
 	// Why the partition cannot be read, if so; its lag is then unknown.
 	Error *Error `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
-	// The lag was too long to filter, and so counts records that may not match.
+	// The lag was too long to filter, and so it and its age count records that may not match.
 	LagAtMost bool `protobuf:"varint,12,opt,name=lag_at_most,json=lagAtMost,proto3" json:"lag_at_most,omitempty"`
 	// What a queue group's lag is made of.
 	Backlog *Backlog `protobuf:"bytes,13,opt,name=backlog,proto3" json:"backlog,omitempty"`
@@ -1473,7 +1587,7 @@ type GroupPartitionStatus struct {
 
 func (x *GroupPartitionStatus) Reset() {
 	*x = GroupPartitionStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1599,7 @@ func (x *GroupPartitionStatus) String() string {
 func (*GroupPartitionStatus) ProtoMessage() {}
 
 func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1612,7 @@ func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPartitionStatus.ProtoReflect.Descriptor instead.
 func (*GroupPartitionStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GroupPartitionStatus) GetTopic() string {
@@ -1624,7 +1738,7 @@ type UpdateGroupRequest struct {
 
 func (x *UpdateGroupRequest) Reset() {
 	*x = UpdateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1636,7 +1750,7 @@ func (x *UpdateGroupRequest) String() string {
 func (*UpdateGroupRequest) ProtoMessage() {}
 
 func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1649,7 +1763,7 @@ func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupRequest.ProtoReflect.Descriptor instead.
 func (*UpdateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *UpdateGroupRequest) GetName() string {
@@ -1693,7 +1807,7 @@ type UpdateGroupResponse struct {
 
 func (x *UpdateGroupResponse) Reset() {
 	*x = UpdateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1705,7 +1819,7 @@ func (x *UpdateGroupResponse) String() string {
 func (*UpdateGroupResponse) ProtoMessage() {}
 
 func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1718,7 +1832,7 @@ func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupResponse.ProtoReflect.Descriptor instead.
 func (*UpdateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *UpdateGroupResponse) GetGroup() *Group {
@@ -1746,7 +1860,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1758,7 +1872,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1771,7 +1885,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DeleteGroupRequest) GetName() string {
@@ -1790,7 +1904,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1802,7 +1916,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1815,7 +1929,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 // A SeekGroupRequest moves a group.
@@ -1837,7 +1951,7 @@ type SeekGroupRequest struct {
 
 func (x *SeekGroupRequest) Reset() {
 	*x = SeekGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1849,7 +1963,7 @@ func (x *SeekGroupRequest) String() string {
 func (*SeekGroupRequest) ProtoMessage() {}
 
 func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1862,7 +1976,7 @@ func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupRequest.ProtoReflect.Descriptor instead.
 func (*SeekGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SeekGroupRequest) GetName() string {
@@ -1911,7 +2025,7 @@ type SeekGroupResponse struct {
 
 func (x *SeekGroupResponse) Reset() {
 	*x = SeekGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1923,7 +2037,7 @@ func (x *SeekGroupResponse) String() string {
 func (*SeekGroupResponse) ProtoMessage() {}
 
 func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1936,7 +2050,7 @@ func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupResponse.ProtoReflect.Descriptor instead.
 func (*SeekGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SeekGroupResponse) GetMoves() []*Move {
@@ -1963,7 +2077,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1975,7 +2089,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1988,7 +2102,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Move) GetTopic() string {
@@ -2032,7 +2146,7 @@ type ListDeadLettersRequest struct {
 
 func (x *ListDeadLettersRequest) Reset() {
 	*x = ListDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2044,7 +2158,7 @@ func (x *ListDeadLettersRequest) String() string {
 func (*ListDeadLettersRequest) ProtoMessage() {}
 
 func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2057,7 +2171,7 @@ func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListDeadLettersRequest) GetGroup() string {
@@ -2087,7 +2201,7 @@ type ListDeadLettersResponse struct {
 
 func (x *ListDeadLettersResponse) Reset() {
 	*x = ListDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2099,7 +2213,7 @@ func (x *ListDeadLettersResponse) String() string {
 func (*ListDeadLettersResponse) ProtoMessage() {}
 
 func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2112,7 +2226,7 @@ func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListDeadLettersResponse) GetDeadLetters() []*DeadLetter {
@@ -2154,7 +2268,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2166,7 +2280,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2179,7 +2293,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeadLetter) GetOffset() int64 {
@@ -2253,7 +2367,7 @@ type RedriveDeadLettersRequest struct {
 
 func (x *RedriveDeadLettersRequest) Reset() {
 	*x = RedriveDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2265,7 +2379,7 @@ func (x *RedriveDeadLettersRequest) String() string {
 func (*RedriveDeadLettersRequest) ProtoMessage() {}
 
 func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2278,7 +2392,7 @@ func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RedriveDeadLettersRequest) GetGroup() string {
@@ -2313,7 +2427,7 @@ type RedriveDeadLettersResponse struct {
 
 func (x *RedriveDeadLettersResponse) Reset() {
 	*x = RedriveDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2325,7 +2439,7 @@ func (x *RedriveDeadLettersResponse) String() string {
 func (*RedriveDeadLettersResponse) ProtoMessage() {}
 
 func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2338,7 +2452,7 @@ func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RedriveDeadLettersResponse) GetCount() int64 {
@@ -2363,7 +2477,7 @@ type PurgeDeadLettersRequest struct {
 
 func (x *PurgeDeadLettersRequest) Reset() {
 	*x = PurgeDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2375,7 +2489,7 @@ func (x *PurgeDeadLettersRequest) String() string {
 func (*PurgeDeadLettersRequest) ProtoMessage() {}
 
 func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2388,7 +2502,7 @@ func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *PurgeDeadLettersRequest) GetGroup() string {
@@ -2423,7 +2537,7 @@ type PurgeDeadLettersResponse struct {
 
 func (x *PurgeDeadLettersResponse) Reset() {
 	*x = PurgeDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2435,7 +2549,7 @@ func (x *PurgeDeadLettersResponse) String() string {
 func (*PurgeDeadLettersResponse) ProtoMessage() {}
 
 func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2448,7 +2562,7 @@ func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *PurgeDeadLettersResponse) GetCount() int64 {
@@ -2483,12 +2597,19 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\bappended\x18\x03 \x01(\x03R\bappended\x12\x18\n" +
 	"\aoffline\x18\x04 \x01(\x05R\aoffline\"*\n" +
 	"\x14DescribeTopicRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"w\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xd2\x01\n" +
 	"\x15DescribeTopicResponse\x12$\n" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x128\n" +
 	"\n" +
 	"partitions\x18\x02 \x03(\v2\x18.arus.v1.PartitionStatusR\n" +
-	"partitions\"V\n" +
+	"partitions\x12(\n" +
+	"\x05holds\x18\x03 \x03(\v2\x12.arus.v1.TopicHoldR\x05holds\x12/\n" +
+	"\vholds_error\x18\x04 \x01(\v2\x0e.arus.v1.ErrorR\n" +
+	"holdsError\"g\n" +
+	"\tTopicHold\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
+	"\arecords\x18\x02 \x01(\x03R\arecords\x12*\n" +
+	"\x11created_by_member\x18\x03 \x01(\bR\x0fcreatedByMember\"V\n" +
 	"\x12UpdateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\";\n" +
@@ -2496,16 +2617,18 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\"(\n" +
 	"\x12DeleteTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
-	"\x13DeleteTopicResponse\"\x9f\x01\n" +
+	"\x13DeleteTopicResponse\"\xcb\x01\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
 	"\x06config\x18\x03 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x12,\n" +
-	"\bbindings\x18\x04 \x03(\v2\x10.arus.v1.BindingR\bbindings\"q\n" +
+	"\bbindings\x18\x04 \x03(\v2\x10.arus.v1.BindingR\bbindings\x12*\n" +
+	"\x11created_by_member\x18\x05 \x01(\bR\x0fcreatedByMember\"\x96\x01\n" +
 	"\aBinding\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12'\n" +
 	"\x05start\x18\x02 \x01(\v2\x11.arus.v1.PositionR\x05start\x12'\n" +
-	"\x06filter\x18\x03 \x01(\v2\x0f.arus.v1.FilterR\x06filter\"\xac\x01\n" +
+	"\x06filter\x18\x03 \x01(\v2\x0f.arus.v1.FilterR\x06filter\x12#\n" +
+	"\rtopic_missing\x18\x04 \x01(\bR\ftopicMissing\"\xac\x01\n" +
 	"\x12CreateGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
@@ -2519,7 +2642,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"page_token\x18\x01 \x01(\tR\tpageToken\"k\n" +
 	"\x12ListGroupsResponse\x12-\n" +
 	"\x06groups\x18\x01 \x03(\v2\x15.arus.v1.GroupSummaryR\x06groups\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x85\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xba\x02\n" +
 	"\fGroupSummary\x12$\n" +
 	"\x05group\x18\x01 \x01(\v2\x0e.arus.v1.GroupR\x05group\x12\x18\n" +
 	"\amembers\x18\x02 \x01(\x05R\amembers\x12\x10\n" +
@@ -2527,7 +2650,8 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\blag_time\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\alagTime\x12!\n" +
 	"\fdead_letters\x18\x05 \x01(\x03R\vdeadLetters\x12\x1e\n" +
 	"\vlag_at_most\x18\x06 \x01(\bR\tlagAtMost\x12*\n" +
-	"\abacklog\x18\a \x01(\v2\x10.arus.v1.BacklogR\abacklog\"p\n" +
+	"\abacklog\x18\a \x01(\v2\x10.arus.v1.BacklogR\abacklog\x123\n" +
+	"\x15unreadable_partitions\x18\b \x01(\x05R\x14unreadablePartitions\"p\n" +
 	"\aBacklog\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\x03R\x05ready\x12\x1b\n" +
 	"\tin_flight\x18\x02 \x01(\x03R\binFlight\x12\x18\n" +
@@ -2671,7 +2795,7 @@ func file_arus_v1_admin_proto_rawDescGZIP() []byte {
 	return file_arus_v1_admin_proto_rawDescData
 }
 
-var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_arus_v1_admin_proto_goTypes = []any{
 	(*CreateTopicRequest)(nil),         // 0: arus.v1.CreateTopicRequest
 	(*CreateTopicResponse)(nil),        // 1: arus.v1.CreateTopicResponse
@@ -2680,145 +2804,148 @@ var file_arus_v1_admin_proto_goTypes = []any{
 	(*TopicTotals)(nil),                // 4: arus.v1.TopicTotals
 	(*DescribeTopicRequest)(nil),       // 5: arus.v1.DescribeTopicRequest
 	(*DescribeTopicResponse)(nil),      // 6: arus.v1.DescribeTopicResponse
-	(*UpdateTopicRequest)(nil),         // 7: arus.v1.UpdateTopicRequest
-	(*UpdateTopicResponse)(nil),        // 8: arus.v1.UpdateTopicResponse
-	(*DeleteTopicRequest)(nil),         // 9: arus.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),        // 10: arus.v1.DeleteTopicResponse
-	(*Group)(nil),                      // 11: arus.v1.Group
-	(*Binding)(nil),                    // 12: arus.v1.Binding
-	(*CreateGroupRequest)(nil),         // 13: arus.v1.CreateGroupRequest
-	(*CreateGroupResponse)(nil),        // 14: arus.v1.CreateGroupResponse
-	(*ListGroupsRequest)(nil),          // 15: arus.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),         // 16: arus.v1.ListGroupsResponse
-	(*GroupSummary)(nil),               // 17: arus.v1.GroupSummary
-	(*Backlog)(nil),                    // 18: arus.v1.Backlog
-	(*Blocker)(nil),                    // 19: arus.v1.Blocker
-	(*DescribeGroupRequest)(nil),       // 20: arus.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil),      // 21: arus.v1.DescribeGroupResponse
-	(*MemberStatus)(nil),               // 22: arus.v1.MemberStatus
-	(*GroupPartitionStatus)(nil),       // 23: arus.v1.GroupPartitionStatus
-	(*UpdateGroupRequest)(nil),         // 24: arus.v1.UpdateGroupRequest
-	(*UpdateGroupResponse)(nil),        // 25: arus.v1.UpdateGroupResponse
-	(*DeleteGroupRequest)(nil),         // 26: arus.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),        // 27: arus.v1.DeleteGroupResponse
-	(*SeekGroupRequest)(nil),           // 28: arus.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),          // 29: arus.v1.SeekGroupResponse
-	(*Move)(nil),                       // 30: arus.v1.Move
-	(*ListDeadLettersRequest)(nil),     // 31: arus.v1.ListDeadLettersRequest
-	(*ListDeadLettersResponse)(nil),    // 32: arus.v1.ListDeadLettersResponse
-	(*DeadLetter)(nil),                 // 33: arus.v1.DeadLetter
-	(*RedriveDeadLettersRequest)(nil),  // 34: arus.v1.RedriveDeadLettersRequest
-	(*RedriveDeadLettersResponse)(nil), // 35: arus.v1.RedriveDeadLettersResponse
-	(*PurgeDeadLettersRequest)(nil),    // 36: arus.v1.PurgeDeadLettersRequest
-	(*PurgeDeadLettersResponse)(nil),   // 37: arus.v1.PurgeDeadLettersResponse
-	(*TopicConfig)(nil),                // 38: arus.v1.TopicConfig
-	(*Topic)(nil),                      // 39: arus.v1.Topic
-	(*PartitionStatus)(nil),            // 40: arus.v1.PartitionStatus
-	(GroupMode)(0),                     // 41: arus.v1.GroupMode
-	(*GroupConfig)(nil),                // 42: arus.v1.GroupConfig
-	(*Position)(nil),                   // 43: arus.v1.Position
-	(*Filter)(nil),                     // 44: arus.v1.Filter
-	(*durationpb.Duration)(nil),        // 45: google.protobuf.Duration
-	(*Error)(nil),                      // 46: arus.v1.Error
-	(*timestamppb.Timestamp)(nil),      // 47: google.protobuf.Timestamp
-	(*Record)(nil),                     // 48: arus.v1.Record
-	(*DescribeClusterRequest)(nil),     // 49: arus.v1.DescribeClusterRequest
-	(*AddBrokerRequest)(nil),           // 50: arus.v1.AddBrokerRequest
-	(*RemoveBrokerRequest)(nil),        // 51: arus.v1.RemoveBrokerRequest
-	(*ReplaceBrokerRequest)(nil),       // 52: arus.v1.ReplaceBrokerRequest
-	(*StopBrokerRequest)(nil),          // 53: arus.v1.StopBrokerRequest
-	(*RecoverClusterRequest)(nil),      // 54: arus.v1.RecoverClusterRequest
-	(*DescribeClusterResponse)(nil),    // 55: arus.v1.DescribeClusterResponse
-	(*AddBrokerResponse)(nil),          // 56: arus.v1.AddBrokerResponse
-	(*RemoveBrokerResponse)(nil),       // 57: arus.v1.RemoveBrokerResponse
-	(*ReplaceBrokerResponse)(nil),      // 58: arus.v1.ReplaceBrokerResponse
-	(*StopBrokerResponse)(nil),         // 59: arus.v1.StopBrokerResponse
-	(*RecoverClusterResponse)(nil),     // 60: arus.v1.RecoverClusterResponse
+	(*TopicHold)(nil),                  // 7: arus.v1.TopicHold
+	(*UpdateTopicRequest)(nil),         // 8: arus.v1.UpdateTopicRequest
+	(*UpdateTopicResponse)(nil),        // 9: arus.v1.UpdateTopicResponse
+	(*DeleteTopicRequest)(nil),         // 10: arus.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),        // 11: arus.v1.DeleteTopicResponse
+	(*Group)(nil),                      // 12: arus.v1.Group
+	(*Binding)(nil),                    // 13: arus.v1.Binding
+	(*CreateGroupRequest)(nil),         // 14: arus.v1.CreateGroupRequest
+	(*CreateGroupResponse)(nil),        // 15: arus.v1.CreateGroupResponse
+	(*ListGroupsRequest)(nil),          // 16: arus.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),         // 17: arus.v1.ListGroupsResponse
+	(*GroupSummary)(nil),               // 18: arus.v1.GroupSummary
+	(*Backlog)(nil),                    // 19: arus.v1.Backlog
+	(*Blocker)(nil),                    // 20: arus.v1.Blocker
+	(*DescribeGroupRequest)(nil),       // 21: arus.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil),      // 22: arus.v1.DescribeGroupResponse
+	(*MemberStatus)(nil),               // 23: arus.v1.MemberStatus
+	(*GroupPartitionStatus)(nil),       // 24: arus.v1.GroupPartitionStatus
+	(*UpdateGroupRequest)(nil),         // 25: arus.v1.UpdateGroupRequest
+	(*UpdateGroupResponse)(nil),        // 26: arus.v1.UpdateGroupResponse
+	(*DeleteGroupRequest)(nil),         // 27: arus.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),        // 28: arus.v1.DeleteGroupResponse
+	(*SeekGroupRequest)(nil),           // 29: arus.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),          // 30: arus.v1.SeekGroupResponse
+	(*Move)(nil),                       // 31: arus.v1.Move
+	(*ListDeadLettersRequest)(nil),     // 32: arus.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),    // 33: arus.v1.ListDeadLettersResponse
+	(*DeadLetter)(nil),                 // 34: arus.v1.DeadLetter
+	(*RedriveDeadLettersRequest)(nil),  // 35: arus.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil), // 36: arus.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),    // 37: arus.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),   // 38: arus.v1.PurgeDeadLettersResponse
+	(*TopicConfig)(nil),                // 39: arus.v1.TopicConfig
+	(*Topic)(nil),                      // 40: arus.v1.Topic
+	(*PartitionStatus)(nil),            // 41: arus.v1.PartitionStatus
+	(*Error)(nil),                      // 42: arus.v1.Error
+	(GroupMode)(0),                     // 43: arus.v1.GroupMode
+	(*GroupConfig)(nil),                // 44: arus.v1.GroupConfig
+	(*Position)(nil),                   // 45: arus.v1.Position
+	(*Filter)(nil),                     // 46: arus.v1.Filter
+	(*durationpb.Duration)(nil),        // 47: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 48: google.protobuf.Timestamp
+	(*Record)(nil),                     // 49: arus.v1.Record
+	(*DescribeClusterRequest)(nil),     // 50: arus.v1.DescribeClusterRequest
+	(*AddBrokerRequest)(nil),           // 51: arus.v1.AddBrokerRequest
+	(*RemoveBrokerRequest)(nil),        // 52: arus.v1.RemoveBrokerRequest
+	(*ReplaceBrokerRequest)(nil),       // 53: arus.v1.ReplaceBrokerRequest
+	(*StopBrokerRequest)(nil),          // 54: arus.v1.StopBrokerRequest
+	(*RecoverClusterRequest)(nil),      // 55: arus.v1.RecoverClusterRequest
+	(*DescribeClusterResponse)(nil),    // 56: arus.v1.DescribeClusterResponse
+	(*AddBrokerResponse)(nil),          // 57: arus.v1.AddBrokerResponse
+	(*RemoveBrokerResponse)(nil),       // 58: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerResponse)(nil),      // 59: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerResponse)(nil),         // 60: arus.v1.StopBrokerResponse
+	(*RecoverClusterResponse)(nil),     // 61: arus.v1.RecoverClusterResponse
 }
 var file_arus_v1_admin_proto_depIdxs = []int32{
-	38, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	39, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
-	39, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
+	39, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	40, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
+	40, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
 	4,  // 3: arus.v1.ListTopicsResponse.totals:type_name -> arus.v1.TopicTotals
-	39, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
-	40, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
-	38, // 6: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	39, // 7: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
-	41, // 8: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
-	42, // 9: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
-	12, // 10: arus.v1.Group.bindings:type_name -> arus.v1.Binding
-	43, // 11: arus.v1.Binding.start:type_name -> arus.v1.Position
-	44, // 12: arus.v1.Binding.filter:type_name -> arus.v1.Filter
-	41, // 13: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
-	42, // 14: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	12, // 15: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
-	11, // 16: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
-	17, // 17: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
-	11, // 18: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
-	45, // 19: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
-	18, // 20: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
-	45, // 21: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
-	17, // 22: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
-	22, // 23: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
-	23, // 24: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
-	45, // 25: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
-	46, // 26: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
-	18, // 27: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
-	19, // 28: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
-	42, // 29: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	12, // 30: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
-	12, // 31: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
-	11, // 32: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
-	43, // 33: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
-	30, // 34: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
-	33, // 35: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
-	47, // 36: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
-	48, // 37: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
-	0,  // 38: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
-	2,  // 39: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
-	5,  // 40: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
-	7,  // 41: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
-	9,  // 42: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
-	13, // 43: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
-	15, // 44: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
-	20, // 45: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
-	24, // 46: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
-	26, // 47: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
-	28, // 48: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
-	31, // 49: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
-	34, // 50: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
-	36, // 51: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
-	49, // 52: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
-	50, // 53: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
-	51, // 54: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
-	52, // 55: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
-	53, // 56: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
-	54, // 57: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
-	1,  // 58: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
-	3,  // 59: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
-	6,  // 60: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
-	8,  // 61: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
-	10, // 62: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
-	14, // 63: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
-	16, // 64: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
-	21, // 65: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
-	25, // 66: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
-	27, // 67: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
-	29, // 68: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
-	32, // 69: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
-	35, // 70: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
-	37, // 71: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
-	55, // 72: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
-	56, // 73: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
-	57, // 74: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
-	58, // 75: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
-	59, // 76: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
-	60, // 77: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
-	58, // [58:78] is the sub-list for method output_type
-	38, // [38:58] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	40, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
+	41, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
+	7,  // 6: arus.v1.DescribeTopicResponse.holds:type_name -> arus.v1.TopicHold
+	42, // 7: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
+	39, // 8: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	40, // 9: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
+	43, // 10: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
+	44, // 11: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
+	13, // 12: arus.v1.Group.bindings:type_name -> arus.v1.Binding
+	45, // 13: arus.v1.Binding.start:type_name -> arus.v1.Position
+	46, // 14: arus.v1.Binding.filter:type_name -> arus.v1.Filter
+	43, // 15: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
+	44, // 16: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	13, // 17: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
+	12, // 18: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
+	18, // 19: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
+	12, // 20: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
+	47, // 21: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
+	19, // 22: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
+	47, // 23: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
+	18, // 24: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
+	23, // 25: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
+	24, // 26: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
+	47, // 27: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
+	42, // 28: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
+	19, // 29: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
+	20, // 30: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
+	44, // 31: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	13, // 32: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
+	13, // 33: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
+	12, // 34: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
+	45, // 35: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
+	31, // 36: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
+	34, // 37: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
+	48, // 38: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	49, // 39: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
+	0,  // 40: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
+	2,  // 41: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
+	5,  // 42: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
+	8,  // 43: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
+	10, // 44: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
+	14, // 45: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
+	16, // 46: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
+	21, // 47: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
+	25, // 48: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
+	27, // 49: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
+	29, // 50: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
+	32, // 51: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
+	35, // 52: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
+	37, // 53: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
+	50, // 54: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
+	51, // 55: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
+	52, // 56: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
+	53, // 57: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
+	54, // 58: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
+	55, // 59: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
+	1,  // 60: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
+	3,  // 61: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
+	6,  // 62: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
+	9,  // 63: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
+	11, // 64: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
+	15, // 65: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
+	17, // 66: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
+	22, // 67: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
+	26, // 68: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
+	28, // 69: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
+	30, // 70: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
+	33, // 71: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
+	36, // 72: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
+	38, // 73: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
+	56, // 74: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
+	57, // 75: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
+	58, // 76: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
+	59, // 77: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
+	60, // 78: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
+	61, // 79: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
+	60, // [60:80] is the sub-list for method output_type
+	40, // [40:60] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_admin_proto_init() }
@@ -2832,15 +2959,15 @@ func file_arus_v1_admin_proto_init() {
 	file_arus_v1_group_proto_init()
 	file_arus_v1_record_proto_init()
 	file_arus_v1_topic_proto_init()
-	file_arus_v1_admin_proto_msgTypes[19].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[28].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_admin_proto_rawDesc), len(file_arus_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   38,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

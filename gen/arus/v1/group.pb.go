@@ -87,8 +87,9 @@ type GroupConfig struct {
 	// Whether a record waits until those of its key and partition before it are settled. The
 	// default is true, and only a queue group can turn it off.
 	KeyOrder *bool `protobuf:"varint,3,opt,name=key_order,json=keyOrder,proto3,oneof" json:"key_order,omitempty"`
-	// Whether until-acked topics keep records for this group, and drop them on its word. The
-	// default is true, but false for a group that its first member created.
+	// Whether topics keep the records that this group has yet to settle: until-acked topics for any
+	// group, and topics with a retention age for a queue group. The default is true. Setting it
+	// also clears Group.created_by_member.
 	Retains       *bool `protobuf:"varint,4,opt,name=retains,proto3,oneof" json:"retains,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -446,7 +446,8 @@ type isRetention_Rule interface {
 }
 
 type Retention_Age struct {
-	// Once they are this old by the broker's append time. At least a second.
+	// Once they are this old by the broker's append time, and every queue group that retains has
+	// settled them. At least a second.
 	Age *durationpb.Duration `protobuf:"bytes,1,opt,name=age,proto3,oneof"`
 }
 
@@ -456,8 +457,8 @@ type Retention_Forever struct {
 }
 
 type Retention_UntilAcked struct {
-	// Once every group that is bound to the topic and retains has settled them. With no such
-	// group they are kept. Must be true.
+	// Once every group that is bound to the topic and retains has settled them. They are kept
+	// while there is no such group, or only groups that their members created. Must be true.
 	UntilAcked bool `protobuf:"varint,3,opt,name=until_acked,json=untilAcked,proto3,oneof"`
 }
 

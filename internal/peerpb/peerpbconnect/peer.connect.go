@@ -81,6 +81,10 @@ const (
 	// GroupServiceForgetBindingsProcedure is the procedure name of the GroupService's ForgetBindings
 	// RPC.
 	GroupServiceForgetBindingsProcedure = "/arus.peer.GroupService/ForgetBindings"
+	// GroupServiceExpireProcedure is the procedure name of the GroupService's Expire RPC.
+	GroupServiceExpireProcedure = "/arus.peer.GroupService/Expire"
+	// GroupServiceHoldsProcedure is the procedure name of the GroupService's Holds RPC.
+	GroupServiceHoldsProcedure = "/arus.peer.GroupService/Holds"
 )
 
 var (
@@ -989,6 +993,20 @@ var (
 			Procedure:  GroupServiceForgetBindingsProcedure,
 		}
 	})
+	groupServiceExpireSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("GroupService").Methods().ByName("Expire"),
+			Procedure:  GroupServiceExpireProcedure,
+		}
+	})
+	groupServiceHoldsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("GroupService").Methods().ByName("Holds"),
+			Procedure:  GroupServiceHoldsProcedure,
+		}
+	})
 )
 
 // GroupServiceClient is a client for the arus.peer.GroupService service.
@@ -1003,6 +1021,10 @@ type GroupServiceClient interface {
 	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
 	// ForgetBindings has a broker drop what it remembers of them. Any broker serves it.
 	ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+	// Expire commits how many of some partitions' expired records no group holds, and says so.
+	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
+	// Holds names the groups that hold records of a topic back.
+	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
 }
 
 // NewGroupServiceClient constructs a client for the arus.peer.GroupService service. Multiple
@@ -1059,6 +1081,10 @@ type GroupServiceHandler interface {
 	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
 	// ForgetBindings has a broker drop what it remembers of them. Any broker serves it.
 	ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+	// Expire commits how many of some partitions' expired records no group holds, and says so.
+	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
+	// Holds names the groups that hold records of a topic back.
+	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
 }
 
 // RegisterGroupServiceHandler registers svc as the arus.peer.GroupService implementation on server.
@@ -1070,6 +1096,8 @@ func RegisterGroupServiceHandler(server *connect.Server, svc GroupServiceHandler
 		connect.Method{Spec: groupServiceMendSpec(), Handler: adapter.mend},
 		connect.Method{Spec: groupServiceBindingsSpec(), Handler: adapter.bindings},
 		connect.Method{Spec: groupServiceForgetBindingsSpec(), Handler: adapter.forgetBindings},
+		connect.Method{Spec: groupServiceExpireSpec(), Handler: adapter.expire},
+		connect.Method{Spec: groupServiceHoldsSpec(), Handler: adapter.holds},
 	)
 }
 
@@ -1120,6 +1148,14 @@ func (UnimplementedGroupServiceHandler) ForgetBindings(context.Context, *peerpb.
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.ForgetBindings is not implemented")
 }
 
+func (UnimplementedGroupServiceHandler) Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Expire is not implemented")
+}
+
+func (UnimplementedGroupServiceHandler) Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Holds is not implemented")
+}
+
 type groupServiceClient struct {
 	client *connect.Client
 }
@@ -1159,6 +1195,22 @@ func (c *groupServiceClient) Bindings(ctx context.Context, req *v1.Topic) (*peer
 func (c *groupServiceClient) ForgetBindings(ctx context.Context, req *peerpb.Empty) (*peerpb.Empty, error) {
 	var res peerpb.Empty
 	if err := c.client.CallUnary(ctx, groupServiceForgetBindingsSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) Expire(ctx context.Context, req *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error) {
+	var res peerpb.ExpireResponse
+	if err := c.client.CallUnary(ctx, groupServiceExpireSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) Holds(ctx context.Context, req *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error) {
+	var res peerpb.HoldsResponse
+	if err := c.client.CallUnary(ctx, groupServiceHoldsSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -1212,6 +1264,30 @@ func (h groupServiceHandler) forgetBindings(ctx context.Context, _ connect.Spec,
 		return err
 	}
 	res, err := h.svc.ForgetBindings(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) expire(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.ExpireRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Expire(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) holds(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.HoldsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Holds(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -224,7 +224,8 @@ type AdminServiceClient interface {
 	DescribeTopic(context.Context, *v1.DescribeTopicRequest) (*v1.DescribeTopicResponse, error)
 	// UpdateTopic changes settings or adds partitions.
 	UpdateTopic(context.Context, *v1.UpdateTopicRequest) (*v1.UpdateTopicResponse, error)
-	// DeleteTopic removes a topic, its records and every group's offsets in it.
+	// DeleteTopic removes a topic, its records and every group's offsets in it. Bindings stay, and
+	// their groups read a new topic of that name from its start.
 	DeleteTopic(context.Context, *v1.DeleteTopicRequest) (*v1.DeleteTopicResponse, error)
 	// CreateGroup makes a group before its first member does.
 	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)
@@ -274,7 +275,8 @@ type AdminServiceHandler interface {
 	DescribeTopic(context.Context, *v1.DescribeTopicRequest) (*v1.DescribeTopicResponse, error)
 	// UpdateTopic changes settings or adds partitions.
 	UpdateTopic(context.Context, *v1.UpdateTopicRequest) (*v1.UpdateTopicResponse, error)
-	// DeleteTopic removes a topic, its records and every group's offsets in it.
+	// DeleteTopic removes a topic, its records and every group's offsets in it. Bindings stay, and
+	// their groups read a new topic of that name from its start.
 	DeleteTopic(context.Context, *v1.DeleteTopicRequest) (*v1.DeleteTopicResponse, error)
 	// CreateGroup makes a group before its first member does.
 	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)

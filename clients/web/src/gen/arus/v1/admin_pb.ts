@@ -24,7 +24,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/admin.proto.
  */
 export const file_arus_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChNhcnVzL3YxL2FkbWluLnByb3RvEgdhcnVzLnYxIkgKEkNyZWF0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuVG9waWNDb25maWciNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMiPAoRTGlzdFRvcGljc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCRITCgt3aXRoX3RvdGFscxgCIAEoCCJzChJMaXN0VG9waWNzUmVzcG9uc2USHgoGdG9waWNzGAEgAygLMg4uYXJ1cy52MS5Ub3BpYxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSJAoGdG90YWxzGAMgAygLMhQuYXJ1cy52MS5Ub3BpY1RvdGFscyJQCgtUb3BpY1RvdGFscxINCgVieXRlcxgBIAEoAxIPCgdyZWNvcmRzGAIgASgDEhAKCGFwcGVuZGVkGAMgASgDEg8KB29mZmxpbmUYBCABKAUiJAoURGVzY3JpYmVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCSJkChVEZXNjcmliZVRvcGljUmVzcG9uc2USHQoFdG9waWMYASABKAsyDi5hcnVzLnYxLlRvcGljEiwKCnBhcnRpdGlvbnMYAiADKAsyGC5hcnVzLnYxLlBhcnRpdGlvblN0YXR1cyJIChJVcGRhdGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIkCgZjb25maWcYAiABKAsyFC5hcnVzLnYxLlRvcGljQ29uZmlnIjQKE1VwZGF0ZVRvcGljUmVzcG9uc2USHQoFdG9waWMYASABKAsyDi5hcnVzLnYxLlRvcGljIiIKEkRlbGV0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJIhUKE0RlbGV0ZVRvcGljUmVzcG9uc2UigQEKBUdyb3VwEgwKBG5hbWUYASABKAkSIAoEbW9kZRgCIAEoDjISLmFydXMudjEuR3JvdXBNb2RlEiQKBmNvbmZpZxgDIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSIgoIYmluZGluZ3MYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmciWwoHQmluZGluZxINCgV0b3BpYxgBIAEoCRIgCgVzdGFydBgCIAEoCzIRLmFydXMudjEuUG9zaXRpb24SHwoGZmlsdGVyGAMgASgLMg8uYXJ1cy52MS5GaWx0ZXIijgEKEkNyZWF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nIkYKE0NyZWF0ZUdyb3VwUmVzcG9uc2USHQoFZ3JvdXAYASABKAsyDi5hcnVzLnYxLkdyb3VwEhAKCHdhcm5pbmdzGAIgAygJIicKEUxpc3RHcm91cHNSZXF1ZXN0EhIKCnBhZ2VfdG9rZW4YASABKAkiVAoSTGlzdEdyb3Vwc1Jlc3BvbnNlEiUKBmdyb3VwcxgBIAMoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSLGAQoMR3JvdXBTdW1tYXJ5Eh0KBWdyb3VwGAEgASgLMg4uYXJ1cy52MS5Hcm91cBIPCgdtZW1iZXJzGAIgASgFEgsKA2xhZxgDIAEoAxIrCghsYWdfdGltZRgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIUCgxkZWFkX2xldHRlcnMYBSABKAMSEwoLbGFnX2F0X21vc3QYBiABKAgSIQoHYmFja2xvZxgHIAEoCzIQLmFydXMudjEuQmFja2xvZyJNCgdCYWNrbG9nEg0KBXJlYWR5GAEgASgDEhEKCWluX2ZsaWdodBgCIAEoAxIPCgd3YWl0aW5nGAMgASgDEg8KB2Jsb2NrZWQYBCABKAMipgEKB0Jsb2NrZXISDgoGb2Zmc2V0GAEgASgDEhAKA2tleRgCIAEoDEgAiAEBEg4KBmJlaGluZBgDIAEoBRIOCgZtZW1iZXIYBCABKAkSEAoIZmFpbHVyZXMYBSABKAUSEgoKbGFzdF9lcnJvchgGIAEoCRIrCghyZXRyeV9pbhgHIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkIGCgRfa2V5IiQKFERlc2NyaWJlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkimgEKFURlc2NyaWJlR3JvdXBSZXNwb25zZRImCgdzdW1tYXJ5GAEgASgLMhUuYXJ1cy52MS5Hcm91cFN1bW1hcnkSJgoHbWVtYmVycxgCIAMoCzIVLmFydXMudjEuTWVtYmVyU3RhdHVzEjEKCnBhcnRpdGlvbnMYAyADKAsyHS5hcnVzLnYxLkdyb3VwUGFydGl0aW9uU3RhdHVzImIKDE1lbWJlclN0YXR1cxIKCgJpZBgBIAEoCRIOCgZ0b3BpY3MYAiADKAkSEQoJY29ubmVjdGVkGAMgASgIEhEKCWluX2ZsaWdodBgEIAEoBRIQCghwcmVmZXRjaBgFIAEoBSLsAgoUR3JvdXBQYXJ0aXRpb25TdGF0dXMSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFEg0KBW93bmVyGAMgASgJEg0KBWVwb2NoGAQgASgEEhgKEGNvbW1pdHRlZF9vZmZzZXQYBSABKAMSEgoKZW5kX29mZnNldBgGIAEoAxILCgNsYWcYByABKAMSKwoIbGFnX3RpbWUYCCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEAoIZmFpbHVyZXMYCSABKAUSEgoKbGFzdF9lcnJvchgKIAEoCRIdCgVlcnJvchgLIAEoCzIOLmFydXMudjEuRXJyb3ISEwoLbGFnX2F0X21vc3QYDCABKAgSIQoHYmFja2xvZxgNIAEoCzIQLmFydXMudjEuQmFja2xvZxIhCgdibG9ja2VyGA4gASgLMhAuYXJ1cy52MS5CbG9ja2VyEgwKBGZ1bGwYDyABKAgiigEKElVwZGF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSHgoEYmluZBgDIAMoCzIQLmFydXMudjEuQmluZGluZxIgCgZ1bmJpbmQYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmciRgoTVXBkYXRlR3JvdXBSZXNwb25zZRIdCgVncm91cBgBIAEoCzIOLmFydXMudjEuR3JvdXASEAoId2FybmluZ3MYAiADKAkiIgoSRGVsZXRlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkiFQoTRGVsZXRlR3JvdXBSZXNwb25zZSKFAQoQU2Vla0dyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEh0KAnRvGAIgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhINCgV0b3BpYxgDIAEoCRIWCglwYXJ0aXRpb24YBCABKAVIAIgBARIPCgdkcnlfcnVuGAUgASgIQgwKCl9wYXJ0aXRpb24iMQoRU2Vla0dyb3VwUmVzcG9uc2USHAoFbW92ZXMYASADKAsyDS5hcnVzLnYxLk1vdmUiUAoETW92ZRINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUSEwoLZnJvbV9vZmZzZXQYAyABKAMSEQoJdG9fb2Zmc2V0GAQgASgDIjsKFkxpc3REZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSEgoKcGFnZV90b2tlbhgCIAEoCSJdChdMaXN0RGVhZExldHRlcnNSZXNwb25zZRIpCgxkZWFkX2xldHRlcnMYASADKAsyEy5hcnVzLnYxLkRlYWRMZXR0ZXISFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIs8BCgpEZWFkTGV0dGVyEg4KBm9mZnNldBgBIAEoAxIoCgR0aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIfCgZyZWNvcmQYAyABKAsyDy5hcnVzLnYxLlJlY29yZBIUCgxzb3VyY2VfdG9waWMYBCABKAkSGAoQc291cmNlX3BhcnRpdGlvbhgFIAEoBRIVCg1zb3VyY2Vfb2Zmc2V0GAYgASgDEhAKCGF0dGVtcHRzGAcgASgFEg0KBWVycm9yGAggASgJIkgKGVJlZHJpdmVEZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSDwoHb2Zmc2V0cxgCIAMoAxILCgNhbGwYAyABKAgiKwoaUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USDQoFY291bnQYASABKAMiRgoXUHVyZ2VEZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSDwoHb2Zmc2V0cxgCIAMoAxILCgNhbGwYAyABKAgiKQoYUHVyZ2VEZWFkTGV0dGVyc1Jlc3BvbnNlEg0KBWNvdW50GAEgASgDMpsMCgxBZG1pblNlcnZpY2USSAoLQ3JlYXRlVG9waWMSGy5hcnVzLnYxLkNyZWF0ZVRvcGljUmVxdWVzdBocLmFydXMudjEuQ3JlYXRlVG9waWNSZXNwb25zZRJFCgpMaXN0VG9waWNzEhouYXJ1cy52MS5MaXN0VG9waWNzUmVxdWVzdBobLmFydXMudjEuTGlzdFRvcGljc1Jlc3BvbnNlEk4KDURlc2NyaWJlVG9waWMSHS5hcnVzLnYxLkRlc2NyaWJlVG9waWNSZXF1ZXN0Gh4uYXJ1cy52MS5EZXNjcmliZVRvcGljUmVzcG9uc2USSAoLVXBkYXRlVG9waWMSGy5hcnVzLnYxLlVwZGF0ZVRvcGljUmVxdWVzdBocLmFydXMudjEuVXBkYXRlVG9waWNSZXNwb25zZRJICgtEZWxldGVUb3BpYxIbLmFydXMudjEuRGVsZXRlVG9waWNSZXF1ZXN0GhwuYXJ1cy52MS5EZWxldGVUb3BpY1Jlc3BvbnNlEkgKC0NyZWF0ZUdyb3VwEhsuYXJ1cy52MS5DcmVhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLkNyZWF0ZUdyb3VwUmVzcG9uc2USRQoKTGlzdEdyb3VwcxIaLmFydXMudjEuTGlzdEdyb3Vwc1JlcXVlc3QaGy5hcnVzLnYxLkxpc3RHcm91cHNSZXNwb25zZRJOCg1EZXNjcmliZUdyb3VwEh0uYXJ1cy52MS5EZXNjcmliZUdyb3VwUmVxdWVzdBoeLmFydXMudjEuRGVzY3JpYmVHcm91cFJlc3BvbnNlEkgKC1VwZGF0ZUdyb3VwEhsuYXJ1cy52MS5VcGRhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLlVwZGF0ZUdyb3VwUmVzcG9uc2USSAoLRGVsZXRlR3JvdXASGy5hcnVzLnYxLkRlbGV0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuRGVsZXRlR3JvdXBSZXNwb25zZRJCCglTZWVrR3JvdXASGS5hcnVzLnYxLlNlZWtHcm91cFJlcXVlc3QaGi5hcnVzLnYxLlNlZWtHcm91cFJlc3BvbnNlElQKD0xpc3REZWFkTGV0dGVycxIfLmFydXMudjEuTGlzdERlYWRMZXR0ZXJzUmVxdWVzdBogLmFydXMudjEuTGlzdERlYWRMZXR0ZXJzUmVzcG9uc2USXQoSUmVkcml2ZURlYWRMZXR0ZXJzEiIuYXJ1cy52MS5SZWRyaXZlRGVhZExldHRlcnNSZXF1ZXN0GiMuYXJ1cy52MS5SZWRyaXZlRGVhZExldHRlcnNSZXNwb25zZRJXChBQdXJnZURlYWRMZXR0ZXJzEiAuYXJ1cy52MS5QdXJnZURlYWRMZXR0ZXJzUmVxdWVzdBohLmFydXMudjEuUHVyZ2VEZWFkTGV0dGVyc1Jlc3BvbnNlElQKD0Rlc2NyaWJlQ2x1c3RlchIfLmFydXMudjEuRGVzY3JpYmVDbHVzdGVyUmVxdWVzdBogLmFydXMudjEuRGVzY3JpYmVDbHVzdGVyUmVzcG9uc2USQgoJQWRkQnJva2VyEhkuYXJ1cy52MS5BZGRCcm9rZXJSZXF1ZXN0GhouYXJ1cy52MS5BZGRCcm9rZXJSZXNwb25zZRJLCgxSZW1vdmVCcm9rZXISHC5hcnVzLnYxLlJlbW92ZUJyb2tlclJlcXVlc3QaHS5hcnVzLnYxLlJlbW92ZUJyb2tlclJlc3BvbnNlEk4KDVJlcGxhY2VCcm9rZXISHS5hcnVzLnYxLlJlcGxhY2VCcm9rZXJSZXF1ZXN0Gh4uYXJ1cy52MS5SZXBsYWNlQnJva2VyUmVzcG9uc2USRQoKU3RvcEJyb2tlchIaLmFydXMudjEuU3RvcEJyb2tlclJlcXVlc3QaGy5hcnVzLnYxLlN0b3BCcm9rZXJSZXNwb25zZRJRCg5SZWNvdmVyQ2x1c3RlchIeLmFydXMudjEuUmVjb3ZlckNsdXN0ZXJSZXF1ZXN0Gh8uYXJ1cy52MS5SZWNvdmVyQ2x1c3RlclJlc3BvbnNlQkcKDGlvLmFydXNtcS52MUIKQWRtaW5Qcm90b1ABWilnaXRodWIuY29tL2FydXNtcS9hcnVzL2dlbi9hcnVzL3YxO2FydXN2MWIGcHJvdG8z", [file_arus_v1_cluster, file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChNhcnVzL3YxL2FkbWluLnByb3RvEgdhcnVzLnYxIkgKEkNyZWF0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuVG9waWNDb25maWciNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMiPAoRTGlzdFRvcGljc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCRITCgt3aXRoX3RvdGFscxgCIAEoCCJzChJMaXN0VG9waWNzUmVzcG9uc2USHgoGdG9waWNzGAEgAygLMg4uYXJ1cy52MS5Ub3BpYxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSJAoGdG90YWxzGAMgAygLMhQuYXJ1cy52MS5Ub3BpY1RvdGFscyJQCgtUb3BpY1RvdGFscxINCgVieXRlcxgBIAEoAxIPCgdyZWNvcmRzGAIgASgDEhAKCGFwcGVuZGVkGAMgASgDEg8KB29mZmxpbmUYBCABKAUiJAoURGVzY3JpYmVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCSKsAQoVRGVzY3JpYmVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIsCgpwYXJ0aXRpb25zGAIgAygLMhguYXJ1cy52MS5QYXJ0aXRpb25TdGF0dXMSIQoFaG9sZHMYAyADKAsyEi5hcnVzLnYxLlRvcGljSG9sZBIjCgtob2xkc19lcnJvchgEIAEoCzIOLmFydXMudjEuRXJyb3IiRgoJVG9waWNIb2xkEg0KBWdyb3VwGAEgASgJEg8KB3JlY29yZHMYAiABKAMSGQoRY3JlYXRlZF9ieV9tZW1iZXIYAyABKAgiSAoSVXBkYXRlVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkSJAoGY29uZmlnGAIgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZyI0ChNVcGRhdGVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYyIiChJEZWxldGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCSIVChNEZWxldGVUb3BpY1Jlc3BvbnNlIpwBCgVHcm91cBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nEhkKEWNyZWF0ZWRfYnlfbWVtYmVyGAUgASgIInIKB0JpbmRpbmcSDQoFdG9waWMYASABKAkSIAoFc3RhcnQYAiABKAsyES5hcnVzLnYxLlBvc2l0aW9uEh8KBmZpbHRlchgDIAEoCzIPLmFydXMudjEuRmlsdGVyEhUKDXRvcGljX21pc3NpbmcYBCABKAgijgEKEkNyZWF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nIkYKE0NyZWF0ZUdyb3VwUmVzcG9uc2USHQoFZ3JvdXAYASABKAsyDi5hcnVzLnYxLkdyb3VwEhAKCHdhcm5pbmdzGAIgAygJIicKEUxpc3RHcm91cHNSZXF1ZXN0EhIKCnBhZ2VfdG9rZW4YASABKAkiVAoSTGlzdEdyb3Vwc1Jlc3BvbnNlEiUKBmdyb3VwcxgBIAMoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSLlAQoMR3JvdXBTdW1tYXJ5Eh0KBWdyb3VwGAEgASgLMg4uYXJ1cy52MS5Hcm91cBIPCgdtZW1iZXJzGAIgASgFEgsKA2xhZxgDIAEoAxIrCghsYWdfdGltZRgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIUCgxkZWFkX2xldHRlcnMYBSABKAMSEwoLbGFnX2F0X21vc3QYBiABKAgSIQoHYmFja2xvZxgHIAEoCzIQLmFydXMudjEuQmFja2xvZxIdChV1bnJlYWRhYmxlX3BhcnRpdGlvbnMYCCABKAUiTQoHQmFja2xvZxINCgVyZWFkeRgBIAEoAxIRCglpbl9mbGlnaHQYAiABKAMSDwoHd2FpdGluZxgDIAEoAxIPCgdibG9ja2VkGAQgASgDIqYBCgdCbG9ja2VyEg4KBm9mZnNldBgBIAEoAxIQCgNrZXkYAiABKAxIAIgBARIOCgZiZWhpbmQYAyABKAUSDgoGbWVtYmVyGAQgASgJEhAKCGZhaWx1cmVzGAUgASgFEhIKCmxhc3RfZXJyb3IYBiABKAkSKwoIcmV0cnlfaW4YByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb25CBgoEX2tleSIkChREZXNjcmliZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJIpoBChVEZXNjcmliZUdyb3VwUmVzcG9uc2USJgoHc3VtbWFyeRgBIAEoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EiYKB21lbWJlcnMYAiADKAsyFS5hcnVzLnYxLk1lbWJlclN0YXR1cxIxCgpwYXJ0aXRpb25zGAMgAygLMh0uYXJ1cy52MS5Hcm91cFBhcnRpdGlvblN0YXR1cyJiCgxNZW1iZXJTdGF0dXMSCgoCaWQYASABKAkSDgoGdG9waWNzGAIgAygJEhEKCWNvbm5lY3RlZBgDIAEoCBIRCglpbl9mbGlnaHQYBCABKAUSEAoIcHJlZmV0Y2gYBSABKAUi7AIKFEdyb3VwUGFydGl0aW9uU3RhdHVzEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRINCgVvd25lchgDIAEoCRINCgVlcG9jaBgEIAEoBBIYChBjb21taXR0ZWRfb2Zmc2V0GAUgASgDEhIKCmVuZF9vZmZzZXQYBiABKAMSCwoDbGFnGAcgASgDEisKCGxhZ190aW1lGAggASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhAKCGZhaWx1cmVzGAkgASgFEhIKCmxhc3RfZXJyb3IYCiABKAkSHQoFZXJyb3IYCyABKAsyDi5hcnVzLnYxLkVycm9yEhMKC2xhZ19hdF9tb3N0GAwgASgIEiEKB2JhY2tsb2cYDSABKAsyEC5hcnVzLnYxLkJhY2tsb2cSIQoHYmxvY2tlchgOIAEoCzIQLmFydXMudjEuQmxvY2tlchIMCgRmdWxsGA8gASgIIooBChJVcGRhdGVHcm91cFJlcXVlc3QSDAoEbmFtZRgBIAEoCRIkCgZjb25maWcYAiABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEh4KBGJpbmQYAyADKAsyEC5hcnVzLnYxLkJpbmRpbmcSIAoGdW5iaW5kGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nIkYKE1VwZGF0ZUdyb3VwUmVzcG9uc2USHQoFZ3JvdXAYASABKAsyDi5hcnVzLnYxLkdyb3VwEhAKCHdhcm5pbmdzGAIgAygJIiIKEkRlbGV0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJIhUKE0RlbGV0ZUdyb3VwUmVzcG9uc2UihQEKEFNlZWtHcm91cFJlcXVlc3QSDAoEbmFtZRgBIAEoCRIdCgJ0bxgCIAEoCzIRLmFydXMudjEuUG9zaXRpb24SDQoFdG9waWMYAyABKAkSFgoJcGFydGl0aW9uGAQgASgFSACIAQESDwoHZHJ5X3J1bhgFIAEoCEIMCgpfcGFydGl0aW9uIjEKEVNlZWtHcm91cFJlc3BvbnNlEhwKBW1vdmVzGAEgAygLMg0uYXJ1cy52MS5Nb3ZlIlAKBE1vdmUSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFEhMKC2Zyb21fb2Zmc2V0GAMgASgDEhEKCXRvX29mZnNldBgEIAEoAyI7ChZMaXN0RGVhZExldHRlcnNSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEhIKCnBhZ2VfdG9rZW4YAiABKAkiXQoXTGlzdERlYWRMZXR0ZXJzUmVzcG9uc2USKQoMZGVhZF9sZXR0ZXJzGAEgAygLMhMuYXJ1cy52MS5EZWFkTGV0dGVyEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSLPAQoKRGVhZExldHRlchIOCgZvZmZzZXQYASABKAMSKAoEdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASHwoGcmVjb3JkGAMgASgLMg8uYXJ1cy52MS5SZWNvcmQSFAoMc291cmNlX3RvcGljGAQgASgJEhgKEHNvdXJjZV9wYXJ0aXRpb24YBSABKAUSFQoNc291cmNlX29mZnNldBgGIAEoAxIQCghhdHRlbXB0cxgHIAEoBRINCgVlcnJvchgIIAEoCSJIChlSZWRyaXZlRGVhZExldHRlcnNSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEg8KB29mZnNldHMYAiADKAMSCwoDYWxsGAMgASgIIisKGlJlZHJpdmVEZWFkTGV0dGVyc1Jlc3BvbnNlEg0KBWNvdW50GAEgASgDIkYKF1B1cmdlRGVhZExldHRlcnNSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEg8KB29mZnNldHMYAiADKAMSCwoDYWxsGAMgASgIIikKGFB1cmdlRGVhZExldHRlcnNSZXNwb25zZRINCgVjb3VudBgBIAEoAzKbDAoMQWRtaW5TZXJ2aWNlEkgKC0NyZWF0ZVRvcGljEhsuYXJ1cy52MS5DcmVhdGVUb3BpY1JlcXVlc3QaHC5hcnVzLnYxLkNyZWF0ZVRvcGljUmVzcG9uc2USRQoKTGlzdFRvcGljcxIaLmFydXMudjEuTGlzdFRvcGljc1JlcXVlc3QaGy5hcnVzLnYxLkxpc3RUb3BpY3NSZXNwb25zZRJOCg1EZXNjcmliZVRvcGljEh0uYXJ1cy52MS5EZXNjcmliZVRvcGljUmVxdWVzdBoeLmFydXMudjEuRGVzY3JpYmVUb3BpY1Jlc3BvbnNlEkgKC1VwZGF0ZVRvcGljEhsuYXJ1cy52MS5VcGRhdGVUb3BpY1JlcXVlc3QaHC5hcnVzLnYxLlVwZGF0ZVRvcGljUmVzcG9uc2USSAoLRGVsZXRlVG9waWMSGy5hcnVzLnYxLkRlbGV0ZVRvcGljUmVxdWVzdBocLmFydXMudjEuRGVsZXRlVG9waWNSZXNwb25zZRJICgtDcmVhdGVHcm91cBIbLmFydXMudjEuQ3JlYXRlR3JvdXBSZXF1ZXN0GhwuYXJ1cy52MS5DcmVhdGVHcm91cFJlc3BvbnNlEkUKCkxpc3RHcm91cHMSGi5hcnVzLnYxLkxpc3RHcm91cHNSZXF1ZXN0GhsuYXJ1cy52MS5MaXN0R3JvdXBzUmVzcG9uc2USTgoNRGVzY3JpYmVHcm91cBIdLmFydXMudjEuRGVzY3JpYmVHcm91cFJlcXVlc3QaHi5hcnVzLnYxLkRlc2NyaWJlR3JvdXBSZXNwb25zZRJICgtVcGRhdGVHcm91cBIbLmFydXMudjEuVXBkYXRlR3JvdXBSZXF1ZXN0GhwuYXJ1cy52MS5VcGRhdGVHcm91cFJlc3BvbnNlEkgKC0RlbGV0ZUdyb3VwEhsuYXJ1cy52MS5EZWxldGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLkRlbGV0ZUdyb3VwUmVzcG9uc2USQgoJU2Vla0dyb3VwEhkuYXJ1cy52MS5TZWVrR3JvdXBSZXF1ZXN0GhouYXJ1cy52MS5TZWVrR3JvdXBSZXNwb25zZRJUCg9MaXN0RGVhZExldHRlcnMSHy5hcnVzLnYxLkxpc3REZWFkTGV0dGVyc1JlcXVlc3QaIC5hcnVzLnYxLkxpc3REZWFkTGV0dGVyc1Jlc3BvbnNlEl0KElJlZHJpdmVEZWFkTGV0dGVycxIiLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVxdWVzdBojLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USVwoQUHVyZ2VEZWFkTGV0dGVycxIgLmFydXMudjEuUHVyZ2VEZWFkTGV0dGVyc1JlcXVlc3QaIS5hcnVzLnYxLlB1cmdlRGVhZExldHRlcnNSZXNwb25zZRJUCg9EZXNjcmliZUNsdXN0ZXISHy5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlcXVlc3QaIC5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlc3BvbnNlEkIKCUFkZEJyb2tlchIZLmFydXMudjEuQWRkQnJva2VyUmVxdWVzdBoaLmFydXMudjEuQWRkQnJva2VyUmVzcG9uc2USSwoMUmVtb3ZlQnJva2VyEhwuYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXF1ZXN0Gh0uYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXNwb25zZRJOCg1SZXBsYWNlQnJva2VyEh0uYXJ1cy52MS5SZXBsYWNlQnJva2VyUmVxdWVzdBoeLmFydXMudjEuUmVwbGFjZUJyb2tlclJlc3BvbnNlEkUKClN0b3BCcm9rZXISGi5hcnVzLnYxLlN0b3BCcm9rZXJSZXF1ZXN0GhsuYXJ1cy52MS5TdG9wQnJva2VyUmVzcG9uc2USUQoOUmVjb3ZlckNsdXN0ZXISHi5hcnVzLnYxLlJlY292ZXJDbHVzdGVyUmVxdWVzdBofLmFydXMudjEuUmVjb3ZlckNsdXN0ZXJSZXNwb25zZUJHCgxpby5hcnVzbXEudjFCCkFkbWluUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_cluster, file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * A CreateTopicRequest describes a new topic.
@@ -220,6 +220,20 @@ export type DescribeTopicResponse = Message<"arus.v1.DescribeTopicResponse"> & {
    * @generated from field: repeated arus.v1.PartitionStatus partitions = 2;
    */
   partitions: PartitionStatus[];
+
+  /**
+   * The groups that hold records back, those that hold most first.
+   *
+   * @generated from field: repeated arus.v1.TopicHold holds = 3;
+   */
+  holds: TopicHold[];
+
+  /**
+   * Why the holds are unknown, if so.
+   *
+   * @generated from field: arus.v1.Error holds_error = 4;
+   */
+  holdsError?: Error | undefined;
 };
 
 /**
@@ -228,6 +242,43 @@ export type DescribeTopicResponse = Message<"arus.v1.DescribeTopicResponse"> & {
  */
 export const DescribeTopicResponseSchema: GenMessage<DescribeTopicResponse> = /*@__PURE__*/
   messageDesc(file_arus_v1_admin, 6);
+
+/**
+ * A TopicHold is records that a topic keeps for one group, and that its retention would otherwise
+ * remove: those past their age that a retaining queue has yet to settle, or in an until-acked
+ * topic those that a retaining group has yet to.
+ *
+ * @generated from message arus.v1.TopicHold
+ */
+export type TopicHold = Message<"arus.v1.TopicHold"> & {
+  /**
+   * The group's name; empty for the sum of the groups that the caller has no grant on.
+   *
+   * @generated from field: string group = 1;
+   */
+  group: string;
+
+  /**
+   * How many records, counted from the oldest that the group needs in each partition.
+   *
+   * @generated from field: int64 records = 2;
+   */
+  records: bigint;
+
+  /**
+   * As in Group.
+   *
+   * @generated from field: bool created_by_member = 3;
+   */
+  createdByMember: boolean;
+};
+
+/**
+ * Describes the message arus.v1.TopicHold.
+ * Use `create(TopicHoldSchema)` to create a new message.
+ */
+export const TopicHoldSchema: GenMessage<TopicHold> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 7);
 
 /**
  * An UpdateTopicRequest changes a topic.
@@ -255,7 +306,7 @@ export type UpdateTopicRequest = Message<"arus.v1.UpdateTopicRequest"> & {
  * Use `create(UpdateTopicRequestSchema)` to create a new message.
  */
 export const UpdateTopicRequestSchema: GenMessage<UpdateTopicRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 7);
+  messageDesc(file_arus_v1_admin, 8);
 
 /**
  * An UpdateTopicResponse is the result.
@@ -276,7 +327,7 @@ export type UpdateTopicResponse = Message<"arus.v1.UpdateTopicResponse"> & {
  * Use `create(UpdateTopicResponseSchema)` to create a new message.
  */
 export const UpdateTopicResponseSchema: GenMessage<UpdateTopicResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 8);
+  messageDesc(file_arus_v1_admin, 9);
 
 /**
  * A DeleteTopicRequest names a topic.
@@ -297,7 +348,7 @@ export type DeleteTopicRequest = Message<"arus.v1.DeleteTopicRequest"> & {
  * Use `create(DeleteTopicRequestSchema)` to create a new message.
  */
 export const DeleteTopicRequestSchema: GenMessage<DeleteTopicRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 9);
+  messageDesc(file_arus_v1_admin, 10);
 
 /**
  * A DeleteTopicResponse means that the topic is gone.
@@ -312,7 +363,7 @@ export type DeleteTopicResponse = Message<"arus.v1.DeleteTopicResponse"> & {
  * Use `create(DeleteTopicResponseSchema)` to create a new message.
  */
 export const DeleteTopicResponseSchema: GenMessage<DeleteTopicResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 10);
+  messageDesc(file_arus_v1_admin, 11);
 
 /**
  * A Group is a named set of consumers that share offsets.
@@ -347,6 +398,14 @@ export type Group = Message<"arus.v1.Group"> & {
    * @generated from field: repeated arus.v1.Binding bindings = 4;
    */
   bindings: Binding[];
+
+  /**
+   * Its first member created it, and no update has set retains since. Until-acked topics keep
+   * records for it, but its acks and commits alone remove none.
+   *
+   * @generated from field: bool created_by_member = 5;
+   */
+  createdByMember: boolean;
 };
 
 /**
@@ -354,7 +413,7 @@ export type Group = Message<"arus.v1.Group"> & {
  * Use `create(GroupSchema)` to create a new message.
  */
 export const GroupSchema: GenMessage<Group> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 11);
+  messageDesc(file_arus_v1_admin, 12);
 
 /**
  * A Binding makes a group read a topic. A group may have several to one topic, and gets a record
@@ -383,6 +442,14 @@ export type Binding = Message<"arus.v1.Binding"> & {
    * @generated from field: arus.v1.Filter filter = 3;
    */
   filter?: Filter | undefined;
+
+  /**
+   * The topic was deleted. The group reads the next one of that name from its start. It is
+   * ignored in a request.
+   *
+   * @generated from field: bool topic_missing = 4;
+   */
+  topicMissing: boolean;
 };
 
 /**
@@ -390,7 +457,7 @@ export type Binding = Message<"arus.v1.Binding"> & {
  * Use `create(BindingSchema)` to create a new message.
  */
 export const BindingSchema: GenMessage<Binding> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 12);
+  messageDesc(file_arus_v1_admin, 13);
 
 /**
  * A CreateGroupRequest describes a new group.
@@ -432,7 +499,7 @@ export type CreateGroupRequest = Message<"arus.v1.CreateGroupRequest"> & {
  * Use `create(CreateGroupRequestSchema)` to create a new message.
  */
 export const CreateGroupRequestSchema: GenMessage<CreateGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 13);
+  messageDesc(file_arus_v1_admin, 14);
 
 /**
  * A CreateGroupResponse is the result.
@@ -448,7 +515,7 @@ export type CreateGroupResponse = Message<"arus.v1.CreateGroupResponse"> & {
   group?: Group | undefined;
 
   /**
-   * What the caller should know, for people: that a queue's topic expires, for one.
+   * What the caller should know, for people: that a size limit may remove a queue's work, for one.
    *
    * @generated from field: repeated string warnings = 2;
    */
@@ -460,7 +527,7 @@ export type CreateGroupResponse = Message<"arus.v1.CreateGroupResponse"> & {
  * Use `create(CreateGroupResponseSchema)` to create a new message.
  */
 export const CreateGroupResponseSchema: GenMessage<CreateGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 14);
+  messageDesc(file_arus_v1_admin, 15);
 
 /**
  * A ListGroupsRequest asks for a page of groups.
@@ -481,7 +548,7 @@ export type ListGroupsRequest = Message<"arus.v1.ListGroupsRequest"> & {
  * Use `create(ListGroupsRequestSchema)` to create a new message.
  */
 export const ListGroupsRequestSchema: GenMessage<ListGroupsRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 15);
+  messageDesc(file_arus_v1_admin, 16);
 
 /**
  * A ListGroupsResponse is a page of groups.
@@ -509,7 +576,7 @@ export type ListGroupsResponse = Message<"arus.v1.ListGroupsResponse"> & {
  * Use `create(ListGroupsResponseSchema)` to create a new message.
  */
 export const ListGroupsResponseSchema: GenMessage<ListGroupsResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 16);
+  messageDesc(file_arus_v1_admin, 17);
 
 /**
  * A GroupSummary is a group with its totals.
@@ -553,7 +620,8 @@ export type GroupSummary = Message<"arus.v1.GroupSummary"> & {
   deadLetters: bigint;
 
   /**
-   * Whether any partition's lag is an upper bound.
+   * Whether any partition's lag is an upper bound. The groups of one page of a list share the
+   * filtering that DescribeGroup does for one, so that call may still give the exact number.
    *
    * @generated from field: bool lag_at_most = 6;
    */
@@ -565,6 +633,13 @@ export type GroupSummary = Message<"arus.v1.GroupSummary"> & {
    * @generated from field: arus.v1.Backlog backlog = 7;
    */
   backlog?: Backlog | undefined;
+
+  /**
+   * How many partitions cannot be read just now. The lag leaves out their unread records.
+   *
+   * @generated from field: int32 unreadable_partitions = 8;
+   */
+  unreadablePartitions: number;
 };
 
 /**
@@ -572,7 +647,7 @@ export type GroupSummary = Message<"arus.v1.GroupSummary"> & {
  * Use `create(GroupSummarySchema)` to create a new message.
  */
 export const GroupSummarySchema: GenMessage<GroupSummary> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 17);
+  messageDesc(file_arus_v1_admin, 18);
 
 /**
  * A Backlog divides a queue group's unsettled records by what they wait for.
@@ -614,7 +689,7 @@ export type Backlog = Message<"arus.v1.Backlog"> & {
  * Use `create(BacklogSchema)` to create a new message.
  */
 export const BacklogSchema: GenMessage<Backlog> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 18);
+  messageDesc(file_arus_v1_admin, 19);
 
 /**
  * A Blocker is the record of a queue group's partition that most needs a look: the oldest that has
@@ -678,7 +753,7 @@ export type Blocker = Message<"arus.v1.Blocker"> & {
  * Use `create(BlockerSchema)` to create a new message.
  */
 export const BlockerSchema: GenMessage<Blocker> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 19);
+  messageDesc(file_arus_v1_admin, 20);
 
 /**
  * A DescribeGroupRequest names a group.
@@ -699,7 +774,7 @@ export type DescribeGroupRequest = Message<"arus.v1.DescribeGroupRequest"> & {
  * Use `create(DescribeGroupRequestSchema)` to create a new message.
  */
 export const DescribeGroupRequestSchema: GenMessage<DescribeGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 20);
+  messageDesc(file_arus_v1_admin, 21);
 
 /**
  * A DescribeGroupResponse is a group's state.
@@ -734,7 +809,7 @@ export type DescribeGroupResponse = Message<"arus.v1.DescribeGroupResponse"> & {
  * Use `create(DescribeGroupResponseSchema)` to create a new message.
  */
 export const DescribeGroupResponseSchema: GenMessage<DescribeGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 21);
+  messageDesc(file_arus_v1_admin, 22);
 
 /**
  * MemberStatus is a member's state.
@@ -783,7 +858,7 @@ export type MemberStatus = Message<"arus.v1.MemberStatus"> & {
  * Use `create(MemberStatusSchema)` to create a new message.
  */
 export const MemberStatusSchema: GenMessage<MemberStatus> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 22);
+  messageDesc(file_arus_v1_admin, 23);
 
 /**
  * GroupPartitionStatus is a group's progress in one partition.
@@ -869,7 +944,7 @@ export type GroupPartitionStatus = Message<"arus.v1.GroupPartitionStatus"> & {
   error?: Error | undefined;
 
   /**
-   * The lag was too long to filter, and so counts records that may not match.
+   * The lag was too long to filter, and so it and its age count records that may not match.
    *
    * @generated from field: bool lag_at_most = 12;
    */
@@ -902,7 +977,7 @@ export type GroupPartitionStatus = Message<"arus.v1.GroupPartitionStatus"> & {
  * Use `create(GroupPartitionStatusSchema)` to create a new message.
  */
 export const GroupPartitionStatusSchema: GenMessage<GroupPartitionStatus> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 23);
+  messageDesc(file_arus_v1_admin, 24);
 
 /**
  * An UpdateGroupRequest changes a group.
@@ -945,7 +1020,7 @@ export type UpdateGroupRequest = Message<"arus.v1.UpdateGroupRequest"> & {
  * Use `create(UpdateGroupRequestSchema)` to create a new message.
  */
 export const UpdateGroupRequestSchema: GenMessage<UpdateGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 24);
+  messageDesc(file_arus_v1_admin, 25);
 
 /**
  * An UpdateGroupResponse is the result.
@@ -973,7 +1048,7 @@ export type UpdateGroupResponse = Message<"arus.v1.UpdateGroupResponse"> & {
  * Use `create(UpdateGroupResponseSchema)` to create a new message.
  */
 export const UpdateGroupResponseSchema: GenMessage<UpdateGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 25);
+  messageDesc(file_arus_v1_admin, 26);
 
 /**
  * A DeleteGroupRequest names a group.
@@ -994,7 +1069,7 @@ export type DeleteGroupRequest = Message<"arus.v1.DeleteGroupRequest"> & {
  * Use `create(DeleteGroupRequestSchema)` to create a new message.
  */
 export const DeleteGroupRequestSchema: GenMessage<DeleteGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 26);
+  messageDesc(file_arus_v1_admin, 27);
 
 /**
  * A DeleteGroupResponse means that the group is gone.
@@ -1009,7 +1084,7 @@ export type DeleteGroupResponse = Message<"arus.v1.DeleteGroupResponse"> & {
  * Use `create(DeleteGroupResponseSchema)` to create a new message.
  */
 export const DeleteGroupResponseSchema: GenMessage<DeleteGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 27);
+  messageDesc(file_arus_v1_admin, 28);
 
 /**
  * A SeekGroupRequest moves a group.
@@ -1058,7 +1133,7 @@ export type SeekGroupRequest = Message<"arus.v1.SeekGroupRequest"> & {
  * Use `create(SeekGroupRequestSchema)` to create a new message.
  */
 export const SeekGroupRequestSchema: GenMessage<SeekGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 28);
+  messageDesc(file_arus_v1_admin, 29);
 
 /**
  * A SeekGroupResponse reports the moves.
@@ -1079,7 +1154,7 @@ export type SeekGroupResponse = Message<"arus.v1.SeekGroupResponse"> & {
  * Use `create(SeekGroupResponseSchema)` to create a new message.
  */
 export const SeekGroupResponseSchema: GenMessage<SeekGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 29);
+  messageDesc(file_arus_v1_admin, 30);
 
 /**
  * A Move is a change of a committed offset.
@@ -1121,7 +1196,7 @@ export type Move = Message<"arus.v1.Move"> & {
  * Use `create(MoveSchema)` to create a new message.
  */
 export const MoveSchema: GenMessage<Move> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 30);
+  messageDesc(file_arus_v1_admin, 31);
 
 /**
  * A ListDeadLettersRequest asks for a page of dead letters.
@@ -1149,7 +1224,7 @@ export type ListDeadLettersRequest = Message<"arus.v1.ListDeadLettersRequest"> &
  * Use `create(ListDeadLettersRequestSchema)` to create a new message.
  */
 export const ListDeadLettersRequestSchema: GenMessage<ListDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 31);
+  messageDesc(file_arus_v1_admin, 32);
 
 /**
  * A ListDeadLettersResponse is a page of about 1 MiB.
@@ -1177,7 +1252,7 @@ export type ListDeadLettersResponse = Message<"arus.v1.ListDeadLettersResponse">
  * Use `create(ListDeadLettersResponseSchema)` to create a new message.
  */
 export const ListDeadLettersResponseSchema: GenMessage<ListDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 32);
+  messageDesc(file_arus_v1_admin, 33);
 
 /**
  * A DeadLetter is a record that a group gave up on.
@@ -1247,7 +1322,7 @@ export type DeadLetter = Message<"arus.v1.DeadLetter"> & {
  * Use `create(DeadLetterSchema)` to create a new message.
  */
 export const DeadLetterSchema: GenMessage<DeadLetter> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 33);
+  messageDesc(file_arus_v1_admin, 34);
 
 /**
  * A RedriveDeadLettersRequest chooses dead letters: some by offset, or all.
@@ -1282,7 +1357,7 @@ export type RedriveDeadLettersRequest = Message<"arus.v1.RedriveDeadLettersReque
  * Use `create(RedriveDeadLettersRequestSchema)` to create a new message.
  */
 export const RedriveDeadLettersRequestSchema: GenMessage<RedriveDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 34);
+  messageDesc(file_arus_v1_admin, 35);
 
 /**
  * A RedriveDeadLettersResponse means that they wait for the group, with fresh attempts.
@@ -1303,7 +1378,7 @@ export type RedriveDeadLettersResponse = Message<"arus.v1.RedriveDeadLettersResp
  * Use `create(RedriveDeadLettersResponseSchema)` to create a new message.
  */
 export const RedriveDeadLettersResponseSchema: GenMessage<RedriveDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 35);
+  messageDesc(file_arus_v1_admin, 36);
 
 /**
  * A PurgeDeadLettersRequest chooses dead letters: some by offset, or all.
@@ -1338,7 +1413,7 @@ export type PurgeDeadLettersRequest = Message<"arus.v1.PurgeDeadLettersRequest">
  * Use `create(PurgeDeadLettersRequestSchema)` to create a new message.
  */
 export const PurgeDeadLettersRequestSchema: GenMessage<PurgeDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 36);
+  messageDesc(file_arus_v1_admin, 37);
 
 /**
  * A PurgeDeadLettersResponse means that they are gone.
@@ -1359,7 +1434,7 @@ export type PurgeDeadLettersResponse = Message<"arus.v1.PurgeDeadLettersResponse
  * Use `create(PurgeDeadLettersResponseSchema)` to create a new message.
  */
 export const PurgeDeadLettersResponseSchema: GenMessage<PurgeDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 37);
+  messageDesc(file_arus_v1_admin, 38);
 
 /**
  * AdminService manages topics, groups, dead letters and brokers. A change is durable when its
@@ -1409,7 +1484,8 @@ export const AdminService: GenService<{
     output: typeof UpdateTopicResponseSchema;
   },
   /**
-   * DeleteTopic removes a topic, its records and every group's offsets in it.
+   * DeleteTopic removes a topic, its records and every group's offsets in it. Bindings stay, and
+   * their groups read a new topic of that name from its start.
    *
    * @generated from rpc arus.v1.AdminService.DeleteTopic
    */

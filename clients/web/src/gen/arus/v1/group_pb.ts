@@ -45,8 +45,9 @@ export type GroupConfig = Message<"arus.v1.GroupConfig"> & {
   keyOrder?: boolean | undefined;
 
   /**
-   * Whether until-acked topics keep records for this group, and drop them on its word. The
-   * default is true, but false for a group that its first member created.
+   * Whether topics keep the records that this group has yet to settle: until-acked topics for any
+   * group, and topics with a retention age for a queue group. The default is true. Setting it
+   * also clears Group.created_by_member.
    *
    * @generated from field: optional bool retains = 4;
    */

@@ -208,7 +208,8 @@ export type Retention = Message<"arus.v1.Retention"> & {
    */
   rule: {
     /**
-     * Once they are this old by the broker's append time. At least a second.
+     * Once they are this old by the broker's append time, and every queue group that retains has
+     * settled them. At least a second.
      *
      * @generated from field: google.protobuf.Duration age = 1;
      */
@@ -224,8 +225,8 @@ export type Retention = Message<"arus.v1.Retention"> & {
     case: "forever";
   } | {
     /**
-     * Once every group that is bound to the topic and retains has settled them. With no such
-     * group they are kept. Must be true.
+     * Once every group that is bound to the topic and retains has settled them. They are kept
+     * while there is no such group, or only groups that their members created. Must be true.
      *
      * @generated from field: bool until_acked = 3;
      */
