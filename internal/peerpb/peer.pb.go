@@ -506,9 +506,11 @@ type Write struct {
 	// It may go into the disk reserve.
 	Essential bool `protobuf:"varint,2,opt,name=essential,proto3" json:"essential,omitempty"`
 	// Why it must not be stored, unless it is a repeat.
-	Refusal       *v1.Error `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Refusal *v1.Error `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// The partition count that its keys were placed by, or 0. If the topic has more, it is refused unless it is a repeat.
+	PartitionCount int32 `protobuf:"varint,4,opt,name=partition_count,json=partitionCount,proto3" json:"partition_count,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Write) Reset() {
@@ -560,6 +562,13 @@ func (x *Write) GetRefusal() *v1.Error {
 		return x.Refusal
 	}
 	return nil
+}
+
+func (x *Write) GetPartitionCount() int32 {
+	if x != nil {
+		return x.PartitionCount
+	}
+	return 0
 }
 
 // An AppendResponse answers the first writes. The others were not tried, and may be sent again.
@@ -681,6 +690,61 @@ func (x *Written) GetError() *v1.Error {
 	return nil
 }
 
+// A CloseProducersRequest names producers of one partition that have closed.
+type CloseProducersRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition's log.
+	Log string `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
+	// The producers.
+	Producers     []*stored.ClosedProducer `protobuf:"bytes,2,rep,name=producers,proto3" json:"producers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseProducersRequest) Reset() {
+	*x = CloseProducersRequest{}
+	mi := &file_peer_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseProducersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseProducersRequest) ProtoMessage() {}
+
+func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseProducersRequest.ProtoReflect.Descriptor instead.
+func (*CloseProducersRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CloseProducersRequest) GetLog() string {
+	if x != nil {
+		return x.Log
+	}
+	return ""
+}
+
+func (x *CloseProducersRequest) GetProducers() []*stored.ClosedProducer {
+	if x != nil {
+		return x.Producers
+	}
+	return nil
+}
+
 // A ReadRequest asks for batches.
 type ReadRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -696,7 +760,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +772,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +785,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{10}
+	return file_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReadRequest) GetLog() string {
@@ -758,7 +822,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -770,7 +834,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -783,7 +847,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{11}
+	return file_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReadResponse) GetFrames() []byte {
@@ -819,7 +883,7 @@ type Greeting struct {
 
 func (x *Greeting) Reset() {
 	*x = Greeting{}
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +895,7 @@ func (x *Greeting) String() string {
 func (*Greeting) ProtoMessage() {}
 
 func (x *Greeting) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +908,7 @@ func (x *Greeting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Greeting.ProtoReflect.Descriptor instead.
 func (*Greeting) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{12}
+	return file_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Greeting) GetIdentity() *stored.Identity {
@@ -905,7 +969,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +981,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +994,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{13}
+	return file_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Decision) GetKind() isDecision_Kind {
@@ -1101,7 +1165,7 @@ type Admit struct {
 
 func (x *Admit) Reset() {
 	*x = Admit{}
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1177,7 @@ func (x *Admit) String() string {
 func (*Admit) ProtoMessage() {}
 
 func (x *Admit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1190,7 @@ func (x *Admit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Admit.ProtoReflect.Descriptor instead.
 func (*Admit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{14}
+	return file_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Admit) GetBroker() *stored.Broker {
@@ -1158,7 +1222,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1170,7 +1234,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1183,7 +1247,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{15}
+	return file_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Report) GetBroker() *stored.Broker {
@@ -1220,7 +1284,7 @@ type Damage struct {
 
 func (x *Damage) Reset() {
 	*x = Damage{}
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1296,7 @@ func (x *Damage) String() string {
 func (*Damage) ProtoMessage() {}
 
 func (x *Damage) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1309,7 @@ func (x *Damage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Damage.ProtoReflect.Descriptor instead.
 func (*Damage) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{16}
+	return file_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Damage) GetId() uint64 {
@@ -1275,7 +1339,7 @@ type WriteOff struct {
 
 func (x *WriteOff) Reset() {
 	*x = WriteOff{}
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1287,7 +1351,7 @@ func (x *WriteOff) String() string {
 func (*WriteOff) ProtoMessage() {}
 
 func (x *WriteOff) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1300,7 +1364,7 @@ func (x *WriteOff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteOff.ProtoReflect.Descriptor instead.
 func (*WriteOff) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{17}
+	return file_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WriteOff) GetLost() []uint64 {
@@ -1336,7 +1400,7 @@ type Decided struct {
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1412,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1425,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{18}
+	return file_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Decided) GetIndex() uint64 {
@@ -1410,7 +1474,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1486,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1499,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{19}
+	return file_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SurveyRequest) GetTopicId() string {
@@ -1462,7 +1526,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1538,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1551,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{20}
+	return file_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SurveyResponse) GetReplicas() []*ReplicaStatus {
@@ -1547,7 +1611,7 @@ type ReplicaStatus struct {
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1623,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1636,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{21}
+	return file_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReplicaStatus) GetLog() string {
@@ -1656,7 +1720,7 @@ type Logs struct {
 
 func (x *Logs) Reset() {
 	*x = Logs{}
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1668,7 +1732,7 @@ func (x *Logs) String() string {
 func (*Logs) ProtoMessage() {}
 
 func (x *Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1681,7 +1745,7 @@ func (x *Logs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logs.ProtoReflect.Descriptor instead.
 func (*Logs) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{22}
+	return file_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Logs) GetLogs() []string {
@@ -1704,7 +1768,7 @@ type Commands struct {
 
 func (x *Commands) Reset() {
 	*x = Commands{}
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +1780,7 @@ func (x *Commands) String() string {
 func (*Commands) ProtoMessage() {}
 
 func (x *Commands) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +1793,7 @@ func (x *Commands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commands.ProtoReflect.Descriptor instead.
 func (*Commands) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{23}
+	return file_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Commands) GetRequest() *v1.ControlRequest {
@@ -1757,7 +1821,7 @@ type Filters struct {
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1769,7 +1833,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1782,7 +1846,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{24}
+	return file_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Filters) GetFilters() []*v1.Filter {
@@ -1821,7 +1885,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1833,7 +1897,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1846,7 +1910,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{25}
+	return file_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -2110,7 +2174,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2122,7 +2186,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2135,7 +2199,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{26}
+	return file_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Join) GetGroup() string {
@@ -2250,7 +2314,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2262,7 +2326,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2275,7 +2339,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -2337,7 +2401,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2349,7 +2413,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2362,7 +2426,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -2421,7 +2485,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2433,7 +2497,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2446,7 +2510,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -2647,7 +2711,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2659,7 +2723,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2672,7 +2736,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -2704,7 +2768,7 @@ type Enlisted struct {
 
 func (x *Enlisted) Reset() {
 	*x = Enlisted{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2716,7 +2780,7 @@ func (x *Enlisted) String() string {
 func (*Enlisted) ProtoMessage() {}
 
 func (x *Enlisted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2729,7 +2793,7 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
 func (*Enlisted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Enlisted) GetTerm() uint64 {
@@ -2774,7 +2838,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2786,7 +2850,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2799,7 +2863,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -2869,7 +2933,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2881,7 +2945,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2894,7 +2958,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -2964,7 +3028,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2976,7 +3040,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2989,7 +3053,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -3014,7 +3078,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3026,7 +3090,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3039,7 +3103,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Expired) GetLog() string {
@@ -3074,7 +3138,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3086,7 +3150,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3099,7 +3163,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -3122,7 +3186,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3134,7 +3198,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3147,7 +3211,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -3175,7 +3239,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3187,7 +3251,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3200,7 +3264,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -3248,11 +3312,12 @@ const file_peer_proto_rawDesc = "" +
 	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\"K\n" +
 	"\rAppendRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12(\n" +
-	"\x06writes\x18\x02 \x03(\v2\x10.arus.peer.WriteR\x06writes\"e\n" +
+	"\x06writes\x18\x02 \x03(\v2\x10.arus.peer.WriteR\x06writes\"\x8e\x01\n" +
 	"\x05Write\x12\x14\n" +
 	"\x05frame\x18\x01 \x01(\fR\x05frame\x12\x1c\n" +
 	"\tessential\x18\x02 \x01(\bR\tessential\x12(\n" +
-	"\arefusal\x18\x03 \x01(\v2\x0e.arus.v1.ErrorR\arefusal\">\n" +
+	"\arefusal\x18\x03 \x01(\v2\x0e.arus.v1.ErrorR\arefusal\x12'\n" +
+	"\x0fpartition_count\x18\x04 \x01(\x05R\x0epartitionCount\">\n" +
 	"\x0eAppendResponse\x12,\n" +
 	"\aresults\x18\x01 \x03(\v2\x12.arus.peer.WrittenR\aresults\"\x84\x01\n" +
 	"\aWritten\x12\x1f\n" +
@@ -3260,7 +3325,10 @@ const file_peer_proto_rawDesc = "" +
 	"baseOffset\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x05R\x05count\x12\x1c\n" +
 	"\tduplicate\x18\x03 \x01(\bR\tduplicate\x12$\n" +
-	"\x05error\x18\x04 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"P\n" +
+	"\x05error\x18\x04 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"d\n" +
+	"\x15CloseProducersRequest\x12\x10\n" +
+	"\x03log\x18\x01 \x01(\tR\x03log\x129\n" +
+	"\tproducers\x18\x02 \x03(\v2\x1b.arus.stored.ClosedProducerR\tproducers\"P\n" +
 	"\vReadRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x03R\x04from\x12\x1b\n" +
@@ -3495,7 +3563,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
@@ -3507,177 +3575,180 @@ var file_peer_proto_goTypes = []any{
 	(*Write)(nil),                   // 7: arus.peer.Write
 	(*AppendResponse)(nil),          // 8: arus.peer.AppendResponse
 	(*Written)(nil),                 // 9: arus.peer.Written
-	(*ReadRequest)(nil),             // 10: arus.peer.ReadRequest
-	(*ReadResponse)(nil),            // 11: arus.peer.ReadResponse
-	(*Greeting)(nil),                // 12: arus.peer.Greeting
-	(*Decision)(nil),                // 13: arus.peer.Decision
-	(*Admit)(nil),                   // 14: arus.peer.Admit
-	(*Report)(nil),                  // 15: arus.peer.Report
-	(*Damage)(nil),                  // 16: arus.peer.Damage
-	(*WriteOff)(nil),                // 17: arus.peer.WriteOff
-	(*Decided)(nil),                 // 18: arus.peer.Decided
-	(*SurveyRequest)(nil),           // 19: arus.peer.SurveyRequest
-	(*SurveyResponse)(nil),          // 20: arus.peer.SurveyResponse
-	(*ReplicaStatus)(nil),           // 21: arus.peer.ReplicaStatus
-	(*Logs)(nil),                    // 22: arus.peer.Logs
-	(*Commands)(nil),                // 23: arus.peer.Commands
-	(*Filters)(nil),                 // 24: arus.peer.Filters
-	(*MemberCommand)(nil),           // 25: arus.peer.MemberCommand
-	(*Join)(nil),                    // 26: arus.peer.Join
-	(*Settle)(nil),                  // 27: arus.peer.Settle
-	(*Seek)(nil),                    // 28: arus.peer.Seek
-	(*MemberEvent)(nil),             // 29: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 30: arus.peer.Assigned
-	(*Enlisted)(nil),                // 31: arus.peer.Enlisted
-	(*Granted)(nil),                 // 32: arus.peer.Granted
-	(*Assignment)(nil),              // 33: arus.peer.Assignment
-	(*ExpireRequest)(nil),           // 34: arus.peer.ExpireRequest
-	(*Expired)(nil),                 // 35: arus.peer.Expired
-	(*ExpireResponse)(nil),          // 36: arus.peer.ExpireResponse
-	(*HoldsRequest)(nil),            // 37: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),           // 38: arus.peer.HoldsResponse
-	nil,                             // 39: arus.peer.Report.MembersEntry
-	nil,                             // 40: arus.peer.Report.DamagedEntry
-	nil,                             // 41: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 42: arus.peer.Join.ResumeEntry
-	nil,                             // 43: arus.peer.Assigned.FiltersEntry
-	(*stored.Point)(nil),            // 44: arus.stored.Point
-	(*v1.Error)(nil),                // 45: arus.v1.Error
-	(*stored.Range)(nil),            // 46: arus.stored.Range
-	(*stored.Identity)(nil),         // 47: arus.stored.Identity
-	(*v1.Topic)(nil),                // 48: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 49: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 50: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 51: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 52: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 53: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 54: arus.v1.ControlRequest
-	(*v1.Filter)(nil),               // 55: arus.v1.Filter
-	(*v1.Offsets)(nil),              // 56: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 57: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 58: arus.v1.Position
-	(*v1.Holding)(nil),              // 59: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 60: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 61: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 62: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 63: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 64: arus.v1.ControlResponse
+	(*CloseProducersRequest)(nil),   // 10: arus.peer.CloseProducersRequest
+	(*ReadRequest)(nil),             // 11: arus.peer.ReadRequest
+	(*ReadResponse)(nil),            // 12: arus.peer.ReadResponse
+	(*Greeting)(nil),                // 13: arus.peer.Greeting
+	(*Decision)(nil),                // 14: arus.peer.Decision
+	(*Admit)(nil),                   // 15: arus.peer.Admit
+	(*Report)(nil),                  // 16: arus.peer.Report
+	(*Damage)(nil),                  // 17: arus.peer.Damage
+	(*WriteOff)(nil),                // 18: arus.peer.WriteOff
+	(*Decided)(nil),                 // 19: arus.peer.Decided
+	(*SurveyRequest)(nil),           // 20: arus.peer.SurveyRequest
+	(*SurveyResponse)(nil),          // 21: arus.peer.SurveyResponse
+	(*ReplicaStatus)(nil),           // 22: arus.peer.ReplicaStatus
+	(*Logs)(nil),                    // 23: arus.peer.Logs
+	(*Commands)(nil),                // 24: arus.peer.Commands
+	(*Filters)(nil),                 // 25: arus.peer.Filters
+	(*MemberCommand)(nil),           // 26: arus.peer.MemberCommand
+	(*Join)(nil),                    // 27: arus.peer.Join
+	(*Settle)(nil),                  // 28: arus.peer.Settle
+	(*Seek)(nil),                    // 29: arus.peer.Seek
+	(*MemberEvent)(nil),             // 30: arus.peer.MemberEvent
+	(*Assigned)(nil),                // 31: arus.peer.Assigned
+	(*Enlisted)(nil),                // 32: arus.peer.Enlisted
+	(*Granted)(nil),                 // 33: arus.peer.Granted
+	(*Assignment)(nil),              // 34: arus.peer.Assignment
+	(*ExpireRequest)(nil),           // 35: arus.peer.ExpireRequest
+	(*Expired)(nil),                 // 36: arus.peer.Expired
+	(*ExpireResponse)(nil),          // 37: arus.peer.ExpireResponse
+	(*HoldsRequest)(nil),            // 38: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),           // 39: arus.peer.HoldsResponse
+	nil,                             // 40: arus.peer.Report.MembersEntry
+	nil,                             // 41: arus.peer.Report.DamagedEntry
+	nil,                             // 42: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 43: arus.peer.Join.ResumeEntry
+	nil,                             // 44: arus.peer.Assigned.FiltersEntry
+	(*stored.Point)(nil),            // 45: arus.stored.Point
+	(*v1.Error)(nil),                // 46: arus.v1.Error
+	(*stored.ClosedProducer)(nil),   // 47: arus.stored.ClosedProducer
+	(*stored.Range)(nil),            // 48: arus.stored.Range
+	(*stored.Identity)(nil),         // 49: arus.stored.Identity
+	(*v1.Topic)(nil),                // 50: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 51: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 52: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 53: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 54: arus.stored.Broker
+	(*v1.Traffic)(nil),              // 55: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 56: arus.v1.ControlRequest
+	(*v1.Filter)(nil),               // 57: arus.v1.Filter
+	(*v1.Offsets)(nil),              // 58: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 59: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 60: arus.v1.Position
+	(*v1.Holding)(nil),              // 61: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 62: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 63: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 64: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 65: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 66: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
-	44, // 2: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	45, // 2: arus.peer.Envelope.end:type_name -> arus.stored.Point
 	7,  // 3: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	45, // 4: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	46, // 4: arus.peer.Write.refusal:type_name -> arus.v1.Error
 	9,  // 5: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	45, // 6: arus.peer.Written.error:type_name -> arus.v1.Error
-	46, // 7: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	47, // 8: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	48, // 9: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	48, // 10: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	49, // 11: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	50, // 12: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	51, // 13: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
-	14, // 14: arus.peer.Decision.admit:type_name -> arus.peer.Admit
-	15, // 15: arus.peer.Decision.report:type_name -> arus.peer.Report
-	17, // 16: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	52, // 17: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	52, // 18: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	39, // 19: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	40, // 20: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	41, // 21: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	48, // 22: arus.peer.Decided.topic:type_name -> arus.v1.Topic
-	21, // 23: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	53, // 24: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	45, // 25: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	46, // 26: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	54, // 27: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	55, // 28: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	26, // 29: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	27, // 30: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	27, // 31: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	28, // 32: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,  // 33: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	56, // 34: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	56, // 35: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	56, // 36: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	56, // 37: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,  // 38: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,  // 39: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
-	57, // 40: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	58, // 41: arus.peer.Join.start:type_name -> arus.v1.Position
-	42, // 42: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	59, // 43: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	30, // 44: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 45: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	31, // 46: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
-	32, // 47: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	60, // 48: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	61, // 49: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,  // 50: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	45, // 51: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	33, // 52: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	43, // 53: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	56, // 54: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	35, // 55: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	46, // 56: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	62, // 57: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	63, // 58: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	16, // 59: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	24, // 60: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,  // 61: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 62: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 63: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	5,  // 64: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 65: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 66: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	10, // 67: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 68: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 69: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 70: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	52, // 71: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	13, // 72: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	18, // 73: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	19, // 74: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	22, // 75: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 76: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	23, // 77: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	25, // 78: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 79: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 80: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	48, // 81: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,  // 82: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	34, // 83: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	37, // 84: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	0,  // 85: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 86: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 87: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 88: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	46, // 89: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	46, // 90: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	11, // 91: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 92: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 93: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	12, // 94: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	47, // 95: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	18, // 96: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 97: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	20, // 98: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 99: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 100: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	64, // 101: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	29, // 102: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 103: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 104: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	24, // 105: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,  // 106: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	36, // 107: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	38, // 108: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	85, // [85:109] is the sub-list for method output_type
-	61, // [61:85] is the sub-list for method input_type
-	61, // [61:61] is the sub-list for extension type_name
-	61, // [61:61] is the sub-list for extension extendee
-	0,  // [0:61] is the sub-list for field type_name
+	46, // 6: arus.peer.Written.error:type_name -> arus.v1.Error
+	47, // 7: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	48, // 8: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	49, // 9: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	50, // 10: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	50, // 11: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	51, // 12: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	52, // 13: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	53, // 14: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	15, // 15: arus.peer.Decision.admit:type_name -> arus.peer.Admit
+	16, // 16: arus.peer.Decision.report:type_name -> arus.peer.Report
+	18, // 17: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
+	54, // 18: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	54, // 19: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	40, // 20: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	41, // 21: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	42, // 22: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	50, // 23: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	22, // 24: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
+	55, // 25: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	46, // 26: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	48, // 27: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	56, // 28: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	57, // 29: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	27, // 30: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	28, // 31: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	28, // 32: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	29, // 33: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,  // 34: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	58, // 35: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	58, // 36: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	58, // 37: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	58, // 38: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,  // 39: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,  // 40: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
+	59, // 41: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	60, // 42: arus.peer.Join.start:type_name -> arus.v1.Position
+	43, // 43: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	61, // 44: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	31, // 45: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,  // 46: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	32, // 47: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
+	33, // 48: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	62, // 49: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	63, // 50: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,  // 51: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	46, // 52: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	34, // 53: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	44, // 54: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	58, // 55: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	36, // 56: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	48, // 57: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	64, // 58: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	65, // 59: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	17, // 60: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	25, // 61: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,  // 62: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 63: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 64: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	5,  // 65: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 66: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 67: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	11, // 68: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 69: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 70: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 71: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	54, // 72: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	14, // 73: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	19, // 74: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	20, // 75: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	23, // 76: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 77: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	24, // 78: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	26, // 79: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 80: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 81: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	50, // 82: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,  // 83: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	35, // 84: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	38, // 85: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	0,  // 86: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 87: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 88: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 89: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	48, // 90: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	48, // 91: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	12, // 92: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 93: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 94: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	13, // 95: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	49, // 96: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	19, // 97: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 98: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	21, // 99: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 100: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 101: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	66, // 102: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	30, // 103: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 104: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 105: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	25, // 106: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,  // 107: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	37, // 108: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	39, // 109: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	86, // [86:110] is the sub-list for method output_type
+	62, // [62:86] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -3685,7 +3756,7 @@ func file_peer_proto_init() {
 	if File_peer_proto != nil {
 		return
 	}
-	file_peer_proto_msgTypes[13].OneofWrappers = []any{
+	file_peer_proto_msgTypes[14].OneofWrappers = []any{
 		(*Decision_CreateTopic)(nil),
 		(*Decision_UpdateTopic)(nil),
 		(*Decision_DeleteTopic)(nil),
@@ -3696,7 +3767,7 @@ func file_peer_proto_init() {
 		(*Decision_Report)(nil),
 		(*Decision_WriteOff)(nil),
 	}
-	file_peer_proto_msgTypes[25].OneofWrappers = []any{
+	file_peer_proto_msgTypes[26].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -3711,8 +3782,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_Retire)(nil),
 		(*MemberCommand_Vanish)(nil),
 	}
-	file_peer_proto_msgTypes[27].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[29].OneofWrappers = []any{
+	file_peer_proto_msgTypes[28].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[30].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -3730,7 +3801,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   44,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   6,
 		},

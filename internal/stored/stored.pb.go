@@ -138,9 +138,11 @@ type Control struct {
 	// Drop the records before this offset.
 	TrimOffset int64 `protobuf:"varint,1,opt,name=trim_offset,json=trimOffset,proto3" json:"trim_offset,omitempty"`
 	// The entry is this raftpb.ConfChange, whose context is a Membership.
-	ConfChange    []byte `protobuf:"bytes,2,opt,name=conf_change,json=confChange,proto3" json:"conf_change,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ConfChange []byte `protobuf:"bytes,2,opt,name=conf_change,json=confChange,proto3" json:"conf_change,omitempty"`
+	// These producers have closed.
+	ClosedProducers []*ClosedProducer `protobuf:"bytes,3,rep,name=closed_producers,json=closedProducers,proto3" json:"closed_producers,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Control) Reset() {
@@ -187,6 +189,68 @@ func (x *Control) GetConfChange() []byte {
 	return nil
 }
 
+func (x *Control) GetClosedProducers() []*ClosedProducer {
+	if x != nil {
+		return x.ClosedProducers
+	}
+	return nil
+}
+
+// A ClosedProducer is a producer id that sends a partition nothing more.
+type ClosedProducer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id.
+	Id uint64 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As in arus.v1.ClosedProducer.
+	AllAnswered   bool `protobuf:"varint,2,opt,name=all_answered,json=allAnswered,proto3" json:"all_answered,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClosedProducer) Reset() {
+	*x = ClosedProducer{}
+	mi := &file_stored_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClosedProducer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClosedProducer) ProtoMessage() {}
+
+func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClosedProducer.ProtoReflect.Descriptor instead.
+func (*ClosedProducer) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ClosedProducer) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *ClosedProducer) GetAllAnswered() bool {
+	if x != nil {
+		return x.AllAnswered
+	}
+	return false
+}
+
 // Identity is who a data folder is. It is in no ledger.
 type Identity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -206,7 +270,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -218,7 +282,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[3]
+	mi := &file_stored_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -231,7 +295,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{3}
+	return file_stored_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Identity) GetNodeId() uint64 {
@@ -296,7 +360,7 @@ type Broker struct {
 
 func (x *Broker) Reset() {
 	*x = Broker{}
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -308,7 +372,7 @@ func (x *Broker) String() string {
 func (*Broker) ProtoMessage() {}
 
 func (x *Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[4]
+	mi := &file_stored_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -321,7 +385,7 @@ func (x *Broker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Broker.ProtoReflect.Descriptor instead.
 func (*Broker) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{4}
+	return file_stored_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Broker) GetNodeId() uint64 {
@@ -398,7 +462,7 @@ type FeatureLevel struct {
 
 func (x *FeatureLevel) Reset() {
 	*x = FeatureLevel{}
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -410,7 +474,7 @@ func (x *FeatureLevel) String() string {
 func (*FeatureLevel) ProtoMessage() {}
 
 func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[5]
+	mi := &file_stored_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -423,7 +487,7 @@ func (x *FeatureLevel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeatureLevel.ProtoReflect.Descriptor instead.
 func (*FeatureLevel) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{5}
+	return file_stored_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *FeatureLevel) GetLevel() uint32 {
@@ -452,7 +516,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -464,7 +528,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[6]
+	mi := &file_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -477,7 +541,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{6}
+	return file_stored_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Placement) GetReplicas() []uint64 {
@@ -532,7 +596,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +608,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[7]
+	mi := &file_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +621,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{7}
+	return file_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Membership) GetVoters() []uint64 {
@@ -601,7 +665,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +677,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[8]
+	mi := &file_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +690,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{8}
+	return file_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Replica) GetId() uint64 {
@@ -660,7 +724,7 @@ type Point struct {
 
 func (x *Point) Reset() {
 	*x = Point{}
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -672,7 +736,7 @@ func (x *Point) String() string {
 func (*Point) ProtoMessage() {}
 
 func (x *Point) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[9]
+	mi := &file_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -685,7 +749,7 @@ func (x *Point) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Point.ProtoReflect.Descriptor instead.
 func (*Point) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{9}
+	return file_stored_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Point) GetIndex() uint64 {
@@ -733,7 +797,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +809,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[10]
+	mi := &file_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +822,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{10}
+	return file_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Snapshot) GetStart() *Point {
@@ -804,7 +868,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -816,7 +880,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[11]
+	mi := &file_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -829,7 +893,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{11}
+	return file_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Topic) GetTopic() *v1.Topic {
@@ -870,7 +934,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -882,7 +946,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[12]
+	mi := &file_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -895,7 +959,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{12}
+	return file_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -934,14 +998,18 @@ type Producer struct {
 	// The append time of its last batch.
 	LastTimeMs int64 `protobuf:"varint,2,opt,name=last_time_ms,json=lastTimeMs,proto3" json:"last_time_ms,omitempty"`
 	// The offsets of its latest batches, oldest first.
-	Recent        []*Range `protobuf:"bytes,3,rep,name=recent,proto3" json:"recent,omitempty"`
+	Recent []*Range `protobuf:"bytes,3,rep,name=recent,proto3" json:"recent,omitempty"`
+	// The Raft index of its last batch, or of its close; 0 if release 1 wrote this.
+	LastIndex uint64 `protobuf:"varint,4,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
+	// It has closed, and a copy of one of its batches may yet arrive. Only last_index is then set.
+	Closed        bool `protobuf:"varint,5,opt,name=closed,proto3" json:"closed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1021,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[13]
+	mi := &file_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1034,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{13}
+	return file_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -990,6 +1058,20 @@ func (x *Producer) GetRecent() []*Range {
 	return nil
 }
 
+func (x *Producer) GetLastIndex() uint64 {
+	if x != nil {
+		return x.LastIndex
+	}
+	return 0
+}
+
+func (x *Producer) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
+}
+
 // A Range is the offsets from start up to, and not including, end.
 type Range struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1003,7 +1085,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1015,7 +1097,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1028,7 +1110,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{14}
+	return file_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Range) GetStart() int64 {
@@ -1077,7 +1159,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1171,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1184,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{15}
+	return file_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -1199,7 +1281,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +1293,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +1306,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{16}
+	return file_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -1272,7 +1354,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1284,7 +1366,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1297,7 +1379,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{17}
+	return file_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Member) GetTopics() []string {
@@ -1347,7 +1429,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1359,7 +1441,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1372,7 +1454,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{18}
+	return file_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -1421,7 +1503,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1515,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1528,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{19}
+	return file_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -1479,7 +1561,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1491,7 +1573,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1504,7 +1586,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{20}
+	return file_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Trouble) GetFailures() int32 {
@@ -1567,7 +1649,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1579,7 +1661,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1592,7 +1674,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21}
+	return file_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -1621,7 +1703,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1715,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1728,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -1734,7 +1816,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1746,7 +1828,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1759,7 +1841,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -1808,7 +1890,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1820,7 +1902,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1833,7 +1915,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{24}
+	return file_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -1854,12 +1936,16 @@ const file_stored_proto_rawDesc = "" +
 	"\x06Change\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"K\n" +
+	"\x06_value\"\x93\x01\n" +
 	"\aControl\x12\x1f\n" +
 	"\vtrim_offset\x18\x01 \x01(\x03R\n" +
 	"trimOffset\x12\x1f\n" +
 	"\vconf_change\x18\x02 \x01(\fR\n" +
-	"confChange\"\xa2\x01\n" +
+	"confChange\x12F\n" +
+	"\x10closed_producers\x18\x03 \x03(\v2\x1b.arus.stored.ClosedProducerR\x0fclosedProducers\"C\n" +
+	"\x0eClosedProducer\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12!\n" +
+	"\fall_answered\x18\x02 \x01(\bR\vallAnswered\"\xa2\x01\n" +
 	"\bIdentity\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x12\x1d\n" +
@@ -1918,12 +2004,15 @@ const file_stored_proto_rawDesc = "" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
 	"\n" +
 	"end_offset\x18\x03 \x01(\x03R\tendOffset\x12'\n" +
-	"\x0fproducers_index\x18\x04 \x01(\x04R\x0eproducersIndex\"}\n" +
+	"\x0fproducers_index\x18\x04 \x01(\x04R\x0eproducersIndex\"\xb4\x01\n" +
 	"\bProducer\x12#\n" +
 	"\rnext_sequence\x18\x01 \x01(\x04R\fnextSequence\x12 \n" +
 	"\flast_time_ms\x18\x02 \x01(\x03R\n" +
 	"lastTimeMs\x12*\n" +
-	"\x06recent\x18\x03 \x03(\v2\x12.arus.stored.RangeR\x06recent\"/\n" +
+	"\x06recent\x18\x03 \x03(\v2\x12.arus.stored.RangeR\x06recent\x12\x1d\n" +
+	"\n" +
+	"last_index\x18\x04 \x01(\x04R\tlastIndex\x12\x16\n" +
+	"\x06closed\x18\x05 \x01(\bR\x06closed\"/\n" +
 	"\x05Range\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\"\xe6\x03\n" +
@@ -2002,62 +2091,64 @@ func file_stored_proto_rawDescGZIP() []byte {
 	return file_stored_proto_rawDescData
 }
 
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_stored_proto_goTypes = []any{
 	(*Changes)(nil),        // 0: arus.stored.Changes
 	(*Change)(nil),         // 1: arus.stored.Change
 	(*Control)(nil),        // 2: arus.stored.Control
-	(*Identity)(nil),       // 3: arus.stored.Identity
-	(*Broker)(nil),         // 4: arus.stored.Broker
-	(*FeatureLevel)(nil),   // 5: arus.stored.FeatureLevel
-	(*Placement)(nil),      // 6: arus.stored.Placement
-	(*Membership)(nil),     // 7: arus.stored.Membership
-	(*Replica)(nil),        // 8: arus.stored.Replica
-	(*Point)(nil),          // 9: arus.stored.Point
-	(*Snapshot)(nil),       // 10: arus.stored.Snapshot
-	(*Topic)(nil),          // 11: arus.stored.Topic
-	(*Checkpoint)(nil),     // 12: arus.stored.Checkpoint
-	(*Producer)(nil),       // 13: arus.stored.Producer
-	(*Range)(nil),          // 14: arus.stored.Range
-	(*Group)(nil),          // 15: arus.stored.Group
-	(*Binding)(nil),        // 16: arus.stored.Binding
-	(*Member)(nil),         // 17: arus.stored.Member
-	(*Progress)(nil),       // 18: arus.stored.Progress
-	(*Page)(nil),           // 19: arus.stored.Page
-	(*Trouble)(nil),        // 20: arus.stored.Trouble
-	(*Floor)(nil),          // 21: arus.stored.Floor
-	(*Intent)(nil),         // 22: arus.stored.Intent
-	(*DeadLetter)(nil),     // 23: arus.stored.DeadLetter
-	(*Redrive)(nil),        // 24: arus.stored.Redrive
-	(*v1.Topic)(nil),       // 25: arus.v1.Topic
-	(v1.GroupMode)(0),      // 26: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil), // 27: arus.v1.GroupConfig
-	(*v1.Filter)(nil),      // 28: arus.v1.Filter
+	(*ClosedProducer)(nil), // 3: arus.stored.ClosedProducer
+	(*Identity)(nil),       // 4: arus.stored.Identity
+	(*Broker)(nil),         // 5: arus.stored.Broker
+	(*FeatureLevel)(nil),   // 6: arus.stored.FeatureLevel
+	(*Placement)(nil),      // 7: arus.stored.Placement
+	(*Membership)(nil),     // 8: arus.stored.Membership
+	(*Replica)(nil),        // 9: arus.stored.Replica
+	(*Point)(nil),          // 10: arus.stored.Point
+	(*Snapshot)(nil),       // 11: arus.stored.Snapshot
+	(*Topic)(nil),          // 12: arus.stored.Topic
+	(*Checkpoint)(nil),     // 13: arus.stored.Checkpoint
+	(*Producer)(nil),       // 14: arus.stored.Producer
+	(*Range)(nil),          // 15: arus.stored.Range
+	(*Group)(nil),          // 16: arus.stored.Group
+	(*Binding)(nil),        // 17: arus.stored.Binding
+	(*Member)(nil),         // 18: arus.stored.Member
+	(*Progress)(nil),       // 19: arus.stored.Progress
+	(*Page)(nil),           // 20: arus.stored.Page
+	(*Trouble)(nil),        // 21: arus.stored.Trouble
+	(*Floor)(nil),          // 22: arus.stored.Floor
+	(*Intent)(nil),         // 23: arus.stored.Intent
+	(*DeadLetter)(nil),     // 24: arus.stored.DeadLetter
+	(*Redrive)(nil),        // 25: arus.stored.Redrive
+	(*v1.Topic)(nil),       // 26: arus.v1.Topic
+	(v1.GroupMode)(0),      // 27: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil), // 28: arus.v1.GroupConfig
+	(*v1.Filter)(nil),      // 29: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	1,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
-	4,  // 1: arus.stored.Identity.founders:type_name -> arus.stored.Broker
-	9,  // 2: arus.stored.Replica.restarting:type_name -> arus.stored.Point
-	9,  // 3: arus.stored.Snapshot.start:type_name -> arus.stored.Point
-	7,  // 4: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	12, // 5: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
-	1,  // 6: arus.stored.Snapshot.state:type_name -> arus.stored.Change
-	25, // 7: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	14, // 8: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	26, // 9: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	27, // 10: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	16, // 11: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	14, // 12: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	28, // 13: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	20, // 14: arus.stored.Progress.trouble:type_name -> arus.stored.Trouble
-	23, // 15: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	24, // 16: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	14, // 17: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	3,  // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
+	5,  // 2: arus.stored.Identity.founders:type_name -> arus.stored.Broker
+	10, // 3: arus.stored.Replica.restarting:type_name -> arus.stored.Point
+	10, // 4: arus.stored.Snapshot.start:type_name -> arus.stored.Point
+	8,  // 5: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
+	13, // 6: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	1,  // 7: arus.stored.Snapshot.state:type_name -> arus.stored.Change
+	26, // 8: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	15, // 9: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	27, // 10: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	28, // 11: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	17, // 12: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	15, // 13: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	29, // 14: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	21, // 15: arus.stored.Progress.trouble:type_name -> arus.stored.Trouble
+	24, // 16: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	25, // 17: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	15, // 18: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -2066,7 +2157,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[22].OneofWrappers = []any{
+	file_stored_proto_msgTypes[23].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -2077,7 +2168,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

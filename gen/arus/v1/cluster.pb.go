@@ -152,7 +152,10 @@ type DescribeClusterResponse struct {
 	// The first 1,000 partitions that are offline, under-replicated or moving, in that order.
 	Troubled []*TopicPartitionStatus `protobuf:"bytes,12,rep,name=troubled,proto3" json:"troubled,omitempty"`
 	// Which release's features are in use. It rises once every broker knows a higher level.
-	FeatureLevel  uint32 `protobuf:"varint,13,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	FeatureLevel uint32 `protobuf:"varint,13,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	// The broker that answered could not confirm its catalog with the controller, so brokers and
+	// partitions that were added lately may be missing, and removed ones may be counted.
+	Stale         bool `protobuf:"varint,14,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +279,13 @@ func (x *DescribeClusterResponse) GetFeatureLevel() uint32 {
 		return x.FeatureLevel
 	}
 	return 0
+}
+
+func (x *DescribeClusterResponse) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
 }
 
 // A TopicPartitionStatus is the state of a partition, with its topic.
@@ -1129,7 +1139,7 @@ var File_arus_v1_cluster_proto protoreflect.FileDescriptor
 const file_arus_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\x15arus/v1/cluster.proto\x12\aarus.v1\x1a\x13arus/v1/topic.proto\"\x18\n" +
-	"\x16DescribeClusterRequest\"\xdf\x03\n" +
+	"\x16DescribeClusterRequest\"\xf5\x03\n" +
 	"\x17DescribeClusterResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x17\n" +
@@ -1149,7 +1159,8 @@ const file_arus_v1_cluster_proto_rawDesc = "" +
 	" \x01(\x03R\vbytesToCopy\x12\x18\n" +
 	"\asettled\x18\v \x01(\bR\asettled\x129\n" +
 	"\btroubled\x18\f \x03(\v2\x1d.arus.v1.TopicPartitionStatusR\btroubled\x12#\n" +
-	"\rfeature_level\x18\r \x01(\rR\ffeatureLevel\"^\n" +
+	"\rfeature_level\x18\r \x01(\rR\ffeatureLevel\x12\x14\n" +
+	"\x05stale\x18\x0e \x01(\bR\x05stale\"^\n" +
 	"\x14TopicPartitionStatus\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x120\n" +
 	"\x06status\x18\x02 \x01(\v2\x18.arus.v1.PartitionStatusR\x06status\"\x9d\x03\n" +

@@ -630,6 +630,173 @@ func (x *PublishResponse) GetOutcomes() []*Outcome {
 	return nil
 }
 
+// A CloseProducersRequest names producer ids that will send nothing more.
+type CloseProducersRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 4,096.
+	Producers     []*ClosedProducer `protobuf:"bytes,1,rep,name=producers,proto3" json:"producers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseProducersRequest) Reset() {
+	*x = CloseProducersRequest{}
+	mi := &file_arus_v1_produce_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseProducersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseProducersRequest) ProtoMessage() {}
+
+func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_produce_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseProducersRequest.ProtoReflect.Descriptor instead.
+func (*CloseProducersRequest) Descriptor() ([]byte, []int) {
+	return file_arus_v1_produce_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *CloseProducersRequest) GetProducers() []*ClosedProducer {
+	if x != nil {
+		return x.Producers
+	}
+	return nil
+}
+
+// A ClosedProducer is a producer id in one partition.
+type ClosedProducer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic's name.
+	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// As in Send.
+	TopicId string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// The partition.
+	Partition int32 `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	// As in Batch. It cannot be 0.
+	ProducerId uint64 `protobuf:"fixed64,4,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
+	// Every attempt under this id ended as stored or as not stored, so no copy of a batch is still
+	// on its way. The partition then keeps nothing. Otherwise it keeps the id alone, for as long as
+	// it would have kept the producer, and refuses any batch that has it.
+	AllAnswered   bool `protobuf:"varint,5,opt,name=all_answered,json=allAnswered,proto3" json:"all_answered,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClosedProducer) Reset() {
+	*x = ClosedProducer{}
+	mi := &file_arus_v1_produce_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClosedProducer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClosedProducer) ProtoMessage() {}
+
+func (x *ClosedProducer) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_produce_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClosedProducer.ProtoReflect.Descriptor instead.
+func (*ClosedProducer) Descriptor() ([]byte, []int) {
+	return file_arus_v1_produce_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ClosedProducer) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ClosedProducer) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *ClosedProducer) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *ClosedProducer) GetProducerId() uint64 {
+	if x != nil {
+		return x.ProducerId
+	}
+	return 0
+}
+
+func (x *ClosedProducer) GetAllAnswered() bool {
+	if x != nil {
+		return x.AllAnswered
+	}
+	return false
+}
+
+// A CloseProducersResponse means that all of them are closed.
+type CloseProducersResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseProducersResponse) Reset() {
+	*x = CloseProducersResponse{}
+	mi := &file_arus_v1_produce_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseProducersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseProducersResponse) ProtoMessage() {}
+
+func (x *CloseProducersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_produce_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseProducersResponse.ProtoReflect.Descriptor instead.
+func (*CloseProducersResponse) Descriptor() ([]byte, []int) {
+	return file_arus_v1_produce_proto_rawDescGZIP(), []int{10}
+}
+
 var File_arus_v1_produce_proto protoreflect.FileDescriptor
 
 const file_arus_v1_produce_proto_rawDesc = "" +
@@ -682,7 +849,17 @@ const file_arus_v1_produce_proto_rawDesc = "" +
 	"\n" +
 	"_partition\"?\n" +
 	"\x0fPublishResponse\x12,\n" +
-	"\boutcomes\x18\x01 \x03(\v2\x10.arus.v1.OutcomeR\boutcomesBI\n" +
+	"\boutcomes\x18\x01 \x03(\v2\x10.arus.v1.OutcomeR\boutcomes\"N\n" +
+	"\x15CloseProducersRequest\x125\n" +
+	"\tproducers\x18\x01 \x03(\v2\x17.arus.v1.ClosedProducerR\tproducers\"\xa3\x01\n" +
+	"\x0eClosedProducer\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1c\n" +
+	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12\x1f\n" +
+	"\vproducer_id\x18\x04 \x01(\x06R\n" +
+	"producerId\x12!\n" +
+	"\fall_answered\x18\x05 \x01(\bR\vallAnswered\"\x18\n" +
+	"\x16CloseProducersResponseBI\n" +
 	"\fio.arusmq.v1B\fProduceProtoP\x01Z)github.com/arusmq/arus/gen/arus/v1;arusv1b\x06proto3"
 
 var (
@@ -697,36 +874,40 @@ func file_arus_v1_produce_proto_rawDescGZIP() []byte {
 	return file_arus_v1_produce_proto_rawDescData
 }
 
-var file_arus_v1_produce_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_arus_v1_produce_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_arus_v1_produce_proto_goTypes = []any{
-	(*ProduceRequest)(nil),  // 0: arus.v1.ProduceRequest
-	(*Send)(nil),            // 1: arus.v1.Send
-	(*ProduceResponse)(nil), // 2: arus.v1.ProduceResponse
-	(*SendResult)(nil),      // 3: arus.v1.SendResult
-	(*Outcome)(nil),         // 4: arus.v1.Outcome
-	(*Stored)(nil),          // 5: arus.v1.Stored
-	(*PublishRequest)(nil),  // 6: arus.v1.PublishRequest
-	(*PublishResponse)(nil), // 7: arus.v1.PublishResponse
-	(*Batch)(nil),           // 8: arus.v1.Batch
-	(*Error)(nil),           // 9: arus.v1.Error
-	(*TextRecord)(nil),      // 10: arus.v1.TextRecord
+	(*ProduceRequest)(nil),         // 0: arus.v1.ProduceRequest
+	(*Send)(nil),                   // 1: arus.v1.Send
+	(*ProduceResponse)(nil),        // 2: arus.v1.ProduceResponse
+	(*SendResult)(nil),             // 3: arus.v1.SendResult
+	(*Outcome)(nil),                // 4: arus.v1.Outcome
+	(*Stored)(nil),                 // 5: arus.v1.Stored
+	(*PublishRequest)(nil),         // 6: arus.v1.PublishRequest
+	(*PublishResponse)(nil),        // 7: arus.v1.PublishResponse
+	(*CloseProducersRequest)(nil),  // 8: arus.v1.CloseProducersRequest
+	(*ClosedProducer)(nil),         // 9: arus.v1.ClosedProducer
+	(*CloseProducersResponse)(nil), // 10: arus.v1.CloseProducersResponse
+	(*Batch)(nil),                  // 11: arus.v1.Batch
+	(*Error)(nil),                  // 12: arus.v1.Error
+	(*TextRecord)(nil),             // 13: arus.v1.TextRecord
 }
 var file_arus_v1_produce_proto_depIdxs = []int32{
 	1,  // 0: arus.v1.ProduceRequest.sends:type_name -> arus.v1.Send
-	8,  // 1: arus.v1.Send.batch:type_name -> arus.v1.Batch
+	11, // 1: arus.v1.Send.batch:type_name -> arus.v1.Batch
 	3,  // 2: arus.v1.ProduceResponse.results:type_name -> arus.v1.SendResult
 	4,  // 3: arus.v1.SendResult.outcomes:type_name -> arus.v1.Outcome
 	5,  // 4: arus.v1.Outcome.stored:type_name -> arus.v1.Stored
-	9,  // 5: arus.v1.Outcome.not_stored:type_name -> arus.v1.Error
-	9,  // 6: arus.v1.Outcome.unknown:type_name -> arus.v1.Error
-	8,  // 7: arus.v1.PublishRequest.batch:type_name -> arus.v1.Batch
-	10, // 8: arus.v1.PublishRequest.records:type_name -> arus.v1.TextRecord
+	12, // 5: arus.v1.Outcome.not_stored:type_name -> arus.v1.Error
+	12, // 6: arus.v1.Outcome.unknown:type_name -> arus.v1.Error
+	11, // 7: arus.v1.PublishRequest.batch:type_name -> arus.v1.Batch
+	13, // 8: arus.v1.PublishRequest.records:type_name -> arus.v1.TextRecord
 	4,  // 9: arus.v1.PublishResponse.outcomes:type_name -> arus.v1.Outcome
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	9,  // 10: arus.v1.CloseProducersRequest.producers:type_name -> arus.v1.ClosedProducer
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_produce_proto_init() }
@@ -749,7 +930,7 @@ func file_arus_v1_produce_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_produce_proto_rawDesc), len(file_arus_v1_produce_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/produce.proto.
  */
 export const file_arus_v1_produce: GenFile = /*@__PURE__*/
-  fileDesc("ChVhcnVzL3YxL3Byb2R1Y2UucHJvdG8SB2FydXMudjEiLgoOUHJvZHVjZVJlcXVlc3QSHAoFc2VuZHMYASADKAsyDS5hcnVzLnYxLlNlbmQipAEKBFNlbmQSHQoFYmF0Y2gYASABKAsyDi5hcnVzLnYxLkJhdGNoEg0KBXRvcGljGAIgASgJEhYKCXBhcnRpdGlvbhgDIAEoBUgAiAEBEhcKD3BhcnRpdGlvbl9jb3VudBgEIAEoBRIQCgh0b3BpY19pZBgFIAEoCRIKCgJpZBgGIAEoBBIRCgltYW5kYXRvcnkYByABKAhCDAoKX3BhcnRpdGlvbiJJCg9Qcm9kdWNlUmVzcG9uc2USJAoHcmVzdWx0cxgBIAMoCzITLmFydXMudjEuU2VuZFJlc3VsdBIQCghkcmFpbmluZxgCIAEoCCI8CgpTZW5kUmVzdWx0EgoKAmlkGAEgASgEEiIKCG91dGNvbWVzGAIgAygLMhAuYXJ1cy52MS5PdXRjb21lIqMBCgdPdXRjb21lEg4KBnBsYWNlcxgBIAMoBRIhCgZzdG9yZWQYAiABKAsyDy5hcnVzLnYxLlN0b3JlZEgAEiQKCm5vdF9zdG9yZWQYAyABKAsyDi5hcnVzLnYxLkVycm9ySAASIQoHdW5rbm93bhgEIAEoCzIOLmFydXMudjEuRXJyb3JIABISCgp1bnJvdXRhYmxlGAUgAygFQggKBnJlc3VsdCJiCgZTdG9yZWQSEQoJcGFydGl0aW9uGAEgASgFEhMKC2Jhc2Vfb2Zmc2V0GAIgASgDEg0KBWNvdW50GAMgASgFEhEKCWR1cGxpY2F0ZRgEIAEoCBIOCgZsZWFkZXIYBSABKAQiyAEKDlB1Ymxpc2hSZXF1ZXN0Eh0KBWJhdGNoGAEgASgLMg4uYXJ1cy52MS5CYXRjaBINCgV0b3BpYxgCIAEoCRIWCglwYXJ0aXRpb24YAyABKAVIAIgBARIXCg9wYXJ0aXRpb25fY291bnQYBCABKAUSEAoIdG9waWNfaWQYBSABKAkSJAoHcmVjb3JkcxgGIAMoCzITLmFydXMudjEuVGV4dFJlY29yZBIRCgltYW5kYXRvcnkYByABKAhCDAoKX3BhcnRpdGlvbiI1Cg9QdWJsaXNoUmVzcG9uc2USIgoIb3V0Y29tZXMYASADKAsyEC5hcnVzLnYxLk91dGNvbWVCSQoMaW8uYXJ1c21xLnYxQgxQcm9kdWNlUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_error, file_arus_v1_record]);
+  fileDesc("ChVhcnVzL3YxL3Byb2R1Y2UucHJvdG8SB2FydXMudjEiLgoOUHJvZHVjZVJlcXVlc3QSHAoFc2VuZHMYASADKAsyDS5hcnVzLnYxLlNlbmQipAEKBFNlbmQSHQoFYmF0Y2gYASABKAsyDi5hcnVzLnYxLkJhdGNoEg0KBXRvcGljGAIgASgJEhYKCXBhcnRpdGlvbhgDIAEoBUgAiAEBEhcKD3BhcnRpdGlvbl9jb3VudBgEIAEoBRIQCgh0b3BpY19pZBgFIAEoCRIKCgJpZBgGIAEoBBIRCgltYW5kYXRvcnkYByABKAhCDAoKX3BhcnRpdGlvbiJJCg9Qcm9kdWNlUmVzcG9uc2USJAoHcmVzdWx0cxgBIAMoCzITLmFydXMudjEuU2VuZFJlc3VsdBIQCghkcmFpbmluZxgCIAEoCCI8CgpTZW5kUmVzdWx0EgoKAmlkGAEgASgEEiIKCG91dGNvbWVzGAIgAygLMhAuYXJ1cy52MS5PdXRjb21lIqMBCgdPdXRjb21lEg4KBnBsYWNlcxgBIAMoBRIhCgZzdG9yZWQYAiABKAsyDy5hcnVzLnYxLlN0b3JlZEgAEiQKCm5vdF9zdG9yZWQYAyABKAsyDi5hcnVzLnYxLkVycm9ySAASIQoHdW5rbm93bhgEIAEoCzIOLmFydXMudjEuRXJyb3JIABISCgp1bnJvdXRhYmxlGAUgAygFQggKBnJlc3VsdCJiCgZTdG9yZWQSEQoJcGFydGl0aW9uGAEgASgFEhMKC2Jhc2Vfb2Zmc2V0GAIgASgDEg0KBWNvdW50GAMgASgFEhEKCWR1cGxpY2F0ZRgEIAEoCBIOCgZsZWFkZXIYBSABKAQiyAEKDlB1Ymxpc2hSZXF1ZXN0Eh0KBWJhdGNoGAEgASgLMg4uYXJ1cy52MS5CYXRjaBINCgV0b3BpYxgCIAEoCRIWCglwYXJ0aXRpb24YAyABKAVIAIgBARIXCg9wYXJ0aXRpb25fY291bnQYBCABKAUSEAoIdG9waWNfaWQYBSABKAkSJAoHcmVjb3JkcxgGIAMoCzITLmFydXMudjEuVGV4dFJlY29yZBIRCgltYW5kYXRvcnkYByABKAhCDAoKX3BhcnRpdGlvbiI1Cg9QdWJsaXNoUmVzcG9uc2USIgoIb3V0Y29tZXMYASADKAsyEC5hcnVzLnYxLk91dGNvbWUiQwoVQ2xvc2VQcm9kdWNlcnNSZXF1ZXN0EioKCXByb2R1Y2VycxgBIAMoCzIXLmFydXMudjEuQ2xvc2VkUHJvZHVjZXIibwoOQ2xvc2VkUHJvZHVjZXISDQoFdG9waWMYASABKAkSEAoIdG9waWNfaWQYAiABKAkSEQoJcGFydGl0aW9uGAMgASgFEhMKC3Byb2R1Y2VyX2lkGAQgASgGEhQKDGFsbF9hbnN3ZXJlZBgFIAEoCCIYChZDbG9zZVByb2R1Y2Vyc1Jlc3BvbnNlQkkKDGlvLmFydXNtcS52MUIMUHJvZHVjZVByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_error, file_arus_v1_record]);
 
 /**
  * A ProduceRequest is one message of a Produce stream.
@@ -350,4 +350,91 @@ export type PublishResponse = Message<"arus.v1.PublishResponse"> & {
  */
 export const PublishResponseSchema: GenMessage<PublishResponse> = /*@__PURE__*/
   messageDesc(file_arus_v1_produce, 7);
+
+/**
+ * A CloseProducersRequest names producer ids that will send nothing more.
+ *
+ * @generated from message arus.v1.CloseProducersRequest
+ */
+export type CloseProducersRequest = Message<"arus.v1.CloseProducersRequest"> & {
+  /**
+   * At most 4,096.
+   *
+   * @generated from field: repeated arus.v1.ClosedProducer producers = 1;
+   */
+  producers: ClosedProducer[];
+};
+
+/**
+ * Describes the message arus.v1.CloseProducersRequest.
+ * Use `create(CloseProducersRequestSchema)` to create a new message.
+ */
+export const CloseProducersRequestSchema: GenMessage<CloseProducersRequest> = /*@__PURE__*/
+  messageDesc(file_arus_v1_produce, 8);
+
+/**
+ * A ClosedProducer is a producer id in one partition.
+ *
+ * @generated from message arus.v1.ClosedProducer
+ */
+export type ClosedProducer = Message<"arus.v1.ClosedProducer"> & {
+  /**
+   * The topic's name.
+   *
+   * @generated from field: string topic = 1;
+   */
+  topic: string;
+
+  /**
+   * As in Send.
+   *
+   * @generated from field: string topic_id = 2;
+   */
+  topicId: string;
+
+  /**
+   * The partition.
+   *
+   * @generated from field: int32 partition = 3;
+   */
+  partition: number;
+
+  /**
+   * As in Batch. It cannot be 0.
+   *
+   * @generated from field: fixed64 producer_id = 4;
+   */
+  producerId: bigint;
+
+  /**
+   * Every attempt under this id ended as stored or as not stored, so no copy of a batch is still
+   * on its way. The partition then keeps nothing. Otherwise it keeps the id alone, for as long as
+   * it would have kept the producer, and refuses any batch that has it.
+   *
+   * @generated from field: bool all_answered = 5;
+   */
+  allAnswered: boolean;
+};
+
+/**
+ * Describes the message arus.v1.ClosedProducer.
+ * Use `create(ClosedProducerSchema)` to create a new message.
+ */
+export const ClosedProducerSchema: GenMessage<ClosedProducer> = /*@__PURE__*/
+  messageDesc(file_arus_v1_produce, 9);
+
+/**
+ * A CloseProducersResponse means that all of them are closed.
+ *
+ * @generated from message arus.v1.CloseProducersResponse
+ */
+export type CloseProducersResponse = Message<"arus.v1.CloseProducersResponse"> & {
+};
+
+/**
+ * Describes the message arus.v1.CloseProducersResponse.
+ * Use `create(CloseProducersResponseSchema)` to create a new message.
+ */
+export const CloseProducersResponseSchema: GenMessage<CloseProducersResponse> = /*@__PURE__*/
+  messageDesc(file_arus_v1_produce, 10);
 
