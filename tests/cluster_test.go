@@ -32,6 +32,7 @@ type node struct {
 	id       uint64
 	peerAddr string
 	flags    []string // added to those of every boot
+	program  string   // the binary that it boots
 
 	admin arusv1connect.AdminServiceClient
 	api   arusv1connect.BrokerServiceClient
@@ -41,6 +42,9 @@ type node struct {
 	heals       []func()                  // of those that are cut
 	unreachable bool                      // frozen or cut off, so not one to ask about the cluster
 }
+
+// currentProgram is a node's program unless a test gives it that of another release.
+const currentProgram = ""
 
 // newCluster founds a cluster, and waits until it is healthy.
 func newCluster(t testing.TB, size int, flags ...string) *cluster {
@@ -103,6 +107,11 @@ func (c *cluster) stop() {
 // boot starts the broker as a member, and waits until it listens.
 func (n *node) boot(flags ...string) {
 	n.cluster.t.Helper()
+	n.bootWith(append(n.memberFlags(), flags...)...)
+}
+
+// memberFlags returns the flags that give the broker its id and its peers.
+func (n *node) memberFlags() []string {
 	var peers []string
 	for _, peer := range n.cluster.nodes {
 		addr := peer.peerAddr
@@ -111,13 +120,17 @@ func (n *node) boot(flags ...string) {
 		}
 		peers = append(peers, fmt.Sprintf("%d=%s", peer.id, addr))
 	}
-	n.bootWith(append([]string{"--node-id", fmt.Sprint(n.id), "--peers", strings.Join(peers, ",")}, flags...)...)
+	return []string{"--node-id", fmt.Sprint(n.id), "--peers", strings.Join(peers, ",")}
 }
 
 // bootWith starts the broker with no id or peers but those in flags.
 func (n *node) bootWith(flags ...string) {
 	n.cluster.t.Helper()
-	n.process = serve(n.cluster.t, n.dir, slices.Concat([]string{"--listen", n.addr}, n.flags, flags)...).process
+	cmd := serveCommand(n.dir, slices.Concat([]string{"--listen", n.addr}, n.flags, flags)...)
+	if n.program != currentProgram {
+		cmd.Path = n.program
+	}
+	n.process = adopt(start(n.cluster.t, cmd), n.dir).process
 }
 
 func (n *node) up() bool { return n.process != nil && n.running() }

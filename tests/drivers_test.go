@@ -82,7 +82,12 @@ type driver struct {
 func startDriver(t testing.TB, language string) *driver {
 	t.Helper()
 	makeTarget(t, "driver-"+language)
-	cmd := exec.Command(filepath.Join("..", "bin", "driver-"+language))
+	return startDriverAt(t, language, filepath.Join("..", "bin", "driver-"+language))
+}
+
+func startDriverAt(t testing.TB, language, program string) *driver {
+	t.Helper()
+	cmd := exec.Command(program)
 	cmd.Env = environment(anyPort)
 	commands, stdin := pipe(t)
 	stdout, events := pipe(t)
