@@ -70,7 +70,11 @@ type Packet struct {
 	// The sender has lately had a packet from the receiver.
 	HearsYou bool `protobuf:"varint,3,opt,name=hears_you,json=hearsYou,proto3" json:"hears_you,omitempty"`
 	// The sender's peer address, in the first packet.
-	Address       string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
+	// The sender's time of day, in Unix milliseconds.
+	TimeMs int64 `protobuf:"varint,5,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// The sender's boot chain, in the first packet and whenever it has changed.
+	BootChain     *stored.BootChain `protobuf:"bytes,6,opt,name=boot_chain,json=bootChain,proto3" json:"boot_chain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,6 +137,20 @@ func (x *Packet) GetAddress() string {
 	return ""
 }
 
+func (x *Packet) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *Packet) GetBootChain() *stored.BootChain {
+	if x != nil {
+		return x.BootChain
+	}
+	return nil
+}
+
 // A Pulse is what a broker says of itself.
 type Pulse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -143,9 +161,11 @@ type Pulse struct {
 	// Its free space is below its reserve.
 	Full bool `protobuf:"varint,3,opt,name=full,proto3" json:"full,omitempty"`
 	// The highest feature level that it knows.
-	FeatureLevel  uint32 `protobuf:"varint,4,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	FeatureLevel uint32 `protobuf:"varint,4,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	// Its free space is too low even for dead letters.
+	FullForDeadLetters bool `protobuf:"varint,5,opt,name=full_for_dead_letters,json=fullForDeadLetters,proto3" json:"full_for_dead_letters,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Pulse) Reset() {
@@ -204,6 +224,13 @@ func (x *Pulse) GetFeatureLevel() uint32 {
 		return x.FeatureLevel
 	}
 	return 0
+}
+
+func (x *Pulse) GetFullForDeadLetters() bool {
+	if x != nil {
+		return x.FullForDeadLetters
+	}
+	return false
 }
 
 // An Envelope goes from one replica of a log to another.
@@ -503,7 +530,7 @@ type Write struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The batch.
 	Frame []byte `protobuf:"bytes,1,opt,name=frame,proto3" json:"frame,omitempty"`
-	// It may go into the disk reserve.
+	// It has dead letters or redriven records, which may use a part of the disk reserve.
 	Essential bool `protobuf:"varint,2,opt,name=essential,proto3" json:"essential,omitempty"`
 	// Why it must not be stored, unless it is a repeat.
 	Refusal *v1.Error `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
@@ -3280,17 +3307,21 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
 	"peer.proto\x12\tarus.peer\x1a\x13arus/v1/admin.proto\x1a\x15arus/v1/cluster.proto\x1a\x15arus/v1/consume.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\fstored.proto\"\a\n" +
-	"\x05Empty\"\x9a\x01\n" +
+	"\x05Empty\"\xea\x01\n" +
 	"\x06Packet\x121\n" +
 	"\tenvelopes\x18\x01 \x03(\v2\x13.arus.peer.EnvelopeR\tenvelopes\x12&\n" +
 	"\x05pulse\x18\x02 \x01(\v2\x10.arus.peer.PulseR\x05pulse\x12\x1b\n" +
 	"\thears_you\x18\x03 \x01(\bR\bhearsYou\x12\x18\n" +
-	"\aaddress\x18\x04 \x01(\tR\aaddress\"r\n" +
+	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x17\n" +
+	"\atime_ms\x18\x05 \x01(\x03R\x06timeMs\x125\n" +
+	"\n" +
+	"boot_chain\x18\x06 \x01(\v2\x16.arus.stored.BootChainR\tbootChain\"\xa5\x01\n" +
 	"\x05Pulse\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x1a\n" +
 	"\bdraining\x18\x02 \x01(\bR\bdraining\x12\x12\n" +
 	"\x04full\x18\x03 \x01(\bR\x04full\x12#\n" +
-	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\"\x85\x02\n" +
+	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\x121\n" +
+	"\x15full_for_dead_letters\x18\x05 \x01(\bR\x12fullForDeadLetters\"\x85\x02\n" +
 	"\bEnvelope\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x0e\n" +
@@ -3610,145 +3641,147 @@ var file_peer_proto_goTypes = []any{
 	nil,                             // 42: arus.peer.WriteOff.EmptyEntry
 	nil,                             // 43: arus.peer.Join.ResumeEntry
 	nil,                             // 44: arus.peer.Assigned.FiltersEntry
-	(*stored.Point)(nil),            // 45: arus.stored.Point
-	(*v1.Error)(nil),                // 46: arus.v1.Error
-	(*stored.ClosedProducer)(nil),   // 47: arus.stored.ClosedProducer
-	(*stored.Range)(nil),            // 48: arus.stored.Range
-	(*stored.Identity)(nil),         // 49: arus.stored.Identity
-	(*v1.Topic)(nil),                // 50: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 51: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 52: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 53: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 54: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 55: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 56: arus.v1.ControlRequest
-	(*v1.Filter)(nil),               // 57: arus.v1.Filter
-	(*v1.Offsets)(nil),              // 58: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 59: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 60: arus.v1.Position
-	(*v1.Holding)(nil),              // 61: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 62: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 63: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 64: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 65: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 66: arus.v1.ControlResponse
+	(*stored.BootChain)(nil),        // 45: arus.stored.BootChain
+	(*stored.Point)(nil),            // 46: arus.stored.Point
+	(*v1.Error)(nil),                // 47: arus.v1.Error
+	(*stored.ClosedProducer)(nil),   // 48: arus.stored.ClosedProducer
+	(*stored.Range)(nil),            // 49: arus.stored.Range
+	(*stored.Identity)(nil),         // 50: arus.stored.Identity
+	(*v1.Topic)(nil),                // 51: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 52: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 53: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 54: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 55: arus.stored.Broker
+	(*v1.Traffic)(nil),              // 56: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 57: arus.v1.ControlRequest
+	(*v1.Filter)(nil),               // 58: arus.v1.Filter
+	(*v1.Offsets)(nil),              // 59: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 60: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 61: arus.v1.Position
+	(*v1.Holding)(nil),              // 62: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 63: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 64: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 65: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 66: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 67: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
-	45, // 2: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	7,  // 3: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	46, // 4: arus.peer.Write.refusal:type_name -> arus.v1.Error
-	9,  // 5: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	46, // 6: arus.peer.Written.error:type_name -> arus.v1.Error
-	47, // 7: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	48, // 8: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	49, // 9: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	50, // 10: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	50, // 11: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	51, // 12: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	52, // 13: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	53, // 14: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
-	15, // 15: arus.peer.Decision.admit:type_name -> arus.peer.Admit
-	16, // 16: arus.peer.Decision.report:type_name -> arus.peer.Report
-	18, // 17: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	54, // 18: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	54, // 19: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	40, // 20: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	41, // 21: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	42, // 22: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	50, // 23: arus.peer.Decided.topic:type_name -> arus.v1.Topic
-	22, // 24: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	55, // 25: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	46, // 26: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	48, // 27: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	56, // 28: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	57, // 29: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	27, // 30: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	28, // 31: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	28, // 32: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	29, // 33: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,  // 34: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	58, // 35: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	58, // 36: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	58, // 37: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	58, // 38: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,  // 39: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,  // 40: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
-	59, // 41: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	60, // 42: arus.peer.Join.start:type_name -> arus.v1.Position
-	43, // 43: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	61, // 44: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	31, // 45: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 46: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	32, // 47: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
-	33, // 48: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	62, // 49: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	63, // 50: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,  // 51: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	46, // 52: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	34, // 53: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	44, // 54: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	58, // 55: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	36, // 56: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	48, // 57: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	64, // 58: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	65, // 59: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	17, // 60: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	25, // 61: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,  // 62: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 63: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 64: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	5,  // 65: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 66: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 67: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	11, // 68: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 69: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 70: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 71: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	54, // 72: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	14, // 73: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	19, // 74: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	20, // 75: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	23, // 76: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 77: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	24, // 78: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	26, // 79: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 80: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 81: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	50, // 82: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,  // 83: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	35, // 84: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	38, // 85: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	0,  // 86: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 87: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 88: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 89: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	48, // 90: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	48, // 91: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	12, // 92: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 93: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 94: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	13, // 95: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	49, // 96: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	19, // 97: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 98: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	21, // 99: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 100: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 101: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	66, // 102: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	30, // 103: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 104: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 105: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	25, // 106: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,  // 107: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	37, // 108: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	39, // 109: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	86, // [86:110] is the sub-list for method output_type
-	62, // [62:86] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	45, // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	46, // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	7,  // 4: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
+	47, // 5: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	9,  // 6: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
+	47, // 7: arus.peer.Written.error:type_name -> arus.v1.Error
+	48, // 8: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	49, // 9: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	50, // 10: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	51, // 11: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	51, // 12: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	52, // 13: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	53, // 14: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	54, // 15: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	15, // 16: arus.peer.Decision.admit:type_name -> arus.peer.Admit
+	16, // 17: arus.peer.Decision.report:type_name -> arus.peer.Report
+	18, // 18: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
+	55, // 19: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	55, // 20: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	40, // 21: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	41, // 22: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	42, // 23: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	51, // 24: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	22, // 25: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
+	56, // 26: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	47, // 27: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	49, // 28: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	57, // 29: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	58, // 30: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	27, // 31: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	28, // 32: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	28, // 33: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	29, // 34: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,  // 35: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	59, // 36: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	59, // 37: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	59, // 38: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	59, // 39: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,  // 40: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,  // 41: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
+	60, // 42: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	61, // 43: arus.peer.Join.start:type_name -> arus.v1.Position
+	43, // 44: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	62, // 45: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	31, // 46: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,  // 47: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	32, // 48: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
+	33, // 49: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	63, // 50: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	64, // 51: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,  // 52: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	47, // 53: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	34, // 54: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	44, // 55: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	59, // 56: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	36, // 57: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	49, // 58: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	65, // 59: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	66, // 60: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	17, // 61: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	25, // 62: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,  // 63: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 64: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 65: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	5,  // 66: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 67: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 68: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	11, // 69: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 70: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 71: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 72: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	55, // 73: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	14, // 74: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	19, // 75: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	20, // 76: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	23, // 77: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 78: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	24, // 79: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	26, // 80: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 81: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 82: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	51, // 83: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,  // 84: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	35, // 85: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	38, // 86: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	0,  // 87: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 88: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 89: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 90: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	49, // 91: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	49, // 92: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	12, // 93: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 94: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 95: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	13, // 96: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	50, // 97: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	19, // 98: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 99: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	21, // 100: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 101: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 102: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	67, // 103: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	30, // 104: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 105: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 106: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	25, // 107: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,  // 108: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	37, // 109: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	39, // 110: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	87, // [87:111] is the sub-list for method output_type
+	63, // [63:87] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }

@@ -2,6 +2,8 @@
 // stored.proto, under these keys.
 //
 //	identity                                       Identity
+//	boot/own                                       BootChain
+//	boot/peer/<node id>                            BootChain
 //	raft/<log>/replica                             Replica
 //	raft/<log>/hard                                raftpb.HardState: term and vote
 //	raft/<log>/members                             Membership
@@ -19,7 +21,7 @@
 //	group/<name>/queued/<log>/<first offset>       Page
 //	group/<name>/trouble/<log>/<offset>            Trouble
 //
-// <log> is <topic id>/<partition>. The identity and the keys under raft/ are
+// <log> is <topic id>/<partition>. The identity and the keys under boot/ and raft/ are
 // this broker's own; the others are written only through a ledger, and so are
 // the same on every broker.
 package stored
