@@ -26,12 +26,10 @@ func padded[M proto.Message](m M) M {
 
 func TestUnknownFieldsOfSettingsAreNotStored(t *testing.T) {
 	b := start(t)
-	topic := b.topicWith("t", &arusv1.TopicConfig{Retention: padded(proto.CloneOf(aSecond))})
-	group := must(b.CreateGroup(b.ctx, &arusv1.CreateGroupRequest{Name: "g", Config: &arusv1.GroupConfig{Backoff: padded(durationpb.New(0))}}))(t)
-	if size := proto.Size(topic) + proto.Size(group); size > 1<<10 {
-		t.Fatalf("the topic and the group have %d bytes", size)
-	}
-	b.afterPowerCut().put("t", 0, "x")
+	topic := &arusv1.CreateTopicRequest{Name: "t", Config: &arusv1.TopicConfig{Retention: padded(proto.CloneOf(aSecond))}}
+	refused(t, second(b.CreateTopic(b.ctx, topic)), errs.InvalidRequest)
+	group := &arusv1.CreateGroupRequest{Name: "g", Config: &arusv1.GroupConfig{Backoff: padded(durationpb.New(0))}}
+	refused(t, second(b.CreateGroup(b.ctx, group)), errs.InvalidRequest)
 }
 
 // One that was stored would fail every listing in JSON, which cannot write it.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"connectrpc.com/connect/v2/connecthttp"
-	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
@@ -107,8 +107,9 @@ func TestRequestsPastTheMemoryLimitAreToldWhy(t *testing.T) {
 	}
 
 	// A subscription is charged for its request until it ends.
-	ballast := reading(&arusv1.Source{Topic: "t"})
-	ballast.ProtoReflect().SetUnknown(protowire.AppendBytes(protowire.AppendTag(nil, 1000, protowire.BytesType), make([]byte, budget.Divide(budget.Least).Requests/2-100<<10)))
+	// The broker decodes a large join, which the read that follows it then replaces.
+	ballast := joining(&arusv1.Join{Group: strings.Repeat("g", int(budget.Divide(budget.Least).Requests/2-100<<10))})
+	ballast.ProtoReflect().SetUnknown(must(proto.Marshal(reading(&arusv1.Source{Topic: "t"})))(t))
 	var holders []arusv1connect.BrokerServiceSubscribeClientStream
 	for range 2 {
 		holder := root.subscribe(ballast)

@@ -54,7 +54,7 @@ func TestAQueueRefusesBadJoins(t *testing.T) {
 	}{
 		{&arusv1.Join{Group: "q", Mode: streamMode}, errs.ModeMismatch},
 		{&arusv1.Join{Group: "stream", Mode: queueMode}, errs.ModeMismatch},
-		{&arusv1.Join{Group: "new", Topics: []string{"t"}, Mode: 99}, errs.ModeMismatch},
+		{&arusv1.Join{Group: "new", Topics: []string{"t"}, Mode: 99}, errs.InvalidRequest},
 		{&arusv1.Join{Group: "q", Prefetch: -1}, errs.InvalidRequest},
 		{&arusv1.Join{Group: "q", Prefetch: 10_001}, errs.InvalidRequest},
 		{&arusv1.Join{Group: "q", Concurrency: -1}, errs.InvalidRequest},

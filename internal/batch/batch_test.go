@@ -139,7 +139,7 @@ func TestAnUnknownFlagIsRefused(t *testing.T) {
 }
 
 func TestAProducersOwnHeaderDoesNotSurvive(t *testing.T) {
-	forged := marshal(&arusv1.Batch{BaseOffset: 99, Count: 99, Term: 99, Flags: 1, Control: []byte("trim"), ProducerId: 7, Sequence: 8})
+	forged := marshal(&arusv1.Batch{BaseOffset: 99, Count: 99, Term: 99, Control: []byte("trim"), ProducerId: 7, Sequence: 8})
 	record := marshal(valuesOfSize(1))
 	frame, err := Check(slices.Concat(field(1, slices.Concat(record, forged, record)), field(1, slices.Concat(record, forged))), 1024)
 	if err != nil {
@@ -170,6 +170,8 @@ func checkCases() map[string]struct {
 		"over the limit, compressed":  {packed(Zstd, marshal(valuesOfSize(limit+1))), errs.RecordTooLarge},
 		"padded with unknown fields":  {record(bytes.Repeat([]byte{9 << 3, 0}, limit)...), errs.RecordTooLarge},
 		"a field from the future":     {record(field(9, []byte("new"))...), nil},
+		"an unknown flag":             {field(1, slices.Concat(one, marshal(&arusv1.Batch{Flags: 1}))), errs.BatchMalformed},
+		"an unknown field of a batch": {field(1, slices.Concat(one, field(99, nil))), errs.BatchMalformed},
 		"too many bytes":              {sent(valuesOfSize(limit, limit, limit)), errs.BatchTooLarge},
 		"too many records":            {sent(valuesOfSize(make([]int, MaxRecords+1)...)), errs.BatchTooLarge},
 		"a zstd bomb":                 {packed(Zstd, bomb), errs.BatchTooLarge},
@@ -223,7 +225,7 @@ func TestALibrarysBatchIsCheckedWhereItLies(t *testing.T) {
 func TestRecordsSurviveWhereverTheyLieAmongOtherFields(t *testing.T) {
 	record, want := marshal(valuesOfSize(1)), New(Header{}, slices.Repeat([]Record{{Value: []byte{0}}}, 3)...)
 	for size := range 2 * Overhead {
-		other := field(99, bytes.Repeat([]byte{0xff}, size))
+		other := field(fieldControl, bytes.Repeat([]byte{0xff}, size))
 		for _, in := range [][]byte{
 			field(1, slices.Concat(other, record, record, record)),
 			field(1, slices.Concat(other, record, record, record, other)),

@@ -88,6 +88,10 @@ func (in *incoming) merge(sent, message []byte) error {
 				return errs.BatchMalformed.New("the batch has the unknown compression %d; use zstd, lz4 or none", s.value)
 			}
 			in.header.Compression = Compression(s.value)
+		case s.number == fieldFlags && s.value != 0:
+			return errs.BatchMalformed.New("the batch has the flags %#x, which this broker does not know; upgrade the broker, or send it with none", s.value)
+		case s.number > fieldControl:
+			return errs.BatchMalformed.New("this broker does not know field %d of arus.v1.Batch; upgrade the broker, or leave it out", s.number)
 		case s.number == fieldProducerID, s.number == fieldSequence, s.number == fieldCompression,
 			s.number == fieldRecords, s.number == fieldCompressed:
 			return errNotProtobuf

@@ -7,6 +7,9 @@ import (
 
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connectproto"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -20,21 +23,26 @@ func asCarrier(m any) (protoreflect.Message, bool) {
 	return message.ProtoReflect(), carriers[message.ProtoReflect().Descriptor().FullName()]
 }
 
-// Binary returns the protobuf codec. It drops unknown fields, which would
-// otherwise be stored, at any size, with the settings that carry them.
-func Binary() connect.Codec {
+// Binary returns the protobuf codec of a client. It drops the unknown fields that a newer broker may send.
+func Binary() connect.Codec { return newBinaryCodec() }
+
+type binaryCodec struct{ connect.Codec }
+
+func newBinaryCodec() binaryCodec {
 	codec := connectproto.NewBinaryCodec()
 	codec.UnmarshalOptions.DiscardUnknown = true
 	return binaryCodec{codec}
 }
-
-type binaryCodec struct{ connect.Codec }
 
 func (c binaryCodec) UnmarshalRead(ctx context.Context, src io.Reader, m any) error {
 	b, err := readAll(src)
 	if err != nil {
 		return err
 	}
+	return c.unmarshal(ctx, b, m)
+}
+
+func (c binaryCodec) unmarshal(ctx context.Context, b []byte, m any) error {
 	if message, ok := m.(proto.Message); ok {
 		if err := checkBinary(b, message.ProtoReflect().Descriptor()); err != nil {
 			return err
@@ -46,8 +54,8 @@ func (c binaryCodec) UnmarshalRead(ctx context.Context, src io.Reader, m any) er
 	return c.Codec.UnmarshalRead(ctx, bytes.NewBuffer(b), m)
 }
 
-// JSON returns the JSON codec. It converts batches to and from bytes, so that
-// handlers see one form. It writes zeros too: offset 0 is worth showing.
+// JSON returns the JSON codec of a broker. It refuses unknown fields and enum values. It converts
+// batches to and from bytes, so that handlers see one form. It writes zeros too: offset 0 is worth showing.
 func JSON() connect.Codec {
 	codec := connectproto.NewJSONCodec()
 	codec.MarshalOptions.EmitDefaultValues = true
@@ -56,27 +64,39 @@ func JSON() connect.Codec {
 
 type jsonCodec struct{ connect.Codec }
 
-func (c jsonCodec) UnmarshalRead(ctx context.Context, src io.Reader, m any) error {
-	text, err := readAll(src)
+func (jsonCodec) UnmarshalRead(_ context.Context, src io.Reader, m any) error {
+	message, ok := m.(proto.Message)
+	if !ok {
+		return connectproto.ErrNotProtoMessage
+	}
+	text, err := readAll(transform.NewReader(src, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return err
 	}
 	if err := checkJSON(text); err != nil {
 		return err
 	}
-	carrier, ok := asCarrier(m)
-	if !ok {
-		return c.Codec.UnmarshalRead(ctx, bytes.NewBuffer(text), m)
+
+	carrier, isCarrier := asCarrier(m)
+	parsed := message
+	if isCarrier {
+		parsed = carrier.New().Interface()
 	}
-	parsed := carrier.New().Interface()
-	if err := c.Codec.UnmarshalRead(ctx, bytes.NewBuffer(text), parsed); err != nil {
-		return err
+	if err := protojson.Unmarshal(text, parsed); err != nil {
+		return explainJSON(text, parsed.ProtoReflect(), err)
 	}
 	b, err := proto.Marshal(parsed)
 	if err != nil {
 		return err
 	}
-	return unmarshal(b, carrier)
+	// protojson takes any number for an enum.
+	if err := checkKnown(b, parsed.ProtoReflect().Descriptor()); err != nil {
+		return err
+	}
+	if isCarrier {
+		return unmarshal(b, carrier)
+	}
+	return nil
 }
 
 func (c jsonCodec) MarshalWrite(ctx context.Context, dst io.Writer, m any) error {

@@ -2,10 +2,11 @@ package wire
 
 import (
 	"bytes"
-	"fmt"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/arusmq/arus/internal/errs"
 )
 
 // maxElements bounds the objects that one message may be decoded into. Two bytes
@@ -13,7 +14,7 @@ import (
 // gigabytes, and the limits of each list can be checked only afterwards.
 const maxElements = 1 << 20
 
-var errTooManyElements = fmt.Errorf("the message has more than %d elements; split it into smaller ones", maxElements)
+var errTooManyElements = errs.InvalidRequest.New("the message has more than %d elements; split it into smaller ones", maxElements)
 
 // checkBinary fails if b, a message of type m, has too many elements.
 func checkBinary(b []byte, m protoreflect.MessageDescriptor) error {

@@ -14,7 +14,7 @@ func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest
 		NodeId:             b.Node.ID(),
 		Principal:          auth.CallerOf(ctx).Name,
 		Version:            version.String(),
-		Features:           []string{"stream-groups", "queue-groups", "filters", "zstd", "lz4"},
+		Features:           []string{"stream-groups", "queue-groups", "filters", "zstd", "lz4", "strict-requests"},
 		MaxBatchBytes:      batch.MaxBytes,
 		MaxBatchRecords:    batch.MaxRecords,
 		MaxBatchesInFlight: batch.MaxInFlight,
