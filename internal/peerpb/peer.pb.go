@@ -1905,7 +1905,11 @@ type MemberCommand struct {
 	//	*MemberCommand_Prefetch
 	//	*MemberCommand_Retire
 	//	*MemberCommand_Vanish
-	Kind          isMemberCommand_Kind `protobuf_oneof:"kind"`
+	Kind isMemberCommand_Kind `protobuf_oneof:"kind"`
+	// With vanish: what a stream group's member had been sent and had not committed.
+	Uncommitted []*Uncommitted `protobuf:"bytes,15,rep,name=uncommitted,proto3" json:"uncommitted,omitempty"`
+	// With vanish: the member may only have been waiting for more records, so none uses an attempt.
+	Inconclusive  bool `protobuf:"varint,16,opt,name=inconclusive,proto3" json:"inconclusive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2071,6 +2075,20 @@ func (x *MemberCommand) GetVanish() *Empty {
 	return nil
 }
 
+func (x *MemberCommand) GetUncommitted() []*Uncommitted {
+	if x != nil {
+		return x.Uncommitted
+	}
+	return nil
+}
+
+func (x *MemberCommand) GetInconclusive() bool {
+	if x != nil {
+		return x.Inconclusive
+	}
+	return false
+}
+
 type isMemberCommand_Kind interface {
 	isMemberCommand_Kind()
 }
@@ -2166,6 +2184,70 @@ func (*MemberCommand_Retire) isMemberCommand_Kind() {}
 
 func (*MemberCommand_Vanish) isMemberCommand_Kind() {}
 
+// Uncommitted is the records of an epoch that a member was sent and has not committed.
+type Uncommitted struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The epoch.
+	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// None of them is before this offset.
+	First int64 `protobuf:"varint,2,opt,name=first,proto3" json:"first,omitempty"`
+	// The offset after the last of them.
+	End           int64 `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Uncommitted) Reset() {
+	*x = Uncommitted{}
+	mi := &file_peer_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Uncommitted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Uncommitted) ProtoMessage() {}
+
+func (x *Uncommitted) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
+func (*Uncommitted) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *Uncommitted) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Uncommitted) GetFirst() int64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Uncommitted) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
 // Join connects a member.
 type Join struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2195,13 +2277,15 @@ type Join struct {
 	Holding *v1.Holding `protobuf:"bytes,12,opt,name=holding,proto3" json:"holding,omitempty"`
 	// Orders the member's attempts to join; or 0.
 	AttemptTimeUs int64 `protobuf:"varint,13,opt,name=attempt_time_us,json=attemptTimeUs,proto3" json:"attempt_time_us,omitempty"`
+	// The member has joined before, so nothing is created or bound.
+	Rejoin        bool `protobuf:"varint,14,opt,name=rejoin,proto3" json:"rejoin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +2297,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +2310,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Join) GetGroup() string {
@@ -2320,6 +2404,13 @@ func (x *Join) GetAttemptTimeUs() int64 {
 	return 0
 }
 
+func (x *Join) GetRejoin() bool {
+	if x != nil {
+		return x.Rejoin
+	}
+	return false
+}
+
 // Settle commits up to a record, and perhaps fails that one.
 type Settle struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2341,7 +2432,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2353,7 +2444,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2366,7 +2457,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -2428,7 +2519,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2440,7 +2531,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2453,7 +2544,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -2501,6 +2592,7 @@ type MemberEvent struct {
 	//	*MemberEvent_Gap
 	//	*MemberEvent_Stalled
 	//	*MemberEvent_Retired
+	//	*MemberEvent_Unbound
 	Kind isMemberEvent_Kind `protobuf_oneof:"kind"`
 	// Why.
 	Error *v1.Error `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
@@ -2512,7 +2604,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2524,7 +2616,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2537,7 +2629,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -2637,6 +2729,15 @@ func (x *MemberEvent) GetRetired() *Empty {
 	return nil
 }
 
+func (x *MemberEvent) GetUnbound() string {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberEvent_Unbound); ok {
+			return x.Unbound
+		}
+	}
+	return ""
+}
+
 func (x *MemberEvent) GetError() *v1.Error {
 	if x != nil {
 		return x.Error
@@ -2705,6 +2806,11 @@ type MemberEvent_Retired struct {
 	Retired *Empty `protobuf:"bytes,12,opt,name=retired,proto3,oneof"`
 }
 
+type MemberEvent_Unbound struct {
+	// The member takes this topic, which its group is not bound to. The error says so for people.
+	Unbound string `protobuf:"bytes,13,opt,name=unbound,proto3,oneof"`
+}
+
 func (*MemberEvent_Reply) isMemberEvent_Kind() {}
 
 func (*MemberEvent_Assigned) isMemberEvent_Kind() {}
@@ -2725,6 +2831,8 @@ func (*MemberEvent_Stalled) isMemberEvent_Kind() {}
 
 func (*MemberEvent_Retired) isMemberEvent_Kind() {}
 
+func (*MemberEvent_Unbound) isMemberEvent_Kind() {}
+
 // Assigned begins epochs.
 type Assigned struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2738,7 +2846,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2750,7 +2858,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2763,7 +2871,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -2795,7 +2903,7 @@ type Enlisted struct {
 
 func (x *Enlisted) Reset() {
 	*x = Enlisted{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2807,7 +2915,7 @@ func (x *Enlisted) String() string {
 func (*Enlisted) ProtoMessage() {}
 
 func (x *Enlisted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2820,7 +2928,7 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
 func (*Enlisted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Enlisted) GetTerm() uint64 {
@@ -2865,7 +2973,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2877,7 +2985,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2890,7 +2998,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -2953,14 +3061,18 @@ type Assignment struct {
 	// How often the record at offset has failed.
 	Failures int32 `protobuf:"varint,7,opt,name=failures,proto3" json:"failures,omitempty"`
 	// The wait before delivery starts.
-	DelayNs       int64 `protobuf:"varint,8,opt,name=delay_ns,json=delayNs,proto3" json:"delay_ns,omitempty"`
+	DelayNs int64 `protobuf:"varint,8,opt,name=delay_ns,json=delayNs,proto3" json:"delay_ns,omitempty"`
+	// How many members in a row were lost with the partition's records.
+	Losses int32 `protobuf:"varint,9,opt,name=losses,proto3" json:"losses,omitempty"`
+	// The offset after the last record that the latest of them held.
+	SuspectEnd    int64 `protobuf:"varint,10,opt,name=suspect_end,json=suspectEnd,proto3" json:"suspect_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2972,7 +3084,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2985,7 +3097,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -3044,6 +3156,20 @@ func (x *Assignment) GetDelayNs() int64 {
 	return 0
 }
 
+func (x *Assignment) GetLosses() int32 {
+	if x != nil {
+		return x.Losses
+	}
+	return 0
+}
+
+func (x *Assignment) GetSuspectEnd() int64 {
+	if x != nil {
+		return x.SuspectEnd
+	}
+	return 0
+}
+
 // An ExpireRequest is what a broker would remove by age from the partitions that it leads.
 type ExpireRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3055,7 +3181,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3067,7 +3193,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3080,7 +3206,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -3105,7 +3231,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3117,7 +3243,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3130,7 +3256,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Expired) GetLog() string {
@@ -3165,7 +3291,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3177,7 +3303,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3190,7 +3316,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -3213,7 +3339,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3225,7 +3351,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3238,7 +3364,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -3266,7 +3392,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3278,7 +3404,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3291,7 +3417,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{39}
+	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -3440,7 +3566,7 @@ const file_peer_proto_rawDesc = "" +
 	"\arequest\x18\x01 \x01(\v2\x17.arus.v1.ControlRequestR\arequest\x12\x1c\n" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"4\n" +
 	"\aFilters\x12)\n" +
-	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xb9\x04\n" +
+	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\x97\x05\n" +
 	"\rMemberCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
 	"\x04join\x18\x02 \x01(\v2\x0f.arus.peer.JoinH\x00R\x04join\x12+\n" +
@@ -3458,8 +3584,14 @@ const file_peer_proto_rawDesc = "" +
 	"unreadable\x12\x1c\n" +
 	"\bprefetch\x18\f \x01(\x05H\x00R\bprefetch\x12*\n" +
 	"\x06retire\x18\r \x01(\v2\x10.arus.peer.EmptyH\x00R\x06retire\x12*\n" +
-	"\x06vanish\x18\x0e \x01(\v2\x10.arus.peer.EmptyH\x00R\x06vanishB\x06\n" +
-	"\x04kind\"\x9e\x04\n" +
+	"\x06vanish\x18\x0e \x01(\v2\x10.arus.peer.EmptyH\x00R\x06vanish\x128\n" +
+	"\vuncommitted\x18\x0f \x03(\v2\x16.arus.peer.UncommittedR\vuncommitted\x12\"\n" +
+	"\finconclusive\x18\x10 \x01(\bR\finconclusiveB\x06\n" +
+	"\x04kind\"K\n" +
+	"\vUncommitted\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
+	"\x05first\x18\x02 \x01(\x03R\x05first\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\x03R\x03end\"\xb6\x04\n" +
 	"\x04Join\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
 	"\x06member\x18\x02 \x01(\tR\x06member\x12&\n" +
@@ -3474,7 +3606,8 @@ const file_peer_proto_rawDesc = "" +
 	" \x01(\x05R\vconcurrency\x12!\n" +
 	"\fwindow_bytes\x18\v \x01(\x03R\vwindowBytes\x12*\n" +
 	"\aholding\x18\f \x01(\v2\x10.arus.v1.HoldingR\aholding\x12&\n" +
-	"\x0fattempt_time_us\x18\r \x01(\x03R\rattemptTimeUs\x1a9\n" +
+	"\x0fattempt_time_us\x18\r \x01(\x03R\rattemptTimeUs\x12\x16\n" +
+	"\x06rejoin\x18\x0e \x01(\bR\x06rejoin\x1a9\n" +
 	"\vResumeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xab\x01\n" +
@@ -3490,7 +3623,7 @@ const file_peer_proto_rawDesc = "" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x14\n" +
-	"\x05exact\x18\x04 \x01(\bR\x05exact\"\xf8\x03\n" +
+	"\x05exact\x18\x04 \x01(\bR\x05exact\"\x94\x04\n" +
 	"\vMemberEvent\x12\x16\n" +
 	"\x05reply\x18\x01 \x01(\x04H\x00R\x05reply\x121\n" +
 	"\bassigned\x18\x02 \x01(\v2\x13.arus.peer.AssignedH\x00R\bassigned\x12\x1c\n" +
@@ -3504,7 +3637,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x03gap\x18\n" +
 	" \x01(\v2\f.arus.v1.GapH\x00R\x03gap\x12,\n" +
 	"\astalled\x18\v \x01(\v2\x10.arus.v1.StalledH\x00R\astalled\x12,\n" +
-	"\aretired\x18\f \x01(\v2\x10.arus.peer.EmptyH\x00R\aretired\x12$\n" +
+	"\aretired\x18\f \x01(\v2\x10.arus.peer.EmptyH\x00R\aretired\x12\x1a\n" +
+	"\aunbound\x18\r \x01(\tH\x00R\aunbound\x12$\n" +
 	"\x05error\x18\x06 \x01(\v2\x0e.arus.v1.ErrorR\x05error\x12\x1d\n" +
 	"\n" +
 	"timeout_ns\x18\a \x01(\x03R\ttimeoutNsB\x06\n" +
@@ -3525,7 +3659,7 @@ const file_peer_proto_rawDesc = "" +
 	"\btopic_id\x18\x03 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x04 \x01(\x05R\tpartition\x12\x18\n" +
 	"\aoffsets\x18\x05 \x03(\x03R\aoffsets\x12\x1a\n" +
-	"\bfailures\x18\x06 \x01(\x05R\bfailures\"\xde\x01\n" +
+	"\bfailures\x18\x06 \x01(\x05R\bfailures\"\x97\x02\n" +
 	"\n" +
 	"Assignment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
@@ -3535,7 +3669,11 @@ const file_peer_proto_rawDesc = "" +
 	"\x06offset\x18\x05 \x01(\x03R\x06offset\x12\x1c\n" +
 	"\tcommitted\x18\x06 \x01(\x03R\tcommitted\x12\x1a\n" +
 	"\bfailures\x18\a \x01(\x05R\bfailures\x12\x19\n" +
-	"\bdelay_ns\x18\b \x01(\x03R\adelayNs\"C\n" +
+	"\bdelay_ns\x18\b \x01(\x03R\adelayNs\x12\x16\n" +
+	"\x06losses\x18\t \x01(\x05R\x06losses\x12\x1f\n" +
+	"\vsuspect_end\x18\n" +
+	" \x01(\x03R\n" +
+	"suspectEnd\"C\n" +
 	"\rExpireRequest\x122\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2\x12.arus.peer.ExpiredR\n" +
@@ -3594,7 +3732,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
@@ -3623,165 +3761,167 @@ var file_peer_proto_goTypes = []any{
 	(*Commands)(nil),                // 24: arus.peer.Commands
 	(*Filters)(nil),                 // 25: arus.peer.Filters
 	(*MemberCommand)(nil),           // 26: arus.peer.MemberCommand
-	(*Join)(nil),                    // 27: arus.peer.Join
-	(*Settle)(nil),                  // 28: arus.peer.Settle
-	(*Seek)(nil),                    // 29: arus.peer.Seek
-	(*MemberEvent)(nil),             // 30: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 31: arus.peer.Assigned
-	(*Enlisted)(nil),                // 32: arus.peer.Enlisted
-	(*Granted)(nil),                 // 33: arus.peer.Granted
-	(*Assignment)(nil),              // 34: arus.peer.Assignment
-	(*ExpireRequest)(nil),           // 35: arus.peer.ExpireRequest
-	(*Expired)(nil),                 // 36: arus.peer.Expired
-	(*ExpireResponse)(nil),          // 37: arus.peer.ExpireResponse
-	(*HoldsRequest)(nil),            // 38: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),           // 39: arus.peer.HoldsResponse
-	nil,                             // 40: arus.peer.Report.MembersEntry
-	nil,                             // 41: arus.peer.Report.DamagedEntry
-	nil,                             // 42: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 43: arus.peer.Join.ResumeEntry
-	nil,                             // 44: arus.peer.Assigned.FiltersEntry
-	(*stored.BootChain)(nil),        // 45: arus.stored.BootChain
-	(*stored.Point)(nil),            // 46: arus.stored.Point
-	(*v1.Error)(nil),                // 47: arus.v1.Error
-	(*stored.ClosedProducer)(nil),   // 48: arus.stored.ClosedProducer
-	(*stored.Range)(nil),            // 49: arus.stored.Range
-	(*stored.Identity)(nil),         // 50: arus.stored.Identity
-	(*v1.Topic)(nil),                // 51: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 52: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 53: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 54: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 55: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 56: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 57: arus.v1.ControlRequest
-	(*v1.Filter)(nil),               // 58: arus.v1.Filter
-	(*v1.Offsets)(nil),              // 59: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 60: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 61: arus.v1.Position
-	(*v1.Holding)(nil),              // 62: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 63: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 64: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 65: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 66: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 67: arus.v1.ControlResponse
+	(*Uncommitted)(nil),             // 27: arus.peer.Uncommitted
+	(*Join)(nil),                    // 28: arus.peer.Join
+	(*Settle)(nil),                  // 29: arus.peer.Settle
+	(*Seek)(nil),                    // 30: arus.peer.Seek
+	(*MemberEvent)(nil),             // 31: arus.peer.MemberEvent
+	(*Assigned)(nil),                // 32: arus.peer.Assigned
+	(*Enlisted)(nil),                // 33: arus.peer.Enlisted
+	(*Granted)(nil),                 // 34: arus.peer.Granted
+	(*Assignment)(nil),              // 35: arus.peer.Assignment
+	(*ExpireRequest)(nil),           // 36: arus.peer.ExpireRequest
+	(*Expired)(nil),                 // 37: arus.peer.Expired
+	(*ExpireResponse)(nil),          // 38: arus.peer.ExpireResponse
+	(*HoldsRequest)(nil),            // 39: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),           // 40: arus.peer.HoldsResponse
+	nil,                             // 41: arus.peer.Report.MembersEntry
+	nil,                             // 42: arus.peer.Report.DamagedEntry
+	nil,                             // 43: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 44: arus.peer.Join.ResumeEntry
+	nil,                             // 45: arus.peer.Assigned.FiltersEntry
+	(*stored.BootChain)(nil),        // 46: arus.stored.BootChain
+	(*stored.Point)(nil),            // 47: arus.stored.Point
+	(*v1.Error)(nil),                // 48: arus.v1.Error
+	(*stored.ClosedProducer)(nil),   // 49: arus.stored.ClosedProducer
+	(*stored.Range)(nil),            // 50: arus.stored.Range
+	(*stored.Identity)(nil),         // 51: arus.stored.Identity
+	(*v1.Topic)(nil),                // 52: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 53: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 54: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 55: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 56: arus.stored.Broker
+	(*v1.Traffic)(nil),              // 57: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 58: arus.v1.ControlRequest
+	(*v1.Filter)(nil),               // 59: arus.v1.Filter
+	(*v1.Offsets)(nil),              // 60: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 61: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 62: arus.v1.Position
+	(*v1.Holding)(nil),              // 63: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 64: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 65: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 66: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 67: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 68: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
-	45, // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	46, // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	46, // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	47, // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
 	7,  // 4: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	47, // 5: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	48, // 5: arus.peer.Write.refusal:type_name -> arus.v1.Error
 	9,  // 6: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	47, // 7: arus.peer.Written.error:type_name -> arus.v1.Error
-	48, // 8: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	49, // 9: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	50, // 10: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	51, // 11: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	51, // 12: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	52, // 13: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	53, // 14: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	54, // 15: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	48, // 7: arus.peer.Written.error:type_name -> arus.v1.Error
+	49, // 8: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	50, // 9: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	51, // 10: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	52, // 11: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	52, // 12: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	53, // 13: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	54, // 14: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	55, // 15: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
 	15, // 16: arus.peer.Decision.admit:type_name -> arus.peer.Admit
 	16, // 17: arus.peer.Decision.report:type_name -> arus.peer.Report
 	18, // 18: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	55, // 19: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	55, // 20: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	40, // 21: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	41, // 22: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	42, // 23: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	51, // 24: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	56, // 19: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	56, // 20: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	41, // 21: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	42, // 22: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	43, // 23: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	52, // 24: arus.peer.Decided.topic:type_name -> arus.v1.Topic
 	22, // 25: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	56, // 26: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	47, // 27: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	49, // 28: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	57, // 29: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	58, // 30: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	27, // 31: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	28, // 32: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	28, // 33: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	29, // 34: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	57, // 26: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	48, // 27: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	50, // 28: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	58, // 29: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	59, // 30: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	28, // 31: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	29, // 32: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	29, // 33: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	30, // 34: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
 	0,  // 35: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	59, // 36: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	59, // 37: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	59, // 38: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	59, // 39: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	60, // 36: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	60, // 37: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	60, // 38: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	60, // 39: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
 	0,  // 40: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
 	0,  // 41: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
-	60, // 42: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	61, // 43: arus.peer.Join.start:type_name -> arus.v1.Position
-	43, // 44: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	62, // 45: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	31, // 46: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 47: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	32, // 48: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
-	33, // 49: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	63, // 50: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	64, // 51: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,  // 52: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	47, // 53: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	34, // 54: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	44, // 55: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	59, // 56: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	36, // 57: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	49, // 58: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	65, // 59: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	66, // 60: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	17, // 61: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	25, // 62: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,  // 63: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 64: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 65: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	5,  // 66: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 67: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 68: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	11, // 69: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 70: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 71: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 72: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	55, // 73: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	14, // 74: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	19, // 75: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	20, // 76: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	23, // 77: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 78: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	24, // 79: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	26, // 80: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 81: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 82: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	51, // 83: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,  // 84: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	35, // 85: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	38, // 86: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	0,  // 87: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 88: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 89: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 90: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	49, // 91: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	49, // 92: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	12, // 93: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 94: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 95: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	13, // 96: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	50, // 97: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	19, // 98: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 99: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	21, // 100: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 101: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 102: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	67, // 103: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	30, // 104: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 105: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 106: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	25, // 107: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,  // 108: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	37, // 109: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	39, // 110: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	87, // [87:111] is the sub-list for method output_type
-	63, // [63:87] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	27, // 42: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	61, // 43: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	62, // 44: arus.peer.Join.start:type_name -> arus.v1.Position
+	44, // 45: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	63, // 46: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	32, // 47: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,  // 48: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	33, // 49: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
+	34, // 50: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	64, // 51: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	65, // 52: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,  // 53: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	48, // 54: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	35, // 55: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	45, // 56: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	60, // 57: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	37, // 58: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	50, // 59: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	66, // 60: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	67, // 61: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	17, // 62: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	25, // 63: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,  // 64: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 65: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 66: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	5,  // 67: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 68: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 69: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	11, // 70: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 71: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 72: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 73: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	56, // 74: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	14, // 75: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	19, // 76: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	20, // 77: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	23, // 78: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 79: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	24, // 80: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	26, // 81: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 82: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 83: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	52, // 84: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,  // 85: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	36, // 86: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	39, // 87: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	0,  // 88: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 89: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 90: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 91: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	50, // 92: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	50, // 93: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	12, // 94: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 95: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 96: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	13, // 97: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	51, // 98: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	19, // 99: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 100: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	21, // 101: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 102: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 103: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	68, // 104: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	31, // 105: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 106: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 107: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	25, // 108: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,  // 109: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	38, // 110: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	40, // 111: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	88, // [88:112] is the sub-list for method output_type
+	64, // [64:88] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -3815,8 +3955,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_Retire)(nil),
 		(*MemberCommand_Vanish)(nil),
 	}
-	file_peer_proto_msgTypes[28].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[30].OneofWrappers = []any{
+	file_peer_proto_msgTypes[29].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[31].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -3827,6 +3967,7 @@ func file_peer_proto_init() {
 		(*MemberEvent_Gap)(nil),
 		(*MemberEvent_Stalled)(nil),
 		(*MemberEvent_Retired)(nil),
+		(*MemberEvent_Unbound)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3834,7 +3975,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   45,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   6,
 		},

@@ -1272,6 +1272,8 @@ type Group struct {
 	// Its first member created it, and retains has not been set since. It holds records and releases
 	// none. Its config.retains is false, because release 1 takes true to mean that it releases them.
 	CreatedByMember bool `protobuf:"varint,11,opt,name=created_by_member,json=createdByMember,proto3" json:"created_by_member,omitempty"`
+	// Numbers its writes to the retry topic in place of producer_id, unless it is 0.
+	RetryProducerId uint64 `protobuf:"fixed64,12,opt,name=retry_producer_id,json=retryProducerId,proto3" json:"retry_producer_id,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -1381,6 +1383,13 @@ func (x *Group) GetCreatedByMember() bool {
 		return x.CreatedByMember
 	}
 	return false
+}
+
+func (x *Group) GetRetryProducerId() uint64 {
+	if x != nil {
+		return x.RetryProducerId
+	}
+	return 0
 }
 
 // A Binding is a topic that a group reads.
@@ -1541,7 +1550,9 @@ type Progress struct {
 	// The owner's epoch, or the one that a queue's members share.
 	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// How far a queue has read. The records before it are settled, unless a Page says otherwise.
-	Cursor        int64 `protobuf:"varint,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Cursor int64 `protobuf:"varint,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// In a stream group, the members that were lost with records of the partition, if any.
+	Losses        *Losses `protobuf:"bytes,6,opt,name=losses,proto3" json:"losses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1611,6 +1622,87 @@ func (x *Progress) GetCursor() int64 {
 	return 0
 }
 
+func (x *Progress) GetLosses() *Losses {
+	if x != nil {
+		return x.Losses
+	}
+	return nil
+}
+
+// Losses describes a run of members that were lost while they held a partition's records. It applies
+// while the committed offset is at least committed and less than end.
+type Losses struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many were lost.
+	Count int32 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// The committed offset at the last loss.
+	Committed int64 `protobuf:"varint,2,opt,name=committed,proto3" json:"committed,omitempty"`
+	// The offset of the first record that the last member held.
+	First int64 `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
+	// The offset after the last record that it held.
+	End           int64 `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Losses) Reset() {
+	*x = Losses{}
+	mi := &file_stored_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Losses) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Losses) ProtoMessage() {}
+
+func (x *Losses) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Losses.ProtoReflect.Descriptor instead.
+func (*Losses) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Losses) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Losses) GetCommitted() int64 {
+	if x != nil {
+		return x.Committed
+	}
+	return 0
+}
+
+func (x *Losses) GetFirst() int64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Losses) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
 // A Page is those of 256 offsets that a queue has read and not settled. With none, it is deleted.
 type Page struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1622,7 +1714,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1634,7 +1726,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,7 +1739,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -1680,7 +1772,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1692,7 +1784,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1705,7 +1797,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Trouble) GetFailures() int32 {
@@ -1768,7 +1860,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1780,7 +1872,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1793,7 +1885,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{24}
+	return file_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -1815,14 +1907,17 @@ type Intent struct {
 	//	*Intent_DeadLetter
 	//	*Intent_Redrive
 	//	*Intent_Delete
-	Work          isIntent_Work `protobuf_oneof:"work"`
+	Work isIntent_Work `protobuf_oneof:"work"`
+	// On a group's oldest dead letter: how many of its dead letters, oldest first, go in the batch with
+	// the next sequence. 0 means one. It is committed before that batch is first sent.
+	BatchSize     int32 `protobuf:"varint,5,opt,name=batch_size,json=batchSize,proto3" json:"batch_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1834,7 +1929,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1847,7 +1942,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{25}
+	return file_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -1889,6 +1984,13 @@ func (x *Intent) GetDelete() bool {
 		}
 	}
 	return false
+}
+
+func (x *Intent) GetBatchSize() int32 {
+	if x != nil {
+		return x.BatchSize
+	}
+	return 0
 }
 
 type isIntent_Work interface {
@@ -1935,7 +2037,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1947,7 +2049,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1960,7 +2062,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{26}
+	return file_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -2009,7 +2111,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2123,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2136,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{27}
+	return file_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -2141,7 +2243,7 @@ const file_stored_proto_rawDesc = "" +
 	"\x06closed\x18\x05 \x01(\bR\x06closed\"/\n" +
 	"\x05Range\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x03R\x03end\"\xe6\x03\n" +
+	"\x03end\x18\x02 \x01(\x03R\x03end\"\x92\x04\n" +
 	"\x05Group\x12&\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x120\n" +
@@ -2156,7 +2258,8 @@ const file_stored_proto_rawDesc = "" +
 	"lastIntent\x12/\n" +
 	"\x14dead_letter_topic_id\x18\n" +
 	" \x01(\tR\x11deadLetterTopicId\x12*\n" +
-	"\x11created_by_member\x18\v \x01(\bR\x0fcreatedByMember\"\x85\x01\n" +
+	"\x11created_by_member\x18\v \x01(\bR\x0fcreatedByMember\x12*\n" +
+	"\x11retry_producer_id\x18\f \x01(\x06R\x0fretryProducerId\"\x85\x01\n" +
 	"\aBinding\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1e\n" +
@@ -2168,13 +2271,19 @@ const file_stored_proto_rawDesc = "" +
 	"\x06topics\x18\x01 \x03(\tR\x06topics\x12,\n" +
 	"\x12session_timeout_ms\x18\x02 \x01(\x03R\x10sessionTimeoutMs\x12,\n" +
 	"\x12release_timeout_ms\x18\x03 \x01(\x03R\x10releaseTimeoutMs\x12&\n" +
-	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\"\x9c\x01\n" +
+	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\"\xc9\x01\n" +
 	"\bProgress\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\x03R\tcommitted\x12.\n" +
 	"\atrouble\x18\x02 \x01(\v2\x14.arus.stored.TroubleR\atrouble\x12\x14\n" +
 	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
-	"\x06cursor\x18\x05 \x01(\x03R\x06cursor\"$\n" +
+	"\x06cursor\x18\x05 \x01(\x03R\x06cursor\x12+\n" +
+	"\x06losses\x18\x06 \x01(\v2\x13.arus.stored.LossesR\x06losses\"d\n" +
+	"\x06Losses\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x05R\x05count\x12\x1c\n" +
+	"\tcommitted\x18\x02 \x01(\x03R\tcommitted\x12\x14\n" +
+	"\x05first\x18\x03 \x01(\x03R\x05first\x12\x10\n" +
+	"\x03end\x18\x04 \x01(\x03R\x03end\"$\n" +
 	"\x04Page\x12\x1c\n" +
 	"\tunsettled\x18\x01 \x01(\fR\tunsettled\"\xc2\x01\n" +
 	"\aTrouble\x12\x1a\n" +
@@ -2187,13 +2296,15 @@ const file_stored_proto_rawDesc = "" +
 	"\x06member\x18\x06 \x01(\tR\x06member\x12\x1b\n" +
 	"\tfailed_ms\x18\a \x01(\x03R\bfailedMs\"\x1f\n" +
 	"\x05Floor\x12\x16\n" +
-	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\xa8\x01\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\xc7\x01\n" +
 	"\x06Intent\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12:\n" +
 	"\vdead_letter\x18\x02 \x01(\v2\x17.arus.stored.DeadLetterH\x00R\n" +
 	"deadLetter\x120\n" +
 	"\aredrive\x18\x03 \x01(\v2\x14.arus.stored.RedriveH\x00R\aredrive\x12\x18\n" +
-	"\x06delete\x18\x04 \x01(\bH\x00R\x06deleteB\x06\n" +
+	"\x06delete\x18\x04 \x01(\bH\x00R\x06delete\x12\x1d\n" +
+	"\n" +
+	"batch_size\x18\x05 \x01(\x05R\tbatchSizeB\x06\n" +
 	"\x04work\"\x8f\x01\n" +
 	"\n" +
 	"DeadLetter\x12\x19\n" +
@@ -2217,7 +2328,7 @@ func file_stored_proto_rawDescGZIP() []byte {
 	return file_stored_proto_rawDescData
 }
 
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_stored_proto_goTypes = []any{
 	(*Changes)(nil),        // 0: arus.stored.Changes
 	(*Change)(nil),         // 1: arus.stored.Change
@@ -2241,16 +2352,17 @@ var file_stored_proto_goTypes = []any{
 	(*Binding)(nil),        // 19: arus.stored.Binding
 	(*Member)(nil),         // 20: arus.stored.Member
 	(*Progress)(nil),       // 21: arus.stored.Progress
-	(*Page)(nil),           // 22: arus.stored.Page
-	(*Trouble)(nil),        // 23: arus.stored.Trouble
-	(*Floor)(nil),          // 24: arus.stored.Floor
-	(*Intent)(nil),         // 25: arus.stored.Intent
-	(*DeadLetter)(nil),     // 26: arus.stored.DeadLetter
-	(*Redrive)(nil),        // 27: arus.stored.Redrive
-	(*v1.Topic)(nil),       // 28: arus.v1.Topic
-	(v1.GroupMode)(0),      // 29: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil), // 30: arus.v1.GroupConfig
-	(*v1.Filter)(nil),      // 31: arus.v1.Filter
+	(*Losses)(nil),         // 22: arus.stored.Losses
+	(*Page)(nil),           // 23: arus.stored.Page
+	(*Trouble)(nil),        // 24: arus.stored.Trouble
+	(*Floor)(nil),          // 25: arus.stored.Floor
+	(*Intent)(nil),         // 26: arus.stored.Intent
+	(*DeadLetter)(nil),     // 27: arus.stored.DeadLetter
+	(*Redrive)(nil),        // 28: arus.stored.Redrive
+	(*v1.Topic)(nil),       // 29: arus.v1.Topic
+	(v1.GroupMode)(0),      // 30: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil), // 31: arus.v1.GroupConfig
+	(*v1.Filter)(nil),      // 32: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	1,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
@@ -2262,22 +2374,23 @@ var file_stored_proto_depIdxs = []int32{
 	10, // 6: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
 	15, // 7: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
 	1,  // 8: arus.stored.Snapshot.state:type_name -> arus.stored.Change
-	28, // 9: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	29, // 9: arus.stored.Topic.topic:type_name -> arus.v1.Topic
 	17, // 10: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	29, // 11: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	30, // 12: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	30, // 11: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	31, // 12: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
 	19, // 13: arus.stored.Group.bindings:type_name -> arus.stored.Binding
 	17, // 14: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	31, // 15: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	23, // 16: arus.stored.Progress.trouble:type_name -> arus.stored.Trouble
-	26, // 17: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	27, // 18: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	17, // 19: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	32, // 15: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	24, // 16: arus.stored.Progress.trouble:type_name -> arus.stored.Trouble
+	22, // 17: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	27, // 18: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	28, // 19: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	17, // 20: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -2286,7 +2399,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[25].OneofWrappers = []any{
+	file_stored_proto_msgTypes[26].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -2297,7 +2410,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1580,7 +1580,10 @@ type GroupPartitionStatus struct {
 	// The record that holds up others, if a queue group has one.
 	Blocker *Blocker `protobuf:"bytes,14,opt,name=blocker,proto3" json:"blocker,omitempty"`
 	// The queue group tracks as many unsettled records here as it can, and reads no further.
-	Full          bool `protobuf:"varint,15,opt,name=full,proto3" json:"full,omitempty"`
+	Full bool `protobuf:"varint,15,opt,name=full,proto3" json:"full,omitempty"`
+	// How many times in a row a stream group has lost a member that held uncommitted records here. It
+	// returns to 0 once the records that the last of them held are committed.
+	Losses        int32 `protobuf:"varint,16,opt,name=losses,proto3" json:"losses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1718,6 +1721,13 @@ func (x *GroupPartitionStatus) GetFull() bool {
 		return x.Full
 	}
 	return false
+}
+
+func (x *GroupPartitionStatus) GetLosses() int32 {
+	if x != nil {
+		return x.Losses
+	}
+	return 0
 }
 
 // An UpdateGroupRequest changes a group.
@@ -2680,7 +2690,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x1c\n" +
 	"\tconnected\x18\x03 \x01(\bR\tconnected\x12\x1b\n" +
 	"\tin_flight\x18\x04 \x01(\x05R\binFlight\x12\x1a\n" +
-	"\bprefetch\x18\x05 \x01(\x05R\bprefetch\"\xf5\x03\n" +
+	"\bprefetch\x18\x05 \x01(\x05R\bprefetch\"\x8d\x04\n" +
 	"\x14GroupPartitionStatus\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x14\n" +
@@ -2699,7 +2709,8 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\vlag_at_most\x18\f \x01(\bR\tlagAtMost\x12*\n" +
 	"\abacklog\x18\r \x01(\v2\x10.arus.v1.BacklogR\abacklog\x12*\n" +
 	"\ablocker\x18\x0e \x01(\v2\x10.arus.v1.BlockerR\ablocker\x12\x12\n" +
-	"\x04full\x18\x0f \x01(\bR\x04full\"\xa6\x01\n" +
+	"\x04full\x18\x0f \x01(\bR\x04full\x12\x16\n" +
+	"\x06losses\x18\x10 \x01(\x05R\x06losses\"\xa6\x01\n" +
 	"\x12UpdateGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x12$\n" +

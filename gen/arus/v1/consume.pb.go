@@ -439,7 +439,7 @@ type Join struct {
 	// The group's name: 1 to 242 of the characters of a topic name.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// The topics that this member takes, at most 1,000; none means all that the group is bound
-	// to. A topic that is new to the group is bound to it, with no filter.
+	// to. A topic that is new to the group is bound to it, with no filter, unless this is a rejoin.
 	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
 	// Where the group starts in topics that are new to it.
 	Start *Position `protobuf:"bytes,3,opt,name=start,proto3" json:"start,omitempty"`
@@ -476,6 +476,12 @@ type Join struct {
 	// When the client made this attempt to join, in Unix microseconds; or 0. An attempt that it gave up
 	// on can arrive after a later one, whose stream it would end. With this set, it is refused instead.
 	AttemptTimeUs int64 `protobuf:"varint,14,opt,name=attempt_time_us,json=attemptTimeUs,proto3" json:"attempt_time_us,omitempty"`
+	// The member has joined before, and is replacing its stream. A rejoin neither creates the group nor
+	// binds a topic. A join with resume, holding or a member id that a broker chose is a rejoin too.
+	Rejoin bool `protobuf:"varint,15,opt,name=rejoin,proto3" json:"rejoin,omitempty"`
+	// A stream group's member begins each record as it arrives, and commits it without waiting for more.
+	// A record that it is sent alone and holds past its progress timeout can then be dead-lettered.
+	CommitsEach   bool `protobuf:"varint,16,opt,name=commits_each,json=commitsEach,proto3" json:"commits_each,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -606,6 +612,20 @@ func (x *Join) GetAttemptTimeUs() int64 {
 		return x.AttemptTimeUs
 	}
 	return 0
+}
+
+func (x *Join) GetRejoin() bool {
+	if x != nil {
+		return x.Rejoin
+	}
+	return false
+}
+
+func (x *Join) GetCommitsEach() bool {
+	if x != nil {
+		return x.CommitsEach
+	}
+	return false
 }
 
 // A Holding is records that a queue's member has: at most 10,000.
@@ -919,6 +939,7 @@ type Event struct {
 	//	*Event_Reply
 	//	*Event_Heartbeat
 	//	*Event_Draining
+	//	*Event_Unbound
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1051,6 +1072,15 @@ func (x *Event) GetDraining() *Draining {
 	return nil
 }
 
+func (x *Event) GetUnbound() *Unbound {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Unbound); ok {
+			return x.Unbound
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -1105,6 +1135,11 @@ type Event_Draining struct {
 	Draining *Draining `protobuf:"bytes,10,opt,name=draining,proto3,oneof"`
 }
 
+type Event_Unbound struct {
+	// The member takes a topic that its group is not bound to.
+	Unbound *Unbound `protobuf:"bytes,11,opt,name=unbound,proto3,oneof"`
+}
+
 func (*Event_Opened) isEvent_Kind() {}
 
 func (*Event_Assigned) isEvent_Kind() {}
@@ -1124,6 +1159,8 @@ func (*Event_Reply) isEvent_Kind() {}
 func (*Event_Heartbeat) isEvent_Kind() {}
 
 func (*Event_Draining) isEvent_Kind() {}
+
+func (*Event_Unbound) isEvent_Kind() {}
 
 // Opened confirms the session.
 type Opened struct {
@@ -1737,6 +1774,62 @@ func (x *Stalled) GetPartition() int32 {
 	return 0
 }
 
+// Unbound warns a member that it gets nothing of a topic, because its group is not bound to it. The
+// member stays in the group, and gets the topic's records if it is bound again.
+type Unbound struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic; empty if the member takes all that its group reads, and that is nothing.
+	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// The same for people, with what to do about it.
+	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unbound) Reset() {
+	*x = Unbound{}
+	mi := &file_arus_v1_consume_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unbound) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unbound) ProtoMessage() {}
+
+func (x *Unbound) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_consume_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unbound.ProtoReflect.Descriptor instead.
+func (*Unbound) Descriptor() ([]byte, []int) {
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Unbound) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Unbound) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 // A Reply ends a command. On a Consume stream, a command gets one if it has an id or fails.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1750,7 +1843,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_arus_v1_consume_proto_msgTypes[22]
+	mi := &file_arus_v1_consume_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +1855,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[22]
+	mi := &file_arus_v1_consume_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +1868,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{22}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -1806,7 +1899,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_arus_v1_consume_proto_msgTypes[23]
+	mi := &file_arus_v1_consume_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1818,7 +1911,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[23]
+	mi := &file_arus_v1_consume_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1831,7 +1924,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{23}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Heartbeat) GetPositions() []*Cursor {
@@ -1854,7 +1947,7 @@ type Draining struct {
 
 func (x *Draining) Reset() {
 	*x = Draining{}
-	mi := &file_arus_v1_consume_proto_msgTypes[24]
+	mi := &file_arus_v1_consume_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +1959,7 @@ func (x *Draining) String() string {
 func (*Draining) ProtoMessage() {}
 
 func (x *Draining) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[24]
+	mi := &file_arus_v1_consume_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1879,7 +1972,7 @@ func (x *Draining) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Draining.ProtoReflect.Descriptor instead.
 func (*Draining) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{24}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Draining) GetTimeout() *durationpb.Duration {
@@ -1917,7 +2010,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_arus_v1_consume_proto_msgTypes[25]
+	mi := &file_arus_v1_consume_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1929,7 +2022,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[25]
+	mi := &file_arus_v1_consume_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1942,7 +2035,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{25}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Command) GetId() uint64 {
@@ -2170,7 +2263,7 @@ type Commit struct {
 
 func (x *Commit) Reset() {
 	*x = Commit{}
-	mi := &file_arus_v1_consume_proto_msgTypes[26]
+	mi := &file_arus_v1_consume_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2182,7 +2275,7 @@ func (x *Commit) String() string {
 func (*Commit) ProtoMessage() {}
 
 func (x *Commit) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[26]
+	mi := &file_arus_v1_consume_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2195,7 +2288,7 @@ func (x *Commit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commit.ProtoReflect.Descriptor instead.
 func (*Commit) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{26}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Commit) GetEpoch() uint64 {
@@ -2225,7 +2318,7 @@ type Fail struct {
 	Error string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	// Dead-letter the record now, whatever attempts it has left.
 	Reject bool `protobuf:"varint,4,opt,name=reject,proto3" json:"reject,omitempty"`
-	// The wait before the next attempt, in place of the group's backoff. At most a day.
+	// The wait before the next attempt, in place of the group's backoff. It may not be negative.
 	Delay *durationpb.Duration `protobuf:"bytes,5,opt,name=delay,proto3" json:"delay,omitempty"`
 	// In a queue group, the attempt that failed: the Delivery's failures and one. With it, a Fail
 	// that is sent again after a broken stream is counted once. It may be left 0.
@@ -2236,7 +2329,7 @@ type Fail struct {
 
 func (x *Fail) Reset() {
 	*x = Fail{}
-	mi := &file_arus_v1_consume_proto_msgTypes[27]
+	mi := &file_arus_v1_consume_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2248,7 +2341,7 @@ func (x *Fail) String() string {
 func (*Fail) ProtoMessage() {}
 
 func (x *Fail) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[27]
+	mi := &file_arus_v1_consume_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2261,7 +2354,7 @@ func (x *Fail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fail.ProtoReflect.Descriptor instead.
 func (*Fail) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{27}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Fail) GetEpoch() uint64 {
@@ -2320,7 +2413,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_arus_v1_consume_proto_msgTypes[28]
+	mi := &file_arus_v1_consume_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2332,7 +2425,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[28]
+	mi := &file_arus_v1_consume_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2345,7 +2438,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{28}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Release) GetEpoch() uint64 {
@@ -2373,7 +2466,7 @@ type Prefetch struct {
 
 func (x *Prefetch) Reset() {
 	*x = Prefetch{}
-	mi := &file_arus_v1_consume_proto_msgTypes[29]
+	mi := &file_arus_v1_consume_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2385,7 +2478,7 @@ func (x *Prefetch) String() string {
 func (*Prefetch) ProtoMessage() {}
 
 func (x *Prefetch) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[29]
+	mi := &file_arus_v1_consume_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2398,7 +2491,7 @@ func (x *Prefetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prefetch.ProtoReflect.Descriptor instead.
 func (*Prefetch) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{29}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Prefetch) GetCount() int32 {
@@ -2422,7 +2515,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_arus_v1_consume_proto_msgTypes[30]
+	mi := &file_arus_v1_consume_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2434,7 +2527,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[30]
+	mi := &file_arus_v1_consume_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2447,7 +2540,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{30}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Pause) GetTopic() string {
@@ -2477,7 +2570,7 @@ type Resume struct {
 
 func (x *Resume) Reset() {
 	*x = Resume{}
-	mi := &file_arus_v1_consume_proto_msgTypes[31]
+	mi := &file_arus_v1_consume_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2489,7 +2582,7 @@ func (x *Resume) String() string {
 func (*Resume) ProtoMessage() {}
 
 func (x *Resume) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[31]
+	mi := &file_arus_v1_consume_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2502,7 +2595,7 @@ func (x *Resume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resume.ProtoReflect.Descriptor instead.
 func (*Resume) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{31}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Resume) GetTopic() string {
@@ -2535,7 +2628,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_arus_v1_consume_proto_msgTypes[32]
+	mi := &file_arus_v1_consume_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2547,7 +2640,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[32]
+	mi := &file_arus_v1_consume_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2560,7 +2653,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{32}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Seek) GetTopic() string {
@@ -2597,7 +2690,7 @@ type Credit struct {
 
 func (x *Credit) Reset() {
 	*x = Credit{}
-	mi := &file_arus_v1_consume_proto_msgTypes[33]
+	mi := &file_arus_v1_consume_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2609,7 +2702,7 @@ func (x *Credit) String() string {
 func (*Credit) ProtoMessage() {}
 
 func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[33]
+	mi := &file_arus_v1_consume_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2622,7 +2715,7 @@ func (x *Credit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credit.ProtoReflect.Descriptor instead.
 func (*Credit) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{33}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Credit) GetEpoch() uint64 {
@@ -2648,7 +2741,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_arus_v1_consume_proto_msgTypes[34]
+	mi := &file_arus_v1_consume_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2660,7 +2753,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_consume_proto_msgTypes[34]
+	mi := &file_arus_v1_consume_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2673,7 +2766,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_arus_v1_consume_proto_rawDescGZIP(), []int{34}
+	return file_arus_v1_consume_proto_rawDescGZIP(), []int{35}
 }
 
 var File_arus_v1_consume_proto protoreflect.FileDescriptor
@@ -2702,7 +2795,7 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\x03raw\x18\x03 \x01(\bR\x03raw\x12!\n" +
 	"\fwindow_bytes\x18\x04 \x01(\x03R\vwindowBytes\x124\n" +
 	"\x16partition_window_bytes\x18\x05 \x01(\x03R\x14partitionWindowBytesB\x06\n" +
-	"\x04role\"\xa3\x04\n" +
+	"\x04role\"\xde\x04\n" +
 	"\x04Join\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12'\n" +
@@ -2720,7 +2813,9 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\bprefetch\x18\v \x01(\x05R\bprefetch\x12 \n" +
 	"\vconcurrency\x18\f \x01(\x05R\vconcurrency\x12*\n" +
 	"\aholding\x18\r \x01(\v2\x10.arus.v1.HoldingR\aholding\x12&\n" +
-	"\x0fattempt_time_us\x18\x0e \x01(\x03R\rattemptTimeUs\"5\n" +
+	"\x0fattempt_time_us\x18\x0e \x01(\x03R\rattemptTimeUs\x12\x16\n" +
+	"\x06rejoin\x18\x0f \x01(\bR\x06rejoin\x12!\n" +
+	"\fcommits_each\x18\x10 \x01(\bR\vcommitsEach\"5\n" +
 	"\aHolding\x12*\n" +
 	"\arecords\x18\x01 \x03(\v2\x10.arus.v1.OffsetsR\arecords\"9\n" +
 	"\aOffsets\x12\x14\n" +
@@ -2742,7 +2837,7 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\afilters\x18\x06 \x03(\v2\x0f.arus.v1.FilterR\afilters\x1a:\n" +
 	"\fOffsetsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xe1\x03\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x8f\x04\n" +
 	"\x05Event\x12)\n" +
 	"\x06opened\x18\x01 \x01(\v2\x0f.arus.v1.OpenedH\x00R\x06opened\x12/\n" +
 	"\bassigned\x18\x02 \x01(\v2\x11.arus.v1.AssignedH\x00R\bassigned\x12/\n" +
@@ -2756,7 +2851,8 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\x05reply\x18\b \x01(\v2\x0e.arus.v1.ReplyH\x00R\x05reply\x122\n" +
 	"\theartbeat\x18\t \x01(\v2\x12.arus.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
 	"\bdraining\x18\n" +
-	" \x01(\v2\x11.arus.v1.DrainingH\x00R\bdrainingB\x06\n" +
+	" \x01(\v2\x11.arus.v1.DrainingH\x00R\bdraining\x12,\n" +
+	"\aunbound\x18\v \x01(\v2\x10.arus.v1.UnboundH\x00R\aunboundB\x06\n" +
 	"\x04kind\"\xf6\x01\n" +
 	"\x06Opened\x12\x1d\n" +
 	"\n" +
@@ -2806,7 +2902,10 @@ const file_arus_v1_consume_proto_rawDesc = "" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12$\n" +
 	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\x12\x14\n" +
 	"\x05topic\x18\x03 \x01(\tR\x05topic\x12\x1c\n" +
-	"\tpartition\x18\x04 \x01(\x05R\tpartition\"=\n" +
+	"\tpartition\x18\x04 \x01(\x05R\tpartition\"E\n" +
+	"\aUnbound\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12$\n" +
+	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"=\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12$\n" +
 	"\x05error\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05error\":\n" +
@@ -2873,7 +2972,7 @@ func file_arus_v1_consume_proto_rawDescGZIP() []byte {
 	return file_arus_v1_consume_proto_rawDescData
 }
 
-var file_arus_v1_consume_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_arus_v1_consume_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_arus_v1_consume_proto_goTypes = []any{
 	(*ConsumeRequest)(nil),      // 0: arus.v1.ConsumeRequest
 	(*ConsumeResponse)(nil),     // 1: arus.v1.ConsumeResponse
@@ -2897,48 +2996,49 @@ var file_arus_v1_consume_proto_goTypes = []any{
 	(*Revoking)(nil),            // 19: arus.v1.Revoking
 	(*Unassigned)(nil),          // 20: arus.v1.Unassigned
 	(*Stalled)(nil),             // 21: arus.v1.Stalled
-	(*Reply)(nil),               // 22: arus.v1.Reply
-	(*Heartbeat)(nil),           // 23: arus.v1.Heartbeat
-	(*Draining)(nil),            // 24: arus.v1.Draining
-	(*Command)(nil),             // 25: arus.v1.Command
-	(*Commit)(nil),              // 26: arus.v1.Commit
-	(*Fail)(nil),                // 27: arus.v1.Fail
-	(*Release)(nil),             // 28: arus.v1.Release
-	(*Prefetch)(nil),            // 29: arus.v1.Prefetch
-	(*Pause)(nil),               // 30: arus.v1.Pause
-	(*Resume)(nil),              // 31: arus.v1.Resume
-	(*Seek)(nil),                // 32: arus.v1.Seek
-	(*Credit)(nil),              // 33: arus.v1.Credit
-	(*Leave)(nil),               // 34: arus.v1.Leave
-	nil,                         // 35: arus.v1.Source.OffsetsEntry
-	(*Position)(nil),            // 36: arus.v1.Position
-	(GroupMode)(0),              // 37: arus.v1.GroupMode
-	(*durationpb.Duration)(nil), // 38: google.protobuf.Duration
-	(*Filter)(nil),              // 39: arus.v1.Filter
-	(*Batch)(nil),               // 40: arus.v1.Batch
-	(*Error)(nil),               // 41: arus.v1.Error
+	(*Unbound)(nil),             // 22: arus.v1.Unbound
+	(*Reply)(nil),               // 23: arus.v1.Reply
+	(*Heartbeat)(nil),           // 24: arus.v1.Heartbeat
+	(*Draining)(nil),            // 25: arus.v1.Draining
+	(*Command)(nil),             // 26: arus.v1.Command
+	(*Commit)(nil),              // 27: arus.v1.Commit
+	(*Fail)(nil),                // 28: arus.v1.Fail
+	(*Release)(nil),             // 29: arus.v1.Release
+	(*Prefetch)(nil),            // 30: arus.v1.Prefetch
+	(*Pause)(nil),               // 31: arus.v1.Pause
+	(*Resume)(nil),              // 32: arus.v1.Resume
+	(*Seek)(nil),                // 33: arus.v1.Seek
+	(*Credit)(nil),              // 34: arus.v1.Credit
+	(*Leave)(nil),               // 35: arus.v1.Leave
+	nil,                         // 36: arus.v1.Source.OffsetsEntry
+	(*Position)(nil),            // 37: arus.v1.Position
+	(GroupMode)(0),              // 38: arus.v1.GroupMode
+	(*durationpb.Duration)(nil), // 39: google.protobuf.Duration
+	(*Filter)(nil),              // 40: arus.v1.Filter
+	(*Batch)(nil),               // 41: arus.v1.Batch
+	(*Error)(nil),               // 42: arus.v1.Error
 }
 var file_arus_v1_consume_proto_depIdxs = []int32{
 	6,  // 0: arus.v1.ConsumeRequest.open:type_name -> arus.v1.Open
-	25, // 1: arus.v1.ConsumeRequest.commands:type_name -> arus.v1.Command
+	26, // 1: arus.v1.ConsumeRequest.commands:type_name -> arus.v1.Command
 	13, // 2: arus.v1.ConsumeResponse.event:type_name -> arus.v1.Event
 	6,  // 3: arus.v1.SubscribeRequest.open:type_name -> arus.v1.Open
 	13, // 4: arus.v1.SubscribeResponse.event:type_name -> arus.v1.Event
-	25, // 5: arus.v1.ControlRequest.commands:type_name -> arus.v1.Command
-	22, // 6: arus.v1.ControlResponse.replies:type_name -> arus.v1.Reply
+	26, // 5: arus.v1.ControlRequest.commands:type_name -> arus.v1.Command
+	23, // 6: arus.v1.ControlResponse.replies:type_name -> arus.v1.Reply
 	7,  // 7: arus.v1.Open.join:type_name -> arus.v1.Join
 	11, // 8: arus.v1.Open.read:type_name -> arus.v1.Read
-	36, // 9: arus.v1.Join.start:type_name -> arus.v1.Position
-	37, // 10: arus.v1.Join.mode:type_name -> arus.v1.GroupMode
-	38, // 11: arus.v1.Join.session_timeout:type_name -> google.protobuf.Duration
-	38, // 12: arus.v1.Join.progress_timeout:type_name -> google.protobuf.Duration
+	37, // 9: arus.v1.Join.start:type_name -> arus.v1.Position
+	38, // 10: arus.v1.Join.mode:type_name -> arus.v1.GroupMode
+	39, // 11: arus.v1.Join.session_timeout:type_name -> google.protobuf.Duration
+	39, // 12: arus.v1.Join.progress_timeout:type_name -> google.protobuf.Duration
 	10, // 13: arus.v1.Join.resume:type_name -> arus.v1.Cursor
 	8,  // 14: arus.v1.Join.holding:type_name -> arus.v1.Holding
 	9,  // 15: arus.v1.Holding.records:type_name -> arus.v1.Offsets
 	12, // 16: arus.v1.Read.sources:type_name -> arus.v1.Source
-	36, // 17: arus.v1.Source.start:type_name -> arus.v1.Position
-	35, // 18: arus.v1.Source.offsets:type_name -> arus.v1.Source.OffsetsEntry
-	39, // 19: arus.v1.Source.filters:type_name -> arus.v1.Filter
+	37, // 17: arus.v1.Source.start:type_name -> arus.v1.Position
+	36, // 18: arus.v1.Source.offsets:type_name -> arus.v1.Source.OffsetsEntry
+	40, // 19: arus.v1.Source.filters:type_name -> arus.v1.Filter
 	14, // 20: arus.v1.Event.opened:type_name -> arus.v1.Opened
 	15, // 21: arus.v1.Event.assigned:type_name -> arus.v1.Assigned
 	17, // 22: arus.v1.Event.delivery:type_name -> arus.v1.Delivery
@@ -2946,40 +3046,42 @@ var file_arus_v1_consume_proto_depIdxs = []int32{
 	19, // 24: arus.v1.Event.revoking:type_name -> arus.v1.Revoking
 	20, // 25: arus.v1.Event.unassigned:type_name -> arus.v1.Unassigned
 	21, // 26: arus.v1.Event.stalled:type_name -> arus.v1.Stalled
-	22, // 27: arus.v1.Event.reply:type_name -> arus.v1.Reply
-	23, // 28: arus.v1.Event.heartbeat:type_name -> arus.v1.Heartbeat
-	24, // 29: arus.v1.Event.draining:type_name -> arus.v1.Draining
-	38, // 30: arus.v1.Opened.session_timeout:type_name -> google.protobuf.Duration
-	37, // 31: arus.v1.Opened.mode:type_name -> arus.v1.GroupMode
-	38, // 32: arus.v1.Opened.progress_timeout:type_name -> google.protobuf.Duration
-	16, // 33: arus.v1.Assigned.assignments:type_name -> arus.v1.Assignment
-	9,  // 34: arus.v1.Assigned.held:type_name -> arus.v1.Offsets
-	40, // 35: arus.v1.Delivery.batches:type_name -> arus.v1.Batch
-	38, // 36: arus.v1.Revoking.timeout:type_name -> google.protobuf.Duration
-	41, // 37: arus.v1.Unassigned.error:type_name -> arus.v1.Error
-	41, // 38: arus.v1.Stalled.error:type_name -> arus.v1.Error
-	41, // 39: arus.v1.Reply.error:type_name -> arus.v1.Error
-	10, // 40: arus.v1.Heartbeat.positions:type_name -> arus.v1.Cursor
-	38, // 41: arus.v1.Draining.timeout:type_name -> google.protobuf.Duration
-	26, // 42: arus.v1.Command.commit:type_name -> arus.v1.Commit
-	27, // 43: arus.v1.Command.fail:type_name -> arus.v1.Fail
-	28, // 44: arus.v1.Command.release:type_name -> arus.v1.Release
-	30, // 45: arus.v1.Command.pause:type_name -> arus.v1.Pause
-	31, // 46: arus.v1.Command.resume:type_name -> arus.v1.Resume
-	32, // 47: arus.v1.Command.seek:type_name -> arus.v1.Seek
-	33, // 48: arus.v1.Command.credit:type_name -> arus.v1.Credit
-	23, // 49: arus.v1.Command.heartbeat:type_name -> arus.v1.Heartbeat
-	34, // 50: arus.v1.Command.leave:type_name -> arus.v1.Leave
-	9,  // 51: arus.v1.Command.ack:type_name -> arus.v1.Offsets
-	9,  // 52: arus.v1.Command.extend:type_name -> arus.v1.Offsets
-	29, // 53: arus.v1.Command.prefetch:type_name -> arus.v1.Prefetch
-	38, // 54: arus.v1.Fail.delay:type_name -> google.protobuf.Duration
-	36, // 55: arus.v1.Seek.to:type_name -> arus.v1.Position
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	23, // 27: arus.v1.Event.reply:type_name -> arus.v1.Reply
+	24, // 28: arus.v1.Event.heartbeat:type_name -> arus.v1.Heartbeat
+	25, // 29: arus.v1.Event.draining:type_name -> arus.v1.Draining
+	22, // 30: arus.v1.Event.unbound:type_name -> arus.v1.Unbound
+	39, // 31: arus.v1.Opened.session_timeout:type_name -> google.protobuf.Duration
+	38, // 32: arus.v1.Opened.mode:type_name -> arus.v1.GroupMode
+	39, // 33: arus.v1.Opened.progress_timeout:type_name -> google.protobuf.Duration
+	16, // 34: arus.v1.Assigned.assignments:type_name -> arus.v1.Assignment
+	9,  // 35: arus.v1.Assigned.held:type_name -> arus.v1.Offsets
+	41, // 36: arus.v1.Delivery.batches:type_name -> arus.v1.Batch
+	39, // 37: arus.v1.Revoking.timeout:type_name -> google.protobuf.Duration
+	42, // 38: arus.v1.Unassigned.error:type_name -> arus.v1.Error
+	42, // 39: arus.v1.Stalled.error:type_name -> arus.v1.Error
+	42, // 40: arus.v1.Unbound.error:type_name -> arus.v1.Error
+	42, // 41: arus.v1.Reply.error:type_name -> arus.v1.Error
+	10, // 42: arus.v1.Heartbeat.positions:type_name -> arus.v1.Cursor
+	39, // 43: arus.v1.Draining.timeout:type_name -> google.protobuf.Duration
+	27, // 44: arus.v1.Command.commit:type_name -> arus.v1.Commit
+	28, // 45: arus.v1.Command.fail:type_name -> arus.v1.Fail
+	29, // 46: arus.v1.Command.release:type_name -> arus.v1.Release
+	31, // 47: arus.v1.Command.pause:type_name -> arus.v1.Pause
+	32, // 48: arus.v1.Command.resume:type_name -> arus.v1.Resume
+	33, // 49: arus.v1.Command.seek:type_name -> arus.v1.Seek
+	34, // 50: arus.v1.Command.credit:type_name -> arus.v1.Credit
+	24, // 51: arus.v1.Command.heartbeat:type_name -> arus.v1.Heartbeat
+	35, // 52: arus.v1.Command.leave:type_name -> arus.v1.Leave
+	9,  // 53: arus.v1.Command.ack:type_name -> arus.v1.Offsets
+	9,  // 54: arus.v1.Command.extend:type_name -> arus.v1.Offsets
+	30, // 55: arus.v1.Command.prefetch:type_name -> arus.v1.Prefetch
+	39, // 56: arus.v1.Fail.delay:type_name -> google.protobuf.Duration
+	37, // 57: arus.v1.Seek.to:type_name -> arus.v1.Position
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_consume_proto_init() }
@@ -3006,10 +3108,11 @@ func file_arus_v1_consume_proto_init() {
 		(*Event_Reply)(nil),
 		(*Event_Heartbeat)(nil),
 		(*Event_Draining)(nil),
+		(*Event_Unbound)(nil),
 	}
 	file_arus_v1_consume_proto_msgTypes[16].OneofWrappers = []any{}
 	file_arus_v1_consume_proto_msgTypes[17].OneofWrappers = []any{}
-	file_arus_v1_consume_proto_msgTypes[25].OneofWrappers = []any{
+	file_arus_v1_consume_proto_msgTypes[26].OneofWrappers = []any{
 		(*Command_Commit)(nil),
 		(*Command_Fail)(nil),
 		(*Command_Release)(nil),
@@ -3029,7 +3132,7 @@ func file_arus_v1_consume_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_consume_proto_rawDesc), len(file_arus_v1_consume_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   36,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/consume.proto.
  */
 export const file_arus_v1_consume: GenFile = /*@__PURE__*/
-  fileDesc("ChVhcnVzL3YxL2NvbnN1bWUucHJvdG8SB2FydXMudjEiUQoOQ29uc3VtZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbhIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIwCg9Db25zdW1lUmVzcG9uc2USHQoFZXZlbnQYASABKAsyDi5hcnVzLnYxLkV2ZW50Ii8KEFN1YnNjcmliZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbiIyChFTdWJzY3JpYmVSZXNwb25zZRIdCgVldmVudBgBIAEoCzIOLmFydXMudjEuRXZlbnQiSAoOQ29udHJvbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIyCg9Db250cm9sUmVzcG9uc2USHwoHcmVwbGllcxgBIAMoCzIOLmFydXMudjEuUmVwbHkijwEKBE9wZW4SHQoEam9pbhgBIAEoCzINLmFydXMudjEuSm9pbkgAEh0KBHJlYWQYAiABKAsyDS5hcnVzLnYxLlJlYWRIABILCgNyYXcYAyABKAgSFAoMd2luZG93X2J5dGVzGAQgASgDEh4KFnBhcnRpdGlvbl93aW5kb3dfYnl0ZXMYBSABKANCBgoEcm9sZSKPAwoESm9pbhINCgVncm91cBgBIAEoCRIOCgZ0b3BpY3MYAiADKAkSIAoFc3RhcnQYAyABKAsyES5hcnVzLnYxLlBvc2l0aW9uEhEKCW1lbWJlcl9pZBgEIAEoCRIgCgRtb2RlGAUgASgOMhIuYXJ1cy52MS5Hcm91cE1vZGUSMgoPc2Vzc2lvbl90aW1lb3V0GAYgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjMKEHByb2dyZXNzX3RpbWVvdXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKaGVhcnRiZWF0cxgIIAEoCBIQCghyZWxlYXNlcxgJIAEoCBIfCgZyZXN1bWUYCiADKAsyDy5hcnVzLnYxLkN1cnNvchIQCghwcmVmZXRjaBgLIAEoBRITCgtjb25jdXJyZW5jeRgMIAEoBRIhCgdob2xkaW5nGA0gASgLMhAuYXJ1cy52MS5Ib2xkaW5nEhcKD2F0dGVtcHRfdGltZV91cxgOIAEoAyIsCgdIb2xkaW5nEiEKB3JlY29yZHMYASADKAsyEC5hcnVzLnYxLk9mZnNldHMiKQoHT2Zmc2V0cxINCgVlcG9jaBgBIAEoBBIPCgdvZmZzZXRzGAIgAygDIicKBkN1cnNvchINCgVlcG9jaBgBIAEoBBIOCgZvZmZzZXQYAiABKAMiKAoEUmVhZBIgCgdzb3VyY2VzGAEgAygLMg8uYXJ1cy52MS5Tb3VyY2Ui4AEKBlNvdXJjZRINCgV0b3BpYxgBIAEoCRIQCgh0b3BpY19pZBgCIAEoCRISCgpwYXJ0aXRpb25zGAMgAygFEiAKBXN0YXJ0GAQgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhItCgdvZmZzZXRzGAUgAygLMhwuYXJ1cy52MS5Tb3VyY2UuT2Zmc2V0c0VudHJ5EiAKB2ZpbHRlcnMYBiADKAsyDy5hcnVzLnYxLkZpbHRlchouCgxPZmZzZXRzRW50cnkSCwoDa2V5GAEgASgFEg0KBXZhbHVlGAIgASgDOgI4ASKFAwoFRXZlbnQSIQoGb3BlbmVkGAEgASgLMg8uYXJ1cy52MS5PcGVuZWRIABIlCghhc3NpZ25lZBgCIAEoCzIRLmFydXMudjEuQXNzaWduZWRIABIlCghkZWxpdmVyeRgDIAEoCzIRLmFydXMudjEuRGVsaXZlcnlIABIbCgNnYXAYBCABKAsyDC5hcnVzLnYxLkdhcEgAEiUKCHJldm9raW5nGAUgASgLMhEuYXJ1cy52MS5SZXZva2luZ0gAEikKCnVuYXNzaWduZWQYBiABKAsyEy5hcnVzLnYxLlVuYXNzaWduZWRIABIjCgdzdGFsbGVkGAcgASgLMhAuYXJ1cy52MS5TdGFsbGVkSAASHwoFcmVwbHkYCCABKAsyDi5hcnVzLnYxLlJlcGx5SAASJwoJaGVhcnRiZWF0GAkgASgLMhIuYXJ1cy52MS5IZWFydGJlYXRIABIlCghkcmFpbmluZxgKIAEoCzIRLmFydXMudjEuRHJhaW5pbmdIAEIGCgRraW5kIroBCgZPcGVuZWQSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCgltZW1iZXJfaWQYAiABKAkSMgoPc2Vzc2lvbl90aW1lb3V0GAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEiAKBG1vZGUYBCABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIzChBwcm9ncmVzc190aW1lb3V0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIlQKCEFzc2lnbmVkEigKC2Fzc2lnbm1lbnRzGAEgAygLMhMuYXJ1cy52MS5Bc3NpZ25tZW50Eh4KBGhlbGQYAiADKAsyEC5hcnVzLnYxLk9mZnNldHMimQEKCkFzc2lnbm1lbnQSDQoFZXBvY2gYASABKAQSDQoFdG9waWMYAiABKAkSEAoIdG9waWNfaWQYAyABKAkSEQoJcGFydGl0aW9uGAQgASgFEg4KBm9mZnNldBgFIAEoAxIXCgplbmRfb2Zmc2V0GAYgASgDSACIAQESEAoIZmFpbHVyZXMYByABKAVCDQoLX2VuZF9vZmZzZXQiqwEKCERlbGl2ZXJ5Eh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEg0KBWVwb2NoGAIgASgEEg0KBXRvcGljGAMgASgJEhEKCXBhcnRpdGlvbhgEIAEoBRIaCg1zb3VyY2Vfb2Zmc2V0GAUgASgDSACIAQESDQoFYnl0ZXMYBiABKAMSEAoIZmFpbHVyZXMYByABKAVCEAoOX3NvdXJjZV9vZmZzZXQiYAoDR2FwEg0KBWVwb2NoGAEgASgEEg0KBXRvcGljGAIgASgJEhEKCXBhcnRpdGlvbhgDIAEoBRIUCgxzdGFydF9vZmZzZXQYBCABKAMSEgoKZW5kX29mZnNldBgFIAEoAyJFCghSZXZva2luZxINCgVlcG9jaBgBIAEoBBIqCgd0aW1lb3V0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIjoKClVuYXNzaWduZWQSDQoFZXBvY2gYASABKAQSHQoFZXJyb3IYAiABKAsyDi5hcnVzLnYxLkVycm9yIlkKB1N0YWxsZWQSDQoFZXBvY2gYASABKAQSHQoFZXJyb3IYAiABKAsyDi5hcnVzLnYxLkVycm9yEg0KBXRvcGljGAMgASgJEhEKCXBhcnRpdGlvbhgEIAEoBSIyCgVSZXBseRIKCgJpZBgBIAEoBBIdCgVlcnJvchgCIAEoCzIOLmFydXMudjEuRXJyb3IiLwoJSGVhcnRiZWF0EiIKCXBvc2l0aW9ucxgBIAMoCzIPLmFydXMudjEuQ3Vyc29yIjYKCERyYWluaW5nEioKB3RpbWVvdXQYASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iwAMKB0NvbW1hbmQSCgoCaWQYASABKAQSIQoGY29tbWl0GAIgASgLMg8uYXJ1cy52MS5Db21taXRIABIdCgRmYWlsGAMgASgLMg0uYXJ1cy52MS5GYWlsSAASIwoHcmVsZWFzZRgEIAEoCzIQLmFydXMudjEuUmVsZWFzZUgAEh8KBXBhdXNlGAUgASgLMg4uYXJ1cy52MS5QYXVzZUgAEiEKBnJlc3VtZRgGIAEoCzIPLmFydXMudjEuUmVzdW1lSAASHQoEc2VlaxgHIAEoCzINLmFydXMudjEuU2Vla0gAEiEKBmNyZWRpdBgIIAEoCzIPLmFydXMudjEuQ3JlZGl0SAASJwoJaGVhcnRiZWF0GAkgASgLMhIuYXJ1cy52MS5IZWFydGJlYXRIABIfCgVsZWF2ZRgKIAEoCzIOLmFydXMudjEuTGVhdmVIABIfCgNhY2sYCyABKAsyEC5hcnVzLnYxLk9mZnNldHNIABIiCgZleHRlbmQYDCABKAsyEC5hcnVzLnYxLk9mZnNldHNIABIlCghwcmVmZXRjaBgNIAEoCzIRLmFydXMudjEuUHJlZmV0Y2hIAEIGCgRraW5kIicKBkNvbW1pdBINCgVlcG9jaBgBIAEoBBIOCgZvZmZzZXQYAiABKAMifwoERmFpbBINCgVlcG9jaBgBIAEoBBIOCgZvZmZzZXQYAiABKAMSDQoFZXJyb3IYAyABKAkSDgoGcmVqZWN0GAQgASgIEigKBWRlbGF5GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEg8KB2F0dGVtcHQYBiABKAUiKQoHUmVsZWFzZRINCgVlcG9jaBgBIAEoBBIPCgdvZmZzZXRzGAIgAygDIhkKCFByZWZldGNoEg0KBWNvdW50GAEgASgFIikKBVBhdXNlEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBSIqCgZSZXN1bWUSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFIkcKBFNlZWsSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFEh0KAnRvGAMgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbiImCgZDcmVkaXQSDQoFZXBvY2gYASABKAQSDQoFYnl0ZXMYAiABKAMiBwoFTGVhdmVCSQoMaW8uYXJ1c21xLnYxQgxDb25zdW1lUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_google_protobuf_duration]);
+  fileDesc("ChVhcnVzL3YxL2NvbnN1bWUucHJvdG8SB2FydXMudjEiUQoOQ29uc3VtZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbhIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIwCg9Db25zdW1lUmVzcG9uc2USHQoFZXZlbnQYASABKAsyDi5hcnVzLnYxLkV2ZW50Ii8KEFN1YnNjcmliZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbiIyChFTdWJzY3JpYmVSZXNwb25zZRIdCgVldmVudBgBIAEoCzIOLmFydXMudjEuRXZlbnQiSAoOQ29udHJvbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIyCg9Db250cm9sUmVzcG9uc2USHwoHcmVwbGllcxgBIAMoCzIOLmFydXMudjEuUmVwbHkijwEKBE9wZW4SHQoEam9pbhgBIAEoCzINLmFydXMudjEuSm9pbkgAEh0KBHJlYWQYAiABKAsyDS5hcnVzLnYxLlJlYWRIABILCgNyYXcYAyABKAgSFAoMd2luZG93X2J5dGVzGAQgASgDEh4KFnBhcnRpdGlvbl93aW5kb3dfYnl0ZXMYBSABKANCBgoEcm9sZSK1AwoESm9pbhINCgVncm91cBgBIAEoCRIOCgZ0b3BpY3MYAiADKAkSIAoFc3RhcnQYAyABKAsyES5hcnVzLnYxLlBvc2l0aW9uEhEKCW1lbWJlcl9pZBgEIAEoCRIgCgRtb2RlGAUgASgOMhIuYXJ1cy52MS5Hcm91cE1vZGUSMgoPc2Vzc2lvbl90aW1lb3V0GAYgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjMKEHByb2dyZXNzX3RpbWVvdXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKaGVhcnRiZWF0cxgIIAEoCBIQCghyZWxlYXNlcxgJIAEoCBIfCgZyZXN1bWUYCiADKAsyDy5hcnVzLnYxLkN1cnNvchIQCghwcmVmZXRjaBgLIAEoBRITCgtjb25jdXJyZW5jeRgMIAEoBRIhCgdob2xkaW5nGA0gASgLMhAuYXJ1cy52MS5Ib2xkaW5nEhcKD2F0dGVtcHRfdGltZV91cxgOIAEoAxIOCgZyZWpvaW4YDyABKAgSFAoMY29tbWl0c19lYWNoGBAgASgIIiwKB0hvbGRpbmcSIQoHcmVjb3JkcxgBIAMoCzIQLmFydXMudjEuT2Zmc2V0cyIpCgdPZmZzZXRzEg0KBWVwb2NoGAEgASgEEg8KB29mZnNldHMYAiADKAMiJwoGQ3Vyc29yEg0KBWVwb2NoGAEgASgEEg4KBm9mZnNldBgCIAEoAyIoCgRSZWFkEiAKB3NvdXJjZXMYASADKAsyDy5hcnVzLnYxLlNvdXJjZSLgAQoGU291cmNlEg0KBXRvcGljGAEgASgJEhAKCHRvcGljX2lkGAIgASgJEhIKCnBhcnRpdGlvbnMYAyADKAUSIAoFc3RhcnQYBCABKAsyES5hcnVzLnYxLlBvc2l0aW9uEi0KB29mZnNldHMYBSADKAsyHC5hcnVzLnYxLlNvdXJjZS5PZmZzZXRzRW50cnkSIAoHZmlsdGVycxgGIAMoCzIPLmFydXMudjEuRmlsdGVyGi4KDE9mZnNldHNFbnRyeRILCgNrZXkYASABKAUSDQoFdmFsdWUYAiABKAM6AjgBIqoDCgVFdmVudBIhCgZvcGVuZWQYASABKAsyDy5hcnVzLnYxLk9wZW5lZEgAEiUKCGFzc2lnbmVkGAIgASgLMhEuYXJ1cy52MS5Bc3NpZ25lZEgAEiUKCGRlbGl2ZXJ5GAMgASgLMhEuYXJ1cy52MS5EZWxpdmVyeUgAEhsKA2dhcBgEIAEoCzIMLmFydXMudjEuR2FwSAASJQoIcmV2b2tpbmcYBSABKAsyES5hcnVzLnYxLlJldm9raW5nSAASKQoKdW5hc3NpZ25lZBgGIAEoCzITLmFydXMudjEuVW5hc3NpZ25lZEgAEiMKB3N0YWxsZWQYByABKAsyEC5hcnVzLnYxLlN0YWxsZWRIABIfCgVyZXBseRgIIAEoCzIOLmFydXMudjEuUmVwbHlIABInCgloZWFydGJlYXQYCSABKAsyEi5hcnVzLnYxLkhlYXJ0YmVhdEgAEiUKCGRyYWluaW5nGAogASgLMhEuYXJ1cy52MS5EcmFpbmluZ0gAEiMKB3VuYm91bmQYCyABKAsyEC5hcnVzLnYxLlVuYm91bmRIAEIGCgRraW5kIroBCgZPcGVuZWQSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCgltZW1iZXJfaWQYAiABKAkSMgoPc2Vzc2lvbl90aW1lb3V0GAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEiAKBG1vZGUYBCABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIzChBwcm9ncmVzc190aW1lb3V0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIlQKCEFzc2lnbmVkEigKC2Fzc2lnbm1lbnRzGAEgAygLMhMuYXJ1cy52MS5Bc3NpZ25tZW50Eh4KBGhlbGQYAiADKAsyEC5hcnVzLnYxLk9mZnNldHMimQEKCkFzc2lnbm1lbnQSDQoFZXBvY2gYASABKAQSDQoFdG9waWMYAiABKAkSEAoIdG9waWNfaWQYAyABKAkSEQoJcGFydGl0aW9uGAQgASgFEg4KBm9mZnNldBgFIAEoAxIXCgplbmRfb2Zmc2V0GAYgASgDSACIAQESEAoIZmFpbHVyZXMYByABKAVCDQoLX2VuZF9vZmZzZXQiqwEKCERlbGl2ZXJ5Eh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEg0KBWVwb2NoGAIgASgEEg0KBXRvcGljGAMgASgJEhEKCXBhcnRpdGlvbhgEIAEoBRIaCg1zb3VyY2Vfb2Zmc2V0GAUgASgDSACIAQESDQoFYnl0ZXMYBiABKAMSEAoIZmFpbHVyZXMYByABKAVCEAoOX3NvdXJjZV9vZmZzZXQiYAoDR2FwEg0KBWVwb2NoGAEgASgEEg0KBXRvcGljGAIgASgJEhEKCXBhcnRpdGlvbhgDIAEoBRIUCgxzdGFydF9vZmZzZXQYBCABKAMSEgoKZW5kX29mZnNldBgFIAEoAyJFCghSZXZva2luZxINCgVlcG9jaBgBIAEoBBIqCgd0aW1lb3V0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIjoKClVuYXNzaWduZWQSDQoFZXBvY2gYASABKAQSHQoFZXJyb3IYAiABKAsyDi5hcnVzLnYxLkVycm9yIlkKB1N0YWxsZWQSDQoFZXBvY2gYASABKAQSHQoFZXJyb3IYAiABKAsyDi5hcnVzLnYxLkVycm9yEg0KBXRvcGljGAMgASgJEhEKCXBhcnRpdGlvbhgEIAEoBSI3CgdVbmJvdW5kEg0KBXRvcGljGAEgASgJEh0KBWVycm9yGAIgASgLMg4uYXJ1cy52MS5FcnJvciIyCgVSZXBseRIKCgJpZBgBIAEoBBIdCgVlcnJvchgCIAEoCzIOLmFydXMudjEuRXJyb3IiLwoJSGVhcnRiZWF0EiIKCXBvc2l0aW9ucxgBIAMoCzIPLmFydXMudjEuQ3Vyc29yIjYKCERyYWluaW5nEioKB3RpbWVvdXQYASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iwAMKB0NvbW1hbmQSCgoCaWQYASABKAQSIQoGY29tbWl0GAIgASgLMg8uYXJ1cy52MS5Db21taXRIABIdCgRmYWlsGAMgASgLMg0uYXJ1cy52MS5GYWlsSAASIwoHcmVsZWFzZRgEIAEoCzIQLmFydXMudjEuUmVsZWFzZUgAEh8KBXBhdXNlGAUgASgLMg4uYXJ1cy52MS5QYXVzZUgAEiEKBnJlc3VtZRgGIAEoCzIPLmFydXMudjEuUmVzdW1lSAASHQoEc2VlaxgHIAEoCzINLmFydXMudjEuU2Vla0gAEiEKBmNyZWRpdBgIIAEoCzIPLmFydXMudjEuQ3JlZGl0SAASJwoJaGVhcnRiZWF0GAkgASgLMhIuYXJ1cy52MS5IZWFydGJlYXRIABIfCgVsZWF2ZRgKIAEoCzIOLmFydXMudjEuTGVhdmVIABIfCgNhY2sYCyABKAsyEC5hcnVzLnYxLk9mZnNldHNIABIiCgZleHRlbmQYDCABKAsyEC5hcnVzLnYxLk9mZnNldHNIABIlCghwcmVmZXRjaBgNIAEoCzIRLmFydXMudjEuUHJlZmV0Y2hIAEIGCgRraW5kIicKBkNvbW1pdBINCgVlcG9jaBgBIAEoBBIOCgZvZmZzZXQYAiABKAMifwoERmFpbBINCgVlcG9jaBgBIAEoBBIOCgZvZmZzZXQYAiABKAMSDQoFZXJyb3IYAyABKAkSDgoGcmVqZWN0GAQgASgIEigKBWRlbGF5GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEg8KB2F0dGVtcHQYBiABKAUiKQoHUmVsZWFzZRINCgVlcG9jaBgBIAEoBBIPCgdvZmZzZXRzGAIgAygDIhkKCFByZWZldGNoEg0KBWNvdW50GAEgASgFIikKBVBhdXNlEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBSIqCgZSZXN1bWUSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFIkcKBFNlZWsSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFEh0KAnRvGAMgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbiImCgZDcmVkaXQSDQoFZXBvY2gYASABKAQSDQoFYnl0ZXMYAiABKAMiBwoFTGVhdmVCSQoMaW8uYXJ1c21xLnYxQgxDb25zdW1lUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_google_protobuf_duration]);
 
 /**
  * A ConsumeRequest is one message of a Consume stream. The first must have open; no other may.
@@ -238,7 +238,7 @@ export type Join = Message<"arus.v1.Join"> & {
 
   /**
    * The topics that this member takes, at most 1,000; none means all that the group is bound
-   * to. A topic that is new to the group is bound to it, with no filter.
+   * to. A topic that is new to the group is bound to it, with no filter, unless this is a rejoin.
    *
    * @generated from field: repeated string topics = 2;
    */
@@ -338,6 +338,22 @@ export type Join = Message<"arus.v1.Join"> & {
    * @generated from field: int64 attempt_time_us = 14;
    */
   attemptTimeUs: bigint;
+
+  /**
+   * The member has joined before, and is replacing its stream. A rejoin neither creates the group nor
+   * binds a topic. A join with resume, holding or a member id that a broker chose is a rejoin too.
+   *
+   * @generated from field: bool rejoin = 15;
+   */
+  rejoin: boolean;
+
+  /**
+   * A stream group's member begins each record as it arrives, and commits it without waiting for more.
+   * A record that it is sent alone and holds past its progress timeout can then be dead-lettered.
+   *
+   * @generated from field: bool commits_each = 16;
+   */
+  commitsEach: boolean;
 };
 
 /**
@@ -593,6 +609,14 @@ export type Event = Message<"arus.v1.Event"> & {
      */
     value: Draining;
     case: "draining";
+  } | {
+    /**
+     * The member takes a topic that its group is not bound to.
+     *
+     * @generated from field: arus.v1.Unbound unbound = 11;
+     */
+    value: Unbound;
+    case: "unbound";
   } | { case: undefined; value?: undefined };
 };
 
@@ -964,6 +988,35 @@ export const StalledSchema: GenMessage<Stalled> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 21);
 
 /**
+ * Unbound warns a member that it gets nothing of a topic, because its group is not bound to it. The
+ * member stays in the group, and gets the topic's records if it is bound again.
+ *
+ * @generated from message arus.v1.Unbound
+ */
+export type Unbound = Message<"arus.v1.Unbound"> & {
+  /**
+   * The topic; empty if the member takes all that its group reads, and that is nothing.
+   *
+   * @generated from field: string topic = 1;
+   */
+  topic: string;
+
+  /**
+   * The same for people, with what to do about it.
+   *
+   * @generated from field: arus.v1.Error error = 2;
+   */
+  error?: Error | undefined;
+};
+
+/**
+ * Describes the message arus.v1.Unbound.
+ * Use `create(UnboundSchema)` to create a new message.
+ */
+export const UnboundSchema: GenMessage<Unbound> = /*@__PURE__*/
+  messageDesc(file_arus_v1_consume, 22);
+
+/**
  * A Reply ends a command. On a Consume stream, a command gets one if it has an id or fails.
  *
  * @generated from message arus.v1.Reply
@@ -989,7 +1042,7 @@ export type Reply = Message<"arus.v1.Reply"> & {
  * Use `create(ReplySchema)` to create a new message.
  */
 export const ReplySchema: GenMessage<Reply> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 22);
+  messageDesc(file_arus_v1_consume, 23);
 
 /**
  * A Heartbeat says that its sender is alive.
@@ -1013,7 +1066,7 @@ export type Heartbeat = Message<"arus.v1.Heartbeat"> & {
  * Use `create(HeartbeatSchema)` to create a new message.
  */
 export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 23);
+  messageDesc(file_arus_v1_consume, 24);
 
 /**
  * Draining means that deliveries have stopped. The broker takes commands until all that it
@@ -1036,7 +1089,7 @@ export type Draining = Message<"arus.v1.Draining"> & {
  * Use `create(DrainingSchema)` to create a new message.
  */
 export const DrainingSchema: GenMessage<Draining> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 24);
+  messageDesc(file_arus_v1_consume, 25);
 
 /**
  * A Command is something that a client tells its session.
@@ -1161,7 +1214,7 @@ export type Command = Message<"arus.v1.Command"> & {
  * Use `create(CommandSchema)` to create a new message.
  */
 export const CommandSchema: GenMessage<Command> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 25);
+  messageDesc(file_arus_v1_consume, 26);
 
 /**
  * Commit stores that an epoch's records before an offset are processed.
@@ -1190,7 +1243,7 @@ export type Commit = Message<"arus.v1.Commit"> & {
  * Use `create(CommitSchema)` to create a new message.
  */
 export const CommitSchema: GenMessage<Commit> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 26);
+  messageDesc(file_arus_v1_consume, 27);
 
 /**
  * Fail commits the records before an offset, uses one of that record's attempts, and ends the
@@ -1229,7 +1282,7 @@ export type Fail = Message<"arus.v1.Fail"> & {
   reject: boolean;
 
   /**
-   * The wait before the next attempt, in place of the group's backoff. At most a day.
+   * The wait before the next attempt, in place of the group's backoff. It may not be negative.
    *
    * @generated from field: google.protobuf.Duration delay = 5;
    */
@@ -1249,7 +1302,7 @@ export type Fail = Message<"arus.v1.Fail"> & {
  * Use `create(FailSchema)` to create a new message.
  */
 export const FailSchema: GenMessage<Fail> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 27);
+  messageDesc(file_arus_v1_consume, 28);
 
 /**
  * Release hands back a partition that is being revoked, or records of a queue.
@@ -1278,7 +1331,7 @@ export type Release = Message<"arus.v1.Release"> & {
  * Use `create(ReleaseSchema)` to create a new message.
  */
 export const ReleaseSchema: GenMessage<Release> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 28);
+  messageDesc(file_arus_v1_consume, 29);
 
 /**
  * Prefetch sets how many unsettled records a queue's member may hold, until the session ends.
@@ -1299,7 +1352,7 @@ export type Prefetch = Message<"arus.v1.Prefetch"> & {
  * Use `create(PrefetchSchema)` to create a new message.
  */
 export const PrefetchSchema: GenMessage<Prefetch> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 29);
+  messageDesc(file_arus_v1_consume, 30);
 
 /**
  * Pause stops a partition's deliveries, through new epochs too, for as long as this session
@@ -1328,7 +1381,7 @@ export type Pause = Message<"arus.v1.Pause"> & {
  * Use `create(PauseSchema)` to create a new message.
  */
 export const PauseSchema: GenMessage<Pause> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 30);
+  messageDesc(file_arus_v1_consume, 31);
 
 /**
  * Resume undoes a Pause.
@@ -1356,7 +1409,7 @@ export type Resume = Message<"arus.v1.Resume"> & {
  * Use `create(ResumeSchema)` to create a new message.
  */
 export const ResumeSchema: GenMessage<Resume> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 31);
+  messageDesc(file_arus_v1_consume, 32);
 
 /**
  * Seek begins a new epoch of a partition that the session holds. For a member it also moves the
@@ -1392,7 +1445,7 @@ export type Seek = Message<"arus.v1.Seek"> & {
  * Use `create(SeekSchema)` to create a new message.
  */
 export const SeekSchema: GenMessage<Seek> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 32);
+  messageDesc(file_arus_v1_consume, 33);
 
 /**
  * Credit gives back the bytes of deliveries that the client has processed or dropped.
@@ -1420,7 +1473,7 @@ export type Credit = Message<"arus.v1.Credit"> & {
  * Use `create(CreditSchema)` to create a new message.
  */
 export const CreditSchema: GenMessage<Credit> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 33);
+  messageDesc(file_arus_v1_consume, 34);
 
 /**
  * Leave ends the session. Closing the sending side of a member's Consume stream does the same.
@@ -1435,5 +1488,5 @@ export type Leave = Message<"arus.v1.Leave"> & {
  * Use `create(LeaveSchema)` to create a new message.
  */
 export const LeaveSchema: GenMessage<Leave> = /*@__PURE__*/
-  messageDesc(file_arus_v1_consume, 34);
+  messageDesc(file_arus_v1_consume, 35);
 
