@@ -19,6 +19,9 @@ type Binding struct {
 	TopicID string
 	Start   []int64 // by partition; none if the group was found to read the topic already
 	Exact   bool    // as in Seek
+	// Replaces is the id of an earlier topic of this name. If the group still has
+	// that one, it moves to the start of this one, which has len(Start) partitions.
+	Replaces string
 	// Forsakes means that the topic is until-acked, and the start may be past some of its records.
 	Forsakes bool
 	// Filters are added to those that the group has for the topic; a nil one chooses all.
@@ -67,6 +70,9 @@ func (s *step) planBindings(g *group, c Update) (map[string]filterSet, error) {
 			return nil, err
 		}
 	}
+	if err := s.checkNoRing(g, c.Bind); err != nil {
+		return nil, err
+	}
 	count := 0
 	for _, b := range g.Bindings {
 		if _, touched := plan.filters[b.Topic]; !touched {
@@ -104,7 +110,7 @@ func (plan bindingPlan) remove(g *group, b *arusv1.Binding) error {
 
 func (plan bindingPlan) add(g *group, b Binding) error {
 	set, touched := plan.filters[b.Topic]
-	if old := g.binding(b.Topic); !touched && old != nil && old.TopicId == b.TopicID {
+	if old := g.binding(b.Topic); !touched && old != nil {
 		set = slices.Clone(old.Filters)
 	}
 	if len(set) == 0 && len(b.Filters) == 0 {
@@ -130,7 +136,7 @@ func (s *step) checkBind(g *group, b Binding) error {
 		return errs.InvalidName.New("topic %q cannot be bound: its own group reads it unasked, and no other may", b.Topic)
 	case b.Topic == names.DeadLetterTopic(g.name):
 		return errs.InvalidName.New("group %q cannot read its own dead letters; redrive them, or use another group", g.name)
-	case len(b.Start) == 0 && g.topics[b.TopicID] == nil: // Going on would start it at offset 0, whatever was asked.
+	case g.binding(b.Topic) == nil && (len(b.Start) == 0 || b.Replaces != ""): // Going on would start it at offset 0, whatever was asked.
 		return errs.Unavailable.New("group %q stopped reading topic %q during the call; try again", g.name, b.Topic)
 	}
 	for i, offset := range b.Start {
@@ -144,10 +150,12 @@ func (s *step) checkBind(g *group, b Binding) error {
 // bind has the group read a topic, if it does not. Its filters are for refilter to set.
 func (s *step) bind(g *group, b Binding) {
 	if old := g.binding(b.Topic); old != nil {
-		if old.TopicId == b.TopicID {
-			return
+		// Otherwise a different id is out of date. That of a retry topic never is, since the group has just written there.
+		replaced := old.TopicId == b.Replaces || names.IsRetryTopic(b.Topic)
+		if replaced && old.TopicId != b.TopicID {
+			s.replaceTopic(g, old, b.TopicID, int32(len(b.Start)))
 		}
-		s.unbind(g, old, topicDeleted(old)) // A topic made again inherits nothing.
+		return
 	}
 	binding := &stored.Binding{Topic: b.Topic, TopicId: b.TopicID, Partitions: int32(len(b.Start))}
 	at, _ := g.findBinding(b.Topic)
@@ -188,6 +196,12 @@ func (g *group) addPartitions(b *stored.Binding) {
 }
 
 func (s *step) unbind(g *group, b *stored.Binding, cause error) {
+	s.dropPartitions(g, b, cause)
+	g.Bindings = slices.DeleteFunc(g.Bindings, func(other *stored.Binding) bool { return other == b })
+}
+
+// dropPartitions forgets a group's progress in the topic of a binding, and takes its partitions from their owners.
+func (s *step) dropPartitions(g *group, b *stored.Binding, cause error) {
 	for _, p := range g.topics[b.TopicId] {
 		s.cancelScan(p)
 		if s.unassign(p, cause); p.window != nil {
@@ -197,40 +211,6 @@ func (s *step) unbind(g *group, b *stored.Binding, cause error) {
 		s.save(p)
 	}
 	delete(g.topics, b.TopicId)
-	g.Bindings = slices.DeleteFunc(g.Bindings, func(other *stored.Binding) bool { return other == b })
 	s.save(g)
 	s.rebalanceLater(g)
-}
-
-func topicDeleted(b *stored.Binding) error {
-	return errs.TopicNotFound.New("topic %q was deleted", b.Topic)
-}
-
-// FollowTopics brings every group into line with the catalog. A deleted topic
-// is unbound, and added partitions are read from their beginning.
-type FollowTopics struct {
-	Lookup func(topicID string) (partitions int32, deleted bool)
-}
-
-func (c FollowTopics) run(s *step) error {
-	for _, g := range inOrder(s.groups) {
-		for _, b := range slices.Clone(g.Bindings) {
-			switch count, deleted := c.Lookup(b.TopicId); {
-			case deleted:
-				s.unbind(g, b, topicDeleted(b))
-			case count > b.Partitions:
-				b.Partitions = count
-				g.addPartitions(b)
-				s.save(g)
-				s.rebalanceLater(g)
-			}
-		}
-	}
-	for at, f := range s.floors {
-		if _, f.gone = c.Lookup(at.topicID); f.gone {
-			delete(s.floors, at)
-			s.save(f)
-		}
-	}
-	return nil
 }

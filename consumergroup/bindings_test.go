@@ -58,7 +58,7 @@ func TestAnUntilAckedTopicDropsWhatEveryRetainingGroupHasSettled(t *testing.T) {
 		return Seek{Group: group, Targets: []Target{{"t", 0, offset}}, Exact: exact}
 	}
 	w.expect(join(1, "x", topic("t", 1)), "1: assigned t/0@0=e1.1")
-	w.expect(Commit{1, e(1, 1), 3})
+	w.expect(Commit{1, e(1, 1), 9})
 	w.expect(sweep)
 	w.expect(Create{Group: "a", Bindings: []Binding{topic("t", 1)}})
 	w.expect(Create{Group: "b", Bindings: []Binding{topic("t", 1)}})

@@ -88,7 +88,7 @@ type Perform struct {
 }
 
 // Trim says that the groups no longer need the records before Offset, in one of
-// their own topics or one that is until-acked.
+// their own topics or below a floor.
 type Trim struct {
 	TopicID   string
 	Partition int32

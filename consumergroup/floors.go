@@ -13,8 +13,8 @@ type place struct {
 
 func (p place) String() string { return stored.Log(p.topicID, p.partition) }
 
-// A floor is where a partition of an until-acked topic is to begin. It is committed before
-// the partition is trimmed, so a binding or a seek either lowers it or is kept above it.
+// A floor is where a partition is to begin. It is committed before acks or age
+// trim the partition, so a binding or a seek either lowers it or is kept above it.
 type floor struct {
 	*stored.Floor
 	place
@@ -31,7 +31,7 @@ func (m *Machine) floorOf(at place) int64 {
 }
 
 func errDropped(topic string, partition int32, offset int64) error {
-	return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: its groups have settled it", offset, partition, topic)
+	return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: retention has removed it", offset, partition, topic)
 }
 
 // Sweep does what need not be done at once. It passes the records that idle
@@ -43,7 +43,7 @@ type Sweep struct {
 }
 
 func (c Sweep) run(s *step) error {
-	needed := map[string][]int64{} // the oldest offset that a group needs, by topic id and partition
+	released := map[string]*stored.Binding{} // the until-acked topics that some group releases records of, by id
 	for _, g := range s.groups {
 		for p := range g.partitions {
 			if p.window != nil {
@@ -53,39 +53,48 @@ func (c Sweep) run(s *step) error {
 				s.passUnchosen(p)
 			}
 		}
-		for topicID, partitions := range g.topics {
-			if g.Config.GetRetains() && c.UntilAcked(topicID) {
-				needed[topicID] = lowest(needed[topicID], partitions)
+		for _, b := range g.Bindings {
+			if g.releases() && c.UntilAcked(b.TopicId) {
+				released[b.TopicId] = b
 			}
 		}
 	}
-	for _, g := range s.groups { // A seek or an unbinding may have left behind a record that is yet to be copied.
-		for _, i := range g.intents {
-			if d := i.GetDeadLetter(); d != nil && int(d.Partition) < len(needed[d.TopicId]) {
-				needed[d.TopicId][d.Partition] = min(needed[d.TopicId][d.Partition], d.Offset)
-			}
-		}
+	if len(released) == 0 {
+		return nil
 	}
-	for topicID, offsets := range needed {
-		for i, offset := range offsets {
-			s.raiseFloor(place{topicID, int32(i)}, offset)
+	holds := s.indexHolds((*group).holds)
+	for _, b := range released {
+		for i := range b.Partitions {
+			at := place{b.TopicId, i}
+			s.raiseFloor(at, holds.oldestNeeded(b.Topic, at))
 		}
 	}
 	return nil
 }
 
-// lowest lowers offsets, which are nil for the first group, to another group's. It leaves
-// out the partitions that either has yet to learn of, since all of their records are needed.
-func lowest(offsets []int64, partitions []*partition) []int64 {
-	lower := make([]int64, 0, len(partitions))
-	for i, p := range partitions {
-		if offsets == nil {
-			lower = append(lower, p.Committed)
-		} else if i < len(offsets) {
-			lower = append(lower, min(offsets[i], p.Committed))
-		}
+// Expired is the records of a partition, before Offset, that are past their topic's age.
+type Expired struct {
+	Topic     string
+	TopicID   string
+	Partition int32
+	Offset    int64
+}
+
+// Expire raises floors over the expired records that no queue holds.
+type Expire struct {
+	Partitions []Expired
+	// Removable receives, for each of them, the offset before which its records may be removed.
+	Removable []int64
+}
+
+func (c Expire) run(s *step) error {
+	holds := s.indexHolds((*group).holdsExpired)
+	for i, p := range c.Partitions {
+		at := place{p.TopicID, p.Partition}
+		s.raiseFloor(at, min(p.Offset, holds.oldestNeeded(p.Topic, at)))
+		c.Removable[i] = min(p.Offset, s.floorOf(at))
 	}
-	return lower
+	return nil
 }
 
 func (s *step) raiseFloor(at place, offset int64) {

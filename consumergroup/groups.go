@@ -23,6 +23,8 @@ type Create struct {
 	Bindings []Binding
 	// ProducerID is random and not 0.
 	ProducerID uint64
+	// ByMember means that a join creates the group. It then holds records and releases none.
+	ByMember bool
 }
 
 func (c Create) run(s *step) error {
@@ -41,6 +43,10 @@ func (s *step) create(c Create) (*group, error) {
 	if err := s.update(g, Update{Config: c.Config, Bind: c.Bindings}); err != nil {
 		return nil, err
 	}
+	if c.ByMember {
+		g.CreatedByMember = true
+		g.Config.Retains = new(false)
+	}
 	s.groups[strings.ToLower(g.name)] = g
 	return g, nil
 }
@@ -55,6 +61,9 @@ func (s *step) checkRoomFor(name string) error {
 		return errs.Unavailable.New("group %q is being deleted; try again", other.name)
 	case other.name != name:
 		return errs.GroupExists.New("group %q exists already, and names must differ by more than case", other.name)
+	case other.CreatedByMember:
+		return errs.GroupExists.New("group %q exists already: its first member created it; "+
+			"`arus group update %[1]s --retains` lets until-acked topics remove what it has settled", name)
 	}
 	return errs.GroupExists.New("group %q exists already", name)
 }
@@ -97,6 +106,9 @@ func (s *step) update(g *group, c Update) error {
 		return err
 	}
 	g.Config = config
+	if c.Config != nil && c.Config.Retains != nil {
+		g.CreatedByMember = false
+	}
 	s.save(g)
 	if g.queue != nil {
 		g.queue.SetOrdered(config.GetKeyOrder())

@@ -74,9 +74,7 @@ func (c Join) run(s *step) error {
 func (s *step) groupToJoin(c Join) (*group, error) {
 	g, err := s.group(c.Group)
 	if errors.Is(err, errs.GroupNotFound) && len(c.Topics) > 0 {
-		// A name that was mistyped must not decide what an until-acked topic drops.
-		config := &arusv1.GroupConfig{Retains: new(false)}
-		return s.create(Create{Group: c.Group, Mode: c.Mode, Config: config, Bindings: c.Topics, ProducerID: c.ProducerID})
+		return s.create(Create{Group: c.Group, Mode: c.Mode, Bindings: c.Topics, ProducerID: c.ProducerID, ByMember: true})
 	}
 	switch {
 	case err != nil:
@@ -91,7 +89,7 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 		return nil, errs.LimitExceeded.New("group %q has %d members, which is the limit", g.name, maxMembers)
 	}
 	for _, b := range c.Topics {
-		if b.Forsakes && g.Config.GetRetains() && g.topics[b.TopicID] == nil {
+		if b.Forsakes && g.releases() && g.binding(b.Topic) == nil {
 			return nil, errs.InvalidRequest.New("starting group %q there could have topic %q drop its earlier records unread; "+
 				"if that is meant, bind it with `arus group update`", g.name, b.Topic)
 		}

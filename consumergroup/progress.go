@@ -99,7 +99,8 @@ type Target struct {
 
 // Seek moves committed offsets, back as well as forward, and begins new epochs.
 type Seek struct {
-	Group   string
+	Group string
+	// Targets that are below their partitions' floors are raised to them, in place.
 	Targets []Target
 	// Session, if set, is a member that must hold every partition.
 	Session Session
@@ -125,10 +126,12 @@ func (c Seek) run(s *step) error {
 			return errDropped(p.binding.Topic, t.Partition, t.Offset)
 		}
 	}
-	for _, t := range c.Targets {
+	for i, t := range c.Targets {
 		p := g.partition(t.TopicID, t.Partition)
 		s.cancelScan(p)
-		if s.moveTo(p, max(t.Offset, s.floorOf(p.place()))); p.window == nil {
+		c.Targets[i].Offset = max(t.Offset, s.floorOf(p.place()))
+		s.moveTo(p, c.Targets[i].Offset)
+		if p.window == nil {
 			s.restart(p)
 		} else {
 			s.closeWindow(p)

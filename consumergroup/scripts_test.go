@@ -62,9 +62,9 @@ func TestAStartIsResolvedOnce(t *testing.T) {
 	w := newWorld(t)
 	w.expect(join(1, "a", Binding{Topic: "t", TopicID: "t", Start: []int64{5}}), "1: assigned t/0@5=e1.1")
 	w.expect(join(2, "a", Binding{Topic: "t", TopicID: "t", Start: []int64{9}}), "1: dismissed", "2: assigned t/0@5=e1.2")
-	w.expect(FollowTopics{func(string) (int32, bool) { return 2, false }}, "2: assigned t/1@0=e1.3")
-	w.expect(FollowTopics{func(string) (int32, bool) { return 0, false }}) // Absence is not deletion.
-	w.expect(FollowTopics{func(string) (int32, bool) { return 0, true }}, "2: lost e1.2", "2: lost e1.3")
+	w.expect(FollowTopics{Lookup: func(string) (int32, bool) { return 2, false }}, "2: assigned t/1@0=e1.3")
+	w.expect(FollowTopics{Lookup: func(string) (int32, bool) { return 0, false }}) // Absence is not deletion.
+	w.expect(deleted("t", "", 0), "2: lost e1.2", "2: lost e1.3")
 }
 
 func TestThreeFailuresMakeADeadLetterAndOnlyThenThePartitionMovesOn(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/arusmq/arus/consumergroup/internal/ranges"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/stored"
@@ -70,8 +72,10 @@ func (m *Machine) Glance(name string) (View, Failures, error) {
 }
 
 func (g *group) view() View {
+	config := proto.CloneOf(g.Config)
+	config.Retains = new(g.holds())
 	v := View{
-		Group:           &arusv1.Group{Name: g.name, Mode: g.Mode, Config: g.Config},
+		Group:           &arusv1.Group{Name: g.name, Mode: g.Mode, Config: config, CreatedByMember: g.holds() && !g.releases()},
 		DeadLetters:     g.DeadLetters,
 		DeadLetterCount: ranges.Set(g.DeadLetters).Count(),
 	}
@@ -80,7 +84,7 @@ func (g *group) view() View {
 			if choosesAll(f) {
 				f = nil
 			}
-			v.Group.Bindings = append(v.Group.Bindings, &arusv1.Binding{Topic: b.Topic, Filter: f})
+			v.Group.Bindings = append(v.Group.Bindings, &arusv1.Binding{Topic: b.Topic, Filter: f, TopicMissing: topicMissing(b)})
 		}
 	}
 	for _, m := range inOrder(g.members) {
@@ -115,12 +119,10 @@ func (p *partition) view(share int) PartitionView {
 	return v
 }
 
-// Filters returns those through which any group reads a topic. If one chooses all, it is the only one.
-func (m *Machine) Filters(topicID string) (filters []*arusv1.Filter) {
+// Filters returns those through which any group reads the topic of this name. If one chooses all, it is the only one.
+func (m *Machine) Filters(topic string) (filters []*arusv1.Filter) {
 	for _, g := range m.groups {
-		if partitions := g.topics[topicID]; len(partitions) > 0 {
-			filters = append(filters, partitions[0].binding.Filters...)
-		}
+		filters = append(filters, g.binding(topic).GetFilters()...)
 	}
 	if i := slices.IndexFunc(filters, choosesAll); i >= 0 {
 		return filters[i : i+1]
@@ -128,10 +130,13 @@ func (m *Machine) Filters(topicID string) (filters []*arusv1.Filter) {
 	return filters
 }
 
-// Reads reports whether a group is bound to the topic with this id.
-func (m *Machine) Reads(group, topicID string) bool {
+// BoundTopicID returns the id of the topic that a group reads, or last read, under this name. It is empty if the group is not bound to it.
+func (m *Machine) BoundTopicID(group, topic string) string {
 	g, err := m.group(group)
-	return err == nil && g.topics[topicID] != nil
+	if err != nil {
+		return ""
+	}
+	return g.binding(topic).GetTopicId()
 }
 
 // CheckDeadLetters fails unless the group has a dead letter at each of these offsets.

@@ -28,7 +28,7 @@ func TestAQueueFollowsTheCatalog(t *testing.T) {
 	equal(t, "partition", added.delivery.GetPartition(), 1)
 
 	must(b.DeleteTopic(b.ctx, &arusv1.DeleteTopicRequest{Name: "t"}))(t)
-	b.eventually("the queue let go of the topic", func() bool { return len(b.group("q").GetSummary().GetGroup().GetBindings()) == 1 })
+	equal(t, "partitions after the deletion", len(b.group("q").GetPartitions()), 1)
 	b.enqueue("lasting", 0, "room", "for", "two")
 	s.must(ack(old))
 	s.must(fail(added, nil))
@@ -38,7 +38,6 @@ func TestAQueueFollowsTheCatalog(t *testing.T) {
 
 	b.topic("t", 1)
 	b.enqueue("t", 0, "a2")
-	b.bind("q", whole("t"))
 	s.expect("a2")
 	refused(t, s.do(ack(old)), errs.StaleEpoch)
 }
@@ -69,7 +68,7 @@ func TestRetentionThatOvertakesAQueueLeavesAnExactGap(t *testing.T) {
 	b := start(t)
 	b.topicWith("t", &arusv1.TopicConfig{SegmentBytes: new(int64(4096)), RetentionBytes: new(int64(8192))})
 	warnings := b.bound("q", queueMode, whole("t")).GetWarnings()
-	equal(t, "warnings that the topic expires", len(warnings), 1)
+	equal(t, "warnings of the size limit", len(warnings), 1)
 	b.putSegments("t", "a", "b", "c", "d", "e")
 	b.eventually("old segments were dropped", func() bool { return b.partition("t", 0).GetBytes() < 13_000 })
 	start := b.partition("t", 0).GetStartOffset()

@@ -61,7 +61,7 @@ func TestOnlyGroupsThatRetainHaveASay(t *testing.T) {
 	for _, topic := range []string{"strayed", "promoted"} {
 		s := b.join(member(topic, "m", topic))
 		s.settle(streamMode, s.expect("a", "b", "c"))
-		equal(t, "a group that its member made retains", b.group(topic).GetSummary().GetGroup().GetConfig().GetRetains(), false)
+		equal(t, "created by its member", b.group(topic).GetSummary().GetGroup().GetCreatedByMember(), true)
 	}
 	b.configure("promoted", &arusv1.GroupConfig{Retains: new(true)})
 

@@ -78,7 +78,9 @@ func (n *Node) followPlacements(ctx context.Context) {
 	n.onChange(ctx, func() { n.keeper.Follow(ctx) })
 }
 
-func (n *Node) tend(ctx context.Context) { every(ctx, tendInterval, func() { n.keeper.Tend(ctx) }) }
+func (n *Node) tend(ctx context.Context) {
+	every(ctx, tendInterval, func() { n.expirer.offer(n.keeper.Tend(ctx)) })
+}
 
 // report tells the controller what the catalog lacks.
 // What does not get through is found again the next time.

@@ -75,6 +75,7 @@ type Node struct {
 	disk       raftlog.Disk
 	host       *multiraft.Host
 	keeper     *keeper.Keeper
+	expirer    *expirer
 	router     *route.Router
 	controller *controller.Controller
 	identity   atomic.Pointer[stored.Identity]
@@ -125,6 +126,7 @@ func (n *Node) assemble() {
 	n.keeper = keeper.New(keeper.Options{
 		Disk: n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
 	})
+	n.expirer = newExpirer()
 	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Keeper: n.keeper})
 	n.controller = &controller.Controller{Catalog: n.Catalog, State: n.Network.State, CheckSpace: n.CheckSpace, Logger: o.Logger}
 }
@@ -179,7 +181,7 @@ func (n *Node) enter() error {
 		return err
 	}
 	n.Network.Enter(identity, links{n.host, n})
-	for _, task := range []func(context.Context){n.followBrokers, n.followPlacements, n.tend, n.watchSpace, n.report, n.catchUp, n.controller.Run} {
+	for _, task := range []func(context.Context){n.followBrokers, n.followPlacements, n.tend, n.expire, n.watchSpace, n.report, n.catchUp, n.controller.Run} {
 		n.tasks.Go(func() { task(n.ctx) })
 	}
 	return nil

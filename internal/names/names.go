@@ -45,6 +45,11 @@ func check(what, name string, longest int) error {
 // DeadLetterTopic names the topic that holds a group's dead letters.
 func DeadLetterTopic(group string) string { return deadLetterPrefix + group }
 
+// DeadLetterOwner returns the group whose DeadLetterTopic this is, if it is one.
+func DeadLetterOwner(topic string) (group string, ok bool) {
+	return strings.CutPrefix(topic, deadLetterPrefix)
+}
+
 // RetryTopic names the topic that holds a group's redriven records.
 func RetryTopic(group string) string { return retryPrefix + group }
 

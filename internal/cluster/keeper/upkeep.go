@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/stored"
 )
 
@@ -17,9 +18,10 @@ const (
 	reopenInterval = 10 * time.Second
 )
 
-// Tend applies retention, notes replicas that have been found damaged, and tries
+// Tend applies size limits, notes replicas that have been found damaged, and tries
 // again those that could not be opened for another reason. Call it every second or so.
-func (k *Keeper) Tend(ctx context.Context) {
+// It returns the records that are past their age in the partitions that this broker leads.
+func (k *Keeper) Tend(ctx context.Context) (expired []*peerpb.Expired) {
 	current := k.CatalogCurrent() // One that is behind may have a shorter retention than a topic now has.
 	k.Follow(ctx)
 
@@ -31,13 +33,17 @@ func (k *Keeper) Tend(ctx context.Context) {
 			}
 			continue
 		case current:
-			h.Expire(k.Disk.Clock.Now())
+			if records := h.Expire(k.Disk.Clock.Now()); records != nil {
+				records.Log = h.log
+				expired = append(expired, records)
+			}
 		}
 		if err := h.Damage(); err != nil && !h.noticed.Swap(true) {
 			k.Logger.Error("a replica is damaged", "error", err, "peers", len(k.Catalog.Placement(h.log).GetReplicas())-1)
 			k.watch(h.log)
 		}
 	}
+	return expired
 }
 
 // CatalogCurrent reports whether the catalog here is keeping up with the controller's.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/partitions"
 )
 
@@ -40,21 +41,32 @@ func (r *Replica) Retain(policy Retention) {
 	policy.applyTo(r.storage.Log())
 }
 
-// Expire has a leader propose to trim what the policy no longer keeps. It is
-// called again and again, so it neither waits nor minds a failure.
-func (r *Replica) Expire(now time.Time) {
+// Expire has a leader begin to trim what is over the size limit. It returns the records
+// that are past the retention age, or nil if there are none. Those are for the caller to
+// trim, since a queue may still need them.
+func (r *Replica) Expire(now time.Time) *peerpb.Expired {
 	r.mu.Lock()
-	policy, leads := r.retention, r.leader != nil && r.bounds.Start < r.bounds.End
+	policy, bounds, leads := r.retention, r.bounds, r.leader != nil
 	r.mu.Unlock()
-	if !leads || policy.UntilAcked {
-		return
+	if !leads || bounds.Start == bounds.End || policy.UntilAcked {
+		return nil
 	}
-	var before int64
-	if policy.Age > 0 {
-		before = now.Add(-policy.Age).UnixMilli()
+	log := r.storage.Log()
+	if policy.Bytes > 0 {
+		r.BeginTrim(log.Expired(0, policy.Bytes))
 	}
-	_, _ = r.proposeTrim(r.storage.Log().Expired(before, policy.Bytes), func(error) {})
+	if policy.Age == 0 {
+		return nil
+	}
+	offset := min(log.Expired(now.Add(-policy.Age).UnixMilli(), 0), bounds.End)
+	if offset <= bounds.Start {
+		return nil
+	}
+	return &peerpb.Expired{Offset: offset, AgeNs: int64(policy.Age)}
 }
+
+// BeginTrim is Trim for a caller that tries again and again, and so neither waits nor minds a failure.
+func (r *Replica) BeginTrim(offset int64) { _, _ = r.proposeTrim(offset, func(error) {}) }
 
 // checkRoom fails if an until-acked partition is at its limit. What is in flight may
 // overdraw that, and a partition with no records always has room. The lock is held.

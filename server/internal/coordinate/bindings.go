@@ -44,20 +44,42 @@ func (c *Coordinator) resolve(ctx context.Context, r *reign, group string, wante
 	return bindings, nil
 }
 
-func (c *Coordinator) resolveOne(ctx context.Context, r *reign, group string, w *arusv1.Binding) (b consumergroup.Binding, err error) {
+func (c *Coordinator) resolveOne(ctx context.Context, r *reign, group string, w *arusv1.Binding) (consumergroup.Binding, error) {
+	c.mu.Lock()
+	boundID := r.machine.BoundTopicID(group, w.GetTopic())
+	c.mu.Unlock()
+	b := consumergroup.Binding{Topic: w.GetTopic(), TopicID: boundID, Filters: []*arusv1.Filter{w.GetFilter()}}
+	if boundID != "" {
+		return c.resolveBound(ctx, b)
+	}
 	topic, err := c.node.Topic(ctx, w.GetTopic(), "")
 	if err != nil {
 		return b, err
 	}
-	b = consumergroup.Binding{Topic: topic.GetName(), TopicID: topic.GetId(), Exact: IsExact(w.GetStart()), Filters: []*arusv1.Filter{w.GetFilter()}}
+	b.TopicID = topic.GetId()
+	b.Exact = IsExact(w.GetStart())
 	b.Forsakes = topic.GetConfig().GetRetention().GetUntilAcked() && !isEarliest(w.GetStart())
-	c.mu.Lock()
-	bound := r.machine.Reads(group, topic.GetId())
-	c.mu.Unlock()
-	if !bound {
-		b.Start, err = c.starts(ctx, topic, w.GetStart())
-	}
+	b.Start, err = c.starts(ctx, topic, w.GetStart())
 	return b, err
+}
+
+// resolveBound completes a binding to a topic that the group is bound to already. The
+// topic may be missing. If it has been recreated, the group moves to the start of the new one.
+func (c *Coordinator) resolveBound(ctx context.Context, b consumergroup.Binding) (consumergroup.Binding, error) {
+	if c.findTopic(b.Topic).GetId() == b.TopicID {
+		return b, nil
+	}
+	// After this, a topic with another id is newer than the group's, and not older.
+	if err := c.node.Sync(ctx); err != nil {
+		return b, err
+	}
+	topic := c.findTopic(b.Topic)
+	if topic != nil && topic.GetId() != b.TopicID {
+		b.Replaces = b.TopicID
+		b.TopicID = topic.GetId()
+		b.Start = make([]int64, topic.GetConfig().GetPartitions())
+	}
+	return b, nil
 }
 
 func isEarliest(at *arusv1.Position) bool {
@@ -73,17 +95,34 @@ func IsExact(at *arusv1.Position) bool {
 // warnings returns what someone who has just bound a group to topics may not expect.
 func (c *Coordinator) warnings(group *arusv1.Group, bound []consumergroup.Binding) (warnings []string) {
 	for _, b := range bound {
-		config := c.node.Catalog.ByID(b.TopicID).GetConfig()
-		switch retention := config.GetRetention(); {
-		case retention.GetUntilAcked() && !group.GetConfig().GetRetains():
-			warnings = append(warnings, fmt.Sprintf(
-				"topic %q drops records once other groups have settled them; give group %q the setting retains to have it wait", b.Topic, group.GetName()))
-		case group.GetMode() == arusv1.GroupMode_GROUP_MODE_QUEUE && !retention.GetUntilAcked() && (retention.GetAge() != nil || config.GetRetentionBytes() > 0):
-			warnings = append(warnings, fmt.Sprintf(
-				"the records of topic %q expire, whether or not the queue has processed them; give it the retention until-acked to keep them", b.Topic))
+		if warning := bindingWarning(group, b.Topic, c.node.Catalog.ByID(b.TopicID)); warning != "" {
+			warnings = append(warnings, warning)
 		}
 	}
 	return warnings
+}
+
+func bindingWarning(group *arusv1.Group, name string, topic *arusv1.Topic) string {
+	config := topic.GetConfig()
+	untilAcked := config.GetRetention().GetUntilAcked()
+	retains := group.GetConfig().GetRetains()
+	isQueue := group.GetMode() == arusv1.GroupMode_GROUP_MODE_QUEUE
+	switch {
+	case topic == nil:
+		return fmt.Sprintf("topic %q is missing; group %q reads it from its start once it is created again", name, group.GetName())
+	case untilAcked && !retains:
+		return fmt.Sprintf("topic %q drops records once other groups have settled them; give group %q the setting retains to have it wait", name, group.GetName())
+	case untilAcked && group.GetCreatedByMember():
+		return fmt.Sprintf("topic %q removes nothing for group %q alone, which its first member created; give it the setting retains to change that", name, group.GetName())
+	case untilAcked || !isQueue:
+		return ""
+	case config.GetRetentionBytes() > 0:
+		return fmt.Sprintf("topic %q drops its oldest records above its size limit, whether or not the queue has processed them; "+
+			"remove the limit, or give it the retention until-acked to refuse new records instead", name)
+	case retentionAge(topic) > 0 && !retains:
+		return fmt.Sprintf("the records of topic %q expire, whether or not the queue has processed them; give group %q the setting retains to keep them", name, group.GetName())
+	}
+	return ""
 }
 
 func (c *Coordinator) starts(ctx context.Context, topic *arusv1.Topic, at *arusv1.Position) ([]int64, error) {

@@ -37,6 +37,7 @@ type Coordinator struct {
 	recent  *recent.Cache
 	readers *semaphore.Weighted // scans that are reading
 	routes  routes
+	overdue overdueRecords
 	tasks   sync.WaitGroup
 
 	mu          sync.Mutex // orders the steps, and so the ledger's entries
@@ -61,6 +62,7 @@ type reign struct {
 func New(node *cluster.Node, cache *recent.Cache, logger *slog.Logger) *Coordinator {
 	c := &Coordinator{node: node, logger: logger, recent: cache, readers: semaphore.NewWeighted(maxReaders)}
 	node.AddLedger(ledger.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
+	node.ApproveExpiryWith(c.approveExpiry)
 	return c
 }
 
@@ -217,12 +219,6 @@ func (c *Coordinator) sweep(r *reign) error {
 			return partition%remoteSweeps == turn
 		},
 	})
-}
-
-func (c *Coordinator) followTopics(r *reign) error {
-	return c.run(r, consumergroup.FollowTopics{Lookup: func(id string) (int32, bool) {
-		return c.node.Catalog.ByID(id).GetConfig().GetPartitions(), c.node.Catalog.Deleted(id)
-	}})
 }
 
 // abdicate ends a reign, if it has not ended, and its members' sessions with it.

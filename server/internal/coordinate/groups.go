@@ -11,7 +11,17 @@ import (
 	"github.com/arusmq/arus/internal/names"
 )
 
-func (c *Coordinator) view(group string) (r *reign, view consumergroup.View, err error) {
+// view returns a group's state, once it has followed any topic that was deleted or recreated.
+func (c *Coordinator) view(group string) (*reign, consumergroup.View, error) {
+	r, view, err := c.readView(group)
+	if err != nil || !c.behindCatalog(view) {
+		return r, view, err
+	}
+	_ = c.followTopics(r) // If that fails, as on a full disk, the group can still be shown as it is.
+	return c.readView(group)
+}
+
+func (c *Coordinator) readView(group string) (r *reign, view consumergroup.View, err error) {
 	if r, err = c.current(); err == nil {
 		err = c.read(r, func(m *consumergroup.Machine) (err error) {
 			view, err = m.View(group, r.now())
@@ -61,6 +71,12 @@ func (c *Coordinator) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRe
 	if len(req.GetUnbind()) > 0 {
 		c.withdrawRoutes(ctx)
 	}
+	if err == nil && req.GetConfig().GetRetains() {
+		// Records below a floor may still be there. They go now, so that all that the caller then finds is held.
+		if r, err := c.current(); err == nil {
+			c.trim(ctx, r)
+		}
+	}
 	return &arusv1.UpdateGroupResponse{Group: group, Warnings: warnings}, err
 }
 
@@ -108,5 +124,11 @@ func (c *Coordinator) SeekGroup(ctx context.Context, req *arusv1.SeekGroupReques
 	if req.GetDryRun() {
 		return reply, nil
 	}
-	return reply, c.run(r, seek)
+	if err := c.run(r, seek); err != nil {
+		return nil, err
+	}
+	for i, target := range seek.Targets {
+		reply.Moves[i].ToOffset = target.Offset
+	}
+	return reply, nil
 }

@@ -99,14 +99,21 @@ func (c *Coordinator) bindingsOf(ctx context.Context, topicID string) ([]*arusv1
 	return reply.GetFilters(), err
 }
 
-func (s service) Bindings(_ context.Context, topic *arusv1.Topic) (*peerpb.Filters, error) {
+func (s service) Bindings(ctx context.Context, topic *arusv1.Topic) (*peerpb.Filters, error) {
 	r, err := s.coordinator.current()
 	if err != nil {
 		return nil, err
 	}
+	if s.coordinator.node.Catalog.ByID(topic.GetId()) == nil { // It is deleted, or the catalog here is behind.
+		if err := s.coordinator.node.Sync(ctx); err != nil {
+			return nil, err
+		}
+	}
+	// Bindings go by name, so they count for a recreated topic before their groups have followed it.
+	name := s.coordinator.node.Catalog.ByID(topic.GetId()).GetName()
 	reply := new(peerpb.Filters)
 	return reply, s.coordinator.read(r, func(m *consumergroup.Machine) error {
-		reply.Filters = m.Filters(topic.GetId())
+		reply.Filters = m.Filters(name)
 		return nil
 	})
 }

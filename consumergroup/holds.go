@@ -1,0 +1,126 @@
+package consumergroup
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A group has two separate effects on retention. It holds records when a topic
+// must keep those that it has yet to settle. It releases records when its settling
+// them is a reason for an until-acked topic to remove them. A group that its first
+// member created holds and does not release, so a mistyped name removes nothing.
+
+func (g *group) holds() bool { return g.Config.GetRetains() || g.CreatedByMember }
+
+func (g *group) releases() bool { return g.Config.GetRetains() }
+
+// holdsExpired reports whether the group also holds records that are past their topic's age.
+func (g *group) holdsExpired() bool { return g.holds() && g.queue != nil }
+
+// oldestNeeded returns the first offset that the group has yet to settle in a partition of a
+// topic that it is bound to. It needs all of a partition that it has yet to learn of.
+func (g *group) oldestNeeded(at place) int64 {
+	p := g.partition(at.topicID, at.partition)
+	if p == nil {
+		return 0
+	}
+	return p.Committed
+}
+
+// A holdIndex is what some groups need of all topics, at one moment.
+type holdIndex struct {
+	// byTopic goes by name, so that it covers a recreated topic before its groups have followed it.
+	byTopic map[string][]*group
+	// pendingDeadLetters has each partition's oldest record that is yet to be copied to a dead-letter topic.
+	pendingDeadLetters map[place]int64
+}
+
+// indexHolds indexes the groups that include accepts, and the pending dead letters of all groups.
+func (m *Machine) indexHolds(include func(*group) bool) holdIndex {
+	index := holdIndex{byTopic: map[string][]*group{}, pendingDeadLetters: map[place]int64{}}
+	for _, g := range m.groups {
+		index.addPendingDeadLetters(g)
+		if !include(g) {
+			continue
+		}
+		for _, b := range g.Bindings {
+			index.byTopic[b.Topic] = append(index.byTopic[b.Topic], g)
+		}
+	}
+	return index
+}
+
+func (index holdIndex) addPendingDeadLetters(g *group) {
+	for _, i := range g.intents {
+		letter := i.GetDeadLetter()
+		if letter == nil {
+			continue
+		}
+		at := place{letter.TopicId, letter.Partition}
+		oldest, found := index.pendingDeadLetters[at]
+		if !found || letter.Offset < oldest {
+			index.pendingDeadLetters[at] = letter.Offset
+		}
+	}
+}
+
+// oldestNeeded returns the first offset that must be kept in a partition, or the highest of all if none must.
+func (index holdIndex) oldestNeeded(topic string, at place) int64 {
+	oldest, found := index.pendingDeadLetters[at]
+	if !found {
+		oldest = math.MaxInt64
+	}
+	for _, g := range index.byTopic[topic] {
+		oldest = min(oldest, g.oldestNeeded(at))
+	}
+	return oldest
+}
+
+// Removable is the records of a topic that its retention would remove if no group held them.
+type Removable struct {
+	TopicID    string
+	UntilAcked bool            // otherwise they are past the topic's age
+	Ranges     []*stored.Range // by partition
+}
+
+// Holds returns the groups that hold some of those records, by topic name. Those that hold most come first.
+func (m *Machine) Holds(topics map[string]Removable) map[string][]*arusv1.TopicHold {
+	all := map[string][]*arusv1.TopicHold{}
+	index := m.indexHolds((*group).holds)
+	for name, topic := range topics {
+		holds := topic.heldBy(index.byTopic[name])
+		if len(holds) > 0 {
+			all[name] = holds
+		}
+	}
+	return all
+}
+
+func (topic Removable) heldBy(groups []*group) (holds []*arusv1.TopicHold) {
+	// With no group to release them, even settled records stay.
+	keepsSettled := topic.UntilAcked && !slices.ContainsFunc(groups, (*group).releases)
+	for _, g := range groups {
+		if !topic.UntilAcked && !g.holdsExpired() {
+			continue
+		}
+		var records int64
+		for i, r := range topic.Ranges {
+			first := r.GetStart()
+			if !keepsSettled {
+				first = max(first, g.oldestNeeded(place{topic.TopicID, int32(i)}))
+			}
+			records += max(0, r.GetEnd()-first)
+		}
+		if records > 0 {
+			holds = append(holds, &arusv1.TopicHold{Group: g.name, Records: records, CreatedByMember: !g.releases()})
+		}
+	}
+	slices.SortFunc(holds, func(a, b *arusv1.TopicHold) int {
+		return cmp.Or(cmp.Compare(b.Records, a.Records), cmp.Compare(a.Group, b.Group))
+	})
+	return holds
+}

@@ -1,0 +1,47 @@
+package consumergroup
+
+import (
+	"strings"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+)
+
+// checkNoRing fails if a new binding would let the group's own dead letters come back to it
+// through other groups. A record that all of them fail would be copied around for ever.
+//
+// It goes by names and counts bindings whose topics are missing. So recreating a topic closes no ring.
+func (m *Machine) checkNoRing(g *group, bindings []Binding) error {
+	visited := map[string]bool{}
+	for _, b := range bindings {
+		if g.binding(b.Topic) == nil && m.receivesDeadLettersOf(g, b.Topic, visited) {
+			return errs.InvalidRequest.New("group %q cannot read topic %q: its own dead letters already lead there, "+
+				"so a failing record would circle for ever; unbind topic %q from the groups that read it, or use another group",
+				g.name, b.Topic, names.DeadLetterTopic(g.name))
+		}
+	}
+	return nil
+}
+
+// receivesDeadLettersOf reports whether a dead letter of source can end up in a topic.
+// It skips the topics in visited, and adds those that it looks at.
+func (m *Machine) receivesDeadLettersOf(source *group, topic string, visited map[string]bool) bool {
+	owner, ok := names.DeadLetterOwner(topic)
+	if !ok || visited[topic] {
+		return false
+	}
+	visited[topic] = true
+	if owner == source.name {
+		return true
+	}
+	g := m.groups[strings.ToLower(owner)]
+	if g == nil || g.name != owner {
+		return false
+	}
+	for _, b := range g.Bindings {
+		if m.receivesDeadLettersOf(source, b.Topic, visited) {
+			return true
+		}
+	}
+	return false
+}

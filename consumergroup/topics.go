@@ -1,0 +1,66 @@
+package consumergroup
+
+import (
+	"slices"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// FollowTopics brings every group into line with the catalog. Added partitions are
+// read from their start. A binding outlives its topic, with its filters, and the
+// next topic of that name is read from its start too.
+type FollowTopics struct {
+	Lookup func(topicID string) (partitions int32, deleted bool)
+	// Find returns the topic that has exactly this name, or an empty id.
+	Find func(topic string) (topicID string, partitions int32)
+}
+
+func (c FollowTopics) run(s *step) error {
+	for _, g := range inOrder(s.groups) {
+		for _, b := range slices.Clone(g.Bindings) {
+			c.follow(s, g, b)
+		}
+	}
+	for at, f := range s.floors {
+		if _, f.gone = c.Lookup(at.topicID); f.gone {
+			delete(s.floors, at)
+			s.save(f)
+		}
+	}
+	return nil
+}
+
+func (c FollowTopics) follow(s *step, g *group, b *stored.Binding) {
+	count, deleted := c.Lookup(b.TopicId)
+	if !deleted {
+		if count > b.Partitions && !topicMissing(b) {
+			b.Partitions = count
+			g.addPartitions(b)
+			s.save(g)
+			s.rebalanceLater(g)
+		}
+		return
+	}
+	// The catalog has seen the deletion, so any topic that it has under the name is a later one.
+	topicID, count := c.Find(b.Topic)
+	switch {
+	case topicID != "":
+		s.replaceTopic(g, b, topicID, count)
+	case !topicMissing(b):
+		s.replaceTopic(g, b, b.TopicId, 0)
+	}
+}
+
+// topicMissing reports whether a binding waits for its topic to be created again.
+func topicMissing(b *stored.Binding) bool { return b.Partitions == 0 }
+
+// replaceTopic drops a group's progress in a deleted topic, and has the binding read
+// another from its start. With no partitions, the binding waits for one.
+func (s *step) replaceTopic(g *group, old *stored.Binding, topicID string, partitions int32) {
+	s.dropPartitions(g, old, errs.TopicNotFound.New("topic %q was deleted; group %q reads the next topic of that name from its start", old.Topic, g.name))
+	// The dropped partitions still need the old binding to name their keys.
+	b := &stored.Binding{Topic: old.Topic, TopicId: topicID, Partitions: partitions, Filters: old.Filters}
+	g.Bindings[slices.Index(g.Bindings, old)] = b
+	g.addPartitions(b)
+}
