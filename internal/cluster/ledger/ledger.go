@@ -6,11 +6,11 @@ package ledger
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
-	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/internal/batch"
@@ -38,7 +38,8 @@ type Owner interface {
 	Applied(changes []*stored.Change) error
 	// Restored says that all of the keys have been replaced.
 	Restored() error
-	// Lead says that Pebble is up to date, and that this broker decides.
+	// Lead says that Pebble is up to date, and that this broker decides. It may take
+	// long, as to load all of the keys, and the ledger keeps its leader meanwhile.
 	Lead(Term) error
 	// Follow says that it no longer does.
 	Follow()
@@ -49,6 +50,8 @@ type Ledger struct {
 	*multiraft.Group
 	storage *raftlog.Storage
 	owner   Owner
+	// loading is held while the owner's Lead runs, in a goroutine of its own.
+	loading sync.Mutex
 
 	// The leader's next entry. The owner makes one Commit at a time.
 	nextOffset, lastTime int64
@@ -87,6 +90,15 @@ func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.I
 		Name: "the log of the " + strings.TrimPrefix(folder, "@"), Storage: storage, Machine: (*machine)(l), Sticky: true, Essential: true,
 	})
 	return l, nil
+}
+
+// Loading reports whether the owner has been told to lead, and is not yet ready to decide.
+func (l *Ledger) Loading() bool {
+	if !l.loading.TryLock() {
+		return true
+	}
+	l.loading.Unlock()
+	return false
 }
 
 // A Term is one spell of a broker as a ledger's leader.
@@ -181,6 +193,11 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 	if err := m.save(through, changes); err != nil {
 		return err
 	}
+	if len(changes) == 0 { // Raft's own entries must not wait for an owner that is loading.
+		return nil
+	}
+	m.loading.Lock()
+	defer m.loading.Unlock()
 	return m.owner.Applied(changes)
 }
 
@@ -210,7 +227,7 @@ func (m *machine) save(index uint64, changes []*stored.Change) error {
 }
 
 // Snapshot is the keys as they are, since they hold all that the log did.
-func (m *machine) Snapshot() (*raftpb.Snapshot, error) {
+func (m *machine) Snapshot() (*raftlog.Capture, error) {
 	log, checkpoint := m.storage.Log(), m.storage.Checkpoint()
 	start := log.Start()
 	if index := checkpoint.GetIndex(); index > start.Index {
@@ -221,7 +238,7 @@ func (m *machine) Snapshot() (*raftpb.Snapshot, error) {
 		h := frames[0].Header()
 		start = partitions.Point{Index: index, Term: h.Term, Offset: h.NextOffset(), Time: h.AppendTime}
 	}
-	return m.storage.Capture(start, checkpoint)
+	return m.storage.Capture(start, checkpoint), nil
 }
 
 func (m *machine) Restore() error {
@@ -233,7 +250,18 @@ func (m *machine) Restore() error {
 func (m *machine) Lead(term uint64) error {
 	end := m.storage.Log().End()
 	m.nextOffset, m.lastTime = end.Offset, end.Time
-	return m.owner.Lead(Term{(*Ledger)(m), term})
+	m.loading.Lock()
+	go func() {
+		defer m.loading.Unlock()
+		if err := m.owner.Lead(Term{(*Ledger)(m), term}); err != nil {
+			m.Fail(err)
+		}
+	}()
+	return nil
 }
 
-func (m *machine) Follow() { m.owner.Follow() }
+func (m *machine) Follow() {
+	m.loading.Lock()
+	defer m.loading.Unlock()
+	m.owner.Follow()
+}

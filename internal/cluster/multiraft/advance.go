@@ -33,7 +33,7 @@ func (g *Group) advance() {
 			g.send(m, commit)
 		}
 		if err != nil {
-			g.fail(err)
+			g.Fail(err)
 			return
 		}
 	}
@@ -86,7 +86,7 @@ func (g *Group) persist(m *raftpb.Message, commit uint64) error {
 	if responses := m.GetResponses(); len(responses) > 0 {
 		g.storage.Log().Sync(func(err error) {
 			if err != nil {
-				g.fail(err)
+				g.Fail(err)
 				return
 			}
 			g.respond(responses)

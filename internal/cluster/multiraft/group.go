@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"go.etcd.io/raft/v3"
-	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/arusmq/arus/internal/cluster/raftlog"
 	"github.com/arusmq/arus/internal/errs"
@@ -17,11 +16,13 @@ import (
 
 // A StateMachine is what a group's log drives. Its methods are called one at a
 // time, and may call Propose. An error from one, Snapshot aside, ends the group.
+//
+// The group sends no heartbeat while one of them runs, so each must return well within an election timeout.
 type StateMachine interface {
 	// Apply takes the next committed entries, all of them synced here. Raft's own may have no frame.
 	Apply(entries []partitions.Entry) error
 	// Snapshot returns what a replica that the log no longer reaches must start from.
-	Snapshot() (*raftpb.Snapshot, error)
+	Snapshot() (*raftlog.Capture, error)
 	// Restore says that the storage has been replaced by a snapshot.
 	Restore() error
 	// Lead says that this broker leads in term, and has applied all earlier terms.
@@ -155,8 +156,8 @@ func (g *Group) Stop(cause error) {
 	g.advance()
 }
 
-// fail ends the group because its storage did. Other groups go on.
-func (g *Group) fail(err error) {
+// Fail ends the group because its storage or its machine has failed. Other groups go on.
+func (g *Group) Fail(err error) {
 	reason := errs.StorageFailed
 	if g.config.Essential { // The broker is about to stop, and callers must try again as after any stop.
 		reason = errs.Unavailable
@@ -195,7 +196,7 @@ func (g *Group) locked(f func() error) (err error) {
 		switch p := recover().(type) {
 		case nil:
 		case raftlog.ReadError, raftlog.LossError:
-			g.fail(p.(error))
+			g.Fail(p.(error))
 			err = g.Err()
 		default:
 			panic(p)

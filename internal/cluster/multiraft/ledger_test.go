@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -22,15 +23,21 @@ import (
 type book struct {
 	term              atomic.Pointer[ledger.Term]
 	changes, restores atomic.Int64
+	loadTime          atomic.Int64 // how long Lead takes, in nanoseconds
 }
 
 func (k *book) Applied(changes []*stored.Change) error {
 	k.changes.Add(int64(len(changes)))
 	return nil
 }
-func (k *book) Restored() error             { k.restores.Add(1); return nil }
-func (k *book) Lead(term ledger.Term) error { k.term.Store(&term); return nil }
-func (k *book) Follow()                     { k.term.Store(nil) }
+func (k *book) Restored() error { k.restores.Add(1); return nil }
+func (k *book) Follow()         { k.term.Store(nil) }
+
+func (k *book) Lead(term ledger.Term) error {
+	time.Sleep(time.Duration(k.loadTime.Load()))
+	k.term.Store(&term)
+	return nil
+}
 
 func (b *broker) openLedger() {
 	b.rig.Helper()
@@ -178,5 +185,22 @@ func TestCallersOfALedgerWhoseDiskFailedAreToldToTryAgain(t *testing.T) {
 			r.expect(errors.Is(err, errs.Unavailable) && strings.Contains(err.Error(), errDisk.Error()), "a later call ended with %v", err)
 		}
 		r.awaitLeader(r.b2, r.b3).set("key", "new")
+	})
+}
+
+func TestALeaderThatIsSlowToLoadItsStateStaysTheLeader(t *testing.T) {
+	script(t, 3, func(r *rig) {
+		r.open = (*broker).openLedger
+		r.start(r.b1, r.b2, r.b3)
+		for _, b := range []*broker{r.b1, r.b2, r.b3} {
+			b.book.loadTime.Store(int64(aWhile))
+		}
+		term := r.awaitLeader(r.b1).term()
+		r.b2.group.Alert() // As a caller does that gets no answer.
+		r.await("it has loaded", func() bool { return r.b1.book.term.Load() != nil })
+		r.pass(3 * aWhile)
+		r.expect(r.b1.term() == term, "broker 1 led in term %d, and now in %d", term, r.b1.term())
+		r.b1.set("key", "value")
+		r.expectKeys(map[string]string{"key": "value"}, r.b2, r.b3)
 	})
 }

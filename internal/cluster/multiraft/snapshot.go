@@ -3,6 +3,8 @@ package multiraft
 import (
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/arusmq/arus/internal/cluster/raftlog"
 )
 
 // maxSnapshots bounds those that a broker has in memory to send.
@@ -18,9 +20,11 @@ func (g *Group) sendSnapshot(m *raftpb.Message, commit uint64) {
 	}
 	defer func() { <-g.host.snapshots }()
 
-	snapshot, err := g.capture()
+	captured, err := g.capture()
 	if err == nil {
-		m.Snapshot = snapshot
+		m.Snapshot, err = captured.Encode()
+	}
+	if err == nil {
 		err = g.host.Network.SendSnapshot(g.host.ctx, g.envelope(m, commit))
 	}
 	status := raft.SnapshotFinish
@@ -31,7 +35,7 @@ func (g *Group) sendSnapshot(m *raftpb.Message, commit uint64) {
 	g.post(0, func() { g.node.ReportSnapshot(m.GetTo(), status) })
 }
 
-func (g *Group) capture() (*raftpb.Snapshot, error) {
+func (g *Group) capture() (*raftlog.Capture, error) {
 	g.working.Lock()
 	defer g.working.Unlock()
 	if err := g.Err(); err != nil {

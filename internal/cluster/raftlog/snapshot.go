@@ -25,21 +25,39 @@ func (s *Storage) describe(start partitions.Point) *raftpb.Snapshot {
 	}}
 }
 
-// Capture returns a snapshot that stands for the entries up to start, with the
-// state machine's keys as they are in Pebble. It is the writer's to call.
-func (s *Storage) Capture(start partitions.Point, c *stored.Checkpoint) (*raftpb.Snapshot, error) {
-	state, err := stored.Dump(s.disk.DB, s.state)
+// A Capture is a snapshot whose keys have yet to be read. Making one is quick,
+// and the slow part, Encode, does not hold up the replica.
+type Capture struct {
+	snapshot *raftpb.Snapshot
+	content  *stored.Snapshot
+	state    *pebble.Snapshot
+	prefix   []byte
+}
+
+// Capture fixes a snapshot that stands for the entries up to start, with the state
+// machine's keys as they are in Pebble. It is the writer's to call.
+func (s *Storage) Capture(start partitions.Point, c *stored.Checkpoint) *Capture {
+	return &Capture{
+		snapshot: s.describe(start),
+		content: &stored.Snapshot{
+			Start:      &stored.Point{Index: start.Index, Term: start.Term, Offset: start.Offset, TimeMs: start.Time},
+			Members:    s.Members(),
+			Checkpoint: c,
+		},
+		state:  s.disk.DB.NewSnapshot(),
+		prefix: s.state,
+	}
+}
+
+// Encode reads the keys and returns the snapshot. Call it exactly once, before Pebble is closed.
+func (c *Capture) Encode() (snapshot *raftpb.Snapshot, err error) {
+	defer c.state.Close()
+	c.content.State, err = stored.Dump(c.state, c.prefix)
 	if err != nil {
 		return nil, err
 	}
-	snapshot := s.describe(start)
-	snapshot.Data, err = proto.Marshal(&stored.Snapshot{
-		Start:      &stored.Point{Index: start.Index, Term: start.Term, Offset: start.Offset, TimeMs: start.Time},
-		Members:    s.Members(),
-		Checkpoint: c,
-		State:      state,
-	})
-	return snapshot, err
+	c.snapshot.Data, err = proto.Marshal(c.content)
+	return c.snapshot, err
 }
 
 // Install replaces the log and the state machine's keys with a snapshot. Pebble

@@ -37,7 +37,7 @@ func TestAPowerCutLeavesASnapshotWhollyInstalledOrNotAtAll(t *testing.T) {
 	leader := open(t, openDisk(t, simdisk.New(0)))
 	check(t, leader.SaveMembers(&stored.Membership{Voters: []uint64{1, 2}, Index: 25}))
 	check(t, leader.SaveCheckpoint(pebble.NoSync, &stored.Checkpoint{Index: 30}, stateKey("new")))
-	snapshot, err := leader.Capture(partitions.Point{Index: 20, Term: 2, Offset: 7}, &stored.Checkpoint{Index: 20})
+	snapshot, err := leader.Capture(partitions.Point{Index: 20, Term: 2, Offset: 7}, &stored.Checkpoint{Index: 20}).Encode()
 	check(t, err)
 
 	// Each step is tried several times, since what a cut spares is random.
@@ -70,5 +70,21 @@ func TestAPowerCutLeavesASnapshotWhollyInstalledOrNotAtAll(t *testing.T) {
 				t.Fatalf("after one more entry and a power cut, got %q", got)
 			}
 		})
+	}
+}
+
+func TestACaptureHasTheKeysAsTheyWereThoughTheReplicaGoesOn(t *testing.T) {
+	leader := open(t, openDisk(t, simdisk.New(0)))
+	check(t, leader.SaveCheckpoint(pebble.NoSync, &stored.Checkpoint{Index: 20}, stateKey("before")))
+	captured := leader.Capture(partitions.Point{Index: 20, Term: 2, Offset: 7}, &stored.Checkpoint{Index: 20})
+	check(t, leader.SaveCheckpoint(pebble.NoSync, &stored.Checkpoint{Index: 21}, stateKey("after")))
+	snapshot, err := captured.Encode()
+	check(t, err)
+
+	follower := open(t, openDisk(t, simdisk.New(1)))
+	check(t, follower.Install(snapshot))
+	const want = "after 20: next offset 7; applied 20, commit 20; voters [1] since 0; keys [before]"
+	if got := everything(t, follower); got != want {
+		t.Fatalf("got %q, want %q", got, want)
 	}
 }

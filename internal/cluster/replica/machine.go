@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/cockroachdb/pebble/v2"
-	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/arusmq/arus/internal/cluster/raftlog"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 )
@@ -77,7 +77,7 @@ func (m *machine) checkpoint(o *pebble.WriteOptions) error {
 
 // Snapshot stands for no more than the trimmed entries, since the records are
 // the state: the follower copies the rest of the log before it can vote.
-func (m *machine) Snapshot() (*raftpb.Snapshot, error) {
+func (m *machine) Snapshot() (*raftlog.Capture, error) {
 	if err := m.storage.Damage(); err != nil { // The rest could not follow.
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func (m *machine) Snapshot() (*raftpb.Snapshot, error) {
 	start := m.storage.Log().Start()
 	return m.storage.Capture(start, &stored.Checkpoint{
 		Index: start.Index, StartOffset: start.Offset, EndOffset: start.Offset, ProducersIndex: max(m.applied, m.producers.index),
-	})
+	}), nil
 }
 
 func (m *machine) Restore() error {
