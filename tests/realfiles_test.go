@@ -14,7 +14,7 @@ import (
 // A realFile is input for produce, as some program or person saves it.
 type realFile struct {
 	name, flags, content string
-	stored               []string // each as VALUE, or KEY→VALUE
+	stored               []string // from a pipe, each as VALUE or KEY→VALUE
 	line                 int      // that is refused, or 0
 	cause                string   // part of the refusal, if there is one
 }
@@ -30,22 +30,24 @@ func realFiles() []realFile {
 		{name: "empty"},
 		{name: "notepad", content: "\ufeffcafé \r\n\r\n\r\n\tlast", stored: []string{"café ", "", "", "\tlast"}},
 		{name: "not text", content: "caf\xe9\n\x00\na\x00b\rc\n\x1a", stored: []string{"caf\xe9", "\x00", "a\x00b\rc", "\x1a"}},
-		{name: "powershell", content: asPowerShell("a\r\nb\r\n"), line: 1, cause: "UTF-16"},
+		{name: "powershell", content: asPowerShell("é\r\nb\r\n"), stored: []string{"é", "b"}},
 		{name: "old mac", content: "a\rb\r", line: 1, cause: "CR but no LF"},
 		{name: "the limit", content: "\ufeff" + full + "\r\n" + full, stored: []string{full, full}},
 		{name: "one over", content: "a\n\n" + full + "x\nlater\n", stored: []string{"a", ""}, line: 3, cause: over},
 		{name: "far over", content: "a\n" + strings.Repeat(full, 8), stored: []string{"a"}, line: 2, cause: over},
 
 		{name: "keys", flags: keyed, content: "\ufeffk:a:b\r\n:\r\n\x00:\xff", stored: []string{"k→a:b", "→", "\x00→\xff"}},
-		{name: "keys and a blank line", flags: keyed, content: "k:a\r\n\r\nk:b\r\n", stored: []string{"k→a"}, line: 2, cause: `no ":"`},
+		{name: "keys and a blank line", flags: keyed, content: "k:a\r\n\r\nk:b\r\n\r\n", stored: []string{"k→a", "k→b"}},
+		{name: "keys from two files", flags: keyed, content: "\ufeffk:a\n\ufeffk:b\n", stored: []string{"k→a", "k→b"}},
+		{name: "keys from a web page", flags: keyed, content: "k:a\u00a0\nk\u00a0:b\n", stored: []string{"k→a\u00a0"}, line: 2, cause: "no-break space"},
 		{name: "keys count", flags: keyed, content: "k:" + full[1:] + "\nk:" + full, stored: []string{"k→" + full[1:]}, line: 2, cause: over},
 
 		{name: "objects", flags: jsonl, content: "\ufeff" + `{"key":"k","value":"\ud83d\ude00\u0000"}` + "\r\n \r\n" + `{"value":"b"}`, stored: []string{"k→😀\x00", "b"}},
-		{name: "objects from powershell", flags: jsonl, content: asPowerShell("{}\r\n"), line: 1, cause: "UTF-16"},
+		{name: "objects from powershell", flags: jsonl, content: asPowerShell(`{"value":"é"}` + "\r\n"), stored: []string{"é"}},
 		{name: "objects in latin-1", flags: jsonl, content: "\n{\"value\":\"caf\xe9\"}\n", line: 2, cause: "not UTF-8"},
 		{name: "objects with half an emoji", flags: jsonl, content: `{"value":"\ud83d"}`, line: 1, cause: `\ud83d`},
 		{name: "objects of another kind", flags: jsonl, content: `{"id":7}`, line: 1, cause: "--input lines"},
-		{name: "objects from two files", flags: jsonl, content: strings.Repeat("\ufeff"+`{"value":"a"}`+"\n", 2), stored: []string{"a"}, line: 2, cause: `\ufeff`},
+		{name: "objects from two files", flags: jsonl, content: strings.Repeat("\ufeff"+`{"value":"a"}`+"\n", 2), stored: []string{"a", "a"}},
 		{name: "objects cut short", flags: jsonl, content: `{"value":"a"}` + "\n" + `{"value":"b`, stored: []string{"a"}, line: 2, cause: "does not end"},
 		{name: "objects at the limit", flags: jsonl, content: `{"value":"` + full + "\"}\n" + `{"value":"x` + full + `"}`, stored: []string{full}, line: 2, cause: over},
 
@@ -79,15 +81,26 @@ func TestRealFilesAreStoredOrRefusedByLine(t *testing.T) {
 		got[r.Partition] = append(got[r.Partition], r.String())
 	}
 	for i, f := range files {
-		if want := slices.Repeat(f.stored, 2); !slices.Equal(got[i], want) {
+		if want := slices.Concat(f.stored, f.storedByName()); !slices.Equal(got[i], want) {
 			t.Errorf("%s: stored %.40q, want %.40q", f.name, got[i], want)
 		}
 	}
 }
 
+// storedByName returns what is stored when produce can check the whole file first.
+func (f realFile) storedByName() []string {
+	if f.cause != "" {
+		return nil
+	}
+	return f.stored
+}
+
 // wantOutcome checks that produce says what it has stored, and where and why it stopped.
 func (f realFile) wantOutcome(p *process, path string) {
 	p.t.Helper()
+	if path != "" {
+		f.stored = f.storedByName()
+	}
 	count := fmt.Sprint(len(f.stored), " record")
 	if f.cause == "" {
 		p.succeeds()

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/input"
 )
 
 // parseBindings reads each TOPIC[:PATTERN], and gives it the conditions of the filter flags.
@@ -17,6 +18,10 @@ func parseBindings(specs []string, flags *filterFlags) (bindings []*arusv1.Bindi
 	}
 	for _, spec := range specs {
 		topic, pattern, hasPattern := strings.Cut(spec, ":")
+		topic, pattern = input.Trim(topic), input.Trim(pattern)
+		if err := input.CheckVisible(topic + ":" + pattern); err != nil {
+			return nil, usagef("the binding %.64q: %w", spec, err)
+		}
 		if topic == "" {
 			return nil, usagef("the binding %.64q names no topic; use TOPIC or TOPIC:PATTERN", spec)
 		}

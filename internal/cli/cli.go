@@ -74,6 +74,7 @@ func (a *app) rootCommand() *cobra.Command {
 			err := settings.FromEnv(cmd.Root().PersistentFlags(), append(credentialSettings, "server", "output")...)
 			err = errors.Join(cmd.ValidateRequiredFlags(), err) // Cobra would check the flags only after this.
 			a.parsed = err == nil
+			a.sayTimesInUTC(cmd.Flags())
 			return err
 		},
 	}
@@ -92,6 +93,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()
 	refuseUnknownCommands(root)
+	acceptTypedFlags(root)
 	return root
 }
 

@@ -15,12 +15,13 @@ import (
 	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/cli/local"
 	"github.com/arusmq/arus/internal/cli/ui"
+	"github.com/arusmq/arus/internal/input"
 )
 
 func (a *app) clusterLocal() *cobra.Command {
 	var (
 		brokers = flagval.New("N", "3", flagval.AtLeast[int32](1))
-		dataDir = flagval.New("DIR", "arus-cluster", flagval.NotEmpty)
+		dataDir = flagval.New("DIR", "arus-cluster", input.Path)
 		port    = flagval.New("PORT", "7450", flagval.AtLeast[int32](1))
 	)
 	cmd := &cobra.Command{

@@ -167,7 +167,7 @@ func (w *clusterWatch) addresses() []string {
 			others = append(others, broker.GetAddress())
 		}
 	}
-	known := append([]string{w.contact}, w.connect.serverList()...)
+	known := append([]string{w.contact}, w.connect.servers.Get()...)
 	all := slices.Concat(known, others)
 	if w.view.GetNodeId() == w.leaving {
 		all = slices.Concat(others, known)

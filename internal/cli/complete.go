@@ -12,6 +12,7 @@ import (
 	arus "github.com/arusmq/arus/clients/go"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/internal/input"
 )
 
 // completionTimeout keeps a broker that does not answer from freezing a shell.
@@ -27,7 +28,7 @@ func choiceFlag(cmd *cobra.Command, flags *pflag.FlagSet, name, fallback, usage 
 
 // switchFlag declares a flag that is on when it is named, off with =false, and otherwise not given.
 func switchFlag(cmd *cobra.Command, name, usage string) *flagval.Value[bool] {
-	value := flagval.New("bool", "", flagval.Bool)
+	value := flagval.New("bool", "", input.Bool)
 	cmd.Flags().VarPF(value, name, "", usage).NoOptDefVal = "true"
 	return value
 }
@@ -35,7 +36,7 @@ func switchFlag(cmd *cobra.Command, name, usage string) *flagval.Value[bool] {
 // positionFlag declares a flag that takes a POS.
 func positionFlag(cmd *cobra.Command, name, fallback, usage string) *flagval.Value[arus.Position] {
 	value := flagval.New("POS", fallback, flagval.Position)
-	cmd.Flags().Var(value, name, usage+": earliest, latest, an offset, an RFC 3339 time or an age such as 2h")
+	cmd.Flags().Var(value, name, usage+": earliest, latest, an offset, a date or a time (in UTC unless it has a zone), or an age such as 2h")
 	completeWords(cmd, name, "earliest", "latest")
 	return value
 }

@@ -28,13 +28,13 @@ var credentialSettings = []string{"token-file", "ca", "cert", "key-file"}
 
 // connectFlags say which broker to talk to, and how.
 type connectFlags struct {
-	servers                  *flagval.Value[string]
+	servers                  *flagval.Value[[]string]
 	tokenFile, ca, cert, key *flagval.Value[string]
 }
 
 func declareConnectFlags(flags *pflag.FlagSet) *connectFlags {
 	f := &connectFlags{
-		servers:   flagval.New("ADDR[,ADDR...]", arus.DefaultServer, flagval.NotEmpty),
+		servers:   flagval.New("ADDR[,ADDR...]", arus.DefaultServer, flagval.Items),
 		tokenFile: fileFlag(flags, "token-file", "holds the token to show the broker; also ARUS_TOKEN_FILE, or the token in "+settings.Token),
 		ca:        fileFlag(flags, "ca", "use TLS, and trust this PEM authority and not the system's; also ARUS_CA"),
 		cert:      fileFlag(flags, "cert", "use TLS, and show the broker this PEM certificate; also ARUS_CERT"),
@@ -44,13 +44,9 @@ func declareConnectFlags(flags *pflag.FlagSet) *connectFlags {
 	return f
 }
 
-func (f *connectFlags) serverList() []string {
-	return strings.Split(strings.ReplaceAll(f.servers.Get(), " ", ""), ",")
-}
-
 // clientConfig reads the files that the flags name. Call it once, since they may be pipes.
 func (f *connectFlags) clientConfig(log *slog.Logger) (config arus.Config, err error) {
-	config = arus.Config{Servers: f.serverList(), Logger: log}
+	config = arus.Config{Servers: f.servers.Get(), Logger: log}
 	if config.Token, err = f.token(); err != nil {
 		return config, err
 	}
@@ -106,7 +102,7 @@ func isRegular(path string) bool {
 // tls returns nil for cleartext. Its settings also secure the addresses that brokers advertise, which have no scheme.
 func (f *connectFlags) tls(log *slog.Logger) (config *tls.Config, err error) {
 	ca, cert, key := f.ca.Get(), f.cert.Get(), f.key.Get()
-	https := slices.ContainsFunc(f.serverList(), func(s string) bool { return strings.HasPrefix(strings.ToLower(s), "https://") })
+	https := slices.ContainsFunc(f.servers.Get(), func(s string) bool { return strings.HasPrefix(strings.ToLower(s), "https://") })
 	switch {
 	case (cert == "") != (key == ""):
 		return nil, errors.New("--cert and --key-file go together; give both, even if they are one file")

@@ -57,10 +57,10 @@ passed on in whole lines.`,
 		ValidArgsFunction: a.oneTopic(),
 	}
 	f := &consumeFlags{
-		group:           flagval.New("NAME", "", flagval.NotEmpty),
+		group:           flagval.New("NAME", "", flagval.Name),
 		exec:            flagval.New("CMD", "", flagval.NotEmpty),
 		mode:            modeFlag(cmd, "", "the mode that the group must have, or is created with"),
-		route:           flagval.New("PATTERN", "", flagval.NotEmpty),
+		route:           flagval.New("PATTERN", "", flagval.Name),
 		filter:          newFilterFlags(cmd, "not with --group"),
 		concurrency:     flagval.New("N", "1", flagval.Between(1, maxHeld)),
 		prefetch:        flagval.New("N", "", flagval.Between(1, maxHeld)),

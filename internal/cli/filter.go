@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,23 +22,22 @@ type filterFlags struct {
 // newFilterFlags declares the flags. scope ends their help, and says what they apply to.
 func newFilterFlags(cmd *cobra.Command, scope string) *filterFlags {
 	f, flags := new(filterFlags), cmd.Flags()
-	flags.Func("key", "take only records with this `KEY`; "+scope, func(s string) error {
+	keyFlags(flags, "take only records with this `KEY`; "+scope, func(key []byte) error {
 		if f.key != nil {
 			return errors.New("a filter has one key")
 		}
-		f.key = []byte(s)
+		f.key = key
 		return nil
 	})
 	flags.Func("header", "take only records with this header, as `NAME[=VALUE]`; may be repeated; "+scope, func(s string) error {
-		name, value, hasValue := strings.Cut(s, "=")
+		name, value, err := parseHeader(s)
+		if err != nil {
+			return err
+		}
 		if name == "" {
 			return errors.New("use NAME=VALUE, or NAME for any value")
 		}
-		match := arus.HeaderMatch{Name: name}
-		if hasValue {
-			match.Value = []byte(value)
-		}
-		f.headers = append(f.headers, match)
+		f.headers = append(f.headers, arus.HeaderMatch{Name: name, Value: value})
 		return nil
 	})
 	f.match = choiceFlag(cmd, flags, "match", "all", "how many of the --header flags a record must meet", "all", "any")

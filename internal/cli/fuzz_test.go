@@ -13,6 +13,7 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/cli/ui"
 	"github.com/arusmq/arus/internal/filter"
+	"github.com/arusmq/arus/internal/input"
 )
 
 // typedBinding parses a binding and its flags, one argument a line. It returns nil if they are refused.
@@ -40,11 +41,10 @@ func FuzzBindings(f *testing.F) {
 		if wide == nil || narrow == nil {
 			return
 		}
-		spec := wide.GetTopic()
-		if m := wide.GetFilter(); m != nil && m.Route != nil {
-			spec += ":" + m.GetRoute()
-		}
-		if typed, _, _ := strings.Cut(wideText, "\n"); spec != typed {
+		typed, _, _ := strings.Cut(wideText, "\n")
+		topic, pattern, hasPattern := strings.Cut(typed, ":")
+		m := wide.GetFilter()
+		if wide.GetTopic() != input.Trim(topic) || m.GetRoute() != input.Trim(pattern) || hasPattern != (m != nil && m.Route != nil) {
 			t.Fatalf("%q was read as %v", typed, wide)
 		}
 		record := batch.Record{Route: route, Key: []byte(key), Headers: []batch.RecordHeader{{Name: name, Value: []byte(value)}}}

@@ -92,7 +92,7 @@ func (a *app) groupSeek() *cobra.Command {
 		ValidArgsFunction: a.oneGroup(),
 	}
 	to := positionFlag(cmd, "to", "", "where to move")
-	topic, partition := flagval.New("TOPIC", "", flagval.NotEmpty), flagval.New("N", "", flagval.AtLeast[int32](0))
+	topic, partition := flagval.New("TOPIC", "", flagval.Name), flagval.New("N", "", flagval.AtLeast[int32](0))
 	cmd.Flags().Var(topic, "topic", "move only in this topic")
 	cmd.Flags().Var(partition, "partition", "move only in this partition of --topic")
 	must(cmd.MarkFlagRequired("to"))

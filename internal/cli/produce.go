@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/cli/recordio"
 	"github.com/arusmq/arus/internal/cli/ui"
+	"github.com/arusmq/arus/internal/input"
 )
 
 var compressions = map[string]arus.Compression{"none": arus.CompressionNone, "zstd": arus.CompressionZstd, "lz4": arus.CompressionLZ4}
@@ -30,8 +30,9 @@ func (a *app) produceCommand() *cobra.Command {
 		Short: "Store records from a file or from stdin",
 		Long: `Store records from FILE, or from stdin if there is none or it is "-".
 
-Each line is sent as it arrives. A line that cannot be sent is an error that
-names it; the lines before it are stored. With --output json, each record's
+A line that cannot be sent is an error that names it. A file is checked first,
+so a bad line stores nothing. From a pipe each line is sent as it arrives, so
+the lines before a bad one are stored. With --output json, each record's
 partition and offset are printed once it is stored, in the order of the input.`,
 		Example: `  echo hello | arus produce orders --key customer-7 --header source=shop
   arus produce orders orders.txt --key-separator :
@@ -41,24 +42,29 @@ partition and offset are printed once it is stored, in the order of the input.`,
 		ValidArgsFunction: firstArgument(a.topicNames(), cobra.ShellCompDirectiveDefault),
 	}
 	f, flags := &produceFlags{partition: flagval.New("N", "", flagval.AtLeast[int32](0))}, cmd.Flags()
-	flags.Func("key", "the `KEY` of records that have none", func(s string) error {
-		f.input.Key = []byte(s)
+	keyFlags(flags, "the `KEY` of records that have none", func(key []byte) error {
+		f.input.Key = key
 		return nil
 	})
-	flags.Func("key-separator", "each line is a key, `SEP` and a value", func(s string) error {
-		_, err := flagval.NotEmpty(s)
-		f.input.KeySeparator = []byte(s)
+	flags.Func("key-separator", "each line is a key, `SEP` and a value; '\\t' is a tab", func(s string) (err error) {
+		f.input.KeySeparator, err = flagval.Separator(s)
 		return err
 	})
 	flags.Func("header", "a header for every record, as `NAME=VALUE`; may be repeated", func(s string) error {
-		name, value, found := strings.Cut(s, "=")
-		if !found || name == "" {
+		name, value, err := parseHeader(s)
+		if err != nil {
+			return err
+		}
+		if name == "" || value == nil {
 			return errors.New("use NAME=VALUE")
 		}
-		f.input.Headers = append(f.input.Headers, arus.Header{Name: name, Value: []byte(value)})
+		f.input.Headers = append(f.input.Headers, arus.Header{Name: name, Value: value})
 		return nil
 	})
-	flags.StringVar(&f.input.Route, "route", "", "the `ROUTE` of records that have none, such as orders.eu.paid")
+	flags.Func("route", "the `ROUTE` of records that have none, such as orders.eu.paid", func(s string) (err error) {
+		f.input.Route, err = input.Clean(s)
+		return err
+	})
 	flags.Var(f.partition, "partition", "store in this partition, whatever the key")
 	flags.BoolVar(&f.mandatory, "mandatory", false, "fail at a record that matches no group's binding")
 	f.format = choiceFlag(cmd, flags, "input", recordio.Lines, "a value a line, an object a line, or all as one value", recordio.Lines, recordio.JSONL, recordio.Raw)
@@ -83,7 +89,7 @@ partition and offset are printed once it is stored, in the order of the input.`,
 	return cmd
 }
 
-func (a *app) produce(ctx context.Context, client *arus.Client, topic string, in io.Reader, file string, f *produceFlags) error {
+func (a *app) produce(ctx context.Context, client *arus.Client, topic string, in *os.File, file string, f *produceFlags) error {
 	producer, err := client.NewProducer(ctx, arus.ProducerConfig{Topic: topic, Compression: compressions[f.compressor.Get()], Mandatory: f.mandatory})
 	if err != nil {
 		return err
@@ -93,6 +99,12 @@ func (a *app) produce(ctx context.Context, client *arus.Client, topic string, in
 		return err
 	}
 	f.input.MaxRecordBytes = int(metadata.GetTopic().GetConfig().GetMaxRecordBytes())
+	checked := a.working("Checking the input")
+	err = checkFile(in, file, f.input)
+	checked()
+	if err != nil {
+		return err
+	}
 
 	send := producer.Send
 	if partition := f.partition.Given(); partition != nil {

@@ -150,14 +150,7 @@ func (u *upload) enter(t *ticket) {
 		if errors.Is(t.err, arus.ErrUnroutable) {
 			u.failure = errUnroutable
 		}
-		switch {
-		case u.file != "" && t.line > 0:
-			u.failure = fmt.Errorf("%s, line %d: %w", u.file, t.line, u.failure)
-		case u.file != "":
-			u.failure = fmt.Errorf("%s: %w", u.file, u.failure)
-		case t.line > 0:
-			u.failure = fmt.Errorf("line %d: %w", t.line, u.failure)
-		}
+		u.failure = atLine(u.file, t.line, u.failure)
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/cli/local"
 	"github.com/arusmq/arus/internal/cli/settings"
+	"github.com/arusmq/arus/internal/input"
 	"github.com/arusmq/arus/server"
 )
 
@@ -28,8 +29,7 @@ var serveSettings = []string{
 }
 
 type serveFlags struct {
-	file                      string
-	dataDir, listen           *flagval.Value[string]
+	file, dataDir, listen     *flagval.Value[string]
 	logLevel, logFormat       *flagval.Value[string]
 	drainTimeout              *flagval.Value[time.Duration]
 	diskReserve               *flagval.Value[int64]
@@ -44,7 +44,8 @@ type serveFlags struct {
 
 func (a *app) serveCommand() *cobra.Command {
 	f := &serveFlags{
-		dataDir:      flagval.New("DIR", "arus-data", flagval.NotEmpty),
+		dataDir:      flagval.New("DIR", "arus-data", input.Path),
+		file:         flagval.New("FILE", "", parseOptionalPath),
 		listen:       flagval.New("ADDR", arus.DefaultServer, parseListen),
 		drainTimeout: flagval.New("DURATION", "10s", flagval.PositiveDuration),
 		diskReserve:  flagval.New("SIZE", "512MiB", parseReserve),
@@ -101,7 +102,7 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	flags.BoolVar(&f.metrics, "metrics", true, "keep metrics, for Prometheus at /metrics and for OTLP")
 	flags.BoolVar(&f.console, "console", true, "serve the web console at /")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/")
-	flags.StringVar(&f.file, "config", "", "a YAML `FILE` of these settings, keyed by flag name")
+	flags.Var(f.file, "config", "a YAML `FILE` of these settings, keyed by flag name")
 	f.access, f.limits, f.cluster = declareAccessFlags(cmd), declareLimitFlags(cmd), declarePeerFlags(cmd)
 	flags.BoolVar(&f.stopWithStdin, local.LifelineFlag, false, "drain when stdin ends")
 	must(flags.MarkHidden(local.LifelineFlag))
@@ -120,10 +121,18 @@ func (f *serveFlags) complete(cmd *cobra.Command) error {
 	if err := settings.FromEnv(cmd.Flags(), append(serveSettings, "config")...); err != nil {
 		return err
 	}
-	if f.file == "" {
+	if f.file.Get() == "" {
 		return nil
 	}
-	return settings.FromFile(cmd.Flags(), f.file, serveSettings...)
+	return settings.FromFile(cmd.Flags(), f.file.Get(), serveSettings...)
+}
+
+// parseOptionalPath takes an empty path for none, so that --config "" overrides the variable.
+func parseOptionalPath(s string) (string, error) {
+	if s == "" {
+		return "", nil
+	}
+	return input.Path(s)
 }
 
 func parseReserve(s string) (int64, error) {
@@ -135,6 +144,10 @@ func parseReserve(s string) (int64, error) {
 }
 
 func parseListen(s string) (string, error) {
+	s, err := input.Clean(s)
+	if err != nil {
+		return "", err
+	}
 	_, port, _ := net.SplitHostPort(s)
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 		return "", errors.New("use HOST:PORT, such as " + arus.DefaultServer)

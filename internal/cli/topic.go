@@ -16,6 +16,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/cli/ui"
+	"github.com/arusmq/arus/internal/input"
 	"github.com/arusmq/arus/internal/names"
 )
 
@@ -68,13 +69,16 @@ func topicFlags(cmd *cobra.Command) (config func() *arusv1.TopicConfig) {
 }
 
 func parseRetention(s string) (*arusv1.Retention, error) {
-	switch s {
+	switch input.Words(s) {
 	case "forever":
 		return &arusv1.Retention{Rule: &arusv1.Retention_Forever{Forever: true}}, nil
 	case "until-acked":
 		return &arusv1.Retention{Rule: &arusv1.Retention_UntilAcked{UntilAcked: true}}, nil
 	}
 	age, err := flagval.PositiveDuration(s)
+	if flagval.IsAmbiguousUnit(err) {
+		return nil, err
+	}
 	if err != nil {
 		return nil, errors.New("use an age such as 12h or 7d, forever or until-acked")
 	}

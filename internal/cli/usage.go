@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/arusmq/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/internal/input"
 )
 
 // A usageError is wrong usage that only the command itself could notice.
@@ -27,25 +28,28 @@ func must(err error) {
 
 // fileFlag declares a flag that names a file.
 func fileFlag(flags *pflag.FlagSet, name, usage string) *flagval.Value[string] {
-	path := flagval.New("FILE", "", flagval.NotEmpty)
+	path := flagval.New("FILE", "", input.Path)
 	flags.Var(path, name, usage)
 	must(cobra.MarkFlagFilename(flags, name))
 	return path
 }
 
 // arguments accepts one argument for each name. Names in brackets are optional.
+// It cleans the arguments in place, since cobra gives the same slice to the command.
 func arguments(names ...string) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
 		switch n := len(args); {
 		case n > len(names):
-			return fmt.Errorf("unexpected argument %.64q", args[len(names)])
+			return unexpectedArgument(args[len(names)])
 		case n < len(names) && !strings.HasPrefix(names[n], "["):
 			return fmt.Errorf("missing %s", names[n])
 		}
 		for i, arg := range args {
-			if arg == "" {
-				return fmt.Errorf("%s is empty", strings.Trim(names[i], "[]"))
+			value, err := parseArgument(strings.Trim(names[i], "[]"), arg)
+			if err != nil {
+				return err
 			}
+			args[i] = value
 		}
 		return nil
 	}

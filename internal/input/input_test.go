@@ -96,8 +96,12 @@ func TestPath(t *testing.T) {
 
 	wantPath("~", home)
 	wantPath("~/broker\r", filepath.Join(home, "broker"))
+	wantPath(`"my data"`, "my data")
 	wantPath("my data/~", "my data/~")
-	for text, cause := range map[string]string{"~ana/broker": "only ~/", "my\u00a0data": "no-break space", "\r": "empty"} {
+	for text, cause := range map[string]string{
+		"~ana/broker": "only ~/", "my\u00a0data": "no-break space", "\r": "empty",
+		"$HOME/broker": "not expanded", "D:\temp": "a tab",
+	} {
 		_, err := Path(text)
 		wantError(t, text, err, cause)
 	}
@@ -153,5 +157,18 @@ func TestYAMLNamesWhatItRefuses(t *testing.T) {
 	} {
 		_, err := YAML([]byte(file))
 		wantError(t, file, err, cause)
+	}
+}
+
+func TestKey(t *testing.T) {
+	for text, want := range map[string]string{"\ufeffk\r": "k", "k\r\n": "k", " k ": " k ", "\r": "", "\x00\x01": "\x00\x01", "\xff\r": "\xff\r"} {
+		got, err := Key([]byte(text))
+		if string(got) != want || got == nil || err != nil {
+			t.Errorf("%q gives %q, %v", text, got, err)
+		}
+	}
+	for text, cause := range map[string]string{"k\u00a0": "no-break space", "a\rb": "carriage return", "\u200bk": "zero-width space"} {
+		_, err := Key([]byte(text))
+		wantError(t, text, err, cause)
 	}
 }

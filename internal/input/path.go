@@ -5,9 +5,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 )
 
-// Path cleans a path as Clean does, and expands a leading ~ to the home folder.
+var (
+	// quotedPath matches what Windows' "Copy as path" gives, and what Docker makes of a quoted line of an --env-file.
+	quotedPath = regexp.MustCompile(`^(?:"(.*)"|'(.*)')$`)
+	variable   = regexp.MustCompile(`^\$\w|^%\w+%|\$\{\w+\}`)
+)
+
+// Path cleans a path as Clean does, drops quotes around it, and expands a leading ~ to the home folder.
 //
 // A path that exists exactly as it is written stays as it is. Otherwise a file with an odd
 // name could not be read, and a broker could pass over its data and start with an empty folder.
@@ -19,19 +27,24 @@ func Path(written string) (string, error) {
 	case !exists(written):
 		return meant, err
 	case err == nil && exists(meant):
-		return "", errors.New("it could mean two paths: one exists with the ~ or the invisible characters in its name, " +
-			"and one without; rename one of them")
+		return "", errors.New("it could mean two paths: one exists with the ~, the quotes or the invisible characters " +
+			"in its name, and one without; rename one of them")
 	}
 	return written, nil
 }
 
 func cleanPath(written string) (string, error) {
 	path, err := Clean(written)
+	path = quotedPath.ReplaceAllString(path, "$1$2")
 	switch {
 	case err != nil:
 		return "", err
 	case path == "":
 		return "", errors.New("it cannot be empty")
+	case strings.Contains(path, "\t"):
+		return "", errors.New(`it has a tab; if that was \t between double quotes, use single quotes`)
+	case variable.MatchString(path):
+		return "", errors.New("variables are not expanded here; write the whole path, or ~/ for the home folder")
 	case path[0] != '~':
 		return path, nil
 	case len(path) > 1 && !os.IsPathSeparator(path[1]):

@@ -3,6 +3,7 @@
 package input
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -78,9 +79,12 @@ func CheckVisible(s string) error {
 }
 
 // Trim removes white space and invisible characters from both ends of s.
-func Trim(s string) string {
-	return strings.TrimFunc(s, func(r rune) bool { return unicode.IsSpace(r) || isInvisible(r) })
-}
+func Trim(s string) string { return strings.TrimFunc(s, isBlank) }
+
+// TrimBytes is Trim for bytes.
+func TrimBytes(b []byte) []byte { return bytes.TrimFunc(b, isBlank) }
+
+func isBlank(r rune) bool { return unicode.IsSpace(r) || isInvisible(r) }
 
 // Clean trims s, and refuses an invisible character in what is left.
 func Clean(s string) (string, error) {

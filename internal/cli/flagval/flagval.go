@@ -4,16 +4,17 @@
 package flagval
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/arusmq/arus/internal/input"
 )
 
 // A Value is a flag of type T that knows whether it was given.
@@ -68,10 +69,9 @@ type List struct{ Items []string }
 
 // Set adds the values in s.
 func (l *List) Set(s string) error {
-	for item := range strings.SplitSeq(s, ",") {
-		l.Items = append(l.Items, strings.TrimSpace(item))
-	}
-	return nil
+	items, err := Items(s)
+	l.Items = append(l.Items, items...)
+	return err
 }
 
 // String returns the values with commas.
@@ -80,13 +80,18 @@ func (l *List) String() string { return strings.Join(l.Items, ",") }
 // Type names the kind of value.
 func (*List) Type() string { return "list" }
 
-// OneOf returns a parser that takes only these words.
+// synonyms are other spellings of the words that flags take.
+var synonyms = map[string]string{"warning": "warn", "ndjson": "jsonl"}
+
+// OneOf returns a parser that takes only these words, in any case.
 func OneOf(choices ...string) func(string) (string, error) {
 	return func(s string) (string, error) {
-		if !slices.Contains(choices, s) {
+		word := input.Words(s)
+		word = cmp.Or(synonyms[word], word)
+		if !slices.Contains(choices, word) {
 			return "", fmt.Errorf("use one of %s", strings.Join(choices, ", "))
 		}
-		return s, nil
+		return word, nil
 	}
 }
 
@@ -94,12 +99,12 @@ func OneOf(choices ...string) func(string) (string, error) {
 // even with a leading zero.
 func AtLeast[T int32 | int64](least T) func(string) (T, error) {
 	return func(s string) (T, error) {
-		n, err := strconv.ParseInt(s, 10, 64)
+		n, err := strconv.ParseInt(input.Trim(s), 10, 64)
 		switch {
 		case errors.Is(err, strconv.ErrRange) || int64(T(n)) != n:
 			return 0, errors.New("the number is out of range")
 		case err != nil || T(n) < least:
-			return 0, fmt.Errorf("use a whole number from %d up", least)
+			return 0, fmt.Errorf("use a whole number from %d up, in digits only", least)
 		}
 		return T(n), nil
 	}
@@ -108,91 +113,26 @@ func AtLeast[T int32 | int64](least T) func(string) (T, error) {
 // Between is AtLeast with an upper limit.
 func Between(least, most int) func(string) (int, error) {
 	return func(s string) (int, error) {
-		n, err := strconv.Atoi(s)
+		n, err := strconv.Atoi(input.Trim(s))
 		if err != nil || n < least || n > most {
-			return 0, fmt.Errorf("use a whole number from %d to %d", least, most)
+			return 0, fmt.Errorf("use a whole number from %d to %d, in digits only", least, most)
 		}
 		return n, nil
 	}
 }
 
-// Bool parses true or false.
-func Bool(s string) (bool, error) {
-	b, err := strconv.ParseBool(s)
-	if err != nil {
-		return false, errors.New("use true or false")
-	}
-	return b, nil
-}
-
 // Size parses a number of bytes such as 4096, 64KiB or 1.5GB.
 func Size[T int32 | int64](s string) (T, error) {
+	s = strings.TrimSuffix(input.Words(s), "bytes")
 	n, err := humanize.ParseBytes(s)
 	// The library drops commas, which would make 1,5GiB fifteen.
 	// It also drops part of a byte, which would make 64.000 sixty-four and 0.5 nothing.
-	partOfByte := strings.Contains(s, ".") && (n == 0 || !strings.ContainsAny(strings.ToLower(s), "kmgtpe"))
+	partOfByte := strings.Contains(s, ".") && (n == 0 || !strings.ContainsAny(s, "kmgtpe"))
 	if err != nil || strings.Contains(s, ",") || partOfByte {
-		return 0, errors.New("use a size such as 4096, 64KiB or 1.5GiB")
+		return 0, errors.New("use a size such as 4096, 64KiB or 1.5GiB, with no commas")
 	}
 	if n > math.MaxInt64 || int64(T(n)) != int64(n) {
 		return 0, errors.New("the size is out of range")
 	}
 	return T(n), nil
-}
-
-const day = 24 * time.Hour
-
-var leadingDays = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?)d(.*)$`)
-
-// Duration parses what time.ParseDuration does, and days: 7d, 1d12h. It is never negative.
-func Duration(s string) (time.Duration, error) {
-	invalid := errors.New("use a duration such as 500ms, 90s, 2h or 7d")
-	days, rest := "0", s
-	if m := leadingDays.FindStringSubmatch(s); m != nil {
-		days, rest = m[1], "0h"+m[2]
-	}
-	hourPerDay, daysErr := time.ParseDuration(days + "h")
-	d, err := time.ParseDuration(rest)
-	switch {
-	case daysErr != nil || err != nil || d < 0:
-		return 0, invalid
-	case hourPerDay > (math.MaxInt64-d)/24:
-		return 0, errors.New("the duration is out of range")
-	}
-	return 24*hourPerDay + d, nil
-}
-
-// PositiveDuration is Duration for settings that cannot be zero.
-func PositiveDuration(s string) (time.Duration, error) {
-	d, err := Duration(s)
-	if err == nil && d == 0 {
-		return 0, errors.New("use a duration above zero")
-	}
-	return d, err
-}
-
-// FormatDuration writes d as Duration reads it, with no unit that is zero.
-func FormatDuration(d time.Duration) string {
-	var text string
-	for _, unit := range []struct {
-		size time.Duration
-		name string
-	}{{day, "d"}, {time.Hour, "h"}, {time.Minute, "m"}} {
-		if d >= unit.size {
-			text += fmt.Sprintf("%d%s", d/unit.size, unit.name)
-			d %= unit.size
-		}
-	}
-	if d > 0 || text == "" {
-		text += d.String()
-	}
-	return text
-}
-
-// NotEmpty takes any text but none, which is usually a shell variable that was not set.
-func NotEmpty(s string) (string, error) {
-	if s == "" {
-		return "", errors.New("it cannot be empty")
-	}
-	return s, nil
 }

@@ -1,6 +1,7 @@
 package flagval
 
 import (
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,21 +24,25 @@ func parses[T comparable](t *testing.T, parse func(string) (T, error), good map[
 }
 
 func TestSize(t *testing.T) {
-	parses(t, Size[int64], map[string]int64{"0": 0, "4096": 4096, "64KiB": 64 << 10, "1.5 gib": 3 << 29, "10GB": 1e10},
+	parses(t, Size[int64], map[string]int64{"0": 0, "4096": 4096, "64KiB": 64 << 10, "1.5 gib": 3 << 29, "10GB": 1e10, "\ufeff4\u00a0KiB\r": 4096, "100 bytes": 100},
 		"", "-1", "1,5GiB", "GiB", "1XB", "9EiB")
 	parses(t, Size[int32], map[string]int32{"16MiB": 16 << 20}, "2GiB", "4097MiB")
 }
 
 func TestAtLeast(t *testing.T) {
-	parses(t, AtLeast[int32](1), map[string]int32{"1": 1, "010": 10}, "", "0", "-1", "1.5", "0x10", "4294967297", "99999999999999999999")
+	parses(t, AtLeast[int32](1), map[string]int32{"1": 1, "010": 10, " 7\r": 7}, "", "0", "-1", "1.5", "0x10", "4294967297", "99999999999999999999")
 }
 
 func TestDuration(t *testing.T) {
 	exact := map[string]time.Duration{
 		"0s": 0, "500ms": 500 * time.Millisecond, "1m30s": 90 * time.Second, "7d": 7 * day, "1d12h1.5s": 36*time.Hour + 1500*time.Millisecond,
 	}
-	parses(t, Duration, exact, "", "7", "d", "-1s", "-1d", "1d-1h", "1d5", "1w", "1,5h", "106752d")
-	parses(t, Duration, map[string]time.Duration{"0": 0, "1.5d": 36 * time.Hour})
+	parses(t, Duration, exact, "", "7", "d", "-1s", "-1d", "1d-1h", "1d5", "1M", "1 month", "1y", "P1M", "P", "2 fortnights", "1,5h", "106752d")
+	parses(t, Duration, map[string]time.Duration{
+		"0": 0, "1.5d": 36 * time.Hour, "1w": 7 * day, "7D": 7 * day, "7 days": 7 * day, "2\u00a0Hours\r": 2 * time.Hour,
+		"5min": 5 * time.Minute, "30sec": 30 * time.Second, "1hr 30 mins": 90 * time.Minute, "1H30M": 90 * time.Minute,
+		"PT1M": time.Minute, "P1DT12H": 36 * time.Hour,
+	})
 	parses(t, PositiveDuration, nil, "0", "0d")
 	for want, d := range exact {
 		if got := FormatDuration(d); got != want {
@@ -64,7 +69,41 @@ func TestPosition(t *testing.T) {
 			"0":                      arus.AtOffset(0),
 			"2026":                   arus.AtOffset(2026),
 			"2h":                     arus.AtTime(time.Now().Add(-2 * time.Hour)),
+			"Latest\r":               arus.Latest(),
+			"2 hours ago":            arus.AtTime(time.Now().Add(-2 * time.Hour)),
+			"2026-03-04":             arus.AtTime(time.Date(2026, 3, 4, 0, 0, 0, 0, time.UTC)),
+			"2026-03-04 09:30":       arus.AtTime(time.Date(2026, 3, 4, 9, 30, 0, 0, time.UTC)),
 			"2026-01-31T09:00:00.5Z": arus.AtTime(time.Date(2026, 1, 31, 9, 0, 0, 5e8, time.UTC)),
-		}, "", "-1", "-2h", "1.5", "yesterday", "2026-01-31", "2026-01-31T09:00:00", "99999999999999999999")
+		}, "", "-1", "-2h", "1.5", "yesterday", "03/04/2026", "2026-02-30", "1M", "99999999999999999999")
 	})
+}
+
+func TestOneOfIgnoresCaseAndSpace(t *testing.T) {
+	parses(t, OneOf("info", "warn"), map[string]string{"INFO": "info", "Info\r": "info", "WARNING": "warn"}, "", "in fo", "ndjson")
+}
+
+func TestItems(t *testing.T) {
+	joined := func(s string) (string, error) {
+		items, err := Items(s)
+		return strings.Join(items, "|"), err
+	}
+	parses(t, joined, map[string]string{"a,b,": "a|b", "\ufeffa,\u00a0b\r": "a|b", "a b": "a|b", "a;b": "a|b", "a,\nb\n": "a|b"}, "", ",", "a\u200bb")
+}
+
+func TestPeersAsTyped(t *testing.T) {
+	canonical := func(s string) (string, error) {
+		var peers Peers
+		err := peers.Set(s)
+		return peers.String(), err
+	}
+	const want = "1=a:1,2=b:1"
+	parses(t, canonical, map[string]string{"1=a:1,2=b:1,": want, "1 = a:1, 2 = b:1\r": want, "1=a:1\n2=b:1\n": want}, "", "1=a:1,b:1")
+}
+
+func TestSeparator(t *testing.T) {
+	text := func(s string) (string, error) {
+		separator, err := Separator(s)
+		return string(separator), err
+	}
+	parses(t, text, map[string]string{`\t`: "\t", "\t": "\t", `\x1f`: "\x1f", `\`: `\`, `\\`: `\`, `"`: `"`, " ": " ", ":\r": ":", `\x74`: "t"}, "", "t", `\n`)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/input"
 )
 
 var sizeForm = regexp.MustCompile(`^([0-9.]+)[\s\v\x{85}\pZ]*(?:([kmgtpe])(i?))?b?[\s\v\x{85}\pZ]*$`)
@@ -27,7 +28,7 @@ func FuzzSize(f *testing.F) {
 		if err != nil {
 			return
 		}
-		m := sizeForm.FindStringSubmatch(strings.ToLower(s))
+		m := sizeForm.FindStringSubmatch(strings.TrimSuffix(input.Words(s), "bytes"))
 		if m == nil {
 			t.Fatalf("%q is not a number and a unit, but gave %d", s, got)
 		}
@@ -53,7 +54,7 @@ func FuzzDuration(f *testing.F) {
 	f.Fuzz(func(t *testing.T, s string) {
 		got, err := Duration(s)
 		stock, stockErr := time.ParseDuration(s)
-		if fine := stockErr == nil && stock >= 0; (fine || !strings.Contains(s, "d")) && (fine != (err == nil) || fine && got != stock) {
+		if stockErr == nil && (stock > 0 && (err != nil || got != stock) || stock < 0 && err == nil) {
 			t.Fatalf("got %v, %v; the stock parser has %v, %v", got, err, stock, stockErr)
 		}
 		if again, err := Duration(FormatDuration(got)); got < 0 || again != got || err != nil {
@@ -69,9 +70,9 @@ func FuzzPosition(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, s string) {
 		got, err := Position(s)
-		number, isNumber := new(big.Int).SetString(s, 10)
-		instant, timeErr := time.Parse(time.RFC3339, s)
-		age, _ := Duration(s)
+		number, isNumber := new(big.Int).SetString(input.Trim(s), 10)
+		instant, timeErr := input.Time(s)
+		age, _ := Duration(strings.TrimSuffix(input.Trim(s), " ago"))
 		var right bool
 		switch start := got.Proto(); {
 		case isNumber && number.IsInt64() && number.Sign() >= 0:
@@ -81,7 +82,7 @@ func FuzzPosition(f *testing.F) {
 		case age > 0:
 			right = err == nil && time.Since(start.GetTime().AsTime().Add(age)).Abs() < time.Hour
 		default:
-			right = (err == nil) == (s == "earliest" || s == "latest")
+			right = (err == nil) == (input.Words(s) == "earliest" || input.Words(s) == "latest")
 		}
 		if !right {
 			t.Fatalf("%q gave %v, %v", s, got, err)
@@ -99,7 +100,7 @@ func FuzzPeers(f *testing.F) {
 		if got.Set(s) != nil {
 			return
 		}
-		if err := again.Set(got.String()); err != nil || !maps.Equal(got, again) || len(got) != strings.Count(s, ",")+1 {
+		if err := again.Set(got.String()); err != nil || !maps.Equal(got, again) || len(got) != strings.Count(s, "=") {
 			t.Fatalf("%q gave %v, and then %v, %v", s, got, again, err)
 		}
 		for id, address := range got {

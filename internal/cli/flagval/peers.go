@@ -10,11 +10,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/arusmq/arus/internal/input"
 )
 
 // NodeID parses a broker's id.
 func NodeID(s string) (uint64, error) {
-	id, err := strconv.ParseUint(s, 10, 16)
+	id, err := strconv.ParseUint(input.Trim(s), 10, 16)
 	if err != nil || id == 0 {
 		return 0, errors.New("a node id is a whole number from 1 to 65535")
 	}
@@ -25,6 +27,10 @@ var hostName = regexp.MustCompile(`^[\w.-]{1,253}$`)
 
 // Address parses a HOST:PORT that others are to dial. Two spellings of one address give one result.
 func Address(s string) (string, error) {
+	s, err := input.Clean(s)
+	if err != nil {
+		return "", err
+	}
 	host, portText, _ := net.SplitHostPort(s)
 	port, err := strconv.ParseUint(portText, 10, 16)
 	ip, _ := netip.ParseAddr(host)
@@ -51,25 +57,31 @@ func Peer(s string) (id uint64, address string, err error) {
 	if !ok {
 		return 0, "", errors.New("use ID=HOST:PORT, such as 1=10.0.0.1:7451")
 	}
-	if id, err = NodeID(strings.TrimSpace(idText)); err != nil {
+	if id, err = NodeID(idText); err != nil {
 		return 0, "", err
 	}
-	address, err = Address(strings.TrimSpace(address))
+	address, err = Address(address)
 	return id, address, err
 }
 
 // Peers is a flag of peer addresses by node id. It can be repeated, or given several with commas.
 type Peers map[uint64]string
 
+var spacedEquals = regexp.MustCompile(`[\s\pZ]*=[\s\pZ]*`)
+
 // Set adds the peers in s. No id and no address may come twice.
 func (p *Peers) Set(s string) error {
 	if *p == nil {
 		*p = Peers{}
 	}
-	for item := range strings.SplitSeq(s, ",") {
+	items, err := Items(spacedEquals.ReplaceAllString(s, "="))
+	if err != nil {
+		return err
+	}
+	for _, item := range items {
 		id, address, err := Peer(item)
-		if err != nil && item != s {
-			return fmt.Errorf("in %.64q: %w", strings.TrimSpace(item), err)
+		if err != nil && len(items) > 1 {
+			return fmt.Errorf("in %.64q: %w", item, err)
 		} else if err != nil {
 			return err
 		}

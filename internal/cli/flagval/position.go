@@ -2,15 +2,17 @@ package flagval
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/input"
 )
 
-// Position parses earliest, latest, an offset, an RFC 3339 time or an age. An
+// Position parses earliest, latest, an offset, a date, a time or an age. An
 // age becomes a time here, so that a preview and what follows it agree.
 func Position(s string) (arus.Position, error) {
-	switch s {
+	switch input.Words(s) {
 	case "earliest":
 		return arus.Earliest(), nil
 	case "latest":
@@ -19,11 +21,16 @@ func Position(s string) (arus.Position, error) {
 	if offset, err := AtLeast[int64](0)(s); err == nil {
 		return arus.AtOffset(offset), nil
 	}
-	if t, err := time.Parse(time.RFC3339, s); err == nil {
-		return arus.AtTime(t), nil
+	if input.LooksLikeTime(s) {
+		t, err := input.Time(s)
+		return arus.AtTime(t), err
 	}
-	if age, err := PositiveDuration(s); err == nil {
+	age, err := PositiveDuration(strings.TrimSuffix(input.Trim(s), " ago"))
+	switch {
+	case err == nil:
 		return arus.AtTime(time.Now().Add(-age)), nil
+	case IsAmbiguousUnit(err):
+		return arus.Position{}, err
 	}
-	return arus.Position{}, errors.New("use earliest, latest, an offset, a time such as 2026-01-31T09:00:00Z, or an age such as 2h")
+	return arus.Position{}, errors.New("use earliest, latest, an offset, a time such as 2026-01-31 or 2026-01-31T09:00:00Z, or an age such as 2h")
 }

@@ -13,12 +13,20 @@ import (
 	"unicode/utf8"
 
 	arus "github.com/arusmq/arus/clients/go"
+	typed "github.com/arusmq/arus/internal/input"
 )
+
+// asUTF8 gives input that would pass for UTF-16 a first byte that does not. TestReader covers UTF-16.
+func asUTF8(input string) string {
+	if strings.HasPrefix(input, "\xff\xfe") || strings.HasPrefix(input, "\xfe\xff") {
+		return " " + input
+	}
+	return input
+}
 
 // splitLines is the manual's rule for lines. It reports false for input that is refused whole.
 func splitLines(input string) (lines []string, ok bool) {
-	utf16 := strings.HasPrefix(input, "\xff\xfe") || strings.HasPrefix(input, "\xfe\xff")
-	if utf16 || strings.Contains(input, "\r") && !strings.Contains(input, "\n") {
+	if strings.Contains(input, "\r") && !strings.Contains(input, "\n") {
 		return nil, false
 	}
 	for line := range strings.Lines(strings.TrimPrefix(input, "\ufeff")) {
@@ -37,6 +45,7 @@ func FuzzLines(f *testing.F) {
 	f.Add("one\rtwo\r", "")
 	f.Add("\xff\xfea\x00\n\x00", "")
 	f.Fuzz(func(t *testing.T, input, separator string) {
+		input = asUTF8(input)
 		options := Options{Format: Lines, MaxRecordBytes: len(input)}
 		if separator != "" {
 			options.KeySeparator = []byte(separator)
@@ -45,12 +54,17 @@ func FuzzLines(f *testing.F) {
 		lines, whole := splitLines(input)
 		next := int64(1)
 		for _, line := range lines {
-			if whole = strings.Contains(line, separator); !whole {
+			written, value, found := strings.Cut(line, separator)
+			if !found && typed.Trim(line) == "" {
+				next++
+				continue
+			}
+			key, err := cleanKey([]byte(written))
+			if whole = found && err == nil; !whole {
 				break
 			}
-			key, value, _ := strings.Cut(line, separator)
 			got, err := r.Next()
-			if err != nil || r.Line() != next || string(got.Key) != key || string(got.Value) != value ||
+			if err != nil || r.Line() != next || !bytes.Equal(got.Key, key) || string(got.Value) != value ||
 				got.Value == nil || (got.Key == nil) != (separator == "") {
 				t.Fatalf("line %d, %q: got %s=%s at line %d, %v", next, line, show(got.Key), show(got.Value), r.Line(), err)
 			}
@@ -91,10 +105,11 @@ func FuzzJSONL(f *testing.F) {
 	f.Add(`{"value":"caf\udce9"}`)
 	f.Add(`{"route":"\ud83d"}`)
 	f.Fuzz(func(t *testing.T, input string) {
+		input = asUTF8(input)
 		lines, _ := splitLines(input)
 		r := NewReader(strings.NewReader(input), Options{Format: JSONL, MaxRecordBytes: 1 << 20})
 		for i, line := range lines {
-			if line = strings.TrimSpace(line); line == "" {
+			if line = typed.Trim(line); line == "" {
 				continue
 			}
 			got, err := r.Next()

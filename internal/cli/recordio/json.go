@@ -15,6 +15,7 @@ import (
 	"unicode/utf8"
 
 	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/input"
 )
 
 // TimeLayout is RFC 3339 to the millisecond, which is what a broker keeps.
@@ -150,6 +151,9 @@ func (p *objectParser) decode(line []byte, into any) error {
 	p.line.Reset(line)
 	end := p.decoder.InputOffset() + int64(len(line))
 	err := p.decoder.Decode(into)
+	if err != nil && hasBadHeaders(line) {
+		return errors.New(`"headers" must be a list of objects that have a "name" and a "value" or "value_base64", such as [{"name":"source","value":"shop"}]`)
+	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return fmt.Errorf("%q cannot be a JSON %.32s", strings.TrimPrefix(mismatch.Field, "Object."), mismatch.Value)
 	}
@@ -164,6 +168,19 @@ func (p *objectParser) decode(line []byte, into any) error {
 		return errors.New("something follows the JSON object; write one a line")
 	}
 	return checkSurrogates(line)
+}
+
+// hasBadHeaders reports whether a line is a JSON object whose headers have the wrong form.
+// The decoder's error names an unknown field, but not the object that it is in.
+func hasBadHeaders(line []byte) bool {
+	var record struct{ Headers json.RawMessage }
+	err := json.Unmarshal(line, &record)
+	if err != nil || record.Headers == nil {
+		return false
+	}
+	decoder := json.NewDecoder(bytes.NewReader(record.Headers))
+	decoder.DisallowUnknownFields()
+	return decoder.Decode(new([]headerObject)) != nil
 }
 
 // checkSurrogates refuses valid JSON that escapes half of a UTF-16 pair, as Python does for
@@ -210,6 +227,15 @@ func (i instant) MarshalJSON() ([]byte, error) {
 
 func (i *instant) UnmarshalJSON(b []byte) error {
 	if (*time.Time)(i).UnmarshalJSON(b) == nil {
+		return nil
+	}
+	var text string
+	if json.Unmarshal(b, &text) == nil {
+		t, err := input.Time(text)
+		if err != nil {
+			return fmt.Errorf("%.64s is not a time: %w", b, err)
+		}
+		*i = instant(t)
 		return nil
 	}
 	ms, err := strconv.ParseInt(string(b), 10, 64)

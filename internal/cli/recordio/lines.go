@@ -5,12 +5,15 @@ import (
 	"bytes"
 	"errors"
 	"io"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 var (
-	errTooLong = errors.New("the input is too long")
-	errUTF16   = errors.New("the input is UTF-16; convert it to UTF-8 first, as with `iconv -f UTF-16 -t UTF-8`")
-	errLoneCR  = errors.New("it has a CR but no LF; if CR ends the lines, convert them with `tr '\\r' '\\n'`, or else use --input raw")
+	errTooLong  = errors.New("the input is too long")
+	errNotUTF16 = errors.New("the input begins as UTF-16 text does, but is not; save it as UTF-8, or use --input raw")
+	errLoneCR   = errors.New("it has a CR but no LF; if CR ends the lines, convert them with `tr '\\r' '\\n'`, or else use --input raw")
 
 	utf8Mark = []byte("\ufeff")
 )
@@ -22,16 +25,23 @@ type lineReader struct {
 	longest int
 	number  int64 // of the last line that was returned or refused
 	line    []byte
+	utf16   bool
 }
 
 // next returns a line without its LF or CRLF. It is valid until the next call.
 func (r *lineReader) next() ([]byte, error) {
 	r.number++
-	line, err := r.read()
 	if r.number == 1 {
-		if bytes.HasPrefix(line, []byte("\xff\xfe")) || bytes.HasPrefix(line, []byte("\xfe\xff")) {
-			return nil, errUTF16
+		if err := r.decodeIfUTF16(); err != nil {
+			return nil, err
 		}
+	}
+	line, err := r.read()
+	// The decoder puts U+FFFD in place of what is not UTF-16, and finds NULs in UTF-32.
+	if r.utf16 && bytes.ContainsAny(line, "\x00\ufffd") {
+		return nil, errNotUTF16
+	}
+	if r.number == 1 {
 		// An old Mac's whole file would pass for one line.
 		if (errors.Is(err, io.EOF) || errors.Is(err, errTooLong)) && bytes.Contains(line, []byte("\r")) {
 			return nil, errLoneCR
@@ -45,6 +55,21 @@ func (r *lineReader) next() ([]byte, error) {
 		return line, nil
 	}
 	return nil, err
+}
+
+// decodeIfUTF16 turns input with a UTF-16 byte-order mark into UTF-8. Other input does not go
+// through the decoder, which waits for three bytes and so would hold back a short first line.
+func (r *lineReader) decodeIfUTF16() error {
+	start, err := r.in.Peek(1)
+	if err != nil || start[0] < 0xfe {
+		return err
+	}
+	mark, _ := r.in.Peek(2) // Input of one byte has no mark, and the next read meets its end again.
+	r.utf16 = string(mark) == "\xff\xfe" || string(mark) == "\xfe\xff"
+	if r.utf16 {
+		r.in = bufio.NewReader(transform.NewReader(r.in, unicode.BOMOverride(transform.Nop)))
+	}
+	return nil
 }
 
 func (r *lineReader) read() ([]byte, error) {

@@ -9,6 +9,7 @@ import (
 	"io"
 
 	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/input"
 )
 
 // The formats of input.
@@ -87,15 +88,33 @@ func (r *Reader) nextRaw() ([]byte, error) {
 }
 
 func (r *Reader) nextLine() (arus.Record, error) {
-	line, err := r.lines.next()
-	if err != nil || r.options.KeySeparator == nil {
-		return arus.Record{Value: line}, err
+	for {
+		line, err := r.lines.next()
+		if err != nil || r.options.KeySeparator == nil {
+			return arus.Record{Value: line}, err
+		}
+		key, value, found := bytes.Cut(line, r.options.KeySeparator)
+		if found {
+			key, err = cleanKey(key)
+			return arus.Record{Key: key, Value: value}, err
+		}
+		if len(input.TrimBytes(line)) > 0 {
+			return arus.Record{}, fmt.Errorf("it has no %q to end its key", r.options.KeySeparator)
+		}
 	}
-	key, value, found := bytes.Cut(line, r.options.KeySeparator)
-	if !found {
-		return arus.Record{}, fmt.Errorf("it has no %q to end its key", r.options.KeySeparator)
+}
+
+// cleanKey returns the key of a line, or an error if that may not be the key that was meant.
+func cleanKey(written []byte) ([]byte, error) {
+	key, err := input.Key(written)
+	if err != nil {
+		return nil, fmt.Errorf("the key %.64q: %w, or use --input jsonl to keep it", written, err)
 	}
-	return arus.Record{Key: key, Value: value}, nil
+	// A spreadsheet puts quotes around a cell that holds the separator.
+	if bytes.HasPrefix(key, []byte(`"`)) && bytes.Count(key, []byte(`"`))%2 == 1 {
+		return nil, fmt.Errorf("the key %.64q ends inside quotes, which do not hide a separator; use another --key-separator, or --input jsonl", key)
+	}
+	return key, nil
 }
 
 func (r *Reader) nextObject() (arus.Record, error) {
@@ -104,7 +123,8 @@ func (r *Reader) nextObject() (arus.Record, error) {
 		if err != nil {
 			return arus.Record{}, err
 		}
-		if line = bytes.TrimSpace(line); len(line) > 0 {
+		line = input.TrimBytes(line)
+		if len(line) > 0 {
 			return r.objects.parse(line)
 		}
 	}

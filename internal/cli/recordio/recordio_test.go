@@ -51,17 +51,24 @@ func TestReader(t *testing.T) {
 		{lines, "\ufeff", ""},
 		{lines, "\n", `nil="" `},
 		{lines, "\ufeffa\r\n\r\n\ufeffb\r\r\n\xff\r", `nil="a" nil="" nil="\ufeffb\r" nil="\xff\r" `},
-		{lines, "\xff\xfea\x00\n\x00", "1: the input is UTF-16…"},
+		{lines, "\xff\xfea\x00\n\x00", `nil="a" `},
+		{lines, "\xff\xfe\x00\x00a\x00\x00\x00", "1: the input begins as UTF-16 text does, but is not…"},
+		{lines, "\xff", `nil="\xff" `},
 		{lines, "a\n" + strings.Repeat("x", 1<<20), `nil="a" 2: the record is over the topic's limit of 1024 bytes…`},
 		{lines, "a\rb\r", "1: it has a CR but no LF…"},
 		{lines, strings.Repeat("x\r", 1<<20), "1: it has a CR but no LF…"},
-		{keyed, "k::v::w\n::\n\n", `"k"="v::w" ""="" 3: it has no "::" to end its key`},
+		{keyed, "k::v::w\n::\n\n \r\nkeyless", `"k"="v::w" ""="" 5: it has no "::" to end its key`},
+		{keyed, "\ufeffa::1\r\n\ufeffb\r::\u00a02\r\n\r\n\x1a", `"a"="1" "b"="\u00a02" `},
+		{keyed, "k\u00a0::v", `1: the key "k\u00a0": it has a no-break space…`},
+		{keyed, `"a"::v` + "\n" + `"a::b"::v`, `"\"a\""="v" 2: the key "\"a" ends inside quotes…`},
 		{raw, "", `nil="" `},
 		{raw, "\ufeffa\r\n", `nil="\ufeffa\r\n" `},
 		{raw, strings.Repeat("x", 1025), "0: the record is over…"},
 		{jsonl, "\ufeff{}\r\n \r\n" + `{"key":"","value_base64":"","offset":7}`, `nil=nil ""="" `},
 		{Options{Format: JSONL, Key: []byte("k")}, "{}\n" + `{"key":"own"}`, `"k"=nil "own"=nil `},
-		{jsonl, "\xfe\xff\x00{", "1: the input is UTF-16…"},
+		{jsonl, "\xfe\xff\x00{", "1: the JSON object does not end…"},
+		{jsonl, "\ufeff{}\n\ufeff{}\u200b\n", "nil=nil nil=nil "},
+		{jsonl, `{"producer_time":"2026-03-04 09:30"}`, "nil=nil "},
 		{jsonl, "\nnull", "2: it is not a JSON object…"},
 		{jsonl, "{\n}", "1: the JSON object does not end…"},
 		{jsonl, "{} \n{}{}", "nil=nil 2: something follows…"},
@@ -71,8 +78,9 @@ func TestReader(t *testing.T) {
 		{jsonl, `{"value":{"a":1}}`, `1: "value" must be a string or null…`},
 		{jsonl, `{"key":"a","key_base64":"YQ=="}`, `1: give "key" or "key_base64", not both`},
 		{jsonl, `{"key_base64":"!"}`, "1: it is not a record in JSON: illegal base64…"},
-		{jsonl, `{"headers":{"a":"b"}}`, `1: "headers" cannot be a JSON object`},
-		{jsonl, `{"headers":[{"key":"a"}]}`, `1: it is not a record in JSON: unknown field "key"; to store each line as it is, use --input lines`},
+		{jsonl, `{"headers":{"a":"b"}}`, `1: "headers" must be a list of objects…`},
+		{jsonl, `{"headers":[{"key":"a"}]}`, `1: "headers" must be a list of objects that have a "name"…`},
+		{jsonl, `{"headers":[],"id":1}`, `1: it is not a record in JSON: unknown field "id"; to store each line as it is, use --input lines`},
 		{jsonl, `{"producer_time":"today"}`, `1: it is not a record in JSON: "today" is not a time…`},
 	} {
 		got := readAll(iotest.OneByteReader(strings.NewReader(c.input)), c.options)
@@ -124,4 +132,12 @@ func TestJSONLosesNothing(t *testing.T) {
 			t.Fatalf("got %#v, %v; want %#v", got, err, want)
 		}
 	})
+}
+
+func TestAShortFirstLineDoesNotWaitForMore(t *testing.T) {
+	rest := strings.NewReader("later")
+	record, err := NewReader(io.MultiReader(strings.NewReader("a\n"), rest), Options{Format: Lines, MaxRecordBytes: 10}).Next()
+	if string(record.Value) != "a" || err != nil || rest.Len() != len("later") {
+		t.Errorf("got %q, %v, with %d bytes unread", record.Value, err, rest.Len())
+	}
 }

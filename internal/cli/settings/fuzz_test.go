@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"maps"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/arusmq/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/internal/input"
 )
 
 // FuzzFile checks that a file is refused by its name on one line, or else sets
@@ -36,14 +38,19 @@ func FuzzFile(f *testing.F) {
 			}
 			return
 		}
+		root, _ := input.YAML([]byte(file))
+		root = cmp.Or(root, new(yaml.Node))
 		var keys map[any]any
 		var values map[string]yaml.Node
-		if err := yaml.Unmarshal([]byte(file), &values); err != nil || yaml.Unmarshal([]byte(file), &keys) == nil && len(keys) != len(values) {
+		if err := root.Decode(&values); err != nil || root.Decode(&keys) == nil && len(keys) != len(values) {
 			t.Fatalf("of the keys in %v, only %d were read: %v", keys, len(values), err)
 		}
 		want := threeKinds()
 		for name, node := range values {
 			for _, item := range stockItems(t, &node) {
+				if name != "text" && strings.Trim(input.Trim(item), ",;") == "" {
+					continue // A blank item adds nothing to a list.
+				}
 				if err := want.Set(name, item); err != nil {
 					t.Fatal(err)
 				}

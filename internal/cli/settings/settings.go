@@ -4,7 +4,7 @@
 package settings
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -14,6 +14,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/arusmq/arus/internal/input"
 )
 
 const maxFileBytes = 1 << 20
@@ -28,21 +30,32 @@ const (
 // IsSecret reports whether an entry of the environment, as NAME=VALUE, holds one.
 func IsSecret(entry string) bool {
 	name, _, _ := strings.Cut(entry, "=")
+	name = input.Trim(name)
 	return strings.EqualFold(name, Token) || strings.EqualFold(name, PeerSecret) // Windows ignores case.
 }
 
 // OnCommandLine reports whether a flag has a value that did not come from its variable.
-func OnCommandLine(flag, value string) bool { return value != "" && value != os.Getenv(Variable(flag)) }
+func OnCommandLine(flag, value string) bool { return value != "" && value != Getenv(Variable(flag)) }
 
 // Variable names the variable of a flag: ARUS_DATA_DIR for --data-dir.
 func Variable(flag string) string {
 	return "ARUS_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
+// Getenv returns a variable's value, or "" if that is blank. It also finds a variable whose
+// name begins with a byte-order mark, as the first one of a file of variables can.
+func Getenv(name string) string {
+	value := cmp.Or(os.Getenv(name), os.Getenv("\ufeff"+name))
+	if input.Trim(value) == "" {
+		return ""
+	}
+	return value
+}
+
 // FromEnv sets the named flags from their variables. An empty variable is unset.
 func FromEnv(flags *pflag.FlagSet, names ...string) error {
 	for _, name := range names {
-		if value := os.Getenv(Variable(name)); value != "" {
+		if value := Getenv(Variable(name)); value != "" {
 			if err := fill(flags.Lookup(name), value); err != nil {
 				return fmt.Errorf("%s: %w", Variable(name), err)
 			}
@@ -102,42 +115,46 @@ func itemsOf(node *yaml.Node, flag *pflag.Flag) (items []string, ok bool) {
 	return nil, false
 }
 
-// A mapping is a file's values by key.
-type mapping map[string]yaml.Node
-
-// UnmarshalYAML refuses a null key, which the library would drop with its value.
-func (m *mapping) UnmarshalYAML(node *yaml.Node) error {
-	for pair := range slices.Chunk(node.Content, 2) {
-		if node.Kind == yaml.MappingNode && pair[0].ShortTag() == "!!null" {
-			return fmt.Errorf("line %d: a value has no key", pair[0].Line)
-		}
-	}
-	return node.Decode((*map[string]yaml.Node)(m))
-}
-
-func read(path string) (mapping, error) {
+// read returns a file's values by key.
+func read(path string) (map[string]yaml.Node, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
 
-	var values mapping
-	limited := &io.LimitedReader{R: file, N: maxFileBytes + 1}
-	decoder := yaml.NewDecoder(limited)
-	if err = decoder.Decode(&values); err == nil {
-		if err = decoder.Decode(new(yaml.Node)); err == nil {
-			err = errors.New("it has a second YAML document")
+	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("%s is over 1 MiB, too large for a file of settings", path)
+	}
+	values, err := parse(data)
+	if err != nil {
+		cause := strings.Join(strings.Fields(err.Error()), " ")
+		return nil, fmt.Errorf("%s: %s; write one `flag-name: value` a line, and indent with spaces", path, cause)
+	}
+	return values, nil
+}
+
+func parse(data []byte) (map[string]yaml.Node, error) {
+	root, err := input.YAML(data)
+	if root == nil {
+		return nil, err
+	}
+	if root.Kind != yaml.MappingNode {
+		return nil, fmt.Errorf("line %d is not a name, a colon, a space and a value", root.Line)
+	}
+	// The library would drop a null key with its value.
+	for pair := range slices.Chunk(root.Content, 2) {
+		if pair[0].ShortTag() == "!!null" {
+			return nil, fmt.Errorf("line %d: a value has no key", pair[0].Line)
 		}
 	}
-	switch {
-	case limited.N == 0:
-		return nil, fmt.Errorf("%s is over 1 MiB, too large for a file of settings", path)
-	case errors.Is(err, io.EOF):
-		return values, nil
-	}
-	cause := strings.Join(strings.Fields(err.Error()), " ")
-	return nil, fmt.Errorf("%s: %s; write one `flag-name: value` a line", path, cause)
+	var values map[string]yaml.Node
+	err = root.Decode(&values)
+	return values, err
 }
 
 func fill(flag *pflag.Flag, value string) error {
@@ -145,9 +162,6 @@ func fill(flag *pflag.Flag, value string) error {
 		return nil
 	}
 	if err := flag.Value.Set(value); err != nil {
-		if flag.Value.Type() == "bool" {
-			err = errors.New("use true or false")
-		}
 		return fmt.Errorf("invalid value %.64q: %w", value, err)
 	}
 	flag.Changed = true

@@ -20,6 +20,7 @@ func load(t *testing.T, file string, args ...string) (*pflag.FlagSet, error) {
 		flags.String(name, "default", "")
 	}
 	flags.Bool("switch", false, "")
+	flagval.AcceptYesAndNo(flags)
 	path := filepath.Join(t.TempDir(), "arus.yaml")
 	if err := os.WriteFile(path, []byte(file), 0o600); err != nil {
 		t.Fatal(err)
@@ -62,6 +63,7 @@ func TestBadFiles(t *testing.T) {
 		"from-file: [a, b]":                 "from-file needs one plain value",
 		"from-file: a\nfrom-file: b":        `"from-file" already defined at line 1`,
 		"from-file: a\n---\nswitch: true":   "a second YAML document",
+		"from-file: a\u00a0b":               "line 1: it has a no-break space",
 		"from-file=a":                       "write one `flag-name: value` a line",
 		strings.Repeat("#\n", maxFileBytes): "over 1 MiB",
 	} {
@@ -97,6 +99,20 @@ func TestPeersMayBeAStringASequenceOrAMapping(t *testing.T) {
 		}
 		if err := FromFile(flags, path, "peers"); err != nil || peers.String() != "1=a:1,2=[::1]:2" {
 			t.Errorf("%q gives %v, %v", file, peers, err)
+		}
+	}
+}
+
+func TestSettingsAsSaved(t *testing.T) {
+	t.Setenv("\ufeffARUS_FROM_VARIABLE", "variable")
+	t.Setenv("ARUS_UNTOUCHED", "\r")
+	flags, err := load(t, "---\nswitch: Yes\nfrom-file: file\u00a0\n---\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]string{"switch": "true", "from-file": "file", "from-variable": "variable", "untouched": "default"} {
+		if got := flags.Lookup(name).Value.String(); got != want {
+			t.Errorf("%s = %q, want %q", name, got, want)
 		}
 	}
 }

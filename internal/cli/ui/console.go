@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/term"
+
+	"github.com/arusmq/arus/internal/input"
 )
 
 // A Console is standard error, shared by messages and one line of progress.
@@ -155,7 +156,7 @@ func (c *Console) Ask(in io.Reader, question string) error {
 	if err != nil || !IsTerminal(in) {
 		fmt.Fprintln(c) // No terminal echoed the end of the line.
 	}
-	switch strings.ToLower(strings.TrimSpace(line)) {
+	switch input.Words(line) {
 	case "y", "yes":
 		return nil
 	case "":

@@ -1,0 +1,26 @@
+package input
+
+import (
+	"bytes"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Key returns a record's key without what saving it added: a byte-order mark before it and a
+// line ending after it. Other invisible characters are refused and not trimmed, because a key
+// may well end in a space. Binary keys, with control characters or bytes that are not UTF-8, pass.
+func Key(key []byte) ([]byte, error) {
+	key = bytes.TrimPrefix(key, []byte("\ufeff"))
+	if !utf8.Valid(key) {
+		return key, nil
+	}
+	for bytes.HasSuffix(key, []byte("\r")) || bytes.HasSuffix(key, []byte("\r\n")) {
+		key = key[:bytes.LastIndexByte(key, '\r')]
+	}
+	for _, r := range invisibles(string(key)) {
+		if r == '\r' || !unicode.IsControl(r) {
+			return nil, invisibleError(r)
+		}
+	}
+	return key, nil
+}
