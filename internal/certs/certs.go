@@ -8,19 +8,48 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/arusmq/arus/internal/input"
 )
 
-// PEM reads a file with read, and returns it as encoding/pem needs it: with no byte-order mark.
+// joinedBlocks is where files were joined though the first had no last line break.
+var joinedBlocks = regexp.MustCompile(`-----\x{feff}?-----BEGIN `)
+
+// PEM reads a file with read, and returns it as encoding/pem needs it: in UTF-8, with nothing around
+// the text of a line. It fails if a block is damaged, because encoding/pem would pass over that one.
 func PEM(read func(string) ([]byte, error), path string) ([]byte, error) {
-	data, err := read(path)
+	saved, err := read(path)
 	if err != nil {
 		return nil, err
 	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	return bytes.TrimSpace(data), err
+	saved, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
+	if err != nil {
+		return nil, err
+	}
+	text := joinedBlocks.ReplaceAllString(string(saved), "-----\n-----BEGIN ")
+
+	var data []byte
+	begun := 0
+	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
+		line = input.Trim(line)
+		if strings.HasPrefix(line, "-----BEGIN ") {
+			begun++
+		}
+		data = append(data, line+"\n"...)
+	}
+	whole := 0
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		whole++
+	}
+	if whole < begun {
+		return nil, fmt.Errorf("%s has a damaged PEM block: only %d of %d can be read; copy it again, with its line breaks", path, whole, begun)
+	}
+	return data, nil
 }
 
 // Pair reads a certificate and its key.

@@ -6,25 +6,36 @@ import (
 	"io"
 	"os"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/arusmq/arus/internal/input"
 )
 
 // MaxBytes is the longest secret, which leaves room for a large JWT.
 const MaxBytes = 16 << 10
 
-// Read gives the same secret however an editor or a shell has saved it: a byte-order
-// mark, line endings and the space around words do not count. No error quotes it.
+// Read gives the same secret however an editor or a shell has saved it: a byte-order mark, line endings,
+// the space around words and invisible characters at the ends do not count. No error quotes it.
 func Read(r io.Reader) (string, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxBytes+1))
-	secret := strings.Join(strings.Fields(string(text)), " ")
-	switch {
-	case err != nil:
+	if err != nil {
 		return "", err
-	case len(text) > MaxBytes:
+	}
+	if len(text) > MaxBytes {
 		return "", errors.New("it is over 16 KiB, too large for a secret")
-	case secret == "":
+	}
+	secret := strings.Join(strings.Fields(string(text)), " ")
+	if !utf8.ValidString(secret) { // It is random bytes, of which any may look like an invisible character.
+		return secret, nil
+	}
+	secret, err = input.Clean(secret)
+	if err != nil {
+		return "", err
+	}
+	if secret == "" {
 		return "", errors.New("it is empty; make a secret with `openssl rand -hex 32`")
 	}
 	return secret, nil

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/x509"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -33,13 +34,22 @@ func New(path string, needsCertificate bool, logger *slog.Logger) (a *Authority,
 		return a, nil
 	}
 	retire := func() {}
+	starting := true
 	a.rules, err = reload.New("the access rules", logger, func(read reload.ReadFile) (*policy, error) {
 		p, err := a.load(read, path)
-		if err == nil {
-			retire()
-			p.life, retire = context.WithCancel(context.Background())
+		if err != nil {
+			return nil, err
 		}
-		return p, err
+		if len(p.omitted) > 0 && starting {
+			return nil, fmt.Errorf("the access rules in %s: %w", path, p.omitted[0])
+		}
+		for _, cause := range p.omitted {
+			logger.Error("a part of the access rules has no effect; correct or remove it, or the broker will not start again", "file", path, "error", cause)
+		}
+		starting = false
+		retire()
+		p.life, retire = context.WithCancel(context.Background())
+		return p, nil
 	})
 	return a, err
 }
@@ -60,8 +70,8 @@ func (a *Authority) Watch(ctx context.Context) {
 
 // An identity is what credentials prove.
 type identity struct {
-	kind, name string         // both empty with no credentials
-	claims     map[string]any // of a JWT
+	kind, name string   // both empty with no credentials
+	claims     claimSet // of a JWT
 	expires    time.Time
 }
 

@@ -33,10 +33,11 @@ var algorithms = []jose.SignatureAlgorithm{
 
 type issuerEntry struct {
 	Name, Issuer, Audience string
-	PrincipalClaim         string `yaml:"principal-claim"`
-	KeyFile                string `yaml:"key-file"`
-	SecretFile             string `yaml:"secret-file"`
-	SecretEnv              string `yaml:"secret-env"`
+	PrincipalClaim         string        `yaml:"principal-claim"`
+	KeyFile                string        `yaml:"key-file"`
+	SecretFile             string        `yaml:"secret-file"`
+	SecretEnv              string        `yaml:"secret-env"`
+	Unknown                unknownFields `yaml:",inline"`
 }
 
 // An issuer is a source of JWTs that the broker trusts.
@@ -105,7 +106,7 @@ func (p *policy) verifyJWT(ctx context.Context, raw string) (identity, error) {
 	if !slices.ContainsFunc(keys, func(key any) bool { return token.Claims(key, &id.claims) == nil }) {
 		return identity{}, invalid("the JWT is not signed by a key of its issuer")
 	}
-	name, _ := identity{claims: id.claims}.claim(is.principalClaim).(string)
+	name := textOf(id.claim(is.principalClaim))
 	switch id.name = name; {
 	case !standard.Audience.Contains(is.audience):
 		return identity{}, invalid("the JWT is not meant for this broker: its aud claim must have %q", is.audience)

@@ -2,23 +2,19 @@ package auth
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"go.yaml.in/yaml/v3"
-
+	"github.com/arusmq/arus/internal/input"
 	"github.com/arusmq/arus/internal/reload"
 	"github.com/arusmq/arus/internal/secret"
 )
@@ -37,6 +33,9 @@ type policy struct {
 	issuers map[string]*issuer // by their iss claim
 	rules   []*rule
 	life    context.Context // ends when it is replaced
+	// omitted says why entries of the file have no effect: they refer to something that is gone. A broker
+	// does not start with any. A running one applies the rest, because that is how a revocation looks.
+	omitted []error
 }
 
 func (p *policy) grantsOf(id identity) (grants []grant) {
@@ -48,18 +47,6 @@ func (p *policy) grantsOf(id identity) (grants []grant) {
 	return grants
 }
 
-// rulesFile is the file's form. It has no field for a secret, so it may be shared and kept in version control.
-type rulesFile struct {
-	Tokens  []tokenEntry
-	Issuers []issuerEntry
-	Grants  []*rule
-}
-
-type tokenEntry struct {
-	Name, File, Env, SHA256 string
-	Expires                 time.Time
-}
-
 // A loader reads the files that one names, from its folder.
 type loader struct {
 	read reload.ReadFile
@@ -68,6 +55,13 @@ type loader struct {
 
 // file and secret quote no name in an error, since a likely slip is to put a secret itself there.
 func (l loader) file(path string) ([]byte, error) {
+	if strings.HasPrefix(path, "~/") {
+		expanded, err := input.Path(path)
+		if err != nil {
+			return nil, fmt.Errorf("its file: %w", err)
+		}
+		path = expanded
+	}
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(l.dir, path)
 	}
@@ -75,7 +69,17 @@ func (l loader) file(path string) ([]byte, error) {
 	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, fmt.Errorf("its file cannot be read: %w", unreadable.Err)
 	}
+	if err == nil && input.Trim(string(data)) == "" {
+		return nil, errEmptyFile
+	}
 	return data, err
+}
+
+var errEmptyFile = errors.New("its file is empty")
+
+// isWithdrawn reports whether an entry failed because its file was removed or emptied.
+func isWithdrawn(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, errEmptyFile)
 }
 
 func (l loader) secret(file, variable string, minBytes int) (text string, err error) {
@@ -112,61 +116,42 @@ func (a *Authority) load(read reload.ReadFile, path string) (*policy, error) {
 	return p, nil
 }
 
-// revealing is what YAML's errors show of the file, which could be a secret in the wrong place, and of Go's types.
-var revealing = regexp.MustCompile("`[^`]*`|\"[^\"]*\"|'[^']{2,}'| (in type|into) [^ ]+|[^ ]{16,}")
-
-func parse(data []byte) (file rulesFile, err error) {
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	decoder.KnownFields(true)
-	if err = decoder.Decode(&file); err == nil && !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
-		return file, errors.New("the file has a second YAML document")
-	}
-	var tree yaml.Node
-	switch {
-	case errors.As(err, new(*time.ParseError)):
-		return file, errors.New("a token's expires must be a date such as 2027-06-30, or an RFC 3339 time")
-	case err != nil && !errors.Is(err, io.EOF):
-		cause := strings.Join(strings.Fields(revealing.ReplaceAllString(err.Error(), "")), " ")
-		return file, fmt.Errorf(`%s; indent with spaces; a list needs brackets, and a value with a star or braces needs quotes, as in "*" and "{sub}"`, cause)
-	case len(file.Grants) == 0:
-		return file, errors.New("the file has no grants, so nobody could do anything")
-	}
-	return file, cmp.Or(yaml.Unmarshal(data, &tree), checkFilled(&tree))
-}
-
-// checkFilled fails if a setting has no value. Taking it as unset would have a grant with a blank key show every record.
-func checkFilled(node *yaml.Node) (err error) {
-	if node.Tag == "!!null" {
-		return fmt.Errorf("line %d: a value is missing; give one, or leave the setting out", node.Line)
-	}
-	for _, child := range node.Content {
-		err = cmp.Or(err, checkFilled(child))
-	}
-	return err
-}
-
 func (a *Authority) build(file rulesFile, l loader) (*policy, error) {
 	p := &policy{tokens: map[[sha256.Size]byte]identity{}, issuers: map[string]*issuer{}, rules: file.Grants}
+	defined := principals{kinds: []string{tokenKind, certKind}}
 	for i, entry := range file.Tokens {
-		if err := p.addToken(entry, l); err != nil {
+		defined.tokens = append(defined.tokens, entry.Name)
+		err := p.addToken(entry, l)
+		if isWithdrawn(err) {
+			p.omitted = append(p.omitted, fmt.Errorf("token %d: %w", i+1, err))
+		} else if err != nil {
 			return nil, fmt.Errorf("token %d: %w", i+1, err)
 		}
 	}
-	kinds := []string{tokenKind, certKind}
 	for i, entry := range file.Issuers {
 		is, err := a.newIssuer(entry, l)
-		if err == nil && (slices.Contains(kinds, is.name) || p.issuers[entry.Issuer] != nil) {
-			err = errors.New("its name or its issuer is taken; give each its own")
-		}
-		if err != nil {
+		switch {
+		case isWithdrawn(err):
+			p.omitted = append(p.omitted, fmt.Errorf("issuer %d: %w", i+1, err))
+		case err != nil:
 			return nil, fmt.Errorf("issuer %d: %w", i+1, err)
+		case slices.Contains(defined.kinds, is.name) || p.issuers[entry.Issuer] != nil:
+			return nil, fmt.Errorf("issuer %d: its name or its issuer is taken; give each its own", i+1)
+		default:
+			p.issuers[entry.Issuer] = is
 		}
-		p.issuers[entry.Issuer], kinds = is, append(kinds, is.name)
+		defined.kinds = append(defined.kinds, is.name)
 	}
 	for i, r := range p.rules {
-		if err := r.check(kinds); err != nil {
+		if err := r.check(defined.kinds); err != nil {
 			return nil, fmt.Errorf("grant %d: %w", i+1, err)
 		}
+		if err := r.checkDefined(defined); err != nil {
+			p.omitted = append(p.omitted, fmt.Errorf("grant %d: %w", i+1, err))
+		}
+	}
+	if len(p.rules) == 0 {
+		p.omitted = append(p.omitted, errNoGrants)
 	}
 	return p, nil
 }
@@ -191,7 +176,7 @@ func (p *policy) addToken(entry tokenEntry, l loader) error {
 	if other, taken := p.tokens[sum]; taken {
 		return fmt.Errorf("it is the same as the one named %.64q", other.name)
 	}
-	p.tokens[sum] = identity{kind: tokenKind, name: entry.Name, expires: entry.Expires}
+	p.tokens[sum] = identity{kind: tokenKind, name: entry.Name, expires: time.Time(entry.Expires)}
 	return nil
 }
 

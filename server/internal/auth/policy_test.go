@@ -64,7 +64,7 @@ var mistakes = map[string]string{
 	"grants: [{allow: [admin], topics: [t]}]":                                "it needs to, allow",
 	"grants: [{to: [anyone], allow: [read]}]":                                `"read", which is not produce`,
 	`grants: [{to: ["*"]}]`:                                                  "must be anyone",
-	`grants: [{to: ["jwt:ann"]}]`:                                            "one of token, cert,",
+	`grants: [{to: ["jwt:ann"], allow: [admin], cluster: true}]`:             "one of token, cert,",
 	`grants: [{to: ["token:"]}]`:                                             "must be anyone",
 	`grants: [{to: ["token:*a"]}]`:                                           "may end in *",
 	`grants: [{to: [` + aSecret + `]}]`:                                      "must be anyone",

@@ -21,9 +21,10 @@ type rule struct {
 	Allow   []string
 	Topics  scope
 	Groups  scope
-	Cluster bool
+	Cluster boolean
 	Key     *string
 	Route   *string
+	Unknown unknownFields `yaml:",inline"`
 
 	actions Actions
 }
@@ -36,14 +37,15 @@ var (
 // check refuses whatever would not do as it seems to. kinds are those of the principals that there can be.
 func (r *rule) check(kinds []string) error {
 	for _, name := range r.Allow {
-		i := slices.Index(actionNames[:], name)
+		i := slices.Index(actionNames[:], strings.ToLower(name))
 		if i < 0 {
 			return fmt.Errorf("it allows %.64q, which is not produce, consume, admin or monitor", name)
 		}
 		r.actions |= 1 << i
 	}
 	for _, to := range r.To {
-		if kind, name, _ := strings.Cut(to, ":"); to != anyone && (name == "" || !slices.Contains(kinds, kind) || strings.Contains(name[:len(name)-1], "*")) {
+		_, name, _ := strings.Cut(to, ":")
+		if to != anyone && (name == "" || strings.Contains(name[:len(name)-1], "*")) {
 			return fmt.Errorf("each of its to must be anyone, or one of %s, a colon and a name, which may end in *", strings.Join(kinds, ", ")) // It may be a token.
 		}
 	}
@@ -53,9 +55,9 @@ func (r *rule) check(kinds []string) error {
 		}
 	}
 	switch filtered := r.Key != nil || r.Route != nil; {
-	case len(r.To) == 0 || r.actions == 0 || len(r.Topics)+len(r.Groups) == 0 && !r.Cluster:
+	case len(r.To) == 0 || r.actions == 0 || len(r.Topics)+len(r.Groups) == 0 && !bool(r.Cluster):
 		return errors.New("it needs to, allow, and one of topics, groups and cluster")
-	case r.Cluster && r.actions&(Admin|Monitor) == 0:
+	case bool(r.Cluster) && r.actions&(Admin|Monitor) == 0:
 		return errors.New("on the cluster it can allow only admin or monitor")
 	case filtered && (r.actions != Consume || len(r.Groups) > 0):
 		return errors.New("a key or a route limits only readers, so it must allow consume alone, and name no group")
@@ -64,48 +66,41 @@ func (r *rule) check(kinds []string) error {
 	return err
 }
 
+// principals are the kinds of principal that a file allows for, and the names of its tokens.
+type principals struct{ kinds, tokens []string }
+
+// checkDefined fails if the rule is to a token or an issuer that the file does not define.
+func (r *rule) checkDefined(defined principals) error {
+	for i, to := range r.To {
+		kind, name, _ := strings.Cut(to, ":")
+		switch {
+		case to == anyone:
+			continue
+		case !slices.Contains(defined.kinds, kind):
+			return fmt.Errorf("entry %d of its to names an issuer that is not defined; it must begin with one of %s, and a colon",
+				i+1, strings.Join(defined.kinds, ", "))
+		case kind != tokenKind || strings.HasSuffix(name, "*") || slices.Contains(defined.tokens, name):
+			continue
+		case len(name) >= minTokenBytes: // It may be the token itself.
+			return fmt.Errorf("entry %d of its to names a token that is not defined; use a name from the list of tokens", i+1)
+		}
+		return fmt.Errorf("entry %d of its to names the token %q, which is not defined; use a name from the list of tokens", i+1, name)
+	}
+	return nil
+}
+
 // grantTo returns what the rule gives an identity, if anything.
 func (r *rule) grantTo(id identity) (grant, bool) {
 	if !slices.Contains(r.To, anyone) && (id.kind == "" || !r.To.has(id.principal())) {
 		return grant{}, false
 	}
 	for name, want := range r.Claims {
-		if !holds(id.claim(name), want) {
+		if !id.meets(name, want) {
 			return grant{}, false
 		}
 	}
-	allowed, err := r.filter(func(name string) string {
-		text, _ := id.claim(name).(string)
-		return text
-	})
-	return grant{actions: r.actions, topics: r.Topics, groups: r.Groups, cluster: r.Cluster, filter: allowed}, err == nil
-}
-
-// claim returns a JWT's claim, which dots may lead into. Whatever the credentials, "principal" is the name that they prove.
-func (id identity) claim(name string) any {
-	if name == "principal" {
-		return id.name
-	}
-	if value, ok := id.claims[name]; ok { // Some issuers name claims by URLs.
-		return value
-	}
-	var value any = id.claims
-	for part := range strings.SplitSeq(name, ".") {
-		object, _ := value.(map[string]any)
-		value = object[part]
-	}
-	return value
-}
-
-// holds reports whether a claim is a value, or a list that has it.
-func holds(claim any, want string) bool {
-	switch claim := claim.(type) {
-	case []any:
-		return slices.Contains(claim, any(want))
-	case string, bool:
-		return fmt.Sprint(claim) == want
-	}
-	return false
+	allowed, err := r.filter(func(name string) string { return textOf(id.claim(name)) })
+	return grant{actions: r.actions, topics: r.Topics, groups: r.Groups, cluster: bool(r.Cluster), filter: allowed}, err == nil
 }
 
 // filter returns the records that the rule lets a caller see, with their claims filled in.
