@@ -9,6 +9,7 @@ import (
 	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/internal/vfs"
@@ -82,15 +83,17 @@ func TestABrokerThatMissedALongerRetentionDeletesNothing(t *testing.T) {
 	t.Parallel()
 	brokers := startCluster(t, 3, Config{})
 	config := &arusv1.TopicConfig{Replicas: new(int32(1)), SegmentBytes: new(int64(4096)), RetentionBytes: new(int64(4096))}
-	brokers[0].topicWith("t", config)
+	topic := brokers[0].topicWith("t", config)
 	holder, others := byRole(brokers, "t")
 	for _, b := range others { // With no catalog to trust, it must not trim.
 		b.stop()
 	}
 	holder.eventually("it has no controller", func() bool { return holder.cluster().GetController() == 0 })
 	holder.eventually("it no longer leads the catalog", func() bool { _, leads := holder.server.node.Catalog.Term(); return !leads })
+	// With no controller it refuses clients, so the test goes to the partition itself.
+	log := must(holder.server.node.Partition(holder.ctx, topic.GetId(), 0))(t)
 	for range 10 {
-		holder.put("t", 0, strings.Repeat(".", 3000))
+		equal(t, "the error of appending", appendOne(log, writeOf(0, strings.Repeat(".", 3000))).err, nil)
 	}
 	holder.stop()
 
@@ -106,7 +109,8 @@ func TestABrokerThatMissedALongerRetentionDeletesNothing(t *testing.T) {
 	holder = holder.restartOn(holder.disk)
 	// This waits for a controller for several of the broker's rounds of retention.
 	refused(t, second(holder.CreateTopic(holder.ctx, &arusv1.CreateTopicRequest{Name: "other"})), errs.Unavailable)
-	equal(t, "records kept", len(must(holder.values("t", 0))(t)), 10)
+	log = must(holder.server.node.Partition(holder.ctx, topic.GetId(), 0))(t)
+	equal(t, "the offsets kept", must(log.Bounds(holder.ctx))(t), cluster.Bounds{Start: 0, End: 10})
 }
 
 func TestAPartitionThatIsDownStallsAlone(t *testing.T) {

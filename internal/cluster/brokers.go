@@ -44,7 +44,7 @@ func (a Admin) AddBroker(ctx context.Context, req *arusv1.AddBrokerRequest) (*ar
 
 // checkNewcomer fails if what runs at an address could never join as that broker. It need not run yet.
 func (a Admin) checkNewcomer(ctx context.Context, node uint64, address string) error {
-	if err := cmp.Or(peer.CheckNodeID(node), peer.CheckAddress(address), a.node.Freshen(ctx)); err != nil {
+	if err := cmp.Or(peer.CheckNodeID(node), peer.CheckAddress(address), a.node.freshenIfPossible(ctx)); err != nil {
 		return err
 	}
 	if a.node.options.PeerTLS == nil && !peer.IsLoopback(address) {
@@ -81,7 +81,7 @@ func (a Admin) ReplaceBroker(ctx context.Context, req *arusv1.ReplaceBrokerReque
 // StopBroker implements the call of that name.
 func (a Admin) StopBroker(ctx context.Context, req *arusv1.StopBrokerRequest) (*arusv1.StopBrokerResponse, error) {
 	n, node := a.node, req.GetNodeId()
-	if err := cmp.Or(n.Freshen(ctx), n.checkBroker(node)); err != nil {
+	if err := cmp.Or(n.freshenIfPossible(ctx), n.checkBroker(node)); err != nil {
 		return nil, err
 	}
 	if !n.Network.Live(node) {

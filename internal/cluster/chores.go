@@ -134,6 +134,7 @@ func (n *Node) catchUp(ctx context.Context) {
 	if n.keeper.AwaitCaughtUp(ctx); ctx.Err() != nil {
 		return
 	}
+	_ = n.Freshen(ctx) // If this fails, the health checks do too, until the lease is renewed.
 	n.Network.SetPulse(func(p *peerpb.Pulse) { p.Ready = true })
 	close(n.ready)
 	n.keeper.Check(ctx)

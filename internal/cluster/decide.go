@@ -15,9 +15,6 @@ import (
 	"github.com/arusmq/arus/internal/version"
 )
 
-// catalogWait is how long a call waits for the catalog here to reach the controller's.
-const catalogWait = 4 * time.Second
-
 // A Relay is one call in its two forms: for this broker, and for another.
 type Relay struct {
 	// Mutates means that it must not be repeated once it may have arrived.
@@ -75,51 +72,26 @@ func (n *Node) decide(ctx context.Context, d *peerpb.Decision) (decided *peerpb.
 }
 
 // enact is decide, and returns once every broker that is up has acted on it. So
-// a client that goes on through another broker finds it there.
+// a client that goes on through another broker finds it there. After a change to a
+// topic, it also waits until the other brokers have stopped answering from their catalogs.
 func (n *Node) enact(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
 	decided, err := n.decide(ctx, d)
 	if err != nil {
 		return nil, err
 	}
+	changed := time.Now()
+	changesTopic := d.GetCreateTopic() != nil || d.GetUpdateTopic() != nil || d.GetDeleteTopic() != ""
 	brokers := n.Catalog.Brokers()
 	_ = ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
 		// One that fails follows when it can, and asks the controller for what it lacks meanwhile.
-		_ = n.To(ctx, brokers[i].GetNodeId(), nodeCall(n, peerpbconnect.NodeServiceClient.Follow, decided, nil))
+		node := brokers[i].GetNodeId()
+		err := n.To(ctx, node, nodeCall(n, peerpbconnect.NodeServiceClient.Follow, decided, nil))
+		if err != nil && changesTopic {
+			n.AwaitLeaseEnd(ctx, node, changed)
+		}
 		return nil
 	})
 	return decided, nil
-}
-
-// Sync returns once the catalog here has every change that was made before the call.
-func (n *Node) Sync(ctx context.Context) error {
-	decided, err := n.decide(ctx, new(peerpb.Decision))
-	if err != nil {
-		return err
-	}
-	return n.awaitCatalog(ctx, decided.GetIndex())
-}
-
-// Freshen is Sync if the catalog here may be far behind, as after a start.
-// With no controller, the one here is as good as any, if there is one.
-func (n *Node) Freshen(ctx context.Context) error {
-	if n.Network.State(n.ID()).Ready {
-		return nil
-	}
-	if err := n.Sync(ctx); n.Catalog.Broker(n.ID()) == nil {
-		return err
-	}
-	return nil
-}
-
-func (n *Node) awaitCatalog(ctx context.Context, index uint64) error {
-	behind := errs.Unavailable.New("broker %d is catching up with its cluster; try again", n.ID())
-	g := n.host.Group(stored.CatalogLog)
-	if g == nil {
-		return behind
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, catalogWait, behind)
-	defer cancel()
-	return g.Await(ctx, index)
 }
 
 // service is the node as peer.proto describes it.
@@ -131,7 +103,7 @@ func (s service) Decide(ctx context.Context, d *peerpb.Decision) (*peerpb.Decide
 
 func (s service) Follow(ctx context.Context, decided *peerpb.Decided) (*peerpb.Empty, error) {
 	n := s.node
-	if err := n.awaitCatalog(ctx, decided.GetIndex()); err != nil {
+	if err := n.followCatalog(ctx, decided.GetIndex()); err != nil {
 		return nil, err
 	}
 	if n.keeper.Follow(n.ctx); decided.GetTopic() != nil {

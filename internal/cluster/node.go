@@ -66,7 +66,7 @@ type Options struct {
 
 // A Node is safe for concurrent use.
 type Node struct {
-	// Catalog may be read freely, but may be behind; Topic and Sync make up for that.
+	// Catalog may be behind. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
 	// Network reaches the other brokers.
 	Network *peer.Network
@@ -78,6 +78,7 @@ type Node struct {
 	expirer    *expirer
 	router     *route.Router
 	controller *controller.Controller
+	freshness  freshness
 	identity   atomic.Pointer[stored.Identity]
 	specs      []ledger.Spec    // fixed by Start
 	ledgers    []*ledger.Ledger // set once the node has a cluster
@@ -120,11 +121,13 @@ func Open(o Options) (*Node, error) {
 func (n *Node) assemble() {
 	o := n.options
 	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.freshness.lease = newCatalogLease()
 	n.specs = []ledger.Spec{n.Catalog.Ledger()}
 	n.Network = peer.New(peer.Options{Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, LaneBytes: o.LaneBytes, ClusterLevel: n.Level, Logger: o.Logger})
 	n.host = multiraft.NewHost(multiraft.Options{Node: n.ID(), Network: n.Network, InSyncWindow: o.InSyncWindow, MaxMailBytes: 2 * o.LaneBytes, Logger: o.Logger})
 	n.keeper = keeper.New(keeper.Options{
-		Disk: n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
+		CatalogConfirmed: n.freshness.lease.valid,
+		Disk:             n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
 	})
 	n.expirer = newExpirer()
 	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Keeper: n.keeper})
@@ -184,6 +187,8 @@ func (n *Node) enter() error {
 	for _, task := range []func(context.Context){n.followBrokers, n.followPlacements, n.tend, n.expire, n.watchSpace, n.report, n.catchUp, n.controller.Run} {
 		n.tasks.Go(func() { task(n.ctx) })
 	}
+	n.tasks.Go(func() { n.renewLease(n.ctx) })
+	n.tasks.Go(func() { n.watchGroupsLedger(n.ctx) })
 	return nil
 }
 

@@ -31,7 +31,7 @@ type findings struct {
 // one that fails half way is finished by the next.
 func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterRequest) (*arusv1.RecoverClusterResponse, error) {
 	n := a.node
-	if err := n.Freshen(ctx); err != nil {
+	if err := n.freshenIfPossible(ctx); err != nil {
 		return nil, err
 	}
 	s, lost, err := n.surveySurvivors(ctx, req)

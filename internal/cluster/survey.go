@@ -139,7 +139,8 @@ func (a Admin) DescribeCluster(ctx context.Context, _ *arusv1.DescribeClusterReq
 		return nil, cmp.Or(stale, n.checkBroker(n.ID()))
 	}
 	reply := n.Census(ctx).Cluster()
-	reply.Settled = reply.Settled && stale == nil
+	reply.Stale = stale != nil
+	reply.Settled = reply.Settled && !reply.Stale
 	return reply, ctx.Err()
 }
 

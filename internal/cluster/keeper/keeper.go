@@ -30,6 +30,8 @@ type Options struct {
 	Disk    raftlog.Disk
 	Host    *multiraft.Host
 	Catalog *catalog.Catalog
+	// CatalogConfirmed reports whether the controller has lately confirmed the catalog.
+	CatalogConfirmed func() bool
 	// Changed is called, and must not block, when a log's replica here comes, goes or changes.
 	Changed func(log string)
 	Logger  *slog.Logger

@@ -49,7 +49,8 @@ func (k *Keeper) Tend(ctx context.Context) (expired []*peerpb.Expired) {
 // CatalogCurrent reports whether the catalog here is keeping up with the controller's.
 func (k *Keeper) CatalogCurrent() bool {
 	g := k.Host.Group(stored.CatalogLog)
-	return g != nil && g.Standing().Current
+	// A broker that was frozen counts itself as current until it hears otherwise.
+	return g != nil && g.Standing().Current && k.CatalogConfirmed()
 }
 
 func (k *Keeper) reopen(h *held) {

@@ -2,6 +2,7 @@ package route
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"errors"
 	"slices"
@@ -15,8 +16,12 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-// forwardBytes is how much one call to the leader takes, unless one batch is larger.
-const forwardBytes = 4 << 20
+const (
+	// forwardBytes is how much one call to the leader takes, unless one batch is larger.
+	forwardBytes = 4 << 20
+	// forwardBatches is the most batches that it takes.
+	forwardBatches = 1 << 16
+)
 
 // A Write is a checked batch on its way to a partition. Append may stamp its frame, and does not keep it.
 type Write struct {
@@ -24,6 +29,8 @@ type Write struct {
 	Urgency partitions.Urgency
 	// Refusal is as in replica.Write.
 	Refusal error
+	// PartitionCount is what the batch's keys were placed by, or 0. The leader refuses the batch if the topic has more.
+	PartitionCount int32
 	// Gate, if set, is asked just before the batch is tried. One ahead of it
 	// may have failed meanwhile, and the error says that it must not overtake that.
 	Gate func() error
@@ -51,7 +58,7 @@ type outbox struct {
 
 	mu         sync.Mutex
 	forwarding bool
-	queue      []queued
+	queue      list.List // of queued, oldest first
 }
 
 type queued struct {
@@ -75,7 +82,7 @@ func (p *Partition) Append(w Write, done func(Stored, error)) {
 		p.router.spawn(p.forward)
 	}
 	w.Frame = slices.Clone(w.Frame) // It may be a small part of a large request.
-	o.queue = append(o.queue, queued{w, done})
+	o.queue.PushBack(queued{w, done})
 	o.mu.Unlock()
 }
 
@@ -84,8 +91,9 @@ func (p *Partition) propose(w Write, done func(Stored, error)) error {
 	if err = cmp.Or(w.pass(), err); err != nil {
 		return err
 	}
+	refusal := cmp.Or(w.Refusal, p.router.checkPartitionCount(p.log, w.PartitionCount))
 	p.outbox.proposed.Add(1)
-	err = r.Append(replica.Write{Frame: w.Frame, Urgency: w.Urgency, Refusal: w.Refusal}, func(at replica.Stored, err error) {
+	err = r.Append(replica.Write{Frame: w.Frame, Urgency: w.Urgency, Refusal: refusal}, func(at replica.Stored, err error) {
 		defer p.outbox.proposed.Done()
 		done(Stored{at, p.router.Host.Node}, err)
 	})
@@ -97,9 +105,12 @@ func (p *Partition) propose(w Write, done func(Stored, error)) error {
 
 func (p *Partition) forward() {
 	p.outbox.proposed.Wait()
-	var writes []queued
+	// The leader stops at a batch that it has no room for, and the rest is sent again. So
+	// that the same bytes are not sent once for each refusal, calls then start small and double.
+	limit := forwardBatches
 	for {
-		if writes = p.outbox.topUp(writes); len(writes) == 0 {
+		writes := p.outbox.take(limit)
+		if len(writes) == 0 {
 			return
 		}
 		writes = slices.DeleteFunc(writes, func(w queued) bool {
@@ -109,39 +120,72 @@ func (p *Partition) forward() {
 			}
 			return err != nil
 		})
-		if len(writes) > 0 {
-			writes = p.send(writes)
+		if len(writes) == 0 {
+			continue
+		}
+		untried := p.send(writes)
+		if len(untried) > 0 {
+			p.outbox.putBack(untried)
+			limit = 1
+		} else {
+			limit = min(2*limit, forwardBatches)
 		}
 	}
 }
 
-// topUp adds waiting batches to writes. If that leaves none, forwarding has ended.
-func (o *outbox) topUp(writes []queued) []queued {
+// take removes up to limit batches for one call. If there are none, forwarding has ended.
+func (o *outbox) take(limit int) []queued {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	var writes []queued
 	size := 0
-	for _, w := range writes {
+	for o.queue.Len() > 0 && len(writes) < limit {
+		oldest := o.queue.Front()
+		w := oldest.Value.(queued)
 		size += len(w.Frame)
-	}
-	for len(o.queue) > 0 && (len(writes) == 0 || size+len(o.queue[0].Frame) <= forwardBytes) {
-		writes, size = append(writes, o.queue[0]), size+len(o.queue[0].Frame)
-		o.queue[0], o.queue = queued{}, o.queue[1:]
+		if size > forwardBytes && len(writes) > 0 {
+			break
+		}
+		writes = append(writes, w)
+		o.queue.Remove(oldest)
 	}
 	o.forwarding = len(writes) > 0
 	return writes
+}
+
+// putBack returns batches to the front of the queue, in their order.
+func (o *outbox) putBack(writes []queued) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, w := range slices.Backward(writes) {
+		o.queue.PushFront(w)
+	}
+}
+
+// refusesFirstOnly reports whether the error of a forwarded call is the leader's answer to its first batch alone.
+// The others may be repeats of stored batches, or be allowed further into the disk reserve.
+func refusesFirstOnly(err error) bool {
+	return errors.Is(err, errs.TopicFull) || errors.Is(err, errs.DiskFull) || errors.Is(err, errs.LimitExceeded)
 }
 
 // send takes writes to the leader, and returns those that it did not try.
 func (p *Partition) send(writes []queued) (untried []queued) {
 	req := &peerpb.AppendRequest{Log: p.log}
 	for _, w := range writes {
-		req.Writes = append(req.Writes, &peerpb.Write{Frame: w.Frame, Essential: w.Urgency == partitions.Essential, Refusal: errs.ToProto(w.Refusal)})
+		req.Writes = append(req.Writes, &peerpb.Write{
+			Frame: w.Frame, Essential: w.Urgency == partitions.Essential, Refusal: errs.ToProto(w.Refusal),
+			PartitionCount: w.PartitionCount,
+		})
 	}
 	var res *peerpb.AppendResponse
 	leader, err := p.ask(p.router.ctx, true, func(ctx context.Context, to peerpbconnect.ReplicaServiceClient) (err error) {
 		res, err = to.Append(ctx, req)
 		return err
 	})
+	if refusesFirstOnly(err) {
+		writes[0].done(Stored{}, err)
+		return writes[1:]
+	}
 	if err != nil {
 		for _, w := range writes {
 			w.done(Stored{}, err)
@@ -152,5 +196,5 @@ func (p *Partition) send(writes []queued) (untried []queued) {
 		at := replica.Stored{BaseOffset: r.GetBaseOffset(), Count: int(r.GetCount()), Duplicate: r.GetDuplicate()}
 		writes[i].done(Stored{at, leader}, errs.FromProto(r.GetError()))
 	}
-	return slices.Clone(writes[len(res.GetResults()):])
+	return writes[len(res.GetResults()):]
 }

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -45,7 +46,7 @@ func (s service) Append(_ context.Context, req *peerpb.AppendRequest) (*peerpb.A
 		for _, w := range req.GetWrites() {
 			result := new(peerpb.Written)
 			pending.Add(1)
-			err := appendTo(r, w, func(at replica.Stored, err error) {
+			err := s.appendTo(r, req.GetLog(), w, func(at replica.Stored, err error) {
 				defer pending.Done()
 				result.BaseOffset, result.Count, result.Duplicate, result.Error = at.BaseOffset, int32(at.Count), at.Duplicate, errs.ToProto(err)
 			})
@@ -61,12 +62,13 @@ func (s service) Append(_ context.Context, req *peerpb.AppendRequest) (*peerpb.A
 	})
 }
 
-func appendTo(r *replica.Replica, w *peerpb.Write, done func(replica.Stored, error)) error {
+func (s service) appendTo(r *replica.Replica, log string, w *peerpb.Write, done func(replica.Stored, error)) error {
 	frame, _, err := batch.Next(w.GetFrame())
 	if err != nil {
 		return errs.Unavailable.New("a batch was damaged between two brokers: %v", err)
 	}
-	write := replica.Write{Frame: frame, Refusal: errs.FromProto(w.GetRefusal())}
+	refusal := cmp.Or(errs.FromProto(w.GetRefusal()), s.router.checkPartitionCount(log, w.GetPartitionCount()))
+	write := replica.Write{Frame: frame, Refusal: refusal}
 	if w.GetEssential() {
 		write.Urgency = partitions.Essential
 	}
@@ -134,8 +136,13 @@ func (s service) OffsetAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place,
 	})
 }
 
-func (s service) TimeAt(_ context.Context, at *peerpb.Place) (*peerpb.Place, error) {
+func (s service) TimeAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place, error) {
 	return with(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Place, error) {
+		if at.GetOffset() >= r.Committed().End { // Only the leader knows that there is nothing there.
+			if err := r.Confirm(ctx); err != nil {
+				return nil, err
+			}
+		}
 		t, err := r.TimeAt(at.GetOffset())
 		if t.IsZero() {
 			return new(peerpb.Place), err

@@ -122,7 +122,10 @@ func (f *fetch) reply(ctx context.Context) (*arusv1.FetchResponse, *partitions.S
 		return nil, nil, err
 	}
 	from := cluster.FirstKept(run, f.from, bounds)
-	reply.StartOffset, reply.EndOffset, reply.NextOffset = bounds.Start, bounds.End, from
+	// The replica that was read may be behind the leader, which gave f.bounds.
+	reply.StartOffset = max(bounds.Start, f.bounds.Start)
+	reply.EndOffset = max(bounds.End, f.bounds.End)
+	reply.NextOffset = from
 	var frames []byte
 	switch {
 	case len(run) == 0:

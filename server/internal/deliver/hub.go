@@ -48,6 +48,9 @@ func (h *Hub) Open(ctx context.Context, open *arusv1.Open) (*Session, error) {
 	if open.GetWindowBytes() < 0 || open.GetPartitionWindowBytes() < 0 {
 		return nil, errs.InvalidRequest.New("a window must be positive, or 0 for none")
 	}
+	if err := h.node.Freshen(ctx); err != nil { // It could be given partitions that this broker does not know.
+		return nil, err
+	}
 	s := newSession(ctx, h, fmt.Sprintf("%d.%s", h.node.ID(), rand.Text()), open)
 	if err := h.add(s); err != nil {
 		s.end(err)

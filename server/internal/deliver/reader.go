@@ -100,6 +100,7 @@ func (s *Session) beginReading(assignments []consumergroup.Assignment) {
 }
 
 // watchTopics gives a reader the partitions that are added, and ends its session if a topic is deleted.
+// It also ends the session if the broker can no longer tell, so that the reader goes on through another.
 func (s *Session) watchTopics() {
 	catalog := s.hub.node.Catalog
 	for {
@@ -117,6 +118,11 @@ func (s *Session) watchTopics() {
 		}
 		select {
 		case <-changed:
+		case <-s.hub.node.WhenCatalogStale():
+			if err := s.hub.node.Freshen(s.ctx); err != nil {
+				s.end(err)
+				return
+			}
 		case <-s.ctx.Done():
 			return
 		}

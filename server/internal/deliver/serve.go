@@ -83,9 +83,11 @@ func (s *Session) advance(c *cursor, t turn) bool {
 	return true
 }
 
-// hopeless reports whether a failure to read should end the session. If the broker is cut off, the client may do better on another.
+// hopeless reports whether a failure to read should end the session. If the broker
+// is cut off or its catalog is stale, the client may do better on another.
 func (s *Session) hopeless(err error) bool {
-	return denied(err) || errors.Is(err, errs.Unavailable) && s.hub.node.CutOff()
+	node := s.hub.node
+	return denied(err) || errors.Is(err, errs.Unavailable) && (node.CutOff() || node.CatalogStale())
 }
 
 func denied(err error) bool {

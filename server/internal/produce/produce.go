@@ -57,6 +57,9 @@ type part struct {
 	partition int32
 	frame     batch.Frame
 	places    []int32 // in the Send's batch; nil if the part is all of it
+	placedBy  int32   // the partition count that chose its partition; 0 if any count would do
+	// countIsOurs means that the sender gave neither a partition nor a count.
+	countIsOurs bool
 }
 
 // place splits a checked batch by partition.
@@ -64,11 +67,12 @@ func (s *Service) place(topic *arusv1.Topic, send *arusv1.Send, frame batch.Fram
 	config, h := topic.GetConfig(), frame.Header()
 	switch {
 	case send.Partition != nil:
-		return []part{{partition: send.GetPartition(), frame: frame}}, cluster.CheckPartition(topic, send.GetPartition())
+		whole := part{partition: send.GetPartition(), frame: frame, placedBy: send.GetPartitionCount()}
+		return []part{whole}, cluster.CheckPartition(topic, send.GetPartition())
 	case h.ProducerID != 0:
 		return nil, errs.InvalidRequest.New("a numbered batch must name its partition, since sequences are per partition")
 	case config.GetPartitions() == 1:
-		return []part{{frame: frame}}, nil
+		return []part{{frame: frame, placedBy: 1}}, nil
 	}
 	plain, err := frame.Plain()
 	if err != nil {
@@ -81,8 +85,8 @@ func (s *Service) place(topic *arusv1.Topic, send *arusv1.Send, frame batch.Fram
 	var builders []batch.Builder
 	partOf, place := map[int32]int{}, int32(0)
 	for record := range batch.Records(plain) {
-		partition := keyless
-		if key := record.Key(); key != nil {
+		partition, key := keyless, record.Key()
+		if key != nil {
 			partition = partitioner.Partition(config.GetPartitioner(), key, config.GetPartitions())
 		}
 		i, ok := partOf[partition]
@@ -90,12 +94,15 @@ func (s *Service) place(topic *arusv1.Topic, send *arusv1.Send, frame batch.Fram
 			i, partOf[partition] = len(parts), len(parts)
 			parts, builders = append(parts, part{partition: partition}), append(builders, batch.Builder{})
 		}
+		if key != nil {
+			parts[i].placedBy = config.GetPartitions()
+		}
 		builders[i].AddEncoded(record)
 		parts[i].places = append(parts[i].places, place)
 		place++
 	}
 	if len(parts) == 1 {
-		return []part{{partition: parts[0].partition, frame: frame}}, nil
+		return []part{{partition: parts[0].partition, frame: frame, placedBy: parts[0].placedBy}}, nil
 	}
 	for i := range parts {
 		parts[i].frame = builders[i].Frame(batch.Header{Compression: h.Compression})

@@ -20,11 +20,14 @@ const (
 	// partCost is what a part takes from the broker's budget besides its frame.
 	partCost  = 512
 	maxFences = 65_536
+	// maxTopicIDBytes is more than any topic's id has.
+	maxTopicIDBytes = 64
 )
 
 // A Stream is one producer's sends, which keep their order in each partition.
 type Stream struct {
 	service *Service
+	placed  placedSends
 
 	mu sync.Mutex
 	// fences hold back the batches that come after one which failed and may be
@@ -52,26 +55,35 @@ func (st *Stream) Send(ctx context.Context, send *arusv1.Send, done func([]*arus
 		if ctx.Err() != nil {
 			err = interrupted(ctx)
 		}
-		if errs.Retryable(err) { // Its partitions are not known, so there is no lane to fence.
-			st.fenceAll()
+		if errs.Retryable(err) {
+			st.fenceAfter(send)
 		}
 		done([]*arusv1.Outcome{st.failed(err)})
 		return
 	}
 	refusal := cmp.Or(checkCount(job.topic, send), checkRouted(job.topic, job.unroutable))
 	outcomes, unroutable := make([]*arusv1.Outcome, len(job.parts)), job.unroutable
+	placedHere := send.Partition == nil
+	if placedHere {
+		st.placed.begin(job.topic.GetId(), job.topic.GetConfig().GetPartitions())
+	}
 	var open atomic.Int32
 	open.Store(int32(len(job.parts)))
 	for i, p := range job.parts {
 		places := p.places // The callback must not keep the frame alive.
+		p.countIsOurs = placedHere && send.GetPartitionCount() == 0
 		st.append(ctx, job.topic, p, refusal, func(outcome *arusv1.Outcome) {
 			if outcome.GetNotStored().GetReason() == arusv1.Reason_REASON_UNROUTABLE {
 				outcome.Unroutable = unroutable
 			}
 			outcome.Places, outcomes[i] = places, outcome
-			if open.Add(-1) == 0 {
-				done(outcomes)
+			if open.Add(-1) > 0 {
+				return
 			}
+			if placedHere {
+				st.placed.end()
+			}
+			done(outcomes)
 		})
 	}
 }
@@ -112,6 +124,7 @@ func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (j job, err er
 
 func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refusal error, done func(*arusv1.Outcome)) {
 	h, index, size := p.frame.Header(), p.partition, len(p.frame)
+	countIsOurs := p.countIsOurs // The callback must not keep the frame alive.
 	cost, taken := min(int64(size+partCost), st.service.maxPendingBytes), time.Now()
 	l := lane{topic.GetId(), index, h.ProducerID}
 	if err := st.pass(l, h.Sequence); err != nil {
@@ -133,6 +146,10 @@ func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refus
 			}}})
 			return
 		}
+		if countIsOurs && errors.Is(err, errs.StalePartitionCount) {
+			err = grewError(topic.GetName())
+			st.fenceAll() // Later records of its keys go to other partitions.
+		}
 		if errs.Retryable(err) {
 			st.fence(l, h.Sequence)
 		}
@@ -143,7 +160,8 @@ func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refus
 		finish(cluster.Stored{}, err)
 		return
 	}
-	partition.Append(cluster.Write{Frame: p.frame, Refusal: refusal, Gate: func() error { return st.pass(l, h.Sequence) }}, finish)
+	gate := func() error { return st.pass(l, h.Sequence) }
+	partition.Append(cluster.Write{Frame: p.frame, Refusal: refusal, PartitionCount: p.placedBy, Gate: gate}, finish)
 }
 
 func interrupted(ctx context.Context) error {
@@ -185,6 +203,22 @@ func (st *Stream) fence(l lane, sequence uint64) {
 	} else if earlier, ok := st.fences[l]; !ok || sequence < earlier {
 		st.fences[l] = sequence
 	}
+}
+
+// fenceAfter holds back what could overtake a send that failed before it was placed. If the
+// send names its lane, the stream stays usable, and a library that keeps being refused on it turns to another broker.
+func (st *Stream) fenceAfter(send *arusv1.Send) {
+	if send.Partition == nil || len(send.GetTopicId()) == 0 || len(send.GetTopicId()) > maxTopicIDBytes {
+		st.fenceAll()
+		return
+	}
+	frame, err := batch.Check(wire.Batches(send), batch.MaxFrameSize)
+	if err != nil {
+		st.fenceAll()
+		return
+	}
+	h := frame.Header()
+	st.fence(lane{send.GetTopicId(), send.GetPartition(), h.ProducerID}, h.Sequence)
 }
 
 func (st *Stream) fenceAll() {

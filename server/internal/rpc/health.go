@@ -26,6 +26,10 @@ func (p *Parts) readiness() string {
 		return "catching up"
 	case p.Node.CutOff():
 		return "cut off from most brokers"
+	case p.Node.CatalogStale():
+		return "its catalog may be out of date"
+	case p.Node.GroupsBehind():
+		return "its copy of the groups' state is out of date"
 	}
 	return ""
 }

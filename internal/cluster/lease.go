@@ -1,0 +1,97 @@
+package cluster
+
+import (
+	"sync"
+	"time"
+)
+
+// LeaseTime is how long a broker may answer from a copy of the cluster's state
+// after the owner of that state last confirmed it. It covers an election of the owner.
+const LeaseTime = 3 * time.Second
+
+// WithinLease reports whether less than LeaseTime has passed since a time that
+// time.Now gave. Both of the machine's clocks must say so, because the monotonic
+// one stops while the machine is suspended, and the wall clock can be set back.
+func WithinLease(since time.Time) bool {
+	now := time.Now()
+	return now.Sub(since) < LeaseTime && now.Round(0).Sub(since.Round(0)) < LeaseTime
+}
+
+// A catalogLease records whether a broker may answer from its catalog. It is safe for concurrent use.
+type catalogLease struct {
+	mu sync.RWMutex
+	// confirmed is when the latest successful Sync began. The catalog has every change made before then.
+	confirmed time.Time
+	// revoked is when the broker last heard of a change that it had not applied.
+	revoked time.Time
+	// stuck means that the broker has waited in vain to apply a change, and has not caught up since.
+	stuck bool
+	// lost is closed when the lease has run out and could not be renewed. The next renewal replaces it.
+	lost   chan struct{}
+	isLost bool
+}
+
+func newCatalogLease() *catalogLease { return &catalogLease{lost: make(chan struct{})} }
+
+// valid reports whether the catalog may be used without asking the controller.
+func (l *catalogLease) valid() bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.confirmed.After(l.revoked) && WithinLease(l.confirmed)
+}
+
+// expired reports whether the last confirmation is too old. A revoked lease has not expired yet.
+func (l *catalogLease) expired() bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return !WithinLease(l.confirmed)
+}
+
+// renew notes that the catalog has every change made before a time.
+func (l *catalogLease) renew(confirmed time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if confirmed.After(l.confirmed) {
+		l.confirmed = confirmed
+	}
+	l.stuck = false
+	if l.isLost {
+		l.lost = make(chan struct{})
+		l.isLost = false
+	}
+}
+
+// revoke makes the lease invalid until a renewal that begins after this call.
+func (l *catalogLease) revoke() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.revoked = time.Now()
+}
+
+// renewalFailed closes the channel of whenLost if the lease has expired.
+func (l *catalogLease) renewalFailed() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.isLost && !WithinLease(l.confirmed) {
+		close(l.lost)
+		l.isLost = true
+	}
+}
+
+func (l *catalogLease) whenLost() <-chan struct{} {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.lost
+}
+
+func (l *catalogLease) markStuck() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stuck = true
+}
+
+func (l *catalogLease) isStuck() bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.stuck
+}
