@@ -27,6 +27,8 @@ type PartitionView struct {
 	*arusv1.GroupPartitionStatus
 	TopicID string
 	Filters []*arusv1.Filter
+	// Filtered means that they may leave some records out.
+	Filtered bool
 	// Unseen is where the records begin that the group has not looked at. Lag and Backlog leave them out.
 	Unseen int64
 }
@@ -102,7 +104,7 @@ func (g *group) view() View {
 }
 
 func (p *partition) view(share int) PartitionView {
-	v := PartitionView{TopicID: p.binding.TopicId, Filters: p.binding.Filters, Unseen: p.Committed}
+	v := PartitionView{TopicID: p.binding.TopicId, Filters: p.binding.Filters, Filtered: filtered(p.binding), Unseen: p.Committed}
 	v.GroupPartitionStatus = &arusv1.GroupPartitionStatus{
 		Topic:           p.binding.Topic,
 		Partition:       p.index,

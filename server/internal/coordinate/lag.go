@@ -111,11 +111,11 @@ func (c *Coordinator) glance() (groups []Progress, coordinates bool) {
 func (l *LagReader) update(ctx context.Context, known lag, p consumergroup.PartitionView, bounds cluster.Bounds, budget int) lag {
 	unseen := cluster.Bounds{Start: max(p.Unseen, bounds.Start), End: bounds.End}
 	if !known.counted || known.unseen != unseen || !slices.Equal(known.filters, p.Filters) {
-		chosen, first, err := l.c.countChosen(ctx, p, &stored.Range{Start: unseen.Start, End: unseen.End}, budget)
+		chosen, err := l.c.countChosen(ctx, p, &stored.Range{Start: unseen.Start, End: unseen.End}, budget)
 		if err != nil {
-			chosen, first = max(0, unseen.End-unseen.Start), unseen.Start
+			chosen = chosenCount{records: max(0, unseen.End-unseen.Start), first: unseen.Start}
 		}
-		known.unseen, known.filters, known.chosen, known.first, known.counted = unseen, p.Filters, chosen, first, err == nil
+		known.unseen, known.filters, known.chosen, known.first, known.counted = unseen, p.Filters, chosen.records, chosen.first, err == nil
 	}
 	oldest := known.first
 	if p.Lag > 0 {
@@ -125,19 +125,11 @@ func (l *LagReader) update(ctx context.Context, known lag, p consumergroup.Parti
 	case p.Lag+known.chosen == 0:
 		known.appended = time.Time{}
 	case known.appended.IsZero() || known.oldest != oldest:
-		if appended, err := l.timeAt(ctx, p, oldest); err == nil {
+		if appended, err := l.c.timeAt(ctx, p, oldest); err == nil {
 			known.oldest, known.appended = oldest, appended
 		}
 	}
 	return known
-}
-
-func (l *LagReader) timeAt(ctx context.Context, p consumergroup.PartitionView, offset int64) (time.Time, error) {
-	partition, err := l.c.node.Partition(ctx, p.TopicID, p.Partition)
-	if err != nil {
-		return time.Time{}, err
-	}
-	return partition.TimeAt(ctx, offset)
 }
 
 func (l lag) fill(p consumergroup.PartitionView) {
