@@ -97,6 +97,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.messaging_consumer_group_name }} has {{ $value }} records waiting, and no members."
+      - alert: ArusTopicHeldBack
+        expr: max by (job, messaging_consumer_group_name, messaging_destination_name) (arus_topic_held_records{state="expired"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Queue {{ $labels.messaging_consumer_group_name }} keeps {{ $value }} records of {{ $labels.messaging_destination_name }}
+            past their retention. Run its workers, delete it, or use `arus group update --retains=false`.
+      - alert: ArusTopicMissing
+        expr: max by (job, messaging_consumer_group_name, messaging_destination_name) (arus_group_missing_topic) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Group {{ $labels.messaging_consumer_group_name }} is bound to {{ $labels.messaging_destination_name }}, which was deleted.
+            Create the topic again, or unbind it.
       - alert: ArusDeadLetters
         expr: max by (job, messaging_consumer_group_name) (arus_group_dead_letters) > 0
         for: 5m

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -67,6 +69,7 @@ func TestAgeRemovesOnlyWhatAQueueHasSettledInACluster(t *testing.T) {
 		b.put("t", int32(partition), name)
 	}
 	b.awaitExpiry()
+	b.awaitHolds("t", "q:3")
 	coordinator.stop()
 
 	s := b.join(worker("m", 10))
@@ -93,4 +96,43 @@ func TestAGroupThatItsMemberMadeHoldsRecordsAndReleasesNone(t *testing.T) {
 		s.settle(mode, s.expect("a", "b"))
 		b.awaitStart("t", 2)
 	})
+}
+
+// holdBack makes a topic whose two records expire at once, and a queue that has yet to settle them.
+func (b *broker) holdBack(topic, group string) {
+	b.t.Helper()
+	b.topicWith(topic, shortLived())
+	b.bound(group, queueMode, whole(topic))
+	b.putSegments(topic, "a", "b")
+}
+
+// awaitHolds waits until a topic's description has these holds, each as "group:records".
+func (b *broker) awaitHolds(topic string, want ...string) {
+	b.t.Helper()
+	b.eventually(fmt.Sprint(topic, " was held by ", want), func() bool {
+		described := must(b.DescribeTopic(b.ctx, &arusv1.DescribeTopicRequest{Name: topic}))(b.t)
+		var got []string
+		for _, hold := range described.GetHolds() {
+			got = append(got, fmt.Sprint(hold.GetGroup(), ":", hold.GetRecords()))
+		}
+		return described.GetHoldsError() == nil && slices.Equal(got, want)
+	})
+}
+
+func TestATopicNamesTheGroupsThatHoldItBack(t *testing.T) {
+	t.Parallel()
+	root := startGuarded(t, Config{AuthFile: saveRules(t)})
+	root.holdBack("mine", "other-queue")
+	root.bound("mine-queue", queueMode, &arusv1.Binding{Topic: "mine", Start: at(1)})
+	root.bound("mine-stream", streamMode, whole("mine"))
+	root.awaitHolds("mine", "other-queue:2", "mine-queue:1")
+	root.as(jwtFor(t, "ayu", "monitor topics mine", "monitor groups mine")).awaitHolds("mine", "mine-queue:1", ":2")
+
+	root.configure("other-queue", &arusv1.GroupConfig{Retains: new(false)})
+	root.awaitHolds("mine", "mine-queue:1")
+	root.awaitStart("mine", 1)
+	must(root.UpdateTopic(root.ctx, &arusv1.UpdateTopicRequest{Name: "mine", Config: &arusv1.TopicConfig{
+		Retention: &arusv1.Retention{Rule: &arusv1.Retention_Age{Age: anHour}},
+	}}))(t)
+	root.awaitHolds("mine")
 }

@@ -227,7 +227,13 @@ func TestPagesCanBeTurnedOnAndOff(t *testing.T) {
 
 func TestTheAlertsAndTheManualNameRealMetrics(t *testing.T) {
 	t.Parallel()
-	s := start(t).troubled()
+	b := start(t)
+	b.troubled()
+	b.holdBack("old", "idle")
+	b.topic("gone", 1)
+	b.bind("idle", whole("gone"))
+	b.deleteTopic("gone")
+	s := b.awaitMetrics(map[string]float64{"arus_topic_held_records old idle expired": 2, "arus_group_missing_topic idle gone": 1})
 	t.Run("alerts", func(t *testing.T) { checkAlerts(t, s) })
 	t.Run("manual", func(t *testing.T) { checkManual(t, s) })
 }

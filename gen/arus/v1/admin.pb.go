@@ -440,7 +440,7 @@ func (x *DescribeTopicResponse) GetHoldsError() *Error {
 // topic those that a retaining group has yet to.
 type TopicHold struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The group's name; empty for the sum of the groups that the caller has no grant on.
+	// The group's name; empty in one last entry for all groups that the caller has no grant on.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// How many records, counted from the oldest that the group needs in each partition.
 	Records int64 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
@@ -1085,7 +1085,7 @@ type GroupSummary struct {
 	LagTime *durationpb.Duration `protobuf:"bytes,4,opt,name=lag_time,json=lagTime,proto3" json:"lag_time,omitempty"`
 	// How many dead letters it has.
 	DeadLetters int64 `protobuf:"varint,5,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
-	// Whether any partition's lag is an upper bound. The groups of one page of a list share the
+	// Whether any partition's lag is an upper bound. The groups of a list share the
 	// filtering that DescribeGroup does for one, so that call may still give the exact number.
 	LagAtMost bool `protobuf:"varint,6,opt,name=lag_at_most,json=lagAtMost,proto3" json:"lag_at_most,omitempty"`
 	// What a queue group's lag is made of.

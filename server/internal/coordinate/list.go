@@ -21,14 +21,24 @@ const (
 
 // ListGroups implements the call of that name.
 func (c *Coordinator) ListGroups(ctx context.Context, req *arusv1.ListGroupsRequest) (*arusv1.ListGroupsResponse, error) {
-	backlogs, nextToken, err := c.pageOfGroups(ctx, req.GetPageToken())
+	r, err := c.current()
 	if err != nil {
 		return nil, err
 	}
-	// The groups share one budget for filtering. The shortest backlogs go first, so that most lags are exact.
+	var all []string
+	if err := c.read(r, func(m *consumergroup.Machine) error { all = m.Names(); return nil }); err != nil {
+		return nil, err
+	}
+	first, _ := slices.BinarySearch(all, req.GetPageToken())
+	backlogs, nextToken, err := c.pageOfGroups(ctx, all[first:])
+	if err != nil {
+		return nil, err
+	}
+	// All pages together filter as much as DescribeGroup does for one group. The
+	// shortest backlogs go first, so that as many lags as possible are exact.
 	shortestFirst := slices.Clone(backlogs)
 	slices.SortStableFunc(shortestFirst, func(a, b *unreadBacklog) int { return cmp.Compare(a.filteredRecords, b.filteredRecords) })
-	budget := countedBytes
+	budget := countedBytes / max(len(all), 1) * len(backlogs)
 	for _, backlog := range shortestFirst {
 		spent, err := c.measureLag(ctx, backlog, budget)
 		if err != nil {
@@ -43,19 +53,10 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *arusv1.ListGroupsRequ
 	return page, nil
 }
 
-// pageOfGroups returns the groups from a name on, and the name that the next page begins with.
-func (c *Coordinator) pageOfGroups(ctx context.Context, from string) (backlogs []*unreadBacklog, next string, err error) {
-	r, err := c.current()
-	if err != nil {
-		return nil, "", err
-	}
-	var all []string
-	if err := c.read(r, func(m *consumergroup.Machine) error { all = m.Names(); return nil }); err != nil {
-		return nil, "", err
-	}
-	first, _ := slices.BinarySearch(all, from)
+// pageOfGroups returns the first page of these groups, and the name that the next page begins with.
+func (c *Coordinator) pageOfGroups(ctx context.Context, groups []string) (backlogs []*unreadBacklog, next string, err error) {
 	size, partitions := 0, 0
-	for _, name := range all[first:] {
+	for _, name := range groups {
 		if len(backlogs) == groupsPerPage || partitions >= partitionsPerPage || size > pageBytes {
 			return backlogs, name, nil
 		}

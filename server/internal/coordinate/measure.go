@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// countedBytes is how much backlog is filtered to describe a group, or to list a page of them. The rest counts whole.
+	// countedBytes is how much backlog is filtered to describe a group, or to list all of them. The rest counts whole.
 	countedBytes = 8 << 20
 	// minReadCost is the least that a read counts as, which bounds their number too.
 	minReadCost = 4 << 10

@@ -80,5 +80,25 @@ func (a adminService) DescribeTopic(ctx context.Context, req *arusv1.DescribeTop
 	if err != nil {
 		return nil, err
 	}
-	return &arusv1.DescribeTopicResponse{Topic: topic, Partitions: a.Node.DescribePartitions(ctx, topic)}, ctx.Err()
+	res := &arusv1.DescribeTopicResponse{Topic: topic, Partitions: a.Node.DescribePartitions(ctx, topic)}
+	holds, err := a.Groups.TopicHolds(ctx, topic, res.Partitions)
+	res.Holds = visibleHolds(auth.CallerOf(ctx), holds)
+	res.HoldsError = errs.ToProto(err)
+	return res, ctx.Err()
+}
+
+// visibleHolds replaces the holds of groups that the caller has no grant on with one that has no name.
+func visibleHolds(caller *auth.Caller, holds []*arusv1.TopicHold) (visible []*arusv1.TopicHold) {
+	hidden := new(arusv1.TopicHold)
+	for _, hold := range holds {
+		if caller.OnGroup(auth.Any, hold.GetGroup()) == nil {
+			visible = append(visible, hold)
+		} else {
+			hidden.Records = max(hidden.Records, hold.GetRecords())
+		}
+	}
+	if hidden.Records > 0 {
+		visible = append(visible, hidden)
+	}
+	return visible
 }

@@ -52,6 +52,8 @@ var (
 
 	topicSize    = define(gauge, "arus.topic.size", "By", "Size of one copy of a topic.")
 	topicRecords = define(gauge, "arus.topic.records", "{message}", "Records that a topic keeps.")
+	heldRecords  = define(gauge, "arus.topic.held.records", "{message}", "Records that a topic keeps only because a group has yet to settle them.")
+	missingTopic = define(worst, "arus.group.missing_topic", "{topic}", "1 while a group is bound to a topic that was deleted.")
 	lagRecords   = define(gauge, "arus.group.lag.records", "{message}", "Records that a group has yet to commit or acknowledge.")
 	lagTime      = define(worst, "arus.group.lag.age", "s", "Age of the oldest such record.")
 	members      = define(gauge, "arus.group.members", "{member}", "A group's connected members.")

@@ -88,7 +88,9 @@ func (o *observer) survey(ctx context.Context) *figures {
 		return f
 	}
 	f.set(coordinating, 1)
+	holds := o.Lags.Holds(census, topics)
 	for _, topic := range topics {
+		f.addHolds(topic, holds[topic.GetName()])
 		totals, of := census.Totals(topic), subject{topic: topic.GetName()}
 		f.add(topicSize, of, "", float64(totals.GetBytes()))
 		f.add(topicRecords, of, "", float64(totals.GetRecords()))
@@ -118,6 +120,16 @@ func (f *figures) addCluster(c *arusv1.DescribeClusterResponse) {
 	f.add(partitions, subject{}, "offline", float64(c.GetOffline()))
 }
 
+func (f *figures) addHolds(topic *arusv1.Topic, holds []*arusv1.TopicHold) {
+	state := "expired"
+	if topic.GetConfig().GetRetention().GetUntilAcked() {
+		state = "unacked"
+	}
+	for _, hold := range holds {
+		f.add(heldRecords, subject{topic: topic.GetName(), group: hold.GetGroup()}, state, float64(hold.GetRecords()))
+	}
+}
+
 func (f *figures) addGroup(g coordinate.Progress) {
 	group, connected := subject{group: g.Group.GetName()}, 0.0
 	for _, m := range g.Members {
@@ -129,6 +141,11 @@ func (f *figures) addGroup(g coordinate.Progress) {
 	f.add(retries, group, "", float64(g.Retries))
 	f.add(givenUp, group, "", float64(g.GivenUp))
 	f.add(deadLetters, group, "", float64(g.DeadLetterCount))
+	for _, b := range g.Group.GetBindings() {
+		if b.GetTopicMissing() {
+			f.add(missingTopic, subject{group: group.group, topic: b.GetTopic()}, "", 1)
+		}
+	}
 	for _, p := range g.Partitions {
 		pair := subject{group: group.group, topic: p.Topic}
 		f.add(lagRecords, pair, "", float64(p.Lag))

@@ -252,7 +252,7 @@ export const DescribeTopicResponseSchema: GenMessage<DescribeTopicResponse> = /*
  */
 export type TopicHold = Message<"arus.v1.TopicHold"> & {
   /**
-   * The group's name; empty for the sum of the groups that the caller has no grant on.
+   * The group's name; empty in one last entry for all groups that the caller has no grant on.
    *
    * @generated from field: string group = 1;
    */
@@ -620,7 +620,7 @@ export type GroupSummary = Message<"arus.v1.GroupSummary"> & {
   deadLetters: bigint;
 
   /**
-   * Whether any partition's lag is an upper bound. The groups of one page of a list share the
+   * Whether any partition's lag is an upper bound. The groups of a list share the
    * filtering that DescribeGroup does for one, so that call may still give the exact number.
    *
    * @generated from field: bool lag_at_most = 6;
