@@ -53,6 +53,9 @@ func Check(sent []byte, maxRecordBytes int) (Frame, error) {
 	return seal(in.buf, in.header), nil
 }
 
+// fieldPadding is no field of a Batch. The Java library sends it before the records, as room for the frame's header.
+const fieldPadding = protowire.MaxValidNumber
+
 var (
 	errNotProtobuf = errs.BatchMalformed.New("the batch is not a valid arus.v1.Batch message")
 
@@ -90,7 +93,7 @@ func (in *incoming) merge(sent, message []byte) error {
 			in.header.Compression = Compression(s.value)
 		case s.number == fieldFlags && s.value != 0:
 			return errs.BatchMalformed.New("the batch has the flags %#x, which this broker does not know; upgrade the broker, or send it with none", s.value)
-		case s.number > fieldControl:
+		case s.number > fieldControl && s.number != fieldPadding:
 			return errs.BatchMalformed.New("this broker does not know field %d of arus.v1.Batch; upgrade the broker, or leave it out", s.number)
 		case s.number == fieldProducerID, s.number == fieldSequence, s.number == fieldCompression,
 			s.number == fieldRecords, s.number == fieldCompressed:
