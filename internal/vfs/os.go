@@ -49,7 +49,7 @@ func (osFS) List(dir string) ([]string, error) {
 }
 
 func (osFS) Mkdir(dir string) error       { return os.Mkdir(dir, dirPerm) }
-func (osFS) Rename(from, to string) error { return os.Rename(from, to) }
+func (osFS) Rename(from, to string) error { return rename(from, to) }
 func (osFS) Remove(name string) error     { return os.RemoveAll(name) }
 func (osFS) Pebble() pebblevfs.FS         { return pebblevfs.Default }
 

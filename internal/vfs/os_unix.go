@@ -24,6 +24,8 @@ func openFile(name string, flags int) (*os.File, error) {
 	}
 }
 
+func rename(from, to string) error { return os.Rename(from, to) }
+
 func (osFS) SyncDir(dir string) error {
 	f, err := openFile(dir, os.O_RDONLY)
 	if err != nil {

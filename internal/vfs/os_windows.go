@@ -8,7 +8,30 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-func openFile(name string, flags int) (*os.File, error) { return os.OpenFile(name, flags, filePerm) }
+// openFile opens a file so that it can be deleted or renamed while it is open.
+// os.Root asks Windows for that with FILE_SHARE_DELETE, and os.OpenFile does not.
+func openFile(name string, flags int) (*os.File, error) {
+	folder, err := os.OpenRoot(filepath.Dir(name))
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	return folder.OpenFile(filepath.Base(name), flags, filePerm)
+}
+
+// rename can replace a file that is open. os.Root asks Windows for that
+// with FILE_RENAME_POSIX_SEMANTICS, and os.Rename does not.
+func rename(from, to string) error {
+	if filepath.Dir(from) != filepath.Dir(to) {
+		return os.Rename(from, to)
+	}
+	folder, err := os.OpenRoot(filepath.Dir(from))
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return folder.Rename(filepath.Base(from), filepath.Base(to))
+}
 
 func syncData(f *os.File) error { return f.Sync() }
 

@@ -88,6 +88,30 @@ func TestFolder(t *testing.T) {
 	})
 }
 
+// Every Unix allows this. Windows does only for files that were opened and renamed in the right way.
+func TestAnOpenFileCanBeRenamedReplacedAndRemoved(t *testing.T) {
+	onBoth(t, func(t *testing.T, fsys vfs.FS, dir string) {
+		first, second := filepath.Join(dir, "first"), filepath.Join(dir, "second")
+		check(vfs.WriteFile(fsys, first, []byte("1")))
+		check(vfs.WriteFile(fsys, second, []byte("2")))
+		open := map[string]vfs.File{"1": must(fsys.Open(first, vfs.ReadOnly)), "2": must(fsys.Open(second, vfs.ReadOnly))}
+
+		check(fsys.Rename(first, second))
+		check(fsys.Remove(second))
+		if names := must(fsys.List(dir)); len(names) > 0 {
+			t.Fatalf("%v is left", names)
+		}
+		for want, file := range open {
+			got := make([]byte, 1)
+			must(file.ReadAt(got, 0))
+			check(file.Close())
+			if string(got) != want {
+				t.Errorf("the open file has %q, want %q", got, want)
+			}
+		}
+	})
+}
+
 func TestLock(t *testing.T) {
 	onBoth(t, func(t *testing.T, fsys vfs.FS, dir string) {
 		name := filepath.Join(dir, "lock")

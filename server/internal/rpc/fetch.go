@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"net/http"
+	"runtime"
 	"strconv"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -40,6 +41,11 @@ type sendfileKey struct{}
 // HTTP/1.1. Only there is the reply on the socket the bare message: gRPC, HTTP/2
 // and TLS all frame it.
 func withSendfile(next http.Handler) http.Handler {
+	// A span keeps its segment open for as long as the client takes to read it, and Windows cannot
+	// rename a folder that has an open file. A slow client would block the deletion of the partition.
+	if runtime.GOOS == "windows" {
+		return next
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != arusv1connect.BrokerServiceFetchProcedure || r.ProtoMajor != 1 || r.TLS != nil ||
 			r.Header.Get("Content-Type") != "application/proto" {
