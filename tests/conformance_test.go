@@ -70,6 +70,7 @@ func TestConformance(t *testing.T) {
 		{"all languages share a queue", sharedQueue},
 		{"readers filter, and resume", filteredReaders},
 		{"a filtered group commits past what does not match", filteredGroup},
+		{"members go on in a topic that is created again", recreatedTopic},
 		{"a mandatory send fails only what is unroutable", mandatorySends},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {

@@ -76,11 +76,13 @@ func giveBackDisk(brokers ...*broker) {
 	awaitEmptied("refunds")
 	equal(t, "unread is whole", whole("unread"), true)
 
-	// A stray group that is behind holds nothing back either.
+	// A stray group that is behind holds records back, until it opts out.
 	contains(t, b.produce("next\n", "orders", "--output", "json"), fmt.Sprintf(`"offset":%d`, records))
 	b.produce(input, "refunds")
 	eventually(t, "every replica has refunds", func() bool { return whole("refunds") })
 	consume("refunds", "billing")
 	consume("refunds", "audit")
+	contains(t, b.run("topic", "describe", "refunds"), fmt.Sprintf("typo, %d records", records))
+	b.run("group", "update", "typo", "--retains=false", "--yes")
 	awaitEmptied("refunds")
 }

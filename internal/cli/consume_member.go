@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
 	arus "github.com/arusmq/arus/clients/go"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cli/shell"
 )
 
@@ -83,13 +85,19 @@ func (a *app) runMember(ctx context.Context, client *arus.Client, f *consumeFlag
 func (m *member) checkGroup(ctx context.Context) error {
 	described, err := m.admin.DescribeGroup(ctx, m.group.Get())
 	group, isNew := described.GetSummary().GetGroup(), m.topic != "" && errors.Is(err, arus.ErrGroupNotFound)
-	switch prefetches := m.prefetch.Given() != nil; {
+	prefetches := m.prefetch.Given() != nil
+	switch {
 	case isNew && prefetches && m.mode.Given() == nil:
 		return fmt.Errorf("--prefetch is for queue groups, and there is no group %s yet; add --mode queue to create one", m.group)
 	case isNew:
 		return nil
 	case err != nil:
 		return err
+	}
+	if err := m.checkMissingTopics(group); err != nil {
+		return err
+	}
+	switch {
 	case prefetches && !isQueue(group):
 		return fmt.Errorf("--prefetch is for queue groups, and %s is a stream group", m.group)
 	case m.topic != "":
@@ -98,6 +106,22 @@ func (m *member) checkGroup(ctx context.Context) error {
 		return fmt.Errorf("group %s reads no topic yet; name one", m.group)
 	}
 	return refuseNewStart(group, topicsOf(group.GetBindings()), m.from)
+}
+
+// checkMissingTopics says which of the run's topics were deleted. If all were, only --follow has anything to wait for.
+func (m *member) checkMissingTopics(group *arusv1.Group) error {
+	topics, missing := topicsOf(group.GetBindings()), missingTopics(group)
+	if m.topic != "" {
+		topics = []string{m.topic}
+		missing = slices.DeleteFunc(missing, func(topic string) bool { return topic != m.topic })
+	}
+	if !m.follow && len(missing) > 0 && len(missing) == len(topics) {
+		return fmt.Errorf("topic %s was deleted, and group %s has nothing to read; create it again, or wait for that with --follow", missing[0], m.group)
+	}
+	for _, topic := range missing {
+		m.console.Say("Topic %s was deleted. The group reads it from its start once it is created again.", topic)
+	}
+	return nil
 }
 
 // handle delivers a record. The client commits it only if this returns nil.

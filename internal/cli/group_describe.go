@@ -34,7 +34,7 @@ func settingRows(table *ui.Table, group *arusv1.Group) {
 	table.Row("Name", group.GetName())
 	table.Row("Mode", modeName(group))
 	for _, b := range group.GetBindings() {
-		table.Row("Binding", bindingText(b))
+		table.Row("Binding", bindingCell(b))
 	}
 	table.Row("Max attempts", attempts)
 	table.Row("Backoff", flagval.FormatDuration(config.GetBackoff().AsDuration()))
@@ -42,6 +42,9 @@ func settingRows(table *ui.Table, group *arusv1.Group) {
 		table.Row("Key order", config.GetKeyOrder())
 	}
 	table.Row("Retains", config.GetRetains())
+	if group.GetCreatedByMember() {
+		table.Row("Created by", "its first member; until-acked topics remove nothing for it alone until `arus group update --retains`")
+	}
 }
 
 func memberName(m *arusv1.MemberStatus) string {

@@ -7,14 +7,16 @@ import (
 )
 
 type groupObject struct {
-	Name           string          `json:"name"`
-	Mode           string          `json:"mode"`
-	Topics         []string        `json:"topics"`
-	Bindings       []bindingObject `json:"bindings"`
-	MaxAttempts    int32           `json:"max_attempts"`
-	BackoffSeconds float64         `json:"backoff_seconds"`
-	KeyOrder       bool            `json:"key_order"`
-	Retains        bool            `json:"retains"`
+	Name            string          `json:"name"`
+	Mode            string          `json:"mode"`
+	Topics          []string        `json:"topics"`
+	Bindings        []bindingObject `json:"bindings"`
+	MaxAttempts     int32           `json:"max_attempts"`
+	BackoffSeconds  float64         `json:"backoff_seconds"`
+	KeyOrder        bool            `json:"key_order"`
+	Retains         bool            `json:"retains"`
+	CreatedByMember bool            `json:"created_by_member"`
+	MissingTopics   []string        `json:"missing_topics"`
 }
 
 func groupObjectOf(g *arusv1.Group) groupObject {
@@ -22,21 +24,26 @@ func groupObjectOf(g *arusv1.Group) groupObject {
 	return groupObject{
 		g.GetName(), modeName(g), topicsOf(g.GetBindings()), mapped(g.GetBindings(), bindingObjectOf),
 		config.GetMaxAttempts(), seconds(config.GetBackoff()), config.GetKeyOrder(), config.GetRetains(),
+		g.GetCreatedByMember(), missingTopics(g),
 	}
 }
 
 type summaryObject struct {
 	groupObject
-	Members     int32          `json:"members"`
-	Lag         int64          `json:"lag"`
-	LagAtMost   bool           `json:"lag_at_most"`
-	LagSeconds  float64        `json:"lag_seconds"`
-	DeadLetters int64          `json:"dead_letters"`
-	Backlog     *backlogObject `json:"backlog,omitempty"` // only of a queue
+	Members              int32          `json:"members"`
+	Lag                  int64          `json:"lag"`
+	LagAtMost            bool           `json:"lag_at_most"`
+	LagSeconds           float64        `json:"lag_seconds"`
+	DeadLetters          int64          `json:"dead_letters"`
+	UnreadablePartitions int32          `json:"unreadable_partitions"`
+	Backlog              *backlogObject `json:"backlog,omitempty"` // only of a queue
 }
 
 func summaryObjectOf(s *arusv1.GroupSummary) summaryObject {
-	o := summaryObject{groupObjectOf(s.GetGroup()), s.GetMembers(), s.GetLag(), s.GetLagAtMost(), seconds(s.GetLagTime()), s.GetDeadLetters(), nil}
+	o := summaryObject{
+		groupObjectOf(s.GetGroup()), s.GetMembers(), s.GetLag(), s.GetLagAtMost(), seconds(s.GetLagTime()),
+		s.GetDeadLetters(), s.GetUnreadablePartitions(), nil,
+	}
 	if isQueue(s.GetGroup()) {
 		o.Backlog = new(backlogObjectOf(s.GetBacklog()))
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -25,12 +26,34 @@ func countCell(n int64, atMost bool) string {
 	return fmt.Sprint(n)
 }
 
+// lagCell also marks a lag that leaves out partitions which cannot be read.
+func lagCell(s *arusv1.GroupSummary) string {
+	cell := countCell(s.GetLag(), s.GetLagAtMost())
+	if s.GetUnreadablePartitions() > 0 {
+		return cell + "+?"
+	}
+	return cell
+}
+
+func bindingCell(b *arusv1.Binding) string {
+	if b.GetTopicMissing() {
+		return bindingText(b) + " (topic missing)"
+	}
+	return bindingText(b)
+}
+
+// missingTopics names the deleted topics that a group is still bound to.
+func missingTopics(g *arusv1.Group) []string {
+	missing := slices.DeleteFunc(slices.Clone(g.GetBindings()), func(b *arusv1.Binding) bool { return !b.GetTopicMissing() })
+	return topicsOf(missing)
+}
+
 var groupListing = listing[*arusv1.GroupSummary]{
 	titles: []any{"NAME", "MODE", "BINDINGS", "MEMBERS", "LAG", "LAG TIME", "DEAD LETTERS"},
 	row: func(s *arusv1.GroupSummary) []any {
 		group := s.GetGroup()
-		bindings := ui.Clip(strings.Join(mapped(group.GetBindings(), bindingText), ", "), cellWidth)
-		return []any{group.GetName(), modeName(group), bindings, s.GetMembers(), countCell(s.GetLag(), s.GetLagAtMost()), age(s.GetLagTime()), s.GetDeadLetters()}
+		bindings := ui.Clip(strings.Join(mapped(group.GetBindings(), bindingCell), ", "), cellWidth)
+		return []any{group.GetName(), modeName(group), bindings, s.GetMembers(), lagCell(s), age(s.GetLagTime()), s.GetDeadLetters()}
 	},
 	object: func(s *arusv1.GroupSummary) any { return summaryObjectOf(s) },
 	empty:  "There are no groups.",

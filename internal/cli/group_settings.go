@@ -36,7 +36,7 @@ func (a *app) newGroupFlags(cmd *cobra.Command) *groupFlags {
 		maxAttempts: flagval.New("N", "", flagval.AtLeast[int32](0)),
 		backoff:     flagval.New("DURATION", "", flagval.Duration),
 		keyOrder:    switchFlag(cmd, "key-order", "a queue hands out one record of a key at a time, in order (true at first)"),
-		retains:     switchFlag(cmd, "retains", "until-acked topics keep records for this group (true at first)"),
+		retains:     switchFlag(cmd, "retains", "until-acked topics, and for a queue those that expire too, keep what the group has yet to settle (true at first)"),
 	}
 	cmd.Flags().StringArrayVar(&f.bind, "bind", nil, "a topic to read, or the routes of it that match, as `TOPIC[:PATTERN]`; may be repeated")
 	cmd.Flags().Var(f.maxAttempts, "max-attempts", "failures before a record is dead-lettered, or 0 to try forever (3 at first)")

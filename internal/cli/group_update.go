@@ -102,7 +102,7 @@ func risksOfUnbinding(current *arusv1.DescribeGroupResponse, request *arusv1.Upd
 	return risks
 }
 
-// risksOfNotRetaining says which until-acked topics could delete records that the group has yet to process.
+// risksOfNotRetaining says which topics could delete records that the group has yet to process.
 func risksOfNotRetaining(ctx context.Context, admin *arus.Admin, current *arusv1.DescribeGroupResponse, change *arusv1.GroupConfig) (risks []string, _ error) {
 	group := current.GetSummary().GetGroup()
 	if change.Retains == nil || change.GetRetains() || !group.GetConfig().GetRetains() {
@@ -113,14 +113,19 @@ func risksOfNotRetaining(ctx context.Context, admin *arus.Admin, current *arusv1
 		switch left := lagIn(current, topic); {
 		case left.records == 0:
 		case isDenied(err): // The change needs no grant on the topic.
-			risks = append(risks, fmt.Sprintf("If topic %s is until-acked, it will no longer keep records for the group, which has %s left to process there.", topic, left))
+			risks = append(risks, fmt.Sprintf("Topic %s may no longer keep records for the group, which has %s left to process there.", topic, left))
 		case err != nil:
 			return nil, err
-		case metadata.GetTopic().GetConfig().GetRetention().GetUntilAcked():
+		case keepsRecordsFor(group, metadata.GetTopic().GetConfig().GetRetention()):
 			risks = append(risks, fmt.Sprintf("Topic %s will no longer keep records for the group, which has %s left to process there.", topic, left))
 		}
 	}
 	return risks, nil
+}
+
+// keepsRecordsFor reports whether a retention would remove records sooner if the group did not retain.
+func keepsRecordsFor(group *arusv1.Group, retention *arusv1.Retention) bool {
+	return retention.GetUntilAcked() || isQueue(group) && retention.GetAge() != nil
 }
 
 // A lag is a number of records, or a bound on it.

@@ -131,7 +131,7 @@ func (a *app) topicList() *cobra.Command {
 func (a *app) topicDescribe() *cobra.Command {
 	return &cobra.Command{
 		Use:               "describe NAME",
-		Short:             "Show a topic's settings and partitions",
+		Short:             "Show a topic's settings, its partitions and the groups that hold it back",
 		Example:           "  arus topic describe orders",
 		Args:              arguments("NAME"),
 		ValidArgsFunction: a.oneTopic(),
@@ -222,7 +222,8 @@ func risksOf(current, change *arusv1.TopicConfig) (risks []string) {
 			"Keys move, so a key's new records may be processed before its old ones.", from, to))
 	}
 	if from, to := current.GetRetention().GetAge(), change.GetRetention().GetAge(); to != nil && (from == nil || to.AsDuration() < from.AsDuration()) {
-		risks = append(risks, fmt.Sprintf("Records older than %s will be deleted, read or not. Retention is now %s.",
+		risks = append(risks, fmt.Sprintf("Records older than %s will be deleted, read or not, unless a retaining queue has yet to settle them. "+
+			"Retention is now %s.",
 			flagval.FormatDuration(to.AsDuration()), retentionText(current)))
 	}
 	if change.GetRetention().GetUntilAcked() && !current.GetRetention().GetUntilAcked() {
@@ -283,7 +284,8 @@ func previewTopicDelete(ctx context.Context, w io.Writer, admin *arus.Admin, nam
 		records += p.GetEndOffset() - p.GetStartOffset()
 		bytes += p.GetBytes()
 	}
-	_, err = fmt.Fprintf(w, "This deletes %s (%s) in %s, and every group's offsets in them.\n",
+	_, err = fmt.Fprintf(w, "This deletes %s (%s) in %s, and every group's offsets in them.\n"+
+		"Groups stay bound, and read the next topic of this name from its start.\n",
 		ui.Count(records, "record"), ui.Bytes(bytes), ui.Count(len(topic.GetPartitions()), "partition"))
 	return err
 }

@@ -95,7 +95,12 @@ func (a *app) printTopic(described *arusv1.DescribeTopicResponse) error {
 		return a.printJSON(struct {
 			topicObject
 			PartitionStatus []partitionObject `json:"partition_status"`
-		}{topicObjectOf(topic), mapped(described.GetPartitions(), partitionObjectOf)})
+			Holds           []holdObject      `json:"holds"`
+			HoldsError      *string           `json:"holds_error"`
+		}{
+			topicObjectOf(topic), mapped(described.GetPartitions(), partitionObjectOf),
+			mapped(described.GetHolds(), holdObjectOf), messageOf(described.GetHoldsError()),
+		})
 	}
 	table := ui.NewTable(a.stdout)
 	table.Row("Name", topic.GetName())
@@ -105,6 +110,7 @@ func (a *app) printTopic(described *arusv1.DescribeTopicResponse) error {
 	table.Row("Retention", retentionText(config))
 	table.Row("Segment", ui.Bytes(config.GetSegmentBytes()))
 	table.Row("Max record", ui.Bytes(config.GetMaxRecordBytes()))
+	holdRows(table, described)
 	table.Row()
 	table.Row("PARTITION", "START", "END", "SIZE", "LEADER", "REPLICAS", "IN SYNC", "STATE")
 	for _, p := range described.GetPartitions() {

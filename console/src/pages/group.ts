@@ -6,7 +6,7 @@ import { Series } from "../series.js";
 import { chart } from "../ui/chart.js";
 import { type Child, h, patch } from "../ui/dom.js";
 import { badge, bar, button, card, dim, empty, heading, link, mono, stat, stats, table, tabs } from "../ui/parts.js";
-import { isQueue, lagText, topicsOf } from "./groups.js";
+import { isQueue, lagText, missingTopics, topicsOf } from "./groups.js";
 import { askToSeek } from "./seek.js";
 
 export type GroupState = wire.DescribeGroupResponse & { summary: wire.GroupSummary };
@@ -17,8 +17,8 @@ export function groupPage(visit: Visit, name: string): Child {
   const draw = (state: GroupState) => {
     lag.add(Number(state.summary.lag));
     const history = chart("Lag", { format: compact, base: 1000 }, { name: "Records", series: lag });
-    // The first is always there, so that a passing failure does not shift the others into one another's elements.
-    patch(body, h("div", {}, trouble(state)), h("div", { class: "pair" }, history, members(state)), backlog(state.summary), partitions(state));
+    // The first two are always there, so that a passing failure does not shift the others into one another's elements.
+    patch(body, h("div", {}, deletedTopics(state.summary)), h("div", {}, trouble(state)), h("div", { class: "pair" }, history, members(state)), backlog(state.summary), partitions(state));
   };
   return [groupFrame(visit, name, href("groups", name), draw), body];
 }
@@ -78,6 +78,18 @@ function members({ members, partitions, summary }: GroupState): Child {
   );
 }
 
+function deletedTopics({ group }: wire.GroupSummary): Child {
+  const topics = missingTopics(group);
+  if (topics.length === 0) return null;
+  return card(
+    "Missing topics",
+    table(topics, [
+      ["Topic", (topic) => mono(topic)],
+      ["", () => dim("It was deleted. The group reads it from its start once it is created again."), "fill wrap"],
+    ]),
+  );
+}
+
 /** The records that hold the group up, which is what its operator came for. */
 function trouble({ partitions }: GroupState): Child {
   const rows = partitions.flatMap((p) => {
@@ -100,7 +112,7 @@ function trouble({ partitions }: GroupState): Child {
 }
 
 function partitions({ partitions, summary }: GroupState): Child {
-  if (partitions.length === 0) return card("Partitions", empty("topics", "No partitions", "The group is bound to no topic."));
+  if (partitions.length === 0) return card("Partitions", empty("topics", "No partitions", "The group reads no topic just now."));
   const queue = isQueue(summary.group);
   const worst = partitions.reduce((most, { lag }) => Math.max(most, Number(lag)), 0);
   const note = (p: wire.GroupPartitionStatus) => [p.full && badge("Full: reads no further", "warn"), p.error && h("span", { class: "error" }, p.error.message)];

@@ -9,7 +9,12 @@ type Row = wire.GroupSummary & { name: string };
 
 export const isQueue = (group: wire.Group | undefined) => group?.mode === wire.GroupMode.QUEUE;
 export const topicsOf = (group: wire.Group | undefined) => [...new Set(group?.bindings.map((binding) => binding.topic))];
-export const lagText = ({ lag, lagAtMost }: { lag: bigint; lagAtMost: boolean }) => `${lagAtMost ? "≤ " : ""}${count(lag)}`;
+export const missingTopics = (group: wire.Group | undefined) => [...new Set(group?.bindings.filter((binding) => binding.topicMissing).map((binding) => binding.topic))];
+
+/** Marks a lag that is an upper bound, or that leaves out partitions which cannot be read. */
+export function lagText({ lag, lagAtMost, unreadablePartitions }: { lag: bigint; lagAtMost: boolean; unreadablePartitions?: number }): string {
+  return `${lagAtMost ? "≤ " : ""}${count(lag)}${unreadablePartitions ? " + ?" : ""}`;
+}
 
 export function groupsPage(visit: Visit): Child {
   const search = input({ type: "search", placeholder: "Find a group", "aria-label": "Find a group" });
@@ -36,7 +41,7 @@ function list(all: Row[], search: string): Child {
     [
       ["Name", ({ name }) => link(href("groups", name), name), "name"],
       ["Mode", ({ group }) => badge(isQueue(group) ? "Queue" : "Stream"), "minor"],
-      ["Topics", ({ group }) => dim(topicsOf(group).join(", ")), "fill minor"],
+      ["Topics", ({ group }) => [dim(topicsOf(group).join(", ")), missingTopics(group).length > 0 && badge("Topic missing", "warn")], "fill minor"],
       ["Members", ({ members, lag }) => (members === 0 && lag > 0n ? badge("None", "warn") : count(members)), "num"],
       ["Lag", (row) => [lagText(row), bar(Number(row.lag) / worst)], "num barred"],
       ["Oldest", ({ lag, lagTime }) => (lag > 0n ? duration(millis(lagTime)) : dim("–")), "num minor"],

@@ -5,7 +5,7 @@ import { recordBrowser } from "../records/browser.js";
 import { Rate } from "../series.js";
 import { type Child, h, patch } from "../ui/dom.js";
 import { ask, field, input, submitButton } from "../ui/forms.js";
-import { badge, bar, button, card, type Column, heading, link, mono, stat, stats, table, tabs } from "../ui/parts.js";
+import { badge, bar, button, card, type Column, dim, heading, link, mono, stat, stats, table, tabs } from "../ui/parts.js";
 import { retention } from "./topics.js";
 
 /** Someone is waiting, so a full topic or a lost broker is reported well before the client's own two minutes. */
@@ -44,12 +44,26 @@ function replica({ inSync, leaving }: wire.PartitionStatus, id: bigint): Child {
   return inSync.includes(id) ? badge(String(id), "good") : badge(`${id} out of sync`, "warn");
 }
 
+/** The groups for which a topic keeps records that its retention would otherwise remove. */
+function holds({ topic, holds, holdsError }: wire.DescribeTopicResponse): Child {
+  if (holdsError) return dim(`The groups that hold records back are unknown: ${holdsError.message}`);
+  if (holds.length === 0) return null;
+  const untilAcked = topic?.config?.retention?.rule.case === "untilAcked";
+  const rows = table(holds, [
+    ["Group", ({ group }) => (group ? link(href("groups", group), group) : dim("Groups that you have no grant on"))],
+    ["", ({ createdByMember }) => createdByMember && badge("Created by its first member"), "fill"],
+    [untilAcked ? "Records" : "Expired records", ({ records }) => count(records), "num"],
+  ]);
+  return card("Held back by", h("div", { class: "short" }, rows));
+}
+
 /** What a topic's tabs have in common. */
 function frame(visit: Visit, name: string, tab: string, onState: (partitions: wire.PartitionStatus[]) => unknown): Child {
   const rate = new Rate();
   const summary = h("div", { class: "stack" });
   const errors = visit.poll(async () => {
-    const { topic, partitions } = await visit.admin.describeTopic({ name }, visit.call);
+    const described = await visit.admin.describeTopic({ name }, visit.call);
+    const { topic, partitions } = described;
     const readable = partitions.filter((p) => !p.error);
     const replicas = topic?.config?.replicas ?? 1;
     const limit = topic?.config?.retentionBytes;
@@ -62,6 +76,7 @@ function frame(visit: Visit, name: string, tab: string, onState: (partitions: wi
         stat("Size", bytes(sum(readable, (p) => p.bytes)), replicas > 1 ? `on each of ${replicas} replicas` : "on one replica"),
         stat("Retention", retention(topic?.config), limit ? `at most ${bytes(limit)} a partition` : "no limit on size"),
       ),
+      h("div", {}, holds(described)),
       tabs(
         tab,
         [href("topics", name), "Records"],
