@@ -77,14 +77,20 @@ type Retired struct{}
 // Dismissed ends the session.
 type Dismissed struct{ Cause error }
 
-// Perform asks for a group's next intent to be carried out, and then reported
-// with Finish. After a crash it is asked for again with the same numbering, so
-// the write that it makes is stored once.
+// Perform asks for an intent to be carried out, and then reported with Finish.
+// After a crash it is asked for again with the same numbering, so the write that
+// it makes is stored once. A group has one batch of dead letters and one redrive
+// under way at most, and a deletion means that both are to be abandoned.
 type Perform struct {
 	Group      string
 	Intent     *stored.Intent
 	ProducerID uint64
 	Sequence   uint64
+	// Letters, if Intent is a dead letter, are that one and the others of its batch.
+	Letters []*stored.DeadLetter
+	// Unsized means that the caller chooses how many of the Letters fit the batch.
+	// To send more than the first, it must commit a SizeBatch beforehand.
+	Unsized bool
 }
 
 // Trim says that the groups no longer need the records before Offset, in one of

@@ -32,9 +32,11 @@ func (c Fail) run(s *step) error {
 		return err
 	case c.Delay != nil && (*c.Delay < 0 || *c.Delay > maxDelay):
 		return errs.InvalidRequest.New("the delay must be from 0 to a day, not %v", *c.Delay)
-	case len(m.group.intents) >= maxIntents:
-		return errBusy(m.group)
-	case m.worker != nil:
+	}
+	if err := m.group.checkRoomForDeadLetter(); err != nil {
+		return err
+	}
+	if m.worker != nil {
 		return s.failRecord(c)
 	}
 	return s.failPartition(c)

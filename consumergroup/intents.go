@@ -1,6 +1,8 @@
 package consumergroup
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/arusmq/arus/consumergroup/internal/ranges"
@@ -10,78 +12,144 @@ import (
 )
 
 // Work that spans two Raft groups is done in three steps: the group commits an
-// intent, the caller performs it, and the group commits that it is finished. A
-// group performs one at a time, so its sequences need no window.
+// intent, the caller performs it, and the group commits that it is finished.
+//
+// Dead letters and redrives go to different topics, so neither waits for the other.
+// A group writes one batch at a time to each, so its sequences need no window.
+// A deletion waits for nothing: it discards the other intents.
 
+func (i *intent) isDeadLetter() bool { return i.GetDeadLetter() != nil }
+func (i *intent) isRedrive() bool    { return i.GetRedrive() != nil }
+
+// oldestIntent returns the first open intent of a kind, or nil.
+func (g *group) oldestIntent(isKind func(*intent) bool) *intent {
+	at := slices.IndexFunc(g.intents, isKind)
+	if at < 0 {
+		return nil
+	}
+	return g.intents[at]
+}
+
+// intend opens an intent, and asks for it to be performed unless it has to wait for one of its kind.
 func (s *step) intend(g *group, work *stored.Intent) (id uint64) {
+	if work.GetDelete() {
+		s.closeIntents(g, g.intents)
+	}
 	g.LastIntent++
 	work.Id = g.LastIntent
 	i := &intent{Intent: work, group: g}
 	g.intents = append(g.intents, i)
 	s.save(g)
 	s.save(i)
-	if len(g.intents) == 1 {
-		s.performNext(g)
+	switch {
+	case i.GetDelete():
+		s.emit(Perform{Group: g.name, Intent: work})
+	case i.isDeadLetter() && i == g.oldestIntent((*intent).isDeadLetter):
+		s.performDeadLetters(g)
+	case i.isRedrive() && i == g.oldestIntent((*intent).isRedrive):
+		s.performRedrive(g)
 	}
 	return work.Id
 }
 
-func (s *step) performNext(g *group) {
-	if len(g.intents) == 0 {
-		return
+// closeIntents removes some of a group's open intents.
+func (s *step) closeIntents(g *group, closed []*intent) {
+	for _, i := range closed {
+		i.gone = true
+		s.save(i)
 	}
-	next := Perform{Group: g.name, Intent: g.intents[0].Intent, ProducerID: g.ProducerId, Sequence: g.DeadLetterSequence}
-	if next.Intent.GetRedrive() != nil {
-		next.Sequence = g.RetrySequence
-	}
-	s.emit(next)
+	g.intents = slices.DeleteFunc(g.intents, func(i *intent) bool { return i.gone })
 }
 
-func errBusy(g *group) error {
-	return errs.Unavailable.New("group %q has too many dead letters waiting to be stored; see the broker's log", g.name)
+// resumeIntents asks again for the work that the last coordinator may have begun.
+func (s *step) resumeIntents(g *group) {
+	if g.deleting() {
+		s.emit(Perform{Group: g.name, Intent: g.intents[len(g.intents)-1].Intent})
+		return
+	}
+	s.resumeDeadLetters(g)
+	s.performRedrive(g)
+}
+
+// performRedrive asks for the oldest redrive, if there is one.
+func (s *step) performRedrive(g *group) {
+	if next := g.oldestIntent((*intent).isRedrive); next != nil {
+		s.emit(Perform{Group: g.name, Intent: next.Intent, ProducerID: cmp.Or(g.RetryProducerId, g.ProducerId), Sequence: g.RetrySequence})
+	}
+}
+
+// performing returns the open intent that a Perform named. If its group is being deleted, the error is GroupNotFound.
+func (s *step) performing(group string, id uint64) (*intent, error) {
+	g := s.groups[strings.ToLower(group)]
+	if g == nil {
+		return nil, errs.GroupNotFound.New("group %q was deleted", group)
+	}
+	i := g.oldestIntent(func(i *intent) bool { return i.Id == id })
+	switch {
+	case g.deleting() && (i == nil || !i.GetDelete()):
+		return nil, errs.GroupNotFound.New("group %q is being deleted", group)
+	case i == nil:
+		return nil, errs.Internal.New("group %q was not performing intent %d", group, id)
+	}
+	return i, nil
+}
+
+// Renumber has a group write to the topic of a Perform as a new producer, from sequence 0. It is for
+// a topic that refuses the group's sequence, because a repair has cut one of the two logs.
+// Release 1 has one producer id for both topics, so this needs feature.Release2.
+type Renumber struct {
+	Group      string
+	Intent     uint64
+	ProducerID uint64
+}
+
+func (c Renumber) run(s *step) error {
+	i, err := s.performing(c.Group, c.Intent)
+	if err != nil {
+		return err
+	}
+	g := i.group
+	if i.isRedrive() {
+		g.RetryProducerId, g.RetrySequence = c.ProducerID, 0
+	} else {
+		g.RetryProducerId = cmp.Or(g.RetryProducerId, g.ProducerId) // A redrive may be under way.
+		g.ProducerId, g.DeadLetterSequence = c.ProducerID, 0
+	}
+	s.save(g)
+	return nil
 }
 
 // Finish reports that a Perform is done.
 type Finish struct {
 	Group  string
 	Intent uint64
-	// Where its batch is. Count is 0 if the records no longer existed.
+	// Where its batch is. Count leaves out the records that no longer existed.
 	TopicID string
 	Offset  int64
 	Count   int
 }
 
 func (c Finish) run(s *step) error {
-	g := s.groups[strings.ToLower(c.Group)]
-	if g == nil || len(g.intents) == 0 || g.intents[0].Id != c.Intent {
-		return errs.Internal.New("group %q was not performing intent %d", c.Group, c.Intent)
+	done, err := s.performing(c.Group, c.Intent)
+	if err != nil {
+		return err
 	}
-	done := g.intents[0]
-	g.intents, done.gone = g.intents[1:], true
-	s.save(done)
+	g := done.group
 	s.save(g)
-
-	switch work := done.Work.(type) {
-	case *stored.Intent_DeadLetter:
-		g.DeadLetterSequence++
-		g.DeadLetterTopicId = c.TopicID
-		if c.Count > 0 {
-			g.DeadLetters, g.DeadLetterEnd = ranges.Set(g.DeadLetters).Append(c.Offset), c.Offset+1
-		}
-		if p := g.partition(work.DeadLetter.TopicId, work.DeadLetter.Partition); p != nil {
-			s.unpark(p, work.DeadLetter.Offset, done.Id)
-		}
-	case *stored.Intent_Redrive:
+	switch {
+	case done.isDeadLetter():
+		s.finishDeadLetters(g, c)
+	case done.isRedrive():
+		s.closeIntents(g, []*intent{done})
 		g.RetrySequence++
-		if !g.deleting() {
-			s.bind(g, Binding{Topic: names.RetryTopic(g.name), TopicID: c.TopicID, Start: []int64{0}})
-		}
+		s.bind(g, Binding{Topic: names.RetryTopic(g.name), TopicID: c.TopicID, Start: []int64{0}})
 		s.trimDeadLetters(g)
-	case *stored.Intent_Delete:
+		s.performRedrive(g)
+	default:
+		s.closeIntents(g, g.intents)
 		g.gone = true
 		delete(s.groups, strings.ToLower(g.name))
 	}
-	s.performNext(g)
 	return nil
 }
 
@@ -126,8 +194,8 @@ func (c Take) run(s *step) error {
 	switch {
 	case len(left) > max(len(letters), maxLetterRanges):
 		return errs.LimitExceeded.New("that would leave the dead letters in over %d separate runs; take the oldest first", maxLetterRanges)
-	case len(g.intents) >= maxIntents:
-		return errBusy(g)
+	case c.Redrive && g.openRedrives() >= maxRedrives:
+		return errs.Unavailable.New("group %q has %d redrives under way; try again", g.name, maxRedrives)
 	}
 	taken := letters.Without(left)
 	*c.Taken, g.DeadLetters = taken.Count(), left
@@ -137,6 +205,18 @@ func (c Take) run(s *step) error {
 	}
 	s.trimDeadLetters(g)
 	return nil
+}
+
+// maxRedrives bounds a group's open redrives. A call has one at a time.
+const maxRedrives = 1_024
+
+func (g *group) openRedrives() (count int) {
+	for _, i := range g.intents {
+		if i.isRedrive() {
+			count++
+		}
+	}
+	return count
 }
 
 func (g *group) checkDeadLetters(chosen ranges.Set) error {
@@ -169,4 +249,19 @@ func (s *step) trimDeadLetters(g *group) {
 	if floor > 0 {
 		s.emit(Trim{TopicID: g.DeadLetterTopicId, Offset: floor})
 	}
+}
+
+// AdminIntents returns the ids of the oldest and the newest of a group's open redrives
+// and deletion, or zeros if it has none.
+func (m *Machine) AdminIntents(group string) (oldest, newest uint64) {
+	g := m.groups[strings.ToLower(group)]
+	if g == nil {
+		return 0, 0
+	}
+	for _, i := range g.intents {
+		if !i.isDeadLetter() {
+			oldest, newest = cmp.Or(oldest, i.Id), i.Id
+		}
+	}
+	return oldest, newest
 }

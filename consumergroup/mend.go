@@ -22,10 +22,15 @@ type Mend struct {
 func (c Mend) run(s *step) error {
 	for _, g := range inOrder(s.groups) {
 		g.ProducerId, g.DeadLetterSequence, g.RetrySequence = c.ProducerID(), 0, 0
+		g.RetryProducerId = 0
 		if end, known := c.End(g.DeadLetterTopicId, 0); known && end < g.DeadLetterEnd {
 			g.DeadLetters, g.DeadLetterEnd = ranges.Set(g.DeadLetters).Without(ranges.Set{{Start: end, End: math.MaxInt64}}), end
 		}
 		s.save(g)
+		if oldest := g.oldestIntent((*intent).isDeadLetter); oldest != nil {
+			oldest.BatchSize = 0 // Its offsets may come to hold larger records.
+			s.save(oldest)
+		}
 		for p := range g.partitions {
 			end, known := c.End(p.binding.TopicId, p.index)
 			if !known {

@@ -1,7 +1,6 @@
 package consumergroup
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -69,11 +68,6 @@ func (s *step) saveWindow(p *partition) {
 	}
 }
 
-// ChangesBindings reports whether a change may be one of what some group reads.
-func ChangesBindings(c *stored.Change) bool {
-	return bytes.HasSuffix(c.GetKey(), []byte("/"+kindGroup))
-}
-
 // Load returns the groups as Pebble has them, for a coordinator that begins its
 // term now, and the effects that the last one may have left undone.
 //
@@ -93,7 +87,7 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 		return nil, nil, err
 	}
 	for _, g := range inOrder(s.groups) {
-		s.performNext(g)
+		s.resumeIntents(g)
 		s.trimDeadLetters(g)
 		for p := range g.partitions {
 			if s.trimRetries(p); p.window != nil {

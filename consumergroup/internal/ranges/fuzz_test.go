@@ -20,7 +20,7 @@ func FuzzWithout(f *testing.F) {
 		rest := slices.DeleteFunc(offsets(a), func(offset int64) bool { return slices.Contains(offsets(b), offset) })
 		rest = slices.Compact(slices.Sorted(slices.Values(rest)))
 		for _, offset := range rest {
-			want = want.Append(offset)
+			want = want.Append(offset, offset+1)
 		}
 		if got := Of(offsets(a)...).Without(Of(offsets(b)...)); fmt.Sprint(got) != fmt.Sprint(want) || got.Count() != int64(len(rest)) {
 			t.Fatalf("got %v, want %v", got, want)

@@ -31,13 +31,12 @@ func (s Set) Count() (n int64) {
 	return n
 }
 
-// Append returns s with an offset that is above all of its own.
-func (s Set) Append(offset int64) Set {
-	start := offset
-	if n := len(s); n > 0 && s[n-1].End == offset {
+// Append returns s with the offsets from start to end, which are above all of its own.
+func (s Set) Append(start, end int64) Set {
+	if n := len(s); n > 0 && s[n-1].End == start {
 		start, s = s[n-1].Start, s[:n-1]
 	}
-	return append(slices.Clip(s), &stored.Range{Start: start, End: offset + 1})
+	return append(slices.Clip(s), &stored.Range{Start: start, End: end})
 }
 
 // Without returns the offsets of s that are not in other.

@@ -14,7 +14,7 @@ func TestSetsAgreeWithSlices(t *testing.T) {
 		a, b := offsets.Draw(t, "a"), offsets.Draw(t, "b")
 		var appended Set
 		for _, offset := range slices.Sorted(slices.Values(a)) {
-			appended = appended.Append(offset)
+			appended = appended.Append(offset, offset+1)
 		}
 		got := appended.Without(Of(b...))
 		if fmt.Sprint(appended) != fmt.Sprint(Of(a...)) {

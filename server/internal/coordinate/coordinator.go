@@ -55,7 +55,8 @@ type reign struct {
 	sessions map[consumergroup.Session]func(consumergroup.News)
 	scans    map[consumergroup.ScanID]context.CancelFunc
 	trims    map[string]consumergroup.Trim // that are due, by log
-	finished chan struct{}                 // closed when the next intent is finished
+	writers  map[writerKey]*writer
+	finished chan struct{} // closed when the next intent is finished
 }
 
 // New returns a coordinator for a node that has yet to be started.
@@ -157,8 +158,8 @@ func (c *Coordinator) carryOut(r *reign, effects []consumergroup.Effect) {
 			if hear := r.sessions[e.Session]; hear != nil {
 				hear(e.News)
 			}
-		case consumergroup.Perform: // A group has one at a time, which bounds these goroutines.
-			c.tasks.Go(func() { c.perform(r, e) })
+		case consumergroup.Perform:
+			c.beginPerform(r, e)
 		case consumergroup.Trim:
 			r.trims[stored.Log(e.TopicID, e.Partition)] = e
 		case consumergroup.Scan:
@@ -256,6 +257,7 @@ func (o *owner) Lead(term ledger.Term) error {
 		sessions: map[consumergroup.Session]func(consumergroup.News){},
 		scans:    map[consumergroup.ScanID]context.CancelFunc{},
 		trims:    map[string]consumergroup.Trim{},
+		writers:  map[writerKey]*writer{},
 		finished: make(chan struct{}),
 	}
 	r.ctx, r.end = context.WithCancel(context.Background())

@@ -1,6 +1,7 @@
 package coordinate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -12,10 +13,10 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
-	"github.com/arusmq/arus/server/internal/deadletter"
 )
 
 // ownTopic is the settings of a group's dead-letter and retry topics. Only the group trims them.
@@ -25,22 +26,70 @@ var ownTopic = &arusv1.TopicConfig{
 	MaxRecordBytes: new(int32(batch.MaxRecordBytes)),
 }
 
-// perform carries out an intent and reports it finished, trying until the reign ends.
-func (c *Coordinator) perform(r *reign, work consumergroup.Perform) {
+// A writerKey names one of a group's own topics: that of its redrives, or that of its dead letters.
+type writerKey struct {
+	group   string
+	redrive bool
+}
+
+// A writer is the goroutine that performs a group's current batch for one of those topics.
+type writer struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+}
+
+// beginPerform starts the goroutine for a Perform. A group has three at most. The lock is held.
+func (c *Coordinator) beginPerform(r *reign, work consumergroup.Perform) {
+	if work.Intent.GetDelete() {
+		writers := []*writer{r.writers[writerKey{work.Group, false}], r.writers[writerKey{work.Group, true}]}
+		c.tasks.Go(func() {
+			stopWriters(writers) // One that went on could make its topic again.
+			c.perform(r.ctx, r, work)
+		})
+		return
+	}
+	ctx, cancel := context.WithCancel(r.ctx)
+	key := writerKey{work.Group, work.Intent.GetRedrive() != nil}
+	w := &writer{cancel: cancel, done: make(chan struct{})}
+	r.writers[key] = w
+	c.tasks.Go(func() {
+		defer close(w.done)
+		defer cancel()
+		c.perform(ctx, r, work)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if r.writers[key] == w {
+			delete(r.writers, key)
+		}
+	})
+}
+
+func stopWriters(writers []*writer) {
+	for _, w := range writers {
+		if w != nil {
+			w.cancel()
+			<-w.done
+		}
+	}
+}
+
+// perform carries out an intent and reports it finished. It tries until ctx ends or the group is deleted.
+func (c *Coordinator) perform(ctx context.Context, r *reign, work consumergroup.Perform) {
 	for wait := 50 * time.Millisecond; ; wait = min(2*wait, 5*time.Second) {
-		finish, err := c.attempt(r.ctx, work)
+		finish, err := c.attempt(ctx, r, &work)
 		if err == nil {
 			err = c.run(r, finish)
 		}
 		if err == nil {
 			break
 		}
-		if r.ctx.Err() == nil {
-			c.logger.Warn("a group's dead letters are held up; trying again", "group", work.Group, "error", err)
+		if ctx.Err() != nil || errors.Is(err, errs.GroupNotFound) {
+			return
 		}
+		c.logger.Warn("a group's dead letters are held up; trying again", "group", work.Group, "error", err)
 		select {
 		case <-time.After(wait):
-		case <-r.ctx.Done():
+		case <-ctx.Done():
 			return
 		}
 	}
@@ -50,14 +99,14 @@ func (c *Coordinator) perform(r *reign, work consumergroup.Perform) {
 	r.finished = make(chan struct{})
 }
 
-// awaitIntents returns once the intents that a group has now are finished.
+// awaitIntents returns once the redrives and the deletion that a group has open now are finished.
 func (c *Coordinator) awaitIntents(ctx context.Context, r *reign, group string) error {
 	var target uint64
 	for {
 		var oldest, newest uint64
 		var finished <-chan struct{}
 		err := c.read(r, func(m *consumergroup.Machine) error {
-			oldest, newest = m.Intents(group)
+			oldest, newest = m.AdminIntents(group)
 			finished = r.finished
 			return nil
 		})
@@ -79,58 +128,54 @@ func (c *Coordinator) awaitIntents(ctx context.Context, r *reign, group string) 
 	}
 }
 
-func (c *Coordinator) attempt(ctx context.Context, work consumergroup.Perform) (consumergroup.Finish, error) {
+// attempt performs an intent once. It notes in work what a later attempt must do the same way.
+func (c *Coordinator) attempt(ctx context.Context, r *reign, work *consumergroup.Perform) (consumergroup.Finish, error) {
 	finish := consumergroup.Finish{Group: work.Group, Intent: work.Intent.GetId()}
 	if work.Intent.GetDelete() {
 		return finish, c.deleteOwnTopics(ctx, work.Group)
 	}
 	var records batch.Builder
-	var topic string
+	var name string
 	var err error
-	if letter := work.Intent.GetDeadLetter(); letter != nil {
-		topic, err = names.DeadLetterTopic(work.Group), c.addDeadLetter(ctx, &records, letter)
+	if redrive := work.Intent.GetRedrive(); redrive != nil {
+		name = names.RetryTopic(work.Group)
+		err = c.addRedriven(ctx, &records, work.Group, redrive)
 	} else {
-		topic, err = names.RetryTopic(work.Group), c.addRedriven(ctx, &records, work.Group, work.Intent.GetRedrive())
+		name = names.DeadLetterTopic(work.Group)
+		err = c.addDeadLetters(ctx, r, &records, work)
 	}
+	if err != nil {
+		return finish, err
+	}
+	// This is not cancelled with ctx: a creation that was abandoned could take effect after the group's deletion.
+	topic, err := c.node.EnsureTopic(r.ctx, name, ownTopic)
 	if err != nil {
 		return finish, err
 	}
 	// If the records are gone, a batch of none is written all the same. An
 	// earlier attempt may have used this sequence, so it must be used now.
 	frame := records.Frame(batch.Header{ProducerID: work.ProducerID, Sequence: work.Sequence})
-	topicID, at, err := c.appendTo(ctx, topic, frame)
-	if err == nil && at.Count == 0 {
-		c.logger.Warn("records were removed before they could be copied", "group", work.Group, "to", topic)
+	at, err := c.appendTo(ctx, topic.GetId(), frame)
+	if errors.Is(err, errs.SequenceGap) || errors.Is(err, errs.UnknownProducer) || errors.Is(err, errs.SequenceTooOld) {
+		return finish, cmp.Or(c.renumber(r, work), err)
 	}
-	finish.TopicID, finish.Offset, finish.Count = topicID, at.BaseOffset, at.Count
+	if err == nil && at.Count < max(1, len(work.Letters)) {
+		c.logger.Warn("records were removed before they could be copied", "group", work.Group, "to", name)
+	}
+	finish.TopicID, finish.Offset, finish.Count = topic.GetId(), at.BaseOffset, at.Count
 	return finish, err
 }
 
-// addDeadLetter adds the record that a group gave up on, if it still exists.
-func (c *Coordinator) addDeadLetter(ctx context.Context, to *batch.Builder, d *stored.DeadLetter) error {
-	if c.node.Catalog.ByID(d.GetTopicId()) == nil { // It is deleted, or the catalog here is behind.
-		if err := c.node.Sync(ctx); err != nil {
-			return err
-		}
+// renumber gives work a new producer id, durably, for its next attempt.
+func (c *Coordinator) renumber(r *reign, work *consumergroup.Perform) error {
+	if err := c.node.Require(feature.Release2, "writing to a group's topic after a repair"); err != nil {
+		return err
 	}
-	topic := c.node.Catalog.ByID(d.GetTopicId())
-	if topic == nil {
-		return nil
+	id := newProducerID()
+	if err := c.run(r, consumergroup.Renumber{Group: work.Group, Intent: work.Intent.GetId(), ProducerID: id}); err != nil {
+		return err
 	}
-	only := []*stored.Range{{Start: d.GetOffset(), End: d.GetOffset() + 1}}
-	for item, err := range c.records(ctx, topic.GetId(), d.GetPartition(), only) {
-		if err != nil {
-			return err
-		}
-		letter := deadletter.Letter{Record: item.Decode(), Topic: topic.GetName(), Partition: d.GetPartition(), Offset: item.Offset}
-		if names.IsRetryTopic(topic.GetName()) { // It keeps its first source, and its headers do not pile up.
-			if letter, err = deadletter.Unwrap(letter.Record); err != nil {
-				return err
-			}
-		}
-		letter.Attempts, letter.Error = d.GetAttempts(), d.GetError()
-		to.Add(new(letter.Wrap()))
-	}
+	work.ProducerID, work.Sequence = id, 0
 	return nil
 }
 
@@ -145,22 +190,23 @@ func (c *Coordinator) addRedriven(ctx context.Context, to *batch.Builder, group 
 }
 
 // appendTo stores a frame in one of a group's own topics, by the ordinary path.
-func (c *Coordinator) appendTo(ctx context.Context, name string, frame batch.Frame) (topicID string, at cluster.Stored, err error) {
-	topic, err := c.node.EnsureTopic(ctx, name, ownTopic)
+func (c *Coordinator) appendTo(ctx context.Context, topicID string, frame batch.Frame) (cluster.Stored, error) {
+	p, err := c.node.Partition(ctx, topicID, 0)
 	if err != nil {
-		return "", at, err
+		return cluster.Stored{}, err
 	}
-	p, err := c.node.Partition(ctx, topic.GetId(), 0)
-	if err != nil {
-		return "", at, err
-	}
+	var at cluster.Stored
 	result := make(chan error, 1)
 	p.Append(cluster.Write{Frame: frame, Urgency: partitions.Essential}, func(s cluster.Stored, err error) {
 		at = s
 		result <- err
 	})
-	err = <-result
-	return topic.GetId(), at, err
+	select {
+	case err := <-result:
+		return at, err
+	case <-ctx.Done():
+		return cluster.Stored{}, context.Cause(ctx)
+	}
 }
 
 func (c *Coordinator) deleteOwnTopics(ctx context.Context, group string) error {

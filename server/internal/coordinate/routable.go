@@ -2,7 +2,6 @@ package coordinate
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"connectrpc.com/connect/v2"
@@ -19,6 +18,8 @@ import (
 
 // routes remembers which records of a topic some group would get, until any group's bindings may have changed.
 type routes struct {
+	watch consumergroup.BindingWatch // for the ledger's calls alone
+
 	mu      sync.Mutex
 	byTopic map[string]filter.Any // of topics that have a binding; replaced to forget all
 }
@@ -140,13 +141,14 @@ func (s service) ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, 
 
 // Applied needs only to notice bindings: the leader's machine made the changes, and a new leader loads them.
 func (o *owner) Applied(changes []*stored.Change) error {
-	if slices.ContainsFunc(changes, consumergroup.ChangesBindings) {
+	if o.routes.watch.Changed(changes) {
 		o.routes.forget()
 	}
 	return nil
 }
 
 func (o *owner) Restored() error {
+	o.routes.watch = consumergroup.BindingWatch{}
 	o.routes.forget()
 	return nil
 }

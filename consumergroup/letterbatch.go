@@ -1,0 +1,113 @@
+package consumergroup
+
+import (
+	"github.com/arusmq/arus/consumergroup/internal/ranges"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+// Each dead letter is an intent of its own, and they are stored in batches, oldest first.
+// A batch that is sent twice under one sequence is stored once, so every coordinator must
+// mean the same dead letters by a sequence. A batch holds only the oldest, unless a
+// SizeBatch that says otherwise was committed before it was first sent.
+
+// maxBatchLetters bounds the dead letters in a batch.
+const maxBatchLetters = 4_096
+
+// oldestDeadLetters returns up to limit of the dead letters that are yet to be stored.
+func (g *group) oldestDeadLetters(limit int) (oldest []*intent) {
+	for _, i := range g.intents {
+		if len(oldest) == limit {
+			break
+		}
+		if i.isDeadLetter() {
+			oldest = append(oldest, i)
+		}
+	}
+	return oldest
+}
+
+// currentBatch returns the dead letters that the group's next sequence stands for.
+func (g *group) currentBatch() []*intent {
+	oldest := g.oldestIntent((*intent).isDeadLetter)
+	if oldest == nil {
+		return nil
+	}
+	return g.oldestDeadLetters(max(1, int(oldest.BatchSize)))
+}
+
+// performDeadLetters offers the waiting dead letters, if there are any, under a sequence that was never sent.
+func (s *step) performDeadLetters(g *group) {
+	s.emitBatch(g, g.oldestDeadLetters(maxBatchLetters), true)
+}
+
+// resumeDeadLetters asks for the batch that the last coordinator may have sent.
+func (s *step) resumeDeadLetters(g *group) {
+	s.emitBatch(g, g.currentBatch(), false)
+}
+
+func (s *step) emitBatch(g *group, letters []*intent, unsized bool) {
+	if len(letters) == 0 {
+		return
+	}
+	work := Perform{Group: g.name, Intent: letters[0].Intent, ProducerID: g.ProducerId, Sequence: g.DeadLetterSequence, Unsized: unsized}
+	for _, i := range letters {
+		work.Letters = append(work.Letters, i.GetDeadLetter())
+	}
+	s.emit(work)
+}
+
+// SizeBatch decides how many of an Unsized Perform's Letters go in its batch. Release 1
+// would take a batch for a single dead letter, so this needs feature.Release2.
+type SizeBatch struct {
+	Group  string
+	Intent uint64
+	Size   int
+}
+
+func (c SizeBatch) run(s *step) error {
+	oldest, err := s.performing(c.Group, c.Intent)
+	if err != nil {
+		return err
+	}
+	oldest.BatchSize = int32(c.Size)
+	s.save(oldest)
+	return nil
+}
+
+// finishDeadLetters lists the dead letters of the batch that is stored, and lets the group pass their records.
+func (s *step) finishDeadLetters(g *group, c Finish) {
+	batch := g.currentBatch()
+	s.closeIntents(g, batch)
+	g.DeadLetterSequence++
+	g.DeadLetterTopicId = c.TopicID
+	if c.Count > 0 {
+		if c.Offset < g.DeadLetterEnd { // A repair has cut the topic, and the dead letters from here on.
+			g.DeadLetters = ranges.Set(g.DeadLetters).Without(ranges.Set{{Start: c.Offset, End: g.DeadLetterEnd}})
+		}
+		g.DeadLetterEnd = c.Offset + int64(c.Count)
+		g.DeadLetters = ranges.Set(g.DeadLetters).Append(c.Offset, g.DeadLetterEnd)
+	}
+	for _, i := range batch {
+		letter := i.GetDeadLetter()
+		if p := g.partition(letter.TopicId, letter.Partition); p != nil {
+			s.unpark(p, letter.Offset, i.Id)
+		}
+	}
+	s.performDeadLetters(g)
+}
+
+// checkRoomForDeadLetter bounds the dead letters that wait to be stored. The limit is above all that
+// a queue can have unsettled, so only those that seeks have left behind can reach it.
+func (g *group) checkRoomForDeadLetter() error {
+	if len(g.intents) < maxIntents {
+		return nil
+	}
+	partitions := 0
+	for _, topic := range g.topics {
+		partitions += len(topic)
+	}
+	if len(g.intents) < maxIntents+partitions*g.share() {
+		return nil
+	}
+	return errs.Unavailable.New("group %q has too many dead letters waiting to be stored; see the broker's log", g.name)
+}
