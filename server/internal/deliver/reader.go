@@ -32,7 +32,7 @@ func (s *Session) read(read *arusv1.Read) error {
 	s.reader = &reader{sources: map[string]*source{}}
 	var assignments []consumergroup.Assignment
 	for _, wanted := range read.GetSources() {
-		topic, err := s.hub.node.Topic(s.ctx, wanted.GetTopic(), wanted.GetTopicId())
+		topic, err := s.topicOf(wanted)
 		if err != nil {
 			return err
 		}
@@ -54,9 +54,35 @@ func (s *Session) read(read *arusv1.Read) error {
 	return nil
 }
 
+// topicOf looks up a source's topic. A reader that resumes may know of partitions that this broker has yet to hear of.
+func (s *Session) topicOf(wanted *arusv1.Source) (*arusv1.Topic, error) {
+	node := s.hub.node
+	topic, err := node.Topic(s.ctx, wanted.GetTopic(), wanted.GetTopicId())
+	if err != nil {
+		return nil, err
+	}
+	for index := range wanted.GetOffsets() {
+		if index >= topic.GetConfig().GetPartitions() {
+			if err := node.Sync(s.ctx); err != nil {
+				return nil, err
+			}
+			return node.Topic(s.ctx, wanted.GetTopic(), wanted.GetTopicId())
+		}
+	}
+	return topic, nil
+}
+
 // starts returns where reading a source begins. An offset that retention has
 // passed is kept, so that the reader is told of the gap.
 func (s *Session) starts(topic *arusv1.Topic, wanted *arusv1.Source) ([]consumergroup.Assignment, error) {
+	for index := range wanted.GetOffsets() {
+		if err := cluster.CheckPartition(topic, index); err != nil {
+			return nil, err
+		}
+		if len(wanted.GetPartitions()) > 0 && !slices.Contains(wanted.GetPartitions(), index) {
+			return nil, errs.InvalidRequest.New("topic %q has an offset for partition %d, which is not among its partitions to read", topic.GetName(), index)
+		}
+	}
 	assignments := fromBeginning(topic, 0)
 	if len(wanted.GetPartitions()) > 0 {
 		assignments = nil
