@@ -173,6 +173,7 @@ func (s *step) bind(g *group, b Binding) {
 func (s *step) refilter(g *group, b *stored.Binding, filters filterSet) {
 	if len(filters) == 0 {
 		s.unbind(g, b, errs.NotAssigned.New("group %q no longer reads topic %q", g.name, b.Topic))
+		s.warnOfUnbinding(g, b.Topic)
 		return
 	}
 	if slices.Equal(filters, b.Filters) {

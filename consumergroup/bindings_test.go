@@ -34,7 +34,7 @@ func TestAGroupKeepsItsPlaceWhileItHasAnyBindingToATopic(t *testing.T) {
 	w.expect(Update{Group: "g", Bind: []Binding{routed("t", "a")}})
 	w.expect(Update{Group: "g", Unbind: unbind("a")}, "1: assigned t/0@5=e1.2")
 	w.expect(Update{Group: "g", Unbind: []*arusv1.Binding{{Topic: "t"}}, Bind: []Binding{routed("t", "c")}}, "1: assigned t/0@5=e1.3")
-	w.expect(Update{Group: "g", Unbind: unbind("c")}, "1: lost e1.3")
+	w.expect(Update{Group: "g", Unbind: unbind("c")}, "1: lost e1.3", `1: unbound "t"`)
 }
 
 func TestAGroupWithNoMemberPassesWhatItWouldNotChoose(t *testing.T) {

@@ -17,7 +17,7 @@ type Notice struct {
 }
 
 // News is an Assigned, a Revoking or an Unassigned in a stream group; an Enlisted,
-// a Granted, a Gap, a Stalled or a Retired in a queue group; or a Dismissed.
+// a Granted, a Gap, a Stalled or a Retired in a queue group; or an Unbound or a Dismissed.
 type News interface{ news() }
 
 // Assigned begins epochs. A session's first lists all that it holds.
@@ -34,6 +34,9 @@ type Assignment struct {
 	Failures  int32         // of the record at Offset
 	Delay     time.Duration // before delivery starts
 	Filters   []*arusv1.Filter
+	// If Losses is not 0, that many members in a row were lost here, and the records before SuspectEnd are suspects.
+	Losses     int32
+	SuspectEnd int64
 }
 
 // Revoking asks a member to release a partition.

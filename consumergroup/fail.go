@@ -9,10 +9,7 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-const (
-	maxBackoff = time.Minute    // where doubling stops
-	maxDelay   = 24 * time.Hour // that a member may name
-)
+const maxBackoff = time.Minute // where doubling stops
 
 // Fail uses an attempt of the record at Offset. In a stream group it commits those before it too.
 type Fail struct {
@@ -30,8 +27,8 @@ func (c Fail) run(s *step) error {
 	switch {
 	case err != nil:
 		return err
-	case c.Delay != nil && (*c.Delay < 0 || *c.Delay > maxDelay):
-		return errs.InvalidRequest.New("the delay must be from 0 to a day, not %v", *c.Delay)
+	case c.Delay != nil && *c.Delay < 0:
+		return errs.InvalidRequest.New("the delay must be 0 or more, not %v", *c.Delay)
 	}
 	if err := m.group.checkRoomForDeadLetter(); err != nil {
 		return err
@@ -65,7 +62,7 @@ func (s *step) judge(p *partition, before *stored.Trouble, c Fail) *stored.Troub
 	}
 	if delay > 0 {
 		t.FailedMs = s.now.UnixMilli()
-		t.DueMs = s.now.Add(delay + time.Millisecond - 1).UnixMilli() // Rounded up, so never early.
+		t.DueMs = s.now.Add(delay).Add(time.Millisecond - 1).UnixMilli() // Rounded up, so never early.
 	}
 	return t
 }

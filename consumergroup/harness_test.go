@@ -143,6 +143,8 @@ func describeNews(news News) string {
 		return fmt.Sprintf("gap from %d to %d", news.StartOffset, news.EndOffset)
 	case Stalled:
 		return "stalled"
+	case Unbound:
+		return fmt.Sprintf("unbound %q", news.Topic)
 	case Retired:
 		return "retired"
 	}

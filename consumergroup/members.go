@@ -12,15 +12,19 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// Join connects a session as a member, and makes the group if there is none.
+// Join connects a session as a member, and makes the group if there is none and it has Topics.
 // The session's first news is an Assigned, or in a queue group an Enlisted.
 type Join struct {
 	Session Session
 	Group   string
 	Member  string
 	Mode    arusv1.GroupMode
-	// Topics are what the member takes; none means all that the group reads.
+	// Rejoin means that the member has joined before, though the group may have forgotten it.
+	Rejoin bool
+	// The member takes Topics, which are bound if the group does not read them, and KeptTopics, which
+	// it took before and which are left as they are. With neither, it takes all that the group reads.
 	Topics         []Binding
+	KeptTopics     []string
 	SessionTimeout time.Duration
 	// ReleaseTimeout is a queue's lease too.
 	ReleaseTimeout time.Duration
@@ -49,6 +53,10 @@ func (c Join) run(s *step) error {
 	if m == nil {
 		m = g.addMember(c.Member)
 	}
+	if len(c.Resume) > 0 { // Its process is alive, and still has what it was sent.
+		m.vanished = Vanish{}
+	}
+	s.countLoss(m)
 	m.blamed = m.blamed || m.session != 0 // Its last stream has broken unnoticed.
 	s.tell(m, Dismissed{errs.MemberReplaced.New("another stream joined group %q as member %q; give each its own id", g.name, m.id)})
 	delete(s.sessions, m.session)
@@ -58,6 +66,7 @@ func (c Join) run(s *step) error {
 	m.Member = &stored.Member{
 		SessionTimeoutMs: c.SessionTimeout.Milliseconds(), ReleaseTimeoutMs: c.ReleaseTimeout.Milliseconds(), AttemptTimeUs: c.AttemptTime,
 	}
+	m.Topics = slices.Clone(c.KeptTopics)
 	for _, b := range c.Topics {
 		m.Topics = append(m.Topics, b.Topic)
 	}
@@ -68,6 +77,7 @@ func (c Join) run(s *step) error {
 	} else {
 		s.enlist(m, c)
 	}
+	s.warnIfUnbound(m)
 	return nil
 }
 
@@ -77,11 +87,13 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 		return s.create(Create{Group: c.Group, Mode: c.Mode, Bindings: c.Topics, ProducerID: c.ProducerID, ByMember: true})
 	}
 	switch {
+	case errors.Is(err, errs.GroupNotFound) && c.Rejoin:
+		return nil, errs.GroupNotFound.New("group %q was deleted while member %q was disconnected; start a new consumer to make it again", c.Group, c.Member)
 	case err != nil:
 		return nil, err
 	case c.Mode != arusv1.GroupMode_GROUP_MODE_UNSPECIFIED && c.Mode != g.Mode:
 		return nil, errs.ModeMismatch.New("group %q is a %s group, and the member expects a %s group", g.name, modeNames[g.Mode], modeNames[c.Mode])
-	case len(c.Topics) == 0 && len(g.Bindings) == 0:
+	case !c.Rejoin && len(c.Topics)+len(c.KeptTopics) == 0 && len(g.Bindings) == 0:
 		return nil, errs.InvalidRequest.New("group %q is bound to no topic; name one", g.name)
 	case c.overtaken(g.members[c.Member]): // If the cause is a clock that is behind, that catches up or the member times out.
 		return nil, errs.Unavailable.New("member %q has joined group %q since this attempt was made; try again", c.Member, g.name)
@@ -153,12 +165,18 @@ func (c Disconnect) run(s *step) error {
 
 // Vanish says that a session is about to end because its client has gone or fallen silent,
 // and not because of any broker. A record that it holds may be the cause.
-type Vanish struct{ Session Session }
+type Vanish struct {
+	Session Session
+	// Uncommitted is what a stream member held.
+	Uncommitted []Uncommitted
+	// Inconclusive means that it may only have been waiting for more records, so none uses an attempt.
+	Inconclusive bool
+}
 
 func (c Vanish) run(s *step) error {
 	m, err := s.member(c.Session)
 	if err == nil {
-		m.blamed = true
+		m.blamed, m.vanished = true, c
 	}
 	return err
 }
@@ -186,6 +204,7 @@ func (s *step) remove(m *member) {
 		s.takeBack(m)
 		m.worker.Dismiss()
 	} else {
+		s.countLoss(m)
 		for p := range m.group.partitions {
 			if p.Owner == m.id {
 				s.clearOwner(p)

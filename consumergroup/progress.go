@@ -60,6 +60,7 @@ func (s *step) commit(p *partition, offset int64) error {
 // moveTo puts the partition at a record that has not been tried.
 func (s *step) moveTo(p *partition, offset int64) {
 	p.Committed, p.Trouble, p.passed = offset, nil, false
+	p.Losses = p.losses()
 	s.save(p)
 	s.trimRetries(p)
 }
@@ -129,6 +130,7 @@ func (c Seek) run(s *step) error {
 	for i, t := range c.Targets {
 		p := g.partition(t.TopicID, t.Partition)
 		s.cancelScan(p)
+		p.Losses = nil
 		c.Targets[i].Offset = max(t.Offset, s.floorOf(p.place()))
 		s.moveTo(p, c.Targets[i].Offset)
 		if p.window == nil {

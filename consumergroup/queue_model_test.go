@@ -65,7 +65,7 @@ func TestRandomQueueHistories(t *testing.T) {
 			"disconnect": func(t *rapid.T) {
 				if member := id.Draw(t, "id"); c.sessions[member] != 0 {
 					if rapid.Bool().Draw(t, "blamed") {
-						c.do(Vanish{c.sessions[member]})
+						c.do(Vanish{Session: c.sessions[member]})
 					}
 					c.do(Disconnect{c.sessions[member]})
 					delete(c.sessions, member)

@@ -92,7 +92,7 @@ func TestAFailureThatIsSentAgainCountsOnce(t *testing.T) {
 func TestOnlyTheRecordThatKillsItsMemberUsesAttempts(t *testing.T) {
 	p := newPlant(t, &arusv1.GroupConfig{MaxAttempts: new(int32(2)), Backoff: durationpb.New(0)}, oneLog("---"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 1 2]")
-	p.expect(Vanish{1})
+	p.expect(Vanish{Session: 1})
 	p.expect(Disconnect{1})
 	p.logs["t"] += "-"
 	p.expect(worker(2, "y", 9), "2: enlisted", "2: granted t [3]")
@@ -113,7 +113,7 @@ func TestABrokersFaultBlamesNoRecord(t *testing.T) {
 	p.expect(Disconnect{1})
 	p.expect(worker(2, "y", 9), "2: enlisted")
 	p.wait(10*time.Second, "2: granted t [0]")
-	p.expect(Vanish{2})
+	p.expect(Vanish{Session: 2})
 	p.expect(Disconnect{2})
 	p.expect(holds(worker(3, "y", 9), first), "3: enlisted", "3: granted t [0]") // Only the connection had broken.
 	p.expect(Retire{3})
@@ -209,7 +209,7 @@ func TestMendForgetsWhatTheLogHasLost(t *testing.T) {
 func TestAStuckHandlerStarvesNeitherASuspectNorTheQueue(t *testing.T) {
 	p := newPlant(t, nil, oneLog("--"))
 	p.expect(worker(1, "dead", 2), "1: enlisted", "1: granted t [0 1]")
-	p.expect(Vanish{1})
+	p.expect(Vanish{Session: 1})
 	p.expect(Disconnect{1})
 	patient := func(session Session, id string) Join {
 		j := worker(session, id, 2)
@@ -257,7 +257,7 @@ func TestAMemberThatMissedTheReplyToItsFailureYieldsToTheNextHolder(t *testing.T
 func TestATopicThatIsBoundAgainWaitsForTheRecordsThatAreOut(t *testing.T) {
 	p := newPlant(t, nil, oneLog("a"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0]")
-	p.expect(Update{Group: "g", Unbind: []*arusv1.Binding{{Topic: "t"}}})
+	p.expect(Update{Group: "g", Unbind: []*arusv1.Binding{{Topic: "t"}}}, `1: unbound ""`)
 	p.expect(Update{Group: "g", Bind: []Binding{topic("t", 1)}})
 	p.expect(ack(1, 0), "1: granted t [0]")
 }

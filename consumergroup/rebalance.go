@@ -134,7 +134,10 @@ func (s *step) assignment(p *partition, offset int64) Assignment {
 		Filters:   p.binding.Filters,
 	}
 	if t := p.Trouble; offset == p.Committed && t != nil {
-		a.Failures, a.Delay = t.Failures, min(max(time.UnixMilli(t.DueMs).Sub(s.now), 0), maxDelay)
+		a.Failures, a.Delay = t.Failures, max(time.UnixMilli(t.DueMs).Sub(s.now), 0)
+	}
+	if losses := p.losses(); offset == p.Committed && losses.GetCount() >= lossesToSuspect {
+		a.Losses, a.SuspectEnd = losses.Count, losses.End
 	}
 	return a
 }

@@ -37,6 +37,8 @@ type member struct {
 	id      string
 	session Session // 0 while its stream is broken
 	gone    bool
+	// vanished is how a stream member's last session ended, until it is known whether its process died.
+	vanished Vanish
 
 	worker   *queue.Worker // nil in a stream group
 	blamed   bool          // its client went, and not a broker

@@ -2,7 +2,6 @@ package consumergroup
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -34,7 +33,8 @@ type PartitionView struct {
 }
 
 // Failures count a group's failed attempts since the machine was loaded, by what became of the record.
-type Failures struct{ Retries, GivenUp int64 }
+// Losses counts the stream members that were lost with uncommitted records.
+type Failures struct{ Retries, GivenUp, Losses int64 }
 
 // Names returns the names of all groups, in order.
 func (m *Machine) Names() []string {
@@ -113,6 +113,7 @@ func (p *partition) view(share int) PartitionView {
 		CommittedOffset: p.Committed,
 		Failures:        p.Trouble.GetFailures(),
 		LastError:       p.Trouble.GetLastError(),
+		Losses:          p.losses().GetCount(),
 	}
 	if w := p.window; w != nil {
 		v.Unseen, v.Lag, v.Full = w.Cursor(), int64(w.Unsettled()), w.Unsettled() >= share
@@ -148,12 +149,4 @@ func (m *Machine) CheckDeadLetters(group string, offsets []int64) error {
 		return err
 	}
 	return g.checkDeadLetters(ranges.Of(offsets...))
-}
-
-// Intents returns the ids of a group's oldest and newest open intents, or zeros if it has none.
-func (m *Machine) Intents(group string) (oldest, newest uint64) {
-	if g := m.groups[strings.ToLower(group)]; g != nil && len(g.intents) > 0 {
-		return g.intents[0].Id, g.LastIntent
-	}
-	return 0, 0
 }

@@ -2,7 +2,6 @@ package consumergroup
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/arusmq/arus/consumergroup/internal/queue"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -99,7 +98,7 @@ func (s *step) takeBack(m *member) {
 		case len(records) > 1:
 			r.Suspect()
 		default:
-			trouble := s.judge(p, r.Trouble(), Fail{Offset: r.Offset(), Error: fmt.Sprintf("member %q was lost while it held only this record", m.id)})
+			trouble := s.judge(p, r.Trouble(), Fail{Offset: r.Offset(), Error: lostAlone(m)})
 			trouble.Suspect = true
 			r.Fail(trouble)
 		}

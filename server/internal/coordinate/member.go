@@ -5,12 +5,14 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/peerpb"
 )
 
@@ -34,20 +36,13 @@ func (c *Coordinator) joinHere(ctx context.Context, req *peerpb.Join, hear func(
 		Group: req.GetGroup(), Member: req.GetMember(), Mode: req.GetMode(), ProducerID: newProducerID(), Resume: map[consumergroup.Epoch]int64{},
 		SessionTimeout: time.Duration(req.GetSessionTimeoutNs()), ReleaseTimeout: time.Duration(req.GetReleaseTimeoutNs()),
 		Prefetch: int(req.GetPrefetch()), Concurrency: int(req.GetConcurrency()), WindowBytes: req.GetWindowBytes(), Holding: req.GetHolding(),
-		AttemptTime: req.GetAttemptTimeUs(),
+		AttemptTime: req.GetAttemptTimeUs(), Rejoin: req.GetRejoin() || len(req.GetResume()) > 0 || req.GetHolding() != nil,
 	}
 	for epoch, offset := range req.GetResume() {
 		join.Resume[consumergroup.Epoch(epoch)] = offset
 	}
-	var topics []*arusv1.Binding
-	for _, topic := range req.GetTopics() {
-		topics = append(topics, &arusv1.Binding{Topic: topic, Start: req.GetStart()})
-	}
-	if join.Topics, err = c.resolve(ctx, r, join.Group, topics); err != nil {
+	if err := c.resolveTopics(ctx, r, req, &join); err != nil {
 		return nil, err
-	}
-	for i := range join.Topics { // A member takes a topic through the bindings that its group has.
-		join.Topics[i].Filters = nil
 	}
 	if err := c.checkResume(ctx, r, join); err != nil {
 		return nil, err
@@ -65,6 +60,34 @@ func (c *Coordinator) joinHere(ctx context.Context, req *peerpb.Join, hear func(
 		return nil, err
 	}
 	return m, nil
+}
+
+// resolveTopics divides the topics that a member names into those that its join may bind, and those that it
+// took before. Binding one of the latter would undo an unbinding, and replay the topic with no filter.
+func (c *Coordinator) resolveTopics(ctx context.Context, r *reign, req *peerpb.Join, join *consumergroup.Join) (err error) {
+	if len(req.GetTopics()) > maxBindings {
+		return errs.LimitExceeded.New("a member takes at most %d topics, not %d", maxBindings, len(req.GetTopics()))
+	}
+	c.mu.Lock()
+	taken := r.machine.TopicsOf(join.Group, join.Member)
+	c.mu.Unlock()
+	var wanted []*arusv1.Binding
+	for _, topic := range req.GetTopics() {
+		if err := names.CheckTopic(topic); err != nil {
+			return err
+		}
+		switch {
+		case !join.Rejoin && !slices.Contains(taken, topic):
+			wanted = append(wanted, &arusv1.Binding{Topic: topic, Start: req.GetStart()})
+		case !slices.Contains(join.KeptTopics, topic):
+			join.KeptTopics = append(join.KeptTopics, topic)
+		}
+	}
+	join.Topics, err = c.resolve(ctx, r, join.Group, wanted)
+	for i := range join.Topics { // A member takes a topic through the bindings that its group has.
+		join.Topics[i].Filters = nil
+	}
+	return err
 }
 
 // checkResume fails if a member claims to have received records that do not

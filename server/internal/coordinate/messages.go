@@ -40,7 +40,11 @@ func (m *member) command(message *peerpb.MemberCommand) consumergroup.Command {
 	case *peerpb.MemberCommand_Retire:
 		return consumergroup.Retire{Session: m.session}
 	case *peerpb.MemberCommand_Vanish:
-		return consumergroup.Vanish{Session: m.session}
+		vanish := consumergroup.Vanish{Session: m.session, Inconclusive: message.GetInconclusive()}
+		for _, u := range message.GetUncommitted() {
+			vanish.Uncommitted = append(vanish.Uncommitted, consumergroup.Uncommitted{Epoch: consumergroup.Epoch(u.GetEpoch()), First: u.GetFirst(), End: u.GetEnd()})
+		}
+		return vanish
 	}
 	return nil
 }
@@ -59,6 +63,7 @@ func eventOf(news consumergroup.News) *peerpb.MemberEvent {
 			assigned.Assignments = append(assigned.Assignments, &peerpb.Assignment{
 				Epoch: uint64(a.Epoch), Topic: a.Topic, TopicId: a.TopicID, Partition: a.Partition,
 				Offset: a.Offset, Committed: a.Committed, Failures: a.Failures, DelayNs: int64(a.Delay),
+				Losses: a.Losses, SuspectEnd: a.SuspectEnd,
 			})
 		}
 		event.Kind = &peerpb.MemberEvent_Assigned{Assigned: assigned}
@@ -78,6 +83,8 @@ func eventOf(news consumergroup.News) *peerpb.MemberEvent {
 		event.Kind = &peerpb.MemberEvent_Stalled{Stalled: news.Stalled}
 	case consumergroup.Retired:
 		event.Kind = &peerpb.MemberEvent_Retired{Retired: new(peerpb.Empty)}
+	case consumergroup.Unbound:
+		event.Kind, event.Error = &peerpb.MemberEvent_Unbound{Unbound: news.Topic}, errs.ToProto(news.Cause)
 	case consumergroup.Dismissed:
 		event.Kind, event.Error = &peerpb.MemberEvent_Dismissed{Dismissed: new(peerpb.Empty)}, errs.ToProto(news.Cause)
 	}
@@ -93,6 +100,7 @@ func newsOf(event *peerpb.MemberEvent) consumergroup.News {
 			assigned = append(assigned, consumergroup.Assignment{
 				Epoch: consumergroup.Epoch(a.GetEpoch()), Topic: a.GetTopic(), TopicID: a.GetTopicId(), Partition: a.GetPartition(),
 				Offset: a.GetOffset(), Committed: a.GetCommitted(), Failures: a.GetFailures(), Delay: time.Duration(a.GetDelayNs()),
+				Losses: a.GetLosses(), SuspectEnd: a.GetSuspectEnd(),
 				Filters: kind.Assigned.GetFilters()[a.GetTopicId()].GetFilters(),
 			})
 		}
@@ -115,6 +123,8 @@ func newsOf(event *peerpb.MemberEvent) consumergroup.News {
 		return consumergroup.Stalled{Stalled: kind.Stalled}
 	case *peerpb.MemberEvent_Retired:
 		return consumergroup.Retired{}
+	case *peerpb.MemberEvent_Unbound:
+		return consumergroup.Unbound{Topic: kind.Unbound, Cause: errs.FromProto(event.GetError())}
 	case *peerpb.MemberEvent_Dismissed:
 		return consumergroup.Dismissed{Cause: errs.FromProto(event.GetError())}
 	}

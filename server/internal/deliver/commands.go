@@ -149,16 +149,32 @@ func (s *Session) commitAt(c *cursor, commit *peerpb.Settle, done func(error)) {
 	s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Commit{Commit: commit}}, func(err error) {
 		s.mu.Lock()
 		if err == nil && commit.GetOffset() > c.committed {
-			if c.uncommitted() {
-				s.member.idleSince = time.Time{}
+			owed := c.uncommitted()
+			c.committed = commit.GetOffset()
+			if owed {
+				s.noteProgress(c)
 			}
-			if c.committed = commit.GetOffset(); c.phase == revoked {
+			if c.phase == revoked {
 				s.member.mayBeSettled()
 			}
 		}
 		s.mu.Unlock()
 		done(err)
 	})
+}
+
+// noteProgress follows a member's commit, failure or release of a cursor's records. The lock is held.
+func (s *Session) noteProgress(c *cursor) {
+	s.member.idleSince = time.Time{}
+	s.suspects.committed(c)
+	s.wakeHeldBack()
+}
+
+// wakeHeldBack has the cursors that wait because of suspects considered again. The lock is held.
+func (s *Session) wakeHeldBack() {
+	if len(s.suspects.heldBack) > 0 {
+		s.poke()
+	}
 }
 
 func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
@@ -205,7 +221,8 @@ func (s *Session) finishEpoch(c *cursor, command *peerpb.MemberCommand, done fun
 	s.member.line.Do(command, func(err error) {
 		if err == nil {
 			s.mu.Lock()
-			c.phase, s.member.idleSince = max(c.phase, finished), time.Time{}
+			c.phase = max(c.phase, finished)
+			s.noteProgress(c)
 			s.mu.Unlock()
 		}
 		done(err)
@@ -229,6 +246,7 @@ func (s *Session) pause(p place, paused bool) error {
 	c, err := s.holding(p)
 	if err == nil {
 		c.paused = paused
+		s.wakeHeldBack()
 		s.enqueue(c)
 	}
 	return err

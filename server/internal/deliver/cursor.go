@@ -44,6 +44,7 @@ type cursor struct {
 	next      int64 // the offset to deliver next
 	delivered int64 // the offset after the last record that awaits a commit; gaps do not count
 	committed int64
+	first     int64 // no record that awaits a commit is before it
 
 	// What a filter makes necessary.
 	shown      int64 // how far the client knows that it has got
@@ -113,6 +114,7 @@ func (s *Session) add(a consumergroup.Assignment, chooser filter.Any) {
 		s.drop(earlier)
 	}
 	s.cursors[c.epoch], s.held[c.place] = c, c
+	s.suspects.add(c, a)
 	if a.Delay > 0 {
 		s.delay(c, a.Delay)
 	} else {
@@ -122,6 +124,7 @@ func (s *Session) add(a consumergroup.Assignment, chooser filter.Any) {
 
 func (s *Session) drop(c *cursor) {
 	c.phase = dropped
+	s.suspects.remove(c)
 	if c.timer != nil {
 		c.timer.Stop()
 	}

@@ -17,7 +17,6 @@ import (
 )
 
 const (
-	maxFetchWait = time.Minute
 	// textRecordCost is about what a TextRecord adds to its record's bytes.
 	textRecordCost = 32
 	// maxReads is how often one fetch reads on, while its filters choose nothing.
@@ -53,7 +52,7 @@ func (h *Hub) Fetch(ctx context.Context, req *arusv1.FetchRequest, spanOK bool) 
 	if f.source, err = h.node.Partition(ctx, topic.GetId(), req.GetPartition()); err != nil {
 		return nil, nil, err
 	}
-	deadline := time.Now().Add(min(wait, maxFetchWait))
+	deadline := time.Now().Add(wait)
 	for reads := 1; ; reads++ {
 		if f.from == f.bounds.End && wait > 0 {
 			if err := f.awaitRecords(ctx, time.Until(deadline)); err != nil {
@@ -132,7 +131,9 @@ func (f *fetch) reply(ctx context.Context) (*arusv1.FetchResponse, *partitions.S
 	case f.req.GetText():
 		reply.Records, reply.NextOffset, err = f.text(run, from)
 	case f.filter != nil:
-		frames, _, reply.NextOffset, err = f.buffers.choose(run, from, f.filter, f.maxBytes)
+		var t turn
+		frames, err = f.buffers.choose(&t, run, from, f.filter, f.maxBytes, noRecordLimit)
+		reply.NextOffset = t.next
 	default:
 		frames, reply.NextOffset, err = f.buffers.excerpt(run, from, f.req.GetRaw())
 	}

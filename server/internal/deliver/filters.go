@@ -60,19 +60,20 @@ func sift(run []byte, from int64, chooser filter.Any, take func(batch.Item) bool
 	return next, nil
 }
 
-// choose is excerpt for a reader that has a filter. shown is the offset after the last record that it gets.
-func (b *buffers) choose(run []byte, from int64, chooser filter.Any, maxBytes int) (frames []byte, shown, next int64, err error) {
+// choose is excerpt for a reader that has a filter or a limit on records. It sets the count, shown and next of t.
+func (b *buffers) choose(t *turn, run []byte, from int64, chooser filter.Any, maxBytes, maxRecords int) (frames []byte, err error) {
 	b.cutter.Reset(b.plain)
-	next, err = sift(run, from, chooser, func(item batch.Item) bool {
-		fits := b.cutter.Fits(item, maxBytes)
+	t.next, err = sift(run, from, chooser, func(item batch.Item) bool {
+		fits := t.count < maxRecords && b.cutter.Fits(item, maxBytes)
 		if fits {
 			b.cutter.Add(item)
-			shown = item.Offset + 1
+			t.count++
+			t.shown = item.Offset + 1
 		}
 		return fits
 	})
 	b.plain = b.cutter.Frames()
-	return b.plain, shown, next, err
+	return b.plain, err
 }
 
 // notePassed has a cursor's position reported if its client cannot tell it from what it has been

@@ -3,6 +3,8 @@ package deliver
 import (
 	"cmp"
 	"crypto/rand"
+	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -23,6 +25,14 @@ const (
 	maxProgressTimeout     = 24 * time.Hour
 )
 
+// The member ids that brokers choose have a form of their own. A client that joins with one has joined before.
+const (
+	chosenIDPrefix = "auto-"
+	chosenIDLength = 16
+)
+
+var chosenID = regexp.MustCompile(fmt.Sprintf("^%s[a-z2-7]{%d}$", chosenIDPrefix, chosenIDLength))
+
 // member is the part of a session that belongs to a group.
 type member struct {
 	line            coordinate.Line
@@ -32,6 +42,7 @@ type member struct {
 	progressTimeout time.Duration
 	heartbeats      bool // it promised them
 	releases        bool // it releases revoked partitions itself
+	commitsEach     bool // it never waits for more records before it commits
 	// settled tells the watchdog that a revoked epoch may have nothing left to commit.
 	settled chan struct{}
 
@@ -42,11 +53,12 @@ type member struct {
 
 func (s *Session) join(join *arusv1.Join) error {
 	m := &member{
-		group:      join.GetGroup(),
-		id:         cmp.Or(join.GetMemberId(), strings.ToLower(rand.Text()[:16])),
-		heartbeats: join.GetHeartbeats(),
-		releases:   join.GetReleases(),
-		settled:    make(chan struct{}, 1),
+		group:       join.GetGroup(),
+		id:          cmp.Or(join.GetMemberId(), chosenIDPrefix+strings.ToLower(rand.Text()[:chosenIDLength])),
+		heartbeats:  join.GetHeartbeats(),
+		releases:    join.GetReleases(),
+		commitsEach: join.GetCommitsEach(),
+		settled:     make(chan struct{}, 1),
 	}
 	var sessionErr, progressErr error
 	m.sessionTimeout, sessionErr = timeout("session", join.GetSessionTimeout(), defaultSessionTimeout, maxSessionTimeout)
@@ -58,7 +70,7 @@ func (s *Session) join(join *arusv1.Join) error {
 		Group: m.group, Member: m.id, Mode: join.GetMode(), Topics: join.GetTopics(), Start: join.GetStart(),
 		SessionTimeoutNs: int64(m.sessionTimeout), ReleaseTimeoutNs: int64(m.progressTimeout), Resume: map[uint64]int64{},
 		Prefetch: join.GetPrefetch(), Concurrency: join.GetConcurrency(), WindowBytes: s.window.size, Holding: join.GetHolding(),
-		AttemptTimeUs: join.GetAttemptTimeUs(),
+		AttemptTimeUs: join.GetAttemptTimeUs(), Rejoin: join.GetRejoin() || chosenID.MatchString(join.GetMemberId()),
 	}
 	for _, c := range join.GetResume() {
 		command.Resume[c.GetEpoch()] = c.GetOffset()
@@ -119,6 +131,8 @@ func (s *Session) hear(news consumergroup.News) {
 		s.tellStalled(news.Stalled)
 	case consumergroup.Retired:
 		s.worker.retired = true
+	case consumergroup.Unbound:
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Unbound{Unbound: &arusv1.Unbound{Topic: news.Topic, Error: errs.ToProto(news.Cause)}}})
 	case consumergroup.Dismissed:
 		s.end(news.Cause)
 	}
@@ -149,6 +163,7 @@ func (s *Session) watchMember() {
 			s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Retire{Retire: new(peerpb.Empty)}})
 		case <-ticker.C:
 			s.commitPassed()
+			s.limitHoldingBack(time.Now())
 		case <-m.settled:
 		case <-s.ctx.Done():
 			return
@@ -156,9 +171,9 @@ func (s *Session) watchMember() {
 		for _, epoch := range s.settledEpochs() {
 			s.releaseEpoch(epoch, func(error) {}) // A refusal leaves it for the next tick, or the deadline.
 		}
-		if cause := s.overdue(time.Now()); cause != nil {
+		if silent, cause := s.overdue(time.Now()); cause != nil {
 			s.hub.logger.Warn("a member is evicted", "group", m.group, "member", m.id, "cause", cause)
-			s.vanish()
+			s.vanish(!silent && !m.commitsEach)
 			s.leave(func(error) {})
 			s.end(cause)
 			return
@@ -166,13 +181,32 @@ func (s *Session) watchMember() {
 	}
 }
 
-// vanish tells a queue that its member's client has gone, unless a drain may be why.
-func (s *Session) vanish() {
+// limitHoldingBack stops delivering suspects apart if the member seems to wait for more records before it commits.
+func (s *Session) limitHoldingBack(now time.Time) {
 	s.mu.Lock()
-	blamed := s.worker != nil && !s.draining
+	defer s.mu.Unlock()
+	m := s.member
+	if !m.commitsEach && s.suspects.giveUp(now, m.progressTimeout/2) {
+		m.idleSince = time.Time{}
+		s.poke()
+	}
+}
+
+// vanish tells the group that its member's client has gone, and what it held, unless a drain may be why.
+// inconclusive means that the member may only have been waiting for more records.
+func (s *Session) vanish(inconclusive bool) {
+	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Vanish{Vanish: new(peerpb.Empty)}, Inconclusive: inconclusive}
+	s.mu.Lock()
+	for epoch, c := range s.cursors {
+		if c.uncommitted() {
+			command.Uncommitted = append(command.Uncommitted, &peerpb.Uncommitted{Epoch: uint64(epoch), First: c.first, End: c.delivered})
+			command.Inconclusive = command.Inconclusive || c.paused
+		}
+	}
+	blamed := !s.draining && (s.worker != nil || len(command.Uncommitted) > 0)
 	s.mu.Unlock()
 	if blamed {
-		s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Vanish{Vanish: new(peerpb.Empty)}}, func(error) {})
+		s.member.line.Do(command, func(error) {})
 	}
 }
 
@@ -191,13 +225,13 @@ func (s *Session) settledEpochs() (epochs []consumergroup.Epoch) {
 	return epochs
 }
 
-// overdue returns why the member is to be evicted, or nil.
-func (s *Session) overdue(now time.Time) error {
+// overdue returns why the member is to be evicted, or nil, and whether that is for missing its heartbeats.
+func (s *Session) overdue(now time.Time) (silent bool, cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m := s.member
 	if m.heartbeats && now.Sub(m.lastHeard) > m.sessionTimeout {
-		return errs.MemberEvicted.New("member %q sent no heartbeat for %v; it may join again", m.id, m.sessionTimeout)
+		return true, errs.MemberEvicted.New("member %q sent no heartbeat for %v; it may join again", m.id, m.sessionTimeout)
 	}
 	owes := false
 	for _, c := range s.cursors {
@@ -209,8 +243,8 @@ func (s *Session) overdue(now time.Time) error {
 	case m.idleSince.IsZero():
 		m.idleSince = now
 	case now.Sub(m.idleSince) > m.progressTimeout:
-		return errs.MemberEvicted.New("member %q held records for %v and committed none; "+
+		return false, errs.MemberEvicted.New("member %q held records for %v and committed none; "+
 			"commit sooner, pause, or join with a longer progress timeout", m.id, m.progressTimeout)
 	}
-	return nil
+	return false, nil
 }

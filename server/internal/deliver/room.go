@@ -31,10 +31,11 @@ func (s *Session) reserve() bool {
 	return s.claim.Reserve(s.hub.readCost(topicID, deliveryBytes))
 }
 
-// nextTopic returns the id of the topic whose turn it is, or "".
+// nextTopic returns the id of the topic whose turn it is, or "". Cursors that were held back get another try.
 func (s *Session) nextTopic() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.ready = append(s.ready, s.suspects.release()...)
 	switch {
 	case s.worker != nil && len(s.worker.grants) > 0:
 		return s.worker.grants[0].TopicID

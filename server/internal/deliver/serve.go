@@ -27,6 +27,8 @@ type turn struct {
 	next    int64
 	shown   int64 // the offset after the last record or gap among the events
 	records bool
+	first   int64 // the offset of the first record
+	count   int   // of the records, if the turn had a filter or a limit
 	bytes   int64
 	atEnd   bool // nothing more was committed when it was read
 }
@@ -37,9 +39,10 @@ func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) 
 	defer buffers.free()
 	s.mu.Lock()
 	from, maxBytes := c.next, c.window.room(s.window.room(maxBytes))
+	maxRecords := s.suspects.recordLimit(c)
 	s.mu.Unlock()
 
-	t, err := s.readTurn(c, from, maxBytes, buffers)
+	t, err := s.readTurn(c, from, maxBytes, maxRecords, buffers)
 	if err != nil || t.next != from { // Otherwise the room goes to the next partition, so that idle ones cost no wait in line.
 		s.claim.Hold(buffers.size() + eventCost*int64(len(t.events)))
 		defer s.claim.Hold(0)
@@ -72,8 +75,12 @@ func (s *Session) advance(c *cursor, t turn) bool {
 	case !t.records:
 		c.gapEnd = max(c.gapEnd, t.shown)
 	case s.member != nil:
+		if !c.uncommitted() {
+			c.first = t.first
+		}
 		c.delivered = t.shown
 	}
+	s.suspects.delivered(c, t)
 	s.notePassed(c, t.atEnd)
 	c.window.used += t.bytes
 	s.window.used += t.bytes
@@ -133,7 +140,7 @@ func (s *Session) connect(c *cursor) error {
 	return nil
 }
 
-func (s *Session) readTurn(c *cursor, from int64, maxBytes int, b *buffers) (t turn, err error) {
+func (s *Session) readTurn(c *cursor, from int64, maxBytes, maxRecords int, b *buffers) (t turn, err error) {
 	if c.source == nil {
 		if err := s.connect(c); err != nil {
 			return t, err
@@ -159,15 +166,16 @@ func (s *Session) readTurn(c *cursor, from int64, maxBytes int, b *buffers) (t t
 		return turn{next: from, atEnd: true}, nil
 	}
 	var frames []byte
-	if c.filter == nil {
+	if c.filter == nil && maxRecords == noRecordLimit {
 		frames, t.next, err = b.excerpt(run, from, s.raw)
 		t.shown = t.next
 	} else {
-		frames, t.shown, t.next, err = b.choose(run, from, c.filter, max(maxBytes, minChosenBytes))
+		frames, err = b.choose(&t, run, from, c.filter, max(maxBytes, minChosenBytes), maxRecords)
 	}
 	if t.records, t.atEnd = len(frames) > 0, t.next >= bounds.End; err != nil || !t.records {
 		return t, err
 	}
+	t.first = max(from, batch.Frame(frames).Header().BaseOffset)
 	delivery := &arusv1.Delivery{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition}
 	err = s.addRecords(&t, delivery, frames, s.member != nil && names.IsRetryTopic(c.topic))
 	for _, event := range t.events {

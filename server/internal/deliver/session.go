@@ -60,6 +60,7 @@ type Session struct {
 	window          window
 	partitionWindow int64
 	draining        bool
+	suspects        suspects
 
 	unreported  []*cursor // that have passed records which their filters left out
 	reportTimer *time.Timer
@@ -172,7 +173,7 @@ func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve service) {
 	for len(s.ready) > 0 && s.window.open() {
 		c := s.ready[0]
 		s.ready[0], s.ready = nil, s.ready[1:]
-		if c.queued = false; s.flows(c) {
+		if c.queued = false; s.flows(c) && s.suspects.admit(c, s.cursors) {
 			return events, func(send func(*arusv1.Event) error) (int, error) { return s.serve(c, send) }
 		}
 	}
@@ -263,7 +264,7 @@ func (s *Session) release() {
 		case denied(cause): // Nothing need wait for it.
 			s.leave(func(error) {})
 		case !errors.Is(cause, errs.Unavailable) && !errors.Is(cause, errs.TokenExpired): // Those are no doing of a record's.
-			s.vanish()
+			s.vanish(false)
 		}
 		s.member.line.Disconnect(s.Linger())
 	}

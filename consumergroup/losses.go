@@ -1,0 +1,83 @@
+package consumergroup
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A record may kill the stream member that processes it, and the broker knows only which records
+// that member had not committed. After two losses in a row those are suspects: sessions deliver
+// the first of them alone, and the others a few at a time. A loss uses one of a record's attempts
+// only if the member held no other record, and the last loss was at the same one.
+
+// lossesToSuspect is how many losses in a row make a partition's records suspects.
+const lossesToSuspect = 2
+
+// Uncommitted is the records of an epoch that a stream member was sent and has not committed.
+type Uncommitted struct {
+	Epoch Epoch
+	First int64 // none of them is before it
+	End   int64 // the offset after the last
+}
+
+// losses returns the run of losses that the partition has yet to get past, or nil.
+// It checks the offsets because a coordinator of release 1 moves them and leaves this.
+func (p *partition) losses() *stored.Losses {
+	if p.Committed < p.Losses.GetCommitted() || p.Committed >= p.Losses.GetEnd() {
+		return nil
+	}
+	return p.Losses
+}
+
+// countLoss notes the loss of a stream member in the partitions whose records it held when its
+// client vanished. It does nothing if the member's session ended in any other way.
+func (s *step) countLoss(m *member) {
+	vanished := m.vanished
+	m.vanished = Vanish{}
+	g := m.group
+	var held []Uncommitted
+	for _, u := range vanished.Uncommitted {
+		if p := g.epochs[u.Epoch]; p != nil {
+			u.First = max(u.First, p.Committed) // A commit may have been on its way.
+		}
+		if u.First < u.End {
+			held = append(held, u)
+		}
+	}
+	if len(held) > 0 {
+		g.failures.Losses++
+	}
+	for _, u := range held {
+		p := g.epochs[u.Epoch]
+		if p == nil || p.Owner != m.id || p.parked() {
+			continue
+		}
+		before := p.losses()
+		alone := len(held) == 1 && u.End-u.First == 1
+		if alone && before != nil && before.First == u.First && !vanished.Inconclusive {
+			s.blame(p, m, u.First)
+		}
+		p.Losses = &stored.Losses{Count: min(before.GetCount(), math.MaxInt32-1) + 1, Committed: p.Committed, First: u.First, End: u.End}
+		s.save(p)
+	}
+}
+
+// blame uses an attempt of the only record that a lost member held.
+func (s *step) blame(p *partition, m *member, offset int64) {
+	if offset > p.Committed { // The records before it are gone, or the group's filters leave them out.
+		s.moveTo(p, offset)
+	}
+	// There is no backoff: the loss has taken time already, and the record is easiest
+	// to deliver alone before the next member has begun other partitions.
+	p.Trouble = s.judge(p, p.Trouble, Fail{Offset: offset, Error: lostAlone(m), Delay: new(time.Duration)})
+	if p.parked() {
+		s.clearOwner(p)
+	}
+}
+
+func lostAlone(m *member) string {
+	return fmt.Sprintf("member %q was lost while it held only this record", m.id)
+}
