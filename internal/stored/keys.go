@@ -9,6 +9,7 @@
 //	raft/<log>/members                             Membership
 //	raft/<log>/applied                             Checkpoint
 //	raft/<log>/producer/<id>                       Producer
+//	raft/<log>/staged/<id>                         Producer, of a snapshot that is arriving
 //	catalog/broker/<node id>                       Broker
 //	catalog/level                                  FeatureLevel
 //	catalog/placement/<log>                        Placement
@@ -105,6 +106,11 @@ func Delete(key []byte) *Change { return &Change{Key: key} }
 // Write makes the changes in db, all or none.
 func Write(db *pebble.DB, o *pebble.WriteOptions, changes ...*Change) error {
 	b := db.NewBatch()
+	addTo(b, changes)
+	return errors.Join(b.Commit(o), b.Close())
+}
+
+func addTo(b *pebble.Batch, changes []*Change) {
 	for _, c := range changes {
 		// Only an indexed batch can fail to take a write.
 		if c.Value == nil {
@@ -113,5 +119,4 @@ func Write(db *pebble.DB, o *pebble.WriteOptions, changes ...*Change) error {
 			_ = b.Set(c.Key, c.Value, nil)
 		}
 	}
-	return errors.Join(b.Commit(o), b.Close())
 }

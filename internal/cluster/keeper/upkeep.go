@@ -38,6 +38,9 @@ func (k *Keeper) Tend(ctx context.Context) (expired []*peerpb.Expired) {
 				expired = append(expired, records)
 			}
 		}
+		if err := h.ExpireProducers(time.Now()); err != nil {
+			k.Logger.Error("old producers could not be forgotten", "error", err)
+		}
 		if err := h.Damage(); err != nil && !h.noticed.Swap(true) {
 			k.Logger.Error("a replica is damaged", "error", err, "peers", len(k.Catalog.Placement(h.log).GetReplicas())-1)
 			k.watch(h.log)

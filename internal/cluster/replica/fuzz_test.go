@@ -25,26 +25,35 @@ func FuzzProducers(f *testing.F) {
 			}
 		}
 		db, prefix := emptyDB(t), stored.Key("producer")
-		table, err := loadProducers(db, prefix, 0)
-		check(err)
+		table := newProducers(db, prefix, 0)
+		want := map[uint64]*producer{}
 
 		var h batch.Header
+		var index uint64
 		for step := range slices.Chunk(script[:min(len(script), 256)&^1], 2) {
 			who, checkpoint, pause := step[0]&3, step[0]&0x80 != 0, time.Duration(step[1])*time.Minute
 			h = batch.Header{ProducerID: firstID + uint64(who), BaseOffset: h.NextOffset(), Count: 1 + int(who), AppendTime: h.AppendTime + pause.Milliseconds()}
-			if p := table.byID[h.ProducerID]; p != nil {
+			if p := want[h.ProducerID]; p != nil {
 				h.Sequence = p.next
 			}
-			if table.apply(h); !checkpoint {
+			index++
+			check(table.applyBatch(index, h))
+			want[h.ProducerID] = want[h.ProducerID].after(h)
+			want[h.ProducerID].lastIndex = index
+			if !checkpoint {
 				continue
 			}
-			check(stored.Write(db, pebble.NoSync, table.takeChanges()...))
-			loaded, err := loadProducers(db, prefix, 0)
-			check(err)
-			if !reflect.DeepEqual(loaded.byID, table.byID) {
-				t.Fatalf("at offset %d, the table that was loaded differs", h.BaseOffset)
+			check(stored.Write(db, pebble.NoSync, table.changes()...))
+			table.saved()
+			loaded := newProducers(db, prefix, 0)
+			for id, p := range want {
+				got, err := loaded.find(id)
+				check(err)
+				if !reflect.DeepEqual(got, p) {
+					t.Fatalf("at offset %d, producer %d was loaded as %+v, want %+v", h.BaseOffset, id, got, p)
+				}
 			}
-			if got, err := loaded.check(loaded.byID[h.ProducerID], h); got != (Stored{BaseOffset: h.BaseOffset, Count: h.Count, Duplicate: true}) {
+			if got, err := want[h.ProducerID].check(h); got != (Stored{BaseOffset: h.BaseOffset, Count: h.Count, Duplicate: true}) {
 				t.Fatalf("a repeat of %+v gives %+v, %v", h, got, err)
 			}
 		}

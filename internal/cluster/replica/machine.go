@@ -6,6 +6,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/cluster/raftlog"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
@@ -36,7 +37,7 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 			return err
 		}
 		return m.storage.Log().Trim(after.Start, m.applied)
-	case m.unsavedEntries >= checkpointEntries || m.unsavedBytes >= checkpointBytes:
+	case m.unsavedEntries >= checkpointEntries || m.unsavedBytes >= checkpointBytes || len(m.producers.unsaved) >= checkpointEntries:
 		return m.checkpoint(pebble.NoSync)
 	}
 	return nil
@@ -54,9 +55,8 @@ func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, err
 			}
 			h := e.Frame.Header()
 			m.bounds = Bounds{max(m.bounds.Start, control.GetTrimOffset()), h.NextOffset()}
-			if h.ProducerID != 0 && e.Index > m.producers.index {
-				m.producers.apply(h)
-				m.leader.applied(h)
+			if err := m.applyToProducers(e.Index, h, &control); err != nil {
+				return before, m.bounds, err
 			}
 		}
 		m.applied = e.Index
@@ -66,13 +66,38 @@ func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, err
 	return before, m.bounds, nil
 }
 
+// applyToProducers brings the producers' table up to an entry. The lock is held.
+func (m *machine) applyToProducers(index uint64, h batch.Header, control *stored.Control) error {
+	if index <= m.producers.index {
+		return nil
+	}
+	for _, closed := range control.GetClosedProducers() {
+		m.producers.applyClose(index, closed)
+		m.leader.appliedClose(closed.GetId())
+	}
+	if h.ProducerID == 0 {
+		return nil
+	}
+	if err := m.producers.applyBatch(index, h); err != nil {
+		return err
+	}
+	m.leader.applied(h)
+	return nil
+}
+
 func (m *machine) checkpoint(o *pebble.WriteOptions) error {
 	m.mu.Lock()
 	checkpoint := &stored.Checkpoint{Index: m.applied, StartOffset: m.bounds.Start, EndOffset: m.bounds.End, ProducersIndex: m.producers.index}
-	changes := m.producers.takeChanges()
+	changes := m.producers.changes()
 	m.mu.Unlock()
 	m.unsavedEntries, m.unsavedBytes = 0, 0
-	return m.storage.SaveCheckpoint(o, checkpoint, changes...)
+	if err := m.storage.SaveCheckpoint(o, checkpoint, changes...); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.producers.saved() // Not sooner, or a leader would find neither the changes nor their result.
+	return nil
 }
 
 // Snapshot stands for no more than the trimmed entries, since the records are
@@ -97,14 +122,28 @@ func (m *machine) Restore() error {
 
 func (m *machine) Lead(term uint64) error {
 	end := m.storage.Log().End()
+	if m.producers.index > end.Index { // A recovery made it lead while it was still copying, so the table knows batches that it lacks.
+		if err := m.forgetProducers(); err != nil {
+			return err
+		}
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.producers.index > end.Index { // A recovery made it lead while it was still copying, so the table knows batches that it lacks.
-		m.producers.forgetAll()
-	}
 	m.bounds.End = end.Offset // It is further on only if a repair left a hole at the end.
 	m.leader = &leader{term: term, nextOffset: end.Offset, lastTime: end.Time, pending: map[uint64]*producer{}}
 	return nil
+}
+
+// forgetProducers empties the producers' table.
+func (m *machine) forgetProducers() error {
+	prefix := m.producers.prefix
+	if err := stored.Replace(m.disk.DB, pebble.NoSync, prefix); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	m.producers = newProducers(m.disk.DB, prefix, 0)
+	m.mu.Unlock()
+	return m.checkpoint(pebble.Sync)
 }
 
 func (m *machine) Follow() {

@@ -1,32 +1,23 @@
 package replica
 
 import (
-	"math"
+	"fmt"
 	"strconv"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 )
 
-const (
-	// producerMemory is how long a silent producer is remembered, at least.
-	// The clients stop retrying well within it.
-	producerMemory = 20 * time.Minute
-	sweepInterval  = time.Minute
-	minutesKept    = int(producerMemory/sweepInterval) + 1
-	maxProducers   = 100_000
-)
-
 // A producer is what a partition remembers of one producer id. It never changes.
 type producer struct {
-	next     uint64 // the sequence that its next batch must have
-	lastTime int64
-	recent   []span // its latest batches, oldest first
+	next      uint64 // the sequence that its next batch must have
+	lastTime  int64  // the append time of its last batch, by which brokers of release 1 forget it
+	lastIndex uint64 // the Raft index of its last batch, or of its close
+	recent    []span // its latest batches, oldest first
+	closed    bool   // it takes no more batches
 }
 
 type span struct{ start, end int64 }
@@ -41,52 +32,16 @@ func (p *producer) after(h batch.Header) *producer {
 	return &producer{next: h.Sequence + 1, lastTime: h.AppendTime, recent: recent}
 }
 
-// producers is the table that makes retries safe. It holds applied batches
-// only, and is saved with each checkpoint.
-//
-// Producers are forgotten only to make room for a new one. A group is the sole
-// writer of its own topics, so it is remembered there for ever.
-type producers struct {
-	prefix  []byte
-	index   uint64 // it came in a snapshot, and takes in the entries up to here
-	byID    map[uint64]*producer
-	unsaved map[uint64]bool
-	swept   int64 // the append time of the last sweep
-	// minutes are the append times of the latest batches that came a sweepInterval after the one
-	// before. Age is counted in those, so a jump of the clock is worth no more than a minute.
-	minutes []int64
-}
-
-func loadProducers(db pebble.Reader, prefix []byte, index uint64) (*producers, error) {
-	t := &producers{prefix: prefix, index: index, byID: map[uint64]*producer{}, unsaved: map[uint64]bool{}}
-	return t, stored.Scan(db, prefix, func(parts []string, value []byte) error {
-		id, err := strconv.ParseUint(parts[0], 16, 64)
-		if err != nil {
-			return err
-		}
-		var saved stored.Producer
-		err = proto.Unmarshal(value, &saved)
-		p := &producer{next: saved.GetNextSequence(), lastTime: saved.GetLastTimeMs()}
-		for _, r := range saved.GetRecent() {
-			p.recent = append(p.recent, span{r.GetStart(), r.GetEnd()})
-		}
-		t.byID[id] = p
-		return err
-	})
-}
-
 // check decides on the batch h from p, which is nil if the producer is unknown.
 // If the batch is a repeat, it returns where the original is.
-func (t *producers) check(p *producer, h batch.Header) (Stored, error) {
+func (p *producer) check(h batch.Header) (Stored, error) {
 	switch {
 	case p == nil && h.Sequence != 0:
 		return Stored{}, errs.UnknownProducer.New(
 			"the partition does not know producer %d, whose batch has sequence %d; a producer starts at 0", h.ProducerID, h.Sequence)
 	case p == nil:
-		if now := time.Now().UnixMilli(); len(t.byID) >= maxProducers && t.swept > now-sweepInterval.Milliseconds() {
-			return Stored{}, errs.LimitExceeded.New(
-				"%d producers wrote to the partition in the last %v; share a producer, or wait a minute", len(t.byID), producerMemory)
-		}
+	case p.closed:
+		return Stored{}, errs.InvalidRequest.New("producer %d has closed; send further batches under a new id", h.ProducerID)
 	case h.Sequence > p.next:
 		return Stored{}, errs.SequenceGap.New("the batch has sequence %d, but %d is next; send that one first", h.Sequence, p.next)
 	case p.next-h.Sequence > uint64(len(p.recent)):
@@ -99,52 +54,102 @@ func (t *producers) check(p *producer, h batch.Header) (Stored, error) {
 	return Stored{}, nil
 }
 
-func (t *producers) apply(h batch.Header) {
-	if n := len(t.minutes); n == 0 || h.AppendTime-t.minutes[n-1] >= sweepInterval.Milliseconds() {
-		t.minutes = append(t.minutes[max(0, n-minutesKept+1):], h.AppendTime)
+func (p *producer) encode() *stored.Producer {
+	saved := &stored.Producer{NextSequence: p.next, LastTimeMs: p.lastTime, LastIndex: p.lastIndex, Closed: p.closed}
+	for _, s := range p.recent {
+		saved.Recent = append(saved.Recent, &stored.Range{Start: s.start, End: s.end})
 	}
-	p := t.byID[h.ProducerID]
-	if p == nil && h.AppendTime-t.swept >= sweepInterval.Milliseconds() {
-		t.swept = h.AppendTime
-		if len(t.byID) >= maxProducers { // It cannot wait for minutes that it may take no batches in.
-			t.forget(h.AppendTime - producerMemory.Milliseconds())
-		} else if len(t.minutes) == minutesKept {
-			t.forget(t.minutes[0])
+	return saved
+}
+
+func decodeProducer(saved *stored.Producer) *producer {
+	p := &producer{next: saved.GetNextSequence(), lastTime: saved.GetLastTimeMs(), lastIndex: saved.GetLastIndex(), closed: saved.GetClosed()}
+	for _, r := range saved.GetRecent() {
+		p.recent = append(p.recent, span{r.GetStart(), r.GetEnd()})
+	}
+	return p
+}
+
+// producers is the table that makes retries safe. It holds applied batches only.
+//
+// The table is in Pebble and has no limit on its size, so no producer is refused or evicted
+// to make room for another. Memory holds only the changes since the last checkpoint.
+type producers struct {
+	db     pebble.Reader
+	prefix []byte
+	index  uint64 // it came in a snapshot, and takes in the entries up to here
+	// unsaved is what the next checkpoint must write. A nil producer is to be deleted.
+	unsaved map[uint64]*producer
+	// lastAdded is the index of the latest entry that may have added a producer.
+	lastAdded uint64
+}
+
+func newProducers(db pebble.Reader, prefix []byte, index uint64) *producers {
+	return &producers{db: db, prefix: prefix, index: index, unsaved: map[uint64]*producer{}}
+}
+
+func (t *producers) key(id uint64) []byte {
+	return stored.Key(string(t.prefix), strconv.FormatUint(id, 16))
+}
+
+// find returns the producer with an id, or nil.
+func (t *producers) find(id uint64) (*producer, error) {
+	if p, changed := t.unsaved[id]; changed {
+		return p, nil
+	}
+	saved := new(stored.Producer)
+	found, err := stored.Get(t.db, t.key(id), saved)
+	if err != nil {
+		return nil, fmt.Errorf("reading producer %d from the broker's state: %w", id, err)
+	}
+	if !found {
+		return nil, nil
+	}
+	return decodeProducer(saved), nil
+}
+
+// applyBatch notes that the batch h is stored at a Raft index.
+func (t *producers) applyBatch(index uint64, h batch.Header) error {
+	var before *producer
+	if h.Sequence > 0 { // A first batch needs nothing from the table.
+		var err error
+		before, err = t.find(h.ProducerID)
+		if err != nil {
+			return err
 		}
 	}
-	t.byID[h.ProducerID], t.unsaved[h.ProducerID] = p.after(h), true
-}
-
-// forget drops the producers that last wrote before a time.
-func (t *producers) forget(before int64) {
-	for id, p := range t.byID {
-		if p.lastTime < before {
-			delete(t.byID, id)
-			t.unsaved[id] = true
-		}
+	if before == nil {
+		t.lastAdded = index
 	}
+	p := before.after(h)
+	p.lastIndex = index
+	t.unsaved[h.ProducerID] = p
+	return nil
 }
 
-func (t *producers) forgetAll() {
-	t.index, t.swept, t.minutes = 0, 0, nil
-	t.forget(math.MaxInt64)
+// applyClose frees a producer's entry. If a copy of its first batch may yet arrive, that
+// would be taken for a new producer's and stored again, so the id is kept until it expires.
+func (t *producers) applyClose(index uint64, closed *stored.ClosedProducer) {
+	if closed.GetAllAnswered() {
+		t.unsaved[closed.GetId()] = nil
+		return
+	}
+	t.unsaved[closed.GetId()] = &producer{closed: true, lastIndex: index}
+	t.lastAdded = index
 }
 
-// takeChanges returns what the next checkpoint must write.
-func (t *producers) takeChanges() []*stored.Change {
+// changes returns what the next checkpoint must write.
+func (t *producers) changes() []*stored.Change {
 	changes := make([]*stored.Change, 0, len(t.unsaved)+1)
-	for id := range t.unsaved {
-		key, p := stored.Key(string(t.prefix), strconv.FormatUint(id, 16)), t.byID[id]
+	for id, p := range t.unsaved {
 		if p == nil {
-			changes = append(changes, stored.Delete(key))
-			continue
+			changes = append(changes, stored.Delete(t.key(id)))
+		} else {
+			changes = append(changes, stored.Put(t.key(id), p.encode()))
 		}
-		saved := &stored.Producer{NextSequence: p.next, LastTimeMs: p.lastTime}
-		for _, s := range p.recent {
-			saved.Recent = append(saved.Recent, &stored.Range{Start: s.start, End: s.end})
-		}
-		changes = append(changes, stored.Put(key, saved))
 	}
-	clear(t.unsaved)
 	return changes
 }
+
+// saved says that Pebble has the changes.
+func (t *producers) saved() { t.unsaved = map[uint64]*producer{} }

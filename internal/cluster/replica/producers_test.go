@@ -1,57 +1,121 @@
 package replica
 
 import (
-	"errors"
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2"
+
 	"github.com/arusmq/arus/internal/batch"
-	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
 )
 
-func TestProducersAreForgottenOnlyWhenOldAndOnlyForANewOne(t *testing.T) {
-	table := &producers{byID: map[uint64]*producer{}, unsaved: map[uint64]bool{}}
-	write := func(id, sequence uint64, at time.Duration) {
-		table.apply(batch.Header{ProducerID: id, Sequence: sequence, Count: 1, AppendTime: at.Milliseconds()})
-	}
-	known := func(id uint64) bool {
-		_, err := table.check(table.byID[id], batch.Header{ProducerID: id, Sequence: 1})
-		return !errors.Is(err, errs.UnknownProducer)
-	}
-	write(1, 0, 0)
-	write(2, 0, producerMemory)
-	write(3, 0, 1000*time.Hour)
-	if !known(1) || !known(2) {
-		t.Fatal("a jump of the clock made the table forget")
-	}
-	for n := range uint64(minutesKept) {
-		write(2, 1+n, 1000*time.Hour+time.Duration(n)*time.Minute)
-	}
-	if !known(1) {
-		t.Fatal("a producer was forgotten with no newcomer")
-	}
-	table.takeChanges()
-	write(4, 0, 1000*time.Hour+producerMemory)
-	if known(1) || !known(2) || !known(3) {
-		t.Fatalf("known: 1 %v, 2 %v, 3 %v", known(1), known(2), known(3))
-	}
-	if changes := table.takeChanges(); len(changes) != 2 || (changes[0].Value == nil) == (changes[1].Value == nil) {
-		t.Fatalf("want one deletion and one write, got %v", changes)
+// An agingTable is a producers' table with its expiry, on a clock that the test moves.
+type agingTable struct {
+	t      *testing.T
+	db     *pebble.DB
+	table  *producers
+	expiry producerExpiry
+	index  uint64
+	now    time.Time
+}
+
+func newAgingTable(t *testing.T) *agingTable {
+	db := emptyDB(t)
+	table := newProducers(db, stored.Key("producer"), 0)
+	return &agingTable{t: t, db: db, table: table, expiry: producerExpiry{table: table}}
+}
+
+func (a *agingTable) check(err error) {
+	a.t.Helper()
+	if err != nil {
+		a.t.Fatal(err)
 	}
 }
 
-func TestAFullTableRefusesNewcomersAndEvictsNobody(t *testing.T) {
-	table, now := &producers{byID: map[uint64]*producer{}, unsaved: map[uint64]bool{}}, time.Now().UnixMilli()
-	for id := range uint64(maxProducers) {
-		table.apply(batch.Header{ProducerID: id + 1, Count: 1, AppendTime: now})
+func (a *agingTable) write(h batch.Header) {
+	a.index++
+	a.check(a.table.applyBatch(a.index, h))
+}
+
+// pass moves the clock a minute at a time, and forgets all that is due.
+func (a *agingTable) pass(d time.Duration) {
+	a.check(stored.Write(a.db, pebble.NoSync, a.table.changes()...))
+	a.table.saved()
+	a.expiry.advance(a.now, a.table.lastAdded)
+	for range d / time.Minute {
+		a.now = a.now.Add(time.Minute)
+		a.expiry.advance(a.now, a.table.lastAdded)
+		for a.expiry.due() {
+			a.check(a.expiry.scanPage(a.db))
+		}
 	}
-	if _, err := table.check(nil, batch.Header{ProducerID: maxProducers + 1}); !errors.Is(err, errs.LimitExceeded) {
-		t.Fatal(err)
+}
+
+func (a *agingTable) wantKnown(want bool, ids ...uint64) {
+	a.t.Helper()
+	for _, id := range ids {
+		p, err := a.table.find(id)
+		a.check(err)
+		if known := p != nil; known != want {
+			a.t.Fatalf("producer %d: known is %v, want %v", id, known, want)
+		}
 	}
-	if original, err := table.check(table.byID[1], batch.Header{ProducerID: 1}); err != nil || !original.Duplicate {
-		t.Fatal(original, err)
+}
+
+func TestProducersAreForgottenOnlyWhenOldAndOnlyAfterANewOne(t *testing.T) {
+	a := newAgingTable(t)
+	a.write(batch.Header{ProducerID: 1})
+	a.pass(10 * producerMemory)
+	a.wantKnown(true, 1)
+
+	a.write(batch.Header{ProducerID: 2})
+	a.write(batch.Header{ProducerID: 3})
+	a.write(batch.Header{ProducerID: 4})
+	a.pass(producerMemory - time.Minute)
+	a.wantKnown(true, 1, 2, 3, 4)
+
+	a.write(batch.Header{ProducerID: 3, Sequence: 1})
+	a.pass(time.Minute)
+	a.wantKnown(false, 1, 2)
+	a.wantKnown(true, 3, 4)
+}
+
+func TestAppendTimesThatJumpForgetNobody(t *testing.T) {
+	a := newAgingTable(t)
+	const producers = 100
+	for id := range uint64(producers) {
+		a.write(batch.Header{ProducerID: 1 + id, AppendTime: (time.Duration(id) * 1000 * time.Hour).Milliseconds()})
 	}
-	if table.apply(batch.Header{ProducerID: maxProducers + 1, Count: 1, AppendTime: now + producerMemory.Milliseconds() + 1}); len(table.byID) != 1 {
-		t.Fatalf("%d are left once their time is up", len(table.byID))
+	a.pass(producerMemory - time.Minute)
+	a.wantKnown(true, 1, producers/2, producers)
+}
+
+func TestASteadyFlowOfNewProducersIsKeptForLongEnoughAndNoLonger(t *testing.T) {
+	a := newAgingTable(t)
+	const perMinute, minutes = 100, 60 // The table spans several pages.
+	for id := range uint64(perMinute * minutes) {
+		a.write(batch.Header{ProducerID: 1 + id})
+		if id%perMinute == perMinute-1 {
+			a.pass(time.Minute)
+		}
 	}
+	for id := range uint64(perMinute * minutes) {
+		age := time.Duration(minutes-id/perMinute) * time.Minute
+		if age < producerMemory {
+			a.wantKnown(true, 1+id)
+		} else if age > producerMemory+markInterval {
+			a.wantKnown(false, 1+id)
+		}
+	}
+}
+
+func TestTheIdOfAClosedProducerExpiresToo(t *testing.T) {
+	a := newAgingTable(t)
+	a.table.applyClose(1, &stored.ClosedProducer{Id: 1})
+	a.table.applyClose(2, &stored.ClosedProducer{Id: 2})
+	a.pass(producerMemory - time.Minute)
+	a.wantKnown(true, 1)
+	a.pass(time.Minute)
+	a.wantKnown(false, 1)
 }

@@ -26,6 +26,7 @@ type Bounds struct{ Start, End int64 }
 type Replica struct {
 	*multiraft.Group
 	name    string
+	topic   string
 	disk    raftlog.Disk
 	storage *raftlog.Storage
 	changed func()
@@ -33,6 +34,8 @@ type Replica struct {
 	// For the state machine alone.
 	applied                      uint64
 	unsavedEntries, unsavedBytes int
+
+	expiry producerExpiry // for ExpireProducers alone
 
 	mu        sync.Mutex
 	bounds    Bounds     // as of the last entry applied
@@ -46,7 +49,7 @@ type Replica struct {
 func Open(
 	host *multiraft.Host, disk raftlog.Disk, folder partitions.ID, id uint64, placement *stored.Placement, policy Retention, changed func(),
 ) (*Replica, error) {
-	r := &Replica{name: Name(folder), disk: disk, changed: changed, retention: policy}
+	r := &Replica{name: Name(folder), topic: folder.Topic, disk: disk, changed: changed, retention: policy}
 	spec := raftlog.Spec{Folder: folder, ID: id, Placement: placement, State: raftlog.Key(folder, "producer")}
 	var err error
 	if r.storage, err = disk.Open(spec); err != nil {
@@ -70,10 +73,7 @@ func Name(folder partitions.ID) string {
 // load takes the state from Pebble.
 func (r *Replica) load() error {
 	checkpoint, log := r.storage.Checkpoint(), r.storage.Log()
-	table, err := loadProducers(r.disk.DB, r.producers.prefix, checkpoint.GetProducersIndex())
-	if err != nil {
-		return err
-	}
+	table := newProducers(r.disk.DB, r.producers.prefix, checkpoint.GetProducersIndex())
 	r.mu.Lock()
 	r.applied, r.bounds, r.producers = checkpoint.GetIndex(), Bounds{checkpoint.GetStartOffset(), checkpoint.GetEndOffset()}, table
 	r.retention.applyTo(log)

@@ -59,8 +59,12 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	}
 	var sender *producer
 	if h.ProducerID != 0 {
-		sender = cmp.Or(r.leader.pending[h.ProducerID], r.producers.byID[h.ProducerID])
-		original, err := r.producers.check(sender, h)
+		var err error
+		sender, err = r.findProducer(h.ProducerID)
+		if err != nil {
+			return err
+		}
+		original, err := sender.check(h)
 		if err != nil {
 			return r.refuse(err, done)
 		}
@@ -82,6 +86,15 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 		r.leader.pending[h.ProducerID] = sender.after(w.Frame.Header())
 	}
 	return nil
+}
+
+// findProducer returns a producer as it will be once all that the leader has proposed is applied, or nil. The lock is held.
+func (r *Replica) findProducer(id uint64) (*producer, error) {
+	if p := r.leader.pending[id]; p != nil {
+		return p, nil
+	}
+	p, err := r.producers.find(id)
+	return p, r.storageError(err)
 }
 
 // refuse answers once this broker is known to lead still. A later leader may

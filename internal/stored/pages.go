@@ -1,0 +1,52 @@
+package stored
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// fewKeys is the most keys that Replace deletes one by one. A range deletion costs the same
+// for any number, but thousands of those would slow every read until Pebble had compacted them.
+const fewKeys = 1024
+
+// DumpPage is Dump for at most limit keys, beginning at the key from, or at the first
+// if from is nil. It also returns where the next page begins, which is nil after the last.
+func DumpPage(db pebble.Reader, prefix, from []byte, limit int) (page []*Change, next []byte, err error) {
+	lower, upper := under(prefix)
+	it, err := db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: upper})
+	if err != nil {
+		return nil, nil, err
+	}
+	for it.SeekGE(from); it.Valid(); it.Next() {
+		key := bytes.Clone(it.Key())
+		if len(page) == limit {
+			next = key
+			break
+		}
+		page = append(page, &Change{Key: key, Value: append([]byte{}, it.Value()...)})
+	}
+	return page, next, it.Close()
+}
+
+// Replace deletes the keys under prefix and then makes the changes, all or none.
+// Its memory does not grow with the number of keys that it deletes.
+func Replace(db *pebble.DB, o *pebble.WriteOptions, prefix []byte, changes ...*Change) error {
+	old, more, err := DumpPage(db, prefix, nil, fewKeys)
+	if err != nil {
+		return err
+	}
+	b := db.NewBatch()
+	// Only an indexed batch can fail to take a write.
+	if more != nil {
+		lower, upper := under(prefix)
+		_ = b.DeleteRange(lower, upper, nil)
+	} else {
+		for _, c := range old {
+			_ = b.Delete(c.Key, nil)
+		}
+	}
+	addTo(b, changes)
+	return errors.Join(b.Commit(o), b.Close())
+}
