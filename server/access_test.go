@@ -57,8 +57,9 @@ func probes(partition int32, node uint64, peerAddress string) map[string][]probe
 	)
 	listServices.ProtoReflect().SetUnknown([]byte{7<<3 | 2, 0})
 	return map[string][]probe{
-		"Produce": {needing(&arusv1.ProduceRequest{Sends: []*arusv1.Send{{Topic: "mine", Partition: &partition, Batch: batchOf("x")}}}, produce)},
-		"Publish": {needing(&arusv1.PublishRequest{Topic: "mine", Partition: &partition, Batch: batchOf("x")}, produce)},
+		"Produce":        {needing(&arusv1.ProduceRequest{Sends: []*arusv1.Send{{Topic: "mine", Partition: &partition, Batch: batchOf("x")}}}, produce)},
+		"Publish":        {needing(&arusv1.PublishRequest{Topic: "mine", Partition: &partition, Batch: batchOf("x")}, produce)},
+		"CloseProducers": {needing(closing("mine", 7, false), produce)},
 		"Fetch": {
 			needing(&arusv1.FetchRequest{Topic: "mine", Partition: partition}, consume),
 			needing(&arusv1.FetchRequest{Topic: "mine", Partition: partition, Raw: true}, consume),

@@ -1,9 +1,12 @@
 package server
 
 import (
+	"slices"
 	"testing"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
 )
 
 // storeFirstBatches has each of the producers with ids from 1 to n store one batch in partition 0.
@@ -41,4 +44,74 @@ func TestNoNumberOfProducersShutsOutANewOneOrEvictsAnOldOne(t *testing.T) {
 		equal(t, "a repeat's offset, and that it is known as one", []any{repeat.GetBaseOffset(), repeat.GetDuplicate()}, []any{id - 1, true})
 	}
 	equal(t, "a newcomer's offset", must(b.publish("t", 0, numbered(producers+1, 0, "")))(t).GetBaseOffset(), producers)
+}
+
+// closing returns a request to close a producer in partition 0.
+func closing(topic string, producer uint64, allAnswered bool) *arusv1.CloseProducersRequest {
+	return &arusv1.CloseProducersRequest{Producers: []*arusv1.ClosedProducer{{Topic: topic, ProducerId: producer, AllAnswered: allAnswered}}}
+}
+
+// savedProducers returns how many producers of partition 0 the broker has in Pebble, as of its last checkpoint.
+func (b *broker) savedProducers(topic *arusv1.Topic) (n int) {
+	b.t.Helper()
+	prefix := stored.Key("raft", stored.Log(topic.GetId(), 0), "producer")
+	must(0, stored.Scan(b.server.node.State(), prefix, func([]string, []byte) error { n++; return nil }))(b.t)
+	return n
+}
+
+func TestAProducerThatClosesFreesItsEntry(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	topic := b.topic("t", 1)
+	if features := must(b.Metadata(b.ctx, new(arusv1.MetadataRequest)))(t).GetFeatures(); !slices.Contains(features, "close-producers") {
+		t.Fatalf("the features are %v", features)
+	}
+	b.storeFirstBatches("t", 3)
+	b.stop()
+	b = b.restartOn(b.disk)
+	equal(t, "entries", b.savedProducers(topic), 3)
+
+	must(b.CloseProducers(b.ctx, closing("t", 1, true)))(t)
+	must(b.CloseProducers(b.ctx, closing("t", 2, true)))(t)
+	must(b.CloseProducers(b.ctx, closing("t", 2, true)))(t)
+	b = b.afterPowerCut()
+	refused(t, second(b.publish("t", 0, numbered(1, 1, "late"))), errs.UnknownProducer)
+	equal(t, "the open producer's repeat is known", must(b.publish("t", 0, numbered(3, 0, "")))(t).GetDuplicate(), true)
+	b.stop()
+	b = b.restartOn(b.disk)
+	equal(t, "entries", b.savedProducers(topic), 1)
+	equal(t, "records", len(must(b.values("t", 0))(t)), 3)
+}
+
+func TestACopyOfAFirstBatchThatArrivesAfterTheCloseIsNotStored(t *testing.T) {
+	t.Parallel()
+	brokers := startCluster(t, 3, Config{})
+	brokers[0].topic("t", 1)
+	leader, others := byRole(brokers, "t")
+	must(leader.publish("t", 0, numbered(1, 0, "once")))(t)
+	must(others[0].CloseProducers(others[0].ctx, closing("t", 1, false)))(t)
+	refused(t, second(leader.publish("t", 0, numbered(1, 0, "once"))), errs.InvalidRequest)
+
+	leader.stop()
+	refused(t, second(others[1].publish("t", 0, numbered(1, 0, "once"))), errs.InvalidRequest)
+	equal(t, "the records", must(others[1].values("t", 0))(t), []string{"once"})
+}
+
+func TestABadRequestToCloseProducersClosesNone(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	must(b.publish("t", 0, numbered(1, 0, "a")))(t)
+	for want, bad := range map[errs.Reason][]*arusv1.ClosedProducer{
+		errs.InvalidRequest:    {{Topic: "t"}},
+		errs.TopicNotFound:     {{Topic: "t", TopicId: "another", ProducerId: 2}},
+		errs.PartitionNotFound: {{Topic: "t", Partition: 1, ProducerId: 2}},
+		errs.InvalidName:       {{Topic: "_dlq.g", ProducerId: 2}},
+		errs.LimitExceeded:     slices.Repeat(closing("t", 2, false).GetProducers(), 4096),
+	} {
+		req := closing("t", 1, false)
+		req.Producers = append(req.Producers, bad...)
+		refused(t, second(b.CloseProducers(b.ctx, req)), want)
+	}
+	must(b.publish("t", 0, numbered(1, 1, "b")))(t)
 }

@@ -255,7 +255,10 @@ type Envelope struct {
 	// With no message, where the sender's log ends.
 	End *stored.Point `protobuf:"bytes,9,opt,name=end,proto3" json:"end,omitempty"`
 	// The data of each of the message's entries. Inside the message, each end would copy it once more.
-	Payloads      [][]byte `protobuf:"bytes,10,rep,name=payloads,proto3" json:"payloads,omitempty"`
+	Payloads [][]byte `protobuf:"bytes,10,rep,name=payloads,proto3" json:"payloads,omitempty"`
+	// With no message, a page of the snapshot that is to follow. With a snapshot, the page after
+	// its last, which has no keys.
+	Page          *stored.StatePage `protobuf:"bytes,11,opt,name=page,proto3" json:"page,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -356,6 +359,13 @@ func (x *Envelope) GetEnd() *stored.Point {
 func (x *Envelope) GetPayloads() [][]byte {
 	if x != nil {
 		return x.Payloads
+	}
+	return nil
+}
+
+func (x *Envelope) GetPage() *stored.StatePage {
+	if x != nil {
+		return x.Page
 	}
 	return nil
 }
@@ -3447,7 +3457,7 @@ const file_peer_proto_rawDesc = "" +
 	"\bdraining\x18\x02 \x01(\bR\bdraining\x12\x12\n" +
 	"\x04full\x18\x03 \x01(\bR\x04full\x12#\n" +
 	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\x121\n" +
-	"\x15full_for_dead_letters\x18\x05 \x01(\bR\x12fullForDeadLetters\"\x85\x02\n" +
+	"\x15full_for_dead_letters\x18\x05 \x01(\bR\x12fullForDeadLetters\"\xb1\x02\n" +
 	"\bEnvelope\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x0e\n" +
@@ -3460,7 +3470,8 @@ const file_peer_proto_rawDesc = "" +
 	"commitTerm\x12$\n" +
 	"\x03end\x18\t \x01(\v2\x12.arus.stored.PointR\x03end\x12\x1a\n" +
 	"\bpayloads\x18\n" +
-	" \x03(\fR\bpayloads\"\x1b\n" +
+	" \x03(\fR\bpayloads\x12*\n" +
+	"\x04page\x18\v \x01(\v2\x16.arus.stored.StatePageR\x04page\"\x1b\n" +
 	"\x05Piece\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"J\n" +
 	"\x05Place\x12\x10\n" +
@@ -3691,9 +3702,10 @@ const file_peer_proto_rawDesc = "" +
 	"\x05holds\x18\x01 \x03(\v2\x12.arus.v1.TopicHoldR\x05holds2t\n" +
 	"\vLinkService\x12/\n" +
 	"\x04Send\x12\x11.arus.peer.Packet\x1a\x10.arus.peer.Empty(\x010\x01\x124\n" +
-	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xf1\x02\n" +
+	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xb7\x03\n" +
 	"\x0eReplicaService\x12=\n" +
-	"\x06Append\x12\x18.arus.peer.AppendRequest\x1a\x19.arus.peer.AppendResponse\x12*\n" +
+	"\x06Append\x12\x18.arus.peer.AppendRequest\x1a\x19.arus.peer.AppendResponse\x12D\n" +
+	"\x0eCloseProducers\x12 .arus.peer.CloseProducersRequest\x1a\x10.arus.peer.Empty\x12*\n" +
 	"\x04Trim\x12\x10.arus.peer.Place\x1a\x10.arus.peer.Empty\x12.\n" +
 	"\x06Bounds\x12\x10.arus.peer.Place\x1a\x12.arus.stored.Range\x12-\n" +
 	"\x05Await\x12\x10.arus.peer.Place\x1a\x12.arus.stored.Range\x127\n" +
@@ -3782,146 +3794,150 @@ var file_peer_proto_goTypes = []any{
 	nil,                             // 45: arus.peer.Assigned.FiltersEntry
 	(*stored.BootChain)(nil),        // 46: arus.stored.BootChain
 	(*stored.Point)(nil),            // 47: arus.stored.Point
-	(*v1.Error)(nil),                // 48: arus.v1.Error
-	(*stored.ClosedProducer)(nil),   // 49: arus.stored.ClosedProducer
-	(*stored.Range)(nil),            // 50: arus.stored.Range
-	(*stored.Identity)(nil),         // 51: arus.stored.Identity
-	(*v1.Topic)(nil),                // 52: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 53: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 54: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 55: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 56: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 57: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 58: arus.v1.ControlRequest
-	(*v1.Filter)(nil),               // 59: arus.v1.Filter
-	(*v1.Offsets)(nil),              // 60: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 61: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 62: arus.v1.Position
-	(*v1.Holding)(nil),              // 63: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 64: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 65: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 66: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 67: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 68: arus.v1.ControlResponse
+	(*stored.StatePage)(nil),        // 48: arus.stored.StatePage
+	(*v1.Error)(nil),                // 49: arus.v1.Error
+	(*stored.ClosedProducer)(nil),   // 50: arus.stored.ClosedProducer
+	(*stored.Range)(nil),            // 51: arus.stored.Range
+	(*stored.Identity)(nil),         // 52: arus.stored.Identity
+	(*v1.Topic)(nil),                // 53: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 54: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 55: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 56: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 57: arus.stored.Broker
+	(*v1.Traffic)(nil),              // 58: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 59: arus.v1.ControlRequest
+	(*v1.Filter)(nil),               // 60: arus.v1.Filter
+	(*v1.Offsets)(nil),              // 61: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 62: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 63: arus.v1.Position
+	(*v1.Holding)(nil),              // 64: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 65: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 66: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 67: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 68: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 69: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
 	46, // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
 	47, // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	7,  // 4: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	48, // 5: arus.peer.Write.refusal:type_name -> arus.v1.Error
-	9,  // 6: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	48, // 7: arus.peer.Written.error:type_name -> arus.v1.Error
-	49, // 8: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	50, // 9: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	51, // 10: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	52, // 11: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	52, // 12: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	53, // 13: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	54, // 14: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	55, // 15: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
-	15, // 16: arus.peer.Decision.admit:type_name -> arus.peer.Admit
-	16, // 17: arus.peer.Decision.report:type_name -> arus.peer.Report
-	18, // 18: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	56, // 19: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	56, // 20: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	41, // 21: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	42, // 22: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	43, // 23: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	52, // 24: arus.peer.Decided.topic:type_name -> arus.v1.Topic
-	22, // 25: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	57, // 26: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	48, // 27: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	50, // 28: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	58, // 29: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	59, // 30: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	28, // 31: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	29, // 32: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	29, // 33: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	30, // 34: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,  // 35: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	60, // 36: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	60, // 37: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	60, // 38: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	60, // 39: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,  // 40: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,  // 41: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
-	27, // 42: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	61, // 43: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	62, // 44: arus.peer.Join.start:type_name -> arus.v1.Position
-	44, // 45: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	63, // 46: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	32, // 47: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 48: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	33, // 49: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
-	34, // 50: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	64, // 51: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	65, // 52: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,  // 53: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	48, // 54: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	35, // 55: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	45, // 56: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	60, // 57: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	37, // 58: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	50, // 59: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	66, // 60: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	67, // 61: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	17, // 62: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	25, // 63: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,  // 64: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 65: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 66: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	5,  // 67: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 68: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 69: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	11, // 70: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 71: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 72: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 73: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	56, // 74: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	14, // 75: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	19, // 76: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	20, // 77: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	23, // 78: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 79: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	24, // 80: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	26, // 81: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 82: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 83: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	52, // 84: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,  // 85: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	36, // 86: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	39, // 87: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	0,  // 88: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 89: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 90: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 91: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	50, // 92: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	50, // 93: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	12, // 94: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 95: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 96: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	13, // 97: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	51, // 98: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	19, // 99: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 100: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	21, // 101: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 102: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 103: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	68, // 104: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	31, // 105: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 106: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 107: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	25, // 108: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,  // 109: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	38, // 110: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	40, // 111: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	88, // [88:112] is the sub-list for method output_type
-	64, // [64:88] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	48, // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	7,  // 5: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
+	49, // 6: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	9,  // 7: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
+	49, // 8: arus.peer.Written.error:type_name -> arus.v1.Error
+	50, // 9: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	51, // 10: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	52, // 11: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	53, // 12: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	53, // 13: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	54, // 14: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	55, // 15: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	56, // 16: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	15, // 17: arus.peer.Decision.admit:type_name -> arus.peer.Admit
+	16, // 18: arus.peer.Decision.report:type_name -> arus.peer.Report
+	18, // 19: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
+	57, // 20: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	57, // 21: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	41, // 22: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	42, // 23: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	43, // 24: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	53, // 25: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	22, // 26: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
+	58, // 27: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	49, // 28: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	51, // 29: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	59, // 30: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	60, // 31: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	28, // 32: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	29, // 33: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	29, // 34: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	30, // 35: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,  // 36: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	61, // 37: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	61, // 38: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	61, // 39: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	61, // 40: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,  // 41: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,  // 42: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
+	27, // 43: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	62, // 44: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	63, // 45: arus.peer.Join.start:type_name -> arus.v1.Position
+	44, // 46: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	64, // 47: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	32, // 48: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,  // 49: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	33, // 50: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
+	34, // 51: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	65, // 52: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	66, // 53: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,  // 54: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	49, // 55: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	35, // 56: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	45, // 57: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	61, // 58: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	37, // 59: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	51, // 60: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	67, // 61: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	68, // 62: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	17, // 63: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	25, // 64: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,  // 65: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 66: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 67: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	10, // 68: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	5,  // 69: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 70: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 71: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	11, // 72: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 73: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 74: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 75: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	57, // 76: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	14, // 77: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	19, // 78: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	20, // 79: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	23, // 80: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 81: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	24, // 82: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	26, // 83: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 84: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 85: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	53, // 86: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,  // 87: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	36, // 88: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	39, // 89: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	0,  // 90: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 91: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 92: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 93: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,  // 94: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	51, // 95: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	51, // 96: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	12, // 97: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 98: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 99: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	13, // 100: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	52, // 101: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	19, // 102: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 103: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	21, // 104: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 105: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 106: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	69, // 107: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	31, // 108: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 109: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 110: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	25, // 111: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,  // 112: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	38, // 113: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	40, // 114: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	90, // [90:115] is the sub-list for method output_type
+	65, // [65:90] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }

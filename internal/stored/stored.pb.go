@@ -777,7 +777,9 @@ type Replica struct {
 	// Its Raft id.
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Set while its folder is being replaced by an empty one that starts here.
-	Restarting    *Point `protobuf:"bytes,2,opt,name=restarting,proto3" json:"restarting,omitempty"`
+	Restarting *Point `protobuf:"bytes,2,opt,name=restarting,proto3" json:"restarting,omitempty"`
+	// While it is restarting, its state has yet to be copied from its staged keys.
+	Staged        bool `protobuf:"varint,3,opt,name=staged,proto3" json:"staged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -824,6 +826,13 @@ func (x *Replica) GetRestarting() *Point {
 		return x.Restarting
 	}
 	return nil
+}
+
+func (x *Replica) GetStaged() bool {
+	if x != nil {
+		return x.Staged
+	}
+	return false
 }
 
 // A Point is a place between two entries of a log.
@@ -909,7 +918,9 @@ type Snapshot struct {
 	// The state machine's checkpoint.
 	Checkpoint *Checkpoint `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// All of its keys.
-	State         []*Change `protobuf:"bytes,4,rep,name=state,proto3" json:"state,omitempty"`
+	State []*Change `protobuf:"bytes,4,rep,name=state,proto3" json:"state,omitempty"`
+	// Its keys came before it, in pages, and are not in this message.
+	Staged        bool `protobuf:"varint,5,opt,name=staged,proto3" json:"staged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -972,6 +983,77 @@ func (x *Snapshot) GetState() []*Change {
 	return nil
 }
 
+func (x *Snapshot) GetStaged() bool {
+	if x != nil {
+		return x.Staged
+	}
+	return false
+}
+
+// A StatePage is some of the keys of a snapshot that has too many for one message.
+type StatePage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Random, and the same in all pages of one snapshot.
+	Transfer uint64 `protobuf:"fixed64,1,opt,name=transfer,proto3" json:"transfer,omitempty"`
+	// Its place among them, from 0.
+	Number uint32 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	// The keys.
+	State         []*Change `protobuf:"bytes,3,rep,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StatePage) Reset() {
+	*x = StatePage{}
+	mi := &file_stored_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StatePage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StatePage) ProtoMessage() {}
+
+func (x *StatePage) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StatePage.ProtoReflect.Descriptor instead.
+func (*StatePage) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *StatePage) GetTransfer() uint64 {
+	if x != nil {
+		return x.Transfer
+	}
+	return 0
+}
+
+func (x *StatePage) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *StatePage) GetState() []*Change {
+	if x != nil {
+		return x.State
+	}
+	return nil
+}
+
 // A Topic is an entry of the catalog.
 type Topic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -987,7 +1069,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1081,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[14]
+	mi := &file_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1094,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{14}
+	return file_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Topic) GetTopic() *v1.Topic {
@@ -1053,7 +1135,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1065,7 +1147,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[15]
+	mi := &file_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1078,7 +1160,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{15}
+	return file_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Checkpoint) GetIndex() uint64 {
@@ -1128,7 +1210,7 @@ type Producer struct {
 
 func (x *Producer) Reset() {
 	*x = Producer{}
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1222,7 @@ func (x *Producer) String() string {
 func (*Producer) ProtoMessage() {}
 
 func (x *Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[16]
+	mi := &file_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1235,7 @@ func (x *Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producer.ProtoReflect.Descriptor instead.
 func (*Producer) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{16}
+	return file_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Producer) GetNextSequence() uint64 {
@@ -1204,7 +1286,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1298,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[17]
+	mi := &file_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1311,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{17}
+	return file_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Range) GetStart() int64 {
@@ -1280,7 +1362,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1374,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[18]
+	mi := &file_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1387,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{18}
+	return file_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Group) GetMode() v1.GroupMode {
@@ -1409,7 +1491,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1421,7 +1503,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[19]
+	mi := &file_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1434,7 +1516,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{19}
+	return file_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -1482,7 +1564,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1576,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[20]
+	mi := &file_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1589,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{20}
+	return file_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Member) GetTopics() []string {
@@ -1559,7 +1641,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1571,7 +1653,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1584,7 +1666,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21}
+	return file_stored_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -1647,7 +1729,7 @@ type Losses struct {
 
 func (x *Losses) Reset() {
 	*x = Losses{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1659,7 +1741,7 @@ func (x *Losses) String() string {
 func (*Losses) ProtoMessage() {}
 
 func (x *Losses) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1672,7 +1754,7 @@ func (x *Losses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Losses.ProtoReflect.Descriptor instead.
 func (*Losses) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Losses) GetCount() int32 {
@@ -1714,7 +1796,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1726,7 +1808,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1739,7 +1821,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -1772,7 +1854,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1784,7 +1866,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1797,7 +1879,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{24}
+	return file_stored_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Trouble) GetFailures() int32 {
@@ -1860,7 +1942,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1872,7 +1954,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1885,7 +1967,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{25}
+	return file_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -1917,7 +1999,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1929,7 +2011,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1942,7 +2024,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{26}
+	return file_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -2037,7 +2119,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2049,7 +2131,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2062,7 +2144,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{27}
+	return file_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -2111,7 +2193,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2205,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2218,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{28}
+	return file_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -2204,24 +2286,30 @@ const file_stored_proto_rawDesc = "" +
 	"\x06voters\x18\x01 \x03(\x04R\x06voters\x12\x1a\n" +
 	"\blearners\x18\x02 \x03(\x04R\blearners\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x14\n" +
-	"\x05index\x18\x04 \x01(\x04R\x05index\"M\n" +
+	"\x05index\x18\x04 \x01(\x04R\x05index\"e\n" +
 	"\aReplica\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x122\n" +
 	"\n" +
 	"restarting\x18\x02 \x01(\v2\x12.arus.stored.PointR\n" +
-	"restarting\"b\n" +
+	"restarting\x12\x16\n" +
+	"\x06staged\x18\x03 \x01(\bR\x06staged\"b\n" +
 	"\x05Point\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x17\n" +
-	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\"\xcb\x01\n" +
+	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\"\xe3\x01\n" +
 	"\bSnapshot\x12(\n" +
 	"\x05start\x18\x01 \x01(\v2\x12.arus.stored.PointR\x05start\x121\n" +
 	"\amembers\x18\x02 \x01(\v2\x17.arus.stored.MembershipR\amembers\x127\n" +
 	"\n" +
 	"checkpoint\x18\x03 \x01(\v2\x17.arus.stored.CheckpointR\n" +
 	"checkpoint\x12)\n" +
-	"\x05state\x18\x04 \x03(\v2\x13.arus.stored.ChangeR\x05state\"r\n" +
+	"\x05state\x18\x04 \x03(\v2\x13.arus.stored.ChangeR\x05state\x12\x16\n" +
+	"\x06staged\x18\x05 \x01(\bR\x06staged\"j\n" +
+	"\tStatePage\x12\x1a\n" +
+	"\btransfer\x18\x01 \x01(\x06R\btransfer\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\rR\x06number\x12)\n" +
+	"\x05state\x18\x03 \x03(\v2\x13.arus.stored.ChangeR\x05state\"r\n" +
 	"\x05Topic\x12$\n" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12)\n" +
@@ -2328,7 +2416,7 @@ func file_stored_proto_rawDescGZIP() []byte {
 	return file_stored_proto_rawDescData
 }
 
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_stored_proto_goTypes = []any{
 	(*Changes)(nil),        // 0: arus.stored.Changes
 	(*Change)(nil),         // 1: arus.stored.Change
@@ -2344,25 +2432,26 @@ var file_stored_proto_goTypes = []any{
 	(*Replica)(nil),        // 11: arus.stored.Replica
 	(*Point)(nil),          // 12: arus.stored.Point
 	(*Snapshot)(nil),       // 13: arus.stored.Snapshot
-	(*Topic)(nil),          // 14: arus.stored.Topic
-	(*Checkpoint)(nil),     // 15: arus.stored.Checkpoint
-	(*Producer)(nil),       // 16: arus.stored.Producer
-	(*Range)(nil),          // 17: arus.stored.Range
-	(*Group)(nil),          // 18: arus.stored.Group
-	(*Binding)(nil),        // 19: arus.stored.Binding
-	(*Member)(nil),         // 20: arus.stored.Member
-	(*Progress)(nil),       // 21: arus.stored.Progress
-	(*Losses)(nil),         // 22: arus.stored.Losses
-	(*Page)(nil),           // 23: arus.stored.Page
-	(*Trouble)(nil),        // 24: arus.stored.Trouble
-	(*Floor)(nil),          // 25: arus.stored.Floor
-	(*Intent)(nil),         // 26: arus.stored.Intent
-	(*DeadLetter)(nil),     // 27: arus.stored.DeadLetter
-	(*Redrive)(nil),        // 28: arus.stored.Redrive
-	(*v1.Topic)(nil),       // 29: arus.v1.Topic
-	(v1.GroupMode)(0),      // 30: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil), // 31: arus.v1.GroupConfig
-	(*v1.Filter)(nil),      // 32: arus.v1.Filter
+	(*StatePage)(nil),      // 14: arus.stored.StatePage
+	(*Topic)(nil),          // 15: arus.stored.Topic
+	(*Checkpoint)(nil),     // 16: arus.stored.Checkpoint
+	(*Producer)(nil),       // 17: arus.stored.Producer
+	(*Range)(nil),          // 18: arus.stored.Range
+	(*Group)(nil),          // 19: arus.stored.Group
+	(*Binding)(nil),        // 20: arus.stored.Binding
+	(*Member)(nil),         // 21: arus.stored.Member
+	(*Progress)(nil),       // 22: arus.stored.Progress
+	(*Losses)(nil),         // 23: arus.stored.Losses
+	(*Page)(nil),           // 24: arus.stored.Page
+	(*Trouble)(nil),        // 25: arus.stored.Trouble
+	(*Floor)(nil),          // 26: arus.stored.Floor
+	(*Intent)(nil),         // 27: arus.stored.Intent
+	(*DeadLetter)(nil),     // 28: arus.stored.DeadLetter
+	(*Redrive)(nil),        // 29: arus.stored.Redrive
+	(*v1.Topic)(nil),       // 30: arus.v1.Topic
+	(v1.GroupMode)(0),      // 31: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil), // 32: arus.v1.GroupConfig
+	(*v1.Filter)(nil),      // 33: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	1,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
@@ -2372,25 +2461,26 @@ var file_stored_proto_depIdxs = []int32{
 	12, // 4: arus.stored.Replica.restarting:type_name -> arus.stored.Point
 	12, // 5: arus.stored.Snapshot.start:type_name -> arus.stored.Point
 	10, // 6: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	15, // 7: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	16, // 7: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
 	1,  // 8: arus.stored.Snapshot.state:type_name -> arus.stored.Change
-	29, // 9: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	17, // 10: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	30, // 11: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	31, // 12: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	19, // 13: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	17, // 14: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	32, // 15: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	24, // 16: arus.stored.Progress.trouble:type_name -> arus.stored.Trouble
-	22, // 17: arus.stored.Progress.losses:type_name -> arus.stored.Losses
-	27, // 18: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	28, // 19: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	17, // 20: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	1,  // 9: arus.stored.StatePage.state:type_name -> arus.stored.Change
+	30, // 10: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	18, // 11: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	31, // 12: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	32, // 13: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	20, // 14: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	18, // 15: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	33, // 16: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	25, // 17: arus.stored.Progress.trouble:type_name -> arus.stored.Trouble
+	23, // 18: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	28, // 19: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	29, // 20: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	18, // 21: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -2399,7 +2489,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[26].OneofWrappers = []any{
+	file_stored_proto_msgTypes[27].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -2410,7 +2500,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

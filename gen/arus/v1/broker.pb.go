@@ -293,6 +293,7 @@ type MetadataResponse struct {
 	// The broker's version.
 	Version string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
 	// What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
+	// It lists "close-producers" once its cluster is at feature level 2.
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// The most bytes of encoded records in a batch of several.
 	MaxBatchBytes int32 `protobuf:"varint,6,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`
@@ -515,10 +516,11 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\tprincipal\x18\v \x01(\tR\tprincipal\"B\n" +
 	"\rBrokerAddress\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress2\xce\x03\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress2\xa1\x04\n" +
 	"\rBrokerService\x12@\n" +
 	"\aProduce\x12\x17.arus.v1.ProduceRequest\x1a\x18.arus.v1.ProduceResponse(\x010\x01\x12<\n" +
-	"\aPublish\x12\x17.arus.v1.PublishRequest\x1a\x18.arus.v1.PublishResponse\x12@\n" +
+	"\aPublish\x12\x17.arus.v1.PublishRequest\x1a\x18.arus.v1.PublishResponse\x12Q\n" +
+	"\x0eCloseProducers\x12\x1e.arus.v1.CloseProducersRequest\x1a\x1f.arus.v1.CloseProducersResponse\x12@\n" +
 	"\aConsume\x12\x17.arus.v1.ConsumeRequest\x1a\x18.arus.v1.ConsumeResponse(\x010\x01\x12D\n" +
 	"\tSubscribe\x12\x19.arus.v1.SubscribeRequest\x1a\x1a.arus.v1.SubscribeResponse0\x01\x12<\n" +
 	"\aControl\x12\x17.arus.v1.ControlRequest\x1a\x18.arus.v1.ControlResponse\x126\n" +
@@ -540,27 +542,29 @@ func file_arus_v1_broker_proto_rawDescGZIP() []byte {
 
 var file_arus_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_arus_v1_broker_proto_goTypes = []any{
-	(*FetchRequest)(nil),        // 0: arus.v1.FetchRequest
-	(*FetchResponse)(nil),       // 1: arus.v1.FetchResponse
-	(*MetadataRequest)(nil),     // 2: arus.v1.MetadataRequest
-	(*MetadataResponse)(nil),    // 3: arus.v1.MetadataResponse
-	(*BrokerAddress)(nil),       // 4: arus.v1.BrokerAddress
-	(*Position)(nil),            // 5: arus.v1.Position
-	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
-	(*Filter)(nil),              // 7: arus.v1.Filter
-	(*Batch)(nil),               // 8: arus.v1.Batch
-	(*TextRecord)(nil),          // 9: arus.v1.TextRecord
-	(*Topic)(nil),               // 10: arus.v1.Topic
-	(*ProduceRequest)(nil),      // 11: arus.v1.ProduceRequest
-	(*PublishRequest)(nil),      // 12: arus.v1.PublishRequest
-	(*ConsumeRequest)(nil),      // 13: arus.v1.ConsumeRequest
-	(*SubscribeRequest)(nil),    // 14: arus.v1.SubscribeRequest
-	(*ControlRequest)(nil),      // 15: arus.v1.ControlRequest
-	(*ProduceResponse)(nil),     // 16: arus.v1.ProduceResponse
-	(*PublishResponse)(nil),     // 17: arus.v1.PublishResponse
-	(*ConsumeResponse)(nil),     // 18: arus.v1.ConsumeResponse
-	(*SubscribeResponse)(nil),   // 19: arus.v1.SubscribeResponse
-	(*ControlResponse)(nil),     // 20: arus.v1.ControlResponse
+	(*FetchRequest)(nil),           // 0: arus.v1.FetchRequest
+	(*FetchResponse)(nil),          // 1: arus.v1.FetchResponse
+	(*MetadataRequest)(nil),        // 2: arus.v1.MetadataRequest
+	(*MetadataResponse)(nil),       // 3: arus.v1.MetadataResponse
+	(*BrokerAddress)(nil),          // 4: arus.v1.BrokerAddress
+	(*Position)(nil),               // 5: arus.v1.Position
+	(*durationpb.Duration)(nil),    // 6: google.protobuf.Duration
+	(*Filter)(nil),                 // 7: arus.v1.Filter
+	(*Batch)(nil),                  // 8: arus.v1.Batch
+	(*TextRecord)(nil),             // 9: arus.v1.TextRecord
+	(*Topic)(nil),                  // 10: arus.v1.Topic
+	(*ProduceRequest)(nil),         // 11: arus.v1.ProduceRequest
+	(*PublishRequest)(nil),         // 12: arus.v1.PublishRequest
+	(*CloseProducersRequest)(nil),  // 13: arus.v1.CloseProducersRequest
+	(*ConsumeRequest)(nil),         // 14: arus.v1.ConsumeRequest
+	(*SubscribeRequest)(nil),       // 15: arus.v1.SubscribeRequest
+	(*ControlRequest)(nil),         // 16: arus.v1.ControlRequest
+	(*ProduceResponse)(nil),        // 17: arus.v1.ProduceResponse
+	(*PublishResponse)(nil),        // 18: arus.v1.PublishResponse
+	(*CloseProducersResponse)(nil), // 19: arus.v1.CloseProducersResponse
+	(*ConsumeResponse)(nil),        // 20: arus.v1.ConsumeResponse
+	(*SubscribeResponse)(nil),      // 21: arus.v1.SubscribeResponse
+	(*ControlResponse)(nil),        // 22: arus.v1.ControlResponse
 }
 var file_arus_v1_broker_proto_depIdxs = []int32{
 	5,  // 0: arus.v1.FetchRequest.start:type_name -> arus.v1.Position
@@ -572,20 +576,22 @@ var file_arus_v1_broker_proto_depIdxs = []int32{
 	4,  // 6: arus.v1.MetadataResponse.brokers:type_name -> arus.v1.BrokerAddress
 	11, // 7: arus.v1.BrokerService.Produce:input_type -> arus.v1.ProduceRequest
 	12, // 8: arus.v1.BrokerService.Publish:input_type -> arus.v1.PublishRequest
-	13, // 9: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
-	14, // 10: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
-	15, // 11: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
-	0,  // 12: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
-	2,  // 13: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
-	16, // 14: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
-	17, // 15: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
-	18, // 16: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
-	19, // 17: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
-	20, // 18: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
-	1,  // 19: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
-	3,  // 20: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
-	14, // [14:21] is the sub-list for method output_type
-	7,  // [7:14] is the sub-list for method input_type
+	13, // 9: arus.v1.BrokerService.CloseProducers:input_type -> arus.v1.CloseProducersRequest
+	14, // 10: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
+	15, // 11: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
+	16, // 12: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
+	0,  // 13: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
+	2,  // 14: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
+	17, // 15: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
+	18, // 16: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
+	19, // 17: arus.v1.BrokerService.CloseProducers:output_type -> arus.v1.CloseProducersResponse
+	20, // 18: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
+	21, // 19: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
+	22, // 20: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
+	1,  // 21: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
+	3,  // 22: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
+	15, // [15:23] is the sub-list for method output_type
+	7,  // [7:15] is the sub-list for method input_type
 	7,  // [7:7] is the sub-list for extension type_name
 	7,  // [7:7] is the sub-list for extension extendee
 	0,  // [0:7] is the sub-list for field type_name

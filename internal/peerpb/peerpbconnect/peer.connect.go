@@ -42,6 +42,9 @@ const (
 	LinkServiceSendSnapshotProcedure = "/arus.peer.LinkService/SendSnapshot"
 	// ReplicaServiceAppendProcedure is the procedure name of the ReplicaService's Append RPC.
 	ReplicaServiceAppendProcedure = "/arus.peer.ReplicaService/Append"
+	// ReplicaServiceCloseProducersProcedure is the procedure name of the ReplicaService's
+	// CloseProducers RPC.
+	ReplicaServiceCloseProducersProcedure = "/arus.peer.ReplicaService/CloseProducers"
 	// ReplicaServiceTrimProcedure is the procedure name of the ReplicaService's Trim RPC.
 	ReplicaServiceTrimProcedure = "/arus.peer.ReplicaService/Trim"
 	// ReplicaServiceBoundsProcedure is the procedure name of the ReplicaService's Bounds RPC.
@@ -291,6 +294,13 @@ var (
 			Procedure:  ReplicaServiceAppendProcedure,
 		}
 	})
+	replicaServiceCloseProducersSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("ReplicaService").Methods().ByName("CloseProducers"),
+			Procedure:  ReplicaServiceCloseProducersProcedure,
+		}
+	})
 	replicaServiceTrimSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
@@ -339,6 +349,8 @@ var (
 type ReplicaServiceClient interface {
 	// Append stores batches in order. The leader serves it.
 	Append(context.Context, *peerpb.AppendRequest) (*peerpb.AppendResponse, error)
+	// CloseProducers frees producers' entries. The leader serves it.
+	CloseProducers(context.Context, *peerpb.CloseProducersRequest) (*peerpb.Empty, error)
 	// Trim drops records. The leader serves it.
 	Trim(context.Context, *peerpb.Place) (*peerpb.Empty, error)
 	// Bounds takes in every record acknowledged before the call. The leader serves it.
@@ -363,6 +375,8 @@ func NewReplicaServiceClient(client *connect.Client) ReplicaServiceClient {
 type ReplicaServiceHandler interface {
 	// Append stores batches in order. The leader serves it.
 	Append(context.Context, *peerpb.AppendRequest) (*peerpb.AppendResponse, error)
+	// CloseProducers frees producers' entries. The leader serves it.
+	CloseProducers(context.Context, *peerpb.CloseProducersRequest) (*peerpb.Empty, error)
 	// Trim drops records. The leader serves it.
 	Trim(context.Context, *peerpb.Place) (*peerpb.Empty, error)
 	// Bounds takes in every record acknowledged before the call. The leader serves it.
@@ -383,6 +397,7 @@ func RegisterReplicaServiceHandler(server *connect.Server, svc ReplicaServiceHan
 	adapter := replicaServiceHandler{svc: svc}
 	server.Register(
 		connect.Method{Spec: replicaServiceAppendSpec(), Handler: adapter.append},
+		connect.Method{Spec: replicaServiceCloseProducersSpec(), Handler: adapter.closeProducers},
 		connect.Method{Spec: replicaServiceTrimSpec(), Handler: adapter.trim},
 		connect.Method{Spec: replicaServiceBoundsSpec(), Handler: adapter.bounds},
 		connect.Method{Spec: replicaServiceAwaitSpec(), Handler: adapter.await},
@@ -397,6 +412,10 @@ type UnimplementedReplicaServiceHandler struct{}
 
 func (UnimplementedReplicaServiceHandler) Append(context.Context, *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.Append is not implemented")
+}
+
+func (UnimplementedReplicaServiceHandler) CloseProducers(context.Context, *peerpb.CloseProducersRequest) (*peerpb.Empty, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.CloseProducers is not implemented")
 }
 
 func (UnimplementedReplicaServiceHandler) Trim(context.Context, *peerpb.Place) (*peerpb.Empty, error) {
@@ -430,6 +449,14 @@ type replicaServiceClient struct {
 func (c *replicaServiceClient) Append(ctx context.Context, req *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
 	var res peerpb.AppendResponse
 	if err := c.client.CallUnary(ctx, replicaServiceAppendSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *replicaServiceClient) CloseProducers(ctx context.Context, req *peerpb.CloseProducersRequest) (*peerpb.Empty, error) {
+	var res peerpb.Empty
+	if err := c.client.CallUnary(ctx, replicaServiceCloseProducersSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -491,6 +518,18 @@ func (h replicaServiceHandler) append(ctx context.Context, _ connect.Spec, strea
 		return err
 	}
 	res, err := h.svc.Append(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h replicaServiceHandler) closeProducers(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.CloseProducersRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.CloseProducers(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -43,13 +43,20 @@ func New(node *cluster.Node, groups *coordinate.Coordinator, meter *telemetry.Me
 
 // Topic returns a topic that may be written to. If id is not empty, the topic must have it.
 func (s *Service) Topic(ctx context.Context, name, id string) (*arusv1.Topic, error) {
-	if names.Reserved(name) {
-		return nil, errs.InvalidName.New("topic %.249q is reserved: only its group writes to it", name)
+	if err := checkWritable(name); err != nil {
+		return nil, err
 	}
 	if s.autoCreate && id == "" {
 		return s.node.EnsureTopic(ctx, name, nil)
 	}
 	return s.node.Topic(ctx, name, id)
+}
+
+func checkWritable(topic string) error {
+	if names.Reserved(topic) {
+		return errs.InvalidName.New("topic %.249q is reserved: only its group writes to it", topic)
+	}
+	return nil
 }
 
 // A part is the records of one Send that go to one partition.

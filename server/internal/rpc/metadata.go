@@ -28,6 +28,9 @@ func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest
 	if err != nil {
 		return nil, err
 	}
+	if b.Producers.CanCloseProducers() {
+		reply.Features = append(reply.Features, "close-producers")
+	}
 	reply.Leaders = make([]uint64, reply.GetTopic().GetConfig().GetPartitions())
 	for i := range reply.Leaders {
 		reply.Leaders[i] = b.Node.Leader(reply.GetTopic().GetId(), int32(i))

@@ -22,6 +22,8 @@ var rules = map[string]rule{
 	api.BrokerServiceControlProcedure:   needs((*auth.Caller).OnSomeTopic, auth.Consume), // The session must be the caller's.
 	api.BrokerServiceMetadataProcedure:  on(mayAskMetadata),
 
+	api.BrokerServiceCloseProducersProcedure: on(mayCloseProducers),
+
 	api.AdminServiceCreateTopicProcedure:   onTopic(auth.Admin, (*arusv1.CreateTopicRequest).GetName),
 	api.AdminServiceListTopicsProcedure:    needs((*auth.Caller).OnSomeTopic, auth.Any), // The others are left out.
 	api.AdminServiceDescribeTopicProcedure: onTopic(auth.Any, (*arusv1.DescribeTopicRequest).GetName),

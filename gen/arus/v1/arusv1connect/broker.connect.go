@@ -28,6 +28,9 @@ const (
 	BrokerServiceProduceProcedure = "/arus.v1.BrokerService/Produce"
 	// BrokerServicePublishProcedure is the procedure name of the BrokerService's Publish RPC.
 	BrokerServicePublishProcedure = "/arus.v1.BrokerService/Publish"
+	// BrokerServiceCloseProducersProcedure is the procedure name of the BrokerService's CloseProducers
+	// RPC.
+	BrokerServiceCloseProducersProcedure = "/arus.v1.BrokerService/CloseProducers"
 	// BrokerServiceConsumeProcedure is the procedure name of the BrokerService's Consume RPC.
 	BrokerServiceConsumeProcedure = "/arus.v1.BrokerService/Consume"
 	// BrokerServiceSubscribeProcedure is the procedure name of the BrokerService's Subscribe RPC.
@@ -53,6 +56,13 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     v1.File_arus_v1_broker_proto.Services().ByName("BrokerService").Methods().ByName("Publish"),
 			Procedure:  BrokerServicePublishProcedure,
+		}
+	})
+	brokerServiceCloseProducersSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_broker_proto.Services().ByName("BrokerService").Methods().ByName("CloseProducers"),
+			Procedure:  BrokerServiceCloseProducersProcedure,
 		}
 	})
 	brokerServiceConsumeSpec = sync.OnceValue(func() connect.Spec {
@@ -98,6 +108,9 @@ type BrokerServiceClient interface {
 	Produce(context.Context) (BrokerServiceProduceClientStream, error)
 	// Publish stores one batch. It is Produce for browsers and curl.
 	Publish(context.Context, *v1.PublishRequest) (*v1.PublishResponse, error)
+	// CloseProducers frees what partitions remember of producer ids that will send nothing more.
+	// It is optional, and harmless to repeat. It needs the feature "close-producers".
+	CloseProducers(context.Context, *v1.CloseProducersRequest) (*v1.CloseProducersResponse, error)
 	// Consume delivers many partitions on one stream, to a group's member or a reader.
 	Consume(context.Context) (BrokerServiceConsumeClientStream, error)
 	// Subscribe is the half of Consume that flows to the client.
@@ -214,6 +227,9 @@ type BrokerServiceHandler interface {
 	Produce(context.Context, BrokerServiceProduceServerStream) error
 	// Publish stores one batch. It is Produce for browsers and curl.
 	Publish(context.Context, *v1.PublishRequest) (*v1.PublishResponse, error)
+	// CloseProducers frees what partitions remember of producer ids that will send nothing more.
+	// It is optional, and harmless to repeat. It needs the feature "close-producers".
+	CloseProducers(context.Context, *v1.CloseProducersRequest) (*v1.CloseProducersResponse, error)
 	// Consume delivers many partitions on one stream, to a group's member or a reader.
 	Consume(context.Context, BrokerServiceConsumeServerStream) error
 	// Subscribe is the half of Consume that flows to the client.
@@ -232,6 +248,7 @@ func RegisterBrokerServiceHandler(server *connect.Server, svc BrokerServiceHandl
 	server.Register(
 		connect.Method{Spec: brokerServiceProduceSpec(), Handler: adapter.produce},
 		connect.Method{Spec: brokerServicePublishSpec(), Handler: adapter.publish},
+		connect.Method{Spec: brokerServiceCloseProducersSpec(), Handler: adapter.closeProducers},
 		connect.Method{Spec: brokerServiceConsumeSpec(), Handler: adapter.consume},
 		connect.Method{Spec: brokerServiceSubscribeSpec(), Handler: adapter.subscribe},
 		connect.Method{Spec: brokerServiceControlSpec(), Handler: adapter.control},
@@ -314,6 +331,10 @@ func (UnimplementedBrokerServiceHandler) Publish(context.Context, *v1.PublishReq
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.Publish is not implemented")
 }
 
+func (UnimplementedBrokerServiceHandler) CloseProducers(context.Context, *v1.CloseProducersRequest) (*v1.CloseProducersResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.CloseProducers is not implemented")
+}
+
 func (UnimplementedBrokerServiceHandler) Consume(context.Context, BrokerServiceConsumeServerStream) error {
 	return connect.NewError(connect.CodeUnimplemented, "arus.v1.BrokerService.Consume is not implemented")
 }
@@ -349,6 +370,14 @@ func (c *brokerServiceClient) Produce(ctx context.Context) (BrokerServiceProduce
 func (c *brokerServiceClient) Publish(ctx context.Context, req *v1.PublishRequest) (*v1.PublishResponse, error) {
 	var res v1.PublishResponse
 	if err := c.client.CallUnary(ctx, brokerServicePublishSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *brokerServiceClient) CloseProducers(ctx context.Context, req *v1.CloseProducersRequest) (*v1.CloseProducersResponse, error) {
+	var res v1.CloseProducersResponse
+	if err := c.client.CallUnary(ctx, brokerServiceCloseProducersSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -406,6 +435,18 @@ func (h brokerServiceHandler) publish(ctx context.Context, _ connect.Spec, strea
 		return err
 	}
 	res, err := h.svc.Publish(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h brokerServiceHandler) closeProducers(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.CloseProducersRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.CloseProducers(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import type { ConsumeRequestSchema, ConsumeResponseSchema, ControlRequestSchema,
 import { file_arus_v1_consume } from "./consume_pb.js";
 import type { Filter } from "./filter_pb.js";
 import { file_arus_v1_filter } from "./filter_pb.js";
-import type { ProduceRequestSchema, ProduceResponseSchema, PublishRequestSchema, PublishResponseSchema } from "./produce_pb.js";
+import type { CloseProducersRequestSchema, CloseProducersResponseSchema, ProduceRequestSchema, ProduceResponseSchema, PublishRequestSchema, PublishResponseSchema } from "./produce_pb.js";
 import { file_arus_v1_produce } from "./produce_pb.js";
 import type { Batch, Position, TextRecord } from "./record_pb.js";
 import { file_arus_v1_record } from "./record_pb.js";
@@ -22,7 +22,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/broker.proto.
  */
 export const file_arus_v1_broker: GenFile = /*@__PURE__*/
-  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSLhAQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJEiAKB2ZpbHRlcnMYCSADKAsyDy5hcnVzLnYxLkZpbHRlciKVAQoNRmV0Y2hSZXNwb25zZRIfCgdiYXRjaGVzGAEgAygLMg4uYXJ1cy52MS5CYXRjaBIkCgdyZWNvcmRzGAIgAygLMhMuYXJ1cy52MS5UZXh0UmVjb3JkEhMKC25leHRfb2Zmc2V0GAMgASgDEhQKDHN0YXJ0X29mZnNldBgEIAEoAxISCgplbmRfb2Zmc2V0GAUgASgDIjUKD01ldGFkYXRhUmVxdWVzdBINCgV0b3BpYxgBIAEoCRITCgtmb3JfcHJvZHVjZRgCIAEoCCKZAgoQTWV0YWRhdGFSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMSDwoHbGVhZGVycxgCIAMoBBIPCgdub2RlX2lkGAMgASgEEg8KB3ZlcnNpb24YBCABKAkSEAoIZmVhdHVyZXMYBSADKAkSFwoPbWF4X2JhdGNoX2J5dGVzGAYgASgFEhkKEW1heF9iYXRjaF9yZWNvcmRzGAcgASgFEh0KFW1heF9iYXRjaGVzX2luX2ZsaWdodBgIIAEoBRISCgpjbHVzdGVyX2lkGAkgASgJEicKB2Jyb2tlcnMYCiADKAsyFi5hcnVzLnYxLkJyb2tlckFkZHJlc3MSEQoJcHJpbmNpcGFsGAsgASgJIjEKDUJyb2tlckFkZHJlc3MSDwoHbm9kZV9pZBgBIAEoBBIPCgdhZGRyZXNzGAIgASgJMs4DCg1Ccm9rZXJTZXJ2aWNlEkAKB1Byb2R1Y2USFy5hcnVzLnYxLlByb2R1Y2VSZXF1ZXN0GhguYXJ1cy52MS5Qcm9kdWNlUmVzcG9uc2UoATABEjwKB1B1Ymxpc2gSFy5hcnVzLnYxLlB1Ymxpc2hSZXF1ZXN0GhguYXJ1cy52MS5QdWJsaXNoUmVzcG9uc2USQAoHQ29uc3VtZRIXLmFydXMudjEuQ29uc3VtZVJlcXVlc3QaGC5hcnVzLnYxLkNvbnN1bWVSZXNwb25zZSgBMAESRAoJU3Vic2NyaWJlEhkuYXJ1cy52MS5TdWJzY3JpYmVSZXF1ZXN0GhouYXJ1cy52MS5TdWJzY3JpYmVSZXNwb25zZTABEjwKB0NvbnRyb2wSFy5hcnVzLnYxLkNvbnRyb2xSZXF1ZXN0GhguYXJ1cy52MS5Db250cm9sUmVzcG9uc2USNgoFRmV0Y2gSFS5hcnVzLnYxLkZldGNoUmVxdWVzdBoWLmFydXMudjEuRmV0Y2hSZXNwb25zZRI/CghNZXRhZGF0YRIYLmFydXMudjEuTWV0YWRhdGFSZXF1ZXN0GhkuYXJ1cy52MS5NZXRhZGF0YVJlc3BvbnNlQkgKDGlvLmFydXNtcS52MUILQnJva2VyUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_consume, file_arus_v1_filter, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration]);
+  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSLhAQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJEiAKB2ZpbHRlcnMYCSADKAsyDy5hcnVzLnYxLkZpbHRlciKVAQoNRmV0Y2hSZXNwb25zZRIfCgdiYXRjaGVzGAEgAygLMg4uYXJ1cy52MS5CYXRjaBIkCgdyZWNvcmRzGAIgAygLMhMuYXJ1cy52MS5UZXh0UmVjb3JkEhMKC25leHRfb2Zmc2V0GAMgASgDEhQKDHN0YXJ0X29mZnNldBgEIAEoAxISCgplbmRfb2Zmc2V0GAUgASgDIjUKD01ldGFkYXRhUmVxdWVzdBINCgV0b3BpYxgBIAEoCRITCgtmb3JfcHJvZHVjZRgCIAEoCCKZAgoQTWV0YWRhdGFSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMSDwoHbGVhZGVycxgCIAMoBBIPCgdub2RlX2lkGAMgASgEEg8KB3ZlcnNpb24YBCABKAkSEAoIZmVhdHVyZXMYBSADKAkSFwoPbWF4X2JhdGNoX2J5dGVzGAYgASgFEhkKEW1heF9iYXRjaF9yZWNvcmRzGAcgASgFEh0KFW1heF9iYXRjaGVzX2luX2ZsaWdodBgIIAEoBRISCgpjbHVzdGVyX2lkGAkgASgJEicKB2Jyb2tlcnMYCiADKAsyFi5hcnVzLnYxLkJyb2tlckFkZHJlc3MSEQoJcHJpbmNpcGFsGAsgASgJIjEKDUJyb2tlckFkZHJlc3MSDwoHbm9kZV9pZBgBIAEoBBIPCgdhZGRyZXNzGAIgASgJMqEECg1Ccm9rZXJTZXJ2aWNlEkAKB1Byb2R1Y2USFy5hcnVzLnYxLlByb2R1Y2VSZXF1ZXN0GhguYXJ1cy52MS5Qcm9kdWNlUmVzcG9uc2UoATABEjwKB1B1Ymxpc2gSFy5hcnVzLnYxLlB1Ymxpc2hSZXF1ZXN0GhguYXJ1cy52MS5QdWJsaXNoUmVzcG9uc2USUQoOQ2xvc2VQcm9kdWNlcnMSHi5hcnVzLnYxLkNsb3NlUHJvZHVjZXJzUmVxdWVzdBofLmFydXMudjEuQ2xvc2VQcm9kdWNlcnNSZXNwb25zZRJACgdDb25zdW1lEhcuYXJ1cy52MS5Db25zdW1lUmVxdWVzdBoYLmFydXMudjEuQ29uc3VtZVJlc3BvbnNlKAEwARJECglTdWJzY3JpYmUSGS5hcnVzLnYxLlN1YnNjcmliZVJlcXVlc3QaGi5hcnVzLnYxLlN1YnNjcmliZVJlc3BvbnNlMAESPAoHQ29udHJvbBIXLmFydXMudjEuQ29udHJvbFJlcXVlc3QaGC5hcnVzLnYxLkNvbnRyb2xSZXNwb25zZRI2CgVGZXRjaBIVLmFydXMudjEuRmV0Y2hSZXF1ZXN0GhYuYXJ1cy52MS5GZXRjaFJlc3BvbnNlEj8KCE1ldGFkYXRhEhguYXJ1cy52MS5NZXRhZGF0YVJlcXVlc3QaGS5hcnVzLnYxLk1ldGFkYXRhUmVzcG9uc2VCSAoMaW8uYXJ1c21xLnYxQgtCcm9rZXJQcm90b1ABWilnaXRodWIuY29tL2FydXNtcS9hcnVzL2dlbi9hcnVzL3YxO2FydXN2MWIGcHJvdG8z", [file_arus_v1_consume, file_arus_v1_filter, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration]);
 
 /**
  * A FetchRequest asks for a partition's next records.
@@ -218,6 +218,7 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
 
   /**
    * What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
+   * It lists "close-producers" once its cluster is at feature level 2.
    *
    * @generated from field: repeated string features = 5;
    */
@@ -328,6 +329,17 @@ export const BrokerService: GenService<{
     methodKind: "unary";
     input: typeof PublishRequestSchema;
     output: typeof PublishResponseSchema;
+  },
+  /**
+   * CloseProducers frees what partitions remember of producer ids that will send nothing more.
+   * It is optional, and harmless to repeat. It needs the feature "close-producers".
+   *
+   * @generated from rpc arus.v1.BrokerService.CloseProducers
+   */
+  closeProducers: {
+    methodKind: "unary";
+    input: typeof CloseProducersRequestSchema;
+    output: typeof CloseProducersResponseSchema;
   },
   /**
    * Consume delivers many partitions on one stream, to a group's member or a reader.
