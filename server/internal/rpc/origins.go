@@ -57,12 +57,12 @@ func (g Gate) Guard(next http.Handler, onLoopback, authenticates bool) http.Hand
 	next = cors.New(cors.Options{
 		AllowOriginFunc:     g.listed,
 		AllowedMethods:      connectcors.AllowedMethods(),
-		AllowedHeaders:      append(connectcors.AllowedHeaders(), "Authorization", "Traceparent", "Tracestate"),
+		AllowedHeaders:      append(connectcors.AllowedHeaders(), "Authorization", "Traceparent", "Tracestate", "Baggage"),
 		ExposedHeaders:      connectcors.ExposedHeaders(),
 		AllowPrivateNetwork: true,
 		MaxAge:              preflightSeconds,
 	}).Handler(next)
-	return hurry(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	guarded := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var err error
 		origin, ours := r.Header.Get("Origin"), g.ours(hostName(r.Host))
 		ownPage := origin == "https://"+r.Host || origin == "http://"+r.Host && r.TLS == nil
@@ -76,7 +76,8 @@ func (g Gate) Guard(next http.Handler, onLoopback, authenticates bool) http.Hand
 			return
 		}
 		refuse(w, r, err)
-	}))
+	})
+	return hurry(withGRPCWebText(guarded))
 }
 
 func (g Gate) listed(origin string) bool { return slices.Contains(g.origins, origin) }
