@@ -3,9 +3,11 @@ package server
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
+	"github.com/arusmq/arus/internal/cluster/peer"
 	"github.com/arusmq/arus/internal/testhook"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/internal/wall"
@@ -49,6 +51,9 @@ type Config struct {
 	TLSClientCAFile string
 	// AuthFile is a YAML file of tokens, issuers of JWTs and grants. Callers may do only what it grants.
 	AuthFile string
+	// AllowPlaintextTokens lets a broker with an AuthFile and no TLS listen off loopback, as
+	// behind a proxy that ends TLS. Without it, such a broker does not start.
+	AllowPlaintextTokens bool
 
 	// MaxMemoryBytes is the memory to stay within under any load, at least 256 MiB. The default is 4 GiB.
 	// It leaves a program's garbage collector alone: see runtime/debug.SetMemoryLimit for that.
@@ -106,6 +111,9 @@ func (c *Config) complete() error {
 		return errors.New("the drain timeout, the disk reserve and the in-sync window cannot be negative")
 	case c.MaxMemoryBytes < budget.Least:
 		return errors.New("the memory must be at least 256 MiB, so that the largest request fits")
+	case c.AuthFile != "" && c.TLSCertFile == "" && !c.AllowPlaintextTokens && !peer.IsLoopback(c.Listen):
+		return fmt.Errorf("%s is not a loopback address, so tokens would travel in the clear; "+
+			"set TLSCertFile and TLSKeyFile, or AllowPlaintextTokens if a proxy ends TLS", c.Listen)
 	case c.MaxConnections < 0 || c.MaxStreams < 0:
 		return errors.New("the limits on connections and streams cannot be negative")
 	}

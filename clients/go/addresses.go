@@ -9,6 +9,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/secret"
 )
 
 const (
@@ -88,6 +89,7 @@ func (s *server) avoid() {
 // found its broker there, so one that the client cannot reach delays nothing.
 type addressBook struct {
 	ignoreAdverts bool
+	loopbackOnly  bool        // any other address would get the token in the clear
 	hasChoice     atomic.Bool // there is more than one address to try
 
 	mu       sync.Mutex
@@ -118,6 +120,14 @@ func (b *addressBook) find(addr string) int {
 	return slices.IndexFunc(b.turns, func(s *server) bool { return s.addr == addr })
 }
 
+// mayUse reports whether an advertised address may be probed. Even a probe carries the token.
+func (b *addressBook) mayUse(addr string) bool {
+	if b.loopbackOnly && secret.CheckPlaintext(addr) != nil {
+		return false
+	}
+	return validAddress(addr)
+}
+
 // of returns a broker's advertised address if it is proven, and otherwise nil.
 func (b *addressBook) of(node uint64) *server {
 	b.mu.Lock()
@@ -137,7 +147,7 @@ func (c *Client) learn(res *arusv1.MetadataResponse) {
 	}
 	listed := map[identity]string{}
 	for _, broker := range res.GetBrokers() {
-		if validAddress(broker.GetAddress()) {
+		if b.mayUse(broker.GetAddress()) {
 			listed[identity{from.cluster, broker.GetNodeId()}] = broker.GetAddress()
 		}
 	}

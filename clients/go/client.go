@@ -40,6 +40,9 @@ type Config struct {
 	// Token says who the client is: [StaticToken], [TokenFile] or a function of your own.
 	// When a token expires, the client asks for another and goes on where it was.
 	Token TokenSource
+	// AllowPlaintextTokens lets the token go without TLS to addresses off loopback. Otherwise
+	// NewClient refuses such Servers, and the client leaves such advertised addresses unused.
+	AllowPlaintextTokens bool
 	// TracerProvider turns on a span for each record that is sent or handled, joined by W3C
 	// trace context in the record's headers.
 	TracerProvider trace.TracerProvider
@@ -67,6 +70,12 @@ func NewClient(cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	loopbackOnly := cfg.Token != nil && !secure && !cfg.AllowPlaintextTokens
+	if loopbackOnly {
+		if err := checkAllLoopback(addrs); err != nil {
+			return nil, err
+		}
+	}
 	c := &Client{log: cmp.Or(cfg.Logger, slog.Default()), tracer: newTracer(cfg.TracerProvider)}
 	c.credentials.source = cfg.Token
 	if secure {
@@ -81,6 +90,7 @@ func NewClient(cfg Config) (*Client, error) {
 		}
 	}
 	c.addresses.ignoreAdverts, c.addresses.adverts = cfg.ServersOnly, map[uint64]*advert{}
+	c.addresses.loopbackOnly = loopbackOnly
 	c.addresses.setTurns(servers)
 	return c, nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/arusmq/arus/internal/input"
 	"github.com/arusmq/arus/internal/secret"
 )
 
@@ -74,6 +75,7 @@ func (c *credentials) token(ctx context.Context) (string, *Error) {
 	bounded, cancel := context.WithTimeout(context.WithValue(ctx, fixedKey{}, &fixed), tokenTimeout)
 	defer cancel()
 	token, err := c.source(bounded)
+	token = input.Trim(token)
 	switch {
 	case err != nil:
 		failure := ErrUnauthenticated.errorf("cannot get a token: %v", err).causedBy(err)
@@ -83,8 +85,8 @@ func (c *credentials) token(ctx context.Context) (string, *Error) {
 		return "", failure
 	case token == "":
 		return "", ErrUnauthenticated.errorf("the token is empty; give one, or leave Config.Token nil")
-	case len(token) > secret.MaxBytes || strings.ContainsFunc(token, unicode.IsControl):
-		return "", ErrUnauthenticated.errorf("the token cannot go in a header; it must be one line of at most 16 KiB, with no control character")
+	case len(token) > secret.MaxBytes || strings.ContainsFunc(token, unicode.IsControl) || input.CheckVisible(token) != nil:
+		return "", ErrUnauthenticated.errorf("the token cannot go in a header; it must be one line of at most 16 KiB, with no control or invisible character")
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

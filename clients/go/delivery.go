@@ -1,6 +1,7 @@
 package arus
 
 import (
+	"errors"
 	"log/slog"
 	"time"
 
@@ -96,8 +97,12 @@ func (d *delivery) openBatch() error {
 }
 
 func (d *delivery) damaged(cause error) error {
-	return ErrStorageFailed.errorf("cannot read partition %d of topic %q between offsets %d and %d: %v; check it with `arus inspect`",
-		d.message.GetPartition(), d.message.GetTopic(), d.from, d.to, cause)
+	advice := "check it with `arus inspect`"
+	if errors.Is(cause, batch.ErrNewer) {
+		advice = "upgrade this client"
+	}
+	return ErrStorageFailed.errorf("cannot read partition %d of topic %q between offsets %d and %d: %v; %s",
+		d.message.GetPartition(), d.message.GetTopic(), d.from, d.to, cause, advice)
 }
 
 // logGap is what happens to a gap when the user has not asked to be told.

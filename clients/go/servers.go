@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+
+	"github.com/arusmq/arus/internal/secret"
 )
 
 // parseServers returns the addresses as host:port, and whether the client is to use TLS.
@@ -33,6 +35,16 @@ func (cfg *Config) parseServers() (addrs []string, secure bool, err error) {
 		return nil, false, ErrInvalidRequest.errorf("%q is cleartext, but the client has TLS settings or an https address; use https for all", cleartext)
 	}
 	return addrs, secure, nil
+}
+
+// checkAllLoopback fails if a token that goes to one of these addresses without TLS would leave the machine.
+func checkAllLoopback(addrs []string) error {
+	for _, addr := range addrs {
+		if err := secret.CheckPlaintext(addr); err != nil {
+			return ErrInvalidRequest.errorf("%v; use an https:// address, or set AllowPlaintextTokens", err).causedBy(err)
+		}
+	}
+	return nil
 }
 
 var defaultPorts = map[string]string{"http": "80", "https": "443"}

@@ -1,6 +1,7 @@
 // The console's one door to the web client, and so to the broker.
+import { checkBatches } from "../../clients/web/src/batch.js";
 import { Connection } from "../../clients/web/src/connection.js";
-import { Credentials } from "../../clients/web/src/credentials.js";
+import { Credentials, exposesTokens } from "../../clients/web/src/credentials.js";
 import type { FetchResponse, MetadataResponse } from "../../clients/web/src/gen/arus/v1/broker_pb.js";
 import { toFilters } from "../../clients/web/src/filter.js";
 import { ArusError, Client, type Filter, type Position, type Reason } from "../../clients/web/src/index.js";
@@ -8,6 +9,9 @@ import { toPosition } from "../../clients/web/src/options.js";
 
 export { type Filter, type OutgoingRecord, type Position, wire } from "../../clients/web/src/index.js";
 export { type MetadataResponse, toPosition };
+
+/** Whether a token would reach the broker unencrypted, over a network. */
+export const PLAINTEXT = exposesTokens(location.href);
 
 export interface FetchOptions {
   topic: string;
@@ -21,10 +25,10 @@ export interface FetchOptions {
 export class Api extends Client {
   readonly #connection: Connection;
 
-  constructor(token?: string) {
+  constructor(token?: string, allowPlaintextTokens = false) {
     // The page's own folder, so that a proxy may serve the broker under a prefix.
     const url = new URL(".", location.href);
-    super({ url, token });
+    super({ url, token, allowPlaintextTokens });
     this.#connection = new Connection(url, new Credentials(token));
   }
 
@@ -33,9 +37,11 @@ export class Api extends Client {
   }
 
   /** Reads a partition with no group and no stream. */
-  fetch({ from, filters, ...rest }: FetchOptions, signal: AbortSignal): Promise<FetchResponse> {
+  async fetch({ from, filters, ...rest }: FetchOptions, signal: AbortSignal): Promise<FetchResponse> {
     const request = { ...rest, start: toPosition(from), filters: toFilters(filters) };
-    return this.#connection.call(signal, (rpc, call) => rpc.fetch(request, call));
+    const response = await this.#connection.call(signal, (rpc, call) => rpc.fetch(request, call));
+    checkBatches(rest.topic, rest.partition, response.batches);
+    return response;
   }
 }
 

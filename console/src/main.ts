@@ -32,7 +32,10 @@ const nav = h("nav");
 const account = h("div", { class: "account" });
 const main = h("main");
 
-let api = new Api(sessionStorage.getItem(TOKEN) ?? undefined);
+/** A token is stored only after a sign-in, which asked before it sent the token in the clear. */
+const storedApi = () => new Api(sessionStorage.getItem(TOKEN) ?? undefined, true);
+
+let api = storedApi();
 let life = new AbortController();
 
 /** Ends the visit to the present page, and shows another. */
@@ -66,8 +69,8 @@ function askForToken(why?: unknown): void {
   show(() => signInPage(signIn, refused ? why : undefined));
 }
 
-async function signIn(token: string): Promise<void> {
-  const { principal } = await new Api(token).metadata();
+async function signIn(token: string, allowPlaintextTokens: boolean): Promise<void> {
+  const { principal } = await new Api(token, allowPlaintextTokens).metadata();
   if (!principal) throw new Error("this broker has no access rules, so it needs no token");
   adopt(token);
   route();
@@ -82,7 +85,7 @@ function signOut(): void {
 function adopt(token: string | undefined): void {
   if (token === undefined) sessionStorage.removeItem(TOKEN);
   else sessionStorage.setItem(TOKEN, token);
-  api = new Api(token);
+  api = storedApi();
   void identify(api);
 }
 

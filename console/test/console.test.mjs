@@ -3,6 +3,8 @@ import { createHash } from "node:crypto";
 import { EventEmitter, once } from "node:events";
 import { readFileSync } from "node:fs";
 import { Reject, wire } from "../../clients/web/dist/index.js";
+import { REMOTE_NAME } from "../../clients/web/test/browser.js";
+import { withFlags } from "../../clients/web/test/flags.js";
 import { scene } from "./stage.mjs";
 
 const markup = (name) => `<img src=x onerror="alert('${name}')"><b>${name}</b>`;
@@ -225,4 +227,32 @@ scene("a token signs in, gets what it is granted, and is forgotten", { rules, to
   await press(page, "Sign out");
   await page.getByLabel("Token").waitFor();
   assert.deepEqual(await page.evaluate(() => [sessionStorage.length, localStorage.length, document.cookie]), [0, 0, ""]);
+});
+
+scene("off loopback and with no TLS, a token is sent only if the user allows it", { rules, token: tokens.ops, refusals: [401] }, async ({ page, url, client }) => {
+  await fill(client, "orders", [{ value: "2 coffees" }]);
+  let tokensSent = 0;
+  page.on("request", (request) => request.headers().authorization && tokensSent++);
+  await page.goto(`${url.replace("127.0.0.1", REMOTE_NAME)}/#/topics/orders`);
+  await type(page, "Token", `${tokens.clerk}\u200b`);
+  await press(page.locator("form"), "Sign in");
+  await page.getByRole("alert").getByText("would travel in the clear").waitFor();
+  assert.equal(tokensSent, 0);
+
+  await page.getByRole("checkbox").check();
+  await press(page.locator("form"), "Sign in");
+  await see(page, "2 coffees");
+  await page.reload();
+  await see(page, "2 coffees");
+});
+
+scene("a batch with an unknown flag is an error, and not shown", {}, async ({ page, client, open }) => {
+  await fill(client, "orders", [{ value: "2 coffees" }]);
+  await page.route("**/Fetch", async (route) => {
+    const response = await route.fetch();
+    await route.fulfill({ response, body: withFlags(await response.body()) });
+  });
+  await open("/topics/orders");
+  await page.getByRole("alert").getByText("needs a newer version").waitFor();
+  assert.equal(await page.getByText("2 coffees").count(), 0);
 });

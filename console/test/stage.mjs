@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { after, before, test } from "node:test";
 import { Client } from "../../clients/web/dist/index.js";
-import { launch } from "../../clients/web/test/browser.js";
+import { launch, REMOTE_NAME } from "../../clients/web/test/browser.js";
 
 const binary = join(import.meta.dirname, "../../bin/arus");
 const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("ARUS_")));
@@ -22,7 +22,7 @@ after(() => browser?.close());
 /** Runs a broker until the test ends, and returns its URL. */
 async function startBroker(t, rules) {
   const dir = mkdtempSync(join(tmpdir(), "arus-console-"));
-  const flags = ["--data-dir", join(dir, "data"), "--listen", "127.0.0.1:0", "--disk-reserve", "1MiB"];
+  const flags = ["--data-dir", join(dir, "data"), "--listen", "127.0.0.1:0", "--disk-reserve", "1MiB", "--allow-host", REMOTE_NAME];
   if (rules) {
     writeFileSync(join(dir, "access.yaml"), JSON.stringify(rules));
     flags.push("--auth-file", join(dir, "access.yaml"));
@@ -59,7 +59,7 @@ export function scene(name, { rules, token, refusals = [] }, play) {
       const expected = refusals.some((status) => message.text().includes(`responded with a status of ${status}`));
       if (message.type() === "error" && !expected) errors.push(message.text());
     });
-    await play({ page, client: new Client({ url, token }), signal: t.signal, open: (path) => page.goto(`${url}/#${path}`) });
+    await play({ page, url, client: new Client({ url, token }), signal: t.signal, open: (path) => page.goto(`${url}/#${path}`) });
     assert.deepEqual(errors, []);
   });
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/arusmq/arus/internal/cli/recordio"
 	"github.com/arusmq/arus/internal/cli/settings"
 	"github.com/arusmq/arus/internal/cli/ui"
+	"github.com/arusmq/arus/internal/secret"
 	"github.com/arusmq/arus/internal/version"
 )
 
@@ -71,7 +72,7 @@ func (a *app) rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			err := settings.FromEnv(cmd.Root().PersistentFlags(), append(credentialSettings, "server", "output")...)
+			err := settings.FromEnv(cmd.Root().PersistentFlags(), append(credentialSettings, allowPlaintextFlag, "server", "output")...)
 			err = errors.Join(cmd.ValidateRequiredFlags(), err) // Cobra would check the flags only after this.
 			a.parsed = err == nil
 			a.sayTimesInUTC(cmd.Flags())
@@ -122,6 +123,9 @@ func (a *app) newClient(servers ...string) (*arus.Client, error) {
 		config.Servers = servers
 	}
 	client, err := arus.NewClient(config)
+	if exposed, ok := errors.AsType[secret.PlaintextError](err); ok {
+		return nil, usagef("%w; use an https:// address, or add --%s", exposed, allowPlaintextFlag)
+	}
 	if err != nil {
 		return nil, usagef("--server: %w", err)
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -18,7 +17,6 @@ import (
 	"github.com/arusmq/arus/internal/certs"
 	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/cli/settings"
-	"github.com/arusmq/arus/internal/cluster/peer"
 	"github.com/arusmq/arus/internal/reload"
 	"github.com/arusmq/arus/internal/secret"
 )
@@ -26,10 +24,14 @@ import (
 // credentialSettings are the global flags by which a command and a broker come to trust each other.
 var credentialSettings = []string{"token-file", "ca", "cert", "key-file"}
 
+// allowPlaintextFlag is a flag of every client command, and of serve.
+const allowPlaintextFlag = "allow-plaintext-tokens"
+
 // connectFlags say which broker to talk to, and how.
 type connectFlags struct {
 	servers                  *flagval.Value[[]string]
 	tokenFile, ca, cert, key *flagval.Value[string]
+	allowPlaintextTokens     bool
 }
 
 func declareConnectFlags(flags *pflag.FlagSet) *connectFlags {
@@ -41,29 +43,18 @@ func declareConnectFlags(flags *pflag.FlagSet) *connectFlags {
 		key:       fileFlag(flags, "key-file", "the key of --cert; also ARUS_KEY_FILE"),
 	}
 	flags.Var(f.servers, "server", "the broker to talk to, as HOST:PORT or https://HOST:PORT; also ARUS_SERVER")
+	flags.BoolVar(&f.allowPlaintextTokens, allowPlaintextFlag, false, "send the token without TLS even off loopback; also ARUS_ALLOW_PLAINTEXT_TOKENS")
 	return f
 }
 
 // clientConfig reads the files that the flags name. Call it once, since they may be pipes.
 func (f *connectFlags) clientConfig(log *slog.Logger) (config arus.Config, err error) {
-	config = arus.Config{Servers: f.servers.Get(), Logger: log}
+	config = arus.Config{Servers: f.servers.Get(), AllowPlaintextTokens: f.allowPlaintextTokens, Logger: log}
 	if config.Token, err = f.token(); err != nil {
 		return config, err
 	}
-	if config.TLS, err = f.tls(log); err != nil {
-		return config, err
-	}
-	if config.Token != nil && config.TLS == nil && slices.ContainsFunc(config.Servers, isRemote) {
-		log.Warn("Warning: the token travels in the clear; use an https:// address if the broker has TLS")
-	}
-	return config, nil
-}
-
-func isRemote(server string) bool {
-	if u, err := url.Parse(server); err == nil && u.Host != "" {
-		server = u.Host
-	}
-	return !peer.IsLoopback(server)
+	config.TLS, err = f.tls(log)
+	return config, err
 }
 
 // token returns nil if there is none. No error quotes the file's name, which by a slip may be the token.

@@ -23,7 +23,8 @@ import (
 // serveSettings are the flags of serve that a variable or the file can set.
 var serveSettings = []string{
 	"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "log-format", "cors-origin", "allow-host",
-	"tls-cert", "tls-key", "tls-client-ca", "auth-file", "insecure", "max-memory", "max-connections", "max-streams",
+	"tls-cert", "tls-key", "tls-client-ca", "auth-file", "insecure", allowPlaintextFlag,
+	"max-memory", "max-connections", "max-streams",
 	"metrics", "console", "pprof",
 	"node-id", "peers", "peer-listen", "advertise", "in-sync-window", "peer-secret-file", "peer-cert", "peer-key", "peer-ca",
 }
@@ -183,7 +184,6 @@ func (a *app) serve(ctx context.Context, config server.Config, stopWithStdin boo
 	if !config.NoConsole {
 		config.Logger.Info("console", "url", consoleURL(config, broker.Addr()))
 	}
-	warnOfCleartextTokens(config)
 	if a.json() {
 		if err := a.printJSON(map[string]string{"address": broker.Addr()}); err != nil {
 			config.Logger.Warn("cannot print the address", "error", err)

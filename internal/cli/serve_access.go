@@ -13,8 +13,8 @@ import (
 
 // accessFlags are the flags of serve that say who may use the broker.
 type accessFlags struct {
-	cert, key, clientCA, rules *flagval.Value[string]
-	insecure                   bool
+	cert, key, clientCA, rules     *flagval.Value[string]
+	insecure, allowPlaintextTokens bool
 }
 
 func declareAccessFlags(cmd *cobra.Command) *accessFlags {
@@ -26,6 +26,7 @@ func declareAccessFlags(cmd *cobra.Command) *accessFlags {
 		rules:    fileFlag(flags, "auth-file", "the access rules, in YAML: tokens, issuers of JWTs and grants"),
 	}
 	flags.BoolVar(&f.insecure, "insecure", false, "allow a --listen address that other machines can reach, with no authentication")
+	flags.BoolVar(&f.allowPlaintextTokens, allowPlaintextFlag, false, "allow --auth-file without TLS off loopback, as behind a proxy that ends TLS")
 	return f
 }
 
@@ -33,6 +34,7 @@ func declareAccessFlags(cmd *cobra.Command) *accessFlags {
 func (f *accessFlags) apply(config *server.Config) error {
 	config.TLSCertFile, config.TLSKeyFile = f.cert.Get(), f.key.Get()
 	config.TLSClientCAFile, config.AuthFile = f.clientCA.Get(), f.rules.Get()
+	config.AllowPlaintextTokens = f.allowPlaintextTokens
 	switch {
 	case config.TLSCertFile != "" && config.TLSKeyFile == "":
 		return errors.New("--tls-cert needs --tls-key too")
@@ -43,12 +45,9 @@ func (f *accessFlags) apply(config *server.Config) error {
 	case config.AuthFile == "" && config.TLSClientCAFile == "" && !f.insecure && !peer.IsLoopback(config.Listen):
 		return fmt.Errorf("%s is not a loopback address, so anyone who can reach it could read and delete everything; "+
 			"add --auth-file or --tls-client-ca to check who calls, or --insecure to allow that", config.Listen)
+	case config.AuthFile != "" && config.TLSCertFile == "" && !f.allowPlaintextTokens && !peer.IsLoopback(config.Listen):
+		return fmt.Errorf("%s is not a loopback address, so tokens would travel in the clear; "+
+			"add --tls-cert and --tls-key, or --%s if a proxy ends TLS", config.Listen, allowPlaintextFlag)
 	}
 	return nil
-}
-
-func warnOfCleartextTokens(config server.Config) {
-	if config.AuthFile != "" && config.TLSCertFile == "" && !peer.IsLoopback(config.Listen) {
-		config.Logger.Warn("tokens will travel in the clear; add --tls-cert and --tls-key, unless a proxy that you trust ends TLS")
-	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	arus "github.com/arusmq/arus/clients/go"
 	"github.com/arusmq/arus/server"
 )
 
@@ -27,22 +28,26 @@ func TestTheConsoleHasAHostThatABrowserCanUse(t *testing.T) {
 	}
 }
 
-func TestTokensThatLeaveTheMachineInTheClearGetAWarning(t *testing.T) {
+// The client is made but not used, so no address is dialled.
+func TestACommandSendsATokenInTheClearOnlyToLoopback(t *testing.T) {
 	t.Setenv("ARUS_TOKEN", "open-sesame")
-	for _, c := range []struct {
-		addr, scheme, cert string
-		warnings           int // of the broker and the command together
-	}{{"broker.example:1", "", "", 2}, {"broker.example:1", "https://", "cert.pem", 0}, {"127.0.0.1:1", "http://", "", 0}} {
-		var log strings.Builder
-		logger := slog.New(slog.NewTextHandler(&log, nil))
-		warnOfCleartextTokens(server.Config{Listen: c.addr, AuthFile: "access.yaml", TLSCertFile: c.cert, Logger: logger})
-
+	for args, refuses := range map[string]bool{
+		"--server broker.example:1":                          true,
+		"--server 127.0.0.1:1,http://broker.example":         true,
+		"--server broker.example:1 --allow-plaintext-tokens": false,
+		"--server https://broker.example":                    false,
+		"--server http://127.0.0.1:1":                        false,
+	} {
 		flags := pflag.NewFlagSet("", pflag.PanicOnError)
 		connect := declareConnectFlags(flags)
-		must(flags.Set("server", c.scheme+c.addr))
-		_, err := connect.clientConfig(logger)
-		if err != nil || strings.Count(log.String(), "in the clear") != c.warnings {
-			t.Errorf("%+v: got the error %v and the log %q", c, err, log.String())
+		must(flags.Parse(strings.Fields(args)))
+		a := &app{clientConfig: func() (arus.Config, error) { return connect.clientConfig(slog.New(slog.DiscardHandler)) }}
+		client, err := a.newClient()
+		if err == nil {
+			must(client.Close())
+		}
+		if (err != nil) != refuses || refuses && !strings.Contains(err.Error(), "or add --allow-plaintext-tokens") {
+			t.Errorf("%s: got %v", args, err)
 		}
 	}
 }

@@ -1,7 +1,8 @@
 import { type Admin, adminOf } from "./admin.js";
 import { Connection } from "./connection.js";
 import { Consumer, type ConsumerOptions } from "./consumer.js";
-import { Credentials, type Token } from "./credentials.js";
+import { Credentials, exposesTokens, type Token } from "./credentials.js";
+import { invalid } from "./errors.js";
 import type { Handler } from "./handler.js";
 import { Producer, type ProducerOptions } from "./producer.js";
 import { Reader, type ReaderOptions } from "./reader.js";
@@ -11,6 +12,8 @@ export interface ClientOptions {
   url: string | URL;
   /** A bearer token, or a function that gives one. That is called for every call and stream, so it should cache. */
   token?: Token;
+  /** Lets the token go to an http: URL that is not on loopback. Without it, the constructor refuses that. */
+  allowPlaintextTokens?: boolean;
 }
 
 /** The way to a broker. It holds no connection itself, so it needs no closing. A page needs one. */
@@ -21,6 +24,10 @@ export class Client {
 
   constructor(options: ClientOptions) {
     this.#connection = new Connection(options.url, new Credentials(options.token));
+    if (options.token && options.allowPlaintextTokens !== true && exposesTokens(options.url)) {
+      const { host } = new URL(options.url);
+      throw invalid(`the token would travel in the clear to ${host}, which is not a loopback address; use an https: URL, or set allowPlaintextTokens`);
+    }
     this.admin = adminOf(this.#connection);
   }
 

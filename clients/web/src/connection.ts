@@ -5,6 +5,7 @@ import { type Client as RpcClient, ConnectError, createClient, type Transport } 
 import { createAsyncIterable } from "@connectrpc/connect/protocol";
 import { createConnectTransport } from "@connectrpc/connect-web";
 import { Backoff, Slots, within } from "./async.js";
+import { checkBatches } from "./batch.js";
 import type { Credentials } from "./credentials.js";
 import { abortError, ArusError, asArusError, fromWire, passing, unavailable, withOutcome } from "./errors.js";
 import { BrokerService } from "./gen/arus/v1/broker_pb.js";
@@ -70,8 +71,8 @@ export class Connection {
       return { events, first: await events.next() };
     });
     if (first.done) return;
-    yield first.value;
-    yield* events;
+    yield checked(first.value);
+    for await (const event of events) yield checked(event);
   }
 
   async *#stream(open: OpenInit, headers: HeadersInit, signal: AbortSignal, onBytes: () => void): AsyncGenerator<Event, void> {
@@ -127,6 +128,14 @@ export class Connection {
 /** The places in its batch of the records that made a Publish fail as UNROUTABLE. */
 export function unroutableIn({ cause }: ArusError): Set<number> {
   return new Set(ConnectError.from(cause).findDetails(OutcomeSchema)[0]?.unroutable);
+}
+
+function checked(event: Event): Event {
+  if (event.kind.case === "delivery") {
+    const { topic, partition, batches } = event.kind.value;
+    checkBatches(topic, partition, batches);
+  }
+  return event;
 }
 
 function watchedFetch(onBytes: () => void): typeof fetch {

@@ -65,6 +65,14 @@ export class Credentials {
   }
 }
 
+/** Whether a token that is sent to this URL would cross a network unencrypted. */
+export function exposesTokens(url: string | URL): boolean {
+  // URL writes an IP address in one standard form. Browsers keep localhost and its subdomains on loopback.
+  const { protocol, hostname } = new URL(url);
+  const loopback = /^127(\.\d+){3}$/.test(hostname) || hostname === "[::1]" || /(^|\.)localhost$/.test(hostname);
+  return protocol !== "https:" && !loopback;
+}
+
 async function ask(source: () => string | Promise<string>): Promise<string> {
   let token: unknown;
   try {
@@ -78,6 +86,9 @@ async function ask(source: () => string | Promise<string>): Promise<string> {
 /** The browser would refuse a bad header value too, but its error may quote it. */
 function checked(token: unknown): string {
   if (typeof token !== "string") throw invalid(`the token is of type ${typeof token}; it must be a string`);
-  if (/[^!-~]/.test(token)) throw invalid('the token must be printable ASCII; look for a space, a line break or a leading "Bearer"');
-  return token;
+  if (token === "") return token;
+  // A token that was pasted or read from a file may have white space or invisible characters around it.
+  const trimmed = /^[\s\p{Cf}]*([!-~]+)[\s\p{Cf}]*$/u.exec(token)?.[1];
+  if (!trimmed) throw invalid('the token must be printable ASCII; look for a space, a line break or a leading "Bearer"');
+  return trimmed;
 }

@@ -128,7 +128,7 @@ test("refusals are final, name their cause and never quote the token", async ({ 
 
     const cause = new Error("signed out");
     const error = await clientWith(() => Promise.reject(cause)).reader({ topics: ["t"] }).catch((error) => error);
-    const attempts = ["secret\n", "secret☃", "Bearer secret"].flatMap((token) => [token, () => token]);
+    const attempts = ["secret\nsecret", "secret☃", "Bearer secret"].flatMap((token) => [token, () => token]);
     return {
       fates,
       thrown: [error instanceof arus.ArusError, error.reason, error.message, error.cause === cause],

@@ -15,10 +15,16 @@ function findChromium() {
   return path;
 }
 
+/** A name that looks to a page like another machine's, but that this browser takes to loopback. */
+export const REMOTE_NAME = "arus.test";
+
 export function launch() {
   return chromium.launch({
     executablePath: findChromium(),
-    args: ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"],
+    args: [
+      ...["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"],
+      ...["--no-proxy-server", `--host-resolver-rules=MAP ${REMOTE_NAME} 127.0.0.1`],
+    ],
   });
 }
 
