@@ -1915,6 +1915,7 @@ type MemberCommand struct {
 	//	*MemberCommand_Prefetch
 	//	*MemberCommand_Retire
 	//	*MemberCommand_Vanish
+	//	*MemberCommand_Fails
 	Kind isMemberCommand_Kind `protobuf_oneof:"kind"`
 	// With vanish: what a stream group's member had been sent and had not committed.
 	Uncommitted []*Uncommitted `protobuf:"bytes,15,rep,name=uncommitted,proto3" json:"uncommitted,omitempty"`
@@ -2085,6 +2086,15 @@ func (x *MemberCommand) GetVanish() *Empty {
 	return nil
 }
 
+func (x *MemberCommand) GetFails() *Fails {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberCommand_Fails); ok {
+			return x.Fails
+		}
+	}
+	return nil
+}
+
 func (x *MemberCommand) GetUncommitted() []*Uncommitted {
 	if x != nil {
 		return x.Uncommitted
@@ -2168,6 +2178,11 @@ type MemberCommand_Vanish struct {
 	Vanish *Empty `protobuf:"bytes,14,opt,name=vanish,proto3,oneof"`
 }
 
+type MemberCommand_Fails struct {
+	// Several failures, each of which may be refused alone. It needs feature level 2.
+	Fails *Fails `protobuf:"bytes,17,opt,name=fails,proto3,oneof"`
+}
+
 func (*MemberCommand_Join) isMemberCommand_Kind() {}
 
 func (*MemberCommand_Commit) isMemberCommand_Kind() {}
@@ -2194,6 +2209,54 @@ func (*MemberCommand_Retire) isMemberCommand_Kind() {}
 
 func (*MemberCommand_Vanish) isMemberCommand_Kind() {}
 
+func (*MemberCommand_Fails) isMemberCommand_Kind() {}
+
+// Fails is a list of failures.
+type Fails struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order.
+	Fails         []*Settle `protobuf:"bytes,1,rep,name=fails,proto3" json:"fails,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fails) Reset() {
+	*x = Fails{}
+	mi := &file_peer_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fails) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fails) ProtoMessage() {}
+
+func (x *Fails) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fails.ProtoReflect.Descriptor instead.
+func (*Fails) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *Fails) GetFails() []*Settle {
+	if x != nil {
+		return x.Fails
+	}
+	return nil
+}
+
 // Uncommitted is the records of an epoch that a member was sent and has not committed.
 type Uncommitted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2209,7 +2272,7 @@ type Uncommitted struct {
 
 func (x *Uncommitted) Reset() {
 	*x = Uncommitted{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2221,7 +2284,7 @@ func (x *Uncommitted) String() string {
 func (*Uncommitted) ProtoMessage() {}
 
 func (x *Uncommitted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +2297,7 @@ func (x *Uncommitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
 func (*Uncommitted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Uncommitted) GetEpoch() uint64 {
@@ -2295,7 +2358,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2307,7 +2370,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2320,7 +2383,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Join) GetGroup() string {
@@ -2442,7 +2505,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2454,7 +2517,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2467,7 +2530,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -2529,7 +2592,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2604,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2617,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -2607,14 +2670,16 @@ type MemberEvent struct {
 	// Why.
 	Error *v1.Error `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
 	// How long a revocation may take.
-	TimeoutNs     int64 `protobuf:"varint,7,opt,name=timeout_ns,json=timeoutNs,proto3" json:"timeout_ns,omitempty"`
+	TimeoutNs int64 `protobuf:"varint,7,opt,name=timeout_ns,json=timeoutNs,proto3" json:"timeout_ns,omitempty"`
+	// In the reply to Fails: why some were refused, by their places in the list.
+	Refusals      map[int32]*v1.Error `protobuf:"bytes,14,rep,name=refusals,proto3" json:"refusals,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2626,7 +2691,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2639,7 +2704,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -2762,6 +2827,13 @@ func (x *MemberEvent) GetTimeoutNs() int64 {
 	return 0
 }
 
+func (x *MemberEvent) GetRefusals() map[int32]*v1.Error {
+	if x != nil {
+		return x.Refusals
+	}
+	return nil
+}
+
 type isMemberEvent_Kind interface {
 	isMemberEvent_Kind()
 }
@@ -2856,7 +2928,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2868,7 +2940,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2881,7 +2953,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -2913,7 +2985,7 @@ type Enlisted struct {
 
 func (x *Enlisted) Reset() {
 	*x = Enlisted{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2925,7 +2997,7 @@ func (x *Enlisted) String() string {
 func (*Enlisted) ProtoMessage() {}
 
 func (x *Enlisted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2938,7 +3010,7 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
 func (*Enlisted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Enlisted) GetTerm() uint64 {
@@ -2983,7 +3055,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2995,7 +3067,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3008,7 +3080,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -3082,7 +3154,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3094,7 +3166,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3107,7 +3179,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -3191,7 +3263,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3203,7 +3275,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3216,7 +3288,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -3241,7 +3313,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3253,7 +3325,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3266,7 +3338,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Expired) GetLog() string {
@@ -3301,7 +3373,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3313,7 +3385,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3326,7 +3398,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -3349,7 +3421,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3361,7 +3433,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3374,7 +3446,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{39}
+	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -3402,7 +3474,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3414,7 +3486,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3427,7 +3499,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{40}
+	return file_peer_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -3577,7 +3649,7 @@ const file_peer_proto_rawDesc = "" +
 	"\arequest\x18\x01 \x01(\v2\x17.arus.v1.ControlRequestR\arequest\x12\x1c\n" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"4\n" +
 	"\aFilters\x12)\n" +
-	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\x97\x05\n" +
+	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xc1\x05\n" +
 	"\rMemberCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
 	"\x04join\x18\x02 \x01(\v2\x0f.arus.peer.JoinH\x00R\x04join\x12+\n" +
@@ -3595,10 +3667,13 @@ const file_peer_proto_rawDesc = "" +
 	"unreadable\x12\x1c\n" +
 	"\bprefetch\x18\f \x01(\x05H\x00R\bprefetch\x12*\n" +
 	"\x06retire\x18\r \x01(\v2\x10.arus.peer.EmptyH\x00R\x06retire\x12*\n" +
-	"\x06vanish\x18\x0e \x01(\v2\x10.arus.peer.EmptyH\x00R\x06vanish\x128\n" +
+	"\x06vanish\x18\x0e \x01(\v2\x10.arus.peer.EmptyH\x00R\x06vanish\x12(\n" +
+	"\x05fails\x18\x11 \x01(\v2\x10.arus.peer.FailsH\x00R\x05fails\x128\n" +
 	"\vuncommitted\x18\x0f \x03(\v2\x16.arus.peer.UncommittedR\vuncommitted\x12\"\n" +
 	"\finconclusive\x18\x10 \x01(\bR\finconclusiveB\x06\n" +
-	"\x04kind\"K\n" +
+	"\x04kind\"0\n" +
+	"\x05Fails\x12'\n" +
+	"\x05fails\x18\x01 \x03(\v2\x11.arus.peer.SettleR\x05fails\"K\n" +
 	"\vUncommitted\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x03R\x05first\x12\x10\n" +
@@ -3634,7 +3709,7 @@ const file_peer_proto_rawDesc = "" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x14\n" +
-	"\x05exact\x18\x04 \x01(\bR\x05exact\"\x94\x04\n" +
+	"\x05exact\x18\x04 \x01(\bR\x05exact\"\xa3\x05\n" +
 	"\vMemberEvent\x12\x16\n" +
 	"\x05reply\x18\x01 \x01(\x04H\x00R\x05reply\x121\n" +
 	"\bassigned\x18\x02 \x01(\v2\x13.arus.peer.AssignedH\x00R\bassigned\x12\x1c\n" +
@@ -3652,7 +3727,11 @@ const file_peer_proto_rawDesc = "" +
 	"\aunbound\x18\r \x01(\tH\x00R\aunbound\x12$\n" +
 	"\x05error\x18\x06 \x01(\v2\x0e.arus.v1.ErrorR\x05error\x12\x1d\n" +
 	"\n" +
-	"timeout_ns\x18\a \x01(\x03R\ttimeoutNsB\x06\n" +
+	"timeout_ns\x18\a \x01(\x03R\ttimeoutNs\x12@\n" +
+	"\brefusals\x18\x0e \x03(\v2$.arus.peer.MemberEvent.RefusalsEntryR\brefusals\x1aK\n" +
+	"\rRefusalsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x05R\x03key\x12$\n" +
+	"\x05value\x18\x02 \x01(\v2\x0e.arus.v1.ErrorR\x05value:\x028\x01B\x06\n" +
 	"\x04kind\"\xcf\x01\n" +
 	"\bAssigned\x127\n" +
 	"\vassignments\x18\x01 \x03(\v2\x15.arus.peer.AssignmentR\vassignments\x12:\n" +
@@ -3744,7 +3823,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
@@ -3773,171 +3852,177 @@ var file_peer_proto_goTypes = []any{
 	(*Commands)(nil),                // 24: arus.peer.Commands
 	(*Filters)(nil),                 // 25: arus.peer.Filters
 	(*MemberCommand)(nil),           // 26: arus.peer.MemberCommand
-	(*Uncommitted)(nil),             // 27: arus.peer.Uncommitted
-	(*Join)(nil),                    // 28: arus.peer.Join
-	(*Settle)(nil),                  // 29: arus.peer.Settle
-	(*Seek)(nil),                    // 30: arus.peer.Seek
-	(*MemberEvent)(nil),             // 31: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 32: arus.peer.Assigned
-	(*Enlisted)(nil),                // 33: arus.peer.Enlisted
-	(*Granted)(nil),                 // 34: arus.peer.Granted
-	(*Assignment)(nil),              // 35: arus.peer.Assignment
-	(*ExpireRequest)(nil),           // 36: arus.peer.ExpireRequest
-	(*Expired)(nil),                 // 37: arus.peer.Expired
-	(*ExpireResponse)(nil),          // 38: arus.peer.ExpireResponse
-	(*HoldsRequest)(nil),            // 39: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),           // 40: arus.peer.HoldsResponse
-	nil,                             // 41: arus.peer.Report.MembersEntry
-	nil,                             // 42: arus.peer.Report.DamagedEntry
-	nil,                             // 43: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 44: arus.peer.Join.ResumeEntry
-	nil,                             // 45: arus.peer.Assigned.FiltersEntry
-	(*stored.BootChain)(nil),        // 46: arus.stored.BootChain
-	(*stored.Point)(nil),            // 47: arus.stored.Point
-	(*stored.StatePage)(nil),        // 48: arus.stored.StatePage
-	(*v1.Error)(nil),                // 49: arus.v1.Error
-	(*stored.ClosedProducer)(nil),   // 50: arus.stored.ClosedProducer
-	(*stored.Range)(nil),            // 51: arus.stored.Range
-	(*stored.Identity)(nil),         // 52: arus.stored.Identity
-	(*v1.Topic)(nil),                // 53: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 54: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 55: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 56: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 57: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 58: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 59: arus.v1.ControlRequest
-	(*v1.Filter)(nil),               // 60: arus.v1.Filter
-	(*v1.Offsets)(nil),              // 61: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 62: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 63: arus.v1.Position
-	(*v1.Holding)(nil),              // 64: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 65: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 66: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 67: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 68: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 69: arus.v1.ControlResponse
+	(*Fails)(nil),                   // 27: arus.peer.Fails
+	(*Uncommitted)(nil),             // 28: arus.peer.Uncommitted
+	(*Join)(nil),                    // 29: arus.peer.Join
+	(*Settle)(nil),                  // 30: arus.peer.Settle
+	(*Seek)(nil),                    // 31: arus.peer.Seek
+	(*MemberEvent)(nil),             // 32: arus.peer.MemberEvent
+	(*Assigned)(nil),                // 33: arus.peer.Assigned
+	(*Enlisted)(nil),                // 34: arus.peer.Enlisted
+	(*Granted)(nil),                 // 35: arus.peer.Granted
+	(*Assignment)(nil),              // 36: arus.peer.Assignment
+	(*ExpireRequest)(nil),           // 37: arus.peer.ExpireRequest
+	(*Expired)(nil),                 // 38: arus.peer.Expired
+	(*ExpireResponse)(nil),          // 39: arus.peer.ExpireResponse
+	(*HoldsRequest)(nil),            // 40: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),           // 41: arus.peer.HoldsResponse
+	nil,                             // 42: arus.peer.Report.MembersEntry
+	nil,                             // 43: arus.peer.Report.DamagedEntry
+	nil,                             // 44: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 45: arus.peer.Join.ResumeEntry
+	nil,                             // 46: arus.peer.MemberEvent.RefusalsEntry
+	nil,                             // 47: arus.peer.Assigned.FiltersEntry
+	(*stored.BootChain)(nil),        // 48: arus.stored.BootChain
+	(*stored.Point)(nil),            // 49: arus.stored.Point
+	(*stored.StatePage)(nil),        // 50: arus.stored.StatePage
+	(*v1.Error)(nil),                // 51: arus.v1.Error
+	(*stored.ClosedProducer)(nil),   // 52: arus.stored.ClosedProducer
+	(*stored.Range)(nil),            // 53: arus.stored.Range
+	(*stored.Identity)(nil),         // 54: arus.stored.Identity
+	(*v1.Topic)(nil),                // 55: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 56: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 57: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 58: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 59: arus.stored.Broker
+	(*v1.Traffic)(nil),              // 60: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 61: arus.v1.ControlRequest
+	(*v1.Filter)(nil),               // 62: arus.v1.Filter
+	(*v1.Offsets)(nil),              // 63: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 64: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 65: arus.v1.Position
+	(*v1.Holding)(nil),              // 66: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 67: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 68: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 69: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 70: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 71: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
-	46, // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	47, // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	48, // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	48, // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	49, // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	50, // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
 	7,  // 5: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	49, // 6: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	51, // 6: arus.peer.Write.refusal:type_name -> arus.v1.Error
 	9,  // 7: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	49, // 8: arus.peer.Written.error:type_name -> arus.v1.Error
-	50, // 9: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	51, // 10: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	52, // 11: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	53, // 12: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	53, // 13: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	54, // 14: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	55, // 15: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	56, // 16: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	51, // 8: arus.peer.Written.error:type_name -> arus.v1.Error
+	52, // 9: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	53, // 10: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	54, // 11: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	55, // 12: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	55, // 13: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	56, // 14: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	57, // 15: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	58, // 16: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
 	15, // 17: arus.peer.Decision.admit:type_name -> arus.peer.Admit
 	16, // 18: arus.peer.Decision.report:type_name -> arus.peer.Report
 	18, // 19: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	57, // 20: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	57, // 21: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	41, // 22: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	42, // 23: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	43, // 24: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	53, // 25: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	59, // 20: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	59, // 21: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	42, // 22: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	43, // 23: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	44, // 24: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	55, // 25: arus.peer.Decided.topic:type_name -> arus.v1.Topic
 	22, // 26: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	58, // 27: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	49, // 28: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	51, // 29: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	59, // 30: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	60, // 31: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	28, // 32: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	29, // 33: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	29, // 34: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	30, // 35: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	60, // 27: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	51, // 28: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	53, // 29: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	61, // 30: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	62, // 31: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	29, // 32: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	30, // 33: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	30, // 34: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	31, // 35: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
 	0,  // 36: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	61, // 37: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	61, // 38: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	61, // 39: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	61, // 40: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	63, // 37: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	63, // 38: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	63, // 39: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	63, // 40: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
 	0,  // 41: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
 	0,  // 42: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
-	27, // 43: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	62, // 44: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	63, // 45: arus.peer.Join.start:type_name -> arus.v1.Position
-	44, // 46: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	64, // 47: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	32, // 48: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 49: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	33, // 50: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
-	34, // 51: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	65, // 52: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	66, // 53: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,  // 54: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	49, // 55: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	35, // 56: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	45, // 57: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	61, // 58: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	37, // 59: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	51, // 60: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	67, // 61: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	68, // 62: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	17, // 63: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	25, // 64: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,  // 65: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 66: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 67: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	10, // 68: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	5,  // 69: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 70: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 71: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	11, // 72: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 73: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 74: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 75: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	57, // 76: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	14, // 77: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	19, // 78: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	20, // 79: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	23, // 80: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 81: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	24, // 82: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	26, // 83: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 84: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 85: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	53, // 86: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,  // 87: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	36, // 88: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	39, // 89: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	0,  // 90: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 91: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 92: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 93: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,  // 94: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	51, // 95: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	51, // 96: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	12, // 97: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 98: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 99: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	13, // 100: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	52, // 101: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	19, // 102: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 103: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	21, // 104: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 105: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 106: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	69, // 107: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	31, // 108: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 109: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 110: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	25, // 111: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,  // 112: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	38, // 113: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	40, // 114: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	90, // [90:115] is the sub-list for method output_type
-	65, // [65:90] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	27, // 43: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	28, // 44: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	30, // 45: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	64, // 46: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	65, // 47: arus.peer.Join.start:type_name -> arus.v1.Position
+	45, // 48: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	66, // 49: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	33, // 50: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,  // 51: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	34, // 52: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
+	35, // 53: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	67, // 54: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	68, // 55: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,  // 56: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	51, // 57: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	46, // 58: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	36, // 59: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	47, // 60: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	63, // 61: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	38, // 62: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	53, // 63: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	69, // 64: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	70, // 65: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	17, // 66: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	51, // 67: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	25, // 68: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,  // 69: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 70: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 71: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	10, // 72: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	5,  // 73: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 74: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 75: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	11, // 76: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 77: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 78: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 79: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	59, // 80: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	14, // 81: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	19, // 82: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	20, // 83: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	23, // 84: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 85: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	24, // 86: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	26, // 87: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 88: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 89: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	55, // 90: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,  // 91: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	37, // 92: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	40, // 93: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	0,  // 94: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 95: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 96: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 97: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,  // 98: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	53, // 99: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	53, // 100: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	12, // 101: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 102: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 103: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	13, // 104: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	54, // 105: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	19, // 106: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 107: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	21, // 108: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 109: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 110: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	71, // 111: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	32, // 112: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 113: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 114: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	25, // 115: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,  // 116: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	39, // 117: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	41, // 118: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	94, // [94:119] is the sub-list for method output_type
+	69, // [69:94] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -3970,9 +4055,10 @@ func file_peer_proto_init() {
 		(*MemberCommand_Prefetch)(nil),
 		(*MemberCommand_Retire)(nil),
 		(*MemberCommand_Vanish)(nil),
+		(*MemberCommand_Fails)(nil),
 	}
-	file_peer_proto_msgTypes[29].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[31].OneofWrappers = []any{
+	file_peer_proto_msgTypes[30].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[32].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -3991,7 +4077,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   46,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   6,
 		},

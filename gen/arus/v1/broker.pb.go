@@ -31,10 +31,10 @@ type FetchRequest struct {
 	Partition int32 `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	// Where to read. An offset outside the partition is an error.
 	Start *Position `protobuf:"bytes,3,opt,name=start,proto3" json:"start,omitempty"`
-	// About how many bytes to return: 1 MiB by default and 3 MiB at most. A reply has at least
-	// one batch if there is one.
+	// About the most bytes to return: 1 MiB by default. A reply has at least one batch if there is
+	// one, and stops at about 3 MiB however many are allowed.
 	MaxBytes int32 `protobuf:"varint,4,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
-	// How long to wait for a record if there is none: not at all by default, a minute at most.
+	// How long to wait for a record if there is none: not at all by default.
 	MaxWait *durationpb.Duration `protobuf:"bytes,5,opt,name=max_wait,json=maxWait,proto3" json:"max_wait,omitempty"`
 	// Return batches as stored, for the client to verify and decompress. In binary Connect over
 	// cleartext HTTP/1.1 they go from the file to the socket with no copy.

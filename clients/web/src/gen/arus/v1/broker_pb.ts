@@ -52,15 +52,15 @@ export type FetchRequest = Message<"arus.v1.FetchRequest"> & {
   start?: Position | undefined;
 
   /**
-   * About how many bytes to return: 1 MiB by default and 3 MiB at most. A reply has at least
-   * one batch if there is one.
+   * About the most bytes to return: 1 MiB by default. A reply has at least one batch if there is
+   * one, and stops at about 3 MiB however many are allowed.
    *
    * @generated from field: int32 max_bytes = 4;
    */
   maxBytes: number;
 
   /**
-   * How long to wait for a record if there is none: not at all by default, a minute at most.
+   * How long to wait for a record if there is none: not at all by default.
    *
    * @generated from field: google.protobuf.Duration max_wait = 5;
    */
