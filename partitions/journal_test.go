@@ -375,12 +375,12 @@ func TestADamagedJournalIsRefusedUntilRepaired(t *testing.T) {
 	c := newCrowd(t, disk, 2, 8*page).rounds(3)
 	for name, harm := range map[string]struct {
 		change func([]byte) []byte
-		lost   string
+		lost   string // The last range is all that the damaged bytes could have held.
 	}{
-		"an id":      {func(b []byte) []byte { b[page+3]++; return b }, "[{1 2}]"},
-		"a size":     {func(b []byte) []byte { b[page+9]++; return b }, "[{1 2}]"},
-		"a record":   {func(b []byte) []byte { b[page+150]++; return b }, "[{1 2}]"},
-		"a lost end": {func(b []byte) []byte { return b[:page+10] }, "[]"},
+		"an id":      {func(b []byte) []byte { b[page+3]++; return b }, "[{1 2} {3 3145731}]"},
+		"a size":     {func(b []byte) []byte { b[page+9]++; return b }, "[{1 2} {3 3145731}]"},
+		"a record":   {func(b []byte) []byte { b[page+150]++; return b }, "[{1 2} {3 3145731}]"},
+		"a lost end": {func(b []byte) []byte { return b[:page+10] }, "[{1 21889025}]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			found := c.withoutUnsynced(disk)

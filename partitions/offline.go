@@ -7,16 +7,29 @@ import (
 	"path/filepath"
 
 	"github.com/arusmq/arus/internal/vfs"
-	"github.com/arusmq/arus/partitions/internal/filecache"
 	"github.com/arusmq/arus/partitions/internal/index"
 	"github.com/arusmq/arus/partitions/internal/journal"
 	"github.com/arusmq/arus/partitions/internal/meta"
 	"github.com/arusmq/arus/partitions/internal/salvage"
 )
 
-// ErrBrokerState means that Repair left the catalog's log, the groups' log or the
-// journal as it is, because RepairOptions.BrokerState was not set.
-var ErrBrokerState = errors.New("repairing this log may lose recent records or changes to topics and group offsets, so it needs explicit consent")
+// Why Repair left a log or the journal as it is.
+var (
+	// ErrBrokerState is for the catalog's log, the groups' log and the journal, unless RepairOptions.BrokerState is set.
+	ErrBrokerState = errors.New("repairing this log may lose recent records or changes to topics and group offsets, so it needs explicit consent")
+	// ErrHasPeers is for what other brokers have a copy of, unless RepairOptions.LastCopy is set.
+	ErrHasPeers = errors.New("other brokers have a copy, and a repair would drop records that they can give back")
+	// ErrMayHavePeers is ErrHasPeers where the broker's state cannot be read.
+	ErrMayHavePeers = errors.New("it is not known whether other brokers have a copy")
+)
+
+// A LogState is what the broker's state, which this package cannot read, says of a log.
+type LogState struct {
+	// HasPeers means that other brokers have replicas of it.
+	HasPeers bool
+	// Applied is an entry that the log is known to have had.
+	Applied uint64
+}
 
 // InspectOptions configure Inspect. The zero value is ready for use.
 type InspectOptions struct {
@@ -33,6 +46,10 @@ type RepairOptions struct {
 	DryRun bool
 	// BrokerState consents to giving up entries of logs whose Report.BrokerState is set.
 	BrokerState bool
+	// LastCopy says that no peer has what is damaged here, so that replicas are repaired too.
+	LastCopy bool
+	// ReadState, if set, gives the state of some logs of a data folder, which is locked meanwhile.
+	ReadState func(dataDir string, ids []ID) (map[ID]LogState, error)
 }
 
 // Inspect verifies every checksum in a data folder or in one partition's folder,
@@ -61,15 +78,16 @@ func Repair(dir string, o RepairOptions) ([]Report, error) {
 		}
 		defer lock.Close()
 	}
+	j.readState = o.ReadState
 	if o.DryRun {
-		return j.inspectAll()
+		return j.preview(o)
 	}
 	// A repair moves frames, so it must leave nothing to be replayed.
-	reports, err := j.clearJournal(o.BrokerState)
+	reports, err := j.clearJournal(o)
 	if err != nil || len(reports) > 0 && !reports[0].Repaired {
 		return reports, err
 	}
-	mended, err := j.each(func(r *Report) error { return j.repair(r, o.BrokerState) })
+	mended, err := j.each(func(r *Report) error { return j.repair(r, o) })
 	return append(reports, mended...), err
 }
 
@@ -79,6 +97,9 @@ type job struct {
 	parent       string // of the partitions' folders
 	inDataFolder bool   // false for a partition that was copied out of one
 	ids          []ID
+
+	readState func(dataDir string, ids []ID) (map[ID]LogState, error) // may be nil
+	states    map[ID]LogState
 
 	progress          func(done, total int64) error
 	done, told, total int64
@@ -131,29 +152,49 @@ func (j *job) inspectAll() (reports []Report, err error) {
 	return append(reportJournal(j.parent, found.Flaws), reports...), err
 }
 
-// clearJournal replays the journal, and returns its report if it is damaged.
-func (j *job) clearJournal(consent bool) ([]Report, error) {
-	if !j.inDataFolder {
-		return nil, nil
+// stateOf returns what the broker's state says of a log. It reads that state on first use.
+func (j *job) stateOf(id ID) (LogState, error) {
+	if j.readState == nil || !j.inDataFolder {
+		return LogState{}, nil
 	}
-	if err := j.fs.SyncDir(j.parent); err != nil { // A killed process may have removed a journal, and not durably.
-		return nil, err
-	}
-	flaws, err := journal.Replay(filecache.New(j.fs, fileShare(j.fs)), j.parent)
-	reports := reportJournal(j.parent, flaws)
-	if len(reports) == 0 {
-		return nil, err
-	}
-	r := &reports[0]
-	if r.Err = ErrBrokerState; consent {
-		var kept string
-		kept, r.Err = journal.SetAside(j.fs, j.parent)
-		r.Repaired = r.Err == nil
-		for i := range r.Damage {
-			r.Damage[i].SavedTo = kept
+	if j.states == nil {
+		ids, err := listPartitions(j.fs, j.parent)
+		if err != nil {
+			return LogState{}, err
+		}
+		if j.states, err = j.readState(j.parent, append(ids, catalogID)); err != nil {
+			return LogState{}, err
 		}
 	}
-	return reports, nil
+	return j.states[id], nil
+}
+
+// checkAllowed fails unless the options allow giving up what is damaged in a log or in the journal.
+func (j *job) checkAllowed(r *Report, o RepairOptions) error {
+	if !o.LastCopy {
+		state, err := j.stateOf(cmp.Or(r.ID, catalogID))
+		if err != nil {
+			return fmt.Errorf("%w: %w", ErrMayHavePeers, err)
+		}
+		if state.HasPeers {
+			return ErrHasPeers
+		}
+	}
+	if r.BrokerState && !o.BrokerState {
+		return ErrBrokerState
+	}
+	return nil
+}
+
+// preview inspects, and marks the damage that Repair would leave as it is.
+func (j *job) preview(o RepairOptions) ([]Report, error) {
+	reports, err := j.inspectAll()
+	for i := range reports {
+		if r := &reports[i]; r.Err == nil && len(r.Damage) > 0 {
+			r.Err = j.checkAllowed(r, o)
+		}
+	}
+	return reports, err
 }
 
 func (j *job) each(do func(*Report) error) ([]Report, error) {
@@ -200,7 +241,7 @@ func (j *job) inspect(r *Report, journaled journal.Stretch) error {
 	return nil
 }
 
-func (j *job) repair(r *Report, brokerState bool) error {
+func (j *job) repair(r *Report, o RepairOptions) error {
 	names, err := j.fs.List(r.Dir)
 	if err == nil && salvage.Interrupted(names) {
 		err = salvage.Resume(j.fs, r.Dir)
@@ -213,11 +254,10 @@ func (j *job) repair(r *Report, brokerState bool) error {
 		return err
 	}
 	var saved map[*salvage.Gap]string
-	switch {
-	case !s.Damaged():
-	case r.BrokerState && !brokerState:
-		err = ErrBrokerState
-	default:
+	if s.Damaged() {
+		err = j.checkAllowed(r, o)
+	}
+	if s.Damaged() && err == nil {
 		saved, err = s.Mend(j.fs, r.ID.TopicID)
 		r.Repaired = err == nil
 	}

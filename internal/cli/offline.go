@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/arusmq/arus/internal/cli/ui"
+	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/partitions"
 )
 
@@ -36,7 +37,7 @@ anything is damaged. It changes nothing, and may run beside a broker.`,
 				return err
 			}
 			if n := len(damaged(reports)); n > 0 {
-				return fmt.Errorf("found damage in %s; stop the broker and run `arus repair %s`", ui.Count(n, "partition"), args[0])
+				return fmt.Errorf("found damage in %s; a replica with peers is rebuilt from them, and for any other, stop the broker and run `arus repair %s`", ui.Count(n, "partition"), args[0])
 			}
 			return firstError(reports)
 		},
@@ -44,35 +45,40 @@ anything is damaged. It changes nothing, and may run beside a broker.`,
 }
 
 func (a *app) repairCommand() *cobra.Command {
-	var brokerState bool
+	var consent partitions.RepairOptions
 	cmd := &cobra.Command{
 		Use:   "repair DIR",
 		Short: "Give up damaged records, so that their partition can be read again",
 		Long: `Give up the damaged records in a data folder or a partition's folder. The broker
 must be stopped. The damaged bytes are kept in side files, every other record
-keeps its offset, and consumers are told of the gap.`,
+keeps its offset, and consumers are told of the gap.
+
+A replica that has peers is refused: start the broker, and they rebuild it.`,
 		Example:           "  arus repair arus-data/orders-0",
 		Args:              arguments("DIR"),
 		ValidArgsFunction: folders,
-		RunE:              func(_ *cobra.Command, args []string) error { return a.repair(args[0], brokerState) },
+		RunE:              func(_ *cobra.Command, args []string) error { return a.repair(args[0], consent) },
 	}
-	cmd.Flags().BoolVar(&brokerState, "broker-state", false, "also repair the broker's own logs and its journal, which may lose recent records or changes to topics and group offsets")
+	cmd.Flags().BoolVar(&consent.BrokerState, "broker-state", false, "also repair the broker's own logs and its journal, which may lose recent records or changes to topics and group offsets")
+	cmd.Flags().BoolVar(&consent.LastCopy, "last-copy", false, "also repair replicas that have peers, when every peer is lost or has the same damage")
 	return cmd
 }
 
-func (a *app) repair(dir string, brokerState bool) error {
+func (a *app) repair(dir string, options partitions.RepairOptions) error {
 	pass := func(what string, dryRun bool) ([]partitions.Report, error) {
-		options, done := a.scanProgress(what)
+		progress, done := a.scanProgress(what)
 		defer done()
-		return partitions.Repair(dir, partitions.RepairOptions{InspectOptions: options, DryRun: dryRun, BrokerState: brokerState})
+		options.InspectOptions, options.DryRun = progress, dryRun
+		return cluster.Repair(dir, options)
 	}
 	if !a.yes {
 		found, err := pass("Inspecting", true)
 		if err != nil {
 			return err
 		}
-		// With no damage there is nothing to ask, but a repair that was interrupted may need finishing.
-		if found = damaged(found); len(found) > 0 {
+		found = slices.DeleteFunc(damaged(found), func(r partitions.Report) bool { return r.Err != nil })
+		// With nothing to give up there is nothing to ask, but a repair that was interrupted may need finishing.
+		if len(found) > 0 {
 			if err := a.confirm("Repair "+dir+"?", func(w io.Writer) error { return previewRepair(w, found) }); err != nil {
 				return err
 			}
@@ -93,7 +99,7 @@ func previewRepair(w io.Writer, reports []partitions.Report) error {
 	more := ""
 	for _, r := range reports {
 		if r.ID.Topic == "" {
-			more = ", and any that were only in the journal's damaged part"
+			more = ", and any that were only in the journal's damaged part. Every partition skips the offsets that those may have had"
 		}
 		for _, d := range r.Damage {
 			lost += d.Lost.Count()
@@ -124,9 +130,16 @@ func damaged(reports []partitions.Report) []partitions.Report {
 
 func firstError(reports []partitions.Report) error {
 	for _, r := range reports {
-		if errors.Is(r.Err, partitions.ErrBrokerState) {
+		switch {
+		case errors.Is(r.Err, partitions.ErrBrokerState):
 			return fmt.Errorf("%s: %w; add --broker-state to give it", r.Dir, r.Err)
-		} else if r.Err != nil {
+		case errors.Is(r.Err, partitions.ErrHasPeers) && r.BrokerState:
+			return fmt.Errorf("%s: %w; start the broker with an empty data folder, and they rebuild it, or add --last-copy if they are lost", r.Dir, r.Err)
+		case errors.Is(r.Err, partitions.ErrHasPeers):
+			return fmt.Errorf("%s: %w; start the broker, and they rebuild the replica, or add --last-copy if none of them can", r.Dir, r.Err)
+		case errors.Is(r.Err, partitions.ErrMayHavePeers):
+			return fmt.Errorf("%s: %w; add --last-copy if none has", r.Dir, r.Err)
+		case r.Err != nil:
 			return fmt.Errorf("%s: %w", r.Dir, r.Err)
 		}
 	}

@@ -11,18 +11,26 @@ import (
 	pebblevfs "github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// openState opens Pebble, which holds all of the broker's state that is not a log.
-func openState(o Options) (*pebble.DB, error) {
-	dir := filepath.Join(o.Dir, "state")
-	db, err := pebble.Open(dir, &pebble.Options{
+// stateFolder is Pebble's folder in the data folder.
+const stateFolder = "state"
+
+func stateDir(o Options) string { return filepath.Join(o.Dir, stateFolder) }
+
+func stateOptions(o Options) *pebble.Options {
+	return &pebble.Options{
 		FS:     orderedMarkers{o.FS.Pebble()},
 		Logger: pebbleLogger{o.Logger},
 		// Named, so that a newer Pebble never upgrades the folder behind the format version's back.
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
 		MaxOpenFiles:       64,
-	})
+	}
+}
+
+// openState opens Pebble, which holds all of the broker's state that is not a log.
+func openState(o Options) (*pebble.DB, error) {
+	db, err := pebble.Open(stateDir(o), stateOptions(o))
 	if err != nil {
-		return nil, fmt.Errorf("opening the broker's state in %s: %w", dir, err)
+		return nil, fmt.Errorf("opening the broker's state in %s: %w", stateDir(o), err)
 	}
 	return db, nil
 }
