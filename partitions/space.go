@@ -10,17 +10,41 @@ import (
 	"github.com/arusmq/arus/internal/vfs"
 )
 
-// Urgency says how far into the disk reserve a write may go.
+// Urgency says how far into the disk reserve a write may go. Each kind of write
+// stops before it can use up the room of those that are listed after it.
 type Urgency int
 
 const (
 	// Ordinary writes, such as new records, stop at the reserve.
 	Ordinary Urgency = iota
-	// Replicated writes, which a leader has taken already, stop at half of it.
+	// Replicated writes, which are a follower's copies of those, stop at half of it.
 	Replicated
-	// Essential writes, such as commits and deletions, stop at a quarter of it.
+	// DeadLetter writes, which are dead letters and redriven records, stop at 3/8 of it.
+	DeadLetter
+	// ReplicatedDeadLetter writes, which are a follower's copies of those, stop at 5/16 of it.
+	ReplicatedDeadLetter
+	// Essential writes, such as commits and acks, stop at a quarter of it.
 	Essential
+	// Reclaiming writes, such as deletions and trims, stop at 1/32 of it, which is left for Pebble.
+	Reclaiming
 )
+
+// floor returns the free space below which a write of this urgency is refused.
+func (u Urgency) floor(reserve int64) int64 {
+	switch u {
+	case Replicated:
+		return reserve / 2
+	case DeadLetter:
+		return reserve / 8 * 3
+	case ReplicatedDeadLetter:
+		return reserve / 16 * 5
+	case Essential:
+		return reserve / 4
+	case Reclaiming:
+		return reserve / 32
+	}
+	return reserve
+}
 
 const (
 	defaultReserve = 512 << 20
@@ -50,13 +74,7 @@ func (s *Store) Space() (free, reserve int64, err error) {
 }
 
 func (s *space) admit(u Urgency, bytes int64) error {
-	floor := s.reserve
-	switch u {
-	case Replicated:
-		floor /= 2
-	case Essential:
-		floor /= 4
-	}
+	floor := u.floor(s.reserve)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A refusal always rests on a fresh measurement, so freed space counts at once.
@@ -68,8 +86,12 @@ func (s *space) admit(u Urgency, bytes int64) error {
 		s.measured, s.free, s.admitted = time.Now(), free, 0
 	}
 	if s.free-s.admitted-bytes < floor {
-		return fmt.Errorf("%w: %s is free and %s is kept in reserve; free some space or shorten retention",
-			ErrDiskFull, humanize.IBytes(uint64(s.free)), humanize.IBytes(uint64(floor)))
+		advice := "free some space, delete a topic, purge dead letters or shorten retention"
+		if u == Reclaiming {
+			advice = "remove other files from the disk"
+		}
+		return fmt.Errorf("%w: %s is free and %s is kept in reserve; %s",
+			ErrDiskFull, humanize.IBytes(uint64(s.free)), humanize.IBytes(uint64(floor)), advice)
 	}
 	s.admitted += bytes
 	return nil

@@ -24,6 +24,10 @@ import (
 	"github.com/arusmq/arus/server/internal/telemetry"
 )
 
+// ErrOldCopy is matched by the error of Failed when a peer has seen a later state of the broker's
+// data folder. Shut the server down and start it again: it then sets the data aside, and is rebuilt from its peers.
+var ErrOldCopy = cluster.ErrOldCopy
+
 // A Server is a running broker.
 type Server struct {
 	config    Config

@@ -96,7 +96,8 @@ func (n *Node) report(ctx context.Context) {
 func (n *Node) watchSpace(ctx context.Context) {
 	every(ctx, reportInterval, func() {
 		full := n.CheckSpace(partitions.Ordinary) != nil
-		n.Network.SetPulse(func(p *peerpb.Pulse) { p.Full = full })
+		fullForDeadLetters := n.CheckSpace(partitions.DeadLetter) != nil
+		n.Network.SetPulse(func(p *peerpb.Pulse) { p.Full, p.FullForDeadLetters = full, fullForDeadLetters })
 	})
 }
 
@@ -142,7 +143,7 @@ func (n *Node) catchUp(ctx context.Context) {
 
 func (n *Node) ledgersCaughtUp() bool {
 	for _, l := range n.ledgers {
-		if s := l.Standing(); !s.Current || !s.Votes {
+		if s := l.Standing(); !s.Current || !s.Votes || l.Loading() {
 			return false
 		}
 	}

@@ -116,7 +116,7 @@ func (n *Node) awaitCatalog(ctx context.Context, index uint64) error {
 }
 
 func (n *Node) behindError() error {
-	if n.CheckSpace(partitions.Essential) != nil {
+	if n.CheckSpace(partitions.Reclaiming) != nil {
 		return errs.Unavailable.New("broker %d is behind its cluster, and its disk is too full to catch up", n.ID())
 	}
 	return errs.Unavailable.New("broker %d is catching up with its cluster; try again", n.ID())

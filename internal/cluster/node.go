@@ -18,7 +18,9 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cluster/boots"
 	"github.com/arusmq/arus/internal/cluster/catalog"
+	"github.com/arusmq/arus/internal/cluster/clocks"
 	"github.com/arusmq/arus/internal/cluster/controller"
 	"github.com/arusmq/arus/internal/cluster/keeper"
 	"github.com/arusmq/arus/internal/cluster/ledger"
@@ -73,6 +75,7 @@ type Node struct {
 
 	options    Options
 	disk       raftlog.Disk
+	clock      *clocks.Clock
 	host       *multiraft.Host
 	keeper     *keeper.Keeper
 	expirer    *expirer
@@ -82,6 +85,10 @@ type Node struct {
 	identity   atomic.Pointer[stored.Identity]
 	specs      []ledger.Spec    // fixed by Start
 	ledgers    []*ledger.Ledger // set once the node has a cluster
+
+	boots        *boots.Registry
+	wroteLogs    atomic.Bool // since the boot chain last advanced
+	oldCopyFound sync.Once
 
 	ctx   context.Context // ends when the node closes
 	stop  context.CancelFunc
@@ -96,20 +103,27 @@ type Node struct {
 // Open locks and reads a data folder, or creates it. The node does nothing until it is started.
 func Open(o Options) (*Node, error) {
 	o.FS = cmp.Or(o.FS, vfs.OS)
-	store, err := partitions.Open(o.Dir, partitions.Options{FS: o.FS, Logger: o.Logger, ReserveBytes: o.ReserveBytes, Synced: o.Synced})
+	n := &Node{
+		options: o, clock: clocks.New(o.Clock, o.Logger),
+		ready: make(chan struct{}), failed: make(chan error, 1), dismissed: make(chan struct{}),
+	}
+	store, err := partitions.Open(o.Dir, partitions.Options{FS: o.FS, Logger: o.Logger, ReserveBytes: o.ReserveBytes, Synced: n.noteSync})
 	if err != nil {
 		return nil, err
+	}
+	if err := setAsideOldCopy(o, store); err != nil {
+		return nil, errors.Join(err, store.Close())
 	}
 	db, err := openState(o)
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
-	n := &Node{
-		options: o, disk: raftlog.Disk{Store: store, DB: db, Clock: o.Clock},
-		ready: make(chan struct{}), failed: make(chan error, 1), dismissed: make(chan struct{}),
-	}
+	n.disk = raftlog.Disk{Store: store, DB: db, Clock: n.clock.Now}
 	if n.Catalog, err = catalog.Load(db, store.RaiseFormat); err == nil {
 		err = n.loadIdentity()
+	}
+	if err == nil {
+		n.boots, err = boots.Begin(db, n.identity.Load().GetToken(), n.hasRoomForState)
 	}
 	if err != nil {
 		return nil, errors.Join(err, db.Close(), store.Close())
@@ -118,16 +132,25 @@ func Open(o Options) (*Node, error) {
 	return n, nil
 }
 
+func (n *Node) noteSync(took time.Duration) {
+	n.wroteLogs.Store(true)
+	if n.options.Synced != nil {
+		n.options.Synced(took)
+	}
+}
+
 func (n *Node) assemble() {
 	o := n.options
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.freshness.lease = newCatalogLease()
 	n.specs = []ledger.Spec{n.Catalog.Ledger()}
-	n.Network = peer.New(peer.Options{Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, LaneBytes: o.LaneBytes, ClusterLevel: n.Level, Logger: o.Logger})
+	n.Network = peer.New(peer.Options{
+		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, LaneBytes: o.LaneBytes, ClusterLevel: n.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
+	})
 	n.host = multiraft.NewHost(multiraft.Options{Node: n.ID(), Network: n.Network, InSyncWindow: o.InSyncWindow, MaxMailBytes: 2 * o.LaneBytes, Logger: o.Logger})
 	n.keeper = keeper.New(keeper.Options{
-		CatalogConfirmed: n.freshness.lease.valid,
-		Disk:             n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
+		CatalogConfirmed: n.freshness.lease.valid, ExpiryTime: n.clock.ExpiryTime,
+		Disk: n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
 	})
 	n.expirer = newExpirer()
 	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Keeper: n.keeper})
@@ -184,11 +207,13 @@ func (n *Node) enter() error {
 		return err
 	}
 	n.Network.Enter(identity, links{n.host, n})
-	for _, task := range []func(context.Context){n.followBrokers, n.followPlacements, n.tend, n.expire, n.watchSpace, n.report, n.catchUp, n.controller.Run} {
+	tasks := []func(context.Context){
+		n.followBrokers, n.followPlacements, n.tend, n.expire, n.watchSpace, n.report, n.catchUp, n.controller.Run,
+		n.renewLease, n.watchGroupsLedger, n.compareClocks, n.advanceBoot,
+	}
+	for _, task := range tasks {
 		n.tasks.Go(func() { task(n.ctx) })
 	}
-	n.tasks.Go(func() { n.renewLease(n.ctx) })
-	n.tasks.Go(func() { n.watchGroupsLedger(n.ctx) })
 	return nil
 }
 
@@ -212,7 +237,7 @@ func (n *Node) ID() uint64 { return n.identity.Load().GetNodeId() }
 // ClusterID returns the cluster's id, which is empty until the node has one.
 func (n *Node) ClusterID() string { return n.identity.Load().GetClusterId() }
 
-// Clock returns the broker's time of day.
+// Clock returns the time of day, which is the cluster's if this machine's clock disagrees with that.
 func (n *Node) Clock() wall.Clock { return n.disk.Clock }
 
 // State returns Pebble, for the owners of ledgers to read their keys from.

@@ -7,6 +7,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/peerpb"
+	"github.com/arusmq/arus/internal/stored"
 )
 
 // Topic returns the topic of this name. If id is not empty, the topic must have it.
@@ -25,8 +26,35 @@ func (n *Node) Topic(ctx context.Context, name, id string) (*arusv1.Topic, error
 	return n.Catalog.Topic(name, id)
 }
 
-// CreateTopic makes a topic, and returns once it takes records.
+// CreateTopic makes a topic, and returns once it takes records. If a broker cannot open one of
+// its replicas, the call fails and the topic stays, since its other partitions may have taken records already.
 func (n *Node) CreateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	topic, err := n.createTopic(ctx, name, config)
+	if err != nil {
+		return nil, err
+	}
+	return topic, n.checkOpened(ctx, topic, 0)
+}
+
+// checkOpened fails if a broker could not open a replica of a topic's new partitions, which are those from first on.
+func (n *Node) checkOpened(ctx context.Context, topic *arusv1.Topic, first int32) error {
+	count := topic.GetConfig().GetPartitions()
+	if first >= count {
+		return nil
+	}
+	s := n.survey(ctx, topic.GetId())
+	for i := first; i < count; i++ {
+		for _, r := range s.replicas[stored.Log(topic.GetId(), i)] {
+			if cause := errs.FromProto(r.GetError()); errors.Is(cause, errs.StorageFailed) {
+				return errs.StorageFailed.New("topic %q has its new partitions, but broker %d cannot open its replica of %v; "+
+					"remove the cause, and the broker tries again, or delete the topic", topic.GetName(), stored.NodeOf(r.GetId()), cause)
+			}
+		}
+	}
+	return nil
+}
+
+func (n *Node) createTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
 	decided, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_CreateTopic{CreateTopic: &arusv1.Topic{Name: name, Config: config}}})
 	return decided.GetTopic(), err
 }
@@ -35,7 +63,7 @@ func (n *Node) CreateTopic(ctx context.Context, name string, config *arusv1.Topi
 func (n *Node) EnsureTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
 	topic, err := n.Topic(ctx, name, "")
 	if errors.Is(err, errs.TopicNotFound) {
-		topic, err = n.CreateTopic(ctx, name, config)
+		topic, err = n.createTopic(ctx, name, config)
 	}
 	switch {
 	case errors.Is(err, errs.TopicExists): // Another call got there first.
@@ -49,8 +77,12 @@ func (n *Node) EnsureTopic(ctx context.Context, name string, config *arusv1.Topi
 // UpdateTopic changes the settings that config sets, and returns once they are in
 // force. Replicas then move in the background.
 func (n *Node) UpdateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	had := n.Catalog.Folded(name).GetConfig().GetPartitions()
 	decided, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_UpdateTopic{UpdateTopic: &arusv1.Topic{Name: name, Config: config}}})
-	return decided.GetTopic(), err
+	if err != nil {
+		return nil, err
+	}
+	return decided.GetTopic(), n.checkOpened(ctx, decided.GetTopic(), had)
 }
 
 // DeleteTopic removes a topic, and returns once its files are gone from the brokers that are up.

@@ -12,6 +12,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cluster/catalog"
 	"github.com/arusmq/arus/internal/cluster/peer"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/stored"
 )
@@ -268,4 +269,26 @@ func TestAnyHistoryEndsBalanced(t *testing.T) {
 			t.Fatalf("the brokers have %v replicas", replicas)
 		}
 	})
+}
+
+func TestTheFeatureLevelRisesOnceEveryBrokerIsUpAndKnowsIt(t *testing.T) {
+	upgraded := peer.State{Live: true, Level: feature.Release2}
+	for name, c := range map[string]struct {
+		third peer.State
+		want  feature.Level
+	}{
+		"all are upgraded":           {upgraded, feature.Release2},
+		"one runs release 1":         {peer.State{Live: true, Level: feature.Release1}, feature.Release1},
+		"one was upgraded, but down": {peer.State{Level: feature.Release2}, feature.Release1},
+		"one is of a later release":  {peer.State{Live: true, Level: feature.Latest + 1}, feature.Release2},
+	} {
+		view := newWorld(t, 3).copy()
+		view.Level = feature.Release1
+		view.Brokers[4] = &stored.Broker{NodeId: 4} // It is awaited, and has no say.
+		p := newPlan(view, func(node uint64) peer.State { return map[uint64]peer.State{1: upgraded, 2: upgraded, 3: c.third}[node] })
+		p.raiseLevel()
+		if p.Level != c.want || (len(p.changes) > 0) != (c.want > feature.Release1) {
+			t.Errorf("%s: the level is %d, with %d changes", name, p.Level, len(p.changes))
+		}
+	}
 }

@@ -34,7 +34,7 @@ type news struct {
 
 func newPlan(view catalog.View, state func(node uint64) peer.State) *plan {
 	p := &plan{
-		View: view, states: map[uint64]peer.State{}, serial: view.Serial + 1, urgency: partitions.Essential,
+		View: view, states: map[uint64]peer.State{}, serial: view.Serial + 1, urgency: partitions.Reclaiming,
 		changes: map[string]*stored.Change{}, load: tally{}, leads: tally{},
 	}
 	for node := range view.Brokers {

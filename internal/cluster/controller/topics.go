@@ -47,8 +47,11 @@ func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig) error {
 		return err
 	}
 	had, has := old.GetTopic().GetConfig().GetPartitions(), topic.GetConfig().GetPartitions()
-	// A group's own topics are exempt: a dead letter must always have a place.
-	if has > had && !names.Reserved(topic.GetName()) {
+	switch {
+	case has == had:
+	case names.Reserved(topic.GetName()): // A group's own topics are exempt from the limit: a dead letter must have a place.
+		p.urgency = partitions.DeadLetter
+	default:
 		const ledgers = 2
 		if total := len(p.Placements) - ledgers + int(has-had); total > maxPartitions {
 			return errs.LimitExceeded.New("that would make %d partitions in all, over the limit of %d; delete a topic first", total, maxPartitions)

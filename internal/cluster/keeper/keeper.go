@@ -32,6 +32,8 @@ type Options struct {
 	Catalog *catalog.Catalog
 	// CatalogConfirmed reports whether the controller has lately confirmed the catalog.
 	CatalogConfirmed func() bool
+	// ExpiryTime is as in clocks.Clock.
+	ExpiryTime func(age time.Duration) time.Time
 	// Changed is called, and must not block, when a log's replica here comes, goes or changes.
 	Changed func(log string)
 	Logger  *slog.Logger

@@ -33,7 +33,7 @@ func (k *Keeper) Tend(ctx context.Context) (expired []*peerpb.Expired) {
 			}
 			continue
 		case current:
-			if records := h.Expire(k.Disk.Clock.Now()); records != nil {
+			if records := h.Expire(k.ExpiryTime); records != nil {
 				records.Log = h.log
 				expired = append(expired, records)
 			}

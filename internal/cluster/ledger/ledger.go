@@ -88,6 +88,7 @@ func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.I
 	// A move of the coordinator interrupts every member, so leaders stay where they are.
 	l.Group = host.NewGroup(multiraft.Config{
 		Name: "the log of the " + strings.TrimPrefix(folder, "@"), Storage: storage, Machine: (*machine)(l), Sticky: true, Essential: true,
+		CopyUrgency: partitions.Reclaiming, // Any entry may be a deletion, or come before one.
 	})
 	return l, nil
 }

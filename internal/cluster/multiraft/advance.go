@@ -141,6 +141,9 @@ func (g *Group) apply(m *raftpb.Message) error {
 	last := entries[len(entries)-1]
 	elected := g.appliedUpTo(last, m.GetResponses())
 	g.storage.Release(last.Index)
+	if err := g.storage.NoteApplied(last.Index); err != nil {
+		return err
+	}
 	if elected {
 		return g.config.Machine.Lead(last.Term)
 	}

@@ -2,12 +2,14 @@ package multiraft_test
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/arusmq/arus/internal/cluster/raftlog"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/partitions"
 )
 
 // candidacy asks for a vote in term 5, with a log that ends at an index.
@@ -142,5 +144,27 @@ func TestAReplicaPutBackFromAnOldCopyLeavesItsGroup(t *testing.T) {
 		r.await("it ends", func() bool { return r.b3.Err() != nil })
 		r.expect(raftlog.Damaged(r.b3.Damage()), "it is not to be rebuilt: %v", r.b3.Err())
 		r.b1.write("b")
+	})
+}
+
+// No peer can tell that broker 2 is an old copy, since this rig has no boot chains.
+func TestAReplicaKeepsCommittedEntriesThatItsLeaderLacks(t *testing.T) {
+	trio(t, func(r *rig) {
+		backup := r.b2.disk.CutPower()
+		r.stop(r.b3)
+		r.b1.write("a b c")
+		r.stop(r.b1, r.b2)
+		r.b2.disk = &disk{Disk: backup}
+		r.start(r.b2, r.b3)
+		r.awaitLeader(r.b2, r.b3).write("other")
+
+		r.start(r.b1)
+		r.await("it ends", func() bool { return r.b1.Err() != nil })
+		r.expect(raftlog.Damaged(r.b1.Damage()), "it is not to be rebuilt: %v", r.b1.Err())
+		_, kept, _ := strings.Cut(r.b1.Err().Error(), "entries are kept in ")
+		r.check(r.b1.storage.Remove(folder)) // As a rebuild does.
+		reports, err := partitions.Inspect(kept, partitions.InspectOptions{FS: r.b1.disk})
+		r.check(err)
+		r.expect(reports[0].Records == 3, "%s has %d records", kept, reports[0].Records)
 	})
 }

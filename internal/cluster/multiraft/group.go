@@ -39,9 +39,10 @@ type Config struct {
 	Machine StateMachine
 	// Sticky leaves the leadership where it is, and not with the preferred replica.
 	Sticky bool
-	// Essential says that the broker cannot go on without the group. A follower
-	// takes its records as far into the disk reserve as commits go.
+	// Essential says that the broker cannot go on without the group.
 	Essential bool
+	// CopyUrgency is how far into the disk reserve a follower takes entries that have records.
+	CopyUrgency partitions.Urgency
 	// Changed, if set, is called when the group's Standing changes. It must not block.
 	Changed func()
 }
@@ -197,6 +198,9 @@ func (g *Group) locked(f func() error) (err error) {
 		case nil:
 		case raftlog.ReadError, raftlog.LossError:
 			g.Fail(p.(error))
+			err = g.Err()
+		case raftlog.ConflictError:
+			g.Fail(g.storage.SetAside(p))
 			err = g.Err()
 		default:
 			panic(p)

@@ -75,11 +75,11 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 
 // hasRoom reports whether the disk can take entries. Those with no records, such as trims, may go further into its reserve.
 func (g *Group) hasRoom(entries []*raftpb.Entry, bytes int) bool {
-	urgency := partitions.Essential
-	if !g.config.Essential && slices.ContainsFunc(entries, func(e *raftpb.Entry) bool {
+	urgency := partitions.Reclaiming
+	if slices.ContainsFunc(entries, func(e *raftpb.Entry) bool {
 		return e.GetType() == raftpb.EntryNormal && len(e.GetData()) >= batch.Overhead && batch.Frame(e.GetData()).Header().Count > 0
 	}) {
-		urgency = partitions.Replicated
+		urgency = g.config.CopyUrgency
 	}
 	return g.storage.CheckSpace(urgency, bytes) == nil
 }
@@ -87,6 +87,7 @@ func (g *Group) hasRoom(entries []*raftpb.Entry, bytes int) bool {
 // step gives Raft a message from another replica.
 func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	g.checkMemory(m)
+	g.checkCommitted(m)
 	if was := g.node.BasicStatus(); m.GetType() == raftpb.MsgPreVote && m.GetFrom() == was.Lead && m.GetTerm() > was.GetTerm() { // It no longer leads.
 		g.seekLeader()
 	}
@@ -138,6 +139,17 @@ func (g *Group) checkMemory(m *raftpb.Message) {
 	// A heartbeat commits no more than was acknowledged, and only what is stored is acknowledged.
 	if last := g.storage.Log().End().Index; m.GetCommit() > last {
 		panic(raftlog.Lossf("it ends at entry %d, but once had entry %d; was its folder put back from an old copy?", last, m.GetCommit()))
+	}
+}
+
+// checkCommitted ends a replica whose leader contradicts entries that were committed.
+// Raft itself would answer that the logs match.
+func (g *Group) checkCommitted(m *raftpb.Message) {
+	if m.GetType() != raftpb.MsgApp || m.GetTerm() < g.node.BasicStatus().GetTerm() {
+		return
+	}
+	if err := g.storage.CheckAppend(m); err != nil {
+		panic(err) // The caller, locked, ends the group.
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
 )
 
 // leadership is what dies with a leader's term.
@@ -121,12 +122,16 @@ func (g *Group) Await(ctx context.Context, index uint64) error {
 	})
 }
 
-// QuorumHasRoom reports whether most voters' disks take records. Otherwise one
-// that this leader took could hold up the log, and the trims that would free space.
-func (g *Group) QuorumHasRoom() bool {
+// QuorumHasRoom reports whether most voters' disks take records of this urgency. Otherwise
+// one that this leader took could hold up the log, and the trims that would free space.
+func (g *Group) QuorumHasRoom(u partitions.Urgency) bool {
 	return stored.Majority(g.Members().GetVoters(), func(id uint64) bool {
 		state := g.host.Network.State(stored.NodeOf(id))
-		return id == g.id || state.Live && !state.Full
+		full := state.Full
+		if u == partitions.DeadLetter {
+			full = state.FullForDeadLetters
+		}
+		return id == g.id || state.Live && !full
 	}) || !g.quorumLive() // Then it is not the disks that hold it up.
 }
 

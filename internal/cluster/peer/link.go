@@ -12,6 +12,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/internal/stored"
 )
 
 const (
@@ -33,10 +34,12 @@ type link struct {
 	mu           sync.Mutex
 	urgent, bulk lane
 	hangUp       context.CancelCauseFunc // ends the outgoing stream; nil if there is none
+	toldBoots    *stored.BootChain       // the last that the outgoing stream carried
 
 	incoming *int // identifies the stream that is being read; nil if there is none
 	address  string
 	heard    time.Time
+	sentMs   int64 // when the last packet was sent, by the sender's clock
 	hearing  bool
 	pulse    *peerpb.Pulse
 	life     context.Context // nil unless it is live; ends when it no longer is
@@ -135,6 +138,9 @@ func (l *link) run() {
 			return
 		case errors.Is(err, errs.Forbidden):
 			m.Expelled(err)
+		case errors.Is(err, errs.StorageFailed):
+			l.net.halt()
+			m.OldCopy(err)
 		case hangUps == suspectHangUps:
 			l.net.Logger.Warn("a peer keeps hanging up; "+trustAdvice, "node", l.node, "error", cause)
 		case !errors.Is(err, errs.Unavailable) && err.Error() != complaint:
@@ -190,12 +196,16 @@ func (l *link) setOutgoing(hangUp context.CancelCauseFunc) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.hangUp, l.urgent, l.bulk = hangUp, lane{}, lane{}
+	l.toldBoots = nil
 }
 
 func (l *link) nextPacket() (p *peerpb.Packet, more bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	p = &peerpb.Packet{Pulse: l.net.pulse.Load(), HearsYou: l.hearing}
+	p = &peerpb.Packet{Pulse: l.net.pulse.Load(), HearsYou: l.hearing, TimeMs: l.net.Clock.Now().UnixMilli()}
+	if chain := l.net.Boots.Own(); chain != l.toldBoots {
+		p.BootChain, l.toldBoots = chain, chain
+	}
 	l.bulk.take(p, l.urgent.take(p, packetBytes))
 	return p, l.urgent.bytes+l.bulk.bytes > 0
 }

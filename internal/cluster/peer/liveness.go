@@ -37,6 +37,7 @@ func (l *link) hear(stream *int, p *peerpb.Packet) (latest bool) {
 			return l.life != nil
 		}
 		l.heard, l.hearing, l.pulse = time.Now(), true, p.GetPulse()
+		l.sentMs = p.GetTimeMs()
 		return p.GetHearsYou()
 	})
 	return latest

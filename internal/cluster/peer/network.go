@@ -17,6 +17,7 @@ import (
 	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/wall"
 )
 
 const (
@@ -37,7 +38,17 @@ type Options struct {
 	LaneBytes int64
 	// ClusterLevel gives the cluster's feature level. Brokers that do not know it are refused.
 	ClusterLevel func() feature.Level
-	Logger       *slog.Logger
+	// Boots finds brokers that run on an old copy of their data folder.
+	Boots Boots
+	// Clock is the time of day that peers are told.
+	Clock  wall.Clock
+	Logger *slog.Logger
+}
+
+// Boots is as boots.Registry describes it.
+type Boots interface {
+	Own() *stored.BootChain
+	Check(node uint64, chain *stored.BootChain) error
 }
 
 // A Handler takes what the links bring. Its methods must not block.
@@ -49,6 +60,8 @@ type Handler interface {
 	PeerChanged(node uint64)
 	// Expelled says that the cluster has turned this broker's data folder away for good.
 	Expelled(cause error)
+	// OldCopy says that a peer has seen a later state of this broker's data folder. All links have ended.
+	OldCopy(cause error)
 }
 
 // State is what is known of a broker.
@@ -58,7 +71,7 @@ type State struct {
 	// Heard is when its last packet came.
 	Heard time.Time
 	// As in its latest peerpb.Pulse.
-	Ready, Draining, Full bool
+	Ready, Draining, Full, FullForDeadLetters bool
 	// Level is the highest feature level that it knows.
 	Level feature.Level
 }
@@ -188,7 +201,7 @@ func (n *Network) SetPulse(change func(*peerpb.Pulse)) {
 
 func samePulse(a, b *peerpb.Pulse) bool {
 	return a.GetReady() == b.GetReady() && a.GetDraining() == b.GetDraining() && a.GetFull() == b.GetFull() &&
-		a.GetFeatureLevel() == b.GetFeatureLevel()
+		a.GetFullForDeadLetters() == b.GetFullForDeadLetters() && a.GetFeatureLevel() == b.GetFeatureLevel()
 }
 
 // State returns what is known of a broker, which may be this one.
@@ -205,8 +218,20 @@ func (n *Network) State(node uint64) State {
 func stateOf(live bool, heard time.Time, p *peerpb.Pulse) State {
 	return State{
 		Live: live, Heard: heard, Ready: p.GetReady(), Draining: p.GetDraining(), Full: p.GetFull(),
-		Level: feature.FromField(p.GetFeatureLevel()),
+		FullForDeadLetters: p.GetFullForDeadLetters(), Level: feature.FromField(p.GetFeatureLevel()),
 	}
+}
+
+// TimeOf returns what another broker's clock shows now, if it is live and tells its time.
+// A packet that was delayed makes the clock seem behind, and never ahead.
+func (n *Network) TimeOf(node uint64) (now time.Time, known bool) {
+	l := (*n.links.Load())[node]
+	if l == nil {
+		return time.Time{}, false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.UnixMilli(l.sentMs).Add(time.Since(l.heard)), l.life != nil && l.sentMs != 0
 }
 
 // Live reports whether a broker and this one hear each other.

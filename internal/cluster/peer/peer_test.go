@@ -49,8 +49,11 @@ type end struct {
 	clusterLevel atomic.Uint32
 }
 
-func (e *end) Receive(m *peerpb.Envelope) { e.received <- m }
-func (e *end) PeerChanged(uint64)         {}
+func (e *end) Receive(m *peerpb.Envelope)            { e.received <- m }
+func (e *end) OldCopy(cause error)                   { e.Expelled(cause) }
+func (e *end) Own() *stored.BootChain                { return nil }
+func (e *end) Check(uint64, *stored.BootChain) error { return nil }
+func (e *end) PeerChanged(uint64)                    {}
 func (e *end) Expelled(cause error) {
 	select {
 	case e.expulsion <- cause:
@@ -63,7 +66,7 @@ func listen(t *testing.T, node uint64, cluster string, trust *tls.Config) *end {
 	e := &end{address: socket.Addr().String(), received: make(chan *peerpb.Envelope, 1), expulsion: make(chan error, 1)}
 	e.Network = New(Options{
 		Node: node, Addresses: map[uint64]string{node: e.address}, TLS: trust, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
-		ClusterLevel: func() feature.Level { return feature.FromField(e.clusterLevel.Load()) },
+		Boots: e, ClusterLevel: func() feature.Level { return feature.FromField(e.clusterLevel.Load()) },
 	})
 	e.Serve(socket, func(*connect.Server) {})
 	e.Enter(&stored.Identity{NodeId: node, ClusterId: cluster, RaftId: stored.RaftID(1, node)}, e)

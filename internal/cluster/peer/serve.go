@@ -18,6 +18,7 @@ import (
 	"connectrpc.com/connect/v2/connecthttp"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/arusmq/arus/internal/cluster/boots"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/peerpb"
@@ -166,6 +167,22 @@ func (n *Network) checkLevel(highest uint32) error {
 	return nil
 }
 
+// checkBoots fails with StorageFailed if a caller's data folder is an old copy. The chain is nil in most packets.
+func (n *Network) checkBoots(node uint64, chain *stored.BootChain) error {
+	if len(chain.GetBoots()) == 0 {
+		return nil
+	}
+	err := n.Boots.Check(node, chain)
+	switch {
+	case errors.Is(err, boots.ErrOldCopy):
+		n.Logger.Error("a broker is refused, because its data folder is an old copy", "node", node)
+		return errs.StorageFailed.New("broker %d has seen broker %d in a later state than its data folder is in", n.Node, node)
+	case err != nil:
+		return errs.Unavailable.New("broker %d cannot store the start of broker %d: %v", n.Node, node, err)
+	}
+	return nil
+}
+
 func translateErrors(next connect.ServerFunc) connect.ServerFunc {
 	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
 		err := next(ctx, spec, stream)
@@ -189,6 +206,9 @@ func (s linkService) Send(ctx context.Context, stream peerpbconnect.LinkServiceS
 	defer l.lose(incoming)
 	for ; err == nil; p, err = stream.Receive() {
 		if err := cmp.Or(s.net.checkWelcome(from), s.net.checkLevel(p.GetPulse().GetFeatureLevel())); err != nil {
+			return err
+		}
+		if err := s.net.checkBoots(l.node, p.GetBootChain()); err != nil {
 			return err
 		}
 		if !l.hear(incoming, p) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/raft/v3"
@@ -30,8 +31,9 @@ type Storage struct {
 	tail     tail
 
 	// The writer's.
-	hard       *raftpb.HardState // its commit index is only a floor
-	checkpoint *stored.Checkpoint
+	hard        *raftpb.HardState // its commit index is only a floor
+	checkpoint  *stored.Checkpoint
+	commitSaved time.Time // by NoteApplied
 }
 
 var _ raft.Storage = (*Storage)(nil)

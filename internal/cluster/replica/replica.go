@@ -59,8 +59,12 @@ func Open(
 	if err := r.load(); err != nil {
 		return nil, err
 	}
+	copyUrgency := partitions.Replicated
+	if names.Reserved(folder.Topic) {
+		copyUrgency = partitions.ReplicatedDeadLetter
+	}
 	r.Group = host.NewGroup(multiraft.Config{
-		Name: r.name, Storage: r.storage, Machine: (*machine)(r), Changed: changed, Essential: names.Reserved(folder.Topic),
+		Name: r.name, Storage: r.storage, Machine: (*machine)(r), Changed: changed, CopyUrgency: copyUrgency,
 	})
 	return r, r.Start(placement)
 }

@@ -43,8 +43,8 @@ func (r *Replica) Retain(policy Retention) {
 
 // Expire has a leader begin to trim what is over the size limit. It returns the records
 // that are past the retention age, or nil if there are none. Those are for the caller to
-// trim, since a queue may still need them.
-func (r *Replica) Expire(now time.Time) *peerpb.Expired {
+// trim, since a queue may still need them. expiryTime gives the time to judge an age by.
+func (r *Replica) Expire(expiryTime func(age time.Duration) time.Time) *peerpb.Expired {
 	r.mu.Lock()
 	policy, bounds, leads := r.retention, r.bounds, r.leader != nil
 	r.mu.Unlock()
@@ -58,7 +58,8 @@ func (r *Replica) Expire(now time.Time) *peerpb.Expired {
 	if policy.Age == 0 {
 		return nil
 	}
-	offset := min(log.Expired(now.Add(-policy.Age).UnixMilli(), 0), bounds.End)
+	cutoff := expiryTime(policy.Age).Add(-policy.Age)
+	offset := min(log.Expired(cutoff.UnixMilli(), 0), bounds.End)
 	if offset <= bounds.Start {
 		return nil
 	}

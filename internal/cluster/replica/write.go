@@ -108,7 +108,7 @@ func (r *Replica) propose(frame batch.Frame, urgency partitions.Urgency, done fu
 	if err := r.disk.Store.CheckSpace(urgency, len(frame)); err != nil {
 		return r.storageError(err)
 	}
-	if urgency == partitions.Ordinary && !r.QuorumHasRoom() {
+	if urgency != partitions.Reclaiming && !r.QuorumHasRoom(urgency) {
 		return errs.DiskFull.New("most brokers that hold %s are nearly out of disk; `arus cluster status` shows which", r.name)
 	}
 	h := frame.Header()
@@ -146,7 +146,7 @@ func (r *Replica) proposeTrim(offset int64, done func(error)) (proposed bool, er
 	}
 	control, err := proto.Marshal(&stored.Control{TrimOffset: offset})
 	if err == nil {
-		err = r.propose(batch.NewControl(batch.Header{}, control), partitions.Essential, done)
+		err = r.propose(batch.NewControl(batch.Header{}, control), partitions.Reclaiming, done)
 	}
 	return err == nil, err
 }

@@ -173,7 +173,7 @@ func (p *Partition) send(writes []queued) (untried []queued) {
 	req := &peerpb.AppendRequest{Log: p.log}
 	for _, w := range writes {
 		req.Writes = append(req.Writes, &peerpb.Write{
-			Frame: w.Frame, Essential: w.Urgency == partitions.Essential, Refusal: errs.ToProto(w.Refusal),
+			Frame: w.Frame, Essential: w.Urgency != partitions.Ordinary, Refusal: errs.ToProto(w.Refusal),
 			PartitionCount: w.PartitionCount,
 		})
 	}

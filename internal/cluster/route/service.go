@@ -70,7 +70,7 @@ func (s service) appendTo(r *replica.Replica, log string, w *peerpb.Write, done 
 	refusal := cmp.Or(errs.FromProto(w.GetRefusal()), s.router.checkPartitionCount(log, w.GetPartitionCount()))
 	write := replica.Write{Frame: frame, Refusal: refusal}
 	if w.GetEssential() {
-		write.Urgency = partitions.Essential
+		write.Urgency = partitions.DeadLetter
 	}
 	return r.Append(write, done)
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/arusmq/arus/internal/cluster/ledger"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
-	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/server/internal/recent"
 )
 
@@ -118,7 +117,7 @@ func (c *Coordinator) await(r *reign, d decision) error {
 
 // submit steps the machine, unless the disk has no room for what that may change.
 func (c *Coordinator) submit(r *reign, command consumergroup.Command, done func(error)) {
-	if err := cmp.Or(r.term.CheckRoom(), c.node.CheckSpace(partitions.Essential)); err != nil {
+	if err := cmp.Or(r.term.CheckRoom(), c.node.CheckSpace(urgencyOf(command))); err != nil {
 		done(err)
 		return
 	}

@@ -197,7 +197,7 @@ func (c *Coordinator) appendTo(ctx context.Context, topicID string, frame batch.
 	}
 	var at cluster.Stored
 	result := make(chan error, 1)
-	p.Append(cluster.Write{Frame: frame, Urgency: partitions.Essential}, func(s cluster.Stored, err error) {
+	p.Append(cluster.Write{Frame: frame, Urgency: partitions.DeadLetter}, func(s cluster.Stored, err error) {
 		at = s
 		result <- err
 	})

@@ -1,0 +1,120 @@
+// Package boots finds a broker that runs on an old copy of its data folder.
+//
+// Such a broker would vote as though it had the records that it acknowledged after the
+// copy was made, and those could be lost. So each start adds a random boot id to a chain
+// in the folder, and the peers store the newest. A folder whose chain lacks what a peer
+// has stored is an old copy.
+package boots
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// maxBoots bounds a chain. A peer that has missed this many starts cannot judge the folder.
+const maxBoots = 1000
+
+// ErrOldCopy means that a peer's folder is behind what it has been before.
+var ErrOldCopy = errors.New("the data folder is an old copy")
+
+var ownKey = stored.Key("boot", "own")
+
+func peerKey(node uint64) []byte { return stored.Key("boot", "peer", strconv.FormatUint(node, 10)) }
+
+// A Registry has this broker's boot chain, and the newest boot of each peer. It is safe for concurrent use.
+type Registry struct {
+	db      *pebble.DB
+	hasRoom func() bool
+	own     atomic.Pointer[stored.BootChain] // replaced once the new one is durable, and never changed
+
+	checking sync.Mutex // held from reading a peer's boot until the next is stored
+}
+
+// Begin adds a boot to the chain of the folder that has this token. While hasRoom
+// reports that the disk is full, boots are stored and their progress is not.
+func Begin(db *pebble.DB, token string, hasRoom func() bool) (*Registry, error) {
+	chain := new(stored.BootChain)
+	if _, err := stored.Get(db, ownKey, chain); err != nil {
+		return nil, err
+	}
+	boot := &stored.Boot{Number: newest(chain).GetNumber() + 1, Id: rand.Uint64()}
+	kept := chain.Boots[max(0, len(chain.Boots)-(maxBoots-1)):]
+	r := &Registry{db: db, hasRoom: hasRoom}
+	return r, r.save(&stored.BootChain{Token: token, Boots: append(kept, boot)})
+}
+
+// Own returns this broker's chain, all of which is durable. The caller must not change it.
+func (r *Registry) Own() *stored.BootChain { return r.own.Load() }
+
+// Advance raises the progress of this boot, so that a copy of the running broker's
+// folder falls behind too. Calls must not overlap.
+func (r *Registry) Advance() error {
+	if !r.hasRoom() {
+		return nil
+	}
+	chain := proto.CloneOf(r.Own())
+	newest(chain).Progress++
+	return r.save(chain)
+}
+
+func (r *Registry) save(chain *stored.BootChain) error {
+	if err := stored.Write(r.db, pebble.Sync, stored.Put(ownKey, chain)); err != nil {
+		return err
+	}
+	r.own.Store(chain)
+	return nil
+}
+
+// Check returns ErrOldCopy if a peer's chain lacks the boot that is stored for it.
+// Otherwise it stores the chain's newest boot.
+func (r *Registry) Check(node uint64, chain *stored.BootChain) error {
+	r.checking.Lock()
+	defer r.checking.Unlock()
+	known := new(stored.BootChain)
+	if _, err := stored.Get(r.db, peerKey(node), known); err != nil {
+		return err
+	}
+	sameFolder := known.GetToken() == chain.GetToken()
+	if sameFolder && !reaches(chain, newest(known)) {
+		return ErrOldCopy
+	}
+	// Mere progress is synced by this broker's next Advance, so that the link does not wait for the disk each second.
+	durability := pebble.Sync
+	if sameFolder && newest(known).GetId() == newest(chain).GetId() {
+		if !r.hasRoom() {
+			return nil
+		}
+		durability = pebble.NoSync
+	}
+	latest := &stored.BootChain{Token: chain.GetToken(), Boots: []*stored.Boot{newest(chain)}}
+	return stored.Write(r.db, durability, stored.Put(peerKey(node), latest))
+}
+
+// reaches reports whether a folder with this chain has been through a boot.
+func reaches(chain *stored.BootChain, boot *stored.Boot) bool {
+	boots := chain.GetBoots()
+	if len(boots) > 0 && boot.GetNumber() < boots[0].GetNumber() {
+		return true
+	}
+	return slices.ContainsFunc(boots, func(b *stored.Boot) bool {
+		return b.GetId() == boot.GetId() && b.GetProgress() >= boot.GetProgress()
+	})
+}
+
+// newest returns the last boot of a chain, or nil.
+func newest(chain *stored.BootChain) *stored.Boot {
+	boots := chain.GetBoots()
+	if len(boots) == 0 {
+		return nil
+	}
+	return boots[len(boots)-1]
+}

@@ -1,0 +1,139 @@
+// Package clocks keeps one wrong clock from deleting records early.
+//
+// A broker compares its time of day with its peers' clocks, and with its own monotonic
+// clock, which never jumps. That gives it a time to stamp records with, and a more
+// careful one to judge their age by.
+package clocks
+
+import (
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/arusmq/arus/internal/wall"
+)
+
+// tolerance is how far apart two clocks may be and still agree.
+const tolerance = 10 * time.Second
+
+// A Clock is a broker's time of day, checked against the others. It is safe for concurrent use.
+//
+// It describes each time of day by its offset from the monotonic clock. The
+// offset of a clock that runs normally stays the same, and a jump changes it.
+type Clock struct {
+	own     wall.Clock
+	logger  *slog.Logger
+	started time.Time    // where the monotonic clock is counted from
+	trusted atomic.Int64 // the offset of the time that the broker goes by
+
+	mu      sync.Mutex
+	history history // of the trusted offset
+	// reached is the highest offset that a majority of the brokers' clocks have, if reachedKnown.
+	reached      time.Duration
+	reachedKnown bool
+	overruled    bool // the broker's own clock is not the one that it goes by
+}
+
+// New returns a clock that goes by own until it is first compared.
+func New(own wall.Clock, logger *slog.Logger) *Clock {
+	c := &Clock{own: own, logger: logger, started: time.Now()}
+	offset := c.offsetOf(own.Now())
+	c.trusted.Store(int64(offset))
+	c.history.add(offset, 0)
+	return c
+}
+
+// steadyNow returns the time of day that it would be if no clock had jumped since the start.
+func (c *Clock) steadyNow() time.Time { return c.started.Round(0).Add(time.Since(c.started)) }
+
+// offsetOf returns the offset of a clock that shows now.
+func (c *Clock) offsetOf(now time.Time) time.Duration { return now.Sub(c.steadyNow()) }
+
+// Now returns the time to stamp records with. It is the broker's own, unless that has
+// jumped and most brokers' clocks have not.
+func (c *Clock) Now() time.Time {
+	own := c.own.Now()
+	trusted := c.steadyNow().Add(time.Duration(c.trusted.Load()))
+	if own.Sub(trusted).Abs() <= tolerance {
+		return own
+	}
+	return trusted
+}
+
+// Compare takes what the peers' clocks show now, as far as that is known. The cluster has
+// this many brokers, this one among them. Call it several times a second.
+func (c *Clock) Compare(peers []time.Time, brokers int) {
+	own := c.offsetOf(c.own.Now())
+	offsets := []time.Duration{own}
+	for _, now := range peers {
+		offsets = append(offsets, c.offsetOf(now))
+	}
+	majority := brokers/2 + 1
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := time.Duration(c.trusted.Load())
+	trusted := before // It stays if no majority agrees on another.
+	if agreed, ok := firstAgreed(offsets, majority); ok {
+		trusted = agreed
+	}
+	c.trusted.Store(int64(trusted))
+	c.history.add(trusted, time.Since(c.started))
+
+	c.reachedKnown = len(offsets) >= majority
+	if c.reachedKnown {
+		slices.Sort(offsets)
+		c.reached = offsets[len(offsets)-majority]
+	}
+	c.logChanges(own, before, trusted)
+}
+
+// firstAgreed returns the first of the offsets that a majority of them are close to.
+func firstAgreed(offsets []time.Duration, majority int) (time.Duration, bool) {
+	for _, candidate := range offsets {
+		agreeing := 0
+		for _, other := range offsets {
+			if distance(candidate, other) <= tolerance {
+				agreeing++
+			}
+		}
+		if agreeing >= majority {
+			return candidate, true
+		}
+	}
+	return 0, false
+}
+
+// distance does not overflow, as a subtraction would for clocks that are centuries apart.
+func distance(a, b time.Duration) time.Duration {
+	return time.Time{}.Add(a).Sub(time.Time{}.Add(b)).Abs()
+}
+
+func (c *Clock) logChanges(own, before, trusted time.Duration) {
+	if distance(trusted, before) > tolerance {
+		c.logger.Warn("the time of day has jumped; records are still kept for their whole retention", "by", (trusted - before).Round(time.Second))
+	}
+	overruled := distance(own, trusted) > tolerance
+	switch {
+	case overruled && !c.overruled:
+		c.logger.Warn("this machine's clock disagrees with most brokers', and is ignored; set it right", "ahead_by", (own - trusted).Round(time.Second))
+	case c.overruled && !overruled:
+		c.logger.Info("this machine's clock agrees with most brokers' again")
+	}
+	c.overruled = overruled
+}
+
+// ExpiryTime returns the time to judge by whether something is older than age. A majority
+// of the brokers' clocks have reached it, and a jump forward counts only once age has
+// really passed since. While too few clocks are known, it returns the zero time.
+func (c *Clock) ExpiryTime(age time.Duration) time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.reachedKnown {
+		return time.Time{}
+	}
+	offset := min(c.reached, c.history.lowestSince(time.Since(c.started)-age))
+	return c.steadyNow().Add(offset)
+}

@@ -1,0 +1,74 @@
+package server
+
+import (
+	"sync/atomic"
+	"testing"
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/vfs/simdisk"
+)
+
+const aMonth = 30 * 24 * time.Hour
+
+// awaitExpiryEverywhere returns once every broker has applied retention by age to a record that is stored now.
+func (b *broker) awaitExpiryEverywhere(brokers int32) {
+	b.t.Helper()
+	b.topicWith("witness", &arusv1.TopicConfig{Partitions: &brokers, Retention: aSecond})
+	for i := range brokers {
+		b.put("witness", i, "seen")
+	}
+	for i := range int(brokers) {
+		b.eventually("the witness has expired", func() bool { return b.partition("witness", i).GetStartOffset() == 1 })
+	}
+}
+
+func TestALoneBrokersClockThatJumpsAheadExpiresNothingEarly(t *testing.T) {
+	t.Parallel()
+	b, jump := startJumpy(t, 0)
+	b.topic("t", 1)
+	b.put("t", 0, "kept for a week")
+	jump(aMonth)
+	b.awaitExpiryEverywhere(1)
+	equal(t, "the records", must(b.values("t", 0))(t), []string{"kept for a week"})
+}
+
+func TestALeaderWhoseClockIsAheadExpiresNothingEarly(t *testing.T) {
+	t.Parallel()
+	var skew atomic.Int64
+	config := Config{Peers: peerAddresses(t, 3)}
+	var brokers []*broker
+	for config.NodeID = 1; config.NodeID <= 3; config.NodeID++ {
+		if config.NodeID == 3 {
+			config.clock = func() time.Time { return time.Now().Add(time.Duration(skew.Load())) }
+		}
+		brokers = append(brokers, must(startOn(t, simdisk.New(config.NodeID), config))(t))
+	}
+	for _, b := range brokers {
+		b.awaitReady()
+	}
+	b := brokers[0]
+	b.topic("t", 3)
+	for i := range int32(3) {
+		b.put("t", i, "before")
+	}
+
+	// After a restart, only its peers can tell that its clock is wrong.
+	brokers[2].stop()
+	skew.Store(int64(aMonth))
+	brokers[2].restartOn(brokers[2].disk).awaitReady()
+	led := 0
+	b.eventually("it leads a partition", func() bool {
+		led = (led + 1) % 3
+		return b.partition("t", led).GetLeader() == 3
+	})
+	b.awaitExpiryEverywhere(3)
+	b.put("t", int32(led), "after")
+	reply := must(b.Fetch(b.ctx, &arusv1.FetchRequest{Topic: "t", Partition: int32(led)}))(t)
+	equal(t, "the records", valuesOf(reply.GetBatches()), []string{"before", "after"})
+	for _, batch := range reply.GetBatches() {
+		if stamp := time.UnixMilli(batch.GetAppendTimeMs()); time.Until(stamp) > time.Hour {
+			t.Errorf("a record was stamped %v", stamp)
+		}
+	}
+}

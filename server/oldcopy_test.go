@@ -1,0 +1,62 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/vfs/simdisk"
+)
+
+// progressOf returns how far b knows a peer's boot to have got.
+func (b *broker) progressOf(peer *broker) uint64 {
+	b.t.Helper()
+	chain := new(stored.BootChain)
+	must(stored.Get(b.server.node.State(), stored.Key("boot", "peer", fmt.Sprint(peer.server.config.NodeID)), chain))(b.t)
+	return chain.GetBoots()[0].GetProgress()
+}
+
+func TestASnapshotOfARunningBrokersDiskIsAnOldCopy(t *testing.T) {
+	t.Parallel()
+	brokers := startCluster(t, 3, Config{})
+	witness, restored := brokers[0], brokers[1]
+	witness.topic("t", 1)
+	witness.eventually("the two hear each other", func() bool { return witness.server.node.Network.Live(2) })
+	snapshot := restored.disk.CutPower()
+	// One step may have been in the snapshot before the witness heard of it.
+	later := witness.progressOf(restored) + 2
+	var want []string
+	witness.eventually("the broker has written more", func() bool {
+		want = append(want, fmt.Sprint(len(want)))
+		witness.put("t", 0, want[len(want)-1])
+		return witness.progressOf(restored) >= later
+	})
+	restored.crash()
+
+	restored = restored.restartOn(snapshot)
+	if err := <-restored.server.Failed(); !errors.Is(err, ErrOldCopy) {
+		t.Fatal(err)
+	}
+	restored.stop()
+
+	// The power fails at one step of setting the data aside after another, and each start goes on from there.
+	disk := restored.disk
+	for step := 1; step < 20; step += 3 {
+		cut := make(chan *simdisk.Disk, 1)
+		disk.CutPowerAfter(step, func(d *simdisk.Disk) { cut <- d })
+		restored.restartOn(disk).crash()
+		disk = <-cut
+	}
+	restored = restored.restartOn(disk)
+	restored.awaitReady()
+	brokers[2].stop()
+	equal(t, "the records", must(restored.values("t", 0))(t), want)
+
+	copies := slices.DeleteFunc(must(disk.List("data"))(t), func(name string) bool { return !strings.HasPrefix(name, "old-copy") })
+	equal(t, "folders that were set aside", len(copies), 1)
+	must(disk.Stat("data/" + copies[0] + "/@catalog-0"))(t)
+	must(disk.Pebble().Stat("data/" + copies[0] + "/state"))(t)
+}
