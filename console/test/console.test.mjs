@@ -155,6 +155,21 @@ scene("a group's lag is shown, and a seek moves it only as previewed", {}, async
   await seeStat(page, "Lag", "2");
 });
 
+scene("a topic names the queue that holds it back, and the queue shows the topic once it is missing", {}, async ({ page, client, open }) => {
+  await client.admin.createTopic({ name: "jobs", config: { retention: { rule: { case: "age", value: { seconds: 1n } } } } });
+  await client.admin.createGroup({ name: "workers", mode: wire.GroupMode.QUEUE, bindings: [{ topic: "jobs" }] });
+  await send(client, "jobs", [{ value: "job" }]);
+  await open("/topics/jobs/partitions");
+  await see(page, "Held back by");
+  await page.getByRole("link", { name: "workers" }).click();
+  await seeStat(page, "Lag", "1");
+
+  await client.admin.deleteTopic({ name: "jobs" });
+  await see(page, "Missing topics");
+  await open("/groups");
+  await see(page, "Topic missing");
+});
+
 scene("dead letters show their errors, and are redriven one or all", {}, async ({ page, client, open, signal }) => {
   await fill(client, "jobs", ["a", "b", "c", "stuck", "stuck"].map((key) => ({ key, value: key })));
   await client.admin.createGroup({ name: "workers", mode: wire.GroupMode.QUEUE, config: { backoff: { seconds: 3600n } }, bindings: [{ topic: "jobs" }] });
