@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/sys/unix"
 
 	_ "github.com/arusmq/arus/internal/cli" // So that go test reuses no result once the binary's source has changed.
 )
@@ -73,9 +74,20 @@ func testUnit(t *testing.T, m *machine) {
 	m.checkHolds("/var/lib/" + directives(t, "arus.service", `StateDirectory=(.*)`)[0])
 	broker.terminate()
 
+	final := directives(t, "arus.service", `RestartPreventExitStatus=(.*)`)
 	status := m.start(args, append(env, "ARUS_LISTEN=nonsense")).wait()
-	if final := directives(t, "arus.service", `RestartPreventExitStatus=(.*)`); !slices.Contains(final, fmt.Sprint(status)) {
+	if !slices.Contains(final, fmt.Sprint(status)) {
 		t.Fatalf("a wrong setting exits %d, and systemd would restart it for ever", status)
+	}
+
+	// Go's runtime ends the process on this signal as it does on a panic.
+	broker = m.start(args, append(env, "ARUS_LISTEN="+m.api))
+	caller{t, http.DefaultClient, "http://" + m.api}.await("/readyz")
+	check(t, unix.Prlimit(broker.cmd.Process.Pid, unix.RLIMIT_CORE, &unix.Rlimit{}, nil))
+	check(t, broker.cmd.Process.Signal(unix.SIGABRT))
+	status = broker.wait()
+	if status == 0 || slices.Contains(final, fmt.Sprint(status)) {
+		t.Fatalf("a crash exits %d, and systemd would not restart it", status)
 	}
 }
 
@@ -87,6 +99,10 @@ func testStatefulSet(t *testing.T, binary string) {
 	// Pods must live without being ready until the last has started, which only this policy allows.
 	if set.Spec.PodManagementPolicy != "Parallel" {
 		t.Fatal("the first pod would wait for ever for the others")
+	}
+	// With that policy, a rolling update deletes a pod even while another is down, and ignores the disruption budget.
+	if set.Spec.UpdateStrategy.Type != "OnDelete" {
+		t.Fatal("a change of the StatefulSet could take down a majority")
 	}
 	for n, p := range pods {
 		p.run()

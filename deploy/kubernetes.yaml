@@ -26,6 +26,7 @@ spec:
     - {name: api, port: 7450, targetPort: api}
     - {name: peer, port: 7451, targetPort: peer}
 ---
+# Lets a broker be evicted only while all the others are ready, in a roll or a drain of its node.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -45,10 +46,13 @@ spec:
   replicas: 3
   # A pod's number is its node id, and those start at 1.
   ordinals: {start: 1}
-  # Founding needs all three, so no pod may wait for another to be ready. Updates still go one at a time.
+  # Founding needs all three, so no pod may wait for another to be ready.
   podManagementPolicy: Parallel
-  # Lets a restarted broker take back its leaders before the next one stops.
-  minReadySeconds: 10
+  # A rolling update would stop a broker even while another is down. After a change, run deploy/roll-kubernetes.
+  updateStrategy:
+    type: OnDelete
+    # Clears the default that an existing StatefulSet may have, which cannot go with this type.
+    rollingUpdate: null
   selector:
     matchLabels:
       app.kubernetes.io/name: arus
@@ -107,10 +111,9 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            # The limit below. Change them together.
-            - {name: ARUS_MAX_MEMORY, value: 4GiB}
           resources:
             requests: {cpu: "1", memory: 4Gi}
+            # The broker reads this limit, and stays within it.
             limits: {memory: 4Gi}
           ports:
             - {name: api, containerPort: 7450}

@@ -25,8 +25,9 @@ type statefulSet struct {
 	Kind     string
 	Metadata struct{ Name string }
 	Spec     struct {
-		ServiceName         string `yaml:"serviceName"`
-		PodManagementPolicy string `yaml:"podManagementPolicy"`
+		ServiceName         string                `yaml:"serviceName"`
+		PodManagementPolicy string                `yaml:"podManagementPolicy"`
+		UpdateStrategy      struct{ Type string } `yaml:"updateStrategy"`
 		Replicas            int
 		Ordinals            struct{ Start int }
 		Template            struct {
