@@ -32,10 +32,16 @@ groups:
   - name: arus-broker
     rules:
       - alert: ArusDiskFull
-        expr: arus_disk_free_bytes < arus_disk_reserve_bytes
+        # A batch is refused if it would go into the reserve, so the free space stops short of that. The largest is 17 MiB.
+        expr: arus_disk_free_bytes < arus_disk_reserve_bytes + 32 * 1024 * 1024
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} refuses records. Free some space, or shorten retention."
+          summary: "{{ $labels.instance }} refuses records, or is about to. Free some space, or shorten retention."
+      - alert: ArusDiskLow
+        expr: arus_disk_free_bytes < arus_disk_reserve_bytes + 1024 * 1024 * 1024
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has room for less than 1 GiB of records."
       - alert: ArusDiskFilling
         expr: predict_linear(arus_disk_free_bytes[1h], 4 * 3600) < arus_disk_reserve_bytes
         for: 30m
