@@ -88,7 +88,7 @@ var targets = []target{
 	{"Java out, 100 B", "java-small", consumed, "kafka", 1},
 	{"Java in, 1 KiB", "java-large", produced, "kafka", 1},
 	{"Java out, 1 KiB", "java-large", consumed, "kafka", 1},
-	{"Queue, an ack each", "queue", consumed, "rabbitmq", 5},
+	{"Queue, Arus merging acks", "queue", consumed, "rabbitmq", 5},
 	{"Peak resident memory", "large", memory, "kafka", 5},
 	{"Start to first ack", "start", startUp, "kafka", 20},
 }

@@ -31,9 +31,13 @@ func table(rows []row) string {
 		if r.met() {
 			verdict = "met"
 		}
+		ratio := spread(r.ratios, twoDecimals, "×")
+		if r.tied() {
+			ratio += ", a tie"
+		}
 		unit := " " + r.measure.unit
 		fmt.Fprintf(&text, "| %s | %s | %s | %s | %s | %v× | %s |\n", r.work, spread(r.ours, r.measure.number, unit),
-			rivals[r.rival], spread(r.theirs, r.measure.number, unit), spread(r.ratios, twoDecimals, "×"), r.ratio, verdict)
+			rivals[r.rival], spread(r.theirs, r.measure.number, unit), ratio, r.ratio, verdict)
 	}
 	return text.String()
 }

@@ -87,6 +87,9 @@ type row struct {
 
 func (r row) met() bool { return r.ratios.median() >= r.ratio }
 
+// tied reports whether each side did better in some of the runs.
+func (r row) tied() bool { return slices.Min(r.ratios) < 1 && slices.Max(r.ratios) > 1 }
+
 // compare returns a row for each target whose two entries were run.
 func (r results) compare(targets []target) (rows []row) {
 	for _, t := range targets {

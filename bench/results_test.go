@@ -29,6 +29,17 @@ func TestLossesShowAsPlainlyAsWins(t *testing.T) {
 	}
 }
 
+func TestRunsThatWentBothWaysAreATie(t *testing.T) {
+	all := results{}
+	for _, ours := range []float64{7e5, 1.09e6, 1.13e6} {
+		all.add("c", "arus", figures{produced: ours})
+		all.add("c", "kafka", figures{produced: 1e6})
+	}
+	if got := table(all.compare([]target{{"In", "c", produced, "kafka", 1}})); !strings.Contains(got, "| 1.09× (0.70–1.13), a tie |") {
+		t.Fatalf("got %s", got)
+	}
+}
+
 // A slip in a name would drop a row from the page.
 func TestEveryTargetHasItsEntries(t *testing.T) {
 	for _, want := range targets {
