@@ -39,6 +39,22 @@ func (c Fail) run(s *step) error {
 	return s.failPartition(c)
 }
 
+// FailEach is several Fails in one step. One that is refused does not stop the others.
+type FailEach struct {
+	Fails []Fail
+	// Refusals receives the errors of those, by their places in Fails.
+	Refusals map[int32]error
+}
+
+func (c FailEach) run(s *step) error {
+	for i, fail := range c.Fails {
+		if err := fail.run(s); err != nil {
+			c.Refusals[int32(i)] = err
+		}
+	}
+	return nil
+}
+
 // judge returns what becomes of a record of p that has failed: it is due again
 // later, or there is now an intent to dead-letter it.
 func (s *step) judge(p *partition, before *stored.Trouble, c Fail) *stored.Trouble {

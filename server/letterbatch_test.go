@@ -54,3 +54,26 @@ func TestDeadLettersAreStoredInBatchesOfBoundedSize(t *testing.T) {
 		t.Fatalf("%d dead letters took %d batches", small+large, batches)
 	}
 }
+
+func TestOneRefusedFailureDoesNotRefuseThoseSentWithIt(t *testing.T) {
+	t.Parallel()
+	_, others := byCoordination(startCluster(t, 3, Config{}))
+	b := others[0].withQueue("a", "b", "c")
+	s := b.joined(worker("w", 3))
+	got := s.expect("a", "b", "c")
+	commands := []*arusv1.Command{discard(got[0]), discard(got[1]), reject(got[0].delivery.GetEpoch(), 99), discard(got[2]), leave()}
+	for i, command := range commands {
+		command.Id = uint64(i + 1)
+	}
+	if err := s.stream.Send(&arusv1.ConsumeRequest{Commands: commands}); err != nil {
+		t.Fatal(err)
+	}
+	var refusedIDs []uint64
+	for range commands {
+		if reply := next(s, (*arusv1.Event).GetReply); reply.GetError() != nil {
+			refusedIDs = append(refusedIDs, reply.GetId())
+		}
+	}
+	equal(t, "refused", refusedIDs, []uint64{3})
+	equal(t, "dead letters", b.awaitDeadLetters("q", 3), []string{"a@0*1", "b@1*1", "c@2*1"})
+}

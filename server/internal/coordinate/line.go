@@ -45,7 +45,7 @@ func (c *Coordinator) Join(ctx context.Context, join *peerpb.Join, hear func(con
 		return nil, err
 	}
 	attempt.open(hear)
-	return line, nil
+	return &failBatcher{line: line, level: c.node.Level}, nil
 }
 
 // An earpiece holds back news until a join has succeeded, so that one that fails can be tried again unseen.

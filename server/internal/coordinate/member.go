@@ -118,6 +118,10 @@ func (c *Coordinator) checkResume(ctx context.Context, r *reign, join consumergr
 }
 
 func (m *member) Do(message *peerpb.MemberCommand, done func(error)) {
+	if batch := message.GetFails(); batch != nil {
+		m.failEach(batch.GetFails(), done)
+		return
+	}
 	if command := m.command(message); command != nil {
 		m.coordinator.submit(m.reign, command, done)
 	} else {

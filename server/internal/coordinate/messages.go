@@ -15,11 +15,7 @@ func (m *member) command(message *peerpb.MemberCommand) consumergroup.Command {
 	case *peerpb.MemberCommand_Commit:
 		return consumergroup.Commit{Session: m.session, Epoch: consumergroup.Epoch(kind.Commit.GetEpoch()), Offset: kind.Commit.GetOffset()}
 	case *peerpb.MemberCommand_Fail:
-		f := kind.Fail
-		return consumergroup.Fail{
-			Session: m.session, Epoch: consumergroup.Epoch(f.GetEpoch()), Offset: f.GetOffset(),
-			Error: f.GetError(), Reject: f.GetReject(), Delay: (*time.Duration)(f.DelayNs), Attempt: f.GetAttempt(),
-		}
+		return m.fail(kind.Fail)
 	case *peerpb.MemberCommand_Release:
 		return consumergroup.Release{Session: m.session, Epoch: consumergroup.Epoch(kind.Release)}
 	case *peerpb.MemberCommand_Seek:
@@ -47,6 +43,13 @@ func (m *member) command(message *peerpb.MemberCommand) consumergroup.Command {
 		return vanish
 	}
 	return nil
+}
+
+func (m *member) fail(f *peerpb.Settle) consumergroup.Fail {
+	return consumergroup.Fail{
+		Session: m.session, Epoch: consumergroup.Epoch(f.GetEpoch()), Offset: f.GetOffset(),
+		Error: f.GetError(), Reject: f.GetReject(), Delay: (*time.Duration)(f.DelayNs), Attempt: f.GetAttempt(),
+	}
 }
 
 func (m *member) records(named *arusv1.Offsets) consumergroup.Records {

@@ -92,7 +92,7 @@ func (l *remote) run(ctx context.Context, c *connect.Client) error {
 		if news := newsOf(event); news != nil {
 			l.hear(news)
 		} else if done := l.take(event.GetReply()); done != nil {
-			done(errs.FromProto(event.GetError()))
+			done(errorOf(event))
 		}
 	}
 }
@@ -139,7 +139,7 @@ func (s service) Attend(ctx context.Context, stream peerpbconnect.GroupServiceAt
 		pending.Add(1)
 		return func(err error) {
 			defer pending.Done()
-			events.put(&peerpb.MemberEvent{Kind: &peerpb.MemberEvent_Reply{Reply: id}, Error: errs.ToProto(err)})
+			events.put(replyOf(id, err))
 		}
 	}
 

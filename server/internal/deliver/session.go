@@ -92,8 +92,9 @@ func (s *Session) Context() context.Context { return s.ctx }
 func (s *Session) End(cause error) { s.end(cause) }
 
 // Run sends the session's events until it ends, and returns why; nil if the
-// client left. An event is valid only while it is being sent.
-func (s *Session) Run(send func(*arusv1.Event) error) error {
+// client left. An event is valid only while it is being sent. more is true
+// if another event follows at once, so that this one need not be flushed.
+func (s *Session) Run(send func(event *arusv1.Event, more bool) error) error {
 	var watching sync.WaitGroup
 	if s.member != nil {
 		watching.Go(s.watchMember)
@@ -109,7 +110,8 @@ func (s *Session) Run(send func(*arusv1.Event) error) error {
 	return nil
 }
 
-func (s *Session) pump(send func(*arusv1.Event) error) error {
+func (s *Session) pump(send func(event *arusv1.Event, more bool) error) error {
+	sendNow := func(event *arusv1.Event) error { return send(event, false) }
 	silence := time.NewTimer(HeartbeatInterval)
 	defer silence.Stop()
 	for {
@@ -118,8 +120,8 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 		for _, event := range events { // First, since a client is more patient before its stream has opened.
 			s.addEndOffsets(event.GetAssigned())
 		}
-		for _, event := range events {
-			if err := send(event); err != nil {
+		for i, event := range events {
+			if err := send(event, i < len(events)-1); err != nil {
 				return err
 			}
 		}
@@ -129,7 +131,7 @@ func (s *Session) pump(send func(*arusv1.Event) error) error {
 		}
 		sent := len(events)
 		if serve != nil {
-			n, err := serve(send)
+			n, err := serve(sendNow)
 			if sent += n; err != nil {
 				return err
 			}

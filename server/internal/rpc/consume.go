@@ -125,7 +125,10 @@ func checkCommands(commands []*arusv1.Command) error {
 // run sends a session's events. When it ends, a client that is not reading cannot keep the stream open.
 func (b brokerService) run(ctx context.Context, session *deliver.Session, send func(*arusv1.Event) error) error {
 	context.AfterFunc(session.Context(), func() { exchangeOf(ctx).finishSending(session.Linger()) })
-	return session.Run(func(e *arusv1.Event) error {
+	exchange := exchangeOf(ctx)
+	return session.Run(func(e *arusv1.Event, more bool) error {
+		exchange.skipFlush = more
+		defer func() { exchange.skipFlush = false }()
 		if d := e.GetDelivery(); d != nil {
 			b.countBatches(d.GetTopic(), wire.Batches(d))
 		}

@@ -16,6 +16,10 @@ type exchange struct {
 	mu         sync.Mutex
 	controller *http.ResponseController // nil once the handler has returned
 	http1      http.Header              // of the reply; nil on HTTP/2
+
+	// skipFlush leaves the message being sent in the writer's buffer, so that a burst of
+	// small ones shares a write to the socket. Only the handler's goroutine uses it.
+	skipFlush bool
 }
 
 type exchangeKey struct{}

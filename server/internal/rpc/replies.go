@@ -35,13 +35,14 @@ func (p *Parts) withClaim(next http.Handler) http.Handler {
 // That costs some speed, so it is done only when replies may be stuck.
 type pacedWriter struct {
 	http.ResponseWriter
-	replies *budget.Replies
-	claim   *budget.Claim
+	replies  *budget.Replies
+	claim    *budget.Claim
+	exchange *exchange
 }
 
 func (p *Parts) withPacing(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		next.ServeHTTP(pacedWriter{w, p.Replies, budget.ClaimOf(r.Context())}, r)
+		next.ServeHTTP(pacedWriter{w, p.Replies, budget.ClaimOf(r.Context()), exchangeOf(r.Context())}, r)
 	})
 }
 
@@ -61,7 +62,11 @@ func (w pacedWriter) Write(p []byte) (written int, err error) {
 }
 
 // Flush is what Connect needs of a stream's writer. The next Write meets any error.
-func (w pacedWriter) Flush() { _ = http.NewResponseController(w.ResponseWriter).Flush() }
+func (w pacedWriter) Flush() {
+	if !w.exchange.skipFlush {
+		_ = http.NewResponseController(w.ResponseWriter).Flush()
+	}
+}
 
 func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
