@@ -97,5 +97,9 @@ func (s *Store) replayJournal() error {
 		return fmt.Errorf("%s is damaged at byte %d (%s), so records that were acknowledged before the crash may be missing; "+
 			"have this broker rebuilt from its peers, or if it has none run `arus repair %s`", flaws[0].File, flaws[0].Pos, flaws[0].Cause, s.dir)
 	}
-	return nil
+	skip, err := plannedSkip(s.fs, s.dir)
+	if skip > 0 {
+		return fmt.Errorf("a repair of the journal is unfinished; run `arus repair %s --broker-state` again", s.dir)
+	}
+	return err
 }

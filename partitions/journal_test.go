@@ -403,6 +403,35 @@ func TestADamagedJournalIsRefusedUntilRepaired(t *testing.T) {
 	}
 }
 
+func TestARepairOfTheJournalMayBeInterrupted(t *testing.T) {
+	disk := simdisk.New(1)
+	c := newCrowd(t, disk, 2, 8*page).rounds(3)
+	for step, finished := 1, false; !finished; step += 3 {
+		found := c.withoutUnsynced(disk)
+		tamper(found, files(found, journalDir, "")[0], func(b []byte) []byte { return b[:page+10] })
+		finished = true
+		after := found
+		found.CutPowerAfter(step, func(d *simdisk.Disk) { after, finished = d, false })
+		consent := repairOn(found)
+		consent.BrokerState = true
+		must(partitions.Repair(dataDir, consent))
+
+		s, err := partitions.Open(dataDir, partitions.Options{FS: after, Logger: quiet})
+		if err != nil {
+			wantMessage(t, err, "arus repair")
+			consent.FS = after
+			must(partitions.Repair(dataDir, consent))
+			s = open(after)
+		}
+		for i := range 2 {
+			if end := must(s.Load(trialID(i))).End().Offset; end < 3 {
+				t.Fatalf("after a power cut at step %d, log %d gives offset %d again", step, i, end)
+			}
+		}
+		check(s.Close())
+	}
+}
+
 // The folder is as a power cut left it, with every entry only in the journal. It stands for users' data, and is never made again.
 func TestAJournalOfFormat1IsReplayed(t *testing.T) {
 	dir := t.TempDir()

@@ -87,7 +87,16 @@ func Repair(dir string, o RepairOptions) ([]Report, error) {
 	if err != nil || len(reports) > 0 && !reports[0].Repaired {
 		return reports, err
 	}
-	mended, err := j.each(func(r *Report) error { return j.repair(r, o) })
+	skip, err := plannedSkip(j.fs, j.parent)
+	if err != nil {
+		return reports, err
+	}
+	var mended []Report
+	if skip > 0 {
+		mended, err = j.repairAndSkip(skip, o)
+	} else {
+		mended, err = j.each(func(r *Report) error { return j.repair(r, o) })
+	}
 	return append(reports, mended...), err
 }
 

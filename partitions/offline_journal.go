@@ -2,14 +2,19 @@ package partitions
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/partitions/internal/filecache"
 	"github.com/arusmq/arus/partitions/internal/index"
 	"github.com/arusmq/arus/partitions/internal/journal"
 	"github.com/arusmq/arus/partitions/internal/meta"
-	"github.com/arusmq/arus/partitions/internal/salvage"
 )
 
 // catalogID names the catalog's log. It has peers if the broker has any.
@@ -32,7 +37,7 @@ func (j *job) clearJournal(o RepairOptions) ([]Report, error) {
 	if r.Err = j.checkAllowed(r, o); r.Err != nil {
 		return reports, nil
 	}
-	if r.Err = j.skipUnknownOffsets(flaws); r.Err != nil {
+	if r.Err = j.planSkip(flaws); r.Err != nil {
 		return reports, nil
 	}
 	var kept string
@@ -44,11 +49,12 @@ func (j *job) clearJournal(o RepairOptions) ([]Report, error) {
 	return reports, nil
 }
 
-// skipUnknownOffsets keeps the offsets that were only in the journal's damaged part from being used again.
-//
-// Nothing tells which logs had records there. So it moves the durable mark of every log past as many
-// offsets as those bytes could have held. Each log then ends before its mark, which is damage, and its repair leaves a gap.
-func (j *job) skipUnknownOffsets(flaws []journal.Flaw) error {
+// Nothing tells which logs had records in the damaged part of a journal. So that no offset is
+// used twice, every log skips as many offsets as those bytes could have held. That comes after
+// its other repairs, and skipFile holds the number until every log is done.
+const skipFile = "skip-offsets"
+
+func (j *job) planSkip(flaws []journal.Flaw) error {
 	var damagedBytes int64
 	for _, f := range flaws {
 		damagedBytes += f.Size
@@ -57,23 +63,63 @@ func (j *job) skipUnknownOffsets(flaws []journal.Flaw) error {
 		return nil
 	}
 	offsets := (damagedBytes/batch.Overhead + 1) * batch.MaxRecords
-	ids, err := listPartitions(j.fs, j.parent)
+	return vfs.WriteFile(j.fs, filepath.Join(j.parent, skipFile), fmt.Appendln(nil, offsets))
+}
+
+// plannedSkip returns how many offsets the logs of a data folder have yet to skip, or 0.
+func plannedSkip(fsys vfs.FS, dataDir string) (int64, error) {
+	name := filepath.Join(dataDir, skipFile)
+	text, err := vfs.ReadFile(fsys, name, maxSmallFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	offsets, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
 	if err != nil {
+		return 0, fmt.Errorf("reading %s: %w", name, err)
+	}
+	return offsets, nil
+}
+
+// repairAndSkip repairs every log of the data folder, and leaves a gap at its end.
+func (j *job) repairAndSkip(offsets int64, o RepairOptions) (reports []Report, err error) {
+	if j.ids, err = listPartitions(j.fs, j.parent); err != nil {
+		return nil, err
+	}
+	reports, err = j.each(func(r *Report) error {
+		if err := j.checkAllowed(r, o); err != nil {
+			return err
+		}
+		if err := j.repair(r, o); err != nil {
+			return err
+		}
+		return j.skip(r, offsets, o)
+	})
+	if err != nil || slices.ContainsFunc(reports, func(r Report) bool { return r.Err != nil }) {
+		return reports, err
+	}
+	if err := j.fs.Remove(filepath.Join(j.parent, skipFile)); err != nil {
+		return reports, err
+	}
+	return reports, j.fs.SyncDir(j.parent)
+}
+
+// skip moves the durable mark of a whole log past its end. That is damage, whose repair leaves the gap.
+func (j *job) skip(r *Report, offsets int64, o RepairOptions) error {
+	state, _ := j.stateOf(r.ID) // Where that fails, LastCopy has allowed the repair without it.
+	mark := index.Point(r.End)
+	mark.Offset += offsets
+	mark.Index = max(mark.Index+1, state.Applied)
+	if err := meta.CreateMark(j.fs, r.Dir, meta.Record{Point: mark, TopicID: r.ID.TopicID}); err != nil {
 		return err
 	}
-	j.ids = ids // All of them need a repair now.
-	for _, id := range ids {
-		dir := filepath.Join(j.parent, id.folder())
-		survey, readErr := salvage.Read(j.fs, dir, index.Point{}, func(int64) error { return nil })
-		if readErr != nil {
-			err = errors.Join(err, readErr)
-			continue
-		}
-		mark := survey.End
-		mark.Offset += offsets
-		state, _ := j.stateOf(id) // Where that fails, LastCopy has allowed the repair without it.
-		mark.Index = max(mark.Index+1, state.Applied)
-		err = errors.Join(err, meta.CreateMark(j.fs, dir, meta.Record{Point: mark, TopicID: id.TopicID}))
+	skipped := Report{ID: r.ID, Dir: r.Dir, BrokerState: r.BrokerState}
+	err := j.repair(&skipped, o)
+	r.End, r.Repaired = skipped.End, skipped.Repaired
+	for _, d := range skipped.Damage {
+		d.Cause = "the journal's damaged part may have had some of these"
+		r.Damage = append(r.Damage, d)
 	}
 	return err
 }
