@@ -173,7 +173,17 @@ func (a *app) serve(ctx context.Context, config server.Config, stopWithStdin boo
 	if stopWithStdin {
 		stop = untilEnd(stop, a.stdin)
 	}
+	for {
+		err := a.runBroker(stop, abort, config)
+		if !errors.Is(err, server.ErrOldCopy) || stop.Err() != nil {
+			return err
+		}
+		config.Logger.Error("the broker starts again, to be rebuilt from its peers", "cause", err)
+	}
+}
 
+// runBroker starts a broker and shuts it down when stop ends. The end of abort cuts the shutdown short.
+func (a *app) runBroker(stop, abort context.Context, config server.Config) error {
 	started := a.working("Opening " + config.DataDir)
 	broker, err := server.Start(config)
 	started()
