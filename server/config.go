@@ -30,8 +30,8 @@ type Config struct {
 	AutoCreateTopics bool
 	// DrainTimeout is how long Shutdown gives members to commit what they hold. The default is 10 s.
 	DrainTimeout time.Duration
-	// DiskReserveBytes is the free space below which records are refused. Commits,
-	// deletions and dead letters go on down to a quarter of it. The default is 512 MiB.
+	// DiskReserveBytes is the free space below which records are refused. Dead letters,
+	// commits and deletions may use a part of it. The default is 512 MiB.
 	DiskReserveBytes int64
 	// Logger gets the broker's log. The default is slog.Default().
 	Logger *slog.Logger
