@@ -142,12 +142,12 @@ func TestABindingOutlivesItsTopic(t *testing.T) {
 	w.must(Create{Group: "g", Bindings: []Binding{routed("t", "a")}})
 	w.must(join(1, "x"))
 	w.must(Commit{1, e(1, 1), 5})
-	w.expect(deleted("t", "", 0), "1: lost e1.1")
+	w.expect(deleted("t", "", 0), "1: lost e1.1", `1: unbound "t"`)
 	w.failOver()
 	if b := w.groupView("g").Group.GetBindings()[0]; !b.GetTopicMissing() || b.GetFilter().GetRoute() != "a" {
 		t.Fatalf("%v", b)
 	}
-	w.expect(join(1, "x"), "1: assigned")
+	w.expect(join(1, "x"), "1: assigned", `1: unbound "t"`)
 	w.expect(deleted("t", "t2", 2), "1: assigned t/0@0=e2.1 t/1@0=e2.2")
 	w.must(Commit{1, e(2, 1), 2})
 

@@ -64,7 +64,7 @@ func TestAStartIsResolvedOnce(t *testing.T) {
 	w.expect(join(2, "a", Binding{Topic: "t", TopicID: "t", Start: []int64{9}}), "1: dismissed", "2: assigned t/0@5=e1.2")
 	w.expect(FollowTopics{Lookup: func(string) (int32, bool) { return 2, false }}, "2: assigned t/1@0=e1.3")
 	w.expect(FollowTopics{Lookup: func(string) (int32, bool) { return 0, false }}) // Absence is not deletion.
-	w.expect(deleted("t", "", 0), "2: lost e1.2", "2: lost e1.3")
+	w.expect(deleted("t", "", 0), "2: lost e1.2", "2: lost e1.3", `2: unbound "t"`)
 }
 
 func TestThreeFailuresMakeADeadLetterAndOnlyThenThePartitionMovesOn(t *testing.T) {

@@ -58,9 +58,16 @@ func topicMissing(b *stored.Binding) bool { return b.Partitions == 0 }
 // replaceTopic drops a group's progress in a deleted topic, and has the binding read
 // another from its start. With no partitions, the binding waits for one.
 func (s *step) replaceTopic(g *group, old *stored.Binding, topicID string, partitions int32) {
-	s.dropPartitions(g, old, errs.TopicNotFound.New("topic %q was deleted; group %q reads the next topic of that name from its start", old.Topic, g.name))
+	s.dropPartitions(g, old, errTopicDeleted(g, old))
 	// The dropped partitions still need the old binding to name their keys.
 	b := &stored.Binding{Topic: old.Topic, TopicId: topicID, Partitions: partitions, Filters: old.Filters}
 	g.Bindings[slices.Index(g.Bindings, old)] = b
 	g.addPartitions(b)
+	for _, m := range inOrder(g.members) {
+		s.warnIfMissing(m, b)
+	}
+}
+
+func errTopicDeleted(g *group, b *stored.Binding) error {
+	return errs.TopicNotFound.New("topic %q was deleted; group %q reads the next topic of that name from its start", b.Topic, g.name)
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// Unbound warns a member that it takes a topic which its group is not bound to. Topic is
-// empty if the member takes all that the group reads, and that is nothing.
+// Unbound warns a member that it takes a topic which its group is not bound to, or which
+// is missing. Topic is empty if the member takes all that the group reads, and that is nothing.
 type Unbound struct {
 	Topic string
 	Cause error
@@ -27,6 +27,16 @@ func (s *step) warnIfUnbound(m *member) {
 	}
 	if len(m.Topics) == 0 && !m.group.hasBindings() {
 		s.tell(m, allUnbound(m.group))
+	}
+	for _, b := range m.group.Bindings {
+		s.warnIfMissing(m, b)
+	}
+}
+
+// warnIfMissing tells a member if it takes the topic of a binding, and that was deleted.
+func (s *step) warnIfMissing(m *member, b *stored.Binding) {
+	if topicMissing(b) && m.takes(b.Topic) {
+		s.tell(m, Unbound{Topic: b.Topic, Cause: errTopicDeleted(m.group, b)})
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
 )
 
 func (b *broker) deleteTopic(name string) {
@@ -22,9 +23,21 @@ func TestAGroupReadsARecreatedTopicFromItsStartThroughItsFilter(t *testing.T) {
 
 		b.deleteTopic("t")
 		equal(t, "bindings", len(b.group("g").GetSummary().GetGroup().GetBindings()), 1)
+		refused(t, errs.FromProto(next(s, (*arusv1.Event).GetUnbound).GetError()), errs.TopicNotFound)
 		b.topic("t", 2)
 		b.route("t", "eu.new", "us.new", "eu.newer")
 		equal(t, "lag", b.group("g").GetSummary().GetLag(), 2)
 		s.expect("eu.new", "eu.newer")
 	})
+}
+
+func TestARecreatedTopicIsRoutableAtOnce(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	b.bound("g", queueMode, only("t", "eu.*"))
+	b.deleteTopic("t")
+	b.topic("t", 1)
+	must(b.Publish(b.ctx, &arusv1.PublishRequest{Topic: "t", Batch: routed("eu.new"), Mandatory: true}))(t)
+	refused(t, second(b.Publish(b.ctx, &arusv1.PublishRequest{Topic: "t", Batch: routed("us.new"), Mandatory: true})), errs.Unroutable)
 }

@@ -1774,8 +1774,9 @@ func (x *Stalled) GetPartition() int32 {
 	return 0
 }
 
-// Unbound warns a member that it gets nothing of a topic, because its group is not bound to it. The
-// member stays in the group, and gets the topic's records if it is bound again.
+// Unbound warns a member that it gets nothing of a topic, because its group is not bound to it or it
+// was deleted. The member stays in the group, and gets the topic's records if it is bound or
+// created again.
 type Unbound struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The topic; empty if the member takes all that its group reads, and that is nothing.

@@ -988,8 +988,9 @@ export const StalledSchema: GenMessage<Stalled> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 21);
 
 /**
- * Unbound warns a member that it gets nothing of a topic, because its group is not bound to it. The
- * member stays in the group, and gets the topic's records if it is bound again.
+ * Unbound warns a member that it gets nothing of a topic, because its group is not bound to it or it
+ * was deleted. The member stays in the group, and gets the topic's records if it is bound or
+ * created again.
  *
  * @generated from message arus.v1.Unbound
  */
