@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/internal/cluster/peer"
+	"github.com/arusmq/arus/internal/memory"
 	"github.com/arusmq/arus/internal/testhook"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/internal/wall"
@@ -55,7 +56,8 @@ type Config struct {
 	// behind a proxy that ends TLS. Without it, such a broker does not start.
 	AllowPlaintextTokens bool
 
-	// MaxMemoryBytes is the memory to stay within under any load, at least 256 MiB. The default is 4 GiB.
+	// MaxMemoryBytes is the memory to stay within under any load, at least 256 MiB and at most the limit of the
+	// process's cgroup. The default is that limit, or else 4 GiB, and no more than the machine has.
 	// It leaves a program's garbage collector alone: see runtime/debug.SetMemoryLimit for that.
 	MaxMemoryBytes int64
 	// MaxConnections bounds clients' connections. The default is 2,500 for each GiB of MaxMemoryBytes.
@@ -100,7 +102,11 @@ func (c *Config) complete() error {
 	c.Listen = cmp.Or(c.Listen, "127.0.0.1:7450")
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 10*time.Second)
 	c.InSyncWindow = cmp.Or(c.InSyncWindow, 30*time.Second)
-	c.MaxMemoryBytes = cmp.Or(c.MaxMemoryBytes, budget.Default)
+	maxMemory, err := memory.OfProcess().Choose(c.MaxMemoryBytes)
+	if err != nil {
+		return err
+	}
+	c.MaxMemoryBytes = maxMemory
 	c.MaxConnections, c.MaxStreams = cmp.Or(c.MaxConnections, c.shares().Connections), cmp.Or(c.MaxStreams, c.shares().Streams)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if len(c.Peers) > 0 {
@@ -109,8 +115,6 @@ func (c *Config) complete() error {
 	switch {
 	case c.DrainTimeout < 0 || c.DiskReserveBytes < 0 || c.InSyncWindow < 0:
 		return errors.New("the drain timeout, the disk reserve and the in-sync window cannot be negative")
-	case c.MaxMemoryBytes < budget.Least:
-		return errors.New("the memory must be at least 256 MiB, so that the largest request fits")
 	case c.AuthFile != "" && c.TLSCertFile == "" && !c.AllowPlaintextTokens && !peer.IsLoopback(c.Listen):
 		return fmt.Errorf("%s is not a loopback address, so tokens would travel in the clear; "+
 			"set TLSCertFile and TLSKeyFile, or AllowPlaintextTokens if a proxy ends TLS", c.Listen)

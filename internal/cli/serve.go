@@ -83,10 +83,9 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 				Pprof:            f.pprof,
 				Logger:           a.logger(logLevels[f.logLevel.Get()], f.logFormat.Get()),
 			}
-			if err := cmp.Or(f.access.apply(&config), f.cluster.apply(&config)); err != nil {
+			if err := cmp.Or(f.access.apply(&config), f.cluster.apply(&config), f.limits.apply(&config)); err != nil {
 				return usageError{err}
 			}
-			f.limits.apply(&config)
 			return a.serve(cmd.Context(), config, f.stopWithStdin)
 		},
 	}
@@ -190,7 +189,7 @@ func (a *app) runBroker(stop, abort context.Context, config server.Config) error
 	if err != nil {
 		return err
 	}
-	config.Logger.Info("listening", "address", broker.Addr(), "data_dir", config.DataDir)
+	config.Logger.Info("listening", "address", broker.Addr(), "data_dir", config.DataDir, "max_memory", config.MaxMemoryBytes)
 	if !config.NoConsole {
 		config.Logger.Info("console", "url", consoleURL(config, broker.Addr()))
 	}

@@ -1,15 +1,17 @@
 // Package budget keeps what clients can have a broker hold within one amount of memory.
 package budget
 
-import "github.com/arusmq/arus/internal/wire"
+import (
+	"github.com/arusmq/arus/internal/memory"
+	"github.com/arusmq/arus/internal/wire"
+)
 
 const (
-	// Default is the memory of a broker that is not told how much it has.
-	Default = 4 << 30
 	// Least is what it takes to serve the largest request.
-	Least = 256 << 20
+	Least = memory.Least
 
-	leastRequests = wire.MaxMessageBytes + 1<<20
+	connectionsPerGiB = 2500
+	leastRequests     = wire.MaxMessageBytes + 1<<20
 )
 
 // Shares divide a broker's memory. They come to about a quarter of it: a request's
@@ -30,10 +32,10 @@ type Shares struct {
 }
 
 // Divide returns the shares of so many bytes.
-func Divide(memory int64) Shares {
-	connections := int((memory >> 20) * 10_000 / (Default >> 20))
+func Divide(total int64) Shares {
+	connections := int((total >> 20) * connectionsPerGiB / 1024)
 	return Shares{
-		Unread: memory / 64, Requests: max(memory/16, leastRequests), Pending: memory / 32, Replies: memory / 8, Lane: memory / 32,
+		Unread: total / 64, Requests: max(total/16, leastRequests), Pending: total / 32, Replies: total / 8, Lane: total / 32,
 		Connections: connections, Streams: 4 * connections,
 	}
 }
