@@ -119,6 +119,7 @@ func TestOnlyAMemberThatDiesWithRecordsCountsAsALoss(t *testing.T) {
 	check("a restart of the broker", 0, 0)
 	b.dieHolding(member("g", "m"), 1)
 	check("one death", 1, 0)
+	b.awaitMetrics(map[string]float64{"arus_group_losses_total g": 1})
 	equal(t, "failures in the assignment", b.join(member("g", "m")).assigned()[0].GetFailures(), 1)
 	b = b.afterPowerCut()
 	check("two deaths and a restart", 2, 1)

@@ -113,6 +113,7 @@ func (cfg *ConsumerConfig) openMessage() *arusv1.Open {
 		Mode:        arusv1.GroupMode(cfg.Mode),
 		Heartbeats:  true,
 		Releases:    true,
+		CommitsEach: true,
 		Concurrency: int32(max(cfg.Concurrency, 1)),
 		Prefetch:    int32(cfg.Prefetch),
 	}

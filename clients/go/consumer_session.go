@@ -87,6 +87,7 @@ func (c *Consumer) run(m *membership) {
 		if c.ctx.Err() == nil && passing(err) {
 			logReconnect(c.log, "the consumer is reconnecting", err)
 			pause.waitAfter(c.ctx, opened, err)
+			open.GetJoin().CommitsEach = c.awaitIdle(err)
 			var s *session
 			if s, err = c.client.reopenSession(c.ctx, &pause, open); err == nil {
 				m = c.attach(s)
@@ -96,6 +97,24 @@ func (c *Consumer) run(m *membership) {
 		c.abort(err)
 		c.shutDown()
 		return
+	}
+}
+
+// awaitIdle reports whether no handler of a stream group runs. One that does may be stuck, and the
+// next stream's records must not be blamed for that. After an eviction, which has cancelled the
+// handlers, it gives them a moment to return.
+func (c *Consumer) awaitIdle(end error) bool {
+	deadline := time.Now()
+	if errors.Is(end, errMemberEvicted) && c.cfg.Mode == Stream {
+		deadline = deadline.Add(closeGrace)
+	}
+	for {
+		c.mu.Lock()
+		idle := c.member.idle()
+		c.mu.Unlock()
+		if idle || time.Now().After(deadline) || !sleep(c.ctx, minBackoff) {
+			return idle
+		}
 	}
 }
 
@@ -144,6 +163,7 @@ func (c *Consumer) detach(m *membership, why error) *arusv1.Open {
 		c.member.loseAll()
 	}
 	open := c.cfg.openMessage()
+	open.GetJoin().Rejoin = true
 	c.member.detach(m, open.GetJoin())
 	c.advance()
 	return open
@@ -205,6 +225,8 @@ func (c *Consumer) apply(m *membership, event *arusv1.Event) {
 		} else if refusal != nil {
 			c.log.Debug("the broker refused a command", "error", refusal)
 		}
+	case *arusv1.Event_Unbound:
+		c.log.Warn("the consumer is waiting for a topic", "error", fromProto(kind.Unbound.GetError()))
 	case *arusv1.Event_Draining:
 		c.drain(m)
 	default:

@@ -13,11 +13,8 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// The most that a Fail command may ask for.
-const (
-	maxRetryDelay = 24 * time.Hour
-	maxErrorBytes = 1024
-)
+// maxErrorBytes is how much of an error a group keeps.
+const maxErrorBytes = 1024
 
 // A Handler processes one record. Returning nil commits or acknowledges it. An
 // error or a panic uses one of its attempts: the record comes again after the
@@ -33,9 +30,10 @@ type Handler func(ctx context.Context, r *Record) error
 func Reject(err error) error { return &verdict{err: err, reject: true} }
 
 // RetryAfter returns an error that uses an attempt, and waits for delay in place
-// of the group's backoff. The delay is at most a day.
+// of the group's backoff. A delay that is not positive, as until a time that has
+// passed, retries at once.
 func RetryAfter(err error, delay time.Duration) error {
-	return &verdict{err: err, delay: durationpb.New(min(max(delay, 0), maxRetryDelay))}
+	return &verdict{err: err, delay: durationpb.New(max(delay, 0))}
 }
 
 // Stop returns an error that closes the consumer, and neither commits the record

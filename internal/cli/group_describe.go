@@ -71,6 +71,13 @@ func streamRows(table *ui.Table, described *arusv1.DescribeGroupResponse) {
 		table.Row(p.GetTopic(), p.GetPartition(), p.GetCommittedOffset(), p.GetEndOffset(),
 			countCell(p.GetLag(), p.GetLagAtMost()), age(p.GetLagTime()), p.GetOwner(), p.GetFailures(), ui.Clip(p.GetLastError(), cellWidth))
 	}
+	for _, p := range described.GetPartitions() {
+		if p.GetLosses() > 0 {
+			table.Row()
+			table.Row("Held up", partitionName(p))
+			table.Row("Losses", ui.Count(p.GetLosses(), "member")+" lost in a row with uncommitted records")
+		}
+	}
 }
 
 func queueRows(table *ui.Table, described *arusv1.DescribeGroupResponse) {

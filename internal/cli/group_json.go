@@ -124,10 +124,11 @@ type streamPartitionObject struct {
 	Owner     string `json:"owner"`
 	Failures  int32  `json:"failures"`
 	LastError string `json:"last_error"`
+	Losses    int32  `json:"losses,omitempty"`
 }
 
 func streamPartitionObjectOf(p *arusv1.GroupPartitionStatus) streamPartitionObject {
-	return streamPartitionObject{progressObjectOf(p), p.GetOwner(), p.GetFailures(), p.GetLastError()}
+	return streamPartitionObject{progressObjectOf(p), p.GetOwner(), p.GetFailures(), p.GetLastError(), p.GetLosses()}
 }
 
 type queuePartitionObject struct {

@@ -32,7 +32,7 @@ export interface ConsumerOptions extends StreamOptions {
    * queue it is the lease, which the consumer extends for as long as a handler runs.
    */
   progressTimeoutMs?: number;
-  /** Told when a partition cannot be read. The broker keeps trying. The default is a console warning. */
+  /** Told when a partition cannot be read, or the group is not bound to a topic. The consumer waits. The default is a console warning. */
   onStalled?: (error: ArusError) => void;
 }
 
@@ -144,7 +144,7 @@ export class Consumer {
     for (;;) {
       const event = await session.next().catch(asArusError);
       if (event instanceof ArusError) return event;
-      if (event.case !== "stalled") this.#share.apply(event);
+      if (event.case !== "stalled" && event.case !== "unbound") this.#share.apply(event);
       else if (event.value.error) notify(this.#options.onStalled ?? console.warn, fromWire(event.value.error));
     }
   }
@@ -196,7 +196,8 @@ export class Consumer {
   }
 }
 
-function openMessage(options: ConsumerOptions, claim: Claim = {}): OpenInit {
+/** Returns the Open of a first join, or with a claim that of a rejoin. */
+function openMessage(options: ConsumerOptions, claim?: Claim): OpenInit {
   if ("filters" in options) {
     throw invalid("a consumer has no filters; give its group bindings, as with arus group update --bind");
   }
@@ -214,6 +215,8 @@ function openMessage(options: ConsumerOptions, claim: Claim = {}): OpenInit {
     sessionTimeout: duration("sessionTimeoutMs"),
     progressTimeout: duration("progressTimeoutMs"),
     releases: true,
+    commitsEach: true,
+    rejoin: claim !== undefined,
     concurrency: checkRange("concurrency", options.concurrency ?? 1, 1, MAX_HELD),
     prefetch: options.prefetch === undefined ? 0 : checkRange("prefetch", options.prefetch, 1, MAX_HELD),
     attemptTimeUs: BigInt(Date.now()) * 1000n,

@@ -1,4 +1,5 @@
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
+import { invalid } from "./errors.js";
 import type { Entry, ReceivedRecord } from "./record.js";
 import type { Command } from "./session.js";
 
@@ -21,7 +22,10 @@ export class Reject extends Error {
   override readonly name = "Reject";
 }
 
-/** Thrown by a handler, it uses an attempt and waits for delayMs, a day at most, in place of the group's backoff. */
+/**
+ * Thrown by a handler, it uses an attempt and waits for delayMs in place of the group's backoff.
+ * A delay that is not positive, as until a time that has passed, retries at once.
+ */
 export class RetryAfter extends Error {
   override readonly name = "RetryAfter";
 
@@ -31,10 +35,10 @@ export class RetryAfter extends Error {
     options?: ErrorOptions,
   ) {
     super(message, options);
+    if (!Number.isFinite(delayMs) || delayMs > Number.MAX_SAFE_INTEGER) throw invalid(`delayMs is ${delayMs}; use a number of milliseconds`);
   }
 }
 
-const MAX_DELAY_MS = 24 * 60 * 60_000;
 /** The broker keeps no more than this many bytes. */
 const MAX_ERROR_LENGTH = 1024;
 
@@ -49,7 +53,7 @@ export async function handle(handler: Handler, entry: Entry, context: HandlerCon
 }
 
 function failCommand({ epoch, offset }: Entry, attempt: number, thrown: unknown): Command {
-  const delayMs = thrown instanceof RetryAfter ? Math.min(Math.max(Math.round(thrown.delayMs) || 0, 0), MAX_DELAY_MS) : undefined;
+  const delayMs = thrown instanceof RetryAfter ? Math.max(Math.ceil(thrown.delayMs), 0) : undefined;
   return {
     case: "fail",
     value: {

@@ -41,7 +41,11 @@ export class Partitions implements Share {
   }
 
   claim(): Claim {
-    return { resume: this.#epochs.map((epoch) => ({ epoch: epoch.assignment.epoch, offset: epoch.taken })) };
+    return {
+      resume: this.#epochs.map((epoch) => ({ epoch: epoch.assignment.epoch, offset: epoch.taken })),
+      // A handler that still runs may be stuck, and the next stream's records must not be blamed for that.
+      commitsEach: this.#running === 0,
+    };
   }
 
   attach(session: Session): void {

@@ -5,7 +5,7 @@ import type { Handler } from "./handler.js";
 import type { Session } from "./session.js";
 
 /** What a member says that it has, when it joins again. */
-export type Claim = Pick<Exclude<MessageInitShape<typeof JoinSchema>, { $typeName: string }>, "resume" | "holding">;
+export type Claim = Pick<Exclude<MessageInitShape<typeof JoinSchema>, { $typeName: string }>, "resume" | "holding" | "commitsEach">;
 
 /**
  * A member's share of its group: partitions of a stream group, or records of a queue. It runs the

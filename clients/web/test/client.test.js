@@ -210,6 +210,27 @@ test("a handler rejects, or names its own delay", async ({ broker, page }) => {
   equal(broker.json("group describe g")[0].lag, 0);
 });
 
+test("a delay of two days is kept, and one that is not a number is refused", async ({ broker, page }) => {
+  broker.run("topic create t");
+  broker.run("produce t", "later\n");
+  const refusal = await page.evaluate(async () => {
+    let handled = false;
+    const consumer = await client.consumer({ group: "g", topics: ["t"], mode: "queue" }, () => {
+      handled = true;
+      throw new arus.RetryAfter(48 * 3_600_000);
+    });
+    await until(() => handled);
+    await consumer.close();
+    try {
+      return new arus.RetryAfter(NaN).name;
+    } catch (error) {
+      return error.reason;
+    }
+  });
+  equal(refusal, "INVALID_REQUEST");
+  equal(Math.round(broker.json("group describe g")[0].partition_status[0].blocker.retry_in_seconds / 3600), 48);
+});
+
 test("a slow partition does not hold up another, and a broken stream repeats nothing", async ({ broker, page }) => {
   broker.run("topic create slow");
   broker.run("topic create fast");

@@ -94,7 +94,7 @@ function deletedTopics({ group }: wire.GroupSummary): Child {
 function trouble({ partitions }: GroupState): Child {
   const rows = partitions.flatMap((p) => {
     if (p.blocker) return { ...p, ...p.blocker };
-    return p.failures > 0 ? { ...p, offset: p.committedOffset, key: undefined, behind: undefined, retryIn: undefined, member: "" } : [];
+    return p.failures > 0 || p.losses > 0 ? { ...p, offset: p.committedOffset, key: undefined, behind: undefined, retryIn: undefined, member: "" } : [];
   });
   const queue = partitions.some((p) => p.blocker);
   if (rows.length === 0) return null;
@@ -105,6 +105,7 @@ function trouble({ partitions }: GroupState): Child {
       queue && ["Key", (r) => r.key && mono(preview(r.key)), "clip"],
       ["Last error", (r) => h("span", { class: "error" }, r.lastError), "fill wrap"],
       ["Failures", (r) => count(r.failures), "num"],
+      rows.some((r) => r.losses > 0) && ["Members lost", (r) => count(r.losses), "num"],
       queue && ["Behind it", (r) => count(r.behind ?? 0), "num"],
       queue && ["Next", (r) => (r.member ? ["held by ", mono(r.member)] : r.retryIn ? `retry in ${duration(millis(r.retryIn))}` : dim("–")), "num"],
     ]),

@@ -140,6 +140,7 @@ func (f *figures) addGroup(g coordinate.Progress) {
 	f.add(members, group, "", connected)
 	f.add(retries, group, "", float64(g.Retries))
 	f.add(givenUp, group, "", float64(g.GivenUp))
+	f.add(losses, group, "", float64(g.Losses))
 	f.add(deadLetters, group, "", float64(g.DeadLetterCount))
 	for _, b := range g.Group.GetBindings() {
 		if b.GetTopicMissing() {
