@@ -298,12 +298,16 @@ func (p *Producer) Flush(ctx context.Context) error {
 // Close refuses new records, flushes and stops the producer. If ctx ends first,
 // the records that are left fail with ErrClosed, and Close returns an error
 // that matches ctx's. Every callback has run when it returns.
+//
+// It also lets the brokers free what they remember of the producer, for which
+// it waits a quarter of a second at most.
 func (p *Producer) Close(ctx context.Context) error {
 	closed := ErrClosed.errorf("the producer is closed")
 	p.refuseSends(closed)
 	err := p.Flush(ctx)
 	p.stop(closed)
 	<-p.stopped
+	p.closeIDs(ctx)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()

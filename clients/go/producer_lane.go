@@ -32,6 +32,7 @@ type lane struct {
 
 	producerID uint64 // 0 until a batch needs one
 	sequence   uint64 // the next to be taken
+	unanswered bool   // an attempt under this id ended unknown, so a copy may yet arrive
 	sent       int    // how many of batches this round has sent
 	inFlight   int    // how many of those are unanswered
 	halted     bool   // one failed, and the next round has not begun
@@ -95,6 +96,7 @@ func (l *lane) number(b *outgoing) {
 // oldest batch, if any, is not stored, and so that no later one is either.
 func (l *lane) renumber() {
 	l.producerID, l.sequence, l.sent, l.halted, l.refused = 0, 0, 0, false, false
+	l.unanswered = false
 	for _, b := range l.batches {
 		b.numbered, b.doubt = false, false
 	}
@@ -149,6 +151,7 @@ func (p *Producer) answer(b *outgoing, base int64, failure *Error) {
 		b.frame, l.pause = nil, backoff{}
 	} else {
 		b.doubt, l.halted = b.doubt || failure.OutcomeUnknown, true
+		l.unanswered = l.unanswered || failure.OutcomeUnknown
 		l.leader = 0 // It may be gone, or cut off from the others.
 	}
 	for len(l.batches) > 0 && l.batches[0].stored {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,6 +34,7 @@ type topic struct {
 	maxRecordBytes int
 	lanes          []*lane // at least count
 	keyless        int32   // the partition that takes records with no key
+	canClose       bool    // its cluster has CloseProducers
 
 	stale bool          // a refusal has shown that the settings changed
 	fresh *arusv1.Topic // the new ones, once they are known
@@ -66,6 +68,7 @@ func (p *Producer) lookUp(ctx context.Context, kind callKind, name string) error
 		p.topics[t.name], p.latest = t, nil
 	}
 	t.learn(m)
+	t.canClose = slices.Contains(res.GetFeatures(), closeFeature)
 	for i, leader := range res.GetLeaders() {
 		if i < len(t.lanes) {
 			t.lanes[i].leader = leader

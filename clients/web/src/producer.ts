@@ -29,6 +29,16 @@ const MAX_DELIVERY_TIMEOUT_MS = 15 * 60_000;
 const OVERHEAD_BYTES = 128;
 /** The slowest upload that a Publish is given time for. */
 const MIN_BYTES_PER_MS = 10;
+/** How long the call that closes the producer's ids may go on after close has returned. */
+const CLOSE_IDS_TIMEOUT_MS = 5000;
+/** The most producer ids that one request closes. */
+const MAX_CLOSED_IDS = 4096;
+
+/** A topic, and what its broker can do. */
+interface Described {
+  topic: Topic;
+  features: string[];
+}
 
 /** One batch's attempts. */
 interface Flight {
@@ -48,6 +58,7 @@ export class Producer {
   readonly #bufferBytes: number;
   readonly #deliveryTimeoutMs: number;
   readonly #mandatory: boolean;
+  readonly #canCloseIds: boolean;
   readonly #life: AbortController;
   readonly #changed = new Waiters();
 
@@ -68,12 +79,13 @@ export class Producer {
     return new Producer(connection, options, await connection.open(signal, () => lookUp(connection, topic, true, signal)));
   }
 
-  private constructor(connection: Connection, options: ProducerOptions, topic: Topic) {
+  private constructor(connection: Connection, options: ProducerOptions, { topic, features }: Described) {
     this.#connection = connection;
     this.#topic = topic;
     this.#bufferBytes = checkRange("bufferBytes", options.bufferBytes ?? 32 << 20);
     this.#deliveryTimeoutMs = checkRange("deliveryTimeoutMs", options.deliveryTimeoutMs ?? 120_000, 1, MAX_DELIVERY_TIMEOUT_MS);
     this.#mandatory = Boolean(options.mandatory);
+    this.#canCloseIds = features.includes("close-producers");
     this.#addLanes();
     this.#keyless = Math.floor(Math.random() * this.#lanes.length); // Many pages send one record each.
     this.#life = childOf(options.signal);
@@ -145,8 +157,24 @@ export class Producer {
     this.#refuse(closed);
     try {
       await this.flush(options);
+      if (this.#canCloseIds && !this.#life.signal.aborted) void this.#closeIds();
     } finally {
       this.#life.abort(closed);
+    }
+  }
+
+  /** Tells the broker, once, that the producer's ids will send nothing more. */
+  async #closeIds(): Promise<void> {
+    const used = this.#lanes.filter((lane) => lane.sequence > 0n).slice(0, MAX_CLOSED_IDS);
+    if (used.length === 0) return;
+    const { name: topic, id: topicId } = this.#topic;
+    // It never sets allAnswered, since a browser may repeat a request without telling the page.
+    const producers = used.map(({ partition, producerId }) => ({ topic, topicId, partition, producerId }));
+    for (const lane of used) lane.renumber();
+    try {
+      await this.#connection.call(undefined, (rpc, call) => rpc.closeProducers({ producers }, call), CLOSE_IDS_TIMEOUT_MS);
+    } catch {
+      // The partitions forget the ids in time anyway.
     }
   }
 
@@ -293,7 +321,7 @@ export class Producer {
     for (const pause = new Backoff(); ; ) {
       await pause.wait(signal); // First, in case the last answer came from a broker that had not heard of the change.
       try {
-        const fresh = await lookUp(this.#connection, this.#topic.name, false, signal);
+        const { topic: fresh } = await lookUp(this.#connection, this.#topic.name, false, signal);
         // The broker refuses a topic made again by its id, at the next batch.
         if (fresh.id === this.#topic.id) this.#topic.config = fresh.config;
         return this.#addLanes();
@@ -326,8 +354,8 @@ function behind(cause: ArusError): ArusError {
   return new ArusError("EARLIER_BATCH_FAILED", `the record was not sent, since ${cause.message}`, { retryable: true, cause });
 }
 
-async function lookUp(connection: Connection, name: string, forProduce: boolean, signal: AbortSignal | undefined): Promise<Topic> {
-  const { topic } = await connection.call(signal, (rpc, call) => rpc.metadata({ topic: name, forProduce }, call));
+async function lookUp(connection: Connection, name: string, forProduce: boolean, signal: AbortSignal | undefined): Promise<Described> {
+  const { topic, features } = await connection.call(signal, (rpc, call) => rpc.metadata({ topic: name, forProduce }, call));
   if (!topic) throw new ArusError("INTERNAL", `the broker did not describe the topic "${name}"`);
-  return topic;
+  return { topic, features };
 }
