@@ -7,6 +7,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/vfs/simdisk"
 )
 
 // storeFirstBatches has each of the producers with ids from 1 to n store one batch in partition 0.
@@ -114,4 +115,20 @@ func TestABadRequestToCloseProducersClosesNone(t *testing.T) {
 		refused(t, second(b.CloseProducers(b.ctx, req)), want)
 	}
 	must(b.publish("t", 0, numbered(1, 1, "b")))(t)
+}
+
+func TestARebuiltReplicaKnowsMoreProducersThanFitOneMessage(t *testing.T) {
+	t.Parallel()
+	const producers = 10_000
+	brokers := startCluster(t, 3, Config{})
+	topic := brokers[0].topic("t", 1)
+	leader, others := byRole(brokers, "t")
+	others[0].crash()
+	leader.storeFirstBatches("t", producers)
+	log := must(leader.server.node.Partition(leader.ctx, topic.GetId(), 0))(t)
+	must(0, log.Trim(leader.ctx, producers))(t)
+
+	emptied := others[0].restartOn(simdisk.New(9))
+	emptied.awaitReady()
+	equal(t, "its producers", emptied.savedProducers(topic), producers)
 }

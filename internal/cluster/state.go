@@ -23,6 +23,8 @@ func stateOptions(o Options) *pebble.Options {
 		// Named, so that a newer Pebble never upgrades the folder behind the format version's back.
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
 		MaxOpenFiles:       64,
+		// Memtables take up to 8 MiB of this. The rest caches blocks, such as those of the producers' tables.
+		CacheSize: 16 << 20,
 	}
 }
 

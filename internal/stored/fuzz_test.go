@@ -41,10 +41,19 @@ func FuzzKeys(f *testing.F) {
 		for _, c := range must(Dump(db, []byte(prefix))) {
 			got[string(c.GetKey())] = string(c.GetValue())
 		}
-		removals := must(Clear(db, []byte(prefix)))
-		must(nil, Write(db, pebble.NoSync, removals...))
-		if left := must(Dump(db, []byte(prefix))); !maps.Equal(got, want) || len(removals) != len(want) || len(left) > 0 {
-			t.Fatalf("got %q, want %q; %d were removed and %d are left", got, want, len(removals), len(left))
+		must(nil, Replace(db, pebble.NoSync, []byte(prefix)))
+		if left := must(Dump(db, []byte(prefix))); !maps.Equal(got, want) || len(left) > 0 {
+			t.Fatalf("got %q, want %q; %d are left", got, want, len(left))
+		}
+		for key := range strings.SplitSeq(keys, " ") {
+			if _, removed := want[key]; removed {
+				continue
+			}
+			_, closer, err := db.Get([]byte(key))
+			if err != nil {
+				t.Fatalf("the key %q is not under the prefix, and reading it gives: %v", key, err)
+			}
+			_ = closer.Close()
 		}
 	})
 }

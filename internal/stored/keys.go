@@ -81,16 +81,6 @@ func Dump(db pebble.Reader, prefix []byte) (changes []*Change, err error) {
 	return changes, err
 }
 
-// Clear returns the changes that remove the keys under prefix. Thousands of
-// range deletions would slow every read until Pebble had compacted them.
-func Clear(db pebble.Reader, prefix []byte) ([]*Change, error) {
-	changes, err := Dump(db, prefix)
-	for _, c := range changes {
-		c.Value = nil
-	}
-	return changes, err
-}
-
 // Put returns the change that sets key to m. Its strings must be valid UTF-8.
 func Put(key []byte, m proto.Message) *Change {
 	value, err := proto.MarshalOptions{}.MarshalAppend([]byte{}, m)

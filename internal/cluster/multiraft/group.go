@@ -43,6 +43,9 @@ type Config struct {
 	Essential bool
 	// CopyUrgency is how far into the disk reserve a follower takes entries that have records.
 	CopyUrgency partitions.Urgency
+	// PagedState sends a state with many keys ahead of its snapshot, in pages. Nothing may
+	// read the keys before the storage is open, since a crash can leave them half copied.
+	PagedState bool
 	// Changed, if set, is called when the group's Standing changes. It must not block.
 	Changed func()
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/internal/cluster/peer"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/peerpb"
 )
 
@@ -32,6 +33,8 @@ type Options struct {
 	// Node is the broker's node id.
 	Node    uint64
 	Network Network
+	// Level gives the cluster's feature level. Nil means the latest.
+	Level func() feature.Level
 	// InSyncWindow is how lately a replica must have been caught up to count as in sync.
 	InSyncWindow time.Duration
 	// MaxUncommittedBytes is a backstop for each leader, since proposers keep to smaller budgets of their own. 0 means 512 MiB.
@@ -77,6 +80,9 @@ const (
 // NewHost starts a broker's workers.
 func NewHost(o Options) *Host {
 	o.MaxMailBytes = cmp.Or(o.MaxMailBytes, 256<<20)
+	if o.Level == nil {
+		o.Level = func() feature.Level { return feature.Latest }
+	}
 	h := &Host{Options: o, groups: map[string]*Group{}, awake: map[*Group]bool{}, snapshots: make(chan struct{}, maxSnapshots)}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.work.L = &h.mu

@@ -54,6 +54,10 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 	if g == nil || g.id != e.GetTo() || g.mailbox.full() {
 		return
 	}
+	if len(e.GetMessage()) == 0 && e.GetPage() != nil {
+		g.stage(e.GetPage())
+		return
+	}
 	if len(e.GetMessage()) == 0 {
 		g.post(0, func() {
 			g.nudged(from)
@@ -86,6 +90,9 @@ func (g *Group) hasRoom(entries []*raftpb.Entry, bytes int) bool {
 
 // step gives Raft a message from another replica.
 func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
+	if g.lacksPages(e) {
+		return
+	}
 	g.checkMemory(m)
 	g.checkCommitted(m)
 	if was := g.node.BasicStatus(); m.GetType() == raftpb.MsgPreVote && m.GetFrom() == was.Lead && m.GetTerm() > was.GetTerm() { // It no longer leads.

@@ -53,7 +53,7 @@ type Boots interface {
 
 // A Handler takes what the links bring. Its methods must not block.
 type Handler interface {
-	// Receive takes a message for a replica.
+	// Receive takes a message for a replica. It may block on a page of a snapshot, which comes in a call of its own.
 	Receive(*peerpb.Envelope)
 	// PeerChanged says that a broker's State has changed, or that messages to or from
 	// it may have been lost. Nothing is lost without this call, bulk messages aside.

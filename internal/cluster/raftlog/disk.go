@@ -73,7 +73,7 @@ func (d Disk) Open(spec Spec) (*Storage, error) {
 	case !known:
 		err = s.create(spec.Placement)
 	case replica.GetRestarting() != nil:
-		if err = s.restartLog(replica.GetRestarting()); err == nil {
+		if err = s.finishInstall(&replica); err == nil {
 			err = s.load()
 		}
 	default:
@@ -140,9 +140,5 @@ func (d Disk) Remove(folder partitions.ID) error {
 	if err := d.Store.Remove(folder); err != nil {
 		return err
 	}
-	changes, err := stored.Clear(d.DB, Key(folder))
-	if err != nil || len(changes) == 0 {
-		return err
-	}
-	return stored.Write(d.DB, pebble.Sync, changes...)
+	return stored.Replace(d.DB, pebble.Sync, Key(folder))
 }

@@ -49,16 +49,21 @@ func (s *Storage) Capture(start partitions.Point, c *stored.Checkpoint) *Capture
 	}
 }
 
-// Encode reads the keys and returns the snapshot. Call it exactly once, before Pebble is closed.
+// Encode reads the keys and returns the snapshot. Call either it or Discard, once, before Pebble is closed.
 func (c *Capture) Encode() (snapshot *raftpb.Snapshot, err error) {
-	defer c.state.Close()
-	c.content.State, err = stored.Dump(c.state, c.prefix)
-	if err != nil {
-		return nil, err
+	defer c.Discard()
+	if !c.content.GetStaged() {
+		c.content.State, err = stored.Dump(c.state, c.prefix)
+		if err != nil {
+			return nil, err
+		}
 	}
 	c.snapshot.Data, err = proto.Marshal(c.content)
 	return c.snapshot, err
 }
+
+// Discard gives up a capture.
+func (c *Capture) Discard() { _ = c.state.Close() }
 
 // Install replaces the log and the state machine's keys with a snapshot. Pebble
 // goes first, with a note that has Open finish the job after a crash.
@@ -70,21 +75,20 @@ func (s *Storage) Install(snapshot *raftpb.Snapshot) error {
 	if err := s.Flush(); err != nil { // No sync may be left waiting on the old log.
 		return err
 	}
-	old, err := stored.Clear(s.disk.DB, s.state)
-	if err != nil {
-		return err
-	}
-	err = s.SaveCheckpoint(pebble.Sync, content.GetCheckpoint(), slices.Concat(old, content.GetState(), []*stored.Change{
+	restarting := &stored.Replica{Id: s.id, Restarting: content.GetStart(), Staged: content.GetStaged()}
+	changes := slices.Concat(content.GetState(), []*stored.Change{
+		stored.Put(s.key("applied"), content.GetCheckpoint()),
 		stored.Put(s.key("members"), content.GetMembers()),
-		stored.Put(s.key("replica"), &stored.Replica{Id: s.id, Restarting: content.GetStart()}),
-	})...)
-	if err != nil {
+		stored.Put(s.key("replica"), restarting),
+	})
+	if err := stored.Replace(s.disk.DB, pebble.Sync, s.state, changes...); err != nil {
 		return err
 	}
+	s.checkpoint = content.GetCheckpoint()
 	s.members.Store(content.GetMembers())
 	s.tail.clear()
 	s.released.Store(content.GetStart().GetIndex())
-	return s.restartLog(content.GetStart())
+	return s.finishInstall(restarting)
 }
 
 // contentOf decodes a snapshot, which must agree with what Raft was told and hold only this replica's keys.
@@ -106,7 +110,14 @@ func (s *Storage) contentOf(snapshot *raftpb.Snapshot) (*stored.Snapshot, error)
 	return content, nil
 }
 
-func (s *Storage) restartLog(start *stored.Point) error {
+// finishInstall does the part of Install that is done again after a crash.
+func (s *Storage) finishInstall(replica *stored.Replica) error {
+	if replica.GetStaged() {
+		if err := s.copyStaged(); err != nil {
+			return err
+		}
+	}
+	start := replica.GetRestarting()
 	if err := s.disk.Store.Remove(s.folder); err != nil {
 		return err
 	}
@@ -118,5 +129,6 @@ func (s *Storage) restartLog(start *stored.Point) error {
 	}
 	s.log.Store(log)
 	s.damage.Store(nil)
-	return stored.Write(s.disk.DB, pebble.Sync, stored.Put(s.key("replica"), &stored.Replica{Id: s.id}))
+	s.staged = transfer{}
+	return stored.Replace(s.disk.DB, pebble.Sync, s.key("staged"), stored.Put(s.key("replica"), &stored.Replica{Id: s.id}))
 }

@@ -33,6 +33,7 @@ type Storage struct {
 	// The writer's.
 	hard        *raftpb.HardState // its commit index is only a floor
 	checkpoint  *stored.Checkpoint
+	staged      transfer
 	commitSaved time.Time // by NoteApplied
 }
 

@@ -64,7 +64,7 @@ func Open(
 		copyUrgency = partitions.ReplicatedDeadLetter
 	}
 	r.Group = host.NewGroup(multiraft.Config{
-		Name: r.name, Storage: r.storage, Machine: (*machine)(r), Changed: changed, CopyUrgency: copyUrgency,
+		Name: r.name, Storage: r.storage, Machine: (*machine)(r), Changed: changed, CopyUrgency: copyUrgency, PagedState: true,
 	})
 	return r, r.Start(placement)
 }

@@ -1,0 +1,118 @@
+package raftlog
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+)
+
+// A state with many keys is sent ahead of its snapshot, a page at a time, so that neither
+// broker holds more than a page in memory. The receiver stages the pages under keys of their
+// own, and copies them over its state when it installs the snapshot.
+
+// pageKeys is how many keys a page has. A state with no more than that is sent in its snapshot.
+const pageKeys = 8192
+
+// A transfer is the pages of one snapshot that a replica has staged. A restart forgets it.
+type transfer struct {
+	id    uint64
+	pages uint32
+}
+
+// SendPages has send deliver the keys in pages, if they are many, and Encode then leaves them
+// out. It returns the page that must go with the snapshot, or nil if it sent none.
+func (c *Capture) SendPages(send func(*stored.StatePage) error) (last *stored.StatePage, err error) {
+	page := &stored.StatePage{Transfer: rand.Uint64()}
+	var from []byte
+	for {
+		page.State, from, err = stored.DumpPage(c.state, c.prefix, from, pageKeys)
+		if err != nil {
+			return nil, err
+		}
+		if from == nil && page.GetNumber() == 0 {
+			return nil, nil
+		}
+		if err := send(page); err != nil {
+			return nil, err
+		}
+		page = &stored.StatePage{Transfer: page.GetTransfer(), Number: page.GetNumber() + 1}
+		if from == nil {
+			c.content.Staged = true
+			return page, nil
+		}
+	}
+}
+
+// Stage keeps a page for the snapshot that is to follow. The first page of a
+// transfer drops those of any other. It is the writer's to call.
+func (s *Storage) Stage(page *stored.StatePage) error {
+	if page.GetNumber() > 0 && !s.HasStagedUpTo(page) {
+		return fmt.Errorf("page %d of a snapshot came without those before it", page.GetNumber())
+	}
+	if err := s.CheckSpace(partitions.Replicated, proto.Size(page)); err != nil {
+		return err
+	}
+	changes, err := rekey(page.GetState(), s.state, s.key("staged"))
+	if err != nil {
+		return err
+	}
+	// Install syncs Pebble, and the pages with it.
+	if page.GetNumber() == 0 {
+		err = stored.Replace(s.disk.DB, pebble.NoSync, s.key("staged"), changes...)
+	} else {
+		err = stored.Write(s.disk.DB, pebble.NoSync, changes...)
+	}
+	if err != nil {
+		return err
+	}
+	s.staged = transfer{id: page.GetTransfer(), pages: page.GetNumber() + 1}
+	return nil
+}
+
+// HasStagedUpTo reports whether the pages that are staged are exactly those before a page. It is the writer's to call.
+func (s *Storage) HasStagedUpTo(page *stored.StatePage) bool {
+	return s.staged == transfer{id: page.GetTransfer(), pages: page.GetNumber()}
+}
+
+// copyStaged copies the staged keys into the state. It may be repeated after a crash.
+func (s *Storage) copyStaged() error {
+	var from []byte
+	for {
+		page, next, err := stored.DumpPage(s.disk.DB, s.key("staged"), from, pageKeys)
+		if err != nil {
+			return err
+		}
+		changes, err := rekey(page, s.key("staged"), s.state)
+		if err != nil {
+			return err
+		}
+		if err := stored.Write(s.disk.DB, pebble.NoSync, changes...); err != nil {
+			return err
+		}
+		if next == nil {
+			return nil
+		}
+		from = next
+	}
+}
+
+// rekey returns the same changes for the keys under another prefix.
+func rekey(changes []*stored.Change, from, to []byte) ([]*stored.Change, error) {
+	oldPrefix, newPrefix := stored.Key(string(from), ""), stored.Key(string(to), "")
+	moved := make([]*stored.Change, len(changes))
+	for i, change := range changes {
+		rest, ok := bytes.CutPrefix(change.GetKey(), oldPrefix)
+		if !ok {
+			return nil, fmt.Errorf("the key %.64q is not this log's", change.GetKey())
+		}
+		moved[i] = &stored.Change{Key: slices.Concat(newPrefix, rest), Value: change.Value}
+	}
+	return moved, nil
+}
