@@ -225,15 +225,20 @@ func TestPagesCanBeTurnedOnAndOff(t *testing.T) {
 	}
 }
 
-func TestTheAlertsAndTheManualNameRealMetrics(t *testing.T) {
-	t.Parallel()
-	b := start(t)
+// withEveryMetric adds to troubled what only a held topic and a missing one report.
+func (b *broker) withEveryMetric() scrape {
+	b.t.Helper()
 	b.troubled()
 	b.holdBack("old", "idle")
 	b.topic("gone", 1)
 	b.bind("idle", whole("gone"))
 	b.deleteTopic("gone")
-	s := b.awaitMetrics(map[string]float64{"arus_topic_held_records old idle expired": 2, "arus_group_missing_topic idle gone": 1})
+	return b.awaitMetrics(map[string]float64{"arus_topic_held_records old idle expired": 2, "arus_group_missing_topic idle gone": 1})
+}
+
+func TestTheAlertsAndTheManualNameRealMetrics(t *testing.T) {
+	t.Parallel()
+	s := start(t).withEveryMetric()
 	t.Run("alerts", func(t *testing.T) { checkAlerts(t, s) })
 	t.Run("manual", func(t *testing.T) { checkManual(t, s) })
 }
@@ -334,7 +339,7 @@ func TestShutdownExportsAllThatTheManualLists(t *testing.T) {
 	t.Setenv("OTEL_METRIC_EXPORT_INTERVAL", "3600000")
 	global := otel.GetMeterProvider()
 	b := must(startOn(t, simdisk.New(1), Config{DrainTimeout: 1}))(t)
-	b.troubled()
+	b.withEveryMetric()
 	must(0, b.server.Shutdown(b.ctx))(t)
 
 	equal(t, "exports", len(receiver.exports), 1)
