@@ -55,7 +55,7 @@ func FuzzLines(f *testing.F) {
 		next := int64(1)
 		for _, line := range lines {
 			written, value, found := strings.Cut(line, separator)
-			if !found && typed.Trim(line) == "" {
+			if separator != "" && strings.TrimSpace(line) == "" || !found && typed.Trim(line) == "" {
 				next++
 				continue
 			}

@@ -93,6 +93,10 @@ func (r *Reader) nextLine() (arus.Record, error) {
 		if err != nil || r.options.KeySeparator == nil {
 			return arus.Record{Value: line}, err
 		}
+		// A spreadsheet saves an empty row as its tabs, so a blank line can hold the separator.
+		if len(bytes.TrimSpace(line)) == 0 {
+			continue
+		}
 		key, value, found := bytes.Cut(line, r.options.KeySeparator)
 		if found {
 			key, err = cleanKey(key)

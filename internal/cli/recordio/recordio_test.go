@@ -61,6 +61,7 @@ func TestReader(t *testing.T) {
 		{keyed, "\ufeffa::1\r\n\ufeffb\r::\u00a02\r\n\r\n\x1a", `"a"="1" "b"="\u00a02" `},
 		{keyed, "k\u00a0::v", `1: the key "k\u00a0": it has a no-break space…`},
 		{keyed, `"a"::v` + "\n" + `"a::b"::v`, `"\"a\""="v" 2: the key "\"a" ends inside quotes…`},
+		{Options{Format: Lines, KeySeparator: []byte("\t")}, "k\t\n\t\n\tv\n\t\t\r\n", `"k"="" ""="v" `},
 		{raw, "", `nil="" `},
 		{raw, "\ufeffa\r\n", `nil="\ufeffa\r\n" `},
 		{raw, strings.Repeat("x", 1025), "0: the record is over…"},
