@@ -3,6 +3,7 @@ package tests
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -105,6 +106,8 @@ func TestAClosedStdoutEndsConsumeQuietly(t *testing.T) {
 	// With nothing more to write, it still notices.
 	r, w = pipe(t)
 	p = consume(w, "--group", "g")
+	_, err = io.ReadFull(r, make([]byte, len(numbers(0, 3))))
+	check(t, err)
 	eventually(t, "all is committed", func() bool { return s.describeGroup("g").GetSummary().GetLag() == 0 })
 	r.Close()
 	p.succeeds()

@@ -42,7 +42,7 @@ func (a *app) runMember(ctx context.Context, client *arus.Client, f *consumeFlag
 	if out := a.newSink(f); f.exec.Given() != nil {
 		m.deliver = m.stoppable(out.put)
 	} else {
-		m.deliver = out.inTurn()
+		m.deliver = out.inTurn(m.stopping)
 	}
 	if f.max.Given() != nil {
 		m.places = semaphore.NewWeighted(f.max.Get())

@@ -16,13 +16,19 @@ import (
 type sink struct {
 	put   putFunc
 	flush func() error
+	// awaitRead waits until stdout's reader has taken what was flushed.
+	awaitRead func(context.Context) error
 }
 
 type putFunc func(context.Context, *arus.Record) error
 
 func (a *app) newSink(f *consumeFlags) sink {
 	out := bufio.NewWriterSize(a.stdout, 64<<10)
-	s := sink{flush: out.Flush}
+	s := sink{flush: out.Flush, awaitRead: shell.WatchPipe(a.stdout)}
+	// A reader such as head leaves early, and what is then in the pipe is lost. With --max the caller has said how much it takes.
+	if f.max.Given() != nil {
+		s.awaitRead = func(context.Context) error { return nil }
+	}
 	switch {
 	case f.exec.Given() != nil:
 		command := shell.New(f.exec.Get(), a.stdout, a.console)
@@ -43,11 +49,18 @@ func (a *app) newSink(f *consumeFlags) sink {
 }
 
 // inTurn returns a put that delivers its record before it returns, and that goroutines can share.
-func (s sink) inTurn() putFunc {
+// It writes nothing once stopping has ended.
+func (s sink) inTurn(stopping context.Context) putFunc {
 	var turn sync.Mutex
 	return func(ctx context.Context, r *arus.Record) error {
 		turn.Lock()
 		defer turn.Unlock()
-		return cmp.Or(s.put(ctx, r), s.flush())
+		if stopping.Err() != nil {
+			return stopping.Err()
+		}
+		if err := cmp.Or(s.put(ctx, r), s.flush()); err != nil {
+			return err
+		}
+		return s.awaitRead(stopping)
 	}
 }
