@@ -1989,6 +1989,7 @@ type Intent struct {
 	//	*Intent_DeadLetter
 	//	*Intent_Redrive
 	//	*Intent_Delete
+	//	*Intent_DeadLetters
 	Work isIntent_Work `protobuf_oneof:"work"`
 	// On a group's oldest dead letter: how many of its dead letters, oldest first, go in the batch with
 	// the next sequence. 0 means one. It is committed before that batch is first sent.
@@ -2068,6 +2069,15 @@ func (x *Intent) GetDelete() bool {
 	return false
 }
 
+func (x *Intent) GetDeadLetters() *DeadLetters {
+	if x != nil {
+		if x, ok := x.Work.(*Intent_DeadLetters); ok {
+			return x.DeadLetters
+		}
+	}
+	return nil
+}
+
 func (x *Intent) GetBatchSize() int32 {
 	if x != nil {
 		return x.BatchSize
@@ -2094,11 +2104,18 @@ type Intent_Delete struct {
 	Delete bool `protobuf:"varint,4,opt,name=delete,proto3,oneof"`
 }
 
+type Intent_DeadLetters struct {
+	// Several intents to copy a record, whose ids count up from id. It needs feature level 2.
+	DeadLetters *DeadLetters `protobuf:"bytes,6,opt,name=dead_letters,json=deadLetters,proto3,oneof"`
+}
+
 func (*Intent_DeadLetter) isIntent_Work() {}
 
 func (*Intent_Redrive) isIntent_Work() {}
 
 func (*Intent_Delete) isIntent_Work() {}
+
+func (*Intent_DeadLetters) isIntent_Work() {}
 
 // A DeadLetter names a record that a group gave up on.
 type DeadLetter struct {
@@ -2112,7 +2129,9 @@ type DeadLetter struct {
 	// How often it was tried.
 	Attempts int32 `protobuf:"varint,4,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	// The last error.
-	Error         string `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
+	Error string `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
+	// The epoch that it failed in.
+	Epoch         uint64 `protobuf:"varint,6,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2182,6 +2201,60 @@ func (x *DeadLetter) GetError() string {
 	return ""
 }
 
+func (x *DeadLetter) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+// DeadLetters is a list of them. A queue keeps no Trouble for these: a record waits if it is
+// listed here under its partition's epoch.
+type DeadLetters struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order.
+	Letters       []*DeadLetter `protobuf:"bytes,1,rep,name=letters,proto3" json:"letters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeadLetters) Reset() {
+	*x = DeadLetters{}
+	mi := &file_stored_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeadLetters) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeadLetters) ProtoMessage() {}
+
+func (x *DeadLetters) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeadLetters.ProtoReflect.Descriptor instead.
+func (*DeadLetters) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *DeadLetters) GetLetters() []*DeadLetter {
+	if x != nil {
+		return x.Letters
+	}
+	return nil
+}
+
 // A Redrive names dead letters that fit one batch.
 type Redrive struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2193,7 +2266,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2205,7 +2278,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2218,7 +2291,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{29}
+	return file_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -2384,23 +2457,27 @@ const file_stored_proto_rawDesc = "" +
 	"\x06member\x18\x06 \x01(\tR\x06member\x12\x1b\n" +
 	"\tfailed_ms\x18\a \x01(\x03R\bfailedMs\"\x1f\n" +
 	"\x05Floor\x12\x16\n" +
-	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\xc7\x01\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\"\x86\x02\n" +
 	"\x06Intent\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12:\n" +
 	"\vdead_letter\x18\x02 \x01(\v2\x17.arus.stored.DeadLetterH\x00R\n" +
 	"deadLetter\x120\n" +
 	"\aredrive\x18\x03 \x01(\v2\x14.arus.stored.RedriveH\x00R\aredrive\x12\x18\n" +
-	"\x06delete\x18\x04 \x01(\bH\x00R\x06delete\x12\x1d\n" +
+	"\x06delete\x18\x04 \x01(\bH\x00R\x06delete\x12=\n" +
+	"\fdead_letters\x18\x06 \x01(\v2\x18.arus.stored.DeadLettersH\x00R\vdeadLetters\x12\x1d\n" +
 	"\n" +
 	"batch_size\x18\x05 \x01(\x05R\tbatchSizeB\x06\n" +
-	"\x04work\"\x8f\x01\n" +
+	"\x04work\"\xa5\x01\n" +
 	"\n" +
 	"DeadLetter\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x1a\n" +
 	"\battempts\x18\x04 \x01(\x05R\battempts\x12\x14\n" +
-	"\x05error\x18\x05 \x01(\tR\x05error\"5\n" +
+	"\x05error\x18\x05 \x01(\tR\x05error\x12\x14\n" +
+	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\"@\n" +
+	"\vDeadLetters\x121\n" +
+	"\aletters\x18\x01 \x03(\v2\x17.arus.stored.DeadLetterR\aletters\"5\n" +
 	"\aRedrive\x12*\n" +
 	"\x06ranges\x18\x01 \x03(\v2\x12.arus.stored.RangeR\x06rangesB(Z&github.com/arusmq/arus/internal/storedb\x06proto3"
 
@@ -2416,7 +2493,7 @@ func file_stored_proto_rawDescGZIP() []byte {
 	return file_stored_proto_rawDescData
 }
 
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_stored_proto_goTypes = []any{
 	(*Changes)(nil),        // 0: arus.stored.Changes
 	(*Change)(nil),         // 1: arus.stored.Change
@@ -2447,11 +2524,12 @@ var file_stored_proto_goTypes = []any{
 	(*Floor)(nil),          // 26: arus.stored.Floor
 	(*Intent)(nil),         // 27: arus.stored.Intent
 	(*DeadLetter)(nil),     // 28: arus.stored.DeadLetter
-	(*Redrive)(nil),        // 29: arus.stored.Redrive
-	(*v1.Topic)(nil),       // 30: arus.v1.Topic
-	(v1.GroupMode)(0),      // 31: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil), // 32: arus.v1.GroupConfig
-	(*v1.Filter)(nil),      // 33: arus.v1.Filter
+	(*DeadLetters)(nil),    // 29: arus.stored.DeadLetters
+	(*Redrive)(nil),        // 30: arus.stored.Redrive
+	(*v1.Topic)(nil),       // 31: arus.v1.Topic
+	(v1.GroupMode)(0),      // 32: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil), // 33: arus.v1.GroupConfig
+	(*v1.Filter)(nil),      // 34: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
 	1,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
@@ -2464,23 +2542,25 @@ var file_stored_proto_depIdxs = []int32{
 	16, // 7: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
 	1,  // 8: arus.stored.Snapshot.state:type_name -> arus.stored.Change
 	1,  // 9: arus.stored.StatePage.state:type_name -> arus.stored.Change
-	30, // 10: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	31, // 10: arus.stored.Topic.topic:type_name -> arus.v1.Topic
 	18, // 11: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	31, // 12: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	32, // 13: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	32, // 12: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	33, // 13: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
 	20, // 14: arus.stored.Group.bindings:type_name -> arus.stored.Binding
 	18, // 15: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	33, // 16: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	34, // 16: arus.stored.Binding.filters:type_name -> arus.v1.Filter
 	25, // 17: arus.stored.Progress.trouble:type_name -> arus.stored.Trouble
 	23, // 18: arus.stored.Progress.losses:type_name -> arus.stored.Losses
 	28, // 19: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	29, // 20: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	18, // 21: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	30, // 20: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	29, // 21: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	28, // 22: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	18, // 23: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -2493,6 +2573,7 @@ func file_stored_proto_init() {
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
+		(*Intent_DeadLetters)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2500,7 +2581,7 @@ func file_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
