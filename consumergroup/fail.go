@@ -39,7 +39,8 @@ func (c Fail) run(s *step) error {
 	return s.failPartition(c)
 }
 
-// FailEach is several Fails in one step. One that is refused does not stop the others.
+// FailEach is several Fails of one session in one step. One that is refused does not stop the others.
+// Release 1 cannot read how it stores dead letters, so it needs feature.Release2.
 type FailEach struct {
 	Fails []Fail
 	// Refusals receives the errors of those, by their places in Fails.
@@ -47,6 +48,7 @@ type FailEach struct {
 }
 
 func (c FailEach) run(s *step) error {
+	s.bundle = new(letterBundle)
 	for i, fail := range c.Fails {
 		if err := fail.run(s); err != nil {
 			c.Refusals[int32(i)] = err
@@ -66,7 +68,7 @@ func (s *step) judge(p *partition, before *stored.Trouble, c Fail) *stored.Troub
 	config := p.group.Config
 	if limit := config.GetMaxAttempts(); c.Reject || limit > 0 && t.Failures >= limit {
 		t.Intent = s.intend(p.group, &stored.Intent{Work: &stored.Intent_DeadLetter{DeadLetter: &stored.DeadLetter{
-			TopicId: p.binding.TopicId, Partition: p.index, Offset: c.Offset, Attempts: t.Failures, Error: t.LastError,
+			TopicId: p.binding.TopicId, Partition: p.index, Offset: c.Offset, Attempts: t.Failures, Error: t.LastError, Epoch: p.Epoch,
 		}}})
 		p.group.failures.GivenUp++
 		return t

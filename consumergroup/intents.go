@@ -39,8 +39,11 @@ func (s *step) intend(g *group, work *stored.Intent) (id uint64) {
 	work.Id = g.LastIntent
 	i := &intent{Intent: work, group: g}
 	g.intents = append(g.intents, i)
+	if s.bundle != nil {
+		s.bundle.add(i)
+	}
 	s.save(g)
-	s.save(i)
+	s.saveIntent(i)
 	switch {
 	case i.GetDelete():
 		s.emit(Perform{Group: g.name, Intent: work})
@@ -56,7 +59,7 @@ func (s *step) intend(g *group, work *stored.Intent) (id uint64) {
 func (s *step) closeIntents(g *group, closed []*intent) {
 	for _, i := range closed {
 		i.gone = true
-		s.save(i)
+		s.saveIntent(i)
 	}
 	g.intents = slices.DeleteFunc(g.intents, func(i *intent) bool { return i.gone })
 }

@@ -70,7 +70,7 @@ func (c SizeBatch) run(s *step) error {
 		return err
 	}
 	oldest.BatchSize = int32(c.Size)
-	s.save(oldest)
+	s.saveIntent(oldest)
 	return nil
 }
 

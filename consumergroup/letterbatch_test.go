@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/stored"
@@ -101,4 +102,45 @@ func TestOnlyAChangeOfBindingsCountsAsOne(t *testing.T) {
 	filtered.Filters = []*arusv1.Filter{{Route: new("eu.*")}}
 	expect(Update{Group: "g", Bind: []Binding{filtered}}, true)
 	expect(Update{Group: "g", Unbind: []*arusv1.Binding{{Topic: "t"}}}, true)
+}
+
+func TestDeadLettersThatShareAKeyOutliveACoordinator(t *testing.T) {
+	setUp := func() *plant {
+		p := newPlant(t, nil, oneLog("-----"))
+		p.expect(worker(1, "a", 5), "1: enlisted", "1: granted t [0 1 2 3 4]")
+		p.expect(Fail{Session: 1, Epoch: first, Offset: 3, Delay: new(time.Duration)}, "1: granted t [3] (1 failed)")
+		rejects := FailEach{Refusals: map[int32]error{}}
+		for offset := range int64(4) {
+			rejects.Fails = append(rejects.Fails, Fail{Session: 1, Epoch: first, Offset: offset, Reject: true})
+		}
+		p.expect(rejects, "intent 1, sequence 0: dead-letter t/0@0 after 1: ")
+		p.expect(Leave{1})
+		p.expect(Finish{Group: "g", Intent: 1, TopicID: "dlq", Count: 1}, "intent 2, sequence 1: dead-letter t/0@1 after 1: ")
+		p.expect(SizeBatch{Group: "g", Intent: 2, Size: 2})
+		return p
+	}
+	p := setUp()
+	expectBatch(t, p.failOver(), "sequence 1, unsized false: [1 2]")
+	p.expect(worker(1, "a", 5), "1: enlisted", "1: granted t [4]")
+	p.expect(ack(1, 4))
+	p.expect(Finish{Group: "g", Intent: 2, TopicID: "dlq", Offset: 1, Count: 2}, "intent 4, sequence 2: dead-letter t/0@3 after 2: ")
+	expectBatch(t, p.failOver(), "sequence 2, unsized false: [3]")
+	p.expect(Finish{Group: "g", Intent: 4, TopicID: "dlq", Offset: 3, Count: 1})
+	for _, kind := range []string{kindIntent, kindTrouble, kindQueued} {
+		if left, err := stored.Dump(p.db, stored.Key(Prefix, "g", kind)); len(left) > 0 || err != nil {
+			t.Fatalf("Pebble still has %v (%v)", left, err)
+		}
+	}
+
+	p = setUp() // A recovery begins a new epoch, in which they still wait.
+	p.expect(Mend{End: func(string, int32) (int64, bool) { return 5, true }, ProducerID: func() uint64 { return 8 }})
+	p.failOver()
+	p.expect(worker(1, "a", 5), "1: enlisted", "1: granted t [4]")
+
+	p = setUp() // After a seek they do not.
+	p.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 0}}})
+	p.expect(worker(1, "a", 1), "1: enlisted", "1: granted t [0]")
+	p.expect(Leave{1})
+	p.failOver()
+	p.expect(worker(1, "a", 5), "1: enlisted", "1: granted t [0 1 2 3 4]")
 }

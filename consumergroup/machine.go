@@ -84,6 +84,7 @@ type step struct {
 	unsaved    []record
 	effects    []Effect
 	assigned   map[*member]int // where in effects a member's Assigned is
+	bundle     *letterBundle   // takes the step's dead letters, if it is set
 }
 
 // A record is a piece of state with a key of its own.

@@ -29,7 +29,7 @@ func (c Mend) run(s *step) error {
 		s.save(g)
 		if oldest := g.oldestIntent((*intent).isDeadLetter); oldest != nil {
 			oldest.BatchSize = 0 // Its offsets may come to hold larger records.
-			s.save(oldest)
+			s.saveIntent(oldest)
 		}
 		for p := range g.partitions {
 			end, known := c.End(p.binding.TopicId, p.index)
@@ -51,6 +51,7 @@ func (c Mend) run(s *step) error {
 func (s *step) mend(p *partition, end int64) {
 	if p.window != nil {
 		p.window.Truncate(end)
+		p.window.SaveParked() // Bundled dead letters name the epoch that is ending.
 		s.saveWindow(p)
 		s.saveProgress(p)
 		p.Epoch = uint64(s.newEpoch()) // The next coordinator opens the window under it.

@@ -117,7 +117,11 @@ func (s *step) failRecord(c Fail) error {
 	} else {
 		trouble := s.judge(p, r.Trouble(), c)
 		trouble.Member = h.id
-		r.Fail(trouble)
+		if trouble.Intent != 0 && s.bundle != nil {
+			r.Park(trouble)
+		} else {
+			r.Fail(trouble)
+		}
 	}
 	s.lighten(h.member, 1)
 	return nil

@@ -60,8 +60,9 @@ type partition struct {
 
 type intent struct {
 	*stored.Intent
-	group *group
-	gone  bool
+	group  *group
+	bundle *letterBundle // that it is stored in; nil if it has a key of its own
+	gone   bool
 }
 
 func newGroup(name string) *group {

@@ -87,6 +87,7 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 		return nil, nil, err
 	}
 	for _, g := range inOrder(s.groups) {
+		g.parkBundled()
 		s.resumeIntents(g)
 		s.trimDeadLetters(g)
 		for p := range g.partitions {
@@ -122,9 +123,7 @@ func (s *step) load(key []string, value []byte) error {
 	case g == nil:
 		return fmt.Errorf("group %q has no record of its own", name)
 	case kind == kindIntent:
-		i := &intent{Intent: new(stored.Intent), group: g}
-		g.intents = append(g.intents, i)
-		return proto.Unmarshal(value, i.Intent)
+		return g.loadIntent(value)
 	case kind == kindMember:
 		m := g.addMember(rest[0])
 		err := proto.Unmarshal(value, m.Member)

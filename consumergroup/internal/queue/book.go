@@ -75,14 +75,14 @@ func (b *book) forget(r *Record) {
 	case len(p.records) <= cap(p.records)/8: // A stuck key leaves a long trail of pages that are nearly empty.
 		p.records = slices.Clone(p.records)
 	}
-	if b.notePage(p); r.trouble != nil {
+	if b.notePage(p); r.hasSavedTrouble {
 		b.noteTrouble(r.offset, nil)
 	}
 }
 
 func (b *book) forgetAll() {
 	for r := range b.records {
-		if r.trouble != nil {
+		if r.hasSavedTrouble {
 			b.noteTrouble(r.offset, nil)
 		}
 	}
@@ -161,7 +161,17 @@ func (w *Window) LoadTrouble(offset int64, trouble *stored.Trouble) bool {
 	r := w.Find(offset)
 	if r != nil {
 		r.trouble, r.suspect = trouble, trouble.GetSuspect()
+		r.hasSavedTrouble = true
 		r.place()
 	}
 	return r != nil
+}
+
+// SaveParked has the troubles of the records that wait for their dead letters saved, those given to Park included.
+func (w *Window) SaveParked() {
+	for r := range w.records {
+		if r.state == parked {
+			r.saveTrouble()
+		}
+	}
 }

@@ -33,14 +33,15 @@ func (c *census) total() (n int) {
 
 // A Record is one that has been read and not settled.
 type Record struct {
-	window  *Window
-	offset  int64
-	key     uint64 // a hash; 0 for none
-	size    int32
-	state   state
-	read    bool // its key and size are known
-	suspect bool
-	trouble *stored.Trouble // nil until it fails; replaced, never changed
+	window          *Window
+	offset          int64
+	key             uint64 // a hash; 0 for none
+	size            int32
+	state           state
+	read            bool // its key and size are known
+	suspect         bool
+	hasSavedTrouble bool            // Pebble has a trouble for it, or is about to
+	trouble         *stored.Trouble // nil until it fails; replaced, never changed
 
 	ahead, behind *Record // in its key's line
 
@@ -83,8 +84,19 @@ func (r *Record) Settle() {
 // Fail takes the record from its worker. It waits as trouble says, and so does its key.
 func (r *Record) Fail(trouble *stored.Trouble) {
 	r.trouble, r.suspect = trouble, trouble.GetSuspect()
-	r.window.noteTrouble(r.offset, trouble)
+	r.saveTrouble()
 	r.Return()
+}
+
+// Park is Fail for a record that is being dead-lettered, when the caller stores that fact itself.
+func (r *Record) Park(trouble *stored.Trouble) {
+	r.trouble = trouble
+	r.Return()
+}
+
+func (r *Record) saveTrouble() {
+	r.hasSavedTrouble = true
+	r.window.noteTrouble(r.offset, r.trouble)
 }
 
 // Suspect takes the record from its worker, to be delivered alone.

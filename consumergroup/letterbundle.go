@@ -1,0 +1,84 @@
+package consumergroup
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A letterBundle is the intents of the dead letters that one FailEach made, which share a key in
+// Pebble. A queue's records have no stored Trouble for them either: it is rebuilt on loading.
+// Writing and then deleting two keys for each dead letter would be most of its cost.
+type letterBundle struct {
+	group   *group
+	intents []*intent // their ids are consecutive, and they are closed in order
+}
+
+// change stores the intents that are still open, under the id of the last.
+func (b *letterBundle) change() *stored.Change {
+	letters := new(stored.DeadLetters)
+	saved := &stored.Intent{Work: &stored.Intent_DeadLetters{DeadLetters: letters}}
+	for _, i := range b.intents {
+		if i.gone {
+			continue
+		}
+		if len(letters.Letters) == 0 {
+			saved.Id, saved.BatchSize = i.Id, i.BatchSize
+		}
+		letters.Letters = append(letters.Letters, i.GetDeadLetter())
+	}
+	last := b.intents[len(b.intents)-1]
+	return write(len(letters.Letters) == 0, saved, b.group.name, kindIntent, ordinal(last.Id))
+}
+
+func (b *letterBundle) add(i *intent) {
+	b.group, i.bundle = i.group, b
+	b.intents = append(b.intents, i)
+}
+
+func (s *step) saveIntent(i *intent) {
+	if i.bundle != nil {
+		s.save(i.bundle)
+	} else {
+		s.save(i)
+	}
+}
+
+// loadIntent restores what one key holds: an intent, or a bundle of them.
+func (g *group) loadIntent(value []byte) error {
+	saved := new(stored.Intent)
+	if err := proto.Unmarshal(value, saved); err != nil {
+		return err
+	}
+	if saved.GetDeadLetters() == nil {
+		g.intents = append(g.intents, &intent{Intent: saved, group: g})
+		return nil
+	}
+	bundle := new(letterBundle)
+	for n, letter := range saved.GetDeadLetters().GetLetters() {
+		i := &intent{Intent: &stored.Intent{Id: saved.Id + uint64(n), Work: &stored.Intent_DeadLetter{DeadLetter: letter}}, group: g}
+		if n == 0 {
+			i.BatchSize = saved.BatchSize
+		}
+		bundle.add(i)
+		g.intents = append(g.intents, i)
+	}
+	return nil
+}
+
+// parkBundled has a loaded queue's records wait for their bundled dead letters, unless a seek has ended their epoch.
+func (g *group) parkBundled() {
+	for _, i := range g.intents {
+		if i.bundle == nil {
+			continue
+		}
+		letter := i.GetDeadLetter()
+		p := g.epochs[Epoch(letter.GetEpoch())]
+		if p == nil || p.window == nil {
+			continue
+		}
+		if r := p.window.Find(letter.GetOffset()); r != nil {
+			r.Park(&stored.Trouble{Failures: letter.GetAttempts(), LastError: letter.GetError(), Intent: i.Id})
+		}
+	}
+}
