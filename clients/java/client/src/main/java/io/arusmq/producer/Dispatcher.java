@@ -266,6 +266,7 @@ final class Dispatcher {
       senders.progressed();
     } else {
       batch.doubt |= failure.outcomeUnknown();
+      lane.unanswered |= failure.outcomeUnknown();
       lane.halted = true;
     }
     while (!lane.batches.isEmpty() && lane.batches.get(0).stored) {

@@ -34,6 +34,7 @@ final class Lane {
 
   long producerId; // 0 until a batch needs one
   private long sequence; // the next to be taken
+  boolean unanswered; // an attempt under this id ended unknown, so a copy may yet arrive
   int sent; // how many of batches this round has sent
   int inFlight; // how many of those are unanswered
   boolean halted; // one failed, and the next round has not begun
@@ -114,6 +115,7 @@ final class Lane {
    */
   void renumber() {
     producerId = 0;
+    unanswered = false;
     renumberFrom(0);
   }
 

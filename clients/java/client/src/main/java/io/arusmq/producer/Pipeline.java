@@ -179,8 +179,13 @@ final class Pipeline {
 
   void close(long nanos) {
     guard.run(() -> buffer.refuseSends(new ArusException(Reason.CLOSED, "the producer is closed")));
+    long start = System.nanoTime();
     try {
       flush(nanos);
+      ClosedIds closed = guard.get(topics::takeIds);
+      if (!closed.ids().isEmpty()) {
+        closed.tell(brokers.directory().current(), nanos - (System.nanoTime() - start));
+      }
     } finally {
       stop(
           new ArusException(

@@ -157,7 +157,8 @@ public final class Producer<K, V> implements AutoCloseable {
 
   /**
    * Refuses new records, flushes and stops the producer. With no broker, that takes as long as the
-   * delivery timeout. Closing again does nothing.
+   * delivery timeout. It also lets the brokers free what they remember of the producer, for which
+   * it waits a quarter of a second at most. Closing again does nothing.
    *
    * @throws ArusException if the thread is interrupted; the producer stops all the same
    */

@@ -26,6 +26,7 @@ final class TopicState {
   int count; // what keys are placed with
   int maxRecordBytes;
   int keyless; // the partition that takes records with no key
+  boolean canClose; // its cluster has CloseProducers
 
   boolean stale; // a refusal has shown that the settings changed
   @Nullable TopicConfig fresh; // the new ones, once they are known

@@ -87,6 +87,12 @@ final class Topics implements Dispatcher.TopicEvents {
     }
     state.learn(topic.getConfig());
     state.hint(reply.getLeadersList());
+    state.canClose = reply.getFeaturesList().contains(ClosedIds.FEATURE);
+  }
+
+  /** Takes the producer ids that a closing producer is done with. */
+  ClosedIds takeIds() {
+    return ClosedIds.takeFrom(byName.values());
   }
 
   /** Puts a record that the topic allows into its partition's open batch. */

@@ -1,0 +1,61 @@
+package io.arusmq.producer;
+
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
+import io.arusmq.internal.Server;
+import io.arusmq.v1.BrokerServiceGrpc;
+import io.arusmq.v1.CloseProducersRequest;
+import io.arusmq.v1.ClosedProducer;
+import io.grpc.StatusRuntimeException;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.List;
+
+/** The producer ids of a producer that is closing, which a broker can then stop remembering. */
+record ClosedIds(List<ClosedProducer> ids) {
+  /** How a broker says that it has CloseProducers. */
+  static final String FEATURE = "close-producers";
+
+  /** Bounds what telling the broker adds to a close. The broker finishes the work by itself. */
+  private static final long TIMEOUT_NANOS = Duration.ofMillis(250).toNanos();
+
+  private static final int MAX_IN_REQUEST = 4096;
+
+  /** Takes the ids from the lanes that have no batches left. The caller holds the guard. */
+  static ClosedIds takeFrom(Collection<TopicState> topics) {
+    List<ClosedProducer> ids = new ArrayList<>();
+    for (TopicState topic : topics) {
+      for (Lane lane : topic.lanes) {
+        if (topic.canClose && lane.producerId != 0 && lane.batches.isEmpty()) {
+          ids.add(
+              ClosedProducer.newBuilder()
+                  .setTopic(topic.name)
+                  .setTopicId(topic.id)
+                  .setPartition(lane.partition)
+                  .setProducerId(lane.producerId)
+                  .setAllAnswered(!lane.unanswered)
+                  .build());
+          lane.renumber();
+        }
+      }
+    }
+    return new ClosedIds(ids);
+  }
+
+  /** Tells a broker once, and waits for no longer than the given time. */
+  void tell(Server server, long nanos) {
+    var broker =
+        BrokerServiceGrpc.newBlockingStub(server.channel())
+            .withDeadlineAfter(Math.min(nanos, TIMEOUT_NANOS), NANOSECONDS);
+    try {
+      for (int from = 0; from < ids.size(); from += MAX_IN_REQUEST) {
+        var some = ids.subList(from, Math.min(from + MAX_IN_REQUEST, ids.size()));
+        var unused =
+            broker.closeProducers(CloseProducersRequest.newBuilder().addAllProducers(some).build());
+      }
+    } catch (StatusRuntimeException ignored) {
+      // The partitions forget the ids in time anyway.
+    }
+  }
+}
