@@ -9,6 +9,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/loopback"
+	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/internal/vfs/simdisk"
 )
 
@@ -162,4 +163,25 @@ func TestKeysThatABrokerPlacesKeepTheirOrderWhileTheTopicGrows(t *testing.T) {
 		}
 	}
 	must(0, <-grown)(t)
+}
+
+func TestABrokerThatMissedAnUnbindingStopsCountingTheBinding(t *testing.T) {
+	t.Parallel()
+	brokers, links := startClusterWithLinks(t)
+	topic := brokers[0].topic("t", 1)
+	alone, others := followerOfLedgers(brokers)
+	must(others[0].CreateGroup(others[0].ctx, &arusv1.CreateGroupRequest{Name: "g", Bindings: []*arusv1.Binding{whole("t")}}))(t)
+	// The test asks the routing itself, since a broker that is cut off from all others refuses a send before that.
+	unroutable := func() ([]int32, error) {
+		return alone.server.groups.Unroutable(alone.ctx, topic.GetId(), writeOf(0, "mandatory").Frame)
+	}
+	alone.eventually("it has the binding", func() bool {
+		found, _ := stored.Get(alone.server.node.State(), stored.Key("group", "g", "group"), new(stored.Group))
+		return found
+	})
+	equal(t, "unroutable records", len(must(unroutable())(t)), 0)
+
+	unplug(links[alone])
+	must(others[0].UpdateGroup(others[0].ctx, &arusv1.UpdateGroupRequest{Name: "g", Unbind: []*arusv1.Binding{whole("t")}}))(t)
+	refused(t, second(unroutable()), errs.Unavailable)
 }

@@ -3,6 +3,7 @@ package coordinate
 import (
 	"context"
 	"sync"
+	"time"
 
 	"connectrpc.com/connect/v2"
 
@@ -16,12 +17,19 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// routes remembers which records of a topic some group would get, until any group's bindings may have changed.
+// routes remembers which records of a topic some group would get, until any group's bindings
+// may have changed. It does so for one lease at most, since this broker may not hear of a change.
 type routes struct {
 	watch consumergroup.BindingWatch // for the ledger's calls alone
 
 	mu      sync.Mutex
-	byTopic map[string]filter.Any // of topics that have a binding; replaced to forget all
+	byTopic map[string]route // of topics that have a binding; replaced to forget all
+}
+
+// A route is what the coordinator said of one topic.
+type route struct {
+	chooser filter.Any
+	asked   time.Time
 }
 
 func (r *routes) forget() {
@@ -31,15 +39,16 @@ func (r *routes) forget() {
 }
 
 // lookup returns what is remembered of a topic, and a way to remember something newer that is of no effect if all has been forgotten since.
-func (r *routes) lookup(topicID string) (chooser filter.Any, known bool, remember func(filter.Any)) {
+func (r *routes) lookup(topicID string) (chooser filter.Any, known bool, remember func(route)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byTopic == nil {
-		r.byTopic = map[string]filter.Any{}
+		r.byTopic = map[string]route{}
 	}
 	byTopic := r.byTopic
-	chooser, known = byTopic[topicID]
-	return chooser, known, func(newer filter.Any) {
+	remembered, found := byTopic[topicID]
+	known = found && cluster.WithinLease(remembered.asked)
+	return remembered.chooser, known, func(newer route) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		byTopic[topicID] = newer
@@ -55,6 +64,7 @@ func (c *Coordinator) Unroutable(ctx context.Context, topicID string, frame batc
 			return nil, err
 		}
 	}
+	asked := time.Now()
 	filters, err := c.bindingsOf(ctx, topicID)
 	if err != nil {
 		return nil, err
@@ -65,7 +75,7 @@ func (c *Coordinator) Unroutable(ctx context.Context, topicID string, frame batc
 	if chooser, err = filter.NewAny(filters); err != nil {
 		return nil, err
 	}
-	remember(chooser)
+	remember(route{chooser, asked})
 	return unchosen(frame, chooser)
 }
 
@@ -119,16 +129,22 @@ func (s service) Bindings(ctx context.Context, topic *arusv1.Topic) (*peerpb.Fil
 	})
 }
 
-// withdrawRoutes has the brokers that are up forget a binding that is gone, before the call that
-// removed it returns. One that misses this forgets it when it applies the change.
+// withdrawRoutes has every broker forget a binding that is gone, before the call that
+// removed it returns. For one that cannot be told, that means waiting until its routes have expired.
 func (c *Coordinator) withdrawRoutes(ctx context.Context) {
+	changed := time.Now()
 	brokers := c.node.Catalog.Brokers()
 	_ = cluster.ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
-		if node := brokers[i].GetNodeId(); node != c.node.ID() && c.node.Network.Live(node) {
-			_ = c.node.Network.Query(ctx, node, func(ctx context.Context, client *connect.Client) error {
-				_, err := peerpbconnect.NewGroupServiceClient(client).ForgetBindings(ctx, new(peerpb.Empty))
-				return err
-			})
+		node := brokers[i].GetNodeId()
+		if node == c.node.ID() {
+			return nil
+		}
+		err := c.node.Network.Query(ctx, node, func(ctx context.Context, client *connect.Client) error {
+			_, err := peerpbconnect.NewGroupServiceClient(client).ForgetBindings(ctx, new(peerpb.Empty))
+			return err
+		})
+		if err != nil {
+			c.node.AwaitLeaseEnd(ctx, node, changed)
 		}
 		return nil
 	})
