@@ -6,11 +6,10 @@ import (
 	"strings"
 	"testing"
 
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
-
-	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
 // appended is how one write to a partition ended.
@@ -19,21 +18,26 @@ type appended struct {
 	err error
 }
 
-// appendTogether gives writes to a partition so that a broker that does not lead forwards them in one call.
-func appendTogether(ctx context.Context, p *cluster.Partition, writes ...cluster.Write) []appended {
-	// The first write holds up the forwarding until the others wait behind it, and is then dropped.
-	queued := make(chan struct{})
-	forwarding := false
+// pauseForwarding has a broker that does not lead a partition keep its batches waiting, until resume is called.
+func pauseForwarding(p *cluster.Partition) (resume func()) {
+	// A write at the head of the queue holds up the others, and is then dropped.
+	resumed := make(chan struct{})
+	queued := false
 	gate := func() error {
-		if !forwarding { // The first time, it is asked before the write is queued.
-			forwarding = true
+		if !queued { // The first time, it is asked before the write is queued.
+			queued = true
 			return nil
 		}
-		<-queued
+		<-resumed
 		return context.Canceled
 	}
 	p.Append(cluster.Write{Frame: batch.New(batch.Header{}), Gate: gate}, func(cluster.Stored, error) {})
+	return func() { close(resumed) }
+}
 
+// appendTogether gives writes to a partition so that a broker that does not lead forwards them in one call.
+func appendTogether(ctx context.Context, p *cluster.Partition, writes ...cluster.Write) []appended {
+	resume := pauseForwarding(p)
 	results := make([]appended, len(writes))
 	done := make(chan struct{}, len(writes))
 	for i, w := range writes {
@@ -42,7 +46,7 @@ func appendTogether(ctx context.Context, p *cluster.Partition, writes ...cluster
 			done <- struct{}{}
 		})
 	}
-	close(queued)
+	resume()
 	for range writes {
 		select {
 		case <-done:

@@ -54,11 +54,13 @@ type Conn struct {
 	*net.TCPConn // Its other methods, sendfile among them, are used as they are.
 	// Asked is for its calls to keep a total of their requests in.
 	Asked atomic.Int64
+	sharing
 
 	// buffered spares a small frame a system call for its header. net/http has no such buffer for HTTP/2.
 	buffered *bufio.Reader
 	intake   *Intake
 	changed  chan struct{} // wakes a Read that waits
+	holds    holdMeter
 
 	mu             sync.Mutex
 	received, read int64
@@ -85,9 +87,12 @@ func ConnOf(ctx context.Context) *Conn { return ctx.Value(connKey{}).(*Conn) }
 func (c *Conn) Read(p []byte) (int, error) {
 	most := c.room()
 	for ; most == 0; most = c.room() {
-		<-c.changed
+		if c.holds.wait(c.changed) {
+			c.makeWayForConsumers()
+		}
 	}
 	n, err := c.buffered.Read(p[:min(int64(len(p)), most)])
+	c.holds.noteRead(n)
 	c.update(func() {
 		if c.received += int64(n); c.closed { // The buffer knows nothing of that.
 			n, err = 0, net.ErrClosed

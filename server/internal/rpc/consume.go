@@ -16,6 +16,7 @@ import (
 	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/server/internal/auth"
+	"github.com/arusmq/arus/server/internal/budget"
 	"github.com/arusmq/arus/server/internal/deliver"
 )
 
@@ -124,6 +125,7 @@ func checkCommands(commands []*arusv1.Command) error {
 
 // run sends a session's events. When it ends, a client that is not reading cannot keep the stream open.
 func (b brokerService) run(ctx context.Context, session *deliver.Session, send func(*arusv1.Event) error) error {
+	defer budget.ConnOf(ctx).AddConsumer()()
 	context.AfterFunc(session.Context(), func() { exchangeOf(ctx).finishSending(session.Linger()) })
 	exchange := exchangeOf(ctx)
 	return session.Run(func(e *arusv1.Event, more bool) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -28,6 +29,9 @@ const (
 	responseBytes      = 1 << 20 // where results are split over several responses
 )
 
+var errGaveWay = errs.Overloaded.New("the broker is short of memory, and this stream's batches held up the consumers on its connection; " +
+	"send those that have no result again, best on a connection of their own")
+
 // Produce has one goroutine take batches while this one sends their results.
 func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerServiceProduceServerStream) error {
 	if b.Serving.Err() != nil {
@@ -50,16 +54,28 @@ func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerS
 	}
 	defer context.AfterFunc(b.Serving, stop)()
 
+	giveWay := func() {
+		if !p.receiving.Load() { // Otherwise it is not this stream's batches that are in the way.
+			stopTaking(errGaveWay)
+		}
+	}
+	defer budget.ConnOf(ctx).AddProducer(giveWay)()
+
 	taken := make(chan struct{})
 	var takeErr error
+	var discarding sync.WaitGroup
 	go func() {
 		defer close(taken)
 		takeErr = p.take(taking)
+		if errors.Is(takeErr, errGaveWay) { // The connection must be read while the last batches are answered.
+			discarding.Go(ctx.Value(bodyKey{}).(*meteredBody).discard)
+		}
 		p.pending.Wait()
 	}()
 	err := p.answer(b.Serving.Done(), taken)
 	stop()
 	<-taken
+	discarding.Wait()
 	switch {
 	case err != nil:
 		return err
@@ -78,6 +94,8 @@ type pipeline struct {
 	pending  sync.WaitGroup // counts the sends that have no result yet
 	answered chan struct{}  // says that results may not be empty
 
+	receiving atomic.Bool // take is waiting for a request
+
 	mu      sync.Mutex
 	results []*arusv1.SendResult
 	cost    int64 // of their sends
@@ -86,7 +104,9 @@ type pipeline struct {
 // take hands batches to the producer until the client has no more, or ctx ends.
 func (p *pipeline) take(ctx context.Context) error {
 	for {
+		p.receiving.Store(true)
 		req, err := p.stream.Receive()
+		p.receiving.Store(false)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -98,8 +118,8 @@ func (p *pipeline) take(ctx context.Context) error {
 		}
 		for _, send := range req.GetSends() {
 			id, cost := send.GetId(), int64(len(wire.Batches(send))+sendCost)
-			if err := p.room.Acquire(ctx, cost); err != nil {
-				return err
+			if p.room.Acquire(ctx, cost) != nil {
+				return context.Cause(ctx)
 			}
 			p.pending.Add(1)
 			p.producer.Send(ctx, send, func(outcomes []*arusv1.Outcome) {

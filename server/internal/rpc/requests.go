@@ -59,6 +59,9 @@ func (b *meteredBody) finish() {
 	b.settle(0)
 }
 
+// discard throws away the rest of the body as it arrives, until it ends or is closed.
+func (b *meteredBody) discard() { _, _ = io.Copy(io.Discard, b.source) }
+
 func (b *meteredBody) Read(p []byte) (int, error) {
 	if b.refused.Load() {
 		return 0, b.refusal()
