@@ -48,6 +48,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} will refuse records within four hours at this rate."
+      - alert: ArusCatalogStale
+        expr: arus_catalog_stale == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses calls about topics. It cannot reach the controller, or its disk is full."
       - alert: ArusSlowDisk
         expr: histogram_quantile(0.99, rate(arus_fsync_duration_seconds_bucket[5m])) > 0.25
         for: 10m

@@ -64,6 +64,7 @@ func TestABrokerThatCannotStoreTheCatalogDoesNotAnswerFromIt(t *testing.T) {
 	full.answersNothingAbout("t")
 	refused(t, reader.ending(), errs.Unavailable)
 	equal(t, "its status is marked as stale", full.cluster().GetStale(), true)
+	full.awaitMetrics(map[string]float64{"arus_catalog_stale": 1})
 
 	full.disk.SetFree(1 << 30)
 	full.eventually("it is ready again", func() bool { return full.readiness() == "200 serving" })

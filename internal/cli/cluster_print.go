@@ -23,6 +23,7 @@ type clusterObject struct {
 	Settled         bool             `json:"settled"`
 	Troubled        []troubledObject `json:"troubled"`
 	FeatureLevel    uint32           `json:"feature_level"`
+	Stale           bool             `json:"stale,omitempty"`
 }
 
 func clusterObjectOf(c *clusterView) clusterObject {
@@ -39,6 +40,7 @@ func clusterObjectOf(c *clusterView) clusterObject {
 		BytesToCopy:     c.GetBytesToCopy(),
 		Settled:         c.GetSettled(),
 		FeatureLevel:    c.GetFeatureLevel(),
+		Stale:           c.GetStale(),
 		Troubled: mapped(c.GetTroubled(), func(p *arusv1.TopicPartitionStatus) troubledObject {
 			return troubledObject{p.GetTopic(), partitionObjectOf(p.GetStatus())}
 		}),
@@ -104,6 +106,9 @@ func (a *app) printCluster(c *clusterView) error {
 	table.Row("Coordinator", roleHolder(c.GetCoordinator()))
 	table.Row("Partitions", fmt.Sprintf("%d (%d offline, %d under-replicated, %d moving)", c.GetPartitions(), c.GetOffline(), c.GetUnderReplicated(), c.GetMoving()))
 	table.Row("Feature level", featureLevel(c))
+	if c.GetStale() {
+		table.Row("Stale", "this broker cannot confirm its catalog, so recent changes to topics and brokers may be missing")
+	}
 	if !c.GetSettled() {
 		table.Row("Not settled", pendingWork(c))
 	}

@@ -45,6 +45,7 @@ var (
 	diskUsed        = define(gauge, "arus.disk.used", "By", "Size of this broker's replicas.")
 	replicas        = define(gauge, "arus.replicas", "{partition}", "Partitions that this broker has a replica of.")
 	leaders         = define(gauge, "arus.leaders", "{partition}", "Partitions that this broker leads.")
+	catalogStale    = define(gauge, "arus.catalog.stale", "{broker}", "1 if this broker cannot confirm its catalog, and so refuses calls about topics, else 0.")
 	coordinating    = define(gauge, "arus.coordinator", "{broker}", "1 if this broker coordinates the groups, else 0.")
 
 	brokers    = define(gauge, "arus.cluster.brokers", "{broker}", "The cluster's brokers, as this one sees them.")

@@ -46,6 +46,11 @@ func (o *observer) local() *figures {
 	o.detail.report(f, func(topic string) bool { return o.Node.Catalog.Folded(topic).GetName() == topic })
 	f.set(connections, o.Connections())
 	f.set(connectionLimit, o.MaxConnections)
+	if o.Node.CatalogStale() {
+		f.set(catalogStale, 1)
+	} else {
+		f.set(catalogStale, 0)
+	}
 	if free, reserve, err := o.Node.Space(); err == nil {
 		f.set(diskFree, free)
 		f.set(diskReserve, reserve)
@@ -88,6 +93,9 @@ func (o *observer) survey(ctx context.Context) *figures {
 		return f
 	}
 	f.set(coordinating, 1)
+	if o.Node.CatalogStale() { // Its totals could leave out topics and partitions.
+		return f
+	}
 	holds := o.Lags.Holds(census, topics)
 	for _, topic := range topics {
 		f.addHolds(topic, holds[topic.GetName()])
