@@ -30,6 +30,7 @@ public abstract class ClientBuilder<B extends ClientBuilder<B>> {
   private Duration requestTimeout = Duration.ofSeconds(30);
   private @Nullable Tls tls;
   private @Nullable TokenSource tokens;
+  private boolean allowPlaintextTokens;
   private @Nullable OpenTelemetry telemetry;
 
   /** Only the library's builders extend this. */
@@ -141,6 +142,15 @@ public abstract class ClientBuilder<B extends ClientBuilder<B>> {
   }
 
   /**
+   * Lets the token go without TLS to addresses off loopback. By default the builder refuses such
+   * {@link #servers}, and the client leaves such advertised addresses unused.
+   */
+  public final B allowPlaintextTokens(boolean allow) {
+    allowPlaintextTokens = allow;
+    return self();
+  }
+
+  /**
    * Turns tracing on. Sends, handlers, polls and an admin's calls get spans, and records carry
    * their context in the headers {@code traceparent} and {@code tracestate}.
    */
@@ -155,6 +165,14 @@ public abstract class ClientBuilder<B extends ClientBuilder<B>> {
   /** Returns connections with these settings, which the caller must close. */
   protected final Brokers brokers() {
     return new Brokers(
-        new Settings(servers, !serversOnly, clientId, requestTimeout, tls, tokens, telemetry));
+        new Settings(
+            servers,
+            !serversOnly,
+            clientId,
+            requestTimeout,
+            tls,
+            tokens,
+            allowPlaintextTokens,
+            telemetry));
   }
 }

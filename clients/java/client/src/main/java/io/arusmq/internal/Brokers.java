@@ -52,7 +52,9 @@ public final class Brokers implements AutoCloseable {
       tls = Tls.DEFAULT;
     }
     var expiry = new Expiry(tokens != null && tokens.fixed);
-    var transport = new Transport(("arus-java " + clientId).strip(), tls, bearer, expiry);
+    boolean loopbackOnly = tokens != null && tls == null && !settings.allowPlaintextTokens();
+    var transport =
+        new Transport(("arus-java " + clientId).strip(), tls, bearer, loopbackOnly, expiry);
     List<String> addresses = settings.servers().stream().map(Server::bare).toList();
     directory = new Directory(addresses, settings.useAdvertised(), transport, threadName("probe"));
   }

@@ -34,13 +34,20 @@ public final class KafkaProperties {
           "interceptor.classes", "this library runs no interceptors",
           "sasl.", "Arus has no SASL; set token or token.file");
 
+  /** What Properties.load, which reads Latin-1, puts before the first name of a marked file. */
+  private static final String MISREAD_BYTE_ORDER_MARK = "\u00ef\u00bb\u00bf";
+
   private final Map<String, Object> left = new TreeMap<>();
 
   /** Copies the properties, their defaults included. */
   public KafkaProperties(Properties properties) {
-    properties.stringPropertyNames().forEach(name -> left.put(name, properties.getProperty(name)));
-    properties.forEach((name, value) -> left.put(name.toString(), value));
+    properties.stringPropertyNames().forEach(name -> put(name, properties.getProperty(name)));
+    properties.forEach((name, value) -> put(name.toString(), value));
     REFUSED.forEach(this::refuse);
+  }
+
+  private void put(String name, Object value) {
+    left.put(SavedText.trim(name.replace(MISREAD_BYTE_ORDER_MARK, "")), value);
   }
 
   /** Fails if a setting with this prefix is left, unless it is empty or false. */
@@ -80,7 +87,7 @@ public final class KafkaProperties {
     if (value instanceof Collection<?> items) {
       return items.stream().map(KafkaProperties::text).collect(Collectors.joining(","));
     }
-    return value instanceof Class<?> type ? type.getName() : String.valueOf(value).strip();
+    return value instanceof Class<?> type ? type.getName() : SavedText.trim(String.valueOf(value));
   }
 
   /** Takes a whole number from least to most. */

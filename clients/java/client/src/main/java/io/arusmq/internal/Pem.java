@@ -1,9 +1,12 @@
 package io.arusmq.internal;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.stream.Collectors.joining;
+
 import io.grpc.util.CertificateUtils;
+import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.InputStream;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.security.GeneralSecurityException;
 import java.security.KeyStore;
@@ -39,7 +42,7 @@ public final class Pem {
   }
 
   static X509Certificate[] certificates(Path file) {
-    try (InputStream in = Files.newInputStream(file)) {
+    try (InputStream in = open(file)) {
       X509Certificate[] certificates = CertificateUtils.getX509Certificates(in);
       if (certificates.length == 0) {
         throw new CertificateException("the file is empty");
@@ -53,7 +56,7 @@ public final class Pem {
   }
 
   static PrivateKey key(Path file) {
-    try (InputStream in = Files.newInputStream(file)) {
+    try (InputStream in = open(file)) {
       return CertificateUtils.getPrivateKey(in);
     } catch (IOException e) {
       throw unreadable(file, e);
@@ -63,6 +66,14 @@ public final class Pem {
               .formatted(file),
           e);
     }
+  }
+
+  /** Returns a file as the parsers need it: in UTF-8, with nothing around the text of a line. */
+  private static InputStream open(Path file) throws IOException {
+    // Files may have been joined though the first had no last line break.
+    String text = SavedText.read(file).replaceAll("-----\ufeff?-----BEGIN ", "-----\n-----BEGIN ");
+    String lines = text.lines().map(SavedText::trim).collect(joining("\n"));
+    return new ByteArrayInputStream(lines.getBytes(UTF_8));
   }
 
   private static IllegalArgumentException unreadable(Path file, IOException e) {

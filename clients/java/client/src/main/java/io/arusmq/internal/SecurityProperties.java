@@ -25,6 +25,7 @@ final class SecurityProperties {
     settings.refuseBoth("token", "token.file");
     settings.string("token").ifPresent(builder::token);
     path("token.file").ifPresent(builder::tokenFile);
+    settings.flag("allow.plaintext.tokens").ifPresent(builder::allowPlaintextTokens);
 
     var protocol = settings.choice("security.protocol", Map.of("plaintext", false, "ssl", true));
     if (protocol.equals(Optional.of(false))) {

@@ -31,7 +31,7 @@ public final class Server {
   private final @Nullable Tls tls;
   private final ManagedChannel channel;
 
-  /** Throws IllegalArgumentException if the address is not one. */
+  /** Throws IllegalArgumentException if the address is not one, or would expose the token. */
   Server(String address, Transport transport) {
     var parts = ADDRESS.matcher(address);
     if (!parts.matches() || Integer.parseInt(parts.group(2)) > 65535) {
@@ -41,14 +41,23 @@ public final class Server {
       throw new IllegalArgumentException(
           shown + " is not a broker's address; use host:port or https://host:port");
     }
+    if (transport.loopbackOnly() && !Loopback.is(parts.group(1))) {
+      throw new IllegalArgumentException(
+          "the token would travel in the clear to "
+              + address
+              + ", which is not a loopback address; use an https:// address,"
+              + " or set allowPlaintextTokens (the property allow.plaintext.tokens)");
+    }
     this.address = address;
     this.tls = transport.tls();
     ChannelCredentials security =
         tls == null ? InsecureChannelCredentials.create() : tls.credentials();
+    // The target is a URI, whose path cannot have the brackets of an IPv6 address.
+    String target = "dns:///" + address.replace("[", "%5B").replace("]", "%5D");
     this.channel =
-        NettyChannelBuilder.forTarget("dns:///" + address, security)
+        NettyChannelBuilder.forTarget(target, security)
             .intercept(new Admission(this, transport))
-            .proxyDetector(target -> null)
+            .proxyDetector(destination -> null)
             .disableRetry()
             .disableServiceConfigLookUp()
             .userAgent(transport.userAgent())

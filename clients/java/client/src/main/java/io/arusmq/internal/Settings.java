@@ -13,4 +13,5 @@ public record Settings(
     Duration requestTimeout,
     @Nullable Tls tls,
     @Nullable TokenSource tokens,
+    boolean allowPlaintextTokens,
     @Nullable OpenTelemetry telemetry) {}

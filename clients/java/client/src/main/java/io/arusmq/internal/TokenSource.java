@@ -1,10 +1,6 @@
 package io.arusmq.internal;
 
-import static java.nio.charset.StandardCharsets.ISO_8859_1;
-
 import java.io.IOException;
-import java.io.InputStream;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -45,9 +41,8 @@ public final class TokenSource {
   }
 
   private static String read(Path file) {
-    try (InputStream in = Files.newInputStream(file)) {
-      return new String(
-          in.readNBytes(2 * MAX_BYTES), ISO_8859_1); // Enough to see that it is too long.
+    try {
+      return SavedText.read(file);
     } catch (IOException e) {
       // The exception's own message is the path, which by a slip may be the token itself.
       throw new IllegalStateException(
@@ -56,7 +51,7 @@ public final class TokenSource {
   }
 
   private static String checked(@Nullable String text) {
-    String token = text == null ? "" : text.strip();
+    String token = text == null ? "" : SavedText.trim(text);
     if (token.isEmpty()) {
       throw new IllegalArgumentException("the token is empty");
     }

@@ -7,5 +7,11 @@ import org.jspecify.annotations.Nullable;
  *
  * @param tls is null for cleartext
  * @param bearer is null with no token
+ * @param loopbackOnly is whether any other address would get the token in the clear
  */
-record Transport(String userAgent, @Nullable Tls tls, @Nullable Bearer bearer, Expiry expiry) {}
+record Transport(
+    String userAgent,
+    @Nullable Tls tls,
+    @Nullable Bearer bearer,
+    boolean loopbackOnly,
+    Expiry expiry) {}
