@@ -54,9 +54,10 @@ func Start(config Config) (*Server, error) {
 	}
 	gate, gateErr := rpc.NewGate(config.CORSOrigins, config.AllowedHosts)
 	access, accessErr := auth.New(config.AuthFile, config.TLSClientCAFile != "", config.Logger)
+	signersErr := access.FollowClientCAs(config.TLSClientCAFile)
 	secure, secureErr := config.clientTLS()
 	trust, trustErr := config.peerTLS()
-	if err := cmp.Or(gateErr, accessErr, secureErr, trustErr); err != nil {
+	if err := cmp.Or(gateErr, accessErr, secureErr, signersErr, trustErr); err != nil {
 		return nil, err
 	}
 	// The ports come first: if one is taken, no folder is made or recovered in vain.

@@ -162,11 +162,20 @@ func TestCertificatesAreReloaded(t *testing.T) {
 	equal(t, "the old ones work", connects(old), true)
 
 	saveFile(t, config.TLSCertFile, renewed.issue("broker").pemWithKey())
-	saveFile(t, config.TLSClientCAFile, renewed.pem())
+	saveFile(t, config.TLSClientCAFile, old.pem()+renewed.pem())
 	v.eventually("the new ones worked", func() bool { time.Sleep(reloadPoll); return connects(renewed) })
-	equal(t, "a client of the old authority got in", second(v.overTLS(renewed.trusted(old.issue("ann"))).whoAmI()) == nil, false)
+	current := v.overTLS(renewed.trusted(renewed.issue("bob")))
+	v.eventually("a call got in", func() bool { return second(current.whoAmI()) == nil })
+	lasting := current.open(reading(&arusv1.Source{Topic: "t"}))
 	connected.put("t", 0, "a")
 	equal(t, "on a connection from before", s.take(1), []string{"a"})
+
+	saveFile(t, config.TLSClientCAFile, renewed.pem())
+	refused(t, s.ending(), errs.TokenExpired)
+	equal(t, "a call on a connection of the old authority got in", second(connected.whoAmI()) == nil, false)
+	equal(t, "a client of the old authority got in", second(v.overTLS(renewed.trusted(old.issue("ann"))).whoAmI()) == nil, false)
+	current.put("t", 0, "b")
+	equal(t, "on a stream of the authority that stays", lasting.take(2), []string{"a", "b"})
 }
 
 // reloadPoll spaces out the handshakes that wait for a reload.

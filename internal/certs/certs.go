@@ -65,15 +65,35 @@ func Pair(read func(string) ([]byte, error), certFile, keyFile string) (pair tls
 	return pair, nil
 }
 
-// Pool reads the certificates of authorities.
-func Pool(read func(string) ([]byte, error), path string) (*x509.CertPool, error) {
+// Authorities reads the certificates in a file, of which there must be one at least.
+func Authorities(read func(string) ([]byte, error), path string) ([]*x509.Certificate, error) {
 	data, err := PEM(read, path)
 	if err != nil {
 		return nil, fmt.Errorf("reading the certificate authority: %w", err)
 	}
-	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(data) {
+	var all []*x509.Certificate
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		// A system's bundle may have certificates that Go cannot parse, and the others must still count.
+		certificate, err := x509.ParseCertificate(block.Bytes)
+		if err == nil && block.Type == "CERTIFICATE" {
+			all = append(all, certificate)
+		}
+	}
+	if len(all) == 0 {
 		return nil, fmt.Errorf("%s has no certificate in PEM form", path)
+	}
+	return all, nil
+}
+
+// Pool is Authorities for crypto/tls.
+func Pool(read func(string) ([]byte, error), path string) (*x509.CertPool, error) {
+	authorities, err := Authorities(read, path)
+	if err != nil {
+		return nil, err
+	}
+	pool := x509.NewCertPool()
+	for _, authority := range authorities {
+		pool.AddCert(authority)
 	}
 	return pool, nil
 }
@@ -94,23 +114,14 @@ func Verify(own tls.Certificate, authorities *x509.CertPool, use x509.ExtKeyUsag
 
 // Overlap reports whether two files of authorities have one in common, or one that the other has signed.
 func Overlap(read func(string) ([]byte, error), pathA, pathB string) bool {
-	for _, a := range certificates(read, pathA) {
-		for _, b := range certificates(read, pathB) {
+	inA, _ := Authorities(read, pathA) // Pool reports a file that cannot be read.
+	inB, _ := Authorities(read, pathB)
+	for _, a := range inA {
+		for _, b := range inB {
 			if bytes.Equal(a.RawSubjectPublicKeyInfo, b.RawSubjectPublicKeyInfo) || a.CheckSignatureFrom(b) == nil || b.CheckSignatureFrom(a) == nil {
 				return true
 			}
 		}
 	}
 	return false
-}
-
-// certificates returns those that Pool would take.
-func certificates(read func(string) ([]byte, error), path string) (all []*x509.Certificate) {
-	data, _ := PEM(read, path)
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		if c, err := x509.ParseCertificate(block.Bytes); err == nil {
-			all = append(all, c)
-		}
-	}
-	return all
 }

@@ -20,7 +20,8 @@ import (
 
 // An Authority judges requests by a file of rules. With none, it trusts every caller, or every one with a certificate.
 type Authority struct {
-	rules *reload.Value[policy] // nil with no file
+	rules   *reload.Value[policy]  // nil with no file
+	signers *reload.Value[signers] // nil with no client certificates
 	// providers outlive a reload, so that one cannot lose the keys of a provider that is down.
 	providers        map[string]*provider
 	logger           *slog.Logger
@@ -57,13 +58,20 @@ func New(path string, needsCertificate bool, logger *slog.Logger) (a *Authority,
 // Enforces reports whether a caller with no credentials is less than trusted.
 func (a *Authority) Enforces() bool { return a.rules != nil || a.needsCertificate }
 
-// Watch follows the rules until ctx ends, so that a change ends streams though no request comes.
+// Watch follows the files until ctx ends, so that a change ends streams though no request comes.
 func (a *Authority) Watch(ctx context.Context) {
-	for ticks := time.Tick(reload.Interval / 2); a.rules != nil; a.rules.Get() {
+	ticks := time.Tick(reload.Interval / 2)
+	for a.rules != nil || a.signers != nil {
 		select {
 		case <-ticks:
 		case <-ctx.Done():
 			return
+		}
+		if a.rules != nil {
+			a.rules.Get()
+		}
+		if a.signers != nil {
+			a.signers.Get()
 		}
 	}
 }
@@ -101,6 +109,13 @@ func (a *Authority) Authenticate(r *http.Request) (*Caller, error) {
 			}
 		}
 		caller = &Caller{grants: p.grantsOf(id), rules: p.life}
+	}
+	if id.kind == certKind && a.signers != nil {
+		var err error
+		caller.signer, err = a.signers.Get().trustIn(r.TLS.VerifiedChains)
+		if err != nil {
+			return nil, err
+		}
 	}
 	caller.Name, caller.expires = id.principal(), id.expires
 	return caller, caller.Check()

@@ -46,6 +46,7 @@ type Caller struct {
 	grants  []grant
 	expires time.Time       // zero for never
 	rules   context.Context // ends when the rules that it was judged by are replaced; nil for never
+	signer  context.Context // ends when the authority of its certificate is removed; nil for never
 }
 
 // trusted is the grants of a caller who may do anything.
@@ -163,18 +164,20 @@ func (c *Caller) ReadsAll(topic string) error {
 	return err
 }
 
-// Check fails if the caller's credentials have expired, or the rules have changed.
+// Check fails if the caller's credentials have expired or lost their authority, or the rules have changed.
 func (c *Caller) Check() error {
 	switch {
 	case !c.expires.IsZero() && !time.Now().Before(c.expires):
 		return errExpired
 	case c.rules != nil && c.rules.Err() != nil:
 		return errRulesChanged
+	case c.signer != nil && c.signer.Err() != nil:
+		return errSignerRemoved
 	}
 	return nil
 }
 
-// While returns a context that also ends when the caller's credentials expire or the rules change.
+// While returns a context that also ends when Check would fail.
 func (c *Caller) While(ctx context.Context) (_ context.Context, release func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stops := []func() bool{}
@@ -183,6 +186,9 @@ func (c *Caller) While(ctx context.Context) (_ context.Context, release func()) 
 	}
 	if c.rules != nil {
 		stops = append(stops, context.AfterFunc(c.rules, func() { cancel(errRulesChanged) }))
+	}
+	if c.signer != nil {
+		stops = append(stops, context.AfterFunc(c.signer, func() { cancel(errSignerRemoved) }))
 	}
 	return ctx, func() {
 		for _, stop := range stops {
