@@ -77,3 +77,17 @@ func TestOneRefusedFailureDoesNotRefuseThoseSentWithIt(t *testing.T) {
 	equal(t, "refused", refusedIDs, []uint64{3})
 	equal(t, "dead letters", b.awaitDeadLetters("q", 3), []string{"a@0*1", "b@1*1", "c@2*1"})
 }
+
+func TestDeadLettersGoOnWhenTheirTopicHasLostTheGroupsSequence(t *testing.T) {
+	t.Parallel()
+	b := start(t).withQueue("lost", "kept")
+	s := b.joined(worker("w", 2))
+	got := s.expect("lost", "kept")
+	s.must(discard(got[0]))
+	b.awaitLag("q", 1)
+	must(0, b.server.node.DeleteTopic(b.ctx, "_dlq.q"))(t) // It stands for a repair that cuts the whole log.
+	s.must(discard(got[1]))
+	b.awaitLag("q", 0)
+	equal(t, "dead letters", b.awaitDeadLetters("q", 1), []string{"kept@1*1"})
+	equal(t, "their count", b.group("q").GetSummary().GetDeadLetters(), 1)
+}

@@ -110,7 +110,7 @@ func TestAMemberSettlesOnlyWhatItHolds(t *testing.T) {
 	refused(t, s.do(ackOffsets(&arusv1.Offsets{Epoch: epoch + 1000, Offsets: []int64{0}})), errs.StaleEpoch)
 	refused(t, s.do(reject(epoch+1000, 0)), errs.StaleEpoch)
 	refused(t, s.do(ackOffsets(&arusv1.Offsets{Epoch: epoch, Offsets: make([]int64, 10_001)})), errs.InvalidRequest)
-	refused(t, s.do(fail(mine, durationpb.New(25*time.Hour))), errs.InvalidRequest)
+	refused(t, s.do(fail(mine, durationpb.New(-time.Second))), errs.InvalidRequest)
 	refused(t, s.do(prefetch(-1)), errs.InvalidRequest)
 	refused(t, s.do(prefetch(10_001)), errs.InvalidRequest)
 	b.awaitBacklog("q", "in-flight=2 blocked=1")
