@@ -6,8 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/singleflight"
-
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/stored"
@@ -32,7 +30,6 @@ const (
 // freshness is what a node knows about how up to date its ledgers are.
 type freshness struct {
 	lease        *catalogLease
-	renewals     singleflight.Group
 	groupsBehind atomic.Bool
 }
 
@@ -53,18 +50,15 @@ func (n *Node) Sync(ctx context.Context) error {
 // Freshen returns nil if the catalog here may be answered from. It asks the
 // controller only if the lease is not valid, and all who wait share one request.
 func (n *Node) Freshen(ctx context.Context) error {
-	for !n.freshness.lease.valid() {
-		renewal := n.freshness.renewals.DoChan("", func() (any, error) { return nil, n.Sync(n.ctx) })
-		select {
-		case result := <-renewal:
-			if result.Err != nil && !n.freshness.lease.valid() {
-				return n.explainStale(result.Err)
-			}
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+	if n.freshness.lease.valid() {
+		return nil
 	}
-	return nil
+	return n.freshness.lease.await(ctx, func() error {
+		if err := n.Sync(n.ctx); err != nil {
+			return n.explainStale(err)
+		}
+		return nil
+	})
 }
 
 func (n *Node) explainStale(cause error) error {

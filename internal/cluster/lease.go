@@ -1,8 +1,11 @@
 package cluster
 
 import (
+	"context"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 )
 
 // LeaseTime is how long a broker may answer from a copy of the cluster's state
@@ -19,6 +22,8 @@ func WithinLease(since time.Time) bool {
 
 // A catalogLease records whether a broker may answer from its catalog. It is safe for concurrent use.
 type catalogLease struct {
+	renewals singleflight.Group
+
 	mu sync.RWMutex
 	// confirmed is when the latest successful Sync began. The catalog has every change made before then.
 	confirmed time.Time
@@ -38,6 +43,33 @@ func (l *catalogLease) valid() bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return l.confirmed.After(l.revoked) && WithinLease(l.confirmed)
+}
+
+// await returns nil once the catalog may be used for a call that begins now. Until then it
+// calls tryRenew, and all who wait share one such call.
+func (l *catalogLease) await(ctx context.Context, tryRenew func() error) error {
+	asked := time.Now()
+	for !l.serves(asked) {
+		renewal := l.renewals.DoChan("", func() (any, error) { return nil, tryRenew() })
+		select {
+		case result := <-renewal:
+			if result.Err != nil && !l.serves(asked) {
+				return result.Err
+			}
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// serves reports whether the catalog may be used for a call that began at a time. A renewal that
+// began after the call is enough for that call, even if it was too slow to leave a valid lease.
+func (l *catalogLease) serves(asked time.Time) bool {
+	l.mu.RLock()
+	confirmed := l.confirmed
+	l.mu.RUnlock()
+	return confirmed.After(asked) || l.valid()
 }
 
 // expired reports whether the last confirmation is too old. A revoked lease has not expired yet.
