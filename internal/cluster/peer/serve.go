@@ -175,7 +175,10 @@ func (n *Network) checkBoots(node uint64, chain *stored.BootChain) error {
 	err := n.Boots.Check(node, chain)
 	switch {
 	case errors.Is(err, boots.ErrOldCopy):
-		n.Logger.Error("a broker is refused, because its data folder is an old copy", "node", node)
+		// A healthy broker's packet is behind too, if it is read late from a stream that the broker has
+		// given up, as after this one was frozen. Nobody reads that refusal, so only the caller can tell.
+		n.Logger.Warn("a broker's stream is refused, because it was long delayed or the broker's data folder is an old copy; "+
+			"in the second case that broker logs an error", "node", node)
 		return errs.StorageFailed.New("broker %d has seen broker %d in a later state than its data folder is in", n.Node, node)
 	case err != nil:
 		return errs.Unavailable.New("broker %d cannot store the start of broker %d: %v", n.Node, node, err)
