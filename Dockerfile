@@ -13,7 +13,7 @@ COPY --from=build /out/arus /usr/local/bin/arus
 # A new volume takes its owner from this folder.
 COPY --from=build --chown=65532:65532 /out/data /var/lib/arus
 USER 65532:65532
-# At this address the broker refuses to start until it has access rules, client certificates or --insecure.
+# At this address the broker refuses to start until it has TLS with access rules or client certificates, or --insecure.
 ENV ARUS_LISTEN=0.0.0.0:7450
 ENV ARUS_DATA_DIR=/var/lib/arus
 VOLUME /var/lib/arus
