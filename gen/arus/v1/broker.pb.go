@@ -293,6 +293,7 @@ type MetadataResponse struct {
 	// The broker's version.
 	Version string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
 	// What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
+	// "strict-requests" means that it refuses a request with a field that it does not know.
 	// It lists "close-producers" once its cluster is at feature level 2.
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// The most bytes of encoded records in a batch of several.

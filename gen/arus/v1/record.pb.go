@@ -272,7 +272,8 @@ func (x *Header) GetValue() []byte {
 // between batches, and batches of no records.
 //
 // A producer sets records, or compression and compressed_records, and may set producer_id and
-// sequence. The broker writes the other fields itself. A batch holds at most 65,536 records and
+// sequence. The broker writes the other fields itself, and refuses flags and unknown fields, apart
+// from field 536870911, which is padding. A batch holds at most 65,536 records and
 // 3 MiB of them before compression, unless it holds just one.
 type Batch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -848,7 +849,7 @@ const file_arus_v1_record_proto_rawDesc = "" +
 	"\x11_producer_time_ms\"2\n" +
 	"\x06Header\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\xfc\x03\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\x8a\x04\n" +
 	"\x05Batch\x12\x1f\n" +
 	"\vbase_offset\x18\x01 \x01(\x10R\n" +
 	"baseOffset\x12\x14\n" +
@@ -867,7 +868,7 @@ const file_arus_v1_record_proto_rawDesc = "" +
 	"\rheader_crc32c\x18\f \x01(\aR\fheaderCrc32c\x12)\n" +
 	"\arecords\x18\r \x03(\v2\x0f.arus.v1.RecordR\arecords\x12-\n" +
 	"\x12compressed_records\x18\x0e \x01(\fR\x11compressedRecords\x12\x18\n" +
-	"\acontrol\x18\x0f \x01(\fR\acontrol\"\xf6\x02\n" +
+	"\acontrol\x18\x0f \x01(\fR\acontrolJ\f\b\xff\xff\xff\xff\x01\x10\x80\x80\x80\x80\x02\"\xf6\x02\n" +
 	"\n" +
 	"TextRecord\x12\x12\n" +
 	"\x03key\x18\x01 \x01(\tH\x00R\x03key\x12\x1f\n" +

@@ -218,6 +218,7 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
 
   /**
    * What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
+   * "strict-requests" means that it refuses a request with a field that it does not know.
    * It lists "close-producers" once its cluster is at feature level 2.
    *
    * @generated from field: repeated string features = 5;
