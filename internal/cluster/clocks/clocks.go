@@ -33,6 +33,7 @@ type Clock struct {
 	// reached is the highest offset that a majority of the brokers' clocks have, if reachedKnown.
 	reached      time.Duration
 	reachedKnown bool
+	everAgreed   bool // a majority of the clocks have agreed since the start
 	overruled    bool // the broker's own clock is not the one that it goes by
 }
 
@@ -78,6 +79,13 @@ func (c *Clock) Compare(peers []time.Time, brokers int) {
 	trusted := before // It stays if no majority agrees on another.
 	if agreed, ok := firstAgreed(offsets, majority); ok {
 		trusted = agreed
+		if !c.everAgreed && distance(own, agreed) > tolerance {
+			// The broker started with a wrong clock. The cluster never went by
+			// that one, so leaving it is no jump, and must not delay expiry.
+			c.history = history{}
+			before = agreed
+		}
+		c.everAgreed = true
 	}
 	c.trusted.Store(int64(trusted))
 	c.history.add(trusted, time.Since(c.started))

@@ -93,6 +93,17 @@ func TestABrokerThatStartsWithItsClockAheadExpiresNothingEarly(t *testing.T) {
 	})
 }
 
+func TestABrokerThatStartsWithItsClockBehindExpiresOnTime(t *testing.T) {
+	run(t, 3, -30*day, func(m *machine) {
+		m.expectAhead("the stamp", m.Now(), 0)
+		m.expectAhead("the expiry", m.ExpiryTime(7*day), 0)
+
+		m.peers = []time.Duration{30 * day, 30 * day}
+		m.pass(time.Second)
+		m.expectAhead("the expiry, after most clocks have jumped", m.ExpiryTime(7*day), 0)
+	})
+}
+
 func TestOfTwoClocksThatDisagreeTheEarlierDecides(t *testing.T) {
 	run(t, 3, 0, func(m *machine) {
 		m.own, m.peers = 30*day, m.peers[:1]
