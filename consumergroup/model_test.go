@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
 // clients is what members believe, going only by their news.
@@ -47,6 +49,7 @@ func TestRandomHistories(t *testing.T) {
 			}
 		}
 		c.join("a", modelTopics, false)
+		c.do(Update{Group: "g", Config: &arusv1.GroupConfig{MaxAttempts: new(rapid.Int32Range(1, 3).Draw(t, "attempts"))}})
 		t.Repeat(map[string]func(*rapid.T){
 			"join": func(t *rapid.T) {
 				c.join(id.Draw(t, "id"), modelTopics[:rapid.IntRange(0, 2).Draw(t, "topics")], rapid.Bool().Draw(t, "resume"))
@@ -56,6 +59,7 @@ func TestRandomHistories(t *testing.T) {
 				c.do(Disconnect{c.sessions[member]})
 				delete(c.sessions, member)
 			},
+			"die": func(t *rapid.T) { c.die(id.Draw(t, "id"), rapid.IntRange(1, 2).Draw(t, "partitions")) },
 			"leave": func(t *rapid.T) {
 				if member := id.Draw(t, "id"); c.sessions[member] != 0 {
 					c.forget(member)
@@ -69,7 +73,12 @@ func TestRandomHistories(t *testing.T) {
 			}),
 			"fail": withEpoch(func(epoch Epoch, h *holding) {
 				delete(c.epochs, epoch)
-				c.do(Fail{Session: c.sessions[h.member], Epoch: epoch, Offset: h.Offset, Reject: epoch%2 == 0})
+				fail := Fail{Session: c.sessions[h.member], Epoch: epoch, Offset: h.Offset, Reject: epoch%2 == 0}
+				if epoch%3 == 0 {
+					c.do(FailEach{Fails: []Fail{fail}})
+				} else {
+					c.do(fail)
+				}
 			}),
 			"release": withEpoch(func(epoch Epoch, h *holding) { c.do(Release{c.sessions[h.member], epoch}) }),
 			"seek": withEpoch(func(epoch Epoch, h *holding) {
@@ -112,6 +121,24 @@ func (c *clients) join(member string, topics []Binding, resume bool) {
 	c.forget(member)
 	c.sessions[member] = command.Session
 	c.do(command)
+}
+
+// die ends a member's session while it holds the next record of some of its partitions.
+func (c *clients) die(member string, partitions int) {
+	session := c.sessions[member]
+	if session == 0 {
+		return
+	}
+	vanish := Vanish{Session: session}
+	for _, epoch := range slices.Sorted(maps.Keys(c.epochs)) {
+		h := c.epochs[epoch]
+		if h.member == member && len(vanish.Uncommitted) < partitions {
+			vanish.Uncommitted = append(vanish.Uncommitted, Uncommitted{Epoch: epoch, First: h.Offset, End: h.Offset + 1})
+		}
+	}
+	c.do(vanish)
+	c.do(Disconnect{session})
+	delete(c.sessions, member)
 }
 
 // timeOut lets the session timeout pass, by which time a disconnected member knows that it holds nothing.

@@ -22,7 +22,7 @@ type crew struct {
 	done        map[int64]bool    // acked or dead-lettered in this epoch, or before its start
 	failures    map[int64]int32   // that were reported in this epoch
 	performing  *Perform
-	parked      map[uint64]handle // by intent
+	sent        map[uint64][]handle // the batches of dead letters, by sequence
 }
 
 type handle struct {
@@ -36,7 +36,7 @@ func TestRandomQueueHistories(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c := &crew{
 			plant: newPlant(t, nil, oneLog("")), epoch: first, sessions: map[string]Session{},
-			hands: map[handle]string{}, done: map[int64]bool{}, failures: map[int64]int32{}, parked: map[uint64]handle{},
+			hands: map[handle]string{}, done: map[int64]bool{}, failures: map[int64]int32{}, sent: map[uint64][]handle{},
 		}
 		id := rapid.SampledFrom([]string{"x", "y", "z"})
 		withRecord := func(act func(Session, handle)) func(*rapid.T) {
@@ -78,7 +78,9 @@ func TestRandomQueueHistories(t *testing.T) {
 				}
 				c.do(Fail{Session: session, Epoch: h.epoch, Offset: h.offset, Reject: h.offset%5 == 0})
 			}),
-			"release": withRecord(func(session Session, h handle) { c.do(Return{Records: Records{session, h.epoch, []int64{h.offset}}}) }),
+			"fail several":      func(t *rapid.T) { c.failSeveral(id.Draw(t, "id"), rapid.IntRange(1, 20).Draw(t, "most")) },
+			"send dead letters": func(t *rapid.T) { c.send(rapid.IntRange(1, 10).Draw(t, "most")) },
+			"release":           withRecord(func(session Session, h handle) { c.do(Return{Records: Records{session, h.epoch, []int64{h.offset}}}) }),
 			"seek": func(t *rapid.T) {
 				if rapid.IntRange(0, 3).Draw(t, "rarely") == 0 {
 					c.seek(rapid.Int64Range(0, int64(len(c.logs["t"]))).Draw(t, "to"))
@@ -105,11 +107,6 @@ func (c *crew) do(command Command) {
 	effects, err := c.step(command)
 	if err != nil {
 		c.t.Fatalf("%+v: %v", command, err)
-	}
-	for _, i := range c.m.groups["g"].intents {
-		if _, known := c.parked[i.Id]; !known {
-			c.parked[i.Id] = handle{c.epoch, i.GetDeadLetter().Offset}
-		}
 	}
 	c.hear(c.noteScans(effects))
 }
@@ -143,6 +140,29 @@ func (c *crew) ack(session Session, h handle) {
 	c.do(Ack{session, h.epoch, []int64{h.offset}})
 }
 
+// failSeveral has a member fail some of its records in one step, and reject every other one.
+func (c *crew) failSeveral(member string, most int) {
+	session := c.sessions[member]
+	if session == 0 {
+		return
+	}
+	command := FailEach{Refusals: map[int32]error{}}
+	for _, h := range c.handles() {
+		if c.hands[h] != member || len(command.Fails) == most {
+			continue
+		}
+		delete(c.hands, h)
+		if h.epoch == c.epoch {
+			c.failures[h.offset]++
+		}
+		command.Fails = append(command.Fails, Fail{Session: session, Epoch: h.epoch, Offset: h.offset, Reject: h.offset%2 == 0})
+	}
+	c.do(command)
+	if len(command.Refusals) > 0 {
+		c.t.Fatalf("%+v", command)
+	}
+}
+
 func (c *crew) seek(to int64) {
 	clear(c.failures)
 	clear(c.done)
@@ -168,14 +188,49 @@ func (c *crew) timeOut() {
 	c.do(Tick{})
 }
 
-func (c *crew) finish() {
-	if work := c.performing; work != nil {
-		if h := c.parked[work.Intent.Id]; h.epoch == c.epoch {
-			c.done[h.offset] = true
-		}
-		c.performing = nil
-		c.do(Finish{Group: "g", Intent: work.Intent.Id, TopicID: "dlq", Offset: int64(work.Sequence), Count: 1})
+// send stores the current batch of dead letters, as a coordinator does before it reports that.
+// The topic stores a sequence once, so a batch that is sent again must have the same records.
+func (c *crew) send(most int) {
+	work := c.performing
+	if work == nil {
+		return
 	}
+	if work.Unsized {
+		work.Letters = work.Letters[:min(most, len(work.Letters))]
+		work.Unsized = false
+		if len(work.Letters) > 1 {
+			c.do(SizeBatch{Group: "g", Intent: work.Intent.Id, Size: len(work.Letters)})
+		}
+	}
+	var batch []handle
+	for _, letter := range work.Letters {
+		batch = append(batch, handle{Epoch(letter.Epoch), letter.Offset})
+	}
+	earlier, repeated := c.sent[work.Sequence]
+	if repeated && !slices.Equal(earlier, batch) {
+		c.t.Fatalf("sequence %d was sent with %v, and then with %v", work.Sequence, earlier, batch)
+	}
+	c.sent[work.Sequence] = batch
+}
+
+func (c *crew) finish() {
+	work := c.performing
+	if work == nil {
+		return
+	}
+	c.send(3)
+	for _, h := range c.sent[work.Sequence] {
+		if h.epoch != c.epoch {
+			continue
+		}
+		if c.done[h.offset] {
+			c.t.Fatalf("offset %d is dead-lettered, though it was done", h.offset)
+		}
+		c.done[h.offset] = true
+	}
+	c.performing = nil
+	end := c.m.groups["g"].DeadLetterEnd
+	c.do(Finish{Group: "g", Intent: work.Intent.Id, TopicID: "dlq", Offset: end, Count: len(work.Letters)})
 }
 
 func (c *crew) hear(effects []Effect) {
@@ -249,7 +304,7 @@ func (c *crew) drain() {
 	if committed := c.status().CommittedOffset; len(c.done) != len(c.logs["t"]) || committed != int64(len(c.done)) {
 		c.t.Fatalf("%d of %d records are done, and %d committed", len(c.done), len(c.logs["t"]), committed)
 	}
-	for _, kind := range []string{kindQueued, kindTrouble} {
+	for _, kind := range []string{kindIntent, kindQueued, kindTrouble} {
 		if left, _ := stored.Dump(c.db, stored.Key(Prefix, "g", kind)); len(left) > 0 {
 			c.t.Fatalf("Pebble still has %v", left)
 		}
