@@ -197,7 +197,7 @@ func (c *Coordinator) keepTrimming(r *reign) {
 		select {
 		case <-upkeep.C:
 			_ = c.sweep(r)
-			c.trim(r.ctx, r)
+			c.trim(r.ctx, r, c.dueTrims(r))
 		case <-r.ctx.Done():
 			return
 		}

@@ -72,12 +72,23 @@ func (c *Coordinator) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRe
 		c.withdrawRoutes(ctx)
 	}
 	if err == nil && req.GetConfig().GetRetains() {
-		// Records below a floor may still be there. They go now, so that all that the caller then finds is held.
-		if r, err := c.current(); err == nil {
-			c.trim(ctx, r)
-		}
+		c.trimBoundTopics(ctx, group)
 	}
 	return &arusv1.UpdateGroupResponse{Group: group, Warnings: warnings}, err
+}
+
+// trimBoundTopics removes the records of a group's topics that retention let go before the group
+// began to retain. Otherwise the caller could find them, and take them to be kept for the group.
+func (c *Coordinator) trimBoundTopics(ctx context.Context, group *arusv1.Group) {
+	r, err := c.current()
+	if err != nil { // The next coordinator trims them.
+		return
+	}
+	var topics []string
+	for _, b := range group.GetBindings() {
+		topics = append(topics, b.GetTopic())
+	}
+	c.trimTopics(ctx, r, topics...)
 }
 
 // DeleteGroup implements the call of that name.

@@ -218,11 +218,23 @@ func (c *Coordinator) deleteOwnTopics(ctx context.Context, group string) error {
 	return nil
 }
 
-// trim drops what the groups no longer need. What fails stays due.
-func (c *Coordinator) trim(ctx context.Context, r *reign) {
+func (c *Coordinator) dueTrims(r *reign) []consumergroup.Trim {
 	c.mu.Lock()
-	due := slices.Collect(maps.Values(r.trims))
-	c.mu.Unlock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(r.trims))
+}
+
+// trimTopics carries out the trims that are due in some topics. A call must not
+// wait for those of other topics, whose partitions may have no leader.
+func (c *Coordinator) trimTopics(ctx context.Context, r *reign, topics ...string) {
+	due := slices.DeleteFunc(c.dueTrims(r), func(t consumergroup.Trim) bool {
+		return !slices.Contains(topics, c.node.Catalog.ByID(t.TopicID).GetName())
+	})
+	c.trim(ctx, r, due)
+}
+
+// trim drops what the groups no longer need. What fails stays due.
+func (c *Coordinator) trim(ctx context.Context, r *reign, due []consumergroup.Trim) {
 	_ = cluster.ForEach(ctx, len(due), func(ctx context.Context, i int) error {
 		t := due[i]
 		p, err := c.node.Partition(ctx, t.TopicID, t.Partition)

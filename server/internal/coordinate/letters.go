@@ -173,7 +173,7 @@ func (c *Coordinator) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDea
 	if err := c.run(r, take); err != nil {
 		return nil, err
 	}
-	c.trim(ctx, r)
+	c.trimTopics(ctx, r, names.DeadLetterTopic(req.GetGroup()))
 	return reply, nil
 }
 
@@ -202,7 +202,7 @@ func (c *Coordinator) RedriveDeadLetters(ctx context.Context, req *arusv1.Redriv
 		return nil, errs.OutcomeUnknown.New("%d dead letters were redriven, and the rest were not: %v", count, err)
 	}
 	if err == nil {
-		c.trim(ctx, r)
+		c.trimTopics(ctx, r, names.DeadLetterTopic(req.GetGroup()))
 	}
 	return &arusv1.RedriveDeadLettersResponse{Count: count}, err
 }
