@@ -150,7 +150,8 @@ func (s *step) checkBind(g *group, b Binding) error {
 // bind has the group read a topic, if it does not. Its filters are for refilter to set.
 func (s *step) bind(g *group, b Binding) {
 	if old := g.binding(b.Topic); old != nil {
-		// Otherwise a different id is out of date. That of a retry topic never is, since the group has just written there.
+		// The caller may have looked the topic up before the group moved to a newer one of that name. So the group moves
+		// only if b names the topic that it replaces, or is the retry topic, which the group has just written to.
 		replaced := old.TopicId == b.Replaces || names.IsRetryTopic(b.Topic)
 		if replaced && old.TopicId != b.TopicID {
 			s.replaceTopic(g, old, b.TopicID, int32(len(b.Start)))

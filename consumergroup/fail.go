@@ -43,7 +43,7 @@ func (c Fail) run(s *step) error {
 // Release 1 cannot read how it stores dead letters, so it needs feature.Release2.
 type FailEach struct {
 	Fails []Fail
-	// Refusals receives the errors of those, by their places in Fails.
+	// Refusals receives the error of each Fail that is refused, by its index in Fails.
 	Refusals map[int32]error
 }
 

@@ -68,7 +68,7 @@ func (index holdIndex) addPendingDeadLetters(g *group) {
 	}
 }
 
-// oldestNeeded returns the first offset that must be kept in a partition, or the highest of all if none must.
+// oldestNeeded returns the first offset that must be kept in a partition, or math.MaxInt64 if no record must.
 func (index holdIndex) oldestNeeded(topic string, at place) int64 {
 	oldest, found := index.pendingDeadLetters[at]
 	if !found {

@@ -6,9 +6,9 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A letterBundle is the intents of the dead letters that one FailEach made, which share a key in
-// Pebble. A queue's records have no stored Trouble for them either: it is rebuilt on loading.
-// Writing and then deleting two keys for each dead letter would be most of its cost.
+// A letterBundle stores the dead-letter intents of one FailEach under a single key in Pebble.
+// A queue stores no Trouble for their records: parkBundled rebuilds it from the bundle on loading.
+// Otherwise each dead letter would write and then delete two keys, which would be most of its cost.
 type letterBundle struct {
 	group   *group
 	intents []*intent // their ids are consecutive, and they are closed in order

@@ -24,7 +24,7 @@ type Uncommitted struct {
 }
 
 // losses returns the run of losses that the partition has yet to get past, or nil.
-// It checks the offsets because a coordinator of release 1 moves them and leaves this.
+// A stored run may be out of date, because a coordinator of release 1 commits and seeks without clearing it.
 func (p *partition) losses() *stored.Losses {
 	if p.Committed < p.Losses.GetCommitted() || p.Committed >= p.Losses.GetEnd() {
 		return nil

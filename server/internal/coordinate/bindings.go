@@ -69,7 +69,7 @@ func (c *Coordinator) resolveBound(ctx context.Context, b consumergroup.Binding)
 	if c.findTopic(b.Topic).GetId() == b.TopicID {
 		return b, nil
 	}
-	// After this, a topic with another id is newer than the group's, and not older.
+	// The catalog here may be behind the group. Once it has caught up, another id means that the topic was recreated.
 	if err := c.node.Sync(ctx); err != nil {
 		return b, err
 	}
