@@ -160,8 +160,10 @@ func TestMetricsOfAClusterThatLosesBrokers(t *testing.T) {
 	coordinator.awaitMetrics(map[string]float64{"arus_cluster_partitions under_replicated": 1, "arus_cluster_brokers down": 1, "arus_group_lag_records q": 2})
 	others[1].crash()
 	coordinator.awaitMetrics(map[string]float64{"arus_cluster_partitions offline": 1, "arus_cluster_brokers down": 2})
-	totals := must(coordinator.ListTopics(coordinator.ctx, &arusv1.ListTopicsRequest{WithTotals: true}))(t).GetTotals()
-	equal(t, "offline partitions", totals[0].GetOffline(), 1)
+	coordinator.awaitMetrics(map[string]float64{"arus_catalog_stale": 1})
+	// With no majority it lists no topics, so the test asks for the totals that a list is made from.
+	node := coordinator.server.node
+	equal(t, "offline partitions", node.Census(coordinator.ctx).Totals(node.Catalog.Folded("t")).GetOffline(), 1)
 }
 
 func TestRefusalsAreCountedByReason(t *testing.T) {
