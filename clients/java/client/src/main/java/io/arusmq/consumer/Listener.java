@@ -140,7 +140,7 @@ public final class Listener implements AutoCloseable {
     public Listener start(Handler<K, V> handler) {
       requireNonNull(handler, "the handler");
       Join.Builder join = join().toBuilder().addAllTopics(topics).setMode(mode);
-      join.setConcurrency(Math.max(concurrency, 1)).setPrefetch(prefetch);
+      join.setConcurrency(Math.max(concurrency, 1)).setPrefetch(prefetch).setCommitsEach(true);
       Brokers brokers = brokers();
       Handler<byte[], byte[]> raw =
           new Spans(brokers.tracing(), join.getGroup())

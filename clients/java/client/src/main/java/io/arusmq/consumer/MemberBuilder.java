@@ -46,7 +46,7 @@ public abstract class MemberBuilder<B extends MemberBuilder<B>> extends ClientBu
    * default.
    */
   public final B sessionTimeout(Duration timeout) {
-    join.setSessionTimeout(Commands.duration(timeout));
+    join.setSessionTimeout(positive("session", timeout));
     return self();
   }
 
@@ -56,8 +56,16 @@ public abstract class MemberBuilder<B extends MemberBuilder<B>> extends ClientBu
    * which a listener extends for as long as the handler runs.
    */
   public final B progressTimeout(Duration timeout) {
-    join.setProgressTimeout(Commands.duration(timeout));
+    join.setProgressTimeout(positive("progress", timeout));
     return self();
+  }
+
+  /** Refuses a timeout of zero, which the broker would take for its default. */
+  private static com.google.protobuf.Duration positive(String name, Duration timeout) {
+    if (timeout.isZero()) {
+      throw new IllegalArgumentException("the " + name + " timeout is 0; use 100 ms or more");
+    }
+    return Commands.duration(timeout);
   }
 
   /** Sets who is told of records that were removed before they were read. The default logs. */

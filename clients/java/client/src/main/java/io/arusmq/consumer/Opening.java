@@ -31,7 +31,7 @@ final class Opening {
   void learn(Opened opened) {
     if (open.hasJoin()) {
       Join.Builder join = open.getJoinBuilder();
-      join.setMemberId(opened.getMemberId()).setMode(opened.getMode());
+      join.setMemberId(opened.getMemberId()).setMode(opened.getMode()).setRejoin(true);
       if (opened.getMode() == GroupMode.GROUP_MODE_QUEUE) {
         // With none, the broker would take this process to have died of what it was handed.
         join.setHolding(Holding.getDefaultInstance());

@@ -9,16 +9,16 @@ public class RetryAfterException extends RuntimeException {
 
   private final Duration delay;
 
-  /** Makes a failure with this delay, which is at most a day. */
+  /** Makes a failure with this delay, which may not be negative. */
   public RetryAfterException(Duration delay, String message) {
     this(delay, message, null);
   }
 
-  /** Makes a failure with this delay, which is at most a day, and a cause. */
+  /** Makes a failure with this delay, which may not be negative, and a cause. */
   public RetryAfterException(Duration delay, String message, @Nullable Throwable cause) {
     super(message, cause);
-    if (delay.isNegative() || delay.compareTo(Duration.ofDays(1)) > 0) {
-      throw new IllegalArgumentException("the delay must be from 0 to a day, not " + delay);
+    if (delay.isNegative()) {
+      throw new IllegalArgumentException("the delay must be 0 or more, not " + delay);
     }
     this.delay = delay;
   }

@@ -178,6 +178,7 @@ abstract sealed class Session permits StreamSession, QueueSession {
     Event event = incoming.event();
     switch (event.getKindCase()) {
       case REPLY -> replied(from, event.getReply());
+      case UNBOUND -> LOG.warn("{}", event.getUnbound().getError().getMessage());
       case DRAINING -> {
         draining = after(drainWait(event.getDraining()));
         onFlowChanged();

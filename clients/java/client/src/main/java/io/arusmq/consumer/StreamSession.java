@@ -52,6 +52,10 @@ final class StreamSession extends Session {
   @Override
   void carryOver(Open.Builder open) {
     Opening.resume(open, epochs.values());
+    if (member && inUse()) {
+      // A handler may be stuck, and the next stream's records must not be blamed for that.
+      open.getJoinBuilder().setCommitsEach(false);
+    }
   }
 
   /** Epochs that came back go on and send what they owe; the others end. */

@@ -63,6 +63,21 @@ class ListenerTest extends BrokerFixture {
   }
 
   @Test
+  void keepsALongDelayAndRefusesAZeroTimeout() throws Exception {
+    createTopic(1);
+    publish(0, "later");
+    Handler<String, String> handler =
+        r -> {
+          seen.add(r.value());
+          throw new RetryAfterException(Duration.ofDays(2), "not yet");
+        };
+    runUntil(listener().mode(Mode.QUEUE).start(handler), () -> !seen.isEmpty());
+    var blocker = BROKER.admin().describeGroup(name).getPartitions(0).getBlocker();
+    assertEquals(48, Math.round(blocker.getRetryIn().getSeconds() / 3600.0));
+    assertThrows(IllegalArgumentException.class, () -> listener().sessionTimeout(Duration.ZERO));
+  }
+
+  @Test
   void deadLettersWhatCannotBeDeserialized() throws Exception {
     createTopic(1);
     var once = GroupConfig.newBuilder().setMaxAttempts(1);
