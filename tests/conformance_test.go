@@ -61,6 +61,8 @@ func TestConformance(t *testing.T) {
 		{"SIGTERM in mid-stream", func(s *stage) { restartInMidStream(s, s.terminate) }},
 		{"all languages share a group", sharedGroup},
 		{"a member is killed before it commits", killedBeforeCommitting},
+		{"a record that kills its member is dead-lettered", killerRecord},
+		{"a rejoin does not undo an unbinding", rejoinAfterUnbinding},
 		{"an origin that is not listed", unlistedOrigin},
 		{"a queue runs other keys while one waits", gatedKey},
 		{"a queue's poison is dead-lettered and redriven", poisonInAQueue},
