@@ -161,7 +161,7 @@ func TestYAMLNamesWhatItRefuses(t *testing.T) {
 }
 
 func TestKey(t *testing.T) {
-	for text, want := range map[string]string{"\ufeffk\r": "k", "k\r\n": "k", " k ": " k ", "\r": "", "\x00\x01": "\x00\x01", "\xff\r": "\xff\r"} {
+	for text, want := range map[string]string{"\ufeffk\r": "k", "k\r\n": "k", "  k  ": "  k  ", "\r": "", "\x00\x01": "\x00\x01", "\xff\r": "\xff\r"} {
 		got, err := Key([]byte(text))
 		if string(got) != want || got == nil || err != nil {
 			t.Errorf("%q gives %q, %v", text, got, err)

@@ -30,7 +30,7 @@ func TestSize(t *testing.T) {
 }
 
 func TestAtLeast(t *testing.T) {
-	parses(t, AtLeast[int32](1), map[string]int32{"1": 1, "010": 10, " 7\r": 7}, "", "0", "-1", "1.5", "0x10", "4294967297", "99999999999999999999")
+	parses(t, AtLeast[int32](1), map[string]int32{"1": 1, "010": 10, "\u00a07\r": 7}, "", "0", "-1", "1.5", "0x10", "4294967297", "99999999999999999999")
 }
 
 func TestDuration(t *testing.T) {
