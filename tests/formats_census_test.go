@@ -71,8 +71,14 @@ func (c *census) group(g *arusv1.Group) {
 	config := g.GetConfig()
 	c.add("group %s %v max-attempts=%d backoff=%v key-order=%t retains=%t",
 		g.GetName(), g.GetMode(), config.GetMaxAttempts(), config.GetBackoff().AsDuration(), config.GetKeyOrder(), config.GetRetains())
+	if g.GetCreatedByMember() {
+		c.add("created by a member")
+	}
 	for _, b := range g.GetBindings() {
 		c.add("binding %s %s", b.GetTopic(), spellFilter(b.GetFilter()))
+		if b.GetTopicMissing() {
+			c.add("its topic is missing")
+		}
 	}
 }
 
@@ -84,6 +90,9 @@ func (c *census) progress(group string) {
 	for _, p := range state.GetPartitions() {
 		c.add("in %s/%d committed=%d lag=%d owner=%q failures=%d error=%q",
 			p.GetTopic(), p.GetPartition(), p.GetCommittedOffset(), p.GetLag(), p.GetOwner(), p.GetFailures(), p.GetLastError())
+		if p.GetLosses() > 0 {
+			c.add("losses=%d", p.GetLosses())
+		}
 	}
 }
 

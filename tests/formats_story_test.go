@@ -55,6 +55,7 @@ func tellStory(c *cluster) origin {
 	c.bootAll()
 	n := c.witness()
 	storeJobs(n)
+	storeVisits(n)
 	storeLastSteps(n)
 	o.ClusterID, o.TopicIDs = identify(n)
 	for _, n := range c.nodes {
@@ -67,6 +68,7 @@ func tellStory(c *cluster) origin {
 const (
 	ordersProducer   = 0xfeedface_00000001
 	readingsProducer = 77
+	closedProducer   = 78
 )
 
 // storeOrders stores every shape of record, in every shape of batch.
@@ -173,9 +175,30 @@ func storeJobs(n *node) {
 	n.awaitStart("jobs", 2)
 }
 
+// storeVisits has a producer close, and a group that its member created lose that member.
+func storeVisits(n *node) {
+	n.makeTopic("visits", &arusv1.TopicConfig{Retention: &arusv1.Retention{Rule: &arusv1.Retention_UntilAcked{UntilAcked: true}}})
+	n.store("visits", 0, numberedAs(closedProducer, 0, batchOf("first", "second")))
+	demand(n.t, n.api.CloseProducers, &arusv1.CloseProducersRequest{
+		Producers: []*arusv1.ClosedProducer{{Topic: "visits", ProducerId: closedProducer}},
+	})
+
+	lost := n.stub()
+	join := &arusv1.Join{Group: "visitors", Topics: []string{"visits"}, SessionTimeout: durationpb.New(100 * time.Millisecond)}
+	next(lost.open(&arusv1.Open{Role: &arusv1.Open_Join{Join: join}}), (*arusv1.Event).GetDelivery)
+	check(n.t, lost.conn.Close())
+	n.cluster.await("the member is lost", func() error {
+		group := demand(n.t, n.admin.DescribeGroup, &arusv1.DescribeGroupRequest{Name: "visitors"})
+		return unless(group.GetPartitions()[0].GetLosses() == 1 && len(group.GetMembers()) == 0, "the group is %v", group)
+	})
+}
+
 // storeLastSteps changes the catalog and each group, and leaves a member connected.
 func storeLastSteps(n *node) {
 	n.makeTopic("deleted", nil)
+	demand(n.t, n.admin.CreateGroup, &arusv1.CreateGroupRequest{
+		Name: "waiting", Bindings: []*arusv1.Binding{{Topic: "deleted", Filter: &arusv1.Filter{Route: new("eu.*")}}},
+	})
 	demand(n.t, n.admin.DeleteTopic, &arusv1.DeleteTopicRequest{Name: "deleted"})
 	demand(n.t, n.admin.PurgeDeadLetters, &arusv1.PurgeDeadLettersRequest{Group: "billing", Offsets: []int64{1}})
 	demand(n.t, n.admin.RedriveDeadLetters, &arusv1.RedriveDeadLettersRequest{Group: "billing", Offsets: []int64{2}})

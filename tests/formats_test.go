@@ -86,6 +86,10 @@ func openSample(c *cluster, dir, sample string) {
 	producersGoOn(n)
 	theStreamGroupGoesOn(n)
 	theQueueGoesOn(n)
+	if filepath.Base(dir) != "1" {
+		aClosedProducerStaysClosed(n)
+		anOldBindingReadsTheNewTopic(n)
+	}
 	want = takeCensus(n).lines
 	stopUnharmed(c)
 	c.bootAll()
@@ -177,7 +181,6 @@ func stopUnharmed(c *cluster) {
 	c.stop()
 }
 
-// producersGoOn uses no new producer: a partition forgets old ones only when it meets one.
 func producersGoOn(n *node) {
 	send := func(topic string, partition int32, producer, sequence uint64) string {
 		s := n.store(topic, partition, numberedAs(producer, sequence, batchOf("new")))
@@ -187,6 +190,18 @@ func producersGoOn(n *node) {
 	equal(n.t, "the next batch", send("orders", 1, ordersProducer, 2), "1 at 8, duplicate=false")
 	equal(n.t, "a repeat of a trimmed batch", send("readings", 0, readingsProducer, 1), "1 at 1, duplicate=true")
 	equal(n.t, "the next batch", send("readings", 0, readingsProducer, 8), "1 at 8, duplicate=false")
+}
+
+func aClosedProducerStaysClosed(n *node) {
+	late := &arusv1.PublishRequest{Topic: "visits", Partition: new(int32(0)), Batch: numberedAs(closedProducer, 0, batchOf("first", "second"))}
+	_, err := ask(n.t, n.api.Publish, late)
+	contains(n.t, fmt.Sprint(err), "has closed")
+}
+
+func anOldBindingReadsTheNewTopic(n *node) {
+	n.makeTopic("deleted", nil)
+	n.store("deleted", 0, &arusv1.Batch{Records: []*arusv1.Record{jobOf("a", "other", "us.east"), jobOf("b", "chosen", "eu.west")}})
+	equal(n.t, "what the group reads", n.run("consume", "--group", "waiting"), "chosen\n")
 }
 
 func theStreamGroupGoesOn(n *node) {
