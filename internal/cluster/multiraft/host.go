@@ -61,10 +61,11 @@ type Host struct {
 	groupsMu sync.RWMutex
 	groups   map[string]*Group // by log
 
-	mu    sync.Mutex
-	work  sync.Cond       // signalled when the queue grows or the host closes
-	queue []*Group        // holds each group at most once
-	awake map[*Group]bool // those that get ticks
+	mu             sync.Mutex
+	work           sync.Cond       // signalled when the queue grows or the host closes
+	queue          []*Group        // holds each group at most once
+	essentialQueue []*Group        // is served before it
+	awake          map[*Group]bool // those that get ticks
 }
 
 // A turn is where a group stands with the workers, of whom only one has it at a time.
@@ -186,21 +187,30 @@ func (h *Host) scheduleLocked(g *Group) {
 
 func (h *Host) enqueue(g *Group) {
 	g.turn = queued
-	h.queue = append(h.queue, g)
+	if g.config.Essential { // Every call depends on the ledgers, so they do not wait behind thousands of partitions.
+		h.essentialQueue = append(h.essentialQueue, g)
+	} else {
+		h.queue = append(h.queue, g)
+	}
 	h.work.Signal()
 }
 
 func (h *Host) take() *Group {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for len(h.queue) == 0 && h.ctx.Err() == nil {
+	for len(h.queue)+len(h.essentialQueue) == 0 && h.ctx.Err() == nil {
 		h.work.Wait()
 	}
 	if h.ctx.Err() != nil {
 		return nil
 	}
-	g := h.queue[0]
-	h.queue[0], h.queue = nil, h.queue[1:]
+	queue := &h.queue
+	if len(h.essentialQueue) > 0 {
+		queue = &h.essentialQueue
+	}
+	g := (*queue)[0]
+	(*queue)[0] = nil
+	*queue = (*queue)[1:]
 	g.turn = running
 	return g
 }
