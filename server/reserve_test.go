@@ -13,10 +13,13 @@ import (
 const testReserve = 32 << 20
 
 // setFree sets the free space on every broker's disk, and waits until they refuse writes of an urgency.
+// The coordinator's fills last, because it would hand over to a broker with room, and that ends members' streams.
 func setFree(brokers []*broker, free int64, refusing partitions.Urgency) {
-	for _, b := range brokers {
+	coordinator, others := byCoordination(brokers)
+	for _, b := range append(others, coordinator) {
 		b.disk.SetFree(free)
 		b.eventually("it has measured its disk", func() bool { return b.server.node.CheckSpace(refusing) != nil })
+		b.eventually("the coordinator knows", func() bool { return coordinator.server.node.Network.State(b.server.node.ID()).Full })
 	}
 }
 
