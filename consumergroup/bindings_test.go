@@ -82,11 +82,11 @@ func TestAnUntilAckedTopicDropsWhatEveryRetainingGroupHasSettled(t *testing.T) {
 		}
 	}
 
-	// A recovery has the offsets used again.
+	// A recovery has the offsets used again, and the two records may have been written since.
 	if _, err := w.step(Mend{End: func(string, int32) (int64, bool) { return 2, true }, ProducerID: func() uint64 { return 8 }}); err != nil {
 		t.Fatal(err)
 	}
-	if got := describe(w.failOver()); len(got) != 1 || got[0] != "trim t to 2" {
+	if got := describe(w.failOver()); len(got) > 0 {
 		t.Fatalf("%q", got)
 	}
 }

@@ -39,11 +39,11 @@ func (c Mend) run(s *step) error {
 			s.mend(p, end)
 		}
 	}
+	// A recovered log takes records at once, so those below a floor may be new. Retention raises the floors again.
 	for at, f := range s.floors {
-		if end, known := c.End(at.topicID, at.partition); known && end < f.Offset {
-			f.Offset = end
-			s.save(f)
-		}
+		f.gone = true
+		delete(s.floors, at)
+		s.save(f)
 	}
 	return nil
 }

@@ -42,3 +42,16 @@ func TestCallsOnAGroupDoNotWaitToTrimTheTopicsOfAnother(t *testing.T) {
 		b.configure("q", &arusv1.GroupConfig{Retains: new(true)})
 	}
 }
+
+// After a recovery has emptied a partition, a trim of its earlier records may still be due.
+func TestATrimPastAPartitionsEndRemovesNothing(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	topic := b.topic("t", 1)
+	b.put("t", 0, "a", "b")
+	partition := must(b.server.node.Partition(b.ctx, topic.GetId(), 0))(t)
+	must(0, partition.Trim(b.ctx, 3))(t)
+	equal(t, "the start", b.partition("t", 0).GetStartOffset(), 0)
+	must(0, partition.Trim(b.ctx, 2))(t)
+	b.awaitStart("t", 2)
+}

@@ -121,8 +121,15 @@ func (r *Replica) propose(frame batch.Frame, urgency partitions.Urgency, done fu
 	return nil
 }
 
-// Trim drops the records before offset, on every replica.
+// Trim drops the records before offset, on every replica. An offset past the end drops none:
+// it was meant for records that a recovery has lost, and newer ones may have their offsets.
 func (r *Replica) Trim(ctx context.Context, offset int64) error {
+	if offset > r.Committed().End {
+		confirmed, err := r.Bounds(ctx) // This replica may only be behind.
+		if err != nil || offset > confirmed.End {
+			return err
+		}
+	}
 	result := make(chan error, 1)
 	if proposed, err := r.proposeTrim(offset, func(err error) { result <- err }); !proposed {
 		return err
