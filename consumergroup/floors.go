@@ -35,7 +35,7 @@ func errDropped(topic string, partition int32, offset int64) error {
 }
 
 // Sweep does what need not be done at once. It passes the records that idle
-// groups do not choose, and has until-acked topics drop those that are settled.
+// groups do not choose, and has until-acked and dead-letter topics drop those that are settled.
 type Sweep struct {
 	UntilAcked func(topicID string) bool
 	// Beyond reports whether a partition is worth a look for records from an offset on.
@@ -52,6 +52,9 @@ func (c Sweep) run(s *step) error {
 			if p.mayPass() && c.Beyond(p.binding.TopicId, p.index, p.Committed) {
 				s.passUnchosen(p)
 			}
+		}
+		if g.letterTrim.held {
+			s.trimDeadLetters(g)
 		}
 		for _, b := range g.Bindings {
 			if g.releases() && c.UntilAcked(b.TopicId) {

@@ -176,3 +176,31 @@ func TestALongRingOfDeadLettersIsRefused(t *testing.T) {
 	w.must(Update{Group: "g21", Unbind: []*arusv1.Binding{{Topic: "_dlq.g20"}}})
 	w.expect(Update{Group: "g0", Bind: lettersOf(50)})
 }
+
+func TestARedriveKeepsTheDeadLettersThatAQueueHasYetToSettle(t *testing.T) {
+	w := newWorld(t)
+	w.must(join(1, "x", topic("t", 1)))
+	for offset := range int64(4) {
+		w.must(Fail{Session: 1, Epoch: e(1, uint64(offset)+1), Offset: offset, Reject: true})
+		w.must(Finish{Group: "g", Intent: uint64(offset) + 1, TopicID: "_dlq.g", Offset: offset, Count: 1})
+	}
+	w.must(Leave{1})
+	w.must(Create{Group: "audit", Mode: queueMode, Bindings: []Binding{topic("_dlq.g", 1)}})
+	purge := func(offset int64) Take { return Take{Group: "g", Offsets: []int64{offset}, Taken: new(int64)} }
+	idle := Sweep{UntilAcked: func(string) bool { return false }}
+
+	w.must(Take{Group: "g", Before: 2, Redrive: true, Taken: new(int64)})
+	w.expect(Finish{Group: "g", Intent: 5, TopicID: "retry", Count: 2})
+	w.expect(purge(3)) // That frees nothing, since offset 2 is still listed.
+	for _, effect := range w.failOver() {
+		if trim, ok := effect.(Trim); ok && trim.TopicID == "_dlq.g" {
+			t.Fatalf("a new coordinator asks for %+v", trim)
+		}
+	}
+
+	w.must(Seek{Group: "audit", Targets: []Target{{"_dlq.g", 0, 1}}})
+	w.expect(idle, "trim _dlq.g to 1")
+	w.expect(idle)
+	w.expect(purge(2), "trim _dlq.g to 4")
+	w.expect(idle)
+}

@@ -203,10 +203,13 @@ func (c Take) run(s *step) error {
 	taken := letters.Without(left)
 	*c.Taken, g.DeadLetters = taken.Count(), left
 	s.save(g)
-	if c.Redrive && len(taken) > 0 {
+	switch {
+	case len(taken) == 0:
+	case c.Redrive:
 		s.intend(g, &stored.Intent{Work: &stored.Intent_Redrive{Redrive: &stored.Redrive{Ranges: taken}}})
+	default:
+		s.trimPurged(g, taken[0].Start)
 	}
-	s.trimDeadLetters(g)
 	return nil
 }
 
@@ -236,22 +239,6 @@ func (g *group) checkDeadLetters(chosen ranges.Set) error {
 
 func (g *group) notADeadLetter(offset int64) error {
 	return errs.OffsetOutOfRange.New("group %q has no dead letter at offset %d; `arus dlq list` shows those there are", g.name, offset)
-}
-
-// trimDeadLetters lets go of all before the oldest that is listed or being redriven.
-func (s *step) trimDeadLetters(g *group) {
-	floor := g.DeadLetterEnd
-	if len(g.DeadLetters) > 0 {
-		floor = g.DeadLetters[0].Start
-	}
-	for _, i := range g.intents {
-		if redrive := i.GetRedrive(); redrive != nil {
-			floor = min(floor, redrive.Ranges[0].Start)
-		}
-	}
-	if floor > 0 {
-		s.emit(Trim{TopicID: g.DeadLetterTopicId, Offset: floor})
-	}
 }
 
 // AdminIntents returns the ids of the oldest and the newest of a group's open redrives

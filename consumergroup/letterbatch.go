@@ -83,6 +83,7 @@ func (s *step) finishDeadLetters(g *group, c Finish) {
 	if c.Count > 0 {
 		if c.Offset < g.DeadLetterEnd { // A repair has cut the topic, and the dead letters from here on.
 			g.DeadLetters = ranges.Set(g.DeadLetters).Without(ranges.Set{{Start: c.Offset, End: g.DeadLetterEnd}})
+			g.letterTrim.offset = 0
 		}
 		g.DeadLetterEnd = c.Offset + int64(c.Count)
 		g.DeadLetters = ranges.Set(g.DeadLetters).Append(c.Offset, g.DeadLetterEnd)

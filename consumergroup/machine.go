@@ -85,6 +85,8 @@ type step struct {
 	effects    []Effect
 	assigned   map[*member]int // where in effects a member's Assigned is
 	bundle     *letterBundle   // takes the step's dead letters, if it is set
+
+	holdsOfQueues *holdIndex // nil until queueHolds builds it
 }
 
 // A record is a piece of state with a key of its own.

@@ -25,6 +25,8 @@ type group struct {
 	gone     bool
 	failures Failures
 
+	letterTrim letterTrim
+
 	queue *queue.Queue // nil in a stream group
 	// inherited are the members that may hold records from the last coordinator, which
 	// alone knew which. Nothing is handed out until each has come back or timed out.

@@ -1,0 +1,62 @@
+package consumergroup
+
+import "github.com/arusmq/arus/internal/names"
+
+// A group's dead-letter topic is trimmed up to the oldest dead letter that the group still needs.
+// Other groups may be bound to that topic, so the trim also waits for the queues that retain.
+// Only a purge does not wait, since it is a request to delete.
+
+// A letterTrim is how far this coordinator has asked for a group's dead-letter topic to be trimmed.
+type letterTrim struct {
+	offset int64
+	held   bool // another group kept it from going further
+}
+
+// oldestNeededLetter returns the offset of the oldest dead letter that is listed or being redriven, or else the topic's end.
+func (g *group) oldestNeededLetter() int64 {
+	oldest := g.DeadLetterEnd
+	if len(g.DeadLetters) > 0 {
+		oldest = g.DeadLetters[0].Start
+	}
+	for _, i := range g.intents {
+		if redrive := i.GetRedrive(); redrive != nil {
+			oldest = min(oldest, redrive.Ranges[0].Start)
+		}
+	}
+	return oldest
+}
+
+// trimDeadLetters lets go of the dead letters that neither the group nor a queue needs.
+func (s *step) trimDeadLetters(g *group) {
+	wanted := g.oldestNeededLetter()
+	if wanted == 0 {
+		return
+	}
+	held := s.queueHolds().oldestNeeded(names.DeadLetterTopic(g.name), place{g.DeadLetterTopicId, 0})
+	s.trimDeadLettersTo(g, min(wanted, held))
+	g.letterTrim.held = held < wanted
+}
+
+// trimPurged follows a purge that began at offset first. If the trim reaches those dead letters, no queue delays it.
+func (s *step) trimPurged(g *group, first int64) {
+	wanted := g.oldestNeededLetter()
+	if first < wanted {
+		s.trimDeadLettersTo(g, wanted)
+		g.letterTrim.held = false
+	}
+}
+
+func (s *step) trimDeadLettersTo(g *group, offset int64) {
+	if offset > g.letterTrim.offset {
+		g.letterTrim.offset = offset
+		s.emit(Trim{TopicID: g.DeadLetterTopicId, Offset: offset})
+	}
+}
+
+// queueHolds returns what the queues that retain need. It is built once in a step, since a step may trim for every group.
+func (s *step) queueHolds() holdIndex {
+	if s.holdsOfQueues == nil {
+		s.holdsOfQueues = new(s.indexHolds((*group).holdsExpired))
+	}
+	return *s.holdsOfQueues
+}
