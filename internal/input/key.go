@@ -17,9 +17,9 @@ func Key(key []byte) ([]byte, error) {
 	for bytes.HasSuffix(key, []byte("\r")) || bytes.HasSuffix(key, []byte("\r\n")) {
 		key = key[:bytes.LastIndexByte(key, '\r')]
 	}
-	for _, r := range invisibles(string(key)) {
+	for _, r := range Invisibles(string(key)) {
 		if r == '\r' || !unicode.IsControl(r) {
-			return nil, invisibleError(r)
+			return nil, InvisibleError(r)
 		}
 	}
 	return key, nil

@@ -45,8 +45,8 @@ func isJoiner(r rune) bool {
 	return r == zeroWidthJoiner || r == zeroWidthNonJoiner || firstEmojiTag <= r && r <= lastEmojiTag
 }
 
-// invisibles returns the invisible characters of s that are not part of its spelling.
-func invisibles(s string) []rune {
+// Invisibles returns the invisible characters of s that are not part of its spelling.
+func Invisibles(s string) []rune {
 	var found []rune
 	var previous rune
 	for _, r := range s {
@@ -60,7 +60,8 @@ func invisibles(s string) []rune {
 	return found
 }
 
-func invisibleError(r rune) error {
+// InvisibleError returns the error that names an invisible character.
+func InvisibleError(r rune) error {
 	name, known := characterNames[r]
 	if !known {
 		return fmt.Errorf("it has the invisible character %U; remove it", r)
@@ -71,11 +72,11 @@ func invisibleError(r rune) error {
 // CheckVisible returns an error that names the first invisible character in s.
 // Spaces, tabs and bytes that are not UTF-8 pass.
 func CheckVisible(s string) error {
-	found := invisibles(s)
+	found := Invisibles(s)
 	if len(found) == 0 {
 		return nil
 	}
-	return invisibleError(found[0])
+	return InvisibleError(found[0])
 }
 
 // Trim removes white space and invisible characters from both ends of s.

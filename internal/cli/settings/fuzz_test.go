@@ -14,6 +14,7 @@ import (
 
 	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/input"
+	"github.com/arusmq/arus/internal/input/yamlfile"
 )
 
 // FuzzFile checks that a file is refused by its name on one line, or else sets
@@ -38,7 +39,7 @@ func FuzzFile(f *testing.F) {
 			}
 			return
 		}
-		root, _ := input.YAML([]byte(file))
+		root, _ := yamlfile.Parse([]byte(file))
 		root = cmp.Or(root, new(yaml.Node))
 		var keys map[any]any
 		var values map[string]yaml.Node

@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/arusmq/arus/internal/input"
+	"github.com/arusmq/arus/internal/input/yamlfile"
 )
 
 const maxFileBytes = 1 << 20
@@ -139,7 +140,7 @@ func read(path string) (map[string]yaml.Node, error) {
 }
 
 func parse(data []byte) (map[string]yaml.Node, error) {
-	root, err := input.YAML(data)
+	root, err := yamlfile.Parse(data)
 	if root == nil {
 		return nil, err
 	}

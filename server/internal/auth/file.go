@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/arusmq/arus/internal/input"
+	"github.com/arusmq/arus/internal/input/yamlfile"
 )
 
 // rulesFile is the file's form. It has no field for a secret, so it may be shared and kept in version control.
@@ -69,7 +70,7 @@ var errNoGrants = errors.New("the file has no grants, so nobody could do anythin
 // a file without it is more likely half written than meant to shut everyone out.
 func parse(data []byte) (rulesFile, error) {
 	var file rulesFile
-	root, err := input.YAML(data)
+	root, err := yamlfile.Parse(data)
 	if err != nil {
 		return file, withoutSecrets(err)
 	}

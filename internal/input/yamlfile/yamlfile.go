@@ -1,4 +1,6 @@
-package input
+// Package yamlfile reads a YAML file as people save it. It is apart from package
+// input so that the Go client does not depend on a YAML library.
+package yamlfile
 
 import (
 	"bytes"
@@ -9,14 +11,16 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/arusmq/arus/internal/input"
 )
 
-// YAML returns the root of a file's one document, or nil if it has none. Empty documents, such as
+// Parse returns the root of a file's one document, or nil if it has none. Empty documents, such as
 // the one after a closing ---, do not count. Invisible characters are trimmed from the ends of
 // values that have no quotes, and are refused elsewhere unless they are in a comment or written as escapes.
 //
 // A syntax error is the YAML library's own, and may quote the file.
-func YAML(data []byte) (*yaml.Node, error) {
+func Parse(data []byte) (*yaml.Node, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return nil, err
@@ -64,9 +68,9 @@ func onlyDocument(text []byte) (*yaml.Node, error) {
 // withInvisibleCause adds the file's first invisible character to a syntax error, which it may well have caused.
 func withInvisibleCause(syntaxErr error, text []byte) error {
 	for i, line := range bytes.Split(text, []byte("\n")) {
-		for _, r := range invisibles(string(line)) {
+		for _, r := range input.Invisibles(string(line)) {
 			if r != '\r' {
-				return fmt.Errorf("%w; line %d: %w", syntaxErr, i+1, invisibleError(r))
+				return fmt.Errorf("%w; line %d: %w", syntaxErr, i+1, input.InvisibleError(r))
 			}
 		}
 	}
@@ -88,18 +92,18 @@ func cleanNode(node *yaml.Node, text []byte, isKey bool) error {
 	}
 
 	// A scalar that is the whole document is a line whose colon the parser did not see.
-	trimmed := Trim(node.Value)
+	trimmed := input.Trim(node.Value)
 	plainValue := node.Style == 0 && !isKey && node.Column > 1
 	if plainValue && trimmed != node.Value {
 		node.Value = trimmed
 		node.Tag = ""
 		node.Tag = node.ShortTag() // What is left may be a number, a date or nothing.
 	}
-	for _, r := range invisibles(node.Value) {
+	for _, r := range input.Invisibles(node.Value) {
 		// The parser turns every line ending into LF, so a CR in a value is an escape.
 		written := r != '\n' && r != '\r' && bytes.ContainsRune(text, r)
 		if written {
-			return fmt.Errorf("line %d: %w", node.Line, invisibleError(r))
+			return fmt.Errorf("line %d: %w", node.Line, input.InvisibleError(r))
 		}
 	}
 	return nil
