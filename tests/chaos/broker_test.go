@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -20,6 +21,7 @@ import (
 	"github.com/arusmq/arus/internal/loopback"
 	"github.com/arusmq/arus/internal/testport"
 	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/server"
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
@@ -47,6 +49,9 @@ type broker struct {
 	life    *life
 	damaged bool        // so it may refuse to go on, and its operator empties its folder
 	removed atomic.Bool // it has left its cluster, and waits with an empty folder
+
+	wipes    int      // how often its folder has been emptied
+	setAside []string // the folders of old data that have been seen in its own
 }
 
 func (b *broker) String() string { return fmt.Sprint("broker-", b.id) }
@@ -120,6 +125,8 @@ func (b *broker) folder() (vfs.FS, string) {
 // wipe empties the folder of a broker that is down.
 func (b *broker) wipe() {
 	b.damaged = false
+	b.wipes++
+	b.run.Add(history.Event{Op: history.Emptied, Who: b.String()})
 	if disk, dir := b.folder(); b.sim != nil {
 		b.sim.changeDisk()
 	} else if err := disk.Remove(dir); err != nil {
@@ -144,6 +151,7 @@ func (b *broker) revive() {
 	case err == nil || strings.Contains(b.lastWords(), "was removed from the cluster"):
 		b.wipe()
 		b.removed.Store(true)
+	case errors.Is(err, server.ErrOldCopy): // The next start sets the data aside, which the checker wants a reason for.
 	case b.damaged && !b.life.panicked():
 		r.Add(history.Event{Op: history.Fault, Who: "operator", Text: fmt.Sprint("empties the folder of ", b, ": ", b.lastWords())})
 		b.wipe()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/tests/chaos/history"
 )
 
 func jumpClock(b *blow) {
@@ -104,10 +105,13 @@ func truncate(b *blow) {
 
 // damage harms a few of the victim's files while it is down. The binary's include Pebble's.
 func (b *blow) damage(harm func(f vfs.File, at int64) error) {
+	b.copying.RLock()
+	defer b.copying.RUnlock()
 	target, release := b.take(b.victim)
 	defer release()
 	defer b.down(target)()
 	target.damaged = true
+	b.Add(history.Event{Op: history.Damaged, Who: target.String()})
 	disk, dir := target.folder()
 	for range 1 + b.IntN(3) {
 		name, info := b.anyFile(disk, dir)

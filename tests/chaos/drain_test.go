@@ -21,8 +21,12 @@ import (
 func (r *run) drain() {
 	r.awaitHealthy()
 	r.awaitGroups("the groups have finished", func(p *arusv1.GroupPartitionStatus) bool { return p.GetCommittedOffset() == p.GetEndOffset() })
+	r.filtered.drain()
 	if r.ctx.Err() != nil {
 		return
+	}
+	for _, b := range r.brokers {
+		b.noteSetAside()
 	}
 	for _, a := range r.actors {
 		a.stop()

@@ -32,6 +32,7 @@ const (
 	// that broker alone, and never both.
 	lossy
 	thinning
+	operation // it harms no broker, and a mixed run has one in every round
 )
 
 var faults = []fault{
@@ -49,6 +50,7 @@ var faults = []fault{
 
 	{"clock", simulation, jumpClock},
 	{"full-disk", simulation, fillDisks},
+	{"full-disk-one", simulation | cluster, fillOneDisk},
 	{"slow-disk", simulation, slowDisk},
 	{"disk-error", simulation, failDisk},
 	{"power-cut", simulation, cutAllPower},
@@ -57,6 +59,7 @@ var faults = []fault{
 	{"truncate", cluster | lossy, truncate},
 
 	{"wipe", cluster | lossy, wipe},
+	{"old-copy", cluster | lossy, restoreOldCopy},
 	{"remove", spare, remove},
 	{"resize", cluster | thinning, resize},
 
@@ -64,6 +67,11 @@ var faults = []fault{
 	{"consumer-restart", 0, restartActor},
 	{"consumer-pause", 0, pauseActor},
 	{"consumer-stall", 0, stallActor},
+
+	{"seek", operation, seek},
+	{"redrive", operation, redrive},
+	{"unbind", operation, unbind},
+	{"remake-topic", operation, remakeTopic},
 }
 
 func (s setup) allows(f fault) bool {
@@ -88,7 +96,7 @@ func (s setup) faults() (names []string) {
 
 func (s scenario) chooseFaults(random *rand.Rand) (chosen []fault, _ error) {
 	if s.mix == "mixed" {
-		without := pick(random, []needs{lossy, thinning, thinning})
+		without := operation | pick(random, []needs{lossy, thinning, thinning})
 		return slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !s.allows(f) || f.needs&without != 0 || f.name == "none" }), nil
 	}
 	var all needs
@@ -100,6 +108,16 @@ func (s scenario) chooseFaults(random *rand.Rand) (chosen []fault, _ error) {
 		chosen, all = append(chosen, faults[i]), all|faults[i].needs
 	}
 	return chosen, unless(all&lossy == 0 || all&thinning == 0, "no broker could survive %s", s.mix)
+}
+
+// operationsOf returns the operations that a round has besides its faults. In a mixed run they take turns.
+func (s scenario) operationsOf(round int) []fault {
+	if s.mix != "mixed" {
+		return nil
+	}
+	operations := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.needs&operation == 0 })
+	turn := (s.seed + uint64(round)) % uint64(len(operations))
+	return operations[turn : turn+1]
 }
 
 // A blow is one fault under way, with choices of its own.
@@ -197,6 +215,8 @@ func (b *blow) freeze(l *life) {
 }
 
 func wipe(b *blow) {
+	b.copying.RLock()
+	defer b.copying.RUnlock()
 	target, release := b.take(b.victim)
 	defer release()
 	defer b.down(target)()
@@ -207,6 +227,8 @@ func wipe(b *blow) {
 // remove takes a broker out of the cluster. Once it has left, its operator adds it again, empty.
 func remove(b *blow) {
 	target := pick(b.Rand, b.brokers)
+	b.copying.RLock()
+	defer b.copying.RUnlock()
 	b.removing.Lock()
 	defer b.removing.Unlock()
 	b.note("%v", target)

@@ -64,7 +64,16 @@ type run struct {
 	actors  []*actor
 	watch   watch
 
-	removing  sync.Mutex // held while a broker is on its way out and back in
+	filtered  *filtered
+	clientLog *os.File // of the clients in this process
+
+	removing sync.Mutex // held while a broker is on its way out and back in
+	// copying is held from the copy of a folder until its broker is rebuilt. Other faults
+	// that empty or damage a folder hold it for reading.
+	copying sync.RWMutex
+	// Each of these lets one fault of its kind go on at a time.
+	seeking, remaking, filling sync.Mutex
+
 	inflicted tally
 }
 
@@ -76,12 +85,13 @@ func (s scenario) play(t *testing.T) {
 	r.victim = pick(random, r.brokers)
 
 	r.createTopicsAndGroups()
+	r.filtered = r.newFiltered()
 	stopSending := r.startWorkload()
 	r.awaitActors()
 	r.awaitProgress()
 	began := time.Now()
 	for n := 0; r.ctx.Err() == nil && (n < *rounds || time.Since(began) < *duration); n++ {
-		r.round(random, faults)
+		r.round(random, faults, s.operationsOf(n))
 	}
 	r.awaitActors()
 	r.awaitProgress()
@@ -108,6 +118,7 @@ func (s scenario) prepare(t *testing.T) *run {
 		t.Logf("seed %d failed; its history and logs are in %s\ngo test ./tests/chaos -run TestChaos -setups %s -faults %s -seed %[1]d -duration %[5]v -rounds %d",
 			s.seed, dir, s.setup, s.mix, *duration, *rounds)
 	})
+	r.clientLog = r.logFile("filtered")
 	r.ctx, r.abort = context.WithCancel(context.Background())
 	r.startBrokers()
 	t.Cleanup(r.finish)
@@ -126,10 +137,14 @@ func (r *run) logFile(name string) *os.File {
 
 // round inflicts a few faults that overlap, and returns once they are healed. Often it then waits
 // for progress, so that no later restart can hide what is stuck; else the next finds things half mended.
-func (r *run) round(random *rand.Rand, faults []fault) {
+func (r *run) round(random *rand.Rand, faults, operations []fault) {
+	var chosen []fault
+	for range 1 + random.IntN(min(3, len(faults))) {
+		chosen = append(chosen, pick(random, faults))
+	}
 	var under sync.WaitGroup
-	for i := range 1 + random.IntN(min(3, len(faults))) {
-		f, own := pick(random, faults), rand.New(rand.NewPCG(random.Uint64(), 0))
+	for i, f := range append(chosen, operations...) {
+		own := rand.New(rand.NewPCG(random.Uint64(), 0))
 		under.Go(func() {
 			r.sleep(between(own, 0, time.Duration(i)*time.Second+300*time.Millisecond))
 			r.inflicted.add(f.name, 1)
@@ -174,13 +189,17 @@ func (r *run) judge(lasted time.Duration) {
 	for name, n := range r.inflicted.counts {
 		totals.add("faults: "+name, n)
 	}
-	for _, op := range []history.Op{history.Stored, history.Refused, history.Unknown, history.Delivered, history.Confirmed, history.Denied, history.DeadLetter} {
+	for _, op := range []history.Op{
+		history.Stored, history.Refused, history.Unknown, history.Delivered, history.Confirmed, history.Denied, history.DeadLetter,
+		history.Handled, history.Sought, history.Redriven, history.Unbound, history.Grown, history.SetAside,
+	} {
 		totals.add("events: "+string(op), result.Events[op])
 	}
 }
 
 var needsFinalLogs = map[check.Kind]bool{
 	check.Lost: true, check.Unfinished: true, check.Skip: true, check.KeyOrder: true, check.CommitAhead: true, check.TooLittle: true,
+	check.OldCopyKept: true,
 }
 
 // errShrinking is an obstacle that is smaller than it was, as a backlog is on a slow machine.

@@ -30,7 +30,7 @@ var streamsTapped atomic.Int64
 type stream struct {
 	run     *run
 	name    string
-	member  atomic.Bool // and not a reader
+	member  atomic.Bool // of one of the two main groups, and not a reader
 	partial [2][]byte   // of the next message, by direction
 }
 
@@ -102,7 +102,7 @@ func (s *stream) add(e history.Event) {
 func (s *stream) noteRequest(message []byte) error {
 	var request arusv1.ConsumeRequest
 	err := proto.Unmarshal(message, &request)
-	if join := request.GetOpen().GetJoin(); join != nil {
+	if join := request.GetOpen().GetJoin(); history.TopicOf[join.GetGroup()] != "" {
 		s.member.Store(true)
 		s.add(history.Event{Op: history.Join, Group: join.GetGroup(), Member: join.GetMemberId()})
 	}

@@ -34,7 +34,6 @@ func (r *run) createTopicsAndGroups() {
 		history.Log:  {Rule: &arusv1.Retention_Forever{Forever: true}},
 		history.Jobs: {Rule: &arusv1.Retention_UntilAcked{UntilAcked: true}},
 	}
-	modes := map[string]arusv1.GroupMode{history.StreamGroup: arusv1.GroupMode_GROUP_MODE_STREAM, history.QueueGroup: arusv1.GroupMode_GROUP_MODE_QUEUE}
 	r.awaitHealthy()
 	admin := r.anyBroker().admin
 	for group, topic := range history.TopicOf {
@@ -61,6 +60,7 @@ func (r *run) startWorkload() (stopSending func()) {
 		stubs.Go(func() { r.publish(sending, fmt.Sprint("stub-", i)) })
 	}
 	stubs.Go(func() { r.trespass(sending) })
+	stubs.Go(func() { r.filtered.publishEvents(sending) })
 	r.tasks.Go(stubs.Wait)
 	r.tasks.Go(r.watchGroups)
 	return func() {

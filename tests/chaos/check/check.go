@@ -37,6 +37,23 @@ const (
 	TooLittle      Kind = "too little succeeded"
 )
 
+// The kinds that the operations, a full disk and an old copy can show.
+const (
+	Unmatched        Kind = "a group gets a record that its filter does not choose"
+	Missed           Kind = "a group never gets a record that its filter chooses"
+	SeekIgnored      Kind = "a record does not come again after a seek back"
+	SeekUndone       Kind = "a position goes back further than any seek"
+	RedriveIgnored   Kind = "a redriven dead letter is not handed back"
+	RedriveStray     Kind = "a redrive reaches another group"
+	LetterLost       Kind = "a dead letter is lost"
+	BindingChanged   Kind = "a binding changes unasked"
+	AfterUnbinding   Kind = "a group gets a record of a topic that it is unbound from"
+	Misplaced        Kind = "a key is placed by an old partition count"
+	StaleAnswer      Kind = "an answer leaves out partitions or records"
+	OldCopyKept      Kind = "an old copy of a data folder is not set aside"
+	SetAsideBaseless Kind = "current data is set aside as an old copy"
+)
+
 // An Anomaly is a kind of fault, with its first few cases.
 type Anomaly struct {
 	Count int
@@ -63,6 +80,13 @@ func History(events []history.Event) Result {
 	c.checkEpochs()
 	c.checkCommits()
 	c.checkOwners()
+	c.checkSeeks()
+	c.checkFilters()
+	c.checkBindings()
+	c.checkRedrives()
+	c.checkRemainingLetters()
+	c.checkGrowth()
+	c.checkOldCopies()
 	c.checkOutcome()
 	return c.Result
 }
@@ -77,6 +101,7 @@ type checker struct {
 	confirmed map[int]*history.Event    // by the line of a confirmation, its command
 	finished  map[spot]int              // the line from which a record's group may pass it
 	letters   map[spot]*history.Event
+	seeks     map[groupPartition][]*seek // in the order of their calls
 }
 
 // A place is a partition, and a spot is a record's place in it.

@@ -66,6 +66,9 @@ func parse(t *testing.T, text string) (events []history.Event) {
 	var now time.Duration
 	for line := range strings.Lines(strings.TrimSpace(text)) {
 		fields := strings.Fields(line)
+		if len(fields) == 0 {
+			continue
+		}
 		now += time.Millisecond
 		e := history.Event{Op: history.Op(fields[0]), Who: fields[1], Line: len(events) + 1}
 		for _, field := range fields[2:] {
@@ -78,6 +81,16 @@ func parse(t *testing.T, text string) (events []history.Event) {
 				e.Member = field[1:]
 			case field[0] == '=':
 				e.Key, e.Value = "k", field[1:]
+			case field[0] == '~':
+				e.Route = field[1:]
+			case field[0] == '^':
+				e.TopicID = field[1:]
+			case field[0] == '"':
+				e.Text = field[1:]
+			case field == "redriven":
+				e.IsRedriven = true
+			case name == "count":
+				e.Count = int(n)
 			case len(place) == 3:
 				e.Topic, e.Partition, e.Offset = place[0], int32(place[1][0]-'0'), int64(place[2][0]-'0')
 			case name == "epoch":
@@ -102,10 +115,7 @@ func parse(t *testing.T, text string) (events []history.Event) {
 
 func TestEachKindIsFoundAndNothingElse(t *testing.T) {
 	const end = "replica two log/0/0 sum:1"
-	for name, c := range map[string]struct {
-		from, to string
-		want     []Kind
-	}{
+	checkChanges(t, sound, map[string]change{
 		"nothing":                         {},
 		"a lost record":                   {"kept run log/0/1 =b\n", "", []Kind{Lost}},
 		"a repeat":                        {end, "kept run log/0/2 =a", []Kind{Duplicate, Unfinished}},
@@ -139,7 +149,18 @@ func TestEachKindIsFoundAndNothingElse(t *testing.T) {
 		"replicas that differ":            {end, "replica two log/0/0 sum:2", []Kind{ReplicasDiffer}},
 		"a crash":                         {end, "broke one", []Kind{Broke}},
 		"a stuck run":                     {end, "stuck run", []Kind{NoProgress}},
-	} {
+	})
+}
+
+// A change replaces a part of a sound history, and has the kinds that the checker must then find.
+type change struct {
+	from, to string
+	want     []Kind
+}
+
+func checkChanges(t *testing.T, sound string, changes map[string]change) {
+	t.Helper()
+	for name, c := range changes {
 		if !strings.Contains(sound, c.from) {
 			t.Fatalf("%s: the history lacks %q", name, c.from)
 		}

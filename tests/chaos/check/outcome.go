@@ -38,6 +38,8 @@ func (c *checker) checkEnough() {
 			counts["dead letters in group "+e.Group]++
 		case e.Op == history.Processed:
 			counts["records processed by "+client]++
+		case e.Op == history.Handled:
+			counts["records handled by filtered groups"]++
 		case !amidFaults:
 		case e.Op == history.Send:
 			counts["sends"]++
@@ -53,6 +55,7 @@ func (c *checker) checkEnough() {
 		"records processed by go": 1, "records processed by java": 1,
 		"confirmations in group stream": 1, "confirmations in group queue": 1,
 		"dead letters in group stream": 1, "dead letters in group queue": 1,
+		"records handled by filtered groups": 1,
 	} {
 		if counts[what] < least {
 			c.report(TooLittle, nil, "%d %s, and not %d", counts[what], what, least)

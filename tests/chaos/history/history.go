@@ -96,6 +96,11 @@ type Event struct {
 	Value     string  `json:"value,omitempty"`
 	Text      string  `json:"text,omitempty"`
 
+	TopicID    string `json:"topic_id,omitempty"`
+	Route      string `json:"route,omitempty"`
+	Count      int    `json:"count,omitempty"`
+	IsRedriven bool   `json:"is_redriven,omitempty"`
+
 	Line int `json:"-"`
 }
 
