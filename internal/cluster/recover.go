@@ -9,6 +9,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/internal/stored"
@@ -19,6 +20,15 @@ type rescue struct {
 	usurpers map[uint64][]string // by broker, the logs that go on from its replica
 	restored int32
 	empty    map[string]uint64 // logs of which nothing is left, and their placements' versions
+	ends     map[string]int64  // the offset that each of these logs goes on from
+}
+
+// GroupMender moves the consumer groups back to what a recovery leaves of the logs.
+type GroupMender interface {
+	// MendAhead takes the offsets that offline partitions are about to go on from, by log.
+	MendAhead(ctx context.Context, ends map[string]int64) error
+	// Mend reads the ends from the partitions' leaders.
+	Mend(ctx context.Context) error
 }
 
 // findings are a survey, and the placements that it was to find replicas of.
@@ -29,7 +39,7 @@ type findings struct {
 
 // RecoverCluster implements the call of that name. Every step can be done again, so
 // one that fails half way is finished by the next.
-func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterRequest) (*arusv1.RecoverClusterResponse, error) {
+func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterRequest, groups GroupMender) (*arusv1.RecoverClusterResponse, error) {
 	n := a.node
 	if err := n.freshenIfPossible(ctx); err != nil {
 		return nil, err
@@ -48,13 +58,32 @@ func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterReq
 			return nil, err
 		}
 		partitions = s.planRescue(false)
-		if err := n.rescue(ctx, partitions, nil); err != nil {
+		if err := n.rescuePartitions(ctx, partitions, groups); err != nil {
 			return nil, err
 		}
 	}
 	return &arusv1.RecoverClusterResponse{
 		Lost: lost, Controller: ledgers.restored > 0, Restored: partitions.restored, Emptied: int32(len(partitions.empty)),
 	}, nil
+}
+
+// rescuePartitions moves the groups back before the partitions take records again. Lost offsets
+// are used again, so a group that was still past one would skip the new record there.
+func (n *Node) rescuePartitions(ctx context.Context, r rescue, groups GroupMender) error {
+	if n.Level() >= feature.Release2 {
+		if err := groups.MendAhead(ctx, r.ends); err != nil {
+			return errs.OutcomeUnknown.New("the groups could not be moved back, so the partitions are still offline; run the recovery again: %v", err)
+		}
+		return n.rescue(ctx, r, nil)
+	}
+	// The coordinator may be of release 1, which can only ask the partitions once they are back.
+	if err := n.rescue(ctx, r, nil); err != nil {
+		return err
+	}
+	if err := groups.Mend(ctx); err != nil {
+		return errs.OutcomeUnknown.New("the logs are recovered, but the groups may be past their ends; run the recovery again: %v", err)
+	}
+	return nil
 }
 
 // surveySurvivors fails unless the brokers that do not answer are those that the operator gives up.
@@ -79,7 +108,7 @@ func (n *Node) surveySurvivors(ctx context.Context, req *arusv1.RecoverClusterRe
 }
 
 func (s *findings) planRescue(ledgers bool) rescue {
-	r := rescue{usurpers: map[uint64][]string{}, empty: map[string]uint64{}}
+	r := rescue{usurpers: map[uint64][]string{}, empty: map[string]uint64{}, ends: map[string]int64{}}
 	for log, placement := range s.placements {
 		if stored.IsLedger(log) != ledgers {
 			continue
@@ -90,6 +119,7 @@ func (s *findings) planRescue(ledgers bool) rescue {
 		if len(survivors) == 0 {
 			if !repairable {
 				r.empty[log] = placement.GetVersion()
+				r.ends[log] = 0
 			}
 			continue
 		}
@@ -99,6 +129,7 @@ func (s *findings) planRescue(ledgers bool) rescue {
 		if !s.hasMajority(log, best) && (!repairable || slices.Contains(best.GetVoters(), best.GetId())) {
 			node := stored.NodeOf(best.GetId())
 			r.usurpers[node], r.restored = append(r.usurpers[node], log), r.restored+1
+			r.ends[log] = best.GetLogEnd()
 		}
 	}
 	return r

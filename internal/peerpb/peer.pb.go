@@ -1641,7 +1641,9 @@ type ReplicaStatus struct {
 	// The offsets that it may serve.
 	Bounds *stored.Range `protobuf:"bytes,9,opt,name=bounds,proto3" json:"bounds,omitempty"`
 	// The size of its segments.
-	Bytes         int64 `protobuf:"varint,10,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Bytes int64 `protobuf:"varint,10,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The offset after its last record, committed or not.
+	LogEnd        int64 `protobuf:"varint,11,opt,name=log_end,json=logEnd,proto3" json:"log_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1742,6 +1744,13 @@ func (x *ReplicaStatus) GetBounds() *stored.Range {
 func (x *ReplicaStatus) GetBytes() int64 {
 	if x != nil {
 		return x.Bytes
+	}
+	return 0
+}
+
+func (x *ReplicaStatus) GetLogEnd() int64 {
+	if x != nil {
+		return x.LogEnd
 	}
 	return 0
 }
@@ -1847,6 +1856,52 @@ func (x *Commands) GetPrincipal() string {
 	return ""
 }
 
+// RecoveredEnds says where partitions that are offline will go on from.
+type RecoveredEnds struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The offset that the next record will get, by log.
+	Offsets       map[string]int64 `protobuf:"bytes,1,rep,name=offsets,proto3" json:"offsets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecoveredEnds) Reset() {
+	*x = RecoveredEnds{}
+	mi := &file_peer_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecoveredEnds) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecoveredEnds) ProtoMessage() {}
+
+func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecoveredEnds.ProtoReflect.Descriptor instead.
+func (*RecoveredEnds) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *RecoveredEnds) GetOffsets() map[string]int64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
 // Filters is a list of them.
 type Filters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1858,7 +1913,7 @@ type Filters struct {
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1870,7 +1925,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1883,7 +1938,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{25}
+	return file_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Filters) GetFilters() []*v1.Filter {
@@ -1927,7 +1982,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +1994,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +2007,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{26}
+	return file_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -2222,7 +2277,7 @@ type Fails struct {
 
 func (x *Fails) Reset() {
 	*x = Fails{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2289,7 @@ func (x *Fails) String() string {
 func (*Fails) ProtoMessage() {}
 
 func (x *Fails) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2302,7 @@ func (x *Fails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fails.ProtoReflect.Descriptor instead.
 func (*Fails) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Fails) GetFails() []*Settle {
@@ -2272,7 +2327,7 @@ type Uncommitted struct {
 
 func (x *Uncommitted) Reset() {
 	*x = Uncommitted{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2284,7 +2339,7 @@ func (x *Uncommitted) String() string {
 func (*Uncommitted) ProtoMessage() {}
 
 func (x *Uncommitted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2297,7 +2352,7 @@ func (x *Uncommitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
 func (*Uncommitted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Uncommitted) GetEpoch() uint64 {
@@ -2358,7 +2413,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2370,7 +2425,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2383,7 +2438,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Join) GetGroup() string {
@@ -2505,7 +2560,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2517,7 +2572,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2530,7 +2585,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -2592,7 +2647,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2604,7 +2659,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2617,7 +2672,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -2679,7 +2734,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2691,7 +2746,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2704,7 +2759,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -2928,7 +2983,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2940,7 +2995,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2953,7 +3008,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -2985,7 +3040,7 @@ type Enlisted struct {
 
 func (x *Enlisted) Reset() {
 	*x = Enlisted{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2997,7 +3052,7 @@ func (x *Enlisted) String() string {
 func (*Enlisted) ProtoMessage() {}
 
 func (x *Enlisted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3010,7 +3065,7 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
 func (*Enlisted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Enlisted) GetTerm() uint64 {
@@ -3055,7 +3110,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3067,7 +3122,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3080,7 +3135,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -3154,7 +3209,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3166,7 +3221,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3179,7 +3234,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -3263,7 +3318,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3275,7 +3330,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3288,7 +3343,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -3313,7 +3368,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3325,7 +3380,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3338,7 +3393,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Expired) GetLog() string {
@@ -3373,7 +3428,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3385,7 +3440,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3398,7 +3453,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{39}
+	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -3421,7 +3476,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3433,7 +3488,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3446,7 +3501,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{40}
+	return file_peer_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -3474,7 +3529,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3486,7 +3541,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3499,7 +3554,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{41}
+	return file_peer_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -3629,7 +3684,7 @@ const file_peer_proto_rawDesc = "" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1d\n" +
 	"\n" +
 	"free_bytes\x18\x03 \x01(\x03R\tfreeBytes\x12*\n" +
-	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\"\x9c\x02\n" +
+	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\"\xb5\x02\n" +
 	"\rReplicaStatus\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12$\n" +
@@ -3642,12 +3697,18 @@ const file_peer_proto_rawDesc = "" +
 	"last_index\x18\b \x01(\x04R\tlastIndex\x12*\n" +
 	"\x06bounds\x18\t \x01(\v2\x12.arus.stored.RangeR\x06bounds\x12\x14\n" +
 	"\x05bytes\x18\n" +
-	" \x01(\x03R\x05bytes\"\x1a\n" +
+	" \x01(\x03R\x05bytes\x12\x17\n" +
+	"\alog_end\x18\v \x01(\x03R\x06logEnd\"\x1a\n" +
 	"\x04Logs\x12\x12\n" +
 	"\x04logs\x18\x01 \x03(\tR\x04logs\"[\n" +
 	"\bCommands\x121\n" +
 	"\arequest\x18\x01 \x01(\v2\x17.arus.v1.ControlRequestR\arequest\x12\x1c\n" +
-	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"4\n" +
+	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"\x8c\x01\n" +
+	"\rRecoveredEnds\x12?\n" +
+	"\aoffsets\x18\x01 \x03(\v2%.arus.peer.RecoveredEnds.OffsetsEntryR\aoffsets\x1a:\n" +
+	"\fOffsetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"4\n" +
 	"\aFilters\x12)\n" +
 	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xc1\x05\n" +
 	"\rMemberCommand\x12\x0e\n" +
@@ -3801,11 +3862,12 @@ const file_peer_proto_rawDesc = "" +
 	"\x05Usurp\x12\x0f.arus.peer.Logs\x1a\x10.arus.peer.Empty\x12*\n" +
 	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2J\n" +
 	"\x0eSessionService\x128\n" +
-	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse2\x8f\x03\n" +
+	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse2\xc8\x03\n" +
 	"\fGroupService\x12>\n" +
 	"\x06Attend\x12\x18.arus.peer.MemberCommand\x1a\x16.arus.peer.MemberEvent(\x010\x01\x122\n" +
 	"\fFollowTopics\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12*\n" +
-	"\x04Mend\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12.\n" +
+	"\x04Mend\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x127\n" +
+	"\tMendAhead\x12\x18.arus.peer.RecoveredEnds\x1a\x10.arus.peer.Empty\x12.\n" +
 	"\bBindings\x12\x0e.arus.v1.Topic\x1a\x12.arus.peer.Filters\x124\n" +
 	"\x0eForgetBindings\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12=\n" +
 	"\x06Expire\x12\x18.arus.peer.ExpireRequest\x1a\x19.arus.peer.ExpireResponse\x12:\n" +
@@ -3823,7 +3885,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
@@ -3850,179 +3912,184 @@ var file_peer_proto_goTypes = []any{
 	(*ReplicaStatus)(nil),           // 22: arus.peer.ReplicaStatus
 	(*Logs)(nil),                    // 23: arus.peer.Logs
 	(*Commands)(nil),                // 24: arus.peer.Commands
-	(*Filters)(nil),                 // 25: arus.peer.Filters
-	(*MemberCommand)(nil),           // 26: arus.peer.MemberCommand
-	(*Fails)(nil),                   // 27: arus.peer.Fails
-	(*Uncommitted)(nil),             // 28: arus.peer.Uncommitted
-	(*Join)(nil),                    // 29: arus.peer.Join
-	(*Settle)(nil),                  // 30: arus.peer.Settle
-	(*Seek)(nil),                    // 31: arus.peer.Seek
-	(*MemberEvent)(nil),             // 32: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 33: arus.peer.Assigned
-	(*Enlisted)(nil),                // 34: arus.peer.Enlisted
-	(*Granted)(nil),                 // 35: arus.peer.Granted
-	(*Assignment)(nil),              // 36: arus.peer.Assignment
-	(*ExpireRequest)(nil),           // 37: arus.peer.ExpireRequest
-	(*Expired)(nil),                 // 38: arus.peer.Expired
-	(*ExpireResponse)(nil),          // 39: arus.peer.ExpireResponse
-	(*HoldsRequest)(nil),            // 40: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),           // 41: arus.peer.HoldsResponse
-	nil,                             // 42: arus.peer.Report.MembersEntry
-	nil,                             // 43: arus.peer.Report.DamagedEntry
-	nil,                             // 44: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 45: arus.peer.Join.ResumeEntry
-	nil,                             // 46: arus.peer.MemberEvent.RefusalsEntry
-	nil,                             // 47: arus.peer.Assigned.FiltersEntry
-	(*stored.BootChain)(nil),        // 48: arus.stored.BootChain
-	(*stored.Point)(nil),            // 49: arus.stored.Point
-	(*stored.StatePage)(nil),        // 50: arus.stored.StatePage
-	(*v1.Error)(nil),                // 51: arus.v1.Error
-	(*stored.ClosedProducer)(nil),   // 52: arus.stored.ClosedProducer
-	(*stored.Range)(nil),            // 53: arus.stored.Range
-	(*stored.Identity)(nil),         // 54: arus.stored.Identity
-	(*v1.Topic)(nil),                // 55: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 56: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 57: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 58: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 59: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 60: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 61: arus.v1.ControlRequest
-	(*v1.Filter)(nil),               // 62: arus.v1.Filter
-	(*v1.Offsets)(nil),              // 63: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 64: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 65: arus.v1.Position
-	(*v1.Holding)(nil),              // 66: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 67: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 68: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 69: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 70: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 71: arus.v1.ControlResponse
+	(*RecoveredEnds)(nil),           // 25: arus.peer.RecoveredEnds
+	(*Filters)(nil),                 // 26: arus.peer.Filters
+	(*MemberCommand)(nil),           // 27: arus.peer.MemberCommand
+	(*Fails)(nil),                   // 28: arus.peer.Fails
+	(*Uncommitted)(nil),             // 29: arus.peer.Uncommitted
+	(*Join)(nil),                    // 30: arus.peer.Join
+	(*Settle)(nil),                  // 31: arus.peer.Settle
+	(*Seek)(nil),                    // 32: arus.peer.Seek
+	(*MemberEvent)(nil),             // 33: arus.peer.MemberEvent
+	(*Assigned)(nil),                // 34: arus.peer.Assigned
+	(*Enlisted)(nil),                // 35: arus.peer.Enlisted
+	(*Granted)(nil),                 // 36: arus.peer.Granted
+	(*Assignment)(nil),              // 37: arus.peer.Assignment
+	(*ExpireRequest)(nil),           // 38: arus.peer.ExpireRequest
+	(*Expired)(nil),                 // 39: arus.peer.Expired
+	(*ExpireResponse)(nil),          // 40: arus.peer.ExpireResponse
+	(*HoldsRequest)(nil),            // 41: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),           // 42: arus.peer.HoldsResponse
+	nil,                             // 43: arus.peer.Report.MembersEntry
+	nil,                             // 44: arus.peer.Report.DamagedEntry
+	nil,                             // 45: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 46: arus.peer.RecoveredEnds.OffsetsEntry
+	nil,                             // 47: arus.peer.Join.ResumeEntry
+	nil,                             // 48: arus.peer.MemberEvent.RefusalsEntry
+	nil,                             // 49: arus.peer.Assigned.FiltersEntry
+	(*stored.BootChain)(nil),        // 50: arus.stored.BootChain
+	(*stored.Point)(nil),            // 51: arus.stored.Point
+	(*stored.StatePage)(nil),        // 52: arus.stored.StatePage
+	(*v1.Error)(nil),                // 53: arus.v1.Error
+	(*stored.ClosedProducer)(nil),   // 54: arus.stored.ClosedProducer
+	(*stored.Range)(nil),            // 55: arus.stored.Range
+	(*stored.Identity)(nil),         // 56: arus.stored.Identity
+	(*v1.Topic)(nil),                // 57: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 58: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 59: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 60: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 61: arus.stored.Broker
+	(*v1.Traffic)(nil),              // 62: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 63: arus.v1.ControlRequest
+	(*v1.Filter)(nil),               // 64: arus.v1.Filter
+	(*v1.Offsets)(nil),              // 65: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 66: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 67: arus.v1.Position
+	(*v1.Holding)(nil),              // 68: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 69: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 70: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 71: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 72: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 73: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
-	48, // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	49, // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	50, // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	50, // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	51, // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	52, // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
 	7,  // 5: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	51, // 6: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	53, // 6: arus.peer.Write.refusal:type_name -> arus.v1.Error
 	9,  // 7: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	51, // 8: arus.peer.Written.error:type_name -> arus.v1.Error
-	52, // 9: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	53, // 10: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	54, // 11: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	55, // 12: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	55, // 13: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	56, // 14: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	57, // 15: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	58, // 16: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	53, // 8: arus.peer.Written.error:type_name -> arus.v1.Error
+	54, // 9: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	55, // 10: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	56, // 11: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	57, // 12: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	57, // 13: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	58, // 14: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	59, // 15: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	60, // 16: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
 	15, // 17: arus.peer.Decision.admit:type_name -> arus.peer.Admit
 	16, // 18: arus.peer.Decision.report:type_name -> arus.peer.Report
 	18, // 19: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	59, // 20: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	59, // 21: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	42, // 22: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	43, // 23: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	44, // 24: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	55, // 25: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	61, // 20: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	61, // 21: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	43, // 22: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	44, // 23: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	45, // 24: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	57, // 25: arus.peer.Decided.topic:type_name -> arus.v1.Topic
 	22, // 26: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	60, // 27: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	51, // 28: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	53, // 29: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	61, // 30: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	62, // 31: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	29, // 32: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	30, // 33: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	30, // 34: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	31, // 35: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,  // 36: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	63, // 37: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	63, // 38: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	63, // 39: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	63, // 40: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,  // 41: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,  // 42: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
-	27, // 43: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	28, // 44: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	30, // 45: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	64, // 46: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	65, // 47: arus.peer.Join.start:type_name -> arus.v1.Position
-	45, // 48: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	66, // 49: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	33, // 50: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 51: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	34, // 52: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
-	35, // 53: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	67, // 54: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	68, // 55: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,  // 56: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	51, // 57: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	46, // 58: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	36, // 59: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	47, // 60: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	63, // 61: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	38, // 62: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	53, // 63: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	69, // 64: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	70, // 65: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	17, // 66: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	51, // 67: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	25, // 68: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,  // 69: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 70: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 71: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	10, // 72: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	5,  // 73: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 74: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 75: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	11, // 76: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 77: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 78: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 79: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	59, // 80: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	14, // 81: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	19, // 82: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	20, // 83: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	23, // 84: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 85: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	24, // 86: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	26, // 87: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 88: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 89: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	55, // 90: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,  // 91: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	37, // 92: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	40, // 93: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	0,  // 94: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 95: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 96: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 97: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,  // 98: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	53, // 99: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	53, // 100: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	12, // 101: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 102: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 103: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	13, // 104: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	54, // 105: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	19, // 106: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 107: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	21, // 108: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 109: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 110: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	71, // 111: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	32, // 112: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 113: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 114: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	25, // 115: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,  // 116: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	39, // 117: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	41, // 118: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	94, // [94:119] is the sub-list for method output_type
-	69, // [69:94] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	62, // 27: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	53, // 28: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	55, // 29: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	63, // 30: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	46, // 31: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	64, // 32: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	30, // 33: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	31, // 34: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	31, // 35: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	32, // 36: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,  // 37: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	65, // 38: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	65, // 39: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	65, // 40: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	65, // 41: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,  // 42: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,  // 43: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
+	28, // 44: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	29, // 45: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	31, // 46: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	66, // 47: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	67, // 48: arus.peer.Join.start:type_name -> arus.v1.Position
+	47, // 49: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	68, // 50: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	34, // 51: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,  // 52: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	35, // 53: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
+	36, // 54: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	69, // 55: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	70, // 56: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,  // 57: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	53, // 58: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	48, // 59: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	37, // 60: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	49, // 61: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	65, // 62: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	39, // 63: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	55, // 64: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	71, // 65: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	72, // 66: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	17, // 67: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	53, // 68: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	26, // 69: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,  // 70: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,  // 71: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	6,  // 72: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	10, // 73: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	5,  // 74: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	5,  // 75: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	5,  // 76: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	11, // 77: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	5,  // 78: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	5,  // 79: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	0,  // 80: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	61, // 81: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	14, // 82: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	19, // 83: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	20, // 84: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	23, // 85: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,  // 86: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	24, // 87: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	27, // 88: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,  // 89: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,  // 90: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	25, // 91: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	57, // 92: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,  // 93: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	38, // 94: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	41, // 95: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	0,  // 96: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,  // 97: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	8,  // 98: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,  // 99: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,  // 100: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	55, // 101: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	55, // 102: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	12, // 103: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	5,  // 104: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	5,  // 105: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	13, // 106: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	56, // 107: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	19, // 108: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,  // 109: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	21, // 110: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,  // 111: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,  // 112: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	73, // 113: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	33, // 114: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,  // 115: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,  // 116: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,  // 117: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	26, // 118: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,  // 119: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	40, // 120: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	42, // 121: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	96, // [96:122] is the sub-list for method output_type
+	70, // [70:96] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -4041,7 +4108,7 @@ func file_peer_proto_init() {
 		(*Decision_Report)(nil),
 		(*Decision_WriteOff)(nil),
 	}
-	file_peer_proto_msgTypes[26].OneofWrappers = []any{
+	file_peer_proto_msgTypes[27].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -4057,8 +4124,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_Vanish)(nil),
 		(*MemberCommand_Fails)(nil),
 	}
-	file_peer_proto_msgTypes[30].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[32].OneofWrappers = []any{
+	file_peer_proto_msgTypes[31].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[33].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -4077,7 +4144,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   48,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   6,
 		},

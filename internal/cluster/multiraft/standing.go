@@ -170,6 +170,7 @@ func (g *Group) Status() *peerpb.ReplicaStatus {
 	end := log.End()
 	status := &peerpb.ReplicaStatus{
 		Log: g.log, Id: g.id, Voters: g.Members().GetVoters(), LastTerm: end.Term, LastIndex: end.Index, Bytes: log.Size(),
+		LogEnd: end.Offset,
 	}
 	_ = g.locked(func() error { // The caller looks at Err.
 		if !g.leads() {

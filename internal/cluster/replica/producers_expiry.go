@@ -112,7 +112,8 @@ func (r *Replica) ExpireProducers(now time.Time) error {
 	e.advance(now, lastAdded)
 	for range pagesPerCall {
 		const pageBytes = pageProducers * 64 // about what its deletions write
-		if !e.due() || r.storage.CheckSpace(partitions.Essential, pageBytes) != nil {
+		hasRoom := func() bool { return r.storage.CheckSpace(partitions.Essential, pageBytes) == nil }
+		if !e.due() || !hasRoom() {
 			break
 		}
 		if err := r.WhileIdle(r.expirePage); err != nil && r.Err() == nil {

@@ -79,6 +79,8 @@ const (
 	GroupServiceFollowTopicsProcedure = "/arus.peer.GroupService/FollowTopics"
 	// GroupServiceMendProcedure is the procedure name of the GroupService's Mend RPC.
 	GroupServiceMendProcedure = "/arus.peer.GroupService/Mend"
+	// GroupServiceMendAheadProcedure is the procedure name of the GroupService's MendAhead RPC.
+	GroupServiceMendAheadProcedure = "/arus.peer.GroupService/MendAhead"
 	// GroupServiceBindingsProcedure is the procedure name of the GroupService's Bindings RPC.
 	GroupServiceBindingsProcedure = "/arus.peer.GroupService/Bindings"
 	// GroupServiceForgetBindingsProcedure is the procedure name of the GroupService's ForgetBindings
@@ -1018,6 +1020,13 @@ var (
 			Procedure:  GroupServiceMendProcedure,
 		}
 	})
+	groupServiceMendAheadSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("GroupService").Methods().ByName("MendAhead"),
+			Procedure:  GroupServiceMendAheadProcedure,
+		}
+	})
 	groupServiceBindingsSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
@@ -1056,6 +1065,8 @@ type GroupServiceClient interface {
 	FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 	// Mend brings the groups into line with what a recovery has left of the logs.
 	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+	// MendAhead is Mend before some partitions are recovered. It needs feature level 2.
+	MendAhead(context.Context, *peerpb.RecoveredEnds) (*peerpb.Empty, error)
 	// Bindings gives the filters through which any group reads the topic with this id.
 	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
 	// ForgetBindings has a broker drop what it remembers of them. Any broker serves it.
@@ -1116,6 +1127,8 @@ type GroupServiceHandler interface {
 	FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 	// Mend brings the groups into line with what a recovery has left of the logs.
 	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+	// MendAhead is Mend before some partitions are recovered. It needs feature level 2.
+	MendAhead(context.Context, *peerpb.RecoveredEnds) (*peerpb.Empty, error)
 	// Bindings gives the filters through which any group reads the topic with this id.
 	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
 	// ForgetBindings has a broker drop what it remembers of them. Any broker serves it.
@@ -1133,6 +1146,7 @@ func RegisterGroupServiceHandler(server *connect.Server, svc GroupServiceHandler
 		connect.Method{Spec: groupServiceAttendSpec(), Handler: adapter.attend},
 		connect.Method{Spec: groupServiceFollowTopicsSpec(), Handler: adapter.followTopics},
 		connect.Method{Spec: groupServiceMendSpec(), Handler: adapter.mend},
+		connect.Method{Spec: groupServiceMendAheadSpec(), Handler: adapter.mendAhead},
 		connect.Method{Spec: groupServiceBindingsSpec(), Handler: adapter.bindings},
 		connect.Method{Spec: groupServiceForgetBindingsSpec(), Handler: adapter.forgetBindings},
 		connect.Method{Spec: groupServiceExpireSpec(), Handler: adapter.expire},
@@ -1179,6 +1193,10 @@ func (UnimplementedGroupServiceHandler) Mend(context.Context, *peerpb.Empty) (*p
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Mend is not implemented")
 }
 
+func (UnimplementedGroupServiceHandler) MendAhead(context.Context, *peerpb.RecoveredEnds) (*peerpb.Empty, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.MendAhead is not implemented")
+}
+
 func (UnimplementedGroupServiceHandler) Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Bindings is not implemented")
 }
@@ -1218,6 +1236,14 @@ func (c *groupServiceClient) FollowTopics(ctx context.Context, req *peerpb.Empty
 func (c *groupServiceClient) Mend(ctx context.Context, req *peerpb.Empty) (*peerpb.Empty, error) {
 	var res peerpb.Empty
 	if err := c.client.CallUnary(ctx, groupServiceMendSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) MendAhead(ctx context.Context, req *peerpb.RecoveredEnds) (*peerpb.Empty, error) {
+	var res peerpb.Empty
+	if err := c.client.CallUnary(ctx, groupServiceMendAheadSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -1279,6 +1305,18 @@ func (h groupServiceHandler) mend(ctx context.Context, _ connect.Spec, stream co
 		return err
 	}
 	res, err := h.svc.Mend(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) mendAhead(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.RecoveredEnds
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.MendAhead(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -2,8 +2,12 @@ package coordinate
 
 import (
 	"context"
+	"maps"
+
+	"connectrpc.com/connect/v2"
 
 	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/internal/stored"
@@ -14,7 +18,26 @@ func (c *Coordinator) Mend(ctx context.Context) error {
 	return c.atCoordinator(ctx, peerpbconnect.GroupServiceClient.Mend, service.Mend)
 }
 
+// MendAhead is Mend before some partitions are recovered. It takes the offsets that those will go on from, by log.
+func (c *Coordinator) MendAhead(ctx context.Context, ends map[string]int64) error {
+	req := &peerpb.RecoveredEnds{Offsets: ends}
+	return c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
+		Local: func(ctx context.Context) error {
+			_, err := service{c}.MendAhead(ctx, req)
+			return err
+		},
+		Remote: func(ctx context.Context, client *connect.Client) error {
+			_, err := peerpbconnect.NewGroupServiceClient(client).MendAhead(ctx, req)
+			return err
+		},
+	})
+}
+
 func (s service) Mend(ctx context.Context, _ *peerpb.Empty) (*peerpb.Empty, error) {
+	return s.MendAhead(ctx, nil)
+}
+
+func (s service) MendAhead(ctx context.Context, recovered *peerpb.RecoveredEnds) (*peerpb.Empty, error) {
 	c := s.coordinator
 	r, err := c.current()
 	if err != nil {
@@ -33,6 +56,7 @@ func (s service) Mend(ctx context.Context, _ *peerpb.Empty) (*peerpb.Empty, erro
 	if err != nil {
 		return nil, err
 	}
+	maps.Copy(ends, recovered.GetOffsets())
 	c.mu.Lock()
 	result, err := r.machine.Step(r.now(), consumergroup.Mend{ProducerID: newProducerID, End: func(topicID string, partition int32) (int64, bool) {
 		end, known := ends[stored.Log(topicID, partition)]

@@ -9,7 +9,6 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/cluster"
-	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/server/internal/auth"
 )
@@ -106,14 +105,6 @@ func (a adminService) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDea
 	return coordinated(ctx, a, mutation, admin.PurgeDeadLetters, req)
 }
 
-// RecoverCluster ends with the groups, whose offsets may be past what is left.
 func (a adminService) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterRequest) (*arusv1.RecoverClusterResponse, error) {
-	res, err := a.Admin.RecoverCluster(ctx, req)
-	if err != nil || req.GetDryRun() {
-		return res, err
-	}
-	if err := a.Groups.Mend(ctx); err != nil {
-		return nil, errs.OutcomeUnknown.New("the logs are recovered, but the groups may be past their ends; run the recovery again: %v", err)
-	}
-	return res, nil
+	return a.Admin.RecoverCluster(ctx, req, a.Groups)
 }

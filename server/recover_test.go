@@ -1,0 +1,52 @@
+package server
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A busyProducer is a GroupMender that lets a producer try before each step, as one that keeps running may.
+type busyProducer struct {
+	cluster.GroupMender
+	produce func()
+}
+
+func (p busyProducer) MendAhead(ctx context.Context, ends map[string]int64) error {
+	p.produce()
+	return p.GroupMender.MendAhead(ctx, ends)
+}
+
+func (p busyProducer) Mend(ctx context.Context) error {
+	p.produce()
+	return p.GroupMender.Mend(ctx)
+}
+
+func TestAGroupSkipsNothingThatIsProducedDuringARecovery(t *testing.T) {
+	t.Parallel()
+	brokers := startCluster(t, 3, Config{})
+	survivor := brokers[0]
+	survivor.topicWith("t", &arusv1.TopicConfig{Partitions: new(int32(3)), Replicas: new(int32(1))})
+	lost := int32(slices.IndexFunc([]int{0, 1, 2}, func(i int) bool { return survivor.partition("t", i).GetLeader() != 1 }))
+	survivor.put("t", lost, "old 0", "old 1")
+	survivor.bound("g", streamMode, &arusv1.Binding{Topic: "t", Start: theEnd})
+	survivor.eventually("the survivor has the group", func() bool { return survivor.hasKeysUnder("group", "g") })
+	brokers[1].crash()
+	brokers[2].crash()
+	survivor.eventually("they are missed", survivor.server.node.CutOff)
+
+	produce := func() { _, _ = survivor.publish("t", lost, numbered(1, 0, "new 0", "new 1")) } // It fails while the partition is offline.
+	mender := busyProducer{survivor.server.groups, produce}
+	must(survivor.server.node.Admin().RecoverCluster(survivor.ctx, &arusv1.RecoverClusterRequest{Lost: []uint64{2, 3}}, mender))(t)
+	must(survivor.publish("t", lost, numbered(1, 0, "new 0", "new 1")))(t)
+	survivor.put("t", lost, "new 2")
+	equal(t, "delivered first", survivor.join(member("g", "m")).take(1)[0], "new 0")
+}
+
+func (b *broker) hasKeysUnder(parts ...string) bool {
+	return len(must(stored.Dump(b.server.node.State(), stored.Key(parts...)))(b.t)) > 0
+}
