@@ -129,9 +129,12 @@ func (s *Store) Create(id ID, start Point) (*Log, error) {
 		return nil, fmt.Errorf("a log cannot start at offset %d", start.Offset)
 	}
 	return s.withFolder(id, func(dir string, _ *Log) (*Log, error) {
-		if _, err := s.fs.Stat(dir); err == nil {
+		switch info, err := s.fs.Stat(dir); {
+		case err == nil && !info.Dir:
+			return nil, fmt.Errorf("%s is a file, where the partition's folder must go", dir)
+		case err == nil:
 			return nil, fmt.Errorf("%w: %s", ErrExists, dir)
-		} else if !errors.Is(err, fs.ErrNotExist) {
+		case !errors.Is(err, fs.ErrNotExist):
 			return nil, err
 		}
 		if err := s.journal.Forget(id.folder()); err != nil {

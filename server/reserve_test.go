@@ -46,6 +46,9 @@ func TestAcksOutlastDeadLettersAndDeletionsOutlastAcks(t *testing.T) {
 		rejecter.must(discard(rejected[0]))
 		b.awaitDeadLetters("q", 1)
 
+		setFree(brokers, testReserve/2, partitions.Ordinary)
+		refused(t, second(b.RedriveDeadLetters(b.ctx, &arusv1.RedriveDeadLettersRequest{Group: "q", All: true})), errs.DiskFull)
+
 		setFree(brokers, testReserve*9/32, partitions.ReplicatedDeadLetter)
 		rejecter.must(discard(rejected[1]))
 		acker.must(ack(acked[0]))
@@ -78,7 +81,7 @@ func TestATopicWhoseReplicaCannotBeOpenedIsNotReportedAsMade(t *testing.T) {
 		}
 		err := second(b.CreateTopic(b.ctx, &arusv1.CreateTopicRequest{Name: "t"}))
 		refused(t, err, errs.StorageFailed)
-		if !strings.Contains(err.Error(), `cannot open its replica of partition 0 of topic "t"`) {
+		if !strings.Contains(err.Error(), `cannot open its replica of partition 0 of topic "t": data/t-0 is a file`) {
 			t.Fatal(err)
 		}
 		b.topic("grown", 1)

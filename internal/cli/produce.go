@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -127,10 +128,19 @@ func (a *app) produce(ctx context.Context, client *arus.Client, topic string, in
 	} else if !ui.IsTerminal(receipts) {
 		endProgress = a.console.Progress(func() string { return "Stored " + ui.Count(u.stored.Load(), "record") })
 	}
+	defer a.explainSlowStop(stop)()
 	err = u.run(stop, recordio.NewReader(in, f.input), send, func() error { return producer.Close(abort) })
 	endProgress()
 	if err == nil && !a.json() {
 		a.console.Say("Stored %s in %s.", ui.Count(u.stored.Load(), "record"), topic)
 	}
 	return err
+}
+
+// explainSlowStop says what an interrupted upload is waiting for, if it has not ended a second later.
+func (a *app) explainSlowStop(stop context.Context) (cancel func() bool) {
+	return context.AfterFunc(stop, func() {
+		time.Sleep(time.Second)
+		a.console.Say("Waiting for the broker to take the records that were sent; signal again to stop now.")
+	})
 }

@@ -48,7 +48,7 @@ func topicFlags(cmd *cobra.Command) (config func() *arusv1.TopicConfig) {
 	flags.Var(replicas, "replicas", "copies of each partition, at most one for each broker (at first 3, or as many as there are brokers)")
 	flags.Var(retention, "retention", "how long records are kept, or forever, or until-acked by its groups (7d at first)")
 	flags.Var(retentionBytes, "retention-bytes", "the size above which a partition drops its oldest records, or if until-acked refuses more; 0 for no limit (0 at first)")
-	flags.Var(segmentBytes, "segment-bytes", "the size of a partition's files (1GiB at first)")
+	flags.Var(segmentBytes, "segment-bytes", "the largest size of a partition's files (1GiB at first)")
 	flags.Var(maxRecordBytes, "max-record-bytes", "the largest record, up to 16MiB (1MiB at first)")
 	completeWords(cmd, "retention", "7d", "forever", "until-acked")
 

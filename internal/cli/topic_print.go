@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"fmt"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/cli/ui"
+	"github.com/arusmq/arus/internal/cluster/replica"
 )
 
 type topicObject struct {
@@ -108,7 +110,7 @@ func (a *app) printTopic(described *arusv1.DescribeTopicResponse) error {
 	table.Row("Replicas", config.GetReplicas())
 	table.Row("Partitioner", partitionerName(config))
 	table.Row("Retention", retentionText(config))
-	table.Row("Segment", ui.Bytes(config.GetSegmentBytes()))
+	table.Row("Segment", segmentText(config))
 	table.Row("Max record", ui.Bytes(config.GetMaxRecordBytes()))
 	holdRows(table, described)
 	table.Row()
@@ -134,4 +136,12 @@ func partitionState(p *arusv1.PartitionStatus, config *arusv1.TopicConfig) strin
 		return "moving off " + idList(p.GetLeaving())
 	}
 	return "ok"
+}
+
+func segmentText(config *arusv1.TopicConfig) string {
+	limit := replica.RetentionOf(config).SegmentLimit()
+	if limit < config.GetSegmentBytes() {
+		return fmt.Sprintf("%s, not the %s of its setting, so that acks free the disk sooner", ui.Bytes(limit), ui.Bytes(config.GetSegmentBytes()))
+	}
+	return ui.Bytes(limit)
 }

@@ -46,7 +46,7 @@ func (n *Node) checkOpened(ctx context.Context, topic *arusv1.Topic, first int32
 	for i := first; i < count; i++ {
 		for _, r := range s.replicas[stored.Log(topic.GetId(), i)] {
 			if cause := errs.FromProto(r.GetError()); errors.Is(cause, errs.StorageFailed) {
-				return errs.StorageFailed.New("topic %q has its new partitions, but broker %d cannot open its replica of %v; "+
+				return errs.StorageFailed.New("the partitions of topic %q were created, but broker %d cannot open its replica of %v; "+
 					"remove the cause, and the broker tries again, or delete the topic", topic.GetName(), stored.NodeOf(r.GetId()), cause)
 			}
 		}

@@ -46,7 +46,7 @@ func Time(s string) (time.Time, error) {
 	}
 	switch {
 	case yearLast.MatchString(s):
-		return time.Time{}, errors.New("the day and the month could be either way round; put the year first, as in 2026-01-31")
+		return time.Time{}, errors.New("where the year comes last, the day and the month may be either way round; put the year first, as in 2026-01-31")
 	case namedZone.MatchString(s):
 		return time.Time{}, errors.New("a zone's name can stand for several offsets; give the offset, as in 2026-01-31 09:00+01:00")
 	}

@@ -76,6 +76,9 @@ func (c *Catalog) Topic(name, id string) (*arusv1.Topic, error) {
 		if topic != nil {
 			return nil, errs.TopicNotFound.New("there is no topic %q; did you mean %q?", name, topic.GetName())
 		}
+		if names.Reserved(name) {
+			return nil, errs.TopicNotFound.New("there is no topic %q; a group's own topics are created with its first dead letter and its first redrive", name)
+		}
 		return nil, errs.TopicNotFound.New("there is no topic %q; check the name, or create it with `arus topic create`", name)
 	case id != "" && id != topic.GetId():
 		return nil, errs.TopicNotFound.New("topic %q was deleted and made again; start afresh to use the new one", name)

@@ -202,11 +202,7 @@ func (k *Keeper) open(log string, id uint64, placement *stored.Placement) *held 
 
 func (k *Keeper) retention(log string) replica.Retention {
 	topicID, _ := stored.SplitLog(log)
-	c := k.Catalog.ByID(topicID).GetConfig()
-	return replica.Retention{
-		Age: c.GetRetention().GetAge().AsDuration(), UntilAcked: c.GetRetention().GetUntilAcked(),
-		Bytes: c.GetRetentionBytes(), SegmentBytes: c.GetSegmentBytes(),
-	}
+	return replica.RetentionOf(k.Catalog.ByID(topicID).GetConfig())
 }
 
 // Close stops every replica. Calls then fail with cause.

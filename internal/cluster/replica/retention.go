@@ -3,6 +3,7 @@ package replica
 import (
 	"time"
 
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/partitions"
@@ -22,7 +23,10 @@ type Retention struct {
 
 // applyTo sets when segments are sealed. They span at most a quarter of the age,
 // so that a record outstays it by no more than that.
-func (p Retention) applyTo(log *partitions.Log) {
+func (p Retention) applyTo(log *partitions.Log) { log.SetRollLimits(p.SegmentLimit(), p.Age/4) }
+
+// SegmentLimit returns the size at which a segment is sealed, which for an until-acked topic may be below SegmentBytes.
+func (p Retention) SegmentLimit() int64 {
 	size := p.SegmentBytes
 	if p.UntilAcked {
 		size = min(size, ackedSegmentBytes)
@@ -30,7 +34,15 @@ func (p Retention) applyTo(log *partitions.Log) {
 	if p.UntilAcked && p.Bytes > 0 { // A full partition then takes writes again before all of it is settled.
 		size = min(size, max(p.Bytes/4, 1))
 	}
-	log.SetRollLimits(size, p.Age/4)
+	return size
+}
+
+// RetentionOf returns the policy in a topic's settings.
+func RetentionOf(c *arusv1.TopicConfig) Retention {
+	return Retention{
+		Age: c.GetRetention().GetAge().AsDuration(), UntilAcked: c.GetRetention().GetUntilAcked(),
+		Bytes: c.GetRetentionBytes(), SegmentBytes: c.GetSegmentBytes(),
+	}
 }
 
 // Retain sets the policy.

@@ -66,7 +66,7 @@ func TestRulesThatWouldNotDoAsTheySeemToAreRefused(t *testing.T) {
 		{"token:ops", "token:ops\u00a0", "line 6: it has a no-break space"},
 		{"token:ops", "token:opps", `grant 1: entry 1 of its to names the token "opps", which is not defined`},
 		{"token:ops", "token:" + aSecret, "entry 1 of its to names a token that is not defined"},
-		{"2099-06-30", "01/02/2099", "line 4: the day and the month could be either way round"},
+		{"2099-06-30", "01/02/2099", "line 4: where the year comes last, the day and the month may be either way round"},
 		{"true", "maybe", "line 8: use true or false"},
 		{"file: secret", "file: broken", "token 1: its file: it has a soft hyphen"},
 	} {

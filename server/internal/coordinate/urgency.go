@@ -16,8 +16,10 @@ func urgencyOf(command consumergroup.Command) partitions.Urgency {
 	case consumergroup.Leave, consumergroup.Disconnect, consumergroup.Vanish, consumergroup.Tick: // A group with members cannot be deleted.
 		return partitions.Reclaiming
 	case consumergroup.Take:
+		// A redrive that has begun keeps the dead-letter topic from being trimmed until its
+		// batch is stored. So one begins only while there is ample room for that batch.
 		if c.Redrive {
-			return partitions.DeadLetter
+			return partitions.Ordinary
 		}
 		return partitions.Reclaiming
 	}
