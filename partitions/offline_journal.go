@@ -34,19 +34,24 @@ func (j *job) clearJournal(o RepairOptions) ([]Report, error) {
 		return nil, err
 	}
 	r := &reports[0]
-	if r.Err = j.checkAllowed(r, o); r.Err != nil {
-		return reports, nil
-	}
-	if r.Err = j.planSkip(flaws); r.Err != nil {
-		return reports, nil
-	}
-	var kept string
-	kept, r.Err = journal.SetAside(j.fs, j.parent)
+	r.Err = j.giveUpJournal(r, flaws, o)
 	r.Repaired = r.Err == nil
+	return reports, nil
+}
+
+// giveUpJournal sets a damaged journal aside, and notes in its report where it is kept.
+func (j *job) giveUpJournal(r *Report, flaws []journal.Flaw, o RepairOptions) error {
+	if err := j.checkAllowed(r, o); err != nil {
+		return err
+	}
+	if err := j.planSkip(flaws); err != nil {
+		return err
+	}
+	kept, err := journal.SetAside(j.fs, j.parent)
 	for i := range r.Damage {
 		r.Damage[i].SavedTo = kept
 	}
-	return reports, nil
+	return err
 }
 
 // Nothing tells which logs had records in the damaged part of a journal. So that no offset is

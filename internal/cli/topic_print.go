@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/cli/ui"
