@@ -34,6 +34,7 @@ test-go: driver-go driver-java driver-web
 test-faults:
 	go test ./tests/chaos
 	go test ./tests/overload
+	go test ./server -run TestNoNumberOfProducers
 
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go

@@ -32,21 +32,6 @@ func (b *broker) storeFirstBatches(topic string, n uint64) {
 	}
 }
 
-func TestNoNumberOfProducersShutsOutANewOneOrEvictsAnOldOne(t *testing.T) {
-	t.Parallel()
-	const producers = 105_000
-	b := start(t)
-	b.topic("t", 1)
-	b.storeFirstBatches("t", producers)
-
-	b = b.afterPowerCut()
-	for _, id := range []uint64{1, producers / 2, producers} {
-		repeat := must(b.publish("t", 0, numbered(id, 0, "")))(t)
-		equal(t, "a repeat's offset, and that it is known as one", []any{repeat.GetBaseOffset(), repeat.GetDuplicate()}, []any{id - 1, true})
-	}
-	equal(t, "a newcomer's offset", must(b.publish("t", 0, numbered(producers+1, 0, "")))(t).GetBaseOffset(), producers)
-}
-
 // closing returns a request to close a producer in partition 0.
 func closing(topic string, producer uint64, allAnswered bool) *arusv1.CloseProducersRequest {
 	return &arusv1.CloseProducersRequest{Producers: []*arusv1.ClosedProducer{{Topic: topic, ProducerId: producer, AllAnswered: allAnswered}}}
