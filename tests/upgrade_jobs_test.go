@@ -19,6 +19,8 @@ const (
 	jobKeys   = 7
 	// jobsPerSend is how many records are sent at once.
 	jobsPerSend = 4
+	// maxJobBacklog is about how many jobs a group may have yet to begin.
+	maxJobBacklog = 100
 )
 
 // jobGroups has the mode of each group that reads the jobs.
@@ -64,8 +66,26 @@ func (c *cluster) startJobs(old release) *jobLoad {
 		sender.Wait()
 	}
 	t.Cleanup(j.stop)
-	sender.Go(func() { every(ctx, 100*time.Millisecond, func() { j.send("job") }) })
+	sender.Go(func() { every(ctx, 100*time.Millisecond, j.sendIfKeptUp) })
 	return j
+}
+
+// sendIfKeptUp sends more jobs unless a group is far behind. A queue settles one job of a key at a time, so
+// on a busy machine a fixed rate would build a backlog that it never clears.
+func (j *jobLoad) sendIfKeptUp() {
+	j.mu.Lock()
+	sent := len(j.sent)
+	j.mu.Unlock()
+	for _, members := range j.members {
+		calls := 0
+		for _, member := range members {
+			calls += len(member.seen("record"))
+		}
+		if sent-calls > maxJobBacklog {
+			return
+		}
+	}
+	j.send("job")
 }
 
 // send sends some jobs with this value, and does not wait for them.
