@@ -6,6 +6,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/peerpb"
 	"github.com/arusmq/arus/internal/stored"
 )
@@ -75,10 +76,14 @@ func (n *Node) EnsureTopic(ctx context.Context, name string, config *arusv1.Topi
 }
 
 // UpdateTopic changes the settings that config sets, and returns once they are in
-// force. Replicas then move in the background.
-func (n *Node) UpdateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+// force. Replicas then move in the background. If id is not empty, the topic must have it.
+func (n *Node) UpdateTopic(ctx context.Context, name, id string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	if err := n.requireIDCheck(id); err != nil {
+		return nil, err
+	}
 	had := n.Catalog.Folded(name).GetConfig().GetPartitions()
-	decided, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_UpdateTopic{UpdateTopic: &arusv1.Topic{Name: name, Config: config}}})
+	update := &peerpb.Decision_UpdateTopic{UpdateTopic: &arusv1.Topic{Name: name, Config: config}}
+	decided, err := n.enact(ctx, &peerpb.Decision{Kind: update, TopicId: id})
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +91,19 @@ func (n *Node) UpdateTopic(ctx context.Context, name string, config *arusv1.Topi
 }
 
 // DeleteTopic removes a topic, and returns once its files are gone from the brokers that are up.
-func (n *Node) DeleteTopic(ctx context.Context, name string) error {
-	_, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_DeleteTopic{DeleteTopic: name}})
+// If id is not empty, the topic must have it.
+func (n *Node) DeleteTopic(ctx context.Context, name, id string) error {
+	if err := n.requireIDCheck(id); err != nil {
+		return err
+	}
+	_, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_DeleteTopic{DeleteTopic: name}, TopicId: id})
 	return err
+}
+
+// requireIDCheck refuses a topic's id while the controller may be of release 1, which would ignore it.
+func (n *Node) requireIDCheck(id string) error {
+	if id == "" {
+		return nil
+	}
+	return n.Require(feature.Release2, "checking a topic's id")
 }

@@ -999,7 +999,9 @@ type Decision struct {
 	//	*Decision_Admit
 	//	*Decision_Report
 	//	*Decision_WriteOff
-	Kind          isDecision_Kind `protobuf_oneof:"kind"`
+	Kind isDecision_Kind `protobuf_oneof:"kind"`
+	// The id that the topic to change or delete must have; empty for any. It needs feature level 2.
+	TopicId       string `protobuf:"bytes,10,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1120,6 +1122,13 @@ func (x *Decision) GetWriteOff() *WriteOff {
 		}
 	}
 	return nil
+}
+
+func (x *Decision) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
 }
 
 type isDecision_Kind interface {
@@ -3636,7 +3645,7 @@ const file_peer_proto_rawDesc = "" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x14\n" +
 	"\x05peers\x18\x03 \x03(\x04R\x05peers\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12#\n" +
-	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\xce\x03\n" +
+	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\xe9\x03\n" +
 	"\bDecision\x123\n" +
 	"\fcreate_topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicH\x00R\vcreateTopic\x123\n" +
 	"\fupdate_topic\x18\x02 \x01(\v2\x0e.arus.v1.TopicH\x00R\vupdateTopic\x12#\n" +
@@ -3646,7 +3655,9 @@ const file_peer_proto_rawDesc = "" +
 	"\areplace\x18\x06 \x01(\v2\x1d.arus.v1.ReplaceBrokerRequestH\x00R\areplace\x12(\n" +
 	"\x05admit\x18\a \x01(\v2\x10.arus.peer.AdmitH\x00R\x05admit\x12+\n" +
 	"\x06report\x18\b \x01(\v2\x11.arus.peer.ReportH\x00R\x06report\x122\n" +
-	"\twrite_off\x18\t \x01(\v2\x13.arus.peer.WriteOffH\x00R\bwriteOffB\x06\n" +
+	"\twrite_off\x18\t \x01(\v2\x13.arus.peer.WriteOffH\x00R\bwriteOff\x12\x19\n" +
+	"\btopic_id\x18\n" +
+	" \x01(\tR\atopicIdB\x06\n" +
 	"\x04kind\"L\n" +
 	"\x05Admit\x12+\n" +
 	"\x06broker\x18\x01 \x01(\v2\x13.arus.stored.BrokerR\x06broker\x12\x16\n" +

@@ -1,8 +1,8 @@
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create, type Message, toBinary } from "@bufbuild/protobuf";
 import { type Client as RpcClient, createClient } from "@connectrpc/connect";
 import type { Connection } from "./connection.js";
-import { invalid } from "./errors.js";
-import { AdminService } from "./gen/arus/v1/admin_pb.js";
+import { ArusError, invalid } from "./errors.js";
+import { AdminService, type DeleteTopicRequest, type UpdateTopicRequest } from "./gen/arus/v1/admin_pb.js";
 import { checkRange } from "./options.js";
 
 /** The calls of the broker's AdminService. Each rejects with an ArusError, and is repeated only for an expired token. */
@@ -10,6 +10,20 @@ export type Admin = RpcClient<typeof AdminService>;
 
 /** Longer than other calls get, since some wait for a whole cluster. */
 const TIMEOUT_MS = 60_000;
+
+/** For each call that has fields which an older broker would ignore: the feature that a request needs, if any. */
+const NEEDS: Record<string, (request: never) => string | false> = {
+  UpdateTopic: ({ topicId }: UpdateTopicRequest) => topicId !== "" && "topic-id-checks",
+  DeleteTopic: ({ topicId }: DeleteTopicRequest) => topicId !== "" && "topic-id-checks",
+};
+
+/** Fails if a request needs a feature that the broker does not list. */
+async function checkSupported(connection: Connection, method: string, request: Message, signal: AbortSignal | undefined): Promise<void> {
+  const feature = NEEDS[method]?.(request as never);
+  if (!feature) return;
+  const { features } = await connection.call(signal, (rpc, call) => rpc.metadata({}, call));
+  if (!features.includes(feature)) throw new ArusError("UPGRADE_REQUIRED", `this request needs the feature "${feature}"; upgrade every broker of the cluster`);
+}
 
 export function adminOf(connection: Connection): Admin {
   return createClient(AdminService, {
@@ -19,6 +33,7 @@ export function adminOf(connection: Connection): Admin {
       } catch (error) {
         throw invalid(String(error));
       }
+      await checkSupported(connection, method.name, create(method.input, input), signal);
       return connection.call(
         signal,
         (_, call) => connection.transport.unary(method, call.signal, undefined, { ...Object.fromEntries(new Headers(extra)), ...call.headers }, input),

@@ -507,7 +507,10 @@ type UpdateTopicRequest struct {
 	// The name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The settings to change.
-	Config        *TopicConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	Config *TopicConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	// If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id. So it cannot change
+	// another topic that was created under the same name. It needs the feature "topic-id-checks".
+	TopicId       string `protobuf:"bytes,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -554,6 +557,13 @@ func (x *UpdateTopicRequest) GetConfig() *TopicConfig {
 		return x.Config
 	}
 	return nil
+}
+
+func (x *UpdateTopicRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
 }
 
 // An UpdateTopicResponse is the result.
@@ -606,7 +616,9 @@ func (x *UpdateTopicResponse) GetTopic() *Topic {
 type DeleteTopicRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The name.
-	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As in UpdateTopicRequest.
+	TopicId       string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -644,6 +656,13 @@ func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
 func (x *DeleteTopicRequest) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *DeleteTopicRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
 	}
 	return ""
 }
@@ -1478,9 +1497,16 @@ type MemberStatus struct {
 	// How many records of a queue it holds.
 	InFlight int32 `protobuf:"varint,4,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	// How many it may hold just now.
-	Prefetch      int32 `protobuf:"varint,5,opt,name=prefetch,proto3" json:"prefetch,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Prefetch int32 `protobuf:"varint,5,opt,name=prefetch,proto3" json:"prefetch,omitempty"`
+	// How many records wait for this member: the lag of a stream member's partitions, or the records
+	// that a queue member holds. It is unset if the coordinator runs release 0.1.
+	Lag *int64 `protobuf:"varint,6,opt,name=lag,proto3,oneof" json:"lag,omitempty"`
+	// Whether the lag of any of its partitions is an upper bound.
+	LagAtMost bool `protobuf:"varint,7,opt,name=lag_at_most,json=lagAtMost,proto3" json:"lag_at_most,omitempty"`
+	// How many of a stream member's partitions cannot be read just now. Its lag leaves them out.
+	UnreadablePartitions int32 `protobuf:"varint,8,opt,name=unreadable_partitions,json=unreadablePartitions,proto3" json:"unreadable_partitions,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *MemberStatus) Reset() {
@@ -1548,6 +1574,27 @@ func (x *MemberStatus) GetPrefetch() int32 {
 	return 0
 }
 
+func (x *MemberStatus) GetLag() int64 {
+	if x != nil && x.Lag != nil {
+		return *x.Lag
+	}
+	return 0
+}
+
+func (x *MemberStatus) GetLagAtMost() bool {
+	if x != nil {
+		return x.LagAtMost
+	}
+	return false
+}
+
+func (x *MemberStatus) GetUnreadablePartitions() int32 {
+	if x != nil {
+		return x.UnreadablePartitions
+	}
+	return 0
+}
+
 // GroupPartitionStatus is a group's progress in one partition.
 type GroupPartitionStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1571,7 +1618,8 @@ type GroupPartitionStatus struct {
 	Failures int32 `protobuf:"varint,9,opt,name=failures,proto3" json:"failures,omitempty"`
 	// Its last error.
 	LastError string `protobuf:"bytes,10,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
-	// Why the partition cannot be read, if so; its lag is then unknown.
+	// Why the partition cannot be read, if so. Its end offset, its lag, the age of that and the
+	// ready records of its backlog are then unknown.
 	Error *Error `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
 	// The lag was too long to filter, and so it and its age count records that may not match.
 	LagAtMost bool `protobuf:"varint,12,opt,name=lag_at_most,json=lagAtMost,proto3" json:"lag_at_most,omitempty"`
@@ -2619,14 +2667,16 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\tTopicHold\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\x12*\n" +
-	"\x11created_by_member\x18\x03 \x01(\bR\x0fcreatedByMember\"V\n" +
+	"\x11created_by_member\x18\x03 \x01(\bR\x0fcreatedByMember\"q\n" +
 	"\x12UpdateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
-	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\";\n" +
+	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\x12\x19\n" +
+	"\btopic_id\x18\x03 \x01(\tR\atopicId\";\n" +
 	"\x13UpdateTopicResponse\x12$\n" +
-	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\"(\n" +
+	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\"C\n" +
 	"\x12DeleteTopicRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\"\x15\n" +
 	"\x13DeleteTopicResponse\"\xcb\x01\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
@@ -2684,13 +2734,17 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\amembers\x18\x02 \x03(\v2\x15.arus.v1.MemberStatusR\amembers\x12=\n" +
 	"\n" +
 	"partitions\x18\x03 \x03(\v2\x1d.arus.v1.GroupPartitionStatusR\n" +
-	"partitions\"\x8d\x01\n" +
+	"partitions\"\x81\x02\n" +
 	"\fMemberStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x1c\n" +
 	"\tconnected\x18\x03 \x01(\bR\tconnected\x12\x1b\n" +
 	"\tin_flight\x18\x04 \x01(\x05R\binFlight\x12\x1a\n" +
-	"\bprefetch\x18\x05 \x01(\x05R\bprefetch\"\x8d\x04\n" +
+	"\bprefetch\x18\x05 \x01(\x05R\bprefetch\x12\x15\n" +
+	"\x03lag\x18\x06 \x01(\x03H\x00R\x03lag\x88\x01\x01\x12\x1e\n" +
+	"\vlag_at_most\x18\a \x01(\bR\tlagAtMost\x123\n" +
+	"\x15unreadable_partitions\x18\b \x01(\x05R\x14unreadablePartitionsB\x06\n" +
+	"\x04_lag\"\x8d\x04\n" +
 	"\x14GroupPartitionStatus\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x14\n" +
@@ -2971,6 +3025,7 @@ func file_arus_v1_admin_proto_init() {
 	file_arus_v1_record_proto_init()
 	file_arus_v1_topic_proto_init()
 	file_arus_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[23].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

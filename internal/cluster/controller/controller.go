@@ -60,11 +60,11 @@ func (c *Controller) decide(p *plan, d *peerpb.Decision, result *peerpb.Decided)
 	case *peerpb.Decision_CreateTopic:
 		result.Topic, err = p.createTopic(kind.CreateTopic, c.Catalog.Folded(kind.CreateTopic.GetName()))
 	case *peerpb.Decision_UpdateTopic:
-		if result.Topic, err = c.Catalog.Topic(kind.UpdateTopic.GetName(), ""); err == nil {
+		if result.Topic, err = c.Catalog.Topic(kind.UpdateTopic.GetName(), d.GetTopicId()); err == nil {
 			result.Topic, err = p.updateTopic(result.Topic, kind.UpdateTopic.GetConfig())
 		}
 	case *peerpb.Decision_DeleteTopic:
-		topic, err := c.Catalog.Topic(kind.DeleteTopic, "")
+		topic, err := c.Catalog.Topic(kind.DeleteTopic, d.GetTopicId())
 		if err != nil {
 			return err
 		}

@@ -31,11 +31,31 @@ func (c *Coordinator) DescribeGroup(ctx context.Context, req *arusv1.DescribeGro
 	if _, err := c.measureLag(ctx, backlog, countedBytes); err != nil {
 		return nil, err
 	}
+	setMemberLags(view)
 	reply := &arusv1.DescribeGroupResponse{Summary: summarize(view), Members: view.Members}
 	for _, p := range view.Partitions {
 		reply.Partitions = append(reply.Partitions, p.GroupPartitionStatus)
 	}
 	return reply, nil
+}
+
+// setMemberLags gives each member the lag of the partitions that it owns or, in a queue, the count of the records that it holds.
+func setMemberLags(view consumergroup.View) {
+	members := map[string]*arusv1.MemberStatus{}
+	for _, m := range view.Members {
+		m.Lag = new(int64(m.InFlight))
+		members[m.Id] = m
+	}
+	for _, p := range view.Partitions {
+		switch owner := members[p.Owner]; {
+		case owner == nil:
+		case p.Error != nil:
+			owner.UnreadablePartitions++
+		default:
+			*owner.Lag += p.Lag
+			owner.LagAtMost = owner.LagAtMost || p.LagAtMost
+		}
+	}
 }
 
 // keepBlockers removes all but the first few blockers from a view.

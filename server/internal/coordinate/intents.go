@@ -211,7 +211,7 @@ func (c *Coordinator) appendTo(ctx context.Context, topicID string, frame batch.
 
 func (c *Coordinator) deleteOwnTopics(ctx context.Context, group string) error {
 	for _, topic := range []string{names.DeadLetterTopic(group), names.RetryTopic(group)} {
-		if err := c.node.DeleteTopic(ctx, topic); err != nil && !errors.Is(err, errs.TopicNotFound) {
+		if err := c.node.DeleteTopic(ctx, topic, ""); err != nil && !errors.Is(err, errs.TopicNotFound) {
 			return err
 		}
 	}

@@ -5,9 +5,15 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/version"
 	"github.com/arusmq/arus/server/internal/auth"
 )
+
+// release2Features are listed once every broker of the cluster has them.
+var release2Features = []string{
+	"topic-id-checks",
+}
 
 func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest) (reply *arusv1.MetadataResponse, err error) {
 	reply = &arusv1.MetadataResponse{
@@ -30,6 +36,9 @@ func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest
 	}
 	if b.Producers.CanCloseProducers() {
 		reply.Features = append(reply.Features, "close-producers")
+	}
+	if b.Node.Level() >= feature.Release2 {
+		reply.Features = append(reply.Features, release2Features...)
 	}
 	reply.Leaders = make([]uint64, reply.GetTopic().GetConfig().GetPartitions())
 	for i := range reply.Leaders {

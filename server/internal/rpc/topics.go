@@ -34,7 +34,7 @@ func (a adminService) UpdateTopic(ctx context.Context, req *arusv1.UpdateTopicRe
 	if err := checkNotReserved(req.GetName()); err != nil {
 		return nil, err
 	}
-	topic, err := a.Node.UpdateTopic(ctx, req.GetName(), req.GetConfig())
+	topic, err := a.Node.UpdateTopic(ctx, req.GetName(), req.GetTopicId(), req.GetConfig())
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func (a adminService) DeleteTopic(ctx context.Context, req *arusv1.DeleteTopicRe
 	if err := checkNotReserved(req.GetName()); err != nil {
 		return nil, err
 	}
-	if err := a.Node.DeleteTopic(ctx, req.GetName()); err != nil {
+	if err := a.Node.DeleteTopic(ctx, req.GetName(), req.GetTopicId()); err != nil {
 		return nil, err
 	}
 	_ = a.Groups.FollowTopics(ctx) // As in UpdateTopic.

@@ -1,9 +1,12 @@
 package io.arusmq.admin;
 
+import io.arusmq.ArusException;
 import io.arusmq.ClientBuilder;
+import io.arusmq.Reason;
 import io.arusmq.internal.Brokers;
 import io.arusmq.internal.KafkaProperties;
 import io.arusmq.v1.AdminServiceGrpc;
+import io.arusmq.v1.BrokerServiceGrpc;
 import io.arusmq.v1.CreateGroupRequest;
 import io.arusmq.v1.CreateTopicRequest;
 import io.arusmq.v1.DeadLetter;
@@ -21,6 +24,7 @@ import io.arusmq.v1.ListGroupsRequest;
 import io.arusmq.v1.ListGroupsResponse;
 import io.arusmq.v1.ListTopicsRequest;
 import io.arusmq.v1.ListTopicsResponse;
+import io.arusmq.v1.MetadataRequest;
 import io.arusmq.v1.Move;
 import io.arusmq.v1.PurgeDeadLettersRequest;
 import io.arusmq.v1.RedriveDeadLettersRequest;
@@ -117,10 +121,56 @@ public final class Admin implements AutoCloseable {
     return brokers.mutate(AdminServiceGrpc.getUpdateTopicMethod(), request).getTopic();
   }
 
+  /**
+   * Changes this very topic. If it was deleted and another was created under its name, the call
+   * fails with {@link Reason#TOPIC_NOT_FOUND}.
+   */
+  public Topic updateTopic(Topic topic, TopicConfig config) {
+    var request =
+        UpdateTopicRequest.newBuilder()
+            .setName(topic.getName())
+            .setTopicId(checkableId(topic))
+            .setConfig(config)
+            .build();
+    return brokers.mutate(AdminServiceGrpc.getUpdateTopicMethod(), request).getTopic();
+  }
+
   /** Removes a topic, its records and every group's offsets in it. */
   public void deleteTopic(String name) {
     var request = DeleteTopicRequest.newBuilder().setName(name).build();
     brokers.mutate(AdminServiceGrpc.getDeleteTopicMethod(), request);
+  }
+
+  /**
+   * Removes this very topic. If it was deleted and another was created under its name, the call
+   * fails with {@link Reason#TOPIC_NOT_FOUND}.
+   */
+  public void deleteTopic(Topic topic) {
+    var request =
+        DeleteTopicRequest.newBuilder()
+            .setName(topic.getName())
+            .setTopicId(checkableId(topic))
+            .build();
+    brokers.mutate(AdminServiceGrpc.getDeleteTopicMethod(), request);
+  }
+
+  private String checkableId(Topic topic) {
+    if (topic.getId().isEmpty()) {
+      throw new IllegalArgumentException("the topic has no id; use one that the broker returned");
+    }
+    require("topic-id-checks", "checking a topic's id");
+    return topic.getId();
+  }
+
+  /** Fails unless the broker lists a feature. An older one would ignore the fields that need it. */
+  private void require(String feature, String what) {
+    var metadata =
+        brokers.query(BrokerServiceGrpc.getMetadataMethod(), MetadataRequest.getDefaultInstance());
+    if (!metadata.getFeaturesList().contains(feature)) {
+      throw new ArusException(
+          Reason.UPGRADE_REQUIRED,
+          what + " needs the feature \"" + feature + "\"; upgrade every broker of the cluster");
+    }
   }
 
   /** Makes a group before its first member does, and logs the broker's warnings about it. */
