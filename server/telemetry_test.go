@@ -215,6 +215,22 @@ func TestTrafficAndTotalsNeedNoMetrics(t *testing.T) {
 	}
 }
 
+func TestAFetchThatInspectsIsNotTraffic(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	b.put("t", 0, "a", "b")
+	text := must(b.Fetch(b.ctx, &arusv1.FetchRequest{Topic: "t", Text: true, Inspect: true}))(t)
+	equal(t, "records returned", len(text.GetRecords()), 2)
+	batches := must(b.Fetch(b.ctx, &arusv1.FetchRequest{Topic: "t", Inspect: true}))(t)
+	equal(t, "the next offset", batches.GetNextOffset(), int64(2))
+	traffic := b.cluster().GetBrokers()[0].GetTraffic()
+	equal(t, "records and bytes out", []int64{traffic.GetRecordsOut(), traffic.GetBytesOut()}, []int64{0, 0})
+
+	must(b.Fetch(b.ctx, &arusv1.FetchRequest{Topic: "t"}))(t)
+	b.awaitMetrics(map[string]float64{"arus_deliver_records_total t": 2})
+}
+
 func TestPagesCanBeTurnedOnAndOff(t *testing.T) {
 	t.Parallel()
 	usual, contrary := start(t), must(startOn(t, simdisk.New(1), Config{NoMetrics: true, NoConsole: true, Pprof: true}))(t)

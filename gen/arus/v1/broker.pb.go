@@ -45,7 +45,10 @@ type FetchRequest struct {
 	TopicId string `protobuf:"bytes,8,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	// Return only records that one of these chooses; none means all. At most 100. A reply may then
 	// have no record, and still move next_offset.
-	Filters       []*Filter `protobuf:"bytes,9,rep,name=filters,proto3" json:"filters,omitempty"`
+	Filters []*Filter `protobuf:"bytes,9,rep,name=filters,proto3" json:"filters,omitempty"`
+	// The caller only looks at the records, as the console does. They are then left out of Traffic
+	// and of the delivery metrics. Grants and limits apply as usual.
+	Inspect       bool `protobuf:"varint,10,opt,name=inspect,proto3" json:"inspect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -141,6 +144,13 @@ func (x *FetchRequest) GetFilters() []*Filter {
 		return x.Filters
 	}
 	return nil
+}
+
+func (x *FetchRequest) GetInspect() bool {
+	if x != nil {
+		return x.Inspect
+	}
+	return false
 }
 
 // A FetchResponse has the records from the position on, and none before it.
@@ -478,7 +488,7 @@ var File_arus_v1_broker_proto protoreflect.FileDescriptor
 
 const file_arus_v1_broker_proto_rawDesc = "" +
 	"\n" +
-	"\x14arus/v1/broker.proto\x12\aarus.v1\x1a\x15arus/v1/consume.proto\x1a\x14arus/v1/filter.proto\x1a\x15arus/v1/produce.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x1egoogle/protobuf/duration.proto\"\xaa\x02\n" +
+	"\x14arus/v1/broker.proto\x12\aarus.v1\x1a\x15arus/v1/consume.proto\x1a\x14arus/v1/filter.proto\x1a\x15arus/v1/produce.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\x1egoogle/protobuf/duration.proto\"\xc4\x02\n" +
 	"\fFetchRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12'\n" +
@@ -488,7 +498,9 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\x03raw\x18\x06 \x01(\bR\x03raw\x12\x12\n" +
 	"\x04text\x18\a \x01(\bR\x04text\x12\x19\n" +
 	"\btopic_id\x18\b \x01(\tR\atopicId\x12)\n" +
-	"\afilters\x18\t \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xcb\x01\n" +
+	"\afilters\x18\t \x03(\v2\x0f.arus.v1.FilterR\afilters\x12\x18\n" +
+	"\ainspect\x18\n" +
+	" \x01(\bR\ainspect\"\xcb\x01\n" +
 	"\rFetchResponse\x12(\n" +
 	"\abatches\x18\x01 \x03(\v2\x0e.arus.v1.BatchR\abatches\x12-\n" +
 	"\arecords\x18\x02 \x03(\v2\x13.arus.v1.TextRecordR\arecords\x12\x1f\n" +

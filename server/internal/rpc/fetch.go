@@ -19,7 +19,7 @@ func (b brokerService) Fetch(ctx context.Context, req *arusv1.FetchRequest) (*ar
 	if span != nil {
 		w.span = span
 	}
-	if err == nil {
+	if err == nil && !req.GetInspect() {
 		b.countFetched(req.GetTopic(), reply, span)
 	}
 	return reply, err
