@@ -55,7 +55,7 @@ func TestAGroupWithNoMemberPassesWhatItWouldNotChoose(t *testing.T) {
 func TestAnUntilAckedTopicDropsWhatEveryRetainingGroupHasSettled(t *testing.T) {
 	w := newWorld(t)
 	seek := func(group string, offset int64, exact bool) Seek {
-		return Seek{Group: group, Targets: []Target{{"t", 0, offset}}, Exact: exact}
+		return Seek{Group: group, Targets: []Target{{"t", 0, offset, false}}, Exact: exact}
 	}
 	w.expect(join(1, "x", topic("t", 1)), "1: assigned t/0@0=e1.1")
 	w.expect(Commit{1, e(1, 1), 9})
@@ -96,7 +96,7 @@ func TestARecordIsKeptUntilItsDeadLetterIsStored(t *testing.T) {
 	w.expect(Create{Group: "g", Bindings: []Binding{topic("t", 1)}})
 	w.expect(join(1, "x"), "1: assigned t/0@0=e1.1")
 	w.expect(Fail{Session: 1, Epoch: e(1, 1), Offset: 2, Reject: true}, "intent 1, sequence 0: dead-letter t/0@2 after 1: ")
-	w.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 9}}}, "1: assigned t/0@9=e1.2")
+	w.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 9, false}}}, "1: assigned t/0@9=e1.2")
 	w.expect(sweep, "trim t to 2")
 	w.expect(Finish{Group: "g", Intent: 1, TopicID: "dlq", Count: 1})
 	w.expect(sweep, "trim t to 9")

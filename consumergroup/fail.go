@@ -60,17 +60,10 @@ func (c FailEach) run(s *step) error {
 // judge returns what becomes of a record of p that has failed: it is due again
 // later, or there is now an intent to dead-letter it.
 func (s *step) judge(p *partition, before *stored.Trouble, c Fail) *stored.Trouble {
-	t := &stored.Trouble{
-		Failures: min(before.GetFailures(), math.MaxInt32-1) + 1,
-		// Without the copy, the part that is kept would hold all of the text in memory.
-		LastError: strings.Clone(strings.ToValidUTF8(c.Error[:min(len(c.Error), maxErrorBytes)], "")),
-	}
+	t := &stored.Trouble{Failures: min(before.GetFailures(), math.MaxInt32-1) + 1, LastError: clipError(c.Error)}
 	config := p.group.Config
 	if limit := config.GetMaxAttempts(); c.Reject || limit > 0 && t.Failures >= limit {
-		t.Intent = s.intend(p.group, &stored.Intent{Work: &stored.Intent_DeadLetter{DeadLetter: &stored.DeadLetter{
-			TopicId: p.binding.TopicId, Partition: p.index, Offset: c.Offset, Attempts: t.Failures, Error: t.LastError, Epoch: p.Epoch,
-		}}})
-		p.group.failures.GivenUp++
+		s.giveUp(p, c.Offset, t)
 		return t
 	}
 	p.group.failures.Retries++
@@ -83,6 +76,19 @@ func (s *step) judge(p *partition, before *stored.Trouble, c Fail) *stored.Troub
 		t.DueMs = s.now.Add(delay).Add(time.Millisecond - 1).UnixMilli() // Rounded up, so never early.
 	}
 	return t
+}
+
+// giveUp opens the intent to dead-letter a record of p, and notes it in the record's trouble.
+func (s *step) giveUp(p *partition, offset int64, t *stored.Trouble) {
+	t.Intent = s.intend(p.group, &stored.Intent{Work: &stored.Intent_DeadLetter{DeadLetter: &stored.DeadLetter{
+		TopicId: p.binding.TopicId, Partition: p.index, Offset: offset, Attempts: t.Failures, Error: t.LastError, Epoch: p.Epoch,
+	}}})
+	p.group.failures.GivenUp++
+}
+
+// clipError returns the part of an error's text that is kept. It is a copy, which does not hold the rest in memory.
+func clipError(text string) string {
+	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], ""))
 }
 
 // adopt fits a stored trouble, which may be nil, to a clock that is behind the one that it was judged by.

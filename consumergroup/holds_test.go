@@ -45,7 +45,7 @@ func (w *world) groupView(name string) View {
 }
 
 func seekTo(group string, offset int64) Seek {
-	return Seek{Group: group, Targets: []Target{{"t", 0, offset}}}
+	return Seek{Group: group, Targets: []Target{{"t", 0, offset, false}}}
 }
 
 func setRetains(group string, retains bool) Update {
@@ -68,8 +68,9 @@ func TestExpiryIsOrderedAgainstBindsSeeksAndRetains(t *testing.T) {
 	w.must(seekTo("q", 5))
 	w.expire("t", 0, 9, 5)
 	back := seekTo("q", 0)
+	back.Moves = new([]Move)
 	w.must(back)
-	if got := back.Targets[0].Offset; got != 5 {
+	if got := (*back.Moves)[0].Offset; got != 5 {
 		t.Fatalf("the seek reports offset %d", got)
 	}
 
@@ -198,7 +199,7 @@ func TestARedriveKeepsTheDeadLettersThatAQueueHasYetToSettle(t *testing.T) {
 		}
 	}
 
-	w.must(Seek{Group: "audit", Targets: []Target{{"_dlq.g", 0, 1}}})
+	w.must(Seek{Group: "audit", Targets: []Target{{"_dlq.g", 0, 1, false}}})
 	w.expect(idle, "trim _dlq.g to 1")
 	w.expect(idle)
 	w.expect(purge(2), "trim _dlq.g to 4")

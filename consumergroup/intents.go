@@ -160,7 +160,7 @@ func (c Finish) run(s *step) error {
 func (s *step) unpark(p *partition, offset int64, intent uint64) {
 	if p.window != nil {
 		if r := p.window.Find(offset); r != nil && r.Trouble().GetIntent() == intent {
-			r.Settle()
+			r.Withdraw() // A member may still hold one that an operator rejected.
 			s.stir(p.group)
 		}
 	} else if p.Trouble.GetIntent() == intent {

@@ -138,7 +138,7 @@ func TestDeadLettersThatShareAKeyOutliveACoordinator(t *testing.T) {
 	p.expect(worker(1, "a", 5), "1: enlisted", "1: granted t [4]")
 
 	p = setUp() // After a seek they do not.
-	p.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 0}}})
+	p.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 0, false}}})
 	p.expect(worker(1, "a", 1), "1: enlisted", "1: granted t [0]")
 	p.expect(Leave{1})
 	p.failOver()

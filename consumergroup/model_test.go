@@ -83,7 +83,7 @@ func TestRandomHistories(t *testing.T) {
 			"release": withEpoch(func(epoch Epoch, h *holding) { c.do(Release{c.sessions[h.member], epoch}) }),
 			"seek": withEpoch(func(epoch Epoch, h *holding) {
 				delete(c.epochs, epoch)
-				c.do(Seek{Group: "g", Targets: []Target{{h.TopicID, h.Partition, 0}}})
+				c.do(Seek{Group: "g", Targets: []Target{{h.TopicID, h.Partition, 0, false}}})
 			}),
 			"finish": func(*rapid.T) { c.finish() },
 			"wait":   func(*rapid.T) { c.timeOut() },

@@ -171,7 +171,7 @@ func (c *crew) seek(to int64) {
 	}
 	c.epoch = c.m.lastEpoch + 1
 	c.loseOldEpochs()
-	c.do(Seek{Group: "g", Targets: []Target{{"t", 0, to}}})
+	c.do(Seek{Group: "g", Targets: []Target{{"t", 0, to, false}}})
 }
 
 // loseOldEpochs drops the records from before a seek that only an earlier coordinator knew to be out.

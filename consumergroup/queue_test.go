@@ -137,7 +137,7 @@ func TestASeekWaitsForTheRecordsThatAreOut(t *testing.T) {
 	p := newPlant(t, nil, oneLog("ab"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 1]")
 	for range 2 {
-		p.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 0}}})
+		p.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 0, false}}})
 	}
 	p.expect(fail(1, 1))
 	p.expect(ack(1, 0), "1: granted t [0 1]")
@@ -265,7 +265,7 @@ func TestATopicThatIsBoundAgainWaitsForTheRecordsThatAreOut(t *testing.T) {
 func TestANewCoordinatorWaitsForOldMembersEvenAfterASeek(t *testing.T) {
 	p := newPlant(t, nil, oneLog("a"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0]")
-	p.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 1}}})
+	p.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 1, false}}})
 	p.failOver()
 	p.logs["t"] += "a"
 	p.expect(worker(1, "y", 9), "1: enlisted")

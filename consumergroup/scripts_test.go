@@ -94,8 +94,8 @@ func TestASeekDuringADeadLetterIsNotUndoneByIt(t *testing.T) {
 	w := newWorld(t)
 	w.expect(join(1, "a", topic("t", 1)), "1: assigned t/0@0=e1.1")
 	w.expect(Fail{Session: 1, Epoch: e(1, 1), Offset: 4, Reject: true}, "intent 1, sequence 0: dead-letter t/0@4 after 1: ")
-	w.expect(Seek{Group: "g", Session: 9, Targets: []Target{{"t", 0, 4}}}, "NOT_ASSIGNED")
-	w.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 4}}}, "1: assigned t/0@4=e1.2")
+	w.expect(Seek{Group: "g", Session: 9, Targets: []Target{{"t", 0, 4, false}}}, "NOT_ASSIGNED")
+	w.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 4, false}}}, "1: assigned t/0@4=e1.2")
 	w.expect(Finish{Group: "g", Intent: 1, TopicID: "dlq", Count: 1})
 	w.expect(Commit{1, e(1, 2), 4})
 }

@@ -104,6 +104,10 @@ func (c Return) run(s *step) error {
 	return nil
 }
 
+// failureCounts reports whether a held record can use an attempt. One that a seek
+// or a rejection has decided on while it was held cannot.
+func failureCounts(r *queue.Record) bool { return !r.Withdrawn() && !r.GivenUp() }
+
 func (s *step) failRecord(c Fail) error {
 	h, err := s.hand(Records{c.Session, c.Epoch, []int64{c.Offset}})
 	if err = cmp.Or(err, h.stray); err != nil {
@@ -112,8 +116,8 @@ func (s *step) failRecord(c Fail) error {
 	if len(h.records) == 0 {
 		return errNotHeld(c.Epoch, c.Offset)
 	}
-	if r, p := h.records[0], h.group.epochs[c.Epoch]; p == nil || 0 < c.Attempt && c.Attempt <= r.Failures() {
-		r.Return() // Its epoch has ended, or this failure is counted already.
+	if r, p := h.records[0], h.group.epochs[c.Epoch]; !failureCounts(r) || 0 < c.Attempt && c.Attempt <= r.Failures() {
+		r.Return() // The group is done with it, or this failure is counted already.
 	} else {
 		trouble := s.judge(p, r.Trouble(), c)
 		trouble.Member = h.id

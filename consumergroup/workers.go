@@ -73,7 +73,7 @@ func (s *step) reclaim(m *member, claimed *arusv1.Offsets, kept map[*queue.Recor
 	}
 	for _, offset := range claimed.GetOffsets() {
 		r := w.Find(offset)
-		if r == nil || kept[r] {
+		if r == nil || kept[r] || r.GivenUp() {
 			continue
 		}
 		if m.group.inherited[m] {
@@ -93,7 +93,7 @@ func (s *step) takeBack(m *member) {
 	g, records := m.group, m.worker.Records()
 	for _, r := range records {
 		switch p := g.epochs[Epoch(r.Window().Epoch())]; {
-		case !m.blamed || p == nil:
+		case !m.blamed || !failureCounts(r):
 			r.Return()
 		case len(records) > 1:
 			r.Suspect()

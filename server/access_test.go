@@ -97,6 +97,10 @@ func probes(partition int32, node uint64, peerAddress string) map[string][]probe
 		"DescribeGroup": {needing(&arusv1.DescribeGroupRequest{Name: "mine"}, anyOn("groups mine"))},
 		"DeleteGroup":   {needing(&arusv1.DeleteGroupRequest{Name: "mine-doomed"}, runGroup)},
 		"SeekGroup":     {needing(&arusv1.SeekGroupRequest{Name: "mine", To: theStart}, runGroup)},
+		"RejectRecord": {
+			needing(&arusv1.RejectRecordRequest{Group: "mine", Topic: "mine", Offset: new(int64(0))}, runGroup).
+				allowedAs(&arusv1.RejectRecordRequest{Group: "mine", Topic: "mine", Offset: new(int64(1 << 40))}, errs.OffsetOutOfRange),
+		},
 
 		"ListDeadLetters":    {needing(&arusv1.ListDeadLettersRequest{Group: "mine"}, join, consume)},
 		"RedriveDeadLetters": {needing(&arusv1.RedriveDeadLettersRequest{Group: "mine", Offsets: []int64{0}}, runGroup)},

@@ -80,12 +80,6 @@ func (a *Admin) DeleteGroup(ctx context.Context, name string) error {
 	return err
 }
 
-// SeekGroup moves a group's offsets, even while it runs, and returns the moves.
-func (a *Admin) SeekGroup(ctx context.Context, req *arusv1.SeekGroupRequest) ([]*arusv1.Move, error) {
-	res, err := call(ctx, a.client, mutationUnless(req.GetDryRun()), req, (*server).SeekGroup)
-	return res.GetMoves(), err
-}
-
 // ListDeadLetters yields a group's dead letters, oldest first. An error ends it.
 func (a *Admin) ListDeadLetters(ctx context.Context, group string) iter.Seq2[*arusv1.DeadLetter, error] {
 	return paged(func(token string) ([]*arusv1.DeadLetter, string, error) {

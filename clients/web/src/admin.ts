@@ -2,7 +2,7 @@ import { create, type Message, toBinary } from "@bufbuild/protobuf";
 import { type Client as RpcClient, createClient } from "@connectrpc/connect";
 import type { Connection } from "./connection.js";
 import { ArusError, invalid } from "./errors.js";
-import { AdminService, type DeleteTopicRequest, type UpdateTopicRequest } from "./gen/arus/v1/admin_pb.js";
+import { AdminService, type DeleteTopicRequest, type SeekGroupRequest, type UpdateTopicRequest } from "./gen/arus/v1/admin_pb.js";
 import { checkRange } from "./options.js";
 
 /** The calls of the broker's AdminService. Each rejects with an ArusError, and is repeated only for an expired token. */
@@ -15,6 +15,8 @@ const TIMEOUT_MS = 60_000;
 const NEEDS: Record<string, (request: never) => string | false> = {
   UpdateTopic: ({ topicId }: UpdateTopicRequest) => topicId !== "" && "topic-id-checks",
   DeleteTopic: ({ topicId }: DeleteTopicRequest) => topicId !== "" && "topic-id-checks",
+  SeekGroup: ({ moves, count }: SeekGroupRequest) => (moves.length > 0 || count) && "seek-preview",
+  RejectRecord: () => "reject-record",
 };
 
 /** Fails if a request needs a feature that the broker does not list. */

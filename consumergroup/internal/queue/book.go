@@ -170,7 +170,7 @@ func (w *Window) LoadTrouble(offset int64, trouble *stored.Trouble) bool {
 // SaveParked has the troubles of the records that wait for their dead letters saved, those given to Park included.
 func (w *Window) SaveParked() {
 	for r := range w.records {
-		if r.state == parked {
+		if r.GivenUp() {
 			r.saveTrouble()
 		}
 	}

@@ -11,6 +11,7 @@ type state uint8
 
 const (
 	settled   state = iota // nothing: no window has it
+	withdrawn              // its worker to let go of it; it is settled already, but its key still waits
 	unread                 // its key to be read again, after a change of coordinator
 	blocked                // an earlier record of its key
 	ready                  // a worker
@@ -25,7 +26,7 @@ const (
 type census [states]int
 
 func (c *census) total() (n int) {
-	for _, count := range c[settled+1:] {
+	for _, count := range c[unread:] {
 		n += count
 	}
 	return n
@@ -65,19 +66,53 @@ func (r *Record) Trouble() *stored.Trouble { return r.trouble }
 // Failures returns how often it has.
 func (r *Record) Failures() int32 { return r.trouble.GetFailures() }
 
+// Withdrawn reports whether the record is settled, and only waits for its worker to let go of it.
+func (r *Record) Withdrawn() bool { return r.state == withdrawn }
+
+// GivenUp reports whether the record is being dead-lettered, or has been.
+func (r *Record) GivenUp() bool { return r.trouble.GetIntent() != 0 }
+
 // Settle is done with the record, and lets the next of its key go.
 func (r *Record) Settle() {
-	if r.state == settled {
+	w := r.window
+	switch r.state {
+	case settled:
 		return
+	case withdrawn:
+		delete(w.withdrawn, r.offset)
+	default:
+		w.forget(r)
 	}
 	r.letGo()
 	r.become(settled)
-	if w := r.window; w.closed {
-		delete(w.left, r.offset)
+	if w.closed {
 		w.retireIfEmpty()
 	} else {
-		w.forget(r)
 		w.leaveLine(r)
+	}
+}
+
+// Withdraw settles the record without its worker's word. If a worker holds it, the next
+// of its key waits until that worker lets go, so that the key is never in two hands.
+func (r *Record) Withdraw() {
+	switch r.state {
+	case withdrawn:
+	case held:
+		r.window.forget(r)
+		r.window.withdrawn[r.offset] = r
+		r.become(withdrawn)
+	default:
+		r.Settle()
+	}
+}
+
+// Reject has the record wait for its dead letter, which trouble names. A worker that holds it goes on holding it.
+func (r *Record) Reject(trouble *stored.Trouble) {
+	r.trouble = trouble
+	r.saveTrouble()
+	r.window.touch()
+	if r.holder == nil {
+		r.place()
 	}
 }
 
@@ -105,9 +140,9 @@ func (r *Record) Suspect() {
 	r.Return()
 }
 
-// Return takes the record from its worker, to be delivered again.
+// Return takes the record from its worker, to be delivered again unless it is withdrawn.
 func (r *Record) Return() {
-	if r.window.closed {
+	if r.state == withdrawn || r.state == settled {
 		r.Settle()
 		return
 	}
@@ -124,7 +159,7 @@ func (r *Record) letGo() {
 // place puts a record that nobody holds in the state that it should have.
 func (r *Record) place() {
 	switch {
-	case r.trouble.GetIntent() != 0:
+	case r.GivenUp():
 		r.become(parked)
 	case !r.read:
 		r.become(unread)

@@ -22,8 +22,8 @@ func (w *Window) Backlog() *arusv1.Backlog {
 // Blocker describes, but for its key, the oldest record that has failed or has others behind
 // it; or, if the window is full, the one with the most behind it. It is nil if there is none.
 func (w *Window) Blocker(full bool, now time.Time) (worst *arusv1.Blocker) {
-	for r := range w.records {
-		if r.ahead != nil || r.behind == nil && r.trouble == nil {
+	for r := range w.recordsAndWithdrawn() {
+		if r.ahead != nil || r.behind == nil && (r.trouble == nil || r.state == withdrawn) {
 			continue
 		}
 		if b := r.describe(now); worst == nil || b.Behind > worst.Behind {

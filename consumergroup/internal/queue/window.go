@@ -1,6 +1,9 @@
 package queue
 
 import (
+	"cmp"
+	"iter"
+	"maps"
 	"slices"
 	"time"
 )
@@ -37,15 +40,15 @@ type Window struct {
 	listed          [states]bool // in the queue's rota for that state
 	changed         bool         // in the queue's list
 
-	resting time.Time // until when it hands out nothing
-	closed  bool
-	left    map[int64]*Record // once it is closed, the records that are still held
+	resting   time.Time // until when it hands out nothing
+	closed    bool
+	withdrawn map[int64]*Record // the settled records that are still held, by offset
 }
 
 // Open begins an epoch at a cursor. It hands out nothing while a closed window
 // of the same log has records out, since some key might be in two hands.
 func (q *Queue) Open(epoch uint64, topic, log string, cursor int64) *Window {
-	w := &Window{queue: q, epoch: epoch, topic: topic, log: log, cursor: cursor, lines: map[uint64]*Record{}}
+	w := &Window{queue: q, epoch: epoch, topic: topic, log: log, cursor: cursor, lines: map[uint64]*Record{}, withdrawn: map[int64]*Record{}}
 	q.windows[epoch] = w
 	return w
 }
@@ -53,13 +56,14 @@ func (q *Queue) Open(epoch uint64, topic, log string, cursor int64) *Window {
 // Close ends the epoch and settles its records. Those that are held go when
 // their workers have a word for them, whatever it is.
 func (w *Window) Close() {
-	w.left = map[int64]*Record{}
-	for r := range w.records {
-		if r.ahead, r.behind = nil, nil; r.state == held {
-			w.left[r.offset] = r
-		} else {
+	for r := range w.recordsAndWithdrawn() {
+		r.ahead, r.behind = nil, nil
+		if r.holder == nil {
 			r.become(settled)
+			continue
 		}
+		w.withdrawn[r.offset] = r
+		r.become(withdrawn)
 	}
 	w.forgetAll()
 	w.closed, w.unread, w.lines, w.ready, w.suspects = true, nil, nil, nil, nil
@@ -68,7 +72,7 @@ func (w *Window) Close() {
 }
 
 func (w *Window) retireIfEmpty() {
-	if q := w.queue; len(w.left) == 0 {
+	if q := w.queue; len(w.withdrawn) == 0 {
 		delete(q.windows, w.epoch)
 		if q.lingering[w.log]--; q.lingering[w.log] == 0 {
 			delete(q.lingering, w.log)
@@ -76,12 +80,42 @@ func (w *Window) retireIfEmpty() {
 	}
 }
 
-// Find returns the unsettled record at an offset, or nil.
-func (w *Window) Find(offset int64) *Record {
-	if w.closed {
-		return w.left[offset]
+// Skip settles the records before an offset, those that it has yet to read included. Later ones keep their state.
+func (w *Window) Skip(to int64) {
+	var skipped []*Record
+	for r := range w.records {
+		if r.offset >= to {
+			break
+		}
+		skipped = append(skipped, r)
 	}
-	return w.find(offset)
+	for _, r := range slices.Backward(skipped) { // In this order none becomes ready just before it is settled.
+		r.Withdraw()
+	}
+	w.ready.keep(func(s slot) bool { return s.record.state == ready })
+	w.cursor = max(w.cursor, to)
+	w.touch()
+}
+
+// Find returns the record at an offset if it is unsettled or withdrawn, and otherwise nil.
+func (w *Window) Find(offset int64) *Record {
+	if r := w.find(offset); r != nil {
+		return r
+	}
+	return w.withdrawn[offset]
+}
+
+// UnsettledRecords yields the unsettled records in order. The window must not change meanwhile.
+func (w *Window) UnsettledRecords() iter.Seq[*Record] { return w.records }
+
+// recordsAndWithdrawn yields, in order, all records that have a place in their keys' lines.
+func (w *Window) recordsAndWithdrawn() iter.Seq[*Record] {
+	if len(w.withdrawn) == 0 {
+		return w.records
+	}
+	all := slices.AppendSeq(slices.Collect(w.records), maps.Values(w.withdrawn))
+	slices.SortFunc(all, func(a, b *Record) int { return cmp.Compare(a.offset, b.offset) })
+	return slices.Values(all)
 }
 
 // Epoch returns the window's epoch.
@@ -212,7 +246,10 @@ func (w *Window) leaveLine(r *Record) {
 func (w *Window) realign() {
 	clear(w.lines)
 	w.ready, w.suspects = nil, nil
-	for r := range w.records {
+	if w.closed {
+		return
+	}
+	for r := range w.recordsAndWithdrawn() {
 		r.ahead, r.behind = nil, nil
 		if w.joinLine(r); r.holder == nil {
 			r.place()

@@ -105,7 +105,7 @@ func (w *Worker) Claim(r *Record, now time.Time) {
 		r.Return()
 		holder.reconsider()
 	}
-	if r.holder == nil && r.state != blocked && r.state != parked {
+	if r.holder == nil && r.state != blocked && r.state != parked && r.state != settled {
 		w.hold(r, w.leaseEnd(now))
 	}
 }

@@ -1990,7 +1990,8 @@ func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
 	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
-// A SeekGroupRequest moves a group.
+// A SeekGroupRequest moves a group, either to a position or as an earlier dry run previewed.
+// The fields moves and count need the feature "seek-preview".
 type SeekGroupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group's name.
@@ -2001,8 +2002,14 @@ type SeekGroupRequest struct {
 	Topic string `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
 	// Move only in this partition.
 	Partition *int32 `protobuf:"varint,4,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
-	// Only report what would move.
-	DryRun        bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Only report what would move, with its effects.
+	DryRun bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// The moves of a dry run, in place of to, topic and partition. Each partition goes to its
+	// to_offset, in the direction previewed, or to its first record if retention has passed that
+	// offset. If one of the topics was deleted or made again, nothing moves.
+	Moves []*Move `protobuf:"bytes,6,rep,name=moves,proto3" json:"moves,omitempty"`
+	// Report the effects of a seek that is not a dry run, which may take reading records.
+	Count         bool `protobuf:"varint,7,opt,name=count,proto3" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2072,11 +2079,31 @@ func (x *SeekGroupRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *SeekGroupRequest) GetMoves() []*Move {
+	if x != nil {
+		return x.Moves
+	}
+	return nil
+}
+
+func (x *SeekGroupRequest) GetCount() bool {
+	if x != nil {
+		return x.Count
+	}
+	return false
+}
+
 // A SeekGroupResponse reports the moves.
 type SeekGroupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each partition.
-	Moves         []*Move `protobuf:"bytes,1,rep,name=moves,proto3" json:"moves,omitempty"`
+	Moves []*Move `protobuf:"bytes,1,rep,name=moves,proto3" json:"moves,omitempty"`
+	// How many redriven records wait for the group. No seek skips or repeats them. It is unset if
+	// the effects were not counted, or the group's retry topic cannot be read.
+	Redriven *int64 `protobuf:"varint,2,opt,name=redriven,proto3,oneof" json:"redriven,omitempty"`
+	// How many dead letters the group has. No seek removes them, and a seek back delivers their
+	// source records again.
+	DeadLetters   int64 `protobuf:"varint,3,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2118,17 +2145,40 @@ func (x *SeekGroupResponse) GetMoves() []*Move {
 	return nil
 }
 
-// A Move is a change of a committed offset.
+func (x *SeekGroupResponse) GetRedriven() int64 {
+	if x != nil && x.Redriven != nil {
+		return *x.Redriven
+	}
+	return 0
+}
+
+func (x *SeekGroupResponse) GetDeadLetters() int64 {
+	if x != nil {
+		return x.DeadLetters
+	}
+	return 0
+}
+
+// A Move is a change of a group's position in one partition.
 type Move struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The topic.
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// The partition.
 	Partition int32 `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	// The offset before.
+	// The committed offset before.
 	FromOffset int64 `protobuf:"varint,3,opt,name=from_offset,json=fromOffset,proto3" json:"from_offset,omitempty"`
-	// The offset after.
-	ToOffset      int64 `protobuf:"varint,4,opt,name=to_offset,json=toOffset,proto3" json:"to_offset,omitempty"`
+	// The offset that the group goes on from.
+	ToOffset int64 `protobuf:"varint,4,opt,name=to_offset,json=toOffset,proto3" json:"to_offset,omitempty"`
+	// The topic's id.
+	TopicId string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// A move forward settles the records before to_offset and repeats nothing: a queue's later
+	// records keep their state, and a group that has passed the offset stays where it is. Any other
+	// move delivers all that the bindings choose from to_offset on, with fresh attempts. A move is
+	// forward if it is to the partition's end, or beyond both the committed offset and the first record.
+	Forward bool `protobuf:"varint,6,opt,name=forward,proto3" json:"forward,omitempty"`
+	// What the move does to records; unset if that was not counted.
+	Effect        *MoveEffect `protobuf:"bytes,7,opt,name=effect,proto3" json:"effect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2191,6 +2241,243 @@ func (x *Move) GetToOffset() int64 {
 	return 0
 }
 
+func (x *Move) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *Move) GetForward() bool {
+	if x != nil {
+		return x.Forward
+	}
+	return false
+}
+
+func (x *Move) GetEffect() *MoveEffect {
+	if x != nil {
+		return x.Effect
+	}
+	return nil
+}
+
+// A MoveEffect counts the records that a move concerns. The group's lag goes up by repeated and
+// down by skipped. Records that its bindings leave out, or that are gone, are in neither.
+type MoveEffect struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The records that the group had settled or passed, and gets again.
+	Repeated int64 `protobuf:"varint,1,opt,name=repeated,proto3" json:"repeated,omitempty"`
+	// There was too much to filter, so repeated counts records that may not match.
+	RepeatedAtMost bool `protobuf:"varint,2,opt,name=repeated_at_most,json=repeatedAtMost,proto3" json:"repeated_at_most,omitempty"`
+	// The records that the group had yet to settle, and now does not get.
+	Skipped int64 `protobuf:"varint,3,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	// The same for skipped.
+	SkippedAtMost bool `protobuf:"varint,4,opt,name=skipped_at_most,json=skippedAtMost,proto3" json:"skipped_at_most,omitempty"`
+	// How many records a queue's members hold and may still finish, though the move skips them or,
+	// if it is not forward, delivers them again.
+	InFlight      int64 `protobuf:"varint,5,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveEffect) Reset() {
+	*x = MoveEffect{}
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveEffect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveEffect) ProtoMessage() {}
+
+func (x *MoveEffect) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveEffect.ProtoReflect.Descriptor instead.
+func (*MoveEffect) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *MoveEffect) GetRepeated() int64 {
+	if x != nil {
+		return x.Repeated
+	}
+	return 0
+}
+
+func (x *MoveEffect) GetRepeatedAtMost() bool {
+	if x != nil {
+		return x.RepeatedAtMost
+	}
+	return false
+}
+
+func (x *MoveEffect) GetSkipped() int64 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
+func (x *MoveEffect) GetSkippedAtMost() bool {
+	if x != nil {
+		return x.SkippedAtMost
+	}
+	return false
+}
+
+func (x *MoveEffect) GetInFlight() int64 {
+	if x != nil {
+		return x.InFlight
+	}
+	return 0
+}
+
+// A RejectRecordRequest names a record that its group has yet to settle. In a stream group it must
+// be the partition's next record. In a queue it must be among those that the group can track at
+// once. Any other is refused with OFFSET_OUT_OF_RANGE.
+type RejectRecordRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The group's name.
+	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// The record's topic; for a redriven record, "_retry.<group>".
+	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Its partition.
+	Partition int32 `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	// Its offset, which must be given.
+	Offset *int64 `protobuf:"varint,4,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	// The dead letter's error, at most 1,024 bytes. The default is "rejected by an operator". The
+	// record's last error follows it, as far as there is room.
+	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RejectRecordRequest) Reset() {
+	*x = RejectRecordRequest{}
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RejectRecordRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RejectRecordRequest) ProtoMessage() {}
+
+func (x *RejectRecordRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RejectRecordRequest.ProtoReflect.Descriptor instead.
+func (*RejectRecordRequest) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *RejectRecordRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *RejectRecordRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *RejectRecordRequest) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *RejectRecordRequest) GetOffset() int64 {
+	if x != nil && x.Offset != nil {
+		return *x.Offset
+	}
+	return 0
+}
+
+func (x *RejectRecordRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+// A RejectRecordResponse means that the dead letter is stored.
+type RejectRecordResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The member that held the record or its partition, and may have been working on it; empty if
+	// none did.
+	Member        string `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RejectRecordResponse) Reset() {
+	*x = RejectRecordResponse{}
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RejectRecordResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RejectRecordResponse) ProtoMessage() {}
+
+func (x *RejectRecordResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RejectRecordResponse.ProtoReflect.Descriptor instead.
+func (*RejectRecordResponse) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *RejectRecordResponse) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
+}
+
 // A ListDeadLettersRequest asks for a page of dead letters.
 type ListDeadLettersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2204,7 +2491,7 @@ type ListDeadLettersRequest struct {
 
 func (x *ListDeadLettersRequest) Reset() {
 	*x = ListDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2216,7 +2503,7 @@ func (x *ListDeadLettersRequest) String() string {
 func (*ListDeadLettersRequest) ProtoMessage() {}
 
 func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2229,7 +2516,7 @@ func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListDeadLettersRequest) GetGroup() string {
@@ -2259,7 +2546,7 @@ type ListDeadLettersResponse struct {
 
 func (x *ListDeadLettersResponse) Reset() {
 	*x = ListDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2271,7 +2558,7 @@ func (x *ListDeadLettersResponse) String() string {
 func (*ListDeadLettersResponse) ProtoMessage() {}
 
 func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2284,7 +2571,7 @@ func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListDeadLettersResponse) GetDeadLetters() []*DeadLetter {
@@ -2326,7 +2613,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2338,7 +2625,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2351,7 +2638,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DeadLetter) GetOffset() int64 {
@@ -2425,7 +2712,7 @@ type RedriveDeadLettersRequest struct {
 
 func (x *RedriveDeadLettersRequest) Reset() {
 	*x = RedriveDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2437,7 +2724,7 @@ func (x *RedriveDeadLettersRequest) String() string {
 func (*RedriveDeadLettersRequest) ProtoMessage() {}
 
 func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2450,7 +2737,7 @@ func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RedriveDeadLettersRequest) GetGroup() string {
@@ -2485,7 +2772,7 @@ type RedriveDeadLettersResponse struct {
 
 func (x *RedriveDeadLettersResponse) Reset() {
 	*x = RedriveDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2497,7 +2784,7 @@ func (x *RedriveDeadLettersResponse) String() string {
 func (*RedriveDeadLettersResponse) ProtoMessage() {}
 
 func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2510,7 +2797,7 @@ func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RedriveDeadLettersResponse) GetCount() int64 {
@@ -2535,7 +2822,7 @@ type PurgeDeadLettersRequest struct {
 
 func (x *PurgeDeadLettersRequest) Reset() {
 	*x = PurgeDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2547,7 +2834,7 @@ func (x *PurgeDeadLettersRequest) String() string {
 func (*PurgeDeadLettersRequest) ProtoMessage() {}
 
 func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2560,7 +2847,7 @@ func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *PurgeDeadLettersRequest) GetGroup() string {
@@ -2595,7 +2882,7 @@ type PurgeDeadLettersResponse struct {
 
 func (x *PurgeDeadLettersResponse) Reset() {
 	*x = PurgeDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[38]
+	mi := &file_arus_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2607,7 +2894,7 @@ func (x *PurgeDeadLettersResponse) String() string {
 func (*PurgeDeadLettersResponse) ProtoMessage() {}
 
 func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[38]
+	mi := &file_arus_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2620,7 +2907,7 @@ func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *PurgeDeadLettersResponse) GetCount() int64 {
@@ -2775,23 +3062,47 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"(\n" +
 	"\x12DeleteGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
-	"\x13DeleteGroupResponse\"\xa9\x01\n" +
+	"\x13DeleteGroupResponse\"\xe4\x01\n" +
 	"\x10SeekGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
 	"\x02to\x18\x02 \x01(\v2\x11.arus.v1.PositionR\x02to\x12\x14\n" +
 	"\x05topic\x18\x03 \x01(\tR\x05topic\x12!\n" +
 	"\tpartition\x18\x04 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12\x17\n" +
-	"\adry_run\x18\x05 \x01(\bR\x06dryRunB\f\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRun\x12#\n" +
+	"\x05moves\x18\x06 \x03(\v2\r.arus.v1.MoveR\x05moves\x12\x14\n" +
+	"\x05count\x18\a \x01(\bR\x05countB\f\n" +
 	"\n" +
-	"_partition\"8\n" +
+	"_partition\"\x89\x01\n" +
 	"\x11SeekGroupResponse\x12#\n" +
-	"\x05moves\x18\x01 \x03(\v2\r.arus.v1.MoveR\x05moves\"x\n" +
+	"\x05moves\x18\x01 \x03(\v2\r.arus.v1.MoveR\x05moves\x12\x1f\n" +
+	"\bredriven\x18\x02 \x01(\x03H\x00R\bredriven\x88\x01\x01\x12!\n" +
+	"\fdead_letters\x18\x03 \x01(\x03R\vdeadLettersB\v\n" +
+	"\t_redriven\"\xda\x01\n" +
 	"\x04Move\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x1f\n" +
 	"\vfrom_offset\x18\x03 \x01(\x03R\n" +
 	"fromOffset\x12\x1b\n" +
-	"\tto_offset\x18\x04 \x01(\x03R\btoOffset\"M\n" +
+	"\tto_offset\x18\x04 \x01(\x03R\btoOffset\x12\x19\n" +
+	"\btopic_id\x18\x05 \x01(\tR\atopicId\x12\x18\n" +
+	"\aforward\x18\x06 \x01(\bR\aforward\x12+\n" +
+	"\x06effect\x18\a \x01(\v2\x13.arus.v1.MoveEffectR\x06effect\"\xb1\x01\n" +
+	"\n" +
+	"MoveEffect\x12\x1a\n" +
+	"\brepeated\x18\x01 \x01(\x03R\brepeated\x12(\n" +
+	"\x10repeated_at_most\x18\x02 \x01(\bR\x0erepeatedAtMost\x12\x18\n" +
+	"\askipped\x18\x03 \x01(\x03R\askipped\x12&\n" +
+	"\x0fskipped_at_most\x18\x04 \x01(\bR\rskippedAtMost\x12\x1b\n" +
+	"\tin_flight\x18\x05 \x01(\x03R\binFlight\"\x9f\x01\n" +
+	"\x13RejectRecordRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1c\n" +
+	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12\x1b\n" +
+	"\x06offset\x18\x04 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12\x16\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reasonB\t\n" +
+	"\a_offset\".\n" +
+	"\x14RejectRecordResponse\x12\x16\n" +
+	"\x06member\x18\x01 \x01(\tR\x06member\"M\n" +
 	"\x16ListDeadLettersRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1d\n" +
 	"\n" +
@@ -2820,7 +3131,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\x12\x10\n" +
 	"\x03all\x18\x03 \x01(\bR\x03all\"0\n" +
 	"\x18PurgeDeadLettersResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count2\x9b\f\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count2\xe8\f\n" +
 	"\fAdminService\x12H\n" +
 	"\vCreateTopic\x12\x1b.arus.v1.CreateTopicRequest\x1a\x1c.arus.v1.CreateTopicResponse\x12E\n" +
 	"\n" +
@@ -2834,7 +3145,8 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\rDescribeGroup\x12\x1d.arus.v1.DescribeGroupRequest\x1a\x1e.arus.v1.DescribeGroupResponse\x12H\n" +
 	"\vUpdateGroup\x12\x1b.arus.v1.UpdateGroupRequest\x1a\x1c.arus.v1.UpdateGroupResponse\x12H\n" +
 	"\vDeleteGroup\x12\x1b.arus.v1.DeleteGroupRequest\x1a\x1c.arus.v1.DeleteGroupResponse\x12B\n" +
-	"\tSeekGroup\x12\x19.arus.v1.SeekGroupRequest\x1a\x1a.arus.v1.SeekGroupResponse\x12T\n" +
+	"\tSeekGroup\x12\x19.arus.v1.SeekGroupRequest\x1a\x1a.arus.v1.SeekGroupResponse\x12K\n" +
+	"\fRejectRecord\x12\x1c.arus.v1.RejectRecordRequest\x1a\x1d.arus.v1.RejectRecordResponse\x12T\n" +
 	"\x0fListDeadLetters\x12\x1f.arus.v1.ListDeadLettersRequest\x1a .arus.v1.ListDeadLettersResponse\x12]\n" +
 	"\x12RedriveDeadLetters\x12\".arus.v1.RedriveDeadLettersRequest\x1a#.arus.v1.RedriveDeadLettersResponse\x12W\n" +
 	"\x10PurgeDeadLetters\x12 .arus.v1.PurgeDeadLettersRequest\x1a!.arus.v1.PurgeDeadLettersResponse\x12T\n" +
@@ -2860,7 +3172,7 @@ func file_arus_v1_admin_proto_rawDescGZIP() []byte {
 	return file_arus_v1_admin_proto_rawDescData
 }
 
-var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_arus_v1_admin_proto_goTypes = []any{
 	(*CreateTopicRequest)(nil),         // 0: arus.v1.CreateTopicRequest
 	(*CreateTopicResponse)(nil),        // 1: arus.v1.CreateTopicResponse
@@ -2894,123 +3206,130 @@ var file_arus_v1_admin_proto_goTypes = []any{
 	(*SeekGroupRequest)(nil),           // 29: arus.v1.SeekGroupRequest
 	(*SeekGroupResponse)(nil),          // 30: arus.v1.SeekGroupResponse
 	(*Move)(nil),                       // 31: arus.v1.Move
-	(*ListDeadLettersRequest)(nil),     // 32: arus.v1.ListDeadLettersRequest
-	(*ListDeadLettersResponse)(nil),    // 33: arus.v1.ListDeadLettersResponse
-	(*DeadLetter)(nil),                 // 34: arus.v1.DeadLetter
-	(*RedriveDeadLettersRequest)(nil),  // 35: arus.v1.RedriveDeadLettersRequest
-	(*RedriveDeadLettersResponse)(nil), // 36: arus.v1.RedriveDeadLettersResponse
-	(*PurgeDeadLettersRequest)(nil),    // 37: arus.v1.PurgeDeadLettersRequest
-	(*PurgeDeadLettersResponse)(nil),   // 38: arus.v1.PurgeDeadLettersResponse
-	(*TopicConfig)(nil),                // 39: arus.v1.TopicConfig
-	(*Topic)(nil),                      // 40: arus.v1.Topic
-	(*PartitionStatus)(nil),            // 41: arus.v1.PartitionStatus
-	(*Error)(nil),                      // 42: arus.v1.Error
-	(GroupMode)(0),                     // 43: arus.v1.GroupMode
-	(*GroupConfig)(nil),                // 44: arus.v1.GroupConfig
-	(*Position)(nil),                   // 45: arus.v1.Position
-	(*Filter)(nil),                     // 46: arus.v1.Filter
-	(*durationpb.Duration)(nil),        // 47: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 48: google.protobuf.Timestamp
-	(*Record)(nil),                     // 49: arus.v1.Record
-	(*DescribeClusterRequest)(nil),     // 50: arus.v1.DescribeClusterRequest
-	(*AddBrokerRequest)(nil),           // 51: arus.v1.AddBrokerRequest
-	(*RemoveBrokerRequest)(nil),        // 52: arus.v1.RemoveBrokerRequest
-	(*ReplaceBrokerRequest)(nil),       // 53: arus.v1.ReplaceBrokerRequest
-	(*StopBrokerRequest)(nil),          // 54: arus.v1.StopBrokerRequest
-	(*RecoverClusterRequest)(nil),      // 55: arus.v1.RecoverClusterRequest
-	(*DescribeClusterResponse)(nil),    // 56: arus.v1.DescribeClusterResponse
-	(*AddBrokerResponse)(nil),          // 57: arus.v1.AddBrokerResponse
-	(*RemoveBrokerResponse)(nil),       // 58: arus.v1.RemoveBrokerResponse
-	(*ReplaceBrokerResponse)(nil),      // 59: arus.v1.ReplaceBrokerResponse
-	(*StopBrokerResponse)(nil),         // 60: arus.v1.StopBrokerResponse
-	(*RecoverClusterResponse)(nil),     // 61: arus.v1.RecoverClusterResponse
+	(*MoveEffect)(nil),                 // 32: arus.v1.MoveEffect
+	(*RejectRecordRequest)(nil),        // 33: arus.v1.RejectRecordRequest
+	(*RejectRecordResponse)(nil),       // 34: arus.v1.RejectRecordResponse
+	(*ListDeadLettersRequest)(nil),     // 35: arus.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),    // 36: arus.v1.ListDeadLettersResponse
+	(*DeadLetter)(nil),                 // 37: arus.v1.DeadLetter
+	(*RedriveDeadLettersRequest)(nil),  // 38: arus.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil), // 39: arus.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),    // 40: arus.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),   // 41: arus.v1.PurgeDeadLettersResponse
+	(*TopicConfig)(nil),                // 42: arus.v1.TopicConfig
+	(*Topic)(nil),                      // 43: arus.v1.Topic
+	(*PartitionStatus)(nil),            // 44: arus.v1.PartitionStatus
+	(*Error)(nil),                      // 45: arus.v1.Error
+	(GroupMode)(0),                     // 46: arus.v1.GroupMode
+	(*GroupConfig)(nil),                // 47: arus.v1.GroupConfig
+	(*Position)(nil),                   // 48: arus.v1.Position
+	(*Filter)(nil),                     // 49: arus.v1.Filter
+	(*durationpb.Duration)(nil),        // 50: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 51: google.protobuf.Timestamp
+	(*Record)(nil),                     // 52: arus.v1.Record
+	(*DescribeClusterRequest)(nil),     // 53: arus.v1.DescribeClusterRequest
+	(*AddBrokerRequest)(nil),           // 54: arus.v1.AddBrokerRequest
+	(*RemoveBrokerRequest)(nil),        // 55: arus.v1.RemoveBrokerRequest
+	(*ReplaceBrokerRequest)(nil),       // 56: arus.v1.ReplaceBrokerRequest
+	(*StopBrokerRequest)(nil),          // 57: arus.v1.StopBrokerRequest
+	(*RecoverClusterRequest)(nil),      // 58: arus.v1.RecoverClusterRequest
+	(*DescribeClusterResponse)(nil),    // 59: arus.v1.DescribeClusterResponse
+	(*AddBrokerResponse)(nil),          // 60: arus.v1.AddBrokerResponse
+	(*RemoveBrokerResponse)(nil),       // 61: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerResponse)(nil),      // 62: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerResponse)(nil),         // 63: arus.v1.StopBrokerResponse
+	(*RecoverClusterResponse)(nil),     // 64: arus.v1.RecoverClusterResponse
 }
 var file_arus_v1_admin_proto_depIdxs = []int32{
-	39, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	40, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
-	40, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
+	42, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	43, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
+	43, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
 	4,  // 3: arus.v1.ListTopicsResponse.totals:type_name -> arus.v1.TopicTotals
-	40, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
-	41, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
+	43, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
+	44, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
 	7,  // 6: arus.v1.DescribeTopicResponse.holds:type_name -> arus.v1.TopicHold
-	42, // 7: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
-	39, // 8: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	40, // 9: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
-	43, // 10: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
-	44, // 11: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
+	45, // 7: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
+	42, // 8: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	43, // 9: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
+	46, // 10: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
+	47, // 11: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
 	13, // 12: arus.v1.Group.bindings:type_name -> arus.v1.Binding
-	45, // 13: arus.v1.Binding.start:type_name -> arus.v1.Position
-	46, // 14: arus.v1.Binding.filter:type_name -> arus.v1.Filter
-	43, // 15: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
-	44, // 16: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	48, // 13: arus.v1.Binding.start:type_name -> arus.v1.Position
+	49, // 14: arus.v1.Binding.filter:type_name -> arus.v1.Filter
+	46, // 15: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
+	47, // 16: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
 	13, // 17: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
 	12, // 18: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
 	18, // 19: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
 	12, // 20: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
-	47, // 21: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
+	50, // 21: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
 	19, // 22: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
-	47, // 23: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
+	50, // 23: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
 	18, // 24: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
 	23, // 25: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
 	24, // 26: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
-	47, // 27: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
-	42, // 28: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
+	50, // 27: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
+	45, // 28: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
 	19, // 29: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
 	20, // 30: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
-	44, // 31: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	47, // 31: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
 	13, // 32: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
 	13, // 33: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
 	12, // 34: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
-	45, // 35: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
-	31, // 36: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
-	34, // 37: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
-	48, // 38: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
-	49, // 39: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
-	0,  // 40: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
-	2,  // 41: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
-	5,  // 42: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
-	8,  // 43: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
-	10, // 44: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
-	14, // 45: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
-	16, // 46: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
-	21, // 47: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
-	25, // 48: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
-	27, // 49: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
-	29, // 50: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
-	32, // 51: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
-	35, // 52: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
-	37, // 53: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
-	50, // 54: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
-	51, // 55: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
-	52, // 56: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
-	53, // 57: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
-	54, // 58: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
-	55, // 59: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
-	1,  // 60: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
-	3,  // 61: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
-	6,  // 62: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
-	9,  // 63: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
-	11, // 64: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
-	15, // 65: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
-	17, // 66: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
-	22, // 67: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
-	26, // 68: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
-	28, // 69: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
-	30, // 70: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
-	33, // 71: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
-	36, // 72: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
-	38, // 73: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
-	56, // 74: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
-	57, // 75: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
-	58, // 76: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
-	59, // 77: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
-	60, // 78: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
-	61, // 79: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
-	60, // [60:80] is the sub-list for method output_type
-	40, // [40:60] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	48, // 35: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
+	31, // 36: arus.v1.SeekGroupRequest.moves:type_name -> arus.v1.Move
+	31, // 37: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
+	32, // 38: arus.v1.Move.effect:type_name -> arus.v1.MoveEffect
+	37, // 39: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
+	51, // 40: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	52, // 41: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
+	0,  // 42: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
+	2,  // 43: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
+	5,  // 44: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
+	8,  // 45: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
+	10, // 46: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
+	14, // 47: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
+	16, // 48: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
+	21, // 49: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
+	25, // 50: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
+	27, // 51: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
+	29, // 52: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
+	33, // 53: arus.v1.AdminService.RejectRecord:input_type -> arus.v1.RejectRecordRequest
+	35, // 54: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
+	38, // 55: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
+	40, // 56: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
+	53, // 57: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
+	54, // 58: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
+	55, // 59: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
+	56, // 60: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
+	57, // 61: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
+	58, // 62: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
+	1,  // 63: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
+	3,  // 64: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
+	6,  // 65: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
+	9,  // 66: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
+	11, // 67: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
+	15, // 68: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
+	17, // 69: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
+	22, // 70: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
+	26, // 71: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
+	28, // 72: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
+	30, // 73: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
+	34, // 74: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
+	36, // 75: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
+	39, // 76: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
+	41, // 77: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
+	59, // 78: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
+	60, // 79: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
+	61, // 80: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
+	62, // 81: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
+	63, // 82: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
+	64, // 83: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
+	63, // [63:84] is the sub-list for method output_type
+	42, // [42:63] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_admin_proto_init() }
@@ -3027,13 +3346,15 @@ func file_arus_v1_admin_proto_init() {
 	file_arus_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[23].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[29].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[33].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_admin_proto_rawDesc), len(file_arus_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   39,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

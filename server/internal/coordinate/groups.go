@@ -2,13 +2,10 @@ package coordinate
 
 import (
 	"context"
-	"slices"
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/names"
 )
 
 // view returns a group's state, once it has followed any topic that was deleted or recreated.
@@ -102,44 +99,4 @@ func (c *Coordinator) DeleteGroup(ctx context.Context, req *arusv1.DeleteGroupRe
 	}
 	c.withdrawRoutes(ctx)
 	return new(arusv1.DeleteGroupResponse), c.awaitIntents(ctx, r, req.GetName())
-}
-
-// SeekGroup implements the call of that name.
-func (c *Coordinator) SeekGroup(ctx context.Context, req *arusv1.SeekGroupRequest) (*arusv1.SeekGroupResponse, error) {
-	if req.GetTo().GetAt() == nil {
-		return nil, errs.InvalidRequest.New("a seek needs a position to go to")
-	}
-	r, view, err := c.view(req.GetName())
-	if err != nil {
-		return nil, err
-	}
-	seek, reply := consumergroup.Seek{Group: req.GetName(), Exact: IsExact(req.GetTo())}, new(arusv1.SeekGroupResponse)
-	moving := slices.DeleteFunc(view.Partitions, func(p consumergroup.PartitionView) bool {
-		return names.IsRetryTopic(p.Topic) || req.GetTopic() != "" && req.GetTopic() != p.Topic ||
-			req.Partition != nil && req.GetPartition() != p.Partition
-	})
-	seek.Targets, reply.Moves = make([]consumergroup.Target, len(moving)), make([]*arusv1.Move, len(moving))
-	err = cluster.ForEach(ctx, len(moving), func(ctx context.Context, i int) error {
-		p := moving[i]
-		offset, _, err := c.node.Seek(ctx, &arusv1.Topic{Name: p.Topic, Id: p.TopicID}, p.Partition, req.GetTo())
-		seek.Targets[i] = consumergroup.Target{TopicID: p.TopicID, Partition: p.Partition, Offset: offset}
-		reply.Moves[i] = &arusv1.Move{Topic: p.Topic, Partition: p.Partition, FromOffset: p.CommittedOffset, ToOffset: offset}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	if len(seek.Targets) == 0 {
-		return nil, errs.PartitionNotFound.New("group %q reads no such topic or partition; `arus group describe` shows those that it does", req.GetName())
-	}
-	if req.GetDryRun() {
-		return reply, nil
-	}
-	if err := c.run(r, seek); err != nil {
-		return nil, err
-	}
-	for i, target := range seek.Targets {
-		reply.Moves[i].ToOffset = target.Offset
-	}
-	return reply, nil
 }

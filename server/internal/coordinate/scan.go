@@ -143,10 +143,14 @@ func (s *scan) choose(items []batch.Item, report *consumergroup.Scanned) (size i
 		}
 		report.Next, size = item.Offset+1, size+1+len(item.Encoded)
 		if s.filter.Chooses(item.Encoded) {
-			report.Items = append(report.Items, consumergroup.Item{Offset: item.Offset, Key: hash(item.Key()), Size: int32(len(item.Encoded))})
+			report.Items = append(report.Items, itemOf(item))
 		}
 	}
 	return size
+}
+
+func itemOf(record batch.Item) consumergroup.Item {
+	return consumergroup.Item{Offset: record.Offset, Key: hash(record.Key()), Size: int32(len(record.Encoded))}
 }
 
 func hash(key []byte) uint64 {

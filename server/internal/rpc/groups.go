@@ -83,10 +83,6 @@ func (a adminService) DeleteGroup(ctx context.Context, req *arusv1.DeleteGroupRe
 	return coordinated(ctx, a, mutation, admin.DeleteGroup, req)
 }
 
-func (a adminService) SeekGroup(ctx context.Context, req *arusv1.SeekGroupRequest) (*arusv1.SeekGroupResponse, error) {
-	return coordinated(ctx, a, mutation, admin.SeekGroup, req)
-}
-
 func (a adminService) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest) (*arusv1.ListDeadLettersResponse, error) {
 	page, err := coordinated(ctx, a, query, admin.ListDeadLetters, req)
 	for _, letter := range page.GetDeadLetters() {

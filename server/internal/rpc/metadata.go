@@ -13,6 +13,8 @@ import (
 // release2Features are listed once every broker of the cluster has them.
 var release2Features = []string{
 	"topic-id-checks",
+	"seek-preview",
+	"reject-record",
 }
 
 func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest) (reply *arusv1.MetadataResponse, err error) {

@@ -40,6 +40,7 @@ var rules = map[string]rule{
 	api.AdminServiceDescribeGroupProcedure: onGroup(auth.Any, (*arusv1.DescribeGroupRequest).GetName), // Keys and errors need consume.
 	api.AdminServiceDeleteGroupProcedure:   onGroup(auth.Admin, (*arusv1.DeleteGroupRequest).GetName),
 	api.AdminServiceSeekGroupProcedure:     onGroup(auth.Admin, (*arusv1.SeekGroupRequest).GetName),
+	api.AdminServiceRejectRecordProcedure:  onGroup(auth.Admin, (*arusv1.RejectRecordRequest).GetGroup),
 
 	api.AdminServiceListDeadLettersProcedure:    onGroup(auth.Consume, (*arusv1.ListDeadLettersRequest).GetGroup), // So do their sources.
 	api.AdminServiceRedriveDeadLettersProcedure: onGroup(auth.Admin, (*arusv1.RedriveDeadLettersRequest).GetGroup),

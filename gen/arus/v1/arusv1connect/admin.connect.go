@@ -46,6 +46,8 @@ const (
 	AdminServiceDeleteGroupProcedure = "/arus.v1.AdminService/DeleteGroup"
 	// AdminServiceSeekGroupProcedure is the procedure name of the AdminService's SeekGroup RPC.
 	AdminServiceSeekGroupProcedure = "/arus.v1.AdminService/SeekGroup"
+	// AdminServiceRejectRecordProcedure is the procedure name of the AdminService's RejectRecord RPC.
+	AdminServiceRejectRecordProcedure = "/arus.v1.AdminService/RejectRecord"
 	// AdminServiceListDeadLettersProcedure is the procedure name of the AdminService's ListDeadLetters
 	// RPC.
 	AdminServiceListDeadLettersProcedure = "/arus.v1.AdminService/ListDeadLetters"
@@ -149,6 +151,13 @@ var (
 			Procedure:  AdminServiceSeekGroupProcedure,
 		}
 	})
+	adminServiceRejectRecordSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("RejectRecord"),
+			Procedure:  AdminServiceRejectRecordProcedure,
+		}
+	})
 	adminServiceListDeadLettersSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
@@ -237,8 +246,11 @@ type AdminServiceClient interface {
 	UpdateGroup(context.Context, *v1.UpdateGroupRequest) (*v1.UpdateGroupResponse, error)
 	// DeleteGroup removes a group that has no connected member, with its offsets and dead letters.
 	DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error)
-	// SeekGroup moves a group's offsets. Its members go on from there under new epochs.
+	// SeekGroup moves a group's offsets, or previews that. Its members go on from there.
 	SeekGroup(context.Context, *v1.SeekGroupRequest) (*v1.SeekGroupResponse, error)
+	// RejectRecord makes one record a dead letter of a group, so that the group gets past it. It
+	// needs the feature "reject-record".
+	RejectRecord(context.Context, *v1.RejectRecordRequest) (*v1.RejectRecordResponse, error)
 	// ListDeadLetters lists a group's dead letters, oldest first.
 	ListDeadLetters(context.Context, *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error)
 	// RedriveDeadLetters gives dead letters back to their group, and to no other.
@@ -288,8 +300,11 @@ type AdminServiceHandler interface {
 	UpdateGroup(context.Context, *v1.UpdateGroupRequest) (*v1.UpdateGroupResponse, error)
 	// DeleteGroup removes a group that has no connected member, with its offsets and dead letters.
 	DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error)
-	// SeekGroup moves a group's offsets. Its members go on from there under new epochs.
+	// SeekGroup moves a group's offsets, or previews that. Its members go on from there.
 	SeekGroup(context.Context, *v1.SeekGroupRequest) (*v1.SeekGroupResponse, error)
+	// RejectRecord makes one record a dead letter of a group, so that the group gets past it. It
+	// needs the feature "reject-record".
+	RejectRecord(context.Context, *v1.RejectRecordRequest) (*v1.RejectRecordResponse, error)
 	// ListDeadLetters lists a group's dead letters, oldest first.
 	ListDeadLetters(context.Context, *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error)
 	// RedriveDeadLetters gives dead letters back to their group, and to no other.
@@ -325,6 +340,7 @@ func RegisterAdminServiceHandler(server *connect.Server, svc AdminServiceHandler
 		connect.Method{Spec: adminServiceUpdateGroupSpec(), Handler: adapter.updateGroup},
 		connect.Method{Spec: adminServiceDeleteGroupSpec(), Handler: adapter.deleteGroup},
 		connect.Method{Spec: adminServiceSeekGroupSpec(), Handler: adapter.seekGroup},
+		connect.Method{Spec: adminServiceRejectRecordSpec(), Handler: adapter.rejectRecord},
 		connect.Method{Spec: adminServiceListDeadLettersSpec(), Handler: adapter.listDeadLetters},
 		connect.Method{Spec: adminServiceRedriveDeadLettersSpec(), Handler: adapter.redriveDeadLetters},
 		connect.Method{Spec: adminServicePurgeDeadLettersSpec(), Handler: adapter.purgeDeadLetters},
@@ -382,6 +398,10 @@ func (UnimplementedAdminServiceHandler) DeleteGroup(context.Context, *v1.DeleteG
 
 func (UnimplementedAdminServiceHandler) SeekGroup(context.Context, *v1.SeekGroupRequest) (*v1.SeekGroupResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.SeekGroup is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) RejectRecord(context.Context, *v1.RejectRecordRequest) (*v1.RejectRecordResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.RejectRecord is not implemented")
 }
 
 func (UnimplementedAdminServiceHandler) ListDeadLetters(context.Context, *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error) {
@@ -507,6 +527,14 @@ func (c *adminServiceClient) DeleteGroup(ctx context.Context, req *v1.DeleteGrou
 func (c *adminServiceClient) SeekGroup(ctx context.Context, req *v1.SeekGroupRequest) (*v1.SeekGroupResponse, error) {
 	var res v1.SeekGroupResponse
 	if err := c.client.CallUnary(ctx, adminServiceSeekGroupSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) RejectRecord(ctx context.Context, req *v1.RejectRecordRequest) (*v1.RejectRecordResponse, error) {
+	var res v1.RejectRecordResponse
+	if err := c.client.CallUnary(ctx, adminServiceRejectRecordSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -712,6 +740,18 @@ func (h adminServiceHandler) seekGroup(ctx context.Context, _ connect.Spec, stre
 		return err
 	}
 	res, err := h.svc.SeekGroup(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) rejectRecord(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.RejectRecordRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.RejectRecord(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/admin.proto.
  */
 export const file_arus_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChNhcnVzL3YxL2FkbWluLnByb3RvEgdhcnVzLnYxIkgKEkNyZWF0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuVG9waWNDb25maWciNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMiPAoRTGlzdFRvcGljc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCRITCgt3aXRoX3RvdGFscxgCIAEoCCJzChJMaXN0VG9waWNzUmVzcG9uc2USHgoGdG9waWNzGAEgAygLMg4uYXJ1cy52MS5Ub3BpYxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSJAoGdG90YWxzGAMgAygLMhQuYXJ1cy52MS5Ub3BpY1RvdGFscyJQCgtUb3BpY1RvdGFscxINCgVieXRlcxgBIAEoAxIPCgdyZWNvcmRzGAIgASgDEhAKCGFwcGVuZGVkGAMgASgDEg8KB29mZmxpbmUYBCABKAUiJAoURGVzY3JpYmVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCSKsAQoVRGVzY3JpYmVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIsCgpwYXJ0aXRpb25zGAIgAygLMhguYXJ1cy52MS5QYXJ0aXRpb25TdGF0dXMSIQoFaG9sZHMYAyADKAsyEi5hcnVzLnYxLlRvcGljSG9sZBIjCgtob2xkc19lcnJvchgEIAEoCzIOLmFydXMudjEuRXJyb3IiRgoJVG9waWNIb2xkEg0KBWdyb3VwGAEgASgJEg8KB3JlY29yZHMYAiABKAMSGQoRY3JlYXRlZF9ieV9tZW1iZXIYAyABKAgiWgoSVXBkYXRlVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkSJAoGY29uZmlnGAIgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZxIQCgh0b3BpY19pZBgDIAEoCSI0ChNVcGRhdGVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYyI0ChJEZWxldGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIQCgh0b3BpY19pZBgCIAEoCSIVChNEZWxldGVUb3BpY1Jlc3BvbnNlIpwBCgVHcm91cBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nEhkKEWNyZWF0ZWRfYnlfbWVtYmVyGAUgASgIInIKB0JpbmRpbmcSDQoFdG9waWMYASABKAkSIAoFc3RhcnQYAiABKAsyES5hcnVzLnYxLlBvc2l0aW9uEh8KBmZpbHRlchgDIAEoCzIPLmFydXMudjEuRmlsdGVyEhUKDXRvcGljX21pc3NpbmcYBCABKAgijgEKEkNyZWF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nIkYKE0NyZWF0ZUdyb3VwUmVzcG9uc2USHQoFZ3JvdXAYASABKAsyDi5hcnVzLnYxLkdyb3VwEhAKCHdhcm5pbmdzGAIgAygJIicKEUxpc3RHcm91cHNSZXF1ZXN0EhIKCnBhZ2VfdG9rZW4YASABKAkiVAoSTGlzdEdyb3Vwc1Jlc3BvbnNlEiUKBmdyb3VwcxgBIAMoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSLlAQoMR3JvdXBTdW1tYXJ5Eh0KBWdyb3VwGAEgASgLMg4uYXJ1cy52MS5Hcm91cBIPCgdtZW1iZXJzGAIgASgFEgsKA2xhZxgDIAEoAxIrCghsYWdfdGltZRgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIUCgxkZWFkX2xldHRlcnMYBSABKAMSEwoLbGFnX2F0X21vc3QYBiABKAgSIQoHYmFja2xvZxgHIAEoCzIQLmFydXMudjEuQmFja2xvZxIdChV1bnJlYWRhYmxlX3BhcnRpdGlvbnMYCCABKAUiTQoHQmFja2xvZxINCgVyZWFkeRgBIAEoAxIRCglpbl9mbGlnaHQYAiABKAMSDwoHd2FpdGluZxgDIAEoAxIPCgdibG9ja2VkGAQgASgDIqYBCgdCbG9ja2VyEg4KBm9mZnNldBgBIAEoAxIQCgNrZXkYAiABKAxIAIgBARIOCgZiZWhpbmQYAyABKAUSDgoGbWVtYmVyGAQgASgJEhAKCGZhaWx1cmVzGAUgASgFEhIKCmxhc3RfZXJyb3IYBiABKAkSKwoIcmV0cnlfaW4YByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb25CBgoEX2tleSIkChREZXNjcmliZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJIpoBChVEZXNjcmliZUdyb3VwUmVzcG9uc2USJgoHc3VtbWFyeRgBIAEoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EiYKB21lbWJlcnMYAiADKAsyFS5hcnVzLnYxLk1lbWJlclN0YXR1cxIxCgpwYXJ0aXRpb25zGAMgAygLMh0uYXJ1cy52MS5Hcm91cFBhcnRpdGlvblN0YXR1cyKwAQoMTWVtYmVyU3RhdHVzEgoKAmlkGAEgASgJEg4KBnRvcGljcxgCIAMoCRIRCgljb25uZWN0ZWQYAyABKAgSEQoJaW5fZmxpZ2h0GAQgASgFEhAKCHByZWZldGNoGAUgASgFEhAKA2xhZxgGIAEoA0gAiAEBEhMKC2xhZ19hdF9tb3N0GAcgASgIEh0KFXVucmVhZGFibGVfcGFydGl0aW9ucxgIIAEoBUIGCgRfbGFnIvwCChRHcm91cFBhcnRpdGlvblN0YXR1cxINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUSDQoFb3duZXIYAyABKAkSDQoFZXBvY2gYBCABKAQSGAoQY29tbWl0dGVkX29mZnNldBgFIAEoAxISCgplbmRfb2Zmc2V0GAYgASgDEgsKA2xhZxgHIAEoAxIrCghsYWdfdGltZRgIIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIQCghmYWlsdXJlcxgJIAEoBRISCgpsYXN0X2Vycm9yGAogASgJEh0KBWVycm9yGAsgASgLMg4uYXJ1cy52MS5FcnJvchITCgtsYWdfYXRfbW9zdBgMIAEoCBIhCgdiYWNrbG9nGA0gASgLMhAuYXJ1cy52MS5CYWNrbG9nEiEKB2Jsb2NrZXIYDiABKAsyEC5hcnVzLnYxLkJsb2NrZXISDAoEZnVsbBgPIAEoCBIOCgZsb3NzZXMYECABKAUiigEKElVwZGF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSHgoEYmluZBgDIAMoCzIQLmFydXMudjEuQmluZGluZxIgCgZ1bmJpbmQYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmciRgoTVXBkYXRlR3JvdXBSZXNwb25zZRIdCgVncm91cBgBIAEoCzIOLmFydXMudjEuR3JvdXASEAoId2FybmluZ3MYAiADKAkiIgoSRGVsZXRlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkiFQoTRGVsZXRlR3JvdXBSZXNwb25zZSKFAQoQU2Vla0dyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEh0KAnRvGAIgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhINCgV0b3BpYxgDIAEoCRIWCglwYXJ0aXRpb24YBCABKAVIAIgBARIPCgdkcnlfcnVuGAUgASgIQgwKCl9wYXJ0aXRpb24iMQoRU2Vla0dyb3VwUmVzcG9uc2USHAoFbW92ZXMYASADKAsyDS5hcnVzLnYxLk1vdmUiUAoETW92ZRINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUSEwoLZnJvbV9vZmZzZXQYAyABKAMSEQoJdG9fb2Zmc2V0GAQgASgDIjsKFkxpc3REZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSEgoKcGFnZV90b2tlbhgCIAEoCSJdChdMaXN0RGVhZExldHRlcnNSZXNwb25zZRIpCgxkZWFkX2xldHRlcnMYASADKAsyEy5hcnVzLnYxLkRlYWRMZXR0ZXISFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIs8BCgpEZWFkTGV0dGVyEg4KBm9mZnNldBgBIAEoAxIoCgR0aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIfCgZyZWNvcmQYAyABKAsyDy5hcnVzLnYxLlJlY29yZBIUCgxzb3VyY2VfdG9waWMYBCABKAkSGAoQc291cmNlX3BhcnRpdGlvbhgFIAEoBRIVCg1zb3VyY2Vfb2Zmc2V0GAYgASgDEhAKCGF0dGVtcHRzGAcgASgFEg0KBWVycm9yGAggASgJIkgKGVJlZHJpdmVEZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSDwoHb2Zmc2V0cxgCIAMoAxILCgNhbGwYAyABKAgiKwoaUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USDQoFY291bnQYASABKAMiRgoXUHVyZ2VEZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSDwoHb2Zmc2V0cxgCIAMoAxILCgNhbGwYAyABKAgiKQoYUHVyZ2VEZWFkTGV0dGVyc1Jlc3BvbnNlEg0KBWNvdW50GAEgASgDMpsMCgxBZG1pblNlcnZpY2USSAoLQ3JlYXRlVG9waWMSGy5hcnVzLnYxLkNyZWF0ZVRvcGljUmVxdWVzdBocLmFydXMudjEuQ3JlYXRlVG9waWNSZXNwb25zZRJFCgpMaXN0VG9waWNzEhouYXJ1cy52MS5MaXN0VG9waWNzUmVxdWVzdBobLmFydXMudjEuTGlzdFRvcGljc1Jlc3BvbnNlEk4KDURlc2NyaWJlVG9waWMSHS5hcnVzLnYxLkRlc2NyaWJlVG9waWNSZXF1ZXN0Gh4uYXJ1cy52MS5EZXNjcmliZVRvcGljUmVzcG9uc2USSAoLVXBkYXRlVG9waWMSGy5hcnVzLnYxLlVwZGF0ZVRvcGljUmVxdWVzdBocLmFydXMudjEuVXBkYXRlVG9waWNSZXNwb25zZRJICgtEZWxldGVUb3BpYxIbLmFydXMudjEuRGVsZXRlVG9waWNSZXF1ZXN0GhwuYXJ1cy52MS5EZWxldGVUb3BpY1Jlc3BvbnNlEkgKC0NyZWF0ZUdyb3VwEhsuYXJ1cy52MS5DcmVhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLkNyZWF0ZUdyb3VwUmVzcG9uc2USRQoKTGlzdEdyb3VwcxIaLmFydXMudjEuTGlzdEdyb3Vwc1JlcXVlc3QaGy5hcnVzLnYxLkxpc3RHcm91cHNSZXNwb25zZRJOCg1EZXNjcmliZUdyb3VwEh0uYXJ1cy52MS5EZXNjcmliZUdyb3VwUmVxdWVzdBoeLmFydXMudjEuRGVzY3JpYmVHcm91cFJlc3BvbnNlEkgKC1VwZGF0ZUdyb3VwEhsuYXJ1cy52MS5VcGRhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLlVwZGF0ZUdyb3VwUmVzcG9uc2USSAoLRGVsZXRlR3JvdXASGy5hcnVzLnYxLkRlbGV0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuRGVsZXRlR3JvdXBSZXNwb25zZRJCCglTZWVrR3JvdXASGS5hcnVzLnYxLlNlZWtHcm91cFJlcXVlc3QaGi5hcnVzLnYxLlNlZWtHcm91cFJlc3BvbnNlElQKD0xpc3REZWFkTGV0dGVycxIfLmFydXMudjEuTGlzdERlYWRMZXR0ZXJzUmVxdWVzdBogLmFydXMudjEuTGlzdERlYWRMZXR0ZXJzUmVzcG9uc2USXQoSUmVkcml2ZURlYWRMZXR0ZXJzEiIuYXJ1cy52MS5SZWRyaXZlRGVhZExldHRlcnNSZXF1ZXN0GiMuYXJ1cy52MS5SZWRyaXZlRGVhZExldHRlcnNSZXNwb25zZRJXChBQdXJnZURlYWRMZXR0ZXJzEiAuYXJ1cy52MS5QdXJnZURlYWRMZXR0ZXJzUmVxdWVzdBohLmFydXMudjEuUHVyZ2VEZWFkTGV0dGVyc1Jlc3BvbnNlElQKD0Rlc2NyaWJlQ2x1c3RlchIfLmFydXMudjEuRGVzY3JpYmVDbHVzdGVyUmVxdWVzdBogLmFydXMudjEuRGVzY3JpYmVDbHVzdGVyUmVzcG9uc2USQgoJQWRkQnJva2VyEhkuYXJ1cy52MS5BZGRCcm9rZXJSZXF1ZXN0GhouYXJ1cy52MS5BZGRCcm9rZXJSZXNwb25zZRJLCgxSZW1vdmVCcm9rZXISHC5hcnVzLnYxLlJlbW92ZUJyb2tlclJlcXVlc3QaHS5hcnVzLnYxLlJlbW92ZUJyb2tlclJlc3BvbnNlEk4KDVJlcGxhY2VCcm9rZXISHS5hcnVzLnYxLlJlcGxhY2VCcm9rZXJSZXF1ZXN0Gh4uYXJ1cy52MS5SZXBsYWNlQnJva2VyUmVzcG9uc2USRQoKU3RvcEJyb2tlchIaLmFydXMudjEuU3RvcEJyb2tlclJlcXVlc3QaGy5hcnVzLnYxLlN0b3BCcm9rZXJSZXNwb25zZRJRCg5SZWNvdmVyQ2x1c3RlchIeLmFydXMudjEuUmVjb3ZlckNsdXN0ZXJSZXF1ZXN0Gh8uYXJ1cy52MS5SZWNvdmVyQ2x1c3RlclJlc3BvbnNlQkcKDGlvLmFydXNtcS52MUIKQWRtaW5Qcm90b1ABWilnaXRodWIuY29tL2FydXNtcS9hcnVzL2dlbi9hcnVzL3YxO2FydXN2MWIGcHJvdG8z", [file_arus_v1_cluster, file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChNhcnVzL3YxL2FkbWluLnByb3RvEgdhcnVzLnYxIkgKEkNyZWF0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuVG9waWNDb25maWciNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMiPAoRTGlzdFRvcGljc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCRITCgt3aXRoX3RvdGFscxgCIAEoCCJzChJMaXN0VG9waWNzUmVzcG9uc2USHgoGdG9waWNzGAEgAygLMg4uYXJ1cy52MS5Ub3BpYxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSJAoGdG90YWxzGAMgAygLMhQuYXJ1cy52MS5Ub3BpY1RvdGFscyJQCgtUb3BpY1RvdGFscxINCgVieXRlcxgBIAEoAxIPCgdyZWNvcmRzGAIgASgDEhAKCGFwcGVuZGVkGAMgASgDEg8KB29mZmxpbmUYBCABKAUiJAoURGVzY3JpYmVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCSKsAQoVRGVzY3JpYmVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIsCgpwYXJ0aXRpb25zGAIgAygLMhguYXJ1cy52MS5QYXJ0aXRpb25TdGF0dXMSIQoFaG9sZHMYAyADKAsyEi5hcnVzLnYxLlRvcGljSG9sZBIjCgtob2xkc19lcnJvchgEIAEoCzIOLmFydXMudjEuRXJyb3IiRgoJVG9waWNIb2xkEg0KBWdyb3VwGAEgASgJEg8KB3JlY29yZHMYAiABKAMSGQoRY3JlYXRlZF9ieV9tZW1iZXIYAyABKAgiWgoSVXBkYXRlVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkSJAoGY29uZmlnGAIgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZxIQCgh0b3BpY19pZBgDIAEoCSI0ChNVcGRhdGVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYyI0ChJEZWxldGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIQCgh0b3BpY19pZBgCIAEoCSIVChNEZWxldGVUb3BpY1Jlc3BvbnNlIpwBCgVHcm91cBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nEhkKEWNyZWF0ZWRfYnlfbWVtYmVyGAUgASgIInIKB0JpbmRpbmcSDQoFdG9waWMYASABKAkSIAoFc3RhcnQYAiABKAsyES5hcnVzLnYxLlBvc2l0aW9uEh8KBmZpbHRlchgDIAEoCzIPLmFydXMudjEuRmlsdGVyEhUKDXRvcGljX21pc3NpbmcYBCABKAgijgEKEkNyZWF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nIkYKE0NyZWF0ZUdyb3VwUmVzcG9uc2USHQoFZ3JvdXAYASABKAsyDi5hcnVzLnYxLkdyb3VwEhAKCHdhcm5pbmdzGAIgAygJIicKEUxpc3RHcm91cHNSZXF1ZXN0EhIKCnBhZ2VfdG9rZW4YASABKAkiVAoSTGlzdEdyb3Vwc1Jlc3BvbnNlEiUKBmdyb3VwcxgBIAMoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSLlAQoMR3JvdXBTdW1tYXJ5Eh0KBWdyb3VwGAEgASgLMg4uYXJ1cy52MS5Hcm91cBIPCgdtZW1iZXJzGAIgASgFEgsKA2xhZxgDIAEoAxIrCghsYWdfdGltZRgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIUCgxkZWFkX2xldHRlcnMYBSABKAMSEwoLbGFnX2F0X21vc3QYBiABKAgSIQoHYmFja2xvZxgHIAEoCzIQLmFydXMudjEuQmFja2xvZxIdChV1bnJlYWRhYmxlX3BhcnRpdGlvbnMYCCABKAUiTQoHQmFja2xvZxINCgVyZWFkeRgBIAEoAxIRCglpbl9mbGlnaHQYAiABKAMSDwoHd2FpdGluZxgDIAEoAxIPCgdibG9ja2VkGAQgASgDIqYBCgdCbG9ja2VyEg4KBm9mZnNldBgBIAEoAxIQCgNrZXkYAiABKAxIAIgBARIOCgZiZWhpbmQYAyABKAUSDgoGbWVtYmVyGAQgASgJEhAKCGZhaWx1cmVzGAUgASgFEhIKCmxhc3RfZXJyb3IYBiABKAkSKwoIcmV0cnlfaW4YByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb25CBgoEX2tleSIkChREZXNjcmliZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJIpoBChVEZXNjcmliZUdyb3VwUmVzcG9uc2USJgoHc3VtbWFyeRgBIAEoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EiYKB21lbWJlcnMYAiADKAsyFS5hcnVzLnYxLk1lbWJlclN0YXR1cxIxCgpwYXJ0aXRpb25zGAMgAygLMh0uYXJ1cy52MS5Hcm91cFBhcnRpdGlvblN0YXR1cyKwAQoMTWVtYmVyU3RhdHVzEgoKAmlkGAEgASgJEg4KBnRvcGljcxgCIAMoCRIRCgljb25uZWN0ZWQYAyABKAgSEQoJaW5fZmxpZ2h0GAQgASgFEhAKCHByZWZldGNoGAUgASgFEhAKA2xhZxgGIAEoA0gAiAEBEhMKC2xhZ19hdF9tb3N0GAcgASgIEh0KFXVucmVhZGFibGVfcGFydGl0aW9ucxgIIAEoBUIGCgRfbGFnIvwCChRHcm91cFBhcnRpdGlvblN0YXR1cxINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUSDQoFb3duZXIYAyABKAkSDQoFZXBvY2gYBCABKAQSGAoQY29tbWl0dGVkX29mZnNldBgFIAEoAxISCgplbmRfb2Zmc2V0GAYgASgDEgsKA2xhZxgHIAEoAxIrCghsYWdfdGltZRgIIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIQCghmYWlsdXJlcxgJIAEoBRISCgpsYXN0X2Vycm9yGAogASgJEh0KBWVycm9yGAsgASgLMg4uYXJ1cy52MS5FcnJvchITCgtsYWdfYXRfbW9zdBgMIAEoCBIhCgdiYWNrbG9nGA0gASgLMhAuYXJ1cy52MS5CYWNrbG9nEiEKB2Jsb2NrZXIYDiABKAsyEC5hcnVzLnYxLkJsb2NrZXISDAoEZnVsbBgPIAEoCBIOCgZsb3NzZXMYECABKAUiigEKElVwZGF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSHgoEYmluZBgDIAMoCzIQLmFydXMudjEuQmluZGluZxIgCgZ1bmJpbmQYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmciRgoTVXBkYXRlR3JvdXBSZXNwb25zZRIdCgVncm91cBgBIAEoCzIOLmFydXMudjEuR3JvdXASEAoId2FybmluZ3MYAiADKAkiIgoSRGVsZXRlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkiFQoTRGVsZXRlR3JvdXBSZXNwb25zZSKyAQoQU2Vla0dyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEh0KAnRvGAIgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhINCgV0b3BpYxgDIAEoCRIWCglwYXJ0aXRpb24YBCABKAVIAIgBARIPCgdkcnlfcnVuGAUgASgIEhwKBW1vdmVzGAYgAygLMg0uYXJ1cy52MS5Nb3ZlEg0KBWNvdW50GAcgASgIQgwKCl9wYXJ0aXRpb24iawoRU2Vla0dyb3VwUmVzcG9uc2USHAoFbW92ZXMYASADKAsyDS5hcnVzLnYxLk1vdmUSFQoIcmVkcml2ZW4YAiABKANIAIgBARIUCgxkZWFkX2xldHRlcnMYAyABKANCCwoJX3JlZHJpdmVuIpgBCgRNb3ZlEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRITCgtmcm9tX29mZnNldBgDIAEoAxIRCgl0b19vZmZzZXQYBCABKAMSEAoIdG9waWNfaWQYBSABKAkSDwoHZm9yd2FyZBgGIAEoCBIjCgZlZmZlY3QYByABKAsyEy5hcnVzLnYxLk1vdmVFZmZlY3QidQoKTW92ZUVmZmVjdBIQCghyZXBlYXRlZBgBIAEoAxIYChByZXBlYXRlZF9hdF9tb3N0GAIgASgIEg8KB3NraXBwZWQYAyABKAMSFwoPc2tpcHBlZF9hdF9tb3N0GAQgASgIEhEKCWluX2ZsaWdodBgFIAEoAyJ2ChNSZWplY3RSZWNvcmRSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEg0KBXRvcGljGAIgASgJEhEKCXBhcnRpdGlvbhgDIAEoBRITCgZvZmZzZXQYBCABKANIAIgBARIOCgZyZWFzb24YBSABKAlCCQoHX29mZnNldCImChRSZWplY3RSZWNvcmRSZXNwb25zZRIOCgZtZW1iZXIYASABKAkiOwoWTGlzdERlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRISCgpwYWdlX3Rva2VuGAIgASgJIl0KF0xpc3REZWFkTGV0dGVyc1Jlc3BvbnNlEikKDGRlYWRfbGV0dGVycxgBIAMoCzITLmFydXMudjEuRGVhZExldHRlchIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkizwEKCkRlYWRMZXR0ZXISDgoGb2Zmc2V0GAEgASgDEigKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEh8KBnJlY29yZBgDIAEoCzIPLmFydXMudjEuUmVjb3JkEhQKDHNvdXJjZV90b3BpYxgEIAEoCRIYChBzb3VyY2VfcGFydGl0aW9uGAUgASgFEhUKDXNvdXJjZV9vZmZzZXQYBiABKAMSEAoIYXR0ZW1wdHMYByABKAUSDQoFZXJyb3IYCCABKAkiSAoZUmVkcml2ZURlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRIPCgdvZmZzZXRzGAIgAygDEgsKA2FsbBgDIAEoCCIrChpSZWRyaXZlRGVhZExldHRlcnNSZXNwb25zZRINCgVjb3VudBgBIAEoAyJGChdQdXJnZURlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRIPCgdvZmZzZXRzGAIgAygDEgsKA2FsbBgDIAEoCCIpChhQdXJnZURlYWRMZXR0ZXJzUmVzcG9uc2USDQoFY291bnQYASABKAMy6AwKDEFkbWluU2VydmljZRJICgtDcmVhdGVUb3BpYxIbLmFydXMudjEuQ3JlYXRlVG9waWNSZXF1ZXN0GhwuYXJ1cy52MS5DcmVhdGVUb3BpY1Jlc3BvbnNlEkUKCkxpc3RUb3BpY3MSGi5hcnVzLnYxLkxpc3RUb3BpY3NSZXF1ZXN0GhsuYXJ1cy52MS5MaXN0VG9waWNzUmVzcG9uc2USTgoNRGVzY3JpYmVUb3BpYxIdLmFydXMudjEuRGVzY3JpYmVUb3BpY1JlcXVlc3QaHi5hcnVzLnYxLkRlc2NyaWJlVG9waWNSZXNwb25zZRJICgtVcGRhdGVUb3BpYxIbLmFydXMudjEuVXBkYXRlVG9waWNSZXF1ZXN0GhwuYXJ1cy52MS5VcGRhdGVUb3BpY1Jlc3BvbnNlEkgKC0RlbGV0ZVRvcGljEhsuYXJ1cy52MS5EZWxldGVUb3BpY1JlcXVlc3QaHC5hcnVzLnYxLkRlbGV0ZVRvcGljUmVzcG9uc2USSAoLQ3JlYXRlR3JvdXASGy5hcnVzLnYxLkNyZWF0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuQ3JlYXRlR3JvdXBSZXNwb25zZRJFCgpMaXN0R3JvdXBzEhouYXJ1cy52MS5MaXN0R3JvdXBzUmVxdWVzdBobLmFydXMudjEuTGlzdEdyb3Vwc1Jlc3BvbnNlEk4KDURlc2NyaWJlR3JvdXASHS5hcnVzLnYxLkRlc2NyaWJlR3JvdXBSZXF1ZXN0Gh4uYXJ1cy52MS5EZXNjcmliZUdyb3VwUmVzcG9uc2USSAoLVXBkYXRlR3JvdXASGy5hcnVzLnYxLlVwZGF0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuVXBkYXRlR3JvdXBSZXNwb25zZRJICgtEZWxldGVHcm91cBIbLmFydXMudjEuRGVsZXRlR3JvdXBSZXF1ZXN0GhwuYXJ1cy52MS5EZWxldGVHcm91cFJlc3BvbnNlEkIKCVNlZWtHcm91cBIZLmFydXMudjEuU2Vla0dyb3VwUmVxdWVzdBoaLmFydXMudjEuU2Vla0dyb3VwUmVzcG9uc2USSwoMUmVqZWN0UmVjb3JkEhwuYXJ1cy52MS5SZWplY3RSZWNvcmRSZXF1ZXN0Gh0uYXJ1cy52MS5SZWplY3RSZWNvcmRSZXNwb25zZRJUCg9MaXN0RGVhZExldHRlcnMSHy5hcnVzLnYxLkxpc3REZWFkTGV0dGVyc1JlcXVlc3QaIC5hcnVzLnYxLkxpc3REZWFkTGV0dGVyc1Jlc3BvbnNlEl0KElJlZHJpdmVEZWFkTGV0dGVycxIiLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVxdWVzdBojLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USVwoQUHVyZ2VEZWFkTGV0dGVycxIgLmFydXMudjEuUHVyZ2VEZWFkTGV0dGVyc1JlcXVlc3QaIS5hcnVzLnYxLlB1cmdlRGVhZExldHRlcnNSZXNwb25zZRJUCg9EZXNjcmliZUNsdXN0ZXISHy5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlcXVlc3QaIC5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlc3BvbnNlEkIKCUFkZEJyb2tlchIZLmFydXMudjEuQWRkQnJva2VyUmVxdWVzdBoaLmFydXMudjEuQWRkQnJva2VyUmVzcG9uc2USSwoMUmVtb3ZlQnJva2VyEhwuYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXF1ZXN0Gh0uYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXNwb25zZRJOCg1SZXBsYWNlQnJva2VyEh0uYXJ1cy52MS5SZXBsYWNlQnJva2VyUmVxdWVzdBoeLmFydXMudjEuUmVwbGFjZUJyb2tlclJlc3BvbnNlEkUKClN0b3BCcm9rZXISGi5hcnVzLnYxLlN0b3BCcm9rZXJSZXF1ZXN0GhsuYXJ1cy52MS5TdG9wQnJva2VyUmVzcG9uc2USUQoOUmVjb3ZlckNsdXN0ZXISHi5hcnVzLnYxLlJlY292ZXJDbHVzdGVyUmVxdWVzdBofLmFydXMudjEuUmVjb3ZlckNsdXN0ZXJSZXNwb25zZUJHCgxpby5hcnVzbXEudjFCCkFkbWluUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_cluster, file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * A CreateTopicRequest describes a new topic.
@@ -1133,7 +1133,8 @@ export const DeleteGroupResponseSchema: GenMessage<DeleteGroupResponse> = /*@__P
   messageDesc(file_arus_v1_admin, 28);
 
 /**
- * A SeekGroupRequest moves a group.
+ * A SeekGroupRequest moves a group, either to a position or as an earlier dry run previewed.
+ * The fields moves and count need the feature "seek-preview".
  *
  * @generated from message arus.v1.SeekGroupRequest
  */
@@ -1167,11 +1168,27 @@ export type SeekGroupRequest = Message<"arus.v1.SeekGroupRequest"> & {
   partition?: number | undefined;
 
   /**
-   * Only report what would move.
+   * Only report what would move, with its effects.
    *
    * @generated from field: bool dry_run = 5;
    */
   dryRun: boolean;
+
+  /**
+   * The moves of a dry run, in place of to, topic and partition. Each partition goes to its
+   * to_offset, in the direction previewed, or to its first record if retention has passed that
+   * offset. If one of the topics was deleted or made again, nothing moves.
+   *
+   * @generated from field: repeated arus.v1.Move moves = 6;
+   */
+  moves: Move[];
+
+  /**
+   * Report the effects of a seek that is not a dry run, which may take reading records.
+   *
+   * @generated from field: bool count = 7;
+   */
+  count: boolean;
 };
 
 /**
@@ -1193,6 +1210,22 @@ export type SeekGroupResponse = Message<"arus.v1.SeekGroupResponse"> & {
    * @generated from field: repeated arus.v1.Move moves = 1;
    */
   moves: Move[];
+
+  /**
+   * How many redriven records wait for the group. No seek skips or repeats them. It is unset if
+   * the effects were not counted, or the group's retry topic cannot be read.
+   *
+   * @generated from field: optional int64 redriven = 2;
+   */
+  redriven?: bigint | undefined;
+
+  /**
+   * How many dead letters the group has. No seek removes them, and a seek back delivers their
+   * source records again.
+   *
+   * @generated from field: int64 dead_letters = 3;
+   */
+  deadLetters: bigint;
 };
 
 /**
@@ -1203,7 +1236,7 @@ export const SeekGroupResponseSchema: GenMessage<SeekGroupResponse> = /*@__PURE_
   messageDesc(file_arus_v1_admin, 30);
 
 /**
- * A Move is a change of a committed offset.
+ * A Move is a change of a group's position in one partition.
  *
  * @generated from message arus.v1.Move
  */
@@ -1223,18 +1256,42 @@ export type Move = Message<"arus.v1.Move"> & {
   partition: number;
 
   /**
-   * The offset before.
+   * The committed offset before.
    *
    * @generated from field: int64 from_offset = 3;
    */
   fromOffset: bigint;
 
   /**
-   * The offset after.
+   * The offset that the group goes on from.
    *
    * @generated from field: int64 to_offset = 4;
    */
   toOffset: bigint;
+
+  /**
+   * The topic's id.
+   *
+   * @generated from field: string topic_id = 5;
+   */
+  topicId: string;
+
+  /**
+   * A move forward settles the records before to_offset and repeats nothing: a queue's later
+   * records keep their state, and a group that has passed the offset stays where it is. Any other
+   * move delivers all that the bindings choose from to_offset on, with fresh attempts. A move is
+   * forward if it is to the partition's end, or beyond both the committed offset and the first record.
+   *
+   * @generated from field: bool forward = 6;
+   */
+  forward: boolean;
+
+  /**
+   * What the move does to records; unset if that was not counted.
+   *
+   * @generated from field: arus.v1.MoveEffect effect = 7;
+   */
+  effect?: MoveEffect | undefined;
 };
 
 /**
@@ -1243,6 +1300,131 @@ export type Move = Message<"arus.v1.Move"> & {
  */
 export const MoveSchema: GenMessage<Move> = /*@__PURE__*/
   messageDesc(file_arus_v1_admin, 31);
+
+/**
+ * A MoveEffect counts the records that a move concerns. The group's lag goes up by repeated and
+ * down by skipped. Records that its bindings leave out, or that are gone, are in neither.
+ *
+ * @generated from message arus.v1.MoveEffect
+ */
+export type MoveEffect = Message<"arus.v1.MoveEffect"> & {
+  /**
+   * The records that the group had settled or passed, and gets again.
+   *
+   * @generated from field: int64 repeated = 1;
+   */
+  repeated: bigint;
+
+  /**
+   * There was too much to filter, so repeated counts records that may not match.
+   *
+   * @generated from field: bool repeated_at_most = 2;
+   */
+  repeatedAtMost: boolean;
+
+  /**
+   * The records that the group had yet to settle, and now does not get.
+   *
+   * @generated from field: int64 skipped = 3;
+   */
+  skipped: bigint;
+
+  /**
+   * The same for skipped.
+   *
+   * @generated from field: bool skipped_at_most = 4;
+   */
+  skippedAtMost: boolean;
+
+  /**
+   * How many records a queue's members hold and may still finish, though the move skips them or,
+   * if it is not forward, delivers them again.
+   *
+   * @generated from field: int64 in_flight = 5;
+   */
+  inFlight: bigint;
+};
+
+/**
+ * Describes the message arus.v1.MoveEffect.
+ * Use `create(MoveEffectSchema)` to create a new message.
+ */
+export const MoveEffectSchema: GenMessage<MoveEffect> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 32);
+
+/**
+ * A RejectRecordRequest names a record that its group has yet to settle. In a stream group it must
+ * be the partition's next record. In a queue it must be among those that the group can track at
+ * once. Any other is refused with OFFSET_OUT_OF_RANGE.
+ *
+ * @generated from message arus.v1.RejectRecordRequest
+ */
+export type RejectRecordRequest = Message<"arus.v1.RejectRecordRequest"> & {
+  /**
+   * The group's name.
+   *
+   * @generated from field: string group = 1;
+   */
+  group: string;
+
+  /**
+   * The record's topic; for a redriven record, "_retry.<group>".
+   *
+   * @generated from field: string topic = 2;
+   */
+  topic: string;
+
+  /**
+   * Its partition.
+   *
+   * @generated from field: int32 partition = 3;
+   */
+  partition: number;
+
+  /**
+   * Its offset, which must be given.
+   *
+   * @generated from field: optional int64 offset = 4;
+   */
+  offset?: bigint | undefined;
+
+  /**
+   * The dead letter's error, at most 1,024 bytes. The default is "rejected by an operator". The
+   * record's last error follows it, as far as there is room.
+   *
+   * @generated from field: string reason = 5;
+   */
+  reason: string;
+};
+
+/**
+ * Describes the message arus.v1.RejectRecordRequest.
+ * Use `create(RejectRecordRequestSchema)` to create a new message.
+ */
+export const RejectRecordRequestSchema: GenMessage<RejectRecordRequest> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 33);
+
+/**
+ * A RejectRecordResponse means that the dead letter is stored.
+ *
+ * @generated from message arus.v1.RejectRecordResponse
+ */
+export type RejectRecordResponse = Message<"arus.v1.RejectRecordResponse"> & {
+  /**
+   * The member that held the record or its partition, and may have been working on it; empty if
+   * none did.
+   *
+   * @generated from field: string member = 1;
+   */
+  member: string;
+};
+
+/**
+ * Describes the message arus.v1.RejectRecordResponse.
+ * Use `create(RejectRecordResponseSchema)` to create a new message.
+ */
+export const RejectRecordResponseSchema: GenMessage<RejectRecordResponse> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 34);
 
 /**
  * A ListDeadLettersRequest asks for a page of dead letters.
@@ -1270,7 +1452,7 @@ export type ListDeadLettersRequest = Message<"arus.v1.ListDeadLettersRequest"> &
  * Use `create(ListDeadLettersRequestSchema)` to create a new message.
  */
 export const ListDeadLettersRequestSchema: GenMessage<ListDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 32);
+  messageDesc(file_arus_v1_admin, 35);
 
 /**
  * A ListDeadLettersResponse is a page of about 1 MiB.
@@ -1298,7 +1480,7 @@ export type ListDeadLettersResponse = Message<"arus.v1.ListDeadLettersResponse">
  * Use `create(ListDeadLettersResponseSchema)` to create a new message.
  */
 export const ListDeadLettersResponseSchema: GenMessage<ListDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 33);
+  messageDesc(file_arus_v1_admin, 36);
 
 /**
  * A DeadLetter is a record that a group gave up on.
@@ -1368,7 +1550,7 @@ export type DeadLetter = Message<"arus.v1.DeadLetter"> & {
  * Use `create(DeadLetterSchema)` to create a new message.
  */
 export const DeadLetterSchema: GenMessage<DeadLetter> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 34);
+  messageDesc(file_arus_v1_admin, 37);
 
 /**
  * A RedriveDeadLettersRequest chooses dead letters: some by offset, or all.
@@ -1403,7 +1585,7 @@ export type RedriveDeadLettersRequest = Message<"arus.v1.RedriveDeadLettersReque
  * Use `create(RedriveDeadLettersRequestSchema)` to create a new message.
  */
 export const RedriveDeadLettersRequestSchema: GenMessage<RedriveDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 35);
+  messageDesc(file_arus_v1_admin, 38);
 
 /**
  * A RedriveDeadLettersResponse means that they wait for the group, with fresh attempts.
@@ -1424,7 +1606,7 @@ export type RedriveDeadLettersResponse = Message<"arus.v1.RedriveDeadLettersResp
  * Use `create(RedriveDeadLettersResponseSchema)` to create a new message.
  */
 export const RedriveDeadLettersResponseSchema: GenMessage<RedriveDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 36);
+  messageDesc(file_arus_v1_admin, 39);
 
 /**
  * A PurgeDeadLettersRequest chooses dead letters: some by offset, or all.
@@ -1459,7 +1641,7 @@ export type PurgeDeadLettersRequest = Message<"arus.v1.PurgeDeadLettersRequest">
  * Use `create(PurgeDeadLettersRequestSchema)` to create a new message.
  */
 export const PurgeDeadLettersRequestSchema: GenMessage<PurgeDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 37);
+  messageDesc(file_arus_v1_admin, 40);
 
 /**
  * A PurgeDeadLettersResponse means that they are gone.
@@ -1480,7 +1662,7 @@ export type PurgeDeadLettersResponse = Message<"arus.v1.PurgeDeadLettersResponse
  * Use `create(PurgeDeadLettersResponseSchema)` to create a new message.
  */
 export const PurgeDeadLettersResponseSchema: GenMessage<PurgeDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 38);
+  messageDesc(file_arus_v1_admin, 41);
 
 /**
  * AdminService manages topics, groups, dead letters and brokers. A change is durable when its
@@ -1591,7 +1773,7 @@ export const AdminService: GenService<{
     output: typeof DeleteGroupResponseSchema;
   },
   /**
-   * SeekGroup moves a group's offsets. Its members go on from there under new epochs.
+   * SeekGroup moves a group's offsets, or previews that. Its members go on from there.
    *
    * @generated from rpc arus.v1.AdminService.SeekGroup
    */
@@ -1599,6 +1781,17 @@ export const AdminService: GenService<{
     methodKind: "unary";
     input: typeof SeekGroupRequestSchema;
     output: typeof SeekGroupResponseSchema;
+  },
+  /**
+   * RejectRecord makes one record a dead letter of a group, so that the group gets past it. It
+   * needs the feature "reject-record".
+   *
+   * @generated from rpc arus.v1.AdminService.RejectRecord
+   */
+  rejectRecord: {
+    methodKind: "unary";
+    input: typeof RejectRecordRequestSchema;
+    output: typeof RejectRecordResponseSchema;
   },
   /**
    * ListDeadLetters lists a group's dead letters, oldest first.

@@ -28,7 +28,10 @@ import io.arusmq.v1.MetadataRequest;
 import io.arusmq.v1.Move;
 import io.arusmq.v1.PurgeDeadLettersRequest;
 import io.arusmq.v1.RedriveDeadLettersRequest;
+import io.arusmq.v1.RejectRecordRequest;
+import io.arusmq.v1.RejectRecordResponse;
 import io.arusmq.v1.SeekGroupRequest;
+import io.arusmq.v1.SeekGroupResponse;
 import io.arusmq.v1.Topic;
 import io.arusmq.v1.TopicConfig;
 import io.arusmq.v1.UpdateGroupRequest;
@@ -215,7 +218,43 @@ public final class Admin implements AutoCloseable {
 
   /** Moves a group's offsets, even while it has members, and returns the moves. */
   public List<Move> seekGroup(SeekGroupRequest request) {
-    return brokers.mutate(AdminServiceGrpc.getSeekGroupMethod(), request).getMovesList();
+    return seek(request).getMovesList();
+  }
+
+  /** Returns what a seek would do, with the records that it would repeat and skip. */
+  public SeekGroupResponse previewSeek(SeekGroupRequest request) {
+    return seek(request.toBuilder().setDryRun(true).setCount(true).build());
+  }
+
+  /**
+   * Moves a group to the offsets of a preview, and returns what really moved. If one of its topics
+   * was deleted or made again, the call fails with {@link Reason#TOPIC_NOT_FOUND}.
+   */
+  public SeekGroupResponse confirmSeek(String group, SeekGroupResponse preview) {
+    return seek(
+        SeekGroupRequest.newBuilder()
+            .setName(group)
+            .addAllMoves(preview.getMovesList())
+            .setCount(true)
+            .build());
+  }
+
+  private SeekGroupResponse seek(SeekGroupRequest request) {
+    if (request.getCount() || request.getMovesCount() > 0) {
+      require("seek-preview", "counting or confirming a seek");
+    }
+    return request.getDryRun()
+        ? brokers.query(AdminServiceGrpc.getSeekGroupMethod(), request)
+        : brokers.mutate(AdminServiceGrpc.getSeekGroupMethod(), request);
+  }
+
+  /**
+   * Dead-letters a record that a group has yet to settle: any of a queue's, or a stream group's
+   * next one in a partition. It returns once the dead letter is stored.
+   */
+  public RejectRecordResponse rejectRecord(RejectRecordRequest request) {
+    require("reject-record", "rejecting a record");
+    return brokers.mutate(AdminServiceGrpc.getRejectRecordMethod(), request);
   }
 
   /** Returns a group's dead letters, oldest first. Pages are fetched as they are needed. */
