@@ -54,12 +54,20 @@ func memberName(m *arusv1.MemberStatus) string {
 	return m.GetId() + " (disconnected)"
 }
 
+func memberLag(m *arusv1.MemberStatus) string {
+	if m.Lag == nil {
+		return "unknown"
+	}
+	return lag{m.GetLag(), m.GetLagAtMost(), m.GetUnreadablePartitions()}.String()
+}
+
 func streamRows(table *ui.Table, described *arusv1.DescribeGroupResponse) {
 	summary := described.GetSummary()
-	table.Row("Lag", lag{summary.GetLag(), summary.GetLagAtMost()}.String()+", "+age(summary.GetLagTime()))
+	total := lag{summary.GetLag(), summary.GetLagAtMost(), summary.GetUnreadablePartitions()}
+	table.Row("Lag", total.String()+", "+lagTimeCell(summary))
 	table.Row("Dead letters", summary.GetDeadLetters())
 	for _, m := range described.GetMembers() {
-		table.Row("Member", memberName(m))
+		table.Row("Member", memberName(m)+", lag "+memberLag(m))
 	}
 	table.Row()
 	table.Row("TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "LAG TIME", "OWNER", "FAILURES", "LAST ERROR")
@@ -82,12 +90,16 @@ func streamRows(table *ui.Table, described *arusv1.DescribeGroupResponse) {
 
 func queueRows(table *ui.Table, described *arusv1.DescribeGroupResponse) {
 	summary, backlog := described.GetSummary(), described.GetSummary().GetBacklog()
-	table.Row("Ready", countCell(backlog.GetReady(), summary.GetLagAtMost()))
+	table.Row("Ready", totalCell(backlog.GetReady(), summary))
 	table.Row("In flight", backlog.GetInFlight())
 	table.Row("Waiting to retry", backlog.GetWaiting())
 	table.Row("Blocked behind a key", backlog.GetBlocked())
 	table.Row("Dead letters", summary.GetDeadLetters())
-	table.Row("Oldest", oldestCell(summary.GetLag(), summary.GetLagTime()))
+	oldest := ""
+	if summary.GetLag() > 0 || summary.GetUnreadablePartitions() > 0 {
+		oldest = lagTimeCell(summary)
+	}
+	table.Row("Oldest", oldest)
 	if len(described.GetMembers()) > 0 {
 		table.Row()
 		table.Row("MEMBER", "IN FLIGHT", "PREFETCH")

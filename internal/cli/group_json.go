@@ -51,14 +51,14 @@ func summaryObjectOf(s *arusv1.GroupSummary) summaryObject {
 }
 
 type backlogObject struct {
-	Ready    int64 `json:"ready"`
-	InFlight int64 `json:"in_flight"`
-	Waiting  int64 `json:"waiting"`
-	Blocked  int64 `json:"blocked"`
+	Ready    *int64 `json:"ready"` // null for a partition that cannot be read
+	InFlight int64  `json:"in_flight"`
+	Waiting  int64  `json:"waiting"`
+	Blocked  int64  `json:"blocked"`
 }
 
 func backlogObjectOf(b *arusv1.Backlog) backlogObject {
-	return backlogObject{b.GetReady(), b.GetInFlight(), b.GetWaiting(), b.GetBlocked()}
+	return backlogObject{new(b.GetReady()), b.GetInFlight(), b.GetWaiting(), b.GetBlocked()}
 }
 
 // A describedObject has members and partitions of the kinds that go with the group's mode.
@@ -75,8 +75,8 @@ func describedObjectOf(d *arusv1.DescribeGroupResponse) any {
 			summary, mapped(d.GetMembers(), queueMemberObjectOf), mapped(d.GetPartitions(), queuePartitionObjectOf),
 		}
 	}
-	return describedObject[memberObject, streamPartitionObject]{
-		summary, mapped(d.GetMembers(), memberObjectOf), mapped(d.GetPartitions(), streamPartitionObjectOf),
+	return describedObject[streamMemberObject, streamPartitionObject]{
+		summary, mapped(d.GetMembers(), streamMemberObjectOf), mapped(d.GetPartitions(), streamPartitionObjectOf),
 	}
 }
 
@@ -90,33 +90,56 @@ func memberObjectOf(m *arusv1.MemberStatus) memberObject {
 	return memberObject{m.GetId(), append([]string{}, m.GetTopics()...), m.GetConnected()}
 }
 
+type streamMemberObject struct {
+	memberObject
+	Lag                  *int64 `json:"lag"` // null if the broker does not say
+	LagAtMost            bool   `json:"lag_at_most"`
+	UnreadablePartitions int32  `json:"unreadable_partitions"`
+}
+
+func streamMemberObjectOf(m *arusv1.MemberStatus) streamMemberObject {
+	return streamMemberObject{memberObjectOf(m), m.Lag, m.GetLagAtMost(), m.GetUnreadablePartitions()}
+}
+
 type queueMemberObject struct {
 	memberObject
-	InFlight int32 `json:"in_flight"`
-	Prefetch int32 `json:"prefetch"`
+	InFlight int32  `json:"in_flight"`
+	Prefetch int32  `json:"prefetch"`
+	Lag      *int64 `json:"lag"`
 }
 
 func queueMemberObjectOf(m *arusv1.MemberStatus) queueMemberObject {
-	return queueMemberObject{memberObjectOf(m), m.GetInFlight(), m.GetPrefetch()}
+	return queueMemberObject{memberObjectOf(m), m.GetInFlight(), m.GetPrefetch(), m.Lag}
 }
 
+// A progressObject has null for what is unknown while the partition cannot be read.
 type progressObject struct {
-	Topic           string  `json:"topic"`
-	Partition       int32   `json:"partition"`
-	Epoch           uint64  `json:"epoch"`
-	CommittedOffset int64   `json:"committed_offset"`
-	EndOffset       int64   `json:"end_offset"`
-	Lag             int64   `json:"lag"`
-	LagAtMost       bool    `json:"lag_at_most"`
-	LagSeconds      float64 `json:"lag_seconds"`
-	Error           *string `json:"error"`
+	Topic           string   `json:"topic"`
+	Partition       int32    `json:"partition"`
+	Epoch           uint64   `json:"epoch"`
+	CommittedOffset int64    `json:"committed_offset"`
+	EndOffset       *int64   `json:"end_offset"`
+	Lag             *int64   `json:"lag"`
+	LagAtMost       bool     `json:"lag_at_most"`
+	LagSeconds      *float64 `json:"lag_seconds"`
+	Error           *string  `json:"error"`
 }
 
 func progressObjectOf(p *arusv1.GroupPartitionStatus) progressObject {
-	return progressObject{
-		p.GetTopic(), p.GetPartition(), p.GetEpoch(), p.GetCommittedOffset(), p.GetEndOffset(),
-		p.GetLag(), p.GetLagAtMost(), seconds(p.GetLagTime()), messageOf(p.GetError()),
+	o := progressObject{
+		Topic:           p.GetTopic(),
+		Partition:       p.GetPartition(),
+		Epoch:           p.GetEpoch(),
+		CommittedOffset: p.GetCommittedOffset(),
+		LagAtMost:       p.GetLagAtMost(),
+		Error:           messageOf(p.GetError()),
 	}
+	if p.GetError() == nil {
+		o.EndOffset = new(p.GetEndOffset())
+		o.Lag = new(p.GetLag())
+		o.LagSeconds = new(seconds(p.GetLagTime()))
+	}
+	return o
 }
 
 type streamPartitionObject struct {
@@ -139,7 +162,11 @@ type queuePartitionObject struct {
 }
 
 func queuePartitionObjectOf(p *arusv1.GroupPartitionStatus) queuePartitionObject {
-	return queuePartitionObject{progressObjectOf(p), backlogObjectOf(p.GetBacklog()), p.GetFull(), blockerObjectOf(p.GetBlocker())}
+	backlog := backlogObjectOf(p.GetBacklog())
+	if p.GetError() != nil {
+		backlog.Ready = nil
+	}
+	return queuePartitionObject{progressObjectOf(p), backlog, p.GetFull(), blockerObjectOf(p.GetBlocker())}
 }
 
 type blockerObject struct {

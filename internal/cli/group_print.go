@@ -26,13 +26,24 @@ func countCell(n int64, atMost bool) string {
 	return fmt.Sprint(n)
 }
 
-// lagCell also marks a lag that leaves out partitions which cannot be read.
-func lagCell(s *arusv1.GroupSummary) string {
-	cell := countCell(s.GetLag(), s.GetLagAtMost())
+// totalCell also marks a group's count that leaves out partitions which cannot be read.
+func totalCell(n int64, s *arusv1.GroupSummary) string {
+	cell := countCell(n, s.GetLagAtMost())
 	if s.GetUnreadablePartitions() > 0 {
 		return cell + "+?"
 	}
 	return cell
+}
+
+// lagTimeCell is the age of a group's lag. A partition that cannot be read may hold an older record.
+func lagTimeCell(s *arusv1.GroupSummary) string {
+	switch {
+	case s.GetUnreadablePartitions() == 0:
+		return age(s.GetLagTime())
+	case s.GetLagTime().AsDuration() == 0:
+		return "?"
+	}
+	return ">=" + age(s.GetLagTime())
 }
 
 func bindingCell(b *arusv1.Binding) string {
@@ -53,7 +64,7 @@ var groupListing = listing[*arusv1.GroupSummary]{
 	row: func(s *arusv1.GroupSummary) []any {
 		group := s.GetGroup()
 		bindings := ui.Clip(strings.Join(mapped(group.GetBindings(), bindingCell), ", "), cellWidth)
-		return []any{group.GetName(), modeName(group), bindings, s.GetMembers(), lagCell(s), age(s.GetLagTime()), s.GetDeadLetters()}
+		return []any{group.GetName(), modeName(group), bindings, s.GetMembers(), totalCell(s.GetLag(), s), lagTimeCell(s), s.GetDeadLetters()}
 	},
 	object: func(s *arusv1.GroupSummary) any { return summaryObjectOf(s) },
 	empty:  "There are no groups.",

@@ -111,7 +111,7 @@ func risksOfNotRetaining(ctx context.Context, admin *arus.Admin, current *arusv1
 	for _, topic := range topicsOf(group.GetBindings()) {
 		metadata, err := admin.Metadata(ctx, topic)
 		switch left := lagIn(current, topic); {
-		case left.records == 0:
+		case left.records == 0 && left.unreadable == 0:
 		case isDenied(err): // The change needs no grant on the topic.
 			risks = append(risks, fmt.Sprintf("Topic %s may no longer keep records for the group, which has %s left to process there.", topic, left))
 		case err != nil:
@@ -130,21 +130,34 @@ func keepsRecordsFor(group *arusv1.Group, retention *arusv1.Retention) bool {
 
 // A lag is a number of records, or a bound on it.
 type lag struct {
-	records int64
-	atMost  bool
+	records    int64
+	atMost     bool
+	unreadable int32 // partitions that it leaves out
 }
 
 func (l lag) String() string {
+	text := ui.Count(l.records, "record")
 	if l.atMost {
-		return "at most " + ui.Count(l.records, "record")
+		text = "at most " + text
 	}
-	return ui.Count(l.records, "record")
+	switch {
+	case l.unreadable == 0:
+		return text
+	case l.records == 0:
+		return fmt.Sprintf("an unknown number of records (%s cannot be read)", ui.Count(l.unreadable, "partition"))
+	}
+	return fmt.Sprintf("%s (not counting %s that cannot be read)", text, ui.Count(l.unreadable, "partition"))
 }
 
 func lagIn(group *arusv1.DescribeGroupResponse, topic string) (sum lag) {
 	for _, p := range group.GetPartitions() {
-		if p.GetTopic() == topic {
-			sum = lag{sum.records + p.GetLag(), sum.atMost || p.GetLagAtMost()}
+		switch {
+		case p.GetTopic() != topic:
+		case p.GetError() != nil:
+			sum.unreadable++
+		default:
+			sum.records += p.GetLag()
+			sum.atMost = sum.atMost || p.GetLagAtMost()
 		}
 	}
 	return sum

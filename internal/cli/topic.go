@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
@@ -171,11 +172,11 @@ With --replicas it waits until the copies are made or dropped.`,
 		if err := a.confirmRisks("Update topic "+name+"?", risksOf(current.GetTopic().GetConfig(), change)); err != nil {
 			return err
 		}
-		var topic *arusv1.Topic
+		topic := current.GetTopic()
 		if change.Replicas == nil || *noWait {
-			topic, err = admin.UpdateTopic(ctx, name, change)
+			topic, err = updateTopic(ctx, admin, topic, change)
 		} else {
-			topic, err = a.updateAndAwaitReplicas(ctx, admin, name, change)
+			topic, err = a.updateAndAwaitReplicas(ctx, admin, topic, change)
 		}
 		if err != nil {
 			return err
@@ -185,13 +186,24 @@ With --replicas it waits until the copies are made or dropped.`,
 	return cmd
 }
 
-func (a *app) updateAndAwaitReplicas(ctx context.Context, admin *arus.Admin, name string, change *arusv1.TopicConfig) (*arusv1.Topic, error) {
+// updateTopic changes a topic, and not another that was created under its name since it was described.
+// Until every broker can check an id, it goes by the name alone.
+func updateTopic(ctx context.Context, admin *arus.Admin, topic *arusv1.Topic, change *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	updated, err := admin.UpdateTopicWithID(ctx, topic.GetName(), topic.GetId(), change)
+	if errors.Is(err, arus.ErrUpgradeRequired) {
+		return admin.UpdateTopic(ctx, topic.GetName(), change)
+	}
+	return updated, err
+}
+
+func (a *app) updateAndAwaitReplicas(ctx context.Context, admin *arus.Admin, current *arusv1.Topic, change *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	name := current.GetName()
 	watch, err := a.watchCluster(ctx, admin)
 	topicOnly := isDenied(err) // The change needs no grant on the cluster.
 	if err != nil && !topicOnly {
 		return nil, err
 	}
-	topic, err := admin.UpdateTopic(ctx, name, change)
+	topic, err := updateTopic(ctx, admin, current, change)
 	if err != nil {
 		return nil, err
 	}
@@ -256,12 +268,18 @@ func (a *app) topicDelete() *cobra.Command {
 		Args:              arguments("NAME"),
 		ValidArgsFunction: a.oneTopic(),
 		RunE: a.withAdmin(func(ctx context.Context, admin *arus.Admin, name string) error {
+			var previewedID string // It stays empty with --yes.
 			if err := a.confirm("Delete topic "+name+"?", func(w io.Writer) error {
-				return previewTopicDelete(ctx, w, admin, name)
+				described, err := admin.DescribeTopic(ctx, name)
+				if err != nil {
+					return err
+				}
+				previewedID = described.GetTopic().GetId()
+				return previewTopicDelete(w, described.GetPartitions())
 			}); err != nil {
 				return err
 			}
-			if err := admin.DeleteTopic(ctx, name); err != nil {
+			if err := deleteTopic(ctx, admin, name, previewedID); err != nil {
 				return err
 			}
 			return a.report(deleted{name, true}, "Deleted topic %s.", name)
@@ -274,18 +292,33 @@ type deleted struct {
 	Deleted bool   `json:"deleted"`
 }
 
-func previewTopicDelete(ctx context.Context, w io.Writer, admin *arus.Admin, name string) error {
-	topic, err := admin.DescribeTopic(ctx, name)
-	if err != nil {
-		return err
+// deleteTopic deletes the topic that has this id. It goes by the name
+// alone if the id is empty, or until every broker can check an id.
+func deleteTopic(ctx context.Context, admin *arus.Admin, name, id string) error {
+	if id != "" {
+		err := admin.DeleteTopicWithID(ctx, name, id)
+		if !errors.Is(err, arus.ErrUpgradeRequired) {
+			return err
+		}
 	}
+	return admin.DeleteTopic(ctx, name)
+}
+
+func previewTopicDelete(w io.Writer, partitions []*arusv1.PartitionStatus) error {
 	var records, bytes int64
-	for _, p := range topic.GetPartitions() {
+	for _, p := range partitions {
 		records += p.GetEndOffset() - p.GetStartOffset()
 		bytes += p.GetBytes()
 	}
-	_, err = fmt.Fprintf(w, "This deletes %s (%s) in %s, and every group's offsets in them.\n"+
-		"Groups stay bound, and read the next topic of this name from its start.\n",
-		ui.Count(records, "record"), ui.Bytes(bytes), ui.Count(len(topic.GetPartitions()), "partition"))
+	offline := countOffline(partitions)
+	var parts []string
+	if online := len(partitions) - offline; online > 0 {
+		parts = append(parts, fmt.Sprintf("%s (%s) in %s", ui.Count(records, "record"), ui.Bytes(bytes), ui.Count(online, "partition")))
+	}
+	if offline > 0 {
+		parts = append(parts, "an unknown number of records in "+ui.Count(offline, "offline partition"))
+	}
+	_, err := fmt.Fprintf(w, "This deletes %s, and every group's offsets in them.\n"+
+		"Groups stay bound, and read the next topic of this name from its start.\n", strings.Join(parts, ", "))
 	return err
 }

@@ -34,4 +34,9 @@ func holdRows(table *ui.Table, described *arusv1.DescribeTopicResponse) {
 		}
 		table.Row("Held by", text)
 	}
+	offline := countOffline(described.GetPartitions())
+	keepsAll := described.GetTopic().GetConfig().GetRetention().GetForever()
+	if offline > 0 && !keepsAll && described.GetHoldsError() == nil {
+		table.Row("Held by", "unknown in "+ui.Count(offline, "offline partition"))
+	}
 }

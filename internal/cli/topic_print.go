@@ -44,9 +44,9 @@ func topicObjectOf(topic *arusv1.Topic) topicObject {
 type partitionObject struct {
 	Partition   int32    `json:"partition"`
 	Leader      uint64   `json:"leader"`
-	StartOffset int64    `json:"start_offset"`
-	EndOffset   int64    `json:"end_offset"`
-	Bytes       int64    `json:"bytes"`
+	StartOffset *int64   `json:"start_offset"` // These three are null while the partition is offline.
+	EndOffset   *int64   `json:"end_offset"`
+	Bytes       *int64   `json:"bytes"`
 	Error       *string  `json:"error"`
 	Replicas    []uint64 `json:"replicas"`
 	InSync      []uint64 `json:"in_sync"`
@@ -54,10 +54,32 @@ type partitionObject struct {
 }
 
 func partitionObjectOf(p *arusv1.PartitionStatus) partitionObject {
-	return partitionObject{
-		p.GetPartition(), p.GetLeader(), p.GetStartOffset(), p.GetEndOffset(), p.GetBytes(), messageOf(p.GetError()),
-		idArray(p.GetReplicas()), idArray(p.GetInSync()), idArray(p.GetLeaving()),
+	o := partitionObject{
+		Partition: p.GetPartition(),
+		Leader:    p.GetLeader(),
+		Error:     messageOf(p.GetError()),
+		Replicas:  idArray(p.GetReplicas()),
+		InSync:    idArray(p.GetInSync()),
+		Leaving:   idArray(p.GetLeaving()),
 	}
+	if !isOffline(p) {
+		o.StartOffset = new(p.GetStartOffset())
+		o.EndOffset = new(p.GetEndOffset())
+		o.Bytes = new(p.GetBytes())
+	}
+	return o
+}
+
+// isOffline reports whether a partition has no leader. Only a leader knows its offsets and its size.
+func isOffline(p *arusv1.PartitionStatus) bool { return p.GetLeader() == 0 }
+
+func countOffline(partitions []*arusv1.PartitionStatus) (count int) {
+	for _, p := range partitions {
+		if isOffline(p) {
+			count++
+		}
+	}
+	return count
 }
 
 func partitionerName(config *arusv1.TopicConfig) string {
@@ -117,8 +139,8 @@ func (a *app) printTopic(described *arusv1.DescribeTopicResponse) error {
 	table.Row()
 	table.Row("PARTITION", "START", "END", "SIZE", "LEADER", "REPLICAS", "IN SYNC", "STATE")
 	for _, p := range described.GetPartitions() {
-		var start, end, size any = "", "", "" // Only a leader knows them.
-		if p.GetLeader() != 0 {
+		var start, end, size any = "?", "?", "?"
+		if !isOffline(p) {
 			start, end, size = p.GetStartOffset(), p.GetEndOffset(), ui.Bytes(p.GetBytes())
 		}
 		table.Row(p.GetPartition(), start, end, size,
