@@ -115,8 +115,23 @@ func (u *upgrade) exercise(level feature.Level) {
 	for _, n := range running {
 		if n.program == currentProgram {
 			u.checkLevels(n, level)
+			u.checkTopicID(n, level)
 		}
 	}
+}
+
+// checkTopicID checks that a deletion with a wrong id is refused at any level, and that the command line can change a topic at any.
+func (u *upgrade) checkTopicID(n *node, level feature.Level) {
+	u.t.Helper()
+	name := fmt.Sprint("with-id-", u.jobs.poisoned, "-", n.id)
+	n.run("topic", "create", name)
+	refusal := "was deleted and made again"
+	if level == feature.Release1 {
+		refusal = "needs feature level 2"
+	}
+	_, err := ask(u.t, n.admin.DeleteTopic, &arusv1.DeleteTopicRequest{Name: name, TopicId: "another"})
+	contains(u.t, fmt.Sprint(err), refusal)
+	n.run("topic", "update", name, "--retention", "forever")
 }
 
 // checkLevels checks what an upgraded broker reports of the cluster's feature level and of each broker's.
