@@ -15,7 +15,7 @@ check-console: $(WEB_INSTALLED)
 	{ echo "the console's bundle is stale: run make generate-console" >&2; exit 1; }
 
 test-console: build $(WEB)/dist/index.js
-	node --test console/test/console.test.mjs
+	node --test --test-concurrency=2 console/test/*.test.mjs
 
 lint-console: $(WEB_INSTALLED)
 	$(WEB_TOOLS)/tsc --project console

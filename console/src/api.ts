@@ -1,14 +1,14 @@
-// The console's one door to the web client, and so to the broker.
+// All that the console takes from the web client, and so from the broker.
 import { checkBatches } from "../../clients/web/src/batch.js";
 import { Connection } from "../../clients/web/src/connection.js";
 import { Credentials, exposesTokens } from "../../clients/web/src/credentials.js";
-import type { FetchResponse, MetadataResponse } from "../../clients/web/src/gen/arus/v1/broker_pb.js";
+import type { FetchResponse, Grant, MetadataResponse } from "../../clients/web/src/gen/arus/v1/broker_pb.js";
 import { toFilters } from "../../clients/web/src/filter.js";
 import { ArusError, Client, type Filter, type Position, type Reason } from "../../clients/web/src/index.js";
 import { toPosition } from "../../clients/web/src/options.js";
 
 export { type Filter, type OutgoingRecord, type Position, wire } from "../../clients/web/src/index.js";
-export { type MetadataResponse, toPosition };
+export { ArusError, type Grant, type MetadataResponse, toPosition };
 
 /** Whether a token would reach the broker unencrypted, over a network. */
 export const PLAINTEXT = exposesTokens(location.href);
@@ -32,8 +32,8 @@ export class Api extends Client {
     this.#connection = new Connection(url, new Credentials(token));
   }
 
-  metadata(): Promise<MetadataResponse> {
-    return this.#connection.call(undefined, (rpc, call) => rpc.metadata({}, call));
+  metadata(signal?: AbortSignal): Promise<MetadataResponse> {
+    return this.#connection.call(signal, (rpc, call) => rpc.metadata({ withGrants: true }, call));
   }
 
   /** Reads a partition with no group and no stream. */
@@ -52,6 +52,11 @@ export function hasReason(error: unknown, ...reasons: Reason[]): boolean {
 /** Whether the same call may succeed later. */
 export function isPassing(error: unknown): boolean {
   return error instanceof ArusError && error.retryable;
+}
+
+/** Whether a call failed with no word from the broker. */
+export function isUnanswered(error: unknown): boolean {
+  return error instanceof ArusError && error.reason === "UNAVAILABLE" && error.outcomeUnknown;
 }
 
 export function needsSignIn(error: unknown): boolean {

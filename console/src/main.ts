@@ -1,79 +1,71 @@
-// The frame around the pages: navigation, routing and who is signed in.
-import { Api, type MetadataResponse, needsSignIn } from "./api.js";
-import { href, type Page, rest, REFRESH_MS, Visit } from "./page.js";
-import { deadLettersPage } from "./pages/dead-letters.js";
-import { groupPage } from "./pages/group.js";
-import { groupsPage } from "./pages/groups.js";
-import { overviewPage } from "./pages/overview.js";
-import { recordPage } from "./pages/record.js";
+// The frame around the pages: it follows the address, who is signed in, and whether the broker answers.
+import { Access } from "./access.js";
+import { Api, hasReason, type MetadataResponse, needsSignIn } from "./api.js";
+import { heartbeat } from "./heartbeat.js";
+import { href, Visit } from "./page.js";
+import { forgetTraffic } from "./pages/overview.js";
 import { signInPage } from "./pages/sign-in.js";
-import { partitionsPage, topicPage } from "./pages/topic.js";
-import { topicsPage } from "./pages/topics.js";
+import { homeSection, navigation, pageAt } from "./routes.js";
 import { type Child, h, patch } from "./ui/dom.js";
-import { button, card, dim, empty, heading, icon, link } from "./ui/parts.js";
-
-const ROUTES: [RegExp, Page][] = [
-  [/^\/?$/, overviewPage],
-  [/^\/topics$/, topicsPage],
-  [/^\/topics\/([\w.-]+)$/, topicPage],
-  [/^\/topics\/([\w.-]+)\/partitions$/, partitionsPage],
-  [/^\/topics\/([\w.-]+)\/(\d{1,9})\/(\d{1,19})$/, recordPage],
-  [/^\/groups$/, groupsPage],
-  [/^\/groups\/([\w.-]+)$/, groupPage],
-  [/^\/groups\/([\w.-]+)\/dead-letters$/, deadLettersPage],
-];
-
-const SECTIONS = [["", "overview", "Overview"], ["topics", "topics", "Topics"], ["groups", "groups", "Groups"]] as const;
+import { failure } from "./ui/errors.js";
+import { OutageBanner } from "./ui/outage.js";
+import { button, dim } from "./ui/parts.js";
+import { clearToasts } from "./ui/toast.js";
 
 /** The token's name in sessionStorage, which forgets it when the tab closes. */
 const TOKEN = "arus.token";
 
-const nav = h("nav");
+const nav = h("nav", { "aria-label": "Main" });
 const account = h("div", { class: "account" });
-const main = h("main");
+const outage = new OutageBanner();
+const main = h("main", { tabindex: -1 });
 
-/** A token is stored only after a sign-in, which asked before it sent the token in the clear. */
-const storedApi = () => new Api(sessionStorage.getItem(TOKEN) ?? undefined, true);
-
-let api = storedApi();
-let life = new AbortController();
+let api: Api;
+/** Unset until the broker has said what the user may do. No page is shown without it. */
+let access: Access | undefined;
+let signingIn = false;
+let visiting = new AbortController();
+let connected = new AbortController();
 
 /** Ends the visit to the present page, and shows another. */
 function show(page: (signal: AbortSignal) => Child): void {
-  life.abort();
-  life = new AbortController();
-  main.replaceChildren(h("div", { class: "page" }, page(life.signal)));
+  visiting.abort();
+  visiting = new AbortController();
+  const hadFocus = main.contains(document.activeElement);
+  main.replaceChildren(h("div", { class: "page" }, page(visiting.signal)));
   scrollTo(0, 0);
+  // Otherwise the next Tab would start again from the top bar.
+  if (hadFocus && !main.contains(document.activeElement)) main.focus({ preventScroll: true });
 }
 
 function route(): void {
   const [path = "", ...query] = location.hash.slice(1).split("?");
   const section = path.split("/")[1] ?? "";
-  patch(nav, SECTIONS.map((item) => navLink(item, section)));
-  for (const [pattern, page] of ROUTES) {
-    const names = pattern.exec(path)?.slice(1);
-    if (names) return show((signal) => page(new Visit(api, signal, new URLSearchParams(query.join("?")), askForToken), ...names));
-  }
-  show(() => [heading([], "Not found"), card(null, empty("inbox", "There is no such page", link(href(""), "Go to the overview")))]);
-}
-
-function navLink([name, picture, label]: (typeof SECTIONS)[number], current: string): Child {
-  // The sign-in form has no address of its own, so leaving it may not change the address.
-  const onclick = () => location.hash === href(name) && route();
-  return h("a", { href: href(name), "aria-current": name === current && "page", onclick }, icon(picture), label);
+  patch(nav, navigation(access, section, route));
+  const granted = access;
+  if (!granted) return;
+  if (section === "" && homeSection(granted) !== "") return location.replace(href(homeSection(granted)));
+  signingIn = false;
+  show((signal) => pageAt(path)(new Visit(api, granted, signal, new URLSearchParams(query.join("?")), askForToken)));
 }
 
 function askForToken(why?: unknown): void {
-  const refused = sessionStorage.getItem(TOKEN) !== null;
-  if (refused) adopt(undefined);
-  show(() => signInPage(signIn, refused ? why : undefined));
+  if (signingIn) return;
+  const hadToken = sessionStorage.getItem(TOKEN) !== null;
+  if (hadToken) {
+    sessionStorage.removeItem(TOKEN);
+    connect();
+  }
+  signingIn = true;
+  show(() => signInPage(signIn, hadToken ? why : undefined));
 }
 
 async function signIn(token: string, allowPlaintextTokens: boolean): Promise<void> {
   const { principal } = await new Api(token, allowPlaintextTokens).metadata();
   if (!principal) throw new Error("this broker has no access rules, so it needs no token");
-  adopt(token);
-  route();
+  sessionStorage.setItem(TOKEN, token);
+  signingIn = false;
+  connect();
 }
 
 function signOut(): void {
@@ -82,40 +74,54 @@ function signOut(): void {
   location.reload();
 }
 
-function adopt(token: string | undefined): void {
-  if (token === undefined) sessionStorage.removeItem(TOKEN);
-  else sessionStorage.setItem(TOKEN, token);
-  api = storedApi();
-  void identify(api);
+/** Begins to call the broker with the stored token, if there is one. */
+function connect(): void {
+  connected.abort();
+  connected = new AbortController();
+  // A token is stored only after a sign-in, which asked before it sent the token in the clear.
+  api = new Api(sessionStorage.getItem(TOKEN) ?? undefined, true);
+  setAccess(undefined);
+  patch(account);
+  void heartbeat(api, connected.signal, { answered, refused, silent: () => outage.show() });
 }
 
-/** Asks the broker who the caller is, until it answers or the token changes. */
-async function identify(caller: Api): Promise<void> {
-  patch(account);
-  while (caller === api) {
-    try {
-      const metadata = await caller.metadata();
-      if (caller === api) showAccount(metadata);
-      return;
-    } catch (error) {
-      // The page meets the same error, and shows it.
-      if (needsSignIn(error)) return;
-      await rest(REFRESH_MS);
-    }
+/** Starts the page afresh when the user's grants change, so that what they may no longer see leaves the screen. */
+function setAccess(next: Access | undefined): void {
+  if (access) clearToasts();
+  forgetTraffic();
+  access = next;
+  if (!signingIn || !next) route();
+}
+
+function answered(metadata: MetadataResponse): void {
+  outage.answered(metadata);
+  showAccount(metadata.principal, metadata.version);
+  const next = new Access(metadata.principal, metadata.grants);
+  if (!next.equals(access)) setAccess(next);
+}
+
+function refused(error: unknown): void {
+  outage.answered();
+  if (needsSignIn(error)) {
+    if (access) setAccess(undefined);
+    askForToken(error);
+  } else if (hasReason(error, "FORBIDDEN") || (!access && !signingIn)) {
+    setAccess(undefined);
+    showAccount("", "");
+    show(() => failure(error));
   }
 }
 
-function showAccount({ principal, version }: MetadataResponse): void {
+function showAccount(principal: string, version: string): void {
   patch(
     account,
-    principal && h("span", { class: "principal", title: principal }, principal),
-    sessionStorage.getItem(TOKEN) === null ? button("Sign in", () => askForToken(), "quiet") : button("Sign out", signOut, "quiet"),
     h("span", { class: "version", title: version }, dim(version)),
+    h("span", { class: "principal", title: principal }, principal),
+    sessionStorage.getItem(TOKEN) === null ? button("Sign in", () => askForToken(), "quiet") : button("Sign out", signOut, "quiet"),
   );
 }
 
 const brand = h("a", { class: "brand", href: href("") }, h("img", { src: "console/icon.svg", alt: "" }), "Arus");
-document.body.append(h("header", { class: "top" }, h("div", {}, brand, nav, account)), main);
+document.body.append(h("header", { class: "top" }, h("div", {}, brand, nav, account)), outage.element, main);
 addEventListener("hashchange", route);
-route();
-void identify(api);
+connect();

@@ -1,13 +1,27 @@
-import { type Api, isPassing, needsSignIn } from "./api.js";
+import type { Access } from "./access.js";
+import { type Api, hasReason, needsSignIn } from "./api.js";
 import { type Child, h, patch } from "./ui/dom.js";
-import { failure } from "./ui/parts.js";
+import { failure } from "./ui/errors.js";
 
 export const REFRESH_MS = 2000;
+/** How long a refresh may take before what it is to replace is marked as out of date. */
+export const STALE_AFTER_MS = 3000;
+/** How long a refresh may take before it is given up and tried again. */
+const REFRESH_TIMEOUT_MS = 20_000;
 
-/** One visit to a page. Its signal aborts when the user leaves, which ends all that the page began. */
+export interface CallOptions {
+  signal: AbortSignal;
+  timeoutMs?: number;
+}
+
+/** One visit to a page. Its signal aborts when the user leaves or their grants change, which ends all that the page began. */
 export class Visit {
+  /** The error regions of the polls whose last refresh has failed or is late. */
+  readonly #behind = new Set<Element>();
+
   constructor(
     readonly api: Api,
+    readonly access: Access,
     readonly signal: AbortSignal,
     readonly query: URLSearchParams,
     private readonly askForToken: (why: unknown) => void,
@@ -22,34 +36,57 @@ export class Visit {
     return { signal: this.signal };
   }
 
-  /** Shows an error in a region, unless it is one that ends the visit. */
-  report(region: Element, error: unknown): void {
+  /**
+   * Shows an error in a region and scrolls to it, unless it is one that ends the visit. The data regions
+   * are emptied if the error means that what they show is gone, or may no longer be seen.
+   */
+  report(region: Element, error: unknown, ...data: Element[]): void {
+    const before = region.textContent;
+    this.#show(region, error, data);
+    if (region.textContent !== before) region.scrollIntoView({ block: "nearest" });
+  }
+
+  #show(region: Element, error: unknown, data: Element[]): void {
     if (this.signal.aborted) return;
-    if (needsSignIn(error)) this.askForToken(error);
-    else patch(region, failure(error));
+    if (needsSignIn(error)) return this.askForToken(error);
+    patch(region, failure(error));
+    if (hasReason(error, "FORBIDDEN", "TOPIC_NOT_FOUND", "GROUP_NOT_FOUND")) for (const element of data) element.replaceChildren();
   }
 
   /**
-   * Runs a task now, and again and again while the tab is visible. Returns the region that shows its failure.
-   * It goes on after one, since a topic may be created or a grant given.
+   * Runs a task now, and again and again while the tab is visible. Returns the region that shows its failure, which
+   * stays in view as the page scrolls. The task goes on after one, since a topic may be created or a broker return.
+   * The data regions are as in {@link report}.
    */
-  poll(task: () => Promise<void>): HTMLElement {
-    const errors = h("div");
+  poll(task: (call: CallOptions) => Promise<void>, ...data: Element[]): HTMLElement {
+    const errors = h("div", { class: "pinned" });
     const run = async () => {
       // The second turn comes early, because a rate needs two.
-      for (let pause = REFRESH_MS / 4; !this.signal.aborted; pause = REFRESH_MS) {
+      for (let pause = REFRESH_MS / 4, loaded = false; !this.signal.aborted; pause = REFRESH_MS) {
+        const markStale = () => this.#markBehind(errors, loaded);
+        const late = setTimeout(markStale, STALE_AFTER_MS);
         try {
-          await task();
+          await task({ signal: this.signal, timeoutMs: REFRESH_TIMEOUT_MS });
+          loaded = true;
           patch(errors);
+          this.#markBehind(errors, false);
         } catch (error) {
-          this.report(errors, error);
-          if (!isPassing(error)) pause = 5 * REFRESH_MS;
+          this.#show(errors, error, data);
+          if (data.length > 0 && data.every((element) => !element.hasChildNodes())) loaded = false;
+          markStale();
         }
+        clearTimeout(late);
         await rest(pause);
       }
     };
     void run();
     return errors;
+  }
+
+  #markBehind(poll: Element, behind: boolean): void {
+    if (behind) this.#behind.add(poll);
+    else this.#behind.delete(poll);
+    poll.closest(".page")?.classList.toggle("stale", this.#behind.size > 0);
   }
 }
 

@@ -5,13 +5,17 @@ export interface Point {
 
 /** How far back a chart goes. */
 const KEPT_MS = 5 * 60_000;
+/** Samples that are further apart than this had an absence between them: a hidden tab, another page or an outage. */
+export const ABSENCE_MS = 6000;
 
 /** The recent values of one measure, oldest first. The broker keeps no history, so it begins with the page. */
 export class Series {
   points: Point[] = [];
 
+  /** The present value, if it is known. */
   get last(): number | undefined {
-    return this.points.at(-1)?.value;
+    const point = this.points.at(-1);
+    return point && Date.now() - point.time <= ABSENCE_MS ? point.value : undefined;
   }
 
   add(value: number): void {
@@ -23,17 +27,22 @@ export class Series {
 /** The growth per second of a sum of running totals. */
 export class Rate extends Series {
   #totals = new Map<unknown, bigint>();
-  #time?: number;
+  #time = 0;
 
-  /** Takes the totals by their source. One that is new, or has started again from zero, adds nothing this time. */
+  /**
+   * Takes the totals by their source. One that is new, or has started again from zero, adds nothing this time.
+   * There is no rate for an absence, since it would be an average that passed for the present one.
+   */
   observe(totals: Map<unknown, bigint>): void {
-    const time = performance.now();
+    const time = Date.now(); // Unlike performance.now, it goes on while the computer sleeps.
     let growth = 0n;
     for (const [source, total] of totals) {
       const before = this.#totals.get(source) ?? total;
       if (total > before) growth += total - before;
     }
-    if (this.#time !== undefined) this.add((Number(growth) * 1000) / (time - this.#time));
+    const elapsed = time - this.#time;
+    const comparable = [...totals.keys()].some((source) => this.#totals.has(source));
+    if (comparable && elapsed > 0 && elapsed <= ABSENCE_MS) this.add((Number(growth) * 1000) / elapsed);
     this.#totals = totals;
     this.#time = time;
   }

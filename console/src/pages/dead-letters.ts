@@ -3,9 +3,11 @@ import { count, millis, plural, time } from "../format.js";
 import { href, type Visit } from "../page.js";
 import { type Fact, recordView } from "../records/detail.js";
 import { preview } from "../records/text.js";
+import { ask, dialog, toast } from "../ui/dialogs.js";
 import { type Child, h, patch } from "../ui/dom.js";
-import { ask, dialog, submitButton, toast } from "../ui/forms.js";
-import { button, card, dim, empty, link, mono, table } from "../ui/parts.js";
+import { submitButton } from "../ui/forms.js";
+import { button, card, dim, empty, link, mono } from "../ui/parts.js";
+import { table } from "../ui/table.js";
 import { groupFrame } from "./group.js";
 
 const PAGE_ROWS = 50;

@@ -1,11 +1,12 @@
 import type { wire } from "../api.js";
-import { compact, count, duration, millis, plural } from "../format.js";
+import { age, compact, count, millis, plural } from "../format.js";
 import { href, type Visit } from "../page.js";
 import { preview } from "../records/text.js";
 import { Series } from "../series.js";
 import { chart } from "../ui/chart.js";
 import { type Child, h, patch } from "../ui/dom.js";
-import { badge, bar, button, card, dim, empty, heading, link, mono, stat, stats, table, tabs } from "../ui/parts.js";
+import { badge, bar, button, card, dim, empty, heading, link, mono, stat, stats, tabs } from "../ui/parts.js";
+import { table } from "../ui/table.js";
 import { isQueue, lagText, missingTopics, topicsOf } from "./groups.js";
 import { askToSeek } from "./seek.js";
 
@@ -44,7 +45,7 @@ function totals(summary: wire.GroupSummary): Child {
   const attempts = group?.config?.maxAttempts;
   return stats(
     stat("Lag", lagText(summary), lag > 0n ? "records to process" : "caught up"),
-    stat("Oldest", lag > 0n ? duration(millis(lagTime)) : "–", "the age of the lag"),
+    stat("Oldest", lag > 0n ? age(millis(lagTime)) : "–", "the age of the lag"),
     stat("Members", count(members), isQueue(group) ? "sharing records, as a queue" : "sharing partitions, as a stream", members === 0 && lag > 0n ? "warn" : "plain"),
     stat("Dead letters", count(deadLetters), attempts ? `after ${plural(attempts, "attempt")}` : "no limit on attempts", deadLetters > 0n ? "bad" : "plain"),
   );
@@ -107,7 +108,7 @@ function trouble({ partitions }: GroupState): Child {
       ["Failures", (r) => count(r.failures), "num"],
       rows.some((r) => r.losses > 0) && ["Members lost", (r) => count(r.losses), "num"],
       queue && ["Behind it", (r) => count(r.behind ?? 0), "num"],
-      queue && ["Next", (r) => (r.member ? ["held by ", mono(r.member)] : r.retryIn ? `retry in ${duration(millis(r.retryIn))}` : dim("–")), "num"],
+      queue && ["Next", (r) => (r.member ? ["held by ", mono(r.member)] : r.retryIn ? `retry in ${age(millis(r.retryIn))}` : dim("–")), "num"],
     ]),
   );
 }
@@ -127,7 +128,7 @@ function partitions({ partitions, summary }: GroupState): Child {
       queue && ["In flight", (p) => count(p.backlog?.inFlight ?? 0), "num"],
       ["Committed", (p) => mono(p.committedOffset), "num minor"],
       ["End", (p) => mono(p.endOffset), "num minor"],
-      ["Oldest", (p) => (p.lag > 0n ? duration(millis(p.lagTime)) : dim("–")), "num"],
+      ["Oldest", (p) => (p.lag > 0n ? age(millis(p.lagTime)) : dim("–")), "num"],
       ["Lag", (p) => (p.error ? dim("unknown") : [lagText(p), bar(Number(p.lag) / worst)]), "num barred"],
     ]),
   );

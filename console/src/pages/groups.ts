@@ -1,9 +1,10 @@
 import { allPages, wire } from "../api.js";
-import { count, duration, millis } from "../format.js";
+import { age, count, millis } from "../format.js";
 import { href, type Visit } from "../page.js";
 import { type Child, h, patch } from "../ui/dom.js";
 import { input } from "../ui/forms.js";
-import { badge, bar, card, dim, empty, heading, link, table } from "../ui/parts.js";
+import { badge, bar, card, dim, empty, heading, link } from "../ui/parts.js";
+import { table } from "../ui/table.js";
 
 type Row = wire.GroupSummary & { name: string };
 
@@ -44,7 +45,7 @@ function list(all: Row[], search: string): Child {
       ["Topics", ({ group }) => [dim(topicsOf(group).join(", ")), missingTopics(group).length > 0 && badge("Topic missing", "warn")], "fill minor"],
       ["Members", ({ members, lag }) => (members === 0 && lag > 0n ? badge("None", "warn") : count(members)), "num"],
       ["Lag", (row) => [lagText(row), bar(Number(row.lag) / worst)], "num barred"],
-      ["Oldest", ({ lag, lagTime }) => (lag > 0n ? duration(millis(lagTime)) : dim("–")), "num minor"],
+      ["Oldest", ({ lag, lagTime }) => (lag > 0n ? age(millis(lagTime)) : dim("–")), "num minor"],
       ["Dead letters", ({ name, deadLetters }) => (deadLetters > 0n ? link(href("groups", name, "dead-letters"), badge(count(deadLetters), "bad")) : dim("0")), "num"],
     ],
     ({ name }) => location.assign(href("groups", name)),

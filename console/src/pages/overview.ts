@@ -4,13 +4,23 @@ import { href, type Visit } from "../page.js";
 import { Rate } from "../series.js";
 import { chart } from "../ui/chart.js";
 import { type Child, h, patch } from "../ui/dom.js";
-import { badge, bar, card, dim, heading, link, mono, stat, stats, table, type Tone } from "../ui/parts.js";
+import { badge, bar, card, dim, heading, icon, link, mono, stat, stats, type Tone } from "../ui/parts.js";
+import { table } from "../ui/table.js";
 import { replicaColumns } from "./topic.js";
 
 type Cluster = wire.DescribeClusterResponse;
 
+/** The most partitions that DescribeCluster lists. */
+const MAX_TROUBLED = 1000;
+
+const newRates = () => ({ recordsIn: new Rate(), recordsOut: new Rate(), bytesIn: new Rate(), bytesOut: new Rate() });
+
 /** They outlive a visit, so that the charts are not empty on the way back. */
-const rates = { recordsIn: new Rate(), recordsOut: new Rate(), bytesIn: new Rate(), bytesOut: new Rate() };
+let rates = newRates();
+
+export function forgetTraffic(): void {
+  rates = newRates();
+}
 
 const STATES: Partial<Record<wire.BrokerState, [string, Tone]>> = {
   [wire.BrokerState.AWAITED]: ["Awaited", "warn"],
@@ -21,15 +31,14 @@ const STATES: Partial<Record<wire.BrokerState, [string, Tone]>> = {
 };
 
 export function overviewPage(visit: Visit): Child {
-  const verdict = h("div");
+  const verdict = h("div", { class: "unless-stale" });
   const body = h("div", { class: "stack" });
-  const errors = visit.poll(async () => {
-    // An old verdict must not stand beside an error.
-    const cluster = await visit.admin.describeCluster({}, visit.call).finally(() => patch(verdict));
+  const errors = visit.poll(async (call) => {
+    const cluster = await visit.admin.describeCluster({}, call);
     observe(cluster.brokers);
     patch(verdict, health(cluster));
-    patch(body, totals(cluster), charts(), brokers(cluster), cluster.troubled.length > 0 && troubled(cluster));
-  });
+    patch(body, h("div", {}, cluster.stale && unconfirmed(cluster)), totals(cluster), charts(), brokers(cluster), cluster.troubled.length > 0 && troubled(cluster));
+  }, verdict, body);
   return [heading([], "Overview", verdict), errors, body];
 }
 
@@ -40,23 +49,34 @@ function observe(brokers: wire.BrokerStatus[]): void {
 }
 
 const isReady = (broker: wire.BrokerStatus) => broker.state === wire.BrokerState.READY;
+/** Whether the broker has reported its sizes. */
+const isUp = ({ state }: wire.BrokerStatus) => state !== wire.BrokerState.DOWN && state !== wire.BrokerState.AWAITED;
 
 function health(cluster: Cluster): Child {
   if (cluster.controller === 0n) return badge("No controller", "bad");
+  if (cluster.stale) return badge("Unconfirmed", "warn");
   if (cluster.offline > 0) return badge(`${plural(cluster.offline, "partition")} offline`, "bad");
   if (cluster.brokers.some((broker) => broker.diskFull)) return badge("A disk is full", "bad");
   if (cluster.underReplicated > 0 || !cluster.brokers.every(isReady)) return badge("Degraded", "warn");
   return badge("Healthy", "good");
 }
 
+function unconfirmed({ nodeId }: Cluster): Child {
+  const message = `Broker ${nodeId} cannot confirm this with the controller. Brokers and partitions that were added or removed lately may be wrong here.`;
+  return h("div", { class: "notice warn" }, icon("warning"), message);
+}
+
 function totals({ brokers, controller, partitions, offline, underReplicated, moving, bytesToCopy }: Cluster): Child {
   const ready = brokers.filter(isReady).length;
+  const unknown = brokers.filter((broker) => !isUp(broker)).length;
+  const stored = bytes(sum(brokers, (broker) => broker.bytes));
+  const free = `${bytes(sum(brokers, (broker) => broker.freeBytes))} free`;
   const copying = moving > 0 ? `${count(moving)} moving, ${bytes(bytesToCopy)} to copy` : "partitions short of a replica";
   return stats(
     stat("Brokers ready", `${ready} of ${brokers.length}`, controller ? `broker ${controller} is the controller` : "no controller", ready < brokers.length ? "warn" : "plain"),
     stat("Partitions", count(partitions), offline > 0 ? `${count(offline)} with no leader` : "none offline", offline > 0 ? "bad" : "plain"),
     stat("Out of sync", count(underReplicated), copying, underReplicated > 0 ? "warn" : "plain"),
-    stat("On disk", bytes(sum(brokers, (broker) => broker.bytes)), `${bytes(sum(brokers, (broker) => broker.freeBytes))} free`),
+    unknown > 0 ? stat("On disk", `${stored} + ?`, `${free}; unknown for ${plural(unknown, "broker")}`) : stat("On disk", stored, free),
   );
 }
 
@@ -74,14 +94,14 @@ function brokers(cluster: Cluster): Child {
     nodeId === cluster.controller && badge("Controller"),
     nodeId === cluster.coordinator && badge("Coordinator"),
   ];
-  const size = ({ state }: wire.BrokerStatus, n: bigint) => (state === wire.BrokerState.DOWN ? dim("–") : bytes(n));
+  const size = (broker: wire.BrokerStatus, n: bigint) => (isUp(broker) ? bytes(n) : dim("unknown"));
   const used = (broker: wire.BrokerStatus) => Number(broker.bytes) / Number(broker.bytes + broker.freeBytes);
   return card(
     "Brokers",
     table(cluster.brokers, [
       ["Broker", (b) => h("strong", {}, String(b.nodeId))],
       ["State", (b) => [badge(...(STATES[b.state] ?? ["Unknown", "plain"])), b.leaving && badge("Leaving", "warn"), b.diskFull && badge("Disk full", "bad")]],
-      ["Address", (b) => (b.address ? mono(b.address) : dim("not advertised")), "minor"],
+      ["Address", (b) => (b.address ? mono(b.address) : dim("not advertised")), "detail"],
       ["Roles", roles, "minor"],
       ["Version", (b) => dim(b.version), "fill minor"],
       ["Leaders", (b) => count(b.leaders), "num"],
@@ -94,8 +114,10 @@ function brokers(cluster: Cluster): Child {
 
 function troubled(cluster: Cluster): Child {
   const rows = cluster.troubled.flatMap(({ topic, status }) => (status ? [{ ...status, topic }] : []));
+  const cut = rows.length >= MAX_TROUBLED;
   return card(
     "Partitions that need attention",
     table(rows, [["Topic", (p) => link(href("topics", p.topic, "partitions"), p.topic)], ...replicaColumns]),
+    cut && h("p", { class: "foot" }, `The broker lists no more than ${count(MAX_TROUBLED)}. The totals above count them all.`),
   );
 }

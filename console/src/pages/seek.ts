@@ -1,9 +1,11 @@
 import { toPosition, type wire } from "../api.js";
 import { count, plural, sum } from "../format.js";
 import type { Visit } from "../page.js";
+import { ask } from "../ui/dialogs.js";
 import { type Child, h, patch } from "../ui/dom.js";
-import { ask, field, input, parsePosition, positionFields, select, submitButton } from "../ui/forms.js";
-import { badge, dim, mono, table } from "../ui/parts.js";
+import { field, input, parsePosition, positionFields, select, submitButton } from "../ui/forms.js";
+import { badge, dim, mono } from "../ui/parts.js";
+import { table } from "../ui/table.js";
 
 /** Moves a group, but only as the user has just previewed: any change to the form asks for a new preview. */
 export function askToSeek(visit: Visit, name: string, topics: string[]): void {

@@ -1,7 +1,8 @@
 import { PLAINTEXT } from "../api.js";
 import { type Child, h, patch } from "../ui/dom.js";
+import { failure } from "../ui/errors.js";
 import { field, form, input, submitButton } from "../ui/forms.js";
-import { failure, icon } from "../ui/parts.js";
+import { icon } from "../ui/parts.js";
 
 /** Asks for a token. `refusal` is why the last one was dropped, if one was. */
 export function signInPage(signIn: (token: string, allowPlaintextTokens: boolean) => Promise<void>, refusal: unknown): Child {

@@ -2,9 +2,11 @@ import { allPages, type wire } from "../api.js";
 import { bytes, compact, count, duration, millis } from "../format.js";
 import { href, type Visit } from "../page.js";
 import { Rate } from "../series.js";
+import { ask } from "../ui/dialogs.js";
 import { type Child, h, patch } from "../ui/dom.js";
-import { ask, field, input, select, submitButton } from "../ui/forms.js";
-import { badge, button, card, dim, empty, heading, link, table } from "../ui/parts.js";
+import { field, input, select, submitButton } from "../ui/forms.js";
+import { badge, button, card, dim, empty, heading, link } from "../ui/parts.js";
+import { table } from "../ui/table.js";
 
 interface Row {
   topic: wire.Topic;

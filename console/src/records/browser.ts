@@ -1,9 +1,11 @@
 import { type Filter, hasReason } from "../api.js";
 import { bytes, plural, time } from "../format.js";
 import { href, REFRESH_MS, rest, type Visit } from "../page.js";
+import { dialog } from "../ui/dialogs.js";
 import { type Child, h, patch } from "../ui/dom.js";
-import { dialog, field, form, input, parsePosition, positionFields } from "../ui/forms.js";
-import { button, dim, empty, link, MAX_ROWS, mono, table } from "../ui/parts.js";
+import { field, form, input, parsePosition, positionFields } from "../ui/forms.js";
+import { button, dim, empty, link, mono } from "../ui/parts.js";
+import { MAX_ROWS, table } from "../ui/table.js";
 import { recordView, sourceFacts } from "./detail.js";
 import { fetchOne, oldestFirst, type Query, type Row, Scan, STEP_ROWS } from "./scan.js";
 

@@ -1,5 +1,5 @@
-import { duration, time } from "../format.js";
-import type { Point, Series } from "../series.js";
+import { age, time } from "../format.js";
+import { ABSENCE_MS, type Point, type Series } from "../series.js";
 import { h, svg } from "./dom.js";
 
 export interface Line {
@@ -15,15 +15,14 @@ export interface Scale {
 
 /** A chart is this wide in time at first, and then widens to hold its points. */
 const MIN_SPAN_MS = 20_000;
-const GAP_MS = 10_000;
 
 type Run = [Point, ...Point[]];
 
 /** Draws one or two series that are sampled together. Places are percentages, so it fits any width with no measuring. */
 export function chart(title: string, scale: Scale, ...lines: Line[]): HTMLElement {
   const samples = lines[0]?.series.points ?? [];
-  const end = samples.at(-1)?.time ?? 0;
-  const span = Math.max(MIN_SPAN_MS, end - (samples[0]?.time ?? 0));
+  const end = Date.now();
+  const span = Math.max(MIN_SPAN_MS, end - (samples[0]?.time ?? end));
   const top = roundUp(Math.max(...lines.flatMap(({ series }) => series.points.map((point) => point.value))), scale.base);
   const x = (point: Point) => 100 - (100 * (end - point.time)) / span;
   const y = (point: Point) => 100 - (100 * point.value) / top;
@@ -50,8 +49,8 @@ export function chart(title: string, scale: Scale, ...lines: Line[]): HTMLElemen
       "div",
       { class: "plot" },
       h("div", { class: "y" }, [top, top / 2, 0].map((level) => h("span", {}, scale.format(level)))),
-      svg("svg", { role: "img", "aria-label": title }, svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, grid, paths), probes),
-      h("div", { class: "x" }, [`${duration(span)} ago`, `${duration(span / 2)} ago`, "now"].map((label) => h("span", {}, label))),
+      svg("svg", { role: "group", "aria-label": title, tabindex: 0, onkeydown: stepThroughProbes }, svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, grid, paths), probes),
+      h("div", { class: "x" }, [`${age(span)} ago`, `${age(span / 2)} ago`, "now"].map((label) => h("span", {}, label))),
     ),
   );
 }
@@ -61,22 +60,31 @@ function runsOf(points: Point[]): Run[] {
   const runs: Run[] = [];
   let previous = -Infinity;
   for (const point of points) {
-    if (point.time - previous > GAP_MS) runs.push([point]);
+    if (point.time - previous > ABSENCE_MS) runs.push([point]);
     else runs.at(-1)?.push(point);
     previous = point.time;
   }
   return runs;
 }
 
-/** A strip that shows a sample's values while the pointer is over it. */
+/** A strip that shows a sample's values while the pointer is over it or it has the focus. */
 function probe(left: number, right: number, text: string): SVGElement {
   return svg(
     "g",
-    { class: "probe" },
+    { class: "probe", tabindex: -1 },
     svg("rect", { x: `${left}%`, width: `${right - left}%`, height: "100%" }),
     svg("line", { x1: `${right}%`, x2: `${right}%`, y2: "100%" }),
     svg("text", { x: "100%", y: -6 }, text),
   );
+}
+
+/** Moves the focus among the samples with the left and right arrows, beginning at the latest. */
+function stepThroughProbes(event: KeyboardEvent): void {
+  const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (!step) return;
+  const probes = [...(event.currentTarget as Element).querySelectorAll<SVGElement>(".probe")];
+  const at = probes.indexOf(event.target as SVGElement);
+  probes[at < 0 ? probes.length - 1 : at + step]?.focus();
 }
 
 /** The top of an axis: a round number of the scale's units, whose half is round too. */

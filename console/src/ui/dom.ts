@@ -2,9 +2,15 @@
 
 export type Child = Node | string | false | null | undefined | Child[];
 
-/** Attributes by name, where true sets one with no value. */
-export type Props = Record<string, string | number | boolean | undefined | ((event: MouseEvent) => void)> & {
-  onclick?: (event: MouseEvent) => void;
+type Handler<E> = (event: E) => void;
+
+/**
+ * Attributes by name, where true sets one with no value. "data-key" identifies an element
+ * among its siblings, so that {@link patch} never reuses it for another item.
+ */
+export type Props = Record<string, string | number | boolean | undefined | Handler<MouseEvent> | Handler<KeyboardEvent>> & {
+  onclick?: Handler<MouseEvent>;
+  onkeydown?: Handler<KeyboardEvent>;
 };
 
 export function h<Tag extends keyof HTMLElementTagNameMap>(tag: Tag, props: Props = {}, ...children: Child[]): HTMLElementTagNameMap[Tag] {
@@ -15,9 +21,10 @@ export function svg(tag: keyof SVGElementTagNameMap, props: Props = {}, ...child
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), props, children);
 }
 
-function fill<E extends HTMLElement | SVGElement>(element: E, { onclick, ...attributes }: Props, children: Child[]): E {
-  // A handler that happened to return false would cancel the click.
+function fill<E extends HTMLElement | SVGElement>(element: E, { onclick, onkeydown, ...attributes }: Props, children: Child[]): E {
+  // A handler that happened to return false would cancel the event.
   if (onclick) element.onclick = (event) => void onclick(event);
+  if (onkeydown) element.onkeydown = (event) => void onkeydown(event);
   for (const [name, value] of Object.entries(attributes)) {
     if (value !== undefined && value !== false) element.setAttribute(name, value === true ? "" : String(value));
   }
@@ -32,25 +39,53 @@ function nodesOf(child: Child): Node[] {
 }
 
 /**
- * Makes a region look like the given children, changing only what differs, so that focus, selection
- * and scrolling outlive a refresh. The children must be new, and have no state but their click handlers.
+ * Makes a region look like the given children, changing only what differs, so that focus, selection and scrolling
+ * outlive a refresh. The children must be new, and have no state but their handlers and whether a box is checked.
  */
 export function patch(region: Element, ...children: Child[]): void {
-  const wanted = nodesOf(children);
-  const present = [...region.childNodes];
-  for (const extra of present.slice(wanted.length)) extra.remove();
-  wanted.forEach((next, i) => {
-    const node = present[i];
-    if (!node) region.append(next);
-    else if (node.nodeName !== next.nodeName) node.replaceWith(next);
-    else if (node instanceof Element) patchElement(node as HTMLElement, next as HTMLElement);
-    else if (node.nodeValue !== next.nodeValue) node.nodeValue = next.nodeValue;
+  const focused = document.activeElement;
+  patchChildren(region, nodesOf(children));
+  // An element loses the focus when it is moved among its siblings.
+  if (focused instanceof HTMLElement && focused !== document.activeElement && region.contains(focused)) focused.focus({ preventScroll: true });
+}
+
+const keyOf = (node: Node) => (node instanceof Element ? node.getAttribute("data-key") : null);
+
+function patchChildren(parent: Element, wanted: Node[]): void {
+  const present: Node[] = [...parent.childNodes];
+  const byKey = new Map(present.map((node) => [keyOf(node), node]));
+  const unkeyed = present.filter((node) => keyOf(node) === null).values();
+  const result = wanted.map((next) => {
+    const key = keyOf(next);
+    const old = key === null ? unkeyed.next().value : byKey.get(key);
+    byKey.delete(key);
+    if (old?.nodeName !== next.nodeName) return next;
+    patchNode(old, next);
+    return old;
   });
+
+  const kept = new Set(result);
+  for (const node of present) if (!kept.has(node)) parent.removeChild(node);
+  let cursor: Node | null = parent.firstChild;
+  for (const node of result) {
+    if (node === cursor) cursor = node.nextSibling;
+    else parent.insertBefore(node, cursor);
+  }
+}
+
+function patchNode(node: Node, next: Node): void {
+  if (node instanceof Element) patchElement(node as HTMLElement, next as HTMLElement);
+  else if (node.nodeValue !== next.nodeValue) node.nodeValue = next.nodeValue;
 }
 
 function patchElement(element: HTMLElement, next: HTMLElement): void {
   for (const name of element.getAttributeNames()) if (!next.hasAttribute(name)) element.removeAttribute(name);
   for (const { name, value } of next.attributes) if (element.getAttribute(name) !== value) element.setAttribute(name, value);
   element.onclick = next.onclick;
-  patch(element, [...next.childNodes]);
+  element.onkeydown = next.onkeydown;
+  if (element instanceof HTMLInputElement && next instanceof HTMLInputElement) {
+    element.checked = next.checked;
+    element.indeterminate = next.indeterminate;
+  }
+  patchChildren(element, [...next.childNodes]);
 }

@@ -1,7 +1,5 @@
 import type { Position } from "../api.js";
-import type { Visit } from "../page.js";
-import { type Child, h, patch, type Props } from "./dom.js";
-import { button, icon } from "./parts.js";
+import { type Child, h, type Props } from "./dom.js";
 
 export function field(label: string, control: HTMLElement, hint?: string): HTMLElement {
   return h("div", { class: "field" }, h("label", {}, h("span", {}, label), control), hint && h("small", {}, hint));
@@ -51,56 +49,4 @@ export function positionFields(label: string, initial: Position): { fields: Chil
   };
 }
 
-/** Opens a modal dialog, which lasts no longer than the visit. */
-export function dialog(visit: Visit, title: string, classes: string, ...children: Child[]): HTMLDialogElement {
-  const close = () => element.close();
-  const top = h("header", {}, h("h2", {}, title), h("button", { class: "quiet", "aria-label": "Close", onclick: close }, icon("close")));
-  const element = h("dialog", { class: classes, "aria-label": title }, top, children);
-  visit.signal.addEventListener("abort", close);
-  element.onclose = () => {
-    visit.signal.removeEventListener("abort", close);
-    element.remove();
-  };
-  document.body.append(element);
-  element.showModal();
-  element.querySelector<HTMLElement>("input, select, textarea")?.focus();
-  return element;
-}
-
-export interface Question {
-  title: string;
-  body: Child;
-  submit: HTMLButtonElement;
-  /** Acts on the answer. A message closes the dialog and is shown; with none, or an error, the dialog stays as it was filled in. */
-  act: () => Promise<string | undefined>;
-}
-
 export const submitButton = (label: string) => h("button", { class: "primary" }, label);
-
-export function ask(visit: Visit, { title, body, submit, act }: Question): HTMLDialogElement {
-  const errors = h("div");
-  const run = async () => {
-    submit.disabled = true;
-    patch(errors);
-    try {
-      const message = await act();
-      if (message === undefined) return;
-      element.close();
-      toast(message);
-    } catch (error) {
-      visit.report(errors, error);
-    } finally {
-      submit.disabled = false;
-    }
-  };
-  const footer = h("footer", {}, button("Cancel", () => element.close()), submit);
-  const element = dialog(visit, title, "", form("stack", () => void run(), body, errors, footer));
-  return element;
-}
-
-export function toast(message: string): void {
-  document.querySelector(".toast")?.remove();
-  const element = h("div", { class: "toast", role: "status" }, icon("check"), message);
-  document.body.append(element);
-  setTimeout(() => element.remove(), 4000);
-}

@@ -1,6 +1,4 @@
 // The pieces that pages are made of.
-import { hasReason } from "../api.js";
-import { count } from "../format.js";
 import { type Child, h, svg } from "./dom.js";
 
 const ICONS = {
@@ -10,6 +8,7 @@ const ICONS = {
   check: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18zM8 12l3 3 5-6",
   inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l2 3h4l2-3h5",
   lock: "M5 11h14v10H5zM8 11V7a4 4 0 0 1 8 0v4",
+  warning: "M12 4 2.5 20h19zM12 10v4M12 17v.01",
   close: "M6 6l12 12M18 6 6 18",
 };
 
@@ -28,7 +27,9 @@ export const button = (label: string, onclick: (event: MouseEvent) => void, kind
 export function heading(trail: Child[], title: string, ...actions: Child[]): HTMLElement {
   document.title = `${title} · Arus`;
   const steps = trail.map((step) => [step, h("span", { class: "slash" }, "/")]);
-  return h("header", { class: "heading" }, h("div", { class: "trail" }, steps, h("h1", {}, title)), h("div", { class: "actions" }, actions));
+  // The style sheet shows this while the page cannot be refreshed.
+  const stale = h("span", { class: "badge warn when-stale" }, "Out of date");
+  return h("header", { class: "heading" }, h("div", { class: "trail" }, steps, h("h1", {}, title), stale), h("div", { class: "actions" }, actions));
 }
 
 export function card(title: Child, ...children: Child[]): HTMLElement {
@@ -45,12 +46,6 @@ export function empty(picture: keyof typeof ICONS, title: string, ...advice: Chi
   return h("div", { class: "empty" }, icon(picture), h("strong", {}, title), h("p", {}, advice));
 }
 
-export function failure(error: unknown): HTMLElement {
-  const message = error instanceof Error ? error.message : String(error);
-  if (hasReason(error, "FORBIDDEN")) return h("div", { class: "notice", role: "alert" }, icon("lock"), h("span", {}, h("strong", {}, "Not allowed: "), message));
-  return h("div", { class: "notice bad", role: "alert" }, message);
-}
-
 export function tabs(current: string, ...items: [href: string, ...label: Child[]][]): HTMLElement {
   return h("nav", { class: "tabs" }, items.map(([href, ...label]) => h("a", { href, "aria-current": href === current && "page" }, label)));
 }
@@ -59,34 +54,4 @@ export function tabs(current: string, ...items: [href: string, ...label: Child[]
 export function bar(share: number, tone: Tone = "plain"): SVGElement {
   const width = share > 0 ? Math.min(100, Math.max(4, 100 * share)) : 0;
   return svg("svg", { class: `bar ${tone}`, "aria-hidden": "true" }, svg("rect", { width: `${width}%`, height: "100%", rx: 3 }));
-}
-
-/**
- * A column's title, its cell for a row, and its classes: "num" aligns it right, "barred" has a bar after
- * the number, "fill" takes the spare width, "clip" and "wrap" hold long text, and "minor" is left out on a phone.
- */
-export type Column<Row> = [title: string, cell: (row: Row) => Child, classes?: string];
-
-/** No table puts more rows than this in the page. */
-export const MAX_ROWS = 500;
-
-export function table<Row>(rows: Row[], columns: (Column<Row> | false)[], open?: (row: Row) => void): HTMLElement {
-  const shown = columns.filter((column) => column !== false);
-  const click = (row: Row) => (event: MouseEvent) => {
-    const onControl = (event.target as Element).closest("a, button");
-    if (!onControl && !String(getSelection())) open?.(row);
-  };
-  const line = (row: Row) =>
-    h("tr", open && { class: "opens", onclick: click(row) }, shown.map(([, cell, classes]) => h("td", { class: classes }, cell(row))));
-  return h(
-    "div",
-    { class: "table" },
-    h(
-      "table",
-      {},
-      h("thead", {}, h("tr", {}, shown.map(([title, , classes]) => h("th", { class: classes }, title)))),
-      h("tbody", {}, rows.slice(0, MAX_ROWS).map(line)),
-    ),
-    rows.length > MAX_ROWS && h("p", { class: "foot" }, `The first ${MAX_ROWS} of ${count(rows.length)} are shown.`),
-  );
 }

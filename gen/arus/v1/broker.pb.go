@@ -241,7 +241,9 @@ type MetadataRequest struct {
 	// The topic's name, or empty.
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// The caller is about to produce, so a broker that creates topics on demand may create it.
-	ForProduce    bool `protobuf:"varint,2,opt,name=for_produce,json=forProduce,proto3" json:"for_produce,omitempty"`
+	ForProduce bool `protobuf:"varint,2,opt,name=for_produce,json=forProduce,proto3" json:"for_produce,omitempty"`
+	// Give the caller's grants too.
+	WithGrants    bool `protobuf:"varint,3,opt,name=with_grants,json=withGrants,proto3" json:"with_grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -290,6 +292,13 @@ func (x *MetadataRequest) GetForProduce() bool {
 	return false
 }
 
+func (x *MetadataRequest) GetWithGrants() bool {
+	if x != nil {
+		return x.WithGrants
+	}
+	return false
+}
+
 // A MetadataResponse describes the broker and the topic.
 type MetadataResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -317,7 +326,9 @@ type MetadataResponse struct {
 	// The brokers that advertise an address. A client may well be unable to reach them.
 	Brokers []*BrokerAddress `protobuf:"bytes,10,rep,name=brokers,proto3" json:"brokers,omitempty"`
 	// Who the broker takes the caller to be, such as "token:billing"; empty with no credentials.
-	Principal     string `protobuf:"bytes,11,opt,name=principal,proto3" json:"principal,omitempty"`
+	Principal string `protobuf:"bytes,11,opt,name=principal,proto3" json:"principal,omitempty"`
+	// What the caller may do, if that was asked for. A broker with no access rules gives one that allows all.
+	Grants        []*Grant `protobuf:"bytes,12,rep,name=grants,proto3" json:"grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -429,6 +440,95 @@ func (x *MetadataResponse) GetPrincipal() string {
 	return ""
 }
 
+func (x *MetadataResponse) GetGrants() []*Grant {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+// A Grant allows each of its actions on each of its topics and groups, and perhaps on the cluster.
+type Grant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of "produce", "consume", "admin" and "monitor", as in the access rules.
+	Actions []string `protobuf:"bytes,1,rep,name=actions,proto3" json:"actions,omitempty"`
+	// Names of topics. One that ends in "*" is a prefix.
+	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	// Names of groups, in the same form.
+	Groups []string `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	// Whether it applies to the cluster.
+	Cluster bool `protobuf:"varint,4,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// It allows consuming only the records with certain keys or routes.
+	Filtered      bool `protobuf:"varint,5,opt,name=filtered,proto3" json:"filtered,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grant) Reset() {
+	*x = Grant{}
+	mi := &file_arus_v1_broker_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grant) ProtoMessage() {}
+
+func (x *Grant) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_broker_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
+func (*Grant) Descriptor() ([]byte, []int) {
+	return file_arus_v1_broker_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Grant) GetActions() []string {
+	if x != nil {
+		return x.Actions
+	}
+	return nil
+}
+
+func (x *Grant) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+func (x *Grant) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *Grant) GetCluster() bool {
+	if x != nil {
+		return x.Cluster
+	}
+	return false
+}
+
+func (x *Grant) GetFiltered() bool {
+	if x != nil {
+		return x.Filtered
+	}
+	return false
+}
+
 // A BrokerAddress is where clients may reach a broker.
 type BrokerAddress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -442,7 +542,7 @@ type BrokerAddress struct {
 
 func (x *BrokerAddress) Reset() {
 	*x = BrokerAddress{}
-	mi := &file_arus_v1_broker_proto_msgTypes[4]
+	mi := &file_arus_v1_broker_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +554,7 @@ func (x *BrokerAddress) String() string {
 func (*BrokerAddress) ProtoMessage() {}
 
 func (x *BrokerAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_broker_proto_msgTypes[4]
+	mi := &file_arus_v1_broker_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +567,7 @@ func (x *BrokerAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerAddress.ProtoReflect.Descriptor instead.
 func (*BrokerAddress) Descriptor() ([]byte, []int) {
-	return file_arus_v1_broker_proto_rawDescGZIP(), []int{4}
+	return file_arus_v1_broker_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *BrokerAddress) GetNodeId() uint64 {
@@ -508,11 +608,13 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"nextOffset\x12!\n" +
 	"\fstart_offset\x18\x04 \x01(\x03R\vstartOffset\x12\x1d\n" +
 	"\n" +
-	"end_offset\x18\x05 \x01(\x03R\tendOffset\"H\n" +
+	"end_offset\x18\x05 \x01(\x03R\tendOffset\"i\n" +
 	"\x0fMetadataRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1f\n" +
 	"\vfor_produce\x18\x02 \x01(\bR\n" +
-	"forProduce\"\x97\x03\n" +
+	"forProduce\x12\x1f\n" +
+	"\vwith_grants\x18\x03 \x01(\bR\n" +
+	"withGrants\"\xbf\x03\n" +
 	"\x10MetadataResponse\x12$\n" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x18\n" +
 	"\aleaders\x18\x02 \x03(\x04R\aleaders\x12\x17\n" +
@@ -526,7 +628,14 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"cluster_id\x18\t \x01(\tR\tclusterId\x120\n" +
 	"\abrokers\x18\n" +
 	" \x03(\v2\x16.arus.v1.BrokerAddressR\abrokers\x12\x1c\n" +
-	"\tprincipal\x18\v \x01(\tR\tprincipal\"B\n" +
+	"\tprincipal\x18\v \x01(\tR\tprincipal\x12&\n" +
+	"\x06grants\x18\f \x03(\v2\x0e.arus.v1.GrantR\x06grants\"\x87\x01\n" +
+	"\x05Grant\x12\x18\n" +
+	"\aactions\x18\x01 \x03(\tR\aactions\x12\x16\n" +
+	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x16\n" +
+	"\x06groups\x18\x03 \x03(\tR\x06groups\x12\x18\n" +
+	"\acluster\x18\x04 \x01(\bR\acluster\x12\x1a\n" +
+	"\bfiltered\x18\x05 \x01(\bR\bfiltered\"B\n" +
 	"\rBrokerAddress\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress2\xa1\x04\n" +
@@ -553,61 +662,63 @@ func file_arus_v1_broker_proto_rawDescGZIP() []byte {
 	return file_arus_v1_broker_proto_rawDescData
 }
 
-var file_arus_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_arus_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_arus_v1_broker_proto_goTypes = []any{
 	(*FetchRequest)(nil),           // 0: arus.v1.FetchRequest
 	(*FetchResponse)(nil),          // 1: arus.v1.FetchResponse
 	(*MetadataRequest)(nil),        // 2: arus.v1.MetadataRequest
 	(*MetadataResponse)(nil),       // 3: arus.v1.MetadataResponse
-	(*BrokerAddress)(nil),          // 4: arus.v1.BrokerAddress
-	(*Position)(nil),               // 5: arus.v1.Position
-	(*durationpb.Duration)(nil),    // 6: google.protobuf.Duration
-	(*Filter)(nil),                 // 7: arus.v1.Filter
-	(*Batch)(nil),                  // 8: arus.v1.Batch
-	(*TextRecord)(nil),             // 9: arus.v1.TextRecord
-	(*Topic)(nil),                  // 10: arus.v1.Topic
-	(*ProduceRequest)(nil),         // 11: arus.v1.ProduceRequest
-	(*PublishRequest)(nil),         // 12: arus.v1.PublishRequest
-	(*CloseProducersRequest)(nil),  // 13: arus.v1.CloseProducersRequest
-	(*ConsumeRequest)(nil),         // 14: arus.v1.ConsumeRequest
-	(*SubscribeRequest)(nil),       // 15: arus.v1.SubscribeRequest
-	(*ControlRequest)(nil),         // 16: arus.v1.ControlRequest
-	(*ProduceResponse)(nil),        // 17: arus.v1.ProduceResponse
-	(*PublishResponse)(nil),        // 18: arus.v1.PublishResponse
-	(*CloseProducersResponse)(nil), // 19: arus.v1.CloseProducersResponse
-	(*ConsumeResponse)(nil),        // 20: arus.v1.ConsumeResponse
-	(*SubscribeResponse)(nil),      // 21: arus.v1.SubscribeResponse
-	(*ControlResponse)(nil),        // 22: arus.v1.ControlResponse
+	(*Grant)(nil),                  // 4: arus.v1.Grant
+	(*BrokerAddress)(nil),          // 5: arus.v1.BrokerAddress
+	(*Position)(nil),               // 6: arus.v1.Position
+	(*durationpb.Duration)(nil),    // 7: google.protobuf.Duration
+	(*Filter)(nil),                 // 8: arus.v1.Filter
+	(*Batch)(nil),                  // 9: arus.v1.Batch
+	(*TextRecord)(nil),             // 10: arus.v1.TextRecord
+	(*Topic)(nil),                  // 11: arus.v1.Topic
+	(*ProduceRequest)(nil),         // 12: arus.v1.ProduceRequest
+	(*PublishRequest)(nil),         // 13: arus.v1.PublishRequest
+	(*CloseProducersRequest)(nil),  // 14: arus.v1.CloseProducersRequest
+	(*ConsumeRequest)(nil),         // 15: arus.v1.ConsumeRequest
+	(*SubscribeRequest)(nil),       // 16: arus.v1.SubscribeRequest
+	(*ControlRequest)(nil),         // 17: arus.v1.ControlRequest
+	(*ProduceResponse)(nil),        // 18: arus.v1.ProduceResponse
+	(*PublishResponse)(nil),        // 19: arus.v1.PublishResponse
+	(*CloseProducersResponse)(nil), // 20: arus.v1.CloseProducersResponse
+	(*ConsumeResponse)(nil),        // 21: arus.v1.ConsumeResponse
+	(*SubscribeResponse)(nil),      // 22: arus.v1.SubscribeResponse
+	(*ControlResponse)(nil),        // 23: arus.v1.ControlResponse
 }
 var file_arus_v1_broker_proto_depIdxs = []int32{
-	5,  // 0: arus.v1.FetchRequest.start:type_name -> arus.v1.Position
-	6,  // 1: arus.v1.FetchRequest.max_wait:type_name -> google.protobuf.Duration
-	7,  // 2: arus.v1.FetchRequest.filters:type_name -> arus.v1.Filter
-	8,  // 3: arus.v1.FetchResponse.batches:type_name -> arus.v1.Batch
-	9,  // 4: arus.v1.FetchResponse.records:type_name -> arus.v1.TextRecord
-	10, // 5: arus.v1.MetadataResponse.topic:type_name -> arus.v1.Topic
-	4,  // 6: arus.v1.MetadataResponse.brokers:type_name -> arus.v1.BrokerAddress
-	11, // 7: arus.v1.BrokerService.Produce:input_type -> arus.v1.ProduceRequest
-	12, // 8: arus.v1.BrokerService.Publish:input_type -> arus.v1.PublishRequest
-	13, // 9: arus.v1.BrokerService.CloseProducers:input_type -> arus.v1.CloseProducersRequest
-	14, // 10: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
-	15, // 11: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
-	16, // 12: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
-	0,  // 13: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
-	2,  // 14: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
-	17, // 15: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
-	18, // 16: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
-	19, // 17: arus.v1.BrokerService.CloseProducers:output_type -> arus.v1.CloseProducersResponse
-	20, // 18: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
-	21, // 19: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
-	22, // 20: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
-	1,  // 21: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
-	3,  // 22: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
-	15, // [15:23] is the sub-list for method output_type
-	7,  // [7:15] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	6,  // 0: arus.v1.FetchRequest.start:type_name -> arus.v1.Position
+	7,  // 1: arus.v1.FetchRequest.max_wait:type_name -> google.protobuf.Duration
+	8,  // 2: arus.v1.FetchRequest.filters:type_name -> arus.v1.Filter
+	9,  // 3: arus.v1.FetchResponse.batches:type_name -> arus.v1.Batch
+	10, // 4: arus.v1.FetchResponse.records:type_name -> arus.v1.TextRecord
+	11, // 5: arus.v1.MetadataResponse.topic:type_name -> arus.v1.Topic
+	5,  // 6: arus.v1.MetadataResponse.brokers:type_name -> arus.v1.BrokerAddress
+	4,  // 7: arus.v1.MetadataResponse.grants:type_name -> arus.v1.Grant
+	12, // 8: arus.v1.BrokerService.Produce:input_type -> arus.v1.ProduceRequest
+	13, // 9: arus.v1.BrokerService.Publish:input_type -> arus.v1.PublishRequest
+	14, // 10: arus.v1.BrokerService.CloseProducers:input_type -> arus.v1.CloseProducersRequest
+	15, // 11: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
+	16, // 12: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
+	17, // 13: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
+	0,  // 14: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
+	2,  // 15: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
+	18, // 16: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
+	19, // 17: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
+	20, // 18: arus.v1.BrokerService.CloseProducers:output_type -> arus.v1.CloseProducersResponse
+	21, // 19: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
+	22, // 20: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
+	23, // 21: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
+	1,  // 22: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
+	3,  // 23: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
+	16, // [16:24] is the sub-list for method output_type
+	8,  // [8:16] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_broker_proto_init() }
@@ -626,7 +737,7 @@ func file_arus_v1_broker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_broker_proto_rawDesc), len(file_arus_v1_broker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/filter"
 )
@@ -27,14 +28,16 @@ const (
 
 var actionNames = [...]string{"produce", "consume", "admin", "monitor"}
 
-func (a Actions) String() string {
+func (a Actions) String() string { return strings.Join(a.names(), " or ") }
+
+func (a Actions) names() []string {
 	var names []string
 	for i, name := range actionNames {
 		if a&(1<<i) != 0 {
 			names = append(names, name)
 		}
 	}
-	return strings.Join(names, " or ")
+	return names
 }
 
 // A Caller is who a request is from, and what they may do. Where a method takes
@@ -88,6 +91,15 @@ func (c *Caller) lacks(actions Actions, format string, args ...any) error {
 		return errs.Unauthenticated.New("the call needs %s, and has no token or client certificate", what)
 	}
 	return errs.Forbidden.New("the call needs %s, which %.200q lacks; the broker's access rules give grants", what, c.Name)
+}
+
+// Grants returns what the caller may do. The result must not be changed.
+func (c *Caller) Grants() []*arusv1.Grant {
+	grants := make([]*arusv1.Grant, len(c.grants))
+	for i, g := range c.grants {
+		grants[i] = &arusv1.Grant{Actions: g.actions.names(), Topics: g.topics, Groups: g.groups, Cluster: g.cluster, Filtered: g.filter != nil}
+	}
+	return grants
 }
 
 // OnTopic fails unless the caller may do that to a topic, or to some of its records.

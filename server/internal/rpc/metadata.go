@@ -42,6 +42,9 @@ func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest
 	if b.Node.Level() >= feature.Release2 {
 		reply.Features = append(reply.Features, release2Features...)
 	}
+	if req.GetWithGrants() {
+		reply.Grants = auth.CallerOf(ctx).Grants()
+	}
 	reply.Leaders = make([]uint64, reply.GetTopic().GetConfig().GetPartitions())
 	for i := range reply.Leaders {
 		reply.Leaders[i] = b.Node.Leader(reply.GetTopic().GetId(), int32(i))

@@ -22,7 +22,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/broker.proto.
  */
 export const file_arus_v1_broker: GenFile = /*@__PURE__*/
-  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSLyAQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJEiAKB2ZpbHRlcnMYCSADKAsyDy5hcnVzLnYxLkZpbHRlchIPCgdpbnNwZWN0GAogASgIIpUBCg1GZXRjaFJlc3BvbnNlEh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEiQKB3JlY29yZHMYAiADKAsyEy5hcnVzLnYxLlRleHRSZWNvcmQSEwoLbmV4dF9vZmZzZXQYAyABKAMSFAoMc3RhcnRfb2Zmc2V0GAQgASgDEhIKCmVuZF9vZmZzZXQYBSABKAMiNQoPTWV0YWRhdGFSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhMKC2Zvcl9wcm9kdWNlGAIgASgIIpkCChBNZXRhZGF0YVJlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIPCgdsZWFkZXJzGAIgAygEEg8KB25vZGVfaWQYAyABKAQSDwoHdmVyc2lvbhgEIAEoCRIQCghmZWF0dXJlcxgFIAMoCRIXCg9tYXhfYmF0Y2hfYnl0ZXMYBiABKAUSGQoRbWF4X2JhdGNoX3JlY29yZHMYByABKAUSHQoVbWF4X2JhdGNoZXNfaW5fZmxpZ2h0GAggASgFEhIKCmNsdXN0ZXJfaWQYCSABKAkSJwoHYnJva2VycxgKIAMoCzIWLmFydXMudjEuQnJva2VyQWRkcmVzcxIRCglwcmluY2lwYWwYCyABKAkiMQoNQnJva2VyQWRkcmVzcxIPCgdub2RlX2lkGAEgASgEEg8KB2FkZHJlc3MYAiABKAkyoQQKDUJyb2tlclNlcnZpY2USQAoHUHJvZHVjZRIXLmFydXMudjEuUHJvZHVjZVJlcXVlc3QaGC5hcnVzLnYxLlByb2R1Y2VSZXNwb25zZSgBMAESPAoHUHVibGlzaBIXLmFydXMudjEuUHVibGlzaFJlcXVlc3QaGC5hcnVzLnYxLlB1Ymxpc2hSZXNwb25zZRJRCg5DbG9zZVByb2R1Y2VycxIeLmFydXMudjEuQ2xvc2VQcm9kdWNlcnNSZXF1ZXN0Gh8uYXJ1cy52MS5DbG9zZVByb2R1Y2Vyc1Jlc3BvbnNlEkAKB0NvbnN1bWUSFy5hcnVzLnYxLkNvbnN1bWVSZXF1ZXN0GhguYXJ1cy52MS5Db25zdW1lUmVzcG9uc2UoATABEkQKCVN1YnNjcmliZRIZLmFydXMudjEuU3Vic2NyaWJlUmVxdWVzdBoaLmFydXMudjEuU3Vic2NyaWJlUmVzcG9uc2UwARI8CgdDb250cm9sEhcuYXJ1cy52MS5Db250cm9sUmVxdWVzdBoYLmFydXMudjEuQ29udHJvbFJlc3BvbnNlEjYKBUZldGNoEhUuYXJ1cy52MS5GZXRjaFJlcXVlc3QaFi5hcnVzLnYxLkZldGNoUmVzcG9uc2USPwoITWV0YWRhdGESGC5hcnVzLnYxLk1ldGFkYXRhUmVxdWVzdBoZLmFydXMudjEuTWV0YWRhdGFSZXNwb25zZUJICgxpby5hcnVzbXEudjFCC0Jyb2tlclByb3RvUAFaKWdpdGh1Yi5jb20vYXJ1c21xL2FydXMvZ2VuL2FydXMvdjE7YXJ1c3YxYgZwcm90bzM", [file_arus_v1_consume, file_arus_v1_filter, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration]);
+  fileDesc("ChRhcnVzL3YxL2Jyb2tlci5wcm90bxIHYXJ1cy52MSLyAQoMRmV0Y2hSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRIgCgVzdGFydBgDIAEoCzIRLmFydXMudjEuUG9zaXRpb24SEQoJbWF4X2J5dGVzGAQgASgFEisKCG1heF93YWl0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgsKA3JhdxgGIAEoCBIMCgR0ZXh0GAcgASgIEhAKCHRvcGljX2lkGAggASgJEiAKB2ZpbHRlcnMYCSADKAsyDy5hcnVzLnYxLkZpbHRlchIPCgdpbnNwZWN0GAogASgIIpUBCg1GZXRjaFJlc3BvbnNlEh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEiQKB3JlY29yZHMYAiADKAsyEy5hcnVzLnYxLlRleHRSZWNvcmQSEwoLbmV4dF9vZmZzZXQYAyABKAMSFAoMc3RhcnRfb2Zmc2V0GAQgASgDEhIKCmVuZF9vZmZzZXQYBSABKAMiSgoPTWV0YWRhdGFSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEhMKC2Zvcl9wcm9kdWNlGAIgASgIEhMKC3dpdGhfZ3JhbnRzGAMgASgIIrkCChBNZXRhZGF0YVJlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIPCgdsZWFkZXJzGAIgAygEEg8KB25vZGVfaWQYAyABKAQSDwoHdmVyc2lvbhgEIAEoCRIQCghmZWF0dXJlcxgFIAMoCRIXCg9tYXhfYmF0Y2hfYnl0ZXMYBiABKAUSGQoRbWF4X2JhdGNoX3JlY29yZHMYByABKAUSHQoVbWF4X2JhdGNoZXNfaW5fZmxpZ2h0GAggASgFEhIKCmNsdXN0ZXJfaWQYCSABKAkSJwoHYnJva2VycxgKIAMoCzIWLmFydXMudjEuQnJva2VyQWRkcmVzcxIRCglwcmluY2lwYWwYCyABKAkSHgoGZ3JhbnRzGAwgAygLMg4uYXJ1cy52MS5HcmFudCJbCgVHcmFudBIPCgdhY3Rpb25zGAEgAygJEg4KBnRvcGljcxgCIAMoCRIOCgZncm91cHMYAyADKAkSDwoHY2x1c3RlchgEIAEoCBIQCghmaWx0ZXJlZBgFIAEoCCIxCg1Ccm9rZXJBZGRyZXNzEg8KB25vZGVfaWQYASABKAQSDwoHYWRkcmVzcxgCIAEoCTKhBAoNQnJva2VyU2VydmljZRJACgdQcm9kdWNlEhcuYXJ1cy52MS5Qcm9kdWNlUmVxdWVzdBoYLmFydXMudjEuUHJvZHVjZVJlc3BvbnNlKAEwARI8CgdQdWJsaXNoEhcuYXJ1cy52MS5QdWJsaXNoUmVxdWVzdBoYLmFydXMudjEuUHVibGlzaFJlc3BvbnNlElEKDkNsb3NlUHJvZHVjZXJzEh4uYXJ1cy52MS5DbG9zZVByb2R1Y2Vyc1JlcXVlc3QaHy5hcnVzLnYxLkNsb3NlUHJvZHVjZXJzUmVzcG9uc2USQAoHQ29uc3VtZRIXLmFydXMudjEuQ29uc3VtZVJlcXVlc3QaGC5hcnVzLnYxLkNvbnN1bWVSZXNwb25zZSgBMAESRAoJU3Vic2NyaWJlEhkuYXJ1cy52MS5TdWJzY3JpYmVSZXF1ZXN0GhouYXJ1cy52MS5TdWJzY3JpYmVSZXNwb25zZTABEjwKB0NvbnRyb2wSFy5hcnVzLnYxLkNvbnRyb2xSZXF1ZXN0GhguYXJ1cy52MS5Db250cm9sUmVzcG9uc2USNgoFRmV0Y2gSFS5hcnVzLnYxLkZldGNoUmVxdWVzdBoWLmFydXMudjEuRmV0Y2hSZXNwb25zZRI/CghNZXRhZGF0YRIYLmFydXMudjEuTWV0YWRhdGFSZXF1ZXN0GhkuYXJ1cy52MS5NZXRhZGF0YVJlc3BvbnNlQkgKDGlvLmFydXNtcS52MUILQnJva2VyUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_consume, file_arus_v1_filter, file_arus_v1_produce, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration]);
 
 /**
  * A FetchRequest asks for a partition's next records.
@@ -180,6 +180,13 @@ export type MetadataRequest = Message<"arus.v1.MetadataRequest"> & {
    * @generated from field: bool for_produce = 2;
    */
   forProduce: boolean;
+
+  /**
+   * Give the caller's grants too.
+   *
+   * @generated from field: bool with_grants = 3;
+   */
+  withGrants: boolean;
 };
 
 /**
@@ -274,6 +281,13 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
    * @generated from field: string principal = 11;
    */
   principal: string;
+
+  /**
+   * What the caller may do, if that was asked for. A broker with no access rules gives one that allows all.
+   *
+   * @generated from field: repeated arus.v1.Grant grants = 12;
+   */
+  grants: Grant[];
 };
 
 /**
@@ -282,6 +296,55 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
  */
 export const MetadataResponseSchema: GenMessage<MetadataResponse> = /*@__PURE__*/
   messageDesc(file_arus_v1_broker, 3);
+
+/**
+ * A Grant allows each of its actions on each of its topics and groups, and perhaps on the cluster.
+ *
+ * @generated from message arus.v1.Grant
+ */
+export type Grant = Message<"arus.v1.Grant"> & {
+  /**
+   * Of "produce", "consume", "admin" and "monitor", as in the access rules.
+   *
+   * @generated from field: repeated string actions = 1;
+   */
+  actions: string[];
+
+  /**
+   * Names of topics. One that ends in "*" is a prefix.
+   *
+   * @generated from field: repeated string topics = 2;
+   */
+  topics: string[];
+
+  /**
+   * Names of groups, in the same form.
+   *
+   * @generated from field: repeated string groups = 3;
+   */
+  groups: string[];
+
+  /**
+   * Whether it applies to the cluster.
+   *
+   * @generated from field: bool cluster = 4;
+   */
+  cluster: boolean;
+
+  /**
+   * It allows consuming only the records with certain keys or routes.
+   *
+   * @generated from field: bool filtered = 5;
+   */
+  filtered: boolean;
+};
+
+/**
+ * Describes the message arus.v1.Grant.
+ * Use `create(GrantSchema)` to create a new message.
+ */
+export const GrantSchema: GenMessage<Grant> = /*@__PURE__*/
+  messageDesc(file_arus_v1_broker, 4);
 
 /**
  * A BrokerAddress is where clients may reach a broker.
@@ -309,7 +372,7 @@ export type BrokerAddress = Message<"arus.v1.BrokerAddress"> & {
  * Use `create(BrokerAddressSchema)` to create a new message.
  */
 export const BrokerAddressSchema: GenMessage<BrokerAddress> = /*@__PURE__*/
-  messageDesc(file_arus_v1_broker, 4);
+  messageDesc(file_arus_v1_broker, 5);
 
 /**
  * BrokerService stores and delivers records. A request may have up to 24 MiB, and 1,048,576
