@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/arusmq/arus/consumergroup/internal/ranges"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
@@ -167,78 +166,6 @@ func (s *step) unpark(p *partition, offset int64, intent uint64) {
 		s.moveTo(p, offset+1)
 		s.restart(p)
 	}
-}
-
-// Take removes dead letters from a group, to redrive or discard them. Those to
-// redrive must fit one batch.
-type Take struct {
-	Group string
-	// Offsets must all be dead letters. With none, all of those before Before are taken.
-	Offsets []int64
-	Before  int64
-	Redrive bool
-	// Taken receives how many there were.
-	Taken *int64
-}
-
-func (c Take) run(s *step) error {
-	g, err := s.group(c.Group)
-	if err != nil {
-		return err
-	}
-	letters, chosen := ranges.Set(g.DeadLetters), ranges.Set{{End: c.Before}}
-	if len(c.Offsets) > 0 {
-		chosen = ranges.Of(c.Offsets...)
-		if err := g.checkDeadLetters(chosen); err != nil {
-			return err
-		}
-	}
-	left := letters.Without(chosen)
-	switch {
-	case len(left) > max(len(letters), maxLetterRanges):
-		return errs.LimitExceeded.New("that would leave the dead letters in over %d separate runs; take the oldest first", maxLetterRanges)
-	case c.Redrive && g.openRedrives() >= maxRedrives:
-		return errs.Unavailable.New("group %q has %d redrives under way; try again", g.name, maxRedrives)
-	}
-	taken := letters.Without(left)
-	*c.Taken, g.DeadLetters = taken.Count(), left
-	s.save(g)
-	switch {
-	case len(taken) == 0:
-	case c.Redrive:
-		s.intend(g, &stored.Intent{Work: &stored.Intent_Redrive{Redrive: &stored.Redrive{Ranges: taken}}})
-	default:
-		s.trimPurged(g, taken[0].Start)
-	}
-	return nil
-}
-
-// maxRedrives bounds a group's open redrives. A call has one at a time.
-const maxRedrives = 1_024
-
-func (g *group) openRedrives() (count int) {
-	for _, i := range g.intents {
-		if i.isRedrive() {
-			count++
-		}
-	}
-	return count
-}
-
-func (g *group) checkDeadLetters(chosen ranges.Set) error {
-	for _, r := range chosen {
-		if r.End < r.Start { // The highest offset of all, whose end wrapped around.
-			return g.notADeadLetter(r.Start)
-		}
-	}
-	if strangers := chosen.Without(g.DeadLetters); len(strangers) > 0 {
-		return g.notADeadLetter(strangers[0].Start)
-	}
-	return nil
-}
-
-func (g *group) notADeadLetter(offset int64) error {
-	return errs.OffsetOutOfRange.New("group %q has no dead letter at offset %d; `arus dlq list` shows those there are", g.name, offset)
 }
 
 // AdminIntents returns the ids of the oldest and the newest of a group's open redrives

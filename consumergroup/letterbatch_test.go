@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/arusmq/arus/consumergroup/internal/ranges"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/stored"
 )
@@ -58,7 +59,7 @@ func TestANewCoordinatorSendsTheBatchThatTheLastMayHaveSent(t *testing.T) {
 
 func TestARedriveAndADeletionDoNotWaitForDeadLetters(t *testing.T) {
 	p := withWaitingLetters(t)
-	p.expect(Take{Group: "g", Before: 1, Redrive: true, Taken: new(int64)}, "intent 6, sequence 0: redrive from 0")
+	p.expect(Take{Group: "g", Ranges: ranges.Of(0), Redrive: true, Taken: new(int64)}, "intent 6, sequence 0: redrive from 0")
 	p.expect(Finish{Group: "g", Intent: 6, TopicID: "retry", Count: 1}, "trim dlq to 1")
 	p.expect(Leave{1})
 	p.expect(Delete{"g"}, "intent 7, sequence 0: delete")
@@ -71,7 +72,7 @@ func TestARedriveAndADeletionDoNotWaitForDeadLetters(t *testing.T) {
 
 func TestRenumberingDeadLettersLeavesARedriveItsNumbers(t *testing.T) {
 	p := withWaitingLetters(t)
-	p.expect(Take{Group: "g", Before: 1, Redrive: true, Taken: new(int64)}, "intent 6, sequence 0: redrive from 0")
+	p.expect(Take{Group: "g", Ranges: ranges.Of(0), Redrive: true, Taken: new(int64)}, "intent 6, sequence 0: redrive from 0")
 	p.expect(Renumber{Group: "g", Intent: 2, ProducerID: 8})
 	var numbers []uint64
 	for _, effect := range p.failOver() {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/arusmq/arus/consumergroup/internal/ranges"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
@@ -84,8 +85,8 @@ func TestThreeFailuresMakeADeadLetterAndOnlyThenThePartitionMovesOn(t *testing.T
 	w.expect(Finish{Group: "g", Intent: 1, TopicID: "dlq", Count: 1}, "1: assigned t/0@5=e2.1")
 
 	var taken int64
-	w.expect(Take{Group: "g", Offsets: []int64{0, math.MaxInt64}, Taken: &taken}, "OFFSET_OUT_OF_RANGE")
-	w.expect(Take{Group: "g", Before: 1, Redrive: true, Taken: &taken}, "intent 2, sequence 0: redrive from 0")
+	w.expect(Take{Group: "g", Ranges: ranges.Of(0, math.MaxInt64), Exact: true, Taken: &taken}, "OFFSET_OUT_OF_RANGE")
+	w.expect(Take{Group: "g", Ranges: ranges.Of(0), Redrive: true, Taken: &taken}, "intent 2, sequence 0: redrive from 0")
 	w.expect(Finish{Group: "g", Intent: 2, TopicID: "retry", Count: 1}, "trim dlq to 1", "1: assigned _retry.g/0@0=e2.2")
 	w.expect(Fail{Session: 1, Epoch: e(2, 2), Reject: true}, "intent 3, sequence 1: dead-letter retry/0@0 after 1: ")
 }

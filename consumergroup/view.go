@@ -19,6 +19,8 @@ type View struct {
 	// DeadLetters are offsets in the dead-letter topic, in order.
 	DeadLetters     []*stored.Range
 	DeadLetterCount int64
+	// DeadLetterTopicID is empty until the first dead letter is stored.
+	DeadLetterTopicID string
 }
 
 // A PartitionView is a group's progress in a partition. What only the log knows is left unset.
@@ -77,9 +79,10 @@ func (g *group) view() View {
 	config := proto.CloneOf(g.Config)
 	config.Retains = new(g.holds())
 	v := View{
-		Group:           &arusv1.Group{Name: g.name, Mode: g.Mode, Config: config, CreatedByMember: g.holds() && !g.releases()},
-		DeadLetters:     g.DeadLetters,
-		DeadLetterCount: ranges.Set(g.DeadLetters).Count(),
+		Group:             &arusv1.Group{Name: g.name, Mode: g.Mode, Config: config, CreatedByMember: g.holds() && !g.releases()},
+		DeadLetters:       g.DeadLetters,
+		DeadLetterCount:   ranges.Set(g.DeadLetters).Count(),
+		DeadLetterTopicID: g.DeadLetterTopicId,
 	}
 	for _, b := range g.Bindings {
 		for _, f := range b.Filters { // The retry topic has none.
@@ -140,13 +143,4 @@ func (m *Machine) BoundTopicID(group, topic string) string {
 		return ""
 	}
 	return g.binding(topic).GetTopicId()
-}
-
-// CheckDeadLetters fails unless the group has a dead letter at each of these offsets.
-func (m *Machine) CheckDeadLetters(group string, offsets []int64) error {
-	g, err := m.group(group)
-	if err != nil {
-		return err
-	}
-	return g.checkDeadLetters(ranges.Of(offsets...))
 }

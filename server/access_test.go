@@ -102,7 +102,11 @@ func probes(partition int32, node uint64, peerAddress string) map[string][]probe
 				allowedAs(&arusv1.RejectRecordRequest{Group: "mine", Topic: "mine", Offset: new(int64(1 << 40))}, errs.OffsetOutOfRange),
 		},
 
-		"ListDeadLetters":    {needing(&arusv1.ListDeadLettersRequest{Group: "mine"}, join, consume)},
+		"ListDeadLetters": {needing(&arusv1.ListDeadLettersRequest{Group: "mine"}, join, consume)},
+		"CountDeadLetters": {
+			needing(&arusv1.CountDeadLettersRequest{Group: "mine"}, anyOn("groups mine")),
+			needing(&arusv1.CountDeadLettersRequest{Group: "mine", ByError: true}, join, consume),
+		},
 		"RedriveDeadLetters": {needing(&arusv1.RedriveDeadLettersRequest{Group: "mine", Offsets: []int64{0}}, runGroup)},
 		"PurgeDeadLetters":   {needing(&arusv1.PurgeDeadLettersRequest{Group: "mine", Offsets: []int64{1}}, runGroup)},
 

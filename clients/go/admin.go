@@ -80,26 +80,6 @@ func (a *Admin) DeleteGroup(ctx context.Context, name string) error {
 	return err
 }
 
-// ListDeadLetters yields a group's dead letters, oldest first. An error ends it.
-func (a *Admin) ListDeadLetters(ctx context.Context, group string) iter.Seq2[*arusv1.DeadLetter, error] {
-	return paged(func(token string) ([]*arusv1.DeadLetter, string, error) {
-		res, err := call(ctx, a.client, query, &arusv1.ListDeadLettersRequest{Group: group, PageToken: token}, (*server).ListDeadLetters)
-		return res.GetDeadLetters(), res.GetNextPageToken(), err
-	})
-}
-
-// RedriveDeadLetters gives dead letters back to their group, and returns how many.
-func (a *Admin) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest) (int64, error) {
-	res, err := call(ctx, a.client, mutation, req, (*server).RedriveDeadLetters)
-	return res.GetCount(), err
-}
-
-// PurgeDeadLetters discards dead letters, and returns how many.
-func (a *Admin) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest) (int64, error) {
-	res, err := call(ctx, a.client, mutation, req, (*server).PurgeDeadLetters)
-	return res.GetCount(), err
-}
-
 // paged walks the items of a list, and fetches each page when it gets there.
 func paged[T any](fetch func(token string) (items []*T, next string, err error)) iter.Seq2[*T, error] {
 	return func(yield func(*T, error) bool) {

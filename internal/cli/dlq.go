@@ -3,44 +3,53 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	arus "github.com/arusmq/arus/clients/go"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/cli/recordio"
 	"github.com/arusmq/arus/internal/cli/ui"
 	"github.com/arusmq/arus/internal/names"
 )
 
 func (a *app) dlqCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "dlq", Short: "List, redrive and purge a group's dead letters"}
-	cmd.AddCommand(a.dlqList(), a.dlqRedrive(), a.dlqPurge())
+	cmd := &cobra.Command{Use: "dlq", Short: "List, count, redrive and purge a group's dead letters"}
+	cmd.AddCommand(a.dlqList(), a.dlqCount(), a.dlqRedrive(), a.dlqPurge())
 	return cmd
 }
 
 func (a *app) dlqList() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "list GROUP",
 		Short: "List the records that a group gave up on",
 		Long:  "List the records that a group gave up on. The table shortens long text; JSON has all of it.",
 		Example: `  arus dlq list billing
+  arus dlq list billing --error timeout --since 2h --newest-first
   arus dlq list billing --output json | arus produce archive --input jsonl`,
 		Args:              arguments("GROUP"),
 		ValidArgsFunction: a.oneGroup(),
-		RunE: a.withAdmin(func(ctx context.Context, admin *arus.Admin, group string) error {
-			return listing[*arusv1.DeadLetter]{
-				titles: []any{"OFFSET", "TIME", "SOURCE", "KEY", "VALUE", "ATTEMPTS", "ERROR"},
-				row:    deadLetterRow,
-				object: func(d *arusv1.DeadLetter) any { return deadLetterObject(group, d) },
-				empty:  "The group has no dead letters.",
-			}.print(a, admin.ListDeadLetters(ctx, group))
-		}),
 	}
+	conditions := newLetterFlags(cmd)
+	newestFirst := cmd.Flags().Bool("newest-first", false, "list the newest first, and not the oldest")
+	cmd.RunE = a.withAdmin(func(ctx context.Context, admin *arus.Admin, group string) error {
+		req := &arusv1.ListDeadLettersRequest{Group: group, Filter: conditions.filter(), NewestFirst: *newestFirst}
+		return listing[*arusv1.DeadLetter]{
+			titles: []any{"OFFSET", "TIME", "SOURCE", "KEY", "VALUE", "ATTEMPTS", "ERROR"},
+			row:    deadLetterRow,
+			object: func(d *arusv1.DeadLetter) any { return deadLetterObject(group, d) },
+			empty:  noLetters(req.GetFilter()),
+		}.print(a, admin.SearchDeadLetters(ctx, req))
+	})
+	return cmd
+}
+
+func noLetters(filter *arusv1.DeadLetterFilter) string {
+	if filter != nil {
+		return "No dead letter matches."
+	}
+	return "The group has no dead letters."
 }
 
 func deadLetterRow(d *arusv1.DeadLetter) []any {
@@ -79,75 +88,4 @@ func deadLetterObject(group string, d *arusv1.DeadLetter) recordio.DeadLetter {
 		SourceTopic: d.GetSourceTopic(), SourcePartition: d.GetSourcePartition(), SourceOffset: d.GetSourceOffset(),
 		Attempts: d.GetAttempts(), Error: d.GetError(),
 	}
-}
-
-// offsetsFlag declares --offset. With none given, a command takes all dead letters.
-func offsetsFlag(cmd *cobra.Command) *[]int64 {
-	offsets := new([]int64)
-	cmd.Flags().Func("offset", "take only the dead letter at offset `N`, as dlq list shows it; may be repeated", func(s string) error {
-		offset, err := flagval.AtLeast[int64](0)(s)
-		if !slices.Contains(*offsets, offset) {
-			*offsets = append(*offsets, offset)
-		}
-		return err
-	})
-	return offsets
-}
-
-func (a *app) dlqRedrive() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "redrive GROUP",
-		Short: "Give dead letters back to their group, and to no other",
-		Example: `  arus dlq redrive billing
-  arus dlq redrive billing --offset 3 --offset 7`,
-		Args:              arguments("GROUP"),
-		ValidArgsFunction: a.oneGroup(),
-	}
-	offsets := offsetsFlag(cmd)
-	cmd.RunE = a.withAdmin(func(ctx context.Context, admin *arus.Admin, group string) error {
-		done := a.working("Redriving the dead letters of " + group)
-		n, err := admin.RedriveDeadLetters(ctx, &arusv1.RedriveDeadLettersRequest{Group: group, Offsets: *offsets, All: len(*offsets) == 0})
-		done()
-		if err != nil {
-			return err
-		}
-		return a.report(map[string]any{"group": group, "redriven": n}, "Gave %s back to group %s.", ui.Count(n, "dead letter"), group)
-	})
-	return cmd
-}
-
-func (a *app) dlqPurge() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "purge GROUP",
-		Short: "Discard dead letters",
-		Example: `  arus dlq purge billing --offset 3
-  arus dlq purge billing --yes`,
-		Args:              arguments("GROUP"),
-		ValidArgsFunction: a.oneGroup(),
-	}
-	offsets := offsetsFlag(cmd)
-	cmd.RunE = a.withAdmin(func(ctx context.Context, admin *arus.Admin, group string) error {
-		if err := a.confirm("Purge from group "+group+"?", func(w io.Writer) error {
-			described, err := admin.DescribeGroup(ctx, group)
-			if err != nil {
-				return err
-			}
-			what := ui.Count(described.GetSummary().GetDeadLetters(), "dead letter")
-			if len(*offsets) > 0 {
-				what = fmt.Sprintf("the offsets %v of %s", *offsets, what)
-			}
-			_, err = fmt.Fprintf(w, "This discards %s.\n", what)
-			return err
-		}); err != nil {
-			return err
-		}
-		done := a.working("Purging the dead letters of " + group)
-		n, err := admin.PurgeDeadLetters(ctx, &arusv1.PurgeDeadLettersRequest{Group: group, Offsets: *offsets, All: len(*offsets) == 0})
-		done()
-		if err != nil {
-			return err
-		}
-		return a.report(map[string]any{"group": group, "purged": n}, "Discarded %s of group %s.", ui.Count(n, "dead letter"), group)
-	})
-	return cmd
 }

@@ -2,7 +2,15 @@ import { create, type Message, toBinary } from "@bufbuild/protobuf";
 import { type Client as RpcClient, createClient } from "@connectrpc/connect";
 import type { Connection } from "./connection.js";
 import { ArusError, invalid } from "./errors.js";
-import { AdminService, type DeleteTopicRequest, type SeekGroupRequest, type UpdateTopicRequest } from "./gen/arus/v1/admin_pb.js";
+import {
+  AdminService,
+  type DeleteTopicRequest,
+  type ListDeadLettersRequest,
+  type PurgeDeadLettersRequest,
+  type RedriveDeadLettersRequest,
+  type SeekGroupRequest,
+  type UpdateTopicRequest,
+} from "./gen/arus/v1/admin_pb.js";
 import { checkRange } from "./options.js";
 
 /** The calls of the broker's AdminService. Each rejects with an ArusError, and is repeated only for an expired token. */
@@ -17,6 +25,11 @@ const NEEDS: Record<string, (request: never) => string | false> = {
   DeleteTopic: ({ topicId }: DeleteTopicRequest) => topicId !== "" && "topic-id-checks",
   SeekGroup: ({ moves, count }: SeekGroupRequest) => (moves.length > 0 || count) && "seek-preview",
   RejectRecord: () => "reject-record",
+  ListDeadLetters: ({ filter, pageSize, newestFirst, startOffset, keysOnly }: ListDeadLettersRequest) =>
+    (filter !== undefined || pageSize !== 0 || newestFirst || startOffset !== undefined || keysOnly) && "dead-letter-search",
+  CountDeadLetters: () => "dead-letter-search",
+  RedriveDeadLetters: ({ selection, topicId }: RedriveDeadLettersRequest) => (selection !== undefined || topicId !== "") && "dead-letter-search",
+  PurgeDeadLetters: ({ selection, topicId }: PurgeDeadLettersRequest) => (selection !== undefined || topicId !== "") && "dead-letter-search",
 };
 
 /** Fails if a request needs a feature that the broker does not list. */

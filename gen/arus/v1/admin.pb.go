@@ -2478,20 +2478,257 @@ func (x *RejectRecordResponse) GetMember() string {
 	return ""
 }
 
-// A ListDeadLettersRequest asks for a page of dead letters.
+// A DeadLetterFilter chooses dead letters. One must meet each condition that is set. Its encoding
+// has at most 4 KiB. A condition on errors or keys needs the grants that a list needs, for every
+// dead letter that is searched.
+type DeadLetterFilter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last error. Case matters.
+	//
+	// Types that are valid to be assigned to ErrorForm:
+	//
+	//	*DeadLetterFilter_ErrorContains
+	//	*DeadLetterFilter_ErrorEquals
+	ErrorForm isDeadLetterFilter_ErrorForm `protobuf_oneof:"error_form"`
+	// The key that the record must have.
+	//
+	// Types that are valid to be assigned to KeyForm:
+	//
+	//	*DeadLetterFilter_Key
+	//	*DeadLetterFilter_KeyBase64
+	KeyForm isDeadLetterFilter_KeyForm `protobuf_oneof:"key_form"`
+	// Only those at or after this place in the dead-letter topic. A time there is when a record was
+	// dead-lettered.
+	Since *Position `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
+	// Only those before this place.
+	Until         *Position `protobuf:"bytes,6,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeadLetterFilter) Reset() {
+	*x = DeadLetterFilter{}
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeadLetterFilter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeadLetterFilter) ProtoMessage() {}
+
+func (x *DeadLetterFilter) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeadLetterFilter.ProtoReflect.Descriptor instead.
+func (*DeadLetterFilter) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *DeadLetterFilter) GetErrorForm() isDeadLetterFilter_ErrorForm {
+	if x != nil {
+		return x.ErrorForm
+	}
+	return nil
+}
+
+func (x *DeadLetterFilter) GetErrorContains() string {
+	if x != nil {
+		if x, ok := x.ErrorForm.(*DeadLetterFilter_ErrorContains); ok {
+			return x.ErrorContains
+		}
+	}
+	return ""
+}
+
+func (x *DeadLetterFilter) GetErrorEquals() string {
+	if x != nil {
+		if x, ok := x.ErrorForm.(*DeadLetterFilter_ErrorEquals); ok {
+			return x.ErrorEquals
+		}
+	}
+	return ""
+}
+
+func (x *DeadLetterFilter) GetKeyForm() isDeadLetterFilter_KeyForm {
+	if x != nil {
+		return x.KeyForm
+	}
+	return nil
+}
+
+func (x *DeadLetterFilter) GetKey() string {
+	if x != nil {
+		if x, ok := x.KeyForm.(*DeadLetterFilter_Key); ok {
+			return x.Key
+		}
+	}
+	return ""
+}
+
+func (x *DeadLetterFilter) GetKeyBase64() []byte {
+	if x != nil {
+		if x, ok := x.KeyForm.(*DeadLetterFilter_KeyBase64); ok {
+			return x.KeyBase64
+		}
+	}
+	return nil
+}
+
+func (x *DeadLetterFilter) GetSince() *Position {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *DeadLetterFilter) GetUntil() *Position {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+type isDeadLetterFilter_ErrorForm interface {
+	isDeadLetterFilter_ErrorForm()
+}
+
+type DeadLetterFilter_ErrorContains struct {
+	// Text that it must contain; not empty.
+	ErrorContains string `protobuf:"bytes,1,opt,name=error_contains,json=errorContains,proto3,oneof"`
+}
+
+type DeadLetterFilter_ErrorEquals struct {
+	// All of it.
+	ErrorEquals string `protobuf:"bytes,2,opt,name=error_equals,json=errorEquals,proto3,oneof"`
+}
+
+func (*DeadLetterFilter_ErrorContains) isDeadLetterFilter_ErrorForm() {}
+
+func (*DeadLetterFilter_ErrorEquals) isDeadLetterFilter_ErrorForm() {}
+
+type isDeadLetterFilter_KeyForm interface {
+	isDeadLetterFilter_KeyForm()
+}
+
+type DeadLetterFilter_Key struct {
+	// The key as text.
+	Key string `protobuf:"bytes,3,opt,name=key,proto3,oneof"`
+}
+
+type DeadLetterFilter_KeyBase64 struct {
+	// The key as bytes.
+	KeyBase64 []byte `protobuf:"bytes,4,opt,name=key_base64,json=keyBase64,proto3,oneof"`
+}
+
+func (*DeadLetterFilter_Key) isDeadLetterFilter_KeyForm() {}
+
+func (*DeadLetterFilter_KeyBase64) isDeadLetterFilter_KeyForm() {}
+
+// A DeadLetterSelection names the dead letters that a count found, so that a redrive or a purge
+// takes those and none that arrived later. One with only a filter takes all that match when the
+// call starts.
+type DeadLetterSelection struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The conditions that they meet.
+	Filter *DeadLetterFilter `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
+	// The id of the dead-letter topic. A group that was deleted and made again has another, and the
+	// call then fails with GROUP_NOT_FOUND.
+	TopicId string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// They are below this offset.
+	Before        *int64 `protobuf:"varint,3,opt,name=before,proto3,oneof" json:"before,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeadLetterSelection) Reset() {
+	*x = DeadLetterSelection{}
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeadLetterSelection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeadLetterSelection) ProtoMessage() {}
+
+func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeadLetterSelection.ProtoReflect.Descriptor instead.
+func (*DeadLetterSelection) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *DeadLetterSelection) GetFilter() *DeadLetterFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *DeadLetterSelection) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *DeadLetterSelection) GetBefore() int64 {
+	if x != nil && x.Before != nil {
+		return *x.Before
+	}
+	return 0
+}
+
+// A ListDeadLettersRequest asks for a page of dead letters. The fields after page_token need the
+// feature "dead-letter-search".
 type ListDeadLettersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group's name.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// The last page's next_page_token; empty at first.
-	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// The last page's next_page_token, with the other fields as they were; empty at first.
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only those that match.
+	Filter *DeadLetterFilter `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
+	// The most dead letters in the page; 0 for as many as fit.
+	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// List them newest first, and not oldest first.
+	NewestFirst bool `protobuf:"varint,5,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
+	// Begin at this offset, and not at the oldest or the newest. To page backwards, give the offset
+	// next to a page's first dead letter, with the opposite order.
+	StartOffset *int64 `protobuf:"varint,6,opt,name=start_offset,json=startOffset,proto3,oneof" json:"start_offset,omitempty"`
+	// Leave out all of each record but its key.
+	KeysOnly      bool `protobuf:"varint,7,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListDeadLettersRequest) Reset() {
 	*x = ListDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2503,7 +2740,7 @@ func (x *ListDeadLettersRequest) String() string {
 func (*ListDeadLettersRequest) ProtoMessage() {}
 
 func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2516,7 +2753,7 @@ func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListDeadLettersRequest) GetGroup() string {
@@ -2533,20 +2770,58 @@ func (x *ListDeadLettersRequest) GetPageToken() string {
 	return ""
 }
 
-// A ListDeadLettersResponse is a page of about 1 MiB.
+func (x *ListDeadLettersRequest) GetFilter() *DeadLetterFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *ListDeadLettersRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListDeadLettersRequest) GetNewestFirst() bool {
+	if x != nil {
+		return x.NewestFirst
+	}
+	return false
+}
+
+func (x *ListDeadLettersRequest) GetStartOffset() int64 {
+	if x != nil && x.StartOffset != nil {
+		return *x.StartOffset
+	}
+	return 0
+}
+
+func (x *ListDeadLettersRequest) GetKeysOnly() bool {
+	if x != nil {
+		return x.KeysOnly
+	}
+	return false
+}
+
+// A ListDeadLettersResponse is a page of up to about 1 MiB. One call searches a bounded number of
+// dead letters, so a page may be short or empty and still not be the last.
 type ListDeadLettersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The dead letters.
 	DeadLetters []*DeadLetter `protobuf:"bytes,1,rep,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
 	// Asks for the next page; empty on the last.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The id of the dead-letter topic that the offsets belong to; empty if there is none yet.
+	TopicId       string `protobuf:"bytes,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListDeadLettersResponse) Reset() {
 	*x = ListDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2558,7 +2833,7 @@ func (x *ListDeadLettersResponse) String() string {
 func (*ListDeadLettersResponse) ProtoMessage() {}
 
 func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2571,7 +2846,7 @@ func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListDeadLettersResponse) GetDeadLetters() []*DeadLetter {
@@ -2586,6 +2861,244 @@ func (x *ListDeadLettersResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *ListDeadLettersResponse) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+// A CountDeadLettersRequest asks how many dead letters match. Unless it looks at errors or keys,
+// it reads no record and one call completes it.
+type CountDeadLettersRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The group's name.
+	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// Only those that match.
+	Filter *DeadLetterFilter `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	// Count them by error too.
+	ByError bool `protobuf:"varint,3,opt,name=by_error,json=byError,proto3" json:"by_error,omitempty"`
+	// The last response's next_page_token, with the other fields as they were; empty at first.
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountDeadLettersRequest) Reset() {
+	*x = CountDeadLettersRequest{}
+	mi := &file_arus_v1_admin_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountDeadLettersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountDeadLettersRequest) ProtoMessage() {}
+
+func (x *CountDeadLettersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountDeadLettersRequest.ProtoReflect.Descriptor instead.
+func (*CountDeadLettersRequest) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *CountDeadLettersRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *CountDeadLettersRequest) GetFilter() *DeadLetterFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *CountDeadLettersRequest) GetByError() bool {
+	if x != nil {
+		return x.ByError
+	}
+	return false
+}
+
+func (x *CountDeadLettersRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// A CountDeadLettersResponse has the totals of all calls so far, so only the last one is needed.
+// It covers the dead letters that there were at the first call.
+type CountDeadLettersResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many match.
+	Count int64 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// Their most frequent errors, at most 100, if those were asked for. The most frequent is first.
+	Errors []*ErrorCount `protobuf:"bytes,2,rep,name=errors,proto3" json:"errors,omitempty"`
+	// How many of them those counts leave out.
+	WithOtherErrors int64 `protobuf:"varint,3,opt,name=with_other_errors,json=withOtherErrors,proto3" json:"with_other_errors,omitempty"`
+	// What to give a redrive or a purge, for it to take these dead letters.
+	Selection *DeadLetterSelection `protobuf:"bytes,4,opt,name=selection,proto3" json:"selection,omitempty"`
+	// Goes on counting; empty once the count is complete.
+	NextPageToken string `protobuf:"bytes,5,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// How many dead letters are still to be searched.
+	Remaining     int64 `protobuf:"varint,6,opt,name=remaining,proto3" json:"remaining,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountDeadLettersResponse) Reset() {
+	*x = CountDeadLettersResponse{}
+	mi := &file_arus_v1_admin_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountDeadLettersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountDeadLettersResponse) ProtoMessage() {}
+
+func (x *CountDeadLettersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountDeadLettersResponse.ProtoReflect.Descriptor instead.
+func (*CountDeadLettersResponse) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *CountDeadLettersResponse) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *CountDeadLettersResponse) GetErrors() []*ErrorCount {
+	if x != nil {
+		return x.Errors
+	}
+	return nil
+}
+
+func (x *CountDeadLettersResponse) GetWithOtherErrors() int64 {
+	if x != nil {
+		return x.WithOtherErrors
+	}
+	return 0
+}
+
+func (x *CountDeadLettersResponse) GetSelection() *DeadLetterSelection {
+	if x != nil {
+		return x.Selection
+	}
+	return nil
+}
+
+func (x *CountDeadLettersResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *CountDeadLettersResponse) GetRemaining() int64 {
+	if x != nil {
+		return x.Remaining
+	}
+	return 0
+}
+
+// An ErrorCount is the number of dead letters with one error.
+type ErrorCount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The error.
+	Error string `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	// How many have it.
+	Count int64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// There were too many different errors to keep track of, so with_other_errors may include more
+	// with this one.
+	AtLeast       bool `protobuf:"varint,3,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ErrorCount) Reset() {
+	*x = ErrorCount{}
+	mi := &file_arus_v1_admin_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ErrorCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ErrorCount) ProtoMessage() {}
+
+func (x *ErrorCount) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ErrorCount.ProtoReflect.Descriptor instead.
+func (*ErrorCount) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *ErrorCount) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *ErrorCount) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *ErrorCount) GetAtLeast() bool {
+	if x != nil {
+		return x.AtLeast
+	}
+	return false
 }
 
 // A DeadLetter is a record that a group gave up on.
@@ -2613,7 +3126,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2625,7 +3138,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2638,7 +3151,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *DeadLetter) GetOffset() int64 {
@@ -2697,7 +3210,7 @@ func (x *DeadLetter) GetError() string {
 	return ""
 }
 
-// A RedriveDeadLettersRequest chooses dead letters: some by offset, or all.
+// A RedriveDeadLettersRequest chooses dead letters with one of offsets, all and selection.
 type RedriveDeadLettersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group's name.
@@ -2705,14 +3218,20 @@ type RedriveDeadLettersRequest struct {
 	// Their offsets, at most 10,000. One that is not a dead letter fails the call.
 	Offsets []int64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	// Take all that there are when the call starts.
-	All           bool `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
+	All bool `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
+	// Take those that a count found and that are still there. It needs the feature
+	// "dead-letter-search". A broker without that finds no choice in the request, and refuses it.
+	Selection *DeadLetterSelection `protobuf:"bytes,4,opt,name=selection,proto3" json:"selection,omitempty"`
+	// The topic_id of the list that the offsets are from, to refuse a group that was made again
+	// since. It is optional, and needs the same feature.
+	TopicId       string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RedriveDeadLettersRequest) Reset() {
 	*x = RedriveDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[38]
+	mi := &file_arus_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2724,7 +3243,7 @@ func (x *RedriveDeadLettersRequest) String() string {
 func (*RedriveDeadLettersRequest) ProtoMessage() {}
 
 func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[38]
+	mi := &file_arus_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2737,7 +3256,7 @@ func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RedriveDeadLettersRequest) GetGroup() string {
@@ -2761,6 +3280,20 @@ func (x *RedriveDeadLettersRequest) GetAll() bool {
 	return false
 }
 
+func (x *RedriveDeadLettersRequest) GetSelection() *DeadLetterSelection {
+	if x != nil {
+		return x.Selection
+	}
+	return nil
+}
+
+func (x *RedriveDeadLettersRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
 // A RedriveDeadLettersResponse means that they wait for the group, with fresh attempts.
 type RedriveDeadLettersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2772,7 +3305,7 @@ type RedriveDeadLettersResponse struct {
 
 func (x *RedriveDeadLettersResponse) Reset() {
 	*x = RedriveDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[39]
+	mi := &file_arus_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2784,7 +3317,7 @@ func (x *RedriveDeadLettersResponse) String() string {
 func (*RedriveDeadLettersResponse) ProtoMessage() {}
 
 func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[39]
+	mi := &file_arus_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2797,7 +3330,7 @@ func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RedriveDeadLettersResponse) GetCount() int64 {
@@ -2807,7 +3340,7 @@ func (x *RedriveDeadLettersResponse) GetCount() int64 {
 	return 0
 }
 
-// A PurgeDeadLettersRequest chooses dead letters: some by offset, or all.
+// A PurgeDeadLettersRequest chooses dead letters with one of offsets, all and selection.
 type PurgeDeadLettersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group's name.
@@ -2815,14 +3348,20 @@ type PurgeDeadLettersRequest struct {
 	// Their offsets, at most 10,000. One that is not a dead letter fails the call.
 	Offsets []int64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	// Take all that there are when the call starts.
-	All           bool `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
+	All bool `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
+	// Take those that a count found and that are still there. It needs the feature
+	// "dead-letter-search". A broker without that finds no choice in the request, and refuses it.
+	Selection *DeadLetterSelection `protobuf:"bytes,4,opt,name=selection,proto3" json:"selection,omitempty"`
+	// The topic_id of the list that the offsets are from, to refuse a group that was made again
+	// since. It is optional, and needs the same feature.
+	TopicId       string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PurgeDeadLettersRequest) Reset() {
 	*x = PurgeDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[40]
+	mi := &file_arus_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2834,7 +3373,7 @@ func (x *PurgeDeadLettersRequest) String() string {
 func (*PurgeDeadLettersRequest) ProtoMessage() {}
 
 func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[40]
+	mi := &file_arus_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2847,7 +3386,7 @@ func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *PurgeDeadLettersRequest) GetGroup() string {
@@ -2871,6 +3410,20 @@ func (x *PurgeDeadLettersRequest) GetAll() bool {
 	return false
 }
 
+func (x *PurgeDeadLettersRequest) GetSelection() *DeadLetterSelection {
+	if x != nil {
+		return x.Selection
+	}
+	return nil
+}
+
+func (x *PurgeDeadLettersRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
 // A PurgeDeadLettersResponse means that they are gone.
 type PurgeDeadLettersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2882,7 +3435,7 @@ type PurgeDeadLettersResponse struct {
 
 func (x *PurgeDeadLettersResponse) Reset() {
 	*x = PurgeDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[41]
+	mi := &file_arus_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2894,7 +3447,7 @@ func (x *PurgeDeadLettersResponse) String() string {
 func (*PurgeDeadLettersResponse) ProtoMessage() {}
 
 func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[41]
+	mi := &file_arus_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2907,7 +3460,7 @@ func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *PurgeDeadLettersResponse) GetCount() int64 {
@@ -3102,14 +3655,56 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x06reason\x18\x05 \x01(\tR\x06reasonB\t\n" +
 	"\a_offset\".\n" +
 	"\x14RejectRecordResponse\x12\x16\n" +
-	"\x06member\x18\x01 \x01(\tR\x06member\"M\n" +
+	"\x06member\x18\x01 \x01(\tR\x06member\"\x81\x02\n" +
+	"\x10DeadLetterFilter\x12'\n" +
+	"\x0eerror_contains\x18\x01 \x01(\tH\x00R\rerrorContains\x12#\n" +
+	"\ferror_equals\x18\x02 \x01(\tH\x00R\verrorEquals\x12\x12\n" +
+	"\x03key\x18\x03 \x01(\tH\x01R\x03key\x12\x1f\n" +
+	"\n" +
+	"key_base64\x18\x04 \x01(\fH\x01R\tkeyBase64\x12'\n" +
+	"\x05since\x18\x05 \x01(\v2\x11.arus.v1.PositionR\x05since\x12'\n" +
+	"\x05until\x18\x06 \x01(\v2\x11.arus.v1.PositionR\x05untilB\f\n" +
+	"\n" +
+	"error_formB\n" +
+	"\n" +
+	"\bkey_form\"\x8b\x01\n" +
+	"\x13DeadLetterSelection\x121\n" +
+	"\x06filter\x18\x01 \x01(\v2\x19.arus.v1.DeadLetterFilterR\x06filter\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1b\n" +
+	"\x06before\x18\x03 \x01(\x03H\x00R\x06before\x88\x01\x01B\t\n" +
+	"\a_before\"\x96\x02\n" +
 	"\x16ListDeadLettersRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"y\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x121\n" +
+	"\x06filter\x18\x03 \x01(\v2\x19.arus.v1.DeadLetterFilterR\x06filter\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12!\n" +
+	"\fnewest_first\x18\x05 \x01(\bR\vnewestFirst\x12&\n" +
+	"\fstart_offset\x18\x06 \x01(\x03H\x00R\vstartOffset\x88\x01\x01\x12\x1b\n" +
+	"\tkeys_only\x18\a \x01(\bR\bkeysOnlyB\x0f\n" +
+	"\r_start_offset\"\x94\x01\n" +
 	"\x17ListDeadLettersResponse\x126\n" +
 	"\fdead_letters\x18\x01 \x03(\v2\x13.arus.v1.DeadLetterR\vdeadLetters\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xa2\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x19\n" +
+	"\btopic_id\x18\x03 \x01(\tR\atopicId\"\x9c\x01\n" +
+	"\x17CountDeadLettersRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x121\n" +
+	"\x06filter\x18\x02 \x01(\v2\x19.arus.v1.DeadLetterFilterR\x06filter\x12\x19\n" +
+	"\bby_error\x18\x03 \x01(\bR\abyError\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"\x8b\x02\n" +
+	"\x18CountDeadLettersResponse\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\x12+\n" +
+	"\x06errors\x18\x02 \x03(\v2\x13.arus.v1.ErrorCountR\x06errors\x12*\n" +
+	"\x11with_other_errors\x18\x03 \x01(\x03R\x0fwithOtherErrors\x12:\n" +
+	"\tselection\x18\x04 \x01(\v2\x1c.arus.v1.DeadLetterSelectionR\tselection\x12&\n" +
+	"\x0fnext_page_token\x18\x05 \x01(\tR\rnextPageToken\x12\x1c\n" +
+	"\tremaining\x18\x06 \x01(\x03R\tremaining\"S\n" +
+	"\n" +
+	"ErrorCount\x12\x14\n" +
+	"\x05error\x18\x01 \x01(\tR\x05error\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x03R\x05count\x12\x19\n" +
+	"\bat_least\x18\x03 \x01(\bR\aatLeast\"\xa2\x02\n" +
 	"\n" +
 	"DeadLetter\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12.\n" +
@@ -3119,19 +3714,23 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x10source_partition\x18\x05 \x01(\x05R\x0fsourcePartition\x12#\n" +
 	"\rsource_offset\x18\x06 \x01(\x03R\fsourceOffset\x12\x1a\n" +
 	"\battempts\x18\a \x01(\x05R\battempts\x12\x14\n" +
-	"\x05error\x18\b \x01(\tR\x05error\"]\n" +
+	"\x05error\x18\b \x01(\tR\x05error\"\xb4\x01\n" +
 	"\x19RedriveDeadLettersRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\x12\x10\n" +
-	"\x03all\x18\x03 \x01(\bR\x03all\"2\n" +
+	"\x03all\x18\x03 \x01(\bR\x03all\x12:\n" +
+	"\tselection\x18\x04 \x01(\v2\x1c.arus.v1.DeadLetterSelectionR\tselection\x12\x19\n" +
+	"\btopic_id\x18\x05 \x01(\tR\atopicId\"2\n" +
 	"\x1aRedriveDeadLettersResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count\"[\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\"\xb2\x01\n" +
 	"\x17PurgeDeadLettersRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\x12\x10\n" +
-	"\x03all\x18\x03 \x01(\bR\x03all\"0\n" +
+	"\x03all\x18\x03 \x01(\bR\x03all\x12:\n" +
+	"\tselection\x18\x04 \x01(\v2\x1c.arus.v1.DeadLetterSelectionR\tselection\x12\x19\n" +
+	"\btopic_id\x18\x05 \x01(\tR\atopicId\"0\n" +
 	"\x18PurgeDeadLettersResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count2\xe8\f\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count2\xc1\r\n" +
 	"\fAdminService\x12H\n" +
 	"\vCreateTopic\x12\x1b.arus.v1.CreateTopicRequest\x1a\x1c.arus.v1.CreateTopicResponse\x12E\n" +
 	"\n" +
@@ -3147,7 +3746,8 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\vDeleteGroup\x12\x1b.arus.v1.DeleteGroupRequest\x1a\x1c.arus.v1.DeleteGroupResponse\x12B\n" +
 	"\tSeekGroup\x12\x19.arus.v1.SeekGroupRequest\x1a\x1a.arus.v1.SeekGroupResponse\x12K\n" +
 	"\fRejectRecord\x12\x1c.arus.v1.RejectRecordRequest\x1a\x1d.arus.v1.RejectRecordResponse\x12T\n" +
-	"\x0fListDeadLetters\x12\x1f.arus.v1.ListDeadLettersRequest\x1a .arus.v1.ListDeadLettersResponse\x12]\n" +
+	"\x0fListDeadLetters\x12\x1f.arus.v1.ListDeadLettersRequest\x1a .arus.v1.ListDeadLettersResponse\x12W\n" +
+	"\x10CountDeadLetters\x12 .arus.v1.CountDeadLettersRequest\x1a!.arus.v1.CountDeadLettersResponse\x12]\n" +
 	"\x12RedriveDeadLetters\x12\".arus.v1.RedriveDeadLettersRequest\x1a#.arus.v1.RedriveDeadLettersResponse\x12W\n" +
 	"\x10PurgeDeadLetters\x12 .arus.v1.PurgeDeadLettersRequest\x1a!.arus.v1.PurgeDeadLettersResponse\x12T\n" +
 	"\x0fDescribeCluster\x12\x1f.arus.v1.DescribeClusterRequest\x1a .arus.v1.DescribeClusterResponse\x12B\n" +
@@ -3172,7 +3772,7 @@ func file_arus_v1_admin_proto_rawDescGZIP() []byte {
 	return file_arus_v1_admin_proto_rawDescData
 }
 
-var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_arus_v1_admin_proto_goTypes = []any{
 	(*CreateTopicRequest)(nil),         // 0: arus.v1.CreateTopicRequest
 	(*CreateTopicResponse)(nil),        // 1: arus.v1.CreateTopicResponse
@@ -3209,127 +3809,143 @@ var file_arus_v1_admin_proto_goTypes = []any{
 	(*MoveEffect)(nil),                 // 32: arus.v1.MoveEffect
 	(*RejectRecordRequest)(nil),        // 33: arus.v1.RejectRecordRequest
 	(*RejectRecordResponse)(nil),       // 34: arus.v1.RejectRecordResponse
-	(*ListDeadLettersRequest)(nil),     // 35: arus.v1.ListDeadLettersRequest
-	(*ListDeadLettersResponse)(nil),    // 36: arus.v1.ListDeadLettersResponse
-	(*DeadLetter)(nil),                 // 37: arus.v1.DeadLetter
-	(*RedriveDeadLettersRequest)(nil),  // 38: arus.v1.RedriveDeadLettersRequest
-	(*RedriveDeadLettersResponse)(nil), // 39: arus.v1.RedriveDeadLettersResponse
-	(*PurgeDeadLettersRequest)(nil),    // 40: arus.v1.PurgeDeadLettersRequest
-	(*PurgeDeadLettersResponse)(nil),   // 41: arus.v1.PurgeDeadLettersResponse
-	(*TopicConfig)(nil),                // 42: arus.v1.TopicConfig
-	(*Topic)(nil),                      // 43: arus.v1.Topic
-	(*PartitionStatus)(nil),            // 44: arus.v1.PartitionStatus
-	(*Error)(nil),                      // 45: arus.v1.Error
-	(GroupMode)(0),                     // 46: arus.v1.GroupMode
-	(*GroupConfig)(nil),                // 47: arus.v1.GroupConfig
-	(*Position)(nil),                   // 48: arus.v1.Position
-	(*Filter)(nil),                     // 49: arus.v1.Filter
-	(*durationpb.Duration)(nil),        // 50: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 51: google.protobuf.Timestamp
-	(*Record)(nil),                     // 52: arus.v1.Record
-	(*DescribeClusterRequest)(nil),     // 53: arus.v1.DescribeClusterRequest
-	(*AddBrokerRequest)(nil),           // 54: arus.v1.AddBrokerRequest
-	(*RemoveBrokerRequest)(nil),        // 55: arus.v1.RemoveBrokerRequest
-	(*ReplaceBrokerRequest)(nil),       // 56: arus.v1.ReplaceBrokerRequest
-	(*StopBrokerRequest)(nil),          // 57: arus.v1.StopBrokerRequest
-	(*RecoverClusterRequest)(nil),      // 58: arus.v1.RecoverClusterRequest
-	(*DescribeClusterResponse)(nil),    // 59: arus.v1.DescribeClusterResponse
-	(*AddBrokerResponse)(nil),          // 60: arus.v1.AddBrokerResponse
-	(*RemoveBrokerResponse)(nil),       // 61: arus.v1.RemoveBrokerResponse
-	(*ReplaceBrokerResponse)(nil),      // 62: arus.v1.ReplaceBrokerResponse
-	(*StopBrokerResponse)(nil),         // 63: arus.v1.StopBrokerResponse
-	(*RecoverClusterResponse)(nil),     // 64: arus.v1.RecoverClusterResponse
+	(*DeadLetterFilter)(nil),           // 35: arus.v1.DeadLetterFilter
+	(*DeadLetterSelection)(nil),        // 36: arus.v1.DeadLetterSelection
+	(*ListDeadLettersRequest)(nil),     // 37: arus.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),    // 38: arus.v1.ListDeadLettersResponse
+	(*CountDeadLettersRequest)(nil),    // 39: arus.v1.CountDeadLettersRequest
+	(*CountDeadLettersResponse)(nil),   // 40: arus.v1.CountDeadLettersResponse
+	(*ErrorCount)(nil),                 // 41: arus.v1.ErrorCount
+	(*DeadLetter)(nil),                 // 42: arus.v1.DeadLetter
+	(*RedriveDeadLettersRequest)(nil),  // 43: arus.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil), // 44: arus.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),    // 45: arus.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),   // 46: arus.v1.PurgeDeadLettersResponse
+	(*TopicConfig)(nil),                // 47: arus.v1.TopicConfig
+	(*Topic)(nil),                      // 48: arus.v1.Topic
+	(*PartitionStatus)(nil),            // 49: arus.v1.PartitionStatus
+	(*Error)(nil),                      // 50: arus.v1.Error
+	(GroupMode)(0),                     // 51: arus.v1.GroupMode
+	(*GroupConfig)(nil),                // 52: arus.v1.GroupConfig
+	(*Position)(nil),                   // 53: arus.v1.Position
+	(*Filter)(nil),                     // 54: arus.v1.Filter
+	(*durationpb.Duration)(nil),        // 55: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 56: google.protobuf.Timestamp
+	(*Record)(nil),                     // 57: arus.v1.Record
+	(*DescribeClusterRequest)(nil),     // 58: arus.v1.DescribeClusterRequest
+	(*AddBrokerRequest)(nil),           // 59: arus.v1.AddBrokerRequest
+	(*RemoveBrokerRequest)(nil),        // 60: arus.v1.RemoveBrokerRequest
+	(*ReplaceBrokerRequest)(nil),       // 61: arus.v1.ReplaceBrokerRequest
+	(*StopBrokerRequest)(nil),          // 62: arus.v1.StopBrokerRequest
+	(*RecoverClusterRequest)(nil),      // 63: arus.v1.RecoverClusterRequest
+	(*DescribeClusterResponse)(nil),    // 64: arus.v1.DescribeClusterResponse
+	(*AddBrokerResponse)(nil),          // 65: arus.v1.AddBrokerResponse
+	(*RemoveBrokerResponse)(nil),       // 66: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerResponse)(nil),      // 67: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerResponse)(nil),         // 68: arus.v1.StopBrokerResponse
+	(*RecoverClusterResponse)(nil),     // 69: arus.v1.RecoverClusterResponse
 }
 var file_arus_v1_admin_proto_depIdxs = []int32{
-	42, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	43, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
-	43, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
+	47, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	48, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
+	48, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
 	4,  // 3: arus.v1.ListTopicsResponse.totals:type_name -> arus.v1.TopicTotals
-	43, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
-	44, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
+	48, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
+	49, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
 	7,  // 6: arus.v1.DescribeTopicResponse.holds:type_name -> arus.v1.TopicHold
-	45, // 7: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
-	42, // 8: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	43, // 9: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
-	46, // 10: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
-	47, // 11: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
+	50, // 7: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
+	47, // 8: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	48, // 9: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
+	51, // 10: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
+	52, // 11: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
 	13, // 12: arus.v1.Group.bindings:type_name -> arus.v1.Binding
-	48, // 13: arus.v1.Binding.start:type_name -> arus.v1.Position
-	49, // 14: arus.v1.Binding.filter:type_name -> arus.v1.Filter
-	46, // 15: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
-	47, // 16: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	53, // 13: arus.v1.Binding.start:type_name -> arus.v1.Position
+	54, // 14: arus.v1.Binding.filter:type_name -> arus.v1.Filter
+	51, // 15: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
+	52, // 16: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
 	13, // 17: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
 	12, // 18: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
 	18, // 19: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
 	12, // 20: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
-	50, // 21: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
+	55, // 21: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
 	19, // 22: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
-	50, // 23: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
+	55, // 23: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
 	18, // 24: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
 	23, // 25: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
 	24, // 26: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
-	50, // 27: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
-	45, // 28: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
+	55, // 27: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
+	50, // 28: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
 	19, // 29: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
 	20, // 30: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
-	47, // 31: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	52, // 31: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
 	13, // 32: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
 	13, // 33: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
 	12, // 34: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
-	48, // 35: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
+	53, // 35: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
 	31, // 36: arus.v1.SeekGroupRequest.moves:type_name -> arus.v1.Move
 	31, // 37: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
 	32, // 38: arus.v1.Move.effect:type_name -> arus.v1.MoveEffect
-	37, // 39: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
-	51, // 40: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
-	52, // 41: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
-	0,  // 42: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
-	2,  // 43: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
-	5,  // 44: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
-	8,  // 45: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
-	10, // 46: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
-	14, // 47: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
-	16, // 48: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
-	21, // 49: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
-	25, // 50: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
-	27, // 51: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
-	29, // 52: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
-	33, // 53: arus.v1.AdminService.RejectRecord:input_type -> arus.v1.RejectRecordRequest
-	35, // 54: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
-	38, // 55: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
-	40, // 56: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
-	53, // 57: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
-	54, // 58: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
-	55, // 59: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
-	56, // 60: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
-	57, // 61: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
-	58, // 62: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
-	1,  // 63: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
-	3,  // 64: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
-	6,  // 65: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
-	9,  // 66: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
-	11, // 67: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
-	15, // 68: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
-	17, // 69: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
-	22, // 70: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
-	26, // 71: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
-	28, // 72: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
-	30, // 73: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
-	34, // 74: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
-	36, // 75: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
-	39, // 76: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
-	41, // 77: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
-	59, // 78: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
-	60, // 79: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
-	61, // 80: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
-	62, // 81: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
-	63, // 82: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
-	64, // 83: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
-	63, // [63:84] is the sub-list for method output_type
-	42, // [42:63] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	53, // 39: arus.v1.DeadLetterFilter.since:type_name -> arus.v1.Position
+	53, // 40: arus.v1.DeadLetterFilter.until:type_name -> arus.v1.Position
+	35, // 41: arus.v1.DeadLetterSelection.filter:type_name -> arus.v1.DeadLetterFilter
+	35, // 42: arus.v1.ListDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
+	42, // 43: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
+	35, // 44: arus.v1.CountDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
+	41, // 45: arus.v1.CountDeadLettersResponse.errors:type_name -> arus.v1.ErrorCount
+	36, // 46: arus.v1.CountDeadLettersResponse.selection:type_name -> arus.v1.DeadLetterSelection
+	56, // 47: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	57, // 48: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
+	36, // 49: arus.v1.RedriveDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
+	36, // 50: arus.v1.PurgeDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
+	0,  // 51: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
+	2,  // 52: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
+	5,  // 53: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
+	8,  // 54: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
+	10, // 55: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
+	14, // 56: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
+	16, // 57: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
+	21, // 58: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
+	25, // 59: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
+	27, // 60: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
+	29, // 61: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
+	33, // 62: arus.v1.AdminService.RejectRecord:input_type -> arus.v1.RejectRecordRequest
+	37, // 63: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
+	39, // 64: arus.v1.AdminService.CountDeadLetters:input_type -> arus.v1.CountDeadLettersRequest
+	43, // 65: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
+	45, // 66: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
+	58, // 67: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
+	59, // 68: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
+	60, // 69: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
+	61, // 70: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
+	62, // 71: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
+	63, // 72: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
+	1,  // 73: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
+	3,  // 74: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
+	6,  // 75: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
+	9,  // 76: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
+	11, // 77: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
+	15, // 78: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
+	17, // 79: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
+	22, // 80: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
+	26, // 81: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
+	28, // 82: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
+	30, // 83: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
+	34, // 84: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
+	38, // 85: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
+	40, // 86: arus.v1.AdminService.CountDeadLetters:output_type -> arus.v1.CountDeadLettersResponse
+	44, // 87: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
+	46, // 88: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
+	64, // 89: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
+	65, // 90: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
+	66, // 91: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
+	67, // 92: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
+	68, // 93: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
+	69, // 94: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
+	73, // [73:95] is the sub-list for method output_type
+	51, // [51:73] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_admin_proto_init() }
@@ -3348,13 +3964,21 @@ func file_arus_v1_admin_proto_init() {
 	file_arus_v1_admin_proto_msgTypes[29].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[33].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[35].OneofWrappers = []any{
+		(*DeadLetterFilter_ErrorContains)(nil),
+		(*DeadLetterFilter_ErrorEquals)(nil),
+		(*DeadLetterFilter_Key)(nil),
+		(*DeadLetterFilter_KeyBase64)(nil),
+	}
+	file_arus_v1_admin_proto_msgTypes[36].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_admin_proto_rawDesc), len(file_arus_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   42,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -83,24 +83,6 @@ func (a adminService) DeleteGroup(ctx context.Context, req *arusv1.DeleteGroupRe
 	return coordinated(ctx, a, mutation, admin.DeleteGroup, req)
 }
 
-func (a adminService) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest) (*arusv1.ListDeadLettersResponse, error) {
-	page, err := coordinated(ctx, a, query, admin.ListDeadLetters, req)
-	for _, letter := range page.GetDeadLetters() {
-		if err := auth.CallerOf(ctx).ReadsAll(letter.GetSourceTopic()); err != nil {
-			return nil, err
-		}
-	}
-	return page, err
-}
-
-func (a adminService) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest) (*arusv1.RedriveDeadLettersResponse, error) {
-	return coordinated(ctx, a, mutation, admin.RedriveDeadLetters, req)
-}
-
-func (a adminService) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest) (*arusv1.PurgeDeadLettersResponse, error) {
-	return coordinated(ctx, a, mutation, admin.PurgeDeadLetters, req)
-}
-
 func (a adminService) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterRequest) (*arusv1.RecoverClusterResponse, error) {
 	return a.Admin.RecoverCluster(ctx, req, a.Groups)
 }

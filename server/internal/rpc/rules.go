@@ -43,8 +43,9 @@ var rules = map[string]rule{
 	api.AdminServiceRejectRecordProcedure:  onGroup(auth.Admin, (*arusv1.RejectRecordRequest).GetGroup),
 
 	api.AdminServiceListDeadLettersProcedure:    onGroup(auth.Consume, (*arusv1.ListDeadLettersRequest).GetGroup), // So do their sources.
-	api.AdminServiceRedriveDeadLettersProcedure: onGroup(auth.Admin, (*arusv1.RedriveDeadLettersRequest).GetGroup),
-	api.AdminServicePurgeDeadLettersProcedure:   onGroup(auth.Admin, (*arusv1.PurgeDeadLettersRequest).GetGroup),
+	api.AdminServiceCountDeadLettersProcedure:   on(mayCountDeadLetters),
+	api.AdminServiceRedriveDeadLettersProcedure: mayTakeDeadLetters,
+	api.AdminServicePurgeDeadLettersProcedure:   mayTakeDeadLetters,
 
 	api.AdminServiceDescribeClusterProcedure: needs((*auth.Caller).OnCluster, auth.Any),
 	api.AdminServiceAddBrokerProcedure:       needs((*auth.Caller).OnCluster, auth.Admin),

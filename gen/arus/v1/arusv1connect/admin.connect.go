@@ -51,6 +51,9 @@ const (
 	// AdminServiceListDeadLettersProcedure is the procedure name of the AdminService's ListDeadLetters
 	// RPC.
 	AdminServiceListDeadLettersProcedure = "/arus.v1.AdminService/ListDeadLetters"
+	// AdminServiceCountDeadLettersProcedure is the procedure name of the AdminService's
+	// CountDeadLetters RPC.
+	AdminServiceCountDeadLettersProcedure = "/arus.v1.AdminService/CountDeadLetters"
 	// AdminServiceRedriveDeadLettersProcedure is the procedure name of the AdminService's
 	// RedriveDeadLetters RPC.
 	AdminServiceRedriveDeadLettersProcedure = "/arus.v1.AdminService/RedriveDeadLetters"
@@ -165,6 +168,13 @@ var (
 			Procedure:  AdminServiceListDeadLettersProcedure,
 		}
 	})
+	adminServiceCountDeadLettersSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("CountDeadLetters"),
+			Procedure:  AdminServiceCountDeadLettersProcedure,
+		}
+	})
 	adminServiceRedriveDeadLettersSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeUnary,
@@ -251,8 +261,11 @@ type AdminServiceClient interface {
 	// RejectRecord makes one record a dead letter of a group, so that the group gets past it. It
 	// needs the feature "reject-record".
 	RejectRecord(context.Context, *v1.RejectRecordRequest) (*v1.RejectRecordResponse, error)
-	// ListDeadLetters lists a group's dead letters, oldest first.
+	// ListDeadLetters lists a group's dead letters, or those that match a filter.
 	ListDeadLetters(context.Context, *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error)
+	// CountDeadLetters counts them, in all or by error. It is also the preview of a redrive or a
+	// purge. It needs the feature "dead-letter-search".
+	CountDeadLetters(context.Context, *v1.CountDeadLettersRequest) (*v1.CountDeadLettersResponse, error)
 	// RedriveDeadLetters gives dead letters back to their group, and to no other.
 	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error)
 	// PurgeDeadLetters discards dead letters.
@@ -305,8 +318,11 @@ type AdminServiceHandler interface {
 	// RejectRecord makes one record a dead letter of a group, so that the group gets past it. It
 	// needs the feature "reject-record".
 	RejectRecord(context.Context, *v1.RejectRecordRequest) (*v1.RejectRecordResponse, error)
-	// ListDeadLetters lists a group's dead letters, oldest first.
+	// ListDeadLetters lists a group's dead letters, or those that match a filter.
 	ListDeadLetters(context.Context, *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error)
+	// CountDeadLetters counts them, in all or by error. It is also the preview of a redrive or a
+	// purge. It needs the feature "dead-letter-search".
+	CountDeadLetters(context.Context, *v1.CountDeadLettersRequest) (*v1.CountDeadLettersResponse, error)
 	// RedriveDeadLetters gives dead letters back to their group, and to no other.
 	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error)
 	// PurgeDeadLetters discards dead letters.
@@ -342,6 +358,7 @@ func RegisterAdminServiceHandler(server *connect.Server, svc AdminServiceHandler
 		connect.Method{Spec: adminServiceSeekGroupSpec(), Handler: adapter.seekGroup},
 		connect.Method{Spec: adminServiceRejectRecordSpec(), Handler: adapter.rejectRecord},
 		connect.Method{Spec: adminServiceListDeadLettersSpec(), Handler: adapter.listDeadLetters},
+		connect.Method{Spec: adminServiceCountDeadLettersSpec(), Handler: adapter.countDeadLetters},
 		connect.Method{Spec: adminServiceRedriveDeadLettersSpec(), Handler: adapter.redriveDeadLetters},
 		connect.Method{Spec: adminServicePurgeDeadLettersSpec(), Handler: adapter.purgeDeadLetters},
 		connect.Method{Spec: adminServiceDescribeClusterSpec(), Handler: adapter.describeCluster},
@@ -406,6 +423,10 @@ func (UnimplementedAdminServiceHandler) RejectRecord(context.Context, *v1.Reject
 
 func (UnimplementedAdminServiceHandler) ListDeadLetters(context.Context, *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.ListDeadLetters is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) CountDeadLetters(context.Context, *v1.CountDeadLettersRequest) (*v1.CountDeadLettersResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.CountDeadLetters is not implemented")
 }
 
 func (UnimplementedAdminServiceHandler) RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error) {
@@ -543,6 +564,14 @@ func (c *adminServiceClient) RejectRecord(ctx context.Context, req *v1.RejectRec
 func (c *adminServiceClient) ListDeadLetters(ctx context.Context, req *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error) {
 	var res v1.ListDeadLettersResponse
 	if err := c.client.CallUnary(ctx, adminServiceListDeadLettersSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) CountDeadLetters(ctx context.Context, req *v1.CountDeadLettersRequest) (*v1.CountDeadLettersResponse, error) {
+	var res v1.CountDeadLettersResponse
+	if err := c.client.CallUnary(ctx, adminServiceCountDeadLettersSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -764,6 +793,18 @@ func (h adminServiceHandler) listDeadLetters(ctx context.Context, _ connect.Spec
 		return err
 	}
 	res, err := h.svc.ListDeadLetters(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) countDeadLetters(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.CountDeadLettersRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.CountDeadLetters(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/admin.proto.
  */
 export const file_arus_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChNhcnVzL3YxL2FkbWluLnByb3RvEgdhcnVzLnYxIkgKEkNyZWF0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuVG9waWNDb25maWciNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMiPAoRTGlzdFRvcGljc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCRITCgt3aXRoX3RvdGFscxgCIAEoCCJzChJMaXN0VG9waWNzUmVzcG9uc2USHgoGdG9waWNzGAEgAygLMg4uYXJ1cy52MS5Ub3BpYxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSJAoGdG90YWxzGAMgAygLMhQuYXJ1cy52MS5Ub3BpY1RvdGFscyJQCgtUb3BpY1RvdGFscxINCgVieXRlcxgBIAEoAxIPCgdyZWNvcmRzGAIgASgDEhAKCGFwcGVuZGVkGAMgASgDEg8KB29mZmxpbmUYBCABKAUiJAoURGVzY3JpYmVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCSKsAQoVRGVzY3JpYmVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIsCgpwYXJ0aXRpb25zGAIgAygLMhguYXJ1cy52MS5QYXJ0aXRpb25TdGF0dXMSIQoFaG9sZHMYAyADKAsyEi5hcnVzLnYxLlRvcGljSG9sZBIjCgtob2xkc19lcnJvchgEIAEoCzIOLmFydXMudjEuRXJyb3IiRgoJVG9waWNIb2xkEg0KBWdyb3VwGAEgASgJEg8KB3JlY29yZHMYAiABKAMSGQoRY3JlYXRlZF9ieV9tZW1iZXIYAyABKAgiWgoSVXBkYXRlVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkSJAoGY29uZmlnGAIgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZxIQCgh0b3BpY19pZBgDIAEoCSI0ChNVcGRhdGVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYyI0ChJEZWxldGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIQCgh0b3BpY19pZBgCIAEoCSIVChNEZWxldGVUb3BpY1Jlc3BvbnNlIpwBCgVHcm91cBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nEhkKEWNyZWF0ZWRfYnlfbWVtYmVyGAUgASgIInIKB0JpbmRpbmcSDQoFdG9waWMYASABKAkSIAoFc3RhcnQYAiABKAsyES5hcnVzLnYxLlBvc2l0aW9uEh8KBmZpbHRlchgDIAEoCzIPLmFydXMudjEuRmlsdGVyEhUKDXRvcGljX21pc3NpbmcYBCABKAgijgEKEkNyZWF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nIkYKE0NyZWF0ZUdyb3VwUmVzcG9uc2USHQoFZ3JvdXAYASABKAsyDi5hcnVzLnYxLkdyb3VwEhAKCHdhcm5pbmdzGAIgAygJIicKEUxpc3RHcm91cHNSZXF1ZXN0EhIKCnBhZ2VfdG9rZW4YASABKAkiVAoSTGlzdEdyb3Vwc1Jlc3BvbnNlEiUKBmdyb3VwcxgBIAMoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSLlAQoMR3JvdXBTdW1tYXJ5Eh0KBWdyb3VwGAEgASgLMg4uYXJ1cy52MS5Hcm91cBIPCgdtZW1iZXJzGAIgASgFEgsKA2xhZxgDIAEoAxIrCghsYWdfdGltZRgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIUCgxkZWFkX2xldHRlcnMYBSABKAMSEwoLbGFnX2F0X21vc3QYBiABKAgSIQoHYmFja2xvZxgHIAEoCzIQLmFydXMudjEuQmFja2xvZxIdChV1bnJlYWRhYmxlX3BhcnRpdGlvbnMYCCABKAUiTQoHQmFja2xvZxINCgVyZWFkeRgBIAEoAxIRCglpbl9mbGlnaHQYAiABKAMSDwoHd2FpdGluZxgDIAEoAxIPCgdibG9ja2VkGAQgASgDIqYBCgdCbG9ja2VyEg4KBm9mZnNldBgBIAEoAxIQCgNrZXkYAiABKAxIAIgBARIOCgZiZWhpbmQYAyABKAUSDgoGbWVtYmVyGAQgASgJEhAKCGZhaWx1cmVzGAUgASgFEhIKCmxhc3RfZXJyb3IYBiABKAkSKwoIcmV0cnlfaW4YByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb25CBgoEX2tleSIkChREZXNjcmliZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJIpoBChVEZXNjcmliZUdyb3VwUmVzcG9uc2USJgoHc3VtbWFyeRgBIAEoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EiYKB21lbWJlcnMYAiADKAsyFS5hcnVzLnYxLk1lbWJlclN0YXR1cxIxCgpwYXJ0aXRpb25zGAMgAygLMh0uYXJ1cy52MS5Hcm91cFBhcnRpdGlvblN0YXR1cyKwAQoMTWVtYmVyU3RhdHVzEgoKAmlkGAEgASgJEg4KBnRvcGljcxgCIAMoCRIRCgljb25uZWN0ZWQYAyABKAgSEQoJaW5fZmxpZ2h0GAQgASgFEhAKCHByZWZldGNoGAUgASgFEhAKA2xhZxgGIAEoA0gAiAEBEhMKC2xhZ19hdF9tb3N0GAcgASgIEh0KFXVucmVhZGFibGVfcGFydGl0aW9ucxgIIAEoBUIGCgRfbGFnIvwCChRHcm91cFBhcnRpdGlvblN0YXR1cxINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUSDQoFb3duZXIYAyABKAkSDQoFZXBvY2gYBCABKAQSGAoQY29tbWl0dGVkX29mZnNldBgFIAEoAxISCgplbmRfb2Zmc2V0GAYgASgDEgsKA2xhZxgHIAEoAxIrCghsYWdfdGltZRgIIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIQCghmYWlsdXJlcxgJIAEoBRISCgpsYXN0X2Vycm9yGAogASgJEh0KBWVycm9yGAsgASgLMg4uYXJ1cy52MS5FcnJvchITCgtsYWdfYXRfbW9zdBgMIAEoCBIhCgdiYWNrbG9nGA0gASgLMhAuYXJ1cy52MS5CYWNrbG9nEiEKB2Jsb2NrZXIYDiABKAsyEC5hcnVzLnYxLkJsb2NrZXISDAoEZnVsbBgPIAEoCBIOCgZsb3NzZXMYECABKAUiigEKElVwZGF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSHgoEYmluZBgDIAMoCzIQLmFydXMudjEuQmluZGluZxIgCgZ1bmJpbmQYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmciRgoTVXBkYXRlR3JvdXBSZXNwb25zZRIdCgVncm91cBgBIAEoCzIOLmFydXMudjEuR3JvdXASEAoId2FybmluZ3MYAiADKAkiIgoSRGVsZXRlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkiFQoTRGVsZXRlR3JvdXBSZXNwb25zZSKyAQoQU2Vla0dyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEh0KAnRvGAIgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhINCgV0b3BpYxgDIAEoCRIWCglwYXJ0aXRpb24YBCABKAVIAIgBARIPCgdkcnlfcnVuGAUgASgIEhwKBW1vdmVzGAYgAygLMg0uYXJ1cy52MS5Nb3ZlEg0KBWNvdW50GAcgASgIQgwKCl9wYXJ0aXRpb24iawoRU2Vla0dyb3VwUmVzcG9uc2USHAoFbW92ZXMYASADKAsyDS5hcnVzLnYxLk1vdmUSFQoIcmVkcml2ZW4YAiABKANIAIgBARIUCgxkZWFkX2xldHRlcnMYAyABKANCCwoJX3JlZHJpdmVuIpgBCgRNb3ZlEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRITCgtmcm9tX29mZnNldBgDIAEoAxIRCgl0b19vZmZzZXQYBCABKAMSEAoIdG9waWNfaWQYBSABKAkSDwoHZm9yd2FyZBgGIAEoCBIjCgZlZmZlY3QYByABKAsyEy5hcnVzLnYxLk1vdmVFZmZlY3QidQoKTW92ZUVmZmVjdBIQCghyZXBlYXRlZBgBIAEoAxIYChByZXBlYXRlZF9hdF9tb3N0GAIgASgIEg8KB3NraXBwZWQYAyABKAMSFwoPc2tpcHBlZF9hdF9tb3N0GAQgASgIEhEKCWluX2ZsaWdodBgFIAEoAyJ2ChNSZWplY3RSZWNvcmRSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEg0KBXRvcGljGAIgASgJEhEKCXBhcnRpdGlvbhgDIAEoBRITCgZvZmZzZXQYBCABKANIAIgBARIOCgZyZWFzb24YBSABKAlCCQoHX29mZnNldCImChRSZWplY3RSZWNvcmRSZXNwb25zZRIOCgZtZW1iZXIYASABKAkiOwoWTGlzdERlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRISCgpwYWdlX3Rva2VuGAIgASgJIl0KF0xpc3REZWFkTGV0dGVyc1Jlc3BvbnNlEikKDGRlYWRfbGV0dGVycxgBIAMoCzITLmFydXMudjEuRGVhZExldHRlchIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkizwEKCkRlYWRMZXR0ZXISDgoGb2Zmc2V0GAEgASgDEigKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEh8KBnJlY29yZBgDIAEoCzIPLmFydXMudjEuUmVjb3JkEhQKDHNvdXJjZV90b3BpYxgEIAEoCRIYChBzb3VyY2VfcGFydGl0aW9uGAUgASgFEhUKDXNvdXJjZV9vZmZzZXQYBiABKAMSEAoIYXR0ZW1wdHMYByABKAUSDQoFZXJyb3IYCCABKAkiSAoZUmVkcml2ZURlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRIPCgdvZmZzZXRzGAIgAygDEgsKA2FsbBgDIAEoCCIrChpSZWRyaXZlRGVhZExldHRlcnNSZXNwb25zZRINCgVjb3VudBgBIAEoAyJGChdQdXJnZURlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRIPCgdvZmZzZXRzGAIgAygDEgsKA2FsbBgDIAEoCCIpChhQdXJnZURlYWRMZXR0ZXJzUmVzcG9uc2USDQoFY291bnQYASABKAMy6AwKDEFkbWluU2VydmljZRJICgtDcmVhdGVUb3BpYxIbLmFydXMudjEuQ3JlYXRlVG9waWNSZXF1ZXN0GhwuYXJ1cy52MS5DcmVhdGVUb3BpY1Jlc3BvbnNlEkUKCkxpc3RUb3BpY3MSGi5hcnVzLnYxLkxpc3RUb3BpY3NSZXF1ZXN0GhsuYXJ1cy52MS5MaXN0VG9waWNzUmVzcG9uc2USTgoNRGVzY3JpYmVUb3BpYxIdLmFydXMudjEuRGVzY3JpYmVUb3BpY1JlcXVlc3QaHi5hcnVzLnYxLkRlc2NyaWJlVG9waWNSZXNwb25zZRJICgtVcGRhdGVUb3BpYxIbLmFydXMudjEuVXBkYXRlVG9waWNSZXF1ZXN0GhwuYXJ1cy52MS5VcGRhdGVUb3BpY1Jlc3BvbnNlEkgKC0RlbGV0ZVRvcGljEhsuYXJ1cy52MS5EZWxldGVUb3BpY1JlcXVlc3QaHC5hcnVzLnYxLkRlbGV0ZVRvcGljUmVzcG9uc2USSAoLQ3JlYXRlR3JvdXASGy5hcnVzLnYxLkNyZWF0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuQ3JlYXRlR3JvdXBSZXNwb25zZRJFCgpMaXN0R3JvdXBzEhouYXJ1cy52MS5MaXN0R3JvdXBzUmVxdWVzdBobLmFydXMudjEuTGlzdEdyb3Vwc1Jlc3BvbnNlEk4KDURlc2NyaWJlR3JvdXASHS5hcnVzLnYxLkRlc2NyaWJlR3JvdXBSZXF1ZXN0Gh4uYXJ1cy52MS5EZXNjcmliZUdyb3VwUmVzcG9uc2USSAoLVXBkYXRlR3JvdXASGy5hcnVzLnYxLlVwZGF0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuVXBkYXRlR3JvdXBSZXNwb25zZRJICgtEZWxldGVHcm91cBIbLmFydXMudjEuRGVsZXRlR3JvdXBSZXF1ZXN0GhwuYXJ1cy52MS5EZWxldGVHcm91cFJlc3BvbnNlEkIKCVNlZWtHcm91cBIZLmFydXMudjEuU2Vla0dyb3VwUmVxdWVzdBoaLmFydXMudjEuU2Vla0dyb3VwUmVzcG9uc2USSwoMUmVqZWN0UmVjb3JkEhwuYXJ1cy52MS5SZWplY3RSZWNvcmRSZXF1ZXN0Gh0uYXJ1cy52MS5SZWplY3RSZWNvcmRSZXNwb25zZRJUCg9MaXN0RGVhZExldHRlcnMSHy5hcnVzLnYxLkxpc3REZWFkTGV0dGVyc1JlcXVlc3QaIC5hcnVzLnYxLkxpc3REZWFkTGV0dGVyc1Jlc3BvbnNlEl0KElJlZHJpdmVEZWFkTGV0dGVycxIiLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVxdWVzdBojLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USVwoQUHVyZ2VEZWFkTGV0dGVycxIgLmFydXMudjEuUHVyZ2VEZWFkTGV0dGVyc1JlcXVlc3QaIS5hcnVzLnYxLlB1cmdlRGVhZExldHRlcnNSZXNwb25zZRJUCg9EZXNjcmliZUNsdXN0ZXISHy5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlcXVlc3QaIC5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlc3BvbnNlEkIKCUFkZEJyb2tlchIZLmFydXMudjEuQWRkQnJva2VyUmVxdWVzdBoaLmFydXMudjEuQWRkQnJva2VyUmVzcG9uc2USSwoMUmVtb3ZlQnJva2VyEhwuYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXF1ZXN0Gh0uYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXNwb25zZRJOCg1SZXBsYWNlQnJva2VyEh0uYXJ1cy52MS5SZXBsYWNlQnJva2VyUmVxdWVzdBoeLmFydXMudjEuUmVwbGFjZUJyb2tlclJlc3BvbnNlEkUKClN0b3BCcm9rZXISGi5hcnVzLnYxLlN0b3BCcm9rZXJSZXF1ZXN0GhsuYXJ1cy52MS5TdG9wQnJva2VyUmVzcG9uc2USUQoOUmVjb3ZlckNsdXN0ZXISHi5hcnVzLnYxLlJlY292ZXJDbHVzdGVyUmVxdWVzdBofLmFydXMudjEuUmVjb3ZlckNsdXN0ZXJSZXNwb25zZUJHCgxpby5hcnVzbXEudjFCCkFkbWluUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_cluster, file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChNhcnVzL3YxL2FkbWluLnByb3RvEgdhcnVzLnYxIkgKEkNyZWF0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuVG9waWNDb25maWciNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMiPAoRTGlzdFRvcGljc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCRITCgt3aXRoX3RvdGFscxgCIAEoCCJzChJMaXN0VG9waWNzUmVzcG9uc2USHgoGdG9waWNzGAEgAygLMg4uYXJ1cy52MS5Ub3BpYxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSJAoGdG90YWxzGAMgAygLMhQuYXJ1cy52MS5Ub3BpY1RvdGFscyJQCgtUb3BpY1RvdGFscxINCgVieXRlcxgBIAEoAxIPCgdyZWNvcmRzGAIgASgDEhAKCGFwcGVuZGVkGAMgASgDEg8KB29mZmxpbmUYBCABKAUiJAoURGVzY3JpYmVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCSKsAQoVRGVzY3JpYmVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIsCgpwYXJ0aXRpb25zGAIgAygLMhguYXJ1cy52MS5QYXJ0aXRpb25TdGF0dXMSIQoFaG9sZHMYAyADKAsyEi5hcnVzLnYxLlRvcGljSG9sZBIjCgtob2xkc19lcnJvchgEIAEoCzIOLmFydXMudjEuRXJyb3IiRgoJVG9waWNIb2xkEg0KBWdyb3VwGAEgASgJEg8KB3JlY29yZHMYAiABKAMSGQoRY3JlYXRlZF9ieV9tZW1iZXIYAyABKAgiWgoSVXBkYXRlVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkSJAoGY29uZmlnGAIgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZxIQCgh0b3BpY19pZBgDIAEoCSI0ChNVcGRhdGVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYyI0ChJEZWxldGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIQCgh0b3BpY19pZBgCIAEoCSIVChNEZWxldGVUb3BpY1Jlc3BvbnNlIpwBCgVHcm91cBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nEhkKEWNyZWF0ZWRfYnlfbWVtYmVyGAUgASgIInIKB0JpbmRpbmcSDQoFdG9waWMYASABKAkSIAoFc3RhcnQYAiABKAsyES5hcnVzLnYxLlBvc2l0aW9uEh8KBmZpbHRlchgDIAEoCzIPLmFydXMudjEuRmlsdGVyEhUKDXRvcGljX21pc3NpbmcYBCABKAgijgEKEkNyZWF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nIkYKE0NyZWF0ZUdyb3VwUmVzcG9uc2USHQoFZ3JvdXAYASABKAsyDi5hcnVzLnYxLkdyb3VwEhAKCHdhcm5pbmdzGAIgAygJIicKEUxpc3RHcm91cHNSZXF1ZXN0EhIKCnBhZ2VfdG9rZW4YASABKAkiVAoSTGlzdEdyb3Vwc1Jlc3BvbnNlEiUKBmdyb3VwcxgBIAMoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSLlAQoMR3JvdXBTdW1tYXJ5Eh0KBWdyb3VwGAEgASgLMg4uYXJ1cy52MS5Hcm91cBIPCgdtZW1iZXJzGAIgASgFEgsKA2xhZxgDIAEoAxIrCghsYWdfdGltZRgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIUCgxkZWFkX2xldHRlcnMYBSABKAMSEwoLbGFnX2F0X21vc3QYBiABKAgSIQoHYmFja2xvZxgHIAEoCzIQLmFydXMudjEuQmFja2xvZxIdChV1bnJlYWRhYmxlX3BhcnRpdGlvbnMYCCABKAUiTQoHQmFja2xvZxINCgVyZWFkeRgBIAEoAxIRCglpbl9mbGlnaHQYAiABKAMSDwoHd2FpdGluZxgDIAEoAxIPCgdibG9ja2VkGAQgASgDIqYBCgdCbG9ja2VyEg4KBm9mZnNldBgBIAEoAxIQCgNrZXkYAiABKAxIAIgBARIOCgZiZWhpbmQYAyABKAUSDgoGbWVtYmVyGAQgASgJEhAKCGZhaWx1cmVzGAUgASgFEhIKCmxhc3RfZXJyb3IYBiABKAkSKwoIcmV0cnlfaW4YByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb25CBgoEX2tleSIkChREZXNjcmliZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJIpoBChVEZXNjcmliZUdyb3VwUmVzcG9uc2USJgoHc3VtbWFyeRgBIAEoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EiYKB21lbWJlcnMYAiADKAsyFS5hcnVzLnYxLk1lbWJlclN0YXR1cxIxCgpwYXJ0aXRpb25zGAMgAygLMh0uYXJ1cy52MS5Hcm91cFBhcnRpdGlvblN0YXR1cyKwAQoMTWVtYmVyU3RhdHVzEgoKAmlkGAEgASgJEg4KBnRvcGljcxgCIAMoCRIRCgljb25uZWN0ZWQYAyABKAgSEQoJaW5fZmxpZ2h0GAQgASgFEhAKCHByZWZldGNoGAUgASgFEhAKA2xhZxgGIAEoA0gAiAEBEhMKC2xhZ19hdF9tb3N0GAcgASgIEh0KFXVucmVhZGFibGVfcGFydGl0aW9ucxgIIAEoBUIGCgRfbGFnIvwCChRHcm91cFBhcnRpdGlvblN0YXR1cxINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUSDQoFb3duZXIYAyABKAkSDQoFZXBvY2gYBCABKAQSGAoQY29tbWl0dGVkX29mZnNldBgFIAEoAxISCgplbmRfb2Zmc2V0GAYgASgDEgsKA2xhZxgHIAEoAxIrCghsYWdfdGltZRgIIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIQCghmYWlsdXJlcxgJIAEoBRISCgpsYXN0X2Vycm9yGAogASgJEh0KBWVycm9yGAsgASgLMg4uYXJ1cy52MS5FcnJvchITCgtsYWdfYXRfbW9zdBgMIAEoCBIhCgdiYWNrbG9nGA0gASgLMhAuYXJ1cy52MS5CYWNrbG9nEiEKB2Jsb2NrZXIYDiABKAsyEC5hcnVzLnYxLkJsb2NrZXISDAoEZnVsbBgPIAEoCBIOCgZsb3NzZXMYECABKAUiigEKElVwZGF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSHgoEYmluZBgDIAMoCzIQLmFydXMudjEuQmluZGluZxIgCgZ1bmJpbmQYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmciRgoTVXBkYXRlR3JvdXBSZXNwb25zZRIdCgVncm91cBgBIAEoCzIOLmFydXMudjEuR3JvdXASEAoId2FybmluZ3MYAiADKAkiIgoSRGVsZXRlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkiFQoTRGVsZXRlR3JvdXBSZXNwb25zZSKyAQoQU2Vla0dyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEh0KAnRvGAIgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhINCgV0b3BpYxgDIAEoCRIWCglwYXJ0aXRpb24YBCABKAVIAIgBARIPCgdkcnlfcnVuGAUgASgIEhwKBW1vdmVzGAYgAygLMg0uYXJ1cy52MS5Nb3ZlEg0KBWNvdW50GAcgASgIQgwKCl9wYXJ0aXRpb24iawoRU2Vla0dyb3VwUmVzcG9uc2USHAoFbW92ZXMYASADKAsyDS5hcnVzLnYxLk1vdmUSFQoIcmVkcml2ZW4YAiABKANIAIgBARIUCgxkZWFkX2xldHRlcnMYAyABKANCCwoJX3JlZHJpdmVuIpgBCgRNb3ZlEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRITCgtmcm9tX29mZnNldBgDIAEoAxIRCgl0b19vZmZzZXQYBCABKAMSEAoIdG9waWNfaWQYBSABKAkSDwoHZm9yd2FyZBgGIAEoCBIjCgZlZmZlY3QYByABKAsyEy5hcnVzLnYxLk1vdmVFZmZlY3QidQoKTW92ZUVmZmVjdBIQCghyZXBlYXRlZBgBIAEoAxIYChByZXBlYXRlZF9hdF9tb3N0GAIgASgIEg8KB3NraXBwZWQYAyABKAMSFwoPc2tpcHBlZF9hdF9tb3N0GAQgASgIEhEKCWluX2ZsaWdodBgFIAEoAyJ2ChNSZWplY3RSZWNvcmRSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEg0KBXRvcGljGAIgASgJEhEKCXBhcnRpdGlvbhgDIAEoBRITCgZvZmZzZXQYBCABKANIAIgBARIOCgZyZWFzb24YBSABKAlCCQoHX29mZnNldCImChRSZWplY3RSZWNvcmRSZXNwb25zZRIOCgZtZW1iZXIYASABKAkixwEKEERlYWRMZXR0ZXJGaWx0ZXISGAoOZXJyb3JfY29udGFpbnMYASABKAlIABIWCgxlcnJvcl9lcXVhbHMYAiABKAlIABINCgNrZXkYAyABKAlIARIUCgprZXlfYmFzZTY0GAQgASgMSAESIAoFc2luY2UYBSABKAsyES5hcnVzLnYxLlBvc2l0aW9uEiAKBXVudGlsGAYgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbkIMCgplcnJvcl9mb3JtQgoKCGtleV9mb3JtInIKE0RlYWRMZXR0ZXJTZWxlY3Rpb24SKQoGZmlsdGVyGAEgASgLMhkuYXJ1cy52MS5EZWFkTGV0dGVyRmlsdGVyEhAKCHRvcGljX2lkGAIgASgJEhMKBmJlZm9yZRgDIAEoA0gAiAEBQgkKB19iZWZvcmUizgEKFkxpc3REZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSEgoKcGFnZV90b2tlbhgCIAEoCRIpCgZmaWx0ZXIYAyABKAsyGS5hcnVzLnYxLkRlYWRMZXR0ZXJGaWx0ZXISEQoJcGFnZV9zaXplGAQgASgFEhQKDG5ld2VzdF9maXJzdBgFIAEoCBIZCgxzdGFydF9vZmZzZXQYBiABKANIAIgBARIRCglrZXlzX29ubHkYByABKAhCDwoNX3N0YXJ0X29mZnNldCJvChdMaXN0RGVhZExldHRlcnNSZXNwb25zZRIpCgxkZWFkX2xldHRlcnMYASADKAsyEy5hcnVzLnYxLkRlYWRMZXR0ZXISFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEhAKCHRvcGljX2lkGAMgASgJInkKF0NvdW50RGVhZExldHRlcnNSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEikKBmZpbHRlchgCIAEoCzIZLmFydXMudjEuRGVhZExldHRlckZpbHRlchIQCghieV9lcnJvchgDIAEoCBISCgpwYWdlX3Rva2VuGAQgASgJIsYBChhDb3VudERlYWRMZXR0ZXJzUmVzcG9uc2USDQoFY291bnQYASABKAMSIwoGZXJyb3JzGAIgAygLMhMuYXJ1cy52MS5FcnJvckNvdW50EhkKEXdpdGhfb3RoZXJfZXJyb3JzGAMgASgDEi8KCXNlbGVjdGlvbhgEIAEoCzIcLmFydXMudjEuRGVhZExldHRlclNlbGVjdGlvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YBSABKAkSEQoJcmVtYWluaW5nGAYgASgDIjwKCkVycm9yQ291bnQSDQoFZXJyb3IYASABKAkSDQoFY291bnQYAiABKAMSEAoIYXRfbGVhc3QYAyABKAgizwEKCkRlYWRMZXR0ZXISDgoGb2Zmc2V0GAEgASgDEigKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEh8KBnJlY29yZBgDIAEoCzIPLmFydXMudjEuUmVjb3JkEhQKDHNvdXJjZV90b3BpYxgEIAEoCRIYChBzb3VyY2VfcGFydGl0aW9uGAUgASgFEhUKDXNvdXJjZV9vZmZzZXQYBiABKAMSEAoIYXR0ZW1wdHMYByABKAUSDQoFZXJyb3IYCCABKAkiiwEKGVJlZHJpdmVEZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSDwoHb2Zmc2V0cxgCIAMoAxILCgNhbGwYAyABKAgSLwoJc2VsZWN0aW9uGAQgASgLMhwuYXJ1cy52MS5EZWFkTGV0dGVyU2VsZWN0aW9uEhAKCHRvcGljX2lkGAUgASgJIisKGlJlZHJpdmVEZWFkTGV0dGVyc1Jlc3BvbnNlEg0KBWNvdW50GAEgASgDIokBChdQdXJnZURlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRIPCgdvZmZzZXRzGAIgAygDEgsKA2FsbBgDIAEoCBIvCglzZWxlY3Rpb24YBCABKAsyHC5hcnVzLnYxLkRlYWRMZXR0ZXJTZWxlY3Rpb24SEAoIdG9waWNfaWQYBSABKAkiKQoYUHVyZ2VEZWFkTGV0dGVyc1Jlc3BvbnNlEg0KBWNvdW50GAEgASgDMsENCgxBZG1pblNlcnZpY2USSAoLQ3JlYXRlVG9waWMSGy5hcnVzLnYxLkNyZWF0ZVRvcGljUmVxdWVzdBocLmFydXMudjEuQ3JlYXRlVG9waWNSZXNwb25zZRJFCgpMaXN0VG9waWNzEhouYXJ1cy52MS5MaXN0VG9waWNzUmVxdWVzdBobLmFydXMudjEuTGlzdFRvcGljc1Jlc3BvbnNlEk4KDURlc2NyaWJlVG9waWMSHS5hcnVzLnYxLkRlc2NyaWJlVG9waWNSZXF1ZXN0Gh4uYXJ1cy52MS5EZXNjcmliZVRvcGljUmVzcG9uc2USSAoLVXBkYXRlVG9waWMSGy5hcnVzLnYxLlVwZGF0ZVRvcGljUmVxdWVzdBocLmFydXMudjEuVXBkYXRlVG9waWNSZXNwb25zZRJICgtEZWxldGVUb3BpYxIbLmFydXMudjEuRGVsZXRlVG9waWNSZXF1ZXN0GhwuYXJ1cy52MS5EZWxldGVUb3BpY1Jlc3BvbnNlEkgKC0NyZWF0ZUdyb3VwEhsuYXJ1cy52MS5DcmVhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLkNyZWF0ZUdyb3VwUmVzcG9uc2USRQoKTGlzdEdyb3VwcxIaLmFydXMudjEuTGlzdEdyb3Vwc1JlcXVlc3QaGy5hcnVzLnYxLkxpc3RHcm91cHNSZXNwb25zZRJOCg1EZXNjcmliZUdyb3VwEh0uYXJ1cy52MS5EZXNjcmliZUdyb3VwUmVxdWVzdBoeLmFydXMudjEuRGVzY3JpYmVHcm91cFJlc3BvbnNlEkgKC1VwZGF0ZUdyb3VwEhsuYXJ1cy52MS5VcGRhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLlVwZGF0ZUdyb3VwUmVzcG9uc2USSAoLRGVsZXRlR3JvdXASGy5hcnVzLnYxLkRlbGV0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuRGVsZXRlR3JvdXBSZXNwb25zZRJCCglTZWVrR3JvdXASGS5hcnVzLnYxLlNlZWtHcm91cFJlcXVlc3QaGi5hcnVzLnYxLlNlZWtHcm91cFJlc3BvbnNlEksKDFJlamVjdFJlY29yZBIcLmFydXMudjEuUmVqZWN0UmVjb3JkUmVxdWVzdBodLmFydXMudjEuUmVqZWN0UmVjb3JkUmVzcG9uc2USVAoPTGlzdERlYWRMZXR0ZXJzEh8uYXJ1cy52MS5MaXN0RGVhZExldHRlcnNSZXF1ZXN0GiAuYXJ1cy52MS5MaXN0RGVhZExldHRlcnNSZXNwb25zZRJXChBDb3VudERlYWRMZXR0ZXJzEiAuYXJ1cy52MS5Db3VudERlYWRMZXR0ZXJzUmVxdWVzdBohLmFydXMudjEuQ291bnREZWFkTGV0dGVyc1Jlc3BvbnNlEl0KElJlZHJpdmVEZWFkTGV0dGVycxIiLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVxdWVzdBojLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USVwoQUHVyZ2VEZWFkTGV0dGVycxIgLmFydXMudjEuUHVyZ2VEZWFkTGV0dGVyc1JlcXVlc3QaIS5hcnVzLnYxLlB1cmdlRGVhZExldHRlcnNSZXNwb25zZRJUCg9EZXNjcmliZUNsdXN0ZXISHy5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlcXVlc3QaIC5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlc3BvbnNlEkIKCUFkZEJyb2tlchIZLmFydXMudjEuQWRkQnJva2VyUmVxdWVzdBoaLmFydXMudjEuQWRkQnJva2VyUmVzcG9uc2USSwoMUmVtb3ZlQnJva2VyEhwuYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXF1ZXN0Gh0uYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXNwb25zZRJOCg1SZXBsYWNlQnJva2VyEh0uYXJ1cy52MS5SZXBsYWNlQnJva2VyUmVxdWVzdBoeLmFydXMudjEuUmVwbGFjZUJyb2tlclJlc3BvbnNlEkUKClN0b3BCcm9rZXISGi5hcnVzLnYxLlN0b3BCcm9rZXJSZXF1ZXN0GhsuYXJ1cy52MS5TdG9wQnJva2VyUmVzcG9uc2USUQoOUmVjb3ZlckNsdXN0ZXISHi5hcnVzLnYxLlJlY292ZXJDbHVzdGVyUmVxdWVzdBofLmFydXMudjEuUmVjb3ZlckNsdXN0ZXJSZXNwb25zZUJHCgxpby5hcnVzbXEudjFCCkFkbWluUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_cluster, file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * A CreateTopicRequest describes a new topic.
@@ -1427,7 +1427,123 @@ export const RejectRecordResponseSchema: GenMessage<RejectRecordResponse> = /*@_
   messageDesc(file_arus_v1_admin, 34);
 
 /**
- * A ListDeadLettersRequest asks for a page of dead letters.
+ * A DeadLetterFilter chooses dead letters. One must meet each condition that is set. Its encoding
+ * has at most 4 KiB. A condition on errors or keys needs the grants that a list needs, for every
+ * dead letter that is searched.
+ *
+ * @generated from message arus.v1.DeadLetterFilter
+ */
+export type DeadLetterFilter = Message<"arus.v1.DeadLetterFilter"> & {
+  /**
+   * The last error. Case matters.
+   *
+   * @generated from oneof arus.v1.DeadLetterFilter.error_form
+   */
+  errorForm: {
+    /**
+     * Text that it must contain; not empty.
+     *
+     * @generated from field: string error_contains = 1;
+     */
+    value: string;
+    case: "errorContains";
+  } | {
+    /**
+     * All of it.
+     *
+     * @generated from field: string error_equals = 2;
+     */
+    value: string;
+    case: "errorEquals";
+  } | { case: undefined; value?: undefined };
+
+  /**
+   * The key that the record must have.
+   *
+   * @generated from oneof arus.v1.DeadLetterFilter.key_form
+   */
+  keyForm: {
+    /**
+     * The key as text.
+     *
+     * @generated from field: string key = 3;
+     */
+    value: string;
+    case: "key";
+  } | {
+    /**
+     * The key as bytes.
+     *
+     * @generated from field: bytes key_base64 = 4;
+     */
+    value: Uint8Array;
+    case: "keyBase64";
+  } | { case: undefined; value?: undefined };
+
+  /**
+   * Only those at or after this place in the dead-letter topic. A time there is when a record was
+   * dead-lettered.
+   *
+   * @generated from field: arus.v1.Position since = 5;
+   */
+  since?: Position | undefined;
+
+  /**
+   * Only those before this place.
+   *
+   * @generated from field: arus.v1.Position until = 6;
+   */
+  until?: Position | undefined;
+};
+
+/**
+ * Describes the message arus.v1.DeadLetterFilter.
+ * Use `create(DeadLetterFilterSchema)` to create a new message.
+ */
+export const DeadLetterFilterSchema: GenMessage<DeadLetterFilter> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 35);
+
+/**
+ * A DeadLetterSelection names the dead letters that a count found, so that a redrive or a purge
+ * takes those and none that arrived later. One with only a filter takes all that match when the
+ * call starts.
+ *
+ * @generated from message arus.v1.DeadLetterSelection
+ */
+export type DeadLetterSelection = Message<"arus.v1.DeadLetterSelection"> & {
+  /**
+   * The conditions that they meet.
+   *
+   * @generated from field: arus.v1.DeadLetterFilter filter = 1;
+   */
+  filter?: DeadLetterFilter | undefined;
+
+  /**
+   * The id of the dead-letter topic. A group that was deleted and made again has another, and the
+   * call then fails with GROUP_NOT_FOUND.
+   *
+   * @generated from field: string topic_id = 2;
+   */
+  topicId: string;
+
+  /**
+   * They are below this offset.
+   *
+   * @generated from field: optional int64 before = 3;
+   */
+  before?: bigint | undefined;
+};
+
+/**
+ * Describes the message arus.v1.DeadLetterSelection.
+ * Use `create(DeadLetterSelectionSchema)` to create a new message.
+ */
+export const DeadLetterSelectionSchema: GenMessage<DeadLetterSelection> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 36);
+
+/**
+ * A ListDeadLettersRequest asks for a page of dead letters. The fields after page_token need the
+ * feature "dead-letter-search".
  *
  * @generated from message arus.v1.ListDeadLettersRequest
  */
@@ -1440,11 +1556,47 @@ export type ListDeadLettersRequest = Message<"arus.v1.ListDeadLettersRequest"> &
   group: string;
 
   /**
-   * The last page's next_page_token; empty at first.
+   * The last page's next_page_token, with the other fields as they were; empty at first.
    *
    * @generated from field: string page_token = 2;
    */
   pageToken: string;
+
+  /**
+   * Only those that match.
+   *
+   * @generated from field: arus.v1.DeadLetterFilter filter = 3;
+   */
+  filter?: DeadLetterFilter | undefined;
+
+  /**
+   * The most dead letters in the page; 0 for as many as fit.
+   *
+   * @generated from field: int32 page_size = 4;
+   */
+  pageSize: number;
+
+  /**
+   * List them newest first, and not oldest first.
+   *
+   * @generated from field: bool newest_first = 5;
+   */
+  newestFirst: boolean;
+
+  /**
+   * Begin at this offset, and not at the oldest or the newest. To page backwards, give the offset
+   * next to a page's first dead letter, with the opposite order.
+   *
+   * @generated from field: optional int64 start_offset = 6;
+   */
+  startOffset?: bigint | undefined;
+
+  /**
+   * Leave out all of each record but its key.
+   *
+   * @generated from field: bool keys_only = 7;
+   */
+  keysOnly: boolean;
 };
 
 /**
@@ -1452,10 +1604,11 @@ export type ListDeadLettersRequest = Message<"arus.v1.ListDeadLettersRequest"> &
  * Use `create(ListDeadLettersRequestSchema)` to create a new message.
  */
 export const ListDeadLettersRequestSchema: GenMessage<ListDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 35);
+  messageDesc(file_arus_v1_admin, 37);
 
 /**
- * A ListDeadLettersResponse is a page of about 1 MiB.
+ * A ListDeadLettersResponse is a page of up to about 1 MiB. One call searches a bounded number of
+ * dead letters, so a page may be short or empty and still not be the last.
  *
  * @generated from message arus.v1.ListDeadLettersResponse
  */
@@ -1473,6 +1626,13 @@ export type ListDeadLettersResponse = Message<"arus.v1.ListDeadLettersResponse">
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * The id of the dead-letter topic that the offsets belong to; empty if there is none yet.
+   *
+   * @generated from field: string topic_id = 3;
+   */
+  topicId: string;
 };
 
 /**
@@ -1480,7 +1640,143 @@ export type ListDeadLettersResponse = Message<"arus.v1.ListDeadLettersResponse">
  * Use `create(ListDeadLettersResponseSchema)` to create a new message.
  */
 export const ListDeadLettersResponseSchema: GenMessage<ListDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 36);
+  messageDesc(file_arus_v1_admin, 38);
+
+/**
+ * A CountDeadLettersRequest asks how many dead letters match. Unless it looks at errors or keys,
+ * it reads no record and one call completes it.
+ *
+ * @generated from message arus.v1.CountDeadLettersRequest
+ */
+export type CountDeadLettersRequest = Message<"arus.v1.CountDeadLettersRequest"> & {
+  /**
+   * The group's name.
+   *
+   * @generated from field: string group = 1;
+   */
+  group: string;
+
+  /**
+   * Only those that match.
+   *
+   * @generated from field: arus.v1.DeadLetterFilter filter = 2;
+   */
+  filter?: DeadLetterFilter | undefined;
+
+  /**
+   * Count them by error too.
+   *
+   * @generated from field: bool by_error = 3;
+   */
+  byError: boolean;
+
+  /**
+   * The last response's next_page_token, with the other fields as they were; empty at first.
+   *
+   * @generated from field: string page_token = 4;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message arus.v1.CountDeadLettersRequest.
+ * Use `create(CountDeadLettersRequestSchema)` to create a new message.
+ */
+export const CountDeadLettersRequestSchema: GenMessage<CountDeadLettersRequest> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 39);
+
+/**
+ * A CountDeadLettersResponse has the totals of all calls so far, so only the last one is needed.
+ * It covers the dead letters that there were at the first call.
+ *
+ * @generated from message arus.v1.CountDeadLettersResponse
+ */
+export type CountDeadLettersResponse = Message<"arus.v1.CountDeadLettersResponse"> & {
+  /**
+   * How many match.
+   *
+   * @generated from field: int64 count = 1;
+   */
+  count: bigint;
+
+  /**
+   * Their most frequent errors, at most 100, if those were asked for. The most frequent is first.
+   *
+   * @generated from field: repeated arus.v1.ErrorCount errors = 2;
+   */
+  errors: ErrorCount[];
+
+  /**
+   * How many of them those counts leave out.
+   *
+   * @generated from field: int64 with_other_errors = 3;
+   */
+  withOtherErrors: bigint;
+
+  /**
+   * What to give a redrive or a purge, for it to take these dead letters.
+   *
+   * @generated from field: arus.v1.DeadLetterSelection selection = 4;
+   */
+  selection?: DeadLetterSelection | undefined;
+
+  /**
+   * Goes on counting; empty once the count is complete.
+   *
+   * @generated from field: string next_page_token = 5;
+   */
+  nextPageToken: string;
+
+  /**
+   * How many dead letters are still to be searched.
+   *
+   * @generated from field: int64 remaining = 6;
+   */
+  remaining: bigint;
+};
+
+/**
+ * Describes the message arus.v1.CountDeadLettersResponse.
+ * Use `create(CountDeadLettersResponseSchema)` to create a new message.
+ */
+export const CountDeadLettersResponseSchema: GenMessage<CountDeadLettersResponse> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 40);
+
+/**
+ * An ErrorCount is the number of dead letters with one error.
+ *
+ * @generated from message arus.v1.ErrorCount
+ */
+export type ErrorCount = Message<"arus.v1.ErrorCount"> & {
+  /**
+   * The error.
+   *
+   * @generated from field: string error = 1;
+   */
+  error: string;
+
+  /**
+   * How many have it.
+   *
+   * @generated from field: int64 count = 2;
+   */
+  count: bigint;
+
+  /**
+   * There were too many different errors to keep track of, so with_other_errors may include more
+   * with this one.
+   *
+   * @generated from field: bool at_least = 3;
+   */
+  atLeast: boolean;
+};
+
+/**
+ * Describes the message arus.v1.ErrorCount.
+ * Use `create(ErrorCountSchema)` to create a new message.
+ */
+export const ErrorCountSchema: GenMessage<ErrorCount> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 41);
 
 /**
  * A DeadLetter is a record that a group gave up on.
@@ -1550,10 +1846,10 @@ export type DeadLetter = Message<"arus.v1.DeadLetter"> & {
  * Use `create(DeadLetterSchema)` to create a new message.
  */
 export const DeadLetterSchema: GenMessage<DeadLetter> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 37);
+  messageDesc(file_arus_v1_admin, 42);
 
 /**
- * A RedriveDeadLettersRequest chooses dead letters: some by offset, or all.
+ * A RedriveDeadLettersRequest chooses dead letters with one of offsets, all and selection.
  *
  * @generated from message arus.v1.RedriveDeadLettersRequest
  */
@@ -1578,6 +1874,22 @@ export type RedriveDeadLettersRequest = Message<"arus.v1.RedriveDeadLettersReque
    * @generated from field: bool all = 3;
    */
   all: boolean;
+
+  /**
+   * Take those that a count found and that are still there. It needs the feature
+   * "dead-letter-search". A broker without that finds no choice in the request, and refuses it.
+   *
+   * @generated from field: arus.v1.DeadLetterSelection selection = 4;
+   */
+  selection?: DeadLetterSelection | undefined;
+
+  /**
+   * The topic_id of the list that the offsets are from, to refuse a group that was made again
+   * since. It is optional, and needs the same feature.
+   *
+   * @generated from field: string topic_id = 5;
+   */
+  topicId: string;
 };
 
 /**
@@ -1585,7 +1897,7 @@ export type RedriveDeadLettersRequest = Message<"arus.v1.RedriveDeadLettersReque
  * Use `create(RedriveDeadLettersRequestSchema)` to create a new message.
  */
 export const RedriveDeadLettersRequestSchema: GenMessage<RedriveDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 38);
+  messageDesc(file_arus_v1_admin, 43);
 
 /**
  * A RedriveDeadLettersResponse means that they wait for the group, with fresh attempts.
@@ -1606,10 +1918,10 @@ export type RedriveDeadLettersResponse = Message<"arus.v1.RedriveDeadLettersResp
  * Use `create(RedriveDeadLettersResponseSchema)` to create a new message.
  */
 export const RedriveDeadLettersResponseSchema: GenMessage<RedriveDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 39);
+  messageDesc(file_arus_v1_admin, 44);
 
 /**
- * A PurgeDeadLettersRequest chooses dead letters: some by offset, or all.
+ * A PurgeDeadLettersRequest chooses dead letters with one of offsets, all and selection.
  *
  * @generated from message arus.v1.PurgeDeadLettersRequest
  */
@@ -1634,6 +1946,22 @@ export type PurgeDeadLettersRequest = Message<"arus.v1.PurgeDeadLettersRequest">
    * @generated from field: bool all = 3;
    */
   all: boolean;
+
+  /**
+   * Take those that a count found and that are still there. It needs the feature
+   * "dead-letter-search". A broker without that finds no choice in the request, and refuses it.
+   *
+   * @generated from field: arus.v1.DeadLetterSelection selection = 4;
+   */
+  selection?: DeadLetterSelection | undefined;
+
+  /**
+   * The topic_id of the list that the offsets are from, to refuse a group that was made again
+   * since. It is optional, and needs the same feature.
+   *
+   * @generated from field: string topic_id = 5;
+   */
+  topicId: string;
 };
 
 /**
@@ -1641,7 +1969,7 @@ export type PurgeDeadLettersRequest = Message<"arus.v1.PurgeDeadLettersRequest">
  * Use `create(PurgeDeadLettersRequestSchema)` to create a new message.
  */
 export const PurgeDeadLettersRequestSchema: GenMessage<PurgeDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 40);
+  messageDesc(file_arus_v1_admin, 45);
 
 /**
  * A PurgeDeadLettersResponse means that they are gone.
@@ -1662,7 +1990,7 @@ export type PurgeDeadLettersResponse = Message<"arus.v1.PurgeDeadLettersResponse
  * Use `create(PurgeDeadLettersResponseSchema)` to create a new message.
  */
 export const PurgeDeadLettersResponseSchema: GenMessage<PurgeDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 41);
+  messageDesc(file_arus_v1_admin, 46);
 
 /**
  * AdminService manages topics, groups, dead letters and brokers. A change is durable when its
@@ -1794,7 +2122,7 @@ export const AdminService: GenService<{
     output: typeof RejectRecordResponseSchema;
   },
   /**
-   * ListDeadLetters lists a group's dead letters, oldest first.
+   * ListDeadLetters lists a group's dead letters, or those that match a filter.
    *
    * @generated from rpc arus.v1.AdminService.ListDeadLetters
    */
@@ -1802,6 +2130,17 @@ export const AdminService: GenService<{
     methodKind: "unary";
     input: typeof ListDeadLettersRequestSchema;
     output: typeof ListDeadLettersResponseSchema;
+  },
+  /**
+   * CountDeadLetters counts them, in all or by error. It is also the preview of a redrive or a
+   * purge. It needs the feature "dead-letter-search".
+   *
+   * @generated from rpc arus.v1.AdminService.CountDeadLetters
+   */
+  countDeadLetters: {
+    methodKind: "unary";
+    input: typeof CountDeadLettersRequestSchema;
+    output: typeof CountDeadLettersResponseSchema;
   },
   /**
    * RedriveDeadLetters gives dead letters back to their group, and to no other.

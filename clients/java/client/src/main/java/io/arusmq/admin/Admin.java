@@ -7,9 +7,12 @@ import io.arusmq.internal.Brokers;
 import io.arusmq.internal.KafkaProperties;
 import io.arusmq.v1.AdminServiceGrpc;
 import io.arusmq.v1.BrokerServiceGrpc;
+import io.arusmq.v1.CountDeadLettersRequest;
+import io.arusmq.v1.CountDeadLettersResponse;
 import io.arusmq.v1.CreateGroupRequest;
 import io.arusmq.v1.CreateTopicRequest;
 import io.arusmq.v1.DeadLetter;
+import io.arusmq.v1.DeadLetterSelection;
 import io.arusmq.v1.DeleteGroupRequest;
 import io.arusmq.v1.DeleteTopicRequest;
 import io.arusmq.v1.DescribeGroupRequest;
@@ -259,43 +262,88 @@ public final class Admin implements AutoCloseable {
 
   /** Returns a group's dead letters, oldest first. Pages are fetched as they are needed. */
   public Stream<DeadLetter> listDeadLetters(String group) {
+    return listDeadLetters(ListDeadLettersRequest.newBuilder().setGroup(group).build());
+  }
+
+  /**
+   * Returns the dead letters that a request chooses, in its order, to the end of the search. Pages
+   * are fetched as they are needed.
+   */
+  public Stream<DeadLetter> listDeadLetters(ListDeadLettersRequest request) {
+    if (request.toBuilder().clearGroup().clearPageToken().build().getSerializedSize() > 0) {
+      requireLetterSearch();
+    }
     return pages(
         token ->
             brokers.query(
                 AdminServiceGrpc.getListDeadLettersMethod(),
-                ListDeadLettersRequest.newBuilder().setGroup(group).setPageToken(token).build()),
+                token.isEmpty() ? request : request.toBuilder().setPageToken(token).build()),
         ListDeadLettersResponse::getNextPageToken,
         ListDeadLettersResponse::getDeadLettersList);
   }
 
+  /**
+   * Counts the dead letters that match, in as many calls as that takes. Give the result's selection
+   * to a redrive or a purge to take those and no later ones.
+   */
+  public CountDeadLettersResponse countDeadLetters(CountDeadLettersRequest request) {
+    requireLetterSearch();
+    var counted = brokers.query(AdminServiceGrpc.getCountDeadLettersMethod(), request);
+    while (!counted.getNextPageToken().isEmpty()) {
+      var next = request.toBuilder().setPageToken(counted.getNextPageToken()).build();
+      counted = brokers.query(AdminServiceGrpc.getCountDeadLettersMethod(), next);
+    }
+    return counted;
+  }
+
   /** Gives all of a group's dead letters back to it, and returns how many they were. */
   public long redriveDeadLetters(String group) {
-    return redrive(RedriveDeadLettersRequest.newBuilder().setGroup(group).setAll(true));
+    return redriveDeadLetters(RedriveDeadLettersRequest.newBuilder().setGroup(group).setAll(true).build());
   }
 
   /** Gives the dead letters at these offsets back to their group, and returns how many. */
   public long redriveDeadLetters(String group, Collection<Long> offsets) {
-    return redrive(RedriveDeadLettersRequest.newBuilder().setGroup(group).addAllOffsets(offsets));
+    return redriveDeadLetters(RedriveDeadLettersRequest.newBuilder().setGroup(group).addAllOffsets(offsets).build());
   }
 
-  private long redrive(RedriveDeadLettersRequest.Builder request) {
-    return brokers
-        .mutate(AdminServiceGrpc.getRedriveDeadLettersMethod(), request.build())
-        .getCount();
+  /** Gives the dead letters of a selection back to their group, and returns how many. */
+  public long redriveDeadLetters(String group, DeadLetterSelection selection) {
+    return redriveDeadLetters(RedriveDeadLettersRequest.newBuilder().setGroup(group).setSelection(selection).build());
+  }
+
+  /** Gives the dead letters that a request chooses back to their group, and returns how many. */
+  public long redriveDeadLetters(RedriveDeadLettersRequest request) {
+    if (request.hasSelection() || !request.getTopicId().isEmpty()) {
+      requireLetterSearch();
+    }
+    return brokers.mutate(AdminServiceGrpc.getRedriveDeadLettersMethod(), request).getCount();
   }
 
   /** Discards all of a group's dead letters, and returns how many they were. */
   public long purgeDeadLetters(String group) {
-    return purge(PurgeDeadLettersRequest.newBuilder().setGroup(group).setAll(true));
+    return purgeDeadLetters(PurgeDeadLettersRequest.newBuilder().setGroup(group).setAll(true).build());
   }
 
   /** Discards the dead letters at these offsets, and returns how many. */
   public long purgeDeadLetters(String group, Collection<Long> offsets) {
-    return purge(PurgeDeadLettersRequest.newBuilder().setGroup(group).addAllOffsets(offsets));
+    return purgeDeadLetters(PurgeDeadLettersRequest.newBuilder().setGroup(group).addAllOffsets(offsets).build());
   }
 
-  private long purge(PurgeDeadLettersRequest.Builder request) {
-    return brokers.mutate(AdminServiceGrpc.getPurgeDeadLettersMethod(), request.build()).getCount();
+  /** Discards the dead letters of a selection, and returns how many. */
+  public long purgeDeadLetters(String group, DeadLetterSelection selection) {
+    return purgeDeadLetters(PurgeDeadLettersRequest.newBuilder().setGroup(group).setSelection(selection).build());
+  }
+
+  /** Discards the dead letters that a request chooses, and returns how many. */
+  public long purgeDeadLetters(PurgeDeadLettersRequest request) {
+    if (request.hasSelection() || !request.getTopicId().isEmpty()) {
+      requireLetterSearch();
+    }
+    return brokers.mutate(AdminServiceGrpc.getPurgeDeadLettersMethod(), request).getCount();
+  }
+
+  private void requireLetterSearch() {
+    require("dead-letter-search", "filtering, counting or previewing dead letters");
   }
 
   private static <P, T> Stream<T> pages(

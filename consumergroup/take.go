@@ -1,0 +1,127 @@
+package consumergroup
+
+import (
+	"github.com/arusmq/arus/consumergroup/internal/ranges"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// maxRedrives bounds a group's open redrives. A call has one at a time.
+const maxRedrives = 1_024
+
+var errTooManyRuns = errs.LimitExceeded.New(
+	"that would split the group's remaining dead letters into over %d separate runs; take all of the oldest first, or fewer at a time", maxLetterRanges)
+
+// Take removes dead letters from a group, to redrive or discard them. Those to
+// redrive must fit one batch.
+type Take struct {
+	Group string
+	// TopicID, if set, must be that of the group's dead-letter topic.
+	TopicID string
+	// Ranges are their offsets, in order.
+	Ranges []*stored.Range
+	// Exact refuses an offset that is not a dead letter. Otherwise it is passed over.
+	Exact   bool
+	Redrive bool
+	// Taken receives how many there were.
+	Taken *int64
+}
+
+func (c Take) run(s *step) error {
+	g, err := s.group(c.Group)
+	if err != nil {
+		return err
+	}
+	if err := checkLetterTopic(g.name, g.DeadLetterTopicId, c.TopicID); err != nil {
+		return err
+	}
+	letters := ranges.Set(g.DeadLetters)
+	if c.Exact {
+		if err := checkAreLetters(g.name, letters, c.Ranges); err != nil {
+			return err
+		}
+	}
+	left := letters.Without(c.Ranges)
+	switch {
+	case len(left) > max(len(letters), maxLetterRanges):
+		return errTooManyRuns
+	case c.Redrive && g.openRedrives() >= maxRedrives:
+		return errs.Unavailable.New("group %q has %d redrives under way; try again", g.name, maxRedrives)
+	}
+	taken := letters.Without(left)
+	*c.Taken, g.DeadLetters = taken.Count(), left
+	s.save(g)
+	switch {
+	case len(taken) == 0:
+	case c.Redrive:
+		s.intend(g, &stored.Intent{Work: &stored.Intent_Redrive{Redrive: &stored.Redrive{Ranges: taken}}})
+	default:
+		s.trimPurged(g, taken[0].Start)
+	}
+	return nil
+}
+
+func (g *group) openRedrives() (count int) {
+	for _, i := range g.intents {
+		if i.isRedrive() {
+			count++
+		}
+	}
+	return count
+}
+
+// CheckDeadLetters fails unless the group has a dead letter at each of these offsets.
+func (v View) CheckDeadLetters(offsets []int64) error {
+	return checkAreLetters(v.Group.GetName(), v.DeadLetters, ranges.Of(offsets...))
+}
+
+// CheckDeadLetterTopic fails if the group's dead letters are not in the topic with this id. An empty id passes.
+func (v View) CheckDeadLetterTopic(id string) error {
+	return checkLetterTopic(v.Group.GetName(), v.DeadLetterTopicID, id)
+}
+
+// CheckRuns fails if a Take could be refused for the runs that it leaves, when these
+// dead letters are taken oldest first in batches of any size.
+func (v View) CheckRuns(chosen []*stored.Range) error {
+	runs := len(v.DeadLetters)
+	for _, run := range v.DeadLetters {
+		for ; len(chosen) > 0 && chosen[0].Start < run.End; chosen = chosen[1:] {
+			keepsHead, keepsTail := chosen[0].Start > run.Start, chosen[0].End < run.End
+			// A batch that ends inside the chosen range leaves a tail for a while.
+			maySplit := keepsHead && (keepsTail || chosen[0].End-chosen[0].Start > 1)
+			switch {
+			case maySplit && runs >= maxLetterRanges:
+				return errTooManyRuns
+			case keepsHead && keepsTail:
+				runs++
+			case !keepsHead && !keepsTail:
+				runs--
+			}
+		}
+	}
+	return nil
+}
+
+// checkLetterTopic tells a group from an earlier one of its name, whose dead letters had the same offsets.
+func checkLetterTopic(group, id, expected string) error {
+	if expected != "" && expected != id {
+		return errs.GroupNotFound.New("group %q was deleted and made again since those dead letters were looked at; list them again", group)
+	}
+	return nil
+}
+
+func checkAreLetters(group string, letters, chosen ranges.Set) error {
+	for _, r := range chosen {
+		if r.End < r.Start { // The highest offset of all, whose end wrapped around.
+			return notADeadLetter(group, r.Start)
+		}
+	}
+	if strangers := chosen.Without(letters); len(strangers) > 0 {
+		return notADeadLetter(group, strangers[0].Start)
+	}
+	return nil
+}
+
+func notADeadLetter(group string, offset int64) error {
+	return errs.OffsetOutOfRange.New("group %q has no dead letter at offset %d; `arus dlq list` shows those there are", group, offset)
+}
