@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -84,6 +85,12 @@ func TestRandomHistories(t *testing.T) {
 			"seek": withEpoch(func(epoch Epoch, h *holding) {
 				delete(c.epochs, epoch)
 				c.do(Seek{Group: "g", Targets: []Target{{h.TopicID, h.Partition, 0, false}}})
+			}),
+			"reject": withEpoch(func(_ Epoch, h *holding) {
+				if h.Partition == 0 { // Its news must end the epoch, or the next one finds the partition held twice.
+					committed := c.m.groups["g"].partition(h.TopicID, 0).Committed
+					c.do(c.rejecting(h.TopicID, strings.Repeat("-", int(committed)+1), committed))
+				}
 			}),
 			"finish": func(*rapid.T) { c.finish() },
 			"wait":   func(*rapid.T) { c.timeOut() },

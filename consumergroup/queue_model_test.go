@@ -21,6 +21,7 @@ type crew struct {
 	hands       map[handle]string // the member that has each record
 	done        map[int64]bool    // acked or dead-lettered in this epoch, or before its start
 	failures    map[int64]int32   // that were reported in this epoch
+	givenUp     map[int64]bool    // rejected or skipped by an operator in this epoch
 	performing  *Perform
 	sent        map[uint64][]handle // the batches of dead letters, by sequence
 }
@@ -36,7 +37,7 @@ func TestRandomQueueHistories(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c := &crew{
 			plant: newPlant(t, nil, oneLog("")), epoch: first, sessions: map[string]Session{},
-			hands: map[handle]string{}, done: map[int64]bool{}, failures: map[int64]int32{}, sent: map[uint64][]handle{},
+			hands: map[handle]string{}, done: map[int64]bool{}, failures: map[int64]int32{}, givenUp: map[int64]bool{}, sent: map[uint64][]handle{},
 		}
 		id := rapid.SampledFrom([]string{"x", "y", "z"})
 		withRecord := func(act func(Session, handle)) func(*rapid.T) {
@@ -84,6 +85,14 @@ func TestRandomQueueHistories(t *testing.T) {
 			"seek": func(t *rapid.T) {
 				if rapid.IntRange(0, 3).Draw(t, "rarely") == 0 {
 					c.seek(rapid.Int64Range(0, int64(len(c.logs["t"]))).Draw(t, "to"))
+				}
+			},
+			"skip": func(t *rapid.T) {
+				c.skip(min(c.status().CommittedOffset+rapid.Int64Range(-3, 40).Draw(t, "ahead"), int64(len(c.logs["t"]))))
+			},
+			"reject": func(t *rapid.T) {
+				if offset := c.status().CommittedOffset + rapid.Int64Range(0, 40).Draw(t, "ahead"); offset < int64(len(c.logs["t"])) {
+					c.reject(offset)
 				}
 			},
 			"finish": func(*rapid.T) { c.finish() },
@@ -163,25 +172,6 @@ func (c *crew) failSeveral(member string, most int) {
 	}
 }
 
-func (c *crew) seek(to int64) {
-	clear(c.failures)
-	clear(c.done)
-	for offset := range to {
-		c.done[offset] = true
-	}
-	c.epoch = c.m.lastEpoch + 1
-	c.loseOldEpochs()
-	c.do(Seek{Group: "g", Targets: []Target{{"t", 0, to, false}}})
-}
-
-// loseOldEpochs drops the records from before a seek that only an earlier coordinator knew to be out.
-func (c *crew) loseOldEpochs() {
-	g := c.m.groups["g"]
-	maps.DeleteFunc(c.hands, func(h handle, holder string) bool {
-		return h.epoch != c.epoch && (g.queue.Window(uint64(h.epoch)) == nil || g.inherited[g.members[holder]])
-	})
-}
-
 func (c *crew) timeOut() {
 	maps.DeleteFunc(c.hands, func(_ handle, holder string) bool { return c.sessions[holder] == 0 })
 	c.now = c.now.Add(10 * time.Second)
@@ -223,7 +213,7 @@ func (c *crew) finish() {
 		if h.epoch != c.epoch {
 			continue
 		}
-		if c.done[h.offset] {
+		if c.done[h.offset] && !c.givenUp[h.offset] {
 			c.t.Fatalf("offset %d is dead-lettered, though it was done", h.offset)
 		}
 		c.done[h.offset] = true
@@ -239,6 +229,9 @@ func (c *crew) hear(effects []Effect) {
 			c.performing = &work
 		}
 		notice, _ := effect.(Notice)
+		if enlisted, ok := notice.News.(Enlisted); ok {
+			c.keepOnly(notice.Session, enlisted.Held)
+		}
 		granted, _ := notice.News.(Granted)
 		for _, offset := range granted.Offsets {
 			c.check(granted, offset)
@@ -251,9 +244,17 @@ func (c *crew) hear(effects []Effect) {
 	}
 }
 
+// keepOnly has a member that joins again drop the rejected and skipped records that it may not keep.
+func (c *crew) keepOnly(session Session, held []*arusv1.Offsets) {
+	maps.DeleteFunc(c.hands, func(h handle, holder string) bool {
+		kept := slices.ContainsFunc(held, func(o *arusv1.Offsets) bool { return Epoch(o.Epoch) == h.epoch && slices.Contains(o.Offsets, h.offset) })
+		return c.sessions[holder] == session && !kept && (h.epoch != c.epoch || c.givenUp[h.offset])
+	})
+}
+
 func (c *crew) check(g Granted, offset int64) {
 	log := c.logs["t"]
-	if g.Epoch != c.epoch || c.done[offset] || g.Failures < c.failures[offset] {
+	if g.Epoch != c.epoch || c.done[offset] || c.givenUp[offset] || g.Failures < c.failures[offset] {
 		c.t.Fatalf("offset %d is granted wrongly: %+v", offset, g)
 	}
 	for h := range c.hands {

@@ -245,20 +245,22 @@ func TestASeekMovesALiveQueueOnceItsRecordsAreBack(t *testing.T) {
 	s.must(ack(before[1]))
 	s.must(fail(before[2], anHour))
 
-	b.seekGroup("q", at(1))
+	b.seekGroup("q", at(0))
 	s.gotNothing("while the key a is in hand")
 	s.must(discard(before[0]))
-	after := s.expect("b1", "c1", "a2")
+	after := s.expect("a1", "b1", "c1")
 	refused(t, s.do(ack(before[0])), errs.StaleEpoch)
 	refused(t, s.do(ack(before[2])), errs.StaleEpoch)
-	s.must(ack(after[0]))
+	s.must(ack(after[:2]...))
+	after = append(after[2:], s.expectOne("a2"))
 
 	equal(t, "moved from", b.seekGroup("q", theEnd)[0].GetFromOffset(), 2)
 	summary := b.group("q").GetSummary()
 	equal(t, "lag and dead letters", []int64{summary.GetLag(), summary.GetDeadLetters()}, []int64{0, 0})
 	b.enqueue("t", 0, "a3", "c2", "free")
-	s.must(release(after[1:]...))
-	s.expect("a3", "c2", "free")
+	s.expect("free") // The keys a and c are still in hand.
+	s.must(release(after...))
+	s.expect("a3", "c2")
 	b.afterPowerCut().join(returning("m", 10)).expect("a3", "c2", "free")
 }
 

@@ -9,13 +9,12 @@ import (
 
 	arus "github.com/arusmq/arus/clients/go"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/internal/cli/ui"
 )
 
 func (a *app) groupCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "group", Short: "Create, show, move and delete consumer groups"}
-	cmd.AddCommand(a.groupCreate(), a.groupList(), a.groupDescribe(), a.groupUpdate(), a.groupSeek(), a.groupDelete())
+	cmd.AddCommand(a.groupCreate(), a.groupList(), a.groupDescribe(), a.groupUpdate(), a.groupSeek(), a.groupReject(), a.groupDelete())
 	return cmd
 }
 
@@ -80,48 +79,6 @@ func (a *app) groupDescribe() *cobra.Command {
 			return a.printGroup(group)
 		}),
 	}
-}
-
-func (a *app) groupSeek() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "seek NAME --to POS",
-		Short: "Move a group back or forward, even while it runs",
-		Example: `  arus group seek billing --to 2h
-  arus group seek billing --to 1042 --topic orders --partition 3`,
-		Args:              arguments("NAME"),
-		ValidArgsFunction: a.oneGroup(),
-	}
-	to := positionFlag(cmd, "to", "", "where to move")
-	topic, partition := flagval.New("TOPIC", "", flagval.Name), flagval.New("N", "", flagval.AtLeast[int32](0))
-	cmd.Flags().Var(topic, "topic", "move only in this topic")
-	cmd.Flags().Var(partition, "partition", "move only in this partition of --topic")
-	must(cmd.MarkFlagRequired("to"))
-	must(cmd.RegisterFlagCompletionFunc("topic", a.topicNames()))
-	cmd.RunE = a.withAdmin(func(ctx context.Context, admin *arus.Admin, name string) error {
-		if partition.Given() != nil && topic.Given() == nil {
-			return usagef("--partition needs --topic")
-		}
-		seek := func(dryRun bool) ([]*arusv1.Move, error) {
-			return admin.SeekGroup(ctx, &arusv1.SeekGroupRequest{
-				Name: name, To: to.Get().Proto(), Topic: topic.Get(), Partition: partition.Given(), DryRun: dryRun,
-			})
-		}
-		if err := a.confirm("Move group "+name+"?", func(w io.Writer) error {
-			moves, err := seek(true)
-			if err != nil {
-				return err
-			}
-			return moveListing.printTable(w, w, each(moves))
-		}); err != nil {
-			return err
-		}
-		moves, err := seek(false)
-		if err != nil {
-			return err
-		}
-		return moveListing.print(a, each(moves))
-	})
-	return cmd
 }
 
 func (a *app) groupDelete() *cobra.Command {

@@ -69,25 +69,3 @@ var groupListing = listing[*arusv1.GroupSummary]{
 	object: func(s *arusv1.GroupSummary) any { return summaryObjectOf(s) },
 	empty:  "There are no groups.",
 }
-
-var moveListing = listing[*arusv1.Move]{
-	titles: []any{"TOPIC", "PARTITION", "FROM", "TO", "EFFECT"},
-	row: func(m *arusv1.Move) []any {
-		effect := "none"
-		if n := m.GetToOffset() - m.GetFromOffset(); n > 0 {
-			effect = fmt.Sprint("skips ", n)
-		} else if n < 0 {
-			effect = fmt.Sprint("repeats ", -n)
-		}
-		return []any{m.GetTopic(), m.GetPartition(), m.GetFromOffset(), m.GetToOffset(), effect}
-	},
-	object: func(m *arusv1.Move) any {
-		return struct {
-			Topic      string `json:"topic"`
-			Partition  int32  `json:"partition"`
-			FromOffset int64  `json:"from_offset"`
-			ToOffset   int64  `json:"to_offset"`
-		}{m.GetTopic(), m.GetPartition(), m.GetFromOffset(), m.GetToOffset()}
-	},
-	empty: "The group reads no topic.",
-}
