@@ -13,6 +13,7 @@ import (
 // release2Features are listed once every broker of the cluster has them.
 var release2Features = []string{
 	"topic-id-checks",
+	"dead-letter-search",
 	"seek-preview",
 	"reject-record",
 }
