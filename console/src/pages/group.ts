@@ -5,9 +5,11 @@ import { preview } from "../records/text.js";
 import { Series } from "../series.js";
 import { chart } from "../ui/chart.js";
 import { type Child, h, patch } from "../ui/dom.js";
-import { badge, bar, button, card, dim, empty, heading, link, mono, stat, stats, tabs } from "../ui/parts.js";
+import { guardedButton } from "../ui/guarded.js";
+import { badge, bar, card, dim, empty, heading, link, mono, stat, stats, tabs } from "../ui/parts.js";
 import { table } from "../ui/table.js";
 import { isQueue, lagText, missingTopics, topicsOf } from "./groups.js";
+import { rejectButton } from "./reject.js";
 import { askToSeek } from "./seek.js";
 
 export type GroupState = wire.DescribeGroupResponse & { summary: wire.GroupSummary };
@@ -19,7 +21,7 @@ export function groupPage(visit: Visit, name: string): Child {
     lag.add(Number(state.summary.lag));
     const history = chart("Lag", { format: compact, base: 1000 }, { name: "Records", series: lag });
     // The first two are always there, so that a passing failure does not shift the others into one another's elements.
-    patch(body, h("div", {}, deletedTopics(state.summary)), h("div", {}, trouble(state)), h("div", { class: "pair" }, history, members(state)), backlog(state.summary), partitions(state));
+    patch(body, h("div", {}, deletedTopics(state.summary)), h("div", {}, trouble(visit, name, state)), h("div", { class: "pair" }, history, members(state)), backlog(state.summary), partitions(state));
   };
   return [groupFrame(visit, name, href("groups", name), draw), body];
 }
@@ -33,7 +35,7 @@ export function groupFrame(visit: Visit, name: string, tab: string, onState: (st
     const { summary } = state;
     if (!summary) return;
     const dead = badge(count(summary.deadLetters), summary.deadLetters > 0n ? "bad" : "plain");
-    patch(actions, button("Seek…", () => askToSeek(visit, name, topicsOf(summary.group))));
+    patch(actions, guardedButton(visit, { action: "admin", group: name }, "Seek…", () => askToSeek(visit, name, topicsOf(summary.group))));
     patch(top, totals(summary), tabs(tab, [href("groups", name), "Progress"], [href("groups", name, "dead-letters"), "Dead letters", dead]));
     onState({ ...state, summary });
   });
@@ -92,7 +94,7 @@ function deletedTopics({ group }: wire.GroupSummary): Child {
 }
 
 /** The records that hold the group up, which is what its operator came for. */
-function trouble({ partitions }: GroupState): Child {
+function trouble(visit: Visit, name: string, { partitions }: GroupState): Child {
   const rows = partitions.flatMap((p) => {
     if (p.blocker) return { ...p, ...p.blocker };
     return p.failures > 0 || p.losses > 0 ? { ...p, offset: p.committedOffset, key: undefined, behind: undefined, retryIn: undefined, member: "" } : [];
@@ -109,7 +111,8 @@ function trouble({ partitions }: GroupState): Child {
       rows.some((r) => r.losses > 0) && ["Members lost", (r) => count(r.losses), "num"],
       queue && ["Behind it", (r) => count(r.behind ?? 0), "num"],
       queue && ["Next", (r) => (r.member ? ["held by ", mono(r.member)] : r.retryIn ? `retry in ${age(millis(r.retryIn))}` : dim("–")), "num"],
-    ]),
+      ["", (r) => rejectButton(visit, name, r), "num"],
+    ], undefined, (r) => `${r.topic} ${r.partition}:${r.offset}`),
   );
 }
 

@@ -1,0 +1,41 @@
+import type { Visit } from "../page.js";
+import { confirm } from "../ui/dialogs.js";
+import { h } from "../ui/dom.js";
+import { field, input } from "../ui/forms.js";
+import { guardedButton } from "../ui/guarded.js";
+import { mono } from "../ui/parts.js";
+
+/** Where a record is. A redriven one is in its group's retry topic. */
+export interface RecordAddress {
+  topic: string;
+  partition: number;
+  offset: bigint;
+}
+
+/** A button that dead-letters one record of a group, after asking. */
+export function rejectButton(visit: Visit, group: string, record: RecordAddress): HTMLButtonElement {
+  return guardedButton(visit, { action: "admin", group }, "Reject…", () => askToReject(visit, group, record), "small");
+}
+
+function askToReject(visit: Visit, group: string, { topic, partition, offset }: RecordAddress): void {
+  const address = `${topic} ${partition}:${offset}`;
+  const reason = input({ maxlength: 256, placeholder: "rejected by an operator" });
+  // Only the dialog's button confirms. Enter in a field would otherwise submit its form.
+  reason.onkeydown = (event) => {
+    if (event.key === "Enter") event.preventDefault();
+  };
+  void confirm(visit, {
+    title: "Reject this record?",
+    body: [
+      h("p", { class: "wraps" }, mono(address), " becomes a dead letter of ", mono(group), ", and the group goes on with the records behind it. You can redrive it later."),
+      field("Reason", reason, "It is kept as the dead letter's error."),
+    ],
+    label: "Reject the record",
+    cancelled: `The rejection of ${address} was cancelled while it was under way, so it may still become a dead letter.`,
+    async act(signal) {
+      const { member } = await visit.admin.rejectRecord({ group, topic, partition, offset, reason: reason.value.trim() }, { signal });
+      const done = `${address} is now a dead letter.`;
+      return member ? `${done} Member ${member} may have been working on it, and may still finish it.` : done;
+    },
+  });
+}
