@@ -7,6 +7,7 @@ import { toFilters } from "../../clients/web/src/filter.js";
 import { ArusError, Client, type Filter, type Position, type Reason } from "../../clients/web/src/index.js";
 import { toPosition } from "../../clients/web/src/options.js";
 
+export { Slots } from "../../clients/web/src/async.js";
 export { type Filter, type OutgoingRecord, type Position, wire } from "../../clients/web/src/index.js";
 export { ArusError, type Grant, type MetadataResponse, toPosition };
 
@@ -15,6 +16,8 @@ export const PLAINTEXT = exposesTokens(location.href);
 
 export interface FetchOptions {
   topic: string;
+  /** If it is not empty, a topic that was deleted and made again is refused. */
+  topicId: string;
   partition: number;
   from: Position;
   maxBytes: number;
@@ -36,9 +39,9 @@ export class Api extends Client {
     return this.#connection.call(signal, (rpc, call) => rpc.metadata({ withGrants: true }, call));
   }
 
-  /** Reads a partition with no group and no stream. */
+  /** Reads a partition with no group and no stream. The broker does not count it as traffic. */
   async fetch({ from, filters, ...rest }: FetchOptions, signal: AbortSignal): Promise<FetchResponse> {
-    const request = { ...rest, start: toPosition(from), filters: toFilters(filters) };
+    const request = { ...rest, start: toPosition(from), filters: toFilters(filters), inspect: true };
     const response = await this.#connection.call(signal, (rpc, call) => rpc.fetch(request, call));
     checkBatches(rest.topic, rest.partition, response.batches);
     return response;

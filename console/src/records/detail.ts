@@ -1,26 +1,15 @@
 import type { wire } from "../api.js";
 import { bytes, time } from "../format.js";
-import { href } from "../page.js";
 import { type Child, h, patch } from "../ui/dom.js";
-import { button, dim, link, mono } from "../ui/parts.js";
-import type { Stored } from "./scan.js";
-import { decode, hexDump, indentJson, isJson, MAX_HEX_BYTES, MAX_SHOWN, preview } from "./text.js";
+import { button, dim, mono } from "../ui/parts.js";
+import { isProtobuf, protobufFields } from "./protobuf.js";
+import { asText, bytesView, decode, hexDump, indentJson, isJson, MAX_FIELD, MAX_HEX_BYTES, MAX_SHOWN } from "./text.js";
 
 export type Fact = [label: string, value: Child];
 
-/** The most bytes shown of a key, or of a header's name or value. */
-const MAX_FIELD = 1024;
-
-export function sourceFacts({ topic, partition, offset, time: stored }: Stored): Fact[] {
-  return [
-    ["Link", link(href("topics", topic, partition, offset), `${topic} ${partition}:${offset}`)],
-    ["Stored", time(stored)],
-  ];
-}
-
 /** Shows all of a record, below some facts about where it is. */
 export function recordView({ key, route, producerTimeMs, headers, value }: wire.Record, facts: Fact[]): HTMLElement {
-  const text = (data: Uint8Array | undefined) => (data ? (data.length > 0 ? mono(preview(data, MAX_FIELD)) : dim("empty")) : dim("none"));
+  const text = (data: Uint8Array | undefined) => bytesView(data, MAX_FIELD);
   const all = [...facts];
   if (producerTimeMs !== undefined) all.push(["Produced", time(Number(producerTimeMs))]);
   all.push(["Key", text(key)]);
@@ -40,6 +29,7 @@ function valueView(value: Uint8Array): HTMLElement {
   const text = decode(value);
   const views = {
     ...(isJson(text) && { JSON: () => indentJson(text) }),
+    ...(isProtobuf(value) && { Protobuf: () => protobufFields(value) }),
     Text: () => ({ nodes: [text.slice(0, MAX_SHOWN)], whole: text.length <= MAX_SHOWN }),
     Hex: () => ({ nodes: [hexDump(value)], whole: value.length <= MAX_HEX_BYTES }),
   };
@@ -55,7 +45,9 @@ function valueView(value: Uint8Array): HTMLElement {
       !view?.whole && h("p", {}, "Only the start is shown. Download has all of it."),
     );
   };
-  show(views.JSON ? "JSON" : "Text");
+  if (views.JSON) show("JSON");
+  else if (asText(value) !== undefined) show("Text");
+  else show(views.Protobuf ? "Protobuf" : "Hex");
   return region;
 }
 

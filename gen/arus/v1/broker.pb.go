@@ -458,8 +458,8 @@ type Grant struct {
 	Groups []string `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	// Whether it applies to the cluster.
 	Cluster bool `protobuf:"varint,4,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// It allows consuming only the records with certain keys or routes.
-	Filtered      bool `protobuf:"varint,5,opt,name=filtered,proto3" json:"filtered,omitempty"`
+	// If set, it allows consuming only the records that this chooses. The caller's claims are filled in.
+	Filter        *Filter `protobuf:"bytes,5,opt,name=filter,proto3" json:"filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -522,11 +522,11 @@ func (x *Grant) GetCluster() bool {
 	return false
 }
 
-func (x *Grant) GetFiltered() bool {
+func (x *Grant) GetFilter() *Filter {
 	if x != nil {
-		return x.Filtered
+		return x.Filter
 	}
-	return false
+	return nil
 }
 
 // A BrokerAddress is where clients may reach a broker.
@@ -629,13 +629,13 @@ const file_arus_v1_broker_proto_rawDesc = "" +
 	"\abrokers\x18\n" +
 	" \x03(\v2\x16.arus.v1.BrokerAddressR\abrokers\x12\x1c\n" +
 	"\tprincipal\x18\v \x01(\tR\tprincipal\x12&\n" +
-	"\x06grants\x18\f \x03(\v2\x0e.arus.v1.GrantR\x06grants\"\x87\x01\n" +
+	"\x06grants\x18\f \x03(\v2\x0e.arus.v1.GrantR\x06grants\"\x94\x01\n" +
 	"\x05Grant\x12\x18\n" +
 	"\aactions\x18\x01 \x03(\tR\aactions\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x16\n" +
 	"\x06groups\x18\x03 \x03(\tR\x06groups\x12\x18\n" +
-	"\acluster\x18\x04 \x01(\bR\acluster\x12\x1a\n" +
-	"\bfiltered\x18\x05 \x01(\bR\bfiltered\"B\n" +
+	"\acluster\x18\x04 \x01(\bR\acluster\x12'\n" +
+	"\x06filter\x18\x05 \x01(\v2\x0f.arus.v1.FilterR\x06filter\"B\n" +
 	"\rBrokerAddress\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress2\xa1\x04\n" +
@@ -698,27 +698,28 @@ var file_arus_v1_broker_proto_depIdxs = []int32{
 	11, // 5: arus.v1.MetadataResponse.topic:type_name -> arus.v1.Topic
 	5,  // 6: arus.v1.MetadataResponse.brokers:type_name -> arus.v1.BrokerAddress
 	4,  // 7: arus.v1.MetadataResponse.grants:type_name -> arus.v1.Grant
-	12, // 8: arus.v1.BrokerService.Produce:input_type -> arus.v1.ProduceRequest
-	13, // 9: arus.v1.BrokerService.Publish:input_type -> arus.v1.PublishRequest
-	14, // 10: arus.v1.BrokerService.CloseProducers:input_type -> arus.v1.CloseProducersRequest
-	15, // 11: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
-	16, // 12: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
-	17, // 13: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
-	0,  // 14: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
-	2,  // 15: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
-	18, // 16: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
-	19, // 17: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
-	20, // 18: arus.v1.BrokerService.CloseProducers:output_type -> arus.v1.CloseProducersResponse
-	21, // 19: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
-	22, // 20: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
-	23, // 21: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
-	1,  // 22: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
-	3,  // 23: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
-	16, // [16:24] is the sub-list for method output_type
-	8,  // [8:16] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	8,  // 8: arus.v1.Grant.filter:type_name -> arus.v1.Filter
+	12, // 9: arus.v1.BrokerService.Produce:input_type -> arus.v1.ProduceRequest
+	13, // 10: arus.v1.BrokerService.Publish:input_type -> arus.v1.PublishRequest
+	14, // 11: arus.v1.BrokerService.CloseProducers:input_type -> arus.v1.CloseProducersRequest
+	15, // 12: arus.v1.BrokerService.Consume:input_type -> arus.v1.ConsumeRequest
+	16, // 13: arus.v1.BrokerService.Subscribe:input_type -> arus.v1.SubscribeRequest
+	17, // 14: arus.v1.BrokerService.Control:input_type -> arus.v1.ControlRequest
+	0,  // 15: arus.v1.BrokerService.Fetch:input_type -> arus.v1.FetchRequest
+	2,  // 16: arus.v1.BrokerService.Metadata:input_type -> arus.v1.MetadataRequest
+	18, // 17: arus.v1.BrokerService.Produce:output_type -> arus.v1.ProduceResponse
+	19, // 18: arus.v1.BrokerService.Publish:output_type -> arus.v1.PublishResponse
+	20, // 19: arus.v1.BrokerService.CloseProducers:output_type -> arus.v1.CloseProducersResponse
+	21, // 20: arus.v1.BrokerService.Consume:output_type -> arus.v1.ConsumeResponse
+	22, // 21: arus.v1.BrokerService.Subscribe:output_type -> arus.v1.SubscribeResponse
+	23, // 22: arus.v1.BrokerService.Control:output_type -> arus.v1.ControlResponse
+	1,  // 23: arus.v1.BrokerService.Fetch:output_type -> arus.v1.FetchResponse
+	3,  // 24: arus.v1.BrokerService.Metadata:output_type -> arus.v1.MetadataResponse
+	17, // [17:25] is the sub-list for method output_type
+	9,  // [9:17] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_broker_proto_init() }

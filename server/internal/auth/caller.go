@@ -60,7 +60,8 @@ type grant struct {
 	actions        Actions
 	topics, groups scope
 	cluster        bool
-	filter         filter.Any // of the records that may be consumed; nil for all
+	filter         filter.Any     // of the records that may be consumed; nil for all
+	filterSpec     *arusv1.Filter // what filter was compiled from
 }
 
 // A scope is names, and prefixes that end in a star.
@@ -97,7 +98,7 @@ func (c *Caller) lacks(actions Actions, format string, args ...any) error {
 func (c *Caller) Grants() []*arusv1.Grant {
 	grants := make([]*arusv1.Grant, len(c.grants))
 	for i, g := range c.grants {
-		grants[i] = &arusv1.Grant{Actions: g.actions.names(), Topics: g.topics, Groups: g.groups, Cluster: g.cluster, Filtered: g.filter != nil}
+		grants[i] = &arusv1.Grant{Actions: g.actions.names(), Topics: g.topics, Groups: g.groups, Cluster: g.cluster, Filter: g.filterSpec}
 	}
 	return grants
 }

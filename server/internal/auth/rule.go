@@ -62,7 +62,7 @@ func (r *rule) check(kinds []string) error {
 	case filtered && (r.actions != Consume || len(r.Groups) > 0):
 		return errors.New("a key or a route limits only readers, so it must allow consume alone, and name no group")
 	}
-	_, err := r.filter(func(string) string { return "x" })
+	_, _, err := r.filter(func(string) string { return "x" })
 	return err
 }
 
@@ -99,13 +99,13 @@ func (r *rule) grantTo(id identity) (grant, bool) {
 			return grant{}, false
 		}
 	}
-	allowed, err := r.filter(func(name string) string { return textOf(id.claim(name)) })
-	return grant{actions: r.actions, topics: r.Topics, groups: r.Groups, cluster: bool(r.Cluster), filter: allowed}, err == nil
+	allowed, spec, err := r.filter(func(name string) string { return textOf(id.claim(name)) })
+	return grant{actions: r.actions, topics: r.Topics, groups: r.Groups, cluster: bool(r.Cluster), filter: allowed, filterSpec: spec}, err == nil
 }
 
-// filter returns the records that the rule lets a caller see, with their claims filled in.
+// filter returns the records that the rule lets a caller see, with their claims filled in, compiled and as a message.
 // A claim must not be able to widen a pattern, so in a route it has to be one plain word.
-func (r *rule) filter(claim func(name string) string) (_ filter.Any, err error) {
+func (r *rule) filter(claim func(name string) string) (_ filter.Any, _ *arusv1.Filter, err error) {
 	fill := func(template, forbidden string) string {
 		return placeholder.ReplaceAllStringFunc(template, func(braced string) string {
 			value := claim(braced[1 : len(braced)-1])
@@ -123,7 +123,11 @@ func (r *rule) filter(claim func(name string) string) (_ filter.Any, err error) 
 		m.Route = new(fill(*r.Route, ".*#"))
 	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return filter.NewAny([]*arusv1.Filter{m})
+	allowed, err := filter.NewAny([]*arusv1.Filter{m})
+	if allowed == nil {
+		return nil, nil, err
+	}
+	return allowed, m, err
 }
