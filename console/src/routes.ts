@@ -2,10 +2,12 @@
 import type { Access, Need } from "./access.js";
 import { href, type Page } from "./page.js";
 import { deadLettersPage } from "./pages/dead-letters.js";
+import { groupSettingsPage } from "./pages/group-settings.js";
 import { groupPage } from "./pages/group.js";
 import { groupsPage } from "./pages/groups.js";
 import { overviewPage } from "./pages/overview.js";
 import { recordPage } from "./pages/record.js";
+import { topicSettingsPage } from "./pages/topic-settings.js";
 import { partitionsPage, topicPage } from "./pages/topic.js";
 import { topicsPage } from "./pages/topics.js";
 import { type Child, h } from "./ui/dom.js";
@@ -17,10 +19,12 @@ const ROUTES: [RegExp, Page][] = [
   [/^\/topics$/, topicsPage],
   [/^\/topics\/([\w.-]+)$/, topicPage],
   [/^\/topics\/([\w.-]+)\/partitions$/, partitionsPage],
+  [/^\/topics\/([\w.-]+)\/settings$/, topicSettingsPage],
   [/^\/topics\/([\w.-]+)\/(\d{1,9})\/(\d{1,19})$/, recordPage],
   [/^\/groups$/, groupsPage],
   [/^\/groups\/([\w.-]+)$/, groupPage],
   [/^\/groups\/([\w.-]+)\/dead-letters$/, deadLettersPage],
+  [/^\/groups\/([\w.-]+)\/settings$/, groupSettingsPage],
 ];
 
 const SECTIONS = [

@@ -1,84 +1,124 @@
 import type { wire } from "../api.js";
 import { age, compact, count, millis, plural } from "../format.js";
-import { href, type Visit } from "../page.js";
+import { type CallOptions, href, type Visit } from "../page.js";
 import { preview } from "../records/text.js";
 import { Series } from "../series.js";
 import { chart } from "../ui/chart.js";
 import { type Child, h, patch } from "../ui/dom.js";
 import { guardedButton } from "../ui/guarded.js";
 import { badge, bar, card, dim, empty, heading, link, mono, stat, stats, tabs } from "../ui/parts.js";
-import { table } from "../ui/table.js";
-import { isQueue, lagText, missingTopics, topicsOf } from "./groups.js";
+import { fillOnce, TableCard } from "../ui/table-card.js";
+import { type Column, table } from "../ui/table.js";
+import { type GroupState, isCaughtUp, isQueue, lagKey, lagOf, lagText, missingTopics, oldestText, topicsOf } from "./group-state.js";
 import { rejectButton } from "./reject.js";
 import { askToSeek } from "./seek.js";
 
-export type GroupState = wire.DescribeGroupResponse & { summary: wire.GroupSummary };
+/** A group's lag over time. It has a gap, and no present value, while a part of the lag is unknown. */
+class LagSeries extends Series {
+  #known = false;
 
-export function groupPage(visit: Visit, name: string): Child {
-  const lag = new Series();
-  const body = h("div", { class: "stack" });
-  const draw = (state: GroupState) => {
-    lag.add(Number(state.summary.lag));
-    const history = chart("Lag", { format: compact, base: 1000 }, { name: "Records", series: lag });
-    // The first two are always there, so that a passing failure does not shift the others into one another's elements.
-    patch(body, h("div", {}, deletedTopics(state.summary)), h("div", {}, trouble(visit, name, state)), h("div", { class: "pair" }, history, members(state)), backlog(state.summary), partitions(state));
-  };
-  return [groupFrame(visit, name, href("groups", name), draw), body];
+  override get last(): number | undefined {
+    return this.#known ? super.last : undefined;
+  }
+
+  observe({ lag, unreadablePartitions }: wire.GroupSummary): void {
+    this.#known = unreadablePartitions === 0;
+    if (this.#known) this.add(Number(lag));
+  }
 }
 
-/** What a group's tabs have in common. */
-export function groupFrame(visit: Visit, name: string, tab: string, onState: (state: GroupState) => void): Child {
+export function groupPage(visit: Visit, name: string): Child {
+  const body = h("div", { class: "stack" });
+  const missing = h("div");
+  const heldUp = h("div");
+  const history = h("div", { class: "contents" });
+  const members = new TableCard<wire.MemberStatus>("Members", { sortBy: "Lag", key: (m) => m.id });
+  const pair = h("div", { class: "pair members" }, history, members.element);
+  const queueBacklog = h("div");
+  const partitions = new TableCard<wire.GroupPartitionStatus>("Partitions", { sortBy: "Lag", key: (p) => `${p.topic} ${p.partition}` });
+  let lag = new LagSeries();
+  const draw = (state: GroupState) => {
+    // The body is emptied when the group is deleted, so this may be another group of the same name.
+    if (!body.hasChildNodes()) lag = new LagSeries();
+    lag.observe(state.summary);
+    patch(missing, deletedTopics(state.summary));
+    patch(heldUp, trouble(visit, name, state));
+    patch(history, chart("Lag", { format: compact, base: 1000 }, { name: "Records", series: lag }));
+    members.show(state.members, memberColumns(state), empty("groups", "No members", "Nothing is consuming for this group."));
+    patch(queueBacklog, backlog(state.summary));
+    partitions.show(state.partitions, partitionColumns(state), empty("topics", "No partitions", "The group reads no topic just now."));
+    fillOnce(body, missing, heldUp, pair, queueBacklog, partitions.element);
+  };
+  return [groupFrame(visit, name, href("groups", name), draw, body), body];
+}
+
+/** What a group's tabs have in common. The data regions are emptied if the group is deleted, or may no longer be seen. */
+export function groupFrame(visit: Visit, name: string, tab: string, onState: (state: GroupState) => void, ...data: Element[]): Child {
   const top = h("div", { class: "stack" });
   const actions = h("div");
-  const errors = visit.poll(async () => {
-    const state = await visit.admin.describeGroup({ name }, visit.call);
+  const refresh = async (call: CallOptions) => {
+    const state = await visit.admin.describeGroup({ name }, call);
     const { summary } = state;
     if (!summary) return;
-    const dead = badge(count(summary.deadLetters), summary.deadLetters > 0n ? "bad" : "plain");
     patch(actions, guardedButton(visit, { action: "admin", group: name }, "Seek…", () => askToSeek(visit, name, topicsOf(summary.group))));
-    patch(top, totals(summary), tabs(tab, [href("groups", name), "Progress"], [href("groups", name, "dead-letters"), "Dead letters", dead]));
+    patch(top, totals(summary), groupTabs(name, summary, tab));
     onState({ ...state, summary });
-  });
+  };
+  const errors = visit.poll(refresh, top, actions, ...data);
   return [heading([link(href("groups"), "Groups")], name, actions), errors, top];
 }
 
+function groupTabs(name: string, { deadLetters }: wire.GroupSummary, current: string): Child {
+  return tabs(
+    current,
+    [href("groups", name), "Progress"],
+    [href("groups", name, "dead-letters"), "Dead letters", badge(count(deadLetters), deadLetters > 0n ? "bad" : "plain")],
+    [href("groups", name, "settings"), "Settings"],
+  );
+}
+
+function lagNote(summary: wire.GroupSummary): Child {
+  if (summary.unreadablePartitions > 0) return `${plural(summary.unreadablePartitions, "partition")} cannot be read`;
+  return isCaughtUp(summary) ? h("span", { class: "unless-stale" }, "caught up") : "records to process";
+}
+
 function totals(summary: wire.GroupSummary): Child {
-  const { group, lag, lagTime, members, deadLetters } = summary;
+  const { group, members, deadLetters, unreadablePartitions } = summary;
   const attempts = group?.config?.maxAttempts;
+  const sharing = isQueue(group) ? "sharing records, as a queue" : "sharing partitions, as a stream";
   return stats(
-    stat("Lag", lagText(summary), lag > 0n ? "records to process" : "caught up"),
-    stat("Oldest", lag > 0n ? age(millis(lagTime)) : "–", "the age of the lag"),
-    stat("Members", count(members), isQueue(group) ? "sharing records, as a queue" : "sharing partitions, as a stream", members === 0 && lag > 0n ? "warn" : "plain"),
+    stat("Lag", lagText(summary), lagNote(summary), unreadablePartitions > 0 ? "bad" : "plain"),
+    stat("Oldest", oldestText(summary), "the age of the lag"),
+    stat("Members", count(members), sharing, members === 0 && !isCaughtUp(summary) ? "warn" : "plain"),
     stat("Dead letters", count(deadLetters), attempts ? `after ${plural(attempts, "attempt")}` : "no limit on attempts", deadLetters > 0n ? "bad" : "plain"),
   );
 }
 
-function backlog({ backlog }: wire.GroupSummary): Child {
-  if (!backlog) return null;
-  const { ready, inFlight, waiting, blocked } = backlog;
+function backlog(summary: wire.GroupSummary): Child {
+  if (!summary.backlog) return null;
+  const { ready, inFlight, waiting, blocked } = summary.backlog;
   return stats(
-    stat("Ready", count(ready), "wait for a member"),
+    // The ready records take in the unread ones, so their count is as uncertain as the lag.
+    stat("Ready", lagText({ ...summary, lag: ready }), "wait for a member"),
     stat("In flight", count(inFlight), "are held by members"),
     stat("Retrying", count(waiting), "wait for their next attempt"),
     stat("Blocked", count(blocked), "wait for an earlier one of their key"),
   );
 }
 
-function members({ members, partitions, summary }: GroupState): Child {
-  if (members.length === 0) return card("Members", empty("groups", "No members", "Nothing is consuming for this group."));
-  const owned = (member: wire.MemberStatus) => partitions.filter((p) => p.owner === member.id).length;
-  return card(
-    "Members",
-    h(
-      "div",
-      { class: "short" },
-      table(members, [
-        ["Id", (m) => h("span", { class: "mono", title: m.id }, m.id), "fill"],
-        ["State", (m) => (m.connected ? badge("Connected", "good") : badge("Disconnected", "warn"))],
-        isQueue(summary.group) ? ["In flight", (m) => `${count(m.inFlight)} of ${count(m.prefetch)}`, "num"] : ["Partitions", (m) => count(owned(m)), "num"],
-      ]),
-    ),
-  );
+/** A coordinator of release 0.1 does not report a member's lag. */
+const memberLag = (m: wire.MemberStatus) => (m.lag === undefined ? { lag: 0n, lagAtMost: false, unreadablePartitions: 1 } : { ...m, lag: m.lag });
+
+function memberColumns({ partitions, summary }: GroupState): Column<wire.MemberStatus>[] {
+  const owned = new Map<string, number>();
+  for (const { owner } of partitions) owned.set(owner, (owned.get(owner) ?? 0) + 1);
+  const ownedBy = (m: wire.MemberStatus) => owned.get(m.id) ?? 0;
+  return [
+    ["Id", (m) => h("span", { class: "mono", title: m.id }, m.id), "fill long-name", (m) => m.id],
+    ["State", (m) => (m.connected ? badge("Connected", "good") : badge("Disconnected", "warn")), "detail"],
+    isQueue(summary.group) ? ["In flight", (m) => `${count(m.inFlight)} of ${count(m.prefetch)}`, "num"] : ["Partitions", (m) => count(ownedBy(m)), "num", ownedBy],
+    ["Lag", (m) => lagText(memberLag(m)), "num", (m) => lagKey(memberLag(m))],
+  ];
 }
 
 function deletedTopics({ group }: wire.GroupSummary): Child {
@@ -116,23 +156,21 @@ function trouble(visit: Visit, name: string, { partitions }: GroupState): Child 
   );
 }
 
-function partitions({ partitions, summary }: GroupState): Child {
-  if (partitions.length === 0) return card("Partitions", empty("topics", "No partitions", "The group reads no topic just now."));
+function partitionColumns({ partitions, summary }: GroupState): (Column<wire.GroupPartitionStatus> | false)[] {
   const queue = isQueue(summary.group);
   const worst = partitions.reduce((most, { lag }) => Math.max(most, Number(lag)), 0);
-  const note = (p: wire.GroupPartitionStatus) => [p.full && badge("Full: reads no further", "warn"), p.error && h("span", { class: "error" }, p.error.message)];
-  return card(
-    "Partitions",
-    table(partitions, [
-      ["Topic", (p) => link(href("topics", p.topic), p.topic)],
-      ["Partition", (p) => String(p.partition)],
-      !queue && ["Owner", (p) => (p.owner ? mono(p.owner) : dim("none")), "minor"],
-      ["", note, "fill wrap"],
-      queue && ["In flight", (p) => count(p.backlog?.inFlight ?? 0), "num"],
-      ["Committed", (p) => mono(p.committedOffset), "num minor"],
-      ["End", (p) => mono(p.endOffset), "num minor"],
-      ["Oldest", (p) => (p.lag > 0n ? age(millis(p.lagTime)) : dim("–")), "num"],
-      ["Lag", (p) => (p.error ? dim("unknown") : [lagText(p), bar(Number(p.lag) / worst)]), "num barred"],
-    ]),
-  );
+  const known = (p: wire.GroupPartitionStatus, cell: Child) => (p.error ? dim("unknown") : cell);
+  const note = (p: wire.GroupPartitionStatus) => [p.full && badge("Full: reads no further", "warn"), p.error && h("span", { class: "error full-text" }, p.error.message)];
+  const inFlight = (p: wire.GroupPartitionStatus) => p.backlog?.inFlight ?? 0n;
+  return [
+    ["Topic", (p) => link(href("topics", p.topic), p.topic), "long-name", (p) => p.topic],
+    ["Partition", (p) => String(p.partition), "", (p) => p.partition],
+    !queue && ["Owner", (p) => (p.owner ? h("span", { class: "mono owner" }, p.owner) : dim("none")), "detail", (p) => p.owner],
+    ["", note, "fill wrap detail"],
+    queue && ["In flight", (p) => count(inFlight(p)), "num detail", inFlight],
+    ["Committed", (p) => mono(p.committedOffset), "num detail"],
+    ["End", (p) => known(p, mono(p.endOffset)), "num minor"],
+    ["Oldest", (p) => known(p, p.lag > 0n ? age(millis(p.lagTime)) : dim("–")), "num detail", (p) => millis(p.lagTime)],
+    ["Lag", (p) => [known(p, lagText(lagOf([p]))), bar(p.error ? 0 : Number(p.lag) / worst)], "num barred", (p) => lagKey(lagOf([p]))],
+  ];
 }

@@ -1,40 +1,50 @@
+import type { Action } from "../access.js";
 import type { wire } from "../api.js";
-import { bytes, compact, count, plural, sum } from "../format.js";
-import { href, type Visit } from "../page.js";
+import { bytes, compact, count, exactBytes, plural, sum } from "../format.js";
+import { type CallOptions, href, type Visit } from "../page.js";
 import { recordBrowser } from "../records/browser.js";
 import { Rate } from "../series.js";
 import { type Child, h, patch } from "../ui/dom.js";
-import { badge, bar, button, card, dim, heading, link, mono, stat, stats, tabs } from "../ui/parts.js";
+import { guardedButton, refused } from "../ui/guarded.js";
+import { badge, bar, card, dim, heading, icon, link, mono, stat, stats, tabs } from "../ui/parts.js";
+import { fillOnce, TableCard } from "../ui/table-card.js";
 import { type Column, table } from "../ui/table.js";
+import { toast } from "../ui/toast.js";
+import { total, totalKey } from "../ui/unknown.js";
 import { askForRecord } from "./publish.js";
-import { retention } from "./topics.js";
+import { isInternal, retentionText } from "./topic-config.js";
+
+export type TopicState = wire.DescribeTopicResponse & { topic: wire.Topic };
 
 export function topicPage(visit: Visit, topic: string): Child {
   const body = h("div");
   // The browser begins once the topic is known to be there, so that its absence is reported once.
-  return [frame(visit, topic, href("topics", topic), () => body.hasChildNodes() || body.append(recordBrowser(visit, topic))), body];
+  const begin = () => {
+    if (!body.hasChildNodes()) body.append(recordBrowser(visit, topic));
+  };
+  return [topicFrame(visit, topic, href("topics", topic), begin), body];
 }
 
 export function partitionsPage(visit: Visit, topic: string): Child {
-  const body = h("div");
-  const draw = (partitions: wire.PartitionStatus[]) => {
-    const largest = Math.max(...partitions.map((p) => Number(p.bytes)));
-    const rows = table(partitions, [
-      ...replicaColumns,
-      ["First offset", (p) => mono(p.startOffset), "num minor"],
-      ["Next offset", (p) => mono(p.endOffset), "num"],
-      ["Size", (p) => [bytes(p.bytes), bar(Number(p.bytes) / largest)], "num barred"],
-    ], (p) => location.assign(`${href("topics", topic)}?partition=${p.partition}`));
-    patch(body, card(null, rows));
+  const body = h("div", { class: "stack" });
+  const held = h("div");
+  const list = new TableCard<wire.PartitionStatus>(null, {
+    key: (p) => String(p.partition),
+    open: (p) => location.assign(`${href("topics", topic)}?partition=${p.partition}`),
+  });
+  const draw = (state: TopicState) => {
+    patch(held, holds(state));
+    list.show(state.partitions, partitionColumns(state.partitions));
+    fillOnce(body, held, list.element);
   };
-  return [frame(visit, topic, href("topics", topic, "partitions"), draw), body];
+  return [topicFrame(visit, topic, href("topics", topic, "partitions"), draw, body), body];
 }
 
 export const replicaColumns: Column<wire.PartitionStatus>[] = [
   ["Partition", (p) => String(p.partition)],
   ["Leader", (p) => (p.leader ? `Broker ${p.leader}` : badge("None", "bad"))],
-  ["Replicas", (p) => [...new Set([...p.replicas, ...p.leaving])].map((id) => replica(p, id))],
-  ["", (p) => p.error && h("span", { class: "error" }, p.error.message), "fill wrap"],
+  ["Replicas", (p) => [...new Set([...p.replicas, ...p.leaving])].map((id) => replica(p, id)), "detail"],
+  ["", (p) => p.error && h("span", { class: "error full-text" }, p.error.message), "fill wrap detail"],
 ];
 
 function replica({ inSync, leaving }: wire.PartitionStatus, id: bigint): Child {
@@ -42,46 +52,83 @@ function replica({ inSync, leaving }: wire.PartitionStatus, id: bigint): Child {
   return inSync.includes(id) ? badge(String(id), "good") : badge(`${id} out of sync`, "warn");
 }
 
+function partitionColumns(partitions: wire.PartitionStatus[]): Column<wire.PartitionStatus>[] {
+  const largest = partitions.reduce((most, p) => Math.max(most, Number(p.bytes)), 0);
+  // Only a partition's leader knows its offsets and its size.
+  const known = (p: wire.PartitionStatus, cell: Child) => (p.error ? dim("unknown") : cell);
+  return [
+    ...replicaColumns,
+    ["First offset", (p) => known(p, mono(p.startOffset)), "num detail"],
+    ["Next offset", (p) => known(p, mono(p.endOffset)), "num detail", (p) => totalKey(p.endOffset, p.error !== undefined)],
+    ["Size", (p) => [known(p, bytes(p.bytes)), bar(Number(p.bytes) / largest)], "num barred", (p) => totalKey(p.bytes, p.error !== undefined)],
+  ];
+}
+
 /** The groups for which a topic keeps records that its retention would otherwise remove. */
-function holds({ topic, holds, holdsError }: wire.DescribeTopicResponse): Child {
+function holds({ topic, partitions, holds, holdsError }: TopicState): Child {
   if (holdsError) return dim(`The groups that hold records back are unknown: ${holdsError.message}`);
   if (holds.length === 0) return null;
-  const untilAcked = topic?.config?.retention?.rule.case === "untilAcked";
+  const untilAcked = topic.config?.retention?.rule.case === "untilAcked";
+  const incomplete = partitions.some((p) => p.error);
   const rows = table(holds, [
     ["Group", ({ group }) => (group ? link(href("groups", group), group) : dim("Groups that you have no grant on"))],
-    ["", ({ createdByMember }) => createdByMember && badge("Created by its first member"), "fill"],
-    [untilAcked ? "Records" : "Expired records", ({ records }) => count(records), "num"],
+    ["", ({ createdByMember }) => createdByMember && badge("Created by its first member"), "fill detail"],
+    [untilAcked ? "Records" : "Expired records", ({ records }) => total(records, incomplete), "num"],
   ]);
   return card("Held back by", h("div", { class: "short" }, rows));
 }
 
-/** What a topic's tabs have in common. */
-function frame(visit: Visit, name: string, tab: string, onState: (partitions: wire.PartitionStatus[]) => unknown): Child {
-  const rate = new Rate();
+/** A button that writes to a topic or changes it. */
+export function topicButton(visit: Visit, action: Action, topic: string, label: string, onclick: () => void, kind: string): HTMLElement {
+  if (!isInternal(topic)) return guardedButton(visit, { action, topic }, label, onclick, kind);
+  return h("button", { type: "button", class: kind, ...refused("This topic belongs to a group. Only the broker writes to it or changes it.") }, icon("lock"), label);
+}
+
+/** What a topic's tabs have in common. The data regions are emptied if the topic is deleted, or may no longer be seen. */
+export function topicFrame(visit: Visit, name: string, tab: string, onState: (state: TopicState) => void, ...data: Element[]): Child {
   const summary = h("div", { class: "stack" });
-  const errors = visit.poll(async () => {
-    const described = await visit.admin.describeTopic({ name }, visit.call);
+  let rate = new Rate();
+  let lastId: string | undefined;
+  const refresh = async (call: CallOptions) => {
+    const described = await visit.admin.describeTopic({ name }, call);
     const { topic, partitions } = described;
-    const readable = partitions.filter((p) => !p.error);
-    const replicas = topic?.config?.replicas ?? 1;
-    const limit = topic?.config?.retentionBytes;
-    rate.observe(new Map(readable.map((p) => [p.partition, p.endOffset])));
-    patch(
-      summary,
-      stats(
-        stat("Records", count(sum(readable, (p) => p.endOffset - p.startOffset)), `in ${plural(readable.length, "partition")}`),
-        stat("Rate", rate.last === undefined ? "–" : compact(rate.last), "records per second"),
-        stat("Size", bytes(sum(readable, (p) => p.bytes)), replicas > 1 ? `on each of ${replicas} replicas` : "on one replica"),
-        stat("Retention", retention(topic?.config), limit ? `at most ${bytes(limit)} a partition` : "no limit on size"),
-      ),
-      h("div", {}, holds(described)),
-      tabs(
-        tab,
-        [href("topics", name), "Records"],
-        [href("topics", name, "partitions"), "Partitions", badge(count(partitions.length), readable.length < partitions.length ? "bad" : "plain")],
-      ),
-    );
-    onState(partitions);
-  });
-  return [heading([link(href("topics"), "Topics")], name, button("Publish", () => askForRecord(visit, name), "primary")), errors, summary];
+    if (!topic) return;
+    if (lastId !== undefined && lastId !== topic.id) {
+      rate = new Rate();
+      toast(`Topic ${name} was deleted and created again. This is the new one.`);
+    }
+    lastId = topic.id;
+    rate.observe(new Map(partitions.filter((p) => !p.error).map((p) => [p.partition, p.endOffset])));
+    const state = { ...described, topic };
+    patch(summary, totals(state, rate), topicTabs(state, tab));
+    onState(state);
+  };
+  const errors = visit.poll(refresh, summary, ...data);
+  const publish = topicButton(visit, "produce", name, "Publish", () => askForRecord(visit, name), "primary");
+  return [heading([link(href("topics"), "Topics")], name, publish), errors, summary];
+}
+
+function totals({ topic, partitions }: TopicState, rate: Rate): Child {
+  const online = partitions.filter((p) => !p.error);
+  const offline = partitions.length - online.length;
+  const incomplete = offline > 0;
+  const { replicas = 1, retentionBytes = 0n } = topic.config ?? {};
+  const records = sum(online, (p) => p.endOffset - p.startOffset);
+  const where = incomplete ? `${count(offline)} of ${plural(partitions.length, "partition")} offline` : `in ${plural(partitions.length, "partition")}`;
+  return stats(
+    stat("Records", total(records, incomplete), where, incomplete ? "bad" : "plain"),
+    stat("Rate", rate.last === undefined && !incomplete ? "–" : total(rate.last ?? 0, incomplete, compact), "records per second"),
+    stat("Size", total(sum(online, (p) => p.bytes), incomplete, bytes), replicas > 1 ? `on each of ${replicas} replicas` : "on one replica"),
+    stat("Retention", retentionText(topic.config), retentionBytes > 0n ? `at most ${exactBytes(retentionBytes)} a partition` : "no limit on size"),
+  );
+}
+
+function topicTabs({ topic: { name }, partitions, holds }: TopicState, current: string): Child {
+  const size = badge(count(partitions.length), partitions.some((p) => p.error) ? "bad" : "plain");
+  return tabs(
+    current,
+    [href("topics", name), "Records"],
+    [href("topics", name, "partitions"), "Partitions", size, holds.length > 0 && badge("Held back", "warn")],
+    [href("topics", name, "settings"), "Settings"],
+  );
 }

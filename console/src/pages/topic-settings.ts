@@ -1,0 +1,39 @@
+import type { wire } from "../api.js";
+import { count, exactBytes } from "../format.js";
+import { href, type Visit } from "../page.js";
+import { type Child, h, patch } from "../ui/dom.js";
+import { card, dim, mono } from "../ui/parts.js";
+import { facts } from "../ui/settings.js";
+import { PARTITIONERS, retentionText } from "./topic-config.js";
+import { askToChangeTopic, askToDeleteTopic } from "./topic-forms.js";
+import { topicButton, topicFrame, type TopicState } from "./topic.js";
+
+export function topicSettingsPage(visit: Visit, name: string): Child {
+  const body = h("div");
+  const draw = (state: TopicState) => {
+    const change = () => askToChangeTopic(visit, state.topic, (topic) => draw({ ...state, topic }));
+    const actions = h(
+      "span",
+      { class: "actions" },
+      topicButton(visit, "admin", name, "Change settings", change, "small"),
+      topicButton(visit, "admin", name, "Delete topic", () => askToDeleteTopic(visit, state.topic, state.partitions), "small"),
+    );
+    patch(body, card(["Settings", actions], settings(state.topic)));
+  };
+  return [topicFrame(visit, name, href("topics", name, "settings"), draw, body), body];
+}
+
+function settings({ id, config }: wire.Topic): Child {
+  const { partitions = 0, replicas = 0, retentionBytes = 0n, segmentBytes = 0n, maxRecordBytes = 0 } = config ?? {};
+  const atLimit = config?.retention?.rule.case === "untilAcked" ? "new records are refused" : "the oldest records are deleted";
+  return facts(
+    ["Partitions", count(partitions)],
+    ["Replicas", count(replicas)],
+    ["Retention", retentionText(config)],
+    ["Size limit", retentionBytes > 0n ? [exactBytes(retentionBytes), dim(` for each partition, above which ${atLimit}`)] : "None"],
+    ["Segment size", exactBytes(segmentBytes)],
+    ["Largest record", exactBytes(maxRecordBytes)],
+    ["Partitioner", PARTITIONERS.find(([value]) => value === config?.partitioner)?.[1] ?? "unknown"],
+    ["Id", mono(id)],
+  );
+}
