@@ -127,7 +127,7 @@ scene("the record that holds a queue up is rejected from the group's page", {}, 
   await consumer.close();
   assert.equal(processed.length, 199);
   const { deadLetters } = await client.admin.listDeadLetters({ group: "workers" });
-  assert.deepEqual(deadLetters.map((letter) => [letter.sourceOffset, letter.error]), [[10n, "bad address; last error: cannot parse"]]);
+  assert.deepEqual(deadLetters.map((letter) => [letter.sourceOffset, letter.error]), [[10n, "bad address; last error: Error: cannot parse"]]);
 });
 
 const rules = rulesOf({ viewer: [{ allow: ["consume"], topics: ["*"], groups: ["*"] }] });

@@ -70,6 +70,7 @@ var faults = []fault{
 
 	{"seek", operation, seek},
 	{"redrive", operation, redrive},
+	{"reject", operation, rejectStuck},
 	{"unbind", operation, unbind},
 	{"remake-topic", operation, remakeTopic},
 }

@@ -22,6 +22,7 @@ import (
 const (
 	forSeeks    = "seeks"
 	forRedrives = "redrives"
+	forRejects  = "rejects"
 	forRemakes  = "remakes"
 )
 
@@ -58,6 +59,7 @@ func (r *run) newFiltered() *filtered {
 	for name, mode := range modes {
 		f.addGroup(forSeeks+"-"+name, mode, history.Events)
 		f.addGroup(forRedrives+"-"+name, mode, history.Events)
+		f.addGroup(forRejects+"-"+name, mode, history.Events)
 		f.addGroup(forRemakes+"-"+name, mode, history.Remade)
 	}
 	f.fillRemadeTopic(1)
@@ -157,6 +159,12 @@ func (f *filtered) handler(group string) arus.Handler {
 			f.Add(e)
 			return arus.Reject(errors.New("rejected"))
 		}
+		if strings.HasPrefix(group, forRejects) && strings.HasSuffix(e.Value, stuckSuffix) {
+			e.Op = history.GaveUp
+			f.Add(e)
+			time.Sleep(50 * time.Millisecond) // So a rejection finds the record held as often as waiting.
+			return arus.RetryAfter(errStuck, 50*time.Millisecond)
+		}
 		f.Add(e)
 		time.Sleep(time.Millisecond) // So a second seek finds the group still at work after the first.
 		return nil
@@ -172,13 +180,20 @@ func (f *filtered) publishEvents(ctx context.Context) {
 
 // publish sends one batch through a broker, once, and has the broker place its keys.
 func (f *filtered) publish(through *broker, topic *arusv1.Topic, count int) error {
+	return f.publishEnding(through, topic, count, func(n uint64) string {
+		if n%5 == 0 {
+			return history.Rejected
+		}
+		return ""
+	})
+}
+
+// publishEnding is publish for values that end in the suffix for their serial numbers.
+func (f *filtered) publishEnding(through *broker, topic *arusv1.Topic, count int, suffix func(n uint64) string) error {
 	batch := new(arusv1.Batch)
 	for range count {
 		n := f.serial.Add(1)
-		value := fmt.Sprint("event-", n)
-		if n%5 == 0 {
-			value += history.Rejected
-		}
+		value := fmt.Sprint("event-", n, suffix(n))
 		batch.Records = append(batch.Records, &arusv1.Record{
 			Key: fmt.Append(nil, "k", rand.N(history.Keys)), Value: []byte(value), Route: history.Routes[n%uint64(len(history.Routes))],
 		})
@@ -264,8 +279,11 @@ func (f *filtered) noteBindings(group string) {
 
 // drain lets the groups finish the events, and writes down what they then show.
 func (f *filtered) drain() {
-	for _, group := range slices.Concat(groupsFor(forSeeks), groupsFor(forRedrives)) {
-		f.await("group "+group+" has finished", func() error { return f.behind(group, f.events) })
+	for _, group := range slices.Concat(groupsFor(forSeeks), groupsFor(forRedrives), groupsFor(forRejects)) {
+		f.await("group "+group+" has finished", func() error {
+			f.rejectBlockers(group)
+			return f.behind(group, f.events)
+		})
 		f.notePositions(group)
 		f.noteDeadLetters(group)
 		if f.ctx.Err() == nil {

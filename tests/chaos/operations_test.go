@@ -42,7 +42,12 @@ func (f *filtered) seek(group string, partition int32, offset int64) {
 		Name: group, Topic: history.Events, Partition: &partition, To: arus.AtOffset(offset).Proto(),
 	})
 	if err == nil {
-		f.Add(history.Event{Op: history.Sought, Who: "run", ID: id, Offset: response.GetMoves()[0].GetFromOffset()})
+		move := response.GetMoves()[0]
+		sought := history.Event{Op: history.Sought, Who: "run", ID: id, Offset: move.GetFromOffset()}
+		if move.GetForward() {
+			sought.Text = history.Forward
+		}
+		f.Add(sought)
 	}
 }
 

@@ -217,3 +217,24 @@ test("a seek under a running handler delivers its record again", async ({ broker
   deepEqual(told, ["a", "b", "a", "b"]);
   checkAllSettled(broker);
 });
+
+for (const mode of ["queue", "stream"]) {
+  test(`rejecting a record of a ${mode} group aborts its handler, and its key goes on`, async ({ broker, page }) => {
+    broker.run("topic create t");
+    broker.run("produce t --key-separator :", "k:a\nk:b");
+    const told = await page.evaluate(async (mode) => {
+      const story = [];
+      const consumer = await client.consumer({ group: "q", topics: ["t"], mode }, async (record, { signal }) => {
+        story.push(record.text());
+        if (record.offset === 0n) await until(() => signal.aborted);
+      });
+      await until(() => story.length === 1);
+      await client.admin.rejectRecord({ group: "q", topic: "t", partition: 0, offset: 0n });
+      await until(() => story.length === 2);
+      await consumer.close();
+      return story;
+    }, mode);
+    deepEqual(told, ["a", "b"]);
+    checkAllSettled(broker);
+  });
+}

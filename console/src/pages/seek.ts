@@ -42,7 +42,7 @@ function confirmMoves(visit: Visit, name: string, preview: wire.SeekGroupRespons
   const summary = h("strong", {}, `The group would get ${expected.repeated} again, and skip ${expected.skipped}.`);
   return confirm(visit, {
     title: `Move ${name}?`,
-    body: [h("p", {}, summary), movesTable(preview.moves), notes(preview).map((note) => h("p", {}, note))],
+    body: [summary, movesTable(preview.moves), notes(preview).map((note) => h("p", {}, note))],
     label: "Move the group",
     cancelled: `The seek of ${name} was cancelled while it was under way, so the group may have moved. Check its offsets.`,
     async act(signal) {

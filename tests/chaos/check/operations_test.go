@@ -31,7 +31,7 @@ seeking run #seeks events/0/0 id:1
 sought run events/0/4 id:1
 handled again #seeks =a ~eu.paid
 seeking run #seeks events/0/3 id:2
-sought run events/0/2 id:2
+sought run events/0/2 id:2 "forward
 committed run #seeks events/0/3
 handled again #seeks =d ~eu.new
 caught-up run #seeks ^e
@@ -74,7 +74,9 @@ func TestEachKindIsFoundInOperationsAndNothingElse(t *testing.T) {
 
 		"a seek back that repeats nothing": {"handled again #seeks =a ~eu.paid\n", "", []Kind{SeekIgnored}},
 		"a seek forward that goes too far": {"handled again #seeks =d ~eu.new\n", "", []Kind{SeekIgnored}},
-		"an old commit that undoes a seek": {"sought run events/0/2 id:2", "sought run events/0/4 id:2", []Kind{SeekIgnored}},
+		"an old commit that undoes a seek": {`sought run events/0/2 id:2 "forward`, "sought run events/0/4 id:2", []Kind{SeekIgnored}},
+		"a seek forward repeats nothing":   {"caught-up run #seeks", "seeking run #seeks events/0/3 id:3\nsought run events/0/4 id:3 \"forward\ncaught-up run #seeks", nil},
+		"a seek forward that goes back":    {end, end + "\nseeking run #seeks events/0/3 id:3\nsought run events/0/4 id:3 \"forward\ncommitted run #seeks events/0/3", []Kind{SeekUndone}},
 		"a seek forward that is forgotten": {"committed run #seeks events/0/3", "committed run #seeks events/0/2", []Kind{SeekUndone}},
 		"a position that goes back":        {"sought run events/0/4 id:1", "sought run events/0/3 id:1", []Kind{SeekUndone}},
 		"a failed seek that goes back":     {end, end + "\nseeking run #seeks events/0/1 id:3\ncommitted run #seeks events/0/1", nil},

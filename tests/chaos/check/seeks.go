@@ -12,6 +12,7 @@ type seek struct {
 	groupPartition
 	began, returned int   // lines; returned is never if the call failed
 	from, to        int64 // from is 0 if the call failed
+	forward         bool
 }
 
 // checkSeeks collects the seeks, and wants a group's position to go back only as far as one of them asked.
@@ -30,6 +31,10 @@ func (c *checker) checkSeeks() {
 			s.returned, s.from = e.Line, e.Offset
 			c.checkPosition(e, s.groupPartition, floors[s.groupPartition])
 			floors[s.groupPartition] = s.to
+			s.forward = e.Text == history.Forward
+			if s.forward { // A group that has passed the target stays where it is.
+				floors[s.groupPartition] = max(s.to, s.from)
+			}
 		case history.Committed:
 			p := groupPartition{e.Group, e.Partition}
 			c.checkPosition(e, p, floors[p])
@@ -50,10 +55,10 @@ func (c *checker) checkPosition(e *history.Event, p groupPartition, floor int64)
 	}
 }
 
-// lastSeekBackOver returns the line on which the last successful seek to an offset or before it began, or 0.
+// lastSeekBackOver returns the line on which the last successful seek back to an offset or before it began, or 0.
 func lastSeekBackOver(seeks []*seek, offset int64) (line int) {
 	for _, s := range seeks {
-		if s.returned != never && s.to <= offset {
+		if s.returned != never && !s.forward && s.to <= offset {
 			line = s.began
 		}
 	}

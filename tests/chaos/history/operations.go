@@ -2,8 +2,8 @@ package history
 
 import "strings"
 
-// The operations (seeks, redrives, unbinding, making a topic again and growing one) have topics and
-// groups of their own. So the rules for the main workload need no exception for a position that moves back.
+// The operations (seeks, redrives, rejections, unbinding, making a topic again and growing one) have topics
+// and groups of their own. So the rules for the main workload need no exception for a position that moves back.
 const (
 	Events = "events" // a topic that is kept for ever
 	Remade = "remade" // a topic that is deleted and made again
@@ -26,7 +26,7 @@ const (
 	Publishing Op = "publishing" // Topic, Value
 	Published  Op = "published"  // a record, Route, TopicID
 	Handled    Op = "handled"    // Group, a record, Route, IsRedriven: a handler is about to succeed
-	GaveUp     Op = "gave-up"    // the same: it is about to reject the record, as it always will
+	GaveUp     Op = "gave-up"    // the same: it is about to reject the record or fail at it, as it always will
 	CaughtUp   Op = "caught-up"  // Group, TopicID: it shows no lag, and nothing more is being published
 )
 
@@ -36,7 +36,7 @@ const (
 	Unbound   Op = "unbound"   // Group: that binding is removed
 	Bindings  Op = "bindings"  // Group, and as Text each binding that it shows, as topic:pattern
 	Seeking   Op = "seeking"   // ID, Group, Partition, Offset
-	Sought    Op = "sought"    // ID, and as Offset where the group was before
+	Sought    Op = "sought"    // ID, as Offset where the group was before, and as Text Forward if the move was
 	Committed Op = "committed" // Group, Partition, Offset: asked for after the last seek returned
 	Redriving Op = "redriving" // Group, Value, and as ID the dead letter's offset
 	Redriven  Op = "redriven"  // the same
@@ -45,6 +45,9 @@ const (
 	Counted   Op = "counted"   // Topic, and as Count the partitions that a broker shows after that
 	ReadAll   Op = "read-all"  // Topic, and as Count the records of a read to its end, begun after all were published
 )
+
+// Forward marks a seek that only skips records, and so repeats none.
+const Forward = "forward"
 
 // What happens to the data folder of a broker, which is the event's Who.
 const (
