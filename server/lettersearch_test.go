@@ -42,7 +42,7 @@ func (b *broker) withLetterQueue(name string) {
 // addLetters produces records to such a queue, and rejects them in order.
 func (b *broker) addLetters(name string, all ...doomed) {
 	b.t.Helper()
-	const perRound = 5_000
+	const perRound = 4_000 // A request has at most 4,096 commands.
 	total := b.group(name).GetSummary().GetDeadLetters()
 	s := b.joined(&arusv1.Join{Group: name, MemberId: "rejecter", Mode: queueMode, Prefetch: perRound})
 	for round := range slices.Chunk(all, perRound) {
@@ -191,7 +191,7 @@ func TestListsCountsAndPurgesAgreeWithAFilter(t *testing.T) {
 		}
 		equal(t, fmt.Sprint("errors with ", filter), got, byError)
 		equal(t, "the count", []int64{counted.GetCount(), b.countLetters("q", filter, false).GetCount()}, []int64{int64(len(want)), int64(len(want))})
-		if len(want) < 15 {
+		if len(want) < 30 {
 			equal(t, "purged", must(b.purgeSelection("q", counted.GetSelection()))(t), int64(len(want)))
 			left = slices.DeleteFunc(left, matches)
 		}
@@ -207,16 +207,16 @@ func TestAPreviewedSelectionTakesNothingThatArrivedLater(t *testing.T) {
 	b := others[0]
 	b.withLetterQueue("q")
 	nothing := b.countLetters("q", nil, false).GetSelection()
-	b.addLetters("q", failedWith("timeout 0", "bad 1", "timeout 2", "bad 3")...)
+	b.addLetters("q", failedWith("timeout0", "bad1", "timeout2", "bad3")...)
 	equal(t, "purged by a preview of none", must(b.purgeSelection("q", nothing))(t), 0)
 	timeouts, everything := b.countLetters("q", errorHas("timeout"), false), b.countLetters("q", nil, false)
 	equal(t, "previewed", []int64{timeouts.GetCount(), everything.GetCount()}, []int64{2, 4})
 
-	b.addLetters("q", failedWith("timeout 4", "bad 5")...)
+	b.addLetters("q", failedWith("timeout4", "bad5")...)
 	equal(t, "redriven", must(b.redriveSelection("q", timeouts.GetSelection()))(t), 2)
 	equal(t, "redriven again", must(b.redriveSelection("q", timeouts.GetSelection()))(t), 0)
 	s := b.joined(&arusv1.Join{Group: "q", MemberId: "m", Mode: queueMode})
-	s.must(ack(s.expect("timeout 0", "timeout 2")...))
+	s.must(ack(s.expect("timeout0", "timeout2")...))
 	s.must(leave())
 	equal(t, "purged of the four", must(b.purgeSelection("q", everything.GetSelection()))(t), 2)
 	left, _ := b.searchLetters(&arusv1.ListDeadLettersRequest{Group: "q"})
