@@ -21,6 +21,8 @@ type View struct {
 	DeadLetterCount int64
 	// DeadLetterTopicID is empty until the first dead letter is stored.
 	DeadLetterTopicID string
+	// DeadLetterEnd is the offset after the last dead letter that was stored, even if that has been taken.
+	DeadLetterEnd int64
 }
 
 // A PartitionView is a group's progress in a partition. What only the log knows is left unset.
@@ -83,6 +85,7 @@ func (g *group) view() View {
 		DeadLetters:       g.DeadLetters,
 		DeadLetterCount:   ranges.Set(g.DeadLetters).Count(),
 		DeadLetterTopicID: g.DeadLetterTopicId,
+		DeadLetterEnd:     g.DeadLetterEnd,
 	}
 	for _, b := range g.Bindings {
 		for _, f := range b.Filters { // The retry topic has none.

@@ -110,6 +110,7 @@ func (u *upgrade) exercise(level feature.Level) {
 		n.produce("a\nb\n", name)
 		equal(u.t, "records of "+name, u.old.run(u.t, next.addr, "consume", name, "--group", name), "a\nb\n")
 	}
+	u.checkLetterFilter(running, level)
 	u.jobs.redriveAndPoison()
 	u.workload.flows()
 	for _, n := range running {
@@ -132,6 +133,19 @@ func (u *upgrade) checkTopicID(n *node, level feature.Level) {
 	_, err := ask(u.t, n.admin.DeleteTopic, &arusv1.DeleteTopicRequest{Name: name, TopicId: "another"})
 	contains(u.t, fmt.Sprint(err), refusal)
 	n.run("topic", "update", name, "--retention", "forever")
+}
+
+// checkLetterFilter checks that no broker or coordinator of either release ignores the filter of a purge.
+// The redrive that follows it finds every dead letter still there.
+func (u *upgrade) checkLetterFilter(running []*node, level feature.Level) {
+	u.t.Helper()
+	filter := &arusv1.DeadLetterFilter{ErrorForm: &arusv1.DeadLetterFilter_ErrorContains{ErrorContains: "no such error"}}
+	for _, n := range running {
+		req := &arusv1.PurgeDeadLettersRequest{Group: "workers", Selection: &arusv1.DeadLetterSelection{Filter: filter}}
+		res, err := ask(u.t, n.admin.PurgeDeadLetters, req)
+		equal(u.t, fmt.Sprint("a filtered purge through broker ", n.id, " was refused"), err != nil, level == feature.Release1)
+		equal(u.t, "purged", res.GetCount(), 0)
+	}
 }
 
 // checkLevels checks what an upgraded broker reports of the cluster's feature level and of each broker's.

@@ -27,7 +27,7 @@ func (c *Coordinator) CountDeadLetters(ctx context.Context, req *arusv1.CountDea
 	}
 	reply := &arusv1.CountDeadLettersResponse{Selection: &arusv1.DeadLetterSelection{
 		TopicId: search.view.DeadLetterTopicID,
-		Before:  new(endOf(search.view.DeadLetters)),
+		Before:  new(search.view.DeadLetterEnd),
 	}}
 	var next int64
 	if req.GetPageToken() != "" {

@@ -298,17 +298,20 @@ public final class Admin implements AutoCloseable {
 
   /** Gives all of a group's dead letters back to it, and returns how many they were. */
   public long redriveDeadLetters(String group) {
-    return redriveDeadLetters(RedriveDeadLettersRequest.newBuilder().setGroup(group).setAll(true).build());
+    return redriveDeadLetters(
+        RedriveDeadLettersRequest.newBuilder().setGroup(group).setAll(true).build());
   }
 
   /** Gives the dead letters at these offsets back to their group, and returns how many. */
   public long redriveDeadLetters(String group, Collection<Long> offsets) {
-    return redriveDeadLetters(RedriveDeadLettersRequest.newBuilder().setGroup(group).addAllOffsets(offsets).build());
+    return redriveDeadLetters(
+        RedriveDeadLettersRequest.newBuilder().setGroup(group).addAllOffsets(offsets).build());
   }
 
   /** Gives the dead letters of a selection back to their group, and returns how many. */
   public long redriveDeadLetters(String group, DeadLetterSelection selection) {
-    return redriveDeadLetters(RedriveDeadLettersRequest.newBuilder().setGroup(group).setSelection(selection).build());
+    return redriveDeadLetters(
+        RedriveDeadLettersRequest.newBuilder().setGroup(group).setSelection(selection).build());
   }
 
   /** Gives the dead letters that a request chooses back to their group, and returns how many. */
@@ -321,17 +324,20 @@ public final class Admin implements AutoCloseable {
 
   /** Discards all of a group's dead letters, and returns how many they were. */
   public long purgeDeadLetters(String group) {
-    return purgeDeadLetters(PurgeDeadLettersRequest.newBuilder().setGroup(group).setAll(true).build());
+    return purgeDeadLetters(
+        PurgeDeadLettersRequest.newBuilder().setGroup(group).setAll(true).build());
   }
 
   /** Discards the dead letters at these offsets, and returns how many. */
   public long purgeDeadLetters(String group, Collection<Long> offsets) {
-    return purgeDeadLetters(PurgeDeadLettersRequest.newBuilder().setGroup(group).addAllOffsets(offsets).build());
+    return purgeDeadLetters(
+        PurgeDeadLettersRequest.newBuilder().setGroup(group).addAllOffsets(offsets).build());
   }
 
   /** Discards the dead letters of a selection, and returns how many. */
   public long purgeDeadLetters(String group, DeadLetterSelection selection) {
-    return purgeDeadLetters(PurgeDeadLettersRequest.newBuilder().setGroup(group).setSelection(selection).build());
+    return purgeDeadLetters(
+        PurgeDeadLettersRequest.newBuilder().setGroup(group).setSelection(selection).build());
   }
 
   /** Discards the dead letters that a request chooses, and returns how many. */
