@@ -38,6 +38,7 @@ scene("a group is created with its bindings and settings, changed and deleted", 
   await press(second, "Add a header");
   await type(second, "Header name", "url");
   await type(second, "Header value", "http://x");
+  await dialog.getByText("More settings").click();
   await type(dialog, "Attempts", "5");
   await type(dialog, "Backoff", "1500 ms");
   await dialog.getByLabel("Keep each key in order").uncheck();

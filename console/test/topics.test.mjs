@@ -62,8 +62,8 @@ scene("a topic is created with each setting, and a change sends only what was ch
 scene("a change that removes records or moves keys says so, and Enter does not confirm it", {}, async ({ page, client, open }) => {
   await client.admin.createTopic({ name: "orders" });
   const before = await topicNamed(client, "orders");
-  await open("/topics/orders/settings");
-  await press(page, "Change settings");
+  await open("/topics/orders/partitions");
+  await press(page, "Add partitions");
   const form = page.getByRole("dialog", { name: "Settings of orders" });
   const question = page.getByRole("dialog", { name: "Change orders?" });
   await type(form, "Partitions", "3");
@@ -99,12 +99,12 @@ scene("a dialog leaves a topic that was created again alone, and the page shows 
   const question = page.getByRole("dialog", { name: "Change orders?" });
   await question.waitFor();
   const second = await createAgain([{ value: "b" }, { value: "c" }]);
+  await see(page, "Topic orders was deleted and created again. This is the new one.");
   await press(question, "Change topic");
   await question.getByText("was deleted and made again").waitFor();
   assert.deepEqual(await topicNamed(client, "orders"), second);
   await press(question, "Cancel");
   await press(page.getByRole("dialog", { name: "Settings of orders" }), "Cancel");
-  await see(page, "Topic orders was deleted and created again. This is the new one.");
   await seeStat(page, "Records", "2");
 
   const dialog = page.getByRole("dialog");

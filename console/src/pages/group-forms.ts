@@ -6,7 +6,7 @@ import { ask, confirm } from "../ui/dialogs.js";
 import { type Child, h } from "../ui/dom.js";
 import { field, input, parsePosition, positionFields, select, submitButton } from "../ui/forms.js";
 import { button } from "../ui/parts.js";
-import { applyChange, changesNothing, checkSetting, riskList, setting, toDuration } from "../ui/settings.js";
+import { applyChange, changesNothing, checkSetting, moreSettings, riskList, setting, toDuration } from "../ui/settings.js";
 import { type Filter, FilterFields } from "./binding-filter.js";
 import { describeAgain, type OnChanged, showWarnings, topicInput, topicSuggestions, updateGroup } from "./group-changes.js";
 import { type GroupState, isCaughtUp, isQueue, lagIn, lagInWords, topicsOf } from "./group-state.js";
@@ -85,7 +85,7 @@ export function askToCreateGroup(visit: Visit): void {
       field("Mode", mode, "It cannot change later."),
       bindings.body,
       h("div", { class: "row" }, from.fields),
-      fields.body,
+      moreSettings(fields.body),
       topicSuggestions(visit),
     ],
     submit: submitButton("Create"),

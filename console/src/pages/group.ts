@@ -43,7 +43,8 @@ export function groupPage(visit: Visit, name: string): Child {
     lag.observe(state.summary);
     patch(missing, deletedTopics(state.summary));
     patch(heldUp, trouble(visit, name, state));
-    patch(history, chart("Lag", { format: compact, base: 1000 }, { name: "Records", series: lag }));
+    const title = state.summary.unreadablePartitions > 0 ? "Lag (not drawn while it is partly unknown)" : "Lag";
+    patch(history, chart(title, { format: compact, base: 1000 }, { name: "Records", series: lag }));
     members.show(state.members, memberColumns(state), empty("groups", "No members", "Nothing is consuming for this group."));
     patch(queueBacklog, backlog(state.summary));
     partitions.show(state.partitions, partitionColumns(state), empty("topics", "No partitions", "The group reads no topic just now."));
@@ -163,9 +164,9 @@ function partitionColumns({ partitions, summary }: GroupState): (Column<wire.Gro
   const note = (p: wire.GroupPartitionStatus) => [p.full && badge("Full: reads no further", "warn"), p.error && h("span", { class: "error full-text" }, p.error.message)];
   const inFlight = (p: wire.GroupPartitionStatus) => p.backlog?.inFlight ?? 0n;
   return [
-    ["Topic", (p) => link(href("topics", p.topic), p.topic), "long-name", (p) => p.topic],
+    ["Topic", (p) => h("a", { class: "capped", href: href("topics", p.topic) }, p.topic), "long-name", (p) => p.topic],
     ["Partition", (p) => String(p.partition), "", (p) => p.partition],
-    !queue && ["Owner", (p) => (p.owner ? h("span", { class: "mono owner" }, p.owner) : dim("none")), "detail", (p) => p.owner],
+    !queue && ["Owner", (p) => (p.owner ? h("span", { class: "mono capped" }, p.owner) : dim("none")), "detail", (p) => p.owner],
     ["", note, "fill wrap detail"],
     queue && ["In flight", (p) => count(inFlight(p)), "num detail", inFlight],
     ["Committed", (p) => mono(p.committedOffset), "num detail"],

@@ -5,7 +5,7 @@ import { href, type Visit } from "../page.js";
 import { ask, confirm } from "../ui/dialogs.js";
 import { type Child, h } from "../ui/dom.js";
 import { field, input, select, submitButton } from "../ui/forms.js";
-import { applyChange, changesNothing, readField, riskList, type Setting, setting, toDuration } from "../ui/settings.js";
+import { applyChange, changesNothing, moreSettings, readField, riskList, type Setting, setting, toDuration } from "../ui/settings.js";
 import { PARTITIONERS, type RetentionRule, risksOf, type TopicChange } from "./topic-config.js";
 
 const MAX_PARTITIONS = 10_000;
@@ -18,7 +18,7 @@ const DEFAULT_RECORD_BYTES = 1 << 20;
 
 function retentionSetting(config: wire.TopicConfig | undefined): Setting<{ rule: RetentionRule }> {
   const rule = config?.retention?.rule;
-  const kind = select([["age", "For a time"], ["forever", "Forever"], ["untilAcked", "Until acknowledged"]], rule?.case);
+  const kind = select([["age", "For a time"], ["forever", "Forever"], ["untilAcked", "Until acked"]], rule?.case);
   const age = input({ required: true, value: rule?.case === "age" ? duration(millis(rule.value)) : DEFAULT_AGE, placeholder: "7 d" });
   const showAge = () => void (age.disabled = kind.value !== "age");
   kind.onchange = showAge;
@@ -52,7 +52,7 @@ function configFields(config?: wire.TopicConfig): { common: Child; sizes: Child;
     "Size limit",
     input({ value: limit > 0n && exactBytes(limit), placeholder: "None" }),
     (text) => (text.trim() === "" ? 0n : parseBytes(text)),
-    "For each partition, such as 10 GiB. Above it the oldest records are deleted. A topic that keeps records until acknowledged refuses new ones instead.",
+    "For each partition, such as 10 GiB. Above it the oldest records are deleted. An until-acked topic refuses new ones instead.",
   );
   const segment = setting("Segment size", input({ value: exactBytes(segmentBytes) }), parseBytes, "From 4 KiB to 1 GiB.");
   const record = setting("Largest record", input({ value: exactBytes(maxRecordBytes) }), parseRecordLimit, "From 1 KiB to 16 MiB.");
@@ -84,7 +84,7 @@ export function askToCreateTopic(visit: Visit): void {
     body: [
       field("Name", nameInput, "Letters, digits, dots, dashes and underscores."),
       fields.common,
-      h("details", {}, h("summary", {}, "More settings"), h("div", { class: "stack" }, fields.sizes, partitioner.element)),
+      moreSettings(fields.sizes, partitioner.element),
     ],
     submit: submitButton("Create"),
     async act(signal) {
@@ -96,7 +96,7 @@ export function askToCreateTopic(visit: Visit): void {
   });
 }
 
-export function askToChangeTopic(visit: Visit, topic: wire.Topic, onChanged: (topic: wire.Topic) => void): void {
+export function askToChangeTopic(visit: Visit, topic: wire.Topic, onChanged?: (topic: wire.Topic) => void): void {
   const { name, id: topicId } = topic;
   const fields = configFields(topic.config);
   ask(visit, {
@@ -115,7 +115,7 @@ export function askToChangeTopic(visit: Visit, topic: wire.Topic, onChanged: (to
         risks: risksOf(current.config, config),
         async act(signal) {
           const updated = await visit.admin.updateTopic({ name, topicId, config }, { signal });
-          if (updated.topic) onChanged(updated.topic);
+          if (updated.topic) onChanged?.(updated.topic);
           return `Changed ${name}`;
         },
       });

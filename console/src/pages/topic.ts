@@ -13,6 +13,7 @@ import { toast } from "../ui/toast.js";
 import { total, totalKey } from "../ui/unknown.js";
 import { askForRecord } from "./publish.js";
 import { isInternal, retentionText } from "./topic-config.js";
+import { askToChangeTopic } from "./topic-forms.js";
 
 export type TopicState = wire.DescribeTopicResponse & { topic: wire.Topic };
 
@@ -28,12 +29,14 @@ export function topicPage(visit: Visit, topic: string): Child {
 export function partitionsPage(visit: Visit, topic: string): Child {
   const body = h("div", { class: "stack" });
   const held = h("div");
-  const list = new TableCard<wire.PartitionStatus>(null, {
+  const actions = h("span", { class: "actions" });
+  const list = new TableCard<wire.PartitionStatus>(["Partitions", actions], {
     key: (p) => String(p.partition),
     open: (p) => location.assign(`${href("topics", topic)}?partition=${p.partition}`),
   });
   const draw = (state: TopicState) => {
     patch(held, holds(state));
+    patch(actions, topicButton(visit, "admin", topic, "Add partitions", () => askToChangeTopic(visit, state.topic), "small"));
     list.show(state.partitions, partitionColumns(state.partitions));
     fillOnce(body, held, list.element);
   };

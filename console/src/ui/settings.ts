@@ -41,6 +41,13 @@ export function checkSetting(label: string, initial: boolean, hint: string): Set
   };
 }
 
+/** Settings that are folded away until the user asks for them, or one of them is not valid. */
+export function moreSettings(...fields: Child[]): HTMLElement {
+  const element = h("details", {}, h("summary", {}, "More settings"), h("div", { class: "stack" }, fields));
+  element.addEventListener("invalid", () => element.setAttribute("open", ""), { capture: true });
+  return element;
+}
+
 export const changesNothing = (config: object) => Object.values(config).every((value) => value === undefined);
 
 /** Converts milliseconds to a protobuf Duration. */
