@@ -1,119 +1,116 @@
-import type { wire } from "../api.js";
-import { count, millis, plural, time } from "../format.js";
-import { href, type Visit } from "../page.js";
-import { type Fact, recordView } from "../records/detail.js";
-import { preview } from "../records/text.js";
-import { ask, dialog, toast } from "../ui/dialogs.js";
+import { hasReason } from "../api.js";
+import { type Action, takeMatching } from "../letters/actions.js";
+import { ErrorCounts } from "../letters/counts.js";
+import { filterForm, fromQuery, isEmpty, type LetterFilter, toQuery } from "../letters/filter.js";
+import { LetterList } from "../letters/list.js";
+import type { Loader } from "../letters/loader.js";
+import type { Scope } from "../letters/search.js";
+import { type CallOptions, href, type Visit } from "../page.js";
 import { type Child, h, patch } from "../ui/dom.js";
-import { submitButton } from "../ui/forms.js";
-import { button, card, dim, empty, link, mono } from "../ui/parts.js";
-import { table } from "../ui/table.js";
+import { failure } from "../ui/errors.js";
+import { guardedButton } from "../ui/guarded.js";
+import { card, link } from "../ui/parts.js";
 import { groupFrame } from "./group.js";
 
-const PAGE_ROWS = 50;
-
 export function deadLettersPage(visit: Visit, group: string): Child {
-  const letters = new DeadLetters(visit, group);
-  return [groupFrame(visit, group, href("groups", group, "dead-letters"), ({ summary }) => letters.counted(summary.deadLetters)), letters.errors, letters.body];
+  const address = href("groups", group, "dead-letters");
+  const frame = groupFrame(visit, group, address, () => undefined);
+  let filter: LetterFilter;
+  try {
+    filter = fromQuery(visit.query);
+  } catch (error) {
+    return [frame, failure(error), h("p", {}, link(address, "Show all dead letters"))];
+  }
+  const letters = new DeadLetters(visit, group, address, filter);
+  return [frame, visit.poll((call) => letters.refresh(call)), letters.element];
 }
 
-/** A group's dead letters, oldest first. It holds one of the broker's pages, and shows a part of that. */
+/** The counts and the list of the dead letters that match a filter. */
 class DeadLetters {
-  readonly errors = h("div");
-  readonly body = h("div");
-  #total?: bigint;
-  #page?: wire.ListDeadLettersResponse;
-  #token = "";
-  #skip = 0;
-  /** Counts loads, so that a slow answer does not replace a later one. */
-  #loads = 0;
+  readonly element = h("div", { class: "stack" });
+  /** Ends what was begun for the present filter. It is unset while nothing is shown. */
+  #shown?: AbortController;
+  #loaders: Loader[] = [];
+  #revision = "";
 
   constructor(
     private readonly visit: Visit,
     private readonly group: string,
+    private readonly address: string,
+    private filter: LetterFilter,
   ) {}
 
-  /** A page is about a megabyte, so it is loaded again only when the count changes. */
-  counted(total: bigint): void {
-    if (total === this.#total && this.#page) return;
-    this.#total = total;
-    void this.#load();
-  }
-
-  async #load(token = this.#token, skip = this.#skip): Promise<void> {
-    const load = ++this.#loads;
+  /** Asks whether the dead letters have changed, with a call that reads no record, and has them loaded again if so. */
+  async refresh(call: CallOptions): Promise<void> {
     try {
-      const page = await this.visit.admin.listDeadLetters({ group: this.group, pageToken: token }, this.visit.call);
-      if (load !== this.#loads) return;
-      if (page.deadLetters.length <= skip && (token || skip > 0)) return await this.#load("", 0);
-      [this.#page, this.#token, this.#skip] = [page, token, skip];
-      patch(this.errors);
-      patch(this.body, this.#view(page));
+      const { count, selection } = await this.visit.admin.countDeadLetters({ group: this.group }, call);
+      // A new dead letter raises `before`, and any other change lowers the count.
+      this.#revision = `${selection?.topicId} ${selection?.before} ${count}`;
     } catch (error) {
-      this.visit.report(this.errors, error);
+      if (!hasReason(error, "FORBIDDEN", "GROUP_NOT_FOUND")) throw error;
+      return this.#hide(); // The group's frame shows the same error.
     }
+    if (!this.#shown) this.#show();
+    for (const loader of this.#loaders) loader.follow(this.#revision);
   }
 
-  #view({ deadLetters, nextPageToken }: wire.ListDeadLettersResponse): Child {
-    if (deadLetters.length === 0 && !nextPageToken) return card(null, empty("check", "No dead letters", "A record comes here when it is rejected, or runs out of attempts."));
-    const end = this.#skip + PAGE_ROWS;
-    const next = () => void (end < deadLetters.length ? this.#load(this.#token, end) : this.#load(nextPageToken, 0));
-    // The second half of a double click would land on the next letter, which has moved up.
-    const redrive = (letter: wire.DeadLetter) => button("Redrive", (click) => click.detail < 2 && void this.#redrive(letter), "small");
-    const rows = table(
-      deadLetters.slice(this.#skip, end),
-      [
-        ["Time", (letter) => dim(time(millis(letter.time)).slice(0, 19)), "minor"],
-        ["Source", source, "minor"],
-        ["Key", ({ record }) => record?.key && mono(preview(record.key)), "clip minor"],
-        ["Error", ({ error }) => h("span", { class: "error" }, error), "fill"],
-        ["Attempts", ({ attempts }) => count(attempts), "num minor"],
-        ["", (letter) => [button("View", () => this.#open(letter), "small quiet"), redrive(letter)], "num"],
-      ],
-      (letter) => this.#open(letter),
-    );
-    const pager = [
-      (this.#token !== "" || this.#skip > 0) && button("First", () => void this.#load("", 0), "small"),
-      (end < deadLetters.length || nextPageToken !== "") && button("Next", next, "small"),
-    ];
-    const title = ["Oldest first", button("Redrive all…", () => this.#askToRedriveAll(), "small")];
-    return card(title, rows, pager.some(Boolean) && h("p", { class: "foot" }, pager));
+  #hide(): void {
+    this.#shown?.abort();
+    this.#shown = undefined;
+    this.element.replaceChildren();
   }
 
-  #open(letter: wire.DeadLetter): void {
-    const facts: Fact[] = [
-      ["Error", h("span", { class: "error" }, letter.error)],
-      ["Attempts", count(letter.attempts)],
-      ["Given up", time(millis(letter.time))],
-      ["Source", source(letter)],
-    ];
-    dialog(this.visit, `Dead letter ${letter.offset}`, "drawer", letter.record && recordView(letter.record, facts));
-  }
-
-  async #redrive({ offset }: wire.DeadLetter): Promise<void> {
-    try {
-      await this.visit.admin.redriveDeadLetters({ group: this.group, offsets: [offset] }, this.visit.call);
-      toast(`Redrove dead letter ${offset}`);
-      await this.#load();
-    } catch (error) {
-      this.visit.report(this.errors, error);
-    }
-  }
-
-  #askToRedriveAll(): void {
-    ask(this.visit, {
-      title: "Redrive all dead letters?",
-      body: h("p", {}, `${this.group} gets ${plural(this.#total ?? 0, "record")} back with fresh attempts, and any that arrive before you confirm. No other group sees them again.`),
-      submit: submitButton("Redrive all"),
-      act: async () => {
-        const moved = await this.visit.admin.redriveDeadLetters({ group: this.group, all: true }, this.visit.call);
-        await this.#load("", 0);
-        return `Redrove ${plural(moved.count, "dead letter")}`;
-      },
+  #show(): void {
+    this.#shown?.abort();
+    this.#shown = new AbortController();
+    const { visit, group, filter } = this;
+    const scope: Scope = { visit, group, filter, signal: AbortSignal.any([visit.signal, this.#shown.signal]) };
+    const errors = h("div");
+    const counts = new ErrorCounts(scope, (text) => this.#setFilter({ ...filter, error: { text, exact: true } }));
+    const list = new LetterList(scope, () => this.#reload());
+    const form = filterForm(filter, (read) => {
+      try {
+        this.#setFilter(read());
+      } catch (error) {
+        visit.report(errors, error);
+      }
     });
+    this.#loaders = [list.loader, counts.loader];
+    const title = ["Dead letters", h("span", { class: "actions" }, this.#bulkButtons(scope, errors))];
+    this.element.replaceChildren(counts.element, card(title, form, errors, list.element));
   }
-}
 
-function source({ sourceTopic, sourcePartition, sourceOffset }: wire.DeadLetter): Child {
-  return link(href("topics", sourceTopic, sourcePartition, sourceOffset), `${sourceTopic} ${sourcePartition}:${sourceOffset}`);
+  #setFilter(filter: LetterFilter): void {
+    this.filter = filter;
+    history.replaceState(history.state, "", isEmpty(filter) ? this.address : `${this.address}?${toQuery(filter)}`);
+    // The form is made again, so the focus goes to the same place in the new one.
+    const controls = () => [...this.element.querySelectorAll<HTMLElement>("form :is(input, button)")];
+    const focused = controls().findIndex((control) => control === document.activeElement);
+    this.#show();
+    (controls()[focused] ?? this.element.querySelector<HTMLElement>("form .primary"))?.focus({ preventScroll: true });
+    for (const loader of this.#loaders) loader.follow(this.#revision);
+  }
+
+  #reload(): void {
+    for (const loader of this.#loaders) void loader.reload();
+  }
+
+  #bulkButtons(scope: Scope, errors: Element): Child {
+    let busy = false;
+    const take = async (action: Action) => {
+      if (busy) return;
+      busy = true;
+      patch(errors);
+      try {
+        if (await takeMatching(scope, action)) this.#reload();
+      } catch (error) {
+        this.visit.report(errors, error);
+      } finally {
+        busy = false;
+      }
+    };
+    const which = isEmpty(scope.filter) ? "all" : "all that match";
+    const need = { action: "admin", group: this.group } as const;
+    return (["Redrive", "Discard"] as const).map((action) => guardedButton(this.visit, need, `${action} ${which}…`, () => void take(action), "small"));
+  }
 }
