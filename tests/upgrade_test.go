@@ -117,6 +117,7 @@ func (u *upgrade) exercise(level feature.Level) {
 		if n.program == currentProgram {
 			u.checkLevels(n, level)
 			u.checkTopicID(n, level)
+			u.checkSeekAndReject(n, level)
 		}
 	}
 }

@@ -55,6 +55,9 @@ class SeekAndRejectTest extends QueueFixture {
     await(() -> story.size() == 1);
     admin.rejectRecord(
         RejectRecordRequest.newBuilder().setGroup(name).setTopic(name).setOffset(0).build());
+    if (mode == Mode.STREAM) {
+      gate.countDown(); // Only a queue's listener interrupts the handler.
+    }
     runUntil(listener, () -> committed(0) == 2);
     assertEquals(List.of("a1#1", "a2#1"), story);
     assertEquals(
