@@ -226,3 +226,23 @@ scene("on a phone a reader sees keys and records, and an operator acts without s
   await press(question(page), "Redrive");
   await see(page, "Redrove 1 dead letter");
 });
+
+scene("a group's page shows a record that is failing and those that have died, and leads to the dead ones", {}, async (stage) => {
+  const { page, open, client, signal } = stage;
+  const queue = await queueOf(stage);
+  await queue.reject(failing("dead"));
+  await client.admin.updateGroup({ name: "workers", config: { keyOrder: true, backoff: { seconds: 3600n } } });
+  await send(client, "jobs", numbered(2, () => ({ key: "stuck", value: "stuck" })));
+  const consumer = await client.consumer({ group: "workers", topics: ["jobs"], signal }, () => {
+    throw new Error(markup("blocker"));
+  });
+
+  await open("/groups/workers");
+  await seeStat(page, "Blocked", "1");
+  await seeStat(page, "Dead letters", "1");
+  await page.getByText(markup("blocker")).waitFor();
+  await assertNoMarkup(page);
+  await page.getByRole("link", { name: "Dead letters" }).click();
+  await seeRows(page, ["dead"]);
+  await consumer.close();
+});
