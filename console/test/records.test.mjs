@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
+import { wire } from "../../clients/web/dist/index.js";
+import { partitionOf } from "../../clients/web/dist/partitioner.js";
 import { withFlags } from "../../clients/web/test/flags.js";
 import { PHONE, scene } from "./stage.mjs";
 import { assertNoMarkup, fill, markup, numbered, press, rulesOf, see, send, signIn, tokenOf, type } from "./steps.mjs";
@@ -239,6 +241,14 @@ scene("a search names the partitions that are offline, and finds their records w
   await see(page, "Nothing found so far");
   assert.equal(await page.getByText("No record matches").count(), 0);
 
+  // A publish that waits for the partition is cancelled, and so must not be stored when it returns.
+  const key = numbered(100, String).find((text) => partitionOf(wire.Partitioner.MURMUR2, Buffer.from(text), 3) === lost);
+  await press(page, "Publish");
+  await type(page.getByRole("dialog"), "Key", key);
+  await Promise.all([page.waitForRequest("**/Publish"), press(page.getByRole("dialog"), "Publish")]);
+  await press(page, "Cancel");
+  await page.getByText(/may yet be stored|The record was not stored/).waitFor();
+
   await brokers[2].start();
   await see(page, "1 record, oldest first.");
   assert.deepEqual(await offsets(page), [`${lost}:0`]);
@@ -246,6 +256,7 @@ scene("a search names the partitions that are offline, and finds their records w
   await press(paused, "Add its records");
   await see(paused, "3 records, newest first.");
   assert.deepEqual(await offsets(paused), stored.toReversed());
+  assert.equal((await statuses())[lost].endOffset, 1n);
   await paused.close();
 });
 

@@ -88,7 +88,7 @@ export class ListView {
     const toggle = h("button", { type: "button", class: "live small", "aria-pressed": String(live), onclick: () => this.actions.setLive(!live) }, "Live");
     const progress = activity.kind === "searching" && h("progress", { "aria-label": "Searched", value: Number(activity.done), max: Number(activity.total) });
     // Each part keeps its place among the others, so that the buttons keep the focus.
-    patch(this.#status, h("span", {}, this.#newestFirst && toggle), h("p", {}, text), h("span", {}, progress), h("span", {}, action));
+    patch(this.#status, h("span", {}, this.#newestFirst && toggle), h("p", { class: "unless-stale" }, text), h("span", {}, progress), h("span", {}, action));
   }
 
   #describe(activity: Activity): { text: string; action?: Child } {

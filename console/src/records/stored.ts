@@ -37,7 +37,9 @@ export function* recordsOf({ topic, topicId, partition }: Omit<Place, "offset">,
 /** Returns the record at an offset, or else the next one that the caller may read, if the broker finds one nearby. */
 export async function fetchFirst(api: Api, place: Place, signal: AbortSignal): Promise<Stored | undefined> {
   const { topic, topicId, partition, offset } = place;
-  const { batches } = await api.fetch({ topic, topicId, partition, from: offset, maxBytes: 1 }, signal);
+  // This filter chooses every record. With a filter the broker sends one record, and not the rest of its batch.
+  const filters = [{ route: "#" }];
+  const { batches } = await api.fetch({ topic, topicId, partition, from: offset, filters, maxBytes: 1 }, signal);
   const [first] = recordsOf(place, batches);
   return first;
 }
