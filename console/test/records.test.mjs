@@ -22,7 +22,7 @@ async function put(url, topic, partition, records) {
 }
 
 /** Waits until the list has asked about its topic a few more times, and so has had the chance to change. */
-async function letListRefresh(page, times = 3) {
+async function letListRefresh(page, times) {
   for (let i = 0; i < times; i++) await page.waitForResponse("**/DescribeTopic");
 }
 
@@ -307,7 +307,7 @@ scene("a cancelled publish is not sent again, and says whether it may yet be sto
   await see(page, "Cancelled. The record was not stored.");
   await cancelDuring("Publish");
   await page.getByRole("alert").getByText("may yet be stored").waitFor();
-  await letListRefresh(page);
+  await letListRefresh(page, 2);
   assert.equal((await client.admin.describeTopic({ name: "orders" })).partitions[0].endOffset, 0n);
 });
 
@@ -405,7 +405,8 @@ scene("a tail holds still under the pointer and the focus, and a paused one stay
     await see(page, "The rows stay still while you are on one.");
     const before = await page.getByRole("cell", { name: "v59" }).boundingBox();
     await send(client, "log", [{ value: `fresh${i}` }]);
-    await letListRefresh(page);
+    await see(page, "1 newer record not listed. The rows stay still while you are on one.");
+    await letListRefresh(page, 1);
     assert.deepEqual(await page.getByRole("cell", { name: "v59" }).boundingBox(), before);
     await release();
     await see(page, `fresh${i}`);

@@ -14,7 +14,7 @@ const PUBLISH_TIMEOUT_MS = 10_000;
 export function askForRecord(visit: Visit, topic: string): void {
   const key = bytesField("Key", undefined, input({ placeholder: "None" }));
   const route = input({ placeholder: "None" });
-  const value = bytesField("Value", undefined, h("textarea", { rows: 8, spellcheck: "false", placeholder: "Sent as UTF-8, exactly as typed" }));
+  const value = bytesField("Value", undefined, h("textarea", { rows: 8, spellcheck: "false", placeholder: "Text is sent as UTF-8, exactly as typed" }));
   const headers = new HeaderFields();
   ask(visit, {
     title: `Publish to ${topic}`,

@@ -23,10 +23,10 @@ export interface Listing {
 }
 
 export type Activity =
-  | { kind: "waiting" | "live" | "held" | "lacking" }
+  | { kind: "waiting" | "live" | "lacking" }
   | { kind: "searching"; done: bigint; total: bigint }
   | { kind: "stopped"; unread: bigint }
-  | { kind: "still"; newer: bigint };
+  | { kind: "held" | "still"; newer: bigint };
 
 export interface Actions {
   setLive: (live: boolean) => void;
@@ -103,16 +103,20 @@ export class ListView {
       case "live":
         return { text: "New records appear at the top." };
       case "held":
-        return { text: "The rows stay still while you are on one." };
+        return { text: `${this.#newer(activity.newer)} The rows stay still while you are on one.`.trim() };
       case "lacking":
-        return { text: "Paused. A missing partition has a leader.", action: button("Add its records", resume, "small") };
+        return { text: "Paused. The list lacks a partition that is online.", action: button("Add its records", resume, "small") };
       case "still": {
-        const left = this.query.filters.length > 0 ? "not searched" : "not listed";
-        const newer = activity.newer > 0n ? `${plural(activity.newer, "newer record")} ${left}.` : "";
+        const newer = this.#newer(activity.newer);
         if (this.#newestFirst) return { text: `Paused. ${newer}`.trim() };
         return { text: `Oldest first. ${newer}`.trim(), action: newer && button("Read on", more, "small") };
       }
     }
+  }
+
+  #newer(records: bigint): string {
+    if (records === 0n) return "";
+    return `${plural(records, "newer record")} not ${this.query.filters.length > 0 ? "searched" : "listed"}.`;
   }
 
   drawRows(listing: Listing | undefined, live: boolean): void {
@@ -160,7 +164,10 @@ export class ListView {
       byCause.set(cause, partitions);
     }
     const causes = [...byCause];
-    const lines = causes.slice(0, MAX_CAUSES).map(([cause, partitions]) => h("div", {}, h("strong", {}, `${named(partitions)} could not be searched: `), cause));
+    const lines = causes.slice(0, MAX_CAUSES).map(([cause, partitions]) => {
+      const why = partitions.length > 1 ? cause.replace(/^It /, "Each ") : cause;
+      return h("div", {}, h("strong", {}, `${named(partitions)} could not be searched. `), why);
+    });
     const others = causes.slice(MAX_CAUSES).flatMap(([, partitions]) => partitions);
     return h("div", { class: "notice warn", role: "alert" }, h("div", {}, lines, others.length > 0 && h("strong", {}, `${named(others)} could not be searched either.`)));
   }

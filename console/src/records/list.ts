@@ -236,7 +236,7 @@ export class RecordList {
   #activity(): Activity {
     if (this.#stopped) return { kind: "stopped", unread: this.#scan?.unread ?? 0n };
     if (this.#goal) return { kind: "waiting" };
-    if (this.#live) return { kind: this.#held ? "held" : "live" };
+    if (this.#live) return this.#held ? { kind: "held", newer: this.#newer } : { kind: "live" };
     const lacking = new Set(this.#shown?.unreadable.map(({ partition }) => partition));
     const canRetry = this.#newestFirst && this.#partitions.some(({ partition, error }) => !error && lacking.has(partition));
     if (canRetry) return { kind: "lacking" };
