@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { wire } from "../../clients/web/dist/index.js";
 import { PHONE, scene } from "./stage.mjs";
 import { assertNoMarkup, fill, markup, numbered, press, see, seeStat, type } from "./steps.mjs";
 
