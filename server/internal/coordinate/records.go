@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"math"
+	"slices"
 
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/stored"
@@ -129,10 +130,10 @@ func endOf(ranges []*stored.Range) int64 {
 
 // startOfLast returns the offset at which the last n offsets of the ranges begin, or 0 if they have fewer.
 func startOfLast(ranges []*stored.Range, n int64) int64 {
-	for i := len(ranges) - 1; i >= 0; i-- {
-		size := ranges[i].GetEnd() - ranges[i].GetStart()
+	for _, r := range slices.Backward(ranges) {
+		size := r.GetEnd() - r.GetStart()
 		if size >= n {
-			return ranges[i].GetEnd() - n
+			return r.GetEnd() - n
 		}
 		n -= size
 	}
