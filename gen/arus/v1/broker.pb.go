@@ -313,7 +313,8 @@ type MetadataResponse struct {
 	Version string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
 	// What the broker can do: "stream-groups", "queue-groups", "filters", "zstd" and "lz4".
 	// "strict-requests" means that it refuses a request with a field that it does not know.
-	// It lists "close-producers" once its cluster is at feature level 2.
+	// Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
+	// "dead-letter-search", "seek-preview" and "reject-record".
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// The most bytes of encoded records in a batch of several.
 	MaxBatchBytes int32 `protobuf:"varint,6,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`

@@ -17,9 +17,6 @@ const (
 	closeTimeout       = 10 * time.Second
 )
 
-// CanCloseProducers reports whether the cluster's feature level allows CloseProducers.
-func (s *Service) CanCloseProducers() bool { return s.node.Level() >= feature.Release2 }
-
 // CloseProducers frees what partitions remember of some producers. If the request is
 // not valid, it closes none. Otherwise it goes on even if ctx ends, since a library waits only briefly.
 func (s *Service) CloseProducers(ctx context.Context, producers []*arusv1.ClosedProducer) error {

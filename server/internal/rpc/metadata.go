@@ -12,6 +12,7 @@ import (
 
 // release2Features are listed once every broker of the cluster has them.
 var release2Features = []string{
+	"close-producers",
 	"topic-id-checks",
 	"dead-letter-search",
 	"seek-preview",
@@ -36,9 +37,6 @@ func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest
 	}
 	if err != nil {
 		return nil, err
-	}
-	if b.Producers.CanCloseProducers() {
-		reply.Features = append(reply.Features, "close-producers")
 	}
 	if b.Node.Level() >= feature.Release2 {
 		reply.Features = append(reply.Features, release2Features...)
