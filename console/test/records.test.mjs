@@ -204,6 +204,8 @@ scene("a search goes through 200,000 records by itself, shows its progress, and 
     await see(page, `1 record, ${order} first.`);
     assert.deepEqual(await values(page), [`v${i}`]);
   }
+  await open("/topics/big?key=absent");
+  await see(page, "No record matches");
 
   // The first eight calls are answered, and the others wait.
   let calls = 0;
@@ -219,9 +221,6 @@ scene("a search goes through 200,000 records by itself, shows its progress, and 
   await press(page, "Continue");
   await see(page, "1 record, newest first.");
   assert.deepEqual(await values(page), ["v17"]);
-
-  await open("/topics/big?key=absent");
-  await see(page, "No record matches");
 });
 
 scene("a search names the partitions that are offline, and finds their records when they return", { brokers: 3, refusals: [503] }, async ({ page, client, brokers, url, open, until }) => {
@@ -358,7 +357,7 @@ scene("headers and binary keys are published, shown and searched in the same for
   assert.deepEqual(await find({ "Header name": "trace", "Header value": "8001" }, "Header value"), ["binary key"]);
 
   // Release 1's links join a header's name and value.
-  for (const [header, value] of [["url=http://x", "binary key"], ["note=", "text key"], ["trace", "binary key"]]) {
+  for (const [header, value] of [["note=", "text key"], ["url=http://x", "binary key"], ["note", "text key"]]) {
     await open(`/topics/links?header=${encodeURIComponent(header)}`);
     await see(page, value);
     assert.deepEqual(await values(page), [value]);
