@@ -123,3 +123,18 @@ func TestBadRejectionsAreRefused(t *testing.T) {
 	}
 	b.awaitLag("q", 1)
 }
+
+func TestRejectingRefusesATopicThatWasMadeAgain(t *testing.T) {
+	t.Parallel()
+	b := start(t)
+	b.topic("t", 1)
+	must(b.CreateGroup(b.ctx, &arusv1.CreateGroupRequest{Name: "g", Bindings: []*arusv1.Binding{{Topic: "t"}}}))(t)
+	reject := &arusv1.RejectRecordRequest{Group: "g", Topic: "t", Offset: new(int64), TopicId: b.firstPartition("g").GetTopicId()}
+
+	must(b.DeleteTopic(b.ctx, &arusv1.DeleteTopicRequest{Name: "t"}))(t)
+	b.topic("t", 1)
+	b.enqueue("t", 0, "a1")
+	refused(t, second(b.RejectRecord(b.ctx, reject)), errs.TopicNotFound)
+	reject.TopicId = b.firstPartition("g").GetTopicId()
+	must(b.RejectRecord(b.ctx, reject))(t)
+}

@@ -1,8 +1,10 @@
 // All that the console takes from the web client, and so from the broker.
+import { equals } from "@bufbuild/protobuf";
 import { checkBatches } from "../../clients/web/src/batch.js";
 import { Connection } from "../../clients/web/src/connection.js";
 import { Credentials, exposesTokens } from "../../clients/web/src/credentials.js";
 import type { FetchResponse, Grant, MetadataResponse } from "../../clients/web/src/gen/arus/v1/broker_pb.js";
+import { type Record, RecordSchema } from "../../clients/web/src/gen/arus/v1/record_pb.js";
 import { toFilters } from "../../clients/web/src/filter.js";
 import { ArusError, Client, type Filter, type Position, type Reason } from "../../clients/web/src/index.js";
 import { toPosition } from "../../clients/web/src/options.js";
@@ -47,6 +49,8 @@ export class Api extends Client {
     return response;
   }
 }
+
+export const sameRecord = (a: Record, b: Record): boolean => equals(RecordSchema, a, b);
 
 export function hasReason(error: unknown, ...reasons: Reason[]): boolean {
   return error instanceof ArusError && reasons.includes(error.reason);

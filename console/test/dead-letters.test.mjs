@@ -246,3 +246,22 @@ scene("a group's page shows a record that is failing and those that have died, a
   await seeRows(page, ["dead"]);
   await consumer.close();
 });
+
+scene("a dead letter links to its source record, and not to another topic's of that name", {}, async (stage) => {
+  const { page, open, client } = stage;
+  const queue = await queueOf(stage);
+  await queue.reject(failing("first job"));
+  await open(PAGE);
+  await press(rowOf(page, "first job"), "View");
+  await page.getByRole("dialog").getByRole("link", { name: "jobs 0:0" }).click();
+  await page.getByRole("heading", { name: "0:0" }).waitFor();
+  await see(page.locator(".open-record"), "first job");
+
+  await client.admin.deleteTopic({ name: "jobs" });
+  await client.admin.createTopic({ name: "jobs" });
+  await send(client, "jobs", [{ value: "another job" }]);
+  await open(PAGE);
+  await press(rowOf(page, "first job"), "View");
+  await page.getByRole("dialog").getByText("is no longer kept").waitFor();
+  assert.equal(await page.getByRole("link", { name: "jobs 0:0" }).count(), 0);
+});

@@ -1,6 +1,7 @@
 import type { wire } from "../api.js";
 import { age, compact, count, millis, plural } from "../format.js";
 import { type CallOptions, href, type Visit } from "../page.js";
+import { recordHref } from "../records/stored.js";
 import { preview } from "../records/text.js";
 import { Series } from "../series.js";
 import { chart } from "../ui/chart.js";
@@ -145,7 +146,7 @@ function trouble(visit: Visit, name: string, { partitions }: GroupState): Child 
   return card(
     "Held up by",
     table(rows, [
-      ["Record", (r) => link(href("topics", r.topic, r.partition, r.offset), `${r.topic} ${r.partition}:${r.offset}`)],
+      ["Record", (r) => link(recordHref(r), `${r.topic} ${r.partition}:${r.offset}`)],
       queue && ["Key", (r) => r.key && mono(preview(r.key)), "clip"],
       ["Last error", (r) => h("span", { class: "error" }, r.lastError), "fill wrap"],
       ["Failures", (r) => count(r.failures), "num"],

@@ -1,23 +1,17 @@
 import type { Visit } from "../page.js";
+import type { Place } from "../records/stored.js";
 import { confirm } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { field, input } from "../ui/forms.js";
 import { guardedButton } from "../ui/guarded.js";
 import { mono } from "../ui/parts.js";
 
-/** Where a record is. A redriven one is in its group's retry topic. */
-export interface RecordAddress {
-  topic: string;
-  partition: number;
-  offset: bigint;
-}
-
-/** A button that dead-letters one record of a group, after asking. */
-export function rejectButton(visit: Visit, group: string, record: RecordAddress): HTMLButtonElement {
+/** A button that dead-letters one record of a group, after asking. A redriven one is in its group's retry topic. */
+export function rejectButton(visit: Visit, group: string, record: Place): HTMLButtonElement {
   return guardedButton(visit, { action: "admin", group }, "Reject…", () => askToReject(visit, group, record), "small");
 }
 
-function askToReject(visit: Visit, group: string, { topic, partition, offset }: RecordAddress): void {
+function askToReject(visit: Visit, group: string, { topic, topicId, partition, offset }: Place): void {
   const address = `${topic} ${partition}:${offset}`;
   const reason = input({ maxlength: 256, placeholder: "rejected by an operator" });
   // Only the dialog's button confirms. Enter in a field would otherwise submit its form.
@@ -33,7 +27,7 @@ function askToReject(visit: Visit, group: string, { topic, partition, offset }: 
     label: "Reject the record",
     cancelled: `The rejection of ${address} was cancelled while it was under way, so it may still become a dead letter.`,
     async act(signal) {
-      const { member } = await visit.admin.rejectRecord({ group, topic, partition, offset, reason: reason.value.trim() }, { signal });
+      const { member } = await visit.admin.rejectRecord({ group, topic, topicId, partition, offset, reason: reason.value.trim() }, { signal });
       const done = `${address} is now a dead letter.`;
       return member ? `${done} Member ${member} may have been working on it, and may still finish it.` : done;
     },

@@ -1631,7 +1631,9 @@ type GroupPartitionStatus struct {
 	Full bool `protobuf:"varint,15,opt,name=full,proto3" json:"full,omitempty"`
 	// How many times in a row a stream group has lost a member that held uncommitted records here. It
 	// returns to 0 once the records that the last of them held are committed.
-	Losses        int32 `protobuf:"varint,16,opt,name=losses,proto3" json:"losses,omitempty"`
+	Losses int32 `protobuf:"varint,16,opt,name=losses,proto3" json:"losses,omitempty"`
+	// The topic's id.
+	TopicId       string `protobuf:"bytes,17,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1776,6 +1778,13 @@ func (x *GroupPartitionStatus) GetLosses() int32 {
 		return x.Losses
 	}
 	return 0
+}
+
+func (x *GroupPartitionStatus) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
 }
 
 // An UpdateGroupRequest changes a group.
@@ -2361,7 +2370,9 @@ type RejectRecordRequest struct {
 	Offset *int64 `protobuf:"varint,4,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
 	// The dead letter's error, at most 1,024 bytes. The default is "rejected by an operator". The
 	// record's last error follows it, as far as there is room.
-	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The topic's id, so that a topic made again is refused with TOPIC_NOT_FOUND; or empty.
+	TopicId       string `protobuf:"bytes,6,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2427,6 +2438,13 @@ func (x *RejectRecordRequest) GetOffset() int64 {
 func (x *RejectRecordRequest) GetReason() string {
 	if x != nil {
 		return x.Reason
+	}
+	return ""
+}
+
+func (x *RejectRecordRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
 	}
 	return ""
 }
@@ -3584,7 +3602,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x03lag\x18\x06 \x01(\x03H\x00R\x03lag\x88\x01\x01\x12\x1e\n" +
 	"\vlag_at_most\x18\a \x01(\bR\tlagAtMost\x123\n" +
 	"\x15unreadable_partitions\x18\b \x01(\x05R\x14unreadablePartitionsB\x06\n" +
-	"\x04_lag\"\x8d\x04\n" +
+	"\x04_lag\"\xa8\x04\n" +
 	"\x14GroupPartitionStatus\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x14\n" +
@@ -3604,7 +3622,8 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\abacklog\x18\r \x01(\v2\x10.arus.v1.BacklogR\abacklog\x12*\n" +
 	"\ablocker\x18\x0e \x01(\v2\x10.arus.v1.BlockerR\ablocker\x12\x12\n" +
 	"\x04full\x18\x0f \x01(\bR\x04full\x12\x16\n" +
-	"\x06losses\x18\x10 \x01(\x05R\x06losses\"\xa6\x01\n" +
+	"\x06losses\x18\x10 \x01(\x05R\x06losses\x12\x19\n" +
+	"\btopic_id\x18\x11 \x01(\tR\atopicId\"\xa6\x01\n" +
 	"\x12UpdateGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x12$\n" +
@@ -3646,13 +3665,14 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x10repeated_at_most\x18\x02 \x01(\bR\x0erepeatedAtMost\x12\x18\n" +
 	"\askipped\x18\x03 \x01(\x03R\askipped\x12&\n" +
 	"\x0fskipped_at_most\x18\x04 \x01(\bR\rskippedAtMost\x12\x1b\n" +
-	"\tin_flight\x18\x05 \x01(\x03R\binFlight\"\x9f\x01\n" +
+	"\tin_flight\x18\x05 \x01(\x03R\binFlight\"\xba\x01\n" +
 	"\x13RejectRecordRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12\x1b\n" +
 	"\x06offset\x18\x04 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12\x16\n" +
-	"\x06reason\x18\x05 \x01(\tR\x06reasonB\t\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x19\n" +
+	"\btopic_id\x18\x06 \x01(\tR\atopicIdB\t\n" +
 	"\a_offset\".\n" +
 	"\x14RejectRecordResponse\x12\x16\n" +
 	"\x06member\x18\x01 \x01(\tR\x06member\"\x81\x02\n" +

@@ -30,6 +30,9 @@ func (c *Coordinator) RejectRecord(ctx context.Context, req *arusv1.RejectRecord
 		return nil, errNoSuchPartition(req.GetGroup())
 	}
 	p := view.Partitions[at]
+	if id := req.GetTopicId(); id != "" && id != p.TopicID {
+		return nil, errs.TopicNotFound.New("topic %q was deleted and made again, so that offset is now another record's", p.Topic)
+	}
 	if err := c.checkRecordExists(ctx, p, req.GetOffset()); err != nil {
 		return nil, err
 	}
