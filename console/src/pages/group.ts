@@ -2,7 +2,7 @@ import type { wire } from "../api.js";
 import { age, compact, count, millis, plural } from "../format.js";
 import { type CallOptions, href, type Visit } from "../page.js";
 import { recordHref } from "../records/stored.js";
-import { preview } from "../records/text.js";
+import { bytesView } from "../records/text.js";
 import { Series } from "../series.js";
 import { chart } from "../ui/chart.js";
 import { type Child, h, patch } from "../ui/dom.js";
@@ -147,12 +147,12 @@ function trouble(visit: Visit, name: string, { partitions }: GroupState): Child 
     "Held up by",
     table(rows, [
       ["Record", (r) => link(recordHref(r), `${r.topic} ${r.partition}:${r.offset}`)],
-      queue && ["Key", (r) => r.key && mono(preview(r.key)), "clip"],
+      queue && ["Key", (r) => r.key && bytesView(r.key), "clip detail"],
       ["Last error", (r) => h("span", { class: "error" }, r.lastError), "fill wrap"],
-      ["Failures", (r) => count(r.failures), "num"],
-      rows.some((r) => r.losses > 0) && ["Members lost", (r) => count(r.losses), "num"],
-      queue && ["Behind it", (r) => count(r.behind ?? 0), "num"],
-      queue && ["Next", (r) => (r.member ? ["held by ", mono(r.member)] : r.retryIn ? `retry in ${age(millis(r.retryIn))}` : dim("–")), "num"],
+      ["Failures", (r) => count(r.failures), "num detail"],
+      rows.some((r) => r.losses > 0) && ["Members lost", (r) => count(r.losses), "num detail"],
+      queue && ["Behind it", (r) => count(r.behind ?? 0), "num detail"],
+      queue && ["Next", (r) => (r.member ? ["held by ", mono(r.member)] : r.retryIn ? `retry in ${age(millis(r.retryIn))}` : dim("–")), "num detail"],
       ["", (r) => rejectButton(visit, name, r), "num"],
     ], undefined, (r) => `${r.topic} ${r.partition}:${r.offset}`),
   );
