@@ -143,7 +143,7 @@ func (c *crew) join(member string, prefetch int, alive bool) {
 }
 
 func (c *crew) ack(session Session, h handle) {
-	if h.epoch == c.epoch {
+	if h.epoch == c.epoch && !c.beingDeadLettered()[h.offset] { // A rejected record is done once its dead letter is stored.
 		c.done[h.offset] = true
 	}
 	c.do(Ack{session, h.epoch, []int64{h.offset}})

@@ -69,6 +69,10 @@ func (m *Machine) partitionToReject(c Reject) (*partition, error) {
 	if p == nil {
 		return nil, errs.TopicNotFound.New("group %q no longer reads the record's topic", g.name)
 	}
+	// A record below the floor may still be in the log, but nothing would keep it until its dead letter is stored.
+	if p.Committed <= c.Offset && c.Offset < m.floorOf(p.place()) {
+		return nil, errDropped(p.binding.Topic, c.Partition, c.Offset)
+	}
 	return p, nil
 }
 

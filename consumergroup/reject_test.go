@@ -3,6 +3,9 @@ package consumergroup
 import (
 	"testing"
 	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/stored"
 )
 
 // rejecting plans a Reject in a topic's first partition, and answers its scan from keys, which is as a plant's log.
@@ -47,6 +50,34 @@ func TestARejectedRecordMakesOneDeadLetterWhateverItsHolderSays(t *testing.T) {
 	p.expect(p.rejecting("t", 0), "intent 1, sequence 0: dead-letter t/0@0 after 0: rejected by an operator", "1: dismissed")
 	p.expect(Fail{Session: 1, Epoch: first, Offset: 0, Reject: true})
 	p.expect(firstLetterStored, "1: granted t [1]")
+}
+
+func TestARejectedRedrivenRecordIsKeptForItsDeadLetterThoughItsHolderAcksIt(t *testing.T) {
+	p := newPlant(t, nil, oneLog("a"))
+	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0]")
+	p.must(Fail{Session: 1, Epoch: first, Offset: 0, Reject: true})
+	p.must(firstLetterStored)
+	p.must(Take{Group: "g", Ranges: []*stored.Range{{End: 1}}, Redrive: true, Taken: new(int64)})
+	p.logs["retry"] = "a"
+	p.expect(Finish{Group: "g", Intent: 2, TopicID: "retry", Count: 1}, "trim dlq to 1", "1: granted _retry.g [0]")
+
+	p.must(p.rejecting("retry", 0))
+	p.expect(Ack{1, e(1, 2), []int64{0, 0}})
+	p.expect(Finish{Group: "g", Intent: 3, TopicID: "dlq", Offset: 1, Count: 1}, "trim retry to 1")
+}
+
+func TestARecordThatRetentionIsAboutToRemoveIsNotRejected(t *testing.T) {
+	w := newWorld(t)
+	w.expect(join(1, "x", topic("t", 1)), "1: assigned t/0@0=e1.1")
+	planned := w.rejecting("t", "--", 0)
+	w.expire("t", 0, 1, 1)
+	w.expect(planned, "OFFSET_OUT_OF_RANGE")
+
+	p := newPlant(t, &arusv1.GroupConfig{Retains: new(false)}, oneLog("ab"))
+	planned = p.rejecting("t", 0)
+	p.expire("t", 0, 1, 1)
+	p.expect(planned, "OFFSET_OUT_OF_RANGE")
+	p.expect(p.rejecting("t", 1), "intent 1, sequence 0: dead-letter t/0@1 after 0: rejected by an operator")
 }
 
 func TestAQueueRejectsOnlyWhatItHasRoomToRead(t *testing.T) {

@@ -62,7 +62,11 @@ func (c Ack) run(s *step) error {
 	}
 	held := h.worker.Held()
 	for _, r := range h.records {
-		r.Settle()
+		if r.GivenUp() { // An operator rejected it. Settling it now could trim it before it is copied to its dead letter.
+			r.Return()
+		} else {
+			r.Settle()
+		}
 	}
 	s.lighten(h.member, held-h.worker.Held())
 	return nil
