@@ -289,6 +289,12 @@ func TestVeryManyDeadLettersAreSearchedInBoundedCalls(t *testing.T) {
 	equal(t, "one that came after some were left out", []any{errors[1].GetError(), errors[1].GetCount(), errors[1].GetAtLeast()}, []any{"late", 500, true})
 	equal(t, "in all, named and left out", []any{counted.GetCount(), len(errors), counted.GetWithOtherErrors()}, []any{total, 100, 20_000 - 98})
 
+	// Otherwise a count of one filter's matches could come with a selection of another's.
+	token := must(b.CountDeadLetters(b.ctx, &arusv1.CountDeadLettersRequest{Group: "q", Filter: errorHas("late")}))(t).GetNextPageToken()
+	for _, other := range []*letterFilter{nil, errorHas("even")} {
+		refused(t, second(b.CountDeadLetters(b.ctx, &arusv1.CountDeadLettersRequest{Group: "q", Filter: other, PageToken: token})), errs.InvalidRequest)
+	}
+
 	even := b.countLetters("q", errorHas("even"), false).GetSelection()
 	refused(t, second(b.redriveSelection("q", even)), errs.LimitExceeded)
 	refused(t, second(b.purgeSelection("q", even)), errs.LimitExceeded)

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/server/internal/auth"
 )
 
@@ -34,6 +35,9 @@ func (c *Coordinator) CountDeadLetters(ctx context.Context, req *arusv1.CountDea
 		reply, next, err = decodeCountToken(req.GetPageToken())
 		if err != nil {
 			return nil, err
+		}
+		if !proto.Equal(reply.Selection.GetFilter(), req.GetFilter()) {
+			return nil, errs.InvalidRequest.New("the page token is from a count with another filter; send the same filter, or start again with no token")
 		}
 	}
 	if err := search.limitTo(reply.Selection.GetTopicId(), reply.Selection.GetBefore()); err != nil {
