@@ -34,7 +34,7 @@ func (c *Coordinator) DescribeGroup(ctx context.Context, req *arusv1.DescribeGro
 	setMemberLags(view)
 	reply := &arusv1.DescribeGroupResponse{Summary: summarize(view), Members: view.Members}
 	for _, p := range view.Partitions {
-		p.GroupPartitionStatus.TopicId = p.TopicID
+		p.TopicId = p.TopicID
 		reply.Partitions = append(reply.Partitions, p.GroupPartitionStatus)
 	}
 	return reply, nil
