@@ -70,6 +70,8 @@ async function signIn(token: string, allowPlaintextTokens: boolean): Promise<voi
 
 function signOut(): void {
   sessionStorage.removeItem(TOKEN);
+  // The next token may not be allowed on this page.
+  history.replaceState(null, "", href(""));
   // Nothing that the token was shown stays in memory.
   location.reload();
 }

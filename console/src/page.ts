@@ -18,6 +18,10 @@ export interface CallOptions {
 export class Visit {
   /** The error regions of the polls whose last refresh has failed or is late. */
   readonly #behind = new Set<Element>();
+  readonly #errorRegions: HTMLElement[] = [];
+  /** Counts the changes that the user has made, so that a poll can tell whether its last refresh came before one. */
+  #changes = 0;
+  readonly #sleepingPolls = new Set<() => void>();
 
   constructor(
     readonly api: Api,
@@ -60,9 +64,11 @@ export class Visit {
    */
   poll(task: (call: CallOptions) => Promise<void>, ...data: Element[]): HTMLElement {
     const errors = h("div", { class: "pinned" });
+    this.#errorRegions.push(errors);
     const run = async () => {
       // The second turn comes early, because a rate needs two.
       for (let pause = REFRESH_MS / 4, loaded = false; !this.signal.aborted; pause = REFRESH_MS) {
+        const changesBefore = this.#changes;
         const markStale = () => this.#markBehind(errors, loaded);
         const late = setTimeout(markStale, STALE_AFTER_MS);
         try {
@@ -76,11 +82,35 @@ export class Visit {
           markStale();
         }
         clearTimeout(late);
-        await rest(pause);
+        this.#hideRepeatedErrors();
+        if (changesBefore === this.#changes) await this.#sleep(pause);
       }
     };
     void run();
     return errors;
+  }
+
+  /** Has every poll run again at once, to show a change that the user has just made. */
+  refreshNow(): void {
+    this.#changes++;
+    for (const wake of this.#sleepingPolls) wake();
+  }
+
+  #sleep(ms: number): Promise<void> {
+    return new Promise((resolve) => {
+      const wake = () => {
+        this.#sleepingPolls.delete(wake);
+        resolve();
+      };
+      this.#sleepingPolls.add(wake);
+      void rest(ms).then(wake);
+    });
+  }
+
+  /** Two polls of a page often fail for the same reason, which is then shown once. */
+  #hideRepeatedErrors(): void {
+    const texts = this.#errorRegions.map((region) => region.textContent);
+    this.#errorRegions.forEach((region, i) => (region.hidden = texts.indexOf(region.textContent) < i && region.hasChildNodes()));
   }
 
   #markBehind(poll: Element, behind: boolean): void {

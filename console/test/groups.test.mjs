@@ -161,5 +161,7 @@ scene("each member's lag is shown, and on a phone a partition's owner", PHONE, a
   const [name, line] = await Promise.all([shown, shown.locator("..")].map((part) => part.boundingBox()));
   assert.ok(name.x + name.width <= line.x + line.width + 1, "the owner's id is cut off");
   assert.ok(line.x + line.width <= PHONE.viewport.width, "the owner is off the screen");
+  const overflows = await page.locator(".table").evaluateAll((tables) => tables.map((table) => table.scrollWidth - table.clientWidth));
+  assert.deepEqual(overflows, [0, 0], "the lag is off the screen");
   await Promise.all(stops.map((stop) => stop()));
 });

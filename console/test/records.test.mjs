@@ -461,3 +461,10 @@ scene("records leave a paused list and a drawer when their grant is narrowed or 
   await page.getByRole("alert").getByText("Not allowed").waitFor();
   assert.equal(await page.getByText("order of").count(), 0);
 });
+
+scene("a bad route pattern is an error of the search, and not an outage", { refusals: [400] }, async ({ page, client, open }) => {
+  await fill(client, "orders", [{ value: "2 coffees" }]);
+  await open("/topics/orders?route=eu*");
+  await page.getByRole("alert").getByText("eu*").waitFor();
+  assert.equal(await page.getByText("could not be searched").count(), 0);
+});

@@ -121,7 +121,8 @@ scene("the record that holds a queue up is rejected from the group's page", {}, 
   await press(page, "Reject…");
   await type(confirmation, "Reason", "bad address");
   await page.keyboard.press("Enter");
-  await press(confirmation, "Reject the record");
+  assert.equal(await page.locator(":focus").textContent(), "Reject the record");
+  await page.keyboard.press("Enter");
   await see(page, "jobs 0:10 is now a dead letter.");
   await seeStat(page, "Lag", "0");
   await consumer.close();

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { wire } from "../../clients/web/dist/index.js";
 import { scene } from "./stage.mjs";
-import { fill, press, rulesOf, see, seeStat, send, signIn, tokenOf, type } from "./steps.mjs";
+import { fill, numbered, press, rulesOf, see, seeStat, send, signIn, tokenOf, type } from "./steps.mjs";
 
 const topicNamed = async (client, name) => (await client.admin.describeTopic({ name })).topic;
 const ageOf = (seconds, nanos = 0) => ({ rule: { case: "age", value: { seconds, nanos } } });
@@ -187,4 +187,25 @@ scene("an offline partition is unknown and not zero, until it is back", { broker
 
   await brokers[2].start();
   await seeStat(page, "Lag", "2");
+});
+
+scene("a question about deleting counts what the broker has now, and not what the page last showed", {}, async ({ page, client, open }) => {
+  await fill(client, "orders", []);
+  await client.admin.createGroup({ name: "billing", bindings: [{ topic: "orders" }] });
+  // The page's timers stand still, so it does not refresh.
+  await page.clock.install();
+  await page.clock.pauseAt(Date.now() + 60_000);
+  const questions = [
+    ["/topics/orders/settings", "Delete topic", "This deletes 10 records"],
+    ["/groups/billing/settings", "Remove", "where it has 20 records left"],
+    ["/groups/billing/settings", "Delete group", "It has 30 records left"],
+  ];
+  for (const [path, button, says] of questions) {
+    await open(path);
+    await page.getByRole("button", { name: button, exact: true }).waitFor();
+    await send(client, "orders", numbered(10, () => ({ value: "v" })));
+    await press(page, button);
+    await page.getByRole("dialog").getByText(says).waitFor();
+    await press(page.getByRole("dialog"), "Cancel");
+  }
 });

@@ -73,6 +73,9 @@ func (a *app) previewLetters(ctx context.Context, admin *arus.Admin, choice *let
 	}
 	what := ui.Count(counted.GetCount(), "dead letter")
 	if len(choice.offsets) > 0 {
+		if err := checkOffsets(ctx, admin, choice); err != nil {
+			return err
+		}
 		choice.topicID = counted.GetSelection().GetTopicId()
 		what = fmt.Sprintf("the offsets %v of %s", choice.offsets, what)
 	} else {
@@ -85,6 +88,24 @@ func (a *app) previewLetters(ctx context.Context, admin *arus.Admin, choice *let
 		_, err := fmt.Fprintf(w, sentence+"\n", what)
 		return err
 	})
+}
+
+// checkOffsets fails unless each chosen offset is a dead letter, so that a preview names none that is not there.
+func checkOffsets(ctx context.Context, admin *arus.Admin, choice *letterChoice) error {
+	at := func(offset int64) *arusv1.Position {
+		return &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}
+	}
+	for _, offset := range choice.offsets {
+		filter := &arusv1.DeadLetterFilter{Since: at(offset), Until: at(offset + 1)}
+		counted, err := admin.CountDeadLetters(ctx, &arusv1.CountDeadLettersRequest{Group: choice.group, Filter: filter})
+		if err != nil {
+			return err
+		}
+		if counted.GetCount() == 0 {
+			return fmt.Errorf("group %q has no dead letter at offset %d; `arus dlq list` shows those there are", choice.group, offset)
+		}
+	}
+	return nil
 }
 
 func (a *app) dlqRedrive() *cobra.Command {

@@ -1,7 +1,7 @@
 // The dialogs that add, edit and remove a group's bindings.
 import { toPosition, type wire } from "../api.js";
 import type { Visit } from "../page.js";
-import { ask, confirm } from "../ui/dialogs.js";
+import { ask, type Confirmation, confirmAfterReading } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { field, parsePosition, positionFields, submitButton } from "../ui/forms.js";
 import { applyChange, riskList } from "../ui/settings.js";
@@ -63,10 +63,17 @@ export function askToEditBinding(visit: Visit, name: string, state: GroupState, 
   });
 }
 
-export function askToUnbind(visit: Visit, name: string, state: GroupState, binding: wire.Binding, onChanged: OnChanged): void {
+export function askToUnbind(visit: Visit, name: string, binding: wire.Binding, onChanged: OnChanged): void {
+  void confirmAfterReading(visit, async ({ signal }) => unbinding(visit, name, await describeAgain(visit, name, signal), binding, onChanged));
+}
+
+function unbinding(visit: Visit, name: string, state: GroupState, binding: wire.Binding, onChanged: OnChanged): Confirmation {
+  if (!filtersOf(state, binding.topic).some((filter) => filterText(filter) === filterText(binding.filter))) {
+    throw new Error("the binding has just been changed or removed");
+  }
   const removal = new Replacement(name, state, binding, []);
   const risks = removal.risks();
-  void confirm(visit, {
+  return {
     title: `Remove the binding to ${binding.topic}?`,
     body: riskList(risks.length > 0 ? risks : ["Another binding chooses all of the topic's records, so the group loses none."]),
     label: "Remove binding",
@@ -74,7 +81,7 @@ export function askToUnbind(visit: Visit, name: string, state: GroupState, bindi
       await removal.apply(visit, signal, onChanged);
       return `Removed the binding to ${binding.topic}`;
     },
-  });
+  };
 }
 
 /** The removal of one binding, and the filters that take its place. It is one call, so that the group keeps its offsets. */

@@ -2,7 +2,7 @@
 import { toPosition, wire } from "../api.js";
 import { duration, millis, parseDuration, plural } from "../format.js";
 import { href, type Visit } from "../page.js";
-import { ask, confirm } from "../ui/dialogs.js";
+import { ask, type Confirmation, confirmAfterReading } from "../ui/dialogs.js";
 import { type Child, h } from "../ui/dom.js";
 import { field, input, parsePosition, positionFields, select, submitButton } from "../ui/forms.js";
 import { button } from "../ui/parts.js";
@@ -148,10 +148,14 @@ function risksOfRetains(state: GroupState, retains: boolean | undefined): string
   return behind.map((topic) => `Topic ${topic} may no longer keep records for the group, which has ${lagInWords(lagIn(state, topic))} left to process there.`);
 }
 
-export function askToDeleteGroup(visit: Visit, name: string, { summary, partitions }: GroupState): void {
+export function askToDeleteGroup(visit: Visit, name: string): void {
+  void confirmAfterReading(visit, async ({ signal }) => groupDeletion(visit, name, await describeAgain(visit, name, signal)));
+}
+
+function groupDeletion(visit: Visit, name: string, { summary, partitions }: GroupState): Confirmation {
   const risks = [`This deletes the group's offsets in ${plural(partitions.length, "partition")}, and ${plural(summary.deadLetters, "dead letter")}. It cannot be undone.`];
   if (!isCaughtUp(summary)) risks.push(`It has ${lagInWords(summary)} left to process, which no topic will keep for it any more.`);
-  void confirm(visit, {
+  return {
     title: `Delete ${name}?`,
     body: riskList(risks),
     label: "Delete group",
@@ -161,5 +165,5 @@ export function askToDeleteGroup(visit: Visit, name: string, { summary, partitio
       location.assign(href("groups"));
       return `Deleted ${name}`;
     },
-  });
+  };
 }

@@ -24,12 +24,12 @@ export function groupSettingsPage(visit: Visit, name: string): Child {
     const { group } = state.summary;
     if (!group) return;
     const onChanged = (group: wire.Group) => draw({ ...state, summary: { ...state.summary, group } });
-    const actions = [action("Change settings", () => askToChangeGroup(visit, group, onChanged)), action("Delete group", () => askToDeleteGroup(visit, name, state))];
+    const actions = [action("Change settings", () => askToChangeGroup(visit, group, onChanged)), action("Delete group", () => askToDeleteGroup(visit, name))];
     patch(top, card(["Settings", h("span", { class: "actions" }, actions)], settings(group)));
 
     const rowActions = (binding: wire.Binding) => [
       action("Edit", () => askToEditBinding(visit, name, state, binding, onChanged)),
-      action("Remove", () => askToUnbind(visit, name, state, binding, onChanged)),
+      action("Remove", () => askToUnbind(visit, name, binding, onChanged)),
     ];
     patch(bindAction, action("Add binding", () => askToBind(visit, group, onChanged)));
     bindings.show(group.bindings, [...BINDING_COLUMNS, ["", rowActions, "num"]], empty("topics", "No bindings", "The group reads no topic."));

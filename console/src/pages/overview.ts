@@ -71,7 +71,7 @@ function totals({ brokers, controller, partitions, offline, underReplicated, mov
   const unknown = brokers.filter((broker) => !isUp(broker)).length;
   const stored = bytes(sum(brokers, (broker) => broker.bytes));
   const free = `${bytes(sum(brokers, (broker) => broker.freeBytes))} free`;
-  const copying = moving > 0 ? `${count(moving)} moving, ${bytes(bytesToCopy)} to copy` : "partitions short of a replica";
+  const copying = moving > 0 ? `${count(moving)} moving, ${bytes(bytesToCopy)} to copy` : "online, but short of a replica";
   return stats(
     stat("Brokers ready", `${ready} of ${brokers.length}`, controller ? `broker ${controller} is the controller` : "no controller", ready < brokers.length ? "warn" : "plain"),
     stat("Partitions", count(partitions), offline > 0 ? `${count(offline)} with no leader` : "none offline", offline > 0 ? "bad" : "plain"),

@@ -14,9 +14,11 @@ export function rejectButton(visit: Visit, group: string, record: Place): HTMLBu
 function askToReject(visit: Visit, group: string, { topic, topicId, partition, offset }: Place): void {
   const address = `${topic} ${partition}:${offset}`;
   const reason = input({ maxlength: 256, placeholder: "rejected by an operator" });
-  // Only the dialog's button confirms. Enter in a field would otherwise submit its form.
+  // Only the dialog's button confirms, so Enter in the field goes to it and does not submit the form.
   reason.onkeydown = (event) => {
-    if (event.key === "Enter") event.preventDefault();
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    reason.form?.querySelector<HTMLElement>(".danger")?.focus();
   };
   void confirm(visit, {
     title: "Reject this record?",

@@ -2,7 +2,7 @@
 import { wire } from "../api.js";
 import { bytes, duration, exactBytes, millis, parseBytes, parseDuration, plural, sum } from "../format.js";
 import { href, type Visit } from "../page.js";
-import { ask, confirm } from "../ui/dialogs.js";
+import { ask, type Confirmation, confirmAfterReading } from "../ui/dialogs.js";
 import { type Child, h } from "../ui/dom.js";
 import { field, input, select, submitButton } from "../ui/forms.js";
 import { applyChange, changesNothing, moreSettings, readField, riskList, type Setting, setting, toDuration } from "../ui/settings.js";
@@ -30,9 +30,15 @@ function retentionSetting(config: wire.TopicConfig | undefined): Setting<{ rule:
     change() {
       if (text() === initial) return undefined;
       if (kind.value === "forever" || kind.value === "untilAcked") return { rule: { case: kind.value, value: true } };
-      return { rule: { case: "age", value: toDuration(readField("Time", age, parseDuration)) } };
+      return { rule: { case: "age", value: toDuration(readField("Time", age, parseRetentionAge)) } };
     },
   };
+}
+
+function parseRetentionAge(text: string): number {
+  const ms = parseDuration(text);
+  if (ms < 1000) throw new Error("it must be at least 1 s");
+  return ms;
 }
 
 function parseRecordLimit(text: string): number {
@@ -123,7 +129,15 @@ export function askToChangeTopic(visit: Visit, topic: wire.Topic, onChanged?: (t
   });
 }
 
-export function askToDeleteTopic(visit: Visit, { name, id: topicId }: wire.Topic, partitions: wire.PartitionStatus[]): void {
+export function askToDeleteTopic(visit: Visit, shown: wire.Topic): void {
+  void confirmAfterReading(visit, async (call) => {
+    const { topic, partitions } = await visit.admin.describeTopic({ name: shown.name }, call);
+    if (topic?.id !== shown.id) throw new Error(`topic ${shown.name} has just been deleted and created again`);
+    return topicDeletion(visit, topic, partitions);
+  });
+}
+
+function topicDeletion(visit: Visit, { name, id: topicId }: wire.Topic, partitions: wire.PartitionStatus[]): Confirmation {
   const online = partitions.filter((p) => !p.error);
   const offline = partitions.length - online.length;
   const records = sum(online, (p) => p.endOffset - p.startOffset);
@@ -131,10 +145,10 @@ export function askToDeleteTopic(visit: Visit, { name, id: topicId }: wire.Topic
     online.length > 0 && `${plural(records, "record")} (${bytes(sum(online, (p) => p.bytes))}) in ${plural(online.length, "partition")}`,
     offline > 0 && `an unknown number of records in ${plural(offline, "offline partition")}`,
   ];
-  void confirm(visit, {
+  return {
     title: `Delete ${name}?`,
     body: riskList([
-      `This deletes ${contents.filter(Boolean).join(", ")}, and every group's offsets in them. It cannot be undone.`,
+      `This deletes ${contents.filter(Boolean).join(", ")}, any that arrive before you confirm, and every group's offsets in them. It cannot be undone.`,
       "Groups stay bound, and read the next topic of this name from its start.",
     ]),
     label: "Delete topic",
@@ -144,5 +158,5 @@ export function askToDeleteTopic(visit: Visit, { name, id: topicId }: wire.Topic
       location.assign(href("topics"));
       return `Deleted ${name}`;
     },
-  });
+  };
 }

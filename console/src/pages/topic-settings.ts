@@ -16,7 +16,7 @@ export function topicSettingsPage(visit: Visit, name: string): Child {
       "span",
       { class: "actions" },
       topicButton(visit, "admin", name, "Change settings", change, "small"),
-      topicButton(visit, "admin", name, "Delete topic", () => askToDeleteTopic(visit, state.topic, state.partitions), "small"),
+      topicButton(visit, "admin", name, "Delete topic", () => askToDeleteTopic(visit, state.topic), "small"),
     );
     patch(body, card(["Settings", actions], settings(state.topic)));
   };

@@ -182,7 +182,7 @@ export class RecordList {
     }
     this.topicId = id;
     this.#partitions = partitions.filter((status) => partition === undefined || status.partition === partition);
-    if (this.#partitions.length === 0) throw new Error(`${name} has no partition ${partition}. Choose one from 0 to ${partitions.length - 1}.`);
+    if (this.#partitions.length === 0) throw new Error(`Topic ${name} has no partition ${partition}. Choose one from 0 to ${partitions.length - 1}.`);
     return id;
   }
 

@@ -1,5 +1,5 @@
 // Merges a topic's partitions into one list in order of time. It reads by Fetch, so it joins no group and keeps no connection.
-import { type Api, Slots, type wire } from "../api.js";
+import { type Api, hasReason, Slots, type wire } from "../api.js";
 import { BackwardCursor, type Cursor, ForwardCursor, type Query, type Row, type Source } from "./cursor.js";
 import { endsAccess } from "./stored.js";
 
@@ -134,7 +134,8 @@ export class Scan {
       try {
         await cursor.step(rowsWait, signal);
       } catch (error) {
-        if (signal.aborted || endsAccess(error)) failures.push(error);
+        // A request that is not valid, such as one with a bad route pattern, is no fault of one partition.
+        if (signal.aborted || endsAccess(error) || hasReason(error, "INVALID_REQUEST", "LIMIT_EXCEEDED")) failures.push(error);
         else cursor.error = error;
       }
     };

@@ -1,6 +1,7 @@
 import { isUnanswered } from "../api.js";
-import type { Visit } from "../page.js";
+import type { CallOptions, Visit } from "../page.js";
 import { type Child, h, patch } from "./dom.js";
+import { explain } from "./errors.js";
 import { field, form, input } from "./forms.js";
 import { icon } from "./parts.js";
 import { lastingNotice, toast } from "./toast.js";
@@ -40,6 +41,9 @@ export interface Question {
   cancelled?: string;
 }
 
+/** How long an action may take before the dialog says that it is waiting. */
+const SLOW_MS = 1000;
+
 const MAY_BE_DONE = "If you asked for a change, it may have been made all the same. Check before you try again.";
 
 /** Opens a form in a dialog. */
@@ -51,9 +55,12 @@ export function ask(visit: Visit, { title, body, submit, act, cancelled }: Quest
     if (submit.ariaBusy === "true") return;
     submit.ariaBusy = "true";
     patch(errors);
+    const slow = setTimeout(() => patch(errors, h("p", { role: "status" }, "Waiting for the broker…")), SLOW_MS);
     try {
-      const message = await act(closed.signal);
+      const message = await act(closed.signal).finally(() => clearTimeout(slow));
+      patch(errors);
       if (message === undefined) return;
+      visit.refreshNow();
       element.close();
       toast(message);
     } catch (error) {
@@ -101,4 +108,20 @@ export function confirm(visit: Visit, { title, body, label, typed, act, cancelle
   if (!element.open) return Promise.resolve(false);
   if (!name) element.querySelector<HTMLElement>(".cancel")?.focus();
   return new Promise((resolve) => element.addEventListener("close", () => resolve(done)));
+}
+
+/** The visits that are reading a question, so that a second press does not ask it twice. */
+const preparing = new WeakSet<Visit>();
+
+/** Asks a question that `prepare` makes from the broker's present state, since the page's own figures may be seconds old. */
+export async function confirmAfterReading(visit: Visit, prepare: (call: CallOptions) => Promise<Confirmation>): Promise<void> {
+  if (preparing.has(visit)) return;
+  preparing.add(visit);
+  try {
+    void confirm(visit, await prepare(visit.call));
+  } catch (error) {
+    if (!visit.signal.aborted) lastingNotice(`Nothing was changed. ${explain(error)}`);
+  } finally {
+    preparing.delete(visit);
+  }
 }

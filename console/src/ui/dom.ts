@@ -45,8 +45,20 @@ function nodesOf(child: Child): Node[] {
 export function patch(region: Element, ...children: Child[]): void {
   const focused = document.activeElement;
   patchChildren(region, nodesOf(children));
-  // An element loses the focus when it is moved among its siblings.
-  if (focused instanceof HTMLElement && focused !== document.activeElement && region.contains(focused)) focused.focus({ preventScroll: true });
+  if (focused instanceof HTMLElement && focused !== document.activeElement) restoreFocus(focused, region);
+}
+
+/**
+ * An element loses the focus when it is moved or removed. If it is gone, the focus goes to the nearest visible
+ * container. It never goes to another control, which the next Enter would press.
+ */
+function restoreFocus(focused: HTMLElement, region: Element): void {
+  if (focused.isConnected) return focused.focus({ preventScroll: true });
+  for (let at: Element | null = region; at instanceof HTMLElement; at = at.parentElement) {
+    if (!at.hasChildNodes()) continue;
+    if (!at.hasAttribute("tabindex")) at.tabIndex = -1;
+    return at.focus({ preventScroll: true });
+  }
 }
 
 const keyOf = (node: Node) => (node instanceof Element ? node.getAttribute("data-key") : null);
