@@ -146,9 +146,9 @@ function trouble(visit: Visit, name: string, { partitions }: GroupState): Child 
   return card(
     "Held up by",
     table(rows, [
-      ["Record", (r) => link(recordHref(r), `${r.topic} ${r.partition}:${r.offset}`)],
+      ["Record", (r) => link(recordHref(r), `${r.topic} ${r.partition}:${r.offset}`), "long-name"],
       queue && ["Key", (r) => r.key && bytesView(r.key), "clip detail"],
-      ["Last error", (r) => h("span", { class: "error" }, r.lastError), "fill wrap"],
+      ["Last error", (r) => h("span", { class: "error" }, r.lastError), "fill wrap detail"],
       ["Failures", (r) => count(r.failures), "num detail"],
       rows.some((r) => r.losses > 0) && ["Members lost", (r) => count(r.losses), "num detail"],
       queue && ["Behind it", (r) => count(r.behind ?? 0), "num detail"],
