@@ -11,14 +11,13 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/server/internal/auth"
 )
 
 // maxErrorCounts bounds the errors that a count names.
 const maxErrorCounts = 100
 
 // CountDeadLetters implements the call of that name.
-func (c *Coordinator) CountDeadLetters(ctx context.Context, req *arusv1.CountDeadLettersRequest, reader auth.Reader) (*arusv1.CountDeadLettersResponse, error) {
+func (c *Coordinator) CountDeadLetters(ctx context.Context, req *arusv1.CountDeadLettersRequest, reader Reader) (*arusv1.CountDeadLettersResponse, error) {
 	if err := c.CheckLetterRequest(req); err != nil {
 		return nil, err
 	}

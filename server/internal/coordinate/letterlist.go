@@ -14,7 +14,6 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
-	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/deadletter"
 )
 
@@ -22,7 +21,7 @@ var errBadPageToken = errs.InvalidRequest.New("the page token is not one that th
 
 // ListDeadLetters implements the call of that name. The reader limits what a filter may look at.
 // The broker that took the call checks the dead letters that it returns.
-func (c *Coordinator) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest, reader auth.Reader) (*arusv1.ListDeadLettersResponse, error) {
+func (c *Coordinator) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest, reader Reader) (*arusv1.ListDeadLettersResponse, error) {
 	if err := c.CheckLetterRequest(req); err != nil {
 		return nil, err
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
-	"github.com/arusmq/arus/server/internal/auth"
 )
 
 const (
@@ -49,7 +48,7 @@ func checkChoice(choice choice) error {
 }
 
 // choose returns the dead letters that a choice stands for now.
-func (c *Coordinator) choose(ctx context.Context, choice choice, reader auth.Reader) (*letterSearch, []*stored.Range, error) {
+func (c *Coordinator) choose(ctx context.Context, choice choice, reader Reader) (*letterSearch, []*stored.Range, error) {
 	if err := c.CheckLetterRequest(choice); err != nil {
 		return nil, nil, err
 	}
@@ -109,7 +108,7 @@ func (s *letterSearch) selected(ctx context.Context, selection *arusv1.DeadLette
 }
 
 // PurgeDeadLetters implements the call of that name. It discards them all in one step.
-func (c *Coordinator) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest, reader auth.Reader) (*arusv1.PurgeDeadLettersResponse, error) {
+func (c *Coordinator) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest, reader Reader) (*arusv1.PurgeDeadLettersResponse, error) {
 	reply := new(arusv1.PurgeDeadLettersResponse)
 	search, chosen, err := c.choose(ctx, req, reader)
 	if err != nil || len(chosen) == 0 {
@@ -127,7 +126,7 @@ func (c *Coordinator) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDea
 }
 
 // RedriveDeadLetters implements the call of that name. It moves them to the group's retry topic, a batch at a time.
-func (c *Coordinator) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest, reader auth.Reader) (*arusv1.RedriveDeadLettersResponse, error) {
+func (c *Coordinator) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest, reader Reader) (*arusv1.RedriveDeadLettersResponse, error) {
 	search, chosen, err := c.choose(ctx, req, reader)
 	if err != nil {
 		return nil, err

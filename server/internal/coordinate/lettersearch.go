@@ -18,7 +18,6 @@ import (
 	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
-	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/deadletter"
 )
 
@@ -59,12 +58,12 @@ type letterSearch struct {
 	view        consumergroup.View
 	filter      *arusv1.DeadLetterFilter
 	key         []byte // of the filter
-	reader      auth.Reader
+	reader      Reader
 	// candidates are the dead letters within the filter's times and offsets.
 	candidates []*stored.Range
 }
 
-func (c *Coordinator) beginSearch(ctx context.Context, group string, filter *arusv1.DeadLetterFilter, reader auth.Reader) (*letterSearch, error) {
+func (c *Coordinator) beginSearch(ctx context.Context, group string, filter *arusv1.DeadLetterFilter, reader Reader) (*letterSearch, error) {
 	if err := checkLetterFilter(filter); err != nil {
 		return nil, err
 	}
@@ -231,4 +230,10 @@ func (b *searchBudget) admit(item batch.Item) bool {
 	b.letters++
 	b.bytes += len(item.Encoded)
 	return true
+}
+
+// A Reader is the caller of a search. A dead letter is shown only to one who may read all of its source topic.
+type Reader interface {
+	// ReadsAll fails unless the caller may see every record of the topic.
+	ReadsAll(topic string) error
 }

@@ -12,8 +12,6 @@ import (
 	"github.com/arusmq/arus/internal/filter"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/partitions"
-	"github.com/arusmq/arus/server/internal/auth"
-	"github.com/arusmq/arus/server/internal/budget"
 )
 
 const (
@@ -25,7 +23,7 @@ const (
 
 // Fetch implements the call of that name. If the caller can send batches straight
 // from a file, a raw reply's may come as a span instead, to be sent after it and closed.
-func (h *Hub) Fetch(ctx context.Context, req *arusv1.FetchRequest, spanOK bool) (*arusv1.FetchResponse, *partitions.Span, error) {
+func (h *Hub) Fetch(ctx context.Context, caller Caller, req *arusv1.FetchRequest, spanOK bool) (*arusv1.FetchResponse, *partitions.Span, error) {
 	wait := req.GetMaxWait().AsDuration()
 	switch {
 	case req.GetRaw() && req.GetText():
@@ -38,11 +36,11 @@ func (h *Hub) Fetch(ctx context.Context, req *arusv1.FetchRequest, spanOK bool) 
 		return nil, nil, err
 	}
 	f := &fetch{
-		hub: h, claim: budget.ClaimOf(ctx), req: req, topicID: topic.GetId(), spanOK: spanOK,
+		hub: h, claim: caller.Memory, req: req, topicID: topic.GetId(), spanOK: spanOK,
 		maxBytes: min(cmp.Or(int(req.GetMaxBytes()), deliveryBytes), batch.MaxBytes),
 	}
 	wanted, err := newFilter(req.GetFilters())
-	allowed, refusal := auth.CallerOf(ctx).Reads(topic.GetName())
+	allowed, refusal := caller.Access.Reads(topic.GetName())
 	if f.filter, err = wanted.Within(allowed), cmp.Or(err, refusal); err != nil {
 		return nil, nil, err
 	}
@@ -71,7 +69,7 @@ func (h *Hub) Fetch(ctx context.Context, req *arusv1.FetchRequest, spanOK bool) 
 
 type fetch struct {
 	hub      *Hub
-	claim    *budget.Claim
+	claim    Memory
 	req      *arusv1.FetchRequest
 	topicID  string
 	spanOK   bool

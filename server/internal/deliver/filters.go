@@ -32,7 +32,7 @@ func (s *Session) filterFor(a consumergroup.Assignment) (filter.Any, error) {
 	if s.member != nil {
 		return wanted, cmp.Or(err, s.checkTaken(a.Topic))
 	}
-	allowed, refusal := s.caller.Reads(a.Topic)
+	allowed, refusal := s.caller.Access.Reads(a.Topic)
 	return wanted.Within(allowed), cmp.Or(err, refusal)
 }
 
@@ -41,7 +41,7 @@ func (s *Session) checkTaken(topic string) error {
 	if names.IsRetryTopic(topic) {
 		return nil
 	}
-	return s.caller.ReadsAll(topic)
+	return s.caller.Access.ReadsAll(topic)
 }
 
 // sift gives take the records that chooser picks from a run of stored frames, from the offset from

@@ -44,14 +44,14 @@ func NewHub(node *cluster.Node, groups *coordinate.Coordinator, cache *recent.Ca
 }
 
 // Open begins a session, which ends with ctx at the latest. The caller must Run it.
-func (h *Hub) Open(ctx context.Context, open *arusv1.Open) (*Session, error) {
+func (h *Hub) Open(ctx context.Context, caller Caller, open *arusv1.Open) (*Session, error) {
 	if open.GetWindowBytes() < 0 || open.GetPartitionWindowBytes() < 0 {
 		return nil, errs.InvalidRequest.New("a window must be positive, or 0 for none")
 	}
 	if err := h.node.Freshen(ctx); err != nil { // It could be given partitions that this broker does not know.
 		return nil, err
 	}
-	s := newSession(ctx, h, fmt.Sprintf("%d.%s", h.node.ID(), rand.Text()), open)
+	s := newSession(ctx, h, caller, fmt.Sprintf("%d.%s", h.node.ID(), rand.Text()), open)
 	if err := h.add(s); err != nil {
 		s.end(err)
 		return nil, err
@@ -108,7 +108,7 @@ func (h *Hub) Session(id, principal string) (*Session, error) {
 	switch s := h.sessions[id]; {
 	case s == nil:
 		return nil, errs.SessionNotFound.New("the session has ended, or never was; subscribe again")
-	case s.caller.Name != principal:
+	case s.caller.Principal != principal:
 		return nil, errs.Forbidden.New("the session is another principal's")
 	default:
 		return s, nil

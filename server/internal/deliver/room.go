@@ -2,8 +2,6 @@ package deliver
 
 import (
 	"context"
-
-	"github.com/arusmq/arus/server/internal/budget"
 )
 
 const (
@@ -46,7 +44,7 @@ func (s *Session) nextTopic() string {
 }
 
 // awaitRoom returns once a call may read records that cost so much.
-func (h *Hub) awaitRoom(ctx context.Context, claim *budget.Claim, cost int64) error {
+func (h *Hub) awaitRoom(ctx context.Context, claim Memory, cost int64) error {
 	for !claim.Reserve(cost) {
 		select {
 		case <-claim.Granted():

@@ -207,7 +207,7 @@ func (s *Session) addRecords(t *turn, d *arusv1.Delivery, frames []byte, redrive
 			return err
 		}
 		letter, err := deadletter.Unwrap(item.Decode())
-		if err = cmp.Or(err, s.caller.ReadsAll(letter.Topic)); err != nil {
+		if err = cmp.Or(err, s.caller.Access.ReadsAll(letter.Topic)); err != nil {
 			return err
 		}
 		t.add(

@@ -12,8 +12,6 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/server/internal/auth"
-	"github.com/arusmq/arus/server/internal/budget"
 )
 
 // HeartbeatInterval is the longest that a stream stays silent.
@@ -38,8 +36,8 @@ var errLeft = errors.New("the client left")
 type Session struct {
 	hub    *Hub
 	id     string
-	caller *auth.Caller
-	claim  *budget.Claim
+	caller Caller
+	claim  Memory
 	raw    bool
 	ctx    context.Context
 	end    context.CancelCauseFunc
@@ -67,12 +65,12 @@ type Session struct {
 	reporting   bool // it is time to tell the client
 }
 
-func newSession(ctx context.Context, h *Hub, id string, open *arusv1.Open) *Session {
+func newSession(ctx context.Context, h *Hub, caller Caller, id string, open *arusv1.Open) *Session {
 	s := &Session{
 		hub:             h,
 		id:              id,
-		caller:          auth.CallerOf(ctx),
-		claim:           budget.ClaimOf(ctx),
+		caller:          caller,
+		claim:           caller.Memory,
 		raw:             open.GetRaw(),
 		wake:            make(chan struct{}, 1),
 		commands:        make(chan struct{}, MaxCommands),

@@ -3,29 +3,28 @@ package deliver
 import (
 	"context"
 	"errors"
-	"log/slog"
-	"net/http"
 	"testing"
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/server/internal/auth"
-	"github.com/arusmq/arus/server/internal/budget"
+	"github.com/arusmq/arus/internal/filter"
 )
+
+// unlimited lets a caller read every record, in any amount of memory.
+type unlimited struct{}
+
+func (unlimited) Reads(string) (filter.Any, error) { return nil, nil }
+func (unlimited) ReadsAll(string) error            { return nil }
+func (unlimited) Reserve(int64) bool               { return true }
+func (unlimited) Granted() <-chan struct{}         { return nil }
+func (unlimited) Tight() bool                      { return false }
+func (unlimited) Hold(int64)                       {}
+func (unlimited) Queue(int64)                      {}
 
 // idleWorker returns the session of a queue's member that sends nothing, as when its client does not read.
 func idleWorker(t *testing.T) *Session {
-	authority, err := auth.New("", false, slog.Default())
-	if err != nil {
-		t.Fatal(err)
-	}
-	trusted, err := authority.Authenticate(new(http.Request))
-	if err != nil {
-		t.Fatal(err)
-	}
-	ctx, _ := budget.NewReplies(1<<20).Claim(t.Context(), nil)
-	s := newSession(auth.With(ctx, trusted), nil, "1.s", new(arusv1.Open))
+	s := newSession(t.Context(), nil, Caller{Access: unlimited{}, Memory: unlimited{}}, "1.s", new(arusv1.Open))
 	s.member = &member{opened: new(arusv1.Opened)}
 	s.hear(consumergroup.Enlisted{})
 	return s

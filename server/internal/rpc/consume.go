@@ -27,7 +27,7 @@ func (b brokerService) Consume(ctx context.Context, stream arusv1connect.BrokerS
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	session, err := b.Consumers.Open(ctx, first.GetOpen())
+	session, err := b.Consumers.Open(ctx, consumerOf(ctx), first.GetOpen())
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func receiveCommands(stream arusv1connect.BrokerServiceConsumeServerStream, sess
 
 // Subscribe is a session whose commands come through Control.
 func (b brokerService) Subscribe(ctx context.Context, req *arusv1.SubscribeRequest, stream arusv1connect.BrokerServiceSubscribeServerStream) error {
-	session, err := b.Consumers.Open(ctx, req.GetOpen())
+	session, err := b.Consumers.Open(ctx, consumerOf(ctx), req.GetOpen())
 	if err != nil {
 		return err
 	}
@@ -136,4 +136,10 @@ func (b brokerService) run(ctx context.Context, session *deliver.Session, send f
 		}
 		return send(e)
 	})
+}
+
+// consumerOf returns a call's caller, with the call's share of memory.
+func consumerOf(ctx context.Context) deliver.Caller {
+	caller := auth.CallerOf(ctx)
+	return deliver.Caller{Principal: caller.Name, Access: caller, Memory: budget.ClaimOf(ctx)}
 }

@@ -19,7 +19,7 @@ const readerHeader = "Arus-Reader"
 // A letterCall is a call about dead letters, in its forms for the coordinator here and for another broker's.
 type letterCall[Req, Res any] struct {
 	mutates bool
-	local   func(*coordinate.Coordinator, context.Context, *Req, auth.Reader) (*Res, error)
+	local   func(*coordinate.Coordinator, context.Context, *Req, coordinate.Reader) (*Res, error)
 	remote  func(admin, context.Context, *Req) (*Res, error)
 }
 

@@ -15,7 +15,7 @@ import (
 // Fetch leaves a raw reply's batches on disk where the kernel can send them.
 func (b brokerService) Fetch(ctx context.Context, req *arusv1.FetchRequest) (*arusv1.FetchResponse, error) {
 	w, _ := ctx.Value(sendfileKey{}).(*sendfileWriter)
-	reply, span, err := b.Consumers.Fetch(ctx, req, w != nil)
+	reply, span, err := b.Consumers.Fetch(ctx, consumerOf(ctx), req, w != nil)
 	if span != nil {
 		w.span = span
 	}
