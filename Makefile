@@ -52,7 +52,7 @@ lint-go: bin/golangci-lint
 	for os in darwin windows; do GOOS=$$os go build -gcflags='all=-N -l -dwarf=false' ./... || exit; done
 
 # Each module of buf.yaml is held to its image as of the last release.
-PROTO_MODULES := proto internal/stored internal/peerpb
+PROTO_MODULES := proto internal/stored replication/peerpb
 baseline-of = tests/testdata/protos/$$(basename $(1)).binpb
 
 .PHONY: lint-breaking proto-baseline
@@ -74,7 +74,7 @@ generate: bin/buf generate-web
 check-generated: bin/buf check-console
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && bin/buf generate --output "$$fresh" && \
 	diff -r "$$fresh/gen" gen && diff "$$fresh/internal/stored/stored.pb.go" internal/stored/stored.pb.go && \
-	diff -r -x '*.proto' "$$fresh/internal/peerpb" internal/peerpb || \
+	diff -r -x '*.proto' "$$fresh/replication/peerpb" replication/peerpb || \
 	{ echo "generated code is stale: run make generate" >&2; exit 1; }
 
 # Arus alone, for docs/performance.md.

@@ -15,7 +15,7 @@ modules:
     breaking:
       use: [WIRE_JSON, MESSAGE_NO_DELETE]
   # What brokers say to each other.
-  - path: internal/peerpb
+  - path: replication/peerpb
     lint:
       use: [BASIC, COMMENTS]
       except: [PACKAGE_DIRECTORY_MATCH]

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/bench/broker"
-	"github.com/arusmq/arus/internal/load"
+	"github.com/arusmq/arus/cmd/arus/load"
 )
 
 // settleTime lets a broker finish deleting one run's files before the next run.

@@ -2,7 +2,7 @@ package main
 
 import (
 	"github.com/arusmq/arus/bench/broker"
-	"github.com/arusmq/arus/internal/load"
+	"github.com/arusmq/arus/cmd/arus/load"
 )
 
 const kib = 1024

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/bench/broker"
-	"github.com/arusmq/arus/internal/load"
+	"github.com/arusmq/arus/cmd/arus/load"
 )
 
 // inAndOut has producers fill the topic, and then a group read it all. The group is timed from its first record.

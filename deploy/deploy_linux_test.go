@@ -16,10 +16,11 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/sys/unix"
 
-	_ "github.com/arusmq/arus/internal/cli" // So that go test reuses no result once the binary's source has changed.
+	"github.com/arusmq/arus/internal/testsupport/testcache"
 )
 
 func TestDeployments(t *testing.T) {
+	testcache.DependOn(testcache.BinarySources...)
 	binary := filepath.Join(t.TempDir(), "arus")
 	build := exec.Command("go", "build", "-o", binary, "../cmd/arus")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 	"github.com/arusmq/arus/internal/vfs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
 	"github.com/arusmq/arus/partitions"
 )
 

@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/arusmq/arus/internal/batch"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 	"github.com/arusmq/arus/partitions"
 )
 

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 	"github.com/arusmq/arus/internal/vfs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
 	"github.com/arusmq/arus/partitions"
 )
 

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 )
 
 // startJumpy returns a broker, and what sets its clock ahead of the real one.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 )
 
 const aMonth = 30 * 24 * time.Hour

@@ -11,8 +11,8 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/testport"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/testport"
 )
 
 // peerAddresses returns addresses for brokers 1 to n.

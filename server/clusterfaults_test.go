@@ -8,12 +8,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/arusmq/arus/cluster"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 	"github.com/arusmq/arus/internal/vfs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
 )
 
 // byRole returns the leader of a topic's first partition, and the other brokers.

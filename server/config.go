@@ -7,11 +7,11 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/arusmq/arus/internal/cluster/peer"
 	"github.com/arusmq/arus/internal/memory"
-	"github.com/arusmq/arus/internal/testhook"
+	"github.com/arusmq/arus/internal/testsupport/testhook"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/internal/wall"
+	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/server/internal/budget"
 )
 

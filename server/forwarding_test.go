@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/arusmq/arus/cluster"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
-	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 )
 

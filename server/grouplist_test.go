@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 	"github.com/arusmq/arus/internal/vfs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
 )
 
 // A meteredDisk counts the bytes that are read from its files.

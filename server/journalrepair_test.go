@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/partitions"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/server/internal/budget"
-	"github.com/arusmq/arus/server/internal/rpc"
+	"github.com/arusmq/arus/server/internal/connect"
 )
 
 const (
@@ -92,7 +92,7 @@ func (l *listener) admit(ctx context.Context, conn net.Conn) context.Context {
 		grace = 0
 	}
 	time.AfterFunc(grace, func() { _ = conn.Close() })
-	return rpc.Refusing(ctx, errs.Overloaded.New("the broker has %d connections, which is its limit; try again, or raise --max-connections", l.maxConnections))
+	return connect.Refusing(ctx, errs.Overloaded.New("the broker has %d connections, which is its limit; try again, or raise --max-connections", l.maxConnections))
 }
 
 func (l *listener) follow(_ net.Conn, state http.ConnState) {

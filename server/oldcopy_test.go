@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/arusmq/arus/internal/stored"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 )
 
 // progressOf returns how far b knows a peer's boot to have got.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 )
 
 func TestOnlyListedPagesAndNamesGetIn(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"net"
 	"slices"
 
-	"github.com/arusmq/arus/internal/cluster/controller"
-	"github.com/arusmq/arus/internal/cluster/peer"
+	"github.com/arusmq/arus/cluster/controller"
 	"github.com/arusmq/arus/internal/reload"
+	"github.com/arusmq/arus/replication/peer"
 )
 
 // checkCluster fails if the settings about other brokers cannot work.

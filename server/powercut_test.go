@@ -14,7 +14,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 )
 
 var powerCutSeeds = flag.Uint64("power-cut-seeds", 12, "how many seeds the power-cut test runs")

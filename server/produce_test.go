@@ -14,7 +14,7 @@ import (
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 )
 
 // sendAll pipelines sends, and returns their first outcomes in the order sent.

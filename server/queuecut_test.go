@@ -14,7 +14,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 )
 
 var queueCutSeeds = flag.Uint64("queue-cut-seeds", 2, "how many seeds the queue's power-cut test runs")

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/arusmq/arus/cluster"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/stored"
 )
 

@@ -12,15 +12,15 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/console"
-	"github.com/arusmq/arus/internal/cluster"
+	"github.com/arusmq/arus/consumergroup/batchcache"
+	"github.com/arusmq/arus/consumergroup/coordinator"
+	"github.com/arusmq/arus/consumergroup/delivery"
 	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/budget"
-	"github.com/arusmq/arus/server/internal/coordinate"
-	"github.com/arusmq/arus/server/internal/deliver"
+	"github.com/arusmq/arus/server/internal/connect"
 	"github.com/arusmq/arus/server/internal/produce"
-	"github.com/arusmq/arus/server/internal/recent"
-	"github.com/arusmq/arus/server/internal/rpc"
 	"github.com/arusmq/arus/server/internal/telemetry"
 )
 
@@ -32,8 +32,8 @@ var ErrOldCopy = cluster.ErrOldCopy
 type Server struct {
 	config    Config
 	node      *cluster.Node
-	groups    *coordinate.Coordinator
-	consumers *deliver.Hub
+	groups    *coordinator.Coordinator
+	consumers *delivery.Hub
 	listener  *listener
 	meter     *telemetry.Meter
 	metrics   *telemetry.Metrics // nil if they are off
@@ -52,7 +52,7 @@ func Start(config Config) (*Server, error) {
 	if err := config.complete(); err != nil {
 		return nil, err
 	}
-	gate, gateErr := rpc.NewGate(config.CORSOrigins, config.AllowedHosts)
+	gate, gateErr := connect.NewGate(config.CORSOrigins, config.AllowedHosts)
 	access, accessErr := auth.New(config.AuthFile, config.TLSClientCAFile != "", config.Logger)
 	signersErr := access.FollowClientCAs(config.TLSClientCAFile)
 	secure, secureErr := config.clientTLS()
@@ -83,16 +83,16 @@ func Start(config Config) (*Server, error) {
 	if secure != nil {
 		socket = tls.NewListener(socket, secure)
 	}
-	parts.Access, parts.Limits = access, &rpc.Limits{Calls: int64(config.MaxStreams), RequestBytes: shares.Requests}
+	parts.Access, parts.Limits = access, &connect.Limits{Calls: int64(config.MaxStreams), RequestBytes: shares.Requests}
 	parts.Replies = budget.NewReplies(shares.Replies)
 	s.addPages(&parts)
 	s.tasks.Go(func() { access.Watch(parts.Serving) })
-	s.serve(socket, gate.Guard(rpc.NewHandler(parts), listening.IP.IsLoopback(), access.Enforces()), parts.Serving.Done())
+	s.serve(socket, gate.Guard(connect.NewHandler(parts), listening.IP.IsLoopback(), access.Enforces()), parts.Serving.Done())
 	return s, nil
 }
 
 // addPages adds what the broker serves besides its calls.
-func (s *Server) addPages(parts *rpc.Parts) {
+func (s *Server) addPages(parts *connect.Parts) {
 	if s.metrics != nil {
 		parts.Metrics = s.metrics
 	}
@@ -120,7 +120,7 @@ func cause(err error) error {
 	return err
 }
 
-func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config) (parts rpc.Parts, err error) {
+func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config) (parts connect.Parts, err error) {
 	c := s.config
 	s.node, err = cluster.Open(cluster.Options{
 		Dir: c.DataDir, FS: c.fs, Clock: c.clock, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger,
@@ -135,10 +135,10 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 			return parts, errors.Join(err, s.node.Close())
 		}
 	}
-	cache := new(recent.Cache)
-	s.groups = coordinate.New(s.node, cache, c.Logger)
-	s.consumers = deliver.NewHub(s.node, s.groups, cache, c.Logger)
-	parts = rpc.Parts{
+	cache := new(batchcache.Cache)
+	s.groups = coordinator.New(s.node, cache, c.Logger)
+	s.consumers = delivery.NewHub(s.node, s.groups, cache, c.Logger)
+	parts = connect.Parts{
 		Node: s.node, Groups: s.groups, Producers: produce.New(s.node, s.groups, s.meter, c.AutoCreateTopics, c.shares().Pending),
 		Consumers: s.consumers, Meter: s.meter, Logger: c.Logger,
 	}

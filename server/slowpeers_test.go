@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/arusmq/arus/internal/loopback"
+	"github.com/arusmq/arus/internal/testsupport/loopback"
 )
 
 // slowRelay returns an address that leads to target, slowly. It must begin before the brokers, so that it ends after them.

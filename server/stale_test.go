@@ -8,9 +8,9 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/loopback"
 	"github.com/arusmq/arus/internal/stored"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/loopback"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 )
 
 func (b *broker) grow(topic string, partitions int32) {

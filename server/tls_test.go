@@ -21,9 +21,9 @@ import (
 	"connectrpc.com/connect/v2"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/cluster/peer"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/replication/peer"
 )
 
 // A credential is a certificate and its key.

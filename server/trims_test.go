@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 )
 
 // A trim waits seconds for a partition whose brokers are up and that has no leader.

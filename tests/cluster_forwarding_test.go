@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/loopback"
-	"github.com/arusmq/arus/internal/testport"
+	"github.com/arusmq/arus/internal/testsupport/loopback"
+	"github.com/arusmq/arus/internal/testsupport/testport"
 )
 
 func TestClusterServesThroughABrokerWithNoReplica(t *testing.T) {

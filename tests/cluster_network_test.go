@@ -3,7 +3,7 @@ package tests
 import (
 	"syscall"
 
-	"github.com/arusmq/arus/internal/loopback"
+	"github.com/arusmq/arus/internal/testsupport/loopback"
 )
 
 // withLinks makes each broker dial each other one through a link of its own.

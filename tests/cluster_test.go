@@ -15,8 +15,8 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
-	"github.com/arusmq/arus/internal/loopback"
-	"github.com/arusmq/arus/internal/testport"
+	"github.com/arusmq/arus/internal/testsupport/loopback"
+	"github.com/arusmq/arus/internal/testsupport/testport"
 )
 
 // A cluster is brokers in processes of their own. Only its test's goroutine may change it.

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/testport"
+	"github.com/arusmq/arus/internal/testsupport/testport"
 )
 
 // A shownCluster is what `cluster status --output json` prints.

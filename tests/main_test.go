@@ -2,16 +2,16 @@ package tests
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/arusmq/arus/internal/testsupport/testcache"
 )
 
 // binDir holds the binary under test.
@@ -44,15 +44,9 @@ func racing() bool {
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-// dependOnSources lists the source folders of the binary and the clients. go test reuses a result
-// until a file that the test looked at changes, and cannot see what a build read.
 var dependOnSources = sync.OnceFunc(func() {
-	for _, dir := range []string{
-		"cmd", "consumergroup", "gen", "internal", "partitions", "server", "tests/drivers",
-		"clients/go", "clients/java/client/src", "clients/web/src",
-	} {
-		_ = filepath.WalkDir(filepath.Join("..", dir), func(string, fs.DirEntry, error) error { return nil })
-	}
+	testcache.DependOn(testcache.BinarySources...)
+	testcache.DependOn("tests/drivers", "clients/java/client/src", "clients/web/src")
 })
 
 // environment is that of a user who has the binary in PATH and no ARUS_

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/cmd/arus/load"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/load"
 )
 
 // queueHandlers is how many records a queue's consumer works on at once.

@@ -5,7 +5,7 @@ package broker
 import (
 	"context"
 
-	"github.com/arusmq/arus/internal/load"
+	"github.com/arusmq/arus/cmd/arus/load"
 )
 
 // bufferBytes is what any producer may have unacknowledged: the default of both Arus and kafka-clients.

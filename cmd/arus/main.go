@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/arusmq/arus/internal/cli"
+	"github.com/arusmq/arus/cmd/arus/internal/cli"
 )
 
 func main() {

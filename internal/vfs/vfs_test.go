@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 	"github.com/arusmq/arus/internal/vfs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
 )
 
 func must[T any](v T, err error) T {

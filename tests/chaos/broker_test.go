@@ -18,8 +18,8 @@ import (
 	"connectrpc.com/connect/v2/connecthttp"
 
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
-	"github.com/arusmq/arus/internal/loopback"
-	"github.com/arusmq/arus/internal/testport"
+	"github.com/arusmq/arus/internal/testsupport/loopback"
+	"github.com/arusmq/arus/internal/testsupport/testport"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/server"
 	"github.com/arusmq/arus/tests/chaos/history"

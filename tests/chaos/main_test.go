@@ -3,16 +3,16 @@ package chaos
 import (
 	"flag"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/arusmq/arus/internal/testsupport/testcache"
 )
 
 var (
@@ -53,10 +53,7 @@ func buildAndRun(m *testing.M) (err error) {
 }
 
 func TestChaos(t *testing.T) {
-	// go test reuses a result until a file that the test looked at changes, and cannot see what a build read.
-	for _, dir := range []string{"actor", "../../cmd", "../../internal/cli", "../../clients/java/client/src"} {
-		need(t, filepath.WalkDir(dir, func(_ string, _ fs.DirEntry, err error) error { return err }))
-	}
+	testcache.DependOn("tests/chaos/actor", "cmd", "clients/java/client/src")
 	seed := *firstSeed
 	for range *seeds {
 		for name := range strings.SplitSeq(*setupsFlag, ",") {

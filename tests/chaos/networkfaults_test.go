@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/arusmq/arus/internal/loopback"
+	"github.com/arusmq/arus/internal/testsupport/loopback"
 )
 
 // A cut is one direction of a link.

@@ -54,15 +54,15 @@ var bugs = []bug{
 	}, "simulated-3", "power-cut", check.Broke},
 
 	{"no dedupe", []edit{
-		{"internal/cluster/replica/write.go", "	var sender *producer\n	if h.ProducerID != 0 {", "	var sender *producer\n	if h.ProducerID != 0 && w.Urgency != partitions.Ordinary {"},
+		{"replication/replica/write.go", "	var sender *producer\n	if h.ProducerID != 0 {", "	var sender *producer\n	if h.ProducerID != 0 && w.Urgency != partitions.Ordinary {"},
 	}, "binary-3", "lost-replies", check.Duplicate},
 
 	{"an acknowledgement before the quorum", []edit{
-		{"internal/cluster/multiraft/propose.go", "l.proposals[n].index <= g.applied {", "(l.proposals[n].index <= g.applied || !g.config.Essential) {"},
+		{"replication/multiraft/propose.go", "l.proposals[n].index <= g.applied {", "(l.proposals[n].index <= g.applied || !g.config.Essential) {"},
 	}, "binary-3", "isolate+kill", check.Lost},
 
 	{"a stale commit accepted", []edit{
-		{"server/internal/deliver/cursor.go", "	delete(s.cursors, c.epoch)\n", ""},
+		{"consumergroup/delivery/cursor.go", "	delete(s.cursors, c.epoch)\n", ""},
 		{"consumergroup/rebalance.go", "	delete(p.group.epochs, Epoch(p.Epoch))\n", ""},
 	}, "binary-1", "none", check.StaleCommit},
 

@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/arusmq/arus/internal/testhook"
-	"github.com/arusmq/arus/internal/testport"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/testhook"
+	"github.com/arusmq/arus/internal/testsupport/testport"
 	"github.com/arusmq/arus/internal/vfs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
 	"github.com/arusmq/arus/server"
 )
 

@@ -16,7 +16,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/batch"
-	"github.com/arusmq/arus/internal/loopback"
+	"github.com/arusmq/arus/internal/testsupport/loopback"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/tests/chaos/history"
 )

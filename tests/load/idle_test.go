@@ -21,7 +21,7 @@ import (
 
 	arus "github.com/arusmq/arus/clients/go"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/testport"
+	"github.com/arusmq/arus/internal/testsupport/testport"
 )
 
 const (

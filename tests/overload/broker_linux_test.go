@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"io/fs"
 	"log/slog"
 	"math/rand/v2"
 	"net"
@@ -25,6 +24,7 @@ import (
 
 	arus "github.com/arusmq/arus/clients/go"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/testsupport/testcache"
 )
 
 // patience bounds every wait. It is no measure of speed.
@@ -56,11 +56,8 @@ func buildAndRun(m *testing.M) error {
 	return nil
 }
 
-// dependOnSources lists the binary's folders, since go test cannot see what a build read and would reuse a result.
 var dependOnSources = sync.OnceFunc(func() {
-	for _, dir := range []string{"cmd", "consumergroup", "internal", "partitions", "server"} {
-		_ = filepath.WalkDir(filepath.Join("../..", dir), func(string, fs.DirEntry, error) error { return nil })
-	}
+	testcache.DependOn(testcache.BinarySources...)
 })
 
 func check(t testing.TB, err error) {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	arus "github.com/arusmq/arus/clients/go"
-	"github.com/arusmq/arus/internal/testport"
+	"github.com/arusmq/arus/internal/testsupport/testport"
 	"github.com/arusmq/arus/server"
 )
 

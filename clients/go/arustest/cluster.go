@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	arus "github.com/arusmq/arus/clients/go"
-	"github.com/arusmq/arus/internal/testport"
+	"github.com/arusmq/arus/internal/testsupport/testport"
 	"github.com/arusmq/arus/server"
 )
 

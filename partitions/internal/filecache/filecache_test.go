@@ -4,8 +4,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 	"github.com/arusmq/arus/internal/vfs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
 	"github.com/arusmq/arus/partitions/internal/filecache"
 )
 

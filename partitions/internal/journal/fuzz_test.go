@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 	"github.com/arusmq/arus/internal/vfs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
 )
 
 const testID = 7

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/arusmq/arus/internal/testsupport/simdisk"
 	"github.com/arusmq/arus/internal/vfs"
-	"github.com/arusmq/arus/internal/vfs/simdisk"
 	"github.com/arusmq/arus/partitions/internal/index"
 )
 

@@ -16,8 +16,8 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
-	"github.com/arusmq/arus/internal/cluster/peer"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/replication/peer"
 )
 
 const (

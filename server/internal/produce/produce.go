@@ -8,20 +8,20 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup/coordinator"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
-	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/partitioner"
-	"github.com/arusmq/arus/server/internal/coordinate"
 	"github.com/arusmq/arus/server/internal/telemetry"
 )
 
 // A Service is what all of a broker's producers share.
 type Service struct {
 	node       *cluster.Node
-	groups     *coordinate.Coordinator
+	groups     *coordinator.Coordinator
 	meter      *telemetry.Meter
 	autoCreate bool
 	// pending bounds the batches that the whole broker has taken and not yet answered.
@@ -34,7 +34,7 @@ type Service struct {
 }
 
 // New returns the service. With autoCreate, writing to an unknown topic makes it.
-func New(node *cluster.Node, groups *coordinate.Coordinator, meter *telemetry.Meter, autoCreate bool, maxPendingBytes int64) *Service {
+func New(node *cluster.Node, groups *coordinator.Coordinator, meter *telemetry.Meter, autoCreate bool, maxPendingBytes int64) *Service {
 	return &Service{
 		node: node, groups: groups, meter: meter, autoCreate: autoCreate,
 		pending: semaphore.NewWeighted(maxPendingBytes), maxPendingBytes: maxPendingBytes, seed: maphash.MakeSeed(),

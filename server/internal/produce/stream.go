@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/arusmq/arus/cluster"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
-	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/server/internal/auth"

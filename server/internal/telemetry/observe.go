@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup/coordinator"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/cluster"
 	"github.com/arusmq/arus/internal/vfs"
-	"github.com/arusmq/arus/server/internal/coordinate"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 // A Broker is the parts that a collection reads.
 type Broker struct {
 	Node           *cluster.Node
-	Lags           *coordinate.LagReader
+	Lags           *coordinator.LagReader
 	Connections    func() int64
 	MaxConnections int64
 }
@@ -138,7 +138,7 @@ func (f *figures) addHolds(topic *arusv1.Topic, holds []*arusv1.TopicHold) {
 	}
 }
 
-func (f *figures) addGroup(g coordinate.Progress) {
+func (f *figures) addGroup(g coordinator.Progress) {
 	group, connected := subject{group: g.Group.GetName()}, 0.0
 	for _, m := range g.Members {
 		if m.GetConnected() {

@@ -1,0 +1,50 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/arusmq/arus/cluster/internal/catalog"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A Census is the state of every partition at about one moment.
+type Census struct {
+	node   *Node
+	view   catalog.View // from before the survey, so that no new topic seems to lack a leader
+	survey *survey
+}
+
+// Census has a word with each broker. It wakes no partition and needs no majority.
+// A broker that has not answered when ctx ends counts as down.
+func (n *Node) Census(ctx context.Context) Census {
+	view := n.Catalog.View()
+	return Census{n, view, n.steadySurvey(ctx, "")}
+}
+
+// Cluster is DescribeCluster by the catalog that this broker has.
+func (c Census) Cluster() *arusv1.DescribeClusterResponse {
+	return c.node.describeCluster(c.view, c.survey)
+}
+
+// Bounds returns a partition's bounds, unless it has no leader.
+func (c Census) Bounds(topicID string, index int32) (_ Bounds, led bool) {
+	leader := c.survey.leader(stored.Log(topicID, index))
+	return Bounds{Start: leader.GetBounds().GetStart(), End: leader.GetBounds().GetEnd()}, leader != nil
+}
+
+// Totals sums a topic's partitions.
+func (c Census) Totals(topic *arusv1.Topic) *arusv1.TopicTotals {
+	totals := new(arusv1.TopicTotals)
+	for i := range topic.GetConfig().GetPartitions() {
+		leader := c.survey.leader(stored.Log(topic.GetId(), i))
+		if leader == nil {
+			totals.Offline++
+			continue
+		}
+		totals.Bytes += leader.GetBytes()
+		totals.Records += leader.GetBounds().GetEnd() - leader.GetBounds().GetStart()
+		totals.Appended += leader.GetBounds().GetEnd()
+	}
+	return totals
+}

@@ -1,0 +1,166 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/arusmq/arus/cluster/controller"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/kvstore"
+	"github.com/arusmq/arus/replication/multiraft"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+// The chores are what a node does unasked, each in a goroutine of its own.
+
+const (
+	tendInterval   = time.Second
+	reportInterval = 100 * time.Millisecond
+	catchUpPause   = 5 * time.Millisecond
+)
+
+// links is the side of a Node that its network calls.
+type links struct {
+	*multiraft.Host
+	node *Node
+}
+
+// Expelled ends a removal in good order. A broker that starts again after one, or whose folder was given up, fails.
+func (l links) Expelled(cause error) {
+	if n := l.node; n.Catalog.Broker(n.ID()).GetLeaving() && n.Network.WasWelcome() {
+		n.dismiss("the broker has been removed from its cluster")
+	} else {
+		n.fail(cause)
+	}
+}
+
+// every calls do at intervals until ctx ends.
+func every(ctx context.Context, interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			do()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// onChange calls do now, and after changes of the catalog, until ctx ends.
+func (n *Node) onChange(ctx context.Context, do func()) {
+	for {
+		changed := n.Catalog.Changed()
+		do()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// followBrokers is apart from followPlacements so that it never waits for the disk.
+func (n *Node) followBrokers(ctx context.Context) {
+	n.onChange(ctx, func() {
+		n.Network.SetBrokers(n.Catalog.Brokers())
+		for i, l := range n.ledgers {
+			l.SetTarget(n.Catalog.Placement(n.specs[i].Log))
+		}
+	})
+}
+
+func (n *Node) followPlacements(ctx context.Context) {
+	n.onChange(ctx, func() { n.keeper.Follow(ctx) })
+}
+
+func (n *Node) tend(ctx context.Context) {
+	every(ctx, tendInterval, func() { n.expirer.offer(n.keeper.Tend(ctx)) })
+}
+
+// report tells the controller what the catalog lacks.
+// What does not get through is found again the next time.
+func (n *Node) report(ctx context.Context) {
+	every(ctx, reportInterval, func() {
+		if report := n.findings(); report != nil {
+			_, _ = n.decide(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Report{Report: report}})
+		}
+	})
+}
+
+// watchSpace tells the peers whether the disk has room.
+func (n *Node) watchSpace(ctx context.Context) {
+	every(ctx, reportInterval, func() {
+		full := n.CheckSpace(partitions.Ordinary) != nil
+		fullForDeadLetters := n.CheckSpace(partitions.DeadLetter) != nil
+		n.Network.SetPulse(func(p *peerpb.Pulse) { p.Full, p.FullForDeadLetters = full, fullForDeadLetters })
+	})
+}
+
+func (n *Node) findings() *peerpb.Report {
+	report := &peerpb.Report{Members: map[string]*stored.Membership{}}
+	if self, known := n.self(), n.Catalog.Broker(n.ID()); known.GetRaftId() == self.GetRaftId() &&
+		(known.GetAddress() != self.GetAddress() || known.GetPeerAddress() != self.GetPeerAddress()) {
+		report.Broker = self
+	}
+	moving, damaged := n.keeper.Watched()
+	for _, log := range append(moving, stored.CatalogLog, stored.GroupsLog) {
+		placement, g := n.Catalog.Placement(log), n.host.Group(log)
+		if g != nil && placement.After(g.Members()) != placement && g.Standing().Leader == n.ID() {
+			report.Members[log] = g.Members()
+		}
+	}
+	maps.DeleteFunc(damaged, func(log string, d *peerpb.Damage) bool { return !controller.Rebuildable(n.Catalog.Placement(log), d) })
+	if report.Damaged = damaged; report.Broker == nil && len(report.Members)+len(damaged) == 0 {
+		return nil
+	}
+	return report
+}
+
+// catchUp makes the node ready, and then checks its records for damage.
+func (n *Node) catchUp(ctx context.Context) {
+	for !n.ledgersCaughtUp() {
+		select {
+		case <-time.After(catchUpPause):
+		case <-ctx.Done():
+			return
+		}
+	}
+	n.controller.RaiseLevel() // A lone broker has the features of its release by the time that it is ready.
+	n.keeper.Follow(ctx)
+	if n.keeper.AwaitCaughtUp(ctx); ctx.Err() != nil {
+		return
+	}
+	_ = n.Freshen(ctx) // If this fails, the health checks do too, until the lease is renewed.
+	n.Network.SetPulse(func(p *peerpb.Pulse) { p.Ready = true })
+	close(n.ready)
+	n.keeper.Check(ctx)
+}
+
+func (n *Node) ledgersCaughtUp() bool {
+	for _, l := range n.ledgers {
+		if s := l.Standing(); !s.Current || !s.Votes || l.Loading() {
+			return false
+		}
+	}
+	return true
+}
+
+func (n *Node) watchLedger(l *kvstore.Ledger) {
+	select {
+	case <-l.Ended():
+		n.fail(n.explainLedger(l.Err()))
+	case <-n.ctx.Done():
+	}
+}
+
+func (n *Node) explainLedger(err error) error {
+	if len(n.options.Peers) > 1 {
+		return fmt.Errorf("%w; if the other brokers are well, start this one with an empty data folder instead, and they rebuild it", err)
+	}
+	return err
+}

@@ -1,0 +1,167 @@
+// Package controller decides what the catalog says, on the broker that leads it:
+// which topics and brokers there are, and where replicas and leaders belong. It
+// moves no data itself. Each log's leader steers toward its placement.
+package controller
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/arusmq/arus/cluster/internal/catalog"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/multiraft"
+	"github.com/arusmq/arus/replication/peer"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+const balanceInterval = 100 * time.Millisecond
+
+var errNoController = errs.Unavailable.New("the cluster has no controller just now; try again")
+
+// A Controller runs on every broker, and acts while that one leads the catalog.
+type Controller struct {
+	Catalog *catalog.Catalog
+	// State says how a broker is.
+	State func(node uint64) peer.State
+	// CheckSpace fails if this broker's disk cannot take a decision of some urgency.
+	CheckSpace func(partitions.Urgency) error
+	Logger     *slog.Logger
+
+	deciding sync.Mutex // held from reading the catalog until the changes are applied
+}
+
+// Decide carries out a decision. An Unavailable error means that it was not made.
+func (c *Controller) Decide(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
+	term, ok := c.Catalog.Term()
+	if !ok {
+		return nil, errNoController
+	}
+	// A refusal must not rest on a catalog that another controller has changed.
+	if err := term.Confirm(ctx); err != nil {
+		return nil, errNoController
+	}
+	decided := new(peerpb.Decided)
+	var err error
+	if d.GetKind() != nil {
+		err = c.change(func(p *plan) error { return c.decide(p, d, decided) })
+	}
+	decided.Index = term.Applied()
+	return decided, err
+}
+
+func (c *Controller) decide(p *plan, d *peerpb.Decision, result *peerpb.Decided) (err error) {
+	switch kind := d.GetKind().(type) {
+	case *peerpb.Decision_CreateTopic:
+		result.Topic, err = p.createTopic(kind.CreateTopic, c.Catalog.Folded(kind.CreateTopic.GetName()))
+	case *peerpb.Decision_UpdateTopic:
+		if result.Topic, err = c.Catalog.Topic(kind.UpdateTopic.GetName(), d.GetTopicId()); err == nil {
+			result.Topic, err = p.updateTopic(result.Topic, kind.UpdateTopic.GetConfig())
+		}
+	case *peerpb.Decision_DeleteTopic:
+		topic, err := c.Catalog.Topic(kind.DeleteTopic, d.GetTopicId())
+		if err != nil {
+			return err
+		}
+		p.deleteTopic(topic)
+	case *peerpb.Decision_Add:
+		err = p.add(kind.Add)
+	case *peerpb.Decision_Remove:
+		err = p.remove(kind.Remove, result)
+	case *peerpb.Decision_Replace:
+		err = p.replace(kind.Replace, result)
+	case *peerpb.Decision_Admit:
+		result.RaftId, err = p.admit(kind.Admit)
+	case *peerpb.Decision_Report:
+		p.takeReport(kind.Report)
+	case *peerpb.Decision_WriteOff:
+		p.writeOff(kind.WriteOff)
+	}
+	return err
+}
+
+// change commits what decide plans, unless that fails.
+func (c *Controller) change(decide func(*plan) error) error {
+	c.deciding.Lock()
+	defer c.deciding.Unlock()
+	term, ok := c.Catalog.Term() // It comes first, so that the view is at least as new.
+	if !ok {
+		return errNoController
+	}
+	p := newPlan(c.Catalog.View(), c.State)
+	if err := decide(p); err != nil || len(p.changes) == 0 {
+		return err
+	}
+	if err := c.CheckSpace(p.urgency); err != nil {
+		return err
+	}
+	p.placeLedgers()
+	changes := slices.Collect(maps.Values(p.changes))
+	// No context cuts this short, or the next decision would not see this one.
+	err := multiraft.Wait(context.Background(), func(done func(error)) error { return term.Commit(changes, done) })
+	if err == nil {
+		for _, news := range p.news {
+			c.Logger.Info(news.message, news.attrs...)
+		}
+	}
+	return err
+}
+
+// Run keeps the cluster balanced until ctx ends. It plans only when the catalog
+// or a broker has changed, so an idle cluster costs nothing.
+func (c *Controller) Run(ctx context.Context) {
+	ticker := time.NewTicker(balanceInterval)
+	defer ticker.Stop()
+	var plannedAt <-chan struct{}
+	var plannedFor []peer.State
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		if _, leads := c.Catalog.Term(); !leads {
+			plannedAt = nil
+			continue
+		}
+		at, states := c.Catalog.Changed(), c.states()
+		if at == plannedAt && slices.Equal(states, plannedFor) {
+			continue
+		}
+		if c.change(func(p *plan) error { p.balance(); return nil }) == nil {
+			plannedAt, plannedFor = at, states
+		}
+	}
+}
+
+func (c *Controller) states() (states []peer.State) {
+	for _, b := range c.Catalog.Brokers() {
+		state := c.State(b.GetNodeId())
+		state.Heard = time.Time{}
+		states = append(states, state)
+	}
+	return states
+}
+
+// Settled reports whether no replica is moving or waiting to, and no broker is
+// waiting to join or leave. Any broker can tell, from a view that it gives up.
+func Settled(view catalog.View, state func(node uint64) peer.State) bool {
+	for node, b := range view.Brokers {
+		if s := state(node); !b.GetRemoved() && (!b.Joined() || b.GetLeaving() || s.Live && !s.Ready) {
+			return false
+		}
+	}
+	p := newPlan(view, state)
+	for log, placement := range view.Placements {
+		if placement.GetMoving() || !stored.IsLedger(log) && len(placement.GetReplicas()) != p.wanted(log) {
+			return false
+		}
+	}
+	p.balance()
+	return len(p.changes) == 0
+}

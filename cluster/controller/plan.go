@@ -1,0 +1,163 @@
+package controller
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/cluster/internal/catalog"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/peer"
+)
+
+// A plan is a copy of the catalog that one decision changes. It does no I/O.
+type plan struct {
+	catalog.View
+	states  map[uint64]peer.State // of every broker, as the plan began
+	serial  uint64                // of this decision
+	urgency partitions.Urgency
+	changes map[string]*stored.Change // by key
+	news    []news
+
+	// How many partitions are placed on each broker, and how many prefer it as leader.
+	load, leads tally
+}
+
+// news is for the controller's log, once the plan is committed.
+type news struct {
+	message string
+	attrs   []any
+}
+
+func newPlan(view catalog.View, state func(node uint64) peer.State) *plan {
+	p := &plan{
+		View: view, states: map[uint64]peer.State{}, serial: view.Serial + 1, urgency: partitions.Reclaiming,
+		changes: map[string]*stored.Change{}, load: tally{}, leads: tally{},
+	}
+	for node := range view.Brokers {
+		p.states[node] = state(node)
+	}
+	for log, placement := range view.Placements {
+		p.count(log, placement, 1)
+	}
+	return p
+}
+
+func (p *plan) count(log string, placement *stored.Placement, sign int) {
+	if stored.IsLedger(log) {
+		return
+	}
+	for i, id := range placement.GetReplicas() {
+		if p.load.add(log, stored.NodeOf(id), sign); i == 0 {
+			p.leads.add(log, stored.NodeOf(id), sign)
+		}
+	}
+}
+
+func (p *plan) put(c *stored.Change) { p.changes[string(c.GetKey())] = c }
+
+func (p *plan) tell(message string, attrs ...any) { p.news = append(p.news, news{message, attrs}) }
+
+func (p *plan) putTopic(t *stored.Topic) {
+	p.Topics[t.GetTopic().GetId()] = t
+	p.put(catalog.PutTopic(t))
+}
+
+// editBroker changes a copy of a broker's entry, or of a new one.
+func (p *plan) editBroker(node uint64, edit func(*stored.Broker)) {
+	old := p.Brokers[node]
+	b := proto.CloneOf(cmp.Or(old, &stored.Broker{NodeId: node}))
+	if edit(b); old != nil && b.GetPeerAddress() != old.GetPeerAddress() {
+		b.FormerAddress = old.GetPeerAddress()
+	}
+	if !proto.Equal(b, old) {
+		p.Brokers[node] = b
+		p.put(catalog.PutBroker(b))
+	}
+}
+
+// putPlacement sets a log's placement; nil removes it.
+func (p *plan) putPlacement(log string, placement *stored.Placement) {
+	p.count(log, p.Placements[log], -1)
+	p.count(log, placement, 1)
+	p.put(catalog.PutPlacement(log, placement))
+	if p.Placements[log] = placement; placement == nil {
+		delete(p.Placements, log)
+	}
+}
+
+// move gives a log other replicas. Those that it had stay until they are known to have left its group.
+func (p *plan) move(log string, replicas []uint64) {
+	old := p.Placements[log]
+	leaving := slices.DeleteFunc(old.All(), func(id uint64) bool { return slices.Contains(replicas, id) })
+	p.putPlacement(log, &stored.Placement{Replicas: replicas, Leaving: leaving, Founders: old.GetFounders(), Version: p.serial, Moving: true})
+}
+
+// renew has a log's replica on a broker built again, under a new Raft id.
+func (p *plan) renew(log string, node uint64) {
+	replicas := slices.Clone(p.Placements[log].GetReplicas())
+	if i := slices.Index(replicas, stored.LatestOn(node, replicas)); i >= 0 {
+		replicas[i] = stored.RaftID(p.serial, node)
+		p.move(log, replicas)
+	}
+}
+
+// nodes returns the brokers that pass a test, by node id.
+func (p *plan) nodes(pass func(*stored.Broker) bool) []uint64 {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.Brokers)), func(node uint64) bool { return !pass(p.Brokers[node]) })
+}
+
+// stays reports whether a broker keeps its replicas, though it may be down or waiting for a new disk.
+func stays(b *stored.Broker) bool { return b.GetRaftId() != 0 && !b.GetLeaving() && !b.GetRemoved() }
+
+// takes reports whether a broker can be given replicas just now.
+func (p *plan) takes(b *stored.Broker) bool {
+	s := p.states[b.GetNodeId()]
+	return stays(b) && b.Joined() && s.Live && s.Ready && !s.Draining && !s.Full
+}
+
+func (p *plan) live(id uint64) bool { return p.states[stored.NodeOf(id)].Live }
+
+func (p *plan) staying() (n int) {
+	for _, b := range p.Brokers {
+		if stays(b) {
+			n++
+		}
+	}
+	return n
+}
+
+// wanted returns how many replicas a partition's log should have.
+func (p *plan) wanted(log string) int {
+	topicID, _ := stored.SplitLog(log)
+	return min(int(p.Topics[topicID].GetTopic().GetConfig().GetReplicas()), p.staying())
+}
+
+// holds reports whether a broker may have a replica of a ledger, or else of a partition.
+func (p *plan) holds(node uint64, ledger bool) bool {
+	for log, placement := range p.Placements {
+		if stored.IsLedger(log) == ledger && stored.LatestOn(node, placement.GetReplicas())+stored.LatestOn(node, placement.GetLeaving()) != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// placeLedgers puts both ledgers on every broker. One that is leaving needs the
+// catalog for as long as it has partitions.
+func (p *plan) placeLedgers() {
+	var replicas []uint64
+	for _, node := range p.nodes((*stored.Broker).Joined) {
+		if !p.Brokers[node].GetLeaving() || p.holds(node, false) {
+			replicas = append(replicas, p.Brokers[node].GetRaftId())
+		}
+	}
+	for _, log := range []string{stored.CatalogLog, stored.GroupsLog} {
+		if len(replicas) > 0 && !slices.Equal(replicas, p.Placements[log].GetReplicas()) {
+			p.move(log, replicas)
+		}
+	}
+}

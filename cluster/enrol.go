@@ -1,0 +1,185 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect/v2"
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/cluster/internal/catalog"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
+)
+
+// A broker with an empty folder may be new, or may have forgotten what it once
+// promised. It cannot tell, so it takes no Raft id on its own word:
+//
+//	a peer is in a cluster that this folder founded  it takes its place there
+//	a peer is in any other cluster                   the controller gives it a new id
+//	every peer is here, and in no cluster            the lowest node id founds one
+//	otherwise                                        it waits
+
+const enrolInterval = 100 * time.Millisecond
+
+var identityKey = stored.Key("identity")
+
+// loadIdentity reads who the folder is, or makes it somebody new, and checks the options against that.
+func (n *Node) loadIdentity() error {
+	o, identity := n.options, new(stored.Identity)
+	if _, err := stored.Get(n.disk.DB, identityKey, identity); err != nil {
+		return err
+	}
+	if identity.GetClusterId() == "" {
+		if folders, err := n.disk.Store.List(); err != nil || len(folders) > 0 {
+			return cmp.Or(err, fmt.Errorf("%s has logs, but its folder named state is missing or older; "+
+				"restore all of it from one backup, or, in a cluster, empty it to have it rebuilt", o.Dir))
+		}
+		if node := cmp.Or(o.NodeID, 1); node != identity.GetNodeId() {
+			return n.saveIdentity(&stored.Identity{NodeId: node, Token: rand.Text()})
+		}
+	}
+	n.identity.Store(identity)
+	others := slices.ContainsFunc(n.Catalog.Brokers(), func(b *stored.Broker) bool { return b.Joined() && b.GetNodeId() != n.ID() })
+	switch {
+	case o.NodeID != 0 && o.NodeID != n.ID():
+		return fmt.Errorf("%s is the data folder of broker %d, not %d; use --node-id %[2]d, or another folder", o.Dir, n.ID(), o.NodeID)
+	case len(o.Peers) == 0 && (others || identity.GetClusterId() != "" && n.Catalog.Broker(n.ID()) == nil):
+		return fmt.Errorf("%s is the data folder of broker %d of a cluster; start it with --node-id %[2]d and --peers", o.Dir, n.ID())
+	}
+	return nil
+}
+
+func (n *Node) saveIdentity(identity *stored.Identity) error {
+	changes := []*stored.Change{stored.Put(identityKey, identity)}
+	if founders := identity.GetFounders(); len(founders) > 0 {
+		changes = append(changes, catalog.Charter(founders)...)
+	}
+	if err := errors.Join(stored.Write(n.disk.DB, pebble.Sync, changes...), n.Catalog.Reload()); err != nil {
+		return err
+	}
+	n.identity.Store(identity)
+	return nil
+}
+
+// self returns the catalog's entry for this broker, as it should be.
+func (n *Node) self() *stored.Broker {
+	identity := n.identity.Load()
+	return &stored.Broker{
+		NodeId: n.ID(), Token: identity.GetToken(), RaftId: identity.GetRaftId(), PeerAddress: n.options.Peers[n.ID()], Address: n.options.Address,
+	}
+}
+
+// enrol returns once the broker has a cluster.
+func (n *Node) enrol() error {
+	said, quiet := "", time.Now().Add(time.Second)
+	for began := time.Now(); ; {
+		identity, err := n.seekCluster()
+		if err == nil {
+			return n.saveIdentity(identity)
+		}
+		// Brokers that are started together need not complain of each other, and a network's errors differ each time.
+		if err.Error() != said && (!errors.Is(err, errs.Unavailable) || time.Now().After(quiet)) && n.ctx.Err() == nil {
+			said, quiet = err.Error(), time.Now().Add(3*time.Second)
+			n.options.Logger.Warn("waiting to found or join a cluster", "cause", err)
+		}
+		select {
+		case <-time.After(min(enrolInterval+time.Since(began)/20, time.Second)):
+		case <-n.ctx.Done():
+			return errClosed
+		}
+	}
+}
+
+func (n *Node) seekCluster() (*stored.Identity, error) {
+	self, nodes := n.self(), slices.Sorted(maps.Keys(n.options.Peers))
+	others := slices.DeleteFunc(slices.Clone(nodes), func(node uint64) bool { return node == n.ID() })
+	greetings, failures := make([]*peerpb.Greeting, len(others)), make([]error, len(others))
+	_ = ForEach(n.ctx, len(others), func(ctx context.Context, i int) error {
+		greetings[i], failures[i] = n.greet(ctx, others[i], n.options.Peers[others[i]])
+		return nil
+	})
+	self.FoundingLevel = uint32(feature.Latest)
+	founders := []*stored.Broker{self}
+	var refusal error
+	for i, g := range greetings {
+		theirs := g.GetIdentity()
+		if at := slices.IndexFunc(theirs.GetFounders(), func(b *stored.Broker) bool { return b.GetToken() == self.GetToken() }); at >= 0 {
+			return n.founder(theirs.GetClusterId(), theirs.GetFounders(), at), nil
+		}
+		if g != nil && theirs.GetClusterId() == "" && !slices.Equal(g.GetPeers(), nodes) {
+			failures[i] = errs.InvalidRequest.New("broker %d lists the peers %v and this one %v; founders must list the same", others[i], g.GetPeers(), nodes)
+		}
+		founders = append(founders, &stored.Broker{
+			NodeId: others[i], Token: theirs.GetToken(), PeerAddress: g.GetPeerAddress(), Address: g.GetAddress(), FoundingLevel: g.GetFeatureLevel(),
+		})
+	}
+	for i, g := range greetings {
+		if g.GetIdentity().GetClusterId() == "" {
+			continue
+		}
+		identity, err := n.join(others[i])
+		if err == nil {
+			return identity, nil
+		}
+		refusal = cmp.Or(refusal, err)
+	}
+	switch err := cmp.Or(refusal, cmp.Or(failures...)); {
+	case err != nil:
+		return nil, err
+	case len(others) > 0 && others[0] < n.ID():
+		return nil, errs.Unavailable.New("broker %d has yet to hear from every peer, and to found the cluster", others[0])
+	}
+	for _, b := range founders {
+		b.RaftId = stored.RaftID(1, b.GetNodeId())
+	}
+	return n.founder(rand.Text(), founders, 0), nil
+}
+
+func (n *Node) founder(clusterID string, founders []*stored.Broker, at int) *stored.Identity {
+	self := founders[at]
+	return &stored.Identity{NodeId: n.ID(), Token: self.GetToken(), ClusterId: clusterID, RaftId: self.GetRaftId(), Founders: founders}
+}
+
+func (n *Node) greet(ctx context.Context, node uint64, address string) (g *peerpb.Greeting, err error) {
+	err = n.Network.Knock(ctx, node, address, func(ctx context.Context, c *connect.Client) (err error) {
+		g, err = peerpbconnect.NewDoorServiceClient(c).Greet(ctx, new(peerpb.Empty))
+		return err
+	})
+	return g, err
+}
+
+func (n *Node) join(through uint64) (identity *stored.Identity, err error) {
+	err = n.Network.Knock(n.ctx, through, n.options.Peers[through], func(ctx context.Context, c *connect.Client) (err error) {
+		identity, err = peerpbconnect.NewDoorServiceClient(c).Join(ctx, n.self())
+		return err
+	})
+	return identity, err
+}
+
+// door serves brokers that have no cluster yet.
+type door struct{ node *Node }
+
+func (d door) Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error) {
+	n := d.node
+	return &peerpb.Greeting{
+		Identity: proto.CloneOf(n.identity.Load()), PeerAddress: n.self().GetPeerAddress(), Peers: slices.Sorted(maps.Keys(n.options.Peers)),
+		Address: n.options.Address, FeatureLevel: uint32(feature.Latest),
+	}, nil
+}
+
+func (d door) Join(ctx context.Context, joiner *stored.Broker) (*stored.Identity, error) {
+	_, listed := d.node.options.Peers[joiner.GetNodeId()]
+	decided, err := d.node.decide(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Admit{Admit: &peerpb.Admit{Broker: joiner, Listed: listed}}})
+	return &stored.Identity{NodeId: joiner.GetNodeId(), Token: joiner.GetToken(), ClusterId: d.node.ClusterID(), RaftId: decided.GetRaftId()}, err
+}

@@ -1,0 +1,85 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+const (
+	// expiredPerCall bounds the partitions in one call of an ExpiryApprover.
+	expiredPerCall = 10_000
+	// expiryTimeout bounds that call.
+	expiryTimeout = 10 * time.Second
+	// expiryWarningInterval is how long approval must fail to be logged, and the pause between such warnings.
+	expiryWarningInterval = time.Minute
+)
+
+// An ExpiryApprover returns, for each partition, the offset before which its expired records may be removed.
+type ExpiryApprover func(context.Context, []*peerpb.Expired) ([]int64, error)
+
+// An expirer removes records by age from the partitions that this broker leads. It removes only
+// what is approved, and nothing if approval fails. It asks nobody while no record has expired.
+type expirer struct {
+	approve ExpiryApprover
+	found   chan []*peerpb.Expired // the latest list that is not dealt with
+}
+
+func newExpirer() *expirer { return &expirer{found: make(chan []*peerpb.Expired, 1)} }
+
+// ApproveExpiryWith names who must agree before records are removed by age. It must come before Start.
+// Without it, none are.
+func (n *Node) ApproveExpiryWith(approve ExpiryApprover) { n.expirer.approve = approve }
+
+// offer replaces the list that waits. It never blocks, and has one caller.
+func (e *expirer) offer(expired []*peerpb.Expired) {
+	select {
+	case <-e.found:
+	default:
+	}
+	if len(expired) > 0 && e.approve != nil {
+		e.found <- expired
+	}
+}
+
+// expire has a goroutine of its own because approval may wait for the groups' coordinator.
+func (n *Node) expire(ctx context.Context) {
+	var failingSince time.Time
+	for {
+		var expired []*peerpb.Expired
+		select {
+		case expired = <-n.expirer.found:
+		case <-ctx.Done():
+			return
+		}
+		err := n.removeApproved(ctx, expired)
+		switch {
+		case err == nil:
+			failingSince = time.Time{}
+		case failingSince.IsZero():
+			failingSince = time.Now()
+		case time.Since(failingSince) > expiryWarningInterval && ctx.Err() == nil:
+			n.options.Logger.Warn("expired records are kept until the groups' coordinator says that no queue needs them", "error", err)
+			failingSince = time.Now()
+		}
+	}
+}
+
+func (n *Node) removeApproved(ctx context.Context, expired []*peerpb.Expired) error {
+	for some := range slices.Chunk(expired, expiredPerCall) {
+		asking, cancel := context.WithTimeout(ctx, expiryTimeout)
+		offsets, err := n.expirer.approve(asking, some)
+		cancel()
+		if err != nil {
+			return err
+		}
+		for i, offset := range offsets {
+			if r, err := n.keeper.Replica(some[i].GetLog()); err == nil {
+				r.BeginTrim(offset)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,176 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+// A broker answers from its catalog only under a lease, which it renews in the
+// background by asking the controller how far the catalog is. A call that changes
+// a topic returns once each broker has applied the change or its lease has run out.
+// So no broker answers from the old state afterwards, even if it was cut off or frozen.
+
+const (
+	// catalogWait is how long a call waits for the catalog here to reach the controller's.
+	catalogWait = 4 * time.Second
+	// renewInterval is the pause after a renewal of the lease, and renewRetry that after a failure.
+	renewInterval = LeaseTime / 4
+	renewRetry    = 100 * time.Millisecond
+	// reachAfterSilence is how long a broker may still get calls through after its heartbeats have stopped arriving.
+	reachAfterSilence = 2 * time.Second
+)
+
+// freshness is what a node knows about how up to date its ledgers are.
+type freshness struct {
+	lease        *catalogLease
+	groupsBehind atomic.Bool
+}
+
+// Sync returns once the catalog here has every change that was made before the call.
+func (n *Node) Sync(ctx context.Context) error {
+	began := time.Now()
+	decided, err := n.decide(ctx, new(peerpb.Decision))
+	if err != nil {
+		return err
+	}
+	if err := n.awaitCatalog(ctx, decided.GetIndex()); err != nil {
+		return err
+	}
+	n.freshness.lease.renew(began)
+	return nil
+}
+
+// Freshen returns nil if the catalog here may be answered from. It asks the
+// controller only if the lease is not valid, and all who wait share one request.
+func (n *Node) Freshen(ctx context.Context) error {
+	if n.freshness.lease.valid() {
+		return nil
+	}
+	return n.freshness.lease.await(ctx, func() error {
+		if err := n.Sync(n.ctx); err != nil {
+			return n.explainStale(err)
+		}
+		return nil
+	})
+}
+
+func (n *Node) explainStale(cause error) error {
+	if n.ctx.Err() != nil {
+		return errClosed
+	}
+	return errs.Unavailable.New("broker %d cannot confirm that what it knows of the topics is up to date; try again, or use another broker: %v", n.ID(), cause)
+}
+
+// freshenIfPossible is Freshen for the calls that repair a cluster, which must work with
+// no controller. It fails only if the broker has never had a catalog.
+func (n *Node) freshenIfPossible(ctx context.Context) error {
+	err := n.Freshen(ctx)
+	if n.Catalog.Broker(n.ID()) == nil {
+		return err
+	}
+	return nil
+}
+
+// CatalogStale reports whether the catalog here has gone unconfirmed for longer than its lease.
+func (n *Node) CatalogStale() bool { return n.freshness.lease.expired() }
+
+// WhenCatalogStale returns a channel that is closed once the lease has run out and a renewal has failed.
+func (n *Node) WhenCatalogStale() <-chan struct{} { return n.freshness.lease.whenLost() }
+
+// GroupsBehind reports whether the copy of the groups' state here has trailed the coordinator's for longer than a lease.
+func (n *Node) GroupsBehind() bool { return n.freshness.groupsBehind.Load() }
+
+// awaitCatalog returns once the catalog here has applied an index. After one such
+// wait has timed out, the next ones fail at once, until the catalog has caught up.
+func (n *Node) awaitCatalog(ctx context.Context, index uint64) error {
+	g := n.host.Group(stored.CatalogLog)
+	switch {
+	case g == nil:
+		return n.behindError()
+	case g.Applied() >= index:
+		return nil
+	case n.freshness.lease.isStuck():
+		return n.behindError()
+	}
+	waiting, cancel := context.WithTimeout(ctx, catalogWait)
+	defer cancel()
+	err := g.Await(waiting, index)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		n.freshness.lease.markStuck()
+		return n.behindError()
+	}
+	return err
+}
+
+func (n *Node) behindError() error {
+	if n.CheckSpace(partitions.Reclaiming) != nil {
+		return errs.Unavailable.New("broker %d is behind its cluster, and its disk is too full to catch up", n.ID())
+	}
+	return errs.Unavailable.New("broker %d is catching up with its cluster; try again", n.ID())
+}
+
+// followCatalog is awaitCatalog for a change that the controller has just made. Until it is applied, nothing is answered without it.
+func (n *Node) followCatalog(ctx context.Context, index uint64) error {
+	g := n.host.Group(stored.CatalogLog)
+	if g != nil && g.Applied() < index {
+		n.freshness.lease.revoke()
+	}
+	return n.awaitCatalog(ctx, index)
+}
+
+// AwaitLeaseEnd returns once a broker that could not be told of a change has no
+// lease left from before it, or when ctx ends. One that has long been silent has none.
+func (n *Node) AwaitLeaseEnd(ctx context.Context, node uint64, changed time.Time) {
+	state := n.Network.State(node)
+	if state.Draining && !state.Live { // It has shut down in good order.
+		return
+	}
+	lastRenewal := state.Heard.Add(reachAfterSilence)
+	if changed.Before(lastRenewal) {
+		lastRenewal = changed
+	}
+	select {
+	case <-time.After(time.Until(lastRenewal.Add(LeaseTime))):
+	case <-ctx.Done():
+	case <-n.ctx.Done():
+	}
+}
+
+// renewLease keeps the lease valid, so that no call has to wait for the controller.
+func (n *Node) renewLease(ctx context.Context) {
+	for {
+		pause := renewInterval
+		if n.Sync(ctx) != nil {
+			n.freshness.lease.renewalFailed()
+			pause = renewRetry
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// watchGroupsLedger keeps GroupsBehind up to date.
+func (n *Node) watchGroupsLedger(ctx context.Context) {
+	lastCurrent := time.Now()
+	every(ctx, renewInterval, func() {
+		g := n.host.Group(stored.GroupsLog)
+		if g == nil {
+			return
+		}
+		standing := g.Standing()
+		if standing.Current || standing.Leader == 0 { // With no coordinator, there is nothing to trail.
+			lastCurrent = time.Now()
+		}
+		n.freshness.groupsBehind.Store(time.Since(lastCurrent) > LeaseTime)
+	})
+}

@@ -1,0 +1,172 @@
+// Package catalog knows the topics, the brokers, and where each log's replicas
+// belong. It is a ledger with a view in memory, which every broker has.
+package catalog
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/kvstore"
+)
+
+// A View is the catalog at one moment. Its messages are shared and never change.
+type View struct {
+	Topics     map[string]*stored.Topic     // by id, but for deleted ones
+	Placements map[string]*stored.Placement // by log, the ledgers' too
+	Brokers    map[uint64]*stored.Broker    // by node id, removed ones too
+	// Serial is at least that of any Raft id or placement here.
+	Serial uint64
+	Level  feature.Level
+}
+
+// A Catalog is this broker's replica of the catalog, which may be behind the controller's.
+type Catalog struct {
+	db          pebble.Reader
+	raiseFormat func(version int) error
+	level       atomic.Uint32 // a copy of view.Level
+
+	mu      sync.RWMutex
+	view    View
+	byName  map[string]*arusv1.Topic // in lower case, since folders may ignore case
+	deleted map[string]string        // names by id
+	touched map[string]bool          // logs whose placement or settings have changed
+	changed chan struct{}
+	term    kvstore.Term // zero unless this broker is the controller
+}
+
+// Load returns the catalog as Pebble has it. It calls raiseFormat with the
+// cluster's feature level, now and whenever that rises.
+func Load(db pebble.Reader, raiseFormat func(version int) error) (*Catalog, error) {
+	c := &Catalog{db: db, raiseFormat: raiseFormat, touched: map[string]bool{}, changed: make(chan struct{})}
+	return c, c.Reload()
+}
+
+// Ledger describes the ledger that keeps the catalog up to date.
+func (c *Catalog) Ledger() kvstore.Spec {
+	return kvstore.Spec{Log: stored.CatalogLog, Prefix: prefix, Owner: (*owner)(c)}
+}
+
+// View returns a copy that the caller may change.
+func (c *Catalog) View() View {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return View{maps.Clone(c.view.Topics), maps.Clone(c.view.Placements), maps.Clone(c.view.Brokers), c.view.Serial, c.view.Level}
+}
+
+// Topic returns the topic of this name. If id is not empty, the topic must have it.
+func (c *Catalog) Topic(name, id string) (*arusv1.Topic, error) {
+	topic := c.Folded(name)
+	switch {
+	case topic == nil || topic.GetName() != name:
+		if err := names.CheckTopic(name); err != nil {
+			return nil, err
+		}
+		if topic != nil {
+			return nil, errs.TopicNotFound.New("there is no topic %q; did you mean %q?", name, topic.GetName())
+		}
+		if names.Reserved(name) {
+			return nil, errs.TopicNotFound.New("there is no topic %q; a group's own topics are created with its first dead letter and its first redrive", name)
+		}
+		return nil, errs.TopicNotFound.New("there is no topic %q; check the name, or create it with `arus topic create`", name)
+	case id != "" && id != topic.GetId():
+		return nil, errs.TopicNotFound.New("topic %q was deleted and made again; start afresh to use the new one", name)
+	}
+	return topic, nil
+}
+
+// Folded returns the topic that has this name in any case, or nil.
+func (c *Catalog) Folded(name string) *arusv1.Topic {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.byName[strings.ToLower(name)]
+}
+
+// ByID returns the topic with this id, or nil.
+func (c *Catalog) ByID(id string) *arusv1.Topic {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.view.Topics[id].GetTopic()
+}
+
+// Deleted reports whether the topic with this id was deleted. Only that, and
+// never a topic's absence, is a reason to remove data.
+func (c *Catalog) Deleted(id string) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.deleted[id] != ""
+}
+
+// Topics returns all topics, by name.
+func (c *Catalog) Topics() []*arusv1.Topic {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(c.byName), func(a, b *arusv1.Topic) int {
+		return strings.Compare(a.GetName(), b.GetName())
+	})
+}
+
+// Folder returns the folder of a partition's log, even if its topic was deleted.
+func (c *Catalog) Folder(log string) partitions.ID {
+	id, partition := stored.SplitLog(log)
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return partitions.ID{Topic: cmp.Or(c.view.Topics[id].GetTopic().GetName(), c.deleted[id]), TopicID: id, Partition: partition}
+}
+
+// Placement returns where a log belongs, or nil.
+func (c *Catalog) Placement(log string) *stored.Placement {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.view.Placements[log]
+}
+
+// Broker returns the broker with this node id, or nil.
+func (c *Catalog) Broker(node uint64) *stored.Broker {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.view.Brokers[node]
+}
+
+// Brokers returns all brokers, removed ones too, by node id.
+func (c *Catalog) Brokers() []*stored.Broker {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(c.view.Brokers), func(a, b *stored.Broker) int {
+		return cmp.Compare(a.GetNodeId(), b.GetNodeId())
+	})
+}
+
+// Changed returns a channel that the next change closes.
+func (c *Catalog) Changed() <-chan struct{} {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.changed
+}
+
+// TakeTouched returns the partitions' logs whose placement or settings have changed since the last call.
+func (c *Catalog) TakeTouched() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	logs := slices.DeleteFunc(slices.Collect(maps.Keys(c.touched)), stored.IsLedger)
+	c.touched = map[string]bool{}
+	return logs
+}
+
+// Term returns the broker's term as controller, and whether it has one.
+func (c *Catalog) Term() (kvstore.Term, bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.term, c.term.Ledger != nil
+}

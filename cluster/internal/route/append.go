@@ -1,0 +1,200 @@
+package route
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/replication/replica"
+)
+
+const (
+	// forwardBytes is how much one call to the leader takes, unless one batch is larger.
+	forwardBytes = 4 << 20
+	// forwardBatches is the most batches that it takes.
+	forwardBatches = 1 << 16
+)
+
+// A Write is a checked batch on its way to a partition. Append may stamp its frame, and does not keep it.
+type Write struct {
+	Frame   batch.Frame
+	Urgency partitions.Urgency
+	// Refusal is as in replica.Write.
+	Refusal error
+	// PartitionCount is what the batch's keys were placed by, or 0. The leader refuses the batch if the topic has more.
+	PartitionCount int32
+	// Gate, if set, is asked just before the batch is tried. One ahead of it
+	// may have failed meanwhile, and the error says that it must not overtake that.
+	Gate func() error
+}
+
+func (w Write) pass() error {
+	if w.Gate == nil {
+		return nil
+	}
+	return w.Gate()
+}
+
+// Stored is where a batch's records are, and which broker said so as leader.
+type Stored struct {
+	replica.Stored
+	Leader uint64
+}
+
+// An outbox keeps a partition's batches in order, wherever its leader goes. While
+// this broker leads they pass straight through. Otherwise one call at a time takes
+// all that wait, and none is sent again unless it is known not to be stored.
+// Its writers bound it, by how much they keep pending.
+type outbox struct {
+	proposed sync.WaitGroup // counts those that passed straight through, until they are done
+
+	mu         sync.Mutex
+	forwarding bool
+	queue      list.List // of queued, oldest first
+}
+
+type queued struct {
+	Write
+	done func(Stored, error)
+}
+
+// Append stores a batch after those appended before it, and calls done, which must
+// not block, exactly once. Any error but OutcomeUnknown means that it is not stored.
+func (p *Partition) Append(w Write, done func(Stored, error)) {
+	o := &p.outbox
+	o.mu.Lock()
+	if !o.forwarding {
+		if err := p.propose(w, done); !elsewhere(err) && !errors.Is(err, errs.StorageFailed) {
+			if o.mu.Unlock(); err != nil {
+				done(Stored{}, err)
+			}
+			return
+		}
+		o.forwarding = true
+		p.router.spawn(p.forward)
+	}
+	w.Frame = slices.Clone(w.Frame) // It may be a small part of a large request.
+	o.queue.PushBack(queued{w, done})
+	o.mu.Unlock()
+}
+
+func (p *Partition) propose(w Write, done func(Stored, error)) error {
+	r, err := p.router.Keeper.Replica(p.log)
+	if err = cmp.Or(w.pass(), err); err != nil {
+		return err
+	}
+	refusal := cmp.Or(w.Refusal, p.router.checkPartitionCount(p.log, w.PartitionCount))
+	p.outbox.proposed.Add(1)
+	err = r.Append(replica.Write{Frame: w.Frame, Urgency: w.Urgency, Refusal: refusal}, func(at replica.Stored, err error) {
+		defer p.outbox.proposed.Done()
+		done(Stored{at, p.router.Host.Node}, err)
+	})
+	if err != nil {
+		p.outbox.proposed.Done()
+	}
+	return err
+}
+
+func (p *Partition) forward() {
+	p.outbox.proposed.Wait()
+	// The leader stops at a batch that it has no room for, and the rest is sent again. So
+	// that the same bytes are not sent once for each refusal, calls then start small and double.
+	limit := forwardBatches
+	for {
+		writes := p.outbox.take(limit)
+		if len(writes) == 0 {
+			return
+		}
+		writes = slices.DeleteFunc(writes, func(w queued) bool {
+			err := w.pass()
+			if err != nil {
+				w.done(Stored{}, err)
+			}
+			return err != nil
+		})
+		if len(writes) == 0 {
+			continue
+		}
+		untried := p.send(writes)
+		if len(untried) > 0 {
+			p.outbox.putBack(untried)
+			limit = 1
+		} else {
+			limit = min(2*limit, forwardBatches)
+		}
+	}
+}
+
+// take removes up to limit batches for one call. If there are none, forwarding has ended.
+func (o *outbox) take(limit int) []queued {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	var writes []queued
+	size := 0
+	for o.queue.Len() > 0 && len(writes) < limit {
+		oldest := o.queue.Front()
+		w := oldest.Value.(queued)
+		size += len(w.Frame)
+		if size > forwardBytes && len(writes) > 0 {
+			break
+		}
+		writes = append(writes, w)
+		o.queue.Remove(oldest)
+	}
+	o.forwarding = len(writes) > 0
+	return writes
+}
+
+// putBack returns batches to the front of the queue, in their order.
+func (o *outbox) putBack(writes []queued) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, w := range slices.Backward(writes) {
+		o.queue.PushFront(w)
+	}
+}
+
+// refusesFirstOnly reports whether the error of a forwarded call is the leader's answer to its first batch alone.
+// The others may be repeats of stored batches, or be allowed further into the disk reserve.
+func refusesFirstOnly(err error) bool {
+	return errors.Is(err, errs.TopicFull) || errors.Is(err, errs.DiskFull) || errors.Is(err, errs.LimitExceeded)
+}
+
+// send takes writes to the leader, and returns those that it did not try.
+func (p *Partition) send(writes []queued) (untried []queued) {
+	req := &peerpb.AppendRequest{Log: p.log}
+	for _, w := range writes {
+		req.Writes = append(req.Writes, &peerpb.Write{
+			Frame: w.Frame, Essential: w.Urgency != partitions.Ordinary, Refusal: errs.ToProto(w.Refusal),
+			PartitionCount: w.PartitionCount,
+		})
+	}
+	var res *peerpb.AppendResponse
+	leader, err := p.ask(p.router.ctx, true, func(ctx context.Context, to peerpbconnect.ReplicaServiceClient) (err error) {
+		res, err = to.Append(ctx, req)
+		return err
+	})
+	if refusesFirstOnly(err) {
+		writes[0].done(Stored{}, err)
+		return writes[1:]
+	}
+	if err != nil {
+		for _, w := range writes {
+			w.done(Stored{}, err)
+		}
+		return nil
+	}
+	for i, r := range res.GetResults() {
+		at := replica.Stored{BaseOffset: r.GetBaseOffset(), Count: int(r.GetCount()), Duplicate: r.GetDuplicate()}
+		writes[i].done(Stored{at, leader}, errs.FromProto(r.GetError()))
+	}
+	return writes[len(res.GetResults()):]
+}

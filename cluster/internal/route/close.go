@@ -1,0 +1,22 @@
+package route
+
+import (
+	"context"
+
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/replication/replica"
+)
+
+// CloseProducers frees what the partition remembers of some producers. The cluster must be at feature level 2.
+func (p *Partition) CloseProducers(ctx context.Context, closed []*stored.ClosedProducer) error {
+	_, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.CloseProducers, &peerpb.CloseProducersRequest{Log: p.log, Producers: closed})
+	return err
+}
+
+func (s service) CloseProducers(ctx context.Context, req *peerpb.CloseProducersRequest) (*peerpb.Empty, error) {
+	return with(s, req.GetLog(), func(r *replica.Replica) (*peerpb.Empty, error) {
+		return new(peerpb.Empty), r.CloseProducers(ctx, req.GetProducers())
+	})
+}

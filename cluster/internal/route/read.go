@@ -1,0 +1,172 @@
+package route
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
+)
+
+// pollPause is the wait before asking again for a leader that could not be found.
+const pollPause = 250 * time.Millisecond
+
+// Read appends to dst about maxBytes of committed batches, verified, starting
+// with the one that holds from. It gives none if from is outside the bounds that
+// it returns, or if a repair left no record between from and their end.
+//
+// What this broker's replica has applied comes from there, and the rest from
+// another. At the end it asks nobody: Watch says when there is more.
+func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
+	p.mu.Lock()
+	known, polling := p.known, p.polling
+	p.mu.Unlock()
+	if r, err := p.router.Keeper.Replica(p.log); err == nil {
+		switch run, bounds, err := r.Read(dst, from, maxBytes); {
+		case err != nil:
+			return p.readElsewhere(ctx, dst, from, maxBytes) // Another replica serves it, or else the error comes again.
+		case len(run) > len(dst):
+			return run, Bounds{Start: bounds.Start, End: max(bounds.End, known.End)}, nil
+		case from < bounds.End:
+			return run, bounds, nil
+		case bounds.End >= known.End:
+			known = bounds
+		}
+	}
+	// While the poll waits for a leader, a reader of many partitions must not wait for one too.
+	switch {
+	case polling.failure != nil:
+		return dst, known, polling.failure
+	case from == known.End, from > known.End && polling.on && !polling.answered:
+		return dst, Bounds{Start: known.Start, End: from}, nil
+	}
+	return p.readElsewhere(ctx, dst, from, maxBytes)
+}
+
+func (p *Partition) readElsewhere(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
+	res, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Read, &peerpb.ReadRequest{Log: p.log, From: from, MaxBytes: int32(maxBytes)})
+	if err != nil {
+		return dst, Bounds{}, err
+	}
+	bounds, furthest := p.learn(res.GetBounds())
+	if len(res.GetFrames()) > 0 { // They may be from a follower that is behind.
+		bounds.End = furthest
+	}
+	return append(dst, res.GetFrames()...), bounds, nil
+}
+
+// Locate returns where on this broker's disk the batches that Read would give are, or nil if only Read can give them.
+func (p *Partition) Locate(from int64, maxBytes int) *partitions.Span {
+	r, err := p.router.Keeper.Replica(p.log)
+	if err != nil || r.Damage() != nil {
+		return nil
+	}
+	span, _ := r.Locate(from, maxBytes) // Read meets the same error.
+	return span
+}
+
+// learn notes and returns bounds that a replica gave, and the furthest end that any has.
+func (p *Partition) learn(given *stored.Range) (bounds Bounds, furthest int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if bounds = (Bounds{Start: given.GetStart(), End: given.GetEnd()}); bounds.End >= p.known.End {
+		p.known = bounds
+	}
+	p.polling.failure = nil
+	return bounds, p.known.End
+}
+
+// Watch calls changed, which must not block, whenever Read may give something new, until stop is called.
+func (p *Partition) Watch(changed func()) (stop func()) {
+	stop = p.watchReplica(changed)
+	p.pollIfBehind()
+	return stop
+}
+
+// Changes is Watch with a channel.
+func (p *Partition) Changes() (changed <-chan struct{}, stop func()) {
+	signal := make(chan struct{}, 1)
+	return signal, p.Watch(func() {
+		select {
+		case signal <- struct{}{}:
+		default:
+		}
+	})
+}
+
+func (p *Partition) watchReplica(changed func()) (stop func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.watchers = append(slices.Clip(p.watchers), &changed)
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.watchers = slices.DeleteFunc(slices.Clone(p.watchers), func(w *func()) bool { return w == &changed })
+	}
+}
+
+func (p *Partition) changed() {
+	p.pollIfBehind()
+	p.notify()
+}
+
+func (p *Partition) notify() {
+	p.mu.Lock()
+	watchers := p.watchers
+	p.mu.Unlock()
+	for _, changed := range watchers {
+		(*changed)()
+	}
+}
+
+// polling is how the poll of a partition is going.
+type polling struct {
+	on, answered bool
+	failure      error
+}
+
+// mustPoll reports whether someone watches, and no replica here will tell them. The lock is held.
+func (p *Partition) mustPoll() bool {
+	return len(p.watchers) > 0 && p.router.ctx.Err() == nil && !p.router.standing(p.log).Current
+}
+
+func (p *Partition) pollIfBehind() {
+	p.mu.Lock()
+	start := !p.polling.on && p.mustPoll()
+	p.polling.on = p.polling.on || start
+	p.mu.Unlock()
+	if start {
+		p.router.spawn(p.poll)
+	}
+}
+
+// poll asks the leader for the partition's end, each time that it moves.
+func (p *Partition) poll() {
+	ctx := p.router.ctx
+	for after := int64(-1); ; {
+		bounds, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Await, &peerpb.Place{Log: p.log, Offset: after})
+		if err == nil {
+			p.learn(bounds)
+			after = bounds.GetEnd()
+		}
+		p.mu.Lock()
+		more := p.mustPoll()
+		if p.polling = (polling{}); more {
+			p.polling = polling{on: true, answered: true, failure: err}
+		}
+		p.mu.Unlock()
+		if p.notify(); !more {
+			return
+		}
+		if err != nil {
+			after = -1
+			select {
+			case <-time.After(pollPause):
+			case <-ctx.Done():
+			}
+		}
+	}
+}

@@ -1,0 +1,152 @@
+package route
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/replication/replica"
+)
+
+// maxAwait is how long a broker waits for records on another's behalf before it answers anyway.
+const maxAwait = 15 * time.Second
+
+// Service returns the broker's replicas as peer.proto describes them.
+func (r *Router) Service() peerpbconnect.ReplicaServiceHandler { return service{r} }
+
+type service struct{ router *Router }
+
+// with runs a call on the replica of a log. If that does not lead, a group that was quiet is woken to see who does.
+func with[Res any](s service, log string, call func(*replica.Replica) (*Res, error)) (*Res, error) {
+	r, err := s.router.Keeper.Replica(log)
+	if err != nil {
+		return nil, err
+	}
+	res, err := call(r)
+	if elsewhere(err) {
+		r.Alert()
+	}
+	return res, err
+}
+
+func toRange(b Bounds) *stored.Range { return &stored.Range{Start: b.Start, End: b.End} }
+
+func (s service) Append(_ context.Context, req *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
+	return with(s, req.GetLog(), func(r *replica.Replica) (*peerpb.AppendResponse, error) {
+		res := new(peerpb.AppendResponse)
+		var pending sync.WaitGroup
+		defer pending.Wait()
+		for _, w := range req.GetWrites() {
+			result := new(peerpb.Written)
+			pending.Add(1)
+			err := s.appendTo(r, req.GetLog(), w, func(at replica.Stored, err error) {
+				defer pending.Done()
+				result.BaseOffset, result.Count, result.Duplicate, result.Error = at.BaseOffset, int32(at.Count), at.Duplicate, errs.ToProto(err)
+			})
+			if err != nil {
+				if pending.Done(); len(res.Results) == 0 {
+					return nil, err
+				}
+				break
+			}
+			res.Results = append(res.Results, result)
+		}
+		return res, nil
+	})
+}
+
+func (s service) appendTo(r *replica.Replica, log string, w *peerpb.Write, done func(replica.Stored, error)) error {
+	frame, _, err := batch.Next(w.GetFrame())
+	if err != nil {
+		return errs.Unavailable.New("a batch was damaged between two brokers: %v", err)
+	}
+	refusal := cmp.Or(errs.FromProto(w.GetRefusal()), s.router.checkPartitionCount(log, w.GetPartitionCount()))
+	write := replica.Write{Frame: frame, Refusal: refusal}
+	if w.GetEssential() {
+		write.Urgency = partitions.DeadLetter
+	}
+	return r.Append(write, done)
+}
+
+func (s service) Trim(ctx context.Context, at *peerpb.Place) (*peerpb.Empty, error) {
+	return with(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Empty, error) {
+		return new(peerpb.Empty), r.Trim(ctx, at.GetOffset())
+	})
+}
+
+func (s service) Bounds(ctx context.Context, at *peerpb.Place) (*stored.Range, error) {
+	return with(s, at.GetLog(), func(r *replica.Replica) (*stored.Range, error) {
+		bounds, err := r.Bounds(ctx)
+		return toRange(bounds), err
+	})
+}
+
+func (s service) Await(ctx context.Context, after *peerpb.Place) (*stored.Range, error) {
+	return with(s, after.GetLog(), func(r *replica.Replica) (*stored.Range, error) {
+		changed := make(chan struct{}, 1)
+		if p := s.router.Partition(after.GetLog()); p != nil {
+			defer p.watchReplica(func() {
+				select {
+				case changed <- struct{}{}:
+				default:
+				}
+			})()
+		}
+		for timeout := time.After(maxAwait); ; {
+			if standing := r.Standing(); standing.Leader != s.router.Host.Node || !standing.Current {
+				return nil, r.NotLeader()
+			}
+			if bounds := r.Committed(); bounds.End != after.GetOffset() || timeout == nil {
+				return toRange(bounds), nil
+			}
+			select {
+			case <-changed:
+			case <-timeout:
+				timeout = nil
+			case <-ctx.Done():
+				return nil, context.Cause(ctx)
+			}
+		}
+	})
+}
+
+func (s service) Read(ctx context.Context, req *peerpb.ReadRequest) (*peerpb.ReadResponse, error) {
+	return with(s, req.GetLog(), func(r *replica.Replica) (*peerpb.ReadResponse, error) {
+		if req.GetFrom() >= r.Committed().End { // Only the leader knows that there is nothing there.
+			if err := r.Confirm(ctx); err != nil {
+				return nil, err
+			}
+		}
+		frames, bounds, err := r.Read(nil, req.GetFrom(), int(req.GetMaxBytes()))
+		return &peerpb.ReadResponse{Frames: frames, Bounds: toRange(bounds)}, err
+	})
+}
+
+func (s service) OffsetAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place, error) {
+	return with(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Place, error) {
+		offset, err := r.OffsetAt(ctx, time.UnixMilli(at.GetTimeMs()))
+		return &peerpb.Place{Offset: offset}, err
+	})
+}
+
+func (s service) TimeAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place, error) {
+	return with(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Place, error) {
+		if at.GetOffset() >= r.Committed().End { // Only the leader knows that there is nothing there.
+			if err := r.Confirm(ctx); err != nil {
+				return nil, err
+			}
+		}
+		t, err := r.TimeAt(at.GetOffset())
+		if t.IsZero() {
+			return new(peerpb.Place), err
+		}
+		return &peerpb.Place{TimeMs: t.UnixMilli()}, err
+	})
+}

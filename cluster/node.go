@@ -1,0 +1,301 @@
+// Package cluster is a broker's share of the replicated state: the catalog, its
+// replicas of partitions, and the ledgers of other state machines. Each is a
+// Raft group, and a lone broker is a cluster of one.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"connectrpc.com/connect/v2"
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/arusmq/arus/cluster/controller"
+	"github.com/arusmq/arus/cluster/internal/catalog"
+	"github.com/arusmq/arus/cluster/internal/clocks"
+	"github.com/arusmq/arus/cluster/internal/replicamanager"
+	"github.com/arusmq/arus/cluster/internal/route"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/vfs"
+	"github.com/arusmq/arus/internal/wall"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/boots"
+	"github.com/arusmq/arus/replication/kvstore"
+	"github.com/arusmq/arus/replication/multiraft"
+	"github.com/arusmq/arus/replication/peer"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
+	"github.com/arusmq/arus/replication/raftlog"
+)
+
+// handOverTimeout bounds how long a broker that is shutting down waits for others to take over.
+const handOverTimeout = 10 * time.Second
+
+var errClosed = errs.Draining.New("the broker is shutting down; try again")
+
+// Options say who a node is, and where it keeps its data.
+type Options struct {
+	Dir          string
+	FS           vfs.FS // nil is the real one
+	Clock        wall.Clock
+	ReserveBytes int64
+	Logger       *slog.Logger
+
+	// NodeID may be 0 for a lone broker, which then keeps the id that it has, or takes 1.
+	NodeID uint64
+	// Peers are peer addresses by node id, this broker's among them; none for a lone broker.
+	Peers   map[uint64]string
+	PeerTLS *tls.Config
+	// Address is where clients may reach the broker; it may be empty.
+	Address      string
+	InSyncWindow time.Duration
+	// LaneBytes bounds each of the two lanes to a peer, and twice as much may have come in. 0 means 128 MiB.
+	LaneBytes int64
+
+	// Traffic gives the broker's totals to those who ask. Synced hears how long each sync of a log took. Both may be nil.
+	Traffic func() *arusv1.Traffic
+	Synced  func(time.Duration)
+}
+
+// A Node is safe for concurrent use.
+type Node struct {
+	// Catalog may be behind. Call Freshen before answering a client from it, as Topic does.
+	Catalog *catalog.Catalog
+	// Network reaches the other brokers.
+	Network *peer.Network
+
+	options    Options
+	disk       raftlog.Disk
+	clock      *clocks.Clock
+	host       *multiraft.Host
+	keeper     *replicamanager.Keeper
+	expirer    *expirer
+	router     *route.Router
+	controller *controller.Controller
+	freshness  freshness
+	identity   atomic.Pointer[stored.Identity]
+	specs      []kvstore.Spec    // fixed by Start
+	ledgers    []*kvstore.Ledger // set once the node has a cluster
+
+	boots        *boots.Registry
+	wroteLogs    atomic.Bool // since the boot chain last advanced
+	oldCopyFound sync.Once
+
+	ctx   context.Context // ends when the node closes
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+
+	ready     chan struct{}
+	failed    chan error
+	dismissed chan struct{}
+	dismissal sync.Once
+}
+
+// Open locks and reads a data folder, or creates it. The node does nothing until it is started.
+func Open(o Options) (*Node, error) {
+	o.FS = cmp.Or(o.FS, vfs.OS)
+	n := &Node{
+		options: o, clock: clocks.New(o.Clock, o.Logger),
+		ready: make(chan struct{}), failed: make(chan error, 1), dismissed: make(chan struct{}),
+	}
+	store, err := partitions.Open(o.Dir, partitions.Options{FS: o.FS, Logger: o.Logger, ReserveBytes: o.ReserveBytes, Synced: n.noteSync})
+	if err != nil {
+		return nil, err
+	}
+	if err := setAsideOldCopy(o, store); err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	db, err := openState(o)
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	n.disk = raftlog.Disk{Store: store, DB: db, Clock: n.clock.Now}
+	if n.Catalog, err = catalog.Load(db, store.RaiseFormat); err == nil {
+		err = n.loadIdentity()
+	}
+	if err == nil {
+		n.boots, err = boots.Begin(db, n.identity.Load().GetToken(), n.hasRoomForState)
+	}
+	if err != nil {
+		return nil, errors.Join(err, db.Close(), store.Close())
+	}
+	n.assemble()
+	return n, nil
+}
+
+func (n *Node) noteSync(took time.Duration) {
+	n.wroteLogs.Store(true)
+	if n.options.Synced != nil {
+		n.options.Synced(took)
+	}
+}
+
+func (n *Node) assemble() {
+	o := n.options
+	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.freshness.lease = newCatalogLease()
+	n.specs = []kvstore.Spec{n.Catalog.Ledger()}
+	n.Network = peer.New(peer.Options{
+		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, LaneBytes: o.LaneBytes, ClusterLevel: n.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
+	})
+	n.host = multiraft.NewHost(multiraft.Options{
+		Node: n.ID(), Network: n.Network, Level: n.Level, InSyncWindow: o.InSyncWindow, MaxMailBytes: 2 * o.LaneBytes, Logger: o.Logger,
+	})
+	n.keeper = replicamanager.New(replicamanager.Options{
+		CatalogConfirmed: n.freshness.lease.valid, ExpiryTime: n.clock.ExpiryTime,
+		Disk: n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
+	})
+	n.expirer = newExpirer()
+	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Keeper: n.keeper})
+	n.controller = &controller.Controller{Catalog: n.Catalog, State: n.Network.State, CheckSpace: n.CheckSpace, Logger: o.Logger}
+}
+
+// AddLedger has the node keep the ledger of another state machine. It must come before Start.
+func (n *Node) AddLedger(spec kvstore.Spec) { n.specs = append(n.specs, spec) }
+
+// Start opens the node's replicas and sets them going. A node with an empty folder
+// first founds or joins a cluster, in the background. A damaged partition does not stop it.
+//
+// If it has a socket, it serves peers there, with the services that register adds.
+func (n *Node) Start(socket net.Listener, register func(*connect.Server)) error {
+	if socket != nil {
+		n.Network.Serve(socket, func(s *connect.Server) {
+			peerpbconnect.RegisterDoorServiceHandler(s, door{n})
+			peerpbconnect.RegisterNodeServiceHandler(s, service{n})
+			peerpbconnect.RegisterReplicaServiceHandler(s, n.router.Service())
+			register(s)
+		})
+	}
+	if n.ClusterID() != "" {
+		return n.enter()
+	}
+	n.tasks.Go(func() {
+		err := n.enrol()
+		if err == nil {
+			err = n.enter()
+		}
+		if err != nil && n.ctx.Err() == nil {
+			n.fail(err)
+		}
+	})
+	return nil
+}
+
+// enter takes the node's place in its cluster. Peers hear from it only once its
+// replicas are open, so that they do not call on any in vain.
+func (n *Node) enter() error {
+	identity := n.identity.Load()
+	for _, spec := range n.specs {
+		l, err := kvstore.Open(n.host, n.disk, spec, identity)
+		if err != nil {
+			return n.explainLedger(err)
+		}
+		n.ledgers = append(n.ledgers, l)
+		if err := l.Start(n.Catalog.Placement(spec.Log)); err != nil {
+			return err
+		}
+		n.tasks.Go(func() { n.watchLedger(l) })
+	}
+	if err := n.keeper.Start(n.ctx, identity.GetRaftId()); err != nil {
+		return err
+	}
+	n.Network.Enter(identity, links{n.host, n})
+	tasks := []func(context.Context){
+		n.followBrokers, n.followPlacements, n.tend, n.expire, n.watchSpace, n.report, n.catchUp, n.controller.Run,
+		n.renewLease, n.watchGroupsLedger, n.compareClocks, n.advanceBoot,
+	}
+	for _, task := range tasks {
+		n.tasks.Go(func() { task(n.ctx) })
+	}
+	return nil
+}
+
+func (n *Node) fail(err error) {
+	select {
+	case n.failed <- err:
+	default:
+	}
+}
+
+func (n *Node) dismiss(why string) {
+	n.dismissal.Do(func() {
+		n.options.Logger.Info(why)
+		close(n.dismissed)
+	})
+}
+
+// ID returns the node id.
+func (n *Node) ID() uint64 { return n.identity.Load().GetNodeId() }
+
+// ClusterID returns the cluster's id, which is empty until the node has one.
+func (n *Node) ClusterID() string { return n.identity.Load().GetClusterId() }
+
+// Clock returns the time of day, which is the cluster's if this machine's clock disagrees with that.
+func (n *Node) Clock() wall.Clock { return n.disk.Clock }
+
+// State returns Pebble, for the owners of ledgers to read their keys from.
+func (n *Node) State() pebble.Reader { return n.disk.DB }
+
+// Ready is closed once the node is in its cluster, and its replicas have caught up.
+func (n *Node) Ready() <-chan struct{} { return n.ready }
+
+// CutOff reports whether the node cannot reach most of its cluster.
+func (n *Node) CutOff() bool {
+	g := n.host.Group(stored.CatalogLog)
+	return g == nil || !stored.Majority(stored.NodesOf(g.Members().GetVoters()), n.Network.Live)
+}
+
+// CatalogCurrent reports whether the catalog here is keeping up with the controller's.
+func (n *Node) CatalogCurrent() bool { return n.keeper.CatalogCurrent() }
+
+// Failed gives an error if the node cannot go on, as when it can no longer store what it cannot run without.
+func (n *Node) Failed() <-chan error { return n.failed }
+
+// Dismissed is closed when the node has been asked to stop, or has been removed.
+func (n *Node) Dismissed() <-chan struct{} { return n.dismissed }
+
+// CheckSpace fails if free space is below the reserve for this urgency.
+func (n *Node) CheckSpace(u partitions.Urgency) error {
+	const allowance = 1 << 10 // About what a command writes to its log and to Pebble.
+	if err := n.disk.Store.CheckSpace(u, allowance); err != nil {
+		return errs.DiskFull.New("%v", err)
+	}
+	return nil
+}
+
+// Space returns the free bytes on the data folder's disk, and how many of them are kept in reserve.
+func (n *Node) Space() (free, reserve int64, err error) { return n.disk.Store.Space() }
+
+// Drain tells the other brokers that this one is shutting down, so that they give it nothing new.
+func (n *Node) Drain() { n.Network.SetPulse(func(p *peerpb.Pulse) { p.Draining = true }) }
+
+// HandOver passes on all that a draining node leads, as far as others can take it.
+func (n *Node) HandOver(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
+	defer cancel()
+	n.host.HandOver(ctx)
+}
+
+// Close stops every group, and leaves the folder synced and unlocked.
+func (n *Node) Close() error {
+	n.stop()
+	n.tasks.Wait()
+	for _, l := range n.ledgers {
+		l.Stop(errClosed)
+	}
+	err := n.keeper.Close(errClosed)
+	n.router.Close(errClosed)
+	n.Network.Close()
+	n.host.Close()
+	// Pebble goes first, since the store's lock guards it too.
+	return errors.Join(err, n.disk.DB.Close(), n.disk.Store.Close())
+}

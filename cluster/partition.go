@@ -1,0 +1,144 @@
+package cluster
+
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/arusmq/arus/cluster/internal/route"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A Partition, and the values that it takes and gives.
+type (
+	// A Partition is all that the rest of the broker knows of one.
+	Partition = route.Partition
+	// Write is a checked batch on its way to a partition.
+	Write = route.Write
+	// Stored is where a batch's records are.
+	Stored = route.Stored
+	// Bounds are the offsets that may be read.
+	Bounds = route.Bounds
+)
+
+// Partition returns a partition of the topic with this id.
+func (n *Node) Partition(ctx context.Context, topicID string, index int32) (*Partition, error) {
+	log := stored.Log(topicID, index)
+	if p := n.router.Partition(log); p != nil {
+		return p, nil
+	}
+	if !n.Catalog.Deleted(topicID) { // It may be newer than the catalog here.
+		if err := n.Sync(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if p := n.router.Partition(log); p != nil {
+		return p, nil
+	}
+	if topic := n.Catalog.ByID(topicID); topic != nil {
+		return nil, noPartition(topic, index)
+	}
+	return nil, errs.TopicNotFound.New("the topic was deleted")
+}
+
+// Leader returns the node id of the broker that likely leads a partition, or 0. It asks nobody.
+func (n *Node) Leader(topicID string, index int32) uint64 {
+	return n.router.Leader(stored.Log(topicID, index))
+}
+
+// EndHere returns how far this broker's replica of a partition has got, if it has one. It wakes nothing.
+func (n *Node) EndHere(topicID string, index int32) (int64, bool) {
+	r, err := n.keeper.Replica(stored.Log(topicID, index))
+	if err != nil {
+		return 0, false
+	}
+	return r.Committed().End, true
+}
+
+// ForEach calls do with 0 to count-1, side by side, since each may wait for a
+// leader on another broker. It returns the first error, which ends the others' context.
+func ForEach(ctx context.Context, count int, do func(ctx context.Context, i int) error) error {
+	calls, ctx := errgroup.WithContext(ctx)
+	calls.SetLimit(64)
+	for i := range count {
+		calls.Go(func() error { return do(ctx, i) })
+	}
+	return calls.Wait()
+}
+
+// CheckPartition fails unless topic has this partition.
+func CheckPartition(topic *arusv1.Topic, index int32) error {
+	if index < 0 || index >= topic.GetConfig().GetPartitions() {
+		return noPartition(topic, index)
+	}
+	return nil
+}
+
+func noPartition(topic *arusv1.Topic, index int32) error {
+	return errs.PartitionNotFound.New("topic %q has partitions 0 to %d, not %d",
+		topic.GetName(), topic.GetConfig().GetPartitions()-1, index)
+}
+
+// resolve returns the offset that a position stands for now, and the bounds
+// that it is judged by. A plain offset is returned as it is; see CheckOffset.
+func resolve(ctx context.Context, p *Partition, at *arusv1.Position) (int64, Bounds, error) {
+	if t := at.GetTime(); t != nil {
+		if err := t.CheckValid(); err != nil {
+			return 0, Bounds{}, errs.InvalidRequest.New("the position's time is not valid: %v", err)
+		}
+		offset, err := p.OffsetAt(ctx, t.AsTime())
+		if err != nil {
+			return 0, Bounds{}, err
+		}
+		bounds, err := p.Bounds(ctx)
+		return max(offset, bounds.Start), bounds, err
+	}
+	bounds, err := p.Bounds(ctx)
+	if offset, ok := at.GetAt().(*arusv1.Position_Offset); ok {
+		return offset.Offset, bounds, err
+	}
+	switch at.GetEdge() {
+	case arusv1.Edge_EDGE_UNSPECIFIED, arusv1.Edge_EDGE_EARLIEST:
+		return bounds.Start, bounds, err
+	case arusv1.Edge_EDGE_LATEST:
+		return bounds.End, bounds, err
+	}
+	return 0, bounds, errs.InvalidRequest.New("the position's edge %d is unknown; use earliest or latest", at.GetEdge())
+}
+
+// CheckOffset fails unless reading could start at offset.
+func CheckOffset(topic string, index int32, offset int64, b Bounds) error {
+	if offset < b.Start || offset > b.End {
+		return errs.OffsetOutOfRange.New("offset %d is not in partition %d of topic %q, which runs from %d to its end at %d",
+			offset, index, topic, b.Start, b.End)
+	}
+	return nil
+}
+
+// FirstKept returns the first offset at or after from that still has a record,
+// or else the end, given what a read at from returned.
+func FirstKept(run []byte, from int64, bounds Bounds) int64 {
+	switch {
+	case from < bounds.Start:
+		return bounds.Start
+	case len(run) == 0:
+		return max(from, bounds.End)
+	}
+	return max(from, batch.Frame(run).Header().BaseOffset)
+}
+
+// Seek returns the offset of a position in a partition. It must be within the partition's bounds.
+func (n *Node) Seek(ctx context.Context, topic *arusv1.Topic, index int32, at *arusv1.Position) (int64, Bounds, error) {
+	p, err := n.Partition(ctx, topic.GetId(), index)
+	if err != nil {
+		return 0, Bounds{}, err
+	}
+	offset, bounds, err := resolve(ctx, p, at)
+	if err != nil {
+		return 0, bounds, err
+	}
+	return offset, bounds, CheckOffset(topic.GetName(), index, offset, bounds)
+}

@@ -1,0 +1,109 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+// Topic returns the topic of this name. If id is not empty, the topic must have it.
+// Only the controller can say that there is none.
+func (n *Node) Topic(ctx context.Context, name, id string) (*arusv1.Topic, error) {
+	if err := n.Freshen(ctx); err != nil {
+		return nil, err
+	}
+	topic, err := n.Catalog.Topic(name, id)
+	if !errors.Is(err, errs.TopicNotFound) || n.Catalog.Deleted(id) {
+		return topic, err
+	}
+	if err := n.Sync(ctx); err != nil {
+		return nil, err
+	}
+	return n.Catalog.Topic(name, id)
+}
+
+// CreateTopic makes a topic, and returns once it takes records. If a broker cannot open one of
+// its replicas, the call fails and the topic stays, since its other partitions may have taken records already.
+func (n *Node) CreateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	topic, err := n.createTopic(ctx, name, config)
+	if err != nil {
+		return nil, err
+	}
+	return topic, n.checkOpened(ctx, topic, 0)
+}
+
+// checkOpened fails if a broker could not open a replica of a topic's new partitions, which are those from first on.
+func (n *Node) checkOpened(ctx context.Context, topic *arusv1.Topic, first int32) error {
+	count := topic.GetConfig().GetPartitions()
+	if first >= count {
+		return nil
+	}
+	s := n.survey(ctx, topic.GetId())
+	for i := first; i < count; i++ {
+		for _, r := range s.replicas[stored.Log(topic.GetId(), i)] {
+			if cause := errs.FromProto(r.GetError()); errors.Is(cause, errs.StorageFailed) {
+				return errs.StorageFailed.New("the partitions of topic %q were created, but broker %d cannot open its replica of %v; "+
+					"remove the cause, and the broker tries again, or delete the topic", topic.GetName(), stored.NodeOf(r.GetId()), cause)
+			}
+		}
+	}
+	return nil
+}
+
+func (n *Node) createTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	decided, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_CreateTopic{CreateTopic: &arusv1.Topic{Name: name, Config: config}}})
+	return decided.GetTopic(), err
+}
+
+// EnsureTopic returns the topic of this name, making it with config if there is none.
+func (n *Node) EnsureTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	topic, err := n.Topic(ctx, name, "")
+	if errors.Is(err, errs.TopicNotFound) {
+		topic, err = n.createTopic(ctx, name, config)
+	}
+	switch {
+	case errors.Is(err, errs.TopicExists): // Another call got there first.
+		return n.Topic(ctx, name, "")
+	case errors.Is(err, errs.OutcomeUnknown): // The caller's own work is surely not done.
+		return nil, errs.Unavailable.New("topic %q is being made; try again: %v", name, err)
+	}
+	return topic, err
+}
+
+// UpdateTopic changes the settings that config sets, and returns once they are in
+// force. Replicas then move in the background. If id is not empty, the topic must have it.
+func (n *Node) UpdateTopic(ctx context.Context, name, id string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	if err := n.requireIDCheck(id); err != nil {
+		return nil, err
+	}
+	had := n.Catalog.Folded(name).GetConfig().GetPartitions()
+	update := &peerpb.Decision_UpdateTopic{UpdateTopic: &arusv1.Topic{Name: name, Config: config}}
+	decided, err := n.enact(ctx, &peerpb.Decision{Kind: update, TopicId: id})
+	if err != nil {
+		return nil, err
+	}
+	return decided.GetTopic(), n.checkOpened(ctx, decided.GetTopic(), had)
+}
+
+// DeleteTopic removes a topic, and returns once its files are gone from the brokers that are up.
+// If id is not empty, the topic must have it.
+func (n *Node) DeleteTopic(ctx context.Context, name, id string) error {
+	if err := n.requireIDCheck(id); err != nil {
+		return err
+	}
+	_, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_DeleteTopic{DeleteTopic: name}, TopicId: id})
+	return err
+}
+
+// requireIDCheck refuses a topic's id while the controller may be of release 1, which would ignore it.
+func (n *Node) requireIDCheck(id string) error {
+	if id == "" {
+		return nil
+	}
+	return n.Require(feature.Release2, "checking a topic's id")
+}

@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/cmd/arus/internal/cli/ui"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/names"
+)
+
+const (
+	// An idle member asks whether it is done soon, and then less and less often.
+	firstPoll, slowestPoll = 10 * time.Millisecond, 500 * time.Millisecond
+	// outageLimit is how long a partition may be unreadable for a reason that should pass.
+	outageLimit = 30 * time.Second
+)
+
+func (m *member) stalled(tp arus.TopicPartition, err error) {
+	if e, ok := errors.AsType[*arus.Error](err); !ok || !e.Retryable {
+		m.stalls.Store(tp, err)
+	}
+}
+
+// awaitEnd returns when nothing is left to process. Only the group knows that:
+// a record may be waiting for a retry, or for a member that died.
+func (m *member) awaitEnd(ctx context.Context) error {
+	var said string
+	seen, idleSince := int64(0), time.Now()
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(min(max(time.Since(idleSince)/2, firstPoll), slowestPoll)):
+		}
+		if now := m.begun.Load(); now != seen || now != m.ended.Load() {
+			seen, idleSince = now, time.Now()
+			continue
+		}
+		group, err := m.admin.DescribeGroup(ctx, m.group.Get())
+		if err != nil {
+			return err
+		}
+		idle := time.Since(idleSince)
+		behind, unreadable := m.remaining(group, idle)
+		if len(behind) == 0 {
+			return unreadable
+		}
+		if why := reasonToWait(group, behind); why != "" && why != said && idle > slowestPoll/2 {
+			m.console.Say("%s", why)
+			said = why
+		}
+	}
+}
+
+// remaining returns this run's partitions that have something left, and an
+// error if there is one that cannot be read.
+func (m *member) remaining(group *arusv1.DescribeGroupResponse, idle time.Duration) (behind []*arusv1.GroupPartitionStatus, unreadable error) {
+	for _, p := range group.GetPartitions() {
+		if m.topic != "" && p.GetTopic() != m.topic && p.GetTopic() != names.RetryTopic(m.group.Get()) {
+			continue
+		}
+		stall, stalled := m.stalls.Load(arus.TopicPartition{Topic: p.GetTopic(), Partition: p.GetPartition()})
+		switch failure := p.GetError(); {
+		case failure != nil && (!failure.GetRetryable() || idle > outageLimit):
+			unreadable = errors.New(failure.GetMessage())
+		case failure == nil && p.GetCommittedOffset() >= p.GetEndOffset(): // Unlike lag, this waits for a gap to be told.
+		case stalled:
+			unreadable = stall.(error)
+		default:
+			behind = append(behind, p)
+		}
+	}
+	return behind, unreadable
+}
+
+// reasonToWait explains why an idle member is not done, if there is more to it than a moment's delay.
+func reasonToWait(group *arusv1.DescribeGroupResponse, behind []*arusv1.GroupPartitionStatus) string {
+	holdup, others := streamHoldup, "partitions"
+	if isQueue(group.GetSummary().GetGroup()) {
+		holdup, others = queueHoldup, "records"
+	}
+	for _, p := range behind {
+		if p.GetError() != nil {
+			return fmt.Sprintf("Waiting for %s: %s", partitionName(p), p.GetError().GetMessage())
+		}
+		if why := holdup(p, group.GetMembers()); why != "" {
+			return why
+		}
+	}
+	if len(group.GetMembers()) > 1 {
+		return "Waiting for the group's other members to finish their " + others + "."
+	}
+	return ""
+}
+
+func streamHoldup(p *arusv1.GroupPartitionStatus, members []*arusv1.MemberStatus) string {
+	switch {
+	case slices.ContainsFunc(members, func(m *arusv1.MemberStatus) bool { return m.GetId() == p.GetOwner() && !m.GetConnected() }):
+		return fmt.Sprintf("Waiting for the session timeout of member %s, which is disconnected and holds %s.", p.GetOwner(), partitionName(p))
+	case p.GetFailures() > 0:
+		return fmt.Sprintf("Waiting to retry offset %d of %s.", p.GetCommittedOffset(), partitionName(p))
+	}
+	return ""
+}
+
+func queueHoldup(p *arusv1.GroupPartitionStatus, members []*arusv1.MemberStatus) string {
+	backlog, blocker := p.GetBacklog(), p.GetBlocker()
+	for _, m := range members {
+		switch {
+		case m.GetConnected():
+		case m.GetInFlight() > 0 && backlog.GetInFlight() > 0:
+			return fmt.Sprintf("Waiting for the session timeout of member %s, which is disconnected and holds %s.", m.GetId(), ui.Count(m.GetInFlight(), "record"))
+		case backlog.GetReady() > 0: // After a restart, the broker cannot know what it holds.
+			return fmt.Sprintf("Waiting for the session timeout of member %s, which is disconnected and may hold records.", m.GetId())
+		}
+	}
+	switch {
+	case backlog.GetWaiting() == 1 && blocker.GetRetryIn() != nil:
+		return fmt.Sprintf("Waiting to retry offset %d of %s.", blocker.GetOffset(), partitionName(p))
+	case backlog.GetWaiting() > 0:
+		return fmt.Sprintf("Waiting to retry %s of %s.", ui.Count(backlog.GetWaiting(), "record"), partitionName(p))
+	}
+	return ""
+}

@@ -1,0 +1,177 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/cmd/arus/internal/cli/shell"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+)
+
+// A member is consume in a group.
+type member struct {
+	*app
+	*consumeFlags
+	admin   *arus.Admin
+	deliver putFunc
+
+	stopping context.Context
+	stop     context.CancelFunc
+
+	// With --max, a record takes one of that many places before it is begun, and
+	// keeps it if the group is then done with it. So none is begun in excess.
+	places   *semaphore.Weighted
+	finished atomic.Int64
+
+	begun, ended atomic.Int64 // equal and unchanged while the member is idle
+	stalls       sync.Map     // from arus.TopicPartition to the error that keeps it from being read
+}
+
+func (a *app) runMember(ctx context.Context, client *arus.Client, f *consumeFlags) error {
+	m := &member{app: a, consumeFlags: f, admin: client.Admin()}
+	m.stopping, m.stop = context.WithCancel(ctx)
+	defer m.stop()
+	if out := a.newSink(f); f.exec.Given() != nil {
+		m.deliver = m.stoppable(out.put)
+	} else {
+		m.deliver = out.inTurn(m.stopping)
+	}
+	if f.max.Given() != nil {
+		m.places = semaphore.NewWeighted(f.max.Get())
+	}
+	if err := m.checkGroup(ctx); err != nil {
+		return err
+	}
+	config := arus.ConsumerConfig{
+		Group:           f.group.Get(),
+		Mode:            arus.Mode(modes[f.mode.Get()]),
+		From:            f.from.Get(),
+		SessionTimeout:  f.sessionTimeout.Get(),
+		ProgressTimeout: f.progressTimeout.Get(),
+		Concurrency:     f.concurrency.Get(),
+		Prefetch:        f.prefetch.Get(),
+		OnGap:           a.sayGap,
+		OnStalled:       m.stalled,
+	}
+	if f.topic != "" {
+		config.Topics = []string{f.topic}
+	}
+	consumer, err := client.NewConsumer(ctx, config, m.handle)
+	if err != nil {
+		return err
+	}
+	go func() {
+		<-consumer.Done()
+		m.stop()
+	}()
+
+	if f.follow {
+		<-m.stopping.Done()
+	} else if err = m.awaitEnd(m.stopping); m.stopping.Err() != nil {
+		err = nil
+	}
+	return cmp.Or(consumer.Close(context.WithoutCancel(ctx)), consumer.Err(), err)
+}
+
+// checkGroup refuses what joining would get silently wrong.
+func (m *member) checkGroup(ctx context.Context) error {
+	described, err := m.admin.DescribeGroup(ctx, m.group.Get())
+	group, isNew := described.GetSummary().GetGroup(), m.topic != "" && errors.Is(err, arus.ErrGroupNotFound)
+	prefetches := m.prefetch.Given() != nil
+	switch {
+	case isNew && prefetches && m.mode.Given() == nil:
+		return fmt.Errorf("--prefetch is for queue groups, and there is no group %s yet; add --mode queue to create one", m.group)
+	case isNew:
+		return nil
+	case err != nil:
+		return err
+	}
+	if err := m.checkMissingTopics(group); err != nil {
+		return err
+	}
+	switch {
+	case prefetches && !isQueue(group):
+		return fmt.Errorf("--prefetch is for queue groups, and %s is a stream group", m.group)
+	case m.topic != "":
+		return refuseNewStart(group, []string{m.topic}, m.from)
+	case len(group.GetBindings()) == 0:
+		return fmt.Errorf("group %s reads no topic yet; name one", m.group)
+	}
+	return refuseNewStart(group, topicsOf(group.GetBindings()), m.from)
+}
+
+// checkMissingTopics says which of the run's topics were deleted. If all were, only --follow has anything to wait for.
+func (m *member) checkMissingTopics(group *arusv1.Group) error {
+	topics, missing := topicsOf(group.GetBindings()), missingTopics(group)
+	if m.topic != "" {
+		topics = []string{m.topic}
+		missing = slices.DeleteFunc(missing, func(topic string) bool { return topic != m.topic })
+	}
+	if !m.follow && len(missing) > 0 && len(missing) == len(topics) {
+		return fmt.Errorf("topic %s was deleted, and group %s has nothing to read; create it again, or wait for that with --follow", missing[0], m.group)
+	}
+	for _, topic := range missing {
+		m.console.Say("Topic %s was deleted. The group reads it from its start once it is created again.", topic)
+	}
+	return nil
+}
+
+// handle delivers a record. The client commits it only if this returns nil.
+func (m *member) handle(ctx context.Context, r *arus.Record) error {
+	if m.stopping.Err() != nil || m.places != nil && m.places.Acquire(m.stopping, 1) != nil {
+		return arus.Stop(nil)
+	}
+	m.begun.Add(1)
+	defer m.ended.Add(1)
+
+	err := m.deliver(ctx, r)
+	_, failed := errors.AsType[*shell.Failure](err)
+	if m.places != nil {
+		m.count(err == nil || failed && m.wasLastAttempt(ctx, r))
+	}
+	switch {
+	case err == nil, failed:
+		return err
+	case ctx.Err() != nil: // The record is lost, but the member goes on.
+		return err
+	case errors.Is(err, context.Canceled):
+		return arus.Stop(nil)
+	}
+	m.stop() // The other commands end too.
+	return arus.Stop(err)
+}
+
+// count keeps a record's place under --max, or gives it to another.
+func (m *member) count(finished bool) {
+	if !finished {
+		m.places.Release(1)
+	} else if m.finished.Add(1) == m.max.Get() {
+		m.stop()
+	}
+}
+
+// stoppable ends a command early if the member stops, as well as if it loses the record.
+func (m *member) stoppable(run putFunc) putFunc {
+	return func(ctx context.Context, r *arus.Record) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(m.stopping, cancel)()
+		return run(ctx, r)
+	}
+}
+
+// wasLastAttempt reports whether failing r dead-letters it. If the broker
+// cannot say, the record does not count toward --max.
+func (m *member) wasLastAttempt(ctx context.Context, r *arus.Record) bool {
+	described, _ := m.admin.DescribeGroup(ctx, m.group.Get())
+	limit := described.GetSummary().GetGroup().GetConfig().GetMaxAttempts()
+	return limit > 0 && r.Attempt >= int(limit)
+}

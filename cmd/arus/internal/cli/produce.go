@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/cmd/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/cmd/arus/internal/cli/recordio"
+	"github.com/arusmq/arus/cmd/arus/internal/cli/ui"
+	"github.com/arusmq/arus/internal/input"
+)
+
+var compressions = map[string]arus.Compression{"none": arus.CompressionNone, "zstd": arus.CompressionZstd, "lz4": arus.CompressionLZ4}
+
+type produceFlags struct {
+	input              recordio.Options
+	format, compressor *flagval.Value[string]
+	partition          *flagval.Value[int32]
+	mandatory          bool
+}
+
+func (a *app) produceCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "produce TOPIC [FILE]",
+		Short: "Store records from a file or from stdin",
+		Long: `Store records from FILE, or from stdin if there is none or it is "-".
+
+A line that cannot be sent is an error that names it. A file is checked first,
+so a bad line stores nothing. From a pipe each line is sent as it arrives, so
+the lines before a bad one are stored. With --output json, each record's
+partition and offset are printed once it is stored, in the order of the input.`,
+		Example: `  echo hello | arus produce orders --key customer-7 --header source=shop
+  arus produce orders orders.txt --key-separator :
+  arus produce photos cat.jpg --input raw
+  arus consume orders --output json | arus produce copy --input jsonl`,
+		Args:              arguments("TOPIC", "[FILE]"),
+		ValidArgsFunction: firstArgument(a.topicNames(), cobra.ShellCompDirectiveDefault),
+	}
+	f, flags := &produceFlags{partition: flagval.New("N", "", flagval.AtLeast[int32](0))}, cmd.Flags()
+	keyFlags(flags, "the `KEY` of records that have none", func(key []byte) error {
+		f.input.Key = key
+		return nil
+	})
+	flags.Func("key-separator", "each line is a key, `SEP` and a value; '\\t' is a tab", func(s string) (err error) {
+		f.input.KeySeparator, err = flagval.Separator(s)
+		return err
+	})
+	flags.Func("header", "a header for every record, as `NAME=VALUE`; may be repeated", func(s string) error {
+		name, value, err := parseHeader(s)
+		if err != nil {
+			return err
+		}
+		if name == "" || value == nil {
+			return errors.New("use NAME=VALUE")
+		}
+		f.input.Headers = append(f.input.Headers, arus.Header{Name: name, Value: value})
+		return nil
+	})
+	flags.Func("route", "the `ROUTE` of records that have none, such as orders.eu.paid", func(s string) (err error) {
+		f.input.Route, err = input.Clean(s)
+		return err
+	})
+	flags.Var(f.partition, "partition", "store in this partition, whatever the key")
+	flags.BoolVar(&f.mandatory, "mandatory", false, "fail at a record that matches no group's binding")
+	f.format = choiceFlag(cmd, flags, "input", recordio.Lines, "a value a line, an object a line, or all as one value", recordio.Lines, recordio.JSONL, recordio.Raw)
+	f.compressor = choiceFlag(cmd, flags, "compression", "none", "how batches are sent and stored", "none", "zstd", "lz4")
+
+	cmd.RunE = a.withClient(func(ctx context.Context, client *arus.Client, args []string) error {
+		f.input.Format = f.format.Get()
+		if f.input.KeySeparator != nil && (f.input.Key != nil || f.input.Format != recordio.Lines) {
+			return usagef("--key-separator needs --input lines, and cannot go with --key")
+		}
+		in, file := a.stdin, ""
+		if len(args) > 1 && args[1] != "-" {
+			var err error
+			if in, err = os.Open(args[1]); err != nil {
+				return err
+			}
+			defer in.Close()
+			file = args[1]
+		}
+		return a.produce(ctx, client, args[0], in, file, f)
+	})
+	return cmd
+}
+
+func (a *app) produce(ctx context.Context, client *arus.Client, topic string, in *os.File, file string, f *produceFlags) error {
+	producer, err := client.NewProducer(ctx, arus.ProducerConfig{Topic: topic, Compression: compressions[f.compressor.Get()], Mandatory: f.mandatory})
+	if err != nil {
+		return err
+	}
+	metadata, err := client.Admin().Metadata(ctx, topic)
+	if err != nil {
+		return err
+	}
+	f.input.MaxRecordBytes = int(metadata.GetTopic().GetConfig().GetMaxRecordBytes())
+	checked := a.working("Checking the input")
+	err = checkFile(in, file, f.input)
+	checked()
+	if err != nil {
+		return err
+	}
+
+	send := producer.Send
+	if partition := f.partition.Given(); partition != nil {
+		send = func(ctx context.Context, r *arus.Record, done arus.Callback) error {
+			return producer.SendTo(ctx, *partition, r, done)
+		}
+	}
+	var receipts io.Writer
+	if a.json() {
+		receipts = a.stdout
+	}
+	surviveBrokenPipe()
+	stop, abort, release := interrupts(ctx)
+	defer release()
+	u := newUpload(file, receipts)
+
+	endProgress := func() {}
+	if ui.IsTerminal(in) {
+		a.console.Say("Reading from the terminal. Ctrl-D ends the input.")
+	} else if !ui.IsTerminal(receipts) {
+		endProgress = a.console.Progress(func() string { return "Stored " + ui.Count(u.stored.Load(), "record") })
+	}
+	defer a.explainSlowStop(stop)()
+	err = u.run(stop, recordio.NewReader(in, f.input), send, func() error { return producer.Close(abort) })
+	endProgress()
+	if err == nil && !a.json() {
+		a.console.Say("Stored %s in %s.", ui.Count(u.stored.Load(), "record"), topic)
+	}
+	return err
+}
+
+// explainSlowStop says what an interrupted upload is waiting for, if it has not ended a second later.
+func (a *app) explainSlowStop(stop context.Context) (cancel func() bool) {
+	return context.AfterFunc(stop, func() {
+		time.Sleep(time.Second)
+		a.console.Say("Waiting for the broker to take the records that were sent; signal again to stop now.")
+	})
+}

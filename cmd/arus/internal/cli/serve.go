@@ -1,0 +1,232 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/cmd/arus/internal/cli/flagval"
+	"github.com/arusmq/arus/cmd/arus/internal/cli/local"
+	"github.com/arusmq/arus/cmd/arus/internal/cli/settings"
+	"github.com/arusmq/arus/internal/input"
+	"github.com/arusmq/arus/server"
+)
+
+// serveSettings are the flags of serve that a variable or the file can set.
+var serveSettings = []string{
+	"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "log-format", "cors-origin", "allow-host",
+	"tls-cert", "tls-key", "tls-client-ca", "auth-file", "insecure", allowPlaintextFlag,
+	"max-memory", "max-connections", "max-streams",
+	"metrics", "console", "pprof",
+	"node-id", "peers", "peer-listen", "advertise", "in-sync-window", "peer-secret-file", "peer-cert", "peer-key", "peer-ca",
+}
+
+type serveFlags struct {
+	file, dataDir, listen     *flagval.Value[string]
+	logLevel, logFormat       *flagval.Value[string]
+	drainTimeout              *flagval.Value[time.Duration]
+	diskReserve               *flagval.Value[int64]
+	autoCreateTopics          bool
+	stopWithStdin             bool
+	metrics, console, pprof   bool
+	corsOrigins, allowedHosts flagval.List
+	access                    *accessFlags
+	limits                    *limitFlags
+	cluster                   *peerFlags
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	f := &serveFlags{
+		dataDir:      flagval.New("DIR", "arus-data", input.Path),
+		file:         flagval.New("FILE", "", parseOptionalPath),
+		listen:       flagval.New("ADDR", arus.DefaultServer, parseListen),
+		drainTimeout: flagval.New("DURATION", "10s", flagval.PositiveDuration),
+		diskReserve:  flagval.New("SIZE", "512MiB", parseReserve),
+	}
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a broker",
+		Long: `Run a broker, which speaks Connect, gRPC and gRPC-Web on one port.
+
+SIGTERM or Ctrl-C drains it and exits 0. A second signal cuts the drain short.
+
+Each flag has a variable, such as ARUS_DATA_DIR, and a key in the --config file,
+such as data-dir. A flag beats its variable, which beats the file.`,
+		Example: `  arus serve
+  arus serve --data-dir /var/lib/arus --listen 127.0.0.1:9000
+  arus serve --listen 0.0.0.0:7450 --tls-cert broker.pem --tls-key broker.key --auth-file access.yaml
+  arus serve --node-id 1 --peers 1=10.0.0.1:7451,2=10.0.0.2:7451,3=10.0.0.3:7451 --peer-secret-file secret
+  arus serve --config arus.yaml`,
+		Args: arguments(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.complete(cmd); err != nil {
+				return usageError{err}
+			}
+			config := server.Config{
+				DataDir:          f.dataDir.Get(),
+				Listen:           f.listen.Get(),
+				CORSOrigins:      f.corsOrigins.Items,
+				AllowedHosts:     f.allowedHosts.Items,
+				AutoCreateTopics: f.autoCreateTopics,
+				DrainTimeout:     f.drainTimeout.Get(),
+				DiskReserveBytes: f.diskReserve.Get(),
+				NoMetrics:        !f.metrics,
+				NoConsole:        !f.console,
+				Pprof:            f.pprof,
+				Logger:           a.logger(logLevels[f.logLevel.Get()], f.logFormat.Get()),
+			}
+			if err := cmp.Or(f.access.apply(&config), f.cluster.apply(&config), f.limits.apply(&config)); err != nil {
+				return usageError{err}
+			}
+			return a.serve(cmd.Context(), config, f.stopWithStdin)
+		},
+	}
+	flags := cmd.Flags()
+	flags.Var(f.dataDir, "data-dir", "the folder that holds all data")
+	flags.Var(f.listen, "listen", "the address to serve; port 0 takes a free one")
+	flags.Var(&f.corsOrigins, "cors-origin", "let web pages of this `ORIGIN` in, such as https://shop.example; repeatable")
+	flags.Var(&f.allowedHosts, "allow-host", "answer to this `NAME` too, as behind a proxy; repeatable")
+	flags.BoolVar(&f.autoCreateTopics, "auto-create-topics", false, "create a topic when it is first produced to")
+	flags.Var(f.drainTimeout, "drain-timeout", "how long a shutdown waits for consumers to commit")
+	flags.Var(f.diskReserve, "disk-reserve", "refuse records while less disk space than this is free")
+	f.logLevel = choiceFlag(cmd, flags, "log-level", "info", "the least severe messages to log", "debug", "info", "warn", "error")
+	f.logFormat = choiceFlag(cmd, flags, "log-format", "", "the form of the log, if not that of --output", "text", "json")
+	flags.BoolVar(&f.metrics, "metrics", true, "keep metrics, for Prometheus at /metrics and for OTLP")
+	flags.BoolVar(&f.console, "console", true, "serve the web console at /")
+	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/")
+	flags.Var(f.file, "config", "a YAML `FILE` of these settings, keyed by flag name")
+	f.access, f.limits, f.cluster = declareAccessFlags(cmd), declareLimitFlags(cmd), declarePeerFlags(cmd)
+	flags.BoolVar(&f.stopWithStdin, local.LifelineFlag, false, "drain when stdin ends")
+	must(flags.MarkHidden(local.LifelineFlag))
+	must(cmd.MarkFlagDirname("data-dir"))
+	must(cmd.MarkFlagFilename("config", "yaml", "yml"))
+	return cmd
+}
+
+// complete fills in what the command line left unset.
+func (f *serveFlags) complete(cmd *cobra.Command) error {
+	for _, name := range credentialSettings { // Ignoring one would leave open a broker that was meant to be closed.
+		if settings.OnCommandLine(name, cmd.Flag(name).Value.String()) {
+			return fmt.Errorf("--%s is for clients; a broker takes --tls-cert, --tls-key, --tls-client-ca and --auth-file", name)
+		}
+	}
+	if err := settings.FromEnv(cmd.Flags(), append(serveSettings, "config")...); err != nil {
+		return err
+	}
+	if f.file.Get() == "" {
+		return nil
+	}
+	return settings.FromFile(cmd.Flags(), f.file.Get(), serveSettings...)
+}
+
+// parseOptionalPath takes an empty path for none, so that --config "" overrides the variable.
+func parseOptionalPath(s string) (string, error) {
+	if s == "" {
+		return "", nil
+	}
+	return input.Path(s)
+}
+
+func parseReserve(s string) (int64, error) {
+	size, err := flagval.Size[int64](s)
+	if err == nil && size == 0 {
+		return 0, errors.New("use a size above zero: a full disk would stop the broker")
+	}
+	return size, err
+}
+
+func parseListen(s string) (string, error) {
+	s, err := input.Clean(s)
+	if err != nil {
+		return "", err
+	}
+	_, port, _ := net.SplitHostPort(s)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return "", errors.New("use HOST:PORT, such as " + arus.DefaultServer)
+	}
+	return s, nil
+}
+
+var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
+
+func (a *app) logger(level slog.Level, format string) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
+	if cmp.Or(format, a.output.Get()) == "json" {
+		return slog.New(slog.NewJSONHandler(a.console, options))
+	}
+	return slog.New(slog.NewTextHandler(a.console, options))
+}
+
+func (a *app) serve(ctx context.Context, config server.Config, stopWithStdin bool) error {
+	surviveBrokenPipe() // A broker outlives whatever reads its log.
+	stop, abort, release := interrupts(ctx)
+	defer release()
+	if stopWithStdin {
+		stop = untilEnd(stop, a.stdin)
+	}
+	for {
+		err := a.runBroker(stop, abort, config)
+		if !errors.Is(err, server.ErrOldCopy) || stop.Err() != nil {
+			return err
+		}
+		config.Logger.Error("the broker starts again, to be rebuilt from its peers", "cause", err)
+	}
+}
+
+// runBroker starts a broker and shuts it down when stop ends. The end of abort cuts the shutdown short.
+func (a *app) runBroker(stop, abort context.Context, config server.Config) error {
+	started := a.working("Opening " + config.DataDir)
+	broker, err := server.Start(config)
+	started()
+	if err != nil {
+		return err
+	}
+	config.Logger.Info("listening", "address", broker.Addr(), "data_dir", config.DataDir, "max_memory", config.MaxMemoryBytes)
+	if !config.NoConsole {
+		config.Logger.Info("console", "url", consoleURL(config, broker.Addr()))
+	}
+	if a.json() {
+		if err := a.printJSON(map[string]string{"address": broker.Addr()}); err != nil {
+			config.Logger.Warn("cannot print the address", "error", err)
+		}
+	}
+
+	if failure := runUntilStopped(stop, broker, config); failure != nil {
+		if err := broker.Shutdown(abort); err != nil {
+			config.Logger.Error("shutting down", "error", err)
+		}
+		return fmt.Errorf("the broker cannot go on: %w", failure)
+	}
+	if err := broker.Shutdown(abort); err != nil {
+		return err
+	}
+	config.Logger.Info("stopped")
+	return nil
+}
+
+// runUntilStopped returns when the broker should shut down, with an error if that is because it failed.
+func runUntilStopped(stop context.Context, broker *server.Server, config server.Config) error {
+	for ready := broker.Ready(); ; {
+		select {
+		case <-ready:
+			config.Logger.Info("ready")
+			ready = nil
+		case failure := <-broker.Failed():
+			return failure
+		case <-broker.Dismissed():
+			config.Logger.Info("draining, as the cluster asked", "timeout", config.DrainTimeout)
+			return nil
+		case <-stop.Done():
+			config.Logger.Info("draining; signal again to stop now", "timeout", config.DrainTimeout)
+			return nil
+		}
+	}
+}

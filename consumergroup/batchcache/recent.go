@@ -1,0 +1,127 @@
+// Package batchcache keeps what queue groups have lately read of their partitions, record by
+// record. A queue reads a batch to learn its keys, and then again for each member that gets
+// a few of its records; without this, each of those would verify and decompress all of it.
+package batchcache
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+const (
+	maxBytes  = 32 << 20  // in all
+	readBytes = 256 << 10 // of one read, unless a batch is larger
+	runBytes  = 1 << 20   // of one run once it is decompressed, likewise
+	minCost   = 32 << 10  // of a run, which keeps them few enough to search
+)
+
+// A Source is a partition.
+type Source struct {
+	// Term is the coordinator's. A recovery may have offsets used again, and always ends it.
+	Term      uint64
+	TopicID   string
+	Partition int32
+}
+
+// A Cache is safe for concurrent use. Its zero value is empty.
+type Cache struct {
+	mu    sync.Mutex
+	runs  map[Source][]*run // oldest first
+	order []*run            // likewise
+	bytes int
+}
+
+// A run is neighbouring records. It is never changed.
+type run struct {
+	source Source
+	items  []batch.Item
+	cost   int
+}
+
+func (r *run) from(offset int64) []batch.Item {
+	if skip := offset - r.items[0].Offset; skip >= 0 && skip < int64(len(r.items)) {
+		return r.items[skip:]
+	}
+	return nil
+}
+
+// Read returns the records of p that begin at an offset, as many as are at hand, and the
+// offset after them. They must not be changed. If there are none, the records up to next
+// no longer exist; and if next is from, the partition ends there as far as this broker knows.
+func (c *Cache) Read(ctx context.Context, p *cluster.Partition, source Source, from int64) (items []batch.Item, next int64, err error) {
+	if items = c.find(source, from); items == nil {
+		frames, bounds, err := p.Read(ctx, nil, from, readBytes)
+		if err != nil {
+			return nil, from, err
+		}
+		if next := cluster.FirstKept(frames, from, bounds); next > from || len(frames) == 0 {
+			return nil, next, nil
+		}
+		r, err := index(source, frames)
+		if err != nil {
+			return nil, from, errs.StorageFailed.New("offset %d cannot be read: %v", from, err)
+		}
+		c.add(r)
+		items = r.from(from)
+	}
+	return items, from + int64(len(items)), nil
+}
+
+// index makes a run of the first frames, up to any hole that a repair has left.
+func index(source Source, frames []byte) (*run, error) {
+	r := &run{source: source, cost: cap(frames)}
+	size, next := 0, batch.Frame(frames).Header().BaseOffset
+	for f := range batch.Frames(frames) {
+		h := f.Header()
+		if h.BaseOffset != next || size >= runBytes {
+			break
+		}
+		plain, err := f.Plain()
+		if err != nil {
+			return nil, err
+		}
+		if size += len(plain); h.Compression != batch.None {
+			r.cost += cap(plain)
+		}
+		r.items = slices.Grow(r.items, h.Count)
+		for record := range batch.Records(plain) {
+			r.items = append(r.items, batch.Item{Encoded: record, Offset: next, AppendTime: h.AppendTime})
+			next++
+		}
+	}
+	r.cost = max(r.cost+cap(r.items)*int(unsafe.Sizeof(batch.Item{})), minCost)
+	return r, nil
+}
+
+func (c *Cache) find(source Source, offset int64) []batch.Item {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, r := range slices.Backward(c.runs[source]) {
+		if items := r.from(offset); items != nil {
+			return items
+		}
+	}
+	return nil
+}
+
+func (c *Cache) add(r *run) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.runs == nil {
+		c.runs = map[Source][]*run{}
+	}
+	for c.bytes += r.cost; c.bytes > maxBytes && len(c.order) > 0; c.order = slices.Delete(c.order, 0, 1) {
+		oldest := c.order[0]
+		c.bytes -= oldest.cost
+		if c.runs[oldest.source] = slices.Delete(c.runs[oldest.source], 0, 1); len(c.runs[oldest.source]) == 0 {
+			delete(c.runs, oldest.source)
+		}
+	}
+	c.runs[r.source], c.order = append(c.runs[r.source], r), append(c.order, r)
+}

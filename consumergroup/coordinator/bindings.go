@@ -1,0 +1,138 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+)
+
+const maxBindings = 1_000 // that one call may name
+
+// resolve looks up topics, and the offsets where the group would start in those that are new to it.
+func (c *Coordinator) resolve(ctx context.Context, r *reign, group string, wanted []*arusv1.Binding) ([]consumergroup.Binding, error) {
+	if err := names.CheckGroup(group); err != nil {
+		return nil, err
+	}
+	if len(wanted) > maxBindings {
+		return nil, errs.LimitExceeded.New("a group has at most %d bindings, not %d", maxBindings, len(wanted))
+	}
+	var bindings []consumergroup.Binding
+	starts := map[string]*arusv1.Position{}
+	for _, w := range wanted {
+		if i := slices.IndexFunc(bindings, func(b consumergroup.Binding) bool { return b.Topic == w.GetTopic() }); i >= 0 {
+			if w.GetStart() != nil && !proto.Equal(w.GetStart(), starts[w.GetTopic()]) {
+				return nil, errs.InvalidRequest.New("the bindings to topic %q have different starts, but a group has one place in a topic", w.GetTopic())
+			}
+			bindings[i].Filters = append(bindings[i].Filters, w.GetFilter())
+			continue
+		}
+		binding, err := c.resolveOne(ctx, r, group, w)
+		if err != nil {
+			return nil, err
+		}
+		bindings, starts[w.GetTopic()] = append(bindings, binding), w.GetStart()
+	}
+	return bindings, nil
+}
+
+func (c *Coordinator) resolveOne(ctx context.Context, r *reign, group string, w *arusv1.Binding) (consumergroup.Binding, error) {
+	c.mu.Lock()
+	boundID := r.machine.BoundTopicID(group, w.GetTopic())
+	c.mu.Unlock()
+	b := consumergroup.Binding{Topic: w.GetTopic(), TopicID: boundID, Filters: []*arusv1.Filter{w.GetFilter()}}
+	if boundID != "" {
+		return c.resolveBound(ctx, b)
+	}
+	topic, err := c.node.Topic(ctx, w.GetTopic(), "")
+	if err != nil {
+		return b, err
+	}
+	b.TopicID = topic.GetId()
+	b.Exact = IsExact(w.GetStart())
+	b.Forsakes = topic.GetConfig().GetRetention().GetUntilAcked() && !isEarliest(w.GetStart())
+	b.Start, err = c.starts(ctx, topic, w.GetStart())
+	return b, err
+}
+
+// resolveBound completes a binding to a topic that the group is bound to already. The
+// topic may be missing. If it has been recreated, the group moves to the start of the new one.
+func (c *Coordinator) resolveBound(ctx context.Context, b consumergroup.Binding) (consumergroup.Binding, error) {
+	if c.findTopic(b.Topic).GetId() == b.TopicID {
+		return b, nil
+	}
+	// The catalog here may be behind the group. Once it has caught up, another id means that the topic was recreated.
+	if err := c.node.Sync(ctx); err != nil {
+		return b, err
+	}
+	topic := c.findTopic(b.Topic)
+	if topic != nil && topic.GetId() != b.TopicID {
+		b.Replaces = b.TopicID
+		b.TopicID = topic.GetId()
+		b.Start = make([]int64, topic.GetConfig().GetPartitions())
+	}
+	return b, nil
+}
+
+func isEarliest(at *arusv1.Position) bool {
+	return at.GetAt() == nil || at.GetEdge() == arusv1.Edge_EDGE_EARLIEST
+}
+
+// IsExact reports whether a position names an offset, which a group must then get or be refused.
+func IsExact(at *arusv1.Position) bool {
+	_, exact := at.GetAt().(*arusv1.Position_Offset)
+	return exact
+}
+
+// warnings returns what someone who has just bound a group to topics may not expect.
+func (c *Coordinator) warnings(group *arusv1.Group, bound []consumergroup.Binding) (warnings []string) {
+	for _, b := range bound {
+		if warning := bindingWarning(group, b.Topic, c.node.Catalog.ByID(b.TopicID)); warning != "" {
+			warnings = append(warnings, warning)
+		}
+	}
+	return warnings
+}
+
+func bindingWarning(group *arusv1.Group, name string, topic *arusv1.Topic) string {
+	config := topic.GetConfig()
+	untilAcked := config.GetRetention().GetUntilAcked()
+	retains := group.GetConfig().GetRetains()
+	isQueue := group.GetMode() == arusv1.GroupMode_GROUP_MODE_QUEUE
+	switch {
+	case topic == nil:
+		return fmt.Sprintf("topic %q is missing; group %q reads it from its start once it is created again", name, group.GetName())
+	case untilAcked && !retains:
+		return fmt.Sprintf("topic %q drops records once other groups have settled them; give group %q the setting retains to have it wait", name, group.GetName())
+	case untilAcked && group.GetCreatedByMember():
+		return fmt.Sprintf("topic %q removes nothing for group %q alone, which its first member created; give it the setting retains to change that", name, group.GetName())
+	case untilAcked || !isQueue:
+		return ""
+	case config.GetRetentionBytes() > 0:
+		return fmt.Sprintf("topic %q drops its oldest records above its size limit, whether or not the queue has processed them; "+
+			"remove the limit, or give it the retention until-acked to refuse new records instead", name)
+	case retentionAge(topic) > 0 && !retains:
+		return fmt.Sprintf("the records of topic %q expire, whether or not the queue has processed them; give group %q the setting retains to keep them", name, group.GetName())
+	}
+	return ""
+}
+
+func (c *Coordinator) starts(ctx context.Context, topic *arusv1.Topic, at *arusv1.Position) ([]int64, error) {
+	offsets := make([]int64, topic.GetConfig().GetPartitions())
+	return offsets, cluster.ForEach(ctx, len(offsets), func(ctx context.Context, i int) (err error) {
+		offsets[i], _, err = c.node.Seek(ctx, topic, int32(i), at)
+		// A partition that is damaged or down must not keep a group from the others. Nothing in it is before offset 0.
+		if isEarliest(at) && (errors.Is(err, errs.StorageFailed) || errors.Is(err, errs.Unavailable)) {
+			return nil
+		}
+		return err
+	})
+}

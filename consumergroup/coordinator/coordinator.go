@@ -1,0 +1,276 @@
+// Package coordinator runs the consumer groups. It gives their state machine a
+// clock, replicates its changes through a ledger, and carries out its effects.
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/consumergroup/batchcache"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/kvstore"
+)
+
+const (
+	tickInterval   = 50 * time.Millisecond
+	upkeepInterval = time.Second
+	// remoteSweeps is how seldom a partition with no replica here is looked at for idle groups, since that wakes it.
+	remoteSweeps = 15
+)
+
+var errNoCoordinator = errs.Unavailable.New("the groups have no coordinator just now; try again")
+
+// A Coordinator decides for all groups while this broker leads their ledger.
+type Coordinator struct {
+	node    *cluster.Node
+	logger  *slog.Logger
+	recent  *batchcache.Cache
+	readers *semaphore.Weighted // scans that are reading
+	routes  routes
+	overdue overdueRecords
+	tasks   sync.WaitGroup
+
+	mu          sync.Mutex // orders the steps, and so the ledger's entries
+	reign       *reign     // nil unless this broker coordinates
+	lastSession consumergroup.Session
+}
+
+// A reign is one term as coordinator. Its fields are guarded by the Coordinator's lock.
+type reign struct {
+	term     kvstore.Term
+	machine  *consumergroup.Machine
+	now      func() time.Time
+	ctx      context.Context // ends with the reign
+	end      context.CancelFunc
+	sessions map[consumergroup.Session]func(consumergroup.News)
+	scans    map[consumergroup.ScanID]context.CancelFunc
+	trims    map[string]consumergroup.Trim // that are due, by log
+	writers  map[writerKey]*writer
+	finished chan struct{} // closed when the next intent is finished
+}
+
+// New returns a coordinator for a node that has yet to be started.
+func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coordinator {
+	c := &Coordinator{node: node, logger: logger, recent: cache, readers: semaphore.NewWeighted(maxReaders)}
+	node.AddLedger(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
+	node.ApproveExpiryWith(c.approveExpiry)
+	return c
+}
+
+// Wait returns once the coordinator of a closed node has stopped. Open intents are finished by the next one.
+func (c *Coordinator) Wait() { c.tasks.Wait() }
+
+func (c *Coordinator) current() (*reign, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.reign == nil {
+		return nil, errNoCoordinator
+	}
+	return c.reign, nil
+}
+
+// A decision runs under the lock, and steps the machine or only reads it.
+type decision func(*consumergroup.Machine) (consumergroup.Result, error)
+
+func (r *reign) stepping(command consumergroup.Command) decision {
+	return func(m *consumergroup.Machine) (consumergroup.Result, error) { return m.Step(r.now(), command) }
+}
+
+// decide replicates what a decision changes. Once that and all before it are
+// durable, it carries out the effects and then calls done, which must not block.
+// So nobody learns of a state that a crash could take back.
+func (c *Coordinator) decide(r *reign, d decision, done func(error)) {
+	c.mu.Lock()
+	err := errNoCoordinator
+	if c.reign == r {
+		result, refusal := d(r.machine)
+		err = r.term.Commit(result.Changes, func(err error) {
+			if err == nil {
+				c.carryOut(r, result.Effects)
+				err = refusal
+			}
+			done(err)
+		})
+	}
+	c.mu.Unlock()
+	if err != nil {
+		c.abdicate(r) // The machine may be ahead of its ledger.
+		done(err)
+	}
+}
+
+// await is decide for callers that can wait.
+func (c *Coordinator) await(r *reign, d decision) error {
+	result := make(chan error, 1)
+	c.decide(r, d, func(err error) { result <- err })
+	return <-result
+}
+
+// submit steps the machine, unless the disk has no room for what that may change.
+func (c *Coordinator) submit(r *reign, command consumergroup.Command, done func(error)) {
+	if err := cmp.Or(r.term.CheckRoom(), c.node.CheckSpace(urgencyOf(command))); err != nil {
+		done(err)
+		return
+	}
+	c.decide(r, r.stepping(command), done)
+}
+
+// run is submit for callers that can wait.
+func (c *Coordinator) run(r *reign, command consumergroup.Command) error {
+	result := make(chan error, 1)
+	c.submit(r, command, func(err error) { result <- err })
+	return <-result
+}
+
+// read looks at the machine, and returns once what it saw is durable. No later coordinator had got further.
+func (c *Coordinator) read(r *reign, look func(*consumergroup.Machine) error) error {
+	if r.term.Confirm(r.ctx) != nil {
+		return errNoCoordinator
+	}
+	err := c.await(r, func(m *consumergroup.Machine) (consumergroup.Result, error) {
+		return consumergroup.Result{}, look(m)
+	})
+	if errors.Is(err, errs.OutcomeUnknown) { // That is about the decisions before it.
+		return errNoCoordinator
+	}
+	return err
+}
+
+func (c *Coordinator) carryOut(r *reign, effects []consumergroup.Effect) {
+	if len(effects) == 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, effect := range effects {
+		switch e := effect.(type) {
+		case consumergroup.Notice:
+			if hear := r.sessions[e.Session]; hear != nil {
+				hear(e.News)
+			}
+		case consumergroup.Perform:
+			c.beginPerform(r, e)
+		case consumergroup.Trim:
+			r.trims[stored.Log(e.TopicID, e.Partition)] = e
+		case consumergroup.Scan:
+			c.beginScan(r, e)
+		case consumergroup.CancelScan:
+			if cancel := r.scans[e.ID]; cancel != nil {
+				cancel()
+			}
+		}
+	}
+}
+
+// keepTime drives what no call does: deadlines and changes of topics.
+// Each is tried again on the next tick, so a failure needs no other handling.
+func (c *Coordinator) keepTime(r *reign) {
+	tick, upkeep := time.NewTicker(tickInterval), time.NewTicker(upkeepInterval)
+	defer tick.Stop()
+	defer upkeep.Stop()
+	for {
+		select {
+		case <-tick.C:
+			_ = c.run(r, consumergroup.Tick{})
+		case <-upkeep.C:
+			_ = c.followTopics(r)
+		case <-r.ctx.Done():
+			return
+		}
+	}
+}
+
+// keepTrimming is apart from keepTime, since a trim may wait for a partition's leader.
+func (c *Coordinator) keepTrimming(r *reign) {
+	upkeep := time.NewTicker(upkeepInterval)
+	defer upkeep.Stop()
+	for {
+		select {
+		case <-upkeep.C:
+			_ = c.sweep(r)
+			c.trim(r.ctx, r, c.dueTrims(r))
+		case <-r.ctx.Done():
+			return
+		}
+	}
+}
+
+func (c *Coordinator) sweep(r *reign) error {
+	// A broker that is starting has more urgent work, and with an old catalog a topic may no longer be until-acked.
+	if !c.node.Network.State(c.node.ID()).Ready || !c.node.CatalogCurrent() {
+		return nil
+	}
+	turn := int32(time.Now().Unix() % remoteSweeps)
+	return c.run(r, consumergroup.Sweep{
+		UntilAcked: func(id string) bool { return c.node.Catalog.ByID(id).GetConfig().GetRetention().GetUntilAcked() },
+		Beyond: func(id string, partition int32, offset int64) bool {
+			if end, here := c.node.EndHere(id, partition); here {
+				return end > offset
+			}
+			return partition%remoteSweeps == turn
+		},
+	})
+}
+
+// abdicate ends a reign, if it has not ended, and its members' sessions with it.
+func (c *Coordinator) abdicate(r *reign) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.abdicateLocked(r)
+}
+
+func (c *Coordinator) abdicateLocked(r *reign) {
+	if r == nil || c.reign != r {
+		return
+	}
+	c.reign = nil
+	r.end()
+	for _, hear := range r.sessions {
+		hear(consumergroup.Dismissed{Cause: errNoCoordinator})
+	}
+}
+
+// owner is the side of a Coordinator that its ledger calls.
+type owner Coordinator
+
+func (o *owner) Lead(term kvstore.Term) error {
+	c := (*Coordinator)(o)
+	now := c.node.Clock().Steady() // A jump of the clock must neither end a lease nor prolong a backoff.
+	machine, effects, err := consumergroup.Load(c.node.State(), term.Number, now())
+	if err != nil {
+		return err
+	}
+	r := &reign{
+		term:     term,
+		machine:  machine,
+		now:      now,
+		sessions: map[consumergroup.Session]func(consumergroup.News){},
+		scans:    map[consumergroup.ScanID]context.CancelFunc{},
+		trims:    map[string]consumergroup.Trim{},
+		writers:  map[writerKey]*writer{},
+		finished: make(chan struct{}),
+	}
+	r.ctx, r.end = context.WithCancel(context.Background())
+	c.mu.Lock()
+	c.reign = r
+	c.mu.Unlock()
+	c.carryOut(r, effects)
+	c.tasks.Go(func() { c.keepTime(r) })
+	c.tasks.Go(func() { c.keepTrimming(r) })
+	return nil
+}
+
+func (o *owner) Follow() {
+	c := (*Coordinator)(o)
+	r, _ := c.current()
+	c.abdicate(r)
+}

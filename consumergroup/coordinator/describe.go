@@ -1,0 +1,112 @@
+package coordinator
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+const (
+	shownKeyBytes = 256
+	maxBlockers   = 1_000 // that one reply describes, which keeps it small
+)
+
+// DescribeGroup implements the call of that name.
+func (c *Coordinator) DescribeGroup(ctx context.Context, req *arusv1.DescribeGroupRequest) (*arusv1.DescribeGroupResponse, error) {
+	_, view, err := c.view(req.GetName())
+	if err != nil {
+		return nil, err
+	}
+	keepBlockers(view, maxBlockers)
+	backlog, err := c.findUnread(ctx, view)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := c.measureLag(ctx, backlog, countedBytes); err != nil {
+		return nil, err
+	}
+	setMemberLags(view)
+	reply := &arusv1.DescribeGroupResponse{Summary: summarize(view), Members: view.Members}
+	for _, p := range view.Partitions {
+		p.TopicId = p.TopicID
+		reply.Partitions = append(reply.Partitions, p.GroupPartitionStatus)
+	}
+	return reply, nil
+}
+
+// setMemberLags gives each member the lag of the partitions that it owns or, in a queue, the count of the records that it holds.
+func setMemberLags(view consumergroup.View) {
+	members := map[string]*arusv1.MemberStatus{}
+	for _, m := range view.Members {
+		m.Lag = new(int64(m.InFlight))
+		members[m.Id] = m
+	}
+	for _, p := range view.Partitions {
+		switch owner := members[p.Owner]; {
+		case owner == nil:
+		case p.Error != nil:
+			owner.UnreadablePartitions++
+		default:
+			*owner.Lag += p.Lag
+			owner.LagAtMost = owner.LagAtMost || p.LagAtMost
+		}
+	}
+}
+
+// keepBlockers removes all but the first few blockers from a view.
+func keepBlockers(view consumergroup.View, most int) {
+	kept := 0
+	for _, p := range view.Partitions {
+		switch {
+		case p.Blocker == nil:
+		case kept < most:
+			kept++
+		default:
+			p.Blocker = nil
+		}
+	}
+}
+
+func summarize(view consumergroup.View) *arusv1.GroupSummary {
+	s := &arusv1.GroupSummary{Group: view.Group, Members: int32(len(view.Members)), DeadLetters: view.DeadLetterCount}
+	if view.Group.GetMode() == arusv1.GroupMode_GROUP_MODE_QUEUE {
+		s.Backlog = new(arusv1.Backlog)
+	}
+	var oldest time.Duration
+	for _, p := range view.Partitions {
+		s.Lag, s.LagAtMost, oldest = s.Lag+p.Lag, s.LagAtMost || p.LagAtMost, max(oldest, p.LagTime.AsDuration())
+		if p.Error != nil {
+			s.UnreadablePartitions++
+		}
+		if b := p.Backlog; b != nil {
+			s.Backlog.Ready += b.Ready
+			s.Backlog.InFlight += b.InFlight
+			s.Backlog.Waiting += b.Waiting
+			s.Backlog.Blocked += b.Blocked
+		}
+	}
+	s.LagTime = durationpb.New(oldest)
+	return s
+}
+
+// nameBlocker adds the key, of which the group has only a hash.
+func (c *Coordinator) nameBlocker(ctx context.Context, status consumergroup.PartitionView) error {
+	b := status.Blocker
+	if b == nil {
+		return nil
+	}
+	for item, err := range c.records(ctx, status.TopicID, status.Partition, []*stored.Range{{Start: b.Offset, End: b.Offset + 1}}) {
+		if err != nil {
+			return err
+		}
+		key := item.Key()
+		b.Key = bytes.Clone(key[:min(len(key), shownKeyBytes)])
+	}
+	return nil
+}

@@ -1,0 +1,138 @@
+package coordinator
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+const (
+	// maxBatchFails bounds the failures that go to the coordinator as one command.
+	maxBatchFails = 1_024
+	// maxBatchesUnderWay is how many of those may await their commit before the next waits to fill.
+	maxBatchesUnderWay = 4
+)
+
+// A failBatcher is a Line that gathers the failures that a member reports together, and passes them
+// on as one command. An ack names many records and a failure only one, so each would otherwise cost
+// a message between brokers and an entry in the groups' log.
+type failBatcher struct {
+	line  Line
+	level func() feature.Level
+
+	mu       sync.Mutex // keeps the commands in order
+	gathered []*peerpb.Settle
+	dones    []func(error)
+	underWay int // batches
+}
+
+func (b *failBatcher) Do(command *peerpb.MemberCommand, done func(error)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if command.GetFail() == nil || b.level() < feature.Release2 {
+		b.flush()
+		b.line.Do(command, done)
+		return
+	}
+	b.gathered = append(b.gathered, command.GetFail())
+	b.dones = append(b.dones, done)
+	switch {
+	case len(b.gathered) == maxBatchFails:
+		b.flush()
+	case len(b.gathered) == 1 && b.underWay < maxBatchesUnderWay:
+		go b.lockAndFlush() // Meanwhile the caller adds the rest of its request.
+	}
+}
+
+func (b *failBatcher) lockAndFlush() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.flush()
+}
+
+func (b *failBatcher) Disconnect(patience time.Duration) {
+	b.lockAndFlush()
+	b.line.Disconnect(patience)
+}
+
+// flush passes on the gathered failures, if there are any. The lock is held.
+func (b *failBatcher) flush() {
+	if len(b.gathered) == 0 {
+		return
+	}
+	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Fails{Fails: &peerpb.Fails{Fails: b.gathered}}}
+	dones := b.dones
+	b.gathered, b.dones = nil, nil
+	b.underWay++
+	b.line.Do(command, func(err error) {
+		some, partly := errors.AsType[refusals](err)
+		for i, done := range dones {
+			if partly {
+				done(some[int32(i)])
+			} else {
+				done(err)
+			}
+		}
+		go b.batchEnded() // This callback may neither block nor use the line.
+	})
+}
+
+func (b *failBatcher) batchEnded() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.underWay--
+	b.flush()
+}
+
+// refusals is the error of a batch of failures of which some were refused, by their places in it. The others are done.
+type refusals map[int32]error
+
+func (r refusals) Error() string { return fmt.Sprintf("%d failures of a batch were refused", len(r)) }
+
+// failEach carries out a batch of failures in one step.
+func (m *member) failEach(fails []*peerpb.Settle, done func(error)) {
+	command := consumergroup.FailEach{Fails: make([]consumergroup.Fail, len(fails)), Refusals: map[int32]error{}}
+	for i, f := range fails {
+		command.Fails[i] = m.fail(f)
+	}
+	m.coordinator.submit(m.reign, command, func(err error) {
+		if err == nil && len(command.Refusals) > 0 {
+			err = refusals(command.Refusals)
+		}
+		done(err)
+	})
+}
+
+// replyOf returns the event that ends a command on an Attend stream.
+func replyOf(id uint64, err error) *peerpb.MemberEvent {
+	reply := &peerpb.MemberEvent{Kind: &peerpb.MemberEvent_Reply{Reply: id}}
+	some, partly := errors.AsType[refusals](err)
+	if !partly {
+		reply.Error = errs.ToProto(err)
+		return reply
+	}
+	reply.Refusals = map[int32]*arusv1.Error{}
+	for i, refusal := range some {
+		reply.Refusals[i] = errs.ToProto(refusal)
+	}
+	return reply
+}
+
+// errorOf returns the error that replyOf was given.
+func errorOf(reply *peerpb.MemberEvent) error {
+	if len(reply.GetRefusals()) == 0 {
+		return errs.FromProto(reply.GetError())
+	}
+	some := refusals{}
+	for i, refusal := range reply.GetRefusals() {
+		some[i] = errs.FromProto(refusal)
+	}
+	return some
+}

@@ -1,0 +1,102 @@
+package coordinator
+
+import (
+	"context"
+
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+// view returns a group's state, once it has followed any topic that was deleted or recreated.
+func (c *Coordinator) view(group string) (*reign, consumergroup.View, error) {
+	r, view, err := c.readView(group)
+	if err != nil || !c.behindCatalog(view) {
+		return r, view, err
+	}
+	_ = c.followTopics(r) // If that fails, as on a full disk, the group can still be shown as it is.
+	return c.readView(group)
+}
+
+func (c *Coordinator) readView(group string) (r *reign, view consumergroup.View, err error) {
+	if r, err = c.current(); err == nil {
+		err = c.read(r, func(m *consumergroup.Machine) (err error) {
+			view, err = m.View(group, r.now())
+			return err
+		})
+	}
+	return r, view, err
+}
+
+// change resolves bindings, runs the command made with them, and returns the group as it then is, with any warnings.
+func (c *Coordinator) change(
+	ctx context.Context, group string, bind []*arusv1.Binding, command func([]consumergroup.Binding) consumergroup.Command,
+) (_ *arusv1.Group, warnings []string, err error) {
+	r, err := c.current()
+	if err != nil {
+		return nil, nil, err
+	}
+	bindings, err := c.resolve(ctx, r, group, bind)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := c.run(r, command(bindings)); err != nil {
+		return nil, nil, err
+	}
+	_, view, err := c.view(group)
+	if errs.Retryable(err) {
+		return nil, nil, errs.OutcomeUnknown.New("the change was made, but the group could not be read back: %v", err)
+	}
+	return view.Group, c.warnings(view.Group, bindings), err
+}
+
+// CreateGroup implements the call of that name.
+func (c *Coordinator) CreateGroup(ctx context.Context, req *arusv1.CreateGroupRequest) (*arusv1.CreateGroupResponse, error) {
+	group, warnings, err := c.change(ctx, req.GetName(), req.GetBindings(), func(bindings []consumergroup.Binding) consumergroup.Command {
+		return consumergroup.Create{
+			Group: req.GetName(), Mode: req.GetMode(), Config: req.GetConfig(), Bindings: bindings, ProducerID: newProducerID(),
+		}
+	})
+	return &arusv1.CreateGroupResponse{Group: group, Warnings: warnings}, err
+}
+
+// UpdateGroup implements the call of that name.
+func (c *Coordinator) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRequest) (*arusv1.UpdateGroupResponse, error) {
+	group, warnings, err := c.change(ctx, req.GetName(), req.GetBind(), func(bindings []consumergroup.Binding) consumergroup.Command {
+		return consumergroup.Update{Group: req.GetName(), Config: req.GetConfig(), Bind: bindings, Unbind: req.GetUnbind()}
+	})
+	if len(req.GetUnbind()) > 0 {
+		c.withdrawRoutes(ctx)
+	}
+	if err == nil && req.GetConfig().GetRetains() {
+		c.trimBoundTopics(ctx, group)
+	}
+	return &arusv1.UpdateGroupResponse{Group: group, Warnings: warnings}, err
+}
+
+// trimBoundTopics removes the records of a group's topics that retention let go before the group
+// began to retain. Otherwise the caller could find them, and take them to be kept for the group.
+func (c *Coordinator) trimBoundTopics(ctx context.Context, group *arusv1.Group) {
+	r, err := c.current()
+	if err != nil { // The next coordinator trims them.
+		return
+	}
+	var topics []string
+	for _, b := range group.GetBindings() {
+		topics = append(topics, b.GetTopic())
+	}
+	c.trimTopics(ctx, r, topics...)
+}
+
+// DeleteGroup implements the call of that name.
+func (c *Coordinator) DeleteGroup(ctx context.Context, req *arusv1.DeleteGroupRequest) (*arusv1.DeleteGroupResponse, error) {
+	r, err := c.current()
+	if err != nil {
+		return nil, err
+	}
+	if err := c.run(r, consumergroup.Delete{Group: req.GetName()}); err != nil {
+		return nil, err
+	}
+	c.withdrawRoutes(ctx)
+	return new(arusv1.DeleteGroupResponse), c.awaitIntents(ctx, r, req.GetName())
+}

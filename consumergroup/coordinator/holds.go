@@ -1,0 +1,101 @@
+package coordinator
+
+import (
+	"context"
+	"time"
+
+	"connectrpc.com/connect/v2"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
+)
+
+// holdsTimeout is short because a topic must be describable while the groups have no coordinator.
+const holdsTimeout = time.Second
+
+// TopicHolds asks the coordinator, wherever it is, which groups hold records of a topic back.
+func (c *Coordinator) TopicHolds(ctx context.Context, topic *arusv1.Topic, partitions []*arusv1.PartitionStatus) ([]*arusv1.TopicHold, error) {
+	if topic.GetConfig().GetRetention().GetForever() {
+		return nil, nil
+	}
+	req := &peerpb.HoldsRequest{TopicId: topic.GetId()}
+	for _, p := range partitions {
+		req.Bounds = append(req.Bounds, &stored.Range{Start: p.GetStartOffset(), End: p.GetEndOffset()})
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, holdsTimeout, errNoCoordinator)
+	defer cancel()
+	var res *peerpb.HoldsResponse
+	err := c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
+		Local: func(ctx context.Context) (err error) {
+			res, err = service{c}.Holds(ctx, req)
+			return err
+		},
+		Remote: func(ctx context.Context, client *connect.Client) (err error) {
+			res, err = peerpbconnect.NewGroupServiceClient(client).Holds(ctx, req)
+			return err
+		},
+	})
+	return res.GetHolds(), err
+}
+
+func (s service) Holds(ctx context.Context, req *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error) {
+	c := s.coordinator
+	r, err := c.current()
+	if err != nil {
+		return nil, err
+	}
+	if r.term.Confirm(ctx) != nil {
+		return nil, errNoCoordinator
+	}
+	topic := c.node.Catalog.ByID(req.GetTopicId())
+	if topic == nil {
+		return nil, errs.Unavailable.New("the groups' coordinator does not know the topic; try again")
+	}
+	holds := c.holds(r, map[string]consumergroup.Removable{topic.GetName(): c.removable(topic, req.GetBounds())})
+	return &peerpb.HoldsResponse{Holds: holds[topic.GetName()]}, nil
+}
+
+// Holds returns the groups that hold records of these topics back, by topic name, if this broker coordinates the groups.
+func (l *LagReader) Holds(census cluster.Census, topics []*arusv1.Topic) map[string][]*arusv1.TopicHold {
+	r, err := l.c.current()
+	if err != nil {
+		return nil
+	}
+	removable := map[string]consumergroup.Removable{}
+	for _, topic := range topics {
+		if !topic.GetConfig().GetRetention().GetUntilAcked() && len(l.c.overdue.ends(topic)) == 0 {
+			continue
+		}
+		var ranges []*stored.Range
+		for i := range topic.GetConfig().GetPartitions() {
+			bounds, _ := census.Bounds(topic.GetId(), i) // They are empty if it has no leader.
+			ranges = append(ranges, &stored.Range{Start: bounds.Start, End: bounds.End})
+		}
+		removable[topic.GetName()] = l.c.removable(topic, ranges)
+	}
+	return l.c.holds(r, removable)
+}
+
+// removable returns the records within a topic's bounds that its retention would remove if no group held them.
+func (c *Coordinator) removable(topic *arusv1.Topic, bounds []*stored.Range) consumergroup.Removable {
+	if topic.GetConfig().GetRetention().GetUntilAcked() {
+		return consumergroup.Removable{TopicID: topic.GetId(), UntilAcked: true, Ranges: bounds}
+	}
+	ends := c.overdue.ends(topic)
+	expired := make([]*stored.Range, len(bounds))
+	for i, b := range bounds {
+		expired[i] = &stored.Range{Start: b.GetStart(), End: min(b.GetEnd(), ends[int32(i)])}
+	}
+	return consumergroup.Removable{TopicID: topic.GetId(), Ranges: expired}
+}
+
+func (c *Coordinator) holds(r *reign, topics map[string]consumergroup.Removable) map[string][]*arusv1.TopicHold {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return r.machine.Holds(topics)
+}

@@ -1,0 +1,142 @@
+package coordinator
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// Progress is a group's state, with the lag of its partitions.
+type Progress struct {
+	consumergroup.View
+	consumergroup.Failures
+}
+
+// A LagReader describes all groups, again and again. Unlike DescribeGroup it confirms
+// nothing, and goes to a log only where something has moved since it last did. So it
+// leaves idle partitions asleep. It is not safe for concurrent use.
+type LagReader struct {
+	c    *Coordinator
+	last map[lagKey]lag
+}
+
+type lagKey struct {
+	group, topicID string
+	partition      int32
+}
+
+// A lag is what a log has said of a group's place in it.
+type lag struct {
+	// Of the unseen records, the filters choose this many, from this offset on.
+	unseen        cluster.Bounds
+	filters       []*arusv1.Filter
+	chosen, first int64
+	counted       bool // and not taken whole, for want of an answer
+
+	// The oldest unsettled record, and its time; zero if there is none.
+	oldest   int64
+	appended time.Time
+}
+
+// NewLagReader returns a reader that has read nothing.
+func (c *Coordinator) NewLagReader() *LagReader { return &LagReader{c: c} }
+
+// Read returns the groups in order, if this broker coordinates them. A partition with no
+// leader keeps its last lag. Once ctx has ended, filters are left out and times stay as they were.
+func (l *LagReader) Read(ctx context.Context, census cluster.Census) (groups []Progress, coordinates bool) {
+	if groups, coordinates = l.c.glance(); !coordinates {
+		l.last = nil
+		return nil, false
+	}
+	var keys []lagKey
+	var views []consumergroup.PartitionView
+	for _, g := range groups {
+		for _, p := range g.Partitions {
+			keys, views = append(keys, lagKey{g.Group.GetName(), p.TopicID, p.Partition}), append(views, p)
+		}
+	}
+	lags := make([]lag, len(keys))
+	var behind []int
+	for i, p := range views {
+		switch bounds, led := census.Bounds(p.TopicID, p.Partition); {
+		case !led:
+			lags[i] = l.last[keys[i]]
+		case p.Lag > 0 || p.Unseen < bounds.End:
+			behind = append(behind, i)
+		}
+	}
+	_ = cluster.ForEach(ctx, len(behind), func(ctx context.Context, n int) error {
+		i := behind[n]
+		bounds, _ := census.Bounds(views[i].TopicID, views[i].Partition)
+		lags[i] = l.update(ctx, l.last[keys[i]], views[i], bounds, countedBytes/len(behind))
+		return nil
+	})
+	l.last = map[lagKey]lag{}
+	for i, found := range lags {
+		if found.fill(views[i]); views[i].Lag > 0 || found.counted {
+			l.last[keys[i]] = found
+		}
+	}
+	return groups, true
+}
+
+// glance takes the lock for each group in turn, so that commits go on in between.
+func (c *Coordinator) glance() (groups []Progress, coordinates bool) {
+	r, err := c.current()
+	if err != nil {
+		return nil, false
+	}
+	c.mu.Lock()
+	names := r.machine.Names()
+	c.mu.Unlock()
+	for _, name := range names {
+		c.mu.Lock()
+		view, failures, err := r.machine.Glance(name)
+		c.mu.Unlock()
+		if err == nil { // Otherwise it has just been deleted.
+			groups = append(groups, Progress{view, failures})
+		}
+	}
+	return groups, true
+}
+
+// update asks the log what the last lag does not tell.
+func (l *LagReader) update(ctx context.Context, known lag, p consumergroup.PartitionView, bounds cluster.Bounds, budget int) lag {
+	unseen := cluster.Bounds{Start: max(p.Unseen, bounds.Start), End: bounds.End}
+	if !known.counted || known.unseen != unseen || !slices.Equal(known.filters, p.Filters) {
+		chosen, err := l.c.countChosen(ctx, p, &stored.Range{Start: unseen.Start, End: unseen.End}, budget)
+		if err != nil {
+			chosen = chosenCount{records: max(0, unseen.End-unseen.Start), first: unseen.Start}
+		}
+		known.unseen, known.filters, known.chosen, known.first, known.counted = unseen, p.Filters, chosen.records, chosen.first, err == nil
+	}
+	oldest := known.first
+	if p.Lag > 0 {
+		oldest = max(p.CommittedOffset, bounds.Start)
+	}
+	switch {
+	case p.Lag+known.chosen == 0:
+		known.appended = time.Time{}
+	case known.appended.IsZero() || known.oldest != oldest:
+		if appended, err := l.c.timeAt(ctx, p, oldest); err == nil {
+			known.oldest, known.appended = oldest, appended
+		}
+	}
+	return known
+}
+
+func (l lag) fill(p consumergroup.PartitionView) {
+	if p.Lag += l.chosen; p.Backlog != nil {
+		p.Backlog.Ready += l.chosen
+	}
+	if !l.appended.IsZero() {
+		p.LagTime = durationpb.New(max(0, time.Since(l.appended)))
+	}
+}

@@ -1,0 +1,139 @@
+package coordinator
+
+import (
+	"context"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/consumergroup/batchcache"
+	"github.com/arusmq/arus/consumergroup/internal/deadletter"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// letterOverhead is more than a dead letter adds to its record, apart from the topic's name and the error.
+const letterOverhead = 256
+
+// addDeadLetters adds those of a batch's records that still exist. If the batch is unsized, it
+// takes as many as fit, commits that decision, and leaves only those in work.
+func (c *Coordinator) addDeadLetters(ctx context.Context, r *reign, to *batch.Builder, work *consumergroup.Perform) error {
+	letters := work.Letters
+	if work.Unsized && c.node.Level() < feature.Release2 {
+		letters = letters[:1]
+	}
+	reader := &sourceReader{coordinator: c, term: r.term.Number, confirm: !work.Unsized, sources: map[batchcache.Source]*source{}}
+	taken := 0
+	for _, d := range letters {
+		mayStop := work.Unsized && taken > 0
+		from, item, err := reader.read(ctx, d)
+		if err != nil && mayStop { // The letters before it need not wait.
+			break
+		}
+		if err != nil {
+			return err
+		}
+		if item != nil {
+			size := len(item.Encoded) + len(from.topic) + len(d.GetError()) + letterOverhead
+			if mayStop && to.Size()+size > pageBytes {
+				break
+			}
+			if err := addDeadLetter(to, from.topic, *item, d); err != nil {
+				return err
+			}
+		}
+		taken++
+	}
+	if work.Unsized && taken > 1 {
+		if err := c.run(r, consumergroup.SizeBatch{Group: work.Group, Intent: work.Intent.GetId(), Size: taken}); err != nil {
+			return err
+		}
+	}
+	work.Letters, work.Unsized = letters[:taken], false
+	return nil
+}
+
+func addDeadLetter(to *batch.Builder, topic string, item batch.Item, d *stored.DeadLetter) (err error) {
+	letter := deadletter.Letter{Record: item.Decode(), Topic: topic, Partition: d.GetPartition(), Offset: item.Offset}
+	if names.IsRetryTopic(topic) { // It keeps its first source, and its headers do not pile up.
+		letter, err = deadletter.Unwrap(letter.Record)
+		if err != nil {
+			return err
+		}
+	}
+	letter.Attempts, letter.Error = d.GetAttempts(), d.GetError()
+	to.Add(new(letter.Wrap()))
+	return nil
+}
+
+// A sourceReader reads the records that one batch of dead letters names.
+type sourceReader struct {
+	coordinator *Coordinator
+	term        uint64
+	// confirm has it catch up with each partition's leader first. A replica that is behind could
+	// otherwise supply records that were gone when the batch was sized, and make it too large.
+	confirm bool
+	sources map[batchcache.Source]*source
+}
+
+// A source is a partition that dead letters come from.
+type source struct {
+	topic     string
+	partition *cluster.Partition // nil if the topic is deleted
+	confirmed bool               // this broker has caught up with the leader
+}
+
+// read returns a dead letter's partition and record. The record is nil if it no longer exists.
+func (r *sourceReader) read(ctx context.Context, d *stored.DeadLetter) (*source, *batch.Item, error) {
+	key := batchcache.Source{Term: r.term, TopicID: d.GetTopicId(), Partition: d.GetPartition()}
+	s, err := r.open(ctx, key)
+	if err != nil || s.partition == nil {
+		return s, nil, err
+	}
+	for {
+		items, _, err := r.coordinator.recent.Read(ctx, s.partition, key, d.GetOffset())
+		switch {
+		case len(items) > 0:
+			return s, &items[0], nil
+		case err != nil || s.confirmed:
+			return s, nil, err
+		}
+		if err := s.catchUp(ctx); err != nil { // The record may only have yet to reach this broker.
+			return s, nil, err
+		}
+	}
+}
+
+func (r *sourceReader) open(ctx context.Context, key batchcache.Source) (*source, error) {
+	if s := r.sources[key]; s != nil {
+		return s, nil
+	}
+	node := r.coordinator.node
+	if node.Catalog.ByID(key.TopicID) == nil { // It is deleted, or the catalog here is behind.
+		if err := node.Sync(ctx); err != nil {
+			return nil, err
+		}
+	}
+	s := new(source)
+	if topic := node.Catalog.ByID(key.TopicID); topic != nil {
+		partition, err := node.Partition(ctx, key.TopicID, key.Partition)
+		if err != nil {
+			return nil, err
+		}
+		s.topic, s.partition = topic.GetName(), partition
+	}
+	if r.confirm && s.partition != nil {
+		if err := s.catchUp(ctx); err != nil {
+			return nil, err
+		}
+	}
+	r.sources[key] = s
+	return s, nil
+}
+
+func (s *source) catchUp(ctx context.Context) error {
+	_, err := s.partition.Bounds(ctx)
+	s.confirmed = err == nil
+	return err
+}

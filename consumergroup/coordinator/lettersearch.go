@@ -1,0 +1,239 @@
+package coordinator
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/consumergroup/internal/deadletter"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+const maxLetterFilterBytes = 4 << 10
+
+// One call of a list or a count stops reading once it has reached any of these.
+const (
+	searchLetters = 20_000
+	searchBytes   = 16 << 20
+	searchTime    = time.Second
+)
+
+// CheckLetterRequest refuses a request about dead letters that release 1 would not
+// serve as written, while the cluster may still have a broker of that release.
+func (c *Coordinator) CheckLetterRequest(request any) error {
+	isNew := true
+	switch req := request.(type) {
+	case *arusv1.ListDeadLettersRequest:
+		isNew = !proto.Equal(req, &arusv1.ListDeadLettersRequest{Group: req.GetGroup(), PageToken: req.GetPageToken()})
+	case choice:
+		isNew = req.GetSelection() != nil || req.GetTopicId() != ""
+	}
+	if !isNew {
+		return nil
+	}
+	return c.node.Require(feature.Release2, "filtering, counting or previewing dead letters")
+}
+
+// ReadsRecords reports whether a filter looks at errors or keys, which only a caller who may read the records may do.
+func ReadsRecords(filter *arusv1.DeadLetterFilter) bool {
+	return filter.GetErrorForm() != nil || filter.GetKeyForm() != nil
+}
+
+// A letterSearch applies a filter to a group's dead letters, as they were when it began.
+type letterSearch struct {
+	coordinator *Coordinator
+	reign       *reign
+	view        consumergroup.View
+	filter      *arusv1.DeadLetterFilter
+	key         []byte // of the filter
+	reader      Reader
+	// candidates are the dead letters within the filter's times and offsets.
+	candidates []*stored.Range
+}
+
+func (c *Coordinator) beginSearch(ctx context.Context, group string, filter *arusv1.DeadLetterFilter, reader Reader) (*letterSearch, error) {
+	if err := checkLetterFilter(filter); err != nil {
+		return nil, err
+	}
+	r, view, err := c.view(group)
+	if err != nil {
+		return nil, err
+	}
+	s := &letterSearch{coordinator: c, reign: r, view: view, filter: filter, reader: reader}
+	s.key = append([]byte(filter.GetKey()), filter.GetKeyBase64()...) // At most one is set.
+	start, err := s.resolve(ctx, filter.GetSince(), 0)
+	if err != nil {
+		return nil, err
+	}
+	end, err := s.resolve(ctx, filter.GetUntil(), noEnd)
+	if err != nil {
+		return nil, err
+	}
+	s.candidates = between(view.DeadLetters, start, end)
+	return s, nil
+}
+
+func checkLetterFilter(filter *arusv1.DeadLetterFilter) error {
+	if size := proto.Size(filter); size > maxLetterFilterBytes {
+		return errs.LimitExceeded.New("a filter of dead letters has at most %d bytes, not %d", maxLetterFilterBytes, size)
+	}
+	if text, set := filter.GetErrorForm().(*arusv1.DeadLetterFilter_ErrorContains); set && text.ErrorContains == "" {
+		return errs.InvalidRequest.New("error_contains is empty, which every error would match; give some text, or leave it out")
+	}
+	for _, position := range []*arusv1.Position{filter.GetSince(), filter.GetUntil()} {
+		switch {
+		case position != nil && position.GetAt() == nil:
+			return errs.InvalidRequest.New("since and until each need an edge, an offset or a time")
+		case position.GetOffset() < 0:
+			return errs.InvalidRequest.New("a dead letter's offset is 0 or more, not %d", position.GetOffset())
+		case position.GetTime() != nil && !position.GetTime().IsValid():
+			return errs.InvalidRequest.New("the time in since or until is out of range")
+		}
+	}
+	return nil
+}
+
+// resolve returns the offset of a position in the dead-letter topic.
+func (s *letterSearch) resolve(ctx context.Context, position *arusv1.Position, ifUnset int64) (int64, error) {
+	switch {
+	case position == nil || len(s.view.DeadLetters) == 0:
+		return ifUnset, nil
+	case position.GetEdge() == arusv1.Edge_EDGE_LATEST:
+		return noEnd, nil
+	case position.GetTime() == nil:
+		return position.GetOffset(), nil
+	}
+	topic, err := s.coordinator.node.Topic(ctx, names.DeadLetterTopic(s.view.Group.GetName()), "")
+	if err != nil {
+		return 0, err
+	}
+	offset, _, err := s.coordinator.node.Seek(ctx, topic, 0, position)
+	return offset, err
+}
+
+// limitTo leaves out the dead letters that arrived after a count.
+func (s *letterSearch) limitTo(topicID string, before int64) error {
+	if before < 0 || before > 0 && topicID == "" {
+		return errs.InvalidRequest.New("a selection's before and topic_id must be as a count of dead letters gave them")
+	}
+	s.candidates = between(s.candidates, 0, before)
+	return s.view.CheckDeadLetterTopic(topicID)
+}
+
+// examine reports whether a dead letter matches. It fails for one that the caller may not read,
+// before it looks at the key or the error, so that the outcome depends on neither.
+func (s *letterSearch) examine(item batch.Item) (letter deadletter.Letter, matches bool, err error) {
+	letter, err = deadletter.Unwrap(item.Decode())
+	if err != nil {
+		return letter, false, err
+	}
+	if err := s.reader.ReadsAll(letter.Topic); err != nil {
+		return letter, false, err
+	}
+	if s.filter.GetKeyForm() != nil && (letter.Record.Key == nil || !bytes.Equal(letter.Record.Key, s.key)) {
+		return letter, false, nil
+	}
+	if exact, set := s.filter.GetErrorForm().(*arusv1.DeadLetterFilter_ErrorEquals); set {
+		return letter, letter.Error == exact.ErrorEquals, nil
+	}
+	return letter, strings.Contains(letter.Error, s.filter.GetErrorContains()), nil
+}
+
+// oldestFirst walks some of the dead letters.
+func (s *letterSearch) oldestFirst(ctx context.Context, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
+	return s.coordinator.deadLetters(ctx, s.view.Group.GetName(), wanted)
+}
+
+// newestFirst walks some of the dead letters backwards. A log is read forwards, so it
+// reads a chunk at a time, and fits the number of records in a chunk to their size.
+func (s *letterSearch) newestFirst(ctx context.Context, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
+	const firstChunk, largestChunk = 128, 4_096 // records
+	return func(yield func(batch.Item, error) bool) {
+		for rest, n := wanted, int64(firstChunk); len(rest) > 0; {
+			start := startOfLast(rest, n)
+			chunk, whole, err := s.readChunk(ctx, between(rest, start, noEnd))
+			if err != nil {
+				yield(batch.Item{}, err)
+				return
+			}
+			if !whole {
+				n = max(1, min(n, int64(len(chunk)))/2)
+				continue
+			}
+			for _, item := range slices.Backward(chunk) {
+				if !yield(item, nil) {
+					return
+				}
+			}
+			rest = between(rest, 0, start)
+			n = min(2*n, largestChunk)
+		}
+	}
+}
+
+// readChunk returns copies of some dead letters. It stops early if several come to more than 4 MiB.
+func (s *letterSearch) readChunk(ctx context.Context, wanted []*stored.Range) (chunk []batch.Item, whole bool, err error) {
+	const chunkBytes = 4 * pageBytes
+	size := 0
+	for item, err := range s.oldestFirst(ctx, wanted) {
+		if err != nil {
+			return nil, false, err
+		}
+		size += len(item.Encoded)
+		if size > chunkBytes && len(chunk) > 0 {
+			return chunk, false, nil
+		}
+		item.Encoded = bytes.Clone(item.Encoded) // The original keeps its whole batch in memory.
+		chunk = append(chunk, item)
+	}
+	return chunk, true, nil
+}
+
+// deadLetters is records for a group's dead-letter topic.
+func (c *Coordinator) deadLetters(ctx context.Context, group string, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
+	topic, err := c.node.Topic(ctx, names.DeadLetterTopic(group), "")
+	if err != nil {
+		return func(yield func(batch.Item, error) bool) {
+			if !errors.Is(err, errs.TopicNotFound) { // It is made for the first dead letter.
+				yield(batch.Item{}, err)
+			}
+		}
+	}
+	return c.records(ctx, topic.GetId(), 0, wanted)
+}
+
+// A searchBudget bounds what one call reads.
+type searchBudget struct {
+	letters, bytes int
+	began          time.Time
+}
+
+// admit reports whether the call may examine one more dead letter. The first is always admitted.
+func (b *searchBudget) admit(item batch.Item) bool {
+	if b.letters == 0 {
+		b.began = time.Now()
+	} else if b.letters >= searchLetters || b.bytes >= searchBytes || time.Since(b.began) >= searchTime {
+		return false
+	}
+	b.letters++
+	b.bytes += len(item.Encoded)
+	return true
+}
+
+// A Reader is the caller of a search. A dead letter is shown only to one who may read all of its source topic.
+type Reader interface {
+	// ReadsAll fails unless the caller may see every record of the topic.
+	ReadsAll(topic string) error
+}

@@ -1,0 +1,104 @@
+package coordinator
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
+)
+
+// A Line connects a member's session to the coordinator, on this broker or another.
+type Line interface {
+	// Do carries out a command after those before it. done must not block. It is
+	// called once the command is durable, and after any news that it caused.
+	Do(command *peerpb.MemberCommand, done func(error))
+	// Disconnect ends the session. Unless the member has left, its partitions wait for it.
+	// It returns once the coordinator has heard, or after patience.
+	Disconnect(patience time.Duration)
+}
+
+// Join connects a member, wherever the coordinator is. Its news goes to hear, in
+// order, under a lock: hear must neither block nor use the line. If the
+// coordinator goes, the news is a Dismissed.
+func (c *Coordinator) Join(ctx context.Context, join *peerpb.Join, hear func(consumergroup.News)) (line Line, err error) {
+	var attempt *earpiece
+	err = c.node.AtLeader(ctx, stored.GroupsLog, func(node uint64) (err error) {
+		if join = proto.CloneOf(join); join.GetAttemptTimeUs() != 0 {
+			join.AttemptTimeUs++ // This broker's own last attempt may still be on its way too.
+		}
+		if attempt = new(earpiece); node == c.node.ID() {
+			line, err = c.joinHere(ctx, join, attempt.hear)
+		} else {
+			line, err = c.joinAt(ctx, node, join, attempt.hear)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	attempt.open(hear)
+	return &failBatcher{line: line, level: c.node.Level}, nil
+}
+
+// An earpiece holds back news until a join has succeeded, so that one that fails can be tried again unseen.
+type earpiece struct {
+	mu   sync.Mutex
+	held []consumergroup.News
+	to   func(consumergroup.News)
+}
+
+func (e *earpiece) hear(news consumergroup.News) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.to == nil {
+		e.held = append(e.held, news)
+	} else {
+		e.to(news)
+	}
+}
+
+func (e *earpiece) open(to func(consumergroup.News)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, news := range e.held {
+		to(news)
+	}
+	e.held, e.to = nil, to
+}
+
+// FollowTopics brings the groups into line with the catalog now, and not within the second.
+func (c *Coordinator) FollowTopics(ctx context.Context) error {
+	return c.atCoordinator(ctx, peerpbconnect.GroupServiceClient.FollowTopics, service.FollowTopics)
+}
+
+func (s service) FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
+	r, err := s.coordinator.current()
+	if err != nil {
+		return nil, err
+	}
+	return new(peerpb.Empty), s.coordinator.followTopics(r)
+}
+
+// A method is one of GroupService's that take and give nothing, and are harmless to repeat.
+type method[Receiver any] func(Receiver, context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+
+func (c *Coordinator) atCoordinator(ctx context.Context, remote method[peerpbconnect.GroupServiceClient], local method[service]) error {
+	return c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
+		Local: func(ctx context.Context) error {
+			_, err := local(service{c}, ctx, nil)
+			return err
+		},
+		Remote: func(ctx context.Context, client *connect.Client) error {
+			_, err := remote(peerpbconnect.NewGroupServiceClient(client), ctx, new(peerpb.Empty))
+			return err
+		},
+	})
+}

@@ -1,0 +1,141 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+// resumeCheckTimeout is how long partitions that have no leader may hold up a join.
+const resumeCheckTimeout = 2 * time.Second
+
+// A member is a Line to the coordinator on this broker.
+type member struct {
+	coordinator *Coordinator
+	reign       *reign
+	session     consumergroup.Session
+	group       string
+}
+
+func (c *Coordinator) joinHere(ctx context.Context, req *peerpb.Join, hear func(consumergroup.News)) (Line, error) {
+	r, err := c.current()
+	if err != nil {
+		return nil, err
+	}
+	join := consumergroup.Join{
+		Group: req.GetGroup(), Member: req.GetMember(), Mode: req.GetMode(), ProducerID: newProducerID(), Resume: map[consumergroup.Epoch]int64{},
+		SessionTimeout: time.Duration(req.GetSessionTimeoutNs()), ReleaseTimeout: time.Duration(req.GetReleaseTimeoutNs()),
+		Prefetch: int(req.GetPrefetch()), Concurrency: int(req.GetConcurrency()), WindowBytes: req.GetWindowBytes(), Holding: req.GetHolding(),
+		AttemptTime: req.GetAttemptTimeUs(), Rejoin: req.GetRejoin() || len(req.GetResume()) > 0 || req.GetHolding() != nil,
+	}
+	for epoch, offset := range req.GetResume() {
+		join.Resume[consumergroup.Epoch(epoch)] = offset
+	}
+	if err := c.resolveTopics(ctx, r, req, &join); err != nil {
+		return nil, err
+	}
+	if err := c.checkResume(ctx, r, join); err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	c.lastSession++
+	join.Session, r.sessions[c.lastSession] = c.lastSession, hear
+	c.mu.Unlock()
+
+	m := &member{coordinator: c, reign: r, session: join.Session, group: join.Group}
+	if err := c.run(r, join); err != nil {
+		if m.Disconnect(0); errors.Is(err, errs.OutcomeUnknown) { // Joining again is harmless.
+			return nil, errNoCoordinator
+		}
+		return nil, err
+	}
+	return m, nil
+}
+
+// resolveTopics divides the topics that a member names into those that its join may bind, and those that it
+// took before. Binding one of the latter would undo an unbinding, and replay the topic with no filter.
+func (c *Coordinator) resolveTopics(ctx context.Context, r *reign, req *peerpb.Join, join *consumergroup.Join) (err error) {
+	if len(req.GetTopics()) > maxBindings {
+		return errs.LimitExceeded.New("a member takes at most %d topics, not %d", maxBindings, len(req.GetTopics()))
+	}
+	c.mu.Lock()
+	taken := r.machine.TopicsOf(join.Group, join.Member)
+	c.mu.Unlock()
+	var wanted []*arusv1.Binding
+	for _, topic := range req.GetTopics() {
+		if err := names.CheckTopic(topic); err != nil {
+			return err
+		}
+		switch {
+		case !join.Rejoin && !slices.Contains(taken, topic):
+			wanted = append(wanted, &arusv1.Binding{Topic: topic, Start: req.GetStart()})
+		case !slices.Contains(join.KeptTopics, topic):
+			join.KeptTopics = append(join.KeptTopics, topic)
+		}
+	}
+	join.Topics, err = c.resolve(ctx, r, join.Group, wanted)
+	for i := range join.Topics { // A member takes a topic through the bindings that its group has.
+		join.Topics[i].Filters = nil
+	}
+	return err
+}
+
+// checkResume fails if a member claims to have received records that do not
+// exist yet. It could commit them, and the group would skip them when they came.
+func (c *Coordinator) checkResume(ctx context.Context, r *reign, join consumergroup.Join) error {
+	if len(join.Resume) == 0 {
+		return nil
+	}
+	c.mu.Lock()
+	view, _ := r.machine.View(join.Group, r.now()) // With no group, there is nothing to resume.
+	c.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, resumeCheckTimeout)
+	defer cancel()
+	return cluster.ForEach(ctx, len(view.Partitions), func(ctx context.Context, i int) error {
+		p := view.Partitions[i]
+		offset, resumed := join.Resume[consumergroup.Epoch(p.Epoch)]
+		if !resumed || p.Owner != join.Member || offset <= p.CommittedOffset {
+			return nil
+		}
+		at := &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}
+		_, bounds, err := c.node.Seek(ctx, &arusv1.Topic{Name: p.Topic, Id: p.TopicID}, p.Partition, at)
+		// Retention may have passed the offset, and a partition that is down must not keep the member from the others.
+		if errors.Is(err, errs.OffsetOutOfRange) && offset > bounds.End {
+			return err
+		}
+		return nil
+	})
+}
+
+func (m *member) Do(message *peerpb.MemberCommand, done func(error)) {
+	if batch := message.GetFails(); batch != nil {
+		m.failEach(batch.GetFails(), done)
+		return
+	}
+	if command := m.command(message); command != nil {
+		m.coordinator.submit(m.reign, command, done)
+	} else {
+		done(errs.InvalidRequest.New("the coordinator does not know that kind of command"))
+	}
+}
+
+func (m *member) Disconnect(time.Duration) {
+	c := m.coordinator
+	c.mu.Lock()
+	delete(m.reign.sessions, m.session)
+	c.mu.Unlock()
+	// This at most deletes a key, so it goes ahead on a full disk too.
+	c.decide(m.reign, m.reign.stepping(consumergroup.Disconnect{Session: m.session}), func(error) {})
+}
+
+func newProducerID() uint64 { return 1 + rand.Uint64N(math.MaxUint64) }

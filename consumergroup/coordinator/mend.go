@@ -1,0 +1,74 @@
+package coordinator
+
+import (
+	"context"
+	"maps"
+
+	"connectrpc.com/connect/v2"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
+)
+
+// Mend brings the groups into line with what a recovery has left of the logs.
+func (c *Coordinator) Mend(ctx context.Context) error {
+	return c.atCoordinator(ctx, peerpbconnect.GroupServiceClient.Mend, service.Mend)
+}
+
+// MendAhead is Mend before some partitions are recovered. It takes the offsets that those will go on from, by log.
+func (c *Coordinator) MendAhead(ctx context.Context, ends map[string]int64) error {
+	req := &peerpb.RecoveredEnds{Offsets: ends}
+	return c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
+		Local: func(ctx context.Context) error {
+			_, err := service{c}.MendAhead(ctx, req)
+			return err
+		},
+		Remote: func(ctx context.Context, client *connect.Client) error {
+			_, err := peerpbconnect.NewGroupServiceClient(client).MendAhead(ctx, req)
+			return err
+		},
+	})
+}
+
+func (s service) Mend(ctx context.Context, _ *peerpb.Empty) (*peerpb.Empty, error) {
+	return s.MendAhead(ctx, nil)
+}
+
+func (s service) MendAhead(ctx context.Context, recovered *peerpb.RecoveredEnds) (*peerpb.Empty, error) {
+	c := s.coordinator
+	r, err := c.current()
+	if err != nil {
+		return nil, err
+	}
+	// The groups stand still while the ends are read, so none can be past one by honest means.
+	c.mu.Lock()
+	reigning := c.reign == r
+	c.abdicateLocked(r)
+	c.mu.Unlock()
+	if !reigning {
+		return nil, errNoCoordinator
+	}
+	defer r.term.StepDown(r.term.Number)
+	ends, err := c.node.Ends(ctx)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(ends, recovered.GetOffsets())
+	c.mu.Lock()
+	result, err := r.machine.Step(r.now(), consumergroup.Mend{ProducerID: newProducerID, End: func(topicID string, partition int32) (int64, bool) {
+		end, known := ends[stored.Log(topicID, partition)]
+		return end, known
+	}})
+	c.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	committed := make(chan error, 1) // The next reign works out the effects.
+	if err := r.term.Commit(result.Changes, func(err error) { committed <- err }); err != nil {
+		return nil, err
+	}
+	return new(peerpb.Empty), <-committed
+}

@@ -1,0 +1,125 @@
+package coordinator
+
+import (
+	"context"
+	"slices"
+
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/filter"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// rejectScanBytes is how much is read to reach a record that its group has yet to read.
+const rejectScanBytes = 64 << 20
+
+// RejectRecord implements the call of that name.
+func (c *Coordinator) RejectRecord(ctx context.Context, req *arusv1.RejectRecordRequest) (*arusv1.RejectRecordResponse, error) {
+	if req.GetTopic() == "" || req.Offset == nil || req.GetOffset() < 0 {
+		return nil, errs.InvalidRequest.New("name the record to reject by its topic, its partition and an offset of 0 or more")
+	}
+	r, view, err := c.view(req.GetGroup())
+	if err != nil {
+		return nil, err
+	}
+	at := slices.IndexFunc(view.Partitions, func(p consumergroup.PartitionView) bool {
+		return p.Topic == req.GetTopic() && p.Partition == req.GetPartition()
+	})
+	if at < 0 {
+		return nil, errNoSuchPartition(req.GetGroup())
+	}
+	p := view.Partitions[at]
+	if id := req.GetTopicId(); id != "" && id != p.TopicID {
+		return nil, errs.TopicNotFound.New("topic %q was deleted and made again, so that offset is now another record's", p.Topic)
+	}
+	if err := c.checkRecordExists(ctx, p, req.GetOffset()); err != nil {
+		return nil, err
+	}
+
+	reject := consumergroup.Reject{
+		Group: req.GetGroup(), TopicID: p.TopicID, Partition: p.Partition, Offset: req.GetOffset(), Reason: req.GetReason(),
+		Result: new(consumergroup.Rejected),
+	}
+	err = c.read(r, func(m *consumergroup.Machine) (err error) {
+		reject.Scan, err = m.PlanReject(reject)
+		return err
+	})
+	if err == nil && reject.Scan != nil {
+		reject.Scanned, err = c.scanUpTo(ctx, *reject.Scan, reject.Offset)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := c.run(r, reject); err != nil {
+		return nil, err
+	}
+	if err := c.awaitIntent(ctx, r, reject.Group, reject.Result.Intent); err != nil {
+		return nil, errs.OutcomeUnknown.New("the record was rejected, but its dead letter may not be stored yet: %v", err)
+	}
+	return &arusv1.RejectRecordResponse{Member: reject.Result.Member}, nil
+}
+
+func (c *Coordinator) checkRecordExists(ctx context.Context, p consumergroup.PartitionView, offset int64) error {
+	bounds, err := c.boundsOf(ctx, p)
+	switch {
+	case err != nil:
+		return err
+	case offset >= bounds.End:
+		return errs.OffsetOutOfRange.New("partition %d of topic %q has no record at offset %d; its next one will get offset %d", p.Partition, p.Topic, offset, bounds.End)
+	case offset < bounds.Start && offset >= p.CommittedOffset: // Of an earlier one, it says more that the group has settled it.
+		return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: retention has removed it", offset, p.Partition, p.Topic)
+	}
+	return nil
+}
+
+// scanUpTo carries out a scan as far as the record at last. It stops early at a gap, at the scan's limit, or after rejectScanBytes.
+func (c *Coordinator) scanUpTo(ctx context.Context, work consumergroup.Scan, last int64) (consumergroup.Scanned, error) {
+	report := consumergroup.Scanned{Next: work.From}
+	chooser, err := filter.NewAny(work.Filters)
+	if err != nil {
+		return report, err
+	}
+	size := 0
+	for item, err := range c.records(ctx, work.TopicID, work.Partition, []*stored.Range{{Start: work.From, End: last + 1}}) {
+		if err != nil {
+			return report, err
+		}
+		if item.Offset > report.Next {
+			break
+		}
+		chosen := chooser.Chooses(item.Encoded)
+		if size > rejectScanBytes || chosen && len(report.Items) == work.Limit {
+			return report, nil
+		}
+		if chosen {
+			report.Items = append(report.Items, itemOf(item))
+		}
+		report.Next++
+		size += 1 + len(item.Encoded)
+	}
+	report.Gap = report.Next <= last
+	return report, nil
+}
+
+// awaitIntent returns once a group has finished an intent.
+func (c *Coordinator) awaitIntent(ctx context.Context, r *reign, group string, id uint64) error {
+	for {
+		var open bool
+		var finished <-chan struct{}
+		err := c.read(r, func(m *consumergroup.Machine) (err error) {
+			finished = r.finished
+			open, err = m.IntentOpen(group, id)
+			return err
+		})
+		if err != nil || !open {
+			return err
+		}
+		select {
+		case <-finished:
+		case <-r.ctx.Done():
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}

@@ -1,0 +1,170 @@
+package coordinator
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect/v2"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/filter"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
+)
+
+// routes remembers which records of a topic some group would get, until any group's bindings
+// may have changed. It does so for one lease at most, since this broker may not hear of a change.
+type routes struct {
+	watch consumergroup.BindingWatch // for the ledger's calls alone
+
+	mu      sync.Mutex
+	byTopic map[string]route // of topics that have a binding; replaced to forget all
+}
+
+// A route is what the coordinator said of one topic.
+type route struct {
+	chooser filter.Any
+	asked   time.Time
+}
+
+func (r *routes) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.byTopic = nil
+}
+
+// lookup returns what is remembered of a topic, and a way to remember something newer that is of no effect if all has been forgotten since.
+func (r *routes) lookup(topicID string) (chooser filter.Any, known bool, remember func(route)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byTopic == nil {
+		r.byTopic = map[string]route{}
+	}
+	byTopic := r.byTopic
+	remembered, found := byTopic[topicID]
+	known = found && cluster.WithinLease(remembered.asked)
+	return remembered.chooser, known, func(newer route) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		byTopic[topicID] = newer
+	}
+}
+
+// Unroutable returns the places of a batch's records that match no group's binding.
+// This broker may not have heard of a new binding yet, so only the coordinator says that of any.
+func (c *Coordinator) Unroutable(ctx context.Context, topicID string, frame batch.Frame) ([]int32, error) {
+	chooser, known, remember := c.routes.lookup(topicID)
+	if known {
+		if places, err := unchosen(frame, chooser); len(places) == 0 {
+			return nil, err
+		}
+	}
+	asked := time.Now()
+	filters, err := c.bindingsOf(ctx, topicID)
+	if err != nil {
+		return nil, err
+	}
+	if len(filters) == 0 {
+		return unchosen(frame, filter.Any{})
+	}
+	if chooser, err = filter.NewAny(filters); err != nil {
+		return nil, err
+	}
+	remember(route{chooser, asked})
+	return unchosen(frame, chooser)
+}
+
+func unchosen(frame batch.Frame, chooser filter.Any) (places []int32, err error) {
+	if chooser == nil {
+		return nil, nil
+	}
+	plain, err := frame.Plain()
+	place := int32(0)
+	for record := range batch.Records(plain) {
+		if !chooser.Chooses(record) {
+			places = append(places, place)
+		}
+		place++
+	}
+	return places, err
+}
+
+func (c *Coordinator) bindingsOf(ctx context.Context, topicID string) ([]*arusv1.Filter, error) {
+	var reply *peerpb.Filters
+	topic := &arusv1.Topic{Id: topicID}
+	err := c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
+		Local: func(ctx context.Context) (err error) {
+			reply, err = service{c}.Bindings(ctx, topic)
+			return err
+		},
+		Remote: func(ctx context.Context, client *connect.Client) (err error) {
+			reply, err = peerpbconnect.NewGroupServiceClient(client).Bindings(ctx, topic)
+			return err
+		},
+	})
+	return reply.GetFilters(), err
+}
+
+func (s service) Bindings(ctx context.Context, topic *arusv1.Topic) (*peerpb.Filters, error) {
+	r, err := s.coordinator.current()
+	if err != nil {
+		return nil, err
+	}
+	if s.coordinator.node.Catalog.ByID(topic.GetId()) == nil { // It is deleted, or the catalog here is behind.
+		if err := s.coordinator.node.Sync(ctx); err != nil {
+			return nil, err
+		}
+	}
+	// Bindings go by name, so they count for a recreated topic before their groups have followed it.
+	name := s.coordinator.node.Catalog.ByID(topic.GetId()).GetName()
+	reply := new(peerpb.Filters)
+	return reply, s.coordinator.read(r, func(m *consumergroup.Machine) error {
+		reply.Filters = m.Filters(name)
+		return nil
+	})
+}
+
+// withdrawRoutes has every broker forget a binding that is gone, before the call that
+// removed it returns. For one that cannot be told, that means waiting until its routes have expired.
+func (c *Coordinator) withdrawRoutes(ctx context.Context) {
+	changed := time.Now()
+	brokers := c.node.Catalog.Brokers()
+	_ = cluster.ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
+		node := brokers[i].GetNodeId()
+		if node == c.node.ID() {
+			return nil
+		}
+		err := c.node.Network.Query(ctx, node, func(ctx context.Context, client *connect.Client) error {
+			_, err := peerpbconnect.NewGroupServiceClient(client).ForgetBindings(ctx, new(peerpb.Empty))
+			return err
+		})
+		if err != nil {
+			c.node.AwaitLeaseEnd(ctx, node, changed)
+		}
+		return nil
+	})
+}
+
+func (s service) ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
+	s.coordinator.routes.forget()
+	return new(peerpb.Empty), nil
+}
+
+// Applied needs only to notice bindings: the leader's machine made the changes, and a new leader loads them.
+func (o *owner) Applied(changes []*stored.Change) error {
+	if o.routes.watch.Changed(changes) {
+		o.routes.forget()
+	}
+	return nil
+}
+
+func (o *owner) Restored() error {
+	o.routes.watch = consumergroup.BindingWatch{}
+	o.routes.forget()
+	return nil
+}

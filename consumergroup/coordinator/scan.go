@@ -1,0 +1,161 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"hash/maphash"
+	"slices"
+	"time"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/consumergroup/batchcache"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/filter"
+)
+
+const (
+	maxReaders = 32 // scans that read at once
+	// scanBytes is how much a scan looks through before it reports that it has found nothing.
+	scanBytes = 8 << 20
+	// reportBytes is how much of a backlog it gathers, since each report waits for a commit.
+	reportBytes = 1 << 20
+	scanRetry   = time.Second
+)
+
+// keySeed may differ between brokers and runs, since no hash is stored. Keys
+// with the same hash would wait for one another, and that is all.
+var keySeed = maphash.MakeSeed()
+
+// A scan is a consumergroup.Scan under way.
+type scan struct {
+	consumergroup.Scan
+	coordinator *Coordinator
+	reign       *reign
+	filter      filter.Any
+}
+
+// beginScan carries out a Scan. A partition has one at a time, which bounds these goroutines. The lock is held.
+func (c *Coordinator) beginScan(r *reign, work consumergroup.Scan) {
+	ctx, cancel := context.WithCancel(r.ctx)
+	r.scans[work.ID] = cancel
+	c.tasks.Go(func() {
+		defer cancel()
+		(&scan{Scan: work, coordinator: c, reign: r}).run(ctx)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(r.scans, work.ID)
+	})
+}
+
+// run reports the scan, trying until it is cancelled.
+func (s *scan) run(ctx context.Context) {
+	c := s.coordinator
+	for warned := false; ctx.Err() == nil; {
+		report, err := s.look(ctx)
+		switch {
+		case err == nil:
+			if c.run(s.reign, report) == nil {
+				return
+			}
+		case ctx.Err() == nil && !errors.Is(err, errs.TopicNotFound): // The scans of a deleted topic are about to be cancelled.
+			if !warned {
+				c.logger.Warn("a group cannot read a partition; trying again", "error", err)
+				warned = true
+			}
+			_ = c.run(s.reign, consumergroup.ScanFailed{ID: s.ID, Cause: err})
+		}
+		select {
+		case <-time.After(scanRetry):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s *scan) look(ctx context.Context) (report consumergroup.Scanned, err error) {
+	if s.filter, err = filter.NewAny(s.Filters); err != nil {
+		return report, err
+	}
+	p, err := s.coordinator.node.Partition(ctx, s.TopicID, s.Partition)
+	if err != nil {
+		return report, err
+	}
+	if !s.Wait {
+		if end, _ := s.coordinator.node.EndHere(s.TopicID, s.Partition); end <= s.From {
+			if _, err := p.Bounds(ctx); err != nil { // With no Watch, a broker that has no replica would never hear of new records.
+				return report, err
+			}
+		}
+		return s.read(ctx, p)
+	}
+	changed, stop := p.Changes()
+	defer stop()
+	for {
+		if report, err = s.read(ctx, p); err != nil || report.Next > s.From {
+			return report, err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return report, context.Cause(ctx)
+		}
+	}
+}
+
+// read looks through the partition until it has found something, or has reached the end.
+// It then goes on a little, through what this broker knows to be there.
+func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Scanned, error) {
+	c, report := s.coordinator, consumergroup.Scanned{ID: s.ID, Next: s.From}
+	if err := c.readers.Acquire(ctx, 1); err != nil {
+		return report, err
+	}
+	defer c.readers.Release(1)
+	source := batchcache.Source{Term: s.reign.term.Number, TopicID: s.TopicID, Partition: s.Partition}
+	end, _ := c.node.EndHere(s.TopicID, s.Partition)
+	for size := 0; size < scanBytes; {
+		if found := len(report.Items); found > 0 && (found == s.Limit || size >= reportBytes || report.Next >= end) {
+			break
+		}
+		items, next, err := c.recent.Read(ctx, p, source, report.Next)
+		switch {
+		case len(items) > 0:
+			size += s.choose(items, &report)
+		case report.Next > s.From: // The next scan meets whatever stopped this one.
+			return report, nil
+		default:
+			report.Next, report.Gap = next, next > s.From
+			return report, err
+		}
+	}
+	report.More = true
+	return report, nil
+}
+
+// choose adds the records that the filters choose to a report, and returns about how many bytes it looked at.
+func (s *scan) choose(items []batch.Item, report *consumergroup.Scanned) (size int) {
+	if s.filter == nil {
+		report.Items = slices.Grow(report.Items, min(len(items), s.Limit-len(report.Items)))
+	}
+	for _, item := range items {
+		if len(report.Items) == s.Limit {
+			break
+		}
+		report.Next, size = item.Offset+1, size+1+len(item.Encoded)
+		if s.filter.Chooses(item.Encoded) {
+			report.Items = append(report.Items, itemOf(item))
+		}
+	}
+	return size
+}
+
+func itemOf(record batch.Item) consumergroup.Item {
+	return consumergroup.Item{Offset: record.Offset, Key: hash(record.Key()), Size: int32(len(record.Encoded))}
+}
+
+func hash(key []byte) uint64 {
+	if key == nil {
+		return 0
+	}
+	return maphash.Bytes(keySeed, key) | 1
+}

@@ -1,0 +1,145 @@
+package coordinator
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/filter"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// seekCountedBytes is how many bytes of records are filtered to count one seek, in all of its partitions.
+const seekCountedBytes = 32 << 20
+
+// countEffects returns the effect of each move. It cannot fail, since the group may have moved
+// already: records that cannot be filtered are counted as chosen, and the count is marked as an upper bound.
+func (c *Coordinator) countEffects(ctx context.Context, moves []consumergroup.Move, targets []seekTarget) []*arusv1.MoveEffect {
+	budget := new(atomic.Int64)
+	budget.Store(seekCountedBytes)
+	effects := make([]*arusv1.MoveEffect, len(moves))
+	_ = cluster.ForEach(ctx, len(moves), func(ctx context.Context, i int) error {
+		counter := moveCounter{coordinator: c, move: moves[i], budget: budget}
+		effects[i] = counter.count(ctx, targets[i].bounds)
+		return nil
+	})
+	return effects
+}
+
+// A moveCounter counts the effect of one move.
+type moveCounter struct {
+	coordinator *Coordinator
+	move        consumergroup.Move
+	budget      *atomic.Int64 // the bytes that the seek may still filter
+}
+
+func (m moveCounter) count(ctx context.Context, bounds cluster.Bounds) *arusv1.MoveEffect {
+	move := m.move
+	first := max(bounds.Start, move.Floor) // Earlier records are gone, or about to be.
+	unread := m.tally(ctx, max(first, move.Cursor), move.Offset)
+	effect := &arusv1.MoveEffect{
+		Skipped:       m.pendingIn(first, move.Offset) + unread.chosen + unread.unknown,
+		SkippedAtMost: unread.unknown > 0,
+		InFlight:      move.InFlight,
+	}
+	if move.Forward {
+		return effect
+	}
+	end := min(move.Cursor, m.endOfLog(ctx, bounds))
+	// The pending records are all at or after the committed offset. That part goes first, so that the budget seldom ends among them.
+	middle := min(max(move.Offset, move.Committed), end)
+	for _, t := range []tally{m.tally(ctx, max(move.Offset, middle), end), m.tally(ctx, move.Offset, middle)} {
+		effect.Repeated += t.chosen + t.unknown
+		effect.RepeatedAtMost = effect.RepeatedAtMost || t.unknown > 0
+		// A queue reads afresh, so it drops the pending records that a binding no longer chooses.
+		effect.Skipped += t.pendingLeftOut + t.pendingUnknown
+		effect.SkippedAtMost = effect.SkippedAtMost || t.pendingUnknown > 0
+	}
+	return effect
+}
+
+// endOfLog returns an offset that the move's records end at or before. The group's cursor
+// is past the bounds if it has read on since they were asked for, or if a repair has cut the log.
+func (m moveCounter) endOfLog(ctx context.Context, bounds cluster.Bounds) int64 {
+	if m.move.Cursor <= bounds.End {
+		return bounds.End
+	}
+	p, err := m.coordinator.node.Partition(ctx, m.move.TopicID, m.move.Partition)
+	if err == nil {
+		bounds, err = p.Bounds(ctx)
+	}
+	if err != nil {
+		return m.move.Cursor
+	}
+	return bounds.End
+}
+
+// pendingIn returns how many of the queue's pending records are in a range of offsets.
+func (m moveCounter) pendingIn(from, to int64) int64 {
+	start, _ := slices.BinarySearch(m.move.Pending, from)
+	end, _ := slices.BinarySearch(m.move.Pending, to)
+	return int64(max(0, end-start))
+}
+
+// A tally divides a range of records by what the group's filters say of them. Unknown ones were not filtered.
+type tally struct {
+	chosen, unknown                int64 // of those that are not pending
+	pendingLeftOut, pendingUnknown int64
+}
+
+// tally filters the records from one offset up to another, for as long as the budget lasts and they can be read.
+func (m moveCounter) tally(ctx context.Context, from, to int64) tally {
+	if from >= to {
+		return tally{}
+	}
+	pending := m.pendingIn(from, to)
+	if m.move.Filters == nil {
+		return tally{chosen: to - from - pending}
+	}
+	t := tally{unknown: to - from - pending, pendingUnknown: pending}
+	chooser, err := filter.NewAny(m.move.Filters)
+	if err != nil || m.budget.Load() <= 0 {
+		return t
+	}
+	for item, err := range m.coordinator.records(ctx, m.move.TopicID, m.move.Partition, []*stored.Range{{Start: from, End: to}}) {
+		if err != nil || m.budget.Add(-1-int64(len(item.Encoded))) < 0 {
+			break
+		}
+		_, isPending := slices.BinarySearch(m.move.Pending, item.Offset)
+		t.add(isPending, chooser.Chooses(item.Encoded))
+	}
+	return t
+}
+
+// add takes one record out of the unknown ones.
+func (t *tally) add(pending, chosen bool) {
+	if pending {
+		t.pendingUnknown--
+		if !chosen {
+			t.pendingLeftOut++
+		}
+		return
+	}
+	t.unknown--
+	if chosen {
+		t.chosen++
+	}
+}
+
+// countRedriven returns how many redriven records a group has yet to settle, or nil if that is unknown.
+func (c *Coordinator) countRedriven(ctx context.Context, view consumergroup.View) *int64 {
+	at := slices.IndexFunc(view.Partitions, func(p consumergroup.PartitionView) bool { return names.IsRetryTopic(p.Topic) })
+	if at < 0 {
+		return new(int64(0))
+	}
+	retry := view.Partitions[at]
+	bounds, err := c.boundsOf(ctx, retry)
+	if err != nil {
+		return nil
+	}
+	return new(retry.Lag + max(0, bounds.End-max(retry.Unseen, bounds.Start)))
+}

@@ -1,0 +1,299 @@
+package delivery
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/consumergroup/coordinator"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+// The coordinator takes less than these, and the rest need not cross the network.
+const (
+	maxErrorBytes   = 4 << 10
+	maxRelayedBytes = 128 << 10
+)
+
+var errNotAMember = errs.InvalidRequest.New("only a group's member commits or settles records; this session is a reader")
+
+// Do carries out a command after those given before it. It calls done, which
+// must not block, exactly once. It waits only while too many are under way.
+func (s *Session) Do(command *arusv1.Command, done func(error)) {
+	if s.ctx.Err() != nil {
+		done(errEnded(s.ctx))
+		return
+	}
+	s.commands <- struct{}{}
+	finish := func(err error) {
+		done(err)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		<-s.commands
+		if command.GetLeave() != nil && err == nil {
+			s.end(errLeft)
+		}
+		s.endIfDrained()
+	}
+	if s.member != nil {
+		s.mu.Lock()
+		s.member.lastHeard = time.Now()
+		s.mu.Unlock()
+	}
+	switch kind := command.GetKind().(type) {
+	case *arusv1.Command_Commit:
+		s.commit(kind.Commit, finish)
+	case *arusv1.Command_Fail:
+		s.fail(kind.Fail, finish)
+	case *arusv1.Command_Release:
+		s.handBack(kind.Release, finish)
+	case *arusv1.Command_Ack:
+		s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Ack{Ack: kind.Ack}}, finish)
+	case *arusv1.Command_Extend:
+		s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Extend{Extend: kind.Extend}}, finish)
+	case *arusv1.Command_Prefetch:
+		s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Prefetch{Prefetch: kind.Prefetch.GetCount()}}, finish)
+	case *arusv1.Command_Pause:
+		finish(s.pause(place{kind.Pause.GetTopic(), kind.Pause.GetPartition()}, true))
+	case *arusv1.Command_Resume:
+		finish(s.pause(place{kind.Resume.GetTopic(), kind.Resume.GetPartition()}, false))
+	case *arusv1.Command_Seek:
+		s.seek(kind.Seek, finish)
+	case *arusv1.Command_Credit:
+		finish(s.credit(kind.Credit))
+	case *arusv1.Command_Heartbeat:
+		finish(nil)
+	case *arusv1.Command_Leave:
+		s.leave(finish)
+	default:
+		finish(errs.InvalidRequest.New("the command has no kind that this broker knows"))
+	}
+}
+
+func errEnded(ctx context.Context) error {
+	return errs.SessionNotFound.New("the session has ended: %v", context.Cause(ctx))
+}
+
+// DoAndReply is Do with the reply on the session's stream, if it has an id or fails.
+func (s *Session) DoAndReply(command *arusv1.Command) {
+	s.Do(command, func(err error) {
+		if command.GetId() == 0 && err == nil {
+			return
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Reply{Reply: &arusv1.Reply{Id: command.GetId(), Error: errs.ToProto(err)}}})
+	})
+}
+
+// NoMoreCommands says that the client has closed its side of the stream. A
+// reader goes on. A member could never commit again, so it leaves.
+func (s *Session) NoMoreCommands() {
+	if s.member != nil {
+		s.Do(&arusv1.Command{Kind: &arusv1.Command_Leave{Leave: new(arusv1.Leave)}}, func(err error) {
+			if err != nil {
+				s.end(err)
+			}
+		})
+	}
+}
+
+// relay gives the coordinator a command that it alone can judge.
+func (s *Session) relay(command *peerpb.MemberCommand, done func(error)) {
+	switch size := proto.Size(command); {
+	case s.member == nil:
+		done(errNotAMember)
+	case size > maxRelayedBytes:
+		done(errs.InvalidRequest.New("a command names at most 10000 records, and this one has %d bytes", size))
+	default:
+		s.member.line.Do(command, done)
+	}
+}
+
+// processed returns a stream member's epoch, if it was sent every record before offset.
+func (s *Session) processed(epoch consumergroup.Epoch, offset int64) (*cursor, error) {
+	if s.member == nil {
+		return nil, errNotAMember
+	}
+	if s.worker != nil {
+		return nil, consumergroup.NotInAQueue(s.member.group)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.cursors[epoch]
+	if c == nil {
+		return nil, consumergroup.StaleEpoch(epoch)
+	}
+	if offset > c.next {
+		return nil, errs.OffsetOutOfRange.New(
+			"partition %d of topic %q is delivered only up to offset %d; seek to skip records", c.partition, c.topic, c.next)
+	}
+	return c, nil
+}
+
+func (s *Session) commit(commit *arusv1.Commit, done func(error)) {
+	c, err := s.processed(consumergroup.Epoch(commit.GetEpoch()), commit.GetOffset())
+	if err != nil {
+		done(err)
+		return
+	}
+	s.commitAt(c, &peerpb.Settle{Epoch: commit.GetEpoch(), Offset: commit.GetOffset()}, done)
+}
+
+func (s *Session) commitAt(c *cursor, commit *peerpb.Settle, done func(error)) {
+	s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Commit{Commit: commit}}, func(err error) {
+		s.mu.Lock()
+		if err == nil && commit.GetOffset() > c.committed {
+			owed := c.uncommitted()
+			c.committed = commit.GetOffset()
+			if owed {
+				s.noteProgress(c)
+			}
+			if c.phase == revoked {
+				s.member.mayBeSettled()
+			}
+		}
+		s.mu.Unlock()
+		done(err)
+	})
+}
+
+// noteProgress follows a member's commit, failure or release of a cursor's records. The lock is held.
+func (s *Session) noteProgress(c *cursor) {
+	s.member.idleSince = time.Time{}
+	s.suspects.committed(c)
+	s.wakeHeldBack()
+}
+
+// wakeHeldBack has the cursors that wait because of suspects considered again. The lock is held.
+func (s *Session) wakeHeldBack() {
+	if len(s.suspects.heldBack) > 0 {
+		s.poke()
+	}
+}
+
+func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
+	text := strings.ToValidUTF8(fail.GetError()[:min(len(fail.GetError()), maxErrorBytes)], "")
+	settle := &peerpb.Settle{Epoch: fail.GetEpoch(), Offset: fail.GetOffset(), Error: text, Reject: fail.GetReject(), Attempt: fail.GetAttempt()}
+	if fail.GetDelay() != nil {
+		settle.DelayNs = new(int64(fail.GetDelay().AsDuration()))
+	}
+	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Fail{Fail: settle}}
+	if s.worker != nil {
+		s.relay(command, done)
+		return
+	}
+	// The record itself must have been delivered too. The max keeps the highest offset from wrapping.
+	c, err := s.processed(consumergroup.Epoch(fail.GetEpoch()), max(fail.GetOffset(), fail.GetOffset()+1))
+	if err != nil {
+		done(err)
+		return
+	}
+	s.finishEpoch(c, command, done)
+}
+
+// handBack releases a queue's records, or else a partition.
+func (s *Session) handBack(release *arusv1.Release, done func(error)) {
+	if s.worker == nil && len(release.GetOffsets()) == 0 {
+		s.releaseEpoch(consumergroup.Epoch(release.GetEpoch()), done)
+		return
+	}
+	records := &arusv1.Offsets{Epoch: release.GetEpoch(), Offsets: release.GetOffsets()}
+	s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: records}}, done)
+}
+
+func (s *Session) releaseEpoch(epoch consumergroup.Epoch, done func(error)) {
+	c, err := s.processed(epoch, 0)
+	if err != nil {
+		done(err)
+		return
+	}
+	s.finishEpoch(c, &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Release{Release: uint64(epoch)}}, done)
+}
+
+// finishEpoch runs a command that ends c's epoch.
+func (s *Session) finishEpoch(c *cursor, command *peerpb.MemberCommand, done func(error)) {
+	s.member.line.Do(command, func(err error) {
+		if err == nil {
+			s.mu.Lock()
+			c.phase = max(c.phase, finished)
+			s.noteProgress(c)
+			s.mu.Unlock()
+		}
+		done(err)
+	})
+}
+
+// holding returns the cursor in a partition. The lock is held.
+func (s *Session) holding(p place) (*cursor, error) {
+	if s.worker != nil {
+		return nil, consumergroup.NotInAQueue(s.member.group)
+	}
+	if c := s.held[p]; c != nil {
+		return c, nil
+	}
+	return nil, errs.NotAssigned.New("the session does not hold partition %d of topic %.249q", p.partition, p.topic)
+}
+
+func (s *Session) pause(p place, paused bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c, err := s.holding(p)
+	if err == nil {
+		c.paused = paused
+		s.wakeHeldBack()
+		s.enqueue(c)
+	}
+	return err
+}
+
+func (s *Session) seek(seek *arusv1.Seek, done func(error)) {
+	s.mu.Lock()
+	c, err := s.holding(place{seek.GetTopic(), seek.GetPartition()})
+	s.mu.Unlock()
+	if err == nil && seek.GetTo().GetAt() == nil {
+		err = errs.InvalidRequest.New("a seek needs a position to go to")
+	}
+	var offset int64
+	if err == nil {
+		offset, _, err = s.hub.node.Seek(s.ctx, &arusv1.Topic{Name: c.topic, Id: c.topicID}, c.partition, seek.GetTo())
+	}
+	switch {
+	case err != nil:
+		done(err)
+	case s.member != nil:
+		to := &peerpb.Seek{TopicId: c.topicID, Partition: c.partition, Offset: offset, Exact: coordinator.IsExact(seek.GetTo())}
+		s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Seek{Seek: to}}, done)
+	default:
+		s.beginReading([]consumergroup.Assignment{{Topic: c.topic, TopicID: c.topicID, Partition: c.partition, Offset: offset}})
+		done(nil)
+	}
+}
+
+func (s *Session) credit(credit *arusv1.Credit) error {
+	if credit.GetBytes() < 0 {
+		return errs.InvalidRequest.New("credit cannot be negative")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.window.credit(credit.GetBytes())
+	if c := s.cursors[consumergroup.Epoch(credit.GetEpoch())]; c != nil {
+		c.window.credit(credit.GetBytes())
+		s.enqueue(c)
+	}
+	s.poke()
+	return nil
+}
+
+func (s *Session) leave(done func(error)) {
+	if s.member == nil {
+		done(nil)
+		return
+	}
+	s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Leave{Leave: new(peerpb.Empty)}}, done)
+}

@@ -1,0 +1,75 @@
+package delivery
+
+import (
+	"context"
+	"sync"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+// buffers hold what is read and sent in one turn. They are pooled, so an idle session has none.
+type buffers struct {
+	stored, plain []byte
+	cutter        batch.Cutter // writes into plain
+	pooled        bool
+}
+
+var bufferPool = sync.Pool{New: func() any { return &buffers{pooled: true} }}
+
+func newBuffers() *buffers { return bufferPool.Get().(*buffers) }
+
+// maxPooledBytes is more than any batch of several records needs.
+const maxPooledBytes = 4 * batch.MaxBytes
+
+// free pools the buffers if they came from the pool: others are made while nobody takes from it, and would
+// pile up there. Nor does it keep those of a huge record, which each later turn would be charged for.
+func (b *buffers) free() {
+	if b.pooled && b.size() <= maxPooledBytes {
+		bufferPool.Put(b)
+	}
+}
+
+func (b *buffers) size() int64 { return int64(cap(b.stored) + cap(b.plain)) }
+
+func (b *buffers) read(ctx context.Context, p *cluster.Partition, from int64, maxBytes int) (run []byte, bounds cluster.Bounds, err error) {
+	b.stored, bounds, err = p.Read(ctx, b.stored[:0], from, max(maxBytes, 1))
+	return b.stored, bounds, err
+}
+
+// excerpt returns what a reader gets of a run of stored frames whose first holds
+// the offset from, and the offset after that. It has no record before from and
+// no hole, and fits gRPC's default message size unless one record does not.
+func (b *buffers) excerpt(run []byte, from int64, raw bool) (frames []byte, next int64, err error) {
+	verbatim := raw && batch.Frame(run).Header().BaseOffset == from
+	b.plain, next = b.plain[:0], from
+	size := 0
+	for f := range batch.Frames(run) {
+		h := f.Header()
+		if h.BaseOffset > next {
+			break
+		}
+		if verbatim {
+			size += len(f)
+		} else if h.Count > 0 {
+			if b.plain, err = f.AppendPlain(b.plain, from); err != nil {
+				return nil, from, errs.StorageFailed.New("offset %d cannot be read: %v", next, err)
+			}
+			if size > 0 && len(b.plain) > batch.MaxBytes {
+				break
+			}
+			size = len(b.plain)
+		}
+		next = max(next, h.NextOffset())
+		// A raw reader is given only the batch that had to be cut. Others stop
+		// once they have enough, so that little is decompressed in vain.
+		if !verbatim && (raw || size >= len(run) && size >= deliveryBytes) {
+			break
+		}
+	}
+	if verbatim {
+		return run[:size], next, nil
+	}
+	return b.plain[:size], next, nil
+}

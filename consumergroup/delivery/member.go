@@ -1,0 +1,250 @@
+package delivery
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/consumergroup/coordinator"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+const (
+	minTimeout             = 100 * time.Millisecond
+	defaultSessionTimeout  = 10 * time.Second
+	maxSessionTimeout      = time.Hour
+	defaultProgressTimeout = 5 * time.Minute
+	maxProgressTimeout     = 24 * time.Hour
+)
+
+// The member ids that brokers choose have a form of their own. A client that joins with one has joined before.
+const (
+	chosenIDPrefix = "auto-"
+	chosenIDLength = 16
+)
+
+var chosenID = regexp.MustCompile(fmt.Sprintf("^%s[a-z2-7]{%d}$", chosenIDPrefix, chosenIDLength))
+
+// member is the part of a session that belongs to a group.
+type member struct {
+	line            coordinator.Line
+	group, id       string
+	opened          *arusv1.Opened // completed by its first news, which comes before the session runs
+	sessionTimeout  time.Duration
+	progressTimeout time.Duration
+	heartbeats      bool // it promised them
+	releases        bool // it releases revoked partitions itself
+	commitsEach     bool // it never waits for more records before it commits
+	// settled tells the watchdog that a revoked epoch may have nothing left to commit.
+	settled chan struct{}
+
+	// Guarded by the session's lock.
+	lastHeard time.Time
+	idleSince time.Time // since when it has been seen to owe a commit and make none
+}
+
+func (s *Session) join(join *arusv1.Join) error {
+	m := &member{
+		group:       join.GetGroup(),
+		id:          cmp.Or(join.GetMemberId(), chosenIDPrefix+strings.ToLower(rand.Text()[:chosenIDLength])),
+		heartbeats:  join.GetHeartbeats(),
+		releases:    join.GetReleases(),
+		commitsEach: join.GetCommitsEach(),
+		settled:     make(chan struct{}, 1),
+	}
+	var sessionErr, progressErr error
+	m.sessionTimeout, sessionErr = timeout("session", join.GetSessionTimeout(), defaultSessionTimeout, maxSessionTimeout)
+	m.progressTimeout, progressErr = timeout("progress", join.GetProgressTimeout(), defaultProgressTimeout, maxProgressTimeout)
+	if err := cmp.Or(sessionErr, progressErr); err != nil {
+		return err
+	}
+	command := &peerpb.Join{
+		Group: m.group, Member: m.id, Mode: join.GetMode(), Topics: join.GetTopics(), Start: join.GetStart(),
+		SessionTimeoutNs: int64(m.sessionTimeout), ReleaseTimeoutNs: int64(m.progressTimeout), Resume: map[uint64]int64{},
+		Prefetch: join.GetPrefetch(), Concurrency: join.GetConcurrency(), WindowBytes: s.window.size, Holding: join.GetHolding(),
+		AttemptTimeUs: join.GetAttemptTimeUs(), Rejoin: join.GetRejoin() || chosenID.MatchString(join.GetMemberId()),
+	}
+	for _, c := range join.GetResume() {
+		command.Resume[c.GetEpoch()] = c.GetOffset()
+	}
+	s.member = m
+	m.opened = &arusv1.Opened{
+		MemberId: m.id, Mode: arusv1.GroupMode_GROUP_MODE_STREAM,
+		SessionTimeout: durationpb.New(m.sessionTimeout), ProgressTimeout: durationpb.New(m.progressTimeout),
+	}
+	s.greet(m.opened)
+	var err error
+	m.line, err = s.hub.groups.Join(s.ctx, command, s.hear)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m.lastHeard = time.Now() // It could say nothing while it waited for a coordinator.
+	return err
+}
+
+func timeout(name string, asked *durationpb.Duration, usual, most time.Duration) (time.Duration, error) {
+	d := cmp.Or(asked.AsDuration(), usual)
+	if d < minTimeout || d > most {
+		return 0, errs.InvalidRequest.New("the %s timeout must be from %v to %v, not %v", name, minTimeout, most, d)
+	}
+	return d, nil
+}
+
+// hear takes news from the coordinator.
+func (s *Session) hear(news consumergroup.News) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch news := news.(type) {
+	case consumergroup.Assigned:
+		s.begin(news)
+	case consumergroup.Revoking:
+		if c := s.cursors[news.Epoch]; c != nil && c.phase < revoked {
+			c.phase = revoked
+			s.tell(&arusv1.Event{Kind: &arusv1.Event_Revoking{Revoking: &arusv1.Revoking{
+				Epoch: uint64(c.epoch), Timeout: durationpb.New(news.Timeout),
+			}}})
+			s.member.mayBeSettled()
+		}
+	case consumergroup.Unassigned:
+		if c := s.cursors[news.Epoch]; c != nil {
+			s.drop(c)
+			s.tell(&arusv1.Event{Kind: &arusv1.Event_Unassigned{Unassigned: &arusv1.Unassigned{
+				Epoch: uint64(c.epoch), Error: errs.ToProto(news.Cause),
+			}}})
+		}
+	case consumergroup.Enlisted:
+		s.enlist(news)
+	case consumergroup.Granted:
+		s.take(news)
+	case consumergroup.Gap:
+		s.hub.logger.Warn("records were removed before a queue read them",
+			"group", s.member.group, "topic", news.Topic, "partition", news.Partition, "start_offset", news.StartOffset, "end_offset", news.EndOffset)
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Gap{Gap: news.Gap}})
+	case consumergroup.Stalled:
+		s.tellStalled(news.Stalled)
+	case consumergroup.Retired:
+		s.worker.retired = true
+	case consumergroup.Unbound:
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Unbound{Unbound: &arusv1.Unbound{Topic: news.Topic, Error: errs.ToProto(news.Cause)}}})
+	case consumergroup.Dismissed:
+		s.end(news.Cause)
+	}
+	s.endIfDrained()
+}
+
+func (m *member) mayBeSettled() {
+	select {
+	case m.settled <- struct{}{}:
+	default:
+	}
+}
+
+// watchMember does for a member what its client does not: it releases revoked partitions,
+// commits past what filters left out, and leaves the group if the client falls silent or gets nowhere.
+func (s *Session) watchMember() {
+	m := s.member
+	ticker := time.NewTicker(min(m.sessionTimeout, m.progressTimeout, 4*time.Second) / 4)
+	defer ticker.Stop()
+	var draining <-chan struct{}
+	if s.worker != nil {
+		draining = s.hub.draining
+	}
+	for {
+		select {
+		case <-draining:
+			draining = nil
+			s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Retire{Retire: new(peerpb.Empty)}})
+		case <-ticker.C:
+			s.commitPassed()
+			s.limitHoldingBack(time.Now())
+		case <-m.settled:
+		case <-s.ctx.Done():
+			return
+		}
+		for _, epoch := range s.settledEpochs() {
+			s.releaseEpoch(epoch, func(error) {}) // A refusal leaves it for the next tick, or the deadline.
+		}
+		if silent, cause := s.overdue(time.Now()); cause != nil {
+			s.hub.logger.Warn("a member is evicted", "group", m.group, "member", m.id, "cause", cause)
+			s.vanish(!silent && !m.commitsEach)
+			s.leave(func(error) {})
+			s.end(cause)
+			return
+		}
+	}
+}
+
+// limitHoldingBack stops delivering suspects apart if the member seems to wait for more records before it commits.
+func (s *Session) limitHoldingBack(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.member
+	if !m.commitsEach && s.suspects.giveUp(now, m.progressTimeout/2) {
+		m.idleSince = time.Time{}
+		s.poke()
+	}
+}
+
+// vanish tells the group that its member's client has gone, and what it held, unless a drain may be why.
+// inconclusive means that the member may only have been waiting for more records.
+func (s *Session) vanish(inconclusive bool) {
+	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Vanish{Vanish: new(peerpb.Empty)}, Inconclusive: inconclusive}
+	s.mu.Lock()
+	for epoch, c := range s.cursors {
+		if c.uncommitted() {
+			command.Uncommitted = append(command.Uncommitted, &peerpb.Uncommitted{Epoch: uint64(epoch), First: c.first, End: c.delivered})
+			command.Inconclusive = command.Inconclusive || c.paused
+		}
+	}
+	blamed := !s.draining && (s.worker != nil || len(command.Uncommitted) > 0)
+	s.mu.Unlock()
+	if blamed {
+		s.member.line.Do(command, func(error) {})
+	}
+}
+
+// settledEpochs returns the revoked epochs that the broker should release on the member's behalf.
+func (s *Session) settledEpochs() (epochs []consumergroup.Epoch) {
+	if s.member.releases {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for epoch, c := range s.cursors {
+		if c.phase == revoked && !c.uncommitted() {
+			epochs = append(epochs, epoch)
+		}
+	}
+	return epochs
+}
+
+// overdue returns why the member is to be evicted, or nil, and whether that is for missing its heartbeats.
+func (s *Session) overdue(now time.Time) (silent bool, cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.member
+	if m.heartbeats && now.Sub(m.lastHeard) > m.sessionTimeout {
+		return true, errs.MemberEvicted.New("member %q sent no heartbeat for %v; it may join again", m.id, m.sessionTimeout)
+	}
+	owes := false
+	for _, c := range s.cursors {
+		owes = owes || c.uncommitted() && !c.paused
+	}
+	switch {
+	case !owes:
+		m.idleSince = time.Time{}
+	case m.idleSince.IsZero():
+		m.idleSince = now
+	case now.Sub(m.idleSince) > m.progressTimeout:
+		return false, errs.MemberEvicted.New("member %q held records for %v and committed none; "+
+			"commit sooner, pause, or join with a longer progress timeout", m.id, m.progressTimeout)
+	}
+	return false, nil
+}

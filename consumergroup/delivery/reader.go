@@ -1,0 +1,156 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+const maxSources = 1_000
+
+// reader is the part of a session that has no group. It hands out its own epochs.
+type reader struct {
+	sources   map[string]*source  // by topic id; fixed once the session is open
+	lastEpoch consumergroup.Epoch // guarded by the session's lock
+}
+
+type source struct {
+	topic   *arusv1.Topic // as last seen
+	filters []*arusv1.Filter
+	whole   bool // partitions added later are read too
+}
+
+func (s *Session) read(read *arusv1.Read) error {
+	if n := len(read.GetSources()); n == 0 || n > maxSources {
+		return errs.InvalidRequest.New("a reader needs from 1 to %d sources, not %d", maxSources, n)
+	}
+	s.reader = &reader{sources: map[string]*source{}}
+	var assignments []consumergroup.Assignment
+	for _, wanted := range read.GetSources() {
+		topic, err := s.topicOf(wanted)
+		if err != nil {
+			return err
+		}
+		if s.reader.sources[topic.GetId()] != nil {
+			return errs.InvalidRequest.New("topic %q is among the sources twice", topic.GetName())
+		}
+		if _, err := newFilter(wanted.GetFilters()); err != nil {
+			return err
+		}
+		starts, err := s.starts(topic, wanted)
+		if err != nil {
+			return err
+		}
+		assignments = append(assignments, starts...)
+		s.reader.sources[topic.GetId()] = &source{topic: topic, filters: wanted.GetFilters(), whole: len(wanted.GetPartitions()) == 0}
+	}
+	s.greet(new(arusv1.Opened))
+	s.beginReading(assignments)
+	return nil
+}
+
+// topicOf looks up a source's topic. A reader that resumes may know of partitions that this broker has yet to hear of.
+func (s *Session) topicOf(wanted *arusv1.Source) (*arusv1.Topic, error) {
+	node := s.hub.node
+	topic, err := node.Topic(s.ctx, wanted.GetTopic(), wanted.GetTopicId())
+	if err != nil {
+		return nil, err
+	}
+	for index := range wanted.GetOffsets() {
+		if index >= topic.GetConfig().GetPartitions() {
+			if err := node.Sync(s.ctx); err != nil {
+				return nil, err
+			}
+			return node.Topic(s.ctx, wanted.GetTopic(), wanted.GetTopicId())
+		}
+	}
+	return topic, nil
+}
+
+// starts returns where reading a source begins. An offset that retention has
+// passed is kept, so that the reader is told of the gap.
+func (s *Session) starts(topic *arusv1.Topic, wanted *arusv1.Source) ([]consumergroup.Assignment, error) {
+	for index := range wanted.GetOffsets() {
+		if err := cluster.CheckPartition(topic, index); err != nil {
+			return nil, err
+		}
+		if len(wanted.GetPartitions()) > 0 && !slices.Contains(wanted.GetPartitions(), index) {
+			return nil, errs.InvalidRequest.New("topic %q has an offset for partition %d, which is not among its partitions to read", topic.GetName(), index)
+		}
+	}
+	assignments := fromBeginning(topic, 0)
+	if len(wanted.GetPartitions()) > 0 {
+		assignments = nil
+		for _, index := range slices.Compact(slices.Sorted(slices.Values(wanted.GetPartitions()))) {
+			if err := cluster.CheckPartition(topic, index); err != nil {
+				return nil, err
+			}
+			assignments = append(assignments, consumergroup.Assignment{Topic: topic.GetName(), TopicID: topic.GetId(), Partition: index})
+		}
+	}
+	return assignments, cluster.ForEach(s.ctx, len(assignments), func(ctx context.Context, i int) error {
+		a, at := &assignments[i], wanted.GetStart()
+		if offset, ok := wanted.GetOffsets()[a.Partition]; ok {
+			at = &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}
+		}
+		offset, bounds, err := s.hub.node.Seek(ctx, topic, a.Partition, at)
+		if a.Offset = offset; errors.Is(err, errs.OffsetOutOfRange) && 0 <= offset && offset < bounds.Start {
+			return nil
+		}
+		return err
+	})
+}
+
+// fromBeginning assigns a topic's partitions, from the one numbered first on, at offset 0.
+func fromBeginning(topic *arusv1.Topic, first int32) (assignments []consumergroup.Assignment) {
+	for index := first; index < topic.GetConfig().GetPartitions(); index++ {
+		assignments = append(assignments, consumergroup.Assignment{Topic: topic.GetName(), TopicID: topic.GetId(), Partition: index})
+	}
+	return assignments
+}
+
+func (s *Session) beginReading(assignments []consumergroup.Assignment) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := range assignments {
+		s.reader.lastEpoch++
+		a := &assignments[i]
+		a.Epoch, a.Committed, a.Filters = s.reader.lastEpoch, a.Offset, s.reader.sources[a.TopicID].filters
+	}
+	s.begin(assignments)
+}
+
+// watchTopics gives a reader the partitions that are added, and ends its session if a topic is deleted.
+// It also ends the session if the broker can no longer tell, so that the reader goes on through another.
+func (s *Session) watchTopics() {
+	catalog := s.hub.node.Catalog
+	for {
+		changed := catalog.Changed()
+		for _, src := range s.reader.sources {
+			topic := catalog.ByID(src.topic.GetId())
+			if topic == nil {
+				s.end(errs.TopicNotFound.New("topic %q was deleted", src.topic.GetName()))
+				return
+			}
+			if added := fromBeginning(topic, src.topic.GetConfig().GetPartitions()); src.whole && len(added) > 0 {
+				s.beginReading(added)
+			}
+			src.topic = topic
+		}
+		select {
+		case <-changed:
+		case <-s.hub.node.WhenCatalogStale():
+			if err := s.hub.node.Freshen(s.ctx); err != nil {
+				s.end(err)
+				return
+			}
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,219 @@
+package delivery
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup/internal/deadletter"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/wire"
+)
+
+const (
+	deliveryBytes = 1 << 20 // read for one turn, unless a batch is larger
+	// minChosenBytes keeps a narrow window from having a batch read again for every few of its records.
+	minChosenBytes = 64 << 10
+	stallInterval  = time.Second
+)
+
+// A turn is what one read of a cursor's partition gave: records, a gap, or nothing.
+type turn struct {
+	events  []*arusv1.Event
+	next    int64
+	shown   int64 // the offset after the last record or gap among the events
+	records bool
+	first   int64 // the offset of the first record
+	count   int   // of the records, if the turn had a filter or a limit
+	bytes   int64
+	atEnd   bool // nothing more was committed when it was read
+}
+
+// serve gives a cursor its turn, and returns how many events it sent.
+func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) {
+	buffers, maxBytes := s.turnBuffers()
+	defer buffers.free()
+	s.mu.Lock()
+	from, maxBytes := c.next, c.window.room(s.window.room(maxBytes))
+	maxRecords := s.suspects.recordLimit(c)
+	s.mu.Unlock()
+
+	t, err := s.readTurn(c, from, maxBytes, maxRecords, buffers)
+	if err != nil || t.next != from { // Otherwise the room goes to the next partition, so that idle ones cost no wait in line.
+		s.claim.Hold(buffers.size() + eventCost*int64(len(t.events)))
+		defer s.claim.Hold(0)
+	}
+	if err != nil {
+		s.stall(c, err)
+		return 0, nil
+	}
+	c.stalled = false
+	if !s.advance(c, t) {
+		return 0, nil
+	}
+	for _, event := range t.events {
+		if err := send(event); err != nil {
+			return 0, err
+		}
+	}
+	return len(t.events), nil
+}
+
+// advance moves the cursor past a turn, unless it stopped flowing during the read.
+func (s *Session) advance(c *cursor, t turn) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.flows(c) {
+		return false
+	}
+	c.next, c.shown = t.next, max(c.shown, t.shown)
+	switch {
+	case !t.records:
+		c.gapEnd = max(c.gapEnd, t.shown)
+	case s.member != nil:
+		if !c.uncommitted() {
+			c.first = t.first
+		}
+		c.delivered = t.shown
+	}
+	s.suspects.delivered(c, t)
+	s.notePassed(c, t.atEnd)
+	c.window.used += t.bytes
+	s.window.used += t.bytes
+	if !t.atEnd {
+		s.enqueue(c)
+	}
+	return true
+}
+
+// hopeless reports whether a failure to read should end the session. If the broker
+// is cut off or its catalog is stale, the client may do better on another.
+func (s *Session) hopeless(err error) bool {
+	node := s.hub.node
+	return denied(err) || errors.Is(err, errs.Unavailable) && (node.CutOff() || node.CatalogStale())
+}
+
+func denied(err error) bool {
+	return errors.Is(err, errs.Forbidden) || errors.Is(err, errs.Unauthenticated)
+}
+
+func (s *Session) stall(c *cursor, err error) {
+	if s.hopeless(err) {
+		s.end(err)
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.phase != flowing {
+		return
+	}
+	s.delay(c, stallInterval)
+	// A deleted topic is not a stall: an Unassigned, or the end of a reader's session, is on its way.
+	if !c.stalled && !errors.Is(err, errs.TopicNotFound) && s.ctx.Err() == nil {
+		c.stalled = true
+		s.hub.logger.Warn("a partition cannot be delivered", "error", err)
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: &arusv1.Stalled{
+			Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition, Error: errs.ToProto(err),
+		}}})
+	}
+}
+
+// connect opens the cursor's partition, and has new records give it a turn.
+func (s *Session) connect(c *cursor) error {
+	p, err := s.hub.node.Partition(s.ctx, c.topicID, c.partition)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.source = p; c.phase != dropped {
+		c.unwatch = p.Watch(func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.enqueue(c)
+		})
+	}
+	return nil
+}
+
+func (s *Session) readTurn(c *cursor, from int64, maxBytes, maxRecords int, b *buffers) (t turn, err error) {
+	if c.source == nil {
+		if err := s.connect(c); err != nil {
+			return t, err
+		}
+	}
+	readBytes := maxBytes
+	if c.filter != nil { // The windows are for what is sent.
+		readBytes = deliveryBytes
+	}
+	run, bounds, err := b.read(s.ctx, c.source, from, readBytes)
+	if err != nil {
+		return t, err
+	}
+	if from > bounds.End {
+		return t, cluster.CheckOffset(c.topic, c.partition, from, bounds)
+	}
+	if resume := cluster.FirstKept(run, from, bounds); resume > from {
+		t.next, t.shown = resume, resume
+		t.addGap(&arusv1.Gap{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition, StartOffset: from, EndOffset: resume})
+		return t, nil
+	}
+	if len(run) == 0 {
+		return turn{next: from, atEnd: true}, nil
+	}
+	var frames []byte
+	if c.filter == nil && maxRecords == noRecordLimit {
+		frames, t.next, err = b.excerpt(run, from, s.raw)
+		t.shown = t.next
+	} else {
+		frames, err = b.choose(&t, run, from, c.filter, max(maxBytes, minChosenBytes), maxRecords)
+	}
+	if t.records, t.atEnd = len(frames) > 0, t.next >= bounds.End; err != nil || !t.records {
+		return t, err
+	}
+	t.first = max(from, batch.Frame(frames).Header().BaseOffset)
+	delivery := &arusv1.Delivery{Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition}
+	err = s.addRecords(&t, delivery, frames, s.member != nil && names.IsRetryTopic(c.topic))
+	for _, event := range t.events {
+		d := event.GetDelivery()
+		d.Bytes = int64(len(wire.Batches(d)))
+		t.bytes += d.Bytes
+	}
+	return t, err
+}
+
+func (t *turn) addGap(gap *arusv1.Gap) {
+	t.events = append(t.events, &arusv1.Event{Kind: &arusv1.Event_Gap{Gap: gap}})
+}
+
+func (t *turn) add(d *arusv1.Delivery, frames []byte) {
+	wire.SetBatches(d, frames)
+	t.events = append(t.events, &arusv1.Event{Kind: &arusv1.Event_Delivery{Delivery: d}})
+}
+
+// addRecords adds a delivery. Each record of a retry topic gets one like it, in which it
+// is as it was first produced, under its source's name.
+func (s *Session) addRecords(t *turn, d *arusv1.Delivery, frames []byte, redriven bool) error {
+	if !redriven {
+		t.add(d, frames)
+		return nil
+	}
+	for item, err := range batch.Items(frames, 0) {
+		if err != nil {
+			return err
+		}
+		letter, err := deadletter.Unwrap(item.Decode())
+		if err = cmp.Or(err, s.caller.Access.ReadsAll(letter.Topic)); err != nil {
+			return err
+		}
+		t.add(
+			&arusv1.Delivery{Epoch: d.Epoch, Failures: d.Failures, Topic: letter.Topic, Partition: letter.Partition, SourceOffset: new(letter.Offset)},
+			batch.New(batch.Header{BaseOffset: item.Offset, AppendTime: item.AppendTime}, letter.Record),
+		)
+	}
+	return nil
+}

@@ -1,0 +1,285 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/arusmq/arus/cluster"
+	"github.com/arusmq/arus/consumergroup"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+)
+
+// HeartbeatInterval is the longest that a stream stays silent.
+const HeartbeatInterval = 2 * time.Second
+
+const (
+	// maxOutbox bounds the events that wait for a client which does not read.
+	maxOutbox = 1 << 18
+	// MaxCommands bounds the commands in one request, and those of a session that are under way.
+	MaxCommands = 4096
+	// endOffsetsTimeout is how long partitions that have no leader may keep the stream silent.
+	endOffsetsTimeout = 5 * time.Second
+	lingerTimeout     = 2 * time.Second
+)
+
+// errLeft is how a session ends when its client asks it to.
+var errLeft = errors.New("the client left")
+
+// A Session is one client's view of many partitions. Run's goroutine alone reads
+// the log and sends. Commands and the coordinator's news change the state under
+// the lock and never wait for it, so a client that does not read holds up nobody.
+type Session struct {
+	hub    *Hub
+	id     string
+	caller Caller
+	claim  Memory
+	raw    bool
+	ctx    context.Context
+	end    context.CancelCauseFunc
+
+	// Set while the session opens. It is a reader or a member, and a queue's member is a worker too.
+	reader *reader
+	member *member
+	worker *worker
+
+	wake     chan struct{} // tells Run that there is something to send
+	commands chan struct{} // holds a token for each that is under way
+
+	mu              sync.Mutex
+	outbox          []*arusv1.Event
+	cursors         map[consumergroup.Epoch]*cursor
+	held            map[place]*cursor
+	ready           []*cursor // that may have something to deliver, in turn
+	window          window
+	partitionWindow int64
+	draining        bool
+	suspects        suspects
+
+	unreported  []*cursor // that have passed records which their filters left out
+	reportTimer *time.Timer
+	reporting   bool // it is time to tell the client
+}
+
+func newSession(ctx context.Context, h *Hub, caller Caller, id string, open *arusv1.Open) *Session {
+	s := &Session{
+		hub:             h,
+		id:              id,
+		caller:          caller,
+		claim:           caller.Memory,
+		raw:             open.GetRaw(),
+		wake:            make(chan struct{}, 1),
+		commands:        make(chan struct{}, MaxCommands),
+		cursors:         map[consumergroup.Epoch]*cursor{},
+		held:            map[place]*cursor{},
+		window:          window{size: open.GetWindowBytes()},
+		partitionWindow: open.GetPartitionWindowBytes(),
+	}
+	s.ctx, s.end = context.WithCancelCause(ctx)
+	return s
+}
+
+// Context ends when the session does.
+func (s *Session) Context() context.Context { return s.ctx }
+
+// End ends the session with an error for its client.
+func (s *Session) End(cause error) { s.end(cause) }
+
+// Run sends the session's events until it ends, and returns why; nil if the
+// client left. An event is valid only while it is being sent. more is true
+// if another event follows at once, so that this one need not be flushed.
+func (s *Session) Run(send func(event *arusv1.Event, more bool) error) error {
+	var watching sync.WaitGroup
+	if s.member != nil {
+		watching.Go(s.watchMember)
+	} else {
+		watching.Go(s.watchTopics)
+	}
+	s.end(s.pump(send))
+	watching.Wait()
+	s.release()
+	if cause := context.Cause(s.ctx); !errors.Is(cause, errLeft) {
+		return cause
+	}
+	return nil
+}
+
+func (s *Session) pump(send func(event *arusv1.Event, more bool) error) error {
+	sendNow := func(event *arusv1.Event) error { return send(event, false) }
+	silence := time.NewTimer(HeartbeatInterval)
+	defer silence.Stop()
+	for {
+		ended := s.ctx.Err() != nil // What was said before the end is still sent.
+		events, serve := s.next(s.reserve())
+		for _, event := range events { // First, since a client is more patient before its stream has opened.
+			s.addEndOffsets(event.GetAssigned())
+		}
+		for i, event := range events {
+			if err := send(event, i < len(events)-1); err != nil {
+				return err
+			}
+		}
+		s.claim.Queue(-eventCost * int64(len(events)))
+		if ended {
+			return nil
+		}
+		sent := len(events)
+		if serve != nil {
+			n, err := serve(sendNow)
+			if sent += n; err != nil {
+				return err
+			}
+		}
+		if sent > 0 {
+			silence.Reset(HeartbeatInterval)
+		}
+		if serve != nil {
+			s.poke() // There may be more, but turns that send nothing must not starve the heartbeat.
+		}
+		select {
+		case <-s.wake:
+		case <-s.claim.Granted():
+		case <-s.ctx.Done():
+		case <-silence.C:
+			s.mu.Lock()
+			s.tell(&arusv1.Event{Kind: &arusv1.Event_Heartbeat{Heartbeat: new(arusv1.Heartbeat)}})
+			s.mu.Unlock()
+		}
+	}
+}
+
+// A service reads some records and sends them. It returns how many events that took.
+type service func(send func(*arusv1.Event) error) (int, error)
+
+// next takes the waiting events, and if it may read, the grant or the cursor whose turn it is.
+func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve service) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.reporting {
+		s.report()
+	}
+	if events, s.outbox = s.outbox, nil; !mayRead {
+		return events, nil
+	}
+	if w := s.worker; w != nil && len(w.grants) > 0 {
+		g := w.grants[0]
+		w.grants[0], w.grants, w.unsent = consumergroup.Granted{}, w.grants[1:], w.unsent-len(g.Offsets)
+		return events, func(send func(*arusv1.Event) error) (int, error) { return s.serveGrant(g, send) }
+	}
+	for len(s.ready) > 0 && s.window.open() {
+		c := s.ready[0]
+		s.ready[0], s.ready = nil, s.ready[1:]
+		if c.queued = false; s.flows(c) && s.suspects.admit(c, s.cursors) {
+			return events, func(send func(*arusv1.Event) error) (int, error) { return s.serve(c, send) }
+		}
+	}
+	s.claim.Hold(0)
+	return events, nil
+}
+
+// addEndOffsets completes an Assigned with what takes a look at each partition.
+func (s *Session) addEndOffsets(assigned *arusv1.Assigned) {
+	if assigned == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, endOffsetsTimeout)
+	defer cancel()
+	_ = cluster.ForEach(ctx, len(assigned.Assignments), func(ctx context.Context, i int) error {
+		a := assigned.Assignments[i]
+		if p, err := s.hub.node.Partition(ctx, a.GetTopicId(), a.GetPartition()); err == nil {
+			if bounds, err := p.Bounds(ctx); err == nil { // If not, a Stalled will say why.
+				a.EndOffset = &bounds.End
+			}
+		}
+		return nil
+	})
+}
+
+// tell queues an event. The lock is held.
+func (s *Session) tell(event *arusv1.Event) {
+	if len(s.outbox) >= maxOutbox {
+		s.end(errs.LimitExceeded.New("the client has left %d events unread; it must keep reading its stream", maxOutbox))
+		return
+	}
+	s.outbox = append(s.outbox, event)
+	s.claim.Queue(eventCost)
+	s.poke()
+}
+
+func (s *Session) poke() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// greet queues the Opened event, ahead of a notice that may have come first.
+func (s *Session) greet(opened *arusv1.Opened) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	opened.SessionId = s.id
+	s.outbox = append([]*arusv1.Event{{Kind: &arusv1.Event_Opened{Opened: opened}}}, s.outbox...)
+	s.claim.Queue(eventCost)
+}
+
+func (s *Session) drain(timeout time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.draining = true
+	s.tell(&arusv1.Event{Kind: &arusv1.Event_Draining{Draining: &arusv1.Draining{Timeout: durationpb.New(timeout)}}})
+	s.endIfDrained()
+}
+
+// endIfDrained ends a draining session that has nothing left to commit, settle or answer. The lock is held.
+func (s *Session) endIfDrained() {
+	if !s.draining || len(s.commands) > 0 || s.worker != nil && !s.worker.retired {
+		return
+	}
+	for _, c := range s.cursors {
+		if c.uncommitted() {
+			return
+		}
+	}
+	s.end(ErrDraining)
+}
+
+// Linger is how long Run may wait for the coordinator to hear that the session has ended. A client
+// that lacks only better credentials joins again at once, perhaps through another broker. If that
+// join came first, its member would be taken for lost, and the records that it held for the cause.
+func (s *Session) Linger() time.Duration {
+	if cause := context.Cause(s.ctx); s.member != nil && (denied(cause) || errors.Is(cause, errs.TokenExpired)) {
+		return lingerTimeout
+	}
+	return 0
+}
+
+// release frees what an ended session holds.
+func (s *Session) release() {
+	if s.member != nil && s.member.line != nil {
+		switch cause := context.Cause(s.ctx); {
+		case denied(cause): // Nothing need wait for it.
+			s.leave(func(error) {})
+		case !errors.Is(cause, errs.Unavailable) && !errors.Is(cause, errs.TokenExpired): // Those are no doing of a record's.
+			s.vanish(false)
+		}
+		s.member.line.Disconnect(s.Linger())
+	}
+	s.mu.Lock()
+	if s.reportTimer != nil {
+		s.reportTimer.Stop()
+	}
+	for _, c := range s.cursors {
+		s.drop(c)
+	}
+	if s.worker != nil {
+		for _, unwatch := range s.worker.watches {
+			unwatch()
+		}
+	}
+	s.mu.Unlock()
+	s.hub.remove(s)
+}

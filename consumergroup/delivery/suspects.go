@@ -1,0 +1,178 @@
+package delivery
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/arusmq/arus/consumergroup"
+)
+
+// When a stream group has lost members in a row with the same records, those are suspects: one of
+// them may be what kills its consumer. A session then delivers them so that the next loss tells
+// which. The first goes alone, with no other record of any partition uncommitted. The others go in
+// portions, each once the last is committed, so the committed offset follows the consumer closely.
+// The portions grow, so that records which are not to blame cost few round trips.
+
+const (
+	// A portion is one record, and one more for each portionDivisor that were delivered before it.
+	portionDivisor = 32
+	// A portion that takes longer than slowPortion to commit is followed by one of twice the size.
+	// The member either commits on a timer, or is so slow that its commits keep up anyway.
+	slowPortion = time.Second
+	// firstCommitWait is how long records are held back for a member that may be waiting for more
+	// before it commits. It doubles with each further loss, in case the record kills slowly.
+	firstCommitWait = 5 * time.Second
+)
+
+// A probe is the delivery of one epoch's suspects.
+type probe struct {
+	end     int64 // the offset after the last suspect
+	wait    time.Duration
+	sent    int // records so far
+	portion int // the size of the last one
+	sentAt  time.Time
+}
+
+// nextPortion returns how many records to deliver, now that all before them are committed.
+func (p *probe) nextPortion(now time.Time) int {
+	if p.sent > 0 && now.Sub(p.sentAt) > slowPortion {
+		return 2 * p.portion
+	}
+	return max(p.portion, 1+p.sent/portionDivisor)
+}
+
+// suspects decides which of a session's cursors must wait because of suspects. The session's lock guards it.
+type suspects struct {
+	probes map[*cursor]*probe
+	// firsts are the cursors whose first suspect is yet to be committed, in the order of their turns.
+	firsts []*cursor
+	// heldBack are cursors that were ready, and were refused their turn.
+	heldBack []*cursor
+	// heldSince is since when cursors have been held back with no commit from the member.
+	heldSince time.Time
+}
+
+// add begins a probe if an epoch starts at suspects.
+func (s *suspects) add(c *cursor, a consumergroup.Assignment) {
+	if a.Losses == 0 {
+		return
+	}
+	if s.probes == nil {
+		s.probes = map[*cursor]*probe{}
+	}
+	const maxDoublings = 16
+	doublings := min(max(a.Losses-2, 0), maxDoublings)
+	s.probes[c] = &probe{end: a.SuspectEnd, wait: firstCommitWait << doublings}
+	s.firsts = append(s.firsts, c)
+}
+
+// remove ends a cursor's probe, if it has one.
+func (s *suspects) remove(c *cursor) {
+	if s.probes[c] != nil {
+		delete(s.probes, c)
+		s.removeFirst(c)
+	}
+}
+
+func (s *suspects) removeFirst(c *cursor) {
+	if i := slices.Index(s.firsts, c); i >= 0 {
+		s.firsts = slices.Delete(s.firsts, i, i+1)
+	}
+}
+
+// isolated returns the cursor that has the session to itself, or nil.
+func (s *suspects) isolated() *cursor {
+	for _, c := range s.firsts {
+		if !c.paused && (c.phase == flowing || c.uncommitted()) {
+			return c
+		}
+	}
+	return nil
+}
+
+// admit reports whether a ready cursor may have its turn. If not, it is kept for release.
+func (s *suspects) admit(c *cursor, all map[consumergroup.Epoch]*cursor) bool {
+	if len(s.probes) == 0 || s.mayDeliver(c, all) {
+		return true
+	}
+	if s.heldSince.IsZero() {
+		s.heldSince = time.Now()
+	}
+	c.queued, s.heldBack = true, append(s.heldBack, c)
+	return false
+}
+
+func (s *suspects) mayDeliver(c *cursor, all map[consumergroup.Epoch]*cursor) bool {
+	switch s.isolated() {
+	case nil:
+		return s.probes[c] == nil || !c.uncommitted()
+	case c:
+		for _, other := range all {
+			if other.uncommitted() && (other == c || !other.paused) {
+				return false
+			}
+		}
+		return true
+	}
+	return false
+}
+
+// release returns the cursors that were held back, to be considered again.
+func (s *suspects) release() []*cursor {
+	released := s.heldBack
+	s.heldBack = nil
+	return released
+}
+
+// recordLimit returns the most records that a cursor's turn may deliver.
+func (s *suspects) recordLimit(c *cursor) int {
+	if p := s.probes[c]; p != nil {
+		return p.nextPortion(time.Now())
+	}
+	return noRecordLimit
+}
+
+const noRecordLimit = math.MaxInt
+
+// delivered notes a turn that the cursor has just been moved past.
+func (s *suspects) delivered(c *cursor, t turn) {
+	p := s.probes[c]
+	switch {
+	case p == nil:
+	case t.records:
+		p.sent, p.portion, p.sentAt = p.sent+t.count, t.count, time.Now()
+	case t.atEnd || c.next >= p.end: // The suspects are gone, or the group's filters leave them out.
+		s.remove(c)
+	}
+}
+
+// committed notes that the member has committed records of a cursor, or failed one.
+func (s *suspects) committed(c *cursor) {
+	s.heldSince = time.Time{}
+	switch p := s.probes[c]; {
+	case p == nil:
+	case c.committed >= p.end || c.phase >= finished:
+		s.remove(c)
+	case p.sent > 0 && !c.uncommitted():
+		s.removeFirst(c)
+	}
+}
+
+// giveUp ends all probes if the member has made no commit for as long as records may be held back
+// from it, which is at most limit. It reports whether it did.
+func (s *suspects) giveUp(now time.Time, limit time.Duration) bool {
+	if len(s.heldBack) == 0 {
+		s.heldSince = time.Time{}
+		return false
+	}
+	var wait time.Duration
+	for _, p := range s.probes {
+		wait = max(wait, p.wait)
+	}
+	if s.heldSince.IsZero() || now.Sub(s.heldSince) < min(wait, limit) {
+		return false
+	}
+	s.probes, s.firsts, s.heldSince = nil, nil, time.Time{}
+	return true
+}

@@ -1,0 +1,25 @@
+// Package testcache keeps go test from reusing a result after a program that the test builds has changed.
+//
+// go test reuses a result until a file that the test looked at changes, and cannot see what a build read.
+// So a test that builds a program lists that program's source folders. It calls no other package of Arus.
+package testcache
+
+import (
+	"io/fs"
+	"path/filepath"
+	"runtime"
+)
+
+// BinarySources are the folders that the arus binary is built from.
+var BinarySources = []string{
+	"clients/go", "cluster", "cmd", "console", "consumergroup", "gen", "internal", "partitions", "replication", "server",
+}
+
+// DependOn lists folders, given from the top of the repository. It counts only once the tests have begun.
+func DependOn(dirs ...string) {
+	_, thisFile, _, _ := runtime.Caller(0)
+	top := filepath.Join(filepath.Dir(thisFile), "..", "..", "..")
+	for _, dir := range dirs {
+		_ = filepath.WalkDir(filepath.Join(top, dir), func(string, fs.DirEntry, error) error { return nil })
+	}
+}

@@ -1,0 +1,268 @@
+// Package kvstore replicates a range of Pebble's keys through a Raft group. The
+// leader decides on changes, and every replica applies them. The catalog is one
+// ledger and the consumer groups are another.
+package kvstore
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/multiraft"
+	"github.com/arusmq/arus/replication/raftlog"
+)
+
+const (
+	segmentBytes = 8 << 20
+	// keptBytes is how much of the log outlives compaction. Pebble holds its effect.
+	keptBytes = 8 << 20
+	// entryBytes is where a large set of changes is split into several entries.
+	entryBytes = 1 << 20
+	// maxPendingBytes is far enough under Raft's own bound that no one commit reaches that.
+	maxPendingBytes = 64 << 20
+)
+
+// An Owner is the state machine that a ledger's keys belong to. Its methods are
+// called one at a time.
+type Owner interface {
+	// Applied reports changes that have just been written to Pebble.
+	Applied(changes []*stored.Change) error
+	// Restored says that all of the keys have been replaced.
+	Restored() error
+	// Lead says that Pebble is up to date, and that this broker decides. It may take
+	// long, as to load all of the keys, and the ledger keeps its leader meanwhile.
+	Lead(Term) error
+	// Follow says that it no longer does.
+	Follow()
+}
+
+// A Ledger is this broker's replica of one.
+type Ledger struct {
+	*multiraft.Group
+	storage *raftlog.Storage
+	owner   Owner
+	// loading is held while the owner's Lead runs, in a goroutine of its own.
+	loading sync.Mutex
+
+	// The leader's next entry. The owner makes one Commit at a time.
+	nextOffset, lastTime int64
+	pendingBytes         atomic.Int64 // proposed, and neither applied nor failed
+
+	// For Apply alone.
+	partial     []*stored.Change // of entries whose last part is yet to come
+	partialTerm uint64
+}
+
+// A Spec says which ledger to open.
+type Spec struct {
+	Log string
+	// Prefix is the first part of its keys.
+	Prefix string
+	Owner  Owner
+}
+
+// Open opens the broker's replica of a ledger, or creates it. Nothing is applied until it is started.
+func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.Identity) (*Ledger, error) {
+	founding := new(stored.Placement)
+	for _, b := range identity.GetFounders() {
+		founding.Founders = append(founding.Founders, b.GetRaftId())
+	}
+	folder, _ := stored.SplitLog(spec.Log)
+	storage, err := disk.Open(raftlog.Spec{
+		Folder: partitions.ID{Topic: folder, TopicID: folder}, ID: identity.GetRaftId(), Placement: founding, State: stored.Key(spec.Prefix),
+	})
+	if err != nil {
+		return nil, err
+	}
+	storage.Log().SetRollLimits(segmentBytes, 0)
+	l := &Ledger{storage: storage, owner: spec.Owner}
+	// A move of the coordinator interrupts every member, so leaders stay where they are.
+	l.Group = host.NewGroup(multiraft.Config{
+		Name: "the log of the " + strings.TrimPrefix(folder, "@"), Storage: storage, Machine: (*machine)(l), Sticky: true, Essential: true,
+		CopyUrgency: partitions.Reclaiming, // Any entry may be a deletion, or come before one.
+	})
+	return l, nil
+}
+
+// Loading reports whether the owner has been told to lead, and is not yet ready to decide.
+func (l *Ledger) Loading() bool {
+	if !l.loading.TryLock() {
+		return true
+	}
+	l.loading.Unlock()
+	return false
+}
+
+// A Term is one spell of a broker as a ledger's leader.
+type Term struct {
+	*Ledger
+	Number uint64
+}
+
+// CheckRoom fails while the disk is far behind. An owner that does not wait for
+// each commit asks before it decides, since a refused Commit ends its term.
+func (l *Ledger) CheckRoom() error {
+	if l.pendingBytes.Load() > maxPendingBytes {
+		return errs.Unavailable.New("the broker's disk is not keeping up; try again")
+	}
+	return nil
+}
+
+// Commit replicates changes, all or none, and then calls done as Propose does.
+// With no changes it waits only for those before it. Calls must not overlap.
+// An error ends the term: the owner must decide nothing more in it.
+func (t Term) Commit(changes []*stored.Change, done func(error)) error {
+	err := t.commit(t.Number, changes, done)
+	if err != nil {
+		t.StepDown(t.Number)
+	}
+	return err
+}
+
+func (l *Ledger) commit(term uint64, changes []*stored.Change, done func(error)) error {
+	if len(changes) == 0 {
+		return l.Propose(term, nil, done)
+	}
+	for {
+		n := 0
+		for size := 0; n < len(changes) && size < entryBytes; n++ {
+			size += len(changes[n].GetKey()) + len(changes[n].GetValue())
+		}
+		if n == len(changes) {
+			return l.propose(term, &stored.Changes{Changes: changes}, done)
+		}
+		if err := l.propose(term, &stored.Changes{Changes: changes[:n], More: true}, func(error) {}); err != nil {
+			return err
+		}
+		changes = changes[n:]
+	}
+}
+
+func (l *Ledger) propose(term uint64, entry *stored.Changes, done func(error)) error {
+	value, err := proto.Marshal(entry)
+	if err != nil {
+		return err
+	}
+	h := batch.Header{BaseOffset: l.nextOffset, AppendTime: max(l.lastTime, time.Now().UnixMilli())}
+	size := int64(len(value))
+	err = l.Propose(term, batch.New(h, batch.Record{Value: value}), func(err error) {
+		l.pendingBytes.Add(-size)
+		done(err)
+	})
+	if err != nil {
+		return err
+	}
+	l.pendingBytes.Add(size)
+	l.nextOffset, l.lastTime = h.BaseOffset+1, h.AppendTime
+	return nil
+}
+
+// machine is the side of a Ledger that Raft drives.
+type machine Ledger
+
+func (m *machine) Apply(entries []partitions.Entry) error {
+	var changes []*stored.Change
+	var through uint64 // the last entry that leaves no set of changes open
+	for _, e := range entries {
+		if e.Term != m.partialTerm {
+			m.partial, m.partialTerm = nil, e.Term
+		}
+		if len(e.Frame) == 0 && m.partial != nil { // A change of members, between two parts.
+			continue
+		}
+		entry, err := decode(e.Frame)
+		if err != nil {
+			return fmt.Errorf("entry %d: %w", e.Index, err)
+		}
+		m.partial = append(m.partial, entry.GetChanges()...)
+		if !entry.GetMore() {
+			changes, m.partial, through = append(changes, m.partial...), nil, e.Index
+		}
+	}
+	if through == 0 {
+		return nil
+	}
+	if err := m.save(through, changes); err != nil {
+		return err
+	}
+	if len(changes) == 0 { // Raft's own entries must not wait for an owner that is loading.
+		return nil
+	}
+	m.loading.Lock()
+	defer m.loading.Unlock()
+	return m.owner.Applied(changes)
+}
+
+func decode(frame batch.Frame) (*stored.Changes, error) {
+	entry := new(stored.Changes)
+	if len(frame) == 0 {
+		return entry, nil
+	}
+	plain, err := frame.Plain()
+	for record := range batch.Records(plain) {
+		err = proto.Unmarshal(record.Decode().Value, entry)
+	}
+	return entry, err
+}
+
+// save writes changes to Pebble. The log makes them durable, so Pebble is
+// synced only when some of the log is about to go.
+func (m *machine) save(index uint64, changes []*stored.Change) error {
+	log, checkpoint := m.storage.Log(), &stored.Checkpoint{Index: index}
+	if log.Size() < keptBytes+2*segmentBytes {
+		return m.storage.SaveCheckpoint(pebble.NoSync, checkpoint, changes...)
+	}
+	if err := m.storage.SaveCheckpoint(pebble.Sync, checkpoint, changes...); err != nil {
+		return err
+	}
+	return log.Trim(log.Expired(0, keptBytes), index)
+}
+
+// Snapshot is the keys as they are, since they hold all that the log did.
+func (m *machine) Snapshot() (*raftlog.Capture, error) {
+	log, checkpoint := m.storage.Log(), m.storage.Checkpoint()
+	start := log.Start()
+	if index := checkpoint.GetIndex(); index > start.Index {
+		frames, err := log.Entries(index, index+1, 1)
+		if err != nil {
+			return nil, err
+		}
+		h := frames[0].Header()
+		start = partitions.Point{Index: index, Term: h.Term, Offset: h.NextOffset(), Time: h.AppendTime}
+	}
+	return m.storage.Capture(start, checkpoint), nil
+}
+
+func (m *machine) Restore() error {
+	m.storage.Log().SetRollLimits(segmentBytes, 0)
+	m.partial = nil
+	return m.owner.Restored()
+}
+
+func (m *machine) Lead(term uint64) error {
+	end := m.storage.Log().End()
+	m.nextOffset, m.lastTime = end.Offset, end.Time
+	m.loading.Lock()
+	go func() {
+		defer m.loading.Unlock()
+		if err := m.owner.Lead(Term{(*Ledger)(m), term}); err != nil {
+			m.Fail(err)
+		}
+	}()
+	return nil
+}
+
+func (m *machine) Follow() {
+	m.loading.Lock()
+	defer m.loading.Unlock()
+	m.owner.Follow()
+}

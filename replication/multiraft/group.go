@@ -1,0 +1,223 @@
+package multiraft
+
+import (
+	"cmp"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"go.etcd.io/raft/v3"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/raftlog"
+)
+
+// A StateMachine is what a group's log drives. Its methods are called one at a
+// time, and may call Propose. An error from one, Snapshot aside, ends the group.
+//
+// The group sends no heartbeat while one of them runs, so each must return well within an election timeout.
+type StateMachine interface {
+	// Apply takes the next committed entries, all of them synced here. Raft's own may have no frame.
+	Apply(entries []partitions.Entry) error
+	// Snapshot returns what a replica that the log no longer reaches must start from.
+	Snapshot() (*raftlog.Capture, error)
+	// Restore says that the storage has been replaced by a snapshot.
+	Restore() error
+	// Lead says that this broker leads in term, and has applied all earlier terms.
+	Lead(term uint64) error
+	// Follow says that it no longer does.
+	Follow()
+}
+
+// A Config says what a group is.
+type Config struct {
+	// Name is for people.
+	Name    string
+	Storage *raftlog.Storage
+	Machine StateMachine
+	// Sticky leaves the leadership where it is, and not with the preferred replica.
+	Sticky bool
+	// Essential says that the broker cannot go on without the group.
+	Essential bool
+	// CopyUrgency is how far into the disk reserve a follower takes entries that have records.
+	CopyUrgency partitions.Urgency
+	// PagedState sends a state with many keys ahead of its snapshot, in pages. Nothing may
+	// read the keys before the storage is open, since a crash can leave them half copied.
+	PagedState bool
+	// Changed, if set, is called when the group's Standing changes. It must not block.
+	Changed func()
+}
+
+const (
+	electionTicks    = 10
+	heartbeatTicks   = 2
+	maxMessageBytes  = 1 << 20
+	maxInFlightBytes = 16 << 20
+	maxApplyBytes    = 32 << 20
+)
+
+// A Group is this broker's replica of one Raft group.
+type Group struct {
+	config  Config
+	host    *Host
+	storage *raftlog.Storage
+	log     string
+	id      uint64
+	turn    turn // guarded by host.mu
+	ticked  atomic.Bool
+	mailbox mailbox
+
+	// working is held while the storage is written or the machine is called.
+	// It comes before any lock of the machine's, and those come before mu.
+	working sync.Mutex
+
+	mu       sync.Mutex
+	node     *raft.RawNode
+	applied  uint64
+	target   *stored.Placement
+	lead     *leadership // nil unless the machine has been told to lead
+	clock    clock
+	standing Standing
+	chase    chase
+	notAhead []uint64      // while there is no leader, the voters that have said that they have no more than this one
+	awaiting []waiter      // for an index to be applied here, whoever leads
+	lastRead uint64        // names the latest ReadIndex request
+	err      error         // why the group ended
+	ended    chan struct{} // closed when err is set
+}
+
+// NewGroup returns a group that does nothing until it is started.
+func (h *Host) NewGroup(c Config) *Group {
+	return &Group{
+		config: c, host: h, storage: c.Storage, log: c.Storage.Name(), id: c.Storage.ID(),
+		applied: c.Storage.Checkpoint().GetIndex(), ended: make(chan struct{}),
+	}
+}
+
+// Start runs the group, which steers its members toward target. It does not wait for a leader.
+func (g *Group) Start(target *stored.Placement) error {
+	return g.withNode(func() error {
+		g.target = target
+		if err := g.newNode(); err != nil {
+			return err
+		}
+		g.host.add(g)
+		g.announce()
+		g.takeStock()
+		return nil
+	})
+}
+
+func (g *Group) newNode() (err error) {
+	g.node, err = raft.NewRawNode(&raft.Config{
+		ID:                        g.id,
+		ElectionTick:              electionTicks,
+		HeartbeatTick:             heartbeatTicks,
+		Storage:                   g.storage,
+		Applied:                   g.applied,
+		AsyncStorageWrites:        true,
+		MaxSizePerMsg:             maxMessageBytes,
+		MaxCommittedSizePerReady:  maxApplyBytes,
+		MaxUncommittedEntriesSize: cmp.Or(g.host.MaxUncommittedBytes, 512<<20),
+		MaxInflightMsgs:           256,
+		MaxInflightBytes:          maxInFlightBytes,
+		CheckQuorum:               true,
+		PreVote:                   true,
+		DisableProposalForwarding: true,
+		StepDownOnRemoval:         true,
+		Logger:                    (*raftLogger)(g),
+	})
+	return err
+}
+
+// ID returns the replica's Raft id.
+func (g *Group) ID() uint64 { return g.id }
+
+// Members returns the latest membership that the replica has applied.
+func (g *Group) Members() *stored.Membership { return g.storage.Members() }
+
+func (g *Group) logger() *slog.Logger { return g.host.Logger.With("log", g.config.Name) }
+
+// Ended is closed when the group has been stopped or has failed.
+func (g *Group) Ended() <-chan struct{} { return g.ended }
+
+// Err returns why the group ended, or nil.
+func (g *Group) Err() error {
+	select {
+	case <-g.ended:
+		return g.err
+	default:
+		return nil
+	}
+}
+
+// Stop ends the group; later calls fail with cause. Once it returns, the
+// machine is not called again.
+func (g *Group) Stop(cause error) {
+	g.end(cause)
+	g.advance()
+}
+
+// Fail ends the group because its storage or its machine has failed. Other groups go on.
+func (g *Group) Fail(err error) {
+	reason := errs.StorageFailed
+	if g.config.Essential { // The broker is about to stop, and callers must try again as after any stop.
+		reason = errs.Unavailable
+	}
+	if g.end(reason.New("%s has failed: %v", g.config.Name, g.storage.Note(err))) {
+		g.logger().Error("the replica is out of service", "error", err)
+	}
+	g.host.schedule(g)
+}
+
+func (g *Group) end(cause error) (first bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.err != nil {
+		return false
+	}
+	g.err = cause
+	close(g.ended)
+	g.host.remove(g)
+	if g.standing.Leader == g.host.Node { // Its followers may be quiet, and the broker's heartbeats go on.
+		g.nudgeVoters()
+	}
+	return true
+}
+
+// withNode calls f under the lock, unless the group has ended, and then has a
+// worker see to whatever f left for it.
+func (g *Group) withNode(f func() error) error {
+	defer g.host.schedule(g)
+	return g.locked(f)
+}
+
+func (g *Group) locked(f func() error) (err error) {
+	defer func() {
+		// Raft panics when it cannot read an entry. That must cost only this replica.
+		switch p := recover().(type) {
+		case nil:
+		case raftlog.ReadError, raftlog.LossError:
+			g.Fail(p.(error))
+			err = g.Err()
+		case raftlog.ConflictError:
+			g.Fail(g.storage.SetAside(p))
+			err = g.Err()
+		default:
+			panic(p)
+		}
+	}()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.err != nil {
+		return g.err
+	}
+	return f()
+}
+
+func (g *Group) live(id uint64) bool { return g.host.Network.State(stored.NodeOf(id)).Live }
+
+// quorumLive reports whether most voters' brokers are up.
+func (g *Group) quorumLive() bool { return stored.Majority(g.Members().GetVoters(), g.live) }

@@ -1,0 +1,226 @@
+// Package multiraft drives many Raft groups with a fixed pool of workers and one
+// clock. A group with nothing to do goes quiet: it has no goroutine, gets no
+// ticks and sends nothing, and the heartbeats between brokers stand in for its own.
+package multiraft
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/replication/peer"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+const tickInterval = 100 * time.Millisecond
+
+// A Network reaches the other brokers. Its methods are described on peer.Network.
+type Network interface {
+	Send(e *peerpb.Envelope, bulk bool) bool
+	SendSnapshot(ctx context.Context, e *peerpb.Envelope) error
+	State(node uint64) peer.State
+}
+
+// Options configure a Host.
+type Options struct {
+	// Node is the broker's node id.
+	Node    uint64
+	Network Network
+	// Level gives the cluster's feature level. Nil means the latest.
+	Level func() feature.Level
+	// InSyncWindow is how lately a replica must have been caught up to count as in sync.
+	InSyncWindow time.Duration
+	// MaxUncommittedBytes is a backstop for each leader, since proposers keep to smaller budgets of their own. 0 means 512 MiB.
+	MaxUncommittedBytes uint64
+	// Past MaxMailBytes, entries from leaders are dropped until the workers catch up. Raft sends them again. 0 means 256 MiB.
+	MaxMailBytes int64
+	Logger       *slog.Logger
+}
+
+// A Host runs one broker's Raft groups.
+type Host struct {
+	Options
+	ctx   context.Context // ends when the host closes
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+
+	mailBytes atomic.Int64  // of the messages that wait for a worker
+	handovers atomic.Int32  // under way
+	leaving   atomic.Bool   // every leader is to hand over
+	snapshots chan struct{} // holds a token for each that is being sent
+
+	ballots ballots
+
+	groupsMu sync.RWMutex
+	groups   map[string]*Group // by log
+
+	mu             sync.Mutex
+	work           sync.Cond       // signalled when the queue grows or the host closes
+	queue          []*Group        // holds each group at most once
+	essentialQueue []*Group        // is served before it
+	awake          map[*Group]bool // those that get ticks
+}
+
+// A turn is where a group stands with the workers, of whom only one has it at a time.
+type turn int
+
+const (
+	idle turn = iota
+	queued
+	running
+	runningAndWanted // goes back in the queue afterwards
+)
+
+// NewHost starts a broker's workers.
+func NewHost(o Options) *Host {
+	o.MaxMailBytes = cmp.Or(o.MaxMailBytes, 256<<20)
+	if o.Level == nil {
+		o.Level = func() feature.Level { return feature.Latest }
+	}
+	h := &Host{Options: o, groups: map[string]*Group{}, awake: map[*Group]bool{}, snapshots: make(chan struct{}, maxSnapshots)}
+	h.ctx, h.stop = context.WithCancel(context.Background())
+	h.work.L = &h.mu
+	h.ballots.holders, h.ballots.queued = map[*Group]bool{}, map[*Group]claim{}
+	// Workers write files and now and then wait for Pebble, so there are more of them than cores.
+	for range max(16, 2*runtime.GOMAXPROCS(0)) {
+		h.tasks.Go(func() {
+			for g := h.take(); g != nil; g = h.take() {
+				g.advance()
+				h.giveBack(g)
+			}
+		})
+	}
+	h.tasks.Go(h.keepTime)
+	return h
+}
+
+// Close ends the workers. Stop the groups first.
+func (h *Host) Close() {
+	h.mu.Lock()
+	h.stop()
+	h.work.Broadcast()
+	h.mu.Unlock()
+	h.tasks.Wait()
+}
+
+// Group returns the broker's running group for a log, or nil.
+func (h *Host) Group(log string) *Group {
+	h.groupsMu.RLock()
+	defer h.groupsMu.RUnlock()
+	return h.groups[log]
+}
+
+func (h *Host) all() []*Group {
+	h.groupsMu.RLock()
+	defer h.groupsMu.RUnlock()
+	return slices.Collect(maps.Values(h.groups))
+}
+
+func (h *Host) add(g *Group) {
+	h.groupsMu.Lock()
+	defer h.groupsMu.Unlock()
+	h.groups[g.log] = g
+}
+
+func (h *Host) remove(g *Group) {
+	h.setAwake(g, false)
+	h.ballots.give(g)
+	h.groupsMu.Lock()
+	defer h.groupsMu.Unlock()
+	if h.groups[g.log] == g {
+		delete(h.groups, g.log)
+	}
+}
+
+func (h *Host) setAwake(g *Group, awake bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if awake {
+		h.awake[g] = true
+	} else {
+		delete(h.awake, g)
+	}
+}
+
+// keepTime ticks the groups that are awake. A group has at most one tick waiting,
+// so when the workers fall behind, time slows down instead of elections starting.
+func (h *Host) keepTime() {
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-h.ctx.Done():
+			return
+		}
+		h.mu.Lock()
+		for g := range h.awake {
+			g.ticked.Store(true)
+			h.scheduleLocked(g)
+		}
+		h.mu.Unlock()
+	}
+}
+
+// schedule makes sure that a worker will look at g after this call.
+func (h *Host) schedule(g *Group) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.scheduleLocked(g)
+}
+
+func (h *Host) scheduleLocked(g *Group) {
+	switch g.turn {
+	case idle:
+		h.enqueue(g)
+	case running:
+		g.turn = runningAndWanted
+	}
+}
+
+func (h *Host) enqueue(g *Group) {
+	g.turn = queued
+	if g.config.Essential { // Every call depends on the ledgers, so they do not wait behind thousands of partitions.
+		h.essentialQueue = append(h.essentialQueue, g)
+	} else {
+		h.queue = append(h.queue, g)
+	}
+	h.work.Signal()
+}
+
+func (h *Host) take() *Group {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for len(h.queue)+len(h.essentialQueue) == 0 && h.ctx.Err() == nil {
+		h.work.Wait()
+	}
+	if h.ctx.Err() != nil {
+		return nil
+	}
+	queue := &h.queue
+	if len(h.essentialQueue) > 0 {
+		queue = &h.essentialQueue
+	}
+	g := (*queue)[0]
+	(*queue)[0] = nil
+	*queue = (*queue)[1:]
+	g.turn = running
+	return g
+}
+
+func (h *Host) giveBack(g *Group) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if g.turn == runningAndWanted {
+		h.enqueue(g)
+	} else {
+		g.turn = idle
+	}
+}

@@ -1,0 +1,193 @@
+package multiraft
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/peer"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/raftlog"
+)
+
+// maxLetters bounds a mailbox while its group is held up, as by the disk.
+const maxLetters = 1 << 16
+
+// A mailbox holds what a group's next worker must do under its lock. Posting
+// never waits for the group, so one that is slow holds up no link and no syncer.
+type mailbox struct {
+	mu      sync.Mutex
+	letters []func()
+	bytes   int64
+}
+
+func (g *Group) post(bytes int, letter func()) {
+	g.host.mailBytes.Add(int64(bytes))
+	g.mailbox.mu.Lock()
+	g.mailbox.letters, g.mailbox.bytes = append(g.mailbox.letters, letter), g.mailbox.bytes+int64(bytes)
+	g.mailbox.mu.Unlock()
+	g.host.schedule(g)
+}
+
+func (b *mailbox) take() (letters []func(), bytes int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	letters, bytes, b.letters, b.bytes = b.letters, b.bytes, nil, 0
+	return letters, bytes
+}
+
+func (b *mailbox) full() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.letters) >= maxLetters
+}
+
+// Receive takes a message from another broker. One for a replica that is not here is dropped.
+func (h *Host) Receive(e *peerpb.Envelope) {
+	g, from := h.Group(e.GetLog()), e.GetFrom()
+	if g == nil || g.id != e.GetTo() || g.mailbox.full() {
+		return
+	}
+	if len(e.GetMessage()) == 0 && e.GetPage() != nil {
+		g.stage(e.GetPage())
+		return
+	}
+	if len(e.GetMessage()) == 0 {
+		g.post(0, func() {
+			g.nudged(from)
+			g.compareLogs(from, e.GetEnd())
+		})
+		return
+	}
+	size := peer.Cost(e)
+	m, err := readMessage(e)
+	if err != nil {
+		g.logger().Warn("a peer's message cannot be read", "error", err)
+		return
+	}
+	if len(m.GetEntries()) > 0 && (h.mailBytes.Load() > h.MaxMailBytes || !g.hasRoom(m.GetEntries(), size)) {
+		return
+	}
+	g.post(size, func() { g.step(m, e) })
+}
+
+// hasRoom reports whether the disk can take entries. Those with no records, such as trims, may go further into its reserve.
+func (g *Group) hasRoom(entries []*raftpb.Entry, bytes int) bool {
+	urgency := partitions.Reclaiming
+	if slices.ContainsFunc(entries, func(e *raftpb.Entry) bool {
+		return e.GetType() == raftpb.EntryNormal && len(e.GetData()) >= batch.Overhead && batch.Frame(e.GetData()).Header().Count > 0
+	}) {
+		urgency = g.config.CopyUrgency
+	}
+	return g.storage.CheckSpace(urgency, bytes) == nil
+}
+
+// step gives Raft a message from another replica.
+func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
+	if g.lacksPages(e) {
+		return
+	}
+	g.checkMemory(m)
+	g.checkCommitted(m)
+	if was := g.node.BasicStatus(); m.GetType() == raftpb.MsgPreVote && m.GetFrom() == was.Lead && m.GetTerm() > was.GetTerm() { // It no longer leads.
+		g.seekLeader()
+	}
+	g.learnCommit(e)
+	_ = g.node.Step(m) // Raft refuses answers from those who are no longer members.
+	status := g.node.BasicStatus()
+	fromLeader := m.GetFrom() == status.Lead && m.GetTerm() == status.GetTerm()
+	if fromLeader {
+		g.chase.hear(m.GetTerm(), e.GetCommit())
+	} else if f := g.follower(m.GetFrom()); f != nil {
+		f.answered, f.damaged = time.Now(), e.GetDamaged()
+	}
+	switch {
+	case m.GetType() == raftpb.MsgHeartbeatResp:
+	case fromLeader && e.GetQuiet():
+		g.sleep()
+	case fromLeader:
+		g.stir()
+	default:
+		g.alert()
+		g.stir()
+	}
+	if m.GetType() == raftpb.MsgVote {
+		g.clock.campaignIn = 0 // Let that election run.
+	}
+}
+
+// learnCommit takes a candidate's word for what is committed. Otherwise the replica
+// with the longest log might never learn of the change of members that lets it be
+// elected, while its log keeps any other from winning.
+func (g *Group) learnCommit(e *peerpb.Envelope) {
+	if e.GetCommitTerm() == 0 || g.node.HasReady() { // With nothing ready, the storage has all of Raft's log.
+		return
+	}
+	status := g.node.BasicStatus()
+	if term, _ := g.storage.Term(e.GetCommit()); term == e.GetCommitTerm() && e.GetCommit() > status.GetCommit() && status.Lead == raft.None {
+		// Only a leader's message moves Raft's commit index.
+		_ = g.node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(e.GetFrom()), To: new(g.id), Term: status.Term, Commit: new(e.GetCommit())})
+		g.seekLeader()
+	}
+}
+
+// checkMemory ends a replica that has less than it once told its leader, as when
+// its folder is put back from a backup. Raft itself would end the process.
+func (g *Group) checkMemory(m *raftpb.Message) {
+	if m.GetType() != raftpb.MsgHeartbeat || m.GetTerm() < g.node.BasicStatus().GetTerm() {
+		return
+	}
+	// A heartbeat commits no more than was acknowledged, and only what is stored is acknowledged.
+	if last := g.storage.Log().End().Index; m.GetCommit() > last {
+		panic(raftlog.Lossf("it ends at entry %d, but once had entry %d; was its folder put back from an old copy?", last, m.GetCommit()))
+	}
+}
+
+// checkCommitted ends a replica whose leader contradicts entries that were committed.
+// Raft itself would answer that the logs match.
+func (g *Group) checkCommitted(m *raftpb.Message) {
+	if m.GetType() != raftpb.MsgApp || m.GetTerm() < g.node.BasicStatus().GetTerm() {
+		return
+	}
+	if err := g.storage.CheckAppend(m); err != nil {
+		panic(err) // The caller, locked, ends the group.
+	}
+}
+
+// send passes on a message of Raft's.
+func (g *Group) send(m *raftpb.Message, commit uint64) {
+	to := m.GetTo()
+	if m.GetType() == raftpb.MsgSnap {
+		g.host.tasks.Go(func() { g.sendSnapshot(m, commit) })
+		return
+	}
+	e := g.envelope(m, commit)
+	if m.GetType() == raftpb.MsgPreVote {
+		e.Commit = g.Applied()
+		e.CommitTerm, _ = g.storage.Term(e.Commit) // Without it, the next request says so.
+	}
+	// An append with no entries must not overtake those before it, or it would be rejected.
+	if !g.host.Network.Send(e, m.GetType() == raftpb.MsgApp) && len(e.GetPayloads()) > 0 {
+		g.post(0, func() { g.node.ReportUnreachable(to) })
+	}
+}
+
+// nudge tells another replica that this one is awake, and does not lead.
+func (g *Group) nudge(to uint64) {
+	end := g.storage.Log().End()
+	g.host.Network.Send(&peerpb.Envelope{Log: g.log, From: g.id, To: to, End: &stored.Point{Index: end.Index, Term: end.Term}}, false)
+}
+
+func (g *Group) nudgeVoters() {
+	for _, id := range g.Members().GetVoters() {
+		if id != g.id {
+			g.nudge(id)
+		}
+	}
+}

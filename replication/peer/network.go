@@ -1,0 +1,264 @@
+// Package peer connects brokers to each other: one stream of Raft's messages
+// each way for each pair, whose heartbeats say who is alive, and calls beside it.
+package peer
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/wall"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+const (
+	heartbeatInterval = 250 * time.Millisecond
+	// silenceLimit is when a broker whose connection has not broken is taken for dead.
+	silenceLimit = 1500 * time.Millisecond
+)
+
+// Options say who a broker is, and where its peers are.
+type Options struct {
+	Node uint64
+	// Addresses are the peer addresses that the broker was started with, by node id.
+	Addresses map[uint64]string
+	// TLS is for both ends of a connection; nil means cleartext. If it has
+	// GetConfigForClient, which must not fail, that gives the present settings for both.
+	TLS *tls.Config
+	// LaneBytes bounds each lane of a link; Raft sends again what does not fit. 0 means 128 MiB.
+	LaneBytes int64
+	// ClusterLevel gives the cluster's feature level. Brokers that do not know it are refused.
+	ClusterLevel func() feature.Level
+	// Boots finds brokers that run on an old copy of their data folder.
+	Boots Boots
+	// Clock is the time of day that peers are told.
+	Clock  wall.Clock
+	Logger *slog.Logger
+}
+
+// Boots is as boots.Registry describes it.
+type Boots interface {
+	Own() *stored.BootChain
+	Check(node uint64, chain *stored.BootChain) error
+}
+
+// A Handler takes what the links bring. Its methods must not block.
+type Handler interface {
+	// Receive takes a message for a replica. It may block on a page of a snapshot, which comes in a call of its own.
+	Receive(*peerpb.Envelope)
+	// PeerChanged says that a broker's State has changed, or that messages to or from
+	// it may have been lost. Nothing is lost without this call, bulk messages aside.
+	PeerChanged(node uint64)
+	// Expelled says that the cluster has turned this broker's data folder away for good.
+	Expelled(cause error)
+	// OldCopy says that a peer has seen a later state of this broker's data folder. All links have ended.
+	OldCopy(cause error)
+}
+
+// State is what is known of a broker.
+type State struct {
+	// Live means that it and this broker hear each other.
+	Live bool
+	// Heard is when its last packet came.
+	Heard time.Time
+	// As in its latest peerpb.Pulse.
+	Ready, Draining, Full, FullForDeadLetters bool
+	// Level is the highest feature level that it knows.
+	Level feature.Level
+}
+
+// A Network is one broker's view of the others. It is safe for concurrent use.
+type Network struct {
+	Options
+
+	ctx   context.Context // ends when the network closes
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+	// The listener closes first.
+	closing chan struct{}
+	serving sync.WaitGroup
+
+	membership atomic.Pointer[membership] // nil until Enter
+	pulse      atomic.Pointer[peerpb.Pulse]
+	welcome    atomic.Bool
+	links      atomic.Pointer[map[uint64]*link] // replaced, never changed
+
+	mu      sync.Mutex
+	brokers map[uint64]*stored.Broker
+}
+
+type membership struct {
+	*stored.Identity
+	Handler
+}
+
+// New returns a network that can make calls. It keeps no link until Enter.
+func New(o Options) *Network {
+	o.LaneBytes = cmp.Or(o.LaneBytes, 128<<20)
+	n := &Network{Options: o, closing: make(chan struct{})}
+	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.pulse.Store(&peerpb.Pulse{FeatureLevel: uint32(feature.Latest)})
+	n.links.Store(new(map[uint64]*link{}))
+	return n
+}
+
+// Enter begins to exchange packets, as a member of a cluster.
+func (n *Network) Enter(identity *stored.Identity, h Handler) {
+	n.membership.Store(&membership{identity, h})
+	n.tasks.Go(n.keepTime)
+}
+
+// Close ends every link and call.
+func (n *Network) Close() {
+	close(n.closing)
+	n.serving.Wait()
+	n.halt()
+	n.tasks.Wait()
+	for _, l := range *n.links.Load() {
+		l.close()
+	}
+}
+
+// halt ends the network's context, under the lock so that no link is started afterwards.
+func (n *Network) halt() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.stop()
+}
+
+// SetBrokers gives the catalog's brokers.
+func (n *Network) SetBrokers(brokers []*stored.Broker) {
+	n.mu.Lock()
+	n.brokers = map[uint64]*stored.Broker{}
+	for _, b := range brokers {
+		n.brokers[b.GetNodeId()] = b
+	}
+	n.mu.Unlock()
+	for _, b := range brokers {
+		if b.GetNodeId() != n.Node && b.Joined() {
+			n.link(b.GetNodeId())
+		}
+	}
+}
+
+func (n *Network) broker(node uint64) *stored.Broker {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.brokers[node]
+}
+
+// Address returns where to dial a broker. What this one was started with comes
+// first, since it may name a proxy, unless the broker has moved from there.
+func (n *Network) Address(node uint64) string {
+	given, b := n.Addresses[node], n.broker(node)
+	if given == b.GetFormerAddress() {
+		given = ""
+	}
+	return cmp.Or(given, b.GetPeerAddress(), n.link(node).announced())
+}
+
+// link returns the link to a broker, making it if need be.
+func (n *Network) link(node uint64) *link {
+	if l := (*n.links.Load())[node]; l != nil {
+		return l
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	links := maps.Clone(*n.links.Load())
+	if links[node] == nil {
+		links[node] = newLink(n, node)
+		n.links.Store(&links)
+		if n.ctx.Err() == nil {
+			n.tasks.Go(links[node].run)
+		}
+	}
+	return links[node]
+}
+
+// SetPulse changes what the broker says of itself.
+func (n *Network) SetPulse(change func(*peerpb.Pulse)) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	old := n.pulse.Load()
+	pulse := proto.CloneOf(old)
+	if change(pulse); samePulse(pulse, old) {
+		return
+	}
+	n.pulse.Store(pulse)
+	for _, l := range *n.links.Load() {
+		l.poke()
+	}
+}
+
+func samePulse(a, b *peerpb.Pulse) bool {
+	return a.GetReady() == b.GetReady() && a.GetDraining() == b.GetDraining() && a.GetFull() == b.GetFull() &&
+		a.GetFullForDeadLetters() == b.GetFullForDeadLetters() && a.GetFeatureLevel() == b.GetFeatureLevel()
+}
+
+// State returns what is known of a broker, which may be this one.
+func (n *Network) State(node uint64) State {
+	if node == n.Node {
+		return stateOf(true, time.Now(), n.pulse.Load())
+	}
+	if l := (*n.links.Load())[node]; l != nil {
+		return l.state()
+	}
+	return State{}
+}
+
+func stateOf(live bool, heard time.Time, p *peerpb.Pulse) State {
+	return State{
+		Live: live, Heard: heard, Ready: p.GetReady(), Draining: p.GetDraining(), Full: p.GetFull(),
+		FullForDeadLetters: p.GetFullForDeadLetters(), Level: feature.FromField(p.GetFeatureLevel()),
+	}
+}
+
+// TimeOf returns what another broker's clock shows now, if it is live and tells its time.
+// A packet that was delayed makes the clock seem behind, and never ahead.
+func (n *Network) TimeOf(node uint64) (now time.Time, known bool) {
+	l := (*n.links.Load())[node]
+	if l == nil {
+		return time.Time{}, false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.UnixMilli(l.sentMs).Add(time.Since(l.heard)), l.life != nil && l.sentMs != 0
+}
+
+// Live reports whether a broker and this one hear each other.
+func (n *Network) Live(node uint64) bool { return n.State(node).Live }
+
+// WasWelcome reports whether any peer has heard this broker since it started.
+func (n *Network) WasWelcome() bool { return n.welcome.Load() }
+
+// Send queues a message for the replica that it names, and reports whether it did.
+// Bulk messages wait for the others.
+func (n *Network) Send(e *peerpb.Envelope, bulk bool) bool {
+	l := (*n.links.Load())[stored.NodeOf(e.GetTo())]
+	return l != nil && l.enqueue(e, bulk)
+}
+
+func (n *Network) keepTime() {
+	ticker := time.NewTicker(heartbeatInterval)
+	defer ticker.Stop()
+	for {
+		for _, l := range *n.links.Load() {
+			l.checkSilence()
+			l.poke()
+		}
+		select {
+		case <-ticker.C:
+		case <-n.ctx.Done():
+			return
+		}
+	}
+}

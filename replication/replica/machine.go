@@ -1,0 +1,153 @@
+package replica
+
+import (
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/raftlog"
+)
+
+// A checkpoint is taken after this much of the log, which a restart then need not replay.
+const (
+	checkpointEntries = 4096
+	checkpointBytes   = 32 << 20
+)
+
+// machine is the side of a Replica that Raft drives.
+type machine Replica
+
+// Apply makes committed records readable. They are in the log already.
+func (m *machine) Apply(entries []partitions.Entry) error {
+	before, after, err := m.advance(entries)
+	if err != nil {
+		return err
+	}
+	if after != before {
+		m.changed()
+	}
+	switch {
+	case after.Start > before.Start:
+		// The entries are about to go, so what they built must be durable without them.
+		if err := m.checkpoint(pebble.Sync); err != nil {
+			return err
+		}
+		return m.storage.Log().Trim(after.Start, m.applied)
+	case m.unsavedEntries >= checkpointEntries || m.unsavedBytes >= checkpointBytes || len(m.producers.unsaved) >= checkpointEntries:
+		return m.checkpoint(pebble.NoSync)
+	}
+	return nil
+}
+
+func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before = m.bounds
+	for _, e := range entries {
+		if len(e.Frame) > 0 {
+			var control stored.Control
+			if err := proto.Unmarshal(e.Frame.Control(), &control); err != nil {
+				return before, m.bounds, fmt.Errorf("entry %d: %w", e.Index, err)
+			}
+			h := e.Frame.Header()
+			m.bounds = Bounds{max(m.bounds.Start, control.GetTrimOffset()), h.NextOffset()}
+			if err := m.applyToProducers(e.Index, h, &control); err != nil {
+				return before, m.bounds, err
+			}
+		}
+		m.applied = e.Index
+		m.unsavedEntries++
+		m.unsavedBytes += len(e.Frame)
+	}
+	return before, m.bounds, nil
+}
+
+// applyToProducers brings the producers' table up to an entry. The lock is held.
+func (m *machine) applyToProducers(index uint64, h batch.Header, control *stored.Control) error {
+	if index <= m.producers.index {
+		return nil
+	}
+	for _, closed := range control.GetClosedProducers() {
+		m.producers.applyClose(index, closed)
+		m.leader.appliedClose(closed.GetId())
+	}
+	if h.ProducerID == 0 {
+		return nil
+	}
+	if err := m.producers.applyBatch(index, h); err != nil {
+		return err
+	}
+	m.leader.applied(h)
+	return nil
+}
+
+func (m *machine) checkpoint(o *pebble.WriteOptions) error {
+	m.mu.Lock()
+	checkpoint := &stored.Checkpoint{Index: m.applied, StartOffset: m.bounds.Start, EndOffset: m.bounds.End, ProducersIndex: m.producers.index}
+	changes := m.producers.changes()
+	m.mu.Unlock()
+	m.unsavedEntries, m.unsavedBytes = 0, 0
+	if err := m.storage.SaveCheckpoint(o, checkpoint, changes...); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.producers.saved() // Not sooner, or a leader would find neither the changes nor their result.
+	return nil
+}
+
+// Snapshot stands for no more than the trimmed entries, since the records are
+// the state: the follower copies the rest of the log before it can vote.
+func (m *machine) Snapshot() (*raftlog.Capture, error) {
+	if err := m.storage.Damage(); err != nil { // The rest could not follow.
+		return nil, err
+	}
+	if err := m.checkpoint(pebble.NoSync); err != nil {
+		return nil, err
+	}
+	start := m.storage.Log().Start()
+	return m.storage.Capture(start, &stored.Checkpoint{
+		Index: start.Index, StartOffset: start.Offset, EndOffset: start.Offset, ProducersIndex: max(m.applied, m.producers.index),
+	}), nil
+}
+
+func (m *machine) Restore() error {
+	defer m.changed()
+	return (*Replica)(m).load()
+}
+
+func (m *machine) Lead(term uint64) error {
+	end := m.storage.Log().End()
+	if m.producers.index > end.Index { // A recovery made it lead while it was still copying, so the table knows batches that it lacks.
+		if err := m.forgetProducers(); err != nil {
+			return err
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.bounds.End = end.Offset // It is further on only if a repair left a hole at the end.
+	m.leader = &leader{term: term, nextOffset: end.Offset, lastTime: end.Time, pending: map[uint64]*producer{}}
+	return nil
+}
+
+// forgetProducers empties the producers' table.
+func (m *machine) forgetProducers() error {
+	prefix := m.producers.prefix
+	if err := stored.Replace(m.disk.DB, pebble.NoSync, prefix); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	m.producers = newProducers(m.disk.DB, prefix, 0)
+	m.mu.Unlock()
+	return m.checkpoint(pebble.Sync)
+}
+
+func (m *machine) Follow() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.leader = nil
+}

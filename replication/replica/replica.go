@@ -1,0 +1,121 @@
+// Package replica is one broker's copy of a partition: a Raft group whose log
+// is the segments, and whose state is which records may be read and which
+// producers' batches have been seen.
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/multiraft"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/raftlog"
+)
+
+// Bounds are the offsets that may be read: from Start up to, and not including, End.
+type Bounds struct{ Start, End int64 }
+
+// A Replica is safe for concurrent use.
+type Replica struct {
+	*multiraft.Group
+	name    string
+	topic   string
+	disk    raftlog.Disk
+	storage *raftlog.Storage
+	changed func()
+
+	// For the state machine alone.
+	applied                      uint64
+	unsavedEntries, unsavedBytes int
+
+	expiry producerExpiry // for ExpireProducers alone
+
+	mu        sync.Mutex
+	bounds    Bounds     // as of the last entry applied
+	producers *producers // likewise
+	leader    *leader    // nil unless this broker leads
+	retention Retention
+}
+
+// Open opens the replica with a Raft id, or creates it, and starts it. It calls
+// changed, which must not block, whenever its bounds or its standing change.
+func Open(
+	host *multiraft.Host, disk raftlog.Disk, folder partitions.ID, id uint64, placement *stored.Placement, policy Retention, changed func(),
+) (*Replica, error) {
+	r := &Replica{name: Name(folder), topic: folder.Topic, disk: disk, changed: changed, retention: policy}
+	spec := raftlog.Spec{Folder: folder, ID: id, Placement: placement, State: raftlog.Key(folder, "producer")}
+	var err error
+	if r.storage, err = disk.Open(spec); err != nil {
+		return nil, err
+	}
+	r.producers = &producers{prefix: spec.State}
+	if err := r.load(); err != nil {
+		return nil, err
+	}
+	copyUrgency := partitions.Replicated
+	if names.Reserved(folder.Topic) {
+		copyUrgency = partitions.ReplicatedDeadLetter
+	}
+	r.Group = host.NewGroup(multiraft.Config{
+		Name: r.name, Storage: r.storage, Machine: (*machine)(r), Changed: changed, CopyUrgency: copyUrgency, PagedState: true,
+	})
+	return r, r.Start(placement)
+}
+
+// Name returns what people call a partition.
+func Name(folder partitions.ID) string {
+	return fmt.Sprintf("partition %d of topic %q", folder.Partition, folder.Topic)
+}
+
+// load takes the state from Pebble.
+func (r *Replica) load() error {
+	checkpoint, log := r.storage.Checkpoint(), r.storage.Log()
+	table := newProducers(r.disk.DB, r.producers.prefix, checkpoint.GetProducersIndex())
+	r.mu.Lock()
+	r.applied, r.bounds, r.producers = checkpoint.GetIndex(), Bounds{checkpoint.GetStartOffset(), checkpoint.GetEndOffset()}, table
+	r.retention.applyTo(log)
+	r.mu.Unlock()
+	if start := checkpoint.GetStartOffset(); start > log.Start().Offset { // A crash may have come between a trim and its deletions.
+		return log.Trim(start, r.applied)
+	}
+	return nil
+}
+
+// Close stops the replica. Calls then fail with cause.
+func (r *Replica) Close(cause error) error {
+	// One that has failed, even just now, may have stopped half way through a snapshot.
+	if r.Stop(cause); errors.Is(r.Err(), cause) && r.unsavedEntries > 0 {
+		return (*machine)(r).checkpoint(pebble.NoSync)
+	}
+	return nil
+}
+
+// Damage returns why the replica should be rebuilt, or nil.
+func (r *Replica) Damage() error { return r.storage.Damage() }
+
+// Status returns the replica's state.
+func (r *Replica) Status() *peerpb.ReplicaStatus {
+	status, bounds := r.Group.Status(), r.Committed()
+	status.Bounds, status.Error = &stored.Range{Start: bounds.Start, End: bounds.End}, errs.ToProto(r.Err())
+	return status
+}
+
+// storageError puts an error from the log in the catalogue's terms.
+func (r *Replica) storageError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, partitions.ErrDiskFull):
+		return errs.DiskFull.New("%v", err)
+	case errors.Is(err, partitions.ErrClosed), errors.Is(err, partitions.ErrTrimmed): // It has ended, or is taking a snapshot.
+		return r.NotLeader()
+	}
+	return errs.StorageFailed.New("%s: %v", r.name, r.storage.Note(err))
+}

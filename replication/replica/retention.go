@@ -1,0 +1,93 @@
+package replica
+
+import (
+	"time"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/peerpb"
+)
+
+// ackedSegmentBytes bounds the segments of an until-acked topic, whose disk comes back a segment at a time.
+const ackedSegmentBytes = 64 << 20
+
+// Retention is how much of a partition is kept. Records go a segment at a time.
+type Retention struct {
+	Age time.Duration // 0 is forever
+	// UntilAcked leaves trimming to the groups, and makes Bytes a reason to refuse writes.
+	UntilAcked   bool
+	Bytes        int64 // 0 is no limit
+	SegmentBytes int64
+}
+
+// applyTo sets when segments are sealed. They span at most a quarter of the age,
+// so that a record outstays it by no more than that.
+func (p Retention) applyTo(log *partitions.Log) { log.SetRollLimits(p.SegmentLimit(), p.Age/4) }
+
+// SegmentLimit returns the size at which a segment is sealed, which for an until-acked topic may be below SegmentBytes.
+func (p Retention) SegmentLimit() int64 {
+	size := p.SegmentBytes
+	if p.UntilAcked {
+		size = min(size, ackedSegmentBytes)
+	}
+	if p.UntilAcked && p.Bytes > 0 { // A full partition then takes writes again before all of it is settled.
+		size = min(size, max(p.Bytes/4, 1))
+	}
+	return size
+}
+
+// RetentionOf returns the policy in a topic's settings.
+func RetentionOf(c *arusv1.TopicConfig) Retention {
+	return Retention{
+		Age: c.GetRetention().GetAge().AsDuration(), UntilAcked: c.GetRetention().GetUntilAcked(),
+		Bytes: c.GetRetentionBytes(), SegmentBytes: c.GetSegmentBytes(),
+	}
+}
+
+// Retain sets the policy.
+func (r *Replica) Retain(policy Retention) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.retention = policy
+	policy.applyTo(r.storage.Log())
+}
+
+// Expire has a leader begin to trim what is over the size limit. It returns the records
+// that are past the retention age, or nil if there are none. Those are for the caller to
+// trim, since a queue may still need them. expiryTime gives the time to judge an age by.
+func (r *Replica) Expire(expiryTime func(age time.Duration) time.Time) *peerpb.Expired {
+	r.mu.Lock()
+	policy, bounds, leads := r.retention, r.bounds, r.leader != nil
+	r.mu.Unlock()
+	if !leads || bounds.Start == bounds.End || policy.UntilAcked {
+		return nil
+	}
+	log := r.storage.Log()
+	if policy.Bytes > 0 {
+		r.BeginTrim(log.Expired(0, policy.Bytes))
+	}
+	if policy.Age == 0 {
+		return nil
+	}
+	cutoff := expiryTime(policy.Age).Add(-policy.Age)
+	offset := min(log.Expired(cutoff.UnixMilli(), 0), bounds.End)
+	if offset <= bounds.Start {
+		return nil
+	}
+	return &peerpb.Expired{Offset: offset, AgeNs: int64(policy.Age)}
+}
+
+// BeginTrim is Trim for a caller that tries again and again, and so neither waits nor minds a failure.
+func (r *Replica) BeginTrim(offset int64) { _, _ = r.proposeTrim(offset, func(error) {}) }
+
+// checkRoom fails if an until-acked partition is at its limit. What is in flight may
+// overdraw that, and a partition with no records always has room. The lock is held.
+func (r *Replica) checkRoom() error {
+	p := r.retention
+	if !p.UntilAcked || p.Bytes == 0 || r.bounds.Start == r.leader.nextOffset || r.storage.Log().Size() < p.Bytes {
+		return nil
+	}
+	return errs.TopicFull.New("%s is at its limit of %d bytes, and drops nothing until its groups have settled it; "+
+		"let them catch up, or raise the topic's retention bytes", r.name, p.Bytes)
+}

@@ -1,0 +1,75 @@
+package connect
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// farewellTimeout is how long a client that is not reading may hold up the end of its stream.
+const farewellTimeout = time.Second
+
+// An exchange can interrupt a stream's Send and Receive, which take no context.
+// It is safe to use after the handler has returned, which its controller is not.
+type exchange struct {
+	mu         sync.Mutex
+	controller *http.ResponseController // nil once the handler has returned
+	http1      http.Header              // of the reply; nil on HTTP/2
+
+	// skipFlush leaves the message being sent in the writer's buffer, so that a burst of
+	// small ones shares a write to the socket. Only the handler's goroutine uses it.
+	skipFlush bool
+}
+
+type exchangeKey struct{}
+
+func withExchange(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		x := &exchange{controller: http.NewResponseController(w)}
+		if r.ProtoMajor == 1 {
+			x.http1 = w.Header()
+		}
+		defer func() {
+			x.mu.Lock()
+			defer x.mu.Unlock()
+			x.controller = nil
+		}()
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x)))
+	})
+}
+
+func exchangeOf(ctx context.Context) *exchange { return ctx.Value(exchangeKey{}).(*exchange) }
+
+func (x *exchange) with(f func(*http.ResponseController) error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.controller != nil {
+		_ = f(x.controller) // It fails only if the connection is gone, which has the same effect.
+	}
+}
+
+// stopReceiving fails the Receive that is under way, and any later one.
+func (x *exchange) stopReceiving() {
+	x.with(func(c *http.ResponseController) error { return c.SetReadDeadline(time.Now().Add(-time.Second)) })
+}
+
+// spoil must follow a stopReceiving that may have come after the request's end, before anything is sent.
+// On HTTP/1.1 that cancels the connection's context, and so every later request on it.
+func (x *exchange) spoil() {
+	if x.http1 != nil {
+		x.http1.Set("Connection", "close")
+	}
+}
+
+// stopSending fails the Send that is under way, and any later one.
+func (x *exchange) stopSending() {
+	x.with(func(c *http.ResponseController) error { return c.SetWriteDeadline(time.Now().Add(-time.Second)) })
+}
+
+// finishSending fails any Send that the client does not take soon after the handler's own delay.
+func (x *exchange) finishSending(delay time.Duration) {
+	x.with(func(c *http.ResponseController) error {
+		return c.SetWriteDeadline(time.Now().Add(delay + farewellTimeout))
+	})
+}

@@ -1,0 +1,99 @@
+package connect
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"time"
+
+	"connectrpc.com/grpchealth"
+
+	"github.com/arusmq/arus/internal/errs"
+)
+
+const (
+	maxHealthWatches = 1_000
+	maxHealthBytes   = 1 << 10
+)
+
+// readiness returns why the broker should get no clients just now, or "".
+func (p *Parts) readiness() string {
+	switch {
+	case p.Serving.Err() != nil:
+		return "draining"
+	case !isClosed(p.Node.Ready()):
+		return "catching up"
+	case p.Node.CutOff():
+		return "cut off from most brokers"
+	case p.Node.CatalogStale():
+		return "its catalog may be out of date"
+	case p.Node.GroupsBehind():
+		return "its copy of the groups' state is out of date"
+	}
+	return ""
+}
+
+// mountHealth serves gRPC's health checks, for the services and the broker as a whole, and plain ones.
+func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
+	path, checks := grpchealth.NewHandler(healthChecker{p, grpchealth.NewStaticChecker(services...)})
+	// Anyone may ask, so each request is small, and those that last have a limit apart from real calls'.
+	mux.Handle(path, readFirst(checks))
+	watches := &Limits{Calls: maxHealthWatches, RequestBytes: maxHealthWatches * maxHealthBytes}
+	mux.Handle(path+"Watch", p.admit(watches, readFirst(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		allowTime(w, time.Time{})
+		checks.ServeHTTP(w, r)
+	}))))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "alive\n") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if why := p.readiness(); why != "" {
+			http.Error(w, why, http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ready\n")
+	})
+}
+
+// readFirst takes in a whole request before it is served, so that none of it can pile up unread.
+func readFirst(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxHealthBytes))
+		if err != nil {
+			refuse(w, r, errs.InvalidRequest.New("a health check is one request of at most %d bytes: %v", maxHealthBytes, err))
+			return
+		}
+		r = r.WithContext(r.Context())
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		next.ServeHTTP(w, r)
+	})
+}
+
+type healthChecker struct {
+	parts    *Parts
+	services grpchealth.Checker // refuses names that it does not know
+}
+
+func (h healthChecker) Check(ctx context.Context, req *grpchealth.CheckRequest) (*grpchealth.CheckResponse, error) {
+	res, err := h.services.Check(ctx, req)
+	if err == nil && h.parts.readiness() != "" {
+		res = &grpchealth.CheckResponse{Status: grpchealth.StatusNotServing}
+	}
+	return res, err
+}
+
+// Watch has the status checked now and then. Only a change is sent.
+func (h healthChecker) Watch(ctx context.Context, _ *grpchealth.CheckRequest, check func()) (stop func(), _ error) {
+	ctx, stop = context.WithCancel(ctx)
+	go func() {
+		for draining := h.parts.Serving.Done(); ; check() {
+			select {
+			case <-time.After(time.Second):
+			case <-draining:
+				draining = nil
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return stop, nil
+}

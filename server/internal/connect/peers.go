@@ -1,0 +1,39 @@
+package connect
+
+import (
+	"context"
+
+	"connectrpc.com/connect/v2"
+
+	"github.com/arusmq/arus/consumergroup/coordinator"
+	"github.com/arusmq/arus/consumergroup/delivery"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
+)
+
+// RegisterForPeers adds the calls that other brokers pass on to this one. None is passed on again.
+// The broker that took a call has checked its caller, and only brokers can reach these.
+func (p Parts) RegisterForPeers(server *connect.Server) {
+	peerpbconnect.RegisterGroupServiceHandler(server, p.Groups.Service())
+	arusv1connect.RegisterAdminServiceHandler(server, groupsHere{Coordinator: p.Groups})
+	peerpbconnect.RegisterSessionServiceHandler(server, sessionsHere{p.Consumers})
+}
+
+// groupsHere serves the calls about groups, if this broker coordinates them.
+type groupsHere struct {
+	*coordinator.Coordinator
+	noOtherCalls
+}
+
+type noOtherCalls struct {
+	arusv1connect.UnimplementedAdminServiceHandler
+}
+
+// sessionsHere serves Control for this broker's sessions.
+type sessionsHere struct{ hub *delivery.Hub }
+
+func (s sessionsHere) Control(_ context.Context, commands *peerpb.Commands) (*arusv1.ControlResponse, error) {
+	return control(s.hub, commands)
+}

@@ -1,0 +1,173 @@
+package connect
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net/http"
+	"slices"
+	"sync/atomic"
+
+	"connectrpc.com/connect/v2"
+
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/wire"
+	"github.com/arusmq/arus/server/internal/budget"
+)
+
+const (
+	tinyMessageBytes  = 4 << 10
+	smallMessageBytes = 32 << 10
+	// welcomeBytes is how much a connection may send before it competes with the others on equal terms.
+	welcomeBytes = 1 << 20
+	// gzipRatio is about the most that gzip can shrink anything by.
+	gzipRatio = 1 << 10
+	// elementCost is about what decoding adds to each send or text record, which may be a few bytes on the wire.
+	elementCost = 256
+)
+
+type bodyKey struct{}
+
+// A meteredBody charges the broker's budget with the message that is being read, until the next is asked for.
+type meteredBody struct {
+	io.Closer
+	conn       *budget.Conn
+	source     *budget.Body
+	buffered   *bufio.Reader // of source
+	limits     *Limits
+	compressed bool // It is then charged for the worst, until its size is known.
+	charged    atomic.Int64
+	refused    atomic.Bool
+	loan       wire.Loan // of a Produce stream's latest request
+}
+
+func newMeteredBody(r *http.Request, limits *Limits) *meteredBody {
+	conn := budget.ConnOf(r.Context())
+	source := conn.Follow(r.Body)
+	return &meteredBody{Closer: r.Body, conn: conn, source: source, buffered: bufio.NewReader(source), limits: limits, compressed: isCompressed(r.Header)}
+}
+
+func isCompressed(h http.Header) bool {
+	return slices.ContainsFunc([]string{"Content-Encoding", "Connect-Content-Encoding", "Grpc-Encoding"}, func(name string) bool {
+		return h.Get(name) != "" && h.Get(name) != "identity"
+	})
+}
+
+func (b *meteredBody) finish() {
+	b.source.Finish()
+	b.settle(0)
+}
+
+// discard throws away the rest of the body as it arrives, until it ends or is closed.
+func (b *meteredBody) discard() { _, _ = io.Copy(io.Discard, b.source) }
+
+func (b *meteredBody) Read(p []byte) (int, error) {
+	if b.refused.Load() {
+		return 0, b.refusal()
+	}
+	n, err := b.buffered.Read(p)
+	cost := int64(n)
+	if b.compressed {
+		cost *= gzipRatio
+	}
+	if !b.charge(cost) {
+		return 0, b.refusal()
+	}
+	return n, err
+}
+
+// charge adds to the cost of the message, and reports whether the broker can afford it. No message
+// costs more than the largest may have, or even an idle broker would tell its client to try again.
+//
+// Those who retry at once would win all the room from those who back off, so some is kept
+// back from them: for small messages, such as commits and acks, and for the first of a
+// connection. The libraries connect again after a refusal, so a modest producer gets through a flood.
+func (b *meteredBody) charge(cost int64) bool {
+	cost = max(0, min(cost, wire.MaxMessageBytes-b.charged.Load()))
+	own, all, asked := b.charged.Add(cost), b.limits.requestBytes.Add(cost), b.conn.Asked.Add(cost)
+	most := b.limits.RequestBytes
+	switch {
+	case own <= tinyMessageBytes || cost == 0: // The limit on calls bounds the tiny ones.
+		return true
+	case asked <= welcomeBytes:
+		most += most / 2
+	case own <= smallMessageBytes:
+		most += most / 4
+	}
+	if all > most {
+		b.conn.Asked.Add(welcomeBytes)
+		b.refused.Store(true)
+	}
+	return all <= most
+}
+
+func (b *meteredBody) refusal() error {
+	return errs.Overloaded.New("the broker holds %d MiB of requests, which is its limit; try again, or raise --max-memory", b.limits.RequestBytes>>20)
+}
+
+// settle sets what the body is charged.
+func (b *meteredBody) settle(size int64) {
+	b.limits.requestBytes.Add(size - b.charged.Swap(size))
+}
+
+// A borrowingCodec does not copy a Produce stream's requests, since each is done with before the next is asked for.
+type borrowingCodec struct{ connect.Codec }
+
+func (c borrowingCodec) UnmarshalRead(ctx context.Context, src io.Reader, m any) error {
+	if _, ok := m.(*arusv1.ProduceRequest); ok {
+		src = ctx.Value(bodyKey{}).(*meteredBody).loan.Take(src)
+	}
+	return c.Codec.UnmarshalRead(ctx, src, m)
+}
+
+// meter tells a call's body where each message begins, and counts each reply until the client has it.
+func meter(next connect.ServerFunc) connect.ServerFunc {
+	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
+		return next(ctx, spec, &meteredStream{
+			ServerStream: stream, body: ctx.Value(bodyKey{}).(*meteredBody), claim: budget.ClaimOf(ctx), many: spec.StreamType == connect.StreamTypeBidi,
+		})
+	}
+}
+
+type meteredStream struct {
+	connect.ServerStream
+	body  *meteredBody
+	claim *budget.Claim
+	many  bool // of its requests; a call with one is done with it only at its end
+}
+
+func (s *meteredStream) Receive(request any) error {
+	body := s.body
+	if s.many {
+		body.settle(0)
+		body.loan.End()
+		// Connect takes a pooled buffer before it waits, so an idle stream would keep a large one.
+		_, _ = body.buffered.Peek(1) // Receive meets the same error.
+	}
+	err := s.ServerStream.Receive(request)
+	if err == nil {
+		if body.compressed {
+			body.settle(sizeOf(request))
+		}
+		body.charge(elementCost * elementsOf(request))
+	}
+	if body.refused.Load() { // Connect makes it an error of its own.
+		return body.refusal()
+	}
+	return err
+}
+
+func elementsOf(request any) int64 {
+	switch r := request.(type) {
+	case *arusv1.ProduceRequest:
+		return int64(len(r.GetSends()))
+	case *arusv1.PublishRequest:
+		return int64(len(r.GetRecords()))
+	}
+	return 0
+}
+
+func (s *meteredStream) Send(reply any) error {
+	return s.claim.Send(sizeOf(reply), func() error { return s.ServerStream.Send(reply) })
+}
