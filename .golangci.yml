@@ -19,21 +19,38 @@ linters:
     - usetesting
   settings:
     depguard:
-      # Imports run one way: cli → server → cluster → partitions → batch.
+      # Each top-level folder is a layer, and imports only those after it:
+      # cmd → server → consumergroup → cluster → replication → partitions → internal.
       rules:
-        raft-stays-in-cluster:
-          files: ["!**/internal/cluster/**"]
+        server:
+          files: ["${config-path}/server/**", "!$test"]
           deny:
-            - {pkg: go.etcd.io/raft, desc: only internal/cluster runs Raft}
-        batch:
-          list-mode: lax
-          files: ["**/internal/batch/**", "!$test"]
-          allow: [github.com/arusmq/arus/internal/errs]
+            - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/clients, desc: imports run down the layers}
+        consumergroup:
+          files: ["${config-path}/consumergroup/**", "!$test"]
           deny:
-            - {pkg: github.com/arusmq/arus, desc: the format depends on nothing but the error catalogue}
+            - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/server, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/clients, desc: imports run down the layers}
+        cluster:
+          files: ["${config-path}/cluster/**", "!$test"]
+          deny:
+            - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/server, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/consumergroup, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/clients, desc: imports run down the layers}
+        replication:
+          files: ["${config-path}/replication/**", "!$test"]
+          deny:
+            - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/server, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/consumergroup, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/cluster, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/clients, desc: imports run down the layers}
         partitions:
           list-mode: lax
-          files: ["**/partitions/**", "!$test"]
+          files: ["${config-path}/partitions/**", "!$test"]
           allow:
             - github.com/arusmq/arus/partitions
             - github.com/arusmq/arus/internal/batch
@@ -41,31 +58,43 @@ linters:
           deny:
             - {pkg: github.com/arusmq/arus, desc: the log knows only the format and the file system}
             - {pkg: net, desc: the log has no network}
-        consumergroup:
-          files: ["**/consumergroup/**", "!$test"]
+        internal:
+          files: ["${config-path}/internal/**", "!$test"]
           deny:
-            - {pkg: github.com/arusmq/arus/internal/cluster, desc: groups are a pure state machine}
-            - {pkg: github.com/arusmq/arus/partitions, desc: groups read no log}
-            - {pkg: github.com/arusmq/arus/server, desc: imports run one way}
-        cluster:
-          files: ["**/internal/cluster/**", "!$test"]
+            - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/server, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/consumergroup, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/cluster, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/replication, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/partitions, desc: imports run down the layers}
+            - {pkg: github.com/arusmq/arus/clients, desc: imports run down the layers}
+        raft:
+          files: ["!${config-path}/replication/**"]
           deny:
-            - {pkg: github.com/arusmq/arus/consumergroup, desc: the server wires the two together}
-            - {pkg: github.com/arusmq/arus/server, desc: imports run one way}
-        server:
-          files: ["**/server/**", "!$test"]
+            - {pkg: go.etcd.io/raft, desc: only replication runs Raft}
+        batch:
+          list-mode: lax
+          files: ["${config-path}/internal/batch/**", "!$test"]
+          allow: [github.com/arusmq/arus/internal/errs]
           deny:
-            - {pkg: github.com/arusmq/arus/clients, desc: imports run one way}
-            - {pkg: github.com/arusmq/arus/internal/cli, desc: imports run one way}
+            - {pkg: github.com/arusmq/arus, desc: the format depends on nothing but the error catalogue}
+        state-machine:
+          files: ["${config-path}/consumergroup/*.go", "${config-path}/consumergroup/internal/**", "!$test"]
+          deny:
+            - {pkg: github.com/arusmq/arus/cluster, desc: the state machine does no I/O}
+            - {pkg: github.com/arusmq/arus/replication, desc: the state machine does no I/O}
+            - {pkg: github.com/arusmq/arus/partitions, desc: the state machine does no I/O}
         client:
-          files: ["**/clients/go/**", "!**/clients/go/arustest/**", "!$test"]
+          files: ["${config-path}/clients/go/*.go", "!$test"]
           deny:
             - {pkg: github.com/cockroachdb/pebble, desc: the client stays light}
-            - {pkg: github.com/arusmq/arus/consumergroup, desc: the client stays light}
-            - {pkg: github.com/arusmq/arus/internal/cluster, desc: the client stays light}
             - {pkg: github.com/arusmq/arus/internal/vfs, desc: the client stays light}
-            - {pkg: github.com/arusmq/arus/partitions, desc: the client stays light}
+            - {pkg: github.com/arusmq/arus/cmd, desc: the client stays light}
             - {pkg: github.com/arusmq/arus/server, desc: the client stays light}
+            - {pkg: github.com/arusmq/arus/consumergroup, desc: the client stays light}
+            - {pkg: github.com/arusmq/arus/cluster, desc: the client stays light}
+            - {pkg: github.com/arusmq/arus/replication, desc: the client stays light}
+            - {pkg: github.com/arusmq/arus/partitions, desc: the client stays light}
   exclusions:
     generated: strict
     presets:
