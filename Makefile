@@ -77,7 +77,7 @@ check-generated: bin/buf check-console
 	diff -r -x '*.proto' "$$fresh/replication/peerpb" replication/peerpb || \
 	{ echo "generated code is stale: run make generate" >&2; exit 1; }
 
-# Arus alone, for docs/performance.md.
+# Arus alone, for docs/reference/performance.md.
 bench-own: bin/java-program
 	go test -run '^$$' -bench 'Produce|Consume|Disk' -benchtime 20000000x -count 3 ./tests/load
 	go test -run '^$$' -bench Heap -benchtime 1x ./tests/load

@@ -1,5 +1,5 @@
 // Bench measures Arus beside Kafka, NATS and RabbitMQ on this machine, and writes
-// docs/comparison.md. `make bench` installs them, and runs it from the repository's root.
+// docs/reference/comparison.md. `make bench` installs them, and runs it from the repository's root.
 package main
 
 import (
@@ -52,5 +52,5 @@ func run() error {
 	if *only != "" {
 		return nil
 	}
-	return writePage("docs", rows)
+	return writePage("docs/reference", rows)
 }

@@ -1,4 +1,4 @@
-# Three brokers, for Kubernetes 1.31 or later. docs/operations.md says how to make the image and the three secrets.
+# Three brokers, for Kubernetes 1.31 or later. docs/guides/operations.md says how to make the image and the three secrets.
 
 # Where clients connect. Any ready broker serves any call.
 apiVersion: v1

@@ -311,7 +311,7 @@ func submatches(pattern, text string) (caught []string) {
 
 // manualRows returns the cells of each metric's row: its two names and its labels.
 func manualRows(t *testing.T) [][]string {
-	page := string(must(os.ReadFile("../docs/monitoring.md"))(t))
+	page := string(must(os.ReadFile("../docs/guides/monitoring.md"))(t))
 	return regexp.MustCompile("(?m)^\\| `(\\w+)` \\| `([\\w.]+)` \\|([^|]*)\\|").FindAllStringSubmatch(page, -1)
 }
 

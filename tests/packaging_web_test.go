@@ -17,7 +17,7 @@ func TestThePackedWebClientWorksElsewhere(t *testing.T) {
 	web, err := filepath.Abs("../clients/web")
 	check(t, err)
 
-	manual, err := os.ReadFile("../docs/web-client.md")
+	manual, err := os.ReadFile("../docs/guides/web-client.md")
 	check(t, err)
 	block := regexp.MustCompile("(?ms)^```ts\n(.*?)^```$").FindStringSubmatch(string(manual))
 	if block == nil {

@@ -11,7 +11,7 @@ import (
 )
 
 func manualsExample() string {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile("../../../docs/access.md"))), "```yaml\n")
+	_, rest, _ := strings.Cut(string(must(os.ReadFile("../../../docs/guides/access.md"))), "```yaml\n")
 	example, _, _ := strings.Cut(rest, "```")
 	return example
 }
