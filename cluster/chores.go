@@ -30,7 +30,7 @@ type links struct {
 
 // Expelled ends a removal in good order. A broker that starts again after one, or whose folder was given up, fails.
 func (l links) Expelled(cause error) {
-	if n := l.node; n.Catalog.Broker(n.ID()).GetLeaving() && n.Network.WasWelcome() {
+	if n := l.node; n.Catalog.Broker(n.ID()).GetLeaving() && n.Network.WasEverLive() {
 		n.dismiss("the broker has been removed from its cluster")
 	} else {
 		n.fail(cause)
@@ -97,7 +97,7 @@ func (n *Node) watchSpace(ctx context.Context) {
 	every(ctx, reportInterval, func() {
 		full := n.CheckSpace(partitions.Ordinary) != nil
 		fullForDeadLetters := n.CheckSpace(partitions.DeadLetter) != nil
-		n.Network.SetPulse(func(p *peerpb.Pulse) { p.Full, p.FullForDeadLetters = full, fullForDeadLetters })
+		n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Full, p.FullForDeadLetters = full, fullForDeadLetters })
 	})
 }
 
@@ -110,7 +110,7 @@ func (n *Node) findings() *peerpb.Report {
 	moving, damaged := n.keeper.Watched()
 	for _, log := range append(moving, stored.CatalogLog, stored.GroupsLog) {
 		placement, g := n.Catalog.Placement(log), n.host.Group(log)
-		if g != nil && placement.After(g.Members()) != placement && g.Standing().Leader == n.ID() {
+		if g != nil && placement.After(g.Members()) != placement && g.ReplicaState().Leader == n.ID() {
 			report.Members[log] = g.Members()
 		}
 	}
@@ -136,21 +136,21 @@ func (n *Node) catchUp(ctx context.Context) {
 		return
 	}
 	_ = n.Freshen(ctx) // If this fails, the health checks do too, until the lease is renewed.
-	n.Network.SetPulse(func(p *peerpb.Pulse) { p.Ready = true })
+	n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Ready = true })
 	close(n.ready)
 	n.keeper.Check(ctx)
 }
 
 func (n *Node) ledgersCaughtUp() bool {
 	for _, l := range n.ledgers {
-		if s := l.Standing(); !s.Current || !s.Votes || l.Loading() {
+		if s := l.ReplicaState(); !s.Current || !s.Votes || l.Loading() {
 			return false
 		}
 	}
 	return true
 }
 
-func (n *Node) watchLedger(l *kvstore.Ledger) {
+func (n *Node) watchLedger(l *kvstore.Store) {
 	select {
 	case <-l.Ended():
 		n.fail(n.explainLedger(l.Err()))

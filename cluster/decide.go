@@ -130,7 +130,7 @@ func (s service) Survey(_ context.Context, req *peerpb.SurveyRequest) (*peerpb.S
 func (s service) Usurp(ctx context.Context, req *peerpb.Logs) (*peerpb.Empty, error) {
 	return new(peerpb.Empty), ForEach(ctx, len(req.GetLogs()), func(_ context.Context, i int) error {
 		if g := s.node.host.Group(req.GetLogs()[i]); g != nil {
-			return g.Usurp()
+			return g.ForceConfiguration()
 		}
 		return errs.Unavailable.New("a replica on broker %d has just gone; run the recovery again", s.node.ID())
 	})

@@ -152,7 +152,7 @@ func (n *Node) founder(clusterID string, founders []*stored.Broker, at int) *sto
 }
 
 func (n *Node) greet(ctx context.Context, node uint64, address string) (g *peerpb.Greeting, err error) {
-	err = n.Network.Knock(ctx, node, address, func(ctx context.Context, c *connect.Client) (err error) {
+	err = n.Network.Probe(ctx, node, address, func(ctx context.Context, c *connect.Client) (err error) {
 		g, err = peerpbconnect.NewDoorServiceClient(c).Greet(ctx, new(peerpb.Empty))
 		return err
 	})
@@ -160,7 +160,7 @@ func (n *Node) greet(ctx context.Context, node uint64, address string) (g *peerp
 }
 
 func (n *Node) join(through uint64) (identity *stored.Identity, err error) {
-	err = n.Network.Knock(n.ctx, through, n.options.Peers[through], func(ctx context.Context, c *connect.Client) (err error) {
+	err = n.Network.Probe(n.ctx, through, n.options.Peers[through], func(ctx context.Context, c *connect.Client) (err error) {
 		identity, err = peerpbconnect.NewDoorServiceClient(c).Join(ctx, n.self())
 		return err
 	})

@@ -167,7 +167,7 @@ func (n *Node) watchGroupsLedger(ctx context.Context) {
 		if g == nil {
 			return
 		}
-		standing := g.Standing()
+		standing := g.ReplicaState()
 		if standing.Current || standing.Leader == 0 { // With no coordinator, there is nothing to trail.
 			lastCurrent = time.Now()
 		}

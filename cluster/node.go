@@ -83,8 +83,8 @@ type Node struct {
 	controller *controller.Controller
 	freshness  freshness
 	identity   atomic.Pointer[stored.Identity]
-	specs      []kvstore.Spec    // fixed by Start
-	ledgers    []*kvstore.Ledger // set once the node has a cluster
+	specs      []kvstore.Spec   // fixed by Start
+	ledgers    []*kvstore.Store // set once the node has a cluster
 
 	boots        *boots.Registry
 	wroteLogs    atomic.Bool // since the boot chain last advanced
@@ -145,10 +145,10 @@ func (n *Node) assemble() {
 	n.freshness.lease = newCatalogLease()
 	n.specs = []kvstore.Spec{n.Catalog.Ledger()}
 	n.Network = peer.New(peer.Options{
-		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, LaneBytes: o.LaneBytes, ClusterLevel: n.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
+		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, SendQueueBytes: o.LaneBytes, ClusterLevel: n.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
 	})
 	n.host = multiraft.NewHost(multiraft.Options{
-		Node: n.ID(), Network: n.Network, Level: n.Level, InSyncWindow: o.InSyncWindow, MaxMailBytes: 2 * o.LaneBytes, Logger: o.Logger,
+		Node: n.ID(), Network: n.Network, Level: n.Level, InSyncWindow: o.InSyncWindow, MaxInboxBytes: 2 * o.LaneBytes, Logger: o.Logger,
 	})
 	n.keeper = replicamanager.New(replicamanager.Options{
 		CatalogConfirmed: n.freshness.lease.valid, ExpiryTime: n.clock.ExpiryTime,
@@ -276,13 +276,13 @@ func (n *Node) CheckSpace(u partitions.Urgency) error {
 func (n *Node) Space() (free, reserve int64, err error) { return n.disk.Store.Space() }
 
 // Drain tells the other brokers that this one is shutting down, so that they give it nothing new.
-func (n *Node) Drain() { n.Network.SetPulse(func(p *peerpb.Pulse) { p.Draining = true }) }
+func (n *Node) Drain() { n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Draining = true }) }
 
 // HandOver passes on all that a draining node leads, as far as others can take it.
 func (n *Node) HandOver(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
 	defer cancel()
-	n.host.HandOver(ctx)
+	n.host.TransferLeaderships(ctx)
 }
 
 // Close stops every group, and leaves the folder synced and unlocked.

@@ -46,7 +46,7 @@ type Config struct {
 	// PagedState sends a state with many keys ahead of its snapshot, in pages. Nothing may
 	// read the keys before the storage is open, since a crash can leave them half copied.
 	PagedState bool
-	// Changed, if set, is called when the group's Standing changes. It must not block.
+	// Changed, if set, is called when the group's ReplicaState changes. It must not block.
 	Changed func()
 }
 
@@ -79,7 +79,7 @@ type Group struct {
 	target   *stored.Placement
 	lead     *leadership // nil unless the machine has been told to lead
 	clock    clock
-	standing Standing
+	standing ReplicaState
 	chase    chase
 	notAhead []uint64      // while there is no leader, the voters that have said that they have no more than this one
 	awaiting []waiter      // for an index to be applied here, whoever leads

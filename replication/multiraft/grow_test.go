@@ -220,7 +220,7 @@ func TestAMinorityGoesOnOnlyByCommand(t *testing.T) {
 		r.pass(aWhile)
 		r.expect(!r.b3.claimsLead() && len(r.b3.Members().GetVoters()) == 3, "it went on alone")
 
-		r.check(r.b3.Usurp())
+		r.check(r.b3.ForceConfiguration())
 		r.awaitLeader(r.b3).write("b")
 		r.expectWords("a b", r.b3)
 	})

@@ -39,9 +39,9 @@ type Options struct {
 	InSyncWindow time.Duration
 	// MaxUncommittedBytes is a backstop for each leader, since proposers keep to smaller budgets of their own. 0 means 512 MiB.
 	MaxUncommittedBytes uint64
-	// Past MaxMailBytes, entries from leaders are dropped until the workers catch up. Raft sends them again. 0 means 256 MiB.
-	MaxMailBytes int64
-	Logger       *slog.Logger
+	// Past MaxInboxBytes, entries from leaders are dropped until the workers catch up. Raft sends them again. 0 means 256 MiB.
+	MaxInboxBytes int64
+	Logger        *slog.Logger
 }
 
 // A Host runs one broker's Raft groups.
@@ -80,7 +80,7 @@ const (
 
 // NewHost starts a broker's workers.
 func NewHost(o Options) *Host {
-	o.MaxMailBytes = cmp.Or(o.MaxMailBytes, 256<<20)
+	o.MaxInboxBytes = cmp.Or(o.MaxInboxBytes, 256<<20)
 	if o.Level == nil {
 		o.Level = func() feature.Level { return feature.Latest }
 	}

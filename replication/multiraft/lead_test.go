@@ -43,7 +43,7 @@ func TestARejoiningReplicaDoesNotDeposeTheLeader(t *testing.T) {
 	trio(t, func(r *rig) {
 		term := r.b1.term()
 		r.drop(touching(r.b3))
-		r.b3.Alert()
+		r.b3.Unquiesce()
 		r.forget()
 		r.pass(aWhile)
 		r.expect(len(r.sent(from(r.b3), kind(raftpb.MsgPreVote, raftpb.MsgVote))) > 0, "it never campaigned")
@@ -173,7 +173,7 @@ func TestANewLeaderServesNothingUntilItCommitsInItsTerm(t *testing.T) {
 		r.expect(repeat.ended.Load() && errors.Is(repeat.err, errs.Unavailable), "it took a batch that it may have already")
 		err := r.b2.WhenConfirmed(func(error) {})
 		r.expect(errors.Is(err, errs.Unavailable), "it took a read: %v", err)
-		r.expect(!r.b2.Standing().Current && !r.b3.Standing().Current, "a replica that lacks a record counts as current")
+		r.expect(!r.b2.ReplicaState().Current && !r.b3.ReplicaState().Current, "a replica that lacks a record counts as current")
 
 		r.mend()
 		repeat = r.awaitLeader(r.b2).sendAs(7, 0, "a").wait()
@@ -193,7 +193,7 @@ func TestANewLeaderServesNothingWhileItAppliesEarlierTerms(t *testing.T) {
 		started := make(chan struct{})
 		r.b1.changed = func() {
 			<-started
-			if r.b1.Standing().Current && !served.Swap(true) && r.b1.Applied() != r.b1.lastIndex() {
+			if r.b1.ReplicaState().Current && !served.Swap(true) && r.b1.Applied() != r.b1.lastIndex() {
 				r.Errorf("it began to serve at entry %d of %d", r.b1.Applied(), r.b1.lastIndex())
 			}
 		}
@@ -207,7 +207,7 @@ func TestAHandoverUnderLoadEndsNoWriteAsUnknown(t *testing.T) {
 	for name, begin := range map[string]func(r *rig){
 		"to the preferred replica": func(r *rig) { r.place(r.b2, r.b1, r.b3) },
 		"before a removal":         func(r *rig) { r.place(r.b2, r.b3) },
-		"before a shutdown":        func(r *rig) { r.drain(r.b1); go r.b1.host.HandOver(r.Context()) },
+		"before a shutdown":        func(r *rig) { r.drain(r.b1); go r.b1.host.TransferLeaderships(r.Context()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			trio(t, func(r *rig) {

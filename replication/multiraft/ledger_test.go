@@ -196,7 +196,7 @@ func TestALeaderThatIsSlowToLoadItsStateStaysTheLeader(t *testing.T) {
 			b.book.loadTime.Store(int64(aWhile))
 		}
 		term := r.awaitLeader(r.b1).term()
-		r.b2.group.Alert() // As a caller does that gets no answer.
+		r.b2.group.Unquiesce() // As a caller does that gets no answer.
 		r.await("it has loaded", func() bool { return r.b1.book.term.Load() != nil })
 		r.pass(3 * aWhile)
 		r.expect(r.b1.term() == term, "broker 1 led in term %d, and now in %d", term, r.b1.term())

@@ -71,7 +71,7 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 		g.logger().Warn("a peer's message cannot be read", "error", err)
 		return
 	}
-	if len(m.GetEntries()) > 0 && (h.mailBytes.Load() > h.MaxMailBytes || !g.hasRoom(m.GetEntries(), size)) {
+	if len(m.GetEntries()) > 0 && (h.mailBytes.Load() > h.MaxInboxBytes || !g.hasRoom(m.GetEntries(), size)) {
 		return
 	}
 	g.post(size, func() { g.step(m, e) })

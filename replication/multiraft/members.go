@@ -110,9 +110,9 @@ func differences(old, next *stored.Membership) (steps []*raftpb.ConfChange) {
 	return steps
 }
 
-// Usurp makes this replica the only voter, and commits all that it has. That
+// ForceConfiguration makes this replica the only voter, and commits all that it has. That
 // breaks Raft's promises: it is for an operator whose majority is gone for good.
-func (g *Group) Usurp() error {
+func (g *Group) ForceConfiguration() error {
 	g.working.Lock()
 	defer g.working.Unlock()
 	if err := g.Err(); err != nil {

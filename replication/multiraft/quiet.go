@@ -66,8 +66,8 @@ func (g *Group) sleep() {
 	}
 }
 
-// Alert wakes the group, for a caller that needs a leader and has found none.
-func (g *Group) Alert() {
+// Unquiesce wakes the group, for a caller that needs a leader and has found none.
+func (g *Group) Unquiesce() {
 	g.post(0, func() {
 		if g.node.BasicStatus().Lead == raft.None {
 			if g.clock.urgent = true; !g.clock.awake {

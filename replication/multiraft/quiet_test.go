@@ -85,7 +85,7 @@ func TestAQuietLeaderThatIsCutOffStepsDown(t *testing.T) {
 func TestAVoteRequestWakesAQuietFollower(t *testing.T) {
 	trio(t, func(r *rig) {
 		r.drop(touching(r.b1)) // Its broker still seems to be up.
-		r.b3.Alert()
+		r.b3.Unquiesce()
 		r.awaitLeader(r.b2, r.b3).write("a")
 	})
 }
@@ -93,7 +93,7 @@ func TestAVoteRequestWakesAQuietFollower(t *testing.T) {
 func TestAFollowerThatWakesAsksItsLeaderBeforeItCampaigns(t *testing.T) {
 	trio(t, func(r *rig) {
 		r.forget()
-		r.b3.Alert()
+		r.b3.Unquiesce()
 		r.pass(aWhile)
 		r.expect(len(r.sent(kind(raftpb.MsgPreVote))) == 0, "it campaigned against a leader that is well")
 		r.expectQuiet()
@@ -130,9 +130,9 @@ func TestWithNoLeaderOnlyAReplicaThatHasEverythingIsLevel(t *testing.T) {
 		r.drop(kind(raftpb.MsgPreVote))
 		r.start(r.b2)
 		r.pass(aWhile)
-		r.expect(!r.b2.Standing().Level, "it is level with no majority to go by")
+		r.expect(!r.b2.ReplicaState().HasLongestLog, "it is level with no majority to go by")
 		r.start(r.b3)
 		r.pass(aWhile)
-		r.expect(r.b2.Standing().Level && !r.b3.Standing().Level, "the one with the record has %+v, the other %+v", r.b2.Standing(), r.b3.Standing())
+		r.expect(r.b2.ReplicaState().HasLongestLog && !r.b3.ReplicaState().HasLongestLog, "the one with the record has %+v, the other %+v", r.b2.ReplicaState(), r.b3.ReplicaState())
 	})
 }

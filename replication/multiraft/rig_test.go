@@ -234,6 +234,6 @@ func (b *broker) halt() {
 func (b *broker) term() uint64 { return b.group.Status().GetLeads() }
 
 // claimsLead reports whether Raft has it as leader, whether or not it serves yet.
-func (b *broker) claimsLead() bool { return b.group.Standing().Leader == b.node }
+func (b *broker) claimsLead() bool { return b.group.ReplicaState().Leader == b.node }
 
 func (b *broker) lastIndex() uint64 { return b.group.Status().GetLastIndex() }

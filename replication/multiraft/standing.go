@@ -16,20 +16,20 @@ import (
 // closeBehind is how far a replica may trail, in time, and still serve reads, vote or take over.
 const closeBehind = time.Second
 
-// Standing is what callers need to know of a replica to choose where to go.
-type Standing struct {
+// ReplicaState is what callers need to know of a replica to choose where to go.
+type ReplicaState struct {
 	// Leader is the node id of the broker that leads, or 0.
 	Leader uint64
 	// Current means that it leads, or is close behind a leader.
 	Current bool
-	// Level means that it has no leader, but has all that any voter that is up has.
-	Level bool
+	// HasLongestLog means that it has no leader, but has all that any voter that is up has.
+	HasLongestLog bool
 	// Votes means that it is a voter, and so would know of a leader.
 	Votes bool
 }
 
-// Standing returns how the replica stood after its last turn. It is zero once the group has ended.
-func (g *Group) Standing() Standing {
+// ReplicaState returns how the replica stood after its last turn. It is zero once the group has ended.
+func (g *Group) ReplicaState() ReplicaState {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.standing
@@ -38,14 +38,14 @@ func (g *Group) Standing() Standing {
 // takeStock brings the standing up to date, and reports whether it has changed. The lock is held.
 func (g *Group) takeStock() bool {
 	was := g.standing
-	if g.standing = (Standing{}); g.err == nil {
+	if g.standing = (ReplicaState{}); g.err == nil {
 		status := g.node.BasicStatus()
-		g.standing = Standing{Leader: stored.NodeOf(status.Lead), Current: g.lead != nil, Votes: g.Members().Votes(g.id)}
+		g.standing = ReplicaState{Leader: stored.NodeOf(status.Lead), Current: g.lead != nil, Votes: g.Members().Votes(g.id)}
 		if status.Lead != raft.None && status.Lead != g.id {
 			g.standing.Current = g.Members().Has(g.id) && g.following(status.GetTerm())
 		}
 		if status.Lead == raft.None {
-			g.standing.Level = g.level()
+			g.standing.HasLongestLog = g.level()
 		} else {
 			g.notAhead = nil
 		}

@@ -110,8 +110,8 @@ func (g *Group) stepDown() {
 	g.seekLeader()
 }
 
-// HandOver returns once the broker, which must be draining, leads nothing that another could.
-func (h *Host) HandOver(ctx context.Context) {
+// TransferLeaderships returns once the broker, which must be draining, leads nothing that another could.
+func (h *Host) TransferLeaderships(ctx context.Context) {
 	h.leaving.Store(true)
 	leading := h.all()
 	for _, g := range leading {
@@ -135,7 +135,7 @@ func (h *Host) HandOver(ctx context.Context) {
 
 // inTheWay reports whether the group would be without a leader if this replica stopped, though it need not be.
 func (g *Group) inTheWay() bool {
-	standing := g.Standing()
+	standing := g.ReplicaState()
 	others := stored.Majority(g.Members().GetVoters(), func(id uint64) bool {
 		state := g.host.Network.State(stored.NodeOf(id))
 		return state.Live && !state.Draining

@@ -65,8 +65,8 @@ func (n *Network) call(ctx context.Context, node uint64, call Call, mutates bool
 	return explain(node, err, mutates)
 }
 
-// Knock makes a harmless call to an address, whether or not a member is there.
-func (n *Network) Knock(ctx context.Context, node uint64, address string, call Call) error {
+// Probe makes a harmless call to an address, whether or not a member is there.
+func (n *Network) Probe(ctx context.Context, node uint64, address string, call Call) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*dialTimeout)
 	defer cancel()
 	transport := n.newTransport()

@@ -103,7 +103,7 @@ func (l *link) enqueue(e *peerpb.Envelope, bulk bool) bool {
 	if l.hangUp == nil || !l.hearing {
 		return false
 	}
-	if int64(q.bytes) > l.net.LaneBytes {
+	if int64(q.bytes) > l.net.SendQueueBytes {
 		if !bulk {
 			l.hangUp(errBacklog) // Both ends then know that something was lost.
 		}

@@ -34,8 +34,8 @@ type Options struct {
 	// TLS is for both ends of a connection; nil means cleartext. If it has
 	// GetConfigForClient, which must not fail, that gives the present settings for both.
 	TLS *tls.Config
-	// LaneBytes bounds each lane of a link; Raft sends again what does not fit. 0 means 128 MiB.
-	LaneBytes int64
+	// SendQueueBytes bounds each lane of a link; Raft sends again what does not fit. 0 means 128 MiB.
+	SendQueueBytes int64
 	// ClusterLevel gives the cluster's feature level. Brokers that do not know it are refused.
 	ClusterLevel func() feature.Level
 	// Boots finds brokers that run on an old copy of their data folder.
@@ -103,7 +103,7 @@ type membership struct {
 
 // New returns a network that can make calls. It keeps no link until Enter.
 func New(o Options) *Network {
-	o.LaneBytes = cmp.Or(o.LaneBytes, 128<<20)
+	o.SendQueueBytes = cmp.Or(o.SendQueueBytes, 128<<20)
 	n := &Network{Options: o, closing: make(chan struct{})}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.pulse.Store(&peerpb.Pulse{FeatureLevel: uint32(feature.Latest)})
@@ -184,8 +184,8 @@ func (n *Network) link(node uint64) *link {
 	return links[node]
 }
 
-// SetPulse changes what the broker says of itself.
-func (n *Network) SetPulse(change func(*peerpb.Pulse)) {
+// SetHeartbeat changes what the broker says of itself.
+func (n *Network) SetHeartbeat(change func(*peerpb.Pulse)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	old := n.pulse.Load()
@@ -237,8 +237,8 @@ func (n *Network) TimeOf(node uint64) (now time.Time, known bool) {
 // Live reports whether a broker and this one hear each other.
 func (n *Network) Live(node uint64) bool { return n.State(node).Live }
 
-// WasWelcome reports whether any peer has heard this broker since it started.
-func (n *Network) WasWelcome() bool { return n.welcome.Load() }
+// WasEverLive reports whether any peer has heard this broker since it started.
+func (n *Network) WasEverLive() bool { return n.welcome.Load() }
 
 // Send queues a message for the replica that it names, and reports whether it did.
 // Bulk messages wait for the others.

@@ -80,7 +80,7 @@ func (e *end) entry() *stored.Broker {
 
 // knock makes a call that only a member may, to the broker with this id at to's address.
 func (e *end) knock(node uint64, to *end) error {
-	return e.Knock(context.Background(), node, to.address, func(ctx context.Context, c *connect.Client) error {
+	return e.Probe(context.Background(), node, to.address, func(ctx context.Context, c *connect.Client) error {
 		stream, err := peerpbconnect.NewLinkServiceClient(c).SendSnapshot(ctx)
 		if err == nil {
 			_, err = stream.CloseAndReceive()

@@ -78,9 +78,9 @@ func (r *Replica) Locate(from int64, maxBytes int) (span *partitions.Span, err e
 	return span, err
 }
 
-// Check is Read only to find damage, which is noted. It gives the offset after
+// Scrub is Read only to find damage, which is noted. It gives the offset after
 // what it read, and nothing at the end or at the damage.
-func (r *Replica) Check(dst []byte, from int64, maxBytes int) (run []byte, next int64) {
+func (r *Replica) Scrub(dst []byte, from int64, maxBytes int) (run []byte, next int64) {
 	run, _, _ = r.Read(dst, max(from, r.Committed().Start), maxBytes)
 	for f := range batch.Frames(run) {
 		next = f.Header().NextOffset()

@@ -45,8 +45,8 @@ func RetentionOf(c *arusv1.TopicConfig) Retention {
 	}
 }
 
-// Retain sets the policy.
-func (r *Replica) Retain(policy Retention) {
+// SetRetention sets the policy.
+func (r *Replica) SetRetention(policy Retention) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.retention = policy

@@ -168,5 +168,5 @@ func (c *Catalog) TakeTouched() []string {
 func (c *Catalog) Term() (kvstore.Term, bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.term, c.term.Ledger != nil
+	return c.term, c.term.Store != nil
 }

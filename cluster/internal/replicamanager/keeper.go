@@ -181,7 +181,7 @@ func (k *Keeper) openIfWanted(log string) error {
 	}
 	if h.Replica != nil {
 		h.SetTarget(placement)
-		h.Retain(k.retention(log))
+		h.SetRetention(k.retention(log))
 	}
 	if placement.GetMoving() || h.damaged {
 		k.watch(log)

@@ -76,7 +76,7 @@ func (k *Keeper) ofTopic(topicID string) (replicas []*held) {
 
 // AwaitLeaders returns once the voters of a topic that are here have leaders.
 func (k *Keeper) AwaitLeaders(ctx context.Context, topicID string) {
-	k.await(ctx, topicID, 3*time.Second, func(log string) (multiraft.Standing, bool) {
+	k.await(ctx, topicID, 3*time.Second, func(log string) (multiraft.ReplicaState, bool) {
 		s := k.standing(log)
 		return s, s.Current || !s.Votes
 	})
@@ -85,24 +85,24 @@ func (k *Keeper) AwaitLeaders(ctx context.Context, topicID string) {
 // AwaitCaughtUp returns once the replicas that are placed here vote and are close behind their leaders.
 // One that is level with its peers need not wait for its turn to elect one: a call would bring that forward.
 func (k *Keeper) AwaitCaughtUp(ctx context.Context) {
-	k.await(ctx, "", 10*time.Second, func(log string) (multiraft.Standing, bool) {
+	k.await(ctx, "", 10*time.Second, func(log string) (multiraft.ReplicaState, bool) {
 		replicas, h, s := k.Catalog.Placement(log).GetReplicas(), k.lookup(log), k.standing(log)
 		wanted := stored.LatestOn(k.Host.Node, replicas)
 		hopeless := h != nil && h.out() && (h.damage() == nil || len(replicas) == 1)
-		return s, wanted == 0 || hopeless || h != nil && h.id == wanted && s.Votes && (s.Current || s.Level && len(replicas) > 1)
+		return s, wanted == 0 || hopeless || h != nil && h.id == wanted && s.Votes && (s.Current || s.HasLongestLog && len(replicas) > 1)
 	})
 }
 
-func (k *Keeper) standing(log string) multiraft.Standing {
+func (k *Keeper) standing(log string) multiraft.ReplicaState {
 	if h := k.lookup(log); h != nil && h.Replica != nil {
-		return h.Standing()
+		return h.ReplicaState()
 	}
-	return multiraft.Standing{}
+	return multiraft.ReplicaState{}
 }
 
 // await returns once each replica of a topic, or of all, has passed a test. When
 // none has for some time, it gives up on those that have no leader to follow.
-func (k *Keeper) await(ctx context.Context, topicID string, patience time.Duration, test func(log string) (multiraft.Standing, bool)) {
+func (k *Keeper) await(ctx context.Context, topicID string, patience time.Duration, test func(log string) (multiraft.ReplicaState, bool)) {
 	pending := k.ofTopic(topicID)
 	for progress := time.Now(); ; {
 		before, stalled := len(pending), time.Since(progress) > patience

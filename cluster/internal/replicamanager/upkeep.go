@@ -53,7 +53,7 @@ func (k *Keeper) Tend(ctx context.Context) (expired []*peerpb.Expired) {
 func (k *Keeper) CatalogCurrent() bool {
 	g := k.Host.Group(stored.CatalogLog)
 	// A broker that was frozen counts itself as current until it hears otherwise.
-	return g != nil && g.Standing().Current && k.CatalogConfirmed()
+	return g != nil && g.ReplicaState().Current && k.CatalogConfirmed()
 }
 
 func (k *Keeper) reopen(h *held) {
@@ -76,7 +76,7 @@ func (k *Keeper) Check(ctx context.Context) {
 				continue
 			}
 			for at := h.Committed(); at.Start < at.End && ctx.Err() == nil; {
-				if buf, at.Start = h.Check(buf[:0], at.Start, checkBytes); len(buf) == 0 {
+				if buf, at.Start = h.Scrub(buf[:0], at.Start, checkBytes); len(buf) == 0 {
 					break
 				}
 				for owed += len(buf); owed >= checkBytes; owed -= checkBytes {

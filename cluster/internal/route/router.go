@@ -106,11 +106,11 @@ func (r *Router) Changed(log string) {
 	p.changed()
 }
 
-func (r *Router) standing(log string) multiraft.Standing {
+func (r *Router) standing(log string) multiraft.ReplicaState {
 	if g := r.Host.Group(log); g != nil {
-		return g.Standing()
+		return g.ReplicaState()
 	}
-	return multiraft.Standing{}
+	return multiraft.ReplicaState{}
 }
 
 // elsewhere reports whether a broker did nothing with a call, which another might serve.
@@ -178,7 +178,7 @@ func (r *Router) round(log string, hint uint64, trust bool, call func(node uint6
 		}
 	}
 	if g := r.Host.Group(log); g != nil {
-		g.Alert()
+		g.Unquiesce()
 	}
 	return false, cmp.Or(err, errs.Unavailable.New("%s has no leader just now; try again", r.name(log)))
 }

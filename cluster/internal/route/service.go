@@ -31,7 +31,7 @@ func with[Res any](s service, log string, call func(*replica.Replica) (*Res, err
 	}
 	res, err := call(r)
 	if elsewhere(err) {
-		r.Alert()
+		r.Unquiesce()
 	}
 	return res, err
 }
@@ -100,7 +100,7 @@ func (s service) Await(ctx context.Context, after *peerpb.Place) (*stored.Range,
 			})()
 		}
 		for timeout := time.After(maxAwait); ; {
-			if standing := r.Standing(); standing.Leader != s.router.Host.Node || !standing.Current {
+			if standing := r.ReplicaState(); standing.Leader != s.router.Host.Node || !standing.Current {
 				return nil, r.NotLeader()
 			}
 			if bounds := r.Committed(); bounds.End != after.GetOffset() || timeout == nil {

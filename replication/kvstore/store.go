@@ -45,8 +45,8 @@ type Owner interface {
 	Follow()
 }
 
-// A Ledger is this broker's replica of one.
-type Ledger struct {
+// A Store is this broker's replica of one.
+type Store struct {
 	*multiraft.Group
 	storage *raftlog.Storage
 	owner   Owner
@@ -71,7 +71,7 @@ type Spec struct {
 }
 
 // Open opens the broker's replica of a ledger, or creates it. Nothing is applied until it is started.
-func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.Identity) (*Ledger, error) {
+func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.Identity) (*Store, error) {
 	founding := new(stored.Placement)
 	for _, b := range identity.GetFounders() {
 		founding.Founders = append(founding.Founders, b.GetRaftId())
@@ -84,7 +84,7 @@ func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.I
 		return nil, err
 	}
 	storage.Log().SetRollLimits(segmentBytes, 0)
-	l := &Ledger{storage: storage, owner: spec.Owner}
+	l := &Store{storage: storage, owner: spec.Owner}
 	// A move of the coordinator interrupts every member, so leaders stay where they are.
 	l.Group = host.NewGroup(multiraft.Config{
 		Name: "the log of the " + strings.TrimPrefix(folder, "@"), Storage: storage, Machine: (*machine)(l), Sticky: true, Essential: true,
@@ -94,7 +94,7 @@ func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.I
 }
 
 // Loading reports whether the owner has been told to lead, and is not yet ready to decide.
-func (l *Ledger) Loading() bool {
+func (l *Store) Loading() bool {
 	if !l.loading.TryLock() {
 		return true
 	}
@@ -104,13 +104,13 @@ func (l *Ledger) Loading() bool {
 
 // A Term is one spell of a broker as a ledger's leader.
 type Term struct {
-	*Ledger
+	*Store
 	Number uint64
 }
 
 // CheckRoom fails while the disk is far behind. An owner that does not wait for
 // each commit asks before it decides, since a refused Commit ends its term.
-func (l *Ledger) CheckRoom() error {
+func (l *Store) CheckRoom() error {
 	if l.pendingBytes.Load() > maxPendingBytes {
 		return errs.Unavailable.New("the broker's disk is not keeping up; try again")
 	}
@@ -128,7 +128,7 @@ func (t Term) Commit(changes []*stored.Change, done func(error)) error {
 	return err
 }
 
-func (l *Ledger) commit(term uint64, changes []*stored.Change, done func(error)) error {
+func (l *Store) commit(term uint64, changes []*stored.Change, done func(error)) error {
 	if len(changes) == 0 {
 		return l.Propose(term, nil, done)
 	}
@@ -147,7 +147,7 @@ func (l *Ledger) commit(term uint64, changes []*stored.Change, done func(error))
 	}
 }
 
-func (l *Ledger) propose(term uint64, entry *stored.Changes, done func(error)) error {
+func (l *Store) propose(term uint64, entry *stored.Changes, done func(error)) error {
 	value, err := proto.Marshal(entry)
 	if err != nil {
 		return err
@@ -166,8 +166,8 @@ func (l *Ledger) propose(term uint64, entry *stored.Changes, done func(error)) e
 	return nil
 }
 
-// machine is the side of a Ledger that Raft drives.
-type machine Ledger
+// machine is the side of a Store that Raft drives.
+type machine Store
 
 func (m *machine) Apply(entries []partitions.Entry) error {
 	var changes []*stored.Change
@@ -254,7 +254,7 @@ func (m *machine) Lead(term uint64) error {
 	m.loading.Lock()
 	go func() {
 		defer m.loading.Unlock()
-		if err := m.owner.Lead(Term{(*Ledger)(m), term}); err != nil {
+		if err := m.owner.Lead(Term{(*Store)(m), term}); err != nil {
 			m.Fail(err)
 		}
 	}()
