@@ -35,22 +35,22 @@ func (n *Node) Addresses() (addresses []*arusv1.BrokerAddress) {
 
 // AddBroker implements the call of that name.
 func (a Admin) AddBroker(ctx context.Context, req *arusv1.AddBrokerRequest) (*arusv1.AddBrokerResponse, error) {
-	if err := a.checkNewcomer(ctx, req.GetNodeId(), req.GetPeerAddress()); err != nil {
+	if err := a.checkNewBroker(ctx, req.GetNodeId(), req.GetPeerAddress()); err != nil {
 		return nil, err
 	}
-	_, err := a.node.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Add{Add: req}})
+	_, err := a.node.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Add{Add: req}})
 	return new(arusv1.AddBrokerResponse), err
 }
 
-// checkNewcomer fails if what runs at an address could never join as that broker. It need not run yet.
-func (a Admin) checkNewcomer(ctx context.Context, node uint64, address string) error {
+// checkNewBroker fails if what runs at an address could never join as that broker. It need not run yet.
+func (a Admin) checkNewBroker(ctx context.Context, node uint64, address string) error {
 	if err := cmp.Or(peer.CheckNodeID(node), peer.CheckAddress(address), a.node.freshenIfPossible(ctx)); err != nil {
 		return err
 	}
 	if a.node.options.PeerTLS == nil && !peer.IsLoopback(address) {
 		return errs.InvalidRequest.New("%s is not on loopback, and this cluster has no peer secret or certificates; restart its brokers with them first", address)
 	}
-	greeting, err := a.node.greet(ctx, node, address)
+	greeting, err := a.node.probe(ctx, node, address)
 	if errors.Is(err, errs.Unavailable) {
 		return nil
 	}
@@ -63,18 +63,18 @@ func (a Admin) checkNewcomer(ctx context.Context, node uint64, address string) e
 
 // RemoveBroker implements the call of that name.
 func (a Admin) RemoveBroker(ctx context.Context, req *arusv1.RemoveBrokerRequest) (*arusv1.RemoveBrokerResponse, error) {
-	decided, err := a.node.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Remove{Remove: req}})
+	decided, err := a.node.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Remove{Remove: req}})
 	return &arusv1.RemoveBrokerResponse{Replicas: decided.GetReplicas(), Dropped: decided.GetHarmed()}, err
 }
 
 // ReplaceBroker implements the call of that name.
 func (a Admin) ReplaceBroker(ctx context.Context, req *arusv1.ReplaceBrokerRequest) (*arusv1.ReplaceBrokerResponse, error) {
 	if req.GetPeerAddress() != "" {
-		if err := a.checkNewcomer(ctx, req.GetNodeId(), req.GetPeerAddress()); err != nil {
+		if err := a.checkNewBroker(ctx, req.GetNodeId(), req.GetPeerAddress()); err != nil {
 			return nil, err
 		}
 	}
-	decided, err := a.node.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Replace{Replace: req}})
+	decided, err := a.node.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Replace{Replace: req}})
 	return &arusv1.ReplaceBrokerResponse{Replicas: decided.GetReplicas(), Stranded: decided.GetHarmed()}, err
 }
 

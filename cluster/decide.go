@@ -41,7 +41,7 @@ func (n *Node) ToLeader(ctx context.Context, log string, call Relay) error {
 
 // AtLeader calls try with each broker that may lead a ledger, for as long as that is Unavailable and a leader may yet be found.
 func (n *Node) AtLeader(ctx context.Context, log string, try func(node uint64) error) error {
-	return n.router.Ask(ctx, log, 0, try)
+	return n.router.AtLeader(ctx, log, 0, try)
 }
 
 // nodeCall returns the relay of a method of NodeService, which leaves its response in res.
@@ -56,7 +56,7 @@ func nodeCall[Req, Res any](
 		return err
 	}
 	return Relay{
-		Local: func(ctx context.Context) error { return through(ctx, service{n}) },
+		Local: func(ctx context.Context) error { return through(ctx, nodeService{n}) },
 		Remote: func(ctx context.Context, c *connect.Client) error {
 			return through(ctx, peerpbconnect.NewNodeServiceClient(c))
 		},
@@ -71,10 +71,10 @@ func (n *Node) decide(ctx context.Context, d *peerpb.Decision) (decided *peerpb.
 	return decided, err
 }
 
-// enact is decide, and returns once every broker that is up has acted on it. So
+// decideAndPropagate is decide, and returns once every broker that is up has acted on it. So
 // a client that goes on through another broker finds it there. After a change to a
 // topic, it also waits until the other brokers have stopped answering from their catalogs.
-func (n *Node) enact(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
+func (n *Node) decideAndPropagate(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
 	decided, err := n.decide(ctx, d)
 	if err != nil {
 		return nil, err
@@ -94,26 +94,26 @@ func (n *Node) enact(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, 
 	return decided, nil
 }
 
-// service is the node as peer.proto describes it.
-type service struct{ node *Node }
+// nodeService is the node as peer.proto describes it.
+type nodeService struct{ node *Node }
 
-func (s service) Decide(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
+func (s nodeService) Decide(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
 	return s.node.controller.Decide(ctx, d)
 }
 
-func (s service) Follow(ctx context.Context, decided *peerpb.Decided) (*peerpb.Empty, error) {
+func (s nodeService) Follow(ctx context.Context, decided *peerpb.Decided) (*peerpb.Empty, error) {
 	n := s.node
 	if err := n.followCatalog(ctx, decided.GetIndex()); err != nil {
 		return nil, err
 	}
-	if n.keeper.Follow(n.ctx); decided.GetTopic() != nil {
-		n.keeper.AwaitLeaders(ctx, decided.GetTopic().GetId())
+	if n.replicas.Reconcile(n.ctx); decided.GetTopic() != nil {
+		n.replicas.AwaitLeaders(ctx, decided.GetTopic().GetId())
 	}
 	return new(peerpb.Empty), nil
 }
 
-func (s service) Survey(_ context.Context, req *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error) {
-	replicas := s.node.keeper.Survey(req.GetTopicId())
+func (s nodeService) Survey(_ context.Context, req *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error) {
+	replicas := s.node.replicas.Survey(req.GetTopicId())
 	for _, spec := range s.node.specs {
 		if g := s.node.host.Group(spec.Log); g != nil && req.GetTopicId() == "" {
 			replicas = append(replicas, g.Status())
@@ -127,7 +127,7 @@ func (s service) Survey(_ context.Context, req *peerpb.SurveyRequest) (*peerpb.S
 	return res, nil
 }
 
-func (s service) Usurp(ctx context.Context, req *peerpb.Logs) (*peerpb.Empty, error) {
+func (s nodeService) Usurp(ctx context.Context, req *peerpb.Logs) (*peerpb.Empty, error) {
 	return new(peerpb.Empty), ForEach(ctx, len(req.GetLogs()), func(_ context.Context, i int) error {
 		if g := s.node.host.Group(req.GetLogs()[i]); g != nil {
 			return g.ForceConfiguration()
@@ -136,7 +136,7 @@ func (s service) Usurp(ctx context.Context, req *peerpb.Logs) (*peerpb.Empty, er
 	})
 }
 
-func (s service) Stop(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
+func (s nodeService) Stop(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
 	s.node.dismiss("the broker has been asked to stop")
 	return new(peerpb.Empty), nil
 }

@@ -76,7 +76,7 @@ func (n *Node) removeApproved(ctx context.Context, expired []*peerpb.Expired) er
 			return err
 		}
 		for i, offset := range offsets {
-			if r, err := n.keeper.Replica(some[i].GetLog()); err == nil {
+			if r, err := n.replicas.Replica(some[i].GetLog()); err == nil {
 				r.BeginTrim(offset)
 			}
 		}

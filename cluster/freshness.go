@@ -159,16 +159,16 @@ func (n *Node) renewLease(ctx context.Context) {
 	}
 }
 
-// watchGroupsLedger keeps GroupsBehind up to date.
-func (n *Node) watchGroupsLedger(ctx context.Context) {
+// watchGroupsStore keeps GroupsBehind up to date.
+func (n *Node) watchGroupsStore(ctx context.Context) {
 	lastCurrent := time.Now()
 	every(ctx, renewInterval, func() {
 		g := n.host.Group(stored.GroupsLog)
 		if g == nil {
 			return
 		}
-		standing := g.ReplicaState()
-		if standing.Current || standing.Leader == 0 { // With no coordinator, there is nothing to trail.
+		state := g.ReplicaState()
+		if state.Current || state.Leader == 0 { // With no coordinator, there is nothing to trail.
 			lastCurrent = time.Now()
 		}
 		n.freshness.groupsBehind.Store(time.Since(lastCurrent) > LeaseTime)

@@ -37,8 +37,8 @@ import (
 	"github.com/arusmq/arus/replication/raftlog"
 )
 
-// handOverTimeout bounds how long a broker that is shutting down waits for others to take over.
-const handOverTimeout = 10 * time.Second
+// transferTimeout bounds how long a broker that is shutting down waits for others to take over.
+const transferTimeout = 10 * time.Second
 
 var errClosed = errs.Draining.New("the broker is shutting down; try again")
 
@@ -58,8 +58,8 @@ type Options struct {
 	// Address is where clients may reach the broker; it may be empty.
 	Address      string
 	InSyncWindow time.Duration
-	// LaneBytes bounds each of the two lanes to a peer, and twice as much may have come in. 0 means 128 MiB.
-	LaneBytes int64
+	// SendQueueBytes bounds each of the two lanes to a peer, and twice as much may have come in. 0 means 128 MiB.
+	SendQueueBytes int64
 
 	// Traffic gives the broker's totals to those who ask. Synced hears how long each sync of a log took. Both may be nil.
 	Traffic func() *arusv1.Traffic
@@ -77,14 +77,14 @@ type Node struct {
 	disk       raftlog.Disk
 	clock      *clocks.Clock
 	host       *multiraft.Host
-	keeper     *replicamanager.Keeper
+	replicas   *replicamanager.Manager
 	expirer    *expirer
 	router     *route.Router
 	controller *controller.Controller
 	freshness  freshness
 	identity   atomic.Pointer[stored.Identity]
 	specs      []kvstore.Spec   // fixed by Start
-	ledgers    []*kvstore.Store // set once the node has a cluster
+	stores     []*kvstore.Store // set once the node has a cluster
 
 	boots        *boots.Registry
 	wroteLogs    atomic.Bool // since the boot chain last advanced
@@ -143,19 +143,19 @@ func (n *Node) assemble() {
 	o := n.options
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.freshness.lease = newCatalogLease()
-	n.specs = []kvstore.Spec{n.Catalog.Ledger()}
+	n.specs = []kvstore.Spec{n.Catalog.StoreSpec()}
 	n.Network = peer.New(peer.Options{
-		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, SendQueueBytes: o.LaneBytes, ClusterLevel: n.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
+		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, SendQueueBytes: o.SendQueueBytes, ClusterLevel: n.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
 	})
 	n.host = multiraft.NewHost(multiraft.Options{
-		Node: n.ID(), Network: n.Network, Level: n.Level, InSyncWindow: o.InSyncWindow, MaxInboxBytes: 2 * o.LaneBytes, Logger: o.Logger,
+		Node: n.ID(), Network: n.Network, Level: n.Level, InSyncWindow: o.InSyncWindow, MaxInboxBytes: 2 * o.SendQueueBytes, Logger: o.Logger,
 	})
-	n.keeper = replicamanager.New(replicamanager.Options{
+	n.replicas = replicamanager.New(replicamanager.Options{
 		CatalogConfirmed: n.freshness.lease.valid, ExpiryTime: n.clock.ExpiryTime,
 		Disk: n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
 	})
 	n.expirer = newExpirer()
-	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Keeper: n.keeper})
+	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Replicas: n.replicas})
 	n.controller = &controller.Controller{Catalog: n.Catalog, State: n.Network.State, CheckSpace: n.CheckSpace, Logger: o.Logger}
 }
 
@@ -169,19 +169,19 @@ func (n *Node) AddLedger(spec kvstore.Spec) { n.specs = append(n.specs, spec) }
 func (n *Node) Start(socket net.Listener, register func(*connect.Server)) error {
 	if socket != nil {
 		n.Network.Serve(socket, func(s *connect.Server) {
-			peerpbconnect.RegisterDoorServiceHandler(s, door{n})
-			peerpbconnect.RegisterNodeServiceHandler(s, service{n})
+			peerpbconnect.RegisterDoorServiceHandler(s, bootstrapService{n})
+			peerpbconnect.RegisterNodeServiceHandler(s, nodeService{n})
 			peerpbconnect.RegisterReplicaServiceHandler(s, n.router.Service())
 			register(s)
 		})
 	}
 	if n.ClusterID() != "" {
-		return n.enter()
+		return n.startReplication()
 	}
 	n.tasks.Go(func() {
-		err := n.enrol()
+		err := n.bootstrap()
 		if err == nil {
-			err = n.enter()
+			err = n.startReplication()
 		}
 		if err != nil && n.ctx.Err() == nil {
 			n.fail(err)
@@ -190,28 +190,28 @@ func (n *Node) Start(socket net.Listener, register func(*connect.Server)) error 
 	return nil
 }
 
-// enter takes the node's place in its cluster. Peers hear from it only once its
+// startReplication takes the node's place in its cluster. Peers hear from it only once its
 // replicas are open, so that they do not call on any in vain.
-func (n *Node) enter() error {
+func (n *Node) startReplication() error {
 	identity := n.identity.Load()
 	for _, spec := range n.specs {
 		l, err := kvstore.Open(n.host, n.disk, spec, identity)
 		if err != nil {
-			return n.explainLedger(err)
+			return n.explainStoreFailure(err)
 		}
-		n.ledgers = append(n.ledgers, l)
+		n.stores = append(n.stores, l)
 		if err := l.Start(n.Catalog.Placement(spec.Log)); err != nil {
 			return err
 		}
-		n.tasks.Go(func() { n.watchLedger(l) })
+		n.tasks.Go(func() { n.watchStore(l) })
 	}
-	if err := n.keeper.Start(n.ctx, identity.GetRaftId()); err != nil {
+	if err := n.replicas.Start(n.ctx, identity.GetRaftId()); err != nil {
 		return err
 	}
-	n.Network.Enter(identity, links{n.host, n})
+	n.Network.Enter(identity, networkHandler{n.host, n})
 	tasks := []func(context.Context){
-		n.followBrokers, n.followPlacements, n.tend, n.expire, n.watchSpace, n.report, n.catchUp, n.controller.Run,
-		n.renewLease, n.watchGroupsLedger, n.compareClocks, n.advanceBoot,
+		n.followBrokers, n.followPlacements, n.enforceRetention, n.expire, n.watchSpace, n.report, n.catchUp, n.controller.Run,
+		n.renewLease, n.watchGroupsStore, n.compareClocks, n.advanceBoot,
 	}
 	for _, task := range tasks {
 		n.tasks.Go(func() { task(n.ctx) })
@@ -255,7 +255,7 @@ func (n *Node) CutOff() bool {
 }
 
 // CatalogCurrent reports whether the catalog here is keeping up with the controller's.
-func (n *Node) CatalogCurrent() bool { return n.keeper.CatalogCurrent() }
+func (n *Node) CatalogCurrent() bool { return n.replicas.CatalogCurrent() }
 
 // Failed gives an error if the node cannot go on, as when it can no longer store what it cannot run without.
 func (n *Node) Failed() <-chan error { return n.failed }
@@ -278,9 +278,9 @@ func (n *Node) Space() (free, reserve int64, err error) { return n.disk.Store.Sp
 // Drain tells the other brokers that this one is shutting down, so that they give it nothing new.
 func (n *Node) Drain() { n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Draining = true }) }
 
-// HandOver passes on all that a draining node leads, as far as others can take it.
-func (n *Node) HandOver(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
+// TransferLeaderships passes on all that a draining node leads, as far as others can take it.
+func (n *Node) TransferLeaderships(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	n.host.TransferLeaderships(ctx)
 }
@@ -289,10 +289,10 @@ func (n *Node) HandOver(ctx context.Context) {
 func (n *Node) Close() error {
 	n.stop()
 	n.tasks.Wait()
-	for _, l := range n.ledgers {
+	for _, l := range n.stores {
 		l.Stop(errClosed)
 	}
-	err := n.keeper.Close(errClosed)
+	err := n.replicas.Close(errClosed)
 	n.router.Close(errClosed)
 	n.Network.Close()
 	n.host.Close()

@@ -22,7 +22,7 @@ var ErrOldCopy = boots.ErrOldCopy
 const progressInterval = time.Second
 
 // OldCopy is called when the links have been ended, so that the broker votes no more.
-func (l links) OldCopy(cause error) {
+func (l networkHandler) OldCopy(cause error) {
 	n := l.node
 	n.oldCopyFound.Do(func() {
 		if err := n.disk.Store.MarkOldCopy(); err != nil {

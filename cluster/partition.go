@@ -51,7 +51,7 @@ func (n *Node) Leader(topicID string, index int32) uint64 {
 
 // EndHere returns how far this broker's replica of a partition has got, if it has one. It wakes nothing.
 func (n *Node) EndHere(topicID string, index int32) (int64, bool) {
-	r, err := n.keeper.Replica(stored.Log(topicID, index))
+	r, err := n.replicas.Replica(stored.Log(topicID, index))
 	if err != nil {
 		return 0, false
 	}

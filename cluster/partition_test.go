@@ -19,7 +19,7 @@ func TestNeitherALeaderNorAForwarderKeepsTheFrame(t *testing.T) {
 			return batch.New(batch.Header{ProducerID: uint64(i + 1)}, batch.Record{Value: []byte{byte(i + 1)}})
 		}
 		var at Stored
-		s.insist(func(context.Context) error {
+		s.retry(func(context.Context) error {
 			frame, done := newFrame(), make(chan error, 1)
 			p.Append(Write{Frame: frame}, func(stored Stored, err error) {
 				at = stored

@@ -163,7 +163,7 @@ func (n *Node) describeCluster(view catalog.View, s *survey) *arusv1.DescribeClu
 			log := stored.Log(topic.GetId(), i)
 			placement := view.Placements[log]
 			status := &arusv1.TopicPartitionStatus{Topic: topic.GetName(), Status: s.describe(topic, i, placement)}
-			s.tally(log, placement, reply, brokers)
+			s.addToTotals(log, placement, reply, brokers)
 			switch {
 			case status.Status.GetLeader() == 0:
 				offline = append(offline, status)
@@ -180,8 +180,8 @@ func (n *Node) describeCluster(view catalog.View, s *survey) *arusv1.DescribeClu
 	return reply
 }
 
-// tally adds a partition to the cluster's and its brokers' totals.
-func (s *survey) tally(log string, placement *stored.Placement, total *arusv1.DescribeClusterResponse, brokers map[uint64]*arusv1.BrokerStatus) {
+// addToTotals adds a partition to the cluster's and its brokers' totals.
+func (s *survey) addToTotals(log string, placement *stored.Placement, total *arusv1.DescribeClusterResponse, brokers map[uint64]*arusv1.BrokerStatus) {
 	leader := s.leader(log)
 	if total.Partitions++; placement.GetMoving() {
 		total.Moving++

@@ -56,7 +56,7 @@ func (n *Node) checkOpened(ctx context.Context, topic *arusv1.Topic, first int32
 }
 
 func (n *Node) createTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	decided, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_CreateTopic{CreateTopic: &arusv1.Topic{Name: name, Config: config}}})
+	decided, err := n.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_CreateTopic{CreateTopic: &arusv1.Topic{Name: name, Config: config}}})
 	return decided.GetTopic(), err
 }
 
@@ -83,7 +83,7 @@ func (n *Node) UpdateTopic(ctx context.Context, name, id string, config *arusv1.
 	}
 	had := n.Catalog.Folded(name).GetConfig().GetPartitions()
 	update := &peerpb.Decision_UpdateTopic{UpdateTopic: &arusv1.Topic{Name: name, Config: config}}
-	decided, err := n.enact(ctx, &peerpb.Decision{Kind: update, TopicId: id})
+	decided, err := n.decideAndPropagate(ctx, &peerpb.Decision{Kind: update, TopicId: id})
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func (n *Node) DeleteTopic(ctx context.Context, name, id string) error {
 	if err := n.requireIDCheck(id); err != nil {
 		return err
 	}
-	_, err := n.enact(ctx, &peerpb.Decision{Kind: &peerpb.Decision_DeleteTopic{DeleteTopic: name}, TopicId: id})
+	_, err := n.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_DeleteTopic{DeleteTopic: name}, TopicId: id})
 	return err
 }
 

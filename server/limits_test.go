@@ -145,18 +145,18 @@ func TestAStrangersUnreadBodyIsNotKept(t *testing.T) {
 		t.Run(path, func(t *testing.T) {
 			slow := cleartextHTTP2()
 			slow.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 1} // No reply can finish unless it is read.
-			stranger := root.in(t).as("").over(slow)
-			stranger.statusOf("/healthz")
+			anonymous := root.in(t).as("").over(slow)
+			anonymous.statusOf("/healthz")
 			before := heapBytes()
 			for range streams {
 				body, more := io.Pipe()
 				defer more.Close()
-				req := must(http.NewRequestWithContext(stranger.ctx, http.MethodPost, root.url(path), body))(t)
+				req := must(http.NewRequestWithContext(anonymous.ctx, http.MethodPost, root.url(path), body))(t)
 				req.Header.Set("Content-Type", "application/connect+proto")
-				go func() { _, _ = stranger.Do(req) }() //nolint:bodyclose // The reply is left unread until the test ends.
-				_, _ = more.Write(junk)                 // The broker is free to cut it short.
+				go func() { _, _ = anonymous.Do(req) }() //nolint:bodyclose // The reply is left unread until the test ends.
+				_, _ = more.Write(junk)                  // The broker is free to cut it short.
 			}
-			stranger.statusOf("/healthz") // Its answer shows that the broker has had what came before.
+			anonymous.statusOf("/healthz") // Its answer shows that the broker has had what came before.
 			// The client's own buffers come to about a third of what it sent.
 			if grown := heapBytes() - before; grown > int64(streams*len(junk)*2/3) {
 				t.Errorf("the heap grew by %d KiB", grown>>10)

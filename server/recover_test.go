@@ -10,20 +10,20 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A busyProducer is a GroupMender that lets a producer try before each step, as one that keeps running may.
+// A busyProducer is a GroupReconciler that lets a producer try before each step, as one that keeps running may.
 type busyProducer struct {
-	cluster.GroupMender
+	cluster.GroupReconciler
 	produce func()
 }
 
 func (p busyProducer) MendAhead(ctx context.Context, ends map[string]int64) error {
 	p.produce()
-	return p.GroupMender.MendAhead(ctx, ends)
+	return p.GroupReconciler.MendAhead(ctx, ends)
 }
 
 func (p busyProducer) Mend(ctx context.Context) error {
 	p.produce()
-	return p.GroupMender.Mend(ctx)
+	return p.GroupReconciler.Mend(ctx)
 }
 
 func TestAGroupSkipsNothingThatIsProducedDuringARecovery(t *testing.T) {
@@ -40,8 +40,8 @@ func TestAGroupSkipsNothingThatIsProducedDuringARecovery(t *testing.T) {
 	survivor.eventually("they are missed", survivor.server.node.CutOff)
 
 	produce := func() { _, _ = survivor.publish("t", lost, numbered(1, 0, "new 0", "new 1")) } // It fails while the partition is offline.
-	mender := busyProducer{survivor.server.groups, produce}
-	must(survivor.server.node.Admin().RecoverCluster(survivor.ctx, &arusv1.RecoverClusterRequest{Lost: []uint64{2, 3}}, mender))(t)
+	reconciler := busyProducer{survivor.server.groups, produce}
+	must(survivor.server.node.Admin().RecoverCluster(survivor.ctx, &arusv1.RecoverClusterRequest{Lost: []uint64{2, 3}}, reconciler))(t)
 	must(survivor.publish("t", lost, numbered(1, 0, "new 0", "new 1")))(t)
 	survivor.put("t", lost, "new 2")
 	equal(t, "delivered first", survivor.join(member("g", "m")).take(1)[0], "new 0")

@@ -125,7 +125,7 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 	s.node, err = cluster.Open(cluster.Options{
 		Dir: c.DataDir, FS: c.fs, Clock: c.clock, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger,
 		NodeID: c.NodeID, Peers: maps.Clone(c.Peers), PeerTLS: trust, Address: address, InSyncWindow: c.InSyncWindow,
-		LaneBytes: c.shares().Lane, Traffic: s.meter.Traffic, Synced: s.meter.Synced,
+		SendQueueBytes: c.shares().SendQueue, Traffic: s.meter.Traffic, Synced: s.meter.Synced,
 	})
 	if err != nil {
 		return parts, err
@@ -220,7 +220,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		s.beginDrain()
 		s.node.Drain()
 		s.consumers.Drain(ctx, s.config.DrainTimeout)
-		s.node.HandOver(ctx)
+		s.node.TransferLeaderships(ctx)
 		s.listener.close(ctx)
 		s.tasks.Wait()
 		s.shutdownErr = s.close(ctx)

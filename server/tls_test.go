@@ -215,16 +215,16 @@ func TestOnlyBrokersReachThePeerServices(t *testing.T) {
 		broker *tls.Config
 	}{{withSecret, must(peer.SecretTLS(secret))(t)}, {withFiles, peers.trusted(peers.issue("peer"))}} {
 		root := startGuardedCluster(t, 1, c.config)[0]
-		strangers := map[string]*tls.Config{"cleartext": nil}
+		untrusted := map[string]*tls.Config{"cleartext": nil}
 		for name, own := range map[string]*tls.Certificate{
 			"no certificate": {}, "a client's certificate": new(clients.issue("root").Certificate), "a namesake": new(newAuthority(t).issue("arus.peer").Certificate),
 		} {
-			strangers[name] = c.broker.Clone()
-			strangers[name].GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own, nil }
+			untrusted[name] = c.broker.Clone()
+			untrusted[name].GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own, nil }
 		}
 		for _, spec := range services {
 			equal(t, spec.Procedure+" answered a broker", root.answersAsPeer(c.broker, spec.Procedure), true)
-			for name, settings := range strangers { // Each has the root token as well.
+			for name, settings := range untrusted { // Each has the root token as well.
 				equal(t, spec.Procedure+" answered "+name, root.answersAsPeer(settings, spec.Procedure), false)
 			}
 		}

@@ -12,20 +12,20 @@ import (
 // maxMoves bounds the partitions that copy data at once, since they share disks and links with clients.
 const maxMoves = 64
 
-// found places a log that has nothing yet, on the least loaded brokers.
-func (p *plan) found(log string) {
+// placeNew places a log that has nothing yet, on the least loaded brokers.
+func (p *plan) placeNew(log string) {
 	nodes := p.nodes(func(b *stored.Broker) bool { return stays(b) && b.Joined() })
 	if len(nodes) == 0 { // Only brokers that are leaving are left.
 		nodes = p.nodes((*stored.Broker).Joined)
 	}
-	unwell := func(node uint64) int {
+	unhealthy := func(node uint64) int {
 		if s := p.states[node]; !s.Live || s.Draining || s.Full {
 			return 1
 		}
 		return 0
 	}
 	byLoad := p.load.order(log)
-	slices.SortStableFunc(nodes, func(a, b uint64) int { return cmp.Or(unwell(a)-unwell(b), byLoad(a, b)) })
+	slices.SortStableFunc(nodes, func(a, b uint64) int { return cmp.Or(unhealthy(a)-unhealthy(b), byLoad(a, b)) })
 	nodes = nodes[:min(len(nodes), max(p.wanted(log), 1))]
 	slices.SortStableFunc(nodes, p.leads.order(log))
 	for i, node := range nodes {
@@ -38,20 +38,20 @@ func (p *plan) found(log string) {
 // replicas, on brokers that stay, and no broker has two more of anything than another.
 func (p *plan) balance() {
 	p.raiseLevel()
-	p.followBrokerCount()
-	budget, takers := maxMoves, p.nodes(p.takes)
+	p.updateDefaultReplicas()
+	budget, eligible := maxMoves, p.nodes(p.canTakeReplicas)
 	for _, placement := range p.Placements {
 		// One that waits for a broker to come back must not hold up the others.
 		if placement.GetMoving() && p.allLive(placement) {
 			budget--
 		}
 	}
-	for _, choose := range []func(string, []uint64) []uint64{p.needed, p.evener} {
+	for _, choose := range []func(string, []uint64) []uint64{p.requiredMove, p.balancingMove} {
 		for log, placement := range p.Placements {
 			if budget <= 0 || stored.IsLedger(log) {
 				continue
 			}
-			if nodes := choose(log, takers); nodes != nil {
+			if nodes := choose(log, eligible); nodes != nil {
 				p.move(log, p.idsOn(nodes, placement))
 				budget--
 			}
@@ -59,19 +59,19 @@ func (p *plan) balance() {
 	}
 	for log, placement := range p.Placements {
 		if !placement.GetMoving() && !stored.IsLedger(log) {
-			p.evenLeaders(log)
+			p.balanceLeaders(log)
 		}
 	}
-	p.placeLedgers()
-	p.dismissLeavers()
+	p.placeStores()
+	p.removeEmptiedBrokers()
 }
 
 func (p *plan) allLive(placement *stored.Placement) bool {
 	return !slices.ContainsFunc(placement.GetReplicas(), func(id uint64) bool { return !p.live(id) })
 }
 
-// needed returns the brokers that a partition must move to, or nil if it need not or cannot yet.
-func (p *plan) needed(log string, takers []uint64) []uint64 {
+// requiredMove returns the brokers that a partition must move to, or nil if it need not or cannot yet.
+func (p *plan) requiredMove(log string, eligible []uint64) []uint64 {
 	replicas, wanted := p.Placements[log].GetReplicas(), p.wanted(log)
 	nodes := slices.DeleteFunc(stored.NodesOf(replicas), func(node uint64) bool { return !stays(p.Brokers[node]) })
 	if len(nodes) == len(replicas) && len(nodes) == wanted || wanted == 0 {
@@ -79,9 +79,9 @@ func (p *plan) needed(log string, takers []uint64) []uint64 {
 	}
 	kept := len(nodes)
 	for len(nodes) > wanted {
-		nodes = slices.DeleteFunc(nodes, is(p.mostSpare(log, nodes)))
+		nodes = slices.DeleteFunc(nodes, is(p.firstToGiveUp(log, nodes)))
 	}
-	for node := p.leastLoaded(log, takers, nodes); node != 0 && len(nodes) < wanted; node = p.leastLoaded(log, takers, nodes) {
+	for node := p.leastLoaded(log, eligible, nodes); node != 0 && len(nodes) < wanted; node = p.leastLoaded(log, eligible, nodes) {
 		nodes = append(nodes, node)
 	}
 	// Short of brokers, it still takes what it can get, but gives up no replica for nothing.
@@ -91,16 +91,16 @@ func (p *plan) needed(log string, takers []uint64) []uint64 {
 	return nodes
 }
 
-// evener returns brokers for a partition that would even out the load, or nil.
-func (p *plan) evener(log string, takers []uint64) []uint64 {
+// balancingMove returns brokers for a partition that would even out the load, or nil.
+func (p *plan) balancingMove(log string, eligible []uint64) []uint64 {
 	placement := p.Placements[log]
 	if placement.GetMoving() || !p.allLive(placement) {
 		return nil
 	}
 	nodes := stored.NodesOf(placement.GetReplicas())
 	for _, from := range slices.Backward(slices.SortedFunc(slices.Values(nodes), p.load.order(log))) {
-		for _, to := range slices.SortedFunc(slices.Values(takers), p.load.order(log)) {
-			if !slices.Contains(nodes, to) && p.load.evens(log, from, to) {
+		for _, to := range slices.SortedFunc(slices.Values(eligible), p.load.order(log)) {
+			if !slices.Contains(nodes, to) && p.load.improvedByMove(log, from, to) {
 				nodes[slices.Index(nodes, from)] = to
 				return nodes
 			}
@@ -111,8 +111,8 @@ func (p *plan) evener(log string, takers []uint64) []uint64 {
 
 func is(node uint64) func(uint64) bool { return func(other uint64) bool { return other == node } }
 
-// mostSpare returns the one of nodes that should first give up a replica.
-func (p *plan) mostSpare(log string, nodes []uint64) uint64 {
+// firstToGiveUp returns the one of nodes that should first give up a replica.
+func (p *plan) firstToGiveUp(log string, nodes []uint64) uint64 {
 	if i := slices.IndexFunc(nodes, func(node uint64) bool { return !p.live(node) }); i >= 0 {
 		return nodes[i]
 	}
@@ -120,8 +120,8 @@ func (p *plan) mostSpare(log string, nodes []uint64) uint64 {
 }
 
 // leastLoaded returns the one of takers that should first get a replica, or 0.
-func (p *plan) leastLoaded(log string, takers, except []uint64) (best uint64) {
-	for _, node := range takers {
+func (p *plan) leastLoaded(log string, eligible, except []uint64) (best uint64) {
+	for _, node := range eligible {
 		if !slices.Contains(except, node) && (best == 0 || p.load.order(log)(node, best) < 0) {
 			best = node
 		}
@@ -141,20 +141,20 @@ func (p *plan) idsOn(nodes []uint64, placement *stored.Placement) []uint64 {
 	return ids
 }
 
-// evenLeaders has a partition prefer another of its replicas, if that evens out the leaders.
-func (p *plan) evenLeaders(log string) {
+// balanceLeaders has a partition prefer another of its replicas, if that evens out the leaders.
+func (p *plan) balanceLeaders(log string) {
 	replicas := p.Placements[log].GetReplicas()
 	nodes := stored.NodesOf(replicas)
 	best := slices.Index(nodes, slices.MinFunc(nodes, p.leads.order(log)))
-	if p.leads.evens(log, nodes[0], nodes[best]) {
+	if p.leads.improvedByMove(log, nodes[0], nodes[best]) {
 		placement := proto.CloneOf(p.Placements[log])
 		placement.Replicas[0], placement.Replicas[best] = replicas[best], replicas[0]
 		p.putPlacement(log, placement)
 	}
 }
 
-// followBrokerCount gives the topics whose replica count was never set the default of today.
-func (p *plan) followBrokerCount() {
+// updateDefaultReplicas gives the topics whose replica count was never set the default of today.
+func (p *plan) updateDefaultReplicas() {
 	replicas := p.defaultReplicas()
 	for _, t := range p.Topics {
 		if t.GetDefaultReplicas() && t.GetTopic().GetConfig().GetReplicas() != replicas {
@@ -167,12 +167,12 @@ func (p *plan) followBrokerCount() {
 
 func (p *plan) defaultReplicas() int32 { return int32(min(3, max(1, p.staying()))) }
 
-// dismissLeavers removes the brokers that have nothing left.
-func (p *plan) dismissLeavers() {
+// removeEmptiedBrokers removes the brokers that have nothing left.
+func (p *plan) removeEmptiedBrokers() {
 	for _, node := range p.nodes((*stored.Broker).GetLeaving) {
 		if !p.holds(node, true) && !p.holds(node, false) {
 			p.editBroker(node, func(b *stored.Broker) { b.Leaving, b.Removed = false, true })
-			p.tell("a broker has been removed", "node", node)
+			p.logOnCommit("a broker has been removed", "node", node)
 		}
 	}
 }

@@ -63,16 +63,16 @@ func (p *plan) remove(req *arusv1.RemoveBrokerRequest, result *peerpb.Decided) e
 	case !slices.ContainsFunc(others, func(other uint64) bool { return p.Brokers[other].Joined() }):
 		return errs.InvalidRequest.New("broker %d is the only one that could keep the data; add another first", node)
 	}
-	p.assess(node, result, func(placement *stored.Placement) bool { return len(placement.GetReplicas()) > len(others) })
+	p.countImpact(node, result, func(placement *stored.Placement) bool { return len(placement.GetReplicas()) > len(others) })
 	if !req.GetDryRun() {
 		p.editBroker(node, func(b *stored.Broker) { b.Leaving = true })
-		p.tell("a broker is leaving", "node", node)
+		p.logOnCommit("a broker is leaving", "node", node)
 	}
 	return nil
 }
 
-// assess counts a broker's replicas of partitions, and those that are harmed.
-func (p *plan) assess(node uint64, result *peerpb.Decided, harmed func(*stored.Placement) bool) {
+// countImpact counts a broker's replicas of partitions, and those that are harmed.
+func (p *plan) countImpact(node uint64, result *peerpb.Decided, harmed func(*stored.Placement) bool) {
 	for log, placement := range p.Placements {
 		if !stored.IsLedger(log) && stored.LatestOn(node, placement.All()) != 0 {
 			if result.Replicas++; harmed(placement) {
@@ -82,8 +82,8 @@ func (p *plan) assess(node uint64, result *peerpb.Decided, harmed func(*stored.P
 	}
 }
 
-// needs returns a test of whether a log may have no majority without a broker.
-func (p *plan) needs(node uint64) func(*stored.Placement) bool {
+// losesQuorumWithout returns a test of whether a log may have no majority without a broker.
+func (p *plan) losesQuorumWithout(node uint64) func(*stored.Placement) bool {
 	return func(placement *stored.Placement) bool {
 		voters := placement.All()
 		if placement.GetMoving() { // Its newest replicas may not vote yet.
@@ -108,9 +108,9 @@ func (p *plan) replace(req *arusv1.ReplaceBrokerRequest, result *peerpb.Decided)
 	if err := p.checkAddress(node, address); err != nil {
 		return err
 	}
-	if p.assess(node, result, p.needs(node)); !req.GetDryRun() {
+	if p.countImpact(node, result, p.losesQuorumWithout(node)); !req.GetDryRun() {
 		p.editBroker(node, func(b *stored.Broker) { b.Token, b.PeerAddress = "", address })
-		p.tell("a broker's data folder is given up", "node", node)
+		p.logOnCommit("a broker's data folder is given up", "node", node)
 	}
 	return nil
 }
@@ -132,39 +132,39 @@ func (p *plan) admit(req *peerpb.Admit) (uint64, error) {
 	})
 	for log := range p.Placements {
 		if !stored.IsLedger(log) {
-			p.renew(log, node)
+			p.rebuildReplica(log, node)
 		}
 	}
-	p.tell("a broker joins with an empty data folder", "node", node)
+	p.logOnCommit("a broker joins with an empty data folder", "node", node)
 	return id, nil
 }
 
 func (p *plan) checkJoiner(req *peerpb.Admit) error {
 	node, address := req.GetBroker().GetNodeId(), req.GetBroker().GetPeerAddress()
-	wait, known := errs.InvalidRequest.New, p.Brokers[node]
+	refuse, known := errs.InvalidRequest.New, p.Brokers[node]
 	switch {
 	case known == nil && req.GetListed():
 		return p.add(&arusv1.AddBrokerRequest{NodeId: node, PeerAddress: address})
 	case !present(known):
-		return wait("the cluster does not expect broker %d; run `arus cluster add %[1]d=%s`", node, address)
+		return refuse("the cluster does not expect broker %d; run `arus cluster add %[1]d=%s`", node, address)
 	case !known.Joined():
 		return nil
 	case p.live(node):
-		return wait("another broker %d is running at %s; give this one another --node-id", node, known.GetPeerAddress())
+		return refuse("another broker %d is running at %s; give this one another --node-id", node, known.GetPeerAddress())
 	case known.GetPeerAddress() != address:
-		return wait("broker %d was at %s; if its data is gone for good, run `arus cluster replace %[1]d=%[3]s`", node, known.GetPeerAddress(), address)
+		return refuse("broker %d was at %s; if its data is gone for good, run `arus cluster replace %[1]d=%[3]s`", node, known.GetPeerAddress(), address)
 	}
 	// Its disk may merely not be mounted, and that folder could never come back.
 	var loss peerpb.Decided
-	if p.assess(node, &loss, p.needs(node)); loss.GetHarmed() > 0 {
-		return wait("broker %d had data, and some partitions (%d) have no majority without it; "+
+	if p.countImpact(node, &loss, p.losesQuorumWithout(node)); loss.GetHarmed() > 0 {
+		return refuse("broker %d had data, and some partitions (%d) have no majority without it; "+
 			"start any brokers that are down, and this one with its data folder, or if that is gone for good, run `arus cluster replace %[1]d`", node, loss.GetHarmed())
 	}
 	return nil
 }
 
-// takeReport notes a broker's addresses, the moves that have got further, and the replicas that are damaged.
-func (p *plan) takeReport(report *peerpb.Report) {
+// applyReport notes a broker's addresses, the moves that have got further, and the replicas that are damaged.
+func (p *plan) applyReport(report *peerpb.Report) {
 	if self := report.GetBroker(); self != nil && p.Brokers[self.GetNodeId()].GetRaftId() == self.GetRaftId() {
 		p.editBroker(self.GetNodeId(), func(b *stored.Broker) { b.PeerAddress, b.Address = self.GetPeerAddress(), self.GetAddress() })
 	}
@@ -175,9 +175,9 @@ func (p *plan) takeReport(report *peerpb.Report) {
 	}
 	for log, damage := range report.GetDamaged() {
 		if id := damage.GetId(); Rebuildable(p.Placements[log], damage) {
-			p.renew(log, stored.NodeOf(id))
+			p.rebuildReplica(log, stored.NodeOf(id))
 			topicID, partition := stored.SplitLog(log)
-			p.tell("a damaged replica is rebuilt from its peers", "topic", p.Topics[topicID].GetTopic().GetName(), "partition", partition, "node", stored.NodeOf(id))
+			p.logOnCommit("a damaged replica is rebuilt from its peers", "topic", p.Topics[topicID].GetTopic().GetName(), "partition", partition, "node", stored.NodeOf(id))
 		}
 	}
 }
@@ -194,12 +194,12 @@ func (p *plan) writeOff(w *peerpb.WriteOff) {
 	for _, node := range w.GetLost() {
 		if p.Brokers[node].Joined() {
 			p.editBroker(node, func(b *stored.Broker) { b.Token = "" })
-			p.tell("a broker's data folder is given up", "node", node)
+			p.logOnCommit("a broker's data folder is given up", "node", node)
 		}
 	}
 	for log, version := range w.GetEmpty() {
 		if p.Placements[log].GetVersion() == version {
-			p.found(log)
+			p.placeNew(log)
 		}
 	}
 }

@@ -78,7 +78,7 @@ func (c *Controller) decide(p *plan, d *peerpb.Decision, result *peerpb.Decided)
 	case *peerpb.Decision_Admit:
 		result.RaftId, err = p.admit(kind.Admit)
 	case *peerpb.Decision_Report:
-		p.takeReport(kind.Report)
+		p.applyReport(kind.Report)
 	case *peerpb.Decision_WriteOff:
 		p.writeOff(kind.WriteOff)
 	}
@@ -100,13 +100,13 @@ func (c *Controller) change(decide func(*plan) error) error {
 	if err := c.CheckSpace(p.urgency); err != nil {
 		return err
 	}
-	p.placeLedgers()
+	p.placeStores()
 	changes := slices.Collect(maps.Values(p.changes))
 	// No context cuts this short, or the next decision would not see this one.
 	err := multiraft.Wait(context.Background(), func(done func(error)) error { return term.Commit(changes, done) })
 	if err == nil {
-		for _, news := range p.news {
-			c.Logger.Info(news.message, news.attrs...)
+		for _, line := range p.logLines {
+			c.Logger.Info(line.message, line.attrs...)
 		}
 	}
 	return err

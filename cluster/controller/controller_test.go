@@ -54,7 +54,7 @@ func (w *world) try(decide func(*plan) error) (changed bool, err error) {
 	if err := decide(p); err != nil {
 		return false, err
 	}
-	p.placeLedgers()
+	p.placeStores()
 	w.view, w.view.Serial = p.View, p.serial
 	return len(p.changes) > 0, nil
 }
@@ -82,7 +82,7 @@ func (w *world) settle() (copied int) {
 				}
 			}
 		}
-		if !w.do(func(p *plan) error { p.takeReport(report); return nil }) && !changed {
+		if !w.do(func(p *plan) error { p.applyReport(report); return nil }) && !changed {
 			return copied
 		}
 		if round > 100 {
@@ -100,7 +100,7 @@ func (w *world) topic(name string, partitions int32, replicas *int32) (log strin
 	return log
 }
 
-func (w *world) knock(node uint64, address string, listed bool) error {
+func (w *world) askToJoin(node uint64, address string, listed bool) error {
 	_, err := w.try(func(p *plan) error {
 		_, err := p.admit(&peerpb.Admit{Broker: &stored.Broker{NodeId: node, Token: fmt.Sprint(p.serial), PeerAddress: address}, Listed: listed})
 		return err
@@ -110,7 +110,7 @@ func (w *world) knock(node uint64, address string, listed bool) error {
 
 func (w *world) join(node uint64) {
 	w.t.Helper()
-	if err := w.knock(node, address(node), true); err != nil {
+	if err := w.askToJoin(node, address(node), true); err != nil {
 		w.t.Fatalf("%v", err)
 	}
 }
@@ -123,7 +123,7 @@ func (w *world) remove(node uint64) {
 func (w *world) spread() (replicas, leaders []int) {
 	p := newPlan(w.copy(), w.state)
 	for _, node := range p.nodes(present) {
-		replicas, leaders = append(replicas, p.load[share{node: node}]), append(leaders, p.leads[share{node: node}])
+		replicas, leaders = append(replicas, p.load[loadKey{node: node}]), append(leaders, p.leads[loadKey{node: node}])
 	}
 	return replicas, leaders
 }
@@ -160,7 +160,7 @@ func TestEachTopicsLeadersAreSpread(t *testing.T) {
 	for _, log := range topics {
 		id, _ := stored.SplitLog(log)
 		leads := newPlan(w.copy(), w.state).leads
-		equal(t, "leaders by broker", []int{leads[share{id, 1}], leads[share{id, 2}], leads[share{id, 3}]}, []int{1, 1, 1})
+		equal(t, "leaders by broker", []int{leads[loadKey{id, 1}], leads[loadKey{id, 2}], leads[loadKey{id, 3}]}, []int{1, 1, 1})
 	}
 }
 
@@ -188,16 +188,16 @@ func TestABrokerLeavesOnlyWhenAnotherCanTakeItsReplicas(t *testing.T) {
 	w.settle()
 	equal(t, "placed on", stored.NodesOf(w.view.Placements[log].All()), []int{2})
 	equal(t, "removed", w.view.Brokers[1].GetRemoved(), true)
-	says(t, w.knock(1, address(1), true), "run `arus cluster add 1=broker1:7460`")
+	says(t, w.askToJoin(1, address(1), true), "run `arus cluster add 1=broker1:7460`")
 }
 
 func TestWhoMayJoinWithAnEmptyFolder(t *testing.T) {
 	w := newWorld(t, 3)
 	log := w.topic("t", 1, nil)
-	says(t, w.knock(4, address(4), false), "run `arus cluster add 4=broker4:7460`")
-	says(t, w.knock(3, address(3), true), "another broker 3 is running")
+	says(t, w.askToJoin(4, address(4), false), "run `arus cluster add 4=broker4:7460`")
+	says(t, w.askToJoin(3, address(3), true), "another broker 3 is running")
 	w.down[3] = true
-	says(t, w.knock(3, "elsewhere:1", true), "run `arus cluster replace 3=elsewhere:1`")
+	says(t, w.askToJoin(3, "elsewhere:1", true), "run `arus cluster replace 3=elsewhere:1`")
 
 	old := stored.LatestOn(3, w.view.Placements[log].GetReplicas())
 	w.join(3)
@@ -208,7 +208,7 @@ func TestWhoMayJoinWithAnEmptyFolder(t *testing.T) {
 	w.down[3] = false
 	w.topic("single", 3, new(int32(1)))
 	w.down[3] = true
-	says(t, w.knock(3, address(3), true), "run `arus cluster replace 3`")
+	says(t, w.askToJoin(3, address(3), true), "run `arus cluster replace 3`")
 	w.do(func(p *plan) error { return p.replace(&arusv1.ReplaceBrokerRequest{NodeId: 3}, new(peerpb.Decided)) })
 	w.join(3)
 }
@@ -218,12 +218,12 @@ func TestTwoEmptyFoldersAreNotLetInUnaidedOneAfterTheOther(t *testing.T) {
 	log := w.topic("t", 1, nil)
 	nodes := stored.NodesOf(w.view.Placements[log].GetReplicas())
 	w.down[nodes[1]], w.down[nodes[2]] = true, true
-	says(t, w.knock(nodes[1], address(nodes[1]), true), "no majority without it")
+	says(t, w.askToJoin(nodes[1], address(nodes[1]), true), "no majority without it")
 
 	w.down[nodes[2]] = false
 	w.join(nodes[1])
 	w.down[nodes[1]], w.down[nodes[2]] = false, true // The first is up, and not yet rebuilt.
-	says(t, w.knock(nodes[2], address(nodes[2]), true), "no majority without it")
+	says(t, w.askToJoin(nodes[2], address(nodes[2]), true), "no majority without it")
 }
 
 func TestALogGivesUpOneDamagedReplicaAtATime(t *testing.T) {
@@ -232,7 +232,7 @@ func TestALogGivesUpOneDamagedReplicaAtATime(t *testing.T) {
 	ids := w.view.Placements[log].GetReplicas()
 	report := func(log string, id uint64) bool {
 		return w.do(func(p *plan) error {
-			p.takeReport(&peerpb.Report{Damaged: map[string]*peerpb.Damage{log: {Id: id}}})
+			p.applyReport(&peerpb.Report{Damaged: map[string]*peerpb.Damage{log: {Id: id}}})
 			return nil
 		})
 	}

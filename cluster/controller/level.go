@@ -30,6 +30,6 @@ func (p *plan) raiseLevel() {
 	if level > p.Level {
 		p.Level = level
 		p.put(catalog.PutLevel(level))
-		p.tell("every broker is upgraded, so the feature level is raised", "feature_level", level)
+		p.logOnCommit("every broker is upgraded, so the feature level is raised", "feature_level", level)
 	}
 }

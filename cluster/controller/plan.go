@@ -16,18 +16,18 @@ import (
 // A plan is a copy of the catalog that one decision changes. It does no I/O.
 type plan struct {
 	catalog.View
-	states  map[uint64]peer.State // of every broker, as the plan began
-	serial  uint64                // of this decision
-	urgency partitions.Urgency
-	changes map[string]*stored.Change // by key
-	news    []news
+	states   map[uint64]peer.State // of every broker, as the plan began
+	serial   uint64                // of this decision
+	urgency  partitions.Urgency
+	changes  map[string]*stored.Change // by key
+	logLines []logLine
 
 	// How many partitions are placed on each broker, and how many prefer it as leader.
-	load, leads tally
+	load, leads loadCounts
 }
 
 // news is for the controller's log, once the plan is committed.
-type news struct {
+type logLine struct {
 	message string
 	attrs   []any
 }
@@ -35,7 +35,7 @@ type news struct {
 func newPlan(view catalog.View, state func(node uint64) peer.State) *plan {
 	p := &plan{
 		View: view, states: map[uint64]peer.State{}, serial: view.Serial + 1, urgency: partitions.Reclaiming,
-		changes: map[string]*stored.Change{}, load: tally{}, leads: tally{},
+		changes: map[string]*stored.Change{}, load: loadCounts{}, leads: loadCounts{},
 	}
 	for node := range view.Brokers {
 		p.states[node] = state(node)
@@ -59,7 +59,9 @@ func (p *plan) count(log string, placement *stored.Placement, sign int) {
 
 func (p *plan) put(c *stored.Change) { p.changes[string(c.GetKey())] = c }
 
-func (p *plan) tell(message string, attrs ...any) { p.news = append(p.news, news{message, attrs}) }
+func (p *plan) logOnCommit(message string, attrs ...any) {
+	p.logLines = append(p.logLines, logLine{message, attrs})
+}
 
 func (p *plan) putTopic(t *stored.Topic) {
 	p.Topics[t.GetTopic().GetId()] = t
@@ -96,8 +98,8 @@ func (p *plan) move(log string, replicas []uint64) {
 	p.putPlacement(log, &stored.Placement{Replicas: replicas, Leaving: leaving, Founders: old.GetFounders(), Version: p.serial, Moving: true})
 }
 
-// renew has a log's replica on a broker built again, under a new Raft id.
-func (p *plan) renew(log string, node uint64) {
+// rebuildReplica has a log's replica on a broker built again, under a new Raft id.
+func (p *plan) rebuildReplica(log string, node uint64) {
 	replicas := slices.Clone(p.Placements[log].GetReplicas())
 	if i := slices.Index(replicas, stored.LatestOn(node, replicas)); i >= 0 {
 		replicas[i] = stored.RaftID(p.serial, node)
@@ -113,8 +115,8 @@ func (p *plan) nodes(pass func(*stored.Broker) bool) []uint64 {
 // stays reports whether a broker keeps its replicas, though it may be down or waiting for a new disk.
 func stays(b *stored.Broker) bool { return b.GetRaftId() != 0 && !b.GetLeaving() && !b.GetRemoved() }
 
-// takes reports whether a broker can be given replicas just now.
-func (p *plan) takes(b *stored.Broker) bool {
+// canTakeReplicas reports whether a broker can be given replicas just now.
+func (p *plan) canTakeReplicas(b *stored.Broker) bool {
 	s := p.states[b.GetNodeId()]
 	return stays(b) && b.Joined() && s.Live && s.Ready && !s.Draining && !s.Full
 }
@@ -137,18 +139,18 @@ func (p *plan) wanted(log string) int {
 }
 
 // holds reports whether a broker may have a replica of a ledger, or else of a partition.
-func (p *plan) holds(node uint64, ledger bool) bool {
+func (p *plan) holds(node uint64, kvStore bool) bool {
 	for log, placement := range p.Placements {
-		if stored.IsLedger(log) == ledger && stored.LatestOn(node, placement.GetReplicas())+stored.LatestOn(node, placement.GetLeaving()) != 0 {
+		if stored.IsLedger(log) == kvStore && stored.LatestOn(node, placement.GetReplicas())+stored.LatestOn(node, placement.GetLeaving()) != 0 {
 			return true
 		}
 	}
 	return false
 }
 
-// placeLedgers puts both ledgers on every broker. One that is leaving needs the
+// placeStores puts both ledgers on every broker. One that is leaving needs the
 // catalog for as long as it has partitions.
-func (p *plan) placeLedgers() {
+func (p *plan) placeStores() {
 	var replicas []uint64
 	for _, node := range p.nodes((*stored.Broker).Joined) {
 		if !p.Brokers[node].GetLeaving() || p.holds(node, false) {

@@ -14,15 +14,15 @@ import (
 const maxPartitions = 100_000
 
 // createTopic makes a topic with the settings of asked over the defaults. namesake is any that has its name.
-func (p *plan) createTopic(asked, namesake *arusv1.Topic) (*arusv1.Topic, error) {
+func (p *plan) createTopic(asked, existing *arusv1.Topic) (*arusv1.Topic, error) {
 	name := asked.GetName()
 	switch err := names.CheckTopic(name); {
 	case err != nil:
 		return nil, err
-	case namesake.GetName() == name:
+	case existing.GetName() == name:
 		return nil, errs.TopicExists.New("topic %q exists already", name)
-	case namesake != nil:
-		return nil, errs.TopicExists.New("topic %q exists already, and names must differ by more than case", namesake.GetName())
+	case existing != nil:
+		return nil, errs.TopicExists.New("topic %q exists already, and names must differ by more than case", existing.GetName())
 	}
 	topic := &arusv1.Topic{Name: name, Id: rand.Text(), Config: overlay(defaults(p.defaultReplicas()), asked.GetConfig())}
 	return topic, p.setTopic(topic, asked.GetConfig())
@@ -52,15 +52,15 @@ func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig) error {
 	case names.Reserved(topic.GetName()): // A group's own topics are exempt from the limit: a dead letter must have a place.
 		p.urgency = partitions.DeadLetter
 	default:
-		const ledgers = 2
-		if total := len(p.Placements) - ledgers + int(has-had); total > maxPartitions {
+		const kvStores = 2
+		if total := len(p.Placements) - kvStores + int(has-had); total > maxPartitions {
 			return errs.LimitExceeded.New("that would make %d partitions in all, over the limit of %d; delete a topic first", total, maxPartitions)
 		}
 		p.urgency = partitions.Ordinary
 	}
 	p.putTopic(&stored.Topic{Topic: topic, DefaultReplicas: !setsReplicas && (old == nil || old.GetDefaultReplicas())})
 	for i := had; i < has; i++ {
-		p.found(stored.Log(topic.GetId(), i))
+		p.placeNew(stored.Log(topic.GetId(), i))
 	}
 	return nil
 }

@@ -54,7 +54,7 @@ func Load(db pebble.Reader, raiseFormat func(version int) error) (*Catalog, erro
 }
 
 // Ledger describes the ledger that keeps the catalog up to date.
-func (c *Catalog) Ledger() kvstore.Spec {
+func (c *Catalog) StoreSpec() kvstore.Spec {
 	return kvstore.Spec{Log: stored.CatalogLog, Prefix: prefix, Owner: (*owner)(c)}
 }
 

@@ -41,19 +41,19 @@ func PutPlacement(log string, p *stored.Placement) *stored.Change {
 	return stored.Put(key, p)
 }
 
-// Charter returns the catalog that a cluster begins with. Each founder writes it for itself.
-func Charter(founders []*stored.Broker) (changes []*stored.Change) {
-	ledgers := new(stored.Placement)
+// FoundingEntries returns the catalog that a cluster begins with. Each founder writes it for itself.
+func FoundingEntries(founders []*stored.Broker) (changes []*stored.Change) {
+	placement := new(stored.Placement)
 	level := feature.Latest
 	for _, b := range founders {
 		level = min(level, feature.FromField(b.GetFoundingLevel()))
 		changes = append(changes, PutBroker(b))
-		ledgers.Replicas, ledgers.Version = append(ledgers.Replicas, b.GetRaftId()), stored.SerialOf(b.GetRaftId())
+		placement.Replicas, placement.Version = append(placement.Replicas, b.GetRaftId()), stored.SerialOf(b.GetRaftId())
 	}
 	if level > feature.Release1 { // Otherwise one of the founders writes no level.
 		changes = append(changes, PutLevel(level))
 	}
-	return append(changes, PutPlacement(stored.CatalogLog, ledgers), PutPlacement(stored.GroupsLog, ledgers))
+	return append(changes, PutPlacement(stored.CatalogLog, placement), PutPlacement(stored.GroupsLog, placement))
 }
 
 // Reload makes the view what Pebble has.
@@ -70,22 +70,22 @@ func (c *Catalog) Reload() error {
 	c.view = View{Topics: map[string]*stored.Topic{}, Placements: map[string]*stored.Placement{}, Brokers: map[uint64]*stored.Broker{}}
 	c.view.Level = c.Level()
 	c.byName, c.deleted = map[string]*arusv1.Topic{}, map[string]string{}
-	return c.note(entries)
+	return c.apply(entries)
 }
 
-// note brings changes into the view. The lock is held.
-func (c *Catalog) note(changes []*stored.Change) error {
+// apply brings changes into the view. The lock is held.
+func (c *Catalog) apply(changes []*stored.Change) error {
 	for _, change := range changes {
 		var err error
 		switch kind, name, _ := strings.Cut(strings.TrimPrefix(string(change.GetKey()), prefix+"/"), "/"); kind {
 		case kindBroker:
-			err = c.noteBroker(change.GetValue())
+			err = c.applyBroker(change.GetValue())
 		case kindLevel:
-			err = c.noteLevel(change.GetValue())
+			err = c.applyLevel(change.GetValue())
 		case kindPlacement:
-			err = c.notePlacement(name, change.GetValue())
+			err = c.applyPlacement(name, change.GetValue())
 		case kindTopic:
-			err = c.noteTopic(change.GetValue())
+			err = c.applyTopic(change.GetValue())
 		}
 		if err != nil {
 			return fmt.Errorf("reading %s from the broker's state: %w", change.GetKey(), err)
@@ -96,14 +96,14 @@ func (c *Catalog) note(changes []*stored.Change) error {
 	return nil
 }
 
-func (c *Catalog) noteBroker(value []byte) error {
+func (c *Catalog) applyBroker(value []byte) error {
 	b := new(stored.Broker)
 	err := proto.Unmarshal(value, b)
 	c.view.Brokers[b.GetNodeId()], c.view.Serial = b, max(c.view.Serial, stored.SerialOf(b.GetRaftId()))
 	return err
 }
 
-func (c *Catalog) notePlacement(log string, value []byte) error {
+func (c *Catalog) applyPlacement(log string, value []byte) error {
 	if c.touched[log] = true; value == nil {
 		delete(c.view.Placements, log)
 		return nil
@@ -114,7 +114,7 @@ func (c *Catalog) notePlacement(log string, value []byte) error {
 	return err
 }
 
-func (c *Catalog) noteTopic(value []byte) error {
+func (c *Catalog) applyTopic(value []byte) error {
 	entry := new(stored.Topic)
 	if err := proto.Unmarshal(value, entry); err != nil {
 		return err
@@ -145,7 +145,7 @@ func (o *owner) Applied(changes []*stored.Change) error {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return (*Catalog)(o).note(changes)
+	return (*Catalog)(o).apply(changes)
 }
 
 func (o *owner) Restored() error { return (*Catalog)(o).Reload() }

@@ -17,8 +17,8 @@ func PutLevel(level feature.Level) *stored.Change {
 // Level returns the cluster's feature level. It takes no lock, so it is cheap to call for every write.
 func (c *Catalog) Level() feature.Level { return feature.FromField(c.level.Load()) }
 
-// noteLevel marks the data folder with a level before anything here can act on it.
-func (c *Catalog) noteLevel(value []byte) error {
+// applyLevel marks the data folder with a level before anything here can act on it.
+func (c *Catalog) applyLevel(value []byte) error {
 	entry := new(stored.FeatureLevel)
 	if err := proto.Unmarshal(value, entry); err != nil {
 		return err

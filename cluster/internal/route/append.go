@@ -36,7 +36,7 @@ type Write struct {
 	Gate func() error
 }
 
-func (w Write) pass() error {
+func (w Write) checkGate() error {
 	if w.Gate == nil {
 		return nil
 	}
@@ -72,7 +72,7 @@ func (p *Partition) Append(w Write, done func(Stored, error)) {
 	o := &p.outbox
 	o.mu.Lock()
 	if !o.forwarding {
-		if err := p.propose(w, done); !elsewhere(err) && !errors.Is(err, errs.StorageFailed) {
+		if err := p.propose(w, done); !canTryElsewhere(err) && !errors.Is(err, errs.StorageFailed) {
 			if o.mu.Unlock(); err != nil {
 				done(Stored{}, err)
 			}
@@ -87,8 +87,8 @@ func (p *Partition) Append(w Write, done func(Stored, error)) {
 }
 
 func (p *Partition) propose(w Write, done func(Stored, error)) error {
-	r, err := p.router.Keeper.Replica(p.log)
-	if err = cmp.Or(w.pass(), err); err != nil {
+	r, err := p.router.Replicas.Replica(p.log)
+	if err = cmp.Or(w.checkGate(), err); err != nil {
 		return err
 	}
 	refusal := cmp.Or(w.Refusal, p.router.checkPartitionCount(p.log, w.PartitionCount))
@@ -114,7 +114,7 @@ func (p *Partition) forward() {
 			return
 		}
 		writes = slices.DeleteFunc(writes, func(w queued) bool {
-			err := w.pass()
+			err := w.checkGate()
 			if err != nil {
 				w.done(Stored{}, err)
 			}
@@ -178,7 +178,7 @@ func (p *Partition) send(writes []queued) (untried []queued) {
 		})
 	}
 	var res *peerpb.AppendResponse
-	leader, err := p.ask(p.router.ctx, true, func(ctx context.Context, to peerpbconnect.ReplicaServiceClient) (err error) {
+	leader, err := p.callLeader(p.router.ctx, true, func(ctx context.Context, to peerpbconnect.ReplicaServiceClient) (err error) {
 		res, err = to.Append(ctx, req)
 		return err
 	})

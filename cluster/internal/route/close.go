@@ -16,7 +16,7 @@ func (p *Partition) CloseProducers(ctx context.Context, closed []*stored.ClosedP
 }
 
 func (s service) CloseProducers(ctx context.Context, req *peerpb.CloseProducersRequest) (*peerpb.Empty, error) {
-	return with(s, req.GetLog(), func(r *replica.Replica) (*peerpb.Empty, error) {
+	return withReplica(s, req.GetLog(), func(r *replica.Replica) (*peerpb.Empty, error) {
 		return new(peerpb.Empty), r.CloseProducers(ctx, req.GetProducers())
 	})
 }

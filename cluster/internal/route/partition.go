@@ -32,13 +32,13 @@ type Partition struct {
 	polling  polling
 }
 
-// ask has the leader serve a call, through the same service whether it is this broker or another.
-func (p *Partition) ask(ctx context.Context, mutates bool, call func(context.Context, peerpbconnect.ReplicaServiceClient) error) (leader uint64, err error) {
+// callLeader has the leader serve a call, through the same service whether it is this broker or another.
+func (p *Partition) callLeader(ctx context.Context, mutates bool, call func(context.Context, peerpbconnect.ReplicaServiceClient) error) (leader uint64, err error) {
 	r, send := p.router, p.router.Network.Query
 	if mutates {
 		send = r.Network.Mutate
 	}
-	err = r.Ask(ctx, p.log, p.hint.Load(), func(node uint64) error {
+	err = r.AtLeader(ctx, p.log, p.hint.Load(), func(node uint64) error {
 		if leader = node; node == r.Host.Node {
 			return call(ctx, r.Service())
 		}
@@ -56,7 +56,7 @@ func (p *Partition) ask(ctx context.Context, mutates bool, call func(context.Con
 func query[Req, Res any](
 	ctx context.Context, p *Partition, method func(peerpbconnect.ReplicaServiceClient, context.Context, *Req) (*Res, error), req *Req,
 ) (res *Res, err error) {
-	_, err = p.ask(ctx, false, func(ctx context.Context, to peerpbconnect.ReplicaServiceClient) (err error) {
+	_, err = p.callLeader(ctx, false, func(ctx context.Context, to peerpbconnect.ReplicaServiceClient) (err error) {
 		res, err = method(to, ctx, req)
 		return err
 	})
@@ -83,29 +83,29 @@ func (p *Partition) Bounds(ctx context.Context) (Bounds, error) {
 		p.known.End = -1
 		p.mu.Unlock()
 	}
-	confirmed, _ := p.learn(bounds)
+	confirmed, _ := p.noteBounds(bounds)
 	return confirmed, nil
 }
 
 // OffsetAt returns the first offset appended at or after t, or the end.
 func (p *Partition) OffsetAt(ctx context.Context, t time.Time) (int64, error) {
-	place, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.OffsetAt, &peerpb.Place{Log: p.log, TimeMs: t.UnixMilli()})
-	return place.GetOffset(), err
+	reply, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.OffsetAt, &peerpb.Place{Log: p.log, TimeMs: t.UnixMilli()})
+	return reply.GetOffset(), err
 }
 
 // TimeAt returns when the first kept record at or after offset was appended, or the zero time if there is none.
 func (p *Partition) TimeAt(ctx context.Context, offset int64) (time.Time, error) {
-	place, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.TimeAt, &peerpb.Place{Log: p.log, Offset: offset})
-	if place.GetTimeMs() == 0 {
+	reply, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.TimeAt, &peerpb.Place{Log: p.log, Offset: offset})
+	if reply.GetTimeMs() == 0 {
 		return time.Time{}, err
 	}
-	return time.UnixMilli(place.GetTimeMs()), err
+	return time.UnixMilli(reply.GetTimeMs()), err
 }
 
 // Leader returns the node id of the broker that leads, as far as this one knows without asking, or 0.
 func (r *Router) Leader(log string) uint64 {
-	if standing := r.standing(log); standing.Votes {
-		return standing.Leader
+	if state := r.replicaState(log); state.Votes {
+		return state.Leader
 	}
 	likely := stored.NodesOf(r.Catalog.Placement(log).GetReplicas())
 	if i := slices.IndexFunc(likely, r.Network.Live); i >= 0 {

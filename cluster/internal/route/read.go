@@ -15,7 +15,7 @@ import (
 const pollPause = 250 * time.Millisecond
 
 // Read appends to dst about maxBytes of committed batches, verified, starting
-// with the one that holds from. It gives none if from is outside the bounds that
+// withReplica the one that holds from. It gives none if from is outside the bounds that
 // it returns, or if a repair left no record between from and their end.
 //
 // What this broker's replica has applied comes from there, and the rest from
@@ -24,10 +24,10 @@ func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes i
 	p.mu.Lock()
 	known, polling := p.known, p.polling
 	p.mu.Unlock()
-	if r, err := p.router.Keeper.Replica(p.log); err == nil {
+	if r, err := p.router.Replicas.Replica(p.log); err == nil {
 		switch run, bounds, err := r.Read(dst, from, maxBytes); {
 		case err != nil:
-			return p.readElsewhere(ctx, dst, from, maxBytes) // Another replica serves it, or else the error comes again.
+			return p.readRemote(ctx, dst, from, maxBytes) // Another replica serves it, or else the error comes again.
 		case len(run) > len(dst):
 			return run, Bounds{Start: bounds.Start, End: max(bounds.End, known.End)}, nil
 		case from < bounds.End:
@@ -43,15 +43,15 @@ func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes i
 	case from == known.End, from > known.End && polling.on && !polling.answered:
 		return dst, Bounds{Start: known.Start, End: from}, nil
 	}
-	return p.readElsewhere(ctx, dst, from, maxBytes)
+	return p.readRemote(ctx, dst, from, maxBytes)
 }
 
-func (p *Partition) readElsewhere(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
+func (p *Partition) readRemote(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
 	res, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Read, &peerpb.ReadRequest{Log: p.log, From: from, MaxBytes: int32(maxBytes)})
 	if err != nil {
 		return dst, Bounds{}, err
 	}
-	bounds, furthest := p.learn(res.GetBounds())
+	bounds, furthest := p.noteBounds(res.GetBounds())
 	if len(res.GetFrames()) > 0 { // They may be from a follower that is behind.
 		bounds.End = furthest
 	}
@@ -60,7 +60,7 @@ func (p *Partition) readElsewhere(ctx context.Context, dst []byte, from int64, m
 
 // Locate returns where on this broker's disk the batches that Read would give are, or nil if only Read can give them.
 func (p *Partition) Locate(from int64, maxBytes int) *partitions.Span {
-	r, err := p.router.Keeper.Replica(p.log)
+	r, err := p.router.Replicas.Replica(p.log)
 	if err != nil || r.Damage() != nil {
 		return nil
 	}
@@ -68,8 +68,8 @@ func (p *Partition) Locate(from int64, maxBytes int) *partitions.Span {
 	return span
 }
 
-// learn notes and returns bounds that a replica gave, and the furthest end that any has.
-func (p *Partition) learn(given *stored.Range) (bounds Bounds, furthest int64) {
+// noteBounds notes and returns bounds that a replica gave, and the furthest end that any has.
+func (p *Partition) noteBounds(given *stored.Range) (bounds Bounds, furthest int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if bounds = (Bounds{Start: given.GetStart(), End: given.GetEnd()}); bounds.End >= p.known.End {
@@ -130,7 +130,7 @@ type polling struct {
 
 // mustPoll reports whether someone watches, and no replica here will tell them. The lock is held.
 func (p *Partition) mustPoll() bool {
-	return len(p.watchers) > 0 && p.router.ctx.Err() == nil && !p.router.standing(p.log).Current
+	return len(p.watchers) > 0 && p.router.ctx.Err() == nil && !p.router.replicaState(p.log).Current
 }
 
 func (p *Partition) pollIfBehind() {
@@ -149,7 +149,7 @@ func (p *Partition) poll() {
 	for after := int64(-1); ; {
 		bounds, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Await, &peerpb.Place{Log: p.log, Offset: after})
 		if err == nil {
-			p.learn(bounds)
+			p.noteBounds(bounds)
 			after = bounds.GetEnd()
 		}
 		p.mu.Lock()

@@ -30,10 +30,10 @@ const (
 
 // Options are what a Router works with.
 type Options struct {
-	Catalog *catalog.Catalog
-	Network *peer.Network
-	Host    *multiraft.Host
-	Keeper  *replicamanager.Keeper
+	Catalog  *catalog.Catalog
+	Network  *peer.Network
+	Host     *multiraft.Host
+	Replicas *replicamanager.Manager
 }
 
 // A Router is safe for concurrent use.
@@ -106,29 +106,29 @@ func (r *Router) Changed(log string) {
 	p.changed()
 }
 
-func (r *Router) standing(log string) multiraft.ReplicaState {
+func (r *Router) replicaState(log string) multiraft.ReplicaState {
 	if g := r.Host.Group(log); g != nil {
 		return g.ReplicaState()
 	}
 	return multiraft.ReplicaState{}
 }
 
-// elsewhere reports whether a broker did nothing with a call, which another might serve.
-func elsewhere(err error) bool {
+// canTryElsewhere reports whether a broker did nothing with a call, which another might serve.
+func canTryElsewhere(err error) bool {
 	return errors.Is(err, errs.Unavailable) || errors.Is(err, errs.Draining)
 }
 
-// Ask has a log's leader serve a call. It tries call on each broker that might
+// AtLeader has a log's leader serve a call. It tries call on each broker that might
 // lead, this one too, until one does anything but say that it is unavailable.
-func (r *Router) Ask(ctx context.Context, log string, hint uint64, call func(node uint64) error) error {
+func (r *Router) AtLeader(ctx context.Context, log string, hint uint64, call func(node uint64) error) error {
 	var deadline time.Time
 	for pause := time.Millisecond; ; pause = min(2*pause, maxPause) {
 		if err := cmp.Or(context.Cause(r.ctx), context.Cause(ctx)); err != nil {
 			return err
 		}
 		// A voter hears of a leader as soon as there is one, so at first it need not ask around.
-		trust := pause < maxPause
-		done, err := r.round(log, hint, trust, call)
+		knownLeaderOnly := pause < maxPause
+		done, err := r.tryCandidates(log, hint, knownLeaderOnly, call)
 		if done {
 			return err
 		}
@@ -136,9 +136,10 @@ func (r *Router) Ask(ctx context.Context, log string, hint uint64, call func(nod
 			deadline = time.Now().Add(leaderWait)
 		}
 		// Peers take a moment to be heard from after a start.
-		settledIn := r.Network.State(r.Host.Node).Ready || time.Since(r.started) > leaderWait
-		if outage := r.outage(log); outage != nil && settledIn || time.Now().After(deadline) {
-			return cmp.Or(outage, err)
+		peersKnown := r.Network.State(r.Host.Node).Ready || time.Since(r.started) > leaderWait
+		noQuorum := r.quorumError(log)
+		if noQuorum != nil && peersKnown || time.Now().After(deadline) {
+			return cmp.Or(noQuorum, err)
 		}
 		select {
 		case <-time.After(pause):
@@ -147,9 +148,9 @@ func (r *Router) Ask(ctx context.Context, log string, hint uint64, call func(nod
 	}
 }
 
-// round tries a call once on each candidate, and reports whether that settles it.
-func (r *Router) round(log string, hint uint64, trust bool, call func(node uint64) error) (done bool, err error) {
-	placement, standing := r.Catalog.Placement(log), r.standing(log)
+// tryCandidates tries a call once on each candidate, and reports whether that settles it.
+func (r *Router) tryCandidates(log string, hint uint64, knownLeaderOnly bool, call func(node uint64) error) (done bool, err error) {
+	placement, state := r.Catalog.Placement(log), r.replicaState(log)
 	switch {
 	case placement == nil && stored.IsLedger(log):
 		return false, errs.Unavailable.New("broker %d has yet to join its cluster; its log says what it waits for", r.Host.Node)
@@ -158,8 +159,8 @@ func (r *Router) round(log string, hint uint64, trust bool, call func(node uint6
 	}
 	holders := stored.NodesOf(placement.All())
 	var tried, failed []uint64
-	for _, node := range slices.Concat([]uint64{cmp.Or(standing.Leader, hint)}, holders) {
-		if trust && standing.Votes && failed == nil && node != standing.Leader {
+	for _, node := range slices.Concat([]uint64{cmp.Or(state.Leader, hint)}, holders) {
+		if knownLeaderOnly && state.Votes && failed == nil && node != state.Leader {
 			break
 		}
 		if slices.Contains(tried, node) || !r.Network.Live(node) {
@@ -171,9 +172,9 @@ func (r *Router) round(log string, hint uint64, trust bool, call func(node uint6
 			if failed = append(failed, node); len(failed) > len(holders)/2 {
 				return true, refusal
 			}
-		case !elsewhere(refusal):
+		case !canTryElsewhere(refusal):
 			return true, refusal
-		case node == standing.Leader:
+		case node == state.Leader:
 			err = refusal
 		}
 	}
@@ -193,8 +194,8 @@ func (r *Router) name(log string) string {
 	return replica.Name(r.Catalog.Folder(log))
 }
 
-// outage returns an error if too few of a log's brokers are up for it to have a leader.
-func (r *Router) outage(log string) error {
+// quorumError returns an error if too few of a log's brokers are up for it to have a leader.
+func (r *Router) quorumError(log string) error {
 	holders := stored.NodesOf(r.Catalog.Placement(log).All())
 	if g := r.Host.Group(log); g != nil && g.Members().Votes(g.ID()) {
 		holders = stored.NodesOf(g.Members().GetVoters())

@@ -23,14 +23,14 @@ func (r *Router) Service() peerpbconnect.ReplicaServiceHandler { return service{
 
 type service struct{ router *Router }
 
-// with runs a call on the replica of a log. If that does not lead, a group that was quiet is woken to see who does.
-func with[Res any](s service, log string, call func(*replica.Replica) (*Res, error)) (*Res, error) {
-	r, err := s.router.Keeper.Replica(log)
+// withReplica runs a call on the replica of a log. If that does not lead, a group that was quiet is woken to see who does.
+func withReplica[Res any](s service, log string, call func(*replica.Replica) (*Res, error)) (*Res, error) {
+	r, err := s.router.Replicas.Replica(log)
 	if err != nil {
 		return nil, err
 	}
 	res, err := call(r)
-	if elsewhere(err) {
+	if canTryElsewhere(err) {
 		r.Unquiesce()
 	}
 	return res, err
@@ -39,7 +39,7 @@ func with[Res any](s service, log string, call func(*replica.Replica) (*Res, err
 func toRange(b Bounds) *stored.Range { return &stored.Range{Start: b.Start, End: b.End} }
 
 func (s service) Append(_ context.Context, req *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
-	return with(s, req.GetLog(), func(r *replica.Replica) (*peerpb.AppendResponse, error) {
+	return withReplica(s, req.GetLog(), func(r *replica.Replica) (*peerpb.AppendResponse, error) {
 		res := new(peerpb.AppendResponse)
 		var pending sync.WaitGroup
 		defer pending.Wait()
@@ -76,20 +76,20 @@ func (s service) appendTo(r *replica.Replica, log string, w *peerpb.Write, done 
 }
 
 func (s service) Trim(ctx context.Context, at *peerpb.Place) (*peerpb.Empty, error) {
-	return with(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Empty, error) {
+	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Empty, error) {
 		return new(peerpb.Empty), r.Trim(ctx, at.GetOffset())
 	})
 }
 
 func (s service) Bounds(ctx context.Context, at *peerpb.Place) (*stored.Range, error) {
-	return with(s, at.GetLog(), func(r *replica.Replica) (*stored.Range, error) {
+	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*stored.Range, error) {
 		bounds, err := r.Bounds(ctx)
 		return toRange(bounds), err
 	})
 }
 
 func (s service) Await(ctx context.Context, after *peerpb.Place) (*stored.Range, error) {
-	return with(s, after.GetLog(), func(r *replica.Replica) (*stored.Range, error) {
+	return withReplica(s, after.GetLog(), func(r *replica.Replica) (*stored.Range, error) {
 		changed := make(chan struct{}, 1)
 		if p := s.router.Partition(after.GetLog()); p != nil {
 			defer p.watchReplica(func() {
@@ -100,7 +100,7 @@ func (s service) Await(ctx context.Context, after *peerpb.Place) (*stored.Range,
 			})()
 		}
 		for timeout := time.After(maxAwait); ; {
-			if standing := r.ReplicaState(); standing.Leader != s.router.Host.Node || !standing.Current {
+			if state := r.ReplicaState(); state.Leader != s.router.Host.Node || !state.Current {
 				return nil, r.NotLeader()
 			}
 			if bounds := r.Committed(); bounds.End != after.GetOffset() || timeout == nil {
@@ -118,7 +118,7 @@ func (s service) Await(ctx context.Context, after *peerpb.Place) (*stored.Range,
 }
 
 func (s service) Read(ctx context.Context, req *peerpb.ReadRequest) (*peerpb.ReadResponse, error) {
-	return with(s, req.GetLog(), func(r *replica.Replica) (*peerpb.ReadResponse, error) {
+	return withReplica(s, req.GetLog(), func(r *replica.Replica) (*peerpb.ReadResponse, error) {
 		if req.GetFrom() >= r.Committed().End { // Only the leader knows that there is nothing there.
 			if err := r.Confirm(ctx); err != nil {
 				return nil, err
@@ -130,14 +130,14 @@ func (s service) Read(ctx context.Context, req *peerpb.ReadRequest) (*peerpb.Rea
 }
 
 func (s service) OffsetAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place, error) {
-	return with(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Place, error) {
+	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Place, error) {
 		offset, err := r.OffsetAt(ctx, time.UnixMilli(at.GetTimeMs()))
 		return &peerpb.Place{Offset: offset}, err
 	})
 }
 
 func (s service) TimeAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place, error) {
-	return with(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Place, error) {
+	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Place, error) {
 		if at.GetOffset() >= r.Committed().End { // Only the leader knows that there is nothing there.
 			if err := r.Confirm(ctx); err != nil {
 				return nil, err

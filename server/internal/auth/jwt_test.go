@@ -70,11 +70,11 @@ func TestAJWTsSignatureIsChecked(t *testing.T) {
 		expect(t, a, sign(algorithm, key, nil), "jwt:ann")
 	}
 	good, other := strings.Split(sign(jose.ES256, ec, nil), "."), strings.Split(sign(jose.ES256, ec, claims{"sub": "root"}), ".")
-	stranger := newKey()
-	embedding := must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: stranger}, &jose.SignerOptions{EmbedJWK: true}))
+	unknownKey := newKey()
+	embedding := must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: unknownKey}, &jose.SignerOptions{EmbedJWK: true}))
 	for name, token := range map[string]string{
-		"another key":                 sign(jose.ES256, stranger, nil),
-		"another key, and expired":    sign(jose.ES256, stranger, claims{"exp": 1}),
+		"another key":                 sign(jose.ES256, unknownKey, nil),
+		"another key, and expired":    sign(jose.ES256, unknownKey, claims{"exp": 1}),
 		"a key of its own":            must(must(embedding.Sign(must(base64.RawURLEncoding.DecodeString(good[1])))).CompactSerialize()),
 		"other claims":                good[0] + "." + other[1] + "." + good[2],
 		"no signature":                good[0] + "." + good[1] + ".",

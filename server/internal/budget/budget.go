@@ -25,8 +25,8 @@ type Shares struct {
 	Pending int64
 	// Replies are the records and answers that clients have yet to take.
 	Replies int64
-	// Lane is what may wait for one other broker, of each of Raft's two kinds of message.
-	Lane int64
+	// SendQueue is what may wait for one other broker, of each of Raft's two kinds of message.
+	SendQueue int64
 
 	Connections, Streams int
 }
@@ -35,7 +35,7 @@ type Shares struct {
 func Divide(total int64) Shares {
 	connections := int((total >> 20) * connectionsPerGiB / 1024)
 	return Shares{
-		Unread: total / 64, Requests: max(total/16, leastRequests), Pending: total / 32, Replies: total / 8, Lane: total / 32,
+		Unread: total / 64, Requests: max(total/16, leastRequests), Pending: total / 32, Replies: total / 8, SendQueue: total / 32,
 		Connections: connections, Streams: 4 * connections,
 	}
 }

@@ -138,7 +138,7 @@ func newClaim(t *testing.T, r *Replies) *Claim {
 func TestStuckClientsAreEndedOnlyAsOthersNeedTheirRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := NewReplies(100 << 10)
-		slight, first, second := stuck(t, r, trifle, 1), stuck(t, r, 40<<10, 2), stuck(t, r, 40<<10, 1)
+		slight, first, second := stuck(t, r, minEvictBytes, 1), stuck(t, r, 40<<10, 2), stuck(t, r, 40<<10, 1)
 		if time.Sleep(time.Hour); len(first.evictions)+len(second.evictions) > 0 {
 			t.Fatal("a client was evicted with room to spare")
 		}
@@ -158,11 +158,11 @@ func TestAClientHasTimeToTakeAMessage(t *testing.T) {
 		r, began := NewReplies(4*PieceBytes), time.Now()
 		slow := stuck(t, r, 3*PieceBytes, 1)
 		slow.Queue(4 * PieceBytes) // Going well past the limit is a need too.
-		time.Sleep(3 * patience)
+		time.Sleep(3 * pieceTimeout)
 		if len(slow.evictions) > 0 {
 			t.Fatalf("it was evicted within %v", time.Since(began))
 		}
-		if time.Sleep(patience); len(slow.evictions) == 0 || newClaim(t, r).Tight() {
+		if time.Sleep(pieceTimeout); len(slow.evictions) == 0 || newClaim(t, r).Tight() {
 			t.Fatal("it still has its memory")
 		}
 	})
@@ -181,7 +181,7 @@ func TestASlowClientIsNotTakenForAStuckOne(t *testing.T) {
 				r := NewReplies(PieceBytes)
 				slow, other := stuck(t, r, PieceBytes/2, 1), newClaim(t, r)
 				slow.Queue(PieceBytes / 4)
-				for needy, end := newClaim(t, r), time.Now().Add(5*patience); time.Now().Before(end); time.Sleep(sweepInterval / 3) {
+				for needy, end := newClaim(t, r), time.Now().Add(5*pieceTimeout); time.Now().Before(end); time.Sleep(sweepInterval / 3) {
 					needy.Hold(0)
 					sign(slow.Claim, other)
 					needy.Reserve(PieceBytes / 2)
@@ -189,7 +189,7 @@ func TestASlowClientIsNotTakenForAStuckOne(t *testing.T) {
 				if len(slow.evictions) > 0 {
 					t.Fatal("it was evicted")
 				}
-				if time.Sleep(2 * patience); len(slow.evictions) == 0 {
+				if time.Sleep(2 * pieceTimeout); len(slow.evictions) == 0 {
 					t.Fatal("it was not evicted once nothing moved")
 				}
 			})

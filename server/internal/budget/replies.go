@@ -12,14 +12,14 @@ const PieceBytes = 64 << 10
 
 const (
 	// While memory is short, a client has patience to take each PieceBytes that it is given.
-	patience = time.Second
+	pieceTimeout = time.Second
 	// grace is added to that unless the line has stopped moving, since a busy machine makes every client look slow.
 	grace         = 10 * time.Second
-	sweepInterval = patience / 4
-	// trifle is too little to end a call for. With so much each, all calls together take under half of the limit.
-	trifle = 4 << 10
-	// crowd is how many messages can be on their way at once before it is likely that some are stuck.
-	crowd = 16
+	sweepInterval = pieceTimeout / 4
+	// minEvictBytes is too little to end a call for. With so much each, all calls together take under half of the limit.
+	minEvictBytes = 4 << 10
+	// crowdedSends is how many messages can be on their way at once before it is likely that some are stuck.
+	crowdedSends = 16
 )
 
 // Replies bounds what a broker holds for clients to take. Calls wait for room before they
@@ -72,7 +72,7 @@ func ClaimOf(ctx context.Context) *Claim { return ctx.Value(claimKey{}).(*Claim)
 func (r *Replies) Crowded() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.sending.Len() > crowd || r.used > r.limit/8
+	return r.sending.Len() > crowdedSends || r.used > r.limit/8
 }
 
 // Reserve reports whether the call has room to read records into, until the next Hold.
@@ -102,7 +102,7 @@ func (c *Claim) Tight() (tight bool) {
 // Hold says what the records that the call has read take up. It ends any reservation, or the wait for one.
 func (c *Claim) Hold(bytes int64) {
 	c.update(func() {
-		c.leaveLine()
+		c.stopWaiting()
 		c.reserved = false
 		c.set(&c.held, bytes)
 	})
@@ -129,13 +129,13 @@ func (c *Claim) Send(bytes int64, send func() error) error {
 func (c *Claim) Advance(bytes int64) { c.update(func() { c.allowTime(bytes) }) }
 
 func (c *Claim) allowTime(bytes int64) {
-	c.overdue = time.Now().Add(patience * time.Duration(max(1, bytes/PieceBytes)))
+	c.overdue = time.Now().Add(pieceTimeout * time.Duration(max(1, bytes/PieceBytes)))
 }
 
 // Close gives back all that the call has. No Send may be under way.
 func (c *Claim) Close() {
 	c.update(func() {
-		c.leaveLine()
+		c.stopWaiting()
 		c.replies.used -= c.size()
 		c.closed = true
 	})
@@ -153,7 +153,7 @@ func (c *Claim) set(part *int64, bytes int64) {
 	c.replies.used += c.size() - before
 }
 
-func (c *Claim) leaveLine() {
+func (c *Claim) stopWaiting() {
 	if c.waiting != nil {
 		c.replies.waiting.Remove(c.waiting)
 		c.replies.wanted, c.waiting = c.replies.wanted-c.wanted, nil
@@ -185,7 +185,7 @@ func (r *Replies) grant(asking *Claim) {
 		if r.used-c.held+c.wanted > r.limit {
 			return
 		}
-		c.leaveLine()
+		c.stopWaiting()
 		c.set(&c.held, c.wanted)
 		if c.reserved, r.served, r.newest = true, true, !r.newest; c != asking {
 			select {
@@ -215,7 +215,7 @@ func (r *Replies) sweep() {
 		now = now.Add(-grace)
 	}
 	for e := r.sending.Front(); e != nil && short > 0; e = e.Next() {
-		if c := e.Value.(*Claim); c.evicted || now.After(c.overdue) && c.size() > trifle {
+		if c := e.Value.(*Claim); c.evicted || now.After(c.overdue) && c.size() > minEvictBytes {
 			again := c.evicted
 			evictions = append(evictions, func() { c.evict(again) })
 			short, c.evicted = short-c.size(), true

@@ -31,18 +31,18 @@ func refuse(w http.ResponseWriter, r *http.Request, err error) {
 	_ = refusals.Write(w, r, errs.ToConnect(err)) // The client may have gone.
 }
 
-// strangerTimeout is how long a request may take unless its caller has some grant.
-const strangerTimeout = 20 * time.Second
+// unauthenticatedTimeout is how long a request may take unless its caller has some grant.
+const unauthenticatedTimeout = 20 * time.Second
 
-func allowTime(w http.ResponseWriter, deadline time.Time) {
+func setDeadline(w http.ResponseWriter, deadline time.Time) {
 	c := http.NewResponseController(w)
 	_, _ = c.SetReadDeadline(deadline), c.SetWriteDeadline(deadline) // They fail only if the connection is gone.
 }
 
-// hurry keeps a stranger from holding a request open, by not sending its body or not taking the reply.
-func hurry(next http.Handler) http.Handler {
+// withUnauthenticatedTimeout keeps a stranger from holding a request open, by not sending its body or not taking the reply.
+func withUnauthenticatedTimeout(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		allowTime(w, time.Now().Add(strangerTimeout))
+		setDeadline(w, time.Now().Add(unauthenticatedTimeout))
 		if r.ProtoMajor == 2 { // As in refuse. The reply may be stuck after its handler has returned.
 			defer r.Body.Close()
 			if r.Method != http.MethodPost {
@@ -61,10 +61,10 @@ func (p *Parts) authenticate(check func(*auth.Caller) error, next http.Handler) 
 			err = check(caller)
 		}
 		if err != nil {
-			p.turnAway(w, r, err)
+			p.refuseAndCount(w, r, err)
 			return
 		}
-		allowTime(w, time.Time{})
+		setDeadline(w, time.Time{})
 		next.ServeHTTP(w, r.WithContext(auth.With(r.Context(), caller)))
 	})
 }
@@ -80,7 +80,7 @@ func authorize(next connect.ServerFunc) connect.ServerFunc {
 		valid, release := guarded.caller.While(ctx)
 		defer release()
 		stop := context.AfterFunc(valid, func() {
-			if lapsed(valid) {
+			if credentialsExpired(valid) {
 				exchangeOf(ctx).stopReceiving()
 			}
 		})
@@ -88,7 +88,7 @@ func authorize(next connect.ServerFunc) connect.ServerFunc {
 		if spec.StreamType != connect.StreamTypeBidi {
 			guarded.received = func() {
 				if !stop() {
-					exchangeOf(ctx).spoil()
+					exchangeOf(ctx).closeConnectionAfterReply()
 				}
 			}
 		}
@@ -96,14 +96,16 @@ func authorize(next connect.ServerFunc) connect.ServerFunc {
 			return next(ctx, spec, guarded)
 		}
 		err := next(valid, spec, guarded)
-		if err != nil && lapsed(valid) {
+		if err != nil && credentialsExpired(valid) {
 			return context.Cause(valid)
 		}
 		return err
 	}
 }
 
-func lapsed(ctx context.Context) bool { return errors.Is(context.Cause(ctx), errs.TokenExpired) }
+func credentialsExpired(ctx context.Context) bool {
+	return errors.Is(context.Cause(ctx), errs.TokenExpired)
+}
 
 type guardedStream struct {
 	connect.ServerStream

@@ -16,15 +16,15 @@ import (
 // readerHeader tells the coordinator which topics the caller may read. Only the peer port looks at it.
 const readerHeader = "Arus-Reader"
 
-// A letterCall is a call about dead letters, in its forms for the coordinator here and for another broker's.
-type letterCall[Req, Res any] struct {
+// A deadLetterCall is a call about dead letters, in its forms for the coordinator here and for another broker's.
+type deadLetterCall[Req, Res any] struct {
 	mutates bool
 	local   func(*coordinator.Coordinator, context.Context, *Req, coordinator.Reader) (*Res, error)
 	remote  func(admin, context.Context, *Req) (*Res, error)
 }
 
 // relay has the coordinator serve the call, within what the caller may read.
-func (call letterCall[Req, Res]) relay(ctx context.Context, a adminService, req *Req) (res *Res, err error) {
+func (call deadLetterCall[Req, Res]) relay(ctx context.Context, a adminService, req *Req) (res *Res, err error) {
 	// The coordinator checks this too, unless it is of release 1.
 	if err := a.Groups.CheckLetterRequest(req); err != nil {
 		return nil, err
@@ -47,7 +47,7 @@ func (call letterCall[Req, Res]) relay(ctx context.Context, a adminService, req 
 }
 
 func (a adminService) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest) (*arusv1.ListDeadLettersResponse, error) {
-	call := letterCall[arusv1.ListDeadLettersRequest, arusv1.ListDeadLettersResponse]{query, (*coordinator.Coordinator).ListDeadLetters, admin.ListDeadLetters}
+	call := deadLetterCall[arusv1.ListDeadLettersRequest, arusv1.ListDeadLettersResponse]{query, (*coordinator.Coordinator).ListDeadLetters, admin.ListDeadLetters}
 	page, err := call.relay(ctx, a, req)
 	for _, letter := range page.GetDeadLetters() {
 		if err := auth.CallerOf(ctx).ReadsAll(letter.GetSourceTopic()); err != nil {
@@ -58,17 +58,17 @@ func (a adminService) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadL
 }
 
 func (a adminService) CountDeadLetters(ctx context.Context, req *arusv1.CountDeadLettersRequest) (*arusv1.CountDeadLettersResponse, error) {
-	call := letterCall[arusv1.CountDeadLettersRequest, arusv1.CountDeadLettersResponse]{query, (*coordinator.Coordinator).CountDeadLetters, admin.CountDeadLetters}
+	call := deadLetterCall[arusv1.CountDeadLettersRequest, arusv1.CountDeadLettersResponse]{query, (*coordinator.Coordinator).CountDeadLetters, admin.CountDeadLetters}
 	return call.relay(ctx, a, req)
 }
 
 func (a adminService) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest) (*arusv1.RedriveDeadLettersResponse, error) {
-	call := letterCall[arusv1.RedriveDeadLettersRequest, arusv1.RedriveDeadLettersResponse]{mutation, (*coordinator.Coordinator).RedriveDeadLetters, admin.RedriveDeadLetters}
+	call := deadLetterCall[arusv1.RedriveDeadLettersRequest, arusv1.RedriveDeadLettersResponse]{mutation, (*coordinator.Coordinator).RedriveDeadLetters, admin.RedriveDeadLetters}
 	return call.relay(ctx, a, req)
 }
 
 func (a adminService) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest) (*arusv1.PurgeDeadLettersResponse, error) {
-	call := letterCall[arusv1.PurgeDeadLettersRequest, arusv1.PurgeDeadLettersResponse]{mutation, (*coordinator.Coordinator).PurgeDeadLetters, admin.PurgeDeadLetters}
+	call := deadLetterCall[arusv1.PurgeDeadLettersRequest, arusv1.PurgeDeadLettersResponse]{mutation, (*coordinator.Coordinator).PurgeDeadLetters, admin.PurgeDeadLetters}
 	return call.relay(ctx, a, req)
 }
 
@@ -81,19 +81,19 @@ func relayedReader(ctx context.Context) auth.Reader {
 	return auth.DecodeReader(info.RequestHeader().Get(readerHeader))
 }
 
-func (g groupsHere) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest) (*arusv1.ListDeadLettersResponse, error) {
+func (g localGroups) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest) (*arusv1.ListDeadLettersResponse, error) {
 	return g.Coordinator.ListDeadLetters(ctx, req, relayedReader(ctx))
 }
 
-func (g groupsHere) CountDeadLetters(ctx context.Context, req *arusv1.CountDeadLettersRequest) (*arusv1.CountDeadLettersResponse, error) {
+func (g localGroups) CountDeadLetters(ctx context.Context, req *arusv1.CountDeadLettersRequest) (*arusv1.CountDeadLettersResponse, error) {
 	return g.Coordinator.CountDeadLetters(ctx, req, relayedReader(ctx))
 }
 
-func (g groupsHere) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest) (*arusv1.RedriveDeadLettersResponse, error) {
+func (g localGroups) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest) (*arusv1.RedriveDeadLettersResponse, error) {
 	return g.Coordinator.RedriveDeadLetters(ctx, req, relayedReader(ctx))
 }
 
-func (g groupsHere) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest) (*arusv1.PurgeDeadLettersResponse, error) {
+func (g localGroups) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest) (*arusv1.PurgeDeadLettersResponse, error) {
 	return g.Coordinator.PurgeDeadLetters(ctx, req, relayedReader(ctx))
 }
 

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// farewellTimeout is how long a client that is not reading may hold up the end of its stream.
-const farewellTimeout = time.Second
+// streamEndTimeout is how long a client that is not reading may hold up the end of its stream.
+const streamEndTimeout = time.Second
 
 // An exchange can interrupt a stream's Send and Receive, which take no context.
 // It is safe to use after the handler has returned, which its controller is not.
@@ -54,9 +54,9 @@ func (x *exchange) stopReceiving() {
 	x.with(func(c *http.ResponseController) error { return c.SetReadDeadline(time.Now().Add(-time.Second)) })
 }
 
-// spoil must follow a stopReceiving that may have come after the request's end, before anything is sent.
+// closeConnectionAfterReply must follow a stopReceiving that may have come after the request's end, before anything is sent.
 // On HTTP/1.1 that cancels the connection's context, and so every later request on it.
-func (x *exchange) spoil() {
+func (x *exchange) closeConnectionAfterReply() {
 	if x.http1 != nil {
 		x.http1.Set("Connection", "close")
 	}
@@ -70,6 +70,6 @@ func (x *exchange) stopSending() {
 // finishSending fails any Send that the client does not take soon after the handler's own delay.
 func (x *exchange) finishSending(delay time.Duration) {
 	x.with(func(c *http.ResponseController) error {
-		return c.SetWriteDeadline(time.Now().Add(delay + farewellTimeout))
+		return c.SetWriteDeadline(time.Now().Add(delay + streamEndTimeout))
 	})
 }

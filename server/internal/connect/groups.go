@@ -29,7 +29,7 @@ func coordinated[Req, Res any](
 	err = a.Node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
 		Mutates: mutates,
 		Local: func(ctx context.Context) (err error) {
-			res, err = method(groupsHere{Coordinator: a.Groups}, ctx, req)
+			res, err = method(localGroups{Coordinator: a.Groups}, ctx, req)
 			return err
 		},
 		Remote: func(ctx context.Context, c *connect.Client) (err error) {

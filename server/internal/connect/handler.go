@@ -61,7 +61,7 @@ func NewHandler(parts Parts) http.Handler {
 
 	calls := http.NewServeMux()
 	connecthttp.Mount(calls, server,
-		connecthttp.WithCodecs(frugalCodec{borrowingCodec{wire.BinaryRequests()}, parts.Replies}, frugalCodec{wire.JSON(), parts.Replies}),
+		connecthttp.WithCodecs(smallBufferCodec{borrowingCodec{wire.BinaryRequests()}, parts.Replies}, smallBufferCodec{wire.JSON(), parts.Replies}),
 		connecthttp.WithReadMaxBytes(wire.MaxMessageBytes),
 		// Gzip is accepted, but never used for replies: it would cost most of the speed.
 		connecthttp.WithCompressMinBytes(math.MaxInt),

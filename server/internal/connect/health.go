@@ -41,7 +41,7 @@ func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
 	mux.Handle(path, readFirst(checks))
 	watches := &Limits{Calls: maxHealthWatches, RequestBytes: maxHealthWatches * maxHealthBytes}
 	mux.Handle(path+"Watch", p.admit(watches, readFirst(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		allowTime(w, time.Time{})
+		setDeadline(w, time.Time{})
 		checks.ServeHTTP(w, r)
 	}))))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "alive\n") })

@@ -30,12 +30,12 @@ func (p *Parts) admit(l *Limits, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if cause, refused := r.Context().Value(refusalKey{}).(error); refused {
 			w.Header().Set("Connection", "close")
-			p.turnAway(w, r, cause)
+			p.refuseAndCount(w, r, cause)
 			return
 		}
 		defer l.calls.Add(-1)
 		if l.calls.Add(1) > l.Calls {
-			p.turnAway(w, r, errs.Overloaded.New("the broker has %d calls and streams open, which is its limit; try again, or raise --max-streams", l.Calls))
+			p.refuseAndCount(w, r, errs.Overloaded.New("the broker has %d calls and streams open, which is its limit; try again, or raise --max-streams", l.Calls))
 			return
 		}
 		body := newMeteredBody(r, l)

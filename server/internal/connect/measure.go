@@ -12,8 +12,8 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-// turnAway refuses a request, and counts it.
-func (p *Parts) turnAway(w http.ResponseWriter, r *http.Request, err error) {
+// refuseAndCount refuses a request, and counts it.
+func (p *Parts) refuseAndCount(w http.ResponseWriter, r *http.Request, err error) {
 	p.Logger.Debug("a request is refused", "from", r.RemoteAddr, "error", err)
 	p.Meter.CallFailed(errs.From(err).Reason)
 	refuse(w, r, err)

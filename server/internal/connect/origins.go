@@ -77,7 +77,7 @@ func (g Gate) Guard(next http.Handler, onLoopback, authenticates bool) http.Hand
 		}
 		refuse(w, r, err)
 	})
-	return hurry(withGRPCWebText(guarded))
+	return withUnauthenticatedTimeout(withGRPCWebText(guarded))
 }
 
 func (g Gate) listed(origin string) bool { return slices.Contains(g.origins, origin) }

@@ -17,12 +17,12 @@ import (
 // The broker that took a call has checked its caller, and only brokers can reach these.
 func (p Parts) RegisterForPeers(server *connect.Server) {
 	peerpbconnect.RegisterGroupServiceHandler(server, p.Groups.Service())
-	arusv1connect.RegisterAdminServiceHandler(server, groupsHere{Coordinator: p.Groups})
-	peerpbconnect.RegisterSessionServiceHandler(server, sessionsHere{p.Consumers})
+	arusv1connect.RegisterAdminServiceHandler(server, localGroups{Coordinator: p.Groups})
+	peerpbconnect.RegisterSessionServiceHandler(server, localSessions{p.Consumers})
 }
 
-// groupsHere serves the calls about groups, if this broker coordinates them.
-type groupsHere struct {
+// localGroups serves the calls about groups, if this broker coordinates them.
+type localGroups struct {
 	*coordinator.Coordinator
 	noOtherCalls
 }
@@ -31,9 +31,9 @@ type noOtherCalls struct {
 	arusv1connect.UnimplementedAdminServiceHandler
 }
 
-// sessionsHere serves Control for this broker's sessions.
-type sessionsHere struct{ hub *delivery.Hub }
+// localSessions serves Control for this broker's sessions.
+type localSessions struct{ hub *delivery.Hub }
 
-func (s sessionsHere) Control(_ context.Context, commands *peerpb.Commands) (*arusv1.ControlResponse, error) {
+func (s localSessions) Control(_ context.Context, commands *peerpb.Commands) (*arusv1.ControlResponse, error) {
 	return control(s.hub, commands)
 }

@@ -44,11 +44,11 @@ func (b brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) 
 			return &arusv1.PublishResponse{Outcomes: outcomes}, nil
 		}
 		if len(outcome.GetUnroutable()) > 0 {
-			places, err := connectproto.NewErrorDetail(outcome)
+			detail, err := connectproto.NewErrorDetail(outcome)
 			if err != nil {
 				return nil, err
 			}
-			return nil, errs.ToConnect(errs.FromProto(outcome.GetNotStored())).WithDetail(places)
+			return nil, errs.ToConnect(errs.FromProto(outcome.GetNotStored())).WithDetail(detail)
 		}
 		unknown, refused = cmp.Or(unknown, outcome.GetUnknown()), cmp.Or(refused, outcome.GetNotStored())
 	}

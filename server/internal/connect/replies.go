@@ -70,15 +70,15 @@ func (w pacedWriter) Flush() {
 
 func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-// A frugalCodec keeps a small reply out of a large buffer. Connect has one pool for messages
+// A smallBufferCodec keeps a small reply out of a large buffer. Connect has one pool for messages
 // of every size, so a client that is not reading could hold megabytes with a heartbeat.
 // That costs the pool a buffer, so it is done only when replies may be stuck.
-type frugalCodec struct {
+type smallBufferCodec struct {
 	connect.Codec
 	replies *budget.Replies
 }
 
-func (c frugalCodec) MarshalWrite(ctx context.Context, dst io.Writer, m any) error {
+func (c smallBufferCodec) MarshalWrite(ctx context.Context, dst io.Writer, m any) error {
 	buffer, ok := dst.(*bytes.Buffer)
 	if ok && buffer.Cap() > smallMessageBytes && c.replies.Crowded() && int64(buffer.Cap()) > sizeOf(m)*5/4 {
 		*buffer = bytes.Buffer{}

@@ -19,8 +19,8 @@ import (
 const (
 	tinyMessageBytes  = 4 << 10
 	smallMessageBytes = 32 << 10
-	// welcomeBytes is how much a connection may send before it competes with the others on equal terms.
-	welcomeBytes = 1 << 20
+	// newConnectionBytes is how much a connection may send before it competes with the others on equal terms.
+	newConnectionBytes = 1 << 20
 	// gzipRatio is about the most that gzip can shrink anything by.
 	gzipRatio = 1 << 10
 	// elementCost is about what decoding adds to each send or text record, which may be a few bytes on the wire.
@@ -90,13 +90,13 @@ func (b *meteredBody) charge(cost int64) bool {
 	switch {
 	case own <= tinyMessageBytes || cost == 0: // The limit on calls bounds the tiny ones.
 		return true
-	case asked <= welcomeBytes:
+	case asked <= newConnectionBytes:
 		most += most / 2
 	case own <= smallMessageBytes:
 		most += most / 4
 	}
 	if all > most {
-		b.conn.Asked.Add(welcomeBytes)
+		b.conn.Asked.Add(newConnectionBytes)
 		b.refused.Store(true)
 	}
 	return all <= most

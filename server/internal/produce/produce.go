@@ -28,9 +28,9 @@ type Service struct {
 	pending         *semaphore.Weighted
 	maxPendingBytes int64
 
-	// turns rotate keyless records over partitions. A topic uses the one that its id hashes to.
-	turns [256]atomic.Uint32
-	seed  maphash.Seed
+	// roundRobin rotate keyless records over partitions. A topic uses the one that its id hashes to.
+	roundRobin [256]atomic.Uint32
+	seed       maphash.Seed
 }
 
 // New returns the service. With autoCreate, writing to an unknown topic makes it.
@@ -61,36 +61,36 @@ func checkWritable(topic string) error {
 
 // A part is the records of one Send that go to one partition.
 type part struct {
-	partition int32
-	frame     batch.Frame
-	places    []int32 // in the Send's batch; nil if the part is all of it
-	placedBy  int32   // the partition count that chose its partition; 0 if any count would do
-	// countIsOurs means that the sender gave neither a partition nor a count.
-	countIsOurs bool
+	partition     int32
+	frame         batch.Frame
+	indexes       []int32 // in the Send's batch; nil if the part is all of it
+	partitionedBy int32   // the partition count that chose its partition; 0 if any count would do
+	// brokerChoseCount means that the sender gave neither a partition nor a count.
+	brokerChoseCount bool
 }
 
-// place splits a checked batch by partition.
-func (s *Service) place(topic *arusv1.Topic, send *arusv1.Send, frame batch.Frame) ([]part, error) {
+// split divides a checked batch by partition.
+func (s *Service) split(topic *arusv1.Topic, send *arusv1.Send, frame batch.Frame) ([]part, error) {
 	config, h := topic.GetConfig(), frame.Header()
 	switch {
 	case send.Partition != nil:
-		whole := part{partition: send.GetPartition(), frame: frame, placedBy: send.GetPartitionCount()}
+		whole := part{partition: send.GetPartition(), frame: frame, partitionedBy: send.GetPartitionCount()}
 		return []part{whole}, cluster.CheckPartition(topic, send.GetPartition())
 	case h.ProducerID != 0:
 		return nil, errs.InvalidRequest.New("a numbered batch must name its partition, since sequences are per partition")
 	case config.GetPartitions() == 1:
-		return []part{{frame: frame, placedBy: 1}}, nil
+		return []part{{frame: frame, partitionedBy: 1}}, nil
 	}
 	plain, err := frame.Plain()
 	if err != nil {
 		return nil, err
 	}
-	turn := s.turns[maphash.String(s.seed, topic.GetId())%uint64(len(s.turns))].Add(1)
+	turn := s.roundRobin[maphash.String(s.seed, topic.GetId())%uint64(len(s.roundRobin))].Add(1)
 	keyless := int32(turn % uint32(config.GetPartitions()))
 
 	var parts []part
 	var builders []batch.Builder
-	partOf, place := map[int32]int{}, int32(0)
+	partOf, index := map[int32]int{}, int32(0)
 	for record := range batch.Records(plain) {
 		partition, key := keyless, record.Key()
 		if key != nil {
@@ -102,14 +102,14 @@ func (s *Service) place(topic *arusv1.Topic, send *arusv1.Send, frame batch.Fram
 			parts, builders = append(parts, part{partition: partition}), append(builders, batch.Builder{})
 		}
 		if key != nil {
-			parts[i].placedBy = config.GetPartitions()
+			parts[i].partitionedBy = config.GetPartitions()
 		}
 		builders[i].AddEncoded(record)
-		parts[i].places = append(parts[i].places, place)
-		place++
+		parts[i].indexes = append(parts[i].indexes, index)
+		index++
 	}
 	if len(parts) == 1 {
-		return []part{{partition: parts[0].partition, frame: frame, placedBy: parts[0].placedBy}}, nil
+		return []part{{partition: parts[0].partition, frame: frame, partitionedBy: parts[0].partitionedBy}}, nil
 	}
 	for i := range parts {
 		parts[i].frame = builders[i].Frame(batch.Header{Compression: h.Compression})

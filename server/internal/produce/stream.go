@@ -26,18 +26,18 @@ const (
 
 // A Stream is one producer's sends, which keep their order in each partition.
 type Stream struct {
-	service *Service
-	placed  placedSends
+	service     *Service
+	partitioned partitionedSends
 
 	mu sync.Mutex
 	// fences hold back the batches that come after one which failed and may be
 	// sent again, since they would overtake it. The value is its sequence.
-	fences map[lane]uint64
+	fences map[sequenceKey]uint64
 	closed bool // everything is held back
 }
 
-// A lane is a run of batches that must stay in order. Unnumbered ones share producer 0.
-type lane struct {
+// A sequenceKey is a run of batches that must stay in order. Unnumbered ones share producer 0.
+type sequenceKey struct {
 	topicID   string
 	partition int32
 	producer  uint64
@@ -63,25 +63,25 @@ func (st *Stream) Send(ctx context.Context, send *arusv1.Send, done func([]*arus
 	}
 	refusal := cmp.Or(checkCount(job.topic, send), checkRouted(job.topic, job.unroutable))
 	outcomes, unroutable := make([]*arusv1.Outcome, len(job.parts)), job.unroutable
-	placedHere := send.Partition == nil
-	if placedHere {
-		st.placed.begin(job.topic.GetId(), job.topic.GetConfig().GetPartitions())
+	partitionedHere := send.Partition == nil
+	if partitionedHere {
+		st.partitioned.begin(job.topic.GetId(), job.topic.GetConfig().GetPartitions())
 	}
 	var open atomic.Int32
 	open.Store(int32(len(job.parts)))
 	for i, p := range job.parts {
-		places := p.places // The callback must not keep the frame alive.
-		p.countIsOurs = placedHere && send.GetPartitionCount() == 0
+		indexes := p.indexes // The callback must not keep the frame alive.
+		p.brokerChoseCount = partitionedHere && send.GetPartitionCount() == 0
 		st.append(ctx, job.topic, p, refusal, func(outcome *arusv1.Outcome) {
 			if outcome.GetNotStored().GetReason() == arusv1.Reason_REASON_UNROUTABLE {
 				outcome.Unroutable = unroutable
 			}
-			outcome.Places, outcomes[i] = places, outcome
+			outcome.Places, outcomes[i] = indexes, outcome
 			if open.Add(-1) > 0 {
 				return
 			}
-			if placedHere {
-				st.placed.end()
+			if partitionedHere {
+				st.partitioned.end()
 			}
 			done(outcomes)
 		})
@@ -92,7 +92,7 @@ func (st *Stream) Send(ctx context.Context, send *arusv1.Send, done func([]*arus
 type job struct {
 	topic      *arusv1.Topic
 	parts      []part
-	unroutable []int32 // places in its batch
+	unroutable []int32 // indexes in its batch
 }
 
 func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (j job, err error) {
@@ -114,7 +114,7 @@ func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (j job, err er
 		j.unroutable, err = s.groups.Unroutable(ctx, j.topic.GetId(), frame)
 	}
 	if err == nil {
-		j.parts, err = s.place(j.topic, send, frame)
+		j.parts, err = s.split(j.topic, send, frame)
 	}
 	if len(j.unroutable) > 0 && len(j.parts) > 1 { // It is refused whole, so one partition can answer for all.
 		j.parts = []part{{partition: j.parts[0].partition, frame: frame}}
@@ -124,10 +124,10 @@ func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (j job, err er
 
 func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refusal error, done func(*arusv1.Outcome)) {
 	h, index, size := p.frame.Header(), p.partition, len(p.frame)
-	countIsOurs := p.countIsOurs // The callback must not keep the frame alive.
+	brokerChoseCount := p.brokerChoseCount // The callback must not keep the frame alive.
 	cost, taken := min(int64(size+partCost), st.service.maxPendingBytes), time.Now()
-	l := lane{topic.GetId(), index, h.ProducerID}
-	if err := st.pass(l, h.Sequence); err != nil {
+	key := sequenceKey{topic.GetId(), index, h.ProducerID}
+	if err := st.checkFence(key, h.Sequence); err != nil {
 		done(st.failed(err))
 		return
 	}
@@ -146,12 +146,12 @@ func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refus
 			}}})
 			return
 		}
-		if countIsOurs && errors.Is(err, errs.StalePartitionCount) {
+		if brokerChoseCount && errors.Is(err, errs.StalePartitionCount) {
 			err = grewError(topic.GetName())
 			st.fenceAll() // Later records of its keys go to other partitions.
 		}
 		if errs.Retryable(err) {
-			st.fence(l, h.Sequence)
+			st.fence(key, h.Sequence)
 		}
 		done(st.failed(err))
 	}
@@ -160,8 +160,8 @@ func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refus
 		finish(cluster.Stored{}, err)
 		return
 	}
-	gate := func() error { return st.pass(l, h.Sequence) }
-	partition.Append(cluster.Write{Frame: p.frame, Refusal: refusal, PartitionCount: p.placedBy, Gate: gate}, finish)
+	gate := func() error { return st.checkFence(key, h.Sequence) }
+	partition.Append(cluster.Write{Frame: p.frame, Refusal: refusal, PartitionCount: p.partitionedBy, Gate: gate}, finish)
 }
 
 func interrupted(ctx context.Context) error {
@@ -176,32 +176,32 @@ func (st *Stream) failed(err error) *arusv1.Outcome {
 	return &arusv1.Outcome{Result: &arusv1.Outcome_NotStored{NotStored: errs.ToProto(err)}}
 }
 
-// pass fails if a batch would overtake one that failed. Resending that one lifts the fence.
-func (st *Stream) pass(l lane, sequence uint64) error {
+// checkFence fails if a batch would overtake one that failed. Resending that one lifts the fence.
+func (st *Stream) checkFence(key sequenceKey, sequence uint64) error {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	failedAt, fenced := st.fences[l]
+	failedAt, fenced := st.fences[key]
 	switch {
-	case st.closed || fenced && l.producer == 0:
+	case st.closed || fenced && key.producer == 0:
 		return errs.EarlierBatchFailed.New("an earlier batch of this stream failed; open a new stream and send again from that one")
 	case fenced && sequence > failedAt:
 		return errs.EarlierBatchFailed.New("the batch with sequence %d failed; send again from that one", failedAt)
 	case fenced && sequence == failedAt:
-		delete(st.fences, l)
+		delete(st.fences, key)
 	}
 	return nil
 }
 
-func (st *Stream) fence(l lane, sequence uint64) {
+func (st *Stream) fence(key sequenceKey, sequence uint64) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.fences == nil {
-		st.fences = map[lane]uint64{}
+		st.fences = map[sequenceKey]uint64{}
 	}
 	if len(st.fences) >= maxFences {
 		st.closed = true
-	} else if earlier, ok := st.fences[l]; !ok || sequence < earlier {
-		st.fences[l] = sequence
+	} else if earlier, ok := st.fences[key]; !ok || sequence < earlier {
+		st.fences[key] = sequence
 	}
 }
 
@@ -218,7 +218,7 @@ func (st *Stream) fenceAfter(send *arusv1.Send) {
 		return
 	}
 	h := frame.Header()
-	st.fence(lane{send.GetTopicId(), send.GetPartition(), h.ProducerID}, h.Sequence)
+	st.fence(sequenceKey{send.GetTopicId(), send.GetPartition(), h.ProducerID}, h.Sequence)
 }
 
 func (st *Stream) fenceAll() {

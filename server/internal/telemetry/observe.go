@@ -16,10 +16,10 @@ import (
 const (
 	// stepTimeout bounds each of a survey's two steps: asking the brokers, and reading the logs.
 	stepTimeout = 1500 * time.Millisecond
-	// A survey serves for restFactor times as long as it took, within these two. So however
+	// A survey serves for cacheFactor times as long as it took, within these two. So however
 	// often a broker is scraped, surveys take a small share of its time.
-	restFactor       = 50
-	minRest, maxRest = 250 * time.Millisecond, 10 * time.Second
+	cacheFactor                = 50
+	minCacheTime, maxCacheTime = 250 * time.Millisecond, 10 * time.Second
 )
 
 // A Broker is the parts that a collection reads.
@@ -64,7 +64,7 @@ func (o *observer) recentSurvey(ctx context.Context) *figures {
 	defer o.mu.Unlock()
 	if began := time.Now(); began.After(o.expires) {
 		if o.surveyed = o.survey(ctx); ctx.Err() == nil { // One that was called off is of no use to the next.
-			o.expires = time.Now().Add(min(max(restFactor*time.Since(began), minRest), maxRest))
+			o.expires = time.Now().Add(min(max(cacheFactor*time.Since(began), minCacheTime), maxCacheTime))
 		}
 	}
 	return o.surveyed

@@ -51,7 +51,7 @@ func newOTLP(logger *slog.Logger) (exporter sdk.Exporter, err error) {
 		return nil, fmt.Errorf("OTEL_EXPORTER_OTLP_PROTOCOL, or its form for metrics, must be http/protobuf or grpc, not %.40q", protocol)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("setting up OTLP from the OTEL_* variables: %s", discreet(err))
+		return nil, fmt.Errorf("setting up OTLP from the OTEL_* variables: %s", redact(err))
 	}
 	return &loggingExporter{Exporter: exporter, logger: logger}, nil
 }
@@ -74,16 +74,16 @@ func (e *loggingExporter) Export(ctx context.Context, metrics *metricdata.Resour
 	defer e.mu.Unlock()
 	if time.Since(e.complained) > complaintInterval {
 		e.complained = time.Now()
-		e.logger.Warn("metrics cannot be exported through OTLP", "error", discreet(err))
+		e.logger.Warn("metrics cannot be exported through OTLP", "error", redact(err))
 	}
 	return nil
 }
 
 var userInfo = regexp.MustCompile(`//[^/\s]*@`)
 
-// discreet returns the start of an error without credentials. It has the endpoint,
+// redact returns the start of an error without credentials. It has the endpoint,
 // and the receiver's answer, which may quote a header.
-func discreet(err error) string {
+func redact(err error) string {
 	text := userInfo.ReplaceAllString(err.Error(), "//")
 	for header := range strings.SplitSeq(otlpSetting("HEADERS"), ",") {
 		_, escaped, _ := strings.Cut(header, "=")

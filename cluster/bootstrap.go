@@ -30,7 +30,7 @@ import (
 //	every peer is here, and in no cluster            the lowest node id founds one
 //	otherwise                                        it waits
 
-const enrolInterval = 100 * time.Millisecond
+const bootstrapInterval = 100 * time.Millisecond
 
 var identityKey = stored.Key("identity")
 
@@ -63,7 +63,7 @@ func (n *Node) loadIdentity() error {
 func (n *Node) saveIdentity(identity *stored.Identity) error {
 	changes := []*stored.Change{stored.Put(identityKey, identity)}
 	if founders := identity.GetFounders(); len(founders) > 0 {
-		changes = append(changes, catalog.Charter(founders)...)
+		changes = append(changes, catalog.FoundingEntries(founders)...)
 	}
 	if err := errors.Join(stored.Write(n.disk.DB, pebble.Sync, changes...), n.Catalog.Reload()); err != nil {
 		return err
@@ -80,21 +80,21 @@ func (n *Node) self() *stored.Broker {
 	}
 }
 
-// enrol returns once the broker has a cluster.
-func (n *Node) enrol() error {
-	said, quiet := "", time.Now().Add(time.Second)
+// bootstrap returns once the broker has a cluster.
+func (n *Node) bootstrap() error {
+	lastWarning, nextWarning := "", time.Now().Add(time.Second)
 	for began := time.Now(); ; {
 		identity, err := n.seekCluster()
 		if err == nil {
 			return n.saveIdentity(identity)
 		}
 		// Brokers that are started together need not complain of each other, and a network's errors differ each time.
-		if err.Error() != said && (!errors.Is(err, errs.Unavailable) || time.Now().After(quiet)) && n.ctx.Err() == nil {
-			said, quiet = err.Error(), time.Now().Add(3*time.Second)
+		if err.Error() != lastWarning && (!errors.Is(err, errs.Unavailable) || time.Now().After(nextWarning)) && n.ctx.Err() == nil {
+			lastWarning, nextWarning = err.Error(), time.Now().Add(3*time.Second)
 			n.options.Logger.Warn("waiting to found or join a cluster", "cause", err)
 		}
 		select {
-		case <-time.After(min(enrolInterval+time.Since(began)/20, time.Second)):
+		case <-time.After(min(bootstrapInterval+time.Since(began)/20, time.Second)):
 		case <-n.ctx.Done():
 			return errClosed
 		}
@@ -106,7 +106,7 @@ func (n *Node) seekCluster() (*stored.Identity, error) {
 	others := slices.DeleteFunc(slices.Clone(nodes), func(node uint64) bool { return node == n.ID() })
 	greetings, failures := make([]*peerpb.Greeting, len(others)), make([]error, len(others))
 	_ = ForEach(n.ctx, len(others), func(ctx context.Context, i int) error {
-		greetings[i], failures[i] = n.greet(ctx, others[i], n.options.Peers[others[i]])
+		greetings[i], failures[i] = n.probe(ctx, others[i], n.options.Peers[others[i]])
 		return nil
 	})
 	self.FoundingLevel = uint32(feature.Latest)
@@ -151,7 +151,7 @@ func (n *Node) founder(clusterID string, founders []*stored.Broker, at int) *sto
 	return &stored.Identity{NodeId: n.ID(), Token: self.GetToken(), ClusterId: clusterID, RaftId: self.GetRaftId(), Founders: founders}
 }
 
-func (n *Node) greet(ctx context.Context, node uint64, address string) (g *peerpb.Greeting, err error) {
+func (n *Node) probe(ctx context.Context, node uint64, address string) (g *peerpb.Greeting, err error) {
 	err = n.Network.Probe(ctx, node, address, func(ctx context.Context, c *connect.Client) (err error) {
 		g, err = peerpbconnect.NewDoorServiceClient(c).Greet(ctx, new(peerpb.Empty))
 		return err
@@ -167,10 +167,10 @@ func (n *Node) join(through uint64) (identity *stored.Identity, err error) {
 	return identity, err
 }
 
-// door serves brokers that have no cluster yet.
-type door struct{ node *Node }
+// bootstrapService serves brokers that have no cluster yet.
+type bootstrapService struct{ node *Node }
 
-func (d door) Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error) {
+func (d bootstrapService) Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error) {
 	n := d.node
 	return &peerpb.Greeting{
 		Identity: proto.CloneOf(n.identity.Load()), PeerAddress: n.self().GetPeerAddress(), Peers: slices.Sorted(maps.Keys(n.options.Peers)),
@@ -178,7 +178,7 @@ func (d door) Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error) {
 	}, nil
 }
 
-func (d door) Join(ctx context.Context, joiner *stored.Broker) (*stored.Identity, error) {
+func (d bootstrapService) Join(ctx context.Context, joiner *stored.Broker) (*stored.Identity, error) {
 	_, listed := d.node.options.Peers[joiner.GetNodeId()]
 	decided, err := d.node.decide(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Admit{Admit: &peerpb.Admit{Broker: joiner, Listed: listed}}})
 	return &stored.Identity{NodeId: joiner.GetNodeId(), Token: joiner.GetToken(), ClusterId: d.node.ClusterID(), RaftId: decided.GetRaftId()}, err

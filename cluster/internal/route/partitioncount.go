@@ -7,16 +7,16 @@ import (
 
 // checkPartitionCount fails if a batch's keys were placed over fewer partitions than its topic has.
 // The leader of a log calls it, because the broker that took the batch may not have known of the others.
-func (r *Router) checkPartitionCount(log string, placedBy int32) error {
-	if placedBy == 0 {
+func (r *Router) checkPartitionCount(log string, partitionedBy int32) error {
+	if partitionedBy == 0 {
 		return nil
 	}
 	topicID, _ := stored.SplitLog(log)
 	topic := r.Catalog.ByID(topicID)
 	count := topic.GetConfig().GetPartitions()
-	if count <= placedBy {
+	if count <= partitionedBy {
 		return nil
 	}
 	return errs.StalePartitionCount.New("the records were placed over %d partitions, but topic %q has %d; place them again",
-		placedBy, topic.GetName(), count)
+		partitionedBy, topic.GetName(), count)
 }

@@ -17,19 +17,19 @@ import (
 // The chores are what a node does unasked, each in a goroutine of its own.
 
 const (
-	tendInterval   = time.Second
-	reportInterval = 100 * time.Millisecond
-	catchUpPause   = 5 * time.Millisecond
+	retentionInterval = time.Second
+	reportInterval    = 100 * time.Millisecond
+	catchUpPause      = 5 * time.Millisecond
 )
 
-// links is the side of a Node that its network calls.
-type links struct {
+// networkHandler is the side of a Node that its network calls.
+type networkHandler struct {
 	*multiraft.Host
 	node *Node
 }
 
 // Expelled ends a removal in good order. A broker that starts again after one, or whose folder was given up, fails.
-func (l links) Expelled(cause error) {
+func (l networkHandler) Expelled(cause error) {
 	if n := l.node; n.Catalog.Broker(n.ID()).GetLeaving() && n.Network.WasEverLive() {
 		n.dismiss("the broker has been removed from its cluster")
 	} else {
@@ -68,25 +68,25 @@ func (n *Node) onChange(ctx context.Context, do func()) {
 func (n *Node) followBrokers(ctx context.Context) {
 	n.onChange(ctx, func() {
 		n.Network.SetBrokers(n.Catalog.Brokers())
-		for i, l := range n.ledgers {
+		for i, l := range n.stores {
 			l.SetTarget(n.Catalog.Placement(n.specs[i].Log))
 		}
 	})
 }
 
 func (n *Node) followPlacements(ctx context.Context) {
-	n.onChange(ctx, func() { n.keeper.Follow(ctx) })
+	n.onChange(ctx, func() { n.replicas.Reconcile(ctx) })
 }
 
-func (n *Node) tend(ctx context.Context) {
-	every(ctx, tendInterval, func() { n.expirer.offer(n.keeper.Tend(ctx)) })
+func (n *Node) enforceRetention(ctx context.Context) {
+	every(ctx, retentionInterval, func() { n.expirer.offer(n.replicas.EnforceRetention(ctx)) })
 }
 
 // report tells the controller what the catalog lacks.
 // What does not get through is found again the next time.
 func (n *Node) report(ctx context.Context) {
 	every(ctx, reportInterval, func() {
-		if report := n.findings(); report != nil {
+		if report := n.buildReport(); report != nil {
 			_, _ = n.decide(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Report{Report: report}})
 		}
 	})
@@ -101,13 +101,13 @@ func (n *Node) watchSpace(ctx context.Context) {
 	})
 }
 
-func (n *Node) findings() *peerpb.Report {
+func (n *Node) buildReport() *peerpb.Report {
 	report := &peerpb.Report{Members: map[string]*stored.Membership{}}
 	if self, known := n.self(), n.Catalog.Broker(n.ID()); known.GetRaftId() == self.GetRaftId() &&
 		(known.GetAddress() != self.GetAddress() || known.GetPeerAddress() != self.GetPeerAddress()) {
 		report.Broker = self
 	}
-	moving, damaged := n.keeper.Watched()
+	moving, damaged := n.replicas.Watched()
 	for _, log := range append(moving, stored.CatalogLog, stored.GroupsLog) {
 		placement, g := n.Catalog.Placement(log), n.host.Group(log)
 		if g != nil && placement.After(g.Members()) != placement && g.ReplicaState().Leader == n.ID() {
@@ -123,7 +123,7 @@ func (n *Node) findings() *peerpb.Report {
 
 // catchUp makes the node ready, and then checks its records for damage.
 func (n *Node) catchUp(ctx context.Context) {
-	for !n.ledgersCaughtUp() {
+	for !n.storesCaughtUp() {
 		select {
 		case <-time.After(catchUpPause):
 		case <-ctx.Done():
@@ -131,18 +131,18 @@ func (n *Node) catchUp(ctx context.Context) {
 		}
 	}
 	n.controller.RaiseLevel() // A lone broker has the features of its release by the time that it is ready.
-	n.keeper.Follow(ctx)
-	if n.keeper.AwaitCaughtUp(ctx); ctx.Err() != nil {
+	n.replicas.Reconcile(ctx)
+	if n.replicas.AwaitCaughtUp(ctx); ctx.Err() != nil {
 		return
 	}
 	_ = n.Freshen(ctx) // If this fails, the health checks do too, until the lease is renewed.
 	n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Ready = true })
 	close(n.ready)
-	n.keeper.Check(ctx)
+	n.replicas.Scrub(ctx)
 }
 
-func (n *Node) ledgersCaughtUp() bool {
-	for _, l := range n.ledgers {
+func (n *Node) storesCaughtUp() bool {
+	for _, l := range n.stores {
 		if s := l.ReplicaState(); !s.Current || !s.Votes || l.Loading() {
 			return false
 		}
@@ -150,15 +150,15 @@ func (n *Node) ledgersCaughtUp() bool {
 	return true
 }
 
-func (n *Node) watchLedger(l *kvstore.Store) {
+func (n *Node) watchStore(l *kvstore.Store) {
 	select {
 	case <-l.Ended():
-		n.fail(n.explainLedger(l.Err()))
+		n.fail(n.explainStoreFailure(l.Err()))
 	case <-n.ctx.Done():
 	}
 }
 
-func (n *Node) explainLedger(err error) error {
+func (n *Node) explainStoreFailure(err error) error {
 	if len(n.options.Peers) > 1 {
 		return fmt.Errorf("%w; if the other brokers are well, start this one with an empty data folder instead, and they rebuild it", err)
 	}

@@ -24,7 +24,7 @@ func TestOnlyStrangersAreHurried(t *testing.T) {
 		route func(http.Handler) http.Handler
 		want  time.Duration
 	}{
-		{"a stranger", func(open http.Handler) http.Handler { return open }, deadline},
+		{"an unauthenticated caller", func(open http.Handler) http.Handler { return open }, deadline},
 		{"a caller with a grant", func(call http.Handler) http.Handler {
 			return (&Parts{Access: authority}).authenticate((*auth.Caller).OnAnything, call)
 		}, testEnd},

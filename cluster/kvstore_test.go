@@ -15,26 +15,26 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// A book is a ledger whose keys all hold the same number.
-type book struct {
+// A testStore is a ledger whose keys all hold the same number.
+type testStore struct {
 	t     *testing.T
 	node  *Node
 	terms chan kvstore.Term
 	term  kvstore.Term
 }
 
-func (*book) Applied([]*stored.Change) error { return nil }
-func (*book) Restored() error                { return nil }
-func (b *book) Lead(term kvstore.Term) error { b.terms <- term; return nil }
-func (*book) Follow()                        {}
+func (*testStore) Applied([]*stored.Change) error { return nil }
+func (*testStore) Restored() error                { return nil }
+func (b *testStore) Lead(term kvstore.Term) error { b.terms <- term; return nil }
+func (*testStore) Follow()                        {}
 
-func openBook(t *testing.T, disk *simdisk.Disk) *book {
+func openTestStore(t *testing.T, disk *simdisk.Disk) *testStore {
 	node, err := Open(Options{Dir: "data", FS: disk, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
 	if err != nil {
 		t.Fatal(err)
 	}
-	b := &book{t: t, node: node, terms: make(chan kvstore.Term, 1)}
-	node.AddLedger(kvstore.Spec{Log: "@book/0", Prefix: "book", Owner: b})
+	b := &testStore{t: t, node: node, terms: make(chan kvstore.Term, 1)}
+	node.AddLedger(kvstore.Spec{Log: "@test/0", Prefix: "test", Owner: b})
 	if err := node.Start(nil, nil); err != nil {
 		t.Fatal(err)
 	}
@@ -43,17 +43,17 @@ func openBook(t *testing.T, disk *simdisk.Disk) *book {
 	return b
 }
 
-func (b *book) close() {
+func (b *testStore) close() {
 	if err := b.node.Close(); err != nil {
 		b.t.Error(err)
 	}
 }
 
 // write sets every key, in changes too large for one entry.
-func (b *book) write(n byte) {
+func (b *testStore) write(n byte) {
 	var changes []*stored.Change
 	for i, size := range []int{1 << 20, 1} {
-		changes = append(changes, &stored.Change{Key: stored.Key("book", fmt.Sprint(i)), Value: bytes.Repeat([]byte{n}, size)})
+		changes = append(changes, &stored.Change{Key: stored.Key("test", fmt.Sprint(i)), Value: bytes.Repeat([]byte{n}, size)})
 	}
 	done := make(chan error, 1)
 	err := b.term.Commit(changes, func(err error) { done <- err })
@@ -65,9 +65,9 @@ func (b *book) write(n byte) {
 	}
 }
 
-func (b *book) read() byte {
+func (b *testStore) read() byte {
 	var numbers []byte
-	err := stored.Scan(b.node.State(), stored.Key("book"), func(_ []string, value []byte) error {
+	err := stored.Scan(b.node.State(), stored.Key("test"), func(_ []string, value []byte) error {
 		numbers = append(numbers, value[0])
 		return nil
 	})
@@ -81,14 +81,14 @@ func TestALargeCommitIsAllOrNothing(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(6) {
 		disk := simdisk.New(seed)
-		b := openBook(t, disk)
+		b := openTestStore(t, disk)
 		b.write(1)
 		after := make(chan *simdisk.Disk, 1)
 		disk.CutPowerAfter(2+int(seed), func(d *simdisk.Disk) { after <- d })
 		b.write(2)
 		b.close()
 
-		b = openBook(t, <-after)
+		b = openTestStore(t, <-after)
 		t.Logf("seed %d: the keys hold %d", seed, b.read())
 		b.write(3)
 		if got := b.read(); got != 3 {
@@ -98,20 +98,20 @@ func TestALargeCommitIsAllOrNothing(t *testing.T) {
 	}
 }
 
-func TestALedgersLogIsCompactedAndItsStateIsNot(t *testing.T) {
+func TestAKeyValueStoresLogIsCompactedAndItsStateIsNot(t *testing.T) {
 	t.Parallel()
 	disk := simdisk.New(1)
-	b := openBook(t, disk)
+	b := openTestStore(t, disk)
 	const commits = 26 // of 1 MiB
 	for n := range byte(commits) {
 		b.write(n + 1)
 	}
 	after := disk.CutPower()
 	b.close()
-	if _, err := after.Stat("data/@book-0/00000000000000000000.log"); err == nil {
+	if _, err := after.Stat("data/@test-0/00000000000000000000.log"); err == nil {
 		t.Error("the first segment is still there")
 	}
-	b = openBook(t, after)
+	b = openTestStore(t, after)
 	defer b.close()
 	if got := b.read(); got != commits {
 		t.Fatalf("the keys hold %d", got)

@@ -90,16 +90,16 @@ func start(sites ...*site) {
 		s.t.Helper()
 		check(s.t, s.open())
 		check(s.t, s.port.SetDeadline(time.Time{}))
-		check(s.t, s.Start(loan{s.port}, func(*connect.Server) {}))
+		check(s.t, s.Start(keptPort{s.port}, func(*connect.Server) {}))
 	}
 }
 
-// A loan is a port that stays bound when its broker closes it, so that nothing else can take it.
-type loan struct{ *net.TCPListener }
+// A keptPort is a port that stays bound when its broker closes it, so that nothing else can take it.
+type keptPort struct{ *net.TCPListener }
 
-func (l loan) Close() error { return l.SetDeadline(time.Unix(1, 0)) }
+func (l keptPort) Close() error { return l.SetDeadline(time.Unix(1, 0)) }
 
-func (l loan) Accept() (net.Conn, error) {
+func (l keptPort) Accept() (net.Conn, error) {
 	conn, err := l.TCPListener.Accept()
 	if err != nil {
 		return nil, net.ErrClosed
@@ -128,8 +128,8 @@ func awaitReady(sites ...*site) {
 	}
 }
 
-// expectStranger fails unless the broker says that it waits for a cluster, and has none.
-func (s *site) expectStranger() {
+// expectNoCluster fails unless the broker says that it waits for a cluster, and has none.
+func (s *site) expectNoCluster() {
 	s.t.Helper()
 	await(s.t, "a broker waits for a cluster", func() bool { return s.ClusterID() != "" || s.logged("waiting to found or join") })
 	if s.ClusterID() != "" {
@@ -137,8 +137,8 @@ func (s *site) expectStranger() {
 	}
 }
 
-// insist calls try until that has a leader to answer it.
-func (s *site) insist(try func(context.Context) error) {
+// retry calls try until that has a leader to answer it.
+func (s *site) retry(try func(context.Context) error) {
 	s.t.Helper()
 	var err error
 	await(s.t, "a call is answered", func() bool {
@@ -151,7 +151,7 @@ func (s *site) insist(try func(context.Context) error) {
 // partition returns the one that the tests use, and the name of its log. It is made if need be.
 func (s *site) partition() (p *Partition, log string) {
 	s.t.Helper()
-	s.insist(func(ctx context.Context) error {
+	s.retry(func(ctx context.Context) error {
 		topic, err := s.EnsureTopic(ctx, "t", nil)
 		if err == nil {
 			log = stored.Log(topic.GetId(), 0)
@@ -166,7 +166,7 @@ func (s *site) partition() (p *Partition, log string) {
 func (s *site) writeOne() {
 	s.t.Helper()
 	p, _ := s.partition()
-	s.insist(func(context.Context) error {
+	s.retry(func(context.Context) error {
 		done := make(chan error, 1)
 		p.Append(Write{Frame: batch.New(batch.Header{ProducerID: 1}, batch.Record{})}, func(_ Stored, err error) { done <- err })
 		return <-done
@@ -197,7 +197,7 @@ func (s *site) expectRebuilt(log string, old uint64) {
 func (s *site) awaitRecord(log string) {
 	s.t.Helper()
 	await(s.t, "a broker's own replica has the record", func() bool {
-		r, err := s.keeper.Replica(log)
+		r, err := s.replicas.Replica(log)
 		return err == nil && r.Committed() == Bounds{Start: 0, End: 1}
 	})
 }
@@ -206,8 +206,8 @@ func TestFoundingAClusterNeedsEveryPeerButOnlyOnce(t *testing.T) {
 	t.Parallel()
 	s1, s2, s3 := threeSites(t)
 	start(s1, s2)
-	s1.expectStranger()
-	s2.expectStranger()
+	s1.expectNoCluster()
+	s2.expectNoCluster()
 
 	start(s3)
 	awaitReady(s1, s2, s3)
@@ -238,7 +238,7 @@ func TestAnEmptiedFolderNeverVotesUnderItsOldIDs(t *testing.T) {
 	// Broker 3 lacks the record, and would be elected if broker 1 could vote.
 	s1.disk = simdisk.New(0)
 	start(s1, s3)
-	s1.expectStranger()
+	s1.expectNoCluster()
 
 	start(s2)
 	awaitReady(s1, s2, s3)
@@ -270,16 +270,16 @@ func TestAnEmptiedFolderDoesNotTakeUpAReplicaThatWasLeavingTheOldOne(t *testing.
 	s, _, _ := threeSites(t)
 	check(t, s.open())
 	old, renewed, elsewhere := stored.RaftID(2, s.id), stored.RaftID(5, s.id), stored.RaftID(2, 9)
-	place := func(log string, replicas ...uint64) *stored.Change {
+	placement := func(log string, replicas ...uint64) *stored.Change {
 		return catalog.PutPlacement(log, &stored.Placement{
 			Replicas: replicas, Leaving: []uint64{old}, Founders: []uint64{old, elsewhere}, Version: 5, Moving: true,
 		})
 	}
 	topic := &stored.Topic{Topic: &arusv1.Topic{Name: "t", Id: "id"}}
-	check(t, stored.Write(s.Node.disk.DB, pebble.Sync, catalog.PutTopic(topic), place("id/0", elsewhere), place("id/1", elsewhere, renewed)))
+	check(t, stored.Write(s.Node.disk.DB, pebble.Sync, catalog.PutTopic(topic), placement("id/0", elsewhere), placement("id/1", elsewhere, renewed)))
 	check(t, s.Catalog.Reload())
 
-	check(t, s.keeper.Start(t.Context(), renewed))
+	check(t, s.replicas.Start(t.Context(), renewed))
 	if g := s.host.Group("id/0"); g != nil {
 		t.Errorf("it took up the id %d, among %v", g.ID(), g.Members())
 	}

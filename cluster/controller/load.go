@@ -1,0 +1,39 @@
+package controller
+
+import (
+	"cmp"
+
+	"github.com/arusmq/arus/internal/stored"
+)
+
+// A loadCounts counts something that brokers should have equal shares of: in each
+// topic first, since one topic may have all of the traffic, and then in all.
+type loadCounts map[loadKey]int
+
+// A loadKey is a broker's part of one topic, or of all if the id is empty.
+type loadKey struct {
+	topicID string
+	node    uint64
+}
+
+func (t loadCounts) add(log string, node uint64, n int) {
+	topicID, _ := stored.SplitLog(log)
+	t[loadKey{topicID, node}] += n
+	t[loadKey{"", node}] += n
+}
+
+// order returns a comparison that puts first the broker with the least of a log's topic.
+func (t loadCounts) order(log string) func(a, b uint64) int {
+	topicID, _ := stored.SplitLog(log)
+	return func(a, b uint64) int {
+		return cmp.Or(t[loadKey{topicID, a}]-t[loadKey{topicID, b}], t[loadKey{"", a}]-t[loadKey{"", b}])
+	}
+}
+
+// improvedByMove reports whether moving a log from one broker to another evens its topic
+// out, or leaves that as even as it was and evens out the whole. So moves come to an end.
+func (t loadCounts) improvedByMove(log string, from, to uint64) bool {
+	topicID, _ := stored.SplitLog(log)
+	gap := t[loadKey{topicID, from}] - t[loadKey{topicID, to}]
+	return gap > 1 || gap == 1 && t[loadKey{"", from}]-t[loadKey{"", to}] > 1
+}

@@ -1,0 +1,219 @@
+// Package replicamanager holds a broker's replicas of partitions. It opens and removes
+// them as the catalog says, and looks after them: retention and checks for damage.
+package replicamanager
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/arusmq/arus/cluster/internal/catalog"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/multiraft"
+	"github.com/arusmq/arus/replication/raftlog"
+	"github.com/arusmq/arus/replication/replica"
+)
+
+// diskParallelism is how many replicas are opened or removed at once, to overlap their fsyncs.
+const diskParallelism = 32
+
+// Options are what a Keeper works with.
+type Options struct {
+	Disk    raftlog.Disk
+	Host    *multiraft.Host
+	Catalog *catalog.Catalog
+	// CatalogConfirmed reports whether the controller has lately confirmed the catalog.
+	CatalogConfirmed func() bool
+	// ExpiryTime is as in clocks.Clock.
+	ExpiryTime func(age time.Duration) time.Time
+	// Changed is called, and must not block, when a log's replica here comes, goes or changes.
+	Changed func(log string)
+	Logger  *slog.Logger
+}
+
+// A Manager is safe for concurrent use.
+type Manager struct {
+	Options
+
+	reconciling sync.Mutex // localReplica while replicas are opened or removed
+	self        uint64     // the broker's Raft id; 0 before Start and after Close
+
+	mu       sync.RWMutex
+	replicas map[string]*localReplica // by log
+	watched  map[string]bool          // the logs that are moving or damaged
+}
+
+// localReplica is a replica that this broker should have.
+type localReplica struct {
+	*replica.Replica // nil if err is set
+	log              string
+	id               uint64
+	opened           time.Time
+	err              error
+	damaged          bool        // that is why
+	damageLogged     atomic.Bool // damage that was found later has been logged
+}
+
+// New returns a keeper with no replicas.
+func New(o Options) *Manager {
+	return &Manager{Options: o, replicas: map[string]*localReplica{}, watched: map[string]bool{}}
+}
+
+// Start finishes the deletions that a crash interrupted, and opens the replicas of
+// the broker with this Raft id. One that is damaged does not stop it.
+func (m *Manager) Start(ctx context.Context, self uint64) error {
+	folders, err := m.Disk.Store.List()
+	for _, folder := range folders {
+		if err == nil && m.Catalog.Deleted(folder.TopicID) {
+			err = m.Disk.Remove(folder)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	m.reconciling.Lock()
+	m.self = self
+	m.reconciling.Unlock()
+	m.Reconcile(ctx)
+	return nil
+}
+
+// Replica returns the broker's replica of a log.
+func (m *Manager) Replica(log string) (*replica.Replica, error) {
+	local := m.lookup(log)
+	if local == nil {
+		return nil, errs.Unavailable.New("broker %d has no replica of %s just now", m.Host.Node, replica.Name(m.Catalog.Folder(log)))
+	}
+	return local.Replica, local.err
+}
+
+func (m *Manager) lookup(log string) *localReplica {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.replicas[log]
+}
+
+func (m *Manager) list() []*localReplica {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return slices.AppendSeq(make([]*localReplica, 0, len(m.replicas)), maps.Values(m.replicas))
+}
+
+func (m *Manager) set(log string, local *localReplica) {
+	m.mu.Lock()
+	if m.replicas[log] = local; local == nil {
+		delete(m.replicas, log)
+	}
+	m.mu.Unlock()
+	m.Changed(log)
+}
+
+// Reconcile returns once the replicas reflect every change that the catalog had
+// before the call. ctx is the broker's life: if it ends, the rest is never done.
+func (m *Manager) Reconcile(ctx context.Context) {
+	m.reconciling.Lock()
+	defer m.reconciling.Unlock()
+	if m.self == 0 {
+		return
+	}
+	logs := m.Catalog.TakeTouched()
+	// Removals come first, since a topic made again has the same folders.
+	for _, step := range []func(string) error{m.dropIfUnwanted, m.openIfWanted} {
+		var working errgroup.Group
+		working.SetLimit(diskParallelism)
+		for _, log := range logs {
+			if ctx.Err() == nil {
+				working.Go(func() error { return step(log) })
+			}
+		}
+		if err := working.Wait(); err != nil {
+			m.Logger.Error("a replica's files could not be brought into line; the next start tries again", "error", err)
+		}
+	}
+}
+
+// localRaftID returns the Raft id of the broker's replica of a log, open or not, or 0.
+func (m *Manager) localRaftID(log string) (uint64, error) {
+	if local := m.lookup(log); local != nil {
+		return local.id, nil
+	}
+	return m.Disk.Holder(m.Catalog.Folder(log))
+}
+
+// dropIfUnwanted deletes a replica on the catalog's word: its topic is deleted, or
+// a placement no older than the replica has let it go.
+func (m *Manager) dropIfUnwanted(log string) error {
+	id, err := m.localRaftID(log)
+	folder, placement := m.Catalog.Folder(log), m.Catalog.Placement(log)
+	deleted := m.Catalog.Deleted(folder.TopicID)
+	released := placement.GetVersion() >= stored.SerialOf(id) && !slices.Contains(placement.All(), id)
+	if err != nil || !deleted && (id == 0 || !released) {
+		return err
+	}
+	local := m.lookup(log)
+	if m.set(log, nil); local != nil && local.Replica != nil {
+		local.Stop(errs.Unavailable.New("%s has left broker %d; try again", replica.Name(folder), m.Host.Node))
+	}
+	return m.Disk.Remove(folder)
+}
+
+func (m *Manager) openIfWanted(log string) error {
+	placement := m.Catalog.Placement(log)
+	local := m.lookup(log)
+	if local == nil {
+		id, err := m.localRaftID(log)
+		if newest := stored.LatestOn(m.Host.Node, placement.All()); id == 0 && newest >= m.self {
+			id = newest // An older one was an earlier data folder's, and must never be taken up blank.
+		}
+		if err != nil || !slices.Contains(placement.All(), id) {
+			return err
+		}
+		local = m.open(log, id, placement)
+		m.set(log, local)
+	}
+	if local.Replica != nil {
+		local.SetTarget(placement)
+		local.SetRetention(m.retention(log))
+	}
+	if placement.GetMoving() || local.damaged {
+		m.watch(log)
+	}
+	return nil
+}
+
+func (m *Manager) open(log string, id uint64, placement *stored.Placement) *localReplica {
+	folder := m.Catalog.Folder(log)
+	r, err := replica.Open(m.Host, m.Disk, folder, id, placement, m.retention(log), func() { m.Changed(log) })
+	if err == nil {
+		return &localReplica{Replica: r, log: log, id: id}
+	}
+	local := &localReplica{log: log, id: id, opened: time.Now(), err: errs.StorageFailed.New("%s: %v", replica.Name(folder), err), damaged: raftlog.Damaged(err)}
+	m.Logger.Error("a replica is out of service; the others go on", "error", local.err, "peers", len(placement.GetReplicas())-1)
+	return local
+}
+
+func (m *Manager) retention(log string) replica.Retention {
+	topicID, _ := stored.SplitLog(log)
+	return replica.RetentionOf(m.Catalog.ByID(topicID).GetConfig())
+}
+
+// Close stops every replica. Calls then fail with cause.
+func (m *Manager) Close(cause error) (err error) {
+	m.reconciling.Lock()
+	defer m.reconciling.Unlock()
+	m.self = 0
+	for _, local := range m.list() {
+		if local.Replica != nil {
+			err = errors.Join(err, local.Close(cause))
+		}
+	}
+	return err
+}
