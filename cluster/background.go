@@ -14,7 +14,7 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// The chores are what a node does unasked, each in a goroutine of its own.
+// This file has the node's background tasks. Each runs in a goroutine of its own until the node closes.
 
 const (
 	retentionInterval = time.Second
@@ -22,13 +22,15 @@ const (
 	catchUpPause      = 5 * time.Millisecond
 )
 
-// networkHandler is the side of a Node that its network calls.
+// networkHandler receives the peer network's callbacks. The Raft host handles most of them.
 type networkHandler struct {
 	*multiraft.Host
 	node *Node
 }
 
-// Expelled ends a removal in good order. A broker that starts again after one, or whose folder was given up, fails.
+// Expelled is called when the peers no longer accept this broker. If the broker was leaving and has been accepted
+// since it started, its removal is complete and it stops normally. Otherwise it fails: it was restarted after its
+// removal, or its data folder was given up.
 func (l networkHandler) Expelled(cause error) {
 	if n := l.node; n.Catalog.Broker(n.ID()).GetLeaving() && n.Network.WasEverLive() {
 		n.dismiss("the broker has been removed from its cluster")
@@ -64,7 +66,8 @@ func (n *Node) onChange(ctx context.Context, do func()) {
 	}
 }
 
-// followBrokers is apart from followPlacements so that it never waits for the disk.
+// followBrokers passes the catalog's brokers to the network, and its placements to the key-value stores. It is a
+// separate task from followPlacements, which can wait for the disk.
 func (n *Node) followBrokers(ctx context.Context) {
 	n.onChange(ctx, func() {
 		n.Network.SetBrokers(n.Catalog.Brokers())
@@ -82,8 +85,8 @@ func (n *Node) enforceRetention(ctx context.Context) {
 	every(ctx, retentionInterval, func() { n.expirer.offer(n.replicas.EnforceRetention(ctx)) })
 }
 
-// report tells the controller what the catalog lacks.
-// What does not get through is found again the next time.
+// report sends the controller what the catalog does not show yet: a changed address, the progress of moves, and
+// damaged replicas. A failed report needs no retry, because the next one finds the same things.
 func (n *Node) report(ctx context.Context) {
 	every(ctx, reportInterval, func() {
 		if report := n.buildReport(); report != nil {
@@ -121,7 +124,7 @@ func (n *Node) buildReport() *peerpb.Report {
 	return report
 }
 
-// catchUp makes the node ready, and then checks its records for damage.
+// catchUp waits for the node's replicas to catch up, marks the node ready, and then scrubs its logs until ctx ends.
 func (n *Node) catchUp(ctx context.Context) {
 	for !n.storesCaughtUp() {
 		select {
@@ -130,12 +133,14 @@ func (n *Node) catchUp(ctx context.Context) {
 			return
 		}
 	}
-	n.controller.RaiseLevel() // A lone broker has the features of its release by the time that it is ready.
+	// Raise the level now, so that a lone broker has all the features of its release when it becomes ready.
+	n.controller.RaiseLevel()
 	n.replicas.Reconcile(ctx)
 	if n.replicas.AwaitCaughtUp(ctx); ctx.Err() != nil {
 		return
 	}
-	_ = n.Freshen(ctx) // If this fails, the health checks do too, until the lease is renewed.
+	// If this fails, health checks fail until the lease is renewed.
+	_ = n.Freshen(ctx)
 	n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Ready = true })
 	close(n.ready)
 	n.replicas.Scrub(ctx)

@@ -22,19 +22,20 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// A broker with an empty folder may be new, or may have forgotten what it once
-// promised. It cannot tell, so it takes no Raft id on its own word:
+// A broker with an empty data folder may be new, or may have lost its data, including its Raft votes. It cannot tell
+// which, so it never chooses a Raft id by itself. It probes its peers, and acts on what it finds:
 //
-//	a peer is in a cluster that this folder founded  it takes its place there
-//	a peer is in any other cluster                   the controller gives it a new id
-//	every peer is here, and in no cluster            the lowest node id founds one
+//	a peer's cluster lists this folder as a founder  it uses the id that it has in that list
+//	a peer is in any other cluster                   it joins, and the controller gives it a new id
+//	every peer answers, and none is in a cluster     the lowest node id founds a cluster
 //	otherwise                                        it waits
 
 const bootstrapInterval = 100 * time.Millisecond
 
 var identityKey = stored.Key("identity")
 
-// loadIdentity reads who the folder is, or makes it somebody new, and checks the options against that.
+// loadIdentity reads the data folder's identity, or creates one if the folder is new, and checks the options against
+// it.
 func (n *Node) loadIdentity() error {
 	o, identity := n.options, new(stored.Identity)
 	if _, err := stored.Get(n.disk.DB, identityKey, identity); err != nil {
@@ -72,7 +73,7 @@ func (n *Node) saveIdentity(identity *stored.Identity) error {
 	return nil
 }
 
-// self returns the catalog's entry for this broker, as it should be.
+// self returns the entry that the catalog should have for this broker.
 func (n *Node) self() *stored.Broker {
 	identity := n.identity.Load()
 	return &stored.Broker{
@@ -80,7 +81,7 @@ func (n *Node) self() *stored.Broker {
 	}
 }
 
-// bootstrap returns once the broker has a cluster.
+// bootstrap returns once the broker has founded or joined a cluster and stored its identity.
 func (n *Node) bootstrap() error {
 	lastWarning, nextWarning := "", time.Now().Add(time.Second)
 	for began := time.Now(); ; {
@@ -88,7 +89,8 @@ func (n *Node) bootstrap() error {
 		if err == nil {
 			return n.saveIdentity(identity)
 		}
-		// Brokers that are started together need not complain of each other, and a network's errors differ each time.
+		// Limit the warnings about unavailable peers. Brokers that start together miss each other at first, and the
+		// text of a network error differs each time.
 		if err.Error() != lastWarning && (!errors.Is(err, errs.Unavailable) || time.Now().After(nextWarning)) && n.ctx.Err() == nil {
 			lastWarning, nextWarning = err.Error(), time.Now().Add(3*time.Second)
 			n.options.Logger.Warn("waiting to found or join a cluster", "cause", err)
@@ -101,6 +103,7 @@ func (n *Node) bootstrap() error {
 	}
 }
 
+// seekCluster makes one attempt to found or join a cluster, and returns the identity to store.
 func (n *Node) seekCluster() (*stored.Identity, error) {
 	self, nodes := n.self(), slices.Sorted(maps.Keys(n.options.Peers))
 	others := slices.DeleteFunc(slices.Clone(nodes), func(node uint64) bool { return node == n.ID() })
@@ -167,7 +170,8 @@ func (n *Node) join(through uint64) (identity *stored.Identity, err error) {
 	return identity, err
 }
 
-// bootstrapService serves brokers that have no cluster yet.
+// bootstrapService serves brokers that are not in a cluster yet. peer.proto calls it DoorService, and calls a probe
+// Greet.
 type bootstrapService struct{ node *Node }
 
 func (d bootstrapService) Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error) {

@@ -137,7 +137,7 @@ func (s *site) expectNoCluster() {
 	}
 }
 
-// retry calls try until that has a leader to answer it.
+// retry calls try until a leader answers it.
 func (s *site) retry(try func(context.Context) error) {
 	s.t.Helper()
 	var err error
@@ -264,7 +264,7 @@ func TestAReplicaWhoseFilesAreMissingIsRebuiltUnderANewID(t *testing.T) {
 	s3.awaitRecord(log)
 }
 
-// A replica that is on its way out gets no successor, so its id is the broker's latest.
+// A replica that is leaving is not replaced, so its id stays the latest that the placement has for its broker.
 func TestAnEmptiedFolderDoesNotTakeUpAReplicaThatWasLeavingTheOldOne(t *testing.T) {
 	t.Parallel()
 	s, _, _ := threeSites(t)

@@ -42,7 +42,8 @@ func (a Admin) AddBroker(ctx context.Context, req *arusv1.AddBrokerRequest) (*ar
 	return new(arusv1.AddBrokerResponse), err
 }
 
-// checkNewBroker fails if what runs at an address could never join as that broker. It need not run yet.
+// checkNewBroker fails if the process at address could never join the cluster under that node id. It is not an error
+// if nothing runs there yet.
 func (a Admin) checkNewBroker(ctx context.Context, node uint64, address string) error {
 	if err := cmp.Or(peer.CheckNodeID(node), peer.CheckAddress(address), a.node.freshenIfPossible(ctx)); err != nil {
 		return err

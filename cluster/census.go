@@ -10,19 +10,21 @@ import (
 
 // A Census is the state of every partition at about one moment.
 type Census struct {
-	node   *Node
-	view   catalog.View // from before the survey, so that no new topic seems to lack a leader
+	node *Node
+	// view is taken before the survey. Otherwise a topic created in between would seem to have no leader.
+	view   catalog.View
 	survey *survey
 }
 
-// Census has a word with each broker. It wakes no partition and needs no majority.
-// A broker that has not answered when ctx ends counts as down.
+// Census asks each broker for the state of its replicas. It unquiesces no partition and needs no majority. A broker
+// that has not answered when ctx ends counts as down.
 func (n *Node) Census(ctx context.Context) Census {
 	view := n.Catalog.View()
 	return Census{n, view, n.steadySurvey(ctx, "")}
 }
 
-// Cluster is DescribeCluster by the catalog that this broker has.
+// Cluster describes the cluster from this broker's catalog. Unlike DescribeCluster, it does not sync the catalog
+// first.
 func (c Census) Cluster() *arusv1.DescribeClusterResponse {
 	return c.node.describeCluster(c.view, c.survey)
 }

@@ -15,15 +15,15 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// A Relay is one call in its two forms: for this broker, and for another.
+// A Relay is one call in two forms: Local runs it on this broker, and Remote sends it to another.
 type Relay struct {
-	// Mutates means that it must not be repeated once it may have arrived.
+	// Mutates means that the call changes state, so it is never sent again once it may have arrived.
 	Mutates bool
 	Local   func(context.Context) error
 	Remote  peer.Call
 }
 
-// To has a broker serve a call.
+// To runs a call on the broker with that node id, which may be this one.
 func (n *Node) To(ctx context.Context, node uint64, call Relay) error {
 	switch {
 	case node == n.ID():
@@ -34,17 +34,18 @@ func (n *Node) To(ctx context.Context, node uint64, call Relay) error {
 	return n.Network.Query(ctx, node, call.Remote)
 }
 
-// ToLeader has a ledger's leader serve a call, waiting a little for there to be one.
+// ToLeader runs a call on the leader of a key-value store's log. If there is no leader, it waits briefly for one.
 func (n *Node) ToLeader(ctx context.Context, log string, call Relay) error {
 	return n.AtLeader(ctx, log, func(node uint64) error { return n.To(ctx, node, call) })
 }
 
-// AtLeader calls try with each broker that may lead a ledger, for as long as that is Unavailable and a leader may yet be found.
+// AtLeader calls try with each broker that may lead a key-value store's log. It continues while try returns
+// Unavailable and a leader may still be found.
 func (n *Node) AtLeader(ctx context.Context, log string, try func(node uint64) error) error {
 	return n.router.AtLeader(ctx, log, 0, try)
 }
 
-// nodeCall returns the relay of a method of NodeService, which leaves its response in res.
+// nodeCall returns a Relay for a method of NodeService. If res is not nil, the call stores its response there.
 func nodeCall[Req, Res any](
 	n *Node, method func(peerpbconnect.NodeServiceClient, context.Context, *Req) (*Res, error), req *Req, res **Res,
 ) Relay {
@@ -63,7 +64,8 @@ func nodeCall[Req, Res any](
 	}
 }
 
-// decide takes a decision to the controller.
+// decide sends a request to the controller and returns its result. An empty Decision changes nothing, and only returns
+// the index that the controller's catalog has applied.
 func (n *Node) decide(ctx context.Context, d *peerpb.Decision) (decided *peerpb.Decided, err error) {
 	call := nodeCall(n, peerpbconnect.NodeServiceClient.Decide, d, &decided)
 	call.Mutates = d.GetKind() != nil
@@ -71,9 +73,9 @@ func (n *Node) decide(ctx context.Context, d *peerpb.Decision) (decided *peerpb.
 	return decided, err
 }
 
-// decideAndPropagate is decide, and returns once every broker that is up has acted on it. So
-// a client that goes on through another broker finds it there. After a change to a
-// topic, it also waits until the other brokers have stopped answering from their catalogs.
+// decideAndPropagate calls decide, and then waits until every live broker has applied the change, so that a client
+// sees it through any broker. If a topic changed and a broker could not be told, it also waits for that broker's lease
+// on the catalog to end.
 func (n *Node) decideAndPropagate(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
 	decided, err := n.decide(ctx, d)
 	if err != nil {
@@ -83,7 +85,8 @@ func (n *Node) decideAndPropagate(ctx context.Context, d *peerpb.Decision) (*pee
 	changesTopic := d.GetCreateTopic() != nil || d.GetUpdateTopic() != nil || d.GetDeleteTopic() != ""
 	brokers := n.Catalog.Brokers()
 	_ = ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
-		// One that fails follows when it can, and asks the controller for what it lacks meanwhile.
+		// A broker that misses this call applies the change later. Until then it asks the controller for what it
+		// lacks.
 		node := brokers[i].GetNodeId()
 		err := n.To(ctx, node, nodeCall(n, peerpbconnect.NodeServiceClient.Follow, decided, nil))
 		if err != nil && changesTopic {
@@ -94,13 +97,14 @@ func (n *Node) decideAndPropagate(ctx context.Context, d *peerpb.Decision) (*pee
 	return decided, nil
 }
 
-// nodeService is the node as peer.proto describes it.
+// nodeService implements NodeService of peer.proto.
 type nodeService struct{ node *Node }
 
 func (s nodeService) Decide(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
 	return s.node.controller.Decide(ctx, d)
 }
 
+// Follow returns once this broker has applied a decision to its catalog and its replicas.
 func (s nodeService) Follow(ctx context.Context, decided *peerpb.Decided) (*peerpb.Empty, error) {
 	n := s.node
 	if err := n.followCatalog(ctx, decided.GetIndex()); err != nil {
@@ -120,13 +124,15 @@ func (s nodeService) Survey(_ context.Context, req *peerpb.SurveyRequest) (*peer
 		}
 	}
 	res := &peerpb.SurveyResponse{Replicas: replicas, Version: version.String()}
-	res.FreeBytes, _, _ = s.node.Space() // If that fails, so do writes, which say why.
+	// The error is ignored because writes fail for the same reason, and report it.
+	res.FreeBytes, _, _ = s.node.Space()
 	if traffic := s.node.options.Traffic; traffic != nil {
 		res.Traffic = traffic()
 	}
 	return res, nil
 }
 
+// Usurp is the protocol's name for forcing a new Raft configuration, in which this broker's replica is the only voter.
 func (s nodeService) Usurp(ctx context.Context, req *peerpb.Logs) (*peerpb.Empty, error) {
 	return new(peerpb.Empty), ForEach(ctx, len(req.GetLogs()), func(_ context.Context, i int) error {
 		if g := s.node.host.Group(req.GetLogs()[i]); g != nil {

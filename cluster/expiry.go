@@ -13,27 +13,28 @@ const (
 	expiredPerCall = 10_000
 	// expiryTimeout bounds that call.
 	expiryTimeout = 10 * time.Second
-	// expiryWarningInterval is how long approval must fail to be logged, and the pause between such warnings.
+	// expiryWarningInterval is how long approval must keep failing before a warning is logged, and the pause between
+	// warnings.
 	expiryWarningInterval = time.Minute
 )
 
 // An ExpiryApprover returns, for each partition, the offset before which its expired records may be removed.
 type ExpiryApprover func(context.Context, []*peerpb.Expired) ([]int64, error)
 
-// An expirer removes records by age from the partitions that this broker leads. It removes only
-// what is approved, and nothing if approval fails. It asks nobody while no record has expired.
+// An expirer removes records by age from the partitions that this broker leads. It removes only what is approved, and
+// nothing if approval fails. It does not ask for approval while no record has expired.
 type expirer struct {
 	approve ExpiryApprover
-	found   chan []*peerpb.Expired // the latest list that is not dealt with
+	found   chan []*peerpb.Expired // holds the latest list until it is processed
 }
 
 func newExpirer() *expirer { return &expirer{found: make(chan []*peerpb.Expired, 1)} }
 
-// ApproveExpiryWith names who must agree before records are removed by age. It must come before Start.
-// Without it, none are.
+// ApproveExpiryWith sets the function that must approve before records are removed by age. Call it before Start.
+// Without it, no record is removed by age.
 func (n *Node) ApproveExpiryWith(approve ExpiryApprover) { n.expirer.approve = approve }
 
-// offer replaces the list that waits. It never blocks, and has one caller.
+// offer replaces the list that waits to be processed. It never blocks, provided that only one goroutine calls it.
 func (e *expirer) offer(expired []*peerpb.Expired) {
 	select {
 	case <-e.found:
@@ -44,7 +45,8 @@ func (e *expirer) offer(expired []*peerpb.Expired) {
 	}
 }
 
-// expire has a goroutine of its own because approval may wait for the groups' coordinator.
+// expire processes the offered lists until ctx ends. It runs in its own goroutine because approval may wait for the
+// group coordinator.
 func (n *Node) expire(ctx context.Context) {
 	var failingSince time.Time
 	for {

@@ -12,10 +12,10 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// A broker answers from its catalog only under a lease, which it renews in the
-// background by asking the controller how far the catalog is. A call that changes
-// a topic returns once each broker has applied the change or its lease has run out.
-// So no broker answers from the old state afterwards, even if it was cut off or frozen.
+// A broker answers clients from its catalog only while it holds a lease. It renews the lease in the background, by
+// asking the controller for its applied index and catching up to that. A call that changes a topic returns only after
+// each broker has applied the change or lost its lease. So after that call no broker answers from the old state, even
+// one that was cut off or frozen.
 
 const (
 	// catalogWait is how long a call waits for the catalog here to reach the controller's.
@@ -27,7 +27,7 @@ const (
 	reachAfterSilence = 2 * time.Second
 )
 
-// freshness is what a node knows about how up to date its ledgers are.
+// freshness is what a node knows about how up to date its key-value stores are.
 type freshness struct {
 	lease        *catalogLease
 	groupsBehind atomic.Bool
@@ -47,8 +47,8 @@ func (n *Node) Sync(ctx context.Context) error {
 	return nil
 }
 
-// Freshen returns nil if the catalog here may be answered from. It asks the
-// controller only if the lease is not valid, and all who wait share one request.
+// Freshen returns nil once the local catalog may be used to answer a client. It asks the controller only if the lease
+// is not valid. Concurrent callers share one request.
 func (n *Node) Freshen(ctx context.Context) error {
 	if n.freshness.lease.valid() {
 		return nil
@@ -116,7 +116,8 @@ func (n *Node) behindError() error {
 	return errs.Unavailable.New("broker %d is catching up with its cluster; try again", n.ID())
 }
 
-// followCatalog is awaitCatalog for a change that the controller has just made. Until it is applied, nothing is answered without it.
+// followCatalog is awaitCatalog for a change that the controller has just made. If the change is not applied yet, it
+// revokes the lease, so that no client is answered from the older catalog.
 func (n *Node) followCatalog(ctx context.Context, index uint64) error {
 	g := n.host.Group(stored.CatalogLog)
 	if g != nil && g.Applied() < index {
@@ -125,11 +126,12 @@ func (n *Node) followCatalog(ctx context.Context, index uint64) error {
 	return n.awaitCatalog(ctx, index)
 }
 
-// AwaitLeaseEnd returns once a broker that could not be told of a change has no
-// lease left from before it, or when ctx ends. One that has long been silent has none.
+// AwaitLeaseEnd waits until any lease that a broker renewed before a change has ended, or until ctx ends. Use it for a
+// broker that could not be told of the change. It returns at once if the broker has been silent for so long that it
+// can have no lease.
 func (n *Node) AwaitLeaseEnd(ctx context.Context, node uint64, changed time.Time) {
 	state := n.Network.State(node)
-	if state.Draining && !state.Live { // It has shut down in good order.
+	if state.Draining && !state.Live { // It has shut down cleanly.
 		return
 	}
 	lastRenewal := state.Heard.Add(reachAfterSilence)
@@ -168,7 +170,8 @@ func (n *Node) watchGroupsStore(ctx context.Context) {
 			return
 		}
 		state := g.ReplicaState()
-		if state.Current || state.Leader == 0 { // With no coordinator, there is nothing to trail.
+		// Without a coordinator, the local copy cannot be behind one.
+		if state.Current || state.Leader == 0 {
 			lastCurrent = time.Now()
 		}
 		n.freshness.groupsBehind.Store(time.Since(lastCurrent) > LeaseTime)

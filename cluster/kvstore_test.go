@@ -15,7 +15,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// A testStore is a ledger whose keys all hold the same number.
+// A testStore is a key-value store whose keys all hold the same number.
 type testStore struct {
 	t     *testing.T
 	node  *Node

@@ -29,7 +29,7 @@ type catalogLease struct {
 	confirmed time.Time
 	// revoked is when the broker last heard of a change that it had not applied.
 	revoked time.Time
-	// stuck means that the broker has waited in vain to apply a change, and has not caught up since.
+	// stuck means that a wait to apply a change timed out, and the broker has not caught up since.
 	stuck bool
 	// lost is closed when the lease has run out and could not be renewed. The next renewal replaces it.
 	lost   chan struct{}
@@ -45,8 +45,8 @@ func (l *catalogLease) valid() bool {
 	return l.confirmed.After(l.revoked) && WithinLease(l.confirmed)
 }
 
-// await returns nil once the catalog may be used for a call that begins now. Until then it
-// calls tryRenew, and all who wait share one such call.
+// await returns nil once the catalog may be used for a call that begins now. Until then it calls tryRenew. Concurrent
+// callers share one call of tryRenew.
 func (l *catalogLease) await(ctx context.Context, tryRenew func() error) error {
 	asked := time.Now()
 	for !l.serves(asked) {

@@ -1,6 +1,11 @@
-// Package cluster is a broker's share of the replicated state: the catalog, its
-// replicas of partitions, and the ledgers of other state machines. Each is a
-// Raft group, and a lone broker is a cluster of one.
+// Package cluster owns a broker's replicated state: the catalog, the broker's replicas of partitions, and the
+// replicated key-value stores that higher layers register. Each is a Raft group. A lone broker is a cluster of one.
+//
+// The package founds or joins a cluster, sends changes to the controller, keeps the lease on the catalog, reports the
+// cluster's status, and recovers from a lost majority. Node is its entry point.
+//
+// It may call replication, partitions and internal. It never imports consumergroup or server, which pass it callbacks
+// instead.
 package cluster
 
 import (
@@ -42,7 +47,7 @@ const transferTimeout = 10 * time.Second
 
 var errClosed = errs.Draining.New("the broker is shutting down; try again")
 
-// Options say who a node is, and where it keeps its data.
+// Options are a node's identity, peers and storage settings.
 type Options struct {
 	Dir          string
 	FS           vfs.FS // nil is the real one
@@ -58,17 +63,19 @@ type Options struct {
 	// Address is where clients may reach the broker; it may be empty.
 	Address      string
 	InSyncWindow time.Duration
-	// SendQueueBytes bounds each of the two lanes to a peer, and twice as much may have come in. 0 means 128 MiB.
+	// SendQueueBytes bounds each of the two send queues to a peer. Received Raft messages that wait to be processed
+	// may take twice as much. 0 means 128 MiB.
 	SendQueueBytes int64
 
-	// Traffic gives the broker's totals to those who ask. Synced hears how long each sync of a log took. Both may be nil.
+	// Traffic returns the broker's traffic totals, for status reports. Synced is called with the duration of each sync
+	// of a log. Both may be nil.
 	Traffic func() *arusv1.Traffic
 	Synced  func(time.Duration)
 }
 
 // A Node is safe for concurrent use.
 type Node struct {
-	// Catalog may be behind. Call Freshen before answering a client from it, as Topic does.
+	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
 	// Network reaches the other brokers.
 	Network *peer.Network
@@ -159,13 +166,13 @@ func (n *Node) assemble() {
 	n.controller = &controller.Controller{Catalog: n.Catalog, State: n.Network.State, CheckSpace: n.CheckSpace, Logger: o.Logger}
 }
 
-// AddLedger has the node keep the ledger of another state machine. It must come before Start.
+// AddLedger registers the replicated key-value store of another state machine. Call it before Start.
 func (n *Node) AddLedger(spec kvstore.Spec) { n.specs = append(n.specs, spec) }
 
-// Start opens the node's replicas and sets them going. A node with an empty folder
-// first founds or joins a cluster, in the background. A damaged partition does not stop it.
+// Start opens and starts the node's replicas. A node with an empty data folder first founds or joins a cluster, in the
+// background. A damaged partition does not make Start fail.
 //
-// If it has a socket, it serves peers there, with the services that register adds.
+// If socket is not nil, the node serves its peers on it, together with the services that register adds.
 func (n *Node) Start(socket net.Listener, register func(*connect.Server)) error {
 	if socket != nil {
 		n.Network.Serve(socket, func(s *connect.Server) {
@@ -190,8 +197,8 @@ func (n *Node) Start(socket net.Listener, register func(*connect.Server)) error 
 	return nil
 }
 
-// startReplication takes the node's place in its cluster. Peers hear from it only once its
-// replicas are open, so that they do not call on any in vain.
+// startReplication opens the key-value stores and the partitions' replicas, and starts the background tasks. It
+// connects to the peers only after the replicas are open, so that no peer calls a replica that is not there yet.
 func (n *Node) startReplication() error {
 	identity := n.identity.Load()
 	for _, spec := range n.specs {
@@ -239,10 +246,11 @@ func (n *Node) ID() uint64 { return n.identity.Load().GetNodeId() }
 // ClusterID returns the cluster's id, which is empty until the node has one.
 func (n *Node) ClusterID() string { return n.identity.Load().GetClusterId() }
 
-// Clock returns the time of day, which is the cluster's if this machine's clock disagrees with that.
+// Clock returns the broker's time of day. If this machine's clock disagrees with most brokers' clocks, it follows
+// theirs.
 func (n *Node) Clock() wall.Clock { return n.disk.Clock }
 
-// State returns Pebble, for the owners of ledgers to read their keys from.
+// State returns the Pebble database, from which the owners of key-value stores read their keys.
 func (n *Node) State() pebble.Reader { return n.disk.DB }
 
 // Ready is closed once the node is in its cluster, and its replicas have caught up.
@@ -257,7 +265,7 @@ func (n *Node) CutOff() bool {
 // CatalogCurrent reports whether the catalog here is keeping up with the controller's.
 func (n *Node) CatalogCurrent() bool { return n.replicas.CatalogCurrent() }
 
-// Failed gives an error if the node cannot go on, as when it can no longer store what it cannot run without.
+// Failed delivers an error if the node cannot continue, for example because it can no longer write the catalog.
 func (n *Node) Failed() <-chan error { return n.failed }
 
 // Dismissed is closed when the node has been asked to stop, or has been removed.
@@ -278,7 +286,8 @@ func (n *Node) Space() (free, reserve int64, err error) { return n.disk.Store.Sp
 // Drain tells the other brokers that this one is shutting down, so that they give it nothing new.
 func (n *Node) Drain() { n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Draining = true }) }
 
-// TransferLeaderships passes on all that a draining node leads, as far as others can take it.
+// TransferLeaderships moves the leadership of each Raft group that this node leads to another broker, where one can
+// take it. Call Drain first.
 func (n *Node) TransferLeaderships(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
@@ -296,6 +305,6 @@ func (n *Node) Close() error {
 	n.router.Close(errClosed)
 	n.Network.Close()
 	n.host.Close()
-	// Pebble goes first, since the store's lock guards it too.
+	// Close Pebble first, because the store's lock on the data folder protects Pebble's files too.
 	return errors.Join(err, n.disk.DB.Close(), n.disk.Store.Close())
 }

@@ -18,10 +18,12 @@ import (
 // broker's data folder. The next Open sets the data aside, and the node is then rebuilt.
 var ErrOldCopy = boots.ErrOldCopy
 
-// progressInterval is how much writing a copy of a running broker's folder may lack and go unnoticed.
+// progressInterval is how often the boot chain advances while the broker writes. A copy of a running broker's folder
+// is detected as old only if it lacks more than this much writing.
 const progressInterval = time.Second
 
-// OldCopy is called when the links have been ended, so that the broker votes no more.
+// OldCopy is called when a peer has seen a later state of this data folder. The network has already closed its links,
+// so the broker can no longer vote.
 func (l networkHandler) OldCopy(cause error) {
 	n := l.node
 	n.oldCopyFound.Do(func() {
@@ -33,7 +35,7 @@ func (l networkHandler) OldCopy(cause error) {
 	})
 }
 
-// advanceBoot has the boot chain follow the broker's writes to its logs.
+// advanceBoot extends the boot chain after each interval in which the broker wrote to its logs.
 func (n *Node) advanceBoot(ctx context.Context) {
 	if len(n.options.Peers) == 0 {
 		return

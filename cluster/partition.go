@@ -12,9 +12,9 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A Partition, and the values that it takes and gives.
+// These are aliases of the types in the internal route package.
 type (
-	// A Partition is all that the rest of the broker knows of one.
+	// A Partition appends to and reads from one partition, wherever its replicas are.
 	Partition = route.Partition
 	// Write is a checked batch on its way to a partition.
 	Write = route.Write
@@ -30,7 +30,8 @@ func (n *Node) Partition(ctx context.Context, topicID string, index int32) (*Par
 	if p := n.router.Partition(log); p != nil {
 		return p, nil
 	}
-	if !n.Catalog.Deleted(topicID) { // It may be newer than the catalog here.
+	// The topic may be newer than the local catalog.
+	if !n.Catalog.Deleted(topicID) {
 		if err := n.Sync(ctx); err != nil {
 			return nil, err
 		}
@@ -44,12 +45,13 @@ func (n *Node) Partition(ctx context.Context, topicID string, index int32) (*Par
 	return nil, errs.TopicNotFound.New("the topic was deleted")
 }
 
-// Leader returns the node id of the broker that likely leads a partition, or 0. It asks nobody.
+// Leader returns the node id of the broker that likely leads a partition, or 0. It makes no network call.
 func (n *Node) Leader(topicID string, index int32) uint64 {
 	return n.router.Leader(stored.Log(topicID, index))
 }
 
-// EndHere returns how far this broker's replica of a partition has got, if it has one. It wakes nothing.
+// EndHere returns the committed end offset of this broker's replica of a partition, if it has one. It does not
+// unquiesce the partition.
 func (n *Node) EndHere(topicID string, index int32) (int64, bool) {
 	r, err := n.replicas.Replica(stored.Log(topicID, index))
 	if err != nil {
@@ -58,8 +60,8 @@ func (n *Node) EndHere(topicID string, index int32) (int64, bool) {
 	return r.Committed().End, true
 }
 
-// ForEach calls do with 0 to count-1, side by side, since each may wait for a
-// leader on another broker. It returns the first error, which ends the others' context.
+// ForEach calls do for each i from 0 to count-1. The calls run concurrently, since each may wait for a leader on
+// another broker. It returns the first error, which cancels the other calls' context.
 func ForEach(ctx context.Context, count int, do func(ctx context.Context, i int) error) error {
 	calls, ctx := errgroup.WithContext(ctx)
 	calls.SetLimit(64)
@@ -82,8 +84,8 @@ func noPartition(topic *arusv1.Topic, index int32) error {
 		topic.GetName(), topic.GetConfig().GetPartitions()-1, index)
 }
 
-// resolve returns the offset that a position stands for now, and the bounds
-// that it is judged by. A plain offset is returned as it is; see CheckOffset.
+// resolve returns the offset that a position stands for now, and the partition's bounds. A plain offset is returned
+// unchecked; see CheckOffset.
 func resolve(ctx context.Context, p *Partition, at *arusv1.Position) (int64, Bounds, error) {
 	if t := at.GetTime(); t != nil {
 		if err := t.CheckValid(); err != nil {
@@ -118,8 +120,8 @@ func CheckOffset(topic string, index int32, offset int64, b Bounds) error {
 	return nil
 }
 
-// FirstKept returns the first offset at or after from that still has a record,
-// or else the end, given what a read at from returned.
+// FirstKept returns the first offset at or after from that still has a record, or else the end. run and bounds are the
+// results of a Read at from.
 func FirstKept(run []byte, from int64, bounds Bounds) int64 {
 	switch {
 	case from < bounds.Start:

@@ -15,30 +15,31 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// A recoveryPlan is what a recovery does to the ledgers, or to the partitions.
+// A recoveryPlan is what a recovery will do, either to the key-value stores or to the partitions.
 type recoveryPlan struct {
-	forced   map[uint64][]string // by broker, the logs that go on from its replica
+	forced   map[uint64][]string // by broker, the logs whose replica there becomes the only voter
 	restored int32
-	empty    map[string]uint64 // logs of which nothing is left, and their placements' versions
-	ends     map[string]int64  // the offset that each of these logs goes on from
+	empty    map[string]uint64 // the logs with no surviving replica, and their placements' versions
+	ends     map[string]int64  // the offset at which each forced or empty log resumes
 }
 
-// GroupReconciler moves the consumer groups back to what a recovery leaves of the logs.
+// A GroupReconciler moves the consumer groups' positions back to the ends of logs that lost records in a recovery. Its
+// methods have the names of the calls in peer.proto.
 type GroupReconciler interface {
-	// MendAhead takes the offsets that offline partitions are about to go on from, by log.
+	// MendAhead runs before the partitions are recovered. ends has the offset at which each will resume, by log.
 	MendAhead(ctx context.Context, ends map[string]int64) error
-	// Mend reads the ends from the partitions' leaders.
+	// Mend runs after the partitions are recovered, and reads the ends from their leaders.
 	Mend(ctx context.Context) error
 }
 
-// survivors are a survey, and the placements that it was to find replicas of.
+// survivors is a survey of the remaining brokers, with the placements as they were before it began.
 type survivors struct {
 	*survey
 	placements map[string]*stored.Placement
 }
 
-// RecoverCluster implements the call of that name. Every step can be done again, so
-// one that fails half way is finished by the next.
+// RecoverCluster implements the call of that name. Every step is idempotent, so running it again finishes a recovery
+// that failed half way.
 func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterRequest, groups GroupReconciler) (*arusv1.RecoverClusterResponse, error) {
 	n := a.node
 	if err := n.freshenIfPossible(ctx); err != nil {
@@ -50,7 +51,8 @@ func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterReq
 	}
 	stores, partitions := s.planRecovery(true), s.planRecovery(false)
 	if !req.GetDryRun() {
-		// The lost brokers are shut out first, and the catalog that survives says which partitions there are.
+		// Recover the key-value stores first. That shuts out the lost brokers, and the recovered catalog says which
+		// partitions exist.
 		if err := n.applyRecovery(ctx, stores, lost); err != nil {
 			return nil, err
 		}
@@ -67,8 +69,8 @@ func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterReq
 	}, nil
 }
 
-// recoverPartitions moves the groups back before the partitions take records again. Lost offsets
-// are used again, so a group that was still past one would skip the new record there.
+// recoverPartitions moves the groups back before the partitions accept records again. Lost offsets are reused, so a
+// group that was still past one would skip the new record at that offset.
 func (n *Node) recoverPartitions(ctx context.Context, r recoveryPlan, groups GroupReconciler) error {
 	if n.Level() >= feature.Release2 {
 		if err := groups.MendAhead(ctx, r.ends); err != nil {
@@ -86,10 +88,12 @@ func (n *Node) recoverPartitions(ctx context.Context, r recoveryPlan, groups Gro
 	return nil
 }
 
-// surveySurvivors fails unless the brokers that do not answer are those that the operator gives up.
+// surveySurvivors surveys the brokers and returns those that are lost. It fails unless the brokers that do not answer
+// are exactly those that the request gives up. A dry run need not list them.
 func (n *Node) surveySurvivors(ctx context.Context, req *arusv1.RecoverClusterRequest) (s *survivors, lost []uint64, err error) {
 	s = &survivors{placements: n.Catalog.View().Placements}
-	// Replicas that are placed and not yet opened would pass for lost. With no controller, none is new.
+	// Have every broker open its replicas first, or one that was just placed would look lost. The error is ignored
+	// because without a controller no replica has just been placed.
 	_, _ = n.decideAndPropagate(ctx, new(peerpb.Decision))
 	s.survey = n.survey(ctx, "")
 	for _, b := range n.Catalog.Brokers() {
@@ -107,6 +111,8 @@ func (n *Node) surveySurvivors(ctx context.Context, req *arusv1.RecoverClusterRe
 	return s, lost, ctx.Err()
 }
 
+// planRecovery plans for the key-value stores if stores is set, and otherwise for the partitions. A log that has lost
+// its majority continues from its most up-to-date replica. A log with no replica left starts again empty.
 func (s *survivors) planRecovery(stores bool) recoveryPlan {
 	r := recoveryPlan{forced: map[uint64][]string{}, empty: map[string]uint64{}, ends: map[string]int64{}}
 	for log, placement := range s.placements {
@@ -115,7 +121,9 @@ func (s *survivors) planRecovery(stores bool) recoveryPlan {
 		}
 		failed := func(r *peerpb.ReplicaStatus) bool { return r.GetError() != nil }
 		usable := slices.DeleteFunc(slices.Clone(s.replicas[log]), func(r *peerpb.ReplicaStatus) bool { return failed(r) || r.GetLastIndex() == 0 })
-		repairable := slices.ContainsFunc(s.replicas[log], failed) // It must not give way to less than a voter.
+		// A replica that has an error may still be repaired. So its log is never emptied, and is forced only onto a
+		// replica that is a voter.
+		repairable := slices.ContainsFunc(s.replicas[log], failed)
 		if len(usable) == 0 {
 			if !repairable {
 				r.empty[log] = placement.GetVersion()
@@ -147,7 +155,7 @@ func (n *Node) applyRecovery(ctx context.Context, r recoveryPlan, lost []uint64)
 	return n.Sync(ctx)
 }
 
-// Ends returns the offset after each partition's last record, by log. One that has no leader is left out.
+// Ends returns the offset after each partition's last record, by log. Partitions with no leader are left out.
 func (n *Node) Ends(ctx context.Context) (map[string]int64, error) {
 	if err := n.Sync(ctx); err != nil {
 		return nil, err

@@ -15,8 +15,8 @@ import (
 	"github.com/arusmq/arus/replication/raftlog"
 )
 
-// Repair is partitions.Repair with what the broker's state says of each log, so
-// that a replica with peers is left for them to rebuild.
+// Repair runs partitions.Repair, and tells it what the broker's state says about each log. A replica that has peers is
+// then left for them to rebuild.
 func Repair(dir string, o partitions.RepairOptions) ([]partitions.Report, error) {
 	o.ReadState = func(dataDir string, ids []partitions.ID) (map[partitions.ID]partitions.LogState, error) {
 		return readLogStates(Options{Dir: dataDir, FS: cmp.Or(o.FS, vfs.OS), Logger: slog.New(slog.DiscardHandler)}, ids)
@@ -39,7 +39,8 @@ func readLogStates(o Options, ids []partitions.ID) (_ map[partitions.ID]partitio
 	states := map[partitions.ID]partitions.LogState{}
 	for _, id := range ids {
 		folder := id
-		if topic := known.Folded(id.Topic); topic != nil { // Damage may have taken the id from the folder.
+		// Look the topic up by name, because damage may have destroyed the id in the folder.
+		if topic := known.Folded(id.Topic); topic != nil {
 			folder.TopicID = topic.GetId()
 		}
 		if states[id], err = readLogState(db, known, folder); err != nil {
@@ -56,7 +57,8 @@ func readLogState(db pebble.Reader, known *catalog.Catalog, folder partitions.ID
 	_, appliedErr := stored.Get(db, raftlog.Key(folder, "applied"), applied)
 	state := partitions.LogState{Applied: max(applied.GetIndex(), members.GetIndex())}
 	for _, voter := range members.GetVoters() {
-		// The catalog here may not know a new broker yet. One whose folder was given up has nothing to copy.
+		// A broker that is missing from the local catalog may be new, so it counts as a peer. One whose data folder
+		// was given up does not, since it has nothing to copy.
 		broker := known.Broker(stored.NodeOf(voter))
 		givenUp := broker != nil && (!broker.Joined() || voter < broker.GetRaftId())
 		if voter != replica.GetId() && !givenUp {

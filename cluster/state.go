@@ -20,7 +20,7 @@ func stateOptions(o Options) *pebble.Options {
 	return &pebble.Options{
 		FS:     orderedMarkers{o.FS.Pebble()},
 		Logger: pebbleLogger{o.Logger},
-		// Named, so that a newer Pebble never upgrades the folder behind the format version's back.
+		// Pinned, so that a newer Pebble never upgrades the folder without a change to Arus's own format version.
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
 		MaxOpenFiles:       64,
 		// Memtables take up to 8 MiB of this. The rest caches blocks, such as those of the producers' tables.

@@ -19,7 +19,7 @@ import (
 
 const maxTroubled = 1000
 
-// A survey is what the brokers that are up say of their replicas. It wakes none.
+// A survey is the state of the replicas, as the live brokers report it. Taking one unquiesces no replica.
 type survey struct {
 	replicas map[string][]*peerpb.ReplicaStatus // by log
 	answers  map[uint64]*peerpb.SurveyResponse  // by node id
@@ -46,7 +46,8 @@ func (n *Node) survey(ctx context.Context, topicID string) *survey {
 	return s
 }
 
-// steadySurvey is survey, with a second look at any log that may only be changing leader.
+// steadySurvey is survey, but asks again, a few times, about logs that have a majority and no leader, since they may
+// be in an election.
 func (n *Node) steadySurvey(ctx context.Context, topicID string) *survey {
 	s := n.survey(ctx, topicID)
 	for pause := 20 * time.Millisecond; pause < 200*time.Millisecond && ctx.Err() == nil; pause *= 2 {
@@ -74,7 +75,8 @@ func (s *survey) hasMajority(log string, r *peerpb.ReplicaStatus) bool {
 	})
 }
 
-// leader returns the replica that leads a log in the latest term, or nil. One that has lost its majority is about to step down.
+// leader returns the replica that leads a log in the latest term, or nil. It ignores a leader that has lost its
+// majority, because that one is about to step down.
 func (s *survey) leader(log string) (leader *peerpb.ReplicaStatus) {
 	for _, r := range s.replicas[log] {
 		if r.GetLeads() > leader.GetLeads() && s.hasMajority(log, r) {
@@ -94,7 +96,7 @@ func (s *survey) replica(log string, id uint64) *peerpb.ReplicaStatus {
 
 func (s *survey) answered(node uint64) bool { return s.answers[node] != nil }
 
-// inSync returns those that the leader counts as in sync, but for any that is down or out of service.
+// inSync returns the Raft ids that the leader counts as in sync, without those that are down or out of service.
 func (s *survey) inSync(log string) []uint64 {
 	return slices.DeleteFunc(slices.Clone(s.leader(log).GetInSync()), func(id uint64) bool {
 		r := s.replica(log, id)

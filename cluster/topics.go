@@ -11,8 +11,8 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// Topic returns the topic of this name. If id is not empty, the topic must have it.
-// Only the controller can say that there is none.
+// Topic returns the topic of this name. If id is not empty, the topic must have it. Before it reports that there is no
+// such topic, it syncs with the controller, unless the id is known to be deleted.
 func (n *Node) Topic(ctx context.Context, name, id string) (*arusv1.Topic, error) {
 	if err := n.Freshen(ctx); err != nil {
 		return nil, err
@@ -69,7 +69,8 @@ func (n *Node) EnsureTopic(ctx context.Context, name string, config *arusv1.Topi
 	switch {
 	case errors.Is(err, errs.TopicExists): // Another call got there first.
 		return n.Topic(ctx, name, "")
-	case errors.Is(err, errs.OutcomeUnknown): // The caller's own work is surely not done.
+	// The topic may or may not exist, but the caller's own operation has not begun, so it is safe to retry.
+	case errors.Is(err, errs.OutcomeUnknown):
 		return nil, errs.Unavailable.New("topic %q is being made; try again: %v", name, err)
 	}
 	return topic, err

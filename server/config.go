@@ -44,7 +44,7 @@ type Config struct {
 	// Pprof serves Go's profiles at /debug/pprof/, to those who may administer the cluster.
 	Pprof bool
 
-	// TLSCertFile and TLSKeyFile are PEM files that make the API use TLS. These, the peers' and
+	// TLSCertFile and TLSKeyFile are PEM files that make the API use TLS. These files, the peer certificates and
 	// AuthFile are read again within a second or two of a change.
 	TLSCertFile, TLSKeyFile string
 	// TLSClientCAFile has the authorities of clients' certificates. With no AuthFile, every

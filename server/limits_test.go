@@ -54,7 +54,7 @@ func TestStreamsPastTheLimitAreToldWhy(t *testing.T) {
 	root := startGuarded(t, Config{MaxStreams: 3, AuthFile: saveRules(t)})
 	root.topic("t", 1)
 	root.put("t", 0, "a")
-	for range 3 { // Strangers' streams take no room.
+	for range 3 { // Unauthenticated callers' streams take no room.
 		req := must(http.NewRequestWithContext(root.ctx, http.MethodPost, root.url("/grpc.health.v1.Health/Watch"), strings.NewReader("\x00\x00\x00\x00\x00")))(t)
 		req.Header.Set("Content-Type", "application/grpc")
 		res, err := root.as("").Do(req)
@@ -138,7 +138,7 @@ func TestRequestsPastTheMemoryLimitAreToldWhy(t *testing.T) {
 }
 
 // It is not parallel, since it weighs the heap.
-func TestAStrangersUnreadBodyIsNotKept(t *testing.T) {
+func TestAnUnauthenticatedCallersUnreadBodyIsNotKept(t *testing.T) {
 	const streams = 8
 	root, junk := startGuarded(t, Config{AuthFile: saveRules(t)}), make([]byte, streamBufferBytes*7/8)
 	for _, path := range []string{arusv1connect.BrokerServiceProduceProcedure, "/grpc.health.v1.Health/Watch"} {

@@ -21,7 +21,8 @@ const (
 	closeTimeout   = 2 * time.Second
 	maxHeaderBytes = 64 << 10
 	idleTimeout    = 5 * time.Minute // for HTTP/1.1, which has no pings
-	// Connections past the limit are kept for refusalTime, to be told why. Past maxRefused of them, they are not.
+	// A connection over the limit stays open for refusalTime, so that its calls can be refused with a reason. If more
+	// than maxRefused are over the limit, it is closed at once.
 	refusalTime = 2 * time.Second
 	maxRefused  = 256
 )
@@ -62,7 +63,7 @@ func newListener(socket net.Listener, maxConnections int, logger *slog.Logger, h
 			MaxReceiveBufferPerStream: streamBufferBytes,
 			// With any less, streams that are not being read could stall the others of their connection.
 			MaxReceiveBufferPerConnection: (maxStreams + 1) * streamBufferBytes,
-			// A peer that vanished without a word is found within these two.
+			// A client that disappears without closing its connection is detected within the sum of these two.
 			SendPingTimeout: 5 * time.Second,
 			PingTimeout:     15 * time.Second,
 		},
@@ -73,14 +74,15 @@ func newListener(socket net.Listener, maxConnections int, logger *slog.Logger, h
 	return l
 }
 
-// begin sets the idle timeout, once HTTP/2 has taken its settings and so has none. net/http restarts
-// that timer when an HTTP/2 connection dies in a call, which keeps its buffers, under no limit, until it fires.
+// begin sets the idle timeout after HTTP/2 has copied its settings, so that only HTTP/1.1 has one. net/http restarts
+// the idle timer when an HTTP/2 connection dies during a call. The timer would keep that connection's buffers alive
+// until it fired, outside every memory limit.
 func (l *listener) begin(net.Listener) context.Context {
 	l.http.IdleTimeout = idleTimeout
 	return context.Background()
 }
 
-// admit counts a new connection, and has it refused if it is one too many.
+// admit counts a new connection. If it is over the limit, all its calls are refused and it is soon closed.
 func (l *listener) admit(ctx context.Context, conn net.Conn) context.Context {
 	ctx = budget.WithConn(ctx, conn)
 	excess := l.connections.Add(1) - l.maxConnections

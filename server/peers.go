@@ -32,7 +32,7 @@ func (c Config) checkCluster() (err error) {
 	return cmp.Or(err, peer.CheckNodeID(cmp.Or(c.NodeID, 1)))
 }
 
-// peerTLS returns how brokers trust each other; nil if they do without.
+// peerTLS returns the TLS settings between brokers, or nil for cleartext.
 func (c Config) peerTLS() (*tls.Config, error) {
 	switch files := c.PeerCertFile + c.PeerKeyFile + c.PeerCAFile; {
 	case c.PeerSecret != "" && files != "":
@@ -50,8 +50,8 @@ func (c Config) peerTLS() (*tls.Config, error) {
 	})
 }
 
-// listenForPeers returns nil for a lone broker. Whoever can reach the socket can
-// rewrite any log, so without TLS all of the cluster must be on this machine.
+// listenForPeers opens the peer socket, or returns nil for a lone broker. Anyone who can reach that socket can rewrite
+// any log, so without TLS every peer address must be on loopback.
 func (c Config) listenForPeers(secure bool) (net.Listener, error) {
 	if len(c.Peers) == 0 {
 		return nil, nil

@@ -1,4 +1,7 @@
 // Package server runs an Arus broker, in the arus command or inside any Go program.
+//
+// It owns the broker's settings, its sockets, and the order in which its parts start and stop. It may call every layer
+// below it: consumergroup, cluster, replication and internal.
 package server
 
 import (
@@ -60,7 +63,7 @@ func Start(config Config) (*Server, error) {
 	if err := cmp.Or(gateErr, accessErr, secureErr, signersErr, trustErr); err != nil {
 		return nil, err
 	}
-	// The ports come first: if one is taken, no folder is made or recovered in vain.
+	// Listen before opening the data folder, so that a port in use fails before any folder is created or recovered.
 	socket, err := listen(config.Listen)
 	if err != nil {
 		return nil, err
@@ -112,7 +115,7 @@ func listen(address string) (net.Listener, error) {
 	return socket, nil
 }
 
-// cause strips the address from a network error, which the caller has said already.
+// cause strips the address from a network error, because the caller's message already has it.
 func cause(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return op.Err
@@ -160,7 +163,8 @@ func (s *Server) close(ctx context.Context) error {
 		s.metrics.Stop(ctx)
 	}
 	defer s.groups.Wait()
-	if s.listener != nil { // A call may be waiting for a write that only closing the node will end.
+	// Wait for handlers only after the node has closed, because one may be waiting for a write that ends only then.
+	if s.listener != nil {
 		defer s.listener.wait()
 	}
 	return s.node.Close()
@@ -208,13 +212,12 @@ func (s *Server) Ready() <-chan struct{} { return s.node.Ready() }
 // caller should then call Shutdown.
 func (s *Server) Dismissed() <-chan struct{} { return s.node.Dismissed() }
 
-// Shutdown stops the broker in good order. It fails health checks, refuses new
-// streams, tells clients, answers the batches that it has taken, takes commits
-// until the drain timeout, hands what it leads to other brokers, and leaves the
-// folder synced and unlocked.
+// Shutdown stops the broker gracefully. It fails health checks, refuses new streams, notifies clients, answers the
+// batches that it has accepted, accepts commits until the drain timeout, transfers its leaderships to other brokers,
+// and leaves the folder synced and unlocked.
 //
-// If ctx ends first, it stops waiting for clients and peers. That loses nothing that was
-// acknowledged, and is not an error.
+// If ctx ends first, it stops waiting for clients and peers. That loses nothing that was acknowledged, and is not an
+// error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.shutdown.Do(func() {
 		s.beginDrain()

@@ -10,7 +10,7 @@ import (
 	"github.com/arusmq/arus/internal/reload"
 )
 
-// clientTLS returns how clients connect; nil for cleartext.
+// clientTLS returns the TLS settings for clients, or nil for cleartext.
 func (c Config) clientTLS() (*tls.Config, error) {
 	switch {
 	case c.TLSCertFile+c.TLSKeyFile+c.TLSClientCAFile == "":
@@ -21,7 +21,7 @@ func (c Config) clientTLS() (*tls.Config, error) {
 	return c.followTLS("the TLS certificates", c.loadClientTLS)
 }
 
-// followTLS returns settings that give each new connection what the files now say.
+// followTLS returns settings that use the files' current contents for each new connection.
 func (c Config) followTLS(name string, load func(reload.ReadFile) (*tls.Config, error)) (*tls.Config, error) {
 	current, err := reload.New(name, c.Logger, load)
 	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return current.Get(), nil }}, err
@@ -34,12 +34,15 @@ func (c Config) loadClientTLS(read reload.ReadFile) (*tls.Config, error) {
 	}
 	config := &tls.Config{
 		MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}, Certificates: []tls.Certificate{own},
-		SessionTicketsDisabled: true, // Connections are few and long, and each should meet the present files.
+		// A resumed session would skip the current certificates. Connections are few and long, so resuming saves
+		// little.
+		SessionTicketsDisabled: true,
 	}
 	if c.TLSClientCAFile == "" {
 		return config, nil
 	}
-	// A client with none is refused by the call and not the handshake, so that it learns why, and health checks pass.
+	// A client with no certificate passes the handshake and is refused at each call. That way it learns why, and
+	// health checks still work.
 	config.ClientAuth = tls.VerifyClientCertIfGiven
 	config.ClientCAs, err = certs.Pool(read, c.TLSClientCAFile)
 	return config, cmp.Or(err, c.checkPeersApart())

@@ -208,7 +208,7 @@ func TestOnlyBrokersReachThePeerServices(t *testing.T) {
 	if len(internal) == 0 {
 		t.Fatal("the peer protocol has no methods")
 	}
-	// One method stands for each service, since a stranger is turned away before it can name any.
+	// One method stands for each service, since an untrusted caller is refused before it can name any.
 	services := slices.CompactFunc(slices.Concat(internal, methodsOf("arus.v1")), func(a, b connect.Spec) bool { return path.Dir(a.Procedure) == path.Dir(b.Procedure) })
 	for _, c := range []struct {
 		config Config

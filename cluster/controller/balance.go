@@ -12,7 +12,7 @@ import (
 // maxMoves bounds the partitions that copy data at once, since they share disks and links with clients.
 const maxMoves = 64
 
-// placeNew places a log that has nothing yet, on the least loaded brokers.
+// placeNew places a new or emptied log on the least loaded brokers.
 func (p *plan) placeNew(log string) {
 	nodes := p.nodes(func(b *stored.Broker) bool { return stays(b) && b.Joined() })
 	if len(nodes) == 0 { // Only brokers that are leaving are left.
@@ -34,14 +34,14 @@ func (p *plan) placeNew(log string) {
 	p.putPlacement(log, &stored.Placement{Replicas: nodes, Founders: nodes, Version: p.serial})
 }
 
-// balance plans the next steps toward a cluster in which every partition has its
-// replicas, on brokers that stay, and no broker has two more of anything than another.
+// balance plans the next moves toward a balanced cluster. In one, every partition has all its replicas on brokers that
+// are not leaving, and the brokers' counts of replicas and of leaders differ by at most one.
 func (p *plan) balance() {
 	p.raiseLevel()
 	p.updateDefaultReplicas()
 	budget, eligible := maxMoves, p.nodes(p.canTakeReplicas)
 	for _, placement := range p.Placements {
-		// One that waits for a broker to come back must not hold up the others.
+		// A move that waits for a broker to come back does not use the budget, so that it cannot hold up other moves.
 		if placement.GetMoving() && p.allLive(placement) {
 			budget--
 		}
@@ -84,7 +84,7 @@ func (p *plan) requiredMove(log string, eligible []uint64) []uint64 {
 	for node := p.leastLoaded(log, eligible, nodes); node != 0 && len(nodes) < wanted; node = p.leastLoaded(log, eligible, nodes) {
 		nodes = append(nodes, node)
 	}
-	// Short of brokers, it still takes what it can get, but gives up no replica for nothing.
+	// With too few eligible brokers, move only if that adds a replica and does not lower the replica count.
 	if len(nodes) < wanted && (len(nodes) == kept || len(nodes) < len(replicas)) {
 		return nil
 	}
@@ -129,7 +129,8 @@ func (p *plan) leastLoaded(log string, eligible, except []uint64) (best uint64) 
 	return best
 }
 
-// idsOn returns Raft ids for replicas on some brokers. One that has not left yet is kept.
+// idsOn returns a Raft id for a replica on each of nodes. If the placement still has a replica on a broker, its id is
+// reused, unless it is leaving and belongs to an earlier data folder.
 func (p *plan) idsOn(nodes []uint64, placement *stored.Placement) []uint64 {
 	ids := make([]uint64, len(nodes))
 	for i, node := range nodes {
@@ -153,7 +154,7 @@ func (p *plan) balanceLeaders(log string) {
 	}
 }
 
-// updateDefaultReplicas gives the topics whose replica count was never set the default of today.
+// updateDefaultReplicas sets the current default replica count on the topics whose count was never set.
 func (p *plan) updateDefaultReplicas() {
 	replicas := p.defaultReplicas()
 	for _, t := range p.Topics {
@@ -167,7 +168,7 @@ func (p *plan) updateDefaultReplicas() {
 
 func (p *plan) defaultReplicas() int32 { return int32(min(3, max(1, p.staying()))) }
 
-// removeEmptiedBrokers removes the brokers that have nothing left.
+// removeEmptiedBrokers marks leaving brokers as removed once they hold no replica.
 func (p *plan) removeEmptiedBrokers() {
 	for _, node := range p.nodes((*stored.Broker).GetLeaving) {
 		if !p.holds(node, true) && !p.holds(node, false) {

@@ -11,7 +11,7 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// MaxBrokers bounds a cluster, since every broker votes in both ledgers.
+// MaxBrokers bounds a cluster, since every broker votes in both key-value stores.
 const MaxBrokers = 15
 
 func present(b *stored.Broker) bool { return b != nil && !b.GetRemoved() }
@@ -21,7 +21,7 @@ func NoBroker(node uint64) error {
 	return errs.InvalidRequest.New("the cluster has no broker %d; `arus cluster status` lists those that it has", node)
 }
 
-// add has the cluster expect a broker, or calls off its removal.
+// add records that a broker is expected to join, or cancels its removal.
 func (p *plan) add(req *arusv1.AddBrokerRequest) error {
 	node, address := req.GetNodeId(), req.GetPeerAddress()
 	if err := cmp.Or(peer.CheckNodeID(node), p.checkAddress(node, address)); err != nil {
@@ -71,7 +71,7 @@ func (p *plan) remove(req *arusv1.RemoveBrokerRequest, result *peerpb.Decided) e
 	return nil
 }
 
-// countImpact counts a broker's replicas of partitions, and those that are harmed.
+// countImpact counts a broker's replicas of partitions into result, and those for which harmed is true.
 func (p *plan) countImpact(node uint64, result *peerpb.Decided, harmed func(*stored.Placement) bool) {
 	for log, placement := range p.Placements {
 		if !stored.IsLedger(log) && stored.LatestOn(node, placement.All()) != 0 {
@@ -120,7 +120,8 @@ func (p *plan) replace(req *arusv1.ReplaceBrokerRequest, result *peerpb.Decided)
 func (p *plan) admit(req *peerpb.Admit) (uint64, error) {
 	joiner := req.GetBroker()
 	node, known := joiner.GetNodeId(), p.Brokers[joiner.GetNodeId()]
-	if known.Joined() && known.GetToken() == joiner.GetToken() { // It did not hear the answer.
+	// This folder was admitted already, and is asking again because the answer was lost.
+	if known.Joined() && known.GetToken() == joiner.GetToken() {
 		return known.GetRaftId(), nil
 	}
 	if err := p.checkJoiner(req); err != nil {
@@ -154,7 +155,8 @@ func (p *plan) checkJoiner(req *peerpb.Admit) error {
 	case known.GetPeerAddress() != address:
 		return refuse("broker %d was at %s; if its data is gone for good, run `arus cluster replace %[1]d=%[3]s`", node, known.GetPeerAddress(), address)
 	}
-	// Its disk may merely not be mounted, and that folder could never come back.
+	// The broker's disk may only be unmounted. Admitting the empty folder shuts the old one out for good, so refuse if
+	// a partition needs the old one for its majority.
 	var loss peerpb.Decided
 	if p.countImpact(node, &loss, p.losesQuorumWithout(node)); loss.GetHarmed() > 0 {
 		return refuse("broker %d had data, and some partitions (%d) have no majority without it; "+
@@ -182,14 +184,16 @@ func (p *plan) applyReport(report *peerpb.Report) {
 	}
 }
 
-// Rebuildable reports whether a damaged replica can be given up now. Of those
-// that still work, a log gives up one at a time: another's good parts may be the only copy.
+// Rebuildable reports whether a damaged replica can be discarded and rebuilt now. Damaged replicas that are still in
+// service are rebuilt one at a time for each log, because one may hold the only good copy of what another has lost.
 func Rebuildable(placement *stored.Placement, damage *peerpb.Damage) bool {
 	id := damage.GetId()
 	return len(placement.GetReplicas()) > 1 && slices.Contains(placement.GetReplicas(), id) &&
 		(!placement.GetMoving() || damage.GetOut() || stored.SerialOf(id) == placement.GetVersion())
 }
 
+// writeOff is the controller's part of a recovery. It gives up the lost brokers' data folders, and places anew the
+// logs that have no replica left.
 func (p *plan) writeOff(w *peerpb.WriteOff) {
 	for _, node := range w.GetLost() {
 		if p.Brokers[node].Joined() {

@@ -1,6 +1,8 @@
-// Package controller decides what the catalog says, on the broker that leads it:
-// which topics and brokers there are, and where replicas and leaders belong. It
-// moves no data itself. Each log's leader steers toward its placement.
+// Package controller makes every change to the catalog, on the broker that leads the catalog's log. It decides which
+// topics and brokers exist, and where replicas and leaders belong.
+//
+// It reads the catalog and the brokers' states, and commits to the catalog's key-value store. It calls no other broker
+// and moves no data: each log's leader changes its own Raft group to match its placement.
 package controller
 
 import (
@@ -27,9 +29,9 @@ var errNoController = errs.Unavailable.New("the cluster has no controller just n
 // A Controller runs on every broker, and acts while that one leads the catalog.
 type Controller struct {
 	Catalog *catalog.Catalog
-	// State says how a broker is.
+	// State returns a broker's state, as its heartbeats report it.
 	State func(node uint64) peer.State
-	// CheckSpace fails if this broker's disk cannot take a decision of some urgency.
+	// CheckSpace fails if this broker's disk is too full for a change of that urgency.
 	CheckSpace func(partitions.Urgency) error
 	Logger     *slog.Logger
 
@@ -42,7 +44,8 @@ func (c *Controller) Decide(ctx context.Context, d *peerpb.Decision) (*peerpb.De
 	if !ok {
 		return nil, errNoController
 	}
-	// A refusal must not rest on a catalog that another controller has changed.
+	// Confirm leadership first, so that no request is refused because of a catalog that a newer controller has
+	// changed.
 	if err := term.Confirm(ctx); err != nil {
 		return nil, errNoController
 	}
@@ -85,11 +88,12 @@ func (c *Controller) decide(p *plan, d *peerpb.Decision, result *peerpb.Decided)
 	return err
 }
 
-// change commits what decide plans, unless that fails.
+// change has decide fill in a plan, and commits the plan unless decide fails.
 func (c *Controller) change(decide func(*plan) error) error {
 	c.deciding.Lock()
 	defer c.deciding.Unlock()
-	term, ok := c.Catalog.Term() // It comes first, so that the view is at least as new.
+	// Read the term before the view, so that the view is at least as new as the term.
+	term, ok := c.Catalog.Term()
 	if !ok {
 		return errNoController
 	}
@@ -102,7 +106,7 @@ func (c *Controller) change(decide func(*plan) error) error {
 	}
 	p.placeStores()
 	changes := slices.Collect(maps.Values(p.changes))
-	// No context cuts this short, or the next decision would not see this one.
+	// Wait without a deadline. If the wait ended early, the next decision could be planned without this one's changes.
 	err := multiraft.Wait(context.Background(), func(done func(error)) error { return term.Commit(changes, done) })
 	if err == nil {
 		for _, line := range p.logLines {
@@ -148,8 +152,8 @@ func (c *Controller) states() (states []peer.State) {
 	return states
 }
 
-// Settled reports whether no replica is moving or waiting to, and no broker is
-// waiting to join or leave. Any broker can tell, from a view that it gives up.
+// Settled reports whether no replica is moving or waiting to move, and no broker is waiting to join or leave. Any
+// broker may call it. It modifies view.
 func Settled(view catalog.View, state func(node uint64) peer.State) bool {
 	for node, b := range view.Brokers {
 		if s := state(node); !b.GetRemoved() && (!b.Joined() || b.GetLeaving() || s.Live && !s.Ready) {

@@ -6,11 +6,11 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A loadCounts counts something that brokers should have equal shares of: in each
-// topic first, since one topic may have all of the traffic, and then in all.
+// loadCounts counts replicas or leaders by broker, for each topic and in total. Balance within a topic comes first,
+// because one topic may have all of the traffic.
 type loadCounts map[loadKey]int
 
-// A loadKey is a broker's part of one topic, or of all if the id is empty.
+// A loadKey is a broker and a topic. An empty topic id stands for all topics.
 type loadKey struct {
 	topicID string
 	node    uint64
@@ -30,8 +30,8 @@ func (t loadCounts) order(log string) func(a, b uint64) int {
 	}
 }
 
-// improvedByMove reports whether moving a log from one broker to another evens its topic
-// out, or leaves that as even as it was and evens out the whole. So moves come to an end.
+// improvedByMove reports whether moving a log from one broker to another improves its topic's balance, or keeps that
+// and improves the total's. Every move is a strict improvement, so balancing ends.
 func (t loadCounts) improvedByMove(log string, from, to uint64) bool {
 	topicID, _ := stored.SplitLog(log)
 	gap := t[loadKey{topicID, from}] - t[loadKey{topicID, to}]

@@ -26,7 +26,7 @@ type plan struct {
 	load, leads loadCounts
 }
 
-// news is for the controller's log, once the plan is committed.
+// A logLine is logged once its plan is committed.
 type logLine struct {
 	message string
 	attrs   []any
@@ -91,7 +91,8 @@ func (p *plan) putPlacement(log string, placement *stored.Placement) {
 	}
 }
 
-// move gives a log other replicas. Those that it had stay until they are known to have left its group.
+// move sets a log's replicas. Its former replicas are listed as leaving until they are known to have left its Raft
+// group.
 func (p *plan) move(log string, replicas []uint64) {
 	old := p.Placements[log]
 	leaving := slices.DeleteFunc(old.All(), func(id uint64) bool { return slices.Contains(replicas, id) })
@@ -138,7 +139,8 @@ func (p *plan) wanted(log string) int {
 	return min(int(p.Topics[topicID].GetTopic().GetConfig().GetReplicas()), p.staying())
 }
 
-// holds reports whether a broker may have a replica of a ledger, or else of a partition.
+// holds reports whether a broker may have a replica of a key-value store, if kvStore is set, or otherwise of a
+// partition.
 func (p *plan) holds(node uint64, kvStore bool) bool {
 	for log, placement := range p.Placements {
 		if stored.IsLedger(log) == kvStore && stored.LatestOn(node, placement.GetReplicas())+stored.LatestOn(node, placement.GetLeaving()) != 0 {
@@ -148,8 +150,8 @@ func (p *plan) holds(node uint64, kvStore bool) bool {
 	return false
 }
 
-// placeStores puts both ledgers on every broker. One that is leaving needs the
-// catalog for as long as it has partitions.
+// placeStores places both key-value stores on every broker. A leaving broker keeps them while it has partitions,
+// because it needs the catalog for those.
 func (p *plan) placeStores() {
 	var replicas []uint64
 	for _, node := range p.nodes((*stored.Broker).Joined) {

@@ -13,7 +13,8 @@ import (
 // maxPartitions bounds the partitions of all topics together.
 const maxPartitions = 100_000
 
-// createTopic makes a topic with the settings of asked over the defaults. namesake is any that has its name.
+// createTopic creates a topic with the settings in asked, and defaults for the rest. existing is the topic that has
+// the same name ignoring case, or nil.
 func (p *plan) createTopic(asked, existing *arusv1.Topic) (*arusv1.Topic, error) {
 	name := asked.GetName()
 	switch err := names.CheckTopic(name); {
@@ -37,7 +38,7 @@ func (p *plan) updateTopic(old *arusv1.Topic, config *arusv1.TopicConfig) (*arus
 	return topic, p.setTopic(topic, config)
 }
 
-// setTopic stores a topic, of whose settings asked were just given, and places its new partitions.
+// setTopic stores a topic and places its new partitions. asked holds the settings that this request set.
 func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig) error {
 	old, setsReplicas := p.Topics[topic.GetId()], asked != nil && asked.Replicas != nil
 	if replicas := int(asked.GetReplicas()); setsReplicas && (replicas < 1 || replicas > p.staying()) {
@@ -49,7 +50,8 @@ func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig) error {
 	had, has := old.GetTopic().GetConfig().GetPartitions(), topic.GetConfig().GetPartitions()
 	switch {
 	case has == had:
-	case names.Reserved(topic.GetName()): // A group's own topics are exempt from the limit: a dead letter must have a place.
+	// A group's own topics are exempt from the limit, so that a dead letter can always be stored.
+	case names.Reserved(topic.GetName()):
 		p.urgency = partitions.DeadLetter
 	default:
 		const kvStores = 2

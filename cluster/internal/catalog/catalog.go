@@ -1,5 +1,9 @@
-// Package catalog knows the topics, the brokers, and where each log's replicas
-// belong. It is a ledger with a view in memory, which every broker has.
+// Package catalog owns a broker's copy of the cluster's metadata: the topics, the brokers, the feature level, and
+// where each log's replicas belong. The catalog is a replicated key-value store that every broker has, with a view in
+// memory.
+//
+// The package reads Pebble and builds changes for the controller to commit. It makes no network call, and imports no
+// other part of cluster.
 package catalog
 
 import (
@@ -23,10 +27,10 @@ import (
 
 // A View is the catalog at one moment. Its messages are shared and never change.
 type View struct {
-	Topics     map[string]*stored.Topic     // by id, but for deleted ones
-	Placements map[string]*stored.Placement // by log, the ledgers' too
-	Brokers    map[uint64]*stored.Broker    // by node id, removed ones too
-	// Serial is at least that of any Raft id or placement here.
+	Topics     map[string]*stored.Topic     // by id, without deleted topics
+	Placements map[string]*stored.Placement // by log, including the key-value stores'
+	Brokers    map[uint64]*stored.Broker    // by node id, including removed brokers
+	// Serial numbers the controller's decisions. It is at least the serial of every Raft id and placement in the view.
 	Serial uint64
 	Level  feature.Level
 }
@@ -53,7 +57,7 @@ func Load(db pebble.Reader, raiseFormat func(version int) error) (*Catalog, erro
 	return c, c.Reload()
 }
 
-// Ledger describes the ledger that keeps the catalog up to date.
+// StoreSpec describes the replicated key-value store that holds the catalog.
 func (c *Catalog) StoreSpec() kvstore.Spec {
 	return kvstore.Spec{Log: stored.CatalogLog, Prefix: prefix, Owner: (*owner)(c)}
 }
@@ -86,7 +90,7 @@ func (c *Catalog) Topic(name, id string) (*arusv1.Topic, error) {
 	return topic, nil
 }
 
-// Folded returns the topic that has this name in any case, or nil.
+// Folded returns the topic of this name, ignoring case, or nil.
 func (c *Catalog) Folded(name string) *arusv1.Topic {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -100,8 +104,8 @@ func (c *Catalog) ByID(id string) *arusv1.Topic {
 	return c.view.Topics[id].GetTopic()
 }
 
-// Deleted reports whether the topic with this id was deleted. Only that, and
-// never a topic's absence, is a reason to remove data.
+// Deleted reports whether the topic with this id was deleted. Remove a topic's data only if this is true, never
+// because the topic is missing: the catalog may be behind.
 func (c *Catalog) Deleted(id string) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()

@@ -56,7 +56,7 @@ func FoundingEntries(founders []*stored.Broker) (changes []*stored.Change) {
 	return append(changes, PutPlacement(stored.CatalogLog, placement), PutPlacement(stored.GroupsLog, placement))
 }
 
-// Reload makes the view what Pebble has.
+// Reload rebuilds the view from Pebble.
 func (c *Catalog) Reload() error {
 	entries, err := stored.Dump(c.db, stored.Key(prefix))
 	if err != nil {
@@ -73,7 +73,7 @@ func (c *Catalog) Reload() error {
 	return c.apply(entries)
 }
 
-// apply brings changes into the view. The lock is held.
+// apply updates the view with committed changes. The caller holds the lock.
 func (c *Catalog) apply(changes []*stored.Change) error {
 	for _, change := range changes {
 		var err error
@@ -136,7 +136,7 @@ func (c *Catalog) applyTopic(value []byte) error {
 	return nil
 }
 
-// owner is the side of a Catalog that its ledger calls.
+// owner receives the callbacks of the catalog's key-value store.
 type owner Catalog
 
 func (o *owner) Applied(changes []*stored.Change) error {
@@ -157,5 +157,5 @@ func (o *owner) Lead(term kvstore.Term) error {
 	return nil
 }
 
-// Follow has nothing to undo: the view holds only what is committed.
+// Follow clears the term. There is nothing else to undo, because the view holds only committed changes.
 func (o *owner) Follow() { _ = o.Lead(kvstore.Term{}) }

@@ -17,7 +17,8 @@ func PutLevel(level feature.Level) *stored.Change {
 // Level returns the cluster's feature level. It takes no lock, so it is cheap to call for every write.
 func (c *Catalog) Level() feature.Level { return feature.FromField(c.level.Load()) }
 
-// applyLevel marks the data folder with a level before anything here can act on it.
+// applyLevel writes a new feature level to the data folder's format version before it publishes the level, so that
+// nothing can store a new format in a folder that is marked as older.
 func (c *Catalog) applyLevel(value []byte) error {
 	entry := new(stored.FeatureLevel)
 	if err := proto.Unmarshal(value, entry); err != nil {

@@ -1,8 +1,10 @@
 // Package clocks keeps one wrong clock from deleting records early.
 //
-// A broker compares its time of day with its peers' clocks, and with its own monotonic
-// clock, which never jumps. That gives it a time to stamp records with, and a more
-// careful one to judge their age by.
+// A broker compares its time of day with its peers' clocks, and with its own monotonic clock, which never jumps. That
+// gives it a time to stamp records with, and a more conservative time to measure their age by.
+//
+// The package owns the results of those comparisons. It starts no goroutine and makes no network call: its caller
+// supplies the peers' times.
 package clocks
 
 import (
@@ -30,7 +32,8 @@ type Clock struct {
 
 	mu      sync.Mutex
 	history history // of the trusted offset
-	// reached is the highest offset that a majority of the brokers' clocks have, if reachedKnown.
+	// reached is the highest offset that a majority of the brokers' clocks have reached. It is valid only if
+	// reachedKnown is set.
 	reached      time.Duration
 	reachedKnown bool
 	everAgreed   bool // a majority of the clocks have agreed since the start
@@ -63,8 +66,8 @@ func (c *Clock) Now() time.Time {
 	return trusted
 }
 
-// Compare takes what the peers' clocks show now, as far as that is known. The cluster has
-// this many brokers, this one among them. Call it several times a second.
+// Compare updates the clock from the current times of the peers whose clocks are known. brokers is the size of the
+// cluster, including this broker. Call it several times a second.
 func (c *Clock) Compare(peers []time.Time, brokers int) {
 	own := c.offsetOf(c.own.Now())
 	offsets := []time.Duration{own}
@@ -133,9 +136,9 @@ func (c *Clock) logChanges(own, before, trusted time.Duration) {
 	c.overruled = overruled
 }
 
-// ExpiryTime returns the time to judge by whether something is older than age. A majority
-// of the brokers' clocks have reached it, and a jump forward counts only once age has
-// really passed since. While too few clocks are known, it returns the zero time.
+// ExpiryTime returns the time to use as now when deciding whether something is older than age. A majority of the
+// brokers' clocks have reached that time. A jump forward counts only once age has really passed since the jump. While
+// too few clocks are known, it returns the zero time.
 func (c *Clock) ExpiryTime(age time.Duration) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -9,20 +9,21 @@ import (
 )
 
 const (
-	// The check for damage reads scrubBytes and then rests, which makes 16 MiB/s at most.
+	// Scrub pauses for scrubPause after each scrubBytes, so it reads at most 16 MiB/s.
 	scrubBytes = 1 << 20
 	scrubPause = time.Second / 16
-	// scrubInterval is the rest between one pass over all replicas and the next.
+	// scrubInterval is the pause between one pass over all replicas and the next.
 	scrubInterval = 24 * time.Hour
 
 	reopenInterval = 10 * time.Second
 )
 
-// EnforceRetention applies size limits, notes replicas that have been found damaged, and tries
-// again those that could not be opened for another reason. Call it every second or so.
-// It returns the records that are past their age in the partitions that this broker leads.
+// EnforceRetention applies size limits, and returns the records that are past their age in the partitions that this
+// broker leads. It also expires idle producers, notes replicas that were found damaged, and retries those that failed
+// to open for another reason. Call it about once a second.
 func (m *Manager) EnforceRetention(ctx context.Context) (expired []*peerpb.Expired) {
-	current := m.CatalogCurrent() // One that is behind may have a shorter retention than a topic now has.
+	// Enforce nothing from a catalog that is behind, because it may have a shorter retention than the topic now has.
+	current := m.CatalogCurrent()
 	m.Reconcile(ctx)
 
 	for _, local := range m.list() {
@@ -52,7 +53,7 @@ func (m *Manager) EnforceRetention(ctx context.Context) (expired []*peerpb.Expir
 // CatalogCurrent reports whether the catalog here is keeping up with the controller's.
 func (m *Manager) CatalogCurrent() bool {
 	g := m.Host.Group(stored.CatalogLog)
-	// A broker that was frozen counts itself as current until it hears otherwise.
+	// A broker that was frozen believes that it is current until it hears from the leader, so check the lease too.
 	return g != nil && g.ReplicaState().Current && m.CatalogConfirmed()
 }
 
@@ -65,8 +66,8 @@ func (m *Manager) reopen(local *localReplica) {
 	}
 }
 
-// Scrub reads the replicas that have peers, slowly and until ctx ends. Damage to
-// records that nobody reads is then found while a good copy still exists.
+// Scrub slowly reads and verifies the replicas that have peers, until ctx ends. That finds damage to records that
+// nobody reads while a good copy still exists.
 func (m *Manager) Scrub(ctx context.Context) {
 	for {
 		var buf []byte
@@ -90,7 +91,7 @@ func (m *Manager) Scrub(ctx context.Context) {
 	}
 }
 
-// sleep waits, and reports whether ctx outlived that.
+// sleep waits for d, and returns false if ctx ends first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):

@@ -1,5 +1,8 @@
-// Package replicamanager holds a broker's replicas of partitions. It opens and removes
-// them as the catalog says, and looks after them: retention and checks for damage.
+// Package replicamanager owns a broker's replicas of partitions. It opens and removes them to match the catalog,
+// enforces retention, and scrubs them for damage.
+//
+// It reads the catalog and calls replication. It makes no call to another broker: its caller passes its findings to
+// the controller.
 package replicamanager
 
 import (
@@ -25,7 +28,7 @@ import (
 // diskParallelism is how many replicas are opened or removed at once, to overlap their fsyncs.
 const diskParallelism = 32
 
-// Options are what a Keeper works with.
+// Options are a Manager's dependencies.
 type Options struct {
 	Disk    raftlog.Disk
 	Host    *multiraft.Host
@@ -34,12 +37,12 @@ type Options struct {
 	CatalogConfirmed func() bool
 	// ExpiryTime is as in clocks.Clock.
 	ExpiryTime func(age time.Duration) time.Time
-	// Changed is called, and must not block, when a log's replica here comes, goes or changes.
+	// Changed is called when the local replica of a log is opened, removed or changed. It must not block.
 	Changed func(log string)
 	Logger  *slog.Logger
 }
 
-// A Manager is safe for concurrent use.
+// A Manager opens, closes and maintains the replicas. It is safe for concurrent use.
 type Manager struct {
 	Options
 
@@ -51,24 +54,24 @@ type Manager struct {
 	watched  map[string]bool          // the logs that are moving or damaged
 }
 
-// localReplica is a replica that this broker should have.
+// A localReplica is a replica that this broker should have. It may have failed to open.
 type localReplica struct {
 	*replica.Replica // nil if err is set
 	log              string
 	id               uint64
 	opened           time.Time
 	err              error
-	damaged          bool        // that is why
-	damageLogged     atomic.Bool // damage that was found later has been logged
+	damaged          bool        // err is caused by damage
+	damageLogged     atomic.Bool // for damage found after the replica was opened
 }
 
-// New returns a keeper with no replicas.
+// New returns a manager with no replicas.
 func New(o Options) *Manager {
 	return &Manager{Options: o, replicas: map[string]*localReplica{}, watched: map[string]bool{}}
 }
 
-// Start finishes the deletions that a crash interrupted, and opens the replicas of
-// the broker with this Raft id. One that is damaged does not stop it.
+// Start finishes the deletions that a crash interrupted, and opens the replicas of the broker with this Raft id. A
+// damaged replica does not make it fail.
 func (m *Manager) Start(ctx context.Context, self uint64) error {
 	folders, err := m.Disk.Store.List()
 	for _, folder := range folders {
@@ -116,8 +119,8 @@ func (m *Manager) set(log string, local *localReplica) {
 	m.Changed(log)
 }
 
-// Reconcile returns once the replicas reflect every change that the catalog had
-// before the call. ctx is the broker's life: if it ends, the rest is never done.
+// Reconcile returns once the replicas reflect every change that the catalog had before the call. ctx must last as long
+// as the broker: if it ends, the remaining changes are dropped, and no later call applies them.
 func (m *Manager) Reconcile(ctx context.Context) {
 	m.reconciling.Lock()
 	defer m.reconciling.Unlock()
@@ -125,7 +128,7 @@ func (m *Manager) Reconcile(ctx context.Context) {
 		return
 	}
 	logs := m.Catalog.TakeTouched()
-	// Removals come first, since a topic made again has the same folders.
+	// Remove before opening, because a topic that was deleted and created again uses the same folders.
 	for _, step := range []func(string) error{m.dropIfUnwanted, m.openIfWanted} {
 		var working errgroup.Group
 		working.SetLimit(diskParallelism)
@@ -135,7 +138,7 @@ func (m *Manager) Reconcile(ctx context.Context) {
 			}
 		}
 		if err := working.Wait(); err != nil {
-			m.Logger.Error("a replica's files could not be brought into line; the next start tries again", "error", err)
+			m.Logger.Error("a replica's files could not be made to match the catalog; the next start tries again", "error", err)
 		}
 	}
 }
@@ -148,8 +151,8 @@ func (m *Manager) localRaftID(log string) (uint64, error) {
 	return m.Disk.Holder(m.Catalog.Folder(log))
 }
 
-// dropIfUnwanted deletes a replica on the catalog's word: its topic is deleted, or
-// a placement no older than the replica has let it go.
+// dropIfUnwanted deletes a replica only if the catalog says so: either its topic is deleted, or a placement that is at
+// least as new as the replica no longer lists it.
 func (m *Manager) dropIfUnwanted(log string) error {
 	id, err := m.localRaftID(log)
 	folder, placement := m.Catalog.Folder(log), m.Catalog.Placement(log)
@@ -171,7 +174,9 @@ func (m *Manager) openIfWanted(log string) error {
 	if local == nil {
 		id, err := m.localRaftID(log)
 		if newest := stored.LatestOn(m.Host.Node, placement.All()); id == 0 && newest >= m.self {
-			id = newest // An older one was an earlier data folder's, and must never be taken up blank.
+			// Take only an id issued to this data folder. An older id belonged to an earlier folder and may have
+			// voted, so it must never start again with an empty log.
+			id = newest
 		}
 		if err != nil || !slices.Contains(placement.All(), id) {
 			return err

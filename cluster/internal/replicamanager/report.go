@@ -12,7 +12,7 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// damage returns why a replica, which may be nil, should be rebuilt, or nil.
+// damage returns the damage for which a replica should be rebuilt, or nil. The receiver may be nil.
 func (local *localReplica) damage() error {
 	switch {
 	case local == nil:
@@ -74,7 +74,7 @@ func (m *Manager) ofTopic(topicID string) (replicas []*localReplica) {
 	return replicas
 }
 
-// AwaitLeaders returns once the voters of a topic that are here have leaders.
+// AwaitLeaders returns once each of this broker's voting replicas of a topic has a leader.
 func (m *Manager) AwaitLeaders(ctx context.Context, topicID string) {
 	m.await(ctx, topicID, 3*time.Second, func(log string) (multiraft.ReplicaState, bool) {
 		s := m.replicaState(log)
@@ -82,8 +82,9 @@ func (m *Manager) AwaitLeaders(ctx context.Context, topicID string) {
 	})
 }
 
-// AwaitCaughtUp returns once the replicas that are placed here vote and are close behind their leaders.
-// One that is level with its peers need not wait for its turn to elect one: a call would bring that forward.
+// AwaitCaughtUp returns once the replicas placed on this broker are voters and are close behind their leaders. A
+// replica whose log matches its peers' need not have a leader yet, because the first call to it starts the election at
+// once.
 func (m *Manager) AwaitCaughtUp(ctx context.Context) {
 	m.await(ctx, "", 10*time.Second, func(log string) (multiraft.ReplicaState, bool) {
 		replicas, local, s := m.Catalog.Placement(log).GetReplicas(), m.lookup(log), m.replicaState(log)
@@ -100,20 +101,21 @@ func (m *Manager) replicaState(log string) multiraft.ReplicaState {
 	return multiraft.ReplicaState{}
 }
 
-// await returns once each replica of a topic, or of all, has passed a test. When
-// none has for some time, it gives up on those that have no leader to follow.
+// await returns once each replica of a topic, or of all topics, has passed a test. If none passes for stallTimeout, it
+// stops waiting for those that have no leader.
 func (m *Manager) await(ctx context.Context, topicID string, stallTimeout time.Duration, test func(log string) (multiraft.ReplicaState, bool)) {
 	pending := m.ofTopic(topicID)
 	for progress := time.Now(); ; {
 		before, stalled := len(pending), time.Since(progress) > stallTimeout
 		pending = slices.DeleteFunc(pending, func(local *localReplica) bool {
-			s, passed := test(local.log) // It may have been replaced since.
+			// Test by log, because the replica may have been replaced since the list was made.
+			s, passed := test(local.log)
 			return passed || stalled && s.Leader == 0
 		})
 		if len(pending) < before {
 			progress = time.Now()
 		}
-		// The rest keeps testing thousands to a few hundredths of a core.
+		// The pause grows with the list, so that polling thousands of replicas takes only a few percent of a core.
 		if len(pending) == 0 || !sleep(ctx, 2*time.Millisecond+time.Duration(len(pending))*40*time.Microsecond) {
 			return
 		}

@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// forwardBytes is how much one call to the leader takes, unless one batch is larger.
+	// forwardBytes is the most bytes in one call to the leader, unless a single batch is larger.
 	forwardBytes = 4 << 20
-	// forwardBatches is the most batches that it takes.
+	// forwardBatches is the most batches in one call to the leader.
 	forwardBatches = 1 << 16
 )
 
@@ -29,10 +29,11 @@ type Write struct {
 	Urgency partitions.Urgency
 	// Refusal is as in replica.Write.
 	Refusal error
-	// PartitionCount is what the batch's keys were placed by, or 0. The leader refuses the batch if the topic has more.
+	// PartitionCount is the count that the batch's keys were partitioned by, or 0. The leader refuses the batch if the
+	// topic has more partitions.
 	PartitionCount int32
-	// Gate, if set, is asked just before the batch is tried. One ahead of it
-	// may have failed meanwhile, and the error says that it must not overtake that.
+	// Gate, if set, is called just before each attempt to append the batch, and its error fails the batch. This keeps
+	// the batch from overtaking an earlier one that failed while it waited.
 	Gate func() error
 }
 
@@ -43,18 +44,17 @@ func (w Write) checkGate() error {
 	return w.Gate()
 }
 
-// Stored is where a batch's records are, and which broker said so as leader.
+// Stored is where a batch's records are, and the leader that stored them.
 type Stored struct {
 	replica.Stored
 	Leader uint64
 }
 
-// An outbox keeps a partition's batches in order, wherever its leader goes. While
-// this broker leads they pass straight through. Otherwise one call at a time takes
-// all that wait, and none is sent again unless it is known not to be stored.
-// Its writers bound it, by how much they keep pending.
+// An outbox keeps a partition's batches in order, even when the leader changes. While this broker leads, batches are
+// proposed directly. Otherwise they are queued, and forwarded by one call at a time. A batch is sent again only if it
+// is known not to be stored. The queue has no limit of its own, because its writers limit what they have pending.
 type outbox struct {
-	proposed sync.WaitGroup // counts those that passed straight through, until they are done
+	proposed sync.WaitGroup // counts the directly proposed batches that have no result yet
 
 	mu         sync.Mutex
 	forwarding bool
@@ -66,8 +66,8 @@ type queued struct {
 	done func(Stored, error)
 }
 
-// Append stores a batch after those appended before it, and calls done, which must
-// not block, exactly once. Any error but OutcomeUnknown means that it is not stored.
+// Append stores a batch after those appended before it. It calls done exactly once, and done must not block. Any error
+// other than OutcomeUnknown means that the batch is not stored.
 func (p *Partition) Append(w Write, done func(Stored, error)) {
 	o := &p.outbox
 	o.mu.Lock()
@@ -81,7 +81,8 @@ func (p *Partition) Append(w Write, done func(Stored, error)) {
 		o.forwarding = true
 		p.router.spawn(p.forward)
 	}
-	w.Frame = slices.Clone(w.Frame) // It may be a small part of a large request.
+	// Copy the frame, which may be a small part of a large request buffer.
+	w.Frame = slices.Clone(w.Frame)
 	o.queue.PushBack(queued{w, done})
 	o.mu.Unlock()
 }
@@ -103,10 +104,12 @@ func (p *Partition) propose(w Write, done func(Stored, error)) error {
 	return err
 }
 
+// forward sends the queue to the leader until it is empty. It first waits for the batches that were proposed directly,
+// so that none is overtaken.
 func (p *Partition) forward() {
 	p.outbox.proposed.Wait()
-	// The leader stops at a batch that it has no room for, and the rest is sent again. So
-	// that the same bytes are not sent once for each refusal, calls then start small and double.
+	// The leader stops at the first batch that it has no room for, and the later ones are sent again. To avoid
+	// resending the same bytes after every refusal, the limit then drops to one batch and doubles with each success.
 	limit := forwardBatches
 	for {
 		writes := p.outbox.take(limit)
@@ -133,7 +136,7 @@ func (p *Partition) forward() {
 	}
 }
 
-// take removes up to limit batches for one call. If there are none, forwarding has ended.
+// take removes up to limit batches for one call. If the queue is empty, it ends forwarding.
 func (o *outbox) take(limit int) []queued {
 	o.mu.Lock()
 	defer o.mu.Unlock()

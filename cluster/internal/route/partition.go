@@ -18,8 +18,8 @@ import (
 // Bounds are the offsets that may be read.
 type Bounds = replica.Bounds
 
-// A Partition is all that the rest of the broker knows of one: it appends, and
-// reads what is committed, wherever its replicas are. It is safe for concurrent use.
+// A Partition appends to one partition and reads its committed records, wherever its replicas are. It is safe for
+// concurrent use.
 type Partition struct {
 	router *Router
 	log    string
@@ -27,12 +27,12 @@ type Partition struct {
 	outbox outbox
 
 	mu       sync.Mutex
-	known    Bounds    // the furthest that another broker has given; the end is -1 before any
-	watchers []*func() // replaced, never changed, so that they can be called without the lock
+	known    Bounds    // the furthest bounds that another broker has reported; End is -1 before any report
+	watchers []*func() // copied on write, so that they can be called without the lock
 	polling  polling
 }
 
-// callLeader has the leader serve a call, through the same service whether it is this broker or another.
+// callLeader runs a call of ReplicaService on the leader, which may be this broker, and returns the leader's node id.
 func (p *Partition) callLeader(ctx context.Context, mutates bool, call func(context.Context, peerpbconnect.ReplicaServiceClient) error) (leader uint64, err error) {
 	r, send := p.router, p.router.Network.Query
 	if mutates {
@@ -52,7 +52,7 @@ func (p *Partition) callLeader(ctx context.Context, mutates bool, call func(cont
 	return leader, err
 }
 
-// query is ask for a call that is harmless to repeat.
+// query is callLeader for a call that is safe to repeat.
 func query[Req, Res any](
 	ctx context.Context, p *Partition, method func(peerpbconnect.ReplicaServiceClient, context.Context, *Req) (*Res, error), req *Req,
 ) (res *Res, err error) {
@@ -69,7 +69,7 @@ func (p *Partition) Trim(ctx context.Context, offset int64) error {
 	return err
 }
 
-// Bounds returns bounds that take in every record acknowledged before the call. So does any later Read.
+// Bounds returns bounds that include every record acknowledged before the call. Any later Read includes them too.
 func (p *Partition) Bounds(ctx context.Context) (Bounds, error) {
 	p.mu.Lock()
 	before := p.known
@@ -78,7 +78,8 @@ func (p *Partition) Bounds(ctx context.Context) (Bounds, error) {
 	if err != nil {
 		return Bounds{}, err
 	}
-	if bounds.GetEnd() < before.End { // Only a recovery takes records back.
+	// The end moves back only after a recovery that lost records. Forget the old end.
+	if bounds.GetEnd() < before.End {
 		p.mu.Lock()
 		p.known.End = -1
 		p.mu.Unlock()

@@ -5,8 +5,8 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// checkPartitionCount fails if a batch's keys were placed over fewer partitions than its topic has.
-// The leader of a log calls it, because the broker that took the batch may not have known of the others.
+// checkPartitionCount fails if a batch's keys were partitioned over fewer partitions than its topic has. The leader
+// checks this, because the broker that received the batch may not have known of the new partitions.
 func (r *Router) checkPartitionCount(log string, partitionedBy int32) error {
 	if partitionedBy == 0 {
 		return nil

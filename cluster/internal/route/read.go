@@ -14,12 +14,11 @@ import (
 // pollPause is the wait before asking again for a leader that could not be found.
 const pollPause = 250 * time.Millisecond
 
-// Read appends to dst about maxBytes of committed batches, verified, starting
-// withReplica the one that holds from. It gives none if from is outside the bounds that
-// it returns, or if a repair left no record between from and their end.
+// Read appends about maxBytes of committed, verified batches to dst, starting with the batch that holds from. It
+// appends none if from is outside the bounds that it returns, or if a repair left no record between from and the end.
 //
-// What this broker's replica has applied comes from there, and the rest from
-// another. At the end it asks nobody: Watch says when there is more.
+// It reads what the local replica has applied from there, and the rest from another broker. At the end of the log it
+// makes no network call: use Watch to learn of new records.
 func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
 	p.mu.Lock()
 	known, polling := p.known, p.polling
@@ -27,7 +26,8 @@ func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes i
 	if r, err := p.router.Replicas.Replica(p.log); err == nil {
 		switch run, bounds, err := r.Read(dst, from, maxBytes); {
 		case err != nil:
-			return p.readRemote(ctx, dst, from, maxBytes) // Another replica serves it, or else the error comes again.
+			// Try another replica. If there is none, the same error comes back.
+			return p.readRemote(ctx, dst, from, maxBytes)
 		case len(run) > len(dst):
 			return run, Bounds{Start: bounds.Start, End: max(bounds.End, known.End)}, nil
 		case from < bounds.End:
@@ -36,7 +36,8 @@ func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes i
 			known = bounds
 		}
 	}
-	// While the poll waits for a leader, a reader of many partitions must not wait for one too.
+	// Do not wait for a leader while the poll is already waiting for one. That would hold up a caller that reads many
+	// partitions.
 	switch {
 	case polling.failure != nil:
 		return dst, known, polling.failure
@@ -52,23 +53,26 @@ func (p *Partition) readRemote(ctx context.Context, dst []byte, from int64, maxB
 		return dst, Bounds{}, err
 	}
 	bounds, furthest := p.noteBounds(res.GetBounds())
-	if len(res.GetFrames()) > 0 { // They may be from a follower that is behind.
+	// The frames may come from a follower that is behind, so report the furthest known end.
+	if len(res.GetFrames()) > 0 {
 		bounds.End = furthest
 	}
 	return append(dst, res.GetFrames()...), bounds, nil
 }
 
-// Locate returns where on this broker's disk the batches that Read would give are, or nil if only Read can give them.
+// Locate returns the span of a local segment that holds the batches that Read would return. It returns nil if the
+// caller must use Read.
 func (p *Partition) Locate(from int64, maxBytes int) *partitions.Span {
 	r, err := p.router.Replicas.Replica(p.log)
 	if err != nil || r.Damage() != nil {
 		return nil
 	}
-	span, _ := r.Locate(from, maxBytes) // Read meets the same error.
+	span, _ := r.Locate(from, maxBytes) // After an error the caller uses Read, which reports it.
 	return span
 }
 
-// noteBounds notes and returns bounds that a replica gave, and the furthest end that any has.
+// noteBounds records the bounds that a replica reported. It returns them, and the furthest end that any replica has
+// reported.
 func (p *Partition) noteBounds(given *stored.Range) (bounds Bounds, furthest int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -122,13 +126,14 @@ func (p *Partition) notify() {
 	}
 }
 
-// polling is how the poll of a partition is going.
+// polling is the state of a partition's long poll of its leader.
 type polling struct {
 	on, answered bool
 	failure      error
 }
 
-// mustPoll reports whether someone watches, and no replica here will tell them. The lock is held.
+// mustPoll reports whether the partition has watchers but no up-to-date local replica to notify them. The caller holds
+// the lock.
 func (p *Partition) mustPoll() bool {
 	return len(p.watchers) > 0 && p.router.ctx.Err() == nil && !p.router.replicaState(p.log).Current
 }
@@ -143,7 +148,7 @@ func (p *Partition) pollIfBehind() {
 	}
 }
 
-// poll asks the leader for the partition's end, each time that it moves.
+// poll long-polls the leader for the partition's end and notifies the watchers, for as long as mustPoll is true.
 func (p *Partition) poll() {
 	ctx := p.router.ctx
 	for after := int64(-1); ; {

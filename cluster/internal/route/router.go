@@ -1,5 +1,9 @@
-// Package route lets any broker serve any partition. It does what it can with the
-// broker's own replica, and takes the rest to the leader, waiting out elections.
+// Package route lets any broker serve any partition. It uses the broker's own replica where that is enough, and
+// otherwise calls the leader, waiting through an election if there is one. It owns each partition's queue of batches
+// to forward, and its watchers.
+//
+// It reads the catalog, calls replicas through the replica manager, and calls other brokers through the peer network.
+// It never opens a replica or changes the catalog.
 package route
 
 import (
@@ -22,13 +26,13 @@ import (
 )
 
 const (
-	// leaderWait is how long a call waits for a leader. It covers finding a silent
-	// broker and an election, and ends before a client takes this one for silent.
+	// leaderWait is how long a call waits for a leader. It is long enough to detect a dead broker and elect another,
+	// and shorter than the time after which a client gives up on this broker.
 	leaderWait = 4 * time.Second
 	maxPause   = 100 * time.Millisecond
 )
 
-// Options are what a Router works with.
+// Options are a Router's dependencies.
 type Options struct {
 	Catalog  *catalog.Catalog
 	Network  *peer.Network
@@ -36,7 +40,7 @@ type Options struct {
 	Replicas *replicamanager.Manager
 }
 
-// A Router is safe for concurrent use.
+// A Router finds the leaders of logs. It is safe for concurrent use.
 type Router struct {
 	Options
 	started time.Time
@@ -55,7 +59,7 @@ func New(o Options) *Router {
 	return r
 }
 
-// Close fails what is waiting, and all later calls, with cause.
+// Close makes waiting calls, and all later ones, fail with cause.
 func (r *Router) Close(cause error) {
 	r.mu.Lock()
 	r.stop(cause)
@@ -63,7 +67,8 @@ func (r *Router) Close(cause error) {
 	r.tasks.Wait()
 }
 
-// spawn runs a task that ends soon after the router's context does.
+// spawn runs a task in a goroutine. The task must end soon after the router's context does. Close waits for the tasks
+// that began before it.
 func (r *Router) spawn(task func()) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
@@ -74,7 +79,7 @@ func (r *Router) spawn(task func()) {
 	}
 }
 
-// Partition returns the way to a partition's log, or nil if the catalog has none.
+// Partition returns the Partition of a log, or nil if the catalog has no such log.
 func (r *Router) Partition(log string) *Partition {
 	r.mu.RLock()
 	p := r.partitions[log]
@@ -90,7 +95,8 @@ func (r *Router) Partition(log string) *Partition {
 	return r.partitions[log]
 }
 
-// Changed says that the broker's replica of a log has come, gone or changed, or that its topic was deleted.
+// Changed tells the router that the local replica of a log was opened, removed or changed, or that its topic was
+// deleted.
 func (r *Router) Changed(log string) {
 	r.mu.RLock()
 	p := r.partitions[log]
@@ -113,29 +119,32 @@ func (r *Router) replicaState(log string) multiraft.ReplicaState {
 	return multiraft.ReplicaState{}
 }
 
-// canTryElsewhere reports whether a broker did nothing with a call, which another might serve.
+// canTryElsewhere reports whether err means that a broker refused a call without acting on it, so that another may be
+// tried.
 func canTryElsewhere(err error) bool {
 	return errors.Is(err, errs.Unavailable) || errors.Is(err, errs.Draining)
 }
 
-// AtLeader has a log's leader serve a call. It tries call on each broker that might
-// lead, this one too, until one does anything but say that it is unavailable.
+// AtLeader runs call on a log's leader. It tries each broker that might lead, including this one, until one returns
+// something other than Unavailable or Draining. hint is the broker to try first if the leader is not known, or 0.
 func (r *Router) AtLeader(ctx context.Context, log string, hint uint64, call func(node uint64) error) error {
 	var deadline time.Time
 	for pause := time.Millisecond; ; pause = min(2*pause, maxPause) {
 		if err := cmp.Or(context.Cause(r.ctx), context.Cause(ctx)); err != nil {
 			return err
 		}
-		// A voter hears of a leader as soon as there is one, so at first it need not ask around.
+		// A local voter learns of a new leader at once, so the first attempts try only the leader that it knows.
 		knownLeaderOnly := pause < maxPause
 		done, err := r.tryCandidates(log, hint, knownLeaderOnly, call)
 		if done {
 			return err
 		}
-		if deadline.IsZero() { // Not sooner, since the first call may have been a long poll.
+		// Start the deadline after the first attempt, which may have been a long poll.
+		if deadline.IsZero() {
 			deadline = time.Now().Add(leaderWait)
 		}
-		// Peers take a moment to be heard from after a start.
+		// Just after a start, live peers have not been heard from yet, so a missing quorum is not yet a reason to
+		// fail.
 		peersKnown := r.Network.State(r.Host.Node).Ready || time.Since(r.started) > leaderWait
 		noQuorum := r.quorumError(log)
 		if noQuorum != nil && peersKnown || time.Now().After(deadline) {
@@ -148,7 +157,7 @@ func (r *Router) AtLeader(ctx context.Context, log string, hint uint64, call fun
 	}
 }
 
-// tryCandidates tries a call once on each candidate, and reports whether that settles it.
+// tryCandidates tries a call once on each broker that might lead. done means that err is the call's final result.
 func (r *Router) tryCandidates(log string, hint uint64, knownLeaderOnly bool, call func(node uint64) error) (done bool, err error) {
 	placement, state := r.Catalog.Placement(log), r.replicaState(log)
 	switch {

@@ -15,15 +15,17 @@ import (
 	"github.com/arusmq/arus/replication/replica"
 )
 
-// maxAwait is how long a broker waits for records on another's behalf before it answers anyway.
+// maxAwait is how long Await waits for new records before it answers with unchanged bounds.
 const maxAwait = 15 * time.Second
 
-// Service returns the broker's replicas as peer.proto describes them.
+// Service returns the ReplicaService of peer.proto, which serves this broker's replicas. Its Place message is a log
+// with an offset or a time.
 func (r *Router) Service() peerpbconnect.ReplicaServiceHandler { return service{r} }
 
 type service struct{ router *Router }
 
-// withReplica runs a call on the replica of a log. If that does not lead, a group that was quiet is woken to see who does.
+// withReplica runs a call on the local replica of a log. If the replica is not the leader, its Raft group is
+// unquiesced, so that it finds or elects one.
 func withReplica[Res any](s service, log string, call func(*replica.Replica) (*Res, error)) (*Res, error) {
 	r, err := s.router.Replicas.Replica(log)
 	if err != nil {
@@ -119,7 +121,7 @@ func (s service) Await(ctx context.Context, after *peerpb.Place) (*stored.Range,
 
 func (s service) Read(ctx context.Context, req *peerpb.ReadRequest) (*peerpb.ReadResponse, error) {
 	return withReplica(s, req.GetLog(), func(r *replica.Replica) (*peerpb.ReadResponse, error) {
-		if req.GetFrom() >= r.Committed().End { // Only the leader knows that there is nothing there.
+		if req.GetFrom() >= r.Committed().End { // Only a confirmed leader can say that no record is there.
 			if err := r.Confirm(ctx); err != nil {
 				return nil, err
 			}
@@ -138,7 +140,7 @@ func (s service) OffsetAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place,
 
 func (s service) TimeAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place, error) {
 	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Place, error) {
-		if at.GetOffset() >= r.Committed().End { // Only the leader knows that there is nothing there.
+		if at.GetOffset() >= r.Committed().End { // Only a confirmed leader can say that no record is there.
 			if err := r.Confirm(ctx); err != nil {
 				return nil, err
 			}

@@ -1,5 +1,8 @@
-// Package auth says who a request is from, and what they may do. A principal comes
-// from a static token, a JWT or a client certificate, and has only what a rule grants it.
+// Package auth identifies a request's caller, and decides what the caller may do. A principal comes from a static
+// token, a JWT or a client certificate, and has only what a rule grants it.
+//
+// The package owns the rules and the issuers' keys. It reads their files and fetches keys from OpenID Connect
+// providers. It calls no other part of the broker.
 package auth
 
 import (
@@ -18,17 +21,19 @@ import (
 	"github.com/arusmq/arus/internal/secret"
 )
 
-// An Authority judges requests by a file of rules. With none, it trusts every caller, or every one with a certificate.
+// An Authority authenticates requests and finds their grants in a file of rules. With no file it trusts every caller,
+// or every caller with a certificate if certificates are required.
 type Authority struct {
 	rules   *reload.Value[policy]  // nil with no file
 	signers *reload.Value[signers] // nil with no client certificates
-	// providers outlive a reload, so that one cannot lose the keys of a provider that is down.
+	// providers are kept across reloads, so that a reload does not lose the keys of a provider that is down.
 	providers        map[string]*provider
 	logger           *slog.Logger
 	needsCertificate bool
 }
 
-// New reads the rules in a file, or none if the path is empty. needsCertificate is for that case.
+// New reads the rules from a file. If path is empty there are no rules, and needsCertificate says whether callers need
+// a certificate.
 func New(path string, needsCertificate bool, logger *slog.Logger) (a *Authority, err error) {
 	a = &Authority{providers: map[string]*provider{}, logger: logger, needsCertificate: needsCertificate}
 	if path == "" {
@@ -55,10 +60,10 @@ func New(path string, needsCertificate bool, logger *slog.Logger) (a *Authority,
 	return a, err
 }
 
-// Enforces reports whether a caller with no credentials is less than trusted.
+// Enforces reports whether callers need credentials for full access.
 func (a *Authority) Enforces() bool { return a.rules != nil || a.needsCertificate }
 
-// Watch follows the files until ctx ends, so that a change ends streams though no request comes.
+// Watch reloads the files until ctx ends, so that a change ends open streams even if no new request arrives.
 func (a *Authority) Watch(ctx context.Context) {
 	ticks := time.Tick(reload.Interval / 2)
 	for a.rules != nil || a.signers != nil {
@@ -90,7 +95,8 @@ func (id identity) principal() string {
 	return id.kind + ":" + id.name
 }
 
-// Authenticate returns a request's caller. A token counts before a certificate, and a bad one is never passed over.
+// Authenticate returns a request's caller. A token takes precedence over a certificate. A bad token fails the request,
+// even with a good certificate.
 func (a *Authority) Authenticate(r *http.Request) (*Caller, error) {
 	var id identity
 	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
@@ -140,7 +146,7 @@ func (p *policy) identify(ctx context.Context, header string) (identity, error) 
 	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > secret.MaxBytes {
 		return identity{}, errs.Unauthenticated.New(`the Authorization header must be "Bearer" and a token of at most 16 KiB`)
 	}
-	// The time that a lookup takes can tell only of the hash.
+	// The lookup is by hash, so its timing reveals nothing about the token.
 	if id, known := p.tokens[sha256.Sum256([]byte(token))]; known {
 		return id, nil
 	}

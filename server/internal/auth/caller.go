@@ -22,7 +22,7 @@ const (
 	Admin
 	Monitor // only to describe
 
-	// Any is met by any one of them.
+	// Any is satisfied by any one action.
 	Any = Produce | Consume | Admin | Monitor
 )
 
@@ -48,7 +48,7 @@ type Caller struct {
 
 	grants  []grant
 	expires time.Time       // zero for never
-	rules   context.Context // ends when the rules that it was judged by are replaced; nil for never
+	rules   context.Context // ends when the rules that gave its grants are replaced; nil for never
 	signer  context.Context // ends when the authority of its certificate is removed; nil for never
 }
 

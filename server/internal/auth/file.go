@@ -138,7 +138,8 @@ func (f rulesFile) checkKnown() error {
 	return nil
 }
 
-// revealing is what YAML's errors show of the file, which could be a secret in the wrong place, and of Go's types.
+// revealing matches the parts of YAML's errors that quote the file, which could hold a misplaced secret, or that name
+// Go types.
 var revealing = regexp.MustCompile("`[^`]*`|\"[^\"]*\"|'[^']{2,}'| (in type|into) [^ ]+|[^ ]{16,}")
 
 // withoutSecrets strips from an error whatever it may quote of the file, and adds advice to one of syntax.

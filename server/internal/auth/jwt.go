@@ -24,8 +24,8 @@ const (
 	earlyLeeway = time.Minute
 )
 
-// algorithms are all that sign. The Go type of a key decides which it can verify,
-// so a token cannot have a public key used as a shared secret.
+// algorithms lists every signing algorithm. The Go type of a key decides which of them it can verify, so a token
+// cannot cause a public key to be used as a shared secret.
 var algorithms = []jose.SignatureAlgorithm{
 	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
 	jose.HS256, jose.HS384, jose.HS512,

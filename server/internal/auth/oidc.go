@@ -54,7 +54,7 @@ func (a *Authority) provider(issuer string) (*provider, error) {
 	return a.providers[issuer], nil
 }
 
-// checkURL fails unless keys from an address cannot be swapped on the way.
+// checkURL fails if keys fetched from address could be tampered with in transit.
 func checkURL(address string) error {
 	u, err := url.Parse(address)
 	if err != nil || u.Host == "" || u.Scheme != "https" && (u.Scheme != "http" || !peer.IsLoopback(net.JoinHostPort(u.Hostname(), "80"))) {
@@ -68,7 +68,7 @@ func (p *provider) keysFor(ctx context.Context, keyID string) ([]any, error) {
 	switch {
 	case len(keys) == 0:
 		p.fetching.Lock()
-	case fresh || !p.fetching.TryLock(): // Those who have a key wait for nobody else's fetch.
+	case fresh || !p.fetching.TryLock(): // A caller that has a key does not wait for another's fetch.
 		return keys, nil
 	}
 	defer p.fetching.Unlock()
@@ -114,7 +114,8 @@ func (p *provider) fetch(ctx context.Context) error {
 		return err
 	}
 	var keys []jose.JSONWebKey
-	for _, raw := range set.Keys { // One of a type that is not known must not hide the others.
+	// Parse each key separately, so that a key of an unknown type does not hide the others.
+	for _, raw := range set.Keys {
 		if key := (jose.JSONWebKey{}); key.UnmarshalJSON(raw) == nil && key.IsPublic() && key.Use != "enc" {
 			keys = append(keys, key)
 		}

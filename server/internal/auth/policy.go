@@ -33,8 +33,9 @@ type policy struct {
 	issuers map[string]*issuer // by their iss claim
 	rules   []*rule
 	life    context.Context // ends when it is replaced
-	// omitted says why entries of the file have no effect: they refer to something that is gone. A broker
-	// does not start with any. A running one applies the rest, because that is how a revocation looks.
+	// omitted lists why some entries of the file have no effect: they refer to something that is gone. A broker does
+	// not start with such entries. A running broker applies the rest of the file, because removing a secret is how it
+	// is revoked.
 	omitted []error
 }
 
@@ -47,13 +48,13 @@ func (p *policy) grantsOf(id identity) (grants []grant) {
 	return grants
 }
 
-// A loader reads the files that one names, from its folder.
+// A loader reads the files that the rules file names, relative to its folder.
 type loader struct {
 	read reload.ReadFile
 	dir  string
 }
 
-// file and secret quote no name in an error, since a likely slip is to put a secret itself there.
+// file and secret never quote a name in an error, because a likely mistake is to put the secret itself there.
 func (l loader) file(path string) ([]byte, error) {
 	if strings.HasPrefix(path, "~/") {
 		expanded, err := input.Path(path)

@@ -34,7 +34,7 @@ var (
 	placeholder = regexp.MustCompile(`\{[^{}]+\}`)
 )
 
-// check refuses whatever would not do as it seems to. kinds are those of the principals that there can be.
+// check rejects a rule that would not do what it appears to. kinds are the kinds of principal that the file allows.
 func (r *rule) check(kinds []string) error {
 	for _, name := range r.Allow {
 		i := slices.Index(actionNames[:], strings.ToLower(name))
@@ -46,7 +46,8 @@ func (r *rule) check(kinds []string) error {
 	for _, to := range r.To {
 		_, name, _ := strings.Cut(to, ":")
 		if to != anyone && (name == "" || strings.Contains(name[:len(name)-1], "*")) {
-			return fmt.Errorf("each of its to must be anyone, or one of %s, a colon and a name, which may end in *", strings.Join(kinds, ", ")) // It may be a token.
+			// The error does not quote the value, which may be a token.
+			return fmt.Errorf("each of its to must be anyone, or one of %s, a colon and a name, which may end in *", strings.Join(kinds, ", "))
 		}
 	}
 	for _, name := range slices.Concat(r.Topics, r.Groups) {
@@ -81,7 +82,8 @@ func (r *rule) checkDefined(defined principals) error {
 				i+1, strings.Join(defined.kinds, ", "))
 		case kind != tokenKind || strings.HasSuffix(name, "*") || slices.Contains(defined.tokens, name):
 			continue
-		case len(name) >= minTokenBytes: // It may be the token itself.
+		// A name this long may be the token itself, so the error does not quote it.
+		case len(name) >= minTokenBytes:
 			return fmt.Errorf("entry %d of its to names a token that is not defined; use a name from the list of tokens", i+1)
 		}
 		return fmt.Errorf("entry %d of its to names the token %q, which is not defined; use a name from the list of tokens", i+1, name)

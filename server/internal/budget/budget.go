@@ -1,4 +1,6 @@
-// Package budget keeps what clients can have a broker hold within one amount of memory.
+// Package budget keeps the memory that clients can make a broker hold within one limit. It owns the division of that
+// limit, and the accounting of unread request bytes and of unsent replies. It knows connections and byte counts only,
+// and calls no other part of the broker.
 package budget
 
 import (
@@ -7,7 +9,7 @@ import (
 )
 
 const (
-	// Least is what it takes to serve the largest request.
+	// Least is the memory needed to serve the largest request.
 	Least = memory.Least
 
 	connectionsPerGiB = 2500
@@ -25,7 +27,7 @@ type Shares struct {
 	Pending int64
 	// Replies are the records and answers that clients have yet to take.
 	Replies int64
-	// SendQueue is what may wait for one other broker, of each of Raft's two kinds of message.
+	// SendQueue bounds each of the two queues of Raft messages to one other broker.
 	SendQueue int64
 
 	Connections, Streams int

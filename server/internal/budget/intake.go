@@ -15,22 +15,22 @@ import (
 const (
 	// FrameBytes is the largest HTTP/2 frame that a client may send. Each connection keeps a buffer for one.
 	FrameBytes = 32 << 10
-	// allowance is what any connection may have unread. A call sees nothing of a frame
-	// until all of it is in, so this must hold one, and a TLS record on top.
+	// allowance is how many unread bytes any connection may have. A call sees nothing of a frame until all of it has
+	// arrived, so the allowance must hold one frame and one TLS record.
 	allowance = FrameBytes + 20<<10
-	// auditInterval is how long a connection's calls must leave bytes untouched to show that they are not theirs.
+	// auditInterval is how long bytes must stay unread before they are taken to belong to no call.
 	auditInterval = time.Second
 )
 
-// An Intake is a listener that bounds what its connections have read and their calls have not.
+// An Intake is a listener that bounds the bytes that have been read from its sockets but not yet by calls.
 //
-// net/http reads an HTTP/2 socket whatever its handlers do, up to a window for each stream. The
-// windows are large, for speed, and cannot be taken back. So past the limit a connection is read
-// only as fast as its calls read, and TCP holds its client back. One whose calls keep up is not delayed.
+// net/http keeps reading an HTTP/2 socket whatever its handlers do, up to a flow-control window for each stream. The
+// windows are large, for speed, and cannot shrink. So once the limit is reached, a connection is read only as fast as
+// its calls read, and TCP slows its client down. A connection whose calls keep up is not delayed.
 type Intake struct {
 	*net.TCPListener
 	limit  int64
-	excess atomic.Int64 // of all connections over their allowances
+	excess atomic.Int64 // the unread bytes over the allowance, summed over all connections
 }
 
 // NewIntake returns an intake of a socket's connections.
@@ -47,16 +47,16 @@ func (in *Intake) Accept() (net.Conn, error) {
 	return &Conn{TCPConn: socket, buffered: bufio.NewReader(socket), intake: in, changed: make(chan struct{}, 1)}, nil
 }
 
-// A Conn counts the bytes that it gives against those that its calls' bodies give. Headers,
-// pings and TLS come in too and reach no body, so the difference errs on the high side.
-// It is put right whenever the calls are seen to have read all that there is.
+// A Conn estimates its unread bytes as those read from the socket minus those read from request bodies. Headers, pings
+// and TLS overhead reach no body, so the estimate is too high. It is corrected whenever the calls are seen to have
+// read everything.
 type Conn struct {
 	*net.TCPConn // Its other methods, sendfile among them, are used as they are.
-	// Asked is for its calls to keep a total of their requests in.
+	// Asked is the total cost of the requests on this connection. Its calls maintain it.
 	Asked atomic.Int64
 	sharing
 
-	// buffered spares a small frame a system call for its header. net/http has no such buffer for HTTP/2.
+	// buffered saves the separate system call for a small frame's header. net/http does not buffer HTTP/2 reads.
 	buffered *bufio.Reader
 	intake   *Intake
 	changed  chan struct{} // wakes a Read that waits
@@ -94,7 +94,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 	n, err := c.buffered.Read(p[:min(int64(len(p)), most)])
 	c.holds.noteRead(n)
 	c.update(func() {
-		if c.received += int64(n); c.closed { // The buffer knows nothing of that.
+		if c.received += int64(n); c.closed { // The buffer may still return bytes after Close.
 			n, err = 0, net.ErrClosed
 		}
 	})
@@ -111,7 +111,7 @@ func (c *Conn) room() int64 {
 	return max(0, allowance+1-(c.received-c.read))
 }
 
-// Close closes the socket, and gives back what the connection had of the intake.
+// Close closes the socket, and releases the connection's part of the intake's limit.
 func (c *Conn) Close() error {
 	err := c.TCPConn.Close()
 	c.update(func() { c.closed = true })
@@ -156,7 +156,7 @@ func (c *Conn) audit(readBefore int64) {
 	c.wake() // The intake may have room again.
 }
 
-// A Body is a request's, on a Conn. Its methods must not overlap.
+// A Body is a request body whose reads are counted on its Conn. Its methods must not be called concurrently.
 type Body struct {
 	source   io.Reader
 	conn     *Conn
@@ -179,7 +179,9 @@ func (b *Body) Read(p []byte) (int, error) {
 	n, err := b.source.Read(p)
 	b.finished = err != nil
 	c.update(func() {
-		if c.read += int64(n); c.busy == 0 && n < len(p) { // It ran dry, and no other has any left.
+		// A short read emptied this body, and no other is unfinished and idle. So all that had arrived before it is
+		// read.
+		if c.read += int64(n); c.busy == 0 && n < len(p) {
 			c.read = max(c.read, earlier)
 		}
 		if !b.finished {
@@ -189,7 +191,7 @@ func (b *Body) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Finish says that the call has ended, and with it whatever it left unread.
+// Finish records that the call has ended, and that the rest of its body will not be read.
 func (b *Body) Finish() {
 	if c := b.conn; !b.finished {
 		b.finished = true

@@ -11,30 +11,32 @@ import (
 const PieceBytes = 64 << 10
 
 const (
-	// While memory is short, a client has patience to take each PieceBytes that it is given.
+	// While memory is short, a client has pieceTimeout to read each PieceBytes.
 	pieceTimeout = time.Second
-	// grace is added to that unless the line has stopped moving, since a busy machine makes every client look slow.
+	// grace is added to pieceTimeout, because a busy machine makes every client look slow. It is not added when
+	// waiting calls make no progress, or use is far over the limit.
 	grace         = 10 * time.Second
 	sweepInterval = pieceTimeout / 4
-	// minEvictBytes is too little to end a call for. With so much each, all calls together take under half of the limit.
+	// A call that holds no more than minEvictBytes is never ended. Even if every call held that much, they would use
+	// under half of the limit.
 	minEvictBytes = 4 << 10
-	// crowdedSends is how many messages can be on their way at once before it is likely that some are stuck.
+	// With more than crowdedSends messages being sent at once, some are likely to be stuck.
 	crowdedSends = 16
 )
 
-// Replies bounds what a broker holds for clients to take. Calls wait for room before they
-// read records. While any waits, those whose clients have stopped reading are ended to make it.
-// With room to spare, a client may read as slowly as it likes.
+// Replies bounds the memory of replies that clients have not read yet. A call waits for room before it reads records.
+// While any call waits, calls whose clients have stopped reading are ended to make room. While there is room, a client
+// may read as slowly as it likes.
 type Replies struct {
 	limit int64
 
 	mu       sync.Mutex
 	used     int64
-	wanted   int64     // by those who wait
+	wanted   int64     // the total that waiting claims ask for
 	waiting  list.List // of *Claim, oldest first
 	sending  list.List // likewise
-	newest   bool      // whose turn it is among those who wait
-	served   bool      // someone has been, since the last sweep
+	newest   bool      // the next grant goes to the newest waiter, not the oldest
+	served   bool      // a waiter was granted room since the last sweep
 	sweeping bool
 }
 
@@ -58,8 +60,8 @@ type Claim struct {
 
 type claimKey struct{}
 
-// Claim returns a call's claim, which must be closed, and a context that has it. evict must
-// make the call's Send fail. It is called again for as long as that does not work.
+// Claim returns a new claim for a call, and a context that carries it. The caller must close the claim. evict must
+// make the call's Send fail. It is called again at each sweep, with again set, until the Send ends.
 func (r *Replies) Claim(ctx context.Context, evict func(again bool)) (context.Context, *Claim) {
 	c := &Claim{replies: r, evict: evict, granted: make(chan struct{}, 1)}
 	return context.WithValue(ctx, claimKey{}, c), c
@@ -68,15 +70,15 @@ func (r *Replies) Claim(ctx context.Context, evict func(again bool)) (context.Co
 // ClaimOf returns a call's claim.
 func ClaimOf(ctx context.Context) *Claim { return ctx.Value(claimKey{}).(*Claim) }
 
-// Crowded reports whether so much is on its way that some of it may be stuck.
+// Crowded reports whether so many replies, or so many bytes, are being sent that some may be stuck.
 func (r *Replies) Crowded() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.sending.Len() > crowdedSends || r.used > r.limit/8
 }
 
-// Reserve reports whether the call has room to read records into, until the next Hold.
-// If not, it is in line, and should ask again when Granted says so.
+// Reserve reports whether the call has room for that many bytes of records, until the next Hold. If not, the call
+// joins the wait queue, and should call Reserve again when Granted signals.
 func (c *Claim) Reserve(bytes int64) (ok bool) {
 	r := c.replies
 	c.update(func() {
@@ -99,7 +101,7 @@ func (c *Claim) Tight() (tight bool) {
 	return tight
 }
 
-// Hold says what the records that the call has read take up. It ends any reservation, or the wait for one.
+// Hold sets the size of the records that the call has read. It ends any reservation, or the wait for one.
 func (c *Claim) Hold(bytes int64) {
 	c.update(func() {
 		c.stopWaiting()
@@ -108,7 +110,8 @@ func (c *Claim) Hold(bytes int64) {
 	})
 }
 
-// Queue adds to the answers that wait to be sent, or takes from them. They exist already, so it never refuses.
+// Queue adds bytes, which may be negative, to the size of the results that wait to be sent. It never refuses, because
+// they are already in memory.
 func (c *Claim) Queue(bytes int64) { c.update(func() { c.set(&c.queued, c.queued+bytes) }) }
 
 // Send counts a message while send gives it to the client. Calls must not overlap.
@@ -141,8 +144,8 @@ func (c *Claim) Close() {
 	})
 }
 
-// largest is the most that one call's records and message count for. The largest record
-// can take more than the whole limit, and its reader would be ended as soon as anyone else came.
+// largest caps what one call's records and message count for. A single record can exceed the whole limit, and without
+// the cap its reader would be ended as soon as another call needed room.
 func (r *Replies) largest() int64 { return r.limit / 2 }
 
 func (c *Claim) size() int64 { return min(c.held+c.message, c.replies.largest()) + c.queued }
@@ -172,9 +175,9 @@ func (c *Claim) update(change func()) {
 	}
 }
 
-// grant gives what room there is to those who wait, and tells them, unless it is the one who is asking.
-// It takes from both ends of the line in turn. The front starves nobody. The back has those who
-// are taking what they get, who would otherwise wait for each stuck client ahead to be found out.
+// grant gives the free room to waiting claims, and signals each of them except asking. It alternates between the two
+// ends of the wait queue. Serving the oldest prevents starvation. Serving the newest favours clients that are reading,
+// which would otherwise wait until every stuck client ahead of them was detected.
 func (r *Replies) grant(asking *Claim) {
 	for r.waiting.Len() > 0 {
 		next := r.waiting.Front()
@@ -210,7 +213,7 @@ func (r *Replies) sweep() {
 	var evictions []func()
 	r.mu.Lock()
 	now, short := time.Now(), r.shortfall()
-	// A little over the limit is ordinary: a message is encoded after its room was settled.
+	// Being a little over the limit is normal, because a message is encoded after its room was reserved.
 	if (r.served || r.waiting.Len() == 0) && r.used <= r.limit+r.limit/4 {
 		now = now.Add(-grace)
 	}

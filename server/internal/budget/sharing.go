@@ -5,11 +5,11 @@ import (
 	"time"
 )
 
-// A connection is held back whole, so a consumer's commits and heartbeats wait behind the batches
-// of any producer that shares it. If that goes on for long, the producers are told to give way.
+// Backpressure applies to a whole connection, so a consumer's commits and heartbeats wait behind the batches of any
+// producer that shares it. If that lasts too long, the producers are told to give way.
 
 const (
-	// A connection's producers give way once it has been held back for maxHoldTime within holdBytes.
+	// A connection's producers give way once it has waited a total of maxHoldTime while reading fewer than holdBytes.
 	maxHoldTime = time.Second
 	// holdBytes is about a stream's window, which is how much of one producer can be ahead of a commit.
 	holdBytes = 2 << 20

@@ -23,10 +23,10 @@ func refuse(w http.ResponseWriter, r *http.Request, err error) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	if errors.Is(err, errs.TokenExpired) && r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
-		w.Header().Set("Connection", "close") // Only a new one can bring a renewed certificate.
+		w.Header().Set("Connection", "close") // Only a new connection can present a renewed certificate.
 	}
 	if r.ProtoMajor == 2 {
-		_ = r.Body.Close() // What else comes is dropped, and not kept for a reader.
+		_ = r.Body.Close() // Discard the rest of the body instead of buffering it.
 	}
 	_ = refusals.Write(w, r, errs.ToConnect(err)) // The client may have gone.
 }
@@ -39,11 +39,13 @@ func setDeadline(w http.ResponseWriter, deadline time.Time) {
 	_, _ = c.SetReadDeadline(deadline), c.SetWriteDeadline(deadline) // They fail only if the connection is gone.
 }
 
-// withUnauthenticatedTimeout keeps a stranger from holding a request open, by not sending its body or not taking the reply.
+// withUnauthenticatedTimeout sets a deadline on every request, which authenticate lifts. Without it, an
+// unauthenticated caller could hold a request open by not sending its body or not reading the reply.
 func withUnauthenticatedTimeout(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		setDeadline(w, time.Now().Add(unauthenticatedTimeout))
-		if r.ProtoMajor == 2 { // As in refuse. The reply may be stuck after its handler has returned.
+		// Close the body as refuse does, because the reply may be stuck after its handler has returned.
+		if r.ProtoMajor == 2 {
 			defer r.Body.Close()
 			if r.Method != http.MethodPost {
 				_ = r.Body.Close()
@@ -53,7 +55,7 @@ func withUnauthenticatedTimeout(next http.Handler) http.Handler {
 	})
 }
 
-// authenticate names a request's caller, and turns it away unread if check fails.
+// authenticate identifies a request's caller. If that or check fails, it refuses the request without reading its body.
 func (p *Parts) authenticate(check func(*auth.Caller) error, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := p.Access.Authenticate(r)
@@ -69,8 +71,8 @@ func (p *Parts) authenticate(check func(*auth.Caller) error, next http.Handler) 
 	})
 }
 
-// authorize holds each message of a call to its rule, and ends a call that could last when its
-// caller's credentials do. Any other finishes once its request is in, so that its outcome is known.
+// authorize checks each message of a call against the call's rule. A stream or a Fetch ends when its caller's
+// credentials expire. Any other call runs to its end once its request has arrived, so that its outcome is known.
 func authorize(next connect.ServerFunc) connect.ServerFunc {
 	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
 		guarded := guardedStream{ServerStream: stream, caller: auth.CallerOf(ctx), rule: rules[spec.Procedure]}
@@ -119,7 +121,8 @@ func (s guardedStream) Receive(request any) error {
 	if s.received != nil {
 		s.received()
 	}
-	if err = cmp.Or(s.caller.Check(), err); err != nil { // A message may come long after the headers that were judged.
+	// Check the credentials again, because a message may arrive long after the headers.
+	if err = cmp.Or(s.caller.Check(), err); err != nil {
 		return err
 	}
 	return s.rule(s.caller, request)

@@ -10,8 +10,8 @@ import (
 // streamEndTimeout is how long a client that is not reading may hold up the end of its stream.
 const streamEndTimeout = time.Second
 
-// An exchange can interrupt a stream's Send and Receive, which take no context.
-// It is safe to use after the handler has returned, which its controller is not.
+// An exchange can interrupt a stream's Send and Receive, which take no context. Unlike the ResponseController that it
+// wraps, it is safe to use after the handler has returned.
 type exchange struct {
 	mu         sync.Mutex
 	controller *http.ResponseController // nil once the handler has returned
@@ -54,8 +54,9 @@ func (x *exchange) stopReceiving() {
 	x.with(func(c *http.ResponseController) error { return c.SetReadDeadline(time.Now().Add(-time.Second)) })
 }
 
-// closeConnectionAfterReply must follow a stopReceiving that may have come after the request's end, before anything is sent.
-// On HTTP/1.1 that cancels the connection's context, and so every later request on it.
+// closeConnectionAfterReply must be called, before anything is sent, if stopReceiving may have run after the request
+// ended. On HTTP/1.1 such a late read deadline cancels the connection's context, which would fail every later request
+// on it.
 func (x *exchange) closeConnectionAfterReply() {
 	if x.http1 != nil {
 		x.http1.Set("Connection", "close")
@@ -67,7 +68,7 @@ func (x *exchange) stopSending() {
 	x.with(func(c *http.ResponseController) error { return c.SetWriteDeadline(time.Now().Add(-time.Second)) })
 }
 
-// finishSending fails any Send that the client does not take soon after the handler's own delay.
+// finishSending makes Send fail once delay and streamEndTimeout have passed.
 func (x *exchange) finishSending(delay time.Duration) {
 	x.with(func(c *http.ResponseController) error {
 		return c.SetWriteDeadline(time.Now().Add(delay + streamEndTimeout))

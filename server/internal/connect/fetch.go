@@ -12,7 +12,7 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-// Fetch leaves a raw reply's batches on disk where the kernel can send them.
+// Fetch sends a raw reply's batches straight from the segment with sendfile, if the transport allows that.
 func (b brokerService) Fetch(ctx context.Context, req *arusv1.FetchRequest) (*arusv1.FetchResponse, error) {
 	w, _ := ctx.Value(sendfileKey{}).(*sendfileWriter)
 	reply, span, err := b.Consumers.Fetch(ctx, consumerOf(ctx), req, w != nil)
@@ -25,9 +25,9 @@ func (b brokerService) Fetch(ctx context.Context, req *arusv1.FetchRequest) (*ar
 	return reply, err
 }
 
-// A sendfileWriter adds a span of a segment to the reply that Connect writes.
-// Two protobuf messages end to end are one, and a span is a FetchResponse of
-// batches, so the call takes the same path as any other up to its last bytes.
+// A sendfileWriter appends a span of a segment to the reply that Connect writes. A span is a valid FetchResponse that
+// holds only batches, and two concatenated protobuf messages decode as one. So the call takes the ordinary path until
+// its last bytes.
 type sendfileWriter struct {
 	http.ResponseWriter
 	span   *partitions.Span
@@ -37,9 +37,8 @@ type sendfileWriter struct {
 
 type sendfileKey struct{}
 
-// withSendfile offers Fetch a sendfileWriter for binary Connect over cleartext
-// HTTP/1.1. Only there is the reply on the socket the bare message: gRPC, HTTP/2
-// and TLS all frame it.
+// withSendfile gives Fetch a sendfileWriter for binary Connect over cleartext HTTP/1.1. Only that transport puts the
+// bare message on the socket: gRPC, HTTP/2 and TLS all add framing.
 func withSendfile(next http.Handler) http.Handler {
 	// A span keeps its segment open for as long as the client takes to read it, and Windows cannot
 	// rename a folder that has an open file. A slow client would block the deletion of the partition.

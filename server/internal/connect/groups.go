@@ -13,7 +13,7 @@ import (
 	"github.com/arusmq/arus/server/internal/auth"
 )
 
-// admin is a way to the coordinator: this broker's own, or another's peer port.
+// admin is a client of the coordinator, which is either local or behind another broker's peer port.
 type admin = arusv1connect.AdminServiceClient
 
 // Whether a call changes anything.
@@ -22,7 +22,7 @@ const (
 	mutation = true
 )
 
-// coordinated has the coordinator serve a call about groups.
+// coordinated runs a call about groups on the coordinator, wherever that is.
 func coordinated[Req, Res any](
 	ctx context.Context, a adminService, mutates bool, method func(admin, context.Context, *Req) (*Res, error), req *Req,
 ) (res *Res, err error) {
@@ -54,8 +54,9 @@ func (a adminService) ListGroups(ctx context.Context, req *arusv1.ListGroupsRequ
 		switch n := len(page.Groups); {
 		case page.NextPageToken == "":
 			return page, nil
-		case n > 0: // The coordinator's token is the name of a group that the caller may have no grant on.
-			page.NextPageToken = page.Groups[n-1].GetGroup().GetName() + "+" // That sorts before any character of a name.
+		// Replace the coordinator's token, which names a group that the caller may have no grant on.
+		case n > 0:
+			page.NextPageToken = page.Groups[n-1].GetGroup().GetName() + "+" // "+" sorts before any character of a name.
 			return page, nil
 		}
 		req.PageToken = page.NextPageToken

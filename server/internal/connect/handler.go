@@ -1,5 +1,6 @@
-// Package connect serves the broker's API over Connect, gRPC and gRPC-Web. There is
-// a file for each call or family of calls, and none holds any state.
+// Package connect serves the broker's API over Connect, gRPC and gRPC-Web. It owns the HTTP middleware and the access
+// rule of each call. Each call or family of calls has a file, and keeps no state between calls. The handlers call
+// cluster, consumergroup, produce, auth, budget and telemetry.
 package connect
 
 import (
@@ -26,7 +27,7 @@ import (
 	"github.com/arusmq/arus/server/internal/telemetry"
 )
 
-// Parts are what the calls are served by.
+// Parts are the components that the handlers call.
 type Parts struct {
 	Node      *cluster.Node
 	Groups    *coordinator.Coordinator
@@ -90,7 +91,8 @@ func (p *Parts) mountPages(mux *http.ServeMux) {
 	}
 }
 
-// translateErrors gives every failure of a call its place in the catalogue.
+// translateErrors converts a call's error to a Connect error with a reason from the error catalogue. An unknown error
+// is logged and reported as Internal.
 func (p *Parts) translateErrors(next connect.ServerFunc) connect.ServerFunc {
 	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
 		err := next(ctx, spec, stream)

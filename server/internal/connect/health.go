@@ -37,7 +37,8 @@ func (p *Parts) readiness() string {
 // mountHealth serves gRPC's health checks, for the services and the broker as a whole, and plain ones.
 func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
 	path, checks := grpchealth.NewHandler(healthChecker{p, grpchealth.NewStaticChecker(services...)})
-	// Anyone may ask, so each request is small, and those that last have a limit apart from real calls'.
+	// Health checks need no credentials. So their requests must be small, and watches have a limit separate from that
+	// of other calls.
 	mux.Handle(path, readFirst(checks))
 	watches := &Limits{Calls: maxHealthWatches, RequestBytes: maxHealthWatches * maxHealthBytes}
 	mux.Handle(path+"Watch", p.admit(watches, readFirst(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -81,7 +82,7 @@ func (h healthChecker) Check(ctx context.Context, req *grpchealth.CheckRequest) 
 	return res, err
 }
 
-// Watch has the status checked now and then. Only a change is sent.
+// Watch checks the status every second, and when draining begins. Only a change is sent.
 func (h healthChecker) Watch(ctx context.Context, _ *grpchealth.CheckRequest, check func()) (stop func(), _ error) {
 	ctx, stop = context.WithCancel(ctx)
 	go func() {

@@ -8,7 +8,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// Limits bound what all clients together can have a broker hold. Past one, a call is refused at once.
+// Limits bound the calls and request bytes of all clients together. A call that would exceed one is refused at once.
 type Limits struct {
 	// Calls is how many may be under way, streams included.
 	Calls int64

@@ -17,8 +17,8 @@ import (
 // preflightSeconds is how long a browser may remember that a page is allowed: the most that Chromium will.
 const preflightSeconds = 7200
 
-// A Gate keeps web pages out, unless they are listed. Any page that the user has
-// open can send requests to loopback, under its own name if it controls its DNS.
+// A Gate refuses requests from web pages that are not listed. It is needed even on loopback: any page that the user
+// has open can send requests there, and with DNS rebinding can do so under its own host name.
 type Gate struct {
 	origins []string
 	hosts   []string
@@ -46,12 +46,12 @@ func NewGate(origins, hosts []string) (Gate, error) {
 	return g, nil
 }
 
-// Guard refuses a request from an origin that is not listed before it has any
-// effect; CORS alone would only hide the reply. A broker that is not on loopback
-// cannot know its names, so it checks them only if some are listed.
+// Guard refuses a request from an origin that is not listed before it has any effect. CORS alone would only hide the
+// reply. A broker that is not on loopback cannot know its own host names, so it checks the host only if some are
+// listed.
 //
-// The console's own page is let in unlisted. Under a name that is not known to be the broker's,
-// that page could be anyone's, so there it is only if callers have to prove who they are.
+// The console's page has the broker's own origin, and need not be listed. But if the host name is not known to be the
+// broker's, the page could be anyone's. It is then allowed only if callers must authenticate.
 func (g Gate) Guard(next http.Handler, onLoopback, authenticates bool) http.Handler {
 	checkHost := onLoopback || len(g.hosts) > 0
 	next = cors.New(cors.Options{
@@ -82,7 +82,7 @@ func (g Gate) Guard(next http.Handler, onLoopback, authenticates bool) http.Hand
 
 func (g Gate) listed(origin string) bool { return slices.Contains(g.origins, origin) }
 
-// ours reports whether a name is safe from a stranger's DNS: an address, loopback's, or listed.
+// ours reports whether a host name is safe from DNS rebinding: an IP address, a loopback name, or a listed name.
 func (g Gate) ours(name string) bool {
 	_, notAnAddress := netip.ParseAddr(name)
 	return notAnAddress == nil || name == "localhost" || strings.HasSuffix(name, ".localhost") || slices.Contains(g.hosts, name)

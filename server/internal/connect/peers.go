@@ -13,8 +13,8 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// RegisterForPeers adds the calls that other brokers pass on to this one. None is passed on again.
-// The broker that took a call has checked its caller, and only brokers can reach these.
+// RegisterForPeers registers the calls that other brokers relay to this one. They are never relayed again. They have
+// no access check, because the relaying broker has checked the caller and only brokers can reach them.
 func (p Parts) RegisterForPeers(server *connect.Server) {
 	peerpbconnect.RegisterGroupServiceHandler(server, p.Groups.Service())
 	arusv1connect.RegisterAdminServiceHandler(server, localGroups{Coordinator: p.Groups})

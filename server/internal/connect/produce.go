@@ -25,7 +25,7 @@ const (
 	// maxUnansweredBytes bounds one stream's batches from when they are taken until their results are sent.
 	maxUnansweredBytes = 32 << 20
 	sendCost           = 1 << 10 // counted for each besides its batch
-	outcomeCost        = 384     // about what one takes while it waits to be sent
+	outcomeCost        = 384     // about the memory of one outcome that waits to be sent
 	responseBytes      = 1 << 20 // where results are split over several responses
 )
 
@@ -49,13 +49,15 @@ func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerS
 	}
 	taking, stopTaking := context.WithCancelCause(ctx)
 	stop := func() {
-		stopTaking(delivery.ErrDraining) // A send that this interrupts must read as one to retry.
+		stopTaking(delivery.ErrDraining) // A send that this interrupts must fail with a retryable error.
 		exchangeOf(ctx).stopReceiving()
 	}
 	defer context.AfterFunc(b.Serving, stop)()
 
 	giveWay := func() {
-		if !p.receiving.Load() { // Otherwise it is not this stream's batches that are in the way.
+		// A stream that is waiting for a request has no unread batches, so it is not the one that blocks the
+		// connection.
+		if !p.receiving.Load() {
 			stopTaking(errGaveWay)
 		}
 	}
@@ -92,7 +94,7 @@ type pipeline struct {
 	producer *produce.Stream
 	room     *semaphore.Weighted
 	pending  sync.WaitGroup // counts the sends that have no result yet
-	answered chan struct{}  // says that results may not be empty
+	answered chan struct{}  // signals that results may be waiting
 
 	receiving atomic.Bool // take is waiting for a request
 

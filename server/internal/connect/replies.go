@@ -13,12 +13,13 @@ import (
 	"github.com/arusmq/arus/server/internal/budget"
 )
 
-// withClaim gives a call its part of the memory for replies. A client that is not reading
-// cannot be told why its call is ended, so the log says it.
+// withClaim gives a call its claim on the memory for replies. An evicted call is logged, because a client that is not
+// reading cannot be told the reason.
 func (p *Parts) withClaim(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, claim := p.Replies.Claim(r.Context(), func(again bool) {
-			if again { // Not even the stream's end gets through.
+			// Ending the stream did not work, so close the connection.
+			if again {
 				_ = budget.ConnOf(r.Context()).Close()
 				return
 			}
@@ -31,8 +32,8 @@ func (p *Parts) withClaim(next http.Handler) http.Handler {
 	})
 }
 
-// A pacedWriter tells a slow client from a stuck one, by giving it a message in pieces.
-// That costs some speed, so it is done only when replies may be stuck.
+// A pacedWriter writes a message in pieces, to distinguish a slow client from a stuck one. That costs some speed, so
+// it does so only when replies may be stuck.
 type pacedWriter struct {
 	http.ResponseWriter
 	replies  *budget.Replies

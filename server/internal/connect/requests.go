@@ -19,7 +19,7 @@ import (
 const (
 	tinyMessageBytes  = 4 << 10
 	smallMessageBytes = 32 << 10
-	// newConnectionBytes is how much a connection may send before it competes with the others on equal terms.
+	// A connection's first newConnectionBytes of requests may exceed the limit; see charge.
 	newConnectionBytes = 1 << 20
 	// gzipRatio is about the most that gzip can shrink anything by.
 	gzipRatio = 1 << 10
@@ -32,11 +32,12 @@ type bodyKey struct{}
 // A meteredBody charges the broker's budget with the message that is being read, until the next is asked for.
 type meteredBody struct {
 	io.Closer
-	conn       *budget.Conn
-	source     *budget.Body
-	buffered   *bufio.Reader // of source
-	limits     *Limits
-	compressed bool // It is then charged for the worst, until its size is known.
+	conn     *budget.Conn
+	source   *budget.Body
+	buffered *bufio.Reader // of source
+	limits   *Limits
+	// A compressed message is charged for the worst ratio until its real size is known.
+	compressed bool
 	charged    atomic.Int64
 	refused    atomic.Bool
 	loan       wire.Loan // of a Produce stream's latest request
@@ -77,12 +78,12 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// charge adds to the cost of the message, and reports whether the broker can afford it. No message
-// costs more than the largest may have, or even an idle broker would tell its client to try again.
+// charge adds to the cost of the current message, and reports whether it fits the broker's limit. The cost is capped
+// at the largest message size. Otherwise even an idle broker could refuse a message, and tell its client to retry.
 //
-// Those who retry at once would win all the room from those who back off, so some is kept
-// back from them: for small messages, such as commits and acks, and for the first of a
-// connection. The libraries connect again after a refusal, so a modest producer gets through a flood.
+// Clients that retry at once would take all the room from clients that back off. So there is extra room for small
+// messages, such as commits and acks, and for a connection's first messages. The client libraries reconnect after a
+// refusal, so a low-volume producer gets through a flood.
 func (b *meteredBody) charge(cost int64) bool {
 	cost = max(0, min(cost, wire.MaxMessageBytes-b.charged.Load()))
 	own, all, asked := b.charged.Add(cost), b.limits.requestBytes.Add(cost), b.conn.Asked.Add(cost)
@@ -111,7 +112,8 @@ func (b *meteredBody) settle(size int64) {
 	b.limits.requestBytes.Add(size - b.charged.Swap(size))
 }
 
-// A borrowingCodec does not copy a Produce stream's requests, since each is done with before the next is asked for.
+// A borrowingCodec decodes a Produce stream's requests without copying them. That is safe because the handler finishes
+// with each request before it receives the next.
 type borrowingCodec struct{ connect.Codec }
 
 func (c borrowingCodec) UnmarshalRead(ctx context.Context, src io.Reader, m any) error {
@@ -134,7 +136,7 @@ type meteredStream struct {
 	connect.ServerStream
 	body  *meteredBody
 	claim *budget.Claim
-	many  bool // of its requests; a call with one is done with it only at its end
+	many  bool // the call has many requests; a single request stays charged until the call ends
 }
 
 func (s *meteredStream) Receive(request any) error {
@@ -142,7 +144,8 @@ func (s *meteredStream) Receive(request any) error {
 	if s.many {
 		body.settle(0)
 		body.loan.End()
-		// Connect takes a pooled buffer before it waits, so an idle stream would keep a large one.
+		// Wait for the first byte here. Connect takes a pooled buffer before it waits, so an idle stream would keep a
+		// large one.
 		_, _ = body.buffered.Peek(1) // Receive meets the same error.
 	}
 	err := s.ServerStream.Receive(request)
@@ -152,7 +155,8 @@ func (s *meteredStream) Receive(request any) error {
 		}
 		body.charge(elementCost * elementsOf(request))
 	}
-	if body.refused.Load() { // Connect makes it an error of its own.
+	// Return the refusal itself, because Connect replaces it with an error of its own.
+	if body.refused.Load() {
 		return body.refusal()
 	}
 	return err

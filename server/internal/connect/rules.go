@@ -11,8 +11,8 @@ import (
 // A rule fails unless a caller may send a message.
 type rule func(c *auth.Caller, request any) error
 
-// rules has the rule of each call. One that is not here is refused to all. What a
-// message does not show is checked where it becomes known, as the comments say.
+// rules has the access rule of each call. A call that is not listed is refused to everyone. Access that cannot be
+// decided from the request alone is checked later, as the comments note.
 var rules = map[string]rule{
 	api.BrokerServiceProduceProcedure:   needs((*auth.Caller).OnSomeTopic, auth.Produce), // Each batch is checked, and fails alone.
 	api.BrokerServicePublishProcedure:   onTopic(auth.Produce, (*arusv1.PublishRequest).GetTopic),
@@ -25,7 +25,7 @@ var rules = map[string]rule{
 	api.BrokerServiceCloseProducersProcedure: on(mayCloseProducers),
 
 	api.AdminServiceCreateTopicProcedure:   onTopic(auth.Admin, (*arusv1.CreateTopicRequest).GetName),
-	api.AdminServiceListTopicsProcedure:    needs((*auth.Caller).OnSomeTopic, auth.Any), // The others are left out.
+	api.AdminServiceListTopicsProcedure:    needs((*auth.Caller).OnSomeTopic, auth.Any), // The reply lists only the caller's topics.
 	api.AdminServiceDescribeTopicProcedure: onTopic(auth.Any, (*arusv1.DescribeTopicRequest).GetName),
 	api.AdminServiceUpdateTopicProcedure:   onTopic(auth.Admin, (*arusv1.UpdateTopicRequest).GetName),
 	api.AdminServiceDeleteTopicProcedure:   onTopic(auth.Admin, (*arusv1.DeleteTopicRequest).GetName),
@@ -36,13 +36,13 @@ var rules = map[string]rule{
 	api.AdminServiceUpdateGroupProcedure: on(func(c *auth.Caller, r *arusv1.UpdateGroupRequest) error {
 		return mayBind(c, r.GetName(), r.GetBind())
 	}),
-	api.AdminServiceListGroupsProcedure:    needs((*auth.Caller).OnSomeGroup, auth.Any),               // The others are left out.
+	api.AdminServiceListGroupsProcedure:    needs((*auth.Caller).OnSomeGroup, auth.Any),               // The reply lists only the caller's groups.
 	api.AdminServiceDescribeGroupProcedure: onGroup(auth.Any, (*arusv1.DescribeGroupRequest).GetName), // Keys and errors need consume.
 	api.AdminServiceDeleteGroupProcedure:   onGroup(auth.Admin, (*arusv1.DeleteGroupRequest).GetName),
 	api.AdminServiceSeekGroupProcedure:     onGroup(auth.Admin, (*arusv1.SeekGroupRequest).GetName),
 	api.AdminServiceRejectRecordProcedure:  onGroup(auth.Admin, (*arusv1.RejectRecordRequest).GetGroup),
 
-	api.AdminServiceListDeadLettersProcedure:    onGroup(auth.Consume, (*arusv1.ListDeadLettersRequest).GetGroup), // So do their sources.
+	api.AdminServiceListDeadLettersProcedure:    onGroup(auth.Consume, (*arusv1.ListDeadLettersRequest).GetGroup), // The source topics need consume too.
 	api.AdminServiceCountDeadLettersProcedure:   on(mayCountDeadLetters),
 	api.AdminServiceRedriveDeadLettersProcedure: mayTakeDeadLetters,
 	api.AdminServicePurgeDeadLettersProcedure:   mayTakeDeadLetters,
@@ -86,8 +86,8 @@ func mayAskMetadata(c *auth.Caller, r *arusv1.MetadataRequest) error {
 	return c.OnAnything()
 }
 
-// mayOpen checks what a session asks for. The session applies forced filters, and
-// checks the topics that a group gives it unasked.
+// mayOpen checks the topics and the group that a session asks for. The session itself applies forced filters, and
+// checks any other topics that its group assigns to it.
 func mayOpen(c *auth.Caller, request any) (err error) {
 	open := request.(interface{ GetOpen() *arusv1.Open }).GetOpen()
 	for _, source := range open.GetRead().GetSources() {
@@ -102,8 +102,8 @@ func mayOpen(c *auth.Caller, request any) (err error) {
 	return cmp.Or(err, c.OnSomeTopic(auth.Consume))
 }
 
-// mayBind fails unless the caller runs the group, and could read or delete all of each topic anyway.
-// A binding shows how many records match it, and may have an until-acked topic drop them.
+// mayBind fails unless the caller administers the group, and may either administer each topic or read all of it. A
+// binding needs that because it reveals how many records match, and can make an until-acked topic drop them.
 func mayBind(c *auth.Caller, group string, bindings []*arusv1.Binding) error {
 	err := c.OnGroup(auth.Admin, group)
 	for _, b := range bindings {

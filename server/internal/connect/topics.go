@@ -38,7 +38,7 @@ func (a adminService) UpdateTopic(ctx context.Context, req *arusv1.UpdateTopicRe
 	if err != nil {
 		return nil, err
 	}
-	_ = a.Groups.FollowTopics(ctx) // Failing that, they follow within a second.
+	_ = a.Groups.FollowTopics(ctx) // If this fails, the groups notice the change within a second.
 	return &arusv1.UpdateTopicResponse{Topic: topic}, nil
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/arusmq/arus/server/internal/auth"
 )
 
-func TestOnlyStrangersAreHurried(t *testing.T) {
+func TestOnlyUnauthenticatedCallersHaveADeadline(t *testing.T) {
 	const deadline, testEnd = 20 * time.Second, time.Hour
 	authority, err := auth.New("", false, slog.Default())
 	if err != nil {

@@ -17,8 +17,8 @@ const (
 	closeTimeout       = 10 * time.Second
 )
 
-// CloseProducers frees what partitions remember of some producers. If the request is
-// not valid, it closes none. Otherwise it goes on even if ctx ends, since a library waits only briefly.
+// CloseProducers removes some producers from their partitions' deduplication state. If the request is not valid, it
+// closes none. Otherwise it continues even if ctx ends, because a client library waits only briefly.
 func (s *Service) CloseProducers(ctx context.Context, producers []*arusv1.ClosedProducer) error {
 	if len(producers) > maxClosedProducers {
 		return errs.LimitExceeded.New("a request closes at most %d producers, not %d", maxClosedProducers, len(producers))

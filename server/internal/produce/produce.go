@@ -1,4 +1,6 @@
-// Package produce checks batches, places their records and appends them.
+// Package produce checks producers' batches, splits them by partition and appends them. It owns the limit on pending
+// batches, and the fences that keep each stream's batches in order. It calls cluster to append, the group coordinator
+// to check mandatory records, auth and telemetry.
 package produce
 
 import (
@@ -28,7 +30,7 @@ type Service struct {
 	pending         *semaphore.Weighted
 	maxPendingBytes int64
 
-	// roundRobin rotate keyless records over partitions. A topic uses the one that its id hashes to.
+	// roundRobin counters spread keyless records over partitions. A topic uses the counter that its id hashes to.
 	roundRobin [256]atomic.Uint32
 	seed       maphash.Seed
 }
@@ -63,7 +65,7 @@ func checkWritable(topic string) error {
 type part struct {
 	partition     int32
 	frame         batch.Frame
-	indexes       []int32 // in the Send's batch; nil if the part is all of it
+	indexes       []int32 // of its records in the Send's batch; nil if the part is the whole batch
 	partitionedBy int32   // the partition count that chose its partition; 0 if any count would do
 	// brokerChoseCount means that the sender gave neither a partition nor a count.
 	brokerChoseCount bool
@@ -117,7 +119,7 @@ func (s *Service) split(topic *arusv1.Topic, send *arusv1.Send, frame batch.Fram
 	return parts, nil
 }
 
-// checkCount fails if the sender placed its keys with another partition count than the topic has.
+// checkCount fails if the sender partitioned its keys by a different partition count than the topic has.
 func checkCount(topic *arusv1.Topic, send *arusv1.Send) error {
 	if used, count := send.GetPartitionCount(), topic.GetConfig().GetPartitions(); used != 0 && used != count {
 		return errs.StalePartitionCount.New(

@@ -30,13 +30,14 @@ type Stream struct {
 	partitioned partitionedSends
 
 	mu sync.Mutex
-	// fences hold back the batches that come after one which failed and may be
-	// sent again, since they would overtake it. The value is its sequence.
+	// fences has the sequence of each batch that failed and may be sent again. Later batches with the same key are
+	// refused, because they would overtake it.
 	fences map[sequenceKey]uint64
-	closed bool // everything is held back
+	closed bool // every later batch is refused
 }
 
-// A sequenceKey is a run of batches that must stay in order. Unnumbered ones share producer 0.
+// A sequenceKey identifies the batches that must stay in order: one producer's, in one partition. Unnumbered batches
+// share producer 0.
 type sequenceKey struct {
 	topicID   string
 	partition int32
@@ -46,9 +47,8 @@ type sequenceKey struct {
 // NewStream returns a stream with no sends yet.
 func (s *Service) NewStream() *Stream { return &Stream{service: s} }
 
-// Send stores a batch, and calls done, which must not block, exactly once. It
-// waits only while the broker has too much pending. It may overwrite the batch's
-// bytes, and does not keep them. Calls must not overlap.
+// Send stores a batch. It calls done exactly once, and done must not block. Send waits only while the broker has too
+// much pending. It may overwrite the batch's bytes, and does not keep them. Calls must not overlap.
 func (st *Stream) Send(ctx context.Context, send *arusv1.Send, done func([]*arusv1.Outcome)) {
 	job, err := st.prepare(ctx, send)
 	if err != nil {
@@ -88,7 +88,7 @@ func (st *Stream) Send(ctx context.Context, send *arusv1.Send, done func([]*arus
 	}
 }
 
-// A job is a Send that has been checked and placed.
+// A job is a Send that has been checked and split by partition.
 type job struct {
 	topic      *arusv1.Topic
 	parts      []part
@@ -116,7 +116,8 @@ func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (j job, err er
 	if err == nil {
 		j.parts, err = s.split(j.topic, send, frame)
 	}
-	if len(j.unroutable) > 0 && len(j.parts) > 1 { // It is refused whole, so one partition can answer for all.
+	// The whole batch will be refused, so one partition's answer is enough.
+	if len(j.unroutable) > 0 && len(j.parts) > 1 {
 		j.parts = []part{{partition: j.parts[0].partition, frame: frame}}
 	}
 	return j, err
@@ -136,7 +137,8 @@ func (st *Stream) append(ctx context.Context, topic *arusv1.Topic, p part, refus
 		return
 	}
 	finish := func(at cluster.Stored, err error) {
-		defer st.service.pending.Release(cost) // After any fence, which those who wait for it must meet.
+		// Release the budget after setting any fence, so that a send that waits for the budget sees the fence.
+		defer st.service.pending.Release(cost)
 		if err == nil {
 			if !at.Duplicate {
 				st.service.meter.Stored(topic.GetName(), h.Count, size, taken)
@@ -205,8 +207,9 @@ func (st *Stream) fence(key sequenceKey, sequence uint64) {
 	}
 }
 
-// fenceAfter holds back what could overtake a send that failed before it was placed. If the
-// send names its lane, the stream stays usable, and a library that keeps being refused on it turns to another broker.
+// fenceAfter fences the batches that could overtake a send that failed before it was split. If the send names its
+// topic id and partition, only that sequence is fenced and the stream stays usable. A client library that keeps being
+// refused on it then moves to another broker.
 func (st *Stream) fenceAfter(send *arusv1.Send) {
 	if send.Partition == nil || len(send.GetTopicId()) == 0 || len(send.GetTopicId()) > maxTopicIDBytes {
 		st.fenceAll()

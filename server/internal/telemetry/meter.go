@@ -106,7 +106,8 @@ func newDetail(from metric.Meter) (*detail, error) {
 	if err := errors.Join(failures[:]...); err != nil {
 		return nil, err
 	}
-	for reason := range arusv1.Reason_name { // A series that began at 1 would show no increase.
+	// Start each series at 0. One that first appeared at 1 would show no increase.
+	for reason := range arusv1.Reason_name {
 		if reason != 0 {
 			count(d.failedBatches, errs.Reason(reason), 0)
 			count(d.failedCalls, errs.Reason(reason), 0)

@@ -1,6 +1,6 @@
-// Package telemetry measures a broker, and shows the figures to Prometheus and
-// OTLP receivers. It sets none of OpenTelemetry's globals, so a program may have
-// several brokers, and telemetry of its own.
+// Package telemetry owns a broker's metrics, and exports them to Prometheus and OTLP receivers. It reads from cluster
+// and the group coordinator, and changes nothing in them. It sets none of OpenTelemetry's globals, so a program may
+// have several brokers, and telemetry of its own.
 package telemetry
 
 import (
@@ -38,8 +38,8 @@ type Metrics struct {
 	observer atomic.Pointer[observer]
 }
 
-// Start has a meter that is not yet in use keep all that metrics need. It begins
-// to export through OTLP if the standard variables ask for that.
+// Start enables detailed metrics on a meter, which must not be in use yet. It begins to export through OTLP if the
+// standard variables ask for that.
 func Start(meter *Meter, nodeID uint64, logger *slog.Logger) (*Metrics, error) {
 	registry := prometheus.NewRegistry()
 	scraped, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo())
@@ -50,7 +50,8 @@ func Start(meter *Meter, nodeID uint64, logger *slog.Logger) (*Metrics, error) {
 		sdk.WithReader(scraped),
 		sdk.WithResource(identify(nodeID, logger)),
 		sdk.WithExemplarFilter(exemplar.AlwaysOffFilter),
-		sdk.WithCardinalityLimit(0), // figures has its own: past the SDK's, a gauge keeps only the last value.
+		// figures limits cardinality itself. Past the SDK's limit, a gauge would keep only the last value.
+		sdk.WithCardinalityLimit(0),
 	}
 	if otlpWanted() {
 		exporter, err := newOTLP(logger)

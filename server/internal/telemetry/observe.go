@@ -16,8 +16,8 @@ import (
 const (
 	// stepTimeout bounds each of a survey's two steps: asking the brokers, and reading the logs.
 	stepTimeout = 1500 * time.Millisecond
-	// A survey serves for cacheFactor times as long as it took, within these two. So however
-	// often a broker is scraped, surveys take a small share of its time.
+	// A survey is cached for cacheFactor times as long as it took, between minCacheTime and maxCacheTime. So surveys
+	// take a small share of a broker's time, however often it is scraped.
 	cacheFactor                = 50
 	minCacheTime, maxCacheTime = 250 * time.Millisecond, 10 * time.Second
 )
@@ -35,12 +35,12 @@ type observer struct {
 	Broker
 	detail *detail
 
-	mu       sync.Mutex // has collections at the same time share a survey
+	mu       sync.Mutex // makes concurrent collections share one survey
 	surveyed *figures
 	expires  time.Time
 }
 
-// local returns what costs next to nothing to read.
+// local returns the figures that are cheap to read.
 func (o *observer) local() *figures {
 	f := newFigures()
 	o.detail.report(f, func(topic string) bool { return o.Node.Catalog.Folded(topic).GetName() == topic })
@@ -63,14 +63,14 @@ func (o *observer) recentSurvey(ctx context.Context) *figures {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if began := time.Now(); began.After(o.expires) {
-		if o.surveyed = o.survey(ctx); ctx.Err() == nil { // One that was called off is of no use to the next.
+		if o.surveyed = o.survey(ctx); ctx.Err() == nil { // A cancelled survey is not cached.
 			o.expires = time.Now().Add(min(max(cacheFactor*time.Since(began), minCacheTime), maxCacheTime))
 		}
 	}
 	return o.surveyed
 }
 
-// survey returns what costs more with each file, partition and group.
+// survey returns the figures whose cost grows with the number of files, partitions and groups.
 func (o *observer) survey(ctx context.Context) *figures {
 	f := newFigures()
 	if files, err := os.ReadDir("/dev/fd"); err == nil { // Windows has none.
@@ -88,7 +88,8 @@ func (o *observer) survey(ctx context.Context) *figures {
 	reading, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	groups, coordinates := o.Lags.Read(reading, census)
-	if !coordinates { // One broker speaks for all, so that sums come out right.
+	// Only the coordinator reports on topics and groups, so that sums over brokers count each once.
+	if !coordinates {
 		f.set(coordinating, 0)
 		return f
 	}

@@ -81,8 +81,8 @@ func (e *loggingExporter) Export(ctx context.Context, metrics *metricdata.Resour
 
 var userInfo = regexp.MustCompile(`//[^/\s]*@`)
 
-// redact returns the start of an error without credentials. It has the endpoint,
-// and the receiver's answer, which may quote a header.
+// redact returns the start of an error's text without credentials. The text may have them in the endpoint, or in the
+// receiver's answer, which may quote a header.
 func redact(err error) string {
 	text := userInfo.ReplaceAllString(err.Error(), "//")
 	for header := range strings.SplitSeq(otlpSetting("HEADERS"), ",") {
