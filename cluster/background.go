@@ -32,7 +32,8 @@ type networkHandler struct {
 // since it started, its removal is complete and it stops normally. Otherwise it fails: it was restarted after its
 // removal, or its data folder was given up.
 func (l networkHandler) Expelled(cause error) {
-	if n := l.node; n.Catalog.Broker(n.ID()).GetLeaving() && n.Network.WasEverLive() {
+	n := l.node
+	if n.Catalog.Broker(n.ID()).GetLeaving() && n.Network.WasEverLive() {
 		n.dismiss("the broker has been removed from its cluster")
 	} else {
 		n.fail(cause)
@@ -106,7 +107,8 @@ func (n *Node) watchSpace(ctx context.Context) {
 
 func (n *Node) buildReport() *peerpb.Report {
 	report := &peerpb.Report{Members: map[string]*stored.Membership{}}
-	if self, known := n.self(), n.Catalog.Broker(n.ID()); known.GetRaftId() == self.GetRaftId() &&
+	self, known := n.self(), n.Catalog.Broker(n.ID())
+	if known.GetRaftId() == self.GetRaftId() &&
 		(known.GetAddress() != self.GetAddress() || known.GetPeerAddress() != self.GetPeerAddress()) {
 		report.Broker = self
 	}
@@ -118,7 +120,8 @@ func (n *Node) buildReport() *peerpb.Report {
 		}
 	}
 	maps.DeleteFunc(damaged, func(log string, d *peerpb.Damage) bool { return !controller.Rebuildable(n.Catalog.Placement(log), d) })
-	if report.Damaged = damaged; report.Broker == nil && len(report.Members)+len(damaged) == 0 {
+	report.Damaged = damaged
+	if report.Broker == nil && len(report.Members)+len(damaged) == 0 {
 		return nil
 	}
 	return report
@@ -136,7 +139,8 @@ func (n *Node) catchUp(ctx context.Context) {
 	// Raise the level now, so that a lone broker has all the features of its release when it becomes ready.
 	n.controller.RaiseLevel()
 	n.replicas.Reconcile(ctx)
-	if n.replicas.AwaitCaughtUp(ctx); ctx.Err() != nil {
+	n.replicas.AwaitCaughtUp(ctx)
+	if ctx.Err() != nil {
 		return
 	}
 	// If this fails, health checks fail until the lease is renewed.

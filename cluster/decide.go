@@ -110,7 +110,8 @@ func (s nodeService) Follow(ctx context.Context, decided *peerpb.Decided) (*peer
 	if err := n.followCatalog(ctx, decided.GetIndex()); err != nil {
 		return nil, err
 	}
-	if n.replicas.Reconcile(n.ctx); decided.GetTopic() != nil {
+	n.replicas.Reconcile(n.ctx)
+	if decided.GetTopic() != nil {
 		n.replicas.AwaitLeaders(ctx, decided.GetTopic().GetId())
 	}
 	return new(peerpb.Empty), nil

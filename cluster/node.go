@@ -126,7 +126,8 @@ func Open(o Options) (*Node, error) {
 		return nil, errors.Join(err, store.Close())
 	}
 	n.disk = raftlog.Disk{Store: store, DB: db, Clock: n.clock.Now}
-	if n.Catalog, err = catalog.Load(db, store.RaiseFormat); err == nil {
+	n.Catalog, err = catalog.Load(db, store.RaiseFormat)
+	if err == nil {
 		err = n.loadIdentity()
 	}
 	if err == nil {

@@ -56,7 +56,8 @@ func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterReq
 		if err := n.applyRecovery(ctx, stores, lost); err != nil {
 			return nil, err
 		}
-		if s, _, err = n.surveySurvivors(ctx, req); err != nil {
+		s, _, err = n.surveySurvivors(ctx, req)
+		if err != nil {
 			return nil, err
 		}
 		partitions = s.planRecovery(false)

@@ -43,7 +43,8 @@ func readLogStates(o Options, ids []partitions.ID) (_ map[partitions.ID]partitio
 		if topic := known.Folded(id.Topic); topic != nil {
 			folder.TopicID = topic.GetId()
 		}
-		if states[id], err = readLogState(db, known, folder); err != nil {
+		states[id], err = readLogState(db, known, folder)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -153,7 +153,8 @@ func (n *Node) describeCluster(view catalog.View, s *survey) *arusv1.DescribeClu
 	}
 	brokers := map[uint64]*arusv1.BrokerStatus{}
 	for node, b := range view.Brokers {
-		if brokers[node] = n.describeBroker(b, s); !b.GetRemoved() {
+		brokers[node] = n.describeBroker(b, s)
+		if !b.GetRemoved() {
 			reply.Brokers = append(reply.Brokers, brokers[node])
 		}
 	}
@@ -185,7 +186,8 @@ func (n *Node) describeCluster(view catalog.View, s *survey) *arusv1.DescribeClu
 // addToTotals adds a partition to the cluster's and its brokers' totals.
 func (s *survey) addToTotals(log string, placement *stored.Placement, total *arusv1.DescribeClusterResponse, brokers map[uint64]*arusv1.BrokerStatus) {
 	leader := s.leader(log)
-	if total.Partitions++; placement.GetMoving() {
+	total.Partitions++
+	if placement.GetMoving() {
 		total.Moving++
 	}
 	for _, node := range stored.NodesOf(placement.All()) {
@@ -198,7 +200,8 @@ func (s *survey) addToTotals(log string, placement *stored.Placement, total *aru
 	}
 	for _, r := range s.replicas[log] {
 		if b := brokers[stored.NodeOf(r.GetId())]; b != nil {
-			if b.Bytes += r.GetBytes(); r == leader {
+			b.Bytes += r.GetBytes()
+			if r == leader {
 				b.Leaders++
 			}
 		}

@@ -134,7 +134,8 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 		return parts, err
 	}
 	if !c.NoMetrics {
-		if s.metrics, err = telemetry.Start(s.meter, s.node.ID(), c.Logger); err != nil {
+		s.metrics, err = telemetry.Start(s.meter, s.node.ID(), c.Logger)
+		if err != nil {
 			return parts, errors.Join(err, s.node.Close())
 		}
 	}
@@ -146,7 +147,8 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 		Consumers: s.consumers, Meter: s.meter, Logger: c.Logger,
 	}
 	parts.Serving, s.beginDrain = context.WithCancel(context.Background())
-	if err = s.node.Start(peerSocket, parts.RegisterForPeers); err == nil && peerSocket == nil {
+	err = s.node.Start(peerSocket, parts.RegisterForPeers)
+	if err == nil && peerSocket == nil {
 		select {
 		case <-s.node.Ready():
 		case err = <-s.node.Failed():

@@ -75,7 +75,8 @@ func (p *plan) remove(req *arusv1.RemoveBrokerRequest, result *peerpb.Decided) e
 func (p *plan) countImpact(node uint64, result *peerpb.Decided, harmed func(*stored.Placement) bool) {
 	for log, placement := range p.Placements {
 		if !stored.IsLedger(log) && stored.LatestOn(node, placement.All()) != 0 {
-			if result.Replicas++; harmed(placement) {
+			result.Replicas++
+			if harmed(placement) {
 				result.Harmed++
 			}
 		}
@@ -108,7 +109,8 @@ func (p *plan) replace(req *arusv1.ReplaceBrokerRequest, result *peerpb.Decided)
 	if err := p.checkAddress(node, address); err != nil {
 		return err
 	}
-	if p.countImpact(node, result, p.losesQuorumWithout(node)); !req.GetDryRun() {
+	p.countImpact(node, result, p.losesQuorumWithout(node))
+	if !req.GetDryRun() {
 		p.editBroker(node, func(b *stored.Broker) { b.Token, b.PeerAddress = "", address })
 		p.logOnCommit("a broker's data folder is given up", "node", node)
 	}
@@ -158,7 +160,8 @@ func (p *plan) checkJoiner(req *peerpb.Admit) error {
 	// The broker's disk may only be unmounted. Admitting the empty folder shuts the old one out for good, so refuse if
 	// a partition needs the old one for its majority.
 	var loss peerpb.Decided
-	if p.countImpact(node, &loss, p.losesQuorumWithout(node)); loss.GetHarmed() > 0 {
+	p.countImpact(node, &loss, p.losesQuorumWithout(node))
+	if loss.GetHarmed() > 0 {
 		return refuse("broker %d had data, and some partitions (%d) have no majority without it; "+
 			"start any brokers that are down, and this one with its data folder, or if that is gone for good, run `arus cluster replace %[1]d`", node, loss.GetHarmed())
 	}
@@ -176,7 +179,8 @@ func (p *plan) applyReport(report *peerpb.Report) {
 		}
 	}
 	for log, damage := range report.GetDamaged() {
-		if id := damage.GetId(); Rebuildable(p.Placements[log], damage) {
+		id := damage.GetId()
+		if Rebuildable(p.Placements[log], damage) {
 			p.rebuildReplica(log, stored.NodeOf(id))
 			topicID, partition := stored.SplitLog(log)
 			p.logOnCommit("a damaged replica is rebuilt from its peers", "topic", p.Topics[topicID].GetTopic().GetName(), "partition", partition, "node", stored.NodeOf(id))

@@ -63,7 +63,8 @@ func (c *Controller) decide(p *plan, d *peerpb.Decision, result *peerpb.Decided)
 	case *peerpb.Decision_CreateTopic:
 		result.Topic, err = p.createTopic(kind.CreateTopic, c.Catalog.Folded(kind.CreateTopic.GetName()))
 	case *peerpb.Decision_UpdateTopic:
-		if result.Topic, err = c.Catalog.Topic(kind.UpdateTopic.GetName(), d.GetTopicId()); err == nil {
+		result.Topic, err = c.Catalog.Topic(kind.UpdateTopic.GetName(), d.GetTopicId())
+		if err == nil {
 			result.Topic, err = p.updateTopic(result.Topic, kind.UpdateTopic.GetConfig())
 		}
 	case *peerpb.Decision_DeleteTopic:
@@ -137,7 +138,11 @@ func (c *Controller) Run(ctx context.Context) {
 		if at == plannedAt && slices.Equal(states, plannedFor) {
 			continue
 		}
-		if c.change(func(p *plan) error { p.balance(); return nil }) == nil {
+		err := c.change(func(p *plan) error {
+			p.balance()
+			return nil
+		})
+		if err == nil {
 			plannedAt, plannedFor = at, states
 		}
 	}

@@ -51,7 +51,8 @@ func (p *plan) count(log string, placement *stored.Placement, sign int) {
 		return
 	}
 	for i, id := range placement.GetReplicas() {
-		if p.load.add(log, stored.NodeOf(id), sign); i == 0 {
+		p.load.add(log, stored.NodeOf(id), sign)
+		if i == 0 {
 			p.leads.add(log, stored.NodeOf(id), sign)
 		}
 	}
@@ -72,7 +73,8 @@ func (p *plan) putTopic(t *stored.Topic) {
 func (p *plan) editBroker(node uint64, edit func(*stored.Broker)) {
 	old := p.Brokers[node]
 	b := proto.CloneOf(cmp.Or(old, &stored.Broker{NodeId: node}))
-	if edit(b); old != nil && b.GetPeerAddress() != old.GetPeerAddress() {
+	edit(b)
+	if old != nil && b.GetPeerAddress() != old.GetPeerAddress() {
 		b.FormerAddress = old.GetPeerAddress()
 	}
 	if !proto.Equal(b, old) {
@@ -86,7 +88,8 @@ func (p *plan) putPlacement(log string, placement *stored.Placement) {
 	p.count(log, p.Placements[log], -1)
 	p.count(log, placement, 1)
 	p.put(catalog.PutPlacement(log, placement))
-	if p.Placements[log] = placement; placement == nil {
+	p.Placements[log] = placement
+	if placement == nil {
 		delete(p.Placements, log)
 	}
 }

@@ -104,7 +104,8 @@ func (c *Catalog) applyBroker(value []byte) error {
 }
 
 func (c *Catalog) applyPlacement(log string, value []byte) error {
-	if c.touched[log] = true; value == nil {
+	c.touched[log] = true
+	if value == nil {
 		delete(c.view.Placements, log)
 		return nil
 	}

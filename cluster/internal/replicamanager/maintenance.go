@@ -60,7 +60,8 @@ func (m *Manager) CatalogCurrent() bool {
 func (m *Manager) reopen(local *localReplica) {
 	m.reconciling.Lock()
 	defer m.reconciling.Unlock()
-	if placement := m.Catalog.Placement(local.log); m.self != 0 && m.lookup(local.log) == local && placement != nil {
+	placement := m.Catalog.Placement(local.log)
+	if m.self != 0 && m.lookup(local.log) == local && placement != nil {
 		m.set(local.log, m.open(local.log, local.id, placement))
 		m.watch(local.log)
 	}
@@ -77,7 +78,8 @@ func (m *Manager) Scrub(ctx context.Context) {
 				continue
 			}
 			for at := local.Committed(); at.Start < at.End && ctx.Err() == nil; {
-				if buf, at.Start = local.Scrub(buf[:0], at.Start, scrubBytes); len(buf) == 0 {
+				buf, at.Start = local.Scrub(buf[:0], at.Start, scrubBytes)
+				if len(buf) == 0 {
 					break
 				}
 				for sincePause += len(buf); sincePause >= scrubBytes; sincePause -= scrubBytes {

@@ -112,7 +112,8 @@ func (m *Manager) list() []*localReplica {
 
 func (m *Manager) set(log string, local *localReplica) {
 	m.mu.Lock()
-	if m.replicas[log] = local; local == nil {
+	m.replicas[log] = local
+	if local == nil {
 		delete(m.replicas, log)
 	}
 	m.mu.Unlock()
@@ -162,7 +163,8 @@ func (m *Manager) dropIfUnwanted(log string) error {
 		return err
 	}
 	local := m.lookup(log)
-	if m.set(log, nil); local != nil && local.Replica != nil {
+	m.set(log, nil)
+	if local != nil && local.Replica != nil {
 		local.Stop(errs.Unavailable.New("%s has left broker %d; try again", replica.Name(folder), m.Host.Node))
 	}
 	return m.Disk.Remove(folder)
@@ -173,7 +175,8 @@ func (m *Manager) openIfWanted(log string) error {
 	local := m.lookup(log)
 	if local == nil {
 		id, err := m.localRaftID(log)
-		if newest := stored.LatestOn(m.Host.Node, placement.All()); id == 0 && newest >= m.self {
+		newest := stored.LatestOn(m.Host.Node, placement.All())
+		if id == 0 && newest >= m.self {
 			// Take only an id issued to this data folder. An older id belonged to an earlier folder and may have
 			// voted, so it must never start again with an empty log.
 			id = newest

@@ -73,7 +73,8 @@ func (p *Partition) Append(w Write, done func(Stored, error)) {
 	o.mu.Lock()
 	if !o.forwarding {
 		if err := p.propose(w, done); !canTryElsewhere(err) && !errors.Is(err, errs.StorageFailed) {
-			if o.mu.Unlock(); err != nil {
+			o.mu.Unlock()
+			if err != nil {
 				done(Stored{}, err)
 			}
 			return

@@ -39,7 +39,8 @@ func (p *Partition) callLeader(ctx context.Context, mutates bool, call func(cont
 		send = r.Network.Mutate
 	}
 	err = r.AtLeader(ctx, p.log, p.hint.Load(), func(node uint64) error {
-		if leader = node; node == r.Host.Node {
+		leader = node
+		if node == r.Host.Node {
 			return call(ctx, r.Service())
 		}
 		return send(ctx, node, func(ctx context.Context, c *connect.Client) error {

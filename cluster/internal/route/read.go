@@ -76,7 +76,8 @@ func (p *Partition) Locate(from int64, maxBytes int) *partitions.Span {
 func (p *Partition) noteBounds(given *stored.Range) (bounds Bounds, furthest int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if bounds = (Bounds{Start: given.GetStart(), End: given.GetEnd()}); bounds.End >= p.known.End {
+	bounds = Bounds{Start: given.GetStart(), End: given.GetEnd()}
+	if bounds.End >= p.known.End {
 		p.known = bounds
 	}
 	p.polling.failure = nil
@@ -159,11 +160,13 @@ func (p *Partition) poll() {
 		}
 		p.mu.Lock()
 		more := p.mustPoll()
-		if p.polling = (polling{}); more {
+		p.polling = polling{}
+		if more {
 			p.polling = polling{on: true, answered: true, failure: err}
 		}
 		p.mu.Unlock()
-		if p.notify(); !more {
+		p.notify()
+		if !more {
 			return
 		}
 		if err != nil {

@@ -178,7 +178,8 @@ func (r *Router) tryCandidates(log string, hint uint64, knownLeaderOnly bool, ca
 		tried = append(tried, node)
 		switch refusal := call(node); {
 		case errors.Is(refusal, errs.StorageFailed):
-			if failed = append(failed, node); len(failed) > len(holders)/2 {
+			failed = append(failed, node)
+			if len(failed) > len(holders)/2 {
 				return true, refusal
 			}
 		case !canTryElsewhere(refusal):

@@ -53,7 +53,8 @@ func (s service) Append(_ context.Context, req *peerpb.AppendRequest) (*peerpb.A
 				result.BaseOffset, result.Count, result.Duplicate, result.Error = at.BaseOffset, int32(at.Count), at.Duplicate, errs.ToProto(err)
 			})
 			if err != nil {
-				if pending.Done(); len(res.Results) == 0 {
+				pending.Done()
+				if len(res.Results) == 0 {
 					return nil, err
 				}
 				break

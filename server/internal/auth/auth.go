@@ -110,7 +110,8 @@ func (a *Authority) Authenticate(r *http.Request) (*Caller, error) {
 		p := a.rules.Get()
 		if header := r.Header.Get("Authorization"); header != "" {
 			var err error
-			if id, err = p.identify(r.Context(), header); err != nil {
+			id, err = p.identify(r.Context(), header)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -143,7 +144,8 @@ var errUnknownToken = errs.Unauthenticated.New("the token is not one that this b
 
 func (p *policy) identify(ctx context.Context, header string) (identity, error) {
 	scheme, token, _ := strings.Cut(header, " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > secret.MaxBytes {
+	token = strings.TrimSpace(token)
+	if !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > secret.MaxBytes {
 		return identity{}, errs.Unauthenticated.New(`the Authorization header must be "Bearer" and a token of at most 16 KiB`)
 	}
 	// The lookup is by hash, so its timing reveals nothing about the token.

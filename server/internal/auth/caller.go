@@ -88,7 +88,8 @@ func (c *Caller) lacks(actions Actions, format string, args ...any) error {
 	if actions != Any {
 		what = fmt.Sprintf("the %v grant", actions)
 	}
-	if what += " on " + fmt.Sprintf(format, args...); c.Name == "" {
+	what += " on " + fmt.Sprintf(format, args...)
+	if c.Name == "" {
 		return errs.Unauthenticated.New("the call needs %s, and has no token or client certificate", what)
 	}
 	return errs.Forbidden.New("the call needs %s, which %.200q lacks; the broker's access rules give grants", what, c.Name)

@@ -75,11 +75,13 @@ func (p *provider) keysFor(ctx context.Context, keyID string) ([]any, error) {
 	paused := time.Since(p.tried) < fetchPause
 	if !paused {
 		err := p.fetch(context.WithoutCancel(ctx)) // Others may be waiting for it.
-		if p.tried, p.failed = time.Now(), err != nil; p.failed {
+		p.tried, p.failed = time.Now(), err != nil
+		if p.failed {
 			p.logger.Warn("cannot fetch an issuer's keys", "issuer", p.url, "error", err)
 		}
 	}
-	if keys, _ = p.known(keyID); len(keys) == 0 && (p.failed || paused) {
+	keys, _ = p.known(keyID)
+	if len(keys) == 0 && (p.failed || paused) {
 		return nil, errs.Unavailable.New("the broker does not know the JWT's key, and cannot ask its issuer just now; try again")
 	}
 	return keys, nil
@@ -116,7 +118,8 @@ func (p *provider) fetch(ctx context.Context) error {
 	var keys []jose.JSONWebKey
 	// Parse each key separately, so that a key of an unknown type does not hide the others.
 	for _, raw := range set.Keys {
-		if key := (jose.JSONWebKey{}); key.UnmarshalJSON(raw) == nil && key.IsPublic() && key.Use != "enc" {
+		var key jose.JSONWebKey
+		if key.UnmarshalJSON(raw) == nil && key.IsPublic() && key.Use != "enc" {
 			keys = append(keys, key)
 		}
 	}

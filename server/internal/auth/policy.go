@@ -86,7 +86,8 @@ func isWithdrawn(err error) bool {
 func (l loader) secret(file, variable string, minBytes int) (text string, err error) {
 	data, source := []byte(os.Getenv(variable)), "its variable"
 	if file != "" {
-		if data, err = l.file(file); err != nil {
+		data, err = l.file(file)
+		if err != nil {
 			return "", err
 		}
 		source = "its file"

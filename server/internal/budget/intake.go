@@ -94,7 +94,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 	n, err := c.buffered.Read(p[:min(int64(len(p)), most)])
 	c.holds.noteRead(n)
 	c.update(func() {
-		if c.received += int64(n); c.closed { // The buffer may still return bytes after Close.
+		c.received += int64(n)
+		if c.closed { // The buffer may still return bytes after Close.
 			n, err = 0, net.ErrClosed
 		}
 	})
@@ -128,7 +129,8 @@ func (c *Conn) update(change func()) {
 	}
 	if excess := max(0, c.received-c.read-allowance); excess != c.excess {
 		c.intake.excess.Add(excess - c.excess)
-		if c.excess = excess; excess == 0 {
+		c.excess = excess
+		if excess == 0 {
 			c.wake()
 		}
 	}
@@ -149,7 +151,8 @@ func (c *Conn) wake() {
 // audit forgets bytes that no call will ever read, such as the rest of a request that was refused.
 func (c *Conn) audit(readBefore int64) {
 	c.update(func() {
-		if c.auditing = false; c.busy == 0 && c.read == readBefore {
+		c.auditing = false
+		if c.busy == 0 && c.read == readBefore {
 			c.read = c.received
 		}
 	})
@@ -181,7 +184,8 @@ func (b *Body) Read(p []byte) (int, error) {
 	c.update(func() {
 		// A short read emptied this body, and no other is unfinished and idle. So all that had arrived before it is
 		// read.
-		if c.read += int64(n); c.busy == 0 && n < len(p) {
+		c.read += int64(n)
+		if c.busy == 0 && n < len(p) {
 			c.read = max(c.read, earlier)
 		}
 		if !b.finished {
@@ -193,7 +197,8 @@ func (b *Body) Read(p []byte) (int, error) {
 
 // Finish records that the call has ended, and that the rest of its body will not be read.
 func (b *Body) Finish() {
-	if c := b.conn; !b.finished {
+	c := b.conn
+	if !b.finished {
 		b.finished = true
 		c.update(func() { c.busy-- })
 	}

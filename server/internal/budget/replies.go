@@ -190,7 +190,8 @@ func (r *Replies) grant(asking *Claim) {
 		}
 		c.stopWaiting()
 		c.set(&c.held, c.wanted)
-		if c.reserved, r.served, r.newest = true, true, !r.newest; c != asking {
+		c.reserved, r.served, r.newest = true, true, !r.newest
+		if c != asking {
 			select {
 			case c.granted <- struct{}{}:
 			default:
@@ -218,7 +219,8 @@ func (r *Replies) sweep() {
 		now = now.Add(-grace)
 	}
 	for e := r.sending.Front(); e != nil && short > 0; e = e.Next() {
-		if c := e.Value.(*Claim); c.evicted || now.After(c.overdue) && c.size() > minEvictBytes {
+		c := e.Value.(*Claim)
+		if c.evicted || now.After(c.overdue) && c.size() > minEvictBytes {
 			again := c.evicted
 			evictions = append(evictions, func() { c.evict(again) })
 			short, c.evicted = short-c.size(), true

@@ -60,7 +60,8 @@ func withSendfile(next http.Handler) http.Handler {
 }
 
 func (w *sendfileWriter) WriteHeader(status int) {
-	if w.failed = status != http.StatusOK; w.failed || w.span == nil {
+	w.failed = status != http.StatusOK
+	if w.failed || w.span == nil {
 		w.ResponseWriter.WriteHeader(status)
 	}
 }

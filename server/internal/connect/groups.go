@@ -68,7 +68,8 @@ func (a adminService) DescribeGroup(ctx context.Context, req *arusv1.DescribeGro
 	caller := auth.CallerOf(ctx)
 	for _, p := range res.GetPartitions() {
 		if caller.ReadsAll(p.GetTopic()) != nil { // Keys are part of records, and errors often quote them.
-			if p.LastError = ""; p.Blocker != nil {
+			p.LastError = ""
+			if p.Blocker != nil {
 				p.Blocker.Key, p.Blocker.LastError = nil, ""
 			}
 		}

@@ -51,7 +51,8 @@ func (w pacedWriter) Write(p []byte) (written int, err error) {
 	for len(p)-written > budget.PieceBytes && w.replies.Crowded() {
 		w.claim.Advance(budget.PieceBytes)
 		n, err := w.ResponseWriter.Write(p[written : written+budget.PieceBytes])
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

@@ -101,7 +101,8 @@ func (st *Stream) prepare(ctx context.Context, send *arusv1.Send) (j job, err er
 		return j, err
 	}
 	j.topic, err = s.Topic(ctx, send.GetTopic(), send.GetTopicId())
-	if count := j.topic.GetConfig().GetPartitions(); err == nil && (send.GetPartitionCount() > count || send.GetPartition() >= count) {
+	count := j.topic.GetConfig().GetPartitions()
+	if err == nil && (send.GetPartitionCount() > count || send.GetPartition() >= count) {
 		if err = s.node.Sync(ctx); err == nil { // The sender may know of partitions that this broker does not yet.
 			j.topic, err = s.Topic(ctx, send.GetTopic(), send.GetTopicId())
 		}

@@ -62,8 +62,10 @@ func (o *observer) local() *figures {
 func (o *observer) recentSurvey(ctx context.Context) *figures {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if began := time.Now(); began.After(o.expires) {
-		if o.surveyed = o.survey(ctx); ctx.Err() == nil { // A cancelled survey is not cached.
+	began := time.Now()
+	if began.After(o.expires) {
+		o.surveyed = o.survey(ctx)
+		if ctx.Err() == nil { // A cancelled survey is not cached.
 			o.expires = time.Now().Add(min(max(cacheFactor*time.Since(began), minCacheTime), maxCacheTime))
 		}
 	}
@@ -113,7 +115,8 @@ func (o *observer) survey(ctx context.Context) *figures {
 func (f *figures) addCluster(c *arusv1.DescribeClusterResponse) {
 	inState := map[arusv1.BrokerState]float64{}
 	for _, b := range c.GetBrokers() {
-		if inState[b.GetState()]++; b.GetNodeId() == c.GetNodeId() {
+		inState[b.GetState()]++
+		if b.GetNodeId() == c.GetNodeId() {
 			f.set(diskUsed, b.GetBytes())
 			f.set(replicas, int64(b.GetReplicas()))
 			f.set(leaders, int64(b.GetLeaders()))
