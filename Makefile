@@ -69,9 +69,22 @@ lint-deploy: bin/deploylint
 
 generate: bin/buf generate-web
 	bin/buf generate
-	$(MAKE) generate-console
+	$(MAKE) generate-console generate-docs
 
-check-generated: bin/buf check-console
+# Writes the references of the API and of the command line into the folder $(1).
+write-references = bin/buf build proto --as-file-descriptor-set --exclude-imports --output - | \
+	go run ./tools/apidoc $(1)/api.md && go run ./cmd/arus/internal/clidoc $(1)/cli.md
+
+.PHONY: generate-docs check-docs
+generate-docs: bin/buf
+	$(call write-references,docs/reference)
+
+check-docs: bin/buf
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(call write-references,"$$fresh") && \
+	diff "$$fresh/api.md" docs/reference/api.md && diff "$$fresh/cli.md" docs/reference/cli.md || \
+	{ echo "the generated references are stale: run make generate" >&2; exit 1; }
+
+check-generated: bin/buf check-console check-docs
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && bin/buf generate --output "$$fresh" && \
 	diff -r "$$fresh/gen" gen && diff "$$fresh/internal/stored/stored.pb.go" internal/stored/stored.pb.go && \
 	diff -r -x '*.proto' "$$fresh/replication/peerpb" replication/peerpb || \

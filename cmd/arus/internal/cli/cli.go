@@ -61,6 +61,12 @@ func Run(args []string, stdin, stdout, stderr *os.File) int {
 	return exitFailure
 }
 
+// Commands returns the tree of commands, for the generator of their reference. They are not to be run.
+func Commands() *cobra.Command {
+	a := &app{stdout: os.Stdout, console: ui.NewConsole(os.Stderr)}
+	return a.rootCommand()
+}
+
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "arus",
