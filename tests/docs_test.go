@@ -14,7 +14,7 @@ import (
 // against a new broker, and compares what they print with what the page shows.
 func TestDocumentedCommands(t *testing.T) {
 	t.Parallel()
-	for _, page := range []string{"README.md", "docs/guides/cli.md", "docs/guides/from-rabbitmq.md", "docs/guides/protocol.md"} {
+	for _, page := range []string{"README.md", "docs/tutorial.md", "docs/guides/cli.md", "docs/guides/from-rabbitmq.md", "docs/guides/protocol.md", "docs/guides/queues.md"} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
 			markdown, err := os.ReadFile("../" + page)
