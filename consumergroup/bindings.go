@@ -22,18 +22,18 @@ type Binding struct {
 	// Replaces is the id of an earlier topic of this name. If the group still has
 	// that one, it moves to the start of this one, which has len(Start) partitions.
 	Replaces string
-	// Forsakes means that the topic is until-acked, and the start may be past some of its records.
-	Forsakes bool
+	// SkipsUnacked means that the topic is until-acked, and the start may be past some of its records.
+	SkipsUnacked bool
 	// Filters are added to those that the group has for the topic; a nil one chooses all.
 	// With none, the group reads all of a topic that is new to it, and any other as it did.
 	Filters []*arusv1.Filter
 }
 
-func choosesAll(f *arusv1.Filter) bool { return proto.Size(f) == 0 }
+func matchesAll(f *arusv1.Filter) bool { return proto.Size(f) == 0 }
 
 // filtered reports whether a group may leave out some of a topic's records.
 func filtered(b *stored.Binding) bool {
-	return len(b.Filters) > 0 && !slices.ContainsFunc(b.Filters, choosesAll)
+	return len(b.Filters) > 0 && !slices.ContainsFunc(b.Filters, matchesAll)
 }
 
 // A filterSet is a group's filters for one topic, in their canonical form.
@@ -70,7 +70,7 @@ func (s *step) planBindings(g *group, c Update) (map[string]filterSet, error) {
 			return nil, err
 		}
 	}
-	if err := s.checkNoRing(g, c.Bind); err != nil {
+	if err := s.checkNoCycle(g, c.Bind); err != nil {
 		return nil, err
 	}
 	count := 0
@@ -96,14 +96,14 @@ func (plan bindingPlan) remove(g *group, b *arusv1.Binding) error {
 		return err
 	case old == nil || names.IsRetryTopic(topic):
 		return errs.TopicNotFound.New("group %q is not bound to topic %.249q", g.name, topic)
-	case !choosesAll(f) && filterSet(old.Filters).index(f) < 0:
+	case !matchesAll(f) && filterSet(old.Filters).index(f) < 0:
 		return errs.InvalidRequest.New("group %q has no binding to topic %q with that filter; `arus group describe` shows those it has", g.name, topic)
 	}
 	set, touched := plan.filters[topic]
 	if !touched {
 		set = slices.Clone(old.Filters)
 	}
-	plan.filters[topic] = slices.DeleteFunc(set, func(other *arusv1.Filter) bool { return choosesAll(f) || proto.Equal(f, other) })
+	plan.filters[topic] = slices.DeleteFunc(set, func(other *arusv1.Filter) bool { return matchesAll(f) || proto.Equal(f, other) })
 	plan.removed[topic] = append(plan.removed[topic], f)
 	return nil
 }
@@ -140,7 +140,7 @@ func (s *step) checkBind(g *group, b Binding) error {
 		return errs.Unavailable.New("group %q stopped reading topic %q during the call; try again", g.name, b.Topic)
 	}
 	for i, offset := range b.Start {
-		if b.Exact && offset < s.floorOf(place{b.TopicID, int32(i)}) {
+		if b.Exact && offset < s.floorOf(partitionID{b.TopicID, int32(i)}) {
 			return errDropped(b.Topic, int32(i), offset)
 		}
 	}
@@ -163,7 +163,7 @@ func (s *step) bind(g *group, b Binding) {
 	g.Bindings = slices.Insert(g.Bindings, at, binding)
 	g.addPartitions(binding)
 	for i, p := range g.topics[b.TopicID] {
-		p.Committed = max(b.Start[i], s.floorOf(p.place()))
+		p.Committed = max(b.Start[i], s.floorOf(p.partitionID()))
 		s.save(p)
 	}
 	s.save(g)
@@ -183,7 +183,7 @@ func (s *step) refilter(g *group, b *stored.Binding, filters filterSet) {
 	b.Filters = filters
 	for _, p := range g.topics[b.TopicId] {
 		s.cancelScan(p)
-		if p.passed = false; p.Owner != "" && !p.parked() {
+		if p.needsMember = false; p.Owner != "" && !p.deadLettering() {
 			s.restart(p)
 		}
 	}

@@ -83,7 +83,7 @@ func TestAnUntilAckedTopicDropsWhatEveryRetainingGroupHasSettled(t *testing.T) {
 	}
 
 	// A recovery has the offsets used again, and the two records may have been written since.
-	if _, err := w.step(Mend{End: func(string, int32) (int64, bool) { return 2, true }, ProducerID: func() uint64 { return 8 }}); err != nil {
+	if _, err := w.step(Reconcile{End: func(string, int32) (int64, bool) { return 2, true }, ProducerID: func() uint64 { return 8 }}); err != nil {
 		t.Fatal(err)
 	}
 	if got := describe(w.failOver()); len(got) > 0 {
@@ -103,7 +103,7 @@ func TestARecordIsKeptUntilItsDeadLetterIsStored(t *testing.T) {
 }
 
 func TestAJoinCannotHaveAnUntilAckedTopicDropItsBacklog(t *testing.T) {
-	w, latest := newWorld(t), Binding{Topic: "other", TopicID: "other", Start: []int64{9}, Forsakes: true}
+	w, latest := newWorld(t), Binding{Topic: "other", TopicID: "other", Start: []int64{9}, SkipsUnacked: true}
 	w.expect(Create{Group: "g", Bindings: []Binding{topic("t", 1)}})
 	w.expect(join(1, "x", latest), "INVALID_REQUEST")
 	w.expect(Update{Group: "g", Bind: []Binding{latest}})

@@ -10,18 +10,18 @@ func (s *step) openWindows(g *group) {
 		if p.window == nil {
 			s.openWindow(p)
 		}
-		s.feed(p)
+		s.requestScan(p)
 	}
-	s.stir(g)
+	s.dispatchLater(g)
 }
 
 // openWindow begins an epoch at the committed offset.
 func (s *step) openWindow(p *partition) {
 	g, epoch := p.group, s.newEpoch()
 	p.Epoch, p.Cursor, g.epochs[epoch] = uint64(epoch), p.Committed, p
-	p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.place().String(), p.Cursor)
+	p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.partitionID().String(), p.Cursor)
 	s.save(p)
-	s.feed(p)
+	s.requestScan(p)
 }
 
 func (s *step) closeWindow(p *partition) {
@@ -30,8 +30,8 @@ func (s *step) closeWindow(p *partition) {
 	s.saveWindow(p)
 }
 
-// share returns how many unsettled records each of a queue group's partitions may have.
-func (g *group) share() int {
+// unsettledLimit returns how many unsettled records each of a queue group's partitions may have.
+func (g *group) unsettledLimit() int {
 	partitions := 0
 	for _, b := range g.Bindings {
 		if !names.IsRetryTopic(b.Topic) {
@@ -47,7 +47,7 @@ func (s *step) dispatch(g *group) {
 	if len(g.inherited) == 0 {
 		for _, grant := range g.queue.Dispatch(s.now) {
 			p := g.epochs[Epoch(grant.Window.Epoch())]
-			s.tell(g.members[grant.Worker.Member], Granted{
+			s.notify(g.members[grant.Worker.Member], Granted{
 				Epoch: Epoch(p.Epoch), Topic: p.binding.Topic, TopicID: p.binding.TopicId, Partition: p.index,
 				Offsets: grant.Offsets, Failures: grant.Failures,
 			})
@@ -57,7 +57,7 @@ func (s *step) dispatch(g *group) {
 		p := g.epochs[Epoch(w.Epoch())]
 		s.saveWindow(p)
 		s.saveProgress(p)
-		s.feed(p)
+		s.requestScan(p)
 	}
 }
 

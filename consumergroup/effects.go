@@ -13,12 +13,12 @@ type Effect interface{ effect() }
 // A Notice is news for a member's session.
 type Notice struct {
 	Session Session
-	News    News
+	Event   Event
 }
 
-// News is an Assigned, a Revoking or an Unassigned in a stream group; an Enlisted,
+// Event is an Assigned, a Revoking or an Unassigned in a stream group; an Enlisted,
 // a Granted, a Gap, a Stalled or a Retired in a queue group; or an Unbound or a Dismissed.
-type News interface{ news() }
+type Event interface{ event() }
 
 // Assigned begins epochs. A session's first lists all that it holds.
 type Assigned []Assignment
@@ -51,8 +51,8 @@ type Unassigned struct {
 	Cause error
 }
 
-// Enlisted is the first news of a queue's member.
-type Enlisted struct {
+// Joined is the first news of a queue's member.
+type Joined struct {
 	Term   uint64            // the coordinator's
 	Held   []*arusv1.Offsets // what it keeps of its Holding
 	Topics []string          // that it takes of those that the group now reads
@@ -89,8 +89,8 @@ type Perform struct {
 	Intent     *stored.Intent
 	ProducerID uint64
 	Sequence   uint64
-	// Letters, if Intent is a dead letter, are that one and the others of its batch.
-	Letters []*stored.DeadLetter
+	// DeadLetters, if Intent is a dead letter, are that one and the others of its batch.
+	DeadLetters []*stored.DeadLetter
 	// Unsized means that the caller chooses how many of the Letters fit the batch.
 	// To send more than the first, it must commit a SizeBatch beforehand.
 	Unsized bool
@@ -110,19 +110,19 @@ func (Trim) effect()       {}
 func (Scan) effect()       {}
 func (CancelScan) effect() {}
 
-func (Assigned) news()   {}
-func (Revoking) news()   {}
-func (Unassigned) news() {}
-func (Enlisted) news()   {}
-func (Granted) news()    {}
-func (Gap) news()        {}
-func (Stalled) news()    {}
-func (Retired) news()    {}
-func (Dismissed) news()  {}
+func (Assigned) event()   {}
+func (Revoking) event()   {}
+func (Unassigned) event() {}
+func (Joined) event()     {}
+func (Granted) event()    {}
+func (Gap) event()        {}
+func (Stalled) event()    {}
+func (Retired) event()    {}
+func (Dismissed) event()  {}
 
-// tell sends news to a member, if it is connected. One that is not learns where it stands when it joins again.
-func (s *step) tell(m *member, news News) {
+// notify sends news to a member, if it is connected. One that is not learns where it stands when it joins again.
+func (s *step) notify(m *member, event Event) {
 	if m.session != 0 {
-		s.emit(Notice{m.session, news})
+		s.emit(Notice{m.session, event})
 	}
 }

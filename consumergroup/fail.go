@@ -48,7 +48,7 @@ type FailEach struct {
 }
 
 func (c FailEach) run(s *step) error {
-	s.bundle = new(letterBundle)
+	s.bundle = new(deadLetterBundle)
 	for i, fail := range c.Fails {
 		if err := fail.run(s); err != nil {
 			c.Refusals[int32(i)] = err
@@ -57,9 +57,9 @@ func (c FailEach) run(s *step) error {
 	return nil
 }
 
-// judge returns what becomes of a record of p that has failed: it is due again
+// decideFailure returns what becomes of a record of p that has failed: it is due again
 // later, or there is now an intent to dead-letter it.
-func (s *step) judge(p *partition, before *stored.Trouble, c Fail) *stored.Trouble {
+func (s *step) decideFailure(p *partition, before *stored.Trouble, c Fail) *stored.Trouble {
 	t := &stored.Trouble{Failures: min(before.GetFailures(), math.MaxInt32-1) + 1, LastError: clipError(c.Error)}
 	config := p.group.Config
 	if limit := config.GetMaxAttempts(); c.Reject || limit > 0 && t.Failures >= limit {
@@ -80,7 +80,7 @@ func (s *step) judge(p *partition, before *stored.Trouble, c Fail) *stored.Troub
 
 // giveUp opens the intent to dead-letter a record of p, and notes it in the record's trouble.
 func (s *step) giveUp(p *partition, offset int64, t *stored.Trouble) {
-	t.Intent = s.intend(p.group, &stored.Intent{Work: &stored.Intent_DeadLetter{DeadLetter: &stored.DeadLetter{
+	t.Intent = s.openIntent(p.group, &stored.Intent{Work: &stored.Intent_DeadLetter{DeadLetter: &stored.DeadLetter{
 		TopicId: p.binding.TopicId, Partition: p.index, Offset: offset, Attempts: t.Failures, Error: t.LastError, Epoch: p.Epoch,
 	}}})
 	p.group.failures.GivenUp++
@@ -91,8 +91,8 @@ func clipError(text string) string {
 	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], ""))
 }
 
-// adopt fits a stored trouble, which may be nil, to a clock that is behind the one that it was judged by.
-func (s *step) adopt(t *stored.Trouble) {
+// adjustForClock fits a stored trouble, which may be nil, to a clock that is behind the one that it was judged by.
+func (s *step) adjustForClock(t *stored.Trouble) {
 	if ahead := t.GetFailedMs() - s.now.UnixMilli(); ahead > 0 {
 		t.FailedMs, t.DueMs = t.FailedMs-ahead, t.DueMs-ahead
 	}

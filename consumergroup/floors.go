@@ -5,25 +5,25 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A place is a partition of a topic.
-type place struct {
+// A partitionID is a partition of a topic.
+type partitionID struct {
 	topicID   string
 	partition int32
 }
 
-func (p place) String() string { return stored.Log(p.topicID, p.partition) }
+func (p partitionID) String() string { return stored.Log(p.topicID, p.partition) }
 
 // A floor is where a partition is to begin. It is committed before acks or age
 // trim the partition, so a binding or a seek either lowers it or is kept above it.
 type floor struct {
 	*stored.Floor
-	place
+	partitionID
 	gone bool
 }
 
 func (f *floor) trim() Trim { return Trim{f.topicID, f.partition, f.Offset} }
 
-func (m *Machine) floorOf(at place) int64 {
+func (m *Machine) floorOf(at partitionID) int64 {
 	if f := m.floors[at]; f != nil {
 		return f.Offset
 	}
@@ -49,11 +49,11 @@ func (c Sweep) run(s *step) error {
 			if p.window != nil {
 				s.saveProgress(p)
 			}
-			if p.mayPass() && c.Beyond(p.binding.TopicId, p.index, p.Committed) {
-				s.passUnchosen(p)
+			if p.maySkipUnmatched() && c.Beyond(p.binding.TopicId, p.index, p.Committed) {
+				s.skipUnmatched(p)
 			}
 		}
-		if g.letterTrim.held {
+		if g.deadLetterTrim.held {
 			s.trimDeadLetters(g)
 		}
 		for _, b := range g.Bindings {
@@ -68,7 +68,7 @@ func (c Sweep) run(s *step) error {
 	holds := s.indexHolds((*group).holds)
 	for _, b := range released {
 		for i := range b.Partitions {
-			at := place{b.TopicId, i}
+			at := partitionID{b.TopicId, i}
 			s.raiseFloor(at, holds.oldestNeeded(b.Topic, at))
 		}
 	}
@@ -93,16 +93,16 @@ type Expire struct {
 func (c Expire) run(s *step) error {
 	holds := s.indexHolds((*group).holdsExpired)
 	for i, p := range c.Partitions {
-		at := place{p.TopicID, p.Partition}
+		at := partitionID{p.TopicID, p.Partition}
 		s.raiseFloor(at, min(p.Offset, holds.oldestNeeded(p.Topic, at)))
 		c.Removable[i] = min(p.Offset, s.floorOf(at))
 	}
 	return nil
 }
 
-func (s *step) raiseFloor(at place, offset int64) {
+func (s *step) raiseFloor(at partitionID, offset int64) {
 	if offset > s.floorOf(at) {
-		f := &floor{Floor: &stored.Floor{Offset: offset}, place: at}
+		f := &floor{Floor: &stored.Floor{Offset: offset}, partitionID: at}
 		s.floors[at] = f
 		s.save(f)
 		s.emit(f.trim())

@@ -14,16 +14,16 @@ import (
 const fuzzedRecords = 300
 
 // busyQueue is a queue that has read all of its log, and whose one worker holds it.
-func busyQueue(t *testing.T) *plant {
-	p := newPlant(t, nil, map[string]string{"t": strings.Repeat("-", fuzzedRecords)})
+func busyQueue(t *testing.T) *queueWorld {
+	p := newQueueWorld(t, nil, map[string]string{"t": strings.Repeat("-", fuzzedRecords)})
 	if _, err := p.run(worker(1, "a", fuzzedRecords)); err != nil {
 		t.Fatal(err)
 	}
 	return p
 }
 
-// grantedAfresh returns what a new coordinator hands out once the old worker has gone.
-func grantedAfresh(t *testing.T, p *plant) (offsets []int64) {
+// grantedAfterFailover returns what a new coordinator hands out once the old worker has gone.
+func grantedAfterFailover(t *testing.T, p *queueWorld) (offsets []int64) {
 	p.failOver()
 	effects, err := p.run(holds(worker(2, "a", fuzzedRecords), first))
 	if err != nil {
@@ -31,7 +31,7 @@ func grantedAfresh(t *testing.T, p *plant) (offsets []int64) {
 	}
 	for _, effect := range effects {
 		if notice, ok := effect.(Notice); ok {
-			if granted, ok := notice.News.(Granted); ok {
+			if granted, ok := notice.Event.(Granted); ok {
 				offsets = append(offsets, granted.Offsets...)
 			}
 		}
@@ -57,7 +57,7 @@ func FuzzPages(f *testing.F) {
 		if _, err := p.run(ack(1, acked...)); err != nil {
 			t.Fatal(err)
 		}
-		if got := grantedAfresh(t, p); !slices.Equal(got, want) {
+		if got := grantedAfterFailover(t, p); !slices.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	})
@@ -87,7 +87,7 @@ func FuzzLoad(f *testing.F) {
 		if !strings.HasPrefix(key, "g/queued/") {
 			return
 		}
-		got := grantedAfresh(t, p)
+		got := grantedAfterFailover(t, p)
 		if len(slices.Compact(slices.Clone(got))) != len(got) || len(got) > 0 && (got[0] < 0 || got[len(got)-1] >= fuzzedRecords) {
 			t.Fatalf("it handed out %v", got)
 		}

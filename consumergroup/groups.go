@@ -112,7 +112,7 @@ func (s *step) update(g *group, c Update) error {
 	s.save(g)
 	if g.queue != nil {
 		g.queue.SetOrdered(config.GetKeyOrder())
-		s.stir(g)
+		s.dispatchLater(g)
 	}
 	for _, b := range c.Bind {
 		s.bind(g, b)
@@ -158,6 +158,6 @@ func (c Delete) run(s *step) error {
 	for _, b := range slices.Clone(g.Bindings) {
 		s.unbind(g, b, nil)
 	}
-	s.intend(g, &stored.Intent{Work: &stored.Intent_Delete{Delete: true}})
+	s.openIntent(g, &stored.Intent{Work: &stored.Intent_Delete{Delete: true}})
 	return nil
 }

@@ -90,7 +90,7 @@ func describe(effects []Effect) (lines []string) {
 	for _, effect := range effects {
 		switch effect := effect.(type) {
 		case Notice:
-			lines = append(lines, fmt.Sprintf("%d: %s", effect.Session, describeNews(effect.News)))
+			lines = append(lines, fmt.Sprintf("%d: %s", effect.Session, describeEvent(effect.Event)))
 		case Perform:
 			work := "delete"
 			if d := effect.Intent.GetDeadLetter(); d != nil {
@@ -110,11 +110,11 @@ func describe(effects []Effect) (lines []string) {
 	return lines
 }
 
-func describeNews(news News) string {
-	switch news := news.(type) {
+func describeEvent(event Event) string {
+	switch event := event.(type) {
 	case Assigned:
 		line := "assigned"
-		for _, a := range news {
+		for _, a := range event {
 			line += fmt.Sprintf(" %s/%d@%d=%s", a.Topic, a.Partition, a.Offset, name(a.Epoch))
 			if a.Failures > 0 {
 				line += fmt.Sprintf("(%d failed, in %v)", a.Failures, a.Delay)
@@ -122,29 +122,29 @@ func describeNews(news News) string {
 		}
 		return line
 	case Revoking:
-		return fmt.Sprintf("revoking %s within %v", name(news.Epoch), news.Timeout)
+		return fmt.Sprintf("revoking %s within %v", name(event.Epoch), event.Timeout)
 	case Unassigned:
-		if news.Cause != nil {
-			return fmt.Sprintf("lost %s", name(news.Epoch))
+		if event.Cause != nil {
+			return fmt.Sprintf("lost %s", name(event.Epoch))
 		}
-		return fmt.Sprintf("released %s", name(news.Epoch))
-	case Enlisted:
+		return fmt.Sprintf("released %s", name(event.Epoch))
+	case Joined:
 		line := "enlisted"
-		for _, held := range news.Held {
+		for _, held := range event.Held {
 			line += fmt.Sprint(" with ", held.Offsets)
 		}
 		return line
 	case Granted:
-		if news.Failures > 0 {
-			return fmt.Sprintf("granted %s %v (%d failed)", news.Topic, news.Offsets, news.Failures)
+		if event.Failures > 0 {
+			return fmt.Sprintf("granted %s %v (%d failed)", event.Topic, event.Offsets, event.Failures)
 		}
-		return fmt.Sprintf("granted %s %v", news.Topic, news.Offsets)
+		return fmt.Sprintf("granted %s %v", event.Topic, event.Offsets)
 	case Gap:
-		return fmt.Sprintf("gap from %d to %d", news.StartOffset, news.EndOffset)
+		return fmt.Sprintf("gap from %d to %d", event.StartOffset, event.EndOffset)
 	case Stalled:
 		return "stalled"
 	case Unbound:
-		return fmt.Sprintf("unbound %q", news.Topic)
+		return fmt.Sprintf("unbound %q", event.Topic)
 	case Retired:
 		return "retired"
 	}

@@ -23,7 +23,7 @@ func (g *group) holdsExpired() bool { return g.holds() && g.queue != nil }
 
 // oldestNeeded returns the first offset that the group has yet to settle in a partition of a
 // topic that it is bound to. It needs all of a partition that it has yet to learn of.
-func (g *group) oldestNeeded(at place) int64 {
+func (g *group) oldestNeeded(at partitionID) int64 {
 	p := g.partition(at.topicID, at.partition)
 	if p == nil {
 		return 0
@@ -36,12 +36,12 @@ type holdIndex struct {
 	// byTopic goes by name, so that it covers a recreated topic before its groups have followed it.
 	byTopic map[string][]*group
 	// pendingDeadLetters has each partition's oldest record that is yet to be copied to a dead-letter topic.
-	pendingDeadLetters map[place]int64
+	pendingDeadLetters map[partitionID]int64
 }
 
 // indexHolds indexes the groups that include accepts, and the pending dead letters of all groups.
 func (m *Machine) indexHolds(include func(*group) bool) holdIndex {
-	index := holdIndex{byTopic: map[string][]*group{}, pendingDeadLetters: map[place]int64{}}
+	index := holdIndex{byTopic: map[string][]*group{}, pendingDeadLetters: map[partitionID]int64{}}
 	for _, g := range m.groups {
 		index.addPendingDeadLetters(g)
 		if !include(g) {
@@ -60,7 +60,7 @@ func (index holdIndex) addPendingDeadLetters(g *group) {
 		if letter == nil {
 			continue
 		}
-		at := place{letter.TopicId, letter.Partition}
+		at := partitionID{letter.TopicId, letter.Partition}
 		oldest, found := index.pendingDeadLetters[at]
 		if !found || letter.Offset < oldest {
 			index.pendingDeadLetters[at] = letter.Offset
@@ -69,7 +69,7 @@ func (index holdIndex) addPendingDeadLetters(g *group) {
 }
 
 // oldestNeeded returns the first offset that must be kept in a partition, or math.MaxInt64 if no record must.
-func (index holdIndex) oldestNeeded(topic string, at place) int64 {
+func (index holdIndex) oldestNeeded(topic string, at partitionID) int64 {
 	oldest, found := index.pendingDeadLetters[at]
 	if !found {
 		oldest = math.MaxInt64
@@ -111,7 +111,7 @@ func (topic Removable) heldBy(groups []*group) (holds []*arusv1.TopicHold) {
 		for i, r := range topic.Ranges {
 			first := r.GetStart()
 			if !keepsSettled {
-				first = max(first, g.oldestNeeded(place{topic.TopicID, int32(i)}))
+				first = max(first, g.oldestNeeded(partitionID{topic.TopicID, int32(i)}))
 			}
 			records += max(0, r.GetEnd()-first)
 		}

@@ -188,12 +188,12 @@ func TestARedriveKeepsTheDeadLettersThatAQueueHasYetToSettle(t *testing.T) {
 	}
 	w.must(Leave{1})
 	w.must(Create{Group: "audit", Mode: queueMode, Bindings: []Binding{topic("_dlq.g", 1)}})
-	purge := func(offset int64) Take {
-		return Take{Group: "g", Ranges: ranges.Of(offset), Exact: true, Taken: new(int64)}
+	purge := func(offset int64) TakeDeadLetters {
+		return TakeDeadLetters{Group: "g", Ranges: ranges.Of(offset), Exact: true, Taken: new(int64)}
 	}
 	idle := Sweep{UntilAcked: func(string) bool { return false }}
 
-	w.must(Take{Group: "g", Ranges: ranges.Of(0, 1), Redrive: true, Taken: new(int64)})
+	w.must(TakeDeadLetters{Group: "g", Ranges: ranges.Of(0, 1), Redrive: true, Taken: new(int64)})
 	w.expect(Finish{Group: "g", Intent: 5, TopicID: "retry", Count: 2})
 	w.expect(purge(3)) // That frees nothing, since offset 2 is still listed.
 	for _, effect := range w.failOver() {

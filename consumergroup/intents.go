@@ -29,8 +29,8 @@ func (g *group) oldestIntent(isKind func(*intent) bool) *intent {
 	return g.intents[at]
 }
 
-// intend opens an intent, and asks for it to be performed unless it has to wait for one of its kind.
-func (s *step) intend(g *group, work *stored.Intent) (id uint64) {
+// openIntent opens an intent, and asks for it to be performed unless it has to wait for one of its kind.
+func (s *step) openIntent(g *group, work *stored.Intent) (id uint64) {
 	if work.GetDelete() {
 		s.closeIntents(g, g.intents)
 	}
@@ -155,12 +155,12 @@ func (c Finish) run(s *step) error {
 	return nil
 }
 
-// unpark is done with a record whose dead letter is stored, unless a seek has been so already.
-func (s *step) unpark(p *partition, offset int64, intent uint64) {
+// advancePastDeadLetter is done with a record whose dead letter is stored, unless a seek has been so already.
+func (s *step) advancePastDeadLetter(p *partition, offset int64, intent uint64) {
 	if p.window != nil {
-		if r := p.window.Find(offset); r != nil && r.Trouble().GetIntent() == intent {
+		if r := p.window.Find(offset); r != nil && r.FailureState().GetIntent() == intent {
 			r.Withdraw() // A member may still hold one that an operator rejected.
-			s.stir(p.group)
+			s.dispatchLater(p.group)
 		}
 	} else if p.Trouble.GetIntent() == intent {
 		s.moveTo(p, offset+1)

@@ -35,11 +35,11 @@ func (p *partition) losses() *stored.Losses {
 // countLoss notes the loss of a stream member in the partitions whose records it held when its
 // client vanished. It does nothing if the member's session ended in any other way.
 func (s *step) countLoss(m *member) {
-	vanished := m.vanished
-	m.vanished = Vanish{}
+	clientLost := m.clientLost
+	m.clientLost = ClientLost{}
 	g := m.group
 	var held []Uncommitted
-	for _, u := range vanished.Uncommitted {
+	for _, u := range clientLost.Uncommitted {
 		if p := g.epochs[u.Epoch]; p != nil {
 			u.First = max(u.First, p.Committed) // A commit may have been on its way.
 		}
@@ -52,28 +52,28 @@ func (s *step) countLoss(m *member) {
 	}
 	for _, u := range held {
 		p := g.epochs[u.Epoch]
-		if p == nil || p.Owner != m.id || p.parked() {
+		if p == nil || p.Owner != m.id || p.deadLettering() {
 			continue
 		}
 		before := p.losses()
 		alone := len(held) == 1 && u.End-u.First == 1
-		if alone && before != nil && before.First == u.First && !vanished.Inconclusive {
-			s.blame(p, m, u.First)
+		if alone && before != nil && before.First == u.First && !clientLost.Inconclusive {
+			s.chargeAttempt(p, m, u.First)
 		}
 		p.Losses = &stored.Losses{Count: min(before.GetCount(), math.MaxInt32-1) + 1, Committed: p.Committed, First: u.First, End: u.End}
 		s.save(p)
 	}
 }
 
-// blame uses an attempt of the only record that a lost member held.
-func (s *step) blame(p *partition, m *member, offset int64) {
+// chargeAttempt uses an attempt of the only record that a lost member held.
+func (s *step) chargeAttempt(p *partition, m *member, offset int64) {
 	if offset > p.Committed { // The records before it are gone, or the group's filters leave them out.
 		s.moveTo(p, offset)
 	}
 	// There is no backoff: the loss has taken time already, and the record is easiest
 	// to deliver alone before the next member has begun other partitions.
-	p.Trouble = s.judge(p, p.Trouble, Fail{Offset: offset, Error: lostAlone(m), Delay: new(time.Duration)})
-	if p.parked() {
+	p.Trouble = s.decideFailure(p, p.Trouble, Fail{Offset: offset, Error: lostAlone(m), Delay: new(time.Duration)})
+	if p.deadLettering() {
 		s.clearOwner(p)
 	}
 }

@@ -21,12 +21,12 @@ import (
 
 // The bounds on what a Machine holds.
 const (
-	maxGroups       = 10_000
-	maxMembers      = 10_000 // of a group
-	maxBindings     = 1_000  // of a group
-	maxIntents      = 65_536 // of a group
-	maxLetterRanges = 20_000 // runs of a group's dead letters, once some are taken from between others
-	maxErrorBytes   = 1_024
+	maxGroups           = 10_000
+	maxMembers          = 10_000 // of a group
+	maxBindings         = 1_000  // of a group
+	maxIntents          = 65_536 // of a group
+	maxDeadLetterRanges = 20_000 // runs of a group's dead letters, once some are taken from between others
+	maxErrorBytes       = 1_024
 	// A queue group's partitions share maxUnsettled evenly, but each may have minUnsettled.
 	maxUnsettled = 65_536
 	minUnsettled = 128
@@ -48,7 +48,7 @@ type Machine struct {
 	lastEpoch Epoch
 	groups    map[string]*group // by name in lower case, since their topics' names may not differ by case alone
 	sessions  map[Session]*member
-	floors    map[place]*floor
+	floors    map[partitionID]*floor
 	lastScan  ScanID
 	scans     map[ScanID]*partition
 	// What has a deadline, so that a Tick need not look at anything else.
@@ -77,14 +77,14 @@ func (m *Machine) Step(now time.Time, c Command) (Result, error) {
 // A step collects a command's result.
 type step struct {
 	*Machine
-	now        time.Time
-	unbalanced []*group
-	stirred    map[*group]bool // queue groups that may have something to hand out
-	changes    []*stored.Change
-	unsaved    []record
-	effects    []Effect
-	assigned   map[*member]int // where in effects a member's Assigned is
-	bundle     *letterBundle   // takes the step's dead letters, if it is set
+	now          time.Time
+	unbalanced   []*group
+	undispatched map[*group]bool // queue groups that may have something to hand out
+	changes      []*stored.Change
+	unsaved      []record
+	effects      []Effect
+	assigned     map[*member]int   // where in effects a member's Assigned is
+	bundle       *deadLetterBundle // takes the step's dead letters, if it is set
 
 	holdsOfQueues *holdIndex // nil until queueHolds builds it
 }
@@ -105,12 +105,12 @@ func (s *step) rebalanceLater(g *group) {
 	}
 }
 
-// stir has a queue group hand out what it can, when the command is otherwise done.
-func (s *step) stir(g *group) {
-	if s.stirred == nil {
-		s.stirred = map[*group]bool{}
+// dispatchLater has a queue group hand out what it can, when the command is otherwise done.
+func (s *step) dispatchLater(g *group) {
+	if s.undispatched == nil {
+		s.undispatched = map[*group]bool{}
 	}
-	s.stirred[g] = true
+	s.undispatched[g] = true
 }
 
 func (s *step) finish() Result {
@@ -121,7 +121,7 @@ func (s *step) finish() Result {
 			s.openWindows(g)
 		}
 	}
-	for g := range s.stirred {
+	for g := range s.undispatched {
 		s.dispatch(g)
 	}
 	result := Result{Changes: s.changes, Effects: s.effects}

@@ -42,7 +42,7 @@ type Join struct {
 }
 
 func (c Join) run(s *step) error {
-	if err := cmp.Or(names.CheckMember(c.Member), checkMode(c.Mode), c.checkQueueTerms()); err != nil {
+	if err := cmp.Or(names.CheckMember(c.Member), checkMode(c.Mode), c.checkQueueLimits()); err != nil {
 		return err
 	}
 	g, err := s.groupToJoin(c)
@@ -54,11 +54,11 @@ func (c Join) run(s *step) error {
 		m = g.addMember(c.Member)
 	}
 	if len(c.Resume) > 0 { // Its process is alive, and still has what it was sent.
-		m.vanished = Vanish{}
+		m.clientLost = ClientLost{}
 	}
 	s.countLoss(m)
-	m.blamed = m.blamed || m.session != 0 // Its last stream has broken unnoticed.
-	s.tell(m, Dismissed{errs.MemberReplaced.New("another stream joined group %q as member %q; give each its own id", g.name, m.id)})
+	m.clientAtFault = m.clientAtFault || m.session != 0 // Its last stream has broken unnoticed.
+	s.notify(m, Dismissed{errs.MemberReplaced.New("another stream joined group %q as member %q; give each its own id", g.name, m.id)})
 	delete(s.sessions, m.session)
 	delete(s.absent, m)
 	m.session, s.sessions[c.Session] = c.Session, m
@@ -73,9 +73,9 @@ func (c Join) run(s *step) error {
 	slices.Sort(m.Topics)
 	s.save(m)
 	if m.worker == nil {
-		s.welcome(m, c.Resume)
+		s.joinStream(m, c.Resume)
 	} else {
-		s.enlist(m, c)
+		s.joinQueue(m, c)
 	}
 	s.warnIfUnbound(m)
 	return nil
@@ -95,13 +95,13 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 		return nil, errs.ModeMismatch.New("group %q is a %s group, and the member expects a %s group", g.name, modeNames[g.Mode], modeNames[c.Mode])
 	case !c.Rejoin && len(c.Topics)+len(c.KeptTopics) == 0 && len(g.Bindings) == 0:
 		return nil, errs.InvalidRequest.New("group %q is bound to no topic; name one", g.name)
-	case c.overtaken(g.members[c.Member]): // If the cause is a clock that is behind, that catches up or the member times out.
+	case c.superseded(g.members[c.Member]): // If the cause is a clock that is behind, that catches up or the member times out.
 		return nil, errs.Unavailable.New("member %q has joined group %q since this attempt was made; try again", c.Member, g.name)
 	case g.members[c.Member] == nil && len(g.members) >= maxMembers:
 		return nil, errs.LimitExceeded.New("group %q has %d members, which is the limit", g.name, maxMembers)
 	}
 	for _, b := range c.Topics {
-		if b.Forsakes && g.releases() && g.binding(b.Topic) == nil {
+		if b.SkipsUnacked && g.releases() && g.binding(b.Topic) == nil {
 			return nil, errs.InvalidRequest.New("starting group %q there could have topic %q drop its earlier records unread; "+
 				"if that is meant, bind it with `arus group update`", g.name, b.Topic)
 		}
@@ -109,17 +109,17 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 	return g, s.update(g, Update{Bind: c.Topics})
 }
 
-// overtaken reports whether a later attempt has come first. m may be nil.
-func (c Join) overtaken(m *member) bool {
+// superseded reports whether a later attempt has come first. m may be nil.
+func (c Join) superseded(m *member) bool {
 	return m != nil && c.AttemptTime != 0 && c.AttemptTime < m.GetAttemptTimeUs()
 }
 
-// welcome gives a member that has just connected what it held, and its share of the rest.
-func (s *step) welcome(m *member, resume map[Epoch]int64) {
+// joinStream gives a member that has just connected what it held, and its share of the rest.
+func (s *step) joinStream(m *member, resume map[Epoch]int64) {
 	var held Assigned
-	var revoked []News
+	var revoked []Event
 	for p := range m.group.partitions {
-		if p.Owner != m.id || p.parked() {
+		if p.Owner != m.id || p.deadLettering() {
 			continue
 		}
 		offset, resumed := resume[Epoch(p.Epoch)]
@@ -130,7 +130,7 @@ func (s *step) welcome(m *member, resume map[Epoch]int64) {
 			if revoking {
 				revoked = append(revoked, Revoking{Epoch(p.Epoch), deadline.Sub(s.now)})
 			}
-		case revoking, !m.takes(p.binding.Topic) && !names.IsRetryTopic(p.binding.Topic):
+		case revoking, !m.subscribes(p.binding.Topic) && !names.IsRetryTopic(p.binding.Topic):
 			// It has to move, and the member is not working on it, so there is nothing to wait for.
 			s.clearOwner(p)
 		default:
@@ -139,8 +139,8 @@ func (s *step) welcome(m *member, resume map[Epoch]int64) {
 	}
 	s.announce(m, held)
 	s.rebalanceLater(m.group)
-	for _, news := range revoked {
-		s.tell(m, news)
+	for _, event := range revoked {
+		s.notify(m, event)
 	}
 }
 
@@ -163,9 +163,9 @@ func (c Disconnect) run(s *step) error {
 	return nil
 }
 
-// Vanish says that a session is about to end because its client has gone or fallen silent,
+// ClientLost says that a session is about to end because its client has gone or fallen silent,
 // and not because of any broker. A record that it holds may be the cause.
-type Vanish struct {
+type ClientLost struct {
 	Session Session
 	// Uncommitted is what a stream member held.
 	Uncommitted []Uncommitted
@@ -173,10 +173,10 @@ type Vanish struct {
 	Inconclusive bool
 }
 
-func (c Vanish) run(s *step) error {
+func (c ClientLost) run(s *step) error {
 	m, err := s.member(c.Session)
 	if err == nil {
-		m.blamed, m.vanished = true, c
+		m.clientAtFault, m.clientLost = true, c
 	}
 	return err
 }
@@ -201,8 +201,8 @@ func (s *step) member(session Session) (*member, error) {
 
 func (s *step) remove(m *member) {
 	if m.worker != nil {
-		s.takeBack(m)
-		m.worker.Dismiss()
+		s.returnRecords(m)
+		m.worker.Remove()
 	} else {
 		s.countLoss(m)
 		for p := range m.group.partitions {
@@ -225,7 +225,7 @@ type Tick struct{}
 func (Tick) run(s *step) error {
 	for p, deadline := range s.revoking {
 		if !s.now.Before(deadline) {
-			s.passOn(p, errs.StaleEpoch.New("%s was not released within %v, and was taken", p.name(), p.owner().releaseTimeout()))
+			s.reassign(p, errs.StaleEpoch.New("%s was not released within %v, and was taken", p.name(), p.owner().releaseTimeout()))
 		}
 	}
 	for m, deadline := range s.absent {

@@ -13,7 +13,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// clients is what members believe, going only by their news.
+// clients is what members believe, going only by their events.
 type clients struct {
 	*world
 	sessions    map[string]Session // by member id, while connected
@@ -87,7 +87,7 @@ func TestRandomHistories(t *testing.T) {
 				c.do(Seek{Group: "g", Targets: []Target{{h.TopicID, h.Partition, 0, false}}})
 			}),
 			"reject": withEpoch(func(_ Epoch, h *holding) {
-				if h.Partition == 0 { // Its news must end the epoch, or the next one finds the partition held twice.
+				if h.Partition == 0 { // Its event must end the epoch, or the next one finds the partition held twice.
 					committed := c.m.groups["g"].partition(h.TopicID, 0).Committed
 					c.do(c.rejecting(h.TopicID, strings.Repeat("-", int(committed)+1), committed))
 				}
@@ -96,7 +96,7 @@ func TestRandomHistories(t *testing.T) {
 			"wait":   func(*rapid.T) { c.timeOut() },
 			"fail over": func(*rapid.T) {
 				clear(c.sessions)
-				c.hear(c.failOver())
+				c.applyEffects(c.failOver())
 			},
 			"": func(*rapid.T) { c.checkStore() },
 		})
@@ -109,7 +109,7 @@ func (c *clients) do(command Command) {
 	if err != nil {
 		c.t.Fatalf("%+v: %v", command, err)
 	}
-	c.hear(effects)
+	c.applyEffects(effects)
 }
 
 func (c *clients) forget(member string) {
@@ -136,14 +136,14 @@ func (c *clients) die(member string, partitions int) {
 	if session == 0 {
 		return
 	}
-	vanish := Vanish{Session: session}
+	lost := ClientLost{Session: session}
 	for _, epoch := range slices.Sorted(maps.Keys(c.epochs)) {
 		h := c.epochs[epoch]
-		if h.member == member && len(vanish.Uncommitted) < partitions {
-			vanish.Uncommitted = append(vanish.Uncommitted, Uncommitted{Epoch: epoch, First: h.Offset, End: h.Offset + 1})
+		if h.member == member && len(lost.Uncommitted) < partitions {
+			lost.Uncommitted = append(lost.Uncommitted, Uncommitted{Epoch: epoch, First: h.Offset, End: h.Offset + 1})
 		}
 	}
-	c.do(vanish)
+	c.do(lost)
 	c.do(Disconnect{session})
 	delete(c.sessions, member)
 }
@@ -165,34 +165,34 @@ func (c *clients) finish() {
 	}
 }
 
-func (c *clients) hear(effects []Effect) {
+func (c *clients) applyEffects(effects []Effect) {
 	for _, effect := range effects {
 		if work, ok := effect.(Perform); ok {
 			c.performing = &work
 		}
 		notice, _ := effect.(Notice)
-		switch news := notice.News.(type) {
+		switch event := notice.Event.(type) {
 		case Assigned:
 			for member, session := range c.sessions {
-				for _, a := range news {
+				for _, a := range event {
 					if session == notice.Session {
 						c.epochs[a.Epoch] = &holding{Assignment: a, member: member}
 					}
 				}
 			}
 		case Revoking:
-			c.epochs[news.Epoch].revoking = true
+			c.epochs[event.Epoch].revoking = true
 		case Unassigned:
-			delete(c.epochs, news.Epoch)
+			delete(c.epochs, event.Epoch)
 		}
 	}
 	holders := map[string]Epoch{}
 	for epoch, h := range c.epochs {
-		place := fmt.Sprint(h.Topic, "/", h.Partition)
-		if other, taken := holders[place]; taken {
-			c.t.Fatalf("%s is held under both %s and %s", place, name(other), name(epoch))
+		partitionID := fmt.Sprint(h.Topic, "/", h.Partition)
+		if other, taken := holders[partitionID]; taken {
+			c.t.Fatalf("%s is held under both %s and %s", partitionID, name(other), name(epoch))
 		}
-		holders[place] = epoch
+		holders[partitionID] = epoch
 	}
 }
 

@@ -15,7 +15,7 @@ func (s *step) current(session Session, epoch Epoch) (*partition, error) {
 		return nil, NotInAQueue(m.group.name)
 	}
 	p := m.group.epochs[epoch]
-	if p == nil || p.Owner != m.id || p.parked() {
+	if p == nil || p.Owner != m.id || p.deadLettering() {
 		return nil, StaleEpoch(epoch)
 	}
 	return p, nil
@@ -59,7 +59,7 @@ func (s *step) commit(p *partition, offset int64) error {
 
 // moveTo puts the partition at a record that has not been tried.
 func (s *step) moveTo(p *partition, offset int64) {
-	p.Committed, p.Trouble, p.passed = offset, nil, false
+	p.Committed, p.Trouble, p.needsMember = offset, nil, false
 	p.Losses = p.losses()
 	s.save(p)
 	s.trimRetries(p)
@@ -80,10 +80,10 @@ func (s *step) failPartition(c Fail) error {
 	if err := s.commit(p, c.Offset); err != nil {
 		return err
 	}
-	p.Trouble = s.judge(p, p.Trouble, c)
+	p.Trouble = s.decideFailure(p, p.Trouble, c)
 	s.save(p)
 	// A parked partition moves on only once its record is in the dead-letter topic.
-	if _, revoking := s.revoking[p]; !p.parked() {
+	if _, revoking := s.revoking[p]; !p.deadLettering() {
 		s.restart(p)
 	} else if revoking {
 		s.unassign(p, nil)

@@ -9,16 +9,16 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// A plant is a world with the queue group "g", whose scans are answered from logs in memory.
-type plant struct {
+// A queueWorld is a world with the queue group "g", whose scans are answered from logs in memory.
+type queueWorld struct {
 	*world
 	// logs have a byte for each record of a topic's only partition: its key, or '-' for none.
 	logs  map[string]string
 	scans map[ScanID]Scan
 }
 
-func newPlant(t failer, config *arusv1.GroupConfig, logs map[string]string) *plant {
-	p := &plant{world: newWorld(t), logs: logs, scans: map[ScanID]Scan{}}
+func newQueueWorld(t failer, config *arusv1.GroupConfig, logs map[string]string) *queueWorld {
+	p := &queueWorld{world: newWorld(t), logs: logs, scans: map[ScanID]Scan{}}
 	create := Create{Group: "g", Mode: arusv1.GroupMode_GROUP_MODE_QUEUE, Config: config, ProducerID: 7}
 	for _, name := range slices.Sorted(maps.Keys(logs)) {
 		create.Bindings = append(create.Bindings, topic(name, 1))
@@ -28,12 +28,12 @@ func newPlant(t failer, config *arusv1.GroupConfig, logs map[string]string) *pla
 }
 
 // run is step, and then the answers to all scans that have something to find. It leaves scans out of the effects.
-func (p *plant) run(c Command) ([]Effect, error) {
+func (p *queueWorld) run(c Command) ([]Effect, error) {
 	effects, err := p.step(c)
 	return p.answer(p.noteScans(effects)), err
 }
 
-func (p *plant) noteScans(effects []Effect) []Effect {
+func (p *queueWorld) noteScans(effects []Effect) []Effect {
 	return slices.DeleteFunc(effects, func(effect Effect) bool {
 		switch effect := effect.(type) {
 		case Scan:
@@ -47,7 +47,7 @@ func (p *plant) noteScans(effects []Effect) []Effect {
 	})
 }
 
-func (p *plant) answer(effects []Effect) []Effect {
+func (p *queueWorld) answer(effects []Effect) []Effect {
 	for _, id := range slices.Sorted(maps.Keys(p.scans)) {
 		if more, answered := p.answerOne(id); answered {
 			return p.answer(append(effects, more...))
@@ -56,7 +56,7 @@ func (p *plant) answer(effects []Effect) []Effect {
 	return effects
 }
 
-func (p *plant) answerOne(id ScanID) (effects []Effect, answered bool) {
+func (p *queueWorld) answerOne(id ScanID) (effects []Effect, answered bool) {
 	scan := p.scans[id]
 	log, report := p.logs[scan.TopicID], Scanned{ID: id, Next: scan.From}
 	for ; report.Next < int64(len(log)) && len(report.Items) < scan.Limit; report.Next++ {
@@ -77,7 +77,7 @@ func (p *plant) answerOne(id ScanID) (effects []Effect, answered bool) {
 	return p.noteScans(effects), true
 }
 
-func (p *plant) expect(c Command, want ...string) {
+func (p *queueWorld) expect(c Command, want ...string) {
 	p.t.Helper()
 	effects, err := p.run(c)
 	got := describe(effects)
@@ -89,12 +89,12 @@ func (p *plant) expect(c Command, want ...string) {
 	}
 }
 
-func (p *plant) failOver() []Effect {
+func (p *queueWorld) failOver() []Effect {
 	clear(p.scans)
 	return p.noteScans(p.world.failOver())
 }
 
-func (p *plant) status() PartitionView {
+func (p *queueWorld) status() PartitionView {
 	view, err := p.m.View("g", p.now)
 	if err != nil {
 		p.t.Fatalf("%v", err)
@@ -115,7 +115,7 @@ func holds(j Join, epoch Epoch, offsets ...int64) Join {
 	return j
 }
 
-// first is the epoch of a plant's first topic.
+// first is the epoch of a queueWorld's first topic.
 var first = e(1, 1)
 
 func ack(session Session, offsets ...int64) Ack { return Ack{session, first, offsets} }

@@ -10,7 +10,7 @@ import (
 
 // What an operator does to the queue of TestRandomQueueHistories.
 
-func (c *crew) seek(to int64) {
+func (c *queueClients) seek(to int64) {
 	c.checkPreview(Target{"t", 0, to, false})
 	clear(c.failures)
 	clear(c.givenUp)
@@ -24,7 +24,7 @@ func (c *crew) seek(to int64) {
 }
 
 // skip seeks forward, which leaves the epoch and every later record as they are.
-func (c *crew) skip(to int64) {
+func (c *queueClients) skip(to int64) {
 	target := Target{"t", 0, to, true}
 	c.checkPreview(target)
 	for offset := range to {
@@ -36,7 +36,7 @@ func (c *crew) skip(to int64) {
 }
 
 // checkPreview wants a preview to show as yet to be processed just the records that are neither done nor being dead-lettered.
-func (c *crew) checkPreview(target Target) {
+func (c *queueClients) checkPreview(target Target) {
 	moves, err := c.m.Preview(Seek{Group: "g", Targets: []Target{target}})
 	if err != nil {
 		c.t.Fatalf("%v", err)
@@ -50,7 +50,7 @@ func (c *crew) checkPreview(target Target) {
 	}
 }
 
-func (c *crew) beingDeadLettered() map[int64]bool {
+func (c *queueClients) beingDeadLettered() map[int64]bool {
 	offsets := map[int64]bool{}
 	for _, i := range c.m.groups["g"].intents {
 		if letter := i.GetDeadLetter(); Epoch(letter.GetEpoch()) == c.epoch {
@@ -61,7 +61,7 @@ func (c *crew) beingDeadLettered() map[int64]bool {
 }
 
 // reject has an operator reject a record. That must work just if the record is yet to be processed.
-func (c *crew) reject(offset int64) {
+func (c *queueClients) reject(offset int64) {
 	refusable := c.done[offset] || c.beingDeadLettered()[offset]
 	command := c.rejecting("t", offset)
 	effects, err := c.step(command)
@@ -74,14 +74,14 @@ func (c *crew) reject(offset int64) {
 	if err == nil {
 		c.givenUp[offset] = true
 		c.loseOldEpochs()
-		c.hear(c.noteScans(effects))
+		c.applyEffects(c.noteScans(effects))
 	}
 }
 
 // loseOldEpochs drops the records that a seek or a rejection has taken, if only an earlier coordinator knew them to be out.
-func (c *crew) loseOldEpochs() {
+func (c *queueClients) loseOldEpochs() {
 	g := c.m.groups["g"]
-	maps.DeleteFunc(c.hands, func(h handle, holder string) bool {
+	maps.DeleteFunc(c.holders, func(h handle, holder string) bool {
 		if h.epoch == c.epoch {
 			return c.givenUp[h.offset] && g.inherited[g.members[holder]]
 		}

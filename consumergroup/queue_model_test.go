@@ -12,13 +12,13 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A crew is what a queue's members believe, going only by their news.
-type crew struct {
-	*plant
+// A queueClients is what a queue's members believe, going only by their events.
+type queueClients struct {
+	*queueWorld
 	sessions    map[string]Session // by member id, while connected
 	lastSession Session
 	epoch       Epoch
-	hands       map[handle]string // the member that has each record
+	holders     map[handle]string // the member that has each record
 	done        map[int64]bool    // acked or dead-lettered in this epoch, or before its start
 	failures    map[int64]int32   // that were reported in this epoch
 	givenUp     map[int64]bool    // rejected or skipped by an operator in this epoch
@@ -31,21 +31,21 @@ type handle struct {
 	offset int64
 }
 
-// TestRandomQueueHistories checks each grant: its key is in no other hand, all before it of that key
+// TestRandomQueueHistories checks each grant: its key is held by no other member, all before it of that key
 // are done, and it is not. At the end every record is done, and Pebble has nothing left of them.
 func TestRandomQueueHistories(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		c := &crew{
-			plant: newPlant(t, nil, oneLog("")), epoch: first, sessions: map[string]Session{},
-			hands: map[handle]string{}, done: map[int64]bool{}, failures: map[int64]int32{}, givenUp: map[int64]bool{}, sent: map[uint64][]handle{},
+		c := &queueClients{
+			queueWorld: newQueueWorld(t, nil, oneLog("")), epoch: first, sessions: map[string]Session{},
+			holders: map[handle]string{}, done: map[int64]bool{}, failures: map[int64]int32{}, givenUp: map[int64]bool{}, sent: map[uint64][]handle{},
 		}
 		id := rapid.SampledFrom([]string{"x", "y", "z"})
 		withRecord := func(act func(Session, handle)) func(*rapid.T) {
 			return func(t *rapid.T) {
 				if all := c.handles(); len(all) > 0 {
-					if h := rapid.SampledFrom(all).Draw(t, "record"); c.sessions[c.hands[h]] != 0 {
-						session := c.sessions[c.hands[h]]
-						delete(c.hands, h)
+					if h := rapid.SampledFrom(all).Draw(t, "record"); c.sessions[c.holders[h]] != 0 {
+						session := c.sessions[c.holders[h]]
+						delete(c.holders, h)
 						act(session, h)
 					}
 				}
@@ -56,7 +56,7 @@ func TestRandomQueueHistories(t *testing.T) {
 			"scan": func(*rapid.T) {
 				for id := range c.scans {
 					effects, _ := c.answerOne(id)
-					c.hear(effects)
+					c.applyEffects(effects)
 					break
 				}
 			},
@@ -66,7 +66,7 @@ func TestRandomQueueHistories(t *testing.T) {
 			"disconnect": func(t *rapid.T) {
 				if member := id.Draw(t, "id"); c.sessions[member] != 0 {
 					if rapid.Bool().Draw(t, "blamed") {
-						c.do(Vanish{Session: c.sessions[member]})
+						c.do(ClientLost{Session: c.sessions[member]})
 					}
 					c.do(Disconnect{c.sessions[member]})
 					delete(c.sessions, member)
@@ -99,7 +99,7 @@ func TestRandomQueueHistories(t *testing.T) {
 			"wait":   func(*rapid.T) { c.timeOut() },
 			"fail over": func(*rapid.T) {
 				clear(c.sessions)
-				c.hear(c.failOver())
+				c.applyEffects(c.failOver())
 				c.loseOldEpochs()
 			},
 			"": func(*rapid.T) { c.checkStore() },
@@ -108,29 +108,29 @@ func TestRandomQueueHistories(t *testing.T) {
 	})
 }
 
-func (c *crew) handles() []handle {
-	return slices.SortedFunc(maps.Keys(c.hands), func(a, b handle) int { return int(a.epoch-b.epoch)<<20 + int(a.offset-b.offset) })
+func (c *queueClients) handles() []handle {
+	return slices.SortedFunc(maps.Keys(c.holders), func(a, b handle) int { return int(a.epoch-b.epoch)<<20 + int(a.offset-b.offset) })
 }
 
-func (c *crew) do(command Command) {
+func (c *queueClients) do(command Command) {
 	effects, err := c.step(command)
 	if err != nil {
 		c.t.Fatalf("%+v: %v", command, err)
 	}
-	c.hear(c.noteScans(effects))
+	c.applyEffects(c.noteScans(effects))
 }
 
-func (c *crew) forget(member string) {
-	maps.DeleteFunc(c.hands, func(_ handle, holder string) bool { return holder == member })
+func (c *queueClients) forget(member string) {
+	maps.DeleteFunc(c.holders, func(_ handle, holder string) bool { return holder == member })
 }
 
-func (c *crew) join(member string, prefetch int, alive bool) {
+func (c *queueClients) join(member string, prefetch int, alive bool) {
 	c.lastSession++
 	j := worker(c.lastSession, member, prefetch)
 	j.ReleaseTimeout = 24 * time.Hour
 	if alive {
 		j.Holding = new(arusv1.Holding)
-		for h, holder := range c.hands {
+		for h, holder := range c.holders {
 			if holder == member {
 				j.Holding.Records = append(j.Holding.Records, &arusv1.Offsets{Epoch: uint64(h.epoch), Offsets: []int64{h.offset}})
 			}
@@ -142,7 +142,7 @@ func (c *crew) join(member string, prefetch int, alive bool) {
 	c.do(j)
 }
 
-func (c *crew) ack(session Session, h handle) {
+func (c *queueClients) ack(session Session, h handle) {
 	if h.epoch == c.epoch && !c.beingDeadLettered()[h.offset] { // A rejected record is done once its dead letter is stored.
 		c.done[h.offset] = true
 	}
@@ -150,17 +150,17 @@ func (c *crew) ack(session Session, h handle) {
 }
 
 // failSeveral has a member fail some of its records in one step, and reject every other one.
-func (c *crew) failSeveral(member string, most int) {
+func (c *queueClients) failSeveral(member string, most int) {
 	session := c.sessions[member]
 	if session == 0 {
 		return
 	}
 	command := FailEach{Refusals: map[int32]error{}}
 	for _, h := range c.handles() {
-		if c.hands[h] != member || len(command.Fails) == most {
+		if c.holders[h] != member || len(command.Fails) == most {
 			continue
 		}
-		delete(c.hands, h)
+		delete(c.holders, h)
 		if h.epoch == c.epoch {
 			c.failures[h.offset]++
 		}
@@ -172,28 +172,28 @@ func (c *crew) failSeveral(member string, most int) {
 	}
 }
 
-func (c *crew) timeOut() {
-	maps.DeleteFunc(c.hands, func(_ handle, holder string) bool { return c.sessions[holder] == 0 })
+func (c *queueClients) timeOut() {
+	maps.DeleteFunc(c.holders, func(_ handle, holder string) bool { return c.sessions[holder] == 0 })
 	c.now = c.now.Add(10 * time.Second)
 	c.do(Tick{})
 }
 
 // send stores the current batch of dead letters, as a coordinator does before it reports that.
 // The topic stores a sequence once, so a batch that is sent again must have the same records.
-func (c *crew) send(most int) {
+func (c *queueClients) send(most int) {
 	work := c.performing
 	if work == nil {
 		return
 	}
 	if work.Unsized {
-		work.Letters = work.Letters[:min(most, len(work.Letters))]
+		work.DeadLetters = work.DeadLetters[:min(most, len(work.DeadLetters))]
 		work.Unsized = false
-		if len(work.Letters) > 1 {
-			c.do(SizeBatch{Group: "g", Intent: work.Intent.Id, Size: len(work.Letters)})
+		if len(work.DeadLetters) > 1 {
+			c.do(SizeBatch{Group: "g", Intent: work.Intent.Id, Size: len(work.DeadLetters)})
 		}
 	}
 	var batch []handle
-	for _, letter := range work.Letters {
+	for _, letter := range work.DeadLetters {
 		batch = append(batch, handle{Epoch(letter.Epoch), letter.Offset})
 	}
 	earlier, repeated := c.sent[work.Sequence]
@@ -203,7 +203,7 @@ func (c *crew) send(most int) {
 	c.sent[work.Sequence] = batch
 }
 
-func (c *crew) finish() {
+func (c *queueClients) finish() {
 	work := c.performing
 	if work == nil {
 		return
@@ -220,24 +220,24 @@ func (c *crew) finish() {
 	}
 	c.performing = nil
 	end := c.m.groups["g"].DeadLetterEnd
-	c.do(Finish{Group: "g", Intent: work.Intent.Id, TopicID: "dlq", Offset: end, Count: len(work.Letters)})
+	c.do(Finish{Group: "g", Intent: work.Intent.Id, TopicID: "dlq", Offset: end, Count: len(work.DeadLetters)})
 }
 
-func (c *crew) hear(effects []Effect) {
+func (c *queueClients) applyEffects(effects []Effect) {
 	for _, effect := range effects {
 		if work, ok := effect.(Perform); ok {
 			c.performing = &work
 		}
 		notice, _ := effect.(Notice)
-		if enlisted, ok := notice.News.(Enlisted); ok {
-			c.keepOnly(notice.Session, enlisted.Held)
+		if joined, ok := notice.Event.(Joined); ok {
+			c.keepOnly(notice.Session, joined.Held)
 		}
-		granted, _ := notice.News.(Granted)
+		granted, _ := notice.Event.(Granted)
 		for _, offset := range granted.Offsets {
 			c.check(granted, offset)
 			for member, session := range c.sessions {
 				if session == notice.Session {
-					c.hands[handle{granted.Epoch, offset}] = member
+					c.holders[handle{granted.Epoch, offset}] = member
 				}
 			}
 		}
@@ -245,21 +245,21 @@ func (c *crew) hear(effects []Effect) {
 }
 
 // keepOnly has a member that joins again drop the rejected and skipped records that it may not keep.
-func (c *crew) keepOnly(session Session, held []*arusv1.Offsets) {
-	maps.DeleteFunc(c.hands, func(h handle, holder string) bool {
+func (c *queueClients) keepOnly(session Session, held []*arusv1.Offsets) {
+	maps.DeleteFunc(c.holders, func(h handle, holder string) bool {
 		kept := slices.ContainsFunc(held, func(o *arusv1.Offsets) bool { return Epoch(o.Epoch) == h.epoch && slices.Contains(o.Offsets, h.offset) })
 		return c.sessions[holder] == session && !kept && (h.epoch != c.epoch || c.givenUp[h.offset])
 	})
 }
 
-func (c *crew) check(g Granted, offset int64) {
+func (c *queueClients) check(g Granted, offset int64) {
 	log := c.logs["t"]
 	if g.Epoch != c.epoch || c.done[offset] || c.givenUp[offset] || g.Failures < c.failures[offset] {
 		c.t.Fatalf("offset %d is granted wrongly: %+v", offset, g)
 	}
-	for h := range c.hands {
+	for h := range c.holders {
 		if h.offset == offset || log[offset] != '-' && log[h.offset] == log[offset] {
-			c.t.Fatalf("offset %d is granted while %s has offset %d", offset, c.hands[h], h.offset)
+			c.t.Fatalf("offset %d is granted while %s has offset %d", offset, c.holders[h], h.offset)
 		}
 	}
 	for earlier := range offset {
@@ -269,7 +269,7 @@ func (c *crew) check(g Granted, offset int64) {
 	}
 }
 
-func (c *crew) checkStore() {
+func (c *queueClients) checkStore() {
 	loaded, _, err := Load(c.db, 0, c.now)
 	if err != nil {
 		c.t.Fatalf("%v", err)
@@ -282,7 +282,7 @@ func (c *crew) checkStore() {
 	}
 }
 
-func (c *crew) drain() {
+func (c *queueClients) drain() {
 	for _, member := range slices.Sorted(maps.Keys(c.sessions)) {
 		c.do(Disconnect{c.sessions[member]})
 	}
@@ -290,22 +290,22 @@ func (c *crew) drain() {
 	c.timeOut()
 	c.join("last", 100, false)
 	for idle := 0; idle < 7; { // That is long enough for any backoff.
-		c.hear(c.answer(nil))
-		if idle++; len(c.hands) > 0 || c.performing != nil {
+		c.applyEffects(c.answer(nil))
+		if idle++; len(c.holders) > 0 || c.performing != nil {
 			idle = 0
 		} else {
 			c.timeOut()
 		}
 		c.finish()
 		for _, h := range c.handles() {
-			delete(c.hands, h)
+			delete(c.holders, h)
 			c.ack(c.sessions["last"], h)
 		}
 	}
 	if committed := c.status().CommittedOffset; len(c.done) != len(c.logs["t"]) || committed != int64(len(c.done)) {
 		c.t.Fatalf("%d of %d records are done, and %d committed", len(c.done), len(c.logs["t"]), committed)
 	}
-	for _, kind := range []string{kindIntent, kindQueued, kindTrouble} {
+	for _, kind := range []string{kindIntent, kindQueued, kindFailureState} {
 		if left, _ := stored.Dump(c.db, stored.Key(Prefix, "g", kind)); len(left) > 0 {
 			c.t.Fatalf("Pebble still has %v", left)
 		}

@@ -15,14 +15,14 @@ import (
 
 func oneLog(keys string) map[string]string { return map[string]string{"t": keys} }
 
-func (p *plant) wait(d time.Duration, want ...string) {
+func (p *queueWorld) wait(d time.Duration, want ...string) {
 	p.t.Helper()
 	p.now = p.now.Add(d)
 	p.expect(Tick{}, want...)
 }
 
 func TestAKeyIsOutOnceAndTheOthersPassIt(t *testing.T) {
-	p := newPlant(t, nil, oneLog("aab-a-"))
+	p := newQueueWorld(t, nil, oneLog("aab-a-"))
 	p.expect(worker(1, "x", 2), "1: enlisted", "1: granted t [0 2]")
 	p.expect(worker(2, "y", 9), "2: enlisted", "2: granted t [3 5]")
 	p.expect(ack(2, 3, 0), "NOT_ASSIGNED")
@@ -37,7 +37,7 @@ func TestAKeyIsOutOnceAndTheOthersPassIt(t *testing.T) {
 }
 
 func TestKeyOrderCanBeTurnedOffAndOn(t *testing.T) {
-	p := newPlant(t, nil, oneLog("aaaaa"))
+	p := newQueueWorld(t, nil, oneLog("aaaaa"))
 	p.expect(worker(1, "x", 3), "1: enlisted", "1: granted t [0]")
 	p.expect(Update{Group: "g", Config: &arusv1.GroupConfig{KeyOrder: new(false)}}, "1: granted t [1 2]")
 	p.expect(Update{Group: "g", Config: &arusv1.GroupConfig{KeyOrder: new(true)}})
@@ -46,7 +46,7 @@ func TestKeyOrderCanBeTurnedOffAndOn(t *testing.T) {
 }
 
 func TestABackoffHoldsItsKeyAloneAndOutlivesTheCoordinator(t *testing.T) {
-	p := newPlant(t, nil, oneLog("abab"))
+	p := newQueueWorld(t, nil, oneLog("abab"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 1]")
 	p.expect(fail(1, 0))
 	p.expect(ack(1, 1), "1: granted t [3]")
@@ -68,7 +68,7 @@ func TestABackoffHoldsItsKeyAloneAndOutlivesTheCoordinator(t *testing.T) {
 }
 
 func TestANewCoordinatorHandsOutNothingUntilTheOldMembersAreAccountedFor(t *testing.T) {
-	p := newPlant(t, nil, oneLog("abcdab"))
+	p := newQueueWorld(t, nil, oneLog("abcdab"))
 	p.expect(worker(1, "x", 2), "1: enlisted", "1: granted t [0 1]")
 	p.expect(worker(2, "y", 1), "2: enlisted", "2: granted t [2]")
 	p.failOver()
@@ -79,7 +79,7 @@ func TestANewCoordinatorHandsOutNothingUntilTheOldMembersAreAccountedFor(t *test
 }
 
 func TestAFailureThatIsSentAgainCountsOnce(t *testing.T) {
-	p, failure := newPlant(t, nil, oneLog("a")), fail(1, 0)
+	p, failure := newQueueWorld(t, nil, oneLog("a")), fail(1, 0)
 	failure.Attempt = 1
 	p.expect(worker(1, "x", 1), "1: enlisted", "1: granted t [0]")
 	p.expect(failure)
@@ -90,9 +90,9 @@ func TestAFailureThatIsSentAgainCountsOnce(t *testing.T) {
 }
 
 func TestOnlyTheRecordThatKillsItsMemberUsesAttempts(t *testing.T) {
-	p := newPlant(t, &arusv1.GroupConfig{MaxAttempts: new(int32(2)), Backoff: durationpb.New(0)}, oneLog("---"))
+	p := newQueueWorld(t, &arusv1.GroupConfig{MaxAttempts: new(int32(2)), Backoff: durationpb.New(0)}, oneLog("---"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 1 2]")
-	p.expect(Vanish{Session: 1})
+	p.expect(ClientLost{Session: 1})
 	p.expect(Disconnect{1})
 	p.logs["t"] += "-"
 	p.expect(worker(2, "y", 9), "2: enlisted", "2: granted t [3]")
@@ -108,12 +108,12 @@ func TestOnlyTheRecordThatKillsItsMemberUsesAttempts(t *testing.T) {
 }
 
 func TestABrokersFaultBlamesNoRecord(t *testing.T) {
-	p := newPlant(t, nil, oneLog("-"))
+	p := newQueueWorld(t, nil, oneLog("-"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0]")
 	p.expect(Disconnect{1})
 	p.expect(worker(2, "y", 9), "2: enlisted")
 	p.wait(10*time.Second, "2: granted t [0]")
-	p.expect(Vanish{Session: 2})
+	p.expect(ClientLost{Session: 2})
 	p.expect(Disconnect{2})
 	p.expect(holds(worker(3, "y", 9), first), "3: enlisted", "3: granted t [0]") // Only the connection had broken.
 	p.expect(Retire{3})
@@ -122,7 +122,7 @@ func TestABrokersFaultBlamesNoRecord(t *testing.T) {
 }
 
 func TestALeaseThatRunsOutEvictsItsMember(t *testing.T) {
-	p := newPlant(t, nil, oneLog("--"))
+	p := newQueueWorld(t, nil, oneLog("--"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 1]")
 	p.expect(worker(2, "y", 9), "2: enlisted")
 	p.wait(time.Minute - 1)
@@ -134,7 +134,7 @@ func TestALeaseThatRunsOutEvictsItsMember(t *testing.T) {
 }
 
 func TestASeekWaitsForTheRecordsThatAreOut(t *testing.T) {
-	p := newPlant(t, nil, oneLog("ab"))
+	p := newQueueWorld(t, nil, oneLog("ab"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 1]")
 	for range 2 {
 		p.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 0, false}}})
@@ -145,8 +145,8 @@ func TestASeekWaitsForTheRecordsThatAreOut(t *testing.T) {
 	p.expect(Ack{1, e(1, 3), []int64{0}})
 }
 
-func TestMembersGetOnlyTheirTopicsAndAnUnreadablePartitionRests(t *testing.T) {
-	p := newPlant(t, nil, map[string]string{"t": "--", "u": "--"})
+func TestMembersGetOnlyTheirTopicsAndAnUnreadablePartitionIsPaused(t *testing.T) {
+	p := newQueueWorld(t, nil, map[string]string{"t": "--", "u": "--"})
 	only := worker(1, "x", 1)
 	only.Topics = []Binding{topic("u", 1)}
 	p.expect(only, "1: enlisted", "1: granted u [0]")
@@ -158,7 +158,7 @@ func TestMembersGetOnlyTheirTopicsAndAnUnreadablePartitionRests(t *testing.T) {
 }
 
 func TestPrefetchFollowsAMembersPaceAndItsBytes(t *testing.T) {
-	p, paced := newPlant(t, nil, oneLog(strings.Repeat("-", 30))), join(1, "x")
+	p, paced := newQueueWorld(t, nil, oneLog(strings.Repeat("-", 30))), join(1, "x")
 	paced.Concurrency, paced.WindowBytes = 4, 650
 	p.expect(paced, "1: enlisted", "1: granted t [0 1 2 3]")
 	p.expect(ack(1, 0, 1, 2, 3), "1: granted t [4 5 6 7 8 9]")
@@ -170,7 +170,7 @@ func TestPrefetchFollowsAMembersPaceAndItsBytes(t *testing.T) {
 }
 
 func TestReadingPausesAtTheCapAndAnAckStaysSmall(t *testing.T) {
-	p := newPlant(t, nil, oneLog("b"+strings.Repeat("a", maxUnsettled+10)+"c"))
+	p := newQueueWorld(t, nil, oneLog("b"+strings.Repeat("a", maxUnsettled+10)+"c"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 1]")
 	if got := p.status(); !got.Full || got.Lag != maxUnsettled || got.Blocker.Offset != 1 || got.Blocker.Behind != maxUnsettled-2 {
 		t.Fatalf("%v", got)
@@ -193,12 +193,12 @@ func TestAGapWaitsForAMemberToTell(t *testing.T) {
 }
 
 func TestMendForgetsWhatTheLogHasLost(t *testing.T) {
-	p := newPlant(t, nil, oneLog("abcd"))
+	p := newQueueWorld(t, nil, oneLog("abcd"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 1 2 3]")
 	p.expect(ack(1, 1, 2))
 	p.expect(fail(1, 3))
 	p.logs["t"] = "ab"
-	if _, err := p.step(Mend{End: func(string, int32) (int64, bool) { return 2, true }, ProducerID: func() uint64 { return 8 }}); err != nil {
+	if _, err := p.step(Reconcile{End: func(string, int32) (int64, bool) { return 2, true }, ProducerID: func() uint64 { return 8 }}); err != nil {
 		t.Fatal(err)
 	}
 	p.failOver()
@@ -207,9 +207,9 @@ func TestMendForgetsWhatTheLogHasLost(t *testing.T) {
 }
 
 func TestAStuckHandlerStarvesNeitherASuspectNorTheQueue(t *testing.T) {
-	p := newPlant(t, nil, oneLog("--"))
+	p := newQueueWorld(t, nil, oneLog("--"))
 	p.expect(worker(1, "dead", 2), "1: enlisted", "1: granted t [0 1]")
-	p.expect(Vanish{Session: 1})
+	p.expect(ClientLost{Session: 1})
 	p.expect(Disconnect{1})
 	patient := func(session Session, id string) Join {
 		j := worker(session, id, 2)
@@ -237,7 +237,7 @@ func TestAStuckHandlerStarvesNeitherASuspectNorTheQueue(t *testing.T) {
 
 func TestAMemberThatMissedTheReplyToItsFailureYieldsToTheNextHolder(t *testing.T) {
 	for _, staleFirst := range []bool{true, false} {
-		p := newPlant(t, nil, oneLog("a"))
+		p := newQueueWorld(t, nil, oneLog("a"))
 		p.expect(worker(1, "x", 1), "1: enlisted", "1: granted t [0]")
 		p.expect(worker(2, "y", 1), "2: enlisted")
 		p.expect(fail(1, 0))
@@ -255,7 +255,7 @@ func TestAMemberThatMissedTheReplyToItsFailureYieldsToTheNextHolder(t *testing.T
 }
 
 func TestATopicThatIsBoundAgainWaitsForTheRecordsThatAreOut(t *testing.T) {
-	p := newPlant(t, nil, oneLog("a"))
+	p := newQueueWorld(t, nil, oneLog("a"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0]")
 	p.expect(Update{Group: "g", Unbind: []*arusv1.Binding{{Topic: "t"}}}, `1: unbound ""`)
 	p.expect(Update{Group: "g", Bind: []Binding{topic("t", 1)}})
@@ -263,7 +263,7 @@ func TestATopicThatIsBoundAgainWaitsForTheRecordsThatAreOut(t *testing.T) {
 }
 
 func TestANewCoordinatorWaitsForOldMembersEvenAfterASeek(t *testing.T) {
-	p := newPlant(t, nil, oneLog("a"))
+	p := newQueueWorld(t, nil, oneLog("a"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0]")
 	p.expect(Seek{Group: "g", Targets: []Target{{"t", 0, 1, false}}})
 	p.failOver()

@@ -13,17 +13,17 @@ import (
 func (s *step) rebalance(g *group) {
 	members := slices.DeleteFunc(inOrder(g.members), func(m *member) bool { return m.session == 0 })
 	gains := map[*member]Assigned{}
-	for _, wish := range plan(g, members) {
-		p, to := wish.partition, wish.member
+	for _, placement := range plan(g, members) {
+		p, to := placement.partition, placement.member
 		_, revoking := s.revoking[p]
 		switch {
 		case revoking:
-			p.heir = to
+			p.nextOwner = to
 		case p.owner() == to:
-			p.heir = nil
-		case p.parked(): // Nobody is working on it, and nobody can until its dead letter is stored.
+			p.nextOwner = nil
+		case p.deadLettering(): // Nobody is working on it, and nobody can until its dead letter is stored.
 			s.unassign(p, nil)
-			p.heir = to
+			p.nextOwner = to
 		case p.Owner == "":
 			gains[to] = append(gains[to], s.beginEpoch(p, to))
 		default:
@@ -35,36 +35,36 @@ func (s *step) rebalance(g *group) {
 	}
 }
 
-// A wish is where a partition should be. The member is nil if none takes it.
-type wish struct {
+// A placement is where a partition should be. The member is nil if none takes it.
+type placement struct {
 	partition *partition
 	member    *member
 }
 
 // plan shares the group's partitions among its connected members. Those of a
 // disconnected member are left out: they wait for it.
-func plan(g *group, members []*member) []wish {
+func plan(g *group, members []*member) []placement {
 	numbers := make(map[*member]int, len(members))
 	for i, m := range members {
 		numbers[m] = i
 	}
-	var wishes []wish
+	var placements []placement
 	topics := make([]assign.Topic, len(g.Bindings))
 	for i, b := range g.Bindings {
-		topics[i].Takers = takers(b.Topic, members)
+		topics[i].Subscribers = subscribers(b.Topic, members)
 		for _, p := range g.topics[b.TopicId] {
 			holder := p.owner()
 			if holder != nil && holder.session == 0 {
 				continue
 			}
-			if p.heir != nil {
-				holder = p.heir
+			if p.nextOwner != nil {
+				holder = p.nextOwner
 			}
 			number, ok := numbers[holder]
 			if !ok {
 				number = assign.Nobody
 			}
-			wishes, topics[i].Owners = append(wishes, wish{partition: p}), append(topics[i].Owners, number)
+			placements, topics[i].Owners = append(placements, placement{partition: p}), append(topics[i].Owners, number)
 		}
 	}
 	assign.Balance(topics, len(members))
@@ -72,18 +72,18 @@ func plan(g *group, members []*member) []wish {
 	for _, topic := range topics {
 		for _, number := range topic.Owners {
 			if number != assign.Nobody {
-				wishes[next].member = members[number]
+				placements[next].member = members[number]
 			}
 			next++
 		}
 	}
-	return wishes
+	return placements
 }
 
-// takers returns the numbers of the members that may have a topic's partitions.
-func takers(topic string, members []*member) (numbers []int) {
+// subscribers returns the numbers of the members that may have a topic's partitions.
+func subscribers(topic string, members []*member) (numbers []int) {
 	for i, m := range members {
-		if m.mayHave(topic) {
+		if m.mayReceive(topic) {
 			numbers = append(numbers, i)
 		}
 	}
@@ -97,7 +97,7 @@ func (s *step) assign(m *member, assignments ...Assignment) {
 	}
 	if at, ok := s.assigned[m]; ok {
 		notice := s.effects[at].(Notice)
-		s.effects[at] = Notice{notice.Session, append(notice.News.(Assigned), assignments...)}
+		s.effects[at] = Notice{notice.Session, append(notice.Event.(Assigned), assignments...)}
 		return
 	}
 	s.announce(m, assignments)
@@ -112,7 +112,7 @@ func (s *step) announce(m *member, assignments Assigned) {
 		s.assigned = map[*member]int{}
 	}
 	s.assigned[m] = len(s.effects)
-	s.tell(m, assignments)
+	s.notify(m, assignments)
 }
 
 // beginEpoch makes m the owner of p under a new epoch, which starts at the committed offset.
@@ -146,42 +146,42 @@ func (s *step) assignment(p *partition, offset int64) Assignment {
 func (s *step) restart(p *partition) {
 	owner := p.owner()
 	if _, revoking := s.revoking[p]; revoking || owner == nil {
-		s.passOn(p, nil)
+		s.reassign(p, nil)
 		return
 	}
 	s.assign(owner, s.beginEpoch(p, owner))
 }
 
-// passOn takes p from its owner and gives it to its heir. Only if that member
+// reassign takes p from its owner and gives it to its heir. Only if that member
 // has gone meanwhile is the whole group planned again.
-func (s *step) passOn(p *partition, cause error) {
+func (s *step) reassign(p *partition, cause error) {
 	s.unassign(p, cause)
-	if heir := p.heir; heir != nil && heir.session != 0 {
-		s.assign(heir, s.beginEpoch(p, heir))
+	if nextOwner := p.nextOwner; nextOwner != nil && nextOwner.session != 0 {
+		s.assign(nextOwner, s.beginEpoch(p, nextOwner))
 	} else {
 		s.rebalanceLater(p.group)
 	}
 }
 
-func (s *step) revoke(p *partition, heir *member) {
+func (s *step) revoke(p *partition, nextOwner *member) {
 	timeout := p.owner().releaseTimeout()
-	p.heir, s.revoking[p] = heir, s.now.Add(timeout)
-	s.tell(p.owner(), Revoking{Epoch(p.Epoch), timeout})
+	p.nextOwner, s.revoking[p] = nextOwner, s.now.Add(timeout)
+	s.notify(p.owner(), Revoking{Epoch(p.Epoch), timeout})
 }
 
 // unassign takes p from its owner, if it has one, and says why. It keeps its heir.
 func (s *step) unassign(p *partition, cause error) {
-	if owner, heir := p.owner(), p.heir; owner != nil {
-		s.tell(owner, Unassigned{Epoch(p.Epoch), cause})
+	if owner, nextOwner := p.owner(), p.nextOwner; owner != nil {
+		s.notify(owner, Unassigned{Epoch(p.Epoch), cause})
 		s.clearOwner(p)
-		p.heir = heir
+		p.nextOwner = nextOwner
 	}
 }
 
 func (s *step) clearOwner(p *partition) {
 	delete(p.group.epochs, Epoch(p.Epoch))
 	delete(s.revoking, p)
-	p.Owner, p.Epoch, p.heir = "", 0, nil
+	p.Owner, p.Epoch, p.nextOwner = "", 0, nil
 	s.save(p)
 }
 
@@ -195,7 +195,7 @@ type Release struct {
 func (c Release) run(s *step) error {
 	p, err := s.current(c.Session, c.Epoch)
 	if err == nil {
-		s.passOn(p, nil)
+		s.reassign(p, nil)
 	}
 	return err
 }

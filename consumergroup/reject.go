@@ -43,7 +43,7 @@ func (m *Machine) PlanReject(c Reject) (*Scan, error) {
 	}
 	limit := 1
 	if p.window != nil {
-		limit = max(0, p.group.share()-p.window.Unsettled())
+		limit = max(0, p.group.unsettledLimit()-p.window.Unsettled())
 	}
 	return &Scan{TopicID: c.TopicID, Partition: c.Partition, From: p.cursor(), Limit: limit, Filters: p.binding.Filters}, nil
 }
@@ -70,7 +70,7 @@ func (m *Machine) partitionToReject(c Reject) (*partition, error) {
 		return nil, errs.TopicNotFound.New("group %q no longer reads the record's topic", g.name)
 	}
 	// A record below the floor may still be in the log, but nothing would keep it until its dead letter is stored.
-	if p.Committed <= c.Offset && c.Offset < m.floorOf(p.place()) {
+	if p.Committed <= c.Offset && c.Offset < m.floorOf(p.partitionID()) {
 		return nil, errDropped(p.binding.Topic, c.Partition, c.Offset)
 	}
 	return p, nil
@@ -105,7 +105,7 @@ func (c Reject) inQueue(s *step, p *partition) error {
 		if err != nil {
 			return err
 		}
-		if _, rereading := w.FirstUnread(); rereading || w.Unsettled()+len(items) > p.group.share() {
+		if _, rereading := w.FirstUnread(); rereading || w.Unsettled()+len(items) > p.group.unsettledLimit() {
 			return errs.Unavailable.New("group %q is reading %s just now; try again", p.group.name, p.name())
 		}
 		s.cancelScan(p)
@@ -120,12 +120,12 @@ func (c Reject) inQueue(s *step, p *partition) error {
 	case r.GivenUp():
 		return c.errGivenUp(p)
 	}
-	r.Reject(c.giveUp(s, p, r.Trouble()))
-	s.stir(p.group)
+	r.Reject(c.giveUp(s, p, r.FailureState()))
+	s.dispatchLater(p.group)
 	if holder := r.Holder(); holder != nil {
 		// Joining again is how a member learns that it has lost one record. It keeps the others, and the libraries cancel the handler.
 		c.Result.Member = holder.Member
-		s.tell(p.group.members[holder.Member], Dismissed{errs.Unavailable.New("an operator rejected a record that the member held; join again")})
+		s.notify(p.group.members[holder.Member], Dismissed{errs.Unavailable.New("an operator rejected a record that the member held; join again")})
 	}
 	return nil
 }
@@ -134,9 +134,9 @@ func (c Reject) inStream(s *step, p *partition) error {
 	switch {
 	case c.Offset < p.Committed:
 		return c.errSettled(p)
-	case p.parked() && c.Offset == p.Committed:
+	case p.deadLettering() && c.Offset == p.Committed:
 		return c.errGivenUp(p)
-	case p.parked():
+	case p.deadLettering():
 		return errs.Unavailable.New("group %q is still dead-lettering offset %d of %s; try again", p.group.name, p.Committed, p.name())
 	}
 	if _, err := c.itemsUpToRecord(p); err != nil {
@@ -159,7 +159,7 @@ func (c Reject) inStream(s *step, p *partition) error {
 		return nil
 	}
 	if !revoking {
-		p.heir = owner
+		p.nextOwner = owner
 	}
 	s.unassign(p, errs.StaleEpoch.New("an operator rejected the record at offset %d of %s", c.Offset, p.name()))
 	return nil
@@ -194,10 +194,10 @@ func (c Reject) giveUp(s *step, p *partition, before *stored.Trouble) *stored.Tr
 	if last := before.GetLastError(); last != "" {
 		text += "; last error: " + last
 	}
-	trouble := &stored.Trouble{Failures: before.GetFailures(), LastError: clipError(text)}
-	s.giveUp(p, c.Offset, trouble)
-	c.Result.Intent = trouble.Intent
-	return trouble
+	failure := &stored.Trouble{Failures: before.GetFailures(), LastError: clipError(text)}
+	s.giveUp(p, c.Offset, failure)
+	c.Result.Intent = failure.Intent
+	return failure
 }
 
 func (c Reject) refuse(p *partition, format string, args ...any) error {

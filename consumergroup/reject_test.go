@@ -8,7 +8,7 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// rejecting plans a Reject in a topic's first partition, and answers its scan from keys, which is as a plant's log.
+// rejecting plans a Reject in a topic's first partition, and answers its scan from keys, which is as a queueWorld's log.
 func (w *world) rejecting(topic, keys string, offset int64) Reject {
 	c := Reject{Group: "g", TopicID: topic, Offset: offset, Result: new(Rejected)}
 	var err error
@@ -28,14 +28,14 @@ func (w *world) rejecting(topic, keys string, offset int64) Reject {
 	return c
 }
 
-func (p *plant) rejecting(topic string, offset int64) Reject {
+func (p *queueWorld) rejecting(topic string, offset int64) Reject {
 	return p.world.rejecting(topic, p.logs[topic], offset)
 }
 
 var firstLetterStored = Finish{Group: "g", Intent: 1, TopicID: "dlq", Count: 1}
 
 func TestTheKeyOfARejectedRecordWaitsUntilItsHolderHasJoinedAgain(t *testing.T) {
-	p := newPlant(t, nil, oneLog("aab"))
+	p := newQueueWorld(t, nil, oneLog("aab"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 2]")
 	p.expect(p.rejecting("t", 0), "intent 1, sequence 0: dead-letter t/0@0 after 0: rejected by an operator", "1: dismissed")
 	p.expect(p.rejecting("t", 0), "OFFSET_OUT_OF_RANGE")
@@ -45,7 +45,7 @@ func TestTheKeyOfARejectedRecordWaitsUntilItsHolderHasJoinedAgain(t *testing.T) 
 }
 
 func TestARejectedRecordMakesOneDeadLetterWhateverItsHolderSays(t *testing.T) {
-	p := newPlant(t, nil, oneLog("aa"))
+	p := newQueueWorld(t, nil, oneLog("aa"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0]")
 	p.expect(p.rejecting("t", 0), "intent 1, sequence 0: dead-letter t/0@0 after 0: rejected by an operator", "1: dismissed")
 	p.expect(Fail{Session: 1, Epoch: first, Offset: 0, Reject: true})
@@ -53,11 +53,11 @@ func TestARejectedRecordMakesOneDeadLetterWhateverItsHolderSays(t *testing.T) {
 }
 
 func TestARejectedRedrivenRecordIsKeptForItsDeadLetterThoughItsHolderAcksIt(t *testing.T) {
-	p := newPlant(t, nil, oneLog("a"))
+	p := newQueueWorld(t, nil, oneLog("a"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0]")
 	p.must(Fail{Session: 1, Epoch: first, Offset: 0, Reject: true})
 	p.must(firstLetterStored)
-	p.must(Take{Group: "g", Ranges: []*stored.Range{{End: 1}}, Redrive: true, Taken: new(int64)})
+	p.must(TakeDeadLetters{Group: "g", Ranges: []*stored.Range{{End: 1}}, Redrive: true, Taken: new(int64)})
 	p.logs["retry"] = "a"
 	p.expect(Finish{Group: "g", Intent: 2, TopicID: "retry", Count: 1}, "trim dlq to 1", "1: granted _retry.g [0]")
 
@@ -73,7 +73,7 @@ func TestARecordThatRetentionIsAboutToRemoveIsNotRejected(t *testing.T) {
 	w.expire("t", 0, 1, 1)
 	w.expect(planned, "OFFSET_OUT_OF_RANGE")
 
-	p := newPlant(t, &arusv1.GroupConfig{Retains: new(false)}, oneLog("ab"))
+	p := newQueueWorld(t, &arusv1.GroupConfig{Retains: new(false)}, oneLog("ab"))
 	planned = p.rejecting("t", 0)
 	p.expire("t", 0, 1, 1)
 	p.expect(planned, "OFFSET_OUT_OF_RANGE")
@@ -82,13 +82,13 @@ func TestARecordThatRetentionIsAboutToRemoveIsNotRejected(t *testing.T) {
 
 func TestAQueueRejectsOnlyWhatItHasRoomToRead(t *testing.T) {
 	keys := string(make([]byte, maxUnsettled+1))
-	p := newPlant(t, nil, oneLog(keys))
+	p := newQueueWorld(t, nil, oneLog(keys))
 	p.expect(p.rejecting("t", maxUnsettled), "OFFSET_OUT_OF_RANGE")
 	p.expect(p.rejecting("t", maxUnsettled-1), "intent 1, sequence 0: dead-letter t/0@65535 after 0: rejected by an operator")
 }
 
 func TestARejectionThatWasPlannedBeforeASeekBackIsRefused(t *testing.T) {
-	p := newPlant(t, nil, oneLog("abc"))
+	p := newQueueWorld(t, nil, oneLog("abc"))
 	p.expect(skipTo(2))
 	planned := p.rejecting("t", 2)
 	p.expect(seekTo("g", 0))

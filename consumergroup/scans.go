@@ -68,40 +68,40 @@ func (s *step) endScan(p *partition) {
 	p.scan, p.rereading = 0, false
 }
 
-// taker returns a connected member that may have p's records, or nil.
-func (p *partition) taker() *member {
+// subscriber returns a connected member that may have p's records, or nil.
+func (p *partition) subscriber() *member {
 	for _, m := range p.group.members {
-		if m.session != 0 && m.mayHave(p.binding.Topic) {
+		if m.session != 0 && m.mayReceive(p.binding.Topic) {
 			return m
 		}
 	}
 	return nil
 }
 
-// feed asks for what a queue's window lacks: the keys of the records that it was
+// requestScan asks for what a queue's window lacks: the keys of the records that it was
 // loaded with, or else more records, if there is a member to give them to.
-func (s *step) feed(p *partition) {
+func (s *step) requestScan(p *partition) {
 	if p.scan != 0 {
 		return
 	}
 	var from int64
 	if from, p.rereading = p.window.FirstUnread(); p.rereading { // They stay in the queue whatever the filters now are.
 		s.beginScan(p, Scan{From: from, Limit: int(min(p.window.Cursor()-from, maxUnsettled)), Wait: true})
-	} else if limit := p.window.Appetite(p.group.share()); limit > 0 && p.taker() != nil {
+	} else if limit := p.window.Demand(p.group.unsettledLimit()); limit > 0 && p.subscriber() != nil {
 		s.beginScan(p, Scan{From: p.window.Cursor(), Limit: limit, Filters: p.binding.Filters, Wait: true})
 	}
 }
 
-// passUnchosen moves a partition that nobody reads up to the first record that its
+// skipUnmatched moves a partition that nobody reads up to the first record that its
 // group will want. Until-acked topics can then drop the others, and no gap is told of them.
-func (s *step) passUnchosen(p *partition) {
-	if p.mayPass() {
+func (s *step) skipUnmatched(p *partition) {
+	if p.maySkipUnmatched() {
 		s.beginScan(p, Scan{From: p.Committed, Limit: 1, Filters: p.binding.Filters})
 	}
 }
 
-func (p *partition) mayPass() bool {
-	wanted := p.passed || p.parked() || p.window != nil && p.window.Unsettled() > 0
+func (p *partition) maySkipUnmatched() bool {
+	wanted := p.needsMember || p.deadLettering() || p.window != nil && p.window.Unsettled() > 0
 	return p.scan == 0 && !wanted && p.Owner == "" && filtered(p.binding)
 }
 
@@ -114,40 +114,40 @@ func (c Scanned) run(s *step) error {
 	switch s.endScan(p); {
 	case rereading:
 		p.window.Reread(c.Items, c.Next)
-		s.stir(p.group)
-		s.feed(p)
+		s.dispatchLater(p.group)
+		s.requestScan(p)
 	case p.window != nil:
 		s.admit(p, c)
 	default:
-		s.pass(p, c)
+		s.skipScanned(p, c)
 	}
 	return nil
 }
 
 func (s *step) admit(p *partition, c Scanned) {
 	w := p.window
-	switch taker := p.taker(); {
-	case c.Gap && taker == nil: // It waits for someone to tell.
-		p.passed = true
+	switch subscriber := p.subscriber(); {
+	case c.Gap && subscriber == nil: // It waits for someone to tell.
+		p.needsMember = true
 		return
 	case c.Gap:
-		s.tell(taker, Gap{&arusv1.Gap{Epoch: p.Epoch, Topic: p.binding.Topic, Partition: p.index, StartOffset: w.Cursor(), EndOffset: c.Next}})
+		s.notify(subscriber, Gap{&arusv1.Gap{Epoch: p.Epoch, Topic: p.binding.Topic, Partition: p.index, StartOffset: w.Cursor(), EndOffset: c.Next}})
 		w.Admit(nil, c.Next)
 		s.saveProgress(p)
 	default: // If only the cursor moves, that can wait for the next Sweep to be saved.
 		w.Admit(c.Items, c.Next)
 	}
-	if s.stir(p.group); len(c.Items) > 0 {
+	if s.dispatchLater(p.group); len(c.Items) > 0 {
 		return // It is fed once they have been handed out.
 	}
-	if s.feed(p); p.scan == 0 && c.More {
+	if s.requestScan(p); p.scan == 0 && c.More {
 		s.saveProgress(p)
-		s.passUnchosen(p)
+		s.skipUnmatched(p)
 	}
 }
 
-func (s *step) pass(p *partition, c Scanned) {
-	if p.Owner != "" || p.parked() {
+func (s *step) skipScanned(p *partition, c Scanned) {
+	if p.Owner != "" || p.deadLettering() {
 		return
 	}
 	to := c.Next
@@ -159,8 +159,8 @@ func (s *step) pass(p *partition, c Scanned) {
 	if to > p.Committed {
 		s.moveTo(p, to)
 	}
-	if p.passed = (c.Gap || len(c.Items) > 0) && to == p.Committed; c.More {
-		s.passUnchosen(p)
+	if p.needsMember = (c.Gap || len(c.Items) > 0) && to == p.Committed; c.More {
+		s.skipUnmatched(p)
 	}
 }
 
@@ -170,8 +170,8 @@ func (c ScanFailed) run(s *step) error {
 		return nil
 	}
 	for _, m := range p.group.members {
-		if m.mayHave(p.binding.Topic) {
-			s.tell(m, Stalled{&arusv1.Stalled{Epoch: p.Epoch, Topic: p.binding.Topic, Partition: p.index, Error: errs.ToProto(c.Cause)}})
+		if m.mayReceive(p.binding.Topic) {
+			s.notify(m, Stalled{&arusv1.Stalled{Epoch: p.Epoch, Topic: p.binding.Topic, Partition: p.index, Error: errs.ToProto(c.Cause)}})
 		}
 	}
 	return nil

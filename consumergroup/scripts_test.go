@@ -85,8 +85,8 @@ func TestThreeFailuresMakeADeadLetterAndOnlyThenThePartitionMovesOn(t *testing.T
 	w.expect(Finish{Group: "g", Intent: 1, TopicID: "dlq", Count: 1}, "1: assigned t/0@5=e2.1")
 
 	var taken int64
-	w.expect(Take{Group: "g", Ranges: ranges.Of(0, math.MaxInt64), Exact: true, Taken: &taken}, "OFFSET_OUT_OF_RANGE")
-	w.expect(Take{Group: "g", Ranges: ranges.Of(0), Redrive: true, Taken: &taken}, "intent 2, sequence 0: redrive from 0")
+	w.expect(TakeDeadLetters{Group: "g", Ranges: ranges.Of(0, math.MaxInt64), Exact: true, Taken: &taken}, "OFFSET_OUT_OF_RANGE")
+	w.expect(TakeDeadLetters{Group: "g", Ranges: ranges.Of(0), Redrive: true, Taken: &taken}, "intent 2, sequence 0: redrive from 0")
 	w.expect(Finish{Group: "g", Intent: 2, TopicID: "retry", Count: 1}, "trim dlq to 1", "1: assigned _retry.g/0@0=e2.2")
 	w.expect(Fail{Session: 1, Epoch: e(2, 2), Reject: true}, "intent 3, sequence 1: dead-letter retry/0@0 after 1: ")
 }
@@ -143,7 +143,7 @@ func TestAfterAMendNoGroupIsPastAnEndOrResumesAnOldEpoch(t *testing.T) {
 	w.expect(join(1, "a", orders), "1: assigned t/0@0=e1.1 t/1@0=e1.2")
 	w.expect(Commit{1, e(1, 1), 9})
 	w.expect(Commit{1, e(1, 2), 2})
-	w.expect(Mend{End: func(string, int32) (int64, bool) { return 5, true }, ProducerID: func() uint64 { return 7 }})
+	w.expect(Reconcile{End: func(string, int32) (int64, bool) { return 5, true }, ProducerID: func() uint64 { return 7 }})
 	w.failOver()
 	back := join(1, "a", orders)
 	back.Resume = map[Epoch]int64{e(1, 1): 9, e(1, 2): 8}

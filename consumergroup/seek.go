@@ -76,7 +76,7 @@ func (m *Machine) checkSeek(c Seek) ([]*partition, error) {
 			return nil, errs.InvalidRequest.New("a group cannot seek in its redriven records")
 		case c.Session != 0 && (p.owner() == nil || p.owner().session != c.Session):
 			return nil, errs.NotAssigned.New("the member does not hold %s", p.name())
-		case c.Exact && t.Offset < m.floorOf(p.place()):
+		case c.Exact && t.Offset < m.floorOf(p.partitionID()):
 			return nil, errDropped(p.binding.Topic, t.Partition, t.Offset)
 		}
 		partitions[i] = p
@@ -86,7 +86,7 @@ func (m *Machine) checkSeek(c Seek) ([]*partition, error) {
 
 // destination returns the offset that the group goes on from after a seek.
 func (m *Machine) destination(p *partition, t Target) int64 {
-	offset := max(t.Offset, m.floorOf(p.place()))
+	offset := max(t.Offset, m.floorOf(p.partitionID()))
 	if t.Forward {
 		return max(offset, p.Committed)
 	}
@@ -95,12 +95,12 @@ func (m *Machine) destination(p *partition, t Target) int64 {
 
 func (m *Machine) describeMove(p *partition, t Target) Move {
 	t.Offset = m.destination(p, t)
-	move := Move{Target: t, Committed: p.Committed, Floor: m.floorOf(p.place()), Cursor: p.Committed}
+	move := Move{Target: t, Committed: p.Committed, Floor: m.floorOf(p.partitionID()), Cursor: p.Committed}
 	if filtered(p.binding) {
 		move.Filters = p.binding.Filters
 	}
 	if p.window == nil {
-		if p.parked() {
+		if p.deadLettering() {
 			move.Cursor++
 		}
 		return move
@@ -134,7 +134,7 @@ func (c Seek) run(s *step) error {
 		case t.Forward && p.window != nil:
 			s.cancelScan(p)
 			p.window.Skip(offset)
-			s.stir(p.group)
+			s.dispatchLater(p.group)
 		default:
 			s.restartAt(p, offset)
 		}

@@ -12,7 +12,7 @@ func skipTo(offset int64) Seek {
 }
 
 func TestASeekForwardLeavesLaterRecordsAsTheyAre(t *testing.T) {
-	p := newPlant(t, nil, oneLog("abaca"))
+	p := newQueueWorld(t, nil, oneLog("abaca"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 1 3]")
 	p.expect(ack(1, 1))
 	p.expect(fail(1, 0))
@@ -24,7 +24,7 @@ func TestASeekForwardLeavesLaterRecordsAsTheyAre(t *testing.T) {
 }
 
 func TestASeekForwardNeverGoesBack(t *testing.T) {
-	p := newPlant(t, nil, oneLog("abc"))
+	p := newQueueWorld(t, nil, oneLog("abc"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 1 2]")
 	p.expect(ack(1, 0, 1, 2))
 	p.expect(skipTo(1))
@@ -36,13 +36,13 @@ func TestASeekForwardNeverGoesBack(t *testing.T) {
 }
 
 func TestTheKeyOfASkippedRecordWaitsForItsHolder(t *testing.T) {
-	p := newPlant(t, nil, oneLog("aa"))
+	p := newQueueWorld(t, nil, oneLog("aa"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0]")
 	p.expect(skipTo(1))
 	if status := p.status(); status.CommittedOffset != 1 || status.Lag != 1 || status.Blocker.GetMember() != "x" {
 		t.Fatalf("the partition shows %v", status)
 	}
-	for _, ordered := range []bool{false, true} { // The second forms the key's line afresh.
+	for _, ordered := range []bool{false, true} { // The second rebuilds the key queue.
 		p.expect(Prefetch{1, 1})
 		p.expect(Update{Group: "g", Config: &arusv1.GroupConfig{KeyOrder: &ordered}})
 	}

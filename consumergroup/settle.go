@@ -8,8 +8,8 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// unreadableRest is how long a partition hands out nothing after a session could not read it.
-const unreadableRest = time.Second
+// unreadablePause is how long a partition hands out nothing after a session could not read it.
+const unreadablePause = time.Second
 
 // Records are some of a queue's, as its member names them.
 type Records struct {
@@ -18,22 +18,22 @@ type Records struct {
 	Offsets []int64
 }
 
-// A hand is what a member holds of the records that it has named.
-type hand struct {
+// A heldRecords is what a member holds of the records that it has named.
+type heldRecords struct {
 	*member
 	window  *queue.Window
 	records []*queue.Record
-	// stray is why one of the others, if any, is neither the member's nor settled.
-	stray error
+	// notHeld is why one of the others, if any, is neither the member's nor settled.
+	notHeld error
 }
 
-func (s *step) hand(c Records) (h hand, err error) {
+func (s *step) findHeld(c Records) (h heldRecords, err error) {
 	h.member, err = s.queueMember(c.Session)
 	if err = cmp.Or(err, checkCount("the offsets in a command", len(c.Offsets))); err != nil {
 		return h, err
 	}
 	if h.window = h.group.queue.Window(uint64(c.Epoch)); h.window == nil {
-		h.stray = errs.StaleEpoch.New("epoch %d is not one of group %q, or has ended with a seek; drop its records", c.Epoch, h.group.name)
+		h.notHeld = errs.StaleEpoch.New("epoch %d is not one of group %q, or has ended with a seek; drop its records", c.Epoch, h.group.name)
 		return h, nil
 	}
 	h.records = make([]*queue.Record, 0, len(c.Offsets))
@@ -41,8 +41,8 @@ func (s *step) hand(c Records) (h hand, err error) {
 		switch r := h.window.Find(offset); {
 		case r != nil && r.Holder() == h.worker:
 			h.records = append(h.records, r)
-		case h.stray == nil && (r != nil || offset < 0 || offset >= h.window.Cursor()):
-			h.stray = errNotHeld(c.Epoch, offset)
+		case h.notHeld == nil && (r != nil || offset < 0 || offset >= h.window.Cursor()):
+			h.notHeld = errNotHeld(c.Epoch, offset)
 		}
 	}
 	return h, nil
@@ -56,8 +56,8 @@ func errNotHeld(epoch Epoch, offset int64) error {
 type Ack Records
 
 func (c Ack) run(s *step) error {
-	h, err := s.hand(Records(c))
-	if err = cmp.Or(err, h.stray); err != nil {
+	h, err := s.findHeld(Records(c))
+	if err = cmp.Or(err, h.notHeld); err != nil {
 		return err
 	}
 	held := h.worker.Held()
@@ -68,7 +68,7 @@ func (c Ack) run(s *step) error {
 			r.Settle()
 		}
 	}
-	s.lighten(h.member, held-h.worker.Held())
+	s.noteFinished(h.member, held-h.worker.Held())
 	return nil
 }
 
@@ -76,7 +76,7 @@ func (c Ack) run(s *step) error {
 type Extend Records
 
 func (c Extend) run(s *step) error {
-	h, err := s.hand(Records(c))
+	h, err := s.findHeld(Records(c))
 	for _, r := range h.records {
 		h.worker.Extend(r, s.now)
 	}
@@ -92,7 +92,7 @@ type Return struct {
 }
 
 func (c Return) run(s *step) error {
-	h, err := s.hand(c.Records)
+	h, err := s.findHeld(c.Records)
 	if err != nil || len(h.records) == 0 {
 		return err
 	}
@@ -102,9 +102,9 @@ func (c Return) run(s *step) error {
 		}
 	}
 	if c.Unreadable {
-		h.window.Rest(s.now.Add(unreadableRest))
+		h.window.PauseUntil(s.now.Add(unreadablePause))
 	}
-	s.lighten(h.member, 0)
+	s.noteFinished(h.member, 0)
 	return nil
 }
 
@@ -113,8 +113,8 @@ func (c Return) run(s *step) error {
 func failureCounts(r *queue.Record) bool { return !r.Withdrawn() && !r.GivenUp() }
 
 func (s *step) failRecord(c Fail) error {
-	h, err := s.hand(Records{c.Session, c.Epoch, []int64{c.Offset}})
-	if err = cmp.Or(err, h.stray); err != nil {
+	h, err := s.findHeld(Records{c.Session, c.Epoch, []int64{c.Offset}})
+	if err = cmp.Or(err, h.notHeld); err != nil {
 		return err
 	}
 	if len(h.records) == 0 {
@@ -123,14 +123,14 @@ func (s *step) failRecord(c Fail) error {
 	if r, p := h.records[0], h.group.epochs[c.Epoch]; !failureCounts(r) || 0 < c.Attempt && c.Attempt <= r.Failures() {
 		r.Return() // The group is done with it, or this failure is counted already.
 	} else {
-		trouble := s.judge(p, r.Trouble(), c)
-		trouble.Member = h.id
-		if trouble.Intent != 0 && s.bundle != nil {
-			r.Park(trouble)
+		failure := s.decideFailure(p, r.FailureState(), c)
+		failure.Member = h.id
+		if failure.Intent != 0 && s.bundle != nil {
+			r.FailUnsaved(failure)
 		} else {
-			r.Fail(trouble)
+			r.Fail(failure)
 		}
 	}
-	s.lighten(h.member, 1)
+	s.noteFinished(h.member, 1)
 	return nil
 }

@@ -25,7 +25,7 @@ type group struct {
 	gone     bool
 	failures Failures
 
-	letterTrim letterTrim
+	deadLetterTrim deadLetterTrim
 
 	queue *queue.Queue // nil in a stream group
 	// inherited are the members that may hold records from the last coordinator, which
@@ -39,31 +39,31 @@ type member struct {
 	id      string
 	session Session // 0 while its stream is broken
 	gone    bool
-	// vanished is how a stream member's last session ended, until it is known whether its process died.
-	vanished Vanish
+	// clientLost is how a stream member's last session ended, until it is known whether its process died.
+	clientLost ClientLost
 
-	worker   *queue.Worker // nil in a stream group
-	blamed   bool          // its client went, and not a broker
-	retiring bool          // it is to be told when it holds nothing
+	worker        *queue.Worker // nil in a stream group
+	clientAtFault bool          // its client went, and not a broker
+	retiring      bool          // it is to be told when it holds nothing
 }
 
 type partition struct {
 	*stored.Progress
-	group     *group
-	binding   *stored.Binding
-	index     int32
-	heir      *member       // who it is being revoked for, if anyone
-	window    *queue.Window // nil in a stream group
-	scan      ScanID        // the one under way, or 0
-	rereading bool          // that scan is of records that the window has
-	passed    bool          // a scan has found a record at the committed offset, or a gap, that is for a member
-	gone      bool
+	group       *group
+	binding     *stored.Binding
+	index       int32
+	nextOwner   *member       // who it is being revoked for, if anyone
+	window      *queue.Window // nil in a stream group
+	scan        ScanID        // the one under way, or 0
+	rereading   bool          // that scan is of records that the window has
+	needsMember bool          // a scan has found a record at the committed offset, or a gap, that is for a member
+	gone        bool
 }
 
 type intent struct {
 	*stored.Intent
 	group  *group
-	bundle *letterBundle // that it is stored in; nil if it has a key of its own
+	bundle *deadLetterBundle // that it is stored in; nil if it has a key of its own
 	gone   bool
 }
 
@@ -124,35 +124,35 @@ func (g *group) partitions(yield func(*partition) bool) {
 func (g *group) addMember(id string) *member {
 	m := &member{Member: new(stored.Member), group: g, id: id}
 	if g.members[id] = m; g.queue != nil {
-		m.worker = g.queue.Hire(id)
+		m.worker = g.queue.AddWorker(id)
 	}
 	return m
 }
 
-// takes reports whether the member subscribes to a topic.
-func (m *member) takes(topic string) bool {
+// subscribes reports whether the member subscribes to a topic.
+func (m *member) subscribes(topic string) bool {
 	_, found := slices.BinarySearch(m.Topics, topic)
 	return found || len(m.Topics) == 0
 }
 
-// takesAll reports whether it subscribes to every topic that a redriven record could be from.
-func (m *member) takesAll() bool {
+// subscribesToAll reports whether it subscribes to every topic that a redriven record could be from.
+func (m *member) subscribesToAll() bool {
 	return !slices.ContainsFunc(m.group.Bindings, func(b *stored.Binding) bool {
-		return !m.takes(b.Topic) && !names.IsRetryTopic(b.Topic)
+		return !m.subscribes(b.Topic) && !names.IsRetryTopic(b.Topic)
 	})
 }
 
-// mayHave reports whether the member may be given a topic's records. Redriven
+// mayReceive reports whether the member may be given a topic's records. Redriven
 // ones go to one that takes every topic, or to any if no such member is connected.
-func (m *member) mayHave(topic string) bool {
+func (m *member) mayReceive(topic string) bool {
 	if !names.IsRetryTopic(topic) {
-		return m.takes(topic)
+		return m.subscribes(topic)
 	}
-	if m.takesAll() {
+	if m.subscribesToAll() {
 		return true
 	}
 	for _, other := range m.group.members {
-		if other.session != 0 && other.takesAll() {
+		if other.session != 0 && other.subscribesToAll() {
 			return false
 		}
 	}
@@ -170,10 +170,10 @@ func (m *member) releaseTimeout() time.Duration {
 // owner returns the member that holds the partition, or nil.
 func (p *partition) owner() *member { return p.group.members[p.Owner] }
 
-// parked reports whether the partition waits for a dead letter to be stored. Its epoch has then ended.
-func (p *partition) parked() bool { return p.Trouble.GetIntent() != 0 }
+// deadLettering reports whether the partition waits for a dead letter to be stored. Its epoch has then ended.
+func (p *partition) deadLettering() bool { return p.Trouble.GetIntent() != 0 }
 
-func (p *partition) place() place { return place{p.binding.TopicId, p.index} }
+func (p *partition) partitionID() partitionID { return partitionID{p.binding.TopicId, p.index} }
 
 func (p *partition) name() string {
 	return "partition " + strconv.Itoa(int(p.index)) + " of topic " + strconv.Quote(p.binding.Topic)

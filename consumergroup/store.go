@@ -19,12 +19,12 @@ const Prefix = "group"
 
 // The kinds of key under group/<name>/. They sort in the order that Load needs.
 const (
-	kindGroup    = "group"
-	kindIntent   = "intent"
-	kindMember   = "member"
-	kindProgress = "progress"
-	kindQueued   = "queued"
-	kindTrouble  = "trouble"
+	kindGroup        = "group"
+	kindIntent       = "intent"
+	kindMember       = "member"
+	kindProgress     = "progress"
+	kindQueued       = "queued"
+	kindFailureState = "trouble"
 )
 
 // floorsName stands for a group's name in the keys of the floors. No group can have it.
@@ -52,19 +52,21 @@ func (m *member) change() *stored.Change {
 }
 
 func (p *partition) change() *stored.Change {
-	return write(p.gone, p.Progress, p.group.name, kindProgress, p.place().String())
+	return write(p.gone, p.Progress, p.group.name, kindProgress, p.partitionID().String())
 }
 
-func (f *floor) change() *stored.Change { return write(f.gone, f.Floor, floorsName, f.place.String()) }
+func (f *floor) change() *stored.Change {
+	return write(f.gone, f.Floor, floorsName, f.partitionID.String())
+}
 
 // saveWindow brings Pebble into line with a queue's window.
 func (s *step) saveWindow(p *partition) {
-	name, at := p.group.name, p.place().String()
+	name, at := p.group.name, p.partitionID().String()
 	for first, page := range p.window.UnsavedPages {
 		s.changes = append(s.changes, write(page == nil, page, name, kindQueued, at, ordinal(uint64(first))))
 	}
-	for offset, trouble := range p.window.UnsavedTroubles {
-		s.changes = append(s.changes, write(trouble == nil, trouble, name, kindTrouble, at, ordinal(uint64(offset))))
+	for offset, failure := range p.window.UnsavedFailureStates {
+		s.changes = append(s.changes, write(failure == nil, failure, name, kindFailureState, at, ordinal(uint64(offset))))
 	}
 }
 
@@ -78,7 +80,7 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 		lastEpoch: Epoch(term << epochCounterBits),
 		groups:    map[string]*group{},
 		sessions:  map[Session]*member{},
-		floors:    map[place]*floor{},
+		floors:    map[partitionID]*floor{},
 		scans:     map[ScanID]*partition{},
 		absent:    map[*member]time.Time{},
 		revoking:  map[*partition]time.Time{},
@@ -87,12 +89,12 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 		return nil, nil, err
 	}
 	for _, g := range inOrder(s.groups) {
-		g.parkBundled()
+		g.restoreBundledFailures()
 		s.resumeIntents(g)
 		s.trimDeadLetters(g)
 		for p := range g.partitions {
 			if s.trimRetries(p); p.window != nil {
-				s.feed(p)
+				s.requestScan(p)
 			}
 		}
 		for _, m := range g.members {
@@ -115,8 +117,8 @@ func (s *step) load(key []string, value []byte) error {
 	g := s.groups[strings.ToLower(name)]
 	switch {
 	case name == floorsName:
-		at, err := parsePlace(key[1:])
-		s.floors[at] = &floor{Floor: new(stored.Floor), place: at}
+		at, err := parsePartitionID(key[1:])
+		s.floors[at] = &floor{Floor: new(stored.Floor), partitionID: at}
 		return cmp.Or(err, proto.Unmarshal(value, s.floors[at].Floor))
 	case kind == kindGroup:
 		return s.loadGroup(name, value)
@@ -130,7 +132,7 @@ func (s *step) load(key []string, value []byte) error {
 		s.absent[m] = s.now.Add(m.sessionTimeout())
 		return err
 	}
-	at, err := parsePlace(rest)
+	at, err := parsePartitionID(rest)
 	p := g.partition(at.topicID, at.partition)
 	if err != nil || p == nil {
 		return fmt.Errorf("group %q is not bound to that partition", g.name)
@@ -150,7 +152,7 @@ func keyParts(name, kind string) int {
 		return 2
 	case kind == kindProgress:
 		return 4
-	case kind == kindQueued, kind == kindTrouble:
+	case kind == kindQueued, kind == kindFailureState:
 		return 5
 	}
 	return 0
@@ -167,18 +169,18 @@ func (s *step) loadGroup(name string, value []byte) error {
 	return err
 }
 
-func parsePlace(parts []string) (place, error) {
+func parsePartitionID(parts []string) (partitionID, error) {
 	index, err := strconv.ParseInt(parts[1], 10, 32)
-	return place{parts[0], int32(index)}, err
+	return partitionID{parts[0], int32(index)}, err
 }
 
 func (s *step) loadProgress(p *partition, value []byte) error {
 	g, err := p.group, proto.Unmarshal(value, p.Progress)
-	if s.adopt(p.Trouble); p.Epoch != 0 {
+	if s.adjustForClock(p.Trouble); p.Epoch != 0 {
 		g.epochs[Epoch(p.Epoch)] = p
 	}
 	if g.queue != nil {
-		p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.place().String(), p.Cursor)
+		p.window = g.queue.Open(p.Epoch, p.binding.Topic, p.partitionID().String(), p.Cursor)
 	}
 	return err
 }
@@ -195,9 +197,9 @@ func (s *step) loadIntoWindow(p *partition, kind, number string, value []byte) e
 		}
 		return err
 	}
-	trouble := new(stored.Trouble)
-	err = proto.Unmarshal(value, trouble)
-	if s.adopt(trouble); err == nil && !p.window.LoadTrouble(offset, trouble) {
+	failure := new(stored.Trouble)
+	err = proto.Unmarshal(value, failure)
+	if s.adjustForClock(failure); err == nil && !p.window.LoadFailureState(offset, failure) {
 		return fmt.Errorf("group %q has settled that record", p.group.name)
 	}
 	return err

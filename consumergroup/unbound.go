@@ -16,17 +16,17 @@ type Unbound struct {
 	Cause error
 }
 
-func (Unbound) news() {}
+func (Unbound) event() {}
 
 // warnIfUnbound tells a member that has just joined of each topic that it takes in vain.
 func (s *step) warnIfUnbound(m *member) {
 	for _, topic := range m.Topics {
 		if m.group.binding(topic) == nil {
-			s.tell(m, topicUnbound(m.group, topic))
+			s.notify(m, topicUnbound(m.group, topic))
 		}
 	}
 	if len(m.Topics) == 0 && !m.group.hasBindings() {
-		s.tell(m, allUnbound(m.group))
+		s.notify(m, allUnbound(m.group))
 	}
 	for _, b := range m.group.Bindings {
 		s.warnIfMissing(m, b)
@@ -35,8 +35,8 @@ func (s *step) warnIfUnbound(m *member) {
 
 // warnIfMissing tells a member if it takes the topic of a binding, and that was deleted.
 func (s *step) warnIfMissing(m *member, b *stored.Binding) {
-	if topicMissing(b) && m.takes(b.Topic) {
-		s.tell(m, Unbound{Topic: b.Topic, Cause: errTopicDeleted(m.group, b)})
+	if topicMissing(b) && m.subscribes(b.Topic) {
+		s.notify(m, Unbound{Topic: b.Topic, Cause: errTopicDeleted(m.group, b)})
 	}
 }
 
@@ -44,10 +44,10 @@ func (s *step) warnIfMissing(m *member, b *stored.Binding) {
 func (s *step) warnOfUnbinding(g *group, topic string) {
 	for _, m := range inOrder(g.members) {
 		switch {
-		case len(m.Topics) > 0 && m.takes(topic):
-			s.tell(m, topicUnbound(g, topic))
+		case len(m.Topics) > 0 && m.subscribes(topic):
+			s.notify(m, topicUnbound(g, topic))
 		case len(m.Topics) == 0 && !g.hasBindings():
-			s.tell(m, allUnbound(g))
+			s.notify(m, allUnbound(g))
 		}
 	}
 }

@@ -68,8 +68,8 @@ func (m *Machine) View(name string, now time.Time) (View, error) {
 	return v, nil
 }
 
-// Glance is View without the blockers, which take a search.
-func (m *Machine) Glance(name string) (View, Failures, error) {
+// ViewWithoutBlockers is View without the blockers, which take a search.
+func (m *Machine) ViewWithoutBlockers(name string) (View, Failures, error) {
 	g, err := m.group(name)
 	if err != nil {
 		return View{}, Failures{}, err
@@ -89,7 +89,7 @@ func (g *group) view() View {
 	}
 	for _, b := range g.Bindings {
 		for _, f := range b.Filters { // The retry topic has none.
-			if choosesAll(f) {
+			if matchesAll(f) {
 				f = nil
 			}
 			v.Group.Bindings = append(v.Group.Bindings, &arusv1.Binding{Topic: b.Topic, Filter: f, TopicMissing: topicMissing(b)})
@@ -102,14 +102,14 @@ func (g *group) view() View {
 		}
 		v.Members = append(v.Members, status)
 	}
-	share := g.share()
+	limit := g.unsettledLimit()
 	for p := range g.partitions {
-		v.Partitions = append(v.Partitions, p.view(share))
+		v.Partitions = append(v.Partitions, p.view(limit))
 	}
 	return v
 }
 
-func (p *partition) view(share int) PartitionView {
+func (p *partition) view(limit int) PartitionView {
 	v := PartitionView{TopicID: p.binding.TopicId, Filters: p.binding.Filters, Filtered: filtered(p.binding), Unseen: p.Committed}
 	v.GroupPartitionStatus = &arusv1.GroupPartitionStatus{
 		Topic:           p.binding.Topic,
@@ -122,7 +122,7 @@ func (p *partition) view(share int) PartitionView {
 		Losses:          p.losses().GetCount(),
 	}
 	if w := p.window; w != nil {
-		v.Unseen, v.Lag, v.Full = w.Cursor(), int64(w.Unsettled()), w.Unsettled() >= share
+		v.Unseen, v.Lag, v.Full = w.Cursor(), int64(w.Unsettled()), w.Unsettled() >= limit
 		v.Backlog = w.Backlog()
 	}
 	return v
@@ -133,7 +133,7 @@ func (m *Machine) Filters(topic string) (filters []*arusv1.Filter) {
 	for _, g := range m.groups {
 		filters = append(filters, g.binding(topic).GetFilters()...)
 	}
-	if i := slices.IndexFunc(filters, choosesAll); i >= 0 {
+	if i := slices.IndexFunc(filters, matchesAll); i >= 0 {
 		return filters[i : i+1]
 	}
 	return filters

@@ -18,7 +18,7 @@ import (
 const maxBindings = 1_000 // that one call may name
 
 // resolve looks up topics, and the offsets where the group would start in those that are new to it.
-func (c *Coordinator) resolve(ctx context.Context, r *reign, group string, wanted []*arusv1.Binding) ([]consumergroup.Binding, error) {
+func (c *Coordinator) resolve(ctx context.Context, r *leadership, group string, wanted []*arusv1.Binding) ([]consumergroup.Binding, error) {
 	if err := names.CheckGroup(group); err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func (c *Coordinator) resolve(ctx context.Context, r *reign, group string, wante
 	return bindings, nil
 }
 
-func (c *Coordinator) resolveOne(ctx context.Context, r *reign, group string, w *arusv1.Binding) (consumergroup.Binding, error) {
+func (c *Coordinator) resolveOne(ctx context.Context, r *leadership, group string, w *arusv1.Binding) (consumergroup.Binding, error) {
 	c.mu.Lock()
 	boundID := r.machine.BoundTopicID(group, w.GetTopic())
 	c.mu.Unlock()
@@ -58,7 +58,7 @@ func (c *Coordinator) resolveOne(ctx context.Context, r *reign, group string, w 
 	}
 	b.TopicID = topic.GetId()
 	b.Exact = IsExact(w.GetStart())
-	b.Forsakes = topic.GetConfig().GetRetention().GetUntilAcked() && !isEarliest(w.GetStart())
+	b.SkipsUnacked = topic.GetConfig().GetRetention().GetUntilAcked() && !isEarliest(w.GetStart())
 	b.Start, err = c.starts(ctx, topic, w.GetStart())
 	return b, err
 }

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	tickInterval   = 50 * time.Millisecond
-	upkeepInterval = time.Second
+	tickInterval        = 50 * time.Millisecond
+	maintenanceInterval = time.Second
 	// remoteSweeps is how seldom a partition with no replica here is looked at for idle groups, since that wakes it.
 	remoteSweeps = 15
 )
@@ -33,25 +33,25 @@ var errNoCoordinator = errs.Unavailable.New("the groups have no coordinator just
 type Coordinator struct {
 	node    *cluster.Node
 	logger  *slog.Logger
-	recent  *batchcache.Cache
+	cache   *batchcache.Cache
 	readers *semaphore.Weighted // scans that are reading
 	routes  routes
 	overdue overdueRecords
 	tasks   sync.WaitGroup
 
-	mu          sync.Mutex // orders the steps, and so the ledger's entries
-	reign       *reign     // nil unless this broker coordinates
+	mu          sync.Mutex  // orders the steps, and so the ledger's entries
+	leadership  *leadership // nil unless this broker coordinates
 	lastSession consumergroup.Session
 }
 
-// A reign is one term as coordinator. Its fields are guarded by the Coordinator's lock.
-type reign struct {
+// A leadership is one term as coordinator. Its fields are guarded by the Coordinator's lock.
+type leadership struct {
 	term     kvstore.Term
 	machine  *consumergroup.Machine
 	now      func() time.Time
 	ctx      context.Context // ends with the reign
 	end      context.CancelFunc
-	sessions map[consumergroup.Session]func(consumergroup.News)
+	sessions map[consumergroup.Session]func(consumergroup.Event)
 	scans    map[consumergroup.ScanID]context.CancelFunc
 	trims    map[string]consumergroup.Trim // that are due, by log
 	writers  map[writerKey]*writer
@@ -60,7 +60,7 @@ type reign struct {
 
 // New returns a coordinator for a node that has yet to be started.
 func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coordinator {
-	c := &Coordinator{node: node, logger: logger, recent: cache, readers: semaphore.NewWeighted(maxReaders)}
+	c := &Coordinator{node: node, logger: logger, cache: cache, readers: semaphore.NewWeighted(maxReaders)}
 	node.AddLedger(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
 	node.ApproveExpiryWith(c.approveExpiry)
 	return c
@@ -69,29 +69,29 @@ func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coor
 // Wait returns once the coordinator of a closed node has stopped. Open intents are finished by the next one.
 func (c *Coordinator) Wait() { c.tasks.Wait() }
 
-func (c *Coordinator) current() (*reign, error) {
+func (c *Coordinator) current() (*leadership, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.reign == nil {
+	if c.leadership == nil {
 		return nil, errNoCoordinator
 	}
-	return c.reign, nil
+	return c.leadership, nil
 }
 
 // A decision runs under the lock, and steps the machine or only reads it.
 type decision func(*consumergroup.Machine) (consumergroup.Result, error)
 
-func (r *reign) stepping(command consumergroup.Command) decision {
+func (r *leadership) stepping(command consumergroup.Command) decision {
 	return func(m *consumergroup.Machine) (consumergroup.Result, error) { return m.Step(r.now(), command) }
 }
 
 // decide replicates what a decision changes. Once that and all before it are
 // durable, it carries out the effects and then calls done, which must not block.
 // So nobody learns of a state that a crash could take back.
-func (c *Coordinator) decide(r *reign, d decision, done func(error)) {
+func (c *Coordinator) decide(r *leadership, d decision, done func(error)) {
 	c.mu.Lock()
 	err := errNoCoordinator
-	if c.reign == r {
+	if c.leadership == r {
 		result, refusal := d(r.machine)
 		err = r.term.Commit(result.Changes, func(err error) {
 			if err == nil {
@@ -103,20 +103,20 @@ func (c *Coordinator) decide(r *reign, d decision, done func(error)) {
 	}
 	c.mu.Unlock()
 	if err != nil {
-		c.abdicate(r) // The machine may be ahead of its ledger.
+		c.endLeadership(r) // The machine may be ahead of its ledger.
 		done(err)
 	}
 }
 
 // await is decide for callers that can wait.
-func (c *Coordinator) await(r *reign, d decision) error {
+func (c *Coordinator) await(r *leadership, d decision) error {
 	result := make(chan error, 1)
 	c.decide(r, d, func(err error) { result <- err })
 	return <-result
 }
 
 // submit steps the machine, unless the disk has no room for what that may change.
-func (c *Coordinator) submit(r *reign, command consumergroup.Command, done func(error)) {
+func (c *Coordinator) submit(r *leadership, command consumergroup.Command, done func(error)) {
 	if err := cmp.Or(r.term.CheckRoom(), c.node.CheckSpace(urgencyOf(command))); err != nil {
 		done(err)
 		return
@@ -125,14 +125,14 @@ func (c *Coordinator) submit(r *reign, command consumergroup.Command, done func(
 }
 
 // run is submit for callers that can wait.
-func (c *Coordinator) run(r *reign, command consumergroup.Command) error {
+func (c *Coordinator) run(r *leadership, command consumergroup.Command) error {
 	result := make(chan error, 1)
 	c.submit(r, command, func(err error) { result <- err })
 	return <-result
 }
 
 // read looks at the machine, and returns once what it saw is durable. No later coordinator had got further.
-func (c *Coordinator) read(r *reign, look func(*consumergroup.Machine) error) error {
+func (c *Coordinator) read(r *leadership, look func(*consumergroup.Machine) error) error {
 	if r.term.Confirm(r.ctx) != nil {
 		return errNoCoordinator
 	}
@@ -145,7 +145,7 @@ func (c *Coordinator) read(r *reign, look func(*consumergroup.Machine) error) er
 	return err
 }
 
-func (c *Coordinator) carryOut(r *reign, effects []consumergroup.Effect) {
+func (c *Coordinator) carryOut(r *leadership, effects []consumergroup.Effect) {
 	if len(effects) == 0 {
 		return
 	}
@@ -154,8 +154,8 @@ func (c *Coordinator) carryOut(r *reign, effects []consumergroup.Effect) {
 	for _, effect := range effects {
 		switch e := effect.(type) {
 		case consumergroup.Notice:
-			if hear := r.sessions[e.Session]; hear != nil {
-				hear(e.News)
+			if onEvent := r.sessions[e.Session]; onEvent != nil {
+				onEvent(e.Event)
 			}
 		case consumergroup.Perform:
 			c.beginPerform(r, e)
@@ -171,17 +171,17 @@ func (c *Coordinator) carryOut(r *reign, effects []consumergroup.Effect) {
 	}
 }
 
-// keepTime drives what no call does: deadlines and changes of topics.
+// tickLoop drives what no call does: deadlines and changes of topics.
 // Each is tried again on the next tick, so a failure needs no other handling.
-func (c *Coordinator) keepTime(r *reign) {
-	tick, upkeep := time.NewTicker(tickInterval), time.NewTicker(upkeepInterval)
+func (c *Coordinator) tickLoop(r *leadership) {
+	tick, maintenance := time.NewTicker(tickInterval), time.NewTicker(maintenanceInterval)
 	defer tick.Stop()
-	defer upkeep.Stop()
+	defer maintenance.Stop()
 	for {
 		select {
 		case <-tick.C:
 			_ = c.run(r, consumergroup.Tick{})
-		case <-upkeep.C:
+		case <-maintenance.C:
 			_ = c.followTopics(r)
 		case <-r.ctx.Done():
 			return
@@ -189,13 +189,13 @@ func (c *Coordinator) keepTime(r *reign) {
 	}
 }
 
-// keepTrimming is apart from keepTime, since a trim may wait for a partition's leader.
-func (c *Coordinator) keepTrimming(r *reign) {
-	upkeep := time.NewTicker(upkeepInterval)
-	defer upkeep.Stop()
+// trimLoop is apart from tickLoop, since a trim may wait for a partition's leader.
+func (c *Coordinator) trimLoop(r *leadership) {
+	maintenance := time.NewTicker(maintenanceInterval)
+	defer maintenance.Stop()
 	for {
 		select {
-		case <-upkeep.C:
+		case <-maintenance.C:
 			_ = c.sweep(r)
 			c.trim(r.ctx, r, c.dueTrims(r))
 		case <-r.ctx.Done():
@@ -204,7 +204,7 @@ func (c *Coordinator) keepTrimming(r *reign) {
 	}
 }
 
-func (c *Coordinator) sweep(r *reign) error {
+func (c *Coordinator) sweep(r *leadership) error {
 	// A broker that is starting has more urgent work, and with an old catalog a topic may no longer be until-acked.
 	if !c.node.Network.State(c.node.ID()).Ready || !c.node.CatalogCurrent() {
 		return nil
@@ -221,21 +221,21 @@ func (c *Coordinator) sweep(r *reign) error {
 	})
 }
 
-// abdicate ends a reign, if it has not ended, and its members' sessions with it.
-func (c *Coordinator) abdicate(r *reign) {
+// endLeadership ends a reign, if it has not ended, and its members' sessions with it.
+func (c *Coordinator) endLeadership(r *leadership) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.abdicateLocked(r)
+	c.endLeadershipLocked(r)
 }
 
-func (c *Coordinator) abdicateLocked(r *reign) {
-	if r == nil || c.reign != r {
+func (c *Coordinator) endLeadershipLocked(r *leadership) {
+	if r == nil || c.leadership != r {
 		return
 	}
-	c.reign = nil
+	c.leadership = nil
 	r.end()
-	for _, hear := range r.sessions {
-		hear(consumergroup.Dismissed{Cause: errNoCoordinator})
+	for _, onEvent := range r.sessions {
+		onEvent(consumergroup.Dismissed{Cause: errNoCoordinator})
 	}
 }
 
@@ -249,11 +249,11 @@ func (o *owner) Lead(term kvstore.Term) error {
 	if err != nil {
 		return err
 	}
-	r := &reign{
+	r := &leadership{
 		term:     term,
 		machine:  machine,
 		now:      now,
-		sessions: map[consumergroup.Session]func(consumergroup.News){},
+		sessions: map[consumergroup.Session]func(consumergroup.Event){},
 		scans:    map[consumergroup.ScanID]context.CancelFunc{},
 		trims:    map[string]consumergroup.Trim{},
 		writers:  map[writerKey]*writer{},
@@ -261,16 +261,16 @@ func (o *owner) Lead(term kvstore.Term) error {
 	}
 	r.ctx, r.end = context.WithCancel(context.Background())
 	c.mu.Lock()
-	c.reign = r
+	c.leadership = r
 	c.mu.Unlock()
 	c.carryOut(r, effects)
-	c.tasks.Go(func() { c.keepTime(r) })
-	c.tasks.Go(func() { c.keepTrimming(r) })
+	c.tasks.Go(func() { c.tickLoop(r) })
+	c.tasks.Go(func() { c.trimLoop(r) })
 	return nil
 }
 
 func (o *owner) Follow() {
 	c := (*Coordinator)(o)
 	r, _ := c.current()
-	c.abdicate(r)
+	c.endLeadership(r)
 }

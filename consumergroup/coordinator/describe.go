@@ -95,8 +95,8 @@ func summarize(view consumergroup.View) *arusv1.GroupSummary {
 	return s
 }
 
-// nameBlocker adds the key, of which the group has only a hash.
-func (c *Coordinator) nameBlocker(ctx context.Context, status consumergroup.PartitionView) error {
+// addBlockerKey adds the key, of which the group has only a hash.
+func (c *Coordinator) addBlockerKey(ctx context.Context, status consumergroup.PartitionView) error {
 	b := status.Blocker
 	if b == nil {
 		return nil

@@ -24,7 +24,7 @@ const (
 // on as one command. An ack names many records and a failure only one, so each would otherwise cost
 // a message between brokers and an entry in the groups' log.
 type failBatcher struct {
-	line  Line
+	conn  MemberConn
 	level func() feature.Level
 
 	mu       sync.Mutex // keeps the commands in order
@@ -38,7 +38,7 @@ func (b *failBatcher) Do(command *peerpb.MemberCommand, done func(error)) {
 	defer b.mu.Unlock()
 	if command.GetFail() == nil || b.level() < feature.Release2 {
 		b.flush()
-		b.line.Do(command, done)
+		b.conn.Do(command, done)
 		return
 	}
 	b.gathered = append(b.gathered, command.GetFail())
@@ -57,9 +57,9 @@ func (b *failBatcher) lockAndFlush() {
 	b.flush()
 }
 
-func (b *failBatcher) Disconnect(patience time.Duration) {
+func (b *failBatcher) Disconnect(timeout time.Duration) {
 	b.lockAndFlush()
-	b.line.Disconnect(patience)
+	b.conn.Disconnect(timeout)
 }
 
 // flush passes on the gathered failures, if there are any. The lock is held.
@@ -71,7 +71,7 @@ func (b *failBatcher) flush() {
 	dones := b.dones
 	b.gathered, b.dones = nil, nil
 	b.underWay++
-	b.line.Do(command, func(err error) {
+	b.conn.Do(command, func(err error) {
 		some, partly := errors.AsType[refusals](err)
 		for i, done := range dones {
 			if partly {
@@ -97,12 +97,12 @@ type refusals map[int32]error
 func (r refusals) Error() string { return fmt.Sprintf("%d failures of a batch were refused", len(r)) }
 
 // failEach carries out a batch of failures in one step.
-func (m *member) failEach(fails []*peerpb.Settle, done func(error)) {
+func (m *localConn) failEach(fails []*peerpb.Settle, done func(error)) {
 	command := consumergroup.FailEach{Fails: make([]consumergroup.Fail, len(fails)), Refusals: map[int32]error{}}
 	for i, f := range fails {
 		command.Fails[i] = m.fail(f)
 	}
-	m.coordinator.submit(m.reign, command, func(err error) {
+	m.coordinator.submit(m.leadership, command, func(err error) {
 		if err == nil && len(command.Refusals) > 0 {
 			err = refusals(command.Refusals)
 		}
@@ -110,8 +110,8 @@ func (m *member) failEach(fails []*peerpb.Settle, done func(error)) {
 	})
 }
 
-// replyOf returns the event that ends a command on an Attend stream.
-func replyOf(id uint64, err error) *peerpb.MemberEvent {
+// encodeReply returns the event that ends a command on an Attend stream.
+func encodeReply(id uint64, err error) *peerpb.MemberEvent {
 	reply := &peerpb.MemberEvent{Kind: &peerpb.MemberEvent_Reply{Reply: id}}
 	some, partly := errors.AsType[refusals](err)
 	if !partly {
@@ -125,8 +125,8 @@ func replyOf(id uint64, err error) *peerpb.MemberEvent {
 	return reply
 }
 
-// errorOf returns the error that replyOf was given.
-func errorOf(reply *peerpb.MemberEvent) error {
+// decodeReply returns the error that encodeReply was given.
+func decodeReply(reply *peerpb.MemberEvent) error {
 	if len(reply.GetRefusals()) == 0 {
 		return errs.FromProto(reply.GetError())
 	}

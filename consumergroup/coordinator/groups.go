@@ -9,7 +9,7 @@ import (
 )
 
 // view returns a group's state, once it has followed any topic that was deleted or recreated.
-func (c *Coordinator) view(group string) (*reign, consumergroup.View, error) {
+func (c *Coordinator) view(group string) (*leadership, consumergroup.View, error) {
 	r, view, err := c.readView(group)
 	if err != nil || !c.behindCatalog(view) {
 		return r, view, err
@@ -18,7 +18,7 @@ func (c *Coordinator) view(group string) (*reign, consumergroup.View, error) {
 	return c.readView(group)
 }
 
-func (c *Coordinator) readView(group string) (r *reign, view consumergroup.View, err error) {
+func (c *Coordinator) readView(group string) (r *leadership, view consumergroup.View, err error) {
 	if r, err = c.current(); err == nil {
 		err = c.read(r, func(m *consumergroup.Machine) (err error) {
 			view, err = m.View(group, r.now())

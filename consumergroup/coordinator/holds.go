@@ -94,7 +94,7 @@ func (c *Coordinator) removable(topic *arusv1.Topic, bounds []*stored.Range) con
 	return consumergroup.Removable{TopicID: topic.GetId(), Ranges: expired}
 }
 
-func (c *Coordinator) holds(r *reign, topics map[string]consumergroup.Removable) map[string][]*arusv1.TopicHold {
+func (c *Coordinator) holds(r *leadership, topics map[string]consumergroup.Removable) map[string][]*arusv1.TopicHold {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return r.machine.Holds(topics)

@@ -39,7 +39,7 @@ type writer struct {
 }
 
 // beginPerform starts the goroutine for a Perform. A group has three at most. The lock is held.
-func (c *Coordinator) beginPerform(r *reign, work consumergroup.Perform) {
+func (c *Coordinator) beginPerform(r *leadership, work consumergroup.Perform) {
 	if work.Intent.GetDelete() {
 		writers := []*writer{r.writers[writerKey{work.Group, false}], r.writers[writerKey{work.Group, true}]}
 		c.tasks.Go(func() {
@@ -74,7 +74,7 @@ func stopWriters(writers []*writer) {
 }
 
 // perform carries out an intent and reports it finished. It tries until ctx ends or the group is deleted.
-func (c *Coordinator) perform(ctx context.Context, r *reign, work consumergroup.Perform) {
+func (c *Coordinator) perform(ctx context.Context, r *leadership, work consumergroup.Perform) {
 	for wait := 50 * time.Millisecond; ; wait = min(2*wait, 5*time.Second) {
 		finish, err := c.attempt(ctx, r, &work)
 		if err == nil {
@@ -100,7 +100,7 @@ func (c *Coordinator) perform(ctx context.Context, r *reign, work consumergroup.
 }
 
 // awaitIntents returns once the redrives and the deletion that a group has open now are finished.
-func (c *Coordinator) awaitIntents(ctx context.Context, r *reign, group string) error {
+func (c *Coordinator) awaitIntents(ctx context.Context, r *leadership, group string) error {
 	var target uint64
 	for {
 		var oldest, newest uint64
@@ -129,7 +129,7 @@ func (c *Coordinator) awaitIntents(ctx context.Context, r *reign, group string) 
 }
 
 // attempt performs an intent once. It notes in work what a later attempt must do the same way.
-func (c *Coordinator) attempt(ctx context.Context, r *reign, work *consumergroup.Perform) (consumergroup.Finish, error) {
+func (c *Coordinator) attempt(ctx context.Context, r *leadership, work *consumergroup.Perform) (consumergroup.Finish, error) {
 	finish := consumergroup.Finish{Group: work.Group, Intent: work.Intent.GetId()}
 	if work.Intent.GetDelete() {
 		return finish, c.deleteOwnTopics(ctx, work.Group)
@@ -159,7 +159,7 @@ func (c *Coordinator) attempt(ctx context.Context, r *reign, work *consumergroup
 	if errors.Is(err, errs.SequenceGap) || errors.Is(err, errs.UnknownProducer) || errors.Is(err, errs.SequenceTooOld) {
 		return finish, cmp.Or(c.renumber(r, work), err)
 	}
-	if err == nil && at.Count < max(1, len(work.Letters)) {
+	if err == nil && at.Count < max(1, len(work.DeadLetters)) {
 		c.logger.Warn("records were removed before they could be copied", "group", work.Group, "to", name)
 	}
 	finish.TopicID, finish.Offset, finish.Count = topic.GetId(), at.BaseOffset, at.Count
@@ -167,7 +167,7 @@ func (c *Coordinator) attempt(ctx context.Context, r *reign, work *consumergroup
 }
 
 // renumber gives work a new producer id, durably, for its next attempt.
-func (c *Coordinator) renumber(r *reign, work *consumergroup.Perform) error {
+func (c *Coordinator) renumber(r *leadership, work *consumergroup.Perform) error {
 	if err := c.node.Require(feature.Release2, "writing to a group's topic after a repair"); err != nil {
 		return err
 	}
@@ -218,7 +218,7 @@ func (c *Coordinator) deleteOwnTopics(ctx context.Context, group string) error {
 	return nil
 }
 
-func (c *Coordinator) dueTrims(r *reign) []consumergroup.Trim {
+func (c *Coordinator) dueTrims(r *leadership) []consumergroup.Trim {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Collect(maps.Values(r.trims))
@@ -226,7 +226,7 @@ func (c *Coordinator) dueTrims(r *reign) []consumergroup.Trim {
 
 // trimTopics carries out the trims that are due in some topics. A call must not
 // wait for those of other topics, whose partitions may have no leader.
-func (c *Coordinator) trimTopics(ctx context.Context, r *reign, topics ...string) {
+func (c *Coordinator) trimTopics(ctx context.Context, r *leadership, topics ...string) {
 	due := slices.DeleteFunc(c.dueTrims(r), func(t consumergroup.Trim) bool {
 		return !slices.Contains(topics, c.node.Catalog.ByID(t.TopicID).GetName())
 	})
@@ -234,7 +234,7 @@ func (c *Coordinator) trimTopics(ctx context.Context, r *reign, topics ...string
 }
 
 // trim drops what the groups no longer need. What fails stays due.
-func (c *Coordinator) trim(ctx context.Context, r *reign, due []consumergroup.Trim) {
+func (c *Coordinator) trim(ctx context.Context, r *leadership, due []consumergroup.Trim) {
 	_ = cluster.ForEach(ctx, len(due), func(ctx context.Context, i int) error {
 		t := due[i]
 		p, err := c.node.Partition(ctx, t.TopicID, t.Partition)

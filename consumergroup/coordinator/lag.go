@@ -51,7 +51,7 @@ func (c *Coordinator) NewLagReader() *LagReader { return &LagReader{c: c} }
 // Read returns the groups in order, if this broker coordinates them. A partition with no
 // leader keeps its last lag. Once ctx has ended, filters are left out and times stay as they were.
 func (l *LagReader) Read(ctx context.Context, census cluster.Census) (groups []Progress, coordinates bool) {
-	if groups, coordinates = l.c.glance(); !coordinates {
+	if groups, coordinates = l.c.viewAll(); !coordinates {
 		l.last = nil
 		return nil, false
 	}
@@ -87,8 +87,8 @@ func (l *LagReader) Read(ctx context.Context, census cluster.Census) (groups []P
 	return groups, true
 }
 
-// glance takes the lock for each group in turn, so that commits go on in between.
-func (c *Coordinator) glance() (groups []Progress, coordinates bool) {
+// viewAll takes the lock for each group in turn, so that commits go on in between.
+func (c *Coordinator) viewAll() (groups []Progress, coordinates bool) {
 	r, err := c.current()
 	if err != nil {
 		return nil, false
@@ -98,7 +98,7 @@ func (c *Coordinator) glance() (groups []Progress, coordinates bool) {
 	c.mu.Unlock()
 	for _, name := range names {
 		c.mu.Lock()
-		view, failures, err := r.machine.Glance(name)
+		view, failures, err := r.machine.ViewWithoutBlockers(name)
 		c.mu.Unlock()
 		if err == nil { // Otherwise it has just been deleted.
 			groups = append(groups, Progress{view, failures})
@@ -111,9 +111,9 @@ func (c *Coordinator) glance() (groups []Progress, coordinates bool) {
 func (l *LagReader) update(ctx context.Context, known lag, p consumergroup.PartitionView, bounds cluster.Bounds, budget int) lag {
 	unseen := cluster.Bounds{Start: max(p.Unseen, bounds.Start), End: bounds.End}
 	if !known.counted || known.unseen != unseen || !slices.Equal(known.filters, p.Filters) {
-		chosen, err := l.c.countChosen(ctx, p, &stored.Range{Start: unseen.Start, End: unseen.End}, budget)
+		chosen, err := l.c.countMatching(ctx, p, &stored.Range{Start: unseen.Start, End: unseen.End}, budget)
 		if err != nil {
-			chosen = chosenCount{records: max(0, unseen.End-unseen.Start), first: unseen.Start}
+			chosen = matchCount{records: max(0, unseen.End-unseen.Start), first: unseen.Start}
 		}
 		known.unseen, known.filters, known.chosen, known.first, known.counted = unseen, p.Filters, chosen.records, chosen.first, err == nil
 	}

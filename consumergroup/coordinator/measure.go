@@ -72,7 +72,7 @@ func (c *Coordinator) measureLag(ctx context.Context, backlog *unreadBacklog, bu
 			return nil
 		}
 		status := backlog.view.Partitions[i]
-		chosen, err := c.countChosen(ctx, status, backlog.ranges[i], share)
+		chosen, err := c.countMatching(ctx, status, backlog.ranges[i], share)
 		spent.Add(int64(chosen.bytesRead))
 		if err == nil {
 			err = c.addLag(ctx, status, chosen)
@@ -84,7 +84,7 @@ func (c *Coordinator) measureLag(ctx context.Context, backlog *unreadBacklog, bu
 }
 
 // addLag adds unread records to those that a queue has read and not settled, and finds the age of the oldest.
-func (c *Coordinator) addLag(ctx context.Context, status consumergroup.PartitionView, chosen chosenCount) error {
+func (c *Coordinator) addLag(ctx context.Context, status consumergroup.PartitionView, chosen matchCount) error {
 	oldest := chosen.first
 	if status.Lag > 0 {
 		oldest = status.CommittedOffset
@@ -102,7 +102,7 @@ func (c *Coordinator) addLag(ctx context.Context, status consumergroup.Partition
 	if !appended.IsZero() {
 		status.LagTime = durationpb.New(max(0, time.Since(appended).Truncate(time.Millisecond)))
 	}
-	return errors.Join(err, c.nameBlocker(ctx, status))
+	return errors.Join(err, c.addBlockerKey(ctx, status))
 }
 
 func (c *Coordinator) timeAt(ctx context.Context, status consumergroup.PartitionView, offset int64) (time.Time, error) {
@@ -113,21 +113,21 @@ func (c *Coordinator) timeAt(ctx context.Context, status consumergroup.Partition
 	return p.TimeAt(ctx, offset)
 }
 
-// A chosenCount is how many records of a range a group's bindings choose.
-type chosenCount struct {
+// A matchCount is how many records of a range a group's bindings choose.
+type matchCount struct {
 	records   int64
 	first     int64 // the offset of the oldest of them
 	atMost    bool  // some were counted without being filtered
 	bytesRead int
 }
 
-// countChosen filters up to budget bytes of a range, and counts the rest whole. With no budget it reads nothing.
-func (c *Coordinator) countChosen(ctx context.Context, status consumergroup.PartitionView, r *stored.Range, budget int) (chosenCount, error) {
+// countMatching filters up to budget bytes of a range, and counts the rest whole. With no budget it reads nothing.
+func (c *Coordinator) countMatching(ctx context.Context, status consumergroup.PartitionView, r *stored.Range, budget int) (matchCount, error) {
 	if !status.Filtered || r.Start >= r.End {
-		return chosenCount{records: max(0, r.End-r.Start), first: r.Start}, nil
+		return matchCount{records: max(0, r.End-r.Start), first: r.Start}, nil
 	}
-	count := chosenCount{first: r.End}
-	chooser, err := filter.NewAny(status.Filters)
+	count := matchCount{first: r.End}
+	matcher, err := filter.NewAny(status.Filters)
 	if err != nil {
 		return count, err
 	}
@@ -137,7 +137,7 @@ func (c *Coordinator) countChosen(ctx context.Context, status consumergroup.Part
 	}
 	next := r.Start
 	for next < r.End && budget > 0 {
-		frames, err := readKept(ctx, p, next, min(budget, pageBytes))
+		frames, err := readRetained(ctx, p, next, min(budget, pageBytes))
 		if err != nil || len(frames) == 0 {
 			return count, err
 		}
@@ -156,7 +156,7 @@ func (c *Coordinator) countChosen(ctx context.Context, status consumergroup.Part
 			}
 			next = item.Offset + 1
 			budget -= 1 + len(item.Encoded)
-			if chooser.Chooses(item.Encoded) {
+			if matcher.Chooses(item.Encoded) {
 				count.records++
 				count.first = min(count.first, item.Offset)
 			}
@@ -171,8 +171,8 @@ func (c *Coordinator) countChosen(ctx context.Context, status consumergroup.Part
 	return count, nil
 }
 
-// readKept returns the first batches that still exist at or after an offset, or none if there are none.
-func readKept(ctx context.Context, p *cluster.Partition, from int64, maxBytes int) ([]byte, error) {
+// readRetained returns the first batches that still exist at or after an offset, or none if there are none.
+func readRetained(ctx context.Context, p *cluster.Partition, from int64, maxBytes int) ([]byte, error) {
 	confirmed := false
 	for {
 		frames, bounds, err := p.Read(ctx, nil, from, maxBytes)

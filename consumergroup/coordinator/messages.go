@@ -10,7 +10,7 @@ import (
 )
 
 // command returns what a member's message means to the groups' machine, or nil if it is none that may follow a join.
-func (m *member) command(message *peerpb.MemberCommand) consumergroup.Command {
+func (m *localConn) command(message *peerpb.MemberCommand) consumergroup.Command {
 	switch kind := message.GetKind().(type) {
 	case *peerpb.MemberCommand_Commit:
 		return consumergroup.Commit{Session: m.session, Epoch: consumergroup.Epoch(kind.Commit.GetEpoch()), Offset: kind.Commit.GetOffset()}
@@ -36,32 +36,32 @@ func (m *member) command(message *peerpb.MemberCommand) consumergroup.Command {
 	case *peerpb.MemberCommand_Retire:
 		return consumergroup.Retire{Session: m.session}
 	case *peerpb.MemberCommand_Vanish:
-		vanish := consumergroup.Vanish{Session: m.session, Inconclusive: message.GetInconclusive()}
+		lost := consumergroup.ClientLost{Session: m.session, Inconclusive: message.GetInconclusive()}
 		for _, u := range message.GetUncommitted() {
-			vanish.Uncommitted = append(vanish.Uncommitted, consumergroup.Uncommitted{Epoch: consumergroup.Epoch(u.GetEpoch()), First: u.GetFirst(), End: u.GetEnd()})
+			lost.Uncommitted = append(lost.Uncommitted, consumergroup.Uncommitted{Epoch: consumergroup.Epoch(u.GetEpoch()), First: u.GetFirst(), End: u.GetEnd()})
 		}
-		return vanish
+		return lost
 	}
 	return nil
 }
 
-func (m *member) fail(f *peerpb.Settle) consumergroup.Fail {
+func (m *localConn) fail(f *peerpb.Settle) consumergroup.Fail {
 	return consumergroup.Fail{
 		Session: m.session, Epoch: consumergroup.Epoch(f.GetEpoch()), Offset: f.GetOffset(),
 		Error: f.GetError(), Reject: f.GetReject(), Delay: (*time.Duration)(f.DelayNs), Attempt: f.GetAttempt(),
 	}
 }
 
-func (m *member) records(named *arusv1.Offsets) consumergroup.Records {
+func (m *localConn) records(named *arusv1.Offsets) consumergroup.Records {
 	return consumergroup.Records{Session: m.session, Epoch: consumergroup.Epoch(named.GetEpoch()), Offsets: named.GetOffsets()}
 }
 
-func eventOf(news consumergroup.News) *peerpb.MemberEvent {
-	event := new(peerpb.MemberEvent)
-	switch news := news.(type) {
+func encodeEvent(event consumergroup.Event) *peerpb.MemberEvent {
+	message := new(peerpb.MemberEvent)
+	switch event := event.(type) {
 	case consumergroup.Assigned:
 		assigned := &peerpb.Assigned{Filters: map[string]*peerpb.Filters{}}
-		for _, a := range news {
+		for _, a := range event {
 			assigned.Filters[a.TopicID] = &peerpb.Filters{Filters: a.Filters}
 			assigned.Assignments = append(assigned.Assignments, &peerpb.Assignment{
 				Epoch: uint64(a.Epoch), Topic: a.Topic, TopicId: a.TopicID, Partition: a.Partition,
@@ -69,34 +69,34 @@ func eventOf(news consumergroup.News) *peerpb.MemberEvent {
 				Losses: a.Losses, SuspectEnd: a.SuspectEnd,
 			})
 		}
-		event.Kind = &peerpb.MemberEvent_Assigned{Assigned: assigned}
+		message.Kind = &peerpb.MemberEvent_Assigned{Assigned: assigned}
 	case consumergroup.Revoking:
-		event.Kind, event.TimeoutNs = &peerpb.MemberEvent_Revoking{Revoking: uint64(news.Epoch)}, int64(news.Timeout)
+		message.Kind, message.TimeoutNs = &peerpb.MemberEvent_Revoking{Revoking: uint64(event.Epoch)}, int64(event.Timeout)
 	case consumergroup.Unassigned:
-		event.Kind, event.Error = &peerpb.MemberEvent_Unassigned{Unassigned: uint64(news.Epoch)}, errs.ToProto(news.Cause)
-	case consumergroup.Enlisted:
-		event.Kind = &peerpb.MemberEvent_Enlisted{Enlisted: &peerpb.Enlisted{Term: news.Term, Held: news.Held, Topics: news.Topics}}
+		message.Kind, message.Error = &peerpb.MemberEvent_Unassigned{Unassigned: uint64(event.Epoch)}, errs.ToProto(event.Cause)
+	case consumergroup.Joined:
+		message.Kind = &peerpb.MemberEvent_Enlisted{Enlisted: &peerpb.Enlisted{Term: event.Term, Held: event.Held, Topics: event.Topics}}
 	case consumergroup.Granted:
-		event.Kind = &peerpb.MemberEvent_Granted{Granted: &peerpb.Granted{
-			Epoch: uint64(news.Epoch), Topic: news.Topic, TopicId: news.TopicID, Partition: news.Partition, Offsets: news.Offsets, Failures: news.Failures,
+		message.Kind = &peerpb.MemberEvent_Granted{Granted: &peerpb.Granted{
+			Epoch: uint64(event.Epoch), Topic: event.Topic, TopicId: event.TopicID, Partition: event.Partition, Offsets: event.Offsets, Failures: event.Failures,
 		}}
 	case consumergroup.Gap:
-		event.Kind = &peerpb.MemberEvent_Gap{Gap: news.Gap}
+		message.Kind = &peerpb.MemberEvent_Gap{Gap: event.Gap}
 	case consumergroup.Stalled:
-		event.Kind = &peerpb.MemberEvent_Stalled{Stalled: news.Stalled}
+		message.Kind = &peerpb.MemberEvent_Stalled{Stalled: event.Stalled}
 	case consumergroup.Retired:
-		event.Kind = &peerpb.MemberEvent_Retired{Retired: new(peerpb.Empty)}
+		message.Kind = &peerpb.MemberEvent_Retired{Retired: new(peerpb.Empty)}
 	case consumergroup.Unbound:
-		event.Kind, event.Error = &peerpb.MemberEvent_Unbound{Unbound: news.Topic}, errs.ToProto(news.Cause)
+		message.Kind, message.Error = &peerpb.MemberEvent_Unbound{Unbound: event.Topic}, errs.ToProto(event.Cause)
 	case consumergroup.Dismissed:
-		event.Kind, event.Error = &peerpb.MemberEvent_Dismissed{Dismissed: new(peerpb.Empty)}, errs.ToProto(news.Cause)
+		message.Kind, message.Error = &peerpb.MemberEvent_Dismissed{Dismissed: new(peerpb.Empty)}, errs.ToProto(event.Cause)
 	}
-	return event
+	return message
 }
 
-// newsOf is the inverse of eventOf. It gives nil for a reply.
-func newsOf(event *peerpb.MemberEvent) consumergroup.News {
-	switch kind := event.GetKind().(type) {
+// decodeEvent is the inverse of encodeEvent. It gives nil for a reply.
+func decodeEvent(message *peerpb.MemberEvent) consumergroup.Event {
+	switch kind := message.GetKind().(type) {
 	case *peerpb.MemberEvent_Assigned:
 		var assigned consumergroup.Assigned
 		for _, a := range kind.Assigned.GetAssignments() {
@@ -109,11 +109,11 @@ func newsOf(event *peerpb.MemberEvent) consumergroup.News {
 		}
 		return assigned
 	case *peerpb.MemberEvent_Revoking:
-		return consumergroup.Revoking{Epoch: consumergroup.Epoch(kind.Revoking), Timeout: time.Duration(event.GetTimeoutNs())}
+		return consumergroup.Revoking{Epoch: consumergroup.Epoch(kind.Revoking), Timeout: time.Duration(message.GetTimeoutNs())}
 	case *peerpb.MemberEvent_Unassigned:
-		return consumergroup.Unassigned{Epoch: consumergroup.Epoch(kind.Unassigned), Cause: errs.FromProto(event.GetError())}
+		return consumergroup.Unassigned{Epoch: consumergroup.Epoch(kind.Unassigned), Cause: errs.FromProto(message.GetError())}
 	case *peerpb.MemberEvent_Enlisted:
-		return consumergroup.Enlisted{Term: kind.Enlisted.GetTerm(), Held: kind.Enlisted.GetHeld(), Topics: kind.Enlisted.GetTopics()}
+		return consumergroup.Joined{Term: kind.Enlisted.GetTerm(), Held: kind.Enlisted.GetHeld(), Topics: kind.Enlisted.GetTopics()}
 	case *peerpb.MemberEvent_Granted:
 		g := kind.Granted
 		return consumergroup.Granted{
@@ -127,9 +127,9 @@ func newsOf(event *peerpb.MemberEvent) consumergroup.News {
 	case *peerpb.MemberEvent_Retired:
 		return consumergroup.Retired{}
 	case *peerpb.MemberEvent_Unbound:
-		return consumergroup.Unbound{Topic: kind.Unbound, Cause: errs.FromProto(event.GetError())}
+		return consumergroup.Unbound{Topic: kind.Unbound, Cause: errs.FromProto(message.GetError())}
 	case *peerpb.MemberEvent_Dismissed:
-		return consumergroup.Dismissed{Cause: errs.FromProto(event.GetError())}
+		return consumergroup.Dismissed{Cause: errs.FromProto(message.GetError())}
 	}
 	return nil
 }

@@ -76,7 +76,7 @@ func (c *Coordinator) checkRecordExists(ctx context.Context, p consumergroup.Par
 // scanUpTo carries out a scan as far as the record at last. It stops early at a gap, at the scan's limit, or after rejectScanBytes.
 func (c *Coordinator) scanUpTo(ctx context.Context, work consumergroup.Scan, last int64) (consumergroup.Scanned, error) {
 	report := consumergroup.Scanned{Next: work.From}
-	chooser, err := filter.NewAny(work.Filters)
+	matcher, err := filter.NewAny(work.Filters)
 	if err != nil {
 		return report, err
 	}
@@ -88,7 +88,7 @@ func (c *Coordinator) scanUpTo(ctx context.Context, work consumergroup.Scan, las
 		if item.Offset > report.Next {
 			break
 		}
-		chosen := chooser.Chooses(item.Encoded)
+		chosen := matcher.Chooses(item.Encoded)
 		if size > rejectScanBytes || chosen && len(report.Items) == work.Limit {
 			return report, nil
 		}
@@ -103,7 +103,7 @@ func (c *Coordinator) scanUpTo(ctx context.Context, work consumergroup.Scan, las
 }
 
 // awaitIntent returns once a group has finished an intent.
-func (c *Coordinator) awaitIntent(ctx context.Context, r *reign, group string, id uint64) error {
+func (c *Coordinator) awaitIntent(ctx context.Context, r *leadership, group string, id uint64) error {
 	for {
 		var open bool
 		var finished <-chan struct{}

@@ -28,7 +28,7 @@ type routes struct {
 
 // A route is what the coordinator said of one topic.
 type route struct {
-	chooser filter.Any
+	matcher filter.Any
 	asked   time.Time
 }
 
@@ -39,7 +39,7 @@ func (r *routes) forget() {
 }
 
 // lookup returns what is remembered of a topic, and a way to remember something newer that is of no effect if all has been forgotten since.
-func (r *routes) lookup(topicID string) (chooser filter.Any, known bool, remember func(route)) {
+func (r *routes) lookup(topicID string) (matcher filter.Any, known bool, remember func(route)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byTopic == nil {
@@ -48,7 +48,7 @@ func (r *routes) lookup(topicID string) (chooser filter.Any, known bool, remembe
 	byTopic := r.byTopic
 	remembered, found := byTopic[topicID]
 	known = found && cluster.WithinLease(remembered.asked)
-	return remembered.chooser, known, func(newer route) {
+	return remembered.matcher, known, func(newer route) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		byTopic[topicID] = newer
@@ -58,9 +58,9 @@ func (r *routes) lookup(topicID string) (chooser filter.Any, known bool, remembe
 // Unroutable returns the places of a batch's records that match no group's binding.
 // This broker may not have heard of a new binding yet, so only the coordinator says that of any.
 func (c *Coordinator) Unroutable(ctx context.Context, topicID string, frame batch.Frame) ([]int32, error) {
-	chooser, known, remember := c.routes.lookup(topicID)
+	matcher, known, remember := c.routes.lookup(topicID)
 	if known {
-		if places, err := unchosen(frame, chooser); len(places) == 0 {
+		if indexes, err := unmatched(frame, matcher); len(indexes) == 0 {
 			return nil, err
 		}
 	}
@@ -70,28 +70,28 @@ func (c *Coordinator) Unroutable(ctx context.Context, topicID string, frame batc
 		return nil, err
 	}
 	if len(filters) == 0 {
-		return unchosen(frame, filter.Any{})
+		return unmatched(frame, filter.Any{})
 	}
-	if chooser, err = filter.NewAny(filters); err != nil {
+	if matcher, err = filter.NewAny(filters); err != nil {
 		return nil, err
 	}
-	remember(route{chooser, asked})
-	return unchosen(frame, chooser)
+	remember(route{matcher, asked})
+	return unmatched(frame, matcher)
 }
 
-func unchosen(frame batch.Frame, chooser filter.Any) (places []int32, err error) {
-	if chooser == nil {
+func unmatched(frame batch.Frame, matcher filter.Any) (indexes []int32, err error) {
+	if matcher == nil {
 		return nil, nil
 	}
 	plain, err := frame.Plain()
-	place := int32(0)
+	index := int32(0)
 	for record := range batch.Records(plain) {
-		if !chooser.Chooses(record) {
-			places = append(places, place)
+		if !matcher.Chooses(record) {
+			indexes = append(indexes, index)
 		}
-		place++
+		index++
 	}
-	return places, err
+	return indexes, err
 }
 
 func (c *Coordinator) bindingsOf(ctx context.Context, topicID string) ([]*arusv1.Filter, error) {

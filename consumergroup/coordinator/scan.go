@@ -32,17 +32,17 @@ var keySeed = maphash.MakeSeed()
 type scan struct {
 	consumergroup.Scan
 	coordinator *Coordinator
-	reign       *reign
+	leadership  *leadership
 	filter      filter.Any
 }
 
 // beginScan carries out a Scan. A partition has one at a time, which bounds these goroutines. The lock is held.
-func (c *Coordinator) beginScan(r *reign, work consumergroup.Scan) {
+func (c *Coordinator) beginScan(r *leadership, work consumergroup.Scan) {
 	ctx, cancel := context.WithCancel(r.ctx)
 	r.scans[work.ID] = cancel
 	c.tasks.Go(func() {
 		defer cancel()
-		(&scan{Scan: work, coordinator: c, reign: r}).run(ctx)
+		(&scan{Scan: work, coordinator: c, leadership: r}).run(ctx)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(r.scans, work.ID)
@@ -56,7 +56,7 @@ func (s *scan) run(ctx context.Context) {
 		report, err := s.look(ctx)
 		switch {
 		case err == nil:
-			if c.run(s.reign, report) == nil {
+			if c.run(s.leadership, report) == nil {
 				return
 			}
 		case ctx.Err() == nil && !errors.Is(err, errs.TopicNotFound): // The scans of a deleted topic are about to be cancelled.
@@ -64,7 +64,7 @@ func (s *scan) run(ctx context.Context) {
 				c.logger.Warn("a group cannot read a partition; trying again", "error", err)
 				warned = true
 			}
-			_ = c.run(s.reign, consumergroup.ScanFailed{ID: s.ID, Cause: err})
+			_ = c.run(s.leadership, consumergroup.ScanFailed{ID: s.ID, Cause: err})
 		}
 		select {
 		case <-time.After(scanRetry):
@@ -111,13 +111,13 @@ func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Sc
 		return report, err
 	}
 	defer c.readers.Release(1)
-	source := batchcache.Source{Term: s.reign.term.Number, TopicID: s.TopicID, Partition: s.Partition}
+	source := batchcache.Source{Term: s.leadership.term.Number, TopicID: s.TopicID, Partition: s.Partition}
 	end, _ := c.node.EndHere(s.TopicID, s.Partition)
 	for size := 0; size < scanBytes; {
 		if found := len(report.Items); found > 0 && (found == s.Limit || size >= reportBytes || report.Next >= end) {
 			break
 		}
-		items, next, err := c.recent.Read(ctx, p, source, report.Next)
+		items, next, err := c.cache.Read(ctx, p, source, report.Next)
 		switch {
 		case len(items) > 0:
 			size += s.choose(items, &report)

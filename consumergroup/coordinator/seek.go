@@ -61,7 +61,7 @@ func (c *Coordinator) SeekGroup(ctx context.Context, req *arusv1.SeekGroupReques
 }
 
 // seek moves the group, unless the request is a dry run, and returns a move for each target.
-func (c *Coordinator) seek(r *reign, req *arusv1.SeekGroupRequest, targets []seekTarget) (moves []consumergroup.Move, err error) {
+func (c *Coordinator) seek(r *leadership, req *arusv1.SeekGroupRequest, targets []seekTarget) (moves []consumergroup.Move, err error) {
 	seek := consumergroup.Seek{Group: req.GetName(), Exact: IsExact(req.GetTo()), Moves: &moves}
 	for _, t := range targets {
 		seek.Targets = append(seek.Targets, t.Target)
@@ -107,18 +107,18 @@ func isForward(p consumergroup.PartitionView, offset int64, bounds cluster.Bound
 
 // targetsOfPreview checks the moves of a dry run against the group and its topics as they are now.
 func (c *Coordinator) targetsOfPreview(ctx context.Context, view consumergroup.View, req *arusv1.SeekGroupRequest) ([]seekTarget, error) {
-	type place struct {
+	type topicPartition struct {
 		topic     string
 		partition int32
 	}
-	topicIDs := map[place]string{}
+	topicIDs := map[topicPartition]string{}
 	for _, p := range view.Partitions {
-		topicIDs[place{p.Topic, p.Partition}] = p.TopicID
+		topicIDs[topicPartition{p.Topic, p.Partition}] = p.TopicID
 	}
 	moves := req.GetMoves()
-	seen := map[place]bool{}
+	seen := map[topicPartition]bool{}
 	for _, m := range moves {
-		at := place{m.GetTopic(), m.GetPartition()}
+		at := topicPartition{m.GetTopic(), m.GetPartition()}
 		switch {
 		case m.GetTopicId() == "" || m.GetToOffset() < 0:
 			return nil, errs.InvalidRequest.New("each move needs a topic id and an offset of 0 or more; send the moves of a dry run as they are")

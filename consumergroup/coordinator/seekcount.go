@@ -101,7 +101,7 @@ func (m moveCounter) tally(ctx context.Context, from, to int64) tally {
 		return tally{chosen: to - from - pending}
 	}
 	t := tally{unknown: to - from - pending, pendingUnknown: pending}
-	chooser, err := filter.NewAny(m.move.Filters)
+	matcher, err := filter.NewAny(m.move.Filters)
 	if err != nil || m.budget.Load() <= 0 {
 		return t
 	}
@@ -110,7 +110,7 @@ func (m moveCounter) tally(ctx context.Context, from, to int64) tally {
 			break
 		}
 		_, isPending := slices.BinarySearch(m.move.Pending, item.Offset)
-		t.add(isPending, chooser.Chooses(item.Encoded))
+		t.add(isPending, matcher.Chooses(item.Encoded))
 	}
 	return t
 }

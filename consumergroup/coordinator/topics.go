@@ -5,7 +5,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-func (c *Coordinator) followTopics(r *reign) error {
+func (c *Coordinator) followTopics(r *leadership) error {
 	return c.run(r, consumergroup.FollowTopics{
 		Lookup: func(id string) (int32, bool) {
 			return c.node.Catalog.ByID(id).GetConfig().GetPartitions(), c.node.Catalog.Deleted(id)

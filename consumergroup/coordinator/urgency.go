@@ -13,9 +13,9 @@ func urgencyOf(command consumergroup.Command) partitions.Urgency {
 		return partitions.Reclaiming
 	case consumergroup.Sweep, consumergroup.Expire, consumergroup.Update, consumergroup.Seek: // These let records go.
 		return partitions.Reclaiming
-	case consumergroup.Leave, consumergroup.Disconnect, consumergroup.Vanish, consumergroup.Tick: // A group with members cannot be deleted.
+	case consumergroup.Leave, consumergroup.Disconnect, consumergroup.ClientLost, consumergroup.Tick: // A group with members cannot be deleted.
 		return partitions.Reclaiming
-	case consumergroup.Take:
+	case consumergroup.TakeDeadLetters:
 		// A redrive that has begun keeps the dead-letter topic from being trimmed until its
 		// batch is stored. So one begins only while there is ample room for that batch.
 		if c.Redrive {

@@ -51,7 +51,7 @@ func (s *Session) Do(command *arusv1.Command, done func(error)) {
 	case *arusv1.Command_Fail:
 		s.fail(kind.Fail, finish)
 	case *arusv1.Command_Release:
-		s.handBack(kind.Release, finish)
+		s.releaseRecordsOrEpoch(kind.Release, finish)
 	case *arusv1.Command_Ack:
 		s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Ack{Ack: kind.Ack}}, finish)
 	case *arusv1.Command_Extend:
@@ -59,9 +59,9 @@ func (s *Session) Do(command *arusv1.Command, done func(error)) {
 	case *arusv1.Command_Prefetch:
 		s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Prefetch{Prefetch: kind.Prefetch.GetCount()}}, finish)
 	case *arusv1.Command_Pause:
-		finish(s.pause(place{kind.Pause.GetTopic(), kind.Pause.GetPartition()}, true))
+		finish(s.pause(topicPartition{kind.Pause.GetTopic(), kind.Pause.GetPartition()}, true))
 	case *arusv1.Command_Resume:
-		finish(s.pause(place{kind.Resume.GetTopic(), kind.Resume.GetPartition()}, false))
+		finish(s.pause(topicPartition{kind.Resume.GetTopic(), kind.Resume.GetPartition()}, false))
 	case *arusv1.Command_Seek:
 		s.seek(kind.Seek, finish)
 	case *arusv1.Command_Credit:
@@ -111,7 +111,7 @@ func (s *Session) relay(command *peerpb.MemberCommand, done func(error)) {
 	case size > maxRelayedBytes:
 		done(errs.InvalidRequest.New("a command names at most 10000 records, and this one has %d bytes", size))
 	default:
-		s.member.line.Do(command, done)
+		s.member.conn.Do(command, done)
 	}
 }
 
@@ -120,7 +120,7 @@ func (s *Session) processed(epoch consumergroup.Epoch, offset int64) (*cursor, e
 	if s.member == nil {
 		return nil, errNotAMember
 	}
-	if s.worker != nil {
+	if s.queueMember != nil {
 		return nil, consumergroup.NotInAQueue(s.member.group)
 	}
 	s.mu.Lock()
@@ -146,16 +146,16 @@ func (s *Session) commit(commit *arusv1.Commit, done func(error)) {
 }
 
 func (s *Session) commitAt(c *cursor, commit *peerpb.Settle, done func(error)) {
-	s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Commit{Commit: commit}}, func(err error) {
+	s.member.conn.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Commit{Commit: commit}}, func(err error) {
 		s.mu.Lock()
 		if err == nil && commit.GetOffset() > c.committed {
-			owed := c.uncommitted()
+			hadUncommitted := c.uncommitted()
 			c.committed = commit.GetOffset()
-			if owed {
+			if hadUncommitted {
 				s.noteProgress(c)
 			}
 			if c.phase == revoked {
-				s.member.mayBeSettled()
+				s.member.wakeWatchdog()
 			}
 		}
 		s.mu.Unlock()
@@ -173,7 +173,7 @@ func (s *Session) noteProgress(c *cursor) {
 // wakeHeldBack has the cursors that wait because of suspects considered again. The lock is held.
 func (s *Session) wakeHeldBack() {
 	if len(s.suspects.heldBack) > 0 {
-		s.poke()
+		s.wakeSender()
 	}
 }
 
@@ -184,7 +184,7 @@ func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
 		settle.DelayNs = new(int64(fail.GetDelay().AsDuration()))
 	}
 	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Fail{Fail: settle}}
-	if s.worker != nil {
+	if s.queueMember != nil {
 		s.relay(command, done)
 		return
 	}
@@ -197,9 +197,9 @@ func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
 	s.finishEpoch(c, command, done)
 }
 
-// handBack releases a queue's records, or else a partition.
-func (s *Session) handBack(release *arusv1.Release, done func(error)) {
-	if s.worker == nil && len(release.GetOffsets()) == 0 {
+// releaseRecordsOrEpoch releases a queue's records, or else a partition.
+func (s *Session) releaseRecordsOrEpoch(release *arusv1.Release, done func(error)) {
+	if s.queueMember == nil && len(release.GetOffsets()) == 0 {
 		s.releaseEpoch(consumergroup.Epoch(release.GetEpoch()), done)
 		return
 	}
@@ -218,7 +218,7 @@ func (s *Session) releaseEpoch(epoch consumergroup.Epoch, done func(error)) {
 
 // finishEpoch runs a command that ends c's epoch.
 func (s *Session) finishEpoch(c *cursor, command *peerpb.MemberCommand, done func(error)) {
-	s.member.line.Do(command, func(err error) {
+	s.member.conn.Do(command, func(err error) {
 		if err == nil {
 			s.mu.Lock()
 			c.phase = max(c.phase, finished)
@@ -230,8 +230,8 @@ func (s *Session) finishEpoch(c *cursor, command *peerpb.MemberCommand, done fun
 }
 
 // holding returns the cursor in a partition. The lock is held.
-func (s *Session) holding(p place) (*cursor, error) {
-	if s.worker != nil {
+func (s *Session) holding(p topicPartition) (*cursor, error) {
+	if s.queueMember != nil {
 		return nil, consumergroup.NotInAQueue(s.member.group)
 	}
 	if c := s.held[p]; c != nil {
@@ -240,7 +240,7 @@ func (s *Session) holding(p place) (*cursor, error) {
 	return nil, errs.NotAssigned.New("the session does not hold partition %d of topic %.249q", p.partition, p.topic)
 }
 
-func (s *Session) pause(p place, paused bool) error {
+func (s *Session) pause(p topicPartition, paused bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c, err := s.holding(p)
@@ -254,7 +254,7 @@ func (s *Session) pause(p place, paused bool) error {
 
 func (s *Session) seek(seek *arusv1.Seek, done func(error)) {
 	s.mu.Lock()
-	c, err := s.holding(place{seek.GetTopic(), seek.GetPartition()})
+	c, err := s.holding(topicPartition{seek.GetTopic(), seek.GetPartition()})
 	s.mu.Unlock()
 	if err == nil && seek.GetTo().GetAt() == nil {
 		err = errs.InvalidRequest.New("a seek needs a position to go to")
@@ -268,7 +268,7 @@ func (s *Session) seek(seek *arusv1.Seek, done func(error)) {
 		done(err)
 	case s.member != nil:
 		to := &peerpb.Seek{TopicId: c.topicID, Partition: c.partition, Offset: offset, Exact: coordinator.IsExact(seek.GetTo())}
-		s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Seek{Seek: to}}, done)
+		s.member.conn.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Seek{Seek: to}}, done)
 	default:
 		s.beginReading([]consumergroup.Assignment{{Topic: c.topic, TopicID: c.topicID, Partition: c.partition, Offset: offset}})
 		done(nil)
@@ -286,7 +286,7 @@ func (s *Session) credit(credit *arusv1.Credit) error {
 		c.window.credit(credit.GetBytes())
 		s.enqueue(c)
 	}
-	s.poke()
+	s.wakeSender()
 	return nil
 }
 
@@ -295,5 +295,5 @@ func (s *Session) leave(done func(error)) {
 		done(nil)
 		return
 	}
-	s.member.line.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Leave{Leave: new(peerpb.Empty)}}, done)
+	s.member.conn.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Leave{Leave: new(peerpb.Empty)}}, done)
 }

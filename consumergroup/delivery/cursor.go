@@ -10,8 +10,8 @@ import (
 	"github.com/arusmq/arus/internal/filter"
 )
 
-// A place is a partition as commands name it.
-type place struct {
+// A topicPartition is a partition as commands name it.
+type topicPartition struct {
 	topic     string
 	partition int32
 }
@@ -30,7 +30,7 @@ const (
 // A cursor is one epoch's place in one partition. Its methods and the session's
 // methods in this file need the session's lock.
 type cursor struct {
-	place
+	topicPartition
 	epoch   consumergroup.Epoch
 	topicID string
 	filter  filter.Any
@@ -97,23 +97,23 @@ func (s *Session) begin(assignments []consumergroup.Assignment) {
 	s.tell(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: event}})
 }
 
-func (s *Session) add(a consumergroup.Assignment, chooser filter.Any) {
+func (s *Session) add(a consumergroup.Assignment, matcher filter.Any) {
 	c := &cursor{
-		place:     place{a.Topic, a.Partition},
-		epoch:     a.Epoch,
-		topicID:   a.TopicID,
-		filter:    chooser,
-		shown:     a.Offset,
-		window:    window{size: s.partitionWindow},
-		next:      a.Offset,
-		delivered: a.Offset,
-		committed: a.Committed,
+		topicPartition: topicPartition{a.Topic, a.Partition},
+		epoch:          a.Epoch,
+		topicID:        a.TopicID,
+		filter:         matcher,
+		shown:          a.Offset,
+		window:         window{size: s.partitionWindow},
+		next:           a.Offset,
+		delivered:      a.Offset,
+		committed:      a.Committed,
 	}
-	if earlier := s.held[c.place]; earlier != nil {
+	if earlier := s.held[c.topicPartition]; earlier != nil {
 		c.paused = earlier.paused
 		s.drop(earlier)
 	}
-	s.cursors[c.epoch], s.held[c.place] = c, c
+	s.cursors[c.epoch], s.held[c.topicPartition] = c, c
 	s.suspects.add(c, a)
 	if a.Delay > 0 {
 		s.delay(c, a.Delay)
@@ -132,7 +132,7 @@ func (s *Session) drop(c *cursor) {
 		c.unwatch()
 	}
 	delete(s.cursors, c.epoch)
-	delete(s.held, c.place)
+	delete(s.held, c.topicPartition)
 	// Nothing leaves the ready list while the session's window is closed.
 	if len(s.ready) > 2*len(s.cursors) {
 		s.ready = slices.DeleteFunc(s.ready, func(c *cursor) bool { return c.phase == dropped })
@@ -161,6 +161,6 @@ func (s *Session) flows(c *cursor) bool {
 func (s *Session) enqueue(c *cursor) {
 	if !c.queued && s.flows(c) {
 		c.queued, s.ready = true, append(s.ready, c)
-		s.poke()
+		s.wakeSender()
 	}
 }

@@ -36,7 +36,7 @@ func (h *Hub) Fetch(ctx context.Context, caller Caller, req *arusv1.FetchRequest
 		return nil, nil, err
 	}
 	f := &fetch{
-		hub: h, claim: caller.Memory, req: req, topicID: topic.GetId(), spanOK: spanOK,
+		hub: h, memory: caller.Memory, req: req, topicID: topic.GetId(), spanOK: spanOK,
 		maxBytes: min(cmp.Or(int(req.GetMaxBytes()), deliveryBytes), batch.MaxBytes),
 	}
 	wanted, err := newFilter(req.GetFilters())
@@ -63,13 +63,13 @@ func (h *Hub) Fetch(ctx context.Context, caller Caller, req *arusv1.FetchRequest
 		}
 		f.from, f.bounds.End = reply.NextOffset, reply.EndOffset
 		f.buffers = buffers{} // It holds nothing while it waits, for records or for room.
-		f.claim.Hold(0)
+		f.memory.Hold(0)
 	}
 }
 
 type fetch struct {
 	hub      *Hub
-	claim    Memory
+	memory   Memory
 	req      *arusv1.FetchRequest
 	topicID  string
 	spanOK   bool
@@ -130,13 +130,13 @@ func (f *fetch) reply(ctx context.Context) (*arusv1.FetchResponse, *partitions.S
 		reply.Records, reply.NextOffset, err = f.text(run, from)
 	case f.filter != nil:
 		var t turn
-		frames, err = f.buffers.choose(&t, run, from, f.filter, f.maxBytes, noRecordLimit)
+		frames, err = f.buffers.excerptMatching(&t, run, from, f.filter, f.maxBytes, noRecordLimit)
 		reply.NextOffset = t.next
 	default:
 		frames, reply.NextOffset, err = f.buffers.excerpt(run, from, f.req.GetRaw())
 	}
 	wire.SetBatches(reply, frames)
-	f.claim.Hold(f.buffers.size() + eventCost*int64(len(reply.Records)))
+	f.memory.Hold(f.buffers.size() + eventCost*int64(len(reply.Records)))
 	return reply, nil, err
 }
 
@@ -146,10 +146,10 @@ func (f *fetch) read(ctx context.Context) (run []byte, bounds cluster.Bounds, er
 	if f.filter != nil {
 		readBytes = max(readBytes, deliveryBytes)
 	}
-	if err := f.hub.awaitRoom(ctx, f.claim, f.hub.readCost(f.topicID, readBytes)); err != nil {
+	if err := f.hub.awaitMemory(ctx, f.memory, f.hub.readCost(f.topicID, readBytes)); err != nil {
 		return nil, bounds, err
 	}
-	if f.claim.Tight() {
+	if f.memory.Tight() {
 		readBytes = min(readBytes, tightBytes)
 	}
 	return f.buffers.read(ctx, f.source, f.from, readBytes)
@@ -157,7 +157,7 @@ func (f *fetch) read(ctx context.Context) (run []byte, bounds cluster.Bounds, er
 
 func (f *fetch) text(run []byte, from int64) (records []*arusv1.TextRecord, next int64, err error) {
 	size := 0
-	next, err = sift(run, from, f.filter, func(item batch.Item) bool {
+	next, err = filterRecords(run, from, f.filter, func(item batch.Item) bool {
 		size += len(item.Encoded) + textRecordCost
 		fits := size <= f.maxBytes || len(records) == 0
 		if fits {

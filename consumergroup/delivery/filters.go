@@ -15,8 +15,8 @@ import (
 
 const (
 	maxFilters = 100 // of a source or a fetch
-	// siftBytes is how much one turn looks through, once it is decompressed.
-	siftBytes = 4 << 20
+	// filterBytes is how much one turn looks through, once it is decompressed.
+	filterBytes = 4 << 20
 )
 
 func newFilter(filters []*arusv1.Filter) (filter.Any, error) {
@@ -30,29 +30,29 @@ func newFilter(filters []*arusv1.Filter) (filter.Any, error) {
 func (s *Session) filterFor(a consumergroup.Assignment) (filter.Any, error) {
 	wanted, err := filter.NewAny(a.Filters)
 	if s.member != nil {
-		return wanted, cmp.Or(err, s.checkTaken(a.Topic))
+		return wanted, cmp.Or(err, s.checkAssignedTopic(a.Topic))
 	}
 	allowed, refusal := s.caller.Access.Reads(a.Topic)
 	return wanted.Within(allowed), cmp.Or(err, refusal)
 }
 
-// checkTaken fails unless a member may see a topic that its group gives it. Redriven records are checked one by one.
-func (s *Session) checkTaken(topic string) error {
+// checkAssignedTopic fails unless a member may see a topic that its group gives it. Redriven records are checked one by one.
+func (s *Session) checkAssignedTopic(topic string) error {
 	if names.IsRetryTopic(topic) {
 		return nil
 	}
 	return s.caller.Access.ReadsAll(topic)
 }
 
-// sift gives take the records that chooser picks from a run of stored frames, from the offset from
+// filterRecords gives take the records that chooser picks from a run of stored frames, from the offset from
 // on, until it refuses one. It stops at any hole, and returns the offset that it did not get past.
-func sift(run []byte, from int64, chooser filter.Any, take func(batch.Item) bool) (next int64, err error) {
+func filterRecords(run []byte, from int64, matcher filter.Any, take func(batch.Item) bool) (next int64, err error) {
 	next, size := from, 0
 	for item, err := range batch.Items(run, from) {
 		if err != nil {
 			return next, errs.StorageFailed.New("offset %d cannot be read: %v", next, err)
 		}
-		if item.Offset > next || size >= siftBytes || chooser.Chooses(item.Encoded) && !take(item) {
+		if item.Offset > next || size >= filterBytes || matcher.Chooses(item.Encoded) && !take(item) {
 			break
 		}
 		next, size = next+1, size+1+len(item.Encoded)
@@ -60,10 +60,10 @@ func sift(run []byte, from int64, chooser filter.Any, take func(batch.Item) bool
 	return next, nil
 }
 
-// choose is excerpt for a reader that has a filter or a limit on records. It sets the count, shown and next of t.
-func (b *buffers) choose(t *turn, run []byte, from int64, chooser filter.Any, maxBytes, maxRecords int) (frames []byte, err error) {
+// excerptMatching is excerpt for a reader that has a filter or a limit on records. It sets the count, shown and next of t.
+func (b *buffers) excerptMatching(t *turn, run []byte, from int64, matcher filter.Any, maxBytes, maxRecords int) (frames []byte, err error) {
 	b.cutter.Reset(b.plain)
-	t.next, err = sift(run, from, chooser, func(item batch.Item) bool {
+	t.next, err = filterRecords(run, from, matcher, func(item batch.Item) bool {
 		fits := t.count < maxRecords && b.cutter.Fits(item, maxBytes)
 		if fits {
 			b.cutter.Add(item)
@@ -76,10 +76,10 @@ func (b *buffers) choose(t *turn, run []byte, from int64, chooser filter.Any, ma
 	return b.plain, err
 }
 
-// notePassed has a cursor's position reported if its client cannot tell it from what it has been
+// noteSkipped has a cursor's position reported if its client cannot tell it from what it has been
 // sent. That waits for the next heartbeat, so that a busy topic costs a narrow reader nothing;
 // but a reader that stops at the end learns at once that it is there. The lock is held.
-func (s *Session) notePassed(c *cursor, atEnd bool) {
+func (s *Session) noteSkipped(c *cursor, atEnd bool) {
 	if c.next > c.shown && !c.unreported {
 		c.unreported, s.unreported = true, append(s.unreported, c)
 	}
@@ -99,7 +99,7 @@ func (s *Session) notePassed(c *cursor, atEnd bool) {
 
 func (s *Session) reportDue() {
 	s.reporting = true
-	s.poke()
+	s.wakeSender()
 }
 
 // report queues a heartbeat with the positions that are due. Only Run's goroutine
@@ -116,18 +116,18 @@ func (s *Session) report() {
 	}
 }
 
-// commitPassed commits for a member past the records that it was not sent, where it has nothing
+// commitSkipped commits for a member past the records that it was not sent, where it has nothing
 // else to commit. A gap is left for the member, which then has surely heard of it.
-func (s *Session) commitPassed() {
-	passed := map[*cursor]int64{}
+func (s *Session) commitSkipped() {
+	skipped := map[*cursor]int64{}
 	s.mu.Lock()
 	for _, c := range s.cursors {
 		if c.filter != nil && c.phase < finished && c.committed < c.next && c.committed >= max(c.delivered, c.gapEnd) {
-			passed[c] = c.next
+			skipped[c] = c.next
 		}
 	}
 	s.mu.Unlock()
-	for c, offset := range passed {
+	for c, offset := range skipped {
 		s.commitAt(c, &peerpb.Settle{Epoch: uint64(c.epoch), Offset: offset}, func(error) {}) // A refusal leaves it for the next time.
 	}
 }

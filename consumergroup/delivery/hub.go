@@ -30,7 +30,7 @@ var ErrDraining = errs.Draining.New("the broker is shutting down; connect again"
 type Hub struct {
 	node   *cluster.Node
 	groups *coordinator.Coordinator
-	recent *batchcache.Cache
+	cache  *batchcache.Cache
 	logger *slog.Logger
 
 	mu       sync.Mutex
@@ -40,7 +40,7 @@ type Hub struct {
 
 // NewHub returns a hub with no sessions.
 func NewHub(node *cluster.Node, groups *coordinator.Coordinator, cache *batchcache.Cache, logger *slog.Logger) *Hub {
-	return &Hub{node: node, groups: groups, recent: cache, logger: logger, sessions: map[string]*Session{}, draining: make(chan struct{})}
+	return &Hub{node: node, groups: groups, cache: cache, logger: logger, sessions: map[string]*Session{}, draining: make(chan struct{})}
 }
 
 // Open begins a session, which ends with ctx at the latest. The caller must Run it.

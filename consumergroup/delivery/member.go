@@ -27,15 +27,15 @@ const (
 
 // The member ids that brokers choose have a form of their own. A client that joins with one has joined before.
 const (
-	chosenIDPrefix = "auto-"
-	chosenIDLength = 16
+	generatedIDPrefix = "auto-"
+	generatedIDLength = 16
 )
 
-var chosenID = regexp.MustCompile(fmt.Sprintf("^%s[a-z2-7]{%d}$", chosenIDPrefix, chosenIDLength))
+var generatedID = regexp.MustCompile(fmt.Sprintf("^%s[a-z2-7]{%d}$", generatedIDPrefix, generatedIDLength))
 
 // member is the part of a session that belongs to a group.
 type member struct {
-	line            coordinator.Line
+	conn            coordinator.MemberConn
 	group, id       string
 	opened          *arusv1.Opened // completed by its first news, which comes before the session runs
 	sessionTimeout  time.Duration
@@ -43,8 +43,8 @@ type member struct {
 	heartbeats      bool // it promised them
 	releases        bool // it releases revoked partitions itself
 	commitsEach     bool // it never waits for more records before it commits
-	// settled tells the watchdog that a revoked epoch may have nothing left to commit.
-	settled chan struct{}
+	// recheck tells the watchdog that a revoked epoch may have nothing left to commit.
+	recheck chan struct{}
 
 	// Guarded by the session's lock.
 	lastHeard time.Time
@@ -54,11 +54,11 @@ type member struct {
 func (s *Session) join(join *arusv1.Join) error {
 	m := &member{
 		group:       join.GetGroup(),
-		id:          cmp.Or(join.GetMemberId(), chosenIDPrefix+strings.ToLower(rand.Text()[:chosenIDLength])),
+		id:          cmp.Or(join.GetMemberId(), generatedIDPrefix+strings.ToLower(rand.Text()[:generatedIDLength])),
 		heartbeats:  join.GetHeartbeats(),
 		releases:    join.GetReleases(),
 		commitsEach: join.GetCommitsEach(),
-		settled:     make(chan struct{}, 1),
+		recheck:     make(chan struct{}, 1),
 	}
 	var sessionErr, progressErr error
 	m.sessionTimeout, sessionErr = timeout("session", join.GetSessionTimeout(), defaultSessionTimeout, maxSessionTimeout)
@@ -70,7 +70,7 @@ func (s *Session) join(join *arusv1.Join) error {
 		Group: m.group, Member: m.id, Mode: join.GetMode(), Topics: join.GetTopics(), Start: join.GetStart(),
 		SessionTimeoutNs: int64(m.sessionTimeout), ReleaseTimeoutNs: int64(m.progressTimeout), Resume: map[uint64]int64{},
 		Prefetch: join.GetPrefetch(), Concurrency: join.GetConcurrency(), WindowBytes: s.window.size, Holding: join.GetHolding(),
-		AttemptTimeUs: join.GetAttemptTimeUs(), Rejoin: join.GetRejoin() || chosenID.MatchString(join.GetMemberId()),
+		AttemptTimeUs: join.GetAttemptTimeUs(), Rejoin: join.GetRejoin() || generatedID.MatchString(join.GetMemberId()),
 	}
 	for _, c := range join.GetResume() {
 		command.Resume[c.GetEpoch()] = c.GetOffset()
@@ -80,9 +80,9 @@ func (s *Session) join(join *arusv1.Join) error {
 		MemberId: m.id, Mode: arusv1.GroupMode_GROUP_MODE_STREAM,
 		SessionTimeout: durationpb.New(m.sessionTimeout), ProgressTimeout: durationpb.New(m.progressTimeout),
 	}
-	s.greet(m.opened)
+	s.queueOpened(m.opened)
 	var err error
-	m.line, err = s.hub.groups.Join(s.ctx, command, s.hear)
+	m.conn, err = s.hub.groups.Join(s.ctx, command, s.onGroupEvent)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m.lastHeard = time.Now() // It could say nothing while it waited for a coordinator.
@@ -97,51 +97,51 @@ func timeout(name string, asked *durationpb.Duration, usual, most time.Duration)
 	return d, nil
 }
 
-// hear takes news from the coordinator.
-func (s *Session) hear(news consumergroup.News) {
+// onGroupEvent takes news from the coordinator.
+func (s *Session) onGroupEvent(event consumergroup.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch news := news.(type) {
+	switch event := event.(type) {
 	case consumergroup.Assigned:
-		s.begin(news)
+		s.begin(event)
 	case consumergroup.Revoking:
-		if c := s.cursors[news.Epoch]; c != nil && c.phase < revoked {
+		if c := s.cursors[event.Epoch]; c != nil && c.phase < revoked {
 			c.phase = revoked
 			s.tell(&arusv1.Event{Kind: &arusv1.Event_Revoking{Revoking: &arusv1.Revoking{
-				Epoch: uint64(c.epoch), Timeout: durationpb.New(news.Timeout),
+				Epoch: uint64(c.epoch), Timeout: durationpb.New(event.Timeout),
 			}}})
-			s.member.mayBeSettled()
+			s.member.wakeWatchdog()
 		}
 	case consumergroup.Unassigned:
-		if c := s.cursors[news.Epoch]; c != nil {
+		if c := s.cursors[event.Epoch]; c != nil {
 			s.drop(c)
 			s.tell(&arusv1.Event{Kind: &arusv1.Event_Unassigned{Unassigned: &arusv1.Unassigned{
-				Epoch: uint64(c.epoch), Error: errs.ToProto(news.Cause),
+				Epoch: uint64(c.epoch), Error: errs.ToProto(event.Cause),
 			}}})
 		}
-	case consumergroup.Enlisted:
-		s.enlist(news)
+	case consumergroup.Joined:
+		s.becomeQueueMember(event)
 	case consumergroup.Granted:
-		s.take(news)
+		s.take(event)
 	case consumergroup.Gap:
 		s.hub.logger.Warn("records were removed before a queue read them",
-			"group", s.member.group, "topic", news.Topic, "partition", news.Partition, "start_offset", news.StartOffset, "end_offset", news.EndOffset)
-		s.tell(&arusv1.Event{Kind: &arusv1.Event_Gap{Gap: news.Gap}})
+			"group", s.member.group, "topic", event.Topic, "partition", event.Partition, "start_offset", event.StartOffset, "end_offset", event.EndOffset)
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Gap{Gap: event.Gap}})
 	case consumergroup.Stalled:
-		s.tellStalled(news.Stalled)
+		s.tellStalled(event.Stalled)
 	case consumergroup.Retired:
-		s.worker.retired = true
+		s.queueMember.retired = true
 	case consumergroup.Unbound:
-		s.tell(&arusv1.Event{Kind: &arusv1.Event_Unbound{Unbound: &arusv1.Unbound{Topic: news.Topic, Error: errs.ToProto(news.Cause)}}})
+		s.tell(&arusv1.Event{Kind: &arusv1.Event_Unbound{Unbound: &arusv1.Unbound{Topic: event.Topic, Error: errs.ToProto(event.Cause)}}})
 	case consumergroup.Dismissed:
-		s.end(news.Cause)
+		s.end(event.Cause)
 	}
 	s.endIfDrained()
 }
 
-func (m *member) mayBeSettled() {
+func (m *member) wakeWatchdog() {
 	select {
-	case m.settled <- struct{}{}:
+	case m.recheck <- struct{}{}:
 	default:
 	}
 }
@@ -153,27 +153,27 @@ func (s *Session) watchMember() {
 	ticker := time.NewTicker(min(m.sessionTimeout, m.progressTimeout, 4*time.Second) / 4)
 	defer ticker.Stop()
 	var draining <-chan struct{}
-	if s.worker != nil {
+	if s.queueMember != nil {
 		draining = s.hub.draining
 	}
 	for {
 		select {
 		case <-draining:
 			draining = nil
-			s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Retire{Retire: new(peerpb.Empty)}})
+			s.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Retire{Retire: new(peerpb.Empty)}})
 		case <-ticker.C:
-			s.commitPassed()
+			s.commitSkipped()
 			s.limitHoldingBack(time.Now())
-		case <-m.settled:
+		case <-m.recheck:
 		case <-s.ctx.Done():
 			return
 		}
-		for _, epoch := range s.settledEpochs() {
+		for _, epoch := range s.releasableEpochs() {
 			s.releaseEpoch(epoch, func(error) {}) // A refusal leaves it for the next tick, or the deadline.
 		}
 		if silent, cause := s.overdue(time.Now()); cause != nil {
 			s.hub.logger.Warn("a member is evicted", "group", m.group, "member", m.id, "cause", cause)
-			s.vanish(!silent && !m.commitsEach)
+			s.reportClientLost(!silent && !m.commitsEach)
 			s.leave(func(error) {})
 			s.end(cause)
 			return
@@ -188,13 +188,13 @@ func (s *Session) limitHoldingBack(now time.Time) {
 	m := s.member
 	if !m.commitsEach && s.suspects.giveUp(now, m.progressTimeout/2) {
 		m.idleSince = time.Time{}
-		s.poke()
+		s.wakeSender()
 	}
 }
 
-// vanish tells the group that its member's client has gone, and what it held, unless a drain may be why.
+// reportClientLost tells the group that its member's client has gone, and what it held, unless a drain may be why.
 // inconclusive means that the member may only have been waiting for more records.
-func (s *Session) vanish(inconclusive bool) {
+func (s *Session) reportClientLost(inconclusive bool) {
 	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Vanish{Vanish: new(peerpb.Empty)}, Inconclusive: inconclusive}
 	s.mu.Lock()
 	for epoch, c := range s.cursors {
@@ -203,15 +203,15 @@ func (s *Session) vanish(inconclusive bool) {
 			command.Inconclusive = command.Inconclusive || c.paused
 		}
 	}
-	blamed := !s.draining && (s.worker != nil || len(command.Uncommitted) > 0)
+	clientAtFault := !s.draining && (s.queueMember != nil || len(command.Uncommitted) > 0)
 	s.mu.Unlock()
-	if blamed {
-		s.member.line.Do(command, func(error) {})
+	if clientAtFault {
+		s.member.conn.Do(command, func(error) {})
 	}
 }
 
-// settledEpochs returns the revoked epochs that the broker should release on the member's behalf.
-func (s *Session) settledEpochs() (epochs []consumergroup.Epoch) {
+// releasableEpochs returns the revoked epochs that the broker should release on the member's behalf.
+func (s *Session) releasableEpochs() (epochs []consumergroup.Epoch) {
 	if s.member.releases {
 		return nil
 	}
@@ -233,12 +233,12 @@ func (s *Session) overdue(now time.Time) (silent bool, cause error) {
 	if m.heartbeats && now.Sub(m.lastHeard) > m.sessionTimeout {
 		return true, errs.MemberEvicted.New("member %q sent no heartbeat for %v; it may join again", m.id, m.sessionTimeout)
 	}
-	owes := false
+	hasUncommitted := false
 	for _, c := range s.cursors {
-		owes = owes || c.uncommitted() && !c.paused
+		hasUncommitted = hasUncommitted || c.uncommitted() && !c.paused
 	}
 	switch {
-	case !owes:
+	case !hasUncommitted:
 		m.idleSince = time.Time{}
 	case m.idleSince.IsZero():
 		m.idleSince = now

@@ -49,7 +49,7 @@ func (s *Session) read(read *arusv1.Read) error {
 		assignments = append(assignments, starts...)
 		s.reader.sources[topic.GetId()] = &source{topic: topic, filters: wanted.GetFilters(), whole: len(wanted.GetPartitions()) == 0}
 	}
-	s.greet(new(arusv1.Opened))
+	s.queueOpened(new(arusv1.Opened))
 	s.beginReading(assignments)
 	return nil
 }

@@ -16,9 +16,9 @@ import (
 
 const (
 	deliveryBytes = 1 << 20 // read for one turn, unless a batch is larger
-	// minChosenBytes keeps a narrow window from having a batch read again for every few of its records.
-	minChosenBytes = 64 << 10
-	stallInterval  = time.Second
+	// minMatchingBytes keeps a narrow window from having a batch read again for every few of its records.
+	minMatchingBytes = 64 << 10
+	stallInterval    = time.Second
 )
 
 // A turn is what one read of a cursor's partition gave: records, a gap, or nothing.
@@ -44,8 +44,8 @@ func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) 
 
 	t, err := s.readTurn(c, from, maxBytes, maxRecords, buffers)
 	if err != nil || t.next != from { // Otherwise the room goes to the next partition, so that idle ones cost no wait in line.
-		s.claim.Hold(buffers.size() + eventCost*int64(len(t.events)))
-		defer s.claim.Hold(0)
+		s.memory.Hold(buffers.size() + eventCost*int64(len(t.events)))
+		defer s.memory.Hold(0)
 	}
 	if err != nil {
 		s.stall(c, err)
@@ -81,7 +81,7 @@ func (s *Session) advance(c *cursor, t turn) bool {
 		c.delivered = t.shown
 	}
 	s.suspects.delivered(c, t)
-	s.notePassed(c, t.atEnd)
+	s.noteSkipped(c, t.atEnd)
 	c.window.used += t.bytes
 	s.window.used += t.bytes
 	if !t.atEnd {
@@ -90,9 +90,9 @@ func (s *Session) advance(c *cursor, t turn) bool {
 	return true
 }
 
-// hopeless reports whether a failure to read should end the session. If the broker
+// endsSession reports whether a failure to read should end the session. If the broker
 // is cut off or its catalog is stale, the client may do better on another.
-func (s *Session) hopeless(err error) bool {
+func (s *Session) endsSession(err error) bool {
 	node := s.hub.node
 	return denied(err) || errors.Is(err, errs.Unavailable) && (node.CutOff() || node.CatalogStale())
 }
@@ -102,7 +102,7 @@ func denied(err error) bool {
 }
 
 func (s *Session) stall(c *cursor, err error) {
-	if s.hopeless(err) {
+	if s.endsSession(err) {
 		s.end(err)
 		return
 	}
@@ -170,7 +170,7 @@ func (s *Session) readTurn(c *cursor, from int64, maxBytes, maxRecords int, b *b
 		frames, t.next, err = b.excerpt(run, from, s.raw)
 		t.shown = t.next
 	} else {
-		frames, err = b.choose(&t, run, from, c.filter, max(maxBytes, minChosenBytes), maxRecords)
+		frames, err = b.excerptMatching(&t, run, from, c.filter, max(maxBytes, minMatchingBytes), maxRecords)
 	}
 	if t.records, t.atEnd = len(frames) > 0, t.next >= bounds.End; err != nil || !t.records {
 		return t, err

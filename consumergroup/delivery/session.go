@@ -37,15 +37,15 @@ type Session struct {
 	hub    *Hub
 	id     string
 	caller Caller
-	claim  Memory
+	memory Memory
 	raw    bool
 	ctx    context.Context
 	end    context.CancelCauseFunc
 
 	// Set while the session opens. It is a reader or a member, and a queue's member is a worker too.
-	reader *reader
-	member *member
-	worker *worker
+	reader      *reader
+	member      *member
+	queueMember *queueMember
 
 	wake     chan struct{} // tells Run that there is something to send
 	commands chan struct{} // holds a token for each that is under way
@@ -53,7 +53,7 @@ type Session struct {
 	mu              sync.Mutex
 	outbox          []*arusv1.Event
 	cursors         map[consumergroup.Epoch]*cursor
-	held            map[place]*cursor
+	held            map[topicPartition]*cursor
 	ready           []*cursor // that may have something to deliver, in turn
 	window          window
 	partitionWindow int64
@@ -70,12 +70,12 @@ func newSession(ctx context.Context, h *Hub, caller Caller, id string, open *aru
 		hub:             h,
 		id:              id,
 		caller:          caller,
-		claim:           caller.Memory,
+		memory:          caller.Memory,
 		raw:             open.GetRaw(),
 		wake:            make(chan struct{}, 1),
 		commands:        make(chan struct{}, MaxCommands),
 		cursors:         map[consumergroup.Epoch]*cursor{},
-		held:            map[place]*cursor{},
+		held:            map[topicPartition]*cursor{},
 		window:          window{size: open.GetWindowBytes()},
 		partitionWindow: open.GetPartitionWindowBytes(),
 	}
@@ -99,7 +99,7 @@ func (s *Session) Run(send func(event *arusv1.Event, more bool) error) error {
 	} else {
 		watching.Go(s.watchTopics)
 	}
-	s.end(s.pump(send))
+	s.end(s.sendLoop(send))
 	watching.Wait()
 	s.release()
 	if cause := context.Cause(s.ctx); !errors.Is(cause, errLeft) {
@@ -108,10 +108,10 @@ func (s *Session) Run(send func(event *arusv1.Event, more bool) error) error {
 	return nil
 }
 
-func (s *Session) pump(send func(event *arusv1.Event, more bool) error) error {
+func (s *Session) sendLoop(send func(event *arusv1.Event, more bool) error) error {
 	sendNow := func(event *arusv1.Event) error { return send(event, false) }
-	silence := time.NewTimer(HeartbeatInterval)
-	defer silence.Stop()
+	heartbeat := time.NewTimer(HeartbeatInterval)
+	defer heartbeat.Stop()
 	for {
 		ended := s.ctx.Err() != nil // What was said before the end is still sent.
 		events, serve := s.next(s.reserve())
@@ -123,7 +123,7 @@ func (s *Session) pump(send func(event *arusv1.Event, more bool) error) error {
 				return err
 			}
 		}
-		s.claim.Queue(-eventCost * int64(len(events)))
+		s.memory.Queue(-eventCost * int64(len(events)))
 		if ended {
 			return nil
 		}
@@ -135,16 +135,16 @@ func (s *Session) pump(send func(event *arusv1.Event, more bool) error) error {
 			}
 		}
 		if sent > 0 {
-			silence.Reset(HeartbeatInterval)
+			heartbeat.Reset(HeartbeatInterval)
 		}
 		if serve != nil {
-			s.poke() // There may be more, but turns that send nothing must not starve the heartbeat.
+			s.wakeSender() // There may be more, but turns that send nothing must not starve the heartbeat.
 		}
 		select {
 		case <-s.wake:
-		case <-s.claim.Granted():
+		case <-s.memory.Granted():
 		case <-s.ctx.Done():
-		case <-silence.C:
+		case <-heartbeat.C:
 			s.mu.Lock()
 			s.tell(&arusv1.Event{Kind: &arusv1.Event_Heartbeat{Heartbeat: new(arusv1.Heartbeat)}})
 			s.mu.Unlock()
@@ -152,11 +152,11 @@ func (s *Session) pump(send func(event *arusv1.Event, more bool) error) error {
 	}
 }
 
-// A service reads some records and sends them. It returns how many events that took.
-type service func(send func(*arusv1.Event) error) (int, error)
+// A serveFunc reads some records and sends them. It returns how many events that took.
+type serveFunc func(send func(*arusv1.Event) error) (int, error)
 
 // next takes the waiting events, and if it may read, the grant or the cursor whose turn it is.
-func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve service) {
+func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve serveFunc) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.reporting {
@@ -165,7 +165,7 @@ func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve service) {
 	if events, s.outbox = s.outbox, nil; !mayRead {
 		return events, nil
 	}
-	if w := s.worker; w != nil && len(w.grants) > 0 {
+	if w := s.queueMember; w != nil && len(w.grants) > 0 {
 		g := w.grants[0]
 		w.grants[0], w.grants, w.unsent = consumergroup.Granted{}, w.grants[1:], w.unsent-len(g.Offsets)
 		return events, func(send func(*arusv1.Event) error) (int, error) { return s.serveGrant(g, send) }
@@ -177,7 +177,7 @@ func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve service) {
 			return events, func(send func(*arusv1.Event) error) (int, error) { return s.serve(c, send) }
 		}
 	}
-	s.claim.Hold(0)
+	s.memory.Hold(0)
 	return events, nil
 }
 
@@ -206,24 +206,24 @@ func (s *Session) tell(event *arusv1.Event) {
 		return
 	}
 	s.outbox = append(s.outbox, event)
-	s.claim.Queue(eventCost)
-	s.poke()
+	s.memory.Queue(eventCost)
+	s.wakeSender()
 }
 
-func (s *Session) poke() {
+func (s *Session) wakeSender() {
 	select {
 	case s.wake <- struct{}{}:
 	default:
 	}
 }
 
-// greet queues the Opened event, ahead of a notice that may have come first.
-func (s *Session) greet(opened *arusv1.Opened) {
+// queueOpened queues the Opened event, ahead of a notice that may have come first.
+func (s *Session) queueOpened(opened *arusv1.Opened) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	opened.SessionId = s.id
 	s.outbox = append([]*arusv1.Event{{Kind: &arusv1.Event_Opened{Opened: opened}}}, s.outbox...)
-	s.claim.Queue(eventCost)
+	s.memory.Queue(eventCost)
 }
 
 func (s *Session) drain(timeout time.Duration) {
@@ -236,7 +236,7 @@ func (s *Session) drain(timeout time.Duration) {
 
 // endIfDrained ends a draining session that has nothing left to commit, settle or answer. The lock is held.
 func (s *Session) endIfDrained() {
-	if !s.draining || len(s.commands) > 0 || s.worker != nil && !s.worker.retired {
+	if !s.draining || len(s.commands) > 0 || s.queueMember != nil && !s.queueMember.retired {
 		return
 	}
 	for _, c := range s.cursors {
@@ -259,14 +259,14 @@ func (s *Session) Linger() time.Duration {
 
 // release frees what an ended session holds.
 func (s *Session) release() {
-	if s.member != nil && s.member.line != nil {
+	if s.member != nil && s.member.conn != nil {
 		switch cause := context.Cause(s.ctx); {
 		case denied(cause): // Nothing need wait for it.
 			s.leave(func(error) {})
 		case !errors.Is(cause, errs.Unavailable) && !errors.Is(cause, errs.TokenExpired): // Those are no doing of a record's.
-			s.vanish(false)
+			s.reportClientLost(false)
 		}
-		s.member.line.Disconnect(s.Linger())
+		s.member.conn.Disconnect(s.Linger())
 	}
 	s.mu.Lock()
 	if s.reportTimer != nil {
@@ -275,8 +275,8 @@ func (s *Session) release() {
 	for _, c := range s.cursors {
 		s.drop(c)
 	}
-	if s.worker != nil {
-		for _, unwatch := range s.worker.watches {
+	if s.queueMember != nil {
+		for _, unwatch := range s.queueMember.watches {
 			unwatch()
 		}
 	}

@@ -15,36 +15,36 @@ import (
 // The portions grow, so that records which are not to blame cost few round trips.
 
 const (
-	// A portion is one record, and one more for each portionDivisor that were delivered before it.
-	portionDivisor = 32
-	// A portion that takes longer than slowPortion to commit is followed by one of twice the size.
+	// A portion is one record, and one more for each chunkDivisor that were delivered before it.
+	chunkDivisor = 32
+	// A portion that takes longer than slowChunk to commit is followed by one of twice the size.
 	// The member either commits on a timer, or is so slow that its commits keep up anyway.
-	slowPortion = time.Second
+	slowChunk = time.Second
 	// firstCommitWait is how long records are held back for a member that may be waiting for more
 	// before it commits. It doubles with each further loss, in case the record kills slowly.
 	firstCommitWait = 5 * time.Second
 )
 
-// A probe is the delivery of one epoch's suspects.
-type probe struct {
-	end     int64 // the offset after the last suspect
-	wait    time.Duration
-	sent    int // records so far
-	portion int // the size of the last one
-	sentAt  time.Time
+// An isolation is the delivery of one epoch's suspects.
+type isolation struct {
+	end    int64 // the offset after the last suspect
+	wait   time.Duration
+	sent   int // records so far
+	chunk  int // the size of the last one
+	sentAt time.Time
 }
 
-// nextPortion returns how many records to deliver, now that all before them are committed.
-func (p *probe) nextPortion(now time.Time) int {
-	if p.sent > 0 && now.Sub(p.sentAt) > slowPortion {
-		return 2 * p.portion
+// nextChunk returns how many records to deliver, now that all before them are committed.
+func (p *isolation) nextChunk(now time.Time) int {
+	if p.sent > 0 && now.Sub(p.sentAt) > slowChunk {
+		return 2 * p.chunk
 	}
-	return max(p.portion, 1+p.sent/portionDivisor)
+	return max(p.chunk, 1+p.sent/chunkDivisor)
 }
 
 // suspects decides which of a session's cursors must wait because of suspects. The session's lock guards it.
 type suspects struct {
-	probes map[*cursor]*probe
+	isolations map[*cursor]*isolation
 	// firsts are the cursors whose first suspect is yet to be committed, in the order of their turns.
 	firsts []*cursor
 	// heldBack are cursors that were ready, and were refused their turn.
@@ -58,19 +58,19 @@ func (s *suspects) add(c *cursor, a consumergroup.Assignment) {
 	if a.Losses == 0 {
 		return
 	}
-	if s.probes == nil {
-		s.probes = map[*cursor]*probe{}
+	if s.isolations == nil {
+		s.isolations = map[*cursor]*isolation{}
 	}
 	const maxDoublings = 16
 	doublings := min(max(a.Losses-2, 0), maxDoublings)
-	s.probes[c] = &probe{end: a.SuspectEnd, wait: firstCommitWait << doublings}
+	s.isolations[c] = &isolation{end: a.SuspectEnd, wait: firstCommitWait << doublings}
 	s.firsts = append(s.firsts, c)
 }
 
 // remove ends a cursor's probe, if it has one.
 func (s *suspects) remove(c *cursor) {
-	if s.probes[c] != nil {
-		delete(s.probes, c)
+	if s.isolations[c] != nil {
+		delete(s.isolations, c)
 		s.removeFirst(c)
 	}
 }
@@ -93,7 +93,7 @@ func (s *suspects) isolated() *cursor {
 
 // admit reports whether a ready cursor may have its turn. If not, it is kept for release.
 func (s *suspects) admit(c *cursor, all map[consumergroup.Epoch]*cursor) bool {
-	if len(s.probes) == 0 || s.mayDeliver(c, all) {
+	if len(s.isolations) == 0 || s.mayDeliver(c, all) {
 		return true
 	}
 	if s.heldSince.IsZero() {
@@ -106,7 +106,7 @@ func (s *suspects) admit(c *cursor, all map[consumergroup.Epoch]*cursor) bool {
 func (s *suspects) mayDeliver(c *cursor, all map[consumergroup.Epoch]*cursor) bool {
 	switch s.isolated() {
 	case nil:
-		return s.probes[c] == nil || !c.uncommitted()
+		return s.isolations[c] == nil || !c.uncommitted()
 	case c:
 		for _, other := range all {
 			if other.uncommitted() && (other == c || !other.paused) {
@@ -127,8 +127,8 @@ func (s *suspects) release() []*cursor {
 
 // recordLimit returns the most records that a cursor's turn may deliver.
 func (s *suspects) recordLimit(c *cursor) int {
-	if p := s.probes[c]; p != nil {
-		return p.nextPortion(time.Now())
+	if p := s.isolations[c]; p != nil {
+		return p.nextChunk(time.Now())
 	}
 	return noRecordLimit
 }
@@ -137,11 +137,11 @@ const noRecordLimit = math.MaxInt
 
 // delivered notes a turn that the cursor has just been moved past.
 func (s *suspects) delivered(c *cursor, t turn) {
-	p := s.probes[c]
+	p := s.isolations[c]
 	switch {
 	case p == nil:
 	case t.records:
-		p.sent, p.portion, p.sentAt = p.sent+t.count, t.count, time.Now()
+		p.sent, p.chunk, p.sentAt = p.sent+t.count, t.count, time.Now()
 	case t.atEnd || c.next >= p.end: // The suspects are gone, or the group's filters leave them out.
 		s.remove(c)
 	}
@@ -150,7 +150,7 @@ func (s *suspects) delivered(c *cursor, t turn) {
 // committed notes that the member has committed records of a cursor, or failed one.
 func (s *suspects) committed(c *cursor) {
 	s.heldSince = time.Time{}
-	switch p := s.probes[c]; {
+	switch p := s.isolations[c]; {
 	case p == nil:
 	case c.committed >= p.end || c.phase >= finished:
 		s.remove(c)
@@ -167,12 +167,12 @@ func (s *suspects) giveUp(now time.Time, limit time.Duration) bool {
 		return false
 	}
 	var wait time.Duration
-	for _, p := range s.probes {
+	for _, p := range s.isolations {
 		wait = max(wait, p.wait)
 	}
 	if s.heldSince.IsZero() || now.Sub(s.heldSince) < min(wait, limit) {
 		return false
 	}
-	s.probes, s.firsts, s.heldSince = nil, nil, time.Time{}
+	s.isolations, s.firsts, s.heldSince = nil, nil, time.Time{}
 	return true
 }

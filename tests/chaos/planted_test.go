@@ -67,8 +67,8 @@ var bugs = []bug{
 	}, "binary-1", "none", check.StaleCommit},
 
 	{"an advance before the dead letter is stored", []edit{
-		{"consumergroup/progress.go", "	p.Trouble = s.judge(p, p.Trouble, c)\n",
-			"	if p.Trouble = s.judge(p, p.Trouble, c); p.parked() {\n		s.moveTo(p, c.Offset+1)\n	}\n"},
+		{"consumergroup/progress.go", "	p.Trouble = s.decideFailure(p, p.Trouble, c)\n",
+			"	if p.Trouble = s.decideFailure(p, p.Trouble, c); p.deadLettering() {\n		s.moveTo(p, c.Offset+1)\n	}\n"},
 	}, "binary-3", "isolate+kill", check.LetterLate},
 }
 

@@ -11,8 +11,8 @@ const Nobody = -1
 
 // A Topic is a set of partitions and who may have them. Members are numbered from 0.
 type Topic struct {
-	Takers []int // the members that take the topic
-	Owners []int // by partition
+	Subscribers []int // the members that take the topic
+	Owners      []int // by partition
 }
 
 // Balance rewrites the topics' Owners. Each topic's partitions end up spread
@@ -21,17 +21,17 @@ type Topic struct {
 // balanced group, or any subset of its members, moves nothing.
 func Balance(topics []Topic, members int) {
 	totals := make([]int, members)
-	tables := make([]table, len(topics))
+	balancers := make([]balancer, len(topics))
 	for i, topic := range topics {
-		tables[i] = newTable(topic, totals)
+		balancers[i] = newBalancer(topic, totals)
 	}
-	for _, t := range tables {
-		t.placeUnowned()
+	for _, t := range balancers {
+		t.assignUnowned()
 	}
 	// Each move lowers the sum of the squares of the hands, or keeps it and lowers that of the totals.
 	for moved := true; moved; {
 		moved = false
-		for _, t := range tables {
+		for _, t := range balancers {
 			for t.moveOne() {
 				moved = true
 			}
@@ -39,25 +39,25 @@ func Balance(topics []Topic, members int) {
 	}
 }
 
-// A hand is one member's partitions of one topic, those it has had longest first.
-type hand struct {
+// An allocation is one member's partitions of one topic, those it has had longest first.
+type allocation struct {
 	member     int
 	partitions []int
 }
 
-// A table is a topic being dealt.
-type table struct {
-	owners []int
-	hands  []*hand
-	totals []int // by member, over all topics
+// A balancer is a topic being dealt.
+type balancer struct {
+	owners      []int
+	allocations []*allocation
+	totals      []int // by member, over all topics
 }
 
-func newTable(topic Topic, totals []int) table {
-	t := table{owners: topic.Owners, totals: totals}
-	byMember := make(map[int]*hand, len(topic.Takers))
-	for _, member := range topic.Takers {
-		byMember[member] = &hand{member: member}
-		t.hands = append(t.hands, byMember[member])
+func newBalancer(topic Topic, totals []int) balancer {
+	t := balancer{owners: topic.Owners, totals: totals}
+	byMember := make(map[int]*allocation, len(topic.Subscribers))
+	for _, member := range topic.Subscribers {
+		byMember[member] = &allocation{member: member}
+		t.allocations = append(t.allocations, byMember[member])
 	}
 	for partition, owner := range t.owners {
 		if h := byMember[owner]; h != nil {
@@ -69,29 +69,29 @@ func newTable(topic Topic, totals []int) table {
 	return t
 }
 
-func (t table) give(h *hand, partition int) {
+func (t balancer) give(h *allocation, partition int) {
 	h.partitions = append(h.partitions, partition)
 	t.owners[partition] = h.member
 	t.totals[h.member]++
 }
 
-func (t table) compare(a, b *hand) int {
+func (t balancer) compare(a, b *allocation) int {
 	return cmp.Or(len(a.partitions)-len(b.partitions), t.totals[a.member]-t.totals[b.member])
 }
 
-func (t table) placeUnowned() {
+func (t balancer) assignUnowned() {
 	for partition, owner := range t.owners {
-		if owner == Nobody && len(t.hands) > 0 {
-			t.give(slices.MinFunc(t.hands, t.compare), partition)
+		if owner == Nobody && len(t.allocations) > 0 {
+			t.give(slices.MinFunc(t.allocations, t.compare), partition)
 		}
 	}
 }
 
-func (t table) moveOne() bool {
-	if len(t.hands) < 2 {
+func (t balancer) moveOne() bool {
+	if len(t.allocations) < 2 {
 		return false
 	}
-	from, to := slices.MaxFunc(t.hands, t.compare), slices.MinFunc(t.hands, t.compare)
+	from, to := slices.MaxFunc(t.allocations, t.compare), slices.MinFunc(t.allocations, t.compare)
 	lead, totalLead := len(from.partitions)-len(to.partitions), t.totals[from.member]-t.totals[to.member]
 	if lead == 0 || lead == 1 && totalLead < 2 {
 		return false

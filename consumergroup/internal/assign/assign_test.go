@@ -20,7 +20,7 @@ func everyone(n int) (members []int) {
 func TestSinglePartitionTopicsAreSpread(t *testing.T) {
 	var topics []Topic
 	for range 4 {
-		topics = append(topics, Topic{Takers: everyone(2), Owners: []int{0}})
+		topics = append(topics, Topic{Subscribers: everyone(2), Owners: []int{0}})
 	}
 	Balance(topics, 2)
 	if got := fmt.Sprint(topics[0].Owners, topics[1].Owners, topics[2].Owners, topics[3].Owners); got != "[1] [1] [0] [0]" {
@@ -31,10 +31,10 @@ func TestSinglePartitionTopicsAreSpread(t *testing.T) {
 func TestAJoinMovesOnlyTheNewcomersShare(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		members, partitions := rapid.IntRange(1, 8).Draw(t, "members"), rapid.IntRange(1, 40).Draw(t, "partitions")
-		topics := []Topic{{Takers: everyone(members), Owners: unowned(partitions)}}
+		topics := []Topic{{Subscribers: everyone(members), Owners: unowned(partitions)}}
 		Balance(topics, members)
 		before := slices.Clone(topics[0].Owners)
-		topics[0].Takers = everyone(members + 1)
+		topics[0].Subscribers = everyone(members + 1)
 		Balance(topics, members+1)
 		moved := 0
 		for p, owner := range topics[0].Owners {
@@ -55,15 +55,15 @@ func TestAnyStartEndsEvenAndStable(t *testing.T) {
 		members := rapid.IntRange(1, 5).Draw(t, "members")
 		topics := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Topic {
 			return Topic{
-				Takers: rapid.SliceOfDistinct(rapid.IntRange(0, members-1), rapid.ID).Draw(t, "takers"),
-				Owners: rapid.SliceOfN(rapid.IntRange(Nobody, members-1), 1, 12).Draw(t, "owners"),
+				Subscribers: rapid.SliceOfDistinct(rapid.IntRange(0, members-1), rapid.ID).Draw(t, "takers"),
+				Owners:      rapid.SliceOfN(rapid.IntRange(Nobody, members-1), 1, 12).Draw(t, "owners"),
 			}
 		}), 1, 4).Draw(t, "topics")
 		Balance(topics, members)
 		for _, topic := range topics {
-			counts := make([]int, len(topic.Takers))
+			counts := make([]int, len(topic.Subscribers))
 			for _, owner := range topic.Owners {
-				if at := slices.Index(topic.Takers, owner); at >= 0 {
+				if at := slices.Index(topic.Subscribers, owner); at >= 0 {
 					counts[at]++
 				} else if owner != Nobody || len(counts) > 0 {
 					t.Fatalf("%v: owner %d does not take the topic", topic, owner)

@@ -18,24 +18,24 @@ type Queue struct {
 	ordered bool
 	origin  time.Time // leases are measured from it
 
-	windows   map[uint64]*Window // by epoch; closed ones too, while some of their records are held
-	lingering map[string]int     // how many of those a log has
-	changed   []*Window
-	counts    census
+	windows       map[uint64]*Window // by epoch; closed ones too, while some of their records are held
+	closedWindows map[string]int     // how many of those a log has
+	changed       []*Window
+	counts        stateCounts
 
-	ready, suspects rota      // the windows that have records in those states
-	waiting         shelf     // by due time
-	idle            idleHeap  // the workers that have room
-	turn            uint64    // counts grants, so that equally loaded workers take turns
-	paceEnd         time.Time // of the present period over which workers' pace is counted
+	ready, suspects roundRobin // the windows that have records in those states
+	waiting         recordHeap // by due time
+	idle            idleHeap   // the workers that have room
+	turn            uint64     // counts grants, so that equally loaded workers take turns
+	ratePeriodEnd   time.Time  // of the present period over which workers' pace is counted
 	workers         map[*Worker]struct{}
 }
 
 // New returns a queue with no windows and no workers.
 func New(ordered bool, now time.Time) *Queue {
 	return &Queue{
-		ordered: ordered, origin: now, windows: map[uint64]*Window{}, lingering: map[string]int{}, workers: map[*Worker]struct{}{},
-		ready: rota{state: ready}, suspects: rota{state: suspected},
+		ordered: ordered, origin: now, windows: map[uint64]*Window{}, closedWindows: map[string]int{}, workers: map[*Worker]struct{}{},
+		ready: roundRobin{state: ready}, suspects: roundRobin{state: suspected},
 	}
 }
 
@@ -60,7 +60,7 @@ func (q *Queue) SetOrdered(ordered bool) {
 	}
 	q.ordered = ordered
 	for _, w := range q.windows {
-		w.realign()
+		w.rebuildKeyQueues()
 	}
 }
 
@@ -78,32 +78,32 @@ type Grant struct {
 // A suspect goes only to a worker that holds nothing, which then gets nothing
 // else. So for each that is ready, one worker is left to run empty.
 func (q *Queue) Dispatch(now time.Time) (grants []Grant) {
-	q.wake(now.UnixMilli())
+	q.endBackoffs(now.UnixMilli())
 	var aside []*Worker
-	for unplaced := q.counts[suspected]; len(q.idle) > 0 && unplaced+q.counts[ready] > 0; {
+	for suspectsLeft := q.counts[suspected]; len(q.idle) > 0 && suspectsLeft+q.counts[ready] > 0; {
 		share := 1 + (q.counts[ready]-1)/len(q.idle)
 		worker := heap.Pop(&q.idle).(*Worker)
 		var w *Window
-		if unplaced > 0 {
+		if suspectsLeft > 0 {
 			w = q.suspects.next(worker, now)
 		}
 		switch waited := worker.awaitEmpty(w != nil, now); {
 		case w == nil || waited >= maxEmptying:
 			if w = q.ready.next(worker, now); w != nil {
 				grants = q.grant(grants, worker, w, ready, share, now)
-				worker.reconsider()
+				worker.updateIdle()
 				continue
 			}
 		case worker.held == 0:
 			grants = q.grant(grants, worker, w, suspected, 1, now)
-			unplaced--
+			suspectsLeft--
 		case waited < usualEmptying:
-			unplaced--
+			suspectsLeft--
 		}
 		aside = append(aside, worker)
 	}
 	for _, worker := range aside {
-		worker.reconsider()
+		worker.updateIdle()
 	}
 	return grants
 }
@@ -144,33 +144,33 @@ func (q *Queue) grant(grants []Grant, worker *Worker, w *Window, from state, mos
 	return grants
 }
 
-// wake ends the backoffs that are over.
-func (q *Queue) wake(nowMs int64) {
-	current := func(s slot) bool { return s.record.state == waiting && s.record.trouble.GetDueMs() == s.rank }
+// endBackoffs ends the backoffs that are over.
+func (q *Queue) endBackoffs(nowMs int64) {
+	current := func(s heapEntry) bool { return s.record.state == waiting && s.record.failure.GetDueMs() == s.rank }
 	if len(q.waiting) > 2*q.counts[waiting] {
 		q.waiting.keep(current)
 	}
 	for len(q.waiting) > 0 && q.waiting[0].rank <= nowMs {
 		if s := q.waiting.take(); current(s) {
-			s.record.offer()
+			s.record.makeAvailable()
 		}
 	}
 }
 
-// A rota is the windows that have records in one state, in the order of their turns.
-type rota struct {
+// A roundRobin is the windows that have records in one state, in the order of their turns.
+type roundRobin struct {
 	state   state
 	windows []*Window
 }
 
-func (r *rota) add(w *Window) {
+func (r *roundRobin) add(w *Window) {
 	if !w.listed[r.state] {
 		w.listed[r.state], r.windows = true, append(r.windows, w)
 	}
 }
 
 // next returns the first window that can serve a worker, and sends it to the back.
-func (r *rota) next(worker *Worker, now time.Time) *Window {
+func (r *roundRobin) next(worker *Worker, now time.Time) *Window {
 	for range len(r.windows) {
 		w := r.windows[0]
 		r.windows[0], r.windows = nil, r.windows[1:]
@@ -178,7 +178,7 @@ func (r *rota) next(worker *Worker, now time.Time) *Window {
 			w.listed[r.state] = false
 			continue
 		}
-		if r.windows = append(r.windows, w); w.serving(now) && worker.Takes(w.topic) {
+		if r.windows = append(r.windows, w); w.serving(now) && worker.Subscribes(w.topic) {
 			return w
 		}
 	}

@@ -10,22 +10,22 @@ import (
 type state uint8
 
 const (
-	settled   state = iota // nothing: no window has it
-	withdrawn              // its worker to let go of it; it is settled already, but its key still waits
-	unread                 // its key to be read again, after a change of coordinator
-	blocked                // an earlier record of its key
-	ready                  // a worker
-	suspected              // a worker that holds nothing
-	held                   // its worker's word
-	waiting                // its next attempt
-	parked                 // its dead letter to be stored
+	settled       state = iota // nothing: no window has it
+	withdrawn                  // its worker to let go of it; it is settled already, but its key still waits
+	unread                     // its key to be read again, after a change of coordinator
+	blocked                    // an earlier record of its key
+	ready                      // a worker
+	suspected                  // a worker that holds nothing
+	held                       // its worker's word
+	waiting                    // its next attempt
+	deadLettering              // its dead letter to be stored
 	states
 )
 
-// A census counts unsettled records by state.
-type census [states]int
+// A stateCounts counts unsettled records by state.
+type stateCounts [states]int
 
-func (c *census) total() (n int) {
+func (c *stateCounts) total() (n int) {
 	for _, count := range c[unread:] {
 		n += count
 	}
@@ -41,8 +41,8 @@ type Record struct {
 	state           state
 	read            bool // its key and size are known
 	suspect         bool
-	hasSavedTrouble bool            // Pebble has a trouble for it, or is about to
-	trouble         *stored.Trouble // nil until it fails; replaced, never changed
+	hasSavedFailure bool            // Pebble has a trouble for it, or is about to
+	failure         *stored.Trouble // nil until it fails; replaced, never changed
 
 	ahead, behind *Record // in its key's line
 
@@ -60,17 +60,17 @@ func (r *Record) Offset() int64 { return r.offset }
 // Holder returns the worker that holds it, or nil.
 func (r *Record) Holder() *Worker { return r.holder }
 
-// Trouble returns how it has failed, or nil.
-func (r *Record) Trouble() *stored.Trouble { return r.trouble }
+// FailureState returns how it has failed, or nil.
+func (r *Record) FailureState() *stored.Trouble { return r.failure }
 
 // Failures returns how often it has.
-func (r *Record) Failures() int32 { return r.trouble.GetFailures() }
+func (r *Record) Failures() int32 { return r.failure.GetFailures() }
 
 // Withdrawn reports whether the record is settled, and only waits for its worker to let go of it.
 func (r *Record) Withdrawn() bool { return r.state == withdrawn }
 
 // GivenUp reports whether the record is being dead-lettered, or has been.
-func (r *Record) GivenUp() bool { return r.trouble.GetIntent() != 0 }
+func (r *Record) GivenUp() bool { return r.failure.GetIntent() != 0 }
 
 // Settle is done with the record, and lets the next of its key go.
 func (r *Record) Settle() {
@@ -81,14 +81,14 @@ func (r *Record) Settle() {
 	case withdrawn:
 		delete(w.withdrawn, r.offset)
 	default:
-		w.forget(r)
+		w.remove(r)
 	}
-	r.letGo()
-	r.become(settled)
+	r.releaseLease()
+	r.setState(settled)
 	if w.closed {
-		w.retireIfEmpty()
+		w.removeIfEmpty()
 	} else {
-		w.leaveLine(r)
+		w.leaveKeyQueue(r)
 	}
 }
 
@@ -98,40 +98,40 @@ func (r *Record) Withdraw() {
 	switch r.state {
 	case withdrawn:
 	case held:
-		r.window.forget(r)
+		r.window.remove(r)
 		r.window.withdrawn[r.offset] = r
-		r.become(withdrawn)
+		r.setState(withdrawn)
 	default:
 		r.Settle()
 	}
 }
 
 // Reject has the record wait for its dead letter, which trouble names. A worker that holds it goes on holding it.
-func (r *Record) Reject(trouble *stored.Trouble) {
-	r.trouble = trouble
-	r.saveTrouble()
-	r.window.touch()
+func (r *Record) Reject(failure *stored.Trouble) {
+	r.failure = failure
+	r.saveFailure()
+	r.window.markChanged()
 	if r.holder == nil {
-		r.place()
+		r.updateState()
 	}
 }
 
 // Fail takes the record from its worker. It waits as trouble says, and so does its key.
-func (r *Record) Fail(trouble *stored.Trouble) {
-	r.trouble, r.suspect = trouble, trouble.GetSuspect()
-	r.saveTrouble()
+func (r *Record) Fail(failure *stored.Trouble) {
+	r.failure, r.suspect = failure, failure.GetSuspect()
+	r.saveFailure()
 	r.Return()
 }
 
-// Park is Fail for a record that is being dead-lettered, when the caller stores that fact itself.
-func (r *Record) Park(trouble *stored.Trouble) {
-	r.trouble = trouble
+// FailUnsaved is Fail for a record that is being dead-lettered, when the caller stores that fact itself.
+func (r *Record) FailUnsaved(failure *stored.Trouble) {
+	r.failure = failure
 	r.Return()
 }
 
-func (r *Record) saveTrouble() {
-	r.hasSavedTrouble = true
-	r.window.noteTrouble(r.offset, r.trouble)
+func (r *Record) saveFailure() {
+	r.hasSavedFailure = true
+	r.window.noteFailure(r.offset, r.failure)
 }
 
 // Suspect takes the record from its worker, to be delivered alone.
@@ -146,45 +146,45 @@ func (r *Record) Return() {
 		r.Settle()
 		return
 	}
-	r.letGo()
-	r.place()
+	r.releaseLease()
+	r.updateState()
 }
 
-func (r *Record) letGo() {
+func (r *Record) releaseLease() {
 	if r.holder != nil {
 		r.holder.drop(r)
 	}
 }
 
-// place puts a record that nobody holds in the state that it should have.
-func (r *Record) place() {
+// updateState puts a record that nobody holds in the state that it should have.
+func (r *Record) updateState() {
 	switch {
 	case r.GivenUp():
-		r.become(parked)
+		r.setState(deadLettering)
 	case !r.read:
-		r.become(unread)
+		r.setState(unread)
 	case r.ahead != nil:
-		r.become(blocked)
-	case r.trouble.GetDueMs() != 0:
-		r.become(waiting)
-		r.window.queue.waiting.put(r.trouble.GetDueMs(), r)
+		r.setState(blocked)
+	case r.failure.GetDueMs() != 0:
+		r.setState(waiting)
+		r.window.queue.waiting.put(r.failure.GetDueMs(), r)
 	default:
-		r.offer()
+		r.makeAvailable()
 	}
 }
 
-// offer lets the record be handed out.
-func (r *Record) offer() {
+// makeAvailable lets the record be handed out.
+func (r *Record) makeAvailable() {
 	w, turns := r.window, &r.window.queue.ready
 	if r.suspect {
 		turns = &w.queue.suspects
 	}
-	r.become(turns.state)
-	w.shelf(turns.state).put(r.offset, r)
+	r.setState(turns.state)
+	w.heapOf(turns.state).put(r.offset, r)
 	turns.add(w)
 }
 
-func (r *Record) become(next state) {
+func (r *Record) setState(next state) {
 	w := r.window
 	if r.state == ready {
 		w.readyBytes -= int64(r.size)
@@ -197,5 +197,5 @@ func (r *Record) become(next state) {
 	r.state = next
 	w.counts[next]++
 	w.queue.counts[next]++
-	w.touch()
+	w.markChanged()
 }

@@ -14,7 +14,7 @@ func (w *Window) Backlog() *arusv1.Backlog {
 	return &arusv1.Backlog{
 		Ready:    int64(c[ready] + c[suspected] + c[unread]),
 		InFlight: int64(c[held]),
-		Waiting:  int64(c[waiting] + c[parked]),
+		Waiting:  int64(c[waiting] + c[deadLettering]),
 		Blocked:  int64(c[blocked]),
 	}
 }
@@ -23,7 +23,7 @@ func (w *Window) Backlog() *arusv1.Backlog {
 // it; or, if the window is full, the one with the most behind it. It is nil if there is none.
 func (w *Window) Blocker(full bool, now time.Time) (worst *arusv1.Blocker) {
 	for r := range w.recordsAndWithdrawn() {
-		if r.ahead != nil || r.behind == nil && (r.trouble == nil || r.state == withdrawn) {
+		if r.ahead != nil || r.behind == nil && (r.failure == nil || r.state == withdrawn) {
 			continue
 		}
 		if b := r.describe(now); worst == nil || b.Behind > worst.Behind {
@@ -37,7 +37,7 @@ func (w *Window) Blocker(full bool, now time.Time) (worst *arusv1.Blocker) {
 }
 
 func (r *Record) describe(now time.Time) *arusv1.Blocker {
-	b := &arusv1.Blocker{Offset: r.offset, Failures: r.Failures(), LastError: r.trouble.GetLastError()}
+	b := &arusv1.Blocker{Offset: r.offset, Failures: r.Failures(), LastError: r.failure.GetLastError()}
 	for next := r.behind; next != nil; next = next.behind {
 		b.Behind++
 	}
@@ -45,7 +45,7 @@ func (r *Record) describe(now time.Time) *arusv1.Blocker {
 		b.Member = r.holder.Member
 	}
 	if r.state == waiting {
-		b.RetryIn = durationpb.New(max(0, time.UnixMilli(r.trouble.GetDueMs()).Sub(now).Truncate(time.Millisecond)))
+		b.RetryIn = durationpb.New(max(0, time.UnixMilli(r.failure.GetDueMs()).Sub(now).Truncate(time.Millisecond)))
 	}
 	return b
 }

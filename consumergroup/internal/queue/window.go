@@ -29,26 +29,26 @@ type Window struct {
 	topic string
 	log   string // names the partition
 
-	cursor int64
-	book                      // the records before the cursor that are not settled
-	unread []*Record          // those whose keys are not known yet, in order
-	lines  map[uint64]*Record // the last record of each key
+	cursor      int64
+	offsetIndex                    // the records before the cursor that are not settled
+	unread      []*Record          // those whose keys are not known yet, in order
+	keyQueues   map[uint64]*Record // the last record of each key
 
-	counts          census
+	counts          stateCounts
 	readyBytes      int64
-	ready, suspects shelf        // by offset
+	ready, suspects recordHeap   // by offset
 	listed          [states]bool // in the queue's rota for that state
 	changed         bool         // in the queue's list
 
-	resting   time.Time // until when it hands out nothing
-	closed    bool
-	withdrawn map[int64]*Record // the settled records that are still held, by offset
+	pausedUntil time.Time // until when it hands out nothing
+	closed      bool
+	withdrawn   map[int64]*Record // the settled records that are still held, by offset
 }
 
 // Open begins an epoch at a cursor. It hands out nothing while a closed window
 // of the same log has records out, since some key might be in two hands.
 func (q *Queue) Open(epoch uint64, topic, log string, cursor int64) *Window {
-	w := &Window{queue: q, epoch: epoch, topic: topic, log: log, cursor: cursor, lines: map[uint64]*Record{}, withdrawn: map[int64]*Record{}}
+	w := &Window{queue: q, epoch: epoch, topic: topic, log: log, cursor: cursor, keyQueues: map[uint64]*Record{}, withdrawn: map[int64]*Record{}}
 	q.windows[epoch] = w
 	return w
 }
@@ -59,23 +59,23 @@ func (w *Window) Close() {
 	for r := range w.recordsAndWithdrawn() {
 		r.ahead, r.behind = nil, nil
 		if r.holder == nil {
-			r.become(settled)
+			r.setState(settled)
 			continue
 		}
 		w.withdrawn[r.offset] = r
-		r.become(withdrawn)
+		r.setState(withdrawn)
 	}
-	w.forgetAll()
-	w.closed, w.unread, w.lines, w.ready, w.suspects = true, nil, nil, nil, nil
-	w.queue.lingering[w.log]++
-	w.retireIfEmpty()
+	w.removeAll()
+	w.closed, w.unread, w.keyQueues, w.ready, w.suspects = true, nil, nil, nil, nil
+	w.queue.closedWindows[w.log]++
+	w.removeIfEmpty()
 }
 
-func (w *Window) retireIfEmpty() {
+func (w *Window) removeIfEmpty() {
 	if q := w.queue; len(w.withdrawn) == 0 {
 		delete(q.windows, w.epoch)
-		if q.lingering[w.log]--; q.lingering[w.log] == 0 {
-			delete(q.lingering, w.log)
+		if q.closedWindows[w.log]--; q.closedWindows[w.log] == 0 {
+			delete(q.closedWindows, w.log)
 		}
 	}
 }
@@ -92,9 +92,9 @@ func (w *Window) Skip(to int64) {
 	for _, r := range slices.Backward(skipped) { // In this order none becomes ready just before it is settled.
 		r.Withdraw()
 	}
-	w.ready.keep(func(s slot) bool { return s.record.state == ready })
+	w.ready.keep(func(s heapEntry) bool { return s.record.state == ready })
 	w.cursor = max(w.cursor, to)
-	w.touch()
+	w.markChanged()
 }
 
 // Find returns the record at an offset if it is unsettled or withdrawn, and otherwise nil.
@@ -138,11 +138,11 @@ func (w *Window) Floor() int64 {
 // Unsettled returns how many records it has.
 func (w *Window) Unsettled() int { return w.counts.total() }
 
-// Rest has the window hand out nothing for a while.
-func (w *Window) Rest(until time.Time) { w.resting = until }
+// PauseUntil has the window hand out nothing for a while.
+func (w *Window) PauseUntil(until time.Time) { w.pausedUntil = until }
 
 func (w *Window) serving(now time.Time) bool {
-	return w.queue.lingering[w.log] == 0 && !now.Before(w.resting)
+	return w.queue.closedWindows[w.log] == 0 && !now.Before(w.pausedUntil)
 }
 
 // FirstUnread returns the offset of the first record whose key is not known, if there is one.
@@ -167,20 +167,20 @@ func (w *Window) Reread(items []Item, next int64) {
 		switch {
 		case r.state == settled:
 		case len(items) > 0 && items[0].Offset == r.offset:
-			w.learn(r, items[0])
+			w.setItem(r, items[0])
 		default:
-			w.learn(r, Item{})
+			w.setItem(r, Item{})
 		}
 	}
 }
 
-// Appetite returns how many more records the window wants, if it may have most in all.
-func (w *Window) Appetite(most int) int {
-	portion := min(most/4, maxAdmitted)
-	if w.counts[ready] >= portion/2 || w.readyBytes >= enoughBytes {
+// Demand returns how many more records the window wants, if it may have most in all.
+func (w *Window) Demand(most int) int {
+	batchSize := min(most/4, maxAdmitted)
+	if w.counts[ready] >= batchSize/2 || w.readyBytes >= enoughBytes {
 		return 0
 	}
-	return max(0, min(portion, most-w.Unsettled()))
+	return max(0, min(batchSize, most-w.Unsettled()))
 }
 
 // Admit takes in the records from the cursor to next that the group is to have. None may be unread.
@@ -188,7 +188,7 @@ func (w *Window) Admit(items []Item, next int64) {
 	for _, item := range items {
 		r := &Record{window: w, offset: item.Offset}
 		w.add(r)
-		w.learn(r, item)
+		w.setItem(r, item)
 	}
 	w.cursor = next
 }
@@ -201,30 +201,30 @@ func (w *Window) Truncate(end int64) {
 		}
 	}
 	w.cursor = min(w.cursor, end)
-	w.touch()
+	w.markChanged()
 }
 
-func (w *Window) learn(r *Record, item Item) {
+func (w *Window) setItem(r *Record, item Item) {
 	r.key, r.size, r.read = item.Key, item.Size, true
-	w.joinLine(r)
+	w.joinKeyQueue(r)
 	if r.holder != nil { // Its worker claimed it before it was read.
 		r.holder.bytes += int64(r.size)
 	} else {
-		r.place()
+		r.updateState()
 	}
 }
 
-func (w *Window) joinLine(r *Record) {
+func (w *Window) joinKeyQueue(r *Record) {
 	if r.key == 0 || !w.queue.ordered {
 		return
 	}
-	if last := w.lines[r.key]; last != nil {
+	if last := w.keyQueues[r.key]; last != nil {
 		last.behind, r.ahead = r, last
 	}
-	w.lines[r.key] = r
+	w.keyQueues[r.key] = r
 }
 
-func (w *Window) leaveLine(r *Record) {
+func (w *Window) leaveKeyQueue(r *Record) {
 	ahead, behind := r.ahead, r.behind
 	r.ahead, r.behind = nil, nil
 	if ahead != nil {
@@ -233,31 +233,31 @@ func (w *Window) leaveLine(r *Record) {
 	switch {
 	case behind != nil:
 		if behind.ahead = ahead; ahead == nil && behind.state == blocked {
-			behind.place()
+			behind.updateState()
 		}
 	case ahead != nil:
-		w.lines[r.key] = ahead
+		w.keyQueues[r.key] = ahead
 	default:
-		delete(w.lines, r.key)
+		delete(w.keyQueues, r.key)
 	}
 }
 
-// realign forms the lines afresh.
-func (w *Window) realign() {
-	clear(w.lines)
+// rebuildKeyQueues forms the lines afresh.
+func (w *Window) rebuildKeyQueues() {
+	clear(w.keyQueues)
 	w.ready, w.suspects = nil, nil
 	if w.closed {
 		return
 	}
 	for r := range w.recordsAndWithdrawn() {
 		r.ahead, r.behind = nil, nil
-		if w.joinLine(r); r.holder == nil {
-			r.place()
+		if w.joinKeyQueue(r); r.holder == nil {
+			r.updateState()
 		}
 	}
 }
 
-func (w *Window) shelf(s state) *shelf {
+func (w *Window) heapOf(s state) *recordHeap {
 	if s == suspected {
 		return &w.suspects
 	}
@@ -267,13 +267,13 @@ func (w *Window) shelf(s state) *shelf {
 // takeOldest takes the oldest record in a state off its shelf. There must be one.
 func (w *Window) takeOldest(s state) *Record {
 	for {
-		if r := w.shelf(s).take().record; r.state == s {
+		if r := w.heapOf(s).take().record; r.state == s {
 			return r
 		}
 	}
 }
 
-func (w *Window) touch() {
+func (w *Window) markChanged() {
 	if !w.changed {
 		w.changed, w.queue.changed = true, append(w.queue.changed, w)
 	}

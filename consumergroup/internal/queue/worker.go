@@ -12,17 +12,17 @@ const (
 
 	// A worker with no fixed prefetch may hold, beyond those that it works on, half of what it
 	// settles in a period. So a fast one never waits for the network, and a slow one hoards nothing.
-	pacePeriod = 200 * time.Millisecond
+	ratePeriod = 200 * time.Millisecond
 	maxSpare   = 2048
 )
 
-// Terms are what a worker may be given.
-type Terms struct {
-	// Takes reports whether it may have records of a topic.
-	Takes func(topic string) bool
+// Limits are what a worker may be given.
+type Limits struct {
+	// Subscribes reports whether it may have records of a topic.
+	Subscribes func(topic string) bool
 	// Prefetch is how many records it may hold. If Paced, it may hold more the faster it is.
 	Prefetch int
-	Paced    bool
+	Adaptive bool
 	// Bytes is how many bytes it may hold. One record may overdraw them.
 	Bytes int64
 	Lease time.Duration
@@ -30,7 +30,7 @@ type Terms struct {
 
 // A Worker is a member's hands.
 type Worker struct {
-	Terms
+	Limits
 	// Member is its member's id.
 	Member string
 
@@ -47,27 +47,27 @@ type Worker struct {
 	index                  int // in the queue's idle heap, or -1
 }
 
-// Hire returns a worker, which is given nothing until it has terms.
-func (q *Queue) Hire(member string) *Worker {
+// AddWorker returns a worker, which is given nothing until it has terms.
+func (q *Queue) AddWorker(member string) *Worker {
 	w := &Worker{Member: member, queue: q, index: -1}
 	q.workers[w] = struct{}{}
 	return w
 }
 
-// SetTerms changes what the worker may be given from now on.
-func (w *Worker) SetTerms(t Terms) {
-	w.Terms = t
-	w.reconsider()
+// SetLimits changes what the worker may be given from now on.
+func (w *Worker) SetLimits(t Limits) {
+	w.Limits = t
+	w.updateIdle()
 }
 
 // SetPrefetch fixes how many records the worker may hold.
 func (w *Worker) SetPrefetch(n int) {
-	w.Prefetch, w.Paced = n, false
-	w.reconsider()
+	w.Prefetch, w.Adaptive = n, false
+	w.updateIdle()
 }
 
-// Dismiss removes a worker that holds nothing.
-func (w *Worker) Dismiss() {
+// Remove removes a worker that holds nothing.
+func (w *Worker) Remove() {
 	w.SetPrefetch(0)
 	delete(w.queue.workers, w)
 }
@@ -86,7 +86,7 @@ func (w *Worker) Records() []*Record {
 
 // Limit returns how many it may hold just now.
 func (w *Worker) Limit() int {
-	if !w.Paced {
+	if !w.Adaptive {
 		return w.Prefetch
 	}
 	return min(w.Prefetch+min(max(w.settled, w.settledBefore)/2, maxSpare), MaxHeld)
@@ -95,17 +95,17 @@ func (w *Worker) Limit() int {
 // Finished notes that the worker has worked through some records, and may have room for more.
 func (w *Worker) Finished(count int) {
 	w.settled += count
-	w.reconsider()
+	w.updateIdle()
 }
 
 // Claim gives the worker a record that it says it had from the last coordinator, unless that cannot be.
 // The member whose failure was the record's last may only have missed the reply, so it yields to another.
 func (w *Worker) Claim(r *Record, now time.Time) {
-	if holder := r.holder; holder != nil && holder != w && holder.Member == r.trouble.GetMember() {
+	if holder := r.holder; holder != nil && holder != w && holder.Member == r.failure.GetMember() {
 		r.Return()
-		holder.reconsider()
+		holder.updateIdle()
 	}
-	if r.holder == nil && r.state != blocked && r.state != parked && r.state != settled {
+	if r.holder == nil && r.state != blocked && r.state != deadLettering && r.state != settled {
 		w.hold(r, w.leaseEnd(now))
 	}
 }
@@ -124,15 +124,15 @@ func (w *Worker) Overdue(now time.Time) *Record {
 	return nil
 }
 
-// KeepPace begins a new period for the workers' pace, if the last is over.
-func (q *Queue) KeepPace(now time.Time) {
-	if now.Before(q.paceEnd) {
+// RollRatePeriod begins a new period for the workers' pace, if the last is over.
+func (q *Queue) RollRatePeriod(now time.Time) {
+	if now.Before(q.ratePeriodEnd) {
 		return
 	}
-	q.paceEnd = now.Add(pacePeriod)
+	q.ratePeriodEnd = now.Add(ratePeriod)
 	for w := range q.workers {
 		w.settled, w.settledBefore = 0, w.settled
-		w.reconsider()
+		w.updateIdle()
 	}
 }
 
@@ -141,7 +141,7 @@ func (w *Worker) leaseEnd(now time.Time) time.Duration { return now.Sub(w.queue.
 func (w *Worker) hasRoom() bool { return !w.alone && w.held < w.Limit() && w.bytes < w.Bytes }
 
 func (w *Worker) hold(r *Record, leaseEnd time.Duration) {
-	r.become(held)
+	r.setState(held)
 	r.holder, w.alone = w, w.alone || r.suspect
 	w.held++
 	w.bytes += int64(r.size)
@@ -178,8 +178,8 @@ func (w *Worker) unlink(r *Record) {
 	r.older, r.newer = nil, nil
 }
 
-// reconsider gives the worker its place among the idle, or takes it from them.
-func (w *Worker) reconsider() {
+// updateIdle gives the worker its place among the idle, or takes it from them.
+func (w *Worker) updateIdle() {
 	if w.index >= 0 {
 		heap.Remove(&w.queue.idle, w.index)
 	}

@@ -6,14 +6,14 @@ import "github.com/arusmq/arus/internal/names"
 // Other groups may be bound to that topic, so the trim also waits for the queues that retain.
 // Only a purge does not wait, since it is a request to delete.
 
-// A letterTrim is how far this coordinator has asked for a group's dead-letter topic to be trimmed.
-type letterTrim struct {
+// A deadLetterTrim is how far this coordinator has asked for a group's dead-letter topic to be trimmed.
+type deadLetterTrim struct {
 	offset int64
 	held   bool // another group kept it from going further
 }
 
-// oldestNeededLetter returns the offset of the oldest dead letter that is listed or being redriven, or else the topic's end.
-func (g *group) oldestNeededLetter() int64 {
+// oldestNeededDeadLetter returns the offset of the oldest dead letter that is listed or being redriven, or else the topic's end.
+func (g *group) oldestNeededDeadLetter() int64 {
 	oldest := g.DeadLetterEnd
 	if len(g.DeadLetters) > 0 {
 		oldest = g.DeadLetters[0].Start
@@ -28,27 +28,27 @@ func (g *group) oldestNeededLetter() int64 {
 
 // trimDeadLetters lets go of the dead letters that neither the group nor a queue needs.
 func (s *step) trimDeadLetters(g *group) {
-	wanted := g.oldestNeededLetter()
+	wanted := g.oldestNeededDeadLetter()
 	if wanted == 0 {
 		return
 	}
-	held := s.queueHolds().oldestNeeded(names.DeadLetterTopic(g.name), place{g.DeadLetterTopicId, 0})
+	held := s.queueHolds().oldestNeeded(names.DeadLetterTopic(g.name), partitionID{g.DeadLetterTopicId, 0})
 	s.trimDeadLettersTo(g, min(wanted, held))
-	g.letterTrim.held = held < wanted
+	g.deadLetterTrim.held = held < wanted
 }
 
 // trimPurged follows a purge that began at offset first. If the trim reaches those dead letters, no queue delays it.
 func (s *step) trimPurged(g *group, first int64) {
-	wanted := g.oldestNeededLetter()
+	wanted := g.oldestNeededDeadLetter()
 	if first < wanted {
 		s.trimDeadLettersTo(g, wanted)
-		g.letterTrim.held = false
+		g.deadLetterTrim.held = false
 	}
 }
 
 func (s *step) trimDeadLettersTo(g *group, offset int64) {
-	if offset > g.letterTrim.offset {
-		g.letterTrim.offset = offset
+	if offset > g.deadLetterTrim.offset {
+		g.deadLetterTrim.offset = offset
 		s.emit(Trim{TopicID: g.DeadLetterTopicId, Offset: offset})
 	}
 }

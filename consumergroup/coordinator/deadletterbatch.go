@@ -13,13 +13,13 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// letterOverhead is more than a dead letter adds to its record, apart from the topic's name and the error.
-const letterOverhead = 256
+// deadLetterOverhead is more than a dead letter adds to its record, apart from the topic's name and the error.
+const deadLetterOverhead = 256
 
 // addDeadLetters adds those of a batch's records that still exist. If the batch is unsized, it
 // takes as many as fit, commits that decision, and leaves only those in work.
-func (c *Coordinator) addDeadLetters(ctx context.Context, r *reign, to *batch.Builder, work *consumergroup.Perform) error {
-	letters := work.Letters
+func (c *Coordinator) addDeadLetters(ctx context.Context, r *leadership, to *batch.Builder, work *consumergroup.Perform) error {
+	letters := work.DeadLetters
 	if work.Unsized && c.node.Level() < feature.Release2 {
 		letters = letters[:1]
 	}
@@ -35,7 +35,7 @@ func (c *Coordinator) addDeadLetters(ctx context.Context, r *reign, to *batch.Bu
 			return err
 		}
 		if item != nil {
-			size := len(item.Encoded) + len(from.topic) + len(d.GetError()) + letterOverhead
+			size := len(item.Encoded) + len(from.topic) + len(d.GetError()) + deadLetterOverhead
 			if mayStop && to.Size()+size > pageBytes {
 				break
 			}
@@ -50,7 +50,7 @@ func (c *Coordinator) addDeadLetters(ctx context.Context, r *reign, to *batch.Bu
 			return err
 		}
 	}
-	work.Letters, work.Unsized = letters[:taken], false
+	work.DeadLetters, work.Unsized = letters[:taken], false
 	return nil
 }
 
@@ -92,7 +92,7 @@ func (r *sourceReader) read(ctx context.Context, d *stored.DeadLetter) (*source,
 		return s, nil, err
 	}
 	for {
-		items, _, err := r.coordinator.recent.Read(ctx, s.partition, key, d.GetOffset())
+		items, _, err := r.coordinator.cache.Read(ctx, s.partition, key, d.GetOffset())
 		switch {
 		case len(items) > 0:
 			return s, &items[0], nil

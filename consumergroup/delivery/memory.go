@@ -23,10 +23,10 @@ func (h *Hub) readCost(topicID string, maxBytes int) int64 {
 func (s *Session) reserve() bool {
 	topicID := s.nextTopic()
 	if topicID == "" {
-		s.claim.Hold(0)
+		s.memory.Hold(0)
 		return false
 	}
-	return s.claim.Reserve(s.hub.readCost(topicID, deliveryBytes))
+	return s.memory.Reserve(s.hub.readCost(topicID, deliveryBytes))
 }
 
 // nextTopic returns the id of the topic whose turn it is, or "". Cursors that were held back get another try.
@@ -35,19 +35,19 @@ func (s *Session) nextTopic() string {
 	defer s.mu.Unlock()
 	s.ready = append(s.ready, s.suspects.release()...)
 	switch {
-	case s.worker != nil && len(s.worker.grants) > 0:
-		return s.worker.grants[0].TopicID
+	case s.queueMember != nil && len(s.queueMember.grants) > 0:
+		return s.queueMember.grants[0].TopicID
 	case len(s.ready) > 0 && s.window.open():
 		return s.ready[0].topicID
 	}
 	return ""
 }
 
-// awaitRoom returns once a call may read records that cost so much.
-func (h *Hub) awaitRoom(ctx context.Context, claim Memory, cost int64) error {
-	for !claim.Reserve(cost) {
+// awaitMemory returns once a call may read records that cost so much.
+func (h *Hub) awaitMemory(ctx context.Context, memory Memory, cost int64) error {
+	for !memory.Reserve(cost) {
 		select {
-		case <-claim.Granted():
+		case <-memory.Granted():
 		case <-h.draining:
 			return ErrDraining
 		case <-ctx.Done():
@@ -59,7 +59,7 @@ func (h *Hub) awaitRoom(ctx context.Context, claim Memory, cost int64) error {
 
 // turnBuffers returns the buffers for one turn, and how much to read into them. Pooled ones may be large already.
 func (s *Session) turnBuffers() (b *buffers, maxBytes int) {
-	if s.claim.Tight() {
+	if s.memory.Tight() {
 		return new(buffers), tightBytes
 	}
 	return newBuffers(), deliveryBytes

@@ -63,7 +63,7 @@ func firstOffset(req *arusv1.ListDeadLettersRequest) (int64, error) {
 }
 
 // fillPage adds the dead letters that match to a page, until that is full or the call has read its share.
-func (s *letterSearch) fillPage(req *arusv1.ListDeadLettersRequest, items iter.Seq2[batch.Item, error]) (*arusv1.ListDeadLettersResponse, error) {
+func (s *deadLetterSearch) fillPage(req *arusv1.ListDeadLettersRequest, items iter.Seq2[batch.Item, error]) (*arusv1.ListDeadLettersResponse, error) {
 	page := &arusv1.ListDeadLettersResponse{TopicId: s.view.DeadLetterTopicID}
 	var budget searchBudget
 	size := 0
@@ -85,7 +85,7 @@ func (s *letterSearch) fillPage(req *arusv1.ListDeadLettersRequest, items iter.S
 				continue
 			}
 		}
-		letter, err := describeLetter(item, req.GetKeysOnly())
+		letter, err := describeDeadLetter(item, req.GetKeysOnly())
 		if err != nil {
 			return nil, err
 		}
@@ -99,8 +99,8 @@ func (s *letterSearch) fillPage(req *arusv1.ListDeadLettersRequest, items iter.S
 	return page, nil
 }
 
-// describeLetter copies what it returns, so that a page does not keep whole batches in memory.
-func describeLetter(item batch.Item, keyOnly bool) (*arusv1.DeadLetter, error) {
+// describeDeadLetter copies what it returns, so that a page does not keep whole batches in memory.
+func describeDeadLetter(item batch.Item, keyOnly bool) (*arusv1.DeadLetter, error) {
 	if !keyOnly {
 		item.Encoded = bytes.Clone(item.Encoded)
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// withWaitingLetters returns a queue that has stored the dead letter of offset 0, and has those of 1 to 4 waiting.
-func withWaitingLetters(t *testing.T) *plant {
-	p := newPlant(t, nil, oneLog("-----"))
+// withWaitingDeadLetters returns a queue that has stored the dead letter of offset 0, and has those of 1 to 4 waiting.
+func withWaitingDeadLetters(t *testing.T) *queueWorld {
+	p := newQueueWorld(t, nil, oneLog("-----"))
 	p.expect(worker(1, "a", 5), "1: enlisted", "1: granted t [0 1 2 3 4]")
 	for offset := range int64(5) {
 		if _, err := p.run(Fail{Session: 1, Epoch: first, Offset: offset, Reject: true}); err != nil {
@@ -31,7 +31,7 @@ func expectBatch(t *testing.T, effects []Effect, want string) {
 	for _, effect := range effects {
 		if work, ok := effect.(Perform); ok {
 			var offsets []int64
-			for _, letter := range work.Letters {
+			for _, letter := range work.DeadLetters {
 				offsets = append(offsets, letter.Offset)
 			}
 			got = append(got, fmt.Sprintf("sequence %d, unsized %v: %v", work.Sequence, work.Unsized, offsets))
@@ -43,10 +43,10 @@ func expectBatch(t *testing.T, effects []Effect, want string) {
 }
 
 func TestANewCoordinatorSendsTheBatchThatTheLastMayHaveSent(t *testing.T) {
-	p := withWaitingLetters(t)
+	p := withWaitingDeadLetters(t)
 	expectBatch(t, p.failOver(), "sequence 1, unsized false: [1]") // All that release 1 leaves is like this.
 
-	p = withWaitingLetters(t)
+	p = withWaitingDeadLetters(t)
 	p.expect(SizeBatch{Group: "g", Intent: 2, Size: 3})
 	expectBatch(t, p.failOver(), "sequence 1, unsized false: [1 2 3]")
 	effects, _ := p.run(Finish{Group: "g", Intent: 2, TopicID: "dlq", Offset: 1, Count: 2}) // One record was gone.
@@ -58,8 +58,8 @@ func TestANewCoordinatorSendsTheBatchThatTheLastMayHaveSent(t *testing.T) {
 }
 
 func TestARedriveAndADeletionDoNotWaitForDeadLetters(t *testing.T) {
-	p := withWaitingLetters(t)
-	p.expect(Take{Group: "g", Ranges: ranges.Of(0), Redrive: true, Taken: new(int64)}, "intent 6, sequence 0: redrive from 0")
+	p := withWaitingDeadLetters(t)
+	p.expect(TakeDeadLetters{Group: "g", Ranges: ranges.Of(0), Redrive: true, Taken: new(int64)}, "intent 6, sequence 0: redrive from 0")
 	p.expect(Finish{Group: "g", Intent: 6, TopicID: "retry", Count: 1}, "trim dlq to 1")
 	p.expect(Leave{1})
 	p.expect(Delete{"g"}, "intent 7, sequence 0: delete")
@@ -71,8 +71,8 @@ func TestARedriveAndADeletionDoNotWaitForDeadLetters(t *testing.T) {
 }
 
 func TestRenumberingDeadLettersLeavesARedriveItsNumbers(t *testing.T) {
-	p := withWaitingLetters(t)
-	p.expect(Take{Group: "g", Ranges: ranges.Of(0), Redrive: true, Taken: new(int64)}, "intent 6, sequence 0: redrive from 0")
+	p := withWaitingDeadLetters(t)
+	p.expect(TakeDeadLetters{Group: "g", Ranges: ranges.Of(0), Redrive: true, Taken: new(int64)}, "intent 6, sequence 0: redrive from 0")
 	p.expect(Renumber{Group: "g", Intent: 2, ProducerID: 8})
 	var numbers []uint64
 	for _, effect := range p.failOver() {
@@ -106,8 +106,8 @@ func TestOnlyAChangeOfBindingsCountsAsOne(t *testing.T) {
 }
 
 func TestDeadLettersThatShareAKeyOutliveACoordinator(t *testing.T) {
-	setUp := func() *plant {
-		p := newPlant(t, nil, oneLog("-----"))
+	setUp := func() *queueWorld {
+		p := newQueueWorld(t, nil, oneLog("-----"))
 		p.expect(worker(1, "a", 5), "1: enlisted", "1: granted t [0 1 2 3 4]")
 		p.expect(Fail{Session: 1, Epoch: first, Offset: 3, Delay: new(time.Duration)}, "1: granted t [3] (1 failed)")
 		rejects := FailEach{Refusals: map[int32]error{}}
@@ -127,14 +127,14 @@ func TestDeadLettersThatShareAKeyOutliveACoordinator(t *testing.T) {
 	p.expect(Finish{Group: "g", Intent: 2, TopicID: "dlq", Offset: 1, Count: 2}, "intent 4, sequence 2: dead-letter t/0@3 after 2: ")
 	expectBatch(t, p.failOver(), "sequence 2, unsized false: [3]")
 	p.expect(Finish{Group: "g", Intent: 4, TopicID: "dlq", Offset: 3, Count: 1})
-	for _, kind := range []string{kindIntent, kindTrouble, kindQueued} {
+	for _, kind := range []string{kindIntent, kindFailureState, kindQueued} {
 		if left, err := stored.Dump(p.db, stored.Key(Prefix, "g", kind)); len(left) > 0 || err != nil {
 			t.Fatalf("Pebble still has %v (%v)", left, err)
 		}
 	}
 
 	p = setUp() // A recovery begins a new epoch, in which they still wait.
-	p.expect(Mend{End: func(string, int32) (int64, bool) { return 5, true }, ProducerID: func() uint64 { return 8 }})
+	p.expect(Reconcile{End: func(string, int32) (int64, bool) { return 5, true }, ProducerID: func() uint64 { return 8 }})
 	p.failOver()
 	p.expect(worker(1, "a", 5), "1: enlisted", "1: granted t [4]")
 

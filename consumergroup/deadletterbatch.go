@@ -10,8 +10,8 @@ import (
 // mean the same dead letters by a sequence. A batch holds only the oldest, unless a
 // SizeBatch that says otherwise was committed before it was first sent.
 
-// maxBatchLetters bounds the dead letters in a batch.
-const maxBatchLetters = 4_096
+// maxDeadLetterBatch bounds the dead letters in a batch.
+const maxDeadLetterBatch = 4_096
 
 // oldestDeadLetters returns up to limit of the dead letters that are yet to be stored.
 func (g *group) oldestDeadLetters(limit int) (oldest []*intent) {
@@ -37,7 +37,7 @@ func (g *group) currentBatch() []*intent {
 
 // performDeadLetters offers the waiting dead letters, if there are any, under a sequence that was never sent.
 func (s *step) performDeadLetters(g *group) {
-	s.emitBatch(g, g.oldestDeadLetters(maxBatchLetters), true)
+	s.emitBatch(g, g.oldestDeadLetters(maxDeadLetterBatch), true)
 }
 
 // resumeDeadLetters asks for the batch that the last coordinator may have sent.
@@ -51,7 +51,7 @@ func (s *step) emitBatch(g *group, letters []*intent, unsized bool) {
 	}
 	work := Perform{Group: g.name, Intent: letters[0].Intent, ProducerID: g.ProducerId, Sequence: g.DeadLetterSequence, Unsized: unsized}
 	for _, i := range letters {
-		work.Letters = append(work.Letters, i.GetDeadLetter())
+		work.DeadLetters = append(work.DeadLetters, i.GetDeadLetter())
 	}
 	s.emit(work)
 }
@@ -83,7 +83,7 @@ func (s *step) finishDeadLetters(g *group, c Finish) {
 	if c.Count > 0 {
 		if c.Offset < g.DeadLetterEnd { // A repair has cut the topic, and the dead letters from here on.
 			g.DeadLetters = ranges.Set(g.DeadLetters).Without(ranges.Set{{Start: c.Offset, End: g.DeadLetterEnd}})
-			g.letterTrim.offset = 0
+			g.deadLetterTrim.offset = 0
 		}
 		g.DeadLetterEnd = c.Offset + int64(c.Count)
 		g.DeadLetters = ranges.Set(g.DeadLetters).Append(c.Offset, g.DeadLetterEnd)
@@ -91,7 +91,7 @@ func (s *step) finishDeadLetters(g *group, c Finish) {
 	for _, i := range batch {
 		letter := i.GetDeadLetter()
 		if p := g.partition(letter.TopicId, letter.Partition); p != nil {
-			s.unpark(p, letter.Offset, i.Id)
+			s.advancePastDeadLetter(p, letter.Offset, i.Id)
 		}
 	}
 	s.performDeadLetters(g)
@@ -107,7 +107,7 @@ func (g *group) checkRoomForDeadLetter() error {
 	for _, topic := range g.topics {
 		partitions += len(topic)
 	}
-	if len(g.intents) < maxIntents+partitions*g.share() {
+	if len(g.intents) < maxIntents+partitions*g.unsettledLimit() {
 		return nil
 	}
 	return errs.Unavailable.New("group %q has too many dead letters waiting to be stored; see the broker's log", g.name)

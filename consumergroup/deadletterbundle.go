@@ -6,16 +6,16 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A letterBundle stores the dead-letter intents of one FailEach under a single key in Pebble.
-// A queue stores no Trouble for their records: parkBundled rebuilds it from the bundle on loading.
+// A deadLetterBundle stores the dead-letter intents of one FailEach under a single key in Pebble.
+// A queue stores no Trouble for their records: restoreBundledFailures rebuilds it from the bundle on loading.
 // Otherwise each dead letter would write and then delete two keys, which would be most of its cost.
-type letterBundle struct {
+type deadLetterBundle struct {
 	group   *group
 	intents []*intent // their ids are consecutive, and they are closed in order
 }
 
 // change stores the intents that are still open, under the id of the last.
-func (b *letterBundle) change() *stored.Change {
+func (b *deadLetterBundle) change() *stored.Change {
 	letters := new(stored.DeadLetters)
 	saved := &stored.Intent{Work: &stored.Intent_DeadLetters{DeadLetters: letters}}
 	for _, i := range b.intents {
@@ -31,7 +31,7 @@ func (b *letterBundle) change() *stored.Change {
 	return write(len(letters.Letters) == 0, saved, b.group.name, kindIntent, ordinal(last.Id))
 }
 
-func (b *letterBundle) add(i *intent) {
+func (b *deadLetterBundle) add(i *intent) {
 	b.group, i.bundle = i.group, b
 	b.intents = append(b.intents, i)
 }
@@ -54,7 +54,7 @@ func (g *group) loadIntent(value []byte) error {
 		g.intents = append(g.intents, &intent{Intent: saved, group: g})
 		return nil
 	}
-	bundle := new(letterBundle)
+	bundle := new(deadLetterBundle)
 	for n, letter := range saved.GetDeadLetters().GetLetters() {
 		i := &intent{Intent: &stored.Intent{Id: saved.Id + uint64(n), Work: &stored.Intent_DeadLetter{DeadLetter: letter}}, group: g}
 		if n == 0 {
@@ -66,8 +66,8 @@ func (g *group) loadIntent(value []byte) error {
 	return nil
 }
 
-// parkBundled has a loaded queue's records wait for their bundled dead letters, unless a seek has ended their epoch.
-func (g *group) parkBundled() {
+// restoreBundledFailures has a loaded queue's records wait for their bundled dead letters, unless a seek has ended their epoch.
+func (g *group) restoreBundledFailures() {
 	for _, i := range g.intents {
 		if i.bundle == nil {
 			continue
@@ -78,7 +78,7 @@ func (g *group) parkBundled() {
 			continue
 		}
 		if r := p.window.Find(letter.GetOffset()); r != nil {
-			r.Park(&stored.Trouble{Failures: letter.GetAttempts(), LastError: letter.GetError(), Intent: i.Id})
+			r.FailUnsaved(&stored.Trouble{Failures: letter.GetAttempts(), LastError: letter.GetError(), Intent: i.Id})
 		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 
 func TestRunsAreCheckedAtEveryBatchOfARedrive(t *testing.T) {
 	var letters ranges.Set // 0-4, 10-14 and so on
-	for i := range int64(maxLetterRanges) {
+	for i := range int64(maxDeadLetterRanges) {
 		letters = append(letters, ranges.Set{{Start: 10 * i, End: 10*i + 5}}...)
 	}
 	for name, test := range map[string]struct {

@@ -11,12 +11,12 @@ import (
 // does not grow with the records that are stuck elsewhere in the window.
 const pageOffsets = 256
 
-// A book is a window's records by offset, and what has yet to be saved of them.
-type book struct {
+// An offsetIndex is a window's records by offset, and what has yet to be saved of them.
+type offsetIndex struct {
 	pages []*page // in order; none is empty
 
 	unsavedPages    []*page
-	unsavedTroubles []troubleAt
+	unsavedFailures []failureAt
 }
 
 type page struct {
@@ -25,13 +25,13 @@ type page struct {
 	unsaved bool
 }
 
-type troubleAt struct {
+type failureAt struct {
 	offset  int64
-	trouble *stored.Trouble
+	failure *stored.Trouble
 }
 
 // records yields the records in order. The book must not change meanwhile.
-func (b *book) records(yield func(*Record) bool) {
+func (b *offsetIndex) records(yield func(*Record) bool) {
 	for _, p := range b.pages {
 		for _, r := range p.records {
 			if !yield(r) {
@@ -41,15 +41,15 @@ func (b *book) records(yield func(*Record) bool) {
 	}
 }
 
-func (b *book) locate(offset int64) (inBook, inPage int, found bool) {
-	inBook, found = slices.BinarySearchFunc(b.pages, offset-offset%pageOffsets, func(p *page, first int64) int { return cmp.Compare(p.first, first) })
+func (b *offsetIndex) locate(offset int64) (pageIndex, recordIndex int, found bool) {
+	pageIndex, found = slices.BinarySearchFunc(b.pages, offset-offset%pageOffsets, func(p *page, first int64) int { return cmp.Compare(p.first, first) })
 	if found {
-		inPage, found = slices.BinarySearchFunc(b.pages[inBook].records, offset, func(r *Record, offset int64) int { return cmp.Compare(r.offset, offset) })
+		recordIndex, found = slices.BinarySearchFunc(b.pages[pageIndex].records, offset, func(r *Record, offset int64) int { return cmp.Compare(r.offset, offset) })
 	}
-	return inBook, inPage, found
+	return pageIndex, recordIndex, found
 }
 
-func (b *book) find(offset int64) *Record {
+func (b *offsetIndex) find(offset int64) *Record {
 	if i, j, found := b.locate(offset); found {
 		return b.pages[i].records[j]
 	}
@@ -57,7 +57,7 @@ func (b *book) find(offset int64) *Record {
 }
 
 // add takes a record that is after all the others.
-func (b *book) add(r *Record) {
+func (b *offsetIndex) add(r *Record) {
 	if first := r.offset - r.offset%pageOffsets; len(b.pages) == 0 || b.pages[len(b.pages)-1].first != first {
 		b.pages = append(b.pages, &page{first: first})
 	}
@@ -66,7 +66,7 @@ func (b *book) add(r *Record) {
 	b.notePage(p)
 }
 
-func (b *book) forget(r *Record) {
+func (b *offsetIndex) remove(r *Record) {
 	i, j, _ := b.locate(r.offset)
 	p := b.pages[i]
 	switch p.records = slices.Delete(p.records, j, j+1); {
@@ -75,15 +75,15 @@ func (b *book) forget(r *Record) {
 	case len(p.records) <= cap(p.records)/8: // A stuck key leaves a long trail of pages that are nearly empty.
 		p.records = slices.Clone(p.records)
 	}
-	if b.notePage(p); r.hasSavedTrouble {
-		b.noteTrouble(r.offset, nil)
+	if b.notePage(p); r.hasSavedFailure {
+		b.noteFailure(r.offset, nil)
 	}
 }
 
-func (b *book) forgetAll() {
+func (b *offsetIndex) removeAll() {
 	for r := range b.records {
-		if r.hasSavedTrouble {
-			b.noteTrouble(r.offset, nil)
+		if r.hasSavedFailure {
+			b.noteFailure(r.offset, nil)
 		}
 	}
 	for _, p := range b.pages {
@@ -93,19 +93,19 @@ func (b *book) forgetAll() {
 	b.pages = nil
 }
 
-func (b *book) notePage(p *page) {
+func (b *offsetIndex) notePage(p *page) {
 	if !p.unsaved {
 		p.unsaved, b.unsavedPages = true, append(b.unsavedPages, p)
 	}
 }
 
-func (b *book) noteTrouble(offset int64, trouble *stored.Trouble) {
-	b.unsavedTroubles = append(b.unsavedTroubles, troubleAt{offset, trouble})
+func (b *offsetIndex) noteFailure(offset int64, failure *stored.Trouble) {
+	b.unsavedFailures = append(b.unsavedFailures, failureAt{offset, failure})
 }
 
 // UnsavedPages yields the pages that have changed since it was last used, by
 // their first offsets. One that is nil is to be deleted.
-func (b *book) UnsavedPages(yield func(int64, *stored.Page) bool) {
+func (b *offsetIndex) UnsavedPages(yield func(int64, *stored.Page) bool) {
 	pages := b.unsavedPages
 	b.unsavedPages = nil
 	for _, p := range pages {
@@ -115,12 +115,12 @@ func (b *book) UnsavedPages(yield func(int64, *stored.Page) bool) {
 	}
 }
 
-// UnsavedTroubles is UnsavedPages for the records that have failed.
-func (b *book) UnsavedTroubles(yield func(int64, *stored.Trouble) bool) {
-	troubles := b.unsavedTroubles
-	b.unsavedTroubles = nil
-	for _, t := range troubles {
-		if !yield(t.offset, t.trouble) {
+// UnsavedFailureStates is UnsavedPages for the records that have failed.
+func (b *offsetIndex) UnsavedFailureStates(yield func(int64, *stored.Trouble) bool) {
+	failures := b.unsavedFailures
+	b.unsavedFailures = nil
+	for _, t := range failures {
+		if !yield(t.offset, t.failure) {
 			return
 		}
 	}
@@ -148,7 +148,7 @@ func (w *Window) LoadPage(first int64, saved *stored.Page) bool {
 	for n := range 8 * len(saved.GetUnsettled()) {
 		if saved.GetUnsettled()[n/8]&(1<<(n%8)) != 0 {
 			r := &Record{window: w, offset: first + int64(n)}
-			r.place()
+			r.updateState()
 			p.records = append(p.records, r)
 		}
 	}
@@ -156,22 +156,22 @@ func (w *Window) LoadPage(first int64, saved *stored.Page) bool {
 	return len(p.records) > 0 && p.records[len(p.records)-1].offset < w.cursor
 }
 
-// LoadTrouble restores how a record has failed, and reports whether the window has it.
-func (w *Window) LoadTrouble(offset int64, trouble *stored.Trouble) bool {
+// LoadFailureState restores how a record has failed, and reports whether the window has it.
+func (w *Window) LoadFailureState(offset int64, failure *stored.Trouble) bool {
 	r := w.Find(offset)
 	if r != nil {
-		r.trouble, r.suspect = trouble, trouble.GetSuspect()
-		r.hasSavedTrouble = true
-		r.place()
+		r.failure, r.suspect = failure, failure.GetSuspect()
+		r.hasSavedFailure = true
+		r.updateState()
 	}
 	return r != nil
 }
 
-// SaveParked has the troubles of the records that wait for their dead letters saved, those given to Park included.
-func (w *Window) SaveParked() {
+// SaveDeadLettering has the troubles of the records that wait for their dead letters saved, those given to Park included.
+func (w *Window) SaveDeadLettering() {
 	for r := range w.records {
 		if r.GivenUp() {
-			r.saveTrouble()
+			r.saveFailure()
 		}
 	}
 }

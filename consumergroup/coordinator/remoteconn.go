@@ -14,11 +14,11 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// A remote is a Line to a coordinator on another broker: one Attend stream.
-type remote struct {
-	outbox *outbox[*peerpb.MemberCommand]
-	hear   func(consumergroup.News)
-	ended  chan struct{} // closed with the stream
+// A remoteConn is a Line to a coordinator on another broker: one Attend stream.
+type remoteConn struct {
+	outbox  *outbox[*peerpb.MemberCommand]
+	onEvent func(consumergroup.Event)
+	ended   chan struct{} // closed with the stream
 
 	mu      sync.Mutex
 	lastID  uint64
@@ -26,12 +26,12 @@ type remote struct {
 	broken  error
 }
 
-func (c *Coordinator) joinAt(ctx context.Context, node uint64, join *peerpb.Join, hear func(consumergroup.News)) (Line, error) {
-	l := &remote{outbox: newOutbox[*peerpb.MemberCommand](), hear: hear, ended: make(chan struct{}), pending: map[uint64]func(error){}}
+func (c *Coordinator) joinRemote(ctx context.Context, node uint64, join *peerpb.Join, onEvent func(consumergroup.Event)) (MemberConn, error) {
+	l := &remoteConn{outbox: newOutbox[*peerpb.MemberCommand](), onEvent: onEvent, ended: make(chan struct{}), pending: map[uint64]func(error){}}
 	result := make(chan error, 1)
 	l.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Join{Join: join}}, func(err error) { result <- err })
 	// It outlives ctx, so that a last command still gets through. It ends with the network at the latest.
-	c.tasks.Go(func() { l.hangUp(c.node.Network.Query(context.Background(), node, l.run)) })
+	c.tasks.Go(func() { l.streamEnded(c.node.Network.Query(context.Background(), node, l.run)) })
 	var err error
 	select {
 	case err = <-result:
@@ -47,7 +47,7 @@ func (c *Coordinator) joinAt(ctx context.Context, node uint64, join *peerpb.Join
 	return l, err
 }
 
-func (l *remote) Do(command *peerpb.MemberCommand, done func(error)) {
+func (l *remoteConn) Do(command *peerpb.MemberCommand, done func(error)) {
 	l.mu.Lock()
 	broken := l.broken
 	if broken == nil {
@@ -61,15 +61,15 @@ func (l *remote) Do(command *peerpb.MemberCommand, done func(error)) {
 	}
 }
 
-func (l *remote) Disconnect(patience time.Duration) {
+func (l *remoteConn) Disconnect(timeout time.Duration) {
 	l.outbox.close()
 	select {
 	case <-l.ended:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 }
 
-func (l *remote) run(ctx context.Context, c *connect.Client) error {
+func (l *remoteConn) run(ctx context.Context, c *connect.Client) error {
 	stream, err := peerpbconnect.NewGroupServiceClient(c).Attend(ctx)
 	if err != nil {
 		return err
@@ -85,19 +85,19 @@ func (l *remote) run(ctx context.Context, c *connect.Client) error {
 		}
 	})
 	for {
-		event, err := stream.Receive()
+		message, err := stream.Receive()
 		if err != nil {
 			return err
 		}
-		if news := newsOf(event); news != nil {
-			l.hear(news)
-		} else if done := l.take(event.GetReply()); done != nil {
-			done(errorOf(event))
+		if event := decodeEvent(message); event != nil {
+			l.onEvent(event)
+		} else if done := l.take(message.GetReply()); done != nil {
+			done(decodeReply(message))
 		}
 	}
 }
 
-func (l *remote) take(id uint64) func(error) {
+func (l *remoteConn) take(id uint64) func(error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	done := l.pending[id]
@@ -105,14 +105,14 @@ func (l *remote) take(id uint64) func(error) {
 	return done
 }
 
-// hangUp ends what waits on a stream that has ended.
-func (l *remote) hangUp(cause error) {
+// streamEnded ends what waits on a stream that has ended.
+func (l *remoteConn) streamEnded(cause error) {
 	defer close(l.ended)
 	l.mu.Lock()
 	pending := l.pending
 	l.pending, l.broken = nil, errNoCoordinator
 	l.mu.Unlock()
-	l.hear(consumergroup.Dismissed{Cause: errs.Unavailable.New("the groups' coordinator is out of reach; join again: %v", cause)})
+	l.onEvent(consumergroup.Dismissed{Cause: errs.Unavailable.New("the groups' coordinator is out of reach; join again: %v", cause)})
 	for _, done := range pending {
 		done(errs.OutcomeUnknown.New("the command may or may not have been carried out: %v", cause))
 	}
@@ -139,15 +139,15 @@ func (s service) Attend(ctx context.Context, stream peerpbconnect.GroupServiceAt
 		pending.Add(1)
 		return func(err error) {
 			defer pending.Done()
-			events.put(replyOf(id, err))
+			events.put(encodeReply(id, err))
 		}
 	}
 
-	line, refusal := s.coordinator.joinHere(ctx, command.GetJoin(), func(news consumergroup.News) { events.put(eventOf(news)) })
+	conn, refusal := s.coordinator.joinLocal(ctx, command.GetJoin(), func(event consumergroup.Event) { events.put(encodeEvent(event)) })
 	if reply(command.GetId())(refusal); refusal == nil {
-		defer line.Disconnect(0)
+		defer conn.Disconnect(0)
 		for command, err = stream.Receive(); err == nil; command, err = stream.Receive() {
-			line.Do(command, reply(command.GetId()))
+			conn.Do(command, reply(command.GetId()))
 		}
 	}
 	return nil

@@ -19,15 +19,15 @@ import (
 // resumeCheckTimeout is how long partitions that have no leader may hold up a join.
 const resumeCheckTimeout = 2 * time.Second
 
-// A member is a Line to the coordinator on this broker.
-type member struct {
+// A localConn is a Line to the coordinator on this broker.
+type localConn struct {
 	coordinator *Coordinator
-	reign       *reign
+	leadership  *leadership
 	session     consumergroup.Session
 	group       string
 }
 
-func (c *Coordinator) joinHere(ctx context.Context, req *peerpb.Join, hear func(consumergroup.News)) (Line, error) {
+func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent func(consumergroup.Event)) (MemberConn, error) {
 	r, err := c.current()
 	if err != nil {
 		return nil, err
@@ -49,10 +49,10 @@ func (c *Coordinator) joinHere(ctx context.Context, req *peerpb.Join, hear func(
 	}
 	c.mu.Lock()
 	c.lastSession++
-	join.Session, r.sessions[c.lastSession] = c.lastSession, hear
+	join.Session, r.sessions[c.lastSession] = c.lastSession, onEvent
 	c.mu.Unlock()
 
-	m := &member{coordinator: c, reign: r, session: join.Session, group: join.Group}
+	m := &localConn{coordinator: c, leadership: r, session: join.Session, group: join.Group}
 	if err := c.run(r, join); err != nil {
 		if m.Disconnect(0); errors.Is(err, errs.OutcomeUnknown) { // Joining again is harmless.
 			return nil, errNoCoordinator
@@ -64,7 +64,7 @@ func (c *Coordinator) joinHere(ctx context.Context, req *peerpb.Join, hear func(
 
 // resolveTopics divides the topics that a member names into those that its join may bind, and those that it
 // took before. Binding one of the latter would undo an unbinding, and replay the topic with no filter.
-func (c *Coordinator) resolveTopics(ctx context.Context, r *reign, req *peerpb.Join, join *consumergroup.Join) (err error) {
+func (c *Coordinator) resolveTopics(ctx context.Context, r *leadership, req *peerpb.Join, join *consumergroup.Join) (err error) {
 	if len(req.GetTopics()) > maxBindings {
 		return errs.LimitExceeded.New("a member takes at most %d topics, not %d", maxBindings, len(req.GetTopics()))
 	}
@@ -92,7 +92,7 @@ func (c *Coordinator) resolveTopics(ctx context.Context, r *reign, req *peerpb.J
 
 // checkResume fails if a member claims to have received records that do not
 // exist yet. It could commit them, and the group would skip them when they came.
-func (c *Coordinator) checkResume(ctx context.Context, r *reign, join consumergroup.Join) error {
+func (c *Coordinator) checkResume(ctx context.Context, r *leadership, join consumergroup.Join) error {
 	if len(join.Resume) == 0 {
 		return nil
 	}
@@ -117,25 +117,25 @@ func (c *Coordinator) checkResume(ctx context.Context, r *reign, join consumergr
 	})
 }
 
-func (m *member) Do(message *peerpb.MemberCommand, done func(error)) {
+func (m *localConn) Do(message *peerpb.MemberCommand, done func(error)) {
 	if batch := message.GetFails(); batch != nil {
 		m.failEach(batch.GetFails(), done)
 		return
 	}
 	if command := m.command(message); command != nil {
-		m.coordinator.submit(m.reign, command, done)
+		m.coordinator.submit(m.leadership, command, done)
 	} else {
 		done(errs.InvalidRequest.New("the coordinator does not know that kind of command"))
 	}
 }
 
-func (m *member) Disconnect(time.Duration) {
+func (m *localConn) Disconnect(time.Duration) {
 	c := m.coordinator
 	c.mu.Lock()
-	delete(m.reign.sessions, m.session)
+	delete(m.leadership.sessions, m.session)
 	c.mu.Unlock()
 	// This at most deletes a key, so it goes ahead on a full disk too.
-	c.decide(m.reign, m.reign.stepping(consumergroup.Disconnect{Session: m.session}), func(error) {})
+	c.decide(m.leadership, m.leadership.stepping(consumergroup.Disconnect{Session: m.session}), func(error) {})
 }
 
 func newProducerID() uint64 { return 1 + rand.Uint64N(math.MaxUint64) }

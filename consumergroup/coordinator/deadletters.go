@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	redriveRecords = 1_000 // in a batch
-	maxChosen      = 10_000
+	redriveRecords  = 1_000 // in a batch
+	maxNamedOffsets = 10_000
 )
 
 // A choice is a request to redrive or purge dead letters.
@@ -39,8 +39,8 @@ func checkChoice(choice choice) error {
 	switch {
 	case ways != 1:
 		return errs.InvalidRequest.New("choose dead letters in one way: by their offsets, with a selection, or with all")
-	case len(choice.GetOffsets()) > maxChosen:
-		return errs.LimitExceeded.New("one call takes at most %d offsets, not %d", maxChosen, len(choice.GetOffsets()))
+	case len(choice.GetOffsets()) > maxNamedOffsets:
+		return errs.LimitExceeded.New("one call takes at most %d offsets, not %d", maxNamedOffsets, len(choice.GetOffsets()))
 	case selection != nil && selection.Before == nil && proto.Size(selection.GetFilter()) == 0:
 		return errs.InvalidRequest.New("the selection is empty; give it a filter, use the one that a count returned, or set all")
 	}
@@ -48,7 +48,7 @@ func checkChoice(choice choice) error {
 }
 
 // choose returns the dead letters that a choice stands for now.
-func (c *Coordinator) choose(ctx context.Context, choice choice, reader Reader) (*letterSearch, []*stored.Range, error) {
+func (c *Coordinator) choose(ctx context.Context, choice choice, reader Reader) (*deadLetterSearch, []*stored.Range, error) {
 	if err := c.CheckLetterRequest(choice); err != nil {
 		return nil, nil, err
 	}
@@ -74,7 +74,7 @@ func (c *Coordinator) choose(ctx context.Context, choice choice, reader Reader) 
 }
 
 // selected returns the dead letters in a selection, or all of them for nil.
-func (s *letterSearch) selected(ctx context.Context, selection *arusv1.DeadLetterSelection) ([]*stored.Range, error) {
+func (s *deadLetterSearch) selected(ctx context.Context, selection *arusv1.DeadLetterSelection) ([]*stored.Range, error) {
 	err := s.view.CheckDeadLetterTopic(selection.GetTopicId())
 	if selection != nil && selection.Before != nil {
 		err = s.limitTo(selection.GetTopicId(), selection.GetBefore())
@@ -114,14 +114,14 @@ func (c *Coordinator) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDea
 	if err != nil || len(chosen) == 0 {
 		return reply, err
 	}
-	take := consumergroup.Take{
+	take := consumergroup.TakeDeadLetters{
 		Group: req.GetGroup(), TopicID: search.view.DeadLetterTopicID,
 		Ranges: chosen, Exact: len(req.GetOffsets()) > 0, Taken: &reply.Count,
 	}
-	if err := c.run(search.reign, take); err != nil {
+	if err := c.run(search.leadership, take); err != nil {
 		return nil, err
 	}
-	c.trimTopics(ctx, search.reign, names.DeadLetterTopic(req.GetGroup()))
+	c.trimTopics(ctx, search.leadership, names.DeadLetterTopic(req.GetGroup()))
 	return reply, nil
 }
 
@@ -141,27 +141,27 @@ func (c *Coordinator) RedriveDeadLetters(ctx context.Context, req *arusv1.Redriv
 	if err != nil {
 		return nil, err
 	}
-	c.trimTopics(ctx, search.reign, names.DeadLetterTopic(req.GetGroup()))
+	c.trimTopics(ctx, search.leadership, names.DeadLetterTopic(req.GetGroup()))
 	return &arusv1.RedriveDeadLettersResponse{Count: count}, nil
 }
 
 // redrive returns how many of the chosen dead letters it moved, even if it fails.
-func (c *Coordinator) redrive(ctx context.Context, search *letterSearch, chosen []*stored.Range, exact bool) (count int64, err error) {
+func (c *Coordinator) redrive(ctx context.Context, search *deadLetterSearch, chosen []*stored.Range, exact bool) (count int64, err error) {
 	group := search.view.Group.GetName()
 	for len(chosen) > 0 {
 		end, err := search.batchEnd(ctx, chosen)
 		if err != nil {
 			return count, err
 		}
-		take := consumergroup.Take{
+		take := consumergroup.TakeDeadLetters{
 			Group: group, TopicID: search.view.DeadLetterTopicID,
 			Ranges: between(chosen, 0, end), Exact: exact, Redrive: true, Taken: new(int64),
 		}
-		if err := c.run(search.reign, take); err != nil {
+		if err := c.run(search.leadership, take); err != nil {
 			return count, err
 		}
 		count += *take.Taken
-		if err := c.awaitIntents(ctx, search.reign, group); err != nil {
+		if err := c.awaitIntents(ctx, search.leadership, group); err != nil {
 			return count, err
 		}
 		chosen = between(chosen, end, noEnd)
@@ -170,7 +170,7 @@ func (c *Coordinator) redrive(ctx context.Context, search *letterSearch, chosen 
 }
 
 // batchEnd returns the offset before which the chosen dead letters fit one batch.
-func (s *letterSearch) batchEnd(ctx context.Context, chosen []*stored.Range) (int64, error) {
+func (s *deadLetterSearch) batchEnd(ctx context.Context, chosen []*stored.Range) (int64, error) {
 	records, size := 0, 0
 	for item, err := range s.oldestFirst(ctx, chosen) {
 		if err != nil {

@@ -59,7 +59,7 @@ func (c *Coordinator) CountDeadLetters(ctx context.Context, req *arusv1.CountDea
 }
 
 // addCounts adds the dead letters from an offset on, as many as one call may read. It returns where the rest begin.
-func (s *letterSearch) addCounts(ctx context.Context, reply *arusv1.CountDeadLettersResponse, start int64, byError bool) (next int64, err error) {
+func (s *deadLetterSearch) addCounts(ctx context.Context, reply *arusv1.CountDeadLettersResponse, start int64, byError bool) (next int64, err error) {
 	var budget searchBudget
 	found := map[string]int64{}
 	next = noEnd

@@ -7,11 +7,11 @@ import (
 	"github.com/arusmq/arus/internal/names"
 )
 
-// checkNoRing fails if a new binding would let the group's own dead letters come back to it
+// checkNoCycle fails if a new binding would let the group's own dead letters come back to it
 // through other groups. A record that all of them fail would be copied around for ever.
 //
 // It goes by names and counts bindings whose topics are missing. So recreating a topic closes no ring.
-func (m *Machine) checkNoRing(g *group, bindings []Binding) error {
+func (m *Machine) checkNoCycle(g *group, bindings []Binding) error {
 	visited := map[string]bool{}
 	for _, b := range bindings {
 		if g.binding(b.Topic) == nil && m.receivesDeadLettersOf(g, b.Topic, visited) {

@@ -15,61 +15,61 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// A Line connects a member's session to the coordinator, on this broker or another.
-type Line interface {
+// A MemberConn connects a member's session to the coordinator, on this broker or another.
+type MemberConn interface {
 	// Do carries out a command after those before it. done must not block. It is
 	// called once the command is durable, and after any news that it caused.
 	Do(command *peerpb.MemberCommand, done func(error))
 	// Disconnect ends the session. Unless the member has left, its partitions wait for it.
 	// It returns once the coordinator has heard, or after patience.
-	Disconnect(patience time.Duration)
+	Disconnect(timeout time.Duration)
 }
 
 // Join connects a member, wherever the coordinator is. Its news goes to hear, in
 // order, under a lock: hear must neither block nor use the line. If the
 // coordinator goes, the news is a Dismissed.
-func (c *Coordinator) Join(ctx context.Context, join *peerpb.Join, hear func(consumergroup.News)) (line Line, err error) {
-	var attempt *earpiece
+func (c *Coordinator) Join(ctx context.Context, join *peerpb.Join, onEvent func(consumergroup.Event)) (conn MemberConn, err error) {
+	var attempt *eventChannel
 	err = c.node.AtLeader(ctx, stored.GroupsLog, func(node uint64) (err error) {
 		if join = proto.CloneOf(join); join.GetAttemptTimeUs() != 0 {
 			join.AttemptTimeUs++ // This broker's own last attempt may still be on its way too.
 		}
-		if attempt = new(earpiece); node == c.node.ID() {
-			line, err = c.joinHere(ctx, join, attempt.hear)
+		if attempt = new(eventChannel); node == c.node.ID() {
+			conn, err = c.joinLocal(ctx, join, attempt.send)
 		} else {
-			line, err = c.joinAt(ctx, node, join, attempt.hear)
+			conn, err = c.joinRemote(ctx, node, join, attempt.send)
 		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	attempt.open(hear)
-	return &failBatcher{line: line, level: c.node.Level}, nil
+	attempt.open(onEvent)
+	return &failBatcher{conn: conn, level: c.node.Level}, nil
 }
 
-// An earpiece holds back news until a join has succeeded, so that one that fails can be tried again unseen.
-type earpiece struct {
+// An eventChannel holds back news until a join has succeeded, so that one that fails can be tried again unseen.
+type eventChannel struct {
 	mu   sync.Mutex
-	held []consumergroup.News
-	to   func(consumergroup.News)
+	held []consumergroup.Event
+	to   func(consumergroup.Event)
 }
 
-func (e *earpiece) hear(news consumergroup.News) {
+func (e *eventChannel) send(event consumergroup.Event) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.to == nil {
-		e.held = append(e.held, news)
+		e.held = append(e.held, event)
 	} else {
-		e.to(news)
+		e.to(event)
 	}
 }
 
-func (e *earpiece) open(to func(consumergroup.News)) {
+func (e *eventChannel) open(to func(consumergroup.Event)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for _, news := range e.held {
-		to(news)
+	for _, event := range e.held {
+		to(event)
 	}
 	e.held, e.to = nil, to
 }

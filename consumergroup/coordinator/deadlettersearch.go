@@ -21,13 +21,13 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-const maxLetterFilterBytes = 4 << 10
+const maxDeadLetterFilterBytes = 4 << 10
 
 // One call of a list or a count stops reading once it has reached any of these.
 const (
-	searchLetters = 20_000
-	searchBytes   = 16 << 20
-	searchTime    = time.Second
+	searchDeadLetters = 20_000
+	searchBytes       = 16 << 20
+	searchTime        = time.Second
 )
 
 // CheckLetterRequest refuses a request about dead letters that release 1 would not
@@ -51,10 +51,10 @@ func ReadsRecords(filter *arusv1.DeadLetterFilter) bool {
 	return filter.GetErrorForm() != nil || filter.GetKeyForm() != nil
 }
 
-// A letterSearch applies a filter to a group's dead letters, as they were when it began.
-type letterSearch struct {
+// A deadLetterSearch applies a filter to a group's dead letters, as they were when it began.
+type deadLetterSearch struct {
 	coordinator *Coordinator
-	reign       *reign
+	leadership  *leadership
 	view        consumergroup.View
 	filter      *arusv1.DeadLetterFilter
 	key         []byte // of the filter
@@ -63,15 +63,15 @@ type letterSearch struct {
 	candidates []*stored.Range
 }
 
-func (c *Coordinator) beginSearch(ctx context.Context, group string, filter *arusv1.DeadLetterFilter, reader Reader) (*letterSearch, error) {
-	if err := checkLetterFilter(filter); err != nil {
+func (c *Coordinator) beginSearch(ctx context.Context, group string, filter *arusv1.DeadLetterFilter, reader Reader) (*deadLetterSearch, error) {
+	if err := checkDeadLetterFilter(filter); err != nil {
 		return nil, err
 	}
 	r, view, err := c.view(group)
 	if err != nil {
 		return nil, err
 	}
-	s := &letterSearch{coordinator: c, reign: r, view: view, filter: filter, reader: reader}
+	s := &deadLetterSearch{coordinator: c, leadership: r, view: view, filter: filter, reader: reader}
 	s.key = append([]byte(filter.GetKey()), filter.GetKeyBase64()...) // At most one is set.
 	start, err := s.resolve(ctx, filter.GetSince(), 0)
 	if err != nil {
@@ -85,9 +85,9 @@ func (c *Coordinator) beginSearch(ctx context.Context, group string, filter *aru
 	return s, nil
 }
 
-func checkLetterFilter(filter *arusv1.DeadLetterFilter) error {
-	if size := proto.Size(filter); size > maxLetterFilterBytes {
-		return errs.LimitExceeded.New("a filter of dead letters has at most %d bytes, not %d", maxLetterFilterBytes, size)
+func checkDeadLetterFilter(filter *arusv1.DeadLetterFilter) error {
+	if size := proto.Size(filter); size > maxDeadLetterFilterBytes {
+		return errs.LimitExceeded.New("a filter of dead letters has at most %d bytes, not %d", maxDeadLetterFilterBytes, size)
 	}
 	if text, set := filter.GetErrorForm().(*arusv1.DeadLetterFilter_ErrorContains); set && text.ErrorContains == "" {
 		return errs.InvalidRequest.New("error_contains is empty, which every error would match; give some text, or leave it out")
@@ -106,7 +106,7 @@ func checkLetterFilter(filter *arusv1.DeadLetterFilter) error {
 }
 
 // resolve returns the offset of a position in the dead-letter topic.
-func (s *letterSearch) resolve(ctx context.Context, position *arusv1.Position, ifUnset int64) (int64, error) {
+func (s *deadLetterSearch) resolve(ctx context.Context, position *arusv1.Position, ifUnset int64) (int64, error) {
 	switch {
 	case position == nil || len(s.view.DeadLetters) == 0:
 		return ifUnset, nil
@@ -124,7 +124,7 @@ func (s *letterSearch) resolve(ctx context.Context, position *arusv1.Position, i
 }
 
 // limitTo leaves out the dead letters that arrived after a count.
-func (s *letterSearch) limitTo(topicID string, before int64) error {
+func (s *deadLetterSearch) limitTo(topicID string, before int64) error {
 	if before < 0 || before > 0 && topicID == "" {
 		return errs.InvalidRequest.New("a selection's before and topic_id must be as a count of dead letters gave them")
 	}
@@ -134,7 +134,7 @@ func (s *letterSearch) limitTo(topicID string, before int64) error {
 
 // examine reports whether a dead letter matches. It fails for one that the caller may not read,
 // before it looks at the key or the error, so that the outcome depends on neither.
-func (s *letterSearch) examine(item batch.Item) (letter deadletter.Letter, matches bool, err error) {
+func (s *deadLetterSearch) examine(item batch.Item) (letter deadletter.Letter, matches bool, err error) {
 	letter, err = deadletter.Unwrap(item.Decode())
 	if err != nil {
 		return letter, false, err
@@ -152,13 +152,13 @@ func (s *letterSearch) examine(item batch.Item) (letter deadletter.Letter, match
 }
 
 // oldestFirst walks some of the dead letters.
-func (s *letterSearch) oldestFirst(ctx context.Context, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
+func (s *deadLetterSearch) oldestFirst(ctx context.Context, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
 	return s.coordinator.deadLetters(ctx, s.view.Group.GetName(), wanted)
 }
 
 // newestFirst walks some of the dead letters backwards. A log is read forwards, so it
 // reads a chunk at a time, and fits the number of records in a chunk to their size.
-func (s *letterSearch) newestFirst(ctx context.Context, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
+func (s *deadLetterSearch) newestFirst(ctx context.Context, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
 	const firstChunk, largestChunk = 128, 4_096 // records
 	return func(yield func(batch.Item, error) bool) {
 		for rest, n := wanted, int64(firstChunk); len(rest) > 0; {
@@ -184,7 +184,7 @@ func (s *letterSearch) newestFirst(ctx context.Context, wanted []*stored.Range) 
 }
 
 // readChunk returns copies of some dead letters. It stops early if several come to more than 4 MiB.
-func (s *letterSearch) readChunk(ctx context.Context, wanted []*stored.Range) (chunk []batch.Item, whole bool, err error) {
+func (s *deadLetterSearch) readChunk(ctx context.Context, wanted []*stored.Range) (chunk []batch.Item, whole bool, err error) {
 	const chunkBytes = 4 * pageBytes
 	size := 0
 	for item, err := range s.oldestFirst(ctx, wanted) {
@@ -224,7 +224,7 @@ type searchBudget struct {
 func (b *searchBudget) admit(item batch.Item) bool {
 	if b.letters == 0 {
 		b.began = time.Now()
-	} else if b.letters >= searchLetters || b.bytes >= searchBytes || time.Since(b.began) >= searchTime {
+	} else if b.letters >= searchDeadLetters || b.bytes >= searchBytes || time.Since(b.began) >= searchTime {
 		return false
 	}
 	b.letters++

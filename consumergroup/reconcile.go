@@ -6,12 +6,12 @@ import (
 	"github.com/arusmq/arus/consumergroup/internal/ranges"
 )
 
-// Mend brings every group into line with logs that have lost their ends, as when a
+// Reconcile brings every group into line with logs that have lost their ends, as when a
 // cluster goes on without its majority. Their offsets will be used again, so no
 // group may be past them, and nobody may go on from what it had received.
 //
 // The Machine must then be dropped: a Perform under way has the old numbering.
-type Mend struct {
+type Reconcile struct {
 	// End returns the offset after a partition's last record, if that is known.
 	End func(topicID string, partition int32) (int64, bool)
 	// ProducerID returns a new one each time. A group's own topics may have
@@ -19,7 +19,7 @@ type Mend struct {
 	ProducerID func() uint64
 }
 
-func (c Mend) run(s *step) error {
+func (c Reconcile) run(s *step) error {
 	for _, g := range inOrder(s.groups) {
 		g.ProducerId, g.DeadLetterSequence, g.RetrySequence = c.ProducerID(), 0, 0
 		g.RetryProducerId = 0
@@ -36,7 +36,7 @@ func (c Mend) run(s *step) error {
 			if !known {
 				end = math.MaxInt64
 			}
-			s.mend(p, end)
+			s.reconcile(p, end)
 		}
 	}
 	// A recovered log takes records at once, so those below a floor may be new. Retention raises the floors again.
@@ -48,10 +48,10 @@ func (c Mend) run(s *step) error {
 	return nil
 }
 
-func (s *step) mend(p *partition, end int64) {
+func (s *step) reconcile(p *partition, end int64) {
 	if p.window != nil {
 		p.window.Truncate(end)
-		p.window.SaveParked() // Bundled dead letters name the epoch that is ending.
+		p.window.SaveDeadLettering() // Bundled dead letters name the epoch that is ending.
 		s.saveWindow(p)
 		s.saveProgress(p)
 		p.Epoch = uint64(s.newEpoch()) // The next coordinator opens the window under it.
@@ -61,7 +61,7 @@ func (s *step) mend(p *partition, end int64) {
 	if end < p.Committed || end == p.Committed && p.Trouble != nil {
 		s.moveTo(p, end)
 	}
-	if owner := p.owner(); owner != nil && !p.parked() {
+	if owner := p.owner(); owner != nil && !p.deadLettering() {
 		s.beginEpoch(p, owner)
 	}
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// worker is the part of a session that belongs to a queue group. The coordinator
+// queueMember is the part of a session that belongs to a queue group. The coordinator
 // says which records it gets, and the session reads them where it is. The session's
 // lock guards it.
-type worker struct {
+type queueMember struct {
 	term    uint64
 	grants  []consumergroup.Granted // yet to be sent
 	unsent  int                     // their records
@@ -32,20 +32,20 @@ const maxUnsent = 40_000
 
 // take queues a grant. The lock is held.
 func (s *Session) take(g consumergroup.Granted) {
-	if err := s.checkTaken(g.Topic); err != nil {
+	if err := s.checkAssignedTopic(g.Topic); err != nil {
 		s.end(err)
 		return
 	}
-	if s.worker.unsent += len(g.Offsets); s.worker.unsent > maxUnsent {
+	if s.queueMember.unsent += len(g.Offsets); s.queueMember.unsent > maxUnsent {
 		s.end(errs.LimitExceeded.New("the client has left %d records unread; it must keep reading its stream", maxUnsent))
 		return
 	}
-	s.worker.grants = append(s.worker.grants, g)
-	s.poke()
+	s.queueMember.grants = append(s.queueMember.grants, g)
+	s.wakeSender()
 }
 
 // recovered notes that an epoch's records can be read. The lock is held.
-func (w *worker) recovered(epoch consumergroup.Epoch) {
+func (w *queueMember) recovered(epoch consumergroup.Epoch) {
 	if unwatch := w.watches[epoch]; unwatch != nil {
 		unwatch()
 	}
@@ -53,22 +53,22 @@ func (w *worker) recovered(epoch consumergroup.Epoch) {
 	delete(w.stalled, uint64(epoch))
 }
 
-// enlist makes the session a queue's member, before it runs. The lock is held.
-func (s *Session) enlist(news consumergroup.Enlisted) {
-	s.worker = &worker{term: news.Term, stalled: map[uint64]bool{}, watches: map[consumergroup.Epoch]func(){}}
-	for _, topic := range news.Topics { // Before it can give a command, since it could settle records unseen.
-		if err := s.checkTaken(topic); err != nil {
+// becomeQueueMember makes the session a queue's member, before it runs. The lock is held.
+func (s *Session) becomeQueueMember(event consumergroup.Joined) {
+	s.queueMember = &queueMember{term: event.Term, stalled: map[uint64]bool{}, watches: map[consumergroup.Epoch]func(){}}
+	for _, topic := range event.Topics { // Before it can give a command, since it could settle records unseen.
+		if err := s.checkAssignedTopic(topic); err != nil {
 			s.end(err)
 		}
 	}
 	s.member.opened.Mode = arusv1.GroupMode_GROUP_MODE_QUEUE
-	s.tell(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: &arusv1.Assigned{Held: news.Held}}})
+	s.tell(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: &arusv1.Assigned{Held: event.Held}}})
 }
 
 // tellStalled tells a queue's member of a stall, once. The lock is held.
 func (s *Session) tellStalled(stalled *arusv1.Stalled) {
-	if !s.worker.stalled[stalled.GetEpoch()] {
-		s.worker.stalled[stalled.GetEpoch()] = true
+	if !s.queueMember.stalled[stalled.GetEpoch()] {
+		s.queueMember.stalled[stalled.GetEpoch()] = true
 		s.tell(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: stalled}})
 	}
 }
@@ -77,17 +77,17 @@ func (s *Session) tellStalled(stalled *arusv1.Stalled) {
 func (s *Session) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) error) (sent int, err error) {
 	buffers, maxBytes := s.turnBuffers()
 	defer buffers.free()
-	defer s.claim.Hold(0)
+	defer s.memory.Hold(0)
 	for len(g.Offsets) > 0 {
 		s.mu.Lock()
 		draining := s.draining
 		s.mu.Unlock()
 		if draining {
-			s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: offsetsOf(g)}})
+			s.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: offsetsOf(g)}})
 			break
 		}
-		t, count, err := s.pick(g, buffers, maxBytes)
-		s.claim.Hold(buffers.size() + eventCost*int64(len(t.events)))
+		t, count, err := s.readGrant(g, buffers, maxBytes)
+		s.memory.Hold(buffers.size() + eventCost*int64(len(t.events)))
 		if err != nil {
 			s.stallGrant(g, err)
 			break
@@ -98,11 +98,11 @@ func (s *Session) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) e
 			}
 		}
 		if !t.records { // The client has been told that they are gone, so there is nothing left to do with them.
-			s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Ack{Ack: &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets[:count]}}})
+			s.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Ack{Ack: &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets[:count]}}})
 		}
 		sent, g.Offsets = sent+len(t.events), g.Offsets[count:]
 		s.mu.Lock()
-		s.worker.recovered(g.Epoch)
+		s.queueMember.recovered(g.Epoch)
 		s.mu.Unlock()
 	}
 	return sent, nil
@@ -112,10 +112,10 @@ func offsetsOf(g consumergroup.Granted) *arusv1.Offsets {
 	return &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets}
 }
 
-// inform gives the coordinator a command of the session's own. If that fails, the
+// sendOwnCommand gives the coordinator a command of the session's own. If that fails, the
 // member has records that its client does not know of, and only joining again frees them.
-func (s *Session) inform(command *peerpb.MemberCommand) {
-	s.member.line.Do(command, func(err error) {
+func (s *Session) sendOwnCommand(command *peerpb.MemberCommand) {
+	s.member.conn.Do(command, func(err error) {
 		if errs.Retryable(err) {
 			s.end(errs.Unavailable.New("the member must join again: %v", err))
 		}
@@ -123,27 +123,27 @@ func (s *Session) inform(command *peerpb.MemberCommand) {
 }
 
 func (s *Session) stallGrant(g consumergroup.Granted, err error) {
-	if s.hopeless(err) {
+	if s.endsSession(err) {
 		s.end(err)
 	}
 	if s.ctx.Err() != nil {
 		return
 	}
-	s.inform(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Unreadable{Unreadable: offsetsOf(g)}})
+	s.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Unreadable{Unreadable: offsetsOf(g)}})
 	p, missing := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
 	if errors.Is(err, errs.TopicNotFound) {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if missing == nil && s.worker.watches[g.Epoch] == nil {
-		s.worker.watches[g.Epoch] = p.Watch(func() {})
+	if missing == nil && s.queueMember.watches[g.Epoch] == nil {
+		s.queueMember.watches[g.Epoch] = p.Watch(func() {})
 	}
 	s.tellStalled(&arusv1.Stalled{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Error: errs.ToProto(err)})
 }
 
-// pick reads the first count of a grant's records, as many as make one delivery, or else a gap.
-func (s *Session) pick(g consumergroup.Granted, b *buffers, maxBytes int) (t turn, count int, err error) {
+// readGrant reads the first count of a grant's records, as many as make one delivery, or else a gap.
+func (s *Session) readGrant(g consumergroup.Granted, b *buffers, maxBytes int) (t turn, count int, err error) {
 	p, err := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
 	if err != nil {
 		return t, 0, err
@@ -183,11 +183,11 @@ func (s *Session) pick(g consumergroup.Granted, b *buffers, maxBytes int) (t tur
 
 // readGranted is batchcache.Cache.Read for an offset that the partition is known to have reached.
 func (s *Session) readGranted(p *cluster.Partition, g consumergroup.Granted, offset int64) ([]batch.Item, int64, error) {
-	source := batchcache.Source{Term: s.worker.term, TopicID: g.TopicID, Partition: g.Partition}
-	items, next, err := s.hub.recent.Read(s.ctx, p, source, offset)
+	source := batchcache.Source{Term: s.queueMember.term, TopicID: g.TopicID, Partition: g.Partition}
+	items, next, err := s.hub.cache.Read(s.ctx, p, source, offset)
 	if err == nil && next == offset { // The coordinator has heard of it before this broker.
 		if _, err = p.Bounds(s.ctx); err == nil {
-			items, next, err = s.hub.recent.Read(s.ctx, p, source, offset)
+			items, next, err = s.hub.cache.Read(s.ctx, p, source, offset)
 		}
 	}
 	if err == nil && next == offset {

@@ -22,19 +22,19 @@ func (unlimited) Tight() bool                      { return false }
 func (unlimited) Hold(int64)                       {}
 func (unlimited) Queue(int64)                      {}
 
-// idleWorker returns the session of a queue's member that sends nothing, as when its client does not read.
-func idleWorker(t *testing.T) *Session {
+// idleQueueMember returns the session of a queue's member that sends nothing, as when its client does not read.
+func idleQueueMember(t *testing.T) *Session {
 	s := newSession(t.Context(), nil, Caller{Access: unlimited{}, Memory: unlimited{}}, "1.s", new(arusv1.Open))
 	s.member = &member{opened: new(arusv1.Opened)}
-	s.hear(consumergroup.Enlisted{})
+	s.onGroupEvent(consumergroup.Joined{})
 	return s
 }
 
 func TestAMembersUnsentGrantsAreBounded(t *testing.T) {
 	const largestGrant, fitting = 10_000, 4
-	s := idleWorker(t)
+	s := idleQueueMember(t)
 	grant := func(records int) error {
-		s.hear(consumergroup.Granted{Topic: "t", Offsets: make([]int64, records)})
+		s.onGroupEvent(consumergroup.Granted{Topic: "t", Offsets: make([]int64, records)})
 		return context.Cause(s.Context())
 	}
 	for i := range fitting {
@@ -49,7 +49,7 @@ func TestAMembersUnsentGrantsAreBounded(t *testing.T) {
 	if err := grant(1); !errors.Is(err, errs.LimitExceeded) {
 		t.Fatalf("one record over the bound: got %v, want %v", err, errs.LimitExceeded)
 	}
-	if kept := len(s.worker.grants); kept != fitting {
+	if kept := len(s.queueMember.grants); kept != fitting {
 		t.Fatalf("the session keeps %d grants, want %d", kept, fitting)
 	}
 }

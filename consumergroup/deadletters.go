@@ -10,11 +10,11 @@ import (
 const maxRedrives = 1_024
 
 var errTooManyRuns = errs.LimitExceeded.New(
-	"that would split the group's remaining dead letters into over %d separate runs; take all of the oldest first, or fewer at a time", maxLetterRanges)
+	"that would split the group's remaining dead letters into over %d separate runs; take all of the oldest first, or fewer at a time", maxDeadLetterRanges)
 
-// Take removes dead letters from a group, to redrive or discard them. Those to
+// TakeDeadLetters removes dead letters from a group, to redrive or discard them. Those to
 // redrive must fit one batch.
-type Take struct {
+type TakeDeadLetters struct {
 	Group string
 	// TopicID, if set, must be that of the group's dead-letter topic.
 	TopicID string
@@ -27,23 +27,23 @@ type Take struct {
 	Taken *int64
 }
 
-func (c Take) run(s *step) error {
+func (c TakeDeadLetters) run(s *step) error {
 	g, err := s.group(c.Group)
 	if err != nil {
 		return err
 	}
-	if err := checkLetterTopic(g.name, g.DeadLetterTopicId, c.TopicID); err != nil {
+	if err := checkDeadLetterTopic(g.name, g.DeadLetterTopicId, c.TopicID); err != nil {
 		return err
 	}
 	letters := ranges.Set(g.DeadLetters)
 	if c.Exact {
-		if err := checkAreLetters(g.name, letters, c.Ranges); err != nil {
+		if err := checkAreDeadLetters(g.name, letters, c.Ranges); err != nil {
 			return err
 		}
 	}
 	left := letters.Without(c.Ranges)
 	switch {
-	case len(left) > max(len(letters), maxLetterRanges):
+	case len(left) > max(len(letters), maxDeadLetterRanges):
 		return errTooManyRuns
 	case c.Redrive && g.openRedrives() >= maxRedrives:
 		return errs.Unavailable.New("group %q has %d redrives under way; try again", g.name, maxRedrives)
@@ -54,7 +54,7 @@ func (c Take) run(s *step) error {
 	switch {
 	case len(taken) == 0:
 	case c.Redrive:
-		s.intend(g, &stored.Intent{Work: &stored.Intent_Redrive{Redrive: &stored.Redrive{Ranges: taken}}})
+		s.openIntent(g, &stored.Intent{Work: &stored.Intent_Redrive{Redrive: &stored.Redrive{Ranges: taken}}})
 	default:
 		s.trimPurged(g, taken[0].Start)
 	}
@@ -72,12 +72,12 @@ func (g *group) openRedrives() (count int) {
 
 // CheckDeadLetters fails unless the group has a dead letter at each of these offsets.
 func (v View) CheckDeadLetters(offsets []int64) error {
-	return checkAreLetters(v.Group.GetName(), v.DeadLetters, ranges.Of(offsets...))
+	return checkAreDeadLetters(v.Group.GetName(), v.DeadLetters, ranges.Of(offsets...))
 }
 
 // CheckDeadLetterTopic fails if the group's dead letters are not in the topic with this id. An empty id passes.
 func (v View) CheckDeadLetterTopic(id string) error {
-	return checkLetterTopic(v.Group.GetName(), v.DeadLetterTopicID, id)
+	return checkDeadLetterTopic(v.Group.GetName(), v.DeadLetterTopicID, id)
 }
 
 // CheckRuns fails if a Take could be refused for the runs that it leaves, when these
@@ -90,7 +90,7 @@ func (v View) CheckRuns(chosen []*stored.Range) error {
 			// A batch that ends inside the chosen range leaves a tail for a while.
 			maySplit := keepsHead && (keepsTail || chosen[0].End-chosen[0].Start > 1)
 			switch {
-			case maySplit && runs >= maxLetterRanges:
+			case maySplit && runs >= maxDeadLetterRanges:
 				return errTooManyRuns
 			case keepsHead && keepsTail:
 				runs++
@@ -102,22 +102,22 @@ func (v View) CheckRuns(chosen []*stored.Range) error {
 	return nil
 }
 
-// checkLetterTopic tells a group from an earlier one of its name, whose dead letters had the same offsets.
-func checkLetterTopic(group, id, expected string) error {
+// checkDeadLetterTopic tells a group from an earlier one of its name, whose dead letters had the same offsets.
+func checkDeadLetterTopic(group, id, expected string) error {
 	if expected != "" && expected != id {
 		return errs.GroupNotFound.New("group %q was deleted and made again since those dead letters were looked at; list them again", group)
 	}
 	return nil
 }
 
-func checkAreLetters(group string, letters, chosen ranges.Set) error {
+func checkAreDeadLetters(group string, letters, chosen ranges.Set) error {
 	for _, r := range chosen {
 		if r.End < r.Start { // The highest offset of all, whose end wrapped around.
 			return notADeadLetter(group, r.Start)
 		}
 	}
-	if strangers := chosen.Without(letters); len(strangers) > 0 {
-		return notADeadLetter(group, strangers[0].Start)
+	if missing := chosen.Without(letters); len(missing) > 0 {
+		return notADeadLetter(group, missing[0].Start)
 	}
 	return nil
 }

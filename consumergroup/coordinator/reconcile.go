@@ -45,10 +45,10 @@ func (s service) MendAhead(ctx context.Context, recovered *peerpb.RecoveredEnds)
 	}
 	// The groups stand still while the ends are read, so none can be past one by honest means.
 	c.mu.Lock()
-	reigning := c.reign == r
-	c.abdicateLocked(r)
+	leading := c.leadership == r
+	c.endLeadershipLocked(r)
 	c.mu.Unlock()
-	if !reigning {
+	if !leading {
 		return nil, errNoCoordinator
 	}
 	defer r.term.StepDown(r.term.Number)
@@ -58,7 +58,7 @@ func (s service) MendAhead(ctx context.Context, recovered *peerpb.RecoveredEnds)
 	}
 	maps.Copy(ends, recovered.GetOffsets())
 	c.mu.Lock()
-	result, err := r.machine.Step(r.now(), consumergroup.Mend{ProducerID: newProducerID, End: func(topicID string, partition int32) (int64, bool) {
+	result, err := r.machine.Step(r.now(), consumergroup.Reconcile{ProducerID: newProducerID, End: func(topicID string, partition int32) (int64, bool) {
 		end, known := ends[stored.Log(topicID, partition)]
 		return end, known
 	}})

@@ -21,7 +21,7 @@ func checkCount(what string, n int) error {
 	return nil
 }
 
-func (c Join) checkQueueTerms() error {
+func (c Join) checkQueueLimits() error {
 	held := 0
 	for _, records := range c.Holding.GetRecords() {
 		held += max(1, len(records.GetOffsets()))
@@ -29,29 +29,29 @@ func (c Join) checkQueueTerms() error {
 	return cmp.Or(checkCount("the prefetch", c.Prefetch), checkCount("the concurrency", c.Concurrency), checkCount("the records held", held))
 }
 
-// enlist sets a queue's member to work, with what it still holds.
-func (s *step) enlist(m *member, c Join) {
-	m.worker.SetTerms(queue.Terms{
-		Takes:    m.mayHave,
-		Prefetch: cmp.Or(c.Prefetch, c.Concurrency, defaultPrefetch),
-		Paced:    c.Prefetch == 0 && c.Concurrency > 0,
-		Bytes:    cmp.Or(c.WindowBytes, defaultWindowBytes),
-		Lease:    c.ReleaseTimeout,
+// joinQueue sets a queue's member to work, with what it still holds.
+func (s *step) joinQueue(m *member, c Join) {
+	m.worker.SetLimits(queue.Limits{
+		Subscribes: m.mayReceive,
+		Prefetch:   cmp.Or(c.Prefetch, c.Concurrency, defaultPrefetch),
+		Adaptive:   c.Prefetch == 0 && c.Concurrency > 0,
+		Bytes:      cmp.Or(c.WindowBytes, defaultWindowBytes),
+		Lease:      c.ReleaseTimeout,
 	})
 	kept := map[*queue.Record]bool{}
-	news := Enlisted{Term: uint64(s.lastEpoch >> epochCounterBits)}
+	event := Joined{Term: uint64(s.lastEpoch >> epochCounterBits)}
 	for _, b := range m.group.Bindings {
-		if m.takes(b.Topic) {
-			news.Topics = append(news.Topics, b.Topic)
+		if m.subscribes(b.Topic) {
+			event.Topics = append(event.Topics, b.Topic)
 		}
 	}
 	for _, claimed := range c.Holding.GetRecords() {
 		if held := s.reclaim(m, claimed, kept); len(held) > 0 {
-			news.Held = append(news.Held, &arusv1.Offsets{Epoch: claimed.GetEpoch(), Offsets: held})
+			event.Held = append(event.Held, &arusv1.Offsets{Epoch: claimed.GetEpoch(), Offsets: held})
 		}
 	}
 	if c.Holding == nil {
-		s.takeBack(m)
+		s.returnRecords(m)
 	}
 	for _, r := range m.worker.Records() {
 		if !kept[r] { // It never arrived, or was dropped unbegun.
@@ -59,16 +59,16 @@ func (s *step) enlist(m *member, c Join) {
 		}
 	}
 	m.worker.Finished(0)
-	m.blamed, m.retiring = false, false
+	m.clientAtFault, m.retiring = false, false
 	delete(m.group.inherited, m)
-	s.tell(m, news)
+	s.notify(m, event)
 	s.rebalanceLater(m.group)
 }
 
 // reclaim returns those of the records that a member says it has which are its own, and notes them in kept.
 func (s *step) reclaim(m *member, claimed *arusv1.Offsets, kept map[*queue.Record]bool) (held []int64) {
 	w := m.group.queue.Window(claimed.GetEpoch())
-	if w == nil || !m.takes(w.Topic()) && !names.IsRetryTopic(w.Topic()) {
+	if w == nil || !m.subscribes(w.Topic()) && !names.IsRetryTopic(w.Topic()) {
 		return nil
 	}
 	for _, offset := range claimed.GetOffsets() {
@@ -87,20 +87,20 @@ func (s *step) reclaim(m *member, claimed *arusv1.Offsets, kept map[*queue.Recor
 	return held
 }
 
-// takeBack empties the hands of a member that is gone. If it is to blame, any of
+// returnRecords empties the hands of a member that is gone. If it is to blame, any of
 // its records may have killed it. So each is a suspect, and one that was alone uses an attempt.
-func (s *step) takeBack(m *member) {
+func (s *step) returnRecords(m *member) {
 	g, records := m.group, m.worker.Records()
 	for _, r := range records {
 		switch p := g.epochs[Epoch(r.Window().Epoch())]; {
-		case !m.blamed || !failureCounts(r):
+		case !m.clientAtFault || !failureCounts(r):
 			r.Return()
 		case len(records) > 1:
 			r.Suspect()
 		default:
-			trouble := s.judge(p, r.Trouble(), Fail{Offset: r.Offset(), Error: lostAlone(m)})
-			trouble.Suspect = true
-			r.Fail(trouble)
+			failure := s.decideFailure(p, r.FailureState(), Fail{Offset: r.Offset(), Error: lostAlone(m)})
+			failure.Suspect = true
+			r.Fail(failure)
 		}
 	}
 	delete(g.inherited, m)
@@ -111,14 +111,14 @@ func (s *step) takeBack(m *member) {
 func (s *step) tickQueue(g *group) {
 	for _, m := range g.members {
 		if r := m.worker.Overdue(s.now); r != nil && m.session != 0 {
-			s.tell(m, Dismissed{errs.MemberEvicted.New("member %q held the record at offset %d for %v with no word of it; "+
+			s.notify(m, Dismissed{errs.MemberEvicted.New("member %q held the record at offset %d for %v with no word of it; "+
 				"settle sooner, extend its lease, or join with a longer progress timeout", m.id, r.Offset(), m.releaseTimeout())})
-			m.blamed = true
+			m.clientAtFault = true
 			s.remove(m)
 		}
 	}
-	g.queue.KeepPace(s.now)
-	s.stir(g)
+	g.queue.RollRatePeriod(s.now)
+	s.dispatchLater(g)
 }
 
 // queueMember returns the member that a session is, if its group is a queue.
@@ -140,7 +140,7 @@ func (c Prefetch) run(s *step) error {
 	m, err := s.queueMember(c.Session)
 	if err = cmp.Or(err, checkCount("the prefetch", c.Count)); err == nil && !m.retiring {
 		m.worker.SetPrefetch(c.Count)
-		s.stir(m.group)
+		s.dispatchLater(m.group)
 	}
 	return err
 }
@@ -153,15 +153,15 @@ func (c Retire) run(s *step) error {
 	if err == nil {
 		m.retiring = true
 		m.worker.SetPrefetch(0)
-		s.lighten(m, 0)
+		s.noteFinished(m, 0)
 	}
 	return err
 }
 
-// lighten follows a command by which a member may have come to hold less, having worked through some records.
-func (s *step) lighten(m *member, finished int) {
+// noteFinished follows a command by which a member may have come to hold less, having worked through some records.
+func (s *step) noteFinished(m *member, finished int) {
 	m.worker.Finished(finished)
-	if s.stir(m.group); m.retiring && m.worker.Held() == 0 {
-		s.tell(m, Retired{})
+	if s.dispatchLater(m.group); m.retiring && m.worker.Held() == 0 {
+		s.notify(m, Retired{})
 	}
 }

@@ -1,0 +1,42 @@
+package queue
+
+import (
+	"container/heap"
+	"slices"
+)
+
+// A recordHeap is a heap of records by rank. A record that changes its state some
+// other way is not taken off, so whoever takes one checks that it still belongs.
+type recordHeap []heapEntry
+
+type heapEntry struct {
+	rank   int64
+	record *Record
+}
+
+// put and take keep clear of heap.Push and heap.Pop, which would allocate for each slot.
+func (s *recordHeap) put(rank int64, r *Record) {
+	*s = append(*s, heapEntry{rank, r})
+	heap.Fix(s, len(*s)-1)
+}
+
+func (s *recordHeap) take() heapEntry {
+	first := (*s)[0]
+	heap.Pop(s)
+	return first
+}
+
+func (s *recordHeap) keep(belongs func(heapEntry) bool) {
+	*s = slices.DeleteFunc(*s, func(s heapEntry) bool { return !belongs(s) })
+	heap.Init(s)
+}
+
+func (s *recordHeap) Len() int           { return len(*s) }
+func (s *recordHeap) Less(i, j int) bool { return (*s)[i].rank < (*s)[j].rank }
+func (s *recordHeap) Swap(i, j int)      { (*s)[i], (*s)[j] = (*s)[j], (*s)[i] }
+func (s *recordHeap) Push(x any)         { *s = append(*s, x.(heapEntry)) }
+
+func (s *recordHeap) Pop() any {
+	*s = slices.Delete(*s, len(*s)-1, len(*s))
+	return nil
+}
