@@ -22,10 +22,10 @@ type Binding struct {
 	// Replaces is the id of an earlier topic of this name. If the group still has
 	// that one, it moves to the start of this one, which has len(Start) partitions.
 	Replaces string
-	// SkipsUnacked means that the topic is until-acked, and the start may be past some of its records.
+	// SkipsUnacked means that the topic is until-acked, and that the start may be past some of its records.
 	SkipsUnacked bool
-	// Filters are added to those that the group has for the topic; a nil one chooses all.
-	// With none, the group reads all of a topic that is new to it, and any other as it did.
+	// Filters are added to those that the group has for the topic. A nil filter matches every record. If Filters is
+	// empty, a new binding reads the whole topic and an existing one keeps its filters.
 	Filters []*arusv1.Filter
 }
 
@@ -48,7 +48,8 @@ func canonical(f *arusv1.Filter) (*arusv1.Filter, error) {
 	return cmp.Or(f, new(arusv1.Filter)), err
 }
 
-// A bindingPlan is the filters that some topics are to have, by name. One with none is to be unbound.
+// A bindingPlan holds the filters that each topic will have after an update, by topic name. A topic that is left with
+// no filters will be unbound.
 type bindingPlan struct {
 	filters map[string]filterSet
 	removed map[string]filterSet // as the call named them
@@ -136,7 +137,7 @@ func (s *step) checkBind(g *group, b Binding) error {
 		return errs.InvalidName.New("topic %q cannot be bound: its own group reads it unasked, and no other may", b.Topic)
 	case b.Topic == names.DeadLetterTopic(g.name):
 		return errs.InvalidName.New("group %q cannot read its own dead letters; redrive them, or use another group", g.name)
-	case g.binding(b.Topic) == nil && (len(b.Start) == 0 || b.Replaces != ""): // Going on would start it at offset 0, whatever was asked.
+	case g.binding(b.Topic) == nil && (len(b.Start) == 0 || b.Replaces != ""): // The binding has no usable start, so it would begin at offset 0 whatever was asked.
 		return errs.Unavailable.New("group %q stopped reading topic %q during the call; try again", g.name, b.Topic)
 	}
 	for i, offset := range b.Start {
@@ -147,7 +148,7 @@ func (s *step) checkBind(g *group, b Binding) error {
 	return nil
 }
 
-// bind has the group read a topic, if it does not. Its filters are for refilter to set.
+// bind adds a binding to the topic, unless the group has one. It does not set the filters: refilter does.
 func (s *step) bind(g *group, b Binding) {
 	if old := g.binding(b.Topic); old != nil {
 		// The caller may have looked the topic up before the group moved to a newer one of that name. So the group moves
@@ -170,7 +171,8 @@ func (s *step) bind(g *group, b Binding) {
 	s.rebalanceLater(g)
 }
 
-// refilter gives a binding other filters, from where the group is. What a queue has read stays in it.
+// refilter replaces a binding's filters, or unbinds the topic if there are none. The new filters apply from the
+// group's current position, so the records that a queue has already read stay in the queue.
 func (s *step) refilter(g *group, b *stored.Binding, filters filterSet) {
 	if len(filters) == 0 {
 		s.unbind(g, b, errs.NotAssigned.New("group %q no longer reads topic %q", g.name, b.Topic))

@@ -9,9 +9,9 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A BindingWatch tells the changes to what groups read from their other changes. It is needed
-// because a group's bindings share a key with counters that move with each dead letter.
-// Its zero value is ready. It is not safe for concurrent use.
+// A BindingWatch detects which stored changes alter a group's bindings. The key alone does not show that, because the
+// bindings share it with counters that change with each dead letter. Its zero value is ready. It is not safe for
+// concurrent use.
 type BindingWatch struct {
 	digests map[string][sha256.Size]byte // of each group's bindings, by its key
 }
@@ -31,7 +31,7 @@ func isGroupKey(key []byte) bool {
 	return bytes.HasSuffix(key, []byte("/"+kindGroup)) && bytes.Count(key, []byte("/")) == 2
 }
 
-// note remembers a group's bindings, and reports whether they are news.
+// note remembers a group's bindings, and reports whether they have changed.
 func (w *BindingWatch) note(c *stored.Change) bool {
 	key := string(c.GetKey())
 	digest, err := digestOfBindings(c.GetValue())

@@ -10,7 +10,7 @@ import (
 // checkNoCycle fails if a new binding would let the group's own dead letters come back to it
 // through other groups. A record that all of them fail would be copied around for ever.
 //
-// It goes by names and counts bindings whose topics are missing. So recreating a topic closes no ring.
+// It compares topic names, and includes bindings whose topics are missing. So recreating a topic cannot close a cycle.
 func (m *Machine) checkNoCycle(g *group, bindings []Binding) error {
 	visited := map[string]bool{}
 	for _, b := range bindings {

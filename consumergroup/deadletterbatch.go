@@ -5,10 +5,10 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// Each dead letter is an intent of its own, and they are stored in batches, oldest first.
-// A batch that is sent twice under one sequence is stored once, so every coordinator must
-// mean the same dead letters by a sequence. A batch holds only the oldest, unless a
-// SizeBatch that says otherwise was committed before it was first sent.
+// Each dead letter is an intent of its own, and they are stored in batches, oldest first. A batch that is sent twice
+// under one sequence is stored once, so every coordinator must put the same dead letters in the batch of a given
+// sequence. A batch therefore holds only the oldest dead letter, unless a SizeBatch with a larger size was committed
+// before the batch was first sent.
 
 // maxDeadLetterBatch bounds the dead letters in a batch.
 const maxDeadLetterBatch = 4_096
@@ -26,7 +26,7 @@ func (g *group) oldestDeadLetters(limit int) (oldest []*intent) {
 	return oldest
 }
 
-// currentBatch returns the dead letters that the group's next sequence stands for.
+// currentBatch returns the dead letters in the batch that has the group's next sequence.
 func (g *group) currentBatch() []*intent {
 	oldest := g.oldestIntent((*intent).isDeadLetter)
 	if oldest == nil {
@@ -35,7 +35,8 @@ func (g *group) currentBatch() []*intent {
 	return g.oldestDeadLetters(max(1, int(oldest.BatchSize)))
 }
 
-// performDeadLetters offers the waiting dead letters, if there are any, under a sequence that was never sent.
+// performDeadLetters emits a Perform for the waiting dead letters, if there are any. Its sequence was never sent, so
+// the caller may choose the batch's size.
 func (s *step) performDeadLetters(g *group) {
 	s.emitBatch(g, g.oldestDeadLetters(maxDeadLetterBatch), true)
 }
@@ -56,8 +57,8 @@ func (s *step) emitBatch(g *group, letters []*intent, unsized bool) {
 	s.emit(work)
 }
 
-// SizeBatch decides how many of an Unsized Perform's Letters go in its batch. Release 1
-// would take a batch for a single dead letter, so this needs feature.Release2.
+// SizeBatch records how many of an Unsized Perform's DeadLetters go in its batch. Release 1 assumes that every batch
+// has one dead letter, so this needs feature.Release2.
 type SizeBatch struct {
 	Group  string
 	Intent uint64
@@ -74,14 +75,14 @@ func (c SizeBatch) run(s *step) error {
 	return nil
 }
 
-// finishDeadLetters lists the dead letters of the batch that is stored, and lets the group pass their records.
+// finishDeadLetters adds a stored batch to the group's list of dead letters, and moves the group past their records.
 func (s *step) finishDeadLetters(g *group, c Finish) {
 	batch := g.currentBatch()
 	s.closeIntents(g, batch)
 	g.DeadLetterSequence++
 	g.DeadLetterTopicId = c.TopicID
 	if c.Count > 0 {
-		if c.Offset < g.DeadLetterEnd { // A repair has cut the topic, and the dead letters from here on.
+		if c.Offset < g.DeadLetterEnd { // A repair has truncated the topic, so the dead letters from this offset on are lost.
 			g.DeadLetters = ranges.Set(g.DeadLetters).Without(ranges.Set{{Start: c.Offset, End: g.DeadLetterEnd}})
 			g.deadLetterTrim.offset = 0
 		}

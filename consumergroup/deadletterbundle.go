@@ -6,9 +6,9 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A deadLetterBundle stores the dead-letter intents of one FailEach under a single key in Pebble.
-// A queue stores no Trouble for their records: restoreBundledFailures rebuilds it from the bundle on loading.
-// Otherwise each dead letter would write and then delete two keys, which would be most of its cost.
+// A deadLetterBundle stores the dead-letter intents of one FailEach under a single key in Pebble. A queue stores no
+// failure state for their records: restoreBundledFailures rebuilds that from the bundle on loading. Otherwise each
+// dead letter would write and then delete two keys, which would be most of its cost.
 type deadLetterBundle struct {
 	group   *group
 	intents []*intent // their ids are consecutive, and they are closed in order
@@ -66,7 +66,8 @@ func (g *group) loadIntent(value []byte) error {
 	return nil
 }
 
-// restoreBundledFailures has a loaded queue's records wait for their bundled dead letters, unless a seek has ended their epoch.
+// restoreBundledFailures marks the records of a loaded queue whose dead letters are in bundles as being dead-lettered.
+// It skips those whose epoch a seek has ended.
 func (g *group) restoreBundledFailures() {
 	for _, i := range g.intents {
 		if i.bundle == nil {

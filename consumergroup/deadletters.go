@@ -12,15 +12,14 @@ const maxRedrives = 1_024
 var errTooManyRuns = errs.LimitExceeded.New(
 	"that would split the group's remaining dead letters into over %d separate runs; take all of the oldest first, or fewer at a time", maxDeadLetterRanges)
 
-// TakeDeadLetters removes dead letters from a group, to redrive or discard them. Those to
-// redrive must fit one batch.
+// TakeDeadLetters removes dead letters from a group, to redrive or discard them. Those to redrive must fit one batch.
 type TakeDeadLetters struct {
 	Group string
 	// TopicID, if set, must be that of the group's dead-letter topic.
 	TopicID string
 	// Ranges are their offsets, in order.
 	Ranges []*stored.Range
-	// Exact refuses an offset that is not a dead letter. Otherwise it is passed over.
+	// Exact refuses an offset that is not a dead letter. Otherwise such an offset is ignored.
 	Exact   bool
 	Redrive bool
 	// Taken receives how many there were.
@@ -80,8 +79,8 @@ func (v View) CheckDeadLetterTopic(id string) error {
 	return checkDeadLetterTopic(v.Group.GetName(), v.DeadLetterTopicID, id)
 }
 
-// CheckRuns fails if a Take could be refused for the runs that it leaves, when these
-// dead letters are taken oldest first in batches of any size.
+// CheckRuns fails if taking the chosen dead letters, oldest first and in batches of any size, could split the group's
+// list into more ranges than TakeDeadLetters allows.
 func (v View) CheckRuns(chosen []*stored.Range) error {
 	runs := len(v.DeadLetters)
 	for _, run := range v.DeadLetters {
@@ -102,7 +101,8 @@ func (v View) CheckRuns(chosen []*stored.Range) error {
 	return nil
 }
 
-// checkDeadLetterTopic tells a group from an earlier one of its name, whose dead letters had the same offsets.
+// checkDeadLetterTopic fails if the caller expects another dead-letter topic. That detects a group which was deleted
+// and created again, and whose dead letters reuse the same offsets.
 func checkDeadLetterTopic(group, id, expected string) error {
 	if expected != "" && expected != id {
 		return errs.GroupNotFound.New("group %q was deleted and made again since those dead letters were looked at; list them again", group)
@@ -112,7 +112,7 @@ func checkDeadLetterTopic(group, id, expected string) error {
 
 func checkAreDeadLetters(group string, letters, chosen ranges.Set) error {
 	for _, r := range chosen {
-		if r.End < r.Start { // The highest offset of all, whose end wrapped around.
+		if r.End < r.Start { // The range starts at the highest int64, so its end has wrapped around.
 			return notADeadLetter(group, r.Start)
 		}
 	}

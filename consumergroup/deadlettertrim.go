@@ -26,7 +26,7 @@ func (g *group) oldestNeededDeadLetter() int64 {
 	return oldest
 }
 
-// trimDeadLetters lets go of the dead letters that neither the group nor a queue needs.
+// trimDeadLetters trims the group's dead-letter topic as far as the group, and any queue that reads the topic, allow.
 func (s *step) trimDeadLetters(g *group) {
 	wanted := g.oldestNeededDeadLetter()
 	if wanted == 0 {
@@ -37,7 +37,8 @@ func (s *step) trimDeadLetters(g *group) {
 	g.deadLetterTrim.held = held < wanted
 }
 
-// trimPurged follows a purge that began at offset first. If the trim reaches those dead letters, no queue delays it.
+// trimPurged trims the dead-letter topic after a purge that began at offset first. If the trim reaches the purged dead
+// letters, it does not wait for the queues that read the topic.
 func (s *step) trimPurged(g *group, first int64) {
 	wanted := g.oldestNeededDeadLetter()
 	if first < wanted {

@@ -4,7 +4,7 @@ import (
 	"github.com/arusmq/arus/internal/names"
 )
 
-// openWindows gives each of a queue group's partitions a window, and has them fed.
+// openWindows opens a window for each partition of a queue group that lacks one, and requests records for all of them.
 func (s *step) openWindows(g *group) {
 	for p := range g.partitions {
 		if p.window == nil {
@@ -41,8 +41,8 @@ func (g *group) unsettledLimit() int {
 	return max(maxUnsettled/max(partitions, 1), minUnsettled)
 }
 
-// dispatch ends a step for a queue group: it hands out what it can, saves what
-// has changed, and asks for more records where they run short.
+// dispatch ends a step for a queue group. It grants the records that are ready, saves the windows that have changed,
+// and requests more records for those that are running short.
 func (s *step) dispatch(g *group) {
 	if len(g.inherited) == 0 {
 		for _, grant := range g.queue.Dispatch(s.now) {
@@ -61,7 +61,8 @@ func (s *step) dispatch(g *group) {
 	}
 }
 
-// saveProgress saves how far a queue has read, and how far all is settled.
+// saveProgress saves a queue partition's cursor, and its committed offset: the offset before which every record is
+// settled.
 func (s *step) saveProgress(p *partition) {
 	if floor := p.window.Floor(); floor != p.Committed {
 		s.moveTo(p, floor)

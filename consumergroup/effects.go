@@ -10,17 +10,17 @@ import (
 // An Effect is something for the caller to do: a Notice, a Perform, a Trim, a Scan or a CancelScan.
 type Effect interface{ effect() }
 
-// A Notice is news for a member's session.
+// A Notice is an event for a member's session.
 type Notice struct {
 	Session Session
 	Event   Event
 }
 
-// Event is an Assigned, a Revoking or an Unassigned in a stream group; an Enlisted,
-// a Granted, a Gap, a Stalled or a Retired in a queue group; or an Unbound or a Dismissed.
+// An Event is something that a member's session must learn. A stream group sends Assigned, Revoking and Unassigned. A
+// queue group sends Joined, Granted, Gap, Stalled and Retired. Both send Unbound and Dismissed.
 type Event interface{ event() }
 
-// Assigned begins epochs. A session's first lists all that it holds.
+// Assigned begins epochs. The first Assigned of a session lists every partition that its member owns.
 type Assigned []Assignment
 
 // An Assignment begins an epoch, and ends the partition's earlier one.
@@ -45,20 +45,20 @@ type Revoking struct {
 	Timeout time.Duration
 }
 
-// Unassigned ends an epoch with no successor in the session. Cause is nil if it was released.
+// Unassigned ends an epoch, and the session gets no new one for the partition. Cause is nil if the member released it.
 type Unassigned struct {
 	Epoch Epoch
 	Cause error
 }
 
-// Joined is the first news of a queue's member.
+// Joined is the first event of a queue member's session. Between brokers it travels as peerpb.Enlisted.
 type Joined struct {
 	Term   uint64            // the coordinator's
-	Held   []*arusv1.Offsets // what it keeps of its Holding
-	Topics []string          // that it takes of those that the group now reads
+	Held   []*arusv1.Offsets // the records of Join.Holding that the member keeps
+	Topics []string          // the group's current topics that the member subscribes to
 }
 
-// Granted puts records in a member's hands. Its session reads them from the log.
+// Granted leases records to a queue's member. Its session reads them from the log.
 type Granted struct {
 	Epoch     Epoch
 	Topic     string
@@ -71,7 +71,7 @@ type Granted struct {
 // Gap says that records were gone before the queue could read them.
 type Gap struct{ *arusv1.Gap }
 
-// Stalled says that the queue cannot read a partition. It comes again with each try.
+// Stalled says that the queue cannot read a partition. It is sent again after each failed try.
 type Stalled struct{ *arusv1.Stalled }
 
 // Retired says that a member which is retiring holds nothing.
@@ -89,15 +89,15 @@ type Perform struct {
 	Intent     *stored.Intent
 	ProducerID uint64
 	Sequence   uint64
-	// DeadLetters, if Intent is a dead letter, are that one and the others of its batch.
+	// DeadLetters is set if Intent is a dead letter. It holds that one and the others of its batch.
 	DeadLetters []*stored.DeadLetter
-	// Unsized means that the caller chooses how many of the Letters fit the batch.
-	// To send more than the first, it must commit a SizeBatch beforehand.
+	// Unsized means that the caller chooses how many of the DeadLetters fit the batch. To send more than the first, it
+	// must commit a SizeBatch beforehand.
 	Unsized bool
 }
 
-// Trim says that the groups no longer need the records before Offset, in one of
-// their own topics or below a floor.
+// Trim says that the groups no longer need a partition's records before Offset. Either the partition is in a group's
+// dead-letter or retry topic, or Offset is its floor.
 type Trim struct {
 	TopicID   string
 	Partition int32
@@ -120,7 +120,7 @@ func (Stalled) event()    {}
 func (Retired) event()    {}
 func (Dismissed) event()  {}
 
-// notify sends news to a member, if it is connected. One that is not learns where it stands when it joins again.
+// notify sends an event to a member, if it is connected. A disconnected member learns its state when it joins again.
 func (s *step) notify(m *member, event Event) {
 	if m.session != 0 {
 		s.emit(Notice{m.session, event})

@@ -11,7 +11,7 @@ import (
 
 const maxBackoff = time.Minute // where doubling stops
 
-// Fail uses an attempt of the record at Offset. In a stream group it commits those before it too.
+// Fail uses one attempt of the record at Offset. In a stream group it also commits the records before Offset.
 type Fail struct {
 	Session Session
 	Epoch   Epoch
@@ -19,7 +19,7 @@ type Fail struct {
 	Error   string
 	Reject  bool           // give up at once
 	Delay   *time.Duration // in place of the group's backoff
-	Attempt int32          // in a queue group, the one that failed; or 0
+	Attempt int32          // in a queue group, the number of the attempt that failed, or 0 if it is not given
 }
 
 func (c Fail) run(s *step) error {
@@ -57,8 +57,8 @@ func (c FailEach) run(s *step) error {
 	return nil
 }
 
-// decideFailure returns what becomes of a record of p that has failed: it is due again
-// later, or there is now an intent to dead-letter it.
+// decideFailure counts a failure of one of p's records, and returns the record's new failure state. Either the state
+// has the time of the next attempt, or an intent to dead-letter the record is now open.
 func (s *step) decideFailure(p *partition, before *stored.Trouble, c Fail) *stored.Trouble {
 	t := &stored.Trouble{Failures: min(before.GetFailures(), math.MaxInt32-1) + 1, LastError: clipError(c.Error)}
 	config := p.group.Config
@@ -78,7 +78,7 @@ func (s *step) decideFailure(p *partition, before *stored.Trouble, c Fail) *stor
 	return t
 }
 
-// giveUp opens the intent to dead-letter a record of p, and notes it in the record's trouble.
+// giveUp opens the intent to dead-letter a record of p, and stores its id in the record's failure state.
 func (s *step) giveUp(p *partition, offset int64, t *stored.Trouble) {
 	t.Intent = s.openIntent(p.group, &stored.Intent{Work: &stored.Intent_DeadLetter{DeadLetter: &stored.DeadLetter{
 		TopicId: p.binding.TopicId, Partition: p.index, Offset: offset, Attempts: t.Failures, Error: t.LastError, Epoch: p.Epoch,
@@ -91,7 +91,8 @@ func clipError(text string) string {
 	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], ""))
 }
 
-// adjustForClock fits a stored trouble, which may be nil, to a clock that is behind the one that it was judged by.
+// adjustForClock moves a stored failure state back in time if this coordinator's clock is behind the time of the
+// failure, so that the backoff is not prolonged. t may be nil.
 func (s *step) adjustForClock(t *stored.Trouble) {
 	if ahead := t.GetFailedMs() - s.now.UnixMilli(); ahead > 0 {
 		t.FailedMs, t.DueMs = t.FailedMs-ahead, t.DueMs-ahead

@@ -5,7 +5,7 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A partitionID is a partition of a topic.
+// A partitionID names a partition by its topic's id and its number.
 type partitionID struct {
 	topicID   string
 	partition int32
@@ -13,8 +13,8 @@ type partitionID struct {
 
 func (p partitionID) String() string { return stored.Log(p.topicID, p.partition) }
 
-// A floor is where a partition is to begin. It is committed before acks or age
-// trim the partition, so a binding or a seek either lowers it or is kept above it.
+// A floor is the offset up to which a partition may be trimmed. It is committed before acks or age trim the partition.
+// So a binding or a seek either comes first and holds the floor down, or comes later and is kept at or above it.
 type floor struct {
 	*stored.Floor
 	partitionID
@@ -34,11 +34,11 @@ func errDropped(topic string, partition int32, offset int64) error {
 	return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: retention has removed it", offset, partition, topic)
 }
 
-// Sweep does what need not be done at once. It passes the records that idle
-// groups do not choose, and has until-acked and dead-letter topics drop those that are settled.
+// Sweep does the periodic work. It moves idle groups past the records that their filters leave out, and trims the
+// settled records of until-acked and dead-letter topics.
 type Sweep struct {
 	UntilAcked func(topicID string) bool
-	// Beyond reports whether a partition is worth a look for records from an offset on.
+	// Beyond reports whether a partition should be scanned for records at or after an offset.
 	Beyond func(topicID string, partition int32, offset int64) bool
 }
 

@@ -23,7 +23,7 @@ type Create struct {
 	Bindings []Binding
 	// ProducerID is random and not 0.
 	ProducerID uint64
-	// ByMember means that a join creates the group. It then holds records and releases none.
+	// ByMember means that a join creates the group. Such a group holds records and releases none: see holds.go.
 	ByMember bool
 }
 
@@ -80,7 +80,7 @@ func checkMode(mode arusv1.GroupMode) error {
 // Update changes a group's settings and what it reads.
 type Update struct {
 	Group  string
-	Config *arusv1.GroupConfig // what is unset stays
+	Config *arusv1.GroupConfig // unset fields keep their values
 	Unbind []*arusv1.Binding   // as in arus.v1.UpdateGroupRequest
 	Bind   []Binding
 }

@@ -21,8 +21,8 @@ func (g *group) releases() bool { return g.Config.GetRetains() }
 // holdsExpired reports whether the group also holds records that are past their topic's age.
 func (g *group) holdsExpired() bool { return g.holds() && g.queue != nil }
 
-// oldestNeeded returns the first offset that the group has yet to settle in a partition of a
-// topic that it is bound to. It needs all of a partition that it has yet to learn of.
+// oldestNeeded returns the first offset that the group has yet to settle in a partition of a topic that it is bound
+// to. If the group does not know the partition yet, it needs all of it, and the result is 0.
 func (g *group) oldestNeeded(at partitionID) int64 {
 	p := g.partition(at.topicID, at.partition)
 	if p == nil {

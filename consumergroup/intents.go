@@ -29,7 +29,8 @@ func (g *group) oldestIntent(isKind func(*intent) bool) *intent {
 	return g.intents[at]
 }
 
-// openIntent opens an intent, and asks for it to be performed unless it has to wait for one of its kind.
+// openIntent adds an intent to the group. It emits a Perform for it, unless an earlier intent of the same kind is
+// open.
 func (s *step) openIntent(g *group, work *stored.Intent) (id uint64) {
 	if work.GetDelete() {
 		s.closeIntents(g, g.intents)
@@ -155,7 +156,8 @@ func (c Finish) run(s *step) error {
 	return nil
 }
 
-// advancePastDeadLetter is done with a record whose dead letter is stored, unless a seek has been so already.
+// advancePastDeadLetter settles a record whose dead letter is now stored. It does nothing if a seek has already moved
+// the group off that record.
 func (s *step) advancePastDeadLetter(p *partition, offset int64, intent uint64) {
 	if p.window != nil {
 		if r := p.window.Find(offset); r != nil && r.FailureState().GetIntent() == intent {

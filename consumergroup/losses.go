@@ -16,15 +16,15 @@ import (
 // lossesToSuspect is how many losses in a row make a partition's records suspects.
 const lossesToSuspect = 2
 
-// Uncommitted is the records of an epoch that a stream member was sent and has not committed.
+// Uncommitted is the range of an epoch's records that a stream member was sent and has not committed.
 type Uncommitted struct {
 	Epoch Epoch
 	First int64 // none of them is before it
 	End   int64 // the offset after the last
 }
 
-// losses returns the run of losses that the partition has yet to get past, or nil.
-// A stored run may be out of date, because a coordinator of release 1 commits and seeks without clearing it.
+// losses returns the consecutive member losses at the partition's uncommitted records, or nil if there are none. The
+// stored value may be out of date, because a coordinator of release 1 commits and seeks without clearing it.
 func (p *partition) losses() *stored.Losses {
 	if p.Committed < p.Losses.GetCommitted() || p.Committed >= p.Losses.GetEnd() {
 		return nil
@@ -70,8 +70,8 @@ func (s *step) chargeAttempt(p *partition, m *member, offset int64) {
 	if offset > p.Committed { // The records before it are gone, or the group's filters leave them out.
 		s.moveTo(p, offset)
 	}
-	// There is no backoff: the loss has taken time already, and the record is easiest
-	// to deliver alone before the next member has begun other partitions.
+	// No backoff is applied, for two reasons. Detecting the loss has taken time already. And the record is easiest to
+	// deliver alone before the next member has begun other partitions.
 	p.Trouble = s.decideFailure(p, p.Trouble, Fail{Offset: offset, Error: lostAlone(m), Delay: new(time.Duration)})
 	if p.deadLettering() {
 		s.clearOwner(p)

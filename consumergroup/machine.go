@@ -1,11 +1,15 @@
-// Package consumergroup decides everything about consumer groups: who holds
-// which partition or record, what is done with, and when a failed record is
-// tried again or given up.
+// Package consumergroup owns the state of all consumer groups, and its form in Pebble. It decides which member holds
+// which partition or record, what is committed or settled, and when a failed record is retried or dead-lettered.
 //
-// It is a state machine with no goroutine, clock or access to a log. A command
-// goes in; changes to Pebble and effects come out. The caller replicates the
-// changes, and acts on the effects only once those and all earlier changes are
+// It is a state machine with no goroutine, clock or access to a log. A command goes in; changes to Pebble and effects
+// come out. The caller replicates the changes, and acts on the effects only once those and all earlier changes are
 // durable. If that fails, it drops the Machine and loads another.
+//
+// It calls only its own internal packages and the leaves under internal/, and reads Pebble only in Load. Package
+// coordinator runs it.
+//
+// A record's failure state is its count of failures, its last error, and either the time of its next attempt or its
+// dead-letter intent. The stored message for that is named Trouble.
 package consumergroup
 
 import (
@@ -25,7 +29,7 @@ const (
 	maxMembers          = 10_000 // of a group
 	maxBindings         = 1_000  // of a group
 	maxIntents          = 65_536 // of a group
-	maxDeadLetterRanges = 20_000 // runs of a group's dead letters, once some are taken from between others
+	maxDeadLetterRanges = 20_000 // separate ranges in a group's list of dead letters, which splits when some are taken from its middle
 	maxErrorBytes       = 1_024
 	// A queue group's partitions share maxUnsettled evenly, but each may have minUnsettled.
 	maxUnsettled = 65_536
@@ -51,7 +55,7 @@ type Machine struct {
 	floors    map[partitionID]*floor
 	lastScan  ScanID
 	scans     map[ScanID]*partition
-	// What has a deadline, so that a Tick need not look at anything else.
+	// The deadlines of disconnected members and of revoked partitions, so that a Tick need not search for them.
 	absent   map[*member]time.Time
 	revoking map[*partition]time.Time
 }
@@ -79,7 +83,7 @@ type step struct {
 	*Machine
 	now          time.Time
 	unbalanced   []*group
-	undispatched map[*group]bool // queue groups that may have something to hand out
+	undispatched map[*group]bool // queue groups that may have records to grant
 	changes      []*stored.Change
 	unsaved      []record
 	effects      []Effect
@@ -98,14 +102,14 @@ type record interface {
 func (s *step) save(r record) { s.unsaved = append(s.unsaved, r) }
 func (s *step) emit(e Effect) { s.effects = append(s.effects, e) }
 
-// rebalanceLater has g follow a change of its members or partitions, once, when the command is otherwise done.
+// rebalanceLater schedules one rebalance of g for the end of the step, after a change of its members or partitions.
 func (s *step) rebalanceLater(g *group) {
 	if !slices.Contains(s.unbalanced, g) {
 		s.unbalanced = append(s.unbalanced, g)
 	}
 }
 
-// dispatchLater has a queue group hand out what it can, when the command is otherwise done.
+// dispatchLater schedules one dispatch of a queue group for the end of the step.
 func (s *step) dispatchLater(g *group) {
 	if s.undispatched == nil {
 		s.undispatched = map[*group]bool{}

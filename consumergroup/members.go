@@ -12,8 +12,8 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// Join connects a session as a member, and makes the group if there is none and it has Topics.
-// The session's first news is an Assigned, or in a queue group an Enlisted.
+// Join connects a session as a member. If the group does not exist and Topics is not empty, it creates the group. The
+// session's first event is an Assigned in a stream group, and a Joined in a queue group.
 type Join struct {
 	Session Session
 	Group   string
@@ -21,14 +21,15 @@ type Join struct {
 	Mode    arusv1.GroupMode
 	// Rejoin means that the member has joined before, though the group may have forgotten it.
 	Rejoin bool
-	// The member takes Topics, which are bound if the group does not read them, and KeptTopics, which
-	// it took before and which are left as they are. With neither, it takes all that the group reads.
+	// The member subscribes to Topics and KeptTopics. Topics are bound if the group does not read them. KeptTopics are
+	// those that the member subscribed to before, and their bindings are left as they are. If both are empty, the
+	// member subscribes to every topic of the group.
 	Topics         []Binding
 	KeptTopics     []string
 	SessionTimeout time.Duration
-	// ReleaseTimeout is a queue's lease too.
+	// ReleaseTimeout is how long a stream member has to release a revoked partition. In a queue it is the lease.
 	ReleaseTimeout time.Duration
-	// Resume is how far the member had received the epochs of its last session.
+	// Resume has, for each epoch of the member's last session, the offset up to which it received records.
 	Resume map[Epoch]int64
 	// AttemptTime orders the member's attempts to join, unless it is 0.
 	AttemptTime int64
@@ -95,7 +96,8 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 		return nil, errs.ModeMismatch.New("group %q is a %s group, and the member expects a %s group", g.name, modeNames[g.Mode], modeNames[c.Mode])
 	case !c.Rejoin && len(c.Topics)+len(c.KeptTopics) == 0 && len(g.Bindings) == 0:
 		return nil, errs.InvalidRequest.New("group %q is bound to no topic; name one", g.name)
-	case c.superseded(g.members[c.Member]): // If the cause is a clock that is behind, that catches up or the member times out.
+	// If the real cause is a clock that is behind, the refusals end when it catches up or the member times out.
+	case c.superseded(g.members[c.Member]):
 		return nil, errs.Unavailable.New("member %q has joined group %q since this attempt was made; try again", c.Member, g.name)
 	case g.members[c.Member] == nil && len(g.members) >= maxMembers:
 		return nil, errs.LimitExceeded.New("group %q has %d members, which is the limit", g.name, maxMembers)
@@ -109,12 +111,13 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 	return g, s.update(g, Update{Bind: c.Topics})
 }
 
-// superseded reports whether a later attempt has come first. m may be nil.
+// superseded reports whether the member has already joined with a later attempt. m may be nil.
 func (c Join) superseded(m *member) bool {
 	return m != nil && c.AttemptTime != 0 && c.AttemptTime < m.GetAttemptTimeUs()
 }
 
-// joinStream gives a member that has just connected what it held, and its share of the rest.
+// joinStream gives a stream member that has just connected the partitions that it owned, and schedules a rebalance for
+// its share of the others.
 func (s *step) joinStream(m *member, resume map[Epoch]int64) {
 	var held Assigned
 	var revoked []Event
@@ -131,7 +134,7 @@ func (s *step) joinStream(m *member, resume map[Epoch]int64) {
 				revoked = append(revoked, Revoking{Epoch(p.Epoch), deadline.Sub(s.now)})
 			}
 		case revoking, !m.subscribes(p.binding.Topic) && !names.IsRetryTopic(p.binding.Topic):
-			// It has to move, and the member is not working on it, so there is nothing to wait for.
+			// The partition has to move, and the member is not working on it, so there is no release to wait for.
 			s.clearOwner(p)
 		default:
 			held = append(held, s.beginEpoch(p, m))
@@ -163,13 +166,13 @@ func (c Disconnect) run(s *step) error {
 	return nil
 }
 
-// ClientLost says that a session is about to end because its client has gone or fallen silent,
-// and not because of any broker. A record that it holds may be the cause.
+// ClientLost says that a session is about to end because its client has gone or fallen silent, and not because of any
+// broker. A record that the member holds may be the cause. Between brokers it travels as the Vanish command.
 type ClientLost struct {
 	Session Session
 	// Uncommitted is what a stream member held.
 	Uncommitted []Uncommitted
-	// Inconclusive means that it may only have been waiting for more records, so none uses an attempt.
+	// Inconclusive means that the member may only have been waiting for more records, so no record uses an attempt.
 	Inconclusive bool
 }
 

@@ -41,7 +41,7 @@ type Commit struct {
 
 func (c Commit) run(s *step) error {
 	p, err := s.current(c.Session, c.Epoch)
-	if err != nil || c.Offset < p.Committed && filtered(p.binding) { // The broker may have passed what did not match.
+	if err != nil || c.Offset < p.Committed && filtered(p.binding) { // The broker may have committed past records that the filters left out.
 		return err
 	}
 	return s.commit(p, c.Offset)
@@ -57,7 +57,7 @@ func (s *step) commit(p *partition, offset int64) error {
 	return nil
 }
 
-// moveTo puts the partition at a record that has not been tried.
+// moveTo sets the partition's committed offset, and clears the failure state of the record that it was at.
 func (s *step) moveTo(p *partition, offset int64) {
 	p.Committed, p.Trouble, p.needsMember = offset, nil, false
 	p.Losses = p.losses()
@@ -82,7 +82,7 @@ func (s *step) failPartition(c Fail) error {
 	}
 	p.Trouble = s.decideFailure(p, p.Trouble, c)
 	s.save(p)
-	// A parked partition moves on only once its record is in the dead-letter topic.
+	// If the record is being dead-lettered, the partition moves on only once that is stored.
 	if _, revoking := s.revoking[p]; !p.deadLettering() {
 		s.restart(p)
 	} else if revoking {

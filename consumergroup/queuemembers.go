@@ -29,7 +29,8 @@ func (c Join) checkQueueLimits() error {
 	return cmp.Or(checkCount("the prefetch", c.Prefetch), checkCount("the concurrency", c.Concurrency), checkCount("the records held", held))
 }
 
-// joinQueue sets a queue's member to work, with what it still holds.
+// joinQueue sets the limits of a queue member that has just connected. The member keeps the records that it says it
+// still has, and its other records go back to the queue.
 func (s *step) joinQueue(m *member, c Join) {
 	m.worker.SetLimits(queue.Limits{
 		Subscribes: m.mayReceive,
@@ -54,7 +55,7 @@ func (s *step) joinQueue(m *member, c Join) {
 		s.returnRecords(m)
 	}
 	for _, r := range m.worker.Records() {
-		if !kept[r] { // It never arrived, or was dropped unbegun.
+		if !kept[r] { // The client never received it, or dropped it before starting on it.
 			r.Return()
 		}
 	}
@@ -65,7 +66,8 @@ func (s *step) joinQueue(m *member, c Join) {
 	s.rebalanceLater(m.group)
 }
 
-// reclaim returns those of the records that a member says it has which are its own, and notes them in kept.
+// reclaim checks the records that a joining member says it has. It returns the offsets of those that the member may
+// keep, and adds them to kept.
 func (s *step) reclaim(m *member, claimed *arusv1.Offsets, kept map[*queue.Record]bool) (held []int64) {
 	w := m.group.queue.Window(claimed.GetEpoch())
 	if w == nil || !m.subscribes(w.Topic()) && !names.IsRetryTopic(w.Topic()) {
@@ -87,8 +89,8 @@ func (s *step) reclaim(m *member, claimed *arusv1.Offsets, kept map[*queue.Recor
 	return held
 }
 
-// returnRecords empties the hands of a member that is gone. If it is to blame, any of
-// its records may have killed it. So each is a suspect, and one that was alone uses an attempt.
+// returnRecords takes back all records of a member that is gone. If its client was at fault, any of them may have
+// crashed it. So each becomes a suspect, and a record that was the only one also uses an attempt.
 func (s *step) returnRecords(m *member) {
 	g, records := m.group, m.worker.Records()
 	for _, r := range records {
@@ -106,8 +108,8 @@ func (s *step) returnRecords(m *member) {
 	delete(g.inherited, m)
 }
 
-// tickQueue ends backoffs, and evicts the members that have let a lease run out. Taking
-// only that record would leave a member that is stuck to be given suspects, and fail them.
+// tickQueue ends backoffs, and evicts the members that have let a lease expire. It evicts the member, and does not
+// just take back the record, because a stuck member would otherwise be given suspects and fail them.
 func (s *step) tickQueue(g *group) {
 	for _, m := range g.members {
 		if r := m.worker.Overdue(s.now); r != nil && m.session != 0 {
@@ -130,7 +132,7 @@ func (s *step) queueMember(session Session) (*member, error) {
 	return m, err
 }
 
-// Prefetch fixes how many records a queue's member may hold.
+// Prefetch sets a fixed limit on the records that a queue's member may hold.
 type Prefetch struct {
 	Session Session
 	Count   int
@@ -145,7 +147,7 @@ func (c Prefetch) run(s *step) error {
 	return err
 }
 
-// Retire gives a queue's member nothing more, and has it told when it holds nothing.
+// Retire stops all grants to a queue's member. The member is sent Retired once it holds nothing.
 type Retire struct{ Session Session }
 
 func (c Retire) run(s *step) error {
@@ -158,7 +160,8 @@ func (c Retire) run(s *step) error {
 	return err
 }
 
-// noteFinished follows a command by which a member may have come to hold less, having worked through some records.
+// noteFinished ends a command that may have freed some of a member's records. finished is how many of them it
+// processed. It schedules a dispatch, and sends Retired to a retiring member that now holds nothing.
 func (s *step) noteFinished(m *member, finished int) {
 	m.worker.Finished(finished)
 	if s.dispatchLater(m.group); m.retiring && m.worker.Held() == 0 {

@@ -7,9 +7,8 @@ import (
 	"github.com/arusmq/arus/consumergroup/internal/assign"
 )
 
-// rebalance moves the group toward an even assignment. A free partition is
-// given out at once. One that must move is first revoked, and is passed on
-// when it is released. No other is disturbed.
+// rebalance moves the group toward an even assignment. A partition with no owner is assigned at once. One that must
+// move is first revoked, and is reassigned when it is released. The others are not touched.
 func (s *step) rebalance(g *group) {
 	members := slices.DeleteFunc(inOrder(g.members), func(m *member) bool { return m.session == 0 })
 	gains := map[*member]Assigned{}
@@ -35,7 +34,7 @@ func (s *step) rebalance(g *group) {
 	}
 }
 
-// A placement is where a partition should be. The member is nil if none takes it.
+// A placement is the member that should own a partition. The member is nil if none subscribes to the topic.
 type placement struct {
 	partition *partition
 	member    *member
@@ -80,7 +79,7 @@ func plan(g *group, members []*member) []placement {
 	return placements
 }
 
-// subscribers returns the numbers of the members that may have a topic's partitions.
+// subscribers returns the indexes of the members that may own a topic's partitions.
 func subscribers(topic string, members []*member) (numbers []int) {
 	for i, m := range members {
 		if m.mayReceive(topic) {
@@ -103,7 +102,7 @@ func (s *step) assign(m *member, assignments ...Assignment) {
 	s.announce(m, assignments)
 }
 
-// announce sends an Assigned, even an empty one, that the rest of the step may add to.
+// announce sends an Assigned, even an empty one. Later calls of assign in the same step append to it.
 func (s *step) announce(m *member, assignments Assigned) {
 	if m.session == 0 {
 		return
@@ -142,7 +141,7 @@ func (s *step) assignment(p *partition, offset int64) Assignment {
 	return a
 }
 
-// restart ends p's epoch. Its owner gets the next one, unless the partition was on its way to another.
+// restart ends p's epoch. Its owner gets the next one, unless the partition was being revoked or has no owner.
 func (s *step) restart(p *partition) {
 	owner := p.owner()
 	if _, revoking := s.revoking[p]; revoking || owner == nil {
@@ -152,8 +151,8 @@ func (s *step) restart(p *partition) {
 	s.assign(owner, s.beginEpoch(p, owner))
 }
 
-// reassign takes p from its owner and gives it to its heir. Only if that member
-// has gone meanwhile is the whole group planned again.
+// reassign takes p from its owner and gives it to its next owner. If it has none that is connected, the whole group is
+// rebalanced.
 func (s *step) reassign(p *partition, cause error) {
 	s.unassign(p, cause)
 	if nextOwner := p.nextOwner; nextOwner != nil && nextOwner.session != 0 {
@@ -169,7 +168,7 @@ func (s *step) revoke(p *partition, nextOwner *member) {
 	s.notify(p.owner(), Revoking{Epoch(p.Epoch), timeout})
 }
 
-// unassign takes p from its owner, if it has one, and says why. It keeps its heir.
+// unassign takes p from its owner, if it has one, and sends that member the cause. It leaves p.nextOwner as it is.
 func (s *step) unassign(p *partition, cause error) {
 	if owner, nextOwner := p.owner(), p.nextOwner; owner != nil {
 		s.notify(owner, Unassigned{Epoch(p.Epoch), cause})
@@ -185,8 +184,8 @@ func (s *step) clearOwner(p *partition) {
 	s.save(p)
 }
 
-// Release hands back a partition. If it was not being revoked, as may be after a
-// change of coordinator, the member may well get it again.
+// Release gives up a partition. If the partition was not being revoked, which can happen after a change of
+// coordinator, the same member may get it again.
 type Release struct {
 	Session Session
 	Epoch   Epoch

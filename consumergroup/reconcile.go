@@ -6,16 +6,16 @@ import (
 	"github.com/arusmq/arus/consumergroup/internal/ranges"
 )
 
-// Reconcile brings every group into line with logs that have lost their ends, as when a
-// cluster goes on without its majority. Their offsets will be used again, so no
-// group may be past them, and nobody may go on from what it had received.
+// Reconcile adjusts every group to logs that have lost their last records, as when a cluster is recovered without its
+// majority. The lost offsets will be used again. So no group may stay past a log's end, and no member may resume from
+// the offsets that it had received.
 //
-// The Machine must then be dropped: a Perform under way has the old numbering.
+// The Machine must then be dropped, because a Perform that is under way has the old producer id and sequence.
 type Reconcile struct {
 	// End returns the offset after a partition's last record, if that is known.
 	End func(topicID string, partition int32) (int64, bool)
-	// ProducerID returns a new one each time. A group's own topics may have
-	// forgotten its sequences, or may know some that it has forgotten.
+	// ProducerID returns a new id each time. Each group needs one, because its dead-letter and retry topics may have
+	// lost sequences that the group has used, or may have sequences that the group has lost.
 	ProducerID func() uint64
 }
 

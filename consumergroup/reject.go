@@ -30,7 +30,7 @@ type Reject struct {
 type Rejected struct {
 	// Intent is open until the dead letter is stored.
 	Intent uint64
-	// Member held the record or its partition, unless it is empty.
+	// Member is the member that held the record or its partition, or empty if none did.
 	Member string
 }
 
@@ -123,7 +123,8 @@ func (c Reject) inQueue(s *step, p *partition) error {
 	r.Reject(c.giveUp(s, p, r.FailureState()))
 	s.dispatchLater(p.group)
 	if holder := r.Holder(); holder != nil {
-		// Joining again is how a member learns that it has lost one record. It keeps the others, and the libraries cancel the handler.
+		// A member learns that it has lost one record by joining again. It keeps its other records, and the client
+		// libraries cancel the handler of this one.
 		c.Result.Member = holder.Member
 		s.notify(p.group.members[holder.Member], Dismissed{errs.Unavailable.New("an operator rejected a record that the member held; join again")})
 	}
@@ -165,7 +166,8 @@ func (c Reject) inStream(s *step, p *partition) error {
 	return nil
 }
 
-// itemsUpToRecord returns the chosen records from the partition's cursor on. It fails unless the last is the one to reject.
+// itemsUpToRecord returns the matching records from the partition's cursor on. It fails unless the last is the one to
+// reject.
 func (c Reject) itemsUpToRecord(p *partition) ([]Item, error) {
 	cursor := p.cursor()
 	if c.Scan == nil || c.Scan.From > cursor || !slices.Equal(c.Scan.Filters, p.binding.Filters) {
@@ -188,7 +190,7 @@ func (c Reject) itemsUpToRecord(p *partition) ([]Item, error) {
 	return nil, c.refuse(p, "it is too far ahead of the group, which can reach only the records before offset %d just now", c.Scanned.Next)
 }
 
-// giveUp opens the intent to dead-letter the record, and returns its new trouble. before may be nil.
+// giveUp opens the intent to dead-letter the record, and returns its new failure state. before may be nil.
 func (c Reject) giveUp(s *step, p *partition, before *stored.Trouble) *stored.Trouble {
 	text := cmp.Or(c.Reason, defaultRejectReason)
 	if last := before.GetLastError(); last != "" {

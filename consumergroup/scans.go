@@ -6,22 +6,22 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// The machine cannot read a log, so it asks its caller to: for a queue's next
-// records, and to pass those that a group with no member would not choose. A
-// partition has one scan at a time, and the answer to one that is cancelled is ignored.
+// The machine cannot read a log, so it asks its caller for scans. A scan either finds a queue's next records, or finds
+// how far a group with no member can skip because its filters match nothing. A partition has one scan at a time, and
+// the report of a cancelled scan is ignored.
 
 // A ScanID names a Scan.
 type ScanID uint64
 
-// A Scan asks for a look at a partition's records, to be reported with Scanned.
+// A Scan asks the caller to read a partition's records, and to report them with Scanned.
 type Scan struct {
 	ID        ScanID
 	TopicID   string
 	Partition int32
 	From      int64
-	Limit     int // of the records that the filters choose
+	Limit     int // the most matching records to report
 	Filters   []*arusv1.Filter
-	// Wait means that at the partition's end there is nothing to report until it moves.
+	// Wait means that a scan at the partition's end waits for new records before it reports.
 	Wait bool
 }
 
@@ -34,16 +34,16 @@ type Item = queue.Item
 // Scanned reports a Scan.
 type Scanned struct {
 	ID ScanID
-	// Items are the records from the Scan's From to Next that its filters choose.
+	// Items are the records from the Scan's From up to Next that match its filters.
 	Items []Item
 	Next  int64
-	// Gap means that there are none because they no longer exist.
+	// Gap means that Items is empty because the records up to Next no longer exist.
 	Gap bool
-	// More means that it stopped short of the partition's end.
+	// More means that the scan stopped before the partition's end.
 	More bool
 }
 
-// ScanFailed reports that a Scan cannot read for now. It goes on trying.
+// ScanFailed reports that a Scan cannot read for now. The scan keeps trying.
 type ScanFailed struct {
 	ID    ScanID
 	Cause error
@@ -68,7 +68,7 @@ func (s *step) endScan(p *partition) {
 	p.scan, p.rereading = 0, false
 }
 
-// subscriber returns a connected member that may have p's records, or nil.
+// subscriber returns a connected member that may receive p's records, or nil.
 func (p *partition) subscriber() *member {
 	for _, m := range p.group.members {
 		if m.session != 0 && m.mayReceive(p.binding.Topic) {
@@ -78,22 +78,22 @@ func (p *partition) subscriber() *member {
 	return nil
 }
 
-// requestScan asks for what a queue's window lacks: the keys of the records that it was
-// loaded with, or else more records, if there is a member to give them to.
+// requestScan starts the scan that a queue's window needs, unless one is under way. A loaded window first needs the
+// keys of its records. After that it needs more records, if it has room and a member could receive them.
 func (s *step) requestScan(p *partition) {
 	if p.scan != 0 {
 		return
 	}
 	var from int64
-	if from, p.rereading = p.window.FirstUnread(); p.rereading { // They stay in the queue whatever the filters now are.
+	if from, p.rereading = p.window.FirstUnread(); p.rereading { // No filters apply: these records stay in the queue even if the filters have changed.
 		s.beginScan(p, Scan{From: from, Limit: int(min(p.window.Cursor()-from, maxUnsettled)), Wait: true})
 	} else if limit := p.window.Demand(p.group.unsettledLimit()); limit > 0 && p.subscriber() != nil {
 		s.beginScan(p, Scan{From: p.window.Cursor(), Limit: limit, Filters: p.binding.Filters, Wait: true})
 	}
 }
 
-// skipUnmatched moves a partition that nobody reads up to the first record that its
-// group will want. Until-acked topics can then drop the others, and no gap is told of them.
+// skipUnmatched starts a scan that moves a partition which nobody reads up to its first matching record. Until-acked
+// topics can then drop the records before that, and the group reports no gap for them.
 func (s *step) skipUnmatched(p *partition) {
 	if p.maySkipUnmatched() {
 		s.beginScan(p, Scan{From: p.Committed, Limit: 1, Filters: p.binding.Filters})
@@ -127,7 +127,7 @@ func (c Scanned) run(s *step) error {
 func (s *step) admit(p *partition, c Scanned) {
 	w := p.window
 	switch subscriber := p.subscriber(); {
-	case c.Gap && subscriber == nil: // It waits for someone to tell.
+	case c.Gap && subscriber == nil: // The gap stays until there is a member to report it to.
 		p.needsMember = true
 		return
 	case c.Gap:
@@ -138,7 +138,7 @@ func (s *step) admit(p *partition, c Scanned) {
 		w.Admit(c.Items, c.Next)
 	}
 	if s.dispatchLater(p.group); len(c.Items) > 0 {
-		return // It is fed once they have been handed out.
+		return // dispatch requests the next scan, once it has granted these.
 	}
 	if s.requestScan(p); p.scan == 0 && c.More {
 		s.saveProgress(p)

@@ -11,8 +11,8 @@ type Target struct {
 	TopicID   string
 	Partition int32
 	Offset    int64
-	// Forward settles the records before Offset and repeats nothing, so a group that has passed
-	// Offset stays where it is. Otherwise a new epoch delivers every record from Offset on.
+	// Forward settles the records before Offset and repeats nothing, so a group that has passed Offset stays where it
+	// is. Otherwise a new epoch delivers every record from Offset on.
 	Forward bool
 }
 
@@ -41,7 +41,7 @@ type Move struct {
 	// Pending is the offsets of a queue's records that are yet to be processed, in order.
 	// It leaves out those that are being dead-lettered.
 	Pending []int64
-	// InFlight is how many of those members hold and the move skips or delivers again.
+	// InFlight counts the pending records that members hold and that the move skips or delivers again.
 	InFlight int64
 	// Filters is nil if the group reads every record.
 	Filters []*arusv1.Filter

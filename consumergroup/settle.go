@@ -8,22 +8,23 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// unreadablePause is how long a partition hands out nothing after a session could not read it.
+// unreadablePause is how long a partition grants nothing after a session could not read it.
 const unreadablePause = time.Second
 
-// Records are some of a queue's, as its member names them.
+// Records names some records of a queue in a member's command.
 type Records struct {
 	Session Session
 	Epoch   Epoch
 	Offsets []int64
 }
 
-// A heldRecords is what a member holds of the records that it has named.
+// A heldRecords is the records named in a command that its member holds.
 type heldRecords struct {
 	*member
 	window  *queue.Window
 	records []*queue.Record
-	// notHeld is why one of the others, if any, is neither the member's nor settled.
+	// notHeld is the error for the first named record that is neither held by the member nor settled. It is nil if
+	// there is none.
 	notHeld error
 }
 
@@ -72,7 +73,7 @@ func (c Ack) run(s *step) error {
 	return nil
 }
 
-// Extend begins the leases of records afresh.
+// Extend restarts the leases of records.
 type Extend Records
 
 func (c Extend) run(s *step) error {
@@ -83,11 +84,11 @@ func (c Extend) run(s *step) error {
 	return err
 }
 
-// Return hands records back, and uses no attempt.
+// Return gives records back to the queue, and uses no attempt.
 type Return struct {
 	Records
-	// Unreadable means that the session could not read them. Their partition then
-	// rests, so that members' hands are free for the others.
+	// Unreadable means that the session could not read them. Their partition is then paused, so that members have room
+	// for the records of other partitions.
 	Unreadable bool
 }
 
@@ -108,8 +109,8 @@ func (c Return) run(s *step) error {
 	return nil
 }
 
-// failureCounts reports whether a held record can use an attempt. One that a seek
-// or a rejection has decided on while it was held cannot.
+// failureCounts reports whether a held record can use an attempt. It cannot if a seek skipped it, or an operator
+// rejected it, while it was held.
 func failureCounts(r *queue.Record) bool { return !r.Withdrawn() && !r.GivenUp() }
 
 func (s *step) failRecord(c Fail) error {

@@ -12,8 +12,8 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// Each of these types embeds what is durable of it. The rest is rebuilt on
-// loading, or does not outlive a coordinator.
+// Each of these types embeds its durable state as a stored message. The other fields are rebuilt on loading, or do not
+// outlive a coordinator.
 
 type group struct {
 	*stored.Group
@@ -28,8 +28,8 @@ type group struct {
 	deadLetterTrim deadLetterTrim
 
 	queue *queue.Queue // nil in a stream group
-	// inherited are the members that may hold records from the last coordinator, which
-	// alone knew which. Nothing is handed out until each has come back or timed out.
+	// inherited are the members that may hold records from the last coordinator. Leases are not stored, so this
+	// coordinator does not know which records. It grants nothing until each of them has joined again or timed out.
 	inherited map[*member]bool
 }
 
@@ -39,12 +39,12 @@ type member struct {
 	id      string
 	session Session // 0 while its stream is broken
 	gone    bool
-	// clientLost is how a stream member's last session ended, until it is known whether its process died.
+	// clientLost is how a stream member's last session ended. It is kept until it is known whether the process died.
 	clientLost ClientLost
 
 	worker        *queue.Worker // nil in a stream group
-	clientAtFault bool          // its client went, and not a broker
-	retiring      bool          // it is to be told when it holds nothing
+	clientAtFault bool          // its session ended because of its client, and not because of a broker
+	retiring      bool          // it is sent Retired once it holds nothing
 }
 
 type partition struct {
@@ -52,18 +52,18 @@ type partition struct {
 	group       *group
 	binding     *stored.Binding
 	index       int32
-	nextOwner   *member       // who it is being revoked for, if anyone
+	nextOwner   *member       // the member that gets it once it is released, or nil
 	window      *queue.Window // nil in a stream group
 	scan        ScanID        // the one under way, or 0
-	rereading   bool          // that scan is of records that the window has
-	needsMember bool          // a scan has found a record at the committed offset, or a gap, that is for a member
+	rereading   bool          // that scan reads the keys of records that the window was loaded with
+	needsMember bool          // a scan found a matching record at the committed offset, or a gap, so only a member can move it on
 	gone        bool
 }
 
 type intent struct {
 	*stored.Intent
 	group  *group
-	bundle *deadLetterBundle // that it is stored in; nil if it has a key of its own
+	bundle *deadLetterBundle // the bundle that stores it; nil if it has a key of its own
 	gone   bool
 }
 
@@ -77,7 +77,7 @@ func newGroup(name string) *group {
 	}
 }
 
-// setUp gives a group whose settings are new, or just loaded, what its mode needs.
+// setUp creates the queue of a queue group that was just created or loaded.
 func (g *group) setUp(now time.Time) {
 	if g.Mode == arusv1.GroupMode_GROUP_MODE_QUEUE {
 		g.queue, g.inherited = queue.New(g.Config.GetKeyOrder(), now), map[*member]bool{}
@@ -142,8 +142,8 @@ func (m *member) subscribesToAll() bool {
 	})
 }
 
-// mayReceive reports whether the member may be given a topic's records. Redriven
-// ones go to one that takes every topic, or to any if no such member is connected.
+// mayReceive reports whether the member may be given a topic's records. Redriven records go to a member that
+// subscribes to every topic, or to any member if no such member is connected.
 func (m *member) mayReceive(topic string) bool {
 	if !names.IsRetryTopic(topic) {
 		return m.subscribes(topic)

@@ -59,7 +59,7 @@ func (f *floor) change() *stored.Change {
 	return write(f.gone, f.Floor, floorsName, f.partitionID.String())
 }
 
-// saveWindow brings Pebble into line with a queue's window.
+// saveWindow adds the unsaved pages and failure states of a queue's window to the step's changes.
 func (s *step) saveWindow(p *partition) {
 	name, at := p.group.name, p.partitionID().String()
 	for first, page := range p.window.UnsavedPages {

@@ -7,9 +7,8 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// FollowTopics brings every group into line with the catalog. Added partitions are
-// read from their start. A binding outlives its topic, with its filters, and the
-// next topic of that name is read from its start too.
+// FollowTopics updates every group from the catalog. Added partitions are read from their start. A binding and its
+// filters outlive their topic, and the next topic of that name is read from its start too.
 type FollowTopics struct {
 	Lookup func(topicID string) (partitions int32, deleted bool)
 	// Find returns the topic that has exactly this name, or an empty id.

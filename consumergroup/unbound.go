@@ -9,8 +9,8 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// Unbound warns a member that it takes a topic which its group is not bound to, or which
-// is missing. Topic is empty if the member takes all that the group reads, and that is nothing.
+// Unbound warns a member that it subscribes to a topic which is missing, or which its group is not bound to. Topic is
+// empty if the member subscribes to all of the group's topics and the group has none.
 type Unbound struct {
 	Topic string
 	Cause error
@@ -18,7 +18,7 @@ type Unbound struct {
 
 func (Unbound) event() {}
 
-// warnIfUnbound tells a member that has just joined of each topic that it takes in vain.
+// warnIfUnbound sends a member that has just joined an Unbound for each of its topics that cannot give it records.
 func (s *step) warnIfUnbound(m *member) {
 	for _, topic := range m.Topics {
 		if m.group.binding(topic) == nil {
@@ -33,14 +33,14 @@ func (s *step) warnIfUnbound(m *member) {
 	}
 }
 
-// warnIfMissing tells a member if it takes the topic of a binding, and that was deleted.
+// warnIfMissing warns a member if it subscribes to a binding's topic and that topic was deleted.
 func (s *step) warnIfMissing(m *member, b *stored.Binding) {
 	if topicMissing(b) && m.subscribes(b.Topic) {
 		s.notify(m, Unbound{Topic: b.Topic, Cause: errTopicDeleted(m.group, b)})
 	}
 }
 
-// warnOfUnbinding tells the members that it concerns that a topic has just been unbound.
+// warnOfUnbinding warns the affected members that a topic has just been unbound.
 func (s *step) warnOfUnbinding(g *group, topic string) {
 	for _, m := range inOrder(g.members) {
 		switch {

@@ -25,14 +25,15 @@ type View struct {
 	DeadLetterEnd int64
 }
 
-// A PartitionView is a group's progress in a partition. What only the log knows is left unset.
+// A PartitionView is a group's progress in a partition. The fields that need a read of the log are left unset.
 type PartitionView struct {
 	*arusv1.GroupPartitionStatus
 	TopicID string
 	Filters []*arusv1.Filter
 	// Filtered means that they may leave some records out.
 	Filtered bool
-	// Unseen is where the records begin that the group has not looked at. Lag and Backlog leave them out.
+	// Unseen is the offset of the first record that the group has not read. Lag and Backlog count only earlier
+	// records.
 	Unseen int64
 }
 
@@ -68,7 +69,8 @@ func (m *Machine) View(name string, now time.Time) (View, error) {
 	return v, nil
 }
 
-// ViewWithoutBlockers is View without the blockers, which take a search.
+// ViewWithoutBlockers is a cheaper View: it does not search the queue for blockers. It also returns the failure
+// counts.
 func (m *Machine) ViewWithoutBlockers(name string) (View, Failures, error) {
 	g, err := m.group(name)
 	if err != nil {
@@ -128,7 +130,8 @@ func (p *partition) view(limit int) PartitionView {
 	return v
 }
 
-// Filters returns those through which any group reads the topic of this name. If one chooses all, it is the only one.
+// Filters returns the filters of every group's bindings to a topic. If one of them matches every record, it returns
+// only that one.
 func (m *Machine) Filters(topic string) (filters []*arusv1.Filter) {
 	for _, g := range m.groups {
 		filters = append(filters, g.binding(topic).GetFilters()...)

@@ -1,6 +1,6 @@
-// Package batchcache keeps what queue groups have lately read of their partitions, record by
-// record. A queue reads a batch to learn its keys, and then again for each member that gets
-// a few of its records; without this, each of those would verify and decompress all of it.
+// Package batchcache caches the decoded batches that queue groups have recently read. A queue reads a batch to learn
+// its keys, and then again for each member that gets a few of its records. Without the cache, each of those reads
+// would verify and decompress the whole batch. It reads only through cluster.Partition.
 package batchcache
 
 import (
@@ -23,7 +23,8 @@ const (
 
 // A Source is a partition.
 type Source struct {
-	// Term is the coordinator's. A recovery may have offsets used again, and always ends it.
+	// Term is the coordinator's term. A recovery can reuse offsets, and it always ends the term, so no stale entry is
+	// found.
 	Term      uint64
 	TopicID   string
 	Partition int32
@@ -37,7 +38,7 @@ type Cache struct {
 	bytes int
 }
 
-// A run is neighbouring records. It is never changed.
+// A run is records with consecutive offsets. It is never changed.
 type run struct {
 	source Source
 	items  []batch.Item
@@ -51,9 +52,9 @@ func (r *run) from(offset int64) []batch.Item {
 	return nil
 }
 
-// Read returns the records of p that begin at an offset, as many as are at hand, and the
-// offset after them. They must not be changed. If there are none, the records up to next
-// no longer exist; and if next is from, the partition ends there as far as this broker knows.
+// Read returns some records of p, starting at the offset from, and the offset after them. The caller must not change
+// them. If it returns none, the records from that offset up to next no longer exist. If next is also equal to from,
+// the partition ends there as far as this broker knows.
 func (c *Cache) Read(ctx context.Context, p *cluster.Partition, source Source, from int64) (items []batch.Item, next int64, err error) {
 	if items = c.find(source, from); items == nil {
 		frames, bounds, err := p.Read(ctx, nil, from, readBytes)

@@ -86,13 +86,14 @@ func isEarliest(at *arusv1.Position) bool {
 	return at.GetAt() == nil || at.GetEdge() == arusv1.Edge_EDGE_EARLIEST
 }
 
-// IsExact reports whether a position names an offset, which a group must then get or be refused.
+// IsExact reports whether a position names an offset. A group must then start at exactly that offset, or the call is
+// refused.
 func IsExact(at *arusv1.Position) bool {
 	_, exact := at.GetAt().(*arusv1.Position_Offset)
 	return exact
 }
 
-// warnings returns what someone who has just bound a group to topics may not expect.
+// warnings returns the warnings about retention and missing topics for a caller who has just bound a group.
 func (c *Coordinator) warnings(group *arusv1.Group, bound []consumergroup.Binding) (warnings []string) {
 	for _, b := range bound {
 		if warning := bindingWarning(group, b.Topic, c.node.Catalog.ByID(b.TopicID)); warning != "" {

@@ -1,5 +1,10 @@
-// Package coordinator runs the consumer groups. It gives their state machine a
-// clock, replicates its changes through a ledger, and carries out its effects.
+// Package coordinator runs the consumer groups' state machine on the broker that leads the groups' replicated
+// key-value store. It gives the machine a clock, replicates its changes, and carries out its effects: events for
+// members, scans, trims, dead letters and redrives. It also implements the calls about groups and dead letters, and
+// connects the members on any broker to the coordinator.
+//
+// It calls consumergroup for every decision, cluster to reach partitions and other brokers, and kvstore to replicate.
+// It does not call delivery or the server.
 package coordinator
 
 import (
@@ -23,13 +28,14 @@ import (
 const (
 	tickInterval        = 50 * time.Millisecond
 	maintenanceInterval = time.Second
-	// remoteSweeps is how seldom a partition with no replica here is looked at for idle groups, since that wakes it.
+	// A partition with no replica on this broker is scanned for idle groups only once in remoteSweeps sweeps, because
+	// a scan unquiesces it.
 	remoteSweeps = 15
 )
 
 var errNoCoordinator = errs.Unavailable.New("the groups have no coordinator just now; try again")
 
-// A Coordinator decides for all groups while this broker leads their ledger.
+// A Coordinator decides for all groups while this broker leads their key-value store.
 type Coordinator struct {
 	node    *cluster.Node
 	logger  *slog.Logger
@@ -39,7 +45,7 @@ type Coordinator struct {
 	overdue overdueRecords
 	tasks   sync.WaitGroup
 
-	mu          sync.Mutex  // orders the steps, and so the ledger's entries
+	mu          sync.Mutex  // orders the steps, and so the entries in the groups' log
 	leadership  *leadership // nil unless this broker coordinates
 	lastSession consumergroup.Session
 }
@@ -49,11 +55,11 @@ type leadership struct {
 	term     kvstore.Term
 	machine  *consumergroup.Machine
 	now      func() time.Time
-	ctx      context.Context // ends with the reign
+	ctx      context.Context // ends with the leadership
 	end      context.CancelFunc
 	sessions map[consumergroup.Session]func(consumergroup.Event)
 	scans    map[consumergroup.ScanID]context.CancelFunc
-	trims    map[string]consumergroup.Trim // that are due, by log
+	trims    map[string]consumergroup.Trim // the trims that are due, by log
 	writers  map[writerKey]*writer
 	finished chan struct{} // closed when the next intent is finished
 }
@@ -103,7 +109,7 @@ func (c *Coordinator) decide(r *leadership, d decision, done func(error)) {
 	}
 	c.mu.Unlock()
 	if err != nil {
-		c.endLeadership(r) // The machine may be ahead of its ledger.
+		c.endLeadership(r) // The machine may now be ahead of the store.
 		done(err)
 	}
 }
@@ -131,7 +137,8 @@ func (c *Coordinator) run(r *leadership, command consumergroup.Command) error {
 	return <-result
 }
 
-// read looks at the machine, and returns once what it saw is durable. No later coordinator had got further.
+// read calls look with the machine, and returns once the state that look saw is durable. It first confirms that this
+// broker still leads, so no later coordinator had newer state.
 func (c *Coordinator) read(r *leadership, look func(*consumergroup.Machine) error) error {
 	if r.term.Confirm(r.ctx) != nil {
 		return errNoCoordinator
@@ -139,7 +146,7 @@ func (c *Coordinator) read(r *leadership, look func(*consumergroup.Machine) erro
 	err := c.await(r, func(m *consumergroup.Machine) (consumergroup.Result, error) {
 		return consumergroup.Result{}, look(m)
 	})
-	if errors.Is(err, errs.OutcomeUnknown) { // That is about the decisions before it.
+	if errors.Is(err, errs.OutcomeUnknown) { // That error is about earlier decisions: a read has no outcome.
 		return errNoCoordinator
 	}
 	return err
@@ -171,8 +178,8 @@ func (c *Coordinator) carryOut(r *leadership, effects []consumergroup.Effect) {
 	}
 }
 
-// tickLoop drives what no call does: deadlines and changes of topics.
-// Each is tried again on the next tick, so a failure needs no other handling.
+// tickLoop acts on deadlines and on changes of topics, which no call triggers. Each is tried again on the next tick,
+// so a failure needs no other handling.
 func (c *Coordinator) tickLoop(r *leadership) {
 	tick, maintenance := time.NewTicker(tickInterval), time.NewTicker(maintenanceInterval)
 	defer tick.Stop()
@@ -189,7 +196,7 @@ func (c *Coordinator) tickLoop(r *leadership) {
 	}
 }
 
-// trimLoop is apart from tickLoop, since a trim may wait for a partition's leader.
+// trimLoop sweeps and trims. It is separate from tickLoop, because a trim may wait for a partition's leader.
 func (c *Coordinator) trimLoop(r *leadership) {
 	maintenance := time.NewTicker(maintenanceInterval)
 	defer maintenance.Stop()
@@ -221,7 +228,7 @@ func (c *Coordinator) sweep(r *leadership) error {
 	})
 }
 
-// endLeadership ends a reign, if it has not ended, and its members' sessions with it.
+// endLeadership ends a leadership and its members' sessions, unless it has ended already.
 func (c *Coordinator) endLeadership(r *leadership) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -239,7 +246,7 @@ func (c *Coordinator) endLeadershipLocked(r *leadership) {
 	}
 }
 
-// owner is the side of a Coordinator that its ledger calls.
+// owner is a Coordinator as the groups' key-value store calls it.
 type owner Coordinator
 
 func (o *owner) Lead(term kvstore.Term) error {

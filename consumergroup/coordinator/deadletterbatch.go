@@ -28,7 +28,7 @@ func (c *Coordinator) addDeadLetters(ctx context.Context, r *leadership, to *bat
 	for _, d := range letters {
 		mayStop := work.Unsized && taken > 0
 		from, item, err := reader.read(ctx, d)
-		if err != nil && mayStop { // The letters before it need not wait.
+		if err != nil && mayStop { // The dead letters before this one need not wait for it.
 			break
 		}
 		if err != nil {
@@ -56,7 +56,7 @@ func (c *Coordinator) addDeadLetters(ctx context.Context, r *leadership, to *bat
 
 func addDeadLetter(to *batch.Builder, topic string, item batch.Item, d *stored.DeadLetter) (err error) {
 	letter := deadletter.Letter{Record: item.Decode(), Topic: topic, Partition: d.GetPartition(), Offset: item.Offset}
-	if names.IsRetryTopic(topic) { // It keeps its first source, and its headers do not pile up.
+	if names.IsRetryTopic(topic) { // A redriven record keeps its original source, and gets no second set of headers.
 		letter, err = deadletter.Unwrap(letter.Record)
 		if err != nil {
 			return err
@@ -71,8 +71,8 @@ func addDeadLetter(to *batch.Builder, topic string, item batch.Item, d *stored.D
 type sourceReader struct {
 	coordinator *Coordinator
 	term        uint64
-	// confirm has it catch up with each partition's leader first. A replica that is behind could
-	// otherwise supply records that were gone when the batch was sized, and make it too large.
+	// confirm makes the reader catch up with each partition's leader first. A replica that is behind could otherwise
+	// supply records that were gone when the batch was sized, and make the batch too large.
 	confirm bool
 	sources map[batchcache.Source]*source
 }

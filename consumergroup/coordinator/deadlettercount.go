@@ -93,7 +93,7 @@ func addErrorCounts(reply *arusv1.CountDeadLettersResponse, found map[string]int
 		all[known.GetError()] = known
 	}
 	for text, count := range found {
-		if all[text] == nil { // An earlier call may have left some of these out.
+		if all[text] == nil { // An earlier call may have dropped this error's count from the list.
 			all[text] = &arusv1.ErrorCount{Error: text, AtLeast: reply.WithOtherErrors > 0}
 		}
 		all[text].Count += count

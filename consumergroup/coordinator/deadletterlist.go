@@ -62,7 +62,7 @@ func firstOffset(req *arusv1.ListDeadLettersRequest) (int64, error) {
 	return min(first, noEnd-1), nil
 }
 
-// fillPage adds the dead letters that match to a page, until that is full or the call has read its share.
+// fillPage adds the dead letters that match to a page, until the page is full or the call's search budget is used up.
 func (s *deadLetterSearch) fillPage(req *arusv1.ListDeadLettersRequest, items iter.Seq2[batch.Item, error]) (*arusv1.ListDeadLettersResponse, error) {
 	page := &arusv1.ListDeadLettersResponse{TopicId: s.view.DeadLetterTopicID}
 	var budget searchBudget

@@ -47,7 +47,7 @@ func checkChoice(choice choice) error {
 	return nil
 }
 
-// choose returns the dead letters that a choice stands for now.
+// choose returns the dead letters that a redrive or purge request names now.
 func (c *Coordinator) choose(ctx context.Context, choice choice, reader Reader) (*deadLetterSearch, []*stored.Range, error) {
 	if err := c.CheckLetterRequest(choice); err != nil {
 		return nil, nil, err
@@ -82,7 +82,7 @@ func (s *deadLetterSearch) selected(ctx context.Context, selection *arusv1.DeadL
 	if err != nil || !ReadsRecords(s.filter) {
 		return s.candidates, err
 	}
-	// Checking the runs now and then bounds the memory that a search for too many of them takes.
+	// The ranges are checked at intervals, which bounds the memory of a search that finds too many of them.
 	const runsPerCheck = 32_768
 	var chosen []*stored.Range
 	nextCheck := runsPerCheck

@@ -201,12 +201,12 @@ func (s *deadLetterSearch) readChunk(ctx context.Context, wanted []*stored.Range
 	return chunk, true, nil
 }
 
-// deadLetters is records for a group's dead-letter topic.
+// deadLetters walks the wanted records of a group's dead-letter topic, as records does.
 func (c *Coordinator) deadLetters(ctx context.Context, group string, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
 	topic, err := c.node.Topic(ctx, names.DeadLetterTopic(group), "")
 	if err != nil {
 		return func(yield func(batch.Item, error) bool) {
-			if !errors.Is(err, errs.TopicNotFound) { // It is made for the first dead letter.
+			if !errors.Is(err, errs.TopicNotFound) { // The topic does not exist until the first dead letter.
 				yield(batch.Item{}, err)
 			}
 		}

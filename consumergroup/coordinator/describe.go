@@ -95,7 +95,7 @@ func summarize(view consumergroup.View) *arusv1.GroupSummary {
 	return s
 }
 
-// addBlockerKey adds the key, of which the group has only a hash.
+// addBlockerKey reads the key of a partition's blocker from the log, since the group has only its hash.
 func (c *Coordinator) addBlockerKey(ctx context.Context, status consumergroup.PartitionView) error {
 	b := status.Blocker
 	if b == nil {

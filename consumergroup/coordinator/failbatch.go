@@ -20,9 +20,9 @@ const (
 	maxBatchesUnderWay = 4
 )
 
-// A failBatcher is a Line that gathers the failures that a member reports together, and passes them
-// on as one command. An ack names many records and a failure only one, so each would otherwise cost
-// a message between brokers and an entry in the groups' log.
+// A failBatcher is a MemberConn that gathers the failures that a member reports together, and passes them on as one
+// command. An ack names many records and a failure only one, so each failure would otherwise cost a message between
+// brokers and an entry in the groups' log.
 type failBatcher struct {
 	conn  MemberConn
 	level func() feature.Level
@@ -80,7 +80,7 @@ func (b *failBatcher) flush() {
 				done(err)
 			}
 		}
-		go b.batchEnded() // This callback may neither block nor use the line.
+		go b.batchEnded() // This callback may neither block nor use the connection.
 	})
 }
 
@@ -91,7 +91,8 @@ func (b *failBatcher) batchEnded() {
 	b.flush()
 }
 
-// refusals is the error of a batch of failures of which some were refused, by their places in it. The others are done.
+// refusals is the error of a batch of failures that was partly refused. It has each refusal by its index in the batch.
+// The other failures were carried out.
 type refusals map[int32]error
 
 func (r refusals) Error() string { return fmt.Sprintf("%d failures of a batch were refused", len(r)) }
@@ -110,7 +111,7 @@ func (m *localConn) failEach(fails []*peerpb.Settle, done func(error)) {
 	})
 }
 
-// encodeReply returns the event that ends a command on an Attend stream.
+// encodeReply returns the message that answers a command on a member's stream.
 func encodeReply(id uint64, err error) *peerpb.MemberEvent {
 	reply := &peerpb.MemberEvent{Kind: &peerpb.MemberEvent_Reply{Reply: id}}
 	some, partly := errors.AsType[refusals](err)

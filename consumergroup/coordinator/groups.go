@@ -8,7 +8,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// view returns a group's state, once it has followed any topic that was deleted or recreated.
+// view returns a group's state. If one of its topics was deleted or recreated, the group is first updated for that.
 func (c *Coordinator) view(group string) (*leadership, consumergroup.View, error) {
 	r, view, err := c.readView(group)
 	if err != nil || !c.behindCatalog(view) {
@@ -74,8 +74,8 @@ func (c *Coordinator) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRe
 	return &arusv1.UpdateGroupResponse{Group: group, Warnings: warnings}, err
 }
 
-// trimBoundTopics removes the records of a group's topics that retention let go before the group
-// began to retain. Otherwise the caller could find them, and take them to be kept for the group.
+// trimBoundTopics carries out the trims that became due in a group's topics before the group began to retain.
+// Otherwise the caller could still find those records, and assume that they are kept for the group.
 func (c *Coordinator) trimBoundTopics(ctx context.Context, group *arusv1.Group) {
 	r, err := c.current()
 	if err != nil { // The next coordinator trims them.

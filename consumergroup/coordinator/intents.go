@@ -43,7 +43,7 @@ func (c *Coordinator) beginPerform(r *leadership, work consumergroup.Perform) {
 	if work.Intent.GetDelete() {
 		writers := []*writer{r.writers[writerKey{work.Group, false}], r.writers[writerKey{work.Group, true}]}
 		c.tasks.Go(func() {
-			stopWriters(writers) // One that went on could make its topic again.
+			stopWriters(writers) // A writer that kept running could create its topic again.
 			c.perform(r.ctx, r, work)
 		})
 		return
@@ -128,7 +128,7 @@ func (c *Coordinator) awaitIntents(ctx context.Context, r *leadership, group str
 	}
 }
 
-// attempt performs an intent once. It notes in work what a later attempt must do the same way.
+// attempt performs an intent once. It updates work with the choices that a later attempt must repeat.
 func (c *Coordinator) attempt(ctx context.Context, r *leadership, work *consumergroup.Perform) (consumergroup.Finish, error) {
 	finish := consumergroup.Finish{Group: work.Group, Intent: work.Intent.GetId()}
 	if work.Intent.GetDelete() {
@@ -152,8 +152,8 @@ func (c *Coordinator) attempt(ctx context.Context, r *leadership, work *consumer
 	if err != nil {
 		return finish, err
 	}
-	// If the records are gone, a batch of none is written all the same. An
-	// earlier attempt may have used this sequence, so it must be used now.
+	// If the records are gone, an empty batch is still written. An earlier attempt may have used this sequence, so
+	// every attempt must use it.
 	frame := records.Frame(batch.Header{ProducerID: work.ProducerID, Sequence: work.Sequence})
 	at, err := c.appendTo(ctx, topic.GetId(), frame)
 	if errors.Is(err, errs.SequenceGap) || errors.Is(err, errs.UnknownProducer) || errors.Is(err, errs.SequenceTooOld) {
@@ -233,7 +233,7 @@ func (c *Coordinator) trimTopics(ctx context.Context, r *leadership, topics ...s
 	c.trim(ctx, r, due)
 }
 
-// trim drops what the groups no longer need. What fails stays due.
+// trim carries out some trims. A trim that fails stays due.
 func (c *Coordinator) trim(ctx context.Context, r *leadership, due []consumergroup.Trim) {
 	_ = cluster.ForEach(ctx, len(due), func(ctx context.Context, i int) error {
 		t := due[i]

@@ -19,9 +19,9 @@ type Progress struct {
 	consumergroup.Failures
 }
 
-// A LagReader describes all groups, again and again. Unlike DescribeGroup it confirms
-// nothing, and goes to a log only where something has moved since it last did. So it
-// leaves idle partitions asleep. It is not safe for concurrent use.
+// A LagReader reads the lag of all groups repeatedly, for metrics. Unlike DescribeGroup it does not confirm the
+// leadership, and it reads a partition only if the partition or the group has moved since the last time. So idle
+// partitions stay quiesced. It is not safe for concurrent use.
 type LagReader struct {
 	c    *Coordinator
 	last map[lagKey]lag
@@ -32,13 +32,13 @@ type lagKey struct {
 	partition      int32
 }
 
-// A lag is what a log has said of a group's place in it.
+// A lag is what was last read from a partition's log about one group's position in it.
 type lag struct {
-	// Of the unseen records, the filters choose this many, from this offset on.
+	// Of the records in unseen, chosen match the filters, and the first of those is at the offset first.
 	unseen        cluster.Bounds
 	filters       []*arusv1.Filter
 	chosen, first int64
-	counted       bool // and not taken whole, for want of an answer
+	counted       bool // false if the read failed, and every unseen record was assumed to match
 
 	// The oldest unsettled record, and its time; zero if there is none.
 	oldest   int64
@@ -48,8 +48,8 @@ type lag struct {
 // NewLagReader returns a reader that has read nothing.
 func (c *Coordinator) NewLagReader() *LagReader { return &LagReader{c: c} }
 
-// Read returns the groups in order, if this broker coordinates them. A partition with no
-// leader keeps its last lag. Once ctx has ended, filters are left out and times stay as they were.
+// Read returns the groups in order, if this broker coordinates them. A partition with no leader keeps its last lag.
+// Once ctx has ended, records are counted without filtering and append times are not read again.
 func (l *LagReader) Read(ctx context.Context, census cluster.Census) (groups []Progress, coordinates bool) {
 	if groups, coordinates = l.c.viewAll(); !coordinates {
 		l.last = nil
@@ -87,7 +87,7 @@ func (l *LagReader) Read(ctx context.Context, census cluster.Census) (groups []P
 	return groups, true
 }
 
-// viewAll takes the lock for each group in turn, so that commits go on in between.
+// viewAll returns the state of every group. It takes the lock for each in turn, so that commits go on in between.
 func (c *Coordinator) viewAll() (groups []Progress, coordinates bool) {
 	r, err := c.current()
 	if err != nil {
@@ -107,7 +107,7 @@ func (c *Coordinator) viewAll() (groups []Progress, coordinates bool) {
 	return groups, true
 }
 
-// update asks the log what the last lag does not tell.
+// update returns a partition's current lag. It reads the log only for the parts of known that are out of date.
 func (l *LagReader) update(ctx context.Context, known lag, p consumergroup.PartitionView, bounds cluster.Bounds, budget int) lag {
 	unseen := cluster.Bounds{Start: max(p.Unseen, bounds.Start), End: bounds.End}
 	if !known.counted || known.unseen != unseen || !slices.Equal(known.filters, p.Filters) {

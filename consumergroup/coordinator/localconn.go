@@ -19,7 +19,7 @@ import (
 // resumeCheckTimeout is how long partitions that have no leader may hold up a join.
 const resumeCheckTimeout = 2 * time.Second
 
-// A localConn is a Line to the coordinator on this broker.
+// A localConn is a MemberConn to the coordinator on this broker.
 type localConn struct {
 	coordinator *Coordinator
 	leadership  *leadership
@@ -62,8 +62,8 @@ func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent f
 	return m, nil
 }
 
-// resolveTopics divides the topics that a member names into those that its join may bind, and those that it
-// took before. Binding one of the latter would undo an unbinding, and replay the topic with no filter.
+// resolveTopics divides the topics that a member names into those that its join may bind, and those that it subscribed
+// to before. Binding one of the latter would undo an unbinding, and replay the topic with no filter.
 func (c *Coordinator) resolveTopics(ctx context.Context, r *leadership, req *peerpb.Join, join *consumergroup.Join) (err error) {
 	if len(req.GetTopics()) > maxBindings {
 		return errs.LimitExceeded.New("a member takes at most %d topics, not %d", maxBindings, len(req.GetTopics()))
@@ -84,7 +84,7 @@ func (c *Coordinator) resolveTopics(ctx context.Context, r *leadership, req *pee
 		}
 	}
 	join.Topics, err = c.resolve(ctx, r, join.Group, wanted)
-	for i := range join.Topics { // A member takes a topic through the bindings that its group has.
+	for i := range join.Topics { // A join adds no filters: the member reads through its group's bindings.
 		join.Topics[i].Filters = nil
 	}
 	return err

@@ -17,18 +17,19 @@ import (
 )
 
 const (
-	// countedBytes is how much backlog is filtered to describe a group, or to list all of them. The rest counts whole.
+	// countedBytes is how many bytes of backlog are filtered to describe a group, or to list all groups. Every record
+	// beyond that is counted as matching.
 	countedBytes = 8 << 20
-	// minReadCost is the least that a read counts as, which bounds their number too.
+	// minReadCost is the least that a read is charged to that budget, which also bounds the number of reads.
 	minReadCost = 4 << 10
 )
 
-// An unreadBacklog is a group's view, with the records that the group has yet to look at.
-// Finding those reads no record. Counting the ones that filters choose does.
+// An unreadBacklog is a group's view, with the ranges of the records that the group has yet to read. Finding the
+// ranges needs only the partitions' bounds. Counting the records that match filters needs reads.
 type unreadBacklog struct {
 	view   consumergroup.View
 	ranges []*stored.Range // by partition; nil for one that cannot be read
-	// What must be filtered to be counted.
+	// How many records, in how many partitions, must be filtered to be counted.
 	filteredRecords    int64
 	filteredPartitions int
 }
@@ -113,7 +114,7 @@ func (c *Coordinator) timeAt(ctx context.Context, status consumergroup.Partition
 	return p.TimeAt(ctx, offset)
 }
 
-// A matchCount is how many records of a range a group's bindings choose.
+// A matchCount is how many records of a range match a group's bindings.
 type matchCount struct {
 	records   int64
 	first     int64 // the offset of the oldest of them
@@ -121,7 +122,8 @@ type matchCount struct {
 	bytesRead int
 }
 
-// countMatching filters up to budget bytes of a range, and counts the rest whole. With no budget it reads nothing.
+// countMatching filters up to budget bytes of a range, and counts every record after that as matching. With no budget
+// it reads nothing.
 func (c *Coordinator) countMatching(ctx context.Context, status consumergroup.PartitionView, r *stored.Range, budget int) (matchCount, error) {
 	if !status.Filtered || r.Start >= r.End {
 		return matchCount{records: max(0, r.End-r.Start), first: r.Start}, nil

@@ -17,17 +17,16 @@ import (
 
 // A MemberConn connects a member's session to the coordinator, on this broker or another.
 type MemberConn interface {
-	// Do carries out a command after those before it. done must not block. It is
-	// called once the command is durable, and after any news that it caused.
+	// Do carries out a command after those before it. done must not block. It is called once the command is durable,
+	// and after any event that the command caused.
 	Do(command *peerpb.MemberCommand, done func(error))
-	// Disconnect ends the session. Unless the member has left, its partitions wait for it.
-	// It returns once the coordinator has heard, or after patience.
+	// Disconnect ends the session. Unless the member has left, it keeps its partitions for its session timeout.
+	// Disconnect returns once the coordinator knows, or after the timeout.
 	Disconnect(timeout time.Duration)
 }
 
-// Join connects a member, wherever the coordinator is. Its news goes to hear, in
-// order, under a lock: hear must neither block nor use the line. If the
-// coordinator goes, the news is a Dismissed.
+// Join connects a member, wherever the coordinator is. It calls onEvent with the member's events, in order and under a
+// lock, so onEvent must neither block nor use the connection. If the coordinator is lost, the event is a Dismissed.
 func (c *Coordinator) Join(ctx context.Context, join *peerpb.Join, onEvent func(consumergroup.Event)) (conn MemberConn, err error) {
 	var attempt *eventChannel
 	err = c.node.AtLeader(ctx, stored.GroupsLog, func(node uint64) (err error) {
@@ -48,7 +47,8 @@ func (c *Coordinator) Join(ctx context.Context, join *peerpb.Join, onEvent func(
 	return &failBatcher{conn: conn, level: c.node.Level}, nil
 }
 
-// An eventChannel holds back news until a join has succeeded, so that one that fails can be tried again unseen.
+// An eventChannel carries the events of one attempt to join. It buffers them until the join has succeeded, so that the
+// session sees nothing of an attempt that fails and is retried.
 type eventChannel struct {
 	mu   sync.Mutex
 	held []consumergroup.Event
@@ -74,7 +74,7 @@ func (e *eventChannel) open(to func(consumergroup.Event)) {
 	e.held, e.to = nil, to
 }
 
-// FollowTopics brings the groups into line with the catalog now, and not within the second.
+// FollowTopics updates the groups from the catalog now. Otherwise that happens within a second.
 func (c *Coordinator) FollowTopics(ctx context.Context) error {
 	return c.atCoordinator(ctx, peerpbconnect.GroupServiceClient.FollowTopics, service.FollowTopics)
 }
@@ -87,7 +87,7 @@ func (s service) FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, er
 	return new(peerpb.Empty), s.coordinator.followTopics(r)
 }
 
-// A method is one of GroupService's that take and give nothing, and are harmless to repeat.
+// A method is a GroupService method with an empty request and response, which is harmless to repeat.
 type method[Receiver any] func(Receiver, context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 
 func (c *Coordinator) atCoordinator(ctx context.Context, remote method[peerpbconnect.GroupServiceClient], local method[service]) error {

@@ -9,7 +9,8 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// command returns what a member's message means to the groups' machine, or nil if it is none that may follow a join.
+// command converts a member's message to a command of the state machine. It returns nil for a kind that may not follow
+// a join.
 func (m *localConn) command(message *peerpb.MemberCommand) consumergroup.Command {
 	switch kind := message.GetKind().(type) {
 	case *peerpb.MemberCommand_Commit:

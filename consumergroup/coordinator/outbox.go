@@ -2,7 +2,7 @@ package coordinator
 
 import "sync"
 
-// An outbox holds a stream's messages, so that those who say them never wait for the network.
+// An outbox queues a stream's messages, so that their senders never wait for the network.
 type outbox[T any] struct {
 	mu      sync.Mutex
 	changed sync.Cond

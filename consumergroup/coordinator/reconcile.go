@@ -13,12 +13,13 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// Mend brings the groups into line with what a recovery has left of the logs.
+// Mend reconciles the groups with the logs that a recovery has truncated. See consumergroup.Reconcile.
 func (c *Coordinator) Mend(ctx context.Context) error {
 	return c.atCoordinator(ctx, peerpbconnect.GroupServiceClient.Mend, service.Mend)
 }
 
-// MendAhead is Mend before some partitions are recovered. It takes the offsets that those will go on from, by log.
+// MendAhead is Mend for use before some partitions are recovered. ends has the offset that each will continue from, by
+// log.
 func (c *Coordinator) MendAhead(ctx context.Context, ends map[string]int64) error {
 	req := &peerpb.RecoveredEnds{Offsets: ends}
 	return c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
@@ -43,7 +44,8 @@ func (s service) MendAhead(ctx context.Context, recovered *peerpb.RecoveredEnds)
 	if err != nil {
 		return nil, err
 	}
-	// The groups stand still while the ends are read, so none can be past one by honest means.
+	// Ending the leadership stops the groups while the ends are read. So a group can be past an end only because the
+	// log has lost records.
 	c.mu.Lock()
 	leading := c.leadership == r
 	c.endLeadershipLocked(r)
@@ -66,7 +68,7 @@ func (s service) MendAhead(ctx context.Context, recovered *peerpb.RecoveredEnds)
 	if err != nil {
 		return nil, err
 	}
-	committed := make(chan error, 1) // The next reign works out the effects.
+	committed := make(chan error, 1) // The effects are dropped: the next leadership works them out when it loads.
 	if err := r.term.Commit(result.Changes, func(err error) { committed <- err }); err != nil {
 		return nil, err
 	}

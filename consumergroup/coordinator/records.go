@@ -25,7 +25,7 @@ const (
 func (c *Coordinator) records(ctx context.Context, topicID string, index int32, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
 	return func(yield func(batch.Item, error) bool) {
 		p, err := c.node.Partition(ctx, topicID, index)
-		if err == nil { // Otherwise a replica that is behind would pass for the end.
+		if err == nil { // Catch up with the leader, or the end of a replica that is behind would look like the partition's end.
 			_, err = p.Bounds(ctx)
 		}
 		if err != nil {

@@ -67,7 +67,7 @@ func (c *Coordinator) checkRecordExists(ctx context.Context, p consumergroup.Par
 		return err
 	case offset >= bounds.End:
 		return errs.OffsetOutOfRange.New("partition %d of topic %q has no record at offset %d; its next one will get offset %d", p.Partition, p.Topic, offset, bounds.End)
-	case offset < bounds.Start && offset >= p.CommittedOffset: // Of an earlier one, it says more that the group has settled it.
+	case offset < bounds.Start && offset >= p.CommittedOffset: // For an earlier offset, the machine's error that it is settled is more useful.
 		return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: retention has removed it", offset, p.Partition, p.Topic)
 	}
 	return nil

@@ -14,7 +14,8 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// A remoteConn is a Line to a coordinator on another broker: one Attend stream.
+// A remoteConn is a MemberConn to a coordinator on another broker. It is one stream of the Attend call, which
+// registers the member and then carries its commands and events.
 type remoteConn struct {
 	outbox  *outbox[*peerpb.MemberCommand]
 	onEvent func(consumergroup.Event)
@@ -22,7 +23,7 @@ type remoteConn struct {
 
 	mu      sync.Mutex
 	lastID  uint64
-	pending map[uint64]func(error) // by command id; its session bounds it
+	pending map[uint64]func(error) // by command id; the session limits its commands under way
 	broken  error
 }
 
@@ -30,7 +31,8 @@ func (c *Coordinator) joinRemote(ctx context.Context, node uint64, join *peerpb.
 	l := &remoteConn{outbox: newOutbox[*peerpb.MemberCommand](), onEvent: onEvent, ended: make(chan struct{}), pending: map[uint64]func(error){}}
 	result := make(chan error, 1)
 	l.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Join{Join: join}}, func(err error) { result <- err })
-	// It outlives ctx, so that a last command still gets through. It ends with the network at the latest.
+	// The stream outlives ctx, so that a last command still gets through. It ends when the network closes, at the
+	// latest.
 	c.tasks.Go(func() { l.streamEnded(c.node.Network.Query(context.Background(), node, l.run)) })
 	var err error
 	select {
@@ -105,7 +107,7 @@ func (l *remoteConn) take(id uint64) func(error) {
 	return done
 }
 
-// streamEnded ends what waits on a stream that has ended.
+// streamEnded ends the member's session and fails the pending commands.
 func (l *remoteConn) streamEnded(cause error) {
 	defer close(l.ended)
 	l.mu.Lock()
@@ -128,7 +130,8 @@ func (s service) Attend(ctx context.Context, stream peerpbconnect.GroupServiceAt
 	if err != nil {
 		return err
 	}
-	// The other broker reads without pause, and if it falls silent the stream ends.
+	// The outbox needs no bound: the other broker reads without pause, and the stream ends if that broker falls
+	// silent.
 	events := newOutbox[*peerpb.MemberEvent]()
 	var sending, pending sync.WaitGroup
 	defer sending.Wait()

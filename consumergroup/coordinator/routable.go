@@ -17,10 +17,10 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// routes remembers which records of a topic some group would get, until any group's bindings
-// may have changed. It does so for one lease at most, since this broker may not hear of a change.
+// routes caches which records of each topic match some group's binding. It is cleared whenever any group's bindings
+// may have changed. An entry lasts for one lease at most, since this broker may not learn of a change.
 type routes struct {
-	watch consumergroup.BindingWatch // for the ledger's calls alone
+	watch consumergroup.BindingWatch // used only by the key-value store's calls, so it needs no lock
 
 	mu      sync.Mutex
 	byTopic map[string]route // of topics that have a binding; replaced to forget all
@@ -38,7 +38,8 @@ func (r *routes) forget() {
 	r.byTopic = nil
 }
 
-// lookup returns what is remembered of a topic, and a way to remember something newer that is of no effect if all has been forgotten since.
+// lookup returns a topic's cached filter, and a function that caches a newer one. That function has no effect if the
+// cache was cleared after the lookup.
 func (r *routes) lookup(topicID string) (matcher filter.Any, known bool, remember func(route)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -55,8 +56,8 @@ func (r *routes) lookup(topicID string) (matcher filter.Any, known bool, remembe
 	}
 }
 
-// Unroutable returns the places of a batch's records that match no group's binding.
-// This broker may not have heard of a new binding yet, so only the coordinator says that of any.
+// Unroutable returns the indexes of a batch's records that match no group's binding. The cache may lack a new binding,
+// so a record is reported only after asking the coordinator.
 func (c *Coordinator) Unroutable(ctx context.Context, topicID string, frame batch.Frame) ([]int32, error) {
 	matcher, known, remember := c.routes.lookup(topicID)
 	if known {
@@ -129,8 +130,8 @@ func (s service) Bindings(ctx context.Context, topic *arusv1.Topic) (*peerpb.Fil
 	})
 }
 
-// withdrawRoutes has every broker forget a binding that is gone, before the call that
-// removed it returns. For one that cannot be told, that means waiting until its routes have expired.
+// withdrawRoutes makes every other broker clear its cached routes, before the call that removed a binding returns. If
+// a broker cannot be reached, it waits until that broker's routes have expired.
 func (c *Coordinator) withdrawRoutes(ctx context.Context) {
 	changed := time.Now()
 	brokers := c.node.Catalog.Brokers()
@@ -155,7 +156,8 @@ func (s service) ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, 
 	return new(peerpb.Empty), nil
 }
 
-// Applied needs only to notice bindings: the leader's machine made the changes, and a new leader loads them.
+// Applied only watches for changes of bindings. It need not update a machine: the leader's machine made the changes,
+// and a new leader loads them from Pebble.
 func (o *owner) Applied(changes []*stored.Change) error {
 	if o.routes.watch.Changed(changes) {
 		o.routes.forget()

@@ -19,13 +19,13 @@ const (
 	maxReaders = 32 // scans that read at once
 	// scanBytes is how much a scan looks through before it reports that it has found nothing.
 	scanBytes = 8 << 20
-	// reportBytes is how much of a backlog it gathers, since each report waits for a commit.
+	// reportBytes is how much backlog a scan gathers into one report, since each report waits for a commit.
 	reportBytes = 1 << 20
 	scanRetry   = time.Second
 )
 
-// keySeed may differ between brokers and runs, since no hash is stored. Keys
-// with the same hash would wait for one another, and that is all.
+// keySeed may differ between brokers and runs, since no hash is stored. A collision only makes two keys wait for one
+// another.
 var keySeed = maphash.MakeSeed()
 
 // A scan is a consumergroup.Scan under way.
@@ -103,8 +103,8 @@ func (s *scan) look(ctx context.Context) (report consumergroup.Scanned, err erro
 	}
 }
 
-// read looks through the partition until it has found something, or has reached the end.
-// It then goes on a little, through what this broker knows to be there.
+// read reads the partition until it finds a matching record or reaches the end. After a match it continues up to
+// reportBytes, but only through the records that this broker knows to exist.
 func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Scanned, error) {
 	c, report := s.coordinator, consumergroup.Scanned{ID: s.ID, Next: s.From}
 	if err := c.readers.Acquire(ctx, 1); err != nil {
@@ -132,7 +132,7 @@ func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Sc
 	return report, nil
 }
 
-// choose adds the records that the filters choose to a report, and returns about how many bytes it looked at.
+// choose adds the matching records to a report, and returns about how many bytes it examined.
 func (s *scan) choose(items []batch.Item, report *consumergroup.Scanned) (size int) {
 	if s.filter == nil {
 		report.Items = slices.Grow(report.Items, min(len(items), s.Limit-len(report.Items)))

@@ -96,8 +96,8 @@ func (c *Coordinator) targetsOfPosition(ctx context.Context, view consumergroup.
 	})
 }
 
-// isForward tells a seek that skips records from one that replays them. A seek to the committed
-// offset or to the first record has nothing to skip, so it replays what a queue has settled after that.
+// isForward reports whether a seek skips records, and does not replay them. A seek to the committed offset or to the
+// first record has nothing to skip, so it replays what a queue has settled after that.
 func isForward(p consumergroup.PartitionView, offset int64, bounds cluster.Bounds) bool {
 	if p.Unseen > bounds.End { // A repair has cut the log, and the group must come back to it.
 		return false

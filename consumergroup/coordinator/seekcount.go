@@ -16,8 +16,8 @@ import (
 // seekCountedBytes is how many bytes of records are filtered to count one seek, in all of its partitions.
 const seekCountedBytes = 32 << 20
 
-// countEffects returns the effect of each move. It cannot fail, since the group may have moved
-// already: records that cannot be filtered are counted as chosen, and the count is marked as an upper bound.
+// countEffects returns the effect of each move. It must not fail, since the group may have moved already. So records
+// that cannot be filtered are counted as matching, and the count is marked as an upper bound.
 func (c *Coordinator) countEffects(ctx context.Context, moves []consumergroup.Move, targets []seekTarget) []*arusv1.MoveEffect {
 	budget := new(atomic.Int64)
 	budget.Store(seekCountedBytes)
@@ -50,12 +50,13 @@ func (m moveCounter) count(ctx context.Context, bounds cluster.Bounds) *arusv1.M
 		return effect
 	}
 	end := min(move.Cursor, m.endOfLog(ctx, bounds))
-	// The pending records are all at or after the committed offset. That part goes first, so that the budget seldom ends among them.
+	// The pending records are all at or after the committed offset. That part is counted first, so that the budget
+	// seldom runs out among them.
 	middle := min(max(move.Offset, move.Committed), end)
 	for _, t := range []tally{m.tally(ctx, max(move.Offset, middle), end), m.tally(ctx, move.Offset, middle)} {
 		effect.Repeated += t.chosen + t.unknown
 		effect.RepeatedAtMost = effect.RepeatedAtMost || t.unknown > 0
-		// A queue reads afresh, so it drops the pending records that a binding no longer chooses.
+		// A queue reads the records again, so it drops the pending ones that no longer match a binding.
 		effect.Skipped += t.pendingLeftOut + t.pendingUnknown
 		effect.SkippedAtMost = effect.SkippedAtMost || t.pendingUnknown > 0
 	}
@@ -85,7 +86,7 @@ func (m moveCounter) pendingIn(from, to int64) int64 {
 	return int64(max(0, end-start))
 }
 
-// A tally divides a range of records by what the group's filters say of them. Unknown ones were not filtered.
+// A tally counts a range of records by whether they match the group's filters. Unknown ones were not filtered.
 type tally struct {
 	chosen, unknown                int64 // of those that are not pending
 	pendingLeftOut, pendingUnknown int64

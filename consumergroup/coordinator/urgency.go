@@ -5,8 +5,8 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-// urgencyOf returns how far into the disk reserve a command may write. The commands that
-// free space go furthest, with those that they may have to wait for.
+// urgencyOf returns how far into the disk reserve a command may write. The commands that free space may go furthest,
+// and so may the commands that those can have to wait for.
 func urgencyOf(command consumergroup.Command) partitions.Urgency {
 	switch c := command.(type) {
 	case consumergroup.Delete, consumergroup.Finish, consumergroup.FollowTopics:

@@ -20,13 +20,14 @@ type Access interface {
 
 // Memory is one call's share of the memory that the broker allows for replies.
 type Memory interface {
-	// Reserve reports whether the call may read so many bytes. If not, it should ask again when Granted says so.
+	// Reserve reports whether the call may read this many bytes. If not, it should ask again once Granted is
+	// signalled.
 	Reserve(bytes int64) bool
 	Granted() <-chan struct{}
 	// Tight reports whether other calls hold so much that this one should read little.
 	Tight() bool
 	// Hold says how many bytes of records the call has now. It ends any reservation.
 	Hold(bytes int64)
-	// Queue adds to the bytes of the events that wait to be sent. A negative number takes from them.
+	// Queue adds to the bytes of the events that wait to be sent. A negative number subtracts.
 	Queue(bytes int64)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// The coordinator takes less than these, and the rest need not cross the network.
+// The coordinator's own limits are lower than these. These only keep bytes that it would not accept off the network.
 const (
 	maxErrorBytes   = 4 << 10
 	maxRelayedBytes = 128 << 10
@@ -103,7 +103,7 @@ func (s *Session) NoMoreCommands() {
 	}
 }
 
-// relay gives the coordinator a command that it alone can judge.
+// relay passes the coordinator a command that only it can validate.
 func (s *Session) relay(command *peerpb.MemberCommand, done func(error)) {
 	switch size := proto.Size(command); {
 	case s.member == nil:
@@ -115,7 +115,7 @@ func (s *Session) relay(command *peerpb.MemberCommand, done func(error)) {
 	}
 }
 
-// processed returns a stream member's epoch, if it was sent every record before offset.
+// processed returns the cursor of a stream member's epoch. It fails unless every record before offset was delivered.
 func (s *Session) processed(epoch consumergroup.Epoch, offset int64) (*cursor, error) {
 	if s.member == nil {
 		return nil, errNotAMember
@@ -163,14 +163,15 @@ func (s *Session) commitAt(c *cursor, commit *peerpb.Settle, done func(error)) {
 	})
 }
 
-// noteProgress follows a member's commit, failure or release of a cursor's records. The lock is held.
+// noteProgress records that the member has committed, failed or released a cursor's records. The lock is held.
 func (s *Session) noteProgress(c *cursor) {
 	s.member.idleSince = time.Time{}
 	s.suspects.committed(c)
 	s.wakeHeldBack()
 }
 
-// wakeHeldBack has the cursors that wait because of suspects considered again. The lock is held.
+// wakeHeldBack wakes the send loop if cursors are held back because of suspects, so that it tries them again. The lock
+// is held.
 func (s *Session) wakeHeldBack() {
 	if len(s.suspects.heldBack) > 0 {
 		s.wakeSender()
@@ -197,7 +198,8 @@ func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
 	s.finishEpoch(c, command, done)
 }
 
-// releaseRecordsOrEpoch releases a queue's records, or else a partition.
+// releaseRecordsOrEpoch carries out a Release. In a queue that returns records, and in a stream group it releases a
+// partition.
 func (s *Session) releaseRecordsOrEpoch(release *arusv1.Release, done func(error)) {
 	if s.queueMember == nil && len(release.GetOffsets()) == 0 {
 		s.releaseEpoch(consumergroup.Epoch(release.GetEpoch()), done)

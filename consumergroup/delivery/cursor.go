@@ -23,12 +23,11 @@ const (
 	flowing  phase = iota
 	waiting        // for a backoff to pass, or to try a stalled partition again
 	revoked        // its member is finishing with it
-	finished       // by a failure or a release; the coordinator has the next word
+	finished       // by a failure or a release; it waits for the coordinator's next event
 	dropped        // the session no longer knows it
 )
 
-// A cursor is one epoch's place in one partition. Its methods and the session's
-// methods in this file need the session's lock.
+// A cursor is one epoch's position in one partition. The session's lock guards it.
 type cursor struct {
 	topicPartition
 	epoch   consumergroup.Epoch
@@ -46,10 +45,10 @@ type cursor struct {
 	committed int64
 	first     int64 // no record that awaits a commit is before it
 
-	// What a filter makes necessary.
-	shown      int64 // how far the client knows that it has got
+	// These fields are for a cursor with a filter.
+	shown      int64 // the position that the client can tell from the events that it was sent
 	gapEnd     int64 // of the last gap
-	unreported bool  // in the session's list
+	unreported bool  // it waits for a report of its position
 	caughtUp   bool  // it has been at the partition's end
 
 	unwatch func() // set once the partition has been opened
@@ -67,7 +66,7 @@ type window struct{ size, used int64 }
 
 func (w window) open() bool { return w.size == 0 || w.used < w.size }
 
-// room returns how many bytes to read, given that there would otherwise be most.
+// room returns how many bytes to read: most, or what is left of the window if that is less.
 func (w window) room(most int) int {
 	if w.size == 0 {
 		return most
@@ -77,8 +76,8 @@ func (w window) room(most int) int {
 
 func (w *window) credit(bytes int64) { w.used = max(0, w.used-bytes) }
 
-// begin starts epochs and tells the client. The event is never split, however
-// large: a client takes what the first one lacks to be lost.
+// begin starts epochs and queues their Assigned event. The event is never split, however large, because a client
+// assumes that it has lost every partition which the first Assigned does not list.
 func (s *Session) begin(assignments []consumergroup.Assignment) {
 	event, filters := new(arusv1.Assigned), map[string]filter.Any{}
 	for _, a := range assignments {
@@ -152,12 +151,12 @@ func (s *Session) delay(c *cursor, d time.Duration) {
 	})
 }
 
-// flows reports whether anything but the session's window keeps c from delivering.
+// flows reports whether c may deliver, leaving aside the session's window.
 func (s *Session) flows(c *cursor) bool {
 	return c.phase == flowing && !c.paused && c.window.open() && !s.draining
 }
 
-// enqueue gives c a turn. Whatever may let it deliver must call this.
+// enqueue adds c to the ready list, if it may deliver. Every change that may let it deliver must call this.
 func (s *Session) enqueue(c *cursor) {
 	if !c.queued && s.flows(c) {
 		c.queued, s.ready = true, append(s.ready, c)

@@ -23,8 +23,9 @@ func newBuffers() *buffers { return bufferPool.Get().(*buffers) }
 // maxPooledBytes is more than any batch of several records needs.
 const maxPooledBytes = 4 * batch.MaxBytes
 
-// free pools the buffers if they came from the pool: others are made while nobody takes from it, and would
-// pile up there. Nor does it keep those of a huge record, which each later turn would be charged for.
+// free returns the buffers to the pool, with two exceptions. Buffers that did not come from the pool are made while
+// nobody takes from it, so they would pile up there. Buffers that grew for a huge record would be charged to every
+// later turn that got them.
 func (b *buffers) free() {
 	if b.pooled && b.size() <= maxPooledBytes {
 		bufferPool.Put(b)
@@ -38,9 +39,9 @@ func (b *buffers) read(ctx context.Context, p *cluster.Partition, from int64, ma
 	return b.stored, bounds, err
 }
 
-// excerpt returns what a reader gets of a run of stored frames whose first holds
-// the offset from, and the offset after that. It has no record before from and
-// no hole, and fits gRPC's default message size unless one record does not.
+// excerpt returns the frames to send from a run of stored frames, and the offset after them. The run's first frame
+// holds the offset from. The result has no record before from and no hole in its offsets. It fits gRPC's default
+// message size, unless a single record is larger.
 func (b *buffers) excerpt(run []byte, from int64, raw bool) (frames []byte, next int64, err error) {
 	verbatim := raw && batch.Frame(run).Header().BaseOffset == from
 	b.plain, next = b.plain[:0], from
@@ -62,8 +63,8 @@ func (b *buffers) excerpt(run []byte, from int64, raw bool) (frames []byte, next
 			size = len(b.plain)
 		}
 		next = max(next, h.NextOffset())
-		// A raw reader is given only the batch that had to be cut. Others stop
-		// once they have enough, so that little is decompressed in vain.
+		// A raw reader is given only the batch that had to be cut. For other readers the loop stops once it has
+		// enough, so that little is decompressed and not sent.
 		if !verbatim && (raw || size >= len(run) && size >= deliveryBytes) {
 			break
 		}

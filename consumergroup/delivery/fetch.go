@@ -17,7 +17,7 @@ import (
 const (
 	// textRecordCost is about what a TextRecord adds to its record's bytes.
 	textRecordCost = 32
-	// maxReads is how often one fetch reads on, while its filters choose nothing.
+	// maxReads bounds the reads of one fetch whose filters have matched nothing yet.
 	maxReads = 64
 )
 
@@ -62,7 +62,7 @@ func (h *Hub) Fetch(ctx context.Context, caller Caller, req *arusv1.FetchRequest
 			return reply, span, err
 		}
 		f.from, f.bounds.End = reply.NextOffset, reply.EndOffset
-		f.buffers = buffers{} // It holds nothing while it waits, for records or for room.
+		f.buffers = buffers{} // The fetch holds no memory while it waits for records or for its next reservation.
 		f.memory.Hold(0)
 	}
 }
@@ -140,7 +140,7 @@ func (f *fetch) reply(ctx context.Context) (*arusv1.FetchResponse, *partitions.S
 	return reply, nil, err
 }
 
-// read waits for room, and reads the batches that the reply is made from.
+// read waits for memory, and reads the batches that the reply is made from.
 func (f *fetch) read(ctx context.Context) (run []byte, bounds cluster.Bounds, err error) {
 	readBytes := f.maxBytes
 	if f.filter != nil {

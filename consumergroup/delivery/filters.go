@@ -15,7 +15,7 @@ import (
 
 const (
 	maxFilters = 100 // of a source or a fetch
-	// filterBytes is how much one turn looks through, once it is decompressed.
+	// filterBytes is how many decompressed bytes one turn filters.
 	filterBytes = 4 << 20
 )
 
@@ -26,7 +26,7 @@ func newFilter(filters []*arusv1.Filter) (filter.Any, error) {
 	return filter.NewAny(filters)
 }
 
-// filterFor returns what an epoch is to deliver: what was asked for, as far as the caller may see it.
+// filterFor returns an epoch's filter: the one that was asked for, narrowed to the records that the caller may read.
 func (s *Session) filterFor(a consumergroup.Assignment) (filter.Any, error) {
 	wanted, err := filter.NewAny(a.Filters)
 	if s.member != nil {
@@ -36,7 +36,8 @@ func (s *Session) filterFor(a consumergroup.Assignment) (filter.Any, error) {
 	return wanted.Within(allowed), cmp.Or(err, refusal)
 }
 
-// checkAssignedTopic fails unless a member may see a topic that its group gives it. Redriven records are checked one by one.
+// checkAssignedTopic fails unless a member may read all of a topic that its group gives it. The retry topic passes,
+// because redriven records are checked one by one.
 func (s *Session) checkAssignedTopic(topic string) error {
 	if names.IsRetryTopic(topic) {
 		return nil
@@ -44,8 +45,8 @@ func (s *Session) checkAssignedTopic(topic string) error {
 	return s.caller.Access.ReadsAll(topic)
 }
 
-// filterRecords gives take the records that chooser picks from a run of stored frames, from the offset from
-// on, until it refuses one. It stops at any hole, and returns the offset that it did not get past.
+// filterRecords calls take with each matching record in a run of stored frames, starting at the offset from. It stops
+// when take returns false, at a hole in the offsets, or after filterBytes. It returns the offset that it stopped at.
 func filterRecords(run []byte, from int64, matcher filter.Any, take func(batch.Item) bool) (next int64, err error) {
 	next, size := from, 0
 	for item, err := range batch.Items(run, from) {
@@ -76,9 +77,10 @@ func (b *buffers) excerptMatching(t *turn, run []byte, from int64, matcher filte
 	return b.plain, err
 }
 
-// noteSkipped has a cursor's position reported if its client cannot tell it from what it has been
-// sent. That waits for the next heartbeat, so that a busy topic costs a narrow reader nothing;
-// but a reader that stops at the end learns at once that it is there. The lock is held.
+// noteSkipped schedules a report of a cursor's position, if its filter has skipped records after the last one sent.
+// The report waits for a heartbeat interval, so that a busy topic costs a reader with a narrow filter nothing. But the
+// first time that the cursor reaches the partition's end it is reported at once, for readers that stop there. The lock
+// is held.
 func (s *Session) noteSkipped(c *cursor, atEnd bool) {
 	if c.next > c.shown && !c.unreported {
 		c.unreported, s.unreported = true, append(s.unreported, c)
@@ -116,8 +118,8 @@ func (s *Session) report() {
 	}
 }
 
-// commitSkipped commits for a member past the records that it was not sent, where it has nothing
-// else to commit. A gap is left for the member, which then has surely heard of it.
+// commitSkipped commits past the records that a member's filters left out, in each partition where it has committed
+// all that it was sent. It does not commit past a gap: the member does, which proves that it has seen the gap.
 func (s *Session) commitSkipped() {
 	skipped := map[*cursor]int64{}
 	s.mu.Lock()

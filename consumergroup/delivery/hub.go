@@ -1,5 +1,8 @@
-// Package delivery sends records to consumers: a session for each Consume or
-// Subscribe stream, and Fetch for those who keep their own place.
+// Package delivery sends records to consumers. It owns a Session for each Consume or Subscribe stream, with its
+// cursors, flow control and timeouts, and implements Fetch for clients that keep their own position.
+//
+// It reads partitions through cluster and batchcache, and passes members' commands to coordinator. It does not call
+// the server, which gives it access checks and a memory budget in a Caller.
 package delivery
 
 import (
@@ -48,7 +51,7 @@ func (h *Hub) Open(ctx context.Context, caller Caller, open *arusv1.Open) (*Sess
 	if open.GetWindowBytes() < 0 || open.GetPartitionWindowBytes() < 0 {
 		return nil, errs.InvalidRequest.New("a window must be positive, or 0 for none")
 	}
-	if err := h.node.Freshen(ctx); err != nil { // It could be given partitions that this broker does not know.
+	if err := h.node.Freshen(ctx); err != nil { // With a stale catalog, the session could be given partitions that this broker does not know.
 		return nil, err
 	}
 	s := newSession(ctx, h, caller, fmt.Sprintf("%d.%s", h.node.ID(), rand.Text()), open)

@@ -25,7 +25,7 @@ const (
 	maxProgressTimeout     = 24 * time.Hour
 )
 
-// The member ids that brokers choose have a form of their own. A client that joins with one has joined before.
+// The member ids that brokers generate have their own form. A client that joins with one has joined before.
 const (
 	generatedIDPrefix = "auto-"
 	generatedIDLength = 16
@@ -37,10 +37,10 @@ var generatedID = regexp.MustCompile(fmt.Sprintf("^%s[a-z2-7]{%d}$", generatedID
 type member struct {
 	conn            coordinator.MemberConn
 	group, id       string
-	opened          *arusv1.Opened // completed by its first news, which comes before the session runs
+	opened          *arusv1.Opened // completed by the coordinator's first event, which comes before the session runs
 	sessionTimeout  time.Duration
 	progressTimeout time.Duration
-	heartbeats      bool // it promised them
+	heartbeats      bool // the client promised to send heartbeats
 	releases        bool // it releases revoked partitions itself
 	commitsEach     bool // it never waits for more records before it commits
 	// recheck tells the watchdog that a revoked epoch may have nothing left to commit.
@@ -48,7 +48,7 @@ type member struct {
 
 	// Guarded by the session's lock.
 	lastHeard time.Time
-	idleSince time.Time // since when it has been seen to owe a commit and make none
+	idleSince time.Time // since when it has had uncommitted records and made no commit
 }
 
 func (s *Session) join(join *arusv1.Join) error {
@@ -85,7 +85,7 @@ func (s *Session) join(join *arusv1.Join) error {
 	m.conn, err = s.hub.groups.Join(s.ctx, command, s.onGroupEvent)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m.lastHeard = time.Now() // It could say nothing while it waited for a coordinator.
+	m.lastHeard = time.Now() // The client could send nothing while the join waited for a coordinator.
 	return err
 }
 
@@ -97,7 +97,7 @@ func timeout(name string, asked *durationpb.Duration, usual, most time.Duration)
 	return d, nil
 }
 
-// onGroupEvent takes news from the coordinator.
+// onGroupEvent applies an event from the coordinator.
 func (s *Session) onGroupEvent(event consumergroup.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -146,8 +146,8 @@ func (m *member) wakeWatchdog() {
 	}
 }
 
-// watchMember does for a member what its client does not: it releases revoked partitions,
-// commits past what filters left out, and leaves the group if the client falls silent or gets nowhere.
+// watchMember is a member's watchdog. It releases revoked partitions for a client that does not, commits past the
+// records that filters left out, and evicts the member if its client misses heartbeats or makes no progress.
 func (s *Session) watchMember() {
 	m := s.member
 	ticker := time.NewTicker(min(m.sessionTimeout, m.progressTimeout, 4*time.Second) / 4)
@@ -181,7 +181,7 @@ func (s *Session) watchMember() {
 	}
 }
 
-// limitHoldingBack stops delivering suspects apart if the member seems to wait for more records before it commits.
+// limitHoldingBack stops isolating suspects if the member seems to wait for more records before it commits.
 func (s *Session) limitHoldingBack(now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -192,8 +192,9 @@ func (s *Session) limitHoldingBack(now time.Time) {
 	}
 }
 
-// reportClientLost tells the group that its member's client has gone, and what it held, unless a drain may be why.
-// inconclusive means that the member may only have been waiting for more records.
+// reportClientLost tells the coordinator that the member's client has gone, and which records it held. It sends
+// nothing during a drain, which may be why the client went. inconclusive means that the member may only have been
+// waiting for more records.
 func (s *Session) reportClientLost(inconclusive bool) {
 	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Vanish{Vanish: new(peerpb.Empty)}, Inconclusive: inconclusive}
 	s.mu.Lock()

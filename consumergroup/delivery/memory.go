@@ -5,21 +5,22 @@ import (
 )
 
 const (
-	// tightBytes is read for one turn while memory is short, so that many slow clients fit where few would.
+	// tightBytes is how much one turn reads while memory is short. Small reads let many slow clients share the memory.
 	tightBytes = 32 << 10
 	// eventCost is about what an event takes while it waits to be sent.
 	eventCost = 256
-	// copies is how often a delivery is in memory: as it is stored, decompressed and encoded.
+	// copies is how many times a delivery is in memory: as stored, decompressed and encoded.
 	copies = 3
 )
 
-// readCost is the room that reading about maxBytes of a topic may take. One record can be larger.
+// readCost returns the memory to reserve for reading about maxBytes of a topic. It allows for one record that is
+// larger.
 func (h *Hub) readCost(topicID string, maxBytes int) int64 {
 	return copies * max(int64(maxBytes), int64(h.node.Catalog.ByID(topicID).GetConfig().GetMaxRecordBytes()))
 }
 
-// reserve reports whether the session has records to read, and room for them. It does not
-// wait, so that a session which is in line still answers commands and sends heartbeats.
+// reserve reports whether the session has records to read, and memory for them. It does not block, so that a session
+// which waits for memory still answers commands and sends heartbeats.
 func (s *Session) reserve() bool {
 	topicID := s.nextTopic()
 	if topicID == "" {
@@ -43,7 +44,7 @@ func (s *Session) nextTopic() string {
 	return ""
 }
 
-// awaitMemory returns once a call may read records that cost so much.
+// awaitMemory returns once a call has reserved cost bytes.
 func (h *Hub) awaitMemory(ctx context.Context, memory Memory, cost int64) error {
 	for !memory.Reserve(cost) {
 		select {

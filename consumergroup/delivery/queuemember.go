@@ -13,16 +13,15 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// queueMember is the part of a session that belongs to a queue group. The coordinator
-// says which records it gets, and the session reads them where it is. The session's
-// lock guards it.
+// queueMember is the state of a session in a queue group. The coordinator says which records the member gets, and the
+// session reads them on its own broker. The session's lock guards it.
 type queueMember struct {
 	term    uint64
 	grants  []consumergroup.Granted // yet to be sent
 	unsent  int                     // their records
 	stalled map[uint64]bool         // the epochs that the client knows cannot be read
-	// watches are on the partitions that this broker has failed to read, by epoch. One that
-	// is watched is polled, so that reading it fails at once and holds up no other.
+	// watches are on the partitions that this broker has failed to read, by epoch. A watched partition is polled, so a
+	// read of it fails at once and does not hold up the other partitions.
 	watches map[consumergroup.Epoch]func()
 	retired bool // it holds nothing, and will be given nothing
 }
@@ -56,7 +55,7 @@ func (w *queueMember) recovered(epoch consumergroup.Epoch) {
 // becomeQueueMember makes the session a queue's member, before it runs. The lock is held.
 func (s *Session) becomeQueueMember(event consumergroup.Joined) {
 	s.queueMember = &queueMember{term: event.Term, stalled: map[uint64]bool{}, watches: map[consumergroup.Epoch]func(){}}
-	for _, topic := range event.Topics { // Before it can give a command, since it could settle records unseen.
+	for _, topic := range event.Topics { // Check before the client can send a command, since it could settle records without receiving them.
 		if err := s.checkAssignedTopic(topic); err != nil {
 			s.end(err)
 		}
@@ -112,8 +111,8 @@ func offsetsOf(g consumergroup.Granted) *arusv1.Offsets {
 	return &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets}
 }
 
-// sendOwnCommand gives the coordinator a command of the session's own. If that fails, the
-// member has records that its client does not know of, and only joining again frees them.
+// sendOwnCommand sends the coordinator a command that did not come from the client. If that fails, the member holds
+// records that its client does not know of. Only joining again frees those, so the session ends.
 func (s *Session) sendOwnCommand(command *peerpb.MemberCommand) {
 	s.member.conn.Do(command, func(err error) {
 		if errs.Retryable(err) {
@@ -142,7 +141,8 @@ func (s *Session) stallGrant(g consumergroup.Granted, err error) {
 	s.tellStalled(&arusv1.Stalled{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Error: errs.ToProto(err)})
 }
 
-// readGrant reads the first count of a grant's records, as many as make one delivery, or else a gap.
+// readGrant reads as many of a grant's first records as fit one delivery, or a gap if they are gone. count is how many
+// of the grant's offsets the turn covers.
 func (s *Session) readGrant(g consumergroup.Granted, b *buffers, maxBytes int) (t turn, count int, err error) {
 	p, err := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
 	if err != nil {
@@ -164,7 +164,7 @@ func (s *Session) readGrant(g consumergroup.Granted, b *buffers, maxBytes int) (
 		b.cutter.Add(item)
 		count++
 	}
-	if count > 0 { // What stopped it will stop the next one at its first record.
+	if count > 0 { // Any error is left for the next call, which meets it at its first record.
 		b.plain, t.records = b.cutter.Frames(), true
 		delivery := &arusv1.Delivery{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Failures: g.Failures}
 		err = s.addRecords(&t, delivery, b.plain, names.IsRetryTopic(g.Topic))

@@ -13,7 +13,7 @@ import (
 
 const maxSources = 1_000
 
-// reader is the part of a session that has no group. It hands out its own epochs.
+// reader is the state of a session that has no group. It numbers its own epochs.
 type reader struct {
 	sources   map[string]*source  // by topic id; fixed once the session is open
 	lastEpoch consumergroup.Epoch // guarded by the session's lock
@@ -125,8 +125,8 @@ func (s *Session) beginReading(assignments []consumergroup.Assignment) {
 	s.begin(assignments)
 }
 
-// watchTopics gives a reader the partitions that are added, and ends its session if a topic is deleted.
-// It also ends the session if the broker can no longer tell, so that the reader goes on through another.
+// watchTopics gives a reader the partitions that are added, and ends its session if a topic is deleted. It also ends
+// the session if the catalog is stale and cannot be refreshed, so that the client moves to another broker.
 func (s *Session) watchTopics() {
 	catalog := s.hub.node.Catalog
 	for {

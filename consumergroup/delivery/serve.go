@@ -16,7 +16,8 @@ import (
 
 const (
 	deliveryBytes = 1 << 20 // read for one turn, unless a batch is larger
-	// minMatchingBytes keeps a narrow window from having a batch read again for every few of its records.
+	// minMatchingBytes is the least that a filtered turn may send. Without it, a small window would have the same
+	// batch read again for every few of its records.
 	minMatchingBytes = 64 << 10
 	stallInterval    = time.Second
 )
@@ -43,7 +44,9 @@ func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) 
 	s.mu.Unlock()
 
 	t, err := s.readTurn(c, from, maxBytes, maxRecords, buffers)
-	if err != nil || t.next != from { // Otherwise the room goes to the next partition, so that idle ones cost no wait in line.
+	// A turn that found nothing keeps its reservation for the next partition, so that idle partitions cause no wait
+	// for memory.
+	if err != nil || t.next != from {
 		s.memory.Hold(buffers.size() + eventCost*int64(len(t.events)))
 		defer s.memory.Hold(0)
 	}
@@ -90,8 +93,8 @@ func (s *Session) advance(c *cursor, t turn) bool {
 	return true
 }
 
-// endsSession reports whether a failure to read should end the session. If the broker
-// is cut off or its catalog is stale, the client may do better on another.
+// endsSession reports whether a failure to read should end the session. If the broker is cut off or its catalog is
+// stale, the client may do better on another.
 func (s *Session) endsSession(err error) bool {
 	node := s.hub.node
 	return denied(err) || errors.Is(err, errs.Unavailable) && (node.CutOff() || node.CatalogStale())
@@ -147,7 +150,7 @@ func (s *Session) readTurn(c *cursor, from int64, maxBytes, maxRecords int, b *b
 		}
 	}
 	readBytes := maxBytes
-	if c.filter != nil { // The windows are for what is sent.
+	if c.filter != nil { // The windows limit what is sent, and not what is read.
 		readBytes = deliveryBytes
 	}
 	run, bounds, err := b.read(s.ctx, c.source, from, readBytes)
@@ -195,8 +198,8 @@ func (t *turn) add(d *arusv1.Delivery, frames []byte) {
 	t.events = append(t.events, &arusv1.Event{Kind: &arusv1.Event_Delivery{Delivery: d}})
 }
 
-// addRecords adds a delivery. Each record of a retry topic gets one like it, in which it
-// is as it was first produced, under its source's name.
+// addRecords adds the delivery d to a turn. If the records are redriven, each gets a delivery of its own instead, with
+// the record as it was first produced and its source's topic, partition and offset.
 func (s *Session) addRecords(t *turn, d *arusv1.Delivery, frames []byte, redriven bool) error {
 	if !redriven {
 		t.add(d, frames)

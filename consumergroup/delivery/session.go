@@ -30,9 +30,9 @@ const (
 // errLeft is how a session ends when its client asks it to.
 var errLeft = errors.New("the client left")
 
-// A Session is one client's view of many partitions. Run's goroutine alone reads
-// the log and sends. Commands and the coordinator's news change the state under
-// the lock and never wait for it, so a client that does not read holds up nobody.
+// A Session is one client's stream of records from many partitions. Only Run's goroutine reads the log and sends.
+// Commands and the coordinator's events change the state under the lock, and never wait for that goroutine. So a
+// client that does not read holds up nobody.
 type Session struct {
 	hub    *Hub
 	id     string
@@ -42,7 +42,7 @@ type Session struct {
 	ctx    context.Context
 	end    context.CancelCauseFunc
 
-	// Set while the session opens. It is a reader or a member, and a queue's member is a worker too.
+	// Set while the session opens. It has either a reader or a member, and in a queue group a queueMember too.
 	reader      *reader
 	member      *member
 	queueMember *queueMember
@@ -113,9 +113,9 @@ func (s *Session) sendLoop(send func(event *arusv1.Event, more bool) error) erro
 	heartbeat := time.NewTimer(HeartbeatInterval)
 	defer heartbeat.Stop()
 	for {
-		ended := s.ctx.Err() != nil // What was said before the end is still sent.
+		ended := s.ctx.Err() != nil // Events that were queued before the end are still sent.
 		events, serve := s.next(s.reserve())
-		for _, event := range events { // First, since a client is more patient before its stream has opened.
+		for _, event := range events { // This comes before any send, because a client allows a longer silence before its stream has opened.
 			s.addEndOffsets(event.GetAssigned())
 		}
 		for i, event := range events {
@@ -181,7 +181,7 @@ func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve serveFunc) {
 	return events, nil
 }
 
-// addEndOffsets completes an Assigned with what takes a look at each partition.
+// addEndOffsets sets the end offset of each partition in an Assigned. That asks each partition for its bounds.
 func (s *Session) addEndOffsets(assigned *arusv1.Assigned) {
 	if assigned == nil {
 		return
@@ -247,9 +247,9 @@ func (s *Session) endIfDrained() {
 	s.end(ErrDraining)
 }
 
-// Linger is how long Run may wait for the coordinator to hear that the session has ended. A client
-// that lacks only better credentials joins again at once, perhaps through another broker. If that
-// join came first, its member would be taken for lost, and the records that it held for the cause.
+// Linger is how long Run may wait for the coordinator to learn that the session has ended. A client that was refused
+// for its credentials joins again at once, perhaps through another broker. If that join arrived first, the coordinator
+// would count the member as lost, and suspect the records that it held.
 func (s *Session) Linger() time.Duration {
 	if cause := context.Cause(s.ctx); s.member != nil && (denied(cause) || errors.Is(cause, errs.TokenExpired)) {
 		return lingerTimeout
@@ -261,9 +261,9 @@ func (s *Session) Linger() time.Duration {
 func (s *Session) release() {
 	if s.member != nil && s.member.conn != nil {
 		switch cause := context.Cause(s.ctx); {
-		case denied(cause): // Nothing need wait for it.
+		case denied(cause): // The member leaves, so that its partitions do not wait for it.
 			s.leave(func(error) {})
-		case !errors.Is(cause, errs.Unavailable) && !errors.Is(cause, errs.TokenExpired): // Those are no doing of a record's.
+		case !errors.Is(cause, errs.Unavailable) && !errors.Is(cause, errs.TokenExpired): // A record cannot cause those two errors.
 			s.reportClientLost(false)
 		}
 		s.member.conn.Disconnect(s.Linger())

@@ -8,24 +8,24 @@ import (
 	"github.com/arusmq/arus/consumergroup"
 )
 
-// When a stream group has lost members in a row with the same records, those are suspects: one of
-// them may be what kills its consumer. A session then delivers them so that the next loss tells
-// which. The first goes alone, with no other record of any partition uncommitted. The others go in
-// portions, each once the last is committed, so the committed offset follows the consumer closely.
-// The portions grow, so that records which are not to blame cost few round trips.
+// When a stream group has lost several members in a row at the same records, those records are suspects: one of them
+// may be what crashes its consumer. A session then delivers them so that the next loss shows which. The first is sent
+// alone, while no other record of any partition is uncommitted. The others are sent in chunks, each once the last is
+// committed, so that the committed offset follows the consumer closely. The chunks grow, so that harmless records cost
+// few round trips.
 
 const (
-	// A portion is one record, and one more for each chunkDivisor that were delivered before it.
+	// A chunk is one record, and one more for each chunkDivisor records that were delivered before it.
 	chunkDivisor = 32
-	// A portion that takes longer than slowChunk to commit is followed by one of twice the size.
-	// The member either commits on a timer, or is so slow that its commits keep up anyway.
+	// A chunk that takes longer than slowChunk to commit is followed by one of twice the size. The member either
+	// commits on a timer, or is so slow that its commits keep up anyway.
 	slowChunk = time.Second
-	// firstCommitWait is how long records are held back for a member that may be waiting for more
-	// before it commits. It doubles with each further loss, in case the record kills slowly.
+	// firstCommitWait is how long records are held back from a member that may be waiting for more before it commits.
+	// It doubles with each further loss, in case the record takes a long time to crash the member.
 	firstCommitWait = 5 * time.Second
 )
 
-// An isolation is the delivery of one epoch's suspects.
+// An isolation is the state of delivering one epoch's suspects.
 type isolation struct {
 	end    int64 // the offset after the last suspect
 	wait   time.Duration
@@ -53,7 +53,7 @@ type suspects struct {
 	heldSince time.Time
 }
 
-// add begins a probe if an epoch starts at suspects.
+// add begins an isolation if an epoch starts at suspects.
 func (s *suspects) add(c *cursor, a consumergroup.Assignment) {
 	if a.Losses == 0 {
 		return
@@ -67,7 +67,7 @@ func (s *suspects) add(c *cursor, a consumergroup.Assignment) {
 	s.firsts = append(s.firsts, c)
 }
 
-// remove ends a cursor's probe, if it has one.
+// remove ends a cursor's isolation, if it has one.
 func (s *suspects) remove(c *cursor) {
 	if s.isolations[c] != nil {
 		delete(s.isolations, c)
@@ -159,8 +159,8 @@ func (s *suspects) committed(c *cursor) {
 	}
 }
 
-// giveUp ends all probes if the member has made no commit for as long as records may be held back
-// from it, which is at most limit. It reports whether it did.
+// giveUp ends all isolations if records have been held back, with no commit from the member, for the longest of their
+// waits or for limit, whichever is less. It reports whether it did.
 func (s *suspects) giveUp(now time.Time, limit time.Duration) bool {
 	if len(s.heldBack) == 0 {
 		s.heldSince = time.Time{}

@@ -29,7 +29,7 @@ func textOf(item batch.Item) *arusv1.TextRecord {
 	return m
 }
 
-// countControls leaves out the white space, which has short escapes.
+// countControls counts the control characters other than white space, which has short escapes in JSON.
 func countControls(b []byte) (n int) {
 	for _, c := range b {
 		if c < ' ' && c != '\t' && c != '\n' && c != '\r' {

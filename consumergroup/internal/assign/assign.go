@@ -1,4 +1,4 @@
-// Package assign shares partitions among members, moving as few as it can.
+// Package assign shares partitions among members, moving as few as it can. It uses only the standard library.
 package assign
 
 import (
@@ -11,14 +11,13 @@ const Nobody = -1
 
 // A Topic is a set of partitions and who may have them. Members are numbered from 0.
 type Topic struct {
-	Subscribers []int // the members that take the topic
+	Subscribers []int // the members that subscribe to the topic
 	Owners      []int // by partition
 }
 
-// Balance rewrites the topics' Owners. Each topic's partitions end up spread
-// evenly over its takers, and the odd ones go where they even out the totals.
-// An owner is changed only if that makes things more even, so balancing a
-// balanced group, or any subset of its members, moves nothing.
+// Balance rewrites the topics' Owners. Each topic's partitions end up spread evenly over its subscribers, and the
+// remainder goes where it evens out the members' totals. An owner is changed only if that makes things more even, so
+// balancing a balanced group, or any subset of its members, moves nothing.
 func Balance(topics []Topic, members int) {
 	totals := make([]int, members)
 	balancers := make([]balancer, len(topics))
@@ -28,7 +27,8 @@ func Balance(topics []Topic, members int) {
 	for _, t := range balancers {
 		t.assignUnowned()
 	}
-	// Each move lowers the sum of the squares of the hands, or keeps it and lowers that of the totals.
+	// The loop ends, because each move lowers the sum of the squares of the allocations' sizes, or keeps that sum and
+	// lowers the sum of the squares of the totals.
 	for moved := true; moved; {
 		moved = false
 		for _, t := range balancers {
@@ -39,13 +39,13 @@ func Balance(topics []Topic, members int) {
 	}
 }
 
-// An allocation is one member's partitions of one topic, those it has had longest first.
+// An allocation is one member's partitions of one topic, with those that it has had longest first.
 type allocation struct {
 	member     int
 	partitions []int
 }
 
-// A balancer is a topic being dealt.
+// A balancer balances one topic.
 type balancer struct {
 	owners      []int
 	allocations []*allocation

@@ -1,5 +1,5 @@
-// Package deadletter is the form that a record has in a group's dead-letter and
-// retry topics: the original, whole, and then five headers that tell its story.
+// Package deadletter owns the form that a record has in a group's dead-letter and retry topics: the whole original
+// record, followed by five headers that give its source, attempts and error. It calls only batch and errs.
 package deadletter
 
 import (
@@ -11,7 +11,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// The added headers are known by their place at the end, so a record's own may have the same names.
+// The added headers are identified by their position at the end, so a record's own headers may have the same names.
 var headerNames = [...]string{"arus-source-topic", "arus-source-partition", "arus-source-offset", "arus-attempts", "arus-error"}
 
 // A Letter is a record that a group gave up on.

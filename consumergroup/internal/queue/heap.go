@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// A recordHeap is a heap of records by rank. A record that changes its state some
-// other way is not taken off, so whoever takes one checks that it still belongs.
+// A recordHeap is a min-heap of records by rank. An entry is not removed when its record changes state, so whoever
+// takes an entry must check the record's state.
 type recordHeap []heapEntry
 
 type heapEntry struct {
@@ -14,7 +14,7 @@ type heapEntry struct {
 	record *Record
 }
 
-// put and take keep clear of heap.Push and heap.Pop, which would allocate for each slot.
+// put and take avoid passing entries through heap.Push and heap.Pop, which would allocate for each.
 func (s *recordHeap) put(rank int64, r *Record) {
 	*s = append(*s, heapEntry{rank, r})
 	heap.Fix(s, len(*s)-1)

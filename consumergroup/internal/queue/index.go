@@ -11,7 +11,7 @@ import (
 // does not grow with the records that are stuck elsewhere in the window.
 const pageOffsets = 256
 
-// An offsetIndex is a window's records by offset, and what has yet to be saved of them.
+// An offsetIndex holds a window's records by offset, and tracks which changes to them are not saved yet.
 type offsetIndex struct {
 	pages []*page // in order; none is empty
 
@@ -30,7 +30,7 @@ type failureAt struct {
 	failure *stored.Trouble
 }
 
-// records yields the records in order. The book must not change meanwhile.
+// records yields the records in order. The index must not change meanwhile.
 func (b *offsetIndex) records(yield func(*Record) bool) {
 	for _, p := range b.pages {
 		for _, r := range p.records {
@@ -56,7 +56,7 @@ func (b *offsetIndex) find(offset int64) *Record {
 	return nil
 }
 
-// add takes a record that is after all the others.
+// add appends a record, whose offset must be above all the others.
 func (b *offsetIndex) add(r *Record) {
 	if first := r.offset - r.offset%pageOffsets; len(b.pages) == 0 || b.pages[len(b.pages)-1].first != first {
 		b.pages = append(b.pages, &page{first: first})
@@ -72,7 +72,7 @@ func (b *offsetIndex) remove(r *Record) {
 	switch p.records = slices.Delete(p.records, j, j+1); {
 	case len(p.records) == 0:
 		b.pages = slices.Delete(b.pages, i, i+1)
-	case len(p.records) <= cap(p.records)/8: // A stuck key leaves a long trail of pages that are nearly empty.
+	case len(p.records) <= cap(p.records)/8: // Free the spare capacity: a stuck key leaves many pages that are nearly empty.
 		p.records = slices.Clone(p.records)
 	}
 	if b.notePage(p); r.hasSavedFailure {
@@ -103,8 +103,8 @@ func (b *offsetIndex) noteFailure(offset int64, failure *stored.Trouble) {
 	b.unsavedFailures = append(b.unsavedFailures, failureAt{offset, failure})
 }
 
-// UnsavedPages yields the pages that have changed since it was last used, by
-// their first offsets. One that is nil is to be deleted.
+// UnsavedPages yields the pages that have changed since the last call, by their first offsets. A nil page is to be
+// deleted.
 func (b *offsetIndex) UnsavedPages(yield func(int64, *stored.Page) bool) {
 	pages := b.unsavedPages
 	b.unsavedPages = nil
@@ -115,7 +115,8 @@ func (b *offsetIndex) UnsavedPages(yield func(int64, *stored.Page) bool) {
 	}
 }
 
-// UnsavedFailureStates is UnsavedPages for the records that have failed.
+// UnsavedFailureStates yields the failure states that have changed since the last call, by offset. A nil one is to be
+// deleted.
 func (b *offsetIndex) UnsavedFailureStates(yield func(int64, *stored.Trouble) bool) {
 	failures := b.unsavedFailures
 	b.unsavedFailures = nil
@@ -138,8 +139,8 @@ func (p *page) encode() *stored.Page {
 	return &stored.Page{Unsettled: bits}
 }
 
-// LoadPage restores a page, whose records are unread. It reports whether the page is whole,
-// after all the others and before the cursor; if not, the window must not be used.
+// LoadPage restores a saved page, with its records in the unread state. It reports whether the page is well formed,
+// after all the others and before the cursor. If it is not, the window must not be used.
 func (w *Window) LoadPage(first int64, saved *stored.Page) bool {
 	if first < 0 || first%pageOffsets != 0 || len(saved.GetUnsettled()) > pageOffsets/8 || len(w.pages) > 0 && first <= w.pages[len(w.pages)-1].first {
 		return false
@@ -156,7 +157,7 @@ func (w *Window) LoadPage(first int64, saved *stored.Page) bool {
 	return len(p.records) > 0 && p.records[len(p.records)-1].offset < w.cursor
 }
 
-// LoadFailureState restores how a record has failed, and reports whether the window has it.
+// LoadFailureState restores a record's failure state, and reports whether the window has that record.
 func (w *Window) LoadFailureState(offset int64, failure *stored.Trouble) bool {
 	r := w.Find(offset)
 	if r != nil {
@@ -167,7 +168,8 @@ func (w *Window) LoadFailureState(offset int64, failure *stored.Trouble) bool {
 	return r != nil
 }
 
-// SaveDeadLettering has the troubles of the records that wait for their dead letters saved, those given to Park included.
+// SaveDeadLettering marks the failure state of every record that is being dead-lettered for saving, including those
+// that were given to FailUnsaved.
 func (w *Window) SaveDeadLettering() {
 	for r := range w.records {
 		if r.GivenUp() {

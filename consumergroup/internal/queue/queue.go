@@ -1,10 +1,10 @@
-// Package queue hands out the records of a queue group. It knows their offsets,
-// sizes and the hashes of their keys, and never their contents.
+// Package queue decides which member of a queue group gets which record, and owns the leases. It knows the records'
+// offsets, sizes and key hashes, and never their contents. It has no clock, goroutine or I/O, and uses only the stored
+// and API message types.
 //
-// Each partition has a Window on its log: a cursor, and the records before it
-// that are not settled. Those of one key form a line, of which only the first
-// may be handed out. Each member is a Worker, which holds records on lease.
-// What a failure leads to is for the caller to say.
+// Each partition has a Window on its log: a cursor, and the unsettled records before it. The records of one key form a
+// key queue, of which only the first may be granted. Each member is a Worker, which holds records on lease. The caller
+// decides whether a failed record is retried or dead-lettered.
 package queue
 
 import (
@@ -19,7 +19,7 @@ type Queue struct {
 	origin  time.Time // leases are measured from it
 
 	windows       map[uint64]*Window // by epoch; closed ones too, while some of their records are held
-	closedWindows map[string]int     // how many of those a log has
+	closedWindows map[string]int     // how many of those closed windows each log has
 	changed       []*Window
 	counts        stateCounts
 
@@ -27,7 +27,7 @@ type Queue struct {
 	waiting         recordHeap // by due time
 	idle            idleHeap   // the workers that have room
 	turn            uint64     // counts grants, so that equally loaded workers take turns
-	ratePeriodEnd   time.Time  // of the present period over which workers' pace is counted
+	ratePeriodEnd   time.Time  // the end of the current period over which the workers' rates are measured
 	workers         map[*Worker]struct{}
 }
 
@@ -42,8 +42,8 @@ func New(ordered bool, now time.Time) *Queue {
 // Window returns the window of an epoch, or nil.
 func (q *Queue) Window(epoch uint64) *Window { return q.windows[epoch] }
 
-// Changed returns the open windows that have something to save or may want more
-// records, since the last call.
+// Changed returns the open windows that have changed since the last call. They may have something to save, or need
+// more records.
 func (q *Queue) Changed() []*Window {
 	changed := q.changed
 	q.changed = nil
@@ -53,7 +53,7 @@ func (q *Queue) Changed() []*Window {
 	return slices.DeleteFunc(changed, func(w *Window) bool { return w.closed })
 }
 
-// SetOrdered turns key order on or off. Records that are held stay so.
+// SetOrdered turns key order on or off. Workers keep the records that they hold.
 func (q *Queue) SetOrdered(ordered bool) {
 	if q.ordered == ordered {
 		return
@@ -64,7 +64,7 @@ func (q *Queue) SetOrdered(ordered bool) {
 	}
 }
 
-// A Grant is records that have just been put in a worker's hands.
+// A Grant is records that have just been leased to a worker.
 type Grant struct {
 	Worker   *Worker
 	Window   *Window
@@ -72,11 +72,11 @@ type Grant struct {
 	Failures int32   // of each
 }
 
-// Dispatch hands out all that it can: a partition's oldest records first, the
-// partitions in turn, and to the workers that hold least.
+// Dispatch grants every record that it can. It takes the partitions in round robin and each partition's oldest records
+// first, and gives them to the workers that hold least.
 //
-// A suspect goes only to a worker that holds nothing, which then gets nothing
-// else. So for each that is ready, one worker is left to run empty.
+// A suspect is a record that may have crashed a member. It goes only to a worker that holds nothing, which then gets
+// nothing else. So for each suspect that is ready, one worker is given no records until it holds none.
 func (q *Queue) Dispatch(now time.Time) (grants []Grant) {
 	q.endBackoffs(now.UnixMilli())
 	var aside []*Worker
@@ -108,8 +108,8 @@ func (q *Queue) Dispatch(now time.Time) (grants []Grant) {
 	return grants
 }
 
-// A worker that is slow to run empty may have a handler that is stuck. So another is
-// left to run empty as well, and in the end the first is given records again.
+// A worker that is slow to finish its records may have a stuck handler. After usualEmptying, Dispatch lets another
+// worker run empty for the suspect as well. After maxEmptying, it gives the first worker records again.
 const (
 	usualEmptying = 2 * time.Second
 	maxEmptying   = 5 * time.Minute
@@ -127,7 +127,7 @@ func (w *Worker) awaitEmpty(wanted bool, now time.Time) time.Duration {
 	return now.Sub(w.emptying)
 }
 
-// grant gives a worker up to most of a window's records that are in a state.
+// grant leases to a worker the window's oldest records in the state from. most is the limit on their number.
 func (q *Queue) grant(grants []Grant, worker *Worker, w *Window, from state, most int, now time.Time) []Grant {
 	q.turn++
 	worker.turn = q.turn
@@ -144,7 +144,7 @@ func (q *Queue) grant(grants []Grant, worker *Worker, w *Window, from state, mos
 	return grants
 }
 
-// endBackoffs ends the backoffs that are over.
+// endBackoffs makes the records whose backoff has passed available again.
 func (q *Queue) endBackoffs(nowMs int64) {
 	current := func(s heapEntry) bool { return s.record.state == waiting && s.record.failure.GetDueMs() == s.rank }
 	if len(q.waiting) > 2*q.counts[waiting] {
@@ -157,7 +157,7 @@ func (q *Queue) endBackoffs(nowMs int64) {
 	}
 }
 
-// A roundRobin is the windows that have records in one state, in the order of their turns.
+// A roundRobin lists the windows that have records in one state, in the order of their turns.
 type roundRobin struct {
 	state   state
 	windows []*Window

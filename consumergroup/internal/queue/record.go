@@ -6,23 +6,23 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A state is what a record waits for.
+// A state is where a record is in its life.
 type state uint8
 
 const (
-	settled       state = iota // nothing: no window has it
-	withdrawn                  // its worker to let go of it; it is settled already, but its key still waits
-	unread                     // its key to be read again, after a change of coordinator
-	blocked                    // an earlier record of its key
-	ready                      // a worker
-	suspected                  // a worker that holds nothing
-	held                       // its worker's word
-	waiting                    // its next attempt
-	deadLettering              // its dead letter to be stored
+	settled       state = iota // done with; no window has it
+	withdrawn                  // settled, but a worker still holds it, so the next record of its key still waits
+	unread                     // loaded by a new coordinator, which has yet to read its key
+	blocked                    // waits for an earlier record of its key
+	ready                      // waits for a worker
+	suspected                  // waits for a worker that holds nothing
+	held                       // leased to a worker
+	waiting                    // waits for its backoff to pass
+	deadLettering              // waits for its dead letter to be stored
 	states
 )
 
-// A stateCounts counts unsettled records by state.
+// stateCounts counts records by state.
 type stateCounts [states]int
 
 func (c *stateCounts) total() (n int) {
@@ -32,7 +32,7 @@ func (c *stateCounts) total() (n int) {
 	return n
 }
 
-// A Record is one that has been read and not settled.
+// A Record is a record that the queue has read and not settled.
 type Record struct {
 	window          *Window
 	offset          int64
@@ -41,10 +41,10 @@ type Record struct {
 	state           state
 	read            bool // its key and size are known
 	suspect         bool
-	hasSavedFailure bool            // Pebble has a trouble for it, or is about to
+	hasSavedFailure bool            // Pebble has a failure state for it, or is about to
 	failure         *stored.Trouble // nil until it fails; replaced, never changed
 
-	ahead, behind *Record // in its key's line
+	ahead, behind *Record // its neighbours in its key queue
 
 	holder       *Worker
 	older, newer *Record // among its holder's leases
@@ -60,19 +60,19 @@ func (r *Record) Offset() int64 { return r.offset }
 // Holder returns the worker that holds it, or nil.
 func (r *Record) Holder() *Worker { return r.holder }
 
-// FailureState returns how it has failed, or nil.
+// FailureState returns the record's failure state, or nil if it has never failed.
 func (r *Record) FailureState() *stored.Trouble { return r.failure }
 
-// Failures returns how often it has.
+// Failures returns how many times the record has failed.
 func (r *Record) Failures() int32 { return r.failure.GetFailures() }
 
-// Withdrawn reports whether the record is settled, and only waits for its worker to let go of it.
+// Withdrawn reports whether the record is settled but still held by a worker.
 func (r *Record) Withdrawn() bool { return r.state == withdrawn }
 
 // GivenUp reports whether the record is being dead-lettered, or has been.
 func (r *Record) GivenUp() bool { return r.failure.GetIntent() != 0 }
 
-// Settle is done with the record, and lets the next of its key go.
+// Settle removes the record from the queue, and unblocks the next record of its key.
 func (r *Record) Settle() {
 	w := r.window
 	switch r.state {
@@ -92,8 +92,8 @@ func (r *Record) Settle() {
 	}
 }
 
-// Withdraw settles the record without its worker's word. If a worker holds it, the next
-// of its key waits until that worker lets go, so that the key is never in two hands.
+// Withdraw settles the record without an ack. If a worker holds it, the next record of its key stays blocked until
+// that worker acks, fails or returns it, so that two workers never process one key at once.
 func (r *Record) Withdraw() {
 	switch r.state {
 	case withdrawn:
@@ -106,7 +106,7 @@ func (r *Record) Withdraw() {
 	}
 }
 
-// Reject has the record wait for its dead letter, which trouble names. A worker that holds it goes on holding it.
+// Reject marks the record as being dead-lettered, by the intent in failure. A worker that holds it keeps holding it.
 func (r *Record) Reject(failure *stored.Trouble) {
 	r.failure = failure
 	r.saveFailure()
@@ -116,14 +116,16 @@ func (r *Record) Reject(failure *stored.Trouble) {
 	}
 }
 
-// Fail takes the record from its worker. It waits as trouble says, and so does its key.
+// Fail takes the record from its worker. The record waits for the retry time or the dead letter in failure, and blocks
+// its key meanwhile.
 func (r *Record) Fail(failure *stored.Trouble) {
 	r.failure, r.suspect = failure, failure.GetSuspect()
 	r.saveFailure()
 	r.Return()
 }
 
-// FailUnsaved is Fail for a record that is being dead-lettered, when the caller stores that fact itself.
+// FailUnsaved is Fail without saving the failure state. It is for a record that is being dead-lettered, when the
+// caller stores that fact itself.
 func (r *Record) FailUnsaved(failure *stored.Trouble) {
 	r.failure = failure
 	r.Return()
@@ -156,7 +158,7 @@ func (r *Record) releaseLease() {
 	}
 }
 
-// updateState puts a record that nobody holds in the state that it should have.
+// updateState works out and sets the state of a record that no worker holds.
 func (r *Record) updateState() {
 	switch {
 	case r.GivenUp():
@@ -173,7 +175,7 @@ func (r *Record) updateState() {
 	}
 }
 
-// makeAvailable lets the record be handed out.
+// makeAvailable lets Dispatch grant the record.
 func (r *Record) makeAvailable() {
 	w, turns := r.window, &r.window.queue.ready
 	if r.suspect {

@@ -8,7 +8,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// Backlog divides the window's records by what they wait for.
+// Backlog counts the window's records by state.
 func (w *Window) Backlog() *arusv1.Backlog {
 	c := &w.counts
 	return &arusv1.Backlog{
@@ -19,8 +19,9 @@ func (w *Window) Backlog() *arusv1.Backlog {
 	}
 }
 
-// Blocker describes, but for its key, the oldest record that has failed or has others behind
-// it; or, if the window is full, the one with the most behind it. It is nil if there is none.
+// Blocker describes the oldest record that has failed or that blocks others. If the window is full, it describes the
+// record that blocks the most. It returns nil if there is none. The key is left unset, since the queue has only its
+// hash.
 func (w *Window) Blocker(full bool, now time.Time) (worst *arusv1.Blocker) {
 	for r := range w.recordsAndWithdrawn() {
 		if r.ahead != nil || r.behind == nil && (r.failure == nil || r.state == withdrawn) {

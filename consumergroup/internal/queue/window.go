@@ -18,11 +18,11 @@ const (
 // An Item is what a window needs to know of a record in the log.
 type Item struct {
 	Offset int64
-	Key    uint64 // a hash of it, and not 0; or 0 for a record with none
+	Key    uint64 // a nonzero hash of the key, or 0 for a record with no key
 	Size   int32
 }
 
-// A Window is a queue's place in one partition during one epoch.
+// A Window is a queue's state in one partition during one epoch.
 type Window struct {
 	queue *Queue
 	epoch uint64
@@ -32,29 +32,29 @@ type Window struct {
 	cursor      int64
 	offsetIndex                    // the records before the cursor that are not settled
 	unread      []*Record          // those whose keys are not known yet, in order
-	keyQueues   map[uint64]*Record // the last record of each key
+	keyQueues   map[uint64]*Record // the last record of each key queue, by key
 
 	counts          stateCounts
 	readyBytes      int64
 	ready, suspects recordHeap   // by offset
-	listed          [states]bool // in the queue's rota for that state
-	changed         bool         // in the queue's list
+	listed          [states]bool // in the queue's round robin for that state
+	changed         bool         // in Queue.changed
 
-	pausedUntil time.Time // until when it hands out nothing
+	pausedUntil time.Time // it grants nothing before this time
 	closed      bool
 	withdrawn   map[int64]*Record // the settled records that are still held, by offset
 }
 
-// Open begins an epoch at a cursor. It hands out nothing while a closed window
-// of the same log has records out, since some key might be in two hands.
+// Open begins an epoch at a cursor. The window grants nothing while workers still hold records of a closed window of
+// the same log, since two workers might then process one key at once.
 func (q *Queue) Open(epoch uint64, topic, log string, cursor int64) *Window {
 	w := &Window{queue: q, epoch: epoch, topic: topic, log: log, cursor: cursor, keyQueues: map[uint64]*Record{}, withdrawn: map[int64]*Record{}}
 	q.windows[epoch] = w
 	return w
 }
 
-// Close ends the epoch and settles its records. Those that are held go when
-// their workers have a word for them, whatever it is.
+// Close ends the epoch and settles its records. A held record is withdrawn, and goes once its worker acks, fails or
+// returns it.
 func (w *Window) Close() {
 	for r := range w.recordsAndWithdrawn() {
 		r.ahead, r.behind = nil, nil
@@ -108,7 +108,8 @@ func (w *Window) Find(offset int64) *Record {
 // UnsettledRecords yields the unsettled records in order. The window must not change meanwhile.
 func (w *Window) UnsettledRecords() iter.Seq[*Record] { return w.records }
 
-// recordsAndWithdrawn yields, in order, all records that have a place in their keys' lines.
+// recordsAndWithdrawn yields the unsettled and the withdrawn records in order. Those are the records that can be in a
+// key queue.
 func (w *Window) recordsAndWithdrawn() iter.Seq[*Record] {
 	if len(w.withdrawn) == 0 {
 		return w.records
@@ -135,10 +136,10 @@ func (w *Window) Floor() int64 {
 	return w.cursor
 }
 
-// Unsettled returns how many records it has.
+// Unsettled returns how many unsettled records the window has.
 func (w *Window) Unsettled() int { return w.counts.total() }
 
-// PauseUntil has the window hand out nothing for a while.
+// PauseUntil stops the window's grants until a time.
 func (w *Window) PauseUntil(until time.Time) { w.pausedUntil = until }
 
 func (w *Window) serving(now time.Time) bool {
@@ -156,8 +157,8 @@ func (w *Window) FirstUnread() (int64, bool) {
 	return 0, false
 }
 
-// Reread gives the records before next their keys. One that is not among the
-// items no longer exists, which its worker will find.
+// Reread sets the keys and sizes of the unread records before next. A record that is not among the items no longer
+// exists in the log. It is granted all the same, and the member's session finds that it is gone.
 func (w *Window) Reread(items []Item, next int64) {
 	for ; len(w.unread) > 0 && w.unread[0].offset < next; w.unread = w.unread[1:] {
 		r := w.unread[0]
@@ -174,7 +175,7 @@ func (w *Window) Reread(items []Item, next int64) {
 	}
 }
 
-// Demand returns how many more records the window wants, if it may have most in all.
+// Demand returns how many more records the window wants. most is the limit on its unsettled records.
 func (w *Window) Demand(most int) int {
 	batchSize := min(most/4, maxAdmitted)
 	if w.counts[ready] >= batchSize/2 || w.readyBytes >= enoughBytes {
@@ -183,7 +184,8 @@ func (w *Window) Demand(most int) int {
 	return max(0, min(batchSize, most-w.Unsettled()))
 }
 
-// Admit takes in the records from the cursor to next that the group is to have. None may be unread.
+// Admit adds items, which are the matching records from the cursor up to next, and moves the cursor to next. The
+// window must have no unread records.
 func (w *Window) Admit(items []Item, next int64) {
 	for _, item := range items {
 		r := &Record{window: w, offset: item.Offset}
@@ -193,7 +195,7 @@ func (w *Window) Admit(items []Item, next int64) {
 	w.cursor = next
 }
 
-// Truncate forgets all from an offset on, which the log has lost.
+// Truncate forgets the records from an offset on, because the log has lost them.
 func (w *Window) Truncate(end int64) {
 	for _, r := range slices.Backward(slices.Collect(w.records)) {
 		if r.offset >= end {
@@ -242,7 +244,7 @@ func (w *Window) leaveKeyQueue(r *Record) {
 	}
 }
 
-// rebuildKeyQueues forms the lines afresh.
+// rebuildKeyQueues rebuilds the key queues, after key order was turned on or off.
 func (w *Window) rebuildKeyQueues() {
 	clear(w.keyQueues)
 	w.ready, w.suspects = nil, nil
@@ -264,7 +266,7 @@ func (w *Window) heapOf(s state) *recordHeap {
 	return &w.ready
 }
 
-// takeOldest takes the oldest record in a state off its shelf. There must be one.
+// takeOldest takes the oldest record in a state from its heap. There must be one.
 func (w *Window) takeOldest(s state) *Record {
 	for {
 		if r := w.heapOf(s).take().record; r.state == s {

@@ -10,25 +10,25 @@ const (
 	// MaxHeld bounds the records that a worker holds.
 	MaxHeld = 10_000
 
-	// A worker with no fixed prefetch may hold, beyond those that it works on, half of what it
-	// settles in a period. So a fast one never waits for the network, and a slow one hoards nothing.
+	// An adaptive worker may hold its prefetch plus half of what it settles in a ratePeriod, up to maxSpare more. So a
+	// fast worker never waits for the network, and a slow one holds no records that another could process.
 	ratePeriod = 200 * time.Millisecond
 	maxSpare   = 2048
 )
 
-// Limits are what a worker may be given.
+// Limits say what a worker may be given.
 type Limits struct {
-	// Subscribes reports whether it may have records of a topic.
+	// Subscribes reports whether the worker may receive records of a topic.
 	Subscribes func(topic string) bool
-	// Prefetch is how many records it may hold. If Paced, it may hold more the faster it is.
+	// Prefetch is how many records it may hold. If Adaptive is set, it may hold more the faster it is.
 	Prefetch int
 	Adaptive bool
-	// Bytes is how many bytes it may hold. One record may overdraw them.
+	// Bytes is how many bytes it may hold. The last record that it is granted may exceed that.
 	Bytes int64
 	Lease time.Duration
 }
 
-// A Worker is a member's hands.
+// A Worker is a queue member's limits and the records that it holds on lease.
 type Worker struct {
 	Limits
 	// Member is its member's id.
@@ -39,15 +39,15 @@ type Worker struct {
 	bytes          int64
 	oldest, newest *Record   // its leases, in the order that they end
 	alone          bool      // it holds a suspect
-	emptying       time.Time // since when it has been left to run empty, if it is
+	emptying       time.Time // since when Dispatch has waited for it to hold nothing; zero if it is not waiting
 
 	settled, settledBefore int // in this period and the last
-	load                   int // what it held when it was last reconsidered
+	load                   int // how many records it held at the last updateIdle
 	turn                   uint64
 	index                  int // in the queue's idle heap, or -1
 }
 
-// AddWorker returns a worker, which is given nothing until it has terms.
+// AddWorker adds a worker, which is granted nothing until SetLimits is called.
 func (q *Queue) AddWorker(member string) *Worker {
 	w := &Worker{Member: member, queue: q, index: -1}
 	q.workers[w] = struct{}{}
@@ -60,7 +60,7 @@ func (w *Worker) SetLimits(t Limits) {
 	w.updateIdle()
 }
 
-// SetPrefetch fixes how many records the worker may hold.
+// SetPrefetch sets a fixed limit on the records that the worker may hold.
 func (w *Worker) SetPrefetch(n int) {
 	w.Prefetch, w.Adaptive = n, false
 	w.updateIdle()
@@ -75,7 +75,7 @@ func (w *Worker) Remove() {
 // Held returns how many records the worker holds.
 func (w *Worker) Held() int { return w.held }
 
-// Records returns them.
+// Records returns the records that the worker holds.
 func (w *Worker) Records() []*Record {
 	records := make([]*Record, 0, w.held)
 	for r := w.oldest; r != nil; r = r.newer {
@@ -84,7 +84,7 @@ func (w *Worker) Records() []*Record {
 	return records
 }
 
-// Limit returns how many it may hold just now.
+// Limit returns how many records the worker may hold now.
 func (w *Worker) Limit() int {
 	if !w.Adaptive {
 		return w.Prefetch
@@ -98,8 +98,9 @@ func (w *Worker) Finished(count int) {
 	w.updateIdle()
 }
 
-// Claim gives the worker a record that it says it had from the last coordinator, unless that cannot be.
-// The member whose failure was the record's last may only have missed the reply, so it yields to another.
+// Claim leases a record to a worker that says it had the record from the last coordinator. It does nothing if the
+// record is held, blocked, settled or being dead-lettered, with one exception. If the holder is the member that last
+// failed the record, that member may only have missed the reply to its failure, so the record is taken from it.
 func (w *Worker) Claim(r *Record, now time.Time) {
 	if holder := r.holder; holder != nil && holder != w && holder.Member == r.failure.GetMember() {
 		r.Return()
@@ -110,7 +111,7 @@ func (w *Worker) Claim(r *Record, now time.Time) {
 	}
 }
 
-// Extend begins the lease of one of its records afresh.
+// Extend restarts the lease of one of the worker's records.
 func (w *Worker) Extend(r *Record, now time.Time) {
 	w.unlink(r)
 	w.link(r, w.leaseEnd(now))
@@ -124,7 +125,7 @@ func (w *Worker) Overdue(now time.Time) *Record {
 	return nil
 }
 
-// RollRatePeriod begins a new period for the workers' pace, if the last is over.
+// RollRatePeriod begins a new period for measuring the workers' rates, if the last one is over.
 func (q *Queue) RollRatePeriod(now time.Time) {
 	if now.Before(q.ratePeriodEnd) {
 		return
@@ -178,7 +179,7 @@ func (w *Worker) unlink(r *Record) {
 	r.older, r.newer = nil, nil
 }
 
-// updateIdle gives the worker its place among the idle, or takes it from them.
+// updateIdle puts the worker in its position in the idle heap if it has room, and otherwise removes it.
 func (w *Worker) updateIdle() {
 	if w.index >= 0 {
 		heap.Remove(&w.queue.idle, w.index)
@@ -188,7 +189,7 @@ func (w *Worker) updateIdle() {
 	}
 }
 
-// An idleHeap has first the worker that holds least, and of equals the one that has waited longest.
+// An idleHeap orders workers by how few records they hold, and then by how long they have waited.
 type idleHeap []*Worker
 
 func (h *idleHeap) Len() int { return len(*h) }

@@ -1,4 +1,4 @@
-// Package ranges keeps a set of offsets as sorted ranges that neither touch nor overlap.
+// Package ranges keeps a set of offsets as sorted ranges that neither touch nor overlap. It uses only stored.Range.
 package ranges
 
 import (
