@@ -185,7 +185,8 @@ func (s *step) refilter(g *group, b *stored.Binding, filters filterSet) {
 	b.Filters = filters
 	for _, p := range g.topics[b.TopicId] {
 		s.cancelScan(p)
-		if p.needsMember = false; p.Owner != "" && !p.deadLettering() {
+		p.needsMember = false
+		if p.Owner != "" && !p.deadLettering() {
 			s.restart(p)
 		}
 	}
@@ -208,7 +209,8 @@ func (s *step) unbind(g *group, b *stored.Binding, cause error) {
 func (s *step) dropPartitions(g *group, b *stored.Binding, cause error) {
 	for _, p := range g.topics[b.TopicId] {
 		s.cancelScan(p)
-		if s.unassign(p, cause); p.window != nil {
+		s.unassign(p, cause)
+		if p.window != nil {
 			s.closeWindow(p)
 		}
 		p.gone = true

@@ -46,7 +46,8 @@ func (quiet) Infof(string, ...any) {}
 func (w *world) failOver() (effects []Effect) {
 	w.term++
 	var err error
-	if w.m, effects, err = Load(w.db, w.term, w.now); err != nil {
+	w.m, effects, err = Load(w.db, w.term, w.now)
+	if err != nil {
 		w.t.Fatalf("%v", err)
 	}
 	return effects

@@ -159,7 +159,8 @@ func (c Disconnect) run(s *step) error {
 		s.remove(m)
 	default:
 		delete(s.sessions, c.Session)
-		if m.session, s.absent[m] = 0, s.now.Add(m.sessionTimeout()); m.worker != nil {
+		m.session, s.absent[m] = 0, s.now.Add(m.sessionTimeout())
+		if m.worker != nil {
 			m.worker.SetPrefetch(0)
 		}
 	}

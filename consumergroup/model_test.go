@@ -157,7 +157,8 @@ func (c *clients) timeOut() {
 
 func (c *clients) finish() {
 	if work := c.performing; work != nil {
-		if c.performing = nil; work.Sequence != uint64(c.letters) {
+		c.performing = nil
+		if work.Sequence != uint64(c.letters) {
 			c.t.Fatalf("dead letter %d has sequence %d", c.letters, work.Sequence)
 		}
 		c.letters++

@@ -291,7 +291,8 @@ func (c *queueClients) drain() {
 	c.join("last", 100, false)
 	for idle := 0; idle < 7; { // That is long enough for any backoff.
 		c.applyEffects(c.answer(nil))
-		if idle++; len(c.holders) > 0 || c.performing != nil {
+		idle++
+		if len(c.holders) > 0 || c.performing != nil {
 			idle = 0
 		} else {
 			c.timeOut()

@@ -164,7 +164,8 @@ func (c Retire) run(s *step) error {
 // processed. It schedules a dispatch, and sends Retired to a retiring member that now holds nothing.
 func (s *step) noteFinished(m *member, finished int) {
 	m.worker.Finished(finished)
-	if s.dispatchLater(m.group); m.retiring && m.worker.Held() == 0 {
+	s.dispatchLater(m.group)
+	if m.retiring && m.worker.Held() == 0 {
 		s.notify(m, Retired{})
 	}
 }

@@ -12,7 +12,8 @@ import (
 func (w *world) rejecting(topic, keys string, offset int64) Reject {
 	c := Reject{Group: "g", TopicID: topic, Offset: offset, Result: new(Rejected)}
 	var err error
-	if c.Scan, err = w.m.PlanReject(c); err != nil {
+	c.Scan, err = w.m.PlanReject(c)
+	if err != nil {
 		w.t.Fatalf("%v", err)
 	}
 	if c.Scan == nil {

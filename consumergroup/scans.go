@@ -85,7 +85,8 @@ func (s *step) requestScan(p *partition) {
 		return
 	}
 	var from int64
-	if from, p.rereading = p.window.FirstUnread(); p.rereading { // No filters apply: these records stay in the queue even if the filters have changed.
+	from, p.rereading = p.window.FirstUnread()
+	if p.rereading { // No filters apply: these records stay in the queue even if the filters have changed.
 		s.beginScan(p, Scan{From: from, Limit: int(min(p.window.Cursor()-from, maxUnsettled)), Wait: true})
 	} else if limit := p.window.Demand(p.group.unsettledLimit()); limit > 0 && p.subscriber() != nil {
 		s.beginScan(p, Scan{From: p.window.Cursor(), Limit: limit, Filters: p.binding.Filters, Wait: true})
@@ -111,7 +112,8 @@ func (c Scanned) run(s *step) error {
 		return nil
 	}
 	rereading := p.rereading
-	switch s.endScan(p); {
+	s.endScan(p)
+	switch {
 	case rereading:
 		p.window.Reread(c.Items, c.Next)
 		s.dispatchLater(p.group)
@@ -137,10 +139,12 @@ func (s *step) admit(p *partition, c Scanned) {
 	default: // If only the cursor moves, that can wait for the next Sweep to be saved.
 		w.Admit(c.Items, c.Next)
 	}
-	if s.dispatchLater(p.group); len(c.Items) > 0 {
+	s.dispatchLater(p.group)
+	if len(c.Items) > 0 {
 		return // dispatch requests the next scan, once it has granted these.
 	}
-	if s.requestScan(p); p.scan == 0 && c.More {
+	s.requestScan(p)
+	if p.scan == 0 && c.More {
 		s.saveProgress(p)
 		s.skipUnmatched(p)
 	}
@@ -159,7 +163,8 @@ func (s *step) skipScanned(p *partition, c Scanned) {
 	if to > p.Committed {
 		s.moveTo(p, to)
 	}
-	if p.needsMember = (c.Gap || len(c.Items) > 0) && to == p.Committed; c.More {
+	p.needsMember = (c.Gap || len(c.Items) > 0) && to == p.Committed
+	if c.More {
 		s.skipUnmatched(p)
 	}
 }

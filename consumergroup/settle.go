@@ -33,7 +33,8 @@ func (s *step) findHeld(c Records) (h heldRecords, err error) {
 	if err = cmp.Or(err, checkCount("the offsets in a command", len(c.Offsets))); err != nil {
 		return h, err
 	}
-	if h.window = h.group.queue.Window(uint64(c.Epoch)); h.window == nil {
+	h.window = h.group.queue.Window(uint64(c.Epoch))
+	if h.window == nil {
 		h.notHeld = errs.StaleEpoch.New("epoch %d is not one of group %q, or has ended with a seek; drop its records", c.Epoch, h.group.name)
 		return h, nil
 	}

@@ -123,7 +123,8 @@ func (g *group) partitions(yield func(*partition) bool) {
 
 func (g *group) addMember(id string) *member {
 	m := &member{Member: new(stored.Member), group: g, id: id}
-	if g.members[id] = m; g.queue != nil {
+	g.members[id] = m
+	if g.queue != nil {
 		m.worker = g.queue.AddWorker(id)
 	}
 	return m

@@ -93,7 +93,8 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 		s.resumeIntents(g)
 		s.trimDeadLetters(g)
 		for p := range g.partitions {
-			if s.trimRetries(p); p.window != nil {
+			s.trimRetries(p)
+			if p.window != nil {
 				s.requestScan(p)
 			}
 		}
@@ -176,7 +177,8 @@ func parsePartitionID(parts []string) (partitionID, error) {
 
 func (s *step) loadProgress(p *partition, value []byte) error {
 	g, err := p.group, proto.Unmarshal(value, p.Progress)
-	if s.adjustForClock(p.Trouble); p.Epoch != 0 {
+	s.adjustForClock(p.Trouble)
+	if p.Epoch != 0 {
 		g.epochs[Epoch(p.Epoch)] = p
 	}
 	if g.queue != nil {
@@ -199,7 +201,8 @@ func (s *step) loadIntoWindow(p *partition, kind, number string, value []byte) e
 	}
 	failure := new(stored.Trouble)
 	err = proto.Unmarshal(value, failure)
-	if s.adjustForClock(failure); err == nil && !p.window.LoadFailureState(offset, failure) {
+	s.adjustForClock(failure)
+	if err == nil && !p.window.LoadFailureState(offset, failure) {
 		return fmt.Errorf("group %q has settled that record", p.group.name)
 	}
 	return err

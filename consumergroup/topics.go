@@ -22,7 +22,8 @@ func (c FollowTopics) run(s *step) error {
 		}
 	}
 	for at, f := range s.floors {
-		if _, f.gone = c.Lookup(at.topicID); f.gone {
+		_, f.gone = c.Lookup(at.topicID)
+		if f.gone {
 			delete(s.floors, at)
 			s.save(f)
 		}

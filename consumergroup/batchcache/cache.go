@@ -56,7 +56,8 @@ func (r *run) from(offset int64) []batch.Item {
 // them. If it returns none, the records from that offset up to next no longer exist. If next is also equal to from,
 // the partition ends there as far as this broker knows.
 func (c *Cache) Read(ctx context.Context, p *cluster.Partition, source Source, from int64) (items []batch.Item, next int64, err error) {
-	if items = c.find(source, from); items == nil {
+	items = c.find(source, from)
+	if items == nil {
 		frames, bounds, err := p.Read(ctx, nil, from, readBytes)
 		if err != nil {
 			return nil, from, err
@@ -87,7 +88,8 @@ func index(source Source, frames []byte) (*run, error) {
 		if err != nil {
 			return nil, err
 		}
-		if size += len(plain); h.Compression != batch.None {
+		size += len(plain)
+		if h.Compression != batch.None {
 			r.cost += cap(plain)
 		}
 		r.items = slices.Grow(r.items, h.Count)
@@ -120,7 +122,8 @@ func (c *Cache) add(r *run) {
 	for c.bytes += r.cost; c.bytes > maxBytes && len(c.order) > 0; c.order = slices.Delete(c.order, 0, 1) {
 		oldest := c.order[0]
 		c.bytes -= oldest.cost
-		if c.runs[oldest.source] = slices.Delete(c.runs[oldest.source], 0, 1); len(c.runs[oldest.source]) == 0 {
+		c.runs[oldest.source] = slices.Delete(c.runs[oldest.source], 0, 1)
+		if len(c.runs[oldest.source]) == 0 {
 			delete(c.runs, oldest.source)
 		}
 	}

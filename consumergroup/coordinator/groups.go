@@ -19,7 +19,8 @@ func (c *Coordinator) view(group string) (*leadership, consumergroup.View, error
 }
 
 func (c *Coordinator) readView(group string) (r *leadership, view consumergroup.View, err error) {
-	if r, err = c.current(); err == nil {
+	r, err = c.current()
+	if err == nil {
 		err = c.read(r, func(m *consumergroup.Machine) (err error) {
 			view, err = m.View(group, r.now())
 			return err

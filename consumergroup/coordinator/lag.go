@@ -51,7 +51,8 @@ func (c *Coordinator) NewLagReader() *LagReader { return &LagReader{c: c} }
 // Read returns the groups in order, if this broker coordinates them. A partition with no leader keeps its last lag.
 // Once ctx has ended, records are counted without filtering and append times are not read again.
 func (l *LagReader) Read(ctx context.Context, census cluster.Census) (groups []Progress, coordinates bool) {
-	if groups, coordinates = l.c.viewAll(); !coordinates {
+	groups, coordinates = l.c.viewAll()
+	if !coordinates {
 		l.last = nil
 		return nil, false
 	}
@@ -80,7 +81,8 @@ func (l *LagReader) Read(ctx context.Context, census cluster.Census) (groups []P
 	})
 	l.last = map[lagKey]lag{}
 	for i, found := range lags {
-		if found.fill(views[i]); views[i].Lag > 0 || found.counted {
+		found.fill(views[i])
+		if views[i].Lag > 0 || found.counted {
 			l.last[keys[i]] = found
 		}
 	}
@@ -133,7 +135,8 @@ func (l *LagReader) update(ctx context.Context, known lag, p consumergroup.Parti
 }
 
 func (l lag) fill(p consumergroup.PartitionView) {
-	if p.Lag += l.chosen; p.Backlog != nil {
+	p.Lag += l.chosen
+	if p.Backlog != nil {
 		p.Backlog.Ready += l.chosen
 	}
 	if !l.appended.IsZero() {

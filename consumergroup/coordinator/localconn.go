@@ -54,7 +54,8 @@ func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent f
 
 	m := &localConn{coordinator: c, leadership: r, session: join.Session, group: join.Group}
 	if err := c.run(r, join); err != nil {
-		if m.Disconnect(0); errors.Is(err, errs.OutcomeUnknown) { // Joining again is harmless.
+		m.Disconnect(0)
+		if errors.Is(err, errs.OutcomeUnknown) { // Joining again is harmless.
 			return nil, errNoCoordinator
 		}
 		return nil, err

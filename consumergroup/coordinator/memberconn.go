@@ -30,10 +30,12 @@ type MemberConn interface {
 func (c *Coordinator) Join(ctx context.Context, join *peerpb.Join, onEvent func(consumergroup.Event)) (conn MemberConn, err error) {
 	var attempt *eventChannel
 	err = c.node.AtLeader(ctx, stored.GroupsLog, func(node uint64) (err error) {
-		if join = proto.CloneOf(join); join.GetAttemptTimeUs() != 0 {
+		join = proto.CloneOf(join)
+		if join.GetAttemptTimeUs() != 0 {
 			join.AttemptTimeUs++ // This broker's own last attempt may still be on its way too.
 		}
-		if attempt = new(eventChannel); node == c.node.ID() {
+		attempt = new(eventChannel)
+		if node == c.node.ID() {
 			conn, err = c.joinLocal(ctx, join, attempt.send)
 		} else {
 			conn, err = c.joinRemote(ctx, node, join, attempt.send)

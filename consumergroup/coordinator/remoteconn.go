@@ -147,7 +147,8 @@ func (s service) Attend(ctx context.Context, stream peerpbconnect.GroupServiceAt
 	}
 
 	conn, refusal := s.coordinator.joinLocal(ctx, command.GetJoin(), func(event consumergroup.Event) { events.put(encodeEvent(event)) })
-	if reply(command.GetId())(refusal); refusal == nil {
+	reply(command.GetId())(refusal)
+	if refusal == nil {
 		defer conn.Disconnect(0)
 		for command, err = stream.Receive(); err == nil; command, err = stream.Receive() {
 			conn.Do(command, reply(command.GetId()))

@@ -73,7 +73,8 @@ func (c *Coordinator) Unroutable(ctx context.Context, topicID string, frame batc
 	if len(filters) == 0 {
 		return unmatched(frame, filter.Any{})
 	}
-	if matcher, err = filter.NewAny(filters); err != nil {
+	matcher, err = filter.NewAny(filters)
+	if err != nil {
 		return nil, err
 	}
 	remember(route{matcher, asked})

@@ -74,7 +74,8 @@ func (s *scan) run(ctx context.Context) {
 }
 
 func (s *scan) look(ctx context.Context) (report consumergroup.Scanned, err error) {
-	if s.filter, err = filter.NewAny(s.Filters); err != nil {
+	s.filter, err = filter.NewAny(s.Filters)
+	if err != nil {
 		return report, err
 	}
 	p, err := s.coordinator.node.Partition(ctx, s.TopicID, s.Partition)
@@ -92,7 +93,8 @@ func (s *scan) look(ctx context.Context) (report consumergroup.Scanned, err erro
 	changed, stop := p.Changes()
 	defer stop()
 	for {
-		if report, err = s.read(ctx, p); err != nil || report.Next > s.From {
+		report, err = s.read(ctx, p)
+		if err != nil || report.Next > s.From {
 			return report, err
 		}
 		select {

@@ -83,7 +83,8 @@ func (s *Session) begin(assignments []consumergroup.Assignment) {
 	for _, a := range assignments {
 		if _, known := filters[a.TopicID]; !known {
 			var err error
-			if filters[a.TopicID], err = s.filterFor(a); err != nil {
+			filters[a.TopicID], err = s.filterFor(a)
+			if err != nil {
 				s.end(err)
 				return
 			}

@@ -54,7 +54,8 @@ func (b *buffers) excerpt(run []byte, from int64, raw bool) (frames []byte, next
 		if verbatim {
 			size += len(f)
 		} else if h.Count > 0 {
-			if b.plain, err = f.AppendPlain(b.plain, from); err != nil {
+			b.plain, err = f.AppendPlain(b.plain, from)
+			if err != nil {
 				return nil, from, errs.StorageFailed.New("offset %d cannot be read: %v", next, err)
 			}
 			if size > 0 && len(b.plain) > batch.MaxBytes {

@@ -41,13 +41,16 @@ func (h *Hub) Fetch(ctx context.Context, caller Caller, req *arusv1.FetchRequest
 	}
 	wanted, err := newFilter(req.GetFilters())
 	allowed, refusal := caller.Access.Reads(topic.GetName())
-	if f.filter, err = wanted.Within(allowed), cmp.Or(err, refusal); err != nil {
+	f.filter, err = wanted.Within(allowed), cmp.Or(err, refusal)
+	if err != nil {
 		return nil, nil, err
 	}
-	if f.from, f.bounds, err = h.node.Seek(ctx, topic, req.GetPartition(), req.GetStart()); err != nil {
+	f.from, f.bounds, err = h.node.Seek(ctx, topic, req.GetPartition(), req.GetStart())
+	if err != nil {
 		return nil, nil, err
 	}
-	if f.source, err = h.node.Partition(ctx, topic.GetId(), req.GetPartition()); err != nil {
+	f.source, err = h.node.Partition(ctx, topic.GetId(), req.GetPartition())
+	if err != nil {
 		return nil, nil, err
 	}
 	deadline := time.Now().Add(wait)
@@ -87,7 +90,8 @@ func (f *fetch) awaitRecords(ctx context.Context, wait time.Duration) (err error
 	timeout := time.NewTimer(wait)
 	defer timeout.Stop()
 	for {
-		if f.bounds, err = f.source.Bounds(ctx); err != nil || f.bounds.End > f.from {
+		f.bounds, err = f.source.Bounds(ctx)
+		if err != nil || f.bounds.End > f.from {
 			return err
 		}
 		select {

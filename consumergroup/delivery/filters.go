@@ -109,11 +109,13 @@ func (s *Session) reportDue() {
 func (s *Session) report() {
 	beat := new(arusv1.Heartbeat)
 	for _, c := range s.unreported {
-		if c.unreported = false; c.phase != dropped && c.next > c.shown {
+		c.unreported = false
+		if c.phase != dropped && c.next > c.shown {
 			c.shown, beat.Positions = c.next, append(beat.Positions, &arusv1.Cursor{Epoch: uint64(c.epoch), Offset: c.next})
 		}
 	}
-	if s.unreported, s.reporting = nil, false; len(beat.Positions) > 0 {
+	s.unreported, s.reporting = nil, false
+	if len(beat.Positions) > 0 {
 		s.tell(&arusv1.Event{Kind: &arusv1.Event_Heartbeat{Heartbeat: beat}})
 	}
 }

@@ -35,7 +35,8 @@ func (s *Session) take(g consumergroup.Granted) {
 		s.end(err)
 		return
 	}
-	if s.queueMember.unsent += len(g.Offsets); s.queueMember.unsent > maxUnsent {
+	s.queueMember.unsent += len(g.Offsets)
+	if s.queueMember.unsent > maxUnsent {
 		s.end(errs.LimitExceeded.New("the client has left %d records unread; it must keep reading its stream", maxUnsent))
 		return
 	}
@@ -153,7 +154,8 @@ func (s *Session) readGrant(g consumergroup.Granted, b *buffers, maxBytes int) (
 	var next int64
 	for _, offset := range g.Offsets {
 		if len(items) == 0 || offset >= next {
-			if items, next, err = s.readGranted(p, g, offset); len(items) == 0 {
+			items, next, err = s.readGranted(p, g, offset)
+			if len(items) == 0 {
 				break
 			}
 		}
@@ -186,7 +188,8 @@ func (s *Session) readGranted(p *cluster.Partition, g consumergroup.Granted, off
 	source := batchcache.Source{Term: s.queueMember.term, TopicID: g.TopicID, Partition: g.Partition}
 	items, next, err := s.hub.cache.Read(s.ctx, p, source, offset)
 	if err == nil && next == offset { // The coordinator has heard of it before this broker.
-		if _, err = p.Bounds(s.ctx); err == nil {
+		_, err = p.Bounds(s.ctx)
+		if err == nil {
 			items, next, err = s.hub.cache.Read(s.ctx, p, source, offset)
 		}
 	}

@@ -99,7 +99,8 @@ func (s *Session) starts(topic *arusv1.Topic, wanted *arusv1.Source) ([]consumer
 			at = &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}
 		}
 		offset, bounds, err := s.hub.node.Seek(ctx, topic, a.Partition, at)
-		if a.Offset = offset; errors.Is(err, errs.OffsetOutOfRange) && 0 <= offset && offset < bounds.Start {
+		a.Offset = offset
+		if errors.Is(err, errs.OffsetOutOfRange) && 0 <= offset && offset < bounds.Start {
 			return nil
 		}
 		return err

@@ -133,7 +133,8 @@ func (s *Session) connect(c *cursor) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.source = p; c.phase != dropped {
+	c.source = p
+	if c.phase != dropped {
 		c.unwatch = p.Watch(func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
@@ -175,7 +176,8 @@ func (s *Session) readTurn(c *cursor, from int64, maxBytes, maxRecords int, b *b
 	} else {
 		frames, err = b.excerptMatching(&t, run, from, c.filter, max(maxBytes, minMatchingBytes), maxRecords)
 	}
-	if t.records, t.atEnd = len(frames) > 0, t.next >= bounds.End; err != nil || !t.records {
+	t.records, t.atEnd = len(frames) > 0, t.next >= bounds.End
+	if err != nil || !t.records {
 		return t, err
 	}
 	t.first = max(from, batch.Frame(frames).Header().BaseOffset)

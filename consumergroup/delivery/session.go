@@ -130,7 +130,8 @@ func (s *Session) sendLoop(send func(event *arusv1.Event, more bool) error) erro
 		sent := len(events)
 		if serve != nil {
 			n, err := serve(sendNow)
-			if sent += n; err != nil {
+			sent += n
+			if err != nil {
 				return err
 			}
 		}
@@ -162,7 +163,8 @@ func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve serveFunc) {
 	if s.reporting {
 		s.report()
 	}
-	if events, s.outbox = s.outbox, nil; !mayRead {
+	events, s.outbox = s.outbox, nil
+	if !mayRead {
 		return events, nil
 	}
 	if w := s.queueMember; w != nil && len(w.grants) > 0 {
@@ -173,7 +175,8 @@ func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve serveFunc) {
 	for len(s.ready) > 0 && s.window.open() {
 		c := s.ready[0]
 		s.ready[0], s.ready = nil, s.ready[1:]
-		if c.queued = false; s.flows(c) && s.suspects.admit(c, s.cursors) {
+		c.queued = false
+		if s.flows(c) && s.suspects.admit(c, s.cursors) {
 			return events, func(send func(*arusv1.Event) error) (int, error) { return s.serve(c, send) }
 		}
 	}

@@ -39,7 +39,8 @@ func TestAJoinMovesOnlyTheNewcomersShare(t *testing.T) {
 		moved := 0
 		for p, owner := range topics[0].Owners {
 			if owner != before[p] {
-				if moved++; owner != members {
+				moved++
+				if owner != members {
 					t.Fatalf("partition %d went from %d to %d", p, before[p], owner)
 				}
 			}
@@ -74,7 +75,8 @@ func TestAnyStartEndsEvenAndStable(t *testing.T) {
 			}
 		}
 		settled := fmt.Sprint(topics)
-		if Balance(topics, members); fmt.Sprint(topics) != settled {
+		Balance(topics, members)
+		if fmt.Sprint(topics) != settled {
 			t.Fatalf("%s became %v", settled, topics)
 		}
 	})

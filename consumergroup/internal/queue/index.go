@@ -69,13 +69,15 @@ func (b *offsetIndex) add(r *Record) {
 func (b *offsetIndex) remove(r *Record) {
 	i, j, _ := b.locate(r.offset)
 	p := b.pages[i]
-	switch p.records = slices.Delete(p.records, j, j+1); {
+	p.records = slices.Delete(p.records, j, j+1)
+	switch {
 	case len(p.records) == 0:
 		b.pages = slices.Delete(b.pages, i, i+1)
 	case len(p.records) <= cap(p.records)/8: // Free the spare capacity: a stuck key leaves many pages that are nearly empty.
 		p.records = slices.Clone(p.records)
 	}
-	if b.notePage(p); r.hasSavedFailure {
+	b.notePage(p)
+	if r.hasSavedFailure {
 		b.noteFailure(r.offset, nil)
 	}
 }
@@ -109,7 +111,8 @@ func (b *offsetIndex) UnsavedPages(yield func(int64, *stored.Page) bool) {
 	pages := b.unsavedPages
 	b.unsavedPages = nil
 	for _, p := range pages {
-		if p.unsaved = false; !yield(p.first, p.encode()) {
+		p.unsaved = false
+		if !yield(p.first, p.encode()) {
 			return
 		}
 	}

@@ -89,7 +89,8 @@ func (q *Queue) Dispatch(now time.Time) (grants []Grant) {
 		}
 		switch waited := worker.awaitEmpty(w != nil, now); {
 		case w == nil || waited >= maxEmptying:
-			if w = q.ready.next(worker, now); w != nil {
+			w = q.ready.next(worker, now)
+			if w != nil {
 				grants = q.grant(grants, worker, w, ready, share, now)
 				worker.updateIdle()
 				continue
@@ -178,7 +179,8 @@ func (r *roundRobin) next(worker *Worker, now time.Time) *Window {
 			w.listed[r.state] = false
 			continue
 		}
-		if r.windows = append(r.windows, w); w.serving(now) && worker.Subscribes(w.topic) {
+		r.windows = append(r.windows, w)
+		if w.serving(now) && worker.Subscribes(w.topic) {
 			return w
 		}
 	}

@@ -74,7 +74,8 @@ func (w *Window) Close() {
 func (w *Window) removeIfEmpty() {
 	if q := w.queue; len(w.withdrawn) == 0 {
 		delete(q.windows, w.epoch)
-		if q.closedWindows[w.log]--; q.closedWindows[w.log] == 0 {
+		q.closedWindows[w.log]--
+		if q.closedWindows[w.log] == 0 {
 			delete(q.closedWindows, w.log)
 		}
 	}
@@ -234,7 +235,8 @@ func (w *Window) leaveKeyQueue(r *Record) {
 	}
 	switch {
 	case behind != nil:
-		if behind.ahead = ahead; ahead == nil && behind.state == blocked {
+		behind.ahead = ahead
+		if ahead == nil && behind.state == blocked {
 			behind.updateState()
 		}
 	case ahead != nil:
@@ -253,7 +255,8 @@ func (w *Window) rebuildKeyQueues() {
 	}
 	for r := range w.recordsAndWithdrawn() {
 		r.ahead, r.behind = nil, nil
-		if w.joinKeyQueue(r); r.holder == nil {
+		w.joinKeyQueue(r)
+		if r.holder == nil {
 			r.updateState()
 		}
 	}

@@ -157,7 +157,8 @@ func (w *Worker) drop(r *Record) {
 }
 
 func (w *Worker) link(r *Record, leaseEnd time.Duration) {
-	if r.older, r.leaseEnd = w.newest, leaseEnd; w.newest == nil {
+	r.older, r.leaseEnd = w.newest, leaseEnd
+	if w.newest == nil {
 		w.oldest = r
 	} else {
 		w.newest.newer = r
@@ -184,7 +185,8 @@ func (w *Worker) updateIdle() {
 	if w.index >= 0 {
 		heap.Remove(&w.queue.idle, w.index)
 	}
-	if w.load = w.held; w.hasRoom() {
+	w.load = w.held
+	if w.hasRoom() {
 		heap.Push(&w.queue.idle, w)
 	}
 }
