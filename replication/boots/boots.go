@@ -84,7 +84,7 @@ func (r *Registry) Check(node uint64, chain *stored.BootChain) error {
 		return err
 	}
 	sameFolder := known.GetToken() == chain.GetToken()
-	if sameFolder && !reaches(chain, newest(known)) {
+	if sameFolder && !includes(chain, newest(known)) {
 		return ErrOldCopy
 	}
 	// Mere progress is synced by this broker's next Advance, so that the link does not wait for the disk each second.
@@ -99,8 +99,8 @@ func (r *Registry) Check(node uint64, chain *stored.BootChain) error {
 	return stored.Write(r.db, durability, stored.Put(peerKey(node), latest))
 }
 
-// reaches reports whether a folder with this chain has been through a boot.
-func reaches(chain *stored.BootChain, boot *stored.Boot) bool {
+// includes reports whether a folder with this chain has been through a boot.
+func includes(chain *stored.BootChain, boot *stored.Boot) bool {
 	boots := chain.GetBoots()
 	if len(boots) > 0 && boot.GetNumber() < boots[0].GetNumber() {
 		return true

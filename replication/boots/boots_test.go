@@ -29,7 +29,7 @@ func start(t *testing.T, folder *pebble.DB, token string) *Registry {
 	return r
 }
 
-func expectVerdict(t *testing.T, witness *Registry, chain *stored.BootChain, want error) {
+func expectCheck(t *testing.T, witness *Registry, chain *stored.BootChain, want error) {
 	t.Helper()
 	if err := witness.Check(2, chain); !errors.Is(err, want) {
 		t.Fatalf("got %v, want %v", err, want)
@@ -43,9 +43,9 @@ func TestAHealthyFolderIsAcceptedHoweverManyStartsAPeerMissed(t *testing.T) {
 		for range missed {
 			start(t, folder, "folder")
 		}
-		expectVerdict(t, witness, start(t, folder, "folder").Own(), nil)
+		expectCheck(t, witness, start(t, folder, "folder").Own(), nil)
 	}
-	expectVerdict(t, witness, start(t, newFolder(t), "an empty folder").Own(), nil)
+	expectCheck(t, witness, start(t, newFolder(t), "an empty folder").Own(), nil)
 }
 
 func TestADelayedChainDoesNotCountAgainstTheNext(t *testing.T) {
@@ -55,7 +55,7 @@ func TestADelayedChainDoesNotCountAgainstTheNext(t *testing.T) {
 	if err := broker.Advance(); err != nil {
 		t.Fatal(err)
 	}
-	expectVerdict(t, witness, broker.Own(), nil)
-	expectVerdict(t, witness, delayed, ErrOldCopy)
-	expectVerdict(t, witness, broker.Own(), nil)
+	expectCheck(t, witness, broker.Own(), nil)
+	expectCheck(t, witness, delayed, ErrOldCopy)
+	expectCheck(t, witness, broker.Own(), nil)
 }

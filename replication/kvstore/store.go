@@ -84,21 +84,21 @@ func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.I
 		return nil, err
 	}
 	storage.Log().SetRollLimits(segmentBytes, 0)
-	l := &Store{storage: storage, owner: spec.Owner}
+	s := &Store{storage: storage, owner: spec.Owner}
 	// A move of the coordinator interrupts every member, so leaders stay where they are.
-	l.Group = host.NewGroup(multiraft.Config{
-		Name: "the log of the " + strings.TrimPrefix(folder, "@"), Storage: storage, Machine: (*machine)(l), Sticky: true, Essential: true,
+	s.Group = host.NewGroup(multiraft.Config{
+		Name: "the log of the " + strings.TrimPrefix(folder, "@"), Storage: storage, Machine: (*machine)(s), Sticky: true, Essential: true,
 		CopyUrgency: partitions.Reclaiming, // Any entry may be a deletion, or come before one.
 	})
-	return l, nil
+	return s, nil
 }
 
 // Loading reports whether the owner has been told to lead, and is not yet ready to decide.
-func (l *Store) Loading() bool {
-	if !l.loading.TryLock() {
+func (s *Store) Loading() bool {
+	if !s.loading.TryLock() {
 		return true
 	}
-	l.loading.Unlock()
+	s.loading.Unlock()
 	return false
 }
 
@@ -110,8 +110,8 @@ type Term struct {
 
 // CheckRoom fails while the disk is far behind. An owner that does not wait for
 // each commit asks before it decides, since a refused Commit ends its term.
-func (l *Store) CheckRoom() error {
-	if l.pendingBytes.Load() > maxPendingBytes {
+func (s *Store) CheckRoom() error {
+	if s.pendingBytes.Load() > maxPendingBytes {
 		return errs.Unavailable.New("the broker's disk is not keeping up; try again")
 	}
 	return nil
@@ -128,9 +128,9 @@ func (t Term) Commit(changes []*stored.Change, done func(error)) error {
 	return err
 }
 
-func (l *Store) commit(term uint64, changes []*stored.Change, done func(error)) error {
+func (s *Store) commit(term uint64, changes []*stored.Change, done func(error)) error {
 	if len(changes) == 0 {
-		return l.Propose(term, nil, done)
+		return s.Propose(term, nil, done)
 	}
 	for {
 		n := 0
@@ -138,31 +138,31 @@ func (l *Store) commit(term uint64, changes []*stored.Change, done func(error)) 
 			size += len(changes[n].GetKey()) + len(changes[n].GetValue())
 		}
 		if n == len(changes) {
-			return l.propose(term, &stored.Changes{Changes: changes}, done)
+			return s.propose(term, &stored.Changes{Changes: changes}, done)
 		}
-		if err := l.propose(term, &stored.Changes{Changes: changes[:n], More: true}, func(error) {}); err != nil {
+		if err := s.propose(term, &stored.Changes{Changes: changes[:n], More: true}, func(error) {}); err != nil {
 			return err
 		}
 		changes = changes[n:]
 	}
 }
 
-func (l *Store) propose(term uint64, entry *stored.Changes, done func(error)) error {
+func (s *Store) propose(term uint64, entry *stored.Changes, done func(error)) error {
 	value, err := proto.Marshal(entry)
 	if err != nil {
 		return err
 	}
-	h := batch.Header{BaseOffset: l.nextOffset, AppendTime: max(l.lastTime, time.Now().UnixMilli())}
+	h := batch.Header{BaseOffset: s.nextOffset, AppendTime: max(s.lastTime, time.Now().UnixMilli())}
 	size := int64(len(value))
-	err = l.Propose(term, batch.New(h, batch.Record{Value: value}), func(err error) {
-		l.pendingBytes.Add(-size)
+	err = s.Propose(term, batch.New(h, batch.Record{Value: value}), func(err error) {
+		s.pendingBytes.Add(-size)
 		done(err)
 	})
 	if err != nil {
 		return err
 	}
-	l.pendingBytes.Add(size)
-	l.nextOffset, l.lastTime = h.BaseOffset+1, h.AppendTime
+	s.pendingBytes.Add(size)
+	s.nextOffset, s.lastTime = h.BaseOffset+1, h.AppendTime
 	return nil
 }
 

@@ -13,15 +13,15 @@ import (
 // It never waits for the log's fsync: the syncer calls back, and meanwhile more
 // entries are written.
 func (g *Group) advance() {
-	g.working.Lock()
-	defer g.working.Unlock()
-	defer g.settle()
+	g.workMu.Lock()
+	defer g.workMu.Unlock()
+	defer g.notifyWaiters()
 
-	letters, bytes := g.mailbox.take()
-	defer g.host.mailBytes.Add(-bytes)
-	messages, commit, deposed, err := g.ready(letters)
+	events, bytes := g.inbox.take()
+	defer g.host.inboxBytes.Add(-bytes)
+	messages, commit, deposed, err := g.ready(events)
 	if err != nil || deposed {
-		g.resign()
+		g.endLeadership()
 	}
 	for _, m := range messages {
 		switch m.GetTo() {
@@ -39,15 +39,15 @@ func (g *Group) advance() {
 	}
 }
 
-func (g *Group) ready(letters []func()) (messages []*raftpb.Message, commit uint64, deposed bool, err error) {
+func (g *Group) ready(events []func()) (messages []*raftpb.Message, commit uint64, deposed bool, err error) {
 	err = g.locked(func() error {
-		for _, open := range letters {
-			open()
+		for _, event := range events {
+			event()
 		}
-		if g.ticked.Swap(false) && g.clock.awake {
+		if g.ticked.Swap(false) && g.tickState.awake {
 			g.tick()
 		}
-		g.pressHandover()
+		g.maybeBeginTransfer()
 		if !g.node.HasReady() {
 			return nil
 		}
@@ -167,10 +167,10 @@ func (g *Group) appliedUpTo(e partitions.Entry, responses []*raftpb.Message) (el
 	return elected
 }
 
-// settle tells whoever waits what has come of a worker's turn.
-func (g *Group) settle() {
+// notifyWaiters tells whoever waits what has come of a worker's turn.
+func (g *Group) notifyWaiters() {
 	g.mu.Lock()
-	due, changed, err := g.due(), g.takeStock(), g.err
+	due, changed, err := g.takeDue(), g.refreshState(), g.err
 	var abandoned []waiter
 	if err != nil {
 		abandoned, g.awaiting = g.awaiting, nil

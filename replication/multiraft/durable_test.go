@@ -23,7 +23,7 @@ func TestAVoteIsSyncedBeforeItIsGiven(t *testing.T) {
 	script(t, 3, func(r *rig) {
 		r.start(r.b3)
 		r.b3.disk.stateSyncs.hold()
-		r.tell(r.b1, r.b3, raftpb.MsgVote, candidacy(r.b3.lastIndex()))
+		r.inject(r.b1, r.b3, raftpb.MsgVote, candidacy(r.b3.lastIndex()))
 		r.pass(aWhile)
 		r.expect(len(r.sent(granted)) == 0, "it voted before its disk had the vote")
 
@@ -36,14 +36,14 @@ func TestAPowerCutAllowsNoSecondVoteInATerm(t *testing.T) {
 	script(t, 3, func(r *rig) {
 		r.start(r.b3)
 		end := r.b3.lastIndex()
-		r.tell(r.b2, r.b3, raftpb.MsgVote, candidacy(end-1)) // It learns of the term first, and votes later.
-		r.tell(r.b1, r.b3, raftpb.MsgVote, candidacy(end))
+		r.inject(r.b2, r.b3, raftpb.MsgVote, candidacy(end-1)) // It learns of the term first, and votes later.
+		r.inject(r.b1, r.b3, raftpb.MsgVote, candidacy(end))
 		r.expect(len(r.sent(granted, to(r.b1))) == 1, "it did not vote")
 
 		r.cutPower(r.b3)
 		r.start(r.b3)
 		r.forget()
-		r.tell(r.b2, r.b3, raftpb.MsgVote, candidacy(end))
+		r.inject(r.b2, r.b3, raftpb.MsgVote, candidacy(end))
 		r.expect(len(r.sent(kind(raftpb.MsgVoteResp))) == 1, "it did not answer")
 		r.expect(len(r.sent(granted)) == 0, "it voted twice")
 	})
@@ -55,7 +55,7 @@ func TestAFollowerSyncsTheTermAndThenTheEntriesAndThenReplies(t *testing.T) {
 		end, term := r.b3.lastIndex(), uint64(5)
 		r.b3.disk.stateSyncs.hold()
 		r.b3.disk.logSyncs.hold()
-		r.tell(r.b1, r.b3, raftpb.MsgApp, &raftpb.Message{
+		r.inject(r.b1, r.b3, raftpb.MsgApp, &raftpb.Message{
 			Term: &term, LogTerm: new(uint64(1)), Index: &end, Entries: []*raftpb.Entry{{Term: &term, Index: new(end + 1)}},
 		})
 		r.expect(r.b3.lastIndex() == end, "it wrote an entry of a term that its disk does not have")
@@ -128,7 +128,7 @@ func TestAnEntryThatWasReplacedIsNotAppliedAfterAPowerCut(t *testing.T) {
 		r.start(r.b1)
 		r.pass(aWhile)
 		r.expect(r.b1.Committed().End <= 1, "on its own, it serves %q", r.b1.words())
-		r.mend()
+		r.heal()
 		r.expectWords("a b", r.b1, r.b2, r.b3)
 	})
 }

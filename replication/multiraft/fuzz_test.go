@@ -12,9 +12,9 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// FuzzDamagedMail gives a follower bytes that were harmed on their way from its leader,
+// FuzzDamagedMessage gives a follower bytes that were harmed on their way from its leader,
 // as a whole message and as an entry. It must store none of them, and go on serving.
-func FuzzDamagedMail(f *testing.F) {
+func FuzzDamagedMessage(f *testing.F) {
 	frame := []byte(batch.New(batch.Header{BaseOffset: 1, AppendTime: 1 << 50}, batch.Record{Value: []byte("sent")}))
 	f.Add(bytes.Replace(frame, []byte("sent"), []byte("bent"), 1))
 	f.Add(frame[:batch.Overhead-1])
@@ -30,7 +30,7 @@ func FuzzDamagedMail(f *testing.F) {
 				r.b2.host.Receive(&peerpb.Envelope{Log: stored.Log(folder.TopicID, 0), From: r.b1.id, To: r.b2.id, Message: data})
 			}
 			term, last := r.b1.term(), r.b1.lastIndex()
-			r.tell(r.b1, r.b2, raftpb.MsgApp, &raftpb.Message{
+			r.inject(r.b1, r.b2, raftpb.MsgApp, &raftpb.Message{
 				Term: &term, LogTerm: &term, Index: &last, Entries: []*raftpb.Entry{{Term: &term, Index: new(last + 1), Data: data}},
 			})
 			r.check(r.b2.group.Err())

@@ -60,32 +60,32 @@ const (
 
 // A Group is this broker's replica of one Raft group.
 type Group struct {
-	config  Config
-	host    *Host
-	storage *raftlog.Storage
-	log     string
-	id      uint64
-	turn    turn // guarded by host.mu
-	ticked  atomic.Bool
-	mailbox mailbox
+	config    Config
+	host      *Host
+	storage   *raftlog.Storage
+	log       string
+	id        uint64
+	workState workState // guarded by host.mu
+	ticked    atomic.Bool
+	inbox     inbox
 
-	// working is held while the storage is written or the machine is called.
+	// workMu is held while the storage is written or the machine is called.
 	// It comes before any lock of the machine's, and those come before mu.
-	working sync.Mutex
+	workMu sync.Mutex
 
-	mu       sync.Mutex
-	node     *raft.RawNode
-	applied  uint64
-	target   *stored.Placement
-	lead     *leadership // nil unless the machine has been told to lead
-	clock    clock
-	standing ReplicaState
-	chase    chase
-	notAhead []uint64      // while there is no leader, the voters that have said that they have no more than this one
-	awaiting []waiter      // for an index to be applied here, whoever leads
-	lastRead uint64        // names the latest ReadIndex request
-	err      error         // why the group ended
-	ended    chan struct{} // closed when err is set
+	mu        sync.Mutex
+	node      *raft.RawNode
+	applied   uint64
+	target    *stored.Placement
+	lead      *leadership // nil unless the machine has been told to lead
+	tickState tickState
+	state     ReplicaState
+	catchUp   commitCatchUp
+	notAhead  []uint64      // while there is no leader, the voters that have said that they have no more than this one
+	awaiting  []waiter      // for an index to be applied here, whoever leads
+	lastRead  uint64        // names the latest ReadIndex request
+	err       error         // why the group ended
+	ended     chan struct{} // closed when err is set
 }
 
 // NewGroup returns a group that does nothing until it is started.
@@ -105,7 +105,7 @@ func (g *Group) Start(target *stored.Placement) error {
 		}
 		g.host.add(g)
 		g.announce()
-		g.takeStock()
+		g.refreshState()
 		return nil
 	})
 }
@@ -181,8 +181,8 @@ func (g *Group) end(cause error) (first bool) {
 	g.err = cause
 	close(g.ended)
 	g.host.remove(g)
-	if g.standing.Leader == g.host.Node { // Its followers may be quiet, and the broker's heartbeats go on.
-		g.nudgeVoters()
+	if g.state.Leader == g.host.Node { // Its followers may be quiet, and the broker's heartbeats go on.
+		g.sendUnquiesceToVoters()
 	}
 	return true
 }

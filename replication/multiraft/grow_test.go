@@ -60,7 +60,7 @@ func TestASnapshotMakesNoVoterWithoutTheRecords(t *testing.T) {
 		r.expect(r.b2.Committed().Start == 2, "after the snapshot, it has %v", r.b2.Committed())
 		r.expect(!r.b1.Members().Votes(r.b2.id), "it votes, and serves %v", r.b2.Committed())
 
-		r.mend()
+		r.heal()
 		r.move(r.b2)
 		r.stop(r.b1)
 		r.b2.write("e")
@@ -107,11 +107,11 @@ func TestASnapshotCarriesTheCurrentMembersAndOlderEntriesDoNotUndoThem(t *testin
 		r.expect(len(lost) > 0, "no entries followed the snapshot")
 		older := proto.CloneOf(lost[0].Message)
 		older.Entries = older.Entries[:len(older.Entries)-1] // All but the change that let it in.
-		r.tell(r.b1, r.b3, raftpb.MsgApp, older)
+		r.inject(r.b1, r.b3, raftpb.MsgApp, older)
 		r.expect(r.b3.Applied() == current.GetIndex()-1, "it has applied up to entry %d", r.b3.Applied())
 		r.expect(proto.Equal(r.b3.Members(), current), "it went back to the members %v", r.b3.Members())
 
-		r.mend()
+		r.heal()
 		r.move(r.b3, r.b1, r.b2)
 	})
 }
@@ -187,12 +187,12 @@ func TestALearnerWithTheLongestLogHearsOfItsPromotionFromACandidate(t *testing.T
 		r.cutPower(r.b1)
 
 		// The leader had sent one more entry, which its own disk never got.
-		r.tell(r.b1, r.b2, raftpb.MsgApp, &raftpb.Message{
+		r.inject(r.b1, r.b2, raftpb.MsgApp, &raftpb.Message{
 			Term: &term, LogTerm: &term, Index: new(promotion - 1), Commit: new(promotion - 1),
 			Entries: []*raftpb.Entry{entries[len(entries)-1], {Term: &term, Index: new(promotion + 1)}},
 		})
 		r.expect(r.b2.lastIndex() > promotion && !r.b2.Members().Votes(r.b2.id), "it has %d entries and %v", r.b2.lastIndex(), r.b2.Members())
-		r.mend()
+		r.heal()
 		r.start(r.b1)
 		r.awaitLeader(r.b1, r.b2).write("a")
 	})

@@ -51,12 +51,12 @@ type Host struct {
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
 
-	mailBytes atomic.Int64  // of the messages that wait for a worker
-	handovers atomic.Int32  // under way
-	leaving   atomic.Bool   // every leader is to hand over
-	snapshots chan struct{} // holds a token for each that is being sent
+	inboxBytes atomic.Int64  // of the messages that wait for a worker
+	transfers  atomic.Int32  // under way
+	leaving    atomic.Bool   // every leader is to hand over
+	snapshots  chan struct{} // holds a token for each that is being sent
 
-	ballots ballots
+	campaignSlots campaignSlots
 
 	groupsMu sync.RWMutex
 	groups   map[string]*Group // by log
@@ -68,14 +68,14 @@ type Host struct {
 	awake          map[*Group]bool // those that get ticks
 }
 
-// A turn is where a group stands with the workers, of whom only one has it at a time.
-type turn int
+// A workState is where a group stands with the workers, of whom only one has it at a time.
+type workState int
 
 const (
-	idle turn = iota
+	idle workState = iota
 	queued
 	running
-	runningAndWanted // goes back in the queue afterwards
+	runningAndRescheduled // goes back in the queue afterwards
 )
 
 // NewHost starts a broker's workers.
@@ -87,17 +87,17 @@ func NewHost(o Options) *Host {
 	h := &Host{Options: o, groups: map[string]*Group{}, awake: map[*Group]bool{}, snapshots: make(chan struct{}, maxSnapshots)}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.work.L = &h.mu
-	h.ballots.holders, h.ballots.queued = map[*Group]bool{}, map[*Group]claim{}
+	h.campaignSlots.holders, h.campaignSlots.queued = map[*Group]bool{}, map[*Group]campaignPriority{}
 	// Workers write files and now and then wait for Pebble, so there are more of them than cores.
 	for range max(16, 2*runtime.GOMAXPROCS(0)) {
 		h.tasks.Go(func() {
-			for g := h.take(); g != nil; g = h.take() {
+			for g := h.dequeue(); g != nil; g = h.dequeue() {
 				g.advance()
-				h.giveBack(g)
+				h.finish(g)
 			}
 		})
 	}
-	h.tasks.Go(h.keepTime)
+	h.tasks.Go(h.tickLoop)
 	return h
 }
 
@@ -131,7 +131,7 @@ func (h *Host) add(g *Group) {
 
 func (h *Host) remove(g *Group) {
 	h.setAwake(g, false)
-	h.ballots.give(g)
+	h.campaignSlots.release(g)
 	h.groupsMu.Lock()
 	defer h.groupsMu.Unlock()
 	if h.groups[g.log] == g {
@@ -149,9 +149,9 @@ func (h *Host) setAwake(g *Group, awake bool) {
 	}
 }
 
-// keepTime ticks the groups that are awake. A group has at most one tick waiting,
+// tickLoop ticks the groups that are awake. A group has at most one tick waiting,
 // so when the workers fall behind, time slows down instead of elections starting.
-func (h *Host) keepTime() {
+func (h *Host) tickLoop() {
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
 	for {
@@ -177,16 +177,16 @@ func (h *Host) schedule(g *Group) {
 }
 
 func (h *Host) scheduleLocked(g *Group) {
-	switch g.turn {
+	switch g.workState {
 	case idle:
 		h.enqueue(g)
 	case running:
-		g.turn = runningAndWanted
+		g.workState = runningAndRescheduled
 	}
 }
 
 func (h *Host) enqueue(g *Group) {
-	g.turn = queued
+	g.workState = queued
 	if g.config.Essential { // Every call depends on the ledgers, so they do not wait behind thousands of partitions.
 		h.essentialQueue = append(h.essentialQueue, g)
 	} else {
@@ -195,7 +195,7 @@ func (h *Host) enqueue(g *Group) {
 	h.work.Signal()
 }
 
-func (h *Host) take() *Group {
+func (h *Host) dequeue() *Group {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for len(h.queue)+len(h.essentialQueue) == 0 && h.ctx.Err() == nil {
@@ -211,16 +211,16 @@ func (h *Host) take() *Group {
 	g := (*queue)[0]
 	(*queue)[0] = nil
 	*queue = (*queue)[1:]
-	g.turn = running
+	g.workState = running
 	return g
 }
 
-func (h *Host) giveBack(g *Group) {
+func (h *Host) finish(g *Group) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if g.turn == runningAndWanted {
+	if g.workState == runningAndRescheduled {
 		h.enqueue(g)
 	} else {
-		g.turn = idle
+		g.workState = idle
 	}
 }

@@ -2,14 +2,14 @@ package multiraft
 
 import "testing"
 
-func TestALedgerDoesNotWaitBehindPartitionsForAWorker(t *testing.T) {
+func TestAnEssentialGroupDoesNotWaitBehindPartitionsForAWorker(t *testing.T) {
 	h := &Host{ctx: t.Context()}
-	first, second, ledger := new(Group), new(Group), &Group{config: Config{Essential: true}}
-	for _, g := range []*Group{first, second, ledger} {
+	first, second, essential := new(Group), new(Group), &Group{config: Config{Essential: true}}
+	for _, g := range []*Group{first, second, essential} {
 		h.schedule(g)
 	}
-	for i, want := range []*Group{ledger, first, second} {
-		if h.take() != want {
+	for i, want := range []*Group{essential, first, second} {
+		if h.dequeue() != want {
 			t.Fatalf("turn %d went to another group", i)
 		}
 	}

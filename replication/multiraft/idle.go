@@ -4,8 +4,8 @@ package multiraft
 // the machine as a worker would. It holds up the group, so it must be brief. If the group has
 // ended, f is not called.
 func (g *Group) WhileIdle(f func() error) error {
-	g.working.Lock()
-	defer g.working.Unlock()
+	g.workMu.Lock()
+	defer g.workMu.Unlock()
 	if err := g.Err(); err != nil {
 		return err
 	}

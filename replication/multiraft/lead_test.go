@@ -23,7 +23,7 @@ func TestAFollowerNeitherTakesNorForwardsAProposal(t *testing.T) {
 		for _, err := range []error{r.b2.send("a").wait().err, r.b2.Propose(r.b1.term(), frame, func(error) {})} {
 			r.expect(errors.Is(err, errs.Unavailable), "got %v", err)
 		}
-		r.tell(r.b3, r.b2, raftpb.MsgProp, &raftpb.Message{Entries: []*raftpb.Entry{{Data: frame}}})
+		r.inject(r.b3, r.b2, raftpb.MsgProp, &raftpb.Message{Entries: []*raftpb.Entry{{Data: frame}}})
 		r.expect(len(r.sent(kind(raftpb.MsgProp))) == 0, "a proposal was forwarded")
 		r.expectWords("", r.b1, r.b2, r.b3)
 	})
@@ -48,7 +48,7 @@ func TestARejoiningReplicaDoesNotDeposeTheLeader(t *testing.T) {
 		r.pass(aWhile)
 		r.expect(len(r.sent(from(r.b3), kind(raftpb.MsgPreVote, raftpb.MsgVote))) > 0, "it never campaigned")
 
-		r.mend()
+		r.heal()
 		r.b1.write("a")
 		r.expectWords("a", r.b3)
 		r.expect(r.b1.term() == term, "the term went from %d to %d", term, r.b1.term())
@@ -109,7 +109,7 @@ func TestALeaderBoundsWhatItHasNotCommitted(t *testing.T) {
 		r.drop(withEntries)
 		first, second := r.b1.send(strings.Repeat("x", 6<<10)), r.b1.send(strings.Repeat("y", 6<<10))
 		r.expect(second.ended.Load() && errors.Is(second.err, errs.Unavailable), "the second was taken: %v", second.err)
-		r.mend()
+		r.heal()
 		r.check(first.wait().err)
 	})
 }
@@ -121,7 +121,7 @@ func TestARefusedProposalUsesNoOffsetAndNoSequence(t *testing.T) {
 
 		// Raft drops proposals while it tries to pass the lead on, and then carries on in its term.
 		r.drop(kind(raftpb.MsgTimeoutNow))
-		r.tell(r.b3, r.b1, raftpb.MsgTransferLeader, new(raftpb.Message))
+		r.inject(r.b3, r.b1, raftpb.MsgTransferLeader, new(raftpb.Message))
 		err := r.b1.sendAs(7, 1, "dropped").wait().err
 		r.expect(errors.Is(err, errs.Unavailable), "got %v", err)
 		r.await("it takes writes again", func() bool { return r.b1.send("b").wait().err == nil })
@@ -175,7 +175,7 @@ func TestANewLeaderServesNothingUntilItCommitsInItsTerm(t *testing.T) {
 		r.expect(errors.Is(err, errs.Unavailable), "it took a read: %v", err)
 		r.expect(!r.b2.ReplicaState().Current && !r.b3.ReplicaState().Current, "a replica that lacks a record counts as current")
 
-		r.mend()
+		r.heal()
 		repeat = r.awaitLeader(r.b2).sendAs(7, 0, "a").wait()
 		r.expect(repeat.err == nil && repeat.Duplicate, "got %+v, %v", repeat.Stored, repeat.err)
 		r.expectWords("a", r.b2, r.b3)
@@ -203,7 +203,7 @@ func TestANewLeaderServesNothingWhileItAppliesEarlierTerms(t *testing.T) {
 	})
 }
 
-func TestAHandoverUnderLoadEndsNoWriteAsUnknown(t *testing.T) {
+func TestALeadershipTransferUnderLoadEndsNoWriteAsUnknown(t *testing.T) {
 	for name, begin := range map[string]func(r *rig){
 		"to the preferred replica": func(r *rig) { r.place(r.b2, r.b1, r.b3) },
 		"before a removal":         func(r *rig) { r.place(r.b2, r.b3) },

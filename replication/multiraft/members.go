@@ -15,7 +15,7 @@ import (
 //
 // A new replica learns until it is fit, and only then votes. An old one goes when
 // all the new ones vote, or first if its successor needs its folder.
-func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, fit func(uint64) bool) (next *stored.Membership, leave bool) {
+func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, reliable func(uint64) bool) (next *stored.Membership, leave bool) {
 	if target.GetVersion() < m.GetVersion() { // This broker's catalog is behind.
 		return nil, false
 	}
@@ -26,7 +26,7 @@ func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, 
 	for _, id := range m.Learners {
 		if !wanted(id) {
 			return with(m.Voters, without(m.Learners, id)), false
-		} else if fit(id) {
+		} else if reliable(id) {
 			return with(append(slices.Clip(m.Voters), id), without(m.Learners, id)), false
 		}
 	}
@@ -40,7 +40,7 @@ func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, 
 		superseded := stored.LatestOn(stored.NodeOf(id), target.GetReplicas()) != 0
 		// Those who stay must be able to go on, and must have the records, before its files
 		// are given up. While a learner is still copying, one that works may yet be needed.
-		if rest := without(m.Voters, id); !wanted(id) && (arrived || superseded) && stored.Majority(rest, fit) && (len(m.Learners) == 0 || !fit(id)) {
+		if rest := without(m.Voters, id); !wanted(id) && (arrived || superseded) && stored.Majority(rest, reliable) && (len(m.Learners) == 0 || !reliable(id)) {
 			if id != leader {
 				return with(rest, m.Learners), false
 			}
@@ -60,10 +60,10 @@ func without(ids []uint64, id uint64) []uint64 {
 // proposeMembers proposes a membership, whole. Raft needs only to know that the entry is one.
 func (g *Group) proposeMembers(next *stored.Membership) {
 	whole, _ := proto.Marshal(next) // It has only numbers.
-	g.stir()
+	g.unquiesceForWork()
 	if g.node.ProposeConfChange(&raftpb.ConfChange{Type: raftpb.ConfChangeUpdateNode.Enum(), Context: whole}) == nil {
 		g.lead.lastIndex++
-		g.lead.change = g.lead.lastIndex
+		g.lead.lastMembershipChange = g.lead.lastIndex
 	}
 }
 
@@ -85,18 +85,18 @@ func (g *Group) applyMembers(e *raftpb.Entry) error {
 		return err
 	}
 	return g.withNode(func() error {
-		for _, step := range differences(old, next) {
+		for _, step := range confChanges(old, next) {
 			g.node.ApplyConfChange(step)
 		}
-		g.stir()
+		g.unquiesceForWork()
 		g.repeatReads()
 		return nil
 	})
 }
 
-// differences returns the changes that lead from one membership to another, and
+// confChanges returns the changes that lead from one membership to another, and
 // never by way of no voters. There is at most one, except after a recovery.
-func differences(old, next *stored.Membership) (steps []*raftpb.ConfChange) {
+func confChanges(old, next *stored.Membership) (steps []*raftpb.ConfChange) {
 	add := func(kind raftpb.ConfChangeType, ids []uint64, had func(uint64) bool) {
 		for _, id := range ids {
 			if !had(id) {
@@ -113,12 +113,12 @@ func differences(old, next *stored.Membership) (steps []*raftpb.ConfChange) {
 // ForceConfiguration makes this replica the only voter, and commits all that it has. That
 // breaks Raft's promises: it is for an operator whose majority is gone for good.
 func (g *Group) ForceConfiguration() error {
-	g.working.Lock()
-	defer g.working.Unlock()
+	g.workMu.Lock()
+	defer g.workMu.Unlock()
 	if err := g.Err(); err != nil {
 		return err
 	}
-	g.resign()
+	g.endLeadership()
 	if err := g.storage.Flush(); err != nil {
 		return err
 	}
@@ -127,8 +127,8 @@ func (g *Group) ForceConfiguration() error {
 	}
 	g.logger().Warn("the replica goes on alone, by command")
 	return g.withNode(func() error {
-		_, bytes := g.mailbox.take() // Some of it answers the Raft node that is being replaced.
-		g.host.mailBytes.Add(-bytes)
+		_, bytes := g.inbox.take() // Some of it answers the Raft node that is being replaced.
+		g.host.inboxBytes.Add(-bytes)
 		if err := g.newNode(); err != nil {
 			return err
 		}

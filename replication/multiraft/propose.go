@@ -16,14 +16,14 @@ import (
 
 // leadership is what dies with a leader's term.
 type leadership struct {
-	term      uint64
-	lastIndex uint64            // of the latest proposal
-	proposals []waiter          // in index order
-	reads     map[uint64]waiter // by request; the index is 0 until Raft answers
-	followers map[uint64]*follower
-	unsure    bool   // it wanted to rely on a follower that has not answered lately
-	change    uint64 // the index of its latest change of members
-	handover  *handover
+	term                 uint64
+	lastIndex            uint64            // of the latest proposal
+	proposals            []waiter          // in index order
+	reads                map[uint64]waiter // by request; the index is 0 until Raft answers
+	followers            map[uint64]*follower
+	awaitingAnswer       bool   // it wanted to rely on a follower that has not answered lately
+	lastMembershipChange uint64 // the index of its latest change of members
+	transfer             *leaderTransfer
 }
 
 // A waiter is told when an index has been applied, or why it may never be.
@@ -41,11 +41,11 @@ type waiter struct {
 // copies the frame, so the caller may reuse it.
 func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error {
 	return g.withNode(func() error {
-		if !g.leads() || g.lead.term != term || g.lead.handover != nil || !g.quorumLive() {
+		if !g.leads() || g.lead.term != term || g.lead.transfer != nil || !g.quorumLive() {
 			return g.NotLeader()
 		}
 		if frame != nil {
-			g.stir()
+			g.unquiesceForWork()
 			if err := g.node.Propose(frame); err != nil {
 				return errs.Unavailable.New("%s takes no more writes just now; try again", g.config.Name)
 			}
@@ -64,7 +64,7 @@ func (g *Group) WhenConfirmed(done func(error)) error {
 		if !g.leads() || !g.quorumLive() {
 			return g.NotLeader()
 		}
-		g.stir()
+		g.unquiesceForWork()
 		g.lastRead++
 		if g.lead.reads == nil {
 			g.lead.reads = map[uint64]waiter{}
@@ -149,8 +149,8 @@ func (g *Group) NotLeader() error {
 	return cmp.Or(g.Err(), errs.Unavailable.New("%s has no leader just now; try again", g.config.Name))
 }
 
-// due removes and returns the waiters whose index has been applied.
-func (g *Group) due() (due []waiter) {
+// takeDue removes and returns the waiters whose index has been applied.
+func (g *Group) takeDue() (due []waiter) {
 	g.awaiting = slices.DeleteFunc(g.awaiting, func(w waiter) bool {
 		if w.index <= g.applied {
 			due = append(due, w)
@@ -176,8 +176,8 @@ func (g *Group) due() (due []waiter) {
 	return due
 }
 
-// resign ends the leadership, if there is one. What it proposed may still commit.
-func (g *Group) resign() {
+// endLeadership ends the leadership, if there is one. What it proposed may still commit.
+func (g *Group) endLeadership() {
 	g.mu.Lock()
 	lead, cause := g.lead, g.NotLeader()
 	g.lead = nil
@@ -185,8 +185,8 @@ func (g *Group) resign() {
 	if lead == nil {
 		return
 	}
-	if lead.handover != nil {
-		g.host.handovers.Add(-1)
+	if lead.transfer != nil {
+		g.host.transfers.Add(-1)
 	}
 	g.config.Machine.Follow()
 	unknown := errs.OutcomeUnknown.New("the write may or may not have been made: %v", cause)

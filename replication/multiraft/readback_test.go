@@ -51,7 +51,7 @@ func TestADamagedEntryIsNeverSentToAFollower(t *testing.T) {
 		r.stop(r.b3)
 		r.b1.write("a sound c")
 		r.pass(aWhile)
-		r.b1.garble(1, "sound", "wrong")
+		r.b1.corrupt(1, "sound", "wrong")
 		r.start(r.b3)
 		r.pass(aWhile)
 		r.expect(len(r.sent(carrying("sound"))) > 0, "the entry was never sent")
@@ -70,7 +70,7 @@ func TestAnEntryThatCannotBeAppliedCostsOnlyItsReplica(t *testing.T) {
 		r.b1.write("a sound c d")
 		r.pass(aWhile)
 		r.cutPower(r.b3) // It has no checkpoint, so it must read everything again.
-		r.b3.garble(1, "sound", "wrong")
+		r.b3.corrupt(1, "sound", "wrong")
 		r.start(r.b3)
 		alone := &stored.Placement{Founders: []uint64{r.b3.id}, Replicas: []uint64{r.b3.id}, Version: 1}
 		other, err := replica.Open(r.b3.host, r.b3.storage, partitions.ID{Topic: "u", TopicID: "other"}, r.b3.id, alone, replica.Retention{}, func() {})

@@ -85,8 +85,8 @@ func (f stateFile) SyncData() error {
 	return f.File.SyncData()
 }
 
-// garble overwrites the value of the record at an offset, on the broker's disk.
-func (b *broker) garble(offset int64, value, with string) {
+// corrupt overwrites the value of the record at an offset, on the broker's disk.
+func (b *broker) corrupt(offset int64, value, with string) {
 	r, name := b.rig, fmt.Sprintf("data/t-0/%020d.log", offset)
 	r.Helper()
 	info, err := b.disk.Stat(name)

@@ -28,7 +28,7 @@ type message struct {
 }
 
 func (m message) String() string {
-	what := "nudge"
+	what := "unquiesce"
 	if m.Message != nil {
 		what = fmt.Sprintf("%v term %d, index %d+%d, commit %d, reject %t, quiet %t",
 			m.GetType(), m.GetTerm(), m.GetIndex(), len(m.GetEntries()), m.GetCommit(), m.GetReject(), m.envelope.GetQuiet())
@@ -84,8 +84,8 @@ func (n *network) carry() {
 	}
 }
 
-// plug says which host runs on a node; nil is none.
-func (n *network) plug(node uint64, host *multiraft.Host) {
+// setHost says which host runs on a node; nil is none.
+func (n *network) setHost(node uint64, host *multiraft.Host) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.hosts[node] = host; host == nil {
@@ -121,7 +121,7 @@ func (n *network) drop(all ...pattern) {
 	n.drops = append(n.drops, all)
 }
 
-func (n *network) mend() {
+func (n *network) heal() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.drops = nil
@@ -140,8 +140,8 @@ func (n *network) forget() {
 	n.history = nil
 }
 
-// explain logs the last messages of a test that has failed.
-func (r *rig) explain() {
+// logRecentMessages logs the last messages of a test that has failed.
+func (r *rig) logRecentMessages() {
 	if all := r.sent(); r.Failed() {
 		for _, m := range all[max(0, len(all)-80):] {
 			r.Log(m)
@@ -149,8 +149,8 @@ func (r *rig) explain() {
 	}
 }
 
-// tell gives a broker a message in another's name, and lets it answer.
-func (r *rig) tell(sender, receiver *broker, kind raftpb.MessageType, m *raftpb.Message) {
+// inject gives a broker a message in another's name, and lets it answer.
+func (r *rig) inject(sender, receiver *broker, kind raftpb.MessageType, m *raftpb.Message) {
 	r.Helper()
 	m.Type, m.From, m.To = &kind, &sender.id, &receiver.id
 	e := &peerpb.Envelope{Log: stored.Log(folder.TopicID, 0), From: sender.id, To: receiver.id}

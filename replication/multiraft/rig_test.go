@@ -53,8 +53,8 @@ type broker struct {
 	storage          raftlog.Disk
 	host             *multiraft.Host // nil while it is down
 	group            *multiraft.Group
-	book             *book  // if the group is a ledger
-	changed          func() // if set, what its replica calls
+	kvOwner          *kvOwner // if the group is a ledger
+	changed          func()   // if set, what its replica calls
 }
 
 // script runs a test whose brokers have yet to start. The first of them found the group.
@@ -74,7 +74,7 @@ func script(t *testing.T, founders int, play func(r *rig)) {
 		defer carrying.Wait()
 		defer close(r.wire)
 		defer r.stop(r.b1, r.b2, r.b3)
-		defer r.explain()
+		defer r.logRecentMessages()
 		play(r)
 	})
 }
@@ -188,7 +188,7 @@ func (b *broker) boot() {
 	r.check(err)
 	b.storage, b.Replica, b.group = raftlog.Disk{Store: store, DB: db}, nil, nil
 	b.host = multiraft.NewHost(multiraft.Options{Node: b.node, Network: port{r.network, b.node}, Logger: logger})
-	r.plug(b.node, b.host)
+	r.setHost(b.node, b.host)
 	r.open(b)
 }
 
@@ -213,7 +213,7 @@ func (b *broker) halt() {
 	if b.host == nil {
 		return
 	}
-	b.rig.plug(b.node, nil)
+	b.rig.setHost(b.node, nil)
 	b.disk.logSyncs.release()
 	b.disk.stateSyncs.release()
 	synctest.Wait()

@@ -70,8 +70,8 @@ func (g *Group) lacksPages(e *peerpb.Envelope) bool {
 }
 
 func (g *Group) capture() (*raftlog.Capture, error) {
-	g.working.Lock()
-	defer g.working.Unlock()
+	g.workMu.Lock()
+	defer g.workMu.Unlock()
 	if err := g.Err(); err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ import (
 
 const (
 	dialTimeout = 2 * time.Second
-	pieceBytes  = 1 << 20
+	chunkBytes  = 1 << 20
 	streamType  = "application/connect+" // begins the content type of every call but a unary one
 )
 
@@ -45,24 +45,24 @@ func (n *Network) Mutate(ctx context.Context, node uint64, call Call) error {
 }
 
 func (n *Network) call(ctx context.Context, node uint64, call Call, mutates bool) error {
-	var life context.Context
+	var liveCtx context.Context
 	l := (*n.links.Load())[node]
 	if l != nil {
 		l.mu.Lock()
-		life = l.life
+		liveCtx = l.liveCtx
 		l.mu.Unlock()
 	}
-	if life == nil {
+	if liveCtx == nil {
 		return errs.Unavailable.New("broker %d is down or cut off", node)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(life, func() { cancel(errSilent) })()
+	defer context.AfterFunc(liveCtx, func() { cancel(errSilent) })()
 	err := call(ctx, l.client(l.calls))
 	if _, answered := errs.FromConnect(err); err != nil && !answered && ctx.Err() != nil {
 		err = errors.New(context.Cause(ctx).Error()) // Its reason would pass for the broker's answer.
 	}
-	return explain(node, err, mutates)
+	return translateCallError(node, err, mutates)
 }
 
 // Probe makes a harmless call to an address, whether or not a member is there.
@@ -72,17 +72,17 @@ func (n *Network) Probe(ctx context.Context, node uint64, address string, call C
 	transport := n.newTransport()
 	defer transport.CloseIdleConnections()
 	err := call(ctx, n.clientAt(transport, node, address))
-	if hungUp(err) {
+	if closedWithoutAnswer(err) {
 		return errs.Unavailable.New("broker %d at %s hangs up, or says nothing; %s", node, address, trustAdvice)
 	}
-	return explain(node, err, false)
+	return translateCallError(node, err, false)
 }
 
 // trustAdvice is for when the other end gives no reason, as when only it has TLS.
 const trustAdvice = "check that the address is its peer port, and that both have the same peer secret or certificates"
 
-// hungUp reports whether a call got a connection, and no answer.
-func hungUp(err error) bool {
+// closedWithoutAnswer reports whether a call got a connection, and no answer.
+func closedWithoutAnswer(err error) bool {
 	_, answered := errs.FromConnect(err)
 	return err != nil && !answered && !errors.As(err, new(dialError)) && !errors.As(err, new(handshakeError))
 }
@@ -98,7 +98,7 @@ func (n *Network) SendSnapshot(ctx context.Context, e *peerpb.Envelope) error {
 		if err != nil {
 			return err
 		}
-		for piece := range slices.Chunk(data, pieceBytes) {
+		for piece := range slices.Chunk(data, chunkBytes) {
 			if stream.Send(&peerpb.Piece{Data: piece}) != nil {
 				break // The reply tells why.
 			}
@@ -108,8 +108,8 @@ func (n *Network) SendSnapshot(ctx context.Context, e *peerpb.Envelope) error {
 	})
 }
 
-// explain puts the error of a call in the catalogue's terms.
-func explain(node uint64, err error, mutates bool) error {
+// translateCallError puts the error of a call in the catalogue's terms.
+func translateCallError(node uint64, err error, mutates bool) error {
 	if answer, ok := errs.FromConnect(err); ok {
 		return answer
 	}
@@ -173,27 +173,27 @@ func (n *Network) dial(ctx context.Context, network, address string) (net.Conn, 
 
 type ownedConn struct {
 	net.Conn
-	disown func() bool
+	stopWatching func() bool
 }
 
 func (c ownedConn) Close() error {
-	c.disown()
+	c.stopWatching()
 	return c.Conn.Close()
 }
 
 func (n *Network) clientAt(via *http.Transport, node uint64, address string) *connect.Client {
-	return connect.NewClient(connecthttp.NewTransport(introducer{n, via, node}, "http://"+address,
+	return connect.NewClient(connecthttp.NewTransport(headerTransport{n, via, node}, "http://"+address,
 		connecthttp.WithCompressors(), connecthttp.WithReadMaxBytes(wire.MaxMessageBytes)))
 }
 
-// An introducer says with each request who is calling whom.
-type introducer struct {
+// An headerTransport says with each request who is calling whom.
+type headerTransport struct {
 	net  *Network
 	via  *http.Transport
 	node uint64
 }
 
-func (i introducer) Do(req *http.Request) (*http.Response, error) {
+func (i headerTransport) Do(req *http.Request) (*http.Response, error) {
 	req.Header.Set(versionHeader, protocolVersion)
 	req.Header.Set(levelHeader, strconv.Itoa(int(feature.Latest)))
 	req.Header.Set(toHeader, strconv.FormatUint(i.node, 10))

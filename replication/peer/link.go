@@ -18,9 +18,9 @@ import (
 const (
 	// packetBytes is when a packet takes no more messages. A larger one leaves the processor's cache between its copies.
 	packetBytes = 256 << 10
-	// suspectHangUps in a row are no accident.
-	suspectHangUps = 8
-	envelopeCost   = 64 // counted for each besides its message
+	// suspectDisconnects in a row are no accident.
+	suspectDisconnects = 8
+	envelopeCost       = 64 // counted for each besides its message
 )
 
 // A link is all that a broker has to do with one other.
@@ -29,25 +29,25 @@ type link struct {
 	node uint64
 	// Calls have a connection of their own, so that they never wait behind Raft's messages.
 	packets, calls *http.Transport
-	poked          chan struct{}
+	wakeups        chan struct{}
 
 	mu           sync.Mutex
-	urgent, bulk lane
-	hangUp       context.CancelCauseFunc // ends the outgoing stream; nil if there is none
-	toldBoots    *stored.BootChain       // the last that the outgoing stream carried
+	urgent, bulk sendQueue
+	closeStream  context.CancelCauseFunc // ends the outgoing stream; nil if there is none
+	sentBoots    *stored.BootChain       // the last that the outgoing stream carried
 
-	incoming *int // identifies the stream that is being read; nil if there is none
-	address  string
-	heard    time.Time
-	sentMs   int64 // when the last packet was sent, by the sender's clock
-	hearing  bool
-	pulse    *peerpb.Pulse
-	life     context.Context // nil unless it is live; ends when it no longer is
-	endLife  context.CancelCauseFunc
+	incoming   *int // identifies the stream that is being read; nil if there is none
+	address    string
+	heard      time.Time
+	sentMs     int64 // when the last packet was sent, by the sender's clock
+	receiving  bool
+	heartbeat  *peerpb.Pulse
+	liveCtx    context.Context // nil unless it is live; ends when it no longer is
+	cancelLive context.CancelCauseFunc
 }
 
-// A lane is a queue of envelopes.
-type lane struct {
+// A sendQueue is a queue of envelopes.
+type sendQueue struct {
 	queue []*peerpb.Envelope
 	bytes int
 }
@@ -62,7 +62,7 @@ func Cost(e *peerpb.Envelope) int {
 }
 
 // take moves envelopes to p until that has its share of bytes, and returns the room that is left.
-func (q *lane) take(p *peerpb.Packet, room int) int {
+func (q *sendQueue) take(p *peerpb.Packet, room int) int {
 	n := 0
 	for ; n < len(q.queue) && room > 0; n++ {
 		bytes := Cost(q.queue[n])
@@ -75,7 +75,7 @@ func (q *lane) take(p *peerpb.Packet, room int) int {
 }
 
 func newLink(n *Network, node uint64) *link {
-	return &link{net: n, node: node, packets: n.newTransport(), calls: n.newTransport(), poked: make(chan struct{}, 1)}
+	return &link{net: n, node: node, packets: n.newTransport(), calls: n.newTransport(), wakeups: make(chan struct{}, 1)}
 }
 
 func (l *link) close() {
@@ -83,10 +83,10 @@ func (l *link) close() {
 	l.calls.CloseIdleConnections()
 }
 
-// poke has a packet sent, or the broker dialled.
-func (l *link) poke() {
+// wake has a packet sent, or the broker dialled.
+func (l *link) wake() {
 	select {
-	case l.poked <- struct{}{}:
+	case l.wakeups <- struct{}{}:
 	default:
 	}
 }
@@ -100,26 +100,26 @@ func (l *link) enqueue(e *peerpb.Envelope, bulk bool) bool {
 	if bulk {
 		q = &l.bulk
 	}
-	if l.hangUp == nil || !l.hearing {
+	if l.closeStream == nil || !l.receiving {
 		return false
 	}
 	if int64(q.bytes) > l.net.SendQueueBytes {
 		if !bulk {
-			l.hangUp(errBacklog) // Both ends then know that something was lost.
+			l.closeStream(errBacklog) // Both ends then know that something was lost.
 		}
 		return false
 	}
 	q.queue, q.bytes = append(q.queue, e), q.bytes+Cost(e)
-	l.poke()
+	l.wake()
 	return true
 }
 
 // run keeps a stream open to the broker.
 func (l *link) run() {
-	var complaint string
-	for hangUps := 0; ; {
+	var lastWarning string
+	for disconnects := 0; ; {
 		select {
-		case <-l.poked:
+		case <-l.wakeups:
 		case <-l.net.ctx.Done():
 			return
 		}
@@ -129,11 +129,11 @@ func (l *link) run() {
 		}
 		began := time.Now()
 		cause := l.stream(m)
-		if hangUps++; !hungUp(cause) || time.Since(began) > silenceLimit {
-			hangUps = 0
+		if disconnects++; !closedWithoutAnswer(cause) || time.Since(began) > silenceLimit {
+			disconnects = 0
 		}
 		// A broker that is down says nothing new. One that refuses this one is worth a line.
-		switch err := explain(l.node, cause, false); {
+		switch err := translateCallError(l.node, cause, false); {
 		case l.net.ctx.Err() != nil:
 			return
 		case errors.Is(err, errs.Forbidden):
@@ -141,10 +141,10 @@ func (l *link) run() {
 		case errors.Is(err, errs.StorageFailed):
 			l.net.halt()
 			m.OldCopy(err)
-		case hangUps == suspectHangUps:
+		case disconnects == suspectDisconnects:
 			l.net.Logger.Warn("a peer keeps hanging up; "+trustAdvice, "node", l.node, "error", cause)
-		case !errors.Is(err, errs.Unavailable) && err.Error() != complaint:
-			complaint = err.Error()
+		case !errors.Is(err, errs.Unavailable) && err.Error() != lastWarning:
+			lastWarning = err.Error()
 			l.net.Logger.Warn("a peer refuses this broker", "node", l.node, "error", err)
 		}
 		select {
@@ -156,8 +156,8 @@ func (l *link) run() {
 
 // stream sends packets until something ends that, and returns what did.
 func (l *link) stream(m *membership) error {
-	ctx, hangUp := context.WithCancelCause(l.net.ctx)
-	defer hangUp(nil)
+	ctx, closeStream := context.WithCancelCause(l.net.ctx)
+	defer closeStream(nil)
 	stream, err := peerpbconnect.NewLinkServiceClient(l.client(l.packets)).Send(ctx)
 	if err != nil {
 		return err
@@ -166,21 +166,21 @@ func (l *link) stream(m *membership) error {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 
-	l.setOutgoing(hangUp)
+	l.setOutgoing(closeStream)
 	defer l.setOutgoing(nil)
 	p, _ := l.nextPacket()
 	p.Address = l.net.Addresses[l.net.Node]
 	_ = stream.Send(p) // Receive tells why it failed.
 	watching.Go(func() {
 		_, err := stream.Receive()
-		hangUp(err)
+		closeStream(err)
 	})
 	if l.state().Live { // What was said while there was no stream is lost.
 		m.PeerChanged(l.node)
 	}
 	for {
 		select {
-		case <-l.poked:
+		case <-l.wakeups:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -192,19 +192,19 @@ func (l *link) stream(m *membership) error {
 	}
 }
 
-func (l *link) setOutgoing(hangUp context.CancelCauseFunc) {
+func (l *link) setOutgoing(closeStream context.CancelCauseFunc) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.hangUp, l.urgent, l.bulk = hangUp, lane{}, lane{}
-	l.toldBoots = nil
+	l.closeStream, l.urgent, l.bulk = closeStream, sendQueue{}, sendQueue{}
+	l.sentBoots = nil
 }
 
 func (l *link) nextPacket() (p *peerpb.Packet, more bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	p = &peerpb.Packet{Pulse: l.net.pulse.Load(), HearsYou: l.hearing, TimeMs: l.net.Clock.Now().UnixMilli()}
-	if chain := l.net.Boots.Own(); chain != l.toldBoots {
-		p.BootChain, l.toldBoots = chain, chain
+	p = &peerpb.Packet{Pulse: l.net.heartbeat.Load(), HearsYou: l.receiving, TimeMs: l.net.Clock.Now().UnixMilli()}
+	if chain := l.net.Boots.Own(); chain != l.sentBoots {
+		p.BootChain, l.sentBoots = chain, chain
 	}
 	l.bulk.take(p, l.urgent.take(p, packetBytes))
 	return p, l.urgent.bytes+l.bulk.bytes > 0

@@ -10,53 +10,53 @@ import (
 func (l *link) state() State {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return stateOf(l.life != nil, l.heard, l.pulse)
+	return stateOf(l.liveCtx != nil, l.heard, l.heartbeat)
 }
 
-func (l *link) announced() string {
+func (l *link) announcedAddress() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.address
 }
 
-// open notes a new incoming stream. The broker may have restarted, so until that
+// openIncoming notes a new incoming stream. The broker may have restarted, so until that
 // brings a packet it counts as dead.
-func (l *link) open(address string) (stream *int) {
+func (l *link) openIncoming(address string) (stream *int) {
 	stream = new(int)
 	l.update(func() bool {
-		l.incoming, l.address, l.hearing = stream, address, false
+		l.incoming, l.address, l.receiving = stream, address, false
 		return false
 	})
 	return stream
 }
 
-// hear notes a packet, and reports whether its stream is still the latest.
-func (l *link) hear(stream *int, p *peerpb.Packet) (latest bool) {
+// notePacket notes a packet, and reports whether its stream is still the latest.
+func (l *link) notePacket(stream *int, p *peerpb.Packet) (latest bool) {
 	l.update(func() bool {
 		if latest = l.incoming == stream; !latest {
-			return l.life != nil
+			return l.liveCtx != nil
 		}
-		l.heard, l.hearing, l.pulse = time.Now(), true, p.GetPulse()
+		l.heard, l.receiving, l.heartbeat = time.Now(), true, p.GetPulse()
 		l.sentMs = p.GetTimeMs()
 		return p.GetHearsYou()
 	})
 	return latest
 }
 
-// lose notes the end of an incoming stream. That is how a killed broker is found at once.
-func (l *link) lose(stream *int) {
+// closeIncoming notes the end of an incoming stream. That is how a killed broker is found at once.
+func (l *link) closeIncoming(stream *int) {
 	l.update(func() bool {
 		if l.incoming == stream {
-			l.incoming, l.hearing = nil, false
+			l.incoming, l.receiving = nil, false
 		}
-		return l.life != nil
+		return l.liveCtx != nil
 	})
 }
 
 func (l *link) checkSilence() {
 	l.update(func() bool {
-		l.hearing = l.hearing && time.Since(l.heard) < silenceLimit
-		return l.life != nil
+		l.receiving = l.receiving && time.Since(l.heard) < silenceLimit
+		return l.liveCtx != nil
 	})
 }
 
@@ -64,21 +64,21 @@ func (l *link) checkSilence() {
 // lock, and then tells whoever should know.
 func (l *link) update(change func() (hearsUs bool)) {
 	l.mu.Lock()
-	wasHearing, wasLive, pulse := l.hearing, l.life != nil, l.pulse
-	live := change() && l.hearing
+	wasReceiving, wasLive, heartbeat := l.receiving, l.liveCtx != nil, l.heartbeat
+	live := change() && l.receiving
 	switch {
 	case live && !wasLive:
-		l.net.welcome.Store(true)
-		l.life, l.endLife = context.WithCancelCause(l.net.ctx)
+		l.net.everLive.Store(true)
+		l.liveCtx, l.cancelLive = context.WithCancelCause(l.net.ctx)
 	case wasLive && !live:
-		l.endLife(errSilent)
-		l.life, l.bulk = nil, lane{}
+		l.cancelLive(errSilent)
+		l.liveCtx, l.bulk = nil, sendQueue{}
 	}
-	hearing, samePulse, draining := l.hearing, samePulse(pulse, l.pulse), l.pulse.GetDraining()
+	receiving, sameHeartbeat, draining := l.receiving, sameHeartbeat(heartbeat, l.heartbeat), l.heartbeat.GetDraining()
 	l.mu.Unlock()
 
-	if hearing != wasHearing {
-		l.poke()
+	if receiving != wasReceiving {
+		l.wake()
 	}
 	switch {
 	case live == wasLive || l.net.ctx.Err() != nil:
@@ -89,7 +89,7 @@ func (l *link) update(change func() (hearsUs bool)) {
 	default:
 		l.net.Logger.Warn("a broker is down, or cut off", "node", l.node)
 	}
-	if live != wasLive || wasHearing && !hearing || live && !samePulse {
+	if live != wasLive || wasReceiving && !receiving || live && !sameHeartbeat {
 		l.net.membership.Load().PeerChanged(l.node)
 	}
 }

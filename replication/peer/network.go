@@ -88,8 +88,8 @@ type Network struct {
 	serving sync.WaitGroup
 
 	membership atomic.Pointer[membership] // nil until Enter
-	pulse      atomic.Pointer[peerpb.Pulse]
-	welcome    atomic.Bool
+	heartbeat  atomic.Pointer[peerpb.Pulse]
+	everLive   atomic.Bool
 	links      atomic.Pointer[map[uint64]*link] // replaced, never changed
 
 	mu      sync.Mutex
@@ -106,7 +106,7 @@ func New(o Options) *Network {
 	o.SendQueueBytes = cmp.Or(o.SendQueueBytes, 128<<20)
 	n := &Network{Options: o, closing: make(chan struct{})}
 	n.ctx, n.stop = context.WithCancel(context.Background())
-	n.pulse.Store(&peerpb.Pulse{FeatureLevel: uint32(feature.Latest)})
+	n.heartbeat.Store(&peerpb.Pulse{FeatureLevel: uint32(feature.Latest)})
 	n.links.Store(new(map[uint64]*link{}))
 	return n
 }
@@ -114,7 +114,7 @@ func New(o Options) *Network {
 // Enter begins to exchange packets, as a member of a cluster.
 func (n *Network) Enter(identity *stored.Identity, h Handler) {
 	n.membership.Store(&membership{identity, h})
-	n.tasks.Go(n.keepTime)
+	n.tasks.Go(n.heartbeatLoop)
 }
 
 // Close ends every link and call.
@@ -163,7 +163,7 @@ func (n *Network) Address(node uint64) string {
 	if given == b.GetFormerAddress() {
 		given = ""
 	}
-	return cmp.Or(given, b.GetPeerAddress(), n.link(node).announced())
+	return cmp.Or(given, b.GetPeerAddress(), n.link(node).announcedAddress())
 }
 
 // link returns the link to a broker, making it if need be.
@@ -188,18 +188,18 @@ func (n *Network) link(node uint64) *link {
 func (n *Network) SetHeartbeat(change func(*peerpb.Pulse)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	old := n.pulse.Load()
-	pulse := proto.CloneOf(old)
-	if change(pulse); samePulse(pulse, old) {
+	old := n.heartbeat.Load()
+	heartbeat := proto.CloneOf(old)
+	if change(heartbeat); sameHeartbeat(heartbeat, old) {
 		return
 	}
-	n.pulse.Store(pulse)
+	n.heartbeat.Store(heartbeat)
 	for _, l := range *n.links.Load() {
-		l.poke()
+		l.wake()
 	}
 }
 
-func samePulse(a, b *peerpb.Pulse) bool {
+func sameHeartbeat(a, b *peerpb.Pulse) bool {
 	return a.GetReady() == b.GetReady() && a.GetDraining() == b.GetDraining() && a.GetFull() == b.GetFull() &&
 		a.GetFullForDeadLetters() == b.GetFullForDeadLetters() && a.GetFeatureLevel() == b.GetFeatureLevel()
 }
@@ -207,7 +207,7 @@ func samePulse(a, b *peerpb.Pulse) bool {
 // State returns what is known of a broker, which may be this one.
 func (n *Network) State(node uint64) State {
 	if node == n.Node {
-		return stateOf(true, time.Now(), n.pulse.Load())
+		return stateOf(true, time.Now(), n.heartbeat.Load())
 	}
 	if l := (*n.links.Load())[node]; l != nil {
 		return l.state()
@@ -231,14 +231,14 @@ func (n *Network) TimeOf(node uint64) (now time.Time, known bool) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return time.UnixMilli(l.sentMs).Add(time.Since(l.heard)), l.life != nil && l.sentMs != 0
+	return time.UnixMilli(l.sentMs).Add(time.Since(l.heard)), l.liveCtx != nil && l.sentMs != 0
 }
 
 // Live reports whether a broker and this one hear each other.
 func (n *Network) Live(node uint64) bool { return n.State(node).Live }
 
 // WasEverLive reports whether any peer has heard this broker since it started.
-func (n *Network) WasEverLive() bool { return n.welcome.Load() }
+func (n *Network) WasEverLive() bool { return n.everLive.Load() }
 
 // Send queues a message for the replica that it names, and reports whether it did.
 // Bulk messages wait for the others.
@@ -247,13 +247,13 @@ func (n *Network) Send(e *peerpb.Envelope, bulk bool) bool {
 	return l != nil && l.enqueue(e, bulk)
 }
 
-func (n *Network) keepTime() {
+func (n *Network) heartbeatLoop() {
 	ticker := time.NewTicker(heartbeatInterval)
 	defer ticker.Stop()
 	for {
 		for _, l := range *n.links.Load() {
 			l.checkSilence()
-			l.poke()
+			l.wake()
 		}
 		select {
 		case <-ticker.C:

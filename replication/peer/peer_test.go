@@ -78,8 +78,8 @@ func (e *end) entry() *stored.Broker {
 	return &stored.Broker{NodeId: e.Node, Token: "token", RaftId: stored.RaftID(1, e.Node), PeerAddress: e.address}
 }
 
-// knock makes a call that only a member may, to the broker with this id at to's address.
-func (e *end) knock(node uint64, to *end) error {
+// probe makes a call that only a member may, to the broker with this id at to's address.
+func (e *end) probe(node uint64, to *end) error {
 	return e.Probe(context.Background(), node, to.address, func(ctx context.Context, c *connect.Client) error {
 		stream, err := peerpbconnect.NewLinkServiceClient(c).SendSnapshot(ctx)
 		if err == nil {
@@ -125,9 +125,9 @@ func TestOnlyATrustedMemberOfTheClusterIsServed(t *testing.T) {
 		certFile, keyFile := issue(host)
 		return must(FileTLS(os.ReadFile, certFile, keyFile, caFile))(t)
 	}
-	strangerFile, strangerIssue := certify(t)
-	ours, strangers := files(caFile, issue, "127.0.0.1"), files(strangerFile, strangerIssue, "127.0.0.1")
-	trusting := strangers.Clone() // It has no quarrel with the server, so only the server can refuse.
+	otherCAFile, otherIssue := certify(t)
+	ours, untrusted := files(caFile, issue, "127.0.0.1"), files(otherCAFile, otherIssue, "127.0.0.1")
+	trusting := untrusted.Clone() // It has no quarrel with the server, so only the server can refuse.
 	trusting.RootCAs = ours.RootCAs
 
 	for name, c := range map[string]struct {
@@ -148,7 +148,7 @@ func TestOnlyATrustedMemberOfTheClusterIsServed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := listen(t, 1, "c", c.server)
-			got := fmt.Sprint(listen(t, 2, c.cluster, c.client).knock(c.node, server))
+			got := fmt.Sprint(listen(t, 2, c.cluster, c.client).probe(c.node, server))
 			if served := len(server.received) == 1; !strings.Contains(got, c.want) || served != (c.want == "<nil>") {
 				t.Fatalf("got %s, served: %v; want %q", got, served, c.want)
 			}

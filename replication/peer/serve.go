@@ -138,7 +138,7 @@ func (n *Network) admit(r *http.Request) (from uint64, err error) {
 		return 0, errs.InvalidRequest.New("broker %d belongs to cluster %s, not %.40q; check --peers and the data folders",
 			n.Node, m.GetClusterId(), cluster)
 	}
-	err = cmp.Or(n.checkWelcome(from), n.checkLevel(uint32(level)))
+	err = cmp.Or(n.checkMembership(from), n.checkLevel(uint32(level)))
 	if err != nil && r.URL.Path != peerpbconnect.LinkServiceSendProcedure {
 		// Its link gives it the verdict. This may reach a client, which has only to go elsewhere.
 		err = errs.Unavailable.New("broker %d is no longer in the cluster; use another", stored.NodeOf(from))
@@ -146,9 +146,9 @@ func (n *Network) admit(r *http.Request) (from uint64, err error) {
 	return from, err
 }
 
-// checkWelcome fails if the catalog has done with a caller's data folder. One
+// checkMembership fails if the catalog has done with a caller's data folder. One
 // that it has not heard of is welcome, since the catalog here may be behind.
-func (n *Network) checkWelcome(from uint64) error {
+func (n *Network) checkMembership(from uint64) error {
 	switch b := n.broker(stored.NodeOf(from)); {
 	case from == b.GetRaftId() && b.GetRemoved():
 		return errs.Forbidden.New("broker %d was removed from the cluster; to use it again, empty its data folder and add it", b.GetNodeId())
@@ -205,16 +205,16 @@ func (s linkService) Send(ctx context.Context, stream peerpbconnect.LinkServiceS
 		return err
 	}
 	l := s.net.link(stored.NodeOf(from))
-	incoming := l.open(p.GetAddress())
-	defer l.lose(incoming)
+	incoming := l.openIncoming(p.GetAddress())
+	defer l.closeIncoming(incoming)
 	for ; err == nil; p, err = stream.Receive() {
-		if err := cmp.Or(s.net.checkWelcome(from), s.net.checkLevel(p.GetPulse().GetFeatureLevel())); err != nil {
+		if err := cmp.Or(s.net.checkMembership(from), s.net.checkLevel(p.GetPulse().GetFeatureLevel())); err != nil {
 			return err
 		}
 		if err := s.net.checkBoots(l.node, p.GetBootChain()); err != nil {
 			return err
 		}
-		if !l.hear(incoming, p) {
+		if !l.notePacket(incoming, p) {
 			return errs.Unavailable.New("another stream has come from broker %d", l.node)
 		}
 		for _, e := range p.GetEnvelopes() {

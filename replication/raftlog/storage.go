@@ -199,7 +199,7 @@ type ReadError struct{ error }
 
 func (e ReadError) Unwrap() error { return e.error }
 
-func forRaft(err error) error {
+func toRaftError(err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -224,13 +224,13 @@ func (s *Storage) Entries(lo, hi, maxSize uint64) ([]*raftpb.Entry, error) {
 	for i := 0; i < len(frames) && err == nil; i++ {
 		entries[i], err = entryOf(frames[i])
 	}
-	return entries, forRaft(err)
+	return entries, toRaftError(err)
 }
 
 // Term implements raft.Storage.
 func (s *Storage) Term(index uint64) (uint64, error) {
 	term, err := s.Log().Term(index)
-	return term, forRaft(err)
+	return term, toRaftError(err)
 }
 
 // FirstIndex implements raft.Storage.

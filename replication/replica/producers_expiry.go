@@ -19,9 +19,9 @@ import (
 // no producers does no work here, and a partition's sole producer is kept for ever.
 
 const (
-	// producerMemory is how long a silent producer is remembered, at least.
+	// producerRetention is how long a silent producer is remembered, at least.
 	// The clients stop retrying well within it.
-	producerMemory = 20 * time.Minute
+	producerRetention = 20 * time.Minute
 	// markInterval is how much time one mark covers. Each mark leads to one scan of the table.
 	markInterval = 5 * time.Minute
 	// A scan reads pages of pageProducers, and at most pagesPerCall of them in one call of ExpireProducers.
@@ -40,7 +40,7 @@ type mark struct {
 type producerExpiry struct {
 	table  *producers
 	marked uint64 // the index of the latest mark
-	marks  []mark // that are younger than producerMemory, oldest first
+	marks  []mark // that are younger than producerRetention, oldest first
 	// horizon is the index of the latest mark that is older. Producers whose last entry is before it may go.
 	horizon uint64
 
@@ -59,7 +59,7 @@ func (e *producerExpiry) advance(now time.Time, lastAdded uint64) {
 			e.marks = append(e.marks, mark{index: lastAdded, at: now, created: now})
 		}
 	}
-	for len(e.marks) > 0 && now.Sub(e.marks[0].at) >= producerMemory {
+	for len(e.marks) > 0 && now.Sub(e.marks[0].at) >= producerRetention {
 		e.horizon = e.marks[0].index
 		e.marks = e.marks[1:]
 	}

@@ -66,13 +66,13 @@ func (a *agingTable) wantKnown(want bool, ids ...uint64) {
 func TestProducersAreForgottenOnlyWhenOldAndOnlyAfterANewOne(t *testing.T) {
 	a := newAgingTable(t)
 	a.write(batch.Header{ProducerID: 1})
-	a.pass(10 * producerMemory)
+	a.pass(10 * producerRetention)
 	a.wantKnown(true, 1)
 
 	a.write(batch.Header{ProducerID: 2})
 	a.write(batch.Header{ProducerID: 3})
 	a.write(batch.Header{ProducerID: 4})
-	a.pass(producerMemory - time.Minute)
+	a.pass(producerRetention - time.Minute)
 	a.wantKnown(true, 1, 2, 3, 4)
 
 	a.write(batch.Header{ProducerID: 3, Sequence: 1})
@@ -87,7 +87,7 @@ func TestAppendTimesThatJumpForgetNobody(t *testing.T) {
 	for id := range uint64(producers) {
 		a.write(batch.Header{ProducerID: 1 + id, AppendTime: (time.Duration(id) * 1000 * time.Hour).Milliseconds()})
 	}
-	a.pass(producerMemory - time.Minute)
+	a.pass(producerRetention - time.Minute)
 	a.wantKnown(true, 1, producers/2, producers)
 }
 
@@ -102,9 +102,9 @@ func TestASteadyFlowOfNewProducersIsKeptForLongEnoughAndNoLonger(t *testing.T) {
 	}
 	for id := range uint64(perMinute * minutes) {
 		age := time.Duration(minutes-id/perMinute) * time.Minute
-		if age < producerMemory {
+		if age < producerRetention {
 			a.wantKnown(true, 1+id)
-		} else if age > producerMemory+markInterval {
+		} else if age > producerRetention+markInterval {
 			a.wantKnown(false, 1+id)
 		}
 	}
@@ -114,7 +114,7 @@ func TestTheIdOfAClosedProducerExpiresToo(t *testing.T) {
 	a := newAgingTable(t)
 	a.table.applyClose(1, &stored.ClosedProducer{Id: 1})
 	a.table.applyClose(2, &stored.ClosedProducer{Id: 2})
-	a.pass(producerMemory - time.Minute)
+	a.pass(producerRetention - time.Minute)
 	a.wantKnown(true, 1)
 	a.pass(time.Minute)
 	a.wantKnown(false, 1)

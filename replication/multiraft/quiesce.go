@@ -20,48 +20,48 @@ import (
 //
 // The methods here need the group's lock, but for those of the Host.
 
-// quietTicks is how long a leader must have had nothing to do before it goes quiet.
-const quietTicks = 3
+// quiesceAfterTicks is how long a leader must have had nothing to do before it goes quiet.
+const quiesceAfterTicks = 3
 
-// A clock is how a group stands with time.
-type clock struct {
+// A tickState is how a group stands with time.
+type tickState struct {
 	awake      bool
-	idle       int // ticks since there was work
+	idleTicks  int // ticks since there was work
 	campaignIn int // ticks until it campaigns, if it has no leader by then; 0 leaves that to Raft
 
 	// While it has no leader.
 	urgent    bool // a caller is waiting
 	ahead     bool // of a peer
-	balloting bool // it has a turn to campaign, or waits for one
-	ballotAge int  // ticks
+	wantsSlot bool // it has a turn to campaign, or waits for one
+	slotTicks int  // ticks
 }
 
-// rouse has the group ticked.
-func (g *Group) rouse() {
-	if !g.clock.awake {
-		g.clock.awake = true
+// unquiesce has the group ticked.
+func (g *Group) unquiesce() {
+	if !g.tickState.awake {
+		g.tickState.awake = true
 		g.host.setAwake(g, true)
-		g.pursue() // Followers were caught up for as long as it was quiet.
+		g.trackFollowers() // Followers were caught up for as long as it was quiet.
 	}
 }
 
-// stir rouses the group because it has work.
-func (g *Group) stir() {
-	g.rouse()
-	g.clock.idle = 0
+// unquiesceForWork rouses the group because it has work.
+func (g *Group) unquiesceForWork() {
+	g.unquiesce()
+	g.tickState.idleTicks = 0
 }
 
-// alert rouses the group, and its leader too.
-func (g *Group) alert() {
-	if leader := g.node.BasicStatus().Lead; !g.clock.awake && leader != raft.None && leader != g.id {
-		g.nudge(leader)
+// unquiesceWithLeader rouses the group, and its leader too.
+func (g *Group) unquiesceWithLeader() {
+	if leader := g.node.BasicStatus().Lead; !g.tickState.awake && leader != raft.None && leader != g.id {
+		g.sendUnquiesce(leader)
 	}
-	g.rouse()
+	g.unquiesce()
 }
 
-func (g *Group) sleep() {
-	if g.clock.awake {
-		g.clock.awake, g.clock.campaignIn = false, 0
+func (g *Group) quiesce() {
+	if g.tickState.awake {
+		g.tickState.awake, g.tickState.campaignIn = false, 0
 		g.host.setAwake(g, false)
 	}
 }
@@ -70,11 +70,11 @@ func (g *Group) sleep() {
 func (g *Group) Unquiesce() {
 	g.post(0, func() {
 		if g.node.BasicStatus().Lead == raft.None {
-			if g.clock.urgent = true; !g.clock.awake {
-				g.pursueElection()
+			if g.tickState.urgent = true; !g.tickState.awake {
+				g.resumeElection()
 			}
 		}
-		g.alert()
+		g.unquiesceWithLeader()
 	})
 }
 
@@ -82,34 +82,34 @@ func (g *Group) tick() {
 	status := g.node.BasicStatus()
 	switch {
 	case status.RaftState == raft.StateLeader:
-		if g.clock.idle++; g.leads() && !g.steer() && g.clock.idle > quietTicks && g.hush(status) {
+		if g.tickState.idleTicks++; g.leads() && !g.reconcile() && g.tickState.idleTicks > quiesceAfterTicks && g.tryQuiesceGroup(status) {
 			return
 		}
 	case status.Lead != raft.None:
-		g.clock.campaignIn = 0
+		g.tickState.campaignIn = 0
 	case !g.Members().Votes(g.id) || !g.quorumLive():
-		g.endBallot()
-		g.sleep() // Only a message or another broker can change that.
+		g.releaseCampaignSlot()
+		g.quiesce() // Only a message or another broker can change that.
 		return
 	case !g.mayCampaign():
-		g.sleep()
+		g.quiesce()
 		return
-	case g.clock.ballotAge >= ballotTicks:
-		g.endBallot()
-	case g.clock.campaignIn > 0:
-		if g.clock.campaignIn--; g.clock.campaignIn == 0 {
+	case g.tickState.slotTicks >= campaignSlotTicks:
+		g.releaseCampaignSlot()
+	case g.tickState.campaignIn > 0:
+		if g.tickState.campaignIn--; g.tickState.campaignIn == 0 {
 			g.campaign()
 		}
 	}
-	if g.clock.balloting {
-		g.clock.ballotAge++
+	if g.tickState.wantsSlot {
+		g.tickState.slotTicks++
 	}
 	g.node.Tick()
 }
 
-// hush makes a leader and its followers quiet, if every live one has all of the
+// tryQuiesceGroup makes a leader and its followers quiet, if every live one has all of the
 // log. The last heartbeat tells them that all is committed.
-func (g *Group) hush(status raft.BasicStatus) bool {
+func (g *Group) tryQuiesceGroup(status raft.BasicStatus) bool {
 	last := g.lead.lastIndex
 	if g.applied != last || len(g.lead.reads) > 0 || !g.quorumLive() {
 		return false
@@ -131,7 +131,7 @@ func (g *Group) hush(status raft.BasicStatus) bool {
 		e.Quiet = true
 		g.host.Network.Send(e, false) // A follower that misses it is told that its leader's broker has changed.
 	}
-	g.sleep()
+	g.quiesce()
 	return true
 }
 
@@ -148,13 +148,13 @@ func (h *Host) PeerChanged(node uint64) {
 func (g *Group) peerChanged(node uint64, lost bool) {
 	switch leader := g.node.BasicStatus().Lead; {
 	case leader == g.id:
-		g.rouse()
+		g.unquiesce()
 	case leader == raft.None:
 		g.seekLeader()
-		g.nudge(stored.LatestOn(node, g.Members().GetVoters()))
+		g.sendUnquiesce(stored.LatestOn(node, g.Members().GetVoters()))
 	case stored.NodeOf(leader) == node && lost:
 		g.seekLeader()
 	case stored.NodeOf(leader) == node:
-		g.alert()
+		g.unquiesceWithLeader()
 	}
 }

@@ -19,34 +19,34 @@ import (
 	"github.com/arusmq/arus/replication/multiraft"
 )
 
-// A book is the owner of a ledger.
-type book struct {
+// A kvOwner is the owner of a ledger.
+type kvOwner struct {
 	term              atomic.Pointer[kvstore.Term]
 	changes, restores atomic.Int64
 	loadTime          atomic.Int64 // how long Lead takes, in nanoseconds
 }
 
-func (k *book) Applied(changes []*stored.Change) error {
+func (k *kvOwner) Applied(changes []*stored.Change) error {
 	k.changes.Add(int64(len(changes)))
 	return nil
 }
-func (k *book) Restored() error { k.restores.Add(1); return nil }
-func (k *book) Follow()         { k.term.Store(nil) }
+func (k *kvOwner) Restored() error { k.restores.Add(1); return nil }
+func (k *kvOwner) Follow()         { k.term.Store(nil) }
 
-func (k *book) Lead(term kvstore.Term) error {
+func (k *kvOwner) Lead(term kvstore.Term) error {
 	time.Sleep(time.Duration(k.loadTime.Load()))
 	k.term.Store(&term)
 	return nil
 }
 
-func (b *broker) openLedger() {
+func (b *broker) openKVStore() {
 	b.rig.Helper()
 	identity := &stored.Identity{RaftId: b.id}
 	for _, id := range b.rig.placement.GetFounders() {
 		identity.Founders = append(identity.Founders, &stored.Broker{RaftId: id})
 	}
-	b.book = new(book)
-	l, err := kvstore.Open(b.host, b.storage, kvstore.Spec{Log: "@book/0", Prefix: "book", Owner: b.book}, identity)
+	b.kvOwner = new(kvOwner)
+	l, err := kvstore.Open(b.host, b.storage, kvstore.Spec{Log: "@book/0", Prefix: "book", Owner: b.kvOwner}, identity)
 	b.rig.check(err)
 	b.group = l.Group
 	b.rig.check(l.Start(b.rig.placement))
@@ -65,7 +65,7 @@ func (b *broker) set(key, value string) {
 func (b *broker) commit(change *stored.Change) {
 	b.rig.Helper()
 	b.rig.check(multiraft.Wait(b.rig.Context(), func(done func(error)) error {
-		return b.book.term.Load().Commit([]*stored.Change{change}, done)
+		return b.kvOwner.term.Load().Commit([]*stored.Change{change}, done)
 	}))
 }
 
@@ -95,9 +95,9 @@ func (r *rig) expectKeys(want map[string]string, brokers ...*broker) {
 	}
 }
 
-func TestALedgerThatMissedWhatWasCompactedGetsTheKeysAsTheyAre(t *testing.T) {
+func TestAKVStoreThatMissedWhatWasCompactedGetsTheKeysAsTheyAre(t *testing.T) {
 	script(t, 3, func(r *rig) {
-		r.open = (*broker).openLedger
+		r.open = (*broker).openKVStore
 		r.start(r.b1, r.b2, r.b3)
 		r.awaitLeader(r.b1).set("deleted", "old")
 		r.b1.set("changed", "old")
@@ -112,10 +112,10 @@ func TestALedgerThatMissedWhatWasCompactedGetsTheKeysAsTheyAre(t *testing.T) {
 		r.start(r.b3)
 		want := map[string]string{"added": "new", "changed": "new"}
 		r.expectKeys(want, r.b3)
-		r.expect(len(r.sent(kind(raftpb.MsgSnap))) == 1 && r.b3.book.restores.Load() == 1, "it did not restore one snapshot")
+		r.expect(len(r.sent(kind(raftpb.MsgSnap))) == 1 && r.b3.kvOwner.restores.Load() == 1, "it did not restore one snapshot")
 
 		r.cutPower(r.b3)
-		r.mend()
+		r.heal()
 		r.start(r.b3)
 		r.stop(r.b1)
 		r.awaitLeader(r.b2, r.b3).set("later", "new")
@@ -126,11 +126,11 @@ func TestALedgerThatMissedWhatWasCompactedGetsTheKeysAsTheyAre(t *testing.T) {
 
 func TestHalfOfALargeCommitIsDroppedWithItsLeader(t *testing.T) {
 	script(t, 3, func(r *rig) {
-		r.open = (*broker).openLedger
+		r.open = (*broker).openKVStore
 		r.start(r.b1, r.b2, r.b3)
 		end := r.awaitLeader(r.b1).lastIndex()
 		r.drop(from(r.b1), withEntries, func(m message) bool { return m.GetIndex() > end })
-		r.check(r.b1.book.term.Load().Commit([]*stored.Change{
+		r.check(r.b1.kvOwner.term.Load().Commit([]*stored.Change{
 			{Key: stored.Key("book", "first"), Value: make([]byte, 1<<20)}, {Key: stored.Key("book", "second"), Value: []byte("2")},
 		}, func(error) {}))
 		r.await("the first half is committed", func() bool { return r.b2.group.Applied() == end+1 })
@@ -143,9 +143,9 @@ func TestHalfOfALargeCommitIsDroppedWithItsLeader(t *testing.T) {
 
 func TestAChangeOfMembersDoesNotEndALargeCommit(t *testing.T) {
 	script(t, 1, func(r *rig) {
-		r.open = (*broker).openLedger
+		r.open = (*broker).openKVStore
 		r.start(r.b1)
-		term := r.awaitLeader(r.b1).book.term.Load()
+		term := r.awaitLeader(r.b1).kvOwner.term.Load()
 		part, err := proto.Marshal(&stored.Changes{Changes: []*stored.Change{{Key: stored.Key("book", "first"), Value: []byte("1")}}, More: true})
 		r.check(err)
 		r.check(term.Propose(term.Number, batch.New(batch.Header{}, batch.Record{Value: part}), func(error) {}))
@@ -157,22 +157,22 @@ func TestAChangeOfMembersDoesNotEndALargeCommit(t *testing.T) {
 
 func TestARestartAppliesNothingTwice(t *testing.T) {
 	script(t, 1, func(r *rig) {
-		r.open = (*broker).openLedger
+		r.open = (*broker).openKVStore
 		r.start(r.b1)
 		r.awaitLeader(r.b1).set("a", "1")
 		r.stop(r.b1)
 		r.start(r.b1)
 		r.awaitLeader(r.b1).set("b", "2")
-		r.expect(r.b1.book.changes.Load() == 1, "%d changes were applied since the restart", r.b1.book.changes.Load())
+		r.expect(r.b1.kvOwner.changes.Load() == 1, "%d changes were applied since the restart", r.b1.kvOwner.changes.Load())
 	})
 }
 
-func TestCallersOfALedgerWhoseDiskFailedAreToldToTryAgain(t *testing.T) {
+func TestCallersOfAKVStoreWhoseDiskFailedAreToldToTryAgain(t *testing.T) {
 	script(t, 3, func(r *rig) {
-		r.open = (*broker).openLedger
+		r.open = (*broker).openKVStore
 		r.start(r.b1, r.b2, r.b3)
 		r.awaitLeader(r.b1).set("key", "old")
-		term := *r.b1.book.term.Load()
+		term := *r.b1.kvOwner.term.Load()
 		commit := func() error {
 			return multiraft.Wait(r.Context(), func(done func(error)) error {
 				return term.Commit([]*stored.Change{stored.Delete(stored.Key("book", "key"))}, done)
@@ -190,14 +190,14 @@ func TestCallersOfALedgerWhoseDiskFailedAreToldToTryAgain(t *testing.T) {
 
 func TestALeaderThatIsSlowToLoadItsStateStaysTheLeader(t *testing.T) {
 	script(t, 3, func(r *rig) {
-		r.open = (*broker).openLedger
+		r.open = (*broker).openKVStore
 		r.start(r.b1, r.b2, r.b3)
 		for _, b := range []*broker{r.b1, r.b2, r.b3} {
-			b.book.loadTime.Store(int64(aWhile))
+			b.kvOwner.loadTime.Store(int64(aWhile))
 		}
 		term := r.awaitLeader(r.b1).term()
 		r.b2.group.Unquiesce() // As a caller does that gets no answer.
-		r.await("it has loaded", func() bool { return r.b1.book.term.Load() != nil })
+		r.await("it has loaded", func() bool { return r.b1.kvOwner.term.Load() != nil })
 		r.pass(3 * aWhile)
 		r.expect(r.b1.term() == term, "broker 1 led in term %d, and now in %d", term, r.b1.term())
 		r.b1.set("key", "value")

@@ -13,29 +13,29 @@ import (
 // announce is a replica's first word. If all have just started, the last of a
 // majority to do so sets off the election.
 func (g *Group) announce() {
-	g.nudgeVoters()
-	g.nudged(g.id)
+	g.sendUnquiesceToVoters()
+	g.handleUnquiesce(g.id)
 }
 
-func (g *Group) nudged(from uint64) {
+func (g *Group) handleUnquiesce(from uint64) {
 	switch status := g.node.BasicStatus(); status.Lead {
 	case g.id:
-		g.rouse()
+		g.unquiesce()
 	case from:
 		g.seekLeader()
 	case raft.None:
-		if g.rouse(); g.rank() == 0 && status.RaftState != raft.StateCandidate {
+		if g.unquiesce(); g.rank() == 0 && status.RaftState != raft.StateCandidate {
 			g.campaign()
 		}
 	}
 }
 
-// pursueElection sets going a group that had to wait for its turn.
-func (g *Group) pursueElection() {
+// resumeElection sets going a group that had to wait for its turn.
+func (g *Group) resumeElection() {
 	switch status := g.node.BasicStatus(); {
 	case status.Lead != raft.None:
 	case g.rank() == 0:
-		g.nudged(g.id)
+		g.handleUnquiesce(g.id)
 	default:
 		g.seekLeader()
 	}
@@ -45,9 +45,9 @@ func (g *Group) pursueElection() {
 // after the other, so that they neither wait for a timeout nor split the vote.
 func (g *Group) seekLeader() {
 	_ = g.node.ForgetLeader() // It fails only with reads by lease.
-	g.rouse()
-	if g.clock.campaignIn == 0 {
-		g.clock.campaignIn = 1 + 3*g.rank()
+	g.unquiesce()
+	if g.tickState.campaignIn == 0 {
+		g.tickState.campaignIn = 1 + 3*g.rank()
 	}
 }
 
@@ -80,7 +80,7 @@ func (g *Group) campaign() {
 	switch status := g.node.BasicStatus(); {
 	case !g.Members().Votes(g.id) || !g.quorumLive() || !g.mayCampaign():
 	case status.Applied < status.GetCommit(): // Raft refuses while that may hide a change of members.
-		g.clock.campaignIn = 1
+		g.tickState.campaignIn = 1
 	default:
 		_ = g.node.Campaign() // It never fails.
 	}

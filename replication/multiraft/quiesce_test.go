@@ -7,8 +7,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 )
 
-// expectQuiet lets the group settle, and fails if it then says anything.
-func (r *rig) expectQuiet() {
+// expectQuiesced lets the group settle, and fails if it then says anything.
+func (r *rig) expectQuiesced() {
 	r.Helper()
 	r.pass(aWhile)
 	r.forget()
@@ -20,7 +20,7 @@ func TestAnIdleGroupSendsNothingAndKeepsItsLeader(t *testing.T) {
 	trio(t, func(r *rig) {
 		term := r.b1.term()
 		r.b1.write("a")
-		r.expectQuiet()
+		r.expectQuiesced()
 		r.b1.write("b")
 		r.expect(r.b1.term() == term, "the term went from %d to %d", term, r.b1.term())
 	})
@@ -31,33 +31,33 @@ func TestAGroupStaysAwakeWhileALiveFollowerLacksAnEntry(t *testing.T) {
 		r.drop(to(r.b3), kind(raftpb.MsgApp))
 		r.b1.write("a")
 		r.expectWords("", r.b3)
-		r.mend()
+		r.heal()
 		r.expectWords("a", r.b3)
-		r.expectQuiet()
+		r.expectQuiesced()
 	})
 }
 
-func TestAFollowerGoesQuietWithTheLastCommit(t *testing.T) {
+func TestAFollowerQuiescesWithTheLastCommit(t *testing.T) {
 	trio(t, func(r *rig) {
 		r.drop(to(r.b3), func(m message) bool { return !withEntries(m) && !m.envelope.GetQuiet() })
 		r.b1.write("a")
 		r.expectWords("a", r.b3)
-		r.expectQuiet()
+		r.expectQuiesced()
 	})
 }
 
-func TestAGroupGoesQuietWithoutAFollowerThatIsDownAndWakesWhenItIsBack(t *testing.T) {
+func TestAGroupQuiescesWithoutAFollowerThatIsDownAndWakesWhenItIsBack(t *testing.T) {
 	trio(t, func(r *rig) {
 		r.setLive(r.b3, false)
 		r.b1.write("a")
-		r.expectQuiet()
+		r.expectQuiesced()
 		r.drop(from(r.b3), func(m message) bool { return !kind(raftpb.MsgHeartbeatResp, raftpb.MsgAppResp)(m) }) // It only answers.
 		r.setLive(r.b3, true)
 		r.expectWords("a", r.b3)
 	})
 }
 
-func TestAQuietGroupReplacesItsLeaderWithoutWaitingForATimeout(t *testing.T) {
+func TestAQuiescedGroupReplacesItsLeaderWithoutWaitingForATimeout(t *testing.T) {
 	for name, lose := range map[string]func(r *rig){
 		"its broker falls silent":       func(r *rig) { r.setLive(r.b1, false) },
 		"its broker restarts unnoticed": func(r *rig) { r.b1.halt(); r.b1.boot() },
@@ -74,15 +74,15 @@ func TestAQuietGroupReplacesItsLeaderWithoutWaitingForATimeout(t *testing.T) {
 	}
 }
 
-func TestAQuietLeaderThatIsCutOffStepsDown(t *testing.T) {
+func TestAQuiescedLeaderThatIsCutOffStepsDown(t *testing.T) {
 	trio(t, func(r *rig) {
 		r.setLive(r.b1, false)
 		r.await("it steps down", func() bool { return !r.b1.claimsLead() })
-		r.expectQuiet()
+		r.expectQuiesced()
 	})
 }
 
-func TestAVoteRequestWakesAQuietFollower(t *testing.T) {
+func TestAVoteRequestWakesAQuiescedFollower(t *testing.T) {
 	trio(t, func(r *rig) {
 		r.drop(touching(r.b1)) // Its broker still seems to be up.
 		r.b3.Unquiesce()
@@ -96,12 +96,12 @@ func TestAFollowerThatWakesAsksItsLeaderBeforeItCampaigns(t *testing.T) {
 		r.b3.Unquiesce()
 		r.pass(aWhile)
 		r.expect(len(r.sent(kind(raftpb.MsgPreVote))) == 0, "it campaigned against a leader that is well")
-		r.expectQuiet()
+		r.expectQuiesced()
 	})
 }
 
 // Only a leader that is awake sends again what was lost.
-func TestACallWakesAQuietLeader(t *testing.T) {
+func TestACallWakesAQuiescedLeader(t *testing.T) {
 	for name, call := range map[string]func(r *rig) *send{
 		"a write": func(r *rig) *send { return r.b1.send("a") },
 		"a read": func(r *rig) *send {
@@ -115,14 +115,14 @@ func TestACallWakesAQuietLeader(t *testing.T) {
 				r.drop(from(r.b1))
 				s := call(r)
 				r.pass(latency)
-				r.mend()
+				r.heal()
 				r.check(s.wait().err)
 			})
 		})
 	}
 }
 
-func TestWithNoLeaderOnlyAReplicaThatHasEverythingIsLevel(t *testing.T) {
+func TestWithNoLeaderOnlyAReplicaThatHasEverythingHasTheLongestLog(t *testing.T) {
 	trio(t, func(r *rig) {
 		r.stop(r.b3)
 		r.b1.write("a")

@@ -16,42 +16,42 @@ import (
 	"github.com/arusmq/arus/replication/raftlog"
 )
 
-// maxLetters bounds a mailbox while its group is held up, as by the disk.
-const maxLetters = 1 << 16
+// maxInboxEvents bounds a mailbox while its group is held up, as by the disk.
+const maxInboxEvents = 1 << 16
 
-// A mailbox holds what a group's next worker must do under its lock. Posting
+// A inbox holds what a group's next worker must do under its lock. Posting
 // never waits for the group, so one that is slow holds up no link and no syncer.
-type mailbox struct {
-	mu      sync.Mutex
-	letters []func()
-	bytes   int64
+type inbox struct {
+	mu     sync.Mutex
+	events []func()
+	bytes  int64
 }
 
-func (g *Group) post(bytes int, letter func()) {
-	g.host.mailBytes.Add(int64(bytes))
-	g.mailbox.mu.Lock()
-	g.mailbox.letters, g.mailbox.bytes = append(g.mailbox.letters, letter), g.mailbox.bytes+int64(bytes)
-	g.mailbox.mu.Unlock()
+func (g *Group) post(bytes int, event func()) {
+	g.host.inboxBytes.Add(int64(bytes))
+	g.inbox.mu.Lock()
+	g.inbox.events, g.inbox.bytes = append(g.inbox.events, event), g.inbox.bytes+int64(bytes)
+	g.inbox.mu.Unlock()
 	g.host.schedule(g)
 }
 
-func (b *mailbox) take() (letters []func(), bytes int64) {
+func (b *inbox) take() (events []func(), bytes int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	letters, bytes, b.letters, b.bytes = b.letters, b.bytes, nil, 0
-	return letters, bytes
+	events, bytes, b.events, b.bytes = b.events, b.bytes, nil, 0
+	return events, bytes
 }
 
-func (b *mailbox) full() bool {
+func (b *inbox) full() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return len(b.letters) >= maxLetters
+	return len(b.events) >= maxInboxEvents
 }
 
 // Receive takes a message from another broker. One for a replica that is not here is dropped.
 func (h *Host) Receive(e *peerpb.Envelope) {
 	g, from := h.Group(e.GetLog()), e.GetFrom()
-	if g == nil || g.id != e.GetTo() || g.mailbox.full() {
+	if g == nil || g.id != e.GetTo() || g.inbox.full() {
 		return
 	}
 	if len(e.GetMessage()) == 0 && e.GetPage() != nil {
@@ -60,7 +60,7 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 	}
 	if len(e.GetMessage()) == 0 {
 		g.post(0, func() {
-			g.nudged(from)
+			g.handleUnquiesce(from)
 			g.compareLogs(from, e.GetEnd())
 		})
 		return
@@ -71,7 +71,7 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 		g.logger().Warn("a peer's message cannot be read", "error", err)
 		return
 	}
-	if len(m.GetEntries()) > 0 && (h.mailBytes.Load() > h.MaxInboxBytes || !g.hasRoom(m.GetEntries(), size)) {
+	if len(m.GetEntries()) > 0 && (h.inboxBytes.Load() > h.MaxInboxBytes || !g.hasRoom(m.GetEntries(), size)) {
 		return
 	}
 	g.post(size, func() { g.step(m, e) })
@@ -93,7 +93,7 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	if g.lacksPages(e) {
 		return
 	}
-	g.checkMemory(m)
+	g.checkNoEntriesLost(m)
 	g.checkCommitted(m)
 	if was := g.node.BasicStatus(); m.GetType() == raftpb.MsgPreVote && m.GetFrom() == was.Lead && m.GetTerm() > was.GetTerm() { // It no longer leads.
 		g.seekLeader()
@@ -103,22 +103,22 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	status := g.node.BasicStatus()
 	fromLeader := m.GetFrom() == status.Lead && m.GetTerm() == status.GetTerm()
 	if fromLeader {
-		g.chase.hear(m.GetTerm(), e.GetCommit())
+		g.catchUp.observeCommit(m.GetTerm(), e.GetCommit())
 	} else if f := g.follower(m.GetFrom()); f != nil {
 		f.answered, f.damaged = time.Now(), e.GetDamaged()
 	}
 	switch {
 	case m.GetType() == raftpb.MsgHeartbeatResp:
 	case fromLeader && e.GetQuiet():
-		g.sleep()
+		g.quiesce()
 	case fromLeader:
-		g.stir()
+		g.unquiesceForWork()
 	default:
-		g.alert()
-		g.stir()
+		g.unquiesceWithLeader()
+		g.unquiesceForWork()
 	}
 	if m.GetType() == raftpb.MsgVote {
-		g.clock.campaignIn = 0 // Let that election run.
+		g.tickState.campaignIn = 0 // Let that election run.
 	}
 }
 
@@ -137,9 +137,9 @@ func (g *Group) learnCommit(e *peerpb.Envelope) {
 	}
 }
 
-// checkMemory ends a replica that has less than it once told its leader, as when
+// checkNoEntriesLost ends a replica that has less than it once told its leader, as when
 // its folder is put back from a backup. Raft itself would end the process.
-func (g *Group) checkMemory(m *raftpb.Message) {
+func (g *Group) checkNoEntriesLost(m *raftpb.Message) {
 	if m.GetType() != raftpb.MsgHeartbeat || m.GetTerm() < g.node.BasicStatus().GetTerm() {
 		return
 	}
@@ -178,16 +178,16 @@ func (g *Group) send(m *raftpb.Message, commit uint64) {
 	}
 }
 
-// nudge tells another replica that this one is awake, and does not lead.
-func (g *Group) nudge(to uint64) {
+// sendUnquiesce tells another replica that this one is awake, and does not lead.
+func (g *Group) sendUnquiesce(to uint64) {
 	end := g.storage.Log().End()
 	g.host.Network.Send(&peerpb.Envelope{Log: g.log, From: g.id, To: to, End: &stored.Point{Index: end.Index, Term: end.Term}}, false)
 }
 
-func (g *Group) nudgeVoters() {
+func (g *Group) sendUnquiesceToVoters() {
 	for _, id := range g.Members().GetVoters() {
 		if id != g.id {
-			g.nudge(id)
+			g.sendUnquiesce(id)
 		}
 	}
 }

@@ -32,31 +32,31 @@ type ReplicaState struct {
 func (g *Group) ReplicaState() ReplicaState {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.standing
+	return g.state
 }
 
-// takeStock brings the standing up to date, and reports whether it has changed. The lock is held.
-func (g *Group) takeStock() bool {
-	was := g.standing
-	if g.standing = (ReplicaState{}); g.err == nil {
+// refreshState brings the standing up to date, and reports whether it has changed. The lock is held.
+func (g *Group) refreshState() bool {
+	was := g.state
+	if g.state = (ReplicaState{}); g.err == nil {
 		status := g.node.BasicStatus()
-		g.standing = ReplicaState{Leader: stored.NodeOf(status.Lead), Current: g.lead != nil, Votes: g.Members().Votes(g.id)}
+		g.state = ReplicaState{Leader: stored.NodeOf(status.Lead), Current: g.lead != nil, Votes: g.Members().Votes(g.id)}
 		if status.Lead != raft.None && status.Lead != g.id {
-			g.standing.Current = g.Members().Has(g.id) && g.following(status.GetTerm())
+			g.state.Current = g.Members().Has(g.id) && g.closeBehindLeader(status.GetTerm())
 		}
 		if status.Lead == raft.None {
-			g.standing.HasLongestLog = g.level()
+			g.state.HasLongestLog = g.hasLongestLog()
 		} else {
 			g.notAhead = nil
 		}
 		if was.Leader != 0 && status.Lead == raft.None {
-			g.rouse()
+			g.unquiesce()
 		}
 		if g.lead != nil || status.Lead != raft.None && status.Lead != g.id {
-			g.endBallot()
+			g.releaseCampaignSlot()
 		}
 	}
-	return g.standing != was
+	return g.state != was
 }
 
 // compareLogs notes whether another replica's log, which ends there, is no further on than this one.
@@ -66,57 +66,57 @@ func (g *Group) compareLogs(id uint64, theirs *stored.Point) {
 	if g.notAhead = without(g.notAhead, id); order <= 0 {
 		g.notAhead = append(g.notAhead, id)
 	}
-	g.clock.ahead = g.clock.ahead || order < 0
+	g.tickState.ahead = g.tickState.ahead || order < 0
 }
 
-func (g *Group) level() bool {
+func (g *Group) hasLongestLog() bool {
 	return g.quorumLive() && !slices.ContainsFunc(g.Members().GetVoters(), func(id uint64) bool {
 		return id != g.id && g.live(id) && !slices.Contains(g.notAhead, id)
 	})
 }
 
 // A chase is a follower's pursuit of its leader's commit index.
-type chase struct {
-	pursuit
+type commitCatchUp struct {
+	catchUp
 	term, commit uint64
 }
 
-func (c *chase) hear(term, commit uint64) {
+func (c *commitCatchUp) observeCommit(term, commit uint64) {
 	if term != c.term {
-		*c = chase{term: term}
+		*c = commitCatchUp{term: term}
 	}
 	c.commit = max(c.commit, commit)
 }
 
-func (g *Group) following(term uint64) bool {
+func (g *Group) closeBehindLeader(term uint64) bool {
 	// Until a new leader has committed in its own term, its commit index may be short of the truth.
-	if appliedTerm, _ := g.storage.Term(g.applied); g.chase.term != term || appliedTerm != term {
+	if appliedTerm, _ := g.storage.Term(g.applied); g.catchUp.term != term || appliedTerm != term {
 		return false
 	}
 	now := time.Now()
-	g.chase.note(g.applied, g.chase.commit, now)
-	return now.Sub(g.chase.met) < closeBehind
+	g.catchUp.observe(g.applied, g.catchUp.commit, now)
+	return now.Sub(g.catchUp.caughtUpAt) < closeBehind
 }
 
-// A pursuit tells when a replica was last caught up with an index that keeps
+// A catchUp tells when a replica was last caught up with an index that keeps
 // moving. Under load it is never level, so it is judged by when its goal was set.
-type pursuit struct {
-	goal     uint64
-	set, met time.Time
+type catchUp struct {
+	goal                  uint64
+	goalSetAt, caughtUpAt time.Time
 }
 
-func (p *pursuit) note(have, want uint64, at time.Time) {
+func (c *catchUp) observe(have, want uint64, at time.Time) {
 	switch {
 	case have >= want:
-		p.goal, p.set, p.met = want, at, at
-	case have >= p.goal:
-		p.goal, p.set, p.met = want, at, p.set
+		c.goal, c.goalSetAt, c.caughtUpAt = want, at, at
+	case have >= c.goal:
+		c.goal, c.goalSetAt, c.caughtUpAt = want, at, c.goalSetAt
 	}
 }
 
 // A follower is what a leader knows of one beyond Raft's progress.
 type follower struct {
-	pursuit
+	catchUp
 	answered time.Time
 	damaged  bool
 }
@@ -132,8 +132,8 @@ func (g *Group) follower(id uint64) *follower {
 	return g.lead.followers[id]
 }
 
-// pursue has a leader note how far its followers are. The lock is held.
-func (g *Group) pursue() {
+// trackFollowers has a leader note how far its followers are. The lock is held.
+func (g *Group) trackFollowers() {
 	if !g.leads() {
 		return
 	}
@@ -141,24 +141,24 @@ func (g *Group) pursue() {
 	maps.DeleteFunc(g.lead.followers, func(id uint64, _ *follower) bool { return !g.Members().Has(id) })
 	g.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
 		if f := g.follower(id); f != nil { // Of a silent broker, all that is known is how it was when it last spoke.
-			f.note(p.Match, commit, g.host.Network.State(stored.NodeOf(id)).Heard)
+			f.observe(p.Match, commit, g.host.Network.State(stored.NodeOf(id)).Heard)
 		}
 	})
 }
 
 func (g *Group) caughtUpWithin(window time.Duration, id uint64) bool {
 	f := g.follower(id)
-	return id == g.id || f != nil && time.Since(f.met) < window
+	return id == g.id || f != nil && time.Since(f.caughtUpAt) < window
 }
 
-// fit reports whether a leader can rely on a member just now. That its broker is up
+// reliable reports whether a leader can rely on a member just now. That its broker is up
 // is not enough: while the group was quiet, the replica may have failed or been wiped.
-func (g *Group) fit(id uint64) bool {
+func (g *Group) reliable(id uint64) bool {
 	if !g.live(id) || !g.caughtUpWithin(closeBehind, id) {
 		return false
 	}
 	if id != g.id && time.Since(g.follower(id).answered) > closeBehind {
-		g.lead.unsure = true
+		g.lead.awaitingAnswer = true
 		return false
 	}
 	return true
@@ -176,7 +176,7 @@ func (g *Group) Status() *peerpb.ReplicaStatus {
 		if !g.leads() {
 			return nil
 		}
-		g.pursue()
+		g.trackFollowers()
 		status.Leads = g.lead.term
 		for _, id := range g.byPreference() {
 			if g.caughtUpWithin(max(g.host.InSyncWindow, closeBehind), id) {
