@@ -1,9 +1,11 @@
-// Package boots finds a broker that runs on an old copy of its data folder.
+// Package boots detects a broker that runs on an old copy of its data folder.
 //
-// Such a broker would vote as though it had the records that it acknowledged after the
-// copy was made, and those could be lost. So each start adds a random boot id to a chain
-// in the folder, and the peers store the newest. A folder whose chain lacks what a peer
-// has stored is an old copy.
+// Such a broker would vote as though it had the records that it acknowledged after the copy was
+// made, and those could be lost. So each start adds a random boot id to a chain in the folder, and
+// the peers store the newest. A folder whose chain lacks what a peer has stored is an old copy.
+//
+// The package owns the boot keys in Pebble, and calls nothing but Pebble. Package peer carries the
+// chains between brokers.
 package boots
 
 import (
@@ -20,10 +22,11 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// maxBoots bounds a chain. A peer that has missed this many starts cannot judge the folder.
+// maxBoots limits the length of a chain. A peer that has missed this many starts cannot tell
+// whether the folder is an old copy, and accepts it.
 const maxBoots = 1000
 
-// ErrOldCopy means that a peer's folder is behind what it has been before.
+// ErrOldCopy means that a peer's data folder is older than a state that this broker has seen it in.
 var ErrOldCopy = errors.New("the data folder is an old copy")
 
 var ownKey = stored.Key("boot", "own")
@@ -39,8 +42,8 @@ type Registry struct {
 	checking sync.Mutex // held from reading a peer's boot until the next is stored
 }
 
-// Begin adds a boot to the chain of the folder that has this token. While hasRoom
-// reports that the disk is full, boots are stored and their progress is not.
+// Begin adds a boot to the chain of the folder that has this token. While hasRoom reports that the
+// disk is full, new boots are still stored, but progress within a boot is not.
 func Begin(db *pebble.DB, token string, hasRoom func() bool) (*Registry, error) {
 	chain := new(stored.BootChain)
 	if _, err := stored.Get(db, ownKey, chain); err != nil {
@@ -55,8 +58,8 @@ func Begin(db *pebble.DB, token string, hasRoom func() bool) (*Registry, error) 
 // Own returns this broker's chain, all of which is durable. The caller must not change it.
 func (r *Registry) Own() *stored.BootChain { return r.own.Load() }
 
-// Advance raises the progress of this boot, so that a copy of the running broker's
-// folder falls behind too. Calls must not overlap.
+// Advance increments the progress of this boot, so that a copy taken while the broker runs is
+// detected too. Calls must not overlap.
 func (r *Registry) Advance() error {
 	if !r.hasRoom() {
 		return nil
@@ -87,7 +90,8 @@ func (r *Registry) Check(node uint64, chain *stored.BootChain) error {
 	if sameFolder && !includes(chain, newest(known)) {
 		return ErrOldCopy
 	}
-	// Mere progress is synced by this broker's next Advance, so that the link does not wait for the disk each second.
+	// A new boot is synced at once. Progress within a known boot is synced by this broker's next
+	// Advance, so that the link does not wait for the disk every second.
 	durability := pebble.Sync
 	if sameFolder && newest(known).GetId() == newest(chain).GetId() {
 		if !r.hasRoom() {
@@ -99,7 +103,8 @@ func (r *Registry) Check(node uint64, chain *stored.BootChain) error {
 	return stored.Write(r.db, durability, stored.Put(peerKey(node), latest))
 }
 
-// includes reports whether a folder with this chain has been through a boot.
+// includes reports whether a folder with this chain has been through a boot, up to the boot's
+// progress. A boot that is older than the whole chain counts as included.
 func includes(chain *stored.BootChain, boot *stored.Boot) bool {
 	boots := chain.GetBoots()
 	if len(boots) > 0 && boot.GetNumber() < boots[0].GetNumber() {

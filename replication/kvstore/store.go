@@ -1,6 +1,10 @@
-// Package kvstore replicates a range of Pebble's keys through a Raft group. The
-// leader decides on changes, and every replica applies them. The catalog is one
-// ledger and the consumer groups are another.
+// Package kvstore is a replicated key-value store: a range of Pebble's keys that a Raft group keeps
+// the same on every broker. The catalog is one such store, and the consumer groups' state is
+// another.
+//
+// It owns the encoding of changes as log entries, their application to Pebble, and the compaction
+// of the log. What the keys mean is up to an Owner, which decides on changes while its broker
+// leads. The package calls multiraft, raftlog and the Owner.
 package kvstore
 
 import (
@@ -23,29 +27,30 @@ import (
 
 const (
 	segmentBytes = 8 << 20
-	// keptBytes is how much of the log outlives compaction. Pebble holds its effect.
+	// keptBytes is how much of the log compaction keeps. The effect of older entries is in Pebble.
 	keptBytes = 8 << 20
-	// entryBytes is where a large set of changes is split into several entries.
+	// entryBytes is the size at which a large set of changes is split into several entries.
 	entryBytes = 1 << 20
-	// maxPendingBytes is far enough under Raft's own bound that no one commit reaches that.
+	// maxPendingBytes is the limit of CheckRoom. It is far enough below Raft's limit on uncommitted
+	// bytes that one more commit cannot reach that.
 	maxPendingBytes = 64 << 20
 )
 
-// An Owner is the state machine that a ledger's keys belong to. Its methods are
-// called one at a time.
+// An Owner is the state machine that a store's keys belong to. Its methods are called one at a
+// time.
 type Owner interface {
 	// Applied reports changes that have just been written to Pebble.
 	Applied(changes []*stored.Change) error
-	// Restored says that all of the keys have been replaced.
+	// Restored is called after a snapshot has replaced all of the keys.
 	Restored() error
-	// Lead says that Pebble is up to date, and that this broker decides. It may take
-	// long, as to load all of the keys, and the ledger keeps its leader meanwhile.
+	// Lead is called once this broker leads and Pebble is up to date. It may take long, for example
+	// to load all of the keys. The broker stays the leader meanwhile.
 	Lead(Term) error
-	// Follow says that it no longer does.
+	// Follow is called when this broker stops leading.
 	Follow()
 }
 
-// A Store is this broker's replica of one.
+// A Store is this broker's replica of a key-value store.
 type Store struct {
 	*multiraft.Group
 	storage *raftlog.Storage
@@ -53,16 +58,17 @@ type Store struct {
 	// loading is held while the owner's Lead runs, in a goroutine of its own.
 	loading sync.Mutex
 
-	// The leader's next entry. The owner makes one Commit at a time.
+	// The offset and the earliest time of the leader's next entry. They need no lock, because the
+	// owner makes one Commit at a time.
 	nextOffset, lastTime int64
 	pendingBytes         atomic.Int64 // proposed, and neither applied nor failed
 
-	// For Apply alone.
+	// Used only by Apply.
 	partial     []*stored.Change // of entries whose last part is yet to come
 	partialTerm uint64
 }
 
-// A Spec says which ledger to open.
+// A Spec says which store to open.
 type Spec struct {
 	Log string
 	// Prefix is the first part of its keys.
@@ -70,7 +76,8 @@ type Spec struct {
 	Owner  Owner
 }
 
-// Open opens the broker's replica of a ledger, or creates it. Nothing is applied until it is started.
+// Open opens the broker's replica of a store, or creates it. Nothing is applied until it is
+// started.
 func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.Identity) (*Store, error) {
 	founding := new(stored.Placement)
 	for _, b := range identity.GetFounders() {
@@ -85,10 +92,11 @@ func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.I
 	}
 	storage.Log().SetRollLimits(segmentBytes, 0)
 	s := &Store{storage: storage, owner: spec.Owner}
-	// A move of the coordinator interrupts every member, so leaders stay where they are.
+	// The group is sticky because moving the coordinator interrupts every member of every consumer
+	// group.
 	s.Group = host.NewGroup(multiraft.Config{
 		Name: "the log of the " + strings.TrimPrefix(folder, "@"), Storage: storage, Machine: (*machine)(s), Sticky: true, Essential: true,
-		CopyUrgency: partitions.Reclaiming, // Any entry may be a deletion, or come before one.
+		CopyUrgency: partitions.Reclaiming, // Any entry may be a deletion that frees space, or may precede one.
 	})
 	return s, nil
 }
@@ -102,14 +110,14 @@ func (s *Store) Loading() bool {
 	return false
 }
 
-// A Term is one spell of a broker as a ledger's leader.
+// A Term is one Raft term in which this broker leads a store.
 type Term struct {
 	*Store
 	Number uint64
 }
 
-// CheckRoom fails while the disk is far behind. An owner that does not wait for
-// each commit asks before it decides, since a refused Commit ends its term.
+// CheckRoom fails while too many proposed bytes have yet to be applied. An owner that does not wait
+// for each commit calls it before deciding on changes, because a refused Commit would end its term.
 func (s *Store) CheckRoom() error {
 	if s.pendingBytes.Load() > maxPendingBytes {
 		return errs.Unavailable.New("the broker's disk is not keeping up; try again")
@@ -117,9 +125,9 @@ func (s *Store) CheckRoom() error {
 	return nil
 }
 
-// Commit replicates changes, all or none, and then calls done as Propose does.
-// With no changes it waits only for those before it. Calls must not overlap.
-// An error ends the term: the owner must decide nothing more in it.
+// Commit replicates changes atomically, and then calls done as multiraft.Group.Propose does. With
+// no changes, it only waits for the earlier commits. Calls must not overlap. An error ends the
+// term, and the owner must decide nothing more in it.
 func (t Term) Commit(changes []*stored.Change, done func(error)) error {
 	err := t.commit(t.Number, changes, done)
 	if err != nil {
@@ -166,12 +174,12 @@ func (s *Store) propose(term uint64, entry *stored.Changes, done func(error)) er
 	return nil
 }
 
-// machine is the side of a Store that Raft drives.
+// machine is a Store as a multiraft.StateMachine.
 type machine Store
 
 func (m *machine) Apply(entries []partitions.Entry) error {
 	var changes []*stored.Change
-	var through uint64 // the last entry that leaves no set of changes open
+	var through uint64 // the last entry that completes a set of changes
 	for _, e := range entries {
 		if e.Term != m.partialTerm {
 			m.partial, m.partialTerm = nil, e.Term
@@ -214,8 +222,8 @@ func decode(frame batch.Frame) (*stored.Changes, error) {
 	return entry, err
 }
 
-// save writes changes to Pebble. The log makes them durable, so Pebble is
-// synced only when some of the log is about to go.
+// save writes changes to Pebble. The log already makes them durable, so Pebble is synced only
+// before part of the log is deleted.
 func (m *machine) save(index uint64, changes []*stored.Change) error {
 	log, checkpoint := m.storage.Log(), &stored.Checkpoint{Index: index}
 	if log.Size() < keptBytes+2*segmentBytes {
@@ -227,7 +235,7 @@ func (m *machine) save(index uint64, changes []*stored.Change) error {
 	return log.Trim(log.Expired(0, keptBytes), index)
 }
 
-// Snapshot is the keys as they are, since they hold all that the log did.
+// Snapshot captures the keys as they are now. They hold the effect of every applied entry.
 func (m *machine) Snapshot() (*raftlog.Capture, error) {
 	log, checkpoint := m.storage.Log(), m.storage.Checkpoint()
 	start := log.Start()

@@ -9,9 +9,11 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-// advance takes a group's mail and its tick, and does what Raft then has ready.
-// It never waits for the log's fsync: the syncer calls back, and meanwhile more
-// entries are written.
+// advance is one turn of a worker on a group. It gives Raft the inbox and any pending tick, and
+// then persists, applies and sends what Raft has ready.
+//
+// It does not wait for the log's fsync. The syncer calls back when that is done, and later turns
+// write more entries meanwhile.
 func (g *Group) advance() {
 	g.workMu.Lock()
 	defer g.workMu.Unlock()
@@ -39,6 +41,8 @@ func (g *Group) advance() {
 	}
 }
 
+// ready runs the inbox's events and any pending tick, and returns Raft's output with its commit
+// index. deposed means that this replica has lost the leadership that the machine was told of.
 func (g *Group) ready(events []func()) (messages []*raftpb.Message, commit uint64, deposed bool, err error) {
 	err = g.locked(func() error {
 		for _, event := range events {
@@ -68,7 +72,8 @@ func (g *Group) ready(events []func()) (messages []*raftpb.Message, commit uint6
 	return messages, commit, deposed, err
 }
 
-// persist syncs the term and vote, then the entries, and only then lets Raft, here or elsewhere, act on them.
+// persist syncs the term and vote, and then the entries. Only after that does it deliver Raft's
+// responses, whether they are for this replica or for another.
 func (g *Group) persist(m *raftpb.Message, commit uint64) error {
 	if m.Term != nil {
 		if err := g.storage.SaveVote(m.GetTerm(), m.GetVote()); err != nil {
@@ -95,9 +100,12 @@ func (g *Group) persist(m *raftpb.Message, commit uint64) error {
 	return nil
 }
 
-// append writes entries. Whoever has a change of members must know that the one
-// before it is committed, even after a power cut: a replica that is two changes
-// behind could be elected by voters that have nothing in common with the real ones.
+// append writes entries to the log. Before it writes a membership change, it makes the commit index
+// durable.
+//
+// A replica that has a membership change in its log must know that the previous change is
+// committed, even after a power cut. Otherwise it could restart two changes behind, and be elected
+// by voters that do not overlap with the current ones.
 func (g *Group) append(entries []*raftpb.Entry, commit uint64) error {
 	written := 0
 	for i, e := range entries {
@@ -115,6 +123,7 @@ func (g *Group) append(entries []*raftpb.Entry, commit uint64) error {
 	return g.storage.Append(entries[written:])
 }
 
+// respond delivers the responses that were waiting for a sync.
 func (g *Group) respond(responses []*raftpb.Message) {
 	for _, m := range responses {
 		if m.GetTo() != g.id {
@@ -125,6 +134,7 @@ func (g *Group) respond(responses []*raftpb.Message) {
 	}
 }
 
+// apply gives committed entries to the state machine.
 func (g *Group) apply(m *raftpb.Message) error {
 	entries := make([]partitions.Entry, len(m.GetEntries()))
 	for i, e := range m.GetEntries() {
@@ -150,7 +160,7 @@ func (g *Group) apply(m *raftpb.Message) error {
 	return nil
 }
 
-// appliedUpTo notes progress, and reports whether it begins a leadership: a new
+// appliedUpTo records that e has been applied, and reports whether that begins a leadership. A new
 // leader serves only once it has applied an entry of its own term.
 func (g *Group) appliedUpTo(e partitions.Entry, responses []*raftpb.Message) (elected bool) {
 	_ = g.withNode(func() error { // It fails only if the group has ended.
@@ -167,7 +177,8 @@ func (g *Group) appliedUpTo(e partitions.Entry, responses []*raftpb.Message) (el
 	return elected
 }
 
-// notifyWaiters tells whoever waits what has come of a worker's turn.
+// notifyWaiters ends a worker's turn. It calls the waiters whose index has been applied, fails
+// those of Await if the group has ended, and reports a change of the ReplicaState.
 func (g *Group) notifyWaiters() {
 	g.mu.Lock()
 	due, changed, err := g.takeDue(), g.refreshState(), g.err

@@ -7,31 +7,32 @@ import (
 )
 
 const (
-	// maxCampaignSlots bounds the elections that a broker holds for groups that nobody is
-	// waiting for. Thousands at once would time each other out, and delay those that matter.
+	// maxCampaignSlots limits a broker's concurrent elections for groups that no caller is waiting
+	// for. Thousands at once would time each other out, and delay the urgent ones.
 	maxCampaignSlots = 256
-	// campaignSlotTicks is how long a group that cannot elect anyone keeps its turn.
+	// campaignSlotTicks is how long a group may keep its slot without electing a leader.
 	campaignSlotTicks = 3 * electionTicks
 )
 
-// A campaignPriority is why a group should have its turn soon. The lowest goes first.
+// A campaignPriority orders the groups that wait for a slot. The lowest goes first.
 type campaignPriority int
 
 const (
 	aheadOfAPeer    campaignPriority = iota + 1 // some of its records lack a copy
-	preferredLeader                             // no other broker should have to
+	preferredLeader                             // electing it saves a later leadership transfer
 	anyVoter
 )
 
-// campaignSlots gives groups their turns to campaign.
+// campaignSlots limits how many of a broker's groups campaign at once.
 type campaignSlots struct {
 	mu      sync.Mutex
 	holders map[*Group]bool
 	queued  map[*Group]campaignPriority
-	queues  [anyVoter + 1][]*Group // by claim; they may have groups that are no longer queued
+	queues  [anyVoter + 1][]*Group // by priority; they may still list groups that are no longer queued
 }
 
-// acquire reports whether it is g's turn. If not, g is roused when it is.
+// acquire reports whether g holds a slot. If none is free it queues g, whose election resumes when
+// it gets one.
 func (s *campaignSlots) acquire(g *Group, p campaignPriority) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -45,7 +46,7 @@ func (s *campaignSlots) acquire(g *Group, p campaignPriority) bool {
 	return s.holders[g]
 }
 
-// release ends g's turn, or its wait for one.
+// release frees g's slot, or takes g out of the queue, and gives free slots to waiting groups.
 func (s *campaignSlots) release(g *Group) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -62,12 +63,13 @@ func (s *campaignSlots) release(g *Group) {
 	}
 }
 
-// mayCampaign reports whether a group with no leader may go about getting one now. The lock is held.
+// mayCampaign reports whether a group with no leader may campaign now. Unless a caller is waiting
+// or the group is a key-value store, it needs a slot, and queues for one. mu must be held.
 func (g *Group) mayCampaign() bool {
 	if g.tickState.urgent || stored.IsLedger(g.log) {
 		return true
 	}
-	if g.host.Network.State(g.host.Node).Draining { // It would only have to hand over again.
+	if g.host.Network.State(g.host.Node).Draining { // It would have to transfer the leadership at once.
 		return false
 	}
 	g.tickState.wantsSlot = true

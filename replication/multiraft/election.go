@@ -8,15 +8,17 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// The methods here start elections sooner than Raft's timeouts would. They need the group's lock.
+// The methods in this file start elections sooner than Raft's timeouts would. They need Group.mu to
+// be held.
 
-// announce is a replica's first word. If all have just started, the last of a
-// majority to do so sets off the election.
+// announce tells the other voters that this replica has started. When all replicas start together,
+// the election begins as soon as a majority has announced itself.
 func (g *Group) announce() {
 	g.sendUnquiesceToVoters()
 	g.handleUnquiesce(g.id)
 }
 
+// handleUnquiesce reacts to a replica that says that it is awake and is not the leader.
 func (g *Group) handleUnquiesce(from uint64) {
 	switch status := g.node.BasicStatus(); status.Lead {
 	case g.id:
@@ -30,7 +32,7 @@ func (g *Group) handleUnquiesce(from uint64) {
 	}
 }
 
-// resumeElection sets going a group that had to wait for its turn.
+// resumeElection starts the election of a group that had to wait for a campaign slot.
 func (g *Group) resumeElection() {
 	switch status := g.node.BasicStatus(); {
 	case status.Lead != raft.None:
@@ -41,8 +43,8 @@ func (g *Group) resumeElection() {
 	}
 }
 
-// seekLeader has a follower stop waiting for its leader. The voters campaign one
-// after the other, so that they neither wait for a timeout nor split the vote.
+// seekLeader makes a follower forget its leader and schedules its campaign. The voters campaign one
+// after another in order of rank, so they neither wait for a timeout nor split the vote.
 func (g *Group) seekLeader() {
 	_ = g.node.ForgetLeader() // It fails only with reads by lease.
 	g.unquiesce()
@@ -51,7 +53,8 @@ func (g *Group) seekLeader() {
 	}
 }
 
-// rank returns how many voters that could lead are preferred to this one.
+// rank returns how many voters are preferred to this one as leader, among those whose brokers are
+// live and not draining.
 func (g *Group) rank() (rank int) {
 	for _, id := range g.byPreference() {
 		if id == g.id {
@@ -64,7 +67,8 @@ func (g *Group) rank() (rank int) {
 	return rank
 }
 
-// byPreference returns the voters, those that are to stay first.
+// byPreference returns the voters: first those in the target placement, in its order, and then the
+// rest.
 func (g *Group) byPreference() []uint64 {
 	members := g.Members()
 	staying := slices.DeleteFunc(slices.Clone(g.target.GetReplicas()), func(id uint64) bool { return !members.Votes(id) })
@@ -79,7 +83,7 @@ func (g *Group) byPreference() []uint64 {
 func (g *Group) campaign() {
 	switch status := g.node.BasicStatus(); {
 	case !g.Members().Votes(g.id) || !g.quorumLive() || !g.mayCampaign():
-	case status.Applied < status.GetCommit(): // Raft refuses while that may hide a change of members.
+	case status.Applied < status.GetCommit(): // Raft refuses to campaign while an unapplied entry may be a membership change.
 		g.tickState.campaignIn = 1
 	default:
 		_ = g.node.Campaign() // It never fails.

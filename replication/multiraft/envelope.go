@@ -11,7 +11,8 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// envelope takes a message apart for sending. The payloads share the bytes of Raft's entries, which never change.
+// envelope encodes a message for sending. The entries' data goes in separate payloads, which share
+// the bytes of Raft's entries. That is safe because entries never change.
 func (g *Group) envelope(m *raftpb.Message, commit uint64) *peerpb.Envelope {
 	e := &peerpb.Envelope{Log: g.log, From: g.id, To: m.GetTo(), Commit: commit, Damaged: g.storage.Damage() != nil}
 	bare := make([]*raftpb.Entry, len(m.GetEntries()))
@@ -20,12 +21,12 @@ func (g *Group) envelope(m *raftpb.Message, commit uint64) *peerpb.Envelope {
 		e.Payloads = append(e.Payloads, entry.GetData())
 	}
 	m.Entries = bare
-	e.Message, _ = proto.Marshal(m) // It has no string and no required field.
+	e.Message, _ = proto.Marshal(m) // It has no string and no required field, so it always encodes.
 	return e
 }
 
-// readMessage puts a message together again and verifies its entries' checksums. A replica that
-// stored one which was harmed on the way would count towards a quorum with a copy that it cannot read.
+// readMessage decodes an envelope's message and verifies its entries' checksums. A replica that
+// stored an entry damaged in transit would count towards a quorum with a copy that it cannot read.
 func readMessage(e *peerpb.Envelope) (*raftpb.Message, error) {
 	m := new(raftpb.Message)
 	if err := proto.Unmarshal(e.GetMessage(), m); err != nil {

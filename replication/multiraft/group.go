@@ -14,37 +14,41 @@ import (
 	"github.com/arusmq/arus/replication/raftlog"
 )
 
-// A StateMachine is what a group's log drives. Its methods are called one at a
-// time, and may call Propose. An error from one, Snapshot aside, ends the group.
+// A StateMachine applies a group's log. Its methods are called one at a time, and may call Propose.
+// An error from any of them except Snapshot ends the group.
 //
-// The group sends no heartbeat while one of them runs, so each must return well within an election timeout.
+// The group sends no heartbeat while one of them runs, so each must return well within an election
+// timeout.
 type StateMachine interface {
-	// Apply takes the next committed entries, all of them synced here. Raft's own may have no frame.
+	// Apply applies the next committed entries, all of which this replica has synced. An entry that
+	// Raft made itself may have no frame.
 	Apply(entries []partitions.Entry) error
-	// Snapshot returns what a replica that the log no longer reaches must start from.
+	// Snapshot returns the starting state for a follower that needs entries which the log no longer
+	// has.
 	Snapshot() (*raftlog.Capture, error)
-	// Restore says that the storage has been replaced by a snapshot.
+	// Restore is called after the storage has been replaced by a snapshot.
 	Restore() error
-	// Lead says that this broker leads in term, and has applied all earlier terms.
+	// Lead is called once this broker leads in term and has applied all entries of earlier terms.
 	Lead(term uint64) error
-	// Follow says that it no longer does.
+	// Follow is called when this broker stops leading.
 	Follow()
 }
 
-// A Config says what a group is.
+// A Config describes a group.
 type Config struct {
-	// Name is for people.
+	// Name identifies the group in logs and errors.
 	Name    string
 	Storage *raftlog.Storage
 	Machine StateMachine
-	// Sticky leaves the leadership where it is, and not with the preferred replica.
+	// Sticky keeps the current leader, where other groups transfer leadership to the preferred
+	// replica.
 	Sticky bool
-	// Essential says that the broker cannot go on without the group.
+	// Essential means that the broker cannot run without the group.
 	Essential bool
-	// CopyUrgency is how far into the disk reserve a follower takes entries that have records.
+	// CopyUrgency is how much of the disk reserve a follower may use for entries that have records.
 	CopyUrgency partitions.Urgency
-	// PagedState sends a state with many keys ahead of its snapshot, in pages. Nothing may
-	// read the keys before the storage is open, since a crash can leave them half copied.
+	// PagedState sends a state with many keys in pages, ahead of its snapshot. Nothing may read the
+	// keys before the storage is open, because a crash can leave them half copied.
 	PagedState bool
 	// Changed, if set, is called when the group's ReplicaState changes. It must not block.
 	Changed func()
@@ -69,8 +73,8 @@ type Group struct {
 	ticked    atomic.Bool
 	inbox     inbox
 
-	// workMu is held while the storage is written or the machine is called.
-	// It comes before any lock of the machine's, and those come before mu.
+	// workMu is held while the storage is written or the machine is called. The lock order is
+	// workMu, then any lock of the machine's, then mu.
 	workMu sync.Mutex
 
 	mu        sync.Mutex
@@ -81,9 +85,9 @@ type Group struct {
 	tickState tickState
 	state     ReplicaState
 	catchUp   commitCatchUp
-	notAhead  []uint64      // while there is no leader, the voters that have said that they have no more than this one
-	awaiting  []waiter      // for an index to be applied here, whoever leads
-	lastRead  uint64        // names the latest ReadIndex request
+	notAhead  []uint64      // while there is no leader, the voters that have said that their log is not ahead of this one
+	awaiting  []waiter      // the callers of Await, who outlast changes of leader
+	lastRead  uint64        // the id of the latest ReadIndex request
 	err       error         // why the group ended
 	ended     chan struct{} // closed when err is set
 }
@@ -96,7 +100,7 @@ func (h *Host) NewGroup(c Config) *Group {
 	}
 }
 
-// Start runs the group, which steers its members toward target. It does not wait for a leader.
+// Start runs the group, which moves its membership toward target. It does not wait for a leader.
 func (g *Group) Start(target *stored.Placement) error {
 	return g.withNode(func() error {
 		g.target = target
@@ -172,6 +176,7 @@ func (g *Group) Fail(err error) {
 	g.host.schedule(g)
 }
 
+// end records why the group ended, and reports whether it was still running.
 func (g *Group) end(cause error) (first bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -181,22 +186,23 @@ func (g *Group) end(cause error) (first bool) {
 	g.err = cause
 	close(g.ended)
 	g.host.remove(g)
-	if g.state.Leader == g.host.Node { // Its followers may be quiet, and the broker's heartbeats go on.
+	if g.state.Leader == g.host.Node { // Quiesced followers would not notice, because the broker's heartbeats continue.
 		g.sendUnquiesceToVoters()
 	}
 	return true
 }
 
-// withNode calls f under the lock, unless the group has ended, and then has a
-// worker see to whatever f left for it.
+// withNode calls f as locked does, and then schedules a worker to handle what f gave Raft.
 func (g *Group) withNode(f func() error) error {
 	defer g.host.schedule(g)
 	return g.locked(f)
 }
 
+// locked calls f with mu held, unless the group has ended. If f panics with an error of the
+// storage, only this group fails.
 func (g *Group) locked(f func() error) (err error) {
 	defer func() {
-		// Raft panics when it cannot read an entry. That must cost only this replica.
+		// Raft panics when it cannot read an entry. The broker's other replicas must keep running.
 		switch p := recover().(type) {
 		case nil:
 		case raftlog.ReadError, raftlog.LossError:

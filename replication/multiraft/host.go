@@ -1,6 +1,3 @@
-// Package multiraft drives many Raft groups with a fixed pool of workers and one
-// clock. A group with nothing to do goes quiet: it has no goroutine, gets no
-// ticks and sends nothing, and the heartbeats between brokers stand in for its own.
 package multiraft
 
 import (
@@ -35,11 +32,13 @@ type Options struct {
 	Network Network
 	// Level gives the cluster's feature level. Nil means the latest.
 	Level func() feature.Level
-	// InSyncWindow is how lately a replica must have been caught up to count as in sync.
+	// InSyncWindow is how recently a replica must have been caught up to count as in sync.
 	InSyncWindow time.Duration
-	// MaxUncommittedBytes is a backstop for each leader, since proposers keep to smaller budgets of their own. 0 means 512 MiB.
+	// MaxUncommittedBytes limits each leader's uncommitted entries. It is only a backstop, because
+	// proposers have smaller budgets of their own. 0 means 512 MiB.
 	MaxUncommittedBytes uint64
-	// Past MaxInboxBytes, entries from leaders are dropped until the workers catch up. Raft sends them again. 0 means 256 MiB.
+	// MaxInboxBytes limits the messages that wait in all groups' inboxes. Above it, messages with
+	// entries are dropped, and Raft sends them again later. 0 means 256 MiB.
 	MaxInboxBytes int64
 	Logger        *slog.Logger
 }
@@ -51,10 +50,10 @@ type Host struct {
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
 
-	inboxBytes atomic.Int64  // of the messages that wait for a worker
-	transfers  atomic.Int32  // under way
-	leaving    atomic.Bool   // every leader is to hand over
-	snapshots  chan struct{} // holds a token for each that is being sent
+	inboxBytes atomic.Int64  // the size of the messages in all inboxes
+	transfers  atomic.Int32  // leadership transfers in progress
+	leaving    atomic.Bool   // every leader is to transfer its leadership
+	snapshots  chan struct{} // holds a token for each snapshot that is being sent
 
 	campaignSlots campaignSlots
 
@@ -64,11 +63,12 @@ type Host struct {
 	mu             sync.Mutex
 	work           sync.Cond       // signalled when the queue grows or the host closes
 	queue          []*Group        // holds each group at most once
-	essentialQueue []*Group        // is served before it
-	awake          map[*Group]bool // those that get ticks
+	essentialQueue []*Group        // is served before queue
+	awake          map[*Group]bool // the groups that are not quiesced, and so get ticks
 }
 
-// A workState is where a group stands with the workers, of whom only one has it at a time.
+// A workState says whether a group is waiting for a worker or is being run by one. At most one
+// worker runs a group at a time.
 type workState int
 
 const (
@@ -88,7 +88,8 @@ func NewHost(o Options) *Host {
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.work.L = &h.mu
 	h.campaignSlots.holders, h.campaignSlots.queued = map[*Group]bool{}, map[*Group]campaignPriority{}
-	// Workers write files and now and then wait for Pebble, so there are more of them than cores.
+	// There are more workers than cores, because a worker blocks when it writes a file or waits for
+	// Pebble.
 	for range max(16, 2*runtime.GOMAXPROCS(0)) {
 		h.tasks.Go(func() {
 			for g := h.dequeue(); g != nil; g = h.dequeue() {
@@ -149,8 +150,9 @@ func (h *Host) setAwake(g *Group, awake bool) {
 	}
 }
 
-// tickLoop ticks the groups that are awake. A group has at most one tick waiting,
-// so when the workers fall behind, time slows down instead of elections starting.
+// tickLoop ticks the groups that are not quiesced. A group has at most one tick pending. If the
+// workers fall behind, Raft's time therefore slows down, and no election starts because of the
+// delay.
 func (h *Host) tickLoop() {
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
@@ -169,7 +171,7 @@ func (h *Host) tickLoop() {
 	}
 }
 
-// schedule makes sure that a worker will look at g after this call.
+// schedule makes sure that a worker starts a turn on g after this call.
 func (h *Host) schedule(g *Group) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -187,7 +189,7 @@ func (h *Host) scheduleLocked(g *Group) {
 
 func (h *Host) enqueue(g *Group) {
 	g.workState = queued
-	if g.config.Essential { // Every call depends on the ledgers, so they do not wait behind thousands of partitions.
+	if g.config.Essential { // Every call depends on these groups, so they must not wait behind thousands of partitions.
 		h.essentialQueue = append(h.essentialQueue, g)
 	} else {
 		h.queue = append(h.queue, g)
@@ -195,6 +197,7 @@ func (h *Host) enqueue(g *Group) {
 	h.work.Signal()
 }
 
+// dequeue waits for a group that needs a worker. It returns nil once the host has closed.
 func (h *Host) dequeue() *Group {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -215,6 +218,7 @@ func (h *Host) dequeue() *Group {
 	return g
 }
 
+// finish ends a worker's turn on g.
 func (h *Host) finish(g *Group) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

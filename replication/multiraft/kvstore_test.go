@@ -19,7 +19,7 @@ import (
 	"github.com/arusmq/arus/replication/multiraft"
 )
 
-// A kvOwner is the owner of a ledger.
+// A kvOwner is the owner of a key-value store.
 type kvOwner struct {
 	term              atomic.Pointer[kvstore.Term]
 	changes, restores atomic.Int64

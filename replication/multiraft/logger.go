@@ -2,9 +2,9 @@ package multiraft
 
 import "fmt"
 
-// raftLogger is a Group as Raft's logger. It passes on errors and panics. Raft's
-// chatter about every election of every partition is dropped, and its warnings,
-// which come by the thousand when one broker fails, are for debugging.
+// raftLogger adapts a Group to Raft's logger. It passes on errors and panics. It drops info
+// messages, which describe every election of every partition. It logs warnings at the debug level,
+// because one broker's failure causes thousands.
 type raftLogger Group
 
 func (*raftLogger) Debug(...any)          {}

@@ -10,11 +10,13 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// nextMembers returns the membership that is one step closer to target, or nil if
-// there is none or it must wait. With leave, the step is that the leader goes.
+// nextMembers returns the membership that is one step closer to target. It returns nil if there is
+// no step to take, or if the step must wait. leave means that the next step is to remove the
+// leader, which must transfer its leadership first.
 //
-// A new replica learns until it is fit, and only then votes. An old one goes when
-// all the new ones vote, or first if its successor needs its folder.
+// A new replica is a learner until it is reliable, and is then promoted to voter. An old voter is
+// removed once all the new ones vote. It is removed earlier if its replacement is on the same
+// broker, because that needs its folder.
 func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, reliable func(uint64) bool) (next *stored.Membership, leave bool) {
 	if target.GetVersion() < m.GetVersion() { // This broker's catalog is behind.
 		return nil, false
@@ -38,8 +40,9 @@ func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, 
 	arrived := !slices.ContainsFunc(target.GetReplicas(), func(id uint64) bool { return !m.Votes(id) })
 	for _, id := range m.Voters {
 		superseded := stored.LatestOn(stored.NodeOf(id), target.GetReplicas()) != 0
-		// Those who stay must be able to go on, and must have the records, before its files
-		// are given up. While a learner is still copying, one that works may yet be needed.
+		// Removing a voter deletes its files, so a majority of the remaining voters must be
+		// reliable and have the records. While a learner is still copying, a voter that works is
+		// kept, because it may yet be needed.
 		if rest := without(m.Voters, id); !wanted(id) && (arrived || superseded) && stored.Majority(rest, reliable) && (len(m.Learners) == 0 || !reliable(id)) {
 			if id != leader {
 				return with(rest, m.Learners), false
@@ -47,7 +50,7 @@ func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, 
 			leave = true
 		}
 	}
-	if m.GetVersion() < target.GetVersion() && !leave { // So that no leader goes back to an older target.
+	if m.GetVersion() < target.GetVersion() && !leave { // Record the version, so that no later leader goes back to an older target.
 		return with(m.Voters, m.Learners), false
 	}
 	return nil, leave
@@ -57,9 +60,10 @@ func without(ids []uint64, id uint64) []uint64 {
 	return slices.DeleteFunc(slices.Clone(ids), func(other uint64) bool { return other == id })
 }
 
-// proposeMembers proposes a membership, whole. Raft needs only to know that the entry is one.
+// proposeMembers proposes a membership. The entry carries the whole membership in its context. Its
+// ConfChange is a no-op, which only tells Raft that the entry is a membership change.
 func (g *Group) proposeMembers(next *stored.Membership) {
-	whole, _ := proto.Marshal(next) // It has only numbers.
+	whole, _ := proto.Marshal(next) // It has only numbers, so it always encodes.
 	g.unquiesceForWork()
 	if g.node.ProposeConfChange(&raftpb.ConfChange{Type: raftpb.ConfChangeUpdateNode.Enum(), Context: whole}) == nil {
 		g.lead.lastIndex++
@@ -67,7 +71,8 @@ func (g *Group) proposeMembers(next *stored.Membership) {
 	}
 }
 
-// applyMembers acts on a committed change of members, unless a restart or a snapshot has taken it in.
+// applyMembers applies a committed membership change, unless the membership that came from a
+// restart or a snapshot already includes it.
 func (g *Group) applyMembers(e *raftpb.Entry) error {
 	old, next := g.Members(), new(stored.Membership)
 	if e.GetIndex() <= old.GetIndex() {
@@ -94,8 +99,9 @@ func (g *Group) applyMembers(e *raftpb.Entry) error {
 	})
 }
 
-// confChanges returns the changes that lead from one membership to another, and
-// never by way of no voters. There is at most one, except after a recovery.
+// confChanges returns Raft's changes that lead from one membership to the next. Additions come
+// first, so no step leaves the group without voters. There is at most one change, except after a
+// recovery.
 func confChanges(old, next *stored.Membership) (steps []*raftpb.ConfChange) {
 	add := func(kind raftpb.ConfChangeType, ids []uint64, had func(uint64) bool) {
 		for _, id := range ids {
@@ -110,8 +116,8 @@ func confChanges(old, next *stored.Membership) (steps []*raftpb.ConfChange) {
 	return steps
 }
 
-// ForceConfiguration makes this replica the only voter, and commits all that it has. That
-// breaks Raft's promises: it is for an operator whose majority is gone for good.
+// ForceConfiguration makes this replica the only voter, and commits its whole log. That breaks
+// Raft's guarantees. It is for an operator who has lost a majority for good.
 func (g *Group) ForceConfiguration() error {
 	g.workMu.Lock()
 	defer g.workMu.Unlock()
@@ -127,7 +133,7 @@ func (g *Group) ForceConfiguration() error {
 	}
 	g.logger().Warn("the replica goes on alone, by command")
 	return g.withNode(func() error {
-		_, bytes := g.inbox.take() // Some of it answers the Raft node that is being replaced.
+		_, bytes := g.inbox.take() // Drop the inbox: it has responses for the Raft node that is being replaced.
 		g.host.inboxBytes.Add(-bytes)
 		if err := g.newNode(); err != nil {
 			return err

@@ -16,17 +16,19 @@ import (
 	"github.com/arusmq/arus/replication/raftlog"
 )
 
-// maxInboxEvents bounds a mailbox while its group is held up, as by the disk.
+// maxInboxEvents limits an inbox while its group is stalled, for example by the disk.
 const maxInboxEvents = 1 << 16
 
-// A inbox holds what a group's next worker must do under its lock. Posting
-// never waits for the group, so one that is slow holds up no link and no syncer.
+// An inbox holds the events, such as received messages, that a group's next worker will run with
+// Group.mu held. Adding one never waits for the group, so a slow group blocks neither a peer link
+// nor the syncer.
 type inbox struct {
 	mu     sync.Mutex
 	events []func()
 	bytes  int64
 }
 
+// post adds an event to the inbox and schedules a worker. bytes is the memory that the event holds.
 func (g *Group) post(bytes int, event func()) {
 	g.host.inboxBytes.Add(int64(bytes))
 	g.inbox.mu.Lock()
@@ -48,7 +50,8 @@ func (b *inbox) full() bool {
 	return len(b.events) >= maxInboxEvents
 }
 
-// Receive takes a message from another broker. One for a replica that is not here is dropped.
+// Receive takes a message from another broker. It drops one for a replica that is not on this
+// broker.
 func (h *Host) Receive(e *peerpb.Envelope) {
 	g, from := h.Group(e.GetLog()), e.GetFrom()
 	if g == nil || g.id != e.GetTo() || g.inbox.full() {
@@ -77,7 +80,8 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 	g.post(size, func() { g.step(m, e) })
 }
 
-// hasRoom reports whether the disk can take entries. Those with no records, such as trims, may go further into its reserve.
+// hasRoom reports whether the disk has room for entries. Entries with no records, such as trims,
+// may use more of the disk reserve.
 func (g *Group) hasRoom(entries []*raftpb.Entry, bytes int) bool {
 	urgency := partitions.Reclaiming
 	if slices.ContainsFunc(entries, func(e *raftpb.Entry) bool {
@@ -95,11 +99,11 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	}
 	g.checkNoEntriesLost(m)
 	g.checkCommitted(m)
-	if was := g.node.BasicStatus(); m.GetType() == raftpb.MsgPreVote && m.GetFrom() == was.Lead && m.GetTerm() > was.GetTerm() { // It no longer leads.
+	if was := g.node.BasicStatus(); m.GetType() == raftpb.MsgPreVote && m.GetFrom() == was.Lead && m.GetTerm() > was.GetTerm() { // The leader itself is campaigning, so it no longer leads.
 		g.seekLeader()
 	}
 	g.learnCommit(e)
-	_ = g.node.Step(m) // Raft refuses answers from those who are no longer members.
+	_ = g.node.Step(m) // Raft refuses responses from replicas that are no longer members.
 	status := g.node.BasicStatus()
 	fromLeader := m.GetFrom() == status.Lead && m.GetTerm() == status.GetTerm()
 	if fromLeader {
@@ -118,39 +122,44 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 		g.unquiesceForWork()
 	}
 	if m.GetType() == raftpb.MsgVote {
-		g.tickState.campaignIn = 0 // Let that election run.
+		g.tickState.campaignIn = 0 // Do not compete with the election in progress.
 	}
 }
 
-// learnCommit takes a candidate's word for what is committed. Otherwise the replica
-// with the longest log might never learn of the change of members that lets it be
-// elected, while its log keeps any other from winning.
+// learnCommit adopts the commit index that a candidate sends with its pre-vote request.
+//
+// Without it, a group could stay leaderless. The replica with the longest log might never learn
+// that the membership change which lets it be elected is committed, while its longer log prevents
+// any other replica from winning.
 func (g *Group) learnCommit(e *peerpb.Envelope) {
 	if e.GetCommitTerm() == 0 || g.node.HasReady() { // With nothing ready, the storage has all of Raft's log.
 		return
 	}
 	status := g.node.BasicStatus()
 	if term, _ := g.storage.Term(e.GetCommit()); term == e.GetCommitTerm() && e.GetCommit() > status.GetCommit() && status.Lead == raft.None {
-		// Only a leader's message moves Raft's commit index.
+		// Raft advances its commit index only on a leader's message, so make up a heartbeat.
 		_ = g.node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(e.GetFrom()), To: new(g.id), Term: status.Term, Commit: new(e.GetCommit())})
 		g.seekLeader()
 	}
 }
 
-// checkNoEntriesLost ends a replica that has less than it once told its leader, as when
-// its folder is put back from a backup. Raft itself would end the process.
+// checkNoEntriesLost fails a replica that lacks entries which it once acknowledged, as when its
+// folder was restored from a backup. Raft would end the whole process on such a heartbeat. It
+// panics with an error that Group.locked recovers.
 func (g *Group) checkNoEntriesLost(m *raftpb.Message) {
 	if m.GetType() != raftpb.MsgHeartbeat || m.GetTerm() < g.node.BasicStatus().GetTerm() {
 		return
 	}
-	// A heartbeat commits no more than was acknowledged, and only what is stored is acknowledged.
+	// A heartbeat's commit index is at most what this replica acknowledged, and a replica
+	// acknowledges only what it has stored.
 	if last := g.storage.Log().End().Index; m.GetCommit() > last {
 		panic(raftlog.Lossf("it ends at entry %d, but once had entry %d; was its folder put back from an old copy?", last, m.GetCommit()))
 	}
 }
 
-// checkCommitted ends a replica whose leader contradicts entries that were committed.
-// Raft itself would answer that the logs match.
+// checkCommitted fails a replica whose leader contradicts entries that were committed. Raft would
+// not notice, and would answer that the logs match. It panics with an error that Group.locked
+// recovers.
 func (g *Group) checkCommitted(m *raftpb.Message) {
 	if m.GetType() != raftpb.MsgApp || m.GetTerm() < g.node.BasicStatus().GetTerm() {
 		return
@@ -160,7 +169,7 @@ func (g *Group) checkCommitted(m *raftpb.Message) {
 	}
 }
 
-// send passes on a message of Raft's.
+// send sends one of Raft's messages to another replica.
 func (g *Group) send(m *raftpb.Message, commit uint64) {
 	to := m.GetTo()
 	if m.GetType() == raftpb.MsgSnap {
@@ -170,15 +179,17 @@ func (g *Group) send(m *raftpb.Message, commit uint64) {
 	e := g.envelope(m, commit)
 	if m.GetType() == raftpb.MsgPreVote {
 		e.Commit = g.Applied()
-		e.CommitTerm, _ = g.storage.Term(e.Commit) // Without it, the next request says so.
+		e.CommitTerm, _ = g.storage.Term(e.Commit) // On an error the term is 0, and the receiver waits for the next request.
 	}
-	// An append with no entries must not overtake those before it, or it would be rejected.
+	// Every append goes in the bulk queue, even one with no entries. If that one overtook earlier
+	// appends, the follower would reject it.
 	if !g.host.Network.Send(e, m.GetType() == raftpb.MsgApp) && len(e.GetPayloads()) > 0 {
 		g.post(0, func() { g.node.ReportUnreachable(to) })
 	}
 }
 
-// sendUnquiesce tells another replica that this one is awake, and does not lead.
+// sendUnquiesce tells another replica that this one is awake and is not the leader. The message
+// also says where this replica's log ends.
 func (g *Group) sendUnquiesce(to uint64) {
 	end := g.storage.Log().End()
 	g.host.Network.Send(&peerpb.Envelope{Log: g.log, From: g.id, To: to, End: &stored.Point{Index: end.Index, Term: end.Term}}, false)

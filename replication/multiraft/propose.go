@@ -14,31 +14,31 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-// leadership is what dies with a leader's term.
+// A leadership is the state that a leader keeps for one term, and drops when the term ends.
 type leadership struct {
 	term                 uint64
 	lastIndex            uint64            // of the latest proposal
 	proposals            []waiter          // in index order
 	reads                map[uint64]waiter // by request; the index is 0 until Raft answers
 	followers            map[uint64]*follower
-	awaitingAnswer       bool   // it wanted to rely on a follower that has not answered lately
-	lastMembershipChange uint64 // the index of its latest change of members
+	awaitingAnswer       bool   // reliable refused a follower only because it has not answered recently
+	lastMembershipChange uint64 // the index of the latest one proposed
 	transfer             *leaderTransfer
 }
 
-// A waiter is told when an index has been applied, or why it may never be.
+// A waiter is called when its index has been applied, or with the reason why it may never be.
 type waiter struct {
 	index uint64
 	done  func(error)
 }
 
-// Propose appends frame to the log, if this broker still leads in term and
-// can reach a majority. An error means that it did not. Otherwise done gets nil
-// once the frame is applied, or an OutcomeUnknown error. With no frame, done
-// waits only for the proposals before it.
+// Propose appends frame to the log, if this broker still leads in term and can reach a majority. If
+// it returns an error, nothing was appended and done is not called. Otherwise done gets nil once
+// the frame is applied, or an OutcomeUnknown error. With a nil frame, done only waits for the
+// earlier proposals.
 //
-// The dones run on a worker in the order proposed, and must not block. Raft
-// copies the frame, so the caller may reuse it.
+// The done functions run on a worker, in the order proposed, and must not block. Raft copies the
+// frame, so the caller may reuse it.
 func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error {
 	return g.withNode(func() error {
 		if !g.leads() || g.lead.term != term || g.lead.transfer != nil || !g.quorumLive() {
@@ -56,9 +56,10 @@ func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error 
 	})
 }
 
-// WhenConfirmed calls done, which must not block, once this broker is known to
-// lead and has applied all that was committed before the call, or with why not.
-// If it returns an error, done is not called.
+// WhenConfirmed begins a linearizable read (Raft's ReadIndex). done gets nil once a majority has
+// confirmed that this broker leads, and it has applied all that was committed before the call.
+// Otherwise done gets the reason. done must not block, and is not called if WhenConfirmed returns
+// an error.
 func (g *Group) WhenConfirmed(done func(error)) error {
 	return g.withNode(func() error {
 		if !g.leads() || !g.quorumLive() {
@@ -75,8 +76,8 @@ func (g *Group) WhenConfirmed(done func(error)) error {
 	})
 }
 
-// repeatReads asks again for those that Raft has yet to answer. It looks at them
-// only when a follower answers, and after a change of members there may be none.
+// repeatReads resubmits the reads that Raft has not answered. Raft checks a read's quorum only when
+// a follower responds, and after a membership change there may be no follower left to respond.
 func (g *Group) repeatReads() {
 	if !g.leads() {
 		return
@@ -91,7 +92,8 @@ func (g *Group) repeatReads() {
 // Confirm is WhenConfirmed for callers that can wait.
 func (g *Group) Confirm(ctx context.Context) error { return Wait(ctx, g.WhenConfirmed) }
 
-// Wait begins something that calls back unless it fails at once, and waits for it.
+// Wait makes a callback API blocking. It calls begin, which must either return an error or later
+// call done, and waits for done or for ctx to end.
 func Wait(ctx context.Context, begin func(done func(error)) error) error {
 	result := make(chan error, 1)
 	if err := begin(func(err error) { result <- err }); err != nil {
@@ -122,8 +124,9 @@ func (g *Group) Await(ctx context.Context, index uint64) error {
 	})
 }
 
-// QuorumHasRoom reports whether most voters' disks take records of this urgency. Otherwise
-// one that this leader took could hold up the log, and the trims that would free space.
+// QuorumHasRoom reports whether most voters have disk space for records of this urgency. If they do
+// not, the leader must refuse the records: an entry that cannot commit would block the log,
+// including the trims that would free space.
 func (g *Group) QuorumHasRoom(u partitions.Urgency) bool {
 	return stored.Majority(g.Members().GetVoters(), func(id uint64) bool {
 		state := g.host.Network.State(stored.NodeOf(id))
@@ -132,10 +135,10 @@ func (g *Group) QuorumHasRoom(u partitions.Urgency) bool {
 			full = state.FullForDeadLetters
 		}
 		return id == g.id || state.Live && !full
-	}) || !g.quorumLive() // Then it is not the disks that hold it up.
+	}) || !g.quorumLive() // Without a live quorum, the disks are not the reason to refuse.
 }
 
-// leads reports whether the machine's term as leader is still Raft's.
+// leads reports whether the machine has been told to lead, and Raft is still leader in that term.
 func (g *Group) leads() bool {
 	if g.lead == nil {
 		return false
@@ -176,7 +179,8 @@ func (g *Group) takeDue() (due []waiter) {
 	return due
 }
 
-// endLeadership ends the leadership, if there is one. What it proposed may still commit.
+// endLeadership ends the leadership, if there is one, and fails its proposals and reads. The
+// proposals may still commit under the next leader, so their outcome is unknown.
 func (g *Group) endLeadership() {
 	g.mu.Lock()
 	lead, cause := g.lead, g.NotLeader()

@@ -10,48 +10,49 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A quiet follower never campaigns and ignores those that do, and a quiet leader
-// never steps down. So whatever could call for either must wake the group:
+// A quiesced follower never campaigns and ignores candidates, and a quiesced leader never steps
+// down. So every event that could require an election must unquiesce the group:
 //
-//	a call, or a message       wakes the replica that gets it
-//	a follower that wakes      nudges its leader, which answers or is replaced
-//	a leader that ends         nudges its followers, which forget it
-//	a broker that falls silent wakes what it shares, and is forgotten as leader
+//   - A call or a message unquiesces the replica that gets it.
+//   - A follower that unquiesces tells its leader, which either answers or is replaced.
+//   - A leader whose replica ends tells its followers, which forget it.
+//   - When a broker falls silent, every group shared with it unquiesces, and those that it led
+//     forget their leader.
 //
-// The methods here need the group's lock, but for those of the Host.
+// The unexported methods in this file need Group.mu to be held.
 
-// quiesceAfterTicks is how long a leader must have had nothing to do before it goes quiet.
+// quiesceAfterTicks is how long a leader must have been idle before it quiesces.
 const quiesceAfterTicks = 3
 
-// A tickState is how a group stands with time.
+// A tickState says whether a group gets ticks, and holds the timers that the ticks drive.
 type tickState struct {
 	awake      bool
 	idleTicks  int // ticks since there was work
 	campaignIn int // ticks until it campaigns, if it has no leader by then; 0 leaves that to Raft
 
-	// While it has no leader.
-	urgent    bool // a caller is waiting
-	ahead     bool // of a peer
-	wantsSlot bool // it has a turn to campaign, or waits for one
-	slotTicks int  // ticks
+	// These apply only while it has no leader.
+	urgent    bool // a caller is waiting for a leader
+	ahead     bool // its log is ahead of a peer's
+	wantsSlot bool // it holds a campaign slot, or waits for one
+	slotTicks int  // ticks since it got its slot
 }
 
-// unquiesce has the group ticked.
+// unquiesce makes the group get ticks.
 func (g *Group) unquiesce() {
 	if !g.tickState.awake {
 		g.tickState.awake = true
 		g.host.setAwake(g, true)
-		g.trackFollowers() // Followers were caught up for as long as it was quiet.
+		g.trackFollowers() // The followers stayed caught up while the group was quiesced.
 	}
 }
 
-// unquiesceForWork rouses the group because it has work.
+// unquiesceForWork unquiesces the group, and restarts the count of idle ticks.
 func (g *Group) unquiesceForWork() {
 	g.unquiesce()
 	g.tickState.idleTicks = 0
 }
 
-// unquiesceWithLeader rouses the group, and its leader too.
+// unquiesceWithLeader unquiesces the group. A follower that was quiesced unquiesces its leader too.
 func (g *Group) unquiesceWithLeader() {
 	if leader := g.node.BasicStatus().Lead; !g.tickState.awake && leader != raft.None && leader != g.id {
 		g.sendUnquiesce(leader)
@@ -59,6 +60,7 @@ func (g *Group) unquiesceWithLeader() {
 	g.unquiesce()
 }
 
+// quiesce stops this replica's ticks.
 func (g *Group) quiesce() {
 	if g.tickState.awake {
 		g.tickState.awake, g.tickState.campaignIn = false, 0
@@ -66,7 +68,7 @@ func (g *Group) quiesce() {
 	}
 }
 
-// Unquiesce wakes the group, for a caller that needs a leader and has found none.
+// Unquiesce wakes the group. It is for a caller that needs a leader and has found none.
 func (g *Group) Unquiesce() {
 	g.post(0, func() {
 		if g.node.BasicStatus().Lead == raft.None {
@@ -107,8 +109,8 @@ func (g *Group) tick() {
 	g.node.Tick()
 }
 
-// tryQuiesceGroup makes a leader and its followers quiet, if every live one has all of the
-// log. The last heartbeat tells them that all is committed.
+// tryQuiesceGroup quiesces a leader and its followers if every live follower has the whole log, and
+// reports whether it did. A last heartbeat tells the followers that the whole log is committed.
 func (g *Group) tryQuiesceGroup(status raft.BasicStatus) bool {
 	last := g.lead.lastIndex
 	if g.applied != last || len(g.lead.reads) > 0 || !g.quorumLive() {
@@ -129,13 +131,13 @@ func (g *Group) tryQuiesceGroup(status raft.BasicStatus) bool {
 			Type: raftpb.MsgHeartbeat.Enum(), From: new(g.id), To: new(id), Term: status.Term, Commit: new(last),
 		}, last)
 		e.Quiet = true
-		g.host.Network.Send(e, false) // A follower that misses it is told that its leader's broker has changed.
+		g.host.Network.Send(e, false) // If this is lost, the follower's broker gets a PeerChanged call.
 	}
 	g.quiesce()
 	return true
 }
 
-// PeerChanged wakes the groups that are shared with a broker whose state has changed.
+// PeerChanged unquiesces the groups that are shared with a broker whose state has changed.
 func (h *Host) PeerChanged(node uint64) {
 	lost := !h.Network.State(node).Live
 	for _, g := range h.all() {

@@ -10,11 +10,13 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// maxTransfers bounds those under way on a broker. Each pauses its group, so it must not queue.
+// maxTransfers limits the leadership transfers in progress on a broker. A group takes no writes
+// during its transfer, so transfers must not queue behind each other.
 const maxTransfers = 128
 
-// A leaderTransfer is a leader on its way out. It takes no more proposals, and passes
-// the leadership on once those that it took are applied, so none ends unknown.
+// A leaderTransfer is a leadership transfer in progress. The leader refuses new proposals, and
+// tells Raft to transfer only once the earlier ones are applied. So no proposal ends with an
+// unknown outcome.
 type leaderTransfer struct {
 	transferee uint64
 	begun      bool // Raft has been told
@@ -32,8 +34,8 @@ func (g *Group) SetTarget(target *stored.Placement) {
 	})
 }
 
-// reconcile is a leader's work on each tick: one step toward the placement, in who
-// leads or who is a member. It reports whether it needs more ticks.
+// reconcile runs on each of a leader's ticks. It takes one step toward the target placement: a
+// leadership transfer or a membership change. It reports whether it needs more ticks.
 func (g *Group) reconcile() (busy bool) {
 	g.trackFollowers()
 	if t := g.lead.transfer; t != nil {
@@ -56,12 +58,13 @@ func (g *Group) reconcile() (busy bool) {
 	case next != nil:
 		g.proposeMembers(next)
 	default:
-		return g.lead.awaitingAnswer // Its heartbeats will tell.
+		return g.lead.awaitingAnswer // Stay awake, so that heartbeats get that answer.
 	}
 	return true
 }
 
-// chooseTransferee returns the voter that should lead instead of this one, or 0.
+// chooseTransferee returns the voter that should lead instead of this one, or 0. leave means that
+// this replica is to be removed from the group.
 func (g *Group) chooseTransferee(leave bool) (transferee uint64) {
 	leave = leave || g.host.leaving.Load()
 	full, damaged := g.host.Network.State(g.host.Node).Full, g.storage.Damage() != nil
@@ -70,7 +73,8 @@ func (g *Group) chooseTransferee(leave bool) (transferee uint64) {
 		if id == g.id || state.Draining {
 			continue
 		}
-		// A full leader takes no records, and a damaged one cannot bring a follower up to date.
+		// A leader with a full disk takes no records, and one with a damaged log cannot catch a
+		// follower up.
 		healthy := state.Ready && !state.Full && !g.follower(id).damaged
 		preferred := !g.config.Sticky && slices.Index(g.target.GetReplicas(), id) == 0
 		switch {
@@ -83,6 +87,8 @@ func (g *Group) chooseTransferee(leave bool) (transferee uint64) {
 	return transferee
 }
 
+// maybeBeginTransfer tells Raft of a pending transfer once all proposals have been applied and
+// answered.
 func (g *Group) maybeBeginTransfer() {
 	if !g.leads() {
 		return
@@ -93,7 +99,8 @@ func (g *Group) maybeBeginTransfer() {
 	}
 }
 
-// StepDown ends a term as leader, for a machine that cannot go on in it.
+// StepDown gives up the leadership of term. It is for a state machine that cannot continue in that
+// term.
 func (g *Group) StepDown(term uint64) {
 	g.post(0, func() {
 		if g.leads() && g.lead.term == term && g.lead.transfer == nil {
@@ -102,15 +109,16 @@ func (g *Group) StepDown(term uint64) {
 	})
 }
 
-// stepDown has Raft see a later term, which is the one way to make it follow.
-// A machine leads at most once in a term, so it cannot simply take over again.
+// stepDown shows Raft a message with a later term, which is the only way to make a leader a
+// follower. The term must change, because a state machine leads at most once in a term.
 func (g *Group) stepDown() {
 	_ = g.node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeatResp.Enum(), From: new(g.id), To: new(g.id), Term: new(g.lead.term + 1)})
 	g.sendUnquiesceToVoters()
 	g.seekLeader()
 }
 
-// TransferLeaderships returns once the broker, which must be draining, leads nothing that another could.
+// TransferLeaderships moves leaderships off this broker, which must be draining. It returns once
+// the broker leads no group that another broker could lead, or when ctx ends.
 func (h *Host) TransferLeaderships(ctx context.Context) {
 	h.leaving.Store(true)
 	leading := h.all()
@@ -133,7 +141,8 @@ func (h *Host) TransferLeaderships(ctx context.Context) {
 	}
 }
 
-// blocksShutdown reports whether the group would be without a leader if this replica stopped, though it need not be.
+// blocksShutdown reports whether stopping this replica now would leave the group without a leader,
+// although the brokers that stay up have a majority.
 func (g *Group) blocksShutdown() bool {
 	state := g.ReplicaState()
 	others := stored.Majority(g.Members().GetVoters(), func(id uint64) bool {

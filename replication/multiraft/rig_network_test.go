@@ -22,7 +22,7 @@ const latency = 5 * time.Millisecond
 
 // A message is an envelope, opened.
 type message struct {
-	*raftpb.Message // nil in a nudge
+	*raftpb.Message // nil in a request to unquiesce
 	envelope        *peerpb.Envelope
 	due             time.Time
 }
@@ -114,7 +114,7 @@ func (n *network) drain(b *broker) {
 	n.draining[b.node] = true
 }
 
-// drop loses the messages that match all of some patterns, until mend. No broker is told.
+// drop loses the messages that match all of some patterns, until heal. No broker is told.
 func (n *network) drop(all ...pattern) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

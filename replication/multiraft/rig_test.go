@@ -46,14 +46,14 @@ type rig struct {
 
 // A broker keeps its disk from one start to the next.
 type broker struct {
-	*replica.Replica // unless the group is a ledger
+	*replica.Replica // unless the group is a key-value store
 	rig              *rig
 	node, id         uint64
 	disk             *disk
 	storage          raftlog.Disk
 	host             *multiraft.Host // nil while it is down
 	group            *multiraft.Group
-	kvOwner          *kvOwner // if the group is a ledger
+	kvOwner          *kvOwner // if the group is a key-value store
 	changed          func()   // if set, what its replica calls
 }
 
@@ -79,7 +79,7 @@ func script(t *testing.T, founders int, play func(r *rig)) {
 	})
 }
 
-// trio runs a test on three voters, which broker 1 leads and which have gone quiet.
+// trio runs a test on three voters, which broker 1 leads and which have quiesced.
 func trio(t *testing.T, play func(r *rig)) {
 	script(t, 3, func(r *rig) {
 		r.start(r.b1, r.b2, r.b3)

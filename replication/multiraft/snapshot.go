@@ -10,11 +10,11 @@ import (
 	"github.com/arusmq/arus/replication/raftlog"
 )
 
-// maxSnapshots bounds those that a broker has in memory to send.
+// maxSnapshots limits the snapshots that a broker holds in memory for sending.
 const maxSnapshots = 8
 
-// sendSnapshot sends a real snapshot in place of the one that Raft named. Raft
-// asks for no other for that follower until it hears how this went.
+// sendSnapshot sends a real snapshot in place of the placeholder in m. Raft asks for no other
+// snapshot for that follower until it is told the result.
 func (g *Group) sendSnapshot(m *raftpb.Message, commit uint64) {
 	select {
 	case g.host.snapshots <- struct{}{}:
@@ -55,16 +55,18 @@ func (g *Group) transferSnapshot(m *raftpb.Message, commit uint64) error {
 	return g.host.Network.SendSnapshot(g.host.ctx, e)
 }
 
-// stage keeps a page of a snapshot that is to follow. It waits for the group, which holds
-// back the call that brought the page. If it fails, the snapshot is dropped and sent again.
+// stage stores a page of a snapshot that is to follow. It waits until no worker runs the group,
+// which slows the sender down. If it fails, the snapshot is dropped when it arrives, and the leader
+// sends it again.
 func (g *Group) stage(page *stored.StatePage) {
 	if err := g.WhileIdle(func() error { return g.storage.Stage(page) }); err != nil {
 		g.logger().Debug("a page of a snapshot was not kept", "error", err)
 	}
 }
 
-// lacksPages reports whether a message is a snapshot whose pages are not all staged here.
-// A worker asks, and installs the snapshot in the same turn, so no other page comes between.
+// lacksPages reports whether a message is a snapshot whose pages are not all staged here. The
+// worker that asks installs the snapshot in the same turn, so no other page can be staged in
+// between.
 func (g *Group) lacksPages(e *peerpb.Envelope) bool {
 	return e.GetPage() != nil && !g.storage.HasStagedUpTo(e.GetPage())
 }

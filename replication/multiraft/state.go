@@ -13,29 +13,32 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// closeBehind is how far a replica may trail, in time, and still serve reads, vote or take over.
+// closeBehind is how far a replica may lag, in time, and still serve reads, be promoted to voter or
+// be given the leadership.
 const closeBehind = time.Second
 
-// ReplicaState is what callers need to know of a replica to choose where to go.
+// A ReplicaState is what callers need to know of a replica in order to route a request.
 type ReplicaState struct {
 	// Leader is the node id of the broker that leads, or 0.
 	Leader uint64
-	// Current means that it leads, or is close behind a leader.
+	// Current means that the replica leads, or is close behind the leader.
 	Current bool
-	// HasLongestLog means that it has no leader, but has all that any voter that is up has.
+	// HasLongestLog means that there is no leader, and no live voter's log is ahead of this one.
 	HasLongestLog bool
-	// Votes means that it is a voter, and so would know of a leader.
+	// Votes means that the replica is a voter, and so would know of a leader if there were one.
 	Votes bool
 }
 
-// ReplicaState returns how the replica stood after its last turn. It is zero once the group has ended.
+// ReplicaState returns the state as of the last worker's turn. It is zero once the group has ended.
 func (g *Group) ReplicaState() ReplicaState {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.state
 }
 
-// refreshState brings the standing up to date, and reports whether it has changed. The lock is held.
+// refreshState recomputes the ReplicaState, and reports whether it changed. It also unquiesces a
+// group that has lost its leader, and frees the campaign slot of one that has found a leader. mu
+// must be held.
 func (g *Group) refreshState() bool {
 	was := g.state
 	if g.state = (ReplicaState{}); g.err == nil {
@@ -59,7 +62,7 @@ func (g *Group) refreshState() bool {
 	return g.state != was
 }
 
-// compareLogs notes whether another replica's log, which ends there, is no further on than this one.
+// compareLogs records whether another replica's log, which ends at theirs, is ahead of this one.
 func (g *Group) compareLogs(id uint64, theirs *stored.Point) {
 	ours := g.storage.Log().End()
 	order := cmp.Or(cmp.Compare(theirs.GetTerm(), ours.Term), cmp.Compare(theirs.GetIndex(), ours.Index))
@@ -69,18 +72,21 @@ func (g *Group) compareLogs(id uint64, theirs *stored.Point) {
 	g.tickState.ahead = g.tickState.ahead || order < 0
 }
 
+// hasLongestLog reports whether a quorum is live, and every other live voter has said that its log
+// is not ahead of this one.
 func (g *Group) hasLongestLog() bool {
 	return g.quorumLive() && !slices.ContainsFunc(g.Members().GetVoters(), func(id uint64) bool {
 		return id != g.id && g.live(id) && !slices.Contains(g.notAhead, id)
 	})
 }
 
-// A chase is a follower's pursuit of its leader's commit index.
+// A commitCatchUp tracks how far a follower is behind its leader's commit index.
 type commitCatchUp struct {
 	catchUp
 	term, commit uint64
 }
 
+// observeCommit records a commit index from the leader of term. A new term starts afresh.
 func (c *commitCatchUp) observeCommit(term, commit uint64) {
 	if term != c.term {
 		*c = commitCatchUp{term: term}
@@ -88,8 +94,10 @@ func (c *commitCatchUp) observeCommit(term, commit uint64) {
 	c.commit = max(c.commit, commit)
 }
 
+// closeBehindLeader reports whether this follower was caught up with the leader of term within
+// closeBehind.
 func (g *Group) closeBehindLeader(term uint64) bool {
-	// Until a new leader has committed in its own term, its commit index may be short of the truth.
+	// A new leader's commit index may be too low until it has committed an entry of its own term.
 	if appliedTerm, _ := g.storage.Term(g.applied); g.catchUp.term != term || appliedTerm != term {
 		return false
 	}
@@ -98,13 +106,16 @@ func (g *Group) closeBehindLeader(term uint64) bool {
 	return now.Sub(g.catchUp.caughtUpAt) < closeBehind
 }
 
-// A catchUp tells when a replica was last caught up with an index that keeps
-// moving. Under load it is never level, so it is judged by when its goal was set.
+// A catchUp tracks when a replica was last caught up with an index that keeps moving.
+//
+// Under load a replica never reaches the latest index. So the index at one moment is kept as a
+// goal, and a replica that reaches the goal counts as having been caught up at that moment.
 type catchUp struct {
 	goal                  uint64
 	goalSetAt, caughtUpAt time.Time
 }
 
+// observe records that, at a time, the replica was at index have and the moving index was want.
 func (c *catchUp) observe(have, want uint64, at time.Time) {
 	switch {
 	case have >= want:
@@ -114,14 +125,14 @@ func (c *catchUp) observe(have, want uint64, at time.Time) {
 	}
 }
 
-// A follower is what a leader knows of one beyond Raft's progress.
+// A follower is what a leader knows of another member, in addition to Raft's progress.
 type follower struct {
 	catchUp
 	answered time.Time
 	damaged  bool
 }
 
-// follower returns a leader's notes on another member, or nil. The lock is held.
+// follower returns what this leader knows of another member, or nil. mu must be held.
 func (g *Group) follower(id uint64) *follower {
 	if g.lead == nil || id == g.id || !g.Members().Has(id) {
 		return nil
@@ -132,7 +143,8 @@ func (g *Group) follower(id uint64) *follower {
 	return g.lead.followers[id]
 }
 
-// trackFollowers has a leader note how far its followers are. The lock is held.
+// trackFollowers records how far each follower has caught up, if this replica leads. mu must be
+// held.
 func (g *Group) trackFollowers() {
 	if !g.leads() {
 		return
@@ -140,7 +152,7 @@ func (g *Group) trackFollowers() {
 	commit := g.node.BasicStatus().GetCommit()
 	maps.DeleteFunc(g.lead.followers, func(id uint64, _ *follower) bool { return !g.Members().Has(id) })
 	g.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		if f := g.follower(id); f != nil { // Of a silent broker, all that is known is how it was when it last spoke.
+		if f := g.follower(id); f != nil { // A follower's progress is known only as of its broker's last packet.
 			f.observe(p.Match, commit, g.host.Network.State(stored.NodeOf(id)).Heard)
 		}
 	})
@@ -151,8 +163,9 @@ func (g *Group) caughtUpWithin(window time.Duration, id uint64) bool {
 	return id == g.id || f != nil && time.Since(f.caughtUpAt) < window
 }
 
-// reliable reports whether a leader can rely on a member just now. That its broker is up
-// is not enough: while the group was quiet, the replica may have failed or been wiped.
+// reliable reports whether this leader can count on a member now: it is caught up, and has answered
+// recently. A live broker is not enough, because its replica may have failed or been wiped while
+// the group was quiesced.
 func (g *Group) reliable(id uint64) bool {
 	if !g.live(id) || !g.caughtUpWithin(closeBehind, id) {
 		return false

@@ -19,8 +19,8 @@ func CheckNodeID(node uint64) error {
 	return nil
 }
 
-// IsLoopback reports whether an address is this machine's alone. It looks up no
-// name, since that could resolve otherwise a moment later.
+// IsLoopback reports whether only this machine can reach an address. It does not resolve names,
+// because a name could resolve differently a moment later.
 func IsLoopback(address string) bool {
 	host, _, _ := net.SplitHostPort(address)
 	ip, _ := netip.ParseAddr(host)

@@ -34,12 +34,13 @@ var errSilent = errors.New("it has fallen silent")
 // A Call talks to one broker through a client. Its context ends if that broker falls silent.
 type Call func(context.Context, *connect.Client) error
 
-// Query makes a call that is harmless to repeat. Its error is the broker's own, or else Unavailable.
+// Query makes a call that is safe to repeat. Its error is the other broker's, or else Unavailable.
 func (n *Network) Query(ctx context.Context, node uint64, call Call) error {
 	return n.call(ctx, node, call, false)
 }
 
-// Mutate makes a call that is not. If that may have arrived and got no answer, its error is OutcomeUnknown.
+// Mutate makes a call that is not safe to repeat. If the request may have arrived but got no
+// answer, the error is OutcomeUnknown.
 func (n *Network) Mutate(ctx context.Context, node uint64, call Call) error {
 	return n.call(ctx, node, call, true)
 }
@@ -60,12 +61,13 @@ func (n *Network) call(ctx context.Context, node uint64, call Call, mutates bool
 	defer context.AfterFunc(liveCtx, func() { cancel(errSilent) })()
 	err := call(ctx, l.client(l.calls))
 	if _, answered := errs.FromConnect(err); err != nil && !answered && ctx.Err() != nil {
-		err = errors.New(context.Cause(ctx).Error()) // Its reason would pass for the broker's answer.
+		err = errors.New(context.Cause(ctx).Error()) // Keep only the text, or the cause would be mistaken for the broker's answer.
 	}
 	return translateCallError(node, err, mutates)
 }
 
-// Probe makes a harmless call to an address, whether or not a member is there.
+// Probe makes a call that is safe to repeat to an address. It needs no link, so it works whether or
+// not the broker there is a member.
 func (n *Network) Probe(ctx context.Context, node uint64, address string, call Call) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*dialTimeout)
 	defer cancel()
@@ -78,7 +80,8 @@ func (n *Network) Probe(ctx context.Context, node uint64, address string, call C
 	return translateCallError(node, err, false)
 }
 
-// trustAdvice is for when the other end gives no reason, as when only it has TLS.
+// trustAdvice is given when the other end closes the connection with no reason, as happens when
+// only that end uses TLS.
 const trustAdvice = "check that the address is its peer port, and that both have the same peer secret or certificates"
 
 // closedWithoutAnswer reports whether a call got a connection, and no answer.
@@ -108,7 +111,7 @@ func (n *Network) SendSnapshot(ctx context.Context, e *peerpb.Envelope) error {
 	})
 }
 
-// translateCallError puts the error of a call in the catalogue's terms.
+// translateCallError translates the error of a call into one of package errs.
 func translateCallError(node uint64, err error, mutates bool) error {
 	if answer, ok := errs.FromConnect(err); ok {
 		return answer
@@ -129,7 +132,7 @@ func translateCallError(node uint64, err error, mutates bool) error {
 	return errs.Unavailable.New("broker %d did not answer: %v", node, err)
 }
 
-// Either of these means that the request never left.
+// Either of these errors means that the request was never sent.
 type (
 	dialError      struct{ error }
 	handshakeError struct{ error }
@@ -186,7 +189,8 @@ func (n *Network) clientAt(via *http.Transport, node uint64, address string) *co
 		connecthttp.WithCompressors(), connecthttp.WithReadMaxBytes(wire.MaxMessageBytes)))
 }
 
-// An headerTransport says with each request who is calling whom.
+// A headerTransport adds the headers that identify the caller and the intended broker to each
+// request.
 type headerTransport struct {
 	net  *Network
 	via  *http.Transport

@@ -16,14 +16,17 @@ import (
 )
 
 const (
-	// packetBytes is when a packet takes no more messages. A larger one leaves the processor's cache between its copies.
+	// packetBytes is the size at which a packet takes no more messages. A larger packet would fall
+	// out of the processor's cache between one copy and the next.
 	packetBytes = 256 << 10
-	// suspectDisconnects in a row are no accident.
+	// suspectDisconnects is how many unexplained disconnects in a row cause a warning, because they
+	// suggest a wrong configuration.
 	suspectDisconnects = 8
-	envelopeCost       = 64 // counted for each besides its message
+	envelopeCost       = 64 // an envelope's overhead, in bytes
 )
 
-// A link is all that a broker has to do with one other.
+// A link is this broker's connections to one other broker, and what it knows of that broker's
+// liveness.
 type link struct {
 	net  *Network
 	node uint64
@@ -34,7 +37,7 @@ type link struct {
 	mu           sync.Mutex
 	urgent, bulk sendQueue
 	closeStream  context.CancelCauseFunc // ends the outgoing stream; nil if there is none
-	sentBoots    *stored.BootChain       // the last that the outgoing stream carried
+	sentBoots    *stored.BootChain       // the last chain that the outgoing stream carried
 
 	incoming   *int // identifies the stream that is being read; nil if there is none
 	address    string
@@ -46,13 +49,13 @@ type link struct {
 	cancelLive context.CancelCauseFunc
 }
 
-// A sendQueue is a queue of envelopes.
+// A sendQueue holds the envelopes that wait for the outgoing stream.
 type sendQueue struct {
 	queue []*peerpb.Envelope
 	bytes int
 }
 
-// Cost is about the memory that an envelope takes.
+// Cost estimates the memory that an envelope takes.
 func Cost(e *peerpb.Envelope) int {
 	bytes := envelopeCost + len(e.GetMessage())
 	for _, payload := range e.GetPayloads() {
@@ -61,7 +64,7 @@ func Cost(e *peerpb.Envelope) int {
 	return bytes
 }
 
-// take moves envelopes to p until that has its share of bytes, and returns the room that is left.
+// take moves envelopes to p until they use up room, in bytes, and returns the room that is left.
 func (q *sendQueue) take(p *peerpb.Packet, room int) int {
 	n := 0
 	for ; n < len(q.queue) && room > 0; n++ {
@@ -83,7 +86,7 @@ func (l *link) close() {
 	l.calls.CloseIdleConnections()
 }
 
-// wake has a packet sent, or the broker dialled.
+// wake makes the link's goroutine send a packet, or dial the broker if it has no stream.
 func (l *link) wake() {
 	select {
 	case l.wakeups <- struct{}{}:
@@ -105,7 +108,7 @@ func (l *link) enqueue(e *peerpb.Envelope, bulk bool) bool {
 	}
 	if int64(q.bytes) > l.net.SendQueueBytes {
 		if !bulk {
-			l.closeStream(errBacklog) // Both ends then know that something was lost.
+			l.closeStream(errBacklog) // Both ends then learn that a message was lost.
 		}
 		return false
 	}
@@ -132,7 +135,7 @@ func (l *link) run() {
 		if disconnects++; !closedWithoutAnswer(cause) || time.Since(began) > silenceLimit {
 			disconnects = 0
 		}
-		// A broker that is down says nothing new. One that refuses this one is worth a line.
+		// A broker that is down is logged by update. Log here only if it refuses this broker.
 		switch err := translateCallError(l.node, cause, false); {
 		case l.net.ctx.Err() != nil:
 			return
@@ -154,7 +157,7 @@ func (l *link) run() {
 	}
 }
 
-// stream sends packets until something ends that, and returns what did.
+// stream opens the outgoing stream and sends packets until it ends. It returns the cause.
 func (l *link) stream(m *membership) error {
 	ctx, closeStream := context.WithCancelCause(l.net.ctx)
 	defer closeStream(nil)
@@ -175,7 +178,7 @@ func (l *link) stream(m *membership) error {
 		_, err := stream.Receive()
 		closeStream(err)
 	})
-	if l.state().Live { // What was said while there was no stream is lost.
+	if l.state().Live { // Messages were dropped while there was no stream.
 		m.PeerChanged(l.node)
 	}
 	for {

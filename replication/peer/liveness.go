@@ -19,8 +19,8 @@ func (l *link) announcedAddress() string {
 	return l.address
 }
 
-// openIncoming notes a new incoming stream. The broker may have restarted, so until that
-// brings a packet it counts as dead.
+// openIncoming records a new incoming stream. The broker may have restarted, so it counts as down
+// until the stream delivers a packet.
 func (l *link) openIncoming(address string) (stream *int) {
 	stream = new(int)
 	l.update(func() bool {
@@ -30,7 +30,7 @@ func (l *link) openIncoming(address string) (stream *int) {
 	return stream
 }
 
-// notePacket notes a packet, and reports whether its stream is still the latest.
+// notePacket records a packet's heartbeat, and reports whether its stream is still the latest.
 func (l *link) notePacket(stream *int, p *peerpb.Packet) (latest bool) {
 	l.update(func() bool {
 		if latest = l.incoming == stream; !latest {
@@ -43,7 +43,8 @@ func (l *link) notePacket(stream *int, p *peerpb.Packet) (latest bool) {
 	return latest
 }
 
-// closeIncoming notes the end of an incoming stream. That is how a killed broker is found at once.
+// closeIncoming records the end of an incoming stream. This is how a killed broker is detected
+// without waiting for silenceLimit.
 func (l *link) closeIncoming(stream *int) {
 	l.update(func() bool {
 		if l.incoming == stream {
@@ -60,8 +61,9 @@ func (l *link) checkSilence() {
 	})
 }
 
-// update runs change, which returns whether the broker hears this one, under the
-// lock, and then tells whoever should know.
+// update calls change with the lock held, and recomputes whether the link is live. It then logs any
+// change and tells the Handler. change returns whether the other broker receives this one's
+// packets.
 func (l *link) update(change func() (hearsUs bool)) {
 	l.mu.Lock()
 	wasReceiving, wasLive, heartbeat := l.receiving, l.liveCtx != nil, l.heartbeat

@@ -1,5 +1,9 @@
-// Package peer connects brokers to each other: one stream of Raft's messages
-// each way for each pair, whose heartbeats say who is alive, and calls beside it.
+// Package peer connects brokers to each other.
+//
+// It owns the peer port, its TLS, and the check of who is calling. Each pair of brokers has one
+// stream in each direction, which carries Raft's messages and the heartbeats that show who is
+// alive. Other calls use a separate connection. The package does not read Raft's messages: it gives
+// them to a Handler. It calls nothing else but Boots.
 package peer
 
 import (
@@ -22,7 +26,8 @@ import (
 
 const (
 	heartbeatInterval = 250 * time.Millisecond
-	// silenceLimit is when a broker whose connection has not broken is taken for dead.
+	// silenceLimit is how long a broker may send nothing, on a connection that is still open,
+	// before it counts as down.
 	silenceLimit = 1500 * time.Millisecond
 )
 
@@ -34,43 +39,46 @@ type Options struct {
 	// TLS is for both ends of a connection; nil means cleartext. If it has
 	// GetConfigForClient, which must not fail, that gives the present settings for both.
 	TLS *tls.Config
-	// SendQueueBytes bounds each lane of a link; Raft sends again what does not fit. 0 means 128 MiB.
+	// SendQueueBytes limits each of a link's two send queues. Raft resends what does not fit. 0
+	// means 128 MiB.
 	SendQueueBytes int64
 	// ClusterLevel gives the cluster's feature level. Brokers that do not know it are refused.
 	ClusterLevel func() feature.Level
 	// Boots finds brokers that run on an old copy of their data folder.
 	Boots Boots
-	// Clock is the time of day that peers are told.
+	// Clock gives the time of day that is sent to peers.
 	Clock  wall.Clock
 	Logger *slog.Logger
 }
 
-// Boots is as boots.Registry describes it.
+// Boots is the part of boots.Registry that a Network uses.
 type Boots interface {
 	Own() *stored.BootChain
 	Check(node uint64, chain *stored.BootChain) error
 }
 
-// A Handler takes what the links bring. Its methods must not block.
+// A Handler receives messages and events from the links. Its methods must not block.
 type Handler interface {
-	// Receive takes a message for a replica. It may block on a page of a snapshot, which comes in a call of its own.
+	// Receive takes a message for a replica. As an exception it may block on a page of a snapshot,
+	// because each page arrives in a call of its own.
 	Receive(*peerpb.Envelope)
-	// PeerChanged says that a broker's State has changed, or that messages to or from
-	// it may have been lost. Nothing is lost without this call, bulk messages aside.
+	// PeerChanged is called when a broker's State has changed, or messages to or from it may have
+	// been lost. Only bulk messages can be lost without this call.
 	PeerChanged(node uint64)
-	// Expelled says that the cluster has turned this broker's data folder away for good.
+	// Expelled is called when the cluster has permanently refused this broker's data folder.
 	Expelled(cause error)
-	// OldCopy says that a peer has seen a later state of this broker's data folder. All links have ended.
+	// OldCopy is called when a peer has seen a later state of this broker's data folder. All links
+	// have ended by then.
 	OldCopy(cause error)
 }
 
 // State is what is known of a broker.
 type State struct {
-	// Live means that it and this broker hear each other.
+	// Live means that it and this broker each receive the other's packets.
 	Live bool
 	// Heard is when its last packet came.
 	Heard time.Time
-	// As in its latest peerpb.Pulse.
+	// These are from its latest heartbeat, whose message is named peerpb.Pulse.
 	Ready, Draining, Full, FullForDeadLetters bool
 	// Level is the highest feature level that it knows.
 	Level feature.Level
@@ -83,7 +91,7 @@ type Network struct {
 	ctx   context.Context // ends when the network closes
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
-	// The listener closes first.
+	// closing and serving stop the listener, which happens before ctx ends.
 	closing chan struct{}
 	serving sync.WaitGroup
 
@@ -101,7 +109,7 @@ type membership struct {
 	Handler
 }
 
-// New returns a network that can make calls. It keeps no link until Enter.
+// New returns a network that can make calls. It opens no streams until Enter.
 func New(o Options) *Network {
 	o.SendQueueBytes = cmp.Or(o.SendQueueBytes, 128<<20)
 	n := &Network{Options: o, closing: make(chan struct{})}
@@ -135,7 +143,7 @@ func (n *Network) halt() {
 	n.stop()
 }
 
-// SetBrokers gives the catalog's brokers.
+// SetBrokers gives the network the catalog's list of brokers.
 func (n *Network) SetBrokers(brokers []*stored.Broker) {
 	n.mu.Lock()
 	n.brokers = map[uint64]*stored.Broker{}
@@ -156,8 +164,9 @@ func (n *Network) broker(node uint64) *stored.Broker {
 	return n.brokers[node]
 }
 
-// Address returns where to dial a broker. What this one was started with comes
-// first, since it may name a proxy, unless the broker has moved from there.
+// Address returns where to dial a broker. The address that this broker was started with is
+// preferred, because it may name a proxy. It is ignored if the catalog says that the broker has
+// moved from there.
 func (n *Network) Address(node uint64) string {
 	given, b := n.Addresses[node], n.broker(node)
 	if given == b.GetFormerAddress() {
@@ -184,7 +193,7 @@ func (n *Network) link(node uint64) *link {
 	return links[node]
 }
 
-// SetHeartbeat changes what the broker says of itself.
+// SetHeartbeat changes the status that this broker sends in its heartbeats.
 func (n *Network) SetHeartbeat(change func(*peerpb.Pulse)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -234,14 +243,14 @@ func (n *Network) TimeOf(node uint64) (now time.Time, known bool) {
 	return time.UnixMilli(l.sentMs).Add(time.Since(l.heard)), l.liveCtx != nil && l.sentMs != 0
 }
 
-// Live reports whether a broker and this one hear each other.
+// Live reports whether a broker and this one each receive the other's packets.
 func (n *Network) Live(node uint64) bool { return n.State(node).Live }
 
-// WasEverLive reports whether any peer has heard this broker since it started.
+// WasEverLive reports whether any link has been live since this broker started.
 func (n *Network) WasEverLive() bool { return n.everLive.Load() }
 
-// Send queues a message for the replica that it names, and reports whether it did.
-// Bulk messages wait for the others.
+// Send queues a message for the replica that it names, and reports whether it did. Bulk messages
+// are sent after all others.
 func (n *Network) Send(e *peerpb.Envelope, bulk bool) bool {
 	l := (*n.links.Load())[stored.NodeOf(e.GetTo())]
 	return l != nil && l.enqueue(e, bulk)

@@ -30,12 +30,12 @@ import (
 // protocolVersion changes when brokers of two versions can no longer work together.
 const protocolVersion = "2"
 
-// What every request between brokers says.
+// The headers of every request between brokers.
 const (
 	versionHeader = "Arus-Peer-Version"
 	levelHeader   = "Arus-Feature-Level" // the highest that the caller knows
 	clusterHeader = "Arus-Cluster"
-	fromHeader    = "Arus-From" // the caller's Raft id in the ledgers
+	fromHeader    = "Arus-From" // the caller's Raft id in the key-value stores
 	toHeader      = "Arus-To"   // the node id that it means to reach
 )
 
@@ -51,14 +51,16 @@ func http2Config() *http.HTTP2Config {
 		MaxConcurrentStreams:      maxStreams,
 		MaxReadFrameSize:          1 << 20,
 		MaxReceiveBufferPerStream: streamBufferBytes,
-		// With any less, streams that are not being read could stall the others of their connection.
+		// With a smaller buffer, streams that are not being read could stall the others on their
+		// connection.
 		MaxReceiveBufferPerConnection: (maxStreams + 1) * streamBufferBytes,
 		SendPingTimeout:               silenceLimit,
 		PingTimeout:                   2 * silenceLimit,
 	}
 }
 
-// Serve answers peers on socket until the network closes. register adds services to the link's own.
+// Serve answers peers on socket until the network closes. register adds other services beside the
+// link service.
 func (n *Network) Serve(socket net.Listener, register func(*connect.Server)) {
 	services := connect.NewServer(translateErrors)
 	peerpbconnect.RegisterLinkServiceHandler(services, linkService{n})
@@ -83,7 +85,8 @@ func (n *Network) Serve(socket net.Listener, register func(*connect.Server)) {
 		ReadHeaderTimeout: 10 * time.Second,
 		ErrorLog:          slog.NewLogLogger(n.Logger.Handler(), slog.LevelDebug),
 	}
-	// No browser speaks this, so no web page can reach a cleartext listener on loopback.
+	// Browsers do not speak unencrypted HTTP/2, so no web page can reach a cleartext listener on
+	// loopback.
 	server.Protocols.SetUnencryptedHTTP2(true)
 	if n.TLS != nil {
 		socket = opaqueListener{tls.NewListener(socket, n.TLS)}
@@ -91,20 +94,20 @@ func (n *Network) Serve(socket net.Listener, register func(*connect.Server)) {
 	n.serving.Go(func() { _ = server.Serve(socket) }) // It ends only on Close.
 	n.serving.Go(func() {
 		<-n.closing
-		// The links never end by themselves, so this takes all of its time. Meanwhile
-		// new calls are turned away untried, and the last replies get out.
+		// The links' streams never end by themselves, so Shutdown always waits for all of linger.
+		// Meanwhile new calls are refused before they run, and the last replies are sent.
 		ctx, cancel := context.WithTimeout(context.Background(), linger)
 		defer cancel()
 		_ = server.Shutdown(ctx)
 		_ = server.Close()
-		n.halt() // A call may be waiting for one of its own.
+		n.halt() // A handler may be waiting for an outgoing call.
 		calls.Lock()
 		defer calls.Unlock()
 	})
 }
 
-// net/http would look for a negotiated protocol on a *tls.Conn. Hidden from it,
-// TLS is only a tunnel, and one code path serves brokers with and without.
+// These types hide a *tls.Conn from net/http, which would look for a negotiated protocol on it. TLS
+// is then only a tunnel, and one code path serves brokers with and without it.
 type (
 	opaqueConn     struct{ net.Conn }
 	opaqueListener struct{ net.Listener }
@@ -140,14 +143,15 @@ func (n *Network) admit(r *http.Request) (from uint64, err error) {
 	}
 	err = cmp.Or(n.checkMembership(from), n.checkLevel(uint32(level)))
 	if err != nil && r.URL.Path != peerpbconnect.LinkServiceSendProcedure {
-		// Its link gives it the verdict. This may reach a client, which has only to go elsewhere.
+		// The caller gets the real reason on its link. This error may be passed on to a client,
+		// which only needs to use another broker.
 		err = errs.Unavailable.New("broker %d is no longer in the cluster; use another", stored.NodeOf(from))
 	}
 	return from, err
 }
 
-// checkMembership fails if the catalog has done with a caller's data folder. One
-// that it has not heard of is welcome, since the catalog here may be behind.
+// checkMembership fails if the catalog has removed or replaced a caller's data folder. A caller
+// that the catalog does not list is accepted, because this broker's catalog may be behind.
 func (n *Network) checkMembership(from uint64) error {
 	switch b := n.broker(stored.NodeOf(from)); {
 	case from == b.GetRaftId() && b.GetRemoved():
@@ -175,8 +179,9 @@ func (n *Network) checkBoots(node uint64, chain *stored.BootChain) error {
 	err := n.Boots.Check(node, chain)
 	switch {
 	case errors.Is(err, boots.ErrOldCopy):
-		// A healthy broker's packet is behind too, if it is read late from a stream that the broker has
-		// given up, as after this one was frozen. Nobody reads that refusal, so only the caller can tell.
+		// A healthy broker's packet looks old too, if it is read late from a stream that the broker
+		// has already closed, as after this broker was frozen. Nobody reads the refusal in that
+		// case. So only the caller can tell the two cases apart.
 		n.Logger.Warn("a broker's stream is refused, because it was long delayed or the broker's data folder is an old copy; "+
 			"in the second case that broker logs an error", "node", node)
 		return errs.StorageFailed.New("broker %d has seen broker %d in a later state than its data folder is in", n.Node, node)

@@ -25,7 +25,8 @@ func SecretTLS(secret string) (*tls.Config, error) {
 		return nil, fmt.Errorf("the peer secret has %d bytes, and needs at least %d; make one with `openssl rand -hex 32`", len(secret), minSecretBytes)
 	}
 	const name = "arus-peer"
-	// Whoever connects sees the public key, and could try guesses against it. This makes each one slow.
+	// Anyone who connects sees the public key, and could test guesses of the secret against it.
+	// PBKDF2 makes each guess slow.
 	seed, err := pbkdf2.Key(sha256.New, secret, []byte(name), 100_000, ed25519.SeedSize)
 	if err != nil {
 		return nil, err
@@ -59,7 +60,7 @@ func FileTLS(read func(string) ([]byte, error), certFile, keyFile, caFile string
 	if err := cmp.Or(ownErr, trustErr); err != nil {
 		return nil, fmt.Errorf("for the peers: %w", err)
 	}
-	// Peers would only hang up on it, so say here what is wrong.
+	// Peers would close the connection without a reason, so report a bad certificate here.
 	for _, use := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
 		if err := certs.Verify(own, trusted, use); err != nil {
 			return nil, fmt.Errorf("the peer certificate %s must come from the authority in %s, and serve both ends of a connection: %w", certFile, caFile, err)

@@ -10,14 +10,15 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// Raft never replaces a committed entry, unless a voter has lost what it acknowledged
-// and no peer could tell. This file finds that case, and keeps the entries.
+// Raft never replaces a committed entry, unless a voter has lost entries that it acknowledged and
+// no peer could detect that. This file detects the resulting conflict, and preserves the entries.
 
-// commitSaveInterval is how often a replica notes how much of its log is committed.
+// commitSaveInterval is how often NoteApplied saves the commit index.
 const commitSaveInterval = time.Second
 
-// NoteApplied remembers across a restart, though not for every call, that the entries
-// up to index are committed. It is the writer's to call.
+// NoteApplied saves index as the commit index, so that CheckAppend knows it after a restart. It
+// saves at most once per commitSaveInterval, without a sync, and not at all for a sole voter. Only
+// the writer may call it.
 func (s *Storage) NoteApplied(index uint64) error {
 	if len(s.Members().GetVoters()) < 2 || time.Since(s.commitSaved) < commitSaveInterval {
 		return nil
@@ -34,8 +35,8 @@ func (e ConflictError) Error() string {
 	return fmt.Sprintf("its leader lacks entry %d, which was committed", e.index)
 }
 
-// CheckAppend returns a ConflictError if a leader's request to append contradicts a
-// committed entry. It is the writer's to call.
+// CheckAppend returns a ConflictError if a leader's request to append contradicts a committed
+// entry. Only the writer may call it.
 func (s *Storage) CheckAppend(m *raftpb.Message) error {
 	committed := max(s.released.Load(), s.hard.GetCommit())
 	if m.GetIndex() >= committed {
@@ -61,7 +62,7 @@ func (s *Storage) CheckAppend(m *raftpb.Message) error {
 func (s *Storage) SetAside(conflict ConflictError) error {
 	const loss = "ACKNOWLEDGED DATA IS MISSING FROM THE CLUSTER, as when a broker has run on an old copy of its data folder"
 	kept, err := s.disk.Store.SetAside(s.folder)
-	if err != nil { // This is no LossError, so the replica is not rebuilt and its files stay.
+	if err != nil { // This is not a LossError, so the replica is not rebuilt and its files stay.
 		return fmt.Errorf("%w: %s; copy the folder %s, which could not be moved: %w", conflict, loss, s.folderName(), err)
 	}
 	return Lossf("%w: %s; this replica's entries are kept in %s", conflict, loss, kept)

@@ -1,5 +1,9 @@
-// Package raftlog makes a partition's segments Raft's storage, so that there is
-// no second copy of the log. Term, vote and membership are kept in Pebble.
+// Package raftlog implements Raft's storage on a partition's segments, so that there is no second
+// copy of the log.
+//
+// It owns a replica's keys in Pebble (term, vote, membership and checkpoint), the making and
+// installing of snapshots, and the check that these agree with the segments. It calls partitions
+// and Pebble. It has no Raft node, no goroutine and no network.
 package raftlog
 
 import (
@@ -14,8 +18,8 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-// origin is where every log starts. It is past index 1, so that a replica that
-// joins with nothing is always sent a snapshot, and with it the membership.
+// origin is where a founding replica's log starts. It is past index 1, so that a replica that joins
+// with an empty log is always sent a snapshot, which carries the membership.
 var origin = partitions.Point{Index: 10, Term: 1}
 
 // Disk is where a broker's logs and their state live.
@@ -30,8 +34,8 @@ type Spec struct {
 	Folder partitions.ID
 	// ID is the replica's Raft id.
 	ID uint64
-	// Placement has the log's first voters. If the broker has no such replica
-	// yet, one of those starts with them, and any other starts blank.
+	// Placement names the log's founders, who are its first voters. If the replica is new, a
+	// founder starts with that membership, and any other replica starts empty.
 	Placement *stored.Placement
 	// State is the prefix of the state machine's keys, which snapshots carry.
 	State []byte
@@ -42,7 +46,7 @@ func Key(folder partitions.ID, parts ...string) []byte {
 	return stored.Key(append([]string{"raft", stored.Log(folder.TopicID, folder.Partition)}, parts...)...)
 }
 
-// A LossError means that a replica no longer has all that it has promised to keep.
+// A LossError means that a replica has lost entries or state that it had acknowledged.
 type LossError struct{ error }
 
 // Damaged reports whether err shows that a replica should be rebuilt from its peers.
@@ -104,7 +108,8 @@ func (s *Storage) create(placement *stored.Placement) error {
 	s.log.Store(log)
 	s.members.Store(members)
 	s.hard.Term, s.checkpoint.Index = new(start.Term), start.Index
-	// It promises nothing before its first vote, which syncs this too.
+	// No sync is needed yet. The replica acknowledges nothing before its first vote, and saving
+	// that vote syncs these keys too.
 	return stored.Write(s.disk.DB, pebble.NoSync,
 		stored.Put(s.key("replica"), &stored.Replica{Id: s.id}), stored.Put(s.key("hard"), s.hard),
 		stored.Put(s.key("members"), members), stored.Put(s.key("applied"), s.checkpoint))
@@ -134,8 +139,8 @@ func (s *Storage) load() error {
 	return nil
 }
 
-// Remove deletes a replica's files and then its state. A crash in between leaves
-// a replica that will not open, and so is never taken for a new one.
+// Remove deletes a replica's files and then its state. A crash in between leaves a replica that
+// fails to open, so it is never mistaken for a new one.
 func (d Disk) Remove(folder partitions.ID) error {
 	if err := d.Store.Remove(folder); err != nil {
 		return err

@@ -13,20 +13,20 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-// Snapshot implements raft.Storage. Raft asks under its lock, so it gets only a
-// placeholder; Capture makes what is sent.
+// Snapshot implements raft.Storage. Raft calls it under the group's lock, so it returns only a
+// placeholder. Capture makes the snapshot that is sent.
 func (s *Storage) Snapshot() (*raftpb.Snapshot, error) { return s.describe(s.Log().Start()), nil }
 
-// describe gives the members as they are now, and not as they were at start: a
-// replica refuses a snapshot that it is not in.
+// describe returns a snapshot's metadata. It has the current membership, and not the one as of
+// start, because a replica refuses a snapshot in which it is not a member.
 func (s *Storage) describe(start partitions.Point) *raftpb.Snapshot {
 	return &raftpb.Snapshot{Metadata: &raftpb.SnapshotMetadata{
 		Index: new(start.Index), Term: new(start.Term), ConfState: confState(s.Members()),
 	}}
 }
 
-// A Capture is a snapshot whose keys have yet to be read. Making one is quick,
-// and the slow part, Encode, does not hold up the replica.
+// A Capture is a snapshot whose keys have yet to be read. Making one is quick. Encode is the slow
+// part, and does not block the replica.
 type Capture struct {
 	snapshot *raftpb.Snapshot
 	content  *stored.Snapshot
@@ -34,8 +34,8 @@ type Capture struct {
 	prefix   []byte
 }
 
-// Capture fixes a snapshot that stands for the entries up to start, with the state
-// machine's keys as they are in Pebble. It is the writer's to call.
+// Capture begins a snapshot that replaces the entries up to start. It has the state machine's keys
+// as they are in Pebble now. Only the writer may call it.
 func (s *Storage) Capture(start partitions.Point, c *stored.Checkpoint) *Capture {
 	return &Capture{
 		snapshot: s.describe(start),
@@ -62,11 +62,11 @@ func (c *Capture) Encode() (snapshot *raftpb.Snapshot, err error) {
 	return c.snapshot, err
 }
 
-// Discard gives up a capture.
+// Discard releases a capture that will not be encoded.
 func (c *Capture) Discard() { _ = c.state.Close() }
 
-// Install replaces the log and the state machine's keys with a snapshot. Pebble
-// goes first, with a note that has Open finish the job after a crash.
+// Install replaces the log and the state machine's keys with a snapshot. It writes to Pebble first,
+// with a marker that makes Open finish the installation after a crash.
 func (s *Storage) Install(snapshot *raftpb.Snapshot) error {
 	content, err := s.contentOf(snapshot)
 	if err != nil {
@@ -91,7 +91,8 @@ func (s *Storage) Install(snapshot *raftpb.Snapshot) error {
 	return s.finishInstall(restarting)
 }
 
-// contentOf decodes a snapshot, which must agree with what Raft was told and hold only this replica's keys.
+// contentOf decodes a snapshot. It checks that the content agrees with the metadata that Raft saw,
+// and has only this replica's keys.
 func (s *Storage) contentOf(snapshot *raftpb.Snapshot) (*stored.Snapshot, error) {
 	content, told := new(stored.Snapshot), snapshot.GetMetadata()
 	if err := proto.Unmarshal(snapshot.GetData(), content); err != nil {
@@ -110,7 +111,7 @@ func (s *Storage) contentOf(snapshot *raftpb.Snapshot) (*stored.Snapshot, error)
 	return content, nil
 }
 
-// finishInstall does the part of Install that is done again after a crash.
+// finishInstall is the second half of Install. Open repeats it after a crash.
 func (s *Storage) finishInstall(replica *stored.Replica) error {
 	if replica.GetStaged() {
 		if err := s.copyStaged(); err != nil {

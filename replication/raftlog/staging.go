@@ -20,14 +20,16 @@ import (
 // pageKeys is how many keys a page has. A state with no more than that is sent in its snapshot.
 const pageKeys = 8192
 
-// A transfer is the pages of one snapshot that a replica has staged. A restart forgets it.
+// A transfer identifies the pages of one snapshot that a replica has staged. It is kept only in
+// memory.
 type transfer struct {
 	id    uint64
 	pages uint32
 }
 
-// SendPages has send deliver the keys in pages, if they are many, and Encode then leaves them
-// out. It returns the page that must go with the snapshot, or nil if it sent none.
+// SendPages calls send with each page of the keys, if there is more than one page. Encode then
+// leaves the keys out. It returns the empty last page that must go with the snapshot, or nil if it
+// sent no pages.
 func (c *Capture) SendPages(send func(*stored.StatePage) error) (last *stored.StatePage, err error) {
 	page := &stored.StatePage{Transfer: rand.Uint64()}
 	var from []byte
@@ -50,8 +52,8 @@ func (c *Capture) SendPages(send func(*stored.StatePage) error) (last *stored.St
 	}
 }
 
-// Stage keeps a page for the snapshot that is to follow. The first page of a
-// transfer drops those of any other. It is the writer's to call.
+// Stage stores a page of the snapshot that is to follow. The first page of a transfer deletes the
+// pages of any other. Only the writer may call it.
 func (s *Storage) Stage(page *stored.StatePage) error {
 	if page.GetNumber() > 0 && !s.HasStagedUpTo(page) {
 		return fmt.Errorf("page %d of a snapshot came without those before it", page.GetNumber())
@@ -76,7 +78,8 @@ func (s *Storage) Stage(page *stored.StatePage) error {
 	return nil
 }
 
-// HasStagedUpTo reports whether the pages that are staged are exactly those before a page. It is the writer's to call.
+// HasStagedUpTo reports whether the staged pages are exactly those that come before page. Only the
+// writer may call it.
 func (s *Storage) HasStagedUpTo(page *stored.StatePage) bool {
 	return s.staged == transfer{id: page.GetTransfer(), pages: page.GetNumber()}
 }

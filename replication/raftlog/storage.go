@@ -16,8 +16,8 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-// Storage is one replica's Raft storage. Raft reads it under its group's lock,
-// while one goroutine at a time writes.
+// Storage is one replica's Raft storage. Raft reads it under its group's lock. One goroutine at a
+// time, called the writer, may change it.
 type Storage struct {
 	disk   Disk
 	folder partitions.ID
@@ -30,8 +30,8 @@ type Storage struct {
 	damage   atomic.Pointer[error]
 	tail     tail
 
-	// The writer's.
-	hard        *raftpb.HardState // its commit index is only a floor
+	// Used only by the writer.
+	hard        *raftpb.HardState // its commit index is only a lower bound
 	checkpoint  *stored.Checkpoint
 	staged      transfer
 	commitSaved time.Time // by NoteApplied
@@ -48,7 +48,7 @@ func (s *Storage) Name() string { return stored.Log(s.folder.TopicID, s.folder.P
 // Log returns the entries, one batch each. Installing a snapshot replaces it.
 func (s *Storage) Log() *partitions.Log { return s.log.Load() }
 
-// Members returns the latest membership that was applied. It never changes.
+// Members returns the latest membership that was applied. The value that it returns is immutable.
 func (s *Storage) Members() *stored.Membership { return s.members.Load() }
 
 // Checkpoint returns how far the state machine had got when it last saved its state.
@@ -76,8 +76,8 @@ func (s *Storage) Damage() error {
 	return nil
 }
 
-// SaveCheckpoint stores the state machine's changes together with how far it
-// has got. Only synced entries are applied, so that is never past the log.
+// SaveCheckpoint atomically stores the state machine's changes and its applied index. Only synced
+// entries are applied, so that index is never past the durable log.
 func (s *Storage) SaveCheckpoint(o *pebble.WriteOptions, c *stored.Checkpoint, changes ...*stored.Change) error {
 	s.checkpoint = c
 	return stored.Write(s.disk.DB, o, append(changes, stored.Put(s.key("applied"), c))...)
@@ -93,8 +93,9 @@ func (s *Storage) SaveVote(term, vote uint64) error {
 	return stored.Write(s.disk.DB, pebble.Sync, stored.Put(s.key("hard"), s.hard))
 }
 
-// SaveCommit makes it durable that entries which have been appended are committed.
-// Of those that are applied, any change of members is durable already.
+// SaveCommit syncs the log, and then durably records that the entries up to index are committed. It
+// does nothing if they have been applied, because applying a membership change has already made
+// that change durable.
 func (s *Storage) SaveCommit(index uint64) error {
 	if index <= s.released.Load() {
 		return nil
@@ -106,13 +107,14 @@ func (s *Storage) SaveCommit(index uint64) error {
 	return stored.Write(s.disk.DB, pebble.Sync, stored.Put(s.key("hard"), s.hard))
 }
 
-// CheckSpace is that of the store.
+// CheckSpace calls partitions.Store.CheckSpace.
 func (s *Storage) CheckSpace(u partitions.Urgency, bytes int) error {
 	return s.disk.Store.CheckSpace(u, bytes)
 }
 
-// SaveMembers makes a membership durable, and with it that its entry is committed.
-// It must come before Raft acts on it, or a voter could restart as the only one.
+// SaveMembers makes a membership durable, which also records that its entry is committed. It must
+// be called before Raft acts on the membership. Otherwise a replica that was the only voter could
+// restart believing that it still is.
 func (s *Storage) SaveMembers(m *stored.Membership) error {
 	if err := stored.Write(s.disk.DB, pebble.Sync, stored.Put(s.key("members"), m)); err != nil {
 		return err
@@ -145,8 +147,8 @@ func (s *Storage) Append(entries []*raftpb.Entry) error {
 	return log.Append(writes)
 }
 
-// frameOf returns what is stored for the entry after last. Raft's own entries
-// become batches of no records, the same on every replica.
+// frameOf returns the frame to store for e, where last is the header of the previous entry. Raft's
+// own entries become batches with no records, identical on every replica.
 func frameOf(e *raftpb.Entry, last batch.Header) batch.Frame {
 	var control []byte
 	if e.GetType() == raftpb.EntryConfChange {
@@ -189,7 +191,7 @@ func (s *Storage) InitialState() (*raftpb.HardState, *raftpb.ConfState, error) {
 }
 
 func confState(m *stored.Membership) *raftpb.ConfState {
-	// Raft sorts what it is given.
+	// Clone it, because Raft sorts the slices in place.
 	m = proto.CloneOf(m)
 	return &raftpb.ConfState{Voters: m.GetVoters(), Learners: m.GetLearners()}
 }
@@ -217,7 +219,8 @@ func (s *Storage) Entries(lo, hi, maxSize uint64) ([]*raftpb.Entry, error) {
 	}
 	frames, err := s.Log().Entries(lo, hi, maxBytes)
 	if s.Note(err) != nil && lo <= s.released.Load() {
-		// Only a follower wants it. That one waits, and this replica goes on voting until it is rebuilt.
+		// The entry has been applied here, so Raft is reading it only to send to a follower. That
+		// follower has to wait, and this replica keeps voting until it is rebuilt.
 		return nil, raft.ErrCompacted
 	}
 	entries := make([]*raftpb.Entry, len(frames))

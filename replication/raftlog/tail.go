@@ -7,11 +7,12 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 )
 
-// maxTailBytes bounds a tail. Past it the oldest entries are read from the log instead.
+// maxTailBytes limits the size of a tail. Above it, the oldest entries are dropped, and are read
+// from the log when needed.
 const maxTailBytes = 64 << 20
 
-// A tail holds the entries that are written but not yet applied, because Raft
-// reads each one back to apply it. An idle replica's is empty.
+// A tail caches the entries that are written but not yet applied, because Raft reads each one back
+// to apply it. An idle replica's tail is empty.
 type tail struct {
 	mu      sync.Mutex
 	entries []*raftpb.Entry // with consecutive indexes

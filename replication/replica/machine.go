@@ -12,13 +12,13 @@ import (
 	"github.com/arusmq/arus/replication/raftlog"
 )
 
-// A checkpoint is taken after this much of the log, which a restart then need not replay.
+// A checkpoint is taken after this many entries or bytes, so that a restart need not replay them.
 const (
 	checkpointEntries = 4096
 	checkpointBytes   = 32 << 20
 )
 
-// machine is the side of a Replica that Raft drives.
+// machine is a Replica as a multiraft.StateMachine.
 type machine Replica
 
 // Apply makes committed records readable. They are in the log already.
@@ -32,7 +32,7 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 	}
 	switch {
 	case after.Start > before.Start:
-		// The entries are about to go, so what they built must be durable without them.
+		// The trim deletes entries, so the state that they built must be durable first.
 		if err := m.checkpoint(pebble.Sync); err != nil {
 			return err
 		}
@@ -66,7 +66,7 @@ func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, err
 	return before, m.bounds, nil
 }
 
-// applyToProducers brings the producers' table up to an entry. The lock is held.
+// applyToProducers applies an entry to the producers' table. mu must be held.
 func (m *machine) applyToProducers(index uint64, h batch.Header, control *stored.Control) error {
 	if index <= m.producers.index {
 		return nil
@@ -96,14 +96,14 @@ func (m *machine) checkpoint(o *pebble.WriteOptions) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.producers.saved() // Not sooner, or a leader would find neither the changes nor their result.
+	m.producers.saved() // Only now, or Append could find a producer neither in memory nor in Pebble.
 	return nil
 }
 
-// Snapshot stands for no more than the trimmed entries, since the records are
-// the state: the follower copies the rest of the log before it can vote.
+// Snapshot covers only the entries that have been trimmed. The records themselves are the state, so
+// the follower must copy the rest of the log before it can vote.
 func (m *machine) Snapshot() (*raftlog.Capture, error) {
-	if err := m.storage.Damage(); err != nil { // The rest could not follow.
+	if err := m.storage.Damage(); err != nil { // The follower could not copy the rest of the log.
 		return nil, err
 	}
 	if err := m.checkpoint(pebble.NoSync); err != nil {
@@ -122,14 +122,14 @@ func (m *machine) Restore() error {
 
 func (m *machine) Lead(term uint64) error {
 	end := m.storage.Log().End()
-	if m.producers.index > end.Index { // A recovery made it lead while it was still copying, so the table knows batches that it lacks.
+	if m.producers.index > end.Index { // A recovery made it leader while it was still copying, so the table has batches that the log lacks.
 		if err := m.forgetProducers(); err != nil {
 			return err
 		}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.bounds.End = end.Offset // It is further on only if a repair left a hole at the end.
+	m.bounds.End = end.Offset // This moves the end only if a repair left a hole at the end.
 	m.leader = &leader{term: term, nextOffset: end.Offset, lastTime: end.Time, pending: map[uint64]*producer{}}
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A producer is what a partition remembers of one producer id. It never changes.
+// A producer is what a partition remembers of one producer id. It is immutable.
 type producer struct {
 	next      uint64 // the sequence that its next batch must have
 	lastTime  int64  // the append time of its last batch, by which brokers of release 1 forget it
@@ -22,7 +22,7 @@ type producer struct {
 
 type span struct{ start, end int64 }
 
-// after returns p, which may be nil, as it is once the batch h is stored.
+// after returns the state that follows p once the batch h is stored. p may be nil.
 func (p *producer) after(h batch.Header) *producer {
 	var kept []span
 	if p != nil && p.next == h.Sequence { // They differ only across a repair.
@@ -32,8 +32,8 @@ func (p *producer) after(h batch.Header) *producer {
 	return &producer{next: h.Sequence + 1, lastTime: h.AppendTime, recent: recent}
 }
 
-// check decides on the batch h from p, which is nil if the producer is unknown.
-// If the batch is a repeat, it returns where the original is.
+// check detects duplicates and gaps by the sequence of the batch h. p is nil if the producer is
+// unknown. For a duplicate, check returns the offsets of the original.
 func (p *producer) check(h batch.Header) (Stored, error) {
 	switch {
 	case p == nil && h.Sequence != 0:
@@ -77,7 +77,7 @@ func decodeProducer(saved *stored.Producer) *producer {
 type producers struct {
 	db     pebble.Reader
 	prefix []byte
-	index  uint64 // it came in a snapshot, and takes in the entries up to here
+	index  uint64 // a table from a snapshot already includes the entries up to this index
 	// unsaved is what the next checkpoint must write. A nil producer is to be deleted.
 	unsaved map[uint64]*producer
 	// lastAdded is the index of the latest entry that may have added a producer.
@@ -127,8 +127,9 @@ func (t *producers) applyBatch(index uint64, h batch.Header) error {
 	return nil
 }
 
-// applyClose frees a producer's entry. If a copy of its first batch may yet arrive, that
-// would be taken for a new producer's and stored again, so the id is kept until it expires.
+// applyClose deletes a closed producer's entry, if all of its batches were answered. Otherwise a
+// copy of its first batch may still arrive, and would be stored again as a new producer's. In that
+// case the entry is marked closed, and is kept until it expires.
 func (t *producers) applyClose(index uint64, closed *stored.ClosedProducer) {
 	if closed.GetAllAnswered() {
 		t.unsaved[closed.GetId()] = nil
@@ -151,5 +152,5 @@ func (t *producers) changes() []*stored.Change {
 	return changes
 }
 
-// saved says that Pebble has the changes.
+// saved is called once the changes are in Pebble.
 func (t *producers) saved() { t.unsaved = map[uint64]*producer{} }

@@ -34,7 +34,7 @@ func (r *Replica) CloseProducers(ctx context.Context, closed []*stored.ClosedPro
 	})
 }
 
-// appliedClose notes that the table has caught up with a producer's close. l may be nil.
+// appliedClose drops a pending producer once its close is in the producers' table. l may be nil.
 func (l *leader) appliedClose(id uint64) {
 	if l == nil {
 		return

@@ -11,16 +11,16 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-// Each replica forgets silent producers by itself, and measures their age on its own
-// monotonic clock from when it applied their last batch. No wall clock is involved, so none
-// that is wrong or jumps can make it forget early. A restart only makes it forget later.
+// Each replica expires idle producers independently. It measures their age on its own monotonic
+// clock, from when it applied their last batch. So a wall clock that is wrong or jumps cannot
+// expire one early, and a restart only delays expiry.
 //
-// A producer is forgotten only once a newer one has been added. So a partition that gains
-// no producers does no work here, and a partition's sole producer is kept for ever.
+// A producer expires only after a newer one has been added. So a partition that gains no producers
+// does no work here, and a partition's only producer is kept forever.
 
 const (
-	// producerRetention is how long a silent producer is remembered, at least.
-	// The clients stop retrying well within it.
+	// producerRetention is the least time for which an idle producer is remembered. The clients
+	// stop retrying well within it.
 	producerRetention = 20 * time.Minute
 	// markInterval is how much time one mark covers. Each mark leads to one scan of the table.
 	markInterval = 5 * time.Minute
@@ -29,7 +29,7 @@ const (
 	pagesPerCall  = 64
 )
 
-// A mark says that the entries before an index had been applied by a time.
+// A mark records that the entries before index had been applied by the time at.
 type mark struct {
 	index   uint64
 	at      time.Time
@@ -41,7 +41,8 @@ type producerExpiry struct {
 	table  *producers
 	marked uint64 // the index of the latest mark
 	marks  []mark // that are younger than producerRetention, oldest first
-	// horizon is the index of the latest mark that is older. Producers whose last entry is before it may go.
+	// horizon is the index of the latest mark that is older than producerRetention. A producer
+	// whose last entry is before it may be deleted.
 	horizon uint64
 
 	scanned  uint64 // the horizon when the latest scan began
@@ -94,8 +95,8 @@ func (e *producerExpiry) scanPage(db *pebble.DB) error {
 	return nil
 }
 
-// ExpireProducers forgets some of the producers that have long been silent. Call it every
-// second or so, from one goroutine, with the time that time.Now gives.
+// ExpireProducers deletes some of the producers that have been idle for producerRetention. Call it
+// about once a second, from one goroutine, with the time that time.Now gives.
 func (r *Replica) ExpireProducers(now time.Time) error {
 	if names.Reserved(r.topic) { // A group may repeat its write to one of its own topics at any later time.
 		return nil
@@ -106,7 +107,7 @@ func (r *Replica) ExpireProducers(now time.Time) error {
 	r.mu.Unlock()
 
 	e := &r.expiry
-	if e.table != table { // A snapshot has replaced it, so the marks say nothing of its entries.
+	if e.table != table { // A snapshot has replaced the table, so the marks no longer apply.
 		*e = producerExpiry{table: table}
 	}
 	e.advance(now, lastAdded)

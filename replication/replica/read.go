@@ -16,8 +16,8 @@ func (r *Replica) Committed() Bounds {
 	return r.bounds
 }
 
-// Bounds returns the partition's bounds as of some moment during the call, so
-// they take in every record acknowledged before it.
+// Bounds returns the partition's bounds as of some moment during the call, so they include every
+// record acknowledged before it. Only the leader serves it.
 func (r *Replica) Bounds(ctx context.Context) (Bounds, error) {
 	if err := r.Confirm(ctx); err != nil {
 		return Bounds{}, err
@@ -78,8 +78,9 @@ func (r *Replica) Locate(from int64, maxBytes int) (span *partitions.Span, err e
 	return span, err
 }
 
-// Scrub is Read only to find damage, which is noted. It gives the offset after
-// what it read, and nothing at the end or at the damage.
+// Scrub reads batches only to verify their checksums. Any damage that it finds is then reported by
+// Damage. It returns the batches and the offset after them, or no batches if from is at the end of
+// the log or at the damage.
 func (r *Replica) Scrub(dst []byte, from int64, maxBytes int) (run []byte, next int64) {
 	run, _, _ = r.Read(dst, max(from, r.Committed().Start), maxBytes)
 	for f := range batch.Frames(run) {
@@ -88,7 +89,8 @@ func (r *Replica) Scrub(dst []byte, from int64, maxBytes int) (run []byte, next 
 	return run, next
 }
 
-// whileKept runs read within the current bounds, and again if a trim overtakes it.
+// whileKept calls read with the current bounds. It calls it again if a concurrent trim deleted what
+// it was reading.
 func (r *Replica) whileKept(read func(Bounds) error) (Bounds, error) {
 	for {
 		bounds := r.Committed()

@@ -1,6 +1,9 @@
-// Package replica is one broker's copy of a partition: a Raft group whose log
-// is the segments, and whose state is which records may be read and which
-// producers' batches have been seen.
+// Package replica is one broker's copy of a partition: a Raft group whose log is the partition's
+// segments.
+//
+// It owns the partition's state machine, which is the range of offsets that may be read and the
+// producers' table that detects duplicate batches. As leader it assigns offsets and times. It calls
+// multiraft, raftlog and partitions, and never another broker: its callers find the leader.
 package replica
 
 import (
@@ -31,11 +34,11 @@ type Replica struct {
 	storage *raftlog.Storage
 	changed func()
 
-	// For the state machine alone.
+	// Used only by the state machine.
 	applied                      uint64
 	unsavedEntries, unsavedBytes int
 
-	expiry producerExpiry // for ExpireProducers alone
+	expiry producerExpiry // used only by ExpireProducers
 
 	mu        sync.Mutex
 	bounds    Bounds     // as of the last entry applied
@@ -44,8 +47,8 @@ type Replica struct {
 	retention Retention
 }
 
-// Open opens the replica with a Raft id, or creates it, and starts it. It calls
-// changed, which must not block, whenever its bounds or its standing change.
+// Open opens the replica with a Raft id, or creates it, and starts it. It calls changed, which must
+// not block, whenever the bounds or the multiraft.ReplicaState change.
 func Open(
 	host *multiraft.Host, disk raftlog.Disk, folder partitions.ID, id uint64, placement *stored.Placement, policy Retention, changed func(),
 ) (*Replica, error) {
@@ -69,12 +72,12 @@ func Open(
 	return r, r.Start(placement)
 }
 
-// Name returns what people call a partition.
+// Name returns a partition's name for logs and errors.
 func Name(folder partitions.ID) string {
 	return fmt.Sprintf("partition %d of topic %q", folder.Partition, folder.Topic)
 }
 
-// load takes the state from Pebble.
+// load reads the state from the last checkpoint.
 func (r *Replica) load() error {
 	checkpoint, log := r.storage.Checkpoint(), r.storage.Log()
 	table := newProducers(r.disk.DB, r.producers.prefix, checkpoint.GetProducersIndex())
@@ -90,7 +93,8 @@ func (r *Replica) load() error {
 
 // Close stops the replica. Calls then fail with cause.
 func (r *Replica) Close(cause error) error {
-	// One that has failed, even just now, may have stopped half way through a snapshot.
+	// Do not checkpoint a replica that has failed, even during Stop. It may have been half way
+	// through installing a snapshot.
 	if r.Stop(cause); errors.Is(r.Err(), cause) && r.unsavedEntries > 0 {
 		return (*machine)(r).checkpoint(pebble.NoSync)
 	}
@@ -107,14 +111,14 @@ func (r *Replica) Status() *peerpb.ReplicaStatus {
 	return status
 }
 
-// storageError puts an error from the log in the catalogue's terms.
+// storageError translates an error from the log into one of package errs.
 func (r *Replica) storageError(err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, partitions.ErrDiskFull):
 		return errs.DiskFull.New("%v", err)
-	case errors.Is(err, partitions.ErrClosed), errors.Is(err, partitions.ErrTrimmed): // It has ended, or is taking a snapshot.
+	case errors.Is(err, partitions.ErrClosed), errors.Is(err, partitions.ErrTrimmed): // The replica has ended, or is installing a snapshot.
 		return r.NotLeader()
 	}
 	return errs.StorageFailed.New("%s: %v", r.name, r.storage.Note(err))

@@ -9,20 +9,22 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// ackedSegmentBytes bounds the segments of an until-acked topic, whose disk comes back a segment at a time.
+// ackedSegmentBytes limits the segment size of an until-acked topic, because disk space is freed
+// only a whole segment at a time.
 const ackedSegmentBytes = 64 << 20
 
-// Retention is how much of a partition is kept. Records go a segment at a time.
+// Retention is how much of a partition is kept. Records are deleted a whole segment at a time.
 type Retention struct {
 	Age time.Duration // 0 is forever
-	// UntilAcked leaves trimming to the groups, and makes Bytes a reason to refuse writes.
+	// UntilAcked leaves trimming to the consumer groups. At the Bytes limit, writes are then
+	// refused and nothing is deleted.
 	UntilAcked   bool
 	Bytes        int64 // 0 is no limit
 	SegmentBytes int64
 }
 
-// applyTo sets when segments are sealed. They span at most a quarter of the age,
-// so that a record outstays it by no more than that.
+// applyTo sets when segments are sealed. A segment spans at most a quarter of the retention age, so
+// a record is kept at most that much longer than the age.
 func (p Retention) applyTo(log *partitions.Log) { log.SetRollLimits(p.SegmentLimit(), p.Age/4) }
 
 // SegmentLimit returns the size at which a segment is sealed, which for an until-acked topic may be below SegmentBytes.
@@ -31,7 +33,7 @@ func (p Retention) SegmentLimit() int64 {
 	if p.UntilAcked {
 		size = min(size, ackedSegmentBytes)
 	}
-	if p.UntilAcked && p.Bytes > 0 { // A full partition then takes writes again before all of it is settled.
+	if p.UntilAcked && p.Bytes > 0 { // With four segments, a full partition frees space before all of it is acked.
 		size = min(size, max(p.Bytes/4, 1))
 	}
 	return size
@@ -53,9 +55,9 @@ func (r *Replica) SetRetention(policy Retention) {
 	policy.applyTo(r.storage.Log())
 }
 
-// Expire has a leader begin to trim what is over the size limit. It returns the records
-// that are past the retention age, or nil if there are none. Those are for the caller to
-// trim, since a queue may still need them. expiryTime gives the time to judge an age by.
+// Expire enforces retention on a leader. It begins to trim what is over the size limit. It returns
+// the records that are past the retention age, or nil if there are none. The caller trims those,
+// because a queue may still need them. expiryTime returns the current time to measure an age from.
 func (r *Replica) Expire(expiryTime func(age time.Duration) time.Time) *peerpb.Expired {
 	r.mu.Lock()
 	policy, bounds, leads := r.retention, r.bounds, r.leader != nil
@@ -78,11 +80,12 @@ func (r *Replica) Expire(expiryTime func(age time.Duration) time.Time) *peerpb.E
 	return &peerpb.Expired{Offset: offset, AgeNs: int64(policy.Age)}
 }
 
-// BeginTrim is Trim for a caller that tries again and again, and so neither waits nor minds a failure.
+// BeginTrim proposes a trim without waiting for it, and ignores errors. It is for callers that
+// retry periodically.
 func (r *Replica) BeginTrim(offset int64) { _, _ = r.proposeTrim(offset, func(error) {}) }
 
-// checkRoom fails if an until-acked partition is at its limit. What is in flight may
-// overdraw that, and a partition with no records always has room. The lock is held.
+// checkRoom fails if an until-acked partition is at its size limit. Batches in flight may exceed
+// the limit, and an empty partition always has room. mu must be held.
 func (r *Replica) checkRoom() error {
 	p := r.retention
 	if !p.UntilAcked || p.Bytes == 0 || r.bounds.Start == r.leader.nextOffset || r.storage.Log().Size() < p.Bytes {

@@ -17,8 +17,8 @@ type Write struct {
 	// Frame is stamped with its offset and time.
 	Frame   batch.Frame
 	Urgency partitions.Urgency
-	// Refusal, if set, is why the batch must not be stored now. A repeat of one
-	// that is stored still succeeds, so that a refusal always means "not stored".
+	// Refusal, if set, is the reason why the batch must not be stored now. A duplicate of a stored
+	// batch still succeeds, so that a refusal always means "not stored".
 	Refusal error
 }
 
@@ -29,15 +29,17 @@ type Stored struct {
 	Duplicate  bool
 }
 
-// leader is what the leader has proposed beyond what is applied. It dies with its term.
+// leader is the state that a leader has proposed and not yet applied. It is dropped when the term
+// ends.
 type leader struct {
 	term       uint64
 	nextOffset int64
 	lastTime   int64
-	pending    map[uint64]*producer // those with batches in flight, as they will be afterwards
+	pending    map[uint64]*producer // the producers with batches in flight, as they will be once those are applied
 }
 
-// applied notes that the table has caught up with a batch. l may be nil.
+// applied drops a pending producer once its last proposed batch is in the producers' table. l may
+// be nil.
 func (l *leader) applied(h batch.Header) {
 	if l == nil {
 		return
@@ -47,9 +49,10 @@ func (l *leader) applied(h batch.Header) {
 	}
 }
 
-// Append stores a batch after those appended before it. An error means that it
-// is not stored. Otherwise done, which must not block, gets its offsets once it
-// is durable, or why it is not stored, or an OutcomeUnknown error.
+// Append stores a batch after those appended before it. If it returns an error, the batch is not
+// stored and done is not called. Otherwise done, which must not block, gets one of three results:
+// the offsets, once the batch is durable; the reason why it was not stored; or an OutcomeUnknown
+// error.
 func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	h := w.Frame.Header()
 	r.mu.Lock()
@@ -68,7 +71,7 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 		if err != nil {
 			return r.refuse(err, done)
 		}
-		if original.Duplicate { // It may still be in flight, so the answer waits for all that is.
+		if original.Duplicate { // The original may not be committed yet, so wait for all earlier proposals.
 			return r.Propose(r.leader.term, nil, func(err error) { done(original, err) })
 		}
 	}
@@ -88,7 +91,8 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	return nil
 }
 
-// findProducer returns a producer as it will be once all that the leader has proposed is applied, or nil. The lock is held.
+// findProducer returns a producer's state as it will be once all of the leader's proposals are
+// applied, or nil if it is unknown. mu must be held.
 func (r *Replica) findProducer(id uint64) (*producer, error) {
 	if p := r.leader.pending[id]; p != nil {
 		return p, nil
@@ -97,13 +101,15 @@ func (r *Replica) findProducer(id uint64) (*producer, error) {
 	return p, r.storageError(err)
 }
 
-// refuse answers once this broker is known to lead still. A later leader may
-// have stored the batch, or the one before it, and the producer acts on a refusal.
+// refuse gives done a refusal, but only after confirming that this broker still leads. A producer
+// acts on a refusal, and a stale leader's could be wrong: a newer leader may have stored this
+// batch, or the one before it.
 func (r *Replica) refuse(refusal error, done func(Stored, error)) error {
 	return r.WhenConfirmed(func(err error) { done(Stored{}, cmp.Or(err, refusal)) })
 }
 
-// propose stamps frame with the next offset and a time that never goes back.
+// propose stamps frame with the next offset and a time that never decreases, and proposes it. mu
+// must be held.
 func (r *Replica) propose(frame batch.Frame, urgency partitions.Urgency, done func(error)) error {
 	if err := r.disk.Store.CheckSpace(urgency, len(frame)); err != nil {
 		return r.storageError(err)
@@ -121,8 +127,9 @@ func (r *Replica) propose(frame batch.Frame, urgency partitions.Urgency, done fu
 	return nil
 }
 
-// Trim drops the records before offset, on every replica. An offset past the end drops none:
-// it was meant for records that a recovery has lost, and newer ones may have their offsets.
+// Trim deletes the records before offset, on every replica. An offset past the end deletes nothing.
+// Such an offset was meant for records that were lost in a recovery, and newer records may have
+// reused their offsets.
 func (r *Replica) Trim(ctx context.Context, offset int64) error {
 	if offset > r.Committed().End {
 		confirmed, err := r.Bounds(ctx) // This replica may only be behind.
