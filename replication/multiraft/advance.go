@@ -169,7 +169,8 @@ func (g *Group) appliedUpTo(e partitions.Entry, responses []*raftpb.Message) (el
 			_ = g.node.Step(m)
 		}
 		status := g.node.BasicStatus()
-		if elected = g.lead == nil && status.RaftState == raft.StateLeader && status.GetTerm() == e.Term; elected {
+		elected = g.lead == nil && status.RaftState == raft.StateLeader && status.GetTerm() == e.Term
+		if elected {
 			g.lead = &leadership{term: e.Term, lastIndex: e.Index, followers: map[uint64]*follower{}}
 		}
 		return nil

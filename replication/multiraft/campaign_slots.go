@@ -53,8 +53,11 @@ func (s *campaignSlots) release(g *Group) {
 	delete(s.holders, g)
 	delete(s.queued, g)
 	for i := range s.queues {
-		for q := &s.queues[i]; len(*q) > 0 && len(s.holders) < maxCampaignSlots; (*q)[0], *q = nil, (*q)[1:] {
-			if next := (*q)[0]; s.queued[next] != 0 {
+		for len(s.queues[i]) > 0 && len(s.holders) < maxCampaignSlots {
+			next := s.queues[i][0]
+			s.queues[i][0] = nil
+			s.queues[i] = s.queues[i][1:]
+			if s.queued[next] != 0 {
 				delete(s.queued, next)
 				s.holders[next] = true
 				next.post(0, next.resumeElection)

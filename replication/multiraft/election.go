@@ -26,7 +26,8 @@ func (g *Group) handleUnquiesce(from uint64) {
 	case from:
 		g.seekLeader()
 	case raft.None:
-		if g.unquiesce(); g.rank() == 0 && status.RaftState != raft.StateCandidate {
+		g.unquiesce()
+		if g.rank() == 0 && status.RaftState != raft.StateCandidate {
 			g.campaign()
 		}
 	}

@@ -43,7 +43,8 @@ func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, 
 		// Removing a voter deletes its files, so a majority of the remaining voters must be
 		// reliable and have the records. While a learner is still copying, a voter that works is
 		// kept, because it may yet be needed.
-		if rest := without(m.Voters, id); !wanted(id) && (arrived || superseded) && stored.Majority(rest, reliable) && (len(m.Learners) == 0 || !reliable(id)) {
+		rest := without(m.Voters, id)
+		if !wanted(id) && (arrived || superseded) && stored.Majority(rest, reliable) && (len(m.Learners) == 0 || !reliable(id)) {
 			if id != leader {
 				return with(rest, m.Learners), false
 			}

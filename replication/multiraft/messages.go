@@ -61,7 +61,7 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 		g.stage(e.GetPage())
 		return
 	}
-	if len(e.GetMessage()) == 0 {
+	if len(e.GetMessage()) == 0 { // A request to unquiesce.
 		g.post(0, func() {
 			g.handleUnquiesce(from)
 			g.compareLogs(from, e.GetEnd())
@@ -99,7 +99,8 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	}
 	g.checkNoEntriesLost(m)
 	g.checkCommitted(m)
-	if was := g.node.BasicStatus(); m.GetType() == raftpb.MsgPreVote && m.GetFrom() == was.Lead && m.GetTerm() > was.GetTerm() { // The leader itself is campaigning, so it no longer leads.
+	was := g.node.BasicStatus()
+	if m.GetType() == raftpb.MsgPreVote && m.GetFrom() == was.Lead && m.GetTerm() > was.GetTerm() { // The leader itself is campaigning, so it no longer leads.
 		g.seekLeader()
 	}
 	g.learnCommit(e)

@@ -72,7 +72,8 @@ func (g *Group) quiesce() {
 func (g *Group) Unquiesce() {
 	g.post(0, func() {
 		if g.node.BasicStatus().Lead == raft.None {
-			if g.tickState.urgent = true; !g.tickState.awake {
+			g.tickState.urgent = true
+			if !g.tickState.awake {
 				g.resumeElection()
 			}
 		}
@@ -84,7 +85,8 @@ func (g *Group) tick() {
 	status := g.node.BasicStatus()
 	switch {
 	case status.RaftState == raft.StateLeader:
-		if g.tickState.idleTicks++; g.leads() && !g.reconcile() && g.tickState.idleTicks > quiesceAfterTicks && g.tryQuiesceGroup(status) {
+		g.tickState.idleTicks++
+		if g.leads() && !g.reconcile() && g.tickState.idleTicks > quiesceAfterTicks && g.tryQuiesceGroup(status) {
 			return
 		}
 	case status.Lead != raft.None:
@@ -99,7 +101,8 @@ func (g *Group) tick() {
 	case g.tickState.slotTicks >= campaignSlotTicks:
 		g.releaseCampaignSlot()
 	case g.tickState.campaignIn > 0:
-		if g.tickState.campaignIn--; g.tickState.campaignIn == 0 {
+		g.tickState.campaignIn--
+		if g.tickState.campaignIn == 0 {
 			g.campaign()
 		}
 	}

@@ -39,7 +39,8 @@ func (g *Group) SetTarget(target *stored.Placement) {
 func (g *Group) reconcile() (busy bool) {
 	g.trackFollowers()
 	if t := g.lead.transfer; t != nil {
-		if t.ticks++; t.ticks >= electionTicks {
+		t.ticks++
+		if t.ticks >= electionTicks {
 			g.stepDown()
 		}
 		return true
@@ -130,7 +131,8 @@ func (h *Host) TransferLeaderships(ctx context.Context) {
 		})
 	}
 	for {
-		if leading = slices.DeleteFunc(leading, func(g *Group) bool { return !g.blocksShutdown() }); len(leading) == 0 {
+		leading = slices.DeleteFunc(leading, func(g *Group) bool { return !g.blocksShutdown() })
+		if len(leading) == 0 {
 			return
 		}
 		select {

@@ -88,7 +88,8 @@ func (n *network) carry() {
 func (n *network) setHost(node uint64, host *multiraft.Host) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.hosts[node] = host; host == nil {
+	n.hosts[node] = host
+	if host == nil {
 		delete(n.hosts, node)
 	}
 }
@@ -101,7 +102,8 @@ func (n *network) setLive(b *broker, live bool) {
 	n.mu.Unlock()
 	for node, host := range hosts {
 		if own := hosts[b.node]; node != b.node && live != was {
-			if host.PeerChanged(b.node); own != nil {
+			host.PeerChanged(b.node)
+			if own != nil {
 				own.PeerChanged(node)
 			}
 		}

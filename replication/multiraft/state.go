@@ -41,7 +41,8 @@ func (g *Group) ReplicaState() ReplicaState {
 // must be held.
 func (g *Group) refreshState() bool {
 	was := g.state
-	if g.state = (ReplicaState{}); g.err == nil {
+	g.state = ReplicaState{}
+	if g.err == nil {
 		status := g.node.BasicStatus()
 		g.state = ReplicaState{Leader: stored.NodeOf(status.Lead), Current: g.lead != nil, Votes: g.Members().Votes(g.id)}
 		if status.Lead != raft.None && status.Lead != g.id {
@@ -66,7 +67,8 @@ func (g *Group) refreshState() bool {
 func (g *Group) compareLogs(id uint64, theirs *stored.Point) {
 	ours := g.storage.Log().End()
 	order := cmp.Or(cmp.Compare(theirs.GetTerm(), ours.Term), cmp.Compare(theirs.GetIndex(), ours.Index))
-	if g.notAhead = without(g.notAhead, id); order <= 0 {
+	g.notAhead = without(g.notAhead, id)
+	if order <= 0 {
 		g.notAhead = append(g.notAhead, id)
 	}
 	g.tickState.ahead = g.tickState.ahead || order < 0

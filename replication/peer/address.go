@@ -32,7 +32,8 @@ func CheckAddress(address string) error {
 	const maxBytes = 260
 	host, port, _ := net.SplitHostPort(address)
 	number, err := strconv.ParseUint(port, 10, 16)
-	if u, _ := url.Parse("http://" + address); err != nil || number == 0 || u == nil || u.Host != address || len(address) > maxBytes {
+	u, _ := url.Parse("http://" + address)
+	if err != nil || number == 0 || u == nil || u.Host != address || len(address) > maxBytes {
 		return errs.InvalidRequest.New("%.260q is not an address; use HOST:PORT, with a port above 0", address)
 	}
 	if ip, _ := netip.ParseAddr(host); host == "" || ip.IsUnspecified() {

@@ -160,7 +160,8 @@ func (n *Network) dial(ctx context.Context, network, address string) (net.Conn, 
 	if config.GetConfigForClient != nil {
 		config, _ = config.GetConfigForClient(nil)
 	}
-	if config = config.Clone(); config.ServerName == "" {
+	config = config.Clone()
+	if config.ServerName == "" {
 		config.ServerName, _, _ = net.SplitHostPort(address)
 	}
 	secure := tls.Client(conn, config)

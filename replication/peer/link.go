@@ -132,7 +132,8 @@ func (l *link) run() {
 		}
 		began := time.Now()
 		cause := l.stream(m)
-		if disconnects++; !closedWithoutAnswer(cause) || time.Since(began) > silenceLimit {
+		disconnects++
+		if !closedWithoutAnswer(cause) || time.Since(began) > silenceLimit {
 			disconnects = 0
 		}
 		// A broker that is down is logged by update. Log here only if it refuses this broker.
@@ -188,7 +189,8 @@ func (l *link) stream(m *membership) error {
 			return context.Cause(ctx)
 		}
 		for more := true; more; {
-			if p, more = l.nextPacket(); stream.Send(p) != nil {
+			p, more = l.nextPacket()
+			if stream.Send(p) != nil {
 				break
 			}
 		}

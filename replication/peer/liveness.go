@@ -33,7 +33,8 @@ func (l *link) openIncoming(address string) (stream *int) {
 // notePacket records a packet's heartbeat, and reports whether its stream is still the latest.
 func (l *link) notePacket(stream *int, p *peerpb.Packet) (latest bool) {
 	l.update(func() bool {
-		if latest = l.incoming == stream; !latest {
+		latest = l.incoming == stream
+		if !latest {
 			return l.liveCtx != nil
 		}
 		l.heard, l.receiving, l.heartbeat = time.Now(), true, p.GetPulse()

@@ -199,7 +199,8 @@ func (n *Network) SetHeartbeat(change func(*peerpb.Pulse)) {
 	defer n.mu.Unlock()
 	old := n.heartbeat.Load()
 	heartbeat := proto.CloneOf(old)
-	if change(heartbeat); sameHeartbeat(heartbeat, old) {
+	change(heartbeat)
+	if sameHeartbeat(heartbeat, old) {
 		return
 	}
 	n.heartbeat.Store(heartbeat)

@@ -67,7 +67,8 @@ func (t *tail) slice(lo, hi uint64, maxBytes int) []*raftpb.Entry {
 	}
 	entries := t.entries[lo-first : min(hi-first, count)]
 	for i, e := range entries {
-		if maxBytes -= len(e.GetData()); maxBytes < 0 && i > 0 {
+		maxBytes -= len(e.GetData())
+		if maxBytes < 0 && i > 0 {
 			return slices.Clone(entries[:i])
 		}
 	}

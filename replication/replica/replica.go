@@ -55,7 +55,8 @@ func Open(
 	r := &Replica{name: Name(folder), topic: folder.Topic, disk: disk, changed: changed, retention: policy}
 	spec := raftlog.Spec{Folder: folder, ID: id, Placement: placement, State: raftlog.Key(folder, "producer")}
 	var err error
-	if r.storage, err = disk.Open(spec); err != nil {
+	r.storage, err = disk.Open(spec)
+	if err != nil {
 		return nil, err
 	}
 	r.producers = &producers{prefix: spec.State}
@@ -93,9 +94,10 @@ func (r *Replica) load() error {
 
 // Close stops the replica. Calls then fail with cause.
 func (r *Replica) Close(cause error) error {
+	r.Stop(cause)
 	// Do not checkpoint a replica that has failed, even during Stop. It may have been half way
 	// through installing a snapshot.
-	if r.Stop(cause); errors.Is(r.Err(), cause) && r.unsavedEntries > 0 {
+	if errors.Is(r.Err(), cause) && r.unsavedEntries > 0 {
 		return (*machine)(r).checkpoint(pebble.NoSync)
 	}
 	return nil

@@ -155,7 +155,8 @@ func (r *Replica) proposeTrim(offset int64, done func(error)) (proposed bool, er
 	if r.leader == nil {
 		return false, r.NotLeader()
 	}
-	if offset = min(offset, r.bounds.End); offset <= r.bounds.Start {
+	offset = min(offset, r.bounds.End)
+	if offset <= r.bounds.Start {
 		return false, nil
 	}
 	control, err := proto.Marshal(&stored.Control{TrimOffset: offset})
