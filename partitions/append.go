@@ -29,9 +29,9 @@ func (l *Log) SetRollLimits(bytes int64, age time.Duration) {
 	l.rollBytes, l.rollAge = bytes, age
 }
 
-// Append writes entries that follow on from End, or none if one does not. Each
-// is stored with its term and index in its header; the frames are neither changed
-// nor kept. They can be read at once, and are durable after Sync.
+// Append writes entries after End. If one of them does not follow on from the one before, it writes none. Each is
+// stored with its term and index in its header, and the caller's frames are neither changed nor kept. The entries can
+// be read at once, and are durable after Sync.
 func (l *Log) Append(entries []Entry) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
@@ -72,8 +72,8 @@ func checkEntries(end index.Point, entries []Entry) error {
 	return nil
 }
 
-// fit returns how many of the entries belong in the active segment. One with no
-// records takes any, since its successor would have the same name.
+// fit returns how many of the entries belong in the active segment. A segment with no records is never rolled, because
+// a segment is named by its first offset and the next one would have the same name.
 func (l *Log) fit(active *segment.Segment, entries []Entry) int {
 	l.mu.Lock()
 	maxBytes, maxAge := l.rollBytes, l.rollAge

@@ -44,8 +44,8 @@ func (e *DamageError) Error() string {
 
 func (e *DamageError) Unwrap() error { return e.Err }
 
-// public turns a segment's report of damage into a DamageError.
-func public(err error) error {
+// toDamageError turns a segment's report of damage into a DamageError.
+func toDamageError(err error) error {
 	if d, ok := errors.AsType[*segment.Damage](err); ok {
 		return &DamageError{File: d.File, Position: d.Pos, FromOffset: d.From, ToOffset: d.To, Err: d.Err}
 	}

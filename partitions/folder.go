@@ -16,8 +16,8 @@ import (
 	"github.com/arusmq/arus/partitions/internal/segment"
 )
 
-// The format versions that this build reads. A new folder has the oldest until RaiseFormat
-// is called, so that an earlier release can open it for as long as the cluster is at that release's level.
+// The format versions that this build reads. A new folder has the oldest version until RaiseFormat is called. That lets
+// an earlier release open the folder for as long as the cluster is at that release's feature level.
 const (
 	oldestFormat = 1
 	newestFormat = 2
@@ -27,7 +27,7 @@ const (
 const (
 	versionFile   = "version"
 	lockFile      = "lock"
-	scratchPrefix = "@scratch." // a partition's folder on its way in or out
+	scratchPrefix = "@scratch." // a partition's folder that is being created or removed
 )
 
 const (
@@ -38,7 +38,7 @@ const (
 // ID names a partition.
 type ID struct {
 	Topic     string
-	TopicID   string // tells a topic from an earlier one of the same name
+	TopicID   string // distinguishes the topic from an earlier one of the same name
 	Partition int32
 }
 
@@ -56,7 +56,8 @@ func (id ID) check() error {
 	return nil
 }
 
-// covers reports whether a folder that holds stored belongs to id's topic.
+// covers reports whether a folder whose files name the partition stored belongs to id's topic. A folder that has lost
+// its topic id is assumed to.
 func (id ID) covers(stored ID) bool {
 	return stored.TopicID == id.TopicID || stored.TopicID == meta.UnknownTopicID
 }
@@ -70,7 +71,8 @@ func (id ID) checkOwns(dir string, stored ID) error {
 		dir, stored.TopicID, id.TopicID)
 }
 
-// identify returns the partition that dir holds, however damaged, or ErrNotFound.
+// identify returns the ID of the partition in dir, even if its files are damaged. It returns ErrNotFound if dir is not
+// a partition's folder.
 func identify(fsys vfs.FS, dir string) (ID, error) {
 	name := filepath.Base(dir)
 	dash := strings.LastIndexByte(name, '-')
@@ -152,7 +154,7 @@ func (s *Store) RaiseFormat(version int) error {
 	return writeVersion(s.fs, s.dir, version)
 }
 
-// lockFolder takes a data folder for this process. It leaves one of a newer format untouched.
+// lockFolder locks a data folder for this process. It refuses a folder of a newer format without writing to it.
 func lockFolder(fsys vfs.FS, dir string) (io.Closer, error) {
 	if _, err := checkVersion(fsys, dir); err != nil {
 		return nil, err

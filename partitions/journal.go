@@ -9,63 +9,64 @@ import (
 	"github.com/arusmq/arus/partitions/internal/syncer"
 )
 
-// A place lies between two frames of a segment.
-type place struct {
+// A position is a point between two frames of a segment.
+type position struct {
 	segment *segment.Segment
 	index.Cursor
 }
 
-// lightLogs are those of a round that the journal could take, each with its piece.
-// Their flushing locks are held, so that none is cut before the journal knows of it.
-type lightLogs struct {
+// journalLogs are the logs of a round whose new bytes fit the journal, each with its piece. Their flushing locks are
+// held, so that none is truncated before the journal knows of its piece.
+type journalLogs struct {
 	logs   []*Log
 	pieces []journal.Piece
 }
 
-// sortRound tells light logs from those that have nothing new and those that need their own fsync.
-func sortRound(round syncer.Round[*Log]) (light lightLogs, done, heavy []*Log) {
+// classifyRound sorts a round's logs into three kinds: those that can share an fsync of the journal, those that have
+// nothing new to sync, and those that need an fsync of their own.
+func classifyRound(round syncer.Round[*Log]) (shared journalLogs, done, separate []*Log) {
 	for l := range round {
-		if !l.flushing.TryLock() { // Waiting while holding the others' locks would hold them all up.
-			heavy = append(heavy, l)
+		if !l.flushing.TryLock() { // Waiting here would hold up every log whose lock is already held.
+			separate = append(separate, l)
 			continue
 		}
 		active := l.snapshot().active()
-		fresh := segment.Range{From: l.secured.Cursor, To: active.End()}
+		fresh := segment.Range{From: l.persisted.Cursor, To: active.End()}
 		switch {
-		case l.writable() != nil, active != l.secured.segment, fresh.Size() > journal.MaxPiece:
-			heavy = append(heavy, l)
+		case l.writable() != nil, active != l.persisted.segment, fresh.Size() > journal.MaxPiece:
+			separate = append(separate, l)
 		case fresh.Size() == 0:
 			done = append(done, l)
 		default:
-			light.logs = append(light.logs, l)
-			light.pieces = append(light.pieces, journal.Piece{Folder: l.folder, Segment: active, Range: fresh, CatchUp: l.catchUp})
+			shared.logs = append(shared.logs, l)
+			shared.pieces = append(shared.pieces, journal.Piece{Folder: l.folder, Segment: active, Range: fresh, SyncSegment: l.syncJournaled})
 			continue
 		}
 		l.flushing.Unlock()
 	}
-	return light, done, heavy
+	return shared, done, separate
 }
 
 // write offers the pieces to the journal, and unlocks the logs.
-func (light lightLogs) write(j *journal.Journal) (written, refused []*Log) {
-	n := j.Write(light.pieces)
-	for i, l := range light.logs {
+func (shared journalLogs) write(j *journal.Journal) (written, refused []*Log) {
+	n := j.Write(shared.pieces)
+	for i, l := range shared.logs {
 		if i < n {
-			l.secured.Cursor = light.pieces[i].Range.To
+			l.persisted.Cursor = shared.pieces[i].Range.To
 		}
 		l.flushing.Unlock()
 	}
-	return light.logs[:n], light.logs[n:]
+	return shared.logs[:n], shared.logs[n:]
 }
 
-// inJournal reports whether some entries are durable only there. The caller holds l.flushing.
-func (l *Log) inJournal() bool { return l.secured.Index > l.durable.Index }
+// inJournal reports whether some entries are durable only in the journal. The caller holds l.flushing.
+func (l *Log) inJournal() bool { return l.persisted.Index > l.durable.Index }
 
-// catchUp syncs the entries that are durable only in the journal. It holds no lock
-// meanwhile, so later ones go on being acknowledged. A truncation waits for it in Forget.
-func (l *Log) catchUp() error {
+// syncJournaled syncs the segment whose entries are durable only in the journal. It holds no lock during the fsync, so
+// later entries go on being acknowledged. A truncation waits for it in Journal.Forget.
+func (l *Log) syncJournaled() error {
 	l.flushing.Lock()
-	to, behind := l.secured, l.inJournal()
+	to, behind := l.persisted, l.inJournal()
 	l.flushing.Unlock()
 	if !behind {
 		return nil
@@ -74,20 +75,21 @@ func (l *Log) catchUp() error {
 
 	l.flushing.Lock()
 	defer l.flushing.Unlock()
-	if l.durable.Index >= to.Index { // A flush has overtaken it, and the segment may be gone.
+	if l.durable.Index >= to.Index { // A flush got further meanwhile, and the segment may be gone.
 		return nil
 	}
 	if err != nil || l.writable() != nil {
 		return l.failOn(err)
 	}
-	// The entries are safe whatever becomes of the mark and the index, so only this log hears of their errors.
+	// The entries are durable now, even if the mark or the index cannot be written. So such an error fails this log,
+	// and is not returned to the journal.
 	if l.failOn(l.advanceMark(to.Point)) == nil {
 		_ = l.failOn(to.segment.Checkpoint(to.Index))
 	}
 	return nil
 }
 
-// replayJournal comes before any log is loaded, since their tails may be nowhere else.
+// replayJournal must run before any log is loaded, because the last entries of a log may be only in the journal.
 func (s *Store) replayJournal() error {
 	flaws, err := journal.Replay(s.cache, s.dir)
 	if err != nil {

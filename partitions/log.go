@@ -14,8 +14,7 @@ import (
 
 const defaultSegmentBytes = 1 << 30
 
-// Point is a place between two entries: the index, term and append time of the
-// one before, and the offset after it.
+// Point is a position between two entries: the index, term and append time of the entry before it, and the next offset.
 type Point struct {
 	Index, Term  uint64
 	Offset, Time int64
@@ -33,16 +32,16 @@ type Log struct {
 	dir    string
 	folder string // the last element of dir
 
-	// Appends, fsyncs and reads each hold a lock of their own, so none waits for
-	// another's I/O. What shortens or closes files takes all three, in this order.
+	// Appends, fsyncs and reads each hold a lock of their own, so that none waits for another's I/O. Anything that
+	// shortens or closes files takes all three, in this order.
 	writing  sync.Mutex
 	flushing sync.Mutex
 	reading  sync.RWMutex
 
 	// Guarded by flushing.
-	mark    *meta.Mark
-	durable index.Point // how far the segments are synced
-	secured place       // how far the segments or the journal are
+	mark      *meta.Mark
+	durable   index.Point // how far the segments are synced
+	persisted position    // how far entries are durable in the segments or in the journal
 
 	mu        sync.Mutex // never held during I/O
 	segments  segments
@@ -65,12 +64,12 @@ type segments []*segment.Segment
 
 func (ss segments) active() *segment.Segment { return ss[len(ss)-1] }
 
-// from drops the leading segments whose ends are not yet far enough. It keeps the last one.
+// from returns the segments from the first one whose end satisfies far. It always includes the last segment.
 func (ss segments) from(far func(end index.Cursor) bool) segments {
 	return ss[sort.Search(len(ss)-1, func(i int) bool { return far(ss[i].End()) }):]
 }
 
-// fromEntry drops the segments that end before a Raft index.
+// fromEntry returns the segments from the first one that ends at or after a Raft index.
 func (ss segments) fromEntry(raftIndex uint64) segments {
 	return ss.from(func(end index.Cursor) bool { return end.Index >= raftIndex })
 }
@@ -95,10 +94,10 @@ func (l *Log) snapshot() segments {
 	return l.segments
 }
 
-// Start returns the place before the first entry.
+// Start returns the point before the first entry.
 func (l *Log) Start() Point { return Point(l.snapshot()[0].Start()) }
 
-// End returns the place after the last entry, durable or not. It equals Start in an empty log.
+// End returns the point after the last entry, durable or not. It equals Start in an empty log.
 func (l *Log) End() Point { return Point(l.snapshot().active().End().Point) }
 
 // Size returns the bytes in the log's .log files.
@@ -126,7 +125,8 @@ func (l *Log) writable() error {
 	return l.failure
 }
 
-// failOn ends all writing if err is not nil, and returns the reason.
+// failOn does nothing if err is nil. Otherwise it makes the log refuse all further writes, and returns the first
+// failure.
 func (l *Log) failOn(err error) error {
 	if err == nil {
 		return nil
@@ -134,7 +134,7 @@ func (l *Log) failOn(err error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.failure == nil {
-		l.failure = fmt.Errorf("%s takes no more writes; check the disk and restart the broker: %w", l.dir, public(err))
+		l.failure = fmt.Errorf("%s takes no more writes; check the disk and restart the broker: %w", l.dir, toDamageError(err))
 	}
 	return l.failure
 }
@@ -151,13 +151,13 @@ func (l *Log) lockAll() (unlock func()) {
 	}
 }
 
-// close releases the files. With keep, it first leaves the next start nothing to do.
+// close releases the files. If keep is set, it first syncs everything, so that the next start has nothing to recover.
 func (l *Log) close(keep bool) (err error) {
 	defer l.lockAll()()
 	if keep {
 		err = l.syncAll()
-	} else if l.inJournal() { // The journal cannot be freed until they are synced, even if the log has failed.
-		err = l.secured.segment.Sync()
+	} else if l.inJournal() { // The journal cannot be freed until those entries are synced, even if the log has failed.
+		err = l.persisted.segment.Sync()
 	}
 	l.mu.Lock()
 	l.closed = true

@@ -23,7 +23,7 @@ var (
 	ErrMayHavePeers = errors.New("it is not known whether other brokers have a copy")
 )
 
-// A LogState is what the broker's state, which this package cannot read, says of a log.
+// A LogState is what the broker's state in Pebble says about a log. This package cannot read it, so the caller does.
 type LogState struct {
 	// HasPeers means that other brokers have replicas of it.
 	HasPeers bool
@@ -62,10 +62,9 @@ func Inspect(dir string, o InspectOptions) ([]Report, error) {
 	return j.inspectAll()
 }
 
-// Repair mends the damage that Inspect would report, and refuses a folder that a
-// broker has open. Damaged bytes go to side files and empty frames take the place
-// of lost entries, so every other record keeps its offset and End does not move
-// back. If it is interrupted, run it again.
+// Repair fixes the damage that Inspect would report, and refuses a folder that a broker has open. Damaged bytes go to
+// side files and empty frames replace lost entries, so every other record keeps its offset and End does not move back.
+// If it is interrupted, run it again.
 func Repair(dir string, o RepairOptions) ([]Report, error) {
 	j, err := newJob(dir, o.InspectOptions)
 	if err != nil {
@@ -82,7 +81,7 @@ func Repair(dir string, o RepairOptions) ([]Report, error) {
 	if o.DryRun {
 		return j.preview(o)
 	}
-	// A repair moves frames, so it must leave nothing to be replayed.
+	// The journal is replayed first. It refers to frames by byte position, and a repair moves frames.
 	reports, err := j.clearJournal(o)
 	if err != nil || len(reports) > 0 && !reports[0].Repaired {
 		return reports, err
@@ -91,13 +90,13 @@ func Repair(dir string, o RepairOptions) ([]Report, error) {
 	if err != nil {
 		return reports, err
 	}
-	var mended []Report
+	var repaired []Report
 	if skip > 0 {
-		mended, err = j.repairAndSkip(skip, o)
+		repaired, err = j.repairAndSkip(skip, o)
 	} else {
-		mended, err = j.each(func(r *Report) error { return j.repair(r, o) })
+		repaired, err = j.each(func(r *Report) error { return j.repair(r, o) })
 	}
-	return append(reports, mended...), err
+	return append(reports, repaired...), err
 }
 
 // A job is one run of Inspect or Repair.
@@ -110,9 +109,9 @@ type job struct {
 	readState func(dataDir string, ids []ID) (map[ID]LogState, error) // may be nil
 	states    map[ID]LogState
 
-	progress          func(done, total int64) error
-	done, told, total int64
-	stopped           error // by progress
+	progress              func(done, total int64) error
+	done, reported, total int64
+	stopped               error // by progress
 }
 
 func newJob(dir string, o InspectOptions) (*job, error) {
@@ -132,7 +131,7 @@ func newJob(dir string, o InspectOptions) (*job, error) {
 		return j, err
 	}
 
-	if name := filepath.Base(dir); name == "." || name == ".." { // a folder's name says what it holds
+	if name := filepath.Base(dir); name == "." || name == ".." { // the partition is identified by the folder's real name
 		if dir, err = filepath.Abs(dir); err != nil {
 			return nil, err
 		}
@@ -219,24 +218,26 @@ func (j *job) each(do func(*Report) error) ([]Report, error) {
 		}
 	}
 	j.done = j.total
-	return reports, j.tell()
+	return reports, j.reportProgress()
 }
 
 func (j *job) advance(bytes int64) error {
-	if j.done += bytes; j.done-j.told < 1<<20 {
+	j.done += bytes
+	if j.done-j.reported < 1<<20 {
 		return nil
 	}
-	return j.tell()
+	return j.reportProgress()
 }
 
-func (j *job) tell() error {
-	if j.told = j.done; j.progress != nil {
+func (j *job) reportProgress() error {
+	j.reported = j.done
+	if j.progress != nil {
 		j.stopped = j.progress(min(j.done, j.total), j.total)
 	}
 	return j.stopped
 }
 
-func (j *job) inspect(r *Report, journaled journal.Stretch) error {
+func (j *job) inspect(r *Report, journaled journal.Extent) error {
 	s, err := salvage.Read(j.fs, r.Dir, journaled.From, j.advance)
 	if err != nil {
 		return err
@@ -244,7 +245,8 @@ func (j *job) inspect(r *Report, journaled journal.Stretch) error {
 	if now, err := meta.ReadStart(j.fs, r.Dir); err == nil && now.Point != s.Start && s.Damaged() {
 		return fmt.Errorf("a running broker trimmed %s while it was being read; try again", r.Dir)
 	}
-	if r.describe(s, nil); journaled.To.Index > s.End.Index {
+	r.describe(s, nil)
+	if journaled.To.Index > s.End.Index {
 		r.Journaled, r.TornBytes = journaled.To.Offset-s.End.Offset, 0
 	}
 	return nil
@@ -267,7 +269,7 @@ func (j *job) repair(r *Report, o RepairOptions) error {
 		err = j.checkAllowed(r, o)
 	}
 	if s.Damaged() && err == nil {
-		saved, err = s.Mend(j.fs, r.ID.TopicID)
+		saved, err = s.Repair(j.fs, r.ID.TopicID)
 		r.Repaired = err == nil
 	}
 	r.describe(s, saved)

@@ -17,7 +17,7 @@ import (
 	"github.com/arusmq/arus/partitions/internal/meta"
 )
 
-// catalogID names the catalog's log. It has peers if the broker has any.
+// catalogID names the catalog's log. That log has peers whenever the broker has any, so it stands in for the journal.
 var catalogID = ID{Topic: "@catalog", TopicID: "@catalog"}
 
 // clearJournal replays the journal, and returns its report if it is damaged.
@@ -25,10 +25,10 @@ func (j *job) clearJournal(o RepairOptions) ([]Report, error) {
 	if !j.inDataFolder {
 		return nil, nil
 	}
-	if err := j.fs.SyncDir(j.parent); err != nil { // A killed process may have removed a journal, and not durably.
+	if err := j.fs.SyncDir(j.parent); err != nil { // A killed process may have removed a journal without syncing the removal.
 		return nil, err
 	}
-	flaws, err := journal.Replay(filecache.New(j.fs, fileShare(j.fs)), j.parent)
+	flaws, err := journal.Replay(filecache.New(j.fs, defaultMaxOpenFiles(j.fs)), j.parent)
 	reports := reportJournal(j.parent, flaws)
 	if len(reports) == 0 {
 		return nil, err
@@ -54,9 +54,9 @@ func (j *job) giveUpJournal(r *Report, flaws []journal.Flaw, o RepairOptions) er
 	return err
 }
 
-// Nothing tells which logs had records in the damaged part of a journal. So that no offset is
-// used twice, every log skips as many offsets as those bytes could have held. That comes after
-// its other repairs, and skipFile holds the number until every log is done.
+// There is no way to know which logs had records in the damaged part of a journal. So that no offset is used twice,
+// every log skips as many offsets as those bytes could have held. A log skips after its other repairs, and skipFile
+// holds the number until every log is done.
 const skipFile = "skip-offsets"
 
 func (j *job) planSkip(flaws []journal.Flaw) error {
@@ -110,9 +110,10 @@ func (j *job) repairAndSkip(offsets int64, o RepairOptions) (reports []Report, e
 	return reports, j.fs.SyncDir(j.parent)
 }
 
-// skip moves the durable mark of a whole log past its end. That is damage, whose repair leaves the gap.
+// skip moves the durable mark of an intact log past its end. The log then looks damaged, and repairing it leaves a gap
+// of that many offsets.
 func (j *job) skip(r *Report, offsets int64, o RepairOptions) error {
-	state, _ := j.stateOf(r.ID) // Where that fails, LastCopy has allowed the repair without it.
+	state, _ := j.stateOf(r.ID) // If this fails, LastCopy has allowed the repair without the state.
 	mark := index.Point(r.End)
 	mark.Offset += offsets
 	mark.Index = max(mark.Index+1, state.Applied)

@@ -163,35 +163,35 @@ func (l *Log) TimeAt(offset int64) (timeMs int64, err error) {
 	return timeMs, err
 }
 
-// read runs do while no file can shrink or go. If do finds an index damaged, that
-// is rebuilt and do runs again. Each run can find one, so there is a bound.
+// read runs do while no file can be truncated or deleted. If do finds an index damaged, read rebuilds it and runs do
+// again. Each run may find another segment's index damaged, so it retries at most once for each segment.
 func (l *Log) read(do func(segments) error) error {
 	err := l.readOnce(do)
 	for tries := len(l.snapshot()); tries > 0 && errors.Is(err, index.ErrDamaged); tries-- {
-		if err = l.heal(); err == nil {
+		if err = l.rebuildIndexes(); err == nil {
 			err = l.readOnce(do)
 		}
 	}
-	return public(err)
+	return toDamageError(err)
 }
 
 func (l *Log) readOnce(do func(segments) error) error {
 	l.reading.RLock()
 	defer l.reading.RUnlock()
-	if l.closed { // set with every lock held, so any one of them will do
+	if l.closed { // closed is set with every lock held, so holding any one is enough to read it
 		return ErrClosed
 	}
 	return do(l.snapshot())
 }
 
-func (l *Log) heal() error {
+func (l *Log) rebuildIndexes() error {
 	defer l.lockAll()()
 	if l.closed {
 		return ErrClosed
 	}
 	l.store.logger.Warn("rebuilding a damaged index", "dir", l.dir)
 	for _, s := range l.snapshot() {
-		if err := s.Heal(l.durable.Index); err != nil {
+		if err := s.RebuildIndex(l.durable.Index); err != nil {
 			return err
 		}
 	}

@@ -13,22 +13,22 @@ import (
 	"github.com/arusmq/arus/partitions/internal/segment"
 )
 
-// recovery follows a log's chain of frames from its start until that breaks, and
-// then judges the break by the durable mark:
+// recovery follows a log's chain of frames from its start until the chain breaks, and then classifies the break by
+// comparing it with the durable mark:
 //
 //	no break, and the mark is reached   the log is whole
 //	a break at or past the mark         a torn tail: cut it
 //	a break or the end before the mark  damage: refuse the log
-//	a break, and no mark to judge by    damage: refuse the log
+//	a break, and the mark is lost       damage: refuse the log
 //
-// Most logs are at rest, even after a crash, and for those it only reads.
+// Most logs are clean, even after a crash, and recovery only reads those.
 type recovery struct {
 	*Log
-	fs        vfs.FS
-	start     meta.Record
-	markLost  bool
-	names     []string // in the folder
-	unsettled bool     // the folder says so, and its names have been synced
+	fs       vfs.FS
+	start    meta.Record
+	markLost bool
+	names    []string // in the folder
+	dirty    bool     // the dirty flag is set, and the folder has been synced
 
 	end   index.Point     // of the chain
 	flaw  *segment.Damage // why the chain ends there, if more follows
@@ -38,7 +38,7 @@ type recovery struct {
 func recoverLog(s *Store, id ID, dir string) (*Log, error) {
 	l := newLog(s, id, dir)
 	r := &recovery{Log: l, fs: s.fs}
-	for _, step := range []func() error{r.readBounds, r.tidy, r.follow, r.judge, r.settle} {
+	for _, step := range []func() error{r.readBounds, r.cleanUp, r.loadSegments, r.checkForDamage, r.finish} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, l.close(false))
 		}
@@ -59,7 +59,8 @@ func (r *recovery) readBounds() error {
 		return err
 	}
 	mark, err := meta.ReadMark(r.fs, r.dir)
-	if r.markLost = errors.Is(err, meta.ErrUnreadable); err != nil && !r.markLost {
+	r.markLost = errors.Is(err, meta.ErrUnreadable)
+	if err != nil && !r.markLost {
 		return err
 	}
 	if errors.Is(startErr, meta.ErrUnreadable) {
@@ -72,13 +73,13 @@ func (r *recovery) readBounds() error {
 	return startErr
 }
 
-// tidy lists the log's segments, and finishes what a crash interrupted.
-func (r *recovery) tidy() error {
+// cleanUp lists the log's segments, and finishes any change that a crash interrupted.
+func (r *recovery) cleanUp() error {
 	leftovers, err := r.list()
 	if err != nil || len(leftovers) == 0 && !salvage.Interrupted(r.names) {
 		return err
 	}
-	if err := r.unsettle(); err != nil {
+	if err := r.setDirty(); err != nil {
 		return err
 	}
 	if leftovers, err = r.list(); err != nil {
@@ -93,15 +94,15 @@ func (r *recovery) list() (leftovers []int64, err error) {
 	bases := segment.Bases(r.names, segment.LogSuffix)
 	trimmed, _ := slices.BinarySearch(bases, r.start.Offset)
 	r.later = bases[trimmed:]
-	return append(segment.Strays(r.names), bases[:trimmed]...), err
+	return append(segment.OrphanIndexes(r.names), bases[:trimmed]...), err
 }
 
-// unsettle comes before anything is deleted, shortened or replaced.
-func (r *recovery) unsettle() error {
-	if r.unsettled {
+// setDirty must be called before anything is deleted, shortened or replaced.
+func (r *recovery) setDirty() error {
+	if r.dirty {
 		return nil
 	}
-	r.unsettled = true
+	r.dirty = true
 	return salvage.Resume(r.fs, r.dir)
 }
 
@@ -117,8 +118,8 @@ func (r *recovery) remove(bases []int64) error {
 	return r.fs.SyncDir(r.dir)
 }
 
-// follow loads segments for as long as each continues the one before.
-func (r *recovery) follow() error {
+// loadSegments loads segments for as long as each continues the one before.
+func (r *recovery) loadSegments() error {
 	for len(r.later) > 0 && r.later[0] == r.end.Offset && r.flaw == nil {
 		// Sealing as it goes keeps at most one rebuilt index in memory.
 		if len(r.segments) > 0 && r.end.Index <= r.durable.Index {
@@ -139,7 +140,8 @@ func (r *recovery) follow() error {
 	return nil
 }
 
-func (r *recovery) judge() error {
+// checkForDamage returns a *segment.Damage unless the log is whole or has only a torn tail.
+func (r *recovery) checkForDamage() error {
 	if r.end.Index >= r.durable.Index && (r.flaw == nil || !r.markLost) {
 		return nil
 	}
@@ -155,27 +157,27 @@ func (r *recovery) judge() error {
 	return d
 }
 
-// settle makes the log writable, and all that was recovered durable.
-func (r *recovery) settle() error {
-	if r.atRest() {
+// finish makes the log writable, and makes all that was recovered durable.
+func (r *recovery) finish() error {
+	if r.isClean() {
 		if err := r.segments.active().Unseal(); err != nil {
 			return err
 		}
 		return r.flush() // at most writes out an index that was rebuilt
 	}
-	for _, step := range []func() error{r.unsettle, r.cutTail, r.restoreBounds, r.flush} {
+	for _, step := range []func() error{r.setDirty, r.cutTail, r.restoreBounds, r.flush} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
-	return meta.Settle(r.fs, r.dir)
+	return meta.ClearDirty(r.fs, r.dir)
 }
 
-// atRest reports whether all that was found is known to be durable. The mark
-// vouches for the bytes before it and for the names of their files, and the start
-// for the name of the first. Nothing vouches for a later segment that is empty.
-func (r *recovery) atRest() bool {
-	if r.unsettled || r.flaw != nil || r.markLost || r.start.TopicID != r.id.TopicID {
+// isClean reports whether all that was found is known to be durable. The mark proves that for the bytes before it and
+// for the names of their files, and the start file proves it for the name of the first segment. Nothing proves it for a
+// later segment that is empty.
+func (r *recovery) isClean() bool {
+	if r.dirty || r.flaw != nil || r.markLost || r.start.TopicID != r.id.TopicID {
 		return false
 	}
 	return r.end == r.durable && (len(r.segments) == 1 || r.segments.active().End().Pos > 0)
@@ -199,7 +201,7 @@ func (r *recovery) cutTail() error {
 	if err := r.segments.active().Unseal(); err != nil {
 		return err
 	}
-	return r.segments.active().Settle()
+	return r.segments.active().TruncateToEnd()
 }
 
 // restoreBounds writes the mark and the start again if they have lost anything.
@@ -210,7 +212,7 @@ func (r *recovery) restoreBounds() error {
 			return err
 		}
 	}
-	if r.start.TopicID != r.id.TopicID { // a repair could not tell it
+	if r.start.TopicID != r.id.TopicID { // a repair could not recover the topic id
 		return meta.WriteStart(r.fs, r.dir, meta.Record{Point: r.start.Point, TopicID: r.id.TopicID})
 	}
 	return nil

@@ -28,9 +28,9 @@ type Report struct {
 	Holes     []Offsets // given up by earlier repairs
 	TornBytes int64     // an unfinished write, never acknowledged, that the next start cuts
 	Journaled int64     // records past End that a crash left only in the journal, and that the next start puts back
-	Repaired  bool      // Repair has mended all of Damage
+	Repaired  bool      // Repair has fixed all of Damage
 
-	// Err says why the partition could not be read or mended. The others still are.
+	// Err says why the partition could not be read or repaired. It does not stop the work on other partitions.
 	Err error
 }
 

@@ -26,7 +26,8 @@ func (l *Log) Truncate(raftIndex uint64) error {
 	if err != nil || raftIndex > l.End().Index {
 		return err
 	}
-	// Pending syncs were promised these entries. After this they have nothing to give the journal.
+	// Syncs that are pending were promised these entries, so they are flushed first. Those syncs then have nothing to
+	// add to the journal.
 	if err := l.lockAndFlush(); err != nil {
 		return err
 	}
@@ -37,13 +38,13 @@ func (l *Log) Truncate(raftIndex uint64) error {
 	if err := l.writable(); err != nil {
 		return err
 	}
-	if err := meta.Unsettle(l.store.fs, l.dir); err != nil {
+	if err := meta.SetDirty(l.store.fs, l.dir); err != nil {
 		return l.failOn(err)
 	}
 	if err := l.cutAt(cut.At); err != nil {
 		return l.failOn(err)
 	}
-	return l.failOn(meta.Settle(l.store.fs, l.dir))
+	return l.failOn(meta.ClearDirty(l.store.fs, l.dir))
 }
 
 // cutAt drops what follows c. A crash at any step leaves a whole prefix of the log.
@@ -57,7 +58,7 @@ func (l *Log) cutAt(c index.Cursor) error {
 	dropped := all.fromEntry(c.Index + 1)[1:]
 	kept := slices.Clip(all[:len(all)-len(dropped)])
 	l.setSegments(kept)
-	l.secured = place{kept.active(), c}
+	l.persisted = position{kept.active(), c}
 	if err := dropped.close(); err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ const (
 	spaceMaxAge    = 100 * time.Millisecond
 )
 
-// space estimates the free bytes: the last measurement, less what was admitted since.
+// space estimates the free bytes as the last measurement minus the bytes admitted since.
 type space struct {
 	fs      vfs.FS
 	dir     string
@@ -77,7 +77,7 @@ func (s *space) admit(u Urgency, bytes int64) error {
 	floor := u.floor(s.reserve)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// A refusal always rests on a fresh measurement, so freed space counts at once.
+	// Measure again before any refusal, so that space that has been freed counts at once.
 	if s.free-s.admitted-bytes < floor || s.admitted > s.reserve/16 || time.Since(s.measured) > spaceMaxAge {
 		free, err := s.fs.FreeSpace(s.dir)
 		if err != nil {

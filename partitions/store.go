@@ -1,5 +1,6 @@
-// Package partitions keeps logs on disk. It knows nothing of the network, of
-// Raft's protocol or of consumer groups.
+// Package partitions owns the logs on disk: their segments and indexes, the journal, syncing, recovery and repair. Of
+// this module it calls only batch, vfs and its own internal packages. It knows nothing of the network, of Raft's
+// protocol or of consumer groups.
 //
 // A Store is a data folder, and a Log is one partition in it: a run of frames,
 // each of them one Raft entry, cut into segment files. Inspect and Repair work
@@ -42,7 +43,7 @@ type Options struct {
 	MaxOpenFiles int
 	// ReserveBytes is the free space at which CheckSpace refuses ordinary writes. 0 means 512 MiB.
 	ReserveBytes int64
-	// Synced, if set, hears how long each log took to make durable for Sync. It must not block.
+	// Synced, if set, is called with the time that each log's Sync took. It must not block.
 	Synced func(time.Duration)
 
 	journalFileSize func(logs int) int64 // for tests
@@ -87,7 +88,7 @@ func Open(dir string, o Options) (*Store, error) {
 	}
 	s := &Store{
 		dir: dir, fs: fsys, logger: cmp.Or(o.Logger, slog.Default()), lock: lock,
-		cache:  filecache.New(fsys, cmp.Or(o.MaxOpenFiles, fileShare(fsys))),
+		cache:  filecache.New(fsys, cmp.Or(o.MaxOpenFiles, defaultMaxOpenFiles(fsys))),
 		space:  &space{fs: fsys, dir: dir, reserve: cmp.Or(o.ReserveBytes, defaultReserve)},
 		synced: o.Synced,
 		busy:   map[string]bool{},
@@ -101,15 +102,15 @@ func Open(dir string, o Options) (*Store, error) {
 	s.journal = journal.New(journal.Options{FS: fsys, DataDir: dir, Logger: s.logger, Admit: admit, FileSize: o.journalFileSize})
 	s.syncer = syncer.New(s.commit)
 	s.renames = syncer.New(func(r syncer.Round[string]) { r.Answer(dir, fsys.SyncDir(dir)) })
-	s.warnOfHost()
+	s.warnAboutHost()
 	return s, nil
 }
 
-func fileShare(fsys vfs.FS) int {
+func defaultMaxOpenFiles(fsys vfs.FS) int {
 	return min(cmp.Or(fsys.OpenFilesLimit()/4, maxCachedFiles), maxCachedFiles)
 }
 
-func (s *Store) warnOfHost() {
+func (s *Store) warnAboutHost() {
 	if limit := s.fs.OpenFilesLimit(); limit > 0 && limit < lowFilesLimit {
 		s.logger.Warn("the limit on open files is low, which slows many partitions and caps connections; raise it with ulimit -n",
 			"limit", limit, "advised", lowFilesLimit)
@@ -141,7 +142,7 @@ func (s *Store) Create(id ID, start Point) (*Log, error) {
 			return nil, err
 		}
 		scratch := scratchName(s.dir)
-		if err := s.furnish(scratch, meta.Record{Point: index.Point(start), TopicID: id.TopicID}); err != nil {
+		if err := s.initFolder(scratch, meta.Record{Point: index.Point(start), TopicID: id.TopicID}); err != nil {
 			return nil, errors.Join(err, s.fs.Remove(scratch))
 		}
 		if err := s.rename(scratch, dir); err != nil {
@@ -150,13 +151,13 @@ func (s *Store) Create(id ID, start Point) (*Log, error) {
 		l := newLog(s, id, dir)
 		l.durable = index.Point(start)
 		l.segments = segments{segment.Empty(s.cache, dir, l.durable)}
-		l.secured = place{l.segments.active(), index.Begin(l.durable)}
+		l.persisted = position{l.segments.active(), index.Begin(l.durable)}
 		return s.keep(l), nil
 	})
 }
 
-// furnish makes the folder of an empty log, durably but for its own name.
-func (s *Store) furnish(dir string, start meta.Record) error {
+// initFolder makes the folder of an empty log. Everything in it is durable, but the folder's own name is not yet.
+func (s *Store) initFolder(dir string, start meta.Record) error {
 	if err := s.fs.Mkdir(dir); err != nil {
 		return err
 	}
@@ -164,7 +165,7 @@ func (s *Store) furnish(dir string, start meta.Record) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(first.Close(), meta.Furnish(s.fs, dir, start)); err != nil {
+	if err := errors.Join(first.Close(), meta.Init(s.fs, dir, start)); err != nil {
 		return err
 	}
 	return s.fs.SyncDir(dir)
@@ -182,7 +183,7 @@ func (s *Store) Load(id ID) (*Log, error) {
 		}
 		l, err := recoverLog(s, id, dir)
 		if err != nil {
-			return nil, public(err)
+			return nil, toDamageError(err)
 		}
 		return s.keep(l), nil
 	})
@@ -231,8 +232,8 @@ func (s *Store) rename(from, to string) error {
 	return <-synced
 }
 
-// withFolder gives do the sole use of id's folder, and its log if that is open.
-// Work on other folders goes on meanwhile.
+// withFolder calls do with exclusive use of id's folder, and with its log if that is open. Work on other folders goes
+// on meanwhile.
 func (s *Store) withFolder(id ID, do func(dir string, open *Log) (*Log, error)) (*Log, error) {
 	if err := id.check(); err != nil {
 		return nil, err

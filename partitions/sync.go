@@ -10,9 +10,9 @@ import (
 	"github.com/arusmq/arus/partitions/internal/syncer"
 )
 
-// Sync calls done once all that has been appended so far is durable, or never
-// can be. It does not wait. A log's callbacks run in the order of the calls, on
-// a goroutine that all logs share: they must not block, and may call the Log.
+// Sync calls done once all that has been appended so far is durable, or with an error if it never can be. It does not
+// wait. A log's callbacks run in the order of the calls, on a goroutine that all logs share. They must not block, and
+// may call the Log.
 func (l *Log) Sync(done func(error)) { l.store.syncer.Sync(l, done) }
 
 // commit makes a round durable. The logs that have little to sync share an fsync
@@ -25,12 +25,12 @@ func (s *Store) commit(round syncer.Round[*Log]) {
 		}
 		round.Answer(l, err)
 	}
-	light, done, heavy := sortRound(round)
+	shared, done, separate := classifyRound(round)
 	var flushed sync.WaitGroup
-	if len(heavy) > 0 {
-		flushed.Go(func() { flushEach(heavy, answer) })
+	if len(separate) > 0 {
+		flushed.Go(func() { flushEach(separate, answer) })
 	}
-	written, refused := light.write(s.journal)
+	written, refused := shared.write(s.journal)
 	for _, l := range append(done, written...) {
 		answer(l, nil)
 	}
@@ -86,8 +86,8 @@ func (l *Log) syncFiles() error {
 		}
 	}
 
-	// Only now may the mark and the indexes speak of those bytes.
-	l.secured = place{all.active(), end}
+	// The mark and the indexes may refer to those bytes only now that they are synced.
+	l.persisted = position{all.active(), end}
 	if err := l.advanceMark(end.Point); err != nil {
 		return err
 	}

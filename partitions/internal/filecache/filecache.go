@@ -1,4 +1,5 @@
-// Package filecache lets any number of files share a bounded number of descriptors.
+// Package filecache lets any number of files share a bounded number of descriptors. It owns those descriptors, and of
+// this module calls only vfs.
 package filecache
 
 import (
@@ -50,24 +51,24 @@ type File struct {
 
 	syncing sync.Mutex // only one of two concurrent fsyncs would be told of an error
 
-	changed  sync.Cond // the file was unpinned, opened or closed
-	mode     vfs.Mode
-	handle   vfs.File
-	place    place // in cache.clean or cache.dirty
-	pins     int
-	moving   bool // being opened or closed
-	closed   bool
-	unsynced debt
-	syncErr  error // of the first failed fsync, which is never retried
+	changed      sync.Cond // the file was unpinned, opened or closed
+	mode         vfs.Mode
+	handle       vfs.File
+	link         queueLink // links it into cache.clean or cache.dirty
+	pins         int
+	inTransition bool // the file is being opened or closed
+	closed       bool
+	unsynced     dirtiness
+	syncErr      error // of the first failed fsync, which is never retried
 }
 
-// debt is what has been written to a file since its last fsync.
-type debt int
+// dirtiness is the kind of data that has been written to a file since its last fsync.
+type dirtiness int
 
 const (
-	nothing debt = iota
-	hints        // bytes that may be lost
-	data         // bytes whose loss must be noticed
+	nothing dirtiness = iota
+	hints             // bytes that may be lost
+	data              // bytes whose loss must be noticed
 )
 
 // Name returns the file's path.
@@ -78,7 +79,7 @@ func (f *File) Name() string { return f.name }
 func (f *File) SetMode(mode vfs.Mode) {
 	f.cache.mu.Lock()
 	defer f.cache.mu.Unlock()
-	for f.moving {
+	for f.inTransition {
 		f.changed.Wait()
 	}
 	f.mode = mode
@@ -101,12 +102,12 @@ func (f *File) Write(p []byte, pos int64) error { return f.write(p, pos, data) }
 // so eviction does not wait for them.
 func (f *File) WriteHint(p []byte, pos int64) error { return f.write(p, pos, hints) }
 
-func (f *File) write(p []byte, pos int64, owed debt) error {
+func (f *File) write(p []byte, pos int64, written dirtiness) error {
 	h, err := f.pin()
 	if err != nil {
 		return err
 	}
-	defer f.unpin(owed)
+	defer f.unpin(written)
 	_, err = h.WriteAt(p, pos)
 	return err
 }
@@ -145,7 +146,7 @@ func (f *File) Sync() error {
 		return err
 	}
 	defer f.unpinLocked()
-	if f.syncErr == nil { // an eviction may have failed while this call waited
+	if f.syncErr == nil { // an eviction's fsync may have failed while this call waited
 		f.unsynced = nothing
 		h := f.handle
 		f.syncErr = c.unlocked(h.Sync)
@@ -160,7 +161,7 @@ func (f *File) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	f.closed = true
-	for f.moving || f.pins > 0 {
+	for f.inTransition || f.pins > 0 {
 		f.changed.Wait()
 	}
 	if f.handle == nil {
@@ -176,10 +177,10 @@ func (f *File) pin() (vfs.File, error) {
 	return f.handle, err
 }
 
-func (f *File) unpin(owed debt) {
+func (f *File) unpin(written dirtiness) {
 	f.cache.mu.Lock()
 	defer f.cache.mu.Unlock()
-	f.unsynced = max(f.unsynced, owed)
+	f.unsynced = max(f.unsynced, written)
 	f.unpinLocked()
 }
 
@@ -189,7 +190,7 @@ func (f *File) pinLocked() error {
 		switch {
 		case f.closed:
 			return fs.ErrClosed
-		case f.moving:
+		case f.inTransition:
 			f.changed.Wait()
 		case f.handle != nil:
 			f.pins++
@@ -217,8 +218,8 @@ func (f *File) unpinLocked() {
 	c.room.Broadcast()
 }
 
-// makeRoom closes the stalest idle file, preferring one that needs no fsync, or
-// waits for a change if all are in use.
+// makeRoom closes the least recently used idle file, preferring one that needs no fsync. If every file is pinned, it
+// waits for a change.
 func (c *Cache) makeRoom() {
 	if f := c.clean.oldest; f != nil {
 		_ = c.release(f, false) // nothing that matters is unsynced
@@ -234,14 +235,14 @@ func (c *Cache) makeRoom() {
 func (c *Cache) acquire(f *File) error {
 	defer f.changed.Broadcast()
 	c.used++
-	f.moving = true
+	f.inTransition = true
 	var h vfs.File
 	mode := f.mode
 	err := c.unlocked(func() (err error) {
 		h, err = c.fs.Open(f.name, mode)
 		return err
 	})
-	f.moving = false
+	f.inTransition = false
 	if err != nil {
 		c.vacate()
 		return err
@@ -254,14 +255,14 @@ func (c *Cache) release(f *File, syncFirst bool) error {
 	defer f.changed.Broadcast()
 	f.leaveQueue()
 	h, syncFirst := f.handle, syncFirst && f.syncErr == nil
-	f.handle, f.moving = nil, true
+	f.handle, f.inTransition = nil, true
 	err := c.unlocked(func() (err error) {
 		if syncFirst {
 			err = h.Sync()
 		}
 		return cmp.Or(err, h.Close())
 	})
-	f.moving = false
+	f.inTransition = false
 	c.vacate()
 	return err
 }

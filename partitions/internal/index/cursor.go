@@ -7,20 +7,20 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 )
 
-// Point is a place between two entries of a log: the index, term and append
-// time of the one before, and the offset after it.
+// Point is a position between two entries of a log: the index, term and append time of the entry before it, and the
+// next offset.
 type Point struct {
 	Index, Term  uint64
 	Offset, Time int64
 }
 
-// PointAfter returns the place after the frame that h begins.
+// PointAfter returns the point after the frame whose header is h.
 func PointAfter(h batch.Header) Point {
 	return Point{Index: h.Index, Term: h.Term, Offset: h.NextOffset(), Time: h.AppendTime}
 }
 
-// Admits returns an error unless h may be the next frame. Offsets jump only at a
-// frame of no records, which is how a repair leaves a hole.
+// Admits returns an error unless h may be the header of the next frame. Offsets may jump only at a frame with no
+// records, which is how a repair leaves a hole.
 func (p Point) Admits(h batch.Header) error {
 	switch {
 	case h.Index != p.Index+1:
@@ -38,7 +38,7 @@ func (p Point) Admits(h batch.Header) error {
 // NoTime is the record time of a segment that has no records yet.
 const NoTime = math.MinInt64
 
-// Cursor is a Point in a segment's file, with all that is needed to carry on from there.
+// Cursor is a Point with its byte position in a segment's file. It has all that is needed to resume reading there.
 type Cursor struct {
 	Point
 	Pos int64
@@ -46,7 +46,7 @@ type Cursor struct {
 	FirstRecord, LastRecord int64
 }
 
-// Begin returns the cursor at the top of a segment that starts at p.
+// Begin returns the cursor at byte 0 of a segment that starts at p.
 func Begin(p Point) Cursor { return Cursor{Point: p, FirstRecord: NoTime, LastRecord: NoTime} }
 
 // After returns c moved past the frame that h begins.

@@ -1,15 +1,15 @@
-// Package index finds places in a segment by offset, Raft index or time.
+// Package index owns a segment's index files, and finds positions in the segment by offset, Raft index or time. Of this
+// module it calls only batch, filecache and vfs.
 //
-// An index is a sparse list of cursors: one at the top of the segment, one after
-// every 4 KiB, one after the first entry of each term and one at a sealed
-// segment's end. It is a cache, and anything in it can be rebuilt from the log.
+// An index is a sparse list of cursors: one at the start of the segment, one after every 4 KiB, one after the first
+// entry of each term and one at a sealed segment's end. It is a cache, and anything in it can be rebuilt from the log.
 //
-// Only cursors whose log bytes are durable reach the files, and Cut removes them
-// durably before those bytes go. So a row with a good checksum is always true,
-// although the files are not synced as they grow.
+// A cursor is written to the files only once the log bytes before it are durable, and Cut removes it durably before
+// those bytes are truncated. So a row with a good checksum is always correct, although the files are not synced as they
+// grow.
 //
-// The files are made by the first Flush. Until a segment is sealed or holds 4 KiB
-// it has none, since reading all of it costs less than reading them.
+// The files are made by the first Flush. A segment has none until it is sealed or holds 4 KiB, because until then
+// scanning the segment costs less than reading index files.
 package index
 
 import (
@@ -25,11 +25,11 @@ import (
 )
 
 const (
-	// Interval is the distance from one cursor at which the next is due.
+	// Interval is the number of log bytes after which the next cursor is added.
 	Interval = 4 << 10
 
-	// Cursors wait in memory until there are this many or they cover this much,
-	// which bounds both an idle log's size and the scan after a crash.
+	// Cursors wait in memory until there are pendingRows of them or they cover pendingBytes of the log. That bounds
+	// both the memory of an idle log and the scan after a crash.
 	pendingRows  = 64
 	pendingBytes = 8 << 20
 )
@@ -37,11 +37,11 @@ const (
 // ErrDamaged means that the index has to be rebuilt.
 var ErrDamaged = errors.New("the index is damaged")
 
-// Index is the index of one segment. Add, Flush and searches may run beside each
-// other, one Add and one Flush or Sync at a time; Load, Cut and Reset need it to themselves.
+// Index is the index of one segment. One Add, one Flush or Sync, and any number of searches may run concurrently. Load,
+// Cut and Reset need exclusive access.
 type Index struct {
 	fs    vfs.FS
-	top   Cursor
+	start Cursor
 	files [len(layouts)]*filecache.File
 
 	found    bool // both files are in the folder
@@ -56,7 +56,7 @@ type Index struct {
 // New returns the index of an empty segment that starts at start, without I/O.
 // Its files have the name stem.
 func New(cache *filecache.Cache, stem string, start Point) *Index {
-	x := &Index{fs: cache.FS(), top: Begin(start), pending: []Cursor{Begin(start)}}
+	x := &Index{fs: cache.FS(), start: Begin(start), pending: []Cursor{Begin(start)}}
 	for kind, l := range layouts {
 		x.files[kind] = cache.File(stem+l.suffix, vfs.Create)
 	}
@@ -82,7 +82,7 @@ func (x *Index) Load(logSize int64) (excess bool, err error) {
 	if rows > 0 {
 		if first, err := x.row(0); err != nil && !errors.Is(err, ErrDamaged) {
 			return false, err
-		} else if err != nil || first != x.top {
+		} else if err != nil || first != x.start {
 			rows = 0
 		}
 	}
@@ -109,7 +109,7 @@ func (x *Index) Last() Cursor {
 	return x.lastStored
 }
 
-// Due reports whether c, the place after a frame, belongs in an index that ends with last.
+// Due reports whether c, the cursor after a frame, should be added to an index that ends with last.
 func Due(last, c Cursor) bool { return c.Pos-last.Pos >= Interval || c.Term != last.Term }
 
 // Add appends c to the index, in memory.
@@ -126,8 +126,8 @@ func (x *Index) Behind(size int64) bool {
 	return size-x.lastStored.Pos >= Interval
 }
 
-// Backlogged reports whether a Flush is worth while for a segment of size bytes:
-// it has outgrown having no files, or enough cursors wait in memory.
+// Backlogged reports whether a Flush is worthwhile for a segment of size bytes. It is if the segment has grown large
+// enough to need index files, or if enough cursors are waiting in memory.
 func (x *Index) Backlogged(size int64) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -192,8 +192,8 @@ func (x *Index) willWrite() {
 	}
 }
 
-// Reset forgets all but the top of the segment. The caller must Cut before it flushes.
-func (x *Index) Reset() { x.stored, x.lastStored, x.pending = 0, Cursor{}, []Cursor{x.top} }
+// Reset forgets every cursor but the one at the start of the segment. The caller must Cut before it flushes.
+func (x *Index) Reset() { x.stored, x.lastStored, x.pending = 0, Cursor{}, []Cursor{x.start} }
 
 // Sync makes the flushed cursors durable, and is free if they are already.
 func (x *Index) Sync() error {
@@ -207,4 +207,4 @@ func (x *Index) Sync() error {
 // Close releases the files.
 func (x *Index) Close() error { return errors.Join(x.files[byOffset].Close(), x.files[byTime].Close()) }
 
-func (x *Index) table(kind int) table { return table{kind, x.top.Offset} }
+func (x *Index) table(kind int) table { return table{kind, x.start.Offset} }

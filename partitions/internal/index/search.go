@@ -2,25 +2,25 @@ package index
 
 import "sort"
 
-// Search returns the last cursor for which before holds, or the top of the
-// segment. before may look at all but the times, and must hold for a prefix.
+// Search returns the last cursor for which before holds, or else the start of the segment. before must not use the
+// cursor's times, which are in the other file. It must be true for a prefix of the cursors and false for the rest.
 func (x *Index) Search(before func(Cursor) bool) (Cursor, error) {
 	c, _, err := x.search(byOffset, before)
 	return c, err
 }
 
-// SearchTime returns the last cursor with only entries older than timeMs before
-// it, or the top of the segment.
+// SearchTime returns the last cursor that has only entries older than timeMs before it, or else the start of the
+// segment.
 func (x *Index) SearchTime(timeMs int64) (Cursor, error) {
 	c, _, err := x.search(byTime, func(c Cursor) bool { return c.Time < timeMs })
 	return c, err
 }
 
-// Terms returns the place after the first entry of each term that begins in the
-// segment, for one binary search each.
+// Terms returns the point after the first entry of each term that begins in the segment. It does one binary search for
+// each term.
 func (x *Index) Terms() ([]Point, error) {
 	var terms []Point
-	for term, last := x.top.Term, x.Last().Term; term < last; term = terms[len(terms)-1].Term {
+	for term, last := x.start.Term, x.Last().Term; term < last; term = terms[len(terms)-1].Term {
 		_, n, err := x.search(byOffset, func(c Cursor) bool { return c.Term <= term })
 		if err != nil {
 			return nil, err
@@ -37,7 +37,7 @@ func (x *Index) Terms() ([]Point, error) {
 	return terms, nil
 }
 
-// search also returns the cursor's row number. Readers at the end of a log are
+// search is Search in one of the two files, and also returns the cursor's row number. Readers at the end of a log are
 // answered from memory, and others from the page cache.
 func (x *Index) search(kind int, before func(Cursor) bool) (Cursor, int, error) {
 	c, n, found := x.searchMemory(before)
@@ -59,13 +59,14 @@ func (x *Index) search(kind int, before func(Cursor) bool) (Cursor, int, error) 
 		}
 	}
 	if lo == 0 {
-		return x.top, 0, nil
+		return x.start, 0, nil
 	}
 	c, err := x.row(lo)
 	return c, lo, err
 }
 
-// searchMemory returns the answer, or else a row that lies past it.
+// searchMemory searches the cursors that are in memory. If the answer is not among them, n is a row that comes after
+// it.
 func (x *Index) searchMemory(before func(Cursor) bool) (c Cursor, n int, found bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -74,7 +75,7 @@ func (x *Index) searchMemory(before func(Cursor) bool) (c Cursor, n int, found b
 	case i > 0:
 		return x.pending[i-1], x.stored + i - 1, true
 	case x.stored == 0:
-		return x.top, 0, true
+		return x.start, 0, true
 	default:
 		return x.lastStored, x.stored - 1, before(x.lastStored)
 	}

@@ -61,8 +61,7 @@ type table struct {
 	base int64
 }
 
-// checksum also covers where a row belongs, so that one from another place,
-// file or segment does not pass.
+// checksum covers the row's number, file and segment as well as its values, so that a misplaced row fails the check.
 func (t table) checksum(values []byte, n int) uint32 {
 	seed := uint32(t.base) ^ uint32(t.base>>32)
 	return crc32.Update(seed, castagnoli, values) ^ uint32(2*n+t.kind)
@@ -95,9 +94,8 @@ func (t table) readRow(r io.ReaderAt, scratch *[rowSize]byte, n int, c Cursor) (
 	return t.decodeRow(scratch[:got], n, c)
 }
 
-// Salvage returns every intact cursor in the index files named stem, and whether
-// that is all they hold. It changes nothing, and takes an unreadable file for a
-// damaged one.
+// Salvage returns every intact cursor in the index files named stem, and whether the files hold nothing else. It
+// changes nothing, and treats an unreadable file as damaged.
 func Salvage(fsys vfs.FS, stem string, base int64) (cursors []Cursor, intact bool) {
 	const limit = 1 << 30
 	offsets, err1 := vfs.ReadFile(fsys, stem+OffsetSuffix, limit)

@@ -17,7 +17,7 @@ import (
 //	block   file id (8) | size of the records (4) | checksum of all else (4) | records
 //	record  segment's base offset (8) | position (8) | size of the frames (4) | size of the folder's name (1) | name | frames
 //
-// The id tells a block from one that an earlier use of the file left there.
+// Files are reused, so the id distinguishes a block from a stale one that an earlier use left there.
 const (
 	pageSize       = 4 << 10
 	blockOverhead  = 16
@@ -30,10 +30,12 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
-// idStep leads from one file's id to the next. It changes every byte, so that no torn write turns an old id into a new one.
+// idStep is added to a file's id to get the next file's. It changes every byte of the id, so that a torn write cannot
+// turn an old id into the new one.
 const idStep = 0x9e3779b97f4a7c15
 
-// A label is what a file's name says. It shows a file that was cut short, and an earlier one that has lost its last block.
+// A label is the information in a journal file's name. The size reveals a file that was cut short, and previousEnd
+// reveals that the file before it has lost its last block.
 type label struct {
 	id          uint64
 	size        int64
@@ -51,8 +53,8 @@ func parseLabel(name string) (l label, ok bool) {
 
 func padded(size int) int { return (size + pageSize - 1) &^ (pageSize - 1) }
 
-// pack fills buf with a block of the leading pieces, all but its header, and
-// returns how many it holds. It stops at one that cannot be read back whole.
+// pack fills buf with a block of the leading pieces, and returns how many it holds. It leaves the header for seal to
+// fill in. It stops at a piece that cannot be read back whole from its segment.
 func pack(buf []byte, pieces []Piece) (block []byte, n int) {
 	block = slices.Grow(buf[:0], blockOverhead)[:blockOverhead]
 	for _, p := range pieces {
@@ -64,7 +66,8 @@ func pack(buf []byte, pieces []Piece) (block []byte, n int) {
 		b = le.AppendUint64(b, uint64(p.Range.From.Pos))
 		b = le.AppendUint32(b, uint32(p.Range.Size()))
 		b = append(append(b, byte(len(p.Folder))), p.Folder...)
-		if b, _ = p.Segment.Read(b, p.Range); len(b) != end { // The log's own fsync and reads report the cause.
+		b, _ = p.Segment.Read(b, p.Range) // The log's own fsync and reads report any error.
+		if len(b) != end {
 			break
 		}
 		block, n = b, n+1
@@ -92,7 +95,7 @@ type Record struct {
 	From, To  index.Point // From's term and time are the first frame's
 }
 
-// unpack returns a block's records, which share its bytes, if all of it is sound.
+// unpack returns a block's records, which alias its bytes. ok is false unless the whole block is valid.
 func unpack(block []byte) (records []Record, ok bool) {
 	if le.Uint32(block[12:]) != checksum(block) {
 		return nil, false
@@ -107,7 +110,8 @@ func unpack(block []byte) (records []Record, ok bool) {
 			return nil, false
 		}
 		r := Record{Folder: string(b[recordOverhead:frames]), Base: int64(le.Uint64(b)), Pos: int64(le.Uint64(b[8:])), Frames: b[frames:end]}
-		if r.From, r.To, ok = boundsOf(r.Frames); !ok || r.Base < 0 || r.Pos < 0 || !isFolderName(r.Folder) {
+		r.From, r.To, ok = boundsOf(r.Frames)
+		if !ok || r.Base < 0 || r.Pos < 0 || !isFolderName(r.Folder) {
 			return nil, false
 		}
 		records, b = append(records, r), b[end:]
@@ -125,7 +129,8 @@ func boundsOf(run []byte) (from, to index.Point, ok bool) {
 		if err != nil {
 			return from, to, false
 		}
-		if rest = after; len(rest) == 0 {
+		rest = after
+		if len(rest) == 0 {
 			h := batch.Frame(run).Header()
 			return index.Point{Index: h.Index - 1, Term: h.Term, Offset: h.BaseOffset, Time: h.AppendTime}, index.PointAfter(f.Header()), true
 		}

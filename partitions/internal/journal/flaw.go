@@ -6,7 +6,7 @@ import (
 	"syscall"
 )
 
-// A Flaw is a run of bytes that were durable, and now cannot be read or put back.
+// A Flaw is a run of journal bytes that were durable, and now cannot be read or written back to their segment.
 type Flaw struct {
 	File      string
 	Pos, Size int64
@@ -15,13 +15,14 @@ type Flaw struct {
 
 var errWrongBytes = errors.New("part of the journal is wrong or missing")
 
-// hindrances are no damage: once the operator removes one, the journal replays whole.
-var hindrances = []error{fs.ErrPermission, syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EMFILE, syscall.ENFILE}
+// transientErrors do not mean damage: once the operator has removed the cause, the whole journal can be replayed.
+var transientErrors = []error{fs.ErrPermission, syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EMFILE, syscall.ENFILE}
 
-// hindrance returns the first among the causes of flaws, so that no repair gives up a journal over it.
-func hindrance(flaws []Flaw) error {
+// firstTransientError returns the first transient error among the causes of flaws, or nil. Callers fail with it instead
+// of reporting the flaws, so that a repair never discards a journal that is intact.
+func firstTransientError(flaws []Flaw) error {
 	for _, f := range flaws {
-		for _, h := range hindrances {
+		for _, h := range transientErrors {
 			if errors.Is(f.Cause, h) {
 				return f.Cause
 			}

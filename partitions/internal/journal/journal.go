@@ -1,9 +1,10 @@
-// Package journal makes small appends to many logs durable with one fsync.
+// Package journal makes small appends to many logs durable with one fsync. It owns the journal folder, and writes to
+// segments and durable marks only in Replay. Of this module it calls only batch, vfs and the other packages of
+// partitions/internal.
 //
-// It keeps copies of bytes that are in segments' files and not yet synced there.
-// Nothing reads them but Replay, after a crash. It writes two files by turns: while
-// one fills, the logs that have pieces in the other are synced, and then that one
-// is written over, which needs no fsync of the file system's own records.
+// It keeps copies of bytes that have been written to segment files and not yet synced there. Only Replay uses them,
+// after a crash. The journal alternates between two files. While one fills, the other is retired: the logs that have
+// pieces in it are synced, and it is then reused. Overwriting a file needs no fsync of file-system metadata.
 package journal
 
 import (
@@ -24,13 +25,14 @@ import (
 const (
 	// Folder is the journal's name in a data folder. It is there from first use to a clean stop.
 	Folder = "journal"
-	// MaxPiece is the size of the largest piece. More is worth an fsync of its own, and not a second copy.
+	// MaxPiece is the size of the largest piece. For more bytes, an fsync of the segment costs less than a second copy.
 	MaxPiece = 128 << 10
 
 	spareFile = "spare"
 
-	// Acknowledgements wait for the same disk.
-	catchUpsAtOnce = 8
+	// parallelSegmentSyncs bounds the fsyncs that retire a file. It is low because acknowledgements wait for the same
+	// disk.
+	parallelSegmentSyncs = 8
 )
 
 // A Piece is a run of frames in a segment. All that comes before it in its log is durable.
@@ -38,8 +40,8 @@ type Piece struct {
 	Folder  string // the log's
 	Segment *segment.Segment
 	Range   segment.Range
-	// CatchUp syncs the log's own files, at least as far as its pieces go.
-	CatchUp func() error
+	// SyncSegment syncs the log's own files, at least up to the end of its pieces.
+	SyncSegment func() error
 }
 
 // Options configure a Journal.
@@ -53,7 +55,7 @@ type Options struct {
 	FileSize func(logs int) int64
 }
 
-// Retiring a file takes an fsync for each of its logs, so more logs get larger files.
+// fileSize gives more logs a larger file, because retiring a file takes an fsync for each of its logs.
 func fileSize(logs int) int64 { return min(max(int64(logs)*256<<10, 4<<20), 64<<20) }
 
 // A Journal is safe for concurrent use.
@@ -77,10 +79,10 @@ type Journal struct {
 type file struct {
 	vfs.File
 	label
-	name     string
-	end      int64
-	catchUps map[string]func() error // by folder
-	folded   map[string]bool         // those folders in lower case, since some file systems ignore it
+	name         string
+	end          int64
+	segmentSyncs map[string]func() error // by folder
+	folded       map[string]bool         // the same folders in lower case, since some file systems ignore case
 }
 
 func (f *file) holds(folder string) bool { return f != nil && f.folded[strings.ToLower(folder)] }
@@ -90,14 +92,14 @@ func New(o Options) *Journal {
 	if o.FileSize == nil {
 		o.FileSize = fileSize
 	}
-	// Nobody may guess an id, or a record's value could pose as a block.
+	// The first id is random. If it could be guessed, a record's value could be crafted to look like a block.
 	j := &Journal{Options: o, dir: filepath.Join(o.DataDir, Folder), nextID: rand.Uint64(), size: o.FileSize(0)}
 	j.retired.L = &j.mu
 	return j
 }
 
-// Write makes the leading pieces durable, and returns how many. The rest need
-// fsyncs of their own: the journal is full, has failed or is not worth starting.
+// Write makes the leading pieces durable, and returns how many. The caller must sync the rest in their own files. That
+// happens if the journal is full or has failed, or if it is not in use yet and there is only one piece.
 func (j *Journal) Write(pieces []Piece) (written int) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -106,7 +108,8 @@ func (j *Journal) Write(pieces []Piece) (written int) {
 	}
 	for written < len(pieces) && j.failed == nil {
 		block, n := pack(j.buf, pieces[written:])
-		if j.buf = block; n == 0 || !j.makeRoom(int64(padded(len(block)))) {
+		j.buf = block
+		if n == 0 || !j.makeRoom(int64(padded(len(block)))) {
 			break
 		}
 		if err := j.active.add(block, pieces[written:written+n]); err != nil {
@@ -120,13 +123,14 @@ func (j *Journal) Write(pieces []Piece) (written int) {
 
 // add syncs each block before the next is written, so a crash can tear only the last.
 func (f *file) add(block []byte, pieces []Piece) error {
-	for _, p := range pieces { // Even a write that fails may be found later.
-		if f.catchUps[p.Folder] == nil {
-			f.catchUps[p.Folder], f.folded[strings.ToLower(p.Folder)] = p.CatchUp, true
+	for _, p := range pieces { // Note them first, since even a failed write may be replayed.
+		if f.segmentSyncs[p.Folder] == nil {
+			f.segmentSyncs[p.Folder], f.folded[strings.ToLower(p.Folder)] = p.SyncSegment, true
 		}
 	}
 	n, err := f.WriteAt(seal(block, f.id), f.end)
-	if f.end += int64(n); err != nil {
+	f.end += int64(n)
+	if err != nil {
 		return err
 	}
 	return f.Sync()
@@ -142,7 +146,7 @@ func (j *Journal) makeRoom(bytes int64) bool {
 		if j.old != nil {
 			return false
 		}
-		j.size = max(j.size, j.FileSize(len(f.catchUps)))
+		j.size = max(j.size, j.FileSize(len(f.segmentSyncs)))
 		j.retireActive()
 	}
 	j.size = max(j.size, bytes)
@@ -178,7 +182,7 @@ func (j *Journal) begin() error {
 	if err != nil {
 		return err
 	}
-	j.active = &file{File: f, label: next, name: name, catchUps: map[string]func() error{}, folded: map[string]bool{}}
+	j.active = &file{File: f, label: next, name: name, segmentSyncs: map[string]func() error{}, folded: map[string]bool{}}
 	j.nextID, j.spare = j.nextID+idStep, 0
 	return nil
 }
@@ -208,15 +212,16 @@ func (j *Journal) fail(err error) {
 	}
 }
 
-// retireActive starts to free the active file. There is no old one. Close waits for the goroutine.
+// retireActive starts a goroutine that syncs the active file's logs and then makes it the spare. j.old must be nil.
+// Close waits for the goroutine.
 func (j *Journal) retireActive() {
 	f := j.active
 	j.old, j.active = f, nil
 	go func() {
 		var g errgroup.Group
-		g.SetLimit(catchUpsAtOnce)
-		for _, catchUp := range f.catchUps {
-			g.Go(catchUp)
+		g.SetLimit(parallelSegmentSyncs)
+		for _, syncSegment := range f.segmentSyncs {
+			g.Go(syncSegment)
 		}
 		err := errors.Join(g.Wait(), f.Close())
 
@@ -235,8 +240,8 @@ func (j *Journal) retireActive() {
 	}()
 }
 
-// Forget returns once no piece of a folder's log could be replayed. That must come
-// before the log is cut short or another takes its name. It may call any CatchUp.
+// Forget returns once no piece of a folder's log could be replayed. Call it before the log is truncated, or before
+// another log takes its name. It may call the SyncSegment of any log.
 func (j *Journal) Forget(folder string) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -256,7 +261,8 @@ func (j *Journal) retireWhile(unwanted func(*file) bool) error {
 	return nil
 }
 
-// Close has every log catch up and removes the journal. If one cannot, the next start replays it.
+// Close syncs every log that has pieces in the journal, and then removes the journal. If a sync fails, the journal
+// stays and the next start replays it.
 func (j *Journal) Close() error {
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -12,12 +12,12 @@ import (
 	"github.com/arusmq/arus/partitions/internal/index"
 )
 
-// A Stretch is the entries of a log that the journal holds. The segments were synced as far as From.
-type Stretch struct{ From, To index.Point }
+// An Extent is the range of a log's entries that the journal holds. The log's segments were synced as far as From.
+type Extent struct{ From, To index.Point }
 
 // Contents is what a crash left in a journal.
 type Contents struct {
-	Logs  map[string]Stretch // by folder
+	Logs  map[string]Extent // by folder
 	Flaws []Flaw
 }
 
@@ -28,7 +28,8 @@ func Survey(fsys vfs.FS, dataDir string) (Contents, error) {
 	if err != nil || len(first.Flaws) == 0 {
 		return first, err
 	}
-	// A block that was read half written is whole by now, and a file that was being reused is gone.
+	// A flaw counts only if a second read finds it too. If a broker is running, a block that was half written is whole
+	// by now, and a file that was being reused is gone.
 	second, err := read(fsys, dataDir, skip)
 	second.Flaws = slices.DeleteFunc(second.Flaws, func(f Flaw) bool {
 		return !slices.ContainsFunc(first.Flaws, func(g Flaw) bool { return f.File == g.File && f.Pos == g.Pos && f.Size == g.Size })
@@ -36,26 +37,26 @@ func Survey(fsys vfs.FS, dataDir string) (Contents, error) {
 	return second, err
 }
 
-// read visits the records of every sound block. They last until visit returns.
+// read visits the records of every valid block. A record's bytes are valid only until visit returns.
 func read(fsys vfs.FS, dataDir string, visit func(Record)) (Contents, error) {
 	dir := filepath.Join(dataDir, Folder)
-	r := reader{fs: fsys, visit: visit, Contents: Contents{Logs: map[string]Stretch{}}}
+	r := reader{fs: fsys, visit: visit, Contents: Contents{Logs: map[string]Extent{}}}
 	names, err := fsys.List(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r.Contents, nil
 	}
-	vouched := map[uint64]int64{} // by id, how much of that file the next one knows to be durable
+	knownDurable := map[uint64]int64{} // by id, how much of that file the next file's name says is durable
 	for _, name := range names {
 		if l, ok := parseLabel(name); ok {
-			vouched[l.id-idStep] = l.previousEnd
+			knownDurable[l.id-idStep] = l.previousEnd
 		}
 	}
 	for _, name := range names {
 		if l, ok := parseLabel(name); ok {
-			r.readFile(filepath.Join(dir, name), l, vouched[l.id])
+			r.readFile(filepath.Join(dir, name), l, knownDurable[l.id])
 		}
 	}
-	return r.Contents, cmp.Or(err, hindrance(r.Flaws))
+	return r.Contents, cmp.Or(err, firstTransientError(r.Flaws))
 }
 
 type reader struct {
@@ -65,13 +66,13 @@ type reader struct {
 	buf   []byte
 }
 
-// readFile tries every page. A block is begun only once those before it are
-// durable, so a flaw is a torn write if no block follows it, and damage if one does.
-func (r *reader) readFile(name string, l label, vouched int64) {
-	sound := int64(0) // all before it is read or reported
+// readFile looks for a block at every page. A block is written only once those before it are durable. So bad bytes are
+// a torn write if no block follows them, and damage if one does.
+func (r *reader) readFile(name string, l label, knownDurable int64) {
+	checked := int64(0) // every byte before it has been read or reported as a flaw
 	flawUpTo := func(pos int64, cause error) {
-		if pos > sound {
-			r.Flaws, sound = append(r.Flaws, Flaw{name, sound, pos - sound, cause}), pos
+		if pos > checked {
+			r.Flaws, checked = append(r.Flaws, Flaw{name, checked, pos - checked, cause}), pos
 		}
 	}
 	f, err := r.fs.Open(name, vfs.ReadOnly)
@@ -82,13 +83,13 @@ func (r *reader) readFile(name string, l label, vouched int64) {
 		return
 	}
 	defer f.Close()
-	for pos := int64(0); pos < l.size; pos = max(pos+pageSize, sound) {
+	for pos := int64(0); pos < l.size; pos = max(pos+pageSize, checked) {
 		page, err := r.readAt(f, pos, pageSize)
 		if err == nil && le.Uint64(page) == l.id {
 			flawUpTo(pos, errWrongBytes)
 			var n int64
 			n, err = r.readBlock(f, pos, min(blockOverhead+int64(le.Uint32(page[8:])), l.size-pos, maxBlockSize))
-			sound += n
+			checked += n
 		}
 		if errors.Is(err, io.EOF) {
 			flawUpTo(l.size, errWrongBytes)
@@ -96,10 +97,11 @@ func (r *reader) readFile(name string, l label, vouched int64) {
 			flawUpTo(pos+pageSize, err)
 		}
 	}
-	flawUpTo(vouched, errWrongBytes)
+	flawUpTo(knownDurable, errWrongBytes)
 }
 
-// readBlock returns the bytes that the block at pos takes up, or 0 if it is not sound.
+// readBlock visits the records of the block at pos, and returns its padded size. It returns 0 if the block is not
+// valid.
 func (r *reader) readBlock(f vfs.File, pos, size int64) (int64, error) {
 	block, err := r.readAt(f, pos, padded(int(size)))
 	if err != nil {

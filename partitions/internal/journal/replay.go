@@ -19,9 +19,9 @@ import (
 	"github.com/arusmq/arus/partitions/internal/syncer"
 )
 
-// Replay durably puts what a crash left in the journal back in the segments, and removes
-// the journal. With flaws it puts back all that it can and keeps the journal, and the caller
-// must load no log. If it is interrupted it can run again, since it writes only what was there.
+// Replay durably copies what a crash left in the journal back to the segments, and removes the journal. If it returns
+// flaws, it has copied all that it can and kept the journal, and the caller must not load any log. It is safe to run
+// again after an interruption, because it writes only bytes that the segments already had.
 func Replay(cache *filecache.Cache, dataDir string) ([]Flaw, error) {
 	fsys := cache.FS()
 	if _, err := fsys.Stat(filepath.Join(dataDir, Folder)); errors.Is(err, fs.ErrNotExist) {
@@ -34,12 +34,12 @@ func Replay(cache *filecache.Cache, dataDir string) ([]Flaw, error) {
 	}
 	flaws := slices.Concat(found.Flaws, r.syncTargets())
 	for folder, held := range found.Logs {
-		// Only the marks will show what is missing, once a flawed journal is set aside.
+		// With flaws, the mark is synced: once the journal is set aside, only the marks show what is missing.
 		if err := r.raiseMark(folder, held.To, len(flaws) > 0); err != nil {
 			flaws = append(flaws, Flaw{File: filepath.Join(dataDir, folder, meta.MarkFile), Cause: err})
 		}
 	}
-	if err := hindrance(flaws); err != nil {
+	if err := firstTransientError(flaws); err != nil {
 		return nil, err
 	}
 	if len(flaws) > 0 {
@@ -48,7 +48,7 @@ func Replay(cache *filecache.Cache, dataDir string) ([]Flaw, error) {
 	return nil, remove(fsys, dataDir)
 }
 
-// SetAside gives up a journal that Replay found flawed, and returns where it is kept.
+// SetAside renames a journal in which Replay found flaws, so that it is never replayed, and returns its new path.
 func SetAside(fsys vfs.FS, dataDir string) (string, error) {
 	kept := filepath.Join(dataDir, Folder+".damaged."+rand.Text())
 	if err := fsys.Rename(filepath.Join(dataDir, Folder), kept); err != nil {
@@ -74,7 +74,8 @@ func (r replay) put(record Record) {
 	name := segment.Stem(filepath.Join(r.dataDir, record.Folder), record.Base) + segment.LogSuffix
 	t := r.targets[name]
 	if t == nil {
-		// No fsync covers a permission, so one that is read-only may still lack these. Recovery seals it again.
+		// A sealed segment may still lack these bytes, because no fsync covers the permission that seals it. So it is
+		// made writable here, and recovery seals it again.
 		t = &target{file: r.cache.File(name, vfs.ReadWrite), err: r.cache.FS().SetReadOnly(name, false)}
 		r.targets[name] = t
 	}
@@ -101,11 +102,11 @@ func (r replay) syncTargets() (flaws []Flaw) {
 	return flaws
 }
 
-// raiseMark keeps recovery from taking damage before end for a torn tail.
+// raiseMark advances a log's durable mark to end, so that recovery does not mistake damage before end for a torn tail.
 func (r replay) raiseMark(folder string, end index.Point, durably bool) error {
 	dir := filepath.Join(r.dataDir, folder)
 	was, err := meta.ReadMark(r.cache.FS(), dir)
-	if errors.Is(err, meta.ErrUnreadable) { // The log is gone, or recovery takes any flaw for damage.
+	if errors.Is(err, meta.ErrUnreadable) { // The log is gone, or it has no mark and recovery treats any flaw as damage.
 		return nil
 	} else if err != nil || was.Index > end.Index {
 		return err

@@ -1,5 +1,6 @@
-// Package meta keeps the small files beside a log's segments: where it starts,
-// how far it is known to be durable, and whether a change to it is under way.
+// Package meta owns the small files beside a log's segments: where the log starts, the durable mark (how far it is
+// known to be synced), and the dirty flag (a change to its files is under way). Of this module it calls only filecache,
+// index and vfs.
 package meta
 
 import (
@@ -17,9 +18,9 @@ import (
 
 // The files' names in a partition's folder.
 const (
-	StartFile     = "start"
-	MarkFile      = "durable"
-	UnsettledFile = "unsettled"
+	StartFile = "start"
+	MarkFile  = "durable"
+	DirtyFile = "unsettled"
 )
 
 const (
@@ -37,8 +38,8 @@ var ErrUnreadable = errors.New("the file is missing or does not match its checks
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Record is the content of the start file and of each slot of the mark. All hold
-// the topic id, so that it outlives damage to one of them.
+// Record is the content of the start file and of each slot of the mark file. Each holds the topic id, so that the id
+// survives damage to any one of them.
 type Record struct {
 	index.Point
 	TopicID string
@@ -91,25 +92,23 @@ func read(fsys vfs.FS, name string) (Record, error) {
 	return best, err
 }
 
-// Furnish writes the start and the mark of an empty log into a folder that is not
-// in use yet. The caller syncs the folder.
-func Furnish(fsys vfs.FS, dir string, start Record) error {
+// Init writes the start and the mark of an empty log into a folder that is not in use yet. The caller syncs the folder.
+func Init(fsys vfs.FS, dir string, start Record) error {
 	if err := vfs.WriteNew(fsys, filepath.Join(dir, StartFile), start.encode()); err != nil {
 		return err
 	}
 	return vfs.WriteNew(fsys, filepath.Join(dir, MarkFile), start.encodeMark())
 }
 
-// Unsettle comes before a change that shortens or replaces a log's files. If the
-// process dies before it has synced that change, the folder may look sound and
-// yet not be durable; this note tells the next start to sync it. The note itself
-// needs no sync, because all that is found after a power cut is durable.
-func Unsettle(fsys vfs.FS, dir string) error {
-	return vfs.Touch(fsys, filepath.Join(dir, UnsettledFile))
+// SetDirty creates the dirty flag. Call it before a change that shortens or replaces a log's files. If the process dies
+// before it has synced that change, the folder may look intact and yet not be durable, and the flag tells the next
+// start to sync it. The flag itself needs no sync, because whatever is found after a power cut is durable.
+func SetDirty(fsys vfs.FS, dir string) error {
+	return vfs.Touch(fsys, filepath.Join(dir, DirtyFile))
 }
 
-// Settle withdraws the note, once the folder and its last segment are durable.
-func Settle(fsys vfs.FS, dir string) error { return fsys.Remove(filepath.Join(dir, UnsettledFile)) }
+// ClearDirty removes the dirty flag. Call it once the folder and its last segment are durable.
+func ClearDirty(fsys vfs.FS, dir string) error { return fsys.Remove(filepath.Join(dir, DirtyFile)) }
 
 // ReadStart returns where the log in dir starts.
 func ReadStart(fsys vfs.FS, dir string) (Record, error) {
@@ -138,9 +137,9 @@ func (r Record) encodeMark() []byte {
 	return slots
 }
 
-// The live slot is overwritten after every fsync of the log and never waited
-// for: any version of it is a true lower bound. The floor is there for when a
-// power cut tears the live one, so it is never written in place.
+// The mark file has two slots. The live slot is overwritten after every fsync of the log, and nothing waits for that
+// write, because any version of it is a correct lower bound. The floor slot is the fallback for when a power cut tears
+// the live slot, so it is never written in place.
 const (
 	floorSlot = 0
 	liveSlot  = slotSize
@@ -158,8 +157,8 @@ func OpenMark(cache *filecache.Cache, dir, topicID string) *Mark {
 	return &Mark{cache, cache.File(filepath.Join(dir, MarkFile), vfs.ReadWrite), dir, topicID}
 }
 
-// Advance notes that the log is durable up to p. The note survives the death of
-// the process, and perhaps a power cut.
+// Advance records that the log is durable up to p. It does not sync, so the record survives the death of the process
+// but may not survive a power cut.
 func (m *Mark) Advance(p index.Point) error {
 	return m.file.WriteHint(Record{p, m.topicID}.encode(), liveSlot)
 }

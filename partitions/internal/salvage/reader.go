@@ -10,8 +10,7 @@ import (
 	"github.com/arusmq/arus/partitions/internal/segment"
 )
 
-// A reader goes through a log from one true frame boundary to the next. It is in
-// one of three states:
+// A reader goes through a log from one real frame boundary to the next. It is in one of three states:
 //
 //	following  no gap is open, and the next frame should follow on from at
 //	lost       gaps are open; what they hold is known once a good header turns up
@@ -22,11 +21,11 @@ type reader struct {
 	progress func(bytes int64) error
 
 	at   index.Point // after the last entry that is accounted for
-	gaps []openGap
+	gaps []pendingGap
 	torn bool
 }
 
-type openGap struct {
+type pendingGap struct {
 	*Gap
 	in *Segment
 }
@@ -87,7 +86,7 @@ func (r *reader) readSegment(seg *Segment, next int64) error {
 func (r *reader) step(f file, pos int64) (int64, error) {
 	h, err := f.window.Header(pos)
 	if err == nil {
-		err = r.place(f, pos, h)
+		err = r.checkPosition(f, pos, h)
 	}
 	headerGood := err == nil
 	if headerGood {
@@ -104,16 +103,16 @@ func (r *reader) step(f file, pos int64) (int64, error) {
 		return f.Size, nil
 	case headerGood: // it says exactly what is lost
 		end := min(pos+int64(h.FrameSize()), f.Size)
-		r.lose(f.Segment, pos, end, err)
+		r.openGap(f.Segment, pos, end, err)
 		return end, r.closeGaps(index.PointAfter(h))
 	}
 	end, resyncErr := r.resync(f, pos)
-	r.lose(f.Segment, pos, end, err)
+	r.openGap(f.Segment, pos, end, err)
 	return end, resyncErr
 }
 
-// place checks that the intact header h belongs at pos, and ends any gap before it.
-func (r *reader) place(f file, pos int64, h batch.Header) error {
+// checkPosition checks that the intact header h belongs at pos, and closes any gap before it.
+func (r *reader) checkPosition(f file, pos int64, h batch.Header) error {
 	wrong := r.at.Admits(h)
 	if len(r.gaps) == 0 && wrong == nil {
 		return nil
@@ -123,7 +122,7 @@ func (r *reader) place(f file, pos int64, h batch.Header) error {
 		return fmt.Errorf("%w: entry %d at offset %d does not belong here", batch.ErrCorrupt, h.Index, h.BaseOffset)
 	}
 	if len(r.gaps) == 0 {
-		r.lose(f.Segment, 0, 0, wrong)
+		r.openGap(f.Segment, 0, 0, wrong)
 	}
 	if pos == 0 {
 		return r.closeGaps(pointBefore(h, f.Base))
@@ -131,13 +130,13 @@ func (r *reader) place(f file, pos int64, h batch.Header) error {
 	return r.closeGaps(pointBefore(h, h.BaseOffset))
 }
 
-// plausible reports whether h could come at some later place in f.
+// plausible reports whether h could belong at some later position in f.
 func (r *reader) plausible(f file, h batch.Header) bool {
 	return h.Index > r.at.Index && h.Term >= r.at.Term && h.AppendTime >= r.at.Time &&
 		h.BaseOffset >= max(r.at.Offset, f.Base) && (f.next < 0 || h.NextOffset() <= f.next)
 }
 
-// pointBefore stands in for the place before h, whose true term and time are lost.
+// pointBefore approximates the point before h. The real term and time of the entry before it are lost, so it uses h's.
 func pointBefore(h batch.Header, offset int64) index.Point {
 	return index.Point{Index: h.Index - 1, Term: h.Term, Offset: offset, Time: h.AppendTime}
 }
@@ -155,17 +154,17 @@ func (r *reader) mayBeTorn() bool {
 	return len(r.gaps) == 0 && !r.MarkLost && r.at.Index >= r.durable.Index
 }
 
-// lose opens a gap over the bytes [pos, end) of seg, or extends the one that is open there.
-func (r *reader) lose(seg *Segment, pos, end int64, cause error) {
+// openGap opens a gap over the bytes [pos, end) of seg, or extends the one that is open there.
+func (r *reader) openGap(seg *Segment, pos, end int64, cause error) {
 	if n := len(r.gaps); n > 0 && r.gaps[n-1].in == seg {
 		r.gaps[n-1].Size = end - r.gaps[n-1].Pos
 		return
 	}
 	gap := &Gap{Pos: pos, Size: end - pos, Cause: cause}
-	seg.Gaps, r.gaps = append(seg.Gaps, gap), append(r.gaps, openGap{gap, seg})
+	seg.Gaps, r.gaps = append(seg.Gaps, gap), append(r.gaps, pendingGap{gap, seg})
 }
 
-// reach notes that the segments read so far should have led up to offset.
+// reach handles the case that the segments read so far end before offset: the log is torn there, or a gap opens.
 func (r *reader) reach(offset int64) {
 	if r.torn || r.at.Offset >= offset {
 		return
@@ -175,21 +174,20 @@ func (r *reader) reach(offset int64) {
 		return
 	}
 	if n := len(r.Segments); n == 0 || len(r.gaps) == 0 && r.at.Offset > r.Segments[n-1].Base {
-		r.loseSegment()
+		r.addMissingSegment()
 	} else if last := r.Segments[n-1]; last.Base < offset {
-		r.lose(last, last.Size, last.Size, segment.ErrEndsEarly)
+		r.openGap(last, last.Size, last.Size, segment.ErrEndsEarly)
 	}
 }
 
-func (r *reader) loseSegment() {
+func (r *reader) addMissingSegment() {
 	seg := &Segment{Base: r.at.Offset, Missing: true}
 	r.Segments = append(r.Segments, seg)
-	r.lose(seg, 0, 0, segment.ErrMissing)
+	r.openGap(seg, 0, 0, segment.ErrMissing)
 }
 
-// closeGaps shares the entries up to to among the open gaps. A segment must end
-// at the offset that names the next, and needs one entry to get there. The last
-// gap takes the rest.
+// closeGaps divides the lost entries, up to the point to, among the open gaps. A segment must end at the offset that
+// names the next segment, and needs one entry to get there. The last gap takes the remaining entries.
 func (r *reader) closeGaps(to index.Point) error {
 	if to.Index < r.at.Index+r.entriesNeeded(to.Offset) {
 		return fmt.Errorf("too few entries are missing before entry %d to explain offset %d, so a file is not this log's; move it away",
@@ -227,10 +225,10 @@ func (r *reader) entriesNeeded(offset int64) (n uint64) {
 // finish accounts for what is lost from the end, up to the durable point.
 func (r *reader) finish() error {
 	if n := len(r.Segments); n == 0 && !r.mayBeTorn() {
-		r.loseSegment()
+		r.addMissingSegment()
 	} else if len(r.gaps) == 0 && r.at.Index < r.durable.Index {
 		last := r.Segments[n-1]
-		r.lose(last, last.Size, last.Size, segment.ErrEndsEarly)
+		r.openGap(last, last.Size, last.Size, segment.ErrEndsEarly)
 	}
 	r.End = r.at
 	if len(r.gaps) == 0 {

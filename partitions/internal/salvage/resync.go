@@ -9,12 +9,10 @@ import (
 	"github.com/arusmq/arus/partitions/internal/segment"
 )
 
-// resync returns the first true frame boundary after the damaged header at pos,
-// or the end of the file.
+// resync returns the first real frame boundary after the damaged header at pos, or the end of the file.
 //
-// Good checksums do not make a frame true, because a record's value may itself
-// hold frames. A candidate counts only if something from outside the damaged
-// payload vouches for it.
+// Good checksums do not prove that a frame is real, because a record's value may itself hold frames. A candidate counts
+// only if something outside the damaged payload confirms it.
 func (r *reader) resync(f file, pos int64) (int64, error) {
 	anchor := index.Cursor{Pos: f.Size}
 	if i := slices.IndexFunc(f.cursors, func(c index.Cursor) bool { return c.Pos > pos && c.Pos <= f.Size }); i >= 0 {
@@ -26,9 +24,9 @@ func (r *reader) resync(f file, pos int64) (int64, error) {
 	deadEnds := map[int64]bool{}
 	for p := pos + 1; p < anchor.Pos; p++ {
 		h, ok, err := candidate(f, p)
-		// The damaged frame had an index of its own.
+		// The damaged frame used the next Raft index, so a real frame's must be higher.
 		if ok && h.Index > r.at.Index+1 && r.plausible(f, h) {
-			ok, err = r.vouchedFor(f, index.Cursor{Pos: p}, h, anchor, deadEnds)
+			ok, err = r.confirmed(f, index.Cursor{Pos: p}, h, anchor, deadEnds)
 			if ok {
 				return p, nil
 			}
@@ -40,7 +38,7 @@ func (r *reader) resync(f file, pos int64) (int64, error) {
 	return anchor.Pos, nil
 }
 
-// byStatedSize believes the size in a damaged header if the very next entry is there.
+// byStatedSize trusts the size in a damaged header if that size leads to the very next entry.
 func (r *reader) byStatedSize(f file, pos int64) (next int64, ok bool) {
 	b, _ := f.window.Peek(pos, batch.Overhead) // the search that follows meets any error
 	if len(b) < batch.Overhead {
@@ -67,11 +65,11 @@ func candidate(f file, pos int64) (h batch.Header, ok bool, err error) {
 	return h, err == nil, err
 }
 
-// vouchedFor follows the chain of headers that begins with h at c, and reports
-// whether it comes to a place that is known from elsewhere.
-func (r *reader) vouchedFor(f file, c index.Cursor, h batch.Header, anchor index.Cursor, deadEnds map[int64]bool) (bool, error) {
+// confirmed follows the chain of headers that begins with h at c. It reports whether the chain reaches a position that
+// is known from elsewhere: the index, the durable mark or the next segment.
+func (r *reader) confirmed(f file, c index.Cursor, h batch.Header, anchor index.Cursor, deadEnds map[int64]bool) (bool, error) {
 	for first := c.Pos; !deadEnds[c.Pos]; {
-		if c.Pos-first > batch.MaxFrameSize { // no payload is that long
+		if c.Pos-first > batch.MaxFrameSize { // the chain is longer than any payload, so it is not inside one
 			return true, nil
 		}
 		deadEnds[c.Pos] = true

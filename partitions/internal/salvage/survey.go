@@ -1,5 +1,5 @@
-// Package salvage reads a log that nobody has open, finds what is lost from it,
-// and mends it.
+// Package salvage reads a log that no broker has open, finds what is lost from it, and repairs it. It also finishes a
+// repair that a crash interrupted. Of this module it calls only batch, index, meta, segment and vfs.
 package salvage
 
 import (
@@ -13,16 +13,16 @@ import (
 	"github.com/arusmq/arus/partitions/internal/segment"
 )
 
-// Survey is what reading every byte of a log has found.
+// Survey is the result of reading every byte of a log.
 type Survey struct {
 	Dir                 string
-	Start, End          index.Point // End is as it will be after mending
+	Start, End          index.Point // End is as it will be after the repair
 	StartLost, MarkLost bool
 	Segments            []*Segment
 	Holes               [][2]int64 // offsets [from, to) that earlier repairs gave up
 	TornBytes           int64      // past the durable mark, for recovery to cut
 
-	durable index.Point // the furthest that the mark, an index or the journal vouches for
+	durable index.Point // the furthest point that the mark, an index or the journal proves durable
 }
 
 // Segment is one .log file.
@@ -37,21 +37,21 @@ type Segment struct {
 	source string // the file to read: the .log, or the copy that is about to replace it
 }
 
-// Gap is a run of bytes, perhaps of none, that stands where the entries between
-// From and To should be.
+// Gap is a run of damaged bytes where the entries between From and To should be. Its Size is 0 if the bytes are
+// missing.
 type Gap struct {
 	Pos, Size int64
 	From, To  index.Point
 	Cause     error
 }
 
-// Damaged reports whether there is anything to mend.
+// Damaged reports whether there is anything to repair.
 func (s *Survey) Damaged() bool {
 	return s.StartLost || s.MarkLost || slices.ContainsFunc(s.Segments, func(seg *Segment) bool { return len(seg.Gaps) > 0 })
 }
 
-// Read surveys the log in dir and changes nothing. The log is durable at least as far as
-// floor. It calls progress with each further number of bytes read, and stops if that fails.
+// Read surveys the log in dir and changes nothing. The log is known to be durable at least as far as floor. Read calls
+// progress with the number of bytes read since the last call, and stops if progress returns an error.
 func Read(fsys vfs.FS, dir string, floor index.Point, progress func(bytes int64) error) (*Survey, error) {
 	r := &reader{Survey: &Survey{Dir: dir, durable: floor}, fs: fsys, progress: progress}
 	files, err := r.readBounds()
@@ -71,7 +71,7 @@ func Read(fsys vfs.FS, dir string, floor index.Point, progress func(bytes int64)
 	return r.Survey, r.finish()
 }
 
-// Size returns the number of bytes that Read will go through, near enough.
+// Size returns about how many bytes Read will go through.
 func Size(fsys vfs.FS, dir string) (n int64) {
 	files, _ := listSegments(fsys, dir) // Read reports errors
 	for _, seg := range files {
@@ -83,14 +83,14 @@ func Size(fsys vfs.FS, dir string) (n int64) {
 
 func listSegments(fsys vfs.FS, dir string) ([]*Segment, error) {
 	names, err := fsys.List(dir)
-	mended := segment.Bases(names, mendedSuffix)
-	bases := slices.Concat(segment.Bases(names, segment.LogSuffix), mended)
+	repaired := segment.Bases(names, repairedSuffix)
+	bases := slices.Concat(segment.Bases(names, segment.LogSuffix), repaired)
 	slices.Sort(bases)
 	var files []*Segment
 	for _, base := range slices.Compact(bases) {
 		suffix := segment.LogSuffix
-		if slices.Contains(mended, base) {
-			suffix = mendedSuffix
+		if slices.Contains(repaired, base) {
+			suffix = repairedSuffix
 		}
 		files = append(files, &Segment{Base: base, Next: base, source: segment.Stem(dir, base) + suffix})
 	}
@@ -100,18 +100,21 @@ func listSegments(fsys vfs.FS, dir string) ([]*Segment, error) {
 // readBounds finds the start and the durable point, and returns the segments from the start on.
 func (r *reader) readBounds() ([]*Segment, error) {
 	mark, err := meta.ReadMark(r.fs, r.Dir)
-	if r.MarkLost = errors.Is(err, meta.ErrUnreadable); err != nil && !r.MarkLost {
+	r.MarkLost = errors.Is(err, meta.ErrUnreadable)
+	if err != nil && !r.MarkLost {
 		return nil, err
 	}
 	start, err := meta.ReadStart(r.fs, r.Dir)
-	if r.StartLost = errors.Is(err, meta.ErrUnreadable); err != nil && !r.StartLost {
+	r.StartLost = errors.Is(err, meta.ErrUnreadable)
+	if err != nil && !r.StartLost {
 		return nil, err
 	}
 	files, err := listSegments(r.fs, r.Dir)
 	if err != nil {
 		return nil, err
 	}
-	if r.Start = start.Point; r.StartLost {
+	r.Start = start.Point
+	if r.StartLost {
 		if r.Start, err = r.inferStart(files, mark.Point); err != nil {
 			return nil, err
 		}
@@ -135,7 +138,7 @@ func furthest(a, b index.Point) index.Point {
 	return a
 }
 
-// inferStart works out a lost start from the top of the first segment.
+// inferStart works out a lost start from the beginning of the first segment.
 func (r *reader) inferStart(files []*Segment, mark index.Point) (index.Point, error) {
 	if len(files) > 0 {
 		first := files[0]

@@ -34,8 +34,8 @@ func Bases(names []string, suffix string) []int64 {
 	return bases
 }
 
-// Strays returns the base offsets that have index files but no log among names.
-func Strays(names []string) []int64 {
+// OrphanIndexes returns the base offsets that have index files but no .log file among names.
+func OrphanIndexes(names []string) []int64 {
 	logs := Bases(names, LogSuffix)
 	indexes := slices.Concat(Bases(names, index.OffsetSuffix), Bases(names, index.TimeSuffix))
 	return slices.DeleteFunc(indexes, func(base int64) bool {

@@ -10,10 +10,9 @@ import (
 	"github.com/arusmq/arus/partitions/internal/index"
 )
 
-// Load opens the segment that starts at start. It believes the index as far as
-// that goes, and verifies the frames from there on. If they stop short of the end
-// of the file, the segment ends with the last good one and flaw says why; the
-// caller judges whether that is damage or a torn tail.
+// Load opens the segment that starts at start. It trusts the index as far as that goes, and verifies the frames from
+// there on. If the good frames stop before the end of the file, the segment ends with the last good one and flaw says
+// why. The caller decides whether that is damage or a torn tail.
 //
 // Entries up to the Raft index durable are known to have been synced. The names
 // are those in dir, sorted.
@@ -44,7 +43,8 @@ func (s *Segment) loadIndex(size int64) error {
 	if err != nil {
 		return err
 	}
-	if s.terms, err = s.index.Terms(); errors.Is(err, index.ErrDamaged) {
+	s.terms, err = s.index.Terms()
+	if errors.Is(err, index.ErrDamaged) {
 		s.index.Reset()
 		excess = true
 	} else if err != nil {
@@ -103,9 +103,9 @@ func (s *Segment) scan(w *Window, c index.Cursor, visit func(h batch.Header, aft
 	return nil
 }
 
-// Heal rebuilds the index if a search has found it damaged. If the frames are
-// damaged too, the index stays as it is, since parts of it still lead past them.
-func (s *Segment) Heal(durable uint64) error {
+// RebuildIndex rebuilds the index if a search has found it damaged. If the frames are damaged too, the index stays as
+// it is, because its intact rows still let readers get past the damage.
+func (s *Segment) RebuildIndex(durable uint64) error {
 	if !s.badIndex.Swap(false) {
 		return nil
 	}
@@ -130,8 +130,8 @@ func (s *Segment) Heal(durable uint64) error {
 	return s.index.Flush(durable)
 }
 
-// checked notes for Heal an error that blames the index.
-func (s *Segment) checked(err error) error {
+// noteIndexDamage returns err. If err says that the index is damaged, it flags the index for RebuildIndex.
+func (s *Segment) noteIndexDamage(err error) error {
 	if errors.Is(err, index.ErrDamaged) {
 		s.badIndex.Store(true)
 	}

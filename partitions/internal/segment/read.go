@@ -11,12 +11,12 @@ import (
 	"github.com/arusmq/arus/partitions/internal/index"
 )
 
-// walkAhead holds the header of every frame between two cursors of an index.
+// walkAhead is enough bytes to hold the header of every frame between two cursors of an index.
 const walkAhead = index.Interval + batch.Overhead
 
 var walkWindows = sync.Pool{New: func() any { return &Window{Ahead: walkAhead} }}
 
-// Found is a frame's header and the place before it.
+// Found is a frame's header and the cursor before it.
 type Found struct {
 	At     index.Cursor
 	Header batch.Header
@@ -28,8 +28,8 @@ type Range struct{ From, To index.Cursor }
 // Size returns the range's length in bytes.
 func (r Range) Size() int { return int(r.To.Pos - r.From.Pos) }
 
-// walk reads headers from c on, until stop picks a frame or the segment ends. On
-// an error it returns the place that it reached.
+// walk reads headers from c on, until stop picks a frame or the segment ends. On an error it returns the cursor that it
+// reached.
 func (s *Segment) walk(c index.Cursor, stop func(Found) bool) (f Found, ok bool, err error) {
 	w := walkWindows.Get().(*Window)
 	w.File, w.Size = s.file, s.End().Pos
@@ -54,7 +54,7 @@ func (s *Segment) walk(c index.Cursor, stop func(Found) bool) (f Found, ok bool,
 func (s *Segment) find(before func(index.Cursor) bool, stop func(Found) bool) (Found, bool, error) {
 	c, err := s.index.Search(before)
 	if err != nil {
-		return Found{}, false, s.checked(err)
+		return Found{}, false, s.noteIndexDamage(err)
 	}
 	return s.walk(c, stop)
 }
@@ -70,7 +70,7 @@ func (s *Segment) FindOffset(offset int64) (Found, bool, error) {
 func (s *Segment) FindTime(timeMs int64) (Found, bool, error) {
 	c, err := s.index.SearchTime(timeMs)
 	if err != nil {
-		return Found{}, false, s.checked(err)
+		return Found{}, false, s.noteIndexDamage(err)
 	}
 	return s.walk(c, func(f Found) bool { return f.Header.Count > 0 && f.Header.AppendTime >= timeMs })
 }
@@ -100,7 +100,7 @@ func (s *Segment) Extend(first Found, l Limits) (Range, error) {
 	fits := func(c index.Cursor) bool { return c.Pos-r.From.Pos <= int64(l.Bytes) && c.Index < l.Index }
 	c, err := s.index.Search(func(c index.Cursor) bool { return fits(c) && c.Offset < l.Offset })
 	if err != nil {
-		return Range{}, s.checked(err)
+		return Range{}, s.noteIndexDamage(err)
 	}
 	if c.Pos < r.To.Pos {
 		c = r.To
@@ -121,7 +121,7 @@ func (s *Segment) Read(dst []byte, r Range) ([]byte, error) {
 	grown := slices.Grow(dst, r.Size())
 	n, readErr := s.file.ReadAt(grown[len(dst):len(dst)+r.Size()], r.From.Pos)
 	if errors.Is(readErr, io.EOF) {
-		readErr = nil // the frame that is cut short tells
+		readErr = nil // intact reports the frame that is cut short
 	}
 	good, flaw := intact(grown[len(dst):len(dst)+n], r)
 	if good == 0 {
@@ -130,7 +130,7 @@ func (s *Segment) Read(dst []byte, r Range) ([]byte, error) {
 	return grown[:len(dst)+good], nil
 }
 
-// intact returns how many bytes of run are the frames of r, and why no more are.
+// intact returns the length of the prefix of run that is valid frames of r, and the flaw that ends it, if any.
 func intact(run []byte, r Range) (n int, flaw error) {
 	for c := r.From; c.Pos < r.To.Pos; {
 		f, _, err := batch.Next(run[n:])

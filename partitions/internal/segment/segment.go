@@ -1,4 +1,5 @@
-// Package segment is one .log file, a plain run of frames, with its index.
+// Package segment owns one .log file, which is a plain run of frames, together with its index. Of this module it calls
+// only batch, filecache, index and vfs.
 package segment
 
 import (
@@ -13,16 +14,16 @@ import (
 	"github.com/arusmq/arus/partitions/internal/index"
 )
 
-// Segment has three kinds of user, which may run beside each other: one writer
-// (Append), one flusher (Sync, Checkpoint, Seal) and any number of readers. Cut,
-// Unseal, Heal and Close need it to themselves, Start, End and Term aside.
+// Segment has three kinds of user, which may run concurrently: one writer (Append), one flusher (Sync, Checkpoint,
+// Seal) and any number of readers. Cut, Unseal, RebuildIndex and Close need exclusive access, except that Start, End
+// and Term may run at any time.
 type Segment struct {
 	cache *filecache.Cache
 	start index.Point
 	file  *filecache.File
 	index *index.Index
 
-	sealed   bool // the flusher's
+	sealed   bool // used only by the flusher
 	readOnly bool // the file's permission, which may disagree with sealed after a crash
 	badIndex atomic.Bool
 
@@ -57,10 +58,10 @@ func open(cache *filecache.Cache, dir string, start index.Point, mode vfs.Mode) 
 // Name returns the path of the .log file.
 func (s *Segment) Name() string { return s.file.Name() }
 
-// Start returns the place before the first entry.
+// Start returns the point before the first entry.
 func (s *Segment) Start() index.Point { return s.start }
 
-// End returns the place after the last entry.
+// End returns the cursor after the last entry.
 func (s *Segment) End() index.Cursor {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -127,7 +128,7 @@ func (s *Segment) advance(h batch.Header) {
 // Sync makes the frames appended so far durable.
 func (s *Segment) Sync() error { return s.file.Sync() }
 
-// Checkpoint lets the index write out a backlog, up to the durable Raft index.
+// Checkpoint flushes the index up to the durable Raft index, if it has a backlog.
 func (s *Segment) Checkpoint(durable uint64) error {
 	if !s.index.Backlogged(s.End().Pos) {
 		return nil
@@ -149,8 +150,8 @@ func (s *Segment) SyncIndex(durable uint64) error {
 // Sealed reports whether Seal has been called.
 func (s *Segment) Sealed() bool { return s.sealed }
 
-// Seal makes a durable segment read-only. Its index then ends where it does, so
-// that Load need not read it, and no longer takes any memory.
+// Seal makes a durable segment read-only, and flushes its index with a last cursor at the segment's end. Load then need
+// not scan the segment, and the index keeps no cursors in memory.
 func (s *Segment) Seal() error {
 	end := s.End()
 	if s.index.Last() != end {
@@ -184,9 +185,9 @@ func (s *Segment) Unseal() error {
 // Cut durably drops everything after c from an unsealed segment.
 func (s *Segment) Cut(c index.Cursor) error {
 	// The index goes first, so that it never describes bytes that are gone.
-	err := s.checked(s.index.Cut(c.Pos))
+	err := s.noteIndexDamage(s.index.Cut(c.Pos))
 	if errors.Is(err, index.ErrDamaged) {
-		if err = s.Heal(c.Index); err == nil {
+		if err = s.RebuildIndex(c.Index); err == nil {
 			err = s.index.Cut(c.Pos)
 		}
 	}
@@ -196,11 +197,11 @@ func (s *Segment) Cut(c index.Cursor) error {
 	s.mu.Lock()
 	s.end, s.terms = c, s.terms[:s.termsUpTo(c.Index)]
 	s.mu.Unlock()
-	return s.Settle()
+	return s.TruncateToEnd()
 }
 
-// Settle makes an unsealed segment's file end at End, durably.
-func (s *Segment) Settle() error {
+// TruncateToEnd durably drops any bytes past End from an unsealed segment's file.
+func (s *Segment) TruncateToEnd() error {
 	if err := s.file.Truncate(s.End().Pos); err != nil {
 		return err
 	}

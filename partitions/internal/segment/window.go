@@ -14,13 +14,13 @@ import (
 // ScanAhead is how much to read at a time when going through a whole file.
 const ScanAhead = 1 << 20
 
-// Causes of damage that lie in no frame.
+// Causes of damage that are not inside any frame.
 var (
 	ErrMissing   = errors.New("the file is missing, or the one before it is cut short")
 	ErrEndsEarly = errors.New("the file ends before entries that were durable")
 )
 
-// Damage is a place where a file does not hold the frame that it should.
+// Damage is a position where a file does not hold the frame that it should.
 type Damage struct {
 	File     string
 	Pos      int64
@@ -31,8 +31,8 @@ type Damage struct {
 func (d *Damage) Error() string { return fmt.Sprintf("%s at byte %d: %v", d.File, d.Pos, d.Err) }
 func (d *Damage) Unwrap() error { return d.Err }
 
-// IsFlaw tells wrong or missing bytes from a failure to read them, which says
-// nothing about the file and must never lead to a cut.
+// IsFlaw reports whether err means that bytes are wrong or missing. Any other error is a failure to read, which says
+// nothing about the file's contents and must never lead to a truncation.
 func IsFlaw(err error) bool {
 	return errors.Is(err, batch.ErrCorrupt) || errors.Is(err, batch.ErrShort) || errors.Is(err, fs.ErrNotExist)
 }

@@ -9,7 +9,7 @@ import (
 
 const (
 	gatherSize = 256 << 10
-	directSize = 32 << 10 // payloads from this size are written from where they lie
+	directSize = 32 << 10 // payloads of at least this size are written directly, without a copy
 )
 
 // Buffers are shared by all logs, so an idle log holds none.

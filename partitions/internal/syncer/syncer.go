@@ -1,4 +1,5 @@
-// Package syncer is group commit for a whole broker.
+// Package syncer does group commit for a whole broker. It owns the queue of sync requests and the goroutine that serves
+// them. The I/O is done by a function that it is given, and it calls no other package of this module.
 //
 // It works in rounds and has no timer: a request that finds it idle starts a
 // round at once, and whatever arrives meanwhile forms the next one.

@@ -15,14 +15,13 @@ import (
 	"github.com/arusmq/arus/partitions/internal/segment"
 )
 
-// mendedSuffix names a complete copy of a segment that is about to replace it.
-const mendedSuffix = ".mended"
+// repairedSuffix names a complete, repaired copy of a segment that is about to replace it.
+const repairedSuffix = ".mended"
 
-// Mend puts empty frames in place of every gap, and returns the side file that
-// now holds each gap's bytes. Each segment changes atomically, so after a crash
-// another survey and Mend finish the work.
-func (s *Survey) Mend(fsys vfs.FS, topicID string) (saved map[*Gap]string, err error) {
-	if err := meta.Unsettle(fsys, s.Dir); err != nil {
+// Repair replaces every gap with empty frames, and returns the side file that now holds each gap's bytes. Each segment
+// changes atomically, so after a crash another Read and Repair finish the work.
+func (s *Survey) Repair(fsys vfs.FS, topicID string) (saved map[*Gap]string, err error) {
+	if err := meta.SetDirty(fsys, s.Dir); err != nil {
 		return nil, err
 	}
 	if s.StartLost {
@@ -30,8 +29,9 @@ func (s *Survey) Mend(fsys vfs.FS, topicID string) (saved map[*Gap]string, err e
 			return nil, err
 		}
 	}
-	// Indexes may vouch for more than the mark does, and are about to go. But a
-	// lost mark comes back last, or the damage would pass for a torn tail.
+	// The mark is written first, because the indexes may prove more to be durable than the mark does, and they are
+	// about to be deleted. A lost mark is the exception and is written last: otherwise, after a crash, the damage could
+	// be mistaken for a torn tail.
 	writeMark := func() error { return meta.CreateMark(fsys, s.Dir, meta.Record{Point: s.durable, TopicID: topicID}) }
 	if !s.MarkLost {
 		if err := writeMark(); err != nil {
@@ -43,7 +43,7 @@ func (s *Survey) Mend(fsys vfs.FS, topicID string) (saved map[*Gap]string, err e
 		if len(seg.Gaps) == 0 {
 			continue
 		}
-		if err := seg.mend(fsys, s.Dir, saved); err != nil {
+		if err := seg.repair(fsys, s.Dir, saved); err != nil {
 			return saved, err
 		}
 		if err := install(fsys, s.Dir, seg.Base); err != nil {
@@ -56,8 +56,8 @@ func (s *Survey) Mend(fsys vfs.FS, topicID string) (saved map[*Gap]string, err e
 	return saved, nil
 }
 
-// mend saves the damaged bytes, and then writes the mended copy.
-func (seg *Segment) mend(fsys vfs.FS, dir string, saved map[*Gap]string) error {
+// repair saves the damaged bytes in side files, and then writes the repaired copy.
+func (seg *Segment) repair(fsys vfs.FS, dir string, saved map[*Gap]string) error {
 	var old vfs.File
 	if !seg.Missing {
 		var err error
@@ -86,7 +86,7 @@ func (seg *Segment) mend(fsys vfs.FS, dir string, saved map[*Gap]string) error {
 		}
 		saved[gap] = name
 	}
-	return vfs.Replace(fsys, stem+mendedSuffix, func(w io.Writer) error {
+	return vfs.Replace(fsys, stem+repairedSuffix, func(w io.Writer) error {
 		var pos int64
 		for _, gap := range seg.Gaps {
 			if err := errors.Join(copyOld(w, pos, gap.Pos), gap.fill(w)); err != nil {
@@ -98,7 +98,7 @@ func (seg *Segment) mend(fsys vfs.FS, dir string, saved map[*Gap]string) error {
 	})
 }
 
-// fill writes an empty frame for each lost entry. The first jumps the lost offsets.
+// fill writes an empty frame for each lost entry. The first of them skips over the lost offsets.
 func (g *Gap) fill(w io.Writer) error {
 	h := batch.Header{BaseOffset: g.To.Offset, Term: g.To.Term, AppendTime: g.To.Time}
 	for h.Index = g.From.Index + 1; h.Index <= g.To.Index; h.Index++ {
@@ -120,14 +120,13 @@ func freshName(fsys vfs.FS, name string) (string, error) {
 	}
 }
 
-// install replaces a segment with its mended copy. The old index goes first,
-// since it would be believed.
+// install replaces a segment with its repaired copy. It deletes the old index first, because a load would trust it.
 func install(fsys vfs.FS, dir string, base int64) error {
 	if err := errors.Join(segment.RemoveIndex(fsys, dir, base), fsys.SyncDir(dir)); err != nil {
 		return err
 	}
 	stem := segment.Stem(dir, base)
-	if err := fsys.Rename(stem+mendedSuffix, stem+segment.LogSuffix); err != nil {
+	if err := fsys.Rename(stem+repairedSuffix, stem+segment.LogSuffix); err != nil {
 		return err
 	}
 	return fsys.SyncDir(dir)
@@ -136,14 +135,14 @@ func install(fsys vfs.FS, dir string, base int64) error {
 // Interrupted reports whether the names in a log's folder show that a crash left work half done.
 func Interrupted(names []string) bool {
 	return slices.ContainsFunc(names, func(name string) bool {
-		return name == meta.UnsettledFile || strings.HasSuffix(name, vfs.TempSuffix) || strings.HasSuffix(name, mendedSuffix)
+		return name == meta.DirtyFile || strings.HasSuffix(name, vfs.TempSuffix) || strings.HasSuffix(name, repairedSuffix)
 	})
 }
 
-// Resume makes the names in a log's folder durable, installs complete mended
-// copies and deletes unfinished files. It leaves the folder unsettled.
+// Resume syncs a log's folder, installs complete repaired copies and deletes unfinished files. It leaves the dirty flag
+// set.
 func Resume(fsys vfs.FS, dir string) error {
-	if err := meta.Unsettle(fsys, dir); err != nil {
+	if err := meta.SetDirty(fsys, dir); err != nil {
 		return err
 	}
 	if err := fsys.SyncDir(dir); err != nil {
@@ -155,7 +154,7 @@ func Resume(fsys vfs.FS, dir string) error {
 			err = errors.Join(err, fsys.Remove(filepath.Join(dir, name)))
 		}
 	}
-	for _, base := range segment.Bases(names, mendedSuffix) {
+	for _, base := range segment.Bases(names, repairedSuffix) {
 		err = errors.Join(err, install(fsys, dir, base))
 	}
 	return err
