@@ -22,12 +22,12 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Changes is an entry of a ledger's Raft log: writes to make to Pebble, all or none.
+// Changes is an entry in the Raft log of a replicated key-value store: writes to make to Pebble, all or none.
 type Changes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order.
 	Changes []*Change `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
-	// The next entry belongs with this one. If the term ends first, neither counts.
+	// The change continues in the next entry. If the term ends before that entry, neither is applied.
 	More          bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -196,7 +196,7 @@ func (x *Control) GetClosedProducers() []*ClosedProducer {
 	return nil
 }
 
-// A ClosedProducer is a producer id that sends a partition nothing more.
+// A ClosedProducer is a producer id that will send nothing more to a partition.
 type ClosedProducer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id.
@@ -251,16 +251,17 @@ func (x *ClosedProducer) GetAllAnswered() bool {
 	return false
 }
 
-// Identity is who a data folder is. It is in no ledger.
+// Identity identifies a data folder and its broker. It is local, and not replicated.
 type Identity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The broker's node id.
 	NodeId uint64 `protobuf:"varint,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
-	// Random, and made with the folder's state, so that an emptied folder is a stranger.
+	// Random, and made with the folder's state, so that an emptied folder is not mistaken for the old one.
 	Token string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	// Empty until the broker has founded or joined a cluster.
 	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// Its Raft id in the ledgers. Replicas with an older serial number were an earlier folder's.
+	// Its Raft id in the two key-value stores. Replicas with an older serial number belong to an earlier
+	// folder.
 	RaftId uint64 `protobuf:"varint,4,opt,name=raft_id,json=raftId,proto3" json:"raft_id,omitempty"`
 	// The brokers that founded the cluster, if this is one of them.
 	Founders      []*Broker `protobuf:"bytes,5,rep,name=founders,proto3" json:"founders,omitempty"`
@@ -333,7 +334,8 @@ func (x *Identity) GetFounders() []*Broker {
 	return nil
 }
 
-// A BootChain lists the latest starts of a broker on one data folder. It is in no ledger.
+// A BootChain lists the latest starts of a broker on one data folder, so that peers can detect an old copy of
+// the folder. It is local, and not replicated.
 type BootChain struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in the folder's Identity.
@@ -393,7 +395,7 @@ type Boot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Counts the folder's starts, from 1.
 	Number uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	// Random, so that a copy of the folder makes another for the same number.
+	// Random, so that two copies of a folder get different ids for the same number.
 	Id uint64 `protobuf:"fixed64,2,opt,name=id,proto3" json:"id,omitempty"`
 	// Rises about once a second while the broker writes to its logs.
 	Progress      uint64 `protobuf:"varint,3,opt,name=progress,proto3" json:"progress,omitempty"`
@@ -452,24 +454,26 @@ func (x *Boot) GetProgress() uint64 {
 	return 0
 }
 
-// A Broker is an entry of the catalog.
+// A Broker is the catalog's entry for one broker.
 type Broker struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its node id.
 	NodeId uint64 `protobuf:"varint,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
-	// As in the Identity of its data folder; empty while a folder is awaited.
+	// The token in the Identity of its data folder. Empty until a broker with a folder has joined under this
+	// id.
 	Token string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	// As in the Identity of its latest data folder; 0 if it never had one.
 	RaftId uint64 `protobuf:"varint,3,opt,name=raft_id,json=raftId,proto3" json:"raft_id,omitempty"`
 	// Where other brokers reach it.
 	PeerAddress string `protobuf:"bytes,4,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
-	// Its last peer address, which other brokers' settings may still name.
+	// Its previous peer address, which other brokers' settings may still name.
 	FormerAddress string `protobuf:"bytes,5,opt,name=former_address,json=formerAddress,proto3" json:"former_address,omitempty"`
 	// Where clients reach it.
 	Address string `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
-	// Its replicas are to move away.
+	// It is being removed, so its replicas must move to other brokers.
 	Leaving bool `protobuf:"varint,7,opt,name=leaving,proto3" json:"leaving,omitempty"`
-	// They have. The entry stays, so that its data folder is turned away.
+	// Its replicas have moved and it is out of the cluster. The entry stays, so that its data folder is
+	// refused.
 	Removed bool `protobuf:"varint,8,opt,name=removed,proto3" json:"removed,omitempty"`
 	// For a founder, the highest feature level that it knew when the cluster was founded.
 	FoundingLevel uint32 `protobuf:"varint,9,opt,name=founding_level,json=foundingLevel,proto3" json:"founding_level,omitempty"`
@@ -627,7 +631,7 @@ type Placement struct {
 	Founders []uint64 `protobuf:"varint,3,rep,packed,name=founders,proto3" json:"founders,omitempty"`
 	// The serial number of the decision that chose the replicas.
 	Version uint64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
-	// The log's members are not yet known to be the replicas.
+	// A reassignment is under way: the members of the log's Raft group are not yet known to match replicas.
 	Moving        bool `protobuf:"varint,5,opt,name=moving,proto3" json:"moving,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -698,16 +702,17 @@ func (x *Placement) GetMoving() bool {
 	return false
 }
 
-// Membership is who is in a log's Raft group.
+// Membership is the configuration of a log's Raft group.
 type Membership struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The Raft ids that vote.
 	Voters []uint64 `protobuf:"varint,1,rep,packed,name=voters,proto3" json:"voters,omitempty"`
 	// Those that are catching up.
 	Learners []uint64 `protobuf:"varint,2,rep,packed,name=learners,proto3" json:"learners,omitempty"`
-	// That of the Placement which it is a step toward. A leader that has an older one changes nothing.
+	// The version of the Placement that this is a step toward. A leader whose placement is older changes
+	// nothing.
 	Version uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
-	// The entry that made it, once that is applied.
+	// The Raft index of the entry that made this configuration, once that is applied.
 	Index         uint64 `protobuf:"varint,4,opt,name=index,proto3" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -771,14 +776,14 @@ func (x *Membership) GetIndex() uint64 {
 	return 0
 }
 
-// A Replica is what a broker knows of its own copy of a log.
+// A Replica is what a broker stores about its own copy of a log.
 type Replica struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its Raft id.
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Set while its folder is being replaced by an empty one that starts here.
 	Restarting *Point `protobuf:"bytes,2,opt,name=restarting,proto3" json:"restarting,omitempty"`
-	// While it is restarting, its state has yet to be copied from its staged keys.
+	// While restarting is set: the replica's state has not yet been copied from its staged keys.
 	Staged        bool `protobuf:"varint,3,opt,name=staged,proto3" json:"staged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -835,10 +840,10 @@ func (x *Replica) GetStaged() bool {
 	return false
 }
 
-// A Point is a place between two entries of a log.
+// A Point is a position between two entries of a log.
 type Point struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The index of the one before.
+	// The index of the entry before it.
 	Index uint64 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
 	// Its term.
 	Term uint64 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
@@ -908,18 +913,18 @@ func (x *Point) GetTimeMs() int64 {
 	return 0
 }
 
-// A Snapshot stands for the entries up to a point.
+// A Snapshot replaces a log's entries up to a point.
 type Snapshot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The point.
 	Start *Point `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
-	// The members now, which may be well after it.
+	// The current members, which may date from well after that point.
 	Members *Membership `protobuf:"bytes,2,opt,name=members,proto3" json:"members,omitempty"`
 	// The state machine's checkpoint.
 	Checkpoint *Checkpoint `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
-	// All of its keys.
+	// All of the state machine's keys.
 	State []*Change `protobuf:"bytes,4,rep,name=state,proto3" json:"state,omitempty"`
-	// Its keys came before it, in pages, and are not in this message.
+	// The keys were sent earlier as StatePages, and are not in this message.
 	Staged        bool `protobuf:"varint,5,opt,name=staged,proto3" json:"staged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -995,7 +1000,7 @@ type StatePage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Random, and the same in all pages of one snapshot.
 	Transfer uint64 `protobuf:"fixed64,1,opt,name=transfer,proto3" json:"transfer,omitempty"`
-	// Its place among them, from 0.
+	// This page's position in the snapshot, from 0.
 	Number uint32 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
 	// The keys.
 	State         []*Change `protobuf:"bytes,3,rep,name=state,proto3" json:"state,omitempty"`
@@ -1127,7 +1132,7 @@ type Checkpoint struct {
 	StartOffset int64 `protobuf:"varint,2,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	// The offset after the last record applied.
 	EndOffset int64 `protobuf:"varint,3,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
-	// After a snapshot, the producers already take in the entries up to this later one.
+	// After a snapshot, the producers' state already includes the entries up to this later index.
 	ProducersIndex uint64 `protobuf:"varint,4,opt,name=producers_index,json=producersIndex,proto3" json:"producers_index,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -1202,7 +1207,7 @@ type Producer struct {
 	Recent []*Range `protobuf:"bytes,3,rep,name=recent,proto3" json:"recent,omitempty"`
 	// The Raft index of its last batch, or of its close; 0 if release 1 wrote this.
 	LastIndex uint64 `protobuf:"varint,4,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
-	// It has closed, and a copy of one of its batches may yet arrive. Only last_index is then set.
+	// It has closed, and a duplicate of one of its batches may still arrive. Only last_index is then set.
 	Closed        bool `protobuf:"varint,5,opt,name=closed,proto3" json:"closed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1337,7 +1342,7 @@ type Group struct {
 	Config *v1.GroupConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
 	// The topics that it reads.
 	Bindings []*Binding `protobuf:"bytes,3,rep,name=bindings,proto3" json:"bindings,omitempty"`
-	// Numbers its writes to its own two topics.
+	// The producer id with which it writes to its dead-letter and retry topics.
 	ProducerId uint64 `protobuf:"fixed64,4,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
 	// The sequence of its next write to the dead-letter topic.
 	DeadLetterSequence uint64 `protobuf:"varint,5,opt,name=dead_letter_sequence,json=deadLetterSequence,proto3" json:"dead_letter_sequence,omitempty"`
@@ -1351,10 +1356,11 @@ type Group struct {
 	LastIntent uint64 `protobuf:"varint,9,opt,name=last_intent,json=lastIntent,proto3" json:"last_intent,omitempty"`
 	// The id of the dead-letter topic, once there is one.
 	DeadLetterTopicId string `protobuf:"bytes,10,opt,name=dead_letter_topic_id,json=deadLetterTopicId,proto3" json:"dead_letter_topic_id,omitempty"`
-	// Its first member created it, and retains has not been set since. It holds records and releases
-	// none. Its config.retains is false, because release 1 takes true to mean that it releases them.
+	// Its first member created it, and retains has not been set since. Such a group holds records back from
+	// retention, but never releases them for deletion. Its config.retains is false, because release 1 takes
+	// true to mean that it releases them.
 	CreatedByMember bool `protobuf:"varint,11,opt,name=created_by_member,json=createdByMember,proto3" json:"created_by_member,omitempty"`
-	// Numbers its writes to the retry topic in place of producer_id, unless it is 0.
+	// The producer id for its writes to the retry topic. If it is 0, producer_id is used.
 	RetryProducerId uint64 `protobuf:"fixed64,12,opt,name=retry_producer_id,json=retryProducerId,proto3" json:"retry_producer_id,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -1483,7 +1489,7 @@ type Binding struct {
 	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
 	// How many of its partitions the group knows of; 0 once the topic is deleted.
 	Partitions int32 `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
-	// One for each of the public bindings to the topic. An empty one chooses all.
+	// One for each of the public bindings to the topic. An empty filter matches every record.
 	Filters       []*v1.Filter `protobuf:"bytes,4,rep,name=filters,proto3" json:"filters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1547,16 +1553,17 @@ func (x *Binding) GetFilters() []*v1.Filter {
 	return nil
 }
 
-// A Member is what lets a member keep its partitions when the coordinator restarts.
+// A Member is the stored part of a group's member, which lets it keep its partitions when the coordinator
+// restarts.
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The topics that it takes; none means all.
 	Topics []string `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
-	// How long its partitions wait for it.
+	// How long its partitions are kept for it after it disconnects.
 	SessionTimeoutMs int64 `protobuf:"varint,2,opt,name=session_timeout_ms,json=sessionTimeoutMs,proto3" json:"session_timeout_ms,omitempty"`
 	// How long it may take to release a partition, or its lease on a queue's record.
 	ReleaseTimeoutMs int64 `protobuf:"varint,3,opt,name=release_timeout_ms,json=releaseTimeoutMs,proto3" json:"release_timeout_ms,omitempty"`
-	// Of its latest join, by its own clock; or 0.
+	// The time of its latest attempt to join, by its own clock; or 0.
 	AttemptTimeUs int64 `protobuf:"varint,4,opt,name=attempt_time_us,json=attemptTimeUs,proto3" json:"attempt_time_us,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1623,15 +1630,15 @@ func (x *Member) GetAttemptTimeUs() int64 {
 // Progress is a group's state in one partition.
 type Progress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next offset to process. All before it are done with.
+	// The next offset to process. Every record before it is finished.
 	Committed int64 `protobuf:"varint,1,opt,name=committed,proto3" json:"committed,omitempty"`
-	// In a stream group, how the record there has failed, if it has.
+	// In a stream group, the failure state of the record at committed, if it has failed.
 	Trouble *Trouble `protobuf:"bytes,2,opt,name=trouble,proto3" json:"trouble,omitempty"`
 	// The id of the stream member that holds the partition, or empty.
 	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
 	// The owner's epoch, or the one that a queue's members share.
 	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// How far a queue has read. The records before it are settled, unless a Page says otherwise.
+	// How far a queue has read. The records before it are settled, except for those that a Page lists.
 	Cursor int64 `protobuf:"varint,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// In a stream group, the members that were lost with records of the partition, if any.
 	Losses        *Losses `protobuf:"bytes,6,opt,name=losses,proto3" json:"losses,omitempty"`
@@ -1711,8 +1718,8 @@ func (x *Progress) GetLosses() *Losses {
 	return nil
 }
 
-// Losses describes a run of members that were lost while they held a partition's records. It applies
-// while the committed offset is at least committed and less than end.
+// Losses describes a series of members that were lost while they held a partition's records. It applies while
+// the committed offset is at least committed and less than end.
 type Losses struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many were lost.
@@ -1785,10 +1792,11 @@ func (x *Losses) GetEnd() int64 {
 	return 0
 }
 
-// A Page is those of 256 offsets that a queue has read and not settled. With none, it is deleted.
+// A Page is a bitmap of 256 offsets. It marks the records that a queue has read and not yet acked or
+// dead-lettered. A page with no bit set is deleted.
 type Page struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A bit for each, from the low bit of the first byte.
+	// One bit for each offset, starting at the low bit of the first byte.
 	Unsettled     []byte `protobuf:"bytes,1,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1831,10 +1839,10 @@ func (x *Page) GetUnsettled() []byte {
 	return nil
 }
 
-// Trouble is what a group knows of a record that has failed.
+// Trouble is the failure state of one record: how often it has failed, and when it may be retried.
 type Trouble struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How often it has.
+	// How many times it has failed.
 	Failures int32 `protobuf:"varint,1,opt,name=failures,proto3" json:"failures,omitempty"`
 	// Its last error.
 	LastError string `protobuf:"bytes,2,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
@@ -1844,9 +1852,10 @@ type Trouble struct {
 	Intent uint64 `protobuf:"varint,4,opt,name=intent,proto3" json:"intent,omitempty"`
 	// Its last failure was the loss of its member, so a queue delivers it alone.
 	Suspect bool `protobuf:"varint,5,opt,name=suspect,proto3" json:"suspect,omitempty"`
-	// The id of the queue's member that reported it.
+	// The id of the queue's member that reported the failure.
 	Member string `protobuf:"bytes,6,opt,name=member,proto3" json:"member,omitempty"`
-	// When it last failed, if it has to wait. A coordinator whose clock is behind that waits no longer than the backoff.
+	// When it last failed, if it has to wait. With this, a coordinator whose clock is behind still waits no
+	// longer than the backoff.
 	FailedMs      int64 `protobuf:"varint,7,opt,name=failed_ms,json=failedMs,proto3" json:"failed_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1931,7 +1940,7 @@ func (x *Trouble) GetFailedMs() int64 {
 	return 0
 }
 
-// A Floor is how much of a partition the groups have given up.
+// A Floor is the offset below which the groups have released a partition's records for deletion.
 type Floor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The records before it are dropped, or are about to be.
@@ -1977,7 +1986,8 @@ func (x *Floor) GetOffset() int64 {
 	return 0
 }
 
-// An Intent is work outside the groups' own Raft group that a group has promised to finish.
+// An Intent is a pending task that touches other Raft groups. A consumer group commits the intent before the
+// work begins, so that the work is finished after a crash.
 type Intent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Orders the group's intents.
@@ -1991,8 +2001,8 @@ type Intent struct {
 	//	*Intent_Delete
 	//	*Intent_DeadLetters
 	Work isIntent_Work `protobuf_oneof:"work"`
-	// On a group's oldest dead letter: how many of its dead letters, oldest first, go in the batch with
-	// the next sequence. 0 means one. It is committed before that batch is first sent.
+	// Set on a group's oldest dead-letter intent: how many of its dead letters, oldest first, go in the batch
+	// that has the next sequence. 0 means one. It is committed before that batch is first sent.
 	BatchSize     int32 `protobuf:"varint,5,opt,name=batch_size,json=batchSize,proto3" json:"batch_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2208,8 +2218,8 @@ func (x *DeadLetter) GetEpoch() uint64 {
 	return 0
 }
 
-// DeadLetters is a list of them. A queue keeps no Trouble for these: a record waits if it is
-// listed here under its partition's epoch.
+// DeadLetters is a list of dead letters. A queue keeps no Trouble for these records: one is waiting to be
+// dead-lettered if it is listed here under its partition's epoch.
 type DeadLetters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order.

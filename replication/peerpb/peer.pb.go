@@ -60,14 +60,14 @@ func (*Empty) Descriptor() ([]byte, []int) {
 	return file_peer_proto_rawDescGZIP(), []int{0}
 }
 
-// A Packet is all that one broker has for another just now. With no envelopes it is a heartbeat.
+// A Packet is everything that one broker has queued for another. With no envelopes it is a heartbeat.
 type Packet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Messages of any Raft groups.
 	Envelopes []*Envelope `protobuf:"bytes,1,rep,name=envelopes,proto3" json:"envelopes,omitempty"`
-	// How the sender is.
+	// The sender's status.
 	Pulse *Pulse `protobuf:"bytes,2,opt,name=pulse,proto3" json:"pulse,omitempty"`
-	// The sender has lately had a packet from the receiver.
+	// The sender has recently received a packet from the receiver.
 	HearsYou bool `protobuf:"varint,3,opt,name=hears_you,json=hearsYou,proto3" json:"hears_you,omitempty"`
 	// The sender's peer address, in the first packet.
 	Address string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
@@ -151,7 +151,7 @@ func (x *Packet) GetBootChain() *stored.BootChain {
 	return nil
 }
 
-// A Pulse is what a broker says of itself.
+// A Pulse is the status that a broker reports about itself in its heartbeats.
 type Pulse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It has caught up since it started.
@@ -233,7 +233,7 @@ func (x *Pulse) GetFullForDeadLetters() bool {
 	return false
 }
 
-// An Envelope goes from one replica of a log to another.
+// An Envelope is a Raft message, with its addresses, from one replica of a log to another.
 type Envelope struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The log.
@@ -242,11 +242,12 @@ type Envelope struct {
 	From uint64 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
 	// The Raft id of the receiver.
 	To uint64 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
-	// A raftpb.Message, less its entries' data. With none, the sender says that it is awake and does not lead.
+	// A raftpb.Message without its entries' data. If it is empty, the sender says that it is not quiesced and
+	// does not lead.
 	Message []byte `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
-	// The sender's commit index. Raft's heartbeats give a follower no more than it has.
+	// The sender's commit index. Raft's own heartbeats cap it at what the follower already has.
 	Commit uint64 `protobuf:"varint,5,opt,name=commit,proto3" json:"commit,omitempty"`
-	// The leader stops ticking after this heartbeat, and so may the follower.
+	// Quiesce: the leader stops ticking after this heartbeat, and so may the follower.
 	Quiet bool `protobuf:"varint,6,opt,name=quiet,proto3" json:"quiet,omitempty"`
 	// The sender's log is damaged, so it should not be asked to lead.
 	Damaged bool `protobuf:"varint,7,opt,name=damaged,proto3" json:"damaged,omitempty"`
@@ -254,10 +255,10 @@ type Envelope struct {
 	CommitTerm uint64 `protobuf:"varint,8,opt,name=commit_term,json=commitTerm,proto3" json:"commit_term,omitempty"`
 	// With no message, where the sender's log ends.
 	End *stored.Point `protobuf:"bytes,9,opt,name=end,proto3" json:"end,omitempty"`
-	// The data of each of the message's entries. Inside the message, each end would copy it once more.
+	// The data of each of the message's entries. It is kept outside the message to save each end a copy.
 	Payloads [][]byte `protobuf:"bytes,10,rep,name=payloads,proto3" json:"payloads,omitempty"`
-	// With no message, a page of the snapshot that is to follow. With a snapshot, the page after
-	// its last, which has no keys.
+	// With no message, a page of the snapshot that is to follow. With a snapshot, an empty page whose number
+	// follows that of the snapshot's last page.
 	Page          *stored.StatePage `protobuf:"bytes,11,opt,name=page,proto3" json:"page,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -370,7 +371,7 @@ func (x *Envelope) GetPage() *stored.StatePage {
 	return nil
 }
 
-// A Piece is part of an encoded Envelope.
+// A Piece is one chunk of an encoded Envelope.
 type Piece struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The next bytes.
@@ -416,7 +417,7 @@ func (x *Piece) GetData() []byte {
 	return nil
 }
 
-// A Place is somewhere in a partition.
+// A Place is a position in a partition, by offset or by time.
 type Place struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The partition's log.
@@ -542,9 +543,10 @@ type Write struct {
 	Frame []byte `protobuf:"bytes,1,opt,name=frame,proto3" json:"frame,omitempty"`
 	// It has dead letters or redriven records, which may use a part of the disk reserve.
 	Essential bool `protobuf:"varint,2,opt,name=essential,proto3" json:"essential,omitempty"`
-	// Why it must not be stored, unless it is a repeat.
+	// If set, the write fails with this error, unless it is a duplicate of a stored batch.
 	Refusal *v1.Error `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
-	// The partition count that its keys were placed by, or 0. If the topic has more, it is refused unless it is a repeat.
+	// The partition count that its keys were partitioned by, or 0. If the topic now has more partitions, the
+	// write is refused unless it is a duplicate.
 	PartitionCount int32 `protobuf:"varint,4,opt,name=partition_count,json=partitionCount,proto3" json:"partition_count,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -654,7 +656,7 @@ func (x *AppendResponse) GetResults() []*Written {
 	return nil
 }
 
-// Written is how a write ended.
+// Written is the result of one Write.
 type Written struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The offset of its first record.
@@ -846,7 +848,7 @@ func (x *ReadRequest) GetMaxBytes() int32 {
 	return 0
 }
 
-// A ReadResponse has them.
+// A ReadResponse has the batches that were read.
 type ReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Verified frames.
@@ -901,7 +903,7 @@ func (x *ReadResponse) GetBounds() *stored.Range {
 	return nil
 }
 
-// A Greeting is who a broker is.
+// A Greeting is a broker's answer to a probe: its identity and addresses.
 type Greeting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its identity, which has no cluster id until it has founded or joined one.
@@ -983,7 +985,8 @@ func (x *Greeting) GetFeatureLevel() uint32 {
 	return 0
 }
 
-// A Decision is something for the controller to do. With no kind, it only says how far the catalog is.
+// A Decision is a request to the controller. With no kind, it changes nothing and only asks for the catalog's
+// index.
 type Decision struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What it is.
@@ -1171,7 +1174,7 @@ type Decision_Admit struct {
 }
 
 type Decision_Report struct {
-	// Note what a broker has found.
+	// Record what a broker has reported.
 	Report *Report `protobuf:"bytes,8,opt,name=report,proto3,oneof"`
 }
 
@@ -1253,7 +1256,7 @@ func (x *Admit) GetListed() bool {
 	return false
 }
 
-// A Report is what a broker knows that the catalog should.
+// A Report is what a broker tells the controller, so that the catalog can be updated.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its Raft id and addresses, if the catalog has others.
@@ -1322,7 +1325,7 @@ type Damage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its Raft id.
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// It is out of service. Otherwise it still votes, and serves what is whole.
+	// It is out of service. Otherwise it still votes, and serves the records that are intact.
 	Out           bool `protobuf:"varint,2,opt,name=out,proto3" json:"out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1372,7 +1375,7 @@ func (x *Damage) GetOut() bool {
 	return false
 }
 
-// A WriteOff is the catalog's part of a recovery.
+// A WriteOff is the catalog's part of a disaster recovery: it gives up lost brokers and logs.
 type WriteOff struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The node ids of the brokers whose data is given up.
@@ -1430,7 +1433,7 @@ func (x *WriteOff) GetEmpty() map[string]uint64 {
 // Decided is the result of a Decision.
 type Decided struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The catalog's log has it by this index.
+	// The catalog includes the decision once it has applied this Raft index.
 	Index uint64 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
 	// The topic that was made or changed.
 	Topic *v1.Topic `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1438,7 +1441,7 @@ type Decided struct {
 	RaftId uint64 `protobuf:"varint,3,opt,name=raft_id,json=raftId,proto3" json:"raft_id,omitempty"`
 	// How many replicas the broker that was named has.
 	Replicas int32 `protobuf:"varint,4,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	// How many of their partitions are the worse for the decision.
+	// How many of their partitions the decision would harm.
 	Harmed        int32 `protobuf:"varint,5,opt,name=harmed,proto3" json:"harmed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1564,7 +1567,7 @@ type SurveyResponse struct {
 	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
 	// The free space on its disk.
 	FreeBytes int64 `protobuf:"varint,3,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
-	// What it has carried for its own clients.
+	// The traffic that it has served to its own clients.
 	Traffic       *v1.Traffic `protobuf:"bytes,4,opt,name=traffic,proto3" json:"traffic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1810,7 +1813,7 @@ func (x *Logs) GetLogs() []string {
 	return nil
 }
 
-// Commands are for one session.
+// Commands is a forwarded Control request for one session.
 type Commands struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As the client sent it.
@@ -1911,10 +1914,10 @@ func (x *RecoveredEnds) GetOffsets() map[string]int64 {
 	return nil
 }
 
-// Filters is a list of them.
+// Filters is a list of filters.
 type Filters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The filters. An empty one chooses all.
+	// The filters. An empty one matches every record.
 	Filters       []*v1.Filter `protobuf:"bytes,1,rep,name=filters,proto3" json:"filters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1960,7 +1963,7 @@ func (x *Filters) GetFilters() []*v1.Filter {
 // A MemberCommand is one of the commands of package consumergroup, which describes them.
 type MemberCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Repeated in its reply.
+	// Identifies the command in its reply.
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// What it is.
 	//
@@ -1983,7 +1986,7 @@ type MemberCommand struct {
 	Kind isMemberCommand_Kind `protobuf_oneof:"kind"`
 	// With vanish: what a stream group's member had been sent and had not committed.
 	Uncommitted []*Uncommitted `protobuf:"bytes,15,rep,name=uncommitted,proto3" json:"uncommitted,omitempty"`
-	// With vanish: the member may only have been waiting for more records, so none uses an attempt.
+	// With vanish: the member may only have been waiting for more records, so no record is charged an attempt.
 	Inconclusive  bool `protobuf:"varint,16,opt,name=inconclusive,proto3" json:"inconclusive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2233,12 +2236,13 @@ type MemberCommand_Prefetch struct {
 }
 
 type MemberCommand_Retire struct {
-	// A retirement.
+	// The queue's member is draining: give it no more records, and tell it when it holds none.
 	Retire *Empty `protobuf:"bytes,13,opt,name=retire,proto3,oneof"`
 }
 
 type MemberCommand_Vanish struct {
-	// The client's end of the stream has gone.
+	// The client has gone or fallen silent, through no fault of a broker. A record that it holds may be the
+	// cause.
 	Vanish *Empty `protobuf:"bytes,14,opt,name=vanish,proto3,oneof"`
 }
 
@@ -2398,19 +2402,19 @@ type Join struct {
 	Topics []string `protobuf:"bytes,4,rep,name=topics,proto3" json:"topics,omitempty"`
 	// Where the group starts in those that are new to it.
 	Start *v1.Position `protobuf:"bytes,5,opt,name=start,proto3" json:"start,omitempty"`
-	// How long its partitions wait for it.
+	// How long its partitions are kept for it after it disconnects.
 	SessionTimeoutNs int64 `protobuf:"varint,6,opt,name=session_timeout_ns,json=sessionTimeoutNs,proto3" json:"session_timeout_ns,omitempty"`
 	// How long it may take to release a partition.
 	ReleaseTimeoutNs int64 `protobuf:"varint,7,opt,name=release_timeout_ns,json=releaseTimeoutNs,proto3" json:"release_timeout_ns,omitempty"`
 	// How far it had received the epochs of its last session.
 	Resume map[uint64]int64 `protobuf:"bytes,8,rep,name=resume,proto3" json:"resume,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// How many records of a queue it may hold; 0 to go by its pace.
+	// How many records of a queue it may hold. With 0, that follows how fast it works.
 	Prefetch int32 `protobuf:"varint,9,opt,name=prefetch,proto3" json:"prefetch,omitempty"`
 	// How many it works on at once.
 	Concurrency int32 `protobuf:"varint,10,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
 	// How many bytes of them it may hold.
 	WindowBytes int64 `protobuf:"varint,11,opt,name=window_bytes,json=windowBytes,proto3" json:"window_bytes,omitempty"`
-	// What it has, if it has outlived its last session.
+	// The records that it still holds from its last session.
 	Holding *v1.Holding `protobuf:"bytes,12,opt,name=holding,proto3" json:"holding,omitempty"`
 	// Orders the member's attempts to join; or 0.
 	AttemptTimeUs int64 `protobuf:"varint,13,opt,name=attempt_time_us,json=attemptTimeUs,proto3" json:"attempt_time_us,omitempty"`
@@ -2548,7 +2552,8 @@ func (x *Join) GetRejoin() bool {
 	return false
 }
 
-// Settle commits up to a record, and perhaps fails that one.
+// Settle is the body of a commit or of a failure. It commits up to a record; as a failure, it also fails that
+// record.
 type Settle struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
@@ -2557,7 +2562,7 @@ type Settle struct {
 	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	// What went wrong.
 	Error string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
-	// Give up at once.
+	// Dead-letter the record at once, with no more attempts.
 	Reject bool `protobuf:"varint,4,opt,name=reject,proto3" json:"reject,omitempty"`
 	// The wait before the next attempt.
 	DelayNs *int64 `protobuf:"varint,5,opt,name=delay_ns,json=delayNs,proto3,oneof" json:"delay_ns,omitempty"`
@@ -2648,7 +2653,7 @@ type Seek struct {
 	Partition int32 `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	// Where to.
 	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	// The client named that very offset.
+	// The client asked for exactly this offset.
 	Exact         bool `protobuf:"varint,4,opt,name=exact,proto3" json:"exact,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2712,7 +2717,7 @@ func (x *Seek) GetExact() bool {
 	return false
 }
 
-// A MemberEvent is news for a member, or the reply to a command.
+// A MemberEvent is an event from the coordinator to a member, or the reply to a command.
 type MemberEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What it is.
@@ -2731,11 +2736,11 @@ type MemberEvent struct {
 	//	*MemberEvent_Retired
 	//	*MemberEvent_Unbound
 	Kind isMemberEvent_Kind `protobuf_oneof:"kind"`
-	// Why.
+	// The cause of the event, or the command's error.
 	Error *v1.Error `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
 	// How long a revocation may take.
 	TimeoutNs int64 `protobuf:"varint,7,opt,name=timeout_ns,json=timeoutNs,proto3" json:"timeout_ns,omitempty"`
-	// In the reply to Fails: why some were refused, by their places in the list.
+	// In the reply to Fails: why some were refused, by their index in the list.
 	Refusals      map[int32]*v1.Error `protobuf:"bytes,14,rep,name=refusals,proto3" json:"refusals,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2928,12 +2933,12 @@ type MemberEvent_Dismissed struct {
 }
 
 type MemberEvent_Enlisted struct {
-	// The group is a queue.
+	// The member has joined a queue.
 	Enlisted *Enlisted `protobuf:"bytes,8,opt,name=enlisted,proto3,oneof"`
 }
 
 type MemberEvent_Granted struct {
-	// The member is to have these records.
+	// Records are leased to the member.
 	Granted *Granted `protobuf:"bytes,9,opt,name=granted,proto3,oneof"`
 }
 
@@ -2948,7 +2953,7 @@ type MemberEvent_Stalled struct {
 }
 
 type MemberEvent_Retired struct {
-	// A retiring member holds nothing.
+	// A member that sent retire now holds no records.
 	Retired *Empty `protobuf:"bytes,12,opt,name=retired,proto3,oneof"`
 }
 
@@ -3034,12 +3039,12 @@ func (x *Assigned) GetFilters() map[string]*Filters {
 	return nil
 }
 
-// Enlisted is a queue member's first news.
+// Enlisted is the first event that a queue's member gets. It confirms the join.
 type Enlisted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The coordinator's term.
 	Term uint64 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
-	// What it still holds.
+	// The records that the member still holds.
 	Held []*v1.Offsets `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
 	// The topics that it may be given records of just now.
 	Topics        []string `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
@@ -3098,7 +3103,7 @@ func (x *Enlisted) GetTopics() []string {
 	return nil
 }
 
-// Granted names records that a queue's member now holds.
+// Granted names records that are now leased to a queue's member.
 type Granted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Their epoch.
@@ -3369,7 +3374,7 @@ type Expired struct {
 	Log string `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
 	// The offset after the last of them.
 	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	// The retention age that they were judged by.
+	// The retention age that made them expired.
 	AgeNs         int64 `protobuf:"varint,3,opt,name=age_ns,json=ageNs,proto3" json:"age_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3527,7 +3532,7 @@ func (x *HoldsRequest) GetBounds() []*stored.Range {
 	return nil
 }
 
-// A HoldsResponse is the groups that hold a topic's records back.
+// A HoldsResponse lists the groups that keep a topic's records from being deleted.
 type HoldsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Those that hold most come first.

@@ -355,9 +355,10 @@ type ReplicaServiceClient interface {
 	CloseProducers(context.Context, *peerpb.CloseProducersRequest) (*peerpb.Empty, error)
 	// Trim drops records. The leader serves it.
 	Trim(context.Context, *peerpb.Place) (*peerpb.Empty, error)
-	// Bounds takes in every record acknowledged before the call. The leader serves it.
+	// Bounds returns the partition's offsets, including every record acknowledged before the call. The leader
+	// serves it.
 	Bounds(context.Context, *peerpb.Place) (*stored.Range, error)
-	// Await is Bounds once they end past the offset, or after a while.
+	// Await is a long poll of Bounds. It returns once they end past the offset, or after a timeout.
 	Await(context.Context, *peerpb.Place) (*stored.Range, error)
 	// Read gives committed batches. Any replica that has them serves it.
 	Read(context.Context, *peerpb.ReadRequest) (*peerpb.ReadResponse, error)
@@ -381,9 +382,10 @@ type ReplicaServiceHandler interface {
 	CloseProducers(context.Context, *peerpb.CloseProducersRequest) (*peerpb.Empty, error)
 	// Trim drops records. The leader serves it.
 	Trim(context.Context, *peerpb.Place) (*peerpb.Empty, error)
-	// Bounds takes in every record acknowledged before the call. The leader serves it.
+	// Bounds returns the partition's offsets, including every record acknowledged before the call. The leader
+	// serves it.
 	Bounds(context.Context, *peerpb.Place) (*stored.Range, error)
-	// Await is Bounds once they end past the offset, or after a while.
+	// Await is a long poll of Bounds. It returns once they end past the offset, or after a timeout.
 	Await(context.Context, *peerpb.Place) (*stored.Range, error)
 	// Read gives committed batches. Any replica that has them serves it.
 	Read(context.Context, *peerpb.ReadRequest) (*peerpb.ReadResponse, error)
@@ -629,7 +631,7 @@ var (
 
 // DoorServiceClient is a client for the arus.peer.DoorService service.
 type DoorServiceClient interface {
-	// Greet asks a broker who it is.
+	// Greet probes a broker for its identity.
 	Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error)
 	// Join asks a member to have its controller admit a broker.
 	Join(context.Context, *stored.Broker) (*stored.Identity, error)
@@ -643,7 +645,7 @@ func NewDoorServiceClient(client *connect.Client) DoorServiceClient {
 
 // DoorServiceHandler is an implementation of the arus.peer.DoorService service.
 type DoorServiceHandler interface {
-	// Greet asks a broker who it is.
+	// Greet probes a broker for its identity.
 	Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error)
 	// Join asks a member to have its controller admit a broker.
 	Join(context.Context, *stored.Broker) (*stored.Identity, error)
@@ -755,13 +757,13 @@ var (
 
 // NodeServiceClient is a client for the arus.peer.NodeService service.
 type NodeServiceClient interface {
-	// Decide changes the catalog. The controller serves it.
+	// Decide asks for a change to the catalog. The controller serves it.
 	Decide(context.Context, *peerpb.Decision) (*peerpb.Decided, error)
 	// Follow returns once the broker's catalog and replicas reflect a decision.
 	Follow(context.Context, *peerpb.Decided) (*peerpb.Empty, error)
-	// Survey lists the broker's replicas.
+	// Survey returns the status of the broker's replicas.
 	Survey(context.Context, *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error)
-	// Usurp makes the broker's replicas of some logs their only voters.
+	// Usurp forces a new Raft configuration on some logs, in which this broker's replica is the only voter.
 	Usurp(context.Context, *peerpb.Logs) (*peerpb.Empty, error)
 	// Stop has the broker shut down.
 	Stop(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
@@ -775,13 +777,13 @@ func NewNodeServiceClient(client *connect.Client) NodeServiceClient {
 
 // NodeServiceHandler is an implementation of the arus.peer.NodeService service.
 type NodeServiceHandler interface {
-	// Decide changes the catalog. The controller serves it.
+	// Decide asks for a change to the catalog. The controller serves it.
 	Decide(context.Context, *peerpb.Decision) (*peerpb.Decided, error)
 	// Follow returns once the broker's catalog and replicas reflect a decision.
 	Follow(context.Context, *peerpb.Decided) (*peerpb.Empty, error)
-	// Survey lists the broker's replicas.
+	// Survey returns the status of the broker's replicas.
 	Survey(context.Context, *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error)
-	// Usurp makes the broker's replicas of some logs their only voters.
+	// Usurp forces a new Raft configuration on some logs, in which this broker's replica is the only voter.
 	Usurp(context.Context, *peerpb.Logs) (*peerpb.Empty, error)
 	// Stop has the broker shut down.
 	Stop(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
@@ -940,7 +942,7 @@ var (
 
 // SessionServiceClient is a client for the arus.peer.SessionService service.
 type SessionServiceClient interface {
-	// Control is the public call of that name, which another broker has taken.
+	// Control forwards the public call of that name from the broker that received it to the session's broker.
 	Control(context.Context, *peerpb.Commands) (*v1.ControlResponse, error)
 }
 
@@ -952,7 +954,7 @@ func NewSessionServiceClient(client *connect.Client) SessionServiceClient {
 
 // SessionServiceHandler is an implementation of the arus.peer.SessionService service.
 type SessionServiceHandler interface {
-	// Control is the public call of that name, which another broker has taken.
+	// Control forwards the public call of that name from the broker that received it to the session's broker.
 	Control(context.Context, *peerpb.Commands) (*v1.ControlResponse, error)
 }
 
@@ -1059,19 +1061,21 @@ var (
 
 // GroupServiceClient is a client for the arus.peer.GroupService service.
 type GroupServiceClient interface {
-	// Attend is one member's session. It begins with a join, and its end is a disconnection.
+	// Attend is a member connection: the stream between one member's session and the coordinator. It begins
+	// with a Join, and the member is disconnected when it ends.
 	Attend(context.Context) (GroupServiceAttendClientStream, error)
-	// FollowTopics brings the groups into line with the catalog.
+	// FollowTopics updates the groups to match the catalog's topics.
 	FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
-	// Mend brings the groups into line with what a recovery has left of the logs.
+	// Mend reconciles the groups' offsets with what a recovery has left of the logs.
 	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 	// MendAhead is Mend before some partitions are recovered. It needs feature level 2.
 	MendAhead(context.Context, *peerpb.RecoveredEnds) (*peerpb.Empty, error)
 	// Bindings gives the filters through which any group reads the topic with this id.
 	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
-	// ForgetBindings has a broker drop what it remembers of them. Any broker serves it.
+	// ForgetBindings has a broker drop its cache of bindings. Any broker serves it.
 	ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
-	// Expire commits how many of some partitions' expired records no group holds, and says so.
+	// Expire commits floors for the expired records that no group holds, and returns how far each partition may
+	// be trimmed.
 	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
 	// Holds names the groups that hold records of a topic back.
 	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
@@ -1121,19 +1125,21 @@ func (s GroupServiceAttendClientStream) Close() error {
 
 // GroupServiceHandler is an implementation of the arus.peer.GroupService service.
 type GroupServiceHandler interface {
-	// Attend is one member's session. It begins with a join, and its end is a disconnection.
+	// Attend is a member connection: the stream between one member's session and the coordinator. It begins
+	// with a Join, and the member is disconnected when it ends.
 	Attend(context.Context, GroupServiceAttendServerStream) error
-	// FollowTopics brings the groups into line with the catalog.
+	// FollowTopics updates the groups to match the catalog's topics.
 	FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
-	// Mend brings the groups into line with what a recovery has left of the logs.
+	// Mend reconciles the groups' offsets with what a recovery has left of the logs.
 	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 	// MendAhead is Mend before some partitions are recovered. It needs feature level 2.
 	MendAhead(context.Context, *peerpb.RecoveredEnds) (*peerpb.Empty, error)
 	// Bindings gives the filters through which any group reads the topic with this id.
 	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
-	// ForgetBindings has a broker drop what it remembers of them. Any broker serves it.
+	// ForgetBindings has a broker drop its cache of bindings. Any broker serves it.
 	ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
-	// Expire commits how many of some partitions' expired records no group holds, and says so.
+	// Expire commits floors for the expired records that no group holds, and returns how far each partition may
+	// be trimmed.
 	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
 	// Holds names the groups that hold records of a topic back.
 	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
