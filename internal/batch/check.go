@@ -14,10 +14,10 @@ import (
 // Check turns what a producer sent into a frame. sent is field 1 of a Send,
 // with its tag; protobuf merges a field that comes twice, and so does Check.
 //
-// It refuses whatever a stock stub could not parse, and whatever is over a
-// limit. The frame has a fresh header and only the record fields: in protobuf
-// the last field wins, so a producer's own must not survive. If there is room for
-// that header before the records, as the Go and Java libraries leave, the frame is made in sent.
+// It refuses anything that a generated protobuf parser would refuse, and anything that is over a limit. The frame gets
+// a fresh header and keeps only the record fields. The producer's own header fields must be dropped, because in
+// protobuf the last copy of a field wins. If sent has room for the header before the records, as the Go and Java
+// libraries leave, the frame is built in place in sent.
 func Check(sent []byte, maxRecordBytes int) (Frame, error) {
 	var in incoming
 	s := scanner{rest: sent}
@@ -53,7 +53,8 @@ func Check(sent []byte, maxRecordBytes int) (Frame, error) {
 	return seal(in.buf, in.header), nil
 }
 
-// fieldPadding is no field of a Batch. The Java library sends it before the records, as room for the frame's header.
+// fieldPadding is a field number that Batch does not use. The Java library sends this field before the records, to
+// leave room for the frame's header.
 const fieldPadding = protowire.MaxValidNumber
 
 var (
@@ -69,7 +70,7 @@ type incoming struct {
 	packed []byte // compressed_records
 }
 
-// merge takes in a Batch message, which is the end of sent.
+// merge adds the fields of one Batch message to in. The message is the last bytes of sent.
 func (in *incoming) merge(sent, message []byte) error {
 	s := scanner{rest: message}
 	run := message // starts at the first record field that is not kept yet
@@ -107,7 +108,7 @@ func (in *incoming) merge(sent, message []byte) error {
 	return nil
 }
 
-// keep adds the last size bytes of b to the records.
+// keep adds the last size bytes of b to the records. The first run stays in b if there is room for a header before it.
 func (in *incoming) keep(b []byte, size int) {
 	switch start := len(b) - size; {
 	case size == 0:

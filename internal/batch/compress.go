@@ -82,8 +82,8 @@ func (c Compression) decompress(dst, packed []byte) ([]byte, error) {
 	return plain.Bytes(), err
 }
 
-// isPortableLZ4 reports whether b has the one shape that every client's decoder
-// reads. Go's takes more, such as linked blocks, which Java's does not.
+// isPortableLZ4 reports whether b is exactly one LZ4 frame of independent blocks with no dictionary, which every client
+// can decode. Go's decoder accepts more than Java's does, such as linked blocks.
 func isPortableLZ4(b []byte) bool {
 	const (
 		magic                                                          = 0x184D2204

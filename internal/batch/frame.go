@@ -1,4 +1,5 @@
-// Package batch is the one format that records have on the wire and on disk.
+// Package batch owns the one format that records have on the wire and on disk: building, checking and decoding it. Of
+// this module it calls only errs.
 //
 // A stored batch is an ordinary arus.v1.Batch message, written so that its
 // header has a fixed size and can be read, checked and restamped without a
@@ -65,12 +66,12 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func checksum(b []byte) uint32 { return crc32.Checksum(b, castagnoli) }
 
-// Header is what a batch says about itself.
+// Header holds the fixed-size fields at the start of a batch.
 type Header struct {
 	BaseOffset  int64  // of the first record; with no records, the next offset of the log
 	Count       int    // records; 0 in Raft's own entries
 	AppendTime  int64  // Unix milliseconds, by the leader's clock
-	ProducerID  uint64 // 0 if the batch is unnumbered
+	ProducerID  uint64 // 0 if the batch has no producer id and sequence
 	Sequence    uint64
 	Term        uint64
 	Index       uint64

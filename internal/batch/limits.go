@@ -20,8 +20,8 @@ const (
 	// encoding and for the headers of a dead letter.
 	MaxFrameSize = MaxRecordBytes + 1<<20
 
-	// MaxInFlight is how many of a producer's latest batches a partition
-	// remembers, and so how many a producer may have unanswered.
+	// MaxInFlight is how many of a producer's latest batches a partition remembers for detecting duplicates. A producer
+	// may therefore have at most that many unacknowledged.
 	MaxInFlight = 16
 
 	// framingRoom is what tags, lengths and a compressor's framing may add to a limit.

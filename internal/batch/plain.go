@@ -42,7 +42,7 @@ func (f Frame) AppendPlain(dst []byte, from int64) ([]byte, error) {
 	return append(h.AppendTo(dst), s.rest...), nil
 }
 
-// An Item is a record with its place in a partition.
+// An Item is a record with its offset and append time in a partition.
 type Item struct {
 	Encoded
 	Offset     int64

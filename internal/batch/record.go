@@ -139,7 +139,7 @@ func (e Encoded) Headers(yield func(name, value []byte) bool) {
 	}
 }
 
-// Decode returns the record's fields. Their bytes alias e, but cannot be grown into it.
+// Decode returns the record's fields. Their bytes alias e. Their capacity is clipped, so an append cannot overwrite e.
 func (e Encoded) Decode() (r Record) {
 	for s := (scanner{rest: e}); s.next(); {
 		switch s.number {

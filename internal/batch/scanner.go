@@ -7,8 +7,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// A scanner steps through the fields of a protobuf message. It is as strict as
-// the strictest stock parser: no groups, and no tag or length over five bytes.
+// A scanner steps through the fields of a protobuf message. It is as strict as the strictest generated parser: it
+// refuses groups, and any tag or length of more than five bytes.
 type scanner struct {
 	rest []byte // what is left; not empty after the last step if the message is malformed
 
@@ -21,7 +21,7 @@ type scanner struct {
 // next moves to the next field. It returns false at the end, or at a malformed field.
 func (s *scanner) next() bool {
 	b := s.rest
-	// Most fields are byte strings under 16 KiB with a low number, and this is the hottest loop of all.
+	// Fast path for the broker's hottest loop: most fields are byte strings under 16 KiB with a one-byte tag.
 	if len(b) < 3 || b[0]&0x87 != byte(protowire.BytesType) || b[0] < 8 || b[1]&b[2] >= 0x80 {
 		return s.nextOfAnyKind()
 	}

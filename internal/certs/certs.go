@@ -1,4 +1,5 @@
-// Package certs reads PEM files, with errors that name them.
+// Package certs reads and checks certificates and keys in PEM files, with errors that name the file. Of this module it
+// calls only input.
 package certs
 
 import (
@@ -17,11 +18,11 @@ import (
 	"github.com/arusmq/arus/internal/input"
 )
 
-// joinedBlocks is where files were joined though the first had no last line break.
+// joinedBlocks matches the seam between two concatenated files, when the first did not end in a line break.
 var joinedBlocks = regexp.MustCompile(`-----\x{feff}?-----BEGIN `)
 
-// PEM reads a file with read, and returns it as encoding/pem needs it: in UTF-8, with nothing around
-// the text of a line. It fails if a block is damaged, because encoding/pem would pass over that one.
+// PEM reads a file with read, and returns it as encoding/pem needs it: in UTF-8, with each line trimmed. It fails if a
+// block is damaged, because encoding/pem would skip that block silently.
 func PEM(read func(string) ([]byte, error), path string) ([]byte, error) {
 	saved, err := read(path)
 	if err != nil {
@@ -73,7 +74,8 @@ func Authorities(read func(string) ([]byte, error), path string) ([]*x509.Certif
 	}
 	var all []*x509.Certificate
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		// A system's bundle may have certificates that Go cannot parse, and the others must still count.
+		// Certificates that Go cannot parse are skipped. A system's bundle may have some, and the others must still be
+		// used.
 		certificate, err := x509.ParseCertificate(block.Bytes)
 		if err == nil && block.Type == "CERTIFICATE" {
 			all = append(all, certificate)
@@ -98,7 +100,7 @@ func Pool(read func(string) ([]byte, error), path string) (*x509.CertPool, error
 	return pool, nil
 }
 
-// Verify fails unless a certificate comes from one of the authorities, and is good for a use.
+// Verify returns an error unless own chains to one of the authorities and is valid for use.
 func Verify(own tls.Certificate, authorities *x509.CertPool, use x509.ExtKeyUsage) error {
 	chain := x509.NewCertPool()
 	for _, der := range own.Certificate[1:] {

@@ -1,6 +1,6 @@
-// Package errs is the error catalogue. Every failure that crosses the API has
-// a stable reason, which fixes its Connect code and whether to retry, and a
-// message that names the cause and the next step.
+// Package errs owns the error catalogue. Every failure that crosses the API has a stable reason, which fixes its
+// Connect code and whether to retry, and a message that names the cause and the next step. Of this module it calls only
+// gen.
 package errs
 
 import (

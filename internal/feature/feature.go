@@ -1,5 +1,5 @@
-// Package feature names the feature levels, which let brokers of two releases
-// run side by side during an upgrade.
+// Package feature names the feature levels, which let brokers of two releases run side by side during an upgrade. It
+// calls no other package.
 //
 // A cluster has one level, which is kept in its catalog. The controller raises it once
 // every broker knows the new one, and it never goes down. Until then, brokers write
@@ -20,6 +20,5 @@ const (
 	Latest = Release2
 )
 
-// FromField returns the level that a field of a message holds. Release 1 has
-// no such fields, so an unset one stands for that release.
+// FromField returns the level that a protobuf field holds. Release 1 sets no such fields, so 0 means Release1.
 func FromField(field uint32) Level { return max(Level(field), Release1) }

@@ -1,4 +1,5 @@
-// Package filter chooses records by key, route and headers, as they lie in a batch.
+// Package filter matches records by key, route and headers, without copying them out of their batch. It reads records
+// through batch, and of this module otherwise calls only errs and gen.
 package filter
 
 import (
@@ -18,13 +19,13 @@ const (
 	maxHeaders = 32
 )
 
-// A Filter is an arus.v1.Filter that has been checked. The zero value chooses every record.
+// A Filter is an arus.v1.Filter that has been checked. The zero value matches every record.
 type Filter struct {
 	key       []byte  // nil for any
 	route     pattern // nil for any
 	headers   []header
 	anyHeader bool
-	within    Any // must choose the record too
+	within    Any // the record must match this too
 }
 
 type header struct {
@@ -61,11 +62,11 @@ func New(m *arusv1.Filter) (f Filter, err error) {
 	return f, err
 }
 
-// Canonical checks a filter, and returns it with text wherever its bytes are UTF-8 and with
-// its headers in order, so that two which differ only in form are equal. One that chooses all is nil.
+// Canonical checks a filter and normalises it, so that two filters which differ only in form are equal. Bytes that are
+// valid UTF-8 become text, and headers are sorted. A filter that matches everything becomes nil.
 func Canonical(m *arusv1.Filter) (*arusv1.Filter, error) {
 	f, err := New(m)
-	if err != nil || f.choosesAll() {
+	if err != nil || f.matchesAll() {
 		return nil, err
 	}
 	out := &arusv1.Filter{Route: m.Route, AnyHeader: f.anyHeader}
@@ -89,7 +90,8 @@ func Canonical(m *arusv1.Filter) (*arusv1.Filter, error) {
 	return out, nil
 }
 
-// rank orders headers by name and value, with any value before the empty one.
+// rank returns a sort key of the name and the value. A header that matches any value sorts before one whose value is
+// empty.
 func (h header) rank() [][]byte {
 	if h.value == nil {
 		return [][]byte{[]byte(h.name)}
@@ -97,9 +99,9 @@ func (h header) rank() [][]byte {
 	return [][]byte{[]byte(h.name), h.value}
 }
 
-func (f Filter) choosesAll() bool { return f.key == nil && f.route == nil && len(f.headers) == 0 }
+func (f Filter) matchesAll() bool { return f.key == nil && f.route == nil && len(f.headers) == 0 }
 
-func (f Filter) chooses(record batch.Encoded, key, route []byte) bool {
+func (f Filter) matches(record batch.Encoded, key, route []byte) bool {
 	if f.key != nil && (key == nil || !bytes.Equal(key, f.key)) || f.route != nil && !f.route.matches(route) || !f.within.Chooses(record) {
 		return false
 	}
@@ -120,10 +122,10 @@ func (h header) in(record batch.Encoded) bool {
 	return false
 }
 
-// Any chooses the records that one of its filters does. Nil chooses all, with no look at them.
+// Any matches a record if one of its filters does. A nil Any matches every record without parsing it.
 type Any []Filter
 
-// NewAny checks filters. It gives nil if there are none, or if one chooses all.
+// NewAny checks filters. It returns nil if there are none, or if one of them matches everything.
 func NewAny(messages []*arusv1.Filter) (Any, error) {
 	var filters Any
 	for _, m := range messages {
@@ -133,13 +135,13 @@ func NewAny(messages []*arusv1.Filter) (Any, error) {
 		}
 		filters = append(filters, f)
 	}
-	if slices.ContainsFunc(filters, Filter.choosesAll) {
+	if slices.ContainsFunc(filters, Filter.matchesAll) {
 		return nil, nil
 	}
 	return filters, nil
 }
 
-// Within returns filters that choose only what limit does too.
+// Within returns the filters that match a record only if both a and limit do.
 func (a Any) Within(limit Any) Any {
 	if a == nil {
 		return limit
@@ -151,14 +153,14 @@ func (a Any) Within(limit Any) Any {
 	return a
 }
 
-// Chooses reports whether a record passes.
+// Chooses reports whether a record matches.
 func (a Any) Chooses(record batch.Encoded) bool {
 	if a == nil {
 		return true
 	}
 	key, route := record.KeyAndRoute()
 	for i := range a {
-		if a[i].chooses(record, key, route) {
+		if a[i].matches(record, key, route) {
 			return true
 		}
 	}

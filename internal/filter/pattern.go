@@ -28,7 +28,7 @@ func parsePattern(text string) (pattern, error) {
 	}
 	words := strings.Split(text, ".")
 	for _, word := range words {
-		// AMQP takes such a word literally, which is seldom what was meant.
+		// AMQP would match a word such as "a*" literally, which is seldom what was meant, so it is refused.
 		if len(word) > 1 && strings.ContainsAny(word, oneWord+anyWords) {
 			return nil, errs.InvalidRequest.New(
 				`the route pattern %q has the word %q, but "*" and "#" stand only for whole words, as in "orders.*.paid" or "orders.#"`, text, word)
@@ -37,8 +37,8 @@ func parsePattern(text string) (pattern, error) {
 	return words, nil
 }
 
-// matches takes at most the product of the two word counts in steps. On a mismatch it
-// lets the latest "#" take one more word; an earlier one never needs to.
+// matches reports whether route matches p. On a mismatch it backtracks by letting the latest "#" take one more word; an
+// earlier "#" never needs to. So the steps are at most the product of the two word counts.
 func (p pattern) matches(route []byte) bool {
 	rest := words{text: route, more: len(route) > 0}
 	next, afterHash, retry := 0, -1, rest
@@ -63,7 +63,7 @@ func (p pattern) matches(route []byte) bool {
 	return next == len(p)
 }
 
-// words is what is left of a route. Its text may be empty and still be a word.
+// words is the unread part of a route. While more is set there is another word, even if text is empty.
 type words struct {
 	text []byte
 	more bool

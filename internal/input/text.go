@@ -1,5 +1,5 @@
-// Package input reads settings as people type, paste and save them. Its own
-// errors never quote the text, which by a slip may be a secret.
+// Package input parses text, keys, paths and times as people type, paste and save them. Its own errors never quote the
+// text, because it may be a secret that was pasted by mistake. It calls no other package of this module.
 package input
 
 import (
@@ -45,7 +45,7 @@ func isJoiner(r rune) bool {
 	return r == zeroWidthJoiner || r == zeroWidthNonJoiner || firstEmojiTag <= r && r <= lastEmojiTag
 }
 
-// Invisibles returns the invisible characters of s that are not part of its spelling.
+// Invisibles returns the invisible characters of s, except for joiners that follow a non-ASCII character.
 func Invisibles(s string) []rune {
 	var found []rune
 	var previous rune

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// timeLayouts has each date with each time of day and each zone. The parser
-// takes a fraction after the seconds although no layout shows one.
+// timeLayouts has every combination of date, time of day and zone. time.Parse accepts a fraction after the seconds even
+// though no layout has one.
 var timeLayouts = func() []string {
 	var layouts []string
 	for _, date := range []string{"2006-1-2", "2006/1/2"} {

@@ -1,4 +1,5 @@
-// Package memory decides how much memory a broker is to stay within.
+// Package memory chooses a broker's memory limit from its setting, its cgroup and its machine. It calls no other
+// package of this module.
 package memory
 
 import (
@@ -13,7 +14,7 @@ import (
 const (
 	// Default is the memory of a broker that is not told how much it has, and whose cgroup has no limit.
 	Default = 4 << 30
-	// Least is what it takes to serve the largest request.
+	// Least is the smallest limit, which is the memory needed to serve the largest request.
 	Least = 256 << 20
 )
 
@@ -24,16 +25,18 @@ type Limits struct {
 
 // OfProcess returns this process's limits.
 func OfProcess() Limits {
-	// Both give zero with their errors, which mean that there is no limit or none that can be read.
+	// Both calls return zero with an error. An error means that there is no limit, or that it cannot be read.
 	cgroup, _ := memlimit.FromCgroup()
 	machine, _ := memlimit.FromSystem()
 	return Limits{Cgroup: int64(cgroup), Machine: int64(machine)}
 }
 
-// Choose returns the memory to stay within. That is what was asked, or if that is zero, the cgroup's
-// limit or else Default. It refuses more than the cgroup's limit, at which the kernel kills the process.
+// Choose returns the broker's memory limit. That is asked if it is not zero. Otherwise it is the cgroup's limit or else
+// Default, capped by the machine's memory. Asking for more than the cgroup's limit is an error, because the kernel
+// would kill the process there.
 func (l Limits) Choose(asked int64) (int64, error) {
-	// The kernel rounds a limit down to whole pages, so the same number in both places must pass.
+	// The kernel rounds the cgroup's limit down to whole pages. Less than a page over it is allowed, so that the same
+	// number can be given to the container and to the broker.
 	overLimit := l.Cgroup > 0 && asked-l.Cgroup >= int64(os.Getpagesize())
 	switch {
 	case asked != 0 && asked < Least:

@@ -1,4 +1,5 @@
-// Package names holds the rules for the names of topics, groups and members.
+// Package names owns the rules for the names of topics, groups and members, and the names of a group's own topics. Of
+// this module it calls only errs.
 package names
 
 import (

@@ -1,4 +1,5 @@
-// Package partitioner maps keys to partitions, the same way in every language.
+// Package partitioner maps keys to partitions, in the same way as the Java and browser clients. Of this module it calls
+// only gen.
 package partitioner
 
 import (

@@ -1,5 +1,5 @@
-// Package reload keeps a value in step with the files that it is made from, so
-// that certificates and access rules can be replaced under a running broker.
+// Package reload rebuilds a value when the files that it was loaded from change, so that certificates and access rules
+// can be replaced while a broker runs. It calls no other package of this module.
 package reload
 
 import (
@@ -13,46 +13,46 @@ import (
 	"time"
 )
 
-// Interval is how often the files are looked at, at most.
+// Interval is the shortest time between two checks of the files.
 const Interval = time.Second
 
 const maxFileBytes = 1 << 20
 
-// A ReadFile reads a file that the value is then known to depend on.
+// A ReadFile reads a file, and records that the value depends on it.
 type ReadFile func(path string) ([]byte, error)
 
-// A Value is safe for concurrent use. It has no goroutine: Get does the looking.
+// A Value is safe for concurrent use. It has no goroutine: Get checks the files.
 type Value[T any] struct {
 	name    string
 	logger  *slog.Logger
 	load    func(ReadFile) (*T, error)
 	current atomic.Pointer[T]
 
-	looking sync.Mutex
-	looked  time.Time
-	files   map[string][]byte // as the last load saw them; nil for one that it could not read
+	checking  sync.Mutex
+	lastCheck time.Time
+	files     map[string][]byte // as the last load saw them; nil for one that it could not read
 }
 
-// New loads a value, which the log calls by name.
+// New loads a value. Log messages refer to it by name.
 func New[T any](name string, logger *slog.Logger, load func(ReadFile) (*T, error)) (*Value[T], error) {
-	v := &Value[T]{name: name, logger: logger, load: load, looked: time.Now()}
+	v := &Value[T]{name: name, logger: logger, load: load, lastCheck: time.Now()}
 	return v, v.reload()
 }
 
-// Get returns the value as of about an Interval ago. If the files have become
-// unusable, as they may be half way through a change, it is the last good one.
+// Get returns the value, which is at most about an Interval old. If the files cannot be loaded, as may happen half way
+// through a change, it returns the last good value.
 func (v *Value[T]) Get() *T {
-	if v.looking.TryLock() { // Nobody waits for the disk but the one who looks.
-		defer v.looking.Unlock()
-		if time.Since(v.looked) >= Interval {
-			v.looked = time.Now()
-			v.follow()
+	if v.checking.TryLock() { // Only the caller that checks the files waits for the disk.
+		defer v.checking.Unlock()
+		if time.Since(v.lastCheck) >= Interval {
+			v.lastCheck = time.Now()
+			v.reloadIfChanged()
 		}
 	}
 	return v.current.Load()
 }
 
-func (v *Value[T]) follow() {
+func (v *Value[T]) reloadIfChanged() {
 	for path, before := range v.files {
 		// Contents are compared, since a swap of symbolic links may keep the size and the time.
 		if now, _ := read(path); bytes.Equal(now, before) {

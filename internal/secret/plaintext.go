@@ -13,8 +13,8 @@ func (e PlaintextError) Error() string {
 	return "the token would travel in the clear to " + e.Address + ", which is not a loopback address"
 }
 
-// CheckPlaintext returns a PlaintextError unless a connection to host:port stays on this machine.
-// It looks up no name, since that could resolve otherwise a moment later.
+// CheckPlaintext returns a PlaintextError unless a connection to host:port stays on this machine. It does not resolve
+// names, because a name could resolve to another address by the time it is dialled.
 func CheckPlaintext(address string) error {
 	host, _, err := net.SplitHostPort(address)
 	if err != nil {

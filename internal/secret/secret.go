@@ -1,4 +1,5 @@
-// Package secret reads secrets as people save them.
+// Package secret reads secrets from files as editors and shells save them, and refuses to send a token unencrypted to
+// another machine. Of this module it calls only input.
 package secret
 
 import (
@@ -28,7 +29,7 @@ func Read(r io.Reader) (string, error) {
 		return "", errors.New("it is over 16 KiB, too large for a secret")
 	}
 	secret := strings.Join(strings.Fields(string(text)), " ")
-	if !utf8.ValidString(secret) { // It is random bytes, of which any may look like an invisible character.
+	if !utf8.ValidString(secret) { // A binary secret is not cleaned, because its bytes may look like invisible characters.
 		return secret, nil
 	}
 	secret, err = input.Clean(secret)

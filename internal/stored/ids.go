@@ -6,9 +6,9 @@ import (
 	"strings"
 )
 
-// A Raft id names one life of one replica: the serial number of the decision that
-// placed it, above its broker's node id. A replica that has lost anything gets a
-// new one, so no vote or acknowledgement is ever made by one that has forgotten it.
+// A Raft id names one incarnation of one replica. Its low nodeBits bits are the broker's node id, and the rest are the
+// serial number of the controller's decision that placed it. A replica that has lost any data gets a new id, so that
+// Raft never counts a vote or an acknowledgement from a replica that has forgotten making it.
 const nodeBits = 16
 
 // MaxNodeID is the highest node id.
@@ -34,7 +34,7 @@ func NodesOf(raftIDs []uint64) []uint64 {
 	return nodes
 }
 
-// LatestOn returns the latest of some Raft ids that is on a node, or 0.
+// LatestOn returns the newest of raftIDs that is on node, or 0 if none is.
 func LatestOn(node uint64, raftIDs []uint64) (latest uint64) {
 	for _, id := range raftIDs {
 		if NodeOf(id) == node {
@@ -67,20 +67,23 @@ func SplitLog(log string) (topicID string, partition int32) {
 	return topicID, int32(n)
 }
 
-// The ledgers' logs. No topic's name or id starts with "@".
+// The names of the logs of the two replicated key-value stores. No topic's name or id starts with "@".
 const (
 	CatalogLog = "@catalog/0"
 	GroupsLog  = "@groups/0"
 )
 
-// IsLedger reports whether a log is a ledger's, and not a partition's.
-func IsLedger(log string) bool { return strings.HasPrefix(log, "@") }
+// IsKVStore reports whether a log belongs to a replicated key-value store, and not to a partition.
+func IsKVStore(log string) bool { return strings.HasPrefix(log, "@") }
+
+// IsLedger is IsKVStore.
+func IsLedger(log string) bool { return IsKVStore(log) }
 
 // All returns the Raft ids that may be members of the log.
 func (p *Placement) All() []uint64 { return slices.Concat(p.GetReplicas(), p.GetLeaving()) }
 
-// After returns the placement once its log is known to have these members: p
-// itself if that is no news.
+// After returns the placement updated for the fact that its log has the members m. It returns p itself if nothing
+// changes.
 func (p *Placement) After(m *Membership) *Placement {
 	if !p.GetMoving() || m.GetVersion() != p.GetVersion() {
 		return p

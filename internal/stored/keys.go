@@ -1,5 +1,5 @@
-// Package stored defines what the broker keeps in Pebble: the messages in
-// stored.proto, under these keys.
+// Package stored owns the layout of the broker's state in Pebble: the messages in stored.proto, their keys, and the
+// helpers that read and write them. Of this module it calls only gen. The keys are:
 //
 //	identity                                       Identity
 //	boot/own                                       BootChain
@@ -20,11 +20,10 @@
 //	group/<name>/member/<id>                       Member
 //	group/<name>/progress/<log>                    Progress
 //	group/<name>/queued/<log>/<first offset>       Page
-//	group/<name>/trouble/<log>/<offset>            Trouble
+//	group/<name>/trouble/<log>/<offset>            Trouble: a record's failure state
 //
-// <log> is <topic id>/<partition>. The identity and the keys under boot/ and raft/ are
-// this broker's own; the others are written only through a ledger, and so are
-// the same on every broker.
+// <log> is <topic id>/<partition>. The identity and the keys under boot/ and raft/ are local to this broker. The others
+// are written only through a replicated key-value store, so they are the same on every broker.
 package stored
 
 import (

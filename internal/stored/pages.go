@@ -7,8 +7,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// fewKeys is the most keys that Replace deletes one by one. A range deletion costs the same
-// for any number, but thousands of those would slow every read until Pebble had compacted them.
+// fewKeys is the most keys that Replace deletes one by one; above that it uses a range deletion. A range deletion costs
+// the same for any number of keys, but thousands of them would slow every read until Pebble had compacted them.
 const fewKeys = 1024
 
 // DumpPage is Dump for at most limit keys, beginning at the key from, or at the first

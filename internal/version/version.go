@@ -1,4 +1,4 @@
-// Package version tells which build this is.
+// Package version reports the version of this build. It calls no other package of this module.
 package version
 
 import "runtime/debug"

@@ -38,8 +38,8 @@ func ReadFile(fsys FS, name string, limit int64) ([]byte, error) {
 	return data, errors.Join(err, f.Close())
 }
 
-// WriteNew makes a file whose bytes are durable, though its name is not yet. It is
-// not atomic, so it suits a folder that nobody looks at before that is complete.
+// WriteNew makes a file and syncs its bytes, but not its folder. It is not atomic, so use it only in a folder that
+// nothing reads until the folder is complete.
 func WriteNew(fsys FS, name string, data []byte) error {
 	f, err := fsys.Open(name, Create)
 	if err != nil {
@@ -60,7 +60,7 @@ func Touch(fsys FS, name string) error {
 	return f.Close()
 }
 
-// WriteFile is Replace for bytes in hand.
+// WriteFile is Replace for a byte slice.
 func WriteFile(fsys FS, name string, data []byte) error {
 	return Replace(fsys, name, func(w io.Writer) error {
 		_, err := w.Write(data)

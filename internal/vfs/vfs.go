@@ -1,7 +1,8 @@
-// Package vfs is the one door between the broker and its disk.
+// Package vfs is the file-system interface through which the broker does all of its disk I/O, with its implementation
+// for each operating system. It calls no other package of this module.
 //
-// Killing a process leaves the page cache intact and proves nothing about
-// fsync, so all file access goes through FS, where a test can cut the power.
+// All file access goes through FS so that a test can cut the power. Killing a process would prove nothing about fsync,
+// because it leaves the page cache intact.
 package vfs
 
 import (

@@ -1,4 +1,4 @@
-// Package wall is the broker's time of day, which a test can make jump.
+// Package wall is the broker's wall clock, which a test can make jump. It calls no other package of this module.
 //
 // It is only for times that are stored or compared with stored ones. Timeouts
 // use the monotonic clock, which never jumps.
@@ -17,7 +17,7 @@ func (c Clock) Now() time.Time {
 	return c()
 }
 
-// Steady returns a clock that is set by c now, and then follows none of its jumps.
+// Steady returns a clock that starts at c's current time and then advances monotonically, whatever jumps c makes.
 func (c Clock) Steady() Clock {
 	set, began := c.Now(), time.Now()
 	return func() time.Time { return set.Add(time.Since(began)) }

@@ -54,8 +54,9 @@ func (c binaryCodec) unmarshal(ctx context.Context, b []byte, m any) error {
 	return c.Codec.UnmarshalRead(ctx, bytes.NewBuffer(b), m)
 }
 
-// JSON returns the JSON codec of a broker. It refuses unknown fields and enum values. It converts
-// batches to and from bytes, so that handlers see one form. It writes zeros too: offset 0 is worth showing.
+// JSON returns the JSON codec of a broker. It refuses unknown fields and enum values. It converts batches to and from
+// bytes, so that handlers see the same form as with protobuf. It also writes fields that are zero, so that offset 0 is
+// shown.
 func JSON() connect.Codec {
 	codec := connectproto.NewJSONCodec()
 	codec.MarshalOptions.EmitDefaultValues = true

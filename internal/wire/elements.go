@@ -9,9 +9,9 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// maxElements bounds the objects that one message may be decoded into. Two bytes
-// make an object of over a hundred, so a message's size alone would allow
-// gigabytes, and the limits of each list can be checked only afterwards.
+// maxElements bounds the objects that one message may be decoded into. Two encoded bytes can become an object of over a
+// hundred, so the limit on a message's size alone would allow gigabytes. The limit on each list does not help, because
+// it is checked only after decoding.
 const maxElements = 1 << 20
 
 var errTooManyElements = errs.InvalidRequest.New("the message has more than %d elements; split it into smaller ones", maxElements)

@@ -8,9 +8,9 @@ import (
 // prefixBytes come before each message of a stream: its flags, and its size.
 const prefixBytes = 5
 
-// JoinPrefixes returns a stream's request body, whose reads give each prefix together with
-// the start of its message. Connect writes the two apart, and net/http makes a frame and a
-// system call of each read, so a small message would cost both ends twice what it need.
+// JoinPrefixes wraps a stream's request body so that one read returns a prefix together with the start of its message.
+// Connect writes the two separately, and net/http turns each read into an HTTP/2 frame and a system call. Without this,
+// a small message would cost both ends twice as much.
 func JoinPrefixes(body io.ReadCloser) io.ReadCloser { return &joiner{ReadCloser: body} }
 
 type joiner struct {

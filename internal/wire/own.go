@@ -6,7 +6,8 @@ import (
 	"sync"
 )
 
-// readAll returns a message's bytes. Unless they are on loan they are a copy: Connect reuses the buffer behind src.
+// readAll returns a message's bytes. It copies them, because Connect reuses the buffer behind src, unless src came from
+// Loan.Take.
 func readAll(src io.Reader) ([]byte, error) {
 	if b, ok := src.(lent); ok {
 		return b.Bytes(), nil
@@ -24,17 +25,18 @@ func (a *appender) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// A Loan has a stream's latest message stay where Connect read it, which saves
-// a copy and its garbage. The zero value is ready.
+// A Loan borrows the buffer into which Connect read a stream's latest message, which saves a copy and its garbage. The
+// zero value is ready for use.
 type Loan struct{ buffer *bytes.Buffer }
 
 type lent struct{ *bytes.Buffer }
 
-// spares are what Connect gets in exchange.
+// spares are the empty buffers that Connect gets in exchange for borrowed ones.
 var spares = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-// Take returns what to give a codec in place of src. The message's batches are then valid only until End.
-// A message that is small for its buffer is copied as usual, so that it cannot hold much more than it is charged for.
+// Take borrows src's buffer, and returns the reader to give to a codec in place of src. The message's batches are then
+// valid only until End. A message that fills less than a quarter of its buffer is copied as usual, so that it cannot
+// pin much more memory than it is charged for.
 func (l *Loan) Take(src io.Reader) io.Reader {
 	theirs, ok := src.(*bytes.Buffer)
 	if !ok || theirs.Cap() > 4*theirs.Len() {
@@ -45,7 +47,7 @@ func (l *Loan) Take(src io.Reader) io.Reader {
 	return lent{l.buffer}
 }
 
-// End gives up the latest message's bytes.
+// End releases the borrowed buffer. The latest message's bytes must not be used afterwards.
 func (l *Loan) End() {
 	if l.buffer != nil {
 		l.buffer.Reset()

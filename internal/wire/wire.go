@@ -1,5 +1,5 @@
-// Package wire lets batches cross Connect as bytes while generated code handles
-// everything else.
+// Package wire owns the Connect codecs. They let batches cross Connect as bytes, while generated code handles
+// everything else. Of this module it calls only batch, errs and gen.
 //
 // Every message that holds batches holds them in field 1. With these codecs
 // that field is never parsed: its bytes, tags included, travel as the message's
@@ -47,7 +47,7 @@ func unmarshal(b []byte, m protoreflect.Message) error {
 		case n < 0:
 			return protowire.ParseError(n)
 		case name == batchName:
-			// Batches come in one run, which then needs no copy.
+			// Batches are normally consecutive. Taking the whole run at once avoids a copy.
 			for next, size := name, 0; next == batchName; next, size = messageAt(b[n:], m) {
 				n += size
 			}

@@ -1,5 +1,5 @@
-// Package yamlfile reads a YAML file as people save it. It is apart from package
-// input so that the Go client does not depend on a YAML library.
+// Package yamlfile parses a YAML file as editors save it. It is separate from input, the only package of this module
+// that it calls, so that the Go client does not depend on a YAML library.
 package yamlfile
 
 import (
@@ -77,8 +77,8 @@ func withInvisibleCause(syntaxErr error, text []byte) error {
 	return syntaxErr
 }
 
-// cleanNode trims and checks every scalar under node. A key is not trimmed, because
-// a no-break space before it stands for an indent that the parser did not see.
+// cleanNode trims and checks every scalar under node. A mapping's key is not trimmed: a no-break space before it was
+// meant as an indent that the parser did not see, and must be reported.
 func cleanNode(node *yaml.Node, text []byte, isKey bool) error {
 	for i, child := range node.Content {
 		childIsKey := node.Kind == yaml.MappingNode && i%2 == 0
@@ -91,7 +91,8 @@ func cleanNode(node *yaml.Node, text []byte, isKey bool) error {
 		return nil
 	}
 
-	// A scalar that is the whole document is a line whose colon the parser did not see.
+	// A scalar in column 1 is not trimmed either. It is the whole document, so it is a line whose colon the parser did
+	// not recognise.
 	trimmed := input.Trim(node.Value)
 	plainValue := node.Style == 0 && !isKey && node.Column > 1
 	if plainValue && trimmed != node.Value {

@@ -1,4 +1,5 @@
-// Package loopback gives tests links between addresses on this machine that can fail.
+// Package loopback gives tests TCP proxies on this machine that can be cut, slowed and reset. Of this module it calls
+// only testport.
 package loopback
 
 import (
@@ -21,12 +22,12 @@ const (
 	Back
 )
 
-// A Tap reads what one connection carries in each direction, for as long as it likes.
-// Bytes are passed on only once it has asked for those after them, so it has seen them
-// before their receiver does.
+// A Tap observes one connection. It returns a reader function for each direction, which may stop reading at any time.
+// Bytes are forwarded only when the tap asks for the ones after them, so the tap sees them before their receiver does.
 type Tap func() (out, back func(io.Reader))
 
-// A Link is a TCP proxy. Its faults add up, and each ends when its own function is called.
+// A Link is a TCP proxy. Several faults may be active at once, and each ends when the function that it returned is
+// called.
 type Link struct {
 	t            testing.TB
 	addr, target string
@@ -36,7 +37,7 @@ type Link struct {
 	mu      sync.Mutex
 	changed *sync.Cond
 	socket  net.Listener // nil while it is unplugged
-	pulled  int          // how often it is unplugged
+	unplugs int          // calls of Unplug that are not undone yet
 	cuts    [2]int       // by direction
 	delay   time.Duration
 	hangUps map[net.Conn]func()
@@ -57,8 +58,8 @@ func NewLink(t testing.TB, target string, tap Tap) *Link {
 // Addr returns the address to dial.
 func (l *Link) Addr() string { return l.addr }
 
-// Cut makes a black hole of one direction: nothing passes, not even a close. What was
-// sent arrives once it is healed, as TCP would resend it.
+// Cut blocks one direction: nothing passes, not even a close. What was sent meanwhile arrives after heal, as TCP would
+// resend it.
 func (l *Link) Cut(d Direction) (heal func()) {
 	l.change(func() { l.cuts[d]++ })
 	return func() { l.change(func() { l.cuts[d]-- }) }
@@ -76,7 +77,8 @@ func (l *Link) Reset() { l.change(l.hangUp) }
 // Unplug breaks the link's connections and refuses new ones. Nothing that is sent after it has returned arrives.
 func (l *Link) Unplug() (plug func()) {
 	l.change(func() {
-		if l.pulled++; l.socket != nil {
+		l.unplugs++
+		if l.socket != nil {
 			l.socket.Close()
 			l.socket = nil
 		}
@@ -84,7 +86,8 @@ func (l *Link) Unplug() (plug func()) {
 	})
 	return func() {
 		l.change(func() {
-			if l.pulled--; l.pulled == 0 {
+			l.unplugs--
+			if l.unplugs == 0 {
 				l.listen()
 			}
 		})
@@ -127,12 +130,14 @@ func (l *Link) serve(socket net.Listener, near net.Conn) {
 	var far net.Conn
 	hangUp := func() {
 		cancel()
-		if near.Close(); far != nil {
+		near.Close()
+		if far != nil {
 			far.Close()
 		}
 	}
 	l.change(func() {
-		if l.hangUps[near] = hangUp; l.socket != socket {
+		l.hangUps[near] = hangUp
+		if l.socket != socket {
 			hangUp()
 		}
 	})
@@ -142,7 +147,8 @@ func (l *Link) serve(socket net.Listener, near net.Conn) {
 	})
 	l.awaitPassage(ctx, Out)
 	dialled, err := new(net.Dialer).DialContext(ctx, "tcp", l.target)
-	if l.change(func() { far = dialled }); err != nil || ctx.Err() != nil {
+	l.change(func() { far = dialled })
+	if err != nil || ctx.Err() != nil {
 		return
 	}
 

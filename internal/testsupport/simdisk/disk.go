@@ -1,8 +1,8 @@
-// Package simdisk is an in-memory disk whose power a test can cut.
+// Package simdisk is an in-memory disk whose power a test can cut. It implements vfs, the only package of this module
+// that it calls.
 //
-// It promises no more than POSIX does. What was not synced may be missing after a
-// cut, or torn at any byte, or zero-filled, or there although earlier writes are
-// not. The choices follow from the seed, except in Pebble's files.
+// It promises no more than POSIX does. After a cut, a write that was not synced may be missing, torn at any byte or
+// zero-filled, or may survive although earlier writes did not. The seed decides which, except in Pebble's files.
 package simdisk
 
 import (
@@ -52,8 +52,8 @@ func (d *Disk) CutPower() *Disk {
 	return d.survivor()
 }
 
-// CutPowerTogether is CutPower for several disks at one instant, so that none
-// keeps what followed from a write that another has lost.
+// CutPowerTogether is CutPower for several disks at one instant. Cut one after another, a later disk could keep the
+// effects of a write that an earlier disk never saw.
 func CutPowerTogether(disks ...*Disk) (found []*Disk) {
 	for _, d := range disks {
 		d.mu.Lock()
@@ -68,8 +68,8 @@ func CutPowerTogether(disks ...*Disk) (found []*Disk) {
 // CutPowerAfter cuts the power just before the n-th coming write, sync or change
 // to a folder, counting from 1, and passes cut the disk that is found afterwards.
 //
-// d stands still while cut runs, so whatever has been acknowledged by then was
-// acknowledged before the cut. So cut must not use d, or wait for anything that does.
+// d is locked while cut runs, so anything that has been acknowledged by then was acknowledged before the cut. Because
+// of that lock, cut must not use d or wait for anything that does.
 func (d *Disk) CutPowerAfter(n int, cut func(*Disk)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -87,7 +87,7 @@ func (d *Disk) KillAfter(n int, killed func(*Disk)) {
 	}
 }
 
-// SetFree sets what FreeSpace reports. Writes neither change nor heed it.
+// SetFree sets what FreeSpace reports. Writes do not change it, and are not limited by it.
 func (d *Disk) SetFree(bytes int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -111,21 +111,23 @@ func (d *Disk) FailWrites(err error) {
 	d.writeErr = err
 }
 
-// IgnoreSyncs makes every later sync, Pebble's too, succeed and do nothing. A
-// test of durability that still passes then is no test.
+// IgnoreSyncs makes every later sync, Pebble's too, succeed and do nothing. It is for checking that a test of
+// durability can fail.
 func (d *Disk) IgnoreSyncs() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.ignoreSyncs = true
 }
 
-// change begins an operation that changes the disk. The caller unlocks d.mu.
+// change locks d.mu for an operation that changes the disk, and counts it toward a planned crash. The caller unlocks
+// d.mu.
 func (d *Disk) change() {
 	d.mu.Lock()
 	if d.countdown == 0 {
 		return
 	}
-	if d.countdown--; d.countdown == 0 {
+	d.countdown--
+	if d.countdown == 0 {
 		d.crash()
 	}
 }
@@ -136,7 +138,7 @@ func (d *Disk) survivor() *Disk {
 	return newDisk(d.random.Uint64(), root, pebble, d.free)
 }
 
-// pebbleWith copies Pebble's files, with that share of what was not synced.
+// pebbleWith copies Pebble's files, keeping about that percentage of the data that was not synced.
 func (d *Disk) pebbleWith(percent int) *pebblevfs.MemFS {
 	return d.pebble.CrashClone(pebblevfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: rand.New(rand.NewPCG(d.random.Uint64(), 0))})
 }

@@ -8,8 +8,8 @@ import (
 
 const sectorSize = 512
 
-// A node is a file or a folder. It has what programs see, what is durable, and
-// the changes that lead from the second to the first.
+// A node is a file or a folder. It holds the contents that programs see, the contents that are durable, and the
+// unsynced changes between the two.
 type node struct {
 	readOnly bool
 

@@ -10,7 +10,7 @@ import (
 // Pebble implements vfs.FS.
 func (d *Disk) Pebble() pebblevfs.FS { return pebbleFS{d.pebble, d} }
 
-// pebbleFS makes Pebble's changes count towards a power cut, and wait for one.
+// pebbleFS makes Pebble's changes count toward a planned power cut, and blocks them while one is in progress.
 type pebbleFS struct {
 	pebblevfs.FS
 	disk *Disk

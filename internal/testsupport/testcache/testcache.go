@@ -15,7 +15,8 @@ var BinarySources = []string{
 	"clients/go", "cluster", "cmd", "console", "consumergroup", "gen", "internal", "partitions", "replication", "server",
 }
 
-// DependOn lists folders, given from the top of the repository. It counts only once the tests have begun.
+// DependOn makes the test's cached result depend on folders, given from the top of the repository. It has an effect
+// only once the tests have begun.
 func DependOn(dirs ...string) {
 	_, thisFile, _, _ := runtime.Caller(0)
 	top := filepath.Join(filepath.Dir(thisFile), "..", "..", "..")

@@ -1,4 +1,5 @@
-// Package testhook lets this module's tests reach what package server does not export.
+// Package testhook lets this module's tests reach what package server does not export. It holds only hooks, whose types
+// come from vfs and wall.
 package testhook
 
 import (

@@ -1,4 +1,5 @@
-// Package testport gives tests loopback addresses that a broker can keep across restarts.
+// Package testport gives tests loopback addresses that a broker can keep across restarts. It calls no other package of
+// this module.
 package testport
 
 import (
@@ -11,9 +12,9 @@ import (
 	"time"
 )
 
-// Reserve returns an address that stays free for the test while nothing listens on it.
-// The port is below those that Linux and macOS give to outgoing connections and to port 0.
-// Holding its UDP twin keeps other tests off it, in any process.
+// Reserve returns an address that stays reserved for the test even while nothing listens on it. The port is below those
+// that Linux and macOS give to outgoing connections and to port 0. Reserve holds the UDP port of the same number, which
+// stops other tests, in any process, from choosing it.
 func Reserve(t testing.TB) string {
 	t.Helper()
 	const lowest, firstEphemeral = 10_000, 32_768
@@ -34,8 +35,8 @@ func Reserve(t testing.TB) string {
 	return ""
 }
 
-// Claim calls listen until its reserved address is free. A socket that this process has
-// closed stays open in any child that was forked meanwhile, until that has started its program.
+// Claim retries listen while its reserved address is in use. That can happen after this process has closed the socket,
+// because a child that was forked meanwhile keeps it open until it calls exec.
 func Claim[T any](listen func() (T, error)) (T, error) {
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
 		if listening, err := listen(); !errors.Is(err, syscall.EADDRINUSE) || time.Now().After(deadline) {
