@@ -74,6 +74,25 @@ func TestNamedFilesAndTestsExist(t *testing.T) {
 	}
 }
 
+// citedFunction matches "`Type.method` in `file.go`" and "`function` in `file.go`".
+var citedFunction = regexp.MustCompile("`(?:(\\w+)\\.)?(\\w+)` in `([\\w/]+\\.go)`")
+
+func TestArchitectureCitesFunctionsInTheirFiles(t *testing.T) {
+	citations := citedFunction.FindAllStringSubmatch(read(t, "docs/internals/architecture.md"), -1)
+	if len(citations) == 0 {
+		t.Fatal("the page cites no function")
+	}
+	for _, citation := range citations {
+		receiver, name, file := citation[1], citation[2], citation[3]
+		if receiver != "" {
+			receiver = `\(\w+ \*?` + receiver + `\) `
+		}
+		if !regexp.MustCompile(`(?m)^func ` + receiver + name + `\(`).MatchString(read(t, file)) {
+			t.Errorf("there is no %s", citation[0])
+		}
+	}
+}
+
 // linksOf returns a page's relative links, as paths from the top of the repository with their anchors.
 func linksOf(t *testing.T, page string) (targets []string) {
 	for _, match := range link.FindAllStringSubmatch(codeSpan.ReplaceAllString(prose(t, page), ""), -1) {
