@@ -87,7 +87,7 @@ func (s *Session) DoAndReply(command *arusv1.Command) {
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.tell(&arusv1.Event{Kind: &arusv1.Event_Reply{Reply: &arusv1.Reply{Id: command.GetId(), Error: errs.ToProto(err)}}})
+		s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Reply{Reply: &arusv1.Reply{Id: command.GetId(), Error: errs.ToProto(err)}}})
 	})
 }
 
@@ -174,7 +174,7 @@ func (s *Session) noteProgress(c *cursor) {
 // is held.
 func (s *Session) wakeHeldBack() {
 	if len(s.suspects.heldBack) > 0 {
-		s.wakeSender()
+		s.outbox.wakeSender()
 	}
 }
 
@@ -288,7 +288,7 @@ func (s *Session) credit(credit *arusv1.Credit) error {
 		c.window.credit(credit.GetBytes())
 		s.enqueue(c)
 	}
-	s.wakeSender()
+	s.outbox.wakeSender()
 	return nil
 }
 

@@ -94,7 +94,7 @@ func (s *Session) begin(assignments []consumergroup.Assignment) {
 			Epoch: uint64(a.Epoch), Topic: a.Topic, TopicId: a.TopicID, Partition: a.Partition, Offset: a.Offset, Failures: a.Failures,
 		})
 	}
-	s.tell(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: event}})
+	s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: event}})
 }
 
 func (s *Session) add(a consumergroup.Assignment, matcher filter.Any) {
@@ -161,6 +161,6 @@ func (s *Session) flows(c *cursor) bool {
 func (s *Session) enqueue(c *cursor) {
 	if !c.queued && s.flows(c) {
 		c.queued, s.ready = true, append(s.ready, c)
-		s.wakeSender()
+		s.outbox.wakeSender()
 	}
 }

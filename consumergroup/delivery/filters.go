@@ -101,7 +101,7 @@ func (s *Session) noteSkipped(c *cursor, atEnd bool) {
 
 func (s *Session) reportDue() {
 	s.reporting = true
-	s.wakeSender()
+	s.outbox.wakeSender()
 }
 
 // report queues a heartbeat with the positions that are due. Only Run's goroutine
@@ -116,7 +116,7 @@ func (s *Session) report() {
 	}
 	s.unreported, s.reporting = nil, false
 	if len(beat.Positions) > 0 {
-		s.tell(&arusv1.Event{Kind: &arusv1.Event_Heartbeat{Heartbeat: beat}})
+		s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Heartbeat{Heartbeat: beat}})
 	}
 }
 

@@ -107,7 +107,7 @@ func (s *Session) onGroupEvent(event consumergroup.Event) {
 	case consumergroup.Revoking:
 		if c := s.cursors[event.Epoch]; c != nil && c.phase < revoked {
 			c.phase = revoked
-			s.tell(&arusv1.Event{Kind: &arusv1.Event_Revoking{Revoking: &arusv1.Revoking{
+			s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Revoking{Revoking: &arusv1.Revoking{
 				Epoch: uint64(c.epoch), Timeout: durationpb.New(event.Timeout),
 			}}})
 			s.member.wakeWatchdog()
@@ -115,7 +115,7 @@ func (s *Session) onGroupEvent(event consumergroup.Event) {
 	case consumergroup.Unassigned:
 		if c := s.cursors[event.Epoch]; c != nil {
 			s.drop(c)
-			s.tell(&arusv1.Event{Kind: &arusv1.Event_Unassigned{Unassigned: &arusv1.Unassigned{
+			s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Unassigned{Unassigned: &arusv1.Unassigned{
 				Epoch: uint64(c.epoch), Error: errs.ToProto(event.Cause),
 			}}})
 		}
@@ -126,13 +126,13 @@ func (s *Session) onGroupEvent(event consumergroup.Event) {
 	case consumergroup.Gap:
 		s.hub.logger.Warn("records were removed before a queue read them",
 			"group", s.member.group, "topic", event.Topic, "partition", event.Partition, "start_offset", event.StartOffset, "end_offset", event.EndOffset)
-		s.tell(&arusv1.Event{Kind: &arusv1.Event_Gap{Gap: event.Gap}})
+		s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Gap{Gap: event.Gap}})
 	case consumergroup.Stalled:
 		s.tellStalled(event.Stalled)
 	case consumergroup.Retired:
 		s.queueMember.retired = true
 	case consumergroup.Unbound:
-		s.tell(&arusv1.Event{Kind: &arusv1.Event_Unbound{Unbound: &arusv1.Unbound{Topic: event.Topic, Error: errs.ToProto(event.Cause)}}})
+		s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Unbound{Unbound: &arusv1.Unbound{Topic: event.Topic, Error: errs.ToProto(event.Cause)}}})
 	case consumergroup.Dismissed:
 		s.end(event.Cause)
 	}
@@ -188,7 +188,7 @@ func (s *Session) limitHoldingBack(now time.Time) {
 	m := s.member
 	if !m.commitsEach && s.suspects.giveUp(now, m.progressTimeout/2) {
 		m.idleSince = time.Time{}
-		s.wakeSender()
+		s.outbox.wakeSender()
 	}
 }
 

@@ -41,7 +41,7 @@ func (s *Session) take(g consumergroup.Granted) {
 		return
 	}
 	s.queueMember.grants = append(s.queueMember.grants, g)
-	s.wakeSender()
+	s.outbox.wakeSender()
 }
 
 // recovered notes that an epoch's records can be read. The lock is held.
@@ -62,14 +62,14 @@ func (s *Session) becomeQueueMember(event consumergroup.Joined) {
 		}
 	}
 	s.member.opened.Mode = arusv1.GroupMode_GROUP_MODE_QUEUE
-	s.tell(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: &arusv1.Assigned{Held: event.Held}}})
+	s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: &arusv1.Assigned{Held: event.Held}}})
 }
 
 // tellStalled tells a queue's member of a stall, once. The lock is held.
 func (s *Session) tellStalled(stalled *arusv1.Stalled) {
 	if !s.queueMember.stalled[stalled.GetEpoch()] {
 		s.queueMember.stalled[stalled.GetEpoch()] = true
-		s.tell(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: stalled}})
+		s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: stalled}})
 	}
 }
 

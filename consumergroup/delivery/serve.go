@@ -119,7 +119,7 @@ func (s *Session) stall(c *cursor, err error) {
 	if !c.stalled && !errors.Is(err, errs.TopicNotFound) && s.ctx.Err() == nil {
 		c.stalled = true
 		s.hub.logger.Warn("a partition cannot be delivered", "error", err)
-		s.tell(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: &arusv1.Stalled{
+		s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: &arusv1.Stalled{
 			Epoch: uint64(c.epoch), Topic: c.topic, Partition: c.partition, Error: errs.ToProto(err),
 		}}})
 	}

@@ -18,8 +18,6 @@ import (
 const HeartbeatInterval = 2 * time.Second
 
 const (
-	// maxOutbox bounds the events that wait for a client which does not read.
-	maxOutbox = 1 << 18
 	// MaxCommands bounds the commands in one request, and those of a session that are under way.
 	MaxCommands = 4096
 	// endOffsetsTimeout is how long partitions that have no leader may keep the stream silent.
@@ -47,11 +45,10 @@ type Session struct {
 	member      *member
 	queueMember *queueMember
 
-	wake     chan struct{} // tells Run that there is something to send
 	commands chan struct{} // holds a token for each that is under way
 
 	mu              sync.Mutex
-	outbox          []*arusv1.Event
+	outbox          outbox
 	cursors         map[consumergroup.Epoch]*cursor
 	held            map[topicPartition]*cursor
 	ready           []*cursor // that may have something to deliver, in turn
@@ -72,7 +69,6 @@ func newSession(ctx context.Context, h *Hub, caller Caller, id string, open *aru
 		caller:          caller,
 		memory:          caller.Memory,
 		raw:             open.GetRaw(),
-		wake:            make(chan struct{}, 1),
 		commands:        make(chan struct{}, MaxCommands),
 		cursors:         map[consumergroup.Epoch]*cursor{},
 		held:            map[topicPartition]*cursor{},
@@ -80,6 +76,7 @@ func newSession(ctx context.Context, h *Hub, caller Caller, id string, open *aru
 		partitionWindow: open.GetPartitionWindowBytes(),
 	}
 	s.ctx, s.end = context.WithCancelCause(ctx)
+	s.outbox = newOutbox(s.memory, s.end)
 	return s
 }
 
@@ -139,15 +136,15 @@ func (s *Session) sendLoop(send func(event *arusv1.Event, more bool) error) erro
 			heartbeat.Reset(HeartbeatInterval)
 		}
 		if serve != nil {
-			s.wakeSender() // There may be more, but turns that send nothing must not starve the heartbeat.
+			s.outbox.wakeSender() // There may be more, but turns that send nothing must not starve the heartbeat.
 		}
 		select {
-		case <-s.wake:
+		case <-s.outbox.wake:
 		case <-s.memory.Granted():
 		case <-s.ctx.Done():
 		case <-heartbeat.C:
 			s.mu.Lock()
-			s.tell(&arusv1.Event{Kind: &arusv1.Event_Heartbeat{Heartbeat: new(arusv1.Heartbeat)}})
+			s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Heartbeat{Heartbeat: new(arusv1.Heartbeat)}})
 			s.mu.Unlock()
 		}
 	}
@@ -163,7 +160,7 @@ func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve serveFunc) {
 	if s.reporting {
 		s.report()
 	}
-	events, s.outbox = s.outbox, nil
+	events = s.outbox.take()
 	if !mayRead {
 		return events, nil
 	}
@@ -202,38 +199,19 @@ func (s *Session) addEndOffsets(assigned *arusv1.Assigned) {
 	})
 }
 
-// tell queues an event. The lock is held.
-func (s *Session) tell(event *arusv1.Event) {
-	if len(s.outbox) >= maxOutbox {
-		s.end(errs.LimitExceeded.New("the client has left %d events unread; it must keep reading its stream", maxOutbox))
-		return
-	}
-	s.outbox = append(s.outbox, event)
-	s.memory.Queue(eventCost)
-	s.wakeSender()
-}
-
-func (s *Session) wakeSender() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
 // queueOpened queues the Opened event, ahead of a notice that may have come first.
 func (s *Session) queueOpened(opened *arusv1.Opened) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	opened.SessionId = s.id
-	s.outbox = append([]*arusv1.Event{{Kind: &arusv1.Event_Opened{Opened: opened}}}, s.outbox...)
-	s.memory.Queue(eventCost)
+	s.outbox.putFirst(&arusv1.Event{Kind: &arusv1.Event_Opened{Opened: opened}})
 }
 
 func (s *Session) drain(timeout time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.draining = true
-	s.tell(&arusv1.Event{Kind: &arusv1.Event_Draining{Draining: &arusv1.Draining{Timeout: durationpb.New(timeout)}}})
+	s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Draining{Draining: &arusv1.Draining{Timeout: durationpb.New(timeout)}}})
 	s.endIfDrained()
 }
 
