@@ -2,7 +2,6 @@ package delivery
 
 import (
 	"cmp"
-	"time"
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -75,49 +74,6 @@ func (b *buffers) excerptMatching(t *turn, run []byte, from int64, matcher filte
 	})
 	b.plain = b.cutter.Frames()
 	return b.plain, err
-}
-
-// noteSkipped schedules a report of a cursor's position, if its filter has skipped records after the last one sent.
-// The report waits for a heartbeat interval, so that a busy topic costs a reader with a narrow filter nothing. But the
-// first time that the cursor reaches the partition's end it is reported at once, for readers that stop there. The lock
-// is held.
-func (s *Session) noteSkipped(c *cursor, atEnd bool) {
-	if c.next > c.shown && !c.unreported {
-		c.unreported, s.unreported = true, append(s.unreported, c)
-	}
-	switch {
-	case c.unreported && atEnd && !c.caughtUp:
-		s.reportDue()
-	case c.unreported && s.reportTimer == nil:
-		s.reportTimer = time.AfterFunc(HeartbeatInterval, func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.reportTimer = nil
-			s.reportDue()
-		})
-	}
-	c.caughtUp = c.caughtUp || atEnd
-}
-
-func (s *Session) reportDue() {
-	s.reporting = true
-	s.outbox.wakeSender()
-}
-
-// report queues a heartbeat with the positions that are due. Only Run's goroutine
-// calls it, between turns, so no record from before a position is still to be sent.
-func (s *Session) report() {
-	beat := new(arusv1.Heartbeat)
-	for _, c := range s.unreported {
-		c.unreported = false
-		if c.phase != dropped && c.next > c.shown {
-			c.shown, beat.Positions = c.next, append(beat.Positions, &arusv1.Cursor{Epoch: uint64(c.epoch), Offset: c.next})
-		}
-	}
-	s.unreported, s.reporting = nil, false
-	if len(beat.Positions) > 0 {
-		s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Heartbeat{Heartbeat: beat}})
-	}
 }
 
 // commitSkipped commits past the records that a member's filters left out, in each partition where it has committed

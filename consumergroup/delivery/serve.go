@@ -84,7 +84,7 @@ func (s *Session) advance(c *cursor, t turn) bool {
 		c.delivered = t.shown
 	}
 	s.suspects.delivered(c, t)
-	s.noteSkipped(c, t.atEnd)
+	s.positions.noteSkipped(c, t.atEnd)
 	c.window.used += t.bytes
 	s.window.used += t.bytes
 	if !t.atEnd {

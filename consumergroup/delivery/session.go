@@ -56,10 +56,7 @@ type Session struct {
 	partitionWindow int64
 	draining        bool
 	suspects        suspects
-
-	unreported  []*cursor // that have passed records which their filters left out
-	reportTimer *time.Timer
-	reporting   bool // it is time to tell the client
+	positions       positionReporter
 }
 
 func newSession(ctx context.Context, h *Hub, caller Caller, id string, open *arusv1.Open) *Session {
@@ -77,6 +74,7 @@ func newSession(ctx context.Context, h *Hub, caller Caller, id string, open *aru
 	}
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	s.outbox = newOutbox(s.memory, s.end)
+	s.positions = positionReporter{mu: &s.mu, outbox: &s.outbox}
 	return s
 }
 
@@ -157,8 +155,8 @@ type serveFunc func(send func(*arusv1.Event) error) (int, error)
 func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve serveFunc) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.reporting {
-		s.report()
+	if s.positions.due {
+		s.positions.report()
 	}
 	events = s.outbox.take()
 	if !mayRead {
@@ -250,9 +248,7 @@ func (s *Session) release() {
 		s.member.conn.Disconnect(s.Linger())
 	}
 	s.mu.Lock()
-	if s.reportTimer != nil {
-		s.reportTimer.Stop()
-	}
+	s.positions.stop()
 	for _, c := range s.cursors {
 		s.drop(c)
 	}
