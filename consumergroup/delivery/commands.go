@@ -125,7 +125,7 @@ func (s *Session) processed(epoch consumergroup.Epoch, offset int64) (*cursor, e
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := s.cursors[epoch]
+	c := s.cursors.byEpoch[epoch]
 	if c == nil {
 		return nil, consumergroup.StaleEpoch(epoch)
 	}
@@ -166,16 +166,8 @@ func (s *Session) commitAt(c *cursor, commit *peerpb.Settle, done func(error)) {
 // noteProgress records that the member has committed, failed or released a cursor's records. The lock is held.
 func (s *Session) noteProgress(c *cursor) {
 	s.member.idleSince = time.Time{}
-	s.suspects.committed(c)
-	s.wakeHeldBack()
-}
-
-// wakeHeldBack wakes the send loop if cursors are held back because of suspects, so that it tries them again. The lock
-// is held.
-func (s *Session) wakeHeldBack() {
-	if len(s.suspects.heldBack) > 0 {
-		s.outbox.wakeSender()
-	}
+	s.cursors.suspects.committed(c)
+	s.cursors.wakeHeldBack()
 }
 
 func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
@@ -236,7 +228,7 @@ func (s *Session) holding(p topicPartition) (*cursor, error) {
 	if s.queueMember != nil {
 		return nil, consumergroup.NotInAQueue(s.member.group)
 	}
-	if c := s.held[p]; c != nil {
+	if c := s.cursors.byPartition[p]; c != nil {
 		return c, nil
 	}
 	return nil, errs.NotAssigned.New("the session does not hold partition %d of topic %.249q", p.partition, p.topic)
@@ -248,8 +240,8 @@ func (s *Session) pause(p topicPartition, paused bool) error {
 	c, err := s.holding(p)
 	if err == nil {
 		c.paused = paused
-		s.wakeHeldBack()
-		s.enqueue(c)
+		s.cursors.wakeHeldBack()
+		s.cursors.enqueue(c)
 	}
 	return err
 }
@@ -283,12 +275,7 @@ func (s *Session) credit(credit *arusv1.Credit) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.window.credit(credit.GetBytes())
-	if c := s.cursors[consumergroup.Epoch(credit.GetEpoch())]; c != nil {
-		c.window.credit(credit.GetBytes())
-		s.enqueue(c)
-	}
-	s.outbox.wakeSender()
+	s.cursors.credit(consumergroup.Epoch(credit.GetEpoch()), credit.GetBytes())
 	return nil
 }
 

@@ -1,12 +1,10 @@
 package delivery
 
 import (
-	"slices"
 	"time"
 
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
-	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/filter"
 )
 
@@ -75,92 +73,3 @@ func (w window) room(most int) int {
 }
 
 func (w *window) credit(bytes int64) { w.used = max(0, w.used-bytes) }
-
-// begin starts epochs and queues their Assigned event. The event is never split, however large, because a client
-// assumes that it has lost every partition which the first Assigned does not list.
-func (s *Session) begin(assignments []consumergroup.Assignment) {
-	event, filters := new(arusv1.Assigned), map[string]filter.Any{}
-	for _, a := range assignments {
-		if _, known := filters[a.TopicID]; !known {
-			var err error
-			filters[a.TopicID], err = s.filterFor(a)
-			if err != nil {
-				s.end(err)
-				return
-			}
-		}
-		s.add(a, filters[a.TopicID])
-		event.Assignments = append(event.Assignments, &arusv1.Assignment{
-			Epoch: uint64(a.Epoch), Topic: a.Topic, TopicId: a.TopicID, Partition: a.Partition, Offset: a.Offset, Failures: a.Failures,
-		})
-	}
-	s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: event}})
-}
-
-func (s *Session) add(a consumergroup.Assignment, matcher filter.Any) {
-	c := &cursor{
-		topicPartition: topicPartition{a.Topic, a.Partition},
-		epoch:          a.Epoch,
-		topicID:        a.TopicID,
-		filter:         matcher,
-		shown:          a.Offset,
-		window:         window{size: s.partitionWindow},
-		next:           a.Offset,
-		delivered:      a.Offset,
-		committed:      a.Committed,
-	}
-	if earlier := s.held[c.topicPartition]; earlier != nil {
-		c.paused = earlier.paused
-		s.drop(earlier)
-	}
-	s.cursors[c.epoch], s.held[c.topicPartition] = c, c
-	s.suspects.add(c, a)
-	if a.Delay > 0 {
-		s.delay(c, a.Delay)
-	} else {
-		s.enqueue(c)
-	}
-}
-
-func (s *Session) drop(c *cursor) {
-	c.phase = dropped
-	s.suspects.remove(c)
-	if c.timer != nil {
-		c.timer.Stop()
-	}
-	if c.unwatch != nil {
-		c.unwatch()
-	}
-	delete(s.cursors, c.epoch)
-	delete(s.held, c.topicPartition)
-	// Nothing leaves the ready list while the session's window is closed.
-	if len(s.ready) > 2*len(s.cursors) {
-		s.ready = slices.DeleteFunc(s.ready, func(c *cursor) bool { return c.phase == dropped })
-	}
-}
-
-// delay holds back a flowing cursor for a while.
-func (s *Session) delay(c *cursor, d time.Duration) {
-	c.phase = waiting
-	c.timer = time.AfterFunc(d, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if c.phase == waiting {
-			c.phase = flowing
-			s.enqueue(c)
-		}
-	})
-}
-
-// flows reports whether c may deliver, leaving aside the session's window.
-func (s *Session) flows(c *cursor) bool {
-	return c.phase == flowing && !c.paused && c.window.open() && !s.draining
-}
-
-// enqueue adds c to the ready list, if it may deliver. Every change that may let it deliver must call this.
-func (s *Session) enqueue(c *cursor) {
-	if !c.queued && s.flows(c) {
-		c.queued, s.ready = true, append(s.ready, c)
-		s.outbox.wakeSender()
-	}
-}

@@ -81,7 +81,7 @@ func (b *buffers) excerptMatching(t *turn, run []byte, from int64, matcher filte
 func (s *Session) commitSkipped() {
 	skipped := map[*cursor]int64{}
 	s.mu.Lock()
-	for _, c := range s.cursors {
+	for _, c := range s.cursors.byEpoch {
 		if c.filter != nil && c.phase < finished && c.committed < c.next && c.committed >= max(c.delivered, c.gapEnd) {
 			skipped[c] = c.next
 		}

@@ -69,7 +69,7 @@ func (s *Session) join(join *arusv1.Join) error {
 	command := &peerpb.Join{
 		Group: m.group, Member: m.id, Mode: join.GetMode(), Topics: join.GetTopics(), Start: join.GetStart(),
 		SessionTimeoutNs: int64(m.sessionTimeout), ReleaseTimeoutNs: int64(m.progressTimeout), Resume: map[uint64]int64{},
-		Prefetch: join.GetPrefetch(), Concurrency: join.GetConcurrency(), WindowBytes: s.window.size, Holding: join.GetHolding(),
+		Prefetch: join.GetPrefetch(), Concurrency: join.GetConcurrency(), WindowBytes: s.cursors.window.size, Holding: join.GetHolding(),
 		AttemptTimeUs: join.GetAttemptTimeUs(), Rejoin: join.GetRejoin() || generatedID.MatchString(join.GetMemberId()),
 	}
 	for _, c := range join.GetResume() {
@@ -105,7 +105,7 @@ func (s *Session) onGroupEvent(event consumergroup.Event) {
 	case consumergroup.Assigned:
 		s.begin(event)
 	case consumergroup.Revoking:
-		if c := s.cursors[event.Epoch]; c != nil && c.phase < revoked {
+		if c := s.cursors.byEpoch[event.Epoch]; c != nil && c.phase < revoked {
 			c.phase = revoked
 			s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Revoking{Revoking: &arusv1.Revoking{
 				Epoch: uint64(c.epoch), Timeout: durationpb.New(event.Timeout),
@@ -113,8 +113,8 @@ func (s *Session) onGroupEvent(event consumergroup.Event) {
 			s.member.wakeWatchdog()
 		}
 	case consumergroup.Unassigned:
-		if c := s.cursors[event.Epoch]; c != nil {
-			s.drop(c)
+		if c := s.cursors.byEpoch[event.Epoch]; c != nil {
+			s.cursors.drop(c)
 			s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Unassigned{Unassigned: &arusv1.Unassigned{
 				Epoch: uint64(c.epoch), Error: errs.ToProto(event.Cause),
 			}}})
@@ -186,7 +186,7 @@ func (s *Session) limitHoldingBack(now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m := s.member
-	if !m.commitsEach && s.suspects.giveUp(now, m.progressTimeout/2) {
+	if !m.commitsEach && s.cursors.suspects.giveUp(now, m.progressTimeout/2) {
 		m.idleSince = time.Time{}
 		s.outbox.wakeSender()
 	}
@@ -198,13 +198,13 @@ func (s *Session) limitHoldingBack(now time.Time) {
 func (s *Session) reportClientLost(inconclusive bool) {
 	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Vanish{Vanish: new(peerpb.Empty)}, Inconclusive: inconclusive}
 	s.mu.Lock()
-	for epoch, c := range s.cursors {
+	for epoch, c := range s.cursors.byEpoch {
 		if c.uncommitted() {
 			command.Uncommitted = append(command.Uncommitted, &peerpb.Uncommitted{Epoch: uint64(epoch), First: c.first, End: c.delivered})
 			command.Inconclusive = command.Inconclusive || c.paused
 		}
 	}
-	clientAtFault := !s.draining && (s.queueMember != nil || len(command.Uncommitted) > 0)
+	clientAtFault := !s.cursors.draining && (s.queueMember != nil || len(command.Uncommitted) > 0)
 	s.mu.Unlock()
 	if clientAtFault {
 		s.member.conn.Do(command, func(error) {})
@@ -218,7 +218,7 @@ func (s *Session) releasableEpochs() (epochs []consumergroup.Epoch) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for epoch, c := range s.cursors {
+	for epoch, c := range s.cursors.byEpoch {
 		if c.phase == revoked && !c.uncommitted() {
 			epochs = append(epochs, epoch)
 		}
@@ -235,7 +235,7 @@ func (s *Session) overdue(now time.Time) (silent bool, cause error) {
 		return true, errs.MemberEvicted.New("member %q sent no heartbeat for %v; it may join again", m.id, m.sessionTimeout)
 	}
 	hasUncommitted := false
-	for _, c := range s.cursors {
+	for _, c := range s.cursors.byEpoch {
 		hasUncommitted = hasUncommitted || c.uncommitted() && !c.paused
 	}
 	switch {

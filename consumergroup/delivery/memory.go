@@ -34,12 +34,12 @@ func (s *Session) reserve() bool {
 func (s *Session) nextTopic() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ready = append(s.ready, s.suspects.release()...)
+	s.cursors.ready = append(s.cursors.ready, s.cursors.suspects.release()...)
 	switch {
 	case s.queueMember != nil && len(s.queueMember.grants) > 0:
 		return s.queueMember.grants[0].TopicID
-	case len(s.ready) > 0 && s.window.open():
-		return s.ready[0].topicID
+	case len(s.cursors.ready) > 0 && s.cursors.window.open():
+		return s.cursors.ready[0].topicID
 	}
 	return ""
 }

@@ -80,7 +80,7 @@ func (s *Session) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) e
 	defer s.memory.Hold(0)
 	for len(g.Offsets) > 0 {
 		s.mu.Lock()
-		draining := s.draining
+		draining := s.cursors.draining
 		s.mu.Unlock()
 		if draining {
 			s.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: offsetsOf(g)}})

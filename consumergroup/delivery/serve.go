@@ -39,8 +39,8 @@ func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) 
 	buffers, maxBytes := s.turnBuffers()
 	defer buffers.free()
 	s.mu.Lock()
-	from, maxBytes := c.next, c.window.room(s.window.room(maxBytes))
-	maxRecords := s.suspects.recordLimit(c)
+	from, maxBytes := c.next, c.window.room(s.cursors.window.room(maxBytes))
+	maxRecords := s.cursors.suspects.recordLimit(c)
 	s.mu.Unlock()
 
 	t, err := s.readTurn(c, from, maxBytes, maxRecords, buffers)
@@ -70,7 +70,7 @@ func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) 
 func (s *Session) advance(c *cursor, t turn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.flows(c) {
+	if !s.cursors.flows(c) {
 		return false
 	}
 	c.next, c.shown = t.next, max(c.shown, t.shown)
@@ -83,12 +83,12 @@ func (s *Session) advance(c *cursor, t turn) bool {
 		}
 		c.delivered = t.shown
 	}
-	s.suspects.delivered(c, t)
+	s.cursors.suspects.delivered(c, t)
 	s.positions.noteSkipped(c, t.atEnd)
 	c.window.used += t.bytes
-	s.window.used += t.bytes
+	s.cursors.window.used += t.bytes
 	if !t.atEnd {
-		s.enqueue(c)
+		s.cursors.enqueue(c)
 	}
 	return true
 }
@@ -114,7 +114,7 @@ func (s *Session) stall(c *cursor, err error) {
 	if c.phase != flowing {
 		return
 	}
-	s.delay(c, stallInterval)
+	s.cursors.delay(c, stallInterval)
 	// A deleted topic is not a stall: an Unassigned, or the end of a reader's session, is on its way.
 	if !c.stalled && !errors.Is(err, errs.TopicNotFound) && s.ctx.Err() == nil {
 		c.stalled = true
@@ -138,7 +138,7 @@ func (s *Session) connect(c *cursor) error {
 		c.unwatch = p.Watch(func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.enqueue(c)
+			s.cursors.enqueue(c)
 		})
 	}
 	return nil

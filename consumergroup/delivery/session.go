@@ -12,6 +12,7 @@ import (
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/filter"
 )
 
 // HeartbeatInterval is the longest that a stream stays silent.
@@ -47,33 +48,24 @@ type Session struct {
 
 	commands chan struct{} // holds a token for each that is under way
 
-	mu              sync.Mutex
-	outbox          outbox
-	cursors         map[consumergroup.Epoch]*cursor
-	held            map[topicPartition]*cursor
-	ready           []*cursor // that may have something to deliver, in turn
-	window          window
-	partitionWindow int64
-	draining        bool
-	suspects        suspects
-	positions       positionReporter
+	mu        sync.Mutex
+	outbox    outbox
+	cursors   cursorSet
+	positions positionReporter
 }
 
 func newSession(ctx context.Context, h *Hub, caller Caller, id string, open *arusv1.Open) *Session {
 	s := &Session{
-		hub:             h,
-		id:              id,
-		caller:          caller,
-		memory:          caller.Memory,
-		raw:             open.GetRaw(),
-		commands:        make(chan struct{}, MaxCommands),
-		cursors:         map[consumergroup.Epoch]*cursor{},
-		held:            map[topicPartition]*cursor{},
-		window:          window{size: open.GetWindowBytes()},
-		partitionWindow: open.GetPartitionWindowBytes(),
+		hub:      h,
+		id:       id,
+		caller:   caller,
+		memory:   caller.Memory,
+		raw:      open.GetRaw(),
+		commands: make(chan struct{}, MaxCommands),
 	}
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	s.outbox = newOutbox(s.memory, s.end)
+	s.cursors = newCursorSet(&s.mu, &s.outbox, open.GetWindowBytes(), open.GetPartitionWindowBytes())
 	s.positions = positionReporter{mu: &s.mu, outbox: &s.outbox}
 	return s
 }
@@ -167,13 +159,8 @@ func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve serveFunc) {
 		w.grants[0], w.grants, w.unsent = consumergroup.Granted{}, w.grants[1:], w.unsent-len(g.Offsets)
 		return events, func(send func(*arusv1.Event) error) (int, error) { return s.serveGrant(g, send) }
 	}
-	for len(s.ready) > 0 && s.window.open() {
-		c := s.ready[0]
-		s.ready[0], s.ready = nil, s.ready[1:]
-		c.queued = false
-		if s.flows(c) && s.suspects.admit(c, s.cursors) {
-			return events, func(send func(*arusv1.Event) error) (int, error) { return s.serve(c, send) }
-		}
+	if c := s.cursors.next(); c != nil {
+		return events, func(send func(*arusv1.Event) error) (int, error) { return s.serve(c, send) }
 	}
 	s.memory.Hold(0)
 	return events, nil
@@ -208,17 +195,17 @@ func (s *Session) queueOpened(opened *arusv1.Opened) {
 func (s *Session) drain(timeout time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.draining = true
+	s.cursors.draining = true
 	s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Draining{Draining: &arusv1.Draining{Timeout: durationpb.New(timeout)}}})
 	s.endIfDrained()
 }
 
 // endIfDrained ends a draining session that has nothing left to commit, settle or answer. The lock is held.
 func (s *Session) endIfDrained() {
-	if !s.draining || len(s.commands) > 0 || s.queueMember != nil && !s.queueMember.retired {
+	if !s.cursors.draining || len(s.commands) > 0 || s.queueMember != nil && !s.queueMember.retired {
 		return
 	}
-	for _, c := range s.cursors {
+	for _, c := range s.cursors.byEpoch {
 		if c.uncommitted() {
 			return
 		}
@@ -249,8 +236,8 @@ func (s *Session) release() {
 	}
 	s.mu.Lock()
 	s.positions.stop()
-	for _, c := range s.cursors {
-		s.drop(c)
+	for _, c := range s.cursors.byEpoch {
+		s.cursors.drop(c)
 	}
 	if s.queueMember != nil {
 		for _, unwatch := range s.queueMember.watches {
@@ -259,4 +246,26 @@ func (s *Session) release() {
 	}
 	s.mu.Unlock()
 	s.hub.remove(s)
+}
+
+// begin starts epochs and queues their Assigned event. The event is never split, however large, because a client
+// assumes that it has lost every partition which the first Assigned does not list.
+// The lock is held.
+func (s *Session) begin(assignments []consumergroup.Assignment) {
+	event, filters := new(arusv1.Assigned), map[string]filter.Any{}
+	for _, a := range assignments {
+		if _, known := filters[a.TopicID]; !known {
+			var err error
+			filters[a.TopicID], err = s.filterFor(a)
+			if err != nil {
+				s.end(err)
+				return
+			}
+		}
+		s.cursors.add(a, filters[a.TopicID])
+		event.Assignments = append(event.Assignments, &arusv1.Assignment{
+			Epoch: uint64(a.Epoch), Topic: a.Topic, TopicId: a.TopicID, Partition: a.Partition, Offset: a.Offset, Failures: a.Failures,
+		})
+	}
+	s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: event}})
 }

@@ -62,7 +62,7 @@ var bugs = []bug{
 	}, "binary-3", "isolate+kill", check.Lost},
 
 	{"a stale commit accepted", []edit{
-		{"consumergroup/delivery/cursor.go", "	delete(s.cursors, c.epoch)\n", ""},
+		{"consumergroup/delivery/cursorset.go", "	delete(cs.byEpoch, c.epoch)\n", ""},
 		{"consumergroup/rebalance.go", "	delete(p.group.epochs, Epoch(p.Epoch))\n", ""},
 	}, "binary-1", "none", check.StaleCommit},
 
