@@ -264,7 +264,7 @@ func (s *Session) seek(seek *arusv1.Seek, done func(error)) {
 		to := &peerpb.Seek{TopicId: c.topicID, Partition: c.partition, Offset: offset, Exact: coordinator.IsExact(seek.GetTo())}
 		s.member.conn.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Seek{Seek: to}}, done)
 	default:
-		s.beginReading([]consumergroup.Assignment{{Topic: c.topic, TopicID: c.topicID, Partition: c.partition, Offset: offset}})
+		s.reader.begin([]consumergroup.Assignment{{Topic: c.topic, TopicID: c.topicID, Partition: c.partition, Offset: offset}})
 		done(nil)
 	}
 }

@@ -64,7 +64,7 @@ func (h *Hub) Open(ctx context.Context, caller Caller, open *arusv1.Open) (*Sess
 	case *arusv1.Open_Join:
 		err = s.join(role.Join)
 	case *arusv1.Open_Read:
-		err = s.read(role.Read)
+		err = s.openReader(role.Read)
 	default:
 		err = errs.InvalidRequest.New("the stream must begin with open, and that with either join or read")
 	}

@@ -15,6 +15,7 @@ const maxSources = 1_000
 
 // reader is the state of a session that has no group. It numbers its own epochs.
 type reader struct {
+	session   *Session
 	sources   map[string]*source  // by topic id; fixed once the session is open
 	lastEpoch consumergroup.Epoch // guarded by the session's lock
 }
@@ -25,14 +26,15 @@ type source struct {
 	whole   bool // partitions added later are read too
 }
 
-func (s *Session) read(read *arusv1.Read) error {
+// openReader makes the session a reader of some sources.
+func (s *Session) openReader(read *arusv1.Read) error {
 	if n := len(read.GetSources()); n == 0 || n > maxSources {
 		return errs.InvalidRequest.New("a reader needs from 1 to %d sources, not %d", maxSources, n)
 	}
-	s.reader = &reader{sources: map[string]*source{}}
+	s.reader = &reader{session: s, sources: map[string]*source{}}
 	var assignments []consumergroup.Assignment
 	for _, wanted := range read.GetSources() {
-		topic, err := s.topicOf(wanted)
+		topic, err := s.reader.topicOf(wanted)
 		if err != nil {
 			return err
 		}
@@ -42,7 +44,7 @@ func (s *Session) read(read *arusv1.Read) error {
 		if _, err := newFilter(wanted.GetFilters()); err != nil {
 			return err
 		}
-		starts, err := s.starts(topic, wanted)
+		starts, err := s.reader.starts(topic, wanted)
 		if err != nil {
 			return err
 		}
@@ -50,12 +52,13 @@ func (s *Session) read(read *arusv1.Read) error {
 		s.reader.sources[topic.GetId()] = &source{topic: topic, filters: wanted.GetFilters(), whole: len(wanted.GetPartitions()) == 0}
 	}
 	s.queueOpened(new(arusv1.Opened))
-	s.beginReading(assignments)
+	s.reader.begin(assignments)
 	return nil
 }
 
 // topicOf looks up a source's topic. A reader that resumes may know of partitions that this broker has yet to hear of.
-func (s *Session) topicOf(wanted *arusv1.Source) (*arusv1.Topic, error) {
+func (r *reader) topicOf(wanted *arusv1.Source) (*arusv1.Topic, error) {
+	s := r.session
 	node := s.hub.node
 	topic, err := node.Topic(s.ctx, wanted.GetTopic(), wanted.GetTopicId())
 	if err != nil {
@@ -74,7 +77,8 @@ func (s *Session) topicOf(wanted *arusv1.Source) (*arusv1.Topic, error) {
 
 // starts returns where reading a source begins. An offset that retention has
 // passed is kept, so that the reader is told of the gap.
-func (s *Session) starts(topic *arusv1.Topic, wanted *arusv1.Source) ([]consumergroup.Assignment, error) {
+func (r *reader) starts(topic *arusv1.Topic, wanted *arusv1.Source) ([]consumergroup.Assignment, error) {
+	s := r.session
 	for index := range wanted.GetOffsets() {
 		if err := cluster.CheckPartition(topic, index); err != nil {
 			return nil, err
@@ -115,31 +119,33 @@ func fromBeginning(topic *arusv1.Topic, first int32) (assignments []consumergrou
 	return assignments
 }
 
-func (s *Session) beginReading(assignments []consumergroup.Assignment) {
+func (r *reader) begin(assignments []consumergroup.Assignment) {
+	s := r.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range assignments {
-		s.reader.lastEpoch++
+		r.lastEpoch++
 		a := &assignments[i]
-		a.Epoch, a.Committed, a.Filters = s.reader.lastEpoch, a.Offset, s.reader.sources[a.TopicID].filters
+		a.Epoch, a.Committed, a.Filters = r.lastEpoch, a.Offset, r.sources[a.TopicID].filters
 	}
 	s.begin(assignments)
 }
 
 // watchTopics gives a reader the partitions that are added, and ends its session if a topic is deleted. It also ends
 // the session if the catalog is stale and cannot be refreshed, so that the client moves to another broker.
-func (s *Session) watchTopics() {
+func (r *reader) watchTopics() {
+	s := r.session
 	catalog := s.hub.node.Catalog
 	for {
 		changed := catalog.Changed()
-		for _, src := range s.reader.sources {
+		for _, src := range r.sources {
 			topic := catalog.ByID(src.topic.GetId())
 			if topic == nil {
 				s.end(errs.TopicNotFound.New("topic %q was deleted", src.topic.GetName()))
 				return
 			}
 			if added := fromBeginning(topic, src.topic.GetConfig().GetPartitions()); src.whole && len(added) > 0 {
-				s.beginReading(added)
+				r.begin(added)
 			}
 			src.topic = topic
 		}

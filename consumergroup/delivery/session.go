@@ -84,7 +84,7 @@ func (s *Session) Run(send func(event *arusv1.Event, more bool) error) error {
 	if s.member != nil {
 		watching.Go(s.watchMember)
 	} else {
-		watching.Go(s.watchTopics)
+		watching.Go(s.reader.watchTopics)
 	}
 	s.end(s.sendLoop(send))
 	watching.Wait()
