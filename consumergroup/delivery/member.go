@@ -122,13 +122,13 @@ func (s *Session) onGroupEvent(event consumergroup.Event) {
 	case consumergroup.Joined:
 		s.becomeQueueMember(event)
 	case consumergroup.Granted:
-		s.take(event)
+		s.queueMember.addGrant(event)
 	case consumergroup.Gap:
 		s.hub.logger.Warn("records were removed before a queue read them",
 			"group", s.member.group, "topic", event.Topic, "partition", event.Partition, "start_offset", event.StartOffset, "end_offset", event.EndOffset)
 		s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Gap{Gap: event.Gap}})
 	case consumergroup.Stalled:
-		s.tellStalled(event.Stalled)
+		s.queueMember.reportStall(event.Stalled)
 	case consumergroup.Retired:
 		s.queueMember.retired = true
 	case consumergroup.Unbound:

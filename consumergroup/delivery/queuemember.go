@@ -16,6 +16,7 @@ import (
 // queueMember is the state of a session in a queue group. The coordinator says which records the member gets, and the
 // session reads them on its own broker. The session's lock guards it.
 type queueMember struct {
+	session *Session
 	term    uint64
 	grants  []consumergroup.Granted // yet to be sent
 	unsent  int                     // their records
@@ -29,33 +30,43 @@ type queueMember struct {
 // maxUnsent is well over any prefetch. Only a client that settles records without reading them gets there.
 const maxUnsent = 40_000
 
-// take queues a grant. The lock is held.
-func (s *Session) take(g consumergroup.Granted) {
+// addGrant queues a grant. The lock is held.
+func (q *queueMember) addGrant(g consumergroup.Granted) {
+	s := q.session
 	if err := s.checkAssignedTopic(g.Topic); err != nil {
 		s.end(err)
 		return
 	}
-	s.queueMember.unsent += len(g.Offsets)
-	if s.queueMember.unsent > maxUnsent {
+	q.unsent += len(g.Offsets)
+	if q.unsent > maxUnsent {
 		s.end(errs.LimitExceeded.New("the client has left %d records unread; it must keep reading its stream", maxUnsent))
 		return
 	}
-	s.queueMember.grants = append(s.queueMember.grants, g)
+	q.grants = append(q.grants, g)
 	s.outbox.wakeSender()
 }
 
+// takeGrant removes the oldest unsent grant. There must be one. The lock is held.
+func (q *queueMember) takeGrant() consumergroup.Granted {
+	g := q.grants[0]
+	q.grants[0] = consumergroup.Granted{}
+	q.grants = q.grants[1:]
+	q.unsent -= len(g.Offsets)
+	return g
+}
+
 // recovered notes that an epoch's records can be read. The lock is held.
-func (w *queueMember) recovered(epoch consumergroup.Epoch) {
-	if unwatch := w.watches[epoch]; unwatch != nil {
+func (q *queueMember) recovered(epoch consumergroup.Epoch) {
+	if unwatch := q.watches[epoch]; unwatch != nil {
 		unwatch()
 	}
-	delete(w.watches, epoch)
-	delete(w.stalled, uint64(epoch))
+	delete(q.watches, epoch)
+	delete(q.stalled, uint64(epoch))
 }
 
 // becomeQueueMember makes the session a queue's member, before it runs. The lock is held.
 func (s *Session) becomeQueueMember(event consumergroup.Joined) {
-	s.queueMember = &queueMember{term: event.Term, stalled: map[uint64]bool{}, watches: map[consumergroup.Epoch]func(){}}
+	s.queueMember = &queueMember{session: s, term: event.Term, stalled: map[uint64]bool{}, watches: map[consumergroup.Epoch]func(){}}
 	for _, topic := range event.Topics { // Check before the client can send a command, since it could settle records without receiving them.
 		if err := s.checkAssignedTopic(topic); err != nil {
 			s.end(err)
@@ -65,16 +76,17 @@ func (s *Session) becomeQueueMember(event consumergroup.Joined) {
 	s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: &arusv1.Assigned{Held: event.Held}}})
 }
 
-// tellStalled tells a queue's member of a stall, once. The lock is held.
-func (s *Session) tellStalled(stalled *arusv1.Stalled) {
-	if !s.queueMember.stalled[stalled.GetEpoch()] {
-		s.queueMember.stalled[stalled.GetEpoch()] = true
-		s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: stalled}})
+// reportStall tells a queue's member of a stall, once. The lock is held.
+func (q *queueMember) reportStall(stalled *arusv1.Stalled) {
+	if !q.stalled[stalled.GetEpoch()] {
+		q.stalled[stalled.GetEpoch()] = true
+		q.session.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Stalled{Stalled: stalled}})
 	}
 }
 
 // serveGrant sends the records of a grant, and returns how many events that took.
-func (s *Session) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) error) (sent int, err error) {
+func (q *queueMember) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) error) (sent int, err error) {
+	s := q.session
 	buffers, maxBytes := s.turnBuffers()
 	defer buffers.free()
 	defer s.memory.Hold(0)
@@ -86,10 +98,10 @@ func (s *Session) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) e
 			s.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: offsetsOf(g)}})
 			break
 		}
-		t, count, err := s.readGrant(g, buffers, maxBytes)
+		t, count, err := q.readGrant(g, buffers, maxBytes)
 		s.memory.Hold(buffers.size() + eventCost*int64(len(t.events)))
 		if err != nil {
-			s.stallGrant(g, err)
+			q.stallGrant(g, err)
 			break
 		}
 		for _, event := range t.events {
@@ -102,7 +114,7 @@ func (s *Session) serveGrant(g consumergroup.Granted, send func(*arusv1.Event) e
 		}
 		sent, g.Offsets = sent+len(t.events), g.Offsets[count:]
 		s.mu.Lock()
-		s.queueMember.recovered(g.Epoch)
+		q.recovered(g.Epoch)
 		s.mu.Unlock()
 	}
 	return sent, nil
@@ -122,7 +134,8 @@ func (s *Session) sendOwnCommand(command *peerpb.MemberCommand) {
 	})
 }
 
-func (s *Session) stallGrant(g consumergroup.Granted, err error) {
+func (q *queueMember) stallGrant(g consumergroup.Granted, err error) {
+	s := q.session
 	if s.endsSession(err) {
 		s.end(err)
 	}
@@ -136,15 +149,16 @@ func (s *Session) stallGrant(g consumergroup.Granted, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if missing == nil && s.queueMember.watches[g.Epoch] == nil {
-		s.queueMember.watches[g.Epoch] = p.Watch(func() {})
+	if missing == nil && q.watches[g.Epoch] == nil {
+		q.watches[g.Epoch] = p.Watch(func() {})
 	}
-	s.tellStalled(&arusv1.Stalled{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Error: errs.ToProto(err)})
+	q.reportStall(&arusv1.Stalled{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Error: errs.ToProto(err)})
 }
 
 // readGrant reads as many of a grant's first records as fit one delivery, or a gap if they are gone. count is how many
 // of the grant's offsets the turn covers.
-func (s *Session) readGrant(g consumergroup.Granted, b *buffers, maxBytes int) (t turn, count int, err error) {
+func (q *queueMember) readGrant(g consumergroup.Granted, b *buffers, maxBytes int) (t turn, count int, err error) {
+	s := q.session
 	p, err := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
 	if err != nil {
 		return t, 0, err
@@ -154,7 +168,7 @@ func (s *Session) readGrant(g consumergroup.Granted, b *buffers, maxBytes int) (
 	var next int64
 	for _, offset := range g.Offsets {
 		if len(items) == 0 || offset >= next {
-			items, next, err = s.readGranted(p, g, offset)
+			items, next, err = q.readGranted(p, g, offset)
 			if len(items) == 0 {
 				break
 			}
@@ -184,8 +198,9 @@ func (s *Session) readGrant(g consumergroup.Granted, b *buffers, maxBytes int) (
 }
 
 // readGranted is batchcache.Cache.Read for an offset that the partition is known to have reached.
-func (s *Session) readGranted(p *cluster.Partition, g consumergroup.Granted, offset int64) ([]batch.Item, int64, error) {
-	source := batchcache.Source{Term: s.queueMember.term, TopicID: g.TopicID, Partition: g.Partition}
+func (q *queueMember) readGranted(p *cluster.Partition, g consumergroup.Granted, offset int64) ([]batch.Item, int64, error) {
+	s := q.session
+	source := batchcache.Source{Term: q.term, TopicID: g.TopicID, Partition: g.Partition}
 	items, next, err := s.hub.cache.Read(s.ctx, p, source, offset)
 	if err == nil && next == offset { // The coordinator has heard of it before this broker.
 		_, err = p.Bounds(s.ctx)

@@ -154,10 +154,9 @@ func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve serveFunc) {
 	if !mayRead {
 		return events, nil
 	}
-	if w := s.queueMember; w != nil && len(w.grants) > 0 {
-		g := w.grants[0]
-		w.grants[0], w.grants, w.unsent = consumergroup.Granted{}, w.grants[1:], w.unsent-len(g.Offsets)
-		return events, func(send func(*arusv1.Event) error) (int, error) { return s.serveGrant(g, send) }
+	if q := s.queueMember; q != nil && len(q.grants) > 0 {
+		g := q.takeGrant()
+		return events, func(send func(*arusv1.Event) error) (int, error) { return q.serveGrant(g, send) }
 	}
 	if c := s.cursors.next(); c != nil {
 		return events, func(send func(*arusv1.Event) error) (int, error) { return s.serve(c, send) }
