@@ -142,32 +142,7 @@ func (s *Session) commit(commit *arusv1.Commit, done func(error)) {
 		done(err)
 		return
 	}
-	s.commitAt(c, &peerpb.Settle{Epoch: commit.GetEpoch(), Offset: commit.GetOffset()}, done)
-}
-
-func (s *Session) commitAt(c *cursor, commit *peerpb.Settle, done func(error)) {
-	s.member.conn.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Commit{Commit: commit}}, func(err error) {
-		s.mu.Lock()
-		if err == nil && commit.GetOffset() > c.committed {
-			hadUncommitted := c.uncommitted()
-			c.committed = commit.GetOffset()
-			if hadUncommitted {
-				s.noteProgress(c)
-			}
-			if c.phase == revoked {
-				s.member.wakeWatchdog()
-			}
-		}
-		s.mu.Unlock()
-		done(err)
-	})
-}
-
-// noteProgress records that the member has committed, failed or released a cursor's records. The lock is held.
-func (s *Session) noteProgress(c *cursor) {
-	s.member.idleSince = time.Time{}
-	s.cursors.suspects.committed(c)
-	s.cursors.wakeHeldBack()
+	s.member.commitAt(c, &peerpb.Settle{Epoch: commit.GetEpoch(), Offset: commit.GetOffset()}, done)
 }
 
 func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
@@ -187,7 +162,7 @@ func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
 		done(err)
 		return
 	}
-	s.finishEpoch(c, command, done)
+	s.member.finishEpoch(c, command, done)
 }
 
 // releaseRecordsOrEpoch carries out a Release. In a queue that returns records, and in a stream group it releases a
@@ -207,20 +182,7 @@ func (s *Session) releaseEpoch(epoch consumergroup.Epoch, done func(error)) {
 		done(err)
 		return
 	}
-	s.finishEpoch(c, &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Release{Release: uint64(epoch)}}, done)
-}
-
-// finishEpoch runs a command that ends c's epoch.
-func (s *Session) finishEpoch(c *cursor, command *peerpb.MemberCommand, done func(error)) {
-	s.member.conn.Do(command, func(err error) {
-		if err == nil {
-			s.mu.Lock()
-			c.phase = max(c.phase, finished)
-			s.noteProgress(c)
-			s.mu.Unlock()
-		}
-		done(err)
-	})
+	s.member.finishEpoch(c, &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Release{Release: uint64(epoch)}}, done)
 }
 
 // holding returns the cursor in a partition. The lock is held.

@@ -9,7 +9,6 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/filter"
 	"github.com/arusmq/arus/internal/names"
-	"github.com/arusmq/arus/replication/peerpb"
 )
 
 const (
@@ -74,20 +73,4 @@ func (b *buffers) excerptMatching(t *turn, run []byte, from int64, matcher filte
 	})
 	b.plain = b.cutter.Frames()
 	return b.plain, err
-}
-
-// commitSkipped commits past the records that a member's filters left out, in each partition where it has committed
-// all that it was sent. It does not commit past a gap: the member does, which proves that it has seen the gap.
-func (s *Session) commitSkipped() {
-	skipped := map[*cursor]int64{}
-	s.mu.Lock()
-	for _, c := range s.cursors.byEpoch {
-		if c.filter != nil && c.phase < finished && c.committed < c.next && c.committed >= max(c.delivered, c.gapEnd) {
-			skipped[c] = c.next
-		}
-	}
-	s.mu.Unlock()
-	for c, offset := range skipped {
-		s.commitAt(c, &peerpb.Settle{Epoch: uint64(c.epoch), Offset: offset}, func(error) {}) // A refusal leaves it for the next time.
-	}
 }

@@ -35,6 +35,7 @@ var generatedID = regexp.MustCompile(fmt.Sprintf("^%s[a-z2-7]{%d}$", generatedID
 
 // member is the part of a session that belongs to a group.
 type member struct {
+	session         *Session
 	conn            coordinator.MemberConn
 	group, id       string
 	opened          *arusv1.Opened // completed by the coordinator's first event, which comes before the session runs
@@ -51,8 +52,10 @@ type member struct {
 	idleSince time.Time // since when it has had uncommitted records and made no commit
 }
 
+// join makes the session a member of a group.
 func (s *Session) join(join *arusv1.Join) error {
 	m := &member{
+		session:     s,
 		group:       join.GetGroup(),
 		id:          cmp.Or(join.GetMemberId(), generatedIDPrefix+strings.ToLower(rand.Text()[:generatedIDLength])),
 		heartbeats:  join.GetHeartbeats(),
@@ -82,7 +85,7 @@ func (s *Session) join(join *arusv1.Join) error {
 	}
 	s.queueOpened(m.opened)
 	var err error
-	m.conn, err = s.hub.groups.Join(s.ctx, command, s.onGroupEvent)
+	m.conn, err = s.hub.groups.Join(s.ctx, command, m.onGroupEvent)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m.lastHeard = time.Now() // The client could send nothing while the join waited for a coordinator.
@@ -98,7 +101,8 @@ func timeout(name string, asked *durationpb.Duration, usual, most time.Duration)
 }
 
 // onGroupEvent applies an event from the coordinator.
-func (s *Session) onGroupEvent(event consumergroup.Event) {
+func (m *member) onGroupEvent(event consumergroup.Event) {
+	s := m.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch event := event.(type) {
@@ -110,7 +114,7 @@ func (s *Session) onGroupEvent(event consumergroup.Event) {
 			s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Revoking{Revoking: &arusv1.Revoking{
 				Epoch: uint64(c.epoch), Timeout: durationpb.New(event.Timeout),
 			}}})
-			s.member.wakeWatchdog()
+			m.wakeWatchdog()
 		}
 	case consumergroup.Unassigned:
 		if c := s.cursors.byEpoch[event.Epoch]; c != nil {
@@ -125,7 +129,7 @@ func (s *Session) onGroupEvent(event consumergroup.Event) {
 		s.queueMember.addGrant(event)
 	case consumergroup.Gap:
 		s.hub.logger.Warn("records were removed before a queue read them",
-			"group", s.member.group, "topic", event.Topic, "partition", event.Partition, "start_offset", event.StartOffset, "end_offset", event.EndOffset)
+			"group", m.group, "topic", event.Topic, "partition", event.Partition, "start_offset", event.StartOffset, "end_offset", event.EndOffset)
 		s.outbox.put(&arusv1.Event{Kind: &arusv1.Event_Gap{Gap: event.Gap}})
 	case consumergroup.Stalled:
 		s.queueMember.reportStall(event.Stalled)
@@ -139,63 +143,11 @@ func (s *Session) onGroupEvent(event consumergroup.Event) {
 	s.endIfDrained()
 }
 
-func (m *member) wakeWatchdog() {
-	select {
-	case m.recheck <- struct{}{}:
-	default:
-	}
-}
-
-// watchMember is a member's watchdog. It releases revoked partitions for a client that does not, commits past the
-// records that filters left out, and evicts the member if its client misses heartbeats or makes no progress.
-func (s *Session) watchMember() {
-	m := s.member
-	ticker := time.NewTicker(min(m.sessionTimeout, m.progressTimeout, 4*time.Second) / 4)
-	defer ticker.Stop()
-	var draining <-chan struct{}
-	if s.queueMember != nil {
-		draining = s.hub.draining
-	}
-	for {
-		select {
-		case <-draining:
-			draining = nil
-			s.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Retire{Retire: new(peerpb.Empty)}})
-		case <-ticker.C:
-			s.commitSkipped()
-			s.limitHoldingBack(time.Now())
-		case <-m.recheck:
-		case <-s.ctx.Done():
-			return
-		}
-		for _, epoch := range s.releasableEpochs() {
-			s.releaseEpoch(epoch, func(error) {}) // A refusal leaves it for the next tick, or the deadline.
-		}
-		if silent, cause := s.overdue(time.Now()); cause != nil {
-			s.hub.logger.Warn("a member is evicted", "group", m.group, "member", m.id, "cause", cause)
-			s.reportClientLost(!silent && !m.commitsEach)
-			s.leave(func(error) {})
-			s.end(cause)
-			return
-		}
-	}
-}
-
-// limitHoldingBack stops isolating suspects if the member seems to wait for more records before it commits.
-func (s *Session) limitHoldingBack(now time.Time) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	m := s.member
-	if !m.commitsEach && s.cursors.suspects.giveUp(now, m.progressTimeout/2) {
-		m.idleSince = time.Time{}
-		s.outbox.wakeSender()
-	}
-}
-
 // reportClientLost tells the coordinator that the member's client has gone, and which records it held. It sends
 // nothing during a drain, which may be why the client went. inconclusive means that the member may only have been
 // waiting for more records.
-func (s *Session) reportClientLost(inconclusive bool) {
+func (m *member) reportClientLost(inconclusive bool) {
+	s := m.session
 	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Vanish{Vanish: new(peerpb.Empty)}, Inconclusive: inconclusive}
 	s.mu.Lock()
 	for epoch, c := range s.cursors.byEpoch {
@@ -207,45 +159,57 @@ func (s *Session) reportClientLost(inconclusive bool) {
 	clientAtFault := !s.cursors.draining && (s.queueMember != nil || len(command.Uncommitted) > 0)
 	s.mu.Unlock()
 	if clientAtFault {
-		s.member.conn.Do(command, func(error) {})
+		m.conn.Do(command, func(error) {})
 	}
 }
 
-// releasableEpochs returns the revoked epochs that the broker should release on the member's behalf.
-func (s *Session) releasableEpochs() (epochs []consumergroup.Epoch) {
-	if s.member.releases {
-		return nil
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for epoch, c := range s.cursors.byEpoch {
-		if c.phase == revoked && !c.uncommitted() {
-			epochs = append(epochs, epoch)
+func (m *member) commitAt(c *cursor, commit *peerpb.Settle, done func(error)) {
+	s := m.session
+	m.conn.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Commit{Commit: commit}}, func(err error) {
+		s.mu.Lock()
+		if err == nil && commit.GetOffset() > c.committed {
+			hadUncommitted := c.uncommitted()
+			c.committed = commit.GetOffset()
+			if hadUncommitted {
+				m.noteProgress(c)
+			}
+			if c.phase == revoked {
+				m.wakeWatchdog()
+			}
 		}
-	}
-	return epochs
+		s.mu.Unlock()
+		done(err)
+	})
 }
 
-// overdue returns why the member is to be evicted, or nil, and whether that is for missing its heartbeats.
-func (s *Session) overdue(now time.Time) (silent bool, cause error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	m := s.member
-	if m.heartbeats && now.Sub(m.lastHeard) > m.sessionTimeout {
-		return true, errs.MemberEvicted.New("member %q sent no heartbeat for %v; it may join again", m.id, m.sessionTimeout)
-	}
-	hasUncommitted := false
-	for _, c := range s.cursors.byEpoch {
-		hasUncommitted = hasUncommitted || c.uncommitted() && !c.paused
-	}
-	switch {
-	case !hasUncommitted:
-		m.idleSince = time.Time{}
-	case m.idleSince.IsZero():
-		m.idleSince = now
-	case now.Sub(m.idleSince) > m.progressTimeout:
-		return false, errs.MemberEvicted.New("member %q held records for %v and committed none; "+
-			"commit sooner, pause, or join with a longer progress timeout", m.id, m.progressTimeout)
-	}
-	return false, nil
+// noteProgress records that the member has committed, failed or released a cursor's records. The lock is held.
+func (m *member) noteProgress(c *cursor) {
+	s := m.session
+	m.idleSince = time.Time{}
+	s.cursors.suspects.committed(c)
+	s.cursors.wakeHeldBack()
+}
+
+// finishEpoch runs a command that ends c's epoch.
+func (m *member) finishEpoch(c *cursor, command *peerpb.MemberCommand, done func(error)) {
+	s := m.session
+	m.conn.Do(command, func(err error) {
+		if err == nil {
+			s.mu.Lock()
+			c.phase = max(c.phase, finished)
+			m.noteProgress(c)
+			s.mu.Unlock()
+		}
+		done(err)
+	})
+}
+
+// sendOwnCommand sends the coordinator a command that did not come from the client. If that fails, the member holds
+// records that its client does not know of. Only joining again frees those, so the session ends.
+func (m *member) sendOwnCommand(command *peerpb.MemberCommand) {
+	m.conn.Do(command, func(err error) {
+		if errs.Retryable(err) {
+			m.session.end(errs.Unavailable.New("the member must join again: %v", err))
+		}
+	})
 }

@@ -95,7 +95,7 @@ func (q *queueMember) serveGrant(g consumergroup.Granted, send func(*arusv1.Even
 		draining := s.cursors.draining
 		s.mu.Unlock()
 		if draining {
-			s.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: offsetsOf(g)}})
+			s.member.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: offsetsOf(g)}})
 			break
 		}
 		t, count, err := q.readGrant(g, buffers, maxBytes)
@@ -110,7 +110,7 @@ func (q *queueMember) serveGrant(g consumergroup.Granted, send func(*arusv1.Even
 			}
 		}
 		if !t.records { // The client has been told that they are gone, so there is nothing left to do with them.
-			s.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Ack{Ack: &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets[:count]}}})
+			s.member.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Ack{Ack: &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets[:count]}}})
 		}
 		sent, g.Offsets = sent+len(t.events), g.Offsets[count:]
 		s.mu.Lock()
@@ -124,16 +124,6 @@ func offsetsOf(g consumergroup.Granted) *arusv1.Offsets {
 	return &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets}
 }
 
-// sendOwnCommand sends the coordinator a command that did not come from the client. If that fails, the member holds
-// records that its client does not know of. Only joining again frees those, so the session ends.
-func (s *Session) sendOwnCommand(command *peerpb.MemberCommand) {
-	s.member.conn.Do(command, func(err error) {
-		if errs.Retryable(err) {
-			s.end(errs.Unavailable.New("the member must join again: %v", err))
-		}
-	})
-}
-
 func (q *queueMember) stallGrant(g consumergroup.Granted, err error) {
 	s := q.session
 	if s.endsSession(err) {
@@ -142,7 +132,7 @@ func (q *queueMember) stallGrant(g consumergroup.Granted, err error) {
 	if s.ctx.Err() != nil {
 		return
 	}
-	s.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Unreadable{Unreadable: offsetsOf(g)}})
+	s.member.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Unreadable{Unreadable: offsetsOf(g)}})
 	p, missing := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
 	if errors.Is(err, errs.TopicNotFound) {
 		return

@@ -25,8 +25,8 @@ func (unlimited) Queue(int64)                      {}
 // idleQueueMember returns the session of a queue's member that sends nothing, as when its client does not read.
 func idleQueueMember(t *testing.T) *Session {
 	s := newSession(t.Context(), nil, Caller{Access: unlimited{}, Memory: unlimited{}}, "1.s", new(arusv1.Open))
-	s.member = &member{opened: new(arusv1.Opened)}
-	s.onGroupEvent(consumergroup.Joined{})
+	s.member = &member{session: s, opened: new(arusv1.Opened)}
+	s.member.onGroupEvent(consumergroup.Joined{})
 	return s
 }
 
@@ -34,7 +34,7 @@ func TestAMembersUnsentGrantsAreBounded(t *testing.T) {
 	const largestGrant, fitting = 10_000, 4
 	s := idleQueueMember(t)
 	grant := func(records int) error {
-		s.onGroupEvent(consumergroup.Granted{Topic: "t", Offsets: make([]int64, records)})
+		s.member.onGroupEvent(consumergroup.Granted{Topic: "t", Offsets: make([]int64, records)})
 		return context.Cause(s.Context())
 	}
 	for i := range fitting {

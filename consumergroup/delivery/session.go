@@ -82,7 +82,7 @@ func (s *Session) End(cause error) { s.end(cause) }
 func (s *Session) Run(send func(event *arusv1.Event, more bool) error) error {
 	var watching sync.WaitGroup
 	if s.member != nil {
-		watching.Go(s.watchMember)
+		watching.Go(s.member.watchdog)
 	} else {
 		watching.Go(s.reader.watchTopics)
 	}
@@ -229,7 +229,7 @@ func (s *Session) release() {
 		case denied(cause): // The member leaves, so that its partitions do not wait for it.
 			s.leave(func(error) {})
 		case !errors.Is(cause, errs.Unavailable) && !errors.Is(cause, errs.TokenExpired): // A record cannot cause those two errors.
-			s.reportClientLost(false)
+			s.member.reportClientLost(false)
 		}
 		s.member.conn.Disconnect(s.Linger())
 	}
