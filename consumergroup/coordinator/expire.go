@@ -6,9 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"connectrpc.com/connect/v2"
-
-	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/stored"
@@ -19,17 +16,7 @@ import (
 // approveExpiry asks the coordinator, wherever it is, how many of the expired records may be removed.
 func (c *Coordinator) approveExpiry(ctx context.Context, expired []*peerpb.Expired) ([]int64, error) {
 	req := &peerpb.ExpireRequest{Partitions: expired}
-	var res *peerpb.ExpireResponse
-	err := c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
-		Local: func(ctx context.Context) (err error) {
-			res, err = service{c}.Expire(ctx, req)
-			return err
-		},
-		Remote: func(ctx context.Context, client *connect.Client) (err error) {
-			res, err = peerpbconnect.NewGroupServiceClient(client).Expire(ctx, req)
-			return err
-		},
-	})
+	res, err := callCoordinator(ctx, c, req, peerpbconnect.GroupServiceClient.Expire, service.Expire)
 	return res.GetOffsets(), err
 }
 

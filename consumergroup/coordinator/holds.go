@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"connectrpc.com/connect/v2"
-
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -29,17 +27,7 @@ func (c *Coordinator) TopicHolds(ctx context.Context, topic *arusv1.Topic, parti
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, holdsTimeout, errNoCoordinator)
 	defer cancel()
-	var res *peerpb.HoldsResponse
-	err := c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
-		Local: func(ctx context.Context) (err error) {
-			res, err = service{c}.Holds(ctx, req)
-			return err
-		},
-		Remote: func(ctx context.Context, client *connect.Client) (err error) {
-			res, err = peerpbconnect.NewGroupServiceClient(client).Holds(ctx, req)
-			return err
-		},
-	})
+	res, err := callCoordinator(ctx, c, req, peerpbconnect.GroupServiceClient.Holds, service.Holds)
 	return res.GetHolds(), err
 }
 

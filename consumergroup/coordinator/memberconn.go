@@ -5,14 +5,11 @@ import (
 	"sync"
 	"time"
 
-	"connectrpc.com/connect/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 // A MemberConn connects a member's session to the coordinator, on this broker or another.
@@ -74,33 +71,4 @@ func (e *eventChannel) open(to func(consumergroup.Event)) {
 		to(event)
 	}
 	e.held, e.to = nil, to
-}
-
-// FollowTopics updates the groups from the catalog now. Otherwise that happens within a second.
-func (c *Coordinator) FollowTopics(ctx context.Context) error {
-	return c.atCoordinator(ctx, peerpbconnect.GroupServiceClient.FollowTopics, service.FollowTopics)
-}
-
-func (s service) FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
-	r, err := s.coordinator.current()
-	if err != nil {
-		return nil, err
-	}
-	return new(peerpb.Empty), s.coordinator.followTopics(r)
-}
-
-// A method is a GroupService method with an empty request and response, which is harmless to repeat.
-type method[Receiver any] func(Receiver, context.Context, *peerpb.Empty) (*peerpb.Empty, error)
-
-func (c *Coordinator) atCoordinator(ctx context.Context, remote method[peerpbconnect.GroupServiceClient], local method[service]) error {
-	return c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
-		Local: func(ctx context.Context) error {
-			_, err := local(service{c}, ctx, nil)
-			return err
-		},
-		Remote: func(ctx context.Context, client *connect.Client) error {
-			_, err := remote(peerpbconnect.NewGroupServiceClient(client), ctx, new(peerpb.Empty))
-			return err
-		},
-	})
 }

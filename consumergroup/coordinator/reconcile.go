@@ -4,9 +4,6 @@ import (
 	"context"
 	"maps"
 
-	"connectrpc.com/connect/v2"
-
-	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
@@ -15,23 +12,16 @@ import (
 
 // Mend reconciles the groups with the logs that a recovery has truncated. See consumergroup.Reconcile.
 func (c *Coordinator) Mend(ctx context.Context) error {
-	return c.atCoordinator(ctx, peerpbconnect.GroupServiceClient.Mend, service.Mend)
+	_, err := callCoordinator(ctx, c, new(peerpb.Empty), peerpbconnect.GroupServiceClient.Mend, service.Mend)
+	return err
 }
 
 // MendAhead is Mend for use before some partitions are recovered. ends has the offset that each will continue from, by
 // log.
 func (c *Coordinator) MendAhead(ctx context.Context, ends map[string]int64) error {
 	req := &peerpb.RecoveredEnds{Offsets: ends}
-	return c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
-		Local: func(ctx context.Context) error {
-			_, err := service{c}.MendAhead(ctx, req)
-			return err
-		},
-		Remote: func(ctx context.Context, client *connect.Client) error {
-			_, err := peerpbconnect.NewGroupServiceClient(client).MendAhead(ctx, req)
-			return err
-		},
-	})
+	_, err := callCoordinator(ctx, c, req, peerpbconnect.GroupServiceClient.MendAhead, service.MendAhead)
+	return err
 }
 
 func (s service) Mend(ctx context.Context, _ *peerpb.Empty) (*peerpb.Empty, error) {

@@ -120,11 +120,6 @@ func (l *remoteConn) streamEnded(cause error) {
 	}
 }
 
-// Service returns the coordinator as peer.proto describes it.
-func (c *Coordinator) Service() peerpbconnect.GroupServiceHandler { return service{c} }
-
-type service struct{ coordinator *Coordinator }
-
 func (s service) Attend(ctx context.Context, stream peerpbconnect.GroupServiceAttendServerStream) error {
 	command, err := stream.Receive()
 	if err != nil {

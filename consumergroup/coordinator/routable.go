@@ -97,18 +97,8 @@ func unmatched(frame batch.Frame, matcher filter.Any) (indexes []int32, err erro
 }
 
 func (c *Coordinator) bindingsOf(ctx context.Context, topicID string) ([]*arusv1.Filter, error) {
-	var reply *peerpb.Filters
 	topic := &arusv1.Topic{Id: topicID}
-	err := c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
-		Local: func(ctx context.Context) (err error) {
-			reply, err = service{c}.Bindings(ctx, topic)
-			return err
-		},
-		Remote: func(ctx context.Context, client *connect.Client) (err error) {
-			reply, err = peerpbconnect.NewGroupServiceClient(client).Bindings(ctx, topic)
-			return err
-		},
-	})
+	reply, err := callCoordinator(ctx, c, topic, peerpbconnect.GroupServiceClient.Bindings, service.Bindings)
 	return reply.GetFilters(), err
 }
 

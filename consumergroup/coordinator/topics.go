@@ -1,8 +1,12 @@
 package coordinator
 
 import (
+	"context"
+
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 func (c *Coordinator) followTopics(r *leadership) error {
@@ -39,4 +43,18 @@ func (c *Coordinator) behindCatalog(view consumergroup.View) bool {
 		}
 	}
 	return false
+}
+
+// FollowTopics updates the groups from the catalog now. Otherwise that happens within a second.
+func (c *Coordinator) FollowTopics(ctx context.Context) error {
+	_, err := callCoordinator(ctx, c, new(peerpb.Empty), peerpbconnect.GroupServiceClient.FollowTopics, service.FollowTopics)
+	return err
+}
+
+func (s service) FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
+	r, err := s.coordinator.current()
+	if err != nil {
+		return nil, err
+	}
+	return new(peerpb.Empty), s.coordinator.followTopics(r)
 }
