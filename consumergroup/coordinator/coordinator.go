@@ -41,6 +41,7 @@ type Coordinator struct {
 	logger  *slog.Logger
 	cache   *batchcache.Cache
 	readers *semaphore.Weighted // scans that are reading
+	logs    logReader
 	routes  routes
 	overdue overdueRecords
 	tasks   sync.WaitGroup
@@ -67,6 +68,7 @@ type leadership struct {
 // New returns a coordinator for a node that has yet to be started.
 func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coordinator {
 	c := &Coordinator{node: node, logger: logger, cache: cache, readers: semaphore.NewWeighted(maxReaders)}
+	c.logs = logReader{node}
 	node.AddLedger(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
 	node.ApproveExpiryWith(c.approveExpiry)
 	return c

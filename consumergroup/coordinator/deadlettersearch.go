@@ -3,7 +3,6 @@ package coordinator
 import (
 	"bytes"
 	"context"
-	"errors"
 	"iter"
 	"slices"
 	"strings"
@@ -153,7 +152,7 @@ func (s *deadLetterSearch) examine(item batch.Item) (letter deadletter.Letter, m
 
 // oldestFirst walks some of the dead letters.
 func (s *deadLetterSearch) oldestFirst(ctx context.Context, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
-	return s.coordinator.deadLetters(ctx, s.view.Group.GetName(), wanted)
+	return s.coordinator.logs.deadLetters(ctx, s.view.Group.GetName(), wanted)
 }
 
 // newestFirst walks some of the dead letters backwards. A log is read forwards, so it
@@ -199,19 +198,6 @@ func (s *deadLetterSearch) readChunk(ctx context.Context, wanted []*stored.Range
 		chunk = append(chunk, item)
 	}
 	return chunk, true, nil
-}
-
-// deadLetters walks the wanted records of a group's dead-letter topic, as records does.
-func (c *Coordinator) deadLetters(ctx context.Context, group string, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
-	topic, err := c.node.Topic(ctx, names.DeadLetterTopic(group), "")
-	if err != nil {
-		return func(yield func(batch.Item, error) bool) {
-			if !errors.Is(err, errs.TopicNotFound) { // The topic does not exist until the first dead letter.
-				yield(batch.Item{}, err)
-			}
-		}
-	}
-	return c.records(ctx, topic.GetId(), 0, wanted)
 }
 
 // A searchBudget bounds what one call reads.

@@ -101,7 +101,7 @@ func (c *Coordinator) addBlockerKey(ctx context.Context, status consumergroup.Pa
 	if b == nil {
 		return nil
 	}
-	for item, err := range c.records(ctx, status.TopicID, status.Partition, []*stored.Range{{Start: b.Offset, End: b.Offset + 1}}) {
+	for item, err := range c.logs.records(ctx, status.TopicID, status.Partition, []*stored.Range{{Start: b.Offset, End: b.Offset + 1}}) {
 		if err != nil {
 			return err
 		}

@@ -180,7 +180,7 @@ func (c *Coordinator) renumber(r *leadership, work *consumergroup.Perform) error
 }
 
 func (c *Coordinator) addRedriven(ctx context.Context, to *batch.Builder, group string, redrive *stored.Redrive) error {
-	for item, err := range c.deadLetters(ctx, group, redrive.GetRanges()) {
+	for item, err := range c.logs.deadLetters(ctx, group, redrive.GetRanges()) {
 		if err != nil {
 			return err
 		}

@@ -113,7 +113,7 @@ func (c *Coordinator) viewAll() (groups []Progress, coordinates bool) {
 func (l *LagReader) update(ctx context.Context, known lag, p consumergroup.PartitionView, bounds cluster.Bounds, budget int) lag {
 	unseen := cluster.Bounds{Start: max(p.Unseen, bounds.Start), End: bounds.End}
 	if !known.counted || known.unseen != unseen || !slices.Equal(known.filters, p.Filters) {
-		chosen, err := l.c.countMatching(ctx, p, &stored.Range{Start: unseen.Start, End: unseen.End}, budget)
+		chosen, err := l.c.logs.countMatching(ctx, p, &stored.Range{Start: unseen.Start, End: unseen.End}, budget)
 		if err != nil {
 			chosen = matchCount{records: max(0, unseen.End-unseen.Start), first: unseen.Start}
 		}
@@ -127,7 +127,7 @@ func (l *LagReader) update(ctx context.Context, known lag, p consumergroup.Parti
 	case p.Lag+known.chosen == 0:
 		known.appended = time.Time{}
 	case known.appended.IsZero() || known.oldest != oldest:
-		if appended, err := l.c.timeAt(ctx, p, oldest); err == nil {
+		if appended, err := l.c.logs.timeAt(ctx, p, oldest); err == nil {
 			known.oldest, known.appended = oldest, appended
 		}
 	}

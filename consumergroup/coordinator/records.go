@@ -1,12 +1,9 @@
 package coordinator
 
 import (
-	"context"
-	"iter"
 	"math"
 	"slices"
 
-	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/stored"
 )
 
@@ -18,49 +15,6 @@ const (
 	// noEnd is above every offset.
 	noEnd = math.MaxInt64
 )
-
-// records walks those records of a partition that are in the ranges and still exist. The ranges
-// are in order, and those that lie close together share a read. The records' bytes stay valid.
-// An error ends the walk.
-func (c *Coordinator) records(ctx context.Context, topicID string, index int32, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
-	return func(yield func(batch.Item, error) bool) {
-		p, err := c.node.Partition(ctx, topicID, index)
-		if err == nil { // Catch up with the leader, or the end of a replica that is behind would look like the partition's end.
-			_, err = p.Bounds(ctx)
-		}
-		if err != nil {
-			yield(batch.Item{}, err)
-			return
-		}
-		for rest := newRangeCursor(wanted); !rest.done(); {
-			frames, bounds, err := p.Read(ctx, nil, rest.next, rest.readBytes())
-			if err != nil {
-				yield(batch.Item{}, err)
-				return
-			}
-			if len(frames) == 0 && rest.next >= bounds.Start {
-				return
-			}
-			for item, err := range batch.Items(frames, rest.next) {
-				if err != nil {
-					yield(batch.Item{}, err)
-					return
-				}
-				rest.skipTo(item.Offset)
-				if rest.done() {
-					return
-				}
-				if item.Offset == rest.next {
-					if !yield(item, nil) {
-						return
-					}
-					rest.skipTo(item.Offset + 1)
-				}
-			}
-			rest.skipTo(bounds.Start)
-		}
-	}
-}
 
 // A rangeCursor moves forward through the offsets of some ranges.
 type rangeCursor struct {

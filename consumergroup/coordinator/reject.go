@@ -7,8 +7,6 @@ import (
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/filter"
-	"github.com/arusmq/arus/internal/stored"
 )
 
 // rejectScanBytes is how much is read to reach a record that its group has yet to read.
@@ -33,7 +31,7 @@ func (c *Coordinator) RejectRecord(ctx context.Context, req *arusv1.RejectRecord
 	if id := req.GetTopicId(); id != "" && id != p.TopicID {
 		return nil, errs.TopicNotFound.New("topic %q was deleted and made again, so that offset is now another record's", p.Topic)
 	}
-	if err := c.checkRecordExists(ctx, p, req.GetOffset()); err != nil {
+	if err := c.logs.checkRecordExists(ctx, p, req.GetOffset()); err != nil {
 		return nil, err
 	}
 
@@ -46,7 +44,7 @@ func (c *Coordinator) RejectRecord(ctx context.Context, req *arusv1.RejectRecord
 		return err
 	})
 	if err == nil && reject.Scan != nil {
-		reject.Scanned, err = c.scanUpTo(ctx, *reject.Scan, reject.Offset)
+		reject.Scanned, err = c.logs.scanUpTo(ctx, *reject.Scan, reject.Offset)
 	}
 	if err != nil {
 		return nil, err
@@ -58,48 +56,6 @@ func (c *Coordinator) RejectRecord(ctx context.Context, req *arusv1.RejectRecord
 		return nil, errs.OutcomeUnknown.New("the record was rejected, but its dead letter may not be stored yet: %v", err)
 	}
 	return &arusv1.RejectRecordResponse{Member: reject.Result.Member}, nil
-}
-
-func (c *Coordinator) checkRecordExists(ctx context.Context, p consumergroup.PartitionView, offset int64) error {
-	bounds, err := c.boundsOf(ctx, p)
-	switch {
-	case err != nil:
-		return err
-	case offset >= bounds.End:
-		return errs.OffsetOutOfRange.New("partition %d of topic %q has no record at offset %d; its next one will get offset %d", p.Partition, p.Topic, offset, bounds.End)
-	case offset < bounds.Start && offset >= p.CommittedOffset: // For an earlier offset, the machine's error that it is settled is more useful.
-		return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: retention has removed it", offset, p.Partition, p.Topic)
-	}
-	return nil
-}
-
-// scanUpTo carries out a scan as far as the record at last. It stops early at a gap, at the scan's limit, or after rejectScanBytes.
-func (c *Coordinator) scanUpTo(ctx context.Context, work consumergroup.Scan, last int64) (consumergroup.Scanned, error) {
-	report := consumergroup.Scanned{Next: work.From}
-	matcher, err := filter.NewAny(work.Filters)
-	if err != nil {
-		return report, err
-	}
-	size := 0
-	for item, err := range c.records(ctx, work.TopicID, work.Partition, []*stored.Range{{Start: work.From, End: last + 1}}) {
-		if err != nil {
-			return report, err
-		}
-		if item.Offset > report.Next {
-			break
-		}
-		chosen := matcher.Chooses(item.Encoded)
-		if size > rejectScanBytes || chosen && len(report.Items) == work.Limit {
-			return report, nil
-		}
-		if chosen {
-			report.Items = append(report.Items, itemOf(item))
-		}
-		report.Next++
-		size += 1 + len(item.Encoded)
-	}
-	report.Gap = report.Next <= last
-	return report, nil
 }
 
 // awaitIntent returns once a group has finished an intent.

@@ -106,7 +106,7 @@ func (m moveCounter) tally(ctx context.Context, from, to int64) tally {
 	if err != nil || m.budget.Load() <= 0 {
 		return t
 	}
-	for item, err := range m.coordinator.records(ctx, m.move.TopicID, m.move.Partition, []*stored.Range{{Start: from, End: to}}) {
+	for item, err := range m.coordinator.logs.records(ctx, m.move.TopicID, m.move.Partition, []*stored.Range{{Start: from, End: to}}) {
 		if err != nil || m.budget.Add(-1-int64(len(item.Encoded))) < 0 {
 			break
 		}
@@ -138,7 +138,7 @@ func (c *Coordinator) countRedriven(ctx context.Context, view consumergroup.View
 		return new(int64(0))
 	}
 	retry := view.Partitions[at]
-	bounds, err := c.boundsOf(ctx, retry)
+	bounds, err := c.logs.boundsOf(ctx, retry)
 	if err != nil {
 		return nil
 	}
