@@ -42,6 +42,7 @@ type Coordinator struct {
 	cache   *batchcache.Cache
 	readers *semaphore.Weighted // scans that are reading
 	logs    logReader
+	lag     lagMeter
 	routes  routes
 	overdue overdueRecords
 	tasks   sync.WaitGroup
@@ -69,6 +70,7 @@ type leadership struct {
 func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coordinator {
 	c := &Coordinator{node: node, logger: logger, cache: cache, readers: semaphore.NewWeighted(maxReaders)}
 	c.logs = logReader{node}
+	c.lag = lagMeter{c.logs}
 	node.AddLedger(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
 	node.ApproveExpiryWith(c.approveExpiry)
 	return c

@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"bytes"
 	"context"
 	"time"
 
@@ -9,7 +8,6 @@ import (
 
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/stored"
 )
 
 const (
@@ -24,11 +22,11 @@ func (c *Coordinator) DescribeGroup(ctx context.Context, req *arusv1.DescribeGro
 		return nil, err
 	}
 	keepBlockers(view, maxBlockers)
-	backlog, err := c.findUnread(ctx, view)
+	backlog, err := c.lag.findUnread(ctx, view)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := c.measureLag(ctx, backlog, countedBytes); err != nil {
+	if _, err := c.lag.measureLag(ctx, backlog, countedBytes); err != nil {
 		return nil, err
 	}
 	setMemberLags(view)
@@ -93,20 +91,4 @@ func summarize(view consumergroup.View) *arusv1.GroupSummary {
 	}
 	s.LagTime = durationpb.New(oldest)
 	return s
-}
-
-// addBlockerKey reads the key of a partition's blocker from the log, since the group has only its hash.
-func (c *Coordinator) addBlockerKey(ctx context.Context, status consumergroup.PartitionView) error {
-	b := status.Blocker
-	if b == nil {
-		return nil
-	}
-	for item, err := range c.logs.records(ctx, status.TopicID, status.Partition, []*stored.Range{{Start: b.Offset, End: b.Offset + 1}}) {
-		if err != nil {
-			return err
-		}
-		key := item.Key()
-		b.Key = bytes.Clone(key[:min(len(key), shownKeyBytes)])
-	}
-	return nil
 }

@@ -40,7 +40,7 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *arusv1.ListGroupsRequ
 	slices.SortStableFunc(shortestFirst, func(a, b *unreadBacklog) int { return cmp.Compare(a.filteredRecords, b.filteredRecords) })
 	budget := countedBytes / max(len(all), 1) * len(backlogs)
 	for _, backlog := range shortestFirst {
-		spent, err := c.measureLag(ctx, backlog, budget)
+		spent, err := c.lag.measureLag(ctx, backlog, budget)
 		if err != nil {
 			return nil, err
 		}
@@ -68,7 +68,7 @@ func (c *Coordinator) pageOfGroups(ctx context.Context, groups []string) (backlo
 			return nil, "", err
 		}
 		keepBlockers(view, 0) // A summary shows none, and naming each takes a read.
-		backlog, err := c.findUnread(ctx, view)
+		backlog, err := c.lag.findUnread(ctx, view)
 		if err != nil {
 			return nil, "", err
 		}

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -22,6 +23,9 @@ const (
 	minReadCost = 4 << 10
 )
 
+// A lagMeter completes a group's view with what only the logs know: its lag, and the keys of its blockers.
+type lagMeter struct{ logs logReader }
+
 // An unreadBacklog is a group's view, with the ranges of the records that the group has yet to read. Finding the
 // ranges needs only the partitions' bounds. Counting the records that match filters needs reads.
 type unreadBacklog struct {
@@ -33,11 +37,11 @@ type unreadBacklog struct {
 }
 
 // findUnread asks each partition for its bounds. One that fails gets an error in the view.
-func (c *Coordinator) findUnread(ctx context.Context, view consumergroup.View) (*unreadBacklog, error) {
+func (m lagMeter) findUnread(ctx context.Context, view consumergroup.View) (*unreadBacklog, error) {
 	backlog := &unreadBacklog{view: view, ranges: make([]*stored.Range, len(view.Partitions))}
 	err := cluster.ForEach(ctx, len(view.Partitions), func(ctx context.Context, i int) error {
 		status := view.Partitions[i]
-		bounds, err := c.logs.boundsOf(ctx, status)
+		bounds, err := m.logs.boundsOf(ctx, status)
 		status.Error = errs.ToProto(err)
 		if err == nil {
 			status.EndOffset = bounds.End
@@ -55,7 +59,7 @@ func (c *Coordinator) findUnread(ctx context.Context, view consumergroup.View) (
 }
 
 // measureLag fills in the view's lag. It filters about budget bytes of the backlog, and returns how many it read to do so.
-func (c *Coordinator) measureLag(ctx context.Context, backlog *unreadBacklog, budget int) (int, error) {
+func (m lagMeter) measureLag(ctx context.Context, backlog *unreadBacklog, budget int) (int, error) {
 	share := budget / max(backlog.filteredPartitions, 1)
 	var spent atomic.Int64
 	err := cluster.ForEach(ctx, len(backlog.ranges), func(ctx context.Context, i int) error {
@@ -63,10 +67,10 @@ func (c *Coordinator) measureLag(ctx context.Context, backlog *unreadBacklog, bu
 			return nil
 		}
 		status := backlog.view.Partitions[i]
-		chosen, err := c.logs.countMatching(ctx, status, backlog.ranges[i], share)
+		chosen, err := m.logs.countMatching(ctx, status, backlog.ranges[i], share)
 		spent.Add(int64(chosen.bytesRead))
 		if err == nil {
-			err = c.addLag(ctx, status, chosen)
+			err = m.addLag(ctx, status, chosen)
 		}
 		status.Error = errs.ToProto(err)
 		return context.Cause(ctx)
@@ -75,7 +79,7 @@ func (c *Coordinator) measureLag(ctx context.Context, backlog *unreadBacklog, bu
 }
 
 // addLag adds unread records to those that a queue has read and not settled, and finds the age of the oldest.
-func (c *Coordinator) addLag(ctx context.Context, status consumergroup.PartitionView, chosen matchCount) error {
+func (m lagMeter) addLag(ctx context.Context, status consumergroup.PartitionView, chosen matchCount) error {
 	oldest := chosen.first
 	if status.Lag > 0 {
 		oldest = status.CommittedOffset
@@ -89,9 +93,25 @@ func (c *Coordinator) addLag(ctx context.Context, status consumergroup.Partition
 	if status.Lag == 0 {
 		return nil
 	}
-	appended, err := c.logs.timeAt(ctx, status, oldest)
+	appended, err := m.logs.timeAt(ctx, status, oldest)
 	if !appended.IsZero() {
 		status.LagTime = durationpb.New(max(0, time.Since(appended).Truncate(time.Millisecond)))
 	}
-	return errors.Join(err, c.addBlockerKey(ctx, status))
+	return errors.Join(err, m.addBlockerKey(ctx, status))
+}
+
+// addBlockerKey reads the key of a partition's blocker from the log, since the group has only its hash.
+func (m lagMeter) addBlockerKey(ctx context.Context, status consumergroup.PartitionView) error {
+	b := status.Blocker
+	if b == nil {
+		return nil
+	}
+	for item, err := range m.logs.records(ctx, status.TopicID, status.Partition, []*stored.Range{{Start: b.Offset, End: b.Offset + 1}}) {
+		if err != nil {
+			return err
+		}
+		key := item.Key()
+		b.Key = bytes.Clone(key[:min(len(key), shownKeyBytes)])
+	}
+	return nil
 }
