@@ -43,6 +43,7 @@ type Coordinator struct {
 	readers *semaphore.Weighted // scans that are reading
 	logs    logReader
 	lag     lagMeter
+	seeks   seekPlanner
 	routes  routes
 	overdue overdueRecords
 	tasks   sync.WaitGroup
@@ -71,6 +72,7 @@ func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coor
 	c := &Coordinator{node: node, logger: logger, cache: cache, readers: semaphore.NewWeighted(maxReaders)}
 	c.logs = logReader{node}
 	c.lag = lagMeter{c.logs}
+	c.seeks = seekPlanner{node, c.logs}
 	node.AddLedger(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
 	node.ApproveExpiryWith(c.approveExpiry)
 	return c

@@ -19,6 +19,12 @@ type seekTarget struct {
 	bounds cluster.Bounds
 }
 
+// A seekPlanner works out where a seek goes in each partition, and counts the records that it skips or repeats.
+type seekPlanner struct {
+	node *cluster.Node
+	logs logReader
+}
+
 // SeekGroup implements the call of that name.
 func (c *Coordinator) SeekGroup(ctx context.Context, req *arusv1.SeekGroupRequest) (*arusv1.SeekGroupResponse, error) {
 	previewed := len(req.GetMoves()) > 0
@@ -32,9 +38,9 @@ func (c *Coordinator) SeekGroup(ctx context.Context, req *arusv1.SeekGroupReques
 	if err != nil {
 		return nil, err
 	}
-	findTargets := c.targetsOfPosition
+	findTargets := c.seeks.targetsOfPosition
 	if previewed {
-		findTargets = c.targetsOfPreview
+		findTargets = c.seeks.targetsOfPreview
 	}
 	targets, err := findTargets(ctx, view, req)
 	if err != nil {
@@ -52,10 +58,10 @@ func (c *Coordinator) SeekGroup(ctx context.Context, req *arusv1.SeekGroupReques
 		})
 	}
 	if req.GetDryRun() || req.GetCount() {
-		for i, effect := range c.countEffects(ctx, moves, targets) {
+		for i, effect := range c.seeks.countEffects(ctx, moves, targets) {
 			reply.Moves[i].Effect = effect
 		}
-		reply.Redriven = c.countRedriven(ctx, view)
+		reply.Redriven = c.seeks.countRedriven(ctx, view)
 	}
 	return reply, nil
 }
@@ -78,7 +84,7 @@ func (c *Coordinator) seek(r *leadership, req *arusv1.SeekGroupRequest, targets 
 }
 
 // targetsOfPosition resolves the request's position in each partition that is to move.
-func (c *Coordinator) targetsOfPosition(ctx context.Context, view consumergroup.View, req *arusv1.SeekGroupRequest) ([]seekTarget, error) {
+func (s seekPlanner) targetsOfPosition(ctx context.Context, view consumergroup.View, req *arusv1.SeekGroupRequest) ([]seekTarget, error) {
 	moving := slices.DeleteFunc(slices.Clone(view.Partitions), func(p consumergroup.PartitionView) bool {
 		return names.IsRetryTopic(p.Topic) || req.GetTopic() != "" && req.GetTopic() != p.Topic ||
 			req.Partition != nil && req.GetPartition() != p.Partition
@@ -89,7 +95,7 @@ func (c *Coordinator) targetsOfPosition(ctx context.Context, view consumergroup.
 	targets := make([]seekTarget, len(moving))
 	return targets, cluster.ForEach(ctx, len(moving), func(ctx context.Context, i int) error {
 		p := moving[i]
-		offset, bounds, err := c.node.Seek(ctx, &arusv1.Topic{Name: p.Topic, Id: p.TopicID}, p.Partition, req.GetTo())
+		offset, bounds, err := s.node.Seek(ctx, &arusv1.Topic{Name: p.Topic, Id: p.TopicID}, p.Partition, req.GetTo())
 		target := consumergroup.Target{TopicID: p.TopicID, Partition: p.Partition, Offset: offset, Forward: isForward(p, offset, bounds)}
 		targets[i] = seekTarget{Target: target, topic: p.Topic, bounds: bounds}
 		return err
@@ -106,7 +112,7 @@ func isForward(p consumergroup.PartitionView, offset int64, bounds cluster.Bound
 }
 
 // targetsOfPreview checks the moves of a dry run against the group and its topics as they are now.
-func (c *Coordinator) targetsOfPreview(ctx context.Context, view consumergroup.View, req *arusv1.SeekGroupRequest) ([]seekTarget, error) {
+func (s seekPlanner) targetsOfPreview(ctx context.Context, view consumergroup.View, req *arusv1.SeekGroupRequest) ([]seekTarget, error) {
 	type topicPartition struct {
 		topic     string
 		partition int32
@@ -136,7 +142,7 @@ func (c *Coordinator) targetsOfPreview(ctx context.Context, view consumergroup.V
 	return targets, cluster.ForEach(ctx, len(moves), func(ctx context.Context, i int) error {
 		m := moves[i]
 		at := &arusv1.Position{At: &arusv1.Position_Offset{Offset: m.GetToOffset()}}
-		_, bounds, err := c.node.Seek(ctx, &arusv1.Topic{Name: m.GetTopic(), Id: m.GetTopicId()}, m.GetPartition(), at)
+		_, bounds, err := s.node.Seek(ctx, &arusv1.Topic{Name: m.GetTopic(), Id: m.GetTopicId()}, m.GetPartition(), at)
 		if errors.Is(err, errs.OffsetOutOfRange) && m.GetToOffset() < bounds.Start {
 			err = nil // Otherwise a preview of the earliest record could never be confirmed while retention is at work.
 		}

@@ -18,12 +18,12 @@ const seekCountedBytes = 32 << 20
 
 // countEffects returns the effect of each move. It must not fail, since the group may have moved already. So records
 // that cannot be filtered are counted as matching, and the count is marked as an upper bound.
-func (c *Coordinator) countEffects(ctx context.Context, moves []consumergroup.Move, targets []seekTarget) []*arusv1.MoveEffect {
+func (s seekPlanner) countEffects(ctx context.Context, moves []consumergroup.Move, targets []seekTarget) []*arusv1.MoveEffect {
 	budget := new(atomic.Int64)
 	budget.Store(seekCountedBytes)
 	effects := make([]*arusv1.MoveEffect, len(moves))
 	_ = cluster.ForEach(ctx, len(moves), func(ctx context.Context, i int) error {
-		counter := moveCounter{coordinator: c, move: moves[i], budget: budget}
+		counter := moveCounter{logs: s.logs, move: moves[i], budget: budget}
 		effects[i] = counter.count(ctx, targets[i].bounds)
 		return nil
 	})
@@ -32,9 +32,9 @@ func (c *Coordinator) countEffects(ctx context.Context, moves []consumergroup.Mo
 
 // A moveCounter counts the effect of one move.
 type moveCounter struct {
-	coordinator *Coordinator
-	move        consumergroup.Move
-	budget      *atomic.Int64 // the bytes that the seek may still filter
+	logs   logReader
+	move   consumergroup.Move
+	budget *atomic.Int64 // the bytes that the seek may still filter
 }
 
 func (m moveCounter) count(ctx context.Context, bounds cluster.Bounds) *arusv1.MoveEffect {
@@ -69,7 +69,7 @@ func (m moveCounter) endOfLog(ctx context.Context, bounds cluster.Bounds) int64 
 	if m.move.Cursor <= bounds.End {
 		return bounds.End
 	}
-	p, err := m.coordinator.node.Partition(ctx, m.move.TopicID, m.move.Partition)
+	p, err := m.logs.node.Partition(ctx, m.move.TopicID, m.move.Partition)
 	if err == nil {
 		bounds, err = p.Bounds(ctx)
 	}
@@ -106,7 +106,7 @@ func (m moveCounter) tally(ctx context.Context, from, to int64) tally {
 	if err != nil || m.budget.Load() <= 0 {
 		return t
 	}
-	for item, err := range m.coordinator.logs.records(ctx, m.move.TopicID, m.move.Partition, []*stored.Range{{Start: from, End: to}}) {
+	for item, err := range m.logs.records(ctx, m.move.TopicID, m.move.Partition, []*stored.Range{{Start: from, End: to}}) {
 		if err != nil || m.budget.Add(-1-int64(len(item.Encoded))) < 0 {
 			break
 		}
@@ -132,13 +132,13 @@ func (t *tally) add(pending, chosen bool) {
 }
 
 // countRedriven returns how many redriven records a group has yet to settle, or nil if that is unknown.
-func (c *Coordinator) countRedriven(ctx context.Context, view consumergroup.View) *int64 {
+func (s seekPlanner) countRedriven(ctx context.Context, view consumergroup.View) *int64 {
 	at := slices.IndexFunc(view.Partitions, func(p consumergroup.PartitionView) bool { return names.IsRetryTopic(p.Topic) })
 	if at < 0 {
 		return new(int64(0))
 	}
 	retry := view.Partitions[at]
-	bounds, err := c.logs.boundsOf(ctx, retry)
+	bounds, err := s.logs.boundsOf(ctx, retry)
 	if err != nil {
 		return nil
 	}
