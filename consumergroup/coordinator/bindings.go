@@ -18,7 +18,7 @@ import (
 const maxBindings = 1_000 // that one call may name
 
 // resolve looks up topics, and the offsets where the group would start in those that are new to it.
-func (c *Coordinator) resolve(ctx context.Context, r *leadership, group string, wanted []*arusv1.Binding) ([]consumergroup.Binding, error) {
+func (c *Coordinator) resolve(ctx context.Context, lead *leadership, group string, wanted []*arusv1.Binding) ([]consumergroup.Binding, error) {
 	if err := names.CheckGroup(group); err != nil {
 		return nil, err
 	}
@@ -35,7 +35,7 @@ func (c *Coordinator) resolve(ctx context.Context, r *leadership, group string, 
 			bindings[i].Filters = append(bindings[i].Filters, w.GetFilter())
 			continue
 		}
-		binding, err := c.resolveOne(ctx, r, group, w)
+		binding, err := c.resolveOne(ctx, lead, group, w)
 		if err != nil {
 			return nil, err
 		}
@@ -44,9 +44,9 @@ func (c *Coordinator) resolve(ctx context.Context, r *leadership, group string, 
 	return bindings, nil
 }
 
-func (c *Coordinator) resolveOne(ctx context.Context, r *leadership, group string, w *arusv1.Binding) (consumergroup.Binding, error) {
+func (c *Coordinator) resolveOne(ctx context.Context, lead *leadership, group string, w *arusv1.Binding) (consumergroup.Binding, error) {
 	c.mu.Lock()
-	boundID := r.machine.BoundTopicID(group, w.GetTopic())
+	boundID := lead.machine.BoundTopicID(group, w.GetTopic())
 	c.mu.Unlock()
 	b := consumergroup.Binding{Topic: w.GetTopic(), TopicID: boundID, Filters: []*arusv1.Filter{w.GetFilter()}}
 	if boundID != "" {

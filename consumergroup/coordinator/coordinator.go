@@ -8,9 +8,7 @@
 package coordinator
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -53,20 +51,6 @@ type Coordinator struct {
 	lastSession consumergroup.Session
 }
 
-// A leadership is one term as coordinator. Its fields are guarded by the Coordinator's lock.
-type leadership struct {
-	term     kvstore.Term
-	machine  *consumergroup.Machine
-	now      func() time.Time
-	ctx      context.Context // ends with the leadership
-	end      context.CancelFunc
-	sessions map[consumergroup.Session]func(consumergroup.Event)
-	scans    map[consumergroup.ScanID]context.CancelFunc
-	trims    map[string]consumergroup.Trim // the trims that are due, by log
-	writers  map[writerKey]*writer
-	finished chan struct{} // closed when the next intent is finished
-}
-
 // New returns a coordinator for a node that has yet to be started.
 func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coordinator {
 	c := &Coordinator{node: node, logger: logger, cache: cache, readers: semaphore.NewWeighted(maxReaders)}
@@ -90,164 +74,20 @@ func (c *Coordinator) current() (*leadership, error) {
 	return c.leadership, nil
 }
 
-// A decision runs under the lock, and steps the machine or only reads it.
-type decision func(*consumergroup.Machine) (consumergroup.Result, error)
-
-func (r *leadership) stepping(command consumergroup.Command) decision {
-	return func(m *consumergroup.Machine) (consumergroup.Result, error) { return m.Step(r.now(), command) }
-}
-
-// decide replicates what a decision changes. Once that and all before it are
-// durable, it carries out the effects and then calls done, which must not block.
-// So nobody learns of a state that a crash could take back.
-func (c *Coordinator) decide(r *leadership, d decision, done func(error)) {
-	c.mu.Lock()
-	err := errNoCoordinator
-	if c.leadership == r {
-		result, refusal := d(r.machine)
-		err = r.term.Commit(result.Changes, func(err error) {
-			if err == nil {
-				c.carryOut(r, result.Effects)
-				err = refusal
-			}
-			done(err)
-		})
-	}
-	c.mu.Unlock()
-	if err != nil {
-		c.endLeadership(r) // The machine may now be ahead of the store.
-		done(err)
-	}
-}
-
-// await is decide for callers that can wait.
-func (c *Coordinator) await(r *leadership, d decision) error {
-	result := make(chan error, 1)
-	c.decide(r, d, func(err error) { result <- err })
-	return <-result
-}
-
-// submit steps the machine, unless the disk has no room for what that may change.
-func (c *Coordinator) submit(r *leadership, command consumergroup.Command, done func(error)) {
-	if err := cmp.Or(r.term.CheckRoom(), c.node.CheckSpace(urgencyOf(command))); err != nil {
-		done(err)
-		return
-	}
-	c.decide(r, r.stepping(command), done)
-}
-
-// run is submit for callers that can wait.
-func (c *Coordinator) run(r *leadership, command consumergroup.Command) error {
-	result := make(chan error, 1)
-	c.submit(r, command, func(err error) { result <- err })
-	return <-result
-}
-
-// read calls look with the machine, and returns once the state that look saw is durable. It first confirms that this
-// broker still leads, so no later coordinator had newer state.
-func (c *Coordinator) read(r *leadership, look func(*consumergroup.Machine) error) error {
-	if r.term.Confirm(r.ctx) != nil {
-		return errNoCoordinator
-	}
-	err := c.await(r, func(m *consumergroup.Machine) (consumergroup.Result, error) {
-		return consumergroup.Result{}, look(m)
-	})
-	if errors.Is(err, errs.OutcomeUnknown) { // That error is about earlier decisions: a read has no outcome.
-		return errNoCoordinator
-	}
-	return err
-}
-
-func (c *Coordinator) carryOut(r *leadership, effects []consumergroup.Effect) {
-	if len(effects) == 0 {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, effect := range effects {
-		switch e := effect.(type) {
-		case consumergroup.Notice:
-			if onEvent := r.sessions[e.Session]; onEvent != nil {
-				onEvent(e.Event)
-			}
-		case consumergroup.Perform:
-			c.beginPerform(r, e)
-		case consumergroup.Trim:
-			r.trims[stored.Log(e.TopicID, e.Partition)] = e
-		case consumergroup.Scan:
-			c.beginScan(r, e)
-		case consumergroup.CancelScan:
-			if cancel := r.scans[e.ID]; cancel != nil {
-				cancel()
-			}
-		}
-	}
-}
-
-// tickLoop acts on deadlines and on changes of topics, which no call triggers. Each is tried again on the next tick,
-// so a failure needs no other handling.
-func (c *Coordinator) tickLoop(r *leadership) {
-	tick, maintenance := time.NewTicker(tickInterval), time.NewTicker(maintenanceInterval)
-	defer tick.Stop()
-	defer maintenance.Stop()
-	for {
-		select {
-		case <-tick.C:
-			_ = c.run(r, consumergroup.Tick{})
-		case <-maintenance.C:
-			_ = c.followTopics(r)
-		case <-r.ctx.Done():
-			return
-		}
-	}
-}
-
-// trimLoop sweeps and trims. It is separate from tickLoop, because a trim may wait for a partition's leader.
-func (c *Coordinator) trimLoop(r *leadership) {
-	maintenance := time.NewTicker(maintenanceInterval)
-	defer maintenance.Stop()
-	for {
-		select {
-		case <-maintenance.C:
-			_ = c.sweep(r)
-			c.trim(r.ctx, r, c.dueTrims(r))
-		case <-r.ctx.Done():
-			return
-		}
-	}
-}
-
-func (c *Coordinator) sweep(r *leadership) error {
-	// A broker that is starting has more urgent work, and with an old catalog a topic may no longer be until-acked.
-	if !c.node.Network.State(c.node.ID()).Ready || !c.node.CatalogCurrent() {
-		return nil
-	}
-	turn := int32(time.Now().Unix() % remoteSweeps)
-	return c.run(r, consumergroup.Sweep{
-		UntilAcked: func(id string) bool { return c.node.Catalog.ByID(id).GetConfig().GetRetention().GetUntilAcked() },
-		Beyond: func(id string, partition int32, offset int64) bool {
-			if end, here := c.node.EndHere(id, partition); here {
-				return end > offset
-			}
-			return partition%remoteSweeps == turn
-		},
-	})
-}
-
 // endLeadership ends a leadership and its members' sessions, unless it has ended already.
-func (c *Coordinator) endLeadership(r *leadership) {
+func (c *Coordinator) endLeadership(lead *leadership) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.endLeadershipLocked(r)
+	c.endLeadershipLocked(lead)
 }
 
-func (c *Coordinator) endLeadershipLocked(r *leadership) {
-	if r == nil || c.leadership != r {
+func (c *Coordinator) endLeadershipLocked(lead *leadership) {
+	if lead == nil || c.leadership != lead {
 		return
 	}
 	c.leadership = nil
-	r.end()
-	for _, onEvent := range r.sessions {
+	lead.end()
+	for _, onEvent := range lead.sessions {
 		onEvent(consumergroup.Dismissed{Cause: errNoCoordinator})
 	}
 }
@@ -262,28 +102,30 @@ func (o *owner) Lead(term kvstore.Term) error {
 	if err != nil {
 		return err
 	}
-	r := &leadership{
-		term:     term,
-		machine:  machine,
-		now:      now,
-		sessions: map[consumergroup.Session]func(consumergroup.Event){},
-		scans:    map[consumergroup.ScanID]context.CancelFunc{},
-		trims:    map[string]consumergroup.Trim{},
-		writers:  map[writerKey]*writer{},
-		finished: make(chan struct{}),
+	lead := &leadership{
+		coordinator: c,
+		mu:          &c.mu,
+		term:        term,
+		machine:     machine,
+		now:         now,
+		sessions:    map[consumergroup.Session]func(consumergroup.Event){},
+		scans:       map[consumergroup.ScanID]context.CancelFunc{},
+		trims:       map[string]consumergroup.Trim{},
+		writers:     map[writerKey]*writer{},
+		finished:    make(chan struct{}),
 	}
-	r.ctx, r.end = context.WithCancel(context.Background())
+	lead.ctx, lead.end = context.WithCancel(context.Background())
 	c.mu.Lock()
-	c.leadership = r
+	c.leadership = lead
 	c.mu.Unlock()
-	c.carryOut(r, effects)
-	c.tasks.Go(func() { c.tickLoop(r) })
-	c.tasks.Go(func() { c.trimLoop(r) })
+	lead.carryOut(effects)
+	c.tasks.Go(func() { lead.tickLoop() })
+	c.tasks.Go(func() { lead.trimLoop() })
 	return nil
 }
 
 func (o *owner) Follow() {
 	c := (*Coordinator)(o)
-	r, _ := c.current()
-	c.endLeadership(r)
+	lead, _ := c.current()
+	c.endLeadership(lead)
 }

@@ -18,12 +18,12 @@ const deadLetterOverhead = 256
 
 // addDeadLetters adds those of a batch's records that still exist. If the batch is unsized, it
 // takes as many as fit, commits that decision, and leaves only those in work.
-func (c *Coordinator) addDeadLetters(ctx context.Context, r *leadership, to *batch.Builder, work *consumergroup.Perform) error {
+func (c *Coordinator) addDeadLetters(ctx context.Context, lead *leadership, to *batch.Builder, work *consumergroup.Perform) error {
 	letters := work.DeadLetters
 	if work.Unsized && c.node.Level() < feature.Release2 {
 		letters = letters[:1]
 	}
-	reader := &sourceReader{coordinator: c, term: r.term.Number, confirm: !work.Unsized, sources: map[batchcache.Source]*source{}}
+	reader := &sourceReader{coordinator: c, term: lead.term.Number, confirm: !work.Unsized, sources: map[batchcache.Source]*source{}}
 	taken := 0
 	for _, d := range letters {
 		mayStop := work.Unsized && taken > 0
@@ -46,7 +46,7 @@ func (c *Coordinator) addDeadLetters(ctx context.Context, r *leadership, to *bat
 		taken++
 	}
 	if work.Unsized && taken > 1 {
-		if err := c.run(r, consumergroup.SizeBatch{Group: work.Group, Intent: work.Intent.GetId(), Size: taken}); err != nil {
+		if err := lead.run(consumergroup.SizeBatch{Group: work.Group, Intent: work.Intent.GetId(), Size: taken}); err != nil {
 			return err
 		}
 	}

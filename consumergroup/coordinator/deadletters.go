@@ -118,7 +118,7 @@ func (c *Coordinator) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDea
 		Group: req.GetGroup(), TopicID: search.view.DeadLetterTopicID,
 		Ranges: chosen, Exact: len(req.GetOffsets()) > 0, Taken: &reply.Count,
 	}
-	if err := c.run(search.leadership, take); err != nil {
+	if err := search.leadership.run(take); err != nil {
 		return nil, err
 	}
 	c.trimTopics(ctx, search.leadership, names.DeadLetterTopic(req.GetGroup()))
@@ -157,7 +157,7 @@ func (c *Coordinator) redrive(ctx context.Context, search *deadLetterSearch, cho
 			Group: group, TopicID: search.view.DeadLetterTopicID,
 			Ranges: between(chosen, 0, end), Exact: exact, Redrive: true, Taken: new(int64),
 		}
-		if err := c.run(search.leadership, take); err != nil {
+		if err := search.leadership.run(take); err != nil {
 			return count, err
 		}
 		count += *take.Taken

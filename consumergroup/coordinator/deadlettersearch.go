@@ -66,11 +66,11 @@ func (c *Coordinator) beginSearch(ctx context.Context, group string, filter *aru
 	if err := checkDeadLetterFilter(filter); err != nil {
 		return nil, err
 	}
-	r, view, err := c.view(group)
+	lead, view, err := c.view(group)
 	if err != nil {
 		return nil, err
 	}
-	s := &deadLetterSearch{coordinator: c, leadership: r, view: view, filter: filter, reader: reader}
+	s := &deadLetterSearch{coordinator: c, leadership: lead, view: view, filter: filter, reader: reader}
 	s.key = append([]byte(filter.GetKey()), filter.GetKeyBase64()...) // At most one is set.
 	start, err := s.resolve(ctx, filter.GetSince(), 0)
 	if err != nil {

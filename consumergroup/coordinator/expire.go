@@ -22,7 +22,7 @@ func (c *Coordinator) approveExpiry(ctx context.Context, expired []*peerpb.Expir
 
 func (s service) Expire(_ context.Context, req *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error) {
 	c := s.coordinator
-	r, err := c.current()
+	lead, err := c.current()
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (s service) Expire(_ context.Context, req *peerpb.ExpireRequest) (*peerpb.E
 			expire.Partitions[i] = consumergroup.Expired{Topic: topic.GetName(), TopicID: topicID, Partition: partition, Offset: asked.GetOffset()}
 		}
 	}
-	if err := c.run(r, expire); err != nil {
+	if err := lead.run(expire); err != nil {
 		return nil, err
 	}
 	c.overdue.forgetChanged(func(topicID string) time.Duration { return retentionAge(c.node.Catalog.ByID(topicID)) })

@@ -103,7 +103,7 @@ func (m *localConn) failEach(fails []*peerpb.Settle, done func(error)) {
 	for i, f := range fails {
 		command.Fails[i] = m.fail(f)
 	}
-	m.coordinator.submit(m.leadership, command, func(err error) {
+	m.leadership.submit(command, func(err error) {
 		if err == nil && len(command.Refusals) > 0 {
 			err = refusals(command.Refusals)
 		}

@@ -10,38 +10,38 @@ import (
 
 // view returns a group's state. If one of its topics was deleted or recreated, the group is first updated for that.
 func (c *Coordinator) view(group string) (*leadership, consumergroup.View, error) {
-	r, view, err := c.readView(group)
+	lead, view, err := c.readView(group)
 	if err != nil || !c.behindCatalog(view) {
-		return r, view, err
+		return lead, view, err
 	}
-	_ = c.followTopics(r) // If that fails, as on a full disk, the group can still be shown as it is.
+	_ = lead.followTopics() // If that fails, as on a full disk, the group can still be shown as it is.
 	return c.readView(group)
 }
 
-func (c *Coordinator) readView(group string) (r *leadership, view consumergroup.View, err error) {
-	r, err = c.current()
+func (c *Coordinator) readView(group string) (lead *leadership, view consumergroup.View, err error) {
+	lead, err = c.current()
 	if err == nil {
-		err = c.read(r, func(m *consumergroup.Machine) (err error) {
-			view, err = m.View(group, r.now())
+		err = lead.read(func(m *consumergroup.Machine) (err error) {
+			view, err = m.View(group, lead.now())
 			return err
 		})
 	}
-	return r, view, err
+	return lead, view, err
 }
 
 // change resolves bindings, runs the command made with them, and returns the group as it then is, with any warnings.
 func (c *Coordinator) change(
 	ctx context.Context, group string, bind []*arusv1.Binding, command func([]consumergroup.Binding) consumergroup.Command,
 ) (_ *arusv1.Group, warnings []string, err error) {
-	r, err := c.current()
+	lead, err := c.current()
 	if err != nil {
 		return nil, nil, err
 	}
-	bindings, err := c.resolve(ctx, r, group, bind)
+	bindings, err := c.resolve(ctx, lead, group, bind)
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := c.run(r, command(bindings)); err != nil {
+	if err := lead.run(command(bindings)); err != nil {
 		return nil, nil, err
 	}
 	_, view, err := c.view(group)
@@ -78,7 +78,7 @@ func (c *Coordinator) UpdateGroup(ctx context.Context, req *arusv1.UpdateGroupRe
 // trimBoundTopics carries out the trims that became due in a group's topics before the group began to retain.
 // Otherwise the caller could still find those records, and assume that they are kept for the group.
 func (c *Coordinator) trimBoundTopics(ctx context.Context, group *arusv1.Group) {
-	r, err := c.current()
+	lead, err := c.current()
 	if err != nil { // The next coordinator trims them.
 		return
 	}
@@ -86,18 +86,18 @@ func (c *Coordinator) trimBoundTopics(ctx context.Context, group *arusv1.Group) 
 	for _, b := range group.GetBindings() {
 		topics = append(topics, b.GetTopic())
 	}
-	c.trimTopics(ctx, r, topics...)
+	c.trimTopics(ctx, lead, topics...)
 }
 
 // DeleteGroup implements the call of that name.
 func (c *Coordinator) DeleteGroup(ctx context.Context, req *arusv1.DeleteGroupRequest) (*arusv1.DeleteGroupResponse, error) {
-	r, err := c.current()
+	lead, err := c.current()
 	if err != nil {
 		return nil, err
 	}
-	if err := c.run(r, consumergroup.Delete{Group: req.GetName()}); err != nil {
+	if err := lead.run(consumergroup.Delete{Group: req.GetName()}); err != nil {
 		return nil, err
 	}
 	c.withdrawRoutes(ctx)
-	return new(arusv1.DeleteGroupResponse), c.awaitIntents(ctx, r, req.GetName())
+	return new(arusv1.DeleteGroupResponse), c.awaitIntents(ctx, lead, req.GetName())
 }

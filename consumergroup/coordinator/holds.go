@@ -33,24 +33,24 @@ func (c *Coordinator) TopicHolds(ctx context.Context, topic *arusv1.Topic, parti
 
 func (s service) Holds(ctx context.Context, req *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error) {
 	c := s.coordinator
-	r, err := c.current()
+	lead, err := c.current()
 	if err != nil {
 		return nil, err
 	}
-	if r.term.Confirm(ctx) != nil {
+	if lead.term.Confirm(ctx) != nil {
 		return nil, errNoCoordinator
 	}
 	topic := c.node.Catalog.ByID(req.GetTopicId())
 	if topic == nil {
 		return nil, errs.Unavailable.New("the groups' coordinator does not know the topic; try again")
 	}
-	holds := c.holds(r, map[string]consumergroup.Removable{topic.GetName(): c.removable(topic, req.GetBounds())})
+	holds := lead.holds(map[string]consumergroup.Removable{topic.GetName(): c.removable(topic, req.GetBounds())})
 	return &peerpb.HoldsResponse{Holds: holds[topic.GetName()]}, nil
 }
 
 // Holds returns the groups that hold records of these topics back, by topic name, if this broker coordinates the groups.
 func (l *LagReader) Holds(census cluster.Census, topics []*arusv1.Topic) map[string][]*arusv1.TopicHold {
-	r, err := l.c.current()
+	lead, err := l.c.current()
 	if err != nil {
 		return nil
 	}
@@ -66,7 +66,7 @@ func (l *LagReader) Holds(census cluster.Census, topics []*arusv1.Topic) map[str
 		}
 		removable[topic.GetName()] = l.c.removable(topic, ranges)
 	}
-	return l.c.holds(r, removable)
+	return lead.holds(removable)
 }
 
 // removable returns the records within a topic's bounds that its retention would remove if no group held them.
@@ -82,8 +82,8 @@ func (c *Coordinator) removable(topic *arusv1.Topic, bounds []*stored.Range) con
 	return consumergroup.Removable{TopicID: topic.GetId(), Ranges: expired}
 }
 
-func (c *Coordinator) holds(r *leadership, topics map[string]consumergroup.Removable) map[string][]*arusv1.TopicHold {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return r.machine.Holds(topics)
+func (lead *leadership) holds(topics map[string]consumergroup.Removable) map[string][]*arusv1.TopicHold {
+	lead.mu.Lock()
+	defer lead.mu.Unlock()
+	return lead.machine.Holds(topics)
 }

@@ -39,27 +39,27 @@ type writer struct {
 }
 
 // beginPerform starts the goroutine for a Perform. A group has three at most. The lock is held.
-func (c *Coordinator) beginPerform(r *leadership, work consumergroup.Perform) {
+func (c *Coordinator) beginPerform(lead *leadership, work consumergroup.Perform) {
 	if work.Intent.GetDelete() {
-		writers := []*writer{r.writers[writerKey{work.Group, false}], r.writers[writerKey{work.Group, true}]}
+		writers := []*writer{lead.writers[writerKey{work.Group, false}], lead.writers[writerKey{work.Group, true}]}
 		c.tasks.Go(func() {
 			stopWriters(writers) // A writer that kept running could create its topic again.
-			c.perform(r.ctx, r, work)
+			c.perform(lead.ctx, lead, work)
 		})
 		return
 	}
-	ctx, cancel := context.WithCancel(r.ctx)
+	ctx, cancel := context.WithCancel(lead.ctx)
 	key := writerKey{work.Group, work.Intent.GetRedrive() != nil}
 	w := &writer{cancel: cancel, done: make(chan struct{})}
-	r.writers[key] = w
+	lead.writers[key] = w
 	c.tasks.Go(func() {
 		defer close(w.done)
 		defer cancel()
-		c.perform(ctx, r, work)
+		c.perform(ctx, lead, work)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if r.writers[key] == w {
-			delete(r.writers, key)
+		if lead.writers[key] == w {
+			delete(lead.writers, key)
 		}
 	})
 }
@@ -74,11 +74,11 @@ func stopWriters(writers []*writer) {
 }
 
 // perform carries out an intent and reports it finished. It tries until ctx ends or the group is deleted.
-func (c *Coordinator) perform(ctx context.Context, r *leadership, work consumergroup.Perform) {
+func (c *Coordinator) perform(ctx context.Context, lead *leadership, work consumergroup.Perform) {
 	for wait := 50 * time.Millisecond; ; wait = min(2*wait, 5*time.Second) {
-		finish, err := c.attempt(ctx, r, &work)
+		finish, err := c.attempt(ctx, lead, &work)
 		if err == nil {
-			err = c.run(r, finish)
+			err = lead.run(finish)
 		}
 		if err == nil {
 			break
@@ -95,19 +95,19 @@ func (c *Coordinator) perform(ctx context.Context, r *leadership, work consumerg
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	close(r.finished)
-	r.finished = make(chan struct{})
+	close(lead.finished)
+	lead.finished = make(chan struct{})
 }
 
 // awaitIntents returns once the redrives and the deletion that a group has open now are finished.
-func (c *Coordinator) awaitIntents(ctx context.Context, r *leadership, group string) error {
+func (c *Coordinator) awaitIntents(ctx context.Context, lead *leadership, group string) error {
 	var target uint64
 	for {
 		var oldest, newest uint64
 		var finished <-chan struct{}
-		err := c.read(r, func(m *consumergroup.Machine) error {
+		err := lead.read(func(m *consumergroup.Machine) error {
 			oldest, newest = m.AdminIntents(group)
-			finished = r.finished
+			finished = lead.finished
 			return nil
 		})
 		if target == 0 {
@@ -121,7 +121,7 @@ func (c *Coordinator) awaitIntents(ctx context.Context, r *leadership, group str
 		}
 		select {
 		case <-finished:
-		case <-r.ctx.Done():
+		case <-lead.ctx.Done():
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -129,7 +129,7 @@ func (c *Coordinator) awaitIntents(ctx context.Context, r *leadership, group str
 }
 
 // attempt performs an intent once. It updates work with the choices that a later attempt must repeat.
-func (c *Coordinator) attempt(ctx context.Context, r *leadership, work *consumergroup.Perform) (consumergroup.Finish, error) {
+func (c *Coordinator) attempt(ctx context.Context, lead *leadership, work *consumergroup.Perform) (consumergroup.Finish, error) {
 	finish := consumergroup.Finish{Group: work.Group, Intent: work.Intent.GetId()}
 	if work.Intent.GetDelete() {
 		return finish, c.deleteOwnTopics(ctx, work.Group)
@@ -142,13 +142,13 @@ func (c *Coordinator) attempt(ctx context.Context, r *leadership, work *consumer
 		err = c.addRedriven(ctx, &records, work.Group, redrive)
 	} else {
 		name = names.DeadLetterTopic(work.Group)
-		err = c.addDeadLetters(ctx, r, &records, work)
+		err = c.addDeadLetters(ctx, lead, &records, work)
 	}
 	if err != nil {
 		return finish, err
 	}
 	// This is not cancelled with ctx: a creation that was abandoned could take effect after the group's deletion.
-	topic, err := c.node.EnsureTopic(r.ctx, name, ownTopic)
+	topic, err := c.node.EnsureTopic(lead.ctx, name, ownTopic)
 	if err != nil {
 		return finish, err
 	}
@@ -157,7 +157,7 @@ func (c *Coordinator) attempt(ctx context.Context, r *leadership, work *consumer
 	frame := records.Frame(batch.Header{ProducerID: work.ProducerID, Sequence: work.Sequence})
 	at, err := c.appendTo(ctx, topic.GetId(), frame)
 	if errors.Is(err, errs.SequenceGap) || errors.Is(err, errs.UnknownProducer) || errors.Is(err, errs.SequenceTooOld) {
-		return finish, cmp.Or(c.renumber(r, work), err)
+		return finish, cmp.Or(c.renumber(lead, work), err)
 	}
 	if err == nil && at.Count < max(1, len(work.DeadLetters)) {
 		c.logger.Warn("records were removed before they could be copied", "group", work.Group, "to", name)
@@ -167,12 +167,12 @@ func (c *Coordinator) attempt(ctx context.Context, r *leadership, work *consumer
 }
 
 // renumber gives work a new producer id, durably, for its next attempt.
-func (c *Coordinator) renumber(r *leadership, work *consumergroup.Perform) error {
+func (c *Coordinator) renumber(lead *leadership, work *consumergroup.Perform) error {
 	if err := c.node.Require(feature.Release2, "writing to a group's topic after a repair"); err != nil {
 		return err
 	}
 	id := newProducerID()
-	if err := c.run(r, consumergroup.Renumber{Group: work.Group, Intent: work.Intent.GetId(), ProducerID: id}); err != nil {
+	if err := lead.run(consumergroup.Renumber{Group: work.Group, Intent: work.Intent.GetId(), ProducerID: id}); err != nil {
 		return err
 	}
 	work.ProducerID, work.Sequence = id, 0
@@ -218,23 +218,23 @@ func (c *Coordinator) deleteOwnTopics(ctx context.Context, group string) error {
 	return nil
 }
 
-func (c *Coordinator) dueTrims(r *leadership) []consumergroup.Trim {
+func (c *Coordinator) dueTrims(lead *leadership) []consumergroup.Trim {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Collect(maps.Values(r.trims))
+	return slices.Collect(maps.Values(lead.trims))
 }
 
 // trimTopics carries out the trims that are due in some topics. A call must not
 // wait for those of other topics, whose partitions may have no leader.
-func (c *Coordinator) trimTopics(ctx context.Context, r *leadership, topics ...string) {
-	due := slices.DeleteFunc(c.dueTrims(r), func(t consumergroup.Trim) bool {
+func (c *Coordinator) trimTopics(ctx context.Context, lead *leadership, topics ...string) {
+	due := slices.DeleteFunc(c.dueTrims(lead), func(t consumergroup.Trim) bool {
 		return !slices.Contains(topics, c.node.Catalog.ByID(t.TopicID).GetName())
 	})
-	c.trim(ctx, r, due)
+	c.trim(ctx, lead, due)
 }
 
 // trim carries out some trims. A trim that fails stays due.
-func (c *Coordinator) trim(ctx context.Context, r *leadership, due []consumergroup.Trim) {
+func (c *Coordinator) trim(ctx context.Context, lead *leadership, due []consumergroup.Trim) {
 	_ = cluster.ForEach(ctx, len(due), func(ctx context.Context, i int) error {
 		t := due[i]
 		p, err := c.node.Partition(ctx, t.TopicID, t.Partition)
@@ -243,8 +243,8 @@ func (c *Coordinator) trim(ctx context.Context, r *leadership, due []consumergro
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if log := stored.Log(t.TopicID, t.Partition); r.trims[log] == t && (err == nil || errors.Is(err, errs.TopicNotFound)) {
-			delete(r.trims, log)
+		if log := stored.Log(t.TopicID, t.Partition); lead.trims[log] == t && (err == nil || errors.Is(err, errs.TopicNotFound)) {
+			delete(lead.trims, log)
 		}
 		return nil
 	})

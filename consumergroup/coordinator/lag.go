@@ -91,16 +91,16 @@ func (l *LagReader) Read(ctx context.Context, census cluster.Census) (groups []P
 
 // viewAll returns the state of every group. It takes the lock for each in turn, so that commits go on in between.
 func (c *Coordinator) viewAll() (groups []Progress, coordinates bool) {
-	r, err := c.current()
+	lead, err := c.current()
 	if err != nil {
 		return nil, false
 	}
 	c.mu.Lock()
-	names := r.machine.Names()
+	names := lead.machine.Names()
 	c.mu.Unlock()
 	for _, name := range names {
 		c.mu.Lock()
-		view, failures, err := r.machine.ViewWithoutBlockers(name)
+		view, failures, err := lead.machine.ViewWithoutBlockers(name)
 		c.mu.Unlock()
 		if err == nil { // Otherwise it has just been deleted.
 			groups = append(groups, Progress{view, failures})

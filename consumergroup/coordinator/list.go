@@ -21,12 +21,12 @@ const (
 
 // ListGroups implements the call of that name.
 func (c *Coordinator) ListGroups(ctx context.Context, req *arusv1.ListGroupsRequest) (*arusv1.ListGroupsResponse, error) {
-	r, err := c.current()
+	lead, err := c.current()
 	if err != nil {
 		return nil, err
 	}
 	var all []string
-	if err := c.read(r, func(m *consumergroup.Machine) error { all = m.Names(); return nil }); err != nil {
+	if err := lead.read(func(m *consumergroup.Machine) error { all = m.Names(); return nil }); err != nil {
 		return nil, err
 	}
 	first, _ := slices.BinarySearch(all, req.GetPageToken())

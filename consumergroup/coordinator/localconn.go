@@ -21,14 +21,13 @@ const resumeCheckTimeout = 2 * time.Second
 
 // A localConn is a MemberConn to the coordinator on this broker.
 type localConn struct {
-	coordinator *Coordinator
-	leadership  *leadership
-	session     consumergroup.Session
-	group       string
+	leadership *leadership
+	session    consumergroup.Session
+	group      string
 }
 
 func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent func(consumergroup.Event)) (MemberConn, error) {
-	r, err := c.current()
+	lead, err := c.current()
 	if err != nil {
 		return nil, err
 	}
@@ -41,19 +40,19 @@ func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent f
 	for epoch, offset := range req.GetResume() {
 		join.Resume[consumergroup.Epoch(epoch)] = offset
 	}
-	if err := c.resolveTopics(ctx, r, req, &join); err != nil {
+	if err := c.resolveTopics(ctx, lead, req, &join); err != nil {
 		return nil, err
 	}
-	if err := c.checkResume(ctx, r, join); err != nil {
+	if err := c.checkResume(ctx, lead, join); err != nil {
 		return nil, err
 	}
 	c.mu.Lock()
 	c.lastSession++
-	join.Session, r.sessions[c.lastSession] = c.lastSession, onEvent
+	join.Session, lead.sessions[c.lastSession] = c.lastSession, onEvent
 	c.mu.Unlock()
 
-	m := &localConn{coordinator: c, leadership: r, session: join.Session, group: join.Group}
-	if err := c.run(r, join); err != nil {
+	m := &localConn{leadership: lead, session: join.Session, group: join.Group}
+	if err := lead.run(join); err != nil {
 		m.Disconnect(0)
 		if errors.Is(err, errs.OutcomeUnknown) { // Joining again is harmless.
 			return nil, errNoCoordinator
@@ -65,12 +64,12 @@ func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent f
 
 // resolveTopics divides the topics that a member names into those that its join may bind, and those that it subscribed
 // to before. Binding one of the latter would undo an unbinding, and replay the topic with no filter.
-func (c *Coordinator) resolveTopics(ctx context.Context, r *leadership, req *peerpb.Join, join *consumergroup.Join) (err error) {
+func (c *Coordinator) resolveTopics(ctx context.Context, lead *leadership, req *peerpb.Join, join *consumergroup.Join) (err error) {
 	if len(req.GetTopics()) > maxBindings {
 		return errs.LimitExceeded.New("a member takes at most %d topics, not %d", maxBindings, len(req.GetTopics()))
 	}
 	c.mu.Lock()
-	taken := r.machine.TopicsOf(join.Group, join.Member)
+	taken := lead.machine.TopicsOf(join.Group, join.Member)
 	c.mu.Unlock()
 	var wanted []*arusv1.Binding
 	for _, topic := range req.GetTopics() {
@@ -84,7 +83,7 @@ func (c *Coordinator) resolveTopics(ctx context.Context, r *leadership, req *pee
 			join.KeptTopics = append(join.KeptTopics, topic)
 		}
 	}
-	join.Topics, err = c.resolve(ctx, r, join.Group, wanted)
+	join.Topics, err = c.resolve(ctx, lead, join.Group, wanted)
 	for i := range join.Topics { // A join adds no filters: the member reads through its group's bindings.
 		join.Topics[i].Filters = nil
 	}
@@ -93,12 +92,12 @@ func (c *Coordinator) resolveTopics(ctx context.Context, r *leadership, req *pee
 
 // checkResume fails if a member claims to have received records that do not
 // exist yet. It could commit them, and the group would skip them when they came.
-func (c *Coordinator) checkResume(ctx context.Context, r *leadership, join consumergroup.Join) error {
+func (c *Coordinator) checkResume(ctx context.Context, lead *leadership, join consumergroup.Join) error {
 	if len(join.Resume) == 0 {
 		return nil
 	}
 	c.mu.Lock()
-	view, _ := r.machine.View(join.Group, r.now()) // With no group, there is nothing to resume.
+	view, _ := lead.machine.View(join.Group, lead.now()) // With no group, there is nothing to resume.
 	c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, resumeCheckTimeout)
 	defer cancel()
@@ -124,19 +123,18 @@ func (m *localConn) Do(message *peerpb.MemberCommand, done func(error)) {
 		return
 	}
 	if command := m.command(message); command != nil {
-		m.coordinator.submit(m.leadership, command, done)
+		m.leadership.submit(command, done)
 	} else {
 		done(errs.InvalidRequest.New("the coordinator does not know that kind of command"))
 	}
 }
 
 func (m *localConn) Disconnect(time.Duration) {
-	c := m.coordinator
-	c.mu.Lock()
+	m.leadership.mu.Lock()
 	delete(m.leadership.sessions, m.session)
-	c.mu.Unlock()
+	m.leadership.mu.Unlock()
 	// This at most deletes a key, so it goes ahead on a full disk too.
-	c.decide(m.leadership, m.leadership.stepping(consumergroup.Disconnect{Session: m.session}), func(error) {})
+	m.leadership.decide(m.leadership.stepping(consumergroup.Disconnect{Session: m.session}), func(error) {})
 }
 
 func newProducerID() uint64 { return 1 + rand.Uint64N(math.MaxUint64) }

@@ -30,27 +30,27 @@ func (s service) Mend(ctx context.Context, _ *peerpb.Empty) (*peerpb.Empty, erro
 
 func (s service) MendAhead(ctx context.Context, recovered *peerpb.RecoveredEnds) (*peerpb.Empty, error) {
 	c := s.coordinator
-	r, err := c.current()
+	lead, err := c.current()
 	if err != nil {
 		return nil, err
 	}
 	// Ending the leadership stops the groups while the ends are read. So a group can be past an end only because the
 	// log has lost records.
 	c.mu.Lock()
-	leading := c.leadership == r
-	c.endLeadershipLocked(r)
+	leading := c.leadership == lead
+	c.endLeadershipLocked(lead)
 	c.mu.Unlock()
 	if !leading {
 		return nil, errNoCoordinator
 	}
-	defer r.term.StepDown(r.term.Number)
+	defer lead.term.StepDown(lead.term.Number)
 	ends, err := c.node.Ends(ctx)
 	if err != nil {
 		return nil, err
 	}
 	maps.Copy(ends, recovered.GetOffsets())
 	c.mu.Lock()
-	result, err := r.machine.Step(r.now(), consumergroup.Reconcile{ProducerID: newProducerID, End: func(topicID string, partition int32) (int64, bool) {
+	result, err := lead.machine.Step(lead.now(), consumergroup.Reconcile{ProducerID: newProducerID, End: func(topicID string, partition int32) (int64, bool) {
 		end, known := ends[stored.Log(topicID, partition)]
 		return end, known
 	}})
@@ -59,7 +59,7 @@ func (s service) MendAhead(ctx context.Context, recovered *peerpb.RecoveredEnds)
 		return nil, err
 	}
 	committed := make(chan error, 1) // The effects are dropped: the next leadership works them out when it loads.
-	if err := r.term.Commit(result.Changes, func(err error) { committed <- err }); err != nil {
+	if err := lead.term.Commit(result.Changes, func(err error) { committed <- err }); err != nil {
 		return nil, err
 	}
 	return new(peerpb.Empty), <-committed

@@ -17,7 +17,7 @@ func (c *Coordinator) RejectRecord(ctx context.Context, req *arusv1.RejectRecord
 	if req.GetTopic() == "" || req.Offset == nil || req.GetOffset() < 0 {
 		return nil, errs.InvalidRequest.New("name the record to reject by its topic, its partition and an offset of 0 or more")
 	}
-	r, view, err := c.view(req.GetGroup())
+	lead, view, err := c.view(req.GetGroup())
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +39,7 @@ func (c *Coordinator) RejectRecord(ctx context.Context, req *arusv1.RejectRecord
 		Group: req.GetGroup(), TopicID: p.TopicID, Partition: p.Partition, Offset: req.GetOffset(), Reason: req.GetReason(),
 		Result: new(consumergroup.Rejected),
 	}
-	err = c.read(r, func(m *consumergroup.Machine) (err error) {
+	err = lead.read(func(m *consumergroup.Machine) (err error) {
 		reject.Scan, err = m.PlanReject(reject)
 		return err
 	})
@@ -49,22 +49,22 @@ func (c *Coordinator) RejectRecord(ctx context.Context, req *arusv1.RejectRecord
 	if err != nil {
 		return nil, err
 	}
-	if err := c.run(r, reject); err != nil {
+	if err := lead.run(reject); err != nil {
 		return nil, err
 	}
-	if err := c.awaitIntent(ctx, r, reject.Group, reject.Result.Intent); err != nil {
+	if err := c.awaitIntent(ctx, lead, reject.Group, reject.Result.Intent); err != nil {
 		return nil, errs.OutcomeUnknown.New("the record was rejected, but its dead letter may not be stored yet: %v", err)
 	}
 	return &arusv1.RejectRecordResponse{Member: reject.Result.Member}, nil
 }
 
 // awaitIntent returns once a group has finished an intent.
-func (c *Coordinator) awaitIntent(ctx context.Context, r *leadership, group string, id uint64) error {
+func (c *Coordinator) awaitIntent(ctx context.Context, lead *leadership, group string, id uint64) error {
 	for {
 		var open bool
 		var finished <-chan struct{}
-		err := c.read(r, func(m *consumergroup.Machine) (err error) {
-			finished = r.finished
+		err := lead.read(func(m *consumergroup.Machine) (err error) {
+			finished = lead.finished
 			open, err = m.IntentOpen(group, id)
 			return err
 		})
@@ -73,7 +73,7 @@ func (c *Coordinator) awaitIntent(ctx context.Context, r *leadership, group stri
 		}
 		select {
 		case <-finished:
-		case <-r.ctx.Done():
+		case <-lead.ctx.Done():
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

@@ -103,7 +103,7 @@ func (c *Coordinator) bindingsOf(ctx context.Context, topicID string) ([]*arusv1
 }
 
 func (s service) Bindings(ctx context.Context, topic *arusv1.Topic) (*peerpb.Filters, error) {
-	r, err := s.coordinator.current()
+	lead, err := s.coordinator.current()
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +115,7 @@ func (s service) Bindings(ctx context.Context, topic *arusv1.Topic) (*peerpb.Fil
 	// Bindings go by name, so they count for a recreated topic before their groups have followed it.
 	name := s.coordinator.node.Catalog.ByID(topic.GetId()).GetName()
 	reply := new(peerpb.Filters)
-	return reply, s.coordinator.read(r, func(m *consumergroup.Machine) error {
+	return reply, lead.read(func(m *consumergroup.Machine) error {
 		reply.Filters = m.Filters(name)
 		return nil
 	})

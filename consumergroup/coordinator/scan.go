@@ -37,15 +37,15 @@ type scan struct {
 }
 
 // beginScan carries out a Scan. A partition has one at a time, which bounds these goroutines. The lock is held.
-func (c *Coordinator) beginScan(r *leadership, work consumergroup.Scan) {
-	ctx, cancel := context.WithCancel(r.ctx)
-	r.scans[work.ID] = cancel
+func (c *Coordinator) beginScan(lead *leadership, work consumergroup.Scan) {
+	ctx, cancel := context.WithCancel(lead.ctx)
+	lead.scans[work.ID] = cancel
 	c.tasks.Go(func() {
 		defer cancel()
-		(&scan{Scan: work, coordinator: c, leadership: r}).run(ctx)
+		(&scan{Scan: work, coordinator: c, leadership: lead}).run(ctx)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(r.scans, work.ID)
+		delete(lead.scans, work.ID)
 	})
 }
 
@@ -56,7 +56,7 @@ func (s *scan) run(ctx context.Context) {
 		report, err := s.look(ctx)
 		switch {
 		case err == nil:
-			if c.run(s.leadership, report) == nil {
+			if s.leadership.run(report) == nil {
 				return
 			}
 		case ctx.Err() == nil && !errors.Is(err, errs.TopicNotFound): // The scans of a deleted topic are about to be cancelled.
@@ -64,7 +64,7 @@ func (s *scan) run(ctx context.Context) {
 				c.logger.Warn("a group cannot read a partition; trying again", "error", err)
 				warned = true
 			}
-			_ = c.run(s.leadership, consumergroup.ScanFailed{ID: s.ID, Cause: err})
+			_ = s.leadership.run(consumergroup.ScanFailed{ID: s.ID, Cause: err})
 		}
 		select {
 		case <-time.After(scanRetry):

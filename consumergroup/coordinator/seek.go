@@ -34,7 +34,7 @@ func (c *Coordinator) SeekGroup(ctx context.Context, req *arusv1.SeekGroupReques
 	case !previewed && req.GetTo().GetAt() == nil:
 		return nil, errs.InvalidRequest.New("a seek needs a position to go to")
 	}
-	r, view, err := c.view(req.GetName())
+	lead, view, err := c.view(req.GetName())
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func (c *Coordinator) SeekGroup(ctx context.Context, req *arusv1.SeekGroupReques
 	if err != nil {
 		return nil, err
 	}
-	moves, err := c.seek(r, req, targets)
+	moves, err := c.seek(lead, req, targets)
 	if err != nil {
 		return nil, err
 	}
@@ -67,16 +67,16 @@ func (c *Coordinator) SeekGroup(ctx context.Context, req *arusv1.SeekGroupReques
 }
 
 // seek moves the group, unless the request is a dry run, and returns a move for each target.
-func (c *Coordinator) seek(r *leadership, req *arusv1.SeekGroupRequest, targets []seekTarget) (moves []consumergroup.Move, err error) {
+func (c *Coordinator) seek(lead *leadership, req *arusv1.SeekGroupRequest, targets []seekTarget) (moves []consumergroup.Move, err error) {
 	seek := consumergroup.Seek{Group: req.GetName(), Exact: IsExact(req.GetTo()), Moves: &moves}
 	for _, t := range targets {
 		seek.Targets = append(seek.Targets, t.Target)
 	}
 	if !req.GetDryRun() {
-		err = c.run(r, seek)
+		err = lead.run(seek)
 		return moves, err
 	}
-	err = c.read(r, func(m *consumergroup.Machine) (err error) {
+	err = lead.read(func(m *consumergroup.Machine) (err error) {
 		moves, err = m.Preview(seek)
 		return err
 	})

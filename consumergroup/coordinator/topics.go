@@ -9,8 +9,9 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-func (c *Coordinator) followTopics(r *leadership) error {
-	return c.run(r, consumergroup.FollowTopics{
+func (lead *leadership) followTopics() error {
+	c := lead.coordinator
+	return lead.run(consumergroup.FollowTopics{
 		Lookup: func(id string) (int32, bool) {
 			return c.node.Catalog.ByID(id).GetConfig().GetPartitions(), c.node.Catalog.Deleted(id)
 		},
@@ -52,9 +53,9 @@ func (c *Coordinator) FollowTopics(ctx context.Context) error {
 }
 
 func (s service) FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error) {
-	r, err := s.coordinator.current()
+	lead, err := s.coordinator.current()
 	if err != nil {
 		return nil, err
 	}
-	return new(peerpb.Empty), s.coordinator.followTopics(r)
+	return new(peerpb.Empty), lead.followTopics()
 }

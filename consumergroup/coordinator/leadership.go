@@ -1,0 +1,179 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/kvstore"
+)
+
+// A leadership is one term as coordinator. It owns that term's state machine: it steps it,
+// replicates its changes and carries out its effects.
+type leadership struct {
+	coordinator *Coordinator
+	mu          *sync.Mutex // the Coordinator's; it guards the machine and the maps
+	term        kvstore.Term
+	machine     *consumergroup.Machine
+	now         func() time.Time
+	ctx         context.Context // ends with the leadership
+	end         context.CancelFunc
+	sessions    map[consumergroup.Session]func(consumergroup.Event)
+	scans       map[consumergroup.ScanID]context.CancelFunc
+	trims       map[string]consumergroup.Trim // the trims that are due, by log
+	writers     map[writerKey]*writer
+	finished    chan struct{} // closed when the next intent is finished
+}
+
+// A decision runs under the lock, and steps the machine or only reads it.
+type decision func(*consumergroup.Machine) (consumergroup.Result, error)
+
+func (lead *leadership) stepping(command consumergroup.Command) decision {
+	return func(m *consumergroup.Machine) (consumergroup.Result, error) { return m.Step(lead.now(), command) }
+}
+
+// decide replicates what a decision changes. Once that and all before it are
+// durable, it carries out the effects and then calls done, which must not block.
+// So nobody learns of a state that a crash could take back.
+func (lead *leadership) decide(d decision, done func(error)) {
+	c := lead.coordinator
+	lead.mu.Lock()
+	err := errNoCoordinator
+	if c.leadership == lead {
+		result, refusal := d(lead.machine)
+		err = lead.term.Commit(result.Changes, func(err error) {
+			if err == nil {
+				lead.carryOut(result.Effects)
+				err = refusal
+			}
+			done(err)
+		})
+	}
+	lead.mu.Unlock()
+	if err != nil {
+		c.endLeadership(lead) // The machine may now be ahead of the store.
+		done(err)
+	}
+}
+
+// await is decide for callers that can wait.
+func (lead *leadership) await(d decision) error {
+	result := make(chan error, 1)
+	lead.decide(d, func(err error) { result <- err })
+	return <-result
+}
+
+// submit steps the machine, unless the disk has no room for what that may change.
+func (lead *leadership) submit(command consumergroup.Command, done func(error)) {
+	if err := cmp.Or(lead.term.CheckRoom(), lead.coordinator.node.CheckSpace(urgencyOf(command))); err != nil {
+		done(err)
+		return
+	}
+	lead.decide(lead.stepping(command), done)
+}
+
+// run is submit for callers that can wait.
+func (lead *leadership) run(command consumergroup.Command) error {
+	result := make(chan error, 1)
+	lead.submit(command, func(err error) { result <- err })
+	return <-result
+}
+
+// read calls look with the machine, and returns once the state that look saw is durable. It first confirms that this
+// broker still leads, so no later coordinator had newer state.
+func (lead *leadership) read(look func(*consumergroup.Machine) error) error {
+	if lead.term.Confirm(lead.ctx) != nil {
+		return errNoCoordinator
+	}
+	err := lead.await(func(m *consumergroup.Machine) (consumergroup.Result, error) {
+		return consumergroup.Result{}, look(m)
+	})
+	if errors.Is(err, errs.OutcomeUnknown) { // That error is about earlier decisions: a read has no outcome.
+		return errNoCoordinator
+	}
+	return err
+}
+
+func (lead *leadership) carryOut(effects []consumergroup.Effect) {
+	c := lead.coordinator
+	if len(effects) == 0 {
+		return
+	}
+	lead.mu.Lock()
+	defer lead.mu.Unlock()
+	for _, effect := range effects {
+		switch e := effect.(type) {
+		case consumergroup.Notice:
+			if onEvent := lead.sessions[e.Session]; onEvent != nil {
+				onEvent(e.Event)
+			}
+		case consumergroup.Perform:
+			c.beginPerform(lead, e)
+		case consumergroup.Trim:
+			lead.trims[stored.Log(e.TopicID, e.Partition)] = e
+		case consumergroup.Scan:
+			c.beginScan(lead, e)
+		case consumergroup.CancelScan:
+			if cancel := lead.scans[e.ID]; cancel != nil {
+				cancel()
+			}
+		}
+	}
+}
+
+// tickLoop acts on deadlines and on changes of topics, which no call triggers. Each is tried again on the next tick,
+// so a failure needs no other handling.
+func (lead *leadership) tickLoop() {
+	tick, maintenance := time.NewTicker(tickInterval), time.NewTicker(maintenanceInterval)
+	defer tick.Stop()
+	defer maintenance.Stop()
+	for {
+		select {
+		case <-tick.C:
+			_ = lead.run(consumergroup.Tick{})
+		case <-maintenance.C:
+			_ = lead.followTopics()
+		case <-lead.ctx.Done():
+			return
+		}
+	}
+}
+
+// trimLoop sweeps and trims. It is separate from tickLoop, because a trim may wait for a partition's leader.
+func (lead *leadership) trimLoop() {
+	c := lead.coordinator
+	maintenance := time.NewTicker(maintenanceInterval)
+	defer maintenance.Stop()
+	for {
+		select {
+		case <-maintenance.C:
+			_ = lead.sweep()
+			c.trim(lead.ctx, lead, c.dueTrims(lead))
+		case <-lead.ctx.Done():
+			return
+		}
+	}
+}
+
+func (lead *leadership) sweep() error {
+	c := lead.coordinator
+	// A broker that is starting has more urgent work, and with an old catalog a topic may no longer be until-acked.
+	if !c.node.Network.State(c.node.ID()).Ready || !c.node.CatalogCurrent() {
+		return nil
+	}
+	turn := int32(time.Now().Unix() % remoteSweeps)
+	return lead.run(consumergroup.Sweep{
+		UntilAcked: func(id string) bool { return c.node.Catalog.ByID(id).GetConfig().GetRetention().GetUntilAcked() },
+		Beyond: func(id string, partition int32, offset int64) bool {
+			if end, here := c.node.EndHere(id, partition); here {
+				return end > offset
+			}
+			return partition%remoteSweeps == turn
+		},
+	})
+}
