@@ -110,7 +110,7 @@ func (o *owner) Lead(term kvstore.Term) error {
 		now:         now,
 		sessions:    map[consumergroup.Session]func(consumergroup.Event){},
 		scans:       map[consumergroup.ScanID]context.CancelFunc{},
-		trims:       map[string]consumergroup.Trim{},
+		trims:       newTrimmer(c.node, &c.mu),
 		writers:     map[writerKey]*writer{},
 		finished:    make(chan struct{}),
 	}

@@ -121,7 +121,7 @@ func (c *Coordinator) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDea
 	if err := search.leadership.run(take); err != nil {
 		return nil, err
 	}
-	c.trimTopics(ctx, search.leadership, names.DeadLetterTopic(req.GetGroup()))
+	search.leadership.trims.trimTopics(ctx, names.DeadLetterTopic(req.GetGroup()))
 	return reply, nil
 }
 
@@ -141,7 +141,7 @@ func (c *Coordinator) RedriveDeadLetters(ctx context.Context, req *arusv1.Redriv
 	if err != nil {
 		return nil, err
 	}
-	c.trimTopics(ctx, search.leadership, names.DeadLetterTopic(req.GetGroup()))
+	search.leadership.trims.trimTopics(ctx, names.DeadLetterTopic(req.GetGroup()))
 	return &arusv1.RedriveDeadLettersResponse{Count: count}, nil
 }
 

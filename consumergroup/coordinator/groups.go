@@ -86,7 +86,7 @@ func (c *Coordinator) trimBoundTopics(ctx context.Context, group *arusv1.Group) 
 	for _, b := range group.GetBindings() {
 		topics = append(topics, b.GetTopic())
 	}
-	c.trimTopics(ctx, lead, topics...)
+	lead.trims.trimTopics(ctx, topics...)
 }
 
 // DeleteGroup implements the call of that name.

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/arusmq/arus/cluster"
@@ -216,36 +214,4 @@ func (c *Coordinator) deleteOwnTopics(ctx context.Context, group string) error {
 		}
 	}
 	return nil
-}
-
-func (c *Coordinator) dueTrims(lead *leadership) []consumergroup.Trim {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Collect(maps.Values(lead.trims))
-}
-
-// trimTopics carries out the trims that are due in some topics. A call must not
-// wait for those of other topics, whose partitions may have no leader.
-func (c *Coordinator) trimTopics(ctx context.Context, lead *leadership, topics ...string) {
-	due := slices.DeleteFunc(c.dueTrims(lead), func(t consumergroup.Trim) bool {
-		return !slices.Contains(topics, c.node.Catalog.ByID(t.TopicID).GetName())
-	})
-	c.trim(ctx, lead, due)
-}
-
-// trim carries out some trims. A trim that fails stays due.
-func (c *Coordinator) trim(ctx context.Context, lead *leadership, due []consumergroup.Trim) {
-	_ = cluster.ForEach(ctx, len(due), func(ctx context.Context, i int) error {
-		t := due[i]
-		p, err := c.node.Partition(ctx, t.TopicID, t.Partition)
-		if err == nil {
-			err = p.Trim(ctx, t.Offset)
-		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if log := stored.Log(t.TopicID, t.Partition); lead.trims[log] == t && (err == nil || errors.Is(err, errs.TopicNotFound)) {
-			delete(lead.trims, log)
-		}
-		return nil
-	})
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/kvstore"
 )
 
@@ -25,7 +24,7 @@ type leadership struct {
 	end         context.CancelFunc
 	sessions    map[consumergroup.Session]func(consumergroup.Event)
 	scans       map[consumergroup.ScanID]context.CancelFunc
-	trims       map[string]consumergroup.Trim // the trims that are due, by log
+	trims       *trimmer
 	writers     map[writerKey]*writer
 	finished    chan struct{} // closed when the next intent is finished
 }
@@ -115,7 +114,7 @@ func (lead *leadership) carryOut(effects []consumergroup.Effect) {
 		case consumergroup.Perform:
 			c.beginPerform(lead, e)
 		case consumergroup.Trim:
-			lead.trims[stored.Log(e.TopicID, e.Partition)] = e
+			lead.trims.add(e)
 		case consumergroup.Scan:
 			c.beginScan(lead, e)
 		case consumergroup.CancelScan:
@@ -146,14 +145,13 @@ func (lead *leadership) tickLoop() {
 
 // trimLoop sweeps and trims. It is separate from tickLoop, because a trim may wait for a partition's leader.
 func (lead *leadership) trimLoop() {
-	c := lead.coordinator
 	maintenance := time.NewTicker(maintenanceInterval)
 	defer maintenance.Stop()
 	for {
 		select {
 		case <-maintenance.C:
 			_ = lead.sweep()
-			c.trim(lead.ctx, lead, c.dueTrims(lead))
+			lead.trims.trim(lead.ctx, lead.trims.dueTrims())
 		case <-lead.ctx.Done():
 			return
 		}
