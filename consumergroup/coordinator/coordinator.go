@@ -111,9 +111,8 @@ func (o *owner) Lead(term kvstore.Term) error {
 		sessions:    map[consumergroup.Session]func(consumergroup.Event){},
 		scans:       map[consumergroup.ScanID]context.CancelFunc{},
 		trims:       newTrimmer(c.node, &c.mu),
-		writers:     map[writerKey]*writer{},
-		finished:    make(chan struct{}),
 	}
+	lead.intents = newIntentRunner(c, lead)
 	lead.ctx, lead.end = context.WithCancel(context.Background())
 	c.mu.Lock()
 	c.leadership = lead

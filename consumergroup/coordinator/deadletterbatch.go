@@ -18,12 +18,12 @@ const deadLetterOverhead = 256
 
 // addDeadLetters adds those of a batch's records that still exist. If the batch is unsized, it
 // takes as many as fit, commits that decision, and leaves only those in work.
-func (c *Coordinator) addDeadLetters(ctx context.Context, lead *leadership, to *batch.Builder, work *consumergroup.Perform) error {
+func (r *intentRunner) addDeadLetters(ctx context.Context, to *batch.Builder, work *consumergroup.Perform) error {
 	letters := work.DeadLetters
-	if work.Unsized && c.node.Level() < feature.Release2 {
+	if work.Unsized && r.node.Level() < feature.Release2 {
 		letters = letters[:1]
 	}
-	reader := &sourceReader{coordinator: c, term: lead.term.Number, confirm: !work.Unsized, sources: map[batchcache.Source]*source{}}
+	reader := &sourceReader{node: r.node, cache: r.cache, term: r.lead.term.Number, confirm: !work.Unsized, sources: map[batchcache.Source]*source{}}
 	taken := 0
 	for _, d := range letters {
 		mayStop := work.Unsized && taken > 0
@@ -46,7 +46,7 @@ func (c *Coordinator) addDeadLetters(ctx context.Context, lead *leadership, to *
 		taken++
 	}
 	if work.Unsized && taken > 1 {
-		if err := lead.run(consumergroup.SizeBatch{Group: work.Group, Intent: work.Intent.GetId(), Size: taken}); err != nil {
+		if err := r.lead.run(consumergroup.SizeBatch{Group: work.Group, Intent: work.Intent.GetId(), Size: taken}); err != nil {
 			return err
 		}
 	}
@@ -69,8 +69,9 @@ func addDeadLetter(to *batch.Builder, topic string, item batch.Item, d *stored.D
 
 // A sourceReader reads the records that one batch of dead letters names.
 type sourceReader struct {
-	coordinator *Coordinator
-	term        uint64
+	node  *cluster.Node
+	cache *batchcache.Cache
+	term  uint64
 	// confirm makes the reader catch up with each partition's leader first. A replica that is behind could otherwise
 	// supply records that were gone when the batch was sized, and make the batch too large.
 	confirm bool
@@ -92,7 +93,7 @@ func (r *sourceReader) read(ctx context.Context, d *stored.DeadLetter) (*source,
 		return s, nil, err
 	}
 	for {
-		items, _, err := r.coordinator.cache.Read(ctx, s.partition, key, d.GetOffset())
+		items, _, err := r.cache.Read(ctx, s.partition, key, d.GetOffset())
 		switch {
 		case len(items) > 0:
 			return s, &items[0], nil
@@ -109,7 +110,7 @@ func (r *sourceReader) open(ctx context.Context, key batchcache.Source) (*source
 	if s := r.sources[key]; s != nil {
 		return s, nil
 	}
-	node := r.coordinator.node
+	node := r.node
 	if node.Catalog.ByID(key.TopicID) == nil { // It is deleted, or the catalog here is behind.
 		if err := node.Sync(ctx); err != nil {
 			return nil, err

@@ -161,7 +161,7 @@ func (c *Coordinator) redrive(ctx context.Context, search *deadLetterSearch, cho
 			return count, err
 		}
 		count += *take.Taken
-		if err := c.awaitIntents(ctx, search.leadership, group); err != nil {
+		if err := search.leadership.intents.awaitIntents(ctx, group); err != nil {
 			return count, err
 		}
 		chosen = between(chosen, end, noEnd)

@@ -99,5 +99,5 @@ func (c *Coordinator) DeleteGroup(ctx context.Context, req *arusv1.DeleteGroupRe
 		return nil, err
 	}
 	c.withdrawRoutes(ctx)
-	return new(arusv1.DeleteGroupResponse), c.awaitIntents(ctx, lead, req.GetName())
+	return new(arusv1.DeleteGroupResponse), lead.intents.awaitIntents(ctx, req.GetName())
 }

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
+	"github.com/arusmq/arus/consumergroup/batchcache"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
@@ -36,28 +39,50 @@ type writer struct {
 	done   chan struct{}
 }
 
-// beginPerform starts the goroutine for a Perform. A group has three at most. The lock is held.
-func (c *Coordinator) beginPerform(lead *leadership, work consumergroup.Perform) {
+// An intentRunner performs the groups' intents during one leadership: it writes dead letters and
+// redriven records, and deletes the topics of deleted groups.
+type intentRunner struct {
+	lead   *leadership
+	node   *cluster.Node
+	logs   logReader
+	cache  *batchcache.Cache
+	logger *slog.Logger
+	tasks  *sync.WaitGroup
+
+	mu       *sync.Mutex // the Coordinator's; it guards the fields below
+	writers  map[writerKey]*writer
+	finished chan struct{} // closed when the next intent is finished
+}
+
+func newIntentRunner(c *Coordinator, lead *leadership) *intentRunner {
+	return &intentRunner{
+		lead: lead, node: c.node, logs: c.logs, cache: c.cache, logger: c.logger, tasks: &c.tasks,
+		mu: &c.mu, writers: map[writerKey]*writer{}, finished: make(chan struct{}),
+	}
+}
+
+// begin starts the goroutine for a Perform. A group has three at most. The lock is held.
+func (r *intentRunner) begin(work consumergroup.Perform) {
 	if work.Intent.GetDelete() {
-		writers := []*writer{lead.writers[writerKey{work.Group, false}], lead.writers[writerKey{work.Group, true}]}
-		c.tasks.Go(func() {
+		writers := []*writer{r.writers[writerKey{work.Group, false}], r.writers[writerKey{work.Group, true}]}
+		r.tasks.Go(func() {
 			stopWriters(writers) // A writer that kept running could create its topic again.
-			c.perform(lead.ctx, lead, work)
+			r.perform(r.lead.ctx, work)
 		})
 		return
 	}
-	ctx, cancel := context.WithCancel(lead.ctx)
+	ctx, cancel := context.WithCancel(r.lead.ctx)
 	key := writerKey{work.Group, work.Intent.GetRedrive() != nil}
 	w := &writer{cancel: cancel, done: make(chan struct{})}
-	lead.writers[key] = w
-	c.tasks.Go(func() {
+	r.writers[key] = w
+	r.tasks.Go(func() {
 		defer close(w.done)
 		defer cancel()
-		c.perform(ctx, lead, work)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if lead.writers[key] == w {
-			delete(lead.writers, key)
+		r.perform(ctx, work)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.writers[key] == w {
+			delete(r.writers, key)
 		}
 	})
 }
@@ -72,11 +97,11 @@ func stopWriters(writers []*writer) {
 }
 
 // perform carries out an intent and reports it finished. It tries until ctx ends or the group is deleted.
-func (c *Coordinator) perform(ctx context.Context, lead *leadership, work consumergroup.Perform) {
+func (r *intentRunner) perform(ctx context.Context, work consumergroup.Perform) {
 	for wait := 50 * time.Millisecond; ; wait = min(2*wait, 5*time.Second) {
-		finish, err := c.attempt(ctx, lead, &work)
+		finish, err := r.attempt(ctx, &work)
 		if err == nil {
-			err = lead.run(finish)
+			err = r.lead.run(finish)
 		}
 		if err == nil {
 			break
@@ -84,28 +109,28 @@ func (c *Coordinator) perform(ctx context.Context, lead *leadership, work consum
 		if ctx.Err() != nil || errors.Is(err, errs.GroupNotFound) {
 			return
 		}
-		c.logger.Warn("a group's dead letters are held up; trying again", "group", work.Group, "error", err)
+		r.logger.Warn("a group's dead letters are held up; trying again", "group", work.Group, "error", err)
 		select {
 		case <-time.After(wait):
 		case <-ctx.Done():
 			return
 		}
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	close(lead.finished)
-	lead.finished = make(chan struct{})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	close(r.finished)
+	r.finished = make(chan struct{})
 }
 
 // awaitIntents returns once the redrives and the deletion that a group has open now are finished.
-func (c *Coordinator) awaitIntents(ctx context.Context, lead *leadership, group string) error {
+func (r *intentRunner) awaitIntents(ctx context.Context, group string) error {
 	var target uint64
 	for {
 		var oldest, newest uint64
 		var finished <-chan struct{}
-		err := lead.read(func(m *consumergroup.Machine) error {
+		err := r.lead.read(func(m *consumergroup.Machine) error {
 			oldest, newest = m.AdminIntents(group)
-			finished = lead.finished
+			finished = r.finished
 			return nil
 		})
 		if target == 0 {
@@ -119,7 +144,7 @@ func (c *Coordinator) awaitIntents(ctx context.Context, lead *leadership, group 
 		}
 		select {
 		case <-finished:
-		case <-lead.ctx.Done():
+		case <-r.lead.ctx.Done():
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -127,58 +152,58 @@ func (c *Coordinator) awaitIntents(ctx context.Context, lead *leadership, group 
 }
 
 // attempt performs an intent once. It updates work with the choices that a later attempt must repeat.
-func (c *Coordinator) attempt(ctx context.Context, lead *leadership, work *consumergroup.Perform) (consumergroup.Finish, error) {
+func (r *intentRunner) attempt(ctx context.Context, work *consumergroup.Perform) (consumergroup.Finish, error) {
 	finish := consumergroup.Finish{Group: work.Group, Intent: work.Intent.GetId()}
 	if work.Intent.GetDelete() {
-		return finish, c.deleteOwnTopics(ctx, work.Group)
+		return finish, r.deleteOwnTopics(ctx, work.Group)
 	}
 	var records batch.Builder
 	var name string
 	var err error
 	if redrive := work.Intent.GetRedrive(); redrive != nil {
 		name = names.RetryTopic(work.Group)
-		err = c.addRedriven(ctx, &records, work.Group, redrive)
+		err = r.addRedriven(ctx, &records, work.Group, redrive)
 	} else {
 		name = names.DeadLetterTopic(work.Group)
-		err = c.addDeadLetters(ctx, lead, &records, work)
+		err = r.addDeadLetters(ctx, &records, work)
 	}
 	if err != nil {
 		return finish, err
 	}
 	// This is not cancelled with ctx: a creation that was abandoned could take effect after the group's deletion.
-	topic, err := c.node.EnsureTopic(lead.ctx, name, ownTopic)
+	topic, err := r.node.EnsureTopic(r.lead.ctx, name, ownTopic)
 	if err != nil {
 		return finish, err
 	}
 	// If the records are gone, an empty batch is still written. An earlier attempt may have used this sequence, so
 	// every attempt must use it.
 	frame := records.Frame(batch.Header{ProducerID: work.ProducerID, Sequence: work.Sequence})
-	at, err := c.appendTo(ctx, topic.GetId(), frame)
+	at, err := r.appendTo(ctx, topic.GetId(), frame)
 	if errors.Is(err, errs.SequenceGap) || errors.Is(err, errs.UnknownProducer) || errors.Is(err, errs.SequenceTooOld) {
-		return finish, cmp.Or(c.renumber(lead, work), err)
+		return finish, cmp.Or(r.renumber(work), err)
 	}
 	if err == nil && at.Count < max(1, len(work.DeadLetters)) {
-		c.logger.Warn("records were removed before they could be copied", "group", work.Group, "to", name)
+		r.logger.Warn("records were removed before they could be copied", "group", work.Group, "to", name)
 	}
 	finish.TopicID, finish.Offset, finish.Count = topic.GetId(), at.BaseOffset, at.Count
 	return finish, err
 }
 
 // renumber gives work a new producer id, durably, for its next attempt.
-func (c *Coordinator) renumber(lead *leadership, work *consumergroup.Perform) error {
-	if err := c.node.Require(feature.Release2, "writing to a group's topic after a repair"); err != nil {
+func (r *intentRunner) renumber(work *consumergroup.Perform) error {
+	if err := r.node.Require(feature.Release2, "writing to a group's topic after a repair"); err != nil {
 		return err
 	}
 	id := newProducerID()
-	if err := lead.run(consumergroup.Renumber{Group: work.Group, Intent: work.Intent.GetId(), ProducerID: id}); err != nil {
+	if err := r.lead.run(consumergroup.Renumber{Group: work.Group, Intent: work.Intent.GetId(), ProducerID: id}); err != nil {
 		return err
 	}
 	work.ProducerID, work.Sequence = id, 0
 	return nil
 }
 
-func (c *Coordinator) addRedriven(ctx context.Context, to *batch.Builder, group string, redrive *stored.Redrive) error {
-	for item, err := range c.logs.deadLetters(ctx, group, redrive.GetRanges()) {
+func (r *intentRunner) addRedriven(ctx context.Context, to *batch.Builder, group string, redrive *stored.Redrive) error {
+	for item, err := range r.logs.deadLetters(ctx, group, redrive.GetRanges()) {
 		if err != nil {
 			return err
 		}
@@ -188,8 +213,8 @@ func (c *Coordinator) addRedriven(ctx context.Context, to *batch.Builder, group 
 }
 
 // appendTo stores a frame in one of a group's own topics, by the ordinary path.
-func (c *Coordinator) appendTo(ctx context.Context, topicID string, frame batch.Frame) (cluster.Stored, error) {
-	p, err := c.node.Partition(ctx, topicID, 0)
+func (r *intentRunner) appendTo(ctx context.Context, topicID string, frame batch.Frame) (cluster.Stored, error) {
+	p, err := r.node.Partition(ctx, topicID, 0)
 	if err != nil {
 		return cluster.Stored{}, err
 	}
@@ -207,11 +232,33 @@ func (c *Coordinator) appendTo(ctx context.Context, topicID string, frame batch.
 	}
 }
 
-func (c *Coordinator) deleteOwnTopics(ctx context.Context, group string) error {
+func (r *intentRunner) deleteOwnTopics(ctx context.Context, group string) error {
 	for _, topic := range []string{names.DeadLetterTopic(group), names.RetryTopic(group)} {
-		if err := c.node.DeleteTopic(ctx, topic, ""); err != nil && !errors.Is(err, errs.TopicNotFound) {
+		if err := r.node.DeleteTopic(ctx, topic, ""); err != nil && !errors.Is(err, errs.TopicNotFound) {
 			return err
 		}
 	}
 	return nil
+}
+
+// awaitIntent returns once a group has finished an intent.
+func (r *intentRunner) awaitIntent(ctx context.Context, group string, id uint64) error {
+	for {
+		var open bool
+		var finished <-chan struct{}
+		err := r.lead.read(func(m *consumergroup.Machine) (err error) {
+			finished = r.finished
+			open, err = m.IntentOpen(group, id)
+			return err
+		})
+		if err != nil || !open {
+			return err
+		}
+		select {
+		case <-finished:
+		case <-r.lead.ctx.Done():
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
 }

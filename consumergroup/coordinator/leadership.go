@@ -25,8 +25,7 @@ type leadership struct {
 	sessions    map[consumergroup.Session]func(consumergroup.Event)
 	scans       map[consumergroup.ScanID]context.CancelFunc
 	trims       *trimmer
-	writers     map[writerKey]*writer
-	finished    chan struct{} // closed when the next intent is finished
+	intents     *intentRunner
 }
 
 // A decision runs under the lock, and steps the machine or only reads it.
@@ -112,7 +111,7 @@ func (lead *leadership) carryOut(effects []consumergroup.Effect) {
 				onEvent(e.Event)
 			}
 		case consumergroup.Perform:
-			c.beginPerform(lead, e)
+			lead.intents.begin(e)
 		case consumergroup.Trim:
 			lead.trims.add(e)
 		case consumergroup.Scan:

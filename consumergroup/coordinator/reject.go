@@ -52,30 +52,8 @@ func (c *Coordinator) RejectRecord(ctx context.Context, req *arusv1.RejectRecord
 	if err := lead.run(reject); err != nil {
 		return nil, err
 	}
-	if err := c.awaitIntent(ctx, lead, reject.Group, reject.Result.Intent); err != nil {
+	if err := lead.intents.awaitIntent(ctx, reject.Group, reject.Result.Intent); err != nil {
 		return nil, errs.OutcomeUnknown.New("the record was rejected, but its dead letter may not be stored yet: %v", err)
 	}
 	return &arusv1.RejectRecordResponse{Member: reject.Result.Member}, nil
-}
-
-// awaitIntent returns once a group has finished an intent.
-func (c *Coordinator) awaitIntent(ctx context.Context, lead *leadership, group string, id uint64) error {
-	for {
-		var open bool
-		var finished <-chan struct{}
-		err := lead.read(func(m *consumergroup.Machine) (err error) {
-			finished = lead.finished
-			open, err = m.IntentOpen(group, id)
-			return err
-		})
-		if err != nil || !open {
-			return err
-		}
-		select {
-		case <-finished:
-		case <-lead.ctx.Done():
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
 }
