@@ -109,9 +109,9 @@ func (o *owner) Lead(term kvstore.Term) error {
 		machine:     machine,
 		now:         now,
 		sessions:    map[consumergroup.Session]func(consumergroup.Event){},
-		scans:       map[consumergroup.ScanID]context.CancelFunc{},
 		trims:       newTrimmer(c.node, &c.mu),
 	}
+	lead.scans = newScanner(c, lead)
 	lead.intents = newIntentRunner(c, lead)
 	lead.ctx, lead.end = context.WithCancel(context.Background())
 	c.mu.Lock()

@@ -23,7 +23,7 @@ type leadership struct {
 	ctx         context.Context // ends with the leadership
 	end         context.CancelFunc
 	sessions    map[consumergroup.Session]func(consumergroup.Event)
-	scans       map[consumergroup.ScanID]context.CancelFunc
+	scans       *scanner
 	trims       *trimmer
 	intents     *intentRunner
 }
@@ -98,7 +98,6 @@ func (lead *leadership) read(look func(*consumergroup.Machine) error) error {
 }
 
 func (lead *leadership) carryOut(effects []consumergroup.Effect) {
-	c := lead.coordinator
 	if len(effects) == 0 {
 		return
 	}
@@ -115,11 +114,9 @@ func (lead *leadership) carryOut(effects []consumergroup.Effect) {
 		case consumergroup.Trim:
 			lead.trims.add(e)
 		case consumergroup.Scan:
-			c.beginScan(lead, e)
+			lead.scans.begin(e)
 		case consumergroup.CancelScan:
-			if cancel := lead.scans[e.ID]; cancel != nil {
-				cancel()
-			}
+			lead.scans.cancel(e.ID)
 		}
 	}
 }

@@ -4,8 +4,12 @@ import (
 	"context"
 	"errors"
 	"hash/maphash"
+	"log/slog"
 	"slices"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
@@ -28,43 +32,69 @@ const (
 // another.
 var keySeed = maphash.MakeSeed()
 
+// A scanner carries out the scans that the machine asks for during one leadership.
+type scanner struct {
+	lead    *leadership
+	node    *cluster.Node
+	cache   *batchcache.Cache
+	readers *semaphore.Weighted // scans that are reading, of any leadership
+	logger  *slog.Logger
+	tasks   *sync.WaitGroup
+
+	mu      *sync.Mutex // the Coordinator's; it guards running
+	running map[consumergroup.ScanID]context.CancelFunc
+}
+
+func newScanner(c *Coordinator, lead *leadership) *scanner {
+	return &scanner{
+		lead: lead, node: c.node, cache: c.cache, readers: c.readers, logger: c.logger, tasks: &c.tasks,
+		mu: &c.mu, running: map[consumergroup.ScanID]context.CancelFunc{},
+	}
+}
+
 // A scan is a consumergroup.Scan under way.
 type scan struct {
 	consumergroup.Scan
-	coordinator *Coordinator
-	leadership  *leadership
-	filter      filter.Any
+	scanner *scanner
+	filter  filter.Any
 }
 
-// beginScan carries out a Scan. A partition has one at a time, which bounds these goroutines. The lock is held.
-func (c *Coordinator) beginScan(lead *leadership, work consumergroup.Scan) {
-	ctx, cancel := context.WithCancel(lead.ctx)
-	lead.scans[work.ID] = cancel
-	c.tasks.Go(func() {
+// begin carries out a Scan. A partition has one at a time, which bounds these goroutines. The lock is held.
+func (sc *scanner) begin(work consumergroup.Scan) {
+	ctx, cancel := context.WithCancel(sc.lead.ctx)
+	sc.running[work.ID] = cancel
+	sc.tasks.Go(func() {
 		defer cancel()
-		(&scan{Scan: work, coordinator: c, leadership: lead}).run(ctx)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(lead.scans, work.ID)
+		(&scan{Scan: work, scanner: sc}).run(ctx)
+		sc.mu.Lock()
+		defer sc.mu.Unlock()
+		delete(sc.running, work.ID)
 	})
+}
+
+// cancel stops a scan, unless it has ended. The lock is held.
+func (sc *scanner) cancel(id consumergroup.ScanID) {
+	if cancel := sc.running[id]; cancel != nil {
+		cancel()
+	}
 }
 
 // run reports the scan, trying until it is cancelled.
 func (s *scan) run(ctx context.Context) {
-	c := s.coordinator
+	sc := s.scanner
 	for warned := false; ctx.Err() == nil; {
 		report, err := s.look(ctx)
 		switch {
 		case err == nil:
-			if s.leadership.run(report) == nil {
+			if sc.lead.run(report) == nil {
 				return
 			}
 		case ctx.Err() == nil && !errors.Is(err, errs.TopicNotFound): // The scans of a deleted topic are about to be cancelled.
 			if !warned {
-				c.logger.Warn("a group cannot read a partition; trying again", "error", err)
+				sc.logger.Warn("a group cannot read a partition; trying again", "error", err)
 				warned = true
 			}
-			_ = s.leadership.run(consumergroup.ScanFailed{ID: s.ID, Cause: err})
+			_ = sc.lead.run(consumergroup.ScanFailed{ID: s.ID, Cause: err})
 		}
 		select {
 		case <-time.After(scanRetry):
@@ -78,12 +108,12 @@ func (s *scan) look(ctx context.Context) (report consumergroup.Scanned, err erro
 	if err != nil {
 		return report, err
 	}
-	p, err := s.coordinator.node.Partition(ctx, s.TopicID, s.Partition)
+	p, err := s.scanner.node.Partition(ctx, s.TopicID, s.Partition)
 	if err != nil {
 		return report, err
 	}
 	if !s.Wait {
-		if end, _ := s.coordinator.node.EndHere(s.TopicID, s.Partition); end <= s.From {
+		if end, _ := s.scanner.node.EndHere(s.TopicID, s.Partition); end <= s.From {
 			if _, err := p.Bounds(ctx); err != nil { // With no Watch, a broker that has no replica would never hear of new records.
 				return report, err
 			}
@@ -108,18 +138,18 @@ func (s *scan) look(ctx context.Context) (report consumergroup.Scanned, err erro
 // read reads the partition until it finds a matching record or reaches the end. After a match it continues up to
 // reportBytes, but only through the records that this broker knows to exist.
 func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Scanned, error) {
-	c, report := s.coordinator, consumergroup.Scanned{ID: s.ID, Next: s.From}
-	if err := c.readers.Acquire(ctx, 1); err != nil {
+	sc, report := s.scanner, consumergroup.Scanned{ID: s.ID, Next: s.From}
+	if err := sc.readers.Acquire(ctx, 1); err != nil {
 		return report, err
 	}
-	defer c.readers.Release(1)
-	source := batchcache.Source{Term: s.leadership.term.Number, TopicID: s.TopicID, Partition: s.Partition}
-	end, _ := c.node.EndHere(s.TopicID, s.Partition)
+	defer sc.readers.Release(1)
+	source := batchcache.Source{Term: sc.lead.term.Number, TopicID: s.TopicID, Partition: s.Partition}
+	end, _ := sc.node.EndHere(s.TopicID, s.Partition)
 	for size := 0; size < scanBytes; {
 		if found := len(report.Items); found > 0 && (found == s.Limit || size >= reportBytes || report.Next >= end) {
 			break
 		}
-		items, next, err := c.cache.Read(ctx, p, source, report.Next)
+		items, next, err := sc.cache.Read(ctx, p, source, report.Next)
 		switch {
 		case len(items) > 0:
 			size += s.choose(items, &report)
