@@ -17,8 +17,11 @@ import (
 
 const maxBindings = 1_000 // that one call may name
 
+// A bindingResolver turns the bindings that a call names into those that the machine takes, with topic ids and start offsets.
+type bindingResolver struct{ node *cluster.Node }
+
 // resolve looks up topics, and the offsets where the group would start in those that are new to it.
-func (c *Coordinator) resolve(ctx context.Context, lead *leadership, group string, wanted []*arusv1.Binding) ([]consumergroup.Binding, error) {
+func (r bindingResolver) resolve(ctx context.Context, lead *leadership, group string, wanted []*arusv1.Binding) ([]consumergroup.Binding, error) {
 	if err := names.CheckGroup(group); err != nil {
 		return nil, err
 	}
@@ -35,7 +38,7 @@ func (c *Coordinator) resolve(ctx context.Context, lead *leadership, group strin
 			bindings[i].Filters = append(bindings[i].Filters, w.GetFilter())
 			continue
 		}
-		binding, err := c.resolveOne(ctx, lead, group, w)
+		binding, err := r.resolveOne(ctx, lead, group, w)
 		if err != nil {
 			return nil, err
 		}
@@ -44,36 +47,36 @@ func (c *Coordinator) resolve(ctx context.Context, lead *leadership, group strin
 	return bindings, nil
 }
 
-func (c *Coordinator) resolveOne(ctx context.Context, lead *leadership, group string, w *arusv1.Binding) (consumergroup.Binding, error) {
-	c.mu.Lock()
+func (r bindingResolver) resolveOne(ctx context.Context, lead *leadership, group string, w *arusv1.Binding) (consumergroup.Binding, error) {
+	lead.mu.Lock()
 	boundID := lead.machine.BoundTopicID(group, w.GetTopic())
-	c.mu.Unlock()
+	lead.mu.Unlock()
 	b := consumergroup.Binding{Topic: w.GetTopic(), TopicID: boundID, Filters: []*arusv1.Filter{w.GetFilter()}}
 	if boundID != "" {
-		return c.resolveBound(ctx, b)
+		return r.resolveBound(ctx, b)
 	}
-	topic, err := c.node.Topic(ctx, w.GetTopic(), "")
+	topic, err := r.node.Topic(ctx, w.GetTopic(), "")
 	if err != nil {
 		return b, err
 	}
 	b.TopicID = topic.GetId()
 	b.Exact = IsExact(w.GetStart())
 	b.SkipsUnacked = topic.GetConfig().GetRetention().GetUntilAcked() && !isEarliest(w.GetStart())
-	b.Start, err = c.starts(ctx, topic, w.GetStart())
+	b.Start, err = r.starts(ctx, topic, w.GetStart())
 	return b, err
 }
 
 // resolveBound completes a binding to a topic that the group is bound to already. The
 // topic may be missing. If it has been recreated, the group moves to the start of the new one.
-func (c *Coordinator) resolveBound(ctx context.Context, b consumergroup.Binding) (consumergroup.Binding, error) {
-	if c.findTopic(b.Topic).GetId() == b.TopicID {
+func (r bindingResolver) resolveBound(ctx context.Context, b consumergroup.Binding) (consumergroup.Binding, error) {
+	if findTopic(r.node, b.Topic).GetId() == b.TopicID {
 		return b, nil
 	}
 	// The catalog here may be behind the group. Once it has caught up, another id means that the topic was recreated.
-	if err := c.node.Sync(ctx); err != nil {
+	if err := r.node.Sync(ctx); err != nil {
 		return b, err
 	}
-	topic := c.findTopic(b.Topic)
+	topic := findTopic(r.node, b.Topic)
 	if topic != nil && topic.GetId() != b.TopicID {
 		b.Replaces = b.TopicID
 		b.TopicID = topic.GetId()
@@ -94,9 +97,9 @@ func IsExact(at *arusv1.Position) bool {
 }
 
 // warnings returns the warnings about retention and missing topics for a caller who has just bound a group.
-func (c *Coordinator) warnings(group *arusv1.Group, bound []consumergroup.Binding) (warnings []string) {
+func (r bindingResolver) warnings(group *arusv1.Group, bound []consumergroup.Binding) (warnings []string) {
 	for _, b := range bound {
-		if warning := bindingWarning(group, b.Topic, c.node.Catalog.ByID(b.TopicID)); warning != "" {
+		if warning := bindingWarning(group, b.Topic, r.node.Catalog.ByID(b.TopicID)); warning != "" {
 			warnings = append(warnings, warning)
 		}
 	}
@@ -126,10 +129,10 @@ func bindingWarning(group *arusv1.Group, name string, topic *arusv1.Topic) strin
 	return ""
 }
 
-func (c *Coordinator) starts(ctx context.Context, topic *arusv1.Topic, at *arusv1.Position) ([]int64, error) {
+func (r bindingResolver) starts(ctx context.Context, topic *arusv1.Topic, at *arusv1.Position) ([]int64, error) {
 	offsets := make([]int64, topic.GetConfig().GetPartitions())
 	return offsets, cluster.ForEach(ctx, len(offsets), func(ctx context.Context, i int) (err error) {
-		offsets[i], _, err = c.node.Seek(ctx, topic, int32(i), at)
+		offsets[i], _, err = r.node.Seek(ctx, topic, int32(i), at)
 		// A partition that is damaged or down must not keep a group from the others. Nothing in it is before offset 0.
 		if isEarliest(at) && (errors.Is(err, errs.StorageFailed) || errors.Is(err, errs.Unavailable)) {
 			return nil

@@ -35,16 +35,17 @@ var errNoCoordinator = errs.Unavailable.New("the groups have no coordinator just
 
 // A Coordinator decides for all groups while this broker leads their key-value store.
 type Coordinator struct {
-	node    *cluster.Node
-	logger  *slog.Logger
-	cache   *batchcache.Cache
-	readers *semaphore.Weighted // scans that are reading
-	logs    logReader
-	lag     lagMeter
-	seeks   seekPlanner
-	routes  routes
-	overdue overdueRecords
-	tasks   sync.WaitGroup
+	node     *cluster.Node
+	logger   *slog.Logger
+	cache    *batchcache.Cache
+	readers  *semaphore.Weighted // scans that are reading
+	logs     logReader
+	lag      lagMeter
+	seeks    seekPlanner
+	bindings bindingResolver
+	routes   routes
+	overdue  overdueRecords
+	tasks    sync.WaitGroup
 
 	mu          sync.Mutex  // orders the steps, and so the entries in the groups' log
 	leadership  *leadership // nil unless this broker coordinates
@@ -57,6 +58,7 @@ func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coor
 	c.logs = logReader{node}
 	c.lag = lagMeter{c.logs}
 	c.seeks = seekPlanner{node, c.logs}
+	c.bindings = bindingResolver{node}
 	node.AddLedger(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
 	node.ApproveExpiryWith(c.approveExpiry)
 	return c

@@ -37,7 +37,7 @@ func (c *Coordinator) change(
 	if err != nil {
 		return nil, nil, err
 	}
-	bindings, err := c.resolve(ctx, lead, group, bind)
+	bindings, err := c.bindings.resolve(ctx, lead, group, bind)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -48,7 +48,7 @@ func (c *Coordinator) change(
 	if errs.Retryable(err) {
 		return nil, nil, errs.OutcomeUnknown.New("the change was made, but the group could not be read back: %v", err)
 	}
-	return view.Group, c.warnings(view.Group, bindings), err
+	return view.Group, c.bindings.warnings(view.Group, bindings), err
 }
 
 // CreateGroup implements the call of that name.

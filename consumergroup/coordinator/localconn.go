@@ -83,7 +83,7 @@ func (c *Coordinator) resolveTopics(ctx context.Context, lead *leadership, req *
 			join.KeptTopics = append(join.KeptTopics, topic)
 		}
 	}
-	join.Topics, err = c.resolve(ctx, lead, join.Group, wanted)
+	join.Topics, err = c.bindings.resolve(ctx, lead, join.Group, wanted)
 	for i := range join.Topics { // A join adds no filters: the member reads through its group's bindings.
 		join.Topics[i].Filters = nil
 	}

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 
+	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/replication/peerpb"
@@ -16,15 +17,15 @@ func (lead *leadership) followTopics() error {
 			return c.node.Catalog.ByID(id).GetConfig().GetPartitions(), c.node.Catalog.Deleted(id)
 		},
 		Find: func(name string) (string, int32) {
-			topic := c.findTopic(name)
+			topic := findTopic(c.node, name)
 			return topic.GetId(), topic.GetConfig().GetPartitions()
 		},
 	})
 }
 
 // findTopic returns the topic that has exactly this name in the catalog here, or nil.
-func (c *Coordinator) findTopic(name string) *arusv1.Topic {
-	topic := c.node.Catalog.Folded(name)
+func findTopic(node *cluster.Node, name string) *arusv1.Topic {
+	topic := node.Catalog.Folded(name)
 	if topic.GetName() != name {
 		return nil
 	}
@@ -34,7 +35,7 @@ func (c *Coordinator) findTopic(name string) *arusv1.Topic {
 // behindCatalog reports whether a group has yet to follow the deletion or recreation of one of its topics.
 func (c *Coordinator) behindCatalog(view consumergroup.View) bool {
 	for _, b := range view.Group.GetBindings() {
-		if b.GetTopicMissing() && c.findTopic(b.GetTopic()) != nil {
+		if b.GetTopicMissing() && findTopic(c.node, b.GetTopic()) != nil {
 			return true
 		}
 	}
