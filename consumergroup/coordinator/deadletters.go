@@ -134,7 +134,7 @@ func (c *Coordinator) RedriveDeadLetters(ctx context.Context, req *arusv1.Redriv
 	if err := search.view.CheckRuns(chosen); err != nil { // Otherwise a later batch could be refused.
 		return nil, err
 	}
-	count, err := c.redrive(ctx, search, chosen, len(req.GetOffsets()) > 0)
+	count, err := search.redrive(ctx, chosen, len(req.GetOffsets()) > 0)
 	if err != nil && count > 0 && !errors.Is(err, errs.OutcomeUnknown) {
 		return nil, errs.OutcomeUnknown.New("%d dead letters were redriven, and the rest were not: %v", count, err)
 	}
@@ -146,22 +146,22 @@ func (c *Coordinator) RedriveDeadLetters(ctx context.Context, req *arusv1.Redriv
 }
 
 // redrive returns how many of the chosen dead letters it moved, even if it fails.
-func (c *Coordinator) redrive(ctx context.Context, search *deadLetterSearch, chosen []*stored.Range, exact bool) (count int64, err error) {
-	group := search.view.Group.GetName()
+func (s *deadLetterSearch) redrive(ctx context.Context, chosen []*stored.Range, exact bool) (count int64, err error) {
+	group := s.view.Group.GetName()
 	for len(chosen) > 0 {
-		end, err := search.batchEnd(ctx, chosen)
+		end, err := s.batchEnd(ctx, chosen)
 		if err != nil {
 			return count, err
 		}
 		take := consumergroup.TakeDeadLetters{
-			Group: group, TopicID: search.view.DeadLetterTopicID,
+			Group: group, TopicID: s.view.DeadLetterTopicID,
 			Ranges: between(chosen, 0, end), Exact: exact, Redrive: true, Taken: new(int64),
 		}
-		if err := search.leadership.run(take); err != nil {
+		if err := s.leadership.run(take); err != nil {
 			return count, err
 		}
 		count += *take.Taken
-		if err := search.leadership.intents.awaitIntents(ctx, group); err != nil {
+		if err := s.leadership.intents.awaitIntents(ctx, group); err != nil {
 			return count, err
 		}
 		chosen = between(chosen, end, noEnd)

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/consumergroup/internal/deadletter"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -52,12 +53,13 @@ func ReadsRecords(filter *arusv1.DeadLetterFilter) bool {
 
 // A deadLetterSearch applies a filter to a group's dead letters, as they were when it began.
 type deadLetterSearch struct {
-	coordinator *Coordinator
-	leadership  *leadership
-	view        consumergroup.View
-	filter      *arusv1.DeadLetterFilter
-	key         []byte // of the filter
-	reader      Reader
+	node       *cluster.Node
+	logs       logReader
+	leadership *leadership
+	view       consumergroup.View
+	filter     *arusv1.DeadLetterFilter
+	key        []byte // of the filter
+	reader     Reader
 	// candidates are the dead letters within the filter's times and offsets.
 	candidates []*stored.Range
 }
@@ -70,7 +72,7 @@ func (c *Coordinator) beginSearch(ctx context.Context, group string, filter *aru
 	if err != nil {
 		return nil, err
 	}
-	s := &deadLetterSearch{coordinator: c, leadership: lead, view: view, filter: filter, reader: reader}
+	s := &deadLetterSearch{node: c.node, logs: c.logs, leadership: lead, view: view, filter: filter, reader: reader}
 	s.key = append([]byte(filter.GetKey()), filter.GetKeyBase64()...) // At most one is set.
 	start, err := s.resolve(ctx, filter.GetSince(), 0)
 	if err != nil {
@@ -114,11 +116,11 @@ func (s *deadLetterSearch) resolve(ctx context.Context, position *arusv1.Positio
 	case position.GetTime() == nil:
 		return position.GetOffset(), nil
 	}
-	topic, err := s.coordinator.node.Topic(ctx, names.DeadLetterTopic(s.view.Group.GetName()), "")
+	topic, err := s.node.Topic(ctx, names.DeadLetterTopic(s.view.Group.GetName()), "")
 	if err != nil {
 		return 0, err
 	}
-	offset, _, err := s.coordinator.node.Seek(ctx, topic, 0, position)
+	offset, _, err := s.node.Seek(ctx, topic, 0, position)
 	return offset, err
 }
 
@@ -152,7 +154,7 @@ func (s *deadLetterSearch) examine(item batch.Item) (letter deadletter.Letter, m
 
 // oldestFirst walks some of the dead letters.
 func (s *deadLetterSearch) oldestFirst(ctx context.Context, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
-	return s.coordinator.logs.deadLetters(ctx, s.view.Group.GetName(), wanted)
+	return s.logs.deadLetters(ctx, s.view.Group.GetName(), wanted)
 }
 
 // newestFirst walks some of the dead letters backwards. A log is read forwards, so it
