@@ -104,8 +104,7 @@ func (cs *cursorSet) enqueue(c *cursor) {
 	}
 }
 
-// wakeHeldBack wakes the send loop if cursors are held back because of suspects, so that it tries them again. The lock
-// is held.
+// wakeHeldBack wakes the send loop if cursors are held back because of suspects, so that it tries them again.
 func (cs *cursorSet) wakeHeldBack() {
 	if len(cs.suspects.heldBack) > 0 {
 		cs.outbox.wakeSender()

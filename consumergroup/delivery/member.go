@@ -163,6 +163,7 @@ func (m *member) reportClientLost(inconclusive bool) {
 	}
 }
 
+// commitAt commits an offset in c's epoch, and updates the cursor once that is durable.
 func (m *member) commitAt(c *cursor, commit *peerpb.Settle, done func(error)) {
 	s := m.session
 	m.conn.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Commit{Commit: commit}}, func(err error) {

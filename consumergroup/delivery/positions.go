@@ -20,8 +20,7 @@ type positionReporter struct {
 
 // noteSkipped schedules a report of a cursor's position, if its filter has skipped records after the last one sent.
 // The report waits for a heartbeat interval, so that a busy topic costs a reader with a narrow filter nothing. But the
-// first time that the cursor reaches the partition's end it is reported at once, for readers that stop there. The lock
-// is held.
+// first time that the cursor reaches the partition's end it is reported at once, for readers that stop there.
 func (r *positionReporter) noteSkipped(c *cursor, atEnd bool) {
 	if c.next > c.shown && !c.unreported {
 		c.unreported, r.unreported = true, append(r.unreported, c)

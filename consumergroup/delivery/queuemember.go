@@ -124,6 +124,7 @@ func offsetsOf(g consumergroup.Granted) *arusv1.Offsets {
 	return &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets}
 }
 
+// stallGrant returns the records of a grant that cannot be read to the queue, and tells the client why.
 func (q *queueMember) stallGrant(g consumergroup.Granted, err error) {
 	s := q.session
 	if s.endsSession(err) {
@@ -158,7 +159,7 @@ func (q *queueMember) readGrant(g consumergroup.Granted, b *buffers, maxBytes in
 	var next int64
 	for _, offset := range g.Offsets {
 		if len(items) == 0 || offset >= next {
-			items, next, err = q.readGranted(p, g, offset)
+			items, next, err = q.readCached(p, g, offset)
 			if len(items) == 0 {
 				break
 			}
@@ -187,8 +188,8 @@ func (q *queueMember) readGrant(g consumergroup.Granted, b *buffers, maxBytes in
 	return t, count, nil
 }
 
-// readGranted is batchcache.Cache.Read for an offset that the partition is known to have reached.
-func (q *queueMember) readGranted(p *cluster.Partition, g consumergroup.Granted, offset int64) ([]batch.Item, int64, error) {
+// readCached is batchcache.Cache.Read for an offset that the partition is known to have reached.
+func (q *queueMember) readCached(p *cluster.Partition, g consumergroup.Granted, offset int64) ([]batch.Item, int64, error) {
 	s := q.session
 	source := batchcache.Source{Term: q.term, TopicID: g.TopicID, Partition: g.Partition}
 	items, next, err := s.hub.cache.Read(s.ctx, p, source, offset)

@@ -48,7 +48,7 @@ type Session struct {
 
 	commands chan struct{} // holds a token for each that is under way
 
-	mu        sync.Mutex
+	mu        sync.Mutex // guards the parts below, and what changes in the reader and the members
 	outbox    outbox
 	cursors   cursorSet
 	positions positionReporter
@@ -183,7 +183,7 @@ func (s *Session) addEndOffsets(assigned *arusv1.Assigned) {
 	})
 }
 
-// queueOpened queues the Opened event, ahead of a notice that may have come first.
+// queueOpened queues the Opened event, ahead of any event that may have come first.
 func (s *Session) queueOpened(opened *arusv1.Opened) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -248,8 +248,7 @@ func (s *Session) release() {
 }
 
 // begin starts epochs and queues their Assigned event. The event is never split, however large, because a client
-// assumes that it has lost every partition which the first Assigned does not list.
-// The lock is held.
+// assumes that it has lost every partition which the first Assigned does not list. The lock is held.
 func (s *Session) begin(assignments []consumergroup.Assignment) {
 	event, filters := new(arusv1.Assigned), map[string]filter.Any{}
 	for _, a := range assignments {

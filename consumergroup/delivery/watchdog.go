@@ -15,8 +15,9 @@ func (m *member) wakeWatchdog() {
 	}
 }
 
-// watchdog runs for as long as a member's session. It releases revoked partitions for a client that does not, commits past the
-// records that filters left out, and evicts the member if its client misses heartbeats or makes no progress.
+// watchdog runs for as long as a member's session. It releases revoked partitions for a client that does not,
+// commits past the records that filters left out, and evicts the member if its client misses heartbeats or makes no
+// progress.
 func (m *member) watchdog() {
 	s := m.session
 	ticker := time.NewTicker(min(m.sessionTimeout, m.progressTimeout, 4*time.Second) / 4)
