@@ -24,7 +24,7 @@ func (unlimited) Queue(int64)                      {}
 
 // idleQueueMember returns the session of a queue's member that sends nothing, as when its client does not read.
 func idleQueueMember(t *testing.T) *Session {
-	s := newSession(t.Context(), nil, Caller{Access: unlimited{}, Memory: unlimited{}}, "1.s", new(arusv1.Open))
+	s := newTestSession(t, new(arusv1.Open))
 	s.member = &member{session: s, opened: new(arusv1.Opened)}
 	s.member.onGroupEvent(consumergroup.Joined{})
 	return s
