@@ -16,7 +16,7 @@ import (
 // replicates its changes and carries out its effects.
 type leadership struct {
 	coordinator *Coordinator
-	mu          *sync.Mutex // the Coordinator's; it guards the machine and the maps
+	mu          *sync.Mutex // the Coordinator's; it guards machine and sessions
 	term        kvstore.Term
 	machine     *consumergroup.Machine
 	now         func() time.Time
