@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// surveyInterval is how old the list of brokers may get while the client is in use.
+	// brokerRefreshInterval is how old the list of brokers may get while the client is in use.
 	surveyInterval = 5 * time.Second
 	// maxProbeBackoff spaces out the probes of an address that may never be reachable.
 	maxProbeBackoff = 30 * time.Second
@@ -26,11 +26,12 @@ type server struct {
 
 	client *Client
 	addr   string
-	// expected is who advertised the address. A configured address has none, and may lead anywhere.
+	// expected is the broker that advertised the address. It is nil for a configured address, which may lead to any
+	// broker.
 	expected *identity
 }
 
-// An identity tells one broker from every other.
+// An identity names one broker of one cluster.
 type identity struct {
 	cluster string
 	node    uint64
@@ -51,9 +52,9 @@ func newServer(c *Client, addr string, expected *identity) *server {
 	}
 }
 
-// verify checks that an advertised address leads to the broker that advertised
-// it: seen through a tunnel, 127.0.0.1:7451 may be a stranger. Since that can
-// change, every use of such an address begins with it.
+// verify checks that an advertised address leads to the broker that advertised it. Through a tunnel, for example,
+// 127.0.0.1:7451 may be some other server. That can change at any time, so every use of such an address begins with
+// verify.
 func (s *server) verify(ctx context.Context, via arusv1connect.BrokerServiceClient) *Error {
 	if s.expected == nil {
 		return nil
@@ -63,10 +64,10 @@ func (s *server) verify(ctx context.Context, via arusv1connect.BrokerServiceClie
 	res, err := via.Metadata(ctx, &arusv1.MetadataRequest{})
 	if err != nil {
 		failure, _ := s.explain(err)
-		if failure.Reason == ErrTokenExpired || failure.unsent { // No stranger is to blame.
+		if failure.Reason == ErrTokenExpired || failure.unsent { // These failures are the client's own, and not the other server's.
 			return failure
 		}
-		return ErrUnavailable.errorf("%s", failure.Message) // Whatever a stranger says, the next address is worth a try.
+		return ErrUnavailable.errorf("%s", failure.Message) // It may be some other server, so the next address is worth a try whatever it said.
 	}
 	if identityOf(res) != *s.expected {
 		return ErrUnavailable.errorf("broker %d advertises %s, but another broker answers there", s.expected.node, s.addr)
@@ -84,9 +85,8 @@ func (s *server) avoid() {
 	}
 }
 
-// An addressBook has the configured addresses, and those that the brokers
-// advertise. An advertised one is of no use until a probe in the background has
-// found its broker there, so one that the client cannot reach delays nothing.
+// An addressBook has the configured addresses, and those that the brokers advertise. An advertised address is not used
+// until a background probe has found its broker there. So an address that the client cannot reach delays nothing.
 type addressBook struct {
 	ignoreAdverts bool
 	loopbackOnly  bool        // any other address would get the token in the clear
@@ -138,8 +138,8 @@ func (b *addressBook) of(node uint64) *server {
 	return nil
 }
 
-// learn brings the address book up to date with a broker's list. It adds no
-// address for that broker itself, since the client has a way there already.
+// updateAddresses updates the address book from a broker's list of brokers. It adds no address for that broker itself,
+// since the client can already reach it.
 func (c *Client) learn(res *arusv1.MetadataResponse) {
 	b, from := &c.addresses, identityOf(res)
 	if b.ignoreAdverts {
@@ -208,7 +208,7 @@ func (c *Client) askForBrokers(ctx context.Context, via arusv1connect.BrokerServ
 	return res.GetNodeId(), err
 }
 
-// surveyIfDue refreshes the list of brokers in the background, for a client that has no stream.
+// refreshBrokersIfDue refreshes the list of brokers in the background. It is for a client that has no stream.
 func (s *server) surveyIfDue() {
 	b := &s.client.addresses
 	b.mu.Lock()
@@ -219,9 +219,8 @@ func (s *server) surveyIfDue() {
 	}
 }
 
-// survey keeps the list of brokers fresh for as long as the link lives. It asks
-// over the link's own connection, so that even behind a load balancer it can
-// tell reached which broker the stream goes to.
+// keepBrokersFresh refreshes the list of brokers until the link closes, and calls reached with the node id that
+// answered. It asks over the link's own connection, so that this is the stream's broker even behind a load balancer.
 func (l *link) survey(reached func(node uint64)) {
 	c := l.server.client
 	if c.addresses.ignoreAdverts {

@@ -94,7 +94,8 @@ func paged[T any](fetch func(token string) (items []*T, next string, err error))
 					return
 				}
 			}
-			if token = next; token == "" {
+			token = next
+			if token == "" {
 				return
 			}
 		}

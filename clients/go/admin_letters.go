@@ -14,8 +14,8 @@ func (a *Admin) ListDeadLetters(ctx context.Context, group string) iter.Seq2[*ar
 	return a.SearchDeadLetters(ctx, &arusv1.ListDeadLettersRequest{Group: group})
 }
 
-// SearchDeadLetters is ListDeadLetters with a filter, an order or a place to start. It goes
-// on to the end of the search, and fetches each page when it gets there.
+// SearchDeadLetters is ListDeadLetters with a filter, an order or a starting position. It yields every match, and
+// fetches each page when it is needed.
 func (a *Admin) SearchDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest) iter.Seq2[*arusv1.DeadLetter, error] {
 	plain := proto.Equal(req, &arusv1.ListDeadLettersRequest{Group: req.GetGroup(), PageToken: req.GetPageToken()})
 	return paged(func(token string) ([]*arusv1.DeadLetter, string, error) {

@@ -11,13 +11,13 @@ import (
 const (
 	minBackoff = 20 * time.Millisecond
 	maxBackoff = 2 * time.Second
-	// steadyStream is how long a stream must last for its end to be a new outage.
+	// steadyStream is how long a stream must last for its end to count as a new outage, which resets the backoff.
 	steadyStream = 250 * time.Millisecond
 )
 
-// A backoff spaces out retries. A wait is at most a quarter of all before it, so
-// it adds little to an outage of any length. Waits are jittered, so that clients
-// that failed together do not come back together. The zero value is ready.
+// A backoff spaces out retries. Above minBackoff, each wait is at most a quarter of the total so far, so it adds little
+// to an outage of any length. Waits are jittered, so that clients that failed together do not retry together. The zero
+// value is ready for use.
 type backoff struct {
 	limit  time.Duration // the longest wait, if not maxBackoff
 	waited time.Duration
@@ -32,11 +32,11 @@ func (b *backoff) next() time.Duration {
 
 func (b *backoff) reset() { b.waited = 0 }
 
-// wait sleeps for the next wait, and reports whether ctx outlived it.
+// wait sleeps for the next interval. It returns false if ctx has ended.
 func (b *backoff) wait(ctx context.Context) bool { return sleep(ctx, b.next()) }
 
-// resetAfter starts over if a stream that opened at that time has lasted, or was
-// drained. One that keeps failing as soon as it opens is retried ever more slowly.
+// resetAfter resets the backoff if the stream that opened at that time lasted for steadyStream, or ended with a drain
+// notice. A stream that keeps failing as soon as it opens is retried more and more slowly.
 func (b *backoff) resetAfter(opened time.Time, end error) {
 	if time.Since(opened) > steadyStream || errors.Is(end, errDrainNotice) {
 		b.reset()
@@ -46,12 +46,13 @@ func (b *backoff) resetAfter(opened time.Time, end error) {
 // waitAfter waits between a stream and the next, but not after a drain notice:
 // nothing has failed, and another broker is ready.
 func (b *backoff) waitAfter(ctx context.Context, opened time.Time, end error) {
-	if b.resetAfter(opened, end); !errors.Is(end, errDrainNotice) {
+	b.resetAfter(opened, end)
+	if !errors.Is(end, errDrainNotice) {
 		b.wait(ctx)
 	}
 }
 
-// sleep reports whether ctx outlived the wait.
+// sleep waits, and returns false if ctx has ended.
 func sleep(ctx context.Context, wait time.Duration) bool {
 	select {
 	case <-time.After(wait):

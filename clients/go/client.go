@@ -21,8 +21,8 @@ import (
 // DefaultServer is where a broker listens unless it is told otherwise.
 const DefaultServer = "127.0.0.1:7450"
 
-// patience is how long a constructor or an admin call waits for brokers that
-// have answered before, so that it rides out a restart.
+// defaultCallWait is how long a constructor or an admin call waits for brokers that have answered before, so that it
+// survives their restart.
 const patience = 10 * time.Second
 
 // Config sets up a Client. The zero value is ready for a broker on this machine.
@@ -34,8 +34,8 @@ type Config struct {
 	// brokers advertise, where it can reach them: producers send straight to each partition's
 	// leader, and every call has other brokers to turn to.
 	ServersOnly bool
-	// TLS gives other authorities than the system's, a client certificate and so on. With it, or
-	// with any https address, every connection uses TLS, to advertised addresses too.
+	// TLS sets certificate authorities other than the system's, a client certificate and so on. With it, or with any
+	// https address, every connection uses TLS, including those to advertised addresses.
 	TLS *tls.Config
 	// Token says who the client is: [StaticToken], [TokenFile] or a function of your own.
 	// When a token expires, the client asks for another and goes on where it was.
@@ -46,11 +46,11 @@ type Config struct {
 	// TracerProvider turns on a span for each record that is sent or handled, joined by W3C
 	// trace context in the record's headers.
 	TracerProvider trace.TracerProvider
-	// Logger hears of reconnections, gaps and failed records. The default is slog.Default().
+	// Logger logs reconnections, gaps and failed records. The default is slog.Default().
 	Logger *slog.Logger
 }
 
-// A Client is a way to the brokers. It is safe for concurrent use.
+// A Client holds the addresses of a cluster's brokers and the connections to them. It is safe for concurrent use.
 type Client struct {
 	log         *slog.Logger
 	tracer      trace.Tracer // nil if tracing is off
@@ -102,8 +102,8 @@ func (c *Client) Close() error {
 	return nil
 }
 
-// try runs attempt on each server in turn, until one can serve it. If none can
-// and some broker has answered before, it goes round again for as long as wait.
+// try runs attempt on each server in turn, until one can serve it. If none can and some broker has answered before, it
+// keeps trying them all until wait has passed.
 func (c *Client) try(ctx context.Context, wait time.Duration, attempt func(*server) *Error) error {
 	var pause backoff
 	for start := time.Now(); ; {
@@ -133,7 +133,8 @@ func (c *Client) try(ctx context.Context, wait time.Duration, attempt func(*serv
 	}
 }
 
-// attempt runs one attempt, and looks into a quick hang-up if no broker has ever answered.
+// attempt runs one attempt. If the server hangs up quickly and no broker has ever answered, it checks whether TLS is
+// the cause.
 func (s *server) attempt(ctx context.Context, run func(*server) *Error) *Error {
 	began := time.Now()
 	err := run(s)
@@ -143,12 +144,13 @@ func (s *server) attempt(ctx context.Context, run func(*server) *Error) *Error {
 	return err
 }
 
-// sumUp makes one error of a round's failures, and the context's error if it has ended.
+// joinFailures makes one error from a round's failures, and from the context's error if that has ended.
 func sumUp(failures []*Error, ended error) *Error {
 	sum, causes := ErrUnavailable.errorf(""), []error{ended}
 	var messages []string
 	for _, failure := range failures {
-		if causes = append(causes, failure); !slices.Contains(messages, failure.Message) {
+		causes = append(causes, failure)
+		if !slices.Contains(messages, failure.Message) {
 			messages = append(messages, failure.Message)
 		}
 		if failure.isRefusal() {
@@ -212,7 +214,7 @@ func (c *Client) metadata(ctx context.Context, kind callKind, topic string, forP
 		})
 }
 
-// logReconnect reports the end of a stream. A drain and an expiry are routine, and so no warning.
+// logReconnect logs the end of a stream. A drain and an expired token are routine, so they are not warnings.
 func logReconnect(log *slog.Logger, message string, why error) {
 	if errors.Is(why, errDrainNotice) || errors.Is(why, errDraining) || errors.Is(why, ErrTokenExpired) {
 		log.Info(message, "reason", why)

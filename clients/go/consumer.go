@@ -39,20 +39,19 @@ type Consumer struct {
 	detached   time.Time     // when conn was last cleared
 	closing    bool
 	giveUp     *time.Timer // ends a closing consumer that cannot reconnect
-	leaveLimit *time.Timer // ends one that has only to leave, and has lost its stream
+	leaveLimit *time.Timer // ends a closing consumer that has only to leave its group, and has lost its stream
 	stopErr    error       // what a handler gave to Stop
 	failure    error       // why the consumer ended, unless it closed cleanly
 }
 
-// A member is the half of a consumer that depends on its group's mode: it holds
-// the records, runs the handlers and settles. The consumer keeps the streams, and
-// calls it with the lock held.
+// A member is the part of a consumer that depends on its group's mode: it holds the records, runs the handlers and
+// reports their results. The Consumer manages the streams, and calls these methods with its lock held.
 type member interface {
-	// attach takes up a new stream, whose first events say what is still the member's.
+	// attach starts to use a new stream, whose first events say what the member still holds.
 	attach(m *membership)
 	// apply acts on one of the stream's events.
 	apply(m *membership, event *arusv1.Event)
-	// detach lets go of a stream that has ended, and puts what it holds in the next one's Join.
+	// detach stops using a stream that has ended, and records what the member holds in the next stream's Join.
 	detach(m *membership, next *arusv1.Join)
 	// interrupt says that the consumer is closing or its broker draining.
 	interrupt()
@@ -60,7 +59,7 @@ type member interface {
 	loseAll()
 	// idle reports whether a draining broker has nothing to wait for but replies.
 	idle() bool
-	// finished reports whether a closing consumer has only to leave.
+	// finished reports whether a closing consumer has nothing left to do but leave the group.
 	finished() bool
 }
 
@@ -127,11 +126,10 @@ func (c *Consumer) Err() error {
 	}
 }
 
-// Close finishes the records in hand, commits or settles them, waits for the
-// broker to confirm that, and leaves the group. Those that were fetched ahead use
-// no attempt. If ctx ends first, it cancels the handlers' contexts, gives them
-// half a second more, and returns an error that matches ctx's. A handler must not
-// call it, but return [Stop].
+// Close lets the running handlers finish, commits or acknowledges their records, waits for the broker to confirm that,
+// and leaves the group. Records that were fetched ahead use no attempt. If ctx ends first, it cancels the handlers'
+// contexts, gives them half a second more, and returns an error that matches ctx's. A handler must not call Close; it
+// returns [Stop] instead.
 func (c *Consumer) Close(ctx context.Context) error {
 	c.mu.Lock()
 	c.beginClosing()

@@ -12,9 +12,10 @@ import (
 
 const (
 	defaultConsumerBuffer = 64 << 20
-	// partitionShare is how many partitions must be slow to fill a consumer's buffer.
+	// partitionShare limits each partition to this fraction of a consumer's buffer, so that it takes this many slow
+	// partitions to fill it.
 	partitionShare = 32
-	// maxHeld is the most records of a queue that a member may hold, and so name in a command.
+	// maxHeld is the most records of a queue that a member may hold, which is also the most that a command may name.
 	maxHeld = 10_000
 )
 
@@ -31,10 +32,10 @@ const (
 
 // ConsumerConfig sets up a Consumer. Only Group is required, and Topics for a new group.
 //
-// In a stream group, a partition's callbacks run on its goroutine, in order with
-// its records, so those of different partitions can run at once. Redriven records
-// come through a partition of the topic "_retry.<group>". In a queue group,
-// OnGap and OnStalled take a handler's turn, and the other two are never called.
+// In a stream group, a partition's callbacks run on its goroutine, in order with its records, so those of different
+// partitions can run at once. Redriven records come through a partition of the topic "_retry.<group>". In a queue
+// group, OnGap and OnStalled run on a handler's goroutine and count toward Concurrency, and OnAssigned and OnRevoked
+// are never called.
 type ConsumerConfig struct {
 	// Group is the group's name. Its first member creates it.
 	Group string
@@ -60,19 +61,19 @@ type ConsumerConfig struct {
 	// Prefetch bounds the records of a queue group that the member holds: up to 10,000. By
 	// default the broker sizes it from Concurrency and the member's pace.
 	Prefetch int
-	// BufferBytes bounds the records fetched ahead of the handlers. A stream group's partition
-	// takes a 32nd of it at most, and one delivery may overdraw either. The default is 64 MiB.
+	// BufferBytes bounds the records fetched ahead of the handlers. A stream group's partition takes at most a 32nd of
+	// it, and one delivery may exceed either limit. The default is 64 MiB.
 	BufferBytes int
 
 	// OnAssigned is called when the member gains a partition, before its first record.
 	OnAssigned func(TopicPartition)
-	// OnRevoked is called after a partition's last record. It moves only when the call has
-	// returned, unless it is lost: then another member may have it already.
+	// OnRevoked is called after a partition's last record. The partition moves only when the call has returned, unless
+	// lost is set: then another member may have it already.
 	OnRevoked func(tp TopicPartition, lost bool)
 	// OnGap is told of records that were removed before the group read them. The default logs.
 	OnGap func(Gap)
-	// OnStalled is told, besides the log, when a partition cannot be read and needs an
-	// operator. The others go on. A passing cause, such as an election, is only logged.
+	// OnStalled is called when a partition cannot be read and needs an operator, which is also logged. The other
+	// partitions go on. A transient cause, such as an election, is only logged.
 	OnStalled func(TopicPartition, error)
 }
 

@@ -11,8 +11,8 @@ import (
 
 const (
 	maxHeartbeatInterval = 2 * time.Second
-	// drainWait is how long a stream group's member with no other address keeps a draining broker
-	// waiting for the records in hand. What it finishes later, it commits on its next stream.
+	// drainWait is how long a stream group's member that has no other address keeps a draining broker waiting for its
+	// running handlers. Records that finish later are committed on its next stream.
 	drainWait = 250 * time.Millisecond
 	// leaveWait is how long a consumer that has nothing more to commit tries to rejoin in
 	// order to leave. If it cannot, its partitions wait for the session timeout.
@@ -22,7 +22,7 @@ const (
 // errLeft ends a consumer that has closed cleanly.
 var errLeft = errors.New("the consumer has left its group")
 
-// A membership is a consumer's state on one stream. The consumer's lock guards it.
+// A memberConn is a consumer's connection to its group: its state on one stream. The consumer's lock guards it.
 type membership struct {
 	*session
 	outbox   []*arusv1.Command
@@ -48,7 +48,7 @@ func (m *membership) post(command *arusv1.Command, onReply func(refusal *Error))
 	m.posted.raise()
 }
 
-// unsent reports whether a command that was posted with an onReply may still be changed.
+// unsent reports whether a command that was posted with an onReply is still in the outbox, and so may still be changed.
 func (m *membership) unsent(command *arusv1.Command) bool { return command.GetId() > m.takenID }
 
 // drop ends the stream without leaving the group.
@@ -59,12 +59,12 @@ func (m *membership) drop(why *Error) {
 	}
 }
 
-// passes reports whether a refused command is worth sending again on the next
-// stream, and if so sees to it that this one ends.
+// retryOnNextStream reports whether a refused command should be sent again on the next stream. If so, it makes sure
+// that this stream ends.
 func (m *membership) passes(refusal *Error) bool {
 	switch {
 	case refusal.Reason == errSessionNotFound:
-		return true // The stream is about to end, and says then whether the member may come back.
+		return true // The stream is about to end anyway, and its error says whether the member may rejoin.
 	case refusal.Retryable:
 		m.drop(refusal)
 		return true
@@ -72,7 +72,7 @@ func (m *membership) passes(refusal *Error) bool {
 	return false
 }
 
-// disowns reports whether a refusal says that the epoch or the records are no longer the member's.
+// lostOwnership reports whether a refusal says that the member no longer holds the epoch or the records.
 func disowns(refusal *Error) bool {
 	return refusal.Reason == errStaleEpoch || refusal.Reason == ErrNotAssigned
 }
@@ -100,9 +100,9 @@ func (c *Consumer) run(m *membership) {
 	}
 }
 
-// awaitIdle reports whether no handler of a stream group runs. One that does may be stuck, and the
-// next stream's records must not be blamed for that. After an eviction, which has cancelled the
-// handlers, it gives them a moment to return.
+// awaitIdle reports whether no handler of a stream group is running. A running handler may be stuck, and the broker
+// must not blame the next stream's records for that. An eviction has cancelled the handlers, so after one it gives them
+// a moment to return.
 func (c *Consumer) awaitIdle(end error) bool {
 	deadline := time.Now()
 	if errors.Is(end, errMemberEvicted) && c.cfg.Mode == Stream {
@@ -152,8 +152,8 @@ func (c *Consumer) attach(s *session) *membership {
 	return m
 }
 
-// detach holds the handlers, since their work may go to others while there is no
-// stream, and returns the Open of the next one.
+// detach pauses the handlers, because their work may be given to other members while there is no stream. It returns the
+// Open message for the next stream.
 func (c *Consumer) detach(m *membership, why error) *arusv1.Open {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -234,14 +234,15 @@ func (c *Consumer) apply(m *membership, event *arusv1.Event) {
 	}
 }
 
-// drain moves to another broker at once, or else lets the records in hand finish first.
+// drain handles a drain notice. It moves to another broker at once if it knows one, and otherwise lets the running
+// handlers finish first.
 func (c *Consumer) drain(m *membership) {
 	m.draining = true
 	c.member.interrupt()
 	switch {
 	case c.client.addresses.hasChoice.Load():
 		m.drop(m.shuttingDown())
-	case c.cfg.Mode == Stream: // A queue's handlers get all the broker's time, since a long outage cancels them.
+	case c.cfg.Mode == Stream: // A queue's handlers get as long as the broker allows, since a long outage cancels them.
 		time.AfterFunc(drainWait, func() {
 			c.mu.Lock()
 			defer c.mu.Unlock()

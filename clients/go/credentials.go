@@ -27,7 +27,7 @@ const (
 // It must return when ctx ends, and its error must not quote a token.
 type TokenSource func(ctx context.Context) (string, error)
 
-// fixedKey leads to a flag by which a source says that asking it again is of no use.
+// fixedKey is the context key of a flag. A TokenSource sets the flag to say that it will never return another token.
 type fixedKey struct{}
 
 // StaticToken always gives the same token. Once that has expired, calls fail at once.
@@ -46,7 +46,7 @@ func TokenFile(path string) TokenSource {
 	return func(context.Context) (string, error) {
 		token, err := secret.ReadFile(path)
 		if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
-			err = unreadable.Err // By a slip, the path may be the token.
+			err = unreadable.Err // The path is left out, in case the token was given as the path by mistake.
 		}
 		if err != nil {
 			return "", fmt.Errorf("reading the token's file: %w", err)
@@ -55,15 +55,15 @@ func TokenFile(path string) TokenSource {
 	}
 }
 
-// credentials put tokens on a client's requests, and tell credentials that are being
-// renewed from those that stay of no use. A broker ends streams with ErrTokenExpired
-// for a change of its rules too, so only the requests that never got in count.
+// credentials puts tokens on a client's requests, and decides whether an authentication failure is a renewal in
+// progress or is permanent. Only requests that were refused at their start count as failures, because a broker also
+// ends streams with ErrTokenExpired when its rules change.
 type credentials struct {
 	source TokenSource // nil if the client has no token
 
 	mu          sync.Mutex
 	fixed       bool      // the source will never give another token
-	first, last time.Time // of the failures since a request last got in
+	first, last time.Time // the first and last failure since a request was last accepted
 }
 
 // token returns the token for a new request, or "" if the client has none.
@@ -79,7 +79,8 @@ func (c *credentials) token(ctx context.Context) (string, *Error) {
 	switch {
 	case err != nil:
 		failure := ErrUnauthenticated.errorf("cannot get a token: %v", err).causedBy(err)
-		if failure.Retryable = true; ctx.Err() == nil {
+		failure.Retryable = true
+		if ctx.Err() == nil {
 			c.noteFailure()
 		}
 		return "", failure
@@ -94,7 +95,7 @@ func (c *credentials) token(ctx context.Context) (string, *Error) {
 	return token, nil
 }
 
-// send makes a request with a token, and notes whether it got in.
+// send makes a request with a token, and records whether the broker accepted the credentials.
 func (c *credentials) send(via http.RoundTripper, req *http.Request, token string) (*http.Response, error) {
 	if token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
@@ -116,13 +117,14 @@ func (c *credentials) noteFailure() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	if now.Sub(c.last) > renewalGrace+tokenTimeout { // Nobody has been trying meanwhile.
+	if now.Sub(c.last) > renewalGrace+tokenTimeout { // No request was made for a while, so this begins a new series.
 		c.first = now
 	}
 	c.last = now
 }
 
-// judge makes a failure that new credentials would end final, if none are coming.
+// classify makes an authentication failure permanent if no new credentials are coming. That is so if the token is
+// fixed, or if failures have gone on for renewalGrace.
 func (c *credentials) judge(failure *Error) *Error {
 	if !failure.wantsCredentials() || !failure.Retryable {
 		return failure

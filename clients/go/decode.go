@@ -21,24 +21,26 @@ const (
 	fieldHeaderValue protowire.Number = 2
 )
 
-// decodeRecords fills zero records from the start of a checked batch's plain
-// payload, whose bytes they alias, and returns the rest of it.
+// decodeRecords decodes len(records) records from the start of a checked batch's uncompressed payload, and returns the
+// rest of the payload. The records must be zero, and afterwards alias its bytes.
 //
-// This is a consumer's hottest loop. Unlike batch.Encoded.Decode, it writes in
-// place and allocates nothing for a record: headers share a slice, and a route
-// or a header's name that repeats the last record's shares its string.
+// This is a consumer's hottest loop, so it does not use batch.Encoded.Decode. It writes in place and allocates nothing
+// for each record: headers share one slice, and a route or a header's name that is the same as the previous record's
+// reuses that string.
 func decodeRecords(records []Record, plain []byte) (rest []byte, err error) {
 	var headers []Header
 	last := new(Record)
 	for i := range records {
 		var fields, value []byte
-		if _, fields, plain = nextField(plain); fields == nil {
+		_, fields, plain = nextField(plain)
+		if fields == nil {
 			return nil, batch.ErrShort
 		}
 		r, start := &records[i], len(headers)
 		for len(fields) > 0 {
 			var number protowire.Number
-			switch number, value, fields = nextField(fields); number {
+			number, value, fields = nextField(fields)
+			switch number {
 			case fieldKey:
 				r.Key = value
 			case fieldValue:
@@ -60,7 +62,7 @@ func decodeRecords(records []Record, plain []byte) (rest []byte, err error) {
 	return plain, nil
 }
 
-// decodeHeader decodes the header at a place in its record. last are the last record's.
+// decodeHeader decodes the header at an index in its record. last holds the previous record's headers.
 func decodeHeader(fields []byte, last []Header, place int) (h Header) {
 	likely := ""
 	if place < len(last) {
@@ -68,7 +70,8 @@ func decodeHeader(fields []byte, last []Header, place int) (h Header) {
 	}
 	for len(fields) > 0 {
 		number, value, rest := nextField(fields)
-		switch fields = rest; number {
+		fields = rest
+		switch number {
 		case fieldHeaderName:
 			h.Name = stringLike(value, likely)
 		case fieldHeaderValue:
@@ -78,7 +81,7 @@ func decodeHeader(fields []byte, last []Header, place int) (h Header) {
 	return h
 }
 
-// stringLike returns b as a string, which is likely itself if they are equal.
+// stringLike returns b as a string. If b equals likely, it returns likely and allocates nothing.
 func stringLike(b []byte, likely string) string {
 	if string(b) == likely {
 		return likely

@@ -10,24 +10,23 @@ import (
 	"github.com/arusmq/arus/internal/wire"
 )
 
-// decodeChunk is how many records share an allocation. They are still in the
-// processor's cache when they are handled, as those of a whole batch would not be.
+// decodeChunk is how many records are decoded at a time, into one allocation. That many are still in the processor's
+// cache when they are handled, which a whole batch would not be.
 const decodeChunk = 128
 
-// A delivery is what a session has received of a partition and not yet handed
-// on: batches as they were stored, a gap, or with neither a stretch that filters
-// passed over. Batches are verified and decoded only when their turn comes, so
-// that the session's window bounds its memory.
+// A delivery is a part of a partition that a session has received and not yet handed on. It is one of three things:
+// batches as they were stored, a gap, or (with neither set) a range that the filters skipped. Batches are verified and
+// decoded only when they are needed, so that the session's window bounds its memory.
 type delivery struct {
 	message *arusv1.Delivery
 	gap     *Gap
 
 	frames []byte       // the batches not opened yet
-	header batch.Header // the offset and count of what is left of the open one
-	plain  []byte       // those records
+	header batch.Header // the offset and count of the open batch's remaining records
+	plain  []byte       // those records, encoded
 
 	from, to int64    // the partition's cursor before and after it
-	session  *session // whose window it takes from
+	session  *session // the session whose flow-control window it uses
 }
 
 func newDelivery(s *session, from int64, m *arusv1.Delivery) *delivery {
@@ -113,7 +112,7 @@ func logGap(log *slog.Logger) func(Gap) {
 	}
 }
 
-// logDelay reports a stall that will pass by itself.
+// logDelay logs a transient stall.
 func logDelay(log *slog.Logger, tp TopicPartition, why *Error) {
 	log.Warn("a partition cannot be read for now", "topic", tp.Topic, "partition", tp.Partition, "error", why)
 }

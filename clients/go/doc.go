@@ -5,7 +5,9 @@
 // [Reader], which reads them with no group; and an [Admin], which manages
 // topics, groups and dead letters.
 //
-// Constructors and admin calls fail at once if no broker has ever answered.
-// What is running reconnects by itself. Package arustest starts a real broker
-// inside a test.
+// Constructors and admin calls fail at once if no broker has ever answered. Running producers, consumers and readers
+// reconnect by themselves. Package arustest starts a real broker inside a test.
+//
+// The package talks to brokers only through the public API. Of this module it imports only gen and small packages under
+// internal, and none of the broker.
 package arus

@@ -18,8 +18,8 @@ func (r Reason) Error() string { return string(r) }
 
 // The reasons that a program may want to act on. A broker can give others.
 const (
-	// ErrOutcomeUnknown matches every error after which the record may be stored, or the
-	// change made, whatever its own reason. After any other error it is not.
+	// ErrOutcomeUnknown matches every error after which the record may have been stored, or the change made, whatever
+	// the error's own reason. After any other error, it was not.
 	ErrOutcomeUnknown Reason = "OUTCOME_UNKNOWN"
 	// ErrClosed means that the client, producer, consumer or reader was closed.
 	ErrClosed Reason = "CLOSED"
@@ -108,7 +108,7 @@ func (r Reason) errorf(format string, args ...any) *Error {
 	return &Error{Reason: r, Message: fmt.Sprintf(format, args...), Retryable: retryable}
 }
 
-// causedBy never keeps io.EOF, which from a Reader means the end of the records.
+// causedBy sets e's cause, unless that is io.EOF. From a Reader, io.EOF must mean only the end of the records.
 func (e *Error) causedBy(cause error) *Error {
 	if !errors.Is(cause, io.EOF) {
 		e.cause = cause
@@ -116,7 +116,7 @@ func (e *Error) causedBy(cause error) *Error {
 	return e
 }
 
-// inDoubt returns a copy of e that admits that the outcome is unknown.
+// inDoubt returns a copy of e that says that the outcome is unknown.
 func (e *Error) inDoubt() *Error {
 	doubt := *e
 	if !e.OutcomeUnknown {
@@ -134,14 +134,15 @@ func (e *Error) wantsCredentials() bool {
 	return e.Reason == ErrTokenExpired || e.Reason == ErrUnauthenticated
 }
 
-// isRefusal reports whether e turns the caller away, whatever it asked for.
+// isRefusal reports whether the broker refused the caller itself, whatever the request was.
 func (e *Error) isRefusal() bool {
 	return e.wantsCredentials() || e.Reason == ErrForbidden || e.Reason == ErrOverloaded
 }
 
-// harmless returns e for a call that is safe to repeat, whose outcome therefore does not matter.
+// asRepeatable adjusts e for a call that is safe to repeat, where an unknown outcome does not matter.
 func (e *Error) harmless() *Error {
-	if e.OutcomeUnknown = false; e.Reason == ErrOutcomeUnknown {
+	e.OutcomeUnknown = false
+	if e.Reason == ErrOutcomeUnknown {
 		e.Reason = ErrUnavailable
 	}
 	return e
@@ -176,7 +177,7 @@ func convert(e *errs.Error) *Error {
 	}
 }
 
-// passing reports whether a new stream may get past what ended the last one.
+// isTransient reports whether a new stream may succeed after err ended the last one.
 func passing(err error) bool {
 	e, ok := errors.AsType[*Error](err)
 	return ok && (e.Retryable || e.Reason == ErrInternal)

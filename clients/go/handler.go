@@ -40,7 +40,7 @@ func RetryAfter(err error, delay time.Duration) error {
 // nor uses an attempt. The consumer's Err returns err, which may be nil.
 func Stop(err error) error { return &verdict{err: err, stop: true} }
 
-// A verdict is a handler's error with what to do about it.
+// A handlerError is a handler's error together with what the consumer should do about it.
 type verdict struct {
 	err          error
 	reject, stop bool

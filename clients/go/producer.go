@@ -25,7 +25,7 @@ const (
 const (
 	defaultProducerBuffer  = 32 << 20
 	defaultDeliveryTimeout = 2 * time.Minute
-	// maxDeliveryTimeout is how long a broker surely remembers a producer, and so knows a repeat.
+	// maxDeliveryTimeout is how long a broker is sure to remember a producer, and so to detect a duplicate batch.
 	maxDeliveryTimeout = 15 * time.Minute
 
 	anyPartition = -1
@@ -37,8 +37,7 @@ type ProducerConfig struct {
 	Topic string
 	// Compression is none by default.
 	Compression Compression
-	// BufferBytes bounds the records that are not confirmed yet; one record may overdraw it.
-	// The default is 32 MiB.
+	// BufferBytes bounds the records that are not confirmed yet; one record may exceed it. The default is 32 MiB.
 	BufferBytes int
 	// DeliveryTimeout is how long a record is retried: 2 minutes by default, and 15 at most.
 	// When it passes, the records that wait behind it in its partition fail too.
@@ -55,9 +54,8 @@ type Receipt struct {
 	Offset    int64
 }
 
-// A Callback learns a record's fate. A nil error means that it is durable. An
-// error that matches ErrOutcomeUnknown means that it may be stored; any other,
-// that it is not.
+// A Callback gets the result of sending a record. A nil error means that the record is durable. An error that matches
+// ErrOutcomeUnknown means that it may be stored. Any other error means that it is not.
 //
 // A producer's callbacks run one at a time, in each partition's order. A record
 // holds its room in the buffer until its callback returns, so a callback must
@@ -75,22 +73,22 @@ type Producer struct {
 	stop    context.CancelCauseFunc
 	stopped chan struct{} // closed after the last callback
 	helpers sync.WaitGroup
-	settled signal // finished has a batch
+	settled signal // raised when a batch is added to finished
 
 	mu       sync.Mutex
 	closed   error // why Send is refused
 	topics   map[string]*topic
-	latest   *topic               // of those, the last record's, or nil
+	latest   *topic               // the topic of the last record, or nil
 	headers  []batch.RecordHeader // scratch space for the record being added
 	buffered int
 	room     chan struct{} // closed when the buffer shrinks; nil if nobody waits
 
-	active   map[*lane]struct{} // the lanes that have batches
+	active   map[*lane]struct{} // the partition queues that have batches
 	fallback *route
 	direct   map[uint64]*route // by node id
 	lastSend uint64
 
-	finished  []*outgoing // their callbacks are due
+	finished  []*outgoing // batches whose callbacks are due
 	lastBatch uint64
 	batches   int // opened, and not yet through their callbacks
 	flushes   []*flush

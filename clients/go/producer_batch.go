@@ -12,13 +12,13 @@ const (
 	// batchBytes is the size at which a batch is full.
 	batchBytes = 512 << 10
 
-	// What a batch, a note and an open span take from the buffer, besides the records' bytes.
+	// The bytes that a batch, a recordInfo and an open span count for in the buffer, besides the records' own bytes.
 	batchCost = 512
 	noteCost  = 16
 	spanCost  = 1024
 )
 
-// An outgoing is a batch on its way from Send to its callbacks.
+// A producerBatch is a batch on its way from Send to its callbacks.
 type outgoing struct {
 	lane     *lane
 	number   uint64 // orders it against flushes
@@ -32,27 +32,27 @@ type outgoing struct {
 	frame   batch.Frame // nil until the builder has been sealed
 
 	sequence uint64
-	numbered bool   // sequence is taken
+	numbered bool   // sequence has been assigned
 	sendID   uint64 // not 0 while it is in flight
 	doubt    bool   // an attempt may have stored it
 	stored   bool
 	base     int64  // its offset, once stored
-	err      *Error // why the last attempt failed, or at last why the batch did
+	err      *Error // why the last attempt failed, and in the end why the batch failed
 
-	culprits []int32  // the places that the last attempt found unroutable
-	sifted   *sifting // nil unless records were taken out for that
+	culprits []int32  // the indexes of the records that the last attempt found unroutable
+	sifted   *sifting // nil unless unroutable records were taken out
 }
 
-// A note is what a batch must remember of a record. Most records need none.
+// A recordInfo is what a batch must remember about one record. Most records need none.
 type note struct {
 	place   int32
 	pinned  bool // the caller chose the partition
 	traced  bool // done ends a span
-	unheard bool // done does only that, so Flush reports a failure
+	unheard bool // done only ends the span, so Flush must report a failure
 	done    Callback
 }
 
-// heard returns how many records' fates the caller learns from done.
+// reported returns 1 if the caller learns the record's result from done, and otherwise 0.
 func (n note) heard() int {
 	if n.unheard {
 		return 0
@@ -85,7 +85,7 @@ func (b *outgoing) sealed(compression Compression) batch.Frame {
 	return b.frame
 }
 
-// note remembers what it must of the record just added, and returns the cost.
+// track counts the record that was just added, keeps n if it is needed, and returns the cost of that in the buffer.
 func (b *outgoing) note(n note) int {
 	b.count++
 	if !n.pinned && n.done == nil {
@@ -99,10 +99,10 @@ func (b *outgoing) note(n note) int {
 	return noteCost
 }
 
-// callBack runs the batch's callbacks, and sums up the failed records that had none.
+// callBack runs the batch's callbacks, and returns the failures of the records that had none.
 func (b *outgoing) callBack() (u unheard) {
 	receipt := Receipt{Topic: b.lane.topic.name, Partition: b.lane.partition}
-	sent, sifted := b.count, b.sifted.removed() // those with no callback, in the end
+	sent, sifted := b.count, b.sifted.removed() // after the loop, these count only records with no callback
 	for _, n := range b.notes {
 		if n.done == nil {
 			continue
@@ -176,14 +176,15 @@ func (p *Producer) release(b *outgoing) {
 	p.wakeSenders()
 	for _, f := range p.flushes {
 		if b.number <= f.last {
-			if f.remaining--; f.remaining == 0 {
+			f.remaining--
+			if f.remaining == 0 {
 				close(f.done)
 			}
 		}
 	}
 }
 
-// unheard sums up the failed records that had no callback.
+// unreported sums up the failed records that had no callback, for Flush or Close to report.
 type unheard struct {
 	count int
 	err   *Error // the first, or the first of unknown outcome

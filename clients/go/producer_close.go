@@ -11,7 +11,8 @@ import (
 const (
 	// closeFeature is how a broker says that it has CloseProducers.
 	closeFeature = "close-producers"
-	// closeIDsWait bounds what telling the broker adds to Close. The call may go on until closeIDsTimeout.
+	// closeIDsWait is the longest that Close waits for CloseProducers. The call may go on in the background until
+	// closeIDsTimeout.
 	closeIDsWait    = 250 * time.Millisecond
 	closeIDsTimeout = 5 * time.Second
 	maxClosedIDs    = 4096 // in one request
@@ -51,7 +52,7 @@ func (c *Client) closeProducers(ids []*arusv1.ClosedProducer) {
 	}
 }
 
-// takeIDs takes the producer ids from the lanes of the topics whose brokers can close them.
+// takeIDs takes the producer ids from the partition queues, for the topics whose brokers have CloseProducers.
 func (p *Producer) takeIDs() (ids []*arusv1.ClosedProducer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -9,17 +9,16 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 )
 
-// producerIDRest is how long a lane may be idle and keep its producer id. It is
-// well short of when the broker may forget the id, and an idle lane has nothing
-// in doubt, so this is the safe moment to change.
+// producerIDMaxIdle is how long a partition queue may be idle and keep its producer id. It is much less than the time
+// after which the broker may forget the id. An idle queue has no batch in doubt, so it can safely take a new id.
 const producerIDRest = maxDeliveryTimeout / 3
 
-// A lane is the queue of batches for one partition. The producer's lock guards it.
+// A partitionQueue is the queue of batches for one partition. The producer's lock guards it.
 //
-// Batches are numbered under the lane's own producer id and sent in order, up
-// to batch.MaxInFlight past the oldest that is not stored: the broker knows a
-// repeat of only so many. After any failure the lane sends nothing until all
-// its attempts have ended, and then the oldest batch decides what happens.
+// Batches are numbered under the queue's own producer id and sent in order. At most batch.MaxInFlight are sent,
+// counting from the oldest that is not stored, because the broker detects duplicates among only that many. After any
+// failure the queue sends nothing until all its attempts have ended, and then the oldest batch's error decides what
+// happens.
 //
 // All its attempts in flight are on one route, since two streams could overtake each other.
 type lane struct {
@@ -37,7 +36,7 @@ type lane struct {
 	inFlight   int    // how many of those are unanswered
 	halted     bool   // one failed, and the next round has not begun
 
-	leader  uint64 // as last heard; 0 sends by the fallback
+	leader  uint64 // the partition's last known leader; with 0 it uses the fallback route
 	route   *route // of its latest attempts; nil before the first
 	queued  bool   // it is in that route's ready list
 	refused bool   // a broker has refused a batch of this producer id
@@ -61,13 +60,13 @@ func (l *lane) seal() {
 	}
 }
 
-// inDoubt reports whether any of the lane's batches is or may be stored.
+// inDoubt reports whether any of the queue's batches is or may be stored.
 func (l *lane) inDoubt() bool {
 	sent := l.batches[:min(len(l.batches), batch.MaxInFlight)]
 	return slices.ContainsFunc(sent, func(b *outgoing) bool { return b.doubt || b.stored })
 }
 
-// next returns the batch that the lane may send now, if any.
+// next returns the batch that the queue may send now, if any.
 func (l *lane) next() *outgoing {
 	for l.sent < len(l.batches) && l.batches[l.sent].stored {
 		l.sent++
@@ -78,7 +77,7 @@ func (l *lane) next() *outgoing {
 	if b := l.batches[l.sent]; b != l.open || l.inFlight == 0 {
 		return b
 	}
-	return nil // The open batch fills while those before it are away.
+	return nil // The open batch keeps filling while earlier ones are in flight.
 }
 
 // number gives b its sequence, unless an earlier attempt did.
@@ -92,8 +91,8 @@ func (l *lane) number(b *outgoing) {
 	}
 }
 
-// renumber starts over under a new producer id. The caller knows that the
-// oldest batch, if any, is not stored, and so that no later one is either.
+// renumber starts over under a new producer id. The caller must know that the oldest batch, if any, is not stored,
+// which means that no later one is either.
 func (l *lane) renumber() {
 	l.producerID, l.sequence, l.sent, l.halted, l.refused = 0, 0, 0, false, false
 	l.unanswered = false
@@ -118,8 +117,8 @@ func (p *Producer) openBatch(l *lane, number uint64, deadline time.Time) {
 	p.schedule(l)
 }
 
-// schedule gives the lane a turn on its best route if it has something to send.
-// A lane that should move sends no more, and its last answer schedules it again.
+// schedule adds the queue to the ready list of its best route, if it has something to send. A queue that should change
+// routes waits until it has nothing in flight, and its last answer schedules it again.
 func (p *Producer) schedule(l *lane) {
 	if l.queued || l.next() == nil {
 		return
@@ -129,8 +128,8 @@ func (p *Producer) schedule(l *lane) {
 		if l.inFlight > 0 {
 			return
 		}
-		// A stream that refused a batch holds back the later ones of that producer id
-		// until it is resent there, and it may have been stored by another route since.
+		// A stream that refused a batch holds back that producer id's later batches until the refused one is resent on
+		// it. That may never happen, since another route may have stored it meanwhile. So the queue takes a new id.
 		if l.refused && !l.batches[0].numbered {
 			l.renumber()
 		}
@@ -175,8 +174,8 @@ func (p *Producer) finishOldest(l *lane) {
 	}
 }
 
-// recover decides a halted lane's future from its oldest batch's failure. The
-// later batches only failed because that one did.
+// recover decides what a halted queue does next, from its oldest batch's failure. The later batches failed only because
+// that one did.
 func (p *Producer) recover(l *lane) {
 	b := l.batches[0]
 	switch reason := b.err.Reason; {
@@ -214,7 +213,7 @@ func (p *Producer) retryLater(l *lane) {
 	l.retry = timer
 }
 
-// watch sets the lane's timer for its oldest batch.
+// watch sets the queue's timer to its oldest batch's deadline.
 func (p *Producer) watch(l *lane) {
 	wait := time.Until(l.batches[0].deadline)
 	if l.expiry != nil {
@@ -224,13 +223,14 @@ func (p *Producer) watch(l *lane) {
 	l.expiry = time.AfterFunc(wait, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if p.expire(l); len(l.batches) > 0 {
+		p.expire(l)
+		if len(l.batches) > 0 {
 			p.watch(l)
 		}
 	})
 }
 
-// expire abandons the lane if its oldest batch has run out of time.
+// expire fails all the queue's batches if the oldest has run out of time.
 func (p *Producer) expire(l *lane) {
 	if len(l.batches) == 0 || time.Now().Before(l.batches[0].deadline) {
 		return
@@ -245,17 +245,18 @@ func (p *Producer) expire(l *lane) {
 	p.replaceIfSettled(l.topic)
 }
 
-// outageOf returns why the lane has no stream, if it has none.
+// outageOf returns why the queue's route has no stream, or nil if it has one.
 func (p *Producer) outageOf(l *lane) *Error { return cmp.Or(l.route, p.fallback).outage }
 
-// abandon fails all the lane's batches, since none may overtake the oldest.
+// abandon fails all the queue's batches, since none may overtake the oldest.
 func (p *Producer) abandon(l *lane, why *Error) {
 	doubtful := why.inDoubt()
 	for _, b := range l.batches {
 		if b.sendID != 0 {
 			delete(l.route.inFlight, b.sendID)
 		}
-		if b.err = why; b.doubt || b.sendID != 0 {
+		b.err = why
+		if b.doubt || b.sendID != 0 {
 			b.err = doubtful
 		}
 		p.finish(b)
@@ -263,7 +264,7 @@ func (p *Producer) abandon(l *lane, why *Error) {
 	p.empty(l)
 }
 
-// empty forgets the lane's batches. Its next one takes a new producer id.
+// empty forgets the queue's batches. Its next batch takes a new producer id.
 func (p *Producer) empty(l *lane) {
 	if l.expiry != nil {
 		l.expiry.Stop()

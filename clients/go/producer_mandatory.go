@@ -7,13 +7,12 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 )
 
-// A sifting is what a batch remembers once its unroutable records are taken out.
-// Their notes stay, so that callbacks still run in the partition's order. A nil
-// one has taken nothing out.
+// A pruning is what a batch remembers after its unroutable records are taken out. Their recordInfos stay, so that
+// callbacks still run in the partition's order. A nil pruning means that nothing was taken out.
 type sifting struct {
 	all  []byte  // every record that the batch had, encoded
 	had  int     // how many those are
-	kept []int32 // the places among them of those that it still has
+	kept []int32 // the indexes in all of the records that the batch still has
 	why  *Error
 }
 
@@ -24,7 +23,7 @@ func (s *sifting) removed() int {
 	return s.had - len(s.kept)
 }
 
-// placeOf returns where a record is now, given where it was added.
+// indexOf returns a record's current index in the batch, given its original one.
 func (s *sifting) placeOf(first int32) (place int, kept bool) {
 	if s == nil {
 		return int(first), true
@@ -40,7 +39,7 @@ func culpritsOf(result *arusv1.SendResult) (places []int32) {
 	return places
 }
 
-// records returns all that were added to a batch that is not in flight, encoded.
+// records returns every record that was added to the batch, encoded. The batch must not be in flight.
 func (b *outgoing) records() []byte {
 	if b.sifted != nil {
 		return b.sifted.all
@@ -49,8 +48,8 @@ func (b *outgoing) records() []byte {
 	return plain
 }
 
-// sift takes the culprits out of a refused batch, and reports whether that has
-// left something new to send.
+// prune takes the unroutable records out of a refused batch. It returns false, and changes nothing, if that would
+// remove all of the records or none.
 func (b *outgoing) sift(why *Error) bool {
 	next := &sifting{all: b.records(), had: b.count + b.sifted.removed(), why: why}
 	var builder batch.Builder
@@ -71,8 +70,8 @@ func (b *outgoing) sift(why *Error) bool {
 	return true
 }
 
-// dropUnroutable fails the records for which a halted lane's oldest batch was
-// refused, and begins a new round with the rest.
+// dropUnroutable fails the records for which a halted queue's oldest batch was refused, and begins a new round with the
+// rest.
 func (p *Producer) dropUnroutable(l *lane) {
 	b := l.batches[0]
 	if b.doubt { // Its first copy may yet be stored whole, so it can be neither changed nor overtaken.
@@ -88,8 +87,8 @@ func (p *Producer) dropUnroutable(l *lane) {
 	l.sent, l.halted = 0, false
 }
 
-// takeBack gives the sequence of a batch that was not stored to the next one. A
-// new producer id would do as well, but the broker would have to remember each.
+// reuseSequence gives the sequence of a batch that was not stored to the next batch. A new producer id would work too,
+// but the broker would have to remember every such id.
 func (l *lane) takeBack(sequence uint64) {
 	if l.inDoubt() {
 		l.renumber()

@@ -9,28 +9,27 @@ import (
 	"time"
 )
 
-// A route is a way to the brokers, over one stream after another. The fallback
-// goes to any of the client's addresses, where a broker forwards what it does
-// not lead. A direct route goes to one leader, and is only a short cut: no lane
-// waits for it to open. The producer's lock guards them.
+// A route carries batches to the brokers, over one stream after another. The fallback route goes to any of the client's
+// addresses, and the broker there forwards batches for partitions that it does not lead. A direct route goes to one
+// leader. It is only an optimisation, so no queue waits for it to open. The producer's lock guards routes.
 type route struct {
 	node     uint64         // the broker that it reaches; for the fallback, 0 until a stream has found out
 	stream   *produceStream // nil unless one takes batches
-	sendable signal         // ready has a lane
+	sendable signal         // raised when a queue is added to ready
 
 	ready    []*lane              // those that may have a batch to send, in turn
 	inFlight map[uint64]*outgoing // by the id of its Send
 	outage   *Error               // why the fallback has no stream
 
 	running bool    // a goroutine is connecting, streaming or pausing for a direct route
-	pause   backoff // that goroutine's own
+	pause   backoff // used only by that goroutine
 }
 
 func newRoute(node uint64) *route {
 	return &route{node: node, sendable: newSignal(), inFlight: map[uint64]*outgoing{}}
 }
 
-// routeTo returns the best route that there is to a leader, and starts opening a better one.
+// routeTo returns the best route to a leader that is open now, and starts to open a direct one if there is none.
 func (p *Producer) routeTo(leader uint64) *route {
 	if leader == 0 || leader == p.fallback.node {
 		return p.fallback
@@ -112,7 +111,7 @@ func (p *Producer) run() {
 	close(p.settled)
 }
 
-// dialAny connects to the first address that will have it.
+// dialAny connects to the first address that accepts a connection.
 func (p *Producer) dialAny() (l *link, failure *Error) {
 	err := p.client.try(p.ctx, 0, func(server *server) *Error {
 		l, failure = server.dial(p.ctx)
@@ -122,7 +121,7 @@ func (p *Producer) dialAny() (l *link, failure *Error) {
 	return l, failure
 }
 
-// fallbackEnded reports whether any lane still needs the fallback.
+// fallbackEnded handles the end of the fallback's stream, and reports whether any queue still needs that route.
 func (p *Producer) fallbackEnded(failure *Error) (needed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -145,8 +144,8 @@ func (p *Producer) fallbackEnded(failure *Error) (needed bool) {
 	return true
 }
 
-// failInFlight ends the attempts that will now get no answer, so that they are made again.
-// A broker that refuses a stream has first answered every batch that it took.
+// failInFlight ends the attempts that will now get no answer, so that they are retried. After a refusal their outcome
+// is not in doubt, because a broker answers every batch that it took before it refuses a stream.
 func (p *Producer) failInFlight(r *route, failure *Error) {
 	outcome := failure.inDoubt()
 	if failure.isRefusal() {
@@ -157,8 +156,8 @@ func (p *Producer) failInFlight(r *route, failure *Error) {
 	}
 }
 
-// turnAway fails the records that wait for the fallback, which the broker has refused for
-// good. The producer stays open: its next record may meet other credentials or rules.
+// failWaiting fails the records that wait for the fallback, after the broker has refused it permanently. The producer
+// stays open, because the credentials or the rules may have changed by its next record.
 func (p *Producer) turnAway(refusal *Error) {
 	for _, l := range slices.Collect(maps.Keys(p.active)) {
 		if l.inFlight == 0 && cmp.Or(l.route, p.fallback) == p.fallback {
@@ -170,7 +169,7 @@ func (p *Producer) turnAway(refusal *Error) {
 	p.fallback.outage = nil
 }
 
-// reroute lets the lanes that wait for r choose again.
+// reroute makes the queues that wait for r choose a route again.
 func (p *Producer) reroute(r *route) {
 	waiting := r.ready
 	r.ready = nil
@@ -180,7 +179,7 @@ func (p *Producer) reroute(r *route) {
 	}
 }
 
-// fallbackReaches notes where the fallback's stream goes. That broker needs no second one.
+// fallbackReaches records which broker the fallback's stream goes to, and retires any direct stream to that broker.
 func (p *Producer) fallbackReaches(s *produceStream, node uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -193,7 +192,7 @@ func (p *Producer) fallbackReaches(s *produceStream, node uint64) {
 	}
 }
 
-// admitDirect lets lanes use a direct stream, unless the fallback has come to reach its broker.
+// admitDirect lets queues use a direct stream, unless the fallback now reaches the same broker.
 func (p *Producer) admitDirect(s *produceStream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

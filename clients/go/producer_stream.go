@@ -17,8 +17,8 @@ const (
 	requestSends = 1024
 )
 
-// refusalLimit is how long a broker may answer only that it is unavailable before
-// the fallback tries another. It may be the one that is cut off from the rest.
+// refusalLimit is how long a broker may answer only that it is unavailable before the fallback tries another. That
+// broker may be cut off from the rest of the cluster.
 const refusalLimit = time.Second
 
 // A produceStream is one Produce call. The producer's lock guards its state.
@@ -32,8 +32,8 @@ type produceStream struct {
 	refusedSince time.Time // when it began to refuse; zero after it stores a batch
 }
 
-// runStream sends and receives over l until the stream ends, and returns why it
-// did. Its writer has returned by then, so another may touch the same batches.
+// runStream sends and receives over l until the stream ends, and returns why it did. Its writer has returned by then,
+// so another stream's writer may use the same batches.
 func (p *Producer) runStream(r *route, l *link) *Error {
 	defer l.close()
 	l.expectHeartbeats()
@@ -56,7 +56,7 @@ func (p *Producer) runStream(r *route, l *link) *Error {
 		p.mu.Unlock()
 		tasks.Go(func() { l.survey(func(node uint64) { p.fallbackReaches(s, node) }) })
 	} else {
-		// A draining broker refuses the stream within this round trip, before any batch is at stake.
+		// A draining broker refuses the stream within this round trip, before any batch has been sent on it.
 		tasks.Go(func() {
 			if failure := l.server.verify(ctx, l.unary()); failure != nil {
 				hangUp()
@@ -76,7 +76,7 @@ func (p *Producer) runStream(r *route, l *link) *Error {
 	}
 }
 
-// broke retires a stream that has ended, and returns the first reason that it had.
+// streamEnded retires a stream that has ended, and returns the first reason for which it was retired.
 func (p *Producer) broke(s *produceStream, err error) *Error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -99,7 +99,7 @@ func (p *Producer) retire(s *produceStream, why *Error) {
 	}
 }
 
-// awaitWork waits until a lane is ready for r, and reports whether ctx still lives.
+// awaitWork waits until a queue is ready for r. It returns false if ctx has ended.
 func (p *Producer) awaitWork(ctx context.Context, r *route) bool {
 	for ctx.Err() == nil {
 		p.mu.Lock()
@@ -144,8 +144,8 @@ func (p *Producer) write(ctx context.Context, s *produceStream) {
 	}
 }
 
-// take puts a request's worth of batches in flight, one from each ready lane in
-// turn. It reports false if the stream is retired.
+// take puts enough batches for one request in flight, one from each ready queue in turn. It returns false if the stream
+// is retired.
 func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -156,8 +156,8 @@ func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 	for size := 0; len(r.ready) > 0 && size < requestBytes && len(attempts) < requestSends; {
 		l := r.ready[0]
 		r.ready = r.ready[1:]
-		p.expire(l)      // A timer can be late, and a late repeat might not be known as one.
-		l.queued = false // Only now, so that it has kept this route.
+		p.expire(l)      // The timer may be late, and the broker might not detect a duplicate that is sent late.
+		l.queued = false // Cleared after expire, so that the queue has kept this route.
 		b := l.next()
 		if b == nil {
 			continue
@@ -172,7 +172,7 @@ func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 		b.sendID, r.inFlight[p.lastSend] = p.lastSend, b
 		t := l.topic
 		send := &arusv1.Send{Id: b.sendID, Topic: t.name, TopicId: t.id, Partition: &l.partition, Mandatory: p.cfg.Mandatory}
-		if !b.doubt { // An earlier copy may still be on its way through another broker, so this one must not be placed again.
+		if !b.doubt { // A batch in doubt must not be repartitioned: an earlier copy may still be on its way through another broker.
 			send.PartitionCount = t.count
 		}
 		attempts = append(attempts, attempt{batch: b, send: send, producerID: l.producerID, sequence: b.sequence})

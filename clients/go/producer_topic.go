@@ -16,21 +16,21 @@ import (
 )
 
 const (
-	// recheckTimeout bounds the wait to learn whether a topic has come to allow a record.
+	// recheckTimeout bounds the lookup that checks whether a topic's settings have changed to allow a record.
 	recheckTimeout = time.Second
 	// fullWarningGap is the least time between two warnings that a topic has no room.
 	fullWarningGap = time.Minute
 )
 
-// A topic is what a producer knows of one, and its records' way there.
+// A topic is what a producer knows about one topic, with a queue for each partition.
 //
-// All its buffered records are placed with one partition count, so those of a
-// key are in one lane. When the count proves stale, the lanes stop, settle what
-// may be stored, and everything that is left is placed again.
+// All its buffered records are partitioned with one partition count, so the records of a key are in one queue. When the
+// count proves stale, the queues stop and resolve the batches that may be stored. Every record that is left is then
+// repartitioned.
 type topic struct {
 	name, id       string
 	partitioner    arusv1.Partitioner
-	count          int32 // what keys are placed with
+	count          int32 // the partition count that keys are hashed with
 	maxRecordBytes int
 	lanes          []*lane // at least count
 	keyless        int32   // the partition that takes records with no key
@@ -95,7 +95,7 @@ func (p *Producer) recheck(ctx context.Context, name string) bool {
 	return p.lookUp(ctx, callKind{}, name) == nil
 }
 
-// learn takes the settings that can change without moving any record.
+// update applies the settings that can change without moving any record.
 func (t *topic) learn(m *arusv1.Topic) {
 	t.maxRecordBytes = int(m.GetConfig().GetMaxRecordBytes())
 	for n := int32(len(t.lanes)); n < m.GetConfig().GetPartitions(); n++ {
@@ -111,7 +111,7 @@ func (t *topic) refuse(partition int32, size int) *Error {
 	return ErrPartitionNotFound.errorf("the topic %q has no partition %d; use 0 to %d", t.name, partition, len(t.lanes)-1)
 }
 
-// warnIfFull says why a topic's records wait, since retrying alone will not end that.
+// warnIfFull logs that a topic's records are waiting for room, since retrying alone will not fix that.
 func (p *Producer) warnIfFull(t *topic, refusal *Error) {
 	if refusal.wantsRoom() && time.Since(t.warnedFull) > fullWarningGap {
 		t.warnedFull = time.Now()
@@ -157,7 +157,7 @@ func (p *Producer) add(t *topic, partition int32, r *Record, n note) {
 	p.charge(l.open, size+l.open.note(n))
 }
 
-// markStale stops the topic's lanes until its settings have been fetched again.
+// markStale stops the topic's queues until its settings have been fetched again.
 func (p *Producer) markStale(t *topic) {
 	if t.stale {
 		return
@@ -194,7 +194,8 @@ func (p *Producer) refresh(t *topic) (*arusv1.Topic, error) {
 	return nil, p.ctx.Err()
 }
 
-// known returns a topic that has been looked up, or nil. A search of the map would be a fifth of a small record's Send.
+// known returns a topic that has been looked up, or nil. It caches the last one, because the map lookup would be a
+// fifth of the cost of sending a small record.
 func (p *Producer) known(name string) *topic {
 	if p.latest == nil || p.latest.name != name {
 		p.latest = p.topics[name]
@@ -213,8 +214,8 @@ func (p *Producer) forget(t *topic, why *Error) {
 	}
 }
 
-// replaceIfSettled places a stale topic's records again, once its settings are
-// known and none of those records can be stored already.
+// repartitionIfReady repartitions a stale topic's records, once its new settings are known and none of those records is
+// in flight or may be stored.
 func (p *Producer) replaceIfSettled(t *topic) {
 	if t.fresh == nil {
 		return
@@ -241,11 +242,11 @@ func (p *Producer) replaceIfSettled(t *topic) {
 		p.replace(b, oldest)
 	}
 	for _, b := range old {
-		p.release(b) // Only now, so that no flush sees a moment with nothing left.
+		p.release(b) // Released last, so that no flush sees a moment with no batches.
 	}
 }
 
-// replace copies a batch's records into new batches, which take the given number.
+// repartition copies a batch's records into new batches, which take the given number.
 func (p *Producer) replace(old *outgoing, number uint64) {
 	t, notes := old.lane.topic, old.notes
 	place := int32(0)
@@ -260,7 +261,7 @@ func (p *Producer) replace(old *outgoing, number uint64) {
 		if fields.Key != nil && !n.pinned {
 			l = t.lanes[partitioner.Partition(t.partitioner, fields.Key, t.count)]
 		}
-		// A record over a lowered limit travels alone, and so is refused alone and in order.
+		// A record over a lowered limit gets a batch of its own, so that only it is refused, and in order.
 		size, alone := fields.EncodedSize(), fields.Size() > t.maxRecordBytes
 		if alone || !l.fits(size) {
 			p.openBatch(l, number, old.deadline)

@@ -7,19 +7,19 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// A ledger is the settles that the broker has yet to confirm. They outlive their
-// stream, and are safe to send twice. The consumer's lock guards it.
+// An ackTracker holds the acks and failures that the broker has not confirmed yet. They outlive their stream, and are
+// safe to send twice. The consumer's lock guards it.
 //
-// Releases are not in it. One that is sent twice might give back a later copy of
-// its record, and what the next Join does not name goes back anyway.
+// Releases are not tracked. A release that was sent twice might give back a later delivery of its record, and the
+// broker takes back any record that the next Join does not name anyway.
 type ledger struct {
 	unconfirmed map[*settle]struct{}
-	count       int                  // their records
+	count       int                  // the number of records in them
 	lastAck     map[uint64]*settle   // by epoch
 	fails       map[recordID]*settle // all that are failures
 }
 
-// A settle acknowledges records of one epoch, or fails one.
+// A settlement acknowledges records of one epoch, or fails one.
 type settle struct {
 	records *arusv1.Offsets
 	fail    *arusv1.Fail // nil for an ack
@@ -49,7 +49,7 @@ func (l *ledger) has(s *settle) bool {
 	return ok
 }
 
-// forget removes a settle that the ledger has.
+// forget removes a settlement that the tracker has.
 func (l *ledger) forget(s *settle) {
 	delete(l.unconfirmed, s)
 	l.count -= len(s.records.GetOffsets())
@@ -60,15 +60,15 @@ func (l *ledger) forget(s *settle) {
 	}
 }
 
-// deliveredAgain forgets a record's failure. The broker has evidently taken it,
-// though its reply is still to come, and the name now means the new copy.
+// deliveredAgain forgets a record's unconfirmed failure. A new delivery shows that the broker has applied the failure,
+// although its reply is still to come, and id now refers to the new delivery.
 func (l *ledger) deliveredAgain(id recordID) {
 	if s := l.fails[id]; s != nil {
 		l.forget(s)
 	}
 }
 
-// keepOnly forgets the records that keep refuses. No stream may be sending them.
+// keepOnly forgets the records for which keep returns false. No stream may be sending them.
 func (l *ledger) keepOnly(keep func(recordID) bool) {
 	for s := range l.unconfirmed {
 		l.count -= len(s.records.Offsets)
@@ -82,8 +82,8 @@ func (l *ledger) keepOnly(keep func(recordID) bool) {
 	}
 }
 
-// ack joins its epoch's last ack while that waits for the writer, and else goes at
-// once. So acks gather only while the stream is busy, and none waits for a timer.
+// ack adds a record to its epoch's last ack if that is still unsent, and otherwise sends a new one at once. So acks are
+// batched only while the stream is busy, and none waits for a timer.
 func (q *queueMember) ack(id recordID) {
 	if s := q.ledger.lastAck[id.epoch]; s != nil && (q.conn == nil || q.conn.unsent(s.command)) {
 		s.records.Offsets = append(s.records.Offsets, id.offset)
@@ -95,7 +95,7 @@ func (q *queueMember) ack(id recordID) {
 
 func (q *queueMember) fail(id recordID, fail *arusv1.Fail) { q.send(q.ledger.open(id, fail)) }
 
-// send posts a settle, unless there is no stream: the next one sends them all.
+// send posts a settlement. With no stream it does nothing, and the next stream sends them all.
 func (q *queueMember) send(s *settle) {
 	m := q.conn
 	if m == nil {
@@ -120,7 +120,7 @@ func (q *queueMember) send(s *settle) {
 	})
 }
 
-// needsNewStream reports whether a refusal is about the way to the coordinator, and not the command.
+// needsNewStream reports whether a refusal is about the connection to the coordinator, and not about the command.
 func needsNewStream(refusal *Error) bool {
 	return refusal.OutcomeUnknown || slices.Contains([]Reason{ErrUnavailable, errDraining, errSessionNotFound, errMemberEvicted}, refusal.Reason)
 }
@@ -135,7 +135,7 @@ func (q *queueMember) sendLater(m *membership, s *settle) {
 	})
 }
 
-// release gives records back with no attempt used. If that fails, a new stream does it.
+// release gives records back with no attempt used. If it fails, the next Join gives them back by not naming them.
 func (q *queueMember) release(set offsetSet) {
 	m := q.conn
 	if m == nil {

@@ -11,17 +11,17 @@ const (
 	// A lease is extended every third of its length, within these bounds.
 	minLeaseRound = time.Millisecond
 	maxLeaseRound = 10 * time.Second
-	// brokerHeartbeat is the longest that a broker says nothing on a sound stream.
+	// brokerHeartbeat is the longest that a broker is silent on a healthy stream.
 	brokerHeartbeat = 2 * time.Second
-	// maxNotices bounds the callbacks that wait for a handler's turn. Any more are only logged.
+	// maxCallbacks bounds the OnGap and OnStalled calls that wait for a worker. Any more are only logged.
 	maxNotices = 1024
 )
 
 // A queueMember is a consumer's part in a queue group. The consumer's lock guards it.
 //
-// A record that it holds is in one of three places: waiting, with a worker, or in
-// a settle that is not confirmed yet. The first end with their stream, and the
-// others go on to the next. No two share a key, so order does not matter here.
+// A record that it holds is in one of three states: waiting, with a worker, or in a settlement that is not confirmed
+// yet. Waiting records are dropped when their stream ends, and the others carry over to the next stream. No two of its
+// records share a key, so their order does not matter here.
 type queueMember struct {
 	*Consumer
 	waiting []run    // oldest first
@@ -30,7 +30,7 @@ type queueMember struct {
 	ledger  ledger
 
 	round   int         // how often leases have been extended
-	refused bool        // the stream has been told to hand out no more
+	refused bool        // the broker has been told to send no more records on this stream
 	cutOff  *time.Timer // cancels the handlers when the broker will have given up on the member
 }
 
@@ -41,7 +41,7 @@ type run struct {
 	round   int // in which it arrived
 }
 
-// A recordID names a record in commands. A redriven record shows another offset.
+// A recordID names a record in commands. For a redriven record, the offset differs from the one that the handler sees.
 type recordID struct {
 	epoch  uint64
 	offset int64
@@ -89,7 +89,7 @@ func (q *queueMember) detach(m *membership, next *arusv1.Join) {
 	timer = time.AfterFunc(q.cfg.SessionTimeout-silence, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if q.cutOff == timer { // Settles stay: a broker that was down itself still takes them.
+		if q.cutOff == timer { // Settlements stay, because a broker that was down itself still accepts them.
 			q.crew.keepOnly(nothing)
 		}
 	})
@@ -112,7 +112,7 @@ func (q *queueMember) loseAll() {
 	q.ledger.keepOnly(nothing)
 }
 
-// inHand returns the records whose handlers run or whose settles are unconfirmed.
+// inProgress returns the records whose handlers are running or whose settlements are unconfirmed.
 func (q *queueMember) inHand() offsetSet {
 	set := offsetSet{}
 	for _, w := range q.crew.workers {
@@ -130,7 +130,7 @@ func (q *queueMember) apply(m *membership, event *arusv1.Event) {
 	switch kind := event.GetKind().(type) {
 	case *arusv1.Event_Delivery:
 		if err := q.accept(newDelivery(m.session, 0, kind.Delivery)); err != nil {
-			q.stopWith(err) // Leaving gives back the records that it cannot even name.
+			q.stopWith(err) // Undecoded records cannot be released by offset, but leaving gives them back.
 		}
 		q.interrupt()
 	case *arusv1.Event_Gap:
@@ -175,7 +175,7 @@ func (q *queueMember) notify(callback func()) bool {
 	return true
 }
 
-// interrupt gives back what a member that is closing or being drained has not begun.
+// interrupt gives back the waiting records, if the member is closing or its broker is draining.
 func (q *queueMember) interrupt() {
 	m := q.conn
 	if m == nil || !q.closing && !m.draining {
@@ -220,8 +220,8 @@ func (q *queueMember) keepLeases(m *membership) {
 	}
 }
 
-// extendLeases keeps the records in hand, and gives back those that have waited
-// for a whole round, so that slow handlers hoard nothing.
+// extendLeases extends the leases of the records in progress. It gives back those that have waited for a whole round,
+// so that a member with slow handlers does not keep them from the others.
 func (q *queueMember) extendLeases(m *membership) {
 	for _, records := range q.inHand().messages() {
 		m.post(&arusv1.Command{Kind: &arusv1.Command_Extend{Extend: records}}, nil)

@@ -6,7 +6,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// A crew is a queue member's workers. The consumer's lock guards it.
+// A workerPool is a queue member's workers. The consumer's lock guards it.
 type crew struct {
 	workers  []*worker // at most Concurrency, made as they are needed
 	spare    []*worker // those with no goroutine
@@ -15,9 +15,8 @@ type crew struct {
 	lost     int       // how many of those are abandoned
 }
 
-// A worker is room for one call of the handler. It has a goroutine only while
-// there is work. Its context serves one record after another until it is cancelled,
-// so a record costs no allocation.
+// A worker is a slot for one call of the handler. It has a goroutine only while there is work. Its context is reused
+// for one record after another until it is cancelled, so a record costs no allocation.
 type worker struct {
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -35,7 +34,7 @@ const (
 
 func (c *crew) busy() int { return len(c.workers) - len(c.spare) }
 
-// keepOnly cancels the handlers of the records that keep refuses. Those are never settled.
+// keepOnly cancels the handlers of the records for which keep returns false. Those records are never settled.
 func (c *crew) keepOnly(keep func(recordID) bool) {
 	for _, w := range c.workers {
 		if w.state == handling && !keep(w.id) {
@@ -46,15 +45,14 @@ func (c *crew) keepOnly(keep func(recordID) bool) {
 	}
 }
 
-// mayBegin reports whether a record can be handled now. A lost record may be
-// among those that wait, or the next of its key, and must not run beside it. And
-// all that is in hand must fit in the next Join.
+// mayBegin reports whether a record can be handled now. None can while an abandoned handler runs, because a waiting
+// record may be that same record or the next of its key. The records in progress must also fit in the next Join.
 func (q *queueMember) mayBegin() bool {
 	return len(q.waiting) > 0 && q.crew.lost == 0 && q.crew.running+q.ledger.count < maxHeld
 }
 
-// dispatch starts one more worker if there is work for it. That one starts the
-// next in turn, so quick handlers are served by few goroutines and slow ones by all.
+// dispatch starts one more worker if there is work for it. That worker starts the next, so quick handlers are served by
+// few goroutines and slow ones by all.
 func (q *queueMember) dispatch() {
 	c := &q.crew
 	if c.starting || c.busy() == max(q.cfg.Concurrency, 1) || len(q.notices) == 0 && !q.mayBegin() {
@@ -108,7 +106,8 @@ func (q *queueMember) begin(w *worker) *Record {
 	w.state, w.id = handling, next.first
 	q.crew.running++
 	next.first.offset++
-	if next.records = next.records[1:]; len(next.records) == 0 {
+	next.records = next.records[1:]
+	if len(next.records) == 0 {
 		q.waiting[0] = run{}
 		q.waiting = q.waiting[1:]
 	}
@@ -122,9 +121,9 @@ type outcome struct {
 	release bool // the record uses no attempt
 }
 
-// handle calls the handler, and looks into its error, outside the lock.
+// handle calls the handler and classifies its error, outside the lock.
 func (q *queueMember) handle(w *worker, r *Record) outcome {
-	attempt := r.Attempt // The record is the handler's to change.
+	attempt := r.Attempt // Read first, because the handler may change the record.
 	err := q.call(w.ctx, r)
 	if err == nil {
 		return outcome{}
@@ -149,7 +148,7 @@ func (q *queueMember) call(ctx context.Context, r *Record) (err error) {
 // end settles w's record, if that is still the member's.
 func (q *queueMember) end(w *worker, o outcome) {
 	if o.stop != nil {
-		q.stopWith(o.stop.err) // First, so that the record is not handed straight back.
+		q.stopWith(o.stop.err) // First, so that the broker does not send the record straight back.
 	}
 	switch {
 	case w.state == abandoned:

@@ -29,8 +29,7 @@ type ReaderConfig struct {
 	Filters []Filter
 	// StopAtEnd ends the reader after the records that were stored when it opened.
 	StopAtEnd bool
-	// BufferBytes bounds the records fetched ahead of Next; one delivery may overdraw it. The
-	// default is 8 MiB.
+	// BufferBytes bounds the records fetched ahead of Next; one delivery may exceed it. The default is 8 MiB.
 	BufferBytes int
 	// OnGap is told, from Next or Buffered, of records that were removed before they were
 	// read. The default logs.
@@ -68,14 +67,14 @@ type Reader struct {
 
 	mu    sync.Mutex
 	queue []pending
-	end   error // what follows the queue, once nothing more will join it
+	end   error // the error to return once the queue is empty; set when nothing more will be queued
 
-	// The caller's own.
+	// Used only by the caller's goroutine.
 	current pending
 	records []Record // decoded from current
 	err     error    // final
 
-	// run's own.
+	// Used only by run.
 	topicIDs map[string]string
 	cursors  map[TopicPartition]*cursor
 	unread   int // how many cursors are short of their end
@@ -175,8 +174,8 @@ func (r *Reader) All(ctx context.Context) iter.Seq2[*Record, error] {
 	}
 }
 
-// Buffered reports whether Next has a record to return without waiting. When it
-// has none is the time to flush any output.
+// Buffered reports whether Next has a record to return without waiting. A good time to flush any output is when it
+// returns false.
 func (r *Reader) Buffered() bool {
 	for len(r.records) == 0 && r.err == nil {
 		if d := r.current; d.delivery != nil && d.more() {
@@ -193,7 +192,8 @@ func (r *Reader) Buffered() bool {
 	return len(r.records) > 0
 }
 
-// takeNext gives back the current delivery's room and moves to the next, if there is one.
+// takeNext returns the current delivery's bytes to the flow-control window, and moves to the next delivery if there is
+// one.
 func (r *Reader) takeNext() bool {
 	if d := r.current; d.delivery != nil && d.message != nil {
 		d.session.send(creditCommand(d.message))
@@ -219,7 +219,7 @@ func (r *Reader) takeNext() bool {
 	return r.current.delivery != nil
 }
 
-// Close ends the reader. Next then returns ErrClosed, after any records in hand.
+// Close ends the reader. Next then returns any records that are already decoded, and after them ErrClosed.
 func (r *Reader) Close() error {
 	r.cancel(ErrClosed.errorf("the reader is closed"))
 	<-r.stopped

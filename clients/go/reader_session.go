@@ -27,7 +27,7 @@ func (r *Reader) run(s *session) {
 		if r.ctx.Err() == nil && passing(err) {
 			logReconnect(r.client.log, "the reader is reconnecting", err)
 			pause.waitAfter(r.ctx, opened, err)
-			r.awaitEmptyQueue() // A new stream's window starts full.
+			r.awaitEmptyQueue() // A new stream gets a whole new window, so the old one's records must be gone first.
 			// Partitions that have no cursor were added since, so they start at their beginning.
 			if s, err = r.client.reopenSession(r.ctx, &pause, r.openMessage(Earliest())); err == nil {
 				continue
@@ -56,7 +56,7 @@ func (r *Reader) awaitEmptyQueue() {
 	}
 }
 
-// openMessage returns an Open that goes on from the cursors, and elsewhere from start.
+// openMessage returns an Open that resumes from the cursors, and begins at start in partitions that have none.
 func (r *Reader) openMessage(start Position) *arusv1.Open {
 	read, offsets := &arusv1.Read{}, map[string]map[int32]int64{}
 	for _, topic := range r.cfg.Topics {
@@ -167,9 +167,10 @@ func (r *Reader) enqueue(s *session, c *cursor, d *delivery) {
 	r.advance(s, c, d.to)
 }
 
-// advance notes that nothing before an offset is still to come in a partition.
+// advance records that a partition has been received up to an offset, and pauses it if that is its end.
 func (r *Reader) advance(s *session, c *cursor, to int64) {
-	if c.next = max(c.next, to); c.finished() {
+	c.next = max(c.next, to)
+	if c.finished() {
 		r.unread--
 		s.send(pauseCommand(c.TopicPartition))
 	}

@@ -11,8 +11,8 @@ import (
 // A Record is one message. Its size, which the topic's limit applies to, is the
 // sum of its key, value, route and header names and values.
 //
-// A delivered record is the receiver's to keep. It shares memory with those
-// that came with it, so copy what you keep for long.
+// The receiver may keep a delivered record. It shares memory with the records that came with it, so copy whatever you
+// keep for long.
 type Record struct {
 	// Topic is the topic's name. In a send, empty means the producer's Topic.
 	Topic string

@@ -10,8 +10,8 @@ import (
 	"github.com/arusmq/arus/internal/secret"
 )
 
-// parseServers returns the addresses as host:port, and whether the client is to use TLS.
-// That holds for all or none, so that no failover can put a token in the clear.
+// parseServers returns the addresses as host:port, and whether the client is to use TLS. Either all addresses use TLS
+// or none does, so that a failover cannot send a token in the clear.
 func (cfg *Config) parseServers() (addrs []string, secure bool, err error) {
 	servers, cleartext := cfg.Servers, ""
 	if len(servers) == 0 {

@@ -66,7 +66,7 @@ func (c *Client) reopenSession(ctx context.Context, pause *backoff, open *arusv1
 	return nil, context.Cause(ctx)
 }
 
-// greet sends open, and waits for the events that every session begins with.
+// start sends open, and waits for the events that every session begins with.
 func (s *session) greet(open *arusv1.Open) *Error {
 	var err error
 	if s.stream, err = s.broker().Consume(context.Background()); err != nil {

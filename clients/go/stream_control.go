@@ -7,9 +7,8 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// Pause stops calling the handler for a partition after the record in hand,
-// until Resume or until the partition moves. A handler may call it. In a queue
-// group it fails with ErrModeMismatch, as Resume and Seek do.
+// Pause stops calling the handler for a partition after the current record, until Resume or until the partition moves.
+// A handler may call it. In a queue group it fails with ErrModeMismatch, as Resume and Seek do.
 func (c *Consumer) Pause(topic string, partition int32) error {
 	tp := TopicPartition{topic, partition}
 	return c.setPaused(tp, true, pauseCommand(tp))
@@ -48,9 +47,8 @@ func (s *streamMember) held(tp TopicPartition) (*partition, error) {
 	return nil, ErrNotAssigned.errorf("this consumer does not hold partition %d of the topic %.249q", tp.Partition, tp.Topic)
 }
 
-// Seek moves the group's offset in a partition that this consumer holds, back or
-// forward. The record in hand is finished but not committed. It waits, until ctx
-// ends, while the consumer reconnects. A handler may call it.
+// Seek moves the group's offset in a partition that this consumer holds, back or forward. The current record is
+// finished but not committed. While the consumer is reconnecting, Seek waits until ctx ends. A handler may call it.
 func (c *Consumer) Seek(ctx context.Context, topic string, partition int32, to Position) error {
 	s, ok := c.member.(*streamMember)
 	if !ok {
@@ -111,7 +109,8 @@ func (s *streamMember) seekOnce(ctx context.Context, tp TopicPartition, to Posit
 	}
 }
 
-// lockConnected takes the consumer's lock once it has a stream, unless it fails.
+// lockConnected waits until the consumer has a stream, and returns with its lock held. On an error the lock is not
+// held.
 func (c *Consumer) lockConnected(ctx context.Context) error {
 	for {
 		c.mu.Lock()

@@ -10,30 +10,31 @@ import (
 // An epoch is one unbroken pass over a partition. The consumer's lock guards
 // it, except where a field says otherwise.
 //
-// What it owes the broker is state and not a queue of commands: one command is
-// away at a time, and its reply sends the next. That coalesces commits with no
-// timer, and a new stream has only to look at the state again.
+// What the epoch has yet to tell the broker is kept as state, and not as a queue of commands. One command is in flight
+// at a time, and its reply sends the next. That coalesces commits with no timer, and a new stream only has to look at
+// the state again.
 type epoch struct {
 	id        uint64
 	partition *partition
 	start     int64 // its first offset
-	failures  int   // of the record there
+	failures  int   // how often the record at start has failed
 
 	queue    []*delivery // the worker has the first, until it is done with it
 	received int64       // the offset after the last of them
 	stall    error       // not reported yet
 	stopped  bool        // it handles no more records
-	damaged  bool        // it met a batch that it cannot read, and waits for a successor
+	damaged  bool        // it met a batch that it cannot read, and waits for the next epoch
 	revoking bool
 	ended    bool // the broker is done with it
 
 	processed atomic.Int64 // the offset after the last record handled
-	reporting atomic.Bool  // a command is away, or there is no stream to send one on
+	reporting atomic.Bool  // a command is in flight, or there is no stream to send one on
 	committed int64
 	fail      *arusv1.Fail // to be sent
 	release   bool         // to be sent
 
-	// The worker's own: the records decoded and not handled yet, and the first's offset in commands.
+	// Used only by the worker: the records that are decoded and not handled yet, and the offset that commands use for
+	// the first of them.
 	records []Record
 	offset  int64
 }
@@ -43,12 +44,12 @@ func (e *epoch) enqueue(d *delivery) {
 	e.partition.wake.raise()
 }
 
-// pass moves e over records that the group's filters do not choose, in turn with its deliveries.
+// skipTo moves e past records that the group's filters did not match, in order with its deliveries.
 func (e *epoch) pass(to int64) {
 	if e.stopped || to <= e.received {
 		return
 	}
-	// Behind a slow handler, passes merge, so that they take no more room than deliveries.
+	// Consecutive skips are merged, so that behind a slow handler there are no more of them than deliveries.
 	if last := len(e.queue) - 1; last > 0 && e.queue[last].passesOnly() {
 		e.queue[last].to, e.received = to, to
 		return
@@ -56,8 +57,8 @@ func (e *epoch) pass(to int64) {
 	e.enqueue(&delivery{from: e.received, to: to})
 }
 
-// trim keeps the deliveries that start within limit bytes and the one in hand,
-// and returns their size. The others will be fetched again.
+// trim keeps the delivery that the worker has and those that start within limit bytes, and returns their size. The
+// others will be fetched again.
 func (e *epoch) trim(limit int64) (kept int64) {
 	for i, d := range e.queue {
 		if i > 0 && kept >= limit {
@@ -71,12 +72,12 @@ func (e *epoch) trim(limit int64) (kept int64) {
 
 func (e *epoch) resumable() bool { return !e.damaged && !e.ended }
 
-// continuesAt reports whether a new stream's assignment takes e up where it stopped.
+// continuesAt reports whether a new stream's assignment resumes e where it stopped.
 func (e *epoch) continuesAt(a *arusv1.Assignment) bool {
 	return e.resumable() && e.partition.TopicPartition == partitionOf(a) && (e.stopped || e.received == a.GetOffset())
 }
 
-// owes reports whether the broker has yet to confirm something.
+// hasUnconfirmed reports whether e has a commit, failure or release that the broker has not confirmed.
 func (e *epoch) owes() bool {
 	return !e.ended && (e.fail != nil || e.release || e.processed.Load() > e.committed)
 }
@@ -99,7 +100,7 @@ func (s *streamMember) begin(a *arusv1.Assignment) {
 	p.interrupt()
 }
 
-// stop makes e handle no more records, and gives back the room of those that it has.
+// stop makes e handle no more records, and returns its queued deliveries' bytes to the flow-control window.
 func (s *streamMember) stop(e *epoch) {
 	for _, d := range e.queue {
 		s.credit(d)
@@ -108,8 +109,8 @@ func (s *streamMember) stop(e *epoch) {
 	e.partition.interrupt()
 }
 
-// retire notes that a reply has shown e to be over. Its partition is still
-// held, until an event names a successor or says that there is none.
+// retire records that a reply has shown e to be over. Its partition is still held, until an event begins the next epoch
+// or says that there is none.
 func (s *streamMember) retire(e *epoch) {
 	s.stop(e)
 	e.ended = true
@@ -144,7 +145,7 @@ func (s *streamMember) unassigned(m *arusv1.Unassigned) {
 	}
 }
 
-// stalled tells the user of a partition that cannot be read, unless that will pass by itself.
+// stalled reports a partition that cannot be read to the user. A transient cause is only logged.
 func (s *streamMember) stalled(m *arusv1.Stalled) {
 	switch e, why := s.epochs[m.GetEpoch()], fromProto(m.GetError()); {
 	case e == nil || why == nil:
@@ -156,7 +157,7 @@ func (s *streamMember) stalled(m *arusv1.Stalled) {
 	}
 }
 
-// unassign gives a partition up. If its worker has not said goodbye, it is lost.
+// unassign gives a partition up. If its worker has not called OnRevoked yet, the partition counts as lost.
 func (s *streamMember) unassign(p *partition) {
 	if p.epoch != nil {
 		s.end(p.epoch)
@@ -175,8 +176,8 @@ func (s *streamMember) loseAll() {
 	}
 }
 
-// markProcessed records that e's records before offset are handled. It takes
-// the lock only if no command is away, whose reply would notice.
+// markProcessed records that e's records before offset are handled. If a command is in flight it does not take the
+// lock, because the reply will report the new offset.
 func (s *streamMember) markProcessed(e *epoch, offset int64) {
 	e.processed.Store(offset)
 	if !e.reporting.Load() {
@@ -186,7 +187,7 @@ func (s *streamMember) markProcessed(e *epoch, offset int64) {
 	}
 }
 
-// report sends the next thing that e owes the broker, unless one is away.
+// report sends e's next failure, commit or release, unless a command is in flight.
 func (s *streamMember) report(e *epoch) {
 	if e.reporting.Load() || !e.owes() {
 		return

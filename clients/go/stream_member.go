@@ -19,8 +19,8 @@ func newStreamMember(c *Consumer) *streamMember {
 	return s
 }
 
-// attach lets the epochs that came back go on, with what the last stream left
-// unconfirmed sent again, and ends the others.
+// attach resumes the epochs that the new stream still has, and resends what the last stream left unconfirmed. It ends
+// the other epochs.
 func (s *streamMember) attach(m *membership) {
 	held := map[TopicPartition]bool{}
 	for _, a := range m.assigned {
@@ -44,7 +44,7 @@ func (s *streamMember) attach(m *membership) {
 
 func (s *streamMember) detach(_ *membership, next *arusv1.Join) {
 	s.interrupt()
-	// A new stream's windows start full, so what is carried over needs a bound of its own.
+	// A new stream gets whole new windows, so the deliveries that carry over need a bound of their own.
 	budget := int64(s.cfg.BufferBytes)
 	for _, e := range s.epochs {
 		if e.resumable() {
@@ -97,7 +97,7 @@ func (s *streamMember) idle() bool {
 	return true
 }
 
-// finished reports whether every partition has said its goodbye, and the broker has confirmed all.
+// finished reports whether OnRevoked has returned for every partition, and the broker has confirmed everything.
 func (s *streamMember) finished() bool {
 	for _, p := range s.partitions {
 		if p.busy || p.tenure != nil || p.epoch != nil && p.epoch.owes() {

@@ -11,7 +11,7 @@ import (
 type partition struct {
 	TopicPartition
 	epoch  *epoch  // nil once it is given up
-	tenure *tenure // from OnAssigned to OnRevoked
+	tenure *tenure // nil unless OnAssigned was called and OnRevoked was not
 	paused bool
 	busy   bool // the worker is running the user's code
 
@@ -19,7 +19,7 @@ type partition struct {
 	interrupted atomic.Bool // the worker must look at the state before its next record
 }
 
-// A tenure is a stretch of holding a partition, as the user sees it.
+// An ownership is one period of holding a partition as the user sees it, from OnAssigned to OnRevoked.
 type tenure struct {
 	ctx    context.Context // the handler's
 	cancel context.CancelFunc
@@ -143,7 +143,8 @@ func (s *streamMember) handleRecords(ctx context.Context, e *epoch) (err error) 
 	defer s.recoverHandler(&err)
 	for len(e.records) > 0 && !e.partition.interrupted.Load() {
 		r := &e.records[0]
-		if r.Attempt = 1; e.offset == e.start {
+		r.Attempt = 1
+		if e.offset == e.start {
 			r.Attempt += e.failures
 		}
 		handled := true

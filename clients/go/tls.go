@@ -32,8 +32,8 @@ func (c *Client) tlsSettings(cfg Config) *tls.Config {
 	return settings
 }
 
-// chooseCertificate returns the first that the broker will take, or why it will take
-// none. Left to itself, crypto/tls would go on with none, and hide the cause.
+// chooseCertificate returns the first certificate that the broker will accept, or why it will accept none. By default
+// crypto/tls would go on without a certificate, which hides the cause.
 func (c *Client) chooseCertificate(request *tls.CertificateRequestInfo, own []tls.Certificate) (*tls.Certificate, error) {
 	var refusal *Error
 	for _, candidate := range own {
@@ -46,7 +46,7 @@ func (c *Client) chooseCertificate(request *tls.CertificateRequestInfo, own []tl
 			return &candidate, nil
 		}
 	}
-	if refusal == nil || c.credentials.source != nil { // A token counts before a certificate.
+	if refusal == nil || c.credentials.source != nil { // A token takes precedence, so no certificate is needed.
 		return &tls.Certificate{}, nil
 	}
 	return nil, refusal
@@ -78,7 +78,7 @@ type handshakeError struct{ error }
 func (e handshakeError) Unwrap() error { return e.error }
 
 func (s *server) explainHandshake(err error) *Error {
-	if own, ok := errors.AsType[*Error](err); ok && s.expected == nil { // An advertised address may lead to a stranger.
+	if own, ok := errors.AsType[*Error](err); ok && s.expected == nil { // An advertised address may lead to some other server.
 		if own.Reason == ErrTokenExpired {
 			s.client.credentials.noteFailure()
 		}
@@ -94,9 +94,9 @@ func (s *server) explainHandshake(err error) *Error {
 	return ErrUnavailable.errorf("%s", why).causedBy(handshakeError{err})
 }
 
-// diagnose returns why an address hung up on a request, if TLS is the cause. A port
-// that wants TLS says nothing to cleartext, and the alert that refuses a client's
-// certificate is often lost to a failed write. So it connects again, and only listens.
+// diagnose returns why an address hung up on a request, if TLS is the cause. The request's own error does not show
+// that: a TLS port says nothing to cleartext, and the alert that refuses a client's certificate is often hidden by a
+// failed write. So diagnose connects again, and only reads.
 func (s *server) diagnose(ctx context.Context) *Error {
 	c := s.client
 	conn, err := c.connect(ctx, s.addr)

@@ -32,8 +32,8 @@ func newTracer(provider trace.TracerProvider) trace.Tracer {
 	return provider.Tracer("github.com/arusmq/arus/clients/go", trace.WithSchemaURL(semconv.SchemaURL))
 }
 
-// sendTraced sends a copy of r that carries a new span, which lasts until its fate is known.
-// r itself must not escape, or every Send would allocate it, traced or not.
+// sendTraced sends a copy of r that carries a new span, which ends when the record is stored or has failed. r itself
+// must not escape, or every Send would allocate it, traced or not.
 func (p *Producer) sendTraced(ctx context.Context, partition int32, r *Record, done Callback) error {
 	topic, traced := cmp.Or(r.Topic, p.cfg.Topic), *r
 	ctx, span := p.client.tracer.Start(ctx, "send "+topic, trace.WithSpanKind(trace.SpanKindProducer), linkTo(spanContextOf(&traced)),
@@ -51,7 +51,8 @@ func (p *Producer) sendTraced(ctx context.Context, partition int32, r *Record, d
 		if err == nil {
 			span.SetAttributes(partitionAttribute(receipt.Partition), offsetAttribute.Int64(receipt.Offset))
 		}
-		if endSpan(span, err); done != nil {
+		endSpan(span, err)
+		if done != nil {
 			done(receipt, err)
 		}
 	}})
@@ -73,7 +74,8 @@ func traceHandler(tracer trace.Tracer, group string, handler Handler) Handler {
 		failure := errPanicked
 		defer func() { endSpan(span, failure) }()
 		err := handler(ctx, r)
-		if failure = err; err != nil && verdictOf(err).stop {
+		failure = err
+		if err != nil && verdictOf(err).stop {
 			failure = verdictOf(err).err
 		}
 		return err

@@ -39,7 +39,7 @@ func (c *Client) newTransport() *http.Transport {
 		HTTP2: &http.HTTP2Config{
 			MaxReadFrameSize:              1 << 20,
 			MaxReceiveBufferPerStream:     8 << 20,
-			MaxReceiveBufferPerConnection: 1 << 30, // Only streams' windows should ever bind.
+			MaxReceiveBufferPerConnection: 1 << 30, // So large that only the streams' windows limit anything.
 			SendPingTimeout:               silenceLimit / 2,
 			PingTimeout:                   silenceLimit / 2,
 		},
@@ -101,8 +101,8 @@ func (c caller) Do(req *http.Request) (*http.Response, error) {
 	return c.credentials.send(c.via, req, token)
 }
 
-// A tokenError means that the request never left, for want of a token. It wraps
-// nothing, so that no layer takes the source's error for one of the call.
+// A tokenError means that the request was never sent, because there was no token. It does not unwrap, so that no layer
+// mistakes the token source's error for an error of the call.
 type tokenError struct{ failure *Error }
 
 func (e tokenError) Error() string { return e.failure.Message }
@@ -144,7 +144,8 @@ func (s *server) explainUnsent(err error) *Error {
 	return nil
 }
 
-// judge prepares for the next attempt after a failure, and makes it final if there should be none.
+// classify prepares for the next attempt after an authentication failure, and makes the failure permanent if there
+// should be no further attempt.
 func (c *Client) judge(failure *Error) *Error {
 	if failure.Reason == ErrTokenExpired && c.credentials.source == nil {
 		c.transport.CloseIdleConnections() // A connection keeps the certificate that it began with.
@@ -152,9 +153,9 @@ func (c *Client) judge(failure *Error) *Error {
 	return c.credentials.judge(failure)
 }
 
-// A link is a connection that carries one stream. So a stream that is stalled
-// holds up no other, and closing the link ends its stream at once, in both
-// directions, without the half-close that would mean leaving a group.
+// A link is a connection that carries only one stream. That way a stalled stream holds up no other. Closing the link
+// also ends its stream at once in both directions, without the half-close that the broker would take for leaving the
+// group.
 type link struct {
 	server *server
 	conn   *http.ClientConn
@@ -163,7 +164,7 @@ type link struct {
 	cancel context.CancelFunc
 
 	watchdog *time.Timer // runs while the stream waits for the broker
-	beating  atomic.Bool // the broker owes heartbeats by now
+	beating  atomic.Bool // the broker should be sending heartbeats by now
 	silent   atomic.Bool // the watchdog closed the link
 }
 
@@ -191,7 +192,7 @@ func (s *server) dial(ctx context.Context) (*link, *Error) {
 	return l, nil
 }
 
-// expectHeartbeats says that the broker has no more reason to keep the stream waiting.
+// expectHeartbeats records that the stream is set up, so that the broker should send heartbeats from now on.
 func (l *link) expectHeartbeats() { l.beating.Store(true) }
 
 func (l *link) silenceLimit() time.Duration {
@@ -231,8 +232,8 @@ func (l *link) close() {
 	_ = l.conn.Close()
 }
 
-// explain converts the error that ended the link's stream, and avoids a broker
-// that is gone, going or full. One that gave another reason is the best to try again.
+// explain converts the error that ended the link's stream. If the broker did not answer, is draining or is overloaded,
+// its address becomes the last to be tried. After any other error the same broker is tried first.
 func (l *link) explain(err error) *Error {
 	if l.silent.Load() {
 		err = fmt.Errorf("it was silent for %v", l.silenceLimit())

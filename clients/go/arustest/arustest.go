@@ -1,4 +1,5 @@
-// Package arustest runs a real Arus broker, or a cluster of them, inside a test.
+// Package arustest runs a real Arus broker, or a cluster of them, inside a test. It links package server, which the
+// client itself does not.
 package arustest
 
 import (
