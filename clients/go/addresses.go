@@ -14,7 +14,7 @@ import (
 
 const (
 	// brokerRefreshInterval is how old the list of brokers may get while the client is in use.
-	surveyInterval = 5 * time.Second
+	brokerRefreshInterval = 5 * time.Second
 	// maxProbeBackoff spaces out the probes of an address that may never be reachable.
 	maxProbeBackoff = 30 * time.Second
 )
@@ -81,43 +81,43 @@ func (s *server) avoid() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if i := b.find(s.addr); i >= 0 {
-		b.setTurns(slices.Concat(b.turns[:i], b.turns[i+1:], b.turns[i:i+1]))
+		b.setOrder(slices.Concat(b.order[:i], b.order[i+1:], b.order[i:i+1]))
 	}
 }
 
 // An addressBook has the configured addresses, and those that the brokers advertise. An advertised address is not used
 // until a background probe has found its broker there. So an address that the client cannot reach delays nothing.
 type addressBook struct {
-	ignoreAdverts bool
-	loopbackOnly  bool        // any other address would get the token in the clear
-	hasChoice     atomic.Bool // there is more than one address to try
+	ignoreAdverts  bool
+	loopbackOnly   bool        // any other address would get the token in the clear
+	hasAlternative atomic.Bool // there is more than one address to try
 
-	mu       sync.Mutex
-	turns    []*server // in the order to try them; replaced, and never changed in place
-	adverts  map[uint64]*advert
-	surveyed time.Time
+	mu        sync.Mutex
+	order     []*server // in the order to try them; replaced, and never changed in place
+	adverts   map[uint64]*advert
+	refreshed time.Time
 }
 
 // An advert is the address that a broker advertises.
 type advert struct {
 	*server
-	proven   bool
-	withdraw context.CancelFunc // ends the probing
+	verified  bool
+	stopProbe context.CancelFunc // ends the probing
 }
 
-func (b *addressBook) inTurn() []*server {
+func (b *addressBook) inOrder() []*server {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.turns
+	return b.order
 }
 
-func (b *addressBook) setTurns(turns []*server) {
-	b.turns = turns
-	b.hasChoice.Store(len(turns) > 1)
+func (b *addressBook) setOrder(order []*server) {
+	b.order = order
+	b.hasAlternative.Store(len(order) > 1)
 }
 
 func (b *addressBook) find(addr string) int {
-	return slices.IndexFunc(b.turns, func(s *server) bool { return s.addr == addr })
+	return slices.IndexFunc(b.order, func(s *server) bool { return s.addr == addr })
 }
 
 // mayUse reports whether an advertised address may be probed. Even a probe carries the token.
@@ -132,7 +132,7 @@ func (b *addressBook) mayUse(addr string) bool {
 func (b *addressBook) of(node uint64) *server {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if a := b.adverts[node]; a != nil && a.proven {
+	if a := b.adverts[node]; a != nil && a.verified {
 		return a.server
 	}
 	return nil
@@ -140,7 +140,7 @@ func (b *addressBook) of(node uint64) *server {
 
 // updateAddresses updates the address book from a broker's list of brokers. It adds no address for that broker itself,
 // since the client can already reach it.
-func (c *Client) learn(res *arusv1.MetadataResponse) {
+func (c *Client) updateAddresses(res *arusv1.MetadataResponse) {
 	b, from := &c.addresses, identityOf(res)
 	if b.ignoreAdverts {
 		return
@@ -153,23 +153,23 @@ func (c *Client) learn(res *arusv1.MetadataResponse) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.surveyed = time.Now()
+	b.refreshed = time.Now()
 	if from.cluster == "" {
 		return // The broker has not joined its cluster yet.
 	}
 	for node, a := range b.adverts {
 		if listed[*a.expected] != a.addr {
-			a.withdraw()
+			a.stopProbe()
 			delete(b.adverts, node)
-			b.setTurns(slices.DeleteFunc(slices.Clone(b.turns), func(s *server) bool { return s == a.server }))
+			b.setOrder(slices.DeleteFunc(slices.Clone(b.order), func(s *server) bool { return s == a.server }))
 		}
 	}
 	for id, addr := range listed {
 		if id == from || b.adverts[id.node] != nil {
 			continue
 		}
-		ctx, withdraw := context.WithCancel(c.ctx)
-		a := &advert{server: newServer(c, addr, &id), withdraw: withdraw}
+		ctx, stopProbe := context.WithCancel(c.ctx)
+		a := &advert{server: newServer(c, addr, &id), stopProbe: stopProbe}
 		b.adverts[id.node] = a
 		go c.probe(ctx, a)
 	}
@@ -191,43 +191,43 @@ func (c *Client) probe(ctx context.Context, a *advert) {
 	b := &c.addresses
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	a.proven = true
+	a.verified = true
 	if ctx.Err() == nil && b.find(a.addr) < 0 {
-		b.setTurns(append(slices.Clip(b.turns), a.server))
+		b.setOrder(append(slices.Clip(b.order), a.server))
 	}
 }
 
 // askForBrokers learns the list of brokers from the one at the end of via.
 func (c *Client) askForBrokers(ctx context.Context, via arusv1connect.BrokerServiceClient) (node uint64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, surveyInterval)
+	ctx, cancel := context.WithTimeout(ctx, brokerRefreshInterval)
 	defer cancel()
 	res, err := via.Metadata(ctx, &arusv1.MetadataRequest{})
 	if err == nil {
-		c.learn(res)
+		c.updateAddresses(res)
 	}
 	return res.GetNodeId(), err
 }
 
 // refreshBrokersIfDue refreshes the list of brokers in the background. It is for a client that has no stream.
-func (s *server) surveyIfDue() {
+func (s *server) refreshBrokersIfDue() {
 	b := &s.client.addresses
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.ignoreAdverts && time.Since(b.surveyed) > surveyInterval {
-		b.surveyed = time.Now()
+	if !b.ignoreAdverts && time.Since(b.refreshed) > brokerRefreshInterval {
+		b.refreshed = time.Now()
 		go func() { _, _ = s.client.askForBrokers(s.client.ctx, s.BrokerServiceClient) }() // A later call asks again.
 	}
 }
 
 // keepBrokersFresh refreshes the list of brokers until the link closes, and calls reached with the node id that
 // answered. It asks over the link's own connection, so that this is the stream's broker even behind a load balancer.
-func (l *link) survey(reached func(node uint64)) {
+func (l *link) keepBrokersFresh(reached func(node uint64)) {
 	c := l.server.client
 	if c.addresses.ignoreAdverts {
 		return
 	}
-	for pause := (backoff{limit: surveyInterval}); ; {
-		wait := surveyInterval
+	for pause := (backoff{limit: brokerRefreshInterval}); ; {
+		wait := brokerRefreshInterval
 		if node, err := c.askForBrokers(l.ctx, l.unary()); err == nil {
 			reached(node)
 		} else {

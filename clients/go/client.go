@@ -23,7 +23,7 @@ const DefaultServer = "127.0.0.1:7450"
 
 // defaultCallWait is how long a constructor or an admin call waits for brokers that have answered before, so that it
 // survives their restart.
-const patience = 10 * time.Second
+const defaultCallWait = 10 * time.Second
 
 // Config sets up a Client. The zero value is ready for a broker on this machine.
 type Config struct {
@@ -91,7 +91,7 @@ func NewClient(cfg Config) (*Client, error) {
 	}
 	c.addresses.ignoreAdverts, c.addresses.adverts = cfg.ServersOnly, map[uint64]*advert{}
 	c.addresses.loopbackOnly = loopbackOnly
-	c.addresses.setTurns(servers)
+	c.addresses.setOrder(servers)
 	return c, nil
 }
 
@@ -108,7 +108,7 @@ func (c *Client) try(ctx context.Context, wait time.Duration, attempt func(*serv
 	var pause backoff
 	for start := time.Now(); ; {
 		var failures []*Error
-		for _, s := range c.addresses.inTurn() {
+		for _, s := range c.addresses.inOrder() {
 			if err := cmp.Or(ctx.Err(), context.Cause(c.ctx)); err != nil {
 				return err
 			}
@@ -128,7 +128,7 @@ func (c *Client) try(ctx context.Context, wait time.Duration, attempt func(*serv
 			failures = append(failures, err)
 		}
 		if !c.reached.Load() || time.Since(start) >= wait || !pause.wait(ctx) {
-			return cmp.Or[error](context.Cause(c.ctx), sumUp(failures, ctx.Err()))
+			return cmp.Or[error](context.Cause(c.ctx), joinFailures(failures, ctx.Err()))
 		}
 	}
 }
@@ -145,7 +145,7 @@ func (s *server) attempt(ctx context.Context, run func(*server) *Error) *Error {
 }
 
 // joinFailures makes one error from a round's failures, and from the context's error if that has ended.
-func sumUp(failures []*Error, ended error) *Error {
+func joinFailures(failures []*Error, ended error) *Error {
 	sum, causes := ErrUnavailable.errorf(""), []error{ended}
 	var messages []string
 	for _, failure := range failures {
@@ -168,8 +168,8 @@ type callKind struct {
 }
 
 var (
-	query    = callKind{wait: patience}
-	mutation = callKind{wait: patience, mutates: true}
+	query    = callKind{wait: defaultCallWait}
+	mutation = callKind{wait: defaultCallWait, mutates: true}
 )
 
 // call makes a unary call through whichever server can serve it.
@@ -185,13 +185,13 @@ func call[Req proto.Message, Res any](ctx context.Context, c *Client, kind callK
 		}
 		var rpcErr error
 		if res, rpcErr = method(s, ctx, req); rpcErr == nil {
-			s.surveyIfDue()
+			s.refreshBrokersIfDue()
 			return nil
 		}
 		failure, answered := s.explain(rpcErr)
 		switch {
 		case !kind.mutates:
-			return failure.harmless()
+			return failure.asRepeatable()
 		case answered || failure.unsent:
 			return failure
 		case ctx.Err() != nil:
@@ -208,7 +208,7 @@ func (c *Client) metadata(ctx context.Context, kind callKind, topic string, forP
 		func(s *server, ctx context.Context, req *arusv1.MetadataRequest) (*arusv1.MetadataResponse, error) {
 			res, err := s.Metadata(ctx, req)
 			if err == nil {
-				c.learn(res)
+				c.updateAddresses(res)
 			}
 			return res, err
 		})

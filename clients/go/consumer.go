@@ -34,7 +34,7 @@ type Consumer struct {
 	done           chan struct{}
 
 	mu         sync.Mutex
-	conn       *membership   // nil while reconnecting
+	conn       *memberConn   // nil while reconnecting
 	connected  chan struct{} // closed when conn is set
 	detached   time.Time     // when conn was last cleared
 	closing    bool
@@ -48,11 +48,11 @@ type Consumer struct {
 // reports their results. The Consumer manages the streams, and calls these methods with its lock held.
 type member interface {
 	// attach starts to use a new stream, whose first events say what the member still holds.
-	attach(m *membership)
+	attach(m *memberConn)
 	// apply acts on one of the stream's events.
-	apply(m *membership, event *arusv1.Event)
+	apply(m *memberConn, event *arusv1.Event)
 	// detach stops using a stream that has ended, and records what the member holds in the next stream's Join.
-	detach(m *membership, next *arusv1.Join)
+	detach(m *memberConn, next *arusv1.Join)
 	// interrupt says that the consumer is closing or its broker draining.
 	interrupt()
 	// loseAll gives up all that it holds, and cancels the handlers that run.
@@ -89,7 +89,7 @@ func (c *Client) NewConsumer(ctx context.Context, cfg ConsumerConfig, handler Ha
 		done:      make(chan struct{}),
 		connected: make(chan struct{}),
 	}
-	s, err := c.openSession(ctx, patience, cfg.openMessage())
+	s, err := c.openSession(ctx, defaultCallWait, cfg.openMessage())
 	if err != nil {
 		return nil, err
 	}
@@ -171,7 +171,7 @@ func (c *Consumer) beginClosing() {
 func (c *Consumer) stopFor(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stopWith(verdictOf(err).err)
+	c.stopWith(asHandlerError(err).err)
 }
 
 // stopWith begins to close the consumer, whose Err will be cause.

@@ -23,7 +23,7 @@ const (
 var errLeft = errors.New("the consumer has left its group")
 
 // A memberConn is a consumer's connection to its group: its state on one stream. The consumer's lock guards it.
-type membership struct {
+type memberConn struct {
 	*session
 	outbox   []*arusv1.Command
 	posted   signal
@@ -31,15 +31,15 @@ type membership struct {
 	takenID  uint64                          // commands up to this id have left the outbox
 	awaiting map[uint64]func(refusal *Error) // by command id; they run under the lock
 
-	heard    time.Time     // when the last event came
-	draining bool          // the broker is shutting down
-	leaving  bool          // Leave is posted
-	dropped  *Error        // why this side ended the stream
-	ended    chan struct{} // closed with the stream
+	lastEvent time.Time     // when the last event came
+	draining  bool          // the broker is shutting down
+	leaving   bool          // Leave is posted
+	dropped   *Error        // why this side ended the stream
+	ended     chan struct{} // closed with the stream
 }
 
 // post queues a command. If onReply is not nil, the broker is asked to confirm it.
-func (m *membership) post(command *arusv1.Command, onReply func(refusal *Error)) {
+func (m *memberConn) post(command *arusv1.Command, onReply func(refusal *Error)) {
 	if onReply != nil {
 		m.lastID++
 		command.Id, m.awaiting[m.lastID] = m.lastID, onReply
@@ -49,10 +49,10 @@ func (m *membership) post(command *arusv1.Command, onReply func(refusal *Error))
 }
 
 // unsent reports whether a command that was posted with an onReply is still in the outbox, and so may still be changed.
-func (m *membership) unsent(command *arusv1.Command) bool { return command.GetId() > m.takenID }
+func (m *memberConn) unsent(command *arusv1.Command) bool { return command.GetId() > m.takenID }
 
 // drop ends the stream without leaving the group.
-func (m *membership) drop(why *Error) {
+func (m *memberConn) drop(why *Error) {
 	if m.dropped == nil {
 		m.dropped = why
 		go m.close() // It may wait for the network, and the lock is held.
@@ -61,7 +61,7 @@ func (m *membership) drop(why *Error) {
 
 // retryOnNextStream reports whether a refused command should be sent again on the next stream. If so, it makes sure
 // that this stream ends.
-func (m *membership) passes(refusal *Error) bool {
+func (m *memberConn) retryOnNextStream(refusal *Error) bool {
 	switch {
 	case refusal.Reason == errSessionNotFound:
 		return true // The stream is about to end anyway, and its error says whether the member may rejoin.
@@ -73,18 +73,18 @@ func (m *membership) passes(refusal *Error) bool {
 }
 
 // lostOwnership reports whether a refusal says that the member no longer holds the epoch or the records.
-func disowns(refusal *Error) bool {
+func lostOwnership(refusal *Error) bool {
 	return refusal.Reason == errStaleEpoch || refusal.Reason == ErrNotAssigned
 }
 
 // run serves one stream after another until the consumer ends.
-func (c *Consumer) run(m *membership) {
+func (c *Consumer) run(m *memberConn) {
 	var pause backoff
 	for {
 		opened := time.Now()
 		var err error = c.serve(m)
 		open := c.detach(m, err)
-		if c.ctx.Err() == nil && passing(err) {
+		if c.ctx.Err() == nil && isTransient(err) {
 			logReconnect(c.log, "the consumer is reconnecting", err)
 			pause.waitAfter(c.ctx, opened, err)
 			open.GetJoin().CommitsEach = c.awaitIdle(err)
@@ -137,10 +137,10 @@ func (c *Consumer) shutDown() {
 }
 
 // attach makes s the consumer's stream.
-func (c *Consumer) attach(s *session) *membership {
+func (c *Consumer) attach(s *session) *memberConn {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	m := &membership{session: s, heard: time.Now(), posted: newSignal(), awaiting: map[uint64]func(*Error){}, ended: make(chan struct{})}
+	m := &memberConn{session: s, lastEvent: time.Now(), posted: newSignal(), awaiting: map[uint64]func(*Error){}, ended: make(chan struct{})}
 	c.conn = m
 	close(c.connected)
 	if c.giveUp != nil {
@@ -154,7 +154,7 @@ func (c *Consumer) attach(s *session) *membership {
 
 // detach pauses the handlers, because their work may be given to other members while there is no stream. It returns the
 // Open message for the next stream.
-func (c *Consumer) detach(m *membership, why error) *arusv1.Open {
+func (c *Consumer) detach(m *memberConn, why error) *arusv1.Open {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.conn, c.connected, c.detached = nil, make(chan struct{}), time.Now()
@@ -170,7 +170,7 @@ func (c *Consumer) detach(m *membership, why error) *arusv1.Open {
 }
 
 // serve applies the stream's events until it ends, and returns why it did.
-func (c *Consumer) serve(m *membership) *Error {
+func (c *Consumer) serve(m *memberConn) *Error {
 	var writer sync.WaitGroup
 	defer writer.Wait()
 	ctx, cancel := context.WithCancel(c.ctx)
@@ -181,7 +181,7 @@ func (c *Consumer) serve(m *membership) *Error {
 		event, failure := m.receive()
 		c.mu.Lock()
 		if failure == nil {
-			m.heard = time.Now()
+			m.lastEvent = time.Now()
 			c.apply(m, event)
 			c.advance()
 			c.mu.Unlock()
@@ -196,7 +196,7 @@ func (c *Consumer) serve(m *membership) *Error {
 }
 
 // write sends what is posted, and heartbeats. It never waits for a handler.
-func (c *Consumer) write(ctx context.Context, m *membership) {
+func (c *Consumer) write(ctx context.Context, m *memberConn) {
 	heartbeat := time.NewTicker(min(max(c.cfg.SessionTimeout/4, time.Millisecond), maxHeartbeatInterval))
 	defer heartbeat.Stop()
 	for {
@@ -215,7 +215,7 @@ func (c *Consumer) write(ctx context.Context, m *membership) {
 	}
 }
 
-func (c *Consumer) apply(m *membership, event *arusv1.Event) {
+func (c *Consumer) apply(m *memberConn, event *arusv1.Event) {
 	switch kind := event.GetKind().(type) {
 	case *arusv1.Event_Reply:
 		id, refusal := kind.Reply.GetId(), fromProto(kind.Reply.GetError())
@@ -236,11 +236,11 @@ func (c *Consumer) apply(m *membership, event *arusv1.Event) {
 
 // drain handles a drain notice. It moves to another broker at once if it knows one, and otherwise lets the running
 // handlers finish first.
-func (c *Consumer) drain(m *membership) {
+func (c *Consumer) drain(m *memberConn) {
 	m.draining = true
 	c.member.interrupt()
 	switch {
-	case c.client.addresses.hasChoice.Load():
+	case c.client.addresses.hasAlternative.Load():
 		m.drop(m.shuttingDown())
 	case c.cfg.Mode == Stream: // A queue's handlers get as long as the broker allows, since a long outage cancels them.
 		time.AfterFunc(drainWait, func() {
@@ -278,7 +278,7 @@ func (c *Consumer) leave() {
 	case m != nil && !m.leaving:
 		m.leaving = true
 		m.post(&arusv1.Command{Kind: &arusv1.Command_Leave{Leave: &arusv1.Leave{}}}, func(refusal *Error) {
-			if refusal == nil || !m.passes(refusal) {
+			if refusal == nil || !m.retryOnNextStream(refusal) {
 				c.abort(errLeft)
 			}
 		})

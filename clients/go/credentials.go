@@ -125,7 +125,7 @@ func (c *credentials) noteFailure() {
 
 // classify makes an authentication failure permanent if no new credentials are coming. That is so if the token is
 // fixed, or if failures have gone on for renewalGrace.
-func (c *credentials) judge(failure *Error) *Error {
+func (c *credentials) classify(failure *Error) *Error {
 	if !failure.wantsCredentials() || !failure.Retryable {
 		return failure
 	}

@@ -63,10 +63,10 @@ func decodeRecords(records []Record, plain []byte) (rest []byte, err error) {
 }
 
 // decodeHeader decodes the header at an index in its record. last holds the previous record's headers.
-func decodeHeader(fields []byte, last []Header, place int) (h Header) {
+func decodeHeader(fields []byte, last []Header, index int) (h Header) {
 	likely := ""
-	if place < len(last) {
-		likely = last[place].Name
+	if index < len(last) {
+		likely = last[index].Name
 	}
 	for len(fields) > 0 {
 		number, value, rest := nextField(fields)

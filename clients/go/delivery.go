@@ -49,7 +49,7 @@ func gapOf(m *arusv1.Gap) Gap {
 	return Gap{Topic: m.GetTopic(), Partition: m.GetPartition(), StartOffset: m.GetStartOffset(), EndOffset: m.GetEndOffset()}
 }
 
-func (d *delivery) passesOnly() bool { return d.message == nil && d.gap == nil }
+func (d *delivery) isSkip() bool { return d.message == nil && d.gap == nil }
 
 // more reports whether decodeNext has anything left.
 func (d *delivery) more() bool { return d.header.Count > 0 || len(d.frames) > 0 }

@@ -124,11 +124,11 @@ func TestAUselessAddressCostsNothingAndIsTriedAgain(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
 	front, partition := r.fronts[2], r.ledBy(t, 2)
-	stranger := arustest.StartCluster(t, 2).Brokers[1] // It has the right node id.
+	unrelated := arustest.StartCluster(t, 2).Brokers[1] // It has the right node id.
 	for name, spoil := range map[string]func(){
 		"refuses":            func() { front.refusing.Store(true) },
 		"hangs":              func() { front.frozen.Store(true) },
-		"is another cluster": func() { front.aim(stranger.Addr()) },
+		"is another cluster": func() { front.aim(unrelated.Addr()) },
 		"is another broker":  func() { front.aim(r.broker(3).Addr()) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -155,9 +155,9 @@ func TestAnAddressThatComesToLeadElsewhereIsNotUsed(t *testing.T) {
 	r.awaitWay(t, p, partition, r.fronts[2])
 	r.awaitWay(t, p, r.ledBy(t, 3), r.fronts[3])
 
-	stranger := arustest.Start(t)
+	unrelated := arustest.Start(t)
 	for _, front := range r.fronts {
-		front.aim(stranger.Addr())
+		front.aim(unrelated.Addr())
 		front.cut()
 	}
 	r.awaitWay(t, p, partition, r.entry)
@@ -168,7 +168,7 @@ func TestAnAddressThatComesToLeadElsewhereIsNotUsed(t *testing.T) {
 	r.entry.refusing.Store(true)
 	r.entry.cut()
 	if res, err := client.Admin().Metadata(within(t, 500*time.Millisecond), ""); err == nil {
-		t.Errorf("a stranger answered: %v", res)
+		t.Errorf("an unrelated broker answered: %v", res)
 	}
 }
 
@@ -183,7 +183,7 @@ func TestALeaderThatFallsSilentIsLeftWithinSeconds(t *testing.T) {
 	wantEqual(t, []int{storedCount(t, r.aside)}, stored+1)
 }
 
-// The buffer is kept full, so no lane is ever idle of its own accord.
+// The buffer is kept full, so no partition queue is ever idle by itself.
 func TestBusyLanesMoveInOrder(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
@@ -191,7 +191,7 @@ func TestBusyLanesMoveInOrder(t *testing.T) {
 	front := r.fronts[2]
 	front.refusing.Store(true)
 	p := newProducer(t, newClient(t, r.entry.addr()), arus.ProducerConfig{Topic: "t", BufferBytes: 256 << 10})
-	var l ledger
+	var l sendTracker
 	l.send(t, p, 3000)
 	front.refusing.Store(false)
 	for range 3 {

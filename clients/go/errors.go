@@ -140,7 +140,7 @@ func (e *Error) isRefusal() bool {
 }
 
 // asRepeatable adjusts e for a call that is safe to repeat, where an unknown outcome does not matter.
-func (e *Error) harmless() *Error {
+func (e *Error) asRepeatable() *Error {
 	e.OutcomeUnknown = false
 	if e.Reason == ErrOutcomeUnknown {
 		e.Reason = ErrUnavailable
@@ -178,7 +178,7 @@ func convert(e *errs.Error) *Error {
 }
 
 // isTransient reports whether a new stream may succeed after err ended the last one.
-func passing(err error) bool {
+func isTransient(err error) bool {
 	e, ok := errors.AsType[*Error](err)
 	return ok && (e.Retryable || e.Reason == ErrInternal)
 }

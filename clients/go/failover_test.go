@@ -12,8 +12,8 @@ import (
 	arus "github.com/arusmq/arus/clients/go"
 )
 
-// during keeps sending through a ledger while do runs.
-func (l *ledger) during(t *testing.T, p *arus.Producer, do func()) {
+// during keeps sending through a sendTracker while do runs.
+func (l *sendTracker) during(t *testing.T, p *arus.Producer, do func()) {
 	t.Helper()
 	var sender sync.WaitGroup
 	defer sender.Wait()
@@ -95,7 +95,7 @@ func TestARollingRestartIsInvisible(t *testing.T) {
 	}()
 	p := newProducer(t, client, arus.ProducerConfig{Topic: "t"})
 
-	var l ledger
+	var l sendTracker
 	l.during(t, p, func() {
 		l.receipts.await(t, 200)
 		r.Roll()

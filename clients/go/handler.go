@@ -27,44 +27,44 @@ const maxErrorBytes = 1024
 type Handler func(ctx context.Context, r *Record) error
 
 // Reject returns an error that dead-letters the record at once.
-func Reject(err error) error { return &verdict{err: err, reject: true} }
+func Reject(err error) error { return &handlerError{err: err, reject: true} }
 
 // RetryAfter returns an error that uses an attempt, and waits for delay in place
 // of the group's backoff. A delay that is not positive, as until a time that has
 // passed, retries at once.
 func RetryAfter(err error, delay time.Duration) error {
-	return &verdict{err: err, delay: durationpb.New(max(delay, 0))}
+	return &handlerError{err: err, delay: durationpb.New(max(delay, 0))}
 }
 
 // Stop returns an error that closes the consumer, and neither commits the record
 // nor uses an attempt. The consumer's Err returns err, which may be nil.
-func Stop(err error) error { return &verdict{err: err, stop: true} }
+func Stop(err error) error { return &handlerError{err: err, stop: true} }
 
 // A handlerError is a handler's error together with what the consumer should do about it.
-type verdict struct {
+type handlerError struct {
 	err          error
 	reject, stop bool
 	delay        *durationpb.Duration
 }
 
-func (v *verdict) Error() string {
+func (v *handlerError) Error() string {
 	if v.err == nil {
 		return "the handler gave no reason"
 	}
 	return v.err.Error()
 }
 
-func (v *verdict) Unwrap() error { return v.err }
+func (v *handlerError) Unwrap() error { return v.err }
 
-func verdictOf(err error) *verdict {
-	if v, ok := errors.AsType[*verdict](err); ok {
+func asHandlerError(err error) *handlerError {
+	if v, ok := errors.AsType[*handlerError](err); ok {
 		return v
 	}
-	return &verdict{err: err}
+	return &handlerError{err: err}
 }
 
 func newFail(epoch uint64, offset int64, err error) *arusv1.Fail {
-	v, text := verdictOf(err), strings.ToValidUTF8(err.Error(), "\uFFFD")
+	v, text := asHandlerError(err), strings.ToValidUTF8(err.Error(), "\uFFFD")
 	text = strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], "") // The cut may split a character.
 	return &arusv1.Fail{Epoch: epoch, Offset: offset, Error: text, Reject: v.reject, Delay: v.delay}
 }

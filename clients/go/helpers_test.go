@@ -20,10 +20,10 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// patience bounds every wait, so that a bug fails a test instead of hanging it.
-const patience = 30 * time.Second
+// waitLimit bounds every wait, so that a bug fails a test instead of hanging it.
+const waitLimit = 30 * time.Second
 
-func bounded(t testing.TB) context.Context { return within(t, patience) }
+func bounded(t testing.TB) context.Context { return within(t, waitLimit) }
 
 func within(t testing.TB, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), d)
@@ -61,7 +61,7 @@ func wantEqual[T comparable](t testing.TB, got []T, want ...T) {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -72,7 +72,7 @@ func await[T any](t testing.TB, c <-chan T) (v T) {
 	t.Helper()
 	select {
 	case v = <-c:
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		t.Fatal("gave up waiting")
 	}
 	return v

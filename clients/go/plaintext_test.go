@@ -66,7 +66,7 @@ func TestAnAdvertisedAddressThatWouldExposeTheTokenIsNotUsed(t *testing.T) {
 			return nil, errors.New("the test dials nothing")
 		}
 		client.transport.DialContext, client.transport.DialTLSContext = noDial, noDial
-		client.learn(advertised)
+		client.updateAddresses(advertised)
 		if got := slices.Sorted(maps.Keys(client.addresses.adverts)); !slices.Equal(got, c.want) {
 			t.Errorf("it would probe the brokers %v, want %v", got, c.want)
 		}

@@ -69,11 +69,11 @@ type Producer struct {
 	client *Client
 	cfg    ProducerConfig
 
-	ctx     context.Context // ends when the producer stops
-	stop    context.CancelCauseFunc
-	stopped chan struct{} // closed after the last callback
-	helpers sync.WaitGroup
-	settled signal // raised when a batch is added to finished
+	ctx          context.Context // ends when the producer stops
+	stop         context.CancelCauseFunc
+	stopped      chan struct{} // closed after the last callback
+	helpers      sync.WaitGroup
+	callbacksDue signal // raised when a batch is added to finished
 
 	mu       sync.Mutex
 	closed   error // why Send is refused
@@ -83,16 +83,16 @@ type Producer struct {
 	buffered int
 	room     chan struct{} // closed when the buffer shrinks; nil if nobody waits
 
-	active   map[*lane]struct{} // the partition queues that have batches
+	active   map[*partitionQueue]struct{} // the partition queues that have batches
 	fallback *route
 	direct   map[uint64]*route // by node id
 	lastSend uint64
 
-	finished  []*outgoing // batches whose callbacks are due
-	lastBatch uint64
-	batches   int // opened, and not yet through their callbacks
-	flushes   []*flush
-	unheard   unheard
+	finished   []*producerBatch // batches whose callbacks are due
+	lastBatch  uint64
+	batches    int // opened, and not yet through their callbacks
+	flushes    []*flush
+	unreported unreported
 }
 
 // NewProducer returns a producer once a broker has answered. ctx bounds only that.
@@ -108,14 +108,14 @@ func (c *Client) NewProducer(ctx context.Context, cfg ProducerConfig) (*Producer
 	cfg.BufferBytes = cmp.Or(cfg.BufferBytes, defaultProducerBuffer)
 	cfg.DeliveryTimeout = cmp.Or(cfg.DeliveryTimeout, defaultDeliveryTimeout)
 	p := &Producer{
-		client:   c,
-		cfg:      cfg,
-		stopped:  make(chan struct{}),
-		settled:  newSignal(),
-		topics:   map[string]*topic{},
-		active:   map[*lane]struct{}{},
-		fallback: newRoute(0),
-		direct:   map[uint64]*route{},
+		client:       c,
+		cfg:          cfg,
+		stopped:      make(chan struct{}),
+		callbacksDue: newSignal(),
+		topics:       map[string]*topic{},
+		active:       map[*partitionQueue]struct{}{},
+		fallback:     newRoute(0),
+		direct:       map[uint64]*route{},
 	}
 	var err error
 	if cfg.Topic == "" {
@@ -178,10 +178,10 @@ func (p *Producer) send(ctx context.Context, partition int32, r *Record, done Ca
 	if p.client.tracer != nil {
 		return p.sendTraced(ctx, partition, r, done)
 	}
-	return p.enqueue(ctx, partition, r, note{done: done})
+	return p.enqueue(ctx, partition, r, recordInfo{done: done})
 }
 
-func (p *Producer) enqueue(ctx context.Context, partition int32, r *Record, n note) error {
+func (p *Producer) enqueue(ctx context.Context, partition int32, r *Record, n recordInfo) error {
 	size, err := measure(r)
 	if err != nil {
 		return err
@@ -197,7 +197,7 @@ func (p *Producer) enqueue(ctx context.Context, partition int32, r *Record, n no
 		case t == nil:
 			p.mu.Unlock()
 			err = p.discover(ctx, name)
-		case size > t.maxRecordBytes || int(partition) >= len(t.lanes):
+		case size > t.maxRecordBytes || int(partition) >= len(t.queues):
 			refusal := t.refuse(partition, size)
 			p.mu.Unlock()
 			if rechecked || !p.recheck(ctx, name) {
@@ -271,12 +271,12 @@ func (p *Producer) Flush(ctx context.Context) error {
 	f := &flush{last: p.lastBatch, remaining: p.batches, done: make(chan struct{})}
 	if f.remaining == 0 {
 		defer p.mu.Unlock()
-		return p.unheard.take()
+		return p.unreported.take()
 	}
 	p.flushes = append(p.flushes, f)
-	for l := range p.active {
-		l.seal()
-		p.schedule(l)
+	for q := range p.active {
+		q.seal()
+		p.schedule(q)
 	}
 	p.mu.Unlock()
 
@@ -290,7 +290,7 @@ func (p *Producer) Flush(ctx context.Context) error {
 	if f.remaining > 0 {
 		return interrupted(ctx)
 	}
-	return p.unheard.take()
+	return p.unreported.take()
 }
 
 // Close refuses new records, flushes and stops the producer. If ctx ends first,
@@ -309,7 +309,7 @@ func (p *Producer) Close(ctx context.Context) error {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if failed := p.unheard.take(); failed != nil {
+	if failed := p.unreported.take(); failed != nil {
 		return fmt.Errorf("%w (%w)", failed, cmp.Or(ctx.Err(), context.Cause(p.ctx)))
 	}
 	return err

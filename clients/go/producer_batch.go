@@ -14,17 +14,17 @@ const (
 
 	// The bytes that a batch, a recordInfo and an open span count for in the buffer, besides the records' own bytes.
 	batchCost = 512
-	noteCost  = 16
+	infoCost  = 16
 	spanCost  = 1024
 )
 
 // A producerBatch is a batch on its way from Send to its callbacks.
-type outgoing struct {
-	lane     *lane
+type producerBatch struct {
+	queue    *partitionQueue
 	number   uint64 // orders it against flushes
 	deadline time.Time
 	count    int
-	notes    []note
+	infos    []recordInfo
 	cost     int // its share of the buffer
 
 	// While the batch is in flight, only the stream's writer touches these two.
@@ -39,22 +39,22 @@ type outgoing struct {
 	base     int64  // its offset, once stored
 	err      *Error // why the last attempt failed, and in the end why the batch failed
 
-	culprits []int32  // the indexes of the records that the last attempt found unroutable
-	sifted   *sifting // nil unless unroutable records were taken out
+	unroutable []int32  // the indexes of the records that the last attempt found unroutable
+	pruned     *pruning // nil unless unroutable records were taken out
 }
 
 // A recordInfo is what a batch must remember about one record. Most records need none.
-type note struct {
-	place   int32
-	pinned  bool // the caller chose the partition
-	traced  bool // done ends a span
-	unheard bool // done only ends the span, so Flush must report a failure
-	done    Callback
+type recordInfo struct {
+	index      int32
+	pinned     bool // the caller chose the partition
+	traced     bool // done ends a span
+	unreported bool // done only ends the span, so Flush must report a failure
+	done       Callback
 }
 
 // reported returns 1 if the caller learns the record's result from done, and otherwise 0.
-func (n note) heard() int {
-	if n.unheard {
+func (n recordInfo) reported() int {
+	if n.unreported {
 		return 0
 	}
 	return 1
@@ -78,7 +78,7 @@ func recycle(buf []byte) {
 }
 
 // sealed returns the batch's frame, which it makes the first time.
-func (b *outgoing) sealed(compression Compression) batch.Frame {
+func (b *producerBatch) sealed(compression Compression) batch.Frame {
 	if b.frame == nil {
 		b.frame = b.builder.Frame(batch.Header{Compression: batch.Compression(compression)})
 	}
@@ -86,59 +86,59 @@ func (b *outgoing) sealed(compression Compression) batch.Frame {
 }
 
 // track counts the record that was just added, keeps n if it is needed, and returns the cost of that in the buffer.
-func (b *outgoing) note(n note) int {
+func (b *producerBatch) track(n recordInfo) int {
 	b.count++
 	if !n.pinned && n.done == nil {
 		return 0
 	}
-	n.place = int32(b.count - 1)
-	b.notes = append(b.notes, n)
+	n.index = int32(b.count - 1)
+	b.infos = append(b.infos, n)
 	if n.traced {
-		return noteCost + spanCost
+		return infoCost + spanCost
 	}
-	return noteCost
+	return infoCost
 }
 
 // callBack runs the batch's callbacks, and returns the failures of the records that had none.
-func (b *outgoing) callBack() (u unheard) {
-	receipt := Receipt{Topic: b.lane.topic.name, Partition: b.lane.partition}
-	sent, sifted := b.count, b.sifted.removed() // after the loop, these count only records with no callback
-	for _, n := range b.notes {
+func (b *producerBatch) callBack() (u unreported) {
+	receipt := Receipt{Topic: b.queue.topic.name, Partition: b.queue.partition}
+	sent, pruned := b.count, b.pruned.removed() // after the loop, these count only records with no callback
+	for _, n := range b.infos {
 		if n.done == nil {
 			continue
 		}
 		receipt.Offset = -1
-		switch place, kept := b.sifted.placeOf(n.place); {
+		switch index, kept := b.pruned.indexOf(n.index); {
 		case !kept:
-			sifted -= n.heard()
-			n.done(receipt, b.sifted.why)
+			pruned -= n.reported()
+			n.done(receipt, b.pruned.why)
 		case b.stored:
-			receipt.Offset = b.base + int64(place)
+			receipt.Offset = b.base + int64(index)
 			n.done(receipt, nil)
 		default:
-			sent -= n.heard()
+			sent -= n.reported()
 			n.done(receipt, b.err)
 		}
 	}
 	if !b.stored {
 		u.add(sent, b.err)
 	}
-	if sifted > 0 {
-		u.add(sifted, b.sifted.why)
+	if pruned > 0 {
+		u.add(pruned, b.pruned.why)
 	}
 	return u
 }
 
 // finish queues the callbacks of a batch that is stored or has failed.
-func (p *Producer) finish(b *outgoing) {
+func (p *Producer) finish(b *producerBatch) {
 	p.finished = append(p.finished, b)
-	p.settled.raise()
+	p.callbacksDue.raise()
 }
 
 // runCallbacks runs callbacks outside the lock, until the producer has stopped and none is left.
 func (p *Producer) runCallbacks() {
 	defer close(p.stopped)
-	for range p.settled {
+	for range p.callbacksDue {
 		p.mu.Lock()
 		finished := p.finished
 		p.finished = nil
@@ -146,7 +146,7 @@ func (p *Producer) runCallbacks() {
 		for _, b := range finished {
 			failed := b.callBack()
 			p.mu.Lock()
-			p.unheard.add(failed.count, failed.err)
+			p.unreported.add(failed.count, failed.err)
 			p.release(b)
 			p.mu.Unlock()
 		}
@@ -154,7 +154,7 @@ func (p *Producer) runCallbacks() {
 }
 
 // retain counts a new batch against the buffer, and the flushes that cover it.
-func (p *Producer) retain(b *outgoing) {
+func (p *Producer) retain(b *producerBatch) {
 	p.batches++
 	p.charge(b, batchCost)
 	for _, f := range p.flushes {
@@ -164,13 +164,13 @@ func (p *Producer) retain(b *outgoing) {
 	}
 }
 
-func (p *Producer) charge(b *outgoing, cost int) {
+func (p *Producer) charge(b *producerBatch, cost int) {
 	b.cost += cost
 	p.buffered += cost
 }
 
 // release undoes retain and every charge.
-func (p *Producer) release(b *outgoing) {
+func (p *Producer) release(b *producerBatch) {
 	p.batches--
 	p.buffered -= b.cost
 	p.wakeSenders()
@@ -185,20 +185,20 @@ func (p *Producer) release(b *outgoing) {
 }
 
 // unreported sums up the failed records that had no callback, for Flush or Close to report.
-type unheard struct {
+type unreported struct {
 	count int
 	err   *Error // the first, or the first of unknown outcome
 }
 
-func (u *unheard) add(count int, err *Error) {
+func (u *unreported) add(count int, err *Error) {
 	if count > 0 && (u.err == nil || err.OutcomeUnknown && !u.err.OutcomeUnknown) {
 		u.err = err
 	}
 	u.count += count
 }
 
-func (u *unheard) take() error {
-	defer func() { *u = unheard{} }()
+func (u *unreported) take() error {
+	defer func() { *u = unreported{} }()
 	switch u.count {
 	case 0:
 		return nil

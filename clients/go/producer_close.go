@@ -41,7 +41,7 @@ func (p *Producer) closeIDs(ctx context.Context) {
 func (c *Client) closeProducers(ids []*arusv1.ClosedProducer) {
 	ctx, cancel := context.WithTimeout(c.ctx, closeIDsTimeout)
 	defer cancel()
-	server := c.addresses.inTurn()[0]
+	server := c.addresses.inOrder()[0]
 	if server.verify(ctx, server.BrokerServiceClient) != nil {
 		return
 	}
@@ -57,12 +57,12 @@ func (p *Producer) takeIDs() (ids []*arusv1.ClosedProducer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, t := range p.topics {
-		for _, l := range t.lanes {
-			if t.canClose && l.producerID != 0 {
+		for _, q := range t.queues {
+			if t.canClose && q.producerID != 0 {
 				ids = append(ids, &arusv1.ClosedProducer{
-					Topic: t.name, TopicId: t.id, Partition: l.partition, ProducerId: l.producerID, AllAnswered: !l.unanswered,
+					Topic: t.name, TopicId: t.id, Partition: q.partition, ProducerId: q.producerID, AllAnswered: !q.unanswered,
 				})
-				l.renumber()
+				q.renumber()
 			}
 		}
 	}

@@ -9,14 +9,14 @@ import (
 
 // A pruning is what a batch remembers after its unroutable records are taken out. Their recordInfos stay, so that
 // callbacks still run in the partition's order. A nil pruning means that nothing was taken out.
-type sifting struct {
+type pruning struct {
 	all  []byte  // every record that the batch had, encoded
 	had  int     // how many those are
 	kept []int32 // the indexes in all of the records that the batch still has
 	why  *Error
 }
 
-func (s *sifting) removed() int {
+func (s *pruning) removed() int {
 	if s == nil {
 		return 0
 	}
@@ -24,25 +24,25 @@ func (s *sifting) removed() int {
 }
 
 // indexOf returns a record's current index in the batch, given its original one.
-func (s *sifting) placeOf(first int32) (place int, kept bool) {
+func (s *pruning) indexOf(first int32) (index int, kept bool) {
 	if s == nil {
 		return int(first), true
 	}
 	return slices.BinarySearch(s.kept, first)
 }
 
-func culpritsOf(result *arusv1.SendResult) (places []int32) {
+func unroutableOf(result *arusv1.SendResult) (indexes []int32) {
 	for _, outcome := range result.GetOutcomes() {
-		places = append(places, outcome.GetUnroutable()...)
+		indexes = append(indexes, outcome.GetUnroutable()...)
 	}
-	slices.Sort(places)
-	return places
+	slices.Sort(indexes)
+	return indexes
 }
 
 // records returns every record that was added to the batch, encoded. The batch must not be in flight.
-func (b *outgoing) records() []byte {
-	if b.sifted != nil {
-		return b.sifted.all
+func (b *producerBatch) records() []byte {
+	if b.pruned != nil {
+		return b.pruned.all
 	}
 	plain, _ := b.sealed(CompressionNone).Plain() // This process compressed it.
 	return plain
@@ -50,14 +50,14 @@ func (b *outgoing) records() []byte {
 
 // prune takes the unroutable records out of a refused batch. It returns false, and changes nothing, if that would
 // remove all of the records or none.
-func (b *outgoing) sift(why *Error) bool {
-	next := &sifting{all: b.records(), had: b.count + b.sifted.removed(), why: why}
+func (b *producerBatch) prune(why *Error) bool {
+	next := &pruning{all: b.records(), had: b.count + b.pruned.removed(), why: why}
 	var builder batch.Builder
 	builder.Reset(newBuffer(len(next.all)))
 	first := int32(0)
 	for encoded := range batch.Records(next.all) {
-		place, sent := b.sifted.placeOf(first)
-		if _, culprit := slices.BinarySearch(b.culprits, int32(place)); sent && !culprit {
+		index, sent := b.pruned.indexOf(first)
+		if _, isUnroutable := slices.BinarySearch(b.unroutable, int32(index)); sent && !isUnroutable {
 			next.kept = append(next.kept, first)
 			builder.AddEncoded(encoded)
 		}
@@ -66,36 +66,36 @@ func (b *outgoing) sift(why *Error) bool {
 	if len(next.kept) == 0 || len(next.kept) == b.count {
 		return false
 	}
-	b.sifted, b.count, b.builder, b.frame = next, len(next.kept), builder, nil
+	b.pruned, b.count, b.builder, b.frame = next, len(next.kept), builder, nil
 	return true
 }
 
 // dropUnroutable fails the records for which a halted queue's oldest batch was refused, and begins a new round with the
 // rest.
-func (p *Producer) dropUnroutable(l *lane) {
-	b := l.batches[0]
+func (p *Producer) dropUnroutable(q *partitionQueue) {
+	b := q.batches[0]
 	if b.doubt { // Its first copy may yet be stored whole, so it can be neither changed nor overtaken.
-		p.abandon(l, errEarlierBatchFailed.errorf("a batch for partition %d of the topic %q got no answer, and then was refused for an unroutable record",
-			l.partition, l.topic.name))
+		p.abandon(q, errEarlierBatchFailed.errorf("a batch for partition %d of the topic %q got no answer, and then was refused for an unroutable record",
+			q.partition, q.topic.name))
 		return
 	}
-	b.err = ErrUnroutable.errorf("the record matches no binding of a group that reads the topic %q; bind one, or send it without Mandatory", l.topic.name)
-	if !b.sift(b.err) {
-		p.finishOldest(l)
-		l.takeBack(b.sequence)
+	b.err = ErrUnroutable.errorf("the record matches no binding of a group that reads the topic %q; bind one, or send it without Mandatory", q.topic.name)
+	if !b.prune(b.err) {
+		p.finishOldest(q)
+		q.reuseSequence(b.sequence)
 	}
-	l.sent, l.halted = 0, false
+	q.sent, q.halted = 0, false
 }
 
 // reuseSequence gives the sequence of a batch that was not stored to the next batch. A new producer id would work too,
 // but the broker would have to remember every such id.
-func (l *lane) takeBack(sequence uint64) {
-	if l.inDoubt() {
-		l.renumber()
+func (q *partitionQueue) reuseSequence(sequence uint64) {
+	if q.inDoubt() {
+		q.renumber()
 		return
 	}
-	l.sequence = sequence
-	for _, b := range l.batches {
+	q.sequence = sequence
+	for _, b := range q.batches {
 		b.numbered = false
 	}
 }

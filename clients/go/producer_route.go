@@ -17,16 +17,16 @@ type route struct {
 	stream   *produceStream // nil unless one takes batches
 	sendable signal         // raised when a queue is added to ready
 
-	ready    []*lane              // those that may have a batch to send, in turn
-	inFlight map[uint64]*outgoing // by the id of its Send
-	outage   *Error               // why the fallback has no stream
+	ready    []*partitionQueue         // those that may have a batch to send, in turn
+	inFlight map[uint64]*producerBatch // by the id of its Send
+	outage   *Error                    // why the fallback has no stream
 
 	running bool    // a goroutine is connecting, streaming or pausing for a direct route
 	pause   backoff // used only by that goroutine
 }
 
 func newRoute(node uint64) *route {
-	return &route{node: node, sendable: newSignal(), inFlight: map[uint64]*outgoing{}}
+	return &route{node: node, sendable: newSignal(), inFlight: map[uint64]*producerBatch{}}
 }
 
 // routeTo returns the best route to a leader that is open now, and starts to open a direct one if there is none.
@@ -105,10 +105,10 @@ func (p *Producer) run() {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for l := range p.active {
-		p.abandon(l, ErrClosed.errorf("the producer was closed before the broker confirmed the record"))
+	for q := range p.active {
+		p.abandon(q, ErrClosed.errorf("the producer was closed before the broker confirmed the record"))
 	}
-	close(p.settled)
+	close(p.callbacksDue)
 }
 
 // dialAny connects to the first address that accepts a connection.
@@ -134,7 +134,7 @@ func (p *Producer) fallbackEnded(failure *Error) (needed bool) {
 	}
 	p.failInFlight(r, failure)
 	if failure.isRefusal() && !failure.Retryable {
-		p.turnAway(failure)
+		p.failWaiting(failure)
 		return false
 	}
 	if r.outage == nil {
@@ -158,11 +158,11 @@ func (p *Producer) failInFlight(r *route, failure *Error) {
 
 // failWaiting fails the records that wait for the fallback, after the broker has refused it permanently. The producer
 // stays open, because the credentials or the rules may have changed by its next record.
-func (p *Producer) turnAway(refusal *Error) {
-	for _, l := range slices.Collect(maps.Keys(p.active)) {
-		if l.inFlight == 0 && cmp.Or(l.route, p.fallback) == p.fallback {
-			p.abandon(l, refusal)
-			p.replaceIfSettled(l.topic)
+func (p *Producer) failWaiting(refusal *Error) {
+	for _, q := range slices.Collect(maps.Keys(p.active)) {
+		if q.inFlight == 0 && cmp.Or(q.route, p.fallback) == p.fallback {
+			p.abandon(q, refusal)
+			p.repartitionIfReady(q.topic)
 		}
 	}
 	p.reroute(p.fallback)
@@ -173,9 +173,9 @@ func (p *Producer) turnAway(refusal *Error) {
 func (p *Producer) reroute(r *route) {
 	waiting := r.ready
 	r.ready = nil
-	for _, l := range waiting {
-		l.queued = false
-		p.schedule(l)
+	for _, q := range waiting {
+		q.queued = false
+		p.schedule(q)
 	}
 }
 

@@ -54,7 +54,7 @@ func (p *Producer) runStream(r *route, l *link) *Error {
 		p.mu.Lock()
 		r.stream = s
 		p.mu.Unlock()
-		tasks.Go(func() { l.survey(func(node uint64) { p.fallbackReaches(s, node) }) })
+		tasks.Go(func() { l.keepBrokersFresh(func(node uint64) { p.fallbackReaches(s, node) }) })
 	} else {
 		// A draining broker refuses the stream within this round trip, before any batch has been sent on it.
 		tasks.Go(func() {
@@ -70,14 +70,14 @@ func (p *Producer) runStream(r *route, l *link) *Error {
 	for {
 		res, err := rpc.Receive()
 		if err != nil {
-			return p.broke(s, err)
+			return p.streamEnded(s, err)
 		}
 		p.receive(s, res)
 	}
 }
 
 // streamEnded retires a stream that has ended, and returns the first reason for which it was retired.
-func (p *Producer) broke(s *produceStream, err error) *Error {
+func (p *Producer) streamEnded(s *produceStream, err error) *Error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	failure := s.explain(err)
@@ -118,7 +118,7 @@ func (p *Producer) awaitWork(ctx context.Context, r *route) bool {
 
 // An attempt is one Send of a batch, with what the writer needs outside the lock.
 type attempt struct {
-	batch                *outgoing
+	batch                *producerBatch
 	send                 *arusv1.Send
 	producerID, sequence uint64
 }
@@ -154,30 +154,30 @@ func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 	}
 	r := s.route
 	for size := 0; len(r.ready) > 0 && size < requestBytes && len(attempts) < requestSends; {
-		l := r.ready[0]
+		q := r.ready[0]
 		r.ready = r.ready[1:]
-		p.expire(l)      // The timer may be late, and the broker might not detect a duplicate that is sent late.
-		l.queued = false // Cleared after expire, so that the queue has kept this route.
-		b := l.next()
+		p.expire(q)      // The timer may be late, and the broker might not detect a duplicate that is sent late.
+		q.queued = false // Cleared after expire, so that the queue has kept this route.
+		b := q.next()
 		if b == nil {
 			continue
 		}
-		if b == l.open {
-			l.seal()
+		if b == q.open {
+			q.seal()
 		}
-		l.number(b)
-		l.sent++
-		l.inFlight++
+		q.number(b)
+		q.sent++
+		q.inFlight++
 		p.lastSend++
 		b.sendID, r.inFlight[p.lastSend] = p.lastSend, b
-		t := l.topic
-		send := &arusv1.Send{Id: b.sendID, Topic: t.name, TopicId: t.id, Partition: &l.partition, Mandatory: p.cfg.Mandatory}
+		t := q.topic
+		send := &arusv1.Send{Id: b.sendID, Topic: t.name, TopicId: t.id, Partition: &q.partition, Mandatory: p.cfg.Mandatory}
 		if !b.doubt { // A batch in doubt must not be repartitioned: an earlier copy may still be on its way through another broker.
 			send.PartitionCount = t.count
 		}
-		attempts = append(attempts, attempt{batch: b, send: send, producerID: l.producerID, sequence: b.sequence})
+		attempts = append(attempts, attempt{batch: b, send: send, producerID: q.producerID, sequence: b.sequence})
 		size += batch.Overhead + b.cost
-		p.schedule(l)
+		p.schedule(q)
 	}
 	return attempts, true
 }
@@ -197,9 +197,9 @@ func (p *Producer) receive(s *produceStream, res *arusv1.ProduceResponse) {
 		}
 		stored, failure := outcomeOf(result)
 		if failure == nil {
-			b.lane.leader, s.refusedSince = stored.GetLeader(), time.Time{}
+			b.queue.leader, s.refusedSince = stored.GetLeader(), time.Time{}
 		} else {
-			b.culprits = culpritsOf(result)
+			b.unroutable = unroutableOf(result)
 			p.noteRefusal(s, b, failure)
 		}
 		p.answer(b, stored.GetBaseOffset(), failure)
@@ -210,15 +210,15 @@ func (p *Producer) receive(s *produceStream, res *arusv1.ProduceResponse) {
 }
 
 // noteRefusal retires the stream if b's failure shows that another would do better.
-func (p *Producer) noteRefusal(s *produceStream, b *outgoing, failure *Error) {
-	b.lane.refused = true
+func (p *Producer) noteRefusal(s *produceStream, b *producerBatch, failure *Error) {
+	b.queue.refused = true
 	switch {
-	case failure.Reason == errEarlierBatchFailed && b == b.lane.batches[0]:
+	case failure.Reason == errEarlierBatchFailed && b == b.queue.batches[0]:
 		p.retire(s, failure) // The stream waits for a batch that will never be sent on it again.
 	case failure.Reason != ErrUnavailable && failure.Reason != ErrOutcomeUnknown:
 	case s.refusedSince.IsZero():
 		s.refusedSince = time.Now()
-	case s.route == p.fallback && time.Since(s.refusedSince) > refusalLimit && p.client.addresses.hasChoice.Load():
+	case s.route == p.fallback && time.Since(s.refusedSince) > refusalLimit && p.client.addresses.hasAlternative.Load():
 		s.server.avoid()
 		p.retire(s, failure)
 	}

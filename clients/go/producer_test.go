@@ -132,13 +132,13 @@ func TestARecordOverALoweredLimitFailsAlone(t *testing.T) {
 	wantEqual(t, numbersOf(readAll(t, broker.Client(), "t")), 0, 1)
 }
 
-// A ledger sends keyed, numbered records, and checks them against what was stored.
-type ledger struct {
+// A sendTracker sends keyed, numbered records, and checks them against what was stored.
+type sendTracker struct {
 	sent     int
 	receipts journal[entry]
 }
 
-func (l *ledger) send(t *testing.T, p *arus.Producer, count int) {
+func (l *sendTracker) send(t *testing.T, p *arus.Producer, count int) {
 	t.Helper()
 	ctx := bounded(t)
 	for range count {
@@ -146,7 +146,7 @@ func (l *ledger) send(t *testing.T, p *arus.Producer, count int) {
 	}
 }
 
-func (l *ledger) sendOne(ctx context.Context, p *arus.Producer) error {
+func (l *sendTracker) sendOne(ctx context.Context, p *arus.Producer) error {
 	n := l.sent
 	l.sent++
 	r := numbered(n)
@@ -156,7 +156,7 @@ func (l *ledger) sendOne(ctx context.Context, p *arus.Producer) error {
 
 // verify checks that each record is stored once, where its receipt says, and
 // that each partition has each key's records, and had its callbacks, in order.
-func (l *ledger) verify(t *testing.T, client *arus.Client) []*arus.Record {
+func (l *sendTracker) verify(t *testing.T, client *arus.Client) []*arus.Record {
 	t.Helper()
 	records, stored, latest := readAll(t, client, "t"), map[arus.Receipt]int{}, map[string]int{}
 	for _, r := range records {
@@ -195,7 +195,7 @@ func TestRestartsAndLostRepliesNeitherRepeatNorReorder(t *testing.T) {
 	proxy := startProxy(t, broker.Addr())
 	createTopic(t, broker.Client(), "t", 3)
 	p := newProducer(t, newClient(t, proxy.addr()), arus.ProducerConfig{Topic: "t", Compression: arus.CompressionLZ4})
-	var l ledger
+	var l sendTracker
 	for round := range 2 {
 		l.send(t, p, 1000)
 		check(t, p.Flush(ctx))
@@ -221,7 +221,7 @@ func TestPartitionsAddedWhileProducing(t *testing.T) {
 	proxy := startProxy(t, broker.Addr())
 	createTopic(t, broker.Client(), "t", 2)
 	p := newProducer(t, newClient(t, proxy.addr()), arus.ProducerConfig{Topic: "t", Compression: arus.CompressionZstd})
-	var l ledger
+	var l sendTracker
 	l.send(t, p, 100)
 	check(t, p.Flush(ctx))
 
@@ -299,11 +299,11 @@ func TestCloseAtItsDeadlineTellsUnknownFromNotStored(t *testing.T) {
 
 	proxy.mute()
 	var results journal[error]
-	note := func(_ arus.Receipt, err error) { results.add(err) }
-	check(t, p.Send(ctx, numbered(1), note))
+	recordInfo := func(_ arus.Receipt, err error) { results.add(err) }
+	check(t, p.Send(ctx, numbered(1), recordInfo))
 	eventually(t, "the reply is lost", func() bool { return storedCount(t, broker.Client()) == 2 })
 	for n := range 20 { // Each fills a batch, so the last ones are beyond what may be in flight.
-		check(t, p.Send(ctx, &arus.Record{Value: make([]byte, 300<<10+n)}, note))
+		check(t, p.Send(ctx, &arus.Record{Value: make([]byte, 300<<10+n)}, recordInfo))
 	}
 	wantError(t, p.Close(within(t, 50*time.Millisecond)), context.DeadlineExceeded, true)
 	got := results.all()

@@ -32,9 +32,9 @@ type topic struct {
 	partitioner    arusv1.Partitioner
 	count          int32 // the partition count that keys are hashed with
 	maxRecordBytes int
-	lanes          []*lane // at least count
-	keyless        int32   // the partition that takes records with no key
-	canClose       bool    // its cluster has CloseProducers
+	queues         []*partitionQueue // at least count
+	keyless        int32             // the partition that takes records with no key
+	canClose       bool              // its cluster has CloseProducers
 
 	stale bool          // a refusal has shown that the settings changed
 	fresh *arusv1.Topic // the new ones, once they are known
@@ -67,11 +67,11 @@ func (p *Producer) lookUp(ctx context.Context, kind callKind, name string) error
 		t = &topic{name: strings.Clone(name), id: m.GetId(), partitioner: m.GetConfig().GetPartitioner(), count: count, keyless: rand.N(count)}
 		p.topics[t.name], p.latest = t, nil
 	}
-	t.learn(m)
+	t.update(m)
 	t.canClose = slices.Contains(res.GetFeatures(), closeFeature)
 	for i, leader := range res.GetLeaders() {
-		if i < len(t.lanes) {
-			t.lanes[i].leader = leader
+		if i < len(t.queues) {
+			t.queues[i].leader = leader
 		}
 	}
 	return nil
@@ -96,10 +96,10 @@ func (p *Producer) recheck(ctx context.Context, name string) bool {
 }
 
 // update applies the settings that can change without moving any record.
-func (t *topic) learn(m *arusv1.Topic) {
+func (t *topic) update(m *arusv1.Topic) {
 	t.maxRecordBytes = int(m.GetConfig().GetMaxRecordBytes())
-	for n := int32(len(t.lanes)); n < m.GetConfig().GetPartitions(); n++ {
-		t.lanes = append(t.lanes, &lane{topic: t, partition: n})
+	for n := int32(len(t.queues)); n < m.GetConfig().GetPartitions(); n++ {
+		t.queues = append(t.queues, &partitionQueue{topic: t, partition: n})
 	}
 }
 
@@ -108,7 +108,7 @@ func (t *topic) refuse(partition int32, size int) *Error {
 		return ErrRecordTooLarge.errorf("the record has %d bytes, over the limit of %d of the topic %q; send less or raise its max-record-bytes",
 			size, t.maxRecordBytes, t.name)
 	}
-	return ErrPartitionNotFound.errorf("the topic %q has no partition %d; use 0 to %d", t.name, partition, len(t.lanes)-1)
+	return ErrPartitionNotFound.errorf("the topic %q has no partition %d; use 0 to %d", t.name, partition, len(t.queues)-1)
 }
 
 // warnIfFull logs that a topic's records are waiting for room, since retrying alone will not fix that.
@@ -120,7 +120,7 @@ func (p *Producer) warnIfFull(t *topic, refusal *Error) {
 }
 
 // add puts a record that has been checked into its partition's open batch.
-func (p *Producer) add(t *topic, partition int32, r *Record, n note) {
+func (p *Producer) add(t *topic, partition int32, r *Record, n recordInfo) {
 	fields := batch.Record{Key: r.Key, Value: r.Value, Route: r.Route}
 	if !r.ProducerTime.IsZero() {
 		fields.ProducerTime, fields.HasProducerTime = r.ProducerTime.UnixMilli(), true
@@ -140,21 +140,21 @@ func (p *Producer) add(t *topic, partition int32, r *Record, n note) {
 	case partition != anyPartition:
 	case r.Key != nil:
 		partition = partitioner.Partition(t.partitioner, r.Key, t.count)
-	case t.lanes[t.keyless].fits(size):
+	case t.queues[t.keyless].fits(size):
 		partition = t.keyless
 	default:
-		t.lanes[t.keyless].seal()
-		p.schedule(t.lanes[t.keyless])
+		t.queues[t.keyless].seal()
+		p.schedule(t.queues[t.keyless])
 		t.keyless = (t.keyless + 1) % t.count
 		partition = t.keyless
 	}
-	l := t.lanes[partition]
-	if !l.fits(size) {
+	q := t.queues[partition]
+	if !q.fits(size) {
 		p.lastBatch++
-		p.openBatch(l, p.lastBatch, time.Now().Add(p.cfg.DeliveryTimeout))
+		p.openBatch(q, p.lastBatch, time.Now().Add(p.cfg.DeliveryTimeout))
 	}
-	l.open.builder.Add(&fields)
-	p.charge(l.open, size+l.open.note(n))
+	q.open.builder.Add(&fields)
+	p.charge(q.open, size+q.open.track(n))
 }
 
 // markStale stops the topic's queues until its settings have been fetched again.
@@ -171,7 +171,7 @@ func (p *Producer) markStale(t *topic) {
 			p.forget(t, failure)
 		} else if err == nil {
 			t.fresh = fresh
-			p.replaceIfSettled(t)
+			p.repartitionIfReady(t)
 		}
 	})
 }
@@ -182,7 +182,7 @@ func (p *Producer) refresh(t *topic) (*arusv1.Topic, error) {
 	for t.pause.wait(p.ctx) {
 		res, err := p.client.metadata(p.ctx, callKind{}, t.name, false)
 		switch {
-		case passing(err):
+		case isTransient(err):
 		case err != nil:
 			return nil, err
 		case res.GetTopic().GetId() != t.id:
@@ -209,37 +209,37 @@ func (p *Producer) forget(t *topic, why *Error) {
 		delete(p.topics, t.name)
 		p.latest = nil
 	}
-	for _, l := range t.lanes {
-		p.abandon(l, why)
+	for _, q := range t.queues {
+		p.abandon(q, why)
 	}
 }
 
 // repartitionIfReady repartitions a stale topic's records, once its new settings are known and none of those records is
 // in flight or may be stored.
-func (p *Producer) replaceIfSettled(t *topic) {
+func (p *Producer) repartitionIfReady(t *topic) {
 	if t.fresh == nil {
 		return
 	}
-	for _, l := range t.lanes {
-		if l.inFlight > 0 || l.inDoubt() {
+	for _, q := range t.queues {
+		if q.inFlight > 0 || q.inDoubt() {
 			return
 		}
 	}
-	var old []*outgoing
+	var old []*producerBatch
 	oldest := p.lastBatch
-	for _, l := range t.lanes {
-		for _, b := range l.batches {
+	for _, q := range t.queues {
+		for _, b := range q.batches {
 			old, oldest = append(old, b), min(oldest, b.number)
 		}
-		p.empty(l)
+		p.empty(q)
 	}
-	t.learn(t.fresh)
+	t.update(t.fresh)
 	if count := t.fresh.GetConfig().GetPartitions(); count > t.count {
 		t.count, t.pause = count, backoff{}
 	}
 	t.stale, t.fresh = false, nil
 	for _, b := range old {
-		p.replace(b, oldest)
+		p.repartition(b, oldest)
 	}
 	for _, b := range old {
 		p.release(b) // Released last, so that no flush sees a moment with no batches.
@@ -247,30 +247,30 @@ func (p *Producer) replaceIfSettled(t *topic) {
 }
 
 // repartition copies a batch's records into new batches, which take the given number.
-func (p *Producer) replace(old *outgoing, number uint64) {
-	t, notes := old.lane.topic, old.notes
-	place := int32(0)
+func (p *Producer) repartition(old *producerBatch, number uint64) {
+	t, infos := old.queue.topic, old.infos
+	index := int32(0)
 	for encoded := range batch.Records(old.records()) {
-		var n note
-		if len(notes) > 0 && notes[0].place == place {
-			n, notes = notes[0], notes[1:]
+		var n recordInfo
+		if len(infos) > 0 && infos[0].index == index {
+			n, infos = infos[0], infos[1:]
 		}
-		place++
+		index++
 
-		fields, l := encoded.Decode(), old.lane
+		fields, q := encoded.Decode(), old.queue
 		if fields.Key != nil && !n.pinned {
-			l = t.lanes[partitioner.Partition(t.partitioner, fields.Key, t.count)]
+			q = t.queues[partitioner.Partition(t.partitioner, fields.Key, t.count)]
 		}
 		// A record over a lowered limit gets a batch of its own, so that only it is refused, and in order.
 		size, alone := fields.EncodedSize(), fields.Size() > t.maxRecordBytes
-		if alone || !l.fits(size) {
-			p.openBatch(l, number, old.deadline)
+		if alone || !q.fits(size) {
+			p.openBatch(q, number, old.deadline)
 		}
-		b := l.open
+		b := q.open
 		b.builder.AddEncoded(encoded)
-		p.charge(b, size+b.note(n))
+		p.charge(b, size+b.track(n))
 		if alone {
-			l.seal()
+			q.seal()
 		}
 	}
 }

@@ -162,7 +162,7 @@ func (c *consumeCall) holding() (offsets []int64) {
 }
 
 func TestSettlesAreSentAgainAfterASetback(t *testing.T) {
-	forEachSetback(t, func(t *testing.T, setBack func(*consumeCall, *arusv1.Command)) {
+	forEachTransientFailure(t, func(t *testing.T, inject func(*consumeCall, *arusv1.Command)) {
 		script, client := startScript(t)
 		var seen journal[try]
 		newConsumer(t, client, queueMember(1, 0), tried(&seen, failFirstTryOf(1, collect(new(journal[int])))))
@@ -171,13 +171,13 @@ func TestSettlesAreSentAgainAfterASetback(t *testing.T) {
 			t.Error("a new process claims to have outlived a stream")
 		}
 		call.handOut(0, 0)
-		setBack(call, expectCommand(t, call, (*arusv1.Command).GetAck))
+		inject(call, expectCommand(t, call, (*arusv1.Command).GetAck))
 
 		call = await(t, script.consumes)
 		wantEqual(t, call.holding(), 0)
 		call.reply(expectCommand(t, call, (*arusv1.Command).GetAck), nil)
 		call.handOut(1, 0)
-		setBack(call, expectCommand(t, call, (*arusv1.Command).GetFail))
+		inject(call, expectCommand(t, call, (*arusv1.Command).GetFail))
 
 		call = await(t, script.consumes)
 		wantEqual(t, call.holding(), 1)

@@ -14,7 +14,7 @@ const (
 	// brokerHeartbeat is the longest that a broker is silent on a healthy stream.
 	brokerHeartbeat = 2 * time.Second
 	// maxCallbacks bounds the OnGap and OnStalled calls that wait for a worker. Any more are only logged.
-	maxNotices = 1024
+	maxCallbacks = 1024
 )
 
 // A queueMember is a consumer's part in a queue group. The consumer's lock guards it.
@@ -24,10 +24,10 @@ const (
 // records share a key, so their order does not matter here.
 type queueMember struct {
 	*Consumer
-	waiting []run    // oldest first
-	notices []func() // calls of OnGap and OnStalled that are due
-	crew    crew
-	ledger  ledger
+	waiting   []run    // oldest first
+	callbacks []func() // calls of OnGap and OnStalled that are due
+	pool      workerPool
+	acks      ackTracker
 
 	round   int         // how often leases have been extended
 	refused bool        // the broker has been told to send no more records on this stream
@@ -48,11 +48,11 @@ type recordID struct {
 }
 
 func newQueueMember(c *Consumer) *queueMember {
-	return &queueMember{Consumer: c, ledger: newLedger()}
+	return &queueMember{Consumer: c, acks: newAckTracker()}
 }
 
 // attach goes on with the records that the broker has kept for the member, and drops the others.
-func (q *queueMember) attach(m *membership) {
+func (q *queueMember) attach(m *memberConn) {
 	q.stopCutOff()
 	held := map[recordID]bool{}
 	for _, records := range m.held {
@@ -64,12 +64,12 @@ func (q *queueMember) attach(m *membership) {
 		defer delete(held, id)
 		return held[id]
 	}
-	q.crew.keepOnly(claim)
-	q.ledger.keepOnly(claim)
+	q.pool.keepOnly(claim)
+	q.acks.keepOnly(claim)
 
 	q.refused = false
 	q.interrupt()
-	for s := range q.ledger.unconfirmed {
+	for s := range q.acks.unconfirmed {
 		q.send(s)
 	}
 	unwanted := offsetSet{} // They were given up after the Join was written.
@@ -80,17 +80,17 @@ func (q *queueMember) attach(m *membership) {
 	go q.keepLeases(m)
 }
 
-func (q *queueMember) detach(m *membership, next *arusv1.Join) {
+func (q *queueMember) detach(m *memberConn, next *arusv1.Join) {
 	q.waiting = nil
-	next.Holding = &arusv1.Holding{Records: q.inHand().messages()}
+	next.Holding = &arusv1.Holding{Records: q.inProgress().messages()}
 
-	silence := max(time.Since(m.heard)-brokerHeartbeat, 0)
+	silence := max(time.Since(m.lastEvent)-brokerHeartbeat, 0)
 	var timer *time.Timer
 	timer = time.AfterFunc(q.cfg.SessionTimeout-silence, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		if q.cutOff == timer { // Settlements stay, because a broker that was down itself still accepts them.
-			q.crew.keepOnly(nothing)
+			q.pool.keepOnly(nothing)
 		}
 	})
 	q.cutOff = timer
@@ -108,25 +108,25 @@ func nothing(recordID) bool { return false }
 func (q *queueMember) loseAll() {
 	q.stopCutOff()
 	q.waiting = nil
-	q.crew.keepOnly(nothing)
-	q.ledger.keepOnly(nothing)
+	q.pool.keepOnly(nothing)
+	q.acks.keepOnly(nothing)
 }
 
 // inProgress returns the records whose handlers are running or whose settlements are unconfirmed.
-func (q *queueMember) inHand() offsetSet {
+func (q *queueMember) inProgress() offsetSet {
 	set := offsetSet{}
-	for _, w := range q.crew.workers {
+	for _, w := range q.pool.workers {
 		if w.state == handling {
 			set.add(w.id)
 		}
 	}
-	for s := range q.ledger.unconfirmed {
+	for s := range q.acks.unconfirmed {
 		set[s.records.GetEpoch()] = append(set[s.records.GetEpoch()], s.records.GetOffsets()...)
 	}
 	return set
 }
 
-func (q *queueMember) apply(m *membership, event *arusv1.Event) {
+func (q *queueMember) apply(m *memberConn, event *arusv1.Event) {
 	switch kind := event.GetKind().(type) {
 	case *arusv1.Event_Delivery:
 		if err := q.accept(newDelivery(m.session, 0, kind.Delivery)); err != nil {
@@ -157,7 +157,7 @@ func (q *queueMember) accept(d *delivery) error {
 		}
 		for i := range records {
 			records[i].Attempt = attempt
-			q.ledger.deliveredAgain(recordID{epoch, base + int64(i)})
+			q.acks.deliveredAgain(recordID{epoch, base + int64(i)})
 		}
 		if len(records) > 0 {
 			q.waiting = append(q.waiting, run{first: recordID{epoch, base}, records: records, round: q.round})
@@ -168,10 +168,10 @@ func (q *queueMember) accept(d *delivery) error {
 
 // notify queues a callback, and reports whether there was room.
 func (q *queueMember) notify(callback func()) bool {
-	if len(q.notices) == maxNotices {
+	if len(q.callbacks) == maxCallbacks {
 		return false
 	}
-	q.notices = append(q.notices, callback)
+	q.callbacks = append(q.callbacks, callback)
 	return true
 }
 
@@ -203,7 +203,7 @@ func (q *queueMember) releaseWaiting(chosen func(run) bool) {
 }
 
 // keepLeases runs a round at every interval, until the stream ends.
-func (q *queueMember) keepLeases(m *membership) {
+func (q *queueMember) keepLeases(m *memberConn) {
 	rounds := time.NewTicker(min(max(m.opened.GetProgressTimeout().AsDuration()/3, minLeaseRound), maxLeaseRound))
 	defer rounds.Stop()
 	for {
@@ -222,8 +222,8 @@ func (q *queueMember) keepLeases(m *membership) {
 
 // extendLeases extends the leases of the records in progress. It gives back those that have waited for a whole round,
 // so that a member with slow handlers does not keep them from the others.
-func (q *queueMember) extendLeases(m *membership) {
-	for _, records := range q.inHand().messages() {
+func (q *queueMember) extendLeases(m *memberConn) {
+	for _, records := range q.inProgress().messages() {
 		m.post(&arusv1.Command{Kind: &arusv1.Command_Extend{Extend: records}}, nil)
 	}
 	q.releaseWaiting(func(r run) bool { return r.round < q.round })
@@ -231,7 +231,7 @@ func (q *queueMember) extendLeases(m *membership) {
 }
 
 func (q *queueMember) idle() bool {
-	return q.crew.busy() == 0 && len(q.notices) == 0 && q.ledger.count == 0
+	return q.pool.busy() == 0 && len(q.callbacks) == 0 && q.acks.count == 0
 }
 
 func (q *queueMember) finished() bool { return q.idle() }

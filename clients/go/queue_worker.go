@@ -7,7 +7,7 @@ import (
 )
 
 // A workerPool is a queue member's workers. The consumer's lock guards it.
-type crew struct {
+type workerPool struct {
 	workers  []*worker // at most Concurrency, made as they are needed
 	spare    []*worker // those with no goroutine
 	starting bool      // one has a goroutine that has yet to look for work
@@ -27,19 +27,19 @@ type worker struct {
 type workerState uint8
 
 const (
-	between   workerState = iota // it has no record
+	noRecord  workerState = iota // it has no record
 	handling                     // its handler runs
 	abandoned                    // its handler runs, but the record is no longer the member's
 )
 
-func (c *crew) busy() int { return len(c.workers) - len(c.spare) }
+func (p *workerPool) busy() int { return len(p.workers) - len(p.spare) }
 
 // keepOnly cancels the handlers of the records for which keep returns false. Those records are never settled.
-func (c *crew) keepOnly(keep func(recordID) bool) {
-	for _, w := range c.workers {
+func (p *workerPool) keepOnly(keep func(recordID) bool) {
+	for _, w := range p.workers {
 		if w.state == handling && !keep(w.id) {
 			w.state = abandoned
-			c.lost++
+			p.lost++
 			w.cancel()
 		}
 	}
@@ -48,37 +48,37 @@ func (c *crew) keepOnly(keep func(recordID) bool) {
 // mayBegin reports whether a record can be handled now. None can while an abandoned handler runs, because a waiting
 // record may be that same record or the next of its key. The records in progress must also fit in the next Join.
 func (q *queueMember) mayBegin() bool {
-	return len(q.waiting) > 0 && q.crew.lost == 0 && q.crew.running+q.ledger.count < maxHeld
+	return len(q.waiting) > 0 && q.pool.lost == 0 && q.pool.running+q.acks.count < maxHeld
 }
 
 // dispatch starts one more worker if there is work for it. That worker starts the next, so quick handlers are served by
 // few goroutines and slow ones by all.
 func (q *queueMember) dispatch() {
-	c := &q.crew
-	if c.starting || c.busy() == max(q.cfg.Concurrency, 1) || len(q.notices) == 0 && !q.mayBegin() {
+	p := &q.pool
+	if p.starting || p.busy() == max(q.cfg.Concurrency, 1) || len(q.callbacks) == 0 && !q.mayBegin() {
 		return
 	}
 	var w *worker
-	if last := len(c.spare) - 1; last >= 0 {
-		w, c.spare = c.spare[last], c.spare[:last]
+	if last := len(p.spare) - 1; last >= 0 {
+		w, p.spare = p.spare[last], p.spare[:last]
 	} else {
 		w = &worker{}
 		w.ctx, w.cancel = context.WithCancel(q.handlerCtx)
-		c.workers = append(c.workers, w)
+		p.workers = append(p.workers, w)
 	}
-	c.starting = true
+	p.starting = true
 	go q.work(w)
 }
 
 // work runs callbacks and handlers until none is left. It holds the lock between them.
 func (q *queueMember) work(w *worker) {
 	q.mu.Lock()
-	q.crew.starting = false
+	q.pool.starting = false
 	for {
 		switch {
-		case len(q.notices) > 0:
-			callback := q.notices[0]
-			q.notices = q.notices[1:]
+		case len(q.callbacks) > 0:
+			callback := q.callbacks[0]
+			q.callbacks = q.callbacks[1:]
 			q.dispatch()
 			q.mu.Unlock()
 			callback()
@@ -91,7 +91,7 @@ func (q *queueMember) work(w *worker) {
 			q.mu.Lock()
 			q.end(w, outcome)
 		default:
-			q.crew.spare = append(q.crew.spare, w)
+			q.pool.spare = append(q.pool.spare, w)
 			q.advance()
 			q.mu.Unlock()
 			return
@@ -104,7 +104,7 @@ func (q *queueMember) begin(w *worker) *Record {
 	next := &q.waiting[0]
 	r := &next.records[0]
 	w.state, w.id = handling, next.first
-	q.crew.running++
+	q.pool.running++
 	next.first.offset++
 	next.records = next.records[1:]
 	if len(next.records) == 0 {
@@ -117,7 +117,7 @@ func (q *queueMember) begin(w *worker) *Record {
 // An outcome is how a handler ended. The zero value is success.
 type outcome struct {
 	fail    *arusv1.Fail
-	stop    *verdict
+	stop    *handlerError
 	release bool // the record uses no attempt
 }
 
@@ -128,7 +128,7 @@ func (q *queueMember) handle(w *worker, r *Record) outcome {
 	if err == nil {
 		return outcome{}
 	}
-	if v := verdictOf(err); v.stop {
+	if v := asHandlerError(err); v.stop {
 		return outcome{stop: v, release: true}
 	}
 	if w.ctx.Err() != nil {
@@ -152,7 +152,7 @@ func (q *queueMember) end(w *worker, o outcome) {
 	}
 	switch {
 	case w.state == abandoned:
-		q.crew.lost--
+		q.pool.lost--
 		w.ctx, w.cancel = context.WithCancel(q.handlerCtx)
 	case o.release:
 		q.release(offsetSet{w.id.epoch: {w.id.offset}})
@@ -161,6 +161,6 @@ func (q *queueMember) end(w *worker, o outcome) {
 	default:
 		q.ack(w.id)
 	}
-	w.state = between
-	q.crew.running--
+	w.state = noRecord
+	q.pool.running--
 }

@@ -108,7 +108,7 @@ func (c *Client) NewReader(ctx context.Context, cfg ReaderConfig) (*Reader, erro
 	for _, f := range cfg.Filters {
 		r.filters = append(r.filters, f.Proto())
 	}
-	s, err := c.openSession(ctx, patience, r.openMessage(cfg.From))
+	s, err := c.openSession(ctx, defaultCallWait, r.openMessage(cfg.From))
 	if err != nil {
 		return nil, err
 	}

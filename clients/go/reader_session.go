@@ -24,7 +24,7 @@ func (r *Reader) run(s *session) {
 	for {
 		opened := time.Now()
 		err := r.serve(s)
-		if r.ctx.Err() == nil && passing(err) {
+		if r.ctx.Err() == nil && isTransient(err) {
 			logReconnect(r.client.log, "the reader is reconnecting", err)
 			pause.waitAfter(r.ctx, opened, err)
 			r.awaitEmptyQueue() // A new stream gets a whole new window, so the old one's records must be gone first.

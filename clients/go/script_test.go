@@ -158,7 +158,7 @@ func (s *script) Consume(ctx context.Context, stream arusv1connect.BrokerService
 	for _, cursor := range join.GetResume() {
 		assigned.Assignments[0].Offset = cursor.GetOffset()
 	}
-	opened := &arusv1.Opened{MemberId: "m", Mode: join.GetMode(), SessionTimeout: durationpb.New(patience), ProgressTimeout: durationpb.New(time.Hour)}
+	opened := &arusv1.Opened{MemberId: "m", Mode: join.GetMode(), SessionTimeout: durationpb.New(waitLimit), ProgressTimeout: durationpb.New(time.Hour)}
 	call.out <- &arusv1.Event{Kind: &arusv1.Event_Opened{Opened: opened}}
 	call.out <- &arusv1.Event{Kind: &arusv1.Event_Assigned{Assigned: assigned}}
 	s.consumes <- call

@@ -35,12 +35,12 @@ func (c *Client) openSession(ctx context.Context, wait time.Duration, open *arus
 		}
 		defer context.AfterFunc(ctx, l.close)()
 		s = &session{link: l}
-		if failure = s.greet(open); failure != nil {
+		if failure = s.start(open); failure != nil {
 			l.close()
-			return failure.harmless()
+			return failure.asRepeatable()
 		}
 		l.expectHeartbeats()
-		go l.survey(func(uint64) {})
+		go l.keepBrokersFresh(func(uint64) {})
 		return nil
 	})
 	return s, err
@@ -54,7 +54,7 @@ func (c *Client) reopenSession(ctx context.Context, pause *backoff, open *arusv1
 		if ctx.Err() != nil && err != nil {
 			break
 		}
-		if !passing(err) {
+		if !isTransient(err) {
 			return s, err
 		}
 		level := slog.LevelDebug
@@ -67,7 +67,7 @@ func (c *Client) reopenSession(ctx context.Context, pause *backoff, open *arusv1
 }
 
 // start sends open, and waits for the events that every session begins with.
-func (s *session) greet(open *arusv1.Open) *Error {
+func (s *session) start(open *arusv1.Open) *Error {
 	var err error
 	if s.stream, err = s.broker().Consume(context.Background()); err != nil {
 		return s.explain(err)

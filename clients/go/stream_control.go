@@ -81,15 +81,15 @@ func (s *streamMember) seekOnce(ctx context.Context, tp TopicPartition, to Posit
 		return false, err
 	}
 	e, m, final := p.epoch, s.conn, make(chan error, 1)
-	setback := ErrUnavailable.errorf("the connection broke during the seek").inDoubt()
+	retryErr := ErrUnavailable.errorf("the connection broke during the seek").inDoubt()
 	seek := &arusv1.Command_Seek{Seek: &arusv1.Seek{Topic: tp.Topic, Partition: tp.Partition, To: to.Proto()}}
 	m.post(&arusv1.Command{Kind: seek}, func(refusal *Error) {
 		switch {
 		case refusal == nil:
 			s.retire(e)
 			final <- nil
-		case m.passes(refusal):
-			setback = refusal
+		case m.retryOnNextStream(refusal):
+			retryErr = refusal
 		default:
 			final <- refusal
 		}
@@ -105,7 +105,7 @@ func (s *streamMember) seekOnce(ctx context.Context, tp TopicPartition, to Posit
 		if len(final) > 0 {
 			return false, <-final
 		}
-		return true, setback
+		return true, retryErr
 	}
 }
 

@@ -45,12 +45,12 @@ func (e *epoch) enqueue(d *delivery) {
 }
 
 // skipTo moves e past records that the group's filters did not match, in order with its deliveries.
-func (e *epoch) pass(to int64) {
+func (e *epoch) skipTo(to int64) {
 	if e.stopped || to <= e.received {
 		return
 	}
 	// Consecutive skips are merged, so that behind a slow handler there are no more of them than deliveries.
-	if last := len(e.queue) - 1; last > 0 && e.queue[last].passesOnly() {
+	if last := len(e.queue) - 1; last > 0 && e.queue[last].isSkip() {
 		e.queue[last].to, e.received = to, to
 		return
 	}
@@ -78,7 +78,7 @@ func (e *epoch) continuesAt(a *arusv1.Assignment) bool {
 }
 
 // hasUnconfirmed reports whether e has a commit, failure or release that the broker has not confirmed.
-func (e *epoch) owes() bool {
+func (e *epoch) hasUnconfirmed() bool {
 	return !e.ended && (e.fail != nil || e.release || e.processed.Load() > e.committed)
 }
 
@@ -163,9 +163,9 @@ func (s *streamMember) unassign(p *partition) {
 		s.end(p.epoch)
 	}
 	p.epoch, p.paused = nil, false
-	if p.tenure != nil {
-		p.tenure.lost = true
-		p.tenure.cancel()
+	if p.ownership != nil {
+		p.ownership.lost = true
+		p.ownership.cancel()
 	}
 	p.interrupt()
 }
@@ -189,7 +189,7 @@ func (s *streamMember) markProcessed(e *epoch, offset int64) {
 
 // report sends e's next failure, commit or release, unless a command is in flight.
 func (s *streamMember) report(e *epoch) {
-	if e.reporting.Load() || !e.owes() {
+	if e.reporting.Load() || !e.hasUnconfirmed() {
 		return
 	}
 	e.reporting.Store(true)
@@ -212,9 +212,9 @@ func (s *streamMember) report(e *epoch) {
 			e.committed = offset
 			e.reporting.Store(false)
 			s.report(e)
-		case refusal == nil, disowns(refusal):
+		case refusal == nil, lostOwnership(refusal):
 			s.retire(e)
-		case !m.passes(refusal):
+		case !m.retryOnNextStream(refusal):
 			m.drop(refusal)
 		}
 	})

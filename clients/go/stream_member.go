@@ -21,7 +21,7 @@ func newStreamMember(c *Consumer) *streamMember {
 
 // attach resumes the epochs that the new stream still has, and resends what the last stream left unconfirmed. It ends
 // the other epochs.
-func (s *streamMember) attach(m *membership) {
+func (s *streamMember) attach(m *memberConn) {
 	held := map[TopicPartition]bool{}
 	for _, a := range m.assigned {
 		held[partitionOf(a)] = true
@@ -42,7 +42,7 @@ func (s *streamMember) attach(m *membership) {
 	s.interrupt()
 }
 
-func (s *streamMember) detach(_ *membership, next *arusv1.Join) {
+func (s *streamMember) detach(_ *memberConn, next *arusv1.Join) {
 	s.interrupt()
 	// A new stream gets whole new windows, so the deliveries that carry over need a bound of their own.
 	budget := int64(s.cfg.BufferBytes)
@@ -54,7 +54,7 @@ func (s *streamMember) detach(_ *membership, next *arusv1.Join) {
 	}
 }
 
-func (s *streamMember) apply(m *membership, event *arusv1.Event) {
+func (s *streamMember) apply(m *memberConn, event *arusv1.Event) {
 	switch kind := event.GetKind().(type) {
 	case *arusv1.Event_Assigned:
 		for _, a := range kind.Assigned.GetAssignments() {
@@ -82,7 +82,7 @@ func (s *streamMember) apply(m *membership, event *arusv1.Event) {
 	case *arusv1.Event_Heartbeat:
 		for _, position := range kind.Heartbeat.GetPositions() {
 			if e := s.epochs[position.GetEpoch()]; e != nil {
-				e.pass(position.GetOffset())
+				e.skipTo(position.GetOffset())
 			}
 		}
 	}
@@ -100,7 +100,7 @@ func (s *streamMember) idle() bool {
 // finished reports whether OnRevoked has returned for every partition, and the broker has confirmed everything.
 func (s *streamMember) finished() bool {
 	for _, p := range s.partitions {
-		if p.busy || p.tenure != nil || p.epoch != nil && p.epoch.owes() {
+		if p.busy || p.ownership != nil || p.epoch != nil && p.epoch.hasUnconfirmed() {
 			return false
 		}
 	}

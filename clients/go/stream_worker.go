@@ -10,17 +10,17 @@ import (
 // The consumer's lock guards it.
 type partition struct {
 	TopicPartition
-	epoch  *epoch  // nil once it is given up
-	tenure *tenure // nil unless OnAssigned was called and OnRevoked was not
-	paused bool
-	busy   bool // the worker is running the user's code
+	epoch     *epoch     // nil once it is given up
+	ownership *ownership // nil unless OnAssigned was called and OnRevoked was not
+	paused    bool
+	busy      bool // the worker is running the user's code
 
 	wake        signal
 	interrupted atomic.Bool // the worker must look at the state before its next record
 }
 
 // An ownership is one period of holding a partition as the user sees it, from OnAssigned to OnRevoked.
-type tenure struct {
+type ownership struct {
 	ctx    context.Context // the handler's
 	cancel context.CancelFunc
 	lost   bool
@@ -65,10 +65,10 @@ func (s *streamMember) work(p *partition) {
 
 // nextTask returns what the worker should do now, or nil if it should wait.
 func (s *streamMember) nextTask(p *partition) func() {
-	e, t := p.epoch, p.tenure
+	e, t := p.epoch, p.ownership
 	switch {
 	case t != nil && (t.lost || s.closing || e.revoking):
-		p.tenure = nil
+		p.ownership = nil
 		return func() {
 			if s.cfg.OnRevoked != nil {
 				s.cfg.OnRevoked(p.TopicPartition, t.lost)
@@ -82,8 +82,8 @@ func (s *streamMember) nextTask(p *partition) func() {
 		s.report(e)
 		return nil
 	case t == nil:
-		p.tenure = &tenure{}
-		p.tenure.ctx, p.tenure.cancel = context.WithCancel(s.handlerCtx)
+		p.ownership = &ownership{}
+		p.ownership.ctx, p.ownership.cancel = context.WithCancel(s.handlerCtx)
 		return func() {
 			if s.cfg.OnAssigned != nil {
 				s.cfg.OnAssigned(p.TopicPartition)
@@ -174,7 +174,7 @@ func (s *streamMember) handleInSlot(ctx context.Context, p *partition, r *Record
 				return false, nil
 			}
 			err := s.handler(ctx, r)
-			if err != nil && verdictOf(err).stop {
+			if err != nil && asHandlerError(err).stop {
 				s.stopFor(err) // Before another handler can take the slot.
 			}
 			return true, err
@@ -185,7 +185,7 @@ func (s *streamMember) handleInSlot(ctx context.Context, p *partition, r *Record
 
 // failed acts on the handler's error for the first of e.records.
 func (s *streamMember) failed(ctx context.Context, e *epoch, err error) {
-	if verdictOf(err).stop {
+	if asHandlerError(err).stop {
 		s.stopFor(err)
 		return
 	}

@@ -82,7 +82,7 @@ func (s *server) explainHandshake(err error) *Error {
 		if own.Reason == ErrTokenExpired {
 			s.client.credentials.noteFailure()
 		}
-		return s.client.judge(own)
+		return s.client.classify(own)
 	}
 	why := fmt.Sprintf("the TLS handshake with %s failed: %v", s.addr, err)
 	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {

@@ -13,7 +13,7 @@ import (
 
 func TestEachTLSMistakeIsNamed(t *testing.T) {
 	t.Parallel()
-	own, stranger := newCertificate(t, "broker", time.Hour), newCertificate(t, "stranger", time.Hour)
+	own, untrusted := newCertificate(t, "broker", time.Hour), newCertificate(t, "stranger", time.Hour)
 	good, expired := newCertificate(t, "good", time.Hour), newCertificate(t, "expired", -time.Hour)
 	unfit := newCertificate(t, "unfit", time.Hour, x509.ExtKeyUsageServerAuth)
 	secure, plain := arustest.Start(t, own.serve, admit(t, good, expired, unfit)).Addr(), arustest.Start(t).Addr()
@@ -28,10 +28,10 @@ func TestEachTLSMistakeIsNamed(t *testing.T) {
 		{secure, nil, arus.ErrUnavailable, "speaks only TLS; use https://" + secure},
 		{"https://" + plain, nil, arus.ErrUnavailable, "does not speak TLS"},
 		{"https://" + secure, nil, arus.ErrUnavailable, "cannot verify the certificate"},
-		{secure, stranger.trusted(good), arus.ErrUnavailable, "unknown authority"},
+		{secure, untrusted.trusted(good), arus.ErrUnavailable, "unknown authority"},
 		{secure, misnamed, arus.ErrUnavailable, "other.example"},
 		{secure, own.trusted(), arus.ErrUnauthenticated, "only clients with a certificate"},
-		{secure, own.trusted(stranger), arus.ErrUnauthenticated, "will not take the client certificate"},
+		{secure, own.trusted(untrusted), arus.ErrUnauthenticated, "will not take the client certificate"},
 		{secure, own.trusted(unfit), arus.ErrUnauthenticated, "refused the client certificate"},
 		{secure, own.trusted(expired), arus.ErrTokenExpired, "client certificate expired"},
 	} {
@@ -39,7 +39,7 @@ func TestEachTLSMistakeIsNamed(t *testing.T) {
 			wantRefusal(t, err, c.reason, c.words)
 		}
 	}
-	res, err := configuredClient(t, arus.Config{Servers: []string{"https://" + secure + "/"}, TLS: own.trusted(stranger, good)}).Admin().Metadata(bounded(t), "")
+	res, err := configuredClient(t, arus.Config{Servers: []string{"https://" + secure + "/"}, TLS: own.trusted(untrusted, good)}).Admin().Metadata(bounded(t), "")
 	check(t, err)
 	wantEqual(t, []string{res.GetPrincipal()}, "cert:good")
 

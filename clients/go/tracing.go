@@ -45,9 +45,9 @@ func (p *Producer) sendTraced(ctx context.Context, partition int32, r *Record, d
 	}
 	if !span.IsRecording() {
 		defer span.End()
-		return p.enqueue(ctx, partition, &traced, note{done: done})
+		return p.enqueue(ctx, partition, &traced, recordInfo{done: done})
 	}
-	err := p.enqueue(ctx, partition, &traced, note{traced: true, unheard: done == nil, done: func(receipt Receipt, err error) {
+	err := p.enqueue(ctx, partition, &traced, recordInfo{traced: true, unreported: done == nil, done: func(receipt Receipt, err error) {
 		if err == nil {
 			span.SetAttributes(partitionAttribute(receipt.Partition), offsetAttribute.Int64(receipt.Offset))
 		}
@@ -75,8 +75,8 @@ func traceHandler(tracer trace.Tracer, group string, handler Handler) Handler {
 		defer func() { endSpan(span, failure) }()
 		err := handler(ctx, r)
 		failure = err
-		if err != nil && verdictOf(err).stop {
-			failure = verdictOf(err).err
+		if err != nil && asHandlerError(err).stop {
+			failure = asHandlerError(err).err
 		}
 		return err
 	}

@@ -118,7 +118,7 @@ func (c *Client) newRPCClient(via connecthttp.HTTPClient, addr string) *connect.
 func (s *server) explain(err error) (_ *Error, answered bool) {
 	if e, ok := errs.FromConnect(err); ok {
 		s.client.reached.Store(true)
-		return s.client.judge(convert(e)), true
+		return s.client.classify(convert(e)), true
 	}
 	if failure := s.explainUnsent(err); failure != nil {
 		failure.unsent = true
@@ -133,7 +133,7 @@ func (s *server) explain(err error) (_ *Error, answered bool) {
 // explainUnsent converts an error that came before the request could leave, and any other to nil.
 func (s *server) explainUnsent(err error) *Error {
 	if e, ok := errors.AsType[tokenError](err); ok {
-		return s.client.judge(e.failure)
+		return s.client.classify(e.failure)
 	}
 	if e, ok := errors.AsType[handshakeError](err); ok {
 		return s.explainHandshake(e.error)
@@ -146,11 +146,11 @@ func (s *server) explainUnsent(err error) *Error {
 
 // classify prepares for the next attempt after an authentication failure, and makes the failure permanent if there
 // should be no further attempt.
-func (c *Client) judge(failure *Error) *Error {
+func (c *Client) classify(failure *Error) *Error {
 	if failure.Reason == ErrTokenExpired && c.credentials.source == nil {
 		c.transport.CloseIdleConnections() // A connection keeps the certificate that it began with.
 	}
-	return c.credentials.judge(failure)
+	return c.credentials.classify(failure)
 }
 
 // A link is a connection that carries only one stream. That way a stalled stream holds up no other. Closing the link
@@ -172,7 +172,7 @@ type link struct {
 func (s *server) dial(ctx context.Context) (*link, *Error) {
 	token, failure := s.client.credentials.token(ctx)
 	if failure != nil {
-		return nil, s.client.judge(failure)
+		return nil, s.client.classify(failure)
 	}
 	conn, err := s.client.transport.NewClientConn(ctx, s.client.scheme(), s.addr)
 	if err != nil {
@@ -196,7 +196,7 @@ func (s *server) dial(ctx context.Context) (*link, *Error) {
 func (l *link) expectHeartbeats() { l.beating.Store(true) }
 
 func (l *link) silenceLimit() time.Duration {
-	if l.beating.Load() && l.server.client.addresses.hasChoice.Load() {
+	if l.beating.Load() && l.server.client.addresses.hasAlternative.Load() {
 		return briefSilenceLimit
 	}
 	return silenceLimit

@@ -12,15 +12,15 @@ import (
 //
 // Releases are not tracked. A release that was sent twice might give back a later delivery of its record, and the
 // broker takes back any record that the next Join does not name anyway.
-type ledger struct {
-	unconfirmed map[*settle]struct{}
-	count       int                  // the number of records in them
-	lastAck     map[uint64]*settle   // by epoch
-	fails       map[recordID]*settle // all that are failures
+type ackTracker struct {
+	unconfirmed map[*settlement]struct{}
+	count       int                      // the number of records in them
+	lastAck     map[uint64]*settlement   // by epoch
+	fails       map[recordID]*settlement // all that are failures
 }
 
 // A settlement acknowledges records of one epoch, or fails one.
-type settle struct {
+type settlement struct {
 	records *arusv1.Offsets
 	fail    *arusv1.Fail // nil for an ack
 
@@ -28,56 +28,56 @@ type settle struct {
 	pause   backoff
 }
 
-func newLedger() ledger {
-	return ledger{unconfirmed: map[*settle]struct{}{}, lastAck: map[uint64]*settle{}, fails: map[recordID]*settle{}}
+func newAckTracker() ackTracker {
+	return ackTracker{unconfirmed: map[*settlement]struct{}{}, lastAck: map[uint64]*settlement{}, fails: map[recordID]*settlement{}}
 }
 
-func (l *ledger) open(id recordID, fail *arusv1.Fail) *settle {
-	s := &settle{records: &arusv1.Offsets{Epoch: id.epoch, Offsets: []int64{id.offset}}, fail: fail}
-	l.unconfirmed[s] = struct{}{}
-	l.count++
+func (t *ackTracker) open(id recordID, fail *arusv1.Fail) *settlement {
+	s := &settlement{records: &arusv1.Offsets{Epoch: id.epoch, Offsets: []int64{id.offset}}, fail: fail}
+	t.unconfirmed[s] = struct{}{}
+	t.count++
 	if fail != nil {
-		l.fails[id] = s
+		t.fails[id] = s
 	} else {
-		l.lastAck[id.epoch] = s
+		t.lastAck[id.epoch] = s
 	}
 	return s
 }
 
-func (l *ledger) has(s *settle) bool {
-	_, ok := l.unconfirmed[s]
+func (t *ackTracker) has(s *settlement) bool {
+	_, ok := t.unconfirmed[s]
 	return ok
 }
 
 // forget removes a settlement that the tracker has.
-func (l *ledger) forget(s *settle) {
-	delete(l.unconfirmed, s)
-	l.count -= len(s.records.GetOffsets())
+func (t *ackTracker) forget(s *settlement) {
+	delete(t.unconfirmed, s)
+	t.count -= len(s.records.GetOffsets())
 	if epoch := s.records.GetEpoch(); s.fail != nil {
-		delete(l.fails, recordID{epoch, s.fail.GetOffset()})
-	} else if l.lastAck[epoch] == s {
-		delete(l.lastAck, epoch)
+		delete(t.fails, recordID{epoch, s.fail.GetOffset()})
+	} else if t.lastAck[epoch] == s {
+		delete(t.lastAck, epoch)
 	}
 }
 
 // deliveredAgain forgets a record's unconfirmed failure. A new delivery shows that the broker has applied the failure,
 // although its reply is still to come, and id now refers to the new delivery.
-func (l *ledger) deliveredAgain(id recordID) {
-	if s := l.fails[id]; s != nil {
-		l.forget(s)
+func (t *ackTracker) deliveredAgain(id recordID) {
+	if s := t.fails[id]; s != nil {
+		t.forget(s)
 	}
 }
 
 // keepOnly forgets the records for which keep returns false. No stream may be sending them.
-func (l *ledger) keepOnly(keep func(recordID) bool) {
-	for s := range l.unconfirmed {
-		l.count -= len(s.records.Offsets)
+func (t *ackTracker) keepOnly(keep func(recordID) bool) {
+	for s := range t.unconfirmed {
+		t.count -= len(s.records.Offsets)
 		s.records.Offsets = slices.DeleteFunc(s.records.Offsets, func(offset int64) bool {
 			return !keep(recordID{s.records.GetEpoch(), offset})
 		})
-		l.count += len(s.records.Offsets)
+		t.count += len(s.records.Offsets)
 		if len(s.records.Offsets) == 0 {
-			l.forget(s)
+			t.forget(s)
 		}
 	}
 }
@@ -85,18 +85,18 @@ func (l *ledger) keepOnly(keep func(recordID) bool) {
 // ack adds a record to its epoch's last ack if that is still unsent, and otherwise sends a new one at once. So acks are
 // batched only while the stream is busy, and none waits for a timer.
 func (q *queueMember) ack(id recordID) {
-	if s := q.ledger.lastAck[id.epoch]; s != nil && (q.conn == nil || q.conn.unsent(s.command)) {
+	if s := q.acks.lastAck[id.epoch]; s != nil && (q.conn == nil || q.conn.unsent(s.command)) {
 		s.records.Offsets = append(s.records.Offsets, id.offset)
-		q.ledger.count++
+		q.acks.count++
 		return
 	}
-	q.send(q.ledger.open(id, nil))
+	q.send(q.acks.open(id, nil))
 }
 
-func (q *queueMember) fail(id recordID, fail *arusv1.Fail) { q.send(q.ledger.open(id, fail)) }
+func (q *queueMember) fail(id recordID, fail *arusv1.Fail) { q.send(q.acks.open(id, fail)) }
 
 // send posts a settlement. With no stream it does nothing, and the next stream sends them all.
-func (q *queueMember) send(s *settle) {
+func (q *queueMember) send(s *settlement) {
 	m := q.conn
 	if m == nil {
 		return
@@ -108,13 +108,13 @@ func (q *queueMember) send(s *settle) {
 	}
 	m.post(s.command, func(refusal *Error) {
 		switch {
-		case !q.ledger.has(s):
-		case refusal == nil || disowns(refusal):
-			q.ledger.forget(s)
+		case !q.acks.has(s):
+		case refusal == nil || lostOwnership(refusal):
+			q.acks.forget(s)
 			q.dispatch()
 		case refusal.Retryable && !needsNewStream(refusal):
 			q.sendLater(m, s)
-		case !m.passes(refusal):
+		case !m.retryOnNextStream(refusal):
 			m.drop(refusal)
 		}
 	})
@@ -125,11 +125,11 @@ func needsNewStream(refusal *Error) bool {
 	return refusal.OutcomeUnknown || slices.Contains([]Reason{ErrUnavailable, errDraining, errSessionNotFound, errMemberEvicted}, refusal.Reason)
 }
 
-func (q *queueMember) sendLater(m *membership, s *settle) {
+func (q *queueMember) sendLater(m *memberConn, s *settlement) {
 	time.AfterFunc(s.pause.next(), func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if q.conn == m && q.ledger.has(s) {
+		if q.conn == m && q.acks.has(s) {
 			q.send(s)
 		}
 	})
@@ -144,7 +144,7 @@ func (q *queueMember) release(set offsetSet) {
 	for _, records := range set.messages() {
 		release := &arusv1.Release{Epoch: records.GetEpoch(), Offsets: records.GetOffsets()}
 		m.post(&arusv1.Command{Kind: &arusv1.Command_Release{Release: release}}, func(refusal *Error) {
-			if refusal != nil && !disowns(refusal) && !m.passes(refusal) {
+			if refusal != nil && !lostOwnership(refusal) && !m.retryOnNextStream(refusal) {
 				m.drop(refusal)
 			}
 		})

@@ -10,31 +10,31 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// forEachSetback runs a test for each way in which a move of the coordinator can end a command.
-func forEachSetback(t *testing.T, test func(t *testing.T, setBack func(*consumeCall, *arusv1.Command))) {
+// forEachTransientFailure runs a test for each way in which a move of the coordinator can end a command.
+func forEachTransientFailure(t *testing.T, test func(t *testing.T, inject func(*consumeCall, *arusv1.Command))) {
 	t.Parallel()
-	for name, setBack := range map[string]func(*consumeCall, *arusv1.Command){
+	for name, inject := range map[string]func(*consumeCall, *arusv1.Command){
 		"unavailable": func(c *consumeCall, m *arusv1.Command) { c.reply(m, errs.Unavailable.New("no coordinator")) },
 		"unknown":     func(c *consumeCall, m *arusv1.Command) { c.reply(m, errs.OutcomeUnknown.New("who knows")) },
 		"no reply":    func(c *consumeCall, _ *arusv1.Command) { close(c.out) },
 	} {
-		t.Run(name, func(t *testing.T) { test(t, setBack) })
+		t.Run(name, func(t *testing.T) { test(t, inject) })
 	}
 }
 
 func TestCommitsAndReleasesAreSentAgainAfterASetback(t *testing.T) {
-	forEachSetback(t, func(t *testing.T, setBack func(*consumeCall, *arusv1.Command)) {
+	forEachTransientFailure(t, func(t *testing.T, inject func(*consumeCall, *arusv1.Command)) {
 		script, client := startScript(t)
 		var seen journal[int]
 		newConsumer(t, client, member(), collect(&seen))
 		call := await(t, script.consumes)
 		call.deliver(1, frameAt(0))
-		setBack(call, expectCommand(t, call, (*arusv1.Command).GetCommit))
+		inject(call, expectCommand(t, call, (*arusv1.Command).GetCommit))
 
 		call = await(t, script.consumes)
 		call.reply(expectCommand(t, call, (*arusv1.Command).GetCommit), nil)
 		call.out <- &arusv1.Event{Kind: &arusv1.Event_Revoking{Revoking: &arusv1.Revoking{Epoch: 1}}}
-		setBack(call, expectCommand(t, call, (*arusv1.Command).GetRelease))
+		inject(call, expectCommand(t, call, (*arusv1.Command).GetRelease))
 		expectCommand(t, await(t, script.consumes), (*arusv1.Command).GetRelease)
 		wantEqual(t, seen.all(), 0)
 	})
@@ -42,7 +42,7 @@ func TestCommitsAndReleasesAreSentAgainAfterASetback(t *testing.T) {
 
 // The epoch is what lets the broker count the attempt once, whether or not it took the first Fail.
 func TestAFailureIsSentAgainUnderItsEpochAfterASetback(t *testing.T) {
-	forEachSetback(t, func(t *testing.T, setBack func(*consumeCall, *arusv1.Command)) {
+	forEachTransientFailure(t, func(t *testing.T, inject func(*consumeCall, *arusv1.Command)) {
 		script, client := startScript(t)
 		var attempts journal[int]
 		newConsumer(t, client, member(), func(_ context.Context, r *arus.Record) error {
@@ -51,7 +51,7 @@ func TestAFailureIsSentAgainUnderItsEpochAfterASetback(t *testing.T) {
 		})
 		call := await(t, script.consumes)
 		call.deliver(1, frameAt(0))
-		setBack(call, expectCommand(t, call, (*arusv1.Command).GetFail))
+		inject(call, expectCommand(t, call, (*arusv1.Command).GetFail))
 		fail := expectCommand(t, await(t, script.consumes), (*arusv1.Command).GetFail).GetFail()
 		wantEqual(t, []int64{int64(fail.GetEpoch()), fail.GetOffset()}, 1, 0)
 		wantEqual(t, attempts.all(), 1)
@@ -59,13 +59,13 @@ func TestAFailureIsSentAgainUnderItsEpochAfterASetback(t *testing.T) {
 }
 
 func TestASeekIsSentAgainAfterASetback(t *testing.T) {
-	forEachSetback(t, func(t *testing.T, setBack func(*consumeCall, *arusv1.Command)) {
+	forEachTransientFailure(t, func(t *testing.T, inject func(*consumeCall, *arusv1.Command)) {
 		script, client := startScript(t)
 		ctx, result := bounded(t), make(chan error, 1)
 		c := newConsumer(t, client, member(), collect(nil))
 		go func() { result <- c.Seek(ctx, "t", 0, arus.AtOffset(5)) }()
 		call := await(t, script.consumes)
-		setBack(call, expectCommand(t, call, (*arusv1.Command).GetSeek))
+		inject(call, expectCommand(t, call, (*arusv1.Command).GetSeek))
 		call = await(t, script.consumes)
 		call.reply(expectCommand(t, call, (*arusv1.Command).GetSeek), nil)
 		check(t, await(t, result))
@@ -86,13 +86,13 @@ func TestASeekThatFailsAtLastAdmitsAnEarlierDoubt(t *testing.T) {
 }
 
 func TestALeaveIsSentAgainAfterASetback(t *testing.T) {
-	forEachSetback(t, func(t *testing.T, setBack func(*consumeCall, *arusv1.Command)) {
+	forEachTransientFailure(t, func(t *testing.T, inject func(*consumeCall, *arusv1.Command)) {
 		script, client := startScript(t)
 		ctx, result := bounded(t), make(chan error, 1)
 		c := newConsumer(t, client, member(), collect(nil))
 		go func() { result <- c.Close(ctx) }()
 		call := await(t, script.consumes)
-		setBack(call, expectCommand(t, call, (*arusv1.Command).GetLeave))
+		inject(call, expectCommand(t, call, (*arusv1.Command).GetLeave))
 		call = await(t, script.consumes)
 		call.reply(expectCommand(t, call, (*arusv1.Command).GetLeave), nil)
 		check(t, await(t, result))
