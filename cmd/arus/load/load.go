@@ -1,5 +1,5 @@
-// Package load is the driver behind `arus bench` and the comparison with other
-// brokers: it sends records through any producer, times them and counts them back.
+// Package load is the driver behind `arus bench` and the comparison with other brokers. It sends records through any
+// producer, times them, and checks that they all come back. Of this module it calls only the Go client.
 package load
 
 import (
@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// sampleEvery is how many records at full speed share one that is timed.
+// At full speed, one record in sampleEvery is timed.
 const sampleEvery = 1024
 
 // A Producer is a broker's client, for one goroutine.
@@ -35,8 +35,8 @@ type Plan struct {
 
 // A Run carries out a plan once. Its counts may be read meanwhile.
 type Run struct {
-	// Acks and Deliveries are the times from when a record was due to be sent. So a broker
-	// that holds up its producers is charged for the records that wait behind.
+	// Acks and Deliveries are measured from when a record was due to be sent. So if a broker blocks its producers, the
+	// wait of the records behind counts as latency too.
 	Acks, Deliveries Latencies
 
 	plan    Plan
@@ -48,7 +48,7 @@ type Run struct {
 	failure  atomic.Pointer[error]
 }
 
-// A tally counts records, and sums their stamps so that a repeat cannot stand in for a loss.
+// A tally counts records. It also sums their stamps, so that a duplicate cannot hide a lost record.
 type tally struct {
 	count, sum atomic.Int64
 	_          [48]byte // the rest of a cache line
@@ -107,7 +107,7 @@ func (r *Run) Received() (count int64) {
 	return count
 }
 
-// patience is how long consumers may get nothing while records are missing.
+// stallTimeout is how long consumers may get nothing while records are missing.
 const patience = time.Minute
 
 // AwaitAll returns once as many records are received as were sent. Call it after Produce.

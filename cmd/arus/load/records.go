@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// MinSize is the size of the stamp that begins each value. A positive stamp is when
-	// the record was due, in nanoseconds from the run's epoch. Any other is noise.
+	// MinSize is the size of the stamp that begins each value. A positive stamp is when the record was due, in
+	// nanoseconds from the run's epoch. Any other stamp is random bytes, in a record that is not timed.
 	MinSize = 8
 
 	// noiseBytes is more than any batch holds, so no compression can find a repeat.

@@ -35,7 +35,8 @@ func (s *sender) run(ctx context.Context) error {
 // awaitTurn returns when the next record was due, or false if the run is over.
 func (s *sender) awaitTurn(ctx context.Context) (due time.Time, ok bool) {
 	now := time.Now()
-	if due = now; s.plan.Rate > 0 {
+	due = now
+	if s.plan.Rate > 0 {
 		due = s.began.Add(time.Duration(float64(s.next) / float64(s.plan.Rate) * float64(time.Second)))
 	}
 	if end := s.began.Add(s.plan.Duration); !due.Before(end) || !now.Before(end) {
@@ -73,14 +74,16 @@ func (s *sender) sendTimed(ctx context.Context, due time.Time) error {
 		if err != nil {
 			s.failure.CompareAndSwap(nil, &err)
 		}
-		if s.Acks.add(time.Since(due)); acked != nil {
+		s.Acks.add(time.Since(due))
+		if acked != nil {
 			close(acked)
 		}
 	})
 	if err != nil {
 		return err
 	}
-	if s.sent.add(1, int64(stamp)); acked != nil {
+	s.sent.add(1, int64(stamp))
+	if acked != nil {
 		select {
 		case <-acked:
 		case <-ctx.Done():

@@ -98,14 +98,16 @@ func (a *app) bench(ctx context.Context, client *arus.Client, f *benchFlags) (er
 		Partitions: new(f.partitions.Get()), Replicas: f.replicas.Given(),
 		MaxRecordBytes: new(int32(max(2*plan.Size, batch.DefaultMaxRecordBytes))),
 	})
-	if created(); err != nil {
+	created()
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.cleanUp(ctx)) }()
 
 	endProgress := a.console.Narrate(b.progress())
 	err = b.measure(abort, stop.Done())
-	if endProgress(); err != nil {
+	endProgress()
+	if err != nil {
 		return cmp.Or(context.Cause(abort), err)
 	}
 	return a.printBenchmark(b)

@@ -10,7 +10,8 @@ import (
 	"github.com/arusmq/arus/cmd/arus/load"
 )
 
-// A stageObject is the way in or the way out. Its latencies start when a record was due to be sent.
+// A stageObject is the result of one stage, producing or consuming. Its latencies start when a record was due to be
+// sent.
 type stageObject struct {
 	Stage            string         `json:"stage"`
 	Records          int64          `json:"records"`
@@ -54,7 +55,7 @@ func (a *app) printBenchmark(b *benchmark) error {
 	stages := []stageObject{b.stage("produce", b.producing, &b.Acks)}
 	if when := b.consume.Get(); when != "never" {
 		out := b.stage("consume", b.consuming, &b.Deliveries)
-		if when == "after" { // It would say only how long the records lay there.
+		if when == "after" { // Latency would show only how long the records waited for the consumer to start.
 			out.Latency = nil
 		}
 		stages = append(stages, out)
@@ -62,7 +63,7 @@ func (a *app) printBenchmark(b *benchmark) error {
 	return stageListing.print(a, each(stages))
 }
 
-// progress returns a function that tells the rates since it was last called.
+// progress returns a function that reports the rates since it was last called.
 func (b *benchmark) progress() func() string {
 	var sent, received int64
 	last := time.Now()

@@ -26,7 +26,7 @@ func parseBindings(specs []string, flags *filterFlags) (bindings []*arusv1.Bindi
 			return nil, usagef("the binding %.64q names no topic; use TOPIC or TOPIC:PATTERN", spec)
 		}
 		filter := conditions.Proto()
-		if hasPattern { // The empty pattern is one: it matches records that have no route.
+		if hasPattern { // An empty pattern is valid: it matches records that have no route.
 			filter.Route = &pattern
 		}
 		if filter, err = checkFilter(filter); err != nil {
@@ -73,7 +73,7 @@ func bindingText(b *arusv1.Binding) string {
 
 var plainWord = regexp.MustCompile(`^[\w.:=*#/@+-]+$`)
 
-// word quotes s unless it is plain where it ends.
+// word quotes s unless it has only characters that are safe in one word.
 func word(s string) string {
 	if plainWord.MatchString(s) {
 		return s

@@ -9,8 +9,8 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// covers reports whether wide chooses every record that narrow does. Both are
-// canonical. It may miss that it does, which only costs the user a question.
+// covers reports whether wide matches every record that narrow does. Both must be canonical. It may wrongly return
+// false, which only means that the user is asked to confirm.
 func covers(wide, narrow *arusv1.Filter) bool {
 	return coversKey(wide, narrow) && coversHeaders(wide, narrow) && coversRoute(routeWords(wide), routeWords(narrow))
 }
@@ -50,7 +50,8 @@ func routeWords(filter *arusv1.Filter) []string {
 	return strings.Split(filter.GetRoute(), ".")
 }
 
-// coversRoute matches one pattern against the words of another, in which only "#" can take a "#".
+// coversRoute matches the pattern wide against the words of the pattern narrow. A "#" in narrow is matched only by a
+// "#".
 func coversRoute(wide, narrow []string) bool {
 	took := make([]bool, len(narrow)+1) // took[n]: the words of wide so far can take narrow[:n]
 	took[0] = true

@@ -1,5 +1,6 @@
-// Package cli is the arus command line. Data goes to stdout and all else to
-// stderr. Whatever is remote goes through the Go client.
+// Package cli is the arus command line: its commands, flags and output. Data goes to stdout and everything else to
+// stderr. It talks to brokers only through the Go client. It calls server to run a broker, and partitions and cluster
+// to inspect and repair a data folder.
 package cli
 
 import (
@@ -38,7 +39,7 @@ type app struct {
 	output       *flagval.Value[string]
 	yes          bool
 
-	parsed bool // The command line was understood, so an error is a failure.
+	parsed bool // The command line was understood, so an error is not a usage error.
 }
 
 // Run runs a command line and returns its exit status.
@@ -119,7 +120,7 @@ func (a *app) versionCommand() *cobra.Command {
 	}
 }
 
-// newClient returns a client of --server, or with the same credentials of other addresses.
+// newClient returns a client of --server. If servers are given, it uses those addresses with the same credentials.
 func (a *app) newClient(servers ...string) (*arus.Client, error) {
 	config, err := a.clientConfig()
 	if err != nil {
@@ -163,7 +164,7 @@ func (a *app) json() bool { return a.output.Get() == "json" }
 
 func (a *app) printJSON(object any) error { return recordio.NewEncoder(a.stdout).Encode(object) }
 
-// report tells of a change: to a program with an object, or to a person with a line on stderr.
+// report prints the result of a change: the object on stdout with --output json, and otherwise a line on stderr.
 func (a *app) report(object any, format string, args ...any) error {
 	if a.json() {
 		return a.printJSON(object)
@@ -172,7 +173,7 @@ func (a *app) report(object any, format string, args ...any) error {
 	return nil
 }
 
-// warn passes on what the broker says of a change that it has made.
+// warn prints the broker's warnings about a change that it has made.
 func (a *app) warn(warnings []string) {
 	for _, warning := range warnings {
 		a.console.Say("Warning: %s", warning)
@@ -184,8 +185,8 @@ func (a *app) working(what string) (done func()) {
 	return a.console.Progress(func() string { return what })
 }
 
-// confirm returns nil if a destructive change may go ahead. Without --yes, it
-// has preview say what would happen, and asks.
+// confirm returns nil if a destructive change may go ahead. Without --yes, it calls preview to print what would happen,
+// and then asks.
 func (a *app) confirm(question string, preview func(w io.Writer) error) error {
 	if a.yes {
 		return nil

@@ -40,7 +40,7 @@ func (a *app) clusterStatus() *cobra.Command {
 	}
 }
 
-// A brokerChange is a command about one broker, under way.
+// A brokerChange is the state of a running command that changes one broker.
 type brokerChange struct {
 	*app
 	admin   *arus.Admin
@@ -53,7 +53,7 @@ type brokerChange struct {
 // A brokerChanged is what a brokerChange reports. Each command adds its own fields.
 type brokerChanged struct {
 	NodeID uint64 `json:"node_id"`
-	Done   bool   `json:"done"` // The work was seen to end.
+	Done   bool   `json:"done"` // The command waited, and saw the work finish.
 }
 
 // changesBroker completes a command whose argument names a broker.
@@ -87,7 +87,7 @@ func idOrPeer(s string) (uint64, string, error) {
 	return idAlone(s)
 }
 
-// await waits for a goal, unless it was told not to, and returns what to say of the result.
+// await waits for a condition, unless --no-wait is set, and returns the summary to print.
 func (c *brokerChange) await(ctx context.Context, reached goal, begun, ended string) (_ brokerChanged, summary string, err error) {
 	result := brokerChanged{NodeID: c.id}
 	if c.noWait {
@@ -103,7 +103,7 @@ func (c *brokerChange) await(ctx context.Context, reached goal, begun, ended str
 	return result, ended, nil
 }
 
-// joined is the goal of a broker that starts with an empty data folder.
+// joined is the waitCondition for a broker that starts with an empty data folder.
 func (c *brokerChange) joined(_ context.Context, _ *arus.Admin, cluster *clusterView) (bool, error) {
 	return cluster.GetSettled() && brokerIn(cluster, c.id).GetState() == arusv1.BrokerState_BROKER_STATE_READY, nil
 }
@@ -249,7 +249,7 @@ func (c *brokerChange) stop(ctx context.Context) error {
 			return err
 		}
 	}
-	// A broker can be gone before its answer is, and the wait shows whether it heard.
+	// A broker may exit before its answer is sent. The wait below shows whether it got the request.
 	if _, err := c.admin.StopBroker(ctx, &arusv1.StopBrokerRequest{NodeId: c.id}); err != nil && (c.noWait || !errors.Is(err, arus.ErrOutcomeUnknown)) {
 		return err
 	}
@@ -265,8 +265,8 @@ func (c *brokerChange) stop(ctx context.Context) error {
 	}{result, plan.GetStranded(), plan.GetControllerStranded()}, "%s", summary)
 }
 
-// stopped is the goal of a broker that was asked to stop. A supervisor may
-// start it again between two looks, so it is not awaited for ever.
+// stopped is the waitCondition for a broker that was asked to stop. A supervisor may restart it between two polls, so
+// the condition fails if the broker is still ready after a while.
 func (c *brokerChange) stopped(asked time.Time) goal {
 	const beginsToDrainWithin = 10 * time.Second
 	return func(_ context.Context, _ *arus.Admin, cluster *clusterView) (bool, error) {

@@ -66,7 +66,7 @@ func (a *app) runLocal(ctx context.Context, brokers []*local.Broker) error {
 	return nil
 }
 
-// superviseLocal tells what the brokers do, until stop ends or none is left.
+// superviseLocal reports the brokers' start and their exits, until stop ends or none is left.
 func (a *app) superviseLocal(stop context.Context, cluster *local.Cluster, brokers []*local.Broker) error {
 	if err := a.awaitLocal(stop, cluster, brokers); err != nil {
 		return err
@@ -89,7 +89,7 @@ func (a *app) superviseLocal(stop context.Context, cluster *local.Cluster, broke
 	return nil
 }
 
-// awaitLocal waits until every broker calls itself and the others ready.
+// awaitLocal waits until every broker reports that it and the others are ready.
 func (a *app) awaitLocal(stop context.Context, cluster *local.Cluster, brokers []*local.Broker) error {
 	defer a.working("Starting " + ui.Count(len(brokers), "broker"))()
 	for waiting := brokers; len(waiting) > 0; {

@@ -93,7 +93,8 @@ func recoveryObjectOf(r *arusv1.RecoverClusterResponse) recoveryObject {
 	return recoveryObject{idArray(r.GetLost()), r.GetController(), r.GetRestored(), r.GetEmptied()}
 }
 
-// troubledRows keeps the brokers on the screen when one that is down troubles every partition.
+// troubledRows limits the list of partitions, so that the brokers stay on the screen when one that is down affects
+// every partition.
 const troubledRows = 20
 
 func (a *app) printCluster(c *clusterView) error {
@@ -158,7 +159,7 @@ func addTroubled(table *ui.Table, c *clusterView) {
 	table.Row("TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN SYNC", "STATE")
 	for i, t := range troubled[:min(len(troubled), troubledRows)] {
 		p, state := t.GetStatus(), "moving"
-		switch { // They come in this order.
+		switch { // The broker lists them in this order.
 		case i < int(c.GetOffline()):
 			state = "offline"
 		case i < int(c.GetOffline()+c.GetUnderReplicated()):
@@ -223,7 +224,7 @@ func roleHolder(id uint64) string {
 	return "broker " + idText(id)
 }
 
-// idText is empty for 0, which is nobody.
+// idText returns "" for 0, which means no broker.
 func idText(id uint64) string {
 	if id == 0 {
 		return ""

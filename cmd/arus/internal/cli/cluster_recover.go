@@ -41,7 +41,7 @@ func (a *app) recoverCluster(ctx context.Context, admin *arus.Admin) error {
 		return err
 	}
 	done := a.working("Recovering")
-	// Naming the brokers makes the call fail if others are down than those that were shown.
+	// Naming the brokers makes the call fail if those that are down are no longer those that the preview showed.
 	recovery, err := admin.RecoverCluster(ctx, &arusv1.RecoverClusterRequest{Lost: plan.GetLost()})
 	done()
 	if err != nil {
@@ -60,7 +60,8 @@ func (a *app) recoverCluster(ctx context.Context, admin *arus.Admin) error {
 	return a.report(recoveryObjectOf(recovery), "%s", summary)
 }
 
-// ledAgain is the goal of a recovery. That leaves a damaged partition offline, so partitions are not awaited for ever.
+// leadersElected is the waitCondition for a recovery. A recovery leaves a damaged partition offline, so it waits for
+// partitions only for a limited time.
 func ledAgain(recovered time.Time) goal {
 	const electedWithin = 10 * time.Second
 	return func(_ context.Context, _ *arus.Admin, cluster *clusterView) (bool, error) {

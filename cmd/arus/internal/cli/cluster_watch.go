@@ -17,7 +17,7 @@ import (
 
 const (
 	pollInterval = 200 * time.Millisecond
-	// pollTimeout lets a broker wait for a controller, and then for its catalog.
+	// pollTimeout is long enough for a broker to wait for a controller, and then for its catalog.
 	pollTimeout = 10 * time.Second
 	// silencePatience is how long a wait goes on while no broker answers.
 	silencePatience = 30 * time.Second
@@ -44,17 +44,16 @@ func isUp(broker *arusv1.BrokerStatus) bool {
 	return false
 }
 
-// atRest reports whether the cluster has settled as far as it can. It cannot
-// while it awaits a broker, which need not hold up other work.
+// atRest reports whether the cluster has settled as far as it can. A cluster that awaits a broker never settles, and
+// that need not hold up other work.
 func atRest(cluster *clusterView) bool {
 	return cluster.GetSettled() || slices.ContainsFunc(cluster.GetBrokers(), func(b *arusv1.BrokerStatus) bool {
 		return b.GetState() == arusv1.BrokerState_BROKER_STATE_AWAITED
 	})
 }
 
-// A goal reports whether a wait is over. A broker may not have heard of a change
-// yet, so a goal must look for the change itself and not only for a settled
-// cluster. admin reaches the broker whose view it is.
+// A waitCondition reports whether a wait is over. The broker that answered may not have heard of the change yet, so a
+// condition must look for the change itself and not only for a settled cluster. admin is connected to that broker.
 type goal func(ctx context.Context, admin *arus.Admin, cluster *clusterView) (bool, error)
 
 var errLastContactLeft = errors.New("the broker that was expected to exit was the only one that answered")
@@ -71,13 +70,13 @@ type clusterWatch struct {
 	leaving uint64       // a broker that is expected to exit, if any
 }
 
-// watchCluster comes before a change, to learn the brokers' addresses while the first is still there.
+// watchCluster must be called before a change, to learn the brokers' addresses while the broker at --server still runs.
 func (a *app) watchCluster(ctx context.Context, admin *arus.Admin) (*clusterWatch, error) {
 	view, err := admin.DescribeCluster(ctx)
 	return &clusterWatch{app: a, view: view}, err
 }
 
-// await says that work has begun, and shows its progress until the goal is reached.
+// await says that work has begun, and shows its progress until the condition holds.
 func (w *clusterWatch) await(ctx context.Context, begun string, reached goal) error {
 	stop, _, release := interrupts(ctx)
 	defer release()
@@ -113,7 +112,7 @@ func (w *clusterWatch) await(ctx context.Context, begun string, reached goal) er
 	}
 }
 
-// awaitUnwatched is await for a caller who may not see the cluster, and so its progress.
+// awaitUnwatched is await for a caller who has no grant to describe the cluster, so it shows no progress.
 func (a *app) awaitUnwatched(ctx context.Context, begun string, reached func(context.Context) (bool, error)) error {
 	stop, _, release := interrupts(ctx)
 	defer release()
@@ -133,7 +132,7 @@ func (a *app) awaitUnwatched(ctx context.Context, begun string, reached func(con
 	}
 }
 
-// A noAnswer is the error of a broker that another may stand in for.
+// A noAnswer is an error after which another broker should be asked.
 type noAnswer struct{ error }
 
 func (e noAnswer) Unwrap() error { return e.error }
@@ -143,8 +142,8 @@ func isDialError(err error) bool {
 	return ok && op.Op == "dial"
 }
 
-// poll asks the brokers in turn until one answers. If none does, it returns the
-// error of the one that answered last.
+// poll asks the brokers in turn until one answers. If none does, it returns the error of the last broker that ever
+// answered.
 func (w *clusterWatch) poll(ctx context.Context, reached goal) (done bool, err error) {
 	for _, address := range w.addresses() {
 		done, failure := w.ask(ctx, address, reached)
@@ -180,7 +179,7 @@ func (w *clusterWatch) addresses() []string {
 	return addresses
 }
 
-// ask takes a new client each time, since one that has had an answer waits for its broker to come back.
+// ask makes a new client each time, because a client that has had an answer would wait for its broker to come back.
 func (w *clusterWatch) ask(ctx context.Context, address string, reached goal) (bool, error) {
 	client, err := w.newClient(address)
 	if err != nil {

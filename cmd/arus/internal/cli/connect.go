@@ -21,7 +21,7 @@ import (
 	"github.com/arusmq/arus/internal/secret"
 )
 
-// credentialSettings are the global flags by which a command and a broker come to trust each other.
+// credentialSettings are the global flags with which a command and a broker authenticate each other.
 var credentialSettings = []string{"token-file", "ca", "cert", "key-file"}
 
 // allowPlaintextFlag is a flag of every client command, and of serve.
@@ -57,7 +57,8 @@ func (f *connectFlags) clientConfig(log *slog.Logger) (config arus.Config, err e
 	return config, err
 }
 
-// token returns nil if there is none. No error quotes the file's name, which by a slip may be the token.
+// token returns nil if there is none. No error quotes the file's name, in case the token was given as the name by
+// mistake.
 func (f *connectFlags) token() (arus.TokenSource, error) {
 	path, text := f.tokenFile.Get(), os.Getenv(settings.Token)
 	switch {
@@ -124,7 +125,7 @@ func (f *connectFlags) tls(log *slog.Logger) (config *tls.Config, err error) {
 	return config, nil
 }
 
-// nextStep names the flags that would get past err, which the client library cannot know of.
+// nextStep returns a hint that names the flags which would fix err. The client library cannot know those flags.
 func (f *connectFlags) nextStep(err error) string {
 	anonymous := f.tokenFile.Get()+os.Getenv(settings.Token)+f.cert.Get() == ""
 	switch {
@@ -136,7 +137,8 @@ func (f *connectFlags) nextStep(err error) string {
 	return ""
 }
 
-// isDenied reports whether a call lacked a grant. A caller with no credentials is told to get some instead.
+// isDenied reports whether a call lacked a grant. For a caller with no credentials, the broker reports that as
+// unauthenticated.
 func isDenied(err error) bool {
 	return errors.Is(err, arus.ErrForbidden) || errors.Is(err, arus.ErrUnauthenticated)
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/arusmq/arus/cmd/arus/internal/cli/shell"
 )
 
-// stopGrace is how long consume may take to end once it is told to. Only a
-// write that nobody reads or a broker that does not answer uses it up.
+// stopGrace is how long consume may take to end once it is told to. It runs out only if a write is never read or a
+// broker does not answer.
 const stopGrace = shell.Grace + 2*time.Second
 
 // maxHeld is the most records that the broker lets a member work on, or hold.

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// An idle member asks whether it is done soon, and then less and less often.
+	// An idle member first checks whether it is done after firstPoll, and then less and less often.
 	firstPoll, slowestPoll = 10 * time.Millisecond, 500 * time.Millisecond
-	// outageLimit is how long a partition may be unreadable for a reason that should pass.
+	// outageLimit is how long a partition may be unreadable because of a transient error.
 	outageLimit = 30 * time.Second
 )
 
@@ -68,7 +68,7 @@ func (m *member) remaining(group *arusv1.DescribeGroupResponse, idle time.Durati
 		switch failure := p.GetError(); {
 		case failure != nil && (!failure.GetRetryable() || idle > outageLimit):
 			unreadable = errors.New(failure.GetMessage())
-		case failure == nil && p.GetCommittedOffset() >= p.GetEndOffset(): // Unlike lag, this waits for a gap to be told.
+		case failure == nil && p.GetCommittedOffset() >= p.GetEndOffset(): // Unlike lag, this waits until a gap has been reported.
 		case stalled:
 			unreadable = stall.(error)
 		default:

@@ -16,7 +16,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// A member is consume in a group.
+// A member is the consume command when it runs as a member of a group.
 type member struct {
 	*app
 	*consumeFlags
@@ -26,8 +26,8 @@ type member struct {
 	stopping context.Context
 	stop     context.CancelFunc
 
-	// With --max, a record takes one of that many places before it is begun, and
-	// keeps it if the group is then done with it. So none is begun in excess.
+	// With --max, a record takes one of that many slots before it is begun, and keeps it if the group is then finished
+	// with the record. So no more than --max records are ever finished.
 	places   *semaphore.Weighted
 	finished atomic.Int64
 
@@ -81,7 +81,7 @@ func (a *app) runMember(ctx context.Context, client *arus.Client, f *consumeFlag
 	return cmp.Or(consumer.Close(context.WithoutCancel(ctx)), consumer.Err(), err)
 }
 
-// checkGroup refuses what joining would get silently wrong.
+// checkGroup refuses flags that joining the group would silently ignore or misapply.
 func (m *member) checkGroup(ctx context.Context) error {
 	described, err := m.admin.DescribeGroup(ctx, m.group.Get())
 	group, isNew := described.GetSummary().GetGroup(), m.topic != "" && errors.Is(err, arus.ErrGroupNotFound)
@@ -140,7 +140,7 @@ func (m *member) handle(ctx context.Context, r *arus.Record) error {
 	switch {
 	case err == nil, failed:
 		return err
-	case ctx.Err() != nil: // The record is lost, but the member goes on.
+	case ctx.Err() != nil: // The member has lost the record, but goes on.
 		return err
 	case errors.Is(err, context.Canceled):
 		return arus.Stop(nil)
@@ -149,7 +149,7 @@ func (m *member) handle(ctx context.Context, r *arus.Record) error {
 	return arus.Stop(err)
 }
 
-// count keeps a record's place under --max, or gives it to another.
+// count keeps a finished record's slot under --max, and otherwise releases the slot.
 func (m *member) count(finished bool) {
 	if !finished {
 		m.places.Release(1)

@@ -11,8 +11,8 @@ import (
 	"github.com/arusmq/arus/cmd/arus/internal/cli/shell"
 )
 
-// A sink is where records go. What put has taken is delivered only after flush.
-// A *shell.Failure fails one record; any other error ends the run.
+// A sink is where records go. A record passed to put counts as delivered only after flush. A *shell.Failure fails one
+// record; any other error ends the run.
 type sink struct {
 	put   putFunc
 	flush func() error
@@ -25,7 +25,8 @@ type putFunc func(context.Context, *arus.Record) error
 func (a *app) newSink(f *consumeFlags) sink {
 	out := bufio.NewWriterSize(a.stdout, 64<<10)
 	s := sink{flush: out.Flush, awaitRead: shell.WatchPipe(a.stdout)}
-	// A reader such as head leaves early, and what is then in the pipe is lost. With --max the caller has said how much it takes.
+	// A record counts as delivered only once it has been read, because a reader such as head exits early and what is
+	// then in the pipe is lost. With --max that is not needed: the caller has said how much it will read.
 	if f.max.Given() != nil {
 		s.awaitRead = func(context.Context) error { return nil }
 	}
@@ -48,8 +49,8 @@ func (a *app) newSink(f *consumeFlags) sink {
 	return s
 }
 
-// inTurn returns a put that delivers its record before it returns, and that goroutines can share.
-// It writes nothing once stopping has ended.
+// serialized returns a put that delivers its record before it returns, and that goroutines can share. It writes nothing
+// once stopping has ended.
 func (s sink) inTurn(stopping context.Context) putFunc {
 	var turn sync.Mutex
 	return func(ctx context.Context, r *arus.Record) error {

@@ -20,7 +20,7 @@ type letterChoice struct {
 	group     string
 	offsets   []int64
 	selection *arusv1.DeadLetterSelection
-	topicID   string // that the offsets belong to, once they are previewed
+	topicID   string // the topic that the offsets belong to, once they are previewed
 	previewed int64  // how many the user agreed to
 }
 
@@ -57,8 +57,8 @@ func (c *letterChoice) goneSince(taken int64) string {
 	return fmt.Sprintf(" Since the preview, something else had taken %d of the %d.", c.previewed-taken, c.previewed)
 }
 
-// previewLetters says what a choice would take, and asks. It limits the choice to what it showed.
-// The sentence has a %s for that.
+// previewLetters prints what a choice would take, asks, and then limits the choice to what it showed. sentence must
+// have a %s, for the description of the dead letters.
 func (a *app) previewLetters(ctx context.Context, admin *arus.Admin, choice *letterChoice, sentence, question string) error {
 	if a.yes {
 		return nil

@@ -16,7 +16,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// tableRows bounds the rows that are held to be aligned with each other.
+// tableRows is how many rows are buffered and aligned together.
 const tableRows = 1000
 
 // A listing says how to print a list of any length, as a table or an object a line.
@@ -44,7 +44,8 @@ func (l listing[T]) printTable(w, remarks io.Writer, items iter.Seq2[T, error]) 
 			return err
 		}
 		table.Row(l.row(item)...)
-		if rows++; rows%tableRows == 0 {
+		rows++
+		if rows%tableRows == 0 {
 			if err := table.Flush(); err != nil {
 				return err
 			}
@@ -71,7 +72,7 @@ func (l listing[T]) printJSON(w io.Writer, items iter.Seq2[T, error]) error {
 	return out.Flush()
 }
 
-// each lists what has been fetched already.
+// each turns a slice into the iterator that a listing takes.
 func each[T any](items []T) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		for _, item := range items {
@@ -82,7 +83,7 @@ func each[T any](items []T) iter.Seq2[T, error] {
 	}
 }
 
-// mapped is never nil, so that JSON has an empty list and not null.
+// mapped converts each item. The result is never nil, so that JSON has an empty list and not null.
 func mapped[From, To any](items []From, convert func(From) To) []To {
 	converted := make([]To, len(items))
 	for i, item := range items {

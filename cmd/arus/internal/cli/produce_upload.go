@@ -15,15 +15,15 @@ import (
 	"github.com/arusmq/arus/cmd/arus/internal/cli/ui"
 )
 
-// uploadWindow bounds the records that are sent and not yet accounted for.
-// Their bytes are bounded by the producer's buffer.
+// uploadWindow bounds the records that are sent and whose results are not recorded yet. Their bytes are bounded by the
+// producer's buffer.
 const uploadWindow = 1 << 17
 
 // errUnroutable takes the place of the client's error, whose advice is for programs.
 var errUnroutable = errors.New("the record matches no binding of any group; see `arus group list`, or leave out --mandatory")
 
-// An upload sends records, and accounts for them in the order of the input
-// although partitions answer in any order.
+// An upload sends records, and records their results in the order of the input, although partitions answer in any
+// order.
 type upload struct {
 	file     string        // empty for stdin
 	receipts *bufio.Writer // nil unless they are wanted
@@ -31,10 +31,10 @@ type upload struct {
 	stored   atomic.Int64
 
 	failure     error // of the first line that failed
-	storedAhead int64 // of that line
+	storedAhead int64 // how many records were stored before that line
 }
 
-// A ticket stands for a line. It is issued before the line is sent, and always settled.
+// A lineResult is the future result of sending one line. It is queued before the line is sent, and is always completed.
 type ticket struct {
 	line, offset int64
 	partition    int32
@@ -59,8 +59,8 @@ func newUpload(file string, receipts io.Writer) *upload {
 	return u
 }
 
-// run sends until the input ends, a line fails or ctx ends. It then calls
-// finish, which must settle all that was sent and refuse more.
+// run sends until the input ends, a line fails or ctx ends. It then calls finish, which must complete every record that
+// was sent and refuse more.
 func (u *upload) run(ctx context.Context, in *recordio.Reader, send sendFunc, finish func() error) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -105,7 +105,7 @@ func (u *upload) sendAll(ctx context.Context, in *recordio.Reader, send sendFunc
 	}
 }
 
-// account takes the tickets in order, and prints receipts before any wait.
+// collect records the results in order, and flushes the receipts before it waits for anything.
 func (u *upload) account(finished <-chan struct{}, stop context.CancelCauseFunc) {
 	flush := func() {
 		if err := u.flush(); err != nil {
@@ -131,7 +131,8 @@ func (u *upload) account(finished <-chan struct{}, stop context.CancelCauseFunc)
 			flush()
 			t.waiting.Wait()
 		}
-		if u.enter(t); t.err != nil {
+		u.enter(t)
+		if t.err != nil {
 			stop(t.err)
 		}
 	}

@@ -113,7 +113,7 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 
 // complete fills in what the command line left unset.
 func (f *serveFlags) complete(cmd *cobra.Command) error {
-	for _, name := range credentialSettings { // Ignoring one would leave open a broker that was meant to be closed.
+	for _, name := range credentialSettings { // Ignoring one could leave a broker open that was meant to be protected.
 		if settings.OnCommandLine(name, cmd.Flag(name).Value.String()) {
 			return fmt.Errorf("--%s is for clients; a broker takes --tls-cert, --tls-key, --tls-client-ca and --auth-file", name)
 		}

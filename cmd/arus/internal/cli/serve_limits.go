@@ -32,8 +32,9 @@ func declareLimitFlags(cmd *cobra.Command) *limitFlags {
 	return f
 }
 
-// apply puts the limits in config, and tells the garbage collector, which would let the heap double.
-// The quarter that it does not get is for the binary, the sockets and its own lateness.
+// apply puts the limits in config. It also gives the garbage collector a limit, since by default it lets the heap
+// double. That limit is three quarters of the memory. The rest is for the binary, the sockets and the collector's
+// overshoot.
 func (f *limitFlags) apply(config *server.Config) error {
 	maxMemory, err := memory.OfProcess().Choose(f.memory.Get())
 	if err != nil {

@@ -11,9 +11,9 @@ import (
 
 var errInterrupted = errors.New("interrupted")
 
-// interrupts catches Ctrl-C and SIGTERM, for a command that has something to
-// finish. The first ends stop, which asks it to wind up; the second ends abort,
-// which asks it not to wait; a third kills the process.
+// interrupts catches Ctrl-C and SIGTERM, for a command that has something to finish. The first signal cancels stop,
+// which asks the command to finish cleanly. The second cancels abort, which asks it not to wait. A third kills the
+// process.
 func interrupts(parent context.Context) (stop, abort context.Context, release func()) {
 	abort, cancelAbort := context.WithCancelCause(parent)
 	stop, cancelStop := context.WithCancelCause(abort)
@@ -42,6 +42,6 @@ func untilEnd(parent context.Context, r io.Reader) context.Context {
 	return ctx
 }
 
-// surviveBrokenPipe makes a write to a closed stdout fail with EPIPE, where it
-// would end the process. Unlike ignoring the signal, this does not pass to children.
+// surviveBrokenPipe makes a write to a closed stdout fail with EPIPE instead of ending the process. It catches SIGPIPE
+// and does not ignore it, because child processes would inherit an ignored signal.
 func surviveBrokenPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }

@@ -14,8 +14,8 @@ import (
 	"github.com/arusmq/arus/internal/input"
 )
 
-// acceptTypedFlags makes the flags of cmd and of all commands below it take yes and no,
-// and ignore invisible characters after their names, as in a script with CRLF line endings.
+// acceptLenientFlags makes the flags of cmd and of all commands below it take yes and no, and ignore invisible
+// characters after their names, as in a script with CRLF line endings.
 func acceptTypedFlags(cmd *cobra.Command) {
 	cmd.Flags().SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(input.Trim(name))

@@ -13,7 +13,7 @@ import (
 
 const day = 24 * time.Hour
 
-// durationUnits lists the names of each unit as so many of one that time.ParseDuration knows.
+// durationUnits gives the names of each unit, and its size as a multiple of a unit that time.ParseDuration knows.
 var durationUnits = []struct {
 	names *regexp.Regexp
 	count time.Duration
@@ -96,8 +96,8 @@ func durationOf(number, unitName string) (time.Duration, error) {
 	return 0, errDurationForm
 }
 
-// IsAmbiguousUnit reports whether Duration failed on a unit that has several meanings.
-// That error says more than a list of the forms that a flag takes.
+// IsAmbiguousUnit reports whether Duration failed on a unit that has several meanings. Callers show that error as it
+// is, because it says more than a list of the forms that a flag takes.
 func IsAmbiguousUnit(err error) bool {
 	return errors.Is(err, errCalendarUnit) || errors.Is(err, errMinuteOrMonth)
 }

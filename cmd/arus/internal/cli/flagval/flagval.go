@@ -1,6 +1,5 @@
-// Package flagval parses the values that flags take: sizes, durations,
-// positions and choices. A bad value is refused while flags are parsed, before
-// any command has begun.
+// Package flagval parses the values that flags take: sizes, durations, positions and choices. A bad value is refused
+// while flags are parsed, before any command has begun. Of this module it calls only input and the Go client.
 package flagval
 
 import (
@@ -125,8 +124,8 @@ func Between(least, most int) func(string) (int, error) {
 func Size[T int32 | int64](s string) (T, error) {
 	s = strings.TrimSuffix(input.Words(s), "bytes")
 	n, err := humanize.ParseBytes(s)
-	// The library drops commas, which would make 1,5GiB fifteen.
-	// It also drops part of a byte, which would make 64.000 sixty-four and 0.5 nothing.
+	// The library ignores commas, so it would read 1,5GiB as 15GiB. It also drops fractions of a byte, so it would read
+	// 64.000 as 64 and 0.5 as 0.
 	partOfByte := strings.Contains(s, ".") && (n == 0 || !strings.ContainsAny(s, "kmgtpe"))
 	if err != nil || strings.Contains(s, ",") || partOfByte {
 		return 0, errors.New("use a size such as 4096, 64KiB or 1.5GiB, with no commas")

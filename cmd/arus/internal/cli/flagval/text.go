@@ -9,7 +9,7 @@ import (
 	"github.com/arusmq/arus/internal/input"
 )
 
-// NotEmpty takes any text but none, which is usually a shell variable that was not set.
+// NotEmpty refuses the empty string, which usually comes from a shell variable that was not set.
 func NotEmpty(s string) (string, error) {
 	if s == "" {
 		return "", errors.New("it cannot be empty")

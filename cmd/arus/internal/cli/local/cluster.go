@@ -15,12 +15,11 @@ import (
 	"time"
 )
 
-// LifelineFlag makes serve drain when its stdin ends. Each child's stdin is a
-// pipe from this process, which the system closes however this process ends. So
-// no child outlives it, and stopping needs no signal, which Windows lacks.
+// StopWithStdinFlag makes serve drain when its stdin ends. Each child's stdin is a pipe from this process, which the
+// system closes however this process ends. So no child outlives it, and stopping needs no signal, which Windows lacks.
 const LifelineFlag = "stop-with-stdin"
 
-// stopTimeout leaves time for a drain and a handover. A broker that takes longer is stuck.
+// stopTimeout leaves time for a drain and for transfers of leadership. A broker that takes longer is stuck.
 const stopTimeout = 30 * time.Second
 
 // maxLogLine is the length at which a line of a broker's log is broken.
@@ -67,7 +66,8 @@ func checkPorts(brokers []*Broker) error {
 
 func (c *Cluster) start(b *Broker, log io.Writer) error {
 	b.cmd = exec.Command(b.Args[0], slices.Concat(b.Args[1:], []string{"--" + LifelineFlag})...)
-	// These describe one broker, or would falsify what this command prints. An empty variable is unset.
+	// These variables are cleared because they describe a single broker, or would make what this command prints wrong.
+	// An empty variable counts as unset.
 	b.cmd.Env = append(os.Environ(), "ARUS_CONFIG=", "ARUS_ADVERTISE=", "ARUS_PEER_LISTEN=", "ARUS_OUTPUT=",
 		"ARUS_TLS_CERT=", "ARUS_TLS_KEY=", "ARUS_TLS_CLIENT_CA=", "ARUS_AUTH_FILE=", "ARUS_CONSOLE=")
 	lifeline, err := b.cmd.StdinPipe()
@@ -109,7 +109,7 @@ func (c *Cluster) Exits() <-chan *Broker { return c.exits }
 // kills them if ctx ends first. Its error names those that failed to stop.
 func (c *Cluster) Stop(ctx context.Context) error {
 	for _, lifeline := range c.lifelines {
-		_ = lifeline.Close() // That of a broker that has exited is closed already.
+		_ = lifeline.Close() // It is closed already if the broker has exited.
 	}
 	patience, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()

@@ -1,4 +1,5 @@
-// Package local runs a cluster on this machine, as child processes of this binary.
+// Package local runs a cluster on this machine, as child processes of this binary. It owns those processes, and of this
+// module calls only flagval.
 package local
 
 import (
@@ -15,7 +16,7 @@ import (
 	"github.com/arusmq/arus/cmd/arus/internal/cli/flagval"
 )
 
-// MaxBrokers is more than a trial needs, and keeps a slip from starting thousands.
+// MaxBrokers is more than a trial needs, and keeps a typing mistake from starting thousands.
 const MaxBrokers = 9
 
 // A Broker is one process of the cluster.

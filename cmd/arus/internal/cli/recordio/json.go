@@ -1,5 +1,5 @@
-// Package recordio turns a command's input into records, and records into its
-// output. The JSON form is the same both ways, so output can be input again.
+// Package recordio turns a command's input into records, and records into its output. The JSON form is the same both
+// ways, so output can be input again. Of this module it calls only input and the Go client.
 package recordio
 
 import (
@@ -70,8 +70,8 @@ func ObjectOf(r *arus.Record) Object {
 	return o
 }
 
-// split puts bytes in one of a pair of fields, and leaves the other out, so
-// that null always means absent.
+// split returns bytes as text if they are UTF-8, and otherwise as binary. The other field of the pair is left out of
+// the JSON, so that null always means absent.
 func split(b []byte) (text any, binary []byte) {
 	switch {
 	case b == nil:
@@ -117,8 +117,8 @@ func newObjectParser() *objectParser {
 	return p
 }
 
-// parse reads a line that consume or dlq list could have printed. What says
-// where the record was is dropped.
+// parse reads a line that consume or dlq list could have printed. It drops the fields that say where the record was
+// stored.
 func (p *objectParser) parse(line []byte) (r arus.Record, err error) {
 	var o DeadLetter
 	if err := p.decode(line, &o); err != nil {
@@ -183,8 +183,8 @@ func hasBadHeaders(line []byte) bool {
 	return decoder.Decode(new([]headerObject)) != nil
 }
 
-// checkSurrogates refuses valid JSON that escapes half of a UTF-16 pair, as Python does for
-// a byte that is not UTF-8 and JavaScript for a cut emoji. The decoder makes U+FFFD of it.
+// checkSurrogates refuses valid JSON that escapes half of a UTF-16 pair, which the decoder would turn into U+FFFD.
+// Python writes that for a byte that is not UTF-8, and JavaScript for an emoji that was cut in two.
 func checkSurrogates(text []byte) error {
 	const size = len(`\u0000`)
 	for at := bytes.IndexByte(text, '\\'); at >= 0; at = bytes.IndexByte(text, '\\') {

@@ -18,8 +18,8 @@ var (
 	utf8Mark = []byte("\ufeff")
 )
 
-// lineReader returns each line as soon as it is whole. Unlike bufio.Scanner,
-// it never passes off what it read before an error as a line.
+// lineReader returns each line as soon as it is complete. Unlike bufio.Scanner, it never returns the bytes before an
+// error as a line.
 type lineReader struct {
 	in      *bufio.Reader
 	longest int
@@ -42,7 +42,7 @@ func (r *lineReader) next() ([]byte, error) {
 		return nil, errNotUTF16
 	}
 	if r.number == 1 {
-		// An old Mac's whole file would pass for one line.
+		// A file whose lines end in CR alone, as on an old Mac, would be read as one line.
 		if (errors.Is(err, io.EOF) || errors.Is(err, errTooLong)) && bytes.Contains(line, []byte("\r")) {
 			return nil, errLoneCR
 		}
@@ -75,7 +75,8 @@ func (r *lineReader) decodeIfUTF16() error {
 func (r *lineReader) read() ([]byte, error) {
 	for r.line = r.line[:0]; len(r.line) <= len(utf8Mark)+r.longest+len("\r"); {
 		piece, err := r.in.ReadSlice('\n')
-		if r.line = append(r.line, piece...); !errors.Is(err, bufio.ErrBufferFull) {
+		r.line = append(r.line, piece...)
+		if !errors.Is(err, bufio.ErrBufferFull) {
 			return r.line, err
 		}
 	}

@@ -1,6 +1,5 @@
-// Package settings fills in flags from variables and from a file. Each source
-// sets only what is still unset, so calling them in order gives the precedence:
-// flag, variable, file.
+// Package settings fills in flags from variables and from a file. Each source sets only what is still unset, so calling
+// them in order gives the precedence: flag, variable, file. Of this module it calls only input and yamlfile.
 package settings
 
 import (
@@ -21,8 +20,7 @@ import (
 
 const maxFileBytes = 1 << 20
 
-// The variables that hold secrets. They have no flags, since a command line is there for
-// every user of the machine to read.
+// The variables that hold secrets. They have no flags, since every user of the machine can read a command line.
 const (
 	Token      = "ARUS_TOKEN"
 	PeerSecret = "ARUS_PEER_SECRET"

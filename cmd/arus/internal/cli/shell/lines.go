@@ -52,8 +52,8 @@ func (w *wholeLines) finish() {
 	}
 }
 
-// runInLines runs cmd with its output passed on in whole lines. lost says why
-// some of stdout was not; a closed stderr must not fail a record.
+// runInLines runs cmd and passes its output on in whole lines. lost says why some of stdout could not be passed on.
+// Errors on stderr are ignored, because a closed stderr must not fail a record.
 func runInLines(ctx context.Context, cmd *exec.Cmd, stdout io.Writer, stderr *tail) (err, lost error) {
 	out, errOut := &wholeLines{to: stdout}, &wholeLines{to: stderr.copyTo}
 	pipe, drain, err := relay(out)
@@ -63,7 +63,7 @@ func runInLines(ctx context.Context, cmd *exec.Cmd, stdout io.Writer, stderr *ta
 	cmd.Stdout, stderr.copyTo = pipe, errOut
 	err = runAsGroup(ctx, cmd)
 	drain()
-	// What a command had begun when it was stopped is a torn line.
+	// If the command was stopped, its last line is incomplete and is dropped.
 	if state := cmd.ProcessState; state != nil && (state.Success() || ctx.Err() == nil) {
 		out.finish()
 	}
@@ -74,8 +74,8 @@ func runInLines(ctx context.Context, cmd *exec.Cmd, stdout io.Writer, stderr *ta
 // relay returns a pipe for a command's stdout, and copies from it. Once the
 // command has exited, drain waits until all that it wrote is copied.
 //
-// exec.Cmd's own copying will not do: when its WaitDelay runs out it drops what
-// is left in the pipe, even if the cause is a slow reader of our stdout.
+// exec.Cmd's own copying is not used, because when its WaitDelay runs out it drops what is left in the pipe, even if
+// the cause is a slow reader of our stdout.
 func relay(to *wholeLines) (stdout *os.File, drain func(), err error) {
 	r, w, err := os.Pipe()
 	if err != nil {

@@ -10,5 +10,5 @@ import (
 
 func runAsGroup(_ context.Context, cmd *exec.Cmd) error { return cmd.Run() }
 
-// Closed is false here, where only a write can tell that nobody reads a pipe.
+// Closed always returns false on this system, where only a write can tell that nobody reads a pipe.
 func Closed(*os.File) bool { return false }

@@ -1,5 +1,5 @@
-// Package shell runs a user's command for a record. A record reaches the
-// command only through stdin and variables, never as part of its text.
+// Package shell runs a user's command for a record. A record reaches the command only through stdin and variables,
+// never as part of its text. Of this module it calls only recordio, settings and the Go client.
 package shell
 
 import (
@@ -19,11 +19,11 @@ import (
 )
 
 const (
-	// Grace is how long a command has to end once it is asked to, and how long
-	// what it left running may keep its output open.
+	// Grace is how long a command has to end once it is asked to, and how long processes that it left running may keep
+	// its output open.
 	Grace = 3 * time.Second
 
-	// tailBytes of stderr, with the exit status, fit the error that a group keeps.
+	// tailBytes is how much of stderr is kept. With the exit status, it fits the error that a group stores.
 	tailBytes = 900
 	// signalLag is how long a signal that ended the command may take to reach this process too.
 	signalLag = 200 * time.Millisecond
@@ -51,14 +51,14 @@ func (c Command) Overlapping(shared io.Writer) *Command {
 	return &c
 }
 
-// A Failure means that the command ran, and failed by its own doing.
+// A Failure means that the command ran and itself failed, so the record has failed.
 type Failure struct{ message string }
 
 func (f *Failure) Error() string { return f.message }
 
-// Run returns nil if the command exits 0. An end that is not the record's fault
-// is no Failure: it is ctx's error, EPIPE for a closed stdout, or why sh cannot start
-// or its output cannot be passed on.
+// Run returns nil if the command exits 0, and a *Failure if it fails. If the cause is not the record's fault, it
+// returns another error: ctx's error, EPIPE for a closed stdout, or why sh cannot start or its output cannot be passed
+// on.
 func (c *Command) Run(ctx context.Context, r *arus.Record) error {
 	if Closed(c.stdout) {
 		return syscall.EPIPE
@@ -113,7 +113,8 @@ type tail struct {
 
 func (t *tail) Write(p []byte) (int, error) {
 	_, _ = t.copyTo.Write(p) // A closed stderr must not fail the record.
-	if t.last = append(t.last, p...); len(t.last) > tailBytes {
+	t.last = append(t.last, p...)
+	if len(t.last) > tailBytes {
 		t.last, t.cut = slices.Delete(t.last, 0, len(t.last)-tailBytes), true
 	}
 	return len(p), nil

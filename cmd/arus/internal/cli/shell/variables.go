@@ -15,8 +15,8 @@ const (
 	maxVariableBytes = 64 << 10
 )
 
-// variables describes a record. What a variable cannot hold is never cut short:
-// it is left unset, and named in OMITTED.
+// variables returns the environment variables that describe a record. A value that a variable cannot hold is never
+// truncated: the variable is left unset, and named in OMITTED.
 func variables(r *arus.Record) (env []string) {
 	var omitted []string
 	set := func(name string, value any) bool {

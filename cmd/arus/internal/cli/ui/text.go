@@ -1,4 +1,5 @@
-// Package ui writes for people: tables, questions and progress.
+// Package ui writes output for people: tables, questions and progress. It owns stderr, and of this module calls only
+// input.
 package ui
 
 import (
@@ -33,7 +34,8 @@ func Escape(s string) string {
 // Clip shortens s to about n characters.
 func Clip(s string, n int) string {
 	for i := range s {
-		if n--; n < 0 {
+		n--
+		if n < 0 {
 			return s[:i] + "…"
 		}
 	}
@@ -72,7 +74,8 @@ func NewTable(w io.Writer, titles ...any) *Table {
 func (t *Table) Row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		if texts[i] = Escape(fmt.Sprint(cell)); texts[i] == "" {
+		texts[i] = Escape(fmt.Sprint(cell))
+		if texts[i] == "" {
 			texts[i] = "-"
 		}
 	}
