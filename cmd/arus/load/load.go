@@ -108,7 +108,7 @@ func (r *Run) Received() (count int64) {
 }
 
 // stallTimeout is how long consumers may get nothing while records are missing.
-const patience = time.Minute
+const stallTimeout = time.Minute
 
 // AwaitAll returns once as many records are received as were sent. Call it after Produce.
 func (r *Run) AwaitAll(ctx context.Context) error {
@@ -121,8 +121,8 @@ func (r *Run) AwaitAll(ctx context.Context) error {
 		}
 		if now := r.Received(); now > count {
 			count, moved = now, time.Now()
-		} else if time.Since(moved) > patience {
-			return fmt.Errorf("%d of %d records came back, and no more for %v", count, r.Sent(), patience)
+		} else if time.Since(moved) > stallTimeout {
+			return fmt.Errorf("%d of %d records came back, and no more for %v", count, r.Sent(), stallTimeout)
 		}
 	}
 	return nil

@@ -104,7 +104,7 @@ func (a *app) bench(ctx context.Context, client *arus.Client, f *benchFlags) (er
 	}
 	defer func() { err = errors.Join(err, b.cleanUp(ctx)) }()
 
-	endProgress := a.console.Narrate(b.progress())
+	endProgress := a.console.LongProgress(b.progress())
 	err = b.measure(abort, stop.Done())
 	endProgress()
 	if err != nil {

@@ -101,7 +101,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()
 	refuseUnknownCommands(root)
-	acceptTypedFlags(root)
+	acceptLenientFlags(root)
 	return root
 }
 

@@ -88,7 +88,7 @@ func idOrPeer(s string) (uint64, string, error) {
 }
 
 // await waits for a condition, unless --no-wait is set, and returns the summary to print.
-func (c *brokerChange) await(ctx context.Context, reached goal, begun, ended string) (_ brokerChanged, summary string, err error) {
+func (c *brokerChange) await(ctx context.Context, reached waitCondition, begun, ended string) (_ brokerChanged, summary string, err error) {
 	result := brokerChanged{NodeID: c.id}
 	if c.noWait {
 		return result, begun + " `arus cluster status` shows the progress.", nil
@@ -267,7 +267,7 @@ func (c *brokerChange) stop(ctx context.Context) error {
 
 // stopped is the waitCondition for a broker that was asked to stop. A supervisor may restart it between two polls, so
 // the condition fails if the broker is still ready after a while.
-func (c *brokerChange) stopped(asked time.Time) goal {
+func (c *brokerChange) stopped(asked time.Time) waitCondition {
 	const beginsToDrainWithin = 10 * time.Second
 	return func(_ context.Context, _ *arus.Admin, cluster *clusterView) (bool, error) {
 		broker := brokerIn(cluster, c.id)

@@ -47,7 +47,7 @@ func (a *app) recoverCluster(ctx context.Context, admin *arus.Admin) error {
 	if err != nil {
 		return err
 	}
-	if err := watch.await(ctx, "Electing leaders.", ledAgain(time.Now())); err != nil {
+	if err := watch.await(ctx, "Electing leaders.", leadersElected(time.Now())); err != nil {
 		return err
 	}
 	if watch.view.GetOffline() > 0 {
@@ -62,7 +62,7 @@ func (a *app) recoverCluster(ctx context.Context, admin *arus.Admin) error {
 
 // leadersElected is the waitCondition for a recovery. A recovery leaves a damaged partition offline, so it waits for
 // partitions only for a limited time.
-func ledAgain(recovered time.Time) goal {
+func leadersElected(recovered time.Time) waitCondition {
 	const electedWithin = 10 * time.Second
 	return func(_ context.Context, _ *arus.Admin, cluster *clusterView) (bool, error) {
 		return cluster.GetController() != 0 && cluster.GetCoordinator() != 0 &&

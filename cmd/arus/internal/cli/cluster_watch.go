@@ -19,8 +19,8 @@ const (
 	pollInterval = 200 * time.Millisecond
 	// pollTimeout is long enough for a broker to wait for a controller, and then for its catalog.
 	pollTimeout = 10 * time.Second
-	// silencePatience is how long a wait goes on while no broker answers.
-	silencePatience = 30 * time.Second
+	// silenceTimeout is how long a wait goes on while no broker answers.
+	silenceTimeout = 30 * time.Second
 )
 
 // A clusterView is the cluster as one broker sees it.
@@ -54,7 +54,7 @@ func atRest(cluster *clusterView) bool {
 
 // A waitCondition reports whether a wait is over. The broker that answered may not have heard of the change yet, so a
 // condition must look for the change itself and not only for a settled cluster. admin is connected to that broker.
-type goal func(ctx context.Context, admin *arus.Admin, cluster *clusterView) (bool, error)
+type waitCondition func(ctx context.Context, admin *arus.Admin, cluster *clusterView) (bool, error)
 
 var errLastContactLeft = errors.New("the broker that was expected to exit was the only one that answered")
 
@@ -77,18 +77,18 @@ func (a *app) watchCluster(ctx context.Context, admin *arus.Admin) (*clusterWatc
 }
 
 // await says that work has begun, and shows its progress until the condition holds.
-func (w *clusterWatch) await(ctx context.Context, begun string, reached goal) error {
+func (w *clusterWatch) await(ctx context.Context, begun string, reached waitCondition) error {
 	stop, _, release := interrupts(ctx)
 	defer release()
 	w.console.Say("%s The work goes on if this command is interrupted.", begun)
 
 	var status atomic.Value
 	status.Store("asking the brokers")
-	defer w.console.Narrate(func() string { return status.Load().(string) })()
+	defer w.console.LongProgress(func() string { return status.Load().(string) })()
 
 	for heard := time.Now(); ; {
 		done, err := w.poll(stop, reached)
-		switch silent := time.Since(heard) > silencePatience; {
+		switch silent := time.Since(heard) > silenceTimeout; {
 		case done:
 			return nil
 		case stop.Err() != nil:
@@ -101,7 +101,7 @@ func (w *clusterWatch) await(ctx context.Context, begun string, reached goal) er
 		case w.view.GetNodeId() == w.leaving && (silent || isDialError(err)):
 			return errLastContactLeft
 		case silent:
-			return fmt.Errorf("no broker has answered for %v; the work goes on once they run, and `arus cluster status` shows it: %w", silencePatience, err)
+			return fmt.Errorf("no broker has answered for %v; the work goes on once they run, and `arus cluster status` shows it: %w", silenceTimeout, err)
 		default:
 			status.Store("no broker answers; trying again")
 		}
@@ -144,7 +144,7 @@ func isDialError(err error) bool {
 
 // poll asks the brokers in turn until one answers. If none does, it returns the error of the last broker that ever
 // answered.
-func (w *clusterWatch) poll(ctx context.Context, reached goal) (done bool, err error) {
+func (w *clusterWatch) poll(ctx context.Context, reached waitCondition) (done bool, err error) {
 	for _, address := range w.addresses() {
 		done, failure := w.ask(ctx, address, reached)
 		if !errors.As(failure, new(noAnswer)) {
@@ -180,7 +180,7 @@ func (w *clusterWatch) addresses() []string {
 }
 
 // ask makes a new client each time, because a client that has had an answer would wait for its broker to come back.
-func (w *clusterWatch) ask(ctx context.Context, address string, reached goal) (bool, error) {
+func (w *clusterWatch) ask(ctx context.Context, address string, reached waitCondition) (bool, error) {
 	client, err := w.newClient(address)
 	if err != nil {
 		return false, noAnswer{err}

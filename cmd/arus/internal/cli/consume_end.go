@@ -80,15 +80,15 @@ func (m *member) remaining(group *arusv1.DescribeGroupResponse, idle time.Durati
 
 // reasonToWait explains why an idle member is not done, if there is more to it than a moment's delay.
 func reasonToWait(group *arusv1.DescribeGroupResponse, behind []*arusv1.GroupPartitionStatus) string {
-	holdup, others := streamHoldup, "partitions"
+	waitReason, others := streamWaitReason, "partitions"
 	if isQueue(group.GetSummary().GetGroup()) {
-		holdup, others = queueHoldup, "records"
+		waitReason, others = queueWaitReason, "records"
 	}
 	for _, p := range behind {
 		if p.GetError() != nil {
 			return fmt.Sprintf("Waiting for %s: %s", partitionName(p), p.GetError().GetMessage())
 		}
-		if why := holdup(p, group.GetMembers()); why != "" {
+		if why := waitReason(p, group.GetMembers()); why != "" {
 			return why
 		}
 	}
@@ -98,7 +98,7 @@ func reasonToWait(group *arusv1.DescribeGroupResponse, behind []*arusv1.GroupPar
 	return ""
 }
 
-func streamHoldup(p *arusv1.GroupPartitionStatus, members []*arusv1.MemberStatus) string {
+func streamWaitReason(p *arusv1.GroupPartitionStatus, members []*arusv1.MemberStatus) string {
 	switch {
 	case slices.ContainsFunc(members, func(m *arusv1.MemberStatus) bool { return m.GetId() == p.GetOwner() && !m.GetConnected() }):
 		return fmt.Sprintf("Waiting for the session timeout of member %s, which is disconnected and holds %s.", p.GetOwner(), partitionName(p))
@@ -108,7 +108,7 @@ func streamHoldup(p *arusv1.GroupPartitionStatus, members []*arusv1.MemberStatus
 	return ""
 }
 
-func queueHoldup(p *arusv1.GroupPartitionStatus, members []*arusv1.MemberStatus) string {
+func queueWaitReason(p *arusv1.GroupPartitionStatus, members []*arusv1.MemberStatus) string {
 	backlog, blocker := p.GetBacklog(), p.GetBlocker()
 	for _, m := range members {
 		switch {

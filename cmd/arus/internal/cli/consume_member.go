@@ -28,7 +28,7 @@ type member struct {
 
 	// With --max, a record takes one of that many slots before it is begun, and keeps it if the group is then finished
 	// with the record. So no more than --max records are ever finished.
-	places   *semaphore.Weighted
+	slots    *semaphore.Weighted
 	finished atomic.Int64
 
 	begun, ended atomic.Int64 // equal and unchanged while the member is idle
@@ -42,10 +42,10 @@ func (a *app) runMember(ctx context.Context, client *arus.Client, f *consumeFlag
 	if out := a.newSink(f); f.exec.Given() != nil {
 		m.deliver = m.stoppable(out.put)
 	} else {
-		m.deliver = out.inTurn(m.stopping)
+		m.deliver = out.serialized(m.stopping)
 	}
 	if f.max.Given() != nil {
-		m.places = semaphore.NewWeighted(f.max.Get())
+		m.slots = semaphore.NewWeighted(f.max.Get())
 	}
 	if err := m.checkGroup(ctx); err != nil {
 		return err
@@ -126,7 +126,7 @@ func (m *member) checkMissingTopics(group *arusv1.Group) error {
 
 // handle delivers a record. The client commits it only if this returns nil.
 func (m *member) handle(ctx context.Context, r *arus.Record) error {
-	if m.stopping.Err() != nil || m.places != nil && m.places.Acquire(m.stopping, 1) != nil {
+	if m.stopping.Err() != nil || m.slots != nil && m.slots.Acquire(m.stopping, 1) != nil {
 		return arus.Stop(nil)
 	}
 	m.begun.Add(1)
@@ -134,7 +134,7 @@ func (m *member) handle(ctx context.Context, r *arus.Record) error {
 
 	err := m.deliver(ctx, r)
 	_, failed := errors.AsType[*shell.Failure](err)
-	if m.places != nil {
+	if m.slots != nil {
 		m.count(err == nil || failed && m.wasLastAttempt(ctx, r))
 	}
 	switch {
@@ -152,7 +152,7 @@ func (m *member) handle(ctx context.Context, r *arus.Record) error {
 // count keeps a finished record's slot under --max, and otherwise releases the slot.
 func (m *member) count(finished bool) {
 	if !finished {
-		m.places.Release(1)
+		m.slots.Release(1)
 	} else if m.finished.Add(1) == m.max.Get() {
 		m.stop()
 	}

@@ -34,7 +34,7 @@ func (a *app) newSink(f *consumeFlags) sink {
 	case f.exec.Given() != nil:
 		command := shell.New(f.exec.Get(), a.stdout, a.console)
 		if f.concurrency.Get() > 1 {
-			command = command.Overlapping(a.console.InTurn(a.stdout))
+			command = command.Overlapping(a.console.SharedWriter(a.stdout))
 		}
 		s.put = command.Run
 	case a.json():
@@ -51,11 +51,11 @@ func (a *app) newSink(f *consumeFlags) sink {
 
 // serialized returns a put that delivers its record before it returns, and that goroutines can share. It writes nothing
 // once stopping has ended.
-func (s sink) inTurn(stopping context.Context) putFunc {
-	var turn sync.Mutex
+func (s sink) serialized(stopping context.Context) putFunc {
+	var mu sync.Mutex
 	return func(ctx context.Context, r *arus.Record) error {
-		turn.Lock()
-		defer turn.Unlock()
+		mu.Lock()
+		defer mu.Unlock()
 		if stopping.Err() != nil {
 			return stopping.Err()
 		}

@@ -118,7 +118,7 @@ func queueRows(table *ui.Table, described *arusv1.DescribeGroupResponse) {
 		table.Row(p.GetTopic(), p.GetPartition(), p.GetCommittedOffset(), end, ready, b.GetInFlight(), b.GetWaiting(), b.GetBlocked(), oldest)
 	}
 	for _, p := range described.GetPartitions() {
-		holdupRows(table, p)
+		blockerRows(table, p)
 	}
 }
 
@@ -129,8 +129,8 @@ func oldestCell(records int64, oldest *durationpb.Duration) string {
 	return age(oldest)
 }
 
-// holdupRows says what keeps a queue's partition from flowing, if anything does.
-func holdupRows(table *ui.Table, p *arusv1.GroupPartitionStatus) {
+// blockerRows says what keeps a queue's partition from flowing, if anything does.
+func blockerRows(table *ui.Table, p *arusv1.GroupPartitionStatus) {
 	b := p.GetBlocker()
 	if b == nil && !p.GetFull() && p.GetError() == nil {
 		return

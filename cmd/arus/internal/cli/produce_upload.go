@@ -27,7 +27,7 @@ var errUnroutable = errors.New("the record matches no binding of any group; see 
 type upload struct {
 	file     string        // empty for stdin
 	receipts *bufio.Writer // nil unless they are wanted
-	tickets  chan *ticket
+	results  chan *lineResult
 	stored   atomic.Int64
 
 	failure     error // of the first line that failed
@@ -35,24 +35,24 @@ type upload struct {
 }
 
 // A lineResult is the future result of sending one line. It is queued before the line is sent, and is always completed.
-type ticket struct {
+type lineResult struct {
 	line, offset int64
 	partition    int32
 	err          error
-	settled      atomic.Bool
+	completed    atomic.Bool
 	waiting      sync.WaitGroup
 }
 
-func (t *ticket) settle(receipt arus.Receipt, err error) {
+func (t *lineResult) complete(receipt arus.Receipt, err error) {
 	t.partition, t.offset, t.err = receipt.Partition, receipt.Offset, err
-	t.settled.Store(true)
+	t.completed.Store(true)
 	t.waiting.Done()
 }
 
 type sendFunc func(context.Context, *arus.Record, arus.Callback) error
 
 func newUpload(file string, receipts io.Writer) *upload {
-	u := &upload{file: file, tickets: make(chan *ticket, uploadWindow)}
+	u := &upload{file: file, results: make(chan *lineResult, uploadWindow)}
 	if receipts != nil {
 		u.receipts = bufio.NewWriterSize(receipts, 64<<10)
 	}
@@ -69,14 +69,14 @@ func (u *upload) run(ctx context.Context, in *recordio.Reader, send sendFunc, fi
 		u.sendAll(ctx, in, send)
 		stop(io.EOF)
 	}()
-	var accountant sync.WaitGroup
+	var collector sync.WaitGroup
 	finished := make(chan struct{})
-	accountant.Go(func() { u.account(finished, stop) })
+	collector.Go(func() { u.collect(finished, stop) })
 
 	<-ctx.Done()
 	err := finish()
 	close(finished)
-	accountant.Wait()
+	collector.Wait()
 
 	if cause := context.Cause(ctx); !errors.Is(cause, io.EOF) {
 		err = cause
@@ -90,55 +90,55 @@ func (u *upload) sendAll(ctx context.Context, in *recordio.Reader, send sendFunc
 		if record, err = in.Next(); errors.Is(err, io.EOF) {
 			return
 		}
-		t := &ticket{line: in.Line()}
+		t := &lineResult{line: in.Line()}
 		t.waiting.Add(1)
-		u.tickets <- t
+		u.results <- t
 		if err == nil {
-			err = send(ctx, &record, t.settle)
+			err = send(ctx, &record, t.complete)
 		}
 		if err != nil {
 			if ctx.Err() != nil {
 				err = context.Cause(ctx)
 			}
-			t.settle(arus.Receipt{}, err)
+			t.complete(arus.Receipt{}, err)
 		}
 	}
 }
 
 // collect records the results in order, and flushes the receipts before it waits for anything.
-func (u *upload) account(finished <-chan struct{}, stop context.CancelCauseFunc) {
+func (u *upload) collect(finished <-chan struct{}, stop context.CancelCauseFunc) {
 	flush := func() {
 		if err := u.flush(); err != nil {
 			stop(err)
 		}
 	}
 	for {
-		var t *ticket
+		var t *lineResult
 		select {
-		case t = <-u.tickets:
+		case t = <-u.results:
 		default:
 			flush()
 			select {
-			case t = <-u.tickets:
+			case t = <-u.results:
 			case <-finished:
-				if len(u.tickets) == 0 {
+				if len(u.results) == 0 {
 					return
 				}
 				continue
 			}
 		}
-		if !t.settled.Load() {
+		if !t.completed.Load() {
 			flush()
 			t.waiting.Wait()
 		}
-		u.enter(t)
+		u.recordResult(t)
 		if t.err != nil {
 			stop(t.err)
 		}
 	}
 }
 
-func (u *upload) enter(t *ticket) {
+func (u *upload) recordResult(t *lineResult) {
 	switch {
 	case t.err == nil:
 		u.stored.Add(1)

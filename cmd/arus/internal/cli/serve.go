@@ -104,8 +104,8 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/")
 	flags.Var(f.file, "config", "a YAML `FILE` of these settings, keyed by flag name")
 	f.access, f.limits, f.cluster = declareAccessFlags(cmd), declareLimitFlags(cmd), declarePeerFlags(cmd)
-	flags.BoolVar(&f.stopWithStdin, local.LifelineFlag, false, "drain when stdin ends")
-	must(flags.MarkHidden(local.LifelineFlag))
+	flags.BoolVar(&f.stopWithStdin, local.StopWithStdinFlag, false, "drain when stdin ends")
+	must(flags.MarkHidden(local.StopWithStdinFlag))
 	must(cmd.MarkFlagDirname("data-dir"))
 	must(cmd.MarkFlagFilename("config", "yaml", "yml"))
 	return cmd

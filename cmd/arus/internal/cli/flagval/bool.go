@@ -8,26 +8,26 @@ import (
 	"github.com/arusmq/arus/internal/input"
 )
 
-// A stockBool is the value of a flag that pflag's Bool or BoolVar declared.
-type stockBool interface {
+// A pflagBool is the value of a flag that pflag's Bool or BoolVar declared.
+type pflagBool interface {
 	pflag.Value
 	IsBoolFlag() bool
 }
 
-type yesOrNo struct{ stockBool }
+type yesOrNo struct{ pflagBool }
 
 func (v yesOrNo) Set(s string) error {
 	b, err := input.Bool(s)
 	if err != nil {
 		return err
 	}
-	return v.stockBool.Set(strconv.FormatBool(b))
+	return v.pflagBool.Set(strconv.FormatBool(b))
 }
 
 // AcceptYesAndNo makes every boolean flag of the set take all that input.Bool does.
 func AcceptYesAndNo(flags *pflag.FlagSet) {
 	flags.VisitAll(func(flag *pflag.Flag) {
-		if value, ok := flag.Value.(stockBool); ok {
+		if value, ok := flag.Value.(pflagBool); ok {
 			flag.Value = yesOrNo{value}
 		}
 	})

@@ -15,9 +15,9 @@ const day = 24 * time.Hour
 
 // durationUnits gives the names of each unit, and its size as a multiple of a unit that time.ParseDuration knows.
 var durationUnits = []struct {
-	names *regexp.Regexp
-	count time.Duration
-	stock string
+	names   *regexp.Regexp
+	count   time.Duration
+	stdUnit string
 }{
 	{regexp.MustCompile(`^(ns|nanoseconds?)$`), 1, "ns"},
 	{regexp.MustCompile(`^(us|µs|μs|microseconds?)$`), 1, "us"},
@@ -84,7 +84,7 @@ func durationOf(number, unitName string) (time.Duration, error) {
 		if !unit.names.MatchString(unitName) {
 			continue
 		}
-		d, err := time.ParseDuration(number + unit.stock)
+		d, err := time.ParseDuration(number + unit.stdUnit)
 		if err != nil {
 			return 0, errDurationForm
 		}

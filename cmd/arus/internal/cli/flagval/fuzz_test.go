@@ -53,9 +53,9 @@ func FuzzDuration(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, s string) {
 		got, err := Duration(s)
-		stock, stockErr := time.ParseDuration(s)
-		if stockErr == nil && (stock > 0 && (err != nil || got != stock) || stock < 0 && err == nil) {
-			t.Fatalf("got %v, %v; the stock parser has %v, %v", got, err, stock, stockErr)
+		stdUnit, stockErr := time.ParseDuration(s)
+		if stockErr == nil && (stdUnit > 0 && (err != nil || got != stdUnit) || stdUnit < 0 && err == nil) {
+			t.Fatalf("got %v, %v; the stock parser has %v, %v", got, err, stdUnit, stockErr)
 		}
 		if again, err := Duration(FormatDuration(got)); got < 0 || again != got || err != nil {
 			t.Fatalf("%v is written as %s, which gives %v, %v", got, FormatDuration(got), again, err)

@@ -17,7 +17,7 @@ import (
 
 // StopWithStdinFlag makes serve drain when its stdin ends. Each child's stdin is a pipe from this process, which the
 // system closes however this process ends. So no child outlives it, and stopping needs no signal, which Windows lacks.
-const LifelineFlag = "stop-with-stdin"
+const StopWithStdinFlag = "stop-with-stdin"
 
 // stopTimeout leaves time for a drain and for transfers of leadership. A broker that takes longer is stuck.
 const stopTimeout = 30 * time.Second
@@ -27,10 +27,10 @@ const maxLogLine = 64 << 10
 
 // A Cluster is the brokers that were started.
 type Cluster struct {
-	brokers   []*Broker
-	lifelines []io.Closer
-	exits     chan *Broker
-	running   sync.WaitGroup
+	brokers []*Broker
+	stdins  []io.Closer
+	exits   chan *Broker
+	running sync.WaitGroup
 }
 
 // Start starts the brokers, or none. Each line of their logs is one write to log, under the broker's id.
@@ -65,12 +65,12 @@ func checkPorts(brokers []*Broker) error {
 }
 
 func (c *Cluster) start(b *Broker, log io.Writer) error {
-	b.cmd = exec.Command(b.Args[0], slices.Concat(b.Args[1:], []string{"--" + LifelineFlag})...)
+	b.cmd = exec.Command(b.Args[0], slices.Concat(b.Args[1:], []string{"--" + StopWithStdinFlag})...)
 	// These variables are cleared because they describe a single broker, or would make what this command prints wrong.
 	// An empty variable counts as unset.
 	b.cmd.Env = append(os.Environ(), "ARUS_CONFIG=", "ARUS_ADVERTISE=", "ARUS_PEER_LISTEN=", "ARUS_OUTPUT=",
 		"ARUS_TLS_CERT=", "ARUS_TLS_KEY=", "ARUS_TLS_CLIENT_CA=", "ARUS_AUTH_FILE=", "ARUS_CONSOLE=")
-	lifeline, err := b.cmd.StdinPipe()
+	stdin, err := b.cmd.StdinPipe()
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (c *Cluster) start(b *Broker, log io.Writer) error {
 	if err := b.cmd.Start(); err != nil {
 		return err
 	}
-	c.brokers, c.lifelines = append(c.brokers, b), append(c.lifelines, lifeline)
+	c.brokers, c.stdins = append(c.brokers, b), append(c.stdins, stdin)
 	c.running.Go(func() {
 		for lines := bufio.NewReaderSize(stderr, maxLogLine); ; {
 			line, _, err := lines.ReadLine()
@@ -108,12 +108,12 @@ func (c *Cluster) Exits() <-chan *Broker { return c.exits }
 // Stop drains the brokers that still run, and returns once all have exited. It
 // kills them if ctx ends first. Its error names those that failed to stop.
 func (c *Cluster) Stop(ctx context.Context) error {
-	for _, lifeline := range c.lifelines {
-		_ = lifeline.Close() // It is closed already if the broker has exited.
+	for _, stdin := range c.stdins {
+		_ = stdin.Close() // It is closed already if the broker has exited.
 	}
-	patience, cancel := context.WithTimeout(ctx, stopTimeout)
+	deadline, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
-	defer context.AfterFunc(patience, func() {
+	defer context.AfterFunc(deadline, func() {
 		for _, b := range c.brokers {
 			_ = b.cmd.Process.Kill() // It may have exited.
 		}

@@ -54,7 +54,7 @@ func (c *Console) Write(p []byte) (int, error) {
 
 // SharedWriter returns a writer to f on which each Write stays in one piece, even if f is the console's own stream, as
 // after 2>&1.
-func (c *Console) InTurn(f *os.File) io.Writer {
+func (c *Console) SharedWriter(f *os.File) io.Writer {
 	if own, ok := c.w.(*os.File); ok {
 		a, _ := own.Stat() // With an error, the two are not the same.
 		b, _ := f.Stat()
@@ -99,7 +99,7 @@ func (c *Console) Progress(status func() string) (stop func()) {
 
 // LongProgress is Progress for work that can take hours. Where there is no terminal it writes a plain line now and
 // then: soon after the status changes, and seldom if it does not.
-func (c *Console) Narrate(status func() string) (stop func()) {
+func (c *Console) LongProgress(status func() string) (stop func()) {
 	if c.width != nil {
 		return c.Progress(status)
 	}

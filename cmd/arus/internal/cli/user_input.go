@@ -16,14 +16,14 @@ import (
 
 // acceptLenientFlags makes the flags of cmd and of all commands below it take yes and no, and ignore invisible
 // characters after their names, as in a script with CRLF line endings.
-func acceptTypedFlags(cmd *cobra.Command) {
+func acceptLenientFlags(cmd *cobra.Command) {
 	cmd.Flags().SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(input.Trim(name))
 	})
 	flagval.AcceptYesAndNo(cmd.Flags())
 	flagval.AcceptYesAndNo(cmd.PersistentFlags())
 	for _, child := range cmd.Commands() {
-		acceptTypedFlags(child)
+		acceptLenientFlags(child)
 	}
 }
 
