@@ -82,8 +82,8 @@ func sign(subject string, life time.Duration) string {
 	return token
 }
 
-// brief gives tokens of "app" that expire within a second.
-func brief(context.Context) (string, error) { return sign("app", time.Second), nil }
+// shortLivedToken gives tokens of "app" that expire within a second.
+func shortLivedToken(context.Context) (string, error) { return sign("app", time.Second), nil }
 
 // A certificate is for 127.0.0.1, and is its own authority.
 type certificate struct {

@@ -29,7 +29,7 @@ func TestRejectingARecordCancelsItsHandler(t *testing.T) {
 			t.Parallel()
 			client := arustest.Start(t).Client()
 			fillKeyed(t, client, 3, 1)
-			var seen journal[try]
+			var seen collector[try]
 			hanging := make(chan struct{})
 			c := newConsumer(t, client, config, tried(&seen, func(ctx context.Context, r *arus.Record) error {
 				if numberOf(r) == 0 {

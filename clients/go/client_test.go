@@ -132,7 +132,7 @@ func TestClosingTheClientStopsAllThatItStarted(t *testing.T) {
 	client := newClient(t, broker.Addr())
 	producer := newProducer(t, client, arus.ProducerConfig{Topic: "t"})
 	reader := newReader(t, client, arus.ReaderConfig{Topics: []string{"t"}})
-	consumer := newConsumer(t, client, member(), collect(new(journal[int])))
+	consumer := newConsumer(t, client, member(), collect(new(collector[int])))
 	check(t, client.Close())
 
 	await(t, consumer.Done())

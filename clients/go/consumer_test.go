@@ -32,8 +32,8 @@ func createGroup(t *testing.T, client *arus.Client, backoff time.Duration) {
 func TestALongHandlerHoldsBackNeitherCommitsNorHeartbeats(t *testing.T) {
 	t.Parallel()
 	_, client := withRecords(t, 10)
-	var seen journal[int]
-	var revoked journal[bool]
+	var seen collector[int]
+	var revoked collector[bool]
 	gate, cfg := newGate(), member()
 	cfg.SessionTimeout = time.Second
 	cfg.OnRevoked = func(_ arus.TopicPartition, lost bool) { revoked.add(lost) }
@@ -54,7 +54,7 @@ func TestRetryRejectDeadLetterAndRedrive(t *testing.T) {
 	_, client := withRecords(t, 5)
 	ctx := bounded(t)
 	createGroup(t, client, time.Millisecond)
-	var seen journal[string]
+	var seen collector[string]
 	newConsumer(t, client, member(), func(_ context.Context, r *arus.Record) error {
 		seen.add(fmt.Sprintf("%s/%d@%d try %d %v", r.Topic, r.Partition, r.Offset, r.Attempt, r.Redriven))
 		switch n := numberOf(r); {
@@ -140,7 +140,7 @@ func TestASlowPartitionDoesNotStarveTheOthers(t *testing.T) {
 	check(t, p.Close(ctx))
 	gate, cfg := newGate(), member()
 	cfg.BufferBytes = 4 << 20
-	newConsumer(t, client, cfg, gate.at(0, new(journal[int])))
+	newConsumer(t, client, cfg, gate.at(0, new(collector[int])))
 	awaitCommit(t, client, 1, count)
 	gate.open()
 	awaitCommit(t, client, 0, count)
@@ -154,7 +154,7 @@ func TestConcurrency(t *testing.T) {
 		fill(t, client, p, 0, 20)
 	}
 	var running atomic.Int32
-	var seen journal[int32]
+	var seen collector[int32]
 	both, cfg := make(chan struct{}), member()
 	cfg.Concurrency = 2
 	newConsumer(t, client, cfg, func(context.Context, *arus.Record) error {
@@ -176,8 +176,8 @@ func TestARebalanceNeitherRepeatsNorSkips(t *testing.T) {
 	for p := range int32(partitions) {
 		fill(t, client, p, 0, count)
 	}
-	var seen [partitions]journal[int]
-	var events journal[string]
+	var seen [partitions]collector[int]
+	var events collector[string]
 	var hurry atomic.Bool
 	join := func(id string) *arus.Consumer {
 		cfg := member()
@@ -219,8 +219,8 @@ func TestABrokenStreamResumesWithNoRedelivery(t *testing.T) {
 			t.Parallel()
 			broker, client := withRecords(t, count)
 			proxy := startProxy(t, broker.Addr())
-			var seen journal[int]
-			var revoked journal[bool]
+			var seen collector[int]
+			var revoked collector[bool]
 			gate, cfg := newGate(), member()
 			cfg.OnRevoked = func(_ arus.TopicPartition, lost bool) { revoked.add(lost) }
 			newConsumer(t, newClient(t, proxy.addr()), cfg, gate.at(100, &seen))
@@ -239,7 +239,7 @@ func TestAFailureWhoseReplyIsLostUsesOneAttempt(t *testing.T) {
 	broker, client := withRecords(t, 1)
 	proxy := startProxy(t, broker.Addr())
 	createGroup(t, client, 0)
-	var attempts journal[int]
+	var attempts collector[int]
 	newConsumer(t, newClient(t, proxy.addr()), member(), func(_ context.Context, r *arus.Record) error {
 		if attempts.add(r.Attempt); r.Attempt == 1 {
 			proxy.mute()
@@ -256,7 +256,7 @@ func TestAFailureWhoseReplyIsLostUsesOneAttempt(t *testing.T) {
 func TestAnEvictedMemberLosesItsPartitionAndJoinsAgain(t *testing.T) {
 	t.Parallel()
 	_, client := withRecords(t, 3)
-	var events journal[string]
+	var events collector[string]
 	var stuck atomic.Bool
 	cfg := member()
 	cfg.ProgressTimeout = time.Second
@@ -277,9 +277,9 @@ func TestAnEvictedMemberLosesItsPartitionAndJoinsAgain(t *testing.T) {
 func TestAReplacedMemberEnds(t *testing.T) {
 	t.Parallel()
 	_, client := withRecords(t, 1)
-	first, cfg := newConsumer(t, client, member(), collect(new(journal[int]))), member()
+	first, cfg := newConsumer(t, client, member(), collect(new(collector[int]))), member()
 	cfg.MemberID = first.MemberID()
-	newConsumer(t, client, cfg, collect(new(journal[int])))
+	newConsumer(t, client, cfg, collect(new(collector[int])))
 	await(t, first.Done())
 	wantError(t, first.Err(), arus.ErrMemberReplaced, false)
 }
@@ -290,7 +290,7 @@ func TestAPauseOutlivesTheStream(t *testing.T) {
 	client, proxy := broker.Client(), startProxy(t, broker.Addr())
 	createTopic(t, client, "t", 2)
 	fill(t, client, 0, 0, 5)
-	var seen journal[int]
+	var seen collector[int]
 	gate := newGate()
 	c := newConsumer(t, newClient(t, proxy.addr()), member(), gate.at(1, &seen))
 	await(t, gate.reached)
@@ -311,7 +311,7 @@ func TestAPauseOutlivesTheStream(t *testing.T) {
 func TestSeek(t *testing.T) {
 	t.Parallel()
 	_, client := withRecords(t, 10)
-	var seen journal[int]
+	var seen collector[int]
 	ctx, gate := bounded(t), newGate()
 	c := newConsumer(t, client, member(), gate.at(1, &seen))
 	await(t, gate.reached)
@@ -327,7 +327,7 @@ func TestSeek(t *testing.T) {
 func TestCloseFinishesTheRecordInHand(t *testing.T) {
 	t.Parallel()
 	_, client := withRecords(t, 10)
-	var seen journal[int]
+	var seen collector[int]
 	ctx, gate, closed := bounded(t), newGate(), make(chan error)
 	c := newConsumer(t, client, member(), gate.at(4, &seen))
 	await(t, gate.reached)
@@ -343,7 +343,7 @@ func TestCloseAtItsDeadlineUsesNoAttempt(t *testing.T) {
 	t.Parallel()
 	_, client := withRecords(t, 10)
 	gate := newGate()
-	c := newConsumer(t, client, member(), gate.at(4, new(journal[int])))
+	c := newConsumer(t, client, member(), gate.at(4, new(collector[int])))
 	awaitCommit(t, client, 0, 4)
 	wantError(t, c.Close(within(t, 20*time.Millisecond)), context.DeadlineExceeded, false)
 	if p := progress(t, client, 0); p.GetCommittedOffset() != 4 || p.GetFailures() != 0 {
@@ -357,7 +357,7 @@ func TestCloseDoesNotWaitForAHandlerThatIgnoresItsContext(t *testing.T) {
 	gate := newGate()
 	defer gate.open()
 	c := newConsumer(t, client, member(), func(ctx context.Context, r *arus.Record) error {
-		return gate.at(0, new(journal[int]))(context.WithoutCancel(ctx), r)
+		return gate.at(0, new(collector[int]))(context.WithoutCancel(ctx), r)
 	})
 	await(t, gate.reached)
 	wantError(t, c.Close(within(t, 0)), context.DeadlineExceeded, false)
@@ -368,7 +368,7 @@ func TestCloseReportsCommitsThatNoBrokerConfirmed(t *testing.T) {
 	t.Parallel()
 	broker, _ := withRecords(t, 1)
 	proxy := startProxy(t, broker.Addr())
-	var seen journal[int]
+	var seen collector[int]
 	gate, cfg := newGate(), member()
 	cfg.SessionTimeout = time.Second
 	c := newConsumer(t, newClient(t, proxy.addr()), cfg, gate.at(0, &seen))
@@ -394,7 +394,7 @@ func TestAGapIsReportedAndCommitted(t *testing.T) {
 		return res.GetPartitions()[0].GetStartOffset() == 100
 	})
 
-	var gaps journal[arus.Gap]
+	var gaps collector[arus.Gap]
 	cfg := member()
 	cfg.OnGap = gaps.add
 	newConsumer(t, client, cfg, collect(nil))

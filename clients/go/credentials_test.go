@@ -19,18 +19,18 @@ import (
 	"github.com/arusmq/arus/server"
 )
 
-// A logBook counts the lines of a log that say something.
-type logBook struct{ journal[string] }
+// A logCounter counts the lines of a log that say something.
+type logCounter struct{ collector[string] }
 
-func (b *logBook) Write(line []byte) (int, error) {
+func (b *logCounter) Write(line []byte) (int, error) {
 	b.add(string(line))
 	return len(line), nil
 }
 
-func (b *logBook) count(words string) int { return strings.Count(strings.Join(b.all(), ""), words) }
+func (b *logCounter) count(words string) int { return strings.Count(strings.Join(b.all(), ""), words) }
 
-func loggedClient(t *testing.T, addr string, token arus.TokenSource) (*arus.Client, *logBook) {
-	log := new(logBook)
+func loggedClient(t *testing.T, addr string, token arus.TokenSource) (*arus.Client, *logCounter) {
+	log := new(logCounter)
 	client, err := arus.NewClient(arus.Config{Servers: []string{addr}, Token: token, Logger: slog.New(slog.NewTextHandler(log, nil))})
 	check(t, err)
 	t.Cleanup(func() { check(t, client.Close()) })
@@ -42,9 +42,9 @@ func loggedClient(t *testing.T, addr string, token arus.TokenSource) (*arus.Clie
 func runThrough(t *testing.T, g *guard, token arus.TokenSource, ends int, meanwhile func()) {
 	createTopic(t, g.ops, "t", 1)
 	client, log := loggedClient(t, g.Addr(), token)
-	seen, members := map[string]*journal[int]{}, []*arus.Consumer{}
+	seen, members := map[string]*collector[int]{}, []*arus.Consumer{}
 	for group, mode := range map[string]arus.Mode{"stream": arus.Stream, "queue": arus.Queue} {
-		numbers := new(journal[int])
+		numbers := new(collector[int])
 		seen[group] = numbers
 		members = append(members, newConsumer(t, client, arus.ConsumerConfig{Group: group, Topics: []string{"t"}, Mode: mode},
 			func(ctx context.Context, r *arus.Record) error {
@@ -90,7 +90,7 @@ func runThrough(t *testing.T, g *guard, token arus.TokenSource, ends int, meanwh
 
 func TestTokensExpireUnderRunningClients(t *testing.T) {
 	t.Parallel()
-	runThrough(t, startGuard(t, "t"), brief, 3, func() {})
+	runThrough(t, startGuard(t, "t"), shortLivedToken, 3, func() {})
 }
 
 func TestAFixedTokenOutlivesAChangeOfRules(t *testing.T) {
@@ -144,7 +144,7 @@ func TestATokenThatStaysExpiredEndsEverything(t *testing.T) {
 		client := g.client(t, source)
 		users = append(users, user{
 			newProducer(t, client, arus.ProducerConfig{Topic: "t"}),
-			newConsumer(t, client, member(), collect(new(journal[int]))),
+			newConsumer(t, client, member(), collect(new(collector[int]))),
 			newReader(t, client, arus.ReaderConfig{Topics: []string{"t"}}),
 		})
 	}
@@ -188,7 +188,7 @@ func TestLosingOneTopicLeavesTheOther(t *testing.T) {
 	wantRefusal(t, producer.Send(ctx, &arus.Record{Topic: "v"}, nil), arus.ErrForbidden, `topic "v"`)
 	_, err := producer.SendSync(ctx, &arus.Record{Topic: "u"})
 	check(t, err)
-	consumer := newConsumer(t, client, arus.ConsumerConfig{Group: "g", Topics: []string{"u"}}, collect(new(journal[int])))
+	consumer := newConsumer(t, client, arus.ConsumerConfig{Group: "g", Topics: []string{"u"}}, collect(new(collector[int])))
 
 	writeRules(t, g.dir, "t")
 	for ; err == nil; stored++ {

@@ -17,21 +17,21 @@ const (
 	bulk = 64 << 10
 )
 
-// A rig is a cluster of three with a topic "t". Each broker advertises a proxy,
+// A proxiedCluster is a cluster of three with a topic "t". Each broker advertises a proxy,
 // so that a test can see and break what goes to it directly.
-type rig struct {
+type proxiedCluster struct {
 	*arustest.Cluster
 	fronts map[uint64]*proxy // by node id
 	entry  *proxy            // a way to broker 1 that nobody advertises
 	aside  *arus.Client      // uses none of the proxies
 }
 
-func startRig(t *testing.T) *rig {
-	r := &rig{fronts: map[uint64]*proxy{1: startProxy(t, ""), 2: startProxy(t, ""), 3: startProxy(t, "")}}
+func startRig(t *testing.T) *proxiedCluster {
+	r := &proxiedCluster{fronts: map[uint64]*proxy{1: startProxy(t, ""), 2: startProxy(t, ""), 3: startProxy(t, "")}}
 	r.Cluster = arustest.StartCluster(t, 3, func(c *server.Config) { c.Advertise = r.fronts[c.NodeID].addr() })
 	var addrs []string
 	for i, b := range r.Brokers {
-		r.fronts[uint64(i+1)].aim(b.Addr())
+		r.fronts[uint64(i+1)].setTarget(b.Addr())
 		addrs = append(addrs, b.Addr())
 	}
 	r.entry = startProxy(t, addrs[0])
@@ -40,10 +40,10 @@ func startRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) broker(node uint64) *arustest.Broker { return r.Brokers[node-1] }
+func (r *proxiedCluster) broker(node uint64) *arustest.Broker { return r.Brokers[node-1] }
 
 // ledBy waits until a broker leads a partition that prefers it, and returns that.
-func (r *rig) ledBy(t *testing.T, node uint64) int32 {
+func (r *proxiedCluster) ledBy(t *testing.T, node uint64) int32 {
 	t.Helper()
 	found := -1
 	eventually(t, "the broker leads a partition", func() bool {
@@ -58,12 +58,12 @@ func (r *rig) ledBy(t *testing.T, node uint64) int32 {
 }
 
 // producer returns one whose only address is the entry.
-func (r *rig) producer(t *testing.T, timeout time.Duration) *arus.Producer {
+func (r *proxiedCluster) producer(t *testing.T, timeout time.Duration) *arus.Producer {
 	return newProducer(t, newClient(t, r.entry.addr()), arus.ProducerConfig{Topic: "t", DeliveryTimeout: timeout})
 }
 
-// wayOf stores a bulky record, and returns the proxy that carried it, or nil unless just one did.
-func (r *rig) wayOf(t *testing.T, p *arus.Producer, partition int32) (way *proxy) {
+// proxyUsedFor stores a bulky record, and returns the proxy that carried it, or nil unless just one did.
+func (r *proxiedCluster) proxyUsedFor(t *testing.T, p *arus.Producer, partition int32) (way *proxy) {
 	t.Helper()
 	before := map[*proxy]int64{r.entry: r.entry.carried.Load()}
 	for _, front := range r.fronts {
@@ -82,9 +82,9 @@ func (r *rig) wayOf(t *testing.T, p *arus.Producer, partition int32) (way *proxy
 	return way
 }
 
-func (r *rig) awaitWay(t *testing.T, p *arus.Producer, partition int32, want *proxy) {
+func (r *proxiedCluster) awaitWay(t *testing.T, p *arus.Producer, partition int32, want *proxy) {
 	t.Helper()
-	eventually(t, "records take the expected way", func() bool { return r.wayOf(t, p, partition) == want })
+	eventually(t, "records take the expected way", func() bool { return r.proxyUsedFor(t, p, partition) == want })
 }
 
 func TestBatchesGoStraightToTheirLeaders(t *testing.T) {
@@ -94,7 +94,7 @@ func TestBatchesGoStraightToTheirLeaders(t *testing.T) {
 	for node, want := range map[uint64]*proxy{1: r.entry, 2: r.fronts[2], 3: r.fronts[3]} {
 		partition := r.ledBy(t, node)
 		r.awaitWay(t, p, partition, want)
-		wantEqual(t, []*proxy{r.wayOf(t, p, partition), r.wayOf(t, p, partition)}, want, want)
+		wantEqual(t, []*proxy{r.proxyUsedFor(t, p, partition), r.proxyUsedFor(t, p, partition)}, want, want)
 	}
 	wantEqual(t, []int64{r.fronts[1].dialled.Load()}, 0) // The entry leads there already.
 
@@ -102,7 +102,7 @@ func TestBatchesGoStraightToTheirLeaders(t *testing.T) {
 	r.entry.refusing.Store(true)
 	r.fronts[1].refusing.Store(true)
 	r.entry.cut()
-	r.wayOf(t, p, r.ledBy(t, 1))
+	r.proxyUsedFor(t, p, r.ledBy(t, 1))
 	eventually(t, "each broker has one stream", func() bool { return r.fronts[2].open.Load() == 1 && r.fronts[3].open.Load() == 1 })
 }
 
@@ -112,7 +112,7 @@ func TestServersOnlyUsesNoOtherAddress(t *testing.T) {
 	client := configuredClient(t, arus.Config{Servers: []string{r.entry.addr()}, ServersOnly: true})
 	p, partition := newProducer(t, client, arus.ProducerConfig{Topic: "t"}), r.ledBy(t, 2)
 	for range 10 {
-		wantEqual(t, []*proxy{r.wayOf(t, p, partition)}, r.entry)
+		wantEqual(t, []*proxy{r.proxyUsedFor(t, p, partition)}, r.entry)
 	}
 	wantEqual(t, []int{len(readAll(t, client, "t"))}, 10)
 	for _, front := range r.fronts {
@@ -128,17 +128,17 @@ func TestAUselessAddressCostsNothingAndIsTriedAgain(t *testing.T) {
 	for name, spoil := range map[string]func(){
 		"refuses":            func() { front.refusing.Store(true) },
 		"hangs":              func() { front.frozen.Store(true) },
-		"is another cluster": func() { front.aim(unrelated.Addr()) },
-		"is another broker":  func() { front.aim(r.broker(3).Addr()) },
+		"is another cluster": func() { front.setTarget(unrelated.Addr()) },
+		"is another broker":  func() { front.setTarget(r.broker(3).Addr()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			spoil()
 			dialled := front.dialled.Load()
 			p := r.producer(t, 3*time.Second) // A record that waited for a hanging probe would time out.
 			for tries := 0; tries < 5 || front.dialled.Load() == dialled; tries++ {
-				wantEqual(t, []*proxy{r.wayOf(t, p, partition)}, r.entry)
+				wantEqual(t, []*proxy{r.proxyUsedFor(t, p, partition)}, r.entry)
 			}
-			front.aim(r.broker(2).Addr())
+			front.setTarget(r.broker(2).Addr())
 			front.refusing.Store(false)
 			front.frozen.Store(false)
 			front.cut()
@@ -157,12 +157,12 @@ func TestAnAddressThatComesToLeadElsewhereIsNotUsed(t *testing.T) {
 
 	unrelated := arustest.Start(t)
 	for _, front := range r.fronts {
-		front.aim(unrelated.Addr())
+		front.setTarget(unrelated.Addr())
 		front.cut()
 	}
 	r.awaitWay(t, p, partition, r.entry)
 	for dialled := r.fronts[2].dialled.Load(); r.fronts[2].dialled.Load() < dialled+2; {
-		wantEqual(t, []*proxy{r.wayOf(t, p, partition)}, r.entry)
+		wantEqual(t, []*proxy{r.proxyUsedFor(t, p, partition)}, r.entry)
 	}
 
 	r.entry.refusing.Store(true)
@@ -179,7 +179,7 @@ func TestALeaderThatFallsSilentIsLeftWithinSeconds(t *testing.T) {
 	r.awaitWay(t, p, partition, r.fronts[2])
 	stored := storedCount(t, r.aside)
 	r.fronts[2].frozen.Store(true)
-	r.wayOf(t, p, partition)
+	r.proxyUsedFor(t, p, partition)
 	wantEqual(t, []int{storedCount(t, r.aside)}, stored+1)
 }
 

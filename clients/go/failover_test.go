@@ -33,7 +33,7 @@ func (l *sendTracker) during(t *testing.T, p *arus.Producer, do func()) {
 }
 
 // offsetsSeen collects each partition's offsets, in the order that they came.
-type offsetsSeen [rigPartitions]journal[int]
+type offsetsSeen [rigPartitions]collector[int]
 
 func (s *offsetsSeen) handle(_ context.Context, r *arus.Record) error {
 	s[r.Partition].add(int(r.Offset))
@@ -52,7 +52,7 @@ func (s *offsetsSeen) want(t *testing.T, records []*arus.Record) {
 	}
 }
 
-func (r *rig) coordinator(t *testing.T) (node uint64) {
+func (r *proxiedCluster) coordinator(t *testing.T) (node uint64) {
 	t.Helper()
 	eventually(t, "there is a coordinator", func() bool {
 		res, err := r.aside.Admin().DescribeCluster(bounded(t))
@@ -64,7 +64,7 @@ func (r *rig) coordinator(t *testing.T) (node uint64) {
 }
 
 // awaitProbes waits until a client of the entry has tried the other brokers' addresses.
-func (r *rig) awaitProbes(t *testing.T) {
+func (r *proxiedCluster) awaitProbes(t *testing.T) {
 	t.Helper()
 	eventually(t, "the probes have ended", func() bool {
 		done := func(p *proxy) bool { return p.dialled.Load() > 0 && p.open.Load() == 0 }
@@ -78,7 +78,7 @@ func TestARollingRestartIsInvisible(t *testing.T) {
 	r := startRig(t)
 	client := newClient(t, r.entry.addr())
 	var handled, read offsetsSeen
-	var troubles journal[string]
+	var troubles collector[string]
 	cfg := member()
 	cfg.OnRevoked = func(tp arus.TopicPartition, _ bool) { troubles.add(fmt.Sprint("revoked ", tp)) }
 	cfg.OnStalled = func(_ arus.TopicPartition, err error) { troubles.add(err.Error()) }
@@ -124,7 +124,7 @@ func TestAClientOutlivesItsOnlyAddress(t *testing.T) {
 		},
 		"producer": func(t *testing.T, client *arus.Client) func() {
 			p := newProducer(t, client, arus.ProducerConfig{Topic: "t"})
-			return func() { r.wayOf(t, p, 0) }
+			return func() { r.proxyUsedFor(t, p, 0) }
 		},
 		"reader": func(t *testing.T, client *arus.Client) func() {
 			reader := newReader(t, client, arus.ReaderConfig{Topics: []string{"t"}, Partitions: []int32{1}})
@@ -134,7 +134,7 @@ func TestAClientOutlivesItsOnlyAddress(t *testing.T) {
 			}
 		},
 		"consumer": func(t *testing.T, client *arus.Client) func() {
-			newConsumer(t, client, member(), collect(new(journal[int])))
+			newConsumer(t, client, member(), collect(new(collector[int])))
 			return func() {
 				fill(t, r.aside, 2, 0, 1)
 				awaitCommit(t, r.aside, 2, 1)
@@ -162,14 +162,14 @@ func TestAConsumerKeepsItsPlaceAndAttemptsWhenTheCoordinatorMoves(t *testing.T) 
 	coordinator := r.coordinator(t)
 	bystander := r.broker(coordinator%3 + 1)
 
-	var attempts journal[string]
-	var revoked journal[bool]
+	var attempts collector[string]
+	var revoked collector[bool]
 	gate, cfg := newGate(), member()
 	cfg.OnRevoked = func(_ arus.TopicPartition, lost bool) { revoked.add(lost) }
 	c := newConsumer(t, newClient(t, bystander.Addr()), cfg, func(ctx context.Context, record *arus.Record) error {
 		attempts.add(fmt.Sprint(record.Offset, " try ", record.Attempt))
 		if record.Offset == 1 && record.Attempt == 1 {
-			return errors.Join(gate.at(1, new(journal[int]))(ctx, record), errors.New("once"))
+			return errors.Join(gate.at(1, new(collector[int]))(ctx, record), errors.New("once"))
 		}
 		return nil
 	})
@@ -188,7 +188,7 @@ func TestWithNoMajoritySendsFailClearlyAndAllResumes(t *testing.T) {
 	t.Parallel()
 	r := startRig(t)
 	client := newClient(t, r.entry.addr())
-	var seen journal[int]
+	var seen collector[int]
 	consumer := newConsumer(t, client, member(), collect(&seen))
 	hasty := newProducer(t, client, arus.ProducerConfig{Topic: "t", DeliveryTimeout: 3 * time.Second})
 	patient, partition := newProducer(t, client, arus.ProducerConfig{Topic: "t"}), r.ledBy(t, 2)

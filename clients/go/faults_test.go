@@ -16,7 +16,7 @@ import (
 type scriptedProducer struct {
 	*arus.Producer
 	script  *script
-	results journal[entry]
+	results collector[entry]
 }
 
 func newScriptedProducer(t *testing.T, timeout time.Duration) *scriptedProducer {
@@ -161,8 +161,8 @@ func damagedFrames() []byte {
 func TestAConsumerReportsStallsAndStopsAtDamage(t *testing.T) {
 	t.Parallel()
 	script, client := startScript(t)
-	var seen journal[int]
-	var stalls journal[error]
+	var seen collector[int]
+	var stalls collector[error]
 	cfg := member()
 	cfg.OnStalled = func(_ arus.TopicPartition, err error) { stalls.add(err) }
 	newConsumer(t, client, cfg, collect(&seen))
@@ -198,7 +198,7 @@ func TestWhatIsUnconfirmedIsSentAgainOnTheNextStream(t *testing.T) {
 	t.Parallel()
 	script, client := startScript(t)
 	gate := newGate()
-	newConsumer(t, client, member(), gate.at(0, new(journal[int])))
+	newConsumer(t, client, member(), gate.at(0, new(collector[int])))
 	call := await(t, script.consumes)
 	call.deliver(1, frameAt(0))
 	call.deliver(1, frameAt(1))
@@ -224,7 +224,7 @@ func TestWhatIsUnconfirmedIsSentAgainOnTheNextStream(t *testing.T) {
 func TestReconnectingDoesNotPileUpDeliveries(t *testing.T) {
 	t.Parallel()
 	script, client := startScript(t)
-	var seen journal[int]
+	var seen collector[int]
 	gate, cfg := newGate(), member()
 	cfg.BufferBytes = 32 * 2000 // A partition's window is two deliveries.
 	newConsumer(t, client, cfg, gate.at(0, &seen))
@@ -244,7 +244,7 @@ func TestReconnectingDoesNotPileUpDeliveries(t *testing.T) {
 func TestACommitThatCrossesTheEndOfItsSessionIsNotFatal(t *testing.T) {
 	t.Parallel()
 	script, client := startScript(t)
-	newConsumer(t, client, member(), collect(new(journal[int])))
+	newConsumer(t, client, member(), collect(new(collector[int])))
 	call := await(t, script.consumes)
 	call.deliver(1, frameAt(0))
 	call.reply(expectCommand(t, call, (*arusv1.Command).GetCommit), errs.SessionNotFound.New("ended"))

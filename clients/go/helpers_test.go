@@ -78,26 +78,26 @@ func await[T any](t testing.TB, c <-chan T) (v T) {
 	return v
 }
 
-// A journal collects what callbacks saw.
-type journal[T any] struct {
+// A collector collects what callbacks saw.
+type collector[T any] struct {
 	mu    sync.Mutex
 	items []T
 }
 
-func (j *journal[T]) add(item T) {
+func (j *collector[T]) add(item T) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.items = append(j.items, item)
 }
 
-func (j *journal[T]) all() []T {
+func (j *collector[T]) all() []T {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return slices.Clone(j.items)
 }
 
 // await returns the items once there are at least n.
-func (j *journal[T]) await(t testing.TB, n int) []T {
+func (j *collector[T]) await(t testing.TB, n int) []T {
 	t.Helper()
 	eventually(t, fmt.Sprintf("there are %d items", n), func() bool { return len(j.all()) >= n })
 	return j.all()
@@ -232,7 +232,7 @@ func awaitCommit(t testing.TB, client *arus.Client, partition int32, offset int6
 func member() arus.ConsumerConfig { return arus.ConsumerConfig{Group: "g", Topics: []string{"t"}} }
 
 // collect returns a handler that adds each record's number to j.
-func collect(j *journal[int]) arus.Handler {
+func collect(j *collector[int]) arus.Handler {
 	return func(_ context.Context, r *arus.Record) error {
 		j.add(numberOf(r))
 		return nil
@@ -247,7 +247,7 @@ func newGate() *gate { return &gate{reached: make(chan struct{}, 16), opened: ma
 func (g *gate) open() { close(g.opened) }
 
 // at returns a handler that collects numbers in j, and waits at the gate with record n in hand.
-func (g *gate) at(n int, j *journal[int]) arus.Handler {
+func (g *gate) at(n int, j *collector[int]) arus.Handler {
 	return func(ctx context.Context, r *arus.Record) error {
 		if numberOf(r) == n {
 			g.reached <- struct{}{}

@@ -71,7 +71,7 @@ func TestPlacement(t *testing.T) {
 	first := place(nil)
 	wantEqual(t, []int32{place(nil), place(nil)}, 1-first, first)
 
-	var receipts journal[arus.Receipt]
+	var receipts collector[arus.Receipt]
 	record := &arus.Record{Topic: "t", Key: []byte("pelanggan-7")}
 	wantError(t, p.SendTo(ctx, 2, record, nil), arus.ErrPartitionNotFound, false)
 	wantError(t, p.SendTo(ctx, -1, record, nil), arus.ErrPartitionNotFound, false)
@@ -120,7 +120,7 @@ func TestARecordOverALoweredLimitFailsAlone(t *testing.T) {
 	p := newProducer(t, broker.Client(), arus.ProducerConfig{Topic: "t"})
 	updateTopic(t, broker.Client(), &arusv1.TopicConfig{MaxRecordBytes: new(int32(1024))})
 	broker.Stop() // So that the records share a batch, and no attempt is in doubt.
-	var results journal[error]
+	var results collector[error]
 	for _, r := range []*arus.Record{numbered(0), {Value: make([]byte, 2000)}, numbered(1)} {
 		check(t, p.Send(ctx, r, func(_ arus.Receipt, err error) { results.add(err) }))
 	}
@@ -135,7 +135,7 @@ func TestARecordOverALoweredLimitFailsAlone(t *testing.T) {
 // A sendTracker sends keyed, numbered records, and checks them against what was stored.
 type sendTracker struct {
 	sent     int
-	receipts journal[entry]
+	receipts collector[entry]
 }
 
 func (l *sendTracker) send(t *testing.T, p *arus.Producer, count int) {
@@ -298,7 +298,7 @@ func TestCloseAtItsDeadlineTellsUnknownFromNotStored(t *testing.T) {
 	check(t, err)
 
 	proxy.mute()
-	var results journal[error]
+	var results collector[error]
 	recordInfo := func(_ arus.Receipt, err error) { results.add(err) }
 	check(t, p.Send(ctx, numbered(1), recordInfo))
 	eventually(t, "the reply is lost", func() bool { return storedCount(t, broker.Client()) == 2 })

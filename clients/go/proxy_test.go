@@ -87,8 +87,8 @@ func (p *proxy) carry(pipe *pipe) {
 	}}, pipe.client)
 }
 
-// aim sends new connections to another broker.
-func (p *proxy) aim(target string) {
+// setTarget sends new connections to another broker.
+func (p *proxy) setTarget(target string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.target = target

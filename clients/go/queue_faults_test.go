@@ -25,7 +25,7 @@ func failFirstTryOf(n int, next arus.Handler) arus.Handler {
 
 // hold returns a handler that waits at the gate with any record.
 func (g *gate) hold(ctx context.Context, r *arus.Record) error {
-	return g.at(numberOf(r), new(journal[int]))(ctx, r)
+	return g.at(numberOf(r), new(collector[int]))(ctx, r)
 }
 
 func TestRecordsInHandSurviveABrokenStream(t *testing.T) {
@@ -69,7 +69,7 @@ func TestRecordsInHandSurviveABrokenStream(t *testing.T) {
 			createQueue(t, client, time.Millisecond)
 			proxy, gate, cfg := startProxy(t, broker.Addr()), newGate(), queueMember(3, 10)
 			cfg.SessionTimeout = time.Minute
-			var seen journal[try]
+			var seen collector[try]
 			newConsumer(t, newClient(t, proxy.addr()), cfg, tried(&seen, failFirstTryOf(0, gate.hold)))
 			seen.await(t, 3)
 			awaitInFlight(t, client, 6)
@@ -85,7 +85,7 @@ func TestALostRecordIsCancelledAndNeverRunsBesideItsNextCopy(t *testing.T) {
 	broker, client := withRecords(t, 2)
 	proxy, cfg := startProxy(t, broker.Addr()), queueMember(4, 10)
 	cfg.SessionTimeout = time.Second
-	var seen journal[try]
+	var seen collector[try]
 	cancelled, proceed := make(chan struct{}, 2), make(chan struct{})
 	newConsumer(t, newClient(t, proxy.addr()), cfg, tried(&seen, func(ctx context.Context, _ *arus.Record) error {
 		select {
@@ -164,8 +164,8 @@ func (c *consumeCall) holding() (offsets []int64) {
 func TestSettlesAreSentAgainAfterASetback(t *testing.T) {
 	forEachTransientFailure(t, func(t *testing.T, inject func(*consumeCall, *arusv1.Command)) {
 		script, client := startScript(t)
-		var seen journal[try]
-		newConsumer(t, client, queueMember(1, 0), tried(&seen, failFirstTryOf(1, collect(new(journal[int])))))
+		var seen collector[try]
+		newConsumer(t, client, queueMember(1, 0), tried(&seen, failFirstTryOf(1, collect(new(collector[int])))))
 		call := await(t, script.consumes)
 		if call.open.GetJoin().GetHolding() != nil {
 			t.Error("a new process claims to have outlived a stream")
@@ -190,7 +190,7 @@ func TestSettlesAreSentAgainAfterASetback(t *testing.T) {
 func TestASettleWaitsOutAFullDiskOnTheSameStream(t *testing.T) {
 	t.Parallel()
 	script, client := startScript(t)
-	newConsumer(t, client, queueMember(1, 0), collect(new(journal[int])))
+	newConsumer(t, client, queueMember(1, 0), collect(new(collector[int])))
 	call := await(t, script.consumes)
 	call.handOut(7, 0)
 	for _, refusal := range []errs.Reason{errs.DiskFull, errs.DiskFull, errs.NotAssigned} {
@@ -235,7 +235,7 @@ func TestARetryThatOvertakesItsFailsReplyIsAnotherCopy(t *testing.T) {
 func TestAQueueReportsGapsAndStalls(t *testing.T) {
 	t.Parallel()
 	script, client := startScript(t)
-	var told journal[any]
+	var told collector[any]
 	cfg := queueMember(1, 0)
 	cfg.OnGap = func(g arus.Gap) { told.add(g) }
 	cfg.OnStalled = func(tp arus.TopicPartition, _ error) { told.add(tp) }

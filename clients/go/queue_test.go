@@ -67,7 +67,7 @@ func awaitInFlight(t testing.TB, client *arus.Client, count int64) {
 type try struct{ number, attempt int }
 
 // tried returns a handler that notes each call in j, and then calls next if there is one.
-func tried(j *journal[try], next arus.Handler) arus.Handler {
+func tried(j *collector[try], next arus.Handler) arus.Handler {
 	return func(ctx context.Context, r *arus.Record) error {
 		j.add(try{numberOf(r), r.Attempt})
 		if next == nil {
@@ -150,7 +150,7 @@ func TestAQueueRunsAsManyHandlersAsItsConcurrency(t *testing.T) {
 	t.Parallel()
 	for concurrency, want := range map[int]int{0: 1, 32: 32} {
 		_, client := withRecords(t, 100)
-		var seen journal[try]
+		var seen collector[try]
 		proceed := make(chan struct{})
 		newConsumer(t, client, queueMember(concurrency, 100), tried(&seen, func(context.Context, *arus.Record) error {
 			<-proceed
@@ -170,7 +170,7 @@ func TestOtherKeysFlowWhileOneBacksOff(t *testing.T) {
 	client := arustest.Start(t).Client()
 	fillKeyed(t, client, 6, 2)
 	createQueue(t, client, time.Hour)
-	var seen journal[try]
+	var seen collector[try]
 	newConsumer(t, client, member(), tried(&seen, func(_ context.Context, r *arus.Record) error {
 		switch {
 		case numberOf(r) != 0:
@@ -192,8 +192,8 @@ func TestAQueueRetriesRejectsDeadLettersAndRedrives(t *testing.T) {
 	_, client := withRecords(t, 4)
 	ctx := bounded(t)
 	createQueue(t, client, time.Millisecond)
-	var seen journal[try]
-	var redriven journal[string]
+	var seen collector[try]
+	var redriven collector[string]
 	newConsumer(t, client, queueMember(4, 0), tried(&seen, func(_ context.Context, r *arus.Record) error {
 		switch n := numberOf(r); {
 		case r.Redriven:
@@ -230,7 +230,7 @@ func TestStopGivesBackItsRecordAndTheRestOfAQueue(t *testing.T) {
 	t.Parallel()
 	_, client := withRecords(t, 10)
 	enough := errors.New("enough")
-	var first, second journal[try]
+	var first, second collector[try]
 	c := newConsumer(t, client, queueMember(1, 10), tried(&first, func(_ context.Context, r *arus.Record) error {
 		if numberOf(r) == 3 {
 			return arus.Stop(enough)
@@ -249,8 +249,8 @@ func TestStopGivesBackItsRecordAndTheRestOfAQueue(t *testing.T) {
 func TestCloseReleasesPrefetchedRecordsAtOnceAndFinishesTheOneInHand(t *testing.T) {
 	t.Parallel()
 	_, client := withRecords(t, 50)
-	var finished journal[int]
-	var others journal[try]
+	var finished collector[int]
+	var others collector[try]
 	gate, ctx, closed := newGate(), bounded(t), make(chan error, 1)
 	c := newConsumer(t, client, queueMember(1, 50), gate.at(0, &finished))
 	await(t, gate.reached)
@@ -273,7 +273,7 @@ func TestAQueueHandlerThatCloseCancelsUsesNoAttempt(t *testing.T) {
 	c := newConsumer(t, client, queueMember(1, 0), gate.at(0, nil))
 	await(t, gate.reached)
 	wantError(t, c.Close(within(t, 0)), context.DeadlineExceeded, false)
-	var seen journal[try]
+	var seen collector[try]
 	newConsumer(t, client, member(), tried(&seen, nil))
 	wantEqual(t, seen.await(t, 1), try{0, 1})
 }
@@ -281,10 +281,10 @@ func TestAQueueHandlerThatCloseCancelsUsesNoAttempt(t *testing.T) {
 func TestAHandlerOutlivesItsLeaseAndHoardsNothing(t *testing.T) {
 	t.Parallel()
 	_, client := withRecords(t, 10)
-	var seen journal[try]
+	var seen collector[try]
 	gate, cfg := newGate(), queueMember(1, 10)
 	cfg.ProgressTimeout = time.Second
-	newConsumer(t, client, cfg, tried(&seen, gate.at(0, new(journal[int]))))
+	newConsumer(t, client, cfg, tried(&seen, gate.at(0, new(collector[int]))))
 	await(t, gate.reached)
 	awaitInFlight(t, client, 10)
 	newConsumer(t, client, queueMember(1, 10), tried(&seen, nil))
@@ -301,7 +301,7 @@ func TestAConsumerTakesAGroupAsItIsUnlessItNamesAMode(t *testing.T) {
 	ctx, cfg := bounded(t), member()
 	createQueue(t, client, 0)
 	cfg.OnAssigned = func(arus.TopicPartition) { t.Error("a queue's member was given a partition") }
-	c := newConsumer(t, client, cfg, collect(new(journal[int])))
+	c := newConsumer(t, client, cfg, collect(new(collector[int])))
 	awaitSettled(t, client)
 	wantEqual(t, []arus.Mode{c.Mode()}, arus.Queue)
 	for _, err := range []error{c.Pause("t", 0), c.Resume("t", 0), c.Seek(ctx, "t", 0, arus.Earliest())} {
@@ -311,7 +311,7 @@ func TestAConsumerTakesAGroupAsItIsUnlessItNamesAMode(t *testing.T) {
 	cfg.Mode = arus.Stream
 	_, err := client.NewConsumer(ctx, cfg, collect(nil))
 	wantError(t, err, arus.ErrModeMismatch, false)
-	wantEqual(t, []arus.Mode{newConsumer(t, client, arus.ConsumerConfig{Group: "new", Topics: cfg.Topics}, collect(new(journal[int]))).Mode()}, arus.Stream)
+	wantEqual(t, []arus.Mode{newConsumer(t, client, arus.ConsumerConfig{Group: "new", Topics: cfg.Topics}, collect(new(collector[int]))).Mode()}, arus.Stream)
 
 	for _, bad := range []arus.ConsumerConfig{queueMember(-1, 0), queueMember(10_001, 0), queueMember(1, -1), queueMember(1, 10_001), {Group: "g", Mode: 3}} {
 		_, err := client.NewConsumer(ctx, bad, collect(nil))
@@ -322,7 +322,7 @@ func TestAConsumerTakesAGroupAsItIsUnlessItNamesAMode(t *testing.T) {
 func TestAQueueGoesOnAfterItsGroupSeeks(t *testing.T) {
 	t.Parallel()
 	_, client := withRecords(t, 3)
-	var seen journal[int]
+	var seen collector[int]
 	gate := newGate()
 	c := newConsumer(t, client, queueMember(1, 1), gate.at(1, &seen))
 	await(t, gate.reached)

@@ -108,7 +108,7 @@ func TestAReaderThatRetentionOvertakesWhileAwayIsTold(t *testing.T) {
 	t.Parallel()
 	broker, client := withRecords(t, 1)
 	ctx, proxy := bounded(t), startProxy(t, broker.Addr())
-	var gaps journal[arus.Gap]
+	var gaps collector[arus.Gap]
 	r := newReader(t, newClient(t, proxy.addr()), arus.ReaderConfig{Topics: []string{"t"}, OnGap: gaps.add})
 	wantEqual(t, next(t, r, 1), 0)
 

@@ -147,8 +147,8 @@ func TestAFilteredGroupHandlesWhatMatchesAndPassesTheRest(t *testing.T) {
 			client, proxy, gate := broker.Client(), startProxy(t, broker.Addr()), newGate()
 			fillRouted(t, client, 0, 40)
 			bind(t, client, mode, wanted)
-			var seen journal[try]
-			held := gate.at(23, new(journal[int]))
+			var seen collector[try]
+			held := gate.at(23, new(collector[int]))
 			newConsumer(t, newClient(t, proxy.addr()), arus.ConsumerConfig{Group: "g"}, tried(&seen, func(ctx context.Context, r *arus.Record) error {
 				if numberOf(r) == 13 && r.Attempt == 1 {
 					return arus.RetryAfter(errors.New("not yet"), 0)
@@ -176,7 +176,7 @@ func TestMandatoryFailsOnlyTheUnroutableAndKeepsTheOrder(t *testing.T) {
 			createTopic(t, client, "t", 1)
 			bind(t, client, arus.Queue, wanted)
 			p := newProducer(t, client, arus.ProducerConfig{Topic: "t", Mandatory: true, Compression: compression})
-			var told journal[entry]
+			var told collector[entry]
 			var stored []int
 			for n := range count {
 				r := numbered(n)
@@ -224,7 +224,7 @@ func TestABatchIsSiftedAgainIfBindingsChangeAndKeepsItsProducerID(t *testing.T) 
 	t.Parallel()
 	script, client := startScript(t)
 	ctx, p := bounded(t), newProducer(t, client, arus.ProducerConfig{Topic: "t", Mandatory: true})
-	var offsets journal[int64]
+	var offsets collector[int64]
 	note := func(r arus.Receipt, _ error) { offsets.add(r.Offset) }
 	check(t, p.Send(ctx, numbered(0), note))
 	call := await(t, script.produces)
@@ -277,7 +277,7 @@ func TestAProducerWaitsUntilAFullTopicIsAcked(t *testing.T) {
 
 	patient := newProducer(t, client, arus.ProducerConfig{Topic: "t"})
 	check(t, patient.Send(ctx, numbered(stored), nil))
-	var seen journal[try]
+	var seen collector[try]
 	newConsumer(t, client, member(), tried(&seen, nil))
 	check(t, patient.Close(ctx))
 	wantEqual(t, byNumber(seen.await(t, stored+1)), firstTries(0, stored+1)...)

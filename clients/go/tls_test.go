@@ -60,7 +60,7 @@ func TestARenewedCertificateIsTakenUp(t *testing.T) {
 		}
 		return &fresh.Certificate, nil
 	}
-	client, seen := configuredClient(t, arus.Config{Servers: []string{broker.Addr()}, TLS: config}), new(journal[int])
+	client, seen := configuredClient(t, arus.Config{Servers: []string{broker.Addr()}, TLS: config}), new(collector[int])
 	fill(t, client, 0, 0, 2)
 	newConsumer(t, client, member(), collect(seen))
 
@@ -72,7 +72,7 @@ func TestARenewedCertificateIsTakenUp(t *testing.T) {
 func TestLeadersAreReachedWithTheSameTLSAndToken(t *testing.T) {
 	t.Parallel()
 	own, rules := newCertificate(t, "broker", time.Hour), writeRules(t, t.TempDir(), "t")
-	r := &rig{fronts: map[uint64]*proxy{1: startProxy(t, ""), 2: startProxy(t, ""), 3: startProxy(t, "")}}
+	r := &proxiedCluster{fronts: map[uint64]*proxy{1: startProxy(t, ""), 2: startProxy(t, ""), 3: startProxy(t, "")}}
 	r.Cluster = arustest.StartCluster(t, 3, func(c *server.Config) {
 		c.Advertise, c.AuthFile, c.PeerSecret = r.fronts[c.NodeID].addr(), rules, issuerSecret
 		if c.NodeID != 3 { // It would take the token in the clear, if the client sent it so.
@@ -80,20 +80,20 @@ func TestLeadersAreReachedWithTheSameTLSAndToken(t *testing.T) {
 		}
 	})
 	for node, front := range r.fronts {
-		front.aim(r.broker(node).Addr())
+		front.setTarget(r.broker(node).Addr())
 	}
 	r.entry = startProxy(t, r.broker(1).Addr())
 	r.aside = configuredClient(t, arus.Config{
 		Servers: []string{r.broker(1).Addr()}, ServersOnly: true, TLS: own.trusted(), Token: arus.StaticToken(sign("ops", time.Hour)),
 	})
 	createTopic(t, r.aside, "t", rigPartitions)
-	client := configuredClient(t, arus.Config{Servers: []string{"https://" + r.entry.addr()}, TLS: own.trusted(), Token: brief})
+	client := configuredClient(t, arus.Config{Servers: []string{"https://" + r.entry.addr()}, TLS: own.trusted(), Token: shortLivedToken})
 	p := newProducer(t, client, arus.ProducerConfig{Topic: "t"})
 
 	r.awaitWay(t, p, r.ledBy(t, 2), r.fronts[2])
 	dialled := r.fronts[2].dialled.Load()
 	eventually(t, "the direct stream has outlived a token", func() bool {
-		return r.wayOf(t, p, r.ledBy(t, 2)) == r.fronts[2] && r.fronts[2].dialled.Load() > dialled
+		return r.proxyUsedFor(t, p, r.ledBy(t, 2)) == r.fronts[2] && r.fronts[2].dialled.Load() > dialled
 	})
 	eventually(t, "the cleartext address has been probed twice", func() bool { return r.fronts[3].dialled.Load() >= 2 })
 	r.awaitWay(t, p, r.ledBy(t, 3), r.entry)

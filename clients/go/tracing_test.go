@@ -38,7 +38,7 @@ func TestOneTraceJoinsASendAndItsHandlers(t *testing.T) {
 		check(t, err)
 		wantEqual(t, []string{headers[1].Name}, "spare")
 
-		inside, config := new(journal[trace.SpanID]), member()
+		inside, config := new(collector[trace.SpanID]), member()
 		config.Mode = mode
 		newConsumer(t, client, config, func(ctx context.Context, r *arus.Record) error {
 			inside.add(trace.SpanContextFromContext(ctx).SpanID())

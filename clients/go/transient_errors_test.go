@@ -25,7 +25,7 @@ func forEachTransientFailure(t *testing.T, test func(t *testing.T, inject func(*
 func TestCommitsAndReleasesAreSentAgainAfterASetback(t *testing.T) {
 	forEachTransientFailure(t, func(t *testing.T, inject func(*consumeCall, *arusv1.Command)) {
 		script, client := startScript(t)
-		var seen journal[int]
+		var seen collector[int]
 		newConsumer(t, client, member(), collect(&seen))
 		call := await(t, script.consumes)
 		call.deliver(1, frameAt(0))
@@ -44,7 +44,7 @@ func TestCommitsAndReleasesAreSentAgainAfterASetback(t *testing.T) {
 func TestAFailureIsSentAgainUnderItsEpochAfterASetback(t *testing.T) {
 	forEachTransientFailure(t, func(t *testing.T, inject func(*consumeCall, *arusv1.Command)) {
 		script, client := startScript(t)
-		var attempts journal[int]
+		var attempts collector[int]
 		newConsumer(t, client, member(), func(_ context.Context, r *arus.Record) error {
 			attempts.add(r.Attempt)
 			return errors.New("no")
@@ -113,8 +113,8 @@ func TestAConsumerThatCannotLeaveStillClosesCleanly(t *testing.T) {
 func TestAPassingStallIsNotReported(t *testing.T) {
 	t.Parallel()
 	script, client := startScript(t)
-	var seen journal[int]
-	var stalls journal[error]
+	var seen collector[int]
+	var stalls collector[error]
 	cfg := member()
 	cfg.OnStalled = func(_ arus.TopicPartition, err error) { stalls.add(err) }
 	newConsumer(t, client, cfg, collect(&seen))
