@@ -34,7 +34,8 @@ final class Admission implements ClientInterceptor {
   @Override
   public <Q, R> ClientCall<Q, R> interceptCall(
       MethodDescriptor<Q, R> method, CallOptions options, Channel next) {
-    var call = next.newCall(method, options.withCallCredentials(transport.bearer()));
+    CallOptions withToken = options.withCallCredentials(transport.bearer());
+    var call = new RestartingCall<Q, R>(() -> next.newCall(method, withToken));
     return new SimpleForwardingClientCall<>(call) {
       @Override
       public void start(Listener<R> listener, Metadata headers) {
