@@ -13,11 +13,11 @@ const clockInterval = 100 * time.Millisecond
 // compareClocks checks the broker's time of day against that of the others that vote in the catalog.
 func (n *Node) compareClocks(ctx context.Context) {
 	every(ctx, clockInterval, func() {
-		catalog := n.host.Group(stored.CatalogLog)
-		if catalog == nil {
+		group := n.host.Group(stored.CatalogLog)
+		if group == nil {
 			return
 		}
-		others := stored.NodesOf(catalog.Members().GetVoters())
+		others := stored.NodesOf(group.Members().GetVoters())
 		others = slices.DeleteFunc(others, func(node uint64) bool { return node == n.ID() })
 		var times []time.Time
 		for _, node := range others {

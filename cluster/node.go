@@ -75,6 +75,8 @@ type Options struct {
 
 // A Node is safe for concurrent use.
 type Node struct {
+	*lifecycle
+
 	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
 	// Network reaches the other brokers.
@@ -96,15 +98,6 @@ type Node struct {
 	boots        *boots.Registry
 	wroteLogs    atomic.Bool // since the boot chain last advanced
 	oldCopyFound sync.Once
-
-	ctx   context.Context // ends when the node closes
-	stop  context.CancelFunc
-	tasks sync.WaitGroup
-
-	ready     chan struct{}
-	failed    chan error
-	dismissed chan struct{}
-	dismissal sync.Once
 }
 
 // Open locks and reads a data folder, or creates it. The node does nothing until it is started.
@@ -112,7 +105,6 @@ func Open(o Options) (*Node, error) {
 	o.FS = cmp.Or(o.FS, vfs.OS)
 	n := &Node{
 		options: o, clock: clocks.New(o.Clock, o.Logger),
-		ready: make(chan struct{}), failed: make(chan error, 1), dismissed: make(chan struct{}),
 	}
 	store, err := partitions.Open(o.Dir, partitions.Options{FS: o.FS, Logger: o.Logger, ReserveBytes: o.ReserveBytes, Synced: n.noteSync})
 	if err != nil {
@@ -149,7 +141,7 @@ func (n *Node) noteSync(took time.Duration) {
 
 func (n *Node) assemble() {
 	o := n.options
-	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.lifecycle = newLifecycle(o.Logger)
 	n.freshness.lease = newCatalogLease()
 	n.specs = []kvstore.Spec{n.Catalog.StoreSpec()}
 	n.Network = peer.New(peer.Options{
@@ -227,20 +219,6 @@ func (n *Node) startReplication() error {
 	return nil
 }
 
-func (n *Node) fail(err error) {
-	select {
-	case n.failed <- err:
-	default:
-	}
-}
-
-func (n *Node) dismiss(why string) {
-	n.dismissal.Do(func() {
-		n.options.Logger.Info(why)
-		close(n.dismissed)
-	})
-}
-
 // ID returns the node id.
 func (n *Node) ID() uint64 { return n.identity.Load().GetNodeId() }
 
@@ -254,9 +232,6 @@ func (n *Node) Clock() wall.Clock { return n.disk.Clock }
 // State returns the Pebble database, from which the owners of key-value stores read their keys.
 func (n *Node) State() pebble.Reader { return n.disk.DB }
 
-// Ready is closed once the node is in its cluster, and its replicas have caught up.
-func (n *Node) Ready() <-chan struct{} { return n.ready }
-
 // CutOff reports whether the node cannot reach most of its cluster.
 func (n *Node) CutOff() bool {
 	g := n.host.Group(stored.CatalogLog)
@@ -265,12 +240,6 @@ func (n *Node) CutOff() bool {
 
 // CatalogCurrent reports whether the catalog here is keeping up with the controller's.
 func (n *Node) CatalogCurrent() bool { return n.replicas.CatalogCurrent() }
-
-// Failed delivers an error if the node cannot continue, for example because it can no longer write the catalog.
-func (n *Node) Failed() <-chan error { return n.failed }
-
-// Dismissed is closed when the node has been asked to stop, or has been removed.
-func (n *Node) Dismissed() <-chan struct{} { return n.dismissed }
 
 // CheckSpace fails if free space is below the reserve for this urgency.
 func (n *Node) CheckSpace(u partitions.Urgency) error {
