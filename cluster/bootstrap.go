@@ -5,16 +5,13 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"connectrpc.com/connect/v2"
-	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/arusmq/arus/cluster/internal/catalog"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/stored"
@@ -31,55 +28,6 @@ import (
 //	otherwise                                        it waits
 
 const bootstrapInterval = 100 * time.Millisecond
-
-var identityKey = stored.Key("identity")
-
-// loadIdentity reads the data folder's identity, or creates one if the folder is new, and checks the options against
-// it.
-func (n *Node) loadIdentity() error {
-	o, identity := n.options, new(stored.Identity)
-	if _, err := stored.Get(n.disk.DB, identityKey, identity); err != nil {
-		return err
-	}
-	if identity.GetClusterId() == "" {
-		if folders, err := n.disk.Store.List(); err != nil || len(folders) > 0 {
-			return cmp.Or(err, fmt.Errorf("%s has logs, but its folder named state is missing or older; "+
-				"restore all of it from one backup, or, in a cluster, empty it to have it rebuilt", o.Dir))
-		}
-		if node := cmp.Or(o.NodeID, 1); node != identity.GetNodeId() {
-			return n.saveIdentity(&stored.Identity{NodeId: node, Token: rand.Text()})
-		}
-	}
-	n.identity.Store(identity)
-	others := slices.ContainsFunc(n.Catalog.Brokers(), func(b *stored.Broker) bool { return b.Joined() && b.GetNodeId() != n.ID() })
-	switch {
-	case o.NodeID != 0 && o.NodeID != n.ID():
-		return fmt.Errorf("%s is the data folder of broker %d, not %d; use --node-id %[2]d, or another folder", o.Dir, n.ID(), o.NodeID)
-	case len(o.Peers) == 0 && (others || identity.GetClusterId() != "" && n.Catalog.Broker(n.ID()) == nil):
-		return fmt.Errorf("%s is the data folder of broker %d of a cluster; start it with --node-id %[2]d and --peers", o.Dir, n.ID())
-	}
-	return nil
-}
-
-func (n *Node) saveIdentity(identity *stored.Identity) error {
-	changes := []*stored.Change{stored.Put(identityKey, identity)}
-	if founders := identity.GetFounders(); len(founders) > 0 {
-		changes = append(changes, catalog.FoundingEntries(founders)...)
-	}
-	if err := errors.Join(stored.Write(n.disk.DB, pebble.Sync, changes...), n.Catalog.Reload()); err != nil {
-		return err
-	}
-	n.identity.Store(identity)
-	return nil
-}
-
-// self returns the entry that the catalog should have for this broker.
-func (n *Node) self() *stored.Broker {
-	identity := n.identity.Load()
-	return &stored.Broker{
-		NodeId: n.ID(), Token: identity.GetToken(), RaftId: identity.GetRaftId(), PeerAddress: n.options.Peers[n.ID()], Address: n.options.Address,
-	}
-}
 
 // bootstrap returns once the broker has founded or joined a cluster and stored its identity.
 func (n *Node) bootstrap() error {

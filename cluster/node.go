@@ -16,11 +16,9 @@ import (
 	"log/slog"
 	"net"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect/v2"
-	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/arusmq/arus/cluster/controller"
 	"github.com/arusmq/arus/cluster/internal/catalog"
@@ -32,14 +30,11 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/internal/wall"
-	"github.com/arusmq/arus/partitions"
-	"github.com/arusmq/arus/replication/boots"
 	"github.com/arusmq/arus/replication/kvstore"
 	"github.com/arusmq/arus/replication/multiraft"
 	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/replication/peerpb"
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
-	"github.com/arusmq/arus/replication/raftlog"
 )
 
 // transferTimeout bounds how long a broker that is shutting down waits for others to take over.
@@ -76,14 +71,13 @@ type Options struct {
 // A Node is safe for concurrent use.
 type Node struct {
 	*lifecycle
+	*dataFolder
 
 	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
 	// Network reaches the other brokers.
 	Network *peer.Network
 
-	options    Options
-	disk       raftlog.Disk
 	clock      *clocks.Clock
 	host       *multiraft.Host
 	replicas   *replicamanager.Manager
@@ -91,52 +85,23 @@ type Node struct {
 	router     *route.Router
 	controller *controller.Controller
 	freshness  freshness
-	identity   atomic.Pointer[stored.Identity]
 	specs      []kvstore.Spec   // fixed by Start
 	stores     []*kvstore.Store // set once the node has a cluster
 
-	boots        *boots.Registry
-	wroteLogs    atomic.Bool // since the boot chain last advanced
 	oldCopyFound sync.Once
 }
 
 // Open locks and reads a data folder, or creates it. The node does nothing until it is started.
 func Open(o Options) (*Node, error) {
 	o.FS = cmp.Or(o.FS, vfs.OS)
-	n := &Node{
-		options: o, clock: clocks.New(o.Clock, o.Logger),
-	}
-	store, err := partitions.Open(o.Dir, partitions.Options{FS: o.FS, Logger: o.Logger, ReserveBytes: o.ReserveBytes, Synced: n.noteSync})
+	clock := clocks.New(o.Clock, o.Logger)
+	folder, err := openDataFolder(o, clock.Now)
 	if err != nil {
 		return nil, err
 	}
-	if err := setAsideOldCopy(o, store); err != nil {
-		return nil, errors.Join(err, store.Close())
-	}
-	db, err := openState(o)
-	if err != nil {
-		return nil, errors.Join(err, store.Close())
-	}
-	n.disk = raftlog.Disk{Store: store, DB: db, Clock: n.clock.Now}
-	n.Catalog, err = catalog.Load(db, store.RaiseFormat)
-	if err == nil {
-		err = n.loadIdentity()
-	}
-	if err == nil {
-		n.boots, err = boots.Begin(db, n.identity.Load().GetToken(), n.hasRoomForState)
-	}
-	if err != nil {
-		return nil, errors.Join(err, db.Close(), store.Close())
-	}
+	n := &Node{dataFolder: folder, Catalog: folder.catalog, clock: clock}
 	n.assemble()
 	return n, nil
-}
-
-func (n *Node) noteSync(took time.Duration) {
-	n.wroteLogs.Store(true)
-	if n.options.Synced != nil {
-		n.options.Synced(took)
-	}
 }
 
 func (n *Node) assemble() {
@@ -219,19 +184,6 @@ func (n *Node) startReplication() error {
 	return nil
 }
 
-// ID returns the node id.
-func (n *Node) ID() uint64 { return n.identity.Load().GetNodeId() }
-
-// ClusterID returns the cluster's id, which is empty until the node has one.
-func (n *Node) ClusterID() string { return n.identity.Load().GetClusterId() }
-
-// Clock returns the broker's time of day. If this machine's clock disagrees with most brokers' clocks, it follows
-// theirs.
-func (n *Node) Clock() wall.Clock { return n.disk.Clock }
-
-// State returns the Pebble database, from which the owners of key-value stores read their keys.
-func (n *Node) State() pebble.Reader { return n.disk.DB }
-
 // CutOff reports whether the node cannot reach most of its cluster.
 func (n *Node) CutOff() bool {
 	g := n.host.Group(stored.CatalogLog)
@@ -240,18 +192,6 @@ func (n *Node) CutOff() bool {
 
 // CatalogCurrent reports whether the catalog here is keeping up with the controller's.
 func (n *Node) CatalogCurrent() bool { return n.replicas.CatalogCurrent() }
-
-// CheckSpace fails if free space is below the reserve for this urgency.
-func (n *Node) CheckSpace(u partitions.Urgency) error {
-	const allowance = 1 << 10 // About what a command writes to its log and to Pebble.
-	if err := n.disk.Store.CheckSpace(u, allowance); err != nil {
-		return errs.DiskFull.New("%v", err)
-	}
-	return nil
-}
-
-// Space returns the free bytes on the data folder's disk, and how many of them are kept in reserve.
-func (n *Node) Space() (free, reserve int64, err error) { return n.disk.Store.Space() }
 
 // Drain tells the other brokers that this one is shutting down, so that they give it nothing new.
 func (n *Node) Drain() { n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Draining = true }) }
@@ -275,6 +215,5 @@ func (n *Node) Close() error {
 	n.router.Close(errClosed)
 	n.Network.Close()
 	n.host.Close()
-	// Close Pebble first, because the store's lock on the data folder protects Pebble's files too.
-	return errors.Join(err, n.disk.DB.Close(), n.disk.Store.Close())
+	return errors.Join(err, n.dataFolder.close())
 }

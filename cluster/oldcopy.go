@@ -50,8 +50,6 @@ func (n *Node) advanceBoot(ctx context.Context) {
 	})
 }
 
-func (n *Node) hasRoomForState() bool { return n.CheckSpace(partitions.Reclaiming) == nil }
-
 // setAsideOldCopy empties a data folder that was found to be an old copy.
 func setAsideOldCopy(o Options, store *partitions.Store) error {
 	kept, err := store.SetAsideOldCopy(func(target string) error { return moveState(o.FS.Pebble(), o.Dir, target) })
