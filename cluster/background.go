@@ -10,7 +10,6 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/kvstore"
-	"github.com/arusmq/arus/replication/multiraft"
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
@@ -21,24 +20,6 @@ const (
 	reportInterval    = 100 * time.Millisecond
 	catchUpPause      = 5 * time.Millisecond
 )
-
-// networkHandler receives the peer network's callbacks. The Raft host handles most of them.
-type networkHandler struct {
-	*multiraft.Host
-	node *Node
-}
-
-// Expelled is called when the peers no longer accept this broker. If the broker was leaving and has been accepted
-// since it started, its removal is complete and it stops normally. Otherwise it fails: it was restarted after its
-// removal, or its data folder was given up.
-func (l networkHandler) Expelled(cause error) {
-	n := l.node
-	if n.Catalog.Broker(n.ID()).GetLeaving() && n.Network.WasEverLive() {
-		n.dismiss("the broker has been removed from its cluster")
-	} else {
-		n.fail(cause)
-	}
-}
 
 // every calls do at intervals until ctx ends.
 func every(ctx context.Context, interval time.Duration, do func()) {

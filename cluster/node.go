@@ -15,7 +15,6 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"sync"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -78,17 +77,17 @@ type Node struct {
 	// Network reaches the other brokers.
 	Network *peer.Network
 
-	clock      *clocks.Clock
-	host       *multiraft.Host
-	replicas   *replicamanager.Manager
-	expirer    *expirer
-	router     *route.Router
-	controller *controller.Controller
-	freshness  freshness
-	specs      []kvstore.Spec   // fixed by Start
-	stores     []*kvstore.Store // set once the node has a cluster
+	clock        *clocks.Clock
+	host         *multiraft.Host
+	replicas     *replicamanager.Manager
+	expirer      *expirer
+	router       *route.Router
+	controller   *controller.Controller
+	oldCopyGuard *oldCopyGuard
+	freshness    freshness
+	specs        []kvstore.Spec   // fixed by Start
+	stores       []*kvstore.Store // set once the node has a cluster
 
-	oldCopyFound sync.Once
 }
 
 // Open locks and reads a data folder, or creates it. The node does nothing until it is started.
@@ -122,6 +121,7 @@ func (n *Node) assemble() {
 	n.expirer = newExpirer()
 	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Replicas: n.replicas})
 	n.controller = &controller.Controller{Catalog: n.Catalog, State: n.Network.State, CheckSpace: n.CheckSpace, Logger: o.Logger}
+	n.oldCopyGuard = &oldCopyGuard{folder: n.dataFolder, life: n.lifecycle}
 }
 
 // AddLedger registers the replicated key-value store of another state machine. Call it before Start.
@@ -176,7 +176,7 @@ func (n *Node) startReplication() error {
 	n.Network.Enter(identity, networkHandler{n.host, n})
 	tasks := []func(context.Context){
 		n.followBrokers, n.followPlacements, n.enforceRetention, n.expire, n.watchSpace, n.report, n.catchUp, n.controller.Run,
-		n.renewLease, n.watchGroupsStore, n.compareClocks, n.advanceBoot,
+		n.renewLease, n.watchGroupsStore, n.compareClocks, n.oldCopyGuard.advanceBoot,
 	}
 	for _, task := range tasks {
 		n.tasks.Go(func() { task(n.ctx) })

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"sync"
 	"time"
 
 	pebblevfs "github.com/cockroachdb/pebble/v2/vfs"
@@ -22,30 +23,37 @@ var ErrOldCopy = boots.ErrOldCopy
 // is detected as old only if it lacks more than this much writing.
 const progressInterval = time.Second
 
-// OldCopy is called when a peer has seen a later state of this data folder. The network has already closed its links,
-// so the broker can no longer vote.
-func (l networkHandler) OldCopy(cause error) {
-	n := l.node
-	n.oldCopyFound.Do(func() {
-		if err := n.disk.Store.MarkOldCopy(); err != nil {
-			n.fail(fmt.Errorf("%w; start it with an empty one, since this one cannot be marked: %w", cause, err))
+// An oldCopyGuard keeps a broker from running on an old copy of its data folder, such as a restored backup. It
+// advances the boot chain by which peers recognise one, and acts when they do.
+type oldCopyGuard struct {
+	folder *dataFolder
+	life   *lifecycle
+
+	found sync.Once
+}
+
+// markOldCopy marks the data folder so that the next Open sets it aside, and fails the node.
+func (g *oldCopyGuard) markOldCopy(cause error) {
+	g.found.Do(func() {
+		if err := g.folder.disk.Store.MarkOldCopy(); err != nil {
+			g.life.fail(fmt.Errorf("%w; start it with an empty one, since this one cannot be marked: %w", cause, err))
 			return
 		}
-		n.fail(fmt.Errorf("%w: %w", ErrOldCopy, cause))
+		g.life.fail(fmt.Errorf("%w: %w", ErrOldCopy, cause))
 	})
 }
 
 // advanceBoot extends the boot chain after each interval in which the broker wrote to its logs.
-func (n *Node) advanceBoot(ctx context.Context) {
-	if len(n.options.Peers) == 0 {
+func (g *oldCopyGuard) advanceBoot(ctx context.Context) {
+	if len(g.folder.options.Peers) == 0 {
 		return
 	}
 	every(ctx, progressInterval, func() {
-		if !n.wroteLogs.Swap(false) {
+		if !g.folder.wroteLogs.Swap(false) {
 			return
 		}
-		if err := n.boots.Advance(); err != nil {
-			n.fail(err)
+		if err := g.folder.boots.Advance(); err != nil {
+			g.life.fail(err)
 		}
 	})
 }
