@@ -2,14 +2,12 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"time"
 
 	"github.com/arusmq/arus/cluster/controller"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
-	"github.com/arusmq/arus/replication/kvstore"
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
@@ -53,9 +51,7 @@ func (n *Node) onChange(ctx context.Context, do func()) {
 func (n *Node) followBrokers(ctx context.Context) {
 	n.onChange(ctx, func() {
 		n.Network.SetBrokers(n.Catalog.Brokers())
-		for i, l := range n.stores {
-			l.SetTarget(n.Catalog.Placement(n.specs[i].Log))
-		}
+		n.setStoreTargets()
 	})
 }
 
@@ -129,28 +125,4 @@ func (n *Node) catchUp(ctx context.Context) {
 	n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Ready = true })
 	close(n.ready)
 	n.replicas.Scrub(ctx)
-}
-
-func (n *Node) storesCaughtUp() bool {
-	for _, l := range n.stores {
-		if s := l.ReplicaState(); !s.Current || !s.Votes || l.Loading() {
-			return false
-		}
-	}
-	return true
-}
-
-func (n *Node) watchStore(l *kvstore.Store) {
-	select {
-	case <-l.Ended():
-		n.fail(n.explainStoreFailure(l.Err()))
-	case <-n.ctx.Done():
-	}
-}
-
-func (n *Node) explainStoreFailure(err error) error {
-	if len(n.options.Peers) > 1 {
-		return fmt.Errorf("%w; if the other brokers are well, start this one with an empty data folder instead, and they rebuild it", err)
-	}
-	return err
 }

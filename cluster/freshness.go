@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/arusmq/arus/internal/errs"
@@ -29,8 +28,7 @@ const (
 
 // freshness is what a node knows about how up to date its key-value stores are.
 type freshness struct {
-	lease        *catalogLease
-	groupsBehind atomic.Bool
+	lease *catalogLease
 }
 
 // Sync returns once the catalog here has every change that was made before the call.
@@ -83,9 +81,6 @@ func (n *Node) CatalogStale() bool { return n.freshness.lease.expired() }
 
 // WhenCatalogStale returns a channel that is closed once the lease has run out and a renewal has failed.
 func (n *Node) WhenCatalogStale() <-chan struct{} { return n.freshness.lease.whenLost() }
-
-// GroupsBehind reports whether the copy of the groups' state here has trailed the coordinator's for longer than a lease.
-func (n *Node) GroupsBehind() bool { return n.freshness.groupsBehind.Load() }
 
 // awaitCatalog returns once the catalog here has applied an index. After one such
 // wait has timed out, the next ones fail at once, until the catalog has caught up.
@@ -159,21 +154,4 @@ func (n *Node) renewLease(ctx context.Context) {
 			return
 		}
 	}
-}
-
-// watchGroupsStore keeps GroupsBehind up to date.
-func (n *Node) watchGroupsStore(ctx context.Context) {
-	lastCurrent := time.Now()
-	every(ctx, renewInterval, func() {
-		g := n.host.Group(stored.GroupsLog)
-		if g == nil {
-			return
-		}
-		state := g.ReplicaState()
-		// Without a coordinator, the local copy cannot be behind one.
-		if state.Current || state.Leader == 0 {
-			lastCurrent = time.Now()
-		}
-		n.freshness.groupsBehind.Store(time.Since(lastCurrent) > LeaseTime)
-	})
 }

@@ -71,6 +71,7 @@ type Options struct {
 type Node struct {
 	*lifecycle
 	*dataFolder
+	*kvStores
 
 	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
@@ -85,9 +86,6 @@ type Node struct {
 	controller   *controller.Controller
 	oldCopyGuard *oldCopyGuard
 	freshness    freshness
-	specs        []kvstore.Spec   // fixed by Start
-	stores       []*kvstore.Store // set once the node has a cluster
-
 }
 
 // Open locks and reads a data folder, or creates it. The node does nothing until it is started.
@@ -107,7 +105,6 @@ func (n *Node) assemble() {
 	o := n.options
 	n.lifecycle = newLifecycle(o.Logger)
 	n.freshness.lease = newCatalogLease()
-	n.specs = []kvstore.Spec{n.Catalog.StoreSpec()}
 	n.Network = peer.New(peer.Options{
 		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, SendQueueBytes: o.SendQueueBytes, ClusterLevel: n.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
 	})
@@ -122,10 +119,10 @@ func (n *Node) assemble() {
 	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Replicas: n.replicas})
 	n.controller = &controller.Controller{Catalog: n.Catalog, State: n.Network.State, CheckSpace: n.CheckSpace, Logger: o.Logger}
 	n.oldCopyGuard = &oldCopyGuard{folder: n.dataFolder, life: n.lifecycle}
+	n.kvStores = &kvStores{
+		host: n.host, folder: n.dataFolder, catalog: n.Catalog, life: n.lifecycle, specs: []kvstore.Spec{n.Catalog.StoreSpec()},
+	}
 }
-
-// AddLedger registers the replicated key-value store of another state machine. Call it before Start.
-func (n *Node) AddLedger(spec kvstore.Spec) { n.specs = append(n.specs, spec) }
 
 // Start opens and starts the node's replicas. A node with an empty data folder first founds or joins a cluster, in the
 // background. A damaged partition does not make Start fail.
@@ -159,16 +156,8 @@ func (n *Node) Start(socket net.Listener, register func(*connect.Server)) error 
 // connects to the peers only after the replicas are open, so that no peer calls a replica that is not there yet.
 func (n *Node) startReplication() error {
 	identity := n.identity.Load()
-	for _, spec := range n.specs {
-		l, err := kvstore.Open(n.host, n.disk, spec, identity)
-		if err != nil {
-			return n.explainStoreFailure(err)
-		}
-		n.stores = append(n.stores, l)
-		if err := l.Start(n.Catalog.Placement(spec.Log)); err != nil {
-			return err
-		}
-		n.tasks.Go(func() { n.watchStore(l) })
+	if err := n.startStores(identity); err != nil {
+		return err
 	}
 	if err := n.replicas.Start(n.ctx, identity.GetRaftId()); err != nil {
 		return err
@@ -208,9 +197,7 @@ func (n *Node) TransferLeaderships(ctx context.Context) {
 func (n *Node) Close() error {
 	n.stop()
 	n.tasks.Wait()
-	for _, l := range n.stores {
-		l.Stop(errClosed)
-	}
+	n.stopStores()
 	err := n.replicas.Close(errClosed)
 	n.router.Close(errClosed)
 	n.Network.Close()
