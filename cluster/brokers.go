@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/arusmq/arus/cluster/controller"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
@@ -106,7 +107,14 @@ func (a Admin) StopBroker(ctx context.Context, req *arusv1.StopBrokerRequest) (*
 	if req.GetDryRun() {
 		return reply, nil
 	}
-	stop := nodeCall(n, peerpbconnect.NodeServiceClient.Stop, new(peerpb.Empty), nil)
+	stop := nodeCall(n.relayer, peerpbconnect.NodeServiceClient.Stop, new(peerpb.Empty), nil)
 	stop.Mutates = true
 	return reply, n.To(ctx, node, stop)
+}
+
+func (n *Node) checkBroker(node uint64) error {
+	if b := n.Catalog.Broker(node); b == nil || b.GetRemoved() {
+		return controller.NoBroker(node)
+	}
+	return nil
 }

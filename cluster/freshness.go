@@ -9,6 +9,7 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 // A broker answers clients from its catalog only while it holds a lease. It renews the lease in the background, by
@@ -154,4 +155,28 @@ func (n *Node) renewLease(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// decideAndPropagate calls decide, and then waits until every live broker has applied the change, so that a client
+// sees it through any broker. If a topic changed and a broker could not be told, it also waits for that broker's lease
+// on the catalog to end.
+func (n *Node) decideAndPropagate(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
+	decided, err := n.decide(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	changed := time.Now()
+	changesTopic := d.GetCreateTopic() != nil || d.GetUpdateTopic() != nil || d.GetDeleteTopic() != ""
+	brokers := n.Catalog.Brokers()
+	_ = ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
+		// A broker that misses this call applies the change later. Until then it asks the controller for what it
+		// lacks.
+		node := brokers[i].GetNodeId()
+		err := n.To(ctx, node, nodeCall(n.relayer, peerpbconnect.NodeServiceClient.Follow, decided, nil))
+		if err != nil && changesTopic {
+			n.AwaitLeaseEnd(ctx, node, changed)
+		}
+		return nil
+	})
+	return decided, nil
 }

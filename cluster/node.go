@@ -72,6 +72,7 @@ type Node struct {
 	*lifecycle
 	*dataFolder
 	*kvStores
+	*relayer
 
 	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
@@ -122,6 +123,7 @@ func (n *Node) assemble() {
 	n.kvStores = &kvStores{
 		host: n.host, folder: n.dataFolder, catalog: n.Catalog, life: n.lifecycle, specs: []kvstore.Spec{n.Catalog.StoreSpec()},
 	}
+	n.relayer = &relayer{network: n.Network, router: n.router, nodeID: n.ID(), local: nodeService{n}}
 }
 
 // Start opens and starts the node's replicas. A node with an empty data folder first founds or joins a cluster, in the

@@ -146,7 +146,7 @@ func (s *survivors) planRecovery(stores bool) recoveryPlan {
 
 func (n *Node) applyRecovery(ctx context.Context, r recoveryPlan, lost []uint64) error {
 	for node, logs := range r.forced {
-		if err := n.To(ctx, node, nodeCall(n, peerpbconnect.NodeServiceClient.Usurp, &peerpb.Logs{Logs: logs}, nil)); err != nil {
+		if err := n.To(ctx, node, nodeCall(n.relayer, peerpbconnect.NodeServiceClient.Usurp, &peerpb.Logs{Logs: logs}, nil)); err != nil {
 			return err
 		}
 	}

@@ -33,7 +33,7 @@ func (n *Node) survey(ctx context.Context, topicID string) *survey {
 	_ = ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
 		var res *peerpb.SurveyResponse
 		node := brokers[i].GetNodeId()
-		if n.To(ctx, node, nodeCall(n, peerpbconnect.NodeServiceClient.Survey, &peerpb.SurveyRequest{TopicId: topicID}, &res)) == nil {
+		if n.To(ctx, node, nodeCall(n.relayer, peerpbconnect.NodeServiceClient.Survey, &peerpb.SurveyRequest{TopicId: topicID}, &res)) == nil {
 			mu.Lock()
 			defer mu.Unlock()
 			s.answers[node] = res
