@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/replication/peerpb"
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
@@ -29,35 +31,43 @@ import (
 
 const bootstrapInterval = 100 * time.Millisecond
 
+// A bootstrapper founds or joins a cluster for a broker whose data folder is in none.
+type bootstrapper struct {
+	folder  *dataFolder
+	life    *lifecycle
+	logger  *slog.Logger
+	network *peer.Network
+}
+
 // bootstrap returns once the broker has founded or joined a cluster and stored its identity.
-func (n *Node) bootstrap() error {
+func (b *bootstrapper) bootstrap() error {
 	lastWarning, nextWarning := "", time.Now().Add(time.Second)
 	for began := time.Now(); ; {
-		identity, err := n.seekCluster()
+		identity, err := b.seekCluster()
 		if err == nil {
-			return n.saveIdentity(identity)
+			return b.folder.saveIdentity(identity)
 		}
 		// Limit the warnings about unavailable peers. Brokers that start together miss each other at first, and the
 		// text of a network error differs each time.
-		if err.Error() != lastWarning && (!errors.Is(err, errs.Unavailable) || time.Now().After(nextWarning)) && n.ctx.Err() == nil {
+		if err.Error() != lastWarning && (!errors.Is(err, errs.Unavailable) || time.Now().After(nextWarning)) && b.life.ctx.Err() == nil {
 			lastWarning, nextWarning = err.Error(), time.Now().Add(3*time.Second)
-			n.options.Logger.Warn("waiting to found or join a cluster", "cause", err)
+			b.logger.Warn("waiting to found or join a cluster", "cause", err)
 		}
 		select {
 		case <-time.After(min(bootstrapInterval+time.Since(began)/20, time.Second)):
-		case <-n.ctx.Done():
+		case <-b.life.ctx.Done():
 			return errClosed
 		}
 	}
 }
 
 // seekCluster makes one attempt to found or join a cluster, and returns the identity to store.
-func (n *Node) seekCluster() (*stored.Identity, error) {
-	self, nodes := n.self(), slices.Sorted(maps.Keys(n.options.Peers))
-	others := slices.DeleteFunc(slices.Clone(nodes), func(node uint64) bool { return node == n.ID() })
+func (b *bootstrapper) seekCluster() (*stored.Identity, error) {
+	self, nodes := b.folder.self(), slices.Sorted(maps.Keys(b.folder.options.Peers))
+	others := slices.DeleteFunc(slices.Clone(nodes), func(node uint64) bool { return node == b.folder.ID() })
 	greetings, failures := make([]*peerpb.Greeting, len(others)), make([]error, len(others))
-	_ = ForEach(n.ctx, len(others), func(ctx context.Context, i int) error {
-		greetings[i], failures[i] = n.probe(ctx, others[i], n.options.Peers[others[i]])
+	_ = ForEach(b.life.ctx, len(others), func(ctx context.Context, i int) error {
+		greetings[i], failures[i] = b.probe(ctx, others[i], b.folder.options.Peers[others[i]])
 		return nil
 	})
 	self.FoundingLevel = uint32(feature.Latest)
@@ -65,8 +75,8 @@ func (n *Node) seekCluster() (*stored.Identity, error) {
 	var refusal error
 	for i, g := range greetings {
 		theirs := g.GetIdentity()
-		if at := slices.IndexFunc(theirs.GetFounders(), func(b *stored.Broker) bool { return b.GetToken() == self.GetToken() }); at >= 0 {
-			return n.founder(theirs.GetClusterId(), theirs.GetFounders(), at), nil
+		if at := slices.IndexFunc(theirs.GetFounders(), func(broker *stored.Broker) bool { return broker.GetToken() == self.GetToken() }); at >= 0 {
+			return b.founder(theirs.GetClusterId(), theirs.GetFounders(), at), nil
 		}
 		if g != nil && theirs.GetClusterId() == "" && !slices.Equal(g.GetPeers(), nodes) {
 			failures[i] = errs.InvalidRequest.New("broker %d lists the peers %v and this one %v; founders must list the same", others[i], g.GetPeers(), nodes)
@@ -79,7 +89,7 @@ func (n *Node) seekCluster() (*stored.Identity, error) {
 		if g.GetIdentity().GetClusterId() == "" {
 			continue
 		}
-		identity, err := n.join(others[i])
+		identity, err := b.join(others[i])
 		if err == nil {
 			return identity, nil
 		}
@@ -88,31 +98,31 @@ func (n *Node) seekCluster() (*stored.Identity, error) {
 	switch err := cmp.Or(refusal, cmp.Or(failures...)); {
 	case err != nil:
 		return nil, err
-	case len(others) > 0 && others[0] < n.ID():
+	case len(others) > 0 && others[0] < b.folder.ID():
 		return nil, errs.Unavailable.New("broker %d has yet to hear from every peer, and to found the cluster", others[0])
 	}
-	for _, b := range founders {
-		b.RaftId = stored.RaftID(1, b.GetNodeId())
+	for _, broker := range founders {
+		broker.RaftId = stored.RaftID(1, broker.GetNodeId())
 	}
-	return n.founder(rand.Text(), founders, 0), nil
+	return b.founder(rand.Text(), founders, 0), nil
 }
 
-func (n *Node) founder(clusterID string, founders []*stored.Broker, at int) *stored.Identity {
+func (b *bootstrapper) founder(clusterID string, founders []*stored.Broker, at int) *stored.Identity {
 	self := founders[at]
-	return &stored.Identity{NodeId: n.ID(), Token: self.GetToken(), ClusterId: clusterID, RaftId: self.GetRaftId(), Founders: founders}
+	return &stored.Identity{NodeId: b.folder.ID(), Token: self.GetToken(), ClusterId: clusterID, RaftId: self.GetRaftId(), Founders: founders}
 }
 
-func (n *Node) probe(ctx context.Context, node uint64, address string) (g *peerpb.Greeting, err error) {
-	err = n.Network.Probe(ctx, node, address, func(ctx context.Context, c *connect.Client) (err error) {
+func (b *bootstrapper) probe(ctx context.Context, node uint64, address string) (g *peerpb.Greeting, err error) {
+	err = b.network.Probe(ctx, node, address, func(ctx context.Context, c *connect.Client) (err error) {
 		g, err = peerpbconnect.NewDoorServiceClient(c).Greet(ctx, new(peerpb.Empty))
 		return err
 	})
 	return g, err
 }
 
-func (n *Node) join(through uint64) (identity *stored.Identity, err error) {
-	err = n.Network.Probe(n.ctx, through, n.options.Peers[through], func(ctx context.Context, c *connect.Client) (err error) {
-		identity, err = peerpbconnect.NewDoorServiceClient(c).Join(ctx, n.self())
+func (b *bootstrapper) join(through uint64) (identity *stored.Identity, err error) {
+	err = b.network.Probe(b.life.ctx, through, b.folder.options.Peers[through], func(ctx context.Context, c *connect.Client) (err error) {
+		identity, err = peerpbconnect.NewDoorServiceClient(c).Join(ctx, b.folder.self())
 		return err
 	})
 	return identity, err
@@ -120,18 +130,20 @@ func (n *Node) join(through uint64) (identity *stored.Identity, err error) {
 
 // bootstrapService serves brokers that are not in a cluster yet. peer.proto calls it DoorService, and calls a probe
 // Greet.
-type bootstrapService struct{ node *Node }
+type bootstrapService struct {
+	folder *dataFolder
+	relay  *relayer
+}
 
-func (d bootstrapService) Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error) {
-	n := d.node
+func (s bootstrapService) Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error) {
 	return &peerpb.Greeting{
-		Identity: proto.CloneOf(n.identity.Load()), PeerAddress: n.self().GetPeerAddress(), Peers: slices.Sorted(maps.Keys(n.options.Peers)),
-		Address: n.options.Address, FeatureLevel: uint32(feature.Latest),
+		Identity: proto.CloneOf(s.folder.identity.Load()), PeerAddress: s.folder.self().GetPeerAddress(), Peers: slices.Sorted(maps.Keys(s.folder.options.Peers)),
+		Address: s.folder.options.Address, FeatureLevel: uint32(feature.Latest),
 	}, nil
 }
 
-func (d bootstrapService) Join(ctx context.Context, joiner *stored.Broker) (*stored.Identity, error) {
-	_, listed := d.node.options.Peers[joiner.GetNodeId()]
-	decided, err := d.node.decide(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Admit{Admit: &peerpb.Admit{Broker: joiner, Listed: listed}}})
-	return &stored.Identity{NodeId: joiner.GetNodeId(), Token: joiner.GetToken(), ClusterId: d.node.ClusterID(), RaftId: decided.GetRaftId()}, err
+func (s bootstrapService) Join(ctx context.Context, joiner *stored.Broker) (*stored.Identity, error) {
+	_, listed := s.folder.options.Peers[joiner.GetNodeId()]
+	decided, err := s.relay.decide(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Admit{Admit: &peerpb.Admit{Broker: joiner, Listed: listed}}})
+	return &stored.Identity{NodeId: joiner.GetNodeId(), Token: joiner.GetToken(), ClusterId: s.folder.ClusterID(), RaftId: decided.GetRaftId()}, err
 }

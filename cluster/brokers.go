@@ -52,7 +52,7 @@ func (a Admin) checkNewBroker(ctx context.Context, node uint64, address string) 
 	if a.node.options.PeerTLS == nil && !peer.IsLoopback(address) {
 		return errs.InvalidRequest.New("%s is not on loopback, and this cluster has no peer secret or certificates; restart its brokers with them first", address)
 	}
-	greeting, err := a.node.probe(ctx, node, address)
+	greeting, err := a.node.bootstrapper.probe(ctx, node, address)
 	if errors.Is(err, errs.Unavailable) {
 		return nil
 	}

@@ -85,6 +85,7 @@ type Node struct {
 	expirer      *expirer
 	router       *route.Router
 	controller   *controller.Controller
+	bootstrapper *bootstrapper
 	oldCopyGuard *oldCopyGuard
 	freshness    freshness
 }
@@ -124,6 +125,7 @@ func (n *Node) assemble() {
 		host: n.host, folder: n.dataFolder, catalog: n.Catalog, life: n.lifecycle, specs: []kvstore.Spec{n.Catalog.StoreSpec()},
 	}
 	n.relayer = &relayer{network: n.Network, router: n.router, nodeID: n.ID(), local: nodeService{n}}
+	n.bootstrapper = &bootstrapper{folder: n.dataFolder, life: n.lifecycle, logger: o.Logger, network: n.Network}
 }
 
 // Start opens and starts the node's replicas. A node with an empty data folder first founds or joins a cluster, in the
@@ -133,7 +135,7 @@ func (n *Node) assemble() {
 func (n *Node) Start(socket net.Listener, register func(*connect.Server)) error {
 	if socket != nil {
 		n.Network.Serve(socket, func(s *connect.Server) {
-			peerpbconnect.RegisterDoorServiceHandler(s, bootstrapService{n})
+			peerpbconnect.RegisterDoorServiceHandler(s, bootstrapService{n.dataFolder, n.relayer})
 			peerpbconnect.RegisterNodeServiceHandler(s, nodeService{n})
 			peerpbconnect.RegisterReplicaServiceHandler(s, n.router.Service())
 			register(s)
@@ -143,7 +145,7 @@ func (n *Node) Start(socket net.Listener, register func(*connect.Server)) error 
 		return n.startReplication()
 	}
 	n.tasks.Go(func() {
-		err := n.bootstrap()
+		err := n.bootstrapper.bootstrap()
 		if err == nil {
 			err = n.startReplication()
 		}
