@@ -5,9 +5,12 @@ import (
 	"errors"
 	"time"
 
+	"github.com/arusmq/arus/cluster/internal/catalog"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/multiraft"
+	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/replication/peerpb"
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
@@ -27,106 +30,113 @@ const (
 	reachAfterSilence = 2 * time.Second
 )
 
-// freshness is what a node knows about how up to date its key-value stores are.
-type freshness struct {
+// A catalogSync keeps the local catalog up to date with the controller's, and holds the lease on it.
+type catalogSync struct {
+	relay   *relayer
+	life    *lifecycle
+	folder  *dataFolder
+	catalog *catalog.Catalog
+	host    *multiraft.Host
+	network *peer.Network
+
 	lease *catalogLease
 }
 
 // Sync returns once the catalog here has every change that was made before the call.
-func (n *Node) Sync(ctx context.Context) error {
+func (c *catalogSync) Sync(ctx context.Context) error {
 	began := time.Now()
-	decided, err := n.decide(ctx, new(peerpb.Decision))
+	decided, err := c.relay.decide(ctx, new(peerpb.Decision))
 	if err != nil {
 		return err
 	}
-	if err := n.awaitCatalog(ctx, decided.GetIndex()); err != nil {
+	if err := c.awaitCatalog(ctx, decided.GetIndex()); err != nil {
 		return err
 	}
-	n.freshness.lease.renew(began)
+	c.lease.renew(began)
 	return nil
 }
 
 // Freshen returns nil once the local catalog may be used to answer a client. It asks the controller only if the lease
 // is not valid. Concurrent callers share one request.
-func (n *Node) Freshen(ctx context.Context) error {
-	if n.freshness.lease.valid() {
+func (c *catalogSync) Freshen(ctx context.Context) error {
+	if c.lease.valid() {
 		return nil
 	}
-	return n.freshness.lease.await(ctx, func() error {
-		if err := n.Sync(n.ctx); err != nil {
-			return n.explainStale(err)
+	return c.lease.await(ctx, func() error {
+		if err := c.Sync(c.life.ctx); err != nil {
+			return c.explainStale(err)
 		}
 		return nil
 	})
 }
 
-func (n *Node) explainStale(cause error) error {
-	if n.ctx.Err() != nil {
+func (c *catalogSync) explainStale(cause error) error {
+	if c.life.ctx.Err() != nil {
 		return errClosed
 	}
-	return errs.Unavailable.New("broker %d cannot confirm that what it knows of the topics is up to date; try again, or use another broker: %v", n.ID(), cause)
+	return errs.Unavailable.New("broker %d cannot confirm that what it knows of the topics is up to date; try again, or use another broker: %v", c.folder.ID(), cause)
 }
 
 // freshenIfPossible is Freshen for the calls that repair a cluster, which must work with
 // no controller. It fails only if the broker has never had a catalog.
-func (n *Node) freshenIfPossible(ctx context.Context) error {
-	err := n.Freshen(ctx)
-	if n.Catalog.Broker(n.ID()) == nil {
+func (c *catalogSync) freshenIfPossible(ctx context.Context) error {
+	err := c.Freshen(ctx)
+	if c.catalog.Broker(c.folder.ID()) == nil {
 		return err
 	}
 	return nil
 }
 
 // CatalogStale reports whether the catalog here has gone unconfirmed for longer than its lease.
-func (n *Node) CatalogStale() bool { return n.freshness.lease.expired() }
+func (c *catalogSync) CatalogStale() bool { return c.lease.expired() }
 
 // WhenCatalogStale returns a channel that is closed once the lease has run out and a renewal has failed.
-func (n *Node) WhenCatalogStale() <-chan struct{} { return n.freshness.lease.whenLost() }
+func (c *catalogSync) WhenCatalogStale() <-chan struct{} { return c.lease.whenLost() }
 
 // awaitCatalog returns once the catalog here has applied an index. After one such
 // wait has timed out, the next ones fail at once, until the catalog has caught up.
-func (n *Node) awaitCatalog(ctx context.Context, index uint64) error {
-	g := n.host.Group(stored.CatalogLog)
+func (c *catalogSync) awaitCatalog(ctx context.Context, index uint64) error {
+	g := c.host.Group(stored.CatalogLog)
 	switch {
 	case g == nil:
-		return n.behindError()
+		return c.behindError()
 	case g.Applied() >= index:
 		return nil
-	case n.freshness.lease.isStuck():
-		return n.behindError()
+	case c.lease.isStuck():
+		return c.behindError()
 	}
 	waiting, cancel := context.WithTimeout(ctx, catalogWait)
 	defer cancel()
 	err := g.Await(waiting, index)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		n.freshness.lease.markStuck()
-		return n.behindError()
+		c.lease.markStuck()
+		return c.behindError()
 	}
 	return err
 }
 
-func (n *Node) behindError() error {
-	if n.CheckSpace(partitions.Reclaiming) != nil {
-		return errs.Unavailable.New("broker %d is behind its cluster, and its disk is too full to catch up", n.ID())
+func (c *catalogSync) behindError() error {
+	if c.folder.CheckSpace(partitions.Reclaiming) != nil {
+		return errs.Unavailable.New("broker %d is behind its cluster, and its disk is too full to catch up", c.folder.ID())
 	}
-	return errs.Unavailable.New("broker %d is catching up with its cluster; try again", n.ID())
+	return errs.Unavailable.New("broker %d is catching up with its cluster; try again", c.folder.ID())
 }
 
 // followCatalog is awaitCatalog for a change that the controller has just made. If the change is not applied yet, it
 // revokes the lease, so that no client is answered from the older catalog.
-func (n *Node) followCatalog(ctx context.Context, index uint64) error {
-	g := n.host.Group(stored.CatalogLog)
+func (c *catalogSync) followCatalog(ctx context.Context, index uint64) error {
+	g := c.host.Group(stored.CatalogLog)
 	if g != nil && g.Applied() < index {
-		n.freshness.lease.revoke()
+		c.lease.revoke()
 	}
-	return n.awaitCatalog(ctx, index)
+	return c.awaitCatalog(ctx, index)
 }
 
 // AwaitLeaseEnd waits until any lease that a broker renewed before a change has ended, or until ctx ends. Use it for a
 // broker that could not be told of the change. It returns at once if the broker has been silent for so long that it
 // can have no lease.
-func (n *Node) AwaitLeaseEnd(ctx context.Context, node uint64, changed time.Time) {
-	state := n.Network.State(node)
+func (c *catalogSync) AwaitLeaseEnd(ctx context.Context, node uint64, changed time.Time) {
+	state := c.network.State(node)
 	if state.Draining && !state.Live { // It has shut down cleanly.
 		return
 	}
@@ -137,16 +147,16 @@ func (n *Node) AwaitLeaseEnd(ctx context.Context, node uint64, changed time.Time
 	select {
 	case <-time.After(time.Until(lastRenewal.Add(LeaseTime))):
 	case <-ctx.Done():
-	case <-n.ctx.Done():
+	case <-c.life.ctx.Done():
 	}
 }
 
 // renewLease keeps the lease valid, so that no call has to wait for the controller.
-func (n *Node) renewLease(ctx context.Context) {
+func (c *catalogSync) renewLease(ctx context.Context) {
 	for {
 		pause := renewInterval
-		if n.Sync(ctx) != nil {
-			n.freshness.lease.renewalFailed()
+		if c.Sync(ctx) != nil {
+			c.lease.renewalFailed()
 			pause = renewRetry
 		}
 		select {
@@ -160,21 +170,21 @@ func (n *Node) renewLease(ctx context.Context) {
 // decideAndPropagate calls decide, and then waits until every live broker has applied the change, so that a client
 // sees it through any broker. If a topic changed and a broker could not be told, it also waits for that broker's lease
 // on the catalog to end.
-func (n *Node) decideAndPropagate(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
-	decided, err := n.decide(ctx, d)
+func (c *catalogSync) decideAndPropagate(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
+	decided, err := c.relay.decide(ctx, d)
 	if err != nil {
 		return nil, err
 	}
 	changed := time.Now()
 	changesTopic := d.GetCreateTopic() != nil || d.GetUpdateTopic() != nil || d.GetDeleteTopic() != ""
-	brokers := n.Catalog.Brokers()
+	brokers := c.catalog.Brokers()
 	_ = ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
 		// A broker that misses this call applies the change later. Until then it asks the controller for what it
 		// lacks.
 		node := brokers[i].GetNodeId()
-		err := n.To(ctx, node, nodeCall(n.relayer, peerpbconnect.NodeServiceClient.Follow, decided, nil))
+		err := c.relay.To(ctx, node, nodeCall(c.relay, peerpbconnect.NodeServiceClient.Follow, decided, nil))
 		if err != nil && changesTopic {
-			n.AwaitLeaseEnd(ctx, node, changed)
+			c.AwaitLeaseEnd(ctx, node, changed)
 		}
 		return nil
 	})

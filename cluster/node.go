@@ -73,6 +73,7 @@ type Node struct {
 	*dataFolder
 	*kvStores
 	*relayer
+	*catalogSync
 
 	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
@@ -87,7 +88,6 @@ type Node struct {
 	controller   *controller.Controller
 	bootstrapper *bootstrapper
 	oldCopyGuard *oldCopyGuard
-	freshness    freshness
 }
 
 // Open locks and reads a data folder, or creates it. The node does nothing until it is started.
@@ -106,7 +106,7 @@ func Open(o Options) (*Node, error) {
 func (n *Node) assemble() {
 	o := n.options
 	n.lifecycle = newLifecycle(o.Logger)
-	n.freshness.lease = newCatalogLease()
+	lease := newCatalogLease()
 	n.Network = peer.New(peer.Options{
 		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, SendQueueBytes: o.SendQueueBytes, ClusterLevel: n.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
 	})
@@ -114,7 +114,7 @@ func (n *Node) assemble() {
 		Node: n.ID(), Network: n.Network, Level: n.Level, InSyncWindow: o.InSyncWindow, MaxInboxBytes: 2 * o.SendQueueBytes, Logger: o.Logger,
 	})
 	n.replicas = replicamanager.New(replicamanager.Options{
-		CatalogConfirmed: n.freshness.lease.valid, ExpiryTime: n.clock.ExpiryTime,
+		CatalogConfirmed: lease.valid, ExpiryTime: n.clock.ExpiryTime,
 		Disk: n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
 	})
 	n.expirer = newExpirer()
@@ -126,6 +126,9 @@ func (n *Node) assemble() {
 	}
 	n.relayer = &relayer{network: n.Network, router: n.router, nodeID: n.ID(), local: nodeService{n}}
 	n.bootstrapper = &bootstrapper{folder: n.dataFolder, life: n.lifecycle, logger: o.Logger, network: n.Network}
+	n.catalogSync = &catalogSync{
+		relay: n.relayer, life: n.lifecycle, folder: n.dataFolder, catalog: n.Catalog, host: n.host, network: n.Network, lease: lease,
+	}
 }
 
 // Start opens and starts the node's replicas. A node with an empty data folder first founds or joins a cluster, in the
