@@ -4,23 +4,31 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/arusmq/arus/cluster/internal/catalog"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/replication/peer"
 )
+
+// A featureGate refuses features until every broker runs a release that has them.
+type featureGate struct {
+	catalog *catalog.Catalog
+	state   func(node uint64) peer.State
+}
 
 // Level returns the cluster's feature level, as the catalog here has it. It may
 // be behind the controller's, and is never ahead.
-func (n *Node) Level() feature.Level { return n.Catalog.Level() }
+func (g *featureGate) Level() feature.Level { return g.catalog.Level() }
 
 // Require fails unless the cluster is at a feature level or above it. The
 // error begins with what, which names the thing that was asked for.
-func (n *Node) Require(level feature.Level, what string) error {
-	if n.Level() >= level {
+func (g *featureGate) Require(level feature.Level, what string) error {
+	if g.Level() >= level {
 		return nil
 	}
 	var steps []string
-	for _, b := range n.Catalog.Brokers() {
-		state := n.Network.State(b.GetNodeId())
+	for _, b := range g.catalog.Brokers() {
+		state := g.state(b.GetNodeId())
 		switch {
 		case !b.Joined():
 		case !state.Live:
@@ -33,5 +41,5 @@ func (n *Node) Require(level feature.Level, what string) error {
 		return errs.Unavailable.New("%s needs feature level %d, which the cluster is about to reach; try again", what, level)
 	}
 	return errs.UpgradeRequired.New("%s needs feature level %d, and the cluster is at level %d; %s",
-		what, level, n.Level(), strings.Join(steps, ", and "))
+		what, level, g.Level(), strings.Join(steps, ", and "))
 }

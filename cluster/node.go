@@ -74,6 +74,7 @@ type Node struct {
 	*kvStores
 	*relayer
 	*catalogSync
+	*featureGate
 
 	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
@@ -108,10 +109,10 @@ func (n *Node) assemble() {
 	n.lifecycle = newLifecycle(o.Logger)
 	lease := newCatalogLease()
 	n.Network = peer.New(peer.Options{
-		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, SendQueueBytes: o.SendQueueBytes, ClusterLevel: n.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
+		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, SendQueueBytes: o.SendQueueBytes, ClusterLevel: n.Catalog.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
 	})
 	n.host = multiraft.NewHost(multiraft.Options{
-		Node: n.ID(), Network: n.Network, Level: n.Level, InSyncWindow: o.InSyncWindow, MaxInboxBytes: 2 * o.SendQueueBytes, Logger: o.Logger,
+		Node: n.ID(), Network: n.Network, Level: n.Catalog.Level, InSyncWindow: o.InSyncWindow, MaxInboxBytes: 2 * o.SendQueueBytes, Logger: o.Logger,
 	})
 	n.replicas = replicamanager.New(replicamanager.Options{
 		CatalogConfirmed: lease.valid, ExpiryTime: n.clock.ExpiryTime,
@@ -119,6 +120,7 @@ func (n *Node) assemble() {
 	})
 	n.expirer = newExpirer()
 	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Replicas: n.replicas})
+	n.featureGate = &featureGate{catalog: n.Catalog, state: n.Network.State}
 	n.controller = &controller.Controller{Catalog: n.Catalog, State: n.Network.State, CheckSpace: n.CheckSpace, Logger: o.Logger}
 	n.oldCopyGuard = &oldCopyGuard{folder: n.dataFolder, life: n.lifecycle}
 	n.kvStores = &kvStores{
