@@ -10,7 +10,7 @@ import (
 
 // A Census is the state of every partition at about one moment.
 type Census struct {
-	node *Node
+	surveyor *surveyor
 	// view is taken before the survey. Otherwise a topic created in between would seem to have no leader.
 	view   catalog.View
 	survey *survey
@@ -18,15 +18,15 @@ type Census struct {
 
 // Census asks each broker for the state of its replicas. It unquiesces no partition and needs no majority. A broker
 // that has not answered when ctx ends counts as down.
-func (n *Node) Census(ctx context.Context) Census {
-	view := n.Catalog.View()
-	return Census{n, view, n.steadySurvey(ctx, "")}
+func (v *surveyor) Census(ctx context.Context) Census {
+	view := v.catalog.View()
+	return Census{v, view, v.steadySurvey(ctx, "")}
 }
 
 // Cluster describes the cluster from this broker's catalog. Unlike DescribeCluster, it does not sync the catalog
 // first.
 func (c Census) Cluster() *arusv1.DescribeClusterResponse {
-	return c.node.describeCluster(c.view, c.survey)
+	return c.surveyor.describeCluster(c.view, c.survey)
 }
 
 // Bounds returns a partition's bounds, unless it has no leader.

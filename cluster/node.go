@@ -75,6 +75,7 @@ type Node struct {
 	*relayer
 	*catalogSync
 	*featureGate
+	*surveyor
 
 	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
@@ -131,6 +132,7 @@ func (n *Node) assemble() {
 	n.catalogSync = &catalogSync{
 		relay: n.relayer, life: n.lifecycle, folder: n.dataFolder, catalog: n.Catalog, host: n.host, network: n.Network, lease: lease,
 	}
+	n.surveyor = &surveyor{catalog: n.Catalog, relay: n.relayer, folder: n.dataFolder, network: n.Network}
 }
 
 // Start opens and starts the node's replicas. A node with an empty data folder first founds or joins a cluster, in the
