@@ -76,6 +76,7 @@ type Node struct {
 	*catalogSync
 	*featureGate
 	*surveyor
+	*topicService
 
 	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
@@ -133,6 +134,7 @@ func (n *Node) assemble() {
 		relay: n.relayer, life: n.lifecycle, folder: n.dataFolder, catalog: n.Catalog, host: n.host, network: n.Network, lease: lease,
 	}
 	n.surveyor = &surveyor{catalog: n.Catalog, relay: n.relayer, folder: n.dataFolder, network: n.Network}
+	n.topicService = &topicService{catalogSync: n.catalogSync, catalog: n.Catalog, surveyor: n.surveyor, features: n.featureGate}
 }
 
 // Start opens and starts the node's replicas. A node with an empty data folder first founds or joins a cluster, in the

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/arusmq/arus/cluster/internal/catalog"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/feature"
@@ -11,39 +12,47 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
+// A topicService looks topics up in the catalog, and has the controller create, change and delete them.
+type topicService struct {
+	catalogSync *catalogSync
+	catalog     *catalog.Catalog
+	surveyor    *surveyor
+	features    *featureGate
+}
+
 // Topic returns the topic of this name. If id is not empty, the topic must have it. Before it reports that there is no
 // such topic, it syncs with the controller, unless the id is known to be deleted.
-func (n *Node) Topic(ctx context.Context, name, id string) (*arusv1.Topic, error) {
-	if err := n.Freshen(ctx); err != nil {
+func (t *topicService) Topic(ctx context.Context, name, id string) (*arusv1.Topic, error) {
+	if err := t.catalogSync.Freshen(ctx); err != nil {
 		return nil, err
 	}
-	topic, err := n.Catalog.Topic(name, id)
-	if !errors.Is(err, errs.TopicNotFound) || n.Catalog.Deleted(id) {
+	topic, err := t.catalog.Topic(name, id)
+	if !errors.Is(err, errs.TopicNotFound) || t.catalog.Deleted(id) {
 		return topic, err
 	}
-	if err := n.Sync(ctx); err != nil {
+	if err := t.catalogSync.Sync(ctx); err != nil {
 		return nil, err
 	}
-	return n.Catalog.Topic(name, id)
+	return t.catalog.Topic(name, id)
 }
 
 // CreateTopic makes a topic, and returns once it takes records. If a broker cannot open one of
 // its replicas, the call fails and the topic stays, since its other partitions may have taken records already.
-func (n *Node) CreateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	topic, err := n.createTopic(ctx, name, config)
+func (t *topicService) CreateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	topic, err := t.createTopic(ctx, name, config)
 	if err != nil {
 		return nil, err
 	}
-	return topic, n.checkOpened(ctx, topic, 0)
+	return topic, t.checkOpened(ctx, topic, 0)
 }
 
 // checkOpened fails if a broker could not open a replica of a topic's new partitions, which are those from first on.
-func (n *Node) checkOpened(ctx context.Context, topic *arusv1.Topic, first int32) error {
+func (t *topicService) checkOpened(ctx context.Context, topic *arusv1.Topic, first int32) error {
 	count := topic.GetConfig().GetPartitions()
 	if first >= count {
 		return nil
 	}
-	s := n.survey(ctx, topic.GetId())
+	s := t.surveyor.survey(ctx, topic.GetId())
 	for i := first; i < count; i++ {
 		for _, r := range s.replicas[stored.Log(topic.GetId(), i)] {
 			if cause := errs.FromProto(r.GetError()); errors.Is(cause, errs.StorageFailed) {
@@ -55,20 +64,20 @@ func (n *Node) checkOpened(ctx context.Context, topic *arusv1.Topic, first int32
 	return nil
 }
 
-func (n *Node) createTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	decided, err := n.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_CreateTopic{CreateTopic: &arusv1.Topic{Name: name, Config: config}}})
+func (t *topicService) createTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	decided, err := t.catalogSync.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_CreateTopic{CreateTopic: &arusv1.Topic{Name: name, Config: config}}})
 	return decided.GetTopic(), err
 }
 
 // EnsureTopic returns the topic of this name, making it with config if there is none.
-func (n *Node) EnsureTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	topic, err := n.Topic(ctx, name, "")
+func (t *topicService) EnsureTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	topic, err := t.Topic(ctx, name, "")
 	if errors.Is(err, errs.TopicNotFound) {
-		topic, err = n.createTopic(ctx, name, config)
+		topic, err = t.createTopic(ctx, name, config)
 	}
 	switch {
 	case errors.Is(err, errs.TopicExists): // Another call got there first.
-		return n.Topic(ctx, name, "")
+		return t.Topic(ctx, name, "")
 	// The topic may or may not exist, but the caller's own operation has not begun, so it is safe to retry.
 	case errors.Is(err, errs.OutcomeUnknown):
 		return nil, errs.Unavailable.New("topic %q is being made; try again: %v", name, err)
@@ -78,33 +87,33 @@ func (n *Node) EnsureTopic(ctx context.Context, name string, config *arusv1.Topi
 
 // UpdateTopic changes the settings that config sets, and returns once they are in
 // force. Replicas then move in the background. If id is not empty, the topic must have it.
-func (n *Node) UpdateTopic(ctx context.Context, name, id string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	if err := n.requireIDCheck(id); err != nil {
+func (t *topicService) UpdateTopic(ctx context.Context, name, id string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
+	if err := t.requireIDCheck(id); err != nil {
 		return nil, err
 	}
-	had := n.Catalog.Folded(name).GetConfig().GetPartitions()
+	had := t.catalog.Folded(name).GetConfig().GetPartitions()
 	update := &peerpb.Decision_UpdateTopic{UpdateTopic: &arusv1.Topic{Name: name, Config: config}}
-	decided, err := n.decideAndPropagate(ctx, &peerpb.Decision{Kind: update, TopicId: id})
+	decided, err := t.catalogSync.decideAndPropagate(ctx, &peerpb.Decision{Kind: update, TopicId: id})
 	if err != nil {
 		return nil, err
 	}
-	return decided.GetTopic(), n.checkOpened(ctx, decided.GetTopic(), had)
+	return decided.GetTopic(), t.checkOpened(ctx, decided.GetTopic(), had)
 }
 
 // DeleteTopic removes a topic, and returns once its files are gone from the brokers that are up.
 // If id is not empty, the topic must have it.
-func (n *Node) DeleteTopic(ctx context.Context, name, id string) error {
-	if err := n.requireIDCheck(id); err != nil {
+func (t *topicService) DeleteTopic(ctx context.Context, name, id string) error {
+	if err := t.requireIDCheck(id); err != nil {
 		return err
 	}
-	_, err := n.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_DeleteTopic{DeleteTopic: name}, TopicId: id})
+	_, err := t.catalogSync.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_DeleteTopic{DeleteTopic: name}, TopicId: id})
 	return err
 }
 
 // requireIDCheck refuses a topic's id while the controller may be of release 1, which would ignore it.
-func (n *Node) requireIDCheck(id string) error {
+func (t *topicService) requireIDCheck(id string) error {
 	if id == "" {
 		return nil
 	}
-	return n.Require(feature.Release2, "checking a topic's id")
+	return t.features.Require(feature.Release2, "checking a topic's id")
 }
