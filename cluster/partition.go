@@ -2,9 +2,14 @@ package cluster
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/arusmq/arus/cluster/internal/catalog"
+	"github.com/arusmq/arus/cluster/internal/replicamanager"
 	"github.com/arusmq/arus/cluster/internal/route"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
@@ -24,36 +29,44 @@ type (
 	Bounds = route.Bounds
 )
 
+// A partitionService finds partitions by topic id and index, and offsets in them.
+type partitionService struct {
+	router      *route.Router
+	catalog     *catalog.Catalog
+	catalogSync *catalogSync
+	replicas    *replicamanager.Manager
+}
+
 // Partition returns a partition of the topic with this id.
-func (n *Node) Partition(ctx context.Context, topicID string, index int32) (*Partition, error) {
+func (s *partitionService) Partition(ctx context.Context, topicID string, index int32) (*Partition, error) {
 	log := stored.Log(topicID, index)
-	if p := n.router.Partition(log); p != nil {
+	if p := s.router.Partition(log); p != nil {
 		return p, nil
 	}
 	// The topic may be newer than the local catalog.
-	if !n.Catalog.Deleted(topicID) {
-		if err := n.Sync(ctx); err != nil {
+	if !s.catalog.Deleted(topicID) {
+		if err := s.catalogSync.Sync(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if p := n.router.Partition(log); p != nil {
+	if p := s.router.Partition(log); p != nil {
 		return p, nil
 	}
-	if topic := n.Catalog.ByID(topicID); topic != nil {
+	if topic := s.catalog.ByID(topicID); topic != nil {
 		return nil, noPartition(topic, index)
 	}
 	return nil, errs.TopicNotFound.New("the topic was deleted")
 }
 
 // Leader returns the node id of the broker that likely leads a partition, or 0. It makes no network call.
-func (n *Node) Leader(topicID string, index int32) uint64 {
-	return n.router.Leader(stored.Log(topicID, index))
+func (s *partitionService) Leader(topicID string, index int32) uint64 {
+	return s.router.Leader(stored.Log(topicID, index))
 }
 
 // EndHere returns the committed end offset of this broker's replica of a partition, if it has one. It does not
 // unquiesce the partition.
-func (n *Node) EndHere(topicID string, index int32) (int64, bool) {
-	r, err := n.replicas.Replica(stored.Log(topicID, index))
+func (s *partitionService) EndHere(topicID string, index int32) (int64, bool) {
+	r, err := s.replicas.Replica(stored.Log(topicID, index))
 	if err != nil {
 		return 0, false
 	}
@@ -133,8 +146,8 @@ func FirstKept(run []byte, from int64, bounds Bounds) int64 {
 }
 
 // Seek returns the offset of a position in a partition. It must be within the partition's bounds.
-func (n *Node) Seek(ctx context.Context, topic *arusv1.Topic, index int32, at *arusv1.Position) (int64, Bounds, error) {
-	p, err := n.Partition(ctx, topic.GetId(), index)
+func (s *partitionService) Seek(ctx context.Context, topic *arusv1.Topic, index int32, at *arusv1.Position) (int64, Bounds, error) {
+	p, err := s.Partition(ctx, topic.GetId(), index)
 	if err != nil {
 		return 0, Bounds{}, err
 	}
@@ -143,4 +156,24 @@ func (n *Node) Seek(ctx context.Context, topic *arusv1.Topic, index int32, at *a
 		return 0, bounds, err
 	}
 	return offset, bounds, CheckOffset(topic.GetName(), index, offset, bounds)
+}
+
+// Ends returns the offset after each partition's last record, by log. Partitions with no leader are left out.
+func (s *partitionService) Ends(ctx context.Context) (map[string]int64, error) {
+	if err := s.catalogSync.Sync(ctx); err != nil {
+		return nil, err
+	}
+	logs := slices.DeleteFunc(slices.Collect(maps.Keys(s.catalog.View().Placements)), stored.IsLedger)
+	ends := map[string]int64{}
+	var mu sync.Mutex
+	return ends, ForEach(ctx, len(logs), func(ctx context.Context, i int) error {
+		if p := s.router.Partition(logs[i]); p != nil {
+			if bounds, err := p.Bounds(ctx); err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				ends[logs[i]] = bounds.End
+			}
+		}
+		return ctx.Err()
+	})
 }

@@ -3,9 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
-	"sync"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
@@ -154,24 +152,4 @@ func (n *Node) applyRecovery(ctx context.Context, r recoveryPlan, lost []uint64)
 		return err
 	}
 	return n.Sync(ctx)
-}
-
-// Ends returns the offset after each partition's last record, by log. Partitions with no leader are left out.
-func (n *Node) Ends(ctx context.Context) (map[string]int64, error) {
-	if err := n.Sync(ctx); err != nil {
-		return nil, err
-	}
-	logs := slices.DeleteFunc(slices.Collect(maps.Keys(n.Catalog.View().Placements)), stored.IsLedger)
-	ends := map[string]int64{}
-	var mu sync.Mutex
-	return ends, ForEach(ctx, len(logs), func(ctx context.Context, i int) error {
-		if p := n.router.Partition(logs[i]); p != nil {
-			if bounds, err := p.Bounds(ctx); err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				ends[logs[i]] = bounds.End
-			}
-		}
-		return ctx.Err()
-	})
 }
