@@ -90,6 +90,7 @@ type Node struct {
 	expirer      *expirer
 	router       *route.Router
 	controller   *controller.Controller
+	recovery     *recovery
 	bootstrapper *bootstrapper
 	oldCopyGuard *oldCopyGuard
 }
@@ -137,6 +138,9 @@ func (n *Node) assemble() {
 	n.surveyor = &surveyor{catalog: n.Catalog, relay: n.relayer, folder: n.dataFolder, network: n.Network}
 	n.topicService = &topicService{catalogSync: n.catalogSync, catalog: n.Catalog, surveyor: n.surveyor, features: n.featureGate}
 	n.partitionService = &partitionService{router: n.router, catalog: n.Catalog, catalogSync: n.catalogSync, replicas: n.replicas}
+	n.recovery = &recovery{
+		catalogSync: n.catalogSync, features: n.featureGate, catalog: n.Catalog, surveyor: n.surveyor, relay: n.relayer,
+	}
 }
 
 // Start opens and starts the node's replicas. A node with an empty data folder first founds or joins a cluster, in the

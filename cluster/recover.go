@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/arusmq/arus/cluster/internal/catalog"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/feature"
@@ -39,11 +40,23 @@ type survivors struct {
 // RecoverCluster implements the call of that name. Every step is idempotent, so running it again finishes a recovery
 // that failed half way.
 func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterRequest, groups GroupReconciler) (*arusv1.RecoverClusterResponse, error) {
-	n := a.node
-	if err := n.freshenIfPossible(ctx); err != nil {
+	return a.node.recovery.recoverCluster(ctx, req, groups)
+}
+
+// A recovery brings back the logs that have lost their majority for good, from the replicas that are left.
+type recovery struct {
+	catalogSync *catalogSync
+	features    *featureGate
+	catalog     *catalog.Catalog
+	surveyor    *surveyor
+	relay       *relayer
+}
+
+func (r *recovery) recoverCluster(ctx context.Context, req *arusv1.RecoverClusterRequest, groups GroupReconciler) (*arusv1.RecoverClusterResponse, error) {
+	if err := r.catalogSync.freshenIfPossible(ctx); err != nil {
 		return nil, err
 	}
-	s, lost, err := n.surveySurvivors(ctx, req)
+	s, lost, err := r.surveySurvivors(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -51,15 +64,15 @@ func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterReq
 	if !req.GetDryRun() {
 		// Recover the key-value stores first. That shuts out the lost brokers, and the recovered catalog says which
 		// partitions exist.
-		if err := n.applyRecovery(ctx, stores, lost); err != nil {
+		if err := r.applyRecovery(ctx, stores, lost); err != nil {
 			return nil, err
 		}
-		s, _, err = n.surveySurvivors(ctx, req)
+		s, _, err = r.surveySurvivors(ctx, req)
 		if err != nil {
 			return nil, err
 		}
 		partitions = s.planRecovery(false)
-		if err := n.recoverPartitions(ctx, partitions, groups); err != nil {
+		if err := r.recoverPartitions(ctx, partitions, groups); err != nil {
 			return nil, err
 		}
 	}
@@ -70,15 +83,15 @@ func (a Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterReq
 
 // recoverPartitions moves the groups back before the partitions accept records again. Lost offsets are reused, so a
 // group that was still past one would skip the new record at that offset.
-func (n *Node) recoverPartitions(ctx context.Context, r recoveryPlan, groups GroupReconciler) error {
-	if n.Level() >= feature.Release2 {
-		if err := groups.MendAhead(ctx, r.ends); err != nil {
+func (r *recovery) recoverPartitions(ctx context.Context, plan recoveryPlan, groups GroupReconciler) error {
+	if r.features.Level() >= feature.Release2 {
+		if err := groups.MendAhead(ctx, plan.ends); err != nil {
 			return errs.OutcomeUnknown.New("the groups could not be moved back, so the partitions are still offline; run the recovery again: %v", err)
 		}
-		return n.applyRecovery(ctx, r, nil)
+		return r.applyRecovery(ctx, plan, nil)
 	}
 	// The coordinator may be of release 1, which can only ask the partitions once they are back.
-	if err := n.applyRecovery(ctx, r, nil); err != nil {
+	if err := r.applyRecovery(ctx, plan, nil); err != nil {
 		return err
 	}
 	if err := groups.Mend(ctx); err != nil {
@@ -89,13 +102,13 @@ func (n *Node) recoverPartitions(ctx context.Context, r recoveryPlan, groups Gro
 
 // surveySurvivors surveys the brokers and returns those that are lost. It fails unless the brokers that do not answer
 // are exactly those that the request gives up. A dry run need not list them.
-func (n *Node) surveySurvivors(ctx context.Context, req *arusv1.RecoverClusterRequest) (s *survivors, lost []uint64, err error) {
-	s = &survivors{placements: n.Catalog.View().Placements}
+func (r *recovery) surveySurvivors(ctx context.Context, req *arusv1.RecoverClusterRequest) (s *survivors, lost []uint64, err error) {
+	s = &survivors{placements: r.catalog.View().Placements}
 	// Have every broker open its replicas first, or one that was just placed would look lost. The error is ignored
 	// because without a controller no replica has just been placed.
-	_, _ = n.decideAndPropagate(ctx, new(peerpb.Decision))
-	s.survey = n.survey(ctx, "")
-	for _, b := range n.Catalog.Brokers() {
+	_, _ = r.catalogSync.decideAndPropagate(ctx, new(peerpb.Decision))
+	s.survey = r.surveyor.survey(ctx, "")
+	for _, b := range r.catalog.Brokers() {
 		switch node := b.GetNodeId(); {
 		case !b.Joined():
 		case s.answered(node) && slices.Contains(req.GetLost(), node):
@@ -142,14 +155,14 @@ func (s *survivors) planRecovery(stores bool) recoveryPlan {
 	return r
 }
 
-func (n *Node) applyRecovery(ctx context.Context, r recoveryPlan, lost []uint64) error {
-	for node, logs := range r.forced {
-		if err := n.To(ctx, node, nodeCall(n.relayer, peerpbconnect.NodeServiceClient.Usurp, &peerpb.Logs{Logs: logs}, nil)); err != nil {
+func (r *recovery) applyRecovery(ctx context.Context, plan recoveryPlan, lost []uint64) error {
+	for node, logs := range plan.forced {
+		if err := r.relay.To(ctx, node, nodeCall(r.relay, peerpbconnect.NodeServiceClient.Usurp, &peerpb.Logs{Logs: logs}, nil)); err != nil {
 			return err
 		}
 	}
-	if _, err := n.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_WriteOff{WriteOff: &peerpb.WriteOff{Lost: lost, Empty: r.empty}}}); err != nil {
+	if _, err := r.catalogSync.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_WriteOff{WriteOff: &peerpb.WriteOff{Lost: lost, Empty: plan.empty}}}); err != nil {
 		return err
 	}
-	return n.Sync(ctx)
+	return r.catalogSync.Sync(ctx)
 }
