@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"time"
 
+	"github.com/arusmq/arus/cluster/internal/replicamanager"
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
@@ -24,11 +26,16 @@ type ExpiryApprover func(context.Context, []*peerpb.Expired) ([]int64, error)
 // An expirer removes records by age from the partitions that this broker leads. It removes only what is approved, and
 // nothing if approval fails. It does not ask for approval while no record has expired.
 type expirer struct {
+	replicas *replicamanager.Manager
+	logger   *slog.Logger
+
 	approve ExpiryApprover
 	found   chan []*peerpb.Expired // holds the latest list until it is processed
 }
 
-func newExpirer() *expirer { return &expirer{found: make(chan []*peerpb.Expired, 1)} }
+func newExpirer(replicas *replicamanager.Manager, logger *slog.Logger) *expirer {
+	return &expirer{replicas: replicas, logger: logger, found: make(chan []*peerpb.Expired, 1)}
+}
 
 // ApproveExpiryWith sets the function that must approve before records are removed by age. Call it before Start.
 // Without it, no record is removed by age.
@@ -47,38 +54,38 @@ func (e *expirer) offer(expired []*peerpb.Expired) {
 
 // expire processes the offered lists until ctx ends. It runs in its own goroutine because approval may wait for the
 // group coordinator.
-func (n *Node) expire(ctx context.Context) {
+func (e *expirer) expire(ctx context.Context) {
 	var failingSince time.Time
 	for {
 		var expired []*peerpb.Expired
 		select {
-		case expired = <-n.expirer.found:
+		case expired = <-e.found:
 		case <-ctx.Done():
 			return
 		}
-		err := n.removeApproved(ctx, expired)
+		err := e.removeApproved(ctx, expired)
 		switch {
 		case err == nil:
 			failingSince = time.Time{}
 		case failingSince.IsZero():
 			failingSince = time.Now()
 		case time.Since(failingSince) > expiryWarningInterval && ctx.Err() == nil:
-			n.options.Logger.Warn("expired records are kept until the groups' coordinator says that no queue needs them", "error", err)
+			e.logger.Warn("expired records are kept until the groups' coordinator says that no queue needs them", "error", err)
 			failingSince = time.Now()
 		}
 	}
 }
 
-func (n *Node) removeApproved(ctx context.Context, expired []*peerpb.Expired) error {
+func (e *expirer) removeApproved(ctx context.Context, expired []*peerpb.Expired) error {
 	for some := range slices.Chunk(expired, expiredPerCall) {
 		asking, cancel := context.WithTimeout(ctx, expiryTimeout)
-		offsets, err := n.expirer.approve(asking, some)
+		offsets, err := e.approve(asking, some)
 		cancel()
 		if err != nil {
 			return err
 		}
 		for i, offset := range offsets {
-			if r, err := n.replicas.Replica(some[i].GetLog()); err == nil {
+			if r, err := e.replicas.Replica(some[i].GetLog()); err == nil {
 				r.BeginTrim(offset)
 			}
 		}

@@ -122,7 +122,7 @@ func (n *Node) assemble() {
 		CatalogConfirmed: lease.valid, ExpiryTime: n.clock.ExpiryTime,
 		Disk: n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
 	})
-	n.expirer = newExpirer()
+	n.expirer = newExpirer(n.replicas, o.Logger)
 	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Replicas: n.replicas})
 	n.featureGate = &featureGate{catalog: n.Catalog, state: n.Network.State}
 	n.controller = &controller.Controller{Catalog: n.Catalog, State: n.Network.State, CheckSpace: n.CheckSpace, Logger: o.Logger}
@@ -183,7 +183,7 @@ func (n *Node) startReplication() error {
 	}
 	n.Network.Enter(identity, networkHandler{n.host, n})
 	tasks := []func(context.Context){
-		n.followBrokers, n.followPlacements, n.enforceRetention, n.expire, n.watchSpace, n.report, n.catchUp, n.controller.Run,
+		n.followBrokers, n.followPlacements, n.enforceRetention, n.expirer.expire, n.watchSpace, n.report, n.catchUp, n.controller.Run,
 		n.renewLease, n.watchGroupsStore, n.compareClocks, n.oldCopyGuard.advanceBoot,
 	}
 	for _, task := range tasks {
