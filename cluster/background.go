@@ -2,11 +2,8 @@ package cluster
 
 import (
 	"context"
-	"maps"
 	"time"
 
-	"github.com/arusmq/arus/cluster/controller"
-	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peerpb"
 )
@@ -63,16 +60,6 @@ func (n *Node) enforceRetention(ctx context.Context) {
 	every(ctx, retentionInterval, func() { n.expirer.offer(n.replicas.EnforceRetention(ctx)) })
 }
 
-// report sends the controller what the catalog does not show yet: a changed address, the progress of moves, and
-// damaged replicas. A failed report needs no retry, because the next one finds the same things.
-func (n *Node) report(ctx context.Context) {
-	every(ctx, reportInterval, func() {
-		if report := n.buildReport(); report != nil {
-			_, _ = n.decide(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Report{Report: report}})
-		}
-	})
-}
-
 // watchSpace tells the peers whether the disk has room.
 func (n *Node) watchSpace(ctx context.Context) {
 	every(ctx, reportInterval, func() {
@@ -80,28 +67,6 @@ func (n *Node) watchSpace(ctx context.Context) {
 		fullForDeadLetters := n.CheckSpace(partitions.DeadLetter) != nil
 		n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Full, p.FullForDeadLetters = full, fullForDeadLetters })
 	})
-}
-
-func (n *Node) buildReport() *peerpb.Report {
-	report := &peerpb.Report{Members: map[string]*stored.Membership{}}
-	self, known := n.self(), n.Catalog.Broker(n.ID())
-	if known.GetRaftId() == self.GetRaftId() &&
-		(known.GetAddress() != self.GetAddress() || known.GetPeerAddress() != self.GetPeerAddress()) {
-		report.Broker = self
-	}
-	moving, damaged := n.replicas.Watched()
-	for _, log := range append(moving, stored.CatalogLog, stored.GroupsLog) {
-		placement, g := n.Catalog.Placement(log), n.host.Group(log)
-		if g != nil && placement.After(g.Members()) != placement && g.ReplicaState().Leader == n.ID() {
-			report.Members[log] = g.Members()
-		}
-	}
-	maps.DeleteFunc(damaged, func(log string, d *peerpb.Damage) bool { return !controller.Rebuildable(n.Catalog.Placement(log), d) })
-	report.Damaged = damaged
-	if report.Broker == nil && len(report.Members)+len(damaged) == 0 {
-		return nil
-	}
-	return report
 }
 
 // catchUp waits for the node's replicas to catch up, marks the node ready, and then scrubs its logs until ctx ends.

@@ -90,6 +90,7 @@ type Node struct {
 	expirer      *expirer
 	router       *route.Router
 	controller   *controller.Controller
+	reporter     *reporter
 	recovery     *recovery
 	bootstrapper *bootstrapper
 	oldCopyGuard *oldCopyGuard
@@ -141,6 +142,7 @@ func (n *Node) assemble() {
 	n.recovery = &recovery{
 		catalogSync: n.catalogSync, features: n.featureGate, catalog: n.Catalog, surveyor: n.surveyor, relay: n.relayer,
 	}
+	n.reporter = &reporter{relay: n.relayer, folder: n.dataFolder, catalog: n.Catalog, replicas: n.replicas, host: n.host}
 }
 
 // Start opens and starts the node's replicas. A node with an empty data folder first founds or joins a cluster, in the
@@ -183,7 +185,7 @@ func (n *Node) startReplication() error {
 	}
 	n.Network.Enter(identity, networkHandler{n.host, n})
 	tasks := []func(context.Context){
-		n.followBrokers, n.followPlacements, n.enforceRetention, n.expirer.expire, n.watchSpace, n.report, n.catchUp, n.controller.Run,
+		n.followBrokers, n.followPlacements, n.enforceRetention, n.expirer.expire, n.watchSpace, n.reporter.report, n.catchUp, n.controller.Run,
 		n.renewLease, n.watchGroupsStore, n.compareClocks, n.oldCopyGuard.advanceBoot,
 	}
 	for _, task := range tasks {
