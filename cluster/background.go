@@ -2,17 +2,24 @@ package cluster
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	"github.com/arusmq/arus/cluster/controller"
+	"github.com/arusmq/arus/cluster/internal/catalog"
+	"github.com/arusmq/arus/cluster/internal/clocks"
+	"github.com/arusmq/arus/cluster/internal/replicamanager"
+	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/multiraft"
+	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/replication/peerpb"
 )
-
-// This file has the node's background tasks. Each runs in a goroutine of its own until the node closes.
 
 const (
 	retentionInterval = time.Second
 	reportInterval    = 100 * time.Millisecond
+	clockInterval     = 100 * time.Millisecond
 	catchUpPause      = 5 * time.Millisecond
 )
 
@@ -30,10 +37,26 @@ func every(ctx context.Context, interval time.Duration, do func()) {
 	}
 }
 
+// backgroundTasks are the node's tasks that pass state from one of its parts to another. Each runs in a goroutine of
+// its own until the node closes.
+type backgroundTasks struct {
+	catalog     *catalog.Catalog
+	network     *peer.Network
+	stores      *kvStores
+	replicas    *replicamanager.Manager
+	expirer     *expirer
+	folder      *dataFolder
+	controller  *controller.Controller
+	catalogSync *catalogSync
+	life        *lifecycle
+	host        *multiraft.Host
+	clock       *clocks.Clock
+}
+
 // onChange calls do now, and after changes of the catalog, until ctx ends.
-func (n *Node) onChange(ctx context.Context, do func()) {
+func (b *backgroundTasks) onChange(ctx context.Context, do func()) {
 	for {
-		changed := n.Catalog.Changed()
+		changed := b.catalog.Changed()
 		do()
 		select {
 		case <-changed:
@@ -45,33 +68,33 @@ func (n *Node) onChange(ctx context.Context, do func()) {
 
 // followBrokers passes the catalog's brokers to the network, and its placements to the key-value stores. It is a
 // separate task from followPlacements, which can wait for the disk.
-func (n *Node) followBrokers(ctx context.Context) {
-	n.onChange(ctx, func() {
-		n.Network.SetBrokers(n.Catalog.Brokers())
-		n.setStoreTargets()
+func (b *backgroundTasks) followBrokers(ctx context.Context) {
+	b.onChange(ctx, func() {
+		b.network.SetBrokers(b.catalog.Brokers())
+		b.stores.setStoreTargets()
 	})
 }
 
-func (n *Node) followPlacements(ctx context.Context) {
-	n.onChange(ctx, func() { n.replicas.Reconcile(ctx) })
+func (b *backgroundTasks) followPlacements(ctx context.Context) {
+	b.onChange(ctx, func() { b.replicas.Reconcile(ctx) })
 }
 
-func (n *Node) enforceRetention(ctx context.Context) {
-	every(ctx, retentionInterval, func() { n.expirer.offer(n.replicas.EnforceRetention(ctx)) })
+func (b *backgroundTasks) enforceRetention(ctx context.Context) {
+	every(ctx, retentionInterval, func() { b.expirer.offer(b.replicas.EnforceRetention(ctx)) })
 }
 
 // watchSpace tells the peers whether the disk has room.
-func (n *Node) watchSpace(ctx context.Context) {
+func (b *backgroundTasks) watchSpace(ctx context.Context) {
 	every(ctx, reportInterval, func() {
-		full := n.CheckSpace(partitions.Ordinary) != nil
-		fullForDeadLetters := n.CheckSpace(partitions.DeadLetter) != nil
-		n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Full, p.FullForDeadLetters = full, fullForDeadLetters })
+		full := b.folder.CheckSpace(partitions.Ordinary) != nil
+		fullForDeadLetters := b.folder.CheckSpace(partitions.DeadLetter) != nil
+		b.network.SetHeartbeat(func(p *peerpb.Pulse) { p.Full, p.FullForDeadLetters = full, fullForDeadLetters })
 	})
 }
 
 // catchUp waits for the node's replicas to catch up, marks the node ready, and then scrubs its logs until ctx ends.
-func (n *Node) catchUp(ctx context.Context) {
-	for !n.storesCaughtUp() {
+func (b *backgroundTasks) catchUp(ctx context.Context) {
+	for !b.stores.storesCaughtUp() {
 		select {
 		case <-time.After(catchUpPause):
 		case <-ctx.Done():
@@ -79,15 +102,34 @@ func (n *Node) catchUp(ctx context.Context) {
 		}
 	}
 	// Raise the level now, so that a lone broker has all the features of its release when it becomes ready.
-	n.controller.RaiseLevel()
-	n.replicas.Reconcile(ctx)
-	n.replicas.AwaitCaughtUp(ctx)
+	b.controller.RaiseLevel()
+	b.replicas.Reconcile(ctx)
+	b.replicas.AwaitCaughtUp(ctx)
 	if ctx.Err() != nil {
 		return
 	}
 	// If this fails, health checks fail until the lease is renewed.
-	_ = n.Freshen(ctx)
-	n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Ready = true })
-	close(n.ready)
-	n.replicas.Scrub(ctx)
+	_ = b.catalogSync.Freshen(ctx)
+	b.network.SetHeartbeat(func(p *peerpb.Pulse) { p.Ready = true })
+	close(b.life.ready)
+	b.replicas.Scrub(ctx)
+}
+
+// compareClocks checks the broker's time of day against that of the others that vote in the catalog.
+func (b *backgroundTasks) compareClocks(ctx context.Context) {
+	every(ctx, clockInterval, func() {
+		group := b.host.Group(stored.CatalogLog)
+		if group == nil {
+			return
+		}
+		others := stored.NodesOf(group.Members().GetVoters())
+		others = slices.DeleteFunc(others, func(node uint64) bool { return node == b.folder.ID() })
+		var times []time.Time
+		for _, node := range others {
+			if now, known := b.network.TimeOf(node); known {
+				times = append(times, now)
+			}
+		}
+		b.clock.Compare(times, len(others)+1)
+	})
 }

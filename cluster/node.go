@@ -84,16 +84,17 @@ type Node struct {
 	// Network reaches the other brokers.
 	Network *peer.Network
 
-	clock        *clocks.Clock
-	host         *multiraft.Host
-	replicas     *replicamanager.Manager
-	expirer      *expirer
-	router       *route.Router
-	controller   *controller.Controller
-	reporter     *reporter
-	recovery     *recovery
-	bootstrapper *bootstrapper
-	oldCopyGuard *oldCopyGuard
+	clock           *clocks.Clock
+	host            *multiraft.Host
+	replicas        *replicamanager.Manager
+	expirer         *expirer
+	router          *route.Router
+	controller      *controller.Controller
+	backgroundTasks *backgroundTasks
+	reporter        *reporter
+	recovery        *recovery
+	bootstrapper    *bootstrapper
+	oldCopyGuard    *oldCopyGuard
 }
 
 // Open locks and reads a data folder, or creates it. The node does nothing until it is started.
@@ -143,6 +144,9 @@ func (n *Node) assemble() {
 		catalogSync: n.catalogSync, features: n.featureGate, catalog: n.Catalog, surveyor: n.surveyor, relay: n.relayer,
 	}
 	n.reporter = &reporter{relay: n.relayer, folder: n.dataFolder, catalog: n.Catalog, replicas: n.replicas, host: n.host}
+	n.backgroundTasks = &backgroundTasks{
+		catalog: n.Catalog, network: n.Network, stores: n.kvStores, replicas: n.replicas, expirer: n.expirer, folder: n.dataFolder, controller: n.controller, catalogSync: n.catalogSync, life: n.lifecycle, host: n.host, clock: n.clock,
+	}
 }
 
 // Start opens and starts the node's replicas. A node with an empty data folder first founds or joins a cluster, in the
@@ -184,9 +188,10 @@ func (n *Node) startReplication() error {
 		return err
 	}
 	n.Network.Enter(identity, networkHandler{n.host, n})
+	b := n.backgroundTasks
 	tasks := []func(context.Context){
-		n.followBrokers, n.followPlacements, n.enforceRetention, n.expirer.expire, n.watchSpace, n.reporter.report, n.catchUp, n.controller.Run,
-		n.renewLease, n.watchGroupsStore, n.compareClocks, n.oldCopyGuard.advanceBoot,
+		b.followBrokers, b.followPlacements, b.enforceRetention, n.expirer.expire, b.watchSpace, n.reporter.report, b.catchUp,
+		n.controller.Run, n.renewLease, n.watchGroupsStore, b.compareClocks, n.oldCopyGuard.advanceBoot,
 	}
 	for _, task := range tasks {
 		n.tasks.Go(func() { task(n.ctx) })
