@@ -67,17 +67,18 @@ type Options struct {
 	Synced  func(time.Duration)
 }
 
-// A Node is safe for concurrent use.
+// A Node is one broker's part in its cluster. It builds, starts and stops the parts that own the state, and most of
+// its exported methods are those of the parts that it embeds. It is safe for concurrent use.
 type Node struct {
-	*lifecycle
-	*dataFolder
-	*kvStores
-	*relayer
-	*catalogSync
-	*featureGate
-	*surveyor
-	*topicService
-	*partitionService
+	*lifecycle        // Ready, Failed and Dismissed
+	*dataFolder       // the broker's ids, its Pebble database and its disk space
+	*kvStores         // the replicated key-value stores
+	*relayer          // calls to another broker or to a leader
+	*catalogSync      // the lease on the catalog
+	*featureGate      // the feature level
+	*surveyor         // the status of partitions and brokers
+	*topicService     // topics by name
+	*partitionService // partitions by topic id and index
 
 	// Catalog may be behind the controller's. Call Freshen before answering a client from it, as Topic does.
 	Catalog *catalog.Catalog
@@ -105,47 +106,61 @@ func Open(o Options) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{dataFolder: folder, Catalog: folder.catalog, clock: clock}
-	n.assemble()
+	n := &Node{lifecycle: newLifecycle(o.Logger), dataFolder: folder, Catalog: folder.catalog, clock: clock}
+	lease := newCatalogLease()
+	n.assembleReplication(lease)
+	n.assembleServices(lease)
+	n.assembleTasks()
 	return n, nil
 }
 
-func (n *Node) assemble() {
+// assembleReplication builds the parts that run the Raft groups and reach their leaders.
+func (n *Node) assembleReplication(lease *catalogLease) {
 	o := n.options
-	n.lifecycle = newLifecycle(o.Logger)
-	lease := newCatalogLease()
 	n.Network = peer.New(peer.Options{
-		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, SendQueueBytes: o.SendQueueBytes, ClusterLevel: n.Catalog.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
+		Node: n.ID(), Addresses: o.Peers, TLS: o.PeerTLS, SendQueueBytes: o.SendQueueBytes,
+		ClusterLevel: n.Catalog.Level, Boots: n.boots, Clock: o.Clock, Logger: o.Logger,
 	})
 	n.host = multiraft.NewHost(multiraft.Options{
-		Node: n.ID(), Network: n.Network, Level: n.Catalog.Level, InSyncWindow: o.InSyncWindow, MaxInboxBytes: 2 * o.SendQueueBytes, Logger: o.Logger,
+		Node: n.ID(), Network: n.Network, Level: n.Catalog.Level,
+		InSyncWindow: o.InSyncWindow, MaxInboxBytes: 2 * o.SendQueueBytes, Logger: o.Logger,
 	})
 	n.replicas = replicamanager.New(replicamanager.Options{
-		CatalogConfirmed: lease.valid, ExpiryTime: n.clock.ExpiryTime,
-		Disk: n.disk, Host: n.host, Catalog: n.Catalog, Logger: o.Logger, Changed: func(log string) { n.router.Changed(log) },
+		Disk: n.disk, Host: n.host, Catalog: n.Catalog, CatalogConfirmed: lease.valid, ExpiryTime: n.clock.ExpiryTime,
+		Changed: func(log string) { n.router.Changed(log) }, Logger: o.Logger,
 	})
-	n.expirer = newExpirer(n.replicas, o.Logger)
 	n.router = route.New(route.Options{Catalog: n.Catalog, Network: n.Network, Host: n.host, Replicas: n.replicas})
-	n.featureGate = &featureGate{catalog: n.Catalog, state: n.Network.State}
 	n.controller = &controller.Controller{Catalog: n.Catalog, State: n.Network.State, CheckSpace: n.CheckSpace, Logger: o.Logger}
-	n.oldCopyGuard = &oldCopyGuard{folder: n.dataFolder, life: n.lifecycle}
 	n.kvStores = &kvStores{
 		host: n.host, folder: n.dataFolder, catalog: n.Catalog, life: n.lifecycle, specs: []kvstore.Spec{n.Catalog.StoreSpec()},
 	}
 	n.relayer = &relayer{network: n.Network, router: n.router, nodeID: n.ID(), local: nodeService{n}}
-	n.bootstrapper = &bootstrapper{folder: n.dataFolder, life: n.lifecycle, logger: o.Logger, network: n.Network}
+}
+
+// assembleServices builds the parts that serve calls.
+func (n *Node) assembleServices(lease *catalogLease) {
 	n.catalogSync = &catalogSync{
 		relay: n.relayer, life: n.lifecycle, folder: n.dataFolder, catalog: n.Catalog, host: n.host, network: n.Network, lease: lease,
 	}
+	n.featureGate = &featureGate{catalog: n.Catalog, state: n.Network.State}
 	n.surveyor = &surveyor{catalog: n.Catalog, relay: n.relayer, folder: n.dataFolder, network: n.Network}
 	n.topicService = &topicService{catalogSync: n.catalogSync, catalog: n.Catalog, surveyor: n.surveyor, features: n.featureGate}
 	n.partitionService = &partitionService{router: n.router, catalog: n.Catalog, catalogSync: n.catalogSync, replicas: n.replicas}
 	n.recovery = &recovery{
 		catalogSync: n.catalogSync, features: n.featureGate, catalog: n.Catalog, surveyor: n.surveyor, relay: n.relayer,
 	}
+}
+
+// assembleTasks builds the parts that work in the background.
+func (n *Node) assembleTasks() {
+	logger := n.options.Logger
+	n.bootstrapper = &bootstrapper{folder: n.dataFolder, life: n.lifecycle, logger: logger, network: n.Network}
+	n.oldCopyGuard = &oldCopyGuard{folder: n.dataFolder, life: n.lifecycle}
+	n.expirer = newExpirer(n.replicas, logger)
 	n.reporter = &reporter{relay: n.relayer, folder: n.dataFolder, catalog: n.Catalog, replicas: n.replicas, host: n.host}
 	n.backgroundTasks = &backgroundTasks{
-		catalog: n.Catalog, network: n.Network, stores: n.kvStores, replicas: n.replicas, expirer: n.expirer, folder: n.dataFolder, controller: n.controller, catalogSync: n.catalogSync, life: n.lifecycle, host: n.host, clock: n.clock,
+		catalog: n.Catalog, network: n.Network, stores: n.kvStores, replicas: n.replicas, expirer: n.expirer, folder: n.dataFolder,
+		controller: n.controller, catalogSync: n.catalogSync, life: n.lifecycle, host: n.host, clock: n.clock,
 	}
 }
 
