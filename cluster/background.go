@@ -95,9 +95,7 @@ func (b *backgroundTasks) watchSpace(ctx context.Context) {
 // catchUp waits for the node's replicas to catch up, marks the node ready, and then scrubs its logs until ctx ends.
 func (b *backgroundTasks) catchUp(ctx context.Context) {
 	for !b.stores.storesCaughtUp() {
-		select {
-		case <-time.After(catchUpPause):
-		case <-ctx.Done():
+		if !sleep(ctx, catchUpPause) {
 			return
 		}
 	}
@@ -132,4 +130,14 @@ func (b *backgroundTasks) compareClocks(ctx context.Context) {
 		}
 		b.clock.Compare(times, len(others)+1)
 	})
+}
+
+// sleep waits for d, and returns false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }

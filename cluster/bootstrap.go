@@ -53,9 +53,7 @@ func (b *bootstrapper) bootstrap() error {
 			lastWarning, nextWarning = err.Error(), time.Now().Add(3*time.Second)
 			b.logger.Warn("waiting to found or join a cluster", "cause", err)
 		}
-		select {
-		case <-time.After(min(bootstrapInterval+time.Since(began)/20, time.Second)):
-		case <-b.life.ctx.Done():
+		if !sleep(b.life.ctx, min(bootstrapInterval+time.Since(began)/20, time.Second)) {
 			return errClosed
 		}
 	}

@@ -159,9 +159,7 @@ func (c *catalogSync) renewLease(ctx context.Context) {
 			c.lease.renewalFailed()
 			pause = renewRetry
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !sleep(ctx, pause) {
 			return
 		}
 	}

@@ -93,13 +93,20 @@ func (p *Partition) Watch(changed func()) (stop func()) {
 
 // Changes is Watch with a channel.
 func (p *Partition) Changes() (changed <-chan struct{}, stop func()) {
-	signal := make(chan struct{}, 1)
-	return signal, p.Watch(func() {
+	changed, signal := newSignal()
+	return changed, p.Watch(signal)
+}
+
+// newSignal returns a channel and a function that signals it without blocking. Signals that are not yet received merge
+// into one.
+func newSignal() (<-chan struct{}, func()) {
+	signals := make(chan struct{}, 1)
+	return signals, func() {
 		select {
-		case signal <- struct{}{}:
+		case signals <- struct{}{}:
 		default:
 		}
-	})
+	}
 }
 
 func (p *Partition) watchReplica(changed func()) (stop func()) {

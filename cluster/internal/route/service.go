@@ -38,6 +38,15 @@ func withReplica[Res any](s service, log string, call func(*replica.Replica) (*R
 	return res, err
 }
 
+// confirmIfAtEnd fails if offset is at or past the replica's end and the replica cannot confirm that it leads. Only a
+// confirmed leader can say that no record is there.
+func confirmIfAtEnd(ctx context.Context, r *replica.Replica, offset int64) error {
+	if offset < r.Committed().End {
+		return nil
+	}
+	return r.Confirm(ctx)
+}
+
 func toRange(b Bounds) *stored.Range { return &stored.Range{Start: b.Start, End: b.End} }
 
 func (s service) Append(_ context.Context, req *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
@@ -93,14 +102,9 @@ func (s service) Bounds(ctx context.Context, at *peerpb.Place) (*stored.Range, e
 
 func (s service) Await(ctx context.Context, after *peerpb.Place) (*stored.Range, error) {
 	return withReplica(s, after.GetLog(), func(r *replica.Replica) (*stored.Range, error) {
-		changed := make(chan struct{}, 1)
+		changed, signal := newSignal()
 		if p := s.router.Partition(after.GetLog()); p != nil {
-			defer p.watchReplica(func() {
-				select {
-				case changed <- struct{}{}:
-				default:
-				}
-			})()
+			defer p.watchReplica(signal)()
 		}
 		for timeout := time.After(maxAwait); ; {
 			if state := r.ReplicaState(); state.Leader != s.router.Host.Node || !state.Current {
@@ -122,10 +126,8 @@ func (s service) Await(ctx context.Context, after *peerpb.Place) (*stored.Range,
 
 func (s service) Read(ctx context.Context, req *peerpb.ReadRequest) (*peerpb.ReadResponse, error) {
 	return withReplica(s, req.GetLog(), func(r *replica.Replica) (*peerpb.ReadResponse, error) {
-		if req.GetFrom() >= r.Committed().End { // Only a confirmed leader can say that no record is there.
-			if err := r.Confirm(ctx); err != nil {
-				return nil, err
-			}
+		if err := confirmIfAtEnd(ctx, r, req.GetFrom()); err != nil {
+			return nil, err
 		}
 		frames, bounds, err := r.Read(nil, req.GetFrom(), int(req.GetMaxBytes()))
 		return &peerpb.ReadResponse{Frames: frames, Bounds: toRange(bounds)}, err
@@ -141,10 +143,8 @@ func (s service) OffsetAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place,
 
 func (s service) TimeAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place, error) {
 	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Place, error) {
-		if at.GetOffset() >= r.Committed().End { // Only a confirmed leader can say that no record is there.
-			if err := r.Confirm(ctx); err != nil {
-				return nil, err
-			}
+		if err := confirmIfAtEnd(ctx, r, at.GetOffset()); err != nil {
+			return nil, err
 		}
 		t, err := r.TimeAt(at.GetOffset())
 		if t.IsZero() {
