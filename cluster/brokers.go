@@ -98,7 +98,7 @@ func (a Admin) StopBroker(ctx context.Context, req *arusv1.StopBrokerRequest) (*
 		if stored.LatestOn(node, voters) == 0 || stored.Majority(voters, remains) {
 			continue
 		}
-		if stored.IsLedger(log) {
+		if stored.IsKVStore(log) {
 			reply.ControllerStranded = true
 		} else {
 			reply.Stranded++

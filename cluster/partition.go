@@ -163,7 +163,7 @@ func (s *partitionService) Ends(ctx context.Context) (map[string]int64, error) {
 	if err := s.catalogSync.Sync(ctx); err != nil {
 		return nil, err
 	}
-	logs := slices.DeleteFunc(slices.Collect(maps.Keys(s.catalog.View().Placements)), stored.IsLedger)
+	logs := slices.DeleteFunc(slices.Collect(maps.Keys(s.catalog.View().Placements)), stored.IsKVStore)
 	ends := map[string]int64{}
 	var mu sync.Mutex
 	return ends, ForEach(ctx, len(logs), func(ctx context.Context, i int) error {

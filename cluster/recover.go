@@ -128,7 +128,7 @@ func (r *recovery) surveySurvivors(ctx context.Context, req *arusv1.RecoverClust
 func (s *survivors) planRecovery(stores bool) recoveryPlan {
 	r := recoveryPlan{forced: map[uint64][]string{}, empty: map[string]uint64{}, ends: map[string]int64{}}
 	for log, placement := range s.placements {
-		if stored.IsLedger(log) != stores {
+		if stored.IsKVStore(log) != stores {
 			continue
 		}
 		failed := func(r *peerpb.ReplicaStatus) bool { return r.GetError() != nil }

@@ -48,7 +48,7 @@ func (p *plan) balance() {
 	}
 	for _, choose := range []func(string, []uint64) []uint64{p.requiredMove, p.balancingMove} {
 		for log, placement := range p.Placements {
-			if budget <= 0 || stored.IsLedger(log) {
+			if budget <= 0 || stored.IsKVStore(log) {
 				continue
 			}
 			if nodes := choose(log, eligible); nodes != nil {
@@ -58,7 +58,7 @@ func (p *plan) balance() {
 		}
 	}
 	for log, placement := range p.Placements {
-		if !placement.GetMoving() && !stored.IsLedger(log) {
+		if !placement.GetMoving() && !stored.IsKVStore(log) {
 			p.balanceLeaders(log)
 		}
 	}

@@ -74,7 +74,7 @@ func (p *plan) remove(req *arusv1.RemoveBrokerRequest, result *peerpb.Decided) e
 // countImpact counts a broker's replicas of partitions into result, and those for which harmed is true.
 func (p *plan) countImpact(node uint64, result *peerpb.Decided, harmed func(*stored.Placement) bool) {
 	for log, placement := range p.Placements {
-		if !stored.IsLedger(log) && stored.LatestOn(node, placement.All()) != 0 {
+		if !stored.IsKVStore(log) && stored.LatestOn(node, placement.All()) != 0 {
 			result.Replicas++
 			if harmed(placement) {
 				result.Harmed++
@@ -134,7 +134,7 @@ func (p *plan) admit(req *peerpb.Admit) (uint64, error) {
 		b.Token, b.RaftId, b.PeerAddress, b.Address = joiner.GetToken(), id, joiner.GetPeerAddress(), joiner.GetAddress()
 	})
 	for log := range p.Placements {
-		if !stored.IsLedger(log) {
+		if !stored.IsKVStore(log) {
 			p.rebuildReplica(log, node)
 		}
 	}

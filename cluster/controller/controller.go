@@ -167,7 +167,7 @@ func Settled(view catalog.View, state func(node uint64) peer.State) bool {
 	}
 	p := newPlan(view, state)
 	for log, placement := range view.Placements {
-		if placement.GetMoving() || !stored.IsLedger(log) && len(placement.GetReplicas()) != p.wanted(log) {
+		if placement.GetMoving() || !stored.IsKVStore(log) && len(placement.GetReplicas()) != p.wanted(log) {
 			return false
 		}
 	}

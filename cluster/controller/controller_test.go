@@ -77,7 +77,7 @@ func (w *world) settle() (copied int) {
 		for log, p := range w.view.Placements {
 			report.Members[log] = &stored.Membership{Voters: p.GetReplicas(), Version: p.GetVersion()}
 			for _, id := range p.GetReplicas() {
-				if !stored.IsLedger(log) && !slices.Contains(before.Placements[log].GetReplicas(), id) {
+				if !stored.IsKVStore(log) && !slices.Contains(before.Placements[log].GetReplicas(), id) {
 					copied++
 				}
 			}

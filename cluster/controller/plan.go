@@ -47,7 +47,7 @@ func newPlan(view catalog.View, state func(node uint64) peer.State) *plan {
 }
 
 func (p *plan) count(log string, placement *stored.Placement, sign int) {
-	if stored.IsLedger(log) {
+	if stored.IsKVStore(log) {
 		return
 	}
 	for i, id := range placement.GetReplicas() {
@@ -146,7 +146,7 @@ func (p *plan) wanted(log string) int {
 // partition.
 func (p *plan) holds(node uint64, kvStore bool) bool {
 	for log, placement := range p.Placements {
-		if stored.IsLedger(log) == kvStore && stored.LatestOn(node, placement.GetReplicas())+stored.LatestOn(node, placement.GetLeaving()) != 0 {
+		if stored.IsKVStore(log) == kvStore && stored.LatestOn(node, placement.GetReplicas())+stored.LatestOn(node, placement.GetLeaving()) != 0 {
 			return true
 		}
 	}

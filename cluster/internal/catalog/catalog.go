@@ -163,7 +163,7 @@ func (c *Catalog) Changed() <-chan struct{} {
 func (c *Catalog) TakeTouched() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	logs := slices.DeleteFunc(slices.Collect(maps.Keys(c.touched)), stored.IsLedger)
+	logs := slices.DeleteFunc(slices.Collect(maps.Keys(c.touched)), stored.IsKVStore)
 	c.touched = map[string]bool{}
 	return logs
 }

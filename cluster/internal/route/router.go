@@ -161,7 +161,7 @@ func (r *Router) AtLeader(ctx context.Context, log string, hint uint64, call fun
 func (r *Router) tryCandidates(log string, hint uint64, knownLeaderOnly bool, call func(node uint64) error) (done bool, err error) {
 	placement, state := r.Catalog.Placement(log), r.replicaState(log)
 	switch {
-	case placement == nil && stored.IsLedger(log):
+	case placement == nil && stored.IsKVStore(log):
 		return false, errs.Unavailable.New("broker %d has yet to join its cluster; its log says what it waits for", r.Host.Node)
 	case placement == nil:
 		return true, errs.TopicNotFound.New("topic %q was deleted", r.Catalog.Folder(log).Topic)
