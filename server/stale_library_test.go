@@ -17,7 +17,7 @@ func TestALibraryLeavesAStaleBrokerAndPlacesAndReadsEveryRecord(t *testing.T) {
 	const records = 63
 	brokers := startCluster(t, 3, Config{DiskReserveBytes: 1 << 20})
 	brokers[0].topic("t", 3)
-	full, others := followerOfLedgers(brokers)
+	full, others := followerOfStores(brokers)
 	newClient := func() *arus.Client {
 		servers := []string{full.server.Addr(), others[0].server.Addr()}
 		client := must(arus.NewClient(arus.Config{Servers: servers, ServersOnly: true, Logger: slog.New(slog.DiscardHandler)}))(t)

@@ -40,8 +40,8 @@ func (b *broker) answersNothingAbout(topic string) {
 	equal(b.t, "readiness", b.readiness(), "503 not_serving")
 }
 
-// followerOfLedgers returns a broker that is neither the controller nor the coordinator, and the others.
-func followerOfLedgers(brokers []*broker) (follower *broker, others []*broker) {
+// followerOfStores returns a broker that is neither the controller nor the coordinator, and the others.
+func followerOfStores(brokers []*broker) (follower *broker, others []*broker) {
 	status := brokers[0].cluster()
 	at := slices.IndexFunc(brokers, func(b *broker) bool {
 		id := b.server.config.NodeID
@@ -54,7 +54,7 @@ func TestABrokerThatCannotStoreTheCatalogDoesNotAnswerFromIt(t *testing.T) {
 	t.Parallel()
 	brokers := startCluster(t, 3, Config{DiskReserveBytes: 1 << 20})
 	brokers[0].topic("t", 3)
-	full, others := followerOfLedgers(brokers)
+	full, others := followerOfStores(brokers)
 	reader := full.open(reading(&arusv1.Source{Topic: "t"}))
 	reader.assigned()
 	full.disk.SetFree(0)
@@ -106,7 +106,7 @@ func TestABrokerThatIsCutOffDoesNotAnswerFromItsCatalog(t *testing.T) {
 	t.Parallel()
 	brokers, links := startClusterWithLinks(t)
 	brokers[0].topic("t", 3)
-	alone, others := followerOfLedgers(brokers)
+	alone, others := followerOfStores(brokers)
 	unplug(links[alone])
 
 	others[0].grow("t", 6)
@@ -120,7 +120,7 @@ func TestKeysThatABrokerPlacesKeepTheirOrderWhileTheTopicGrows(t *testing.T) {
 	const keys, partitions = 8, 12
 	brokers := startCluster(t, 3, Config{})
 	brokers[0].topic("t", 1)
-	entry, others := followerOfLedgers(brokers)
+	entry, others := followerOfStores(brokers)
 	grown := make(chan error, 1)
 	go func() {
 		var err error
@@ -170,7 +170,7 @@ func TestABrokerThatMissedAnUnbindingStopsCountingTheBinding(t *testing.T) {
 	t.Parallel()
 	brokers, links := startClusterWithLinks(t)
 	topic := brokers[0].topic("t", 1)
-	alone, others := followerOfLedgers(brokers)
+	alone, others := followerOfStores(brokers)
 	must(others[0].CreateGroup(others[0].ctx, &arusv1.CreateGroupRequest{Name: "g", Bindings: []*arusv1.Binding{whole("t")}}))(t)
 	// The test asks the routing itself, since a broker that is cut off from all others refuses a send before that.
 	unroutable := func() ([]int32, error) {
