@@ -69,7 +69,7 @@ type Group struct {
 	storage   *raftlog.Storage
 	log       string
 	id        uint64
-	workState workState // guarded by host.mu
+	workState workState // guarded by the scheduler's lock
 	ticked    atomic.Bool
 	inbox     inbox
 
@@ -173,7 +173,7 @@ func (g *Group) Fail(err error) {
 	if g.end(reason.New("%s has failed: %v", g.config.Name, g.storage.Note(err))) {
 		g.logger().Error("the replica is out of service", "error", err)
 	}
-	g.host.schedule(g)
+	g.host.scheduler.schedule(g)
 }
 
 // end records why the group ended, and reports whether it was still running.
@@ -194,7 +194,7 @@ func (g *Group) end(cause error) (first bool) {
 
 // withNode calls f as locked does, and then schedules a worker to handle what f gave Raft.
 func (g *Group) withNode(f func() error) error {
-	defer g.host.schedule(g)
+	defer g.host.scheduler.schedule(g)
 	return g.locked(f)
 }
 

@@ -55,28 +55,12 @@ type Host struct {
 	leaving    atomic.Bool   // every leader is to transfer its leadership
 	snapshots  chan struct{} // holds a token for each snapshot that is being sent
 
+	scheduler     *scheduler
 	campaignSlots campaignSlots
 
 	groupsMu sync.RWMutex
 	groups   map[string]*Group // by log
-
-	mu             sync.Mutex
-	work           sync.Cond       // signalled when the queue grows or the host closes
-	queue          []*Group        // holds each group at most once
-	essentialQueue []*Group        // is served before queue
-	awake          map[*Group]bool // the groups that are not quiesced, and so get ticks
 }
-
-// A workState says whether a group is waiting for a worker or is being run by one. At most one
-// worker runs a group at a time.
-type workState int
-
-const (
-	idle workState = iota
-	queued
-	running
-	runningAndRescheduled // goes back in the queue afterwards
-)
 
 // NewHost starts a broker's workers.
 func NewHost(o Options) *Host {
@@ -84,30 +68,27 @@ func NewHost(o Options) *Host {
 	if o.Level == nil {
 		o.Level = func() feature.Level { return feature.Latest }
 	}
-	h := &Host{Options: o, groups: map[string]*Group{}, awake: map[*Group]bool{}, snapshots: make(chan struct{}, maxSnapshots)}
+	h := &Host{Options: o, groups: map[string]*Group{}, snapshots: make(chan struct{}, maxSnapshots)}
 	h.ctx, h.stop = context.WithCancel(context.Background())
-	h.work.L = &h.mu
+	h.scheduler = newScheduler(h.ctx)
 	h.campaignSlots.holders, h.campaignSlots.queued = map[*Group]bool{}, map[*Group]campaignPriority{}
 	// There are more workers than cores, because a worker blocks when it writes a file or waits for
 	// Pebble.
 	for range max(16, 2*runtime.GOMAXPROCS(0)) {
 		h.tasks.Go(func() {
-			for g := h.dequeue(); g != nil; g = h.dequeue() {
+			for g := h.scheduler.dequeue(); g != nil; g = h.scheduler.dequeue() {
 				g.advance()
-				h.finish(g)
+				h.scheduler.finish(g)
 			}
 		})
 	}
-	h.tasks.Go(h.tickLoop)
+	h.tasks.Go(h.scheduler.tickLoop)
 	return h
 }
 
 // Close ends the workers. Stop the groups first.
 func (h *Host) Close() {
-	h.mu.Lock()
-	h.stop()
-	h.work.Broadcast()
-	h.mu.Unlock()
+	h.scheduler.close(h.stop)
 	h.tasks.Wait()
 }
 
@@ -131,100 +112,11 @@ func (h *Host) add(g *Group) {
 }
 
 func (h *Host) remove(g *Group) {
-	h.setAwake(g, false)
+	h.scheduler.setAwake(g, false)
 	h.campaignSlots.release(g)
 	h.groupsMu.Lock()
 	defer h.groupsMu.Unlock()
 	if h.groups[g.log] == g {
 		delete(h.groups, g.log)
-	}
-}
-
-func (h *Host) setAwake(g *Group, awake bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if awake {
-		h.awake[g] = true
-	} else {
-		delete(h.awake, g)
-	}
-}
-
-// tickLoop ticks the groups that are not quiesced. A group has at most one tick pending. If the
-// workers fall behind, Raft's time therefore slows down, and no election starts because of the
-// delay.
-func (h *Host) tickLoop() {
-	ticker := time.NewTicker(tickInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-h.ctx.Done():
-			return
-		}
-		h.mu.Lock()
-		for g := range h.awake {
-			g.ticked.Store(true)
-			h.scheduleLocked(g)
-		}
-		h.mu.Unlock()
-	}
-}
-
-// schedule makes sure that a worker starts a turn on g after this call.
-func (h *Host) schedule(g *Group) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.scheduleLocked(g)
-}
-
-func (h *Host) scheduleLocked(g *Group) {
-	switch g.workState {
-	case idle:
-		h.enqueue(g)
-	case running:
-		g.workState = runningAndRescheduled
-	}
-}
-
-func (h *Host) enqueue(g *Group) {
-	g.workState = queued
-	if g.config.Essential { // Every call depends on these groups, so they must not wait behind thousands of partitions.
-		h.essentialQueue = append(h.essentialQueue, g)
-	} else {
-		h.queue = append(h.queue, g)
-	}
-	h.work.Signal()
-}
-
-// dequeue waits for a group that needs a worker. It returns nil once the host has closed.
-func (h *Host) dequeue() *Group {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for len(h.queue)+len(h.essentialQueue) == 0 && h.ctx.Err() == nil {
-		h.work.Wait()
-	}
-	if h.ctx.Err() != nil {
-		return nil
-	}
-	queue := &h.queue
-	if len(h.essentialQueue) > 0 {
-		queue = &h.essentialQueue
-	}
-	g := (*queue)[0]
-	(*queue)[0] = nil
-	*queue = (*queue)[1:]
-	g.workState = running
-	return g
-}
-
-// finish ends a worker's turn on g.
-func (h *Host) finish(g *Group) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if g.workState == runningAndRescheduled {
-		h.enqueue(g)
-	} else {
-		g.workState = idle
 	}
 }

@@ -34,7 +34,7 @@ func (g *Group) post(bytes int, event func()) {
 	g.inbox.mu.Lock()
 	g.inbox.events, g.inbox.bytes = append(g.inbox.events, event), g.inbox.bytes+int64(bytes)
 	g.inbox.mu.Unlock()
-	g.host.schedule(g)
+	g.host.scheduler.schedule(g)
 }
 
 func (b *inbox) take() (events []func(), bytes int64) {

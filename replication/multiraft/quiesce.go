@@ -41,7 +41,7 @@ type tickState struct {
 func (g *Group) unquiesce() {
 	if !g.tickState.awake {
 		g.tickState.awake = true
-		g.host.setAwake(g, true)
+		g.host.scheduler.setAwake(g, true)
 		g.trackFollowers() // The followers stayed caught up while the group was quiesced.
 	}
 }
@@ -64,7 +64,7 @@ func (g *Group) unquiesceWithLeader() {
 func (g *Group) quiesce() {
 	if g.tickState.awake {
 		g.tickState.awake, g.tickState.campaignIn = false, 0
-		g.host.setAwake(g, false)
+		g.host.scheduler.setAwake(g, false)
 	}
 }
 
