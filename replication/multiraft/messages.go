@@ -2,7 +2,6 @@ package multiraft
 
 import (
 	"slices"
-	"sync"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -16,38 +15,11 @@ import (
 	"github.com/arusmq/arus/replication/raftlog"
 )
 
-// maxInboxEvents limits an inbox while its group is stalled, for example by the disk.
-const maxInboxEvents = 1 << 16
-
-// An inbox holds the events, such as received messages, that a group's next worker will run with
-// Group.mu held. Adding one never waits for the group, so a slow group blocks neither a peer link
-// nor the syncer.
-type inbox struct {
-	mu     sync.Mutex
-	events []func()
-	bytes  int64
-}
-
 // post adds an event to the inbox and schedules a worker. bytes is the memory that the event holds.
 func (g *Group) post(bytes int, event func()) {
 	g.host.inboxBytes.Add(int64(bytes))
-	g.inbox.mu.Lock()
-	g.inbox.events, g.inbox.bytes = append(g.inbox.events, event), g.inbox.bytes+int64(bytes)
-	g.inbox.mu.Unlock()
+	g.inbox.put(event, int64(bytes))
 	g.host.scheduler.schedule(g)
-}
-
-func (b *inbox) take() (events []func(), bytes int64) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	events, bytes, b.events, b.bytes = b.events, b.bytes, nil, 0
-	return events, bytes
-}
-
-func (b *inbox) full() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return len(b.events) >= maxInboxEvents
 }
 
 // Receive takes a message from another broker. It drops one for a replica that is not on this
