@@ -62,10 +62,7 @@ func (g *Group) ready(events []func()) (messages []*raftpb.Message, commit uint6
 		}
 		deposed = !g.leads()
 		for _, state := range rd.ReadStates {
-			request := binary.BigEndian.Uint64(state.RequestCtx)
-			if read, ok := g.lead.reads[request]; ok {
-				g.lead.reads[request] = waiter{state.Index, read.done}
-			}
+			g.lead.reads.answer(binary.BigEndian.Uint64(state.RequestCtx), state.Index)
 		}
 		return nil
 	})

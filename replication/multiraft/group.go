@@ -85,8 +85,8 @@ type Group struct {
 	tickState tickState
 	state     ReplicaState
 	catchUp   commitCatchUp
-	notAhead  []uint64      // while there is no leader, the voters that have said that their log is not ahead of this one
-	awaiting  []waiter      // the callers of Await, who outlast changes of leader
+	notAhead  []uint64 // while there is no leader, the voters that have said that their log is not ahead of this one
+	awaiting  applyWaiters
 	lastRead  uint64        // the id of the latest ReadIndex request
 	err       error         // why the group ended
 	ended     chan struct{} // closed when err is set

@@ -1,36 +1,14 @@
 package multiraft
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
-	"slices"
-
-	"go.etcd.io/raft/v3"
 
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 )
-
-// A leadership is the state that a leader keeps for one term, and drops when the term ends.
-type leadership struct {
-	term                 uint64
-	lastIndex            uint64            // of the latest proposal
-	proposals            []waiter          // in index order
-	reads                map[uint64]waiter // by request; the index is 0 until Raft answers
-	followers            map[uint64]*follower
-	awaitingAnswer       bool   // reliable refused a follower only because it has not answered recently
-	lastMembershipChange uint64 // the index of the latest one proposed
-	transfer             *leaderTransfer
-}
-
-// A waiter is called when its index has been applied, or with the reason why it may never be.
-type waiter struct {
-	index uint64
-	done  func(error)
-}
 
 // Propose appends frame to the log, if this broker still leads in term and can reach a majority. If
 // it returns an error, nothing was appended and done is not called. Otherwise done gets nil once
@@ -51,7 +29,7 @@ func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error 
 			}
 			g.lead.lastIndex++
 		}
-		g.lead.proposals = append(g.lead.proposals, waiter{g.lead.lastIndex, done})
+		g.lead.proposals.add(g.lead.lastIndex, done)
 		return nil
 	})
 }
@@ -67,10 +45,7 @@ func (g *Group) WhenConfirmed(done func(error)) error {
 		}
 		g.unquiesceForWork()
 		g.lastRead++
-		if g.lead.reads == nil {
-			g.lead.reads = map[uint64]waiter{}
-		}
-		g.lead.reads[g.lastRead] = waiter{done: done}
+		g.lead.reads.add(g.lastRead, done)
 		g.node.ReadIndex(binary.BigEndian.AppendUint64(nil, g.lastRead))
 		return nil
 	})
@@ -118,7 +93,7 @@ func (g *Group) Applied() uint64 {
 func (g *Group) Await(ctx context.Context, index uint64) error {
 	return Wait(ctx, func(done func(error)) error {
 		return g.withNode(func() error {
-			g.awaiting = append(g.awaiting, waiter{index, done})
+			g.awaiting.add(index, done)
 			return nil
 		})
 	})
@@ -138,66 +113,12 @@ func (g *Group) QuorumHasRoom(u partitions.Urgency) bool {
 	}) || !g.quorumLive() // Without a live quorum, the disks are not the reason to refuse.
 }
 
-// leads reports whether the machine has been told to lead, and Raft is still leader in that term.
-func (g *Group) leads() bool {
+// takeDue removes and returns the waiters whose index has been applied. mu must be held.
+func (g *Group) takeDue() []waiter {
+	due := g.awaiting.takeDue(nil, g.applied)
 	if g.lead == nil {
-		return false
-	}
-	status := g.node.BasicStatus()
-	return status.RaftState == raft.StateLeader && status.GetTerm() == g.lead.term
-}
-
-// NotLeader returns the error for a call that only the leader serves.
-func (g *Group) NotLeader() error {
-	return cmp.Or(g.Err(), errs.Unavailable.New("%s has no leader just now; try again", g.config.Name))
-}
-
-// takeDue removes and returns the waiters whose index has been applied.
-func (g *Group) takeDue() (due []waiter) {
-	g.awaiting = slices.DeleteFunc(g.awaiting, func(w waiter) bool {
-		if w.index <= g.applied {
-			due = append(due, w)
-		}
-		return w.index <= g.applied
-	})
-	l := g.lead
-	if l == nil {
 		return due
 	}
-	n := 0
-	for n < len(l.proposals) && l.proposals[n].index <= g.applied {
-		n++
-	}
-	due = append(due, l.proposals[:n]...)
-	l.proposals = slices.Delete(l.proposals, 0, n)
-	for request, read := range l.reads {
-		if read.index != 0 && read.index <= g.applied {
-			due = append(due, read)
-			delete(l.reads, request)
-		}
-	}
-	return due
-}
-
-// endLeadership ends the leadership, if there is one, and fails its proposals and reads. The
-// proposals may still commit under the next leader, so their outcome is unknown.
-func (g *Group) endLeadership() {
-	g.mu.Lock()
-	lead, cause := g.lead, g.NotLeader()
-	g.lead = nil
-	g.mu.Unlock()
-	if lead == nil {
-		return
-	}
-	if lead.transfer != nil {
-		g.host.transfers.Add(-1)
-	}
-	g.config.Machine.Follow()
-	unknown := errs.OutcomeUnknown.New("the write may or may not have been made: %v", cause)
-	for _, p := range lead.proposals {
-		p.done(unknown)
-	}
-	for _, read := range lead.reads {
-		read.done(cause)
-	}
+	due = g.lead.proposals.takeDue(due, g.applied)
+	return g.lead.reads.takeDue(due, g.applied)
 }

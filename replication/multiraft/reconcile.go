@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"go.etcd.io/raft/v3/raftpb"
-
 	"github.com/arusmq/arus/internal/stored"
 )
 
@@ -98,24 +96,6 @@ func (g *Group) maybeBeginTransfer() {
 		t.begun = true
 		g.node.TransferLeader(t.transferee)
 	}
-}
-
-// StepDown gives up the leadership of term. It is for a state machine that cannot continue in that
-// term.
-func (g *Group) StepDown(term uint64) {
-	g.post(0, func() {
-		if g.leads() && g.lead.term == term && g.lead.transfer == nil {
-			g.stepDown()
-		}
-	})
-}
-
-// stepDown shows Raft a message with a later term, which is the only way to make a leader a
-// follower. The term must change, because a state machine leads at most once in a term.
-func (g *Group) stepDown() {
-	_ = g.node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeatResp.Enum(), From: new(g.id), To: new(g.id), Term: new(g.lead.term + 1)})
-	g.sendUnquiesceToVoters()
-	g.seekLeader()
 }
 
 // TransferLeaderships moves leaderships off this broker, which must be draining. It returns once

@@ -58,7 +58,8 @@ var bugs = []bug{
 	}, "binary-3", "lost-replies", check.Duplicate},
 
 	{"an acknowledgement before the quorum", []edit{
-		{"replication/multiraft/propose.go", "l.proposals[n].index <= g.applied {", "(l.proposals[n].index <= g.applied || !g.config.Essential) {"},
+		{"replication/multiraft/propose.go", "g.lead.proposals.takeDue(due, g.applied)",
+			"g.lead.proposals.takeDue(due, map[bool]uint64{true: g.applied, false: 1 << 63}[g.config.Essential])"},
 	}, "binary-3", "isolate+kill", check.Lost},
 
 	{"a stale commit accepted", []edit{

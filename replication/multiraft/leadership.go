@@ -1,0 +1,77 @@
+package multiraft
+
+import (
+	"cmp"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/arusmq/arus/internal/errs"
+)
+
+// A leadership is the state that a leader keeps for one term, and drops when the term ends.
+type leadership struct {
+	term                 uint64
+	lastIndex            uint64 // of the latest proposal
+	proposals            proposalQueue
+	reads                pendingReads
+	followers            map[uint64]*follower
+	awaitingAnswer       bool   // reliable refused a follower only because it has not answered recently
+	lastMembershipChange uint64 // the index of the latest one proposed
+	transfer             *leaderTransfer
+}
+
+// leads reports whether the machine has been told to lead, and Raft is still leader in that term.
+func (g *Group) leads() bool {
+	if g.lead == nil {
+		return false
+	}
+	status := g.node.BasicStatus()
+	return status.RaftState == raft.StateLeader && status.GetTerm() == g.lead.term
+}
+
+// NotLeader returns the error for a call that only the leader serves.
+func (g *Group) NotLeader() error {
+	return cmp.Or(g.Err(), errs.Unavailable.New("%s has no leader just now; try again", g.config.Name))
+}
+
+// endLeadership ends the leadership, if there is one, and fails its proposals and reads. The
+// proposals may still commit under the next leader, so their outcome is unknown.
+func (g *Group) endLeadership() {
+	g.mu.Lock()
+	lead, cause := g.lead, g.NotLeader()
+	g.lead = nil
+	g.mu.Unlock()
+	if lead == nil {
+		return
+	}
+	if lead.transfer != nil {
+		g.host.transfers.Add(-1)
+	}
+	g.config.Machine.Follow()
+	unknown := errs.OutcomeUnknown.New("the write may or may not have been made: %v", cause)
+	for _, p := range lead.proposals {
+		p.done(unknown)
+	}
+	for _, read := range lead.reads {
+		read.done(cause)
+	}
+}
+
+// StepDown gives up the leadership of term. It is for a state machine that cannot continue in that
+// term.
+func (g *Group) StepDown(term uint64) {
+	g.post(0, func() {
+		if g.leads() && g.lead.term == term && g.lead.transfer == nil {
+			g.stepDown()
+		}
+	})
+}
+
+// stepDown shows Raft a message with a later term, which is the only way to make a leader a
+// follower. The term must change, because a state machine leads at most once in a term.
+func (g *Group) stepDown() {
+	_ = g.node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeatResp.Enum(), From: new(g.id), To: new(g.id), Term: new(g.lead.term + 1)})
+	g.sendUnquiesceToVoters()
+	g.seekLeader()
+}
