@@ -79,7 +79,7 @@ func (g *Group) mayCampaign() bool {
 	switch {
 	case g.tickState.ahead:
 		return g.host.campaignSlots.acquire(g, aheadOfAPeer)
-	case g.rank() == 0:
+	case g.roster.rank() == 0:
 		return g.host.campaignSlots.acquire(g, preferredLeader)
 	}
 	return g.host.campaignSlots.acquire(g, anyVoter)

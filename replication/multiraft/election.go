@@ -1,12 +1,6 @@
 package multiraft
 
-import (
-	"slices"
-
-	"go.etcd.io/raft/v3"
-
-	"github.com/arusmq/arus/internal/stored"
-)
+import "go.etcd.io/raft/v3"
 
 // The methods in this file start elections sooner than Raft's timeouts would. They need Group.mu to
 // be held.
@@ -27,7 +21,7 @@ func (g *Group) handleUnquiesce(from uint64) {
 		g.seekLeader()
 	case raft.None:
 		g.unquiesce()
-		if g.rank() == 0 && status.RaftState != raft.StateCandidate {
+		if g.roster.rank() == 0 && status.RaftState != raft.StateCandidate {
 			g.campaign()
 		}
 	}
@@ -37,7 +31,7 @@ func (g *Group) handleUnquiesce(from uint64) {
 func (g *Group) resumeElection() {
 	switch status := g.node.BasicStatus(); {
 	case status.Lead != raft.None:
-	case g.rank() == 0:
+	case g.roster.rank() == 0:
 		g.handleUnquiesce(g.id)
 	default:
 		g.seekLeader()
@@ -50,40 +44,13 @@ func (g *Group) seekLeader() {
 	_ = g.node.ForgetLeader() // It fails only with reads by lease.
 	g.unquiesce()
 	if g.tickState.campaignIn == 0 {
-		g.tickState.campaignIn = 1 + 3*g.rank()
+		g.tickState.campaignIn = 1 + 3*g.roster.rank()
 	}
-}
-
-// rank returns how many voters are preferred to this one as leader, among those whose brokers are
-// live and not draining.
-func (g *Group) rank() (rank int) {
-	for _, id := range g.byPreference() {
-		if id == g.id {
-			break
-		}
-		if state := g.host.Network.State(stored.NodeOf(id)); state.Live && !state.Draining {
-			rank++
-		}
-	}
-	return rank
-}
-
-// byPreference returns the voters: first those in the target placement, in its order, and then the
-// rest.
-func (g *Group) byPreference() []uint64 {
-	members := g.Members()
-	staying := slices.DeleteFunc(slices.Clone(g.target.GetReplicas()), func(id uint64) bool { return !members.Votes(id) })
-	for _, id := range members.GetVoters() {
-		if !slices.Contains(staying, id) {
-			staying = append(staying, id)
-		}
-	}
-	return staying
 }
 
 func (g *Group) campaign() {
 	switch status := g.node.BasicStatus(); {
-	case !g.Members().Votes(g.id) || !g.quorumLive() || !g.mayCampaign():
+	case !g.Members().Votes(g.id) || !g.roster.quorumLive() || !g.mayCampaign():
 	case status.Applied < status.GetCommit(): // Raft refuses to campaign while an unapplied entry may be a membership change.
 		g.tickState.campaignIn = 1
 	default:

@@ -72,6 +72,7 @@ type Group struct {
 	workState workState // guarded by the scheduler's lock
 	ticked    atomic.Bool
 	inbox     inbox
+	roster    roster
 
 	// workMu is held while the storage is written or the machine is called. The lock order is
 	// workMu, then any lock of the machine's, then mu.
@@ -80,7 +81,6 @@ type Group struct {
 	mu        sync.Mutex
 	node      *raft.RawNode
 	applied   uint64
-	target    *stored.Placement
 	lead      *leadership // nil unless the machine has been told to lead
 	tickState tickState
 	state     ReplicaState
@@ -94,16 +94,18 @@ type Group struct {
 
 // NewGroup returns a group that does nothing until it is started.
 func (h *Host) NewGroup(c Config) *Group {
-	return &Group{
+	g := &Group{
 		config: c, host: h, storage: c.Storage, log: c.Storage.Name(), id: c.Storage.ID(),
 		applied: c.Storage.Checkpoint().GetIndex(), ended: make(chan struct{}),
 	}
+	g.roster = roster{self: g.id, storage: g.storage, network: h.Network}
+	return g
 }
 
 // Start runs the group, which moves its membership toward target. It does not wait for a leader.
 func (g *Group) Start(target *stored.Placement) error {
 	return g.withNode(func() error {
-		g.target = target
+		g.roster.target = target
 		if err := g.newNode(); err != nil {
 			return err
 		}
@@ -222,8 +224,3 @@ func (g *Group) locked(f func() error) (err error) {
 	}
 	return f()
 }
-
-func (g *Group) live(id uint64) bool { return g.host.Network.State(stored.NodeOf(id)).Live }
-
-// quorumLive reports whether most voters' brokers are up.
-func (g *Group) quorumLive() bool { return stored.Majority(g.Members().GetVoters(), g.live) }

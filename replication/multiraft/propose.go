@@ -6,7 +6,6 @@ import (
 
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 )
 
@@ -19,7 +18,7 @@ import (
 // frame, so the caller may reuse it.
 func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error {
 	return g.withNode(func() error {
-		if !g.leads() || g.lead.term != term || g.lead.transfer != nil || !g.quorumLive() {
+		if !g.leads() || g.lead.term != term || g.lead.transfer != nil || !g.roster.quorumLive() {
 			return g.NotLeader()
 		}
 		if frame != nil {
@@ -40,7 +39,7 @@ func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error 
 // an error.
 func (g *Group) WhenConfirmed(done func(error)) error {
 	return g.withNode(func() error {
-		if !g.leads() || !g.quorumLive() {
+		if !g.leads() || !g.roster.quorumLive() {
 			return g.NotLeader()
 		}
 		g.unquiesceForWork()
@@ -99,20 +98,6 @@ func (g *Group) Await(ctx context.Context, index uint64) error {
 	})
 }
 
-// QuorumHasRoom reports whether most voters have disk space for records of this urgency. If they do
-// not, the leader must refuse the records: an entry that cannot commit would block the log,
-// including the trims that would free space.
-func (g *Group) QuorumHasRoom(u partitions.Urgency) bool {
-	return stored.Majority(g.Members().GetVoters(), func(id uint64) bool {
-		state := g.host.Network.State(stored.NodeOf(id))
-		full := state.Full
-		if u == partitions.DeadLetter {
-			full = state.FullForDeadLetters
-		}
-		return id == g.id || state.Live && !full
-	}) || !g.quorumLive() // Without a live quorum, the disks are not the reason to refuse.
-}
-
 // takeDue removes and returns the waiters whose index has been applied. mu must be held.
 func (g *Group) takeDue() []waiter {
 	due := g.awaiting.takeDue(nil, g.applied)
@@ -122,3 +107,8 @@ func (g *Group) takeDue() []waiter {
 	due = g.lead.proposals.takeDue(due, g.applied)
 	return g.lead.reads.takeDue(due, g.applied)
 }
+
+// QuorumHasRoom reports whether most voters have disk space for records of this urgency. If they do
+// not, the leader must refuse the records: an entry that cannot commit would block the log,
+// including the trims that would free space.
+func (g *Group) QuorumHasRoom(u partitions.Urgency) bool { return g.roster.quorumHasRoom(u) }

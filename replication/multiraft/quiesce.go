@@ -91,7 +91,7 @@ func (g *Group) tick() {
 		}
 	case status.Lead != raft.None:
 		g.tickState.campaignIn = 0
-	case !g.Members().Votes(g.id) || !g.quorumLive():
+	case !g.Members().Votes(g.id) || !g.roster.quorumLive():
 		g.releaseCampaignSlot()
 		g.quiesce() // Only a message or another broker can change that.
 		return
@@ -116,13 +116,13 @@ func (g *Group) tick() {
 // reports whether it did. A last heartbeat tells the followers that the whole log is committed.
 func (g *Group) tryQuiesceGroup(status raft.BasicStatus) bool {
 	last := g.lead.lastIndex
-	if g.applied != last || len(g.lead.reads) > 0 || !g.quorumLive() {
+	if g.applied != last || len(g.lead.reads) > 0 || !g.roster.quorumLive() {
 		return false
 	}
 	var followers []uint64
 	behind := false
 	g.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		if id != g.id && g.live(id) {
+		if id != g.id && g.roster.live(id) {
 			followers, behind = append(followers, id), behind || p.Match != last || p.State != tracker.StateReplicate
 		}
 	})

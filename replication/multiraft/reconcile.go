@@ -24,10 +24,10 @@ type leaderTransfer struct {
 // SetTarget gives the group its latest placement.
 func (g *Group) SetTarget(target *stored.Placement) {
 	_ = g.withNode(func() error { // It fails only if the group has ended.
-		if g.target != target && g.lead != nil {
+		if g.roster.target != target && g.lead != nil {
 			g.unquiesce()
 		}
-		g.target = target
+		g.roster.target = target
 		return nil
 	})
 }
@@ -47,7 +47,7 @@ func (g *Group) reconcile() (busy bool) {
 		return true
 	}
 	g.lead.awaitingAnswer = false
-	next, leave := nextMembers(g.Members(), g.target, g.id, g.reliable)
+	next, leave := nextMembers(g.Members(), g.roster.target, g.id, g.reliable)
 	switch transferee := g.chooseTransferee(leave); {
 	case transferee != 0:
 		if g.host.transfers.Load() < maxTransfers {
@@ -67,15 +67,15 @@ func (g *Group) reconcile() (busy bool) {
 func (g *Group) chooseTransferee(leave bool) (transferee uint64) {
 	leave = leave || g.host.leaving.Load()
 	full, damaged := g.host.Network.State(g.host.Node).Full, g.storage.Damage() != nil
-	for _, id := range g.byPreference() {
-		state := g.host.Network.State(stored.NodeOf(id))
+	for _, id := range g.roster.byPreference() {
+		state := g.roster.brokerOf(id)
 		if id == g.id || state.Draining {
 			continue
 		}
 		// A leader with a full disk takes no records, and one with a damaged log cannot catch a
 		// follower up.
 		healthy := state.Ready && !state.Full && !g.follower(id).damaged
-		preferred := !g.config.Sticky && slices.Index(g.target.GetReplicas(), id) == 0
+		preferred := !g.config.Sticky && slices.Index(g.roster.target.GetReplicas(), id) == 0
 		switch {
 		case healthy && (leave || full || damaged || preferred) && g.reliable(id):
 			return id
@@ -127,9 +127,5 @@ func (h *Host) TransferLeaderships(ctx context.Context) {
 // although the brokers that stay up have a majority.
 func (g *Group) blocksShutdown() bool {
 	state := g.ReplicaState()
-	others := stored.Majority(g.Members().GetVoters(), func(id uint64) bool {
-		state := g.host.Network.State(stored.NodeOf(id))
-		return state.Live && !state.Draining
-	})
-	return others && g.Err() == nil && (state.Leader == g.host.Node || state.Leader == 0 && state.Votes)
+	return g.roster.quorumStaysUp() && g.Err() == nil && (state.Leader == g.host.Node || state.Leader == 0 && state.Votes)
 }

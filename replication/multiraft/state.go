@@ -77,8 +77,8 @@ func (g *Group) compareLogs(id uint64, theirs *stored.Point) {
 // hasLongestLog reports whether a quorum is live, and every other live voter has said that its log
 // is not ahead of this one.
 func (g *Group) hasLongestLog() bool {
-	return g.quorumLive() && !slices.ContainsFunc(g.Members().GetVoters(), func(id uint64) bool {
-		return id != g.id && g.live(id) && !slices.Contains(g.notAhead, id)
+	return g.roster.quorumLive() && !slices.ContainsFunc(g.Members().GetVoters(), func(id uint64) bool {
+		return id != g.id && g.roster.live(id) && !slices.Contains(g.notAhead, id)
 	})
 }
 
@@ -155,7 +155,7 @@ func (g *Group) trackFollowers() {
 	maps.DeleteFunc(g.lead.followers, func(id uint64, _ *follower) bool { return !g.Members().Has(id) })
 	g.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
 		if f := g.follower(id); f != nil { // A follower's progress is known only as of its broker's last packet.
-			f.observe(p.Match, commit, g.host.Network.State(stored.NodeOf(id)).Heard)
+			f.observe(p.Match, commit, g.roster.brokerOf(id).Heard)
 		}
 	})
 }
@@ -169,7 +169,7 @@ func (g *Group) caughtUpWithin(window time.Duration, id uint64) bool {
 // recently. A live broker is not enough, because its replica may have failed or been wiped while
 // the group was quiesced.
 func (g *Group) reliable(id uint64) bool {
-	if !g.live(id) || !g.caughtUpWithin(closeBehind, id) {
+	if !g.roster.live(id) || !g.caughtUpWithin(closeBehind, id) {
 		return false
 	}
 	if id != g.id && time.Since(g.follower(id).answered) > closeBehind {
@@ -193,7 +193,7 @@ func (g *Group) Status() *peerpb.ReplicaStatus {
 		}
 		g.trackFollowers()
 		status.Leads = g.lead.term
-		for _, id := range g.byPreference() {
+		for _, id := range g.roster.byPreference() {
 			if g.caughtUpWithin(max(g.host.InSyncWindow, closeBehind), id) {
 				status.InSync = append(status.InSync, id)
 			}
