@@ -168,7 +168,7 @@ func (g *Group) appliedUpTo(e partitions.Entry, responses []*raftpb.Message) (el
 		status := g.node.BasicStatus()
 		elected = g.lead == nil && status.RaftState == raft.StateLeader && status.GetTerm() == e.Term
 		if elected {
-			g.lead = &leadership{term: e.Term, lastIndex: e.Index, followers: map[uint64]*follower{}}
+			g.lead = &leadership{term: e.Term, lastIndex: e.Index, followers: newFollowerTracker(&g.roster)}
 		}
 		return nil
 	})

@@ -5,6 +5,7 @@ import (
 
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
+	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/arusmq/arus/internal/errs"
 )
@@ -15,8 +16,7 @@ type leadership struct {
 	lastIndex            uint64 // of the latest proposal
 	proposals            proposalQueue
 	reads                pendingReads
-	followers            map[uint64]*follower
-	awaitingAnswer       bool   // reliable refused a follower only because it has not answered recently
+	followers            followerTracker
 	lastMembershipChange uint64 // the index of the latest one proposed
 	transfer             *leaderTransfer
 }
@@ -74,4 +74,17 @@ func (g *Group) stepDown() {
 	_ = g.node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeatResp.Enum(), From: new(g.id), To: new(g.id), Term: new(g.lead.term + 1)})
 	g.sendUnquiesceToVoters()
 	g.seekLeader()
+}
+
+// trackFollowers records how far each follower has caught up, if this replica leads. mu must be
+// held.
+func (g *Group) trackFollowers() {
+	if !g.leads() {
+		return
+	}
+	commit := g.node.BasicStatus().GetCommit()
+	g.lead.followers.forgetRemoved()
+	g.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		g.lead.followers.observeMatch(id, p.Match, commit)
+	})
 }

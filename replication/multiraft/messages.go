@@ -2,7 +2,6 @@ package multiraft
 
 import (
 	"slices"
-	"time"
 
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
@@ -81,8 +80,8 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	fromLeader := m.GetFrom() == status.Lead && m.GetTerm() == status.GetTerm()
 	if fromLeader {
 		g.catchUp.observeCommit(m.GetTerm(), e.GetCommit())
-	} else if f := g.follower(m.GetFrom()); f != nil {
-		f.answered, f.damaged = time.Now(), e.GetDamaged()
+	} else if g.lead != nil {
+		g.lead.followers.observeAnswer(m.GetFrom(), e.GetDamaged())
 	}
 	switch {
 	case m.GetType() == raftpb.MsgHeartbeatResp:

@@ -46,8 +46,8 @@ func (g *Group) reconcile() (busy bool) {
 	if g.applied < g.lead.lastMembershipChange {
 		return true
 	}
-	g.lead.awaitingAnswer = false
-	next, leave := nextMembers(g.Members(), g.roster.target, g.id, g.reliable)
+	g.lead.followers.awaitingAnswer = false
+	next, leave := nextMembers(g.Members(), g.roster.target, g.id, g.lead.followers.reliable)
 	switch transferee := g.chooseTransferee(leave); {
 	case transferee != 0:
 		if g.host.transfers.Load() < maxTransfers {
@@ -57,7 +57,7 @@ func (g *Group) reconcile() (busy bool) {
 	case next != nil:
 		g.proposeMembers(next)
 	default:
-		return g.lead.awaitingAnswer // Stay awake, so that heartbeats get that answer.
+		return g.lead.followers.awaitingAnswer // Stay awake, so that heartbeats get that answer.
 	}
 	return true
 }
@@ -74,12 +74,12 @@ func (g *Group) chooseTransferee(leave bool) (transferee uint64) {
 		}
 		// A leader with a full disk takes no records, and one with a damaged log cannot catch a
 		// follower up.
-		healthy := state.Ready && !state.Full && !g.follower(id).damaged
+		healthy := state.Ready && !state.Full && !g.lead.followers.get(id).damaged
 		preferred := !g.config.Sticky && slices.Index(g.roster.target.GetReplicas(), id) == 0
 		switch {
-		case healthy && (leave || full || damaged || preferred) && g.reliable(id):
+		case healthy && (leave || full || damaged || preferred) && g.lead.followers.reliable(id):
 			return id
-		case leave && transferee == 0 && g.reliable(id):
+		case leave && transferee == 0 && g.lead.followers.reliable(id):
 			transferee = id
 		}
 	}

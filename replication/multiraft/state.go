@@ -2,20 +2,14 @@ package multiraft
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
-	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
 )
-
-// closeBehind is how far a replica may lag, in time, and still serve reads, be promoted to voter or
-// be given the leadership.
-const closeBehind = time.Second
 
 // A ReplicaState is what callers need to know of a replica in order to route a request.
 type ReplicaState struct {
@@ -82,103 +76,6 @@ func (g *Group) hasLongestLog() bool {
 	})
 }
 
-// A commitCatchUp tracks how far a follower is behind its leader's commit index.
-type commitCatchUp struct {
-	catchUp
-	term, commit uint64
-}
-
-// observeCommit records a commit index from the leader of term. A new term starts afresh.
-func (c *commitCatchUp) observeCommit(term, commit uint64) {
-	if term != c.term {
-		*c = commitCatchUp{term: term}
-	}
-	c.commit = max(c.commit, commit)
-}
-
-// closeBehindLeader reports whether this follower was caught up with the leader of term within
-// closeBehind.
-func (g *Group) closeBehindLeader(term uint64) bool {
-	// A new leader's commit index may be too low until it has committed an entry of its own term.
-	if appliedTerm, _ := g.storage.Term(g.applied); g.catchUp.term != term || appliedTerm != term {
-		return false
-	}
-	now := time.Now()
-	g.catchUp.observe(g.applied, g.catchUp.commit, now)
-	return now.Sub(g.catchUp.caughtUpAt) < closeBehind
-}
-
-// A catchUp tracks when a replica was last caught up with an index that keeps moving.
-//
-// Under load a replica never reaches the latest index. So the index at one moment is kept as a
-// goal, and a replica that reaches the goal counts as having been caught up at that moment.
-type catchUp struct {
-	goal                  uint64
-	goalSetAt, caughtUpAt time.Time
-}
-
-// observe records that, at a time, the replica was at index have and the moving index was want.
-func (c *catchUp) observe(have, want uint64, at time.Time) {
-	switch {
-	case have >= want:
-		c.goal, c.goalSetAt, c.caughtUpAt = want, at, at
-	case have >= c.goal:
-		c.goal, c.goalSetAt, c.caughtUpAt = want, at, c.goalSetAt
-	}
-}
-
-// A follower is what a leader knows of another member, in addition to Raft's progress.
-type follower struct {
-	catchUp
-	answered time.Time
-	damaged  bool
-}
-
-// follower returns what this leader knows of another member, or nil. mu must be held.
-func (g *Group) follower(id uint64) *follower {
-	if g.lead == nil || id == g.id || !g.Members().Has(id) {
-		return nil
-	}
-	if g.lead.followers[id] == nil {
-		g.lead.followers[id] = new(follower)
-	}
-	return g.lead.followers[id]
-}
-
-// trackFollowers records how far each follower has caught up, if this replica leads. mu must be
-// held.
-func (g *Group) trackFollowers() {
-	if !g.leads() {
-		return
-	}
-	commit := g.node.BasicStatus().GetCommit()
-	maps.DeleteFunc(g.lead.followers, func(id uint64, _ *follower) bool { return !g.Members().Has(id) })
-	g.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		if f := g.follower(id); f != nil { // A follower's progress is known only as of its broker's last packet.
-			f.observe(p.Match, commit, g.roster.brokerOf(id).Heard)
-		}
-	})
-}
-
-func (g *Group) caughtUpWithin(window time.Duration, id uint64) bool {
-	f := g.follower(id)
-	return id == g.id || f != nil && time.Since(f.caughtUpAt) < window
-}
-
-// reliable reports whether this leader can count on a member now: it is caught up, and has answered
-// recently. A live broker is not enough, because its replica may have failed or been wiped while
-// the group was quiesced.
-func (g *Group) reliable(id uint64) bool {
-	if !g.roster.live(id) || !g.caughtUpWithin(closeBehind, id) {
-		return false
-	}
-	if id != g.id && time.Since(g.follower(id).answered) > closeBehind {
-		g.lead.awaitingAnswer = true
-		return false
-	}
-	return true
-}
-
 // Status returns the replica's state as Raft sees it.
 func (g *Group) Status() *peerpb.ReplicaStatus {
 	log := g.storage.Log()
@@ -194,11 +91,17 @@ func (g *Group) Status() *peerpb.ReplicaStatus {
 		g.trackFollowers()
 		status.Leads = g.lead.term
 		for _, id := range g.roster.byPreference() {
-			if g.caughtUpWithin(max(g.host.InSyncWindow, closeBehind), id) {
+			if g.lead.followers.caughtUpWithin(max(g.host.InSyncWindow, closeBehind), id) {
 				status.InSync = append(status.InSync, id)
 			}
 		}
 		return nil
 	})
 	return status
+}
+
+// closeBehindLeader reports whether this follower is close behind the leader of term.
+func (g *Group) closeBehindLeader(term uint64) bool {
+	appliedTerm, _ := g.storage.Term(g.applied) // On an error it is 0, which matches no leader's term.
+	return g.catchUp.closeBehindLeader(term, g.applied, appliedTerm, time.Now())
 }

@@ -1,0 +1,77 @@
+package multiraft
+
+import (
+	"maps"
+	"time"
+)
+
+// A follower is what a leader knows of another member, in addition to Raft's progress.
+type follower struct {
+	catchUp
+	answered time.Time
+	damaged  bool
+}
+
+// A followerTracker is what a leader knows of its followers in one term. Its methods need Group.mu
+// to be held.
+type followerTracker struct {
+	roster *roster
+	byID   map[uint64]*follower
+	// awaitingAnswer is set when reliable refuses a follower only because it has not answered recently.
+	awaitingAnswer bool
+}
+
+func newFollowerTracker(r *roster) followerTracker {
+	return followerTracker{roster: r, byID: map[uint64]*follower{}}
+}
+
+// get returns what is known of another member. It returns nil for the leader itself, and for a
+// replica that is not a member.
+func (t *followerTracker) get(id uint64) *follower {
+	if id == t.roster.self || !t.roster.members().Has(id) {
+		return nil
+	}
+	if t.byID[id] == nil {
+		t.byID[id] = new(follower)
+	}
+	return t.byID[id]
+}
+
+// forgetRemoved drops the followers that are no longer members.
+func (t *followerTracker) forgetRemoved() {
+	maps.DeleteFunc(t.byID, func(id uint64, _ *follower) bool { return !t.roster.members().Has(id) })
+}
+
+// observeMatch records that a member's log matches the leader's up to match.
+func (t *followerTracker) observeMatch(id, match, commit uint64) {
+	if f := t.get(id); f != nil { // A follower's progress is known only as of its broker's last packet.
+		f.observe(match, commit, t.roster.brokerOf(id).Heard)
+	}
+}
+
+// observeAnswer records that a message came from a member, and whether it says that its log is damaged.
+func (t *followerTracker) observeAnswer(id uint64, damaged bool) {
+	if f := t.get(id); f != nil {
+		f.answered, f.damaged = time.Now(), damaged
+	}
+}
+
+// caughtUpWithin reports whether a member was caught up within window. The leader always is.
+func (t *followerTracker) caughtUpWithin(window time.Duration, id uint64) bool {
+	f := t.get(id)
+	return id == t.roster.self || f != nil && time.Since(f.caughtUpAt) < window
+}
+
+// reliable reports whether this leader can count on a member now: it is caught up, and has answered
+// recently. A live broker is not enough, because its replica may have failed or been wiped while
+// the group was quiesced.
+func (t *followerTracker) reliable(id uint64) bool {
+	if !t.roster.live(id) || !t.caughtUpWithin(closeBehind, id) {
+		return false
+	}
+	if id != t.roster.self && time.Since(t.get(id).answered) > closeBehind {
+		t.awaitingAnswer = true
+		return false
+	}
+	return true
+}
