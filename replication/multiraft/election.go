@@ -8,7 +8,7 @@ import "go.etcd.io/raft/v3"
 // announce tells the other voters that this replica has started. When all replicas start together,
 // the election begins as soon as a majority has announced itself.
 func (g *Group) announce() {
-	g.sendUnquiesceToVoters()
+	g.sender.sendUnquiesceToVoters()
 	g.handleUnquiesce(g.id)
 }
 

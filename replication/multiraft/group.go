@@ -73,6 +73,7 @@ type Group struct {
 	ticked    atomic.Bool
 	inbox     inbox
 	roster    roster
+	sender    sender
 
 	// workMu is held while the storage is written or the machine is called. The lock order is
 	// workMu, then any lock of the machine's, then mu.
@@ -99,6 +100,7 @@ func (h *Host) NewGroup(c Config) *Group {
 		applied: c.Storage.Checkpoint().GetIndex(), ended: make(chan struct{}),
 	}
 	g.roster = roster{self: g.id, storage: g.storage, network: h.Network}
+	g.sender = sender{log: g.log, id: g.id, storage: g.storage, network: h.Network}
 	return g
 }
 
@@ -189,7 +191,7 @@ func (g *Group) end(cause error) (first bool) {
 	close(g.ended)
 	g.host.remove(g)
 	if g.state.Leader == g.host.Node { // Quiesced followers would not notice, because the broker's heartbeats continue.
-		g.sendUnquiesceToVoters()
+		g.sender.sendUnquiesceToVoters()
 	}
 	return true
 }

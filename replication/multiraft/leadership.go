@@ -72,7 +72,7 @@ func (g *Group) StepDown(term uint64) {
 // follower. The term must change, because a state machine leads at most once in a term.
 func (g *Group) stepDown() {
 	_ = g.node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeatResp.Enum(), From: new(g.id), To: new(g.id), Term: new(g.lead.term + 1)})
-	g.sendUnquiesceToVoters()
+	g.sender.sendUnquiesceToVoters()
 	g.seekLeader()
 }
 

@@ -7,7 +7,6 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/arusmq/arus/internal/batch"
-	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/replication/peerpb"
@@ -148,7 +147,7 @@ func (g *Group) send(m *raftpb.Message, commit uint64) {
 		g.host.tasks.Go(func() { g.sendSnapshot(m, commit) })
 		return
 	}
-	e := g.envelope(m, commit)
+	e := g.sender.envelope(m, commit)
 	if m.GetType() == raftpb.MsgPreVote {
 		e.Commit = g.Applied()
 		e.CommitTerm, _ = g.storage.Term(e.Commit) // On an error the term is 0, and the receiver waits for the next request.
@@ -157,20 +156,5 @@ func (g *Group) send(m *raftpb.Message, commit uint64) {
 	// appends, the follower would reject it.
 	if !g.host.Network.Send(e, m.GetType() == raftpb.MsgApp) && len(e.GetPayloads()) > 0 {
 		g.post(0, func() { g.node.ReportUnreachable(to) })
-	}
-}
-
-// sendUnquiesce tells another replica that this one is awake and is not the leader. The message
-// also says where this replica's log ends.
-func (g *Group) sendUnquiesce(to uint64) {
-	end := g.storage.Log().End()
-	g.host.Network.Send(&peerpb.Envelope{Log: g.log, From: g.id, To: to, End: &stored.Point{Index: end.Index, Term: end.Term}}, false)
-}
-
-func (g *Group) sendUnquiesceToVoters() {
-	for _, id := range g.Members().GetVoters() {
-		if id != g.id {
-			g.sendUnquiesce(id)
-		}
 	}
 }

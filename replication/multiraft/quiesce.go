@@ -55,7 +55,7 @@ func (g *Group) unquiesceForWork() {
 // unquiesceWithLeader unquiesces the group. A follower that was quiesced unquiesces its leader too.
 func (g *Group) unquiesceWithLeader() {
 	if leader := g.node.BasicStatus().Lead; !g.tickState.awake && leader != raft.None && leader != g.id {
-		g.sendUnquiesce(leader)
+		g.sender.sendUnquiesce(leader)
 	}
 	g.unquiesce()
 }
@@ -130,7 +130,7 @@ func (g *Group) tryQuiesceGroup(status raft.BasicStatus) bool {
 		return false
 	}
 	for _, id := range followers {
-		e := g.envelope(&raftpb.Message{
+		e := g.sender.envelope(&raftpb.Message{
 			Type: raftpb.MsgHeartbeat.Enum(), From: new(g.id), To: new(id), Term: status.Term, Commit: new(last),
 		}, last)
 		e.Quiet = true
@@ -156,7 +156,7 @@ func (g *Group) peerChanged(node uint64, lost bool) {
 		g.unquiesce()
 	case leader == raft.None:
 		g.seekLeader()
-		g.sendUnquiesce(stored.LatestOn(node, g.Members().GetVoters()))
+		g.sender.sendUnquiesce(stored.LatestOn(node, g.Members().GetVoters()))
 	case stored.NodeOf(leader) == node && lost:
 		g.seekLeader()
 	case stored.NodeOf(leader) == node:

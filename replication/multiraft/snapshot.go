@@ -50,7 +50,7 @@ func (g *Group) transferSnapshot(m *raftpb.Message, commit uint64) error {
 	if err != nil {
 		return err
 	}
-	e := g.envelope(m, commit)
+	e := g.sender.envelope(m, commit)
 	e.Page = lastPage
 	return g.host.Network.SendSnapshot(g.host.ctx, e)
 }
