@@ -1,10 +1,6 @@
 package multiraft
 
-import (
-	"sync"
-
-	"github.com/arusmq/arus/internal/stored"
-)
+import "sync"
 
 const (
 	// maxCampaignSlots limits a broker's concurrent elections for groups that no caller is waiting
@@ -29,6 +25,10 @@ type campaignSlots struct {
 	holders map[*Group]bool
 	queued  map[*Group]campaignPriority
 	queues  [anyVoter + 1][]*Group // by priority; they may still list groups that are no longer queued
+}
+
+func newCampaignSlots() *campaignSlots {
+	return &campaignSlots{holders: map[*Group]bool{}, queued: map[*Group]campaignPriority{}}
 }
 
 // acquire reports whether g holds a slot. If none is free it queues g, whose election resumes when
@@ -60,34 +60,8 @@ func (s *campaignSlots) release(g *Group) {
 			if s.queued[next] != 0 {
 				delete(s.queued, next)
 				s.holders[next] = true
-				next.post(0, next.resumeElection)
+				next.post(0, next.election.resume)
 			}
 		}
 	}
-}
-
-// mayCampaign reports whether a group with no leader may campaign now. Unless a caller is waiting
-// or the group is a key-value store, it needs a slot, and queues for one. mu must be held.
-func (g *Group) mayCampaign() bool {
-	if g.tickState.urgent || stored.IsLedger(g.log) {
-		return true
-	}
-	if g.host.Network.State(g.host.Node).Draining { // It would have to transfer the leadership at once.
-		return false
-	}
-	g.tickState.wantsSlot = true
-	switch {
-	case g.tickState.ahead:
-		return g.host.campaignSlots.acquire(g, aheadOfAPeer)
-	case g.roster.rank() == 0:
-		return g.host.campaignSlots.acquire(g, preferredLeader)
-	}
-	return g.host.campaignSlots.acquire(g, anyVoter)
-}
-
-func (g *Group) releaseCampaignSlot() {
-	if g.tickState.wantsSlot {
-		g.host.campaignSlots.release(g)
-	}
-	g.tickState.wantsSlot, g.tickState.slotTicks, g.tickState.urgent, g.tickState.ahead = false, 0, false, false
 }

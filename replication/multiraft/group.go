@@ -86,7 +86,7 @@ type Group struct {
 	tickState tickState
 	state     ReplicaState
 	catchUp   commitCatchUp
-	notAhead  []uint64 // while there is no leader, the voters that have said that their log is not ahead of this one
+	election  election
 	awaiting  applyWaiters
 	lastRead  uint64        // the id of the latest ReadIndex request
 	err       error         // why the group ended
@@ -101,6 +101,7 @@ func (h *Host) NewGroup(c Config) *Group {
 	}
 	g.roster = roster{self: g.id, storage: g.storage, network: h.Network}
 	g.sender = sender{log: g.log, id: g.id, storage: g.storage, network: h.Network}
+	g.election.group = g
 	return g
 }
 
@@ -112,7 +113,7 @@ func (g *Group) Start(target *stored.Placement) error {
 			return err
 		}
 		g.host.add(g)
-		g.announce()
+		g.election.announce()
 		g.refreshState()
 		return nil
 	})

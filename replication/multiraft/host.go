@@ -56,7 +56,7 @@ type Host struct {
 	snapshots  chan struct{} // holds a token for each snapshot that is being sent
 
 	scheduler     *scheduler
-	campaignSlots campaignSlots
+	campaignSlots *campaignSlots
 
 	groupsMu sync.RWMutex
 	groups   map[string]*Group // by log
@@ -71,7 +71,7 @@ func NewHost(o Options) *Host {
 	h := &Host{Options: o, groups: map[string]*Group{}, snapshots: make(chan struct{}, maxSnapshots)}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.scheduler = newScheduler(h.ctx)
-	h.campaignSlots.holders, h.campaignSlots.queued = map[*Group]bool{}, map[*Group]campaignPriority{}
+	h.campaignSlots = newCampaignSlots()
 	// There are more workers than cores, because a worker blocks when it writes a file or waits for
 	// Pebble.
 	for range max(16, 2*runtime.GOMAXPROCS(0)) {

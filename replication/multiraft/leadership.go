@@ -73,7 +73,7 @@ func (g *Group) StepDown(term uint64) {
 func (g *Group) stepDown() {
 	_ = g.node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeatResp.Enum(), From: new(g.id), To: new(g.id), Term: new(g.lead.term + 1)})
 	g.sender.sendUnquiesceToVoters()
-	g.seekLeader()
+	g.election.seekLeader()
 }
 
 // trackFollowers records how far each follower has caught up, if this replica leads. mu must be

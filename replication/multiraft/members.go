@@ -139,7 +139,7 @@ func (g *Group) ForceConfiguration() error {
 		if err := g.newNode(); err != nil {
 			return err
 		}
-		g.seekLeader()
+		g.election.seekLeader()
 		return nil
 	})
 }

@@ -33,8 +33,8 @@ func (h *Host) Receive(e *peerpb.Envelope) {
 	}
 	if len(e.GetMessage()) == 0 { // A request to unquiesce.
 		g.post(0, func() {
-			g.handleUnquiesce(from)
-			g.compareLogs(from, e.GetEnd())
+			g.election.handleUnquiesce(from)
+			g.election.compareLogs(from, e.GetEnd())
 		})
 		return
 	}
@@ -71,7 +71,7 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	g.checkCommitted(m)
 	was := g.node.BasicStatus()
 	if m.GetType() == raftpb.MsgPreVote && m.GetFrom() == was.Lead && m.GetTerm() > was.GetTerm() { // The leader itself is campaigning, so it no longer leads.
-		g.seekLeader()
+		g.election.seekLeader()
 	}
 	g.learnCommit(e)
 	_ = g.node.Step(m) // Raft refuses responses from replicas that are no longer members.
@@ -93,7 +93,7 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 		g.unquiesceForWork()
 	}
 	if m.GetType() == raftpb.MsgVote {
-		g.tickState.campaignIn = 0 // Do not compete with the election in progress.
+		g.election.cancelCampaign() // Do not compete with the election in progress.
 	}
 }
 
@@ -110,7 +110,7 @@ func (g *Group) learnCommit(e *peerpb.Envelope) {
 	if term, _ := g.storage.Term(e.GetCommit()); term == e.GetCommitTerm() && e.GetCommit() > status.GetCommit() && status.Lead == raft.None {
 		// Raft advances its commit index only on a leader's message, so make up a heartbeat.
 		_ = g.node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(e.GetFrom()), To: new(g.id), Term: status.Term, Commit: new(e.GetCommit())})
-		g.seekLeader()
+		g.election.seekLeader()
 	}
 }
 

@@ -24,17 +24,10 @@ import (
 // quiesceAfterTicks is how long a leader must have been idle before it quiesces.
 const quiesceAfterTicks = 3
 
-// A tickState says whether a group gets ticks, and holds the timers that the ticks drive.
+// A tickState says whether a group gets ticks.
 type tickState struct {
-	awake      bool
-	idleTicks  int // ticks since there was work
-	campaignIn int // ticks until it campaigns, if it has no leader by then; 0 leaves that to Raft
-
-	// These apply only while it has no leader.
-	urgent    bool // a caller is waiting for a leader
-	ahead     bool // its log is ahead of a peer's
-	wantsSlot bool // it holds a campaign slot, or waits for one
-	slotTicks int  // ticks since it got its slot
+	awake     bool
+	idleTicks int // ticks since there was work
 }
 
 // unquiesce makes the group get ticks.
@@ -63,7 +56,8 @@ func (g *Group) unquiesceWithLeader() {
 // quiesce stops this replica's ticks.
 func (g *Group) quiesce() {
 	if g.tickState.awake {
-		g.tickState.awake, g.tickState.campaignIn = false, 0
+		g.tickState.awake = false
+		g.election.cancelCampaign()
 		g.host.scheduler.setAwake(g, false)
 	}
 }
@@ -72,9 +66,9 @@ func (g *Group) quiesce() {
 func (g *Group) Unquiesce() {
 	g.post(0, func() {
 		if g.node.BasicStatus().Lead == raft.None {
-			g.tickState.urgent = true
+			g.election.markUrgent()
 			if !g.tickState.awake {
-				g.resumeElection()
+				g.election.resume()
 			}
 		}
 		g.unquiesceWithLeader()
@@ -90,25 +84,12 @@ func (g *Group) tick() {
 			return
 		}
 	case status.Lead != raft.None:
-		g.tickState.campaignIn = 0
-	case !g.Members().Votes(g.id) || !g.roster.quorumLive():
-		g.releaseCampaignSlot()
-		g.quiesce() // Only a message or another broker can change that.
-		return
-	case !g.mayCampaign():
+		g.election.cancelCampaign()
+	case !g.election.tickWithoutLeader():
 		g.quiesce()
 		return
-	case g.tickState.slotTicks >= campaignSlotTicks:
-		g.releaseCampaignSlot()
-	case g.tickState.campaignIn > 0:
-		g.tickState.campaignIn--
-		if g.tickState.campaignIn == 0 {
-			g.campaign()
-		}
 	}
-	if g.tickState.wantsSlot {
-		g.tickState.slotTicks++
-	}
+	g.election.ageSlot()
 	g.node.Tick()
 }
 
@@ -155,10 +136,10 @@ func (g *Group) peerChanged(node uint64, lost bool) {
 	case leader == g.id:
 		g.unquiesce()
 	case leader == raft.None:
-		g.seekLeader()
+		g.election.seekLeader()
 		g.sender.sendUnquiesce(stored.LatestOn(node, g.Members().GetVoters()))
 	case stored.NodeOf(leader) == node && lost:
-		g.seekLeader()
+		g.election.seekLeader()
 	case stored.NodeOf(leader) == node:
 		g.unquiesceWithLeader()
 	}

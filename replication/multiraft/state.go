@@ -1,8 +1,6 @@
 package multiraft
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -43,37 +41,18 @@ func (g *Group) refreshState() bool {
 			g.state.Current = g.Members().Has(g.id) && g.closeBehindLeader(status.GetTerm())
 		}
 		if status.Lead == raft.None {
-			g.state.HasLongestLog = g.hasLongestLog()
+			g.state.HasLongestLog = g.election.hasLongestLog()
 		} else {
-			g.notAhead = nil
+			g.election.forgetPeerLogs()
 		}
 		if was.Leader != 0 && status.Lead == raft.None {
 			g.unquiesce()
 		}
 		if g.lead != nil || status.Lead != raft.None && status.Lead != g.id {
-			g.releaseCampaignSlot()
+			g.election.releaseSlot()
 		}
 	}
 	return g.state != was
-}
-
-// compareLogs records whether another replica's log, which ends at theirs, is ahead of this one.
-func (g *Group) compareLogs(id uint64, theirs *stored.Point) {
-	ours := g.storage.Log().End()
-	order := cmp.Or(cmp.Compare(theirs.GetTerm(), ours.Term), cmp.Compare(theirs.GetIndex(), ours.Index))
-	g.notAhead = without(g.notAhead, id)
-	if order <= 0 {
-		g.notAhead = append(g.notAhead, id)
-	}
-	g.tickState.ahead = g.tickState.ahead || order < 0
-}
-
-// hasLongestLog reports whether a quorum is live, and every other live voter has said that its log
-// is not ahead of this one.
-func (g *Group) hasLongestLog() bool {
-	return g.roster.quorumLive() && !slices.ContainsFunc(g.Members().GetVoters(), func(id uint64) bool {
-		return id != g.id && g.roster.live(id) && !slices.Contains(g.notAhead, id)
-	})
 }
 
 // Status returns the replica's state as Raft sees it.
