@@ -48,7 +48,7 @@ func (g *Group) ready(events []func()) (messages []*raftpb.Message, commit uint6
 		for _, event := range events {
 			event()
 		}
-		if g.ticked.Swap(false) && g.tickState.awake {
+		if g.ticked.Swap(false) && g.quiescer.awake {
 			g.tick()
 		}
 		g.maybeBeginTransfer()
@@ -194,4 +194,24 @@ func (g *Group) notifyWaiters() {
 	if changed && g.config.Changed != nil {
 		g.config.Changed()
 	}
+}
+
+// tick advances Raft's clock and the group's own timers by one tick, unless the group can quiesce.
+// mu must be held.
+func (g *Group) tick() {
+	status := g.node.BasicStatus()
+	switch {
+	case status.RaftState == raft.StateLeader:
+		g.quiescer.idleTicks++
+		if g.leads() && !g.reconcile() && g.quiescer.idleTicks > quiesceAfterTicks && g.quiescer.tryQuiesceGroup(status) {
+			return
+		}
+	case status.Lead != raft.None:
+		g.election.cancelCampaign()
+	case !g.election.tickWithoutLeader():
+		g.quiescer.quiesce()
+		return
+	}
+	g.election.ageSlot()
+	g.node.Tick()
 }

@@ -37,11 +37,11 @@ func (e *election) handleUnquiesce(from uint64) {
 	g := e.group
 	switch status := g.node.BasicStatus(); status.Lead {
 	case g.id:
-		g.unquiesce()
+		g.quiescer.unquiesce()
 	case from:
 		e.seekLeader()
 	case raft.None:
-		g.unquiesce()
+		g.quiescer.unquiesce()
 		if g.roster.rank() == 0 && status.RaftState != raft.StateCandidate {
 			e.campaign()
 		}
@@ -65,7 +65,7 @@ func (e *election) resume() {
 func (e *election) seekLeader() {
 	g := e.group
 	_ = g.node.ForgetLeader() // It fails only with reads by lease.
-	g.unquiesce()
+	g.quiescer.unquiesce()
 	if e.campaignIn == 0 {
 		e.campaignIn = 1 + 3*g.roster.rank()
 	}

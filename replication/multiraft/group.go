@@ -79,18 +79,18 @@ type Group struct {
 	// workMu, then any lock of the machine's, then mu.
 	workMu sync.Mutex
 
-	mu        sync.Mutex
-	node      *raft.RawNode
-	applied   uint64
-	lead      *leadership // nil unless the machine has been told to lead
-	tickState tickState
-	state     ReplicaState
-	catchUp   commitCatchUp
-	election  election
-	awaiting  applyWaiters
-	lastRead  uint64        // the id of the latest ReadIndex request
-	err       error         // why the group ended
-	ended     chan struct{} // closed when err is set
+	mu       sync.Mutex
+	node     *raft.RawNode
+	applied  uint64
+	lead     *leadership // nil unless the machine has been told to lead
+	quiescer quiescer
+	state    ReplicaState
+	catchUp  commitCatchUp
+	election election
+	awaiting applyWaiters
+	lastRead uint64        // the id of the latest ReadIndex request
+	err      error         // why the group ended
+	ended    chan struct{} // closed when err is set
 }
 
 // NewGroup returns a group that does nothing until it is started.
@@ -102,6 +102,7 @@ func (h *Host) NewGroup(c Config) *Group {
 	g.roster = roster{self: g.id, storage: g.storage, network: h.Network}
 	g.sender = sender{log: g.log, id: g.id, storage: g.storage, network: h.Network}
 	g.election.group = g
+	g.quiescer.group = g
 	return g
 }
 

@@ -65,7 +65,7 @@ func without(ids []uint64, id uint64) []uint64 {
 // ConfChange is a no-op, which only tells Raft that the entry is a membership change.
 func (g *Group) proposeMembers(next *stored.Membership) {
 	whole, _ := proto.Marshal(next) // It has only numbers, so it always encodes.
-	g.unquiesceForWork()
+	g.quiescer.unquiesceForWork()
 	if g.node.ProposeConfChange(&raftpb.ConfChange{Type: raftpb.ConfChangeUpdateNode.Enum(), Context: whole}) == nil {
 		g.lead.lastIndex++
 		g.lead.lastMembershipChange = g.lead.lastIndex
@@ -94,7 +94,7 @@ func (g *Group) applyMembers(e *raftpb.Entry) error {
 		for _, step := range confChanges(old, next) {
 			g.node.ApplyConfChange(step)
 		}
-		g.unquiesceForWork()
+		g.quiescer.unquiesceForWork()
 		g.repeatReads()
 		return nil
 	})

@@ -85,12 +85,12 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	switch {
 	case m.GetType() == raftpb.MsgHeartbeatResp:
 	case fromLeader && e.GetQuiet():
-		g.quiesce()
+		g.quiescer.quiesce()
 	case fromLeader:
-		g.unquiesceForWork()
+		g.quiescer.unquiesceForWork()
 	default:
-		g.unquiesceWithLeader()
-		g.unquiesceForWork()
+		g.quiescer.unquiesceWithLeader()
+		g.quiescer.unquiesceForWork()
 	}
 	if m.GetType() == raftpb.MsgVote {
 		g.election.cancelCampaign() // Do not compete with the election in progress.

@@ -22,7 +22,7 @@ func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error 
 			return g.NotLeader()
 		}
 		if frame != nil {
-			g.unquiesceForWork()
+			g.quiescer.unquiesceForWork()
 			if err := g.node.Propose(frame); err != nil {
 				return errs.Unavailable.New("%s takes no more writes just now; try again", g.config.Name)
 			}
@@ -42,7 +42,7 @@ func (g *Group) WhenConfirmed(done func(error)) error {
 		if !g.leads() || !g.roster.quorumLive() {
 			return g.NotLeader()
 		}
-		g.unquiesceForWork()
+		g.quiescer.unquiesceForWork()
 		g.lastRead++
 		g.lead.reads.add(g.lastRead, done)
 		g.node.ReadIndex(binary.BigEndian.AppendUint64(nil, g.lastRead))

@@ -18,84 +18,56 @@ import (
 //   - A leader whose replica ends tells its followers, which forget it.
 //   - When a broker falls silent, every group shared with it unquiesces, and those that it led
 //     forget their leader.
-//
-// The unexported methods in this file need Group.mu to be held.
 
 // quiesceAfterTicks is how long a leader must have been idle before it quiesces.
 const quiesceAfterTicks = 3
 
-// A tickState says whether a group gets ticks.
-type tickState struct {
-	awake     bool
-	idleTicks int // ticks since there was work
+// A quiescer decides whether a replica gets ticks. Its methods need Group.mu to be held.
+type quiescer struct {
+	group     *Group
+	awake     bool // it gets ticks
+	idleTicks int  // a leader's ticks since there was work
 }
 
 // unquiesce makes the group get ticks.
-func (g *Group) unquiesce() {
-	if !g.tickState.awake {
-		g.tickState.awake = true
+func (q *quiescer) unquiesce() {
+	g := q.group
+	if !q.awake {
+		q.awake = true
 		g.host.scheduler.setAwake(g, true)
 		g.trackFollowers() // The followers stayed caught up while the group was quiesced.
 	}
 }
 
 // unquiesceForWork unquiesces the group, and restarts the count of idle ticks.
-func (g *Group) unquiesceForWork() {
-	g.unquiesce()
-	g.tickState.idleTicks = 0
+func (q *quiescer) unquiesceForWork() {
+	q.unquiesce()
+	q.idleTicks = 0
 }
 
 // unquiesceWithLeader unquiesces the group. A follower that was quiesced unquiesces its leader too.
-func (g *Group) unquiesceWithLeader() {
-	if leader := g.node.BasicStatus().Lead; !g.tickState.awake && leader != raft.None && leader != g.id {
+func (q *quiescer) unquiesceWithLeader() {
+	g := q.group
+	if leader := g.node.BasicStatus().Lead; !q.awake && leader != raft.None && leader != g.id {
 		g.sender.sendUnquiesce(leader)
 	}
-	g.unquiesce()
+	q.unquiesce()
 }
 
 // quiesce stops this replica's ticks.
-func (g *Group) quiesce() {
-	if g.tickState.awake {
-		g.tickState.awake = false
+func (q *quiescer) quiesce() {
+	g := q.group
+	if q.awake {
+		q.awake = false
 		g.election.cancelCampaign()
 		g.host.scheduler.setAwake(g, false)
 	}
 }
 
-// Unquiesce wakes the group. It is for a caller that needs a leader and has found none.
-func (g *Group) Unquiesce() {
-	g.post(0, func() {
-		if g.node.BasicStatus().Lead == raft.None {
-			g.election.markUrgent()
-			if !g.tickState.awake {
-				g.election.resume()
-			}
-		}
-		g.unquiesceWithLeader()
-	})
-}
-
-func (g *Group) tick() {
-	status := g.node.BasicStatus()
-	switch {
-	case status.RaftState == raft.StateLeader:
-		g.tickState.idleTicks++
-		if g.leads() && !g.reconcile() && g.tickState.idleTicks > quiesceAfterTicks && g.tryQuiesceGroup(status) {
-			return
-		}
-	case status.Lead != raft.None:
-		g.election.cancelCampaign()
-	case !g.election.tickWithoutLeader():
-		g.quiesce()
-		return
-	}
-	g.election.ageSlot()
-	g.node.Tick()
-}
-
 // tryQuiesceGroup quiesces a leader and its followers if every live follower has the whole log, and
 // reports whether it did. A last heartbeat tells the followers that the whole log is committed.
-func (g *Group) tryQuiesceGroup(status raft.BasicStatus) bool {
+func (q *quiescer) tryQuiesceGroup(status raft.BasicStatus) bool {
+	g := q.group
 	last := g.lead.lastIndex
 	if g.applied != last || len(g.lead.reads) > 0 || !g.roster.quorumLive() {
 		return false
@@ -117,8 +89,38 @@ func (g *Group) tryQuiesceGroup(status raft.BasicStatus) bool {
 		e.Quiet = true
 		g.host.Network.Send(e, false) // If this is lost, the follower's broker gets a PeerChanged call.
 	}
-	g.quiesce()
+	q.quiesce()
 	return true
+}
+
+// peerChanged reacts to a change in the state of a member's broker. lost means that the broker is
+// not live.
+func (q *quiescer) peerChanged(node uint64, lost bool) {
+	g := q.group
+	switch leader := g.node.BasicStatus().Lead; {
+	case leader == g.id:
+		q.unquiesce()
+	case leader == raft.None:
+		g.election.seekLeader()
+		g.sender.sendUnquiesce(stored.LatestOn(node, g.Members().GetVoters()))
+	case stored.NodeOf(leader) == node && lost:
+		g.election.seekLeader()
+	case stored.NodeOf(leader) == node:
+		q.unquiesceWithLeader()
+	}
+}
+
+// Unquiesce wakes the group. It is for a caller that needs a leader and has found none.
+func (g *Group) Unquiesce() {
+	g.post(0, func() {
+		if g.node.BasicStatus().Lead == raft.None {
+			g.election.markUrgent()
+			if !g.quiescer.awake {
+				g.election.resume()
+			}
+		}
+		g.quiescer.unquiesceWithLeader()
+	})
 }
 
 // PeerChanged unquiesces the groups that are shared with a broker whose state has changed.
@@ -126,21 +128,7 @@ func (h *Host) PeerChanged(node uint64) {
 	lost := !h.Network.State(node).Live
 	for _, g := range h.all() {
 		if slices.Contains(stored.NodesOf(g.Members().All()), node) {
-			g.post(0, func() { g.peerChanged(node, lost) })
+			g.post(0, func() { g.quiescer.peerChanged(node, lost) })
 		}
-	}
-}
-
-func (g *Group) peerChanged(node uint64, lost bool) {
-	switch leader := g.node.BasicStatus().Lead; {
-	case leader == g.id:
-		g.unquiesce()
-	case leader == raft.None:
-		g.election.seekLeader()
-		g.sender.sendUnquiesce(stored.LatestOn(node, g.Members().GetVoters()))
-	case stored.NodeOf(leader) == node && lost:
-		g.election.seekLeader()
-	case stored.NodeOf(leader) == node:
-		g.unquiesceWithLeader()
 	}
 }

@@ -25,7 +25,7 @@ type leaderTransfer struct {
 func (g *Group) SetTarget(target *stored.Placement) {
 	_ = g.withNode(func() error { // It fails only if the group has ended.
 		if g.roster.target != target && g.lead != nil {
-			g.unquiesce()
+			g.quiescer.unquiesce()
 		}
 		g.roster.target = target
 		return nil
@@ -106,7 +106,7 @@ func (h *Host) TransferLeaderships(ctx context.Context) {
 	for _, g := range leading {
 		g.post(0, func() {
 			if g.lead != nil {
-				g.unquiesce()
+				g.quiescer.unquiesce()
 			}
 		})
 	}

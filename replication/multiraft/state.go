@@ -46,7 +46,7 @@ func (g *Group) refreshState() bool {
 			g.election.forgetPeerLogs()
 		}
 		if was.Leader != 0 && status.Lead == raft.None {
-			g.unquiesce()
+			g.quiescer.unquiesce()
 		}
 		if g.lead != nil || status.Lead != raft.None && status.Lead != g.id {
 			g.election.releaseSlot()
