@@ -51,7 +51,9 @@ func (g *Group) ready(events []func()) (messages []*raftpb.Message, commit uint6
 		if g.ticked.Swap(false) && g.quiescer.awake {
 			g.tick()
 		}
-		g.maybeBeginTransfer()
+		if g.leads() {
+			g.lead.reconciler.maybeBeginTransfer()
+		}
 		if !g.node.HasReady() {
 			return nil
 		}
@@ -168,7 +170,7 @@ func (g *Group) appliedUpTo(e partitions.Entry, responses []*raftpb.Message) (el
 		status := g.node.BasicStatus()
 		elected = g.lead == nil && status.RaftState == raft.StateLeader && status.GetTerm() == e.Term
 		if elected {
-			g.lead = &leadership{term: e.Term, lastIndex: e.Index, followers: newFollowerTracker(&g.roster)}
+			g.lead = &leadership{term: e.Term, lastIndex: e.Index, followers: newFollowerTracker(&g.roster), reconciler: reconciler{group: g}}
 		}
 		return nil
 	})
@@ -203,7 +205,7 @@ func (g *Group) tick() {
 	switch {
 	case status.RaftState == raft.StateLeader:
 		g.quiescer.idleTicks++
-		if g.leads() && !g.reconcile() && g.quiescer.idleTicks > quiesceAfterTicks && g.quiescer.tryQuiesceGroup(status) {
+		if g.leads() && !g.lead.reconciler.reconcile() && g.quiescer.idleTicks > quiesceAfterTicks && g.quiescer.tryQuiesceGroup(status) {
 			return
 		}
 	case status.Lead != raft.None:

@@ -12,13 +12,12 @@ import (
 
 // A leadership is the state that a leader keeps for one term, and drops when the term ends.
 type leadership struct {
-	term                 uint64
-	lastIndex            uint64 // of the latest proposal
-	proposals            proposalQueue
-	reads                pendingReads
-	followers            followerTracker
-	lastMembershipChange uint64 // the index of the latest one proposed
-	transfer             *leaderTransfer
+	term       uint64
+	lastIndex  uint64 // of the latest proposal
+	proposals  proposalQueue
+	reads      pendingReads
+	followers  followerTracker
+	reconciler reconciler
 }
 
 // leads reports whether the machine has been told to lead, and Raft is still leader in that term.
@@ -45,9 +44,7 @@ func (g *Group) endLeadership() {
 	if lead == nil {
 		return
 	}
-	if lead.transfer != nil {
-		g.host.transfers.Add(-1)
-	}
+	lead.reconciler.close()
 	g.config.Machine.Follow()
 	unknown := errs.OutcomeUnknown.New("the write may or may not have been made: %v", cause)
 	for _, p := range lead.proposals {
@@ -62,7 +59,7 @@ func (g *Group) endLeadership() {
 // term.
 func (g *Group) StepDown(term uint64) {
 	g.post(0, func() {
-		if g.leads() && g.lead.term == term && g.lead.transfer == nil {
+		if g.leads() && g.lead.term == term && !g.lead.reconciler.transferring() {
 			g.stepDown()
 		}
 	})

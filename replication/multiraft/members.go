@@ -61,17 +61,6 @@ func without(ids []uint64, id uint64) []uint64 {
 	return slices.DeleteFunc(slices.Clone(ids), func(other uint64) bool { return other == id })
 }
 
-// proposeMembers proposes a membership. The entry carries the whole membership in its context. Its
-// ConfChange is a no-op, which only tells Raft that the entry is a membership change.
-func (g *Group) proposeMembers(next *stored.Membership) {
-	whole, _ := proto.Marshal(next) // It has only numbers, so it always encodes.
-	g.quiescer.unquiesceForWork()
-	if g.node.ProposeConfChange(&raftpb.ConfChange{Type: raftpb.ConfChangeUpdateNode.Enum(), Context: whole}) == nil {
-		g.lead.lastIndex++
-		g.lead.lastMembershipChange = g.lead.lastIndex
-	}
-}
-
 // applyMembers applies a committed membership change, unless the membership that came from a
 // restart or a snapshot already includes it.
 func (g *Group) applyMembers(e *raftpb.Entry) error {

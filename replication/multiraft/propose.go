@@ -18,7 +18,7 @@ import (
 // frame, so the caller may reuse it.
 func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error {
 	return g.withNode(func() error {
-		if !g.leads() || g.lead.term != term || g.lead.transfer != nil || !g.roster.quorumLive() {
+		if !g.leads() || g.lead.term != term || g.lead.reconciler.transferring() || !g.roster.quorumLive() {
 			return g.NotLeader()
 		}
 		if frame != nil {

@@ -5,6 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/arusmq/arus/internal/stored"
 )
 
@@ -21,41 +24,50 @@ type leaderTransfer struct {
 	ticks      int
 }
 
-// SetTarget gives the group its latest placement.
-func (g *Group) SetTarget(target *stored.Placement) {
-	_ = g.withNode(func() error { // It fails only if the group has ended.
-		if g.roster.target != target && g.lead != nil {
-			g.quiescer.unquiesce()
-		}
-		g.roster.target = target
-		return nil
-	})
+// A reconciler moves a group toward its target placement, by leadership transfers and membership
+// changes, one at a time. It belongs to one leadership. Except for close, its methods may be called
+// only during that leadership, with Group.mu held.
+type reconciler struct {
+	group                *Group
+	transfer             *leaderTransfer // nil unless one is in progress
+	lastMembershipChange uint64          // the index of the latest one proposed
+}
+
+// transferring reports whether a leadership transfer is in progress.
+func (r *reconciler) transferring() bool { return r.transfer != nil }
+
+// close is called when the leadership has ended. It takes any transfer off the broker's count.
+func (r *reconciler) close() {
+	if r.transferring() {
+		r.group.host.transfers.Add(-1)
+	}
 }
 
 // reconcile runs on each of a leader's ticks. It takes one step toward the target placement: a
 // leadership transfer or a membership change. It reports whether it needs more ticks.
-func (g *Group) reconcile() (busy bool) {
+func (r *reconciler) reconcile() (busy bool) {
+	g := r.group
 	g.trackFollowers()
-	if t := g.lead.transfer; t != nil {
+	if t := r.transfer; t != nil {
 		t.ticks++
 		if t.ticks >= electionTicks {
 			g.stepDown()
 		}
 		return true
 	}
-	if g.applied < g.lead.lastMembershipChange {
+	if g.applied < r.lastMembershipChange {
 		return true
 	}
 	g.lead.followers.awaitingAnswer = false
 	next, leave := nextMembers(g.Members(), g.roster.target, g.id, g.lead.followers.reliable)
-	switch transferee := g.chooseTransferee(leave); {
+	switch transferee := r.chooseTransferee(leave); {
 	case transferee != 0:
 		if g.host.transfers.Load() < maxTransfers {
 			g.host.transfers.Add(1)
-			g.lead.transfer = &leaderTransfer{transferee: transferee}
+			r.transfer = &leaderTransfer{transferee: transferee}
 		}
 	case next != nil:
-		g.proposeMembers(next)
+		r.proposeMembers(next)
 	default:
 		return g.lead.followers.awaitingAnswer // Stay awake, so that heartbeats get that answer.
 	}
@@ -64,7 +76,8 @@ func (g *Group) reconcile() (busy bool) {
 
 // chooseTransferee returns the voter that should lead instead of this one, or 0. leave means that
 // this replica is to be removed from the group.
-func (g *Group) chooseTransferee(leave bool) (transferee uint64) {
+func (r *reconciler) chooseTransferee(leave bool) (transferee uint64) {
+	g := r.group
 	leave = leave || g.host.leaving.Load()
 	full, damaged := g.host.Network.State(g.host.Node).Full, g.storage.Damage() != nil
 	for _, id := range g.roster.byPreference() {
@@ -88,14 +101,35 @@ func (g *Group) chooseTransferee(leave bool) (transferee uint64) {
 
 // maybeBeginTransfer tells Raft of a pending transfer once all proposals have been applied and
 // answered.
-func (g *Group) maybeBeginTransfer() {
-	if !g.leads() {
-		return
-	}
-	if t := g.lead.transfer; t != nil && !t.begun && g.applied == g.lead.lastIndex && len(g.lead.proposals) == 0 {
+func (r *reconciler) maybeBeginTransfer() {
+	g := r.group
+	if t := r.transfer; t != nil && !t.begun && g.applied == g.lead.lastIndex && len(g.lead.proposals) == 0 {
 		t.begun = true
 		g.node.TransferLeader(t.transferee)
 	}
+}
+
+// proposeMembers proposes a membership. The entry carries the whole membership in its context. Its
+// ConfChange is a no-op, which only tells Raft that the entry is a membership change.
+func (r *reconciler) proposeMembers(next *stored.Membership) {
+	g := r.group
+	whole, _ := proto.Marshal(next) // It has only numbers, so it always encodes.
+	g.quiescer.unquiesceForWork()
+	if g.node.ProposeConfChange(&raftpb.ConfChange{Type: raftpb.ConfChangeUpdateNode.Enum(), Context: whole}) == nil {
+		g.lead.lastIndex++
+		r.lastMembershipChange = g.lead.lastIndex
+	}
+}
+
+// SetTarget gives the group its latest placement.
+func (g *Group) SetTarget(target *stored.Placement) {
+	_ = g.withNode(func() error { // It fails only if the group has ended.
+		if g.roster.target != target && g.lead != nil {
+			g.quiescer.unquiesce()
+		}
+		g.roster.target = target
+		return nil
+	})
 }
 
 // TransferLeaderships moves leaderships off this broker, which must be draining. It returns once
