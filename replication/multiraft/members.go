@@ -108,12 +108,9 @@ func confChanges(old, next *stored.Membership) (steps []*raftpb.ConfChange) {
 
 // ForceConfiguration makes this replica the only voter, and commits its whole log. That breaks
 // Raft's guarantees. It is for an operator who has lost a majority for good.
-func (g *Group) ForceConfiguration() error {
-	g.workMu.Lock()
-	defer g.workMu.Unlock()
-	if err := g.Err(); err != nil {
-		return err
-	}
+func (g *Group) ForceConfiguration() error { return g.WhileIdle(g.becomeOnlyVoter) }
+
+func (g *Group) becomeOnlyVoter() error {
 	g.endLeadership()
 	if err := g.storage.Flush(); err != nil {
 		return err

@@ -32,7 +32,11 @@ func (g *Group) sendSnapshot(m *raftpb.Message, commit uint64) {
 }
 
 func (g *Group) transferSnapshot(m *raftpb.Message, commit uint64) error {
-	captured, err := g.capture()
+	var captured *raftlog.Capture
+	err := g.WhileIdle(func() (err error) {
+		captured, err = g.config.Machine.Snapshot()
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -69,15 +73,6 @@ func (g *Group) stage(page *stored.StatePage) {
 // between.
 func (g *Group) lacksPages(e *peerpb.Envelope) bool {
 	return e.GetPage() != nil && !g.storage.HasStagedUpTo(e.GetPage())
-}
-
-func (g *Group) capture() (*raftlog.Capture, error) {
-	g.workMu.Lock()
-	defer g.workMu.Unlock()
-	if err := g.Err(); err != nil {
-		return nil, err
-	}
-	return g.config.Machine.Snapshot()
 }
 
 func (g *Group) install(snapshot *raftpb.Snapshot) error {

@@ -6,8 +6,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/raft/v3/raftpb"
-
-	"github.com/arusmq/arus/internal/stored"
 )
 
 // Raft never replaces a committed entry, unless a voter has lost entries that it acknowledged and
@@ -24,8 +22,7 @@ func (s *Storage) NoteApplied(index uint64) error {
 		return nil
 	}
 	s.commitSaved = time.Now()
-	s.hard = &raftpb.HardState{Term: s.hard.Term, Vote: s.hard.Vote, Commit: new(max(index, s.hard.GetCommit()))}
-	return stored.Write(s.disk.DB, pebble.NoSync, stored.Put(s.key("hard"), s.hard))
+	return s.saveHardState(pebble.NoSync, &raftpb.HardState{Term: s.hard.Term, Vote: s.hard.Vote, Commit: new(max(index, s.hard.GetCommit()))})
 }
 
 // A ConflictError means that a leader's log differs from entries that this replica knows were committed.

@@ -89,8 +89,7 @@ func (s *Storage) SaveVote(term, vote uint64) error {
 	if term == s.hard.GetTerm() && vote == s.hard.GetVote() {
 		return nil
 	}
-	s.hard = &raftpb.HardState{Term: new(term), Vote: new(vote), Commit: s.hard.Commit}
-	return stored.Write(s.disk.DB, pebble.Sync, stored.Put(s.key("hard"), s.hard))
+	return s.saveHardState(pebble.Sync, &raftpb.HardState{Term: new(term), Vote: new(vote), Commit: s.hard.Commit})
 }
 
 // SaveCommit syncs the log, and then durably records that the entries up to index are committed. It
@@ -103,8 +102,12 @@ func (s *Storage) SaveCommit(index uint64) error {
 	if err := s.Flush(); err != nil {
 		return err
 	}
-	s.hard = &raftpb.HardState{Term: s.hard.Term, Vote: s.hard.Vote, Commit: new(index)}
-	return stored.Write(s.disk.DB, pebble.Sync, stored.Put(s.key("hard"), s.hard))
+	return s.saveHardState(pebble.Sync, &raftpb.HardState{Term: s.hard.Term, Vote: s.hard.Vote, Commit: new(index)})
+}
+
+func (s *Storage) saveHardState(o *pebble.WriteOptions, hard *raftpb.HardState) error {
+	s.hard = hard
+	return stored.Write(s.disk.DB, o, stored.Put(s.key("hard"), hard))
 }
 
 // CheckSpace calls partitions.Store.CheckSpace.
