@@ -85,10 +85,10 @@ func (e *election) campaign() {
 }
 
 // mayCampaign reports whether a group with no leader may campaign now. Unless a caller is waiting
-// or the group is a key-value store, it needs a slot, and queues for one. mu must be held.
+// or the group is a key-value store, it needs a slot, and queues for one.
 func (e *election) mayCampaign() bool {
 	g := e.group
-	if e.urgent || stored.IsLedger(g.log) {
+	if e.urgent || stored.IsKVStore(g.log) {
 		return true
 	}
 	if g.host.Network.State(g.host.Node).Draining { // It would have to transfer the leadership at once.
