@@ -60,7 +60,7 @@ grants:
 	return rules
 }
 
-// saveFile replaces a file at a stroke, and returns its path.
+// saveFile replaces a file atomically, and returns its path.
 func saveFile(t *testing.T, path, text string) string {
 	t.Helper()
 	must(0, os.WriteFile(path+".new", []byte(text), 0o600))(t)
@@ -164,7 +164,7 @@ func (v visitor) over(transport *http.Transport, options ...connecthttp.Option) 
 	return v
 }
 
-// overHTTP1 is the only way to sendfile.
+// overHTTP1 uses HTTP/1.1, the only transport on which the broker uses sendfile.
 func (v visitor) overHTTP1() visitor { return v.over(new(http.Transport)) }
 
 func (v visitor) overTLS(config *tls.Config) visitor {

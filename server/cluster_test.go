@@ -48,7 +48,7 @@ func (b *broker) awaitReady() {
 	}
 }
 
-// crash stops a broker with no drain and no handover.
+// crash stops a broker without draining it or transferring its leaderships.
 func (b *broker) crash() {
 	ended, end := context.WithCancel(b.ctx)
 	end()

@@ -39,7 +39,7 @@ func TestPowerCutsLoseNothingAcknowledged(t *testing.T) {
 	}
 }
 
-// TestPowerCutsFindAMissingFsync is the test of that test.
+// TestPowerCutsFindAMissingFsync checks that the power-cut test fails when an fsync is missing.
 func TestPowerCutsFindAMissingFsync(t *testing.T) {
 	for seed := range uint64(3) {
 		trial := newTrial(t, seed)

@@ -38,7 +38,8 @@ func TestPowerCutsKeepAQueuesPromises(t *testing.T) {
 	}
 }
 
-// TestPowerCutsFindAQueueThatForgets is the test of that test: with the records safe, it loses only acks.
+// TestPowerCutsFindAQueueThatForgets checks that the queue's power-cut test fails when acks are lost and records are
+// not.
 func TestPowerCutsFindAQueueThatForgets(t *testing.T) {
 	t.Parallel()
 	tr := newQueueTrial(t, 0)

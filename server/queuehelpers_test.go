@@ -260,7 +260,7 @@ func nextOf[T any](t *testing.T, stream arusv1connect.BrokerServiceSubscribeClie
 	}
 }
 
-// byCoordination tells the coordinator of a cluster's groups from the other brokers.
+// byCoordination returns the broker that coordinates a cluster's groups, and the other brokers.
 func byCoordination(brokers []*broker) (coordinator *broker, others []*broker) {
 	var id uint64
 	brokers[0].eventually("there was a coordinator", func() bool {

@@ -12,8 +12,9 @@ import (
 
 const testReserve = 32 << 20
 
-// setFree sets the free space on every broker's disk, and waits until they refuse writes of an urgency.
-// The coordinator's fills last, because it would hand over to a broker with room, and that ends members' streams.
+// setFree sets the free space on every broker's disk, and waits until they refuse writes of an urgency. The
+// coordinator's disk fills last. Otherwise it would transfer leadership to a broker with room, which ends members'
+// streams.
 func setFree(brokers []*broker, free int64, refusing partitions.Urgency) {
 	coordinator, others := byCoordination(brokers)
 	for _, b := range append(others, coordinator) {
