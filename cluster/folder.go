@@ -142,5 +142,5 @@ func (f *dataFolder) Space() (free, reserve int64, err error) { return f.disk.St
 
 func (f *dataFolder) hasRoomForState() bool { return f.CheckSpace(partitions.Reclaiming) == nil }
 
-// close closes Pebble first, because the store's lock on the folder protects Pebble's files too.
-func (f *dataFolder) close() error { return errors.Join(f.disk.DB.Close(), f.disk.Store.Close()) }
+// closeFolder closes Pebble first, because the store's lock on the folder protects Pebble's files too.
+func (f *dataFolder) closeFolder() error { return errors.Join(f.disk.DB.Close(), f.disk.Store.Close()) }

@@ -36,7 +36,7 @@ func TestAFolderInAClusterKeepsItsIdentityAndNeedsItsPeers(t *testing.T) {
 	f := foundedFolder(t, disk)
 	token := f.self().GetToken()
 	after := disk.CutPower()
-	check(t, f.close())
+	check(t, f.closeFolder())
 
 	if _, err := openFolder(after, 1, twoPeers); err == nil || !strings.Contains(err.Error(), "of broker 2, not 1") {
 		t.Fatalf("under another id, got %v", err)
@@ -49,7 +49,7 @@ func TestAFolderInAClusterKeepsItsIdentityAndNeedsItsPeers(t *testing.T) {
 	if f.ClusterID() != "cluster" || f.self().GetToken() != token || len(f.catalog.Brokers()) != 2 {
 		t.Errorf("it is %v in cluster %q, among %v", f.self(), f.ClusterID(), f.catalog.Brokers())
 	}
-	check(t, f.close())
+	check(t, f.closeFolder())
 }
 
 func TestAFolderThatIsMarkedAsAnOldCopyOpensEmpty(t *testing.T) {
@@ -62,19 +62,19 @@ func TestAFolderThatIsMarkedAsAnOldCopyOpensEmpty(t *testing.T) {
 	if err := <-guard.life.Failed(); !errors.Is(err, ErrOldCopy) {
 		t.Errorf("the node failed with %v", err)
 	}
-	check(t, f.close())
+	check(t, f.closeFolder())
 
 	f, err := openFolder(disk, 2, twoPeers)
 	check(t, err)
 	if f.ClusterID() != "" || f.self().GetToken() == token {
 		t.Errorf("it is still %v in cluster %q", f.self(), f.ClusterID())
 	}
-	check(t, f.close())
+	check(t, f.closeFolder())
 }
 
 func TestAFeatureGateSaysWhatAnUpgradeStillNeeds(t *testing.T) {
 	f := foundedFolder(t, simdisk.New(1))
-	defer func() { check(t, f.close()) }()
+	defer func() { check(t, f.closeFolder()) }()
 	old, upgraded := peer.State{Live: true, Level: feature.Release1}, peer.State{Live: true, Level: feature.Release2}
 	for _, c := range []struct {
 		states map[uint64]peer.State

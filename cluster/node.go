@@ -243,5 +243,5 @@ func (n *Node) Close() error {
 	n.router.Close(errClosed)
 	n.Network.Close()
 	n.host.Close()
-	return errors.Join(err, n.dataFolder.close())
+	return errors.Join(err, n.closeFolder())
 }
