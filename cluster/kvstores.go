@@ -12,7 +12,7 @@ import (
 	"github.com/arusmq/arus/replication/multiraft"
 )
 
-// kvStores are a node's replicas of the replicated key-value stores: the catalog's, and those that AddLedger
+// kvStores are a node's replicas of the replicated key-value stores: the catalog's, and those that AddKVStore
 // registers.
 type kvStores struct {
 	host    *multiraft.Host
@@ -25,8 +25,8 @@ type kvStores struct {
 	groupsBehind atomic.Bool
 }
 
-// AddLedger registers the replicated key-value store of another state machine. Call it before Start.
-func (k *kvStores) AddLedger(spec kvstore.Spec) { k.specs = append(k.specs, spec) }
+// AddKVStore registers the replicated key-value store of another state machine. Call it before Start.
+func (k *kvStores) AddKVStore(spec kvstore.Spec) { k.specs = append(k.specs, spec) }
 
 // startStores opens and starts each store. The node fails if one stops.
 func (k *kvStores) startStores(identity *stored.Identity) error {

@@ -59,7 +59,7 @@ func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coor
 	c.lag = lagMeter{c.logs}
 	c.seeks = seekPlanner{node, c.logs}
 	c.bindings = bindingResolver{node}
-	node.AddLedger(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
+	node.AddKVStore(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
 	node.ApproveExpiryWith(c.approveExpiry)
 	return c
 }
