@@ -44,7 +44,7 @@ export function adminOf(connection: Connection): Admin {
   return createClient(AdminService, {
     async unary(method, signal, timeoutMs, extra, input) {
       try {
-        toBinary(method.input, create(method.input, input)); // The transport's own failure would look like the network's.
+        toBinary(method.input, create(method.input, input)); // Checked first, since the transport's own encoding error would look like a network failure.
       } catch (error) {
         throw invalid(String(error));
       }

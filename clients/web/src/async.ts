@@ -9,7 +9,7 @@ export function onAbort(signal: AbortSignal | undefined, listener: (error: ArusE
   return () => signal.removeEventListener("abort", notify);
 }
 
-/** A controller that aborts with its parent, and lets go of the parent once it has aborted. */
+/** A controller that aborts when its parent does. It stops listening to the parent once it has aborted. */
 export function childOf(parent: AbortSignal | undefined): AbortController {
   const child = new AbortController();
   const unlink = onAbort(parent, (error) => child.abort(error));
@@ -99,8 +99,8 @@ const BRISK_BACKOFF_MS = 200;
 const MAX_BACKOFF_MS = 2000;
 
 /**
- * Spaces out retries. Its waits double to 200 ms and then creep up, so each is short beside the outage that led to it.
- * They are jittered so that pages that failed together do not return together.
+ * Spaces out retries. Its waits double up to 200 ms and then grow slowly, so each is short compared with the outage
+ * so far. They are jittered, so that pages that failed together do not retry together.
  */
 export class Backoff {
   #ceiling = 0;
@@ -121,7 +121,10 @@ export class Backoff {
     });
   }
 
-  /** Starts over if a stream that opened at that time has lasted. One that keeps failing at once is retried ever more slowly. */
+  /**
+   * Resets the backoff if the stream that opened at that time lasted a while. One that keeps failing at once is
+   * retried more and more slowly.
+   */
   resetAfter(openedAt: number): void {
     if (performance.now() - openedAt > Math.max(this.#ceiling, BRISK_BACKOFF_MS)) this.#ceiling = 0;
   }

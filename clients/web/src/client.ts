@@ -16,7 +16,7 @@ export interface ClientOptions {
   allowPlaintextTokens?: boolean;
 }
 
-/** The way to a broker. It holds no connection itself, so it needs no closing. A page needs one. */
+/** The entry point to a broker. It holds no connection itself, so it needs no closing. A page needs only one. */
 export class Client {
   /** Manages topics, groups, dead letters and brokers. */
   readonly admin: Admin;

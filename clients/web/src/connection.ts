@@ -23,7 +23,7 @@ const OPEN_PATIENCE_MS = 10_000;
 /** A browser has six HTTP/1.1 connections to a host, which streams and their commands need too. */
 const MAX_PUBLISHES = 2;
 
-/** One broker, as all that a client opens shares it. It throws nothing but ArusError. */
+/** The access to one broker that a client's producers, readers and consumers share. It throws nothing but ArusError. */
 export class Connection {
   readonly url: string;
   readonly publishes = new Slots(MAX_PUBLISHES);
@@ -43,7 +43,7 @@ export class Connection {
     this.#credentials = credentials;
   }
 
-  /** Makes one attempt at a unary call, not counting those that an expired token wastes. */
+  /** Makes one attempt at a unary call. Attempts that fail only because the token has expired are repeated. */
   call<T>(
     parent: AbortSignal | undefined,
     invoke: (rpc: RpcClient<typeof BrokerService>, options: { signal: AbortSignal; headers: Record<string, string> }) => Promise<T>,
@@ -63,9 +63,10 @@ export class Connection {
     );
   }
 
-  /** Streams a session's events. onBytes hears of every chunk, so that a large event on a slow link is not taken for silence. */
+  /** Streams a session's events. onBytes is called for every chunk, so that a large event on a slow link is not taken for silence. */
   async *subscribe(open: OpenInit, signal: AbortSignal, onBytes: () => void): AsyncGenerator<Event, void> {
-    // Only a refusal before the first event says that the token is no good. Its expiry later is a break like any other.
+    // Only a refusal before the first event means that the token is bad. If it expires later, the stream breaks and
+    // reconnects as usual.
     const { events, first } = await this.#credentials.use(signal, async (headers) => {
       const events = this.#stream(open, headers, signal, onBytes);
       return { events, first: await events.next() };
@@ -125,7 +126,7 @@ export class Connection {
   }
 }
 
-/** The places in its batch of the records that made a Publish fail as UNROUTABLE. */
+/** The indexes in its batch of the records that made a Publish fail as UNROUTABLE. */
 export function unroutableIn({ cause }: ArusError): Set<number> {
   return new Set(ConnectError.from(cause).findDetails(OutcomeSchema)[0]?.unroutable);
 }
@@ -151,7 +152,10 @@ function watchedFetch(onBytes: () => void): typeof fetch {
   };
 }
 
-/** Protobuf-ES drops a string's leading U+FEFF. Its decoder is a global of the page's, so it is replaced only for the moment. */
+/**
+ * Decodes an event, and keeps a string's leading U+FEFF, which Protobuf-ES drops. Its text decoder is global to the
+ * page, so it is replaced only during this call.
+ */
 function decodeEvent(bytes: Uint8Array): Event {
   const usual = getTextEncoding();
   configureTextEncoding({ ...usual, decodeUtf8: toText });

@@ -36,16 +36,16 @@ export interface ConsumerOptions extends StreamOptions {
   onStalled?: (error: ArusError) => void;
 }
 
-/** One partition may use this part of the window, so that a slow one does not hold up the others. */
+/** One partition may use at most this fraction of the window, so that a slow one does not hold up the others. */
 const PARTITION_SHARE = 4n;
-/** How long after its stream broke a closing member still tries to rejoin, only to leave. That outlasts a failover. */
+/** How long after its stream broke a closing member still tries to rejoin in order to leave. It is longer than a failover. */
 const LEAVE_WAIT_MS = 3000;
 
 /**
  * A member of a group. It joins, joins again after a broken stream, and leaves.
  *
- * It promises the broker no heartbeats, since a background tab's timers are throttled: its open
- * stream shows that it is alive.
+ * It does not promise the broker heartbeats, because a background tab's timers are throttled. Its open stream shows
+ * that it is alive.
  */
 export class Consumer {
   /** Resolves when {@link close} has finished. Rejects if the consumer ends in any other way. */
@@ -63,7 +63,7 @@ export class Consumer {
   #closing = false;
   /** Leave was sent on this stream. */
   #leaving = false;
-  /** Set by a broken stream. Once it is closing, new streams do not put it off. */
+  /** The deadline for leaving, set when a stream breaks. Once the consumer is closing, new streams do not extend it. */
   #leaveBy: number | undefined;
   /** Ends a close that has no stream. */
   #patience: ReturnType<typeof setTimeout> | undefined;
@@ -98,7 +98,7 @@ export class Consumer {
         else reject(error);
       });
     });
-    // A failure that nobody awaits shows in the console. An abort is no news to whoever asked for it.
+    // A failure that nobody awaits shows in the console. An abort should not, since the caller asked for it.
     onAbort(life.signal, (error) => {
       if (error.reason === "ABORTED") this.closed.catch(() => undefined);
     });
@@ -150,7 +150,7 @@ export class Consumer {
   }
 
   #attach(session: Session): void {
-    this.#life.signal.throwIfAborted(); // Nothing would stop the share's timers.
+    this.#life.signal.throwIfAborted(); // Otherwise nothing would stop the dispatcher's timers.
     this.#detach();
     this.#session = session;
     if (!this.#closing) this.#leaveBy = undefined;
@@ -196,7 +196,7 @@ export class Consumer {
   }
 }
 
-/** Returns the Open of a first join, or with a claim that of a rejoin. */
+/** Returns the Open of a first join or, given the member's state, that of a rejoin. */
 function openMessage(options: ConsumerOptions, claim?: Claim): OpenInit {
   if ("filters" in options) {
     throw invalid("a consumer has no filters; give its group bindings, as with arus group update --bind");

@@ -4,15 +4,15 @@ import { ArusError, invalid } from "./errors.js";
 /** A bearer token, or a function that gives one for each call and stream. An empty one means no credentials. */
 export type Token = string | (() => string | Promise<string>);
 
-/** How long a function may go on giving expired tokens, as a cache does whose clock is a little behind the broker's. */
+/** How long a token function may go on returning expired tokens. A cache does that if its clock is a little behind the broker's. */
 const REFRESH_PATIENCE_MS = 3000;
-/** Shorter than the wait for a broker, which would otherwise get the blame. */
+/** Shorter than a call's timeout, so that a hung token function is not reported as a broker that does not answer. */
 const FUNCTION_TIMEOUT_MS = 5000;
 
 /** A client's token. No error quotes it, and it is private so that printing a client does not show it. */
 export class Credentials {
   readonly #token: Token;
-  /** The last token that a call gave up on. Calls that come after it need not wait as long to learn the same. */
+  /** The last token that a call gave up on. Later calls with that token fail as soon as it is refused. */
   #spent: string | undefined;
 
   constructor(token: Token = "") {
@@ -20,8 +20,9 @@ export class Credentials {
   }
 
   /**
-   * Makes a call with the current token, and again while the broker says that it has expired. Such a call did nothing.
-   * Even a fixed token gets a second try, since a change of the broker's rules ends calls in the same way.
+   * Makes a call with the current token, and repeats it while the broker says that the token has expired. That is
+   * safe, because such a call did nothing. Even a fixed token gets a second try, since a change of the broker's rules
+   * ends calls with the same error.
    */
   async use<T>(signal: AbortSignal, attempt: (headers: Record<string, string>) => Promise<T>): Promise<T> {
     const patienceMs = typeof this.#token === "function" ? REFRESH_PATIENCE_MS : 0;
@@ -53,7 +54,7 @@ export class Credentials {
     });
   }
 
-  /** It is not retryable, which is what ends every loop that reconnects or sends again. */
+  /** The error for a token that stays expired. It is not retryable, so that it ends every loop that reconnects or resends. */
   #staysExpired(cause: ArusError): ArusError {
     const message =
       typeof this.#token === "function"
@@ -83,7 +84,7 @@ async function ask(source: () => string | Promise<string>): Promise<string> {
   return checked(token);
 }
 
-/** The browser would refuse a bad header value too, but its error may quote it. */
+/** Validates and trims a token. The browser would refuse a bad header value too, but its error might quote the token. */
 function checked(token: unknown): string {
   if (typeof token !== "string") throw invalid(`the token is of type ${typeof token}; it must be a string`);
   if (token === "") return token;

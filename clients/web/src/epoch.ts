@@ -9,9 +9,9 @@ type Queued = { skipTo: bigint; onSkip?: () => void } | { bytes: bigint; entries
 /**
  * One unbroken pass of a member over a partition.
  *
- * What it owes the broker is state and not a queue of commands: one command is away at a time,
- * and its reply sends the next. That coalesces commits with no timer, and a new stream has only
- * to look at the state again.
+ * What the epoch has yet to tell the broker is kept as state, and not as a queue of commands. One command is in
+ * flight at a time, and its reply sends the next. That coalesces commits with no timer, and a new stream only has to
+ * look at the state again.
  */
 export class Epoch {
   /** The offset after the last record given to the handler or skipped, where a new stream resumes. */
@@ -44,7 +44,7 @@ export class Epoch {
     return !this.ended && (this.#last !== undefined || this.#processed > this.#committed);
   }
 
-  /** Whether a new stream's assignment takes it up where it stopped. */
+  /** Whether a new stream's assignment resumes this epoch where it stopped. */
   continuesAt({ topic, partition, offset }: Assignment): boolean {
     const same = topic === this.assignment.topic && partition === this.assignment.partition;
     return same && !this.ended && (this.#stopped || offset === this.taken);
@@ -63,18 +63,19 @@ export class Epoch {
     else this.#queue.push({ bytes: delivery.bytes, entries: entriesOf(delivery) });
   }
 
-  /** Passes offsets that will not be delivered, once the records before them are processed. */
+  /** Skips offsets that will not be delivered, once the records before them are processed. */
   skipTo(offset: bigint, onSkip?: () => void): void {
     if (this.#stopped) return;
-    // Filters report a position every few seconds, however long a handler takes.
+    // Consecutive skips are merged, because the broker reports a position every few seconds however long a handler
+    // takes.
     const last = this.#queue.at(-1);
     if (last && "skipTo" in last && !last.onSkip) this.#queue.pop();
     this.#queue.push({ skipTo: offset, onSkip });
   }
 
   /**
-   * Returns the next record, once the last is processed. It commits what it skips on the way, and
-   * gives back the room of the deliveries that are done.
+   * Returns the next record. Call it once the previous one is processed. It commits what it skips on the way, and
+   * returns the bytes of finished deliveries to the flow-control window.
    */
   take(): Entry | undefined {
     for (let first; (first = this.#queue[0]); this.#queue.shift()) {
@@ -103,7 +104,7 @@ export class Epoch {
     return 1 + (offset === this.assignment.offset ? this.assignment.failures : 0);
   }
 
-  /** Handles no more records, and gives back the room of those that it has. */
+  /** Handles no more records, and returns its queued deliveries' bytes to the flow-control window. */
   stop(): void {
     this.#stopped = true;
     for (const queued of this.#queue.splice(0)) if ("bytes" in queued) this.#credit(queued.bytes);
@@ -114,14 +115,14 @@ export class Epoch {
     this.ended = true;
   }
 
-  /** Stops, and owes the broker a Fail or a Release, unless it owes one already. */
+  /** Stops, and queues a Fail or a Release for the broker, unless one is queued already. */
   finishWith(command: Command): void {
     this.stop();
     this.#last ??= command;
     this.#report();
   }
 
-  /** Sends the next thing that it owes, unless one is away. */
+  /** Sends the next commit, Fail or Release, unless a command is in flight. */
   #report(): void {
     const session = this.#session;
     if (!session || this.#reporting || !this.owes) return;

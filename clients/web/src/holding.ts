@@ -11,7 +11,7 @@ export const MAX_HELD = 10_000;
 /** How commands name a record. */
 type Name = Pick<Entry, "epoch" | "offset">;
 
-/** One delivery of a record. The same record delivered again is another. */
+/** One delivery of a record. If the record is delivered again, that is a new Held. */
 interface Held extends Name {
   /** The handler's signal, until the record is lost. */
   readonly tenure: AbortController;
@@ -19,7 +19,7 @@ interface Held extends Name {
   result?: "ack" | Command;
 }
 
-/** The records of a queue that a member answers for: from when a handler begins until the broker confirms its result. */
+/** Tracks the records of a queue that are in progress: from when a handler begins until the broker confirms its result. */
 export class Holding {
   readonly #records = new Map<string, Held>();
   /** Those that have a result. */
@@ -52,13 +52,13 @@ export class Holding {
     return held;
   }
 
-  /** Notes that a record has arrived. If it has failed here before, that confirms the Fail, whose reply may be behind it. */
+  /** Notes that a record has arrived. If it failed here before, the new delivery confirms that Fail, whose reply may come later. */
   delivered(name: Name): void {
     const earlier = this.#owed.size > 0 ? this.#records.get(keyOf(name)) : undefined;
     if (earlier?.result) this.#forget(earlier);
   }
 
-  /** Owes the broker a result, unless the record is lost. */
+  /** Queues a record's result for the broker, unless the record is lost. */
   settle(held: Held, result: "ack" | Command): void {
     if (held.tenure.signal.aborted) return;
     held.result = result;
@@ -99,7 +99,7 @@ export class Holding {
     this.#sendAll(session).catch((error: ArusError) => session.drop(error));
   }
 
-  /** Sends what is owed, in rounds. One is away at a time, and the next takes all that gathered meanwhile. */
+  /** Sends the unconfirmed results in rounds. One round is in flight at a time, and the next takes all that gathered meanwhile. */
   async #sendAll(session: Session): Promise<void> {
     for (let pause = new Backoff(); this.#session === session; ) {
       if (this.#owed.size === 0) {
@@ -113,7 +113,7 @@ export class Holding {
     }
   }
 
-  /** Returns whether the records are done with. It throws a refusal that trying again cannot help. */
+  /** Returns whether the records are finished, or false to send them again. It throws a refusal that is not transient. */
   async #send(session: Session, command: Command, records: Held[]): Promise<boolean> {
     const refusal = await new Promise<ArusError | undefined>((resolve) => session.post(command, resolve));
     if (refusal && passing(refusal)) return false;

@@ -1,9 +1,9 @@
 import type { ArusError } from "./errors.js";
 import type { Record as WireRecord } from "./gen/arus/v1/record_pb.js";
 
-/** Small enough to cross a slow link, and, since every record has a cost, far below the broker's limit on records. */
+/** Small enough to cross a slow link. Since every record has a cost, it also keeps a batch far below the broker's limit on records. */
 const BATCH_BYTES = 512 << 10;
-/** Well short of when a broker may forget a producer id. */
+/** How long a partition may be idle and keep its producer id. It is much less than the time after which a broker may forget the id. */
 const PRODUCER_ID_REST_MS = 5 * 60_000;
 
 /** A record from send until its promise settles. */
@@ -21,7 +21,7 @@ export interface Pending {
   readonly settle: (result: { partition: number; offset: bigint } | ArusError) => void;
 }
 
-/** The records that wait for one partition, and the numbers that make its retries safe. */
+/** The records that wait for one partition, with the producer id and sequence that make its retries safe. */
 export class Lane {
   /** Oldest first. A set, so that an aborted record can leave it. */
   readonly queue = new Set<Pending>();
@@ -33,9 +33,9 @@ export class Lane {
 
   constructor(readonly partition: number) {}
 
-  /** Takes the next batch. A record over the limit travels alone, and so is refused alone. */
+  /** Takes the next batch. A record over the limit gets a batch of its own, so that only it is refused. */
   take(maxRecordBytes: number): Pending[] {
-    // Nothing is in doubt between batches, so this is the safe moment to change.
+    // No batch is in doubt at this point, so the producer id can safely change.
     if (Date.now() - this.lastTakenAt > PRODUCER_ID_REST_MS) this.renumber();
     this.lastTakenAt = Date.now();
 

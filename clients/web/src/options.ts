@@ -5,7 +5,7 @@ import type { Gap as WireGap } from "./gen/arus/v1/consume_pb.js";
 import { Edge, PositionSchema, type Position as WirePosition } from "./gen/arus/v1/record_pb.js";
 
 export interface Abortable {
-  /** Ends the operation with the reason ABORTED. For what a client opens, that is its whole life. */
+  /** Ends the operation with the reason ABORTED. For a producer, reader or consumer, it applies for as long as that is open. */
   signal?: AbortSignal;
 }
 
@@ -26,9 +26,9 @@ export interface StreamOptions extends Abortable {
   topics: readonly string[];
   /** Where to start; "earliest" by default. For a group, only in topics that are new to it. */
   from?: Position;
-  /** How much the broker may send ahead: 4 MiB by default. One delivery may overdraw it. */
+  /** How much the broker may send ahead: 4 MiB by default. One delivery may exceed it. */
   bufferBytes?: number;
-  /** Told of records that no longer exist, in their place. The default is a console warning. */
+  /** Called for records that no longer exist, at the point where they would have been delivered. The default is a console warning. */
   onGap?: (gap: Gap) => void;
   /** Told when the stream breaks. The client is already reconnecting. */
   onDisconnect?: (error: ArusError) => void;

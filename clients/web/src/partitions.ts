@@ -6,7 +6,7 @@ import type { Entry } from "./record.js";
 import type { Session } from "./session.js";
 import type { Claim, Member, Share } from "./share.js";
 
-/** How long a draining broker is kept waiting for the records in hand. What ends later is committed on the next stream. */
+/** How long a draining broker is kept waiting for running handlers. Records that finish later are committed on the next stream. */
 const DRAIN_WAIT_MS = 200;
 
 /** A partition that is held, or whose handler is still finishing. It outlasts epochs, so a new one waits for the old one's handler. */
@@ -18,7 +18,7 @@ interface Partition {
   busy: boolean;
 }
 
-/** The share of a stream group's member. It handles its partitions in parallel, and each one's records in order. */
+/** The dispatcher of a stream group's member. It handles its partitions in parallel, and each one's records in order. */
 export class Partitions implements Share {
   readonly #member: Member;
   readonly #partitions = new Map<string, Partition>();
@@ -43,7 +43,7 @@ export class Partitions implements Share {
   claim(): Claim {
     return {
       resume: this.#epochs.map((epoch) => ({ epoch: epoch.assignment.epoch, offset: epoch.taken })),
-      // A handler that still runs may be stuck, and the next stream's records must not be blamed for that.
+      // A handler that still runs may be stuck, and the broker must not blame the next stream's records for that.
       commitsEach: this.#running === 0,
     };
   }
@@ -142,7 +142,7 @@ export class Partitions implements Share {
     partition.tenure.abort(why);
   }
 
-  /** Decides what is next for a partition, unless its handler runs: to be forgotten, to be released, or to wait its turn. */
+  /** Decides what is next for a partition whose handler is not running: it is forgotten, released, or marked ready. */
   #review(partition: Partition): void {
     const { epoch, busy } = partition;
     if (busy) return;

@@ -9,7 +9,7 @@ import { type OutgoingRecord, toWire } from "./record.js";
 
 export interface ProducerOptions extends Abortable {
   topic: string;
-  /** Bounds the records that are not confirmed yet: 32 MiB by default. One record may overdraw it. */
+  /** Bounds the records that are not confirmed yet: 32 MiB by default. One record may exceed it. */
   bufferBytes?: number;
   /** How long a record is retried: 2 minutes by default, 15 at most. Those behind it in its partition then fail too. */
   deliveryTimeoutMs?: number;
@@ -23,7 +23,7 @@ export interface Receipt {
   offset: bigint;
 }
 
-/** How long a broker surely remembers a producer, and so knows a repeat. */
+/** How long a broker is sure to remember a producer, and so to detect a duplicate batch. */
 const MAX_DELIVERY_TIMEOUT_MS = 15 * 60_000;
 /** What a record, and each of its headers, costs beyond its bytes. */
 const OVERHEAD_BYTES = 128;
@@ -65,7 +65,7 @@ export class Producer {
   readonly #lanes: Lane[] = [];
   /** The partition that takes records with no key, until it sends a batch. */
   #keyless = 0;
-  /** The topic's settings have changed. No new batch starts until the records are placed again. */
+  /** The topic's settings have changed. No new batch starts until the records are repartitioned. */
   #stale = false;
   /** Every record that is not settled, in the order sent. */
   readonly #pending = new Set<Pending>();
@@ -87,7 +87,7 @@ export class Producer {
     this.#mandatory = Boolean(options.mandatory);
     this.#canCloseIds = features.includes("close-producers");
     this.#addLanes();
-    this.#keyless = Math.floor(Math.random() * this.#lanes.length); // Many pages send one record each.
+    this.#keyless = Math.floor(Math.random() * this.#lanes.length); // Random, since many pages send only one record each.
     this.#life = childOf(options.signal);
     onAbort(this.#life.signal, (error) => {
       this.#refuse(error);
@@ -127,7 +127,7 @@ export class Producer {
       };
       const unlink = onAbort(signal, (error) => {
         if (pending.lane?.queue.delete(pending)) pending.settle(error);
-        else reject(withOutcome(error, true)); // It keeps its room until its batch ends.
+        else reject(withOutcome(error, true)); // It counts against the buffer until its batch ends.
       });
       this.#pending.add(pending);
       this.#buffered += pending.cost;
@@ -201,7 +201,7 @@ export class Producer {
     for (const record of lanes.flatMap((lane) => lane.clear())) record.settle(error);
   }
 
-  /** Sends a lane's batches, one at a time, until none is left. */
+  /** Sends a partition's batches, one at a time, until none is left. */
   async #run(lane: Lane): Promise<void> {
     lane.running = true;
     await Promise.resolve(); // The records of one synchronous loop share a batch.
@@ -252,7 +252,7 @@ export class Producer {
 
   async #publish(lane: Lane, flight: Flight, signal: AbortSignal): Promise<void> {
     if (flight.batch.length === 0) {
-      // Only now that it has its turn, so that it takes all that came meanwhile.
+      // The batch is formed only once it has a slot, so that it takes all the records that came meanwhile.
       if (this.#stale || lane.queue.size === 0) return;
       flight.batch = lane.take(this.#topic.config?.maxRecordBytes ?? Infinity);
       if (this.#keyless === lane.partition) this.#keyless = (this.#keyless + 1) % this.#lanes.length;
@@ -266,7 +266,7 @@ export class Producer {
       topic: this.#topic.name,
       topicId: this.#topic.id,
       partition,
-      // An earlier copy may still be on its way through another broker, so one in doubt must not be placed again.
+      // A batch in doubt must not be repartitioned: an earlier copy may still be on its way through another broker.
       partitionCount: flight.doubt ? 0 : this.#lanes.length,
       mandatory: this.#mandatory,
       batch: { producerId, sequence, records: batch.map((record) => record.wire) },
@@ -285,23 +285,24 @@ export class Producer {
     }
   }
 
-  /** Decides a lane's future from the failure of its batch. */
+  /** Decides what a partition's queue does next, from the failure of its batch. */
   #recover(lane: Lane, { batch, doubt }: Flight, error: ArusError): void {
     lane.renumber();
     const outdated = error.reason === "STALE_PARTITION_COUNT" || (error.reason === "RECORD_TOO_LARGE" && batch.length > 1 && !doubt);
     if (outdated && !this.#life.signal.aborted) {
-      for (const record of batch) lane.queue.add(record); // Out of order, until #refresh places them.
+      for (const record of batch) lane.queue.add(record); // Out of order, until #refresh repartitions them.
       if (!this.#stale) void this.#refresh();
       return;
     }
     for (const record of batch) record.settle(withOutcome(error, doubt));
-    // None may overtake a record that could still be stored, or that its sender will want to send again.
+    // Later records fail too: none may overtake a record that could still be stored, or that its sender will want to
+    // send again.
     if (error.reason === "OUTCOME_UNKNOWN") this.#failWaiting([lane], behind(error));
     else if (error.reason === "TOKEN_EXPIRED" || error.reason === "UNAUTHENTICATED") this.#failWaiting(this.#lanes, error);
     else if (doubt || error.reason === "DELIVERY_TIMEOUT") this.#failWaiting([lane], error);
   }
 
-  /** Learns the topic's new settings once no batch is away, and places every record again in the order sent. */
+  /** Fetches the topic's new settings once no batch is in flight, and repartitions every record in the order sent. */
   async #refresh(): Promise<void> {
     this.#stale = true;
     await this.#changed.until(() => !this.#lanes.some((lane) => lane.running), undefined);
@@ -322,7 +323,7 @@ export class Producer {
       await pause.wait(signal); // First, in case the last answer came from a broker that had not heard of the change.
       try {
         const { topic: fresh } = await lookUp(this.#connection, this.#topic.name, false, signal);
-        // The broker refuses a topic made again by its id, at the next batch.
+        // If the topic was deleted and made again, the broker refuses the next batch because of its id.
         if (fresh.id === this.#topic.id) this.#topic.config = fresh.config;
         return this.#addLanes();
       } catch (error) {
@@ -343,7 +344,7 @@ function failUnroutable(topic: Topic, flight: Flight, refusal: ArusError): void 
   const places = unroutableIn(refusal);
   const rest = flight.batch.filter((_, place) => !places.has(place));
   if (rest.length === flight.batch.length) throw refusal;
-  // The broker's own message names a place in a batch, which the sender never saw.
+  // The broker's own message gives an index in a batch, which means nothing to the sender.
   const message = `the record is mandatory, and matches no group's binding to the topic "${topic.name}"; arus group list shows the bindings`;
   const error = new ArusError("UNROUTABLE", message, { cause: refusal });
   for (const place of places) flight.batch[place]?.settle(error);

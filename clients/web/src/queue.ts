@@ -15,8 +15,8 @@ interface Waiting extends Entry {
 }
 
 /**
- * The share of a queue's member. The broker never has two records of one key out, so they are
- * simply begun in the order that they came.
+ * The dispatcher of a queue's member. The broker never delivers two records of one key at the same time, so handlers
+ * simply begin in the order that the records came.
  */
 export class Queue implements Share {
   readonly #member: Member;
@@ -75,7 +75,7 @@ export class Queue implements Share {
 
   apply(event: Event["kind"]): void {
     if (!this.#session) return; // The consumer was aborted as the event arrived.
-    // A background tab's timers are throttled, but the broker's heartbeats are not.
+    // Events drive renewals too, because a background tab's timers are throttled and the broker's heartbeats are not.
     if (performance.now() > this.#renewAt) this.#renew(this.#session);
     if (event.case === "delivery") this.#receive(event.value);
     if (event.case === "gap") this.#member.onGap(event.value);
@@ -126,7 +126,10 @@ export class Queue implements Share {
     this.#advance();
   }
 
-  /** Extends the leases of the records in hand, and gives back those that have waited a whole period, so that stuck handlers hoard nothing. */
+  /**
+   * Extends the leases of the records in progress. It gives back those that have waited a whole period, so that stuck
+   * handlers do not keep them from other members.
+   */
   #renew(session: Session): void {
     for (const value of this.#holding.offsets) this.#post({ case: "extend", value });
     this.#release(this.#overdue);
@@ -147,7 +150,7 @@ export class Queue implements Share {
     this.#overdue = 0;
   }
 
-  /** Sends a command whose work a new stream does too, and so needs no second try of its own. */
+  /** Sends a command that needs no retry of its own, because opening a new stream has the same effect. */
   #post(command: Command): void {
     const session = this.#session;
     session?.post(command, (refusal) => {

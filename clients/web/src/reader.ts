@@ -132,7 +132,7 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
     this.#credit(delivery);
   }
 
-  /** Gives bytes back half a window at a time, so that a trickle of records costs no call each. */
+  /** Returns bytes to the flow-control window half a window at a time, so that a trickle of records does not cost a call each. */
   #credit({ epoch, bytes }: Delivery): void {
     this.#credits.set(epoch, (this.#credits.get(epoch) ?? 0n) + bytes);
     this.#owed += bytes;

@@ -70,7 +70,7 @@ export class ReceivedRecord {
   }
 }
 
-/** @internal A record with the name that commands use. For a redriven one that offset is not its own. */
+/** @internal A record with the epoch and offset that commands use for it. For a redriven record that offset is not its own. */
 export interface Entry {
   record: ReceivedRecord;
   epoch: bigint;
@@ -101,7 +101,10 @@ export function toText(bytes: Uint8Array): string {
   return decoder.decode(bytes);
 }
 
-/** @internal Copies a record and measures it as a topic's limit does. It refuses one that would spoil its whole batch. */
+/**
+ * @internal Copies a record and measures it as a topic's limit does. It refuses a record that would make the broker
+ * refuse its whole batch.
+ */
 export function toWire(record: OutgoingRecord): { wire: WireRecord; size: number } {
   if (typeof record !== "object" || record === null || ArrayBuffer.isView(record)) {
     throw invalid('send takes a record, such as { key: "k", value: "v" }');

@@ -104,7 +104,7 @@ export class Session {
     this.drop(unavailable(`the broker at ${this.#connection.url} is shutting down`));
   }
 
-  /** Queues a command. One Control call is away at a time, which keeps commands in order. */
+  /** Queues a command. One Control call is in flight at a time, which keeps commands in order. */
   post(command: Command, onReply?: OnReply): void {
     if (this.#life.signal.aborted) return;
     this.#outbox.push({ command, onReply });
@@ -131,7 +131,7 @@ export class Session {
     } catch (thrown) {
       const error = asArusError(thrown);
       if (error.reason !== "SESSION_NOT_FOUND") return this.drop(error);
-      // The stream is about to end, and only it says whether a member may come back.
+      // The stream is about to end, and only its error says whether a member may rejoin.
       const timer = setTimeout(() => this.drop(unavailable(error.message)), SILENCE_MS);
       signal.addEventListener("abort", () => clearTimeout(timer));
     }

@@ -4,34 +4,34 @@ import type { Event, Gap, JoinSchema } from "./gen/arus/v1/consume_pb.js";
 import type { Handler } from "./handler.js";
 import type { Session } from "./session.js";
 
-/** What a member says that it has, when it joins again. */
+/** What a member tells the broker that it still holds, when it joins again. */
 export type Claim = Pick<Exclude<MessageInitShape<typeof JoinSchema>, { $typeName: string }>, "resume" | "holding" | "commitsEach">;
 
 /**
- * A member's share of its group: partitions of a stream group, or records of a queue. It runs the
- * handlers and reports their results. Its consumer gives it one stream after another.
+ * The part of a consumer that depends on its group's mode. It holds a stream group's partitions or a queue's records,
+ * runs the handlers and reports their results. Its consumer gives it one stream after another.
  */
 export interface Share {
   /** Whether no handler runs, and the broker has confirmed everything. */
   readonly finished: boolean;
   claim(): Claim;
-  /** Takes up a new stream. What the broker has let it keep goes on, and what is unconfirmed is sent again. */
+  /** Starts to use a new stream. Work that the broker has let it keep goes on, and what is unconfirmed is sent again. */
   attach(session: Session): void;
   /** Until the next stream, no handler begins, since the work may be moving to another member. */
   detach(): void;
   apply(event: Event["kind"]): void;
   /** No handler begins ever again. */
   close(): void;
-  /** Aborts the handlers' signals, and forgets all that it owes the broker. */
+  /** Aborts the handlers' signals, and forgets all unconfirmed results. */
   loseAll(why: ArusError): void;
 }
 
-/** What a share needs of its consumer. */
+/** What a dispatcher needs from its consumer. */
 export interface Member {
   readonly handler: Handler;
   readonly concurrency: number | undefined;
   readonly onGap: (gap: Gap) => void;
-  /** Told whenever the share may have become finished. */
+  /** Called whenever the dispatcher may have become finished. */
   readonly onProgress: () => void;
 }
 
