@@ -95,7 +95,7 @@ export class Slots {
 }
 
 const MIN_BACKOFF_MS = 25;
-const BRISK_BACKOFF_MS = 200;
+const FAST_BACKOFF_MS = 200;
 const MAX_BACKOFF_MS = 2000;
 
 /**
@@ -106,7 +106,7 @@ export class Backoff {
   #ceiling = 0;
 
   wait(signal: AbortSignal | undefined): Promise<void> {
-    const step = this.#ceiling < BRISK_BACKOFF_MS ? Math.max(this.#ceiling, MIN_BACKOFF_MS) : this.#ceiling / 16;
+    const step = this.#ceiling < FAST_BACKOFF_MS ? Math.max(this.#ceiling, MIN_BACKOFF_MS) : this.#ceiling / 16;
     this.#ceiling = Math.min(this.#ceiling + step, MAX_BACKOFF_MS);
     const ms = (this.#ceiling * (1 + Math.random())) / 2;
     return new Promise((resolve, reject) => {
@@ -126,6 +126,6 @@ export class Backoff {
    * retried more and more slowly.
    */
   resetAfter(openedAt: number): void {
-    if (performance.now() - openedAt > Math.max(this.#ceiling, BRISK_BACKOFF_MS)) this.#ceiling = 0;
+    if (performance.now() - openedAt > Math.max(this.#ceiling, FAST_BACKOFF_MS)) this.#ceiling = 0;
   }
 }

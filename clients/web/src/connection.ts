@@ -7,7 +7,7 @@ import { createConnectTransport } from "@connectrpc/connect-web";
 import { Backoff, Slots, within } from "./async.js";
 import { checkBatches } from "./batch.js";
 import type { Credentials } from "./credentials.js";
-import { abortError, ArusError, asArusError, fromWire, passing, unavailable, withOutcome } from "./errors.js";
+import { abortError, ArusError, asArusError, fromWire, isTransient, unavailable, withOutcome } from "./errors.js";
 import { BrokerService } from "./gen/arus/v1/broker_pb.js";
 import { type Event, EventSchema, type OpenSchema } from "./gen/arus/v1/consume_pb.js";
 import { ErrorSchema } from "./gen/arus/v1/error_pb.js";
@@ -19,7 +19,7 @@ export type OpenInit = MessageInitShape<typeof OpenSchema>;
 /** How long a call with a small request may take. */
 export const CALL_TIMEOUT_MS = 15_000;
 /** How long opening waits for a broker that has answered before, and so is probably restarting. */
-const OPEN_PATIENCE_MS = 10_000;
+const OPEN_WAIT_MS = 10_000;
 /** A browser has six HTTP/1.1 connections to a host, which streams and their commands need too. */
 const MAX_PUBLISHES = 2;
 
@@ -93,14 +93,14 @@ export class Connection {
 
   /** Makes the first call of a producer, reader or consumer, which is harmless to repeat. */
   async open<T>(signal: AbortSignal | undefined, attempt: () => Promise<T>): Promise<T> {
-    const deadline = performance.now() + OPEN_PATIENCE_MS;
+    const deadline = performance.now() + OPEN_WAIT_MS;
     for (const pause = new Backoff(); ; await pause.wait(signal)) {
       try {
         return await attempt();
       } catch (thrown) {
         const error = asArusError(thrown);
         if (!this.#answered && error.reason === "UNAVAILABLE") throw this.#neverAnswered(error);
-        if (signal?.aborted || !passing(error) || performance.now() > deadline) throw withOutcome(error, false);
+        if (signal?.aborted || !isTransient(error) || performance.now() > deadline) throw withOutcome(error, false);
       }
     }
   }

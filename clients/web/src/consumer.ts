@@ -1,15 +1,15 @@
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { Backoff, childOf, onAbort } from "./async.js";
 import type { Connection, OpenInit } from "./connection.js";
-import { ArusError, asArusError, fromWire, invalid, passing, unavailable } from "./errors.js";
+import { ArusError, asArusError, fromWire, invalid, isTransient, unavailable } from "./errors.js";
 import { GroupMode } from "./gen/arus/v1/group_pb.js";
 import type { Handler } from "./handler.js";
-import { MAX_HELD } from "./holding.js";
+import { MAX_HELD } from "./ack-tracker.js";
 import { notify, type Abortable, checkRange, reportGap, type StreamOptions, topicsOf, toPosition, windowOf } from "./options.js";
 import { Partitions } from "./partitions.js";
 import { Queue } from "./queue.js";
 import { firstSession, type Session } from "./session.js";
-import type { Claim, Member, Share } from "./share.js";
+import type { RejoinState, Member, Dispatcher } from "./dispatcher.js";
 
 /** How a group's members share records: by partition, or one by one with each key in order. */
 export type Mode = "stream" | "queue";
@@ -56,7 +56,7 @@ export class Consumer {
   readonly #options: ConsumerOptions;
   readonly #life: AbortController;
   readonly #sessionTimeoutMs: number;
-  readonly #share: Share;
+  readonly #dispatcher: Dispatcher;
 
   /** Unset between streams. */
   #session: Session | undefined;
@@ -66,7 +66,7 @@ export class Consumer {
   /** The deadline for leaving, set when a stream breaks. Once the consumer is closing, new streams do not extend it. */
   #leaveBy: number | undefined;
   /** Ends a close that has no stream. */
-  #patience: ReturnType<typeof setTimeout> | undefined;
+  #closeTimer: ReturnType<typeof setTimeout> | undefined;
 
   /** @internal */
   static async open(connection: Connection, options: ConsumerOptions, handler: Handler): Promise<Consumer> {
@@ -89,11 +89,11 @@ export class Consumer {
       onGap: (gap) => reportGap(this.#options, gap),
       onProgress: () => this.#advance(),
     };
-    this.#share = this.mode === "queue" ? new Queue(member) : new Partitions(member);
+    this.#dispatcher = this.mode === "queue" ? new Queue(member) : new Partitions(member);
     this.closed = new Promise((resolve, reject) => {
       onAbort(life.signal, (error) => {
         this.#detach();
-        this.#share.loseAll(error);
+        this.#dispatcher.loseAll(error);
         if (error.reason === "CLOSED") resolve();
         else reject(error);
       });
@@ -110,7 +110,7 @@ export class Consumer {
    * stops the waiting, and what is not confirmed is then delivered again. A handler must not await it.
    */
   async close({ signal }: Abortable = {}): Promise<void> {
-    if (!this.#closing) this.#share.close();
+    if (!this.#closing) this.#dispatcher.close();
     this.#closing = true;
     this.#advance();
     const unlink = onAbort(signal, (error) => this.#life.abort(error));
@@ -127,14 +127,14 @@ export class Consumer {
     for (const pause = new Backoff(); ; notify(this.#options.onReconnect)) {
       const why = await this.#serve(session);
       if (this.#leaving && session.completed) this.#left();
-      if (signal.aborted || !passing(why)) throw why;
+      if (signal.aborted || !isTransient(why)) throw why;
       this.#detach();
       const evicted = why.reason === "MEMBER_EVICTED";
-      if (evicted) this.#share.loseAll(why);
+      if (evicted) this.#dispatcher.loseAll(why);
       this.#leaveBy = evicted ? 0 : (this.#leaveBy ?? performance.now() + LEAVE_WAIT_MS);
       this.#advance();
       notify(this.#options.onDisconnect, why);
-      session = await session.reopen(() => openMessage(this.#options, this.#share.claim()), pause, signal);
+      session = await session.reopen(() => openMessage(this.#options, this.#dispatcher.rejoinState()), pause, signal);
     }
   }
 
@@ -144,7 +144,7 @@ export class Consumer {
     for (;;) {
       const event = await session.next().catch(asArusError);
       if (event instanceof ArusError) return event;
-      if (event.case !== "stalled" && event.case !== "unbound") this.#share.apply(event);
+      if (event.case !== "stalled" && event.case !== "unbound") this.#dispatcher.apply(event);
       else if (event.value.error) notify(this.#options.onStalled ?? console.warn, fromWire(event.value.error));
     }
   }
@@ -154,26 +154,26 @@ export class Consumer {
     this.#detach();
     this.#session = session;
     if (!this.#closing) this.#leaveBy = undefined;
-    this.#share.attach(session);
+    this.#dispatcher.attach(session);
     this.#advance();
   }
 
   #detach(): void {
-    clearTimeout(this.#patience);
-    this.#session = this.#patience = undefined;
+    clearTimeout(this.#closeTimer);
+    this.#session = this.#closeTimer = undefined;
     this.#leaving = false;
-    this.#share.detach();
+    this.#dispatcher.detach();
   }
 
   /** Takes the next step of a close, if its time has come. */
   #advance(): void {
     if (this.#life.signal.aborted || !this.#closing) return;
     const session = this.#session;
-    const { finished } = this.#share;
+    const { finished } = this.#dispatcher;
     if (!session) {
       const ms = finished ? (this.#leaveBy ?? 0) - performance.now() : this.#sessionTimeoutMs;
       if (finished && ms <= 0) return this.#left(); // The session timeout frees what it held.
-      this.#patience ??= setTimeout(() => {
+      this.#closeTimer ??= setTimeout(() => {
         this.#giveUp(unavailable("no broker confirmed the consumer's last results, so some records may be delivered again"));
       }, ms);
     } else if (finished && !this.#leaving) {
@@ -187,7 +187,7 @@ export class Consumer {
 
   /** Ends the consumer. That is no failure if it was closing, and all its work is confirmed. */
   #giveUp(why: ArusError): void {
-    if (this.#closing && this.#share.finished) this.#left();
+    if (this.#closing && this.#dispatcher.finished) this.#left();
     else this.#life.abort(why);
   }
 
@@ -197,7 +197,7 @@ export class Consumer {
 }
 
 /** Returns the Open of a first join or, given the member's state, that of a rejoin. */
-function openMessage(options: ConsumerOptions, claim?: Claim): OpenInit {
+function openMessage(options: ConsumerOptions, rejoinState?: RejoinState): OpenInit {
   if ("filters" in options) {
     throw invalid("a consumer has no filters; give its group bindings, as with arus group update --bind");
   }
@@ -216,11 +216,11 @@ function openMessage(options: ConsumerOptions, claim?: Claim): OpenInit {
     progressTimeout: duration("progressTimeoutMs"),
     releases: true,
     commitsEach: true,
-    rejoin: claim !== undefined,
+    rejoin: rejoinState !== undefined,
     concurrency: checkRange("concurrency", options.concurrency ?? 1, 1, MAX_HELD),
     prefetch: options.prefetch === undefined ? 0 : checkRange("prefetch", options.prefetch, 1, MAX_HELD),
     attemptTimeUs: BigInt(Date.now()) * 1000n,
-    ...claim,
+    ...rejoinState,
   };
   const windowBytes = windowOf(options);
   return { role: { case: "join", value: join }, windowBytes, partitionWindowBytes: windowBytes / PARTITION_SHARE || 1n };

@@ -5,7 +5,7 @@ import { ArusError, invalid } from "./errors.js";
 export type Token = string | (() => string | Promise<string>);
 
 /** How long a token function may go on returning expired tokens. A cache does that if its clock is a little behind the broker's. */
-const REFRESH_PATIENCE_MS = 3000;
+const REFRESH_WAIT_MS = 3000;
 /** Shorter than a call's timeout, so that a hung token function is not reported as a broker that does not answer. */
 const FUNCTION_TIMEOUT_MS = 5000;
 
@@ -13,7 +13,7 @@ const FUNCTION_TIMEOUT_MS = 5000;
 export class Credentials {
   readonly #token: Token;
   /** The last token that a call gave up on. Later calls with that token fail as soon as it is refused. */
-  #spent: string | undefined;
+  #expiredToken: string | undefined;
 
   constructor(token: Token = "") {
     this.#token = typeof token === "function" ? token : checked(token);
@@ -25,7 +25,7 @@ export class Credentials {
    * ends calls with the same error.
    */
   async use<T>(signal: AbortSignal, attempt: (headers: Record<string, string>) => Promise<T>): Promise<T> {
-    const patienceMs = typeof this.#token === "function" ? REFRESH_PATIENCE_MS : 0;
+    const waitMs = typeof this.#token === "function" ? REFRESH_WAIT_MS : 0;
     let deadline: number | undefined;
     for (const pause = new Backoff(); ; await pause.wait(signal)) {
       const last = deadline !== undefined && performance.now() >= deadline;
@@ -34,11 +34,11 @@ export class Credentials {
         return await attempt(token ? { authorization: `Bearer ${token}` } : {});
       } catch (error) {
         if (!(error instanceof ArusError) || error.reason !== "TOKEN_EXPIRED") throw error;
-        if (last || token === this.#spent) {
-          this.#spent = token;
+        if (last || token === this.#expiredToken) {
+          this.#expiredToken = token;
           throw this.#staysExpired(error);
         }
-        deadline ??= performance.now() + patienceMs;
+        deadline ??= performance.now() + waitMs;
       }
     }
   }
@@ -58,7 +58,7 @@ export class Credentials {
   #staysExpired(cause: ArusError): ArusError {
     const message =
       typeof this.#token === "function"
-        ? `the token function has given only expired tokens for ${REFRESH_PATIENCE_MS} ms; have it fetch a fresh one, and check the clocks`
+        ? `the token function has given only expired tokens for ${REFRESH_WAIT_MS} ms; have it fetch a fresh one, and check the clocks`
         : this.#token
           ? "the token has expired; give the client a fresh one, or a function that fetches one"
           : cause.message;

@@ -2,7 +2,7 @@ import type { ArusError } from "./errors.js";
 import type { Assignment, Delivery } from "./gen/arus/v1/consume_pb.js";
 import { entriesOf, type Entry } from "./record.js";
 import type { Command, Session } from "./session.js";
-import { disowns } from "./share.js";
+import { lostOwnership } from "./dispatcher.js";
 
 type Queued = { skipTo: bigint; onSkip?: () => void } | { bytes: bigint; entries: Iterator<Entry, void> };
 
@@ -40,7 +40,7 @@ export class Epoch {
   }
 
   /** Whether the broker has yet to confirm something. */
-  get owes(): boolean {
+  get hasUnconfirmed(): boolean {
     return !this.ended && (this.#last !== undefined || this.#processed > this.#committed);
   }
 
@@ -125,7 +125,7 @@ export class Epoch {
   /** Sends the next commit, Fail or Release, unless a command is in flight. */
   #report(): void {
     const session = this.#session;
-    if (!session || this.#reporting || !this.owes) return;
+    if (!session || this.#reporting || !this.hasUnconfirmed) return;
     const offset = this.#processed;
     // A Fail commits what is before it; a Release does not.
     const last = this.#last?.case === "fail" || offset <= this.#committed ? this.#last : undefined;
@@ -133,7 +133,7 @@ export class Epoch {
     session.post(last ?? { case: "commit", value: { epoch: this.assignment.epoch, offset } }, (refusal?: ArusError) => {
       this.#reporting = false;
       if (!last && (!refusal || refusal.reason === "COMMIT_BEHIND")) this.#committed = offset;
-      else if (!refusal || disowns(refusal)) this.end();
+      else if (!refusal || lostOwnership(refusal)) this.end();
       else session.drop(refusal); // The next stream sends it again, if trying again can help.
       this.#report();
       this.onReply();

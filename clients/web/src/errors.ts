@@ -59,6 +59,6 @@ export function withOutcome(error: ArusError, outcomeUnknown: boolean): ArusErro
 }
 
 /** Whether another attempt may get past this failure. */
-export function passing(error: ArusError): boolean {
+export function isTransient(error: ArusError): boolean {
   return error.retryable || error.reason === "INTERNAL";
 }

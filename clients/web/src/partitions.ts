@@ -4,7 +4,7 @@ import type { Assignment, Event } from "./gen/arus/v1/consume_pb.js";
 import { handle } from "./handler.js";
 import type { Entry } from "./record.js";
 import type { Session } from "./session.js";
-import type { Claim, Member, Share } from "./share.js";
+import type { RejoinState, Member, Dispatcher } from "./dispatcher.js";
 
 /** How long a draining broker is kept waiting for running handlers. Records that finish later are committed on the next stream. */
 const DRAIN_WAIT_MS = 200;
@@ -14,12 +14,12 @@ interface Partition {
   readonly key: string;
   epoch: Epoch | undefined;
   /** The handler's signal, until the partition is lost. */
-  tenure: AbortController;
+  ownership: AbortController;
   busy: boolean;
 }
 
 /** The dispatcher of a stream group's member. It handles its partitions in parallel, and each one's records in order. */
-export class Partitions implements Share {
+export class Partitions implements Dispatcher {
   readonly #member: Member;
   readonly #partitions = new Map<string, Partition>();
   readonly #byEpoch = new Map<bigint, Partition>();
@@ -37,10 +37,10 @@ export class Partitions implements Share {
   }
 
   get finished(): boolean {
-    return this.#running === 0 && !this.#epochs.some((epoch) => epoch.owes);
+    return this.#running === 0 && !this.#epochs.some((epoch) => epoch.hasUnconfirmed);
   }
 
-  claim(): Claim {
+  rejoinState(): RejoinState {
     return {
       resume: this.#epochs.map((epoch) => ({ epoch: epoch.assignment.epoch, offset: epoch.taken })),
       // A handler that still runs may be stuck, and the broker must not blame the next stream's records for that.
@@ -119,9 +119,9 @@ export class Partitions implements Share {
   /** Starts an epoch, which ends its partition's last one. */
   #begin(assignment: Assignment): void {
     const key = keyOf(assignment);
-    const partition = this.#partitions.get(key) ?? { key, epoch: undefined, tenure: new AbortController(), busy: false };
+    const partition = this.#partitions.get(key) ?? { key, epoch: undefined, ownership: new AbortController(), busy: false };
     this.#endEpoch(partition);
-    if (partition.tenure.signal.aborted) partition.tenure = new AbortController();
+    if (partition.ownership.signal.aborted) partition.ownership = new AbortController();
     partition.epoch = new Epoch(assignment, () => this.#advance());
     partition.epoch.attach(this.#session);
     this.#partitions.set(key, partition);
@@ -139,7 +139,7 @@ export class Partitions implements Share {
   #lose(partition: Partition, why = new ArusError("NOT_ASSIGNED", "the consumer no longer holds the partition")): void {
     this.#endEpoch(partition);
     this.#review(partition);
-    partition.tenure.abort(why);
+    partition.ownership.abort(why);
   }
 
   /** Decides what is next for a partition whose handler is not running: it is forgotten, released, or marked ready. */
@@ -172,7 +172,7 @@ export class Partitions implements Share {
   async #run(partition: Partition, epoch: Epoch, entry: Entry): Promise<void> {
     partition.busy = true;
     this.#running++;
-    const fail = await handle(this.#member.handler, entry, { attempt: epoch.attemptAt(entry.offset), signal: partition.tenure.signal });
+    const fail = await handle(this.#member.handler, entry, { attempt: epoch.attemptAt(entry.offset), signal: partition.ownership.signal });
     // A lost partition's epoch has ended, and so sends nothing.
     if (fail) epoch.finishWith(fail);
     else epoch.commit(entry.offset + 1n);

@@ -1,8 +1,8 @@
 import { Backoff, childOf, onAbort, Waiters, within } from "./async.js";
 import { CALL_TIMEOUT_MS, type Connection, unroutableIn } from "./connection.js";
-import { abortError, ArusError, asArusError, fromWire, passing, withOutcome } from "./errors.js";
+import { abortError, ArusError, asArusError, fromWire, isTransient, withOutcome } from "./errors.js";
 import { Partitioner, type Topic } from "./gen/arus/v1/topic_pb.js";
-import { Lane, type Pending } from "./lane.js";
+import { PartitionQueue, type Pending } from "./partition-queue.js";
 import { type Abortable, checkRange } from "./options.js";
 import { partitionOf } from "./partitioner.js";
 import { type OutgoingRecord, toWire } from "./record.js";
@@ -41,7 +41,7 @@ interface Described {
 }
 
 /** One batch's attempts. */
-interface Flight {
+interface BatchAttempts {
   batch: Pending[];
   /** An attempt ended with no answer, so the batch may be stored. */
   doubt: boolean;
@@ -62,7 +62,7 @@ export class Producer {
   readonly #life: AbortController;
   readonly #changed = new Waiters();
 
-  readonly #lanes: Lane[] = [];
+  readonly #queues: PartitionQueue[] = [];
   /** The partition that takes records with no key, until it sends a batch. */
   #keyless = 0;
   /** The topic's settings have changed. No new batch starts until the records are repartitioned. */
@@ -86,12 +86,12 @@ export class Producer {
     this.#deliveryTimeoutMs = checkRange("deliveryTimeoutMs", options.deliveryTimeoutMs ?? 120_000, 1, MAX_DELIVERY_TIMEOUT_MS);
     this.#mandatory = Boolean(options.mandatory);
     this.#canCloseIds = features.includes("close-producers");
-    this.#addLanes();
-    this.#keyless = Math.floor(Math.random() * this.#lanes.length); // Random, since many pages send only one record each.
+    this.#addQueues();
+    this.#keyless = Math.floor(Math.random() * this.#queues.length); // Random, since many pages send only one record each.
     this.#life = childOf(options.signal);
     onAbort(this.#life.signal, (error) => {
       this.#refuse(error);
-      this.#failWaiting(this.#lanes, error);
+      this.#failWaiting(this.#queues, error);
     });
   }
 
@@ -126,12 +126,12 @@ export class Producer {
         },
       };
       const unlink = onAbort(signal, (error) => {
-        if (pending.lane?.queue.delete(pending)) pending.settle(error);
+        if (pending.queue?.records.delete(pending)) pending.settle(error);
         else reject(withOutcome(error, true)); // It counts against the buffer until its batch ends.
       });
       this.#pending.add(pending);
       this.#buffered += pending.cost;
-      this.#place(pending);
+      this.#enqueue(pending);
     });
   }
 
@@ -165,12 +165,12 @@ export class Producer {
 
   /** Tells the broker, once, that the producer's ids will send nothing more. */
   async #closeIds(): Promise<void> {
-    const used = this.#lanes.filter((lane) => lane.sequence > 0n).slice(0, MAX_CLOSED_IDS);
+    const used = this.#queues.filter((queue) => queue.sequence > 0n).slice(0, MAX_CLOSED_IDS);
     if (used.length === 0) return;
     const { name: topic, id: topicId } = this.#topic;
     // It never sets allAnswered, since a browser may repeat a request without telling the page.
     const producers = used.map(({ partition, producerId }) => ({ topic, topicId, partition, producerId }));
-    for (const lane of used) lane.renumber();
+    for (const queue of used) queue.renumber();
     try {
       await this.#connection.call(undefined, (rpc, call) => rpc.closeProducers({ producers }, call), CLOSE_IDS_TIMEOUT_MS);
     } catch {
@@ -183,39 +183,39 @@ export class Producer {
     this.#changed.wake();
   }
 
-  #addLanes(): void {
-    while (this.#lanes.length < (this.#topic.config?.partitions ?? 1)) this.#lanes.push(new Lane(this.#lanes.length));
+  #addQueues(): void {
+    while (this.#queues.length < (this.#topic.config?.partitions ?? 1)) this.#queues.push(new PartitionQueue(this.#queues.length));
   }
 
-  #place(record: Pending): void {
+  #enqueue(record: Pending): void {
     const { key } = record.wire;
     const partitioner = this.#topic.config?.partitioner ?? Partitioner.MURMUR2;
-    const lane = this.#lanes[key ? partitionOf(partitioner, key, this.#lanes.length) : this.#keyless]!;
-    record.lane = lane;
-    lane.queue.add(record);
-    if (!lane.running && !this.#stale) void this.#run(lane);
+    const queue = this.#queues[key ? partitionOf(partitioner, key, this.#queues.length) : this.#keyless]!;
+    record.queue = queue;
+    queue.records.add(record);
+    if (!queue.running && !this.#stale) void this.#run(queue);
   }
 
-  #failWaiting(lanes: Lane[], why: ArusError): void {
+  #failWaiting(queues: PartitionQueue[], why: ArusError): void {
     const error = withOutcome(why, false);
-    for (const record of lanes.flatMap((lane) => lane.clear())) record.settle(error);
+    for (const record of queues.flatMap((queue) => queue.clear())) record.settle(error);
   }
 
   /** Sends a partition's batches, one at a time, until none is left. */
-  async #run(lane: Lane): Promise<void> {
-    lane.running = true;
+  async #run(queue: PartitionQueue): Promise<void> {
+    queue.running = true;
     await Promise.resolve(); // The records of one synchronous loop share a batch.
     for (;;) {
-      const [oldest] = lane.queue;
+      const [oldest] = queue.records;
       if (!oldest || this.#stale) break;
-      const flight: Flight = { batch: [], doubt: false };
+      const sending: BatchAttempts = { batch: [], doubt: false };
       try {
-        await this.#beforeDeadline(oldest, flight, (signal) => this.#deliver(lane, flight, signal));
+        await this.#beforeDeadline(oldest, sending, (signal) => this.#deliver(queue, sending, signal));
       } catch (error) {
-        this.#recover(lane, flight, asArusError(error));
+        this.#recover(queue, sending, asArusError(error));
       }
     }
-    lane.running = false;
+    queue.running = false;
     this.#changed.wake();
   }
 
@@ -230,44 +230,44 @@ export class Producer {
   }
 
   /** Tries one batch, always under the same number, until it is stored or trying again cannot help. */
-  async #deliver(lane: Lane, flight: Flight, signal: AbortSignal): Promise<void> {
+  async #deliver(queue: PartitionQueue, sending: BatchAttempts, signal: AbortSignal): Promise<void> {
     for (const pause = new Backoff(); ; ) {
       try {
-        return await this.#connection.publishes.run(signal, () => this.#publish(lane, flight, signal));
+        return await this.#connection.publishes.run(signal, () => this.#publish(queue, sending, signal));
       } catch (thrown) {
-        const error = (flight.lastError = asArusError(thrown));
+        const error = (sending.lastError = asArusError(thrown));
         if (signal.aborted) throw abortError(signal);
         if (error.reason === "UNROUTABLE") {
-          failUnroutable(this.#topic, flight, error);
-          if (flight.batch.length === 0) return;
+          failUnroutable(this.#topic, sending, error);
+          if (sending.batch.length === 0) return;
           continue;
         }
         const forgotten = error.reason === "UNKNOWN_PRODUCER" || error.reason === "SEQUENCE_GAP";
-        if (forgotten && !flight.doubt && lane.sequence > 0n) lane.renumber();
+        if (forgotten && !sending.doubt && queue.sequence > 0n) queue.renumber();
         else if (!error.retryable && !error.outcomeUnknown) throw error;
       }
       await pause.wait(signal);
     }
   }
 
-  async #publish(lane: Lane, flight: Flight, signal: AbortSignal): Promise<void> {
-    if (flight.batch.length === 0) {
+  async #publish(queue: PartitionQueue, sending: BatchAttempts, signal: AbortSignal): Promise<void> {
+    if (sending.batch.length === 0) {
       // The batch is formed only once it has a slot, so that it takes all the records that came meanwhile.
-      if (this.#stale || lane.queue.size === 0) return;
-      flight.batch = lane.take(this.#topic.config?.maxRecordBytes ?? Infinity);
-      if (this.#keyless === lane.partition) this.#keyless = (this.#keyless + 1) % this.#lanes.length;
+      if (this.#stale || queue.records.size === 0) return;
+      sending.batch = queue.take(this.#topic.config?.maxRecordBytes ?? Infinity);
+      if (this.#keyless === queue.partition) this.#keyless = (this.#keyless + 1) % this.#queues.length;
     }
-    if (flight.doubt && Date.now() - lane.lastTakenAt > MAX_DELIVERY_TIMEOUT_MS) {
+    if (sending.doubt && Date.now() - queue.lastTakenAt > MAX_DELIVERY_TIMEOUT_MS) {
       throw new ArusError("DELIVERY_TIMEOUT", "the page was suspended for so long that the broker might not know a repeat");
     }
-    const { batch } = flight;
-    const { partition, producerId, sequence } = lane;
+    const { batch } = sending;
+    const { partition, producerId, sequence } = queue;
     const request = {
       topic: this.#topic.name,
       topicId: this.#topic.id,
       partition,
       // A batch in doubt must not be repartitioned: an earlier copy may still be on its way through another broker.
-      partitionCount: flight.doubt ? 0 : this.#lanes.length,
+      partitionCount: sending.doubt ? 0 : this.#queues.length,
       mandatory: this.#mandatory,
       batch: { producerId, sequence, records: batch.map((record) => record.wire) },
     };
@@ -277,78 +277,78 @@ export class Producer {
       const result = response.outcomes[0]?.result;
       if (result?.case === "notStored") throw fromWire(result.value);
       if (result?.case !== "stored") throw withOutcome(new ArusError("INTERNAL", "the broker's answer has no offset"), true);
-      lane.sequence++;
-      batch.forEach((record, place) => record.settle({ partition, offset: result.value.baseOffset + BigInt(place) }));
+      queue.sequence++;
+      batch.forEach((record, index) => record.settle({ partition, offset: result.value.baseOffset + BigInt(index) }));
     } catch (error) {
-      flight.doubt ||= signal.aborted || asArusError(error).outcomeUnknown;
+      sending.doubt ||= signal.aborted || asArusError(error).outcomeUnknown;
       throw error;
     }
   }
 
   /** Decides what a partition's queue does next, from the failure of its batch. */
-  #recover(lane: Lane, { batch, doubt }: Flight, error: ArusError): void {
-    lane.renumber();
+  #recover(queue: PartitionQueue, { batch, doubt }: BatchAttempts, error: ArusError): void {
+    queue.renumber();
     const outdated = error.reason === "STALE_PARTITION_COUNT" || (error.reason === "RECORD_TOO_LARGE" && batch.length > 1 && !doubt);
     if (outdated && !this.#life.signal.aborted) {
-      for (const record of batch) lane.queue.add(record); // Out of order, until #refresh repartitions them.
+      for (const record of batch) queue.records.add(record); // Out of order, until #refresh repartitions them.
       if (!this.#stale) void this.#refresh();
       return;
     }
     for (const record of batch) record.settle(withOutcome(error, doubt));
     // Later records fail too: none may overtake a record that could still be stored, or that its sender will want to
     // send again.
-    if (error.reason === "OUTCOME_UNKNOWN") this.#failWaiting([lane], behind(error));
-    else if (error.reason === "TOKEN_EXPIRED" || error.reason === "UNAUTHENTICATED") this.#failWaiting(this.#lanes, error);
-    else if (doubt || error.reason === "DELIVERY_TIMEOUT") this.#failWaiting([lane], error);
+    if (error.reason === "OUTCOME_UNKNOWN") this.#failWaiting([queue], behind(error));
+    else if (error.reason === "TOKEN_EXPIRED" || error.reason === "UNAUTHENTICATED") this.#failWaiting(this.#queues, error);
+    else if (doubt || error.reason === "DELIVERY_TIMEOUT") this.#failWaiting([queue], error);
   }
 
   /** Fetches the topic's new settings once no batch is in flight, and repartitions every record in the order sent. */
   async #refresh(): Promise<void> {
     this.#stale = true;
-    await this.#changed.until(() => !this.#lanes.some((lane) => lane.running), undefined);
+    await this.#changed.until(() => !this.#queues.some((queue) => queue.running), undefined);
     const [oldest] = this.#pending;
     const attempts: { lastError?: ArusError } = {};
     try {
-      if (oldest) await this.#beforeDeadline(oldest, attempts, (signal) => this.#learn(attempts, signal));
+      if (oldest) await this.#beforeDeadline(oldest, attempts, (signal) => this.#fetchSettings(attempts, signal));
     } catch (error) {
-      this.#failWaiting(this.#lanes, asArusError(error));
+      this.#failWaiting(this.#queues, asArusError(error));
     }
     this.#stale = false;
-    for (const lane of this.#lanes) lane.clear();
-    for (const record of this.#pending) this.#place(record);
+    for (const queue of this.#queues) queue.clear();
+    for (const record of this.#pending) this.#enqueue(record);
   }
 
-  async #learn(attempts: { lastError?: ArusError }, signal: AbortSignal): Promise<void> {
+  async #fetchSettings(attempts: { lastError?: ArusError }, signal: AbortSignal): Promise<void> {
     for (const pause = new Backoff(); ; ) {
       await pause.wait(signal); // First, in case the last answer came from a broker that had not heard of the change.
       try {
         const { topic: fresh } = await lookUp(this.#connection, this.#topic.name, false, signal);
         // If the topic was deleted and made again, the broker refuses the next batch because of its id.
         if (fresh.id === this.#topic.id) this.#topic.config = fresh.config;
-        return this.#addLanes();
+        return this.#addQueues();
       } catch (error) {
         attempts.lastError = asArusError(error);
-        if (!passing(attempts.lastError)) throw error;
+        if (!isTransient(attempts.lastError)) throw error;
       }
     }
   }
 }
 
 /** Fails the records that a refusal names, and leaves the rest to be sent again. The refusal used no sequence number. */
-function failUnroutable(topic: Topic, flight: Flight, refusal: ArusError): void {
-  if (flight.doubt) {
+function failUnroutable(topic: Topic, sending: BatchAttempts, refusal: ArusError): void {
+  if (sending.doubt) {
     // The bindings may have changed since an earlier copy, which could yet be stored whole.
     const message = "a batch got no answer, and its repeat was refused for an unroutable record";
     throw new ArusError("OUTCOME_UNKNOWN", message, { retryable: true, cause: refusal });
   }
-  const places = unroutableIn(refusal);
-  const rest = flight.batch.filter((_, place) => !places.has(place));
-  if (rest.length === flight.batch.length) throw refusal;
+  const indexes = unroutableIn(refusal);
+  const rest = sending.batch.filter((_, index) => !indexes.has(index));
+  if (rest.length === sending.batch.length) throw refusal;
   // The broker's own message gives an index in a batch, which means nothing to the sender.
   const message = `the record is mandatory, and matches no group's binding to the topic "${topic.name}"; arus group list shows the bindings`;
   const error = new ArusError("UNROUTABLE", message, { cause: refusal });
-  for (const place of places) flight.batch[place]?.settle(error);
-  flight.batch = rest;
+  for (const index of indexes) sending.batch[index]?.settle(error);
+  sending.batch = rest;
 }
 
 function behind(cause: ArusError): ArusError {

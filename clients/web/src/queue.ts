@@ -1,10 +1,10 @@
 import { ArusError } from "./errors.js";
 import type { Delivery, Event } from "./gen/arus/v1/consume_pb.js";
 import { handle } from "./handler.js";
-import { byEpoch, Holding, MAX_HELD, namesIn } from "./holding.js";
+import { byEpoch, AckTracker, MAX_HELD, idsIn } from "./ack-tracker.js";
 import { entriesOf, type Entry } from "./record.js";
 import type { Command, Session } from "./session.js";
-import { type Claim, disowns, type Member, type Share } from "./share.js";
+import { type RejoinState, lostOwnership, type Member, type Dispatcher } from "./dispatcher.js";
 
 const RENEWALS_PER_LEASE = 3;
 const MAX_RENEWAL_MS = 10_000;
@@ -18,9 +18,9 @@ interface Waiting extends Entry {
  * The dispatcher of a queue's member. The broker never delivers two records of one key at the same time, so handlers
  * simply begin in the order that the records came.
  */
-export class Queue implements Share {
+export class Queue implements Dispatcher {
   readonly #member: Member;
-  readonly #holding = new Holding(() => this.#advance());
+  readonly #acks = new AckTracker(() => this.#advance());
   /** All of it came from #session. */
   #waiting: Waiting[] = [];
   /** How many at the head of #waiting were there at the last renewal. */
@@ -40,20 +40,20 @@ export class Queue implements Share {
   }
 
   get finished(): boolean {
-    return this.#running === 0 && this.#holding.size === 0;
+    return this.#running === 0 && this.#acks.size === 0;
   }
 
-  claim(): Claim {
-    return { holding: { records: this.#holding.offsets } };
+  rejoinState(): RejoinState {
+    return { holding: { records: this.#acks.offsets } };
   }
 
   attach(session: Session): void {
     this.#session = session;
     if (this.#closing) this.close();
     this.#scheduleRenewal(session);
-    this.#holding.attach(session);
+    this.#acks.attach(session);
     // The session timeout may have run out here while the join was on its way.
-    const abandoned = namesIn(session.assigned.held).filter((name) => !this.#holding.has(name));
+    const abandoned = idsIn(session.assigned.held).filter((id) => !this.#acks.has(id));
     for (const value of byEpoch(abandoned)) this.#post({ case: "release", value });
   }
 
@@ -64,12 +64,12 @@ export class Queue implements Share {
     this.#draining = false;
     this.#waiting = [];
     this.#overdue = 0;
-    this.#holding.detach();
+    this.#acks.detach();
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => {
       // Results are kept: a broker that was down all this time may still take them.
       const why = new ArusError("NOT_ASSIGNED", "the consumer has had no broker for its session timeout, so another may have the record");
-      this.#holding.lose(why, (held) => !held.result);
+      this.#acks.lose(why, (held) => !held.result);
     }, session.sessionTimeoutMs);
   }
 
@@ -91,12 +91,12 @@ export class Queue implements Share {
 
   loseAll(why: ArusError): void {
     clearTimeout(this.#timer);
-    this.#holding.lose(why);
+    this.#acks.lose(why);
   }
 
   #receive(delivery: Delivery): void {
     for (const entry of entriesOf(delivery)) {
-      this.#holding.delivered(entry);
+      this.#acks.delivered(entry);
       this.#waiting.push({ ...entry, attempt: delivery.failures + 1 });
     }
   }
@@ -113,16 +113,16 @@ export class Queue implements Share {
 
   get #hasRoom(): boolean {
     // A lost record, or the next of its key, may be delivered again, and must not run beside the old handler.
-    const noneLost = this.#running === this.#holding.running;
-    return noneLost && this.#running < (this.#member.concurrency ?? 1) && this.#holding.size < MAX_HELD;
+    const noneLost = this.#running === this.#acks.running;
+    return noneLost && this.#running < (this.#member.concurrency ?? 1) && this.#acks.size < MAX_HELD;
   }
 
   async #run(waiting: Waiting): Promise<void> {
-    const held = this.#holding.add(waiting);
+    const held = this.#acks.add(waiting);
     this.#running++;
-    const fail = await handle(this.#member.handler, waiting, { attempt: waiting.attempt, signal: held.tenure.signal });
+    const fail = await handle(this.#member.handler, waiting, { attempt: waiting.attempt, signal: held.ownership.signal });
     this.#running--;
-    this.#holding.settle(held, fail ?? "ack");
+    this.#acks.settle(held, fail ?? "ack");
     this.#advance();
   }
 
@@ -131,7 +131,7 @@ export class Queue implements Share {
    * handlers do not keep them from other members.
    */
   #renew(session: Session): void {
-    for (const value of this.#holding.offsets) this.#post({ case: "extend", value });
+    for (const value of this.#acks.offsets) this.#post({ case: "extend", value });
     this.#release(this.#overdue);
     this.#overdue = this.#waiting.length;
     this.#scheduleRenewal(session);
@@ -154,7 +154,7 @@ export class Queue implements Share {
   #post(command: Command): void {
     const session = this.#session;
     session?.post(command, (refusal) => {
-      if (refusal && !disowns(refusal)) session.drop(refusal);
+      if (refusal && !lostOwnership(refusal)) session.drop(refusal);
     });
   }
 }

@@ -1,6 +1,6 @@
 import { Backoff, childOf } from "./async.js";
 import type { Connection, OpenInit } from "./connection.js";
-import { abortError, ArusError, asArusError, fromWire, passing, unavailable } from "./errors.js";
+import { abortError, ArusError, asArusError, fromWire, isTransient, unavailable } from "./errors.js";
 import { type Filter, toFilters } from "./filter.js";
 import type { Assignment, Delivery, Event } from "./gen/arus/v1/consume_pb.js";
 import type { Filter as WireFilter } from "./gen/arus/v1/filter_pb.js";
@@ -41,7 +41,7 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
   readonly #epochs = new Map<bigint, Assignment>();
   /** The bytes that are read and not given back yet, by epoch and in all. */
   readonly #credits = new Map<bigint, bigint>();
-  #owed = 0n;
+  #uncredited = 0n;
 
   /** @internal */
   static async open(connection: Connection, options: ReaderOptions): Promise<Reader> {
@@ -92,7 +92,7 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
   }
 
   async #reconnect(why: ArusError, pause: Backoff): Promise<void> {
-    if (this.#life.signal.aborted || !passing(why)) throw why;
+    if (this.#life.signal.aborted || !isTransient(why)) throw why;
     notify(this.#options.onDisconnect, why);
     // Partitions that have no offset were added since, so they start at their beginning.
     const open = () => openMessage(this.#options, "earliest", this.#progress);
@@ -104,7 +104,7 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
     this.#session = session;
     this.#epochs.clear();
     this.#credits.clear();
-    this.#owed = 0n;
+    this.#uncredited = 0n;
     this.#assign(session.assigned.assignments);
   }
 
@@ -135,11 +135,11 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
   /** Returns bytes to the flow-control window half a window at a time, so that a trickle of records does not cost a call each. */
   #credit({ epoch, bytes }: Delivery): void {
     this.#credits.set(epoch, (this.#credits.get(epoch) ?? 0n) + bytes);
-    this.#owed += bytes;
-    if (2n * this.#owed < windowOf(this.#options)) return;
+    this.#uncredited += bytes;
+    if (2n * this.#uncredited < windowOf(this.#options)) return;
     for (const [epoch, bytes] of this.#credits) this.#session.post({ case: "credit", value: { epoch, bytes } });
     this.#credits.clear();
-    this.#owed = 0n;
+    this.#uncredited = 0n;
   }
 
   #apply(event: Event["kind"]): void {

@@ -2,7 +2,7 @@ import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { durationMs } from "@bufbuild/protobuf/wkt";
 import { type Backoff, childOf } from "./async.js";
 import type { Connection, OpenInit } from "./connection.js";
-import { abortError, type ArusError, asArusError, fromWire, passing, unavailable } from "./errors.js";
+import { abortError, type ArusError, asArusError, fromWire, isTransient, unavailable } from "./errors.js";
 import { AssignedSchema, type CommandSchema, type Event, OpenedSchema } from "./gen/arus/v1/consume_pb.js";
 
 export type Command = NonNullable<MessageInitShape<typeof CommandSchema>["kind"]>;
@@ -71,7 +71,7 @@ export class Session {
       try {
         return await Session.open(this.#connection, open(), signal);
       } catch (error) {
-        if (!passing(asArusError(error))) throw error;
+        if (!isTransient(asArusError(error))) throw error;
       }
     }
   }
@@ -120,11 +120,11 @@ export class Session {
         const posted = this.#outbox.splice(0, MAX_COMMANDS);
         const request = { sessionId: this.opened.sessionId, commands: posted.map(({ command }) => ({ kind: command })) };
         const { replies } = await this.#connection.call(signal, (rpc, call) => rpc.control(request, call));
-        for (const [place, { error }] of replies.entries()) {
+        for (const [index, { error }] of replies.entries()) {
           if (signal.aborted) return;
           const refusal = error && fromWire(error);
           if (refusal?.reason === "SESSION_NOT_FOUND") throw refusal;
-          posted[place]?.onReply?.(refusal);
+          posted[index]?.onReply?.(refusal);
         }
       }
       this.#sending = false;

@@ -4,7 +4,7 @@ import type { Record as WireRecord } from "./gen/arus/v1/record_pb.js";
 /** Small enough to cross a slow link. Since every record has a cost, it also keeps a batch far below the broker's limit on records. */
 const BATCH_BYTES = 512 << 10;
 /** How long a partition may be idle and keep its producer id. It is much less than the time after which a broker may forget the id. */
-const PRODUCER_ID_REST_MS = 5 * 60_000;
+const PRODUCER_ID_MAX_IDLE_MS = 5 * 60_000;
 
 /** A record from send until its promise settles. */
 export interface Pending {
@@ -16,15 +16,15 @@ export interface Pending {
   /** When it runs out of time, by performance.now(). */
   readonly deadline: number;
   /** Where it waits, or is being sent from. */
-  lane?: Lane;
+  queue?: PartitionQueue;
   /** Only the first call counts. */
   readonly settle: (result: { partition: number; offset: bigint } | ArusError) => void;
 }
 
 /** The records that wait for one partition, with the producer id and sequence that make its retries safe. */
-export class Lane {
+export class PartitionQueue {
   /** Oldest first. A set, so that an aborted record can leave it. */
-  readonly queue = new Set<Pending>();
+  readonly records = new Set<Pending>();
   running = false;
   producerId = 0n;
   sequence = 0n;
@@ -36,17 +36,17 @@ export class Lane {
   /** Takes the next batch. A record over the limit gets a batch of its own, so that only it is refused. */
   take(maxRecordBytes: number): Pending[] {
     // No batch is in doubt at this point, so the producer id can safely change.
-    if (Date.now() - this.lastTakenAt > PRODUCER_ID_REST_MS) this.renumber();
+    if (Date.now() - this.lastTakenAt > PRODUCER_ID_MAX_IDLE_MS) this.renumber();
     this.lastTakenAt = Date.now();
 
     const batch: Pending[] = [];
     let cost = 0;
-    for (const record of this.queue) {
+    for (const record of this.records) {
       const alone = record.size > maxRecordBytes;
       cost += record.cost;
       if (batch.length > 0 && (alone || cost > BATCH_BYTES)) break;
       batch.push(record);
-      this.queue.delete(record);
+      this.records.delete(record);
       if (alone) break;
     }
     return batch;
@@ -54,8 +54,8 @@ export class Lane {
 
   /** Takes all that waits. */
   clear(): Pending[] {
-    const records = [...this.queue];
-    this.queue.clear();
+    const records = [...this.records];
+    this.records.clear();
     return records;
   }
 
