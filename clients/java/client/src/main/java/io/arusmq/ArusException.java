@@ -10,7 +10,7 @@ public class ArusException extends RuntimeException {
   private final boolean retryable;
   private final boolean outcomeUnknown;
 
-  /** Makes a failure that changed nothing, and that trying again will not mend. */
+  /** Makes a failure that changed nothing, and that trying again will not fix. */
   public ArusException(Reason reason, String message) {
     this(reason, message, false, false, null);
   }

@@ -95,7 +95,7 @@ public abstract class ClientBuilder<B extends ClientBuilder<B>> {
     return secure(tlsSoFar().showing(new ClientCertificate(chain, key)));
   }
 
-  /** Has these judge brokers' certificates, in place of {@link #tlsAuthority}. */
+  /** Has these verify brokers' certificates, in place of {@link #tlsAuthority}. */
   public final B tlsTrustManagers(TrustManager... managers) {
     return secure(tlsSoFar().trusting(List.of(managers)));
   }

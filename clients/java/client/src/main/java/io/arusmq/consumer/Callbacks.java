@@ -3,7 +3,7 @@ package io.arusmq.consumer;
 import io.arusmq.TopicPartition;
 import java.util.List;
 
-/** The user's code that hears of partitions and gaps. */
+/** The user's callbacks for rebalances and gaps. */
 record Callbacks(RebalanceListener rebalances, java.util.function.Consumer<Gap> onGap) {
   static final RebalanceListener IGNORE_REBALANCES = new RebalanceListener() {};
 

@@ -13,7 +13,7 @@ import org.jspecify.annotations.Nullable;
  * that is delivered again gets a new claim. The session's lock guards it.
  */
 final class Claim {
-  /** What commands call a record. */
+  /** How commands name a record. */
   record Id(long epoch, long offset) {
     static Id of(ConsumerRecord<?, ?> record) {
       return new Id(record.epochId(), record.cursor());
@@ -24,7 +24,7 @@ final class Claim {
 
   @Nullable Thread handler; // while it runs
   @Nullable Fail fail; // afterwards; null means success
-  boolean dropped; // the member has no more to say of this record
+  boolean dropped; // nothing more is to be sent about this record
 
   Claim(Id id, Thread handler) {
     this.id = id;

@@ -20,8 +20,8 @@ import org.jspecify.annotations.Nullable;
  * The records that a queue's member has begun, each kept until the broker confirms its ack or its
  * failure. The session's lock guards it.
  *
- * <p>A failure is sent at once. So is an ack, unless others are away: their reply sends all that
- * has gathered, which coalesces acks with no timer.
+ * <p>A failure is sent at once. So is an ack, unless other acks are in flight. Their reply then
+ * sends all that have gathered, which coalesces acks with no timer.
  */
 final class Claims {
   private final Map<Claim.Id, Claim> held = new HashMap<>();
@@ -32,12 +32,12 @@ final class Claims {
   private final List<Claim> gathered = new ArrayList<>(); // acks to send
   private final List<Claim> refused = new ArrayList<>(); // to send again, at retryAt
   private @Nullable Deadline retryAt;
-  private int acksAway; // commands, not records
+  private int acksInFlight; // commands, not records
 
   private final Backoff backoff = new Backoff();
   private int lostHandlers; // those that still run, though their claims were dropped
 
-  /** It runs onAnswer after each reply, when there may be fewer claims. */
+  /** onAnswer runs after each reply, when there may be fewer claims. */
   Claims(Runnable onAnswer) {
     this.onAnswer = onAnswer;
   }
@@ -72,7 +72,7 @@ final class Claims {
 
   /** Tells the broker the outcome of a claim whose handler has returned. */
   void settle(Claim claim) {
-    enlist(claim);
+    queueOutcome(claim);
     sendAcks();
   }
 
@@ -88,8 +88,9 @@ final class Claims {
   }
 
   /**
-   * Notes that a record is delivered, which can come before the reply to its last failure. The old
-   * claim is over, and anything more said of it would be taken to mean the new copy.
+   * Notes that a record is delivered again, which can happen before the reply to its last failure.
+   * The old claim is dropped, because the broker would apply any more commands about it to the new
+   * delivery.
    */
   void supersede(Claim.Id id) {
     Claim old = held.get(id);
@@ -102,14 +103,17 @@ final class Claims {
     List.copyOf(held.values()).forEach(this::drop);
   }
 
-  /** Drops the claims whose handlers run. An outcome can wait, for the broker to take or refuse. */
+  /**
+   * Drops the claims whose handlers are running. Finished ones stay, for the broker to accept or
+   * refuse.
+   */
   void dropRunning() {
     held.values().stream().filter(claim -> claim.handler != null).toList().forEach(this::drop);
   }
 
   /**
-   * Takes a new stream, on which only these records are still held, and sends their outcomes again.
-   * Returns those of them that were dropped while the stream was opening.
+   * Starts to use a new stream, on which only these records are still held, and sends their
+   * outcomes again. Returns those of them whose claims were dropped while the stream was opening.
    */
   Set<Claim.Id> attach(Link to, List<Offsets> stillHeld) {
     link = to;
@@ -121,7 +125,7 @@ final class Claims {
       if (!kept.remove(claim.id)) {
         drop(claim);
       } else if (claim.handler == null) {
-        enlist(claim);
+        queueOutcome(claim);
       }
     }
     sendAcks();
@@ -134,20 +138,20 @@ final class Claims {
     gathered.clear();
     refused.clear();
     retryAt = null;
-    acksAway = 0;
+    acksInFlight = 0;
   }
 
   /** Sends again what the broker could not take, once the pause is over. */
   void retryIfDue() {
     if (retryAt != null && retryAt.isExpired()) {
       retryAt = null;
-      refused.forEach(this::enlist);
+      refused.forEach(this::queueOutcome);
       refused.clear();
       sendAcks();
     }
   }
 
-  private void enlist(Claim claim) {
+  private void queueOutcome(Claim claim) {
     if (link == null || claim.dropped) {
       return;
     }
@@ -159,7 +163,7 @@ final class Claims {
   }
 
   private void sendAcks() {
-    if (link == null || acksAway > 0 || gathered.isEmpty()) {
+    if (link == null || acksInFlight > 0 || gathered.isEmpty()) {
       return;
     }
     var epochs = gathered.stream().filter(c -> !c.dropped).collect(groupingBy(c -> c.id.epoch()));
@@ -168,11 +172,11 @@ final class Claims {
       List<Claim> claims = epoch.getValue();
       Offsets.Builder offsets = Offsets.newBuilder().setEpoch(epoch.getKey());
       claims.forEach(claim -> offsets.addOffsets(claim.id.offset()));
-      acksAway++;
+      acksInFlight++;
       link.send(
           Command.newBuilder().setAck(offsets),
           refusal -> {
-            acksAway--;
+            acksInFlight--;
             answered(claims, refusal);
             sendAcks();
           });

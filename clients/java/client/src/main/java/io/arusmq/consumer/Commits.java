@@ -14,7 +14,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutorService;
 import org.jspecify.annotations.Nullable;
 
-/** What a consumer's polls have returned, and its commits of that. */
+/** Tracks the offsets that a consumer's polls have returned, and commits them. */
 final class Commits {
   private final StreamSession session;
   private final ExecutorService
@@ -22,10 +22,11 @@ final class Commits {
 
   // Guarded by the session's lock.
   private final Map<TopicPartition, Epoch> returned = new HashMap<>();
-  private final Set<TopicPartition> forfeited = new HashSet<>(); // lost, and since replaced above
+  private final Set<TopicPartition> lostUncommitted =
+      new HashSet<>(); // lost uncommitted, and since replaced in returned
   private final Deque<Request> waiting = new ArrayDeque<>();
 
-  /** Offsets to commit, and the partitions for which it is already too late. */
+  /** Offsets to commit, and the partitions that were lost before they could be committed. */
   private record Request(
       Map<Epoch, Long> offsets, Set<TopicPartition> lost, CompletableFuture<Void> done) {
     boolean settled() {
@@ -52,7 +53,7 @@ final class Commits {
   void returned(Epoch e) {
     Epoch last = returned.put(e.partition.name, e);
     if (last != null && last != e && awaitsCommit(last)) {
-      forfeited.add(e.partition.name);
+      lostUncommitted.add(e.partition.name);
     }
   }
 
@@ -63,7 +64,7 @@ final class Commits {
   /** Commits all that polls have returned, and waits for nothing. */
   void commitQuietly() {
     synchronized (session) {
-      forfeited.clear();
+      lostUncommitted.clear();
       returned.values().removeIf(e -> e.ended);
       send(allReturned());
     }
@@ -72,7 +73,7 @@ final class Commits {
   /** Commits all that polls have returned, and waits. */
   void commitAll(Deadline deadline) {
     synchronized (session) {
-      await(new Request(allReturned(), takeForfeited(), new CompletableFuture<>()), deadline);
+      await(new Request(allReturned(), takeLostUncommitted(), new CompletableFuture<>()), deadline);
     }
   }
 
@@ -87,9 +88,12 @@ final class Commits {
   CompletableFuture<Void> commitAllAsync() {
     synchronized (session) {
       session.requireLive();
-      Request request = new Request(allReturned(), takeForfeited(), new CompletableFuture<>());
+      Request request =
+          new Request(allReturned(), takeLostUncommitted(), new CompletableFuture<>());
       Request last = waiting.peekLast();
-      // Polls return nothing while there is no broker, so sharing bounds what waits for one.
+      // Identical requests share a future. Polls return nothing while there is no broker, so that
+      // bounds the requests
+      // that wait for one.
       if (last != null && request.lost().isEmpty() && last.offsets().equals(request.offsets())) {
         return last.done();
       }
@@ -119,7 +123,10 @@ final class Commits {
     }
   }
 
-  /** Returns the epoch that a commit by offset refers to: the one that polls last read, if lost. */
+  /**
+   * Returns the epoch that a commit by offset refers to: the one that polls last read if it has
+   * uncommitted records, and otherwise the current one.
+   */
   Epoch epochOf(Partition p) {
     Epoch last = returned.get(p.name);
     if (last != null && awaitsCommit(last)) {
@@ -140,13 +147,16 @@ final class Commits {
     return offsets;
   }
 
-  private Set<TopicPartition> takeForfeited() {
-    Set<TopicPartition> taken = new HashSet<>(forfeited);
-    forfeited.clear();
+  private Set<TopicPartition> takeLostUncommitted() {
+    Set<TopicPartition> taken = new HashSet<>(lostUncommitted);
+    lostUncommitted.clear();
     return taken;
   }
 
-  /** A commit of an epoch's last record takes in what polls have passed since. */
+  /**
+   * Sends commits. A commit of an epoch's last polled record also covers the offsets that polls
+   * have skipped since.
+   */
   private void send(Map<Epoch, Long> offsets) {
     offsets.forEach(
         (e, offset) ->
@@ -157,7 +167,7 @@ final class Commits {
     session.requireLive();
     send(request.offsets());
     if (!session.await(request::settled, deadline)) {
-      forfeited.addAll(request.lost());
+      lostUncommitted.addAll(request.lost());
       throw session.timedOut("no broker has confirmed the commit yet; it is sent when one is back");
     }
     ArusException failure = outcome(request);

@@ -18,7 +18,7 @@ import org.slf4j.LoggerFactory;
 import org.slf4j.event.Level;
 
 /**
- * Keeps a session on a stream: it takes one after another, applies their events and sends
+ * Keeps a session connected: it opens one stream after another, applies their events and sends
  * heartbeats. Its thread runs none of the user's code while the session lasts.
  */
 final class Connector {
@@ -31,7 +31,7 @@ final class Connector {
 
   private final String threadName;
   private final Dialer dialer;
-  private final Dialer.Greeting first;
+  private final Dialer.OpenedStream first;
   private final long heartbeatNanos;
   private final Backoff backoff = new Backoff();
 
@@ -45,7 +45,7 @@ final class Connector {
         timeout == 0 ? MAX_HEARTBEAT_NANOS : Math.min(timeout / 4, MAX_HEARTBEAT_NANOS);
   }
 
-  /** Returns the terms of the session, which say what kind it must be. */
+  /** Returns the broker's Opened event, which says what kind of session this must be. */
   Opened opened() {
     return first.opened();
   }
@@ -67,7 +67,7 @@ final class Connector {
         if (session.ended()) {
           break;
         }
-        requirePassing(why);
+        requireTransient(why);
         LOG.atLevel(Errors.routine(why) ? Level.INFO : Level.WARN)
             .log("reconnecting: {}", why.getMessage());
         if (why.reason() == Reason.DRAINING) {
@@ -88,8 +88,8 @@ final class Connector {
   /** Returns a new stream that the session has taken, or null once the session has ended. */
   private @Nullable Link reconnect(Session session) {
     boolean warned = false;
-    while (rest(session)) {
-      Dialer.Greeting next = null;
+    while (backOff(session)) {
+      Dialer.OpenedStream next = null;
       try {
         next = dialer.again(session);
         session.attach(next.link(), next.assigned());
@@ -98,20 +98,21 @@ final class Connector {
         if (next != null) {
           next.link().drop(e);
         }
-        requirePassing(e);
+        requireTransient(e);
         session.stillDetached(e);
-        // The cause may be another than what broke the stream, such as a token's supplier.
-        boolean news = !warned && !Errors.routine(e);
-        LOG.atLevel(news ? Level.WARN : Level.DEBUG)
+        // The cause may differ from what broke the stream. It may be a token's supplier, for
+        // example.
+        boolean firstWarning = !warned && !Errors.routine(e);
+        LOG.atLevel(firstWarning ? Level.WARN : Level.DEBUG)
             .log("cannot reconnect yet: {}", e.getMessage());
-        warned |= news;
+        warned |= firstWarning;
       }
     }
     return null;
   }
 
   /** Waits out the backoff, and returns whether the session still wants a stream. */
-  private boolean rest(Session session) {
+  private boolean backOff(Session session) {
     Deadline over = Session.after(backoff.next());
     do {
       session.await(session::ended, over.minimum(Deadline.after(tick(session), NANOSECONDS)));
@@ -123,7 +124,7 @@ final class Connector {
     return Math.min(session.tick(), TICK_NANOS);
   }
 
-  private static void requirePassing(ArusException e) {
+  private static void requireTransient(ArusException e) {
     if (!e.retryable() && e.reason() != Reason.INTERNAL) {
       throw e;
     }

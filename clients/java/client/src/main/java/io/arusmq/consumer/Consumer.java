@@ -234,8 +234,8 @@ public final class Consumer<K, V> implements AutoCloseable {
    * again after the group's backoff, or is dead-lettered. The cause may be a {@link
    * RejectException} or a {@link RetryAfterException}.
    *
-   * <p>The partition's later records come again too, so skip those in hand. Committing or failing
-   * them does nothing.
+   * <p>The partition's later records come again too, so skip those that were already polled.
+   * Committing or failing them does nothing.
    */
   public void fail(ConsumerRecord<?, ?> record, Throwable cause) {
     subscribed().fail(record, requireNonNull(cause), deadline());

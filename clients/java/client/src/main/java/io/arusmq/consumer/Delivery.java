@@ -5,16 +5,16 @@ import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
 
 /**
- * What has been received of an epoch and not yet handed on: batches as they were stored, or a gap,
- * or a position past records that a filter did not choose. Batches are decoded only when their turn
- * comes, so that the windows bound the memory. One thread at a time reads the records, outside the
- * session's lock.
+ * A part of an epoch that has been received and not yet handed on: batches as they were stored, a
+ * gap, or a position past records that a filter did not match. Batches are decoded only when they
+ * are needed, so that the flow-control windows bound the memory. One thread at a time reads the
+ * records, outside the session's lock.
  */
 final class Delivery {
   final Epoch epoch;
   final @Nullable Gap gap;
 
-  /** The stream whose windows it takes from. */
+  /** The stream whose flow-control windows it uses. */
   final Link link;
 
   /** The epoch's cursor before it. */

@@ -18,10 +18,13 @@ import java.time.temporal.ChronoUnit;
 import java.util.HashSet;
 import java.util.Set;
 
-/** Opens a session's streams, each at the best broker of the moment. One thread at a time may. */
+/**
+ * Opens a session's streams, each at the best broker at the time. Only one thread at a time may use
+ * it.
+ */
 final class Dialer {
   /** A new stream, and the two events that every stream begins with. */
-  record Greeting(Link link, Opened opened, Assigned assigned) {}
+  record OpenedStream(Link link, Opened opened, Assigned assigned) {}
 
   private final Brokers brokers;
   private final Directory directory;
@@ -33,8 +36,11 @@ final class Dialer {
     this.opening = new Opening(role);
   }
 
-  /** Until a broker has answered, each is tried just once, so a wrong address fails at once. */
-  Greeting first() {
+  /**
+   * Opens the first stream. Until a broker has answered, each is tried just once, so that a wrong
+   * address fails at once.
+   */
+  OpenedStream first() {
     Deadline deadline = Session.after(brokers.requestTimeout());
     Backoff backoff = new Backoff();
     Set<Server> tried = new HashSet<>();
@@ -60,7 +66,7 @@ final class Dialer {
   }
 
   /** Tries once for a stream that goes on from where the session's last one broke. */
-  Greeting again(Session session) {
+  OpenedStream again(Session session) {
     return dial(
         session.resume(opening.next()),
         () -> {
@@ -69,8 +75,8 @@ final class Dialer {
         });
   }
 
-  /** It runs whileWaiting at every tick, which may throw to give up. */
-  private Greeting dial(Open open, Runnable whileWaiting) {
+  /** Opens a stream. whileWaiting runs at every tick, and may throw to give up. */
+  private OpenedStream dial(Open open, Runnable whileWaiting) {
     Link link = new Link(directory.current(), stamped(open));
     Opened opened = Opened.getDefaultInstance();
     try {
@@ -82,7 +88,7 @@ final class Dialer {
           opening.learn(opened);
         } else if (event.hasAssigned()) {
           directory.reached(link.server);
-          return new Greeting(link, opened, event.getAssigned());
+          return new OpenedStream(link, opened, event.getAssigned());
         } else {
           whileWaiting.run();
         }
@@ -93,7 +99,7 @@ final class Dialer {
     }
   }
 
-  /** Lets the broker refuse a join that arrives after a later one. */
+  /** Adds the time to a join, so that the broker can refuse one that arrives after a later one. */
   private static Open stamped(Open open) {
     if (!open.hasJoin()) {
       return open;
@@ -102,7 +108,10 @@ final class Dialer {
     return open.toBuilder().setJoin(open.getJoin().toBuilder().setAttemptTimeUs(now)).build();
   }
 
-  /** With another broker to go to, nothing is worth waiting for: what is owed is sent there. */
+  /**
+   * Drops a draining stream at once if there is another broker. Unconfirmed commands are then sent
+   * to that one.
+   */
   void leaveForAnother(Link draining) {
     ArusException why = draining.server.draining();
     directory.avoid(draining.server, why);

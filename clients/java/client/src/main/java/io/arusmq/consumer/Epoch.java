@@ -11,11 +11,11 @@ import java.util.Deque;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One unbroken pass over a partition. The session's lock guards it, but for the volatile fields.
+ * One unbroken pass over a partition. The session's lock guards it, except for the volatile fields.
  *
- * <p>What it owes the broker is state and not a queue of commands: one command is away at a time,
- * and its reply sends the next. That coalesces commits with no timer, and a new stream has only to
- * look at the state again.
+ * <p>What the epoch has yet to tell the broker is kept as state, and not as a queue of commands.
+ * One command is in flight at a time, and its reply sends the next. That coalesces commits with no
+ * timer, and a new stream only has to look at the state again.
  */
 final class Epoch {
   final Partition partition;
@@ -24,10 +24,10 @@ final class Epoch {
   private final int failures; // of the record at start
   final boolean member;
 
-  /** The broker's name for it. A reader's pass goes on through new streams, under new names. */
+  /** The broker's id for it. A reader's epoch continues on a new stream, under a new id. */
   long id;
 
-  /** Whoever reads records has the first, until they are done with it. */
+  /** The first delivery stays in the queue until its reader has finished with it. */
   final Deque<Delivery> queue = new ArrayDeque<>();
 
   long received; // the offset after the last of the queue
@@ -36,12 +36,12 @@ final class Epoch {
   volatile long processed; // the offset to commit
   long committed;
 
-  volatile boolean reporting; // a command is away, or there is no stream to send one on
+  volatile boolean reporting; // a command is in flight, or there is no stream to send one on
   @Nullable Fail fail; // to be sent
   boolean release; // to be sent
 
   @Nullable ArusException stall; // not reported yet
-  boolean damaged; // it met a batch that it cannot read, and waits for a successor
+  boolean damaged; // it met a batch that it cannot read, and waits for the next epoch
   boolean stopped; // it hands on no more records
   boolean revoking;
   boolean abandoned; // the user failed a record or sought, and expects no more commits
@@ -74,7 +74,10 @@ final class Epoch {
     stall = damaged ? stall : null; // The broker can read again.
   }
 
-  /** Queues a position. It replaces one that is last and not in hand, so they never pile up. */
+  /**
+   * Queues a position. It replaces a position at the end of the queue that is not being read, so
+   * that positions never pile up.
+   */
   void pass(Link link, long offset) {
     if (queue.size() > 1 && queue.getLast().isPosition()) {
       received = queue.removeLast().from;
@@ -83,8 +86,8 @@ final class Epoch {
   }
 
   /**
-   * Keeps the delivery in hand and those that start within limit bytes, and returns their size. The
-   * others will be fetched again.
+   * Keeps the delivery that is being read and those that start within limit bytes, and returns
+   * their size. The others will be fetched again.
    */
   long trim(long limit) {
     long kept = 0;
@@ -106,13 +109,15 @@ final class Epoch {
     return !damaged && !ended;
   }
 
-  /** Returns whether a new stream's assignment of this partition takes the epoch up again. */
+  /** Returns whether a new stream's assignment of this partition resumes the epoch. */
   boolean continuesAt(Assignment next) {
     return !member
         || (resumable() && id == next.getEpoch() && (stopped || received == next.getOffset()));
   }
 
-  /** Notes where the next epoch starts, which confirms a Fail's commit before its reply can. */
+  /**
+   * Notes where the next epoch starts. That can confirm the commit in a Fail before its reply does.
+   */
   void succeededAt(long offset) {
     if (fail != null && offset >= fail.getOffset()) {
       committed = Math.max(committed, fail.getOffset());
@@ -120,11 +125,11 @@ final class Epoch {
   }
 
   /** Returns whether the broker has yet to confirm something. */
-  boolean owes() {
+  boolean hasUnconfirmed() {
     return !ended && (fail != null || release || processed > committed);
   }
 
-  /** Returns the first thing that is owed. */
+  /** Returns the next failure, commit or release to send. */
   Command.Builder nextCommand() {
     long offset = processed;
     if (fail != null) {

@@ -30,10 +30,10 @@ final class Link {
   /** How many messages may wait to be received. */
   private static final int READ_AHEAD = 64;
 
-  /** The longest that a broker which can be heard says nothing. */
+  /** The longest that a broker is silent on a healthy stream. */
   private static final Duration HEARTBEAT_INTERVAL = Duration.ofSeconds(2);
 
-  /** Hears how a command ended, on the receiving thread. It is not called if the stream breaks. */
+  /** Gets a command's result, on the receiving thread. It is not called if the stream breaks. */
   interface OnReply {
     void accept(@Nullable ArusException refusal);
   }
@@ -95,7 +95,10 @@ final class Link {
     return next.get();
   }
 
-  /** Returns how long a message has been overdue, and so the stream dead. */
+  /**
+   * Returns how long the next heartbeat is overdue, which is at least how long the stream has been
+   * dead.
+   */
   Duration overdue() {
     Duration late = Duration.ofNanos(System.nanoTime() - lastHeard).minus(HEARTBEAT_INTERVAL);
     return late.isNegative() ? Duration.ZERO : late;
@@ -124,7 +127,8 @@ final class Link {
   }
 
   /**
-   * Returns whether a refused command is for the next stream, and if so sees that this one ends.
+   * Returns whether a refused command should be sent again on the next stream. If so, it makes sure
+   * that this stream ends.
    */
   boolean retryOnNext(ArusException refusal) {
     if (refusal.retryable()) {

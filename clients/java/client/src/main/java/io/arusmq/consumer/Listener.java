@@ -33,14 +33,14 @@ public final class Listener implements AutoCloseable {
 
   private final Brokers brokers;
   private final Session session;
-  private final Crew crew;
+  private final WorkerPool pool;
   private final CompletableFuture<Void> termination = new CompletableFuture<>();
   private boolean abandoned; // A close has stopped waiting. The session's lock guards it.
 
-  private Listener(Brokers brokers, Session session, Crew crew) {
+  private Listener(Brokers brokers, Session session, WorkerPool pool) {
     this.brokers = brokers;
     this.session = session;
-    this.crew = crew;
+    this.pool = pool;
   }
 
   /** Returns a builder of listeners whose keys and values these deserializers read. */
@@ -162,20 +162,20 @@ public final class Listener implements AutoCloseable {
     private Listener ofStream(Brokers brokers, Handler<byte[], byte[]> handler) {
       var session = new StreamSession(/* member= */ true);
       String name = brokers.threadName("handler");
-      var crew =
-          new Crew(
+      var pool =
+          new WorkerPool(
               session, concurrency == 0 ? Threads.onDemand(name) : Threads.pool(name, concurrency));
-      var workers = new StreamWorkers(session, crew, handler, new Callbacks(rebalances, onGap));
+      var workers = new StreamWorkers(session, pool, handler, new Callbacks(rebalances, onGap));
       session.watch(workers::schedule);
-      return new Listener(brokers, session, crew);
+      return new Listener(brokers, session, pool);
     }
 
-    private Listener ofQueue(Brokers brokers, Opened terms, Handler<byte[], byte[]> handler) {
-      var session = new QueueSession(terms);
-      var crew = new Crew(session, Threads.onDemand(brokers.threadName("handler")));
-      var workers = new QueueWorkers(session, crew, Math.max(concurrency, 1), handler, onGap);
+    private Listener ofQueue(Brokers brokers, Opened opened, Handler<byte[], byte[]> handler) {
+      var session = new QueueSession(opened);
+      var pool = new WorkerPool(session, Threads.onDemand(brokers.threadName("handler")));
+      var workers = new QueueWorkers(session, pool, Math.max(concurrency, 1), handler, onGap);
       session.watch(workers::schedule);
-      return new Listener(brokers, session, crew);
+      return new Listener(brokers, session, pool);
     }
   }
 
@@ -194,28 +194,28 @@ public final class Listener implements AutoCloseable {
   }
 
   /**
-   * Finishes the records in hand, commits or settles them, and leaves the group. Those that a queue
-   * had prefetched go back at once, with no attempt used. Handlers still running at the timeout are
-   * interrupted and get half a second more; what they then throw uses no attempt. Called from a
-   * handler, it begins the close and returns at once.
+   * Lets the running handlers finish, commits or settles their records, and leaves the group.
+   * Records that a queue had prefetched go back at once, with no attempt used. Handlers still
+   * running at the timeout are interrupted and get half a second more; what they then throw uses no
+   * attempt. Called from a handler, it begins the close and returns at once.
    *
    * @throws ArusException if a handler would not stop, or no broker confirmed the last commits
    */
   public void close(Duration timeout) {
     boolean endedBefore = session.ended();
     session.beginClosing();
-    if (crew.isCurrentThread()) {
+    if (pool.isCurrentThread()) {
       return;
     }
     try {
       if (!session.await(this::quiet, Session.after(timeout))) {
-        crew.cancel();
+        pool.cancel();
         session.await(this::quiet, Session.after(GRACE));
       }
     } finally {
       synchronized (session) {
         abandoned = true;
-        crew.cancel();
+        pool.cancel();
         session.giveUp();
         session.notifyAll();
       }
@@ -241,7 +241,7 @@ public final class Listener implements AutoCloseable {
     try {
       session.await(this::quiet, Session.after(Duration.ofSeconds(Long.MAX_VALUE)));
     } finally {
-      crew.shutDown();
+      pool.shutDown();
       if (failure == null) {
         termination.complete(null);
       } else {

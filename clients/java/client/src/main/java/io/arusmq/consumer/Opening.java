@@ -10,9 +10,9 @@ import io.arusmq.v1.Opened;
 import io.arusmq.v1.Source;
 import java.util.Collection;
 
-/** Writes the Open of each of a session's streams, so that it goes on from where the last broke. */
+/** Builds the Open of each of a session's streams, so that it resumes where the last one broke. */
 final class Opening {
-  /** Bounds the bytes fetched ahead. One delivery may overdraw it. */
+  /** Bounds the bytes fetched ahead. One delivery may exceed it. */
   private static final long WINDOW_BYTES = 64 << 20;
 
   /** The same for each partition, so that it takes 32 slow ones to hold up the rest. */
@@ -27,13 +27,14 @@ final class Opening {
             .setPartitionWindowBytes(PARTITION_WINDOW_BYTES);
   }
 
-  /** Keeps a member's id, with which it gets back what it holds, and its first mode. */
+  /** Keeps a member's id, with which it gets back what it holds, and the group's mode. */
   void learn(Opened opened) {
     if (open.hasJoin()) {
       Join.Builder join = open.getJoinBuilder();
       join.setMemberId(opened.getMemberId()).setMode(opened.getMode()).setRejoin(true);
       if (opened.getMode() == GroupMode.GROUP_MODE_QUEUE) {
-        // With none, the broker would take this process to have died of what it was handed.
+        // Without a Holding, the broker would assume that this process had crashed on the records
+        // that it was sent.
         join.setHolding(Holding.getDefaultInstance());
       }
     }
@@ -46,7 +47,8 @@ final class Opening {
 
   /** Adds how far a stream group's member or a reader has come. */
   static void resume(Open.Builder open, Collection<Epoch> epochs) {
-    // A new stream's windows start full, so what is carried over needs a bound of its own.
+    // A new stream gets whole new windows, so the deliveries that carry over need a bound of their
+    // own.
     long budget = WINDOW_BYTES;
     for (Epoch e : epochs) {
       budget -= e.trim(Math.min(budget, PARTITION_WINDOW_BYTES));

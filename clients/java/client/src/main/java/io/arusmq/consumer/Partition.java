@@ -4,8 +4,9 @@ import io.arusmq.TopicPartition;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A partition that a session holds, or that the user has yet to hear the last of. It outlives its
- * epochs, so a new one waits for the old one's handler. The session's lock guards it.
+ * A partition that a session holds, or whose revocation or loss the user has not been told of yet.
+ * It outlives its epochs, so a new one waits for the old one's handler. The session's lock guards
+ * it.
  */
 final class Partition {
   /** What the user's side must do next. */
@@ -55,7 +56,9 @@ final class Partition {
     } else if (e.stall != null && (e.damaged || e.queue.isEmpty())) {
       return Step.STALLED;
     } else if (e.member && holdsRedriven(name) && e.returned > e.processed) {
-      // They seem to be of different partitions, yet committing one commits those before it.
+      // Redriven records go one at a time. They seem to be of different partitions, but committing
+      // one commits those
+      // before it.
       return Step.NONE;
     }
     return flowing && !paused && !e.damaged && !e.queue.isEmpty() ? Step.RECORDS : Step.NONE;
@@ -71,9 +74,9 @@ final class Partition {
     return epoch == null && !announced && !busy;
   }
 
-  /** Returns whether the user has heard its goodbye, and the broker has confirmed all. */
+  /** Returns whether the user has been told of its end, and the broker has confirmed everything. */
   boolean finished() {
-    return !busy && !announced && (epoch == null || !epoch.owes());
+    return !busy && !announced && (epoch == null || !epoch.hasUnconfirmed());
   }
 
   /** Returns whether records are in the user's hands, so that a commit may follow. */

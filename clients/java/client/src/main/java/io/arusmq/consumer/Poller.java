@@ -45,8 +45,8 @@ final class Poller<K, V> {
   }
 
   /**
-   * Returns the next records. Callbacks run, and failures are thrown, only while none has been
-   * gathered, so that a record counts as returned only if it is.
+   * Returns the next records. Callbacks run, and failures are thrown, only before any record has
+   * been gathered. Otherwise an exception would lose records that already count as returned.
    */
   ConsumerRecords<K, V> poll(Duration timeout, AtomicBoolean woken) {
     if (timeout.isNegative()) {
@@ -67,7 +67,10 @@ final class Poller<K, V> {
     return new ConsumerRecords<>(records);
   }
 
-  /** Says a closing session's goodbyes until it ends, then throws what a callback first threw. */
+  /**
+   * Runs a closing session's rebalance callbacks until it ends, and then throws the first exception
+   * that one of them threw.
+   */
   void finish(Deadline deadline) {
     RuntimeException first = null;
     boolean ended;
@@ -140,7 +143,10 @@ final class Poller<K, V> {
     }
   }
 
-  /** A stall ends a reader. A member hears of it once, and its other partitions go on. */
+  /**
+   * Throws a partition's stall. It ends a reader. A member gets it once, and its other partitions
+   * go on.
+   */
   private void throwStall() {
     synchronized (session) {
       List<Partition> stalled = due(Partition.Step.STALLED);
@@ -224,7 +230,7 @@ final class Poller<K, V> {
   /** Deserializes records until the poll is full, and returns whether the delivery is used up. */
   private boolean decode(Delivery delivery) throws IOException {
     for (var raw = delivery.peek(); raw != null; raw = delivery.peek()) {
-      // A redriven record comes alone, since its offset is out of line with its partition's.
+      // A redriven record is returned alone, since its offset is out of order with its partition's.
       if (records.size() >= maxRecords
           || bytes >= MAX_BYTES
           || (raw.redriven() && !records.isEmpty())) {
@@ -232,7 +238,7 @@ final class Poller<K, V> {
       }
       try {
         records.add(deserializers.apply(raw));
-      } catch (Throwable e) { // Not even an Error may take the gathered records with it.
+      } catch (Throwable e) { // Even after an Error, the gathered records must be returned.
         if (!records.isEmpty()) {
           return false; // The next poll meets it first.
         }

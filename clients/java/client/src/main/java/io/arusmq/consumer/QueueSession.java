@@ -25,8 +25,8 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A member of a queue group. Its records wait in line until {@link QueueWorkers} begin them, and
- * are {@link Claims} from then on. The broker never has two records of a key out at once, so
+ * A member of a queue group. Its records wait until {@link QueueWorkers} begin them, and are {@link
+ * Claims} from then on. The broker never delivers two records of one key at the same time, so
  * nothing here looks at keys.
  *
  * <p>Only claims outlast a stream. The broker takes back, with no attempt used, whatever the next
@@ -49,7 +49,7 @@ final class QueueSession extends Session {
 
   private final Duration sessionTimeout;
   private final long roundNanos;
-  private final Deque<Waiting> line = new ArrayDeque<>();
+  private final Deque<Waiting> waiting = new ArrayDeque<>();
   private final Deque<Gap> gaps = new ArrayDeque<>();
   private Runnable watcher = () -> {};
   private final Claims claims = new Claims(() -> watcher.run());
@@ -57,12 +57,12 @@ final class QueueSession extends Session {
 
   private long round;
   private long nextRound; // on the clock of System.nanoTime
-  private @Nullable Link attached; // lags link(), until the change is seen
+  private @Nullable Link attached; // the stream as of the last onFlowChanged or onAttached
   private @Nullable Deadline cutOffAt; // when the broker gives up on a member with no stream
 
-  QueueSession(Opened terms) {
-    sessionTimeout = Commands.duration(terms.getSessionTimeout());
-    long lease = Commands.duration(terms.getProgressTimeout()).toNanos();
+  QueueSession(Opened opened) {
+    sessionTimeout = Commands.duration(opened.getSessionTimeout());
+    long lease = Commands.duration(opened.getProgressTimeout()).toNanos();
     roundNanos = Math.min(lease / 3, MAX_ROUND_NANOS);
   }
 
@@ -116,7 +116,7 @@ final class QueueSession extends Session {
         while (batch.hasNext()) {
           ConsumerRecord<byte[], byte[]> record = batch.next();
           claims.supersede(Claim.Id.of(record));
-          line.add(new Waiting(record, round));
+          waiting.add(new Waiting(record, round));
         }
       }
       offer();
@@ -143,7 +143,7 @@ final class QueueSession extends Session {
     level.log("cannot read {}-{}: {}", stall.getTopic(), stall.getPartition(), why);
   }
 
-  /** Offers the line to the workers, or gives it back if no record may begin. */
+  /** Offers the waiting records to the workers, or gives them back if no record may begin. */
   private void offer() {
     if (closing() || !flowing()) {
       releaseBefore(Long.MAX_VALUE);
@@ -154,8 +154,8 @@ final class QueueSession extends Session {
   /** Gives back the waiting records that came before this round. */
   private void releaseBefore(long limit) {
     List<Claim.Id> ids = new ArrayList<>();
-    while (!line.isEmpty() && line.getFirst().round() < limit) {
-      ids.add(Claim.Id.of(line.removeFirst().record()));
+    while (!waiting.isEmpty() && waiting.getFirst().round() < limit) {
+      ids.add(Claim.Id.of(waiting.removeFirst().record()));
       if (ids.size() == MAX_RECORDS) {
         release(ids);
         ids.clear();
@@ -165,7 +165,8 @@ final class QueueSession extends Session {
   }
 
   /**
-   * A release is never sent twice, which could give back a later copy. A new stream does it too.
+   * Gives records back. A release is never sent twice, because that could give back a later
+   * delivery. If it fails, the next stream's join gives them back by not naming them.
    */
   private void release(Collection<Claim.Id> ids) {
     Link on = link();
@@ -198,18 +199,21 @@ final class QueueSession extends Session {
     if (now - nextRound >= 0) {
       nextRound = now + roundNanos;
       claims.offsets().forEach(offsets -> on.send(Command.newBuilder().setExtend(offsets)));
-      releaseBefore(round++); // Stuck handlers must not hoard what others could do.
+      releaseBefore(round++); // Stuck handlers must not keep records from other members.
     }
     return nextRound - now;
   }
 
   @Override
   void loseAll() {
-    line.clear();
+    waiting.clear();
     claims.dropAll();
   }
 
-  /** Finishing on this stream matters: were the broker gone for long, the work would be redone. */
+  /**
+   * Uses all the time that the broker allows. If the broker then stayed away for long, unfinished
+   * work would be redone.
+   */
   @Override
   Duration drainWait(Draining notice) {
     return Commands.duration(notice.getTimeout());
@@ -237,9 +241,12 @@ final class QueueSession extends Session {
     return gaps.size() + readyRecords();
   }
 
-  /** A lost record may be in the line again, and must not run beside its old handler. */
+  /**
+   * No record is ready while the handler of a lost one still runs, because a waiting record may be
+   * that same one.
+   */
   private int readyRecords() {
-    return claims.anyLostHandlerRuns() ? 0 : Math.min(line.size(), MAX_RECORDS - claims.size());
+    return claims.anyLostHandlerRuns() ? 0 : Math.min(waiting.size(), MAX_RECORDS - claims.size());
   }
 
   /** Returns the next gap to tell of, if any. The caller must then call {@link #idle}. */
@@ -255,7 +262,7 @@ final class QueueSession extends Session {
       return null;
     }
     busy++;
-    ConsumerRecord<byte[], byte[]> record = line.removeFirst().record();
+    ConsumerRecord<byte[], byte[]> record = waiting.removeFirst().record();
     return new Job(record, claims.begin(Claim.Id.of(record)));
   }
 

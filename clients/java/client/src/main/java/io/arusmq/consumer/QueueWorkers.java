@@ -9,7 +9,7 @@ final class QueueWorkers {
   private static final Logger LOG = LoggerFactory.getLogger(Listener.class);
 
   private final QueueSession session;
-  private final Crew crew;
+  private final WorkerPool pool;
   private final int concurrency;
   private final Handler<byte[], byte[]> handler;
   private final java.util.function.Consumer<Gap> onGap;
@@ -20,12 +20,12 @@ final class QueueWorkers {
 
   QueueWorkers(
       QueueSession session,
-      Crew crew,
+      WorkerPool pool,
       int concurrency,
       Handler<byte[], byte[]> handler,
       java.util.function.Consumer<Gap> onGap) {
     this.session = session;
-    this.crew = crew;
+    this.pool = pool;
     this.concurrency = concurrency;
     this.handler = handler;
     this.onGap = onGap;
@@ -33,8 +33,8 @@ final class QueueWorkers {
 
   /** Starts as many workers as there is work and room for. The session's lock is held. */
   void schedule() {
-    while (workers < concurrency && starting < session.ready() && crew.hiring()) {
-      crew.execute(this::work, this::retire);
+    while (workers < concurrency && starting < session.ready() && pool.acceptsTasks()) {
+      pool.execute(this::work, this::retire);
       workers++;
       starting++;
     }
@@ -53,12 +53,14 @@ final class QueueWorkers {
 
   private void retire() {
     workers--;
-    schedule(); // Work may have come since its last look, when there was no room for another.
+    schedule(); // Work may have come since the worker last looked, while there was no room for
+    // another.
   }
 
   private @Nullable Runnable nextTask() {
     synchronized (session) {
-      Thread.interrupted(); // That was meant for the last handler, or left by it.
+      Thread
+          .interrupted(); // Clears an interrupt that was meant for the last handler, or left by it.
       Gap gap = session.takeGap();
       if (gap != null) {
         return () -> tell(gap);
@@ -95,7 +97,7 @@ final class QueueWorkers {
   /** Returns whether the failure uses an attempt. */
   private boolean fail(QueueSession.Job job, Throwable why) {
     synchronized (session) {
-      if (!crew.cancelled()) {
+      if (!pool.cancelled()) {
         return session.fail(job, why);
       }
       session.abandon(job);

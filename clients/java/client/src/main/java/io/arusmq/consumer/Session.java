@@ -29,8 +29,8 @@ abstract sealed class Session permits StreamSession, QueueSession {
   static final Logger LOG = LoggerFactory.getLogger(Session.class);
 
   /**
-   * How long after its stream broke a closing member still tries to rejoin, only to leave. That
-   * outlasts a failover, and spares the group a wait for the session timeout.
+   * How long after its stream broke a closing member still tries to rejoin in order to leave. It is
+   * longer than a failover, and saves the group from waiting for the session timeout.
    */
   private static final Duration LEAVE_WAIT = Duration.ofSeconds(3);
 
@@ -65,7 +65,7 @@ abstract sealed class Session permits StreamSession, QueueSession {
 
   abstract void onEvent(Link from, Incoming incoming);
 
-  /** Hears that a stream has come or gone, or that a drain or a close has begun. */
+  /** Is called when a stream has opened or ended, or when a drain or a close has begun. */
   abstract void onFlowChanged();
 
   /** Does what is due, and returns the nanoseconds until more is. */
@@ -74,7 +74,7 @@ abstract sealed class Session permits StreamSession, QueueSession {
   /** Gives up all that is held, since others may have it by now. */
   abstract void loseAll();
 
-  /** Returns how long to keep a draining broker waiting for the records in hand. */
+  /** Returns how long to keep a draining broker waiting for the records in progress. */
   abstract Duration drainWait(Draining notice);
 
   /** Returns whether records are in the user's hands, or their outcome is unconfirmed. */
@@ -152,7 +152,10 @@ abstract sealed class Session permits StreamSession, QueueSession {
     flowChanged();
   }
 
-  /** Holds back all records, since they may go to others while there is no stream. */
+  /**
+   * Notes that the stream has ended. No record is handed on until the next one, because the records
+   * may be given to other members meanwhile.
+   */
   final synchronized void detach(ArusException why) {
     link = null;
     draining = null;
@@ -211,7 +214,10 @@ abstract sealed class Session permits StreamSession, QueueSession {
 
   // Closing.
 
-  /** Begins to close: records in hand are finished, what is owed is sent, and the member leaves. */
+  /**
+   * Begins to close: records in progress are finished, unconfirmed results are sent, and the member
+   * leaves.
+   */
   final synchronized void beginClosing() {
     closing = true;
     flowChanged();

@@ -30,7 +30,9 @@ import org.jspecify.annotations.Nullable;
  * {@link Poller} take each partition's next step.
  */
 final class StreamSession extends Session {
-  /** How long a draining broker waits for records in hand. Later commits use the next stream. */
+  /**
+   * How long a draining broker waits for records in progress. Later commits use the next stream.
+   */
   private static final Duration DRAIN_WAIT = Duration.ofMillis(200);
 
   /** In the order of their turns. */
@@ -53,12 +55,15 @@ final class StreamSession extends Session {
   void carryOver(Open.Builder open) {
     Opening.resume(open, epochs.values());
     if (member && inUse()) {
-      // A handler may be stuck, and the next stream's records must not be blamed for that.
+      // A handler may be stuck, and the broker must not blame the next stream's records for that.
       open.getJoinBuilder().setCommitsEach(false);
     }
   }
 
-  /** Epochs that came back go on and send what they owe; the others end. */
+  /**
+   * Resumes the epochs that the new stream still has, and resends their unconfirmed commands. The
+   * others end.
+   */
   @Override
   void onAttached(Link next, Assigned assigned) {
     epochs.clear();
@@ -163,7 +168,7 @@ final class StreamSession extends Session {
     wake(e.partition);
   }
 
-  /** Moves an epoch past records that its filters did not choose, in turn with its deliveries. */
+  /** Moves an epoch past records that its filters did not match, in order with its deliveries. */
   private void pass(Link from, Cursor position) {
     Epoch e = epochs.get(position.getEpoch());
     if (e != null && !e.stopped && position.getOffset() > e.received) {
@@ -185,7 +190,7 @@ final class StreamSession extends Session {
     if (e == null) {
       return;
     }
-    if (!member) { // A reader keeps its place, and asks again if that can help.
+    if (!member) { // A reader keeps its position, and reconnects if that can help.
       from.drop(
           event.hasError()
               ? Errors.from(event.getError())
@@ -211,9 +216,12 @@ final class StreamSession extends Session {
     }
   }
 
-  // The ends of epochs, from the mildest.
+  // The ways to end an epoch. Each does more than the one before.
 
-  /** Makes an epoch hand on no more records, and gives back the room of those that it has. */
+  /**
+   * Makes an epoch hand on no more records, and returns its deliveries' bytes to the flow-control
+   * window.
+   */
   private void stop(Epoch e) {
     e.queue.forEach(this::credit);
     e.queue.clear();
@@ -232,7 +240,7 @@ final class StreamSession extends Session {
     retire(e);
   }
 
-  /** Gives a partition up. If the user has not said goodbye to it, it is lost. */
+  /** Gives a partition up. If the user has not been told of a revocation, it counts as lost. */
   private void unassign(Partition p) {
     Epoch last = p.epoch;
     p.epoch = null;
@@ -276,7 +284,10 @@ final class StreamSession extends Session {
     advance();
   }
 
-  /** Gives back the room of an epoch's first delivery, which is used up. */
+  /**
+   * Removes an epoch's first delivery, which is used up, and returns its bytes to the flow-control
+   * window.
+   */
   synchronized void consumed(Delivery delivery) {
     if (delivery.epoch.queue.remove(delivery)) {
       credit(delivery);
@@ -293,7 +304,10 @@ final class StreamSession extends Session {
     e.stall = new ArusException(Reason.STORAGE_FAILED, message, false, false, cause);
   }
 
-  /** Commits up to offset. It takes the lock only if no command is away, whose reply would see. */
+  /**
+   * Commits up to offset. If a command is in flight it does not take the lock, because the reply
+   * will send the new offset.
+   */
   void processed(Epoch e, long offset) {
     e.processed = offset;
     if (!e.reporting) {
@@ -316,9 +330,9 @@ final class StreamSession extends Session {
     report(e);
   }
 
-  /** Sends the next thing that an epoch owes the broker, unless one is away. */
+  /** Sends an epoch's next failure, commit or release, unless a command is in flight. */
   private synchronized void report(Epoch e) {
-    if (e.reporting || !e.owes()) {
+    if (e.reporting || !e.hasUnconfirmed()) {
       return;
     }
     e.reporting = true;

@@ -11,7 +11,7 @@ import org.slf4j.LoggerFactory;
 
 /**
  * Runs a listener's handler in a stream group. A partition has at most one turn queued or running,
- * which keeps its records in order and bounds the crew's tasks.
+ * which keeps its records in order and bounds the pool's tasks.
  */
 final class StreamWorkers {
   private static final Logger LOG = LoggerFactory.getLogger(Listener.class);
@@ -20,23 +20,26 @@ final class StreamWorkers {
   private static final long TURN_NANOS = MILLISECONDS.toNanos(50);
 
   private final StreamSession session;
-  private final Crew crew;
+  private final WorkerPool pool;
   private final Handler<byte[], byte[]> handler;
   private final Callbacks callbacks;
 
   StreamWorkers(
-      StreamSession session, Crew crew, Handler<byte[], byte[]> handler, Callbacks callbacks) {
+      StreamSession session,
+      WorkerPool pool,
+      Handler<byte[], byte[]> handler,
+      Callbacks callbacks) {
     this.session = session;
-    this.crew = crew;
+    this.pool = pool;
     this.handler = handler;
     this.callbacks = callbacks;
   }
 
   /** Gives a partition a turn if it needs one. The session's lock is held. */
   void schedule(Partition p) {
-    if (!p.busy && crew.hiring() && session.next(p) != Partition.Step.NONE) {
+    if (!p.busy && pool.acceptsTasks() && session.next(p) != Partition.Step.NONE) {
       p.busy = true;
-      crew.execute(() -> takeTurn(p), () -> session.idle(p));
+      pool.execute(() -> takeTurn(p), () -> session.idle(p));
     }
   }
 
@@ -114,7 +117,7 @@ final class StreamWorkers {
       return true;
     } catch (Throwable why) { // A record that overflows the stack is poison like any other.
       synchronized (session) {
-        if (crew.cancelled()) {
+        if (pool.cancelled()) {
           return false;
         }
         session.fail(record, why);

@@ -99,7 +99,10 @@ final class Subscription<K, V> {
     }
   }
 
-  /** Returns a record's epoch. Another session's would name someone else's records here. */
+  /**
+   * Returns a record's epoch. It refuses a record from another session, whose epoch id would name
+   * other records in this one.
+   */
   private Epoch own(ConsumerRecord<?, ?> record) {
     Epoch e = record.epoch();
     if (!e.ended && session.partitions.get(e.partition.name) != e.partition) {
@@ -112,7 +115,8 @@ final class Subscription<K, V> {
     synchronized (session) {
       Partition p = held(name);
       if (Partition.holdsRedriven(name)) {
-        return; // It has no place to seek to, and callers seek in all that they are assigned.
+        return; // A retry partition cannot be sought. That is no error, since callers seek in all
+        // that they are assigned.
       }
       List<Epoch> left = new ArrayList<>();
       while (!trySeek(p, to, left, deadline)) {
@@ -122,13 +126,16 @@ final class Subscription<K, V> {
   }
 
   /**
-   * Seeks through one stream, and returns false if that ended first. It adds to the epochs that the
-   * seek leaves behind, of which an attempt of unknown outcome can make several.
+   * Seeks through one stream, and returns false if that ended first. It adds the current epoch to
+   * left, the epochs that the seek ends. There can be several after attempts whose outcome is
+   * unknown.
    */
   private boolean trySeek(Partition p, Position to, List<Epoch> left, Deadline deadline) {
     // Commits that were asked for go first: after the seek they would be refused.
     require(
-        () -> session.link() != null && (p.epoch == null || !p.epoch.owes()), deadline, "the seek");
+        () -> session.link() != null && (p.epoch == null || !p.epoch.hasUnconfirmed()),
+        deadline,
+        "the seek");
     Link link = requireNonNull(session.link());
     left.add(current(p));
     List<Optional<ArusException>> reply = new ArrayList<>();
@@ -184,7 +191,7 @@ final class Subscription<K, V> {
     }
   }
 
-  /** Says goodbye to the partitions, waits for the commits that were asked for, and leaves. */
+  /** Revokes the partitions, waits for the commits that were asked for, and leaves. */
   void leave(Deadline deadline) {
     boolean endedBefore = session.ended();
     session.beginClosing();

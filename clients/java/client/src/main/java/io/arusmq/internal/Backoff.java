@@ -4,13 +4,13 @@ import java.time.Duration;
 import java.util.concurrent.ThreadLocalRandom;
 
 /**
- * The waits between retries, with jitter. The first is none, since another broker may be ready.
- * They double to 200 ms and then creep up to a second, so a wait is always short beside the outage
- * that led to it. It is not safe for concurrent use.
+ * The waits between retries, with jitter. The first is zero, since another broker may be ready.
+ * They double up to 200 ms and then grow slowly to a second, so a wait is always short compared
+ * with the outage so far. It is not safe for concurrent use.
  */
 public final class Backoff {
   private static final long FIRST_MILLIS = 25;
-  private static final long BRISK_MILLIS = 200;
+  private static final long FAST_MILLIS = 200;
   private static final long MOST_MILLIS = 1000;
 
   private long millis;
@@ -18,7 +18,7 @@ public final class Backoff {
   /** Returns the next wait. */
   public Duration next() {
     Duration wait = jitter(millis);
-    long step = millis < BRISK_MILLIS ? Math.max(millis, FIRST_MILLIS) : millis / 32;
+    long step = millis < FAST_MILLIS ? Math.max(millis, FIRST_MILLIS) : millis / 32;
     millis = Math.min(millis + step, MOST_MILLIS);
     return wait;
   }
@@ -29,12 +29,11 @@ public final class Backoff {
   }
 
   /**
-   * Starts again if a stream that opened at this {@link System#nanoTime} has lasted. Only streams
-   * that keep failing at once are slowed down, and restarts that follow one another are not.
+   * Resets the backoff if the stream that opened at this {@link System#nanoTime} lasted a while. So
+   * streams that keep failing at once are slowed down, and a series of restarts is not.
    */
   public void resetIfLasted(long openedAt) {
-    if (Duration.ofNanos(System.nanoTime() - openedAt).toMillis()
-        > Math.max(millis, BRISK_MILLIS)) {
+    if (Duration.ofNanos(System.nanoTime() - openedAt).toMillis() > Math.max(millis, FAST_MILLIS)) {
       reset();
     }
   }

@@ -15,15 +15,19 @@ import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeoutException;
 
 /**
- * Gives each call a token. gRPC asks on its transport's threads, so the source runs on a thread of
- * its own, for one question at a time. Calls that come meanwhile share the answer.
+ * Gives each call a token. gRPC asks on its transport's threads, which must not block, so the
+ * source runs on a thread of its own, one call at a time. Calls that come meanwhile share the
+ * result.
  */
 final class Bearer extends CallCredentials {
   private static final Metadata.Key<String> AUTHORIZATION =
       Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER);
 
-  /** It is short of a stream's silence limit, so that the broker does not get the blame. */
-  private static final long PATIENCE_SECONDS = 5;
+  /**
+   * Shorter than a stream's silence limit, so that a slow source is not reported as a silent
+   * broker.
+   */
+  private static final long TIMEOUT_SECONDS = 5;
 
   private final TokenSource source;
   private final ExecutorService asker;
@@ -60,10 +64,13 @@ final class Bearer extends CallCredentials {
             });
   }
 
-  /** A source that outlasts the calls' patience is left to finish, for whoever waits by then. */
+  /**
+   * Returns the next token. A source that runs past the timeout is left to finish, and its token
+   * goes to the calls that are waiting by then.
+   */
   private synchronized CompletableFuture<String> next() {
     if (!asking || answer.isDone()) {
-      answer = new CompletableFuture<String>().orTimeout(PATIENCE_SECONDS, SECONDS);
+      answer = new CompletableFuture<String>().orTimeout(TIMEOUT_SECONDS, SECONDS);
     }
     if (!asking) {
       asking = true;
@@ -91,7 +98,7 @@ final class Bearer extends CallCredentials {
   private static ArusException unavailable(Throwable cause) {
     String why =
         cause instanceof TimeoutException
-            ? "its supplier did not answer within " + PATIENCE_SECONDS + " s"
+            ? "its supplier did not answer within " + TIMEOUT_SECONDS + " s"
             : cause.toString();
     return new ArusException(
         Reason.TOKEN_UNAVAILABLE, "cannot get a token: " + why, true, false, cause);

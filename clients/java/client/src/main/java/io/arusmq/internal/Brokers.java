@@ -22,7 +22,7 @@ import java.util.List;
 import java.util.concurrent.ThreadFactory;
 import org.jspecify.annotations.Nullable;
 
-/** One client's way to the brokers: its settings, its addresses, and unary calls that retry. */
+/** One client's access to the brokers: its settings, its addresses, and unary calls that retry. */
 public final class Brokers implements AutoCloseable {
   /** How long a stream may be silent: four of the heartbeats that a broker sends when idle. */
   public static final Duration SILENCE_LIMIT = Duration.ofSeconds(8);

@@ -21,9 +21,9 @@ import org.slf4j.LoggerFactory;
 /**
  * Knows which addresses lead to which brokers, and chooses the one that calls go to.
  *
- * <p>A configured address is taken on trust. An advertised one may lead nowhere from here, or to a
- * stranger, so it is used only after it has answered with the cluster's id and the node's, and only
- * for as long as that connection lasts.
+ * <p>A configured address is trusted. An advertised one may be unreachable from here, or lead to
+ * some other server. So it is used only after it has answered with the right cluster id and node
+ * id, and only for as long as that connection lasts.
  *
  * <p>No method waits for the network, or touches a channel under the monitor, so all but {@link
  * #answered} and {@link #close} may be called with other locks held.
@@ -37,11 +37,11 @@ public final class Directory implements Probe.Owner {
   /** How often the list is fetched again, for brokers that have joined or moved. */
   private static final long REFRESH_SECONDS = 30;
 
-  /** A connection that lasts this long shows that the trouble before it is over. */
+  /** A connection that lasts this long shows that the failures before it are over. */
   private static final long STEADY_NANOS = SECONDS.toNanos(10);
 
-  /** The failures that say nothing of other brokers. */
-  private static final Set<Reason> LOCAL_TROUBLE =
+  /** The failures of one broker that another broker might not have. */
+  private static final Set<Reason> BROKER_LOCAL_FAILURES =
       Set.of(Reason.UNAVAILABLE, Reason.DRAINING, Reason.OVERLOADED);
 
   private static final Comparator<Entry> BEST_FIRST =
@@ -100,7 +100,7 @@ public final class Directory implements Probe.Owner {
     this.current = entries.values().iterator().next();
   }
 
-  /** Returns the broker for calls that any will do for. */
+  /** Returns the broker to use for calls that any broker can serve. */
   public synchronized Server current() {
     return current.server;
   }
@@ -121,7 +121,7 @@ public final class Directory implements Probe.Owner {
     return entry != null && toward(entry.node()) == server;
   }
 
-  /** Takes news that a node is up, which is a reason to look for it now. */
+  /** Notes that a node is known to be up, and probes for it now. */
   public synchronized void expect(long node) {
     if (useAdvertised && node != 0 && node != current.node()) {
       Entry direct = advertised.get(node);
@@ -135,12 +135,12 @@ public final class Directory implements Probe.Owner {
 
   /**
    * Moves on from a broker that failed in a way that another might not. One that is unreachable or
-   * shutting down goes to the back until it answers a probe. One that only refused, as when it is
-   * cut off from its peers, gives way to any other that is not known to be lost.
+   * shutting down is tried last until it answers a probe. One that only refused, as when it is cut
+   * off from its peers, is tried after any other that is not known to be lost.
    */
   public synchronized void avoid(Server server, ArusException why) {
     Entry entry = entryOf(server);
-    if (entry == null || !LOCAL_TROUBLE.contains(why.reason())) {
+    if (entry == null || !BROKER_LOCAL_FAILURES.contains(why.reason())) {
       return;
     }
     entry.lastFailure = ++failures;
@@ -180,7 +180,10 @@ public final class Directory implements Probe.Owner {
     }
   }
 
-  /** The broker that the current address reaches needs no second connection. */
+  /**
+   * Returns whether to probe a server. The broker that the current address reaches needs no second
+   * connection.
+   */
   @Override
   public synchronized boolean wanted(Server server) {
     Entry entry = entryOf(server);
@@ -198,7 +201,7 @@ public final class Directory implements Probe.Owner {
         return;
       }
       if (entry == current && !reply.getClusterId().isEmpty()) {
-        survey(reply);
+        updateBrokers(reply);
       }
       boolean known = entry.node() != 0 && entry.node() == reply.getNodeId();
       if (known && reply.getClusterId().equals(cluster)) {
@@ -258,8 +261,10 @@ public final class Directory implements Probe.Owner {
     }
   }
 
-  /** Takes the current broker's list. Only a configured address can say which cluster is meant. */
-  private void survey(MetadataResponse reply) {
+  /**
+   * Takes the current broker's list of brokers. Only a configured address may set the cluster id.
+   */
+  private void updateBrokers(MetadataResponse reply) {
     if (cluster.isEmpty() && useAdvertised) {
       var unused =
           timers.scheduleWithFixedDelay(this::refresh, REFRESH_SECONDS, REFRESH_SECONDS, SECONDS);

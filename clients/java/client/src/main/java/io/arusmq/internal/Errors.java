@@ -74,7 +74,7 @@ public final class Errors {
         || cause instanceof UnknownHostException;
   }
 
-  /** Returns whether the transport failed. What a broker says itself has no cause. */
+  /** Returns whether the transport failed. An error that the broker itself sent has no cause. */
   public static boolean fromTransport(ArusException e) {
     return e.getCause() != null;
   }
@@ -87,7 +87,7 @@ public final class Errors {
     };
   }
 
-  /** Returns whether a stream ended in the ordinary course of things, which is worth no warning. */
+  /** Returns whether a stream ended for a routine reason, which needs no warning. */
   public static boolean routine(ArusException e) {
     return e.reason() == Reason.DRAINING || e.reason() == Reason.TOKEN_EXPIRED;
   }

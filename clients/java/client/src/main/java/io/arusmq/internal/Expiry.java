@@ -6,9 +6,9 @@ import io.arusmq.ArusException;
 import io.arusmq.Reason;
 
 /**
- * Decides when a client's expired credentials are past waiting for. It goes by how long brokers
- * have refused them, not by the token's text: a supplier with a wrong clock gives a new expired
- * token each time. Times are on the clock of System.nanoTime.
+ * Decides when to stop waiting for a client's expired credentials to be renewed. It goes by how
+ * long brokers have refused them and not by the token's text, because a supplier with a wrong clock
+ * gives a new expired token each time. Times are on the clock of System.nanoTime.
  */
 final class Expiry {
   private static final long RENEWAL_NANOS = SECONDS.toNanos(5);
@@ -28,8 +28,9 @@ final class Expiry {
   }
 
   /**
-   * Notes that a call which began then met TOKEN_EXPIRED before any reply, and returns whether to
-   * give up. Even a fixed token gets one more call, since a change of rules looks the same.
+   * Notes that a call which started at began got TOKEN_EXPIRED before any reply, and returns
+   * whether to give up. Even a fixed token gets one more call, since a change of the broker's rules
+   * gives the same error.
    */
   synchronized boolean hopeless(long began) {
     long now = System.nanoTime();

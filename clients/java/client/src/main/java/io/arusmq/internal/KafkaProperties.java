@@ -25,7 +25,10 @@ public final class KafkaProperties {
   private static final Logger LOG = LoggerFactory.getLogger(KafkaProperties.class);
   private static final String KAFKA_CLASSES = "org.apache.kafka.common.serialization.";
 
-  /** Settings whose meaning cannot be kept, by prefix. To ignore one would break a promise. */
+  /**
+   * Settings that Arus cannot honour, by prefix. They are refused, because ignoring one would break
+   * a guarantee that the caller expects.
+   */
   private static final Map<String, String> REFUSED =
       Map.of(
           "transactional.id", "Arus has no transactions",
@@ -34,7 +37,10 @@ public final class KafkaProperties {
           "interceptor.classes", "this library runs no interceptors",
           "sasl.", "Arus has no SASL; set token or token.file");
 
-  /** What Properties.load, which reads Latin-1, puts before the first name of a marked file. */
+  /**
+   * What Properties.load, which reads Latin-1, puts before the first name of a file that has a
+   * byte-order mark.
+   */
   private static final String MISREAD_BYTE_ORDER_MARK = "\u00ef\u00bb\u00bf";
 
   private final Map<String, Object> left = new TreeMap<>();

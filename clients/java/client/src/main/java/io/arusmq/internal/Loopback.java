@@ -3,7 +3,7 @@ package io.arusmq.internal;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
 
-/** Tells the hosts that are surely this machine. */
+/** Recognises the hosts that are certainly this machine. */
 final class Loopback {
   private static final String OCTET = "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)";
 

@@ -12,15 +12,15 @@ import java.util.concurrent.ScheduledFuture;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Asks an address who is there, in the background. At most one call is planned or away at a time.
- * It calls its owner with no lock held.
+ * Asks an address in the background which broker is there. At most one call is scheduled or in
+ * flight at a time. It calls its owner with no lock held.
  */
 final class Probe {
   private static final long TIMEOUT_MILLIS = 3000;
   private static final long LEAST_GAP_MILLIS = 100;
   private static final long MOST_GAP_MILLIS = 30_000;
 
-  /** Whom a probe works for. */
+  /** Receives a probe's results. */
   interface Owner {
     /** Returns whether a call that is due is still of use. */
     boolean wanted(Server server);
@@ -35,7 +35,7 @@ final class Probe {
   private final Owner owner;
 
   private @Nullable ScheduledFuture<?> planned;
-  private boolean away;
+  private boolean inFlight;
   private long lastCall = System.nanoTime() - MILLISECONDS.toNanos(LEAST_GAP_MILLIS);
   private long backoffMillis;
   private long firstBackoffMillis; // after the last connection was lost
@@ -48,7 +48,7 @@ final class Probe {
 
   /** Plans a call, if there is none, after a wait that doubles each time. */
   synchronized void later() {
-    if (planned == null && !away) {
+    if (planned == null && !inFlight) {
       plan(Math.max(Backoff.jitter(backoffMillis).toNanos(), untilAllowed()));
       backoffMillis = doubled(backoffMillis);
     }
@@ -60,14 +60,15 @@ final class Probe {
     if (planned != null && planned.getDelay(NANOSECONDS) > wait && planned.cancel(false)) {
       planned = null;
     }
-    if (planned == null && !away) {
+    if (planned == null && !inFlight) {
       plan(wait);
     }
   }
 
   /**
-   * Starts the backoff again after a connection is lost. It starts higher with each that was
-   * short-lived, or an address that passes probes and fails streams would keep holding records up.
+   * Restarts the backoff after a connection is lost. It starts higher after each short-lived
+   * connection. Otherwise an address that passes probes and fails streams would keep holding
+   * records up.
    */
   synchronized void restartBackoff(boolean wasSteady) {
     firstBackoffMillis = wasSteady ? 0 : doubled(firstBackoffMillis);
@@ -88,16 +89,16 @@ final class Probe {
 
   private synchronized boolean begin() {
     planned = null;
-    if (away) {
+    if (inFlight) {
       return false; // It was cancelled too late.
     }
-    away = true;
+    inFlight = true;
     lastCall = System.nanoTime();
     return true;
   }
 
   private synchronized void end() {
-    away = false;
+    inFlight = false;
   }
 
   private void call() {

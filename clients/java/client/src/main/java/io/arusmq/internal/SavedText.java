@@ -47,7 +47,7 @@ final class SavedText {
         || Character.getType(c) == Character.FORMAT;
   }
 
-  /** Its name says the cause even where its message is not shown. */
+  /** Its class name gives the cause even where its message is not shown. */
   private static final class TooLargeException extends IOException {
     private static final long serialVersionUID = 1;
 

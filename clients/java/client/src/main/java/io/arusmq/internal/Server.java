@@ -118,14 +118,14 @@ public final class Server {
     channel.shutdownNow();
   }
 
-  /** Returns a passing failure that says what the broker did. */
+  /** Returns a transient failure that says what the broker did. */
   public ArusException unavailable(String what) {
-    return passing(Reason.UNAVAILABLE, what);
+    return transientFailure(Reason.UNAVAILABLE, what);
   }
 
   /** Returns the failure that a drain notice stands for. */
   public ArusException draining() {
-    return passing(Reason.DRAINING, "is shutting down");
+    return transientFailure(Reason.DRAINING, "is shutting down");
   }
 
   /** Returns the failure of a stream on which not even heartbeats come. */
@@ -134,7 +134,7 @@ public final class Server {
     return Errors.from(status.asException(), address);
   }
 
-  private ArusException passing(Reason reason, String what) {
+  private ArusException transientFailure(Reason reason, String what) {
     return new ArusException(reason, "the broker at " + address + " " + what, true, false, null);
   }
 }

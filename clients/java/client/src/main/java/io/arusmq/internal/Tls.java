@@ -9,7 +9,7 @@ import javax.net.ssl.TrustManager;
 /**
  * How a client speaks TLS.
  *
- * @param trust judges brokers; with none, the JVM's authorities do
+ * @param trust verifies brokers; with none, the JVM's authorities do
  * @param keys shows the client's certificate, if it has one
  * @param beforeConnect brings the keys up to date
  */

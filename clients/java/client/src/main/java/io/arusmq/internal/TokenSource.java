@@ -5,7 +5,7 @@ import java.nio.file.Path;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/** Where a client's tokens come from. Nothing that it throws or prints has one. */
+/** Where a client's tokens come from. Nothing that it throws or prints contains a token. */
 public final class TokenSource {
   private static final int MAX_BYTES = 16 << 10;
 
@@ -44,7 +44,8 @@ public final class TokenSource {
     try {
       return SavedText.read(file);
     } catch (IOException e) {
-      // The exception's own message is the path, which by a slip may be the token itself.
+      // The exception's own message is left out. It is the path, which may be the token given by
+      // mistake.
       throw new IllegalStateException(
           "cannot read the token file: " + e.getClass().getSimpleName());
     }

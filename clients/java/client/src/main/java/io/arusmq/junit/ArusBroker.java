@@ -37,7 +37,7 @@ import org.junit.jupiter.api.extension.ExtensionContext;
 public final class ArusBroker
     implements BeforeAllCallback, AfterAllCallback, BeforeEachCallback, AfterEachCallback {
   private static final Pattern ANNOUNCEMENT = Pattern.compile("\"address\": ?\"([^\"]+)\"");
-  private static final long PATIENCE_SECONDS = 60;
+  private static final long TIMEOUT_SECONDS = 60;
 
   private final List<String> flags;
   private final Thread exitHook = new Thread(this::kill);
@@ -169,7 +169,7 @@ public final class ArusBroker
       Process started = builder.start();
       process = started;
       // Ending the process ends the wait for its first line.
-      var announced = new CompletableFuture<Boolean>().orTimeout(PATIENCE_SECONDS, SECONDS);
+      var announced = new CompletableFuture<Boolean>().orTimeout(TIMEOUT_SECONDS, SECONDS);
       var unused = announced.exceptionally(late -> started.destroyForcibly().isAlive());
       Matcher line = ANNOUNCEMENT.matcher(requireNonNullElse(started.inputReader().readLine(), ""));
       announced.complete(true);
@@ -196,7 +196,7 @@ public final class ArusBroker
     } else {
       running.destroy();
     }
-    running.onExit().orTimeout(PATIENCE_SECONDS, SECONDS).join();
+    running.onExit().orTimeout(TIMEOUT_SECONDS, SECONDS).join();
     process = null;
   }
 }

@@ -12,13 +12,13 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import net.jpountz.lz4.LZ4FrameOutputStream;
 
-/** One Send of a batch. It is made under the guard, and then compressed and written outside it. */
+/** One Send of a batch. It is made under the lock, and then compressed and written outside it. */
 final class Attempt {
   private static final int ZSTD_LEVEL = 1;
 
   /**
-   * A field that no Batch will ever have, as long as a stored batch's header. A broker writes that
-   * header over it, where it would otherwise copy the records.
+   * A padding field that Batch will never use, of the same size as a stored batch's header. A
+   * broker writes that header over it, and so need not copy the records.
    */
   private static final ByteString HEADER_ROOM =
       field((1 << 29) - 1, ByteString.copyFrom(new byte[86])).toByteString();
@@ -28,17 +28,17 @@ final class Attempt {
   private final byte[] records;
   private final int size;
 
-  Attempt(Outgoing batch) {
-    Lane lane = batch.lane;
+  Attempt(ProducerBatch batch) {
+    PartitionQueue queue = batch.queue;
     this.send =
         Send.newBuilder()
             .setId(batch.sendId)
-            .setTopic(lane.topic.name)
-            .setTopicId(lane.topic.id)
-            .setPartition(lane.partition)
-            // An earlier copy may still be on its way, so one in doubt must not be placed again.
-            .setPartitionCount(batch.doubt ? 0 : lane.topic.count);
-    this.header = Batch.newBuilder().setProducerId(lane.producerId).setSequence(batch.sequence);
+            .setTopic(queue.topic.name)
+            .setTopicId(queue.topic.id)
+            .setPartition(queue.partition)
+            // A batch in doubt must not be repartitioned: an earlier copy may still be on its way.
+            .setPartitionCount(batch.doubt ? 0 : queue.topic.count);
+    this.header = Batch.newBuilder().setProducerId(queue.producerId).setSequence(batch.sequence);
     this.records = batch.bytes;
     this.size = batch.size;
   }

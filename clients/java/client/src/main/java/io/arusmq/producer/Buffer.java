@@ -11,34 +11,34 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Accounts for each batch from when it opens until its futures have completed, and owns the thread
- * that completes them. Callers hold the guard.
+ * that completes them. Callers hold the lock.
  *
- * <p>Only that thread gives room back. So when a caller's stage runs on it and uses the producer,
- * it must never wait for room or for a future.
+ * <p>Only that thread frees room. So when a caller's stage runs on it and uses the producer, it
+ * must never wait for room or for a future.
  */
 final class Buffer {
   final long limit;
   final Thread completer;
 
-  private final Guard guard;
+  private final ProducerLock lock;
   private final Condition room; // used fell, or sends are refused
   private final Condition progress; // a batch was finished or released
   private final Condition due; // finished has a batch, or the producer has stopped
 
-  private final Set<Outgoing> held = new LinkedHashSet<>();
-  private final Queue<Outgoing> finished = new ArrayDeque<>();
+  private final Set<ProducerBatch> held = new LinkedHashSet<>();
+  private final Queue<ProducerBatch> finished = new ArrayDeque<>();
   private final ArrayDeque<byte[]> spares = new ArrayDeque<>(); // they fit in what is not used
   private long used;
   private @Nullable ArusException refusal;
   private boolean stopped;
 
-  Buffer(Guard guard, long limit, String threadName) {
-    this.guard = guard;
+  Buffer(ProducerLock lock, long limit, String threadName) {
+    this.lock = lock;
     this.limit = limit;
-    this.room = guard.newCondition();
-    this.progress = guard.newCondition();
-    this.due = guard.newCondition();
-    this.completer = Guard.daemon(threadName, this::completeFutures);
+    this.room = lock.newCondition();
+    this.progress = lock.newCondition();
+    this.due = lock.newCondition();
+    this.completer = ProducerLock.daemon(threadName, this::completeFutures);
   }
 
   boolean onCompleter() {
@@ -52,22 +52,25 @@ final class Buffer {
     }
   }
 
-  /** The completer may use the limit twice over, or busy senders would leave it nothing. */
+  /**
+   * Returns whether a record may be buffered. The completer may use twice the limit, since it
+   * cannot wait and busy senders would leave it nothing.
+   */
   boolean hasRoom() {
     return used < limit || (onCompleter() && used / 2 < limit);
   }
 
   /** Waits until there is room or sends are refused, and returns false if neither came to pass. */
   boolean awaitRoom(long nanos) {
-    return Guard.await(room, onCompleter() ? 0 : nanos, () -> hasRoom() || refusal != null);
+    return ProducerLock.await(room, onCompleter() ? 0 : nanos, () -> hasRoom() || refusal != null);
   }
 
   /** Returns an array for a batch. A full one is reused, to spare the collector. */
   byte[] newArray(int size) {
-    return size == Outgoing.FULL_BYTES && !spares.isEmpty() ? spares.pop() : new byte[size];
+    return size == ProducerBatch.FULL_BYTES && !spares.isEmpty() ? spares.pop() : new byte[size];
   }
 
-  void hold(Outgoing batch) {
+  void hold(ProducerBatch batch) {
     held.add(batch);
     charge(batch.cost());
   }
@@ -75,14 +78,14 @@ final class Buffer {
   /** Counts a change in what the held batches take. */
   void charge(long cost) {
     used += cost;
-    while (!spares.isEmpty() && used + (long) spares.size() * Outgoing.FULL_BYTES > limit) {
+    while (!spares.isEmpty() && used + (long) spares.size() * ProducerBatch.FULL_BYTES > limit) {
       spares.removeLast();
     }
   }
 
-  void release(Outgoing batch) {
+  void release(ProducerBatch batch) {
     held.remove(batch);
-    if (batch.spent() && batch.bytes.length == Outgoing.FULL_BYTES && !stopped) {
+    if (batch.arrayReusable() && batch.bytes.length == ProducerBatch.FULL_BYTES && !stopped) {
       spares.push(batch.bytes);
     }
     charge(-batch.cost());
@@ -91,20 +94,23 @@ final class Buffer {
   }
 
   /** Queues the futures of a batch that is stored or has failed. */
-  void finish(Outgoing batch) {
+  void finish(ProducerBatch batch) {
     batch.finished = true;
     finished.add(batch);
     due.signal();
     progress.signalAll();
   }
 
-  /** Waits for the futures of the batches up to last; on the completer, just for their fates. */
+  /**
+   * Waits until the futures of the batches up to last have completed. On the completer, it waits
+   * only until each batch is stored or has failed.
+   */
   void awaitBatches(long last, long nanos) {
-    boolean fatesOnly = onCompleter();
-    Guard.await(
+    boolean resultsOnly = onCompleter();
+    ProducerLock.await(
         progress,
         nanos,
-        () -> held.stream().noneMatch(b -> b.number <= last && !(fatesOnly && b.finished)));
+        () -> held.stream().noneMatch(b -> b.number <= last && !(resultsOnly && b.finished)));
   }
 
   void refuseSends(ArusException why) {
@@ -123,16 +129,16 @@ final class Buffer {
 
   private void completeFutures() {
     while (true) {
-      Outgoing batch = guard.get(this::nextFinished).orElse(null);
+      ProducerBatch batch = lock.get(this::nextFinished).orElse(null);
       if (batch == null) {
         return;
       }
       batch.complete();
-      guard.run(() -> release(batch));
+      lock.run(() -> release(batch));
     }
   }
 
-  private Optional<Outgoing> nextFinished() {
+  private Optional<ProducerBatch> nextFinished() {
     while (finished.isEmpty() && !stopped) {
       due.awaitUninterruptibly(); // A caller's stage may leave the thread's flag set.
     }

@@ -17,26 +17,26 @@ record ClosedIds(List<ClosedProducer> ids) {
   /** How a broker says that it has CloseProducers. */
   static final String FEATURE = "close-producers";
 
-  /** Bounds what telling the broker adds to a close. The broker finishes the work by itself. */
+  /** The longest that CloseProducers may add to a close. The broker finishes the work by itself. */
   private static final long TIMEOUT_NANOS = Duration.ofMillis(250).toNanos();
 
   private static final int MAX_IN_REQUEST = 4096;
 
-  /** Takes the ids from the lanes that have no batches left. The caller holds the guard. */
+  /** Takes the ids from the queues that have no batches left. The caller holds the lock. */
   static ClosedIds takeFrom(Collection<TopicState> topics) {
     List<ClosedProducer> ids = new ArrayList<>();
     for (TopicState topic : topics) {
-      for (Lane lane : topic.lanes) {
-        if (topic.canClose && lane.producerId != 0 && lane.batches.isEmpty()) {
+      for (PartitionQueue queue : topic.queues) {
+        if (topic.canClose && queue.producerId != 0 && queue.batches.isEmpty()) {
           ids.add(
               ClosedProducer.newBuilder()
                   .setTopic(topic.name)
                   .setTopicId(topic.id)
-                  .setPartition(lane.partition)
-                  .setProducerId(lane.producerId)
-                  .setAllAnswered(!lane.unanswered)
+                  .setPartition(queue.partition)
+                  .setProducerId(queue.producerId)
+                  .setAllAnswered(!queue.unanswered)
                   .build());
-          lane.renumber();
+          queue.renumber();
         }
       }
     }

@@ -19,23 +19,24 @@ import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Decides which batches are sent where, and what follows from each answer. Callers hold the guard.
+ * Decides which batches are sent where, and what follows from each answer. Callers hold the lock.
  */
 final class Dispatcher {
-  /** How long a broker surely remembers a producer, and so knows a repeat. */
+  /** How long a broker is sure to remember a producer, and so to detect a duplicate batch. */
   static final Duration MAX_DELIVERY_TIMEOUT = Duration.ofMinutes(15);
 
   /**
-   * How long a lane may be idle and keep its producer id. It is well short of when the broker may
-   * forget the id, and an idle lane has nothing in doubt, so this is the safe moment to change.
+   * How long a queue may be idle and keep its producer id. It is much less than the time after
+   * which the broker may forget the id. An idle queue has no batch in doubt, so it can safely take
+   * a new id.
    */
-  private static final long ID_REST_NANOS = MAX_DELIVERY_TIMEOUT.toNanos() / 3;
+  private static final long ID_MAX_IDLE_NANOS = MAX_DELIVERY_TIMEOUT.toNanos() / 3;
 
   // A request takes batches until it has this many bytes or Sends.
   private static final int REQUEST_BYTES = 512 << 10;
   private static final int REQUEST_SENDS = 1024;
 
-  /** Hears what concerns a whole topic. */
+  /** Receives the events that concern a whole topic. */
   interface TopicEvents {
     /** A refusal has shown that its settings changed. */
     void changed(TopicState topic);
@@ -43,31 +44,31 @@ final class Dispatcher {
     /** It no longer exists. */
     void gone(TopicState topic, ArusException why);
 
-    /** One of its lanes has less in flight or in doubt than before. */
-    void settling(TopicState topic);
+    /** One of its queues has less in flight or in doubt than before. */
+    void repartitionIfReady(TopicState topic);
   }
 
-  private final Guard guard;
+  private final ProducerLock lock;
   private final Buffer buffer;
   private final Directory directory;
   private final Senders senders;
   private final Duration deliveryTimeout;
   private final TopicEvents topics;
 
-  private final Set<Lane> active = new LinkedHashSet<>(); // the lanes that have batches
+  private final Set<PartitionQueue> active = new LinkedHashSet<>(); // the queues that have batches
   private long lastSend;
 
   /** Why the last stream ended, unless any has been heard from since. */
   @Nullable ArusException outage;
 
   Dispatcher(
-      Guard guard,
+      ProducerLock lock,
       Buffer buffer,
       Directory directory,
       Senders senders,
       Duration deliveryTimeout,
       TopicEvents topics) {
-    this.guard = guard;
+    this.lock = lock;
     this.buffer = buffer;
     this.directory = directory;
     this.senders = senders;
@@ -76,100 +77,107 @@ final class Dispatcher {
   }
 
   /** Returns what holds records up, if anything is known to. */
-  @Nullable ArusException trouble() {
+  @Nullable ArusException lastFailure() {
     return outage != null
         ? outage
         : active.stream()
-            .map(lane -> lane.trouble)
+            .map(queue -> queue.lastFailure)
             .filter(Objects::nonNull)
             .findFirst()
             .orElse(null);
   }
 
-  /** Gives the lane a new open batch, whose first record has this size. */
-  void openBatch(Lane lane, long number, long deadline, int encodedSize) {
-    lane.seal();
-    int likelySize = Math.min(lane.lastSize + lane.lastSize / 4, Outgoing.FULL_BYTES);
+  /** Gives the queue a new open batch, whose first record has this size. */
+  void openBatch(PartitionQueue queue, long number, long deadline, int encodedSize) {
+    queue.seal();
+    int likelySize = Math.min(queue.lastSize + queue.lastSize / 4, ProducerBatch.FULL_BYTES);
     byte[] bytes = buffer.newArray(Math.max(encodedSize, likelySize));
-    Outgoing batch = new Outgoing(lane, number, deadline, bytes);
+    ProducerBatch batch = new ProducerBatch(queue, number, deadline, bytes);
     buffer.hold(batch);
-    lane.batches.add(batch);
-    lane.open = batch;
-    if (lane.batches.size() == 1) {
-      if (System.nanoTime() - lane.idleSince > ID_REST_NANOS) {
-        lane.renumber();
+    queue.batches.add(batch);
+    queue.open = batch;
+    if (queue.batches.size() == 1) {
+      if (System.nanoTime() - queue.idleSince > ID_MAX_IDLE_NANOS) {
+        queue.renumber();
       }
-      active.add(lane);
-      watch(lane);
+      active.add(queue);
+      watch(queue);
     }
-    schedule(lane);
+    schedule(queue);
   }
 
-  /** Adds a record to the lane's open batch, which it fits. */
-  void append(Lane lane, RawRecord record, boolean pinned, CompletableFuture<Receipt> future) {
-    Outgoing batch = requireNonNull(lane.open);
+  /** Adds a record to the queue's open batch, which it fits. */
+  void append(
+      PartitionQueue queue, RawRecord record, boolean pinned, CompletableFuture<Receipt> future) {
+    ProducerBatch batch = requireNonNull(queue.open);
     long before = batch.cost();
     batch.add(record, pinned, future);
     buffer.charge(batch.cost() - before);
   }
 
-  /** Lets the lane's open batch go without waiting to fill. */
-  void seal(Lane lane) {
-    lane.seal();
-    schedule(lane);
+  /** Lets the queue's open batch go without waiting to fill. */
+  void seal(PartitionQueue queue) {
+    queue.seal();
+    schedule(queue);
   }
 
   void sealAll() {
     active.forEach(this::seal);
   }
 
-  /** Gives the lane a turn on the stream that is best for it, if it has something to send. */
-  private void schedule(Lane lane) {
-    if (lane.queued || lane.next() == null) {
+  /** Adds the queue to the ready list of its best destination, if it has something to send. */
+  private void schedule(PartitionQueue queue) {
+    if (queue.queued || queue.next() == null) {
       return;
     }
-    Server best = directory.toward(lane.leader);
-    Outlet outlet = lane.inFlight == 0 ? senders.outlet(best, this) : requireNonNull(lane.outlet);
-    if (outlet.server == best) { // Otherwise its last answer brings it back here, free to move.
-      lane.outlet = outlet;
-      lane.queued = true;
-      outlet.ready.add(lane);
-      outlet.sendable.signal();
+    Server best = directory.toward(queue.leader);
+    Destination destination =
+        queue.inFlight == 0 ? senders.destination(best, this) : requireNonNull(queue.destination);
+    if (destination.server
+        == best) { // Otherwise it is scheduled again, and moves, after its last answer.
+      queue.destination = destination;
+      queue.queued = true;
+      destination.ready.add(queue);
+      destination.sendable.signal();
     }
   }
 
-  /** Has the lanes that wait at an outlet choose again. */
-  void reroute(Outlet outlet) {
-    for (int waiting = outlet.ready.size(); waiting > 0; waiting--) {
-      Lane lane = outlet.ready.remove();
-      lane.queued = false;
-      schedule(lane);
+  /** Has the queues that wait at a destination choose again. */
+  void reroute(Destination destination) {
+    for (int waiting = destination.ready.size(); waiting > 0; waiting--) {
+      PartitionQueue queue = destination.ready.remove();
+      queue.queued = false;
+      schedule(queue);
     }
   }
 
-  /** Puts a request's worth of batches in flight, one from each ready lane in turn. */
-  List<Attempt> take(Outlet outlet) {
+  /** Puts a request's worth of batches in flight, one from each ready queue in turn. */
+  List<Attempt> take(Destination destination) {
     List<Attempt> attempts = new ArrayList<>();
     int size = 0;
-    while (!outlet.ready.isEmpty() && size < REQUEST_BYTES && attempts.size() < REQUEST_SENDS) {
-      Lane lane = outlet.ready.remove();
-      expire(lane); // A timer can be late, and a late repeat might not be known as one.
-      lane.queued = false; // Only now, or what expiry sets off might queue it elsewhere.
-      Outgoing batch = lane.next();
+    while (!destination.ready.isEmpty()
+        && size < REQUEST_BYTES
+        && attempts.size() < REQUEST_SENDS) {
+      PartitionQueue queue = destination.ready.remove();
+      expire(
+          queue); // The timer may be late, and the broker might not detect a duplicate that is sent
+      // late.
+      queue.queued = false; // Cleared after expire, which might otherwise schedule it elsewhere.
+      ProducerBatch batch = queue.next();
       if (batch != null) {
-        lane.launch(batch, ++lastSend);
-        outlet.inFlight.put(batch.sendId, batch);
+        queue.launch(batch, ++lastSend);
+        destination.inFlight.put(batch.sendId, batch);
         attempts.add(new Attempt(batch));
         size += batch.size;
-        schedule(lane);
+        schedule(queue);
       }
     }
     return attempts;
   }
 
   /** Applies a result, and returns why the stream must end, if it must. */
-  @Nullable ArusException receive(Outlet outlet, SendResult result) {
-    Outgoing batch = outlet.inFlight.get(result.getId());
+  @Nullable ArusException receive(Destination destination, SendResult result) {
+    ProducerBatch batch = destination.inFlight.get(result.getId());
     if (batch == null) {
       return null; // It was abandoned.
     }
@@ -185,232 +193,238 @@ final class Dispatcher {
                   new ArusException(Reason.INTERNAL, "the broker's answer has no outcome"));
         };
     batch.unroutable = outcome.getUnroutableList();
-    Lane lane = batch.lane;
+    PartitionQueue queue = batch.queue;
     if (failure == null) {
       batch.baseOffset = outcome.getStored().getBaseOffset();
-      follow(lane, outcome.getStored().getLeader());
+      follow(queue, outcome.getStored().getLeader());
     } else if (failure.retryable()) {
-      lane.leader = 0;
-      directory.avoid(outlet.server, failure);
+      queue.leader = 0;
+      directory.avoid(destination.server, failure);
     }
-    // If the oldest is told so, the stream waits for a batch that will never be sent on it again.
+    // If the oldest batch gets this error, the stream is waiting for a batch that will never be
+    // sent on it again.
     boolean stuck =
         failure != null
             && failure.reason() == Reason.EARLIER_BATCH_FAILED
-            && batch == lane.batches.get(0)
+            && batch == queue.batches.get(0)
             && !canStartOver(batch);
-    answer(outlet, batch, failure);
+    answer(destination, batch, failure);
     return stuck ? failure : null;
   }
 
-  private void follow(Lane lane, long leader) {
-    if (lane.leader != leader) {
-      lane.leader = leader;
+  private void follow(PartitionQueue queue, long leader) {
+    if (queue.leader != leader) {
+      queue.leader = leader;
       directory.expect(leader);
     }
   }
 
-  /** Returns whether a new producer id is safe for a lane's oldest batch, and could help it. */
-  private static boolean canStartOver(Outgoing oldest) {
+  /** Returns whether a new producer id is safe for a queue's oldest batch, and could help it. */
+  private static boolean canStartOver(ProducerBatch oldest) {
     return !oldest.doubt && oldest.sequence > 0;
   }
 
   /**
-   * Ends the attempts that will now get no answer, and sends the outlet's lanes elsewhere if there
-   * is anywhere. Returns whether this begins an outage that holds records up. If the stream went
-   * unread, none of them stored anything.
+   * Ends the attempts that will now get no answer, and sends the destination's queues elsewhere if
+   * it can. Returns whether this begins an outage that holds records up. unread means that the
+   * broker read nothing from the stream, so that no attempt stored anything.
    */
-  boolean streamEnded(Outlet outlet, ArusException why, boolean unread) {
-    boolean holdsUp = !outlet.idle() && !active.isEmpty();
-    boolean news = holdsUp && outage == null;
+  boolean streamEnded(Destination destination, ArusException why, boolean unread) {
+    boolean holdsUp = !destination.idle() && !active.isEmpty();
+    boolean newOutage = holdsUp && outage == null;
     if (holdsUp) {
       outage = why;
     } else if (active.isEmpty()) {
       outage = null;
     }
     ArusException failure = unread ? why : Errors.inDoubt(why);
-    for (Outgoing batch : List.copyOf(outlet.inFlight.values())) {
-      if (outlet.inFlight.containsKey(batch.sendId)) {
-        answer(outlet, batch, failure);
+    for (ProducerBatch batch : List.copyOf(destination.inFlight.values())) {
+      if (destination.inFlight.containsKey(batch.sendId)) {
+        answer(destination, batch, failure);
       }
     }
-    reroute(outlet);
-    return news;
+    reroute(destination);
+    return newOutage;
   }
 
-  /** Fails the records of the outlet's lanes, since a new stream would be refused as this was. */
-  void denied(Outlet outlet, ArusException why, boolean unread) {
-    Set<Lane> lanes = new LinkedHashSet<>(outlet.ready);
-    for (Outgoing batch : outlet.inFlight.values()) {
-      lanes.add(batch.lane);
+  /**
+   * Fails the records of the destination's queues, since a new stream would be refused as this was.
+   */
+  void denied(Destination destination, ArusException why, boolean unread) {
+    Set<PartitionQueue> queues = new LinkedHashSet<>(destination.ready);
+    for (ProducerBatch batch : destination.inFlight.values()) {
+      queues.add(batch.queue);
       batch.doubt |= !unread;
       batch.sendId = 0;
     }
-    outlet.inFlight.clear();
+    destination.inFlight.clear();
     outage = null;
-    lanes.forEach(lane -> abandon(lane, why));
-    lanes.forEach(lane -> topics.settling(lane.topic));
+    queues.forEach(queue -> abandon(queue, why));
+    queues.forEach(queue -> topics.repartitionIfReady(queue.topic));
   }
 
   /** Ends a batch's attempt: it is stored, unless failure says why not. */
-  private void answer(Outlet outlet, Outgoing batch, @Nullable ArusException failure) {
-    Lane lane = batch.lane;
-    outlet.inFlight.remove(batch.sendId);
-    lane.inFlight--;
+  private void answer(
+      Destination destination, ProducerBatch batch, @Nullable ArusException failure) {
+    PartitionQueue queue = batch.queue;
+    destination.inFlight.remove(batch.sendId);
+    queue.inFlight--;
     batch.sendId = 0;
     batch.failure = failure;
     if (failure == null) {
       batch.stored = true;
-      lane.trouble = null;
-      lane.pause.reset();
+      queue.lastFailure = null;
+      queue.pause.reset();
       senders.progressed();
     } else {
       batch.doubt |= failure.outcomeUnknown();
-      lane.unanswered |= failure.outcomeUnknown();
-      lane.halted = true;
+      queue.unanswered |= failure.outcomeUnknown();
+      queue.halted = true;
     }
-    while (!lane.batches.isEmpty() && lane.batches.get(0).stored) {
-      finishOldest(lane);
+    while (!queue.batches.isEmpty() && queue.batches.get(0).stored) {
+      finishOldest(queue);
     }
-    if (lane.halted && lane.inFlight == 0) {
-      recover(lane);
+    if (queue.halted && queue.inFlight == 0) {
+      recover(queue);
     }
-    schedule(lane);
-    topics.settling(lane.topic);
+    schedule(queue);
+    topics.repartitionIfReady(queue.topic);
   }
 
-  private void finishOldest(Lane lane) {
-    buffer.finish(lane.batches.remove(0));
-    lane.sent = Math.max(lane.sent - 1, 0);
-    if (lane.batches.isEmpty()) {
-      lane.idleSince = System.nanoTime();
-      active.remove(lane);
+  private void finishOldest(PartitionQueue queue) {
+    buffer.finish(queue.batches.remove(0));
+    queue.sent = Math.max(queue.sent - 1, 0);
+    if (queue.batches.isEmpty()) {
+      queue.idleSince = System.nanoTime();
+      active.remove(queue);
     }
   }
 
   /**
-   * Decides a halted lane's future from its oldest batch's failure. The later batches only failed
-   * because that one did.
+   * Decides what a halted queue does next, from its oldest batch's failure. The later batches
+   * failed only because that one did.
    */
-  private void recover(Lane lane) {
-    Outgoing oldest = lane.batches.get(0);
+  private void recover(PartitionQueue queue) {
+    ProducerBatch oldest = queue.batches.get(0);
     ArusException failure = requireNonNull(oldest.failure);
     Reason reason = failure.reason();
     if (reason == Reason.EARLIER_BATCH_FAILED && canStartOver(oldest)) {
-      // The lane is back on a stream where a batch failed that has since been stored through
-      // another. The stream holds back only the old producer id, so its other lanes can go on.
-      lane.renumber();
+      // The queue is back on a stream where a batch failed that has since been stored through
+      // another stream. This
+      // stream holds back only the old producer id, so a new id lets the queue go on without ending
+      // the stream.
+      queue.renumber();
     } else if (failure.retryable() || failure.outcomeUnknown()) {
-      lane.trouble = failure;
-      retryLater(lane);
+      queue.lastFailure = failure;
+      retryLater(queue);
     } else if (reason == Reason.STALE_PARTITION_COUNT
         || (reason == Reason.RECORD_TOO_LARGE && oldest.futures.size() > 1 && !oldest.doubt)) {
-      lane.renumber();
-      topics.changed(lane.topic);
+      queue.renumber();
+      topics.changed(queue.topic);
     } else if (reason == Reason.TOPIC_NOT_FOUND) {
-      topics.gone(lane.topic, failure);
+      topics.gone(queue.topic, failure);
     } else if (reason == Reason.UNROUTABLE) {
-      unroutable(lane, oldest);
+      unroutable(queue, oldest);
     } else if (oldest.doubt) {
-      abandon(lane, failure);
+      abandon(queue, failure);
     } else if ((reason == Reason.UNKNOWN_PRODUCER || reason == Reason.SEQUENCE_GAP)
         && canStartOver(oldest)) {
-      lane.renumber(); // The broker has forgotten the producer.
+      queue.renumber(); // The broker has forgotten the producer.
     } else {
-      finishOldest(lane);
-      lane.renumber();
+      finishOldest(queue);
+      queue.renumber();
     }
   }
 
-  /** Sends a lane's oldest batch again without the records that match no binding. */
-  private void unroutable(Lane lane, Outgoing oldest) {
+  /** Sends a queue's oldest batch again without the records that match no binding. */
+  private void unroutable(PartitionQueue queue, ProducerBatch oldest) {
     if (oldest.doubt) { // The whole batch may yet be stored, so no part of it can be sent.
       String message =
           "partition %d of the topic \"%s\" refused a batch as unroutable after an attempt that may have stored it"
-              .formatted(lane.partition, lane.topic.name);
+              .formatted(queue.partition, queue.topic.name);
       abandon(
-          lane,
+          queue,
           new ArusException(Reason.EARLIER_BATCH_FAILED, message + "; send this record again"),
           new ArusException(Reason.OUTCOME_UNKNOWN, message, false, true, null));
       return;
     }
-    if (!oldest.strikeUnroutable() || oldest.size == 0) {
-      finishOldest(lane);
+    if (!oldest.removeUnroutable() || oldest.size == 0) {
+      finishOldest(queue);
     }
-    lane.reuse(oldest.sequence);
+    queue.reuse(oldest.sequence);
   }
 
-  private void retryLater(Lane lane) {
-    long era = lane.era;
+  private void retryLater(PartitionQueue queue) {
+    long generation = queue.generation;
     var unused =
-        guard.later(
-            lane.pause.next().toNanos(),
+        lock.later(
+            queue.pause.next().toNanos(),
             () -> {
-              if (lane.era == era) {
-                lane.rewind();
-                schedule(lane);
+              if (queue.generation == generation) {
+                queue.rewind();
+                schedule(queue);
               }
             });
   }
 
-  /** Sets the lane's timer. One that is set already will do, since later batches expire later. */
-  private void watch(Lane lane) {
-    if (lane.expiry != null || lane.batches.isEmpty()) {
+  /** Sets the queue's timer. One that is set already will do, since later batches expire later. */
+  private void watch(PartitionQueue queue) {
+    if (queue.expiry != null || queue.batches.isEmpty()) {
       return;
     }
-    long era = lane.era;
-    lane.expiry =
-        guard.later(
-            lane.batches.get(0).deadline - System.nanoTime(),
+    long generation = queue.generation;
+    queue.expiry =
+        lock.later(
+            queue.batches.get(0).deadline - System.nanoTime(),
             () -> {
-              if (lane.era == era) {
-                lane.expiry = null;
-                expire(lane);
-                watch(lane);
+              if (queue.generation == generation) {
+                queue.expiry = null;
+                expire(queue);
+                watch(queue);
               }
             });
   }
 
-  /** Abandons the lane if its oldest batch has run out of time. */
-  private void expire(Lane lane) {
-    if (lane.batches.isEmpty() || System.nanoTime() - lane.batches.get(0).deadline < 0) {
+  /** Abandons the queue if its oldest batch has run out of time. */
+  private void expire(PartitionQueue queue) {
+    if (queue.batches.isEmpty() || System.nanoTime() - queue.batches.get(0).deadline < 0) {
       return;
     }
-    ArusException cause = outage != null ? outage : lane.trouble;
+    ArusException cause = outage != null ? outage : queue.lastFailure;
     String message =
         "partition %d of the topic \"%s\" confirmed nothing for %d ms: %s"
             .formatted(
-                lane.partition,
-                lane.topic.name,
+                queue.partition,
+                queue.topic.name,
                 deliveryTimeout.toMillis(),
                 cause == null ? "the broker has not answered" : cause.getMessage());
-    abandon(lane, new ArusException(Reason.DELIVERY_TIMEOUT, message, false, false, cause));
-    topics.settling(lane.topic);
+    abandon(queue, new ArusException(Reason.DELIVERY_TIMEOUT, message, false, false, cause));
+    topics.repartitionIfReady(queue.topic);
   }
 
-  /** Fails all the lane's batches, since none may overtake the oldest. */
-  void abandon(Lane lane, ArusException why) {
-    abandon(lane, why, Errors.inDoubt(why));
+  /** Fails all the queue's batches, since none may overtake the oldest. */
+  void abandon(PartitionQueue queue, ArusException why) {
+    abandon(queue, why, Errors.inDoubt(why));
   }
 
-  private void abandon(Lane lane, ArusException why, ArusException doubtful) {
-    for (Outgoing batch : lane.batches) {
+  private void abandon(PartitionQueue queue, ArusException why, ArusException doubtful) {
+    for (ProducerBatch batch : queue.batches) {
       if (batch.sendId != 0) {
-        requireNonNull(lane.outlet).inFlight.remove(batch.sendId);
+        requireNonNull(queue.destination).inFlight.remove(batch.sendId);
       }
       batch.failure = batch.doubt || batch.sendId != 0 ? doubtful : why;
       buffer.finish(batch);
     }
-    empty(lane);
+    empty(queue);
   }
 
   void abandonAll(ArusException why) {
-    List.copyOf(active).forEach(lane -> abandon(lane, why));
+    List.copyOf(active).forEach(queue -> abandon(queue, why));
   }
 
-  /** Forgets the lane's batches, which the caller has taken over. */
-  void empty(Lane lane) {
-    lane.clear();
-    active.remove(lane);
+  /** Forgets the queue's batches, which the caller has taken over. */
+  void empty(PartitionQueue queue) {
+    queue.clear();
+    active.remove(queue);
   }
 }

@@ -16,13 +16,17 @@ import java.util.Collections;
 import java.util.List;
 import java.util.function.Consumer;
 
-/** One question to one broker about a topic. Just one of the two endings runs, under the guard. */
-record MetadataCall(Guard guard, Consumer<MetadataResponse> found, Consumer<ArusException> failed) {
+/**
+ * One Metadata call to one broker about a topic. Exactly one of the two callbacks runs, under the
+ * lock.
+ */
+record MetadataCall(
+    ProducerLock lock, Consumer<MetadataResponse> found, Consumer<ArusException> failed) {
 
   /** Starts the call from the timers' thread, so the caller's gRPC context cannot cancel it. */
   void startLater(Brokers brokers, String name, boolean mayCreate, Duration wait) {
     var request = MetadataRequest.newBuilder().setTopic(name).setForProduce(mayCreate).build();
-    guard.laterUnlocked(wait.toNanos(), () -> start(brokers, request));
+    lock.laterUnlocked(wait.toNanos(), () -> start(brokers, request));
   }
 
   private void start(Brokers brokers, MetadataRequest request) {
@@ -44,7 +48,7 @@ record MetadataCall(Guard guard, Consumer<MetadataResponse> found, Consumer<Arus
               public void onCompleted() {
                 brokers.directory().answered(server, reply);
                 if (reply.getTopic().getConfig().getPartitions() > 0) {
-                  guard.run(() -> found.accept(reply));
+                  lock.run(() -> found.accept(reply));
                 } else {
                   fail(new ArusException(Reason.INTERNAL, "the broker named no partitions"));
                 }
@@ -59,9 +63,9 @@ record MetadataCall(Guard guard, Consumer<MetadataResponse> found, Consumer<Arus
             });
   }
 
-  /** Whatever became of the question, it stored no record. */
+  /** Reports a failure whose outcome is known, since a Metadata call stores no record. */
   private void fail(ArusException e) {
     var certain = new ArusException(e.reason(), e.getMessage(), e.retryable(), false, e.getCause());
-    guard.run(() -> failed.accept(certain));
+    lock.run(() -> failed.accept(certain));
   }
 }

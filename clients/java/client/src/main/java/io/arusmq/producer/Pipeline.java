@@ -13,9 +13,9 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeoutException;
 import org.jspecify.annotations.Nullable;
 
-/** A producer without its types: it owns the parts, and does the waiting on callers' threads. */
+/** The untyped core of a producer: it owns the parts, and does the waiting on callers' threads. */
 final class Pipeline {
-  /** Bounds the wait to learn whether a topic has come to allow a record. */
+  /** Bounds the lookup that checks whether a topic's settings have changed to allow a record. */
   private static final long RECHECK_NANOS = Duration.ofSeconds(1).toNanos();
 
   /** Bounds the wait for each thread to end, since a caller's stage can hold one up for ever. */
@@ -23,7 +23,7 @@ final class Pipeline {
 
   private final Brokers brokers;
   private final long maxBlockNanos;
-  private final Guard guard;
+  private final ProducerLock lock;
   private final Buffer buffer;
   private final Topics topics;
   private final Dispatcher dispatcher;
@@ -44,10 +44,10 @@ final class Pipeline {
       Duration deliveryTimeout) {
     this.brokers = brokers;
     this.maxBlockNanos = NANOSECONDS.convert(maxBlock);
-    this.guard = new Guard(brokers.threadName("producer-timers"));
-    this.buffer = new Buffer(guard, bufferBytes, brokers.threadName("producer-futures"));
-    this.senders = new Senders(guard, brokers, options, this::stop);
-    this.topics = new Topics(guard, buffer, brokers, senders, deliveryTimeout);
+    this.lock = new ProducerLock(brokers.threadName("producer-timers"));
+    this.buffer = new Buffer(lock, bufferBytes, brokers.threadName("producer-futures"));
+    this.senders = new Senders(lock, brokers, options, this::stop);
+    this.topics = new Topics(lock, buffer, brokers, senders, deliveryTimeout);
     this.dispatcher = topics.dispatcher;
     buffer.completer.start();
   }
@@ -59,12 +59,12 @@ final class Pipeline {
     Offer offer = Offer.UNKNOWN_TOPIC;
     do {
       boolean rechecked = offer == Offer.REFUSED;
-      offer = guard.get(() -> offer(topic, partition, record, future, start, rechecked));
+      offer = lock.get(() -> offer(topic, partition, record, future, start, rechecked));
       if (offer == Offer.UNKNOWN_TOPIC) {
         discover(topic, start);
       } else if (offer == Offer.REFUSED) {
-        // The settings may have changed. If no broker says so, those that are known stand.
-        var unused = lookUp(topic, Math.min(RECHECK_NANOS, patience(start)));
+        // The settings may have changed. If no broker answers, the known ones apply.
+        var unused = lookUp(topic, Math.min(RECHECK_NANOS, remainingNanos(start)));
       }
     } while (offer != Offer.TAKEN);
     return future;
@@ -94,19 +94,19 @@ final class Pipeline {
         topics.add(topic, partition, record, future);
         return Offer.TAKEN;
       }
-      if (!buffer.awaitRoom(patience(start))) {
+      if (!buffer.awaitRoom(remainingNanos(start))) {
         throw bufferFull(start);
       }
     }
   }
 
   /** Returns how much longer a send may block. */
-  private long patience(long start) {
+  private long remainingNanos(long start) {
     return maxBlockNanos - (System.nanoTime() - start);
   }
 
   private ArusException bufferFull(long start) {
-    ArusException outage = dispatcher.trouble();
+    ArusException outage = dispatcher.lastFailure();
     String message =
         "the producer's buffer of %d bytes is still full after %d ms: %s"
             .formatted(
@@ -126,15 +126,15 @@ final class Pipeline {
     Backoff backoff = new Backoff();
     ArusException cause = null;
     while (true) {
-      ArusException failure = lookUp(topic, patience(start));
+      ArusException failure = lookUp(topic, remainingNanos(start));
       if (failure == null) {
         return;
       }
       if (cause == null || failure.reason() != Reason.TIMEOUT) {
-        cause = failure; // A last try that was cut short says less than the one before it.
+        cause = failure; // A final timeout says less than the failure before it.
       }
       long wait = backoff.next().toNanos();
-      if (!failure.retryable() || patience(start) <= wait) {
+      if (!failure.retryable() || remainingNanos(start) <= wait) {
         throw cause;
       }
       try {
@@ -148,7 +148,7 @@ final class Pipeline {
   /** Asks about a topic once, and returns why it learned nothing in time, if so. */
   private @Nullable ArusException lookUp(String topic, long nanos) {
     var lookup =
-        guard.get(
+        lock.get(
             () -> {
               buffer.checkOpen();
               return topics.lookUp(topic);
@@ -170,7 +170,7 @@ final class Pipeline {
   }
 
   void flush(long nanos) {
-    guard.run(
+    lock.run(
         () -> {
           dispatcher.sealAll();
           buffer.awaitBatches(topics.lastBatch(), nanos);
@@ -178,11 +178,11 @@ final class Pipeline {
   }
 
   void close(long nanos) {
-    guard.run(() -> buffer.refuseSends(new ArusException(Reason.CLOSED, "the producer is closed")));
+    lock.run(() -> buffer.refuseSends(new ArusException(Reason.CLOSED, "the producer is closed")));
     long start = System.nanoTime();
     try {
       flush(nanos);
-      ClosedIds closed = guard.get(topics::takeIds);
+      ClosedIds closed = lock.get(topics::takeIds);
       if (!closed.ids().isEmpty()) {
         closed.tell(brokers.directory().current(), nanos - (System.nanoTime() - start));
       }
@@ -192,7 +192,7 @@ final class Pipeline {
               Reason.CLOSED, "the producer was closed before the broker confirmed the record"));
     }
     try {
-      for (Thread sender : guard.get(senders::threads)) {
+      for (Thread sender : lock.get(senders::threads)) {
         sender.join(GRACE.toMillis());
       }
       if (!buffer.onCompleter()) {
@@ -205,7 +205,7 @@ final class Pipeline {
 
   /** Fails the records that are left, and makes every thread end. */
   private void stop(ArusException why) {
-    guard.run(
+    lock.run(
         () -> {
           buffer.refuseSends(why);
           senders.stop(why);
@@ -213,7 +213,7 @@ final class Pipeline {
           dispatcher.abandonAll(why);
           buffer.stop();
         });
-    guard.stopTimers();
+    lock.stopTimers();
     brokers.close();
   }
 }

@@ -20,34 +20,40 @@ import org.jspecify.annotations.Nullable;
 
 /** One Produce call. The sender's thread writes to it, and gRPC's apply the answers. */
 final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
-  /** A leader that misses a heartbeat is given up sooner, since the current broker can forward. */
+  /**
+   * A direct stream to a leader is given up after one missed heartbeat, since the current broker
+   * can forward.
+   */
   private static final Duration DIRECT_SILENCE_LIMIT = Duration.ofSeconds(3);
 
-  /** A broker sends this when it turns credentials away, which it does before it reads a call. */
+  /**
+   * A broker sends this header when it refuses credentials, which it does before it reads a call.
+   */
   private static final Metadata.Key<String> CHALLENGE =
       Metadata.Key.of("www-authenticate", Metadata.ASCII_STRING_MARSHALLER);
 
-  private final Guard guard;
+  private final ProducerLock lock;
   private final Dispatcher dispatcher;
   private final Directory directory;
-  private final Outlet outlet;
+  private final Destination destination;
   private final Server server;
   private final ClientCall<ProduceRequest, ProduceResponse> call;
 
-  // The guard covers these.
+  // The producer lock guards these.
   private long lastHeard = System.nanoTime();
   private boolean draining; // the broker takes no more
   private boolean silent;
   private boolean heard;
-  private boolean refused; // as a whole, if nothing was heard
+  private boolean refused; // the whole stream was refused; it counts only if nothing was heard
   private volatile @Nullable ArusException end; // once it is set, answers are ignored
 
-  ProduceStream(Guard guard, Dispatcher dispatcher, Directory directory, Outlet outlet) {
-    this.guard = guard;
+  ProduceStream(
+      ProducerLock lock, Dispatcher dispatcher, Directory directory, Destination destination) {
+    this.lock = lock;
     this.dispatcher = dispatcher;
     this.directory = directory;
-    this.outlet = outlet;
-    this.server = outlet.server;
+    this.destination = destination;
+    this.server = destination.server;
     // The listener never blocks, so it needs no thread of its own.
     CallOptions options = CallOptions.DEFAULT.withExecutor(Runnable::run);
     this.call = server.channel().newCall(BrokerServiceGrpc.getProduceMethod(), options);
@@ -60,7 +66,7 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
       call.request(Integer.MAX_VALUE);
       while (true) {
         ProduceRequest.Builder request = ProduceRequest.newBuilder();
-        for (Attempt attempt : guard.get(this::awaitAttempts)) {
+        for (Attempt attempt : lock.get(this::awaitAttempts)) {
           request.addSends(attempt.toSend(options));
         }
         if (request.getSendsCount() > 0) {
@@ -84,48 +90,49 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
   private List<Attempt> awaitAttempts() {
     while (end == null) {
       Duration limit = server == directory.current() ? Brokers.SILENCE_LIMIT : DIRECT_SILENCE_LIMIT;
-      long patience = lastHeard + limit.toNanos() - System.nanoTime();
-      if (patience <= 0) {
+      long remainingNanos = lastHeard + limit.toNanos() - System.nanoTime();
+      if (remainingNanos <= 0) {
         silent = true;
         end(server.silent());
-      } else if (Guard.await(outlet.sendable, patience, () -> end != null || canSend())
+      } else if (ProducerLock.await(
+              destination.sendable, remainingNanos, () -> end != null || canSend())
           && end == null) {
-        return dispatcher.take(outlet);
+        return dispatcher.take(destination);
       }
     }
     return List.of();
   }
 
   private boolean canSend() {
-    return !draining && !outlet.ready.isEmpty() && call.isReady();
+    return !draining && !destination.ready.isEmpty() && call.isReady();
   }
 
-  /** Ends the stream, unless it has ended. The caller holds the guard. */
+  /** Ends the stream, unless it has ended. The caller holds the lock. */
   void end(ArusException why) {
     if (end == null) {
       end = why;
-      outlet.sendable.signal();
+      destination.sendable.signal();
     }
   }
 
-  /** Returns whether the broker surely took no batch of the stream. The caller holds the guard. */
+  /** Returns whether the broker surely took no batch of the stream. The caller holds the lock. */
   boolean unread() {
     return refused && !heard;
   }
 
   @Override
   public void onHeaders(Metadata headers) {
-    guard.run(() -> refused = headers.containsKey(CHALLENGE));
+    lock.run(() -> refused = headers.containsKey(CHALLENGE));
   }
 
   @Override
   public void onReady() {
-    guard.run(outlet.sendable::signal);
+    lock.run(destination.sendable::signal);
   }
 
   @Override
   public void onMessage(ProduceResponse response) {
-    guard.run(() -> receive(response));
+    lock.run(() -> receive(response));
   }
 
   private void receive(ProduceResponse response) {
@@ -136,7 +143,7 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
     lastHeard = System.nanoTime();
     dispatcher.outage = null;
     for (SendResult result : response.getResultsList()) {
-      ArusException stuck = dispatcher.receive(outlet, result);
+      ArusException stuck = dispatcher.receive(destination, result);
       if (stuck != null) {
         end(stuck);
       }
@@ -144,11 +151,12 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
     if (response.getDraining()) {
       draining = true;
       directory.avoid(server, server.draining());
-      dispatcher.reroute(outlet); // Lanes with nothing in flight need not wait for the others.
+      dispatcher.reroute(
+          destination); // Queues with nothing in flight need not wait for the others.
     }
-    if (draining && outlet.inFlight.isEmpty()) {
+    if (draining && destination.inFlight.isEmpty()) {
       end(server.draining());
-    } else if (outlet.idle() && !directory.inUse(server)) {
+    } else if (destination.idle() && !directory.inUse(server)) {
       end(new ArusException(Reason.CLOSED, "the stream is no longer needed"));
     }
   }
@@ -159,9 +167,10 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
         status.isOk()
             ? server.unavailable("ended the stream")
             : Errors.from(status.asRuntimeException(trailers), server.address());
-    guard.run(
+    lock.run(
         () -> {
-          // A stream's grants never change, so one that is forbidden was so from its first request.
+          // A stream's grants never change, so a forbidden stream was forbidden from its first
+          // request.
           refused |= why.reason() == Reason.FORBIDDEN;
           end(draining ? server.draining() : why);
         });

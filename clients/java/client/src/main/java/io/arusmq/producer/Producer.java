@@ -218,7 +218,7 @@ public final class Producer<K, V> implements AutoCloseable {
 
     /**
      * Bounds the heap of the records that are not confirmed yet, with 128 bytes for each one's
-     * future. The last record or batch may overdraw it. The default is 32 MiB.
+     * future. The last record or batch may exceed it. The default is 32 MiB.
      */
     public Builder<K, V> bufferBytes(long bytes) {
       if (bytes <= 0) {
@@ -265,7 +265,7 @@ public final class Producer<K, V> implements AutoCloseable {
           .number("delivery.timeout.ms", 1, Dispatcher.MAX_DELIVERY_TIMEOUT.toMillis())
           .map(Duration::ofMillis)
           .ifPresent(this::deliveryTimeout);
-      // Whatever these ask for, they get the most: durable records, and safe retries.
+      // These two are accepted and ignored: records are always durable, and retries always safe.
       settings.choice("acks", Map.of("all", true, "-1", true, "1", true, "0", true));
       settings.flag("enable.idempotence");
       settings.finish();

@@ -17,13 +17,14 @@ import org.slf4j.LoggerFactory;
 import org.slf4j.event.Level;
 
 /**
- * A thread and a stream for each address that has something to send. The stream that forwards is
- * simply the current broker's, so a leader's own batches share it. The guard covers the state.
+ * A thread and a stream for each address that has something to send. Batches that need forwarding
+ * go on the current broker's stream, together with those for the partitions that it leads. The
+ * producer lock guards the state.
  */
 final class Senders {
   private static final Logger LOG = LoggerFactory.getLogger(Producer.class);
 
-  private final Guard guard;
+  private final ProducerLock lock;
   private final Directory directory;
   private final String threadName;
   private final SendOptions options;
@@ -34,26 +35,29 @@ final class Senders {
   private @Nullable ArusException stopped;
 
   /** Should a thread die, onFault must stop the producer, or its futures would never complete. */
-  Senders(Guard guard, Brokers brokers, SendOptions options, Consumer<ArusException> onFault) {
-    this.guard = guard;
+  Senders(
+      ProducerLock lock, Brokers brokers, SendOptions options, Consumer<ArusException> onFault) {
+    this.lock = lock;
     this.directory = brokers.directory();
     this.threadName = brokers.threadName("producer-sender");
     this.options = options;
     this.onFault = onFault;
   }
 
-  /** Returns the outlet for an address. Its thread ends once it is idle and no longer in use. */
-  Outlet outlet(Server server, Dispatcher dispatcher) {
+  /**
+   * Returns the destination for an address. Its thread ends once it is idle and no longer in use.
+   */
+  Destination destination(Server server, Dispatcher dispatcher) {
     Sender sender = running.get(server);
     if (sender == null) {
-      sender = new Sender(new Outlet(server, guard.newCondition()), dispatcher);
+      sender = new Sender(new Destination(server, lock.newCondition()), dispatcher);
       running.put(server, sender);
       sender.thread.start();
     }
-    return sender.outlet;
+    return sender.destination;
   }
 
-  /** Notes that a batch was stored, so that the trouble before it is over. */
+  /** Notes that a batch was stored, which resets the backoff. */
   void progressed() {
     pause.reset();
   }
@@ -65,7 +69,7 @@ final class Senders {
       if (sender.stream != null) {
         sender.stream.end(why);
       }
-      sender.outlet.sendable.signal();
+      sender.destination.sendable.signal();
     }
   }
 
@@ -74,28 +78,28 @@ final class Senders {
   }
 
   private final class Sender {
-    final Outlet outlet;
+    final Destination destination;
     final Dispatcher dispatcher;
-    final Thread thread = Guard.daemon(threadName, this::run);
+    final Thread thread = ProducerLock.daemon(threadName, this::run);
     @Nullable ProduceStream stream;
 
-    Sender(Outlet outlet, Dispatcher dispatcher) {
-      this.outlet = outlet;
+    Sender(Destination destination, Dispatcher dispatcher) {
+      this.destination = destination;
       this.dispatcher = dispatcher;
     }
 
     private void run() {
       try {
-        while (guard.get(this::hasWork)) {
+        while (lock.get(this::hasWork)) {
           long opened = System.nanoTime();
-          ProduceStream next = new ProduceStream(guard, dispatcher, directory, outlet);
-          guard.run(() -> adopt(next));
+          ProduceStream next = new ProduceStream(lock, dispatcher, directory, destination);
+          lock.run(() -> adopt(next));
           ArusException why = next.run(options);
-          if (guard.get(() -> streamEnded(why, next.unread()))) {
+          if (lock.get(() -> streamEnded(why, next.unread()))) {
             LOG.atLevel(Errors.routine(why) ? Level.INFO : Level.WARN)
                 .log("the producer is reconnecting: {}", why.getMessage());
           }
-          guard.run(() -> rest(opened));
+          lock.run(() -> backOff(opened));
         }
       } catch (RuntimeException | Error e) {
         LOG.error("the producer has stopped", e);
@@ -104,11 +108,14 @@ final class Senders {
       }
     }
 
-    /** With none, the next batch for this address starts another thread. */
+    /**
+     * Returns whether there is work. If not, the thread ends, and the next batch for this address
+     * starts another.
+     */
     private boolean hasWork() {
-      dispatcher.reroute(outlet); // A better way may have turned up during the rest.
-      if (stopped != null || outlet.ready.isEmpty()) {
-        running.remove(outlet.server);
+      dispatcher.reroute(destination); // A better route may have appeared during the backoff.
+      if (stopped != null || destination.ready.isEmpty()) {
+        running.remove(destination.server);
         return false;
       }
       return true;
@@ -124,18 +131,18 @@ final class Senders {
     /** Returns whether this begins an outage that holds records up. */
     private boolean streamEnded(ArusException why, boolean unread) {
       stream = null;
-      directory.avoid(outlet.server, why);
+      directory.avoid(destination.server, why);
       if (Errors.denied(why)) {
-        dispatcher.denied(outlet, why, unread);
+        dispatcher.denied(destination, why, unread);
         return false;
       }
-      return dispatcher.streamEnded(outlet, why, unread);
+      return dispatcher.streamEnded(destination, why, unread);
     }
 
-    /** Holds up only the lanes that have nowhere else to go. */
-    private void rest(long opened) {
+    /** Waits out the backoff. That holds up only the queues that have nowhere else to go. */
+    private void backOff(long opened) {
       pause.resetIfLasted(opened);
-      Guard.await(outlet.sendable, pause.next().toNanos(), () -> stopped != null);
+      ProducerLock.await(destination.sendable, pause.next().toNanos(), () -> stopped != null);
     }
   }
 }

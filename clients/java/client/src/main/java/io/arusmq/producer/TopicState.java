@@ -12,18 +12,19 @@ import java.util.concurrent.ThreadLocalRandom;
 import org.jspecify.annotations.Nullable;
 
 /**
- * What a producer knows of a topic, and its records' way there. The guard covers it.
+ * What a producer knows about a topic, with a queue for each partition. The producer lock guards
+ * it.
  *
- * <p>All its buffered records are placed with one partition count, so those of a key are in one
- * lane. When the count proves stale, the lanes stop, settle what may be stored, and everything that
- * is left is placed again.
+ * <p>All its buffered records are partitioned with one partition count, so the records of a key are
+ * in one queue. When the count proves stale, the queues stop and resolve the batches that may be
+ * stored. Every record that is left is then repartitioned.
  */
 final class TopicState {
   final String name;
   final String id;
   private final Partitioner partitioner;
-  final List<Lane> lanes = new ArrayList<>(); // at least count
-  int count; // what keys are placed with
+  final List<PartitionQueue> queues = new ArrayList<>(); // at least count
+  int count; // the partition count that keys are hashed with
   int maxRecordBytes;
   int keyless; // the partition that takes records with no key
   boolean canClose; // its cluster has CloseProducers
@@ -41,24 +42,24 @@ final class TopicState {
   }
 
   /** Takes the settings that can change without moving any record. */
-  void learn(TopicConfig config) {
+  void update(TopicConfig config) {
     maxRecordBytes = config.getMaxRecordBytes();
-    while (lanes.size() < config.getPartitions()) {
-      lanes.add(new Lane(this, lanes.size()));
+    while (queues.size() < config.getPartitions()) {
+      queues.add(new PartitionQueue(this, queues.size()));
     }
   }
 
-  /** Takes a broker's word for who leads the partitions whose lanes have no better. */
+  /** Sets the leaders of the partitions whose queues know of none, from a broker's metadata. */
   void hint(List<Long> leaders) {
-    for (int p = 0; p < Math.min(leaders.size(), lanes.size()); p++) {
-      if (lanes.get(p).leader == 0) {
-        lanes.get(p).leader = leaders.get(p);
+    for (int p = 0; p < Math.min(leaders.size(), queues.size()); p++) {
+      if (queues.get(p).leader == 0) {
+        queues.get(p).leader = leaders.get(p);
       }
     }
   }
 
-  Lane laneOf(byte[] key) {
-    return lanes.get(Partitioners.partition(partitioner, key, count));
+  PartitionQueue queueOf(byte[] key) {
+    return queues.get(Partitioners.partition(partitioner, key, count));
   }
 
   /** Returns why the topic's settings rule a record out, if they do. */
@@ -69,11 +70,11 @@ final class TopicState {
           "the record has %d bytes, over the limit of %d of the topic \"%s\"; send less or raise its max-record-bytes"
               .formatted(record.size, maxRecordBytes, name));
     }
-    if (partition != null && (partition < 0 || partition >= lanes.size())) {
+    if (partition != null && (partition < 0 || partition >= queues.size())) {
       return new ArusException(
           Reason.PARTITION_NOT_FOUND,
           "the topic \"%s\" has no partition %d; use 0 to %d"
-              .formatted(name, partition, lanes.size() - 1));
+              .formatted(name, partition, queues.size() - 1));
     }
     return null;
   }

@@ -17,11 +17,14 @@ import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
-/** Places records in their topics' lanes, and again if a topic changes. Callers hold the guard. */
+/**
+ * Partitions records into their topics' queues, and repartitions them if a topic changes. Callers
+ * hold the lock.
+ */
 final class Topics implements Dispatcher.TopicEvents {
   final Dispatcher dispatcher;
 
-  private final Guard guard;
+  private final ProducerLock lock;
   private final Buffer buffer;
   private final Brokers brokers;
   private final long deliveryNanos;
@@ -29,13 +32,18 @@ final class Topics implements Dispatcher.TopicEvents {
   private final Map<String, CompletableFuture<Topic>> lookups = new HashMap<>(); // under way
   private long lastBatch;
 
-  Topics(Guard guard, Buffer buffer, Brokers brokers, Senders senders, Duration deliveryTimeout) {
-    this.guard = guard;
+  Topics(
+      ProducerLock lock,
+      Buffer buffer,
+      Brokers brokers,
+      Senders senders,
+      Duration deliveryTimeout) {
+    this.lock = lock;
     this.buffer = buffer;
     this.brokers = brokers;
     this.deliveryNanos = deliveryTimeout.toNanos();
     this.dispatcher =
-        new Dispatcher(guard, buffer, brokers.directory(), senders, deliveryTimeout, this);
+        new Dispatcher(lock, buffer, brokers.directory(), senders, deliveryTimeout, this);
   }
 
   @Nullable TopicState known(String name) {
@@ -59,7 +67,7 @@ final class Topics implements Dispatcher.TopicEvents {
     var lookup = new CompletableFuture<Topic>();
     lookups.put(name, lookup);
     new MetadataCall(
-            guard,
+            lock,
             reply -> {
               lookups.remove(name);
               remember(name, reply);
@@ -85,7 +93,7 @@ final class Topics implements Dispatcher.TopicEvents {
       state = new TopicState(name, topic);
       byName.put(name, state);
     }
-    state.learn(topic.getConfig());
+    state.update(topic.getConfig());
     state.hint(reply.getLeadersList());
     state.canClose = reply.getFeaturesList().contains(ClosedIds.FEATURE);
   }
@@ -102,31 +110,31 @@ final class Topics implements Dispatcher.TopicEvents {
       RawRecord record,
       CompletableFuture<Receipt> future) {
     int size = record.encodedSize();
-    Lane lane;
+    PartitionQueue queue;
     if (partition != null) {
-      lane = topic.lanes.get(partition);
+      queue = topic.queues.get(partition);
     } else if (record.key != null) {
-      lane = topic.laneOf(record.key);
+      queue = topic.queueOf(record.key);
     } else {
-      lane = keylessLane(topic, size);
+      queue = keylessQueue(topic, size);
     }
-    if (!lane.fits(size)) {
-      dispatcher.openBatch(lane, ++lastBatch, System.nanoTime() + deliveryNanos, size);
+    if (!queue.fits(size)) {
+      dispatcher.openBatch(queue, ++lastBatch, System.nanoTime() + deliveryNanos, size);
     }
-    dispatcher.append(lane, record, partition != null && record.key != null, future);
+    dispatcher.append(queue, record, partition != null && record.key != null, future);
   }
 
-  private Lane keylessLane(TopicState topic, int size) {
-    Lane current = topic.lanes.get(topic.keyless);
+  private PartitionQueue keylessQueue(TopicState topic, int size) {
+    PartitionQueue current = topic.queues.get(topic.keyless);
     if (current.fits(size)) {
       return current;
     }
     dispatcher.seal(current);
     topic.keyless = (topic.keyless + 1) % topic.count;
-    return topic.lanes.get(topic.keyless);
+    return topic.queues.get(topic.keyless);
   }
 
-  /** Stops the topic's lanes until its settings have been fetched again. */
+  /** Stops the topic's queues until its settings have been fetched again. */
   @Override
   public void changed(TopicState topic) {
     if (!topic.stale) {
@@ -135,10 +143,13 @@ final class Topics implements Dispatcher.TopicEvents {
     }
   }
 
-  /** It waits first, in case the last refresh came from a broker that had not heard the news. */
+  /**
+   * Fetches a topic's settings. It waits first, in case the last refresh came from a broker that
+   * had not heard of the change.
+   */
   private void refresh(TopicState topic) {
     new MetadataCall(
-            guard,
+            lock,
             fresh -> refreshed(topic, fresh.getTopic()),
             failure -> {
               if (failure.retryable()) {
@@ -153,7 +164,7 @@ final class Topics implements Dispatcher.TopicEvents {
   private void refreshed(TopicState topic, Topic fresh) {
     if (fresh.getId().equals(topic.id)) {
       topic.fresh = fresh.getConfig();
-      settling(topic);
+      repartitionIfReady(topic);
       return;
     }
     String message =
@@ -166,25 +177,25 @@ final class Topics implements Dispatcher.TopicEvents {
   @Override
   public void gone(TopicState topic, ArusException why) {
     byName.remove(topic.name, topic);
-    topic.lanes.forEach(lane -> dispatcher.abandon(lane, why));
+    topic.queues.forEach(queue -> dispatcher.abandon(queue, why));
   }
 
   /**
-   * Places a stale topic's records again, once its settings are known and none of those records can
-   * be stored already.
+   * Repartitions a stale topic's records, once its new settings are known and none of those records
+   * is in flight or may be stored.
    */
   @Override
-  public void settling(TopicState topic) {
+  public void repartitionIfReady(TopicState topic) {
     TopicConfig fresh = topic.fresh;
-    if (fresh == null || topic.lanes.stream().anyMatch(l -> l.inFlight > 0 || l.inDoubt())) {
+    if (fresh == null || topic.queues.stream().anyMatch(l -> l.inFlight > 0 || l.inDoubt())) {
       return;
     }
-    Queue<Outgoing> old = new ArrayDeque<>();
-    for (Lane lane : topic.lanes) {
-      old.addAll(lane.batches);
-      dispatcher.empty(lane);
+    Queue<ProducerBatch> old = new ArrayDeque<>();
+    for (PartitionQueue queue : topic.queues) {
+      old.addAll(queue.batches);
+      dispatcher.empty(queue);
     }
-    topic.learn(fresh);
+    topic.update(fresh);
     if (fresh.getPartitions() > topic.count) {
       topic.count = fresh.getPartitions();
       topic.pause.reset();
@@ -194,9 +205,9 @@ final class Topics implements Dispatcher.TopicEvents {
     // A flush that waited for any of the old batches must wait for all the new ones.
     long oldest = old.stream().mapToLong(batch -> batch.number).min().orElse(lastBatch);
     while (!old.isEmpty()) {
-      Outgoing batch = old.remove();
-      replace(batch, oldest);
-      if (batch.struck.isEmpty()) {
+      ProducerBatch batch = old.remove();
+      repartition(batch, oldest);
+      if (batch.removed.isEmpty()) {
         buffer.release(batch);
       } else {
         batch.replaced = true;
@@ -206,27 +217,28 @@ final class Topics implements Dispatcher.TopicEvents {
   }
 
   /** Copies a batch's records into new batches, which take the given number. */
-  private void replace(Outgoing old, long number) {
-    TopicState topic = old.lane.topic;
+  private void repartition(ProducerBatch old, long number) {
+    TopicState topic = old.queue.topic;
     int i = -1;
     for (var encoded : parse(old).getRecordsList()) {
-      i = old.struck.nextClearBit(i + 1);
+      i = old.removed.nextClearBit(i + 1);
       RawRecord record = RawRecord.of(encoded);
       boolean pinned = old.pinned.get(i);
-      Lane lane = record.key == null || pinned ? old.lane : topic.laneOf(record.key);
-      // A record over a lowered limit travels alone, and so is refused alone and in order.
+      PartitionQueue queue = record.key == null || pinned ? old.queue : topic.queueOf(record.key);
+      // A record over a lowered limit gets a batch of its own, so that only it is refused, and in
+      // order.
       boolean alone = record.size > topic.maxRecordBytes;
-      if (alone || !lane.fits(record.encodedSize())) {
-        dispatcher.openBatch(lane, number, old.deadline, record.encodedSize());
+      if (alone || !queue.fits(record.encodedSize())) {
+        dispatcher.openBatch(queue, number, old.deadline, record.encodedSize());
       }
-      dispatcher.append(lane, record, pinned, old.futures.get(i));
+      dispatcher.append(queue, record, pinned, old.futures.get(i));
       if (alone) {
-        lane.seal();
+        queue.seal();
       }
     }
   }
 
-  private static Batch parse(Outgoing batch) {
+  private static Batch parse(ProducerBatch batch) {
     try {
       return Batch.parseFrom(UnsafeByteOperations.unsafeWrap(batch.bytes, 0, batch.size));
     } catch (InvalidProtocolBufferException e) {

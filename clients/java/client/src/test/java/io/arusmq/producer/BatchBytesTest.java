@@ -1,6 +1,6 @@
 package io.arusmq.producer;
 
-import static io.arusmq.producer.Outgoing.FULL_BYTES;
+import static io.arusmq.producer.ProducerBatch.FULL_BYTES;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNotSame;
 import static org.junit.jupiter.api.Assertions.assertSame;
@@ -19,25 +19,25 @@ import org.junit.jupiter.params.provider.CsvSource;
 
 /** What becomes of a batch's array, which no caller can see. */
 class BatchBytesTest {
-  private final Guard guard = new Guard("timers");
-  private final Buffer buffer = new Buffer(guard, 2L * FULL_BYTES, "completer");
+  private final ProducerLock lock = new ProducerLock("timers");
+  private final Buffer buffer = new Buffer(lock, 2L * FULL_BYTES, "completer");
   private final Topic topic =
       Topic.newBuilder().setConfig(TopicConfig.newBuilder().setPartitions(1)).build();
-  private final Lane lane = new Lane(new TopicState("t", topic), 0);
+  private final PartitionQueue queue = new PartitionQueue(new TopicState("t", topic), 0);
 
-  private Outgoing open(int size) {
-    Outgoing batch = new Outgoing(lane, 0, 0, buffer.newArray(size));
+  private ProducerBatch open(int size) {
+    ProducerBatch batch = new ProducerBatch(queue, 0, 0, buffer.newArray(size));
     buffer.hold(batch);
     return batch;
   }
 
   private byte[] released(int attempts, boolean stored) {
-    Outgoing batch = open(FULL_BYTES);
+    ProducerBatch batch = open(FULL_BYTES);
     for (int i = 1; i <= attempts; i++) {
-      lane.launch(batch, i);
+      queue.launch(batch, i);
     }
     batch.stored = stored;
-    guard.run(() -> buffer.release(batch));
+    lock.run(() -> buffer.release(batch));
     return batch.bytes;
   }
 
@@ -63,7 +63,7 @@ class BatchBytesTest {
 
   @Test
   void aSendLeavesRoomForTheStoredHeader() throws IOException {
-    Outgoing batch = open(0);
+    ProducerBatch batch = open(0);
     var record = new RawRecord(null, new byte[] {7}, List.of(), null, "");
     batch.add(record, false, new CompletableFuture<>());
     Send send = new Attempt(batch).toSend(new SendOptions(Compression.NONE, false));

@@ -43,7 +43,7 @@ class FailoverTest extends ClusterFixture {
               commit.run();
             }
           };
-      done = CompletableFuture.runAsync(loop, task -> Guard.daemon("loop", task).start());
+      done = CompletableFuture.runAsync(loop, task -> ProducerLock.daemon("loop", task).start());
     }
 
     /** Throws what the loop threw, if it did. */

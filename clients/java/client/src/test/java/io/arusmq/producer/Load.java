@@ -25,7 +25,7 @@ final class Load {
   Load(Producer<String, String> producer, String topic) {
     total =
         CompletableFuture.supplyAsync(
-            () -> run(producer, topic), task -> Guard.daemon("load", task).start());
+            () -> run(producer, topic), task -> ProducerLock.daemon("load", task).start());
   }
 
   private int run(Producer<String, String> producer, String topic) {

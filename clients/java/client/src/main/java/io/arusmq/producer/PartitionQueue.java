@@ -9,27 +9,29 @@ import java.util.concurrent.Future;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The queue of batches for one partition. The guard covers it.
+ * The queue of batches for one partition. The producer lock guards it.
  *
- * <p>Batches are numbered under the lane's own producer id and sent in order, up to MAX_IN_FLIGHT
- * past the oldest that is not stored: the broker knows a repeat of only so many. After any failure
- * the lane sends nothing until all its attempts have ended, and then the oldest batch decides what
- * happens.
+ * <p>Batches are numbered under the queue's own producer id and sent in order. At most
+ * MAX_IN_FLIGHT are sent, counting from the oldest that is not stored, because the broker detects
+ * duplicates among only that many. After any failure the queue sends nothing until all its attempts
+ * have ended, and then the oldest batch's error decides what happens.
  *
- * <p>All its batches in flight are on one stream. To take another, it stops sending until they are
- * answered, so none overtakes another on the way.
+ * <p>All its batches in flight are on one stream. To change streams, it stops sending until they
+ * are answered, so that none overtakes another.
  */
-final class Lane {
+final class PartitionQueue {
   private static final int MAX_IN_FLIGHT = 16;
 
-  /** Processes that start together must not share ids, so no generator seeded by the clock. */
+  /**
+   * Processes that start together must not share ids, so the generator is not seeded by the clock.
+   */
   private static final SecureRandom IDS = new SecureRandom();
 
   final TopicState topic;
   final int partition;
 
-  final List<Outgoing> batches = new ArrayList<>(); // oldest first
-  @Nullable Outgoing open; // the last of them, while it takes records
+  final List<ProducerBatch> batches = new ArrayList<>(); // oldest first
+  @Nullable ProducerBatch open; // the last of them, while it takes records
   int lastSize; // of the batch sealed last
 
   long producerId; // 0 until a batch needs one
@@ -38,18 +40,18 @@ final class Lane {
   int sent; // how many of batches this round has sent
   int inFlight; // how many of those are unanswered
   boolean halted; // one failed, and the next round has not begun
-  boolean queued; // it is among its outlet's ready lanes
+  boolean queued; // it is among its destination's ready queues
   long idleSince = System.nanoTime(); // when it last ran out of batches
 
   long leader; // the node that its batches should go to; 0 if it is not known
-  @Nullable Outlet outlet; // where it is queued or has batches in flight, or last had
-  @Nullable ArusException trouble; // the last failure, unless a batch was stored since
+  @Nullable Destination destination; // where it is queued or has batches in flight, or last had
+  @Nullable ArusException lastFailure; // the last failure, unless a batch was stored since
 
   final Backoff pause = new Backoff();
-  long era; // changes when the lane is emptied, which voids its retry
+  long generation; // changes when the queue is emptied, which cancels its timers
   @Nullable Future<?> expiry; // fires no later than the oldest batch's deadline
 
-  Lane(TopicState topic, int partition) {
+  PartitionQueue(TopicState topic, int partition) {
     this.topic = topic;
     this.partition = partition;
   }
@@ -73,20 +75,20 @@ final class Lane {
   }
 
   /** Returns the batch that may be sent now, if any. */
-  @Nullable Outgoing next() {
+  @Nullable ProducerBatch next() {
     while (sent < batches.size() && batches.get(sent).stored) {
       sent++;
     }
     if (halted || sent >= Math.min(batches.size(), MAX_IN_FLIGHT) || (topic.stale && !inDoubt())) {
       return null;
     }
-    Outgoing batch = batches.get(sent);
-    // The open batch fills while those before it are away.
+    ProducerBatch batch = batches.get(sent);
+    // The open batch keeps filling while earlier ones are in flight.
     return batch == open && inFlight > 0 ? null : batch;
   }
 
   /** Puts the next batch in flight. It keeps the sequence of any earlier attempt. */
-  void launch(Outgoing batch, long sendId) {
+  void launch(ProducerBatch batch, long sendId) {
     if (batch == open) {
       seal();
     }
@@ -121,7 +123,7 @@ final class Lane {
 
   /**
    * Begins a new round after the broker refused this sequence outright. It keeps the producer id if
-   * it can: a broker remembers each for a while, and refusals may come by the thousand.
+   * it can, because a broker remembers each id for a while and there may be thousands of refusals.
    */
   void reuse(long refusedSequence) {
     if (inDoubt()) {
@@ -134,7 +136,7 @@ final class Lane {
   private void renumberFrom(long first) {
     sequence = first;
     rewind();
-    for (Outgoing batch : batches) {
+    for (ProducerBatch batch : batches) {
       batch.numbered = false;
       batch.doubt = false;
     }
@@ -149,7 +151,7 @@ final class Lane {
     batches.clear();
     open = null;
     inFlight = 0;
-    era++;
+    generation++;
     renumber();
   }
 }

@@ -7,19 +7,19 @@ import java.util.Set;
 import java.util.concurrent.ExecutorService;
 
 /** The threads that run a listener's handler and callbacks. The session's lock guards it. */
-final class Crew {
+final class WorkerPool {
   private final Session session;
   private final ExecutorService pool;
   private final Set<Thread> running = new HashSet<>();
   private boolean cancelled;
 
-  Crew(Session session, ExecutorService pool) {
+  WorkerPool(Session session, ExecutorService pool) {
     this.session = session;
     this.pool = pool;
   }
 
   /** Returns whether it still takes tasks. The session's lock is held. */
-  boolean hiring() {
+  boolean acceptsTasks() {
     return !pool.isShutdown();
   }
 

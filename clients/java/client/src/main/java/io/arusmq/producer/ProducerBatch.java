@@ -14,8 +14,10 @@ import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
-/** A batch on its way from send to its futures. The guard covers it until it is finished. */
-final class Outgoing {
+/**
+ * A batch on its way from send to its futures. The producer lock guards it until it is finished.
+ */
+final class ProducerBatch {
   /** The size at which a batch is full. With an array's header, four fit a region of the heap. */
   static final int FULL_BYTES = (256 << 10) - 64;
 
@@ -27,14 +29,14 @@ final class Outgoing {
   /** The heap of a future, its slot in the list, and one stage that the caller adds to it. */
   private static final int FUTURE_COST = 128;
 
-  final Lane lane;
+  final PartitionQueue queue;
   final long number; // orders it against flushes
   final long deadline; // on the clock of System.nanoTime
   final List<CompletableFuture<Receipt>> futures = new ArrayList<>();
   final BitSet pinned = new BitSet(0); // the records whose partition the caller chose
 
-  /** The records that were taken out as unroutable. Their futures keep their turns. */
-  final BitSet struck = new BitSet(0);
+  /** The records that were taken out as unroutable. Their futures still complete in order. */
+  final BitSet removed = new BitSet(0);
 
   /** The encoded records are the first size bytes. They stay so until it is released. */
   byte[] bytes;
@@ -48,13 +50,13 @@ final class Outgoing {
   boolean doubt; // an attempt may have stored it
   boolean stored;
   boolean finished; // it is stored or has failed for good
-  boolean replaced; // the records that are not struck have moved to other batches
+  boolean replaced; // the records that were not removed have moved to other batches
   long baseOffset; // once it is stored
-  @Nullable ArusException failure; // of the last attempt, or at last of the batch
-  List<Integer> unroutable = List.of(); // the places that the last attempt was refused for
+  @Nullable ArusException failure; // of the last attempt, and in the end of the batch
+  List<Integer> unroutable = List.of(); // the indexes that the last attempt was refused for
 
-  Outgoing(Lane lane, long number, long deadline, byte[] bytes) {
-    this.lane = lane;
+  ProducerBatch(PartitionQueue queue, long number, long deadline, byte[] bytes) {
+    this.queue = queue;
     this.number = number;
     this.deadline = deadline;
     this.bytes = bytes;
@@ -65,10 +67,10 @@ final class Outgoing {
   }
 
   /**
-   * Returns whether nothing will read its array again. A broker that stored it has had all of that
-   * attempt, but the thread of an earlier one may still be writing.
+   * Returns whether nothing will read its array again. A broker that stored it has received all of
+   * that attempt, but after a retry the thread of an earlier attempt may still be writing it.
    */
-  boolean spent() {
+  boolean arrayReusable() {
     return stored && attempts == 1;
   }
 
@@ -92,17 +94,17 @@ final class Outgoing {
   /**
    * Takes out the records that the last attempt was refused for. Returns false if it named none.
    */
-  boolean strikeUnroutable() {
-    Set<Integer> places = Set.copyOf(unroutable);
+  boolean removeUnroutable() {
+    Set<Integer> indexes = Set.copyOf(unroutable);
     byte[] kept = new byte[bytes.length]; // Its cost stays as it was counted.
     int keptSize = 0;
     CodedInputStream in = CodedInputStream.newInstance(bytes, 0, size);
-    int place = 0;
-    for (int i = struck.nextClearBit(0); i < futures.size(); i = struck.nextClearBit(i + 1)) {
+    int index = 0;
+    for (int i = removed.nextClearBit(0); i < futures.size(); i = removed.nextClearBit(i + 1)) {
       int start = in.getTotalBytesRead();
       int length = skipRecord(in) - start;
-      if (places.contains(place++)) {
-        struck.set(i);
+      if (indexes.contains(index++)) {
+        removed.set(i);
       } else {
         System.arraycopy(bytes, start, kept, keptSize, length);
         keptSize += length;
@@ -126,25 +128,28 @@ final class Outgoing {
 
   /** Completes the futures in order, which runs the callers' code. */
   void complete() {
-    ArusException refusal = struck.isEmpty() ? null : refusal();
+    ArusException refusal = removed.isEmpty() ? null : refusal();
     long offset = baseOffset;
     for (int i = 0; i < futures.size(); i++) {
       CompletableFuture<Receipt> future = futures.get(i);
-      if (refusal != null && struck.get(i)) {
+      if (refusal != null && removed.get(i)) {
         future.completeExceptionally(refusal);
       } else if (stored) {
-        future.complete(new Receipt(lane.topic.name, lane.partition, offset++));
+        future.complete(new Receipt(queue.topic.name, queue.partition, offset++));
       } else if (!replaced) {
         future.completeExceptionally(requireNonNull(failure));
       }
     }
   }
 
-  /** The broker's own message is about a batch, which the caller never sees. */
+  /**
+   * Returns the error for an unroutable record. The broker's own message is about a batch, which
+   * the caller never sees.
+   */
   private ArusException refusal() {
     String message =
         "the record matches no group's binding to the topic \"%s\"; check its key, route and headers, or add a binding"
-            .formatted(lane.topic.name);
+            .formatted(queue.topic.name);
     return new ArusException(Reason.UNROUTABLE, message);
   }
 }

@@ -15,11 +15,11 @@ import java.util.function.Supplier;
  * The one lock over a producer's state, and timers that run under it. Nothing that holds it does
  * I/O or runs the caller's code, so gRPC's threads may take it.
  */
-final class Guard {
+final class ProducerLock {
   private final ReentrantLock lock = new ReentrantLock();
   private final ScheduledThreadPoolExecutor timers;
 
-  Guard(String threadName) {
+  ProducerLock(String threadName) {
     timers =
         new ScheduledThreadPoolExecutor(
             1, task -> daemon(threadName, task), new ThreadPoolExecutor.DiscardPolicy());

@@ -7,17 +7,21 @@ import java.util.Map;
 import java.util.Queue;
 import java.util.concurrent.locks.Condition;
 
-/** What is waiting to go to one address, and what has gone. The guard covers it. */
-final class Outlet {
+/**
+ * The queues that are ready to send to one address, and the batches in flight to it. The producer
+ * lock guards it.
+ */
+final class Destination {
   final Server server;
 
   /** Wakes its sender. */
   final Condition sendable;
 
-  final Queue<Lane> ready = new ArrayDeque<>(); // the lanes that may have a batch to send, in turn
-  final Map<Long, Outgoing> inFlight = new HashMap<>(); // by the id of its Send
+  final Queue<PartitionQueue> ready =
+      new ArrayDeque<>(); // the queues that may have a batch to send, in turn
+  final Map<Long, ProducerBatch> inFlight = new HashMap<>(); // by the id of its Send
 
-  Outlet(Server server, Condition sendable) {
+  Destination(Server server, Condition sendable) {
     this.server = server;
     this.sendable = sendable;
   }
