@@ -76,9 +76,6 @@ const (
 // IsKVStore reports whether a log belongs to a replicated key-value store, and not to a partition.
 func IsKVStore(log string) bool { return strings.HasPrefix(log, "@") }
 
-// IsLedger is IsKVStore.
-func IsLedger(log string) bool { return IsKVStore(log) }
-
 // All returns the Raft ids that may be members of the log.
 func (p *Placement) All() []uint64 { return slices.Concat(p.GetReplicas(), p.GetLeaving()) }
 
