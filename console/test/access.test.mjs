@@ -51,7 +51,6 @@ scene("a limited token lands on a page that it can see, and is told why a contro
   await signIn(page, tokenOf("auditor"));
   await page.getByRole("heading", { name: "Groups" }).waitFor();
   await press(page, "Sign out");
-  await open("/");
   await signIn(page, tokenOf("clerk"));
   await page.getByRole("heading", { name: "Topics" }).waitFor();
 

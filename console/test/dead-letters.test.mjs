@@ -219,6 +219,8 @@ scene("on a phone a reader sees keys and records, and an operator acts without s
 
   await press(page, "Sign out");
   await signIn(page, tokenOf("operator"));
+  await page.getByRole("heading", { name: "Groups" }).waitFor();
+  await open(PAGE);
   await page.locator(".letter-list").getByText("Not allowed").waitFor();
   await seeStat(page, "Dead letters", "1");
   assert.equal(await page.getByText("no stock").count(), 0);
