@@ -27,8 +27,9 @@ test-clients:
 	$(MAKE) test-console
 
 # The conformance tests would build the drivers too, but on the tests' time.
+# The longest package goes first, so that it does not run alone at the end.
 test-go: driver-go driver-java driver-web
-	$(RACE) -timeout 15m $$(go list ./... | grep -v 'tests/chaos$$')
+	$(RACE) -timeout 15m ./tests $$(go list ./... | grep -v -e '/tests$$' -e '/tests/chaos$$')
 
 # The race detector would starve the fault tests of processor time, and distort the memory that the overload tests measure.
 test-faults:
