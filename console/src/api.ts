@@ -56,11 +56,6 @@ export function hasReason(error: unknown, ...reasons: Reason[]): boolean {
   return error instanceof ArusError && reasons.includes(error.reason);
 }
 
-/** Whether the same call may succeed later. */
-export function isPassing(error: unknown): boolean {
-  return error instanceof ArusError && error.retryable;
-}
-
 /** Whether a call failed with no word from the broker. */
 export function isUnanswered(error: unknown): boolean {
   return error instanceof ArusError && error.reason === "UNAVAILABLE" && error.outcomeUnknown;
