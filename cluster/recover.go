@@ -22,13 +22,12 @@ type recoveryPlan struct {
 	ends     map[string]int64  // the offset at which each forced or empty log resumes
 }
 
-// A GroupReconciler moves the consumer groups' positions back to the ends of logs that lost records in a recovery. Its
-// methods have the names of the calls in peer.proto.
+// A GroupReconciler moves the consumer groups' positions back to the ends of logs that lost records in a recovery.
 type GroupReconciler interface {
-	// MendAhead runs before the partitions are recovered. ends has the offset at which each will resume, by log.
-	MendAhead(ctx context.Context, ends map[string]int64) error
-	// Mend runs after the partitions are recovered, and reads the ends from their leaders.
-	Mend(ctx context.Context) error
+	// ReconcileAhead runs before the partitions are recovered. ends has the offset at which each will resume, by log.
+	ReconcileAhead(ctx context.Context, ends map[string]int64) error
+	// Reconcile runs after the partitions are recovered, and reads the ends from their leaders.
+	Reconcile(ctx context.Context) error
 }
 
 // survivors is a survey of the remaining brokers, with the placements as they were before it began.
@@ -85,7 +84,7 @@ func (r *recovery) recoverCluster(ctx context.Context, req *arusv1.RecoverCluste
 // group that was still past one would skip the new record at that offset.
 func (r *recovery) recoverPartitions(ctx context.Context, plan recoveryPlan, groups GroupReconciler) error {
 	if r.features.Level() >= feature.Release2 {
-		if err := groups.MendAhead(ctx, plan.ends); err != nil {
+		if err := groups.ReconcileAhead(ctx, plan.ends); err != nil {
 			return errs.OutcomeUnknown.New("the groups could not be moved back, so the partitions are still offline; run the recovery again: %v", err)
 		}
 		return r.applyRecovery(ctx, plan, nil)
@@ -94,7 +93,7 @@ func (r *recovery) recoverPartitions(ctx context.Context, plan recoveryPlan, gro
 	if err := r.applyRecovery(ctx, plan, nil); err != nil {
 		return err
 	}
-	if err := groups.Mend(ctx); err != nil {
+	if err := groups.Reconcile(ctx); err != nil {
 		return errs.OutcomeUnknown.New("the logs are recovered, but the groups may be past their ends; run the recovery again: %v", err)
 	}
 	return nil

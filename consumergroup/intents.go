@@ -164,7 +164,7 @@ func (s *step) advancePastDeadLetter(p *partition, offset int64, intent uint64) 
 			r.Withdraw() // A member may still hold one that an operator rejected.
 			s.dispatchLater(p.group)
 		}
-	} else if p.Trouble.GetIntent() == intent {
+	} else if p.Failure.GetIntent() == intent {
 		s.moveTo(p, offset+1)
 		s.restart(p)
 	}

@@ -72,7 +72,7 @@ func (s *step) chargeAttempt(p *partition, m *member, offset int64) {
 	}
 	// No backoff is applied, for two reasons. Detecting the loss has taken time already. And the record is easiest to
 	// deliver alone before the next member has begun other partitions.
-	p.Trouble = s.decideFailure(p, p.Trouble, Fail{Offset: offset, Error: lostAlone(m), Delay: new(time.Duration)})
+	p.Failure = s.decideFailure(p, p.Failure, Fail{Offset: offset, Error: lostAlone(m), Delay: new(time.Duration)})
 	if p.deadLettering() {
 		s.clearOwner(p)
 	}

@@ -168,7 +168,7 @@ func (c Disconnect) run(s *step) error {
 }
 
 // ClientLost says that a session is about to end because its client has gone or fallen silent, and not because of any
-// broker. A record that the member holds may be the cause. Between brokers it travels as the Vanish command.
+// broker. A record that the member holds may be the cause.
 type ClientLost struct {
 	Session Session
 	// Uncommitted is what a stream member held.

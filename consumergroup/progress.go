@@ -59,7 +59,7 @@ func (s *step) commit(p *partition, offset int64) error {
 
 // moveTo sets the partition's committed offset, and clears the failure state of the record that it was at.
 func (s *step) moveTo(p *partition, offset int64) {
-	p.Committed, p.Trouble, p.needsMember = offset, nil, false
+	p.Committed, p.Failure, p.needsMember = offset, nil, false
 	p.Losses = p.losses()
 	s.save(p)
 	s.trimRetries(p)
@@ -80,7 +80,7 @@ func (s *step) failPartition(c Fail) error {
 	if err := s.commit(p, c.Offset); err != nil {
 		return err
 	}
-	p.Trouble = s.decideFailure(p, p.Trouble, c)
+	p.Failure = s.decideFailure(p, p.Failure, c)
 	s.save(p)
 	// If the record is being dead-lettered, the partition moves on only once that is stored.
 	if _, revoking := s.revoking[p]; !p.deadLettering() {

@@ -192,7 +192,7 @@ func TestAGapWaitsForAMemberToTell(t *testing.T) {
 	w.expect(Scanned{ID: 2, Next: 5, Gap: true}, "2: gap from 0 to 5", "scan 3 of t/0 from 5")
 }
 
-func TestMendForgetsWhatTheLogHasLost(t *testing.T) {
+func TestReconcileForgetsWhatTheLogHasLost(t *testing.T) {
 	p := newQueueWorld(t, nil, oneLog("abcd"))
 	p.expect(worker(1, "x", 9), "1: enlisted", "1: granted t [0 1 2 3]")
 	p.expect(ack(1, 1, 2))

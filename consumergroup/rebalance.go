@@ -132,7 +132,7 @@ func (s *step) assignment(p *partition, offset int64) Assignment {
 		Committed: p.Committed,
 		Filters:   p.binding.Filters,
 	}
-	if t := p.Trouble; offset == p.Committed && t != nil {
+	if t := p.Failure; offset == p.Committed && t != nil {
 		a.Failures, a.Delay = t.Failures, max(time.UnixMilli(t.DueMs).Sub(s.now), 0)
 	}
 	if losses := p.losses(); offset == p.Committed && losses.GetCount() >= lossesToSuspect {

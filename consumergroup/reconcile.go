@@ -58,7 +58,7 @@ func (s *step) reconcile(p *partition, end int64) {
 		s.save(p)
 		return
 	}
-	if end < p.Committed || end == p.Committed && p.Trouble != nil {
+	if end < p.Committed || end == p.Committed && p.Failure != nil {
 		s.moveTo(p, end)
 	}
 	if owner := p.owner(); owner != nil && !p.deadLettering() {

@@ -147,7 +147,7 @@ func (c Reject) inStream(s *step, p *partition) error {
 	if c.Offset > p.Committed { // The bindings leave out the records in between.
 		s.moveTo(p, c.Offset)
 	}
-	p.Trouble = c.giveUp(s, p, p.Trouble)
+	p.Failure = c.giveUp(s, p, p.Failure)
 	s.save(p)
 	c.Result.Member = p.Owner
 	owner := p.owner()

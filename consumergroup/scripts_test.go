@@ -138,7 +138,7 @@ func TestATopicUnboundSinceItsStartWasSkippedIsNotBoundAtZero(t *testing.T) {
 	w.expect(join(1, "a", known), "UNAVAILABLE")
 }
 
-func TestAfterAMendNoGroupIsPastAnEndOrResumesAnOldEpoch(t *testing.T) {
+func TestAfterAReconcileNoGroupIsPastAnEndOrResumesAnOldEpoch(t *testing.T) {
 	w, orders := newWorld(t), topic("t", 2)
 	w.expect(join(1, "a", orders), "1: assigned t/0@0=e1.1 t/1@0=e1.2")
 	w.expect(Commit{1, e(1, 1), 9})

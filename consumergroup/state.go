@@ -172,7 +172,7 @@ func (m *member) releaseTimeout() time.Duration {
 func (p *partition) owner() *member { return p.group.members[p.Owner] }
 
 // deadLettering reports whether the partition waits for a dead letter to be stored. Its epoch has then ended.
-func (p *partition) deadLettering() bool { return p.Trouble.GetIntent() != 0 }
+func (p *partition) deadLettering() bool { return p.Failure.GetIntent() != 0 }
 
 func (p *partition) partitionID() partitionID { return partitionID{p.binding.TopicId, p.index} }
 

@@ -177,7 +177,7 @@ func parsePartitionID(parts []string) (partitionID, error) {
 
 func (s *step) loadProgress(p *partition, value []byte) error {
 	g, err := p.group, proto.Unmarshal(value, p.Progress)
-	s.adjustForClock(p.Trouble)
+	s.adjustForClock(p.Failure)
 	if p.Epoch != 0 {
 		g.epochs[Epoch(p.Epoch)] = p
 	}

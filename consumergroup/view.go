@@ -119,8 +119,8 @@ func (p *partition) view(limit int) PartitionView {
 		Owner:           p.Owner,
 		Epoch:           p.Epoch,
 		CommittedOffset: p.Committed,
-		Failures:        p.Trouble.GetFailures(),
-		LastError:       p.Trouble.GetLastError(),
+		Failures:        p.Failure.GetFailures(),
+		LastError:       p.Failure.GetLastError(),
 		Losses:          p.losses().GetCount(),
 	}
 	if w := p.window; w != nil {

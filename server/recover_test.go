@@ -16,14 +16,14 @@ type busyProducer struct {
 	produce func()
 }
 
-func (p busyProducer) MendAhead(ctx context.Context, ends map[string]int64) error {
+func (p busyProducer) ReconcileAhead(ctx context.Context, ends map[string]int64) error {
 	p.produce()
-	return p.GroupReconciler.MendAhead(ctx, ends)
+	return p.GroupReconciler.ReconcileAhead(ctx, ends)
 }
 
-func (p busyProducer) Mend(ctx context.Context) error {
+func (p busyProducer) Reconcile(ctx context.Context) error {
 	p.produce()
-	return p.GroupReconciler.Mend(ctx)
+	return p.GroupReconciler.Reconcile(ctx)
 }
 
 func TestAGroupSkipsNothingThatIsProducedDuringARecovery(t *testing.T) {

@@ -193,7 +193,7 @@ func (p *plan) applyReport(report *peerpb.Report) {
 func Rebuildable(placement *stored.Placement, damage *peerpb.Damage) bool {
 	id := damage.GetId()
 	return len(placement.GetReplicas()) > 1 && slices.Contains(placement.GetReplicas(), id) &&
-		(!placement.GetMoving() || damage.GetOut() || stored.SerialOf(id) == placement.GetVersion())
+		(!placement.GetMoving() || damage.GetOutOfService() || stored.SerialOf(id) == placement.GetVersion())
 }
 
 // writeOff is the controller's part of a recovery. It gives up the lost brokers' data folders, and places anew the

@@ -135,7 +135,7 @@ func (l logReader) countMatching(ctx context.Context, status consumergroup.Parti
 			}
 			next = item.Offset + 1
 			budget -= 1 + len(item.Encoded)
-			if matcher.Chooses(item.Encoded) {
+			if matcher.Matches(item.Encoded) {
 				count.records++
 				count.first = min(count.first, item.Offset)
 			}
@@ -165,7 +165,7 @@ func (l logReader) scanUpTo(ctx context.Context, work consumergroup.Scan, last i
 		if item.Offset > report.Next {
 			break
 		}
-		chosen := matcher.Chooses(item.Encoded)
+		chosen := matcher.Matches(item.Encoded)
 		if size > rejectScanBytes || chosen && len(report.Items) == work.Limit {
 			return report, nil
 		}

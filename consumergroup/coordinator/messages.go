@@ -36,7 +36,7 @@ func (m *localConn) command(message *peerpb.MemberCommand) consumergroup.Command
 		return consumergroup.Prefetch{Session: m.session, Count: int(kind.Prefetch)}
 	case *peerpb.MemberCommand_Retire:
 		return consumergroup.Retire{Session: m.session}
-	case *peerpb.MemberCommand_Vanish:
+	case *peerpb.MemberCommand_ClientLost:
 		lost := consumergroup.ClientLost{Session: m.session, Inconclusive: message.GetInconclusive()}
 		for _, u := range message.GetUncommitted() {
 			lost.Uncommitted = append(lost.Uncommitted, consumergroup.Uncommitted{Epoch: consumergroup.Epoch(u.GetEpoch()), First: u.GetFirst(), End: u.GetEnd()})
@@ -76,7 +76,7 @@ func encodeEvent(event consumergroup.Event) *peerpb.MemberEvent {
 	case consumergroup.Unassigned:
 		message.Kind, message.Error = &peerpb.MemberEvent_Unassigned{Unassigned: uint64(event.Epoch)}, errs.ToProto(event.Cause)
 	case consumergroup.Joined:
-		message.Kind = &peerpb.MemberEvent_Enlisted{Enlisted: &peerpb.Enlisted{Term: event.Term, Held: event.Held, Topics: event.Topics}}
+		message.Kind = &peerpb.MemberEvent_Joined{Joined: &peerpb.Enlisted{Term: event.Term, Held: event.Held, Topics: event.Topics}}
 	case consumergroup.Granted:
 		message.Kind = &peerpb.MemberEvent_Granted{Granted: &peerpb.Granted{
 			Epoch: uint64(event.Epoch), Topic: event.Topic, TopicId: event.TopicID, Partition: event.Partition, Offsets: event.Offsets, Failures: event.Failures,
@@ -113,8 +113,8 @@ func decodeEvent(message *peerpb.MemberEvent) consumergroup.Event {
 		return consumergroup.Revoking{Epoch: consumergroup.Epoch(kind.Revoking), Timeout: time.Duration(message.GetTimeoutNs())}
 	case *peerpb.MemberEvent_Unassigned:
 		return consumergroup.Unassigned{Epoch: consumergroup.Epoch(kind.Unassigned), Cause: errs.FromProto(message.GetError())}
-	case *peerpb.MemberEvent_Enlisted:
-		return consumergroup.Joined{Term: kind.Enlisted.GetTerm(), Held: kind.Enlisted.GetHeld(), Topics: kind.Enlisted.GetTopics()}
+	case *peerpb.MemberEvent_Joined:
+		return consumergroup.Joined{Term: kind.Joined.GetTerm(), Held: kind.Joined.GetHeld(), Topics: kind.Joined.GetTopics()}
 	case *peerpb.MemberEvent_Granted:
 		g := kind.Granted
 		return consumergroup.Granted{

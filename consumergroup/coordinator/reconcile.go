@@ -10,20 +10,21 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// Mend reconciles the groups with the logs that a recovery has truncated. See consumergroup.Reconcile.
-func (c *Coordinator) Mend(ctx context.Context) error {
+// Reconcile reconciles the groups with the logs that a recovery has truncated. See consumergroup.Reconcile.
+func (c *Coordinator) Reconcile(ctx context.Context) error {
 	_, err := callCoordinator(ctx, c, new(peerpb.Empty), peerpbconnect.GroupServiceClient.Mend, service.Mend)
 	return err
 }
 
-// MendAhead is Mend for use before some partitions are recovered. ends has the offset that each will continue from, by
-// log.
-func (c *Coordinator) MendAhead(ctx context.Context, ends map[string]int64) error {
+// ReconcileAhead is Reconcile for use before some partitions are recovered. ends has the offset that each will
+// continue from, by log.
+func (c *Coordinator) ReconcileAhead(ctx context.Context, ends map[string]int64) error {
 	req := &peerpb.RecoveredEnds{Offsets: ends}
 	_, err := callCoordinator(ctx, c, req, peerpbconnect.GroupServiceClient.MendAhead, service.MendAhead)
 	return err
 }
 
+// Mend and MendAhead are the protocol's names for Reconcile and ReconcileAhead.
 func (s service) Mend(ctx context.Context, _ *peerpb.Empty) (*peerpb.Empty, error) {
 	return s.MendAhead(ctx, nil)
 }

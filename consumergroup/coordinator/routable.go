@@ -88,7 +88,7 @@ func unmatched(frame batch.Frame, matcher filter.Any) (indexes []int32, err erro
 	plain, err := frame.Plain()
 	index := int32(0)
 	for record := range batch.Records(plain) {
-		if !matcher.Chooses(record) {
+		if !matcher.Matches(record) {
 			indexes = append(indexes, index)
 		}
 		index++

@@ -174,7 +174,7 @@ func (s *scan) choose(items []batch.Item, report *consumergroup.Scanned) (size i
 			break
 		}
 		report.Next, size = item.Offset+1, size+1+len(item.Encoded)
-		if s.filter.Chooses(item.Encoded) {
+		if s.filter.Matches(item.Encoded) {
 			report.Items = append(report.Items, itemOf(item))
 		}
 	}

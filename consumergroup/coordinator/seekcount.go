@@ -111,7 +111,7 @@ func (m moveCounter) tally(ctx context.Context, from, to int64) tally {
 			break
 		}
 		_, isPending := slices.BinarySearch(m.move.Pending, item.Offset)
-		t.add(isPending, matcher.Chooses(item.Encoded))
+		t.add(isPending, matcher.Matches(item.Encoded))
 	}
 	return t
 }

@@ -51,7 +51,7 @@ func filterRecords(run []byte, from int64, matcher filter.Any, take func(batch.I
 		if err != nil {
 			return next, errs.StorageFailed.New("offset %d cannot be read: %v", next, err)
 		}
-		if item.Offset > next || size >= filterBytes || matcher.Chooses(item.Encoded) && !take(item) {
+		if item.Offset > next || size >= filterBytes || matcher.Matches(item.Encoded) && !take(item) {
 			break
 		}
 		next, size = next+1, size+1+len(item.Encoded)

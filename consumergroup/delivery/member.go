@@ -148,7 +148,7 @@ func (m *member) onGroupEvent(event consumergroup.Event) {
 // waiting for more records.
 func (m *member) reportClientLost(inconclusive bool) {
 	s := m.session
-	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Vanish{Vanish: new(peerpb.Empty)}, Inconclusive: inconclusive}
+	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_ClientLost{ClientLost: new(peerpb.Empty)}, Inconclusive: inconclusive}
 	s.mu.Lock()
 	for epoch, c := range s.cursors.byEpoch {
 		if c.uncommitted() {

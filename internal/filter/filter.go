@@ -102,7 +102,7 @@ func (h header) rank() [][]byte {
 func (f Filter) matchesAll() bool { return f.key == nil && f.route == nil && len(f.headers) == 0 }
 
 func (f Filter) matches(record batch.Encoded, key, route []byte) bool {
-	if f.key != nil && (key == nil || !bytes.Equal(key, f.key)) || f.route != nil && !f.route.matches(route) || !f.within.Chooses(record) {
+	if f.key != nil && (key == nil || !bytes.Equal(key, f.key)) || f.route != nil && !f.route.matches(route) || !f.within.Matches(record) {
 		return false
 	}
 	for _, h := range f.headers {
@@ -153,8 +153,8 @@ func (a Any) Within(limit Any) Any {
 	return a
 }
 
-// Chooses reports whether a record matches.
-func (a Any) Chooses(record batch.Encoded) bool {
+// Matches reports whether a record matches.
+func (a Any) Matches(record batch.Encoded) bool {
 	if a == nil {
 		return true
 	}

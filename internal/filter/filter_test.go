@@ -191,7 +191,7 @@ func TestFiltersChoose(t *testing.T) {
 		chooser, _ := NewAny(messages)
 		got := ""
 		for i, record := range slices.Collect(batch.Records(plain)) {
-			if chooser.Chooses(record) {
+			if chooser.Matches(record) {
 				got += string(rune('0' + i))
 			}
 		}

@@ -50,7 +50,7 @@ func FuzzFilter(f *testing.F) {
 		}
 		for _, form := range []*arusv1.Filter{m, canonical} {
 			filters, err := NewAny([]*arusv1.Filter{form})
-			if want := byTheManual(t, m, r); err != nil || filters.Chooses(record) != want {
+			if want := byTheManual(t, m, r); err != nil || filters.Matches(record) != want {
 				t.Fatalf("%v on %v: want %v; the error is %v", form, r, want, err)
 			}
 		}

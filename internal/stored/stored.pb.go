@@ -256,7 +256,8 @@ type Identity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The broker's node id.
 	NodeId uint64 `protobuf:"varint,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
-	// Random, and made with the folder's state, so that an emptied folder is not mistaken for the old one.
+	// A random value, chosen when the folder's state is created. It keeps an emptied folder from being mistaken
+	// for the old one.
 	Token string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	// Empty until the broker has founded or joined a cluster.
 	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
@@ -462,7 +463,7 @@ type Broker struct {
 	// The token in the Identity of its data folder. Empty until a broker with a folder has joined under this
 	// id.
 	Token string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
-	// As in the Identity of its latest data folder; 0 if it never had one.
+	// The Raft id in the Identity of its latest data folder, or 0 if it never had one.
 	RaftId uint64 `protobuf:"varint,3,opt,name=raft_id,json=raftId,proto3" json:"raft_id,omitempty"`
 	// Where other brokers reach it.
 	PeerAddress string `protobuf:"bytes,4,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
@@ -625,7 +626,8 @@ type Placement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The Raft ids that should vote, the preferred leader first.
 	Replicas []uint64 `protobuf:"varint,1,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
-	// Raft ids that may still be members. Their files are kept until they are dropped from here.
+	// The Raft ids of replicas that are being removed, and may still be members. Their files are kept for as long
+	// as they are listed here.
 	Leaving []uint64 `protobuf:"varint,2,rep,packed,name=leaving,proto3" json:"leaving,omitempty"`
 	// The voters that the log began with.
 	Founders []uint64 `protobuf:"varint,3,rep,packed,name=founders,proto3" json:"founders,omitempty"`
@@ -709,8 +711,8 @@ type Membership struct {
 	Voters []uint64 `protobuf:"varint,1,rep,packed,name=voters,proto3" json:"voters,omitempty"`
 	// Those that are catching up.
 	Learners []uint64 `protobuf:"varint,2,rep,packed,name=learners,proto3" json:"learners,omitempty"`
-	// The version of the Placement that this is a step toward. A leader whose placement is older changes
-	// nothing.
+	// The version of the Placement that this configuration is moving toward. A leader that knows only an older
+	// placement makes no change.
 	Version uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
 	// The Raft index of the entry that made this configuration, once that is applied.
 	Index         uint64 `protobuf:"varint,4,opt,name=index,proto3" json:"index,omitempty"`
@@ -781,7 +783,7 @@ type Replica struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its Raft id.
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Set while its folder is being replaced by an empty one that starts here.
+	// Set while the replica's folder is being replaced by an empty one, whose log starts at this point.
 	Restarting *Point `protobuf:"bytes,2,opt,name=restarting,proto3" json:"restarting,omitempty"`
 	// While restarting is set: the replica's state has not yet been copied from its staged keys.
 	Staged        bool `protobuf:"varint,3,opt,name=staged,proto3" json:"staged,omitempty"`
@@ -918,7 +920,7 @@ type Snapshot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The point.
 	Start *Point `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
-	// The current members, which may date from well after that point.
+	// The current members. They may have been configured well after that point.
 	Members *Membership `protobuf:"bytes,2,opt,name=members,proto3" json:"members,omitempty"`
 	// The state machine's checkpoint.
 	Checkpoint *Checkpoint `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
@@ -995,7 +997,7 @@ func (x *Snapshot) GetStaged() bool {
 	return false
 }
 
-// A StatePage is some of the keys of a snapshot that has too many for one message.
+// A StatePage is one part of a snapshot whose keys do not fit in one message.
 type StatePage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Random, and the same in all pages of one snapshot.
@@ -1066,7 +1068,7 @@ type Topic struct {
 	Topic *v1.Topic `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// The topic was deleted. The entry stays, as the instruction to remove its files.
 	Deleted bool `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
-	// Nobody has set its replica count, so that follows the number of brokers.
+	// Its replica count was never set, so the count follows the number of brokers.
 	DefaultReplicas bool `protobuf:"varint,3,opt,name=default_replicas,json=defaultReplicas,proto3" json:"default_replicas,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -1132,7 +1134,8 @@ type Checkpoint struct {
 	StartOffset int64 `protobuf:"varint,2,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	// The offset after the last record applied.
 	EndOffset int64 `protobuf:"varint,3,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
-	// After a snapshot, the producers' state already includes the entries up to this later index.
+	// Set after a snapshot whose producers' state is newer than index. That state already includes the entries up
+	// to this index.
 	ProducersIndex uint64 `protobuf:"varint,4,opt,name=producers_index,json=producersIndex,proto3" json:"producers_index,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -1207,7 +1210,8 @@ type Producer struct {
 	Recent []*Range `protobuf:"bytes,3,rep,name=recent,proto3" json:"recent,omitempty"`
 	// The Raft index of its last batch, or of its close; 0 if release 1 wrote this.
 	LastIndex uint64 `protobuf:"varint,4,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
-	// It has closed, and a duplicate of one of its batches may still arrive. Only last_index is then set.
+	// The producer has closed, but a duplicate of one of its batches may still arrive. Only last_index is then
+	// set.
 	Closed        bool `protobuf:"varint,5,opt,name=closed,proto3" json:"closed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1356,9 +1360,9 @@ type Group struct {
 	LastIntent uint64 `protobuf:"varint,9,opt,name=last_intent,json=lastIntent,proto3" json:"last_intent,omitempty"`
 	// The id of the dead-letter topic, once there is one.
 	DeadLetterTopicId string `protobuf:"bytes,10,opt,name=dead_letter_topic_id,json=deadLetterTopicId,proto3" json:"dead_letter_topic_id,omitempty"`
-	// Its first member created it, and retains has not been set since. Such a group holds records back from
-	// retention, but never releases them for deletion. Its config.retains is false, because release 1 takes
-	// true to mean that it releases them.
+	// The group was created by its first member, and config.retains has not been set since. Such a group keeps
+	// records from being deleted, but its acks never cause a deletion. Its config.retains is stored as false,
+	// because release 1 would take true to mean that its acks do.
 	CreatedByMember bool `protobuf:"varint,11,opt,name=created_by_member,json=createdByMember,proto3" json:"created_by_member,omitempty"`
 	// The producer id for its writes to the retry topic. If it is 0, producer_id is used.
 	RetryProducerId uint64 `protobuf:"fixed64,12,opt,name=retry_producer_id,json=retryProducerId,proto3" json:"retry_producer_id,omitempty"`
@@ -1633,7 +1637,7 @@ type Progress struct {
 	// The next offset to process. Every record before it is finished.
 	Committed int64 `protobuf:"varint,1,opt,name=committed,proto3" json:"committed,omitempty"`
 	// In a stream group, the failure state of the record at committed, if it has failed.
-	Trouble *Trouble `protobuf:"bytes,2,opt,name=trouble,proto3" json:"trouble,omitempty"`
+	Failure *Trouble `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
 	// The id of the stream member that holds the partition, or empty.
 	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
 	// The owner's epoch, or the one that a queue's members share.
@@ -1683,9 +1687,9 @@ func (x *Progress) GetCommitted() int64 {
 	return 0
 }
 
-func (x *Progress) GetTrouble() *Trouble {
+func (x *Progress) GetFailure() *Trouble {
 	if x != nil {
-		return x.Trouble
+		return x.Failure
 	}
 	return nil
 }
@@ -1718,8 +1722,8 @@ func (x *Progress) GetLosses() *Losses {
 	return nil
 }
 
-// Losses describes a series of members that were lost while they held a partition's records. It applies while
-// the committed offset is at least committed and less than end.
+// Losses counts the members that were lost in a row while they held a partition's records. It applies while the
+// group's committed offset is in the range [committed, end).
 type Losses struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many were lost.
@@ -1854,8 +1858,8 @@ type Trouble struct {
 	Suspect bool `protobuf:"varint,5,opt,name=suspect,proto3" json:"suspect,omitempty"`
 	// The id of the queue's member that reported the failure.
 	Member string `protobuf:"bytes,6,opt,name=member,proto3" json:"member,omitempty"`
-	// When it last failed, if it has to wait. With this, a coordinator whose clock is behind still waits no
-	// longer than the backoff.
+	// When it last failed, if it is waiting for a retry. A new coordinator whose clock is behind uses this to
+	// wait no longer than the backoff.
 	FailedMs      int64 `protobuf:"varint,7,opt,name=failed_ms,json=failedMs,proto3" json:"failed_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2001,8 +2005,8 @@ type Intent struct {
 	//	*Intent_Delete
 	//	*Intent_DeadLetters
 	Work isIntent_Work `protobuf_oneof:"work"`
-	// Set on a group's oldest dead-letter intent: how many of its dead letters, oldest first, go in the batch
-	// that has the next sequence. 0 means one. It is committed before that batch is first sent.
+	// Set only on a group's oldest dead-letter intent. It is how many dead letters, oldest first, go in the batch
+	// with the next sequence; 0 means one. It is committed before that batch is first sent.
 	BatchSize     int32 `protobuf:"varint,5,opt,name=batch_size,json=batchSize,proto3" json:"batch_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2115,7 +2119,8 @@ type Intent_Delete struct {
 }
 
 type Intent_DeadLetters struct {
-	// Several intents to copy a record, whose ids count up from id. It needs feature level 2.
+	// Copy several records to the dead-letter topic. Each counts as an intent, and their ids count up from id.
+	// It needs feature level 2.
 	DeadLetters *DeadLetters `protobuf:"bytes,6,opt,name=dead_letters,json=deadLetters,proto3,oneof"`
 }
 
@@ -2218,8 +2223,8 @@ func (x *DeadLetter) GetEpoch() uint64 {
 	return 0
 }
 
-// DeadLetters is a list of dead letters. A queue keeps no Trouble for these records: one is waiting to be
-// dead-lettered if it is listed here under its partition's epoch.
+// DeadLetters is a list of dead letters. A queue stores no failure state for these records. A record is waiting
+// to be dead-lettered if it is listed here with its partition's current epoch.
 type DeadLetters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order.
@@ -2265,7 +2270,7 @@ func (x *DeadLetters) GetLetters() []*DeadLetter {
 	return nil
 }
 
-// A Redrive names dead letters that fit one batch.
+// A Redrive names dead letters to redrive. They fit in one batch.
 type Redrive struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Their offsets in the dead-letter topic, in order.
@@ -2445,7 +2450,7 @@ const file_stored_proto_rawDesc = "" +
 	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\"\xc9\x01\n" +
 	"\bProgress\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\x03R\tcommitted\x12.\n" +
-	"\atrouble\x18\x02 \x01(\v2\x14.arus.stored.TroubleR\atrouble\x12\x14\n" +
+	"\afailure\x18\x02 \x01(\v2\x14.arus.stored.TroubleR\afailure\x12\x14\n" +
 	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06cursor\x18\x05 \x01(\x03R\x06cursor\x12+\n" +
@@ -2559,7 +2564,7 @@ var file_stored_proto_depIdxs = []int32{
 	20, // 14: arus.stored.Group.bindings:type_name -> arus.stored.Binding
 	18, // 15: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
 	34, // 16: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	25, // 17: arus.stored.Progress.trouble:type_name -> arus.stored.Trouble
+	25, // 17: arus.stored.Progress.failure:type_name -> arus.stored.Trouble
 	23, // 18: arus.stored.Progress.losses:type_name -> arus.stored.Losses
 	28, // 19: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
 	30, // 20: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive

@@ -84,7 +84,7 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 	}
 	switch {
 	case m.GetType() == raftpb.MsgHeartbeatResp:
-	case fromLeader && e.GetQuiet():
+	case fromLeader && e.GetQuiesce():
 		g.quiescer.quiesce()
 	case fromLeader:
 		g.quiescer.unquiesceForWork()

@@ -86,7 +86,7 @@ func (q *quiescer) tryQuiesceGroup(status raft.BasicStatus) bool {
 		e := g.sender.envelope(&raftpb.Message{
 			Type: raftpb.MsgHeartbeat.Enum(), From: new(g.id), To: new(id), Term: status.Term, Commit: new(last),
 		}, last)
-		e.Quiet = true
+		e.Quiesce = true
 		g.host.Network.Send(e, false) // If this is lost, the follower's broker gets a PeerChanged call.
 	}
 	q.quiesce()

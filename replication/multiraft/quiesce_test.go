@@ -39,7 +39,7 @@ func TestAGroupStaysAwakeWhileALiveFollowerLacksAnEntry(t *testing.T) {
 
 func TestAFollowerQuiescesWithTheLastCommit(t *testing.T) {
 	trio(t, func(r *rig) {
-		r.drop(to(r.b3), func(m message) bool { return !withEntries(m) && !m.envelope.GetQuiet() })
+		r.drop(to(r.b3), func(m message) bool { return !withEntries(m) && !m.envelope.GetQuiesce() })
 		r.b1.write("a")
 		r.expectWords("a", r.b3)
 		r.expectQuiesced()

@@ -31,7 +31,7 @@ func (m message) String() string {
 	what := "unquiesce"
 	if m.Message != nil {
 		what = fmt.Sprintf("%v term %d, index %d+%d, commit %d, reject %t, quiet %t",
-			m.GetType(), m.GetTerm(), m.GetIndex(), len(m.GetEntries()), m.GetCommit(), m.GetReject(), m.envelope.GetQuiet())
+			m.GetType(), m.GetTerm(), m.GetIndex(), len(m.GetEntries()), m.GetCommit(), m.GetReject(), m.envelope.GetQuiesce())
 	}
 	return fmt.Sprintf("%s %d to %d: %s", m.due.Format("04:05.000"), stored.NodeOf(m.envelope.GetFrom()), stored.NodeOf(m.envelope.GetTo()), what)
 }

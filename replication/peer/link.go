@@ -207,7 +207,7 @@ func (l *link) setOutgoing(closeStream context.CancelCauseFunc) {
 func (l *link) nextPacket() (p *peerpb.Packet, more bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	p = &peerpb.Packet{Pulse: l.net.heartbeat.Load(), HearsYou: l.receiving, TimeMs: l.net.Clock.Now().UnixMilli()}
+	p = &peerpb.Packet{Heartbeat: l.net.heartbeat.Load(), HearsYou: l.receiving, TimeMs: l.net.Clock.Now().UnixMilli()}
 	if chain := l.net.Boots.Own(); chain != l.sentBoots {
 		p.BootChain, l.sentBoots = chain, chain
 	}

@@ -37,7 +37,7 @@ func (l *link) notePacket(stream *int, p *peerpb.Packet) (latest bool) {
 		if !latest {
 			return l.liveCtx != nil
 		}
-		l.heard, l.receiving, l.heartbeat = time.Now(), true, p.GetPulse()
+		l.heard, l.receiving, l.heartbeat = time.Now(), true, p.GetHeartbeat()
 		l.sentMs = p.GetTimeMs()
 		return p.GetHearsYou()
 	})

@@ -213,7 +213,7 @@ func (s linkService) Send(ctx context.Context, stream peerpbconnect.LinkServiceS
 	incoming := l.openIncoming(p.GetAddress())
 	defer l.closeIncoming(incoming)
 	for ; err == nil; p, err = stream.Receive() {
-		if err := cmp.Or(s.net.checkMembership(from), s.net.checkLevel(p.GetPulse().GetFeatureLevel())); err != nil {
+		if err := cmp.Or(s.net.checkMembership(from), s.net.checkLevel(p.GetHeartbeat().GetFeatureLevel())); err != nil {
 			return err
 		}
 		if err := s.net.checkBoots(l.node, p.GetBootChain()); err != nil {

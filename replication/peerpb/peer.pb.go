@@ -66,7 +66,7 @@ type Packet struct {
 	// Messages of any Raft groups.
 	Envelopes []*Envelope `protobuf:"bytes,1,rep,name=envelopes,proto3" json:"envelopes,omitempty"`
 	// The sender's status.
-	Pulse *Pulse `protobuf:"bytes,2,opt,name=pulse,proto3" json:"pulse,omitempty"`
+	Heartbeat *Pulse `protobuf:"bytes,2,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	// The sender has recently received a packet from the receiver.
 	HearsYou bool `protobuf:"varint,3,opt,name=hears_you,json=hearsYou,proto3" json:"hears_you,omitempty"`
 	// The sender's peer address, in the first packet.
@@ -116,9 +116,9 @@ func (x *Packet) GetEnvelopes() []*Envelope {
 	return nil
 }
 
-func (x *Packet) GetPulse() *Pulse {
+func (x *Packet) GetHeartbeat() *Pulse {
 	if x != nil {
-		return x.Pulse
+		return x.Heartbeat
 	}
 	return nil
 }
@@ -151,7 +151,7 @@ func (x *Packet) GetBootChain() *stored.BootChain {
 	return nil
 }
 
-// A Pulse is the status that a broker reports about itself in its heartbeats.
+// A Pulse is the body of a heartbeat: the status that a broker reports about itself.
 type Pulse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It has caught up since it started.
@@ -242,23 +242,24 @@ type Envelope struct {
 	From uint64 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
 	// The Raft id of the receiver.
 	To uint64 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
-	// A raftpb.Message without its entries' data. If it is empty, the sender says that it is not quiesced and
-	// does not lead.
+	// A raftpb.Message, with its entries' data moved to payloads. An empty message announces that the sender is
+	// neither quiesced nor the leader.
 	Message []byte `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	// The sender's commit index. Raft's own heartbeats cap it at what the follower already has.
 	Commit uint64 `protobuf:"varint,5,opt,name=commit,proto3" json:"commit,omitempty"`
-	// Quiesce: the leader stops ticking after this heartbeat, and so may the follower.
-	Quiet bool `protobuf:"varint,6,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	// The leader stops ticking after this heartbeat, and the follower may stop too.
+	Quiesce bool `protobuf:"varint,6,opt,name=quiesce,proto3" json:"quiesce,omitempty"`
 	// The sender's log is damaged, so it should not be asked to lead.
 	Damaged bool `protobuf:"varint,7,opt,name=damaged,proto3" json:"damaged,omitempty"`
-	// In a request for a vote, the term of the entry at commit.
+	// In a vote request: the term of the entry whose index is commit.
 	CommitTerm uint64 `protobuf:"varint,8,opt,name=commit_term,json=commitTerm,proto3" json:"commit_term,omitempty"`
-	// With no message, where the sender's log ends.
+	// If message is empty: where the sender's log ends.
 	End *stored.Point `protobuf:"bytes,9,opt,name=end,proto3" json:"end,omitempty"`
-	// The data of each of the message's entries. It is kept outside the message to save each end a copy.
+	// The data of each of the message's entries. Keeping it outside the message saves a copy in the sender and
+	// another in the receiver.
 	Payloads [][]byte `protobuf:"bytes,10,rep,name=payloads,proto3" json:"payloads,omitempty"`
-	// With no message, a page of the snapshot that is to follow. With a snapshot, an empty page whose number
-	// follows that of the snapshot's last page.
+	// If message is empty: a page of the snapshot that is to follow. If message is a snapshot: an empty page,
+	// numbered one past the snapshot's last page.
 	Page          *stored.StatePage `protobuf:"bytes,11,opt,name=page,proto3" json:"page,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -329,9 +330,9 @@ func (x *Envelope) GetCommit() uint64 {
 	return 0
 }
 
-func (x *Envelope) GetQuiet() bool {
+func (x *Envelope) GetQuiesce() bool {
 	if x != nil {
-		return x.Quiet
+		return x.Quiesce
 	}
 	return false
 }
@@ -610,7 +611,8 @@ func (x *Write) GetPartitionCount() int32 {
 	return 0
 }
 
-// An AppendResponse answers the first writes. The others were not tried, and may be sent again.
+// An AppendResponse has the results of the request's first writes. Any write without a result was not tried,
+// and may be sent again.
 type AppendResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order.
@@ -912,7 +914,7 @@ type Greeting struct {
 	PeerAddress string `protobuf:"bytes,2,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
 	// The node ids that it was given as peers, its own among them, in order.
 	Peers []uint64 `protobuf:"varint,3,rep,packed,name=peers,proto3" json:"peers,omitempty"`
-	// Where clients may reach it, so that a new cluster can tell its first clients.
+	// Its advertised address for clients. It is sent here so that a new cluster's first clients can learn it.
 	Address string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
 	// The highest feature level that it knows.
 	FeatureLevel  uint32 `protobuf:"varint,5,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
@@ -1139,7 +1141,7 @@ type isDecision_Kind interface {
 }
 
 type Decision_CreateTopic struct {
-	// Make a topic with this name and these settings.
+	// Create a topic with this name and these settings.
 	CreateTopic *v1.Topic `protobuf:"bytes,1,opt,name=create_topic,json=createTopic,proto3,oneof"`
 }
 
@@ -1154,22 +1156,22 @@ type Decision_DeleteTopic struct {
 }
 
 type Decision_Add struct {
-	// Expect a broker.
+	// Allow a new broker to join.
 	Add *v1.AddBrokerRequest `protobuf:"bytes,4,opt,name=add,proto3,oneof"`
 }
 
 type Decision_Remove struct {
-	// Take a broker out.
+	// Remove a broker from the cluster.
 	Remove *v1.RemoveBrokerRequest `protobuf:"bytes,5,opt,name=remove,proto3,oneof"`
 }
 
 type Decision_Replace struct {
-	// Give up a broker's data folder.
+	// Abandon a broker's data folder, so that an empty one can replace it.
 	Replace *v1.ReplaceBrokerRequest `protobuf:"bytes,6,opt,name=replace,proto3,oneof"`
 }
 
 type Decision_Admit struct {
-	// Let in a broker with an empty data folder.
+	// Admit a broker that has an empty data folder.
 	Admit *Admit `protobuf:"bytes,7,opt,name=admit,proto3,oneof"`
 }
 
@@ -1179,7 +1181,7 @@ type Decision_Report struct {
 }
 
 type Decision_WriteOff struct {
-	// Give up brokers, and start some partitions afresh.
+	// Abandon lost brokers, and restart empty the partitions that have no replica left.
 	WriteOff *WriteOff `protobuf:"bytes,9,opt,name=write_off,json=writeOff,proto3,oneof"`
 }
 
@@ -1206,7 +1208,7 @@ type Admit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its node id, token and peer address.
 	Broker *stored.Broker `protobuf:"bytes,1,opt,name=broker,proto3" json:"broker,omitempty"`
-	// A member was started with it among its peers.
+	// A member of the cluster has this broker in its list of peers.
 	Listed        bool `protobuf:"varint,2,opt,name=listed,proto3" json:"listed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1259,9 +1261,9 @@ func (x *Admit) GetListed() bool {
 // A Report is what a broker tells the controller, so that the catalog can be updated.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its Raft id and addresses, if the catalog has others.
+	// The broker's Raft id and addresses, if they differ from those in the catalog.
 	Broker *stored.Broker `protobuf:"bytes,1,opt,name=broker,proto3" json:"broker,omitempty"`
-	// The members of logs that it leads and that are moving, by log.
+	// The Raft configuration of each log that the broker leads and that is being reassigned, by log.
 	Members map[string]*stored.Membership `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Its damaged replicas, by log.
 	Damaged       map[string]*Damage `protobuf:"bytes,3,rep,name=damaged,proto3" json:"damaged,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -1326,7 +1328,7 @@ type Damage struct {
 	// Its Raft id.
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// It is out of service. Otherwise it still votes, and serves the records that are intact.
-	Out           bool `protobuf:"varint,2,opt,name=out,proto3" json:"out,omitempty"`
+	OutOfService  bool `protobuf:"varint,2,opt,name=out_of_service,json=outOfService,proto3" json:"out_of_service,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1368,9 +1370,9 @@ func (x *Damage) GetId() uint64 {
 	return 0
 }
 
-func (x *Damage) GetOut() bool {
+func (x *Damage) GetOutOfService() bool {
 	if x != nil {
-		return x.Out
+		return x.OutOfService
 	}
 	return false
 }
@@ -1380,7 +1382,7 @@ type WriteOff struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The node ids of the brokers whose data is given up.
 	Lost []uint64 `protobuf:"varint,1,rep,packed,name=lost,proto3" json:"lost,omitempty"`
-	// The logs of which nothing is left, and the version of the placement that was searched.
+	// The logs that have no replica left. The value is the version of the placement whose replicas were searched.
 	Empty         map[string]uint64 `protobuf:"bytes,2,rep,name=empty,proto3" json:"empty,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1439,9 +1441,9 @@ type Decided struct {
 	Topic *v1.Topic `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
 	// The Raft id of the broker that was admitted.
 	RaftId uint64 `protobuf:"varint,3,opt,name=raft_id,json=raftId,proto3" json:"raft_id,omitempty"`
-	// How many replicas the broker that was named has.
+	// In a removal or a replacement: how many replicas that broker has.
 	Replicas int32 `protobuf:"varint,4,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	// How many of their partitions the decision would harm.
+	// How many of those partitions lose a copy by the removal, or have no majority after the replacement.
 	Harmed        int32 `protobuf:"varint,5,opt,name=harmed,proto3" json:"harmed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1515,7 +1517,8 @@ func (x *Decided) GetHarmed() int32 {
 // A SurveyRequest chooses replicas.
 type SurveyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only those of this topic; empty for all, the catalog's and the groups' too.
+	// Only the replicas of this topic. If empty, all replicas, including those of the catalog and of the groups'
+	// state.
 	TopicId       string `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1558,7 +1561,7 @@ func (x *SurveyRequest) GetTopicId() string {
 	return ""
 }
 
-// A SurveyResponse lists them.
+// A SurveyResponse lists a broker's replicas.
 type SurveyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The replicas.
@@ -1638,9 +1641,9 @@ type ReplicaStatus struct {
 	Log string `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
 	// Its Raft id.
 	Id uint64 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
-	// Why it is out of service, if so. Nothing below is then set.
+	// Why it is out of service, if it is. The fields below are then unset.
 	Error *v1.Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
-	// The term that it leads in, or 0.
+	// The term in which it is the leader, or 0 if it is not.
 	Leads uint64 `protobuf:"varint,4,opt,name=leads,proto3" json:"leads,omitempty"`
 	// If it leads, the Raft ids of the voters that are in sync.
 	InSync []uint64 `protobuf:"varint,5,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
@@ -1868,7 +1871,7 @@ func (x *Commands) GetPrincipal() string {
 	return ""
 }
 
-// RecoveredEnds says where partitions that are offline will go on from.
+// RecoveredEnds has the offsets at which offline partitions will resume after a recovery.
 type RecoveredEnds struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The offset that the next record will get, by log.
@@ -1981,12 +1984,12 @@ type MemberCommand struct {
 	//	*MemberCommand_Unreadable
 	//	*MemberCommand_Prefetch
 	//	*MemberCommand_Retire
-	//	*MemberCommand_Vanish
+	//	*MemberCommand_ClientLost
 	//	*MemberCommand_Fails
 	Kind isMemberCommand_Kind `protobuf_oneof:"kind"`
-	// With vanish: what a stream group's member had been sent and had not committed.
+	// With client_lost: what a stream group's member had been sent and had not committed.
 	Uncommitted []*Uncommitted `protobuf:"bytes,15,rep,name=uncommitted,proto3" json:"uncommitted,omitempty"`
-	// With vanish: the member may only have been waiting for more records, so no record is charged an attempt.
+	// With client_lost: the member may only have been waiting for more records, so no record is charged an attempt.
 	Inconclusive  bool `protobuf:"varint,16,opt,name=inconclusive,proto3" json:"inconclusive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2144,10 +2147,10 @@ func (x *MemberCommand) GetRetire() *Empty {
 	return nil
 }
 
-func (x *MemberCommand) GetVanish() *Empty {
+func (x *MemberCommand) GetClientLost() *Empty {
 	if x != nil {
-		if x, ok := x.Kind.(*MemberCommand_Vanish); ok {
-			return x.Vanish
+		if x, ok := x.Kind.(*MemberCommand_ClientLost); ok {
+			return x.ClientLost
 		}
 	}
 	return nil
@@ -2186,52 +2189,52 @@ type MemberCommand_Join struct {
 }
 
 type MemberCommand_Commit struct {
-	// A commit.
+	// Commit an offset.
 	Commit *Settle `protobuf:"bytes,3,opt,name=commit,proto3,oneof"`
 }
 
 type MemberCommand_Fail struct {
-	// A failure.
+	// Report that a record failed.
 	Fail *Settle `protobuf:"bytes,4,opt,name=fail,proto3,oneof"`
 }
 
 type MemberCommand_Release struct {
-	// A release of this epoch.
+	// Release the partition that has this epoch.
 	Release uint64 `protobuf:"varint,5,opt,name=release,proto3,oneof"`
 }
 
 type MemberCommand_Seek struct {
-	// A seek.
+	// Seek in a partition.
 	Seek *Seek `protobuf:"bytes,6,opt,name=seek,proto3,oneof"`
 }
 
 type MemberCommand_Leave struct {
-	// A leave.
+	// Leave the group.
 	Leave *Empty `protobuf:"bytes,7,opt,name=leave,proto3,oneof"`
 }
 
 type MemberCommand_Ack struct {
-	// An ack.
+	// Ack records of a queue.
 	Ack *v1.Offsets `protobuf:"bytes,8,opt,name=ack,proto3,oneof"`
 }
 
 type MemberCommand_Extend struct {
-	// An extension of leases.
+	// Extend the leases of records.
 	Extend *v1.Offsets `protobuf:"bytes,9,opt,name=extend,proto3,oneof"`
 }
 
 type MemberCommand_Return struct {
-	// A return of records by the client.
+	// Return records that the client has released.
 	Return *v1.Offsets `protobuf:"bytes,10,opt,name=return,proto3,oneof"`
 }
 
 type MemberCommand_Unreadable struct {
-	// A return of records that could not be read.
+	// Return records that the session could not read.
 	Unreadable *v1.Offsets `protobuf:"bytes,11,opt,name=unreadable,proto3,oneof"`
 }
 
 type MemberCommand_Prefetch struct {
-	// A new prefetch.
+	// Set the member's prefetch.
 	Prefetch int32 `protobuf:"varint,12,opt,name=prefetch,proto3,oneof"`
 }
 
@@ -2240,10 +2243,10 @@ type MemberCommand_Retire struct {
 	Retire *Empty `protobuf:"bytes,13,opt,name=retire,proto3,oneof"`
 }
 
-type MemberCommand_Vanish struct {
+type MemberCommand_ClientLost struct {
 	// The client has gone or fallen silent, through no fault of a broker. A record that it holds may be the
 	// cause.
-	Vanish *Empty `protobuf:"bytes,14,opt,name=vanish,proto3,oneof"`
+	ClientLost *Empty `protobuf:"bytes,14,opt,name=client_lost,json=clientLost,proto3,oneof"`
 }
 
 type MemberCommand_Fails struct {
@@ -2275,7 +2278,7 @@ func (*MemberCommand_Prefetch) isMemberCommand_Kind() {}
 
 func (*MemberCommand_Retire) isMemberCommand_Kind() {}
 
-func (*MemberCommand_Vanish) isMemberCommand_Kind() {}
+func (*MemberCommand_ClientLost) isMemberCommand_Kind() {}
 
 func (*MemberCommand_Fails) isMemberCommand_Kind() {}
 
@@ -2406,9 +2409,9 @@ type Join struct {
 	SessionTimeoutNs int64 `protobuf:"varint,6,opt,name=session_timeout_ns,json=sessionTimeoutNs,proto3" json:"session_timeout_ns,omitempty"`
 	// How long it may take to release a partition.
 	ReleaseTimeoutNs int64 `protobuf:"varint,7,opt,name=release_timeout_ns,json=releaseTimeoutNs,proto3" json:"release_timeout_ns,omitempty"`
-	// How far it had received the epochs of its last session.
+	// For each epoch of its last session, the offset up to which it had received records.
 	Resume map[uint64]int64 `protobuf:"bytes,8,rep,name=resume,proto3" json:"resume,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// How many records of a queue it may hold. With 0, that follows how fast it works.
+	// How many records of a queue it may hold. If 0, the limit adapts to how fast it works.
 	Prefetch int32 `protobuf:"varint,9,opt,name=prefetch,proto3" json:"prefetch,omitempty"`
 	// How many it works on at once.
 	Concurrency int32 `protobuf:"varint,10,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
@@ -2416,7 +2419,8 @@ type Join struct {
 	WindowBytes int64 `protobuf:"varint,11,opt,name=window_bytes,json=windowBytes,proto3" json:"window_bytes,omitempty"`
 	// The records that it still holds from its last session.
 	Holding *v1.Holding `protobuf:"bytes,12,opt,name=holding,proto3" json:"holding,omitempty"`
-	// Orders the member's attempts to join; or 0.
+	// When the client made this attempt to join, or 0. It lets the coordinator refuse an older attempt that
+	// arrives late.
 	AttemptTimeUs int64 `protobuf:"varint,13,opt,name=attempt_time_us,json=attemptTimeUs,proto3" json:"attempt_time_us,omitempty"`
 	// The member has joined before, so nothing is created or bound.
 	Rejoin        bool `protobuf:"varint,14,opt,name=rejoin,proto3" json:"rejoin,omitempty"`
@@ -2552,8 +2556,8 @@ func (x *Join) GetRejoin() bool {
 	return false
 }
 
-// Settle is the body of a commit or of a failure. It commits up to a record; as a failure, it also fails that
-// record.
+// Settle is the body of a commit or of a failure. A commit covers the records before the offset. A failure also
+// fails the record at the offset.
 type Settle struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
@@ -2729,7 +2733,7 @@ type MemberEvent struct {
 	//	*MemberEvent_Revoking
 	//	*MemberEvent_Unassigned
 	//	*MemberEvent_Dismissed
-	//	*MemberEvent_Enlisted
+	//	*MemberEvent_Joined
 	//	*MemberEvent_Granted
 	//	*MemberEvent_Gap
 	//	*MemberEvent_Stalled
@@ -2828,10 +2832,10 @@ func (x *MemberEvent) GetDismissed() *Empty {
 	return nil
 }
 
-func (x *MemberEvent) GetEnlisted() *Enlisted {
+func (x *MemberEvent) GetJoined() *Enlisted {
 	if x != nil {
-		if x, ok := x.Kind.(*MemberEvent_Enlisted); ok {
-			return x.Enlisted
+		if x, ok := x.Kind.(*MemberEvent_Joined); ok {
+			return x.Joined
 		}
 	}
 	return nil
@@ -2932,9 +2936,9 @@ type MemberEvent_Dismissed struct {
 	Dismissed *Empty `protobuf:"bytes,5,opt,name=dismissed,proto3,oneof"`
 }
 
-type MemberEvent_Enlisted struct {
+type MemberEvent_Joined struct {
 	// The member has joined a queue.
-	Enlisted *Enlisted `protobuf:"bytes,8,opt,name=enlisted,proto3,oneof"`
+	Joined *Enlisted `protobuf:"bytes,8,opt,name=joined,proto3,oneof"`
 }
 
 type MemberEvent_Granted struct {
@@ -2958,7 +2962,8 @@ type MemberEvent_Retired struct {
 }
 
 type MemberEvent_Unbound struct {
-	// The member takes this topic, which its group is not bound to. The error says so for people.
+	// The name of a topic that the member asked for and its group is not bound to. The error field has a
+	// message for people.
 	Unbound string `protobuf:"bytes,13,opt,name=unbound,proto3,oneof"`
 }
 
@@ -2972,7 +2977,7 @@ func (*MemberEvent_Unassigned) isMemberEvent_Kind() {}
 
 func (*MemberEvent_Dismissed) isMemberEvent_Kind() {}
 
-func (*MemberEvent_Enlisted) isMemberEvent_Kind() {}
+func (*MemberEvent_Joined) isMemberEvent_Kind() {}
 
 func (*MemberEvent_Granted) isMemberEvent_Kind() {}
 
@@ -3039,14 +3044,14 @@ func (x *Assigned) GetFilters() map[string]*Filters {
 	return nil
 }
 
-// Enlisted is the first event that a queue's member gets. It confirms the join.
+// Enlisted confirms that a member has joined a queue. It is the first event that the member gets.
 type Enlisted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The coordinator's term.
 	Term uint64 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
 	// The records that the member still holds.
 	Held []*v1.Offsets `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
-	// The topics that it may be given records of just now.
+	// The topics whose records it can currently be given.
 	Topics        []string `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3213,9 +3218,9 @@ type Assignment struct {
 	Failures int32 `protobuf:"varint,7,opt,name=failures,proto3" json:"failures,omitempty"`
 	// The wait before delivery starts.
 	DelayNs int64 `protobuf:"varint,8,opt,name=delay_ns,json=delayNs,proto3" json:"delay_ns,omitempty"`
-	// How many members in a row were lost with the partition's records.
+	// How many members in a row were lost while they held records of the partition.
 	Losses int32 `protobuf:"varint,9,opt,name=losses,proto3" json:"losses,omitempty"`
-	// The offset after the last record that the latest of them held.
+	// The offset after the last record that the most recently lost member held.
 	SuspectEnd    int64 `protobuf:"varint,10,opt,name=suspect_end,json=suspectEnd,proto3" json:"suspect_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3321,7 +3326,7 @@ func (x *Assignment) GetSuspectEnd() int64 {
 	return 0
 }
 
-// An ExpireRequest is what a broker would remove by age from the partitions that it leads.
+// An ExpireRequest lists the records that are past their retention age in the partitions that a broker leads.
 type ExpireRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only partitions that have expired records.
@@ -3431,10 +3436,10 @@ func (x *Expired) GetAgeNs() int64 {
 	return 0
 }
 
-// An ExpireResponse is what may be removed.
+// An ExpireResponse says how far each partition may be trimmed.
 type ExpireResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// For each partition of the request, the offset before which its records may go.
+	// For each partition of the request, the offset before which its records may be deleted.
 	Offsets       []int64 `protobuf:"varint,1,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3535,7 +3540,7 @@ func (x *HoldsRequest) GetBounds() []*stored.Range {
 // A HoldsResponse lists the groups that keep a topic's records from being deleted.
 type HoldsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Those that hold most come first.
+	// The groups that hold the most records come first.
 	Holds         []*v1.TopicHold `protobuf:"bytes,1,rep,name=holds,proto3" json:"holds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3584,10 +3589,10 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
 	"peer.proto\x12\tarus.peer\x1a\x13arus/v1/admin.proto\x1a\x15arus/v1/cluster.proto\x1a\x15arus/v1/consume.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\fstored.proto\"\a\n" +
-	"\x05Empty\"\xea\x01\n" +
+	"\x05Empty\"\xf2\x01\n" +
 	"\x06Packet\x121\n" +
-	"\tenvelopes\x18\x01 \x03(\v2\x13.arus.peer.EnvelopeR\tenvelopes\x12&\n" +
-	"\x05pulse\x18\x02 \x01(\v2\x10.arus.peer.PulseR\x05pulse\x12\x1b\n" +
+	"\tenvelopes\x18\x01 \x03(\v2\x13.arus.peer.EnvelopeR\tenvelopes\x12.\n" +
+	"\theartbeat\x18\x02 \x01(\v2\x10.arus.peer.PulseR\theartbeat\x12\x1b\n" +
 	"\thears_you\x18\x03 \x01(\bR\bhearsYou\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x17\n" +
 	"\atime_ms\x18\x05 \x01(\x03R\x06timeMs\x125\n" +
@@ -3598,14 +3603,14 @@ const file_peer_proto_rawDesc = "" +
 	"\bdraining\x18\x02 \x01(\bR\bdraining\x12\x12\n" +
 	"\x04full\x18\x03 \x01(\bR\x04full\x12#\n" +
 	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\x121\n" +
-	"\x15full_for_dead_letters\x18\x05 \x01(\bR\x12fullForDeadLetters\"\xb1\x02\n" +
+	"\x15full_for_dead_letters\x18\x05 \x01(\bR\x12fullForDeadLetters\"\xb5\x02\n" +
 	"\bEnvelope\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x0e\n" +
 	"\x02to\x18\x03 \x01(\x04R\x02to\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\fR\amessage\x12\x16\n" +
-	"\x06commit\x18\x05 \x01(\x04R\x06commit\x12\x14\n" +
-	"\x05quiet\x18\x06 \x01(\bR\x05quiet\x12\x18\n" +
+	"\x06commit\x18\x05 \x01(\x04R\x06commit\x12\x18\n" +
+	"\aquiesce\x18\x06 \x01(\bR\aquiesce\x12\x18\n" +
 	"\adamaged\x18\a \x01(\bR\adamaged\x12\x1f\n" +
 	"\vcommit_term\x18\b \x01(\x04R\n" +
 	"commitTerm\x12$\n" +
@@ -3676,10 +3681,10 @@ const file_peer_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x17.arus.stored.MembershipR\x05value:\x028\x01\x1aM\n" +
 	"\fDamagedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
-	"\x05value\x18\x02 \x01(\v2\x11.arus.peer.DamageR\x05value:\x028\x01\"*\n" +
+	"\x05value\x18\x02 \x01(\v2\x11.arus.peer.DamageR\x05value:\x028\x01\">\n" +
 	"\x06Damage\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
-	"\x03out\x18\x02 \x01(\bR\x03out\"\x8e\x01\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12$\n" +
+	"\x0eout_of_service\x18\x02 \x01(\bR\foutOfService\"\x8e\x01\n" +
 	"\bWriteOff\x12\x12\n" +
 	"\x04lost\x18\x01 \x03(\x04R\x04lost\x124\n" +
 	"\x05empty\x18\x02 \x03(\v2\x1e.arus.peer.WriteOff.EmptyEntryR\x05empty\x1a8\n" +
@@ -3726,7 +3731,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"4\n" +
 	"\aFilters\x12)\n" +
-	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xc1\x05\n" +
+	"\afilters\x18\x01 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xca\x05\n" +
 	"\rMemberCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
 	"\x04join\x18\x02 \x01(\v2\x0f.arus.peer.JoinH\x00R\x04join\x12+\n" +
@@ -3743,8 +3748,9 @@ const file_peer_proto_rawDesc = "" +
 	"unreadable\x18\v \x01(\v2\x10.arus.v1.OffsetsH\x00R\n" +
 	"unreadable\x12\x1c\n" +
 	"\bprefetch\x18\f \x01(\x05H\x00R\bprefetch\x12*\n" +
-	"\x06retire\x18\r \x01(\v2\x10.arus.peer.EmptyH\x00R\x06retire\x12*\n" +
-	"\x06vanish\x18\x0e \x01(\v2\x10.arus.peer.EmptyH\x00R\x06vanish\x12(\n" +
+	"\x06retire\x18\r \x01(\v2\x10.arus.peer.EmptyH\x00R\x06retire\x123\n" +
+	"\vclient_lost\x18\x0e \x01(\v2\x10.arus.peer.EmptyH\x00R\n" +
+	"clientLost\x12(\n" +
 	"\x05fails\x18\x11 \x01(\v2\x10.arus.peer.FailsH\x00R\x05fails\x128\n" +
 	"\vuncommitted\x18\x0f \x03(\v2\x16.arus.peer.UncommittedR\vuncommitted\x12\"\n" +
 	"\finconclusive\x18\x10 \x01(\bR\finconclusiveB\x06\n" +
@@ -3786,7 +3792,7 @@ const file_peer_proto_rawDesc = "" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x14\n" +
-	"\x05exact\x18\x04 \x01(\bR\x05exact\"\xa3\x05\n" +
+	"\x05exact\x18\x04 \x01(\bR\x05exact\"\x9f\x05\n" +
 	"\vMemberEvent\x12\x16\n" +
 	"\x05reply\x18\x01 \x01(\x04H\x00R\x05reply\x121\n" +
 	"\bassigned\x18\x02 \x01(\v2\x13.arus.peer.AssignedH\x00R\bassigned\x12\x1c\n" +
@@ -3794,8 +3800,8 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"unassigned\x18\x04 \x01(\x04H\x00R\n" +
 	"unassigned\x120\n" +
-	"\tdismissed\x18\x05 \x01(\v2\x10.arus.peer.EmptyH\x00R\tdismissed\x121\n" +
-	"\benlisted\x18\b \x01(\v2\x13.arus.peer.EnlistedH\x00R\benlisted\x12.\n" +
+	"\tdismissed\x18\x05 \x01(\v2\x10.arus.peer.EmptyH\x00R\tdismissed\x12-\n" +
+	"\x06joined\x18\b \x01(\v2\x13.arus.peer.EnlistedH\x00R\x06joined\x12.\n" +
 	"\agranted\x18\t \x01(\v2\x12.arus.peer.GrantedH\x00R\agranted\x12 \n" +
 	"\x03gap\x18\n" +
 	" \x01(\v2\f.arus.v1.GapH\x00R\x03gap\x12,\n" +
@@ -3980,7 +3986,7 @@ var file_peer_proto_goTypes = []any{
 }
 var file_peer_proto_depIdxs = []int32{
 	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
-	2,  // 1: arus.peer.Packet.pulse:type_name -> arus.peer.Pulse
+	2,  // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Pulse
 	50, // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
 	51, // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
 	52, // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
@@ -4022,7 +4028,7 @@ var file_peer_proto_depIdxs = []int32{
 	65, // 40: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
 	65, // 41: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
 	0,  // 42: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,  // 43: arus.peer.MemberCommand.vanish:type_name -> arus.peer.Empty
+	0,  // 43: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
 	28, // 44: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
 	29, // 45: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
 	31, // 46: arus.peer.Fails.fails:type_name -> arus.peer.Settle
@@ -4032,7 +4038,7 @@ var file_peer_proto_depIdxs = []int32{
 	68, // 50: arus.peer.Join.holding:type_name -> arus.v1.Holding
 	34, // 51: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
 	0,  // 52: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	35, // 53: arus.peer.MemberEvent.enlisted:type_name -> arus.peer.Enlisted
+	35, // 53: arus.peer.MemberEvent.joined:type_name -> arus.peer.Enlisted
 	36, // 54: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
 	69, // 55: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
 	70, // 56: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
@@ -4137,7 +4143,7 @@ func file_peer_proto_init() {
 		(*MemberCommand_Unreadable)(nil),
 		(*MemberCommand_Prefetch)(nil),
 		(*MemberCommand_Retire)(nil),
-		(*MemberCommand_Vanish)(nil),
+		(*MemberCommand_ClientLost)(nil),
 		(*MemberCommand_Fails)(nil),
 	}
 	file_peer_proto_msgTypes[31].OneofWrappers = []any{}
@@ -4147,7 +4153,7 @@ func file_peer_proto_init() {
 		(*MemberEvent_Revoking)(nil),
 		(*MemberEvent_Unassigned)(nil),
 		(*MemberEvent_Dismissed)(nil),
-		(*MemberEvent_Enlisted)(nil),
+		(*MemberEvent_Joined)(nil),
 		(*MemberEvent_Granted)(nil),
 		(*MemberEvent_Gap)(nil),
 		(*MemberEvent_Stalled)(nil),

@@ -68,8 +68,8 @@ var bugs = []bug{
 	}, "binary-1", "none", check.StaleCommit},
 
 	{"an advance before the dead letter is stored", []edit{
-		{"consumergroup/progress.go", "	p.Trouble = s.decideFailure(p, p.Trouble, c)\n",
-			"	if p.Trouble = s.decideFailure(p, p.Trouble, c); p.deadLettering() {\n		s.moveTo(p, c.Offset+1)\n	}\n"},
+		{"consumergroup/progress.go", "	p.Failure = s.decideFailure(p, p.Failure, c)\n",
+			"	if p.Failure = s.decideFailure(p, p.Failure, c); p.deadLettering() {\n		s.moveTo(p, c.Offset+1)\n	}\n"},
 	}, "binary-3", "isolate+kill", check.LetterLate},
 }
 

@@ -43,7 +43,7 @@ func (m *Manager) Watched() (moving []string, damaged map[string]*peerpb.Damage)
 			moving = append(moving, log)
 		}
 		if local.damage() != nil {
-			damaged[log] = &peerpb.Damage{Id: local.id, Out: local.outOfService()}
+			damaged[log] = &peerpb.Damage{Id: local.id, OutOfService: local.outOfService()}
 		}
 		return !placement.GetMoving() && damaged[log] == nil
 	})

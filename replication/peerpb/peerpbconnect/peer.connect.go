@@ -111,9 +111,10 @@ var (
 
 // LinkServiceClient is a client for the arus.peer.LinkService service.
 type LinkServiceClient interface {
-	// Send lasts as long as both brokers do. Nothing comes back but the error that ends it.
+	// Send stays open for as long as both brokers run. The receiver sends no response, only the error that ends
+	// the stream.
 	Send(context.Context) (LinkServiceSendClientStream, error)
-	// SendSnapshot carries one Envelope that may be too large for a message.
+	// SendSnapshot carries one Envelope in chunks, because a snapshot may be too large for one message.
 	SendSnapshot(context.Context) (LinkServiceSendSnapshotClientStream, error)
 }
 
@@ -190,9 +191,10 @@ func (s LinkServiceSendSnapshotClientStream) CloseAndReceive() (*peerpb.Empty, e
 
 // LinkServiceHandler is an implementation of the arus.peer.LinkService service.
 type LinkServiceHandler interface {
-	// Send lasts as long as both brokers do. Nothing comes back but the error that ends it.
+	// Send stays open for as long as both brokers run. The receiver sends no response, only the error that ends
+	// the stream.
 	Send(context.Context, LinkServiceSendServerStream) error
-	// SendSnapshot carries one Envelope that may be too large for a message.
+	// SendSnapshot carries one Envelope in chunks, because a snapshot may be too large for one message.
 	SendSnapshot(context.Context, LinkServiceSendSnapshotServerStream) (*peerpb.Empty, error)
 }
 
@@ -358,7 +360,8 @@ type ReplicaServiceClient interface {
 	// Bounds returns the partition's offsets, including every record acknowledged before the call. The leader
 	// serves it.
 	Bounds(context.Context, *peerpb.Place) (*stored.Range, error)
-	// Await is a long poll of Bounds. It returns once they end past the offset, or after a timeout.
+	// Await is a long poll of Bounds. It returns once the partition's end is past the given offset, or after a
+	// timeout.
 	Await(context.Context, *peerpb.Place) (*stored.Range, error)
 	// Read gives committed batches. Any replica that has them serves it.
 	Read(context.Context, *peerpb.ReadRequest) (*peerpb.ReadResponse, error)
@@ -385,7 +388,8 @@ type ReplicaServiceHandler interface {
 	// Bounds returns the partition's offsets, including every record acknowledged before the call. The leader
 	// serves it.
 	Bounds(context.Context, *peerpb.Place) (*stored.Range, error)
-	// Await is a long poll of Bounds. It returns once they end past the offset, or after a timeout.
+	// Await is a long poll of Bounds. It returns once the partition's end is past the given offset, or after a
+	// timeout.
 	Await(context.Context, *peerpb.Place) (*stored.Range, error)
 	// Read gives committed batches. Any replica that has them serves it.
 	Read(context.Context, *peerpb.ReadRequest) (*peerpb.ReadResponse, error)
@@ -759,7 +763,7 @@ var (
 type NodeServiceClient interface {
 	// Decide asks for a change to the catalog. The controller serves it.
 	Decide(context.Context, *peerpb.Decision) (*peerpb.Decided, error)
-	// Follow returns once the broker's catalog and replicas reflect a decision.
+	// Follow waits until the broker's catalog and replicas reflect a decision.
 	Follow(context.Context, *peerpb.Decided) (*peerpb.Empty, error)
 	// Survey returns the status of the broker's replicas.
 	Survey(context.Context, *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error)
@@ -779,7 +783,7 @@ func NewNodeServiceClient(client *connect.Client) NodeServiceClient {
 type NodeServiceHandler interface {
 	// Decide asks for a change to the catalog. The controller serves it.
 	Decide(context.Context, *peerpb.Decision) (*peerpb.Decided, error)
-	// Follow returns once the broker's catalog and replicas reflect a decision.
+	// Follow waits until the broker's catalog and replicas reflect a decision.
 	Follow(context.Context, *peerpb.Decided) (*peerpb.Empty, error)
 	// Survey returns the status of the broker's replicas.
 	Survey(context.Context, *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error)
@@ -1061,23 +1065,24 @@ var (
 
 // GroupServiceClient is a client for the arus.peer.GroupService service.
 type GroupServiceClient interface {
-	// Attend is a member connection: the stream between one member's session and the coordinator. It begins
-	// with a Join, and the member is disconnected when it ends.
+	// Attend opens a member connection: the stream between one member's session and the coordinator. The first
+	// command is a Join. When the stream ends, the member is disconnected.
 	Attend(context.Context) (GroupServiceAttendClientStream, error)
 	// FollowTopics updates the groups to match the catalog's topics.
 	FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
-	// Mend reconciles the groups' offsets with what a recovery has left of the logs.
+	// Mend reconciles the groups' offsets with the ends of the logs, which a recovery may have truncated.
 	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
-	// MendAhead is Mend before some partitions are recovered. It needs feature level 2.
+	// MendAhead reconciles them before some partitions are recovered, using the ends that those partitions will
+	// have. It needs feature level 2.
 	MendAhead(context.Context, *peerpb.RecoveredEnds) (*peerpb.Empty, error)
-	// Bindings gives the filters through which any group reads the topic with this id.
+	// Bindings returns the filters of all groups' bindings to the topic with this id.
 	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
 	// ForgetBindings has a broker drop its cache of bindings. Any broker serves it.
 	ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 	// Expire commits floors for the expired records that no group holds, and returns how far each partition may
 	// be trimmed.
 	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
-	// Holds names the groups that hold records of a topic back.
+	// Holds lists the groups that keep a topic's records from being deleted.
 	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
 }
 
@@ -1125,23 +1130,24 @@ func (s GroupServiceAttendClientStream) Close() error {
 
 // GroupServiceHandler is an implementation of the arus.peer.GroupService service.
 type GroupServiceHandler interface {
-	// Attend is a member connection: the stream between one member's session and the coordinator. It begins
-	// with a Join, and the member is disconnected when it ends.
+	// Attend opens a member connection: the stream between one member's session and the coordinator. The first
+	// command is a Join. When the stream ends, the member is disconnected.
 	Attend(context.Context, GroupServiceAttendServerStream) error
 	// FollowTopics updates the groups to match the catalog's topics.
 	FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
-	// Mend reconciles the groups' offsets with what a recovery has left of the logs.
+	// Mend reconciles the groups' offsets with the ends of the logs, which a recovery may have truncated.
 	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
-	// MendAhead is Mend before some partitions are recovered. It needs feature level 2.
+	// MendAhead reconciles them before some partitions are recovered, using the ends that those partitions will
+	// have. It needs feature level 2.
 	MendAhead(context.Context, *peerpb.RecoveredEnds) (*peerpb.Empty, error)
-	// Bindings gives the filters through which any group reads the topic with this id.
+	// Bindings returns the filters of all groups' bindings to the topic with this id.
 	Bindings(context.Context, *v1.Topic) (*peerpb.Filters, error)
 	// ForgetBindings has a broker drop its cache of bindings. Any broker serves it.
 	ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
 	// Expire commits floors for the expired records that no group holds, and returns how far each partition may
 	// be trimmed.
 	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
-	// Holds names the groups that hold records of a topic back.
+	// Holds lists the groups that keep a topic's records from being deleted.
 	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
 }
 

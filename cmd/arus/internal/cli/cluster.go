@@ -17,7 +17,7 @@ import (
 )
 
 func (a *app) clusterCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "cluster", Short: "Show, grow, shrink and mend a cluster, or try one out"}
+	cmd := &cobra.Command{Use: "cluster", Short: "Show, grow, shrink and repair a cluster, or try one out"}
 	cmd.AddCommand(a.clusterStatus(), a.clusterAdd(), a.clusterRemove(), a.clusterReplace(),
 		a.clusterStop(), a.clusterRecover(), a.clusterLocal())
 	return cmd

@@ -54,7 +54,7 @@ func FuzzBindings(f *testing.F) {
 			if err != nil {
 				t.Fatalf("the broker would refuse %v: %v", b, err)
 			}
-			return filters.Chooses(encoded)
+			return filters.Matches(encoded)
 		}
 		if chooses(narrow) && !chooses(wide) && covers(wide.GetFilter(), narrow.GetFilter()) {
 			t.Fatalf("%v is said to cover %v, but leaves out %v", wide, narrow, record)
