@@ -130,7 +130,7 @@ func (b *bootstrapper) join(through uint64) (identity *stored.Identity, err erro
 // Greet.
 type bootstrapService struct {
 	folder *dataFolder
-	relay  *relayer
+	nodes  nodes
 }
 
 func (s bootstrapService) Greet(context.Context, *peerpb.Empty) (*peerpb.Greeting, error) {
@@ -142,6 +142,6 @@ func (s bootstrapService) Greet(context.Context, *peerpb.Empty) (*peerpb.Greetin
 
 func (s bootstrapService) Join(ctx context.Context, joiner *stored.Broker) (*stored.Identity, error) {
 	_, listed := s.folder.options.Peers[joiner.GetNodeId()]
-	decided, err := s.relay.decide(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Admit{Admit: &peerpb.Admit{Broker: joiner, Listed: listed}}})
+	decided, err := s.nodes.decide(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Admit{Admit: &peerpb.Admit{Broker: joiner, Listed: listed}}})
 	return &stored.Identity{NodeId: joiner.GetNodeId(), Token: joiner.GetToken(), ClusterId: s.folder.ClusterID(), RaftId: decided.GetRaftId()}, err
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 // Admin serves the calls of AdminService that are about brokers, as cluster.proto describes them.
@@ -107,9 +106,8 @@ func (a Admin) StopBroker(ctx context.Context, req *arusv1.StopBrokerRequest) (*
 	if req.GetDryRun() {
 		return reply, nil
 	}
-	stop := nodeCall(n.relayer, peerpbconnect.NodeServiceClient.Stop, new(peerpb.Empty), nil)
-	stop.Mutates = true
-	return reply, n.To(ctx, node, stop)
+	_, err := Mutate(ctx, n.nodes.On(node), nodeAPI.Stop, new(peerpb.Empty))
+	return reply, err
 }
 
 func (n *Node) checkBroker(node uint64) error {

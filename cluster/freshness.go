@@ -12,7 +12,6 @@ import (
 	"github.com/arusmq/arus/replication/multiraft"
 	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 // A broker answers clients from its catalog only while it holds a lease. It renews the lease in the background, by
@@ -32,7 +31,7 @@ const (
 
 // A catalogSync keeps the local catalog up to date with the controller's, and holds the lease on it.
 type catalogSync struct {
-	relay   *relayer
+	nodes   nodes
 	life    *lifecycle
 	folder  *dataFolder
 	catalog *catalog.Catalog
@@ -45,7 +44,7 @@ type catalogSync struct {
 // Sync returns once the catalog here has every change that was made before the call.
 func (c *catalogSync) Sync(ctx context.Context) error {
 	began := time.Now()
-	decided, err := c.relay.decide(ctx, new(peerpb.Decision))
+	decided, err := c.nodes.decide(ctx, new(peerpb.Decision))
 	if err != nil {
 		return err
 	}
@@ -169,7 +168,7 @@ func (c *catalogSync) renewLease(ctx context.Context) {
 // sees it through any broker. If a topic changed and a broker could not be told, it also waits for that broker's lease
 // on the catalog to end.
 func (c *catalogSync) decideAndPropagate(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
-	decided, err := c.relay.decide(ctx, d)
+	decided, err := c.nodes.decide(ctx, d)
 	if err != nil {
 		return nil, err
 	}
@@ -180,7 +179,7 @@ func (c *catalogSync) decideAndPropagate(ctx context.Context, d *peerpb.Decision
 		// A broker that misses this call applies the change later. Until then it asks the controller for what it
 		// lacks.
 		node := brokers[i].GetNodeId()
-		err := c.relay.To(ctx, node, nodeCall(c.relay, peerpbconnect.NodeServiceClient.Follow, decided, nil))
+		_, err := Query(ctx, c.nodes.On(node), nodeAPI.Follow, decided)
 		if err != nil && changesTopic {
 			c.AwaitLeaseEnd(ctx, node, changed)
 		}

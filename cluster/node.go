@@ -73,7 +73,6 @@ type Node struct {
 	*lifecycle        // Ready, Failed and Dismissed
 	*dataFolder       // the broker's ids, its Pebble database and its disk space
 	*kvStores         // the replicated key-value stores
-	*relayer          // calls to another broker or to a leader
 	*catalogSync      // the lease on the catalog
 	*featureGate      // the feature level
 	*surveyor         // the status of partitions and brokers
@@ -90,6 +89,7 @@ type Node struct {
 	replicas        *replicamanager.Manager
 	expirer         *expirer
 	router          *route.Router
+	nodes           nodes
 	controller      *controller.Controller
 	backgroundTasks *backgroundTasks
 	reporter        *reporter
@@ -134,20 +134,20 @@ func (n *Node) assembleReplication(lease *catalogLease) {
 	n.kvStores = &kvStores{
 		host: n.host, folder: n.dataFolder, catalog: n.Catalog, life: n.lifecycle, specs: []kvstore.Spec{n.Catalog.StoreSpec()},
 	}
-	n.relayer = &relayer{network: n.Network, router: n.router, nodeID: n.ID(), local: nodeService{n}}
+	n.nodes = nodes{NewPeerService[nodeAPI](n, nodeService{n}, peerpbconnect.NewNodeServiceClient)}
 }
 
 // assembleServices builds the parts that serve calls.
 func (n *Node) assembleServices(lease *catalogLease) {
 	n.catalogSync = &catalogSync{
-		relay: n.relayer, life: n.lifecycle, folder: n.dataFolder, catalog: n.Catalog, host: n.host, network: n.Network, lease: lease,
+		nodes: n.nodes, life: n.lifecycle, folder: n.dataFolder, catalog: n.Catalog, host: n.host, network: n.Network, lease: lease,
 	}
 	n.featureGate = &featureGate{catalog: n.Catalog, state: n.Network.State}
-	n.surveyor = &surveyor{catalog: n.Catalog, relay: n.relayer, folder: n.dataFolder, network: n.Network}
+	n.surveyor = &surveyor{catalog: n.Catalog, nodes: n.nodes, folder: n.dataFolder, network: n.Network}
 	n.topicService = &topicService{catalogSync: n.catalogSync, catalog: n.Catalog, surveyor: n.surveyor, features: n.featureGate}
 	n.partitionService = &partitionService{router: n.router, catalog: n.Catalog, catalogSync: n.catalogSync, replicas: n.replicas}
 	n.recovery = &recovery{
-		catalogSync: n.catalogSync, features: n.featureGate, catalog: n.Catalog, surveyor: n.surveyor, relay: n.relayer,
+		catalogSync: n.catalogSync, features: n.featureGate, catalog: n.Catalog, surveyor: n.surveyor, nodes: n.nodes,
 	}
 }
 
@@ -157,7 +157,7 @@ func (n *Node) assembleTasks() {
 	n.bootstrapper = &bootstrapper{folder: n.dataFolder, life: n.lifecycle, logger: logger, network: n.Network}
 	n.oldCopyGuard = &oldCopyGuard{folder: n.dataFolder, life: n.lifecycle}
 	n.expirer = newExpirer(n.replicas, logger)
-	n.reporter = &reporter{relay: n.relayer, folder: n.dataFolder, catalog: n.Catalog, replicas: n.replicas, host: n.host}
+	n.reporter = &reporter{nodes: n.nodes, folder: n.dataFolder, catalog: n.Catalog, replicas: n.replicas, host: n.host}
 	n.backgroundTasks = &backgroundTasks{
 		catalog: n.Catalog, network: n.Network, stores: n.kvStores, replicas: n.replicas, expirer: n.expirer, folder: n.dataFolder,
 		controller: n.controller, catalogSync: n.catalogSync, life: n.lifecycle, host: n.host, clock: n.clock,
@@ -171,7 +171,7 @@ func (n *Node) assembleTasks() {
 func (n *Node) Start(socket net.Listener, register func(*connect.Server)) error {
 	if socket != nil {
 		n.Network.Serve(socket, func(s *connect.Server) {
-			peerpbconnect.RegisterDoorServiceHandler(s, bootstrapService{n.dataFolder, n.relayer})
+			peerpbconnect.RegisterDoorServiceHandler(s, bootstrapService{n.dataFolder, n.nodes})
 			peerpbconnect.RegisterNodeServiceHandler(s, nodeService{n})
 			peerpbconnect.RegisterReplicaServiceHandler(s, n.router.Service())
 			register(s)

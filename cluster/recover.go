@@ -11,7 +11,6 @@ import (
 	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 // A recoveryPlan is what a recovery will do, either to the key-value stores or to the partitions.
@@ -48,7 +47,7 @@ type recovery struct {
 	features    *featureGate
 	catalog     *catalog.Catalog
 	surveyor    *surveyor
-	relay       *relayer
+	nodes       nodes
 }
 
 func (r *recovery) recoverCluster(ctx context.Context, req *arusv1.RecoverClusterRequest, groups GroupReconciler) (*arusv1.RecoverClusterResponse, error) {
@@ -156,7 +155,7 @@ func (s *survivors) planRecovery(stores bool) recoveryPlan {
 
 func (r *recovery) applyRecovery(ctx context.Context, plan recoveryPlan, lost []uint64) error {
 	for node, logs := range plan.forced {
-		if err := r.relay.To(ctx, node, nodeCall(r.relay, peerpbconnect.NodeServiceClient.Usurp, &peerpb.Logs{Logs: logs}, nil)); err != nil {
+		if _, err := Query(ctx, r.nodes.On(node), nodeAPI.Usurp, &peerpb.Logs{Logs: logs}); err != nil {
 			return err
 		}
 	}

@@ -14,7 +14,7 @@ import (
 
 // A reporter tells the controller what this broker knows and the catalog does not.
 type reporter struct {
-	relay    *relayer
+	nodes    nodes
 	folder   *dataFolder
 	catalog  *catalog.Catalog
 	replicas *replicamanager.Manager
@@ -26,7 +26,7 @@ type reporter struct {
 func (r *reporter) report(ctx context.Context) {
 	every(ctx, reportInterval, func() {
 		if report := r.buildReport(); report != nil {
-			_, _ = r.relay.decide(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Report{Report: report}})
+			_, _ = r.nodes.decide(ctx, &peerpb.Decision{Kind: &peerpb.Decision_Report{Report: report}})
 		}
 	})
 }

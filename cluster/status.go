@@ -46,7 +46,7 @@ func (s *survey) describe(topic *arusv1.Topic, index int32, placement *stored.Pl
 }
 
 // DescribeCluster implements the call of that name.
-func (a Admin) DescribeCluster(ctx context.Context, _ *arusv1.DescribeClusterRequest) (*arusv1.DescribeClusterResponse, error) {
+func (a Admin) DescribeCluster(ctx context.Context) (*arusv1.DescribeClusterResponse, error) {
 	n := a.node
 	stale := n.Sync(ctx)
 	if n.Catalog.Broker(n.ID()) == nil {

@@ -11,7 +11,6 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 // A survey is the state of the replicas, as the live brokers report it. Taking one unquiesces no replica.
@@ -24,7 +23,7 @@ type survey struct {
 // answers.
 type surveyor struct {
 	catalog *catalog.Catalog
-	relay   *relayer
+	nodes   nodes
 	folder  *dataFolder
 	network *peer.Network
 }
@@ -35,9 +34,9 @@ func (v *surveyor) survey(ctx context.Context, topicID string) *survey {
 	var mu sync.Mutex
 	brokers := slices.DeleteFunc(v.catalog.Brokers(), func(b *stored.Broker) bool { return !b.Joined() })
 	_ = ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
-		var res *peerpb.SurveyResponse
 		node := brokers[i].GetNodeId()
-		if v.relay.To(ctx, node, nodeCall(v.relay, peerpbconnect.NodeServiceClient.Survey, &peerpb.SurveyRequest{TopicId: topicID}, &res)) == nil {
+		res, err := Query(ctx, v.nodes.On(node), nodeAPI.Survey, &peerpb.SurveyRequest{TopicId: topicID})
+		if err == nil {
 			mu.Lock()
 			defer mu.Unlock()
 			s.answers[node] = res

@@ -15,15 +15,17 @@ import (
 	"net/http"
 	"sync"
 
+	connectrpc "connectrpc.com/connect/v2"
+
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/console"
 	"github.com/arusmq/arus/consumergroup/batchcache"
 	"github.com/arusmq/arus/consumergroup/coordinator"
 	"github.com/arusmq/arus/consumergroup/delivery"
 	"github.com/arusmq/arus/server/internal/auth"
+	operations "github.com/arusmq/arus/server/internal/broker"
 	"github.com/arusmq/arus/server/internal/budget"
 	"github.com/arusmq/arus/server/internal/connect"
-	"github.com/arusmq/arus/server/internal/produce"
 	"github.com/arusmq/arus/server/internal/telemetry"
 )
 
@@ -37,6 +39,7 @@ type Server struct {
 	node      *cluster.Node
 	groups    *coordinator.Coordinator
 	consumers *delivery.Hub
+	broker    *operations.Broker
 	listener  *listener
 	meter     *telemetry.Meter
 	metrics   *telemetry.Metrics // nil if they are off
@@ -74,8 +77,7 @@ func Start(config Config) (*Server, error) {
 	}
 	s := &Server{config: config, meter: new(telemetry.Meter), failed: make(chan error, 1)}
 	listening := socket.Addr().(*net.TCPAddr)
-	parts, err := s.open(config.advertised(listening), peerSocket, trust)
-	if err != nil {
+	if err := s.open(config.advertised(listening), peerSocket, trust); err != nil {
 		if peerSocket != nil {
 			_ = peerSocket.Close() // The node may have closed it.
 		}
@@ -86,11 +88,13 @@ func Start(config Config) (*Server, error) {
 	if secure != nil {
 		socket = tls.NewListener(socket, secure)
 	}
-	parts.Access, parts.Limits = access, &connect.Limits{Calls: int64(config.MaxStreams), RequestBytes: shares.Requests}
-	parts.Replies = budget.NewReplies(shares.Replies)
+	parts := connect.Parts{
+		Broker: s.broker, Access: access, Meter: s.meter, Logger: config.Logger,
+		Limits: &connect.Limits{Calls: int64(config.MaxStreams), RequestBytes: shares.Requests}, Replies: budget.NewReplies(shares.Replies),
+	}
 	s.addPages(&parts)
-	s.tasks.Go(func() { access.Watch(parts.Serving) })
-	s.serve(socket, gate.Guard(connect.NewHandler(parts), listening.IP.IsLoopback(), access.Enforces()), parts.Serving.Done())
+	s.tasks.Go(func() { access.Watch(s.broker.Serving()) })
+	s.serve(socket, gate.Guard(connect.NewHandler(parts), listening.IP.IsLoopback(), access.Enforces()))
 	return s, nil
 }
 
@@ -123,7 +127,7 @@ func cause(err error) error {
 	return err
 }
 
-func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config) (parts connect.Parts, err error) {
+func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config) (err error) {
 	c := s.config
 	s.node, err = cluster.Open(cluster.Options{
 		Dir: c.DataDir, FS: c.fs, Clock: c.clock, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger,
@@ -131,23 +135,24 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 		SendQueueBytes: c.shares().SendQueue, Traffic: s.meter.Traffic, Synced: s.meter.Synced,
 	})
 	if err != nil {
-		return parts, err
+		return err
 	}
 	if !c.NoMetrics {
 		s.metrics, err = telemetry.Start(s.meter, s.node.ID(), c.Logger)
 		if err != nil {
-			return parts, errors.Join(err, s.node.Close())
+			return errors.Join(err, s.node.Close())
 		}
 	}
 	cache := new(batchcache.Cache)
 	s.groups = coordinator.New(s.node, cache, c.Logger)
 	s.consumers = delivery.NewHub(s.node, s.groups, cache, c.Logger)
-	parts = connect.Parts{
-		Node: s.node, Groups: s.groups, Producers: produce.New(s.node, s.groups, s.meter, c.AutoCreateTopics, c.shares().Pending),
-		Consumers: s.consumers, Meter: s.meter, Logger: c.Logger,
-	}
-	parts.Serving, s.beginDrain = context.WithCancel(context.Background())
-	err = s.node.Start(peerSocket, parts.RegisterForPeers)
+	serving, beginDrain := context.WithCancel(context.Background())
+	s.beginDrain = beginDrain
+	s.broker = operations.New(operations.Options{
+		Node: s.node, Groups: s.groups, Consumers: s.consumers, Meter: s.meter, Serving: serving,
+		AutoCreateTopics: c.AutoCreateTopics, MaxPendingBytes: c.shares().Pending,
+	})
+	err = s.node.Start(peerSocket, s.registerForPeers)
 	if err == nil && peerSocket == nil {
 		select {
 		case <-s.node.Ready():
@@ -155,9 +160,16 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 		}
 	}
 	if err != nil {
-		return parts, errors.Join(err, s.close(context.Background()))
+		return errors.Join(err, s.close(context.Background()))
 	}
-	return parts, nil
+	return nil
+}
+
+// registerForPeers registers the calls that other brokers forward to this one. They are never forwarded again. They have
+// no access check, because the forwarding broker has checked the caller and only brokers can reach them.
+func (s *Server) registerForPeers(server *connectrpc.Server) {
+	s.groups.RegisterForPeers(server, func(encoded string) coordinator.Reader { return auth.DecodeReader(encoded) })
+	s.consumers.RegisterForPeers(server)
 }
 
 func (s *Server) close(ctx context.Context) error {
@@ -172,7 +184,7 @@ func (s *Server) close(ctx context.Context) error {
 	return s.node.Close()
 }
 
-func (s *Server) serve(socket net.Listener, handler http.Handler, draining <-chan struct{}) {
+func (s *Server) serve(socket net.Listener, handler http.Handler) {
 	s.listener = newListener(socket, s.config.MaxConnections, s.config.Logger, handler)
 	if s.metrics != nil {
 		s.metrics.Observe(telemetry.Broker{
@@ -188,7 +200,7 @@ func (s *Server) serve(socket net.Listener, handler http.Handler, draining <-cha
 		select {
 		case err := <-s.node.Failed():
 			s.fail(err)
-		case <-draining:
+		case <-s.broker.Serving().Done():
 		}
 	})
 }

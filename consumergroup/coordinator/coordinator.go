@@ -47,6 +47,11 @@ type Coordinator struct {
 	overdue  overdueRecords
 	tasks    sync.WaitGroup
 
+	peers cluster.PeerService[groupAPI]
+	// leader and admin are the broker that coordinates the groups, which may be this one.
+	leader cluster.Target[groupAPI]
+	admin  cluster.Target[Admin]
+
 	mu          sync.Mutex  // orders the steps, and so the entries in the groups' log
 	leadership  *leadership // nil unless this broker coordinates
 	lastSession consumergroup.Session
@@ -59,6 +64,9 @@ func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coor
 	c.lag = lagMeter{c.logs}
 	c.seeks = seekPlanner{node, c.logs}
 	c.bindings = bindingResolver{node}
+	c.peers = cluster.NewPeerService[groupAPI](node, service{c}, remoteService)
+	c.leader = c.peers.OnLeader(stored.GroupsLog)
+	c.admin = cluster.NewPeerService[Admin](node, c, newRemoteAdmin).OnLeader(stored.GroupsLog)
 	node.AddKVStore(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
 	node.ApproveExpiryWith(c.approveExpiry)
 	return c

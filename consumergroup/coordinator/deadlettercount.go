@@ -18,7 +18,7 @@ const maxErrorCounts = 100
 
 // CountDeadLetters implements the call of that name.
 func (c *Coordinator) CountDeadLetters(ctx context.Context, req *arusv1.CountDeadLettersRequest, reader Reader) (*arusv1.CountDeadLettersResponse, error) {
-	if err := c.CheckLetterRequest(req); err != nil {
+	if err := c.CheckDeadLetterFeatures(req); err != nil {
 		return nil, err
 	}
 	search, err := c.beginSearch(ctx, req.GetGroup(), req.GetFilter(), reader)

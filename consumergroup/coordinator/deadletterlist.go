@@ -22,7 +22,7 @@ var errBadPageToken = errs.InvalidRequest.New("the page token is not one that th
 // ListDeadLetters implements the call of that name. The reader limits what a filter may look at.
 // The broker that took the call checks the dead letters that it returns.
 func (c *Coordinator) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest, reader Reader) (*arusv1.ListDeadLettersResponse, error) {
-	if err := c.CheckLetterRequest(req); err != nil {
+	if err := c.CheckDeadLetterFeatures(req); err != nil {
 		return nil, err
 	}
 	if req.GetPageSize() < 0 {

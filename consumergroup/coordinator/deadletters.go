@@ -49,7 +49,7 @@ func checkChoice(choice choice) error {
 
 // choose returns the dead letters that a redrive or purge request names now.
 func (c *Coordinator) choose(ctx context.Context, choice choice, reader Reader) (*deadLetterSearch, []*stored.Range, error) {
-	if err := c.CheckLetterRequest(choice); err != nil {
+	if err := c.CheckDeadLetterFeatures(choice); err != nil {
 		return nil, nil, err
 	}
 	if err := checkChoice(choice); err != nil {

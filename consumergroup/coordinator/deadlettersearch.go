@@ -30,9 +30,9 @@ const (
 	searchTime        = time.Second
 )
 
-// CheckLetterRequest refuses a request about dead letters that release 1 would not
+// CheckDeadLetterFeatures refuses a request about dead letters that release 1 would not
 // serve as written, while the cluster may still have a broker of that release.
-func (c *Coordinator) CheckLetterRequest(request any) error {
+func (c *Coordinator) CheckDeadLetterFeatures(request any) error {
 	isNew := true
 	switch req := request.(type) {
 	case *arusv1.ListDeadLettersRequest:
@@ -224,4 +224,6 @@ func (b *searchBudget) admit(item batch.Item) bool {
 type Reader interface {
 	// ReadsAll fails unless the caller may see every record of the topic.
 	ReadsAll(topic string) error
+	// Encode returns the reader as the value of an HTTP header, for a coordinator on another broker.
+	Encode() string
 }

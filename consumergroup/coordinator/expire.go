@@ -6,17 +6,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 // approveExpiry asks the coordinator, wherever it is, how many of the expired records may be removed.
 func (c *Coordinator) approveExpiry(ctx context.Context, expired []*peerpb.Expired) ([]int64, error) {
 	req := &peerpb.ExpireRequest{Partitions: expired}
-	res, err := callCoordinator(ctx, c, req, peerpbconnect.GroupServiceClient.Expire, service.Expire)
+	res, err := cluster.Query(ctx, c.leader, groupAPI.Expire, req)
 	return res.GetOffsets(), err
 }
 

@@ -28,20 +28,21 @@ type failBatcher struct {
 	level func() feature.Level
 
 	mu       sync.Mutex // keeps the commands in order
-	gathered []*peerpb.Settle
+	gathered []consumergroup.Fail
 	dones    []func(error)
 	underWay int // batches
 }
 
-func (b *failBatcher) Do(command *peerpb.MemberCommand, done func(error)) {
+func (b *failBatcher) Do(command consumergroup.MemberCommand, done func(error)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if command.GetFail() == nil || b.level() < feature.Release2 {
+	fail, isFail := command.(consumergroup.Fail)
+	if !isFail || b.level() < feature.Release2 {
 		b.flush()
 		b.conn.Do(command, done)
 		return
 	}
-	b.gathered = append(b.gathered, command.GetFail())
+	b.gathered = append(b.gathered, fail)
 	b.dones = append(b.dones, done)
 	switch {
 	case len(b.gathered) == maxBatchFails:
@@ -67,7 +68,7 @@ func (b *failBatcher) flush() {
 	if len(b.gathered) == 0 {
 		return
 	}
-	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Fails{Fails: &peerpb.Fails{Fails: b.gathered}}}
+	command := consumergroup.FailEach{Fails: b.gathered}
 	dones := b.dones
 	b.gathered, b.dones = nil, nil
 	b.underWay++
@@ -98,12 +99,9 @@ type refusals map[int32]error
 func (r refusals) Error() string { return fmt.Sprintf("%d failures of a batch were refused", len(r)) }
 
 // failEach carries out a batch of failures in one step.
-func (m *localConn) failEach(fails []*peerpb.Settle, done func(error)) {
-	command := consumergroup.FailEach{Fails: make([]consumergroup.Fail, len(fails)), Refusals: map[int32]error{}}
-	for i, f := range fails {
-		command.Fails[i] = m.fail(f)
-	}
-	m.leadership.submit(command, func(err error) {
+func (m *localConn) failEach(command consumergroup.FailEach, done func(error)) {
+	command.Refusals = map[int32]error{}
+	m.leadership.submit(command.From(m.session), func(err error) {
 		if err == nil && len(command.Refusals) > 0 {
 			err = refusals(command.Refusals)
 		}

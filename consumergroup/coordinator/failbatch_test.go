@@ -5,26 +5,26 @@ import (
 	"testing"
 	"time"
 
+	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/feature"
-	"github.com/arusmq/arus/replication/peerpb"
 )
 
 // A recordingConn keeps the commands that it is given, for the test to answer.
 type recordingConn struct {
-	commands []*peerpb.MemberCommand
+	commands []consumergroup.MemberCommand
 	dones    []func(error)
 }
 
-func (c *recordingConn) Do(command *peerpb.MemberCommand, done func(error)) {
+func (c *recordingConn) Do(command consumergroup.MemberCommand, done func(error)) {
 	c.commands = append(c.commands, command)
 	c.dones = append(c.dones, done)
 }
 
 func (c *recordingConn) Disconnect(time.Duration) {}
 
-func failCommand(offset int64) *peerpb.MemberCommand {
-	return &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Fail{Fail: &peerpb.Settle{Offset: offset}}}
+func failCommand(offset int64) consumergroup.MemberCommand {
+	return consumergroup.Fail{Offset: offset}
 }
 
 func TestFailuresShareACommandAndGetTheirOwnAnswers(t *testing.T) {
@@ -35,8 +35,8 @@ func TestFailuresShareACommandAndGetTheirOwnAnswers(t *testing.T) {
 	for offset := range int64(3) {
 		b.Do(failCommand(offset), func(err error) { answers[offset] = err })
 	}
-	b.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Leave{Leave: new(peerpb.Empty)}}, func(error) {})
-	if len(conn.commands) != 2 || len(conn.commands[0].GetFails().GetFails()) != 3 || conn.commands[1].GetLeave() == nil {
+	b.Do(consumergroup.Leave{}, func(error) {})
+	if len(conn.commands) != 2 || len(conn.commands[0].(consumergroup.FailEach).Fails) != 3 || conn.commands[1] != (consumergroup.Leave{}) {
 		t.Fatalf("got %v, want a batch of three failures and then the leave", conn.commands)
 	}
 	conn.dones[0](decodeReply(encodeReply(1, refusals{1: errs.NotAssigned.New("refused")})))
@@ -49,7 +49,7 @@ func TestFailuresAreNotBatchedBeforeRelease2(t *testing.T) {
 	conn := new(recordingConn)
 	b := &failBatcher{conn: conn, level: func() feature.Level { return feature.Release2 - 1 }}
 	b.Do(failCommand(1), func(error) {})
-	if len(conn.commands) != 1 || conn.commands[0].GetFail() == nil {
+	if len(conn.commands) != 1 || conn.commands[0] != failCommand(1) {
 		t.Fatalf("got %v, want the failure as it was", conn.commands)
 	}
 }

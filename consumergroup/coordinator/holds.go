@@ -10,7 +10,6 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 // holdsTimeout is short because a topic must be describable while the groups have no coordinator.
@@ -27,7 +26,7 @@ func (c *Coordinator) TopicHolds(ctx context.Context, topic *arusv1.Topic, parti
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, holdsTimeout, errNoCoordinator)
 	defer cancel()
-	res, err := callCoordinator(ctx, c, req, peerpbconnect.GroupServiceClient.Holds, service.Holds)
+	res, err := cluster.Query(ctx, c.leader, groupAPI.Holds, req)
 	return res.GetHolds(), err
 }
 

@@ -23,7 +23,6 @@ const resumeCheckTimeout = 2 * time.Second
 type localConn struct {
 	leadership *leadership
 	session    consumergroup.Session
-	group      string
 }
 
 func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent func(consumergroup.Event)) (MemberConn, error) {
@@ -51,7 +50,7 @@ func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent f
 	join.Session, lead.sessions[c.lastSession] = c.lastSession, onEvent
 	c.mu.Unlock()
 
-	m := &localConn{leadership: lead, session: join.Session, group: join.Group}
+	m := &localConn{leadership: lead, session: join.Session}
 	if err := lead.run(join); err != nil {
 		m.Disconnect(0)
 		if errors.Is(err, errs.OutcomeUnknown) { // Joining again is harmless.
@@ -117,16 +116,12 @@ func (c *Coordinator) checkResume(ctx context.Context, lead *leadership, join co
 	})
 }
 
-func (m *localConn) Do(message *peerpb.MemberCommand, done func(error)) {
-	if batch := message.GetFails(); batch != nil {
-		m.failEach(batch.GetFails(), done)
+func (m *localConn) Do(command consumergroup.MemberCommand, done func(error)) {
+	if fails, ok := command.(consumergroup.FailEach); ok {
+		m.failEach(fails, done)
 		return
 	}
-	if command := m.command(message); command != nil {
-		m.leadership.submit(command, done)
-	} else {
-		done(errs.InvalidRequest.New("the coordinator does not know that kind of command"))
-	}
+	m.leadership.submit(command.From(m.session), done)
 }
 
 func (m *localConn) Disconnect(time.Duration) {

@@ -8,7 +8,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/consumergroup"
-	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
@@ -16,7 +15,7 @@ import (
 type MemberConn interface {
 	// Do carries out a command after those before it. done must not block. It is called once the command is durable,
 	// and after any event that the command caused.
-	Do(command *peerpb.MemberCommand, done func(error))
+	Do(command consumergroup.MemberCommand, done func(error))
 	// Disconnect ends the session. Unless the member has left, it keeps its partitions for its session timeout.
 	// Disconnect returns once the coordinator knows, or after the timeout.
 	Disconnect(timeout time.Duration)
@@ -26,19 +25,24 @@ type MemberConn interface {
 // lock, so onEvent must neither block nor use the connection. If the coordinator is lost, the event is a Dismissed.
 func (c *Coordinator) Join(ctx context.Context, join *peerpb.Join, onEvent func(consumergroup.Event)) (conn MemberConn, err error) {
 	var attempt *eventChannel
-	err = c.node.AtLeader(ctx, stored.GroupsLog, func(node uint64) (err error) {
+	nextAttempt := func() {
 		join = proto.CloneOf(join)
 		if join.GetAttemptTimeUs() != 0 {
 			join.AttemptTimeUs++ // This broker's own last attempt may still be on its way too.
 		}
 		attempt = new(eventChannel)
-		if node == c.node.ID() {
-			conn, err = c.joinLocal(ctx, join, attempt.send)
-		} else {
-			conn, err = c.joinRemote(ctx, node, join, attempt.send)
-		}
+	}
+	here := func() (err error) {
+		nextAttempt()
+		conn, err = c.joinLocal(ctx, join, attempt.send)
 		return err
-	})
+	}
+	there := func(node uint64) (err error) {
+		nextAttempt()
+		conn, err = c.joinRemote(ctx, node, join, attempt.send)
+		return err
+	}
+	_, err = c.leader.Reach(ctx, here, there)
 	if err != nil {
 		return nil, err
 	}

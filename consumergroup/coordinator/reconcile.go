@@ -4,15 +4,15 @@ import (
 	"context"
 	"maps"
 
+	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 // Reconcile reconciles the groups with the logs that a recovery has truncated. See consumergroup.Reconcile.
 func (c *Coordinator) Reconcile(ctx context.Context) error {
-	_, err := callCoordinator(ctx, c, new(peerpb.Empty), peerpbconnect.GroupServiceClient.Mend, service.Mend)
+	_, err := cluster.Query(ctx, c.leader, groupAPI.Mend, new(peerpb.Empty))
 	return err
 }
 
@@ -20,7 +20,7 @@ func (c *Coordinator) Reconcile(ctx context.Context) error {
 // continue from, by log.
 func (c *Coordinator) ReconcileAhead(ctx context.Context, ends map[string]int64) error {
 	req := &peerpb.RecoveredEnds{Offsets: ends}
-	_, err := callCoordinator(ctx, c, req, peerpbconnect.GroupServiceClient.MendAhead, service.MendAhead)
+	_, err := cluster.Query(ctx, c.leader, groupAPI.MendAhead, req)
 	return err
 }
 

@@ -30,7 +30,7 @@ type remoteConn struct {
 func (c *Coordinator) joinRemote(ctx context.Context, node uint64, join *peerpb.Join, onEvent func(consumergroup.Event)) (MemberConn, error) {
 	l := &remoteConn{outbox: newOutbox[*peerpb.MemberCommand](), onEvent: onEvent, ended: make(chan struct{}), pending: map[uint64]func(error){}}
 	result := make(chan error, 1)
-	l.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Join{Join: join}}, func(err error) { result <- err })
+	l.send(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Join{Join: join}}, func(err error) { result <- err })
 	// The stream outlives ctx, so that a last command still gets through. It ends when the network closes, at the
 	// latest.
 	c.tasks.Go(func() { l.streamEnded(c.node.Network.Query(context.Background(), node, l.run)) })
@@ -49,7 +49,11 @@ func (c *Coordinator) joinRemote(ctx context.Context, node uint64, join *peerpb.
 	return l, err
 }
 
-func (l *remoteConn) Do(command *peerpb.MemberCommand, done func(error)) {
+func (l *remoteConn) Do(command consumergroup.MemberCommand, done func(error)) {
+	l.send(encodeCommand(command), done)
+}
+
+func (l *remoteConn) send(command *peerpb.MemberCommand, done func(error)) {
 	l.mu.Lock()
 	broken := l.broken
 	if broken == nil {
@@ -121,7 +125,7 @@ func (l *remoteConn) streamEnded(cause error) {
 }
 
 func (s service) Attend(ctx context.Context, stream peerpbconnect.GroupServiceAttendServerStream) error {
-	command, err := stream.Receive()
+	first, err := stream.Receive()
 	if err != nil {
 		return err
 	}
@@ -141,12 +145,17 @@ func (s service) Attend(ctx context.Context, stream peerpbconnect.GroupServiceAt
 		}
 	}
 
-	conn, refusal := s.coordinator.joinLocal(ctx, command.GetJoin(), func(event consumergroup.Event) { events.put(encodeEvent(event)) })
-	reply(command.GetId())(refusal)
+	conn, refusal := s.coordinator.joinLocal(ctx, first.GetJoin(), func(event consumergroup.Event) { events.put(encodeEvent(event)) })
+	reply(first.GetId())(refusal)
 	if refusal == nil {
 		defer conn.Disconnect(0)
-		for command, err = stream.Receive(); err == nil; command, err = stream.Receive() {
-			conn.Do(command, reply(command.GetId()))
+		for message, err := stream.Receive(); err == nil; message, err = stream.Receive() {
+			done := reply(message.GetId())
+			if command := decodeCommand(first.GetJoin().GetGroup(), message); command != nil {
+				conn.Do(command, done)
+			} else {
+				done(errs.InvalidRequest.New("the coordinator does not know that kind of command"))
+			}
 		}
 	}
 	return nil

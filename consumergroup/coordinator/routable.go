@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"connectrpc.com/connect/v2"
-
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
@@ -14,7 +12,6 @@ import (
 	"github.com/arusmq/arus/internal/filter"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 // routes caches which records of each topic match some group's binding. It is cleared whenever any group's bindings
@@ -98,7 +95,7 @@ func unmatched(frame batch.Frame, matcher filter.Any) (indexes []int32, err erro
 
 func (c *Coordinator) bindingsOf(ctx context.Context, topicID string) ([]*arusv1.Filter, error) {
 	topic := &arusv1.Topic{Id: topicID}
-	reply, err := callCoordinator(ctx, c, topic, peerpbconnect.GroupServiceClient.Bindings, service.Bindings)
+	reply, err := cluster.Query(ctx, c.leader, groupAPI.Bindings, topic)
 	return reply.GetFilters(), err
 }
 
@@ -131,10 +128,7 @@ func (c *Coordinator) withdrawRoutes(ctx context.Context) {
 		if node == c.node.ID() {
 			return nil
 		}
-		err := c.node.Network.Query(ctx, node, func(ctx context.Context, client *connect.Client) error {
-			_, err := peerpbconnect.NewGroupServiceClient(client).ForgetBindings(ctx, new(peerpb.Empty))
-			return err
-		})
+		_, err := cluster.Query(ctx, c.peers.On(node), groupAPI.ForgetBindings, new(peerpb.Empty))
 		if err != nil {
 			c.node.AwaitLeaseEnd(ctx, node, changed)
 		}

@@ -5,35 +5,31 @@ import (
 
 	"connectrpc.com/connect/v2"
 
-	"github.com/arusmq/arus/cluster"
-	"github.com/arusmq/arus/internal/stored"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/replication/peerpb"
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// Service returns the coordinator as peer.proto describes it.
-func (c *Coordinator) Service() peerpbconnect.GroupServiceHandler { return service{c} }
+// groupAPI has the calls of GroupService in peer.proto, other than the stream of a member.
+type groupAPI interface {
+	FollowTopics(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+	Mend(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+	MendAhead(context.Context, *peerpb.RecoveredEnds) (*peerpb.Empty, error)
+	Bindings(context.Context, *arusv1.Topic) (*peerpb.Filters, error)
+	ForgetBindings(context.Context, *peerpb.Empty) (*peerpb.Empty, error)
+	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
+	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
+}
 
-// service implements the calls that other brokers make to the coordinator.
+// service implements GroupService on this broker.
 type service struct{ coordinator *Coordinator }
 
-// callCoordinator calls a GroupService method on the broker that coordinates the groups. It takes the
-// method twice: as the client has it, for another broker, and as service has it, for this one.
-// The call must be harmless to repeat.
-func callCoordinator[Request, Response any](
-	ctx context.Context, c *Coordinator, req Request,
-	remote func(peerpbconnect.GroupServiceClient, context.Context, Request) (Response, error),
-	local func(service, context.Context, Request) (Response, error),
-) (Response, error) {
-	var res Response
-	err := c.node.ToLeader(ctx, stored.GroupsLog, cluster.Relay{
-		Local: func(ctx context.Context) (err error) {
-			res, err = local(service{c}, ctx, req)
-			return err
-		},
-		Remote: func(ctx context.Context, client *connect.Client) (err error) {
-			res, err = remote(peerpbconnect.NewGroupServiceClient(client), ctx, req)
-			return err
-		},
-	})
-	return res, err
+func remoteService(c *connect.Client) groupAPI { return peerpbconnect.NewGroupServiceClient(c) }
+
+// RegisterForPeers registers the calls that other brokers make to the coordinator. decodeReader is the inverse of
+// Reader.Encode.
+func (c *Coordinator) RegisterForPeers(server *connect.Server, decodeReader func(string) Reader) {
+	peerpbconnect.RegisterGroupServiceHandler(server, service{c})
+	arusv1connect.RegisterAdminServiceHandler(server, forwardedAdmin{Admin: c, decodeReader: decodeReader})
 }

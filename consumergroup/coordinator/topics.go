@@ -7,7 +7,6 @@ import (
 	"github.com/arusmq/arus/consumergroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 func (lead *leadership) followTopics() error {
@@ -49,7 +48,7 @@ func (c *Coordinator) behindCatalog(view consumergroup.View) bool {
 
 // FollowTopics updates the groups from the catalog now. Otherwise that happens within a second.
 func (c *Coordinator) FollowTopics(ctx context.Context) error {
-	_, err := callCoordinator(ctx, c, new(peerpb.Empty), peerpbconnect.GroupServiceClient.FollowTopics, service.FollowTopics)
+	_, err := cluster.Query(ctx, c.leader, groupAPI.FollowTopics, new(peerpb.Empty))
 	return err
 }
 

@@ -11,7 +11,6 @@ import (
 	"github.com/arusmq/arus/consumergroup/coordinator"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/replication/peerpb"
 )
 
 // The coordinator's own limits are lower than these. These only keep bytes that it would not accept off the network.
@@ -22,9 +21,9 @@ const (
 
 var errNotAMember = errs.InvalidRequest.New("only a group's member commits or settles records; this session is a reader")
 
-// Do carries out a command after those given before it. It calls done, which
+// do carries out a command after those given before it. It calls done, which
 // must not block, exactly once. It waits only while too many are under way.
-func (s *Session) Do(command *arusv1.Command, done func(error)) {
+func (s *Session) do(command *arusv1.Command, done func(error)) {
 	if s.ctx.Err() != nil {
 		done(errEnded(s.ctx))
 		return
@@ -53,11 +52,11 @@ func (s *Session) Do(command *arusv1.Command, done func(error)) {
 	case *arusv1.Command_Release:
 		s.releaseRecordsOrEpoch(kind.Release, finish)
 	case *arusv1.Command_Ack:
-		s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Ack{Ack: kind.Ack}}, finish)
+		s.relay(consumergroup.Ack(recordsOf(kind.Ack)), proto.Size(kind.Ack), finish)
 	case *arusv1.Command_Extend:
-		s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Extend{Extend: kind.Extend}}, finish)
+		s.relay(consumergroup.Extend(recordsOf(kind.Extend)), proto.Size(kind.Extend), finish)
 	case *arusv1.Command_Prefetch:
-		s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Prefetch{Prefetch: kind.Prefetch.GetCount()}}, finish)
+		s.relay(consumergroup.Prefetch{Count: int(kind.Prefetch.GetCount())}, 0, finish)
 	case *arusv1.Command_Pause:
 		finish(s.pause(topicPartition{kind.Pause.GetTopic(), kind.Pause.GetPartition()}, true))
 	case *arusv1.Command_Resume:
@@ -79,9 +78,10 @@ func errEnded(ctx context.Context) error {
 	return errs.SessionNotFound.New("the session has ended: %v", context.Cause(ctx))
 }
 
-// DoAndReply is Do with the reply on the session's stream, if it has an id or fails.
+// DoAndReply carries out a command after those given before it. The reply goes on the session's stream, if the command
+// has an id or fails.
 func (s *Session) DoAndReply(command *arusv1.Command) {
-	s.Do(command, func(err error) {
+	s.do(command, func(err error) {
 		if command.GetId() == 0 && err == nil {
 			return
 		}
@@ -95,7 +95,7 @@ func (s *Session) DoAndReply(command *arusv1.Command) {
 // reader goes on. A member could never commit again, so it leaves.
 func (s *Session) NoMoreCommands() {
 	if s.member != nil {
-		s.Do(&arusv1.Command{Kind: &arusv1.Command_Leave{Leave: new(arusv1.Leave)}}, func(err error) {
+		s.do(&arusv1.Command{Kind: &arusv1.Command_Leave{Leave: new(arusv1.Leave)}}, func(err error) {
 			if err != nil {
 				s.end(err)
 			}
@@ -103,9 +103,9 @@ func (s *Session) NoMoreCommands() {
 	}
 }
 
-// relay passes the coordinator a command that only it can validate.
-func (s *Session) relay(command *peerpb.MemberCommand, done func(error)) {
-	switch size := proto.Size(command); {
+// relay passes the coordinator a command that only it can validate. size is the bytes that its offsets arrived in.
+func (s *Session) relay(command consumergroup.MemberCommand, size int, done func(error)) {
+	switch {
 	case s.member == nil:
 		done(errNotAMember)
 	case size > maxRelayedBytes:
@@ -113,6 +113,10 @@ func (s *Session) relay(command *peerpb.MemberCommand, done func(error)) {
 	default:
 		s.member.conn.Do(command, done)
 	}
+}
+
+func recordsOf(named *arusv1.Offsets) consumergroup.Records {
+	return consumergroup.Records{Epoch: consumergroup.Epoch(named.GetEpoch()), Offsets: named.GetOffsets()}
 }
 
 // processed returns the cursor of a stream member's epoch. It fails unless every record before offset was delivered.
@@ -142,18 +146,19 @@ func (s *Session) commit(commit *arusv1.Commit, done func(error)) {
 		done(err)
 		return
 	}
-	s.member.commitAt(c, &peerpb.Settle{Epoch: commit.GetEpoch(), Offset: commit.GetOffset()}, done)
+	s.member.commitAt(c, commit.GetOffset(), done)
 }
 
 func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
 	text := strings.ToValidUTF8(fail.GetError()[:min(len(fail.GetError()), maxErrorBytes)], "")
-	settle := &peerpb.Settle{Epoch: fail.GetEpoch(), Offset: fail.GetOffset(), Error: text, Reject: fail.GetReject(), Attempt: fail.GetAttempt()}
-	if fail.GetDelay() != nil {
-		settle.DelayNs = new(int64(fail.GetDelay().AsDuration()))
+	command := consumergroup.Fail{
+		Epoch: consumergroup.Epoch(fail.GetEpoch()), Offset: fail.GetOffset(), Error: text, Reject: fail.GetReject(), Attempt: fail.GetAttempt(),
 	}
-	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Fail{Fail: settle}}
+	if fail.GetDelay() != nil {
+		command.Delay = new(fail.GetDelay().AsDuration())
+	}
 	if s.queueMember != nil {
-		s.relay(command, done)
+		s.relay(command, 0, done)
 		return
 	}
 	// The record itself must have been delivered too. The max keeps the highest offset from wrapping.
@@ -172,8 +177,8 @@ func (s *Session) releaseRecordsOrEpoch(release *arusv1.Release, done func(error
 		s.releaseEpoch(consumergroup.Epoch(release.GetEpoch()), done)
 		return
 	}
-	records := &arusv1.Offsets{Epoch: release.GetEpoch(), Offsets: release.GetOffsets()}
-	s.relay(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: records}}, done)
+	records := consumergroup.Records{Epoch: consumergroup.Epoch(release.GetEpoch()), Offsets: release.GetOffsets()}
+	s.relay(consumergroup.Return{Records: records}, proto.Size(release), done)
 }
 
 func (s *Session) releaseEpoch(epoch consumergroup.Epoch, done func(error)) {
@@ -182,7 +187,7 @@ func (s *Session) releaseEpoch(epoch consumergroup.Epoch, done func(error)) {
 		done(err)
 		return
 	}
-	s.member.finishEpoch(c, &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Release{Release: uint64(epoch)}}, done)
+	s.member.finishEpoch(c, consumergroup.Release{Epoch: epoch}, done)
 }
 
 // holding returns the cursor in a partition. The lock is held.
@@ -223,8 +228,8 @@ func (s *Session) seek(seek *arusv1.Seek, done func(error)) {
 	case err != nil:
 		done(err)
 	case s.member != nil:
-		to := &peerpb.Seek{TopicId: c.topicID, Partition: c.partition, Offset: offset, Exact: coordinator.IsExact(seek.GetTo())}
-		s.member.conn.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Seek{Seek: to}}, done)
+		to := []consumergroup.Target{{TopicID: c.topicID, Partition: c.partition, Offset: offset}}
+		s.member.conn.Do(consumergroup.Seek{Group: s.member.group, Targets: to, Exact: coordinator.IsExact(seek.GetTo())}, done)
 	default:
 		s.reader.begin([]consumergroup.Assignment{{Topic: c.topic, TopicID: c.topicID, Partition: c.partition, Offset: offset}})
 		done(nil)
@@ -246,5 +251,5 @@ func (s *Session) leave(done func(error)) {
 		done(nil)
 		return
 	}
-	s.member.conn.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Leave{Leave: new(peerpb.Empty)}}, done)
+	s.member.conn.Do(consumergroup.Leave{}, done)
 }

@@ -10,78 +10,124 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/filter"
-	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/partitions"
 )
 
 const (
-	// textRecordCost is about what a TextRecord adds to its record's bytes.
-	textRecordCost = 32
+	// singleRecordCost is about what a reply adds to the bytes of each of its SingleRecords.
+	singleRecordCost = 32
 	// maxReads bounds the reads of one fetch whose filters have matched nothing yet.
 	maxReads = 64
 )
 
-// Fetch implements the call of that name. If the caller can send batches straight
-// from a file, a raw reply's may come as a span instead, to be sent after it and closed.
-func (h *Hub) Fetch(ctx context.Context, caller Caller, req *arusv1.FetchRequest, spanOK bool) (*arusv1.FetchResponse, *partitions.Span, error) {
-	wait := req.GetMaxWait().AsDuration()
-	switch {
-	case req.GetRaw() && req.GetText():
-		return nil, nil, errs.InvalidRequest.New("a fetch is either raw or text, not both")
-	case req.GetMaxBytes() < 0 || wait < 0:
-		return nil, nil, errs.InvalidRequest.New("max_bytes and max_wait cannot be negative")
-	}
-	topic, err := h.node.Topic(ctx, req.GetTopic(), req.GetTopicId())
+// A Form is how a fetch returns its records.
+type Form int
+
+// The forms.
+const (
+	// PlainBatches are decompressed.
+	PlainBatches Form = iota
+	// StoredBatches are as they are on disk, for the client to verify and decompress.
+	StoredBatches
+	// FileSpan is StoredBatches, as a span of a segment file where that is possible.
+	FileSpan
+	// SingleRecords are not in batches.
+	SingleRecords
+)
+
+// A Fetch asks for a partition's next records.
+type Fetch struct {
+	Topic string
+	// TopicID, if set, refuses a topic that was deleted and made again.
+	TopicID   string
+	Partition int32
+	Start     *arusv1.Position
+	// Filters choose the records. With none, all are returned.
+	Filters []*arusv1.Filter
+	Form    Form
+	// MaxBytes is about the most to return; 0 is 1 MiB. At least one batch is returned if there is one.
+	MaxBytes int
+	// MaxWait is how long to wait for a record if there is none.
+	MaxWait time.Duration
+	// Inspect means that the caller only looks at the records, so they do not count as delivered.
+	Inspect bool
+}
+
+// Fetched is the result of a Fetch. At most one of Batches, Span and Records is set.
+type Fetched struct {
+	Batches []byte           // a run of frames
+	Span    *partitions.Span // The caller must close it.
+	Records []batch.Item
+	// Next is where the next fetch starts.
+	Next   int64
+	Bounds cluster.Bounds
+}
+
+// Fetch reads one partition from a position, and moves nothing.
+func (h *Hub) Fetch(ctx context.Context, caller Caller, req Fetch) (Fetched, error) {
+	f, err := h.beginFetch(ctx, caller, req)
 	if err != nil {
-		return nil, nil, err
+		return Fetched{}, err
 	}
-	f := &fetch{
-		hub: h, memory: caller.Memory, req: req, topicID: topic.GetId(), spanOK: spanOK,
-		maxBytes: min(cmp.Or(int(req.GetMaxBytes()), deliveryBytes), batch.MaxBytes),
-	}
-	wanted, err := newFilter(req.GetFilters())
-	allowed, refusal := caller.Access.Reads(topic.GetName())
-	f.filter, err = wanted.Within(allowed), cmp.Or(err, refusal)
-	if err != nil {
-		return nil, nil, err
-	}
-	f.from, f.bounds, err = h.node.Seek(ctx, topic, req.GetPartition(), req.GetStart())
-	if err != nil {
-		return nil, nil, err
-	}
-	f.source, err = h.node.Partition(ctx, topic.GetId(), req.GetPartition())
-	if err != nil {
-		return nil, nil, err
-	}
-	deadline := time.Now().Add(wait)
+	deadline := time.Now().Add(req.MaxWait)
 	for reads := 1; ; reads++ {
-		if f.from == f.bounds.End && wait > 0 {
+		if f.from == f.bounds.End && req.MaxWait > 0 {
 			if err := f.awaitRecords(ctx, time.Until(deadline)); err != nil {
-				return nil, nil, err
+				return Fetched{}, err
 			}
 		}
-		reply, span, err := f.reply(ctx)
-		if err != nil || f.filter == nil || reads == maxReads || reply.NextOffset == f.from || len(reply.Records)+len(wire.Batches(reply)) > 0 {
-			return reply, span, err
+		fetched, err := f.next(ctx)
+		allFilteredOut := f.filter != nil && fetched.Next != f.from && len(fetched.Records)+len(fetched.Batches) == 0
+		if err != nil || !allFilteredOut || reads == maxReads {
+			return fetched, err
 		}
-		f.from, f.bounds.End = reply.NextOffset, reply.EndOffset
+		f.from, f.bounds.End = fetched.Next, fetched.Bounds.End
 		f.buffers = buffers{} // The fetch holds no memory while it waits for records or for its next reservation.
 		f.memory.Hold(0)
 	}
 }
 
+// A fetch is a Fetch that is under way.
 type fetch struct {
 	hub      *Hub
 	memory   Memory
-	req      *arusv1.FetchRequest
+	req      Fetch
 	topicID  string
-	spanOK   bool
 	filter   filter.Any
-	buffers  buffers // The reply outlives the call, so they cannot be pooled.
+	buffers  buffers // The result outlives the call, so they cannot be pooled.
 	maxBytes int
 	source   *cluster.Partition
 	from     int64
 	bounds   cluster.Bounds
+}
+
+// beginFetch checks a request, and finds its partition and its first offset.
+func (h *Hub) beginFetch(ctx context.Context, caller Caller, req Fetch) (*fetch, error) {
+	if req.MaxBytes < 0 || req.MaxWait < 0 {
+		return nil, errs.InvalidRequest.New("max_bytes and max_wait cannot be negative")
+	}
+	topic, err := h.node.Topic(ctx, req.Topic, req.TopicID)
+	if err != nil {
+		return nil, err
+	}
+	wanted, err := newFilter(req.Filters)
+	if err != nil {
+		return nil, err
+	}
+	allowed, err := caller.Access.Reads(topic.GetName())
+	if err != nil {
+		return nil, err
+	}
+	f := &fetch{
+		hub: h, memory: caller.Memory, req: req, topicID: topic.GetId(), filter: wanted.Within(allowed),
+		maxBytes: min(cmp.Or(req.MaxBytes, deliveryBytes), batch.MaxBytes),
+	}
+	f.from, f.bounds, err = h.node.Seek(ctx, topic, req.Partition, req.Start)
+	if err != nil {
+		return nil, err
+	}
+	f.source, err = h.node.Partition(ctx, topic.GetId(), req.Partition)
+	return f, err
 }
 
 func (f *fetch) awaitRecords(ctx context.Context, wait time.Duration) (err error) {
@@ -106,42 +152,37 @@ func (f *fetch) awaitRecords(ctx context.Context, wait time.Duration) (err error
 	}
 }
 
-func (f *fetch) reply(ctx context.Context) (*arusv1.FetchResponse, *partitions.Span, error) {
-	reply := &arusv1.FetchResponse{StartOffset: f.bounds.Start, EndOffset: f.bounds.End}
-	if f.spanOK && f.req.GetRaw() && f.filter == nil {
+// next reads once, from the fetch's offset.
+func (f *fetch) next(ctx context.Context) (Fetched, error) {
+	if f.req.Form == FileSpan && f.filter == nil {
 		span := f.source.Locate(f.from, f.maxBytes)
 		if span != nil && span.BaseOffset >= f.from {
-			reply.NextOffset, reply.EndOffset = span.NextOffset, max(reply.EndOffset, span.NextOffset)
-			return reply, span, nil
+			return Fetched{Span: span, Next: span.NextOffset, Bounds: cluster.Bounds{Start: f.bounds.Start, End: max(f.bounds.End, span.NextOffset)}}, nil
 		}
 		if span != nil { // Its first batch has to be cut, which takes a copy.
 			_ = span.Close()
 		}
 	}
 	run, bounds, err := f.read(ctx)
-	if err = cmp.Or(err, cluster.CheckOffset(f.req.GetTopic(), f.req.GetPartition(), f.from, bounds)); err != nil {
-		return nil, nil, err
+	if err = cmp.Or(err, cluster.CheckOffset(f.req.Topic, f.req.Partition, f.from, bounds)); err != nil {
+		return Fetched{}, err
 	}
 	from := cluster.FirstKept(run, f.from, bounds)
 	// The replica that was read may be behind the leader, which gave f.bounds.
-	reply.StartOffset = max(bounds.Start, f.bounds.Start)
-	reply.EndOffset = max(bounds.End, f.bounds.End)
-	reply.NextOffset = from
-	var frames []byte
+	fetched := Fetched{Next: from, Bounds: cluster.Bounds{Start: max(bounds.Start, f.bounds.Start), End: max(bounds.End, f.bounds.End)}}
 	switch {
 	case len(run) == 0:
-	case f.req.GetText():
-		reply.Records, reply.NextOffset, err = f.text(run, from)
+	case f.req.Form == SingleRecords:
+		fetched.Records, fetched.Next, err = f.singleRecords(run, from)
 	case f.filter != nil:
 		var t turn
-		frames, err = f.buffers.excerptMatching(&t, run, from, f.filter, f.maxBytes, noRecordLimit)
-		reply.NextOffset = t.next
+		fetched.Batches, err = f.buffers.excerptMatching(&t, run, from, f.filter, f.maxBytes, noRecordLimit)
+		fetched.Next = t.next
 	default:
-		frames, reply.NextOffset, err = f.buffers.excerpt(run, from, f.req.GetRaw())
+		fetched.Batches, fetched.Next, err = f.buffers.excerpt(run, from, f.req.Form != PlainBatches)
 	}
-	wire.SetBatches(reply, frames)
-	f.memory.Hold(f.buffers.size() + eventCost*int64(len(reply.Records)))
-	return reply, nil, err
+	f.memory.Hold(f.buffers.size() + eventCost*int64(len(fetched.Records)))
+	return fetched, err
 }
 
 // read waits for memory, and reads the batches that the reply is made from.
@@ -159,13 +200,13 @@ func (f *fetch) read(ctx context.Context) (run []byte, bounds cluster.Bounds, er
 	return f.buffers.read(ctx, f.source, f.from, readBytes)
 }
 
-func (f *fetch) text(run []byte, from int64) (records []*arusv1.TextRecord, next int64, err error) {
+func (f *fetch) singleRecords(run []byte, from int64) (records []batch.Item, next int64, err error) {
 	size := 0
 	next, err = filterRecords(run, from, f.filter, func(item batch.Item) bool {
-		size += len(item.Encoded) + textRecordCost
+		size += len(item.Encoded) + singleRecordCost
 		fits := size <= f.maxBytes || len(records) == 0
 		if fits {
-			records = append(records, textOf(item))
+			records = append(records, item)
 		}
 		return fits
 	})

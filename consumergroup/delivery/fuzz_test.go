@@ -21,7 +21,7 @@ func FuzzSessionID(f *testing.F) {
 			}
 		}
 		// No broker has an id above 16 bits.
-		if got := NodeOf(id); got != want && (want != 0 || got < 1<<16) {
+		if got := nodeOf(id); got != want && (want != 0 || got < 1<<16) {
 			t.Fatalf("got %d, want %d", got, want)
 		}
 	})

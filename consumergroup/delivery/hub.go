@@ -12,8 +12,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -22,6 +20,7 @@ import (
 	"github.com/arusmq/arus/consumergroup/coordinator"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 const maxSessions = 20_000
@@ -35,6 +34,7 @@ type Hub struct {
 	groups *coordinator.Coordinator
 	cache  *batchcache.Cache
 	logger *slog.Logger
+	peers  cluster.PeerService[sessionAPI]
 
 	mu       sync.Mutex
 	sessions map[string]*Session
@@ -43,7 +43,9 @@ type Hub struct {
 
 // NewHub returns a hub with no sessions.
 func NewHub(node *cluster.Node, groups *coordinator.Coordinator, cache *batchcache.Cache, logger *slog.Logger) *Hub {
-	return &Hub{node: node, groups: groups, cache: cache, logger: logger, sessions: map[string]*Session{}, draining: make(chan struct{})}
+	h := &Hub{node: node, groups: groups, cache: cache, logger: logger, sessions: map[string]*Session{}, draining: make(chan struct{})}
+	h.peers = cluster.NewPeerService[sessionAPI](node, sessionService{h}, peerpbconnect.NewSessionServiceClient)
+	return h
 }
 
 // Open begins a session, which ends with ctx at the latest. The caller must Run it.
@@ -97,15 +99,8 @@ func (h *Hub) remove(s *Session) {
 	delete(h.sessions, s.id)
 }
 
-// NodeOf returns the node id of the broker that a session id is from, or 0.
-func NodeOf(sessionID string) uint64 {
-	digits, _, _ := strings.Cut(sessionID, ".")
-	node, _ := strconv.ParseUint(digits, 10, 64)
-	return node
-}
-
-// Session returns the open session with this id, which a principal must have opened.
-func (h *Hub) Session(id, principal string) (*Session, error) {
+// session returns the open session with this id, which a principal must have opened.
+func (h *Hub) session(id, principal string) (*Session, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch s := h.sessions[id]; {

@@ -148,11 +148,11 @@ func (m *member) onGroupEvent(event consumergroup.Event) {
 // waiting for more records.
 func (m *member) reportClientLost(inconclusive bool) {
 	s := m.session
-	command := &peerpb.MemberCommand{Kind: &peerpb.MemberCommand_ClientLost{ClientLost: new(peerpb.Empty)}, Inconclusive: inconclusive}
+	command := consumergroup.ClientLost{Inconclusive: inconclusive}
 	s.mu.Lock()
 	for epoch, c := range s.cursors.byEpoch {
 		if c.uncommitted() {
-			command.Uncommitted = append(command.Uncommitted, &peerpb.Uncommitted{Epoch: uint64(epoch), First: c.first, End: c.delivered})
+			command.Uncommitted = append(command.Uncommitted, consumergroup.Uncommitted{Epoch: epoch, First: c.first, End: c.delivered})
 			command.Inconclusive = command.Inconclusive || c.paused
 		}
 	}
@@ -164,13 +164,13 @@ func (m *member) reportClientLost(inconclusive bool) {
 }
 
 // commitAt commits an offset in c's epoch, and updates the cursor once that is durable.
-func (m *member) commitAt(c *cursor, commit *peerpb.Settle, done func(error)) {
+func (m *member) commitAt(c *cursor, offset int64, done func(error)) {
 	s := m.session
-	m.conn.Do(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Commit{Commit: commit}}, func(err error) {
+	m.conn.Do(consumergroup.Commit{Epoch: c.epoch, Offset: offset}, func(err error) {
 		s.mu.Lock()
-		if err == nil && commit.GetOffset() > c.committed {
+		if err == nil && offset > c.committed {
 			hadUncommitted := c.uncommitted()
-			c.committed = commit.GetOffset()
+			c.committed = offset
 			if hadUncommitted {
 				m.noteProgress(c)
 			}
@@ -192,7 +192,7 @@ func (m *member) noteProgress(c *cursor) {
 }
 
 // finishEpoch runs a command that ends c's epoch.
-func (m *member) finishEpoch(c *cursor, command *peerpb.MemberCommand, done func(error)) {
+func (m *member) finishEpoch(c *cursor, command consumergroup.MemberCommand, done func(error)) {
 	s := m.session
 	m.conn.Do(command, func(err error) {
 		if err == nil {
@@ -207,7 +207,7 @@ func (m *member) finishEpoch(c *cursor, command *peerpb.MemberCommand, done func
 
 // sendOwnCommand sends the coordinator a command that did not come from the client. If that fails, the member holds
 // records that its client does not know of. Only joining again frees those, so the session ends.
-func (m *member) sendOwnCommand(command *peerpb.MemberCommand) {
+func (m *member) sendOwnCommand(command consumergroup.MemberCommand) {
 	m.conn.Do(command, func(err error) {
 		if errs.Retryable(err) {
 			m.session.end(errs.Unavailable.New("the member must join again: %v", err))

@@ -10,7 +10,6 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
-	"github.com/arusmq/arus/replication/peerpb"
 )
 
 // queueMember is the state of a session in a queue group. The coordinator says which records the member gets, and the
@@ -95,7 +94,7 @@ func (q *queueMember) serveGrant(g consumergroup.Granted, send func(*arusv1.Even
 		draining := s.cursors.draining
 		s.mu.Unlock()
 		if draining {
-			s.member.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Return{Return: offsetsOf(g)}})
+			s.member.sendOwnCommand(consumergroup.Return{Records: grantedRecords(g)})
 			break
 		}
 		t, count, err := q.readGrant(g, buffers, maxBytes)
@@ -110,7 +109,7 @@ func (q *queueMember) serveGrant(g consumergroup.Granted, send func(*arusv1.Even
 			}
 		}
 		if !t.records { // The client has been told that they are gone, so there is nothing left to do with them.
-			s.member.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Ack{Ack: &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets[:count]}}})
+			s.member.sendOwnCommand(consumergroup.Ack{Epoch: g.Epoch, Offsets: g.Offsets[:count]})
 		}
 		sent, g.Offsets = sent+len(t.events), g.Offsets[count:]
 		s.mu.Lock()
@@ -120,8 +119,8 @@ func (q *queueMember) serveGrant(g consumergroup.Granted, send func(*arusv1.Even
 	return sent, nil
 }
 
-func offsetsOf(g consumergroup.Granted) *arusv1.Offsets {
-	return &arusv1.Offsets{Epoch: uint64(g.Epoch), Offsets: g.Offsets}
+func grantedRecords(g consumergroup.Granted) consumergroup.Records {
+	return consumergroup.Records{Epoch: g.Epoch, Offsets: g.Offsets}
 }
 
 // stallGrant returns the records of a grant that cannot be read to the queue, and tells the client why.
@@ -133,7 +132,7 @@ func (q *queueMember) stallGrant(g consumergroup.Granted, err error) {
 	if s.ctx.Err() != nil {
 		return
 	}
-	s.member.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Unreadable{Unreadable: offsetsOf(g)}})
+	s.member.sendOwnCommand(consumergroup.Return{Records: grantedRecords(g), Unreadable: true})
 	p, missing := s.hub.node.Partition(s.ctx, g.TopicID, g.Partition)
 	if errors.Is(err, errs.TopicNotFound) {
 		return

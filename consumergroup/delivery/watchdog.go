@@ -5,7 +5,6 @@ import (
 
 	"github.com/arusmq/arus/consumergroup"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/replication/peerpb"
 )
 
 func (m *member) wakeWatchdog() {
@@ -30,7 +29,7 @@ func (m *member) watchdog() {
 		select {
 		case <-draining:
 			draining = nil
-			m.sendOwnCommand(&peerpb.MemberCommand{Kind: &peerpb.MemberCommand_Retire{Retire: new(peerpb.Empty)}})
+			m.sendOwnCommand(consumergroup.Retire{})
 		case <-ticker.C:
 			m.commitSkipped()
 			m.limitHoldingBack(time.Now())
@@ -64,7 +63,7 @@ func (m *member) commitSkipped() {
 	}
 	s.mu.Unlock()
 	for c, offset := range skipped {
-		m.commitAt(c, &peerpb.Settle{Epoch: uint64(c.epoch), Offset: offset}, func(error) {}) // A refusal leaves it for the next time.
+		m.commitAt(c, offset, func(error) {}) // A refusal leaves it for the next time.
 	}
 }
 

@@ -3,7 +3,6 @@ package route
 import (
 	"cmp"
 	"container/list"
-	"context"
 	"errors"
 	"slices"
 	"sync"
@@ -12,7 +11,6 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/replication/replica"
 )
 
@@ -181,11 +179,7 @@ func (p *Partition) send(writes []queued) (untried []queued) {
 			PartitionCount: w.PartitionCount,
 		})
 	}
-	var res *peerpb.AppendResponse
-	leader, err := p.callLeader(p.router.ctx, true, func(ctx context.Context, to peerpbconnect.ReplicaServiceClient) (err error) {
-		res, err = to.Append(ctx, req)
-		return err
-	})
+	res, leader, err := call(p.router.ctx, p.leader, true, replicaAPI.Append, req)
 	if refusesFirstOnly(err) {
 		writes[0].done(Stored{}, err)
 		return writes[1:]

@@ -5,13 +5,12 @@ import (
 
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/replication/replica"
 )
 
 // CloseProducers frees what the partition remembers of some producers. The cluster must be at feature level 2.
 func (p *Partition) CloseProducers(ctx context.Context, closed []*stored.ClosedProducer) error {
-	_, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.CloseProducers, &peerpb.CloseProducersRequest{Log: p.log, Producers: closed})
+	_, err := Query(ctx, p.leader, replicaAPI.CloseProducers, &peerpb.CloseProducersRequest{Log: p.log, Producers: closed})
 	return err
 }
 

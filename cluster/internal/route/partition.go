@@ -4,14 +4,10 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"connectrpc.com/connect/v2"
 
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/replication/replica"
 )
 
@@ -23,7 +19,7 @@ type Bounds = replica.Bounds
 type Partition struct {
 	router *Router
 	log    string
-	hint   atomic.Uint64 // the broker that last answered as leader
+	leader Target[replicaAPI]
 	outbox outbox
 
 	mu       sync.Mutex
@@ -32,41 +28,9 @@ type Partition struct {
 	polling  polling
 }
 
-// callLeader runs a call of ReplicaService on the leader, which may be this broker, and returns the leader's node id.
-func (p *Partition) callLeader(ctx context.Context, mutates bool, call func(context.Context, peerpbconnect.ReplicaServiceClient) error) (leader uint64, err error) {
-	r, send := p.router, p.router.Network.Query
-	if mutates {
-		send = r.Network.Mutate
-	}
-	err = r.AtLeader(ctx, p.log, p.hint.Load(), func(node uint64) error {
-		leader = node
-		if node == r.Host.Node {
-			return call(ctx, r.Service())
-		}
-		return send(ctx, node, func(ctx context.Context, c *connect.Client) error {
-			return call(ctx, peerpbconnect.NewReplicaServiceClient(c))
-		})
-	})
-	if err == nil {
-		p.hint.Store(leader)
-	}
-	return leader, err
-}
-
-// query is callLeader for a call that is safe to repeat.
-func query[Req, Res any](
-	ctx context.Context, p *Partition, method func(peerpbconnect.ReplicaServiceClient, context.Context, *Req) (*Res, error), req *Req,
-) (res *Res, err error) {
-	_, err = p.callLeader(ctx, false, func(ctx context.Context, to peerpbconnect.ReplicaServiceClient) (err error) {
-		res, err = method(to, ctx, req)
-		return err
-	})
-	return res, err
-}
-
 // Trim drops the records before offset, on every replica.
 func (p *Partition) Trim(ctx context.Context, offset int64) error {
-	_, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Trim, &peerpb.Place{Log: p.log, Offset: offset})
+	_, err := Query(ctx, p.leader, replicaAPI.Trim, &peerpb.Place{Log: p.log, Offset: offset})
 	return err
 }
 
@@ -75,7 +39,7 @@ func (p *Partition) Bounds(ctx context.Context) (Bounds, error) {
 	p.mu.Lock()
 	before := p.known
 	p.mu.Unlock()
-	bounds, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Bounds, &peerpb.Place{Log: p.log})
+	bounds, err := Query(ctx, p.leader, replicaAPI.Bounds, &peerpb.Place{Log: p.log})
 	if err != nil {
 		return Bounds{}, err
 	}
@@ -91,13 +55,13 @@ func (p *Partition) Bounds(ctx context.Context) (Bounds, error) {
 
 // OffsetAt returns the first offset appended at or after t, or the end.
 func (p *Partition) OffsetAt(ctx context.Context, t time.Time) (int64, error) {
-	reply, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.OffsetAt, &peerpb.Place{Log: p.log, TimeMs: t.UnixMilli()})
+	reply, err := Query(ctx, p.leader, replicaAPI.OffsetAt, &peerpb.Place{Log: p.log, TimeMs: t.UnixMilli()})
 	return reply.GetOffset(), err
 }
 
 // TimeAt returns when the first kept record at or after offset was appended, or the zero time if there is none.
 func (p *Partition) TimeAt(ctx context.Context, offset int64) (time.Time, error) {
-	reply, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.TimeAt, &peerpb.Place{Log: p.log, Offset: offset})
+	reply, err := Query(ctx, p.leader, replicaAPI.TimeAt, &peerpb.Place{Log: p.log, Offset: offset})
 	if reply.GetTimeMs() == 0 {
 		return time.Time{}, err
 	}

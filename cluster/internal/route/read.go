@@ -8,7 +8,6 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peerpb"
-	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
 // pollPause is the wait before asking again for a leader that could not be found.
@@ -48,7 +47,7 @@ func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes i
 }
 
 func (p *Partition) readRemote(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
-	res, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Read, &peerpb.ReadRequest{Log: p.log, From: from, MaxBytes: int32(maxBytes)})
+	res, err := Query(ctx, p.leader, replicaAPI.Read, &peerpb.ReadRequest{Log: p.log, From: from, MaxBytes: int32(maxBytes)})
 	if err != nil {
 		return dst, Bounds{}, err
 	}
@@ -160,7 +159,7 @@ func (p *Partition) pollIfBehind() {
 func (p *Partition) poll() {
 	ctx := p.router.ctx
 	for after := int64(-1); ; {
-		bounds, err := query(ctx, p, peerpbconnect.ReplicaServiceClient.Await, &peerpb.Place{Log: p.log, Offset: after})
+		bounds, err := Query(ctx, p.leader, replicaAPI.Await, &peerpb.Place{Log: p.log, Offset: after})
 		if err == nil {
 			p.noteBounds(bounds)
 			after = bounds.GetEnd()

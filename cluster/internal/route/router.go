@@ -22,6 +22,7 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/multiraft"
 	"github.com/arusmq/arus/replication/peer"
+	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/replication/replica"
 )
 
@@ -90,7 +91,8 @@ func (r *Router) Partition(log string) *Partition {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.partitions[log] == nil && r.Catalog.Placement(log) != nil {
-		r.partitions[log] = &Partition{router: r, log: log, known: Bounds{End: -1}}
+		replicas := NewPeerService[replicaAPI](r, service{r}, peerpbconnect.NewReplicaServiceClient)
+		r.partitions[log] = &Partition{router: r, log: log, leader: replicas.OnLeader(log), known: Bounds{End: -1}}
 	}
 	return r.partitions[log]
 }
@@ -125,9 +127,9 @@ func canTryElsewhere(err error) bool {
 	return errors.Is(err, errs.Unavailable) || errors.Is(err, errs.Draining)
 }
 
-// AtLeader runs call on a log's leader. It tries each broker that might lead, including this one, until one returns
+// atLeader runs call on a log's leader. It tries each broker that might lead, including this one, until one returns
 // something other than Unavailable or Draining. hint is the broker to try first if the leader is not known, or 0.
-func (r *Router) AtLeader(ctx context.Context, log string, hint uint64, call func(node uint64) error) error {
+func (r *Router) atLeader(ctx context.Context, log string, hint uint64, call func(node uint64) error) error {
 	var deadline time.Time
 	for pause := time.Millisecond; ; pause = min(2*pause, maxPause) {
 		if err := cmp.Or(context.Cause(r.ctx), context.Cause(ctx)); err != nil {

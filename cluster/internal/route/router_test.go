@@ -121,7 +121,7 @@ func TestAtLeaderRetriesOnlyWhatWasNotActedOn(t *testing.T) {
 	b := newLeader(t)
 	answers := []error{errs.Unavailable.New("electing"), errs.Draining.New("stopping"), errs.OutcomeUnknown.New("no answer"), nil}
 	calls := 0
-	err := b.AtLeader(t.Context(), testLog, 0, func(uint64) error {
+	err := b.atLeader(t.Context(), testLog, 0, func(uint64) error {
 		calls++
 		return answers[calls-1]
 	})
@@ -133,7 +133,7 @@ func TestAtLeaderRetriesOnlyWhatWasNotActedOn(t *testing.T) {
 
 func TestAtLeaderNamesTheBrokersThatAMajorityLacks(t *testing.T) {
 	b := newTestBroker(t, 3, 1, 2)
-	err := b.AtLeader(t.Context(), testLog, 2, func(node uint64) error {
+	err := b.atLeader(t.Context(), testLog, 2, func(node uint64) error {
 		if node != 1 {
 			t.Errorf("it called broker %d, which is down", node)
 		}
@@ -147,20 +147,20 @@ func TestAtLeaderNamesTheBrokersThatAMajorityLacks(t *testing.T) {
 
 func TestAtLeaderReportsAFailedDiskOnceAMajorityHasOne(t *testing.T) {
 	failedDisk := func(uint64) error { return errs.StorageFailed.New("broken") }
-	expectError(t, newTestBroker(t, 1).AtLeader(t.Context(), testLog, 0, failedDisk), errs.StorageFailed)
-	expectError(t, newTestBroker(t, 1, 2, 3).AtLeader(t.Context(), testLog, 0, failedDisk), errs.Unavailable)
+	expectError(t, newTestBroker(t, 1).atLeader(t.Context(), testLog, 0, failedDisk), errs.StorageFailed)
+	expectError(t, newTestBroker(t, 1, 2, 3).atLeader(t.Context(), testLog, 0, failedDisk), errs.Unavailable)
 }
 
 func TestAtLeaderStopsWithItsContextOrItsRouter(t *testing.T) {
 	b := newTestBroker(t, 1)
 	ctx, cancel := context.WithCancel(t.Context())
-	expectError(t, b.AtLeader(ctx, testLog, 0, func(uint64) error {
+	expectError(t, b.atLeader(ctx, testLog, 0, func(uint64) error {
 		cancel()
 		return errs.Unavailable.New("electing")
 	}), context.Canceled)
 
 	b.Close(errClosed)
-	expectError(t, b.AtLeader(t.Context(), testLog, 0, func(uint64) error { return nil }), errClosed)
+	expectError(t, b.atLeader(t.Context(), testLog, 0, func(uint64) error { return nil }), errClosed)
 }
 
 func TestWithNoLocalVoterTheLikelyLeaderIsTheFirstLiveReplica(t *testing.T) {

@@ -22,6 +22,9 @@ const maxAwait = 15 * time.Second
 // with an offset or a time.
 func (r *Router) Service() peerpbconnect.ReplicaServiceHandler { return service{r} }
 
+// replicaAPI has the calls of ReplicaService.
+type replicaAPI = peerpbconnect.ReplicaServiceClient
+
 type service struct{ router *Router }
 
 // withReplica runs a call on the local replica of a log. If the replica is not the leader, its Raft group is

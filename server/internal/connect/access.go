@@ -31,6 +31,13 @@ func refuse(w http.ResponseWriter, r *http.Request, err error) {
 	_ = refusals.Write(w, r, errs.ToConnect(err)) // The client may have gone.
 }
 
+// refuseAndCount refuses a request, and counts it.
+func (p *Parts) refuseAndCount(w http.ResponseWriter, r *http.Request, err error) {
+	p.Logger.Debug("a request is refused", "from", r.RemoteAddr, "error", err)
+	p.Meter.CallFailed(errs.From(err).Reason)
+	refuse(w, r, err)
+}
+
 // unauthenticatedTimeout is how long a request may take unless its caller has some grant.
 const unauthenticatedTimeout = 20 * time.Second
 
@@ -71,14 +78,11 @@ func (p *Parts) authenticate(check func(*auth.Caller) error, next http.Handler) 
 	})
 }
 
-// authorize checks each message of a call against the call's rule. A stream or a Fetch ends when its caller's
-// credentials expire. Any other call runs to its end once its request has arrived, so that its outcome is known.
-func authorize(next connect.ServerFunc) connect.ServerFunc {
+// endOnExpiry ends a stream or a Fetch when its caller's credentials expire. Any other call runs to its end once its
+// request has arrived, so that its outcome is known.
+func endOnExpiry(next connect.ServerFunc) connect.ServerFunc {
 	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
-		guarded := guardedStream{ServerStream: stream, caller: auth.CallerOf(ctx), rule: rules[spec.Procedure]}
-		if guarded.rule == nil {
-			return errs.Forbidden.New("no rule says who may call %s", spec.Procedure)
-		}
+		guarded := guardedStream{ServerStream: stream, caller: auth.CallerOf(ctx)}
 		valid, release := guarded.caller.While(ctx)
 		defer release()
 		stop := context.AfterFunc(valid, func() {
@@ -109,10 +113,10 @@ func credentialsExpired(ctx context.Context) bool {
 	return errors.Is(context.Cause(ctx), errs.TokenExpired)
 }
 
+// A guardedStream fails a Receive once its caller's credentials have expired.
 type guardedStream struct {
 	connect.ServerStream
 	caller   *auth.Caller
-	rule     rule
 	received func() // if set, is called once the only message is in
 }
 
@@ -122,8 +126,5 @@ func (s guardedStream) Receive(request any) error {
 		s.received()
 	}
 	// Check the credentials again, because a message may arrive long after the headers.
-	if err = cmp.Or(s.caller.Check(), err); err != nil {
-		return err
-	}
-	return s.rule(s.caller, request)
+	return cmp.Or(s.caller.Check(), err)
 }

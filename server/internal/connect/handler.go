@@ -1,6 +1,6 @@
-// Package connect serves the broker's API over Connect, gRPC and gRPC-Web. It owns the HTTP middleware and the access
-// rule of each call. Each call or family of calls has a file, and keeps no state between calls. The handlers call
-// cluster, consumergroup, produce, auth, budget and telemetry.
+// Package connect serves the broker's API over Connect, gRPC and gRPC-Web. It owns the HTTP middleware: who the caller
+// is, and the bounds on calls and their memory. A handler decodes its request, calls one operation of package broker,
+// which checks the caller's grants, and encodes the result.
 package connect
 
 import (
@@ -15,48 +15,36 @@ import (
 	"connectrpc.com/grpchealth"
 	"connectrpc.com/grpcreflect/v2"
 
-	"github.com/arusmq/arus/cluster"
-	"github.com/arusmq/arus/consumergroup/coordinator"
-	"github.com/arusmq/arus/consumergroup/delivery"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/server/internal/auth"
+	"github.com/arusmq/arus/server/internal/broker"
 	"github.com/arusmq/arus/server/internal/budget"
-	"github.com/arusmq/arus/server/internal/produce"
 	"github.com/arusmq/arus/server/internal/telemetry"
 )
 
 // Parts are the components that the handlers call.
 type Parts struct {
-	Node      *cluster.Node
-	Groups    *coordinator.Coordinator
-	Producers *produce.Service
-	Consumers *delivery.Hub
-	Access    *auth.Authority
-	Limits    *Limits
-	Replies   *budget.Replies
-	Meter     *telemetry.Meter
+	Broker  *broker.Broker
+	Access  *auth.Authority
+	Limits  *Limits
+	Replies *budget.Replies
+	Meter   *telemetry.Meter
 	// Metrics and Profiles serve /metrics and /debug/pprof/, and Console serves / and /console/. Each may be nil.
 	Metrics, Profiles, Console http.Handler
 	Logger                     *slog.Logger
-	// Serving ends when the broker begins to shut down.
-	Serving context.Context
 }
 
-type brokerService struct{ *Parts }
-
-type adminService struct {
-	*Parts
-	cluster.Admin // It serves the calls about brokers as they are.
-}
+// brokerService serves BrokerService.
+type brokerService struct{ broker *broker.Broker }
 
 // NewHandler returns the handler of every call, health and reflection included.
 // Only health checks and the console's own files are open to all.
 func NewHandler(parts Parts) http.Handler {
-	server := connect.NewServer(parts.translateErrors, authorize, meter)
-	arusv1connect.RegisterBrokerServiceHandler(server, brokerService{&parts})
-	arusv1connect.RegisterAdminServiceHandler(server, adminService{&parts, parts.Node.Admin()})
+	server := connect.NewServer(parts.translateErrors, endOnExpiry, meter)
+	arusv1connect.RegisterBrokerServiceHandler(server, brokerService{parts.Broker})
+	arusv1connect.RegisterAdminServiceHandler(server, adminService{parts.Broker})
 	services := []string{arusv1connect.BrokerServiceName, arusv1connect.AdminServiceName, grpchealth.HealthV1ServiceName}
 	grpcreflect.Register(server, grpcreflect.WithNamer(grpcreflect.NamerFunc(func() []string { return services })))
 

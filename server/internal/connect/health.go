@@ -17,23 +17,6 @@ const (
 	maxHealthBytes   = 1 << 10
 )
 
-// readiness returns why the broker should get no clients just now, or "".
-func (p *Parts) readiness() string {
-	switch {
-	case p.Serving.Err() != nil:
-		return "draining"
-	case !isClosed(p.Node.Ready()):
-		return "catching up"
-	case p.Node.CutOff():
-		return "cut off from most brokers"
-	case p.Node.CatalogStale():
-		return "its catalog may be out of date"
-	case p.Node.GroupsBehind():
-		return "its copy of the groups' state is out of date"
-	}
-	return ""
-}
-
 // mountHealth serves gRPC's health checks, for the services and the broker as a whole, and plain ones.
 func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
 	path, checks := grpchealth.NewHandler(healthChecker{p, grpchealth.NewStaticChecker(services...)})
@@ -47,7 +30,7 @@ func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
 	}))))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "alive\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if why := p.readiness(); why != "" {
+		if why := p.Broker.NotReady(); why != "" {
 			http.Error(w, why, http.StatusServiceUnavailable)
 			return
 		}
@@ -76,7 +59,7 @@ type healthChecker struct {
 
 func (h healthChecker) Check(ctx context.Context, req *grpchealth.CheckRequest) (*grpchealth.CheckResponse, error) {
 	res, err := h.services.Check(ctx, req)
-	if err == nil && h.parts.readiness() != "" {
+	if err == nil && h.parts.Broker.NotReady() != "" {
 		res = &grpchealth.CheckResponse{Status: grpchealth.StatusNotServing}
 	}
 	return res, err
@@ -86,7 +69,7 @@ func (h healthChecker) Check(ctx context.Context, req *grpchealth.CheckRequest) 
 func (h healthChecker) Watch(ctx context.Context, _ *grpchealth.CheckRequest, check func()) (stop func(), _ error) {
 	ctx, stop = context.WithCancel(ctx)
 	go func() {
-		for draining := h.parts.Serving.Done(); ; check() {
+		for draining := h.parts.Broker.Serving().Done(); ; check() {
 			select {
 			case <-time.After(time.Second):
 			case <-draining:

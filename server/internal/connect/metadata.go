@@ -8,6 +8,7 @@ import (
 	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/version"
 	"github.com/arusmq/arus/server/internal/auth"
+	"github.com/arusmq/arus/server/internal/broker"
 )
 
 // release2Features are listed once every broker of the cluster has them.
@@ -19,9 +20,28 @@ var release2Features = []string{
 	"reject-record",
 }
 
-func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest) (reply *arusv1.MetadataResponse, err error) {
-	reply = &arusv1.MetadataResponse{
-		NodeId:             b.Node.ID(),
+func (s brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest) (*arusv1.MetadataResponse, error) {
+	var route broker.Route
+	var err error
+	switch {
+	case req.GetForProduce():
+		route, err = s.broker.RouteToProduce(ctx, req.GetTopic())
+	case req.GetTopic() != "":
+		route, err = s.broker.Route(ctx, req.GetTopic())
+	}
+	if err != nil {
+		return nil, err
+	}
+	info, err := s.broker.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	reply := &arusv1.MetadataResponse{
+		Topic:              route.Topic,
+		Leaders:            route.Leaders,
+		NodeId:             info.NodeID,
+		ClusterId:          info.ClusterID,
+		Brokers:            info.Brokers,
 		Principal:          auth.CallerOf(ctx).Name,
 		Version:            version.String(),
 		Features:           []string{"stream-groups", "queue-groups", "filters", "zstd", "lz4", "strict-requests"},
@@ -29,25 +49,11 @@ func (b brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest
 		MaxBatchRecords:    batch.MaxRecords,
 		MaxBatchesInFlight: batch.MaxInFlight,
 	}
-	switch {
-	case req.GetForProduce():
-		reply.Topic, err = b.Producers.Topic(ctx, req.GetTopic(), "")
-	case req.GetTopic() != "":
-		reply.Topic, err = b.Node.Topic(ctx, req.GetTopic(), "")
-	}
-	if err != nil {
-		return nil, err
-	}
-	if b.Node.Level() >= feature.Release2 {
+	if info.Level >= feature.Release2 {
 		reply.Features = append(reply.Features, release2Features...)
 	}
 	if req.GetWithGrants() {
 		reply.Grants = auth.CallerOf(ctx).Grants()
 	}
-	reply.Leaders = make([]uint64, reply.GetTopic().GetConfig().GetPartitions())
-	for i := range reply.Leaders {
-		reply.Leaders[i] = b.Node.Leader(reply.GetTopic().GetId(), int32(i))
-	}
-	reply.ClusterId, reply.Brokers = b.Node.ClusterID(), b.Node.Addresses()
 	return reply, nil
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
+	"github.com/arusmq/arus/server/internal/broker"
 	"github.com/arusmq/arus/server/internal/budget"
-	"github.com/arusmq/arus/server/internal/produce"
 )
 
 const (
@@ -33,26 +33,28 @@ var errGaveWay = errs.Overloaded.New("the broker is short of memory, and this st
 	"send those that have no result again, best on a connection of their own")
 
 // Produce has one goroutine take batches while this one sends their results.
-func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerServiceProduceServerStream) error {
-	if b.Serving.Err() != nil {
-		return delivery.ErrDraining
+func (s brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerServiceProduceServerStream) error {
+	producer, err := s.broker.OpenProducer(ctx)
+	if err != nil {
+		return err
 	}
+	serving := s.broker.Serving()
 	if err := stream.SendHeaders(); err != nil {
 		return err
 	}
 	p := &pipeline{
 		stream:   stream,
 		claim:    budget.ClaimOf(ctx),
-		producer: b.Producers.NewStream(),
+		producer: producer,
 		room:     semaphore.NewWeighted(maxUnansweredBytes),
 		answered: make(chan struct{}, 1),
 	}
 	taking, stopTaking := context.WithCancelCause(ctx)
 	stop := func() {
-		stopTaking(delivery.ErrDraining) // A send that this interrupts must fail with a retryable error.
+		stopTaking(broker.ErrDraining) // A send that this interrupts must fail with a retryable error.
 		exchangeOf(ctx).stopReceiving()
 	}
-	defer context.AfterFunc(b.Serving, stop)()
+	defer context.AfterFunc(serving, stop)()
 
 	giveWay := func() {
 		// A stream that is waiting for a request has no unread batches, so it is not the one that blocks the
@@ -74,15 +76,15 @@ func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerS
 		}
 		p.pending.Wait()
 	}()
-	err := p.answer(b.Serving.Done(), taken)
+	err = p.answer(serving.Done(), taken)
 	stop()
 	<-taken
 	discarding.Wait()
 	switch {
 	case err != nil:
 		return err
-	case takeErr != nil && b.Serving.Err() != nil:
-		return delivery.ErrDraining
+	case takeErr != nil && serving.Err() != nil:
+		return broker.ErrDraining
 	}
 	return takeErr
 }
@@ -91,7 +93,7 @@ func (b brokerService) Produce(ctx context.Context, stream arusv1connect.BrokerS
 type pipeline struct {
 	stream   arusv1connect.BrokerServiceProduceServerStream
 	claim    *budget.Claim
-	producer *produce.Stream
+	producer *broker.Producer
 	room     *semaphore.Weighted
 	pending  sync.WaitGroup // counts the sends that have no result yet
 	answered chan struct{}  // signals that results may be waiting
@@ -124,10 +126,17 @@ func (p *pipeline) take(ctx context.Context) error {
 				return context.Cause(ctx)
 			}
 			p.pending.Add(1)
-			p.producer.Send(ctx, send, func(outcomes []*arusv1.Outcome) {
-				p.add(&arusv1.SendResult{Id: id, Outcomes: outcomes}, cost)
+			p.producer.Send(ctx, decodeSend(send), func(outcomes []broker.Outcome) {
+				p.add(&arusv1.SendResult{Id: id, Outcomes: encodeOutcomes(outcomes)}, cost)
 			})
 		}
+	}
+}
+
+func decodeSend(send *arusv1.Send) broker.Send {
+	return broker.Send{
+		Topic: send.GetTopic(), TopicID: send.GetTopicId(), Partition: send.Partition, PartitionCount: send.GetPartitionCount(),
+		Mandatory: send.GetMandatory(), Batch: wire.Batches(send),
 	}
 }
 

@@ -3,41 +3,30 @@ package connect
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"connectrpc.com/connect/v2/connectproto"
 
-	"github.com/arusmq/arus/consumergroup/delivery"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
+	"github.com/arusmq/arus/server/internal/broker"
 )
 
-// Publish is a Produce stream of one Send.
-func (b brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) (*arusv1.PublishResponse, error) {
-	if b.Serving.Err() != nil {
-		return nil, delivery.ErrDraining
+func (s brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) (*arusv1.PublishResponse, error) {
+	records, err := publishedBatch(req)
+	if err != nil {
+		return nil, err
 	}
-	records := wire.Batches(req)
-	if len(req.GetRecords()) > 0 {
-		if len(records) > 0 {
-			return nil, errs.InvalidRequest.New("give the records either as a batch or as text, not both")
-		}
-		var builder batch.Builder
-		for _, text := range req.GetRecords() {
-			builder.Add(new(wire.FromText(text)))
-		}
-		records = builder.Frame(batch.Header{})
+	results, err := s.broker.Publish(ctx, broker.Send{
+		Topic: req.GetTopic(), TopicID: req.GetTopicId(), Partition: req.Partition, PartitionCount: req.GetPartitionCount(),
+		Mandatory: req.GetMandatory(), Batch: records,
+	})
+	if err != nil {
+		return nil, err
 	}
-	send := &arusv1.Send{
-		Topic: req.GetTopic(), TopicId: req.GetTopicId(), Partition: req.Partition, PartitionCount: req.GetPartitionCount(), Mandatory: req.GetMandatory(),
-	}
-	wire.SetBatches(send, records)
-
-	result := make(chan []*arusv1.Outcome, 1)
-	b.Producers.NewStream().Send(ctx, send, func(outcomes []*arusv1.Outcome) { result <- outcomes })
-	outcomes := <-result
-
+	outcomes := encodeOutcomes(results)
 	var unknown, refused *arusv1.Error
 	for _, outcome := range outcomes {
 		if outcome.GetStored() != nil {
@@ -53,4 +42,49 @@ func (b brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) 
 		unknown, refused = cmp.Or(unknown, outcome.GetUnknown()), cmp.Or(refused, outcome.GetNotStored())
 	}
 	return nil, errs.FromProto(cmp.Or(unknown, refused))
+}
+
+// publishedBatch returns a request's batch, which it builds if the records are given as text.
+func publishedBatch(req *arusv1.PublishRequest) ([]byte, error) {
+	if len(req.GetRecords()) == 0 {
+		return wire.Batches(req), nil
+	}
+	if len(wire.Batches(req)) > 0 {
+		return nil, errs.InvalidRequest.New("give the records either as a batch or as text, not both")
+	}
+	var builder batch.Builder
+	for _, text := range req.GetRecords() {
+		builder.Add(new(wire.FromText(text)))
+	}
+	return builder.Frame(batch.Header{}), nil
+}
+
+func encodeOutcomes(outcomes []broker.Outcome) []*arusv1.Outcome {
+	messages := make([]*arusv1.Outcome, len(outcomes))
+	for i, o := range outcomes {
+		m := &arusv1.Outcome{Places: o.Indexes, Unroutable: o.Unroutable}
+		switch {
+		case o.Err == nil:
+			m.Result = &arusv1.Outcome_Stored{Stored: &arusv1.Stored{
+				Partition: o.Partition, BaseOffset: o.Stored.BaseOffset, Count: int32(o.Stored.Count),
+				Duplicate: o.Stored.Duplicate, Leader: o.Stored.Leader,
+			}}
+		case errors.Is(o.Err, errs.OutcomeUnknown):
+			m.Result = &arusv1.Outcome_Unknown{Unknown: errs.ToProto(o.Err)}
+		default:
+			m.Result = &arusv1.Outcome_NotStored{NotStored: errs.ToProto(o.Err)}
+		}
+		messages[i] = m
+	}
+	return messages
+}
+
+func (s brokerService) CloseProducers(ctx context.Context, req *arusv1.CloseProducersRequest) (*arusv1.CloseProducersResponse, error) {
+	producers := make([]broker.ClosedProducer, len(req.GetProducers()))
+	for i, p := range req.GetProducers() {
+		producers[i] = broker.ClosedProducer{
+			Topic: p.GetTopic(), TopicID: p.GetTopicId(), Partition: p.GetPartition(), ID: p.GetProducerId(), AllAnswered: p.GetAllAnswered(),
+		}
+	}
+	return new(arusv1.CloseProducersResponse), s.broker.CloseProducers(ctx, producers)
 }

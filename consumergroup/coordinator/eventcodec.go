@@ -4,59 +4,11 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/consumergroup"
-	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// command converts a member's message to a command of the state machine. It returns nil for a kind that may not follow
-// a join.
-func (m *localConn) command(message *peerpb.MemberCommand) consumergroup.Command {
-	switch kind := message.GetKind().(type) {
-	case *peerpb.MemberCommand_Commit:
-		return consumergroup.Commit{Session: m.session, Epoch: consumergroup.Epoch(kind.Commit.GetEpoch()), Offset: kind.Commit.GetOffset()}
-	case *peerpb.MemberCommand_Fail:
-		return m.fail(kind.Fail)
-	case *peerpb.MemberCommand_Release:
-		return consumergroup.Release{Session: m.session, Epoch: consumergroup.Epoch(kind.Release)}
-	case *peerpb.MemberCommand_Seek:
-		target := consumergroup.Target{TopicID: kind.Seek.GetTopicId(), Partition: kind.Seek.GetPartition(), Offset: kind.Seek.GetOffset()}
-		return consumergroup.Seek{Group: m.group, Session: m.session, Targets: []consumergroup.Target{target}, Exact: kind.Seek.GetExact()}
-	case *peerpb.MemberCommand_Leave:
-		return consumergroup.Leave{Session: m.session}
-	case *peerpb.MemberCommand_Ack:
-		return consumergroup.Ack(m.records(kind.Ack))
-	case *peerpb.MemberCommand_Extend:
-		return consumergroup.Extend(m.records(kind.Extend))
-	case *peerpb.MemberCommand_Return:
-		return consumergroup.Return{Records: m.records(kind.Return)}
-	case *peerpb.MemberCommand_Unreadable:
-		return consumergroup.Return{Records: m.records(kind.Unreadable), Unreadable: true}
-	case *peerpb.MemberCommand_Prefetch:
-		return consumergroup.Prefetch{Session: m.session, Count: int(kind.Prefetch)}
-	case *peerpb.MemberCommand_Retire:
-		return consumergroup.Retire{Session: m.session}
-	case *peerpb.MemberCommand_ClientLost:
-		lost := consumergroup.ClientLost{Session: m.session, Inconclusive: message.GetInconclusive()}
-		for _, u := range message.GetUncommitted() {
-			lost.Uncommitted = append(lost.Uncommitted, consumergroup.Uncommitted{Epoch: consumergroup.Epoch(u.GetEpoch()), First: u.GetFirst(), End: u.GetEnd()})
-		}
-		return lost
-	}
-	return nil
-}
-
-func (m *localConn) fail(f *peerpb.Settle) consumergroup.Fail {
-	return consumergroup.Fail{
-		Session: m.session, Epoch: consumergroup.Epoch(f.GetEpoch()), Offset: f.GetOffset(),
-		Error: f.GetError(), Reject: f.GetReject(), Delay: (*time.Duration)(f.DelayNs), Attempt: f.GetAttempt(),
-	}
-}
-
-func (m *localConn) records(named *arusv1.Offsets) consumergroup.Records {
-	return consumergroup.Records{Session: m.session, Epoch: consumergroup.Epoch(named.GetEpoch()), Offsets: named.GetOffsets()}
-}
-
+// encodeEvent returns the message that takes an event to a member on another broker.
 func encodeEvent(event consumergroup.Event) *peerpb.MemberEvent {
 	message := new(peerpb.MemberEvent)
 	switch event := event.(type) {

@@ -1,4 +1,4 @@
-package delivery
+package connect
 
 import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
