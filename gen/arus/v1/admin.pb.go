@@ -78,7 +78,7 @@ func (x *CreateTopicRequest) GetConfig() *TopicConfig {
 	return nil
 }
 
-// A CreateTopicResponse means that the topic takes records.
+// A CreateTopicResponse means that the topic is ready to accept records.
 type CreateTopicResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The new topic.
@@ -127,9 +127,9 @@ func (x *CreateTopicResponse) GetTopic() *Topic {
 // A ListTopicsRequest asks for a page of topics.
 type ListTopicsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The last page's next_page_token; empty at first.
+	// The previous page's next_page_token, or empty for the first page.
 	PageToken string `protobuf:"bytes,1,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	// Give each topic's totals too, which takes a word with every broker.
+	// Also return each topic's totals. That costs a call to every broker.
 	WithTotals    bool `protobuf:"varint,2,opt,name=with_totals,json=withTotals,proto3" json:"with_totals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -182,11 +182,11 @@ func (x *ListTopicsRequest) GetWithTotals() bool {
 // A ListTopicsResponse is a page of up to 1,000 topics.
 type ListTopicsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The topics that the caller has a grant on, the groups' own included.
+	// The topics that the caller has a grant on, including groups' dead-letter and retry topics.
 	Topics []*Topic `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
-	// Asks for the next page; empty on the last.
+	// The page_token for the next page. It is empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
-	// One for each topic, if they were asked for.
+	// The totals of each topic, if with_totals was set.
 	Totals        []*TopicTotals `protobuf:"bytes,3,rep,name=totals,proto3" json:"totals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -369,9 +369,10 @@ type DescribeTopicResponse struct {
 	Topic *Topic `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// Its partitions, in order.
 	Partitions []*PartitionStatus `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
-	// The groups that hold records back, those that hold most first.
+	// The groups that keep the topic's records from being deleted. Those that hold the most come
+	// first.
 	Holds []*TopicHold `protobuf:"bytes,3,rep,name=holds,proto3" json:"holds,omitempty"`
-	// Why the holds are unknown, if so.
+	// Set if the holds could not be determined. It says why.
 	HoldsError    *Error `protobuf:"bytes,4,opt,name=holds_error,json=holdsError,proto3" json:"holds_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -435,16 +436,17 @@ func (x *DescribeTopicResponse) GetHoldsError() *Error {
 	return nil
 }
 
-// A TopicHold is records that a topic keeps for one group, and that its retention would otherwise
-// remove: those past their age that a retaining queue has yet to settle, or in an until-acked
-// topic those that a retaining group has yet to.
+// A TopicHold counts the records that retention would delete if one group did not still need them.
+// In a topic with a retention age, those are the expired records that a retaining queue has not
+// settled. In an until-acked topic, they are the records that a retaining group has not settled.
 type TopicHold struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The group's name; empty in one last entry for all groups that the caller has no grant on.
+	// The group's name. Groups that the caller has no grant on share one last entry, with an empty
+	// name.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// How many records, counted from the oldest that the group needs in each partition.
 	Records int64 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
-	// As in Group.
+	// The group was created by its first member. See Group.created_by_member.
 	CreatedByMember bool `protobuf:"varint,3,opt,name=created_by_member,json=createdByMember,proto3" json:"created_by_member,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -508,8 +510,8 @@ type UpdateTopicRequest struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The settings to change.
 	Config *TopicConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
-	// If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id. So it cannot change
-	// another topic that was created under the same name. It needs the feature "topic-id-checks".
+	// If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id. That protects a topic
+	// that was deleted and re-created under the same name. It needs the feature "topic-id-checks".
 	TopicId       string `protobuf:"bytes,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -617,7 +619,8 @@ type DeleteTopicRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// As in UpdateTopicRequest.
+	// If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id. It needs the feature
+	// "topic-id-checks".
 	TopicId       string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -713,10 +716,10 @@ type Group struct {
 	Mode GroupMode `protobuf:"varint,2,opt,name=mode,proto3,enum=arus.v1.GroupMode" json:"mode,omitempty"`
 	// The settings, with every field set.
 	Config *GroupConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
-	// What it reads, by topic name.
+	// Its bindings, sorted by topic name.
 	Bindings []*Binding `protobuf:"bytes,4,rep,name=bindings,proto3" json:"bindings,omitempty"`
-	// Its first member created it, and no update has set retains since. Until-acked topics keep
-	// records for it, but its acks and commits alone remove none.
+	// The group was created by its first member, and no update has set retains since. Until-acked
+	// topics keep records for such a group, but its acks and commits alone never cause a deletion.
 	CreatedByMember bool `protobuf:"varint,5,opt,name=created_by_member,json=createdByMember,proto3" json:"created_by_member,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -787,18 +790,19 @@ func (x *Group) GetCreatedByMember() bool {
 	return false
 }
 
-// A Binding makes a group read a topic. A group may have several to one topic, and gets a record
-// once if any of them chooses it.
+// A Binding makes a group read a topic. A group may have several bindings to one topic. It gets
+// each record that matches any of them, once.
 type Binding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The topic's name.
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	// Where the group starts, if the topic is new to it. It is resolved once, and not returned.
+	// Where the group starts, if it does not already read the topic. It is turned into offsets when
+	// the binding is added, and is not returned in responses.
 	Start *Position `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
 	// The records to read; unset for all.
 	Filter *Filter `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
-	// The topic was deleted. The group reads the next one of that name from its start. It is
-	// ignored in a request.
+	// Set in a response if the topic was deleted. If a topic of that name is created again, the group
+	// reads it from its start. It is ignored in a request.
 	TopicMissing  bool `protobuf:"varint,4,opt,name=topic_missing,json=topicMissing,proto3" json:"topic_missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -865,13 +869,13 @@ func (x *Binding) GetTopicMissing() bool {
 // A CreateGroupRequest describes a new group.
 type CreateGroupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 1 to 242 of the characters of a topic name.
+	// The name: 1 to 242 characters, from those allowed in a topic name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// How members share records.
 	Mode GroupMode `protobuf:"varint,2,opt,name=mode,proto3,enum=arus.v1.GroupMode" json:"mode,omitempty"`
 	// The settings that differ from the defaults.
 	Config *GroupConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
-	// What it reads; at most 1,000.
+	// The topics that it reads. At most 1,000 bindings.
 	Bindings      []*Binding `protobuf:"bytes,4,rep,name=bindings,proto3" json:"bindings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -940,7 +944,8 @@ type CreateGroupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The new group.
 	Group *Group `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// What the caller should know, for people: that a size limit may remove a queue's work, for one.
+	// Warnings to show to the user, such as that a topic's size limit may delete records that a queue
+	// has not processed.
 	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -993,7 +998,7 @@ func (x *CreateGroupResponse) GetWarnings() []string {
 // A ListGroupsRequest asks for a page of groups.
 type ListGroupsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The last page's next_page_token; empty at first.
+	// The previous page's next_page_token, or empty for the first page.
 	PageToken     string `protobuf:"bytes,1,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1041,7 +1046,7 @@ type ListGroupsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The groups that the caller has a grant on.
 	Groups []*GroupSummary `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
-	// Asks for the next page; empty on the last.
+	// The page_token for the next page. It is empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1104,10 +1109,10 @@ type GroupSummary struct {
 	LagTime *durationpb.Duration `protobuf:"bytes,4,opt,name=lag_time,json=lagTime,proto3" json:"lag_time,omitempty"`
 	// How many dead letters it has.
 	DeadLetters int64 `protobuf:"varint,5,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
-	// Whether any partition's lag is an upper bound. The groups of a list share the
-	// filtering that DescribeGroup does for one, so that call may still give the exact number.
+	// The lag is an upper bound, because some partition had too many records to filter. All groups in
+	// a list share one budget for filtering, so DescribeGroup may still give the exact lag.
 	LagAtMost bool `protobuf:"varint,6,opt,name=lag_at_most,json=lagAtMost,proto3" json:"lag_at_most,omitempty"`
-	// What a queue group's lag is made of.
+	// For a queue group, its lag divided by what the records are waiting for.
 	Backlog *Backlog `protobuf:"bytes,7,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	// How many partitions cannot be read just now. The lag leaves out their unread records.
 	UnreadablePartitions int32 `protobuf:"varint,8,opt,name=unreadable_partitions,json=unreadablePartitions,proto3" json:"unreadable_partitions,omitempty"`
@@ -1204,13 +1209,14 @@ func (x *GroupSummary) GetUnreadablePartitions() int32 {
 // A Backlog divides a queue group's unsettled records by what they wait for.
 type Backlog struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Those that wait for a member. It takes in all that the broker has yet to look at.
+	// Records that are waiting for a member. This includes all records that the broker has not read
+	// yet.
 	Ready int64 `protobuf:"varint,1,opt,name=ready,proto3" json:"ready,omitempty"`
-	// Those that members hold.
+	// Records that members hold.
 	InFlight int64 `protobuf:"varint,2,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
-	// Those that have failed, and wait for their next attempt or to be stored as dead letters.
+	// Records that have failed, and are waiting for their next attempt or to be dead-lettered.
 	Waiting int64 `protobuf:"varint,3,opt,name=waiting,proto3" json:"waiting,omitempty"`
-	// Those that wait for an earlier record of their key.
+	// Records that are waiting for an earlier record with the same key.
 	Blocked       int64 `protobuf:"varint,4,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1274,8 +1280,9 @@ func (x *Backlog) GetBlocked() int64 {
 	return 0
 }
 
-// A Blocker is the record of a queue group's partition that most needs a look: the oldest that has
-// failed or has others of its key behind it, or in a full partition the one with most behind it.
+// A Blocker is a record that holds up a queue group in one partition. It is the oldest record that
+// has failed, or that has other records of its key waiting behind it. If the partition is full (see
+// GroupPartitionStatus.full), it is the record with the most waiting behind it.
 type Blocker struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its offset.
@@ -1428,7 +1435,7 @@ type DescribeGroupResponse struct {
 	Summary *GroupSummary `protobuf:"bytes,1,opt,name=summary,proto3" json:"summary,omitempty"`
 	// Its members, by id.
 	Members []*MemberStatus `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
-	// Its partitions, by topic and number; "_retry.<group>" is among them after a redrive.
+	// Its partitions, sorted by topic and number. After a redrive, they include "_retry.<group>".
 	Partitions    []*GroupPartitionStatus `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1490,13 +1497,14 @@ type MemberStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its id.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The topics that it takes; none means all.
+	// The topics that it consumes. Empty means all of the group's topics.
 	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
-	// Whether its stream is open. If not, its partitions or records are waiting for it.
+	// Whether its stream is open. If not, its partitions or records are being kept until it
+	// reconnects.
 	Connected bool `protobuf:"varint,3,opt,name=connected,proto3" json:"connected,omitempty"`
 	// How many records of a queue it holds.
 	InFlight int32 `protobuf:"varint,4,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
-	// How many it may hold just now.
+	// How many records of a queue it may currently hold.
 	Prefetch int32 `protobuf:"varint,5,opt,name=prefetch,proto3" json:"prefetch,omitempty"`
 	// How many records wait for this member: the lag of a stream member's partitions, or the records
 	// that a queue member holds. It is unset if the coordinator runs release 0.1.
@@ -1606,11 +1614,12 @@ type GroupPartitionStatus struct {
 	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
 	// The owner's epoch, or the one that a queue group's members share.
 	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The next offset to process. A queue group may have settled some after it.
+	// The next offset to process. A queue group may already have settled some later records.
 	CommittedOffset int64 `protobuf:"varint,5,opt,name=committed_offset,json=committedOffset,proto3" json:"committed_offset,omitempty"`
 	// The offset that the partition's next record will get.
 	EndOffset int64 `protobuf:"varint,6,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
-	// How many kept records that the group's bindings choose are not committed or settled.
+	// How many records the group has yet to commit or settle. It counts only records that are still
+	// stored and that match the group's bindings.
 	Lag int64 `protobuf:"varint,7,opt,name=lag,proto3" json:"lag,omitempty"`
 	// The age of the oldest of those, by append time.
 	LagTime *durationpb.Duration `protobuf:"bytes,8,opt,name=lag_time,json=lagTime,proto3" json:"lag_time,omitempty"`
@@ -1618,19 +1627,22 @@ type GroupPartitionStatus struct {
 	Failures int32 `protobuf:"varint,9,opt,name=failures,proto3" json:"failures,omitempty"`
 	// Its last error.
 	LastError string `protobuf:"bytes,10,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
-	// Why the partition cannot be read, if so. Its end offset, its lag, the age of that and the
-	// ready records of its backlog are then unknown.
+	// Set if the partition cannot be read. end_offset, lag, lag_time and backlog.ready are then
+	// unknown.
 	Error *Error `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
-	// The lag was too long to filter, and so it and its age count records that may not match.
+	// The lag is an upper bound. There were too many records to filter, so lag and lag_time include
+	// records that may not match the bindings.
 	LagAtMost bool `protobuf:"varint,12,opt,name=lag_at_most,json=lagAtMost,proto3" json:"lag_at_most,omitempty"`
-	// What a queue group's lag is made of.
+	// For a queue group, its lag divided by what the records are waiting for.
 	Backlog *Backlog `protobuf:"bytes,13,opt,name=backlog,proto3" json:"backlog,omitempty"`
-	// The record that holds up others, if a queue group has one.
+	// The record that holds up a queue group here, if there is one. One response describes at most
+	// 1,000 blockers.
 	Blocker *Blocker `protobuf:"bytes,14,opt,name=blocker,proto3" json:"blocker,omitempty"`
-	// The queue group tracks as many unsettled records here as it can, and reads no further.
+	// The queue group has reached its limit of unsettled records in this partition, and has stopped
+	// reading further.
 	Full bool `protobuf:"varint,15,opt,name=full,proto3" json:"full,omitempty"`
-	// How many times in a row a stream group has lost a member that held uncommitted records here. It
-	// returns to 0 once the records that the last of them held are committed.
+	// How many members in a row a stream group has lost while they held uncommitted records of this
+	// partition. It returns to 0 once the records that the last such member held are committed.
 	Losses int32 `protobuf:"varint,16,opt,name=losses,proto3" json:"losses,omitempty"`
 	// The topic's id.
 	TopicId       string `protobuf:"bytes,17,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
@@ -1794,10 +1806,12 @@ type UpdateGroupRequest struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The settings to change.
 	Config *GroupConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
-	// Bindings to add. One to a topic that the group reads already applies from where the group is.
+	// Bindings to add. If the group already reads the topic, the new binding applies from the group's
+	// current position.
 	Bind []*Binding `protobuf:"bytes,3,rep,name=bind,proto3" json:"bind,omitempty"`
-	// Bindings to remove first, at most 1,000. One with no filter stands for all of its topic's. The
-	// group's offsets in a topic are dropped if the call leaves it no binding there.
+	// Bindings to remove, at most 1,000. They are removed before any are added. A binding with no
+	// filter removes all bindings to its topic. If the call leaves the group with no binding to a
+	// topic, its offsets in that topic are dropped.
 	Unbind        []*Binding `protobuf:"bytes,4,rep,name=unbind,proto3" json:"unbind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1866,7 +1880,7 @@ type UpdateGroupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group as it is now.
 	Group *Group `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// As in CreateGroupResponse.
+	// Warnings to show to the user, as in CreateGroupResponse.
 	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1999,13 +2013,13 @@ func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
 	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
-// A SeekGroupRequest moves a group, either to a position or as an earlier dry run previewed.
-// The fields moves and count need the feature "seek-preview".
+// A SeekGroupRequest moves a group to a position, or applies the moves that a dry run returned. The
+// fields moves and count need the feature "seek-preview".
 type SeekGroupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Where to. An offset must be in every partition that moves.
+	// The position to move to. If it is an offset, every partition that moves must contain it.
 	To *Position `protobuf:"bytes,2,opt,name=to,proto3" json:"to,omitempty"`
 	// Move only in this topic; empty for all that the group is bound to.
 	Topic string `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -2013,11 +2027,12 @@ type SeekGroupRequest struct {
 	Partition *int32 `protobuf:"varint,4,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
 	// Only report what would move, with its effects.
 	DryRun bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
-	// The moves of a dry run, in place of to, topic and partition. Each partition goes to its
-	// to_offset, in the direction previewed, or to its first record if retention has passed that
-	// offset. If one of the topics was deleted or made again, nothing moves.
+	// The moves that a dry run returned, to apply in place of to, topic and partition. Each partition
+	// moves to its to_offset, in the direction that was previewed. If retention has deleted that
+	// offset, the partition moves to its first record. If any of the topics was deleted or
+	// re-created, nothing moves.
 	Moves []*Move `protobuf:"bytes,6,rep,name=moves,proto3" json:"moves,omitempty"`
-	// Report the effects of a seek that is not a dry run, which may take reading records.
+	// Count each move's effect even though this is not a dry run. Counting may have to read records.
 	Count         bool `protobuf:"varint,7,opt,name=count,proto3" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2181,10 +2196,10 @@ type Move struct {
 	ToOffset int64 `protobuf:"varint,4,opt,name=to_offset,json=toOffset,proto3" json:"to_offset,omitempty"`
 	// The topic's id.
 	TopicId string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	// A move forward settles the records before to_offset and repeats nothing: a queue's later
-	// records keep their state, and a group that has passed the offset stays where it is. Any other
-	// move delivers all that the bindings choose from to_offset on, with fresh attempts. A move is
-	// forward if it is to the partition's end, or beyond both the committed offset and the first record.
+	// Whether the move is forward: to the partition's end, or beyond both the committed offset and
+	// the first record. A forward move settles the records before to_offset and repeats nothing. A
+	// queue's later records keep their state, and a group that is already past the offset stays where
+	// it is. Any other move delivers every matching record from to_offset on, with fresh attempts.
 	Forward bool `protobuf:"varint,6,opt,name=forward,proto3" json:"forward,omitempty"`
 	// What the move does to records; unset if that was not counted.
 	Effect        *MoveEffect `protobuf:"bytes,7,opt,name=effect,proto3" json:"effect,omitempty"`
@@ -2271,20 +2286,21 @@ func (x *Move) GetEffect() *MoveEffect {
 	return nil
 }
 
-// A MoveEffect counts the records that a move concerns. The group's lag goes up by repeated and
-// down by skipped. Records that its bindings leave out, or that are gone, are in neither.
+// A MoveEffect counts the records that a move affects. The group's lag goes up by repeated and down
+// by skipped. Neither counts records that were deleted, or that do not match the group's bindings.
 type MoveEffect struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The records that the group had settled or passed, and gets again.
 	Repeated int64 `protobuf:"varint,1,opt,name=repeated,proto3" json:"repeated,omitempty"`
-	// There was too much to filter, so repeated counts records that may not match.
+	// The repeated count is an upper bound. There were too many records to filter, so it includes
+	// some that may not match.
 	RepeatedAtMost bool `protobuf:"varint,2,opt,name=repeated_at_most,json=repeatedAtMost,proto3" json:"repeated_at_most,omitempty"`
 	// The records that the group had yet to settle, and now does not get.
 	Skipped int64 `protobuf:"varint,3,opt,name=skipped,proto3" json:"skipped,omitempty"`
-	// The same for skipped.
+	// The skipped count is an upper bound, for the same reason.
 	SkippedAtMost bool `protobuf:"varint,4,opt,name=skipped_at_most,json=skippedAtMost,proto3" json:"skipped_at_most,omitempty"`
-	// How many records a queue's members hold and may still finish, though the move skips them or,
-	// if it is not forward, delivers them again.
+	// How many of the records that a queue's members now hold are affected. The move skips them or,
+	// if it is not forward, delivers them again. The members may still finish them.
 	InFlight      int64 `protobuf:"varint,5,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2355,9 +2371,9 @@ func (x *MoveEffect) GetInFlight() int64 {
 	return 0
 }
 
-// A RejectRecordRequest names a record that its group has yet to settle. In a stream group it must
-// be the partition's next record. In a queue it must be among those that the group can track at
-// once. Any other is refused with OFFSET_OUT_OF_RANGE.
+// A RejectRecordRequest names a record that the group has not settled yet. In a stream group, it
+// must be the partition's next record. In a queue, it must be within the limit of unsettled records
+// that the group tracks at once. Any other record is refused with OFFSET_OUT_OF_RANGE.
 type RejectRecordRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group's name.
@@ -2369,9 +2385,9 @@ type RejectRecordRequest struct {
 	// Its offset, which must be given.
 	Offset *int64 `protobuf:"varint,4,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
 	// The dead letter's error, at most 1,024 bytes. The default is "rejected by an operator". The
-	// record's last error follows it, as far as there is room.
+	// record's last error is appended, and cut to fit that limit.
 	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
-	// The topic's id, so that a topic made again is refused with TOPIC_NOT_FOUND; or empty.
+	// Optional. If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id.
 	TopicId       string `protobuf:"bytes,6,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2496,12 +2512,12 @@ func (x *RejectRecordResponse) GetMember() string {
 	return ""
 }
 
-// A DeadLetterFilter chooses dead letters. One must meet each condition that is set. Its encoding
-// has at most 4 KiB. A condition on errors or keys needs the grants that a list needs, for every
-// dead letter that is searched.
+// A DeadLetterFilter matches the dead letters that meet every condition that is set. It may be up
+// to 4 KiB when encoded. To filter by error or key, the caller needs the grants that listing needs,
+// for every dead letter that is searched.
 type DeadLetterFilter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The last error. Case matters.
+	// A condition on the dead letter's last error. It is case-sensitive.
 	//
 	// Types that are valid to be assigned to ErrorForm:
 	//
@@ -2515,10 +2531,10 @@ type DeadLetterFilter struct {
 	//	*DeadLetterFilter_Key
 	//	*DeadLetterFilter_KeyBase64
 	KeyForm isDeadLetterFilter_KeyForm `protobuf_oneof:"key_form"`
-	// Only those at or after this place in the dead-letter topic. A time there is when a record was
-	// dead-lettered.
+	// Match only dead letters at or after this position in the dead-letter topic. A time means the
+	// time at which the record was dead-lettered.
 	Since *Position `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
-	// Only those before this place.
+	// Match only dead letters before this position.
 	Until         *Position `protobuf:"bytes,6,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2623,12 +2639,12 @@ type isDeadLetterFilter_ErrorForm interface {
 }
 
 type DeadLetterFilter_ErrorContains struct {
-	// Text that it must contain; not empty.
+	// The last error must contain this text, which may not be empty.
 	ErrorContains string `protobuf:"bytes,1,opt,name=error_contains,json=errorContains,proto3,oneof"`
 }
 
 type DeadLetterFilter_ErrorEquals struct {
-	// All of it.
+	// The last error must equal this text.
 	ErrorEquals string `protobuf:"bytes,2,opt,name=error_equals,json=errorEquals,proto3,oneof"`
 }
 
@@ -2654,17 +2670,17 @@ func (*DeadLetterFilter_Key) isDeadLetterFilter_KeyForm() {}
 
 func (*DeadLetterFilter_KeyBase64) isDeadLetterFilter_KeyForm() {}
 
-// A DeadLetterSelection names the dead letters that a count found, so that a redrive or a purge
-// takes those and none that arrived later. One with only a filter takes all that match when the
-// call starts.
+// A DeadLetterSelection names the dead letters that a count found. A redrive or a purge that is
+// given it takes those, and none that arrived later. A selection with only a filter takes all dead
+// letters that match when the call starts.
 type DeadLetterSelection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The conditions that they meet.
 	Filter *DeadLetterFilter `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
-	// The id of the dead-letter topic. A group that was deleted and made again has another, and the
-	// call then fails with GROUP_NOT_FOUND.
+	// The id of the dead-letter topic. If the group was deleted and re-created, the id differs and
+	// the call fails with GROUP_NOT_FOUND.
 	TopicId string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	// They are below this offset.
+	// Only dead letters below this offset are selected.
 	Before        *int64 `protobuf:"varint,3,opt,name=before,proto3,oneof" json:"before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2727,18 +2743,19 @@ type ListDeadLettersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group's name.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// The last page's next_page_token, with the other fields as they were; empty at first.
+	// The previous page's next_page_token, or empty for the first page. Keep the other fields the
+	// same from page to page.
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	// Only those that match.
+	// Include only the dead letters that match this filter.
 	Filter *DeadLetterFilter `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
 	// The most dead letters in the page; 0 for as many as fit.
 	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// List them newest first, and not oldest first.
+	// List the newest first. By default the oldest come first.
 	NewestFirst bool `protobuf:"varint,5,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
-	// Begin at this offset, and not at the oldest or the newest. To page backwards, give the offset
-	// next to a page's first dead letter, with the opposite order.
+	// Begin at this offset instead of at the oldest or newest dead letter. To page backwards, reverse
+	// the order and give the offset adjacent to the current page's first dead letter.
 	StartOffset *int64 `protobuf:"varint,6,opt,name=start_offset,json=startOffset,proto3,oneof" json:"start_offset,omitempty"`
-	// Leave out all of each record but its key.
+	// Return only the key of each record.
 	KeysOnly      bool `protobuf:"varint,7,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2829,7 +2846,7 @@ type ListDeadLettersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The dead letters.
 	DeadLetters []*DeadLetter `protobuf:"bytes,1,rep,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
-	// Asks for the next page; empty on the last.
+	// The page_token for the next page. It is empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	// The id of the dead-letter topic that the offsets belong to; empty if there is none yet.
 	TopicId       string `protobuf:"bytes,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
@@ -2888,17 +2905,18 @@ func (x *ListDeadLettersResponse) GetTopicId() string {
 	return ""
 }
 
-// A CountDeadLettersRequest asks how many dead letters match. Unless it looks at errors or keys,
-// it reads no record and one call completes it.
+// A CountDeadLettersRequest asks how many dead letters match. A count that neither filters by error
+// or key nor sets by_error reads no records, and completes in one call.
 type CountDeadLettersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group's name.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// Only those that match.
+	// Include only the dead letters that match this filter.
 	Filter *DeadLetterFilter `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
 	// Count them by error too.
 	ByError bool `protobuf:"varint,3,opt,name=by_error,json=byError,proto3" json:"by_error,omitempty"`
-	// The last response's next_page_token, with the other fields as they were; empty at first.
+	// The previous response's next_page_token, or empty for the first call. Keep the other fields the
+	// same from call to call.
 	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2962,19 +2980,19 @@ func (x *CountDeadLettersRequest) GetPageToken() string {
 	return ""
 }
 
-// A CountDeadLettersResponse has the totals of all calls so far, so only the last one is needed.
-// It covers the dead letters that there were at the first call.
+// A CountDeadLettersResponse has running totals over all calls so far, so only the last response is
+// needed. It covers the dead letters that existed at the first call.
 type CountDeadLettersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many match.
 	Count int64 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
-	// Their most frequent errors, at most 100, if those were asked for. The most frequent is first.
+	// If by_error was set, their 100 most frequent errors, the most frequent first.
 	Errors []*ErrorCount `protobuf:"bytes,2,rep,name=errors,proto3" json:"errors,omitempty"`
-	// How many of them those counts leave out.
+	// How many matching dead letters are not counted in errors.
 	WithOtherErrors int64 `protobuf:"varint,3,opt,name=with_other_errors,json=withOtherErrors,proto3" json:"with_other_errors,omitempty"`
-	// What to give a redrive or a purge, for it to take these dead letters.
+	// Pass this to a redrive or a purge to act on the dead letters that were counted.
 	Selection *DeadLetterSelection `protobuf:"bytes,4,opt,name=selection,proto3" json:"selection,omitempty"`
-	// Goes on counting; empty once the count is complete.
+	// The page_token that continues the count. It is empty once the count is complete.
 	NextPageToken string `protobuf:"bytes,5,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	// How many dead letters are still to be searched.
 	Remaining     int64 `protobuf:"varint,6,opt,name=remaining,proto3" json:"remaining,omitempty"`
@@ -3061,8 +3079,8 @@ type ErrorCount struct {
 	Error string `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
 	// How many have it.
 	Count int64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
-	// There were too many different errors to keep track of, so with_other_errors may include more
-	// with this one.
+	// The count is a lower bound. There were too many different errors to track, so with_other_errors
+	// may include more dead letters with this error.
 	AtLeast       bool `protobuf:"varint,3,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3233,15 +3251,16 @@ type RedriveDeadLettersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group's name.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// Their offsets, at most 10,000. One that is not a dead letter fails the call.
+	// The dead letters' offsets, at most 10,000. The call fails if any of them is not a dead letter.
 	Offsets []int64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
-	// Take all that there are when the call starts.
+	// Take all dead letters that exist when the call starts.
 	All bool `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
-	// Take those that a count found and that are still there. It needs the feature
-	// "dead-letter-search". A broker without that finds no choice in the request, and refuses it.
+	// Take the dead letters that a count found, if they still exist. It needs the feature
+	// "dead-letter-search". An older broker ignores this field, and so refuses the request as one
+	// that chooses nothing.
 	Selection *DeadLetterSelection `protobuf:"bytes,4,opt,name=selection,proto3" json:"selection,omitempty"`
-	// The topic_id of the list that the offsets are from, to refuse a group that was made again
-	// since. It is optional, and needs the same feature.
+	// Optional. The topic_id of the list that the offsets came from. If the group was re-created
+	// since, the call is refused. It needs the feature "dead-letter-search".
 	TopicId       string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3312,7 +3331,8 @@ func (x *RedriveDeadLettersRequest) GetTopicId() string {
 	return ""
 }
 
-// A RedriveDeadLettersResponse means that they wait for the group, with fresh attempts.
+// A RedriveDeadLettersResponse means that the records are queued for the group, with fresh
+// attempts.
 type RedriveDeadLettersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many were moved.
@@ -3363,15 +3383,16 @@ type PurgeDeadLettersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The group's name.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// Their offsets, at most 10,000. One that is not a dead letter fails the call.
+	// The dead letters' offsets, at most 10,000. The call fails if any of them is not a dead letter.
 	Offsets []int64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
-	// Take all that there are when the call starts.
+	// Take all dead letters that exist when the call starts.
 	All bool `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
-	// Take those that a count found and that are still there. It needs the feature
-	// "dead-letter-search". A broker without that finds no choice in the request, and refuses it.
+	// Take the dead letters that a count found, if they still exist. It needs the feature
+	// "dead-letter-search". An older broker ignores this field, and so refuses the request as one
+	// that chooses nothing.
 	Selection *DeadLetterSelection `protobuf:"bytes,4,opt,name=selection,proto3" json:"selection,omitempty"`
-	// The topic_id of the list that the offsets are from, to refuse a group that was made again
-	// since. It is optional, and needs the same feature.
+	// Optional. The topic_id of the list that the offsets came from. If the group was re-created
+	// since, the call is refused. It needs the feature "dead-letter-search".
 	TopicId       string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3442,7 +3463,7 @@ func (x *PurgeDeadLettersRequest) GetTopicId() string {
 	return ""
 }
 
-// A PurgeDeadLettersResponse means that they are gone.
+// A PurgeDeadLettersResponse means that the dead letters are discarded.
 type PurgeDeadLettersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many were discarded.

@@ -31,23 +31,24 @@ type FetchRequest struct {
 	Partition int32 `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	// Where to read. An offset outside the partition is an error.
 	Start *Position `protobuf:"bytes,3,opt,name=start,proto3" json:"start,omitempty"`
-	// About the most bytes to return: 1 MiB by default. A reply has at least one batch if there is
-	// one, and stops at about 3 MiB however many are allowed.
+	// The approximate limit on the bytes to return: 1 MiB by default. A response has at least one
+	// batch if there is one. It stops at about 3 MiB even if this is higher.
 	MaxBytes int32 `protobuf:"varint,4,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
-	// How long to wait for a record if there is none: not at all by default.
+	// How long to wait for a record if there is none. By default the call does not wait.
 	MaxWait *durationpb.Duration `protobuf:"bytes,5,opt,name=max_wait,json=maxWait,proto3" json:"max_wait,omitempty"`
 	// Return batches as stored, for the client to verify and decompress. In binary Connect over
 	// cleartext HTTP/1.1 they go from the file to the socket with no copy.
 	Raw bool `protobuf:"varint,6,opt,name=raw,proto3" json:"raw,omitempty"`
 	// Return records as text, in place of batches.
 	Text bool `protobuf:"varint,7,opt,name=text,proto3" json:"text,omitempty"`
-	// The topic's id, so that a topic made again is refused; or empty.
+	// Optional. If set, the request is refused unless the topic has this id. That detects a topic
+	// that was deleted and re-created.
 	TopicId string `protobuf:"bytes,8,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	// Return only records that one of these chooses; none means all. At most 100. A reply may then
-	// have no record, and still move next_offset.
+	// Return only records that match at least one of these filters. Empty means all records. At most
+	// 100. A filtered response may have no records and still advance next_offset.
 	Filters []*Filter `protobuf:"bytes,9,rep,name=filters,proto3" json:"filters,omitempty"`
-	// The caller only looks at the records, as the console does. They are then left out of Traffic
-	// and of the delivery metrics. Grants and limits apply as usual.
+	// Leave these records out of Traffic and of the delivery metrics, because the caller is only
+	// browsing, as the console does. Grants and limits apply as usual.
 	Inspect       bool `protobuf:"varint,10,opt,name=inspect,proto3" json:"inspect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -242,7 +243,7 @@ type MetadataRequest struct {
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// The caller is about to produce, so a broker that creates topics on demand may create it.
 	ForProduce bool `protobuf:"varint,2,opt,name=for_produce,json=forProduce,proto3" json:"for_produce,omitempty"`
-	// Give the caller's grants too.
+	// Also return the caller's grants.
 	WithGrants    bool `protobuf:"varint,3,opt,name=with_grants,json=withGrants,proto3" json:"with_grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -316,19 +317,22 @@ type MetadataResponse struct {
 	// Once its cluster is at feature level 2, it also lists "close-producers", "topic-id-checks",
 	// "dead-letter-search", "seek-preview" and "reject-record".
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
-	// The most bytes of encoded records in a batch of several.
+	// The most bytes of encoded records in a batch that has more than one record.
 	MaxBatchBytes int32 `protobuf:"varint,6,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`
 	// The most records in a batch.
 	MaxBatchRecords int32 `protobuf:"varint,7,opt,name=max_batch_records,json=maxBatchRecords,proto3" json:"max_batch_records,omitempty"`
 	// The most numbered batches that a producer may have unanswered for one partition.
 	MaxBatchesInFlight int32 `protobuf:"varint,8,opt,name=max_batches_in_flight,json=maxBatchesInFlight,proto3" json:"max_batches_in_flight,omitempty"`
-	// The cluster's id. With node_id, it tells a client whether an address led where it should.
+	// The cluster's id. With node_id, it lets a client check that an address reached the broker that
+	// it expected.
 	ClusterId string `protobuf:"bytes,9,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// The brokers that advertise an address. A client may well be unable to reach them.
+	// The brokers that advertise an address. A client may be unable to reach those addresses.
 	Brokers []*BrokerAddress `protobuf:"bytes,10,rep,name=brokers,proto3" json:"brokers,omitempty"`
-	// Who the broker takes the caller to be, such as "token:billing"; empty with no credentials.
+	// The caller's authenticated identity, such as "token:billing". It is empty if the call had no
+	// credentials.
 	Principal string `protobuf:"bytes,11,opt,name=principal,proto3" json:"principal,omitempty"`
-	// What the caller may do, if that was asked for. A broker with no access rules gives one that allows all.
+	// The caller's grants, if with_grants was set. A broker with no access rules returns one grant
+	// that allows everything.
 	Grants        []*Grant `protobuf:"bytes,12,rep,name=grants,proto3" json:"grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -451,7 +455,7 @@ func (x *MetadataResponse) GetGrants() []*Grant {
 // A Grant allows each of its actions on each of its topics and groups, and perhaps on the cluster.
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of "produce", "consume", "admin" and "monitor", as in the access rules.
+	// Any of "produce", "consume", "admin" and "monitor", as in the access rules.
 	Actions []string `protobuf:"bytes,1,rep,name=actions,proto3" json:"actions,omitempty"`
 	// Names of topics. One that ends in "*" is a prefix.
 	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
@@ -459,7 +463,8 @@ type Grant struct {
 	Groups []string `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	// Whether it applies to the cluster.
 	Cluster bool `protobuf:"varint,4,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// If set, it allows consuming only the records that this chooses. The caller's claims are filled in.
+	// If set, the grant allows consuming only the records that match this filter. References to the
+	// caller's claims are already replaced by their values.
 	Filter        *Filter `protobuf:"bytes,5,opt,name=filter,proto3" json:"filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -25,9 +25,9 @@ const (
 type BrokerState int32
 
 const (
-	// Not a state.
+	// Never sent.
 	BrokerState_BROKER_STATE_UNSPECIFIED BrokerState = 0
-	// The cluster expects it, with an empty data folder, and it has yet to start.
+	// The cluster is waiting for it to start, with an empty data folder.
 	BrokerState_BROKER_STATE_AWAITED BrokerState = 1
 	// It has started, and some of its replicas are behind.
 	BrokerState_BROKER_STATE_CATCHING_UP BrokerState = 2
@@ -123,11 +123,11 @@ func (*DescribeClusterRequest) Descriptor() ([]byte, []int) {
 	return file_arus_v1_cluster_proto_rawDescGZIP(), []int{0}
 }
 
-// A DescribeClusterResponse is the cluster as one broker sees it. It is given even when most
+// A DescribeClusterResponse is the cluster as one broker sees it. The broker answers even when most
 // brokers are down.
 type DescribeClusterResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Never changes.
+	// The cluster's id, which never changes.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The node id of the broker that answered.
 	NodeId uint64 `protobuf:"varint,2,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
@@ -147,14 +147,15 @@ type DescribeClusterResponse struct {
 	Moving int32 `protobuf:"varint,9,opt,name=moving,proto3" json:"moving,omitempty"`
 	// About how many bytes their new replicas have yet to copy.
 	BytesToCopy int64 `protobuf:"varint,10,opt,name=bytes_to_copy,json=bytesToCopy,proto3" json:"bytes_to_copy,omitempty"`
-	// No replica is moving or waiting to, and no broker is waiting to join or leave.
+	// No replica is moving or waiting to move, and no broker is waiting to join or leave.
 	Settled bool `protobuf:"varint,11,opt,name=settled,proto3" json:"settled,omitempty"`
 	// The first 1,000 partitions that are offline, under-replicated or moving, in that order.
 	Troubled []*TopicPartitionStatus `protobuf:"bytes,12,rep,name=troubled,proto3" json:"troubled,omitempty"`
-	// Which release's features are in use. It rises once every broker knows a higher level.
+	// The cluster's feature level, which says which release's features are in use. It rises once
+	// every broker supports a higher level.
 	FeatureLevel uint32 `protobuf:"varint,13,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
-	// The broker that answered could not confirm its catalog with the controller, so brokers and
-	// partitions that were added lately may be missing, and removed ones may be counted.
+	// The broker that answered could not confirm its catalog with the controller. Recently added
+	// brokers and partitions may be missing, and removed ones may still be counted.
 	Stale         bool `protobuf:"varint,14,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -368,7 +369,8 @@ type BrokerStatus struct {
 	Version string `protobuf:"bytes,10,opt,name=version,proto3" json:"version,omitempty"`
 	// The free space on its disk; 0 while it is down.
 	FreeBytes int64 `protobuf:"varint,11,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
-	// What it has carried for its own clients since it started; unset while it is down.
+	// The traffic that it has served to its own clients since it started. It is unset while the
+	// broker is down.
 	Traffic *Traffic `protobuf:"bytes,12,opt,name=traffic,proto3" json:"traffic,omitempty"`
 	// The highest feature level that it knows; 0 while it is down.
 	FeatureLevel  uint32 `protobuf:"varint,13,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
@@ -497,7 +499,8 @@ func (x *BrokerStatus) GetFeatureLevel() uint32 {
 	return 0
 }
 
-// Traffic is running totals. A rate is the difference between two, unless that is negative.
+// Traffic has running totals. To get a rate, subtract an earlier sample from a later one. A
+// negative difference means that the broker restarted.
 type Traffic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Records that were stored for producers.
@@ -570,7 +573,8 @@ func (x *Traffic) GetBytesOut() int64 {
 	return 0
 }
 
-// An AddBrokerRequest lets a broker with an empty data folder join. It may start before or after.
+// An AddBrokerRequest allows a broker with an empty data folder to join. The broker may be started
+// before or after the call.
 type AddBrokerRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its node id, from 1 to 65,535.
@@ -717,13 +721,13 @@ func (x *RemoveBrokerRequest) GetDryRun() bool {
 	return false
 }
 
-// A RemoveBrokerResponse means that its replicas are moving. Once they have, it leaves the list
-// of brokers and shuts down.
+// A RemoveBrokerResponse means that the broker's replicas are being moved. Once they have moved,
+// the broker leaves the cluster and shuts down.
 type RemoveBrokerResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many replicas of partitions it has.
 	Replicas int32 `protobuf:"varint,1,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	// How many of those no other broker can take, so that their partitions lose a copy.
+	// How many of those replicas no other broker can take. Their partitions lose a copy.
 	Dropped       int32 `protobuf:"varint,2,opt,name=dropped,proto3" json:"dropped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -773,8 +777,8 @@ func (x *RemoveBrokerResponse) GetDropped() int32 {
 	return 0
 }
 
-// A ReplaceBrokerRequest gives up a broker's data folder for good, and lets a broker with an
-// empty one take its node id. The old broker must be down.
+// A ReplaceBrokerRequest permanently abandons a broker's data folder, and lets a broker with an
+// empty folder take over its node id. The old broker must be down.
 type ReplaceBrokerRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The node id.
@@ -894,7 +898,7 @@ func (x *ReplaceBrokerResponse) GetStranded() int32 {
 	return 0
 }
 
-// A StopBrokerRequest asks a broker to shut down in good order, as on SIGTERM.
+// A StopBrokerRequest asks a broker to shut down gracefully, as on SIGTERM.
 type StopBrokerRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its node id.
@@ -1004,12 +1008,12 @@ func (x *StopBrokerResponse) GetControllerStranded() bool {
 	return false
 }
 
-// A RecoverClusterRequest brings back what has lost its majority for good. Each such log goes on
-// from its most complete survivor, so acknowledged records may be lost.
+// A RecoverClusterRequest restores the logs that have permanently lost their majority. Each
+// continues from its most complete surviving replica, so acknowledged records may be lost.
 type RecoverClusterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The node ids of the brokers whose data is given up. They must be all that are down, except
-	// in a dry run, which needs none.
+	// The node ids of the brokers whose data is abandoned. The list must name exactly the brokers
+	// that are down. A dry run may leave it empty.
 	Lost []uint64 `protobuf:"varint,1,rep,packed,name=lost,proto3" json:"lost,omitempty"`
 	// Only report what would happen.
 	DryRun        bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
@@ -1064,13 +1068,13 @@ func (x *RecoverClusterRequest) GetDryRun() bool {
 // A RecoverClusterResponse reports what was done.
 type RecoverClusterResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The brokers that are given up. Each may come back with an empty data folder, or be removed.
+	// The brokers whose data is abandoned. Each may return with an empty data folder, or be removed.
 	Lost []uint64 `protobuf:"varint,1,rep,packed,name=lost,proto3" json:"lost,omitempty"`
-	// The catalog or the groups go on from a survivor.
+	// The catalog or the groups' state was restored from a surviving replica.
 	Controller bool `protobuf:"varint,2,opt,name=controller,proto3" json:"controller,omitempty"`
-	// How many partitions go on from a survivor.
+	// How many partitions were restored from a surviving replica.
 	Restored int32 `protobuf:"varint,3,opt,name=restored,proto3" json:"restored,omitempty"`
-	// How many have no survivor, and start again empty at offset 0.
+	// How many partitions had no surviving replica. They start again empty, at offset 0.
 	Emptied       int32 `protobuf:"varint,4,opt,name=emptied,proto3" json:"emptied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -22,7 +22,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A ConsumeRequest is one message of a Consume stream. The first must have open; no other may.
+// A ConsumeRequest is one message of a Consume stream. The first message must set open, and later
+// ones must not.
 type ConsumeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What to consume.
@@ -270,7 +271,7 @@ func (x *ControlRequest) GetCommands() []*Command {
 	return nil
 }
 
-// A ControlResponse comes once every command has ended.
+// A ControlResponse is sent once every command has completed.
 type ControlResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each command, in order.
@@ -328,11 +329,13 @@ type Open struct {
 	Role isOpen_Role `protobuf_oneof:"role"`
 	// Send batches as stored, compressed ones too, for the client to verify and decompress.
 	Raw bool `protobuf:"varint,3,opt,name=raw,proto3" json:"raw,omitempty"`
-	// Stop delivering while this many bytes have not come back as Credit; 0 leaves flow control
-	// to the transport. One read of the log may overdraw it. In a queue group it bounds the records
-	// that the member holds, at 64 MiB by default, and settling them takes the place of Credit.
+	// The flow-control window. The broker stops delivering while this many delivered bytes have not
+	// been returned by Credit commands. One read of the log may exceed it. With 0, flow control is
+	// left to the transport. A queue group uses no Credit: there it bounds the bytes of the unsettled
+	// records that the member holds, and the default is 64 MiB.
 	WindowBytes int64 `protobuf:"varint,4,opt,name=window_bytes,json=windowBytes,proto3" json:"window_bytes,omitempty"`
-	// The same for each epoch, so that a slow partition cannot use up the session's window.
+	// A flow-control window for each epoch, so that a slow partition cannot use up the session's
+	// window.
 	PartitionWindowBytes int64 `protobuf:"varint,5,opt,name=partition_window_bytes,json=partitionWindowBytes,proto3" json:"partition_window_bytes,omitempty"`
 	unknownFields        protoimpl.UnknownFields
 	sizeCache            protoimpl.SizeCache
@@ -432,55 +435,64 @@ func (*Open_Join) isOpen_Role() {}
 
 func (*Open_Read) isOpen_Role() {}
 
-// Join makes the session a member of a group, which is created if need be. A client that takes
-// either mode sets the fields of both, and learns the mode from Opened.
+// Join makes the session a member of a group, and creates the group if it does not exist. A client
+// that supports both modes sets the fields of both, and learns the mode from Opened.
 type Join struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The group's name: 1 to 242 of the characters of a topic name.
+	// The group's name: 1 to 242 characters, from those allowed in a topic name.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// The topics that this member takes, at most 1,000; none means all that the group is bound
-	// to. A topic that is new to the group is bound to it, with no filter, unless this is a rejoin.
+	// The topics that this member consumes, at most 1,000. Empty means all topics that the group is
+	// bound to. If the group is not bound to one of them, a binding with no filter is added, unless
+	// this is a rejoin.
 	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
 	// Where the group starts in topics that are new to it.
 	Start *Position `protobuf:"bytes,3,opt,name=start,proto3" json:"start,omitempty"`
-	// The member's id, in the characters of a topic name; empty for a new one. A member that comes
-	// back within its session timeout keeps its partitions, or the records that it says it holds.
+	// The member's id, in the characters allowed in a topic name. Leave it empty to get a new one. A
+	// member that reconnects within its session timeout keeps its partitions or, in a queue, the
+	// records that it lists in holding.
 	MemberId string `protobuf:"bytes,4,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
 	// The mode that the group must have, or is created with.
 	Mode GroupMode `protobuf:"varint,5,opt,name=mode,proto3,enum=arus.v1.GroupMode" json:"mode,omitempty"`
-	// How long its partitions or records wait for the member after its stream breaks: 100 ms to an
-	// hour. The default is 10 s.
+	// How long the member's partitions or records are kept for it after its stream breaks: 100 ms to
+	// an hour. The default is 10 s.
 	SessionTimeout *durationpb.Duration `protobuf:"bytes,6,opt,name=session_timeout,json=sessionTimeout,proto3" json:"session_timeout,omitempty"`
-	// How long the member may hold unpaused records and commit none, and how long it may take to
-	// release a partition: 100 ms to a day. The default is 5 minutes. In a queue group it is the
-	// lease: a member that neither settles nor extends a record for this long is evicted.
+	// How long the member may hold records of unpaused partitions without committing any. It also
+	// limits how long the member may take to release a partition. In a queue group it is the lease: a
+	// member that neither settles nor extends a record for this long is evicted. From 100 ms to a
+	// day; the default is 5 minutes.
 	ProgressTimeout *durationpb.Duration `protobuf:"bytes,7,opt,name=progress_timeout,json=progressTimeout,proto3" json:"progress_timeout,omitempty"`
-	// The member promises a command within every session timeout, and is evicted without one.
+	// The member promises to send a command at least once in every session timeout. If it does not,
+	// it is evicted.
 	Heartbeats bool `protobuf:"varint,8,opt,name=heartbeats,proto3" json:"heartbeats,omitempty"`
 	// The member answers each Revoking with a Release. Otherwise the broker releases the partition
 	// once all that was delivered is committed.
 	Releases bool `protobuf:"varint,9,opt,name=releases,proto3" json:"releases,omitempty"`
-	// The epochs that the member held when its last stream broke. Those that are still current go
-	// on where they stopped; its other partitions get a new epoch at the committed offset.
+	// The epochs that the member held when its last stream broke. Those that are still current resume
+	// where they stopped. The member's other partitions get a new epoch at the committed offset.
 	Resume []*Cursor `protobuf:"bytes,10,rep,name=resume,proto3" json:"resume,omitempty"`
 	// How many unsettled records a queue's member may hold: 1 to 10,000. The default is 100, unless
 	// concurrency is set.
 	Prefetch int32 `protobuf:"varint,11,opt,name=prefetch,proto3" json:"prefetch,omitempty"`
-	// How many records a queue's member works on at once: 1 to 10,000. With no prefetch, it may hold
-	// that many, and up to 2,048 more: about what it settles in a tenth of a second.
+	// How many records a queue's member works on at once: 1 to 10,000. If prefetch is unset, the
+	// member may hold this many records, plus about as many as it settles in a tenth of a second, up
+	// to 2,048 more.
 	Concurrency int32 `protobuf:"varint,12,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
-	// Set, though it be empty, by a queue's member that has outlived its last stream. It keeps these
-	// records if it still can, and the others go back with no blame. Unset, the member's process is
-	// taken to have died of what it held.
+	// The records that a queue's member still holds from its last stream. A member that reconnects
+	// sets this field even if the list is empty. It keeps the listed records if they are still its
+	// own, and its other records return to the queue without using an attempt. If the field is unset,
+	// the broker assumes that the member's process crashed while working on its records.
 	Holding *Holding `protobuf:"bytes,13,opt,name=holding,proto3" json:"holding,omitempty"`
-	// When the client made this attempt to join, in Unix microseconds; or 0. An attempt that it gave up
-	// on can arrive after a later one, whose stream it would end. With this set, it is refused instead.
+	// When the client made this attempt to join, in Unix microseconds, or 0. An attempt that the
+	// client gave up on can reach the broker after a later attempt, and would end the later one's
+	// stream. With this field set, the broker refuses the older attempt instead.
 	AttemptTimeUs int64 `protobuf:"varint,14,opt,name=attempt_time_us,json=attemptTimeUs,proto3" json:"attempt_time_us,omitempty"`
-	// The member has joined before, and is replacing its stream. A rejoin neither creates the group nor
-	// binds a topic. A join with resume, holding or a member id that a broker chose is a rejoin too.
+	// The member has joined before, and is replacing its stream. A rejoin neither creates the group
+	// nor binds a topic. A join also counts as a rejoin if it has resume, holding, or a member id
+	// that a broker chose.
 	Rejoin bool `protobuf:"varint,15,opt,name=rejoin,proto3" json:"rejoin,omitempty"`
-	// A stream group's member begins each record as it arrives, and commits it without waiting for more.
-	// A record that it is sent alone and holds past its progress timeout can then be dead-lettered.
+	// A stream group's member promises to start each record as it arrives, and to commit it without
+	// waiting for more. If the broker then sends it a single record and it holds that past its
+	// progress timeout, the record can be dead-lettered.
 	CommitsEach   bool `protobuf:"varint,16,opt,name=commits_each,json=commitsEach,proto3" json:"commits_each,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -628,7 +640,7 @@ func (x *Join) GetCommitsEach() bool {
 	return false
 }
 
-// A Holding is records that a queue's member has: at most 10,000.
+// A Holding lists the records that a queue's member holds: at most 10,000.
 type Holding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The records.
@@ -679,7 +691,7 @@ type Offsets struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch of their Delivery.
 	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The offsets that their batches give, in any order. At most 10,000.
+	// The records' offsets as given in their batches, in any order. At most 10,000.
 	Offsets       []int64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -729,13 +741,13 @@ func (x *Offsets) GetOffsets() []int64 {
 	return nil
 }
 
-// A Cursor is how far an epoch was received.
+// A Cursor is a position in an epoch: how far its records have been received.
 type Cursor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
 	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The offset after the last record received or passed. A join fails if the partition has yet to
-	// reach it.
+	// The offset after the last record that was received or skipped. A join fails if this is beyond
+	// the partition's end.
 	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -788,7 +800,7 @@ func (x *Cursor) GetOffset() int64 {
 // Read makes the session a reader, which commits nothing.
 type Read struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At most 1,000, each of another topic.
+	// The topics to read: at most 1,000, all different.
 	Sources       []*Source `protobuf:"bytes,1,rep,name=sources,proto3" json:"sources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -836,15 +848,18 @@ type Source struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The topic's name.
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	// The topic's id, so that a topic made again is refused; or empty.
+	// Optional. If set, the request is refused unless the topic has this id. That detects a topic
+	// that was deleted and re-created.
 	TopicId string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	// The partitions to read; none means all, and those added later from their beginning.
+	// The partitions to read. Empty means all of them. Partitions that are added later are then read
+	// too, from their beginning.
 	Partitions []int32 `protobuf:"varint,3,rep,packed,name=partitions,proto3" json:"partitions,omitempty"`
 	// Where to start in partitions that offsets does not name.
 	Start *Position `protobuf:"bytes,4,opt,name=start,proto3" json:"start,omitempty"`
-	// Where to start, by partition. A reader resumes with it.
+	// The offset to start at, by partition. A reader uses it to resume after a broken stream.
 	Offsets map[int32]int64 `protobuf:"bytes,5,rep,name=offsets,proto3" json:"offsets,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// Deliver only records that one of these chooses; none means all. At most 100.
+	// Deliver only records that match at least one of these filters. Empty means all records. At most
+	// 100.
 	Filters       []*Filter `protobuf:"bytes,6,rep,name=filters,proto3" json:"filters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1086,12 +1101,13 @@ type isEvent_Kind interface {
 }
 
 type Event_Opened struct {
-	// Always the first.
+	// The session is open. This is always the first event.
 	Opened *Opened `protobuf:"bytes,1,opt,name=opened,proto3,oneof"`
 }
 
 type Event_Assigned struct {
-	// Always the second, and again whenever a reader's or a stream member's epochs begin.
+	// Epochs begin. This is always the second event, and is sent again whenever a reader or a
+	// stream member starts new epochs.
 	Assigned *Assigned `protobuf:"bytes,2,opt,name=assigned,proto3,oneof"`
 }
 
@@ -1121,7 +1137,7 @@ type Event_Stalled struct {
 }
 
 type Event_Reply struct {
-	// A command has ended.
+	// A command has completed.
 	Reply *Reply `protobuf:"bytes,8,opt,name=reply,proto3,oneof"`
 }
 
@@ -1136,7 +1152,7 @@ type Event_Draining struct {
 }
 
 type Event_Unbound struct {
-	// The member takes a topic that its group is not bound to.
+	// The member asked for a topic that its group is not bound to.
 	Unbound *Unbound `protobuf:"bytes,11,opt,name=unbound,proto3,oneof"`
 }
 
@@ -1244,14 +1260,15 @@ func (x *Opened) GetProgressTimeout() *durationpb.Duration {
 	return nil
 }
 
-// Assigned begins epochs. The first one lists all that the session holds, which may be nothing:
-// an epoch of an earlier stream that is not in it has ended.
+// Assigned begins epochs. A session's first Assigned lists everything that the session holds, and
+// may be empty. Any epoch of an earlier stream that it does not list has ended.
 type Assigned struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One for each partition. A queue's member has none: its deliveries name epochs unannounced.
+	// One for each partition. A queue's member gets no assignments, and learns epochs from its
+	// deliveries.
 	Assignments []*Assignment `protobuf:"bytes,1,rep,name=assignments,proto3" json:"assignments,omitempty"`
-	// Those of the records in a queue member's Join.holding that are still its own, under a fresh
-	// lease. It drops the others: they are settled already, or will be delivered again.
+	// The records of a queue member's Join.holding that it still owns. Each has a fresh lease. The
+	// member must drop the others, which are already settled or will be delivered again.
 	Held          []*Offsets `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1301,11 +1318,12 @@ func (x *Assigned) GetHeld() []*Offsets {
 	return nil
 }
 
-// An Assignment begins an epoch: one unbroken pass over one partition. It ends the partition's
-// earlier epoch, as after a failure or a seek, and the client drops what it still holds of that.
+// An Assignment begins an epoch: one unbroken pass over one partition. If the partition had an
+// earlier epoch, as it does after a failure or a seek, that epoch ends. The client must drop any
+// records that it still holds from it.
 type Assignment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Names this pass in events and commands. No two of a session are the same.
+	// Identifies the epoch in events and commands. It is unique within the session.
 	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The topic. A group's redriven records come from its topic "_retry.<group>".
 	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1402,9 +1420,10 @@ func (x *Assignment) GetFailures() int32 {
 	return 0
 }
 
-// A Delivery is the next records of an epoch. In a queue group it is any records of one partition,
-// which may be worked on in any order and all at once: no two that the group has out share a key.
-// An epoch there is shared by all members, and lasts until the group seeks.
+// A Delivery is the next records of an epoch. In a queue group, it may be any records of one
+// partition. They can be processed in parallel and in any order, because no two records that the
+// group has in flight share a key. All members of a queue share one epoch for a partition, which
+// lasts until the group seeks.
 type Delivery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The records, in order. Filters and queues leave gaps between batches.
@@ -1415,10 +1434,10 @@ type Delivery struct {
 	Topic string `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
 	// Their partition of that topic.
 	Partition int32 `protobuf:"varint,4,opt,name=partition,proto3" json:"partition,omitempty"`
-	// Set for a redriven record, which comes alone: its offset in that partition. Commands use
-	// the offset that its batch gives, as for any record.
+	// Set only for a redriven record, which is always delivered alone. It is the record's offset in
+	// its original partition. Commands must still use the offset that its batch gives.
 	SourceOffset *int64 `protobuf:"varint,5,opt,name=source_offset,json=sourceOffset,proto3,oneof" json:"source_offset,omitempty"`
-	// What this delivery takes from the windows; 0 in a queue group.
+	// How many bytes this delivery uses of the flow-control windows. It is 0 in a queue group.
 	Bytes int64 `protobuf:"varint,6,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// In a queue group, how often each of these records has failed.
 	Failures      int32 `protobuf:"varint,7,opt,name=failures,proto3" json:"failures,omitempty"`
@@ -1505,9 +1524,9 @@ func (x *Delivery) GetFailures() int32 {
 	return 0
 }
 
-// A Gap is a range of offsets that the epoch passes because retention or a repair removed them.
-// A stream's member commits its end once the records before it are processed. In a queue group
-// one member is told, and has nothing to do.
+// A Gap is a range of offsets that the epoch skips, because retention or a repair removed their
+// records. A stream group's member commits end_offset once it has processed the records before the
+// gap. In a queue group, one member is told, and need not do anything.
 type Gap struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
@@ -1589,8 +1608,8 @@ func (x *Gap) GetEndOffset() int64 {
 	return 0
 }
 
-// Revoking asks a member to commit what it has processed and release a partition. The epoch
-// delivers no more.
+// Revoking asks a member to commit what it has processed and release a partition. No more records
+// are delivered in the epoch.
 type Revoking struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
@@ -1645,7 +1664,7 @@ func (x *Revoking) GetTimeout() *durationpb.Duration {
 	return nil
 }
 
-// Unassigned ends an epoch with no successor in this session.
+// Unassigned ends an epoch. The session no longer holds the partition.
 type Unassigned struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
@@ -1700,8 +1719,8 @@ func (x *Unassigned) GetError() *Error {
 	return nil
 }
 
-// Stalled reports that an epoch's records cannot be read. The broker keeps trying, and the
-// session's other partitions go on.
+// Stalled reports that an epoch's records cannot be read. The broker keeps trying, and continues to
+// deliver the session's other partitions.
 type Stalled struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
@@ -1774,14 +1793,15 @@ func (x *Stalled) GetPartition() int32 {
 	return 0
 }
 
-// Unbound warns a member that it gets nothing of a topic, because its group is not bound to it or it
-// was deleted. The member stays in the group, and gets the topic's records if it is bound or
-// created again.
+// Unbound warns a member that it will get no records of a topic, because the group is not bound to
+// the topic or the topic was deleted. The member stays in the group. It gets the records once the
+// topic is bound or re-created.
 type Unbound struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The topic; empty if the member takes all that its group reads, and that is nothing.
+	// The topic. It is empty if the member asked for all of the group's topics and the group has
+	// none.
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	// The same for people, with what to do about it.
+	// A message for the user, which says what to do about it.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1831,12 +1851,13 @@ func (x *Unbound) GetError() *Error {
 	return nil
 }
 
-// A Reply ends a command. On a Consume stream, a command gets one if it has an id or fails.
+// A Reply is the result of a command. On a Consume stream, a command gets a reply only if it has an
+// id or fails.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The command's id.
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Why it was refused; unset if it is done, and durable.
+	// Why the command was refused. If unset, the command succeeded and its effect is durable.
 	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1889,10 +1910,10 @@ func (x *Reply) GetError() *Error {
 // A Heartbeat says that its sender is alive.
 type Heartbeat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// From the broker: epochs that have passed records which their filters do not choose. Nothing
-	// before the offset is still to come, so once it has processed what it was sent, a reader resumes
-	// there and a member may commit it. An epoch is reported when it first reaches the partition's
-	// end, and otherwise every 2 s.
+	// Set only by the broker, for epochs that have skipped records which do not match their filters.
+	// No more records will be delivered before the given offset. Once the client has processed what
+	// it was sent, a reader can resume from that offset and a member may commit it. An epoch is
+	// reported when it first reaches the partition's end, and otherwise every 2 s.
 	Positions     []*Cursor `protobuf:"bytes,1,rep,name=positions,proto3" json:"positions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1935,9 +1956,10 @@ func (x *Heartbeat) GetPositions() []*Cursor {
 	return nil
 }
 
-// Draining means that deliveries have stopped. The broker takes commands until all that it
-// delivered is committed or settled, or the time is up, then ends the stream. The client connects
-// again. A queue's member releases what it has not begun.
+// Draining means that the broker is shutting down and has stopped delivering. It accepts commands
+// until everything that it delivered is committed or settled, or until the timeout, and then ends
+// the stream. The client should then reconnect. A queue's member should release the records that it
+// has not started.
 type Draining struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How long the broker will wait.
@@ -2176,7 +2198,7 @@ type Command_Fail struct {
 }
 
 type Command_Release struct {
-	// A revoked partition may move, or a queue's records go back. Members only.
+	// Hand back a revoked partition, or return records to a queue. Members only.
 	Release *Release `protobuf:"bytes,4,opt,name=release,proto3,oneof"`
 }
 
@@ -2186,7 +2208,7 @@ type Command_Pause struct {
 }
 
 type Command_Resume struct {
-	// Deliver it again.
+	// Resume delivering a paused partition.
 	Resume *Resume `protobuf:"bytes,6,opt,name=resume,proto3,oneof"`
 }
 
@@ -2196,7 +2218,7 @@ type Command_Seek struct {
 }
 
 type Command_Credit struct {
-	// Make room for more deliveries.
+	// Return bytes to the flow-control windows.
 	Credit *Credit `protobuf:"bytes,8,opt,name=credit,proto3,oneof"`
 }
 
@@ -2206,23 +2228,24 @@ type Command_Heartbeat struct {
 }
 
 type Command_Leave struct {
-	// End the session and free its partitions at once, or release its records.
+	// End the session, and free its partitions or release its records at once.
 	Leave *Leave `protobuf:"bytes,10,opt,name=leave,proto3,oneof"`
 }
 
 type Command_Ack struct {
-	// These records are processed. Queue members only. It is refused whole if one is not the
-	// member's, unless that is settled already.
+	// These records are processed. Queue members only. The whole command is refused if it names an
+	// unsettled record that the member does not hold.
 	Ack *Offsets `protobuf:"bytes,11,opt,name=ack,proto3,oneof"`
 }
 
 type Command_Extend struct {
-	// Begin these records' leases afresh, as far as the member holds them. Queue members only.
+	// Renew the leases of these records. Records that the member does not hold are ignored. Queue
+	// members only.
 	Extend *Offsets `protobuf:"bytes,12,opt,name=extend,proto3,oneof"`
 }
 
 type Command_Prefetch struct {
-	// Hold more records, or fewer. Queue members only.
+	// Change how many records the member may hold. Queue members only.
 	Prefetch *Prefetch `protobuf:"bytes,13,opt,name=prefetch,proto3,oneof"`
 }
 
@@ -2255,8 +2278,9 @@ type Commit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
 	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The next offset to read. It may not pass what was delivered. Where a filter applies, the broker
-	// commits past records that do not match, and a commit behind that changes nothing.
+	// The next offset to read. It may not be beyond what was delivered. If a filter applies, the
+	// broker itself commits past records that do not match, and a commit behind that point changes
+	// nothing.
 	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2306,9 +2330,10 @@ func (x *Commit) GetOffset() int64 {
 	return 0
 }
 
-// Fail commits the records before an offset, uses one of that record's attempts, and ends the
-// epoch. The next epoch begins with that record after a backoff, or after it if the record was
-// dead-lettered. In a queue group it settles that record alone, and the epoch goes on.
+// Fail reports that a record could not be processed, and uses one of its attempts. In a stream
+// group, it also commits the records before that one and ends the epoch. The next epoch starts at
+// the failed record after a backoff, or just past it if it was dead-lettered. In a queue group,
+// only that record is affected, and the epoch continues.
 type Fail struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
@@ -2321,8 +2346,8 @@ type Fail struct {
 	Reject bool `protobuf:"varint,4,opt,name=reject,proto3" json:"reject,omitempty"`
 	// The wait before the next attempt, in place of the group's backoff. It may not be negative.
 	Delay *durationpb.Duration `protobuf:"bytes,5,opt,name=delay,proto3" json:"delay,omitempty"`
-	// In a queue group, the attempt that failed: the Delivery's failures and one. With it, a Fail
-	// that is sent again after a broken stream is counted once. It may be left 0.
+	// In a queue group, the number of the attempt that failed, which is Delivery.failures + 1. It
+	// lets the broker count a Fail only once if it is resent after a broken stream. It may be left 0.
 	Attempt       int32 `protobuf:"varint,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2405,8 +2430,8 @@ type Release struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.
 	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// In a queue group, the records, at most 10,000. They use no attempt, and may come again at once,
-	// to any member. Those that the member does not hold are passed over.
+	// In a queue group, the records to return, at most 10,000. They use no attempt, and may be
+	// delivered again at once, to any member. Records that the member does not hold are ignored.
 	Offsets       []int64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2459,7 +2484,8 @@ func (x *Release) GetOffsets() []int64 {
 // Prefetch sets how many unsettled records a queue's member may hold, until the session ends.
 type Prefetch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// From 0 to 10,000. With 0 it is handed no more, though some may be on their way.
+	// From 0 to 10,000. With 0 the member is given no more records, though some may already be on
+	// their way.
 	Count         int32 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2502,8 +2528,8 @@ func (x *Prefetch) GetCount() int32 {
 	return 0
 }
 
-// Pause stops a partition's deliveries, through new epochs too, for as long as this session
-// holds it.
+// Pause stops a partition's deliveries. The pause lasts across new epochs, for as long as this
+// session holds the partition.
 type Pause struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The topic.
@@ -2678,7 +2704,8 @@ func (x *Seek) GetTo() *Position {
 	return nil
 }
 
-// Credit gives back the bytes of deliveries that the client has processed or dropped.
+// Credit returns to the flow-control windows the bytes of deliveries that the client has processed
+// or dropped.
 type Credit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Their epoch, even if it has ended.

@@ -25,7 +25,7 @@ const (
 type Reason int32
 
 const (
-	// Not a reason of the broker's.
+	// Never sent by the broker.
 	Reason_REASON_UNSPECIFIED Reason = 0
 	// A fault in the broker; its log has the details. (internal)
 	Reason_REASON_INTERNAL Reason = 1
@@ -39,7 +39,7 @@ const (
 	Reason_REASON_INVALID_REQUEST Reason = 5
 	// A name breaks the naming rules, or is reserved. (invalid_argument)
 	Reason_REASON_INVALID_NAME Reason = 6
-	// The request would pass one of the broker's stated limits. (resource_exhausted)
+	// The request would exceed one of the broker's stated limits. (resource_exhausted)
 	Reason_REASON_LIMIT_EXCEEDED Reason = 7
 	// Free space is below the broker's reserve. (resource_exhausted, retryable)
 	Reason_REASON_DISK_FULL Reason = 8
@@ -49,17 +49,18 @@ const (
 	Reason_REASON_FORBIDDEN Reason = 10
 	// The call has no credentials, or bad ones. (unauthenticated)
 	Reason_REASON_UNAUTHENTICATED Reason = 11
-	// The caller's token or certificate has expired, or the access rules have changed under its
-	// stream. The call may succeed with a fresh token. (unauthenticated, retryable)
+	// The caller's token or certificate has expired, or the access rules changed while its stream was
+	// open. The call may succeed with a fresh token. (unauthenticated, retryable)
 	Reason_REASON_TOKEN_EXPIRED Reason = 12
 	// The broker is at its limit of connections, streams or request memory.
 	// (resource_exhausted, retryable)
 	Reason_REASON_OVERLOADED Reason = 13
 	// The request needs a feature that not every broker of the cluster has yet. (failed_precondition)
 	Reason_REASON_UPGRADE_REQUIRED Reason = 14
-	// There is no such topic, or it was made again since its id was read. (not_found)
+	// There is no such topic, or it was deleted and re-created since its id was read. (not_found)
 	Reason_REASON_TOPIC_NOT_FOUND Reason = 20
-	// The name is taken, perhaps in another case. (already_exists)
+	// The name is taken. Names that differ only in upper and lower case count as the same.
+	// (already_exists)
 	Reason_REASON_TOPIC_EXISTS Reason = 21
 	// The topic has no such partition. (not_found)
 	Reason_REASON_PARTITION_NOT_FOUND Reason = 22
@@ -73,7 +74,7 @@ const (
 	Reason_REASON_BATCH_TOO_LARGE Reason = 41
 	// A record is over the topic's limit. (invalid_argument)
 	Reason_REASON_RECORD_TOO_LARGE Reason = 42
-	// The records were placed with an old partition count. (failed_precondition)
+	// The records were partitioned with an out-of-date partition count. (failed_precondition)
 	Reason_REASON_STALE_PARTITION_COUNT Reason = 43
 	// The sequence skips a number. (failed_precondition)
 	Reason_REASON_SEQUENCE_GAP Reason = 44
@@ -81,14 +82,15 @@ const (
 	Reason_REASON_SEQUENCE_TOO_OLD Reason = 45
 	// The partition does not know the producer, so its sequence must be 0. (failed_precondition)
 	Reason_REASON_UNKNOWN_PRODUCER Reason = 46
-	// Storing the batch would put it before one that failed. Resend from that one, or open a new
-	// stream. (aborted, retryable)
+	// An earlier batch for the partition failed, so storing this one would reorder them. Resend from
+	// the failed batch, or open a new stream. (aborted, retryable)
 	Reason_REASON_EARLIER_BATCH_FAILED Reason = 47
 	// A record of a mandatory send matches no group's binding. (failed_precondition)
 	Reason_REASON_UNROUTABLE Reason = 48
 	// There is no such group. (not_found)
 	Reason_REASON_GROUP_NOT_FOUND Reason = 60
-	// The name is taken, perhaps in another case. (already_exists)
+	// The name is taken. Names that differ only in upper and lower case count as the same.
+	// (already_exists)
 	Reason_REASON_GROUP_EXISTS Reason = 61
 	// The group has connected members. (failed_precondition)
 	Reason_REASON_GROUP_IN_USE Reason = 62
@@ -98,7 +100,7 @@ const (
 	Reason_REASON_STALE_EPOCH Reason = 64
 	// The member does not hold that partition or record. (failed_precondition)
 	Reason_REASON_NOT_ASSIGNED Reason = 65
-	// The commit is before the committed offset; only a seek goes back. (failed_precondition)
+	// The commit is before the committed offset. Only a seek can move back. (failed_precondition)
 	Reason_REASON_COMMIT_BEHIND Reason = 66
 	// The member missed its heartbeats, made no progress or let a lease run out, and may join
 	// again. (aborted, retryable)
@@ -222,8 +224,8 @@ func (Reason) EnumDescriptor() ([]byte, []int) {
 	return file_arus_v1_error_proto_rawDescGZIP(), []int{0}
 }
 
-// An Error says why something failed. It is a detail of every RPC error that the broker writes,
-// and a field of the replies that can fail without ending their stream.
+// An Error says why something failed. The broker attaches one as a detail to every RPC error. It is
+// also a field of the replies that can fail without ending their stream.
 type Error struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What went wrong, for programs.

@@ -21,8 +21,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A Filter chooses records. A record must meet each condition that is set, so an empty filter
-// chooses all. Its encoding has at most 4 KiB.
+// A Filter matches the records that meet every condition that is set, so an empty filter matches
+// all records. It may be up to 4 KiB when encoded.
 type Filter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The key that the record must have.
@@ -32,13 +32,14 @@ type Filter struct {
 	//	*Filter_Key
 	//	*Filter_KeyBase64
 	KeyForm isFilter_KeyForm `protobuf_oneof:"key_form"`
-	// A pattern that the record's route must match, as in an AMQP topic exchange. Dots divide both
-	// into words, which may be empty; an empty route has none. The word "*" stands for any one word
-	// and "#" for any number. No other word may hold those characters. At most 255 bytes.
+	// A pattern that the record's route must match, as in an AMQP topic exchange. Dots divide the
+	// pattern and the route into words. A word may be empty, and an empty route has no words. The
+	// word "*" matches any one word, and "#" matches zero or more. No other word may contain those
+	// characters. At most 255 bytes.
 	Route *string `protobuf:"bytes,3,opt,name=route,proto3,oneof" json:"route,omitempty"`
 	// Headers that the record must have. At most 32.
 	Headers []*HeaderMatch `protobuf:"bytes,4,rep,name=headers,proto3" json:"headers,omitempty"`
-	// One of the headers is enough.
+	// Require only one of the headers, instead of all of them.
 	AnyHeader     bool `protobuf:"varint,5,opt,name=any_header,json=anyHeader,proto3" json:"any_header,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -138,12 +139,13 @@ func (*Filter_Key) isFilter_KeyForm() {}
 
 func (*Filter_KeyBase64) isFilter_KeyForm() {}
 
-// A HeaderMatch is met by a record that has such a header, among any others of that name.
+// A HeaderMatch is a header that a record must have. If the record has several headers of that
+// name, one match is enough.
 type HeaderMatch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The header's name, in the same case.
+	// The header's name. It is case-sensitive.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Its value; unset for any.
+	// The header's value. If unset, any value matches.
 	//
 	// Types that are valid to be assigned to ValueForm:
 	//

@@ -26,11 +26,11 @@ const (
 type GroupMode int32
 
 const (
-	// Stream when a group is created; any mode in a join.
+	// When a group is created, this means stream mode. In a join, it accepts either mode.
 	GroupMode_GROUP_MODE_UNSPECIFIED GroupMode = 0
 	// Each partition has one owner, who commits offsets.
 	GroupMode_GROUP_MODE_STREAM GroupMode = 1
-	// Any member may get any record, and settles each alone.
+	// Any member may get any record, and each record is settled individually.
 	GroupMode_GROUP_MODE_QUEUE GroupMode = 2
 )
 
@@ -79,17 +79,18 @@ func (GroupMode) EnumDescriptor() ([]byte, []int) {
 // and no change when it is updated.
 type GroupConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How often a record may fail before it is dead-lettered; 0 is forever. The default is 3.
+	// How many times a record may fail before it is dead-lettered. 0 means no limit. The default is
+	// 3.
 	MaxAttempts *int32 `protobuf:"varint,1,opt,name=max_attempts,json=maxAttempts,proto3,oneof" json:"max_attempts,omitempty"`
-	// The wait after a first failure, which doubles with each one up to a minute (or stays as it
-	// is, if longer). From 0 to an hour; the default is a second.
+	// The wait after a record's first failure: from 0 to an hour, and a second by default. It doubles
+	// with each further failure, up to a minute. A backoff of more than a minute stays constant.
 	Backoff *durationpb.Duration `protobuf:"bytes,2,opt,name=backoff,proto3" json:"backoff,omitempty"`
-	// Whether a record waits until those of its key and partition before it are settled. The
-	// default is true, and only a queue group can turn it off.
+	// Whether a record waits until earlier records with the same key in its partition are settled.
+	// The default is true. Only a queue group can turn it off.
 	KeyOrder *bool `protobuf:"varint,3,opt,name=key_order,json=keyOrder,proto3,oneof" json:"key_order,omitempty"`
-	// Whether topics keep the records that this group has yet to settle: until-acked topics for any
-	// group, and topics with a retention age for a queue group. The default is true. Setting it
-	// also clears Group.created_by_member.
+	// Whether topics keep the records that this group has not settled yet. Until-acked topics do so
+	// for any group. Topics with a retention age do so only for a queue group. The default is true.
+	// Setting this field also clears Group.created_by_member.
 	Retains       *bool `protobuf:"varint,4,opt,name=retains,proto3,oneof" json:"retains,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

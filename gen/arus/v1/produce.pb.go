@@ -74,15 +74,17 @@ type Send struct {
 	Batch *Batch `protobuf:"bytes,1,opt,name=batch,proto3" json:"batch,omitempty"`
 	// The topic's name.
 	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	// The partition. Unset, the broker places each record by its key.
+	// The partition. If unset, the broker chooses each record's partition by its key.
 	Partition *int32 `protobuf:"varint,3,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
-	// The partition count that the sender placed keys with, so that a stale one is refused; or 0.
+	// The partition count that the sender used to choose the partition. The batch is refused if that
+	// count is out of date. With 0, it is not checked.
 	PartitionCount int32 `protobuf:"varint,4,opt,name=partition_count,json=partitionCount,proto3" json:"partition_count,omitempty"`
-	// The topic's id, so that a topic made again is refused; or empty.
+	// Optional. If set, the batch is refused unless the topic has this id. That detects a topic that
+	// was deleted and re-created.
 	TopicId string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	// Any number; the result repeats it.
 	Id uint64 `protobuf:"varint,6,opt,name=id,proto3" json:"id,omitempty"`
-	// Store nothing unless each record matches a binding of some group.
+	// Refuse the batch unless each of its records matches a binding of some group.
 	Mandatory     bool `protobuf:"varint,7,opt,name=mandatory,proto3" json:"mandatory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -172,7 +174,8 @@ type ProduceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each Send, in any order.
 	Results []*SendResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
-	// The broker is shutting down. It answers what it has taken, then ends the stream.
+	// The broker is shutting down. It answers the sends that it has accepted, and then ends the
+	// stream.
 	Draining      bool `protobuf:"varint,2,opt,name=draining,proto3" json:"draining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -277,12 +280,12 @@ func (x *SendResult) GetOutcomes() []*Outcome {
 	return nil
 }
 
-// An Outcome is the fate of the records that went to one partition.
+// An Outcome is the result for the records that went to one partition.
 type Outcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The places of these records in the batch that was sent, from 0; empty if they are all of it.
+	// The indexes of these records in the batch that was sent, from 0. Empty means the whole batch.
 	Places []int32 `protobuf:"varint,1,rep,packed,name=places,proto3" json:"places,omitempty"`
-	// The fate.
+	// The result.
 	//
 	// Types that are valid to be assigned to Result:
 	//
@@ -290,8 +293,8 @@ type Outcome struct {
 	//	*Outcome_NotStored
 	//	*Outcome_Unknown
 	Result isOutcome_Result `protobuf_oneof:"result"`
-	// With REASON_UNROUTABLE, the places of the records that match no binding. The others may be
-	// sent again without them.
+	// With REASON_UNROUTABLE, the indexes of the records that match no binding. The batch may be sent
+	// again without them.
 	Unroutable    []int32 `protobuf:"varint,5,rep,packed,name=unroutable,proto3" json:"unroutable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -407,7 +410,7 @@ type Stored struct {
 	Partition int32 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
 	// The offset of the first; the others follow it.
 	BaseOffset int64 `protobuf:"varint,2,opt,name=base_offset,json=baseOffset,proto3" json:"base_offset,omitempty"`
-	// How many they are.
+	// How many records there are.
 	Count int32 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
 	// Whether an earlier attempt stored them.
 	Duplicate bool `protobuf:"varint,4,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
@@ -487,17 +490,17 @@ type PublishRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The records, unless they are given as text.
 	Batch *Batch `protobuf:"bytes,1,opt,name=batch,proto3" json:"batch,omitempty"`
-	// As in Send.
+	// The topic's name.
 	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	// As in Send.
+	// The partition. If unset, the broker chooses each record's partition by its key.
 	Partition *int32 `protobuf:"varint,3,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
-	// As in Send.
+	// The partition count that the sender used, or 0, as in Send.
 	PartitionCount int32 `protobuf:"varint,4,opt,name=partition_count,json=partitionCount,proto3" json:"partition_count,omitempty"`
-	// As in Send.
+	// Optional. The id that the topic must have, as in Send.
 	TopicId string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	// The records as text, in place of a batch.
 	Records []*TextRecord `protobuf:"bytes,6,rep,name=records,proto3" json:"records,omitempty"`
-	// As in Send.
+	// Refuse the batch unless each of its records matches a binding of some group.
 	Mandatory     bool `protobuf:"varint,7,opt,name=mandatory,proto3" json:"mandatory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -582,12 +585,12 @@ func (x *PublishRequest) GetMandatory() bool {
 	return false
 }
 
-// A PublishResponse means that some records were stored. If none is known to be, the call
-// fails instead, with REASON_OUTCOME_UNKNOWN if any may be. With REASON_UNROUTABLE, the error
-// has the Outcome as a second detail.
+// A PublishResponse means that at least some records were stored. If no record is known to be
+// stored, the call fails instead. The reason is REASON_OUTCOME_UNKNOWN if any may have been stored.
+// An error with REASON_UNROUTABLE has the Outcome as a second detail.
 type PublishResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// As in SendResult.
+	// Exactly one, unless the broker spread the records over several partitions.
 	Outcomes      []*Outcome `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -681,15 +684,16 @@ type ClosedProducer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The topic's name.
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	// As in Send.
+	// Optional. The id that the topic must have, as in Send.
 	TopicId string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	// The partition.
 	Partition int32 `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
-	// As in Batch. It cannot be 0.
+	// The producer id that its batches had. It cannot be 0.
 	ProducerId uint64 `protobuf:"fixed64,4,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
-	// Every attempt under this id ended as stored or as not stored, so no copy of a batch is still
-	// on its way. The partition then keeps nothing. Otherwise it keeps the id alone, for as long as
-	// it would have kept the producer, and refuses any batch that has it.
+	// Set this if every attempt under this id was answered as stored or not stored, so that no copy
+	// of a batch can still arrive. The partition then forgets the producer completely. Otherwise it
+	// remembers just the id, for as long as it would have remembered the producer, and refuses any
+	// batch with that id.
 	AllAnswered   bool `protobuf:"varint,5,opt,name=all_answered,json=allAnswered,proto3" json:"all_answered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -760,7 +764,7 @@ func (x *ClosedProducer) GetAllAnswered() bool {
 	return false
 }
 
-// A CloseProducersResponse means that all of them are closed.
+// A CloseProducersResponse means that all the producer ids are closed.
 type CloseProducersResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields

@@ -26,7 +26,7 @@ const (
 type Compression int32
 
 const (
-	// They are not.
+	// The records are not compressed.
 	Compression_COMPRESSION_UNSPECIFIED Compression = 0
 	// Zstandard: one frame, or several end to end.
 	Compression_COMPRESSION_ZSTD Compression = 1
@@ -132,13 +132,15 @@ func (Edge) EnumDescriptor() ([]byte, []int) {
 // is the sum of its key, value, route and header names and values.
 type Record struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Decides the partition, and so the order. An empty key is hashed; an absent one is not.
+	// The key decides the record's partition, and so which records it is ordered with. An empty key
+	// is hashed like any other. An absent key is not hashed.
 	Key []byte `protobuf:"bytes,1,opt,name=key,proto3,oneof" json:"key,omitempty"`
-	// The body. Absent differs from empty.
+	// The body. An absent value differs from an empty one.
 	Value []byte `protobuf:"bytes,2,opt,name=value,proto3,oneof" json:"value,omitempty"`
 	// In order, with repeats allowed. At most 1,024.
 	Headers []*Header `protobuf:"bytes,3,rep,name=headers,proto3" json:"headers,omitempty"`
-	// When the producer says that it happened, in Unix milliseconds. The broker only stores it.
+	// The event time that the producer gave, in Unix milliseconds. The broker stores it and does not
+	// use it.
 	ProducerTimeMs *int64 `protobuf:"varint,4,opt,name=producer_time_ms,json=producerTimeMs,proto3,oneof" json:"producer_time_ms,omitempty"`
 	// Dot-separated words that classify the record, such as "orders.eu.paid", or empty.
 	// At most 255 bytes.
@@ -283,11 +285,12 @@ type Batch struct {
 	Count uint32 `protobuf:"fixed32,2,opt,name=count,proto3" json:"count,omitempty"`
 	// When the broker appended the batch, in Unix milliseconds. It never decreases in a partition.
 	AppendTimeMs int64 `protobuf:"fixed64,3,opt,name=append_time_ms,json=appendTimeMs,proto3" json:"append_time_ms,omitempty"`
-	// A random number that makes retries safe; 0 leaves the batch unnumbered. A numbered batch
-	// must name its partition.
+	// A random id that lets the broker detect a resent batch. A batch with a producer id is called
+	// numbered, and must name its partition. With 0, duplicates are not detected.
 	ProducerId uint64 `protobuf:"fixed64,4,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
-	// The batch's number among this producer's batches to this partition, from 0. A repeat of one
-	// of the last 16 gets its original offsets, and a gap is refused.
+	// The batch's number among this producer's batches to this partition, from 0. If it repeats one
+	// of the last 16, the batch is not stored again and gets its original offsets. If it skips a
+	// number, the batch is refused.
 	Sequence uint64 `protobuf:"fixed64,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// The Raft term of the entry.
 	Term uint64 `protobuf:"fixed64,6,opt,name=term,proto3" json:"term,omitempty"`
@@ -306,7 +309,7 @@ type Batch struct {
 	HeaderCrc32C uint32 `protobuf:"fixed32,12,opt,name=header_crc32c,json=headerCrc32c,proto3" json:"header_crc32c,omitempty"`
 	// The records, unless they are compressed.
 	Records []*Record `protobuf:"bytes,13,rep,name=records,proto3" json:"records,omitempty"`
-	// The encoding of a Batch with nothing but records set, compressed.
+	// The compressed encoding of a Batch that has only its records field set.
 	CompressedRecords []byte `protobuf:"bytes,14,opt,name=compressed_records,json=compressedRecords,proto3" json:"compressed_records,omitempty"`
 	// The broker's own data, in a batch of no records. Readers ignore it.
 	Control       []byte `protobuf:"bytes,15,opt,name=control,proto3" json:"control,omitempty"`
@@ -449,9 +452,9 @@ func (x *Batch) GetControl() []byte {
 	return nil
 }
 
-// A TextRecord is a record with strings in place of bytes, which JSON would carry as base64.
-// Where the broker returns bytes that are not UTF-8, it uses the _base64 field instead. So it does
-// for a record with over 1 MiB of control characters, each of which JSON would make six bytes.
+// A TextRecord is a record with strings in place of bytes, so that JSON need not carry them as
+// base64. The broker returns a _base64 field instead when the bytes are not UTF-8. It also does so
+// for a record with over 1 MiB of control characters, because JSON takes six bytes for each.
 type TextRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The key, if the record has one.
@@ -468,11 +471,11 @@ type TextRecord struct {
 	//	*TextRecord_Value
 	//	*TextRecord_ValueBase64
 	ValueForm isTextRecord_ValueForm `protobuf_oneof:"value_form"`
-	// As in Record.
+	// The headers, as in Record.
 	Headers []*TextHeader `protobuf:"bytes,5,rep,name=headers,proto3" json:"headers,omitempty"`
-	// As in Record.
+	// The producer's event time, as in Record.
 	ProducerTimeMs *int64 `protobuf:"varint,6,opt,name=producer_time_ms,json=producerTimeMs,proto3,oneof" json:"producer_time_ms,omitempty"`
-	// As in Record.
+	// The route, as in Record.
 	Route string `protobuf:"bytes,7,opt,name=route,proto3" json:"route,omitempty"`
 	// The record's offset. Publish ignores it.
 	Offset int64 `protobuf:"varint,8,opt,name=offset,proto3" json:"offset,omitempty"`

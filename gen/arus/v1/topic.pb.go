@@ -81,7 +81,7 @@ type Topic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Never changes, and differs for a topic made again under the same name.
+	// The topic's id. It never changes. A topic that is re-created under the same name gets a new id.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// The settings, with every field set.
 	Config        *TopicConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
@@ -153,14 +153,15 @@ type PartitionStatus struct {
 	EndOffset int64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
 	// The size of its segments.
 	Bytes int64 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// Why it cannot be used, if so.
+	// Set if the partition cannot be used. It says why.
 	Error *Error `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
 	// The node ids of the brokers that it is placed on, the preferred leader first.
 	Replicas []uint64 `protobuf:"varint,7,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
-	// The node ids of the replicas that are up, vote and have lately been caught up.
+	// The node ids of the in-sync replicas: those that are up, are voters, and were recently caught
+	// up with the leader.
 	InSync []uint64 `protobuf:"varint,8,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
-	// The node ids of brokers whose replica is on its way out. One that is being rebuilt is among
-	// the replicas too.
+	// The node ids of brokers whose replica is being removed. A broker whose replica is being rebuilt
+	// is listed both here and in replicas.
 	Leaving       []uint64 `protobuf:"varint,9,rep,packed,name=leaving,proto3" json:"leaving,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -263,19 +264,20 @@ func (x *PartitionStatus) GetLeaving() []uint64 {
 // and no change when it is updated.
 type TopicConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// From 1 (the default) to 10,000. It can only grow, which moves keys to other partitions.
+	// The number of partitions, from 1 (the default) to 10,000. It can only grow. Growing it moves
+	// keys to other partitions.
 	Partitions *int32 `protobuf:"varint,1,opt,name=partitions,proto3,oneof" json:"partitions,omitempty"`
-	// Copies of each partition, at most one for each broker. Until it is set, it is 3 or the
-	// number of brokers, whichever is fewer, and follows that number.
+	// The number of copies of each partition, at most one for each broker. Until it is set, it is 3
+	// or the number of brokers, whichever is smaller, and it changes as brokers are added or removed.
 	Replicas *int32 `protobuf:"varint,2,opt,name=replicas,proto3,oneof" json:"replicas,omitempty"`
 	// How keys map to partitions. It cannot change.
 	Partitioner *Partitioner `protobuf:"varint,3,opt,name=partitioner,proto3,enum=arus.v1.Partitioner,oneof" json:"partitioner,omitempty"`
 	// How long records are kept. The default is 7 days.
 	Retention *Retention `protobuf:"bytes,4,opt,name=retention,proto3" json:"retention,omitempty"`
-	// The size above which a partition drops its oldest segments, or refuses writes if its
-	// retention is until_acked; 0, the default, is no limit.
+	// The size limit of each partition. Above it, the partition drops its oldest segments or, if its
+	// retention is until_acked, refuses writes. The default, 0, is no limit.
 	RetentionBytes *int64 `protobuf:"varint,5,opt,name=retention_bytes,json=retentionBytes,proto3,oneof" json:"retention_bytes,omitempty"`
-	// The size at which a segment is sealed: 4 KiB to 1 GiB, the default.
+	// The size at which a segment is sealed: 4 KiB to 1 GiB. The default is 1 GiB.
 	SegmentBytes *int64 `protobuf:"varint,6,opt,name=segment_bytes,json=segmentBytes,proto3,oneof" json:"segment_bytes,omitempty"`
 	// The largest record: 1 KiB to 16 MiB. The default is 1 MiB.
 	MaxRecordBytes *int32 `protobuf:"varint,7,opt,name=max_record_bytes,json=maxRecordBytes,proto3,oneof" json:"max_record_bytes,omitempty"`
@@ -446,19 +448,20 @@ type isRetention_Rule interface {
 }
 
 type Retention_Age struct {
-	// Once they are this old by the broker's append time, and every queue group that retains has
-	// settled them. At least a second.
+	// Drop records once they are this old and every retaining queue group has settled them. Age is
+	// measured from the broker's append time. The minimum is one second.
 	Age *durationpb.Duration `protobuf:"bytes,1,opt,name=age,proto3,oneof"`
 }
 
 type Retention_Forever struct {
-	// Never for their age. Must be true.
+	// Never drop records because of their age. If set, it must be true.
 	Forever bool `protobuf:"varint,2,opt,name=forever,proto3,oneof"`
 }
 
 type Retention_UntilAcked struct {
-	// Once every group that is bound to the topic and retains has settled them. They are kept
-	// while there is no such group, or only groups that their members created. Must be true.
+	// Drop records once every retaining group that is bound to the topic has settled them. Records
+	// are kept while there is no such group, or while all such groups were created by their
+	// members. If set, it must be true.
 	UntilAcked bool `protobuf:"varint,3,opt,name=until_acked,json=untilAcked,proto3,oneof"`
 }
 

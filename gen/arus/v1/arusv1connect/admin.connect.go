@@ -235,7 +235,7 @@ var (
 
 // AdminServiceClient is a client for the arus.v1.AdminService service.
 type AdminServiceClient interface {
-	// CreateTopic makes a topic.
+	// CreateTopic creates a topic.
 	CreateTopic(context.Context, *v1.CreateTopicRequest) (*v1.CreateTopicResponse, error)
 	// ListTopics lists topics by name.
 	ListTopics(context.Context, *v1.ListTopicsRequest) (*v1.ListTopicsResponse, error)
@@ -243,10 +243,10 @@ type AdminServiceClient interface {
 	DescribeTopic(context.Context, *v1.DescribeTopicRequest) (*v1.DescribeTopicResponse, error)
 	// UpdateTopic changes settings or adds partitions.
 	UpdateTopic(context.Context, *v1.UpdateTopicRequest) (*v1.UpdateTopicResponse, error)
-	// DeleteTopic removes a topic, its records and every group's offsets in it. Bindings stay, and
-	// their groups read a new topic of that name from its start.
+	// DeleteTopic removes a topic, its records and every group's offsets in it. The groups keep their
+	// bindings. If a topic of the same name is created later, they read it from its start.
 	DeleteTopic(context.Context, *v1.DeleteTopicRequest) (*v1.DeleteTopicResponse, error)
-	// CreateGroup makes a group before its first member does.
+	// CreateGroup creates a group. Without this call, a group is created when its first member joins.
 	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)
 	// ListGroups lists groups by name.
 	ListGroups(context.Context, *v1.ListGroupsRequest) (*v1.ListGroupsResponse, error)
@@ -256,31 +256,33 @@ type AdminServiceClient interface {
 	UpdateGroup(context.Context, *v1.UpdateGroupRequest) (*v1.UpdateGroupResponse, error)
 	// DeleteGroup removes a group that has no connected member, with its offsets and dead letters.
 	DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error)
-	// SeekGroup moves a group's offsets, or previews that. Its members go on from there.
+	// SeekGroup moves a group's offsets, or previews the move. The group's members continue from the
+	// new offsets.
 	SeekGroup(context.Context, *v1.SeekGroupRequest) (*v1.SeekGroupResponse, error)
-	// RejectRecord makes one record a dead letter of a group, so that the group gets past it. It
-	// needs the feature "reject-record".
+	// RejectRecord dead-letters one record for a group, so that the group can move past it. It needs
+	// the feature "reject-record".
 	RejectRecord(context.Context, *v1.RejectRecordRequest) (*v1.RejectRecordResponse, error)
 	// ListDeadLetters lists a group's dead letters, or those that match a filter.
 	ListDeadLetters(context.Context, *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error)
-	// CountDeadLetters counts them, in all or by error. It is also the preview of a redrive or a
-	// purge. It needs the feature "dead-letter-search".
+	// CountDeadLetters counts a group's dead letters, in total or by error. Use it to preview a
+	// redrive or a purge. It needs the feature "dead-letter-search".
 	CountDeadLetters(context.Context, *v1.CountDeadLettersRequest) (*v1.CountDeadLettersResponse, error)
-	// RedriveDeadLetters gives dead letters back to their group, and to no other.
+	// RedriveDeadLetters delivers dead letters to their group again. No other group gets them.
 	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error)
 	// PurgeDeadLetters discards dead letters.
 	PurgeDeadLetters(context.Context, *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error)
 	// DescribeCluster shows the controller, the brokers and the partitions that need attention.
 	DescribeCluster(context.Context, *v1.DescribeClusterRequest) (*v1.DescribeClusterResponse, error)
-	// AddBroker lets a new broker join. Asking again for the same one changes nothing.
+	// AddBroker allows a new broker to join. Repeating the call for the same broker changes nothing.
 	AddBroker(context.Context, *v1.AddBrokerRequest) (*v1.AddBrokerResponse, error)
-	// RemoveBroker moves a broker's replicas to the others, and then takes it out.
+	// RemoveBroker moves a broker's replicas to the other brokers, and then removes it from the
+	// cluster.
 	RemoveBroker(context.Context, *v1.RemoveBrokerRequest) (*v1.RemoveBrokerResponse, error)
 	// ReplaceBroker lets a broker with an empty data folder take the place of one that is down.
 	ReplaceBroker(context.Context, *v1.ReplaceBrokerRequest) (*v1.ReplaceBrokerResponse, error)
-	// StopBroker shuts a broker down in good order.
+	// StopBroker shuts a broker down gracefully.
 	StopBroker(context.Context, *v1.StopBrokerRequest) (*v1.StopBrokerResponse, error)
-	// RecoverCluster goes on without brokers whose loss left no majority.
+	// RecoverCluster restores service after so many brokers were lost that no majority is left.
 	RecoverCluster(context.Context, *v1.RecoverClusterRequest) (*v1.RecoverClusterResponse, error)
 }
 
@@ -292,7 +294,7 @@ func NewAdminServiceClient(client *connect.Client) AdminServiceClient {
 
 // AdminServiceHandler is an implementation of the arus.v1.AdminService service.
 type AdminServiceHandler interface {
-	// CreateTopic makes a topic.
+	// CreateTopic creates a topic.
 	CreateTopic(context.Context, *v1.CreateTopicRequest) (*v1.CreateTopicResponse, error)
 	// ListTopics lists topics by name.
 	ListTopics(context.Context, *v1.ListTopicsRequest) (*v1.ListTopicsResponse, error)
@@ -300,10 +302,10 @@ type AdminServiceHandler interface {
 	DescribeTopic(context.Context, *v1.DescribeTopicRequest) (*v1.DescribeTopicResponse, error)
 	// UpdateTopic changes settings or adds partitions.
 	UpdateTopic(context.Context, *v1.UpdateTopicRequest) (*v1.UpdateTopicResponse, error)
-	// DeleteTopic removes a topic, its records and every group's offsets in it. Bindings stay, and
-	// their groups read a new topic of that name from its start.
+	// DeleteTopic removes a topic, its records and every group's offsets in it. The groups keep their
+	// bindings. If a topic of the same name is created later, they read it from its start.
 	DeleteTopic(context.Context, *v1.DeleteTopicRequest) (*v1.DeleteTopicResponse, error)
-	// CreateGroup makes a group before its first member does.
+	// CreateGroup creates a group. Without this call, a group is created when its first member joins.
 	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)
 	// ListGroups lists groups by name.
 	ListGroups(context.Context, *v1.ListGroupsRequest) (*v1.ListGroupsResponse, error)
@@ -313,31 +315,33 @@ type AdminServiceHandler interface {
 	UpdateGroup(context.Context, *v1.UpdateGroupRequest) (*v1.UpdateGroupResponse, error)
 	// DeleteGroup removes a group that has no connected member, with its offsets and dead letters.
 	DeleteGroup(context.Context, *v1.DeleteGroupRequest) (*v1.DeleteGroupResponse, error)
-	// SeekGroup moves a group's offsets, or previews that. Its members go on from there.
+	// SeekGroup moves a group's offsets, or previews the move. The group's members continue from the
+	// new offsets.
 	SeekGroup(context.Context, *v1.SeekGroupRequest) (*v1.SeekGroupResponse, error)
-	// RejectRecord makes one record a dead letter of a group, so that the group gets past it. It
-	// needs the feature "reject-record".
+	// RejectRecord dead-letters one record for a group, so that the group can move past it. It needs
+	// the feature "reject-record".
 	RejectRecord(context.Context, *v1.RejectRecordRequest) (*v1.RejectRecordResponse, error)
 	// ListDeadLetters lists a group's dead letters, or those that match a filter.
 	ListDeadLetters(context.Context, *v1.ListDeadLettersRequest) (*v1.ListDeadLettersResponse, error)
-	// CountDeadLetters counts them, in all or by error. It is also the preview of a redrive or a
-	// purge. It needs the feature "dead-letter-search".
+	// CountDeadLetters counts a group's dead letters, in total or by error. Use it to preview a
+	// redrive or a purge. It needs the feature "dead-letter-search".
 	CountDeadLetters(context.Context, *v1.CountDeadLettersRequest) (*v1.CountDeadLettersResponse, error)
-	// RedriveDeadLetters gives dead letters back to their group, and to no other.
+	// RedriveDeadLetters delivers dead letters to their group again. No other group gets them.
 	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*v1.RedriveDeadLettersResponse, error)
 	// PurgeDeadLetters discards dead letters.
 	PurgeDeadLetters(context.Context, *v1.PurgeDeadLettersRequest) (*v1.PurgeDeadLettersResponse, error)
 	// DescribeCluster shows the controller, the brokers and the partitions that need attention.
 	DescribeCluster(context.Context, *v1.DescribeClusterRequest) (*v1.DescribeClusterResponse, error)
-	// AddBroker lets a new broker join. Asking again for the same one changes nothing.
+	// AddBroker allows a new broker to join. Repeating the call for the same broker changes nothing.
 	AddBroker(context.Context, *v1.AddBrokerRequest) (*v1.AddBrokerResponse, error)
-	// RemoveBroker moves a broker's replicas to the others, and then takes it out.
+	// RemoveBroker moves a broker's replicas to the other brokers, and then removes it from the
+	// cluster.
 	RemoveBroker(context.Context, *v1.RemoveBrokerRequest) (*v1.RemoveBrokerResponse, error)
 	// ReplaceBroker lets a broker with an empty data folder take the place of one that is down.
 	ReplaceBroker(context.Context, *v1.ReplaceBrokerRequest) (*v1.ReplaceBrokerResponse, error)
-	// StopBroker shuts a broker down in good order.
+	// StopBroker shuts a broker down gracefully.
 	StopBroker(context.Context, *v1.StopBrokerRequest) (*v1.StopBrokerResponse, error)
-	// RecoverCluster goes on without brokers whose loss left no majority.
+	// RecoverCluster restores service after so many brokers were lost that no majority is left.
 	RecoverCluster(context.Context, *v1.RecoverClusterRequest) (*v1.RecoverClusterResponse, error)
 }
 

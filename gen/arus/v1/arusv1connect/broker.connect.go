@@ -104,22 +104,23 @@ var (
 
 // BrokerServiceClient is a client for the arus.v1.BrokerService service.
 type BrokerServiceClient interface {
-	// Produce stores pipelined batches and answers each. A bad batch fails alone.
+	// Produce stores pipelined batches and answers each. A bad batch fails without ending the stream.
 	Produce(context.Context) (BrokerServiceProduceClientStream, error)
-	// Publish stores one batch. It is Produce for browsers and curl.
+	// Publish stores one batch. It is the unary form of Produce, for browsers and curl.
 	Publish(context.Context, *v1.PublishRequest) (*v1.PublishResponse, error)
-	// CloseProducers frees what partitions remember of producer ids that will send nothing more.
-	// It is optional, and harmless to repeat. It needs the feature "close-producers".
+	// CloseProducers tells partitions that some producer ids will send nothing more, so that their
+	// state can be freed. It is optional, and safe to repeat. It needs the feature "close-producers".
 	CloseProducers(context.Context, *v1.CloseProducersRequest) (*v1.CloseProducersResponse, error)
 	// Consume delivers many partitions on one stream, to a group's member or a reader.
 	Consume(context.Context) (BrokerServiceConsumeClientStream, error)
-	// Subscribe is the half of Consume that flows to the client.
+	// Subscribe streams a session's events to the client. With Control, it replaces Consume for
+	// clients that cannot stream in both directions, such as browsers.
 	Subscribe(context.Context, *v1.SubscribeRequest) (BrokerServiceSubscribeClientStream, error)
-	// Control is the half of Consume that flows to the broker.
+	// Control sends commands to a session that Subscribe opened.
 	Control(context.Context, *v1.ControlRequest) (*v1.ControlResponse, error)
-	// Fetch reads one partition from a position, and moves nothing.
+	// Fetch reads one partition from a position. It joins no group and commits nothing.
 	Fetch(context.Context, *v1.FetchRequest) (*v1.FetchResponse, error)
-	// Metadata tells a client what it needs to place records.
+	// Metadata returns the brokers, their limits and features, and a topic's partitions and leaders.
 	Metadata(context.Context, *v1.MetadataRequest) (*v1.MetadataResponse, error)
 }
 
@@ -223,22 +224,23 @@ func (s BrokerServiceSubscribeClientStream) Close() error {
 
 // BrokerServiceHandler is an implementation of the arus.v1.BrokerService service.
 type BrokerServiceHandler interface {
-	// Produce stores pipelined batches and answers each. A bad batch fails alone.
+	// Produce stores pipelined batches and answers each. A bad batch fails without ending the stream.
 	Produce(context.Context, BrokerServiceProduceServerStream) error
-	// Publish stores one batch. It is Produce for browsers and curl.
+	// Publish stores one batch. It is the unary form of Produce, for browsers and curl.
 	Publish(context.Context, *v1.PublishRequest) (*v1.PublishResponse, error)
-	// CloseProducers frees what partitions remember of producer ids that will send nothing more.
-	// It is optional, and harmless to repeat. It needs the feature "close-producers".
+	// CloseProducers tells partitions that some producer ids will send nothing more, so that their
+	// state can be freed. It is optional, and safe to repeat. It needs the feature "close-producers".
 	CloseProducers(context.Context, *v1.CloseProducersRequest) (*v1.CloseProducersResponse, error)
 	// Consume delivers many partitions on one stream, to a group's member or a reader.
 	Consume(context.Context, BrokerServiceConsumeServerStream) error
-	// Subscribe is the half of Consume that flows to the client.
+	// Subscribe streams a session's events to the client. With Control, it replaces Consume for
+	// clients that cannot stream in both directions, such as browsers.
 	Subscribe(context.Context, *v1.SubscribeRequest, BrokerServiceSubscribeServerStream) error
-	// Control is the half of Consume that flows to the broker.
+	// Control sends commands to a session that Subscribe opened.
 	Control(context.Context, *v1.ControlRequest) (*v1.ControlResponse, error)
-	// Fetch reads one partition from a position, and moves nothing.
+	// Fetch reads one partition from a position. It joins no group and commits nothing.
 	Fetch(context.Context, *v1.FetchRequest) (*v1.FetchResponse, error)
-	// Metadata tells a client what it needs to place records.
+	// Metadata returns the brokers, their limits and features, and a topic's partitions and leaders.
 	Metadata(context.Context, *v1.MetadataRequest) (*v1.MetadataResponse, error)
 }
 

@@ -55,7 +55,7 @@ export const CreateTopicRequestSchema: GenMessage<CreateTopicRequest> = /*@__PUR
   messageDesc(file_arus_v1_admin, 0);
 
 /**
- * A CreateTopicResponse means that the topic takes records.
+ * A CreateTopicResponse means that the topic is ready to accept records.
  *
  * @generated from message arus.v1.CreateTopicResponse
  */
@@ -82,14 +82,14 @@ export const CreateTopicResponseSchema: GenMessage<CreateTopicResponse> = /*@__P
  */
 export type ListTopicsRequest = Message<"arus.v1.ListTopicsRequest"> & {
   /**
-   * The last page's next_page_token; empty at first.
+   * The previous page's next_page_token, or empty for the first page.
    *
    * @generated from field: string page_token = 1;
    */
   pageToken: string;
 
   /**
-   * Give each topic's totals too, which takes a word with every broker.
+   * Also return each topic's totals. That costs a call to every broker.
    *
    * @generated from field: bool with_totals = 2;
    */
@@ -110,21 +110,21 @@ export const ListTopicsRequestSchema: GenMessage<ListTopicsRequest> = /*@__PURE_
  */
 export type ListTopicsResponse = Message<"arus.v1.ListTopicsResponse"> & {
   /**
-   * The topics that the caller has a grant on, the groups' own included.
+   * The topics that the caller has a grant on, including groups' dead-letter and retry topics.
    *
    * @generated from field: repeated arus.v1.Topic topics = 1;
    */
   topics: Topic[];
 
   /**
-   * Asks for the next page; empty on the last.
+   * The page_token for the next page. It is empty on the last page.
    *
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
 
   /**
-   * One for each topic, if they were asked for.
+   * The totals of each topic, if with_totals was set.
    *
    * @generated from field: repeated arus.v1.TopicTotals totals = 3;
    */
@@ -222,14 +222,15 @@ export type DescribeTopicResponse = Message<"arus.v1.DescribeTopicResponse"> & {
   partitions: PartitionStatus[];
 
   /**
-   * The groups that hold records back, those that hold most first.
+   * The groups that keep the topic's records from being deleted. Those that hold the most come
+   * first.
    *
    * @generated from field: repeated arus.v1.TopicHold holds = 3;
    */
   holds: TopicHold[];
 
   /**
-   * Why the holds are unknown, if so.
+   * Set if the holds could not be determined. It says why.
    *
    * @generated from field: arus.v1.Error holds_error = 4;
    */
@@ -244,15 +245,16 @@ export const DescribeTopicResponseSchema: GenMessage<DescribeTopicResponse> = /*
   messageDesc(file_arus_v1_admin, 6);
 
 /**
- * A TopicHold is records that a topic keeps for one group, and that its retention would otherwise
- * remove: those past their age that a retaining queue has yet to settle, or in an until-acked
- * topic those that a retaining group has yet to.
+ * A TopicHold counts the records that retention would delete if one group did not still need them.
+ * In a topic with a retention age, those are the expired records that a retaining queue has not
+ * settled. In an until-acked topic, they are the records that a retaining group has not settled.
  *
  * @generated from message arus.v1.TopicHold
  */
 export type TopicHold = Message<"arus.v1.TopicHold"> & {
   /**
-   * The group's name; empty in one last entry for all groups that the caller has no grant on.
+   * The group's name. Groups that the caller has no grant on share one last entry, with an empty
+   * name.
    *
    * @generated from field: string group = 1;
    */
@@ -266,7 +268,7 @@ export type TopicHold = Message<"arus.v1.TopicHold"> & {
   records: bigint;
 
   /**
-   * As in Group.
+   * The group was created by its first member. See Group.created_by_member.
    *
    * @generated from field: bool created_by_member = 3;
    */
@@ -301,8 +303,8 @@ export type UpdateTopicRequest = Message<"arus.v1.UpdateTopicRequest"> & {
   config?: TopicConfig | undefined;
 
   /**
-   * If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id. So it cannot change
-   * another topic that was created under the same name. It needs the feature "topic-id-checks".
+   * If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id. That protects a topic
+   * that was deleted and re-created under the same name. It needs the feature "topic-id-checks".
    *
    * @generated from field: string topic_id = 3;
    */
@@ -351,7 +353,8 @@ export type DeleteTopicRequest = Message<"arus.v1.DeleteTopicRequest"> & {
   name: string;
 
   /**
-   * As in UpdateTopicRequest.
+   * If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id. It needs the feature
+   * "topic-id-checks".
    *
    * @generated from field: string topic_id = 2;
    */
@@ -408,15 +411,15 @@ export type Group = Message<"arus.v1.Group"> & {
   config?: GroupConfig | undefined;
 
   /**
-   * What it reads, by topic name.
+   * Its bindings, sorted by topic name.
    *
    * @generated from field: repeated arus.v1.Binding bindings = 4;
    */
   bindings: Binding[];
 
   /**
-   * Its first member created it, and no update has set retains since. Until-acked topics keep
-   * records for it, but its acks and commits alone remove none.
+   * The group was created by its first member, and no update has set retains since. Until-acked
+   * topics keep records for such a group, but its acks and commits alone never cause a deletion.
    *
    * @generated from field: bool created_by_member = 5;
    */
@@ -431,8 +434,8 @@ export const GroupSchema: GenMessage<Group> = /*@__PURE__*/
   messageDesc(file_arus_v1_admin, 12);
 
 /**
- * A Binding makes a group read a topic. A group may have several to one topic, and gets a record
- * once if any of them chooses it.
+ * A Binding makes a group read a topic. A group may have several bindings to one topic. It gets
+ * each record that matches any of them, once.
  *
  * @generated from message arus.v1.Binding
  */
@@ -445,7 +448,8 @@ export type Binding = Message<"arus.v1.Binding"> & {
   topic: string;
 
   /**
-   * Where the group starts, if the topic is new to it. It is resolved once, and not returned.
+   * Where the group starts, if it does not already read the topic. It is turned into offsets when
+   * the binding is added, and is not returned in responses.
    *
    * @generated from field: arus.v1.Position start = 2;
    */
@@ -459,8 +463,8 @@ export type Binding = Message<"arus.v1.Binding"> & {
   filter?: Filter | undefined;
 
   /**
-   * The topic was deleted. The group reads the next one of that name from its start. It is
-   * ignored in a request.
+   * Set in a response if the topic was deleted. If a topic of that name is created again, the group
+   * reads it from its start. It is ignored in a request.
    *
    * @generated from field: bool topic_missing = 4;
    */
@@ -481,7 +485,7 @@ export const BindingSchema: GenMessage<Binding> = /*@__PURE__*/
  */
 export type CreateGroupRequest = Message<"arus.v1.CreateGroupRequest"> & {
   /**
-   * 1 to 242 of the characters of a topic name.
+   * The name: 1 to 242 characters, from those allowed in a topic name.
    *
    * @generated from field: string name = 1;
    */
@@ -502,7 +506,7 @@ export type CreateGroupRequest = Message<"arus.v1.CreateGroupRequest"> & {
   config?: GroupConfig | undefined;
 
   /**
-   * What it reads; at most 1,000.
+   * The topics that it reads. At most 1,000 bindings.
    *
    * @generated from field: repeated arus.v1.Binding bindings = 4;
    */
@@ -530,7 +534,8 @@ export type CreateGroupResponse = Message<"arus.v1.CreateGroupResponse"> & {
   group?: Group | undefined;
 
   /**
-   * What the caller should know, for people: that a size limit may remove a queue's work, for one.
+   * Warnings to show to the user, such as that a topic's size limit may delete records that a queue
+   * has not processed.
    *
    * @generated from field: repeated string warnings = 2;
    */
@@ -551,7 +556,7 @@ export const CreateGroupResponseSchema: GenMessage<CreateGroupResponse> = /*@__P
  */
 export type ListGroupsRequest = Message<"arus.v1.ListGroupsRequest"> & {
   /**
-   * The last page's next_page_token; empty at first.
+   * The previous page's next_page_token, or empty for the first page.
    *
    * @generated from field: string page_token = 1;
    */
@@ -579,7 +584,7 @@ export type ListGroupsResponse = Message<"arus.v1.ListGroupsResponse"> & {
   groups: GroupSummary[];
 
   /**
-   * Asks for the next page; empty on the last.
+   * The page_token for the next page. It is empty on the last page.
    *
    * @generated from field: string next_page_token = 2;
    */
@@ -635,15 +640,15 @@ export type GroupSummary = Message<"arus.v1.GroupSummary"> & {
   deadLetters: bigint;
 
   /**
-   * Whether any partition's lag is an upper bound. The groups of a list share the
-   * filtering that DescribeGroup does for one, so that call may still give the exact number.
+   * The lag is an upper bound, because some partition had too many records to filter. All groups in
+   * a list share one budget for filtering, so DescribeGroup may still give the exact lag.
    *
    * @generated from field: bool lag_at_most = 6;
    */
   lagAtMost: boolean;
 
   /**
-   * What a queue group's lag is made of.
+   * For a queue group, its lag divided by what the records are waiting for.
    *
    * @generated from field: arus.v1.Backlog backlog = 7;
    */
@@ -671,28 +676,29 @@ export const GroupSummarySchema: GenMessage<GroupSummary> = /*@__PURE__*/
  */
 export type Backlog = Message<"arus.v1.Backlog"> & {
   /**
-   * Those that wait for a member. It takes in all that the broker has yet to look at.
+   * Records that are waiting for a member. This includes all records that the broker has not read
+   * yet.
    *
    * @generated from field: int64 ready = 1;
    */
   ready: bigint;
 
   /**
-   * Those that members hold.
+   * Records that members hold.
    *
    * @generated from field: int64 in_flight = 2;
    */
   inFlight: bigint;
 
   /**
-   * Those that have failed, and wait for their next attempt or to be stored as dead letters.
+   * Records that have failed, and are waiting for their next attempt or to be dead-lettered.
    *
    * @generated from field: int64 waiting = 3;
    */
   waiting: bigint;
 
   /**
-   * Those that wait for an earlier record of their key.
+   * Records that are waiting for an earlier record with the same key.
    *
    * @generated from field: int64 blocked = 4;
    */
@@ -707,8 +713,9 @@ export const BacklogSchema: GenMessage<Backlog> = /*@__PURE__*/
   messageDesc(file_arus_v1_admin, 19);
 
 /**
- * A Blocker is the record of a queue group's partition that most needs a look: the oldest that has
- * failed or has others of its key behind it, or in a full partition the one with most behind it.
+ * A Blocker is a record that holds up a queue group in one partition. It is the oldest record that
+ * has failed, or that has other records of its key waiting behind it. If the partition is full (see
+ * GroupPartitionStatus.full), it is the record with the most waiting behind it.
  *
  * @generated from message arus.v1.Blocker
  */
@@ -812,7 +819,7 @@ export type DescribeGroupResponse = Message<"arus.v1.DescribeGroupResponse"> & {
   members: MemberStatus[];
 
   /**
-   * Its partitions, by topic and number; "_retry.<group>" is among them after a redrive.
+   * Its partitions, sorted by topic and number. After a redrive, they include "_retry.<group>".
    *
    * @generated from field: repeated arus.v1.GroupPartitionStatus partitions = 3;
    */
@@ -840,14 +847,15 @@ export type MemberStatus = Message<"arus.v1.MemberStatus"> & {
   id: string;
 
   /**
-   * The topics that it takes; none means all.
+   * The topics that it consumes. Empty means all of the group's topics.
    *
    * @generated from field: repeated string topics = 2;
    */
   topics: string[];
 
   /**
-   * Whether its stream is open. If not, its partitions or records are waiting for it.
+   * Whether its stream is open. If not, its partitions or records are being kept until it
+   * reconnects.
    *
    * @generated from field: bool connected = 3;
    */
@@ -861,7 +869,7 @@ export type MemberStatus = Message<"arus.v1.MemberStatus"> & {
   inFlight: number;
 
   /**
-   * How many it may hold just now.
+   * How many records of a queue it may currently hold.
    *
    * @generated from field: int32 prefetch = 5;
    */
@@ -932,7 +940,7 @@ export type GroupPartitionStatus = Message<"arus.v1.GroupPartitionStatus"> & {
   epoch: bigint;
 
   /**
-   * The next offset to process. A queue group may have settled some after it.
+   * The next offset to process. A queue group may already have settled some later records.
    *
    * @generated from field: int64 committed_offset = 5;
    */
@@ -946,7 +954,8 @@ export type GroupPartitionStatus = Message<"arus.v1.GroupPartitionStatus"> & {
   endOffset: bigint;
 
   /**
-   * How many kept records that the group's bindings choose are not committed or settled.
+   * How many records the group has yet to commit or settle. It counts only records that are still
+   * stored and that match the group's bindings.
    *
    * @generated from field: int64 lag = 7;
    */
@@ -974,44 +983,47 @@ export type GroupPartitionStatus = Message<"arus.v1.GroupPartitionStatus"> & {
   lastError: string;
 
   /**
-   * Why the partition cannot be read, if so. Its end offset, its lag, the age of that and the
-   * ready records of its backlog are then unknown.
+   * Set if the partition cannot be read. end_offset, lag, lag_time and backlog.ready are then
+   * unknown.
    *
    * @generated from field: arus.v1.Error error = 11;
    */
   error?: Error | undefined;
 
   /**
-   * The lag was too long to filter, and so it and its age count records that may not match.
+   * The lag is an upper bound. There were too many records to filter, so lag and lag_time include
+   * records that may not match the bindings.
    *
    * @generated from field: bool lag_at_most = 12;
    */
   lagAtMost: boolean;
 
   /**
-   * What a queue group's lag is made of.
+   * For a queue group, its lag divided by what the records are waiting for.
    *
    * @generated from field: arus.v1.Backlog backlog = 13;
    */
   backlog?: Backlog | undefined;
 
   /**
-   * The record that holds up others, if a queue group has one.
+   * The record that holds up a queue group here, if there is one. One response describes at most
+   * 1,000 blockers.
    *
    * @generated from field: arus.v1.Blocker blocker = 14;
    */
   blocker?: Blocker | undefined;
 
   /**
-   * The queue group tracks as many unsettled records here as it can, and reads no further.
+   * The queue group has reached its limit of unsettled records in this partition, and has stopped
+   * reading further.
    *
    * @generated from field: bool full = 15;
    */
   full: boolean;
 
   /**
-   * How many times in a row a stream group has lost a member that held uncommitted records here. It
-   * returns to 0 once the records that the last of them held are committed.
+   * How many members in a row a stream group has lost while they held uncommitted records of this
+   * partition. It returns to 0 once the records that the last such member held are committed.
    *
    * @generated from field: int32 losses = 16;
    */
@@ -1053,15 +1065,17 @@ export type UpdateGroupRequest = Message<"arus.v1.UpdateGroupRequest"> & {
   config?: GroupConfig | undefined;
 
   /**
-   * Bindings to add. One to a topic that the group reads already applies from where the group is.
+   * Bindings to add. If the group already reads the topic, the new binding applies from the group's
+   * current position.
    *
    * @generated from field: repeated arus.v1.Binding bind = 3;
    */
   bind: Binding[];
 
   /**
-   * Bindings to remove first, at most 1,000. One with no filter stands for all of its topic's. The
-   * group's offsets in a topic are dropped if the call leaves it no binding there.
+   * Bindings to remove, at most 1,000. They are removed before any are added. A binding with no
+   * filter removes all bindings to its topic. If the call leaves the group with no binding to a
+   * topic, its offsets in that topic are dropped.
    *
    * @generated from field: repeated arus.v1.Binding unbind = 4;
    */
@@ -1089,7 +1103,7 @@ export type UpdateGroupResponse = Message<"arus.v1.UpdateGroupResponse"> & {
   group?: Group | undefined;
 
   /**
-   * As in CreateGroupResponse.
+   * Warnings to show to the user, as in CreateGroupResponse.
    *
    * @generated from field: repeated string warnings = 2;
    */
@@ -1140,8 +1154,8 @@ export const DeleteGroupResponseSchema: GenMessage<DeleteGroupResponse> = /*@__P
   messageDesc(file_arus_v1_admin, 28);
 
 /**
- * A SeekGroupRequest moves a group, either to a position or as an earlier dry run previewed.
- * The fields moves and count need the feature "seek-preview".
+ * A SeekGroupRequest moves a group to a position, or applies the moves that a dry run returned. The
+ * fields moves and count need the feature "seek-preview".
  *
  * @generated from message arus.v1.SeekGroupRequest
  */
@@ -1154,7 +1168,7 @@ export type SeekGroupRequest = Message<"arus.v1.SeekGroupRequest"> & {
   name: string;
 
   /**
-   * Where to. An offset must be in every partition that moves.
+   * The position to move to. If it is an offset, every partition that moves must contain it.
    *
    * @generated from field: arus.v1.Position to = 2;
    */
@@ -1182,16 +1196,17 @@ export type SeekGroupRequest = Message<"arus.v1.SeekGroupRequest"> & {
   dryRun: boolean;
 
   /**
-   * The moves of a dry run, in place of to, topic and partition. Each partition goes to its
-   * to_offset, in the direction previewed, or to its first record if retention has passed that
-   * offset. If one of the topics was deleted or made again, nothing moves.
+   * The moves that a dry run returned, to apply in place of to, topic and partition. Each partition
+   * moves to its to_offset, in the direction that was previewed. If retention has deleted that
+   * offset, the partition moves to its first record. If any of the topics was deleted or
+   * re-created, nothing moves.
    *
    * @generated from field: repeated arus.v1.Move moves = 6;
    */
   moves: Move[];
 
   /**
-   * Report the effects of a seek that is not a dry run, which may take reading records.
+   * Count each move's effect even though this is not a dry run. Counting may have to read records.
    *
    * @generated from field: bool count = 7;
    */
@@ -1284,10 +1299,10 @@ export type Move = Message<"arus.v1.Move"> & {
   topicId: string;
 
   /**
-   * A move forward settles the records before to_offset and repeats nothing: a queue's later
-   * records keep their state, and a group that has passed the offset stays where it is. Any other
-   * move delivers all that the bindings choose from to_offset on, with fresh attempts. A move is
-   * forward if it is to the partition's end, or beyond both the committed offset and the first record.
+   * Whether the move is forward: to the partition's end, or beyond both the committed offset and
+   * the first record. A forward move settles the records before to_offset and repeats nothing. A
+   * queue's later records keep their state, and a group that is already past the offset stays where
+   * it is. Any other move delivers every matching record from to_offset on, with fresh attempts.
    *
    * @generated from field: bool forward = 6;
    */
@@ -1309,8 +1324,8 @@ export const MoveSchema: GenMessage<Move> = /*@__PURE__*/
   messageDesc(file_arus_v1_admin, 31);
 
 /**
- * A MoveEffect counts the records that a move concerns. The group's lag goes up by repeated and
- * down by skipped. Records that its bindings leave out, or that are gone, are in neither.
+ * A MoveEffect counts the records that a move affects. The group's lag goes up by repeated and down
+ * by skipped. Neither counts records that were deleted, or that do not match the group's bindings.
  *
  * @generated from message arus.v1.MoveEffect
  */
@@ -1323,7 +1338,8 @@ export type MoveEffect = Message<"arus.v1.MoveEffect"> & {
   repeated: bigint;
 
   /**
-   * There was too much to filter, so repeated counts records that may not match.
+   * The repeated count is an upper bound. There were too many records to filter, so it includes
+   * some that may not match.
    *
    * @generated from field: bool repeated_at_most = 2;
    */
@@ -1337,15 +1353,15 @@ export type MoveEffect = Message<"arus.v1.MoveEffect"> & {
   skipped: bigint;
 
   /**
-   * The same for skipped.
+   * The skipped count is an upper bound, for the same reason.
    *
    * @generated from field: bool skipped_at_most = 4;
    */
   skippedAtMost: boolean;
 
   /**
-   * How many records a queue's members hold and may still finish, though the move skips them or,
-   * if it is not forward, delivers them again.
+   * How many of the records that a queue's members now hold are affected. The move skips them or,
+   * if it is not forward, delivers them again. The members may still finish them.
    *
    * @generated from field: int64 in_flight = 5;
    */
@@ -1360,9 +1376,9 @@ export const MoveEffectSchema: GenMessage<MoveEffect> = /*@__PURE__*/
   messageDesc(file_arus_v1_admin, 32);
 
 /**
- * A RejectRecordRequest names a record that its group has yet to settle. In a stream group it must
- * be the partition's next record. In a queue it must be among those that the group can track at
- * once. Any other is refused with OFFSET_OUT_OF_RANGE.
+ * A RejectRecordRequest names a record that the group has not settled yet. In a stream group, it
+ * must be the partition's next record. In a queue, it must be within the limit of unsettled records
+ * that the group tracks at once. Any other record is refused with OFFSET_OUT_OF_RANGE.
  *
  * @generated from message arus.v1.RejectRecordRequest
  */
@@ -1397,14 +1413,14 @@ export type RejectRecordRequest = Message<"arus.v1.RejectRecordRequest"> & {
 
   /**
    * The dead letter's error, at most 1,024 bytes. The default is "rejected by an operator". The
-   * record's last error follows it, as far as there is room.
+   * record's last error is appended, and cut to fit that limit.
    *
    * @generated from field: string reason = 5;
    */
   reason: string;
 
   /**
-   * The topic's id, so that a topic made again is refused with TOPIC_NOT_FOUND; or empty.
+   * Optional. If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id.
    *
    * @generated from field: string topic_id = 6;
    */
@@ -1441,21 +1457,21 @@ export const RejectRecordResponseSchema: GenMessage<RejectRecordResponse> = /*@_
   messageDesc(file_arus_v1_admin, 34);
 
 /**
- * A DeadLetterFilter chooses dead letters. One must meet each condition that is set. Its encoding
- * has at most 4 KiB. A condition on errors or keys needs the grants that a list needs, for every
- * dead letter that is searched.
+ * A DeadLetterFilter matches the dead letters that meet every condition that is set. It may be up
+ * to 4 KiB when encoded. To filter by error or key, the caller needs the grants that listing needs,
+ * for every dead letter that is searched.
  *
  * @generated from message arus.v1.DeadLetterFilter
  */
 export type DeadLetterFilter = Message<"arus.v1.DeadLetterFilter"> & {
   /**
-   * The last error. Case matters.
+   * A condition on the dead letter's last error. It is case-sensitive.
    *
    * @generated from oneof arus.v1.DeadLetterFilter.error_form
    */
   errorForm: {
     /**
-     * Text that it must contain; not empty.
+     * The last error must contain this text, which may not be empty.
      *
      * @generated from field: string error_contains = 1;
      */
@@ -1463,7 +1479,7 @@ export type DeadLetterFilter = Message<"arus.v1.DeadLetterFilter"> & {
     case: "errorContains";
   } | {
     /**
-     * All of it.
+     * The last error must equal this text.
      *
      * @generated from field: string error_equals = 2;
      */
@@ -1495,15 +1511,15 @@ export type DeadLetterFilter = Message<"arus.v1.DeadLetterFilter"> & {
   } | { case: undefined; value?: undefined };
 
   /**
-   * Only those at or after this place in the dead-letter topic. A time there is when a record was
-   * dead-lettered.
+   * Match only dead letters at or after this position in the dead-letter topic. A time means the
+   * time at which the record was dead-lettered.
    *
    * @generated from field: arus.v1.Position since = 5;
    */
   since?: Position | undefined;
 
   /**
-   * Only those before this place.
+   * Match only dead letters before this position.
    *
    * @generated from field: arus.v1.Position until = 6;
    */
@@ -1518,9 +1534,9 @@ export const DeadLetterFilterSchema: GenMessage<DeadLetterFilter> = /*@__PURE__*
   messageDesc(file_arus_v1_admin, 35);
 
 /**
- * A DeadLetterSelection names the dead letters that a count found, so that a redrive or a purge
- * takes those and none that arrived later. One with only a filter takes all that match when the
- * call starts.
+ * A DeadLetterSelection names the dead letters that a count found. A redrive or a purge that is
+ * given it takes those, and none that arrived later. A selection with only a filter takes all dead
+ * letters that match when the call starts.
  *
  * @generated from message arus.v1.DeadLetterSelection
  */
@@ -1533,15 +1549,15 @@ export type DeadLetterSelection = Message<"arus.v1.DeadLetterSelection"> & {
   filter?: DeadLetterFilter | undefined;
 
   /**
-   * The id of the dead-letter topic. A group that was deleted and made again has another, and the
-   * call then fails with GROUP_NOT_FOUND.
+   * The id of the dead-letter topic. If the group was deleted and re-created, the id differs and
+   * the call fails with GROUP_NOT_FOUND.
    *
    * @generated from field: string topic_id = 2;
    */
   topicId: string;
 
   /**
-   * They are below this offset.
+   * Only dead letters below this offset are selected.
    *
    * @generated from field: optional int64 before = 3;
    */
@@ -1570,14 +1586,15 @@ export type ListDeadLettersRequest = Message<"arus.v1.ListDeadLettersRequest"> &
   group: string;
 
   /**
-   * The last page's next_page_token, with the other fields as they were; empty at first.
+   * The previous page's next_page_token, or empty for the first page. Keep the other fields the
+   * same from page to page.
    *
    * @generated from field: string page_token = 2;
    */
   pageToken: string;
 
   /**
-   * Only those that match.
+   * Include only the dead letters that match this filter.
    *
    * @generated from field: arus.v1.DeadLetterFilter filter = 3;
    */
@@ -1591,22 +1608,22 @@ export type ListDeadLettersRequest = Message<"arus.v1.ListDeadLettersRequest"> &
   pageSize: number;
 
   /**
-   * List them newest first, and not oldest first.
+   * List the newest first. By default the oldest come first.
    *
    * @generated from field: bool newest_first = 5;
    */
   newestFirst: boolean;
 
   /**
-   * Begin at this offset, and not at the oldest or the newest. To page backwards, give the offset
-   * next to a page's first dead letter, with the opposite order.
+   * Begin at this offset instead of at the oldest or newest dead letter. To page backwards, reverse
+   * the order and give the offset adjacent to the current page's first dead letter.
    *
    * @generated from field: optional int64 start_offset = 6;
    */
   startOffset?: bigint | undefined;
 
   /**
-   * Leave out all of each record but its key.
+   * Return only the key of each record.
    *
    * @generated from field: bool keys_only = 7;
    */
@@ -1635,7 +1652,7 @@ export type ListDeadLettersResponse = Message<"arus.v1.ListDeadLettersResponse">
   deadLetters: DeadLetter[];
 
   /**
-   * Asks for the next page; empty on the last.
+   * The page_token for the next page. It is empty on the last page.
    *
    * @generated from field: string next_page_token = 2;
    */
@@ -1657,8 +1674,8 @@ export const ListDeadLettersResponseSchema: GenMessage<ListDeadLettersResponse> 
   messageDesc(file_arus_v1_admin, 38);
 
 /**
- * A CountDeadLettersRequest asks how many dead letters match. Unless it looks at errors or keys,
- * it reads no record and one call completes it.
+ * A CountDeadLettersRequest asks how many dead letters match. A count that neither filters by error
+ * or key nor sets by_error reads no records, and completes in one call.
  *
  * @generated from message arus.v1.CountDeadLettersRequest
  */
@@ -1671,7 +1688,7 @@ export type CountDeadLettersRequest = Message<"arus.v1.CountDeadLettersRequest">
   group: string;
 
   /**
-   * Only those that match.
+   * Include only the dead letters that match this filter.
    *
    * @generated from field: arus.v1.DeadLetterFilter filter = 2;
    */
@@ -1685,7 +1702,8 @@ export type CountDeadLettersRequest = Message<"arus.v1.CountDeadLettersRequest">
   byError: boolean;
 
   /**
-   * The last response's next_page_token, with the other fields as they were; empty at first.
+   * The previous response's next_page_token, or empty for the first call. Keep the other fields the
+   * same from call to call.
    *
    * @generated from field: string page_token = 4;
    */
@@ -1700,8 +1718,8 @@ export const CountDeadLettersRequestSchema: GenMessage<CountDeadLettersRequest> 
   messageDesc(file_arus_v1_admin, 39);
 
 /**
- * A CountDeadLettersResponse has the totals of all calls so far, so only the last one is needed.
- * It covers the dead letters that there were at the first call.
+ * A CountDeadLettersResponse has running totals over all calls so far, so only the last response is
+ * needed. It covers the dead letters that existed at the first call.
  *
  * @generated from message arus.v1.CountDeadLettersResponse
  */
@@ -1714,28 +1732,28 @@ export type CountDeadLettersResponse = Message<"arus.v1.CountDeadLettersResponse
   count: bigint;
 
   /**
-   * Their most frequent errors, at most 100, if those were asked for. The most frequent is first.
+   * If by_error was set, their 100 most frequent errors, the most frequent first.
    *
    * @generated from field: repeated arus.v1.ErrorCount errors = 2;
    */
   errors: ErrorCount[];
 
   /**
-   * How many of them those counts leave out.
+   * How many matching dead letters are not counted in errors.
    *
    * @generated from field: int64 with_other_errors = 3;
    */
   withOtherErrors: bigint;
 
   /**
-   * What to give a redrive or a purge, for it to take these dead letters.
+   * Pass this to a redrive or a purge to act on the dead letters that were counted.
    *
    * @generated from field: arus.v1.DeadLetterSelection selection = 4;
    */
   selection?: DeadLetterSelection | undefined;
 
   /**
-   * Goes on counting; empty once the count is complete.
+   * The page_token that continues the count. It is empty once the count is complete.
    *
    * @generated from field: string next_page_token = 5;
    */
@@ -1777,8 +1795,8 @@ export type ErrorCount = Message<"arus.v1.ErrorCount"> & {
   count: bigint;
 
   /**
-   * There were too many different errors to keep track of, so with_other_errors may include more
-   * with this one.
+   * The count is a lower bound. There were too many different errors to track, so with_other_errors
+   * may include more dead letters with this error.
    *
    * @generated from field: bool at_least = 3;
    */
@@ -1876,30 +1894,31 @@ export type RedriveDeadLettersRequest = Message<"arus.v1.RedriveDeadLettersReque
   group: string;
 
   /**
-   * Their offsets, at most 10,000. One that is not a dead letter fails the call.
+   * The dead letters' offsets, at most 10,000. The call fails if any of them is not a dead letter.
    *
    * @generated from field: repeated int64 offsets = 2;
    */
   offsets: bigint[];
 
   /**
-   * Take all that there are when the call starts.
+   * Take all dead letters that exist when the call starts.
    *
    * @generated from field: bool all = 3;
    */
   all: boolean;
 
   /**
-   * Take those that a count found and that are still there. It needs the feature
-   * "dead-letter-search". A broker without that finds no choice in the request, and refuses it.
+   * Take the dead letters that a count found, if they still exist. It needs the feature
+   * "dead-letter-search". An older broker ignores this field, and so refuses the request as one
+   * that chooses nothing.
    *
    * @generated from field: arus.v1.DeadLetterSelection selection = 4;
    */
   selection?: DeadLetterSelection | undefined;
 
   /**
-   * The topic_id of the list that the offsets are from, to refuse a group that was made again
-   * since. It is optional, and needs the same feature.
+   * Optional. The topic_id of the list that the offsets came from. If the group was re-created
+   * since, the call is refused. It needs the feature "dead-letter-search".
    *
    * @generated from field: string topic_id = 5;
    */
@@ -1914,7 +1933,8 @@ export const RedriveDeadLettersRequestSchema: GenMessage<RedriveDeadLettersReque
   messageDesc(file_arus_v1_admin, 43);
 
 /**
- * A RedriveDeadLettersResponse means that they wait for the group, with fresh attempts.
+ * A RedriveDeadLettersResponse means that the records are queued for the group, with fresh
+ * attempts.
  *
  * @generated from message arus.v1.RedriveDeadLettersResponse
  */
@@ -1948,30 +1968,31 @@ export type PurgeDeadLettersRequest = Message<"arus.v1.PurgeDeadLettersRequest">
   group: string;
 
   /**
-   * Their offsets, at most 10,000. One that is not a dead letter fails the call.
+   * The dead letters' offsets, at most 10,000. The call fails if any of them is not a dead letter.
    *
    * @generated from field: repeated int64 offsets = 2;
    */
   offsets: bigint[];
 
   /**
-   * Take all that there are when the call starts.
+   * Take all dead letters that exist when the call starts.
    *
    * @generated from field: bool all = 3;
    */
   all: boolean;
 
   /**
-   * Take those that a count found and that are still there. It needs the feature
-   * "dead-letter-search". A broker without that finds no choice in the request, and refuses it.
+   * Take the dead letters that a count found, if they still exist. It needs the feature
+   * "dead-letter-search". An older broker ignores this field, and so refuses the request as one
+   * that chooses nothing.
    *
    * @generated from field: arus.v1.DeadLetterSelection selection = 4;
    */
   selection?: DeadLetterSelection | undefined;
 
   /**
-   * The topic_id of the list that the offsets are from, to refuse a group that was made again
-   * since. It is optional, and needs the same feature.
+   * Optional. The topic_id of the list that the offsets came from. If the group was re-created
+   * since, the call is refused. It needs the feature "dead-letter-search".
    *
    * @generated from field: string topic_id = 5;
    */
@@ -1986,7 +2007,7 @@ export const PurgeDeadLettersRequestSchema: GenMessage<PurgeDeadLettersRequest> 
   messageDesc(file_arus_v1_admin, 45);
 
 /**
- * A PurgeDeadLettersResponse means that they are gone.
+ * A PurgeDeadLettersResponse means that the dead letters are discarded.
  *
  * @generated from message arus.v1.PurgeDeadLettersResponse
  */
@@ -2014,7 +2035,7 @@ export const PurgeDeadLettersResponseSchema: GenMessage<PurgeDeadLettersResponse
  */
 export const AdminService: GenService<{
   /**
-   * CreateTopic makes a topic.
+   * CreateTopic creates a topic.
    *
    * @generated from rpc arus.v1.AdminService.CreateTopic
    */
@@ -2054,8 +2075,8 @@ export const AdminService: GenService<{
     output: typeof UpdateTopicResponseSchema;
   },
   /**
-   * DeleteTopic removes a topic, its records and every group's offsets in it. Bindings stay, and
-   * their groups read a new topic of that name from its start.
+   * DeleteTopic removes a topic, its records and every group's offsets in it. The groups keep their
+   * bindings. If a topic of the same name is created later, they read it from its start.
    *
    * @generated from rpc arus.v1.AdminService.DeleteTopic
    */
@@ -2065,7 +2086,7 @@ export const AdminService: GenService<{
     output: typeof DeleteTopicResponseSchema;
   },
   /**
-   * CreateGroup makes a group before its first member does.
+   * CreateGroup creates a group. Without this call, a group is created when its first member joins.
    *
    * @generated from rpc arus.v1.AdminService.CreateGroup
    */
@@ -2115,7 +2136,8 @@ export const AdminService: GenService<{
     output: typeof DeleteGroupResponseSchema;
   },
   /**
-   * SeekGroup moves a group's offsets, or previews that. Its members go on from there.
+   * SeekGroup moves a group's offsets, or previews the move. The group's members continue from the
+   * new offsets.
    *
    * @generated from rpc arus.v1.AdminService.SeekGroup
    */
@@ -2125,8 +2147,8 @@ export const AdminService: GenService<{
     output: typeof SeekGroupResponseSchema;
   },
   /**
-   * RejectRecord makes one record a dead letter of a group, so that the group gets past it. It
-   * needs the feature "reject-record".
+   * RejectRecord dead-letters one record for a group, so that the group can move past it. It needs
+   * the feature "reject-record".
    *
    * @generated from rpc arus.v1.AdminService.RejectRecord
    */
@@ -2146,8 +2168,8 @@ export const AdminService: GenService<{
     output: typeof ListDeadLettersResponseSchema;
   },
   /**
-   * CountDeadLetters counts them, in all or by error. It is also the preview of a redrive or a
-   * purge. It needs the feature "dead-letter-search".
+   * CountDeadLetters counts a group's dead letters, in total or by error. Use it to preview a
+   * redrive or a purge. It needs the feature "dead-letter-search".
    *
    * @generated from rpc arus.v1.AdminService.CountDeadLetters
    */
@@ -2157,7 +2179,7 @@ export const AdminService: GenService<{
     output: typeof CountDeadLettersResponseSchema;
   },
   /**
-   * RedriveDeadLetters gives dead letters back to their group, and to no other.
+   * RedriveDeadLetters delivers dead letters to their group again. No other group gets them.
    *
    * @generated from rpc arus.v1.AdminService.RedriveDeadLetters
    */
@@ -2187,7 +2209,7 @@ export const AdminService: GenService<{
     output: typeof DescribeClusterResponseSchema;
   },
   /**
-   * AddBroker lets a new broker join. Asking again for the same one changes nothing.
+   * AddBroker allows a new broker to join. Repeating the call for the same broker changes nothing.
    *
    * @generated from rpc arus.v1.AdminService.AddBroker
    */
@@ -2197,7 +2219,8 @@ export const AdminService: GenService<{
     output: typeof AddBrokerResponseSchema;
   },
   /**
-   * RemoveBroker moves a broker's replicas to the others, and then takes it out.
+   * RemoveBroker moves a broker's replicas to the other brokers, and then removes it from the
+   * cluster.
    *
    * @generated from rpc arus.v1.AdminService.RemoveBroker
    */
@@ -2217,7 +2240,7 @@ export const AdminService: GenService<{
     output: typeof ReplaceBrokerResponseSchema;
   },
   /**
-   * StopBroker shuts a broker down in good order.
+   * StopBroker shuts a broker down gracefully.
    *
    * @generated from rpc arus.v1.AdminService.StopBroker
    */
@@ -2227,7 +2250,7 @@ export const AdminService: GenService<{
     output: typeof StopBrokerResponseSchema;
   },
   /**
-   * RecoverCluster goes on without brokers whose loss left no majority.
+   * RecoverCluster restores service after so many brokers were lost that no majority is left.
    *
    * @generated from rpc arus.v1.AdminService.RecoverCluster
    */

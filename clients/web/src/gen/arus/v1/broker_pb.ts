@@ -52,15 +52,15 @@ export type FetchRequest = Message<"arus.v1.FetchRequest"> & {
   start?: Position | undefined;
 
   /**
-   * About the most bytes to return: 1 MiB by default. A reply has at least one batch if there is
-   * one, and stops at about 3 MiB however many are allowed.
+   * The approximate limit on the bytes to return: 1 MiB by default. A response has at least one
+   * batch if there is one. It stops at about 3 MiB even if this is higher.
    *
    * @generated from field: int32 max_bytes = 4;
    */
   maxBytes: number;
 
   /**
-   * How long to wait for a record if there is none: not at all by default.
+   * How long to wait for a record if there is none. By default the call does not wait.
    *
    * @generated from field: google.protobuf.Duration max_wait = 5;
    */
@@ -82,23 +82,24 @@ export type FetchRequest = Message<"arus.v1.FetchRequest"> & {
   text: boolean;
 
   /**
-   * The topic's id, so that a topic made again is refused; or empty.
+   * Optional. If set, the request is refused unless the topic has this id. That detects a topic
+   * that was deleted and re-created.
    *
    * @generated from field: string topic_id = 8;
    */
   topicId: string;
 
   /**
-   * Return only records that one of these chooses; none means all. At most 100. A reply may then
-   * have no record, and still move next_offset.
+   * Return only records that match at least one of these filters. Empty means all records. At most
+   * 100. A filtered response may have no records and still advance next_offset.
    *
    * @generated from field: repeated arus.v1.Filter filters = 9;
    */
   filters: Filter[];
 
   /**
-   * The caller only looks at the records, as the console does. They are then left out of Traffic
-   * and of the delivery metrics. Grants and limits apply as usual.
+   * Leave these records out of Traffic and of the delivery metrics, because the caller is only
+   * browsing, as the console does. Grants and limits apply as usual.
    *
    * @generated from field: bool inspect = 10;
    */
@@ -182,7 +183,7 @@ export type MetadataRequest = Message<"arus.v1.MetadataRequest"> & {
   forProduce: boolean;
 
   /**
-   * Give the caller's grants too.
+   * Also return the caller's grants.
    *
    * @generated from field: bool with_grants = 3;
    */
@@ -242,7 +243,7 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
   features: string[];
 
   /**
-   * The most bytes of encoded records in a batch of several.
+   * The most bytes of encoded records in a batch that has more than one record.
    *
    * @generated from field: int32 max_batch_bytes = 6;
    */
@@ -263,28 +264,31 @@ export type MetadataResponse = Message<"arus.v1.MetadataResponse"> & {
   maxBatchesInFlight: number;
 
   /**
-   * The cluster's id. With node_id, it tells a client whether an address led where it should.
+   * The cluster's id. With node_id, it lets a client check that an address reached the broker that
+   * it expected.
    *
    * @generated from field: string cluster_id = 9;
    */
   clusterId: string;
 
   /**
-   * The brokers that advertise an address. A client may well be unable to reach them.
+   * The brokers that advertise an address. A client may be unable to reach those addresses.
    *
    * @generated from field: repeated arus.v1.BrokerAddress brokers = 10;
    */
   brokers: BrokerAddress[];
 
   /**
-   * Who the broker takes the caller to be, such as "token:billing"; empty with no credentials.
+   * The caller's authenticated identity, such as "token:billing". It is empty if the call had no
+   * credentials.
    *
    * @generated from field: string principal = 11;
    */
   principal: string;
 
   /**
-   * What the caller may do, if that was asked for. A broker with no access rules gives one that allows all.
+   * The caller's grants, if with_grants was set. A broker with no access rules returns one grant
+   * that allows everything.
    *
    * @generated from field: repeated arus.v1.Grant grants = 12;
    */
@@ -305,7 +309,7 @@ export const MetadataResponseSchema: GenMessage<MetadataResponse> = /*@__PURE__*
  */
 export type Grant = Message<"arus.v1.Grant"> & {
   /**
-   * Of "produce", "consume", "admin" and "monitor", as in the access rules.
+   * Any of "produce", "consume", "admin" and "monitor", as in the access rules.
    *
    * @generated from field: repeated string actions = 1;
    */
@@ -333,7 +337,8 @@ export type Grant = Message<"arus.v1.Grant"> & {
   cluster: boolean;
 
   /**
-   * If set, it allows consuming only the records that this chooses. The caller's claims are filled in.
+   * If set, the grant allows consuming only the records that match this filter. References to the
+   * caller's claims are already replaced by their values.
    *
    * @generated from field: arus.v1.Filter filter = 5;
    */
@@ -376,15 +381,15 @@ export const BrokerAddressSchema: GenMessage<BrokerAddress> = /*@__PURE__*/
   messageDesc(file_arus_v1_broker, 5);
 
 /**
- * BrokerService stores and delivers records. A request may have up to 24 MiB, and 1,048,576
- * list elements in all. The records of a binary Batch do not count. A token goes in the header
- * "Authorization: Bearer <token>", and a stream ends with REASON_TOKEN_EXPIRED when it expires.
+ * BrokerService stores and delivers records. A request may have up to 24 MiB, and up to 1,048,576
+ * list elements in all, not counting the records of a binary Batch. A token goes in the header
+ * "Authorization: Bearer <token>". When the token expires, a stream ends with REASON_TOKEN_EXPIRED.
  *
  * @generated from service arus.v1.BrokerService
  */
 export const BrokerService: GenService<{
   /**
-   * Produce stores pipelined batches and answers each. A bad batch fails alone.
+   * Produce stores pipelined batches and answers each. A bad batch fails without ending the stream.
    *
    * @generated from rpc arus.v1.BrokerService.Produce
    */
@@ -394,7 +399,7 @@ export const BrokerService: GenService<{
     output: typeof ProduceResponseSchema;
   },
   /**
-   * Publish stores one batch. It is Produce for browsers and curl.
+   * Publish stores one batch. It is the unary form of Produce, for browsers and curl.
    *
    * @generated from rpc arus.v1.BrokerService.Publish
    */
@@ -404,8 +409,8 @@ export const BrokerService: GenService<{
     output: typeof PublishResponseSchema;
   },
   /**
-   * CloseProducers frees what partitions remember of producer ids that will send nothing more.
-   * It is optional, and harmless to repeat. It needs the feature "close-producers".
+   * CloseProducers tells partitions that some producer ids will send nothing more, so that their
+   * state can be freed. It is optional, and safe to repeat. It needs the feature "close-producers".
    *
    * @generated from rpc arus.v1.BrokerService.CloseProducers
    */
@@ -425,7 +430,8 @@ export const BrokerService: GenService<{
     output: typeof ConsumeResponseSchema;
   },
   /**
-   * Subscribe is the half of Consume that flows to the client.
+   * Subscribe streams a session's events to the client. With Control, it replaces Consume for
+   * clients that cannot stream in both directions, such as browsers.
    *
    * @generated from rpc arus.v1.BrokerService.Subscribe
    */
@@ -435,7 +441,7 @@ export const BrokerService: GenService<{
     output: typeof SubscribeResponseSchema;
   },
   /**
-   * Control is the half of Consume that flows to the broker.
+   * Control sends commands to a session that Subscribe opened.
    *
    * @generated from rpc arus.v1.BrokerService.Control
    */
@@ -445,7 +451,7 @@ export const BrokerService: GenService<{
     output: typeof ControlResponseSchema;
   },
   /**
-   * Fetch reads one partition from a position, and moves nothing.
+   * Fetch reads one partition from a position. It joins no group and commits nothing.
    *
    * @generated from rpc arus.v1.BrokerService.Fetch
    */
@@ -455,7 +461,7 @@ export const BrokerService: GenService<{
     output: typeof FetchResponseSchema;
   },
   /**
-   * Metadata tells a client what it needs to place records.
+   * Metadata returns the brokers, their limits and features, and a topic's partitions and leaders.
    *
    * @generated from rpc arus.v1.BrokerService.Metadata
    */

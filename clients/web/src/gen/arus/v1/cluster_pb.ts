@@ -30,14 +30,14 @@ export const DescribeClusterRequestSchema: GenMessage<DescribeClusterRequest> = 
   messageDesc(file_arus_v1_cluster, 0);
 
 /**
- * A DescribeClusterResponse is the cluster as one broker sees it. It is given even when most
+ * A DescribeClusterResponse is the cluster as one broker sees it. The broker answers even when most
  * brokers are down.
  *
  * @generated from message arus.v1.DescribeClusterResponse
  */
 export type DescribeClusterResponse = Message<"arus.v1.DescribeClusterResponse"> & {
   /**
-   * Never changes.
+   * The cluster's id, which never changes.
    *
    * @generated from field: string cluster_id = 1;
    */
@@ -107,7 +107,7 @@ export type DescribeClusterResponse = Message<"arus.v1.DescribeClusterResponse">
   bytesToCopy: bigint;
 
   /**
-   * No replica is moving or waiting to, and no broker is waiting to join or leave.
+   * No replica is moving or waiting to move, and no broker is waiting to join or leave.
    *
    * @generated from field: bool settled = 11;
    */
@@ -121,15 +121,16 @@ export type DescribeClusterResponse = Message<"arus.v1.DescribeClusterResponse">
   troubled: TopicPartitionStatus[];
 
   /**
-   * Which release's features are in use. It rises once every broker knows a higher level.
+   * The cluster's feature level, which says which release's features are in use. It rises once
+   * every broker supports a higher level.
    *
    * @generated from field: uint32 feature_level = 13;
    */
   featureLevel: number;
 
   /**
-   * The broker that answered could not confirm its catalog with the controller, so brokers and
-   * partitions that were added lately may be missing, and removed ones may be counted.
+   * The broker that answered could not confirm its catalog with the controller. Recently added
+   * brokers and partitions may be missing, and removed ones may still be counted.
    *
    * @generated from field: bool stale = 14;
    */
@@ -255,7 +256,8 @@ export type BrokerStatus = Message<"arus.v1.BrokerStatus"> & {
   freeBytes: bigint;
 
   /**
-   * What it has carried for its own clients since it started; unset while it is down.
+   * The traffic that it has served to its own clients since it started. It is unset while the
+   * broker is down.
    *
    * @generated from field: arus.v1.Traffic traffic = 12;
    */
@@ -277,7 +279,8 @@ export const BrokerStatusSchema: GenMessage<BrokerStatus> = /*@__PURE__*/
   messageDesc(file_arus_v1_cluster, 3);
 
 /**
- * Traffic is running totals. A rate is the difference between two, unless that is negative.
+ * Traffic has running totals. To get a rate, subtract an earlier sample from a later one. A
+ * negative difference means that the broker restarted.
  *
  * @generated from message arus.v1.Traffic
  */
@@ -319,7 +322,8 @@ export const TrafficSchema: GenMessage<Traffic> = /*@__PURE__*/
   messageDesc(file_arus_v1_cluster, 4);
 
 /**
- * An AddBrokerRequest lets a broker with an empty data folder join. It may start before or after.
+ * An AddBrokerRequest allows a broker with an empty data folder to join. The broker may be started
+ * before or after the call.
  *
  * @generated from message arus.v1.AddBrokerRequest
  */
@@ -390,8 +394,8 @@ export const RemoveBrokerRequestSchema: GenMessage<RemoveBrokerRequest> = /*@__P
   messageDesc(file_arus_v1_cluster, 7);
 
 /**
- * A RemoveBrokerResponse means that its replicas are moving. Once they have, it leaves the list
- * of brokers and shuts down.
+ * A RemoveBrokerResponse means that the broker's replicas are being moved. Once they have moved,
+ * the broker leaves the cluster and shuts down.
  *
  * @generated from message arus.v1.RemoveBrokerResponse
  */
@@ -404,7 +408,7 @@ export type RemoveBrokerResponse = Message<"arus.v1.RemoveBrokerResponse"> & {
   replicas: number;
 
   /**
-   * How many of those no other broker can take, so that their partitions lose a copy.
+   * How many of those replicas no other broker can take. Their partitions lose a copy.
    *
    * @generated from field: int32 dropped = 2;
    */
@@ -419,8 +423,8 @@ export const RemoveBrokerResponseSchema: GenMessage<RemoveBrokerResponse> = /*@_
   messageDesc(file_arus_v1_cluster, 8);
 
 /**
- * A ReplaceBrokerRequest gives up a broker's data folder for good, and lets a broker with an
- * empty one take its node id. The old broker must be down.
+ * A ReplaceBrokerRequest permanently abandons a broker's data folder, and lets a broker with an
+ * empty folder take over its node id. The old broker must be down.
  *
  * @generated from message arus.v1.ReplaceBrokerRequest
  */
@@ -484,7 +488,7 @@ export const ReplaceBrokerResponseSchema: GenMessage<ReplaceBrokerResponse> = /*
   messageDesc(file_arus_v1_cluster, 10);
 
 /**
- * A StopBrokerRequest asks a broker to shut down in good order, as on SIGTERM.
+ * A StopBrokerRequest asks a broker to shut down gracefully, as on SIGTERM.
  *
  * @generated from message arus.v1.StopBrokerRequest
  */
@@ -540,15 +544,15 @@ export const StopBrokerResponseSchema: GenMessage<StopBrokerResponse> = /*@__PUR
   messageDesc(file_arus_v1_cluster, 12);
 
 /**
- * A RecoverClusterRequest brings back what has lost its majority for good. Each such log goes on
- * from its most complete survivor, so acknowledged records may be lost.
+ * A RecoverClusterRequest restores the logs that have permanently lost their majority. Each
+ * continues from its most complete surviving replica, so acknowledged records may be lost.
  *
  * @generated from message arus.v1.RecoverClusterRequest
  */
 export type RecoverClusterRequest = Message<"arus.v1.RecoverClusterRequest"> & {
   /**
-   * The node ids of the brokers whose data is given up. They must be all that are down, except
-   * in a dry run, which needs none.
+   * The node ids of the brokers whose data is abandoned. The list must name exactly the brokers
+   * that are down. A dry run may leave it empty.
    *
    * @generated from field: repeated uint64 lost = 1;
    */
@@ -576,28 +580,28 @@ export const RecoverClusterRequestSchema: GenMessage<RecoverClusterRequest> = /*
  */
 export type RecoverClusterResponse = Message<"arus.v1.RecoverClusterResponse"> & {
   /**
-   * The brokers that are given up. Each may come back with an empty data folder, or be removed.
+   * The brokers whose data is abandoned. Each may return with an empty data folder, or be removed.
    *
    * @generated from field: repeated uint64 lost = 1;
    */
   lost: bigint[];
 
   /**
-   * The catalog or the groups go on from a survivor.
+   * The catalog or the groups' state was restored from a surviving replica.
    *
    * @generated from field: bool controller = 2;
    */
   controller: boolean;
 
   /**
-   * How many partitions go on from a survivor.
+   * How many partitions were restored from a surviving replica.
    *
    * @generated from field: int32 restored = 3;
    */
   restored: number;
 
   /**
-   * How many have no survivor, and start again empty at offset 0.
+   * How many partitions had no surviving replica. They start again empty, at offset 0.
    *
    * @generated from field: int32 emptied = 4;
    */
@@ -618,14 +622,14 @@ export const RecoverClusterResponseSchema: GenMessage<RecoverClusterResponse> = 
  */
 export enum BrokerState {
   /**
-   * Not a state.
+   * Never sent.
    *
    * @generated from enum value: BROKER_STATE_UNSPECIFIED = 0;
    */
   UNSPECIFIED = 0,
 
   /**
-   * The cluster expects it, with an empty data folder, and it has yet to start.
+   * The cluster is waiting for it to start, with an empty data folder.
    *
    * @generated from enum value: BROKER_STATE_AWAITED = 1;
    */

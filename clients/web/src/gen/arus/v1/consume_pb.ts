@@ -23,7 +23,8 @@ export const file_arus_v1_consume: GenFile = /*@__PURE__*/
   fileDesc("ChVhcnVzL3YxL2NvbnN1bWUucHJvdG8SB2FydXMudjEiUQoOQ29uc3VtZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbhIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIwCg9Db25zdW1lUmVzcG9uc2USHQoFZXZlbnQYASABKAsyDi5hcnVzLnYxLkV2ZW50Ii8KEFN1YnNjcmliZVJlcXVlc3QSGwoEb3BlbhgBIAEoCzINLmFydXMudjEuT3BlbiIyChFTdWJzY3JpYmVSZXNwb25zZRIdCgVldmVudBgBIAEoCzIOLmFydXMudjEuRXZlbnQiSAoOQ29udHJvbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIiCghjb21tYW5kcxgCIAMoCzIQLmFydXMudjEuQ29tbWFuZCIyCg9Db250cm9sUmVzcG9uc2USHwoHcmVwbGllcxgBIAMoCzIOLmFydXMudjEuUmVwbHkijwEKBE9wZW4SHQoEam9pbhgBIAEoCzINLmFydXMudjEuSm9pbkgAEh0KBHJlYWQYAiABKAsyDS5hcnVzLnYxLlJlYWRIABILCgNyYXcYAyABKAgSFAoMd2luZG93X2J5dGVzGAQgASgDEh4KFnBhcnRpdGlvbl93aW5kb3dfYnl0ZXMYBSABKANCBgoEcm9sZSK1AwoESm9pbhINCgVncm91cBgBIAEoCRIOCgZ0b3BpY3MYAiADKAkSIAoFc3RhcnQYAyABKAsyES5hcnVzLnYxLlBvc2l0aW9uEhEKCW1lbWJlcl9pZBgEIAEoCRIgCgRtb2RlGAUgASgOMhIuYXJ1cy52MS5Hcm91cE1vZGUSMgoPc2Vzc2lvbl90aW1lb3V0GAYgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjMKEHByb2dyZXNzX3RpbWVvdXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKaGVhcnRiZWF0cxgIIAEoCBIQCghyZWxlYXNlcxgJIAEoCBIfCgZyZXN1bWUYCiADKAsyDy5hcnVzLnYxLkN1cnNvchIQCghwcmVmZXRjaBgLIAEoBRITCgtjb25jdXJyZW5jeRgMIAEoBRIhCgdob2xkaW5nGA0gASgLMhAuYXJ1cy52MS5Ib2xkaW5nEhcKD2F0dGVtcHRfdGltZV91cxgOIAEoAxIOCgZyZWpvaW4YDyABKAgSFAoMY29tbWl0c19lYWNoGBAgASgIIiwKB0hvbGRpbmcSIQoHcmVjb3JkcxgBIAMoCzIQLmFydXMudjEuT2Zmc2V0cyIpCgdPZmZzZXRzEg0KBWVwb2NoGAEgASgEEg8KB29mZnNldHMYAiADKAMiJwoGQ3Vyc29yEg0KBWVwb2NoGAEgASgEEg4KBm9mZnNldBgCIAEoAyIoCgRSZWFkEiAKB3NvdXJjZXMYASADKAsyDy5hcnVzLnYxLlNvdXJjZSLgAQoGU291cmNlEg0KBXRvcGljGAEgASgJEhAKCHRvcGljX2lkGAIgASgJEhIKCnBhcnRpdGlvbnMYAyADKAUSIAoFc3RhcnQYBCABKAsyES5hcnVzLnYxLlBvc2l0aW9uEi0KB29mZnNldHMYBSADKAsyHC5hcnVzLnYxLlNvdXJjZS5PZmZzZXRzRW50cnkSIAoHZmlsdGVycxgGIAMoCzIPLmFydXMudjEuRmlsdGVyGi4KDE9mZnNldHNFbnRyeRILCgNrZXkYASABKAUSDQoFdmFsdWUYAiABKAM6AjgBIqoDCgVFdmVudBIhCgZvcGVuZWQYASABKAsyDy5hcnVzLnYxLk9wZW5lZEgAEiUKCGFzc2lnbmVkGAIgASgLMhEuYXJ1cy52MS5Bc3NpZ25lZEgAEiUKCGRlbGl2ZXJ5GAMgASgLMhEuYXJ1cy52MS5EZWxpdmVyeUgAEhsKA2dhcBgEIAEoCzIMLmFydXMudjEuR2FwSAASJQoIcmV2b2tpbmcYBSABKAsyES5hcnVzLnYxLlJldm9raW5nSAASKQoKdW5hc3NpZ25lZBgGIAEoCzITLmFydXMudjEuVW5hc3NpZ25lZEgAEiMKB3N0YWxsZWQYByABKAsyEC5hcnVzLnYxLlN0YWxsZWRIABIfCgVyZXBseRgIIAEoCzIOLmFydXMudjEuUmVwbHlIABInCgloZWFydGJlYXQYCSABKAsyEi5hcnVzLnYxLkhlYXJ0YmVhdEgAEiUKCGRyYWluaW5nGAogASgLMhEuYXJ1cy52MS5EcmFpbmluZ0gAEiMKB3VuYm91bmQYCyABKAsyEC5hcnVzLnYxLlVuYm91bmRIAEIGCgRraW5kIroBCgZPcGVuZWQSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCgltZW1iZXJfaWQYAiABKAkSMgoPc2Vzc2lvbl90aW1lb3V0GAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEiAKBG1vZGUYBCABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIzChBwcm9ncmVzc190aW1lb3V0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIlQKCEFzc2lnbmVkEigKC2Fzc2lnbm1lbnRzGAEgAygLMhMuYXJ1cy52MS5Bc3NpZ25tZW50Eh4KBGhlbGQYAiADKAsyEC5hcnVzLnYxLk9mZnNldHMimQEKCkFzc2lnbm1lbnQSDQoFZXBvY2gYASABKAQSDQoFdG9waWMYAiABKAkSEAoIdG9waWNfaWQYAyABKAkSEQoJcGFydGl0aW9uGAQgASgFEg4KBm9mZnNldBgFIAEoAxIXCgplbmRfb2Zmc2V0GAYgASgDSACIAQESEAoIZmFpbHVyZXMYByABKAVCDQoLX2VuZF9vZmZzZXQiqwEKCERlbGl2ZXJ5Eh8KB2JhdGNoZXMYASADKAsyDi5hcnVzLnYxLkJhdGNoEg0KBWVwb2NoGAIgASgEEg0KBXRvcGljGAMgASgJEhEKCXBhcnRpdGlvbhgEIAEoBRIaCg1zb3VyY2Vfb2Zmc2V0GAUgASgDSACIAQESDQoFYnl0ZXMYBiABKAMSEAoIZmFpbHVyZXMYByABKAVCEAoOX3NvdXJjZV9vZmZzZXQiYAoDR2FwEg0KBWVwb2NoGAEgASgEEg0KBXRvcGljGAIgASgJEhEKCXBhcnRpdGlvbhgDIAEoBRIUCgxzdGFydF9vZmZzZXQYBCABKAMSEgoKZW5kX29mZnNldBgFIAEoAyJFCghSZXZva2luZxINCgVlcG9jaBgBIAEoBBIqCgd0aW1lb3V0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIjoKClVuYXNzaWduZWQSDQoFZXBvY2gYASABKAQSHQoFZXJyb3IYAiABKAsyDi5hcnVzLnYxLkVycm9yIlkKB1N0YWxsZWQSDQoFZXBvY2gYASABKAQSHQoFZXJyb3IYAiABKAsyDi5hcnVzLnYxLkVycm9yEg0KBXRvcGljGAMgASgJEhEKCXBhcnRpdGlvbhgEIAEoBSI3CgdVbmJvdW5kEg0KBXRvcGljGAEgASgJEh0KBWVycm9yGAIgASgLMg4uYXJ1cy52MS5FcnJvciIyCgVSZXBseRIKCgJpZBgBIAEoBBIdCgVlcnJvchgCIAEoCzIOLmFydXMudjEuRXJyb3IiLwoJSGVhcnRiZWF0EiIKCXBvc2l0aW9ucxgBIAMoCzIPLmFydXMudjEuQ3Vyc29yIjYKCERyYWluaW5nEioKB3RpbWVvdXQYASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iwAMKB0NvbW1hbmQSCgoCaWQYASABKAQSIQoGY29tbWl0GAIgASgLMg8uYXJ1cy52MS5Db21taXRIABIdCgRmYWlsGAMgASgLMg0uYXJ1cy52MS5GYWlsSAASIwoHcmVsZWFzZRgEIAEoCzIQLmFydXMudjEuUmVsZWFzZUgAEh8KBXBhdXNlGAUgASgLMg4uYXJ1cy52MS5QYXVzZUgAEiEKBnJlc3VtZRgGIAEoCzIPLmFydXMudjEuUmVzdW1lSAASHQoEc2VlaxgHIAEoCzINLmFydXMudjEuU2Vla0gAEiEKBmNyZWRpdBgIIAEoCzIPLmFydXMudjEuQ3JlZGl0SAASJwoJaGVhcnRiZWF0GAkgASgLMhIuYXJ1cy52MS5IZWFydGJlYXRIABIfCgVsZWF2ZRgKIAEoCzIOLmFydXMudjEuTGVhdmVIABIfCgNhY2sYCyABKAsyEC5hcnVzLnYxLk9mZnNldHNIABIiCgZleHRlbmQYDCABKAsyEC5hcnVzLnYxLk9mZnNldHNIABIlCghwcmVmZXRjaBgNIAEoCzIRLmFydXMudjEuUHJlZmV0Y2hIAEIGCgRraW5kIicKBkNvbW1pdBINCgVlcG9jaBgBIAEoBBIOCgZvZmZzZXQYAiABKAMifwoERmFpbBINCgVlcG9jaBgBIAEoBBIOCgZvZmZzZXQYAiABKAMSDQoFZXJyb3IYAyABKAkSDgoGcmVqZWN0GAQgASgIEigKBWRlbGF5GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEg8KB2F0dGVtcHQYBiABKAUiKQoHUmVsZWFzZRINCgVlcG9jaBgBIAEoBBIPCgdvZmZzZXRzGAIgAygDIhkKCFByZWZldGNoEg0KBWNvdW50GAEgASgFIikKBVBhdXNlEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBSIqCgZSZXN1bWUSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFIkcKBFNlZWsSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFEh0KAnRvGAMgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbiImCgZDcmVkaXQSDQoFZXBvY2gYASABKAQSDQoFYnl0ZXMYAiABKAMiBwoFTGVhdmVCSQoMaW8uYXJ1c21xLnYxQgxDb25zdW1lUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_google_protobuf_duration]);
 
 /**
- * A ConsumeRequest is one message of a Consume stream. The first must have open; no other may.
+ * A ConsumeRequest is one message of a Consume stream. The first message must set open, and later
+ * ones must not.
  *
  * @generated from message arus.v1.ConsumeRequest
  */
@@ -142,7 +143,7 @@ export const ControlRequestSchema: GenMessage<ControlRequest> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 4);
 
 /**
- * A ControlResponse comes once every command has ended.
+ * A ControlResponse is sent once every command has completed.
  *
  * @generated from message arus.v1.ControlResponse
  */
@@ -199,16 +200,18 @@ export type Open = Message<"arus.v1.Open"> & {
   raw: boolean;
 
   /**
-   * Stop delivering while this many bytes have not come back as Credit; 0 leaves flow control
-   * to the transport. One read of the log may overdraw it. In a queue group it bounds the records
-   * that the member holds, at 64 MiB by default, and settling them takes the place of Credit.
+   * The flow-control window. The broker stops delivering while this many delivered bytes have not
+   * been returned by Credit commands. One read of the log may exceed it. With 0, flow control is
+   * left to the transport. A queue group uses no Credit: there it bounds the bytes of the unsettled
+   * records that the member holds, and the default is 64 MiB.
    *
    * @generated from field: int64 window_bytes = 4;
    */
   windowBytes: bigint;
 
   /**
-   * The same for each epoch, so that a slow partition cannot use up the session's window.
+   * A flow-control window for each epoch, so that a slow partition cannot use up the session's
+   * window.
    *
    * @generated from field: int64 partition_window_bytes = 5;
    */
@@ -223,22 +226,23 @@ export const OpenSchema: GenMessage<Open> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 6);
 
 /**
- * Join makes the session a member of a group, which is created if need be. A client that takes
- * either mode sets the fields of both, and learns the mode from Opened.
+ * Join makes the session a member of a group, and creates the group if it does not exist. A client
+ * that supports both modes sets the fields of both, and learns the mode from Opened.
  *
  * @generated from message arus.v1.Join
  */
 export type Join = Message<"arus.v1.Join"> & {
   /**
-   * The group's name: 1 to 242 of the characters of a topic name.
+   * The group's name: 1 to 242 characters, from those allowed in a topic name.
    *
    * @generated from field: string group = 1;
    */
   group: string;
 
   /**
-   * The topics that this member takes, at most 1,000; none means all that the group is bound
-   * to. A topic that is new to the group is bound to it, with no filter, unless this is a rejoin.
+   * The topics that this member consumes, at most 1,000. Empty means all topics that the group is
+   * bound to. If the group is not bound to one of them, a binding with no filter is added, unless
+   * this is a rejoin.
    *
    * @generated from field: repeated string topics = 2;
    */
@@ -252,8 +256,9 @@ export type Join = Message<"arus.v1.Join"> & {
   start?: Position | undefined;
 
   /**
-   * The member's id, in the characters of a topic name; empty for a new one. A member that comes
-   * back within its session timeout keeps its partitions, or the records that it says it holds.
+   * The member's id, in the characters allowed in a topic name. Leave it empty to get a new one. A
+   * member that reconnects within its session timeout keeps its partitions or, in a queue, the
+   * records that it lists in holding.
    *
    * @generated from field: string member_id = 4;
    */
@@ -267,24 +272,26 @@ export type Join = Message<"arus.v1.Join"> & {
   mode: GroupMode;
 
   /**
-   * How long its partitions or records wait for the member after its stream breaks: 100 ms to an
-   * hour. The default is 10 s.
+   * How long the member's partitions or records are kept for it after its stream breaks: 100 ms to
+   * an hour. The default is 10 s.
    *
    * @generated from field: google.protobuf.Duration session_timeout = 6;
    */
   sessionTimeout?: Duration | undefined;
 
   /**
-   * How long the member may hold unpaused records and commit none, and how long it may take to
-   * release a partition: 100 ms to a day. The default is 5 minutes. In a queue group it is the
-   * lease: a member that neither settles nor extends a record for this long is evicted.
+   * How long the member may hold records of unpaused partitions without committing any. It also
+   * limits how long the member may take to release a partition. In a queue group it is the lease: a
+   * member that neither settles nor extends a record for this long is evicted. From 100 ms to a
+   * day; the default is 5 minutes.
    *
    * @generated from field: google.protobuf.Duration progress_timeout = 7;
    */
   progressTimeout?: Duration | undefined;
 
   /**
-   * The member promises a command within every session timeout, and is evicted without one.
+   * The member promises to send a command at least once in every session timeout. If it does not,
+   * it is evicted.
    *
    * @generated from field: bool heartbeats = 8;
    */
@@ -299,8 +306,8 @@ export type Join = Message<"arus.v1.Join"> & {
   releases: boolean;
 
   /**
-   * The epochs that the member held when its last stream broke. Those that are still current go
-   * on where they stopped; its other partitions get a new epoch at the committed offset.
+   * The epochs that the member held when its last stream broke. Those that are still current resume
+   * where they stopped. The member's other partitions get a new epoch at the committed offset.
    *
    * @generated from field: repeated arus.v1.Cursor resume = 10;
    */
@@ -315,41 +322,46 @@ export type Join = Message<"arus.v1.Join"> & {
   prefetch: number;
 
   /**
-   * How many records a queue's member works on at once: 1 to 10,000. With no prefetch, it may hold
-   * that many, and up to 2,048 more: about what it settles in a tenth of a second.
+   * How many records a queue's member works on at once: 1 to 10,000. If prefetch is unset, the
+   * member may hold this many records, plus about as many as it settles in a tenth of a second, up
+   * to 2,048 more.
    *
    * @generated from field: int32 concurrency = 12;
    */
   concurrency: number;
 
   /**
-   * Set, though it be empty, by a queue's member that has outlived its last stream. It keeps these
-   * records if it still can, and the others go back with no blame. Unset, the member's process is
-   * taken to have died of what it held.
+   * The records that a queue's member still holds from its last stream. A member that reconnects
+   * sets this field even if the list is empty. It keeps the listed records if they are still its
+   * own, and its other records return to the queue without using an attempt. If the field is unset,
+   * the broker assumes that the member's process crashed while working on its records.
    *
    * @generated from field: arus.v1.Holding holding = 13;
    */
   holding?: Holding | undefined;
 
   /**
-   * When the client made this attempt to join, in Unix microseconds; or 0. An attempt that it gave up
-   * on can arrive after a later one, whose stream it would end. With this set, it is refused instead.
+   * When the client made this attempt to join, in Unix microseconds, or 0. An attempt that the
+   * client gave up on can reach the broker after a later attempt, and would end the later one's
+   * stream. With this field set, the broker refuses the older attempt instead.
    *
    * @generated from field: int64 attempt_time_us = 14;
    */
   attemptTimeUs: bigint;
 
   /**
-   * The member has joined before, and is replacing its stream. A rejoin neither creates the group nor
-   * binds a topic. A join with resume, holding or a member id that a broker chose is a rejoin too.
+   * The member has joined before, and is replacing its stream. A rejoin neither creates the group
+   * nor binds a topic. A join also counts as a rejoin if it has resume, holding, or a member id
+   * that a broker chose.
    *
    * @generated from field: bool rejoin = 15;
    */
   rejoin: boolean;
 
   /**
-   * A stream group's member begins each record as it arrives, and commits it without waiting for more.
-   * A record that it is sent alone and holds past its progress timeout can then be dead-lettered.
+   * A stream group's member promises to start each record as it arrives, and to commit it without
+   * waiting for more. If the broker then sends it a single record and it holds that past its
+   * progress timeout, the record can be dead-lettered.
    *
    * @generated from field: bool commits_each = 16;
    */
@@ -364,7 +376,7 @@ export const JoinSchema: GenMessage<Join> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 7);
 
 /**
- * A Holding is records that a queue's member has: at most 10,000.
+ * A Holding lists the records that a queue's member holds: at most 10,000.
  *
  * @generated from message arus.v1.Holding
  */
@@ -398,7 +410,7 @@ export type Offsets = Message<"arus.v1.Offsets"> & {
   epoch: bigint;
 
   /**
-   * The offsets that their batches give, in any order. At most 10,000.
+   * The records' offsets as given in their batches, in any order. At most 10,000.
    *
    * @generated from field: repeated int64 offsets = 2;
    */
@@ -413,7 +425,7 @@ export const OffsetsSchema: GenMessage<Offsets> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 9);
 
 /**
- * A Cursor is how far an epoch was received.
+ * A Cursor is a position in an epoch: how far its records have been received.
  *
  * @generated from message arus.v1.Cursor
  */
@@ -426,8 +438,8 @@ export type Cursor = Message<"arus.v1.Cursor"> & {
   epoch: bigint;
 
   /**
-   * The offset after the last record received or passed. A join fails if the partition has yet to
-   * reach it.
+   * The offset after the last record that was received or skipped. A join fails if this is beyond
+   * the partition's end.
    *
    * @generated from field: int64 offset = 2;
    */
@@ -448,7 +460,7 @@ export const CursorSchema: GenMessage<Cursor> = /*@__PURE__*/
  */
 export type Read = Message<"arus.v1.Read"> & {
   /**
-   * At most 1,000, each of another topic.
+   * The topics to read: at most 1,000, all different.
    *
    * @generated from field: repeated arus.v1.Source sources = 1;
    */
@@ -476,14 +488,16 @@ export type Source = Message<"arus.v1.Source"> & {
   topic: string;
 
   /**
-   * The topic's id, so that a topic made again is refused; or empty.
+   * Optional. If set, the request is refused unless the topic has this id. That detects a topic
+   * that was deleted and re-created.
    *
    * @generated from field: string topic_id = 2;
    */
   topicId: string;
 
   /**
-   * The partitions to read; none means all, and those added later from their beginning.
+   * The partitions to read. Empty means all of them. Partitions that are added later are then read
+   * too, from their beginning.
    *
    * @generated from field: repeated int32 partitions = 3;
    */
@@ -497,14 +511,15 @@ export type Source = Message<"arus.v1.Source"> & {
   start?: Position | undefined;
 
   /**
-   * Where to start, by partition. A reader resumes with it.
+   * The offset to start at, by partition. A reader uses it to resume after a broken stream.
    *
    * @generated from field: map<int32, int64> offsets = 5;
    */
   offsets: { [key: number]: bigint };
 
   /**
-   * Deliver only records that one of these chooses; none means all. At most 100.
+   * Deliver only records that match at least one of these filters. Empty means all records. At most
+   * 100.
    *
    * @generated from field: repeated arus.v1.Filter filters = 6;
    */
@@ -531,7 +546,7 @@ export type Event = Message<"arus.v1.Event"> & {
    */
   kind: {
     /**
-     * Always the first.
+     * The session is open. This is always the first event.
      *
      * @generated from field: arus.v1.Opened opened = 1;
      */
@@ -539,7 +554,8 @@ export type Event = Message<"arus.v1.Event"> & {
     case: "opened";
   } | {
     /**
-     * Always the second, and again whenever a reader's or a stream member's epochs begin.
+     * Epochs begin. This is always the second event, and is sent again whenever a reader or a
+     * stream member starts new epochs.
      *
      * @generated from field: arus.v1.Assigned assigned = 2;
      */
@@ -587,7 +603,7 @@ export type Event = Message<"arus.v1.Event"> & {
     case: "stalled";
   } | {
     /**
-     * A command has ended.
+     * A command has completed.
      *
      * @generated from field: arus.v1.Reply reply = 8;
      */
@@ -611,7 +627,7 @@ export type Event = Message<"arus.v1.Event"> & {
     case: "draining";
   } | {
     /**
-     * The member takes a topic that its group is not bound to.
+     * The member asked for a topic that its group is not bound to.
      *
      * @generated from field: arus.v1.Unbound unbound = 11;
      */
@@ -677,22 +693,23 @@ export const OpenedSchema: GenMessage<Opened> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 14);
 
 /**
- * Assigned begins epochs. The first one lists all that the session holds, which may be nothing:
- * an epoch of an earlier stream that is not in it has ended.
+ * Assigned begins epochs. A session's first Assigned lists everything that the session holds, and
+ * may be empty. Any epoch of an earlier stream that it does not list has ended.
  *
  * @generated from message arus.v1.Assigned
  */
 export type Assigned = Message<"arus.v1.Assigned"> & {
   /**
-   * One for each partition. A queue's member has none: its deliveries name epochs unannounced.
+   * One for each partition. A queue's member gets no assignments, and learns epochs from its
+   * deliveries.
    *
    * @generated from field: repeated arus.v1.Assignment assignments = 1;
    */
   assignments: Assignment[];
 
   /**
-   * Those of the records in a queue member's Join.holding that are still its own, under a fresh
-   * lease. It drops the others: they are settled already, or will be delivered again.
+   * The records of a queue member's Join.holding that it still owns. Each has a fresh lease. The
+   * member must drop the others, which are already settled or will be delivered again.
    *
    * @generated from field: repeated arus.v1.Offsets held = 2;
    */
@@ -707,14 +724,15 @@ export const AssignedSchema: GenMessage<Assigned> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 15);
 
 /**
- * An Assignment begins an epoch: one unbroken pass over one partition. It ends the partition's
- * earlier epoch, as after a failure or a seek, and the client drops what it still holds of that.
+ * An Assignment begins an epoch: one unbroken pass over one partition. If the partition had an
+ * earlier epoch, as it does after a failure or a seek, that epoch ends. The client must drop any
+ * records that it still holds from it.
  *
  * @generated from message arus.v1.Assignment
  */
 export type Assignment = Message<"arus.v1.Assignment"> & {
   /**
-   * Names this pass in events and commands. No two of a session are the same.
+   * Identifies the epoch in events and commands. It is unique within the session.
    *
    * @generated from field: uint64 epoch = 1;
    */
@@ -771,9 +789,10 @@ export const AssignmentSchema: GenMessage<Assignment> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 16);
 
 /**
- * A Delivery is the next records of an epoch. In a queue group it is any records of one partition,
- * which may be worked on in any order and all at once: no two that the group has out share a key.
- * An epoch there is shared by all members, and lasts until the group seeks.
+ * A Delivery is the next records of an epoch. In a queue group, it may be any records of one
+ * partition. They can be processed in parallel and in any order, because no two records that the
+ * group has in flight share a key. All members of a queue share one epoch for a partition, which
+ * lasts until the group seeks.
  *
  * @generated from message arus.v1.Delivery
  */
@@ -807,15 +826,15 @@ export type Delivery = Message<"arus.v1.Delivery"> & {
   partition: number;
 
   /**
-   * Set for a redriven record, which comes alone: its offset in that partition. Commands use
-   * the offset that its batch gives, as for any record.
+   * Set only for a redriven record, which is always delivered alone. It is the record's offset in
+   * its original partition. Commands must still use the offset that its batch gives.
    *
    * @generated from field: optional int64 source_offset = 5;
    */
   sourceOffset?: bigint | undefined;
 
   /**
-   * What this delivery takes from the windows; 0 in a queue group.
+   * How many bytes this delivery uses of the flow-control windows. It is 0 in a queue group.
    *
    * @generated from field: int64 bytes = 6;
    */
@@ -837,9 +856,9 @@ export const DeliverySchema: GenMessage<Delivery> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 17);
 
 /**
- * A Gap is a range of offsets that the epoch passes because retention or a repair removed them.
- * A stream's member commits its end once the records before it are processed. In a queue group
- * one member is told, and has nothing to do.
+ * A Gap is a range of offsets that the epoch skips, because retention or a repair removed their
+ * records. A stream group's member commits end_offset once it has processed the records before the
+ * gap. In a queue group, one member is told, and need not do anything.
  *
  * @generated from message arus.v1.Gap
  */
@@ -888,8 +907,8 @@ export const GapSchema: GenMessage<Gap> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 18);
 
 /**
- * Revoking asks a member to commit what it has processed and release a partition. The epoch
- * delivers no more.
+ * Revoking asks a member to commit what it has processed and release a partition. No more records
+ * are delivered in the epoch.
  *
  * @generated from message arus.v1.Revoking
  */
@@ -917,7 +936,7 @@ export const RevokingSchema: GenMessage<Revoking> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 19);
 
 /**
- * Unassigned ends an epoch with no successor in this session.
+ * Unassigned ends an epoch. The session no longer holds the partition.
  *
  * @generated from message arus.v1.Unassigned
  */
@@ -945,8 +964,8 @@ export const UnassignedSchema: GenMessage<Unassigned> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 20);
 
 /**
- * Stalled reports that an epoch's records cannot be read. The broker keeps trying, and the
- * session's other partitions go on.
+ * Stalled reports that an epoch's records cannot be read. The broker keeps trying, and continues to
+ * deliver the session's other partitions.
  *
  * @generated from message arus.v1.Stalled
  */
@@ -988,22 +1007,23 @@ export const StalledSchema: GenMessage<Stalled> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 21);
 
 /**
- * Unbound warns a member that it gets nothing of a topic, because its group is not bound to it or it
- * was deleted. The member stays in the group, and gets the topic's records if it is bound or
- * created again.
+ * Unbound warns a member that it will get no records of a topic, because the group is not bound to
+ * the topic or the topic was deleted. The member stays in the group. It gets the records once the
+ * topic is bound or re-created.
  *
  * @generated from message arus.v1.Unbound
  */
 export type Unbound = Message<"arus.v1.Unbound"> & {
   /**
-   * The topic; empty if the member takes all that its group reads, and that is nothing.
+   * The topic. It is empty if the member asked for all of the group's topics and the group has
+   * none.
    *
    * @generated from field: string topic = 1;
    */
   topic: string;
 
   /**
-   * The same for people, with what to do about it.
+   * A message for the user, which says what to do about it.
    *
    * @generated from field: arus.v1.Error error = 2;
    */
@@ -1018,7 +1038,8 @@ export const UnboundSchema: GenMessage<Unbound> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 22);
 
 /**
- * A Reply ends a command. On a Consume stream, a command gets one if it has an id or fails.
+ * A Reply is the result of a command. On a Consume stream, a command gets a reply only if it has an
+ * id or fails.
  *
  * @generated from message arus.v1.Reply
  */
@@ -1031,7 +1052,7 @@ export type Reply = Message<"arus.v1.Reply"> & {
   id: bigint;
 
   /**
-   * Why it was refused; unset if it is done, and durable.
+   * Why the command was refused. If unset, the command succeeded and its effect is durable.
    *
    * @generated from field: arus.v1.Error error = 2;
    */
@@ -1052,10 +1073,10 @@ export const ReplySchema: GenMessage<Reply> = /*@__PURE__*/
  */
 export type Heartbeat = Message<"arus.v1.Heartbeat"> & {
   /**
-   * From the broker: epochs that have passed records which their filters do not choose. Nothing
-   * before the offset is still to come, so once it has processed what it was sent, a reader resumes
-   * there and a member may commit it. An epoch is reported when it first reaches the partition's
-   * end, and otherwise every 2 s.
+   * Set only by the broker, for epochs that have skipped records which do not match their filters.
+   * No more records will be delivered before the given offset. Once the client has processed what
+   * it was sent, a reader can resume from that offset and a member may commit it. An epoch is
+   * reported when it first reaches the partition's end, and otherwise every 2 s.
    *
    * @generated from field: repeated arus.v1.Cursor positions = 1;
    */
@@ -1070,9 +1091,10 @@ export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 24);
 
 /**
- * Draining means that deliveries have stopped. The broker takes commands until all that it
- * delivered is committed or settled, or the time is up, then ends the stream. The client connects
- * again. A queue's member releases what it has not begun.
+ * Draining means that the broker is shutting down and has stopped delivering. It accepts commands
+ * until everything that it delivered is committed or settled, or until the timeout, and then ends
+ * the stream. The client should then reconnect. A queue's member should release the records that it
+ * has not started.
  *
  * @generated from message arus.v1.Draining
  */
@@ -1128,7 +1150,7 @@ export type Command = Message<"arus.v1.Command"> & {
     case: "fail";
   } | {
     /**
-     * A revoked partition may move, or a queue's records go back. Members only.
+     * Hand back a revoked partition, or return records to a queue. Members only.
      *
      * @generated from field: arus.v1.Release release = 4;
      */
@@ -1144,7 +1166,7 @@ export type Command = Message<"arus.v1.Command"> & {
     case: "pause";
   } | {
     /**
-     * Deliver it again.
+     * Resume delivering a paused partition.
      *
      * @generated from field: arus.v1.Resume resume = 6;
      */
@@ -1160,7 +1182,7 @@ export type Command = Message<"arus.v1.Command"> & {
     case: "seek";
   } | {
     /**
-     * Make room for more deliveries.
+     * Return bytes to the flow-control windows.
      *
      * @generated from field: arus.v1.Credit credit = 8;
      */
@@ -1176,7 +1198,7 @@ export type Command = Message<"arus.v1.Command"> & {
     case: "heartbeat";
   } | {
     /**
-     * End the session and free its partitions at once, or release its records.
+     * End the session, and free its partitions or release its records at once.
      *
      * @generated from field: arus.v1.Leave leave = 10;
      */
@@ -1184,8 +1206,8 @@ export type Command = Message<"arus.v1.Command"> & {
     case: "leave";
   } | {
     /**
-     * These records are processed. Queue members only. It is refused whole if one is not the
-     * member's, unless that is settled already.
+     * These records are processed. Queue members only. The whole command is refused if it names an
+     * unsettled record that the member does not hold.
      *
      * @generated from field: arus.v1.Offsets ack = 11;
      */
@@ -1193,7 +1215,8 @@ export type Command = Message<"arus.v1.Command"> & {
     case: "ack";
   } | {
     /**
-     * Begin these records' leases afresh, as far as the member holds them. Queue members only.
+     * Renew the leases of these records. Records that the member does not hold are ignored. Queue
+     * members only.
      *
      * @generated from field: arus.v1.Offsets extend = 12;
      */
@@ -1201,7 +1224,7 @@ export type Command = Message<"arus.v1.Command"> & {
     case: "extend";
   } | {
     /**
-     * Hold more records, or fewer. Queue members only.
+     * Change how many records the member may hold. Queue members only.
      *
      * @generated from field: arus.v1.Prefetch prefetch = 13;
      */
@@ -1231,8 +1254,9 @@ export type Commit = Message<"arus.v1.Commit"> & {
   epoch: bigint;
 
   /**
-   * The next offset to read. It may not pass what was delivered. Where a filter applies, the broker
-   * commits past records that do not match, and a commit behind that changes nothing.
+   * The next offset to read. It may not be beyond what was delivered. If a filter applies, the
+   * broker itself commits past records that do not match, and a commit behind that point changes
+   * nothing.
    *
    * @generated from field: int64 offset = 2;
    */
@@ -1247,9 +1271,10 @@ export const CommitSchema: GenMessage<Commit> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 27);
 
 /**
- * Fail commits the records before an offset, uses one of that record's attempts, and ends the
- * epoch. The next epoch begins with that record after a backoff, or after it if the record was
- * dead-lettered. In a queue group it settles that record alone, and the epoch goes on.
+ * Fail reports that a record could not be processed, and uses one of its attempts. In a stream
+ * group, it also commits the records before that one and ends the epoch. The next epoch starts at
+ * the failed record after a backoff, or just past it if it was dead-lettered. In a queue group,
+ * only that record is affected, and the epoch continues.
  *
  * @generated from message arus.v1.Fail
  */
@@ -1290,8 +1315,8 @@ export type Fail = Message<"arus.v1.Fail"> & {
   delay?: Duration | undefined;
 
   /**
-   * In a queue group, the attempt that failed: the Delivery's failures and one. With it, a Fail
-   * that is sent again after a broken stream is counted once. It may be left 0.
+   * In a queue group, the number of the attempt that failed, which is Delivery.failures + 1. It
+   * lets the broker count a Fail only once if it is resent after a broken stream. It may be left 0.
    *
    * @generated from field: int32 attempt = 6;
    */
@@ -1319,8 +1344,8 @@ export type Release = Message<"arus.v1.Release"> & {
   epoch: bigint;
 
   /**
-   * In a queue group, the records, at most 10,000. They use no attempt, and may come again at once,
-   * to any member. Those that the member does not hold are passed over.
+   * In a queue group, the records to return, at most 10,000. They use no attempt, and may be
+   * delivered again at once, to any member. Records that the member does not hold are ignored.
    *
    * @generated from field: repeated int64 offsets = 2;
    */
@@ -1341,7 +1366,8 @@ export const ReleaseSchema: GenMessage<Release> = /*@__PURE__*/
  */
 export type Prefetch = Message<"arus.v1.Prefetch"> & {
   /**
-   * From 0 to 10,000. With 0 it is handed no more, though some may be on their way.
+   * From 0 to 10,000. With 0 the member is given no more records, though some may already be on
+   * their way.
    *
    * @generated from field: int32 count = 1;
    */
@@ -1356,8 +1382,8 @@ export const PrefetchSchema: GenMessage<Prefetch> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 30);
 
 /**
- * Pause stops a partition's deliveries, through new epochs too, for as long as this session
- * holds it.
+ * Pause stops a partition's deliveries. The pause lasts across new epochs, for as long as this
+ * session holds the partition.
  *
  * @generated from message arus.v1.Pause
  */
@@ -1449,7 +1475,8 @@ export const SeekSchema: GenMessage<Seek> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 33);
 
 /**
- * Credit gives back the bytes of deliveries that the client has processed or dropped.
+ * Credit returns to the flow-control windows the bytes of deliveries that the client has processed
+ * or dropped.
  *
  * @generated from message arus.v1.Credit
  */

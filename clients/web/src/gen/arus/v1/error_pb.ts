@@ -13,8 +13,8 @@ export const file_arus_v1_error: GenFile = /*@__PURE__*/
   fileDesc("ChNhcnVzL3YxL2Vycm9yLnByb3RvEgdhcnVzLnYxIkwKBUVycm9yEh8KBnJlYXNvbhgBIAEoDjIPLmFydXMudjEuUmVhc29uEg8KB21lc3NhZ2UYAiABKAkSEQoJcmV0cnlhYmxlGAMgASgIKpUICgZSZWFzb24SFgoSUkVBU09OX1VOU1BFQ0lGSUVEEAASEwoPUkVBU09OX0lOVEVSTkFMEAESFgoSUkVBU09OX1VOQVZBSUxBQkxFEAISEwoPUkVBU09OX0RSQUlOSU5HEAMSGgoWUkVBU09OX09VVENPTUVfVU5LTk9XThAEEhoKFlJFQVNPTl9JTlZBTElEX1JFUVVFU1QQBRIXChNSRUFTT05fSU5WQUxJRF9OQU1FEAYSGQoVUkVBU09OX0xJTUlUX0VYQ0VFREVEEAcSFAoQUkVBU09OX0RJU0tfRlVMTBAIEhkKFVJFQVNPTl9TVE9SQUdFX0ZBSUxFRBAJEhQKEFJFQVNPTl9GT1JCSURERU4QChIaChZSRUFTT05fVU5BVVRIRU5USUNBVEVEEAsSGAoUUkVBU09OX1RPS0VOX0VYUElSRUQQDBIVChFSRUFTT05fT1ZFUkxPQURFRBANEhsKF1JFQVNPTl9VUEdSQURFX1JFUVVJUkVEEA4SGgoWUkVBU09OX1RPUElDX05PVF9GT1VORBAUEhcKE1JFQVNPTl9UT1BJQ19FWElTVFMQFRIeChpSRUFTT05fUEFSVElUSU9OX05PVF9GT1VORBAWEh4KGlJFQVNPTl9PRkZTRVRfT1VUX09GX1JBTkdFEBcSFQoRUkVBU09OX1RPUElDX0ZVTEwQGBIaChZSRUFTT05fQkFUQ0hfTUFMRk9STUVEECgSGgoWUkVBU09OX0JBVENIX1RPT19MQVJHRRApEhsKF1JFQVNPTl9SRUNPUkRfVE9PX0xBUkdFECoSIAocUkVBU09OX1NUQUxFX1BBUlRJVElPTl9DT1VOVBArEhcKE1JFQVNPTl9TRVFVRU5DRV9HQVAQLBIbChdSRUFTT05fU0VRVUVOQ0VfVE9PX09MRBAtEhsKF1JFQVNPTl9VTktOT1dOX1BST0RVQ0VSEC4SHwobUkVBU09OX0VBUkxJRVJfQkFUQ0hfRkFJTEVEEC8SFQoRUkVBU09OX1VOUk9VVEFCTEUQMBIaChZSRUFTT05fR1JPVVBfTk9UX0ZPVU5EEDwSFwoTUkVBU09OX0dST1VQX0VYSVNUUxA9EhcKE1JFQVNPTl9HUk9VUF9JTl9VU0UQPhIYChRSRUFTT05fTU9ERV9NSVNNQVRDSBA/EhYKElJFQVNPTl9TVEFMRV9FUE9DSBBAEhcKE1JFQVNPTl9OT1RfQVNTSUdORUQQQRIYChRSRUFTT05fQ09NTUlUX0JFSElORBBCEhkKFVJFQVNPTl9NRU1CRVJfRVZJQ1RFRBBDEhoKFlJFQVNPTl9NRU1CRVJfUkVQTEFDRUQQRBIcChhSRUFTT05fU0VTU0lPTl9OT1RfRk9VTkQQRUJHCgxpby5hcnVzbXEudjFCCkVycm9yUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw");
 
 /**
- * An Error says why something failed. It is a detail of every RPC error that the broker writes,
- * and a field of the replies that can fail without ending their stream.
+ * An Error says why something failed. The broker attaches one as a detail to every RPC error. It is
+ * also a field of the replies that can fail without ending their stream.
  *
  * @generated from message arus.v1.Error
  */
@@ -55,7 +55,7 @@ export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
  */
 export enum Reason {
   /**
-   * Not a reason of the broker's.
+   * Never sent by the broker.
    *
    * @generated from enum value: REASON_UNSPECIFIED = 0;
    */
@@ -104,7 +104,7 @@ export enum Reason {
   INVALID_NAME = 6,
 
   /**
-   * The request would pass one of the broker's stated limits. (resource_exhausted)
+   * The request would exceed one of the broker's stated limits. (resource_exhausted)
    *
    * @generated from enum value: REASON_LIMIT_EXCEEDED = 7;
    */
@@ -139,8 +139,8 @@ export enum Reason {
   UNAUTHENTICATED = 11,
 
   /**
-   * The caller's token or certificate has expired, or the access rules have changed under its
-   * stream. The call may succeed with a fresh token. (unauthenticated, retryable)
+   * The caller's token or certificate has expired, or the access rules changed while its stream was
+   * open. The call may succeed with a fresh token. (unauthenticated, retryable)
    *
    * @generated from enum value: REASON_TOKEN_EXPIRED = 12;
    */
@@ -162,14 +162,15 @@ export enum Reason {
   UPGRADE_REQUIRED = 14,
 
   /**
-   * There is no such topic, or it was made again since its id was read. (not_found)
+   * There is no such topic, or it was deleted and re-created since its id was read. (not_found)
    *
    * @generated from enum value: REASON_TOPIC_NOT_FOUND = 20;
    */
   TOPIC_NOT_FOUND = 20,
 
   /**
-   * The name is taken, perhaps in another case. (already_exists)
+   * The name is taken. Names that differ only in upper and lower case count as the same.
+   * (already_exists)
    *
    * @generated from enum value: REASON_TOPIC_EXISTS = 21;
    */
@@ -218,7 +219,7 @@ export enum Reason {
   RECORD_TOO_LARGE = 42,
 
   /**
-   * The records were placed with an old partition count. (failed_precondition)
+   * The records were partitioned with an out-of-date partition count. (failed_precondition)
    *
    * @generated from enum value: REASON_STALE_PARTITION_COUNT = 43;
    */
@@ -246,8 +247,8 @@ export enum Reason {
   UNKNOWN_PRODUCER = 46,
 
   /**
-   * Storing the batch would put it before one that failed. Resend from that one, or open a new
-   * stream. (aborted, retryable)
+   * An earlier batch for the partition failed, so storing this one would reorder them. Resend from
+   * the failed batch, or open a new stream. (aborted, retryable)
    *
    * @generated from enum value: REASON_EARLIER_BATCH_FAILED = 47;
    */
@@ -268,7 +269,8 @@ export enum Reason {
   GROUP_NOT_FOUND = 60,
 
   /**
-   * The name is taken, perhaps in another case. (already_exists)
+   * The name is taken. Names that differ only in upper and lower case count as the same.
+   * (already_exists)
    *
    * @generated from enum value: REASON_GROUP_EXISTS = 61;
    */
@@ -303,7 +305,7 @@ export enum Reason {
   NOT_ASSIGNED = 65,
 
   /**
-   * The commit is before the committed offset; only a seek goes back. (failed_precondition)
+   * The commit is before the committed offset. Only a seek can move back. (failed_precondition)
    *
    * @generated from enum value: REASON_COMMIT_BEHIND = 66;
    */

@@ -13,8 +13,8 @@ export const file_arus_v1_filter: GenFile = /*@__PURE__*/
   fileDesc("ChRhcnVzL3YxL2ZpbHRlci5wcm90bxIHYXJ1cy52MSKSAQoGRmlsdGVyEg0KA2tleRgBIAEoCUgAEhQKCmtleV9iYXNlNjQYAiABKAxIABISCgVyb3V0ZRgDIAEoCUgBiAEBEiUKB2hlYWRlcnMYBCADKAsyFC5hcnVzLnYxLkhlYWRlck1hdGNoEhIKCmFueV9oZWFkZXIYBSABKAhCCgoIa2V5X2Zvcm1CCAoGX3JvdXRlIlIKC0hlYWRlck1hdGNoEgwKBG5hbWUYASABKAkSDwoFdmFsdWUYAiABKAlIABIWCgx2YWx1ZV9iYXNlNjQYAyABKAxIAEIMCgp2YWx1ZV9mb3JtQkgKDGlvLmFydXNtcS52MUILRmlsdGVyUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw");
 
 /**
- * A Filter chooses records. A record must meet each condition that is set, so an empty filter
- * chooses all. Its encoding has at most 4 KiB.
+ * A Filter matches the records that meet every condition that is set, so an empty filter matches
+ * all records. It may be up to 4 KiB when encoded.
  *
  * @generated from message arus.v1.Filter
  */
@@ -43,9 +43,10 @@ export type Filter = Message<"arus.v1.Filter"> & {
   } | { case: undefined; value?: undefined };
 
   /**
-   * A pattern that the record's route must match, as in an AMQP topic exchange. Dots divide both
-   * into words, which may be empty; an empty route has none. The word "*" stands for any one word
-   * and "#" for any number. No other word may hold those characters. At most 255 bytes.
+   * A pattern that the record's route must match, as in an AMQP topic exchange. Dots divide the
+   * pattern and the route into words. A word may be empty, and an empty route has no words. The
+   * word "*" matches any one word, and "#" matches zero or more. No other word may contain those
+   * characters. At most 255 bytes.
    *
    * @generated from field: optional string route = 3;
    */
@@ -59,7 +60,7 @@ export type Filter = Message<"arus.v1.Filter"> & {
   headers: HeaderMatch[];
 
   /**
-   * One of the headers is enough.
+   * Require only one of the headers, instead of all of them.
    *
    * @generated from field: bool any_header = 5;
    */
@@ -74,20 +75,21 @@ export const FilterSchema: GenMessage<Filter> = /*@__PURE__*/
   messageDesc(file_arus_v1_filter, 0);
 
 /**
- * A HeaderMatch is met by a record that has such a header, among any others of that name.
+ * A HeaderMatch is a header that a record must have. If the record has several headers of that
+ * name, one match is enough.
  *
  * @generated from message arus.v1.HeaderMatch
  */
 export type HeaderMatch = Message<"arus.v1.HeaderMatch"> & {
   /**
-   * The header's name, in the same case.
+   * The header's name. It is case-sensitive.
    *
    * @generated from field: string name = 1;
    */
   name: string;
 
   /**
-   * Its value; unset for any.
+   * The header's value. If unset, any value matches.
    *
    * @generated from oneof arus.v1.HeaderMatch.value_form
    */

@@ -22,32 +22,33 @@ export const file_arus_v1_group: GenFile = /*@__PURE__*/
  */
 export type GroupConfig = Message<"arus.v1.GroupConfig"> & {
   /**
-   * How often a record may fail before it is dead-lettered; 0 is forever. The default is 3.
+   * How many times a record may fail before it is dead-lettered. 0 means no limit. The default is
+   * 3.
    *
    * @generated from field: optional int32 max_attempts = 1;
    */
   maxAttempts?: number | undefined;
 
   /**
-   * The wait after a first failure, which doubles with each one up to a minute (or stays as it
-   * is, if longer). From 0 to an hour; the default is a second.
+   * The wait after a record's first failure: from 0 to an hour, and a second by default. It doubles
+   * with each further failure, up to a minute. A backoff of more than a minute stays constant.
    *
    * @generated from field: google.protobuf.Duration backoff = 2;
    */
   backoff?: Duration | undefined;
 
   /**
-   * Whether a record waits until those of its key and partition before it are settled. The
-   * default is true, and only a queue group can turn it off.
+   * Whether a record waits until earlier records with the same key in its partition are settled.
+   * The default is true. Only a queue group can turn it off.
    *
    * @generated from field: optional bool key_order = 3;
    */
   keyOrder?: boolean | undefined;
 
   /**
-   * Whether topics keep the records that this group has yet to settle: until-acked topics for any
-   * group, and topics with a retention age for a queue group. The default is true. Setting it
-   * also clears Group.created_by_member.
+   * Whether topics keep the records that this group has not settled yet. Until-acked topics do so
+   * for any group. Topics with a retention age do so only for a queue group. The default is true.
+   * Setting this field also clears Group.created_by_member.
    *
    * @generated from field: optional bool retains = 4;
    */
@@ -68,7 +69,7 @@ export const GroupConfigSchema: GenMessage<GroupConfig> = /*@__PURE__*/
  */
 export enum GroupMode {
   /**
-   * Stream when a group is created; any mode in a join.
+   * When a group is created, this means stream mode. In a join, it accepts either mode.
    *
    * @generated from enum value: GROUP_MODE_UNSPECIFIED = 0;
    */
@@ -82,7 +83,7 @@ export enum GroupMode {
   STREAM = 1,
 
   /**
-   * Any member may get any record, and settles each alone.
+   * Any member may get any record, and each record is settled individually.
    *
    * @generated from enum value: GROUP_MODE_QUEUE = 2;
    */

@@ -58,21 +58,23 @@ export type Send = Message<"arus.v1.Send"> & {
   topic: string;
 
   /**
-   * The partition. Unset, the broker places each record by its key.
+   * The partition. If unset, the broker chooses each record's partition by its key.
    *
    * @generated from field: optional int32 partition = 3;
    */
   partition?: number | undefined;
 
   /**
-   * The partition count that the sender placed keys with, so that a stale one is refused; or 0.
+   * The partition count that the sender used to choose the partition. The batch is refused if that
+   * count is out of date. With 0, it is not checked.
    *
    * @generated from field: int32 partition_count = 4;
    */
   partitionCount: number;
 
   /**
-   * The topic's id, so that a topic made again is refused; or empty.
+   * Optional. If set, the batch is refused unless the topic has this id. That detects a topic that
+   * was deleted and re-created.
    *
    * @generated from field: string topic_id = 5;
    */
@@ -86,7 +88,7 @@ export type Send = Message<"arus.v1.Send"> & {
   id: bigint;
 
   /**
-   * Store nothing unless each record matches a binding of some group.
+   * Refuse the batch unless each of its records matches a binding of some group.
    *
    * @generated from field: bool mandatory = 7;
    */
@@ -114,7 +116,8 @@ export type ProduceResponse = Message<"arus.v1.ProduceResponse"> & {
   results: SendResult[];
 
   /**
-   * The broker is shutting down. It answers what it has taken, then ends the stream.
+   * The broker is shutting down. It answers the sends that it has accepted, and then ends the
+   * stream.
    *
    * @generated from field: bool draining = 2;
    */
@@ -157,20 +160,20 @@ export const SendResultSchema: GenMessage<SendResult> = /*@__PURE__*/
   messageDesc(file_arus_v1_produce, 3);
 
 /**
- * An Outcome is the fate of the records that went to one partition.
+ * An Outcome is the result for the records that went to one partition.
  *
  * @generated from message arus.v1.Outcome
  */
 export type Outcome = Message<"arus.v1.Outcome"> & {
   /**
-   * The places of these records in the batch that was sent, from 0; empty if they are all of it.
+   * The indexes of these records in the batch that was sent, from 0. Empty means the whole batch.
    *
    * @generated from field: repeated int32 places = 1;
    */
   places: number[];
 
   /**
-   * The fate.
+   * The result.
    *
    * @generated from oneof arus.v1.Outcome.result
    */
@@ -201,8 +204,8 @@ export type Outcome = Message<"arus.v1.Outcome"> & {
   } | { case: undefined; value?: undefined };
 
   /**
-   * With REASON_UNROUTABLE, the places of the records that match no binding. The others may be
-   * sent again without them.
+   * With REASON_UNROUTABLE, the indexes of the records that match no binding. The batch may be sent
+   * again without them.
    *
    * @generated from field: repeated int32 unroutable = 5;
    */
@@ -237,7 +240,7 @@ export type Stored = Message<"arus.v1.Stored"> & {
   baseOffset: bigint;
 
   /**
-   * How many they are.
+   * How many records there are.
    *
    * @generated from field: int32 count = 3;
    */
@@ -279,28 +282,28 @@ export type PublishRequest = Message<"arus.v1.PublishRequest"> & {
   batch?: Batch | undefined;
 
   /**
-   * As in Send.
+   * The topic's name.
    *
    * @generated from field: string topic = 2;
    */
   topic: string;
 
   /**
-   * As in Send.
+   * The partition. If unset, the broker chooses each record's partition by its key.
    *
    * @generated from field: optional int32 partition = 3;
    */
   partition?: number | undefined;
 
   /**
-   * As in Send.
+   * The partition count that the sender used, or 0, as in Send.
    *
    * @generated from field: int32 partition_count = 4;
    */
   partitionCount: number;
 
   /**
-   * As in Send.
+   * Optional. The id that the topic must have, as in Send.
    *
    * @generated from field: string topic_id = 5;
    */
@@ -314,7 +317,7 @@ export type PublishRequest = Message<"arus.v1.PublishRequest"> & {
   records: TextRecord[];
 
   /**
-   * As in Send.
+   * Refuse the batch unless each of its records matches a binding of some group.
    *
    * @generated from field: bool mandatory = 7;
    */
@@ -329,15 +332,15 @@ export const PublishRequestSchema: GenMessage<PublishRequest> = /*@__PURE__*/
   messageDesc(file_arus_v1_produce, 6);
 
 /**
- * A PublishResponse means that some records were stored. If none is known to be, the call
- * fails instead, with REASON_OUTCOME_UNKNOWN if any may be. With REASON_UNROUTABLE, the error
- * has the Outcome as a second detail.
+ * A PublishResponse means that at least some records were stored. If no record is known to be
+ * stored, the call fails instead. The reason is REASON_OUTCOME_UNKNOWN if any may have been stored.
+ * An error with REASON_UNROUTABLE has the Outcome as a second detail.
  *
  * @generated from message arus.v1.PublishResponse
  */
 export type PublishResponse = Message<"arus.v1.PublishResponse"> & {
   /**
-   * As in SendResult.
+   * Exactly one, unless the broker spread the records over several partitions.
    *
    * @generated from field: repeated arus.v1.Outcome outcomes = 1;
    */
@@ -386,7 +389,7 @@ export type ClosedProducer = Message<"arus.v1.ClosedProducer"> & {
   topic: string;
 
   /**
-   * As in Send.
+   * Optional. The id that the topic must have, as in Send.
    *
    * @generated from field: string topic_id = 2;
    */
@@ -400,16 +403,17 @@ export type ClosedProducer = Message<"arus.v1.ClosedProducer"> & {
   partition: number;
 
   /**
-   * As in Batch. It cannot be 0.
+   * The producer id that its batches had. It cannot be 0.
    *
    * @generated from field: fixed64 producer_id = 4;
    */
   producerId: bigint;
 
   /**
-   * Every attempt under this id ended as stored or as not stored, so no copy of a batch is still
-   * on its way. The partition then keeps nothing. Otherwise it keeps the id alone, for as long as
-   * it would have kept the producer, and refuses any batch that has it.
+   * Set this if every attempt under this id was answered as stored or not stored, so that no copy
+   * of a batch can still arrive. The partition then forgets the producer completely. Otherwise it
+   * remembers just the id, for as long as it would have remembered the producer, and refuses any
+   * batch with that id.
    *
    * @generated from field: bool all_answered = 5;
    */
@@ -424,7 +428,7 @@ export const ClosedProducerSchema: GenMessage<ClosedProducer> = /*@__PURE__*/
   messageDesc(file_arus_v1_produce, 9);
 
 /**
- * A CloseProducersResponse means that all of them are closed.
+ * A CloseProducersResponse means that all the producer ids are closed.
  *
  * @generated from message arus.v1.CloseProducersResponse
  */

@@ -22,14 +22,15 @@ export const file_arus_v1_record: GenFile = /*@__PURE__*/
  */
 export type Record = Message<"arus.v1.Record"> & {
   /**
-   * Decides the partition, and so the order. An empty key is hashed; an absent one is not.
+   * The key decides the record's partition, and so which records it is ordered with. An empty key
+   * is hashed like any other. An absent key is not hashed.
    *
    * @generated from field: optional bytes key = 1;
    */
   key?: Uint8Array | undefined;
 
   /**
-   * The body. Absent differs from empty.
+   * The body. An absent value differs from an empty one.
    *
    * @generated from field: optional bytes value = 2;
    */
@@ -43,7 +44,8 @@ export type Record = Message<"arus.v1.Record"> & {
   headers: Header[];
 
   /**
-   * When the producer says that it happened, in Unix milliseconds. The broker only stores it.
+   * The event time that the producer gave, in Unix milliseconds. The broker stores it and does not
+   * use it.
    *
    * @generated from field: optional int64 producer_time_ms = 4;
    */
@@ -128,16 +130,17 @@ export type Batch = Message<"arus.v1.Batch"> & {
   appendTimeMs: bigint;
 
   /**
-   * A random number that makes retries safe; 0 leaves the batch unnumbered. A numbered batch
-   * must name its partition.
+   * A random id that lets the broker detect a resent batch. A batch with a producer id is called
+   * numbered, and must name its partition. With 0, duplicates are not detected.
    *
    * @generated from field: fixed64 producer_id = 4;
    */
   producerId: bigint;
 
   /**
-   * The batch's number among this producer's batches to this partition, from 0. A repeat of one
-   * of the last 16 gets its original offsets, and a gap is refused.
+   * The batch's number among this producer's batches to this partition, from 0. If it repeats one
+   * of the last 16, the batch is not stored again and gets its original offsets. If it skips a
+   * number, the batch is refused.
    *
    * @generated from field: fixed64 sequence = 5;
    */
@@ -201,7 +204,7 @@ export type Batch = Message<"arus.v1.Batch"> & {
   records: Record[];
 
   /**
-   * The encoding of a Batch with nothing but records set, compressed.
+   * The compressed encoding of a Batch that has only its records field set.
    *
    * @generated from field: bytes compressed_records = 14;
    */
@@ -223,9 +226,9 @@ export const BatchSchema: GenMessage<Batch> = /*@__PURE__*/
   messageDesc(file_arus_v1_record, 2);
 
 /**
- * A TextRecord is a record with strings in place of bytes, which JSON would carry as base64.
- * Where the broker returns bytes that are not UTF-8, it uses the _base64 field instead. So it does
- * for a record with over 1 MiB of control characters, each of which JSON would make six bytes.
+ * A TextRecord is a record with strings in place of bytes, so that JSON need not carry them as
+ * base64. The broker returns a _base64 field instead when the bytes are not UTF-8. It also does so
+ * for a record with over 1 MiB of control characters, because JSON takes six bytes for each.
  *
  * @generated from message arus.v1.TextRecord
  */
@@ -277,21 +280,21 @@ export type TextRecord = Message<"arus.v1.TextRecord"> & {
   } | { case: undefined; value?: undefined };
 
   /**
-   * As in Record.
+   * The headers, as in Record.
    *
    * @generated from field: repeated arus.v1.TextHeader headers = 5;
    */
   headers: TextHeader[];
 
   /**
-   * As in Record.
+   * The producer's event time, as in Record.
    *
    * @generated from field: optional int64 producer_time_ms = 6;
    */
   producerTimeMs?: bigint | undefined;
 
   /**
-   * As in Record.
+   * The route, as in Record.
    *
    * @generated from field: string route = 7;
    */
@@ -415,7 +418,7 @@ export const PositionSchema: GenMessage<Position> = /*@__PURE__*/
  */
 export enum Compression {
   /**
-   * They are not.
+   * The records are not compressed.
    *
    * @generated from enum value: COMPRESSION_UNSPECIFIED = 0;
    */

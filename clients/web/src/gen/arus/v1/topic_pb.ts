@@ -30,7 +30,7 @@ export type Topic = Message<"arus.v1.Topic"> & {
   name: string;
 
   /**
-   * Never changes, and differs for a topic made again under the same name.
+   * The topic's id. It never changes. A topic that is re-created under the same name gets a new id.
    *
    * @generated from field: string id = 2;
    */
@@ -93,7 +93,7 @@ export type PartitionStatus = Message<"arus.v1.PartitionStatus"> & {
   bytes: bigint;
 
   /**
-   * Why it cannot be used, if so.
+   * Set if the partition cannot be used. It says why.
    *
    * @generated from field: arus.v1.Error error = 6;
    */
@@ -107,15 +107,16 @@ export type PartitionStatus = Message<"arus.v1.PartitionStatus"> & {
   replicas: bigint[];
 
   /**
-   * The node ids of the replicas that are up, vote and have lately been caught up.
+   * The node ids of the in-sync replicas: those that are up, are voters, and were recently caught
+   * up with the leader.
    *
    * @generated from field: repeated uint64 in_sync = 8;
    */
   inSync: bigint[];
 
   /**
-   * The node ids of brokers whose replica is on its way out. One that is being rebuilt is among
-   * the replicas too.
+   * The node ids of brokers whose replica is being removed. A broker whose replica is being rebuilt
+   * is listed both here and in replicas.
    *
    * @generated from field: repeated uint64 leaving = 9;
    */
@@ -137,15 +138,16 @@ export const PartitionStatusSchema: GenMessage<PartitionStatus> = /*@__PURE__*/
  */
 export type TopicConfig = Message<"arus.v1.TopicConfig"> & {
   /**
-   * From 1 (the default) to 10,000. It can only grow, which moves keys to other partitions.
+   * The number of partitions, from 1 (the default) to 10,000. It can only grow. Growing it moves
+   * keys to other partitions.
    *
    * @generated from field: optional int32 partitions = 1;
    */
   partitions?: number | undefined;
 
   /**
-   * Copies of each partition, at most one for each broker. Until it is set, it is 3 or the
-   * number of brokers, whichever is fewer, and follows that number.
+   * The number of copies of each partition, at most one for each broker. Until it is set, it is 3
+   * or the number of brokers, whichever is smaller, and it changes as brokers are added or removed.
    *
    * @generated from field: optional int32 replicas = 2;
    */
@@ -166,15 +168,15 @@ export type TopicConfig = Message<"arus.v1.TopicConfig"> & {
   retention?: Retention | undefined;
 
   /**
-   * The size above which a partition drops its oldest segments, or refuses writes if its
-   * retention is until_acked; 0, the default, is no limit.
+   * The size limit of each partition. Above it, the partition drops its oldest segments or, if its
+   * retention is until_acked, refuses writes. The default, 0, is no limit.
    *
    * @generated from field: optional int64 retention_bytes = 5;
    */
   retentionBytes?: bigint | undefined;
 
   /**
-   * The size at which a segment is sealed: 4 KiB to 1 GiB, the default.
+   * The size at which a segment is sealed: 4 KiB to 1 GiB. The default is 1 GiB.
    *
    * @generated from field: optional int64 segment_bytes = 6;
    */
@@ -208,8 +210,8 @@ export type Retention = Message<"arus.v1.Retention"> & {
    */
   rule: {
     /**
-     * Once they are this old by the broker's append time, and every queue group that retains has
-     * settled them. At least a second.
+     * Drop records once they are this old and every retaining queue group has settled them. Age is
+     * measured from the broker's append time. The minimum is one second.
      *
      * @generated from field: google.protobuf.Duration age = 1;
      */
@@ -217,7 +219,7 @@ export type Retention = Message<"arus.v1.Retention"> & {
     case: "age";
   } | {
     /**
-     * Never for their age. Must be true.
+     * Never drop records because of their age. If set, it must be true.
      *
      * @generated from field: bool forever = 2;
      */
@@ -225,8 +227,9 @@ export type Retention = Message<"arus.v1.Retention"> & {
     case: "forever";
   } | {
     /**
-     * Once every group that is bound to the topic and retains has settled them. They are kept
-     * while there is no such group, or only groups that their members created. Must be true.
+     * Drop records once every retaining group that is bound to the topic has settled them. Records
+     * are kept while there is no such group, or while all such groups were created by their
+     * members. If set, it must be true.
      *
      * @generated from field: bool until_acked = 3;
      */
