@@ -2,10 +2,10 @@ import type { Grant } from "./api.js";
 
 export type Action = "produce" | "consume" | "admin";
 
-/** An action on a topic, a group or the cluster. "any" is met by every grant, and the name "" by a grant on any name. */
+/** An action on a topic, a group or the cluster. Any grant satisfies the action "any", and a grant on any name satisfies the name "". */
 export type Need = { action: Action | "any" } & ({ topic: string } | { group: string } | { cluster: true });
 
-/** Who the broker takes the user to be, and what they may do. It decides only what is offered: the broker checks every call. */
+/** The user's identity and grants. They only decide which controls are offered, since the broker checks every call itself. */
 export class Access {
   constructor(
     /** Empty for a user who has not signed in. */

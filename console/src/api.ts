@@ -1,4 +1,4 @@
-// All that the console takes from the web client, and so from the broker.
+// The console's only imports from the web client, and so its only access to the broker.
 import { equals } from "@bufbuild/protobuf";
 import { checkBatches } from "../../clients/web/src/batch.js";
 import { Connection } from "../../clients/web/src/connection.js";

@@ -1,4 +1,4 @@
-// Numbers and times for people. Offsets never come here: they are shown with every digit.
+// Formats numbers and times for display. Offsets are not formatted here, because they are shown with every digit.
 
 interface Seconds {
   seconds: bigint;

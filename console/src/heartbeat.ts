@@ -1,5 +1,5 @@
 import { type Api, isUnanswered, type MetadataResponse } from "./api.js";
-import { REFRESH_MS, rest, STALE_AFTER_MS } from "./page.js";
+import { REFRESH_MS, sleepUntilVisible, STALE_AFTER_MS } from "./page.js";
 
 export interface HeartbeatListener {
   /** The broker has said who the user is, and which other brokers there are. */
@@ -13,7 +13,7 @@ export interface HeartbeatListener {
 /** Asks the broker that serves the page for its metadata every two seconds, until the signal aborts. */
 export async function heartbeat(api: Api, signal: AbortSignal, listener: HeartbeatListener): Promise<void> {
   while (!signal.aborted) {
-    // A late call is left to go on, so that the page recovers as soon as the broker does.
+    // A slow call is not cancelled, so that the page recovers as soon as the broker does.
     const late = setTimeout(() => signal.aborted || listener.silent(), STALE_AFTER_MS);
     try {
       listener.answered(await api.metadata(signal));
@@ -24,6 +24,6 @@ export async function heartbeat(api: Api, signal: AbortSignal, listener: Heartbe
     } finally {
       clearTimeout(late);
     }
-    await rest(REFRESH_MS);
+    await sleepUntilVisible(REFRESH_MS);
   }
 }

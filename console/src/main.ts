@@ -72,7 +72,7 @@ function signOut(): void {
   sessionStorage.removeItem(TOKEN);
   // The next token may not be allowed on this page.
   history.replaceState(null, "", href(""));
-  // Nothing that the token was shown stays in memory.
+  // Reloading clears from memory all data that was loaded with the token.
   location.reload();
 }
 
@@ -87,7 +87,7 @@ function connect(): void {
   void heartbeat(api, connected.signal, { answered, refused, silent: () => outage.show() });
 }
 
-/** Starts the page afresh when the user's grants change, so that what they may no longer see leaves the screen. */
+/** Rebuilds the page when the user's grants change, so that data which they may no longer see leaves the screen. */
 function setAccess(next: Access | undefined): void {
   if (access) clearToasts();
   forgetTraffic();

@@ -4,7 +4,7 @@ import { type Child, h, patch } from "./ui/dom.js";
 import { failure } from "./ui/errors.js";
 
 export const REFRESH_MS = 2000;
-/** How long a refresh may take before what it is to replace is marked as out of date. */
+/** How long a refresh may take before the data on the screen is marked as out of date. */
 export const STALE_AFTER_MS = 3000;
 /** How long a refresh may take before it is given up and tried again. */
 const REFRESH_TIMEOUT_MS = 20_000;
@@ -58,15 +58,15 @@ export class Visit {
   }
 
   /**
-   * Runs a task now, and again and again while the tab is visible. Returns the region that shows its failure, which
-   * stays in view as the page scrolls. The task goes on after one, since a topic may be created or a broker return.
-   * The data regions are as in {@link report}.
+   * Runs a task now, and repeats it while the tab is visible. Returns the region that shows its errors, which stays in view as the page
+   * scrolls. Polling continues after an error, since a topic may be created or a broker may return. The data regions are as in {@link
+   * report}.
    */
   poll(task: (call: CallOptions) => Promise<void>, ...data: Element[]): HTMLElement {
     const errors = h("div", { class: "pinned" });
     this.#errorRegions.push(errors);
     const run = async () => {
-      // The second turn comes early, because a rate needs two.
+      // The second run comes early, because a rate needs two samples.
       for (let pause = REFRESH_MS / 4, loaded = false; !this.signal.aborted; pause = REFRESH_MS) {
         const changesBefore = this.#changes;
         const markStale = () => this.#markBehind(errors, loaded);
@@ -103,7 +103,7 @@ export class Visit {
         resolve();
       };
       this.#sleepingPolls.add(wake);
-      void rest(ms).then(wake);
+      void sleepUntilVisible(ms).then(wake);
     });
   }
 
@@ -123,7 +123,7 @@ export class Visit {
 export type Page = (visit: Visit, ...names: string[]) => Child;
 
 /** Waits for a time, and then until the tab is visible. */
-export async function rest(ms: number): Promise<void> {
+export async function sleepUntilVisible(ms: number): Promise<void> {
   await new Promise((resolve) => setTimeout(resolve, ms));
   if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
 }

@@ -5,7 +5,7 @@ export interface Point {
 
 /** How far back a chart goes. */
 const KEPT_MS = 5 * 60_000;
-/** Samples that are further apart than this had an absence between them: a hidden tab, another page or an outage. */
+/** Samples further apart than this have a gap between them, caused by a hidden tab, another page or an outage. */
 export const ABSENCE_MS = 6000;
 
 /** The recent values of one measure, oldest first. The broker keeps no history, so it begins with the page. */
@@ -30,8 +30,8 @@ export class Rate extends Series {
   #time = 0;
 
   /**
-   * Takes the totals by their source. One that is new, or has started again from zero, adds nothing this time.
-   * There is no rate for an absence, since it would be an average that passed for the present one.
+   * Takes the latest totals, by source. A source that is new, or has restarted from zero, adds nothing to this sample. No rate is recorded
+   * across a gap, because it would be an average and would look like the current rate.
    */
   observe(totals: Map<unknown, bigint>): void {
     const time = Date.now(); // Unlike performance.now, it goes on while the computer sleeps.

@@ -22,7 +22,7 @@ interface Held extends RecordId {
 /** Tracks the records of a queue that are in progress: from when a handler begins until the broker confirms its result. */
 export class AckTracker {
   readonly #records = new Map<string, Held>();
-  /** Those that have a result. */
+  /** The records whose handlers have finished, and whose results the broker has not confirmed. */
   readonly #unconfirmed = new Set<Held>();
   #session: Session | undefined;
   #reporting = false;
@@ -33,7 +33,7 @@ export class AckTracker {
     return this.#records.size;
   }
 
-  /** How many have no result yet. */
+  /** How many of the records' handlers are still running. */
   get running(): number {
     return this.#records.size - this.#unconfirmed.size;
   }
@@ -52,7 +52,10 @@ export class AckTracker {
     return held;
   }
 
-  /** Notes that a record has arrived. If it failed here before, the new delivery confirms that Fail, whose reply may come later. */
+  /**
+   * Notes that a record has arrived. If this member failed it earlier, the redelivery shows that the broker applied that Fail, even if the
+   * reply has not arrived.
+   */
   delivered(id: RecordId): void {
     const earlier = this.#unconfirmed.size > 0 ? this.#records.get(keyOf(id)) : undefined;
     if (earlier?.result) this.#forget(earlier);
@@ -144,7 +147,7 @@ export function idsIn(list: Offsets[]): RecordId[] {
   return list.flatMap(({ epoch, offsets }) => offsets.map((offset) => ({ epoch, offset })));
 }
 
-/** Divides records into those that one command can name. */
+/** Splits records into groups that each fit in one command. */
 function groups<T extends RecordId>(ids: Iterable<T>): [T, ...T[]][] {
   const all: [T, ...T[]][] = [];
   const open = new Map<bigint, [T, ...T[]]>();

@@ -16,10 +16,10 @@ import { checkRange } from "./options.js";
 /** The calls of the broker's AdminService. Each rejects with an ArusError, and is repeated only for an expired token. */
 export type Admin = RpcClient<typeof AdminService>;
 
-/** Longer than other calls get, since some wait for a whole cluster. */
+/** Admin calls get a longer timeout than others, because some wait for the whole cluster. */
 const TIMEOUT_MS = 60_000;
 
-/** For each call that has fields which an older broker would ignore: the feature that a request needs, if any. */
+/** Maps a call to the feature that its request needs, if any. It lists the calls with fields that an older broker would ignore. */
 const NEEDS: Record<string, (request: never) => string | false> = {
   UpdateTopic: ({ topicId }: UpdateTopicRequest) => topicId !== "" && "topic-id-checks",
   DeleteTopic: ({ topicId }: DeleteTopicRequest) => topicId !== "" && "topic-id-checks",

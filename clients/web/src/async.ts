@@ -35,7 +35,7 @@ export async function within<T>(
   }
 }
 
-/** Callers that wait for a change of state, which they then look at themselves. */
+/** A condition variable: it wakes the callers that wait for a change of state, and they check the state themselves. */
 export class Waiters {
   readonly #waiting = new Set<() => void>();
 

@@ -12,7 +12,7 @@ export interface ClientOptions {
   url: string | URL;
   /** A bearer token, or a function that gives one. That is called for every call and stream, so it should cache. */
   token?: Token;
-  /** Lets the token go to an http: URL that is not on loopback. Without it, the constructor refuses that. */
+  /** Allows sending the token to an http: URL that is not on loopback. Otherwise the constructor throws for such a URL. */
   allowPlaintextTokens?: boolean;
 }
 

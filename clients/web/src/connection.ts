@@ -20,7 +20,7 @@ export type OpenInit = MessageInitShape<typeof OpenSchema>;
 export const CALL_TIMEOUT_MS = 15_000;
 /** How long opening waits for a broker that has answered before, and so is probably restarting. */
 const OPEN_WAIT_MS = 10_000;
-/** A browser has six HTTP/1.1 connections to a host, which streams and their commands need too. */
+/** Limits concurrent Publish calls. A browser has only six HTTP/1.1 connections to a host, and streams and commands need some. */
 const MAX_PUBLISHES = 2;
 
 /** The access to one broker that a client's producers, readers and consumers share. It throws nothing but ArusError. */
@@ -78,7 +78,7 @@ export class Connection {
 
   async *#stream(open: OpenInit, headers: HeadersInit, signal: AbortSignal, onBytes: () => void): AsyncGenerator<Event, void> {
     const transport = createConnectTransport({ baseUrl: this.url, useBinaryFormat: true, fetch: watchedFetch(onBytes) });
-    // A SubscribeResponse has its event in field 1, so as a BytesValue it leaves the event to decodeEvent.
+    // A SubscribeResponse has its event in field 1. Decoding it as a BytesValue leaves the event as bytes, for decodeEvent.
     const method = { ...BrokerService.method.subscribe, output: BytesValueSchema };
     try {
       const response = await transport.stream(method, signal, undefined, headers, createAsyncIterable([{ open }]));
@@ -105,7 +105,7 @@ export class Connection {
     }
   }
 
-  /** A page cannot tell a broker that refuses its origin, or fails at TLS, from one that is not there. */
+  /** The error for a broker that has never answered. A page cannot tell whether it is down, refuses the page's origin or fails at TLS. */
   #neverAnswered(cause: ArusError): ArusError {
     const origin = typeof location === "undefined" ? "ORIGIN" : location.origin;
     const tls = /^https:/i.test(this.url) ? "with a certificate that the browser trusts" : "with no TLS";

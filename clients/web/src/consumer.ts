@@ -21,7 +21,7 @@ export interface ConsumerOptions extends StreamOptions {
   mode?: Mode;
   /** How many handlers run at once, up to 10,000. The default is one for each partition of a stream group, and 1 in a queue. */
   concurrency?: number;
-  /** How many of a queue's records it may hold, up to 10,000. By default the broker follows its concurrency and its pace. */
+  /** How many of a queue's records it may hold, up to 10,000. By default the broker sizes this from its concurrency and speed. */
   prefetch?: number;
   /** A member that comes back under its id within the session timeout keeps its partitions. The default is a new id. */
   memberId?: string;
@@ -32,7 +32,7 @@ export interface ConsumerOptions extends StreamOptions {
    * queue it is the lease, which the consumer extends for as long as a handler runs.
    */
   progressTimeoutMs?: number;
-  /** Told when a partition cannot be read, or the group is not bound to a topic. The consumer waits. The default is a console warning. */
+  /** Called when a partition cannot be read, or the group is not bound to a topic. The consumer waits. The default is a console warning. */
   onStalled?: (error: ArusError) => void;
 }
 
@@ -165,7 +165,7 @@ export class Consumer {
     this.#dispatcher.detach();
   }
 
-  /** Takes the next step of a close, if its time has come. */
+  /** Continues a close, if its next step is due. */
   #advance(): void {
     if (this.#life.signal.aborted || !this.#closing) return;
     const session = this.#session;

@@ -21,7 +21,7 @@ export class Epoch {
   ended = false;
 
   #session: Session | undefined;
-  /** All of it came from #session. */
+  /** The deliveries that wait for the handler. All of them came from the current #session. */
   #queue: Queued[] = [];
   /** It handles no more records. */
   #stopped = false;

@@ -15,7 +15,7 @@ export class ArusError extends Error {
   readonly reason: Reason;
   /** Whether the same call may succeed later. */
   readonly retryable: boolean;
-  /** Whether the record may be stored all the same. Sending it again may then store it twice. */
+  /** Whether the record may have been stored despite the failure. Sending it again may then store it twice. */
   readonly outcomeUnknown: boolean;
 
   constructor(reason: Reason, message: string, options: ErrorOptions & { retryable?: boolean; outcomeUnknown?: boolean } = {}) {
@@ -32,7 +32,7 @@ export function fromWire({ reason, message, retryable }: WireError, cause?: unkn
   return new ArusError(name, message, { retryable, outcomeUnknown: reason === WireReason.OUTCOME_UNKNOWN, cause });
 }
 
-/** Gives whatever was thrown the one type that callers see. */
+/** Converts any thrown value to an ArusError, the only type that callers see. */
 export function asArusError(cause: unknown): ArusError {
   return cause instanceof ArusError ? cause : new ArusError("INTERNAL", String(cause), { cause });
 }

@@ -3,7 +3,7 @@ import { invalid } from "./errors.js";
 import { FilterSchema, type Filter as WireFilter } from "./gen/arus/v1/filter_pb.js";
 import { type Data, isHeaderList, toBytes } from "./record.js";
 
-/** Chooses the records that meet each condition that is set. */
+/** Matches the records that meet every condition that is set. */
 export interface Filter {
   key?: Data;
   /** A pattern of dot-separated words, such as "orders.*.paid": "*" is any one word, and "#" any number. */
@@ -16,7 +16,7 @@ export interface Filter {
 
 export interface HeaderMatch {
   name: string;
-  /** Absent, any value will do. */
+  /** If absent, any value matches. */
   value?: Data | null;
 }
 
@@ -29,7 +29,7 @@ export function toFilters(filters: readonly Filter[] = []): WireFilter[] {
 }
 
 function toFilter(filter: Filter): WireFilter {
-  // A misspelt condition would otherwise choose every record.
+  // Unknown fields are refused. Otherwise a misspelt condition would be ignored, and the filter would match every record.
   if (typeof filter !== "object" || filter === null || !Object.keys(filter).every((field) => FIELDS.includes(field))) {
     throw invalid(`a filter must be an object with no fields but ${FIELDS.join(", ")}`);
   }

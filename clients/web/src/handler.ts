@@ -4,9 +4,9 @@ import type { Entry, ReceivedRecord } from "./record.js";
 import type { Command } from "./session.js";
 
 /**
- * Processes one record. Returning, or resolving, commits or acknowledges it. An exception uses one of
- * its attempts: its partition waits, or in a queue its key, the record comes again after the group's
- * backoff, and after the last attempt it is dead-lettered. {@link Reject} and {@link RetryAfter} do otherwise.
+ * Processes one record. If it returns or resolves, the record is committed or acknowledged. If it throws, the record uses one attempt and
+ * is delivered again after the group's backoff. Its partition, or in a queue its key, waits until then. After the last attempt the record
+ * is dead-lettered. Throw {@link Reject} or {@link RetryAfter} to change that.
  */
 export type Handler = (record: ReceivedRecord, context: HandlerContext) => unknown;
 

@@ -30,9 +30,9 @@ export interface StreamOptions extends Abortable {
   bufferBytes?: number;
   /** Called for records that no longer exist, at the point where they would have been delivered. The default is a console warning. */
   onGap?: (gap: Gap) => void;
-  /** Told when the stream breaks. The client is already reconnecting. */
+  /** Called when the stream breaks. The client is already reconnecting. */
   onDisconnect?: (error: ArusError) => void;
-  /** Told when the stream is back. */
+  /** Called when the client has reconnected. */
   onReconnect?: () => void;
 }
 
@@ -69,7 +69,7 @@ export function checkRange(name: string, value: number, min = 1, max = 2 ** 31 -
   throw new ArusError("INVALID_REQUEST", `${name} is ${value}; use a whole number from ${min} to ${max}`);
 }
 
-/** Calls a callback that only informs. If it throws, the stream goes on. */
+/** Calls one of the user's notification callbacks. An exception from it does not end the stream. */
 export function notify<Args extends unknown[]>(callback: ((...args: Args) => void) | undefined, ...args: Args): void {
   try {
     callback?.(...args);

@@ -1,7 +1,10 @@
 import type { ArusError } from "./errors.js";
 import type { Record as WireRecord } from "./gen/arus/v1/record_pb.js";
 
-/** Small enough to cross a slow link. Since every record has a cost, it also keeps a batch far below the broker's limit on records. */
+/**
+ * The batch size, small enough for a slow link. Each record counts some overhead, so this also keeps a batch far below the broker's limit
+ * on its number of records.
+ */
 const BATCH_BYTES = 512 << 10;
 /** How long a partition may be idle and keep its producer id. It is much less than the time after which a broker may forget the id. */
 const PRODUCER_ID_MAX_IDLE_MS = 5 * 60_000;
@@ -9,9 +12,9 @@ const PRODUCER_ID_MAX_IDLE_MS = 5 * 60_000;
 /** A record from send until its promise settles. */
 export interface Pending {
   readonly wire: WireRecord;
-  /** As the topic's limit counts it. */
+  /** The record's size, as the topic's limit measures it. */
   readonly size: number;
-  /** What it takes of the buffer and of a batch. */
+  /** The bytes that it counts for in the buffer and in a batch. */
   readonly cost: number;
   /** When it runs out of time, by performance.now(). */
   readonly deadline: number;

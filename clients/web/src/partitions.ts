@@ -23,7 +23,7 @@ export class Partitions implements Dispatcher {
   readonly #member: Member;
   readonly #partitions = new Map<string, Partition>();
   readonly #byEpoch = new Map<bigint, Partition>();
-  /** Those that are not busy and may have a record, in the order of their turns. */
+  /** The partitions that are not busy and may have a record, in the order in which they are next served. */
   readonly #ready = new Set<Partition>();
   #running = 0;
 
@@ -111,7 +111,7 @@ export class Partitions implements Dispatcher {
     for (const partition of this.#partitions.values()) this.#lose(partition, why);
   }
 
-  /** Those that have not ended. */
+  /** The epochs that have not ended. */
   get #epochs(): Epoch[] {
     return [...this.#partitions.values()].flatMap(({ epoch }) => (epoch && !epoch.ended ? [epoch] : []));
   }

@@ -44,7 +44,7 @@ interface Described {
 interface BatchAttempts {
   batch: Pending[];
   /** An attempt ended with no answer, so the batch may be stored. */
-  doubt: boolean;
+  inDoubt: boolean;
   lastError?: ArusError;
 }
 
@@ -208,7 +208,7 @@ export class Producer {
     for (;;) {
       const [oldest] = queue.records;
       if (!oldest || this.#stale) break;
-      const sending: BatchAttempts = { batch: [], doubt: false };
+      const sending: BatchAttempts = { batch: [], inDoubt: false };
       try {
         await this.#beforeDeadline(oldest, sending, (signal) => this.#deliver(queue, sending, signal));
       } catch (error) {
@@ -243,7 +243,7 @@ export class Producer {
           continue;
         }
         const forgotten = error.reason === "UNKNOWN_PRODUCER" || error.reason === "SEQUENCE_GAP";
-        if (forgotten && !sending.doubt && queue.sequence > 0n) queue.renumber();
+        if (forgotten && !sending.inDoubt && queue.sequence > 0n) queue.renumber();
         else if (!error.retryable && !error.outcomeUnknown) throw error;
       }
       await pause.wait(signal);
@@ -257,7 +257,7 @@ export class Producer {
       sending.batch = queue.take(this.#topic.config?.maxRecordBytes ?? Infinity);
       if (this.#keyless === queue.partition) this.#keyless = (this.#keyless + 1) % this.#queues.length;
     }
-    if (sending.doubt && Date.now() - queue.lastTakenAt > MAX_DELIVERY_TIMEOUT_MS) {
+    if (sending.inDoubt && Date.now() - queue.lastTakenAt > MAX_DELIVERY_TIMEOUT_MS) {
       throw new ArusError("DELIVERY_TIMEOUT", "the page was suspended for so long that the broker might not know a repeat");
     }
     const { batch } = sending;
@@ -267,7 +267,7 @@ export class Producer {
       topicId: this.#topic.id,
       partition,
       // A batch in doubt must not be repartitioned: an earlier copy may still be on its way through another broker.
-      partitionCount: sending.doubt ? 0 : this.#queues.length,
+      partitionCount: sending.inDoubt ? 0 : this.#queues.length,
       mandatory: this.#mandatory,
       batch: { producerId, sequence, records: batch.map((record) => record.wire) },
     };
@@ -280,26 +280,26 @@ export class Producer {
       queue.sequence++;
       batch.forEach((record, index) => record.settle({ partition, offset: result.value.baseOffset + BigInt(index) }));
     } catch (error) {
-      sending.doubt ||= signal.aborted || asArusError(error).outcomeUnknown;
+      sending.inDoubt ||= signal.aborted || asArusError(error).outcomeUnknown;
       throw error;
     }
   }
 
   /** Decides what a partition's queue does next, from the failure of its batch. */
-  #recover(queue: PartitionQueue, { batch, doubt }: BatchAttempts, error: ArusError): void {
+  #recover(queue: PartitionQueue, { batch, inDoubt }: BatchAttempts, error: ArusError): void {
     queue.renumber();
-    const outdated = error.reason === "STALE_PARTITION_COUNT" || (error.reason === "RECORD_TOO_LARGE" && batch.length > 1 && !doubt);
+    const outdated = error.reason === "STALE_PARTITION_COUNT" || (error.reason === "RECORD_TOO_LARGE" && batch.length > 1 && !inDoubt);
     if (outdated && !this.#life.signal.aborted) {
       for (const record of batch) queue.records.add(record); // Out of order, until #refresh repartitions them.
       if (!this.#stale) void this.#refresh();
       return;
     }
-    for (const record of batch) record.settle(withOutcome(error, doubt));
+    for (const record of batch) record.settle(withOutcome(error, inDoubt));
     // Later records fail too: none may overtake a record that could still be stored, or that its sender will want to
     // send again.
     if (error.reason === "OUTCOME_UNKNOWN") this.#failWaiting([queue], behind(error));
     else if (error.reason === "TOKEN_EXPIRED" || error.reason === "UNAUTHENTICATED") this.#failWaiting(this.#queues, error);
-    else if (doubt || error.reason === "DELIVERY_TIMEOUT") this.#failWaiting([queue], error);
+    else if (inDoubt || error.reason === "DELIVERY_TIMEOUT") this.#failWaiting([queue], error);
   }
 
   /** Fetches the topic's new settings once no batch is in flight, and repartitions every record in the order sent. */
@@ -336,7 +336,7 @@ export class Producer {
 
 /** Fails the records that a refusal names, and leaves the rest to be sent again. The refusal used no sequence number. */
 function failUnroutable(topic: Topic, sending: BatchAttempts, refusal: ArusError): void {
-  if (sending.doubt) {
+  if (sending.inDoubt) {
     // The bindings may have changed since an earlier copy, which could yet be stored whole.
     const message = "a batch got no answer, and its repeat was refused for an unroutable record";
     throw new ArusError("OUTCOME_UNKNOWN", message, { retryable: true, cause: refusal });

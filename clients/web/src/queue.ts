@@ -21,7 +21,7 @@ interface Waiting extends Entry {
 export class Queue implements Dispatcher {
   readonly #member: Member;
   readonly #acks = new AckTracker(() => this.#advance());
-  /** All of it came from #session. */
+  /** The records that wait for a handler. All of them came from the current #session. */
   #waiting: Waiting[] = [];
   /** How many at the head of #waiting were there at the last renewal. */
   #overdue = 0;
@@ -31,7 +31,7 @@ export class Queue implements Dispatcher {
   #session: Session | undefined;
   #draining = false;
   #closing = false;
-  /** With a stream, the next renewal. With none, the end of the session timeout. */
+  /** While connected, it fires at the next lease renewal. While disconnected, it fires when the session timeout ends. */
   #timer: ReturnType<typeof setTimeout> | undefined;
   #renewAt = 0;
 
@@ -67,7 +67,7 @@ export class Queue implements Dispatcher {
     this.#acks.detach();
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => {
-      // Results are kept: a broker that was down all this time may still take them.
+      // Finished results are kept. If the broker was down for all this time, it may still accept them.
       const why = new ArusError("NOT_ASSIGNED", "the consumer has had no broker for its session timeout, so another may have the record");
       this.#acks.lose(why, (held) => !held.result);
     }, session.sessionTimeoutMs);

@@ -11,7 +11,7 @@ import { firstSession, type Session } from "./session.js";
 export interface ReaderOptions extends StreamOptions {
   /** The partitions to read, of each topic. The default is all, and those added later from their beginning. */
   partitions?: readonly number[];
-  /** The broker sends only the records that one of these chooses. At most 100; none means all records. */
+  /** The broker sends only the records that match one of these filters. At most 100; none means all records. */
   filters?: readonly Filter[];
 }
 
@@ -60,7 +60,7 @@ export class Reader implements AsyncIterable<ReceivedRecord> {
   [Symbol.asyncIterator](): AsyncIterator<ReceivedRecord, void> {
     return {
       next: () => this.#records.next(),
-      // A generator's own return would wait behind a next that is pending.
+      // A generator's own return() would not run until a pending next() had finished, so this one closes the reader first.
       return: () => {
         this.close();
         return this.#records.return();

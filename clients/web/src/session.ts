@@ -15,7 +15,7 @@ const MAX_COMMANDS = 4096;
 /** One Subscribe stream, of a reader or a consumer, and the Control calls that go with it. */
 export class Session {
   opened = create(OpenedSchema);
-  /** All that it held at first. */
+  /** The session's first Assigned event, which lists all that it held when it opened. */
   assigned = create(AssignedSchema);
   /** The broker ended the stream with no error, as it does after a Leave. */
   completed = false;

@@ -33,7 +33,7 @@ function confirmAction({ visit, group }: Scope, action: Action, choice: Choice, 
     title: `${action} ${what}?`,
     body: [h("p", {}, effect(group, what)), details],
     label: action,
-    // The user has seen the dead letters that were chosen by offset, and may not have seen the others.
+    // Discarding by filter requires typing the group's name, because the user may not have seen those dead letters.
     typed: action === "Discard" && "selection" in choice ? group : undefined,
     cancelled: `You closed the dialog before the broker had answered. It may have ${action === "Redrive" ? "redriven some or all of" : "discarded"} the ${what}.`,
     async act(signal) {

@@ -33,7 +33,7 @@ export class ErrorCounts {
     } catch (error) {
       if (signal.aborted) return false;
       patch(this.#body);
-      // The list needs the same grants, and says which are missing.
+      // The list gets these same errors and shows them, so they are not shown twice.
       if (!hasReason(error, "FORBIDDEN", "GROUP_NOT_FOUND")) this.scope.visit.report(this.#errors, error);
       return false;
     }

@@ -136,7 +136,7 @@ export class LetterList {
       ["Next", next !== undefined && ((signal) => pageFrom(scope, next, signal))],
       ["Last", next !== undefined && ((signal) => pageBefore(scope, undefined, signal))],
     ];
-    // A disabled button would lose the focus.
+    // The buttons use aria-disabled, because a disabled button would lose the focus.
     const buttons = turns.map(([label, turn]) => h("button", { type: "button", class: "small", "aria-disabled": !turn && "true", onclick: () => turn && this.#turnTo(turn) }, label));
     return h("p", { class: "foot" }, h("span", { role: "status" }, this.#turn ? "Searching…" : "Oldest first"), h("span", { class: "actions" }, buttons));
   }

@@ -1,7 +1,7 @@
-/** After a load, a change causes no other for this many times as long as it took, so that a page does not keep the broker busy. */
-const REST_FACTOR = 4;
-/** A load may also have been slow because of an outage. */
-const MAX_REST_MS = 15_000;
+/** After a load, the next one waits this many times as long as it took, so that a page does not keep the broker busy. */
+const COOLDOWN_FACTOR = 4;
+/** Caps that wait, since a load may have been slow only because of an outage. */
+const MAX_COOLDOWN_MS = 15_000;
 
 /** Loads something that may be costly, and loads it again only when what it is made from has changed. */
 export class Loader {
@@ -9,7 +9,7 @@ export class Loader {
   #loaded?: string;
   #latest?: string;
   #running?: AbortController;
-  #restUntil = 0;
+  #cooldownUntil = 0;
 
   /** `load` returns whether it succeeded. Its signal aborts when a later load replaces it. */
   constructor(
@@ -20,7 +20,7 @@ export class Loader {
   /** Takes the latest revision of the data, which is any text that changes when the data does. */
   follow(revision: string): void {
     this.#latest = revision;
-    if (revision !== this.#loaded && !this.#running && performance.now() >= this.#restUntil) void this.reload();
+    if (revision !== this.#loaded && !this.#running && performance.now() >= this.#cooldownUntil) void this.reload();
   }
 
   /** Loads now, in place of any load that is under way. */
@@ -35,6 +35,6 @@ export class Loader {
     this.#running = undefined;
     this.#loaded = succeeded ? revision : undefined;
     const ended = performance.now();
-    this.#restUntil = succeeded ? ended + Math.min(REST_FACTOR * (ended - began), MAX_REST_MS) : 0;
+    this.#cooldownUntil = succeeded ? ended + Math.min(COOLDOWN_FACTOR * (ended - began), MAX_COOLDOWN_MS) : 0;
   }
 }

@@ -43,7 +43,7 @@ export function groupPage(visit: Visit, name: string): Child {
     if (!body.hasChildNodes()) lag = new LagSeries();
     lag.observe(state.summary);
     patch(missing, deletedTopics(state.summary));
-    patch(heldUp, trouble(visit, name, state));
+    patch(heldUp, blockers(visit, name, state));
     const title = state.summary.unreadablePartitions > 0 ? "Lag (not drawn while it is partly unknown)" : "Lag";
     patch(history, chart(title, { format: compact, base: 1000 }, { name: "Records", series: lag }));
     members.show(state.members, memberColumns(state), empty("groups", "No members", "Nothing is consuming for this group."));
@@ -100,7 +100,7 @@ function backlog(summary: wire.GroupSummary): Child {
   if (!summary.backlog) return null;
   const { ready, inFlight, waiting, blocked } = summary.backlog;
   return stats(
-    // The ready records take in the unread ones, so their count is as uncertain as the lag.
+    // The ready count includes unread records, so it is as uncertain as the lag.
     stat("Ready", lagText({ ...summary, lag: ready }), "wait for a member"),
     stat("In flight", count(inFlight), "are held by members"),
     stat("Retrying", count(waiting), "wait for their next attempt"),
@@ -135,8 +135,8 @@ function deletedTopics({ group }: wire.GroupSummary): Child {
   );
 }
 
-/** The records that hold the group up, which is what its operator came for. */
-function trouble(visit: Visit, name: string, { partitions }: GroupState): Child {
+/** Lists the records that hold the group up. */
+function blockers(visit: Visit, name: string, { partitions }: GroupState): Child {
   const rows = partitions.flatMap((p) => {
     if (p.blocker) return { ...p, ...p.blocker };
     return p.failures > 0 || p.losses > 0 ? { ...p, offset: p.committedOffset, key: undefined, behind: undefined, retryIn: undefined, member: "" } : [];

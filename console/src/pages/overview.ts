@@ -15,7 +15,7 @@ const MAX_TROUBLED = 1000;
 
 const newRates = () => ({ recordsIn: new Rate(), recordsOut: new Rate(), bytesIn: new Rate(), bytesOut: new Rate() });
 
-/** They outlive a visit, so that the charts are not empty on the way back. */
+/** The rates outlive a visit, so that the charts are not empty when the user returns to the page. */
 let rates = newRates();
 
 export function forgetTraffic(): void {
@@ -31,15 +31,15 @@ const STATES: Partial<Record<wire.BrokerState, [string, Tone]>> = {
 };
 
 export function overviewPage(visit: Visit): Child {
-  const verdict = h("div", { class: "unless-stale" });
+  const healthBadge = h("div", { class: "unless-stale" });
   const body = h("div", { class: "stack" });
   const errors = visit.poll(async (call) => {
     const cluster = await visit.admin.describeCluster({}, call);
     observe(cluster.brokers);
-    patch(verdict, health(cluster));
+    patch(healthBadge, health(cluster));
     patch(body, h("div", {}, cluster.stale && unconfirmed(cluster)), totals(cluster), charts(), brokers(cluster), cluster.troubled.length > 0 && troubled(cluster));
-  }, verdict, body);
-  return [heading([], "Overview", verdict), errors, body];
+  }, healthBadge, body);
+  return [heading([], "Overview", healthBadge), errors, body];
 }
 
 function observe(brokers: wire.BrokerStatus[]): void {

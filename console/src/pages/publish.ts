@@ -8,7 +8,7 @@ import { explain } from "../ui/errors.js";
 import { field, input, submitButton } from "../ui/forms.js";
 import { button, icon } from "../ui/parts.js";
 
-/** Someone is waiting, so a full topic or a lost broker is reported well before the client's own two minutes. */
+/** The user is waiting, so this is much shorter than the client's default of two minutes. */
 const PUBLISH_TIMEOUT_MS = 10_000;
 
 export function askForRecord(visit: Visit, topic: string): void {
@@ -25,7 +25,7 @@ export function askForRecord(visit: Visit, topic: string): void {
   });
 }
 
-/** The signal ends the producer, and so its retries. It cannot call back an attempt that the broker already has. */
+/** The signal ends the producer, and so its retries. An attempt that has reached the broker may still be stored. */
 async function publish(visit: Visit, topic: string, record: OutgoingRecord, signal: AbortSignal): Promise<string> {
   try {
     const producer = await visit.api.producer({ topic, deliveryTimeoutMs: PUBLISH_TIMEOUT_MS, signal });

@@ -1,5 +1,5 @@
 import type { Visit } from "../page.js";
-import type { Place } from "../records/stored.js";
+import type { RecordLocation } from "../records/stored.js";
 import { confirm } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { field, input } from "../ui/forms.js";
@@ -7,11 +7,11 @@ import { guardedButton } from "../ui/guarded.js";
 import { mono } from "../ui/parts.js";
 
 /** A button that dead-letters one record of a group, after asking. A redriven one is in its group's retry topic. */
-export function rejectButton(visit: Visit, group: string, record: Place): HTMLButtonElement {
+export function rejectButton(visit: Visit, group: string, record: RecordLocation): HTMLButtonElement {
   return guardedButton(visit, { action: "admin", group }, "Reject…", () => askToReject(visit, group, record), "small");
 }
 
-function askToReject(visit: Visit, group: string, { topic, topicId, partition, offset }: Place): void {
+function askToReject(visit: Visit, group: string, { topic, topicId, partition, offset }: RecordLocation): void {
   const address = `${topic} ${partition}:${offset}`;
   const reason = input({ maxlength: 256, placeholder: "rejected by an operator" });
   // Only the dialog's button confirms, so Enter in the field goes to it and does not submit the form.

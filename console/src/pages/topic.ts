@@ -19,7 +19,7 @@ export type TopicState = wire.DescribeTopicResponse & { topic: wire.Topic };
 
 export function topicPage(visit: Visit, topic: string): Child {
   const body = h("div");
-  // The browser begins once the topic is known to be there, so that its absence is reported once.
+  // The record browser starts only once the topic is known to exist, so that a missing topic is reported only once.
   const begin = () => {
     if (!body.hasChildNodes()) body.append(recordBrowser(visit, topic));
   };

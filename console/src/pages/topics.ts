@@ -34,7 +34,8 @@ export function topicsPage(visit: Visit): Child {
     const pages = await allPages((pageToken) => visit.admin.listTopics({ pageToken, withTotals: true }, call));
     const rates = new Map(rows.map(({ topic, rate }) => [topic.id, rate]));
     rows = pages.flatMap((page) => rowsOf(page, rates));
-    // The count of offline partitions is the source, or one that comes back would count all of its records as new.
+    // The rate is keyed by the number of offline partitions, so it restarts when that number changes. Otherwise a partition that came back
+    // would count all of its records as new.
     for (const { totals, rate } of rows) rate.observe(new Map([[totals.offline, totals.appended]]));
     draw();
     fillOnce(body, list.element);

@@ -1,6 +1,6 @@
 // Reads one partition for a list, forwards or backwards, with one Fetch at a time.
 import { type Api, type Filter, hasReason, type Position, type wire } from "../api.js";
-import { fetchBounds, fetchFirst, type Place, recordsOf, type Stored } from "./stored.js";
+import { fetchBounds, fetchFirst, type RecordLocation, recordsOf, type Stored } from "./stored.js";
 import { type Excerpt, excerpt, keyExcerpt } from "./text.js";
 
 export interface Query {
@@ -12,7 +12,7 @@ export interface Query {
 }
 
 /** What a list keeps of a record. It refers to none of its bytes, so it is small whatever the record's size. */
-export interface Row extends Place {
+export interface Row extends RecordLocation {
   time: number;
   key?: Excerpt;
   value?: Excerpt;
@@ -48,7 +48,7 @@ function toRow({ record: { key, value }, ...place }: Stored): Row {
 export abstract class Cursor {
   /** Rows that were read and are not in the list, in the list's order. The unread records come after them. */
   rows: Row[] = [];
-  /** No unread record comes earlier in the list than one with this time would. Unset while nothing is known. */
+  /** A bound on the unread records' times: none of them comes before this time in the list's order. Unset while unknown. */
   timeBound?: number;
   /** Why the partition cannot be read, if so. */
   error?: unknown;
@@ -89,8 +89,8 @@ export abstract class Cursor {
   protected abstract setBounds(start: bigint, end: bigint, following: boolean): void;
 
   /**
-   * Does one Fetch. If rows of other partitions are waiting, it may learn the time that a filter has
-   * reached instead of reading on, so that they need not wait for this partition's end.
+   * Does one Fetch. If other partitions' rows are waiting, it may fetch the time of the next unread record instead of searching on. That
+   * advances timeBound, so those rows need not wait until this partition has been searched to its end.
    */
   async step(othersWait: boolean, signal: AbortSignal): Promise<void> {
     try {
@@ -112,7 +112,7 @@ export abstract class Cursor {
     this.boundIsOld = false;
   }
 
-  get #place(): Omit<Place, "offset"> {
+  get #place(): Omit<RecordLocation, "offset"> {
     return { topic: this.source.query.topic, topicId: this.source.topicId, partition: this.partition };
   }
 
@@ -156,7 +156,8 @@ export class ForwardCursor extends Cursor {
     const { query, maxRows } = this.source;
     const from = this.#next === undefined ? query.from : this.nextUnread;
     const { records: all, next } = await this.fetch(from, this.width, this.end, signal);
-    // A time that had not yet come stood for the partition's end, so records from before it may have followed.
+    // If the query's time was in the future, the broker resolved it to the partition's end. Records stored since then may still be older
+    // than that time, so they are filtered out.
     const records = all.filter(({ time }) => !(query.from instanceof Date) || time >= query.from.getTime());
     this.rows = records.slice(0, maxRows).map(toRow);
     this.#next = records[maxRows]?.offset ?? next;

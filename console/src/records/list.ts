@@ -1,6 +1,6 @@
 // Keeps a list of records up to date: searching, paging, following the topic, and pausing.
 import { hasReason, isUnanswered, type wire } from "../api.js";
-import { REFRESH_MS, rest, type Visit } from "../page.js";
+import { REFRESH_MS, sleepUntilVisible, type Visit } from "../page.js";
 import { patch } from "../ui/dom.js";
 import { MAX_ROWS } from "../ui/table.js";
 import { type Bookmark, isPaused, loadBookmark, saveBookmark, savePaused } from "./bookmark.js";
@@ -100,7 +100,7 @@ export class RecordList {
     return this.#shown?.rows.length ?? 0;
   }
 
-  /** Whether the user is at a row, which must then stay where it is. */
+  /** Whether the user is pointing at, selecting or viewing a row. The rows must not move then. */
   get #held(): boolean {
     return this.#shownCount > 0 && (this.#view.inUse || Boolean(this.#drawer?.open));
   }
@@ -119,7 +119,7 @@ export class RecordList {
         pause = REFRESH_MS;
       }
       this.#drawStatus();
-      await Promise.race([rest(pause), interrupted]);
+      await Promise.race([sleepUntilVisible(pause), interrupted]);
     }
   }
 
@@ -224,7 +224,7 @@ export class RecordList {
   }
 
   #save(left?: Bookmark["left"]): void {
-    // The address changes a moment before the page does.
+    // The address changes just before the page does, so check it to avoid saving into the next page's history entry.
     if (this.#live || !this.#shown || !this.topicId || location.hash !== this.#address) return;
     saveBookmark({ topicId: this.topicId, origins: this.#shown.origins, rows: this.#shownCount, cut: this.#cut, left });
   }
@@ -246,12 +246,12 @@ export class RecordList {
 
   #fail(error: unknown): void {
     if (endsAccess(error)) this.#forget();
-    // The page says these above the list.
+    // The page shows these errors above the list, so the list does not repeat them.
     if (hasReason(error, "TOPIC_NOT_FOUND") || isUnanswered(error)) patch(this.#view.errors);
     else this.visit.report(this.#view.errors, error);
   }
 
-  /** Takes the rows off the screen, and starts over. An open record looks after itself. */
+  /** Takes the rows off the screen, and starts over. An open record checks its own access, so it is left alone. */
   #forget(): void {
     this.#startOver();
     this.#shown = undefined;
@@ -279,7 +279,7 @@ export class RecordList {
   }
 
   #stop(): void {
-    // A tail would go on with the search.
+    // Live is turned off, because it would resume the search.
     if (this.#live) this.#setLive(false);
     this.#stopped = this.#goal !== undefined || this.#ahead;
     this.#turn.abort();

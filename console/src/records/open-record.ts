@@ -1,17 +1,17 @@
 // A stored record on the screen, in a drawer or on a page of its own.
 import { hasReason } from "../api.js";
 import { time } from "../format.js";
-import { REFRESH_MS, rest, type Visit } from "../page.js";
+import { REFRESH_MS, sleepUntilVisible, type Visit } from "../page.js";
 import { dialog } from "../ui/dialogs.js";
 import { h, patch } from "../ui/dom.js";
 import { link } from "../ui/parts.js";
 import { type Fact, recordView } from "./detail.js";
-import { endsAccess, fetchBounds, fetchFirst, type Place, recordHref, type Stored } from "./stored.js";
+import { endsAccess, fetchBounds, fetchFirst, type RecordLocation, recordHref, type Stored } from "./stored.js";
 
 /** The record is not there for this caller. */
 class Missing extends Error {}
 
-export function openDrawer(visit: Visit, place: Place): HTMLDialogElement {
+export function openDrawer(visit: Visit, place: RecordLocation): HTMLDialogElement {
   const closed = new AbortController();
   const drawer = dialog(visit, `Record ${place.partition}:${place.offset}`, "drawer", openRecord(visit, place, closed.signal));
   drawer.addEventListener("close", () => closed.abort());
@@ -19,7 +19,7 @@ export function openDrawer(visit: Visit, place: Place): HTMLDialogElement {
 }
 
 /** Shows a record until the signal aborts, and for as long as it exists and may be read. */
-export function openRecord(visit: Visit, asked: Place, signal: AbortSignal): HTMLElement {
+export function openRecord(visit: Visit, asked: RecordLocation, signal: AbortSignal): HTMLElement {
   const errors = h("div");
   const body = h("div");
   const place = { ...asked };
@@ -42,14 +42,14 @@ export function openRecord(visit: Visit, asked: Place, signal: AbortSignal): HTM
         if (endsAccess(error) || error instanceof Missing) body.replaceChildren();
         visit.report(errors, place.topicId && hasReason(error, "TOPIC_NOT_FOUND") ? topicDeleted(place) : error);
       }
-      await rest(REFRESH_MS);
+      await sleepUntilVisible(REFRESH_MS);
     }
   };
   void run();
   return h("div", { class: "stack open-record" }, errors, body);
 }
 
-async function read(visit: Visit, place: Place, signal: AbortSignal): Promise<Stored> {
+async function read(visit: Visit, place: RecordLocation, signal: AbortSignal): Promise<Stored> {
   try {
     const stored = await fetchFirst(visit.api, place, signal);
     if (stored?.offset === place.offset) return stored;
@@ -60,14 +60,14 @@ async function read(visit: Visit, place: Place, signal: AbortSignal): Promise<St
   throw new Missing(`Partition ${place.partition} of ${place.topic} has no record at offset ${place.offset} that you may read.`);
 }
 
-async function checkKept(visit: Visit, place: Place, signal: AbortSignal): Promise<void> {
+async function checkKept(visit: Visit, place: RecordLocation, signal: AbortSignal): Promise<void> {
   const { topic, partition, offset } = place;
   const { start, end } = await fetchBounds(visit.api, place, signal);
   if (offset < start) throw new Missing(`This record is no longer kept. Partition ${partition} of ${topic} now begins at offset ${start}.`);
   if (offset >= end) throw new Missing(`There is no such record yet. The next one in partition ${partition} of ${topic} will have offset ${end}.`);
 }
 
-function topicDeleted({ topic }: Place): Error {
+function topicDeleted({ topic }: RecordLocation): Error {
   return new Error(`This record is gone: it was in a topic named ${topic} that has been deleted.`);
 }
 

@@ -13,7 +13,7 @@ const READ_AHEAD_ROWS = 20_000;
 /** A browser has six connections to a broker, and the rest of the page needs some. */
 const MAX_FETCHES = 3;
 
-/** For each partition, the offset at which a list begins. Newest first, that is the one after its first record. */
+/** For each partition, the offset at which a list begins. In a newest-first list, it is the offset after the first row's. */
 export type Origins = Map<number, bigint>;
 
 export interface Unread {

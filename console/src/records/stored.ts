@@ -3,14 +3,14 @@ import { type Api, hasReason, needsSignIn, type wire } from "../api.js";
 import { href } from "../page.js";
 
 /** A topic's id tells it from an earlier or later topic of the same name. An empty id means whichever has the name now. */
-export interface Place {
+export interface RecordLocation {
   topic: string;
   topicId: string;
   partition: number;
   offset: bigint;
 }
 
-export interface Stored extends Place {
+export interface Stored extends RecordLocation {
   /** When the broker stored it, in Unix milliseconds. */
   time: number;
   record: wire.Record;
@@ -21,12 +21,12 @@ export function endsAccess(error: unknown): boolean {
   return hasReason(error, "FORBIDDEN", "TOPIC_NOT_FOUND") || needsSignIn(error);
 }
 
-export function recordHref({ topic, topicId, partition, offset }: Place): string {
+export function recordHref({ topic, topicId, partition, offset }: RecordLocation): string {
   const address = href("topics", topic, partition, offset);
   return topicId ? `${address}?id=${encodeURIComponent(topicId)}` : address;
 }
 
-export function* recordsOf({ topic, topicId, partition }: Omit<Place, "offset">, batches: wire.Batch[]): Generator<Stored> {
+export function* recordsOf({ topic, topicId, partition }: Omit<RecordLocation, "offset">, batches: wire.Batch[]): Generator<Stored> {
   for (const { baseOffset, appendTimeMs, records } of batches) {
     for (const [i, record] of records.entries()) {
       yield { topic, topicId, partition, offset: baseOffset + BigInt(i), time: Number(appendTimeMs), record };
@@ -35,7 +35,7 @@ export function* recordsOf({ topic, topicId, partition }: Omit<Place, "offset">,
 }
 
 /** Returns the record at an offset, or else the next one that the caller may read, if the broker finds one nearby. */
-export async function fetchFirst(api: Api, place: Place, signal: AbortSignal): Promise<Stored | undefined> {
+export async function fetchFirst(api: Api, place: RecordLocation, signal: AbortSignal): Promise<Stored | undefined> {
   const { topic, topicId, partition, offset } = place;
   // This filter chooses every record. With a filter the broker sends one record, and not the rest of its batch.
   const filters = [{ route: "#" }];
@@ -45,7 +45,7 @@ export async function fetchFirst(api: Api, place: Place, signal: AbortSignal): P
 }
 
 /** Returns a partition's first and next offsets. It reads no record, but fails as reading one would. */
-export async function fetchBounds(api: Api, { topic, topicId, partition }: Omit<Place, "offset">, signal: AbortSignal): Promise<{ start: bigint; end: bigint }> {
+export async function fetchBounds(api: Api, { topic, topicId, partition }: Omit<RecordLocation, "offset">, signal: AbortSignal): Promise<{ start: bigint; end: bigint }> {
   const { startOffset, endOffset } = await api.fetch({ topic, topicId, partition, from: "latest", maxBytes: 1 }, signal);
   return { start: startOffset, end: endOffset };
 }

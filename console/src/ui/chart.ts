@@ -55,7 +55,7 @@ export function chart(title: string, scale: Scale, ...lines: Line[]): HTMLElemen
   );
 }
 
-/** Splits points where none were taken for a while, so that no line claims to know what happened then. */
+/** Splits the points at each gap in sampling, so that no line is drawn across a gap. */
 function runsOf(points: Point[]): Run[] {
   const runs: Run[] = [];
   let previous = -Infinity;

@@ -2,7 +2,7 @@ package io.arusmq;
 
 import org.jspecify.annotations.Nullable;
 
-/** A failure that the broker reported, or that the library met on the way to it. */
+/** A failure that the broker reported, or that the library met while trying to reach it. */
 public class ArusException extends RuntimeException {
   private static final long serialVersionUID = 1;
 
@@ -38,7 +38,7 @@ public class ArusException extends RuntimeException {
     return retryable;
   }
 
-  /** Returns whether the record may be stored, or the change made, all the same. */
+  /** Returns whether the record may have been stored, or the change made, despite the failure. */
   public boolean outcomeUnknown() {
     return outcomeUnknown;
   }

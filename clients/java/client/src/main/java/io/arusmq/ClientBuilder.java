@@ -47,9 +47,9 @@ public abstract class ClientBuilder<B extends ClientBuilder<B>> {
   }
 
   /**
-   * Keeps the client to its {@link #servers}. By default it also uses the addresses that brokers
-   * advertise, once they have proved to lead to the right ones: to send straight to partitions'
-   * leaders, and when the servers fail.
+   * Restricts the client to its {@link #servers}. By default it also uses the addresses that
+   * brokers advertise, after checking that each reaches the right broker. It uses those to send
+   * directly to partitions' leaders, and as fallbacks when the servers fail.
    */
   public final B serversOnly(boolean only) {
     serversOnly = only;
@@ -95,12 +95,12 @@ public abstract class ClientBuilder<B extends ClientBuilder<B>> {
     return secure(tlsSoFar().showing(new ClientCertificate(chain, key)));
   }
 
-  /** Has these verify brokers' certificates, in place of {@link #tlsAuthority}. */
+  /** Verifies brokers' certificates with these managers, in place of {@link #tlsAuthority}. */
   public final B tlsTrustManagers(TrustManager... managers) {
     return secure(tlsSoFar().trusting(List.of(managers)));
   }
 
-  /** Has these choose the client's certificate, in place of {@link #tlsCertificate}. */
+  /** Chooses the client's certificate with these managers, in place of {@link #tlsCertificate}. */
   public final B tlsKeyManagers(KeyManager... managers) {
     return secure(tlsSoFar().showing(List.of(managers)));
   }
@@ -142,8 +142,8 @@ public abstract class ClientBuilder<B extends ClientBuilder<B>> {
   }
 
   /**
-   * Lets the token go without TLS to addresses off loopback. By default the builder refuses such
-   * {@link #servers}, and the client leaves such advertised addresses unused.
+   * Allows sending the token without TLS to addresses other than loopback. By default the builder
+   * refuses such {@link #servers}, and the client does not use such advertised addresses.
    */
   public final B allowPlaintextTokens(boolean allow) {
     allowPlaintextTokens = allow;

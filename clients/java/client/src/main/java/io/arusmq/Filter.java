@@ -7,8 +7,8 @@ import io.arusmq.v1.HeaderMatch;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Chooses records, for a reader or a group's binding. A record must meet each condition. A filter
- * is immutable, and the broker checks it when it is first used.
+ * Selects records for a reader or a group's binding. A record matches if it meets every condition.
+ * A filter is immutable, and the broker checks it when it is first used.
  *
  * <pre>{@code
  * Filter.all().withRoute("orders.*.paid").withHeader("region", "eu")

@@ -14,7 +14,7 @@ public enum Reason {
   INVALID_REQUEST,
   /** A name breaks the naming rules, or is reserved. */
   INVALID_NAME,
-  /** The request would pass one of the broker's stated limits. */
+  /** The request would exceed one of the broker's stated limits. */
   LIMIT_EXCEEDED,
   /** Free space is below the broker's reserve. */
   DISK_FULL,
@@ -34,7 +34,7 @@ public enum Reason {
   UPGRADE_REQUIRED,
   /** There is no such topic, or it was made again since its id was read. */
   TOPIC_NOT_FOUND,
-  /** The name is taken, perhaps in another case. */
+  /** The name is taken. Names that differ only in upper and lower case count as the same. */
   TOPIC_EXISTS,
   /** The topic has no such partition. */
   PARTITION_NOT_FOUND,
@@ -48,7 +48,7 @@ public enum Reason {
   BATCH_TOO_LARGE,
   /** A record is over the topic's limit. */
   RECORD_TOO_LARGE,
-  /** The records were placed with an old partition count. */
+  /** The records were partitioned with an out-of-date partition count. */
   STALE_PARTITION_COUNT,
   /** The sequence skips a number. */
   SEQUENCE_GAP,
@@ -57,15 +57,15 @@ public enum Reason {
   /** The partition does not know the producer, so its sequence must be 0. */
   UNKNOWN_PRODUCER,
   /**
-   * Storing the batch would put it before one that failed. Resend from that one, or open a new
-   * stream.
+   * An earlier batch for the partition failed, so storing this one would reorder them. Resend from
+   * the failed batch, or open a new stream.
    */
   EARLIER_BATCH_FAILED,
   /** A record of a mandatory producer matches no group's binding. */
   UNROUTABLE,
   /** There is no such group. */
   GROUP_NOT_FOUND,
-  /** The name is taken, perhaps in another case. */
+  /** The name is taken. Names that differ only in upper and lower case count as the same. */
   GROUP_EXISTS,
   /** The group has connected members. */
   GROUP_IN_USE,

@@ -7,7 +7,7 @@ import java.util.List;
 record Callbacks(RebalanceListener rebalances, java.util.function.Consumer<Gap> onGap) {
   static final RebalanceListener IGNORE_REBALANCES = new RebalanceListener() {};
 
-  void tell(Partition.Step step, List<TopicPartition> partitions) {
+  void onRebalance(Partition.Step step, List<TopicPartition> partitions) {
     switch (step) {
       case ASSIGNED -> rebalances.onPartitionsAssigned(partitions);
       case REVOKED -> rebalances.onPartitionsRevoked(partitions);

@@ -141,7 +141,7 @@ final class Claims {
     acksInFlight = 0;
   }
 
-  /** Sends again what the broker could not take, once the pause is over. */
+  /** Resends the outcomes that the broker refused, once the backoff is over. */
   void retryIfDue() {
     if (retryAt != null && retryAt.isExpired()) {
       retryAt = null;

@@ -91,9 +91,8 @@ final class Commits {
       Request request =
           new Request(allReturned(), takeLostUncommitted(), new CompletableFuture<>());
       Request last = waiting.peekLast();
-      // Identical requests share a future. Polls return nothing while there is no broker, so that
-      // bounds the requests
-      // that wait for one.
+      // Identical requests share a future. Polls return nothing while no broker is reachable, so
+      // requests made during an outage are identical and cannot pile up.
       if (last != null && request.lost().isEmpty() && last.offsets().equals(request.offsets())) {
         return last.done();
       }

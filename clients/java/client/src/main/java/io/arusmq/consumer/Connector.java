@@ -24,7 +24,7 @@ import org.slf4j.event.Level;
 final class Connector {
   private static final Logger LOG = LoggerFactory.getLogger(Connector.class);
 
-  /** The longest that the thread waits before it looks at the clock and the session. */
+  /** The longest that the thread waits before it checks the timers and the session's state. */
   static final long TICK_NANOS = MILLISECONDS.toNanos(100);
 
   private static final long MAX_HEARTBEAT_NANOS = SECONDS.toNanos(2);
@@ -100,8 +100,8 @@ final class Connector {
         }
         requireTransient(e);
         session.stillDetached(e);
-        // The cause may differ from what broke the stream. It may be a token's supplier, for
-        // example.
+        // This failure may differ from the one that broke the stream. For example, the token's
+        // supplier may have failed.
         boolean firstWarning = !warned && !Errors.routine(e);
         LOG.atLevel(firstWarning ? Level.WARN : Level.DEBUG)
             .log("cannot reconnect yet: {}", e.getMessage());

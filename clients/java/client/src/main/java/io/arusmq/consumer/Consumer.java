@@ -278,7 +278,10 @@ public final class Consumer<K, V> implements AutoCloseable {
     return subscribed().position(partition, deadline());
   }
 
-  /** Makes the poll under way, or else the next, throw {@link WakeupException}. Any thread may. */
+  /**
+   * Makes the current poll, or else the next, throw {@link WakeupException}. Any thread may call
+   * it.
+   */
   public void wakeup() {
     woken.set(true);
     Subscription<K, V> s = subscription;

@@ -78,7 +78,7 @@ public final class ConsumerRecord<K, V> {
     return route;
   }
 
-  /** Returns when the producer says that it happened, or null if it did not say. */
+  /** Returns the event time that the producer gave, or null if it gave none. */
   public @Nullable Instant producerTime() {
     return producerTime;
   }
@@ -107,7 +107,7 @@ public final class ConsumerRecord<K, V> {
     return TraceHeaders.extract(headers);
   }
 
-  /** Returns where the record is, and nothing of what it holds. */
+  /** Returns the record's location, without its contents. */
   @Override
   public String toString() {
     return topic() + "-" + partition() + "@" + offset();
@@ -129,7 +129,7 @@ public final class ConsumerRecord<K, V> {
     return origin.delivery().getEpoch();
   }
 
-  /** Returns the offset that commands use, which for a redriven record is not its own. */
+  /** Returns the offset that commands use. For a redriven record, it is in the retry topic. */
   long cursor() {
     return cursor;
   }

@@ -65,7 +65,7 @@ final class Dialer {
     }
   }
 
-  /** Tries once for a stream that goes on from where the session's last one broke. */
+  /** Tries once to open a stream that resumes where the session's last one broke. */
   OpenedStream again(Session session) {
     return dial(
         session.resume(opening.next()),

@@ -30,9 +30,9 @@ final class Epoch {
   /** The first delivery stays in the queue until its reader has finished with it. */
   final Deque<Delivery> queue = new ArrayDeque<>();
 
-  long received; // the offset after the last of the queue
+  long received; // the offset after the queue's last delivery
   long polled; // the offset after the last record that a poll returned
-  long returned; // the same, but past any offsets after it that have no record to return
+  long returned; // polled, advanced past any following offsets that have no record to return
   volatile long processed; // the offset to commit
   long committed;
 
@@ -116,7 +116,8 @@ final class Epoch {
   }
 
   /**
-   * Notes where the next epoch starts. That can confirm the commit in a Fail before its reply does.
+   * Notes where the next epoch starts. A Fail also commits, so this offset can confirm that commit
+   * before the Fail's reply arrives.
    */
   void succeededAt(long offset) {
     if (fail != null && offset >= fail.getOffset()) {

@@ -40,7 +40,8 @@ final class Link {
 
   final Server server;
   private final ClientCall<ConsumeRequest, Incoming> call;
-  private final BlockingQueue<Optional<Incoming>> inbox = new LinkedBlockingQueue<>(); // empty ends
+  // An empty element marks the end of the stream.
+  private final BlockingQueue<Optional<Incoming>> inbox = new LinkedBlockingQueue<>();
   private volatile long lastHeard = System.nanoTime();
 
   private final Map<Long, OnReply> awaiting = new HashMap<>();
@@ -49,7 +50,8 @@ final class Link {
 
   Link(Server server, Open open) {
     this.server = server;
-    // The receiver takes no lock, so it runs where the bytes arrive, while they are in the cache.
+    // The listener takes no lock, so it can run on the transport's thread, while the bytes are
+    // still in the processor's cache.
     CallOptions options = CallOptions.DEFAULT.withExecutor(Runnable::run);
     call = server.channel().newCall(Incoming.CONSUME, options);
     call.start(new Receiver(), new Metadata());
@@ -83,7 +85,7 @@ final class Link {
     if (next == null) {
       if (System.nanoTime() - lastHeard > Brokers.SILENCE_LIMIT.toNanos()) {
         drop(server.silent());
-        server.disconnect(); // Or the next call would share a dead connection.
+        server.disconnect(); // Otherwise the next call would share a dead connection.
       }
       return null;
     }
@@ -117,7 +119,7 @@ final class Link {
     send(command.setId(lastId));
   }
 
-  /** Returns who waits for this reply, and forgets them. */
+  /** Removes and returns the callback that is waiting for this reply. */
   synchronized @Nullable OnReply takeWaiter(Reply reply) {
     return awaiting.remove(reply.getId());
   }

@@ -117,7 +117,7 @@ public final class Listener implements AutoCloseable {
       return value;
     }
 
-    /** Sets who is told of partitions. What it throws is logged. */
+    /** Sets the listener for partition changes. Exceptions that it throws are logged. */
     public Builder<K, V> rebalanceListener(RebalanceListener listener) {
       rebalances = requireNonNull(listener);
       return this;
@@ -208,9 +208,9 @@ public final class Listener implements AutoCloseable {
       return;
     }
     try {
-      if (!session.await(this::quiet, Session.after(timeout))) {
+      if (!session.await(this::userCodeDone, Session.after(timeout))) {
         pool.cancel();
-        session.await(this::quiet, Session.after(GRACE));
+        session.await(this::userCodeDone, Session.after(GRACE));
       }
     } finally {
       synchronized (session) {
@@ -227,8 +227,8 @@ public final class Listener implements AutoCloseable {
     }
   }
 
-  private boolean quiet() {
-    return abandoned || (session.ended() && session.quiet());
+  private boolean userCodeDone() {
+    return abandoned || (session.ended() && session.userCodeDone());
   }
 
   /** Runs when the session has ended. */
@@ -239,7 +239,7 @@ public final class Listener implements AutoCloseable {
       LOG.error("the listener has stopped: {}", failure.getMessage());
     }
     try {
-      session.await(this::quiet, Session.after(Duration.ofSeconds(Long.MAX_VALUE)));
+      session.await(this::userCodeDone, Session.after(Duration.ofSeconds(Long.MAX_VALUE)));
     } finally {
       pool.shutDown();
       if (failure == null) {

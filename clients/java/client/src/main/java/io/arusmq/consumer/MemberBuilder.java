@@ -68,7 +68,7 @@ public abstract class MemberBuilder<B extends MemberBuilder<B>> extends ClientBu
     return Commands.duration(timeout);
   }
 
-  /** Sets who is told of records that were removed before they were read. The default logs. */
+  /** Sets the callback for records that were removed before they were read. The default logs. */
   public final B onGap(java.util.function.Consumer<Gap> callback) {
     onGap = requireNonNull(callback);
     return self();

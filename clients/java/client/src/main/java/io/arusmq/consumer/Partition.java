@@ -56,9 +56,8 @@ final class Partition {
     } else if (e.stall != null && (e.damaged || e.queue.isEmpty())) {
       return Step.STALLED;
     } else if (e.member && holdsRedriven(name) && e.returned > e.processed) {
-      // Redriven records go one at a time. They seem to be of different partitions, but committing
-      // one commits those
-      // before it.
+      // Redriven records are returned one at a time. They appear to come from different partitions,
+      // but they share the retry partition, so committing one commits those before it.
       return Step.NONE;
     }
     return flowing && !paused && !e.damaged && !e.queue.isEmpty() ? Step.RECORDS : Step.NONE;
@@ -79,7 +78,7 @@ final class Partition {
     return !busy && !announced && (epoch == null || !epoch.hasUnconfirmed());
   }
 
-  /** Returns whether records are in the user's hands, so that a commit may follow. */
+  /** Returns whether the user's code is processing records, so that a commit may follow. */
   boolean inUse() {
     return busy || (epoch != null && !epoch.ended && epoch.returned > epoch.committed);
   }

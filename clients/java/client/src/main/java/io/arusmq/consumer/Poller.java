@@ -130,7 +130,7 @@ final class Poller<K, V> {
       return;
     }
     try {
-      callbacks.tell(step, due.stream().map(p -> p.name).toList());
+      callbacks.onRebalance(step, due.stream().map(p -> p.name).toList());
     } finally {
       synchronized (session) {
         for (Partition p : due) {
@@ -144,8 +144,8 @@ final class Poller<K, V> {
   }
 
   /**
-   * Throws a partition's stall. It ends a reader. A member gets it once, and its other partitions
-   * go on.
+   * Throws the error of a stalled partition. That ends a reader. A member gets the error once, and
+   * its other partitions continue.
    */
   private void throwStall() {
     synchronized (session) {
@@ -209,7 +209,7 @@ final class Poller<K, V> {
     } catch (IOException damage) {
       session.damaged(delivery, damage);
     } catch (RuntimeException | Error e) {
-      if (records.isEmpty()) { // Otherwise those are returned, and the next poll meets it first.
+      if (records.isEmpty()) { // Otherwise return them, and leave this to the next poll.
         throw e;
       }
     }
@@ -240,7 +240,7 @@ final class Poller<K, V> {
         records.add(deserializers.apply(raw));
       } catch (Throwable e) { // Even after an Error, the gathered records must be returned.
         if (!records.isEmpty()) {
-          return false; // The next poll meets it first.
+          return false; // The next poll starts at this record, and throws.
         }
         if (commits == null) {
           delivery.pop(); // A reader can neither fail a record nor seek past it.

@@ -41,7 +41,7 @@ final class QueueSession extends Session {
 
   private static final long MAX_ROUND_NANOS = SECONDS.toNanos(10);
 
-  /** A record that no handler has begun, and the round of leases in which it came. */
+  /** A record that no handler has begun, and the round of lease renewals in which it arrived. */
   private record Waiting(ConsumerRecord<byte[], byte[]> record, long round) {}
 
   /** A record for a handler, and the claim to finish afterwards. */
@@ -66,7 +66,7 @@ final class QueueSession extends Session {
     roundNanos = Math.min(lease / 3, MAX_ROUND_NANOS);
   }
 
-  /** Sets who is told, under the lock, that there may be more to begin. */
+  /** Sets the callback that runs, under the lock, when there may be more work to begin. */
   synchronized void watch(Runnable newWatcher) {
     watcher = newWatcher;
   }
@@ -211,8 +211,8 @@ final class QueueSession extends Session {
   }
 
   /**
-   * Uses all the time that the broker allows. If the broker then stayed away for long, unfinished
-   * work would be redone.
+   * Waits for as long as the draining broker allows. If the member left early and could not rejoin
+   * in time, its unfinished records would be processed again.
    */
   @Override
   Duration drainWait(Draining notice) {
@@ -226,11 +226,11 @@ final class QueueSession extends Session {
 
   @Override
   boolean finished() {
-    return quiet() && !inUse();
+    return userCodeDone() && !inUse();
   }
 
   @Override
-  boolean quiet() {
+  boolean userCodeDone() {
     return busy == 0 && gaps.isEmpty();
   }
 
@@ -249,7 +249,7 @@ final class QueueSession extends Session {
     return claims.anyLostHandlerRuns() ? 0 : Math.min(waiting.size(), MAX_RECORDS - claims.size());
   }
 
-  /** Returns the next gap to tell of, if any. The caller must then call {@link #idle}. */
+  /** Returns the next gap to report, if any. The caller must then call {@link #idle}. */
   synchronized @Nullable Gap takeGap() {
     Gap gap = gaps.poll();
     busy += gap == null ? 0 : 1;

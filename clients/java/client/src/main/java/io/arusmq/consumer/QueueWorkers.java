@@ -53,17 +53,17 @@ final class QueueWorkers {
 
   private void retire() {
     workers--;
-    schedule(); // Work may have come since the worker last looked, while there was no room for
-    // another.
+    // Work may have arrived since this worker last looked, when no other worker could be started.
+    schedule();
   }
 
   private @Nullable Runnable nextTask() {
     synchronized (session) {
-      Thread
-          .interrupted(); // Clears an interrupt that was meant for the last handler, or left by it.
+      // Clear an interrupt that was meant for the last handler, or that it left set.
+      Thread.interrupted();
       Gap gap = session.takeGap();
       if (gap != null) {
-        return () -> tell(gap);
+        return () -> reportGap(gap);
       }
       QueueSession.Job job = session.takeJob();
       schedule(); // The last handler may have been a lost one, which held up all the others.
@@ -71,7 +71,7 @@ final class QueueWorkers {
     }
   }
 
-  private void tell(Gap gap) {
+  private void reportGap(Gap gap) {
     try {
       onGap.accept(gap);
     } catch (RuntimeException e) {

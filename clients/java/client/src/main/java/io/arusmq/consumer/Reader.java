@@ -78,9 +78,7 @@ public final class Reader<K, V> implements AutoCloseable {
       return this;
     }
 
-    /**
-     * Has the broker send only the records that one of these chooses. None means all; at most 100.
-     */
+    /** Reads only records that match one of these filters, at most 100. None means all records. */
     public Builder<K, V> filters(Filter... anyOf) {
       filters = List.of(anyOf);
       return this;
@@ -92,7 +90,9 @@ public final class Reader<K, V> implements AutoCloseable {
       return this;
     }
 
-    /** Sets who is told, inside poll, of records that were removed unread. The default logs. */
+    /**
+     * Sets the callback, run inside poll, for records that were removed unread. The default logs.
+     */
     public Builder<K, V> onGap(java.util.function.Consumer<Gap> callback) {
       onGap = requireNonNull(callback);
       return this;

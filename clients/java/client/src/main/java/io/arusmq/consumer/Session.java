@@ -68,7 +68,7 @@ abstract sealed class Session permits StreamSession, QueueSession {
   /** Is called when a stream has opened or ended, or when a drain or a close has begun. */
   abstract void onFlowChanged();
 
-  /** Does what is due, and returns the nanoseconds until more is. */
+  /** Runs the timers that are due, and returns the nanoseconds until the next one. */
   abstract long onTick();
 
   /** Gives up all that is held, since others may have it by now. */
@@ -77,14 +77,14 @@ abstract sealed class Session permits StreamSession, QueueSession {
   /** Returns how long to keep a draining broker waiting for the records in progress. */
   abstract Duration drainWait(Draining notice);
 
-  /** Returns whether records are in the user's hands, or their outcome is unconfirmed. */
+  /** Returns whether any record is being processed, or has an unconfirmed outcome. */
   abstract boolean inUse();
 
   /** Returns whether a closing session has nothing more to tell the user or the broker. */
   abstract boolean finished();
 
   /** Returns whether the user's code has returned for the last time, once the session has ended. */
-  abstract boolean quiet();
+  abstract boolean userCodeDone();
 
   /** Waits for a condition, which is tested under the lock, and returns whether it came in time. */
   final synchronized boolean await(BooleanSupplier condition, Deadline deadline) {
@@ -191,7 +191,9 @@ abstract sealed class Session permits StreamSession, QueueSession {
     advance();
   }
 
-  /** Looks at the clock, and returns the most nanoseconds that may pass before the next look. */
+  /**
+   * Runs the timers that are due, and returns the most nanoseconds to wait before the next call.
+   */
   final synchronized long tick() {
     long nanos = onTick();
     advance();

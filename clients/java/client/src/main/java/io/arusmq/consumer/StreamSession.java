@@ -35,7 +35,7 @@ final class StreamSession extends Session {
    */
   private static final Duration DRAIN_WAIT = Duration.ofMillis(200);
 
-  /** In the order of their turns. */
+  /** The partitions, in the order in which they are next served. */
   final Map<TopicPartition, Partition> partitions = new LinkedHashMap<>();
 
   private final Map<Long, Epoch> epochs = new HashMap<>();
@@ -46,7 +46,7 @@ final class StreamSession extends Session {
     this.member = member;
   }
 
-  /** Sets who is told, under the lock, of each change to a partition. */
+  /** Sets the callback that runs, under the lock, for each change to a partition. */
   synchronized void watch(java.util.function.Consumer<Partition> newWatcher) {
     watcher = newWatcher;
   }
@@ -136,7 +136,7 @@ final class StreamSession extends Session {
   }
 
   @Override
-  boolean quiet() {
+  boolean userCodeDone() {
     return partitions.isEmpty();
   }
 

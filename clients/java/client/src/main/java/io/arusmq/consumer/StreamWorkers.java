@@ -61,7 +61,7 @@ final class StreamWorkers {
     return switch (step) {
       case LOST, REVOKED, ASSIGNED -> {
         p.announce(step);
-        yield () -> callbacks.tell(step, List.of(p.name));
+        yield () -> callbacks.onRebalance(step, List.of(p.name));
       }
       case RELEASE -> {
         session.release(p);

@@ -21,7 +21,7 @@ import java.util.function.BooleanSupplier;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
-/** A consumer's time in its group with one set of topics. Only the polling thread uses it. */
+/** A consumer's membership of its group for one set of topics. Only the polling thread uses it. */
 final class Subscription<K, V> {
   final StreamSession session;
   final Commits commits;
@@ -115,8 +115,9 @@ final class Subscription<K, V> {
     synchronized (session) {
       Partition p = held(name);
       if (Partition.holdsRedriven(name)) {
-        return; // A retry partition cannot be sought. That is no error, since callers seek in all
-        // that they are assigned.
+        // A retry partition does not support seeking. This is not an error, because callers often
+        // seek in every partition that they are assigned.
+        return;
       }
       List<Epoch> left = new ArrayList<>();
       while (!trySeek(p, to, left, deadline)) {
@@ -126,9 +127,9 @@ final class Subscription<K, V> {
   }
 
   /**
-   * Seeks through one stream, and returns false if that ended first. It adds the current epoch to
-   * left, the epochs that the seek ends. There can be several after attempts whose outcome is
-   * unknown.
+   * Tries a seek on the current stream, and returns false if the stream ended first. left collects
+   * the epochs that the seek ends, and this adds the current one. It can hold several if earlier
+   * attempts had an unknown outcome.
    */
   private boolean trySeek(Partition p, Position to, List<Epoch> left, Deadline deadline) {
     // Commits that were asked for go first: after the seek they would be refused.

@@ -18,15 +18,17 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Sees every call to one address in: it adds the token, and explains a call that is turned away.
- * The explanation becomes the cause of the call's status, where {@link Errors} finds it.
+ * Intercepts every call to one address. It adds the token, and explains failures of authentication
+ * and TLS. The explanation becomes the cause of the call's status, where {@link Errors} finds it.
  */
-final class Admission implements ClientInterceptor {
+final class AuthInterceptor implements ClientInterceptor {
   private final Server server;
   private final Transport transport;
-  private volatile boolean spoken; // A broker has answered here, so the choice of TLS is right.
 
-  Admission(Server server, Transport transport) {
+  /** A broker has answered at this address, so the client is right to use TLS or not to. */
+  private volatile boolean everAnswered;
+
+  AuthInterceptor(Server server, Transport transport) {
     this.server = server;
     this.transport = transport;
   }
@@ -46,7 +48,7 @@ final class Admission implements ClientInterceptor {
 
   private final class Watcher<R> extends SimpleForwardingClientCallListener<R> {
     private final long began = System.nanoTime();
-    private boolean admitted;
+    private boolean accepted;
 
     Watcher(ClientCall.Listener<R> listener) {
       super(listener);
@@ -54,9 +56,9 @@ final class Admission implements ClientInterceptor {
 
     @Override
     public void onMessage(R message) {
-      if (!admitted) {
-        admitted = true;
-        spoken = true;
+      if (!accepted) {
+        accepted = true;
+        everAnswered = true;
         transport.expiry().accepted();
       }
       super.onMessage(message);
@@ -64,19 +66,19 @@ final class Admission implements ClientInterceptor {
 
     @Override
     public void onClose(Status status, Metadata trailers) {
-      ArusException why = admitted || status.isOk() ? null : explain(status, trailers, began);
+      ArusException why = accepted || status.isOk() ? null : explain(status, trailers, began);
       super.onClose(why == null ? status : status.withCause(why), trailers);
     }
   }
 
-  /** Returns a better account of a failure than the status gives, if there is one. */
+  /** Returns a clearer error than the status gives, or null if there is none. */
   private @Nullable ArusException explain(Status status, Metadata trailers, long began) {
-    Optional<ArusException> verdict = Errors.verdict(status.asException(trailers));
-    if (verdict.isEmpty()) {
-      return status.getCause() instanceof ArusException ? null : unconnected(status);
+    Optional<ArusException> brokerError = Errors.brokerError(status.asException(trailers));
+    if (brokerError.isEmpty()) {
+      return status.getCause() instanceof ArusException ? null : explainConnectionFailure(status);
     }
-    spoken = true;
-    if (verdict.get().reason() != Reason.TOKEN_EXPIRED) {
+    everAnswered = true;
+    if (brokerError.get().reason() != Reason.TOKEN_EXPIRED) {
       transport.expiry().accepted();
       return null;
     }
@@ -84,18 +86,22 @@ final class Admission implements ClientInterceptor {
     if (tls != null && !tls.keys().isEmpty()) {
       server.disconnect(); // Only a new handshake can show a renewed certificate.
     }
-    return transport.expiry().hopeless(began) ? transport.expiry().failure() : null;
+    return transport.expiry().shouldGiveUp(began) ? transport.expiry().failure() : null;
   }
 
-  /** These may pass, as when a broker's certificate is mended, so a running client keeps trying. */
-  private @Nullable ArusException unconnected(Status status) {
+  /**
+   * Explains a call that no broker answered. These errors are retryable, because the cause may be
+   * fixed while the client runs, for example by renewing the broker's certificate.
+   */
+  private @Nullable ArusException explainConnectionFailure(Status status) {
     Throwable cause = status.getCause();
     if (causes(cause).anyMatch(Errors::unreachable)) {
       return null;
     }
     if (transport.tls() == null) {
-      // A TLS port just hangs up, as a broker that crashed in the midst of the call would.
-      return spoken || status.getCode() != Status.Code.UNAVAILABLE
+      // A TLS port closes a cleartext connection without a reply. So does a broker that crashes
+      // during the call, so the outcome is unknown.
+      return everAnswered || status.getCode() != Status.Code.UNAVAILABLE
           ? null
           : failure(
               "no answer from a broker at %s (%s); if it has TLS, use https://%1$s", true, status);
@@ -110,14 +116,14 @@ final class Admission implements ClientInterceptor {
           "the broker at %s does not speak TLS; start it with --tls-cert, or connect without",
           false, status);
     }
-    return spoken || status.getCode() != Status.Code.UNAVAILABLE
+    return everAnswered || status.getCode() != Status.Code.UNAVAILABLE
         ? null
         : failure(
             "TLS with the broker at %s failed (%s); check that it has TLS, and trusts the client's certificate",
             true, status);
   }
 
-  /** The format is given the address, and what lies at the root of the status. */
+  /** Formats a message from the address and the message of the status's root cause. */
   private ArusException failure(String format, boolean outcomeUnknown, Status status) {
     String root =
         causes(status.getCause())

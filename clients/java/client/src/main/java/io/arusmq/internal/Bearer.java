@@ -83,7 +83,7 @@ final class Bearer extends CallCredentials {
     String token;
     try {
       token = source.get();
-    } catch (Throwable e) { // Whatever it is, the calls must hear of it.
+    } catch (Throwable e) { // Even an Error must fail the waiting calls.
       takeAnswer().completeExceptionally(e);
       return;
     }

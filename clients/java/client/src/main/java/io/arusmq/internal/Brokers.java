@@ -51,7 +51,7 @@ public final class Brokers implements AutoCloseable {
     if (tls == null && settings.servers().stream().anyMatch(Server::wantsTls)) {
       tls = Tls.DEFAULT;
     }
-    var expiry = new Expiry(tokens != null && tokens.fixed);
+    var expiry = new CredentialExpiry(tokens != null && tokens.fixed);
     boolean loopbackOnly = tokens != null && tls == null && !settings.allowPlaintextTokens();
     var transport =
         new Transport(("arus-java " + clientId).strip(), tls, bearer, loopbackOnly, expiry);
@@ -77,18 +77,18 @@ public final class Brokers implements AutoCloseable {
     return requestTimeout;
   }
 
-  /** Returns what makes spans, or null if tracing is off. */
+  /** Returns the tracer, or null if tracing is off. */
   public @Nullable Tracing tracing() {
     return tracing;
   }
 
-  /** Returns what chooses among the addresses. */
+  /** Returns the directory, which chooses the address for each call. */
   public Directory directory() {
     return directory;
   }
 
   /** Returns once a broker has answered and accepted the client's credentials, or throws. */
-  public void greet() {
+  public void verifyConnection() {
     call(BrokerServiceGrpc.getMetadataMethod(), MetadataRequest.getDefaultInstance(), true);
   }
 
@@ -97,7 +97,7 @@ public final class Brokers implements AutoCloseable {
     return traced(method, request, true);
   }
 
-  /** Makes a call that is repeated only while it surely had no effect. */
+  /** Makes a call that is retried only if it is certain to have had no effect. */
   public <Q, R> R mutate(MethodDescriptor<Q, R> method, Q request) {
     return traced(method, request, false);
   }
@@ -142,12 +142,12 @@ public final class Brokers implements AutoCloseable {
         }
         return reply;
       } catch (StatusRuntimeException e) {
-        if (Errors.verdict(e).isPresent()) {
+        if (Errors.brokerError(e).isPresent()) {
           reached = true;
           directory.reached(server);
         }
         ArusException failure = Errors.from(e, server.address());
-        directory.avoid(server, failure); // Even if this call ends here, for the sake of the next.
+        directory.avoid(server, failure); // Helps the next call, even if this one ends.
         Duration wait = backoff.next();
         if (!failure.retryable()
             || failure.reason() == Reason.DISK_FULL

@@ -28,12 +28,15 @@ public final class ClientCertificate {
     load();
   }
 
-  /** Returns what shows the newest certificate in each handshake. */
+  /** Returns a key manager that presents the newest certificate in each handshake. */
   public KeyManager manager() {
     return manager;
   }
 
-  /** Reads the files again. If they are unusable, as halfway through a renewal, the old stay. */
+  /**
+   * Reads the files again. If they are unusable, as they may be halfway through a renewal, the old
+   * certificate stays in use.
+   */
   public synchronized void refresh() {
     try {
       load();

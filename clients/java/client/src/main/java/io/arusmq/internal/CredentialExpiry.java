@@ -10,7 +10,7 @@ import io.arusmq.Reason;
  * long brokers have refused them and not by the token's text, because a supplier with a wrong clock
  * gives a new expired token each time. Times are on the clock of System.nanoTime.
  */
-final class Expiry {
+final class CredentialExpiry {
   private static final long RENEWAL_NANOS = SECONDS.toNanos(5);
 
   private final boolean fixed;
@@ -19,7 +19,7 @@ final class Expiry {
   private long firstRefusal;
   private long lastRefusal;
 
-  Expiry(boolean fixed) {
+  CredentialExpiry(boolean fixed) {
     this.fixed = fixed;
   }
 
@@ -32,7 +32,7 @@ final class Expiry {
    * whether to give up. Even a fixed token gets one more call, since a change of the broker's rules
    * gives the same error.
    */
-  synchronized boolean hopeless(long began) {
+  synchronized boolean shouldGiveUp(long began) {
     long now = System.nanoTime();
     if (!refusing || began - lastRefusal > RENEWAL_NANOS) {
       refusing = true;

@@ -47,7 +47,7 @@ public final class Directory implements Probe.Owner {
   private static final Comparator<Entry> BEST_FIRST =
       Comparator.<Entry, Boolean>comparing(e -> e.suspect).thenComparingLong(e -> e.lastFailure);
 
-  /** Who answered on a connection, and since when. */
+  /** The broker that a connection reaches, and when it first answered. */
   private record Identity(String cluster, long node, long since) {}
 
   private final class Entry {
@@ -105,9 +105,7 @@ public final class Directory implements Probe.Owner {
     return current.server;
   }
 
-  /**
-   * Returns the shortest way to a node: its own address if that is verified, or the current one.
-   */
+  /** Returns the node's own address if that is verified, and otherwise the current address. */
   public synchronized Server toward(long node) {
     Entry direct = advertised.get(node);
     return direct != null && direct.node() == node && current.node() != node
@@ -134,9 +132,10 @@ public final class Directory implements Probe.Owner {
   }
 
   /**
-   * Moves on from a broker that failed in a way that another might not. One that is unreachable or
-   * shutting down is tried last until it answers a probe. One that only refused, as when it is cut
-   * off from its peers, is tried after any other that is not known to be lost.
+   * Stops using a broker after a failure that another broker might not have. A broker that is
+   * unreachable or shutting down is tried last, until it answers a probe. A broker that only
+   * refused the call, as when it is cut off from its peers, is tried after the others that are not
+   * known to be down.
    */
   public synchronized void avoid(Server server, ArusException why) {
     Entry entry = entryOf(server);
@@ -161,7 +160,7 @@ public final class Directory implements Probe.Owner {
     entry.probe.later();
   }
 
-  /** Takes the best address as the current one, and looks for those that may be needed next. */
+  /** Makes the best address the current one, and probes those that may be needed next. */
   private void moveOn() {
     Entry last = current;
     current = entries.values().stream().filter(Entry::usable).min(BEST_FIRST).orElseThrow();
@@ -172,7 +171,7 @@ public final class Directory implements Probe.Owner {
     }
   }
 
-  /** Notes that a broker has answered some call, so that it is worth asking who it is. */
+  /** Notes that a broker has answered a call, so a probe for its identity should succeed. */
   public synchronized void reached(Server server) {
     Entry entry = entryOf(server);
     if (entry != null && entry.identity == null) {
@@ -216,7 +215,7 @@ public final class Directory implements Probe.Owner {
     }
   }
 
-  /** Returns who the entry now is, or null if that is not who it should be. */
+  /** Returns the identity in a reply, or null if it is not the broker expected at the entry. */
   private @Nullable Identity identify(Entry entry, MetadataResponse reply) {
     boolean ours = reply.getClusterId().equals(cluster) && !cluster.isEmpty();
     if (!ours || !(entry.configured || advertised.get(reply.getNodeId()) == entry)) {

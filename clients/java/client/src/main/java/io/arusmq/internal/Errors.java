@@ -33,16 +33,17 @@ public final class Errors {
     if (Status.fromThrowable(failure).getCause() instanceof ArusException explained) {
       return explained;
     }
-    return verdict(failure).orElseGet(() -> unanswered(failure, address));
+    return brokerError(failure).orElseGet(() -> unanswered(failure, address));
   }
 
   /** Returns the broker's own error. There is none if the transport failed. */
-  static Optional<ArusException> verdict(Throwable failure) {
+  static Optional<ArusException> brokerError(Throwable failure) {
     var status = StatusProto.fromThrowable(failure);
     if (status != null) {
       for (Any detail : status.getDetailsList()) {
         try {
-          // Any.is would first load protobuf's descriptors: 130 ms, in the midst of a failover.
+          // Any.is would load protobuf's descriptors on first use. That takes 130 ms, which would
+          // delay a failover.
           if (detail.getTypeUrl().endsWith("/arus.v1.Error")) {
             return Optional.of(from(io.arusmq.v1.Error.parseFrom(detail.getValue())));
           }
@@ -79,7 +80,7 @@ public final class Errors {
     return e.getCause() != null;
   }
 
-  /** Returns whether the client's credentials will not do, however often it tries. */
+  /** Returns whether the client's credentials were refused, and retrying cannot help. */
   public static boolean denied(ArusException e) {
     return switch (e.reason()) {
       case UNAUTHENTICATED, FORBIDDEN, TOKEN_EXPIRED -> !e.retryable();
@@ -92,12 +93,12 @@ public final class Errors {
     return e.reason() == Reason.DRAINING || e.reason() == Reason.TOKEN_EXPIRED;
   }
 
-  /** Returns the same failure, of a request that may have taken effect. */
+  /** Returns a copy of the failure, marked as a request that may have taken effect. */
   public static ArusException inDoubt(ArusException e) {
     return new ArusException(e.reason(), e.getMessage(), e.retryable(), true, e.getCause());
   }
 
-  /** Sets the thread's flag again, and returns the exception to throw in place of e. */
+  /** Restores the thread's interrupt flag, and returns the exception to throw in place of e. */
   public static ArusException interrupted(InterruptedException e) {
     Thread.currentThread().interrupt();
     return new ArusException(Reason.INTERRUPTED, "the thread was interrupted", false, false, e);

@@ -38,8 +38,8 @@ public final class KafkaProperties {
           "sasl.", "Arus has no SASL; set token or token.file");
 
   /**
-   * What Properties.load, which reads Latin-1, puts before the first name of a file that has a
-   * byte-order mark.
+   * A UTF-8 byte-order mark, decoded as Latin-1. Properties.load reads Latin-1, so it puts this
+   * before the first name in a file that has the mark.
    */
   private static final String MISREAD_BYTE_ORDER_MARK = "\u00ef\u00bb\u00bf";
 

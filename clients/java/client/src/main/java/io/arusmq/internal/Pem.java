@@ -21,7 +21,7 @@ import javax.net.ssl.TrustManagerFactory;
 public final class Pem {
   private Pem() {}
 
-  /** Returns what trusts the authorities in a file, and no others. */
+  /** Returns trust managers that trust only the authorities in a file. */
   public static List<TrustManager> trusting(Path file) {
     try {
       KeyStore store = KeyStore.getInstance(KeyStore.getDefaultType());
@@ -70,7 +70,7 @@ public final class Pem {
 
   /** Returns a file as the parsers need it: in UTF-8, with nothing around the text of a line. */
   private static InputStream open(Path file) throws IOException {
-    // Files may have been joined though the first had no last line break.
+    // The file may be several files concatenated, with no line break between them.
     String text = SavedText.read(file).replaceAll("-----\ufeff?-----BEGIN ", "-----\n-----BEGIN ");
     String lines = text.lines().map(SavedText::trim).collect(joining("\n"));
     return new ByteArrayInputStream(lines.getBytes(UTF_8));

@@ -47,7 +47,7 @@ final class SavedText {
         || Character.getType(c) == Character.FORMAT;
   }
 
-  /** Its class name gives the cause even where its message is not shown. */
+  /** Has its own class so that the class name explains the failure where the message is hidden. */
   private static final class TooLargeException extends IOException {
     private static final long serialVersionUID = 1;
 

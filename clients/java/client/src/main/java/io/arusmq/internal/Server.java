@@ -31,11 +31,11 @@ public final class Server {
   private final @Nullable Tls tls;
   private final ManagedChannel channel;
 
-  /** Throws IllegalArgumentException if the address is not one, or would expose the token. */
+  /** Throws IllegalArgumentException if the address is invalid, or would expose the token. */
   Server(String address, Transport transport) {
     var parts = ADDRESS.matcher(address);
     if (!parts.matches() || Integer.parseInt(parts.group(2)) > 65535) {
-      // What looks like a URL with credentials is not repeated.
+      // An address that looks like a URL with credentials is left out of the error.
       String shown =
           address.matches("(?s).*[@?].*") ? "a URL with a user or a query" : '"' + address + '"';
       throw new IllegalArgumentException(
@@ -56,7 +56,7 @@ public final class Server {
     String target = "dns:///" + address.replace("[", "%5B").replace("]", "%5D");
     this.channel =
         NettyChannelBuilder.forTarget(target, security)
-            .intercept(new Admission(this, transport))
+            .intercept(new AuthInterceptor(this, transport))
             .proxyDetector(destination -> null)
             .disableRetry()
             .disableServiceConfigLookUp()
@@ -94,7 +94,7 @@ public final class Server {
       tls.beforeConnect().run();
     }
     if (state == ConnectivityState.TRANSIENT_FAILURE) {
-      disconnect(); // Or the call would fail without trying, until gRPC's backoff is over.
+      disconnect(); // Otherwise calls would fail at once until gRPC's backoff is over.
     }
     return channel;
   }

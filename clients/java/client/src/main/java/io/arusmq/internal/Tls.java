@@ -17,12 +17,12 @@ public record Tls(List<TrustManager> trust, List<KeyManager> keys, Runnable befo
   /** Trusts the JVM's authorities, and shows no certificate. */
   public static final Tls DEFAULT = new Tls(List.of(), List.of(), () -> {});
 
-  /** Returns a copy that trusts as these do. */
+  /** Returns a copy that verifies brokers with these trust managers. */
   public Tls trusting(List<TrustManager> managers) {
     return new Tls(managers, keys, beforeConnect);
   }
 
-  /** Returns a copy that shows the certificate that these choose. */
+  /** Returns a copy that presents the certificate that these key managers choose. */
   public Tls showing(List<KeyManager> managers) {
     return new Tls(trust, managers, () -> {});
   }

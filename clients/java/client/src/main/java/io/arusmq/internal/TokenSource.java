@@ -19,7 +19,7 @@ public final class TokenSource {
     this.fixed = fixed;
   }
 
-  /** Throws IllegalArgumentException if the token cannot be one. */
+  /** Throws IllegalArgumentException if the text is not a valid token. */
   public static TokenSource fixed(String token) {
     String valid = checked(token);
     return new TokenSource(() -> valid, true);

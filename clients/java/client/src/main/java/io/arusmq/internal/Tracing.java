@@ -74,7 +74,7 @@ public final class Tracing {
         .startSpan();
   }
 
-  /** Returns what tells the broker that a call belongs to this span. */
+  /** Returns an interceptor that sends this span's context to the broker. */
   static ClientInterceptor propagating(Span span) {
     Metadata headers = new Metadata();
     TraceHeaders.W3C.inject(

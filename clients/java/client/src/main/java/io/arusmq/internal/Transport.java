@@ -14,4 +14,4 @@ record Transport(
     @Nullable Tls tls,
     @Nullable Bearer bearer,
     boolean loopbackOnly,
-    Expiry expiry) {}
+    CredentialExpiry expiry) {}

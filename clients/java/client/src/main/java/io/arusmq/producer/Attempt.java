@@ -37,7 +37,7 @@ final class Attempt {
             .setTopicId(queue.topic.id)
             .setPartition(queue.partition)
             // A batch in doubt must not be repartitioned: an earlier copy may still be on its way.
-            .setPartitionCount(batch.doubt ? 0 : queue.topic.count);
+            .setPartitionCount(batch.inDoubt ? 0 : queue.topic.count);
     this.header = Batch.newBuilder().setProducerId(queue.producerId).setSequence(batch.sequence);
     this.records = batch.bytes;
     this.size = batch.size;

@@ -27,7 +27,7 @@ final class Buffer {
 
   private final Set<ProducerBatch> held = new LinkedHashSet<>();
   private final Queue<ProducerBatch> finished = new ArrayDeque<>();
-  private final ArrayDeque<byte[]> spares = new ArrayDeque<>(); // they fit in what is not used
+  private final ArrayDeque<byte[]> spares = new ArrayDeque<>(); // bounded by the free room
   private long used;
   private @Nullable ArusException refusal;
   private boolean stopped;
@@ -60,12 +60,12 @@ final class Buffer {
     return used < limit || (onCompleter() && used / 2 < limit);
   }
 
-  /** Waits until there is room or sends are refused, and returns false if neither came to pass. */
+  /** Waits until there is room or sends are refused. Returns false on a timeout. */
   boolean awaitRoom(long nanos) {
     return ProducerLock.await(room, onCompleter() ? 0 : nanos, () -> hasRoom() || refusal != null);
   }
 
-  /** Returns an array for a batch. A full one is reused, to spare the collector. */
+  /** Returns an array for a batch. Full-size arrays are reused, to reduce garbage collection. */
   byte[] newArray(int size) {
     return size == ProducerBatch.FULL_BYTES && !spares.isEmpty() ? spares.pop() : new byte[size];
   }
@@ -75,7 +75,7 @@ final class Buffer {
     charge(batch.cost());
   }
 
-  /** Counts a change in what the held batches take. */
+  /** Adds to the bytes that the buffered batches use. The cost may be negative. */
   void charge(long cost) {
     used += cost;
     while (!spares.isEmpty() && used + (long) spares.size() * ProducerBatch.FULL_BYTES > limit) {

@@ -14,7 +14,7 @@ import java.util.List;
 
 /** The producer ids of a producer that is closing, which a broker can then stop remembering. */
 record ClosedIds(List<ClosedProducer> ids) {
-  /** How a broker says that it has CloseProducers. */
+  /** The feature that a broker lists if it supports CloseProducers. */
   static final String FEATURE = "close-producers";
 
   /** The longest that CloseProducers may add to a close. The broker finishes the work by itself. */
@@ -44,7 +44,7 @@ record ClosedIds(List<ClosedProducer> ids) {
   }
 
   /** Tells a broker once, and waits for no longer than the given time. */
-  void tell(Server server, long nanos) {
+  void send(Server server, long nanos) {
     var broker =
         BrokerServiceGrpc.newBlockingStub(server.channel())
             .withDeadlineAfter(Math.min(nanos, TIMEOUT_NANOS), NANOSECONDS);

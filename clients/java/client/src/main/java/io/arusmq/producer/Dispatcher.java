@@ -44,7 +44,7 @@ final class Dispatcher {
     /** It no longer exists. */
     void gone(TopicState topic, ArusException why);
 
-    /** One of its queues has less in flight or in doubt than before. */
+    /** One of its queues has fewer batches in flight or in doubt than before. */
     void repartitionIfReady(TopicState topic);
   }
 
@@ -76,7 +76,7 @@ final class Dispatcher {
     this.topics = topics;
   }
 
-  /** Returns what holds records up, if anything is known to. */
+  /** Returns the failure that is delaying records, or null if none is known. */
   @Nullable ArusException lastFailure() {
     return outage != null
         ? outage
@@ -133,8 +133,8 @@ final class Dispatcher {
     Server best = directory.toward(queue.leader);
     Destination destination =
         queue.inFlight == 0 ? senders.destination(best, this) : requireNonNull(queue.destination);
-    if (destination.server
-        == best) { // Otherwise it is scheduled again, and moves, after its last answer.
+    // A queue with batches in flight elsewhere waits. It is scheduled again after its last answer.
+    if (destination.server == best) {
       queue.destination = destination;
       queue.queued = true;
       destination.ready.add(queue);
@@ -142,7 +142,7 @@ final class Dispatcher {
     }
   }
 
-  /** Has the queues that wait at a destination choose again. */
+  /** Makes the queues that are waiting at a destination choose their destination again. */
   void reroute(Destination destination) {
     for (int waiting = destination.ready.size(); waiting > 0; waiting--) {
       PartitionQueue queue = destination.ready.remove();
@@ -159,9 +159,9 @@ final class Dispatcher {
         && size < REQUEST_BYTES
         && attempts.size() < REQUEST_SENDS) {
       PartitionQueue queue = destination.ready.remove();
-      expire(
-          queue); // The timer may be late, and the broker might not detect a duplicate that is sent
-      // late.
+      // The expiry timer may be late. A batch past its deadline must not be sent, because the
+      // broker might no longer detect it as a duplicate.
+      expire(queue);
       queue.queued = false; // Cleared after expire, which might otherwise schedule it elsewhere.
       ProducerBatch batch = queue.next();
       if (batch != null) {
@@ -221,7 +221,7 @@ final class Dispatcher {
 
   /** Returns whether a new producer id is safe for a queue's oldest batch, and could help it. */
   private static boolean canStartOver(ProducerBatch oldest) {
-    return !oldest.doubt && oldest.sequence > 0;
+    return !oldest.inDoubt && oldest.sequence > 0;
   }
 
   /**
@@ -254,7 +254,7 @@ final class Dispatcher {
     Set<PartitionQueue> queues = new LinkedHashSet<>(destination.ready);
     for (ProducerBatch batch : destination.inFlight.values()) {
       queues.add(batch.queue);
-      batch.doubt |= !unread;
+      batch.inDoubt |= !unread;
       batch.sendId = 0;
     }
     destination.inFlight.clear();
@@ -277,7 +277,7 @@ final class Dispatcher {
       queue.pause.reset();
       senders.progressed();
     } else {
-      batch.doubt |= failure.outcomeUnknown();
+      batch.inDoubt |= failure.outcomeUnknown();
       queue.unanswered |= failure.outcomeUnknown();
       queue.halted = true;
     }
@@ -309,23 +309,22 @@ final class Dispatcher {
     ArusException failure = requireNonNull(oldest.failure);
     Reason reason = failure.reason();
     if (reason == Reason.EARLIER_BATCH_FAILED && canStartOver(oldest)) {
-      // The queue is back on a stream where a batch failed that has since been stored through
-      // another stream. This
-      // stream holds back only the old producer id, so a new id lets the queue go on without ending
-      // the stream.
+      // A batch failed on this stream, and was then stored through another one. This stream still
+      // refuses later batches under the old producer id. A new id lets the queue continue without
+      // ending the stream.
       queue.renumber();
     } else if (failure.retryable() || failure.outcomeUnknown()) {
       queue.lastFailure = failure;
       retryLater(queue);
     } else if (reason == Reason.STALE_PARTITION_COUNT
-        || (reason == Reason.RECORD_TOO_LARGE && oldest.futures.size() > 1 && !oldest.doubt)) {
+        || (reason == Reason.RECORD_TOO_LARGE && oldest.futures.size() > 1 && !oldest.inDoubt)) {
       queue.renumber();
       topics.changed(queue.topic);
     } else if (reason == Reason.TOPIC_NOT_FOUND) {
       topics.gone(queue.topic, failure);
     } else if (reason == Reason.UNROUTABLE) {
       unroutable(queue, oldest);
-    } else if (oldest.doubt) {
+    } else if (oldest.inDoubt) {
       abandon(queue, failure);
     } else if ((reason == Reason.UNKNOWN_PRODUCER || reason == Reason.SEQUENCE_GAP)
         && canStartOver(oldest)) {
@@ -338,7 +337,7 @@ final class Dispatcher {
 
   /** Sends a queue's oldest batch again without the records that match no binding. */
   private void unroutable(PartitionQueue queue, ProducerBatch oldest) {
-    if (oldest.doubt) { // The whole batch may yet be stored, so no part of it can be sent.
+    if (oldest.inDoubt) { // The whole batch may yet be stored, so no part of it can be sent.
       String message =
           "partition %d of the topic \"%s\" refused a batch as unroutable after an attempt that may have stored it"
               .formatted(queue.partition, queue.topic.name);
@@ -367,7 +366,9 @@ final class Dispatcher {
             });
   }
 
-  /** Sets the queue's timer. One that is set already will do, since later batches expire later. */
+  /**
+   * Sets the queue's expiry timer. An existing timer is kept, because later batches expire later.
+   */
   private void watch(PartitionQueue queue) {
     if (queue.expiry != null || queue.batches.isEmpty()) {
       return;
@@ -412,7 +413,7 @@ final class Dispatcher {
       if (batch.sendId != 0) {
         requireNonNull(queue.destination).inFlight.remove(batch.sendId);
       }
-      batch.failure = batch.doubt || batch.sendId != 0 ? doubtful : why;
+      batch.failure = batch.inDoubt || batch.sendId != 0 ? doubtful : why;
       buffer.finish(batch);
     }
     empty(queue);

@@ -71,7 +71,7 @@ final class PartitionQueue {
 
   /** Returns whether any of the batches is or may be stored. */
   boolean inDoubt() {
-    return batches.stream().limit(MAX_IN_FLIGHT).anyMatch(batch -> batch.doubt || batch.stored);
+    return batches.stream().limit(MAX_IN_FLIGHT).anyMatch(batch -> batch.inDoubt || batch.stored);
   }
 
   /** Returns the batch that may be sent now, if any. */
@@ -138,7 +138,7 @@ final class PartitionQueue {
     rewind();
     for (ProducerBatch batch : batches) {
       batch.numbered = false;
-      batch.doubt = false;
+      batch.inDoubt = false;
     }
   }
 

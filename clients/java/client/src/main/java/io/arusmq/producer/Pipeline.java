@@ -145,7 +145,7 @@ final class Pipeline {
     }
   }
 
-  /** Asks about a topic once, and returns why it learned nothing in time, if so. */
+  /** Looks a topic up once. Returns null on success, and otherwise the failure or timeout. */
   private @Nullable ArusException lookUp(String topic, long nanos) {
     var lookup =
         lock.get(
@@ -184,7 +184,7 @@ final class Pipeline {
       flush(nanos);
       ClosedIds closed = lock.get(topics::takeIds);
       if (!closed.ids().isEmpty()) {
-        closed.tell(brokers.directory().current(), nanos - (System.nanoTime() - start));
+        closed.send(brokers.directory().current(), nanos - (System.nanoTime() - start));
       }
     } finally {
       stop(

@@ -78,7 +78,7 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
     } finally {
       call.cancel("the producer ended the stream", null);
       if (silent) {
-        server.disconnect(); // Or the next call would share a dead connection.
+        server.disconnect(); // Otherwise the next call would share a dead connection.
       }
     }
   }
@@ -151,8 +151,8 @@ final class ProduceStream extends ClientCall.Listener<ProduceResponse> {
     if (response.getDraining()) {
       draining = true;
       directory.avoid(server, server.draining());
-      dispatcher.reroute(
-          destination); // Queues with nothing in flight need not wait for the others.
+      // Queues with nothing in flight can move to another broker at once.
+      dispatcher.reroute(destination);
     }
     if (draining && destination.inFlight.isEmpty()) {
       end(server.draining());

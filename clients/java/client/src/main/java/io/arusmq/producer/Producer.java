@@ -52,7 +52,7 @@ public final class Producer<K, V> implements AutoCloseable {
     this.tracing = tracing;
   }
 
-  /** Returns a builder of producers that serialize keys and values so. */
+  /** Returns a builder of producers that use these serializers for keys and values. */
   public static <K, V> Builder<K, V> builder(Serializer<K> keys, Serializer<V> values) {
     return new Builder<>(keys, values);
   }
@@ -280,7 +280,7 @@ public final class Producer<K, V> implements AutoCloseable {
     public Producer<K, V> build() {
       Brokers brokers = brokers();
       try {
-        brokers.greet();
+        brokers.verifyConnection();
       } catch (RuntimeException e) {
         brokers.close();
         throw e;

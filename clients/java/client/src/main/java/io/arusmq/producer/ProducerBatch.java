@@ -18,7 +18,10 @@ import org.jspecify.annotations.Nullable;
  * A batch on its way from send to its futures. The producer lock guards it until it is finished.
  */
 final class ProducerBatch {
-  /** The size at which a batch is full. With an array's header, four fit a region of the heap. */
+  /**
+   * The size at which a batch is full. It leaves room for an array's header, so that four such
+   * arrays fit in one region of the heap.
+   */
   static final int FULL_BYTES = (256 << 10) - 64;
 
   private static final int MAX_RECORDS = 1 << 16;
@@ -47,12 +50,12 @@ final class ProducerBatch {
   boolean numbered; // sequence is taken
   long sendId; // not 0 while it is in flight
   int attempts;
-  boolean doubt; // an attempt may have stored it
+  boolean inDoubt; // an attempt may have stored it
   boolean stored;
   boolean finished; // it is stored or has failed for good
   boolean replaced; // the records that were not removed have moved to other batches
   long baseOffset; // once it is stored
-  @Nullable ArusException failure; // of the last attempt, and in the end of the batch
+  @Nullable ArusException failure; // the last attempt's; final once it is finished
   List<Integer> unroutable = List.of(); // the indexes that the last attempt was refused for
 
   ProducerBatch(PartitionQueue queue, long number, long deadline, byte[] bytes) {

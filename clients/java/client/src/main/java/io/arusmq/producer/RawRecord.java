@@ -98,7 +98,9 @@ final class RawRecord {
     return flat;
   }
 
-  /** Refuses what getBytes would turn into a question mark. */
+  /**
+   * Encodes text as UTF-8. It refuses an unpaired surrogate, which getBytes would replace with "?".
+   */
   private static byte[] utf8(String text, String what) {
     int at = 0;
     while (at < text.length()) {

@@ -34,7 +34,9 @@ final class Senders {
   private final Backoff pause = new Backoff(); // shared, so it grows while brokers fail in turn
   private @Nullable ArusException stopped;
 
-  /** Should a thread die, onFault must stop the producer, or its futures would never complete. */
+  /**
+   * If a thread dies, onFault must stop the producer. Otherwise its futures would never complete.
+   */
   Senders(
       ProducerLock lock, Brokers brokers, SendOptions options, Consumer<ArusException> onFault) {
     this.lock = lock;

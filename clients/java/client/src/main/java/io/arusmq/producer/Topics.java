@@ -56,8 +56,8 @@ final class Topics implements Dispatcher.TopicEvents {
   }
 
   /**
-   * Asks a broker about a topic, once for all who wait. The answer is remembered even if they have
-   * given up, so a send that may not block at all succeeds later.
+   * Looks a topic up, with one call for all waiting senders. The answer is cached even if they have
+   * given up, so that a send that may not block can succeed on a later try.
    */
   CompletableFuture<Topic> lookUp(String name) {
     CompletableFuture<Topic> underWay = lookups.get(name);
