@@ -24,7 +24,7 @@ func TestEveryOperationChecksItsCallerFirst(t *testing.T) {
 			args = append(args, reflect.Zero(signature.In(i)))
 		}
 		results := operation.Call(args)
-		err, _ := results[len(results)-1].Interface().(error)
+		err, _ := reflect.TypeAssert[error](results[len(results)-1])
 		if !errors.Is(err, errs.Unauthenticated) {
 			t.Errorf("%s: got %v, want %v", method.Name, err, errs.Unauthenticated)
 		}
