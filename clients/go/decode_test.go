@@ -62,3 +62,24 @@ func TestDecodingDoesNotAllocatePerRecord(t *testing.T) {
 		t.Errorf("%d records took %v allocations", decodeChunk, allocs)
 	}
 }
+
+func BenchmarkDecodeRecords(b *testing.B) {
+	for _, c := range []struct {
+		name   string
+		record batch.Record
+	}{
+		{"value", batch.Record{Value: make([]byte, 100)}},
+		{"keyed", batch.Record{Key: []byte("customer-7"), Value: make([]byte, 1000)}},
+		{"full", fullRecord},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			plain := batch.New(batch.Header{}, slices.Repeat([]batch.Record{c.record}, decodeChunk)...).Payload()
+			b.ReportAllocs()
+			for b.Loop() {
+				if _, err := decodeRecords(make([]Record, decodeChunk), plain); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

@@ -1,10 +1,6 @@
 package batch
 
-import (
-	"iter"
-
-	"google.golang.org/protobuf/encoding/protowire"
-)
+import "google.golang.org/protobuf/encoding/protowire"
 
 // Field numbers of arus.v1.Record and arus.v1.Header.
 const (
@@ -95,78 +91,4 @@ func (r *Record) appendBody(dst []byte) []byte {
 // openField appends the tag and length of a bytes field.
 func openField(dst []byte, number protowire.Number, size int) []byte {
 	return protowire.AppendVarint(append(dst, byte(number)<<3|byte(protowire.BytesType)), uint64(size))
-}
-
-// Encoded is one arus.v1.Record message from a batch that has been checked.
-type Encoded []byte
-
-// Records walks the plain records of a checked batch, as Frame.Plain returns them.
-func Records(plain []byte) iter.Seq[Encoded] {
-	return func(yield func(Encoded) bool) {
-		for s := (scanner{rest: plain}); s.next(); {
-			if !yield(s.bytes) {
-				return
-			}
-		}
-	}
-}
-
-// Key returns the record's key, or nil if it has none.
-func (e Encoded) Key() []byte {
-	key, _ := e.KeyAndRoute()
-	return key
-}
-
-// KeyAndRoute is Key with the record's route.
-func (e Encoded) KeyAndRoute() (key, route []byte) {
-	for s := (scanner{rest: e}); s.next(); {
-		switch s.number {
-		case fieldKey:
-			key = s.bytes
-		case fieldRoute:
-			route = s.bytes
-		}
-	}
-	return key, route
-}
-
-// Headers yields the record's headers in order.
-func (e Encoded) Headers(yield func(name, value []byte) bool) {
-	for s := (scanner{rest: e}); s.next(); {
-		if s.number == fieldHeaders && !yield(splitHeader(s.bytes)) {
-			return
-		}
-	}
-}
-
-// Decode returns the record's fields. Their bytes alias e. Their capacity is clipped, so an append cannot overwrite e.
-func (e Encoded) Decode() (r Record) {
-	for s := (scanner{rest: e}); s.next(); {
-		switch s.number {
-		case fieldKey:
-			r.Key = s.bytes
-		case fieldValue:
-			r.Value = s.bytes
-		case fieldHeaders:
-			name, value := splitHeader(s.bytes)
-			r.Headers = append(r.Headers, RecordHeader{string(name), value})
-		case fieldProducerTime:
-			r.ProducerTime, r.HasProducerTime = int64(s.value), true
-		case fieldRoute:
-			r.Route = string(s.bytes)
-		}
-	}
-	return r
-}
-
-func splitHeader(b []byte) (name, value []byte) {
-	for s := (scanner{rest: b}); s.next(); {
-		switch s.number {
-		case fieldHeaderName:
-			name = s.bytes
-		case fieldHeaderValue:
-			value = s.bytes
-		}
-	}
-	return name, value
 }

@@ -2,6 +2,7 @@ package batch
 
 import (
 	"encoding/binary"
+	"math"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -21,19 +22,24 @@ type scanner struct {
 // next moves to the next field. It returns false at the end, or at a malformed field.
 func (s *scanner) next() bool {
 	b := s.rest
-	// Fast path for the broker's hottest loop: most fields are byte strings under 16 KiB with a one-byte tag.
-	if len(b) < 3 || b[0]&0x87 != byte(protowire.BytesType) || b[0] < 8 || b[1]&b[2] >= 0x80 {
-		return s.nextOfAnyKind()
-	}
-	start, end := 2, 2+int(b[1])
-	if b[1] >= 0x80 {
-		start, end = 3, 3+int(b[1]&0x7f)+int(b[2])<<7
-	}
+	start, end := shortBytesField(b)
 	if end > len(b) {
-		return false
+		return s.nextOfAnyKind()
 	}
 	s.number, s.kind, s.bytes, s.rest = protowire.Number(b[0]>>3), protowire.BytesType, b[start:end:end], b[end:]
 	return true
+}
+
+// shortBytesField is the fast path for most fields: byte strings under 16 KiB with a one-byte tag. It returns where
+// the contents of b's first field start and end. For any other field, the end is past that of b.
+func shortBytesField(b []byte) (start, end int) {
+	if len(b) < 3 || b[0]&0x87 != byte(protowire.BytesType) || b[0] < 8 || b[1]&b[2] >= 0x80 {
+		return 0, math.MaxInt
+	}
+	if b[1] < 0x80 {
+		return 2, 2 + int(b[1])
+	}
+	return 3, 3 + int(b[1]&0x7f) + int(b[2])<<7
 }
 
 func (s *scanner) nextOfAnyKind() bool {
