@@ -1,6 +1,6 @@
 module github.com/arusmq/arus/bench
 
-go 1.26.8
+go 1.26.0
 
 replace github.com/arusmq/arus => ../
 
