@@ -1,4 +1,4 @@
-package arus_test
+package integration
 
 import (
 	"context"
