@@ -1,0 +1,142 @@
+package integration
+
+// This file holds the code of docs/guides/go-client.md, so that it is compiled. The tests among it are run as well.
+// guide_test.go checks that the two agree.
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"testing"
+
+	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/clients/go/arustest"
+	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/server"
+)
+
+func TestTheGuidesOpeningStoresAndHandlesARecord(t *testing.T) {
+	t.Parallel()
+	ctx := bounded(t)
+	brokerAddress := arustest.Start(t).Addr()
+	handled := make(chan string, 1)
+
+	client, err := arus.NewClient(arus.Config{Servers: []string{brokerAddress}})
+	check(t, err)
+	defer client.Close()
+	_, err = client.Admin().CreateTopic(ctx, "orders", nil) // Fails with ErrTopicExists the second time.
+	check(t, err)
+
+	producer, err := client.NewProducer(ctx, arus.ProducerConfig{Topic: "orders"})
+	check(t, err)
+	defer producer.Close(ctx)
+	receipt, err := producer.SendSync(ctx, &arus.Record{Key: []byte("ani"), Value: []byte("tea")})
+	check(t, err)
+	fmt.Println("stored at offset", receipt.Offset)
+
+	config := arus.ConsumerConfig{Group: "billing", Topics: []string{"orders"}}
+	consumer, err := client.NewConsumer(ctx, config, func(ctx context.Context, r *arus.Record) error {
+		fmt.Printf("%s ordered %s\n", r.Key, r.Value)
+		handled <- string(r.Value)
+		return nil // This commits the record.
+	})
+	check(t, err)
+	wantEqual(t, []string{await(t, handled)}, "tea")
+	check(t, consumer.Close(ctx))
+	<-consumer.Done() // It runs until it is closed.
+}
+
+// The functions below are only compiled.
+var _ = []any{producing, consuming, queueGroup, bindings, reading, withTLS, errorKinds, oneBroker, configuredBroker, threeBrokers}
+
+func producing(ctx context.Context, t *testing.T, client *arus.Client, key, value []byte) {
+	producer, err := client.NewProducer(ctx, arus.ProducerConfig{Topic: "orders"})
+	check(t, err)
+	err = producer.Send(ctx, &arus.Record{Key: key, Value: value}, func(r arus.Receipt, err error) {
+		// With a nil error, the record is durable at r.Partition and r.Offset.
+	})
+	check(t, err)
+	err = producer.Close(ctx)
+	check(t, err)
+}
+
+func consuming(ctx, shutdownCtx context.Context, t *testing.T, client *arus.Client, charge func(context.Context, []byte) error) {
+	config := arus.ConsumerConfig{Group: "billing", Topics: []string{"orders"}}
+	consumer, err := client.NewConsumer(ctx, config, func(ctx context.Context, r *arus.Record) error {
+		return charge(ctx, r.Value)
+	})
+	check(t, err)
+	select {
+	case <-consumer.Done(): // It stopped itself, or the broker refused it: see consumer.Err().
+	case <-ctx.Done():
+	}
+	err = consumer.Close(shutdownCtx)
+	check(t, err)
+}
+
+func queueGroup() arus.ConsumerConfig {
+	config := arus.ConsumerConfig{Group: "workers", Topics: []string{"jobs"}, Mode: arus.Queue, Concurrency: 32}
+	return config
+}
+
+func bindings(ctx context.Context, t *testing.T, client *arus.Client) {
+	paid := arus.Filter{Route: "orders.*.paid"}
+	created, err := client.Admin().CreateGroup(ctx, &arusv1.CreateGroupRequest{
+		Name:     "receipts",
+		Mode:     arusv1.GroupMode_GROUP_MODE_QUEUE,
+		Bindings: []*arusv1.Binding{{Topic: "orders", Filter: paid.Proto()}},
+	}) // See created.GetWarnings().
+	check(t, err)
+	t.Log(created.GetWarnings())
+}
+
+func reading(ctx context.Context, t *testing.T, client *arus.Client) {
+	reader, err := client.NewReader(ctx, arus.ReaderConfig{Topics: []string{"orders"}, StopAtEnd: true})
+	check(t, err)
+	defer reader.Close()
+	for record, err := range reader.All(ctx) {
+		// ...
+		t.Log(record, err)
+	}
+}
+
+func withTLS(authorities *x509.CertPool) (*arus.Client, error) {
+	client, err := arus.NewClient(arus.Config{
+		Servers: []string{"https://broker.example:7450"},
+		TLS:     &tls.Config{RootCAs: authorities}, // optional; also for a client certificate
+		Token:   arus.TokenFile("/run/secrets/arus"),
+	})
+	return client, err
+}
+
+func errorKinds(err error) {
+	switch {
+	case errors.Is(err, arus.ErrOutcomeUnknown): // It may be stored, so sending it again may repeat it.
+	case errors.Is(err, arus.ErrTopicNotFound): // One of the reasons.
+	case err != nil: // It is not stored.
+	}
+}
+
+func oneBroker(t *testing.T) *arus.Client {
+	broker := arustest.Start(t)
+	client := broker.Client() // or give broker.Addr() to the code under test
+	broker.Restart()          // same data, same address
+	return client
+}
+
+func configuredBroker(t *testing.T) string {
+	broker := arustest.Start(t, func(c *server.Config) { c.AuthFile = "testdata/access.yaml" })
+	return broker.Addr()
+}
+
+func threeBrokers(t *testing.T) *arus.Client {
+	cluster := arustest.StartCluster(t, 3)
+	client := cluster.Client() // has every broker's address
+	cluster.Brokers[1].Stop()  // node 2, as on SIGTERM
+	cluster.Brokers[1].Restart()
+	cluster.Brokers[1].AwaitReady() // it has caught up
+	cluster.Roll()                  // restarts each in turn
+	return client
+}
