@@ -59,7 +59,8 @@ linters:
             - {pkg: github.com/arusmq/arus, desc: the log knows only the format and the file system}
             - {pkg: net, desc: the log has no network}
         internal:
-          files: ["${config-path}/internal/**", "!$test"]
+          # testbroker starts whole brokers, and only tests import it.
+          files: ["${config-path}/internal/**", "!${config-path}/internal/testsupport/testbroker/**", "!$test"]
           deny:
             - {pkg: github.com/arusmq/arus/cmd, desc: imports run down the layers}
             - {pkg: github.com/arusmq/arus/server, desc: imports run down the layers}

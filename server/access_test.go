@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"cmp"
@@ -21,6 +21,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 // A probe is a request, and the powers that it needs: one from each list.
@@ -225,7 +226,7 @@ func leastPowers(needs [][]string) (ways [][]string) {
 
 func TestEveryCallNeedsItsGrant(t *testing.T) {
 	t.Parallel()
-	brokers := startGuardedCluster(t, 2, Config{AuthFile: saveRules(t), AutoCreateTopics: true}.withPeersFrom(newAuthority(t)))
+	brokers := startGuardedCluster(t, 2, withPeersFrom(Config{AuthFile: saveRules(t), AutoCreateTopics: true}, newAuthority(t)))
 	root := brokers[0]
 	root.topicWith("mine", &arusv1.TopicConfig{Partitions: new(int32(1)), Replicas: new(int32(1))})
 	root.enqueue("mine", 0, "a1")
@@ -234,7 +235,7 @@ func TestEveryCallNeedsItsGrant(t *testing.T) {
 	root.bound("mine-doomed", streamMode)
 	root.withDeadLetters("mine", "mine-jobs", "a1", "b1", "c1")
 	coordinator := root.cluster().GetCoordinator()
-	all := probes(0, coordinator, peerAddresses(t, 1)[1])
+	all := probes(0, coordinator, testbroker.ReservePeers(t, 1)[1])
 
 	specs := methodsOf("arus.v1")
 	for _, version := range []string{"v1", "v1alpha"} {

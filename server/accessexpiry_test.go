@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"errors"
@@ -41,7 +41,7 @@ func TestNothingOutlastsItsCredentials(t *testing.T) {
 	t.Run("new rules", func(t *testing.T) {
 		t.Parallel()
 		testLapse(t, func() time.Time { return time.Now().Add(time.Hour) }, func(root visitor) {
-			saveFile(root.t, root.server.config.AuthFile, testRules()+"# changed\n")
+			saveFile(root.t, root.server.Config.AuthFile, testRules()+"# changed\n")
 		})
 	})
 }

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"bytes"
@@ -23,7 +23,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
-	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/internal/wire"
 )
 
@@ -119,15 +119,12 @@ type visitor struct {
 func startGuarded(t *testing.T, config Config) visitor {
 	t.Helper()
 	log := new(keptLog)
-	config.DataDir, config.Listen, config.fs = "data", "127.0.0.1:0", simdisk.New(config.NodeID+1)
 	config.Logger = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	server := must(Start(config))(t)
+	server := testbroker.Start(t, config)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(func() {
 		cancel()
-		if err := server.Shutdown(ctx); err != nil {
-			t.Errorf("shutting down: %v", err)
-		}
+		server.Crash()
 		for _, secret := range []string{rootToken, signingSecret, "eyJ", "PRIVATE KEY", config.PeerSecret} { // Each JWT begins with the third.
 			if secret != "" && log.count(secret) > 0 {
 				t.Errorf("the log has %q", secret)
@@ -139,7 +136,7 @@ func startGuarded(t *testing.T, config Config) visitor {
 
 func startGuardedCluster(t *testing.T, n uint64, config Config) (visitors []visitor) {
 	t.Helper()
-	config.Peers = peerAddresses(t, n)
+	config.Peers = testbroker.ReservePeers(t, int(n))
 	for config.NodeID = 1; config.NodeID <= n; config.NodeID++ {
 		visitors = append(visitors, startGuarded(t, config))
 	}

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"fmt"
@@ -42,7 +42,7 @@ func (s *session) endsUnserved() {
 
 func TestACallerSeesOnlyWhatItIsGranted(t *testing.T) {
 	t.Parallel()
-	brokers := startGuardedCluster(t, 2, Config{AuthFile: saveRules(t)}.withPeersFrom(newAuthority(t)))
+	brokers := startGuardedCluster(t, 2, withPeersFrom(Config{AuthFile: saveRules(t)}, newAuthority(t)))
 	for name, test := range map[string]func(*testing.T, []visitor){
 		"fetches":           forcedFilterHoldsInFetches,
 		"sessions":          forcedFilterHoldsInSessions,

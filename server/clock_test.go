@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"sync/atomic"
@@ -15,7 +15,7 @@ import (
 func startJumpy(t *testing.T, ahead time.Duration) (_ *broker, jump func(ahead time.Duration)) {
 	var skew atomic.Int64
 	skew.Store(int64(ahead))
-	b := must(startOn(t, simdisk.New(1), Config{clock: func() time.Time { return time.Now().Add(time.Duration(skew.Load())) }}))(t)
+	b := must(startOnWithClock(t, simdisk.New(1), func() time.Time { return time.Now().Add(time.Duration(skew.Load())) }, Config{}))(t)
 	return b, func(ahead time.Duration) { skew.Store(int64(ahead)) }
 }
 

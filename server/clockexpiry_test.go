@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"sync/atomic"
@@ -7,6 +7,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 const aMonth = 30 * 24 * time.Hour
@@ -36,13 +37,14 @@ func TestALoneBrokersClockThatJumpsAheadExpiresNothingEarly(t *testing.T) {
 func TestALeaderWhoseClockIsAheadExpiresNothingEarly(t *testing.T) {
 	t.Parallel()
 	var skew atomic.Int64
-	config := Config{Peers: peerAddresses(t, 3)}
+	config := Config{Peers: testbroker.ReservePeers(t, 3)}
 	var brokers []*broker
 	for config.NodeID = 1; config.NodeID <= 3; config.NodeID++ {
+		var clock func() time.Time
 		if config.NodeID == 3 {
-			config.clock = func() time.Time { return time.Now().Add(time.Duration(skew.Load())) }
+			clock = func() time.Time { return time.Now().Add(time.Duration(skew.Load())) }
 		}
-		brokers = append(brokers, must(startOn(t, simdisk.New(config.NodeID), config))(t))
+		brokers = append(brokers, must(startOnWithClock(t, simdisk.New(config.NodeID), clock, config))(t))
 	}
 	for _, b := range brokers {
 		b.awaitReady()

@@ -1,7 +1,6 @@
-package server
+package server_test
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,22 +11,13 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
-	"github.com/arusmq/arus/internal/testsupport/testport"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
-
-// peerAddresses returns addresses for brokers 1 to n.
-func peerAddresses(t *testing.T, n uint64) map[uint64]string {
-	peers := map[uint64]string{}
-	for i := range n {
-		peers[i+1] = testport.Reserve(t)
-	}
-	return peers
-}
 
 // startCluster returns brokers 1 to n, on simulated disks, once all are ready.
 func startCluster(t *testing.T, n uint64, config Config) (brokers []*broker) {
 	t.Helper()
-	config.Peers = peerAddresses(t, n)
+	config.Peers = testbroker.ReservePeers(t, int(n))
 	for config.NodeID = 1; config.NodeID <= n; config.NodeID++ {
 		brokers = append(brokers, must(startOn(t, simdisk.New(config.NodeID), config))(t))
 	}
@@ -39,27 +29,19 @@ func startCluster(t *testing.T, n uint64, config Config) (brokers []*broker) {
 
 func (b *broker) awaitReady() {
 	b.t.Helper()
-	select {
-	case <-b.server.Ready():
-	case err := <-b.server.Failed():
-		b.t.Fatal(err)
-	case <-b.ctx.Done():
-		b.t.Fatalf("broker %d never became ready", b.server.config.NodeID)
-	}
+	b.server.AwaitReady()
 }
 
 // crash stops a broker without draining it or transferring its leaderships.
 func (b *broker) crash() {
-	ended, end := context.WithCancel(b.ctx)
-	end()
-	_ = b.server.Shutdown(ended) // stop reports it.
+	b.server.Crash()
 	b.stop()
 }
 
 // restartOn returns a broker with the settings of b, which has stopped.
 func (b *broker) restartOn(disk *simdisk.Disk) *broker {
 	b.t.Helper()
-	return must(startOn(b.t, disk, b.server.config))(b.t)
+	return must(startOnWithClock(b.t, disk, b.server.Clock, b.server.Config))(b.t)
 }
 
 func (b *broker) partition(topic string, index int) *arusv1.PartitionStatus {
@@ -86,7 +68,7 @@ func (b *broker) readiness() string {
 
 func TestABrokerIsNotReadyUntilItsClusterIs(t *testing.T) {
 	t.Parallel()
-	config := Config{NodeID: 1, Peers: peerAddresses(t, 2)}
+	config := Config{NodeID: 1, Peers: testbroker.ReservePeers(t, 2)}
 	first := must(startOn(t, simdisk.New(1), config))(t)
 	equal(t, "alone", first.readiness(), "503 not_serving")
 	refused(t, second(first.ListTopics(first.ctx, new(arusv1.ListTopicsRequest))), errs.Unavailable)
@@ -104,7 +86,7 @@ func TestAFolderKeepsItsPlaceInItsCluster(t *testing.T) {
 	b := startCluster(t, 2, Config{})[1]
 	b.stop()
 	for want, config := range map[string]Config{
-		"data is the data folder of broker 2, not 1; use --node-id 2, or another folder":          {NodeID: 1, Peers: peerAddresses(t, 2)},
+		"data is the data folder of broker 2, not 1; use --node-id 2, or another folder":          {NodeID: 1, Peers: testbroker.ReservePeers(t, 2)},
 		"data is the data folder of broker 2 of a cluster; start it with --node-id 2 and --peers": {},
 	} {
 		equal(t, "the error", second(startOn(t, b.disk, config)).Error(), want)
@@ -114,9 +96,9 @@ func TestAFolderKeepsItsPlaceInItsCluster(t *testing.T) {
 func TestNoWildcardIsAdvertised(t *testing.T) {
 	t.Parallel()
 	wildcard := &net.TCPAddr{IP: net.IPv4zero, Port: 7450}
-	equal(t, "on a wildcard", Config{}.advertised(wildcard), "")
-	equal(t, "with an address to give", Config{Advertise: "arus.example:1"}.advertised(wildcard), "arus.example:1")
-	refused(t, Config{Advertise: "[::]:7450"}.checkCluster(), errs.InvalidRequest)
+	equal(t, "on a wildcard", Config{}.Advertised(wildcard), "")
+	equal(t, "with an address to give", Config{Advertise: "arus.example:1"}.Advertised(wildcard), "arus.example:1")
+	refused(t, Config{Advertise: "[::]:7450"}.CheckCluster(), errs.InvalidRequest)
 
 	b := start(t)
 	brokers := must(b.Metadata(b.ctx, new(arusv1.MetadataRequest)))(t).GetBrokers()
@@ -125,12 +107,12 @@ func TestNoWildcardIsAdvertised(t *testing.T) {
 
 func TestANewClusterKnowsEveryAddressForItsFirstClient(t *testing.T) {
 	t.Parallel()
-	config := Config{NodeID: 1, Peers: peerAddresses(t, 2), DiskReserveBytes: 1 << 62} // With no room, the catalog stays as it was founded.
+	config := Config{NodeID: 1, Peers: testbroker.ReservePeers(t, 2), DiskReserveBytes: 1 << 62} // With no room, the catalog stays as it was founded.
 	first := must(startOn(t, simdisk.New(1), config))(t)
 	config.NodeID = 2
 	other := must(startOn(t, simdisk.New(2), config))(t)
-	first.eventually("the cluster is founded", func() bool { return first.server.node.Catalog.Broker(2) != nil })
-	equal(t, "the other's address", first.server.node.Catalog.Broker(2).GetAddress(), other.server.Addr())
+	first.eventually("the cluster is founded", func() bool { return first.server.Node().Catalog.Broker(2) != nil })
+	equal(t, "the other's address", first.server.Node().Catalog.Broker(2).GetAddress(), other.server.Addr())
 }
 
 func TestUnnumberedBatchesKeepTheirOrderThroughAHandover(t *testing.T) {

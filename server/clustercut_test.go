@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"flag"
@@ -115,7 +115,7 @@ func (s *storm) check() {
 		}
 		if err != nil {
 			for _, b := range s.brokers {
-				status, err := b.server.node.Admin().DescribeCluster(s.t.Context())
+				status, err := b.server.Node().Admin().DescribeCluster(s.t.Context())
 				s.t.Log(status, err)
 			}
 			s.t.Fatalf("partition %d never came back: %v", p, err)

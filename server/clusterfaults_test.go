@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"errors"
@@ -89,9 +89,9 @@ func TestABrokerThatMissedALongerRetentionDeletesNothing(t *testing.T) {
 		b.stop()
 	}
 	holder.eventually("it has no controller", func() bool { return holder.cluster().GetController() == 0 })
-	holder.eventually("it no longer leads the catalog", func() bool { _, leads := holder.server.node.Catalog.Term(); return !leads })
+	holder.eventually("it no longer leads the catalog", func() bool { _, leads := holder.server.Node().Catalog.Term(); return !leads })
 	// With no controller it refuses clients, so the test goes to the partition itself.
-	log := must(holder.server.node.Partition(holder.ctx, topic.GetId(), 0))(t)
+	log := must(holder.server.Node().Partition(holder.ctx, topic.GetId(), 0))(t)
 	for range 10 {
 		equal(t, "the error of appending", appendOne(log, writeOf(0, strings.Repeat(".", 3000))).err, nil)
 	}
@@ -109,7 +109,7 @@ func TestABrokerThatMissedALongerRetentionDeletesNothing(t *testing.T) {
 	holder = holder.restartOn(holder.disk)
 	// This waits for a controller for several of the broker's rounds of retention.
 	refused(t, second(holder.CreateTopic(holder.ctx, &arusv1.CreateTopicRequest{Name: "other"})), errs.Unavailable)
-	log = must(holder.server.node.Partition(holder.ctx, topic.GetId(), 0))(t)
+	log = must(holder.server.Node().Partition(holder.ctx, topic.GetId(), 0))(t)
 	equal(t, "the offsets kept", must(log.Bounds(holder.ctx))(t), cluster.Bounds{Start: 0, End: 10})
 }
 
@@ -122,7 +122,7 @@ func TestAPartitionThatIsDownStallsAlone(t *testing.T) {
 	s.assigned()
 	holder.stop()
 	stall := errs.FromProto(next(s, (*arusv1.Event).GetStalled).GetError())
-	if refused(t, stall, errs.Unavailable); !strings.Contains(stall.Error(), fmt.Sprint("cannot reach broker ", holder.server.config.NodeID)) {
+	if refused(t, stall, errs.Unavailable); !strings.Contains(stall.Error(), fmt.Sprint("cannot reach broker ", holder.server.Config.NodeID)) {
 		t.Fatal(stall)
 	}
 	others[1].put("t", 1, "flows")
@@ -150,7 +150,7 @@ func TestFullFollowersRefuseRecordsAndResumeUnaided(t *testing.T) {
 	brokers[0].topic("t", 1)
 	leader, followers := byRole(brokers, "t")
 	leader.put("t", 0, "a")
-	onDisk := func(b *broker) int64 { return leader.cluster().GetBrokers()[b.server.config.NodeID-1].GetBytes() }
+	onDisk := func(b *broker) int64 { return leader.cluster().GetBrokers()[b.server.Config.NodeID-1].GetBytes() }
 	leader.eventually("all have the first record", func() bool { return onDisk(followers[0]) == onDisk(leader) })
 
 	followers[0].disk.SetFree(300 << 10)
@@ -160,7 +160,7 @@ func TestFullFollowersRefuseRecordsAndResumeUnaided(t *testing.T) {
 		t.Fatal("a follower took a record into its reserve")
 	}
 	inSync := func() bool {
-		return slices.Contains(leader.partition("t", 0).GetInSync(), followers[0].server.config.NodeID)
+		return slices.Contains(leader.partition("t", 0).GetInSync(), followers[0].server.Config.NodeID)
 	}
 	leader.eventually("it is out of sync, though up", func() bool { return !inSync() })
 
@@ -185,15 +185,15 @@ func TestAFailedFsyncOnTheLeaderMovesTheLeadership(t *testing.T) {
 	other := others[0]
 	other.put("t", 0, "a")
 
-	sick.stopErr = errors.New("input/output error")
-	sick.disk.FailSyncs(sick.stopErr)
+	sick.server.ShutdownErr = errors.New("input/output error")
+	sick.disk.FailSyncs(sick.server.ShutdownErr)
 	other.eventually("the batch is stored, through the broker whose disk has failed", func() bool {
 		return second(sick.publish("t", 0, numbered(1, 0, "b"))) == nil
 	})
 	equal(t, "the records", must(sick.values("t", 0))(t), []string{"a", "b"})
 	other.eventually("the failed replica is out of sync", func() bool {
 		p := other.partition("t", 0)
-		return len(p.GetInSync()) == 2 && !slices.Contains(p.GetInSync(), sick.server.config.NodeID)
+		return len(p.GetInSync()) == 2 && !slices.Contains(p.GetInSync(), sick.server.Config.NodeID)
 	})
 }
 
@@ -209,13 +209,13 @@ func TestAfterARecoveryAGroupSkipsNothingAndStillDeadLetters(t *testing.T) {
 	survivor.eventually("it is dead-lettered", func() bool { return survivor.group("g").GetSummary().GetDeadLetters() == 1 })
 	survivor.eventually("the survivor has the group's state", func() bool {
 		n := 0
-		must(0, stored.Scan(survivor.server.node.State(), stored.Key("group", "g", "intent"), func([]string, []byte) error { n++; return nil }))(t)
+		must(0, stored.Scan(survivor.server.Node().State(), stored.Key("group", "g", "intent"), func([]string, []byte) error { n++; return nil }))(t)
 		return n == 0
 	})
 
 	brokers[1].crash()
 	brokers[2].crash()
-	survivor.eventually("they are missed", survivor.server.node.CutOff)
+	survivor.eventually("they are missed", survivor.server.Node().CutOff)
 	refused(t, second(survivor.RecoverCluster(survivor.ctx, &arusv1.RecoverClusterRequest{Lost: []uint64{2}})), errs.InvalidRequest)
 	done := must(survivor.RecoverCluster(survivor.ctx, &arusv1.RecoverClusterRequest{Lost: []uint64{2, 3}}))(t)
 	equal(t, "controller, restored and emptied", fmt.Sprint(done.GetController(), done.GetRestored(), done.GetEmptied()), "true 1 2")
@@ -237,14 +237,14 @@ func TestAChangeOfLeaderDoesNotStallAnIdleReaderOnABrokerWithNoReplica(t *testin
 	brokers[0].topic("t", 1)
 	leader, others := byRole(brokers, "t")
 	replicas := leader.partition("t", 0).GetReplicas()
-	entry := others[slices.IndexFunc(others, func(b *broker) bool { return !slices.Contains(replicas, b.server.config.NodeID) })]
+	entry := others[slices.IndexFunc(others, func(b *broker) bool { return !slices.Contains(replicas, b.server.Config.NodeID) })]
 	s := entry.open(reading(&arusv1.Source{Topic: "t"}))
 	for range 3 { // By now its poll is older than a call waits for a leader.
 		next(s, (*arusv1.Event).GetHeartbeat)
 	}
 	leader.crash()
 	// A batch that is forwarded before then rightly ends as unknown.
-	entry.eventually("the leader is missed", func() bool { return !entry.server.node.Network.Live(leader.server.config.NodeID) })
+	entry.eventually("the leader is missed", func() bool { return !entry.server.Node().Network.Live(leader.server.Config.NodeID) })
 	entry.put("t", 0, "a")
 	equal(t, "delivered", s.take(1), []string{"a"})
 	if i := slices.IndexFunc(s.unread, func(e *arusv1.Event) bool { return e.GetStalled() != nil }); i >= 0 {

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"context"
@@ -71,7 +71,7 @@ func TestARefusalOfOneForwardedBatchFailsNoOther(t *testing.T) {
 	large := strings.Repeat(".", 5000)
 	must(leader.publish("t", 0, numbered(1, 0, large)))(t)
 
-	p := must(others[0].server.node.Partition(others[0].ctx, topic.GetId(), 0))(t)
+	p := must(others[0].server.Node().Partition(others[0].ctx, topic.GetId(), 0))(t)
 	writes := slices.Repeat([]cluster.Write{writeOf(2, "new"), writeOf(1, large)}, 3)
 	results := appendTogether(others[0].ctx, p, writes...)
 	equal(t, "results", len(results), len(writes))
@@ -96,7 +96,7 @@ func TestTheLeaderRefusesABatchThatWasPlacedByAnOldCount(t *testing.T) {
 	brokers[0].grow("t", 6)
 
 	for _, b := range brokers { // One leads, and the other forwards.
-		p := must(b.server.node.Partition(b.ctx, topic.GetId(), 0))(t)
+		p := must(b.server.Node().Partition(b.ctx, topic.GetId(), 0))(t)
 		placedBy := func(count int32, w cluster.Write) appended {
 			w.PartitionCount = count
 			return appendOne(p, w)

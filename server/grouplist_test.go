@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"fmt"
@@ -9,6 +9,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/internal/vfs"
 )
 
@@ -40,10 +41,9 @@ func (f meteredFile) ReadAt(p []byte, pos int64) (int, error) {
 func TestListingFilteredGroupsReadsNoMoreThanDescribingOne(t *testing.T) {
 	t.Parallel()
 	read := new(atomic.Int64)
-	server := must(Start(Config{
-		DataDir: "data", Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler), fs: meteredDisk{simdisk.New(1), read},
-	}))(t)
-	t.Cleanup(func() { must(0, server.Shutdown(t.Context()))(t) })
+	server := testbroker.New(t, Config{Logger: slog.New(slog.DiscardHandler)})
+	server.Disk = meteredDisk{simdisk.New(1), read}
+	server.Start()
 	b := visitor{broker: &broker{t: t, ctx: t.Context(), server: server}}.over(cleartextHTTP2())
 
 	const groups, records, recordBytes = 40, 64, 32 << 10

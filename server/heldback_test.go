@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"strings"
@@ -23,7 +23,7 @@ func TestProducersThatAreHeldBackDoNotStallTheCommitsOfTheirConnection(t *testin
 	epoch := s.delivery().GetEpoch()
 
 	// The partition takes nothing, so the broker soon stops reading batches, and then their connection.
-	resume := sync.OnceFunc(pauseForwarding(must(b.server.node.Partition(b.ctx, topic.GetId(), 0))(t)))
+	resume := sync.OnceFunc(pauseForwarding(must(b.server.Node().Partition(b.ctx, topic.GetId(), 0))(t)))
 	defer resume()
 
 	// Each sends more than the broker and the buffers on the way can hold, so it finishes only if it is made to give way.

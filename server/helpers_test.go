@@ -1,10 +1,9 @@
-package server
+package server_test
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"slices"
 	"testing"
@@ -19,10 +18,14 @@ import (
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/internal/wire"
+	"github.com/arusmq/arus/server"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+type Config = server.Config
 
 // patience bounds every wait, so that a test fails instead of hanging.
 const patience = time.Minute
@@ -33,12 +36,11 @@ var aSecond = &arusv1.Retention{Rule: &arusv1.Retention_Age{Age: durationpb.New(
 type broker struct {
 	arusv1connect.BrokerServiceClient
 	arusv1connect.AdminServiceClient
-	t       *testing.T
-	ctx     context.Context
-	disk    *simdisk.Disk
-	server  *Server
-	stop    func()
-	stopErr error // that stop expects
+	t      *testing.T
+	ctx    context.Context
+	disk   *simdisk.Disk
+	server *testbroker.Broker
+	stop   func()
 }
 
 func start(t *testing.T) *broker {
@@ -47,10 +49,14 @@ func start(t *testing.T) *broker {
 }
 
 func startOn(t *testing.T, disk *simdisk.Disk, config Config) (*broker, error) {
-	config.DataDir, config.Listen, config.fs = "data", "127.0.0.1:0", disk
-	config.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
-	server, err := Start(config)
-	if err != nil {
+	return startOnWithClock(t, disk, nil, config)
+}
+
+func startOnWithClock(t *testing.T, disk *simdisk.Disk, clock func() time.Time, config Config) (*broker, error) {
+	config.Listen = testbroker.AnyPort
+	server := testbroker.New(t, config)
+	server.Disk, server.Clock = disk, clock
+	if err := server.TryStart(); err != nil {
 		return nil, err
 	}
 	transport := &http.Transport{Protocols: new(http.Protocols)}
@@ -65,9 +71,7 @@ func startOn(t *testing.T, disk *simdisk.Disk, config Config) (*broker, error) {
 	}
 	b.stop = func() {
 		cancel()
-		if err := server.Shutdown(ctx); !errors.Is(err, b.stopErr) {
-			t.Errorf("shutting down: got %v, want %v", err, b.stopErr)
-		}
+		server.Crash()
 		transport.CloseIdleConnections()
 	}
 	t.Cleanup(b.stop)

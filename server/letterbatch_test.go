@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"fmt"
@@ -85,7 +85,7 @@ func TestDeadLettersGoOnWhenTheirTopicHasLostTheGroupsSequence(t *testing.T) {
 	got := s.expect("lost", "kept")
 	s.must(discard(got[0]))
 	b.awaitLag("q", 1)
-	must(0, b.server.node.DeleteTopic(b.ctx, "_dlq.q", ""))(t) // It stands for a repair that cuts the whole log.
+	must(0, b.server.Node().DeleteTopic(b.ctx, "_dlq.q", ""))(t) // It stands for a repair that cuts the whole log.
 	s.must(discard(got[1]))
 	b.awaitLag("q", 0)
 	equal(t, "dead letters", b.awaitDeadLetters("q", 1), []string{"kept@1*1"})

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"fmt"
@@ -337,7 +337,7 @@ func TestABadChoiceOfDeadLettersIsRefused(t *testing.T) {
 
 func TestAFilterTellsNothingOfDeadLettersThatTheCallerMayNotRead(t *testing.T) {
 	t.Parallel()
-	brokers := startGuardedCluster(t, 2, Config{AuthFile: saveRules(t)}.withPeersFrom(newAuthority(t)))
+	brokers := startGuardedCluster(t, 2, withPeersFrom(Config{AuthFile: saveRules(t)}, newAuthority(t)))
 	brokers[0].withDeadLetters("mine", "mine-jobs", "bob1", "cat1")
 	search := func(v visitor, filter *letterFilter) []error {
 		selection := &arusv1.DeadLetterSelection{Filter: filter}

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"errors"
@@ -13,6 +13,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server"
 	"github.com/arusmq/arus/server/internal/budget"
 )
 
@@ -140,7 +141,7 @@ func TestRequestsPastTheMemoryLimitAreToldWhy(t *testing.T) {
 // It is not parallel, since it weighs the heap.
 func TestAnUnauthenticatedCallersUnreadBodyIsNotKept(t *testing.T) {
 	const streams = 8
-	root, junk := startGuarded(t, Config{AuthFile: saveRules(t)}), make([]byte, streamBufferBytes*7/8)
+	root, junk := startGuarded(t, Config{AuthFile: saveRules(t)}), make([]byte, server.StreamBufferBytes*7/8)
 	for _, path := range []string{arusv1connect.BrokerServiceProduceProcedure, "/grpc.health.v1.Health/Watch"} {
 		t.Run(path, func(t *testing.T) {
 			slow := cleartextHTTP2()

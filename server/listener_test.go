@@ -15,9 +15,26 @@ import (
 	"weak"
 )
 
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
 // With net/http's default windows, one stream that its handler has stopped reading blocks its whole connection.
 func TestStalledStreamsDoNotBlockTheirConnection(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	socket := must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	l := newListener(socket, 1, slog.New(slog.DiscardHandler), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/stall" {

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"errors"
@@ -9,13 +9,14 @@ import (
 
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/server"
 )
 
 // progressOf returns how far b knows a peer's boot to have got.
 func (b *broker) progressOf(peer *broker) uint64 {
 	b.t.Helper()
 	chain := new(stored.BootChain)
-	must(stored.Get(b.server.node.State(), stored.Key("boot", "peer", fmt.Sprint(peer.server.config.NodeID)), chain))(b.t)
+	must(stored.Get(b.server.Node().State(), stored.Key("boot", "peer", fmt.Sprint(peer.server.Config.NodeID)), chain))(b.t)
 	return chain.GetBoots()[0].GetProgress()
 }
 
@@ -24,7 +25,7 @@ func TestASnapshotOfARunningBrokersDiskIsAnOldCopy(t *testing.T) {
 	brokers := startCluster(t, 3, Config{})
 	witness, restored := brokers[0], brokers[1]
 	witness.topic("t", 1)
-	witness.eventually("the two hear each other", func() bool { return witness.server.node.Network.Live(2) })
+	witness.eventually("the two hear each other", func() bool { return witness.server.Node().Network.Live(2) })
 	snapshot := restored.disk.CutPower()
 	// One step may have been in the snapshot before the witness heard of it.
 	later := witness.progressOf(restored) + 2
@@ -37,7 +38,7 @@ func TestASnapshotOfARunningBrokersDiskIsAnOldCopy(t *testing.T) {
 	restored.crash()
 
 	restored = restored.restartOn(snapshot)
-	if err := <-restored.server.Failed(); !errors.Is(err, ErrOldCopy) {
+	if err := <-restored.server.Failed(); !errors.Is(err, server.ErrOldCopy) {
 		t.Fatal(err)
 	}
 	restored.stop()

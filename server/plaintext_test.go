@@ -20,7 +20,9 @@ func TestABrokerTakesTokensInTheClearOnlyOnLoopback(t *testing.T) {
 			{Listen: listen, AuthFile: "access.yaml", AllowPlaintextTokens: true},
 			{Listen: listen, AuthFile: "access.yaml", TLSCertFile: "broker.pem", TLSKeyFile: "broker.key"},
 		} {
-			must(0, config.complete())(t)
+			if err := config.complete(); err != nil {
+				t.Fatal(err)
+			}
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"bytes"
@@ -159,8 +159,8 @@ func TestAFailedFsyncAcknowledgesNothingAndStopsOnlyItsPartition(t *testing.T) {
 	b.topic("t", 2)
 	b.put("t", 0, "safe")
 	stream := must(b.Produce(b.ctx))(t)
-	b.stopErr = errors.New("input/output error")
-	b.disk.FailSyncs(b.stopErr)
+	b.server.ShutdownErr = errors.New("input/output error")
+	b.disk.FailSyncs(b.server.ShutdownErr)
 	equal(t, "outcome", fates(sendAll(t, stream, to("t", 0, batchOf("doubtful")))), []string{"unknown"})
 	b.disk.FailSyncs(nil)
 	refused(t, second(b.publish("t", 0, batchOf("later"))), errs.StorageFailed)

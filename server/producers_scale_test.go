@@ -1,7 +1,7 @@
 // With the race detector, Pebble records a stack trace for each lookup, and this test makes 105,000.
 //go:build !race
 
-package server
+package server_test
 
 import "testing"
 

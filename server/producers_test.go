@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"slices"
@@ -41,7 +41,7 @@ func closing(topic string, producer uint64, allAnswered bool) *arusv1.CloseProdu
 func (b *broker) savedProducers(topic *arusv1.Topic) (n int) {
 	b.t.Helper()
 	prefix := stored.Key("raft", stored.Log(topic.GetId(), 0), "producer")
-	must(0, stored.Scan(b.server.node.State(), prefix, func([]string, []byte) error { n++; return nil }))(b.t)
+	must(0, stored.Scan(b.server.Node().State(), prefix, func([]string, []byte) error { n++; return nil }))(b.t)
 	return n
 }
 
@@ -110,7 +110,7 @@ func TestARebuiltReplicaKnowsMoreProducersThanFitOneMessage(t *testing.T) {
 	leader, others := byRole(brokers, "t")
 	others[0].crash()
 	leader.storeFirstBatches("t", producers)
-	log := must(leader.server.node.Partition(leader.ctx, topic.GetId(), 0))(t)
+	log := must(leader.server.Node().Partition(leader.ctx, topic.GetId(), 0))(t)
 	must(0, log.Trim(leader.ctx, producers))(t)
 
 	emptied := others[0].restartOn(simdisk.New(9))

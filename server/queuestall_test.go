@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"fmt"
@@ -12,7 +12,7 @@ import (
 
 func (b *broker) partitionsLedBy(leader *broker, topic string) (led []int32) {
 	for _, p := range must(b.DescribeTopic(b.ctx, &arusv1.DescribeTopicRequest{Name: topic}))(b.t).GetPartitions() {
-		if p.GetLeader() == leader.server.config.NodeID {
+		if p.GetLeader() == leader.server.Config.NodeID {
 			led = append(led, p.GetPartition())
 		}
 	}
@@ -77,12 +77,12 @@ func TestAQueueMemberDoesNotWaitForALeaderAtEachTry(t *testing.T) {
 	t.Parallel()
 	q := stallQueue(t)
 	q.work(1)
-	id := q.holder.server.config.NodeID
+	id := q.holder.server.Config.NodeID
 	q.entry.eventually("the broker is down, and its folder is given up", func() bool {
 		return second(q.entry.ReplaceBroker(q.entry.ctx, &arusv1.ReplaceBrokerRequest{NodeId: id})) == nil
 	})
 	q.holder.restartOn(simdisk.New(9))
-	q.entry.eventually("it is up, without its records", func() bool { return q.entry.server.node.Network.Live(id) })
+	q.entry.eventually("it is up, without its records", func() bool { return q.entry.server.Node().Network.Live(id) })
 	q.unread = nil
 	q.gotNothing("from partitions with no leader") // By now they have rested, and are tried again.
 	q.work(30)

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"context"
@@ -37,16 +37,16 @@ func TestAGroupSkipsNothingThatIsProducedDuringARecovery(t *testing.T) {
 	survivor.eventually("the survivor has the group", func() bool { return survivor.hasKeysUnder("group", "g") })
 	brokers[1].crash()
 	brokers[2].crash()
-	survivor.eventually("they are missed", survivor.server.node.CutOff)
+	survivor.eventually("they are missed", survivor.server.Node().CutOff)
 
 	produce := func() { _, _ = survivor.publish("t", lost, numbered(1, 0, "new 0", "new 1")) } // It fails while the partition is offline.
-	reconciler := busyProducer{survivor.server.groups, produce}
-	must(survivor.server.node.Admin().RecoverCluster(survivor.ctx, &arusv1.RecoverClusterRequest{Lost: []uint64{2, 3}}, reconciler))(t)
+	reconciler := busyProducer{survivor.server.Groups(), produce}
+	must(survivor.server.Node().Admin().RecoverCluster(survivor.ctx, &arusv1.RecoverClusterRequest{Lost: []uint64{2, 3}}, reconciler))(t)
 	must(survivor.publish("t", lost, numbered(1, 0, "new 0", "new 1")))(t)
 	survivor.put("t", lost, "new 2")
 	equal(t, "delivered first", survivor.join(member("g", "m")).take(1)[0], "new 0")
 }
 
 func (b *broker) hasKeysUnder(parts ...string) bool {
-	return len(must(stored.Dump(b.server.node.State(), stored.Key(parts...)))(b.t)) > 0
+	return len(must(stored.Dump(b.server.Node().State(), stored.Key(parts...)))(b.t)) > 0
 }

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"strings"
@@ -19,8 +19,8 @@ func setFree(brokers []*broker, free int64, refusing partitions.Urgency) {
 	coordinator, others := byCoordination(brokers)
 	for _, b := range append(others, coordinator) {
 		b.disk.SetFree(free)
-		b.eventually("it has measured its disk", func() bool { return b.server.node.CheckSpace(refusing) != nil })
-		b.eventually("the coordinator knows", func() bool { return coordinator.server.node.Network.State(b.server.node.ID()).Full })
+		b.eventually("it has measured its disk", func() bool { return b.server.Node().CheckSpace(refusing) != nil })
+		b.eventually("the coordinator knows", func() bool { return coordinator.server.Node().Network.State(b.server.Node().ID()).Full })
 	}
 }
 
@@ -67,7 +67,7 @@ func TestAcksOutlastDeadLettersAndDeletionsOutlastAcks(t *testing.T) {
 		for _, b := range brokers {
 			for _, name := range must(b.disk.List("data"))(t) {
 				if name == "old-0" || strings.HasPrefix(name, "_dlq.") {
-					t.Errorf("broker %d still has %s", b.server.config.NodeID, name)
+					t.Errorf("broker %d still has %s", b.server.Config.NodeID, name)
 				}
 			}
 		}

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/internal/testsupport/loopback"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 // slowRelay returns an address that leads to target, slowly. It must begin before the brokers, so that it ends after them.
@@ -18,8 +19,8 @@ func slowRelay(t *testing.T, target string) string {
 // A join that finds its member still connected takes it for lost, which costs a lone record an attempt.
 func TestARefusedMembersNextJoinDoesNotOvertakeItsEnd(t *testing.T) {
 	t.Parallel()
-	direct := peerAddresses(t, 2)
-	config := Config{AuthFile: saveRules(t), Peers: map[uint64]string{1: slowRelay(t, direct[1]), 2: slowRelay(t, direct[2])}}.withPeersFrom(newAuthority(t))
+	direct := testbroker.ReservePeers(t, 2)
+	config := withPeersFrom(Config{AuthFile: saveRules(t), Peers: map[uint64]string{1: slowRelay(t, direct[1]), 2: slowRelay(t, direct[2])}}, newAuthority(t))
 	var brokers []visitor
 	for config.NodeID = 1; config.NodeID <= 2; config.NodeID++ {
 		config.PeerListen = direct[config.NodeID]

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"fmt"
@@ -11,6 +11,7 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/internal/testsupport/loopback"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 func (b *broker) grow(topic string, partitions int32) {
@@ -44,7 +45,7 @@ func (b *broker) answersNothingAbout(topic string) {
 func followerOfStores(brokers []*broker) (follower *broker, others []*broker) {
 	status := brokers[0].cluster()
 	at := slices.IndexFunc(brokers, func(b *broker) bool {
-		id := b.server.config.NodeID
+		id := b.server.Config.NodeID
 		return id != status.GetController() && id != status.GetCoordinator()
 	})
 	return brokers[at], slices.Delete(slices.Clone(brokers), at, at+1)
@@ -74,7 +75,7 @@ func TestABrokerThatCannotStoreTheCatalogDoesNotAnswerFromIt(t *testing.T) {
 
 // startClusterWithLinks returns three brokers, and for each the links that carry its traffic to and from the others.
 func startClusterWithLinks(t *testing.T) (brokers []*broker, links map[*broker][]*loopback.Link) {
-	addresses := peerAddresses(t, 3)
+	addresses := testbroker.ReservePeers(t, 3)
 	byNode := map[uint64][]*loopback.Link{}
 	for node := uint64(1); node <= 3; node++ {
 		peers := maps.Clone(addresses)
@@ -91,7 +92,7 @@ func startClusterWithLinks(t *testing.T) (brokers []*broker, links map[*broker][
 	links = map[*broker][]*loopback.Link{}
 	for _, b := range brokers {
 		b.awaitReady()
-		links[b] = byNode[b.server.config.NodeID]
+		links[b] = byNode[b.server.Config.NodeID]
 	}
 	return brokers, links
 }
@@ -174,10 +175,10 @@ func TestABrokerThatMissedAnUnbindingStopsCountingTheBinding(t *testing.T) {
 	must(others[0].CreateGroup(others[0].ctx, &arusv1.CreateGroupRequest{Name: "g", Bindings: []*arusv1.Binding{whole("t")}}))(t)
 	// The test asks the routing itself, since a broker that is cut off from all others refuses a send before that.
 	unroutable := func() ([]int32, error) {
-		return alone.server.groups.Unroutable(alone.ctx, topic.GetId(), writeOf(0, "mandatory").Frame)
+		return alone.server.Groups().Unroutable(alone.ctx, topic.GetId(), writeOf(0, "mandatory").Frame)
 	}
 	alone.eventually("it has the binding", func() bool {
-		found, _ := stored.Get(alone.server.node.State(), stored.Key("group", "g", "group"), new(stored.Group))
+		found, _ := stored.Get(alone.server.Node().State(), stored.Key("group", "g", "group"), new(stored.Group))
 		return found
 	})
 	equal(t, "unroutable records", len(must(unroutable())(t)), 0)

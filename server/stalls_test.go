@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"context"
@@ -25,8 +25,8 @@ func TestAnIdleConsumerIsToldWhenItsPartitionFails(t *testing.T) {
 	b.put("t", 0, "a")
 	s := b.open(reading(&arusv1.Source{Topic: "t"}))
 	s.take(1)
-	b.stopErr = errors.New("input/output error")
-	b.disk.FailSyncs(b.stopErr)
+	b.server.ShutdownErr = errors.New("input/output error")
+	b.disk.FailSyncs(b.server.ShutdownErr)
 	refused(t, second(b.publish("t", 0, batchOf("doubtful"))), errs.OutcomeUnknown)
 	b.disk.FailSyncs(nil)
 	refused(t, errs.FromProto(next(s, (*arusv1.Event).GetStalled).GetError()), errs.StorageFailed)

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"context"
@@ -154,7 +154,7 @@ func TestMetricsOfAClusterThatLosesBrokers(t *testing.T) {
 		"arus_cluster_partitions healthy": 1, "arus_cluster_brokers ready": 3, "arus_replicas": 1,
 	})
 	for _, status := range others[1].cluster().GetBrokers() {
-		equal(t, "whether a broker took records", status.GetTraffic().GetRecordsIn() == 2, status.GetNodeId() == others[0].server.config.NodeID)
+		equal(t, "whether a broker took records", status.GetTraffic().GetRecordsIn() == 2, status.GetNodeId() == others[0].server.Config.NodeID)
 	}
 	others[0].crash()
 	coordinator.awaitMetrics(map[string]float64{"arus_cluster_partitions under_replicated": 1, "arus_cluster_brokers down": 1, "arus_group_lag_records q": 2})
@@ -162,7 +162,7 @@ func TestMetricsOfAClusterThatLosesBrokers(t *testing.T) {
 	coordinator.awaitMetrics(map[string]float64{"arus_cluster_partitions offline": 1, "arus_cluster_brokers down": 2})
 	coordinator.awaitMetrics(map[string]float64{"arus_catalog_stale": 1})
 	// With no majority it lists no topics, so the test asks for the totals that a list is made from.
-	node := coordinator.server.node
+	node := coordinator.server.Node()
 	equal(t, "offline partitions", node.Census(coordinator.ctx).Totals(node.Catalog.Folded("t")).GetOffline(), 1)
 }
 

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"context"
@@ -23,6 +23,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/replication/peer"
 )
 
@@ -85,7 +86,7 @@ func mutualTLS(ca credential) Config {
 	return Config{TLSCertFile: own, TLSKeyFile: own, TLSClientCAFile: tempPEM(ca.t, ca.pem())}
 }
 
-func (c Config) withPeersFrom(ca credential) Config {
+func withPeersFrom(c Config, ca credential) Config {
 	c.PeerCertFile, c.PeerCAFile = tempPEM(ca.t, ca.issue("peer").pemWithKey()), tempPEM(ca.t, ca.pem())
 	c.PeerKeyFile = c.PeerCertFile
 	return c
@@ -183,7 +184,7 @@ const reloadPoll = 100 * time.Millisecond
 
 // answersAsPeer reports whether a broker's peer port gives any answer to a call. With no settings, it is in cleartext.
 func (v visitor) answersAsPeer(settings *tls.Config, procedure string) bool {
-	transport, config := cleartextHTTP2(), v.server.config
+	transport, config := cleartextHTTP2(), v.server.Config
 	defer transport.CloseIdleConnections()
 	transport.DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) {
 		if settings == nil {
@@ -202,7 +203,7 @@ func TestOnlyBrokersReachThePeerServices(t *testing.T) {
 	clients, peers := newAuthority(t), newAuthority(t)
 	config := mutualTLS(clients)
 	config.AuthFile, config.NodeID = saveRules(t), 1
-	withSecret, withFiles := config, config.withPeersFrom(peers)
+	withSecret, withFiles := config, withPeersFrom(config, peers)
 	withSecret.PeerSecret = secret
 	internal := methodsOf("arus.peer")
 	if len(internal) == 0 {
@@ -238,7 +239,7 @@ func TestOnlyBrokersReachThePeerServices(t *testing.T) {
 func TestPeerCertificatesAreReloaded(t *testing.T) {
 	t.Parallel()
 	clients, old, renewed := newAuthority(t), newAuthority(t), newAuthority(t)
-	config := mutualTLS(clients).withPeersFrom(old)
+	config := withPeersFrom(mutualTLS(clients), old)
 	config.AuthFile = saveRules(t)
 	brokers := startGuardedCluster(t, 2, config)
 	first := brokers[0]
@@ -261,17 +262,16 @@ func TestPeerCertificatesAreReloaded(t *testing.T) {
 
 	// A broker that starts now knows only the new ones, so the first has to dial with them too.
 	second := brokers[1].server
-	must(0, second.Shutdown(first.ctx))(t)
-	restarted := must(Start(second.config))(t)
-	defer func() { must(0, restarted.Shutdown(first.ctx))(t) }()
-	(&broker{t: t, ctx: first.ctx, server: restarted}).awaitReady()
+	second.Stop()
+	second.Start()
+	second.AwaitReady()
 }
 
 func TestUnsafeOrIncompleteTLSIsRefusedAtStart(t *testing.T) {
 	t.Parallel()
-	ca, rules, peers := newAuthority(t), saveRules(t), peerAddresses(t, 1)
+	ca, rules, peers := newAuthority(t), saveRules(t), testbroker.ReservePeers(t, 1)
 	good, junk := mutualTLS(ca), tempPEM(t, "junk")
-	shared := good.withPeersFrom(ca)
+	shared := withPeersFrom(good, ca)
 	shared.AuthFile, shared.Peers = rules, peers
 	for _, c := range []struct {
 		config Config

@@ -1,4 +1,4 @@
-package server
+package server_test
 
 import (
 	"testing"
@@ -19,13 +19,13 @@ func TestCallsOnAGroupDoNotWaitToTrimTheTopicsOfAnother(t *testing.T) {
 	reader := b.join(member("other", "m"))
 	epoch := reader.delivery().GetEpoch()
 
-	id := holder.server.config.NodeID
+	id := holder.server.Config.NodeID
 	holder.stop()
 	b.eventually("the broker is down, and its folder is given up", func() bool {
 		return second(b.ReplaceBroker(b.ctx, &arusv1.ReplaceBrokerRequest{NodeId: id})) == nil
 	})
 	holder.restartOn(simdisk.New(9))
-	b.eventually("it is up, without its records", func() bool { return b.server.node.Network.Live(id) })
+	b.eventually("it is up, without its records", func() bool { return b.server.Node().Network.Live(id) })
 	reader.must(commit(epoch, 1)) // The trim that follows stays due.
 	b.topicWith("later", untilAcked())
 	b.put("later", 0, "x")
@@ -49,7 +49,7 @@ func TestATrimPastAPartitionsEndRemovesNothing(t *testing.T) {
 	b := start(t)
 	topic := b.topic("t", 1)
 	b.put("t", 0, "a", "b")
-	partition := must(b.server.node.Partition(b.ctx, topic.GetId(), 0))(t)
+	partition := must(b.server.Node().Partition(b.ctx, topic.GetId(), 0))(t)
 	must(0, partition.Trim(b.ctx, 3))(t)
 	equal(t, "the start", b.partition("t", 0).GetStartOffset(), 0)
 	must(0, partition.Trim(b.ctx, 2))(t)

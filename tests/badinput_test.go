@@ -80,15 +80,15 @@ func TestBadNamesAndUnknownTopics(t *testing.T) {
 	for _, name := range []string{"a b", "../up", "..", "pésanan", "\x1b[2J", strings.Repeat("n", 250), "_dlq.mine"} {
 		_, err := call[arusv1.CreateTopicResponse](s, "AdminService/CreateTopic", &arusv1.CreateTopicRequest{Name: name})
 		refused(t, err, codes.InvalidArgument, arusv1.Reason_REASON_INVALID_NAME)
-		b.start(nil, "topic", "create", name).fails()
+		b.start(nil, "topic", "create", name).Fails()
 	}
-	b.start(nil, "topic", "create", "a b").fails(`"a b" is not a valid topic name`)
-	b.start(nil, "topic", "create", "\xff").fails("UTF-8")
-	b.start(nil, "topic", "create", "Orders").fails("orders")
-	b.start(nil, "group", "create", "a/b").fails(`"a/b" is not a valid group name`)
+	b.start(nil, "topic", "create", "a b").Fails(`"a b" is not a valid topic name`)
+	b.start(nil, "topic", "create", "\xff").Fails("UTF-8")
+	b.start(nil, "topic", "create", "Orders").Fails("orders")
+	b.start(nil, "group", "create", "a/b").Fails(`"a/b" is not a valid group name`)
 
-	b.start(strings.NewReader("a\n"), "produce", "odrers").fails("odrers")
-	b.start(nil, "consume", "odrers", "--follow").fails("odrers")
+	b.start(strings.NewReader("a\n"), "produce", "odrers").Fails("odrers")
+	b.start(nil, "consume", "odrers", "--follow").Fails("odrers")
 	_, err := call[arusv1.PublishResponse](s, "BrokerService/Publish", &arusv1.PublishRequest{Topic: "odrers", Batch: batchOf("a")})
 	refused(t, err, codes.NotFound, arusv1.Reason_REASON_TOPIC_NOT_FOUND, "odrers")
 	refused(t, s.join("g", "odrers").end(), codes.NotFound, arusv1.Reason_REASON_TOPIC_NOT_FOUND, "odrers")
@@ -120,20 +120,20 @@ func TestABrokerThatCannotStartHarmsNothing(t *testing.T) {
 	b.run("topic", "create", "t")
 	b.produce("kept\n", "t")
 
-	start(t, serveCommand(t.TempDir(), "--listen", b.addr)).fails(b.addr, "in use")
-	start(t, serveCommand(b.dir)).fails(b.dir, "in use by another broker")
-	offline(t, "repair", b.dir, "--yes").fails("in use by another broker")
+	start(t, serveCommand(t, t.TempDir(), "--listen", b.Addr)).Fails(b.Addr, "in use")
+	start(t, serveCommand(t, b.Dir)).Fails(b.Dir, "in use by another broker")
+	offline(t, "repair", b.Dir, "--yes").Fails("in use by another broker")
 	equal(t, "records", b.run("consume", "t"), "kept\n")
-	b.terminate()
+	b.Terminate()
 
-	versionFile := filepath.Join(b.dir, "version")
+	versionFile := filepath.Join(b.Dir, "version")
 	version, err := os.ReadFile(versionFile)
 	check(t, err)
 	check(t, os.WriteFile(versionFile, []byte("999\n"), 0o600))
-	start(t, serveCommand(b.dir)).fails("format version 999", "upgrade")
-	offline(t, "repair", b.dir, "--yes").fails("format version 999")
+	start(t, serveCommand(t, b.Dir)).Fails("format version 999", "upgrade")
+	offline(t, "repair", b.Dir, "--yes").Fails("format version 999")
 	check(t, os.WriteFile(versionFile, version, 0o600))
-	equal(t, "records", serve(t, b.dir).run("consume", "t"), "kept\n")
+	equal(t, "records", serve(t, b.Dir).run("consume", "t"), "kept\n")
 }
 
 func TestAServerThatIsNoBroker(t *testing.T) {
@@ -147,9 +147,9 @@ func TestAServerThatIsNoBroker(t *testing.T) {
 		}
 	}()
 	mute := listener.Addr().String()
-	offline(t, "topic", "list", "--server", mute).fails(mute)
+	offline(t, "topic", "list", "--server", mute).Fails(mute)
 
 	b := newBroker(t)
 	b.run("topic", "create", "t")
-	contains(t, b.run("topic", "list", "--server", mute+","+b.addr), "NAME")
+	contains(t, b.run("topic", "list", "--server", mute+","+b.Addr), "NAME")
 }

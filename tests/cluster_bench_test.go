@@ -23,7 +23,7 @@ func BenchmarkClusterKill(b *testing.B) {
 			var victim *node
 			measurePauses(b, func(w *workload) {
 				victim = role.holder(w.cluster)
-				victim.kill()
+				victim.Kill()
 			}, func() { victim.boot() })
 		})
 	}

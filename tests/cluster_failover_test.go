@@ -29,7 +29,7 @@ func TestClusterSurvivesTheKillOfALeader(t *testing.T) {
 			t.Fatalf("one broker leads every partition: %v", partitions)
 		}
 		victim = c.node(partitions[i].GetLeader())
-		victim.kill()
+		victim.Kill()
 		w.flows()
 		victim.boot()
 		c.awaitHealthy()
@@ -42,7 +42,7 @@ func TestClusterSurvivesTheKillOfItsController(t *testing.T) {
 	c := newCluster(t, 3)
 	w := c.startWorkload(load{})
 	victim := c.controller()
-	victim.kill()
+	victim.Kill()
 	w.flows()
 
 	heir := c.controller()
@@ -66,7 +66,7 @@ func TestClusterSurvivesTheKillOfItsCoordinator(t *testing.T) {
 	equal(t, "tries before the kill", tryJobsUntil(w, "poison 3"), "rejected 1, poison 1, poison 2, poison 3")
 
 	victim := c.coordinator()
-	victim.kill()
+	victim.Kill()
 	w.flows()
 	heir := c.coordinator()
 	status := heir.stub().describeGroup("picky").GetPartitions()[0]
@@ -128,7 +128,7 @@ func TestClusterRollsWithNoError(t *testing.T) {
 func (w *workload) roll() {
 	w.cluster.t.Helper()
 	for _, n := range w.cluster.nodes {
-		n.terminate()
+		n.Terminate()
 		w.flows() // It now has something to catch up with.
 		n.boot()
 		n.awaitReady()
@@ -230,7 +230,7 @@ func TestClusterWithNoMajorityRefusesClearlyAndResumes(t *testing.T) {
 	impatient, err := w.client(c.nodes...).NewProducer(t.Context(), arus.ProducerConfig{Topic: "refused", DeliveryTimeout: 2 * time.Second})
 	check(t, err)
 	for _, n := range victims {
-		n.kill()
+		n.Kill()
 	}
 	survivor.awaitReadiness(http.StatusServiceUnavailable)
 	equal(t, "/healthz", survivor.probe("/healthz"), http.StatusOK)
@@ -259,7 +259,7 @@ func TestClusterWithNoMajorityRefusesClearlyAndResumes(t *testing.T) {
 	w.flows()
 	survivor.produce("afterwards\n", "refused")
 	equal(t, "records", survivor.run("consume", "refused"), "afterwards\n")
-	survivor.start(nil, "topic", "describe", "never").fails("never")
+	survivor.start(nil, "topic", "describe", "never").Fails("never")
 	victims[1].boot()
 	w.verify()
 }

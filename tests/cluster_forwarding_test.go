@@ -25,7 +25,7 @@ func TestClusterServesThroughABrokerWithNoReplica(t *testing.T) {
 			hole.Cut(loopback.Out)
 			dead = hole.Addr()
 		}
-		n.flags = []string{"--advertise", dead}
+		n.Flags = []string{"--advertise", dead}
 	}
 	c.found()
 

@@ -14,13 +14,13 @@ func TestClusterGrowsFromALoneBrokerThatThenLeaves(t *testing.T) {
 	t.Parallel()
 	c := planCluster(t, 3)
 	founder := c.nodes[0]
-	founder.bootWith()
+	founder.Start()
 	founder.run("topic", "create", "old")
 	founder.produce(numbers(0, 100), "old")
 	equal(t, "the first half", founder.run("consume", "old", "--group", "g", "--max", "50"), numbers(0, 50))
 	w := c.startWorkload(load{})
 
-	founder.terminate()
+	founder.Terminate()
 	founder.boot()
 	w.flows()
 	for _, n := range c.others(founder) {
@@ -38,7 +38,7 @@ func TestClusterGrowsFromALoneBrokerThatThenLeaves(t *testing.T) {
 	w.flows()
 
 	demand(t, c.nodes[1].admin.RemoveBroker, &arusv1.RemoveBrokerRequest{NodeId: founder.id})
-	founder.succeeds()
+	founder.Succeeds()
 	c.forget(founder)
 	c.awaitHealthy()
 	equal(t, "the second half", c.witness().run("consume", "--group", "g"), numbers(50, 100))
@@ -61,16 +61,16 @@ func TestClusterAdmitsOnlyPeersWithItsSecret(t *testing.T) {
 	w := c.startWorkload(load{through: c.nodes[:2]})
 
 	outsider := c.nodes[2]
-	outsider.terminate()
+	outsider.Terminate()
 	before, err := outsider.onDisk(loadTopic, 0)
 	check(t, err)
 	for _, flags := range [][]string{withSecret("one that is not the cluster's"), nil} {
 		outsider.boot(flags...)
-		outsider.await(&outsider.stderr, `level=(WARN|ERROR) .*secret`)
+		outsider.Await(&outsider.Stderr, `level=(WARN|ERROR) .*secret`)
 		w.flows()
 		c.awaitDown(outsider)
 		equal(t, "/readyz", outsider.probe("/readyz"), http.StatusServiceUnavailable)
-		outsider.terminate()
+		outsider.Terminate()
 		after, err := outsider.onDisk(loadTopic, 0)
 		check(t, err)
 		equal(t, "it has no new record", slices.Equal(before, after), true)

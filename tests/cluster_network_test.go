@@ -36,10 +36,10 @@ func (n *node) reconnect() {
 
 func (n *node) freeze() {
 	n.unreachable = true
-	n.signal(syscall.SIGSTOP)
+	n.Signal(syscall.SIGSTOP)
 }
 
 func (n *node) thaw() {
 	n.unreachable = false
-	n.signal(syscall.SIGCONT)
+	n.Signal(syscall.SIGCONT)
 }

@@ -10,11 +10,11 @@ import (
 func (n *node) copyFolder() (putBack func()) {
 	n.t.Helper()
 	backup := n.t.TempDir()
-	check(n.t, os.CopyFS(backup, os.DirFS(n.dir)))
+	check(n.t, os.CopyFS(backup, os.DirFS(n.Dir)))
 	return func() {
 		n.t.Helper()
-		check(n.t, os.RemoveAll(n.dir))
-		check(n.t, os.CopyFS(n.dir, os.DirFS(backup)))
+		check(n.t, os.RemoveAll(n.Dir))
+		check(n.t, os.CopyFS(n.Dir, os.DirFS(backup)))
 	}
 }
 
@@ -24,26 +24,26 @@ func TestClusterGivesAnOldCopyNoVoteAndRebuildsIt(t *testing.T) {
 	c := newCluster(t, 3)
 	whole, restored, behind := c.nodes[0], c.nodes[1], c.nodes[2]
 	c.createTopic("t", nil)
-	restored.terminate()
+	restored.Terminate()
 	putBack := restored.copyFolder()
 	restored.boot()
 	c.awaitHealthy()
 
-	behind.kill()
+	behind.Kill()
 	whole.produce(numbers(0, 1000), "t")
-	whole.kill()
-	restored.kill()
+	whole.Kill()
+	restored.Kill()
 	putBack()
 	restored.boot()
 	behind.boot()
-	kept := restored.await(&restored.stderr, `level=ERROR msg="the data folder was an old copy.* copy=(\S+)`)[1]
-	restored.await(&restored.stderr, "waiting to found or join a cluster")
+	kept := restored.Await(&restored.Stderr, `level=ERROR msg="the data folder was an old copy.* copy=(\S+)`)[1]
+	restored.Await(&restored.Stderr, "waiting to found or join a cluster")
 
 	whole.boot()
 	c.awaitHealthy()
-	whole.kill()
+	whole.Kill()
 	equal(t, "the records, with the rebuilt broker in the majority", restored.run("consume", "t"), numbers(0, 1000))
-	contains(t, offline(t, "inspect", kept).succeeds(), "t-0")
+	contains(t, offline(t, "inspect", kept).Succeeds(), "t-0")
 }
 
 func TestClusterIsRestoredFromOneBackupOfAllItsFolders(t *testing.T) {
@@ -53,7 +53,7 @@ func TestClusterIsRestoredFromOneBackupOfAllItsFolders(t *testing.T) {
 	c.witness().produce("before\n", "t")
 	var putBacks []func()
 	for _, n := range c.nodes {
-		n.kill()
+		n.Kill()
 	}
 	for _, n := range c.nodes {
 		putBacks = append(putBacks, n.copyFolder())
@@ -65,7 +65,7 @@ func TestClusterIsRestoredFromOneBackupOfAllItsFolders(t *testing.T) {
 	c.witness().produce("after\n", "t")
 
 	for i, n := range c.nodes {
-		n.kill()
+		n.Kill()
 		putBacks[i]()
 	}
 	for _, n := range c.nodes {
@@ -74,7 +74,7 @@ func TestClusterIsRestoredFromOneBackupOfAllItsFolders(t *testing.T) {
 	c.awaitHealthy()
 	equal(t, "the records", c.witness().run("consume", "t"), "before\n")
 	for _, n := range c.nodes {
-		copies, err := filepath.Glob(filepath.Join(n.dir, "old-copy*"))
+		copies, err := filepath.Glob(filepath.Join(n.Dir, "old-copy*"))
 		check(t, err)
 		equal(t, "folders that were set aside", len(copies), 0)
 	}
@@ -85,16 +85,16 @@ func TestRepairLeavesAReplicaToItsPeers(t *testing.T) {
 	c := newCluster(t, 3)
 	c.createSealedTopic("t")
 	n := c.nodes[0]
-	n.terminate()
+	n.Terminate()
 	n.flipSealed("t", doomedValue)
-	for _, dir := range []string{n.dir, filepath.Join(n.dir, "t-0")} {
-		offline(t, "repair", dir, "--yes").fails("other brokers have a copy", "start the broker", "--last-copy")
+	for _, dir := range []string{n.Dir, filepath.Join(n.Dir, "t-0")} {
+		offline(t, "repair", dir, "--yes").Fails("other brokers have a copy", "start the broker", "--last-copy")
 	}
-	offline(t, "repair", n.dir).fails("other brokers have a copy") // It asks nothing first.
+	offline(t, "repair", n.Dir).Fails("other brokers have a copy") // It asks nothing first.
 
 	lastCopy := t.TempDir()
-	check(t, os.CopyFS(lastCopy, os.DirFS(n.dir)))
-	contains(t, offline(t, "repair", lastCopy, "--yes", "--last-copy").succeeds(), "repaired")
+	check(t, os.CopyFS(lastCopy, os.DirFS(n.Dir)))
+	contains(t, offline(t, "repair", lastCopy, "--yes", "--last-copy").Succeeds(), "repaired")
 
 	n.boot()
 	c.await("the replica is rebuilt", func() error { return n.holds("t", 0, doomedValue) })

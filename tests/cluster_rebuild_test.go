@@ -28,7 +28,7 @@ func TestClusterRebuildsAnEmptiedFolder(t *testing.T) {
 
 	// With another broker down, nothing works unless the rebuilt one votes everywhere.
 	other := c.others(victim)[0]
-	other.kill()
+	other.Kill()
 	w.flows()
 	victim.produce("100\n", "idle")
 	equal(t, "the idle topic", victim.run("consume", "idle"), numbers(0, 101))
@@ -39,9 +39,9 @@ func TestClusterRebuildsAnEmptiedFolder(t *testing.T) {
 // loseDisk kills the broker and empties its folder.
 func (n *node) loseDisk() {
 	n.t.Helper()
-	n.kill()
-	check(n.t, os.RemoveAll(n.dir))
-	check(n.t, os.Mkdir(n.dir, 0o700))
+	n.Kill()
+	check(n.t, os.RemoveAll(n.Dir))
+	check(n.t, os.Mkdir(n.Dir, 0o700))
 }
 
 // An empty broker that voted would make a majority with one that missed acknowledged records.
@@ -50,14 +50,14 @@ func TestClusterGivesAnEmptiedFolderNoVote(t *testing.T) {
 	c := newCluster(t, 3)
 	w := c.startWorkload(load{stalls: true})
 	stale, emptied, keeper := c.nodes[0], c.nodes[1], c.nodes[2]
-	stale.kill()
+	stale.Kill()
 	w.flows()
-	keeper.kill()
+	keeper.Kill()
 	emptied.loseDisk()
 	emptied.boot()
 	stale.boot()
 
-	emptied.await(&emptied.stderr, "waiting to found or join a cluster.*it needs 2 of its 3 replicas")
+	emptied.Await(&emptied.Stderr, "waiting to found or join a cluster.*it needs 2 of its 3 replicas")
 	for _, n := range []*node{stale, emptied} {
 		if response, err := ask(t, n.api.Publish, &arusv1.PublishRequest{Topic: loadTopic, Batch: batchOf("usurper")}); err == nil {
 			t.Fatalf("broker %d stored a record while the only whole replica was down: %v", n.id, response)
@@ -90,7 +90,7 @@ func TestClusterMendsAFlippedByte(t *testing.T) {
 
 	// Nobody reads the follower's copy, so only the check at start-up can find the damage.
 	follower := c.others(c.node(c.awaitBalanced("on-follower")[0].GetLeader()))[0]
-	follower.terminate()
+	follower.Terminate()
 	follower.flipSealed("on-follower", doomedValue)
 	follower.boot()
 	c.await("the follower is mended", func() error { return follower.holds("on-follower", 0, doomedValue) })
@@ -144,7 +144,7 @@ func TestClusterCatchesUpABrokerThatWasDownPastRetention(t *testing.T) {
 	c.witness().produce("early\n", "short")
 	w := c.startWorkload(load{})
 	victim := c.node(c.awaitBalanced("short")[0].GetLeader()) // As the preferred leader, it will lead again.
-	victim.kill()
+	victim.Kill()
 	w.flows()
 
 	numbered := func(n *node, sequence uint64) *arusv1.Stored {
@@ -186,7 +186,7 @@ func TestClusterTopicMadeAgainInheritsNothingFromABrokerThatWasDown(t *testing.T
 	b.produce("old\n", "again", "--partition", "1")
 	b.run("consume", "again", "--group", "g")
 	c.awaitCopied("again")
-	victim.kill()
+	victim.Kill()
 	w.flows()
 	c.controller()
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -16,6 +15,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/testsupport/loopback"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/internal/testsupport/testport"
 )
 
@@ -31,8 +31,6 @@ type node struct {
 	cluster  *cluster
 	id       uint64
 	peerAddr string
-	flags    []string // added to those of every boot
-	program  string   // the binary that it boots
 
 	admin arusv1connect.AdminServiceClient
 	api   arusv1connect.BrokerServiceClient
@@ -64,18 +62,17 @@ func planCluster(t testing.TB, size int, flags ...string) *cluster {
 // planNode adds a broker with the next id, which every later boot lists among the peers.
 func (c *cluster) planNode(flags ...string) *node {
 	n := &node{
-		broker:   &broker{dir: c.t.TempDir(), addr: testport.Reserve(c.t)},
+		broker:   planBroker(c.t, flags...),
 		cluster:  c,
 		id:       1,
 		peerAddr: testport.Reserve(c.t),
-		flags:    slices.Clone(flags),
 		http:     &http.Client{Transport: new(http.Transport)},
 	}
 	if len(c.nodes) > 0 {
 		n.id = c.nodes[len(c.nodes)-1].id + 1
 	}
 	c.t.Cleanup(n.http.CloseIdleConnections)
-	rpc := connect.NewClient(connecthttp.NewTransport(n.http, "http://"+n.addr))
+	rpc := connect.NewClient(connecthttp.NewTransport(n.http, "http://"+n.Addr))
 	n.admin, n.api = arusv1connect.NewAdminServiceClient(rpc), arusv1connect.NewBrokerServiceClient(rpc)
 	c.nodes = append(c.nodes, n)
 	return n
@@ -97,49 +94,38 @@ func (c *cluster) forget(n *node) { c.nodes = c.others(n) }
 func (c *cluster) stop() {
 	c.t.Helper()
 	for _, n := range c.nodes {
-		n.signal(syscall.SIGTERM)
+		n.Signal(syscall.SIGTERM)
 	}
 	for _, n := range c.nodes {
-		n.succeeds()
+		n.Succeeds()
 	}
 }
 
 // boot starts the broker as a member, and waits until it listens.
 func (n *node) boot(flags ...string) {
 	n.cluster.t.Helper()
-	n.bootWith(append(n.memberFlags(), flags...)...)
+	n.Start(append(n.memberFlags(), flags...)...)
 }
 
 // memberFlags returns the flags that give the broker its id and its peers.
 func (n *node) memberFlags() []string {
-	var peers []string
+	peers := map[uint64]string{}
 	for _, peer := range n.cluster.nodes {
-		addr := peer.peerAddr
-		if l := n.links[peer.id]; l != nil {
-			addr = l.Addr()
+		peers[peer.id] = peer.peerAddr
+		if link := n.links[peer.id]; link != nil {
+			peers[peer.id] = link.Addr()
 		}
-		peers = append(peers, fmt.Sprintf("%d=%s", peer.id, addr))
 	}
-	return []string{"--node-id", fmt.Sprint(n.id), "--peers", strings.Join(peers, ",")}
+	return testbroker.PeerFlags(n.id, peers)
 }
 
-// bootWith starts the broker with no id or peers but those in flags.
-func (n *node) bootWith(flags ...string) {
-	n.cluster.t.Helper()
-	cmd := serveCommand(n.dir, slices.Concat([]string{"--listen", n.addr}, n.flags, flags)...)
-	if n.program != currentProgram {
-		cmd.Path = n.program
-	}
-	n.process = adopt(start(n.cluster.t, cmd), n.dir).process
-}
-
-func (n *node) up() bool { return n.process != nil && n.running() }
+func (n *node) up() bool { return n.Process != nil && n.Running() }
 
 // probe returns the status of GET path, or 0 if there is no answer.
 func (n *node) probe(path string) int {
 	ctx, cancel := context.WithTimeout(n.cluster.t.Context(), callTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.addr+path, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.Addr+path, nil)
 	check(n.cluster.t, err)
 	response, err := n.http.Do(request)
 	if err != nil {
@@ -216,8 +202,8 @@ func (c *cluster) await(what string, obstacle func() error) {
 	c.t.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
 		for _, n := range c.nodes {
-			if n.process != nil && !n.running() && n.wait() > 0 {
-				c.t.Fatalf("broker %d exited with status %d before %s", n.id, n.wait(), what)
+			if n.Process != nil && !n.Running() && n.Wait() > 0 {
+				c.t.Fatalf("broker %d exited with status %d before %s", n.id, n.Wait(), what)
 			}
 		}
 		err := obstacle()

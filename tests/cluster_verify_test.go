@@ -185,7 +185,7 @@ func differ(what string, a, b []storedRecord) error {
 }
 
 func (n *node) folderOf(topic string, partition int32) string {
-	return filepath.Join(n.dir, fmt.Sprintf("%s-%d", topic, partition))
+	return filepath.Join(n.Dir, fmt.Sprintf("%s-%d", topic, partition))
 }
 
 // onDisk returns the records in a replica's segments. While the broker runs, an error may pass.
@@ -227,7 +227,7 @@ func (n *node) holds(topic string, partition int32, value string) error {
 func TestClusterCheckerCatchesFalseLogs(t *testing.T) {
 	t.Parallel()
 	c := planCluster(t, 1)
-	c.nodes[0].bootWith()
+	c.nodes[0].Start()
 	w := c.startWorkload(load{})
 	w.finish()
 	served := w.readBack()

@@ -15,6 +15,7 @@ import (
 	arus "github.com/arusmq/arus/clients/go"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/partitioner"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 const loadTopic, loadGroup = "load", "loaders"
@@ -32,7 +33,7 @@ type workload struct {
 	cluster    *cluster
 	partitions int32
 	lanes      []lane
-	log        output
+	log        testbroker.Output
 
 	producers []*arus.Producer
 	members   []*arus.Consumer
@@ -81,7 +82,7 @@ func (c *cluster) startWorkloadOnItsTopic(l load) *workload {
 	w := &workload{load: l, cluster: c, handled: map[int32][]handling{}, next: map[int32]int64{}, committed: map[int32]int64{}}
 	c.t.Cleanup(func() {
 		if c.t.Failed() {
-			c.t.Logf("the clients' log:\n%s", abridged(w.log.String()))
+			c.t.Logf("the clients' log:\n%s", testbroker.Abridged(w.log.String()))
 		}
 	})
 	w.partitions = int32(len(c.partitions(loadTopic)))
@@ -125,7 +126,7 @@ func every(ctx context.Context, interval time.Duration, do func()) {
 func (w *workload) client(servers ...*node) *arus.Client {
 	config := arus.Config{Logger: slog.New(slog.NewTextHandler(&w.log, nil))}
 	for _, n := range servers {
-		config.Servers = append(config.Servers, n.addr)
+		config.Servers = append(config.Servers, n.Addr)
 	}
 	client, err := arus.NewClient(config)
 	check(w.cluster.t, err)

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/internal/testsupport/testport"
 )
 
@@ -92,8 +93,8 @@ func (b *broker) copiesOfOrders(n int) {
 func (b *broker) declined(command string, preview ...string) {
 	b.t.Helper()
 	p := b.start(nil, strings.Fields(command)...)
-	p.fails("nothing was changed")
-	contains(b.t, p.stderr.String(), preview...)
+	p.Fails("nothing was changed")
+	contains(b.t, p.Stderr.String(), preview...)
 }
 
 func TestCommandsAddAndRemoveABroker(t *testing.T) {
@@ -104,24 +105,24 @@ func TestCommandsAddAndRemoveABroker(t *testing.T) {
 
 	fourth := c.planNode()
 	interrupted := first.start(nil, "cluster", "add", "4="+fourth.peerAddr)
-	interrupted.await(&interrupted.stderr, `(?s)arus serve --node-id 4 --peers 1=.*waiting for broker 4 to start`)
-	interrupted.signal(os.Interrupt)
-	interrupted.fails("the work goes on")
+	interrupted.Await(&interrupted.Stderr, `(?s)arus serve --node-id 4 --peers 1=.*waiting for broker 4 to start`)
+	interrupted.Signal(os.Interrupt)
+	interrupted.Fails("the work goes on")
 
 	// The wait outlasts the broker that it began with.
 	adding := first.start(nil, "cluster", "add", "4="+fourth.peerAddr, "--output", "json")
-	adding.await(&adding.stderr, "waiting for broker 4 to start")
-	first.kill()
+	adding.Await(&adding.Stderr, "waiting for broker 4 to start")
+	first.Kill()
 	fourth.boot()
 	fourth.awaitReady()
 	first.boot()
-	equal(t, "result", adding.succeeds(), `{"node_id":4,"done":true}`+"\n")
+	equal(t, "result", adding.Succeeds(), `{"node_id":4,"done":true}`+"\n")
 	c.awaitHealthy()
 	equal(t, "replicas on the new broker", fourth.showCluster().Brokers[3].Replicas, 3)
 
 	first.declined("cluster remove 1", "3 replicas will move")
 	contains(t, first.run("cluster", "remove", "1", "--yes", "--output", "json"), `"done":true,"replicas":3,"dropped":0`)
-	first.succeeds()
+	first.Succeeds()
 	c.forget(first)
 	equal(t, "brokers", len(fourth.showCluster().Brokers), 3)
 	fourth.copiesOfOrders(3)
@@ -138,31 +139,31 @@ func TestCommandsChangeReplicasAndReplaceABroker(t *testing.T) {
 		first.copiesOfOrders(n)
 	}
 
-	first.start(nil, "cluster", "replace", "3", "--yes").fails("3")
-	lost.kill()
+	first.start(nil, "cluster", "replace", "3", "--yes").Fails("3")
+	lost.Kill()
 	c.awaitDown(lost)
 	first.declined("cluster replace 3", "given up for good", "4 replicas will be rebuilt")
-	lost.dir, lost.peerAddr = t.TempDir(), testport.Reserve(t)
+	lost.Dir, lost.peerAddr = t.TempDir(), testport.Reserve(t)
 	replacing := first.start(nil, "cluster", "replace", "3="+lost.peerAddr, "--yes")
-	replacing.await(&replacing.stderr, "waiting for broker 3 to start at "+lost.peerAddr)
+	replacing.Await(&replacing.Stderr, "waiting for broker 3 to start at "+lost.peerAddr)
 	for _, n := range c.others(lost) {
-		n.terminate() // Its --peers has the old address.
+		n.Terminate() // Its --peers has the old address.
 		n.boot()
 	}
 	lost.boot()
-	replacing.succeeds()
+	replacing.Succeeds()
 	lost.copiesOfOrders(3)
 	lost.hasOrders(200)
 
 	// With a partition that has no other copy, the cluster needs a recovery too.
 	first.run("topic", "create", "single", "--partitions", "3", "--replicas", "1")
-	lost.kill()
+	lost.Kill()
 	c.awaitDown(lost)
 	first.declined("cluster replace 3", "1 partition will have no majority", "LOST")
 	contains(t, first.run("cluster", "replace", "3", "--yes", "--output", "json"), `"done":false,"replicas":5,"stranded":1`)
 	recovering := first.start(strings.NewReader("y\n"), "cluster", "recover")
-	recovering.succeeds()
-	if said := recovering.stderr.String(); !strings.HasPrefix(said, "1 partition with no survivor") || !strings.HasSuffix(said, "1 emptied.\n") {
+	recovering.Succeeds()
+	if said := recovering.Stderr.String(); !strings.HasPrefix(said, "1 partition with no survivor") || !strings.HasSuffix(said, "1 emptied.\n") {
 		t.Fatalf("a recovery that gives up no broker said:\n%s", said)
 	}
 	first.hasOrders(200)
@@ -181,7 +182,7 @@ func TestCommandsStopBrokersAndRecover(t *testing.T) {
 	c.awaitHealthy()
 
 	contains(t, third.run("cluster", "stop", "3", "--output", "json"), `"done":true,"stranded":0`)
-	third.succeeds()
+	third.Succeeds()
 	c.awaitDown(third)
 	// With two brokers left, the first has every record that is acknowledged.
 	for p := range 4 {
@@ -189,11 +190,11 @@ func TestCommandsStopBrokersAndRecover(t *testing.T) {
 	}
 	first.declined("cluster stop 2", "4 partitions will have no majority", "the cluster will have no majority")
 	first.run("cluster", "stop", "2", "--yes")
-	second.succeeds()
+	second.Succeeds()
 
 	c.awaitStatus("all is offline", func(s *arusv1.DescribeClusterResponse) bool { return s.GetOffline() == 4 && s.GetController() == 0 })
 	equal(t, "states", first.showCluster().states(), "ready down down")
-	contains(t, strings.Join(strings.Fields(first.run("cluster", "status")), " "), "Controller none", "4 offline", "2 down "+second.addr, "orders 3 - ")
+	contains(t, strings.Join(strings.Fields(first.run("cluster", "status")), " "), "Controller none", "4 offline", "2 down "+second.Addr, "orders 3 - ")
 
 	first.declined("cluster recover", "brokers 2 and 3", "4 partitions will go on from a survivor", "LOST")
 	contains(t, first.run("cluster", "recover", "--yes", "--output", "json"), `"lost":[2,3],"controller":true,"restored":4,"emptied":0`)
@@ -203,14 +204,15 @@ func TestCommandsStopBrokersAndRecover(t *testing.T) {
 
 	first.run("cluster", "remove", "3", "--yes")
 	stopping := first.start(nil, "cluster", "stop", "1", "--yes")
-	stopping.succeeds()
-	contains(t, stopping.stderr.String(), "stopped answering, as expected")
-	first.succeeds()
+	stopping.Succeeds()
+	contains(t, stopping.Stderr.String(), "stopped answering, as expected")
+	first.Succeeds()
 }
 
 // A trial is a running `arus cluster local`.
 type trial struct {
 	*process
+	t       *testing.T
 	brokers []trialBroker
 }
 
@@ -221,16 +223,16 @@ type trialBroker struct {
 
 func startTrial(t *testing.T, dir string, port int) *trial {
 	t.Helper()
-	cmd := arusCommand(anyPort, "cluster", "local", "--data-dir", dir, "--port", fmt.Sprint(port), "--output", "json")
+	cmd := testbroker.Command(t, anyPort, "cluster", "local", "--data-dir", dir, "--port", fmt.Sprint(port), "--output", "json")
 	cmd.Env = append(cmd.Env, "ARUS_DISK_RESERVE=1MiB")
-	l := &trial{process: start(t, cmd)}
-	lines := l.await(&l.stdout, `^(.*\n){3}`)[0]
+	l := &trial{t: t, process: start(t, cmd)}
+	lines := l.Await(&l.Stdout, `^(.*\n){3}`)[0]
 	l.brokers = parse[trialBroker](t, lines)
 	return l
 }
 
 func (l *trial) broker(id int) *broker {
-	return &broker{process: l.process, addr: l.brokers[id-1].Address}
+	return brokerAt(l.t, l.process, l.brokers[id-1].Address)
 }
 
 // reservePorts returns the first of n ports in a row, claimed as testport.Reserve does.
@@ -260,29 +262,29 @@ func TestCommandsRunALocalCluster(t *testing.T) {
 	t.Parallel()
 	dir, port := filepath.Join(t.TempDir(), "it's a $trial"), reservePorts(t, 6)
 	l := startTrial(t, dir, port)
-	equal(t, "first address", l.broker(1).addr, fmt.Sprint("127.0.0.1:", port))
+	equal(t, "first address", l.broker(1).Addr, fmt.Sprint("127.0.0.1:", port))
 	equal(t, "states", l.broker(1).showCluster().states(), "ready ready ready")
-	l.await(&l.stderr, `(?m)^\[node 3\] .*msg=ready`)
+	l.Await(&l.Stderr, `(?m)^\[node 3\] .*msg=ready`)
 	l.broker(1).fillOrders()
 
-	offline(t, "cluster", "local", "--data-dir", t.TempDir(), "--port", fmt.Sprint(port)).fails(l.broker(1).addr, "--port")
+	offline(t, "cluster", "local", "--data-dir", t.TempDir(), "--port", fmt.Sprint(port)).Fails(l.broker(1).Addr, "--port")
 	fewer := offline(t, "cluster", "local", "--data-dir", dir, "--port", fmt.Sprint(port), "--brokers", "2")
-	equal(t, "exit status", fewer.wait(), 2)
-	contains(t, fewer.stderr.String(), "pass --brokers 3")
+	equal(t, "exit status", fewer.Wait(), 2)
+	contains(t, fewer.Stderr.String(), "pass --brokers 3")
 
 	victim, err := os.FindProcess(l.brokers[1].PID)
 	check(t, err)
 	check(t, victim.Kill())
-	again := l.await(&l.stderr, `(?s)Broker 2 has exited.*?\n  ([^\n]+)\n`)[1]
+	again := l.Await(&l.Stderr, `(?s)Broker 2 has exited.*?\n  ([^\n]+)\n`)[1]
 	l.broker(3).produce(numbers(200, 210), "orders")
 	shell := exec.Command("sh", "-c", "exec "+again)
-	shell.Env = append(environment(anyPort), "ARUS_DISK_RESERVE=1MiB")
+	shell.Env = append(testbroker.Environment(t, anyPort), "ARUS_DISK_RESERVE=1MiB")
 	byHand := start(t, shell)
-	byHand.await(&byHand.stderr, "msg=ready")
+	byHand.Await(&byHand.Stderr, "msg=ready")
 	l.broker(2).hasOrders(210)
-	byHand.terminate()
+	byHand.Terminate()
 
-	l.terminate()
+	l.Terminate()
 	for _, b := range l.brokers {
 		child, err := os.FindProcess(b.PID)
 		if err == nil && child.Signal(syscall.Signal(0)) == nil {
@@ -293,11 +295,11 @@ func TestCommandsRunALocalCluster(t *testing.T) {
 	// The data is kept, and the brokers do not outlive even a kill of their parent.
 	l = startTrial(t, dir, port)
 	l.broker(1).hasOrders(210)
-	l.kill()
+	l.Kill()
 	for id := 1; id <= 3; id++ {
 		eventually(t, "the broker has let go of its folder", func() bool {
-			return offline(t, "repair", filepath.Join(dir, fmt.Sprint("node-", id)), "--yes").wait() == 0
+			return offline(t, "repair", filepath.Join(dir, fmt.Sprint("node-", id)), "--yes").Wait() == 0
 		})
-		check(t, testport.TryListening(l.broker(id).addr))
+		check(t, testport.TryListening(l.broker(id).Addr))
 	}
 }

@@ -15,12 +15,12 @@ func killerRecord(s *stage) {
 		s.run("group", "create", st.name, "--bind", "t", "--max-attempts", "1")
 		for life := range 3 { // Two deaths make the record a suspect, and the third is its doing alone.
 			d := startDriver(s.t, st.language)
-			m := st.start(s.t, d, fields{"server": s.addr, "topic": "t", "group": st.name, "session_timeout_ms": 30_000, "hang": true})
+			m := st.start(s.t, d, fields{"server": s.Addr, "topic": "t", "group": st.name, "session_timeout_ms": 30_000, "hang": true})
 			eventually(s.t, fmt.Sprint(st.name, " reached the record in life ", life), func() bool {
 				return strings.Contains(inOrder(m.soFar("record")), "hang")
 			})
 			s.awaitGroup(st.name, "has committed the first record", func(g groupStatus) bool { return g.Partitions[0].Committed == 1 })
-			d.kill()
+			d.Kill()
 			eventually(s.t, st.name+" was disconnected", func() bool {
 				return strings.Contains(s.run("group", "describe", st.name), "(disconnected)")
 			})
@@ -42,7 +42,7 @@ func rejoinAfterUnbinding(s *stage) {
 		s.run("group", "update", st.name, "--unbind", "t", "--yes")
 		members = append(members, m)
 	}
-	s.kill()
+	s.Kill()
 	s.serveAgain()
 	for _, m := range members {
 		s.awaitConnected(m.name)

@@ -24,7 +24,7 @@ func (s *stage) fill(records ...string) {
 // worker starts a member of a queue of t. Its session outlasts the test, so what it holds moves only if it lets go.
 func (s *stage) worker(st style, group string, settings fields) *actor {
 	s.t.Helper()
-	command := fields{"server": s.addr, "topic": "t", "group": group, "mode": "queue", "session_timeout_ms": (2 * patience).Milliseconds()}
+	command := fields{"server": s.Addr, "topic": "t", "group": group, "mode": "queue", "session_timeout_ms": (2 * patience).Milliseconds()}
 	maps.Copy(command, settings)
 	return st.start(s.t, s.drivers[st.language], command)
 }
@@ -123,7 +123,7 @@ func killWithRecordsHeld(s *stage) {
 		m.await("record", 2)
 		s.awaitQueue(m.name, 2, 1)
 	}
-	s.kill()
+	s.Kill()
 	s.serveAgain()
 	s.produce("after\n", "t", "--key", "b")
 	for _, m := range members {
@@ -138,7 +138,7 @@ func killWithRecordsHeld(s *stage) {
 }
 
 func drainWithRecordsHeld(s *stage) {
-	s.terminate()
+	s.Terminate()
 	s.serveAgain("--drain-timeout", (2 * patience).String()) // Only the members can end this drain.
 	s.fill("a:gate", "b:b", "a:a2")
 	members := s.workers(fields{"prefetch": 10})
@@ -146,14 +146,14 @@ func drainWithRecordsHeld(s *stage) {
 		m.await("record", 1)
 		s.awaitQueue(m.name, 3, 2)
 	}
-	s.signal(syscall.SIGTERM)
+	s.Signal(syscall.SIGTERM)
 	for _, m := range members {
 		s.awaitQueue(m.name, 3, 1) // It has given back what it had not begun.
 	}
 	for _, m := range members {
 		m.tell("open", fields{})
 	}
-	s.succeeds()
+	s.Succeeds()
 	s.serveAgain()
 	for _, m := range members {
 		s.awaitQueue(m.name, 0, 0)

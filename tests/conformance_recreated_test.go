@@ -23,7 +23,7 @@ func recreatedTopic(s *stage) {
 	awaitAll(2)
 
 	s.run("topic", "delete", "t", "--yes")
-	s.kill()
+	s.Kill()
 	s.serveAgain()
 	for _, m := range members {
 		s.awaitConnected(m.name)

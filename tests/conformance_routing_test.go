@@ -60,13 +60,13 @@ func filteredReaders(s *stage) {
 		for _, c := range batch {
 			for _, st := range readerStyles {
 				st.name = fmt.Sprintf("%s of %s", st.name, c.want)
-				readers[st.start(s.t, s.drivers[st.language], fields{"server": s.addr, "topic": "t", "filters": c.filters})] = c.want
+				readers[st.start(s.t, s.drivers[st.language], fields{"server": s.Addr, "topic": "t", "filters": c.filters})] = c.want
 			}
 		}
 		for r, names := range readers {
 			r.await("record", p.sends*len(names))
 		}
-		s.kill()
+		s.Kill()
 		s.serveAgain()
 		p.send(parcels(p.sends)...)
 		for r, names := range readers {
@@ -113,7 +113,7 @@ func filteredGroup(s *stage) {
 func mandatorySends(s *stage) {
 	for _, language := range languages {
 		s.run("topic", "create", language)
-		p := s.drivers[language].open(s.t, language+"-producer", "produce", fields{"server": s.addr, "topic": language, "compression": "none", "mandatory": true})
+		p := s.drivers[language].open(s.t, language+"-producer", "produce", fields{"server": s.Addr, "topic": language, "compression": "none", "mandatory": true})
 		p.await("opened", 1)
 		fates := func(round int) string {
 			var fates []string

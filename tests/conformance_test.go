@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/testsupport/testtool"
 )
 
 // compressions are what each language's producer offers. Every consumer must read them all.
@@ -46,6 +47,8 @@ type stage struct {
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
+	testtool.Need(t, testtool.Java, testtool.Browser)
 	drivers := map[string]*driver{}
 	for _, language := range languages {
 		drivers[language] = startDriver(t, language)
@@ -57,8 +60,8 @@ func TestConformance(t *testing.T) {
 		{"every producer with every consumer", everyProducerWithEveryConsumer},
 		{"partitioner vectors", partitionerVectors},
 		{"a poison record is dead-lettered and redriven", poisonRecords},
-		{"kill -9 in mid-stream", func(s *stage) { restartInMidStream(s, s.kill) }},
-		{"SIGTERM in mid-stream", func(s *stage) { restartInMidStream(s, s.terminate) }},
+		{"kill -9 in mid-stream", func(s *stage) { restartInMidStream(s, s.Kill) }},
+		{"SIGTERM in mid-stream", func(s *stage) { restartInMidStream(s, s.Terminate) }},
 		{"all languages share a group", sharedGroup},
 		{"a member is killed before it commits", killedBeforeCommitting},
 		{"a record that kills its member is dead-lettered", killerRecord},
@@ -84,12 +87,12 @@ func TestConformance(t *testing.T) {
 // serveAgain starts a broker that has ended, at the same address.
 func (s *stage) serveAgain(flags ...string) {
 	s.t.Helper()
-	s.broker = serve(s.t, s.dir, append(flags, "--listen", s.addr, "--cors-origin", s.drivers["web"].origin)...)
+	s.broker = serve(s.t, s.Dir, append(flags, "--listen", s.Addr, "--cors-origin", s.drivers["web"].origin)...)
 }
 
 func (s *stage) producer(language, topic, compression string) *actor {
 	s.t.Helper()
-	a := s.drivers[language].open(s.t, language+"-producer", "produce", fields{"server": s.addr, "topic": topic, "compression": compression})
+	a := s.drivers[language].open(s.t, language+"-producer", "produce", fields{"server": s.Addr, "topic": topic, "compression": compression})
 	a.await("opened", 1)
 	return a
 }
@@ -97,7 +100,7 @@ func (s *stage) producer(language, topic, compression string) *actor {
 // consumer starts a reader, or a member whose id is its style's name.
 func (s *stage) consumer(st style, topic, group string) *actor {
 	s.t.Helper()
-	return st.start(s.t, s.drivers[st.language], fields{"server": s.addr, "topic": topic, "group": group, "session_timeout_ms": 30_000})
+	return st.start(s.t, s.drivers[st.language], fields{"server": s.Addr, "topic": topic, "group": group, "session_timeout_ms": 30_000})
 }
 
 func (st style) start(t testing.TB, d *driver, command fields) *actor {
@@ -123,10 +126,10 @@ func (s *stage) awaitGroup(group, what string, holds func(groupStatus) bool) {
 	eventually(s.t, "group "+group+" "+what, func() bool {
 		var status groupStatus
 		describe := s.start(nil, "group", "describe", group, "--output", "json")
-		if describe.wait() != 0 { // Its first member may not have joined yet.
+		if describe.Wait() != 0 { // Its first member may not have joined yet.
 			return false
 		}
-		check(s.t, json.Unmarshal([]byte(describe.stdout.String()), &status))
+		check(s.t, json.Unmarshal([]byte(describe.Stdout.String()), &status))
 		return holds(status)
 	})
 }
@@ -396,9 +399,9 @@ func killedBeforeCommitting(s *stage) {
 			continue
 		}
 		doomed := startDriver(s.t, st.language)
-		st.start(s.t, doomed, fields{"server": s.addr, "topic": "t", "group": st.name, "session_timeout_ms": 3000, "hang": true}).await("record", 2)
+		st.start(s.t, doomed, fields{"server": s.Addr, "topic": "t", "group": st.name, "session_timeout_ms": 3000, "hang": true}).await("record", 2)
 		s.awaitGroup(st.name, "has committed the first record", func(g groupStatus) bool { return g.Partitions[0].Committed == 1 })
-		doomed.kill()
+		doomed.Kill()
 
 		heir := st
 		heir.name += "-heir"

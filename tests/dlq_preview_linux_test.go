@@ -38,14 +38,14 @@ func TestARedriveOrAPurgeTakesOnlyWhatItPreviewed(t *testing.T) {
 
 		stdin, keyboard := newTerminal(t)
 		asking := b.start(stdin, "dlq", command, name)
-		asking.await(&asking.stderr, `(?s)3 dead letters.*\[y/N\]`)
+		asking.Await(&asking.Stderr, `(?s)3 dead letters.*\[y/N\]`)
 		addLetters("later\n")
 		b.run("dlq", "purge", name, "--offset", "1", "--yes")
 		_, err := keyboard.WriteString("y\n")
 		check(t, err)
-		asking.succeeds()
+		asking.Succeeds()
 
-		contains(t, asking.stderr.String(), result, "had taken 1 of the 3")
+		contains(t, asking.Stderr.String(), result, "had taken 1 of the 3")
 		left := parse[record](t, b.run("dlq", "list", name, "--output", "json"))
 		equal(t, "left after the "+command, len(left), 1)
 		equal(t, "its value", left[0].Value, "later")

@@ -6,8 +6,12 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
+	"github.com/arusmq/arus/internal/testsupport/testtool"
 )
 
 // TestDocumentedCommands runs the console blocks of each page, in order and
@@ -23,11 +27,14 @@ func TestDocumentedCommands(t *testing.T) {
 			if len(examples) == 0 {
 				t.Fatal("the page has no examples")
 			}
+			if slices.ContainsFunc(examples, func(e example) bool { return strings.Contains(e.command, "curl ") }) {
+				testtool.Need(t, testtool.Curl)
+			}
 			b, dir := newBroker(t), t.TempDir()
 			for _, e := range examples {
-				shell := exec.Command("sh", "-c", "exec 2>&1\n"+strings.ReplaceAll(e.command, "127.0.0.1:7450", b.addr))
-				shell.Dir, shell.Env = dir, environment(b.addr)
-				if got := start(t, shell).succeeds(); normal(got) != normal(e.output) {
+				shell := exec.Command("sh", "-c", "exec 2>&1\n"+strings.ReplaceAll(e.command, "127.0.0.1:7450", b.Addr))
+				shell.Dir, shell.Env = dir, testbroker.Environment(t, b.Addr)
+				if got := start(t, shell).Succeeds(); normal(got) != normal(e.output) {
 					t.Fatalf("$ %sprinted\n%s\nbut the page shows\n%s", e.command, got, e.output)
 				}
 			}

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"sync"
 	"testing"
+
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
+	"github.com/arusmq/arus/internal/testsupport/testtool"
 )
 
 // This file speaks to the conformance drivers, as drivers/README.md describes.
@@ -49,25 +52,6 @@ type event struct {
 	Results                              []event
 }
 
-// makeTarget builds something of the clients', once for all tests.
-func makeTarget(t testing.TB, target string) {
-	t.Helper()
-	build, _ := made.LoadOrStore(target, sync.OnceValue(func() error {
-		making.Lock()
-		defer making.Unlock()
-		if out, err := exec.Command("make", "-C", "..", target).CombinedOutput(); err != nil {
-			return fmt.Errorf("make %s: %w\n%s", target, err, out)
-		}
-		return nil
-	}))
-	check(t, build.(func() error)())
-}
-
-var (
-	made   sync.Map
-	making sync.Mutex
-)
-
 // A driver is a running one.
 type driver struct {
 	*process
@@ -81,21 +65,28 @@ type driver struct {
 
 func startDriver(t testing.TB, language string) *driver {
 	t.Helper()
-	makeTarget(t, "driver-"+language)
+	switch language {
+	case "go":
+		return startDriverAt(t, language, testbroker.Build(t, "driver-go", "tests/drivers/go"))
+	case "java":
+		testtool.Need(t, testtool.Java)
+	case "web":
+		testtool.Need(t, testtool.Browser)
+	}
 	return startDriverAt(t, language, filepath.Join("..", "bin", "driver-"+language))
 }
 
 func startDriverAt(t testing.TB, language, program string) *driver {
 	t.Helper()
 	cmd := exec.Command(program)
-	cmd.Env = environment(anyPort)
+	cmd.Env = testbroker.Environment(t, anyPort)
 	commands, stdin := pipe(t)
 	stdout, events := pipe(t)
 	cmd.Stdin, cmd.Stdout = commands, events
 	d := &driver{process: start(t, cmd), language: language, stdin: stdin, events: map[int][]event{}}
 	t.Cleanup(func() { // A browser is closed only if its driver ends in good order.
 		stdin.Close()
-		d.wait()
+		d.Wait()
 	})
 	go func() {
 		for lines := json.NewDecoder(stdout); ; {
@@ -151,7 +142,7 @@ func (a *actor) soFar(kind string) []event {
 	if failures := a.seen("failed"); len(failures) > 0 && kind != "failed" {
 		a.t.Fatalf("%s failed: %s: %s", a.name, failures[0].Error, failures[0].Message)
 	}
-	if !a.driver.running() {
+	if !a.driver.Running() {
 		a.t.Fatalf("the %s driver ended", a.driver.language)
 	}
 	return a.seen(kind)

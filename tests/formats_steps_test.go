@@ -19,7 +19,7 @@ func (c *cluster) bootAll() {
 		c.found()
 		return
 	}
-	c.nodes[0].bootWith()
+	c.nodes[0].Start()
 	c.awaitHealthy()
 }
 

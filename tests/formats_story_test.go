@@ -33,7 +33,7 @@ func makeSamples(t *testing.T, dir string) {
 		check(t, err)
 		check(t, os.WriteFile(filepath.Join(staged, name+".json"), append(text, '\n'), 0o600))
 		for _, n := range c.nodes {
-			check(t, os.CopyFS(sampleFolder(staged, name, n), os.DirFS(n.dir)))
+			check(t, os.CopyFS(sampleFolder(staged, name, n), os.DirFS(n.Dir)))
 		}
 	}
 	check(t, os.CopyFS(dir, os.DirFS(staged)))
@@ -59,7 +59,7 @@ func tellStory(c *cluster) origin {
 	storeLastSteps(n)
 	o.ClusterID, o.TopicIDs = identify(n)
 	for _, n := range c.nodes {
-		n.kill()
+		n.Kill()
 	}
 	o.Ended = time.Now().UTC()
 	return o

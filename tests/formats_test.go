@@ -44,7 +44,7 @@ func identify(n *node) (clusterID string, topicIDs map[string]string) {
 
 func TestTheCurrentFormatHasSamples(t *testing.T) {
 	t.Parallel()
-	version, err := os.ReadFile(filepath.Join(newBroker(t).dir, "version"))
+	version, err := os.ReadFile(filepath.Join(newBroker(t).Dir, "version"))
 	check(t, err)
 	dir := filepath.Join(formatsDir, strings.TrimSpace(string(version)))
 	if *makeFormat {
@@ -71,7 +71,7 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 
 func openSample(c *cluster, dir, sample string) {
 	for _, n := range c.nodes {
-		copySample(c.t, sampleFolder(dir, sample, n), n.dir)
+		copySample(c.t, sampleFolder(dir, sample, n), n.Dir)
 	}
 	inspectsClean(c)
 	c.bootAll()
@@ -162,7 +162,7 @@ func (o origin) explains(found *census) {
 func inspectsClean(c *cluster) {
 	c.t.Helper()
 	for _, n := range c.nodes {
-		report := offline(c.t, "inspect", n.dir, "--output", "json").succeeds()
+		report := offline(c.t, "inspect", n.Dir, "--output", "json").Succeeds()
 		contains(c.t, report, `"topic":"@groups"`, `"topic":"orders"`)
 		for line := range strings.Lines(report) {
 			contains(c.t, line, `"state":"ok"`, `"torn_bytes":0`, `"gaps":[]`)
@@ -176,7 +176,7 @@ func inspectsClean(c *cluster) {
 func stopUnharmed(c *cluster) {
 	c.t.Helper()
 	for _, n := range c.nodes {
-		equal(c.t, fmt.Sprint("errors in the log of broker ", n.id), strings.Count(n.stderr.String(), "level=ERROR"), 0)
+		equal(c.t, fmt.Sprint("errors in the log of broker ", n.id), strings.Count(n.Stderr.String(), "level=ERROR"), 0)
 	}
 	c.stop()
 }

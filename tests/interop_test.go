@@ -84,7 +84,7 @@ func TestGRPCWebPublishesSubscribesAndCommits(t *testing.T) {
 	browser := &http.Client{Transport: new(http.Transport)}
 	defer browser.CloseIdleConnections()
 	client := arusv1connect.NewBrokerServiceClient(connect.NewClient(
-		connecthttp.NewTransport(browser, "http://"+b.addr, connecthttp.WithGRPCWeb())))
+		connecthttp.NewTransport(browser, "http://"+b.Addr, connecthttp.WithGRPCWeb())))
 
 	_, err := client.Publish(ctx, &arusv1.PublishRequest{Topic: "orders", Batch: batchOf("a", "b")})
 	check(t, err)

@@ -2,71 +2,16 @@ package tests
 
 import (
 	"fmt"
-	"os"
-	"os/exec"
-	"runtime/debug"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
-	"github.com/arusmq/arus/internal/testsupport/testcache"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
-// binDir holds the binary under test.
-var binDir string
-
-func TestMain(m *testing.M) {
-	if err := buildAndRun(m); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-func buildAndRun(m *testing.M) (err error) {
-	if binDir, err = os.MkdirTemp("", "arus-tests-"); err != nil {
-		return err
-	}
-	defer os.RemoveAll(binDir)
-
-	build := exec.Command("go", "build", fmt.Sprint("-race=", racing()), "-o", binDir, "../cmd/arus")
-	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("building arus: %w\n%s", err, out)
-	}
-	m.Run() // The testing package exits with its result.
-	return nil
-}
-
-// racing reports whether these tests have the race detector, which the binary then gets too.
-func racing() bool {
-	info, _ := debug.ReadBuildInfo()
-	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-}
-
-var dependOnSources = sync.OnceFunc(func() {
-	testcache.DependOn(testcache.BinarySources...)
-	testcache.DependOn("tests/drivers", "clients/java/client/src", "clients/web/src")
-})
-
-// environment is that of a user who has the binary in PATH and no ARUS_
-// variables but these. They keep every command off the default address, where a
-// real broker may be.
-func environment(server string) []string {
-	dependOnSources()
-	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ARUS_") })
-	return append(env,
-		"PATH="+binDir+string(os.PathListSeparator)+os.Getenv("PATH"),
-		"GORACE=halt_on_error=1 atexit_sleep_ms=0",
-		"NO_PROXY=*", "no_proxy=*",
-		"ARUS_LISTEN="+anyPort,
-		"ARUS_SERVER="+server)
-}
-
 const (
-	anyPort = "127.0.0.1:0"
-	// patience bounds every wait. Only a failing test uses it up.
-	patience = 2 * time.Minute
+	anyPort  = testbroker.AnyPort
+	patience = testbroker.Patience
 )
 
 // eventually waits until a condition holds.

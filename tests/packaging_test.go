@@ -5,6 +5,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
+	"github.com/arusmq/arus/internal/testsupport/testtool"
 )
 
 // runIn runs a program in a folder, with the binary under test on its PATH, and returns its stdout.
@@ -12,17 +15,17 @@ func runIn(t *testing.T, dir string, env []string, args ...string) string {
 	t.Helper()
 	cmd := exec.Command(args[0], args[1:]...)
 	// The user's proxy settings stay, since these programs fetch what they depend on.
-	cmd.Dir, cmd.Env = dir, append(append(os.Environ(), "ARUS_BINARY="+filepath.Join(binDir, "arus")), env...)
+	cmd.Dir, cmd.Env = dir, append(append(os.Environ(), "ARUS_BINARY="+testbroker.Binary(t)), env...)
 	p := start(t, cmd)
-	if p.wait() != 0 {
-		t.Fatalf("%q failed:\n%.8000s", args, &p.stdout)
+	if p.Wait() != 0 {
+		t.Fatalf("%q failed:\n%.8000s", args, &p.Stdout)
 	}
-	return p.stdout.String()
+	return p.Stdout.String()
 }
 
 // javaProject copies an example out of the checkout, so that it has only the installed artifacts.
 func javaProject(t *testing.T, name string) string {
-	makeTarget(t, "driver-java")
+	testtool.Need(t, testtool.Java)
 	from, to := filepath.Join("..", "examples", "java", name), t.TempDir()
 	check(t, os.CopyFS(filepath.Join(to, "src"), os.DirFS(filepath.Join(from, "src"))))
 	pom, err := os.ReadFile(filepath.Join(from, "pom.xml"))
@@ -32,13 +35,16 @@ func javaProject(t *testing.T, name string) string {
 }
 
 func TestTheInstalledJavaLibraryWorksElsewhere(t *testing.T) {
+	t.Parallel()
 	contains(t, runIn(t, javaProject(t, "orders"), nil, "mvn", "--batch-mode", "test"), "Tests run: 2, Failures: 0, Errors: 0, Skipped: 0")
 }
 
 func TestTheInstalledJavaStubsWorkAlone(t *testing.T) {
+	t.Parallel()
+	testtool.Need(t, testtool.Java)
 	b := newBroker(t, "--auto-create-topics")
 	contains(t, runIn(t, javaProject(t, "stubs-only"), nil,
-		"mvn", "--batch-mode", "--quiet", "compile", "exec:java", "-Dexec.mainClass=example.stubs.Greetings", "-Dexec.args="+b.addr), "hello\n")
+		"mvn", "--batch-mode", "--quiet", "compile", "exec:java", "-Dexec.mainClass=example.stubs.Greetings", "-Dexec.args="+b.Addr), "hello\n")
 	equal(t, "committed", b.stub().describeGroup("greeters").GetPartitions()[0].GetCommittedOffset(), 1)
 }
 
@@ -63,6 +69,7 @@ func main() {
 `
 
 func TestTheGoClientWorksFromAGitURL(t *testing.T) {
+	testtool.Need(t, testtool.Git)
 	b, repository, project := newBroker(t, "--auto-create-topics"), t.TempDir(), t.TempDir()
 	// The repository has the working tree as it is now, committed or not.
 	runIn(t, repository, nil, "git", "init", "--bare", "--initial-branch=main")
@@ -77,6 +84,6 @@ func TestTheGoClientWorksFromAGitURL(t *testing.T) {
 	}
 	runIn(t, project, env, "go", "mod", "init", "example.com/elsewhere")
 	runIn(t, project, env, "go", "get", "github.com/arusmq/arus/clients/go@main")
-	equal(t, "output", runIn(t, project, env, "go", "run", ".", b.addr), "{t 0 0} <nil>\n")
+	equal(t, "output", runIn(t, project, env, "go", "run", ".", b.Addr), "{t 0 0} <nil>\n")
 	equal(t, "the topic", b.run("consume", "t"), "from afar\n")
 }

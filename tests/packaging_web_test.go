@@ -6,12 +6,15 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/arusmq/arus/internal/testsupport/testtool"
 )
 
 // TestThePackedWebClientWorksElsewhere compiles and runs the manual's program
 // in a project that has nothing of the checkout but the tarball.
 func TestThePackedWebClientWorksElsewhere(t *testing.T) {
-	makeTarget(t, "driver-web")
+	t.Parallel()
+	testtool.Need(t, testtool.Browser)
 	b, project := newBroker(t), t.TempDir()
 	b.run("topic", "create", "orders")
 	web, err := filepath.Abs("../clients/web")
@@ -25,7 +28,7 @@ func TestThePackedWebClientWorksElsewhere(t *testing.T) {
 	}
 	const documentedAddress = "127.0.0.1:7450"
 	contains(t, block[1], documentedAddress)
-	check(t, os.WriteFile(filepath.Join(project, "main.ts"), []byte(strings.ReplaceAll(block[1], documentedAddress, b.addr)), 0o600))
+	check(t, os.WriteFile(filepath.Join(project, "main.ts"), []byte(strings.ReplaceAll(block[1], documentedAddress, b.Addr)), 0o600))
 	check(t, os.WriteFile(filepath.Join(project, "package.json"), []byte(`{"type": "module"}`), 0o600))
 
 	// It is built already, and building again would rewrite files that a driver may be reading.

@@ -3,6 +3,8 @@ package tests
 import (
 	"os/exec"
 	"testing"
+
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 func TestAGroupKeepsWhatAPipesReaderDidNotTake(t *testing.T) {
@@ -13,8 +15,8 @@ func TestAGroupKeepsWhatAPipesReaderDidNotTake(t *testing.T) {
 	for _, mode := range []string{"stream", "queue"} {
 		b.run("group", "create", mode, "--mode", mode, "--bind", "t", "--max-attempts", "1")
 		pipeline := exec.Command("sh", "-c", "arus consume --group "+mode+" | head -n 3")
-		pipeline.Env = environment(b.addr)
-		equal(t, "what head took from the "+mode, start(t, pipeline).succeeds(), numbers(0, 3))
+		pipeline.Env = testbroker.Environment(t, b.Addr)
+		equal(t, "what head took from the "+mode, start(t, pipeline).Succeeds(), numbers(0, 3))
 		equal(t, "what is left in the "+mode, b.run("consume", "--group", mode), numbers(3, 50))
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 // A stubWorker is a stock stub in the queue "workers", of one partition. It names a record by its
@@ -106,8 +107,8 @@ func TestABackoffHoldsItsKeyAcrossTheKillOfABroker(t *testing.T) {
 	t.Parallel()
 	b := newBroker(t)
 	backOffAcross(b, func() *broker {
-		b.kill()
-		return serve(t, b.dir)
+		b.Kill()
+		return serve(t, b.Dir)
 	})
 }
 
@@ -116,7 +117,7 @@ func TestABackoffHoldsItsKeyAcrossTheKillOfTheCoordinator(t *testing.T) {
 	c := newCluster(t, 3)
 	backOffAcross(c.others(c.coordinator())[0].broker, func() *broker {
 		victim := c.coordinator()
-		victim.kill()
+		victim.Kill()
 		c.coordinator()
 		c.partitions("jobs")
 		return c.others(victim)[1].broker
@@ -182,7 +183,7 @@ func TestARecordThatKillsItsWorkerIsTheOnlyDeadLetter(t *testing.T) {
 	b.run("group", "create", "workers", "--mode", "queue", "--bind", "jobs", "--max-attempts", "2", "--backoff", "10ms")
 	b.produce(numbers(0, 100), "jobs")
 	hire := func() *process {
-		cmd := arusCommand(b.addr, "consume", "--group", "workers", "--follow", "--prefetch", "100", "--session-timeout", "1500ms", "--exec", killer)
+		cmd := testbroker.Command(t, b.Addr, "consume", "--group", "workers", "--follow", "--prefetch", "100", "--session-timeout", "1500ms", "--exec", killer)
 		cmd.Dir = dir
 		return start(t, cmd)
 	}
@@ -190,12 +191,12 @@ func TestARecordThatKillsItsWorkerIsTheOnlyDeadLetter(t *testing.T) {
 	eventually(t, "the worker holds all", func() bool { return s.describeGroup("workers").GetSummary().GetBacklog().GetInFlight() == 100 })
 	check(t, os.WriteFile(filepath.Join(dir, "armed"), nil, 0o600))
 	eventually(t, "every record is settled", func() bool {
-		if !worker.running() {
+		if !worker.Running() {
 			worker, deaths = hire(), deaths+1
 		}
 		return s.describeGroup("workers").GetSummary().GetLag() == 0
 	})
-	worker.kill()
+	worker.Kill()
 
 	equal(t, "deaths: one with company, and one for each attempt", deaths, 3)
 	letters := parse[record](t, b.run("dlq", "list", "workers", "--output", "json"))

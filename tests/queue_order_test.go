@@ -104,7 +104,7 @@ func TestThirtyTwoWorkersShareAPartitionAndKeepEachKeyInOrder(t *testing.T) {
 
 	l := &ledger{next: map[string]int{}, failures: map[string]int{}, inHand: map[string]bool{}, allBusy: make(chan struct{})}
 	for range orderedMembers {
-		client, err := arus.NewClient(arus.Config{Servers: []string{b.addr}, Logger: slog.New(slog.DiscardHandler)})
+		client, err := arus.NewClient(arus.Config{Servers: []string{b.Addr}, Logger: slog.New(slog.DiscardHandler)})
 		check(t, err)
 		defer client.Close()
 		_, err = client.NewConsumer(t.Context(), arus.ConsumerConfig{Group: "workers", Concurrency: handlers}, l.handle)

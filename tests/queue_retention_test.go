@@ -22,7 +22,7 @@ func TestAnUntilAckedTopicGivesBackItsDiskOnEveryReplica(t *testing.T) {
 // holdAll reports whether the size of a topic's files is within bounds on every broker.
 func holdAll(brokers []*broker, topic string, least, most int64) bool {
 	for _, b := range brokers {
-		files, _ := filepath.Glob(filepath.Join(b.dir, topic+"-0", "*")) // The pattern is well formed.
+		files, _ := filepath.Glob(filepath.Join(b.Dir, topic+"-0", "*")) // The pattern is well formed.
 		var bytes int64
 		for _, file := range files {
 			if info, err := os.Stat(file); err == nil { // It may have just been deleted.

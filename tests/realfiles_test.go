@@ -73,8 +73,8 @@ func TestRealFilesAreStoredOrRefusedByLine(t *testing.T) {
 		path := filepath.Join(t.TempDir(), f.name+".txt")
 		check(t, os.WriteFile(path, []byte(f.content), 0o600))
 		args := strings.Fields(fmt.Sprintf("produce files --partition %d %s", i, f.flags))
-		f.wantOutcome(b.start(strings.NewReader(f.content), args...), "")
-		f.wantOutcome(b.start(nil, append(args, path)...), path)
+		f.wantOutcome(t, b.start(strings.NewReader(f.content), args...), "")
+		f.wantOutcome(t, b.start(nil, append(args, path)...), path)
 	}
 	got := make([][]string, len(files))
 	for _, r := range parse[binaryRecord](t, b.run("consume", "files", "--output", "json")) {
@@ -96,22 +96,22 @@ func (f realFile) storedByName() []string {
 }
 
 // wantOutcome checks that produce says what it has stored, and where and why it stopped.
-func (f realFile) wantOutcome(p *process, path string) {
-	p.t.Helper()
+func (f realFile) wantOutcome(t *testing.T, p *process, path string) {
+	t.Helper()
 	if path != "" {
 		f.stored = f.storedByName()
 	}
 	count := fmt.Sprint(len(f.stored), " record")
 	if f.cause == "" {
-		p.succeeds()
-		contains(p.t, p.stderr.String(), "Stored "+count)
+		p.Succeeds()
+		contains(t, p.Stderr.String(), "Stored "+count)
 		return
 	}
 	if count = "; " + count; len(f.stored) == 0 {
 		count = "; nothing was stored"
 	}
-	if p.fails(path, f.cause, count); f.line > 0 {
-		p.fails(fmt.Sprintf("line %d: ", f.line))
+	if p.Fails(path, f.cause, count); f.line > 0 {
+		p.Fails(fmt.Sprintf("line %d: ", f.line))
 	}
 }
 

@@ -28,8 +28,8 @@ func TestMembersComeAndGoWhileRecordsFlow(t *testing.T) {
 	members := []*process{join("1m"), join("1m"), join("3s")}
 	three := balanced(s, 3)
 	victim := members[2]
-	victim.await(&victim.stdout, `\n`)
-	victim.kill()
+	victim.Await(&victim.Stdout, `\n`)
+	victim.Kill()
 	two := balanced(s, 2)
 	equal(t, "partitions that moved from the killed member", moved(t, three, two), sharedPartitions/3)
 
@@ -37,7 +37,7 @@ func TestMembersComeAndGoWhileRecordsFlow(t *testing.T) {
 	members = append(members, newcomer)
 	threeAgain := balanced(s, 3)
 	equal(t, "partitions that moved to the new member", moved(t, two, threeAgain), sharedPartitions/3)
-	newcomer.await(&newcomer.stdout, `\n`)
+	newcomer.Await(&newcomer.Stdout, `\n`)
 
 	sent := stopTraffic()
 	eventually(t, "the group has caught up", func() bool { return s.describeGroup("workers").GetSummary().GetLag() == 0 })
@@ -49,9 +49,9 @@ func TestMembersComeAndGoWhileRecordsFlow(t *testing.T) {
 		counts := byVictim
 		if member != victim {
 			counts = byOthers
-			member.terminate()
+			member.Terminate()
 		}
-		for _, r := range parse[record](t, member.stdout.String()) {
+		for _, r := range parse[record](t, member.Stdout.String()) {
 			counts[r.Value]++
 		}
 	}
@@ -84,7 +84,7 @@ func traffic(b *broker, topic string) (stop func() int) {
 		close(done)
 		writer.Wait()
 		w.Close()
-		producer.succeeds()
+		producer.Succeeds()
 		return sent
 	}
 }

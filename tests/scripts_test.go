@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 // TestScripts runs testdata/*.txtar, each with a broker of its own in ARUS_SERVER.
@@ -26,7 +28,7 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
-			env.Vars = append(environment(newBroker(env.T().(testing.TB)).addr), "WORK="+env.WorkDir)
+			env.Vars = append(testbroker.Environment(t, newBroker(env.T().(testing.TB)).Addr), "WORK="+env.WorkDir)
 			env.Values[testKey{}] = env.T()
 			return nil
 		},
@@ -41,9 +43,9 @@ type testKey struct{}
 // servesWith is the command `serve FLAGS…`: it starts another broker, and puts its address in ADDR and its log so far in the file log.
 func servesWith(ts *testscript.TestScript, _ bool, flags []string) {
 	b := newBroker(ts.Value(testKey{}).(testing.TB), flags...)
-	b.await(&b.stderr, `msg=ready`)
-	ts.Setenv("ADDR", b.addr)
-	ts.Check(os.WriteFile(ts.MkAbs("log"), []byte(b.stderr.String()), 0o600))
+	b.Await(&b.Stderr, `msg=ready`)
+	ts.Setenv("ADDR", b.Addr)
+	ts.Check(os.WriteFile(ts.MkAbs("log"), []byte(b.Stderr.String()), 0o600))
 }
 
 // makesCertificate is the command `certificate NAME`: it writes NAME.key and NAME.pem, which is for 127.0.0.1 and is its own authority.

@@ -13,16 +13,17 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
+	"github.com/arusmq/arus/internal/testsupport/testtool"
 )
 
 func TestRawFetchUsesSendfile(t *testing.T) {
 	t.Parallel()
-	dir, trace := t.TempDir(), filepath.Join(t.TempDir(), "trace")
-	serve := serveCommand(dir)
+	testtool.Need(t, testtool.Strace, testtool.Curl)
+	b, trace := planBroker(t), filepath.Join(t.TempDir(), "trace")
 	// With -D the broker is this test's own child, and strace ends with it.
-	traced := exec.Command("strace", append([]string{"-D", "-f", "--seccomp-bpf", "-e", "trace=sendfile", "-o", trace}, serve.Args...)...)
-	traced.Env = serve.Env
-	b := adopt(start(t, traced), dir)
+	b.Wrapper = []string{"strace", "-D", "-f", "--seccomp-bpf", "-e", "trace=sendfile", "-o", trace}
+	b.Start()
 
 	input := strings.Repeat(strings.Repeat("x", 999)+"\n", 500)
 	b.run("topic", "create", "orders")
@@ -31,14 +32,14 @@ func TestRawFetchUsesSendfile(t *testing.T) {
 	request, err := proto.Marshal(&arusv1.FetchRequest{Topic: "orders", Raw: true})
 	check(t, err)
 	curl := exec.Command("curl", "-sS", "--fail", "--http1.1", "-H", "Content-Type: application/proto",
-		"--data-binary", "@-", "http://"+b.addr+"/arus.v1.BrokerService/Fetch")
-	curl.Env, curl.Stdin = environment(b.addr), bytes.NewReader(request)
+		"--data-binary", "@-", "http://"+b.Addr+"/arus.v1.BrokerService/Fetch")
+	curl.Env, curl.Stdin = testbroker.Environment(t, b.Addr), bytes.NewReader(request)
 	var response arusv1.FetchResponse
-	check(t, proto.Unmarshal([]byte(start(t, curl).succeeds()), &response))
+	check(t, proto.Unmarshal([]byte(start(t, curl).Succeeds()), &response))
 	equal(t, "values", strings.Join(valuesOf(response.GetBatches()), "\n")+"\n", input)
 	equal(t, "next offset", response.GetNextOffset(), 500)
 
-	b.terminate()
+	b.Terminate()
 	calls, err := os.ReadFile(trace)
 	check(t, err)
 	sent := 0

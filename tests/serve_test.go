@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 // draining returns a broker that has had SIGTERM while a member holds two records.
@@ -17,7 +18,7 @@ func draining(t *testing.T) (b *broker, member stubMember, epoch uint64) {
 	b.produce("a\nb\n", "t")
 	member = b.stub().join("g", "t")
 	_, epoch = member.receive(2)
-	b.signal(syscall.SIGTERM)
+	b.Signal(syscall.SIGTERM)
 	next(member, (*arusv1.Event).GetDraining)
 	return b, member, epoch
 }
@@ -26,17 +27,17 @@ func TestADrainWaitsForCommits(t *testing.T) {
 	t.Parallel()
 	b, member, epoch := draining(t)
 	equal(t, "refusal", member.commit(epoch, 2), nil)
-	b.succeeds()
-	equal(t, "committed", serve(t, b.dir).stub().describeGroup("g").GetPartitions()[0].GetCommittedOffset(), 2)
+	b.Succeeds()
+	equal(t, "committed", serve(t, b.Dir).stub().describeGroup("g").GetPartitions()[0].GetCommittedOffset(), 2)
 }
 
 func TestASecondSignalCutsTheDrainShort(t *testing.T) {
 	t.Parallel()
 	b, member, epoch := draining(t)
 	equal(t, "refusal", member.commit(epoch, 1), nil)
-	b.signal(os.Interrupt)
-	b.succeeds()
-	equal(t, "committed", serve(t, b.dir).stub().describeGroup("g").GetPartitions()[0].GetCommittedOffset(), 1)
+	b.Signal(os.Interrupt)
+	b.Succeeds()
+	equal(t, "committed", serve(t, b.Dir).stub().describeGroup("g").GetPartitions()[0].GetCommittedOffset(), 1)
 }
 
 func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
@@ -44,14 +45,14 @@ func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
 	dir := t.TempDir()
 	config := "data-dir: from-file\nlog-level: error\nauto-create-topics: true\ndisk-reserve: 1MiB\n"
 	check(t, os.WriteFile(filepath.Join(dir, "arus.yaml"), []byte(config), 0o600))
-	cmd := arusCommand(anyPort, "serve", "--config", "arus.yaml", "--listen", anyPort, "--data-dir", "from-flag", "--output", "json")
+	cmd := testbroker.Command(t, anyPort, "serve", "--config", "arus.yaml", "--listen", anyPort, "--data-dir", "from-flag", "--output", "json")
 	cmd.Dir, cmd.Env = dir, append(cmd.Env, "ARUS_DATA_DIR=from-variable", "ARUS_LOG_LEVEL=info")
 	p := start(t, cmd)
-	b := &broker{process: p, addr: p.await(&p.stdout, `^\{"address":"(.+)"\}\n`)[1]}
+	b := brokerAt(t, p, p.Await(&p.Stdout, `^\{"address":"(.+)"\}\n`)[1])
 
 	b.produce("a\n", "made-on-demand")
-	b.terminate()
-	contains(t, b.stderr.String(), `"msg":"listening"`)
+	b.Terminate()
+	contains(t, b.Stderr.String(), `"msg":"listening"`)
 	folders, err := filepath.Glob(filepath.Join(dir, "from-*"))
 	check(t, err)
 	equal(t, "data folders", strings.Join(folders, " "), filepath.Join(dir, "from-flag"))

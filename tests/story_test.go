@@ -65,16 +65,16 @@ func TestGoSourcesSurviveAKill(t *testing.T) {
 	b := newBroker(t)
 	b.run("topic", "create", "sources", "--partitions", "8", "--segment-bytes", "64KiB")
 	b.produce(input.String(), "sources", "--key-separator", ":")
-	b.kill()
+	b.Kill()
 	for partition := range 8 {
-		segments, err := filepath.Glob(filepath.Join(b.dir, fmt.Sprint("sources-", partition), "*.log"))
+		segments, err := filepath.Glob(filepath.Join(b.Dir, fmt.Sprint("sources-", partition), "*.log"))
 		if len(segments) < 2 {
 			t.Fatalf("partition %d has the segments %q (%v); want several", partition, segments, err)
 		}
 	}
 
 	lines := map[string][]string{}
-	for _, r := range parse[record](t, serve(t, b.dir).run("consume", "sources", "--output", "json")) {
+	for _, r := range parse[record](t, serve(t, b.Dir).run("consume", "sources", "--output", "json")) {
 		lines[r.Key] = append(lines[r.Key], r.Value)
 	}
 	equal(t, "files", len(lines), len(files))
@@ -85,7 +85,7 @@ func TestGoSourcesSurviveAKill(t *testing.T) {
 
 // netSources returns the text of the standard library's net packages, by file name.
 func netSources(t *testing.T) map[string]string {
-	root := strings.TrimSpace(start(t, exec.Command("go", "env", "GOROOT")).succeeds())
+	root := strings.TrimSpace(start(t, exec.Command("go", "env", "GOROOT")).Succeeds())
 	tree, files := os.DirFS(filepath.Join(root, "src", "net")), map[string]string{}
 	check(t, fs.WalkDir(tree, ".", func(name string, _ fs.DirEntry, err error) error {
 		if err != nil || filepath.Ext(name) != ".go" {

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 func TestLinesFlowAsTheyArrive(t *testing.T) {
@@ -23,16 +25,16 @@ func TestLinesFlowAsTheyArrive(t *testing.T) {
 	producer := b.start(r, "produce", "t", "--output", "json")
 	for n := range 3 {
 		fmt.Fprintln(w, n)
-		producer.await(&producer.stdout, fmt.Sprintf(`"offset":%d\}\n`, n))
+		producer.Await(&producer.Stdout, fmt.Sprintf(`"offset":%d\}\n`, n))
 		for _, follower := range followers {
-			follower.await(&follower.stdout, "^"+numbers(0, n+1)+"$")
+			follower.Await(&follower.Stdout, "^"+numbers(0, n+1)+"$")
 		}
 	}
 
-	producer.signal(os.Interrupt)
-	producer.fails("interrupted; 3 records stored")
+	producer.Signal(os.Interrupt)
+	producer.Fails("interrupted; 3 records stored")
 	for _, follower := range followers {
-		follower.terminate()
+		follower.Terminate()
 	}
 	group := b.stub().describeGroup("g").GetSummary()
 	equal(t, "members", group.GetMembers(), 0)
@@ -79,7 +81,7 @@ func TestAClosedStdoutEndsConsumeQuietly(t *testing.T) {
 	b.produce(numbers(0, 3), "t")
 	s := b.stub()
 	consume := func(stdout *os.File, flags ...string) *process {
-		cmd := arusCommand(b.addr, append([]string{"consume", "t", "--follow"}, flags...)...)
+		cmd := testbroker.Command(t, b.Addr, append([]string{"consume", "t", "--follow"}, flags...)...)
 		cmd.Stdout = stdout
 		return start(t, cmd)
 	}
@@ -88,8 +90,8 @@ func TestAClosedStdoutEndsConsumeQuietly(t *testing.T) {
 		r, w := pipe(t)
 		r.Close()
 		p := consume(w, flags...)
-		p.succeeds()
-		equal(t, "stderr", p.stderr.String(), "")
+		p.Succeeds()
+		equal(t, "stderr", p.Stderr.String(), "")
 	}
 	// As under `| head`, the reader goes while a command is writing.
 	r, w := pipe(t)
@@ -97,7 +99,7 @@ func TestAClosedStdoutEndsConsumeQuietly(t *testing.T) {
 	_, err := bufio.NewReader(r).ReadString('\n')
 	check(t, err)
 	r.Close()
-	p.succeeds()
+	p.Succeeds()
 	group := s.describeGroup("g")
 	equal(t, "members", len(group.GetMembers()), 0)
 	equal(t, "committed", group.GetPartitions()[0].GetCommittedOffset(), 0)
@@ -110,7 +112,7 @@ func TestAClosedStdoutEndsConsumeQuietly(t *testing.T) {
 	check(t, err)
 	eventually(t, "all is committed", func() bool { return s.describeGroup("g").GetSummary().GetLag() == 0 })
 	r.Close()
-	p.succeeds()
+	p.Succeeds()
 }
 
 func TestASignalUsesNoAttempt(t *testing.T) {
@@ -120,9 +122,9 @@ func TestASignalUsesNoAttempt(t *testing.T) {
 	b.produce("quick\nslow\n", "t")
 	for _, signal := range []os.Signal{os.Interrupt, syscall.SIGTERM} {
 		member := b.start(nil, "consume", "t", "--group", "g", "--exec", `grep -q quick || { echo working; sleep 600; }`)
-		member.await(&member.stdout, "working")
-		member.signal(signal)
-		member.succeeds()
+		member.Await(&member.Stdout, "working")
+		member.Signal(signal)
+		member.Succeeds()
 		group := b.stub().describeGroup("g")
 		equal(t, "members", len(group.GetMembers()), 0)
 		equal(t, "committed", group.GetPartitions()[0].GetCommittedOffset(), 1)
@@ -147,10 +149,10 @@ func TestARunWaitsForADeadMembersPartition(t *testing.T) {
 	eventually(t, "the member is disconnected", func() bool { return !s.describeGroup("g").GetMembers()[0].GetConnected() })
 
 	heir := b.start(nil, "consume", "t", "--group", "g")
-	heir.await(&heir.stderr, "Waiting for the session timeout of member dead")
+	heir.Await(&heir.Stderr, "Waiting for the session timeout of member dead")
 	join.GetJoin().SessionTimeout = durationpb.New(100 * time.Millisecond)
 	dieHoldingTheRecord()
-	equal(t, "records", heir.succeeds(), "a\n")
+	equal(t, "records", heir.Succeeds(), "a\n")
 }
 
 func TestARunWaitsForARetry(t *testing.T) {
@@ -160,8 +162,8 @@ func TestARunWaitsForARetry(t *testing.T) {
 	b.run("group", "create", "g", "--bind", "t", "--backoff", "1h")
 	b.produce("poison\nfine\n", "t")
 	member := b.start(nil, "consume", "--group", "g", "--exec", `grep -v poison || { echo "no good" >&2; exit 1; }`)
-	member.await(&member.stderr, "Waiting to retry offset 0 of t partition 0")
+	member.Await(&member.Stderr, "Waiting to retry offset 0 of t partition 0")
 	contains(t, b.run("group", "describe", "g"), "exit status 1: no good")
 	b.run("group", "seek", "g", "--to", "1", "--yes")
-	equal(t, "records", member.succeeds(), "fine\n")
+	equal(t, "records", member.Succeeds(), "fine\n")
 }

@@ -21,7 +21,7 @@ type stub struct {
 }
 
 func (b *broker) stub() *stub {
-	conn, err := grpc.NewClient("passthrough:///"+b.addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient("passthrough:///"+b.Addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	check(b.t, err)
 	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
 	b.t.Cleanup(func() {

@@ -20,6 +20,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
+	"github.com/arusmq/arus/internal/testsupport/testtool"
 )
 
 // A receiver takes OTLP over HTTP. It keeps every span, and the latest metrics.
@@ -104,10 +106,9 @@ func attributeOf(attributes []*commonv1.KeyValue, key string) string {
 
 func TestTheLagMetricFollowsABacklog(t *testing.T) {
 	t.Parallel()
-	r, dir := newReceiver(t), t.TempDir()
-	cmd := serveCommand(dir)
-	cmd.Env = append(cmd.Env, "OTEL_EXPORTER_OTLP_ENDPOINT="+r.url, "OTEL_METRIC_EXPORT_INTERVAL=100")
-	b := adopt(start(t, cmd), dir)
+	r, b := newReceiver(t), planBroker(t)
+	b.Env = append(b.Env, "OTEL_EXPORTER_OTLP_ENDPOINT="+r.url, "OTEL_METRIC_EXPORT_INTERVAL=100")
+	b.Start()
 	age := func() float64 { return r.gauge("arus.group.lag.age", "billing", "orders") }
 	awaitLag := func(want float64) {
 		t.Helper()
@@ -134,19 +135,19 @@ func TestTheLagMetricFollowsABacklog(t *testing.T) {
 
 func TestOneTraceJoinsAJavaProducerAndAGoConsumer(t *testing.T) {
 	t.Parallel()
-	makeTarget(t, "driver-java")
+	testtool.Need(t, testtool.Java)
 	r, b := newReceiver(t), newBroker(t)
 	b.run("topic", "create", "orders")
-	java := exec.Command("../bin/java-program", "trace-send", b.addr, "orders", r.url)
-	java.Env = environment(b.addr)
-	traceID := strings.TrimSpace(start(t, java).succeeds())
+	java := exec.Command("../bin/java-program", "trace-send", b.Addr, "orders", r.url)
+	java.Env = testbroker.Environment(t, b.Addr)
+	traceID := strings.TrimSpace(start(t, java).Succeeds())
 
 	ctx := t.Context()
 	exporter, err := otlptracehttp.New(ctx, otlptracehttp.WithEndpointURL(r.url+"/v1/traces"))
 	check(t, err)
 	provider := sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter))
 	defer func() { check(t, provider.Shutdown(ctx)) }()
-	client, err := arus.NewClient(arus.Config{Servers: []string{b.addr}, TracerProvider: provider})
+	client, err := arus.NewClient(arus.Config{Servers: []string{b.Addr}, TracerProvider: provider})
 	check(t, err)
 	defer client.Close()
 	consumer, err := client.NewConsumer(ctx, arus.ConsumerConfig{Group: "billing", Topics: []string{"orders"}}, func(ctx context.Context, _ *arus.Record) error {

@@ -27,7 +27,7 @@ func TestCommandsShowAnOfflinePartitionAsUnknown(t *testing.T) {
 	first.produce("a\nb\n", "t", "--partition", "0")
 	first.run("group", "create", "stream", "--bind", "t")
 	first.run("group", "create", "queue", "--bind", "t", "--mode", "queue")
-	lost.terminate()
+	lost.Terminate()
 	c.awaitStatus("a partition is offline", func(s *arusv1.DescribeClusterResponse) bool { return s.GetOffline() == 1 })
 	b := c.others(lost)[0]
 
@@ -57,12 +57,12 @@ func TestCommandsLeaveATopicThatWasCreatedAgainWhileTheyAsked(t *testing.T) {
 	for _, command := range []string{"topic delete t", "topic update t --partitions 2"} {
 		stdin, answer := pipe(t)
 		asking := b.start(stdin, strings.Fields(command)...)
-		asking.await(&asking.stderr, `topic t\?`)
+		asking.Await(&asking.Stderr, `topic t\?`)
 		b.run("topic", "delete", "t", "--yes")
 		b.run("topic", "create", "t")
 		_, err := answer.WriteString("y\n")
 		check(t, err)
-		asking.fails("was deleted and made again")
+		asking.Fails("was deleted and made again")
 		hasLines(t, b.run("topic", "list"), `t +1 `)
 	}
 }

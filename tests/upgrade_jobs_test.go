@@ -46,17 +46,17 @@ func (c *cluster) startJobs(old release) *jobLoad {
 	t.Helper()
 	j := &jobLoad{cluster: c, release: old, members: map[string][]*actor{}}
 	d := startDriverAt(t, "go", old.driver())
-	old.run(t, c.nodes[0].addr, "topic", "create", jobsTopic, "--partitions", "3", "--retention", "until-acked")
+	old.run(t, c.nodes[0].Addr, "topic", "create", jobsTopic, "--partitions", "3", "--retention", "until-acked")
 	for group, mode := range jobGroups {
-		old.run(t, c.nodes[0].addr, "group", "create", group, "--mode", mode, "--bind", jobsTopic, "--max-attempts", "1")
+		old.run(t, c.nodes[0].Addr, "group", "create", group, "--mode", mode, "--bind", jobsTopic, "--max-attempts", "1")
 		for _, n := range c.nodes[1:] {
 			member := d.open(t, fmt.Sprint(group, " on broker ", n.id), "join", fields{
-				"server": n.addr, "topic": jobsTopic, "group": group, "session_timeout_ms": patience.Milliseconds(),
+				"server": n.Addr, "topic": jobsTopic, "group": group, "session_timeout_ms": patience.Milliseconds(),
 			})
 			j.members[group] = append(j.members[group], member)
 		}
 	}
-	j.producer = d.open(t, "the producer of jobs", "produce", fields{"server": c.nodes[0].addr, "topic": jobsTopic, "compression": "zstd"})
+	j.producer = d.open(t, "the producer of jobs", "produce", fields{"server": c.nodes[0].Addr, "topic": jobsTopic, "compression": "zstd"})
 	j.producer.await("opened", 1)
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -119,7 +119,7 @@ func (j *jobLoad) redriveAndPoison() {
 	t := j.cluster.t
 	t.Helper()
 	for group := range jobGroups {
-		answer := j.release.run(t, j.cluster.witness().addr, "dlq", "redrive", group, "--output", "json")
+		answer := j.release.run(t, j.cluster.witness().Addr, "dlq", "redrive", group, "--output", "json")
 		equal(t, "the redrive of "+group, answer, fmt.Sprintf(`{"group":%q,"redriven":%d}`+"\n", group, j.poisoned))
 	}
 	j.redriven += j.poisoned

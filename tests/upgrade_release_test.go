@@ -10,6 +10,9 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
+	"github.com/arusmq/arus/internal/testsupport/testtool"
 )
 
 // release1Commit is the first release.
@@ -30,14 +33,15 @@ func (r release) script(name string) string {
 func (r release) run(t testing.TB, server string, args ...string) string {
 	t.Helper()
 	cmd := exec.Command(r.arus(), args...)
-	cmd.Env = environment(server)
-	return start(t, cmd).succeeds()
+	cmd.Env = testbroker.Environment(t, server)
+	return start(t, cmd).Succeeds()
 }
 
 var buildRelease1 = sync.OnceValues(func() (release, error) { return buildRelease(release1Commit) })
 
 func release1(t testing.TB) release {
 	t.Helper()
+	testtool.Need(t, testtool.Git)
 	built, err := buildRelease1()
 	check(t, err)
 	return built
@@ -115,6 +119,7 @@ func runBuildStep(dir string, stdin io.Reader, program string, args ...string) e
 
 func TestUpgradeNamesACommitThatTheCloneLacks(t *testing.T) {
 	t.Parallel()
+	testtool.Need(t, testtool.Git)
 	const unknown = "0123456789012345678901234567890123456789"
 	_, err := buildRelease(unknown)
 	contains(t, fmt.Sprint(err), unknown, "git fetch --unshallow")

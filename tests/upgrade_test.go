@@ -11,6 +11,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 // An upgrade is a cluster on its way from release 1 to the source under test. It carries
@@ -41,11 +42,11 @@ func TestUpgradeFromRelease1UnderLoad(t *testing.T) {
 	u.exercise(feature.Release1)
 
 	// Every broker that runs is upgraded, but the one that is down may come back with release 1.
-	third.terminate()
+	third.Terminate()
 	u.awaitDown(third)
 	u.exercise(feature.Release1)
 
-	third.program = currentProgram
+	third.Program = currentProgram
 	third.boot()
 	u.awaitHealthy()
 	u.awaitLevel(feature.Latest)
@@ -64,7 +65,7 @@ func startRelease1(t *testing.T) *upgrade {
 	t.Helper()
 	u := &upgrade{cluster: planCluster(t, 3), old: release1(t)}
 	for _, n := range u.nodes {
-		n.program = u.old.arus()
+		n.Program = u.old.arus()
 	}
 	u.found()
 	u.workload = u.startWorkload(load{})
@@ -74,9 +75,9 @@ func startRelease1(t *testing.T) *upgrade {
 
 func (u *upgrade) upgradeBroker(n *node) {
 	u.t.Helper()
-	n.terminate()
+	n.Terminate()
 	u.workload.flows() // It now has something to catch up with.
-	n.program = currentProgram
+	n.Program = currentProgram
 	n.boot()
 	u.awaitHealthy()
 }
@@ -87,8 +88,8 @@ func (u *upgrade) moveRolesTo(program string) {
 	u.t.Helper()
 	u.await("the controller and the coordinator are on one release", func() error {
 		for _, holder := range []*node{u.controller(), u.coordinator()} {
-			if holder.program != program {
-				holder.terminate()
+			if holder.Program != program {
+				holder.Terminate()
 				holder.boot()
 				u.awaitHealthy()
 				return fmt.Errorf("broker %d had a role", holder.id)
@@ -108,13 +109,13 @@ func (u *upgrade) exercise(level feature.Level) {
 		next := running[(i+1)%len(running)]
 		n.run("topic", "create", name)
 		n.produce("a\nb\n", name)
-		equal(u.t, "records of "+name, u.old.run(u.t, next.addr, "consume", name, "--group", name), "a\nb\n")
+		equal(u.t, "records of "+name, u.old.run(u.t, next.Addr, "consume", name, "--group", name), "a\nb\n")
 	}
 	u.checkLetterFilter(running, level)
 	u.jobs.redriveAndPoison()
 	u.workload.flows()
 	for _, n := range running {
-		if n.program == currentProgram {
+		if n.Program == currentProgram {
 			u.checkLevels(n, level)
 			u.checkTopicID(n, level)
 			u.checkSeekAndReject(n, level)
@@ -156,7 +157,7 @@ func (u *upgrade) checkLevels(n *node, level feature.Level) {
 	equal(u.t, fmt.Sprint("the feature level on broker ", n.id), status.GetFeatureLevel(), uint32(level))
 	for _, b := range status.GetBrokers() {
 		other, knows := u.node(b.GetNodeId()), feature.Release1
-		if other.program == currentProgram {
+		if other.Program == currentProgram {
 			knows = feature.Latest
 		}
 		if b.GetState() != arusv1.BrokerState_BROKER_STATE_DOWN {
@@ -178,10 +179,10 @@ func (u *upgrade) awaitLevel(level feature.Level) {
 // checkRefusesTheFolder starts release 1 on an upgraded broker's folder, and then that broker again.
 func (u *upgrade) checkRefusesTheFolder(n *node) {
 	u.t.Helper()
-	n.terminate()
-	cmd := serveCommand(n.dir, n.memberFlags()...)
+	n.Terminate()
+	cmd := serveCommand(u.t, n.Dir, n.memberFlags()...)
 	cmd.Path = u.old.arus()
-	start(u.t, cmd).fails("written by a newer Arus")
+	start(u.t, cmd).Fails("written by a newer Arus")
 	n.boot()
 	u.awaitHealthy()
 }
@@ -190,14 +191,14 @@ func (u *upgrade) checkRefusesTheFolder(n *node) {
 func (u *upgrade) checkRefusesAJoiner() {
 	u.t.Helper()
 	joiner := u.planNode()
-	joiner.program = u.old.arus()
+	joiner.Program = u.old.arus()
 	demand(u.t, u.nodes[0].admin.AddBroker, &arusv1.AddBrokerRequest{NodeId: joiner.id, PeerAddress: joiner.peerAddr})
 	joiner.boot()
-	joiner.await(&joiner.stderr, `the cluster is at feature level \d+.*upgrade Arus`)
+	joiner.Await(&joiner.Stderr, `the cluster is at feature level \d+.*upgrade Arus`)
 	brokers := demand(u.t, u.nodes[0].admin.DescribeCluster, &arusv1.DescribeClusterRequest{}).GetBrokers()
 	equal(u.t, "the joiner's state", brokers[len(brokers)-1].GetState(), arusv1.BrokerState_BROKER_STATE_AWAITED)
 
-	joiner.kill()
+	joiner.Kill()
 	demand(u.t, u.nodes[0].admin.RemoveBroker, &arusv1.RemoveBrokerRequest{NodeId: joiner.id})
 	u.forget(joiner)
 	u.awaitHealthy()
@@ -212,12 +213,12 @@ var oldScripts = []string{"produce", "consume", "exec", "filter", "group", "dlq"
 func (u *upgrade) runOldScripts(t *testing.T) {
 	for i, name := range oldScripts {
 		u.deleteGroupsAndTopics()
-		server := u.nodes[i%len(u.nodes)].addr
+		server := u.nodes[i%len(u.nodes)].Addr
 		testscript.RunT(serialT{t}, testscript.Params{
 			Files: []string{u.old.script(name)},
 			Setup: func(env *testscript.Env) error {
 				path := u.old.binDir() + string(os.PathListSeparator) + os.Getenv("PATH")
-				env.Vars = append(environment(server), "PATH="+path, "WORK="+env.WorkDir)
+				env.Vars = append(testbroker.Environment(t, server), "PATH="+path, "WORK="+env.WorkDir)
 				return nil
 			},
 			Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": exitsWith, "until": printsInTime},

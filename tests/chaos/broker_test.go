@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 	"github.com/arusmq/arus/internal/testsupport/loopback"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/internal/testsupport/testport"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/server"
@@ -41,7 +41,8 @@ type broker struct {
 	front          *loopback.Link             // that clients dial
 	links          map[*broker]*loopback.Link // that it dials its peers through
 	log            *os.File
-	sim            *machine // nil for the binary
+	sim            *machine           // nil for the binary
+	daemon         *testbroker.Daemon // nil if it is simulated
 	admin          arusv1connect.AdminServiceClient
 	api            arusv1connect.BrokerServiceClient
 
@@ -65,6 +66,11 @@ func (r *run) startBrokers() {
 		b.log, b.front = r.logFile(b.String()), loopback.NewLink(r.t, b.addr, r.tap)
 		if r.simulated {
 			b.sim = newMachine(r.seed<<8 | b.id)
+		} else {
+			b.daemon = testbroker.NewDaemon(r.t, "--advertise", b.front.Addr(),
+				"--disk-reserve", fmt.Sprint(diskReserve), "--drain-timeout", drainTimeout.String(), "--pprof")
+			_, b.daemon.Dir = b.folder()
+			b.daemon.Addr, b.daemon.Env = b.addr, nil
 		}
 		transport := &http.Transport{Protocols: new(http.Protocols)}
 		transport.Protocols.SetUnencryptedHTTP2(true)
@@ -100,17 +106,11 @@ func (b *broker) start() {
 		b.life = b.simulate()
 		return
 	}
-	_, dir := b.folder()
-	cmd := exec.Command(filepath.Join(binDir, "arus"), "serve", "--data-dir", dir, "--listen", b.addr, "--advertise", b.front.Addr(),
-		"--disk-reserve", fmt.Sprint(diskReserve), "--drain-timeout", drainTimeout.String(), "--pprof")
-	var peers []string
-	for id, addr := range b.peers() {
-		peers = append(peers, fmt.Sprint(id, "=", addr))
+	var flags []string
+	if peers := b.peers(); len(peers) > 0 {
+		flags = testbroker.PeerFlags(b.id, peers)
 	}
-	if peers != nil {
-		cmd.Args = append(cmd.Args, "--node-id", fmt.Sprint(b.id), "--peers", strings.Join(peers, ","))
-	}
-	l := spawn(cmd, b.log)
+	l := spawn(b.daemon.Command(flags...), b.log)
 	l.drain = func() { l.signal(syscall.SIGTERM) }
 	b.life = l
 }

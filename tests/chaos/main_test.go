@@ -4,15 +4,14 @@ import (
 	"flag"
 	"fmt"
 	"maps"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/arusmq/arus/internal/testsupport/testcache"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
+	"github.com/arusmq/arus/internal/testsupport/testtool"
 )
 
 var (
@@ -24,36 +23,20 @@ var (
 	rounds     = flag.Int("rounds", 2, "how many rounds a run has, at least")
 )
 
-// binDir holds the broker and the Go actor.
-var binDir string
-
 func TestMain(m *testing.M) {
-	if err := buildAndRun(m); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-func buildAndRun(m *testing.M) (err error) {
-	if binDir, err = os.MkdirTemp("", "arus-chaos-bin-"); err != nil {
-		return err
-	}
-	defer os.RemoveAll(binDir)
-	for _, build := range []*exec.Cmd{
-		exec.Command("go", "build", "-o", binDir, "../../cmd/arus", "./actor"),
-		exec.Command("make", "-C", "../..", "bin/java-program"),
-	} {
-		if out, err := build.CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w\n%s", build, err, out)
-		}
-	}
 	m.Run() // The testing package exits with its result.
 	totals.print()
-	return nil
 }
 
 func TestChaos(t *testing.T) {
-	testcache.DependOn("tests/chaos/actor", "cmd", "clients/java/client/src")
+	// Build before any run begins, so that the build does not count as a part of one.
+	testbroker.Binary(t)
+	goActor(t)
+	if testtool.Enabled() {
+		testtool.Need(t, testtool.Java)
+	} else {
+		t.Log("the runs have no Java client: use `make test`, or name the test with -run")
+	}
 	seed := *firstSeed
 	for range *seeds {
 		for name := range strings.SplitSeq(*setupsFlag, ",") {
@@ -74,6 +57,8 @@ func TestChaos(t *testing.T) {
 		}
 	}
 }
+
+func goActor(t testing.TB) string { return testbroker.Build(t, "chaos-actor", "tests/chaos/actor") }
 
 func need(t testing.TB, err error) {
 	t.Helper()

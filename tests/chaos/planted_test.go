@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/tests/chaos/check"
 )
 
@@ -106,7 +107,7 @@ func (b bug) plant(t *testing.T) string {
 
 func (b bug) catch(t *testing.T, overlay string) {
 	cmd := exec.Command("go", "test", "-count=1", "-vet=off", "-run", "TestChaos", ".", "-setups", b.setup, "-faults", b.faults, "-duration", "30s")
-	cmd.Env = append(os.Environ(), "GOFLAGS=-overlay="+overlay, "TMPDIR="+t.TempDir())
+	cmd.Env = append(os.Environ(), "GOFLAGS=-overlay="+overlay, "TMPDIR="+t.TempDir(), testbroker.BinDirVariable+"="+t.TempDir())
 	out, _ := cmd.CombinedOutput() // It must fail, and say why.
 	_, finding, caught := strings.Cut(string(out), string(b.shows))
 	if !caught {

@@ -10,8 +10,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
-	"github.com/arusmq/arus/internal/testsupport/testhook"
-	"github.com/arusmq/arus/internal/testsupport/testport"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/server"
 )
@@ -69,13 +68,13 @@ func (f slowFile) Sync() error {
 
 // simulate is `arus serve` in this process.
 func (b *broker) simulate() *life {
-	config := server.Config{
-		DataDir: "data", Listen: b.addr, Advertise: b.front.Addr(), NodeID: b.id, Peers: b.peers(),
+	simulated := testbroker.New(b.run.t, server.Config{
+		Listen: b.addr, Advertise: b.front.Addr(), NodeID: b.id, Peers: b.peers(),
 		DiskReserveBytes: diskReserve, DrainTimeout: drainTimeout, Logger: slog.New(slog.NewTextHandler(b.log, nil)),
-	}
-	testhook.Simulate(&config, mount{b.sim.disk.Load(), b.sim}, b.sim.now)
-	config.Logger.Info("starting")
-	s, err := testport.Claim(func() (*server.Server, error) { return server.Start(config) })
+	})
+	simulated.Disk, simulated.Clock = mount{b.sim.disk.Load(), b.sim}, b.sim.now
+	simulated.Config.Logger.Info("starting")
+	s, err := simulated.Open()
 	if err != nil {
 		return stillborn(err)
 	}

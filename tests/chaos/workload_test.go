@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -18,6 +17,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/testsupport/testtool"
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
@@ -51,9 +51,11 @@ func (r *run) createTopicsAndGroups() {
 
 func (r *run) startWorkload() (stopSending func()) {
 	// Short delivery timeouts make sends end as refused or unknown.
-	r.addActor("go-a", 2*time.Second, filepath.Join(binDir, "actor"))
-	r.addActor("go-b", time.Minute, filepath.Join(binDir, "actor"))
-	r.addActor("java-a", []time.Duration{3 * time.Second, time.Minute}[r.seed%2], "../../bin/java-program", "Actor")
+	r.addActor("go-a", 2*time.Second, goActor(r.t))
+	r.addActor("go-b", time.Minute, goActor(r.t))
+	if testtool.Enabled() {
+		r.addActor("java-a", []time.Duration{3 * time.Second, time.Minute}[r.seed%2], "../../bin/java-program", "Actor")
+	}
 	sending, stop := context.WithCancel(r.ctx)
 	var stubs sync.WaitGroup
 	for i := range 3 {

@@ -6,22 +6,16 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	arus "github.com/arusmq/arus/clients/go"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/testsupport/testport"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 const (
@@ -36,14 +30,10 @@ const (
 // a replica of each on every broker, under ulimit -n 1024. It takes minutes, so run it
 // with -benchtime 1x -timeout 30m.
 func BenchmarkIdle(b *testing.B) {
-	binary := filepath.Join(b.TempDir(), "arus")
-	if out, err := exec.Command("go", "build", "-o", binary, "../../cmd/arus").CombinedOutput(); err != nil {
-		b.Fatalf("building arus: %v\n%s", err, out)
-	}
 	for _, brokers := range []int{3, 1} {
 		b.Run(fmt.Sprint("brokers=", brokers), func(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
-			c := newIdleCluster(b, binary, brokers)
+			c := newIdleCluster(b, brokers)
 			c.start(c.nodes)
 			c.createTopic()
 			c.produce()
@@ -62,34 +52,19 @@ func BenchmarkIdle(b *testing.B) {
 
 type idleCluster struct {
 	b     *testing.B
-	nodes []*idleNode
+	nodes []*testbroker.Daemon
 }
 
-func newIdleCluster(b *testing.B, binary string, brokers int) *idleCluster {
-	c, addrs := &idleCluster{b: b}, freeAddrs(b, 2*brokers)
-	var peers []string
-	for i, addr := range addrs[brokers:] {
-		peers = append(peers, fmt.Sprintf("%d=%s", i+1, addr))
+func newIdleCluster(b *testing.B, brokers int) *idleCluster {
+	c := &idleCluster{b: b, nodes: []*testbroker.Daemon{testbroker.NewDaemon(b)}}
+	if brokers > 1 {
+		c.nodes = testbroker.NewDaemonCluster(b, brokers)
 	}
-	for i, addr := range addrs[:brokers] {
-		dir := b.TempDir()
-		n := &idleNode{id: i + 1, addr: addr, logFile: filepath.Join(dir, "log")}
-		n.args = []string{binary, "serve", "--data-dir", filepath.Join(dir, "data"), "--listen", addr}
-		if brokers > 1 {
-			n.args = append(n.args, "--node-id", strconv.Itoa(n.id), "--peers", strings.Join(peers, ","))
-		}
-		b.Cleanup(func() { n.abandon(b) })
-		c.nodes = append(c.nodes, n)
+	for _, n := range c.nodes {
+		// This lowers the hard limit too, to which Go would otherwise raise the soft one.
+		n.Wrapper = []string{"sh", "-c", fmt.Sprintf(`ulimit -n %d && exec "$@"`, idleFileLimit), "sh"}
 	}
 	return c
-}
-
-// freeAddrs returns distinct loopback addresses. A broker keeps its own across restarts.
-func freeAddrs(b *testing.B, n int) (addrs []string) {
-	for range n {
-		addrs = append(addrs, testport.Reserve(b))
-	}
-	return addrs
 }
 
 // report also logs the figure, so that it outlives a later failure.
@@ -99,28 +74,39 @@ func (c *idleCluster) report(value float64, unit string) {
 }
 
 // start starts nodes together, and returns how long the slowest took from exec to /readyz.
-func (c *idleCluster) start(nodes []*idleNode) time.Duration {
+func (c *idleCluster) start(nodes []*testbroker.Daemon) time.Duration {
 	began := time.Now()
 	for _, n := range nodes {
-		check(c.b, n.exec())
+		n.Launch()
+		process := n.Process
+		c.b.Cleanup(func() {
+			process.Kill()
+			if strings.Contains(process.Stderr.String(), syscall.EMFILE.Error()) {
+				c.b.Errorf("the broker at %s ran out of descriptors", n.Addr)
+			}
+		})
 	}
 	for _, n := range nodes {
-		c.await(fmt.Sprintf("broker %d is ready", n.id), 20*time.Millisecond, func() bool {
-			if !n.running() {
-				c.b.Fatalf("broker %d ended: %v", n.id, n.cmd.ProcessState)
+		c.await("the broker at "+n.Addr+" is ready", 20*time.Millisecond, func() bool {
+			if !n.Running() {
+				c.b.Fatalf("the broker at %s ended: %v", n.Addr, n.Cmd.ProcessState)
 			}
-			return n.ready()
+			_, err := n.Get("/readyz")
+			return err == nil
 		})
 	}
 	return time.Since(began)
 }
 
-func (c *idleCluster) restart(nodes []*idleNode, signal syscall.Signal, unit string) {
-	var stopping errgroup.Group
+func (c *idleCluster) restart(nodes []*testbroker.Daemon, signal syscall.Signal, unit string) {
 	for _, n := range nodes {
-		stopping.Go(func() error { return n.stop(signal) })
+		n.Signal(signal)
 	}
-	check(c.b, stopping.Wait())
+	for _, n := range nodes {
+		if status := n.Wait(); signal == syscall.SIGTERM && status != 0 {
+			c.b.Fatalf("the broker at %s ended with %v", n.Addr, n.Cmd.ProcessState)
+		}
+	}
 	began := time.Now()
 	c.report(c.start(nodes).Seconds(), unit)
 	c.awaitSettled()
@@ -139,7 +125,7 @@ func (c *idleCluster) await(what string, interval time.Duration, holds func() bo
 func (c *idleCluster) withClient(use func(context.Context, *arus.Client)) {
 	config := arus.Config{Logger: slog.New(slog.DiscardHandler)}
 	for _, n := range c.nodes {
-		config.Servers = append(config.Servers, n.addr)
+		config.Servers = append(config.Servers, n.Addr)
 	}
 	client, err := arus.NewClient(config)
 	check(c.b, err)
@@ -209,129 +195,25 @@ func (c *idleCluster) measureIdle(stage string) {
 	c.awaitSettled()
 	began, before := time.Now(), make([]time.Duration, len(c.nodes))
 	for i, n := range c.nodes {
-		before[i] = n.cpuTime(c.b)
+		before[i] = cpuTime(c.b, n)
 	}
 	time.Sleep(idleWindow)
 	for i, n := range c.nodes {
-		unit := fmt.Sprintf("%s-broker%d-", stage, n.id)
-		c.report(100*(n.cpuTime(c.b)-before[i]).Seconds()/time.Since(began).Seconds(), unit+"cpu-%")
-		c.report(n.megabytes(c.b, "VmRSS"), unit+"rss-MB")
-		c.report(n.megabytes(c.b, "VmHWM"), unit+"peak-rss-MB")
+		unit := fmt.Sprintf("%s-broker%d-", stage, i+1)
+		c.report(100*(cpuTime(c.b, n)-before[i]).Seconds()/time.Since(began).Seconds(), unit+"cpu-%")
+		c.report(megabytes(c.b, n.ResidentBytes), unit+"rss-MB")
+		c.report(megabytes(c.b, n.PeakResidentBytes), unit+"peak-rss-MB")
 	}
 }
 
-// An idleNode is one `arus serve`, across its restarts.
-type idleNode struct {
-	id            int
-	addr, logFile string
-	args          []string
-
-	cmd   *exec.Cmd
-	ended chan struct{}
-}
-
-func (n *idleNode) exec() error {
-	log, err := os.OpenFile(n.logFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	// This lowers the hard limit too, to which Go would otherwise raise the soft one.
-	script := fmt.Sprintf(`ulimit -n %d && exec "$@"`, idleFileLimit)
-	cmd := exec.Command("sh", append([]string{"-c", script, "sh"}, n.args...)...)
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ARUS_") })
-	cmd.Stderr = log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // a timeout runs no cleanup
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	ended := make(chan struct{})
-	n.cmd, n.ended = cmd, ended
-	go func() {
-		_ = cmd.Wait() // stop reads the exit status
-		close(ended)
-	}()
-	return nil
-}
-
-func (n *idleNode) running() bool {
-	select {
-	case <-n.ended:
-		return false
-	default:
-		return n.cmd != nil
-	}
-}
-
-var prober = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 5 * time.Second}
-
-func (n *idleNode) ready() bool {
-	reply, err := prober.Get("http://" + n.addr + "/readyz")
-	if err != nil {
-		return false
-	}
-	defer reply.Body.Close()
-	return reply.StatusCode == http.StatusOK
-}
-
-// stop waits for the process to end, which after SIGTERM must be with status 0.
-func (n *idleNode) stop(signal syscall.Signal) error {
-	if err := n.cmd.Process.Signal(signal); err != nil {
-		return fmt.Errorf("stop broker %d: %w", n.id, err)
-	}
-	select {
-	case <-n.ended:
-	case <-time.After(idlePatience):
-		return fmt.Errorf("broker %d did not stop", n.id)
-	}
-	if signal == syscall.SIGTERM && !n.cmd.ProcessState.Success() {
-		return fmt.Errorf("broker %d ended with %v", n.id, n.cmd.ProcessState)
-	}
-	return nil
-}
-
-// abandon kills the broker, and fails the benchmark if it ever ran out of descriptors.
-func (n *idleNode) abandon(b *testing.B) {
-	if n.cmd == nil {
-		return
-	}
-	if err := n.stop(syscall.SIGKILL); err != nil {
-		b.Error(err)
-	}
-	log, err := os.ReadFile(n.logFile)
+func cpuTime(b *testing.B, broker *testbroker.Daemon) time.Duration {
+	used, err := broker.CPUTime()
 	check(b, err)
-	if strings.Contains(string(log), syscall.EMFILE.Error()) {
-		b.Errorf("broker %d ran out of descriptors", n.id)
-	}
-	if b.Failed() {
-		fmt.Fprintf(os.Stderr, "the end of broker %d's log:\n%s\n", n.id, log[max(len(log)-4000, 0):])
-	}
+	return used
 }
 
-// procFields returns the words that follow a mark in one of the process's files in /proc.
-func (n *idleNode) procFields(b *testing.B, file, mark string) []string {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", n.cmd.Process.Pid, file))
+func megabytes(b *testing.B, measure func() (int64, error)) float64 {
+	size, err := measure()
 	check(b, err)
-	_, rest, found := strings.Cut(string(text), mark)
-	if !found {
-		b.Fatalf("broker %d's %s has no %q", n.id, file, mark)
-	}
-	return strings.Fields(rest)
-}
-
-// cpuTime returns the user and system time of all the process's threads.
-func (n *idleNode) cpuTime(b *testing.B) (total time.Duration) {
-	const tick = 10 * time.Millisecond // USER_HZ is 100
-	for _, field := range n.procFields(b, "stat", ") ")[11:13] {
-		ticks, err := strconv.Atoi(field)
-		check(b, err)
-		total += time.Duration(ticks) * tick
-	}
-	return total
-}
-
-func (n *idleNode) megabytes(b *testing.B, name string) float64 {
-	kib, err := strconv.ParseFloat(n.procFields(b, "status", name+":")[0], 64)
-	check(b, err)
-	return kib * 1024 / 1e6
+	return float64(size) / 1e6
 }

@@ -7,11 +7,14 @@ import (
 	"os/exec"
 	"testing"
 	"time"
+
+	"github.com/arusmq/arus/internal/testsupport/testtool"
 )
 
 // BenchmarkJava runs the Java client and the Go client in turn against one
-// broker, after a round that warms both up. `make bench-own` builds what it runs.
+// broker, after a round that warms both up.
 func BenchmarkJava(b *testing.B) {
+	testtool.Need(b, testtool.Java)
 	for _, load := range []struct{ bytes, records int }{{100, 5_000_000}, {1024, 600_000}} {
 		b.Run(fmt.Sprint(load.bytes, "B"), func(b *testing.B) {
 			broker := startBroker(b)

@@ -4,19 +4,15 @@ package load
 
 import (
 	"context"
-	"io"
 	"math"
-	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strconv"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
 	arus "github.com/arusmq/arus/clients/go"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
 )
 
 const (
@@ -33,20 +29,16 @@ type roundShape struct{ producers, flushes, records int }
 // short rounds in turn. The margins are 95% intervals over duels, so they cover the luck of
 // a process too. Run it with -benchtime 55x.
 func BenchmarkMetrics(b *testing.B) {
-	binary := filepath.Join(b.TempDir(), "arus")
-	if out, err := exec.Command("go", "build", "-o", binary, "../../cmd/arus").CombinedOutput(); err != nil {
-		b.Fatalf("building arus: %v\n%s", err, out)
-	}
-	b.Run("bulk", func(b *testing.B) { compareMetrics(b, binary, roundShape{1, 1, 50_000}) })
+	b.Run("bulk", func(b *testing.B) { compareMetrics(b, roundShape{1, 1, 50_000}) })
 	// Metrics are counted for each batch, so this is their worst case.
-	b.Run("one-record-batches", func(b *testing.B) { compareMetrics(b, binary, roundShape{16, 10, 1}) })
+	b.Run("one-record-batches", func(b *testing.B) { compareMetrics(b, roundShape{16, 10, 1}) })
 }
 
-func compareMetrics(b *testing.B, binary string, shape roundShape) {
+func compareMetrics(b *testing.B, shape roundShape) {
 	var speeds, costs []float64
 	var on, off outcome
 	for b.Loop() {
-		with, without := duel(b, binary, shape, len(speeds)%2)
+		with, without := duel(b, shape, len(speeds)%2)
 		speeds, costs = append(speeds, with.rate()/without.rate()), append(costs, with.cpuPerRecord()/without.cpuPerRecord())
 		on, off = on.plus(with), off.plus(without)
 	}
@@ -86,10 +78,10 @@ func (o outcome) rate() float64         { return float64(o.records) / o.elapsed.
 func (o outcome) cpuPerRecord() float64 { return float64(o.cpu) / float64(o.records) }
 
 // duel starts with the broker that has metrics if first is 0, and with the other if it is 1.
-func duel(b *testing.B, binary string, shape roundShape, first int) (with, without outcome) {
+func duel(b *testing.B, shape roundShape, first int) (with, without outcome) {
 	var sides [2]*side
 	for _, i := range []int{first, 1 - first} {
-		sides[i] = newSide(b, binary, shape, i == 0)
+		sides[i] = newSide(b, shape, i == 0)
 		defer sides[i].stop()
 		for range 3 {
 			sides[i].round()
@@ -97,7 +89,7 @@ func duel(b *testing.B, binary string, shape roundShape, first int) (with, witho
 	}
 	var cpuBefore [2]time.Duration
 	for i, s := range sides {
-		s.outcome, cpuBefore[i] = outcome{}, s.node.cpuTime(b)
+		s.outcome, cpuBefore[i] = outcome{}, cpuTime(b, s.node)
 	}
 	sides[0].nextScrape = scrapeInterval / 10
 	for began := time.Now(); time.Since(began) < duelTime; {
@@ -106,7 +98,7 @@ func duel(b *testing.B, binary string, shape roundShape, first int) (with, witho
 		}
 	}
 	for i, s := range sides {
-		s.cpu = s.node.cpuTime(b) - cpuBefore[i]
+		s.cpu = cpuTime(b, s.node) - cpuBefore[i]
 	}
 	return sides[0].outcome, sides[1].outcome
 }
@@ -116,8 +108,7 @@ type side struct {
 	outcome
 	b          *testing.B
 	shape      roundShape
-	node       *idleNode
-	dir        string
+	node       *testbroker.Daemon
 	client     *arus.Client
 	producers  []*arus.Producer
 	consumer   *arus.Consumer
@@ -127,22 +118,12 @@ type side struct {
 
 func (r roundShape) size() int { return r.producers * r.flushes * r.records }
 
-func newSide(b *testing.B, binary string, shape roundShape, metrics bool) *side {
-	ctx, dir, addr := b.Context(), b.TempDir(), freeAddrs(b, 1)[0]
-	s := &side{b: b, shape: shape, dir: filepath.Join(dir, "data"), consumed: make(chan struct{}, 1)}
-	s.node = &idleNode{addr: addr, logFile: filepath.Join(dir, "log"), args: []string{
-		binary, "serve", "--data-dir", s.dir, "--listen", addr, "--metrics=" + strconv.FormatBool(metrics),
-	}}
-	check(b, s.node.exec())
-	b.Cleanup(func() { _ = s.node.cmd.Process.Kill() }) // It has ended, unless something failed.
-	for !s.node.ready() {
-		if time.Sleep(5 * time.Millisecond); !s.node.running() {
-			s.node.abandon(b)
-			b.Fatal("the broker did not start")
-		}
-	}
+func newSide(b *testing.B, shape roundShape, metrics bool) *side {
+	ctx := b.Context()
+	s := &side{b: b, shape: shape, consumed: make(chan struct{}, 1)}
+	s.node = testbroker.StartDaemon(b, "--metrics="+strconv.FormatBool(metrics))
 	var err error
-	s.client, err = arus.NewClient(arus.Config{Servers: []string{addr}})
+	s.client, err = arus.NewClient(arus.Config{Servers: []string{s.node.Addr}})
 	check(b, err)
 	_, err = s.client.Admin().CreateTopic(ctx, "t", nil)
 	check(b, err)
@@ -205,15 +186,7 @@ func (s *side) produce(p *arus.Producer) error {
 }
 
 func (s *side) scrape() error {
-	reply, err := prober.Get("http://" + s.node.addr + "/metrics")
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	if reply.StatusCode != http.StatusOK {
-		s.b.Errorf("a scrape got %s", reply.Status)
-	}
-	_, err = io.Copy(io.Discard, reply.Body)
+	_, err := s.node.Get("/metrics")
 	return err
 }
 
@@ -223,6 +196,6 @@ func (s *side) stop() {
 	}
 	s.note(s.consumer.Close(s.b.Context()))
 	s.note(s.client.Close())
-	s.note(s.node.stop(syscall.SIGTERM))
-	s.note(os.RemoveAll(s.dir))
+	s.node.Terminate()
+	s.note(os.RemoveAll(s.node.Dir))
 }

@@ -86,9 +86,9 @@ func TestAClusterStaysWithinItsMemoryWhileABrokerIsFrozen(t *testing.T) {
 	s := newScene(t, brokers...)
 	s.flood.start(clients, slices.Concat(largeProducers, tinyProducers, modestProducers, deafConsumers)...)
 	await(t, "the flood was being stored", func() bool { return len(s.flood.acknowledged()) > 0 })
-	check(t, brokers[2].process.Signal(syscall.SIGSTOP))
+	brokers[2].Signal(syscall.SIGSTOP)
 	s.serveThroughTheFlood()
-	check(t, brokers[2].process.Signal(syscall.SIGCONT))
+	brokers[2].Signal(syscall.SIGCONT)
 	s.endFlood()
 	await(t, "the frozen broker had caught up", func() bool {
 		return !slices.ContainsFunc(s.describe(floodTopic), func(p *arusv1.PartitionStatus) bool { return len(p.GetInSync()) < len(brokers) })
@@ -148,7 +148,7 @@ type scene struct {
 }
 
 func newScene(t *testing.T, brokers ...*broker) *scene {
-	s := &scene{t: t, brokers: brokers, healthy: brokers[0].client(), flood: newFlood(t, brokers[0].addr)}
+	s := &scene{t: t, brokers: brokers, healthy: brokers[0].client(), flood: newFlood(t, brokers[0].Addr)}
 	for _, topic := range []string{floodTopic, backlogTopic, "healthy", "heavy", "afterwards"} {
 		createTopic(t, s.healthy, topic, len(brokers))
 	}
@@ -166,7 +166,7 @@ func newScene(t *testing.T, brokers ...*broker) *scene {
 func (s *scene) serveThroughTheFlood() {
 	time.Sleep(headStart)
 	await(s.t, "the broker was shedding load", func() bool {
-		metrics, _ := s.brokers[0].get("/metrics")
+		metrics, _ := s.brokers[0].Get("/metrics")
 		return strings.Contains(metrics, `error_type="OVERLOADED"`)
 	})
 	s.roundTrip("healthy", 100)

@@ -31,8 +31,8 @@ func scale(b *testing.B, usual int, work func(broker *broker, size int)) {
 		broker := startBroker(b, defaultCapMiB)
 		broker.awaitReady()
 		idleSeconds, idleMiB := broker.cpuSeconds(), broker.peakMiB()
-		first := broker.process
-		if work(broker, size); broker.process != first { // Only its new life counts.
+		first := broker.Process
+		if work(broker, size); broker.Process != first { // Only its new life counts.
 			idleSeconds, idleMiB = 0, 0
 		}
 		seconds[i], mebibytes[i] = broker.cpuSeconds()-idleSeconds, broker.peakMiB()-idleMiB
@@ -86,7 +86,7 @@ func BenchmarkScaleProducers(b *testing.B) {
 	request := encode(&arusv1.PublishRequest{Topic: floodTopic, Batch: tinyBatch})
 	scale(b, 200, func(broker *broker, connections int) {
 		createTopic(b, broker.client(), floodTopic, 1)
-		f := newFlood(b, broker.addr)
+		f := newFlood(b, broker.Addr)
 		defer f.stop()
 		var done atomic.Int64
 		f.start(connections, manner{use: func(f *flood, conn *http.ClientConn, _ int) {
@@ -108,7 +108,7 @@ func BenchmarkScaleReaders(b *testing.B) {
 	request := envelope(&arusv1.SubscribeRequest{Open: reading(0)})
 	scale(b, 200, func(broker *broker, connections int) {
 		fill(b, broker.client(), 1, each)
-		f := newFlood(b, broker.addr)
+		f := newFlood(b, broker.Addr)
 		defer f.stop()
 		var done atomic.Int64
 		f.start(connections, manner{use: func(f *flood, conn *http.ClientConn, _ int) {

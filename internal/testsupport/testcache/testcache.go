@@ -18,9 +18,13 @@ var BinarySources = []string{
 // DependOn makes the test's cached result depend on folders, given from the top of the repository. It has an effect
 // only once the tests have begun.
 func DependOn(dirs ...string) {
-	_, thisFile, _, _ := runtime.Caller(0)
-	top := filepath.Join(filepath.Dir(thisFile), "..", "..", "..")
 	for _, dir := range dirs {
-		_ = filepath.WalkDir(filepath.Join(top, dir), func(string, fs.DirEntry, error) error { return nil })
+		_ = filepath.WalkDir(filepath.Join(Root(), dir), func(string, fs.DirEntry, error) error { return nil })
 	}
+}
+
+// Root returns the top folder of the repository.
+func Root() string {
+	_, thisFile, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(thisFile), "..", "..", "..")
 }
