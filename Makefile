@@ -1,11 +1,15 @@
 # Needs Go. The tests also need the programs in tools/install-packages, which installs
 # them where there is apt. Everything else is pinned, and is fetched on first use.
 
-.PHONY: build test test-go test-faults test-clients lint lint-proto lint-go driver-go generate check-generated bench-own fuzz system-packages
+.PHONY: build test test-race test-binary test-long test-faults test-clients lint lint-proto lint-go driver-go generate check-generated bench-own fuzz system-packages
 
 # As released. Only the race detector needs cgo, and each further setting compiles every dependency again.
 export CGO_ENABLED := 0
-RACE := CGO_ENABLED=1 go test -race
+# Tests that need more than Go run, and fail if it is missing. A plain `go test` skips them.
+export TEST_WITH_TOOLS := 1
+# `make lint` runs go vet. A program with the race detector would otherwise sleep for a second before it exits.
+GO_TEST := go test -vet=off
+RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race
 
 build:
 	go build -o bin/arus ./cmd/arus
@@ -16,26 +20,39 @@ dist:
 
 include clients/java/java.mk clients/web/web.mk console/console.mk bench/bench.mk
 
-# The clients' tests mostly wait, so they run beside Go's. What both need is built first.
+# What several parts need is built first. Three parts then run together, because each spends much of its time waiting.
 test: system-packages build driver-go driver-java driver-web
-	$(MAKE) -j2 test-go test-clients
+	$(MAKE) -j3 test-race test-binary test-clients
 	$(MAKE) test-faults test-bench
 
-test-clients:
-	$(MAKE) test-java
-	$(MAKE) test-web
-	$(MAKE) test-console
+# These packages run the broker as the built binary. The rest have all that they test in their own process.
+BINARY_TESTS := ./tests ./deploy ./internal/testsupport/testbroker
+FAULT_TESTS := ./tests/chaos ./tests/overload
+# It only reads text, on one goroutine.
+MANUAL_TESTS := ./tests/manual
+tested-packages = $(patsubst github.com/arusmq/arus/%,./%,$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 
-# The conformance tests would build the drivers too, but on the tests' time.
 # The longest package goes first, so that it does not run alone at the end.
-test-go: driver-go driver-java driver-web
-	$(RACE) -timeout 15m ./tests $$(go list ./... | grep -v -e '/tests$$' -e '/tests/chaos$$')
+test-race:
+	$(RACE) -timeout 15m ./server $(filter-out ./server $(BINARY_TESTS) $(FAULT_TESTS) $(MANUAL_TESTS),$(tested-packages))
+
+# The race detector makes these several times as slow, so test-long runs them with it.
+test-binary: build driver-go driver-java driver-web
+	$(GO_TEST) -p 1 -parallel 4 -timeout 15m $(BINARY_TESTS) $(MANUAL_TESTS)
+
+test-clients:
+	$(MAKE) test-console
+	$(MAKE) test-web
+	$(MAKE) test-java
 
 # The race detector would starve the fault tests of processor time, and distort the memory that the overload tests measure.
 test-faults:
-	go test ./tests/chaos
-	go test ./tests/overload
-	go test ./server -run TestNoNumberOfProducers
+	$(GO_TEST) -p 1 $(FAULT_TESTS)
+	$(GO_TEST) ./server -run TestNoNumberOfProducers
+
+# What `make test` runs without the race detector, but that can run with it. The binary gets the detector too.
+test-long: system-packages driver-java driver-web
+	$(RACE) -timeout 30m $(BINARY_TESTS) $(MANUAL_TESTS)
 
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go

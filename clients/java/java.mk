@@ -1,5 +1,8 @@
 # The Java client's part of the root Makefile.
 
+# A short-lived JVM spends much of its processor time on the optimizing compiler, and ends before that pays.
+QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
+export MAVEN_OPTS ?= $(QUICK_JVM)
 MVN := mvn --batch-mode --no-transfer-progress
 JAVA_SOURCES := $(shell find proto clients/java -name target -prune -o -type f -print)
 JAVA_EXAMPLES := examples/java/orders examples/java/stubs-only
@@ -11,7 +14,7 @@ bin/java-program: $(JAVA_SOURCES)
 	$(MVN) --quiet -f clients/java install -DskipTests dependency:build-classpath -Dmdep.outputFile=target/classpath
 	@mkdir -p bin
 	@target=$(CURDIR)/clients/java/client/target && \
-	printf '#!/bin/sh\nname=$$1\n[ "$$name" = trace-send ] && name=TraceSend\nshift\nexec java -cp "%s" "io.arusmq.programs.$$name" "$$@"\n' \
+	printf '#!/bin/sh\nname=$$1\n[ "$$name" = trace-send ] && name=TraceSend\nflags=\n[ "$$name" = Benchmark ] || flags="$(QUICK_JVM)"\nshift\nexec java $$flags -cp "%s" "io.arusmq.programs.$$name" "$$@"\n' \
 		"$$target/classes:$$target/test-classes:$$(cat "$$target/classpath")" >$@
 	@printf '#!/bin/sh\nexec "$(CURDIR)/$@" Driver\n' >bin/driver-java
 	@chmod +x $@ bin/driver-java
@@ -19,7 +22,7 @@ bin/java-program: $(JAVA_SOURCES)
 driver-java: bin/java-program
 
 test-java: build bin/java-program
-	$(MVN) -f clients/java -pl client surefire:test
+	$(MVN) -f clients/java -pl client surefire:test -DargLine='$(QUICK_JVM)'
 
 lint-java: bin/java-program
 	$(MVN) -f clients/java -pl client -Plint test-compile
