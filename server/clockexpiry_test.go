@@ -66,9 +66,17 @@ func TestALeaderWhoseClockIsAheadExpiresNothingEarly(t *testing.T) {
 	})
 	b.awaitExpiryEverywhere(3)
 	b.put("t", int32(led), "after")
-	reply := must(b.Fetch(b.ctx, &arusv1.FetchRequest{Topic: "t", Partition: int32(led)}))(t)
-	equal(t, "the records", valuesOf(reply.GetBatches()), []string{"before", "after"})
-	for _, batch := range reply.GetBatches() {
+	// A follower returns what it has applied so far, so the second record may take another fetch.
+	var batches []*arusv1.Batch
+	request := &arusv1.FetchRequest{Topic: "t", Partition: int32(led)}
+	b.eventually("the fetches reach the end", func() bool {
+		reply := must(b.Fetch(b.ctx, request))(t)
+		batches = append(batches, reply.GetBatches()...)
+		request.Start = at(reply.GetNextOffset())
+		return reply.GetNextOffset() >= 2
+	})
+	equal(t, "the records", valuesOf(batches), []string{"before", "after"})
+	for _, batch := range batches {
 		if stamp := time.UnixMilli(batch.GetAppendTimeMs()); time.Until(stamp) > time.Hour {
 			t.Errorf("a record was stamped %v", stamp)
 		}
