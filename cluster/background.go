@@ -9,6 +9,7 @@ import (
 	"github.com/arusmq/arus/cluster/internal/catalog"
 	"github.com/arusmq/arus/cluster/internal/clocks"
 	"github.com/arusmq/arus/cluster/internal/replicamanager"
+	"github.com/arusmq/arus/internal/ctxtime"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/multiraft"
@@ -95,7 +96,7 @@ func (b *backgroundTasks) watchSpace(ctx context.Context) {
 // catchUp waits for the node's replicas to catch up, marks the node ready, and then scrubs its logs until ctx ends.
 func (b *backgroundTasks) catchUp(ctx context.Context) {
 	for !b.stores.storesCaughtUp() {
-		if !sleep(ctx, catchUpPause) {
+		if !ctxtime.Sleep(ctx, catchUpPause) {
 			return
 		}
 	}
@@ -130,14 +131,4 @@ func (b *backgroundTasks) compareClocks(ctx context.Context) {
 		}
 		b.clock.Compare(times, len(others)+1)
 	})
-}
-
-// sleep waits for d, and returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect/v2"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/arusmq/arus/internal/ctxtime"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/stored"
@@ -53,7 +54,7 @@ func (b *bootstrapper) bootstrap() error {
 			lastWarning, nextWarning = err.Error(), time.Now().Add(3*time.Second)
 			b.logger.Warn("waiting to found or join a cluster", "cause", err)
 		}
-		if !sleep(b.life.ctx, min(bootstrapInterval+time.Since(began)/20, time.Second)) {
+		if !ctxtime.Sleep(b.life.ctx, min(bootstrapInterval+time.Since(began)/20, time.Second)) {
 			return errClosed
 		}
 	}

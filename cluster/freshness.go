@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/cluster/internal/catalog"
+	"github.com/arusmq/arus/internal/ctxtime"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
@@ -158,7 +159,7 @@ func (c *catalogSync) renewLease(ctx context.Context) {
 			c.lease.renewalFailed()
 			pause = renewRetry
 		}
-		if !sleep(ctx, pause) {
+		if !ctxtime.Sleep(ctx, pause) {
 			return
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
+	"github.com/arusmq/arus/internal/ctxtime"
 	"github.com/arusmq/arus/internal/secret"
 )
 
@@ -233,7 +234,7 @@ func (l *link) keepBrokersFresh(reached func(node uint64)) {
 		} else {
 			wait = pause.next()
 		}
-		if !sleep(l.ctx, wait) {
+		if !ctxtime.Sleep(l.ctx, wait) {
 			return
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"math/rand/v2"
 	"time"
+
+	"github.com/arusmq/arus/internal/ctxtime"
 )
 
 const (
@@ -33,7 +35,7 @@ func (b *backoff) next() time.Duration {
 func (b *backoff) reset() { b.waited = 0 }
 
 // wait sleeps for the next interval. It returns false if ctx has ended.
-func (b *backoff) wait(ctx context.Context) bool { return sleep(ctx, b.next()) }
+func (b *backoff) wait(ctx context.Context) bool { return ctxtime.Sleep(ctx, b.next()) }
 
 // resetAfter resets the backoff if the stream that opened at that time lasted for steadyStream, or ended with a drain
 // notice. A stream that keeps failing as soon as it opens is retried more and more slowly.
@@ -49,16 +51,6 @@ func (b *backoff) waitAfter(ctx context.Context, opened time.Time, end error) {
 	b.resetAfter(opened, end)
 	if !errors.Is(end, errDrainNotice) {
 		b.wait(ctx)
-	}
-}
-
-// sleep waits, and returns false if ctx has ended.
-func sleep(ctx context.Context, wait time.Duration) bool {
-	select {
-	case <-time.After(wait):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }
 

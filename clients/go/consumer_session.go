@@ -7,6 +7,7 @@ import (
 	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/ctxtime"
 )
 
 const (
@@ -112,7 +113,7 @@ func (c *Consumer) awaitIdle(end error) bool {
 		c.mu.Lock()
 		idle := c.member.idle()
 		c.mu.Unlock()
-		if idle || time.Now().After(deadline) || !sleep(c.ctx, minBackoff) {
+		if idle || time.Now().After(deadline) || !ctxtime.Sleep(c.ctx, minBackoff) {
 			return idle
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/arusmq/arus/internal/ctxtime"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
 )
@@ -83,22 +84,12 @@ func (m *Manager) Scrub(ctx context.Context) {
 					break
 				}
 				for sincePause += len(buf); sincePause >= scrubBytes; sincePause -= scrubBytes {
-					sleep(ctx, scrubPause)
+					ctxtime.Sleep(ctx, scrubPause)
 				}
 			}
 		}
-		if !sleep(ctx, scrubInterval) {
+		if !ctxtime.Sleep(ctx, scrubInterval) {
 			return
 		}
-	}
-}
-
-// sleep waits for d, and returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

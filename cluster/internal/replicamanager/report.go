@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/arusmq/arus/internal/ctxtime"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/multiraft"
@@ -116,7 +117,7 @@ func (m *Manager) await(ctx context.Context, topicID string, stallTimeout time.D
 			progress = time.Now()
 		}
 		// The pause grows with the list, so that polling thousands of replicas takes only a few percent of a core.
-		if len(pending) == 0 || !sleep(ctx, 2*time.Millisecond+time.Duration(len(pending))*40*time.Microsecond) {
+		if len(pending) == 0 || !ctxtime.Sleep(ctx, 2*time.Millisecond+time.Duration(len(pending))*40*time.Microsecond) {
 			return
 		}
 	}
