@@ -45,8 +45,15 @@ type View struct {
 func (v *View) Parse(record Encoded, onHeader func(name, value []byte)) {
 	*v = View{}
 	for len(record) > 0 {
-		number, value, rest := nextField(record)
-		record = rest
+		var number protowire.Number
+		var value []byte
+		// This repeats nextField's fast path, since nextField is too large to be inlined.
+		start, end := shortBytesField(record)
+		if end <= len(record) {
+			number, value, record = protowire.Number(record[0]>>3), record[start:end:end], record[end:]
+		} else {
+			number, value, record = nextField(record)
+		}
 		switch number {
 		case fieldKey:
 			v.Key = value

@@ -32,7 +32,7 @@ func TestNextRecordTellsAnEmptyRecordFromAMissingOne(t *testing.T) {
 		t.Error("an empty record is missing")
 	}
 	plain := New(Header{}, Record{Value: make([]byte, 200)}).Payload()
-	for size := range len(plain) {
+	for size := range plain {
 		if record, _ := NextRecord(plain[:size]); record != nil {
 			t.Fatalf("found a record in the first %d of its %d bytes", size, len(plain))
 		}
