@@ -39,7 +39,10 @@ func TestTheGuidesOpeningStoresAndHandlesARecord(t *testing.T) {
 	config := arus.ConsumerConfig{Group: "billing", Topics: []string{"orders"}}
 	consumer, err := client.NewConsumer(ctx, config, func(ctx context.Context, r *arus.Record) error {
 		fmt.Printf("%s ordered %s\n", r.Key, r.Value)
-		handled <- string(r.Value)
+		select {
+		case handled <- string(r.Value):
+		case <-ctx.Done():
+		}
 		return nil // This commits the record.
 	})
 	check(t, err)
@@ -56,6 +59,7 @@ func producing(ctx context.Context, t *testing.T, client *arus.Client, key, valu
 	check(t, err)
 	err = producer.Send(ctx, &arus.Record{Key: key, Value: value}, func(r arus.Receipt, err error) {
 		// With a nil error, the record is durable at r.Partition and r.Offset.
+		t.Log(r, err)
 	})
 	check(t, err)
 	err = producer.Close(ctx)
