@@ -23,7 +23,7 @@ import (
 	"github.com/arusmq/arus/consumergroup/coordinator"
 	"github.com/arusmq/arus/consumergroup/delivery"
 	"github.com/arusmq/arus/server/internal/auth"
-	operations "github.com/arusmq/arus/server/internal/broker"
+	"github.com/arusmq/arus/server/internal/broker"
 	"github.com/arusmq/arus/server/internal/budget"
 	"github.com/arusmq/arus/server/internal/connect"
 	"github.com/arusmq/arus/server/internal/telemetry"
@@ -39,7 +39,7 @@ type Server struct {
 	node      *cluster.Node
 	groups    *coordinator.Coordinator
 	consumers *delivery.Hub
-	broker    *operations.Broker
+	broker    *broker.Broker
 	listener  *listener
 	meter     *telemetry.Meter
 	metrics   *telemetry.Metrics // nil if they are off
@@ -148,7 +148,7 @@ func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config
 	s.consumers = delivery.NewHub(s.node, s.groups, cache, c.Logger)
 	serving, beginDrain := context.WithCancel(context.Background())
 	s.beginDrain = beginDrain
-	s.broker = operations.New(operations.Options{
+	s.broker = broker.New(broker.Options{
 		Node: s.node, Groups: s.groups, Consumers: s.consumers, Meter: s.meter, Serving: serving,
 		AutoCreateTopics: c.AutoCreateTopics, MaxPendingBytes: c.shares().Pending,
 	})
