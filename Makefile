@@ -7,9 +7,11 @@
 export CGO_ENABLED := 0
 # Tests that need more than Go run, and fail if it is missing. A plain `go test` skips them.
 export TEST_WITH_TOOLS := 1
-# `make lint` runs go vet. A program with the race detector would otherwise sleep for a second before it exits.
+# `make lint` runs go vet.
 GO_TEST := go test -vet=off
-RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race
+# By default the race detector sleeps for a second at exit, and maps its shadow memory afresh for each large
+# allocation, which costs page faults.
+RACE := CGO_ENABLED=1 GORACE='atexit_sleep_ms=0 clear_shadow_mmap_threshold=1073741824' $(GO_TEST) -race
 
 build:
 	go build -o bin/arus ./cmd/arus
@@ -32,9 +34,10 @@ FAULT_TESTS := ./tests/chaos ./tests/overload
 MANUAL_TESTS := ./tests/manual
 tested-packages = $(patsubst github.com/arusmq/arus/%,./%,$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 
-# The longest package goes first, so that it does not run alone at the end.
+# The longest packages go first, so that none runs alone at the end.
+LONGEST_TESTS := ./server ./clients/go/integration ./partitions
 test-race:
-	$(RACE) -timeout 15m ./server $(filter-out ./server $(BINARY_TESTS) $(FAULT_TESTS) $(MANUAL_TESTS),$(tested-packages))
+	$(RACE) -timeout 15m $(LONGEST_TESTS) $(filter-out $(LONGEST_TESTS) $(BINARY_TESTS) $(FAULT_TESTS) $(MANUAL_TESTS),$(tested-packages))
 
 # The race detector makes these several times as slow, so test-long runs them with it.
 test-binary: build driver-go driver-java driver-web

@@ -60,7 +60,12 @@ type driver struct {
 
 	mu     sync.Mutex
 	lastID int
-	events map[int][]event
+	events map[eventKey][]event
+}
+
+type eventKey struct {
+	actor int
+	kind  string
 }
 
 func startDriver(t testing.TB, language string) *driver {
@@ -83,7 +88,7 @@ func startDriverAt(t testing.TB, language, program string) *driver {
 	commands, stdin := pipe(t)
 	stdout, events := pipe(t)
 	cmd.Stdin, cmd.Stdout = commands, events
-	d := &driver{process: start(t, cmd), language: language, stdin: stdin, events: map[int][]event{}}
+	d := &driver{process: start(t, cmd), language: language, stdin: stdin, events: map[eventKey][]event{}}
 	t.Cleanup(func() { // A browser is closed only if its driver ends in good order.
 		stdin.Close()
 		d.Wait()
@@ -94,8 +99,9 @@ func startDriverAt(t testing.TB, language, program string) *driver {
 			if lines.Decode(&e) != nil {
 				return
 			}
+			key := eventKey{e.ID, e.Event}
 			d.mu.Lock()
-			d.events[e.ID] = append(d.events[e.ID], e)
+			d.events[key] = append(d.events[key], e)
 			d.mu.Unlock()
 		}
 	}()
@@ -130,10 +136,11 @@ func (a *actor) tell(op string, command fields) {
 	check(a.t, json.NewEncoder(a.driver.stdin).Encode(command))
 }
 
+// seen returns the actor's events of one kind. It makes no copy, because waits call it often: do not change the result.
 func (a *actor) seen(kind string) []event {
 	a.driver.mu.Lock()
 	defer a.driver.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(a.driver.events[a.id]), func(e event) bool { return e.Event != kind })
+	return slices.Clip(a.driver.events[eventKey{a.id, kind}])
 }
 
 // soFar returns the actor's events of one kind, and fails the test if the actor has failed.
@@ -155,7 +162,7 @@ func (a *actor) await(kind string, n int) (events []event) {
 		events = a.soFar(kind)
 		return len(events) >= n
 	})
-	return events
+	return slices.Clone(events)
 }
 
 // beginSend sends records without waiting.
