@@ -40,7 +40,7 @@ func (m *meter) cost(work func()) string {
 	return strings.Trim(fmt.Sprint(m.calls)[len("map"):], "[]")
 }
 
-// A broker pays each of these once for each of its thousands of partitions.
+// A broker makes each of these calls once for each of its thousands of partitions.
 func TestCostOfAnIdleLog(t *testing.T) {
 	const loadCost = "list:1 open:3 read:3 stat:1"
 	var (

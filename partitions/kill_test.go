@@ -8,7 +8,7 @@ import (
 	"github.com/arusmq/arus/partitions"
 )
 
-// withLog loads the log, lets change loose on it and syncs it.
+// withLog loads the log, calls change on it and syncs it.
 func withLog(change func(*partitions.Log)) func(*simdisk.Disk) {
 	return func(disk *simdisk.Disk) {
 		s := open(disk)

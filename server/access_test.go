@@ -28,9 +28,9 @@ import (
 type probe struct {
 	request proto.Message
 	needs   [][]string
-	// mild stands in for a request that must not succeed on the tests' cluster.
+	// mild is a harmless request, sent in place of one that must not succeed on the tests' cluster.
 	mild proto.Message
-	// ends is why it fails once it is let in, if it does.
+	// ends is the error that the request gets after it passes the access check, if any.
 	ends error
 }
 

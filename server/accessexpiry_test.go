@@ -87,7 +87,7 @@ func testLapse(t *testing.T, expiry func() time.Time, change func(visitor)) {
 	equal(t, "a call whose body came late", finishDeleting(`"mine-doomed"}`).status, http.StatusUnauthorized)
 	equal(t, "the topic that it named", must(root.values("mine-doomed", 0))(t), []string{"x"})
 
-	for _, v := range []visitor{polling, subscribing} { // Their connections are still of use.
+	for _, v := range []visitor{polling, subscribing} { // Their connections still work.
 		equal(t, "with a fresh token", v.holding(allPowers...).firstDelivery("mine"), []string{"a1"})
 	}
 	ann = root.holding(allPowers...)

@@ -106,7 +106,7 @@ func TestListsOfTopicsAreBoundedAndCountEachOnce(t *testing.T) {
 func heapBytes() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
-	runtime.GC() // The second empties the pools.
+	runtime.GC() // The second collection empties the sync.Pools.
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }

@@ -33,7 +33,7 @@ func TestAClusterLosesNothingToPowerCutsWhileReplicasMove(t *testing.T) {
 	}
 }
 
-// A storm is a workload, and what the cluster has promised it.
+// A storm is a workload, and the records that the cluster has acknowledged.
 type storm struct {
 	t       *testing.T
 	random  *rand.Rand
@@ -49,7 +49,7 @@ func (s *storm) round() {
 	} else {
 		s.setReplicas(1 + s.random.Int32N(4))
 	}
-	// A broker runs on after its cut, on a disk that is thrown away. So nothing that anyone says later counts.
+	// A broker runs on after its cut, on a disk that is thrown away. So acknowledgements after the cut do not count.
 	var powerOff atomic.Bool
 	var producers sync.WaitGroup
 	for p := range s.stored {

@@ -85,7 +85,7 @@ func TestABrokerThatMissedALongerRetentionDeletesNothing(t *testing.T) {
 	config := &arusv1.TopicConfig{Replicas: new(int32(1)), SegmentBytes: new(int64(4096)), RetentionBytes: new(int64(4096))}
 	topic := brokers[0].topicWith("t", config)
 	holder, others := byRole(brokers, "t")
-	for _, b := range others { // With no catalog to trust, it must not trim.
+	for _, b := range others { // Its catalog may be out of date, so it must not trim.
 		b.stop()
 	}
 	holder.eventually("it has no controller", func() bool { return holder.cluster().GetController() == 0 })
@@ -243,7 +243,7 @@ func TestAChangeOfLeaderDoesNotStallAnIdleReaderOnABrokerWithNoReplica(t *testin
 		next(s, (*arusv1.Event).GetHeartbeat)
 	}
 	leader.crash()
-	// A batch that is forwarded before then rightly ends as unknown.
+	// A batch that is forwarded before then has an unknown outcome, which is correct.
 	entry.eventually("the leader is missed", func() bool { return !entry.server.Node().Network.Live(leader.server.Config.NodeID) })
 	entry.put("t", 0, "a")
 	equal(t, "delivered", s.take(1), []string{"a"})

@@ -25,7 +25,7 @@ func letterKey(key string) *letterFilter {
 	return &letterFilter{KeyForm: &arusv1.DeadLetterFilter_Key{Key: key}}
 }
 
-// A doomed is a record, and the error with which it is to be rejected.
+// A doomed value holds a record, and the error with which it is to be rejected.
 type doomed struct {
 	key        []byte
 	value, why string

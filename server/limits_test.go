@@ -118,7 +118,7 @@ func TestRequestsPastTheMemoryLimitAreToldWhy(t *testing.T) {
 		holders = append(holders, holder)
 	}
 	overloaded(t, second(root.publish("t", 0, large)), "--max-memory")
-	overloaded(t, second(zipping.publish("t", 0, large)), "--max-memory") // It is small only until it is unzipped.
+	overloaded(t, second(zipping.publish("t", 0, large)), "--max-memory") // It is small when compressed, and large once it is unzipped.
 	overloaded(t, produce(), "--max-memory")
 	root.isHealthy()
 	s.must(commit(s.delivery().GetEpoch(), 1))
@@ -138,7 +138,7 @@ func TestRequestsPastTheMemoryLimitAreToldWhy(t *testing.T) {
 	}
 }
 
-// It is not parallel, since it weighs the heap.
+// It is not parallel, because it measures the heap.
 func TestAnUnauthenticatedCallersUnreadBodyIsNotKept(t *testing.T) {
 	const streams = 8
 	root, junk := startGuarded(t, Config{AuthFile: saveRules(t)}), make([]byte, server.StreamBufferBytes*7/8)

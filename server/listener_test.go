@@ -103,7 +103,7 @@ func servePipe(t *testing.T, handler http.HandlerFunc) (client net.Conn, kept fu
 	return client, func() bool {
 		synctest.Wait()
 		runtime.GC()
-		runtime.GC() // Pools take two.
+		runtime.GC() // Emptying a sync.Pool takes two collections.
 		return watched.Value() != nil
 	}
 }

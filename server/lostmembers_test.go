@@ -12,7 +12,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// mortal joins with a stream that die breaks, as the end of a process would. die returns once the broker has noticed.
+// mortal joins a group. Calling die breaks its stream, as the end of its process would. die returns once the broker has noticed.
 func (b *broker) mortal(join *arusv1.Join) (s *session, die func()) {
 	b.t.Helper()
 	s, conn := b.joinApart(join)
@@ -50,7 +50,7 @@ func TestARecordThatKillsItsStreamMemberIsDeadLetteredAndItsNeighboursAreNot(t *
 	b := others[0]
 	b.topic("t", 2)
 	b.bound("g", streamMode, &arusv1.Binding{Topic: "t", Filter: &arusv1.Filter{KeyForm: &arusv1.Filter_Key{Key: "k"}}})
-	b.configure("g", &arusv1.GroupConfig{MaxAttempts: new(int32(1))}) // Any wrong blame makes a dead letter.
+	b.configure("g", &arusv1.GroupConfig{MaxAttempts: new(int32(1))}) // An attempt that is wrongly counted makes a dead letter.
 	wanted := numberedValues("k", 120)
 	const poison = "k70"
 	b.enqueue("t", 0, slices.Concat(wanted[:70], []string{"unchosen"}, wanted[70:100])...)

@@ -23,17 +23,17 @@ func (b *broker) progressOf(peer *broker) uint64 {
 func TestASnapshotOfARunningBrokersDiskIsAnOldCopy(t *testing.T) {
 	t.Parallel()
 	brokers := startCluster(t, 3, Config{})
-	witness, restored := brokers[0], brokers[1]
-	witness.topic("t", 1)
-	witness.eventually("the two hear each other", func() bool { return witness.server.Node().Network.Live(2) })
+	observer, restored := brokers[0], brokers[1]
+	observer.topic("t", 1)
+	observer.eventually("the two hear each other", func() bool { return observer.server.Node().Network.Live(2) })
 	snapshot := restored.disk.CutPower()
-	// One step may have been in the snapshot before the witness heard of it.
-	later := witness.progressOf(restored) + 2
+	// One step may have been in the snapshot before the observer heard of it.
+	later := observer.progressOf(restored) + 2
 	var want []string
-	witness.eventually("the broker has written more", func() bool {
+	observer.eventually("the broker has written more", func() bool {
 		want = append(want, fmt.Sprint(len(want)))
-		witness.put("t", 0, want[len(want)-1])
-		return witness.progressOf(restored) >= later
+		observer.put("t", 0, want[len(want)-1])
+		return observer.progressOf(restored) >= later
 	})
 	restored.crash()
 

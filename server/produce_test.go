@@ -40,7 +40,7 @@ func to(topic string, partition int32, records *arusv1.Batch) *arusv1.Send {
 	return &arusv1.Send{Topic: topic, Partition: &partition, Batch: records}
 }
 
-// fates puts outcomes in words.
+// fates describes outcomes as text.
 func fates(outcomes []*arusv1.Outcome) (words []string) {
 	for _, o := range outcomes {
 		switch {

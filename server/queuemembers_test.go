@@ -80,7 +80,7 @@ func TestAReturningMemberKeepsWhatItSaysItHolds(t *testing.T) {
 
 			s = interrupt(b, conn).join(returning("m", 10, got[0], got[1], job{delivery: got[0].delivery, offset: 99}))
 			equal(t, "held", s.held(), []int64{0})
-			s.expect("unbegun", "dropped") // Together and unblamed, so they are no suspects.
+			s.expect("unbegun", "dropped") // They come back together and with no attempt counted, so the queue does not suspect them of killing the member.
 			s.must(ack(got[0]))
 			s.expect("a2")
 		})
@@ -129,7 +129,7 @@ func TestAfterARestartAQueueGivesUpOnAMemberThatStaysAway(t *testing.T) {
 	equal(t, "delivered", b.afterPowerCut().join(worker("newcomer", 10)).take(1), []string{"a1"})
 }
 
-// A member that joins again with no Holding has died of what it held.
+// A member that joins again with no Holding counts as having crashed on the records that it held.
 func TestADeadMembersRecordsAreTriedAloneAndOnlyTheKillerIsBlamed(t *testing.T) {
 	t.Parallel()
 	b := start(t).withQueue("before", "killer", "after")
@@ -185,7 +185,7 @@ func TestADrainUsesNoAttempt(t *testing.T) {
 	next(s, (*arusv1.Event).GetDraining)
 	s.must(release(got[1]))
 	s.must(ack(got[0]))
-	refused(t, s.ending(), errs.Draining) // It would wait an hour had it handed out more.
+	refused(t, s.ending(), errs.Draining) // If it had handed out more records, it would wait an hour for them.
 	equal(t, "the shutdown's error", <-stopped, nil)
 
 	must(startOn(t, b.disk, Config{}))(t).join(returning("m", 10)).expect("unbegun", "a2")

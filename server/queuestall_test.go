@@ -53,7 +53,7 @@ func stallQueue(t *testing.T) stalledQueue {
 	return stalledQueue{s, entry, holder, sound}
 }
 
-// work puts records through the sound partition, one at a time.
+// work puts records through the healthy partition, one at a time.
 func (q stalledQueue) work(records int) {
 	q.t.Helper()
 	for i := range records {
@@ -72,7 +72,7 @@ func TestAQueueMemberGoesOnWhilePartitionsAreDown(t *testing.T) {
 }
 
 // A read fails at once if its brokers are down, but waits seconds for a leader if they are up.
-// A member that waited so at each try would run out of the test's patience.
+// If the member waited that long at each try, the test would time out.
 func TestAQueueMemberDoesNotWaitForALeaderAtEachTry(t *testing.T) {
 	t.Parallel()
 	q := stallQueue(t)
@@ -84,6 +84,6 @@ func TestAQueueMemberDoesNotWaitForALeaderAtEachTry(t *testing.T) {
 	q.holder.restartOn(simdisk.New(9))
 	q.entry.eventually("it is up, without its records", func() bool { return q.entry.server.Node().Network.Live(id) })
 	q.unread = nil
-	q.gotNothing("from partitions with no leader") // By now they have rested, and are tried again.
+	q.gotNothing("from partitions with no leader") // By now their pause is over, and they are tried again.
 	q.work(30)
 }

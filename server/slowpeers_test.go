@@ -16,7 +16,7 @@ func slowRelay(t *testing.T, target string) string {
 	return link.Addr()
 }
 
-// A join that finds its member still connected takes it for lost, which costs a lone record an attempt.
+// A join that finds its member still connected counts it as lost, which uses an attempt of a record that it held alone.
 func TestARefusedMembersNextJoinDoesNotOvertakeItsEnd(t *testing.T) {
 	t.Parallel()
 	direct := testbroker.ReservePeers(t, 2)

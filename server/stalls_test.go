@@ -93,7 +93,7 @@ func TestAClientThatStopsReadingItsSocketCannotHoldUpAShutdown(t *testing.T) {
 	stopped := make(chan error, 1)
 	go func() { stopped <- b.server.Shutdown(context.Background()) }()
 	b.eventually("the broker stopped", func() bool {
-		_ = stream.Send(new(arusv1.ConsumeRequest)) // While the client talks, no ping finds it out.
+		_ = stream.Send(new(arusv1.ConsumeRequest)) // While the client keeps sending, the broker's pings do not detect that it has stopped reading.
 		return len(stopped) > 0
 	})
 }

@@ -94,8 +94,8 @@ func (b *broker) awaitMetrics(want map[string]float64) (s scrape) {
 	return s
 }
 
-// troubled gives the queue "q" a record in each state, and a dead letter.
-func (b *broker) troubled() scrape {
+// withEveryQueueState gives the queue "q" a record in each state, and a dead letter.
+func (b *broker) withEveryQueueState() scrape {
 	b.t.Helper()
 	s := b.withQueue("poison", "a1", "a2", "held", "next").joined(worker("w", 3))
 	got := s.expect("poison", "a1", "held")
@@ -114,7 +114,7 @@ func (b *broker) troubled() scrape {
 func TestMetricsShowAQueueAndGoWithIt(t *testing.T) {
 	t.Parallel()
 	b, other := start(t), start(t)
-	s := b.troubled()
+	s := b.withEveryQueueState()
 	for _, query := range []string{"arus_group_lag_age_seconds q t", "arus_fsync_duration_seconds", "arus_disk_used_bytes", "arus_connections"} {
 		if s.value(query) <= 0 {
 			t.Errorf("%s is %v", query, s.value(query))
@@ -243,10 +243,10 @@ func TestPagesCanBeTurnedOnAndOff(t *testing.T) {
 	}
 }
 
-// withEveryMetric adds to troubled what only a held topic and a missing one report.
+// withEveryMetric adds to withEveryQueueState what only a held topic and a missing one report.
 func (b *broker) withEveryMetric() scrape {
 	b.t.Helper()
-	b.troubled()
+	b.withEveryQueueState()
 	b.holdBack("old", "idle")
 	b.topic("gone", 1)
 	b.bind("idle", whole("gone"))

@@ -8,7 +8,7 @@ import (
 )
 
 // A trim waits seconds for a partition whose brokers are up and that has no leader.
-// Calls that each waited so for another group's partition would run out of the test's patience.
+// If each call waited that long for another group's partition, the test would time out.
 func TestCallsOnAGroupDoNotWaitToTrimTheTopicsOfAnother(t *testing.T) {
 	t.Parallel()
 	b, others := byCoordination(startCluster(t, 3, Config{}))

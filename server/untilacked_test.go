@@ -48,7 +48,7 @@ func TestUntilAckedKeepsAllFromTheOldestUnsettledRecord(t *testing.T) {
 
 	b = b.afterPowerCut()
 	must(b.RedriveDeadLetters(b.ctx, &arusv1.RedriveDeadLettersRequest{Group: "q", All: true}))(t)
-	b.join(returning("m", 10)).expect("rejected") // It has outlived its source.
+	b.join(returning("m", 10)).expect("rejected") // Its source record has been trimmed.
 }
 
 func TestOnlyGroupsThatRetainHaveASay(t *testing.T) {
@@ -95,7 +95,7 @@ func TestAFilteredGroupWithNoMemberLetsGoOfWhatItDoesNotMatch(t *testing.T) {
 }
 
 // Each topic is bound or sought back just after its last ack, while the trim is still to come.
-// The group may be put past records, but those from where it is put must never go.
+// The group may start past some records, but no record from its start onwards may be trimmed.
 func TestABindOrASeekIsOrderedAgainstTrimming(t *testing.T) {
 	inBothModes(t, func(t *testing.T, mode arusv1.GroupMode) {
 		b := start(t)

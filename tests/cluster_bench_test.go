@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// briskLoad gives each lane a record every 9 ms, which is how finely pauses are measured.
+// briskLoad gives each feed a record every 9 ms, which is how finely pauses are measured.
 var briskLoad = load{pace: time.Millisecond}
 
 // BenchmarkClusterKill reports how long writes and the group pause after kill -9. Each iteration is one kill.
@@ -56,17 +56,17 @@ func measurePauses(b *testing.B, disturb func(*workload), mend func()) {
 		mend()
 	}
 	w.verify()
-	b.ReportMetric(0, "ns/op") // It would only time the staging.
+	b.ReportMetric(0, "ns/op") // The default figure would time only the setup.
 	reportPauses(b, "writes", writes)
 	reportPauses(b, "group", group)
 }
 
-// timelines returns when each lane had acknowledgements, and when the group got further in each
-// partition. Lanes are kept apart so that one producer's flow cannot hide another's pause.
+// timelines returns when each feed had acknowledgements, and when the group got further in each
+// partition. Feeds are kept apart so that one producer's flow cannot hide another's pause.
 func (w *workload) timelines() (acks, handlings [][]time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	acks, handlings = make([][]time.Time, len(w.lanes)), make([][]time.Time, w.partitions)
+	acks, handlings = make([][]time.Time, len(w.feeds)), make([][]time.Time, w.partitions)
 	for n, s := range w.sent {
 		if !s.acked.IsZero() {
 			acks[n%len(acks)] = append(acks[n%len(acks)], s.acked)

@@ -45,8 +45,8 @@ func TestClusterSurvivesTheKillOfItsController(t *testing.T) {
 	victim.Kill()
 	w.flows()
 
-	heir := c.controller()
-	follower := c.others(victim, heir)[0]
+	successor := c.controller()
+	follower := c.others(victim, successor)[0]
 	follower.run("topic", "create", "meanwhile", "--partitions", "3")
 	follower.produce("a\n", "meanwhile", "--partition", "2")
 	victim.boot()
@@ -59,7 +59,7 @@ func TestClusterSurvivesTheKillOfItsCoordinator(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3)
 	w := c.startWorkload(load{})
-	b := c.witness()
+	b := c.anyLive()
 	b.run("topic", "create", "jobs")
 	b.run("group", "create", "picky", "--bind", "jobs", "--max-attempts", "3", "--backoff", "1ms")
 	b.produce("rejected\npoison\nlast\n", "jobs")
@@ -68,12 +68,12 @@ func TestClusterSurvivesTheKillOfItsCoordinator(t *testing.T) {
 	victim := c.coordinator()
 	victim.Kill()
 	w.flows()
-	heir := c.coordinator()
-	status := heir.stub().describeGroup("picky").GetPartitions()[0]
+	successor := c.coordinator()
+	status := successor.stub().describeGroup("picky").GetPartitions()[0]
 	equal(t, "committed", status.GetCommittedOffset(), 1)
 	equal(t, "failures", status.GetFailures(), 2)
 	equal(t, "last error", status.GetLastError(), "poison 2")
-	equal(t, "dead letters", deadLetters(heir, "picky"), "rejected after 1")
+	equal(t, "dead letters", deadLetters(successor, "picky"), "rejected after 1")
 
 	equal(t, "tries after the kill", tryJobsUntil(w, "last 1"), "poison 3, last 1")
 	victim.boot()
@@ -139,7 +139,7 @@ func TestClusterDropsAFrozenFollowerFromTheInSyncSet(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3, "--in-sync-window", "2s")
 	c.createTopic("idle", nil)
-	c.witness().produce("only\n", "idle")
+	c.anyLive().produce("only\n", "idle")
 	w := c.startWorkload(load{})
 	busy, idle := c.awaitBalanced(loadTopic)[0], c.awaitBalanced("idle")[0]
 	follower := c.others(c.node(busy.GetLeader()), c.node(idle.GetLeader()))[0]
@@ -178,7 +178,7 @@ func TestClusterLeaderThatIsCutOffAcknowledgesNothing(t *testing.T) {
 	equal(t, "a later send ends as not stored: "+late.String(), late.GetNotStored().GetRetryable(), true)
 	old.awaitReadiness(http.StatusServiceUnavailable)
 	c.awaitPartitions("split", "has another leader", func(p *arusv1.PartitionStatus) bool { return p.GetLeader() != old.id })
-	c.witness().produce("replacement\n", "split")
+	c.anyLive().produce("replacement\n", "split")
 	w.flows()
 	fetched, _ := ask(t, old.api.Fetch, &arusv1.FetchRequest{Topic: "split"}) // It may just as well refuse.
 	if slices.Contains(valuesOf(fetched.GetBatches()), doomed) {
@@ -210,7 +210,7 @@ func (c *cluster) isolateLeaderWithRecord(topic string) (leader *node, value str
 			c.t.Fatalf("a leader with no majority acknowledged a record: %v", outcome)
 		}
 		if err := leader.holds(topic, 0, value); err != nil {
-			leader.reconnect() // It stepped down before the record came, which is right but shows less.
+			leader.reconnect() // It stepped down before the record came. That is correct, but does not test the case.
 			return err
 		}
 		equal(c.t, "an appended record's outcome is unknown: "+outcome.String(), outcome.GetUnknown() != nil, true)

@@ -41,7 +41,7 @@ func TestClusterGrowsFromALoneBrokerThatThenLeaves(t *testing.T) {
 	founder.Succeeds()
 	c.forget(founder)
 	c.awaitHealthy()
-	equal(t, "the second half", c.witness().run("consume", "--group", "g"), numbers(50, 100))
+	equal(t, "the second half", c.anyLive().run("consume", "--group", "g"), numbers(50, 100))
 	w.verify()
 }
 

@@ -50,7 +50,7 @@ func TestClusterIsRestoredFromOneBackupOfAllItsFolders(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3)
 	c.createTopic("t", nil)
-	c.witness().produce("before\n", "t")
+	c.anyLive().produce("before\n", "t")
 	var putBacks []func()
 	for _, n := range c.nodes {
 		n.Kill()
@@ -62,7 +62,7 @@ func TestClusterIsRestoredFromOneBackupOfAllItsFolders(t *testing.T) {
 		n.boot()
 	}
 	c.awaitHealthy()
-	c.witness().produce("after\n", "t")
+	c.anyLive().produce("after\n", "t")
 
 	for i, n := range c.nodes {
 		n.Kill()
@@ -72,7 +72,7 @@ func TestClusterIsRestoredFromOneBackupOfAllItsFolders(t *testing.T) {
 		n.boot()
 	}
 	c.awaitHealthy()
-	equal(t, "the records", c.witness().run("consume", "t"), "before\n")
+	equal(t, "the records", c.anyLive().run("consume", "t"), "before\n")
 	for _, n := range c.nodes {
 		copies, err := filepath.Glob(filepath.Join(n.Dir, "old-copy*"))
 		check(t, err)
@@ -90,7 +90,7 @@ func TestRepairLeavesAReplicaToItsPeers(t *testing.T) {
 	for _, dir := range []string{n.Dir, filepath.Join(n.Dir, "t-0")} {
 		offline(t, "repair", dir, "--yes").Fails("other brokers have a copy", "start the broker", "--last-copy")
 	}
-	offline(t, "repair", n.Dir).Fails("other brokers have a copy") // It asks nothing first.
+	offline(t, "repair", n.Dir).Fails("other brokers have a copy") // It asks for no confirmation.
 
 	lastCopy := t.TempDir()
 	check(t, os.CopyFS(lastCopy, os.DirFS(n.Dir)))

@@ -19,7 +19,7 @@ func TestClusterRebuildsAnEmptiedFolder(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3)
 	c.createTopic("idle", nil)
-	c.witness().produce(numbers(0, 100), "idle")
+	c.anyLive().produce(numbers(0, 100), "idle")
 	w := c.startWorkload(load{})
 	victim := c.leader("idle")
 	victim.loseDisk()
@@ -49,10 +49,10 @@ func TestClusterGivesAnEmptiedFolderNoVote(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3)
 	w := c.startWorkload(load{stalls: true})
-	stale, emptied, keeper := c.nodes[0], c.nodes[1], c.nodes[2]
+	stale, emptied, upToDate := c.nodes[0], c.nodes[1], c.nodes[2]
 	stale.Kill()
 	w.flows()
-	keeper.Kill()
+	upToDate.Kill()
 	emptied.loseDisk()
 	emptied.boot()
 	stale.boot()
@@ -63,7 +63,7 @@ func TestClusterGivesAnEmptiedFolderNoVote(t *testing.T) {
 			t.Fatalf("broker %d stored a record while the only whole replica was down: %v", n.id, response)
 		}
 	}
-	keeper.boot()
+	upToDate.boot()
 	w.verify()
 }
 
@@ -76,7 +76,7 @@ func (c *cluster) createSealedTopic(name string) {
 	c.t.Helper()
 	c.createTopic(name, &arusv1.TopicConfig{SegmentBytes: new(int64(4096))})
 	for _, lines := range sealedBatches {
-		c.witness().produce(lines, name)
+		c.anyLive().produce(lines, name)
 	}
 	c.awaitCopied(name)
 }
@@ -141,7 +141,7 @@ func TestClusterCatchesUpABrokerThatWasDownPastRetention(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3)
 	c.createTopic("short", &arusv1.TopicConfig{SegmentBytes: new(int64(4096)), RetentionBytes: new(int64(12 << 10))})
-	c.witness().produce("early\n", "short")
+	c.anyLive().produce("early\n", "short")
 	w := c.startWorkload(load{})
 	victim := c.node(c.awaitBalanced("short")[0].GetLeader()) // As the preferred leader, it will lead again.
 	victim.Kill()
@@ -155,15 +155,15 @@ func TestClusterCatchesUpABrokerThatWasDownPastRetention(t *testing.T) {
 		return demand(t, n.api.Publish, request).GetOutcomes()[0].GetStored()
 	}
 	c.awaitPartitions("short", "has another leader", func(p *arusv1.PartitionStatus) bool { return p.GetLeader() != victim.id })
-	first := numbered(c.witness(), 0)
+	first := numbered(c.anyLive(), 0)
 	for range 6 {
-		c.witness().produce(segmentFiller, "short")
+		c.anyLive().produce(segmentFiller, "short")
 	}
 	c.awaitPartitions("short", "has lost the numbered batch", func(p *arusv1.PartitionStatus) bool {
 		return p.GetStartOffset() > first.GetBaseOffset()
 	})
 	// From here on the log's start holds still, so that replicas can be compared.
-	demand(t, c.witness().admin.UpdateTopic, &arusv1.UpdateTopicRequest{Name: "short", Config: &arusv1.TopicConfig{RetentionBytes: new(int64(0))}})
+	demand(t, c.anyLive().admin.UpdateTopic, &arusv1.UpdateTopicRequest{Name: "short", Config: &arusv1.TopicConfig{RetentionBytes: new(int64(0))}})
 
 	victim.boot()
 	c.awaitHealthy()

@@ -161,8 +161,8 @@ func (c *cluster) others(than ...*node) []*node {
 	return slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return slices.Contains(than, n) })
 }
 
-// witness returns a broker to ask about the cluster.
-func (c *cluster) witness() *node {
+// anyLive returns a running, reachable broker to ask about the cluster.
+func (c *cluster) anyLive() *node {
 	c.t.Helper()
 	i := slices.IndexFunc(c.nodes, func(n *node) bool { return n.up() && !n.unreachable })
 	if i < 0 {
@@ -197,7 +197,7 @@ func unless(holds bool, format string, args ...any) error {
 	return fmt.Errorf(format, args...)
 }
 
-// await waits until there is no obstacle. It gives up at once if a broker has crashed.
+// await waits until obstacle returns nil. It gives up at once if a broker has crashed.
 func (c *cluster) await(what string, obstacle func() error) {
 	c.t.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
@@ -220,7 +220,7 @@ func (c *cluster) await(what string, obstacle func() error) {
 func (c *cluster) awaitStatus(what string, holds func(*arusv1.DescribeClusterResponse) bool) (status *arusv1.DescribeClusterResponse) {
 	c.t.Helper()
 	c.await(what, func() (err error) {
-		if status, err = ask(c.t, c.witness().admin.DescribeCluster, &arusv1.DescribeClusterRequest{}); err != nil {
+		if status, err = ask(c.t, c.anyLive().admin.DescribeCluster, &arusv1.DescribeClusterRequest{}); err != nil {
 			return err
 		}
 		return unless(holds(status), "the cluster is %v", status)
@@ -262,7 +262,7 @@ func down(s *arusv1.DescribeClusterResponse) (ids []uint64) {
 func (c *cluster) awaitPartitions(topic, what string, holds func(*arusv1.PartitionStatus) bool) (partitions []*arusv1.PartitionStatus) {
 	c.t.Helper()
 	c.await(fmt.Sprintf("each partition of %s %s", topic, what), func() error {
-		response, err := ask(c.t, c.witness().admin.DescribeTopic, &arusv1.DescribeTopicRequest{Name: topic})
+		response, err := ask(c.t, c.anyLive().admin.DescribeTopic, &arusv1.DescribeTopicRequest{Name: topic})
 		partitions = response.GetPartitions()
 		for _, p := range partitions {
 			if p.GetLeader() == 0 || p.GetError() != nil || !holds(p) {

@@ -43,7 +43,7 @@ func (w *workload) finish() {
 	}
 	c.await("the group has committed every record", func() error {
 		check(t, w.failure())
-		w.pollCommits(ctx, c.witness())
+		w.pollCommits(ctx, c.anyLive())
 		return w.unfinished(len(w.sent))
 	})
 	for _, member := range w.members {
@@ -82,7 +82,7 @@ func (w *workload) contradiction(logs [][]storedRecord) error {
 	acked := make([]int, w.partitions)
 	latest := map[string]int64{} // each key's last offset
 	for n, s := range w.sent {
-		l := w.laneOf(n)
+		l := w.feedOf(n)
 		log := logs[l.partition]
 		if s.acked.IsZero() {
 			return fmt.Errorf("record %d was never acknowledged", n)
@@ -118,7 +118,7 @@ func (w *workload) contradiction(logs [][]storedRecord) error {
 func (c *cluster) stopAndCompareReplicas() map[string][][]storedRecord {
 	c.t.Helper()
 	placed := map[string][]*arusv1.PartitionStatus{}
-	for _, topic := range demand(c.t, c.witness().admin.ListTopics, &arusv1.ListTopicsRequest{}).GetTopics() {
+	for _, topic := range demand(c.t, c.anyLive().admin.ListTopics, &arusv1.ListTopicsRequest{}).GetTopics() {
 		placed[topic.GetName()] = c.awaitCopied(topic.GetName())
 	}
 	c.stop()
@@ -223,7 +223,7 @@ func (n *node) holds(topic string, partition int32, value string) error {
 	return unless(found, "%.20q is not among the %d records of broker %d", value, len(log), n.id)
 }
 
-// The scenarios are worth only as much as their checker, so it gets a real history and falsified logs.
+// This tests the scenarios' checker: it must find the faults in a real history with falsified logs.
 func TestClusterCheckerCatchesFalseLogs(t *testing.T) {
 	t.Parallel()
 	c := planCluster(t, 1)

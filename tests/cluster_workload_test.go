@@ -20,7 +20,7 @@ import (
 
 const loadTopic, loadGroup = "load", "loaders"
 
-// A load says what a workload does. The zero value is light, and excuses nothing.
+// A load says what a workload does. The zero value is a light load that tolerates no error.
 type load struct {
 	pace    time.Duration // between records; 20 ms by default
 	through []*node       // the brokers that clients are told of; all by default
@@ -32,7 +32,7 @@ type workload struct {
 	load
 	cluster    *cluster
 	partitions int32
-	lanes      []lane
+	feeds      []feed
 	log        testbroker.Output
 
 	producers []*arus.Producer
@@ -47,8 +47,8 @@ type workload struct {
 	faults    []error
 }
 
-// A lane is one producer's key in one partition. Records go to each lane in turn.
-type lane struct {
+// A feed is one producer's key in one partition. Records go to each feed in turn.
+type feed struct {
 	producer  *arus.Producer
 	key       string
 	partition int32
@@ -109,7 +109,7 @@ func (c *cluster) startWorkloadOnItsTopic(l load) *workload {
 
 func (c *cluster) createTopic(name string, config *arusv1.TopicConfig) {
 	c.t.Helper()
-	demand(c.t, c.witness().admin.CreateTopic, &arusv1.CreateTopicRequest{Name: name, Config: config})
+	demand(c.t, c.anyLive().admin.CreateTopic, &arusv1.CreateTopicRequest{Name: name, Config: config})
 }
 
 func every(ctx context.Context, interval time.Duration, do func()) {
@@ -147,7 +147,7 @@ func (w *workload) addProducer(first int) {
 	for n, partition := 0, int32(0); partition < w.partitions; n++ {
 		key := fmt.Sprintf("key-%d-%d", first, n)
 		if partitioner.Partition(arusv1.Partitioner_PARTITIONER_MURMUR2, []byte(key), w.partitions) == partition {
-			w.lanes = append(w.lanes, lane{producer, key, partition})
+			w.feeds = append(w.feeds, feed{producer, key, partition})
 			partition++
 		}
 	}
@@ -169,7 +169,7 @@ func (w *workload) addMember(first int) {
 	w.members = append(w.members, member)
 }
 
-// fault notes a broken promise, unless err is nil.
+// fault records a broken guarantee, unless err is nil.
 func (w *workload) fault(err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -182,7 +182,7 @@ func (w *workload) faultLocked(err error) {
 	}
 }
 
-func (w *workload) laneOf(n int) lane { return w.lanes[n%len(w.lanes)] }
+func (w *workload) feedOf(n int) feed { return w.feeds[n%len(w.feeds)] }
 
 func (w *workload) send() {
 	w.mu.Lock()
@@ -190,7 +190,7 @@ func (w *workload) send() {
 	w.sent = append(w.sent, sent{})
 	w.mu.Unlock()
 
-	l := w.laneOf(n)
+	l := w.feedOf(n)
 	record := &arus.Record{Key: []byte(l.key), Value: []byte(strconv.Itoa(n))}
 	w.fault(l.producer.Send(w.cluster.t.Context(), record, func(receipt arus.Receipt, err error) {
 		w.mu.Lock()
@@ -238,11 +238,11 @@ func (w *workload) pollCommits(ctx context.Context, n *node) {
 	}
 }
 
-// flows waits until records that are yet to be sent have been stored, handled and committed in every lane.
+// flows waits until records that are yet to be sent have been stored, handled and committed in every feed.
 func (w *workload) flows() {
 	w.cluster.t.Helper()
 	w.mu.Lock()
-	end := len(w.sent) + 2*len(w.lanes)
+	end := len(w.sent) + 2*len(w.feeds)
 	w.mu.Unlock()
 	w.cluster.await("records flow", func() error {
 		check(w.cluster.t, w.failure())
@@ -259,12 +259,12 @@ func (w *workload) failure() error {
 	return errors.Join(w.faults...)
 }
 
-// unfinished says which of the last records before end, one in each lane, is not known to be committed.
+// unfinished says which of the last records before end, one in each feed, is not known to be committed.
 func (w *workload) unfinished(end int) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for n := end - len(w.lanes); n < end; n++ {
-		l := w.laneOf(n)
+	for n := end - len(w.feeds); n < end; n++ {
+		l := w.feedOf(n)
 		if n >= len(w.sent) || w.sent[n].acked.IsZero() {
 			return fmt.Errorf("record %d, of %s in partition %d, is not acknowledged", n, l.key, l.partition)
 		}

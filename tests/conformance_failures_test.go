@@ -13,7 +13,7 @@ func killerRecord(s *stage) {
 	doomed := []style{{name: "go", language: "go", member: true}, {name: "java", language: "java", member: true, poll: true}}
 	for _, st := range doomed {
 		s.run("group", "create", st.name, "--bind", "t", "--max-attempts", "1")
-		for life := range 3 { // Two deaths make the record a suspect, and the third is its doing alone.
+		for life := range 3 { // After two deaths the record is delivered alone, so the third death is counted against it.
 			d := startDriver(s.t, st.language)
 			m := st.start(s.t, d, fields{"server": s.Addr, "topic": "t", "group": st.name, "session_timeout_ms": 30_000, "hang": true})
 			eventually(s.t, fmt.Sprint(st.name, " reached the record in life ", life), func() bool {

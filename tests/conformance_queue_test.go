@@ -102,17 +102,17 @@ func closeWithPrefetched(s *stage) {
 	for i, m := range s.workers(fields{"prefetch": 10}) {
 		m.await("record", 1)
 		s.awaitQueue(m.name, 4, 4)
-		heir := s.worker(queueStyles[(i+1)%len(queueStyles)], m.name, nil)
+		successor := s.worker(queueStyles[(i+1)%len(queueStyles)], m.name, nil)
 		m.tell("close", fields{})
-		equal(s.t, m.name+"'s heir", inAnyOrder(heir.await("record", 3)), "b#1 c#1 d#1")
+		equal(s.t, m.name+"'s successor", inAnyOrder(successor.await("record", 3)), "b#1 c#1 d#1")
 		equal(s.t, m.name+"'s closes while its handler runs", len(m.soFar("closed")), 0)
 
 		m.tell("open", fields{})
 		m.await("closed", 1)
-		heir.close()
+		successor.close()
 		s.awaitQueue(m.name, 0, 0)
 		equal(s.t, m.name, inOrder(m.soFar("record")), "gate#1")
-		equal(s.t, m.name+"'s heir's records", len(heir.soFar("record")), 3)
+		equal(s.t, m.name+"'s successor's records", len(successor.soFar("record")), 3)
 	}
 }
 
@@ -127,7 +127,7 @@ func killWithRecordsHeld(s *stage) {
 	s.serveAgain()
 	s.produce("after\n", "t", "--key", "b")
 	for _, m := range members {
-		m.await("record", 3) // It is back, with its handler still at the gate.
+		m.await("record", 3) // It has reconnected, and its handler is still blocked at the gate.
 		s.awaitQueue(m.name, 2, 1)
 		m.tell("open", fields{})
 		s.awaitQueue(m.name, 0, 0)

@@ -403,9 +403,9 @@ func killedBeforeCommitting(s *stage) {
 		s.awaitGroup(st.name, "has committed the first record", func(g groupStatus) bool { return g.Partitions[0].Committed == 1 })
 		doomed.Kill()
 
-		heir := st
-		heir.name += "-heir"
-		c := s.consumer(heir, "t", st.name)
+		successor := st
+		successor.name += "-successor"
+		c := s.consumer(successor, "t", st.name)
 		got := c.await("record", 2)
 		equal(s.t, st.name, fmt.Sprintf("%s#%d %s", got[0].Record.Value, got[0].Attempt, got[1].Record.Value), "hang#1 after")
 		c.close()

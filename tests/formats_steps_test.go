@@ -54,8 +54,8 @@ func (n *node) awaitDeadLetters(group string, count int64) {
 	})
 }
 
-// attend joins a group as the member "clerk", whose place is kept for an hour if its stream breaks.
-func (n *node) attend(group string) stubMember {
+// joinAsClerk joins a group as the member "clerk", whose place is kept for an hour if its stream breaks.
+func (n *node) joinAsClerk(group string) stubMember {
 	n.t.Helper()
 	join := &arusv1.Join{Group: group, MemberId: "clerk", SessionTimeout: durationpb.New(time.Hour)}
 	return n.stub().open(&arusv1.Open{Role: &arusv1.Open_Join{Join: join}})
@@ -80,7 +80,7 @@ func (s spot) in(d *arusv1.Delivery) bool {
 // handle joins a group, passes a verdict on one record once that is delivered, and leaves.
 func (n *node) handle(group string, record spot, v verdict) {
 	n.t.Helper()
-	m := n.attend(group)
+	m := n.joinAsClerk(group)
 	d := next(m, (*arusv1.Event).GetDelivery)
 	for !record.in(d) {
 		d = next(m, (*arusv1.Event).GetDelivery)

@@ -43,17 +43,17 @@ func makeSamples(t *testing.T, dir string) {
 // topic expires within a century, and no record that it consumes has a backoff.
 //
 // The restart moves the first half into Pebble's tables. The kill loses what Pebble has not
-// synced, so the last steps are in the ledgers' logs alone.
+// synced, so the last steps are only in the Raft logs of the key-value stores.
 func tellStory(c *cluster) origin {
 	o := origin{Began: time.Now().UTC().Truncate(time.Millisecond)}
 	c.bootAll()
-	storeOrders(c.witness())
-	storeReadings(c.witness())
-	storeDeadLetters(c.witness())
+	storeOrders(c.anyLive())
+	storeReadings(c.anyLive())
+	storeDeadLetters(c.anyLive())
 	c.stop()
 
 	c.bootAll()
-	n := c.witness()
+	n := c.anyLive()
 	storeJobs(n)
 	storeVisits(n)
 	storeLastSteps(n)
@@ -215,7 +215,7 @@ func storeLastSteps(n *node) {
 	n.handle("printers", spot{"jobs", 0, 5}, acking)
 	n.handle("printers", spot{"jobs", 0, 2}, failing("paper jam again"))
 	n.handle("billing", spot{"orders", 1, 6}, failing("timed out"))
-	next(n.attend("billing"), (*arusv1.Event).GetDelivery)
+	next(n.joinAsClerk("billing"), (*arusv1.Event).GetDelivery)
 }
 
 func (n *node) makeTopic(name string, config *arusv1.TopicConfig) {

@@ -27,7 +27,7 @@ func sampleFolder(dir, sample string, n *node) string {
 	return filepath.Join(dir, fmt.Sprint(sample, "-", n.id))
 }
 
-// An origin is what chance and the clock decided when a sample was made.
+// An origin holds the random ids and the times from when a sample was made.
 type origin struct {
 	Began, Ended time.Time
 	ClusterID    string
@@ -82,7 +82,7 @@ func openSample(c *cluster, dir, sample string) {
 		o.explains(found)
 	}
 
-	n := c.witness()
+	n := c.anyLive()
 	producersGoOn(n)
 	theStreamGroupGoesOn(n)
 	theQueueGoesOn(n)
@@ -93,7 +93,7 @@ func openSample(c *cluster, dir, sample string) {
 	want = takeCensus(n).lines
 	stopUnharmed(c)
 	c.bootAll()
-	sameLines(c.t, "after more work and a restart", takeCensus(c.witness()).lines, want)
+	sameLines(c.t, "after more work and a restart", takeCensus(c.anyLive()).lines, want)
 	stopUnharmed(c)
 	inspectsClean(c)
 }
@@ -245,7 +245,7 @@ func theQueueGoesOn(n *node) {
 
 // offered returns the first records that a group delivers, sorted, and settles none.
 func (n *node) offered(group string, count int) (records []string) {
-	m := n.attend(group)
+	m := n.joinAsClerk(group)
 	for len(records) < count {
 		d := next(m, (*arusv1.Event).GetDelivery)
 		for _, b := range d.GetBatches() {

@@ -19,8 +19,8 @@ const (
 	orderedMembers, handlers = 4, 8
 )
 
-// A ledger is what all workers of a queue have done. Each record's value is its step within its key.
-type ledger struct {
+// A workLog is what all workers of a queue have done. Each record's value is its step within its key.
+type workLog struct {
 	mu       sync.Mutex
 	next     map[string]int  // by key, the step that is due
 	failures map[string]int  // by key, of that step
@@ -39,7 +39,7 @@ func failuresOf(offset int64) int {
 	return 0
 }
 
-func (l *ledger) begin(r *arus.Record) {
+func (l *workLog) begin(r *arus.Record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	key := string(r.Key)
@@ -52,7 +52,7 @@ func (l *ledger) begin(r *arus.Record) {
 	}
 }
 
-func (l *ledger) end(r *arus.Record) (err error) {
+func (l *workLog) end(r *arus.Record) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	key := string(r.Key)
@@ -69,7 +69,7 @@ func (l *ledger) end(r *arus.Record) (err error) {
 	return err
 }
 
-func (l *ledger) handle(ctx context.Context, r *arus.Record) error {
+func (l *workLog) handle(ctx context.Context, r *arus.Record) error {
 	l.begin(r)
 	select {
 	case <-l.allBusy:
@@ -79,7 +79,7 @@ func (l *ledger) handle(ctx context.Context, r *arus.Record) error {
 	return l.end(r)
 }
 
-func (l *ledger) finished(t *testing.T) bool {
+func (l *workLog) finished(t *testing.T) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	check(t, errors.Join(l.faults...))
@@ -102,7 +102,7 @@ func TestThirtyTwoWorkersShareAPartitionAndKeepEachKeyInOrder(t *testing.T) {
 	}
 	b.produce(input.String(), "jobs", "--key-separator", ":")
 
-	l := &ledger{next: map[string]int{}, failures: map[string]int{}, inHand: map[string]bool{}, allBusy: make(chan struct{})}
+	l := &workLog{next: map[string]int{}, failures: map[string]int{}, inHand: map[string]bool{}, allBusy: make(chan struct{})}
 	for range orderedMembers {
 		client, err := arus.NewClient(arus.Config{Servers: []string{b.Addr}, Logger: slog.New(slog.DiscardHandler)})
 		check(t, err)

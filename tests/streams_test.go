@@ -148,11 +148,11 @@ func TestARunWaitsForADeadMembersPartition(t *testing.T) {
 	dieHoldingTheRecord()
 	eventually(t, "the member is disconnected", func() bool { return !s.describeGroup("g").GetMembers()[0].GetConnected() })
 
-	heir := b.start(nil, "consume", "t", "--group", "g")
-	heir.Await(&heir.Stderr, "Waiting for the session timeout of member dead")
+	successor := b.start(nil, "consume", "t", "--group", "g")
+	successor.Await(&successor.Stderr, "Waiting for the session timeout of member dead")
 	join.GetJoin().SessionTimeout = durationpb.New(100 * time.Millisecond)
 	dieHoldingTheRecord()
-	equal(t, "records", heir.Succeeds(), "a\n")
+	equal(t, "records", successor.Succeeds(), "a\n")
 }
 
 func TestARunWaitsForARetry(t *testing.T) {

@@ -119,7 +119,7 @@ func (j *jobLoad) redriveAndPoison() {
 	t := j.cluster.t
 	t.Helper()
 	for group := range jobGroups {
-		answer := j.release.run(t, j.cluster.witness().Addr, "dlq", "redrive", group, "--output", "json")
+		answer := j.release.run(t, j.cluster.anyLive().Addr, "dlq", "redrive", group, "--output", "json")
 		equal(t, "the redrive of "+group, answer, fmt.Sprintf(`{"group":%q,"redriven":%d}`+"\n", group, j.poisoned))
 	}
 	j.redriven += j.poisoned
@@ -144,7 +144,7 @@ func (j *jobLoad) awaitDeadLetters() {
 	for group := range jobGroups {
 		c.await("each poison job is one dead letter of "+group, func() error {
 			j.handled(group) // It fails the test if a member has failed.
-			response, err := ask(t, c.witness().admin.ListDeadLetters, &arusv1.ListDeadLettersRequest{Group: group})
+			response, err := ask(t, c.anyLive().admin.ListDeadLetters, &arusv1.ListDeadLettersRequest{Group: group})
 			var got []int
 			for _, letter := range response.GetDeadLetters() {
 				header := letter.GetRecord().GetHeaders()[0]
@@ -192,7 +192,7 @@ func (j *jobLoad) verify() {
 
 	for group := range jobGroups {
 		c.await(group+" has finished", func() error {
-			response, err := ask(t, c.witness().admin.DescribeGroup, &arusv1.DescribeGroupRequest{Name: group})
+			response, err := ask(t, c.anyLive().admin.DescribeGroup, &arusv1.DescribeGroupRequest{Name: group})
 			return errors.Join(err, unless(response.GetSummary().GetLag() == 0, "it is %v", response))
 		})
 		for _, member := range j.members[group] {

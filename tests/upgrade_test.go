@@ -228,7 +228,7 @@ func (u *upgrade) runOldScripts(t *testing.T) {
 
 func (u *upgrade) deleteGroupsAndTopics() {
 	u.t.Helper()
-	admin := u.witness().admin
+	admin := u.anyLive().admin
 	for _, summary := range demand(u.t, admin.ListGroups, &arusv1.ListGroupsRequest{}).GetGroups() {
 		demand(u.t, admin.DeleteGroup, &arusv1.DeleteGroupRequest{Name: summary.GetGroup().GetName()})
 	}

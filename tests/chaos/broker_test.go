@@ -148,22 +148,22 @@ func (b *broker) supervise() {
 func (b *broker) revive() {
 	r := b.run
 	switch err := b.life.err; {
-	case err == nil || strings.Contains(b.lastWords(), "was removed from the cluster"):
+	case err == nil || strings.Contains(b.exitReason(), "was removed from the cluster"):
 		b.wipe()
 		b.removed.Store(true)
 	case errors.Is(err, server.ErrOldCopy): // The next start sets the data aside, which the checker wants a reason for.
 	case b.damaged && !b.life.panicked():
-		r.Add(history.Event{Op: history.Fault, Who: "operator", Text: fmt.Sprint("empties the folder of ", b, ": ", b.lastWords())})
+		r.Add(history.Event{Op: history.Fault, Who: "operator", Text: fmt.Sprint("empties the folder of ", b, ": ", b.exitReason())})
 		b.wipe()
 	default:
-		r.broke(b.String(), b.lastWords())
+		r.broke(b.String(), b.exitReason())
 		r.sleep(5 * time.Second)
 	}
 	b.start()
 }
 
-// lastWords returns why its life has ended with an error.
-func (b *broker) lastWords() string {
+// exitReason returns why its life has ended with an error.
+func (b *broker) exitReason() string {
 	if b.sim != nil {
 		return b.life.err.Error()
 	}
@@ -172,7 +172,7 @@ func (b *broker) lastWords() string {
 	return fmt.Sprint(b.life.err, ": ", lines[len(lines)-1])
 }
 
-// kill is kill -9. A broker that has crashed by itself meanwhile does not get away with it.
+// kill is kill -9. If the broker had already panicked, the run fails.
 func (b *broker) kill() {
 	b.life.kill()
 	if b.life.panicked() {

@@ -17,7 +17,7 @@ import (
 type fault struct {
 	name    string
 	needs   needs
-	inflict func(*blow)
+	inflict func(*injection)
 }
 
 // needs are what a fault asks of its run.
@@ -36,7 +36,7 @@ const (
 )
 
 var faults = []fault{
-	{"none", 0, func(b *blow) { b.note("nothing"); b.last() }},
+	{"none", 0, func(inj *injection) { inj.note("nothing"); inj.last() }},
 	{"kill", 0, kill},
 	{"restart", 0, restart},
 	{"pause", process, pause},
@@ -121,41 +121,43 @@ func (s scenario) operationsOf(round int) []fault {
 	return operations[turn : turn+1]
 }
 
-// A blow is one fault under way, with choices of its own.
-type blow struct {
+// An injection is one fault under way, with choices of its own.
+type injection struct {
 	*run
 	*rand.Rand
 	name string
 }
 
-func (b *blow) note(format string, args ...any) {
-	b.Add(history.Event{Op: history.Fault, Who: b.name, Text: time.Now().Format("15:04:05.000 ") + fmt.Sprintf(format, args...)})
+func (inj *injection) note(format string, args ...any) {
+	inj.Add(history.Event{Op: history.Fault, Who: inj.name, Text: time.Now().Format("15:04:05.000 ") + fmt.Sprintf(format, args...)})
 }
 
-// length is mostly short, and at times longer than a broker's, a member's or a client's patience.
-func (b *blow) length() time.Duration {
-	return between(b.Rand, 0, pick(b.Rand, []time.Duration{1, 1, 1, 2, 2, 4, 4, 12})*time.Second)
+// length is mostly short, and at times longer than the timeouts of a broker, a member or a client.
+func (inj *injection) length() time.Duration {
+	return between(inj.Rand, 0, pick(inj.Rand, []time.Duration{1, 1, 1, 2, 2, 4, 4, 12})*time.Second)
 }
 
 // last lets the fault last.
-func (b *blow) last() {
-	b.sleep(b.length())
-	b.note("ends")
+func (inj *injection) last() {
+	inj.sleep(inj.length())
+	inj.note("ends")
 }
 
-// take has a broker to itself until release is called.
-func (b *blow) take(target *broker) (_ *broker, release func()) {
+// take locks a broker against other faults until release is called.
+func (inj *injection) take(target *broker) (_ *broker, release func()) {
 	target.busy.Lock()
-	b.note("%v", target)
+	inj.note("%v", target)
 	return target, target.busy.Unlock
 }
 
-func (b *blow) takeAny() (_ *broker, release func()) { return b.take(pick(b.Rand, b.brokers)) }
+func (inj *injection) takeAny() (_ *broker, release func()) {
+	return inj.take(pick(inj.Rand, inj.brokers))
+}
 
 // some returns one broker or more.
-func (b *blow) some() (chosen []*broker) {
-	for _, i := range b.Perm(b.size)[:1+b.IntN(b.size)] {
-		chosen = append(chosen, b.brokers[i])
+func (inj *injection) some() (chosen []*broker) {
+	for _, i := range inj.Perm(inj.size)[:1+inj.IntN(inj.size)] {
+		chosen = append(chosen, inj.brokers[i])
 	}
 	return chosen
 }
@@ -172,121 +174,121 @@ func (h *healing) heal() {
 }
 
 // down kills a broker that is taken, and returns what starts it again.
-func (b *blow) down(target *broker) (up func()) {
+func (inj *injection) down(target *broker) (up func()) {
 	if target.sim == nil {
 		target.kill()
 		return target.start
 	}
-	plug := crash(b.Rand, []*broker{target}, false)
+	plug := crash(inj.Rand, []*broker{target}, false)
 	return func() {
 		plug()
 		target.start()
 	}
 }
 
-func kill(b *blow) {
-	target, release := b.takeAny()
+func kill(inj *injection) {
+	target, release := inj.takeAny()
 	defer release()
-	defer b.down(target)()
-	b.last()
+	defer inj.down(target)()
+	inj.last()
 }
 
-func restart(b *blow) {
-	target, release := b.takeAny()
+func restart(inj *injection) {
+	target, release := inj.takeAny()
 	defer release()
-	b.sleep(300 * time.Millisecond) // A process that has only just begun dies of SIGTERM.
+	inj.sleep(300 * time.Millisecond) // A process that has only just begun dies of SIGTERM.
 	err := target.life.stop()
-	if b.last(); err != nil {
+	if inj.last(); err != nil {
 		target.revive()
 	} else {
 		target.start()
 	}
 }
 
-func pause(b *blow) {
-	target, release := b.takeAny()
+func pause(inj *injection) {
+	target, release := inj.takeAny()
 	defer release()
-	b.freeze(target.life)
+	inj.freeze(target.life)
 }
 
-func (b *blow) freeze(l *life) {
+func (inj *injection) freeze(l *life) {
 	l.signal(syscall.SIGSTOP)
-	b.last()
+	inj.last()
 	l.signal(syscall.SIGCONT)
 }
 
-func wipe(b *blow) {
-	b.copying.RLock()
-	defer b.copying.RUnlock()
-	target, release := b.take(b.victim)
+func wipe(inj *injection) {
+	inj.copying.RLock()
+	defer inj.copying.RUnlock()
+	target, release := inj.take(inj.victim)
 	defer release()
-	defer b.down(target)()
+	defer inj.down(target)()
 	target.wipe()
-	b.last()
+	inj.last()
 }
 
 // remove takes a broker out of the cluster. Once it has left, its operator adds it again, empty.
-func remove(b *blow) {
-	target := pick(b.Rand, b.brokers)
-	b.copying.RLock()
-	defer b.copying.RUnlock()
-	b.removing.Lock()
-	defer b.removing.Unlock()
-	b.note("%v", target)
-	b.await(fmt.Sprint(target, " is removed"), func() error {
-		_, err := call(b.run, b.anyBroker().admin.RemoveBroker, &arusv1.RemoveBrokerRequest{NodeId: target.id})
+func remove(inj *injection) {
+	target := pick(inj.Rand, inj.brokers)
+	inj.copying.RLock()
+	defer inj.copying.RUnlock()
+	inj.removing.Lock()
+	defer inj.removing.Unlock()
+	inj.note("%v", target)
+	inj.await(fmt.Sprint(target, " is removed"), func() error {
+		_, err := call(inj.run, inj.anyBroker().admin.RemoveBroker, &arusv1.RemoveBrokerRequest{NodeId: target.id})
 		return unless(target.removed.Swap(false), "it has not left; the last call gave %v", err)
 	})
-	b.await(fmt.Sprint(target, " is back"), func() error {
-		_, addErr := call(b.run, b.anyBroker().admin.AddBroker, &arusv1.AddBrokerRequest{NodeId: target.id, PeerAddress: target.peerAddr})
-		_, err := call(b.run, target.admin.ListTopics, new(arusv1.ListTopicsRequest))
+	inj.await(fmt.Sprint(target, " is back"), func() error {
+		_, addErr := call(inj.run, inj.anyBroker().admin.AddBroker, &arusv1.AddBrokerRequest{NodeId: target.id, PeerAddress: target.peerAddr})
+		_, err := call(inj.run, target.admin.ListTopics, new(arusv1.ListTopicsRequest))
 		return errors.Join(addErr, err)
 	})
-	b.note("ends")
+	inj.note("ends")
 }
 
-func resize(b *blow) {
-	topic, replicas := pick(b.Rand, []string{history.Log, history.Jobs}), 1+b.Int32N(3)
-	b.note("%s to %d replicas", topic, replicas)
+func resize(inj *injection) {
+	topic, replicas := pick(inj.Rand, []string{history.Log, history.Jobs}), 1+inj.Int32N(3)
+	inj.note("%s to %d replicas", topic, replicas)
 	// Other faults may make it fail, which does no harm.
-	_, _ = call(b.run, b.anyBroker().admin.UpdateTopic, &arusv1.UpdateTopicRequest{Name: topic, Config: &arusv1.TopicConfig{Replicas: &replicas}})
+	_, _ = call(inj.run, inj.anyBroker().admin.UpdateTopic, &arusv1.UpdateTopicRequest{Name: topic, Config: &arusv1.TopicConfig{Replicas: &replicas}})
 }
 
-func (b *blow) takeActor() (_ *actor, release func()) {
-	a := pick(b.Rand, b.actors)
+func (inj *injection) takeActor() (_ *actor, release func()) {
+	a := pick(inj.Rand, inj.actors)
 	a.busy.Lock()
-	if b.note("%s", a.name()); a.life.over() {
-		b.broke(a.name(), a.life.err)
+	if inj.note("%s", a.name()); a.life.over() {
+		inj.broke(a.name(), a.life.err)
 	}
 	return a, a.busy.Unlock
 }
 
-func crashActor(b *blow) {
-	a, release := b.takeActor()
+func crashActor(inj *injection) {
+	a, release := inj.takeActor()
 	defer release()
 	a.life.kill()
-	b.last()
-	a.start(b.IntN(2) == 0)
+	inj.last()
+	a.start(inj.IntN(2) == 0)
 }
 
-func restartActor(b *blow) {
-	a, release := b.takeActor()
+func restartActor(inj *injection) {
+	a, release := inj.takeActor()
 	defer release()
 	a.stop()
-	b.last()
-	a.start(b.IntN(2) == 0)
+	inj.last()
+	a.start(inj.IntN(2) == 0)
 }
 
-func pauseActor(b *blow) {
-	a, release := b.takeActor()
+func pauseActor(inj *injection) {
+	a, release := inj.takeActor()
 	defer release()
-	b.freeze(a.life)
+	inj.freeze(a.life)
 }
 
-func stallActor(b *blow) {
-	a, release := b.takeActor()
+func stallActor(inj *injection) {
+	a, release := inj.takeActor()
 	defer release()
-	length := b.length()
+	length := inj.length()
 	a.tell(fmt.Sprint("stall ", length.Milliseconds()))
-	b.sleep(length)
+	inj.sleep(length)
 }

@@ -16,7 +16,7 @@ type life struct {
 	process     *os.Process // nil if it is simulated
 }
 
-func stillborn(err error) *life {
+func failedStart(err error) *life {
 	l := &life{ended: make(chan struct{}), err: err, halt: func() {}, drain: func() {}}
 	close(l.ended)
 	return l
@@ -27,7 +27,7 @@ func spawn(cmd *exec.Cmd, log *os.File) *life {
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.Env = append(cmd.Env, "PATH="+os.Getenv("PATH"))
 	if err := cmd.Start(); err != nil {
-		return stillborn(err)
+		return failedStart(err)
 	}
 	l := &life{ended: make(chan struct{}), process: cmd.Process}
 	l.halt = func() { l.signal(os.Kill) }

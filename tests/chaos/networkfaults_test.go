@@ -22,12 +22,12 @@ func towards(from, to *broker) []cut {
 }
 
 // block holds traffic back for a while. It then arrives late, or is lost with its connections.
-func (b *blow) block(cuts []cut, lose bool) {
+func (inj *injection) block(cuts []cut, lose bool) {
 	var heals healing
 	for _, c := range cuts {
 		heals.add(c.link.Cut(c.way))
 	}
-	if b.last(); lose {
+	if inj.last(); lose {
 		for _, c := range cuts {
 			c.link.Reset()
 		}
@@ -36,55 +36,55 @@ func (b *blow) block(cuts []cut, lose bool) {
 }
 
 // isolate cuts a broker off from its peers, and at times from clients too.
-func isolate(b *blow) {
-	target, clientsToo := pick(b.Rand, b.brokers), b.IntN(3) == 0
+func isolate(inj *injection) {
+	target, clientsToo := pick(inj.Rand, inj.brokers), inj.IntN(3) == 0
 	var cuts []cut
 	for peer := range target.links {
 		cuts = slices.Concat(cuts, towards(target, peer), towards(peer, target))
 	}
-	if b.note("%v, from clients too: %v", target, clientsToo); clientsToo {
+	if inj.note("%v, from clients too: %v", target, clientsToo); clientsToo {
 		cuts = append(cuts, both(target.front)...)
 	}
-	b.block(cuts, b.IntN(2) == 0)
+	inj.block(cuts, inj.IntN(2) == 0)
 }
 
-// oneWay makes a broker deaf or mute, or has a firewall drop the connections to it or from it.
-func oneWay(b *blow) {
-	target, how := pick(b.Rand, b.brokers), pick(b.Rand, []string{"deaf", "mute", "not dialled", "dials nobody"})
+// oneWay stops a broker from receiving or from sending, or has a firewall drop the connections to it or from it.
+func oneWay(inj *injection) {
+	target, how := pick(inj.Rand, inj.brokers), pick(inj.Rand, []string{"deaf", "mute", "not dialled", "dials nobody"})
 	var cuts []cut
 	for peer, link := range target.links {
 		cuts = append(cuts, map[string][]cut{
 			"deaf": towards(peer, target), "mute": towards(target, peer), "not dialled": both(peer.links[target]), "dials nobody": both(link),
 		}[how]...)
 	}
-	b.note("%v: %s", target, how)
-	b.block(cuts, b.IntN(2) == 0)
+	inj.note("%v: %s", target, how)
+	inj.block(cuts, inj.IntN(2) == 0)
 }
 
 // split parts two brokers, in one direction or both, while the others reach both of them.
-func split(b *blow) {
-	order, mutual := b.Perm(b.size), b.IntN(2) == 0
-	one, other := b.brokers[order[0]], b.brokers[order[1]]
+func split(inj *injection) {
+	order, mutual := inj.Perm(inj.size), inj.IntN(2) == 0
+	one, other := inj.brokers[order[0]], inj.brokers[order[1]]
 	cuts := towards(one, other)
-	if b.note("%v from %v, both ways: %v", one, other, mutual); mutual {
+	if inj.note("%v from %v, both ways: %v", one, other, mutual); mutual {
 		cuts = append(cuts, towards(other, one)...)
 	}
-	b.block(cuts, b.IntN(2) == 0)
+	inj.block(cuts, inj.IntN(2) == 0)
 }
 
-func cutClients(b *blow) {
-	targets := b.some()
+func cutClients(inj *injection) {
+	targets := inj.some()
 	var cuts []cut
 	for _, target := range targets {
 		cuts = append(cuts, both(target.front)...)
 	}
-	b.note("%v", targets)
-	b.block(cuts, b.IntN(2) == 0)
+	inj.note("%v", targets)
+	inj.block(cuts, inj.IntN(2) == 0)
 }
 
 // dialled returns the links that clients take to some brokers, or that those take to their peers.
-func (b *blow) dialled() (links []*loopback.Link) {
-	targets, peers := b.some(), b.size > 1 && b.IntN(2) == 0
+func (inj *injection) dialled() (links []*loopback.Link) {
+	targets, peers := inj.some(), inj.size > 1 && inj.IntN(2) == 0
 	for _, target := range targets {
 		if peers {
 			links = slices.AppendSeq(links, maps.Values(target.links))
@@ -92,25 +92,25 @@ func (b *blow) dialled() (links []*loopback.Link) {
 			links = append(links, target.front)
 		}
 	}
-	b.note("%v, to peers: %v", targets, peers)
+	inj.note("%v, to peers: %v", targets, peers)
 	return links
 }
 
-func slowLinks(b *blow) {
+func slowLinks(inj *injection) {
 	var heals healing
-	delay := between(b.Rand, 5*time.Millisecond, 400*time.Millisecond)
-	for _, link := range b.dialled() {
+	delay := between(inj.Rand, 5*time.Millisecond, 400*time.Millisecond)
+	for _, link := range inj.dialled() {
 		heals.add(link.Slow(delay))
 	}
-	b.last()
+	inj.last()
 	heals.heal()
 }
 
 // loseReplies lets requests through, and breaks their connections before any answer arrives.
-func loseReplies(b *blow) {
+func loseReplies(inj *injection) {
 	var cuts []cut
-	for _, link := range b.dialled() {
+	for _, link := range inj.dialled() {
 		cuts = append(cuts, cut{link, loopback.Back})
 	}
-	b.block(cuts, true)
+	inj.block(cuts, true)
 }

@@ -19,17 +19,17 @@ import (
 const seekReach = 60
 
 // seek moves each of its groups a few times. Some moves go back, and some forward over what is being repeated.
-func seek(b *blow) {
-	f := b.filtered
-	b.seeking.Lock() // The checker takes a group's seeks and positions to come one after another.
-	defer b.seeking.Unlock()
-	b.note("%v", groupsFor(forSeeks))
-	defer b.note("ends")
+func seek(inj *injection) {
+	f := inj.filtered
+	inj.seeking.Lock() // The checker takes a group's seeks and positions to come one after another.
+	defer inj.seeking.Unlock()
+	inj.note("%v", groupsFor(forSeeks))
+	defer inj.note("ends")
 	for _, group := range groupsFor(forSeeks) {
-		partition := b.Int32N(eventPartitions)
+		partition := inj.Int32N(eventPartitions)
 		for range 3 {
-			f.seek(group, partition, max(0, f.end(f.events, partition)-b.Int64N(seekReach)))
-			b.sleep(between(b.Rand, 0, pick(b.Rand, []time.Duration{time.Millisecond, 400 * time.Millisecond})))
+			f.seek(group, partition, max(0, f.end(f.events, partition)-inj.Int64N(seekReach)))
+			inj.sleep(between(inj.Rand, 0, pick(inj.Rand, []time.Duration{time.Millisecond, 400 * time.Millisecond})))
 		}
 		f.notePositions(group)
 	}
@@ -62,24 +62,24 @@ func (f *filtered) notePositions(group string) {
 }
 
 // redrive hands some or all of their dead letters back to its groups, which reject them again.
-func redrive(b *blow) {
-	f := b.filtered
-	b.note("%v", groupsFor(forRedrives))
-	defer b.note("ends")
+func redrive(inj *injection) {
+	f := inj.filtered
+	inj.note("%v", groupsFor(forRedrives))
+	defer inj.note("ends")
 	for _, group := range groupsFor(forRedrives) {
 		for range 2 {
 			letters, _ := f.deadLetters(group) // Under a fault there may be none to choose from.
-			request := &arusv1.RedriveDeadLettersRequest{Group: group, All: b.IntN(2) == 0}
+			request := &arusv1.RedriveDeadLettersRequest{Group: group, All: inj.IntN(2) == 0}
 			var chosen []*arusv1.DeadLetter
 			for _, letter := range letters {
-				if request.GetAll() || b.IntN(2) == 0 {
+				if request.GetAll() || inj.IntN(2) == 0 {
 					chosen = append(chosen, letter)
 				}
 			}
 			if len(chosen) > 0 {
 				f.redrive(request, chosen)
 			}
-			b.sleep(between(b.Rand, 0, 500*time.Millisecond))
+			inj.sleep(between(inj.Rand, 0, 500*time.Millisecond))
 		}
 	}
 }
@@ -125,48 +125,48 @@ func (f *filtered) noteDeadLetters(group string) {
 
 // unbind takes the binding from a new group whose member is at work, and breaks the clients' connections so
 // that it joins again. The group is never bound again, and its member stays through all later faults.
-func unbind(b *blow) {
-	f := b.filtered
-	mode := pick(b.Rand, []string{"stream", "queue"})
+func unbind(inj *injection) {
+	f := inj.filtered
+	mode := pick(inj.Rand, []string{"stream", "queue"})
 	group := fmt.Sprint("unbinds-", mode, "-", f.serial.Add(1))
-	b.note("%s", group)
-	defer b.note("ends")
+	inj.note("%s", group)
+	defer inj.note("ends")
 	f.addGroup(group, modes[mode], history.Events)
-	b.sleep(between(b.Rand, 0, time.Second))
-	b.await("group "+group+" is unbound", func() error {
-		_, err := call(b.run, b.anyBroker().admin.UpdateGroup, &arusv1.UpdateGroupRequest{Name: group, Unbind: []*arusv1.Binding{{Topic: history.Events}}})
+	inj.sleep(between(inj.Rand, 0, time.Second))
+	inj.await("group "+group+" is unbound", func() error {
+		_, err := call(inj.run, inj.anyBroker().admin.UpdateGroup, &arusv1.UpdateGroupRequest{Name: group, Unbind: []*arusv1.Binding{{Topic: history.Events}}})
 		if err == nil {
 			return nil
 		}
 		described, describeErr := f.describe(group) // An earlier attempt may have done it.
 		return unless(describeErr == nil && len(described.GetSummary().GetGroup().GetBindings()) == 0, "%v", err)
 	})
-	b.Add(history.Event{Op: history.Unbound, Who: "run", Group: group})
-	for _, target := range b.brokers {
+	inj.Add(history.Event{Op: history.Unbound, Who: "run", Group: group})
+	for _, target := range inj.brokers {
 		target.front.Reset()
 	}
-	b.sleep(time.Second)
+	inj.sleep(time.Second)
 	f.noteBindings(group)
 }
 
 // remakeTopic deletes a topic that groups are bound to, and makes it again with another number of partitions.
-func remakeTopic(b *blow) {
-	f := b.filtered
-	b.remaking.Lock()
-	defer b.remaking.Unlock()
-	b.note("%s", history.Remade)
-	defer b.note("ends")
-	b.await("the topic is deleted", func() error {
-		_, err := call(b.run, b.anyBroker().admin.DeleteTopic, &arusv1.DeleteTopicRequest{Name: history.Remade})
+func remakeTopic(inj *injection) {
+	f := inj.filtered
+	inj.remaking.Lock()
+	defer inj.remaking.Unlock()
+	inj.note("%s", history.Remade)
+	defer inj.note("ends")
+	inj.await("the topic is deleted", func() error {
+		_, err := call(inj.run, inj.anyBroker().admin.DeleteTopic, &arusv1.DeleteTopicRequest{Name: history.Remade})
 		return unless(err == nil || refusedAs(err, errs.TopicNotFound), "%v", err)
 	})
-	b.sleep(between(b.Rand, 0, pick(b.Rand, []time.Duration{time.Millisecond, 2 * time.Second})))
-	if b.IntN(2) == 0 { // Otherwise the coordinator may never see the topic missing.
+	inj.sleep(between(inj.Rand, 0, pick(inj.Rand, []time.Duration{time.Millisecond, 2 * time.Second})))
+	if inj.IntN(2) == 0 { // Otherwise the coordinator may never see the topic missing.
 		for _, group := range groupsFor(forRemakes) {
 			f.noteBindings(group)
 		}
 	}
-	f.fillRemadeTopic(1 + b.Int32N(3))
+	f.fillRemadeTopic(1 + inj.Int32N(3))
 }
 
 // fillRemadeTopic makes that topic if it is missing, publishes to it, and waits until its groups show no lag.

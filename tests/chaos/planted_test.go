@@ -37,7 +37,7 @@ var bugs = []bug{
 		`},
 	}, "simulated-3", "power-cut", check.Broke},
 
-	// This they cannot see. It spares the logs of the catalog and the groups.
+	// The brokers cannot detect this one. It spares the logs of the catalog and the groups.
 	{"an fsync after the acknowledgement", []edit{
 		{"partitions/sync.go", "	began := time.Now()\n", `	began := time.Now()
 			for l := range round {
@@ -74,7 +74,7 @@ var bugs = []bug{
 	}, "binary-3", "isolate+kill", check.LetterLate},
 }
 
-// The runs are worth only as much as their checker, and their faults.
+// This tests the checker and the faults: a run must find each planted bug.
 func TestPlantedBugsAreCaught(t *testing.T) {
 	for _, b := range bugs {
 		t.Run(b.name, func(t *testing.T) {

@@ -15,13 +15,13 @@ const stuckSuffix = "!stuck"
 var errStuck = errors.New("stuck")
 
 // rejectStuck publishes records that hold its groups up, and rejects each as an operator finds it.
-func rejectStuck(b *blow) {
-	f := b.filtered
-	b.note("%v", groupsFor(forRejects))
-	defer b.note("ends")
+func rejectStuck(inj *injection) {
+	f := inj.filtered
+	inj.note("%v", groupsFor(forRejects))
+	defer inj.note("ends")
 	_ = f.publishEnding(f.anyBroker(), f.events, len(history.Routes), func(uint64) string { return stuckSuffix }) // The history has what was acknowledged.
 	for range 6 {
-		b.sleep(between(b.Rand, 0, 300*time.Millisecond))
+		inj.sleep(between(inj.Rand, 0, 300*time.Millisecond))
 		for _, group := range groupsFor(forRejects) {
 			f.rejectBlockers(group)
 		}

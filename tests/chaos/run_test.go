@@ -100,7 +100,7 @@ func (s scenario) play(t *testing.T) {
 	stopSending()
 	r.drain()
 	r.finish()
-	r.judge(lasted)
+	r.checkHistory(lasted)
 }
 
 func (s scenario) prepare(t *testing.T) *run {
@@ -148,7 +148,7 @@ func (r *run) round(random *rand.Rand, faults, operations []fault) {
 		under.Go(func() {
 			r.sleep(between(own, 0, time.Duration(i)*time.Second+300*time.Millisecond))
 			r.inflicted.add(f.name, 1)
-			f.inflict(&blow{run: r, Rand: own, name: f.name})
+			f.inflict(&injection{run: r, Rand: own, name: f.name})
 		})
 	}
 	under.Wait()
@@ -171,7 +171,7 @@ func (r *run) finish() {
 	}
 }
 
-func (r *run) judge(lasted time.Duration) {
+func (r *run) checkHistory(lasted time.Duration) {
 	events, err := history.Load(r.historyPath())
 	need(r.t, err)
 	result := check.History(events)
@@ -202,7 +202,7 @@ var needsFinalLogs = map[check.Kind]bool{
 	check.OldCopyKept: true,
 }
 
-// errShrinking is an obstacle that is smaller than it was, as a backlog is on a slow machine.
+// errShrinking means that a wait is making progress, as when a backlog shrinks on a slow machine.
 var errShrinking = errors.New("it is on its way")
 
 // await waits until there is no obstacle. If one stays as it is, the run is stuck and ends.

@@ -76,7 +76,7 @@ func (b *broker) simulate() *life {
 	simulated.Config.Logger.Info("starting")
 	s, err := simulated.Open()
 	if err != nil {
-		return stillborn(err)
+		return failedStart(err)
 	}
 	halted, halt := context.WithCancel(context.Background())
 	draining, drain := context.WithCancel(halted)
@@ -135,8 +135,8 @@ func crash(random *rand.Rand, brokers []*broker, power bool) (plug func()) {
 	return plugs.heal
 }
 
-// stumble starts an unplugged broker, and cuts its power again as it recovers.
-func (b *broker) stumble(random *rand.Rand) {
+// crashDuringRecovery starts an unplugged broker, and cuts its power again as it recovers.
+func (b *broker) crashDuringRecovery(random *rand.Rand) {
 	disk, found := b.sim.disk.Load(), make(chan *simdisk.Disk, 1)
 	disk.CutPowerAfter(1+random.IntN(80), func(cut *simdisk.Disk) { found <- cut })
 	b.start()

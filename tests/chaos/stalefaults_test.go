@@ -21,36 +21,36 @@ import (
 
 // fillOneDisk leaves a broker no room to apply the catalog, and grows a new topic through another.
 // Every broker is then asked to place keys, to count the partitions and to read the topic.
-func fillOneDisk(b *blow) {
+func fillOneDisk(inj *injection) {
 	const before, after = 3, 6
-	f := b.filtered
-	b.filling.Lock()
-	defer b.filling.Unlock()
-	order := b.Perm(b.size)
-	full, other := b.brokers[order[0]], b.brokers[order[1]]
+	f := inj.filtered
+	inj.filling.Lock()
+	defer inj.filling.Unlock()
+	order := inj.Perm(inj.size)
+	full, other := inj.brokers[order[0]], inj.brokers[order[1]]
 	topic := f.awaitTopic(fmt.Sprint("grown-", f.serial.Add(1)), before)
-	b.throughEach(func(through *broker) { _ = f.publish(through, topic, 4*before) })
+	inj.throughEach(func(through *broker) { _ = f.publish(through, topic, 4*before) })
 
-	b.note("%v, while %s grows", full, topic.GetName())
+	inj.note("%v, while %s grows", full, topic.GetName())
 	full.sim.free.Store(0)
 	defer full.sim.free.Store(plenty)
-	b.sleep(between(b.Rand, time.Second, 2*time.Second)) // A broker looks at its free space only now and then.
+	inj.sleep(between(inj.Rand, time.Second, 2*time.Second)) // A broker looks at its free space only now and then.
 	// With another broker down there may be no majority until this disk has room, so the call is not awaited.
-	_, err := call(b.run, other.admin.UpdateTopic, &arusv1.UpdateTopicRequest{Name: topic.GetName(), Config: &arusv1.TopicConfig{Partitions: new(int32(after))}})
+	_, err := call(inj.run, other.admin.UpdateTopic, &arusv1.UpdateTopicRequest{Name: topic.GetName(), Config: &arusv1.TopicConfig{Partitions: new(int32(after))}})
 	if err != nil {
-		b.note("ends, since it did not grow: %v", err)
+		inj.note("ends, since it did not grow: %v", err)
 		return
 	}
-	b.Add(history.Event{Op: history.Grown, Who: "run", Topic: topic.GetName(), Count: after})
-	b.throughEach(func(through *broker) { _ = f.publish(through, topic, 4*after) })
-	b.throughEach(
+	inj.Add(history.Event{Op: history.Grown, Who: "run", Topic: topic.GetName(), Count: after})
+	inj.throughEach(func(through *broker) { _ = f.publish(through, topic, 4*after) })
+	inj.throughEach(
 		func(through *broker) { f.countPartitions(through, topic) },
 		func(through *broker) { f.readAll(through, topic) },
 	)
-	b.await(fmt.Sprint(full, " knows the new count or says that it is not ready"), func() error {
+	inj.await(fmt.Sprint(full, " knows the new count or says that it is not ready"), func() error {
 		return unless(!full.ready() || f.countPartitions(full, topic) == after, "it does neither")
 	})
-	b.note("ends")
+	inj.note("ends")
 }
 
 // throughEach does each of these things through each broker, all at once.
@@ -107,57 +107,57 @@ func (b *broker) ready() bool {
 }
 
 // restoreOldCopy copies the victim's folder while it is down, starts it, and later puts the copy back.
-func restoreOldCopy(b *blow) {
-	b.copying.Lock()
-	defer b.copying.Unlock()
-	b.awaitHealthy()
-	victim, release := b.take(b.victim)
-	up := b.down(victim)
+func restoreOldCopy(inj *injection) {
+	inj.copying.Lock()
+	defer inj.copying.Unlock()
+	inj.awaitHealthy()
+	victim, release := inj.take(inj.victim)
+	up := inj.down(victim)
 	restore := victim.copyFolder()
 	up()
 	release()
 
-	b.awaitHealthy() // Only a peer that has seen the later start can tell that the copy is old.
-	if b.IntN(3) == 0 {
-		b.restoreAlone(restore)
+	inj.awaitHealthy() // Only a peer that has seen the later start can tell that the copy is old.
+	if inj.IntN(3) == 0 {
+		inj.restoreAlone(restore)
 	} else {
-		b.restoreBesideALaggard(restore)
+		inj.restoreBesideALaggard(restore)
 	}
-	b.awaitHealthy()
+	inj.awaitHealthy()
 	victim.noteSetAside()
-	b.note("ends")
+	inj.note("ends")
 }
 
-func (b *blow) restoreAlone(restore func()) {
-	victim, release := b.take(b.victim)
+func (inj *injection) restoreAlone(restore func()) {
+	victim, release := inj.take(inj.victim)
 	defer release()
-	defer b.down(victim)()
+	defer inj.down(victim)()
 	restore()
 }
 
 // restoreBesideALaggard is the order of events in which an old copy's vote loses records. They are acknowledged
 // while one broker is down. That broker and the old copy then run for a while without the others, which have them.
-func (b *blow) restoreBesideALaggard(restore func()) {
-	for _, target := range b.brokers {
+func (inj *injection) restoreBesideALaggard(restore func()) {
+	for _, target := range inj.brokers {
 		target.busy.Lock()
 		defer target.busy.Unlock()
 	}
-	others := slices.DeleteFunc(slices.Clone(b.brokers), func(other *broker) bool { return other == b.victim })
-	laggard := pick(b.Rand, others)
-	b.note("%v, beside %v", b.victim, laggard)
-	startLaggard := b.down(laggard)
-	b.sleep(between(b.Rand, time.Second, 2*time.Second))
+	others := slices.DeleteFunc(slices.Clone(inj.brokers), func(other *broker) bool { return other == inj.victim })
+	laggard := pick(inj.Rand, others)
+	inj.note("%v, beside %v", inj.victim, laggard)
+	startLaggard := inj.down(laggard)
+	inj.sleep(between(inj.Rand, time.Second, 2*time.Second))
 
-	startVictim := b.down(b.victim)
+	startVictim := inj.down(inj.victim)
 	for _, other := range others {
 		if other != laggard {
-			defer b.down(other)()
+			defer inj.down(other)()
 		}
 	}
 	restore()
 	startVictim()
 	startLaggard()
-	b.sleep(between(b.Rand, 2*time.Second, 4*time.Second))
+	inj.sleep(between(inj.Rand, 2*time.Second, 4*time.Second))
 }
 
 // copyFolder copies the folder of a broker that is down, and returns what puts the copy back when it is down again.

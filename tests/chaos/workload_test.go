@@ -61,7 +61,7 @@ func (r *run) startWorkload() (stopSending func()) {
 	for i := range 3 {
 		stubs.Go(func() { r.publish(sending, fmt.Sprint("stub-", i)) })
 	}
-	stubs.Go(func() { r.trespass(sending) })
+	stubs.Go(func() { r.commitStaleEpochs(sending) })
 	stubs.Go(func() { r.filtered.publishEvents(sending) })
 	r.tasks.Go(stubs.Wait)
 	r.tasks.Go(r.watchGroups)
@@ -99,7 +99,7 @@ type actor struct {
 	timeout time.Duration
 	log     *os.File
 
-	busy   sync.Mutex // held by the fault that is at it
+	busy   sync.Mutex // held by the fault that is acting on it
 	lives  int
 	member string
 	life   *life
@@ -125,10 +125,10 @@ func (a *actor) start(sameMember bool) {
 	}
 	cmd := exec.Command(a.command[0], a.command[1:]...)
 	cmd.Args = append(cmd.Args, a.run.historyPath(), a.name(), a.member, strings.Join(servers, ","), fmt.Sprint(rate), fmt.Sprint(a.timeout.Milliseconds()))
-	cmd.Env = []string{"JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx256m"} // It starts sooner, on less CPU.
+	cmd.Env = []string{"JAVA_TOOL_OPTIONS=-Xmx256m"}
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
-		a.life = stillborn(err)
+		a.life = failedStart(err)
 		return
 	}
 	a.stdin, a.life = stdin, spawn(cmd, a.log)

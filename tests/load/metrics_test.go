@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// duelTime is how long one pair of brokers takes turns.
-	duelTime       = 2500 * time.Millisecond
+	// pairedRunTime is how long one pair of brokers takes turns.
+	pairedRunTime  = 2500 * time.Millisecond
 	scrapeInterval = time.Second
 )
 
@@ -25,8 +25,8 @@ const (
 type roundShape struct{ producers, flushes, records int }
 
 // BenchmarkMetrics gives throughput and the broker's CPU time with metrics on, as ratios
-// to those with metrics off. An operation is a duel: two new brokers, one of each kind, take
-// short rounds in turn. The margins are 95% intervals over duels, so they cover the luck of
+// to those with metrics off. An operation is a paired run: two new brokers, one of each kind, take
+// short rounds in turn. The margins are 95% intervals over paired runs, so they cover the luck of
 // a process too. Run it with -benchtime 55x.
 func BenchmarkMetrics(b *testing.B) {
 	b.Run("bulk", func(b *testing.B) { compareMetrics(b, roundShape{1, 1, 50_000}) })
@@ -38,7 +38,7 @@ func compareMetrics(b *testing.B, shape roundShape) {
 	var speeds, costs []float64
 	var on, off outcome
 	for b.Loop() {
-		with, without := duel(b, shape, len(speeds)%2)
+		with, without := pairedRun(b, shape, len(speeds)%2)
 		speeds, costs = append(speeds, with.rate()/without.rate()), append(costs, with.cpuPerRecord()/without.cpuPerRecord())
 		on, off = on.plus(with), off.plus(without)
 	}
@@ -53,7 +53,7 @@ func compareMetrics(b *testing.B, shape roundShape) {
 
 // reportRatio gives the geometric mean, and how far it may be out.
 func reportRatio(b *testing.B, ratios []float64, name string) {
-	const student = 2.15 // for 15 duels; it is too small for fewer
+	const student = 2.15 // for 15 paired runs; it is too small for fewer
 	n, mean, squares := float64(len(ratios)), 0.0, 0.0
 	for _, r := range ratios {
 		mean += math.Log(r) / n
@@ -77,8 +77,8 @@ func (o outcome) plus(p outcome) outcome {
 func (o outcome) rate() float64         { return float64(o.records) / o.elapsed.Seconds() }
 func (o outcome) cpuPerRecord() float64 { return float64(o.cpu) / float64(o.records) }
 
-// duel starts with the broker that has metrics if first is 0, and with the other if it is 1.
-func duel(b *testing.B, shape roundShape, first int) (with, without outcome) {
+// pairedRun starts with the broker that has metrics if first is 0, and with the other if it is 1.
+func pairedRun(b *testing.B, shape roundShape, first int) (with, without outcome) {
 	var sides [2]*side
 	for _, i := range []int{first, 1 - first} {
 		sides[i] = newSide(b, shape, i == 0)
@@ -92,7 +92,7 @@ func duel(b *testing.B, shape roundShape, first int) (with, without outcome) {
 		s.outcome, cpuBefore[i] = outcome{}, cpuTime(b, s.node)
 	}
 	sides[0].nextScrape = scrapeInterval / 10
-	for began := time.Now(); time.Since(began) < duelTime; {
+	for began := time.Now(); time.Since(began) < pairedRunTime; {
 		for _, i := range []int{first, 1 - first, 1 - first, first} { // This order cancels a drift.
 			sides[i].round()
 		}

@@ -31,7 +31,7 @@ const (
 	retryPause    = 250 * time.Millisecond
 )
 
-// A flood is many clients with a connection each and no manners. They speak Connect by hand, from
+// A flood is many clients with a connection each that ignore the broker's limits. They speak Connect by hand, from
 // bytes that they share, so that they are much faster than the broker and take little memory.
 type flood struct {
 	t       testing.TB
@@ -46,8 +46,8 @@ type flood struct {
 	stored []*arusv1.Stored
 }
 
-// A manner is what a client does with its connection, until the flood ends.
-type manner struct {
+// A behavior is what a client does with its connection, until the flood ends.
+type behavior struct {
 	use func(f *flood, conn *http.ClientConn, index int)
 	// frozen has it stop reading its socket, as a suspended process does. Other clients that do not read let their window fill.
 	frozen bool
@@ -64,14 +64,14 @@ func newFlood(t testing.TB, addr string) *flood {
 	return f
 }
 
-// start connects n clients, of each manner in turn, and lets them loose together.
-func (f *flood) start(n int, manners ...manner) {
+// start connects n clients, of each behavior in turn, and starts them together.
+func (f *flood) start(n int, behaviors ...behavior) {
 	var conns []*http.ClientConn
 	for i := range n {
-		conns = append(conns, f.dial(manners[i%len(manners)].frozen))
+		conns = append(conns, f.dial(behaviors[i%len(behaviors)].frozen))
 	}
 	for i, conn := range conns {
-		f.clients.Go(func() { manners[i%len(manners)].use(f, conn, i) })
+		f.clients.Go(func() { behaviors[i%len(behaviors)].use(f, conn, i) })
 	}
 }
 
@@ -82,7 +82,7 @@ func (f *flood) dial(frozen bool) *http.ClientConn {
 		<-f.ctx.Done()
 		_, _ = socket.(*net.TCPConn).SetLinger(0), socket.Close() // What it has yet to send is dropped.
 	})
-	// The kernel would take gigabytes off the hands of both ends.
+	// With default socket buffers, the kernel would hold gigabytes of the flood.
 	check(f.t, errors.Join(socket.(*net.TCPConn).SetReadBuffer(64<<10), socket.(*net.TCPConn).SetWriteBuffer(128<<10)))
 	wrapped, window := socket, 64<<10
 	if frozen {
@@ -141,7 +141,7 @@ func envelope(m proto.Message) []byte {
 	return append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(b))), b...)
 }
 
-// readEnvelope returns a stream's next message, or its last word.
+// readEnvelope returns a stream's next message, or its end-of-stream envelope.
 func readEnvelope(r io.Reader) (message []byte, last bool, err error) {
 	var prefix [5]byte
 	if _, err := io.ReadFull(r, prefix[:]); err != nil {
@@ -198,8 +198,8 @@ func (f *flood) again(conn *http.ClientConn) bool {
 }
 
 // streamer sends a request again and again, without waiting for the results.
-func streamer(request []byte) manner {
-	return manner{use: func(f *flood, conn *http.ClientConn, _ int) {
+func streamer(request []byte) behavior {
+	return behavior{use: func(f *flood, conn *http.ClientConn, _ int) {
 		for more := true; more; more = f.again(conn) {
 			if reply, _ := f.call(conn, arusv1connect.BrokerServiceProduceProcedure, streaming, &repeater{flood: f, message: request}); reply != nil {
 				f.readResults(reply)
@@ -232,17 +232,17 @@ func (f *flood) readResults(reply io.Reader) {
 }
 
 // deafStreamer is a streamer that never reads its results.
-func deafStreamer(request []byte) manner {
-	return manner{use: func(f *flood, conn *http.ClientConn, _ int) {
+func deafStreamer(request []byte) behavior {
+	return behavior{use: func(f *flood, conn *http.ClientConn, _ int) {
 		f.call(conn, arusv1connect.BrokerServiceProduceProcedure, streaming, &repeater{flood: f, message: request})
 	}}
 }
 
 // publisher keeps several unary calls under way.
-func publisher(batch *arusv1.Batch) manner {
+func publisher(batch *arusv1.Batch) behavior {
 	const calls = 3
 	request := encode(&arusv1.PublishRequest{Topic: floodTopic, Batch: batch})
-	return manner{use: func(f *flood, conn *http.ClientConn, _ int) {
+	return behavior{use: func(f *flood, conn *http.ClientConn, _ int) {
 		for range calls {
 			f.clients.Go(func() {
 				for more := true; more; {
@@ -300,8 +300,8 @@ func (f *flood) acknowledged() []*arusv1.Stored {
 }
 
 // idler makes one call, and never reads the reply.
-func idler(procedure, contentType string, request func(index int) []byte) manner {
-	return manner{use: func(f *flood, conn *http.ClientConn, index int) {
+func idler(procedure, contentType string, request func(index int) []byte) behavior {
+	return behavior{use: func(f *flood, conn *http.ClientConn, index int) {
 		body := io.Reader(bytes.NewReader(request(index)))
 		if procedure == arusv1connect.BrokerServiceConsumeProcedure {
 			body = f.leftOpen(request(index))
@@ -324,7 +324,7 @@ func (s silence) Read([]byte) (int, error) {
 	return 0, context.Canceled
 }
 
-func (m manner) freeze() manner {
+func (m behavior) freeze() behavior {
 	m.frozen = true
 	return m
 }

@@ -31,21 +31,21 @@ const (
 var (
 	largeBatch, tinyBatch = batchOf(9, 100<<10), batchOf(1, 10)
 
-	largeProducers = []manner{streamer(requestOf(1, largeBatch)), publisher(largeBatch), deafStreamer(requestOf(1, largeBatch))}
-	tinyProducers  = []manner{
+	largeProducers = []behavior{streamer(requestOf(1, largeBatch)), publisher(largeBatch), deafStreamer(requestOf(1, largeBatch))}
+	tinyProducers  = []behavior{
 		streamer(requestOf(1, tinyBatch)), streamer(requestOf(4096, tinyBatch)), publisher(tinyBatch),
 		deafStreamer(requestOf(1, tinyBatch)), deafStreamer(requestOf(1000, tinyBatch)).freeze(),
 	}
 	// These are too small to be the first refused, so the broker must stop reading them.
-	modestProducers = []manner{streamer(requestOf(1, batchOf(1, 3<<10))), streamer(requestOf(1, batchOf(1, 30<<10)))}
-	deafConsumers   = []manner{
+	modestProducers = []behavior{streamer(requestOf(1, batchOf(1, 3<<10))), streamer(requestOf(1, batchOf(1, 30<<10)))}
+	deafConsumers   = []behavior{
 		consumer(reading), consumer(reading).freeze(), consumer(joining(arusv1.GroupMode_GROUP_MODE_STREAM)), consumer(joining(arusv1.GroupMode_GROUP_MODE_QUEUE)),
 		idler(arusv1connect.BrokerServiceSubscribeProcedure, streaming, func(i int) []byte { return envelope(&arusv1.SubscribeRequest{Open: reading(i)}) }),
 		idler(arusv1connect.BrokerServiceFetchProcedure, unary, func(int) []byte { return encode(&arusv1.FetchRequest{Topic: backlogTopic, MaxBytes: 3 << 20}) }),
 	}
 )
 
-func consumer(open func(index int) *arusv1.Open) manner {
+func consumer(open func(index int) *arusv1.Open) behavior {
 	return idler(arusv1connect.BrokerServiceConsumeProcedure, streaming, func(i int) []byte { return envelope(&arusv1.ConsumeRequest{Open: open(i)}) })
 }
 
@@ -62,8 +62,8 @@ func joining(mode arusv1.GroupMode) func(int) *arusv1.Open {
 
 func TestABrokerStaysWithinItsMemory(t *testing.T) {
 	for _, c := range []struct {
-		name    string
-		manners []manner
+		name      string
+		behaviors []behavior
 	}{
 		{"large batches", largeProducers},
 		{"small batches", slices.Concat(tinyProducers, modestProducers)},
@@ -72,7 +72,7 @@ func TestABrokerStaysWithinItsMemory(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := newScene(t, startBroker(t, capMiB))
-			s.flood.start(clients, c.manners...)
+			s.flood.start(clients, c.behaviors...)
 			s.serveThroughTheFlood()
 			s.endFlood()
 		})
@@ -101,7 +101,7 @@ func TestSlowConsumersAreNotCutOff(t *testing.T) {
 	s := newScene(t, startBroker(t, capMiB))
 	request := envelope(&arusv1.SubscribeRequest{Open: reading(0)})
 	var done atomic.Int64
-	s.flood.start(readers, manner{use: func(f *flood, conn *http.ClientConn, _ int) {
+	s.flood.start(readers, behavior{use: func(f *flood, conn *http.ClientConn, _ int) {
 		defer done.Add(1)
 		reply, _ := f.call(conn, arusv1connect.BrokerServiceSubscribeProcedure, streaming, bytes.NewReader(request))
 		if reply == nil {

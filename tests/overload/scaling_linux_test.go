@@ -32,7 +32,7 @@ func scale(b *testing.B, usual int, work func(broker *broker, size int)) {
 		broker.awaitReady()
 		idleSeconds, idleMiB := broker.cpuSeconds(), broker.peakMiB()
 		first := broker.Process
-		if work(broker, size); broker.Process != first { // Only its new life counts.
+		if work(broker, size); broker.Process != first { // Only the restarted process is measured.
 			idleSeconds, idleMiB = 0, 0
 		}
 		seconds[i], mebibytes[i] = broker.cpuSeconds()-idleSeconds, broker.peakMiB()-idleMiB
@@ -89,7 +89,7 @@ func BenchmarkScaleProducers(b *testing.B) {
 		f := newFlood(b, broker.Addr)
 		defer f.stop()
 		var done atomic.Int64
-		f.start(connections, manner{use: func(f *flood, conn *http.ClientConn, _ int) {
+		f.start(connections, behavior{use: func(f *flood, conn *http.ClientConn, _ int) {
 			for range each {
 				if !f.publish(conn, request) {
 					b.Error("a record was not stored")
@@ -111,7 +111,7 @@ func BenchmarkScaleReaders(b *testing.B) {
 		f := newFlood(b, broker.Addr)
 		defer f.stop()
 		var done atomic.Int64
-		f.start(connections, manner{use: func(f *flood, conn *http.ClientConn, _ int) {
+		f.start(connections, behavior{use: func(f *flood, conn *http.ClientConn, _ int) {
 			reply, _ := f.call(conn, arusv1connect.BrokerServiceSubscribeProcedure, streaming, bytes.NewReader(request))
 			if err := readRecords(reply, each); err != nil && f.ctx.Err() == nil {
 				b.Error(err)

@@ -165,7 +165,7 @@ func checkChanges(t *testing.T, sound string, changes map[string]change) {
 			t.Fatalf("%s: the history lacks %q", name, c.from)
 		}
 		found := History(parse(t, strings.Replace(sound, c.from, c.to, 1))).Anomalies
-		got, want := slices.Sorted(maps.Keys(found)), append([]Kind{TooLittle}, c.want...) // So short a run proves nothing.
+		got, want := slices.Sorted(maps.Keys(found)), append([]Kind{TooLittle}, c.want...) // A run this short proves nothing.
 		if slices.Sort(want); !slices.Equal(got, want) {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}

@@ -30,7 +30,7 @@ func (c *checker) checkFilters() {
 	}
 }
 
-// checkHandled judges one chosen record of a group that has caught up. lastHandled is 0 if the group never had it.
+// checkHandled checks one chosen record of a group that has caught up. lastHandled is 0 if the group never had it.
 func (c *checker) checkHandled(caughtUp, record *history.Event, lastHandled int) {
 	seeks := c.seeks[groupPartition{caughtUp.Group, record.Partition}]
 	dueFrom := lastSeekBackOver(seeks, record.Offset)

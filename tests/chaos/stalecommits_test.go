@@ -11,9 +11,9 @@ import (
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
-// trespass is a member of the stream group that comes and goes, and does what no library
+// commitStaleEpochs is a member of the stream group that comes and goes, and does what no library
 // would: it goes on committing under epochs that have ended. It processes nothing.
-func (r *run) trespass(ctx context.Context) {
+func (r *run) commitStaleEpochs(ctx context.Context) {
 	for ; ctx.Err() == nil; sleep(ctx, 2*history.SessionTimeout) {
 		if r.watch.lag() > farBehind/4 { // Each visit holds up a partition, which must get its turn with the others.
 			continue
