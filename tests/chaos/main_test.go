@@ -29,14 +29,10 @@ func TestMain(m *testing.M) {
 }
 
 func TestChaos(t *testing.T) {
+	testtool.Need(t, testtool.Java)
 	// Build before any run begins, so that the build does not count as a part of one.
 	testbroker.Binary(t)
 	goActor(t)
-	if testtool.Enabled() {
-		testtool.Need(t, testtool.Java)
-	} else {
-		t.Log("the runs have no Java client: use `make test`, or name the test with -run")
-	}
 	seed := *firstSeed
 	for range *seeds {
 		for name := range strings.SplitSeq(*setupsFlag, ",") {

@@ -17,7 +17,6 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/internal/testsupport/testtool"
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
@@ -53,9 +52,7 @@ func (r *run) startWorkload() (stopSending func()) {
 	// Short delivery timeouts make sends end as refused or unknown.
 	r.addActor("go-a", 2*time.Second, goActor(r.t))
 	r.addActor("go-b", time.Minute, goActor(r.t))
-	if testtool.Enabled() {
-		r.addActor("java-a", []time.Duration{3 * time.Second, time.Minute}[r.seed%2], "../../bin/java-program", "Actor")
-	}
+	r.addActor("java-a", []time.Duration{3 * time.Second, time.Minute}[r.seed%2], "../../bin/java-program", "Actor")
 	sending, stop := context.WithCancel(r.ctx)
 	var stubs sync.WaitGroup
 	for i := range 3 {

@@ -27,15 +27,15 @@ const (
 	Strace  Tool = "strace"
 )
 
-// Enabled reports whether tests may use tools. The Makefile sets the variable.
-func Enabled() bool {
+// enabled reports whether tests may use tools. The Makefile sets the variable.
+func enabled() bool {
 	return os.Getenv("TEST_WITH_TOOLS") != "" || flag.Lookup("test.run").Value.String() != ""
 }
 
 // Need skips the test unless tools are enabled. For Java and Browser, it also builds that client and its drivers.
 func Need(t testing.TB, tools ...Tool) {
 	t.Helper()
-	if !Enabled() {
+	if !enabled() {
 		t.Skipf("needs %v: use `make test`, or name the test with -run", tools)
 	}
 	for _, tool := range tools {
