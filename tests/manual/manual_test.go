@@ -85,7 +85,7 @@ func TestArchitectureCitesFunctionsInTheirFiles(t *testing.T) {
 	for _, citation := range citations {
 		receiver, name, file := citation[1], citation[2], citation[3]
 		if receiver != "" {
-			receiver = `\(\w+ \*?` + receiver + `(\[\w+\])?\) `
+			receiver = `\((\w+ )?\*?` + receiver + `(\[\w+\])?\) `
 		}
 		if !regexp.MustCompile(`(?m)^func ` + receiver + name + `\(`).MatchString(read(t, file)) {
 			t.Errorf("there is no %s", citation[0])
