@@ -55,7 +55,9 @@ type Options struct {
 	Peers   map[uint64]string
 	PeerTLS *tls.Config
 	// Address is where clients may reach the broker; it may be empty.
-	Address      string
+	Address string
+	// KafkaAddress is the same for Kafka's clients.
+	KafkaAddress string
 	InSyncWindow time.Duration
 	// SendQueueBytes bounds each of the two send queues to a peer. Received Raft messages that wait to be processed
 	// may take twice as much. 0 means 128 MiB.

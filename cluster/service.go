@@ -52,13 +52,19 @@ func (s nodeService) Follow(ctx context.Context, decided *peerpb.Decided) (*peer
 }
 
 func (s nodeService) Survey(_ context.Context, req *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error) {
-	replicas := s.node.replicas.Survey(req.GetTopicId())
+	var replicas []*peerpb.ReplicaStatus
+	if !req.GetWithStores() {
+		replicas = s.node.replicas.Survey(req.GetTopicId())
+	}
+	for _, id := range req.GetTopicIds() {
+		replicas = append(replicas, s.node.replicas.Survey(id)...)
+	}
 	for _, spec := range s.node.specs {
 		if g := s.node.host.Group(spec.Log); g != nil && req.GetTopicId() == "" {
 			replicas = append(replicas, g.Status())
 		}
 	}
-	res := &peerpb.SurveyResponse{Replicas: replicas, Version: version.String()}
+	res := &peerpb.SurveyResponse{Replicas: replicas, Version: version.String(), KafkaAddress: s.node.options.KafkaAddress}
 	// The error is ignored because writes fail for the same reason, and report it.
 	res.FreeBytes, _, _ = s.node.Space()
 	if traffic := s.node.options.Traffic; traffic != nil {

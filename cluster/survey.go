@@ -30,12 +30,16 @@ type surveyor struct {
 
 // survey asks about the replicas of one topic, or of all.
 func (v *surveyor) survey(ctx context.Context, topicID string) *survey {
+	return v.ask(ctx, &peerpb.SurveyRequest{TopicId: topicID})
+}
+
+func (v *surveyor) ask(ctx context.Context, req *peerpb.SurveyRequest) *survey {
 	s := &survey{replicas: map[string][]*peerpb.ReplicaStatus{}, answers: map[uint64]*peerpb.SurveyResponse{}}
 	var mu sync.Mutex
 	brokers := slices.DeleteFunc(v.catalog.Brokers(), func(b *stored.Broker) bool { return !b.Joined() })
 	_ = ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
 		node := brokers[i].GetNodeId()
-		res, err := Query(ctx, v.nodes.On(node), nodeAPI.Survey, &peerpb.SurveyRequest{TopicId: topicID})
+		res, err := Query(ctx, v.nodes.On(node), nodeAPI.Survey, req)
 		if err == nil {
 			mu.Lock()
 			defer mu.Unlock()

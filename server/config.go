@@ -27,6 +27,11 @@ type Config struct {
 	// AllowedHosts are the names that the broker may be called by, as through a proxy, besides
 	// localhost and IP addresses. Off loopback and with none listed, any name will do.
 	AllowedHosts []string
+	// NoKafka turns off Kafka's protocol, which is otherwise served on Listen too.
+	NoKafka bool
+	// KafkaAdvertise is where Kafka's clients are told to reach this broker. The default is Advertise, or else the
+	// address that each client connected to. Set it behind a mapped port or a load balancer.
+	KafkaAdvertise string
 	// AutoCreateTopics makes a topic, with the default settings, when it is first produced to.
 	AutoCreateTopics bool
 	// DrainTimeout is how long Shutdown gives members to commit what they hold. The default is 10 s.
@@ -121,7 +126,17 @@ func (c *Config) complete() error {
 	case c.MaxConnections < 0 || c.MaxStreams < 0:
 		return errors.New("the limits on connections and streams cannot be negative")
 	}
-	return cmp.Or(c.checkCluster(), c.checkPeersApart())
+	return cmp.Or(c.checkKafka(), c.checkCluster(), c.checkPeersApart())
 }
 
 func (c Config) shares() budget.Shares { return budget.Divide(c.MaxMemoryBytes) }
+
+func (c Config) checkKafka() error {
+	switch {
+	case c.KafkaAdvertise == "":
+		return nil
+	case c.NoKafka:
+		return errors.New("an address is advertised to Kafka's clients, but their protocol is turned off; drop one of the two settings")
+	}
+	return peer.CheckAddress(c.KafkaAdvertise)
+}

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/arusmq/arus/internal/errs"
@@ -21,10 +20,6 @@ const (
 	closeTimeout   = 2 * time.Second
 	maxHeaderBytes = 64 << 10
 	idleTimeout    = 5 * time.Minute // for HTTP/1.1, which has no pings
-	// A connection over the limit stays open for refusalTime, so that its calls can be refused with a reason. If more
-	// than maxRefused are over the limit, it is closed at once.
-	refusalTime = 2 * time.Second
-	maxRefused  = 256
 )
 
 // A listener serves HTTP/1.1 and HTTP/2 on one socket, with TLS or without.
@@ -35,12 +30,11 @@ type listener struct {
 	calls  sync.RWMutex
 	closed bool
 
-	maxConnections int64
-	connections    atomic.Int64
+	connections *connectionLimit
 }
 
-func newListener(socket net.Listener, maxConnections int, logger *slog.Logger, handler http.Handler) *listener {
-	l := &listener{socket: socket, maxConnections: int64(maxConnections)}
+func newListener(socket net.Listener, connections *connectionLimit, logger *slog.Logger, handler http.Handler) *listener {
+	l := &listener{socket: socket, connections: connections}
 	l.http = &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			l.calls.RLock()
@@ -85,30 +79,24 @@ func (l *listener) begin(net.Listener) context.Context {
 // admit counts a new connection. If it is over the limit, all its calls are refused and it is soon closed.
 func (l *listener) admit(ctx context.Context, conn net.Conn) context.Context {
 	ctx = budget.WithConn(ctx, conn)
-	excess := l.connections.Add(1) - l.maxConnections
+	excess := l.connections.add()
 	if excess <= 0 {
 		return ctx
 	}
-	grace := refusalTime
-	if excess > maxRefused {
-		grace = 0
-	}
-	time.AfterFunc(grace, func() { _ = conn.Close() })
-	return connect.Refusing(ctx, errs.Overloaded.New("the broker has %d connections, which is its limit; try again, or raise --max-connections", l.maxConnections))
+	time.AfterFunc(graceOver(excess), func() { _ = conn.Close() })
+	return connect.Refusing(ctx, errs.Overloaded.New("the broker has %d connections, which is its limit; try again, or raise --max-connections", l.connections.max))
 }
 
 func (l *listener) follow(_ net.Conn, state http.ConnState) {
 	if state == http.StateClosed || state == http.StateHijacked {
-		l.connections.Add(-1)
+		l.connections.remove()
 	}
 }
 
 func (l *listener) serve() error { return l.http.Serve(l.socket) }
 
-// close gives calls a little time, and then ends their connections.
+// close gives calls until ctx ends, and then ends their connections.
 func (l *listener) close(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
-	defer cancel()
 	// Shutdown waits for calls but never cancels them. Close does, and does not wait.
 	_ = l.http.Shutdown(ctx)
 	_ = l.http.Close()

@@ -36,7 +36,7 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 func TestStalledStreamsDoNotBlockTheirConnection(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	socket := must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	l := newListener(socket, 1, slog.New(slog.DiscardHandler), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	l := newListener(socket, &connectionLimit{max: 1}, slog.New(slog.DiscardHandler), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/stall" {
 			<-r.Context().Done()
 		}
@@ -93,7 +93,7 @@ func (p pipes) Close() error { close(p.accepted); return nil }
 // servePipe returns the client's end of a connection to a new listener, and a function that says whether the other is still in memory.
 func servePipe(t *testing.T, handler http.HandlerFunc) (client net.Conn, kept func() bool) {
 	socket := pipes{accepted: make(chan net.Conn)}
-	l := newListener(socket, 1, slog.New(slog.DiscardHandler), handler)
+	l := newListener(socket, &connectionLimit{max: 1}, slog.New(slog.DiscardHandler), handler)
 	go func() { _ = l.serve() }()
 	t.Cleanup(func() { l.close(context.Background()) })
 	client, server := net.Pipe()

@@ -66,6 +66,14 @@ func (c Config) listenForPeers(secure bool) (net.Listener, error) {
 	return listen(own)
 }
 
+// advertisedToKafka is advertised for Kafka's clients.
+func (c Config) advertisedToKafka(listening *net.TCPAddr) string {
+	if c.NoKafka {
+		return ""
+	}
+	return cmp.Or(c.KafkaAdvertise, c.advertised(listening))
+}
+
 // advertised returns the address that clients are told, which is never a wildcard.
 func (c Config) advertised(listening *net.TCPAddr) string {
 	if c.Advertise == "" && !listening.IP.IsUnspecified() {

@@ -26,6 +26,7 @@ import (
 	"github.com/arusmq/arus/server/internal/broker"
 	"github.com/arusmq/arus/server/internal/budget"
 	"github.com/arusmq/arus/server/internal/connect"
+	"github.com/arusmq/arus/server/internal/kafka"
 	"github.com/arusmq/arus/server/internal/telemetry"
 )
 
@@ -41,6 +42,8 @@ type Server struct {
 	consumers *delivery.Hub
 	broker    *broker.Broker
 	listener  *listener
+	splitter  *protocolSplitter // nil if Kafka's protocol is off
+	kafka     *kafka.Server     // likewise
 	meter     *telemetry.Meter
 	metrics   *telemetry.Metrics // nil if they are off
 
@@ -77,7 +80,7 @@ func Start(config Config) (*Server, error) {
 	}
 	s := &Server{config: config, meter: new(telemetry.Meter), failed: make(chan error, 1)}
 	listening := socket.Addr().(*net.TCPAddr)
-	if err := s.open(config.advertised(listening), peerSocket, trust); err != nil {
+	if err := s.open(listening, peerSocket, trust); err != nil {
 		if peerSocket != nil {
 			_ = peerSocket.Close() // The node may have closed it.
 		}
@@ -88,13 +91,23 @@ func Start(config Config) (*Server, error) {
 	if secure != nil {
 		socket = tls.NewListener(socket, secure)
 	}
+	requests, replies := &budget.Requests{Limit: shares.Requests}, budget.NewReplies(shares.Replies)
+	connections := &connectionLimit{max: int64(config.MaxConnections)}
+	if !config.NoKafka {
+		s.kafka = kafka.New(kafka.Options{
+			Broker: s.broker, Access: access, Requests: requests, Replies: replies, Shares: shares, Meter: s.meter, Logger: config.Logger,
+			Address: config.advertisedToKafka(listening),
+		})
+		s.splitter = splitProtocols(socket, connections, s.kafka.Serve)
+		socket = s.splitter
+	}
 	parts := connect.Parts{
 		Broker: s.broker, Access: access, Meter: s.meter, Logger: config.Logger,
-		Limits: &connect.Limits{Calls: int64(config.MaxStreams), RequestBytes: shares.Requests}, Replies: budget.NewReplies(shares.Replies),
+		Limits: &connect.Limits{Calls: int64(config.MaxStreams), Requests: requests}, Replies: replies,
 	}
 	s.addPages(&parts)
 	s.tasks.Go(func() { access.Watch(s.broker.Serving()) })
-	s.serve(socket, gate.Guard(connect.NewHandler(parts), listening.IP.IsLoopback(), access.Enforces()))
+	s.serve(socket, connections, gate.Guard(connect.NewHandler(parts), listening.IP.IsLoopback(), access.Enforces()))
 	return s, nil
 }
 
@@ -127,11 +140,12 @@ func cause(err error) error {
 	return err
 }
 
-func (s *Server) open(address string, peerSocket net.Listener, trust *tls.Config) (err error) {
+func (s *Server) open(listening *net.TCPAddr, peerSocket net.Listener, trust *tls.Config) (err error) {
 	c := s.config
 	s.node, err = cluster.Open(cluster.Options{
 		Dir: c.DataDir, FS: c.fs, Clock: c.clock, ReserveBytes: c.DiskReserveBytes, Logger: c.Logger,
-		NodeID: c.NodeID, Peers: maps.Clone(c.Peers), PeerTLS: trust, Address: address, InSyncWindow: c.InSyncWindow,
+		NodeID: c.NodeID, Peers: maps.Clone(c.Peers), PeerTLS: trust, InSyncWindow: c.InSyncWindow,
+		Address: c.advertised(listening), KafkaAddress: c.advertisedToKafka(listening),
 		SendQueueBytes: c.shares().SendQueue, Traffic: s.meter.Traffic, Synced: s.meter.Synced,
 	})
 	if err != nil {
@@ -172,6 +186,18 @@ func (s *Server) registerForPeers(server *connectrpc.Server) {
 	s.consumers.RegisterForPeers(server)
 }
 
+// closeConnections gives clients' calls a little time to finish, and then ends their connections.
+func (s *Server) closeConnections(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
+	defer cancel()
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	if s.kafka != nil {
+		closing.Go(func() { s.kafka.Close(ctx) })
+	}
+	s.listener.close(ctx)
+}
+
 func (s *Server) close(ctx context.Context) error {
 	if s.metrics != nil {
 		s.metrics.Stop(ctx)
@@ -181,14 +207,17 @@ func (s *Server) close(ctx context.Context) error {
 	if s.listener != nil {
 		defer s.listener.wait()
 	}
+	if s.splitter != nil {
+		defer s.splitter.wait()
+	}
 	return s.node.Close()
 }
 
-func (s *Server) serve(socket net.Listener, handler http.Handler) {
-	s.listener = newListener(socket, s.config.MaxConnections, s.config.Logger, handler)
+func (s *Server) serve(socket net.Listener, connections *connectionLimit, handler http.Handler) {
+	s.listener = newListener(socket, connections, s.config.Logger, handler)
 	if s.metrics != nil {
 		s.metrics.Observe(telemetry.Broker{
-			Node: s.node, Lags: s.groups.NewLagReader(), Connections: s.listener.connections.Load, MaxConnections: int64(s.config.MaxConnections),
+			Node: s.node, Lags: s.groups.NewLagReader(), Connections: connections.open.Load, MaxConnections: connections.max,
 		})
 	}
 	s.tasks.Go(func() {
@@ -238,7 +267,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		s.node.Drain()
 		s.consumers.Drain(ctx, s.config.DrainTimeout)
 		s.node.TransferLeaderships(ctx)
-		s.listener.close(ctx)
+		s.closeConnections(ctx)
 		s.tasks.Wait()
 		s.shutdownErr = s.close(ctx)
 	})

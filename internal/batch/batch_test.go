@@ -29,7 +29,7 @@ func marshal(m proto.Message) []byte {
 func sent(b *arusv1.Batch) []byte { return field(1, marshal(b)) }
 
 func packed(c Compression, plain []byte) []byte {
-	return sent(&arusv1.Batch{Compression: arusv1.Compression(c), CompressedRecords: c.compress(plain)})
+	return sent(&arusv1.Batch{Compression: arusv1.Compression(c), CompressedRecords: c.Compress(nil, plain)})
 }
 
 func valuesOfSize(sizes ...int) *arusv1.Batch {
@@ -55,7 +55,7 @@ func message(r Record) *arusv1.Record {
 		m.ProducerTimeMs = &r.ProducerTime
 	}
 	for _, h := range r.Headers {
-		m.Headers = append(m.Headers, &arusv1.Header{Name: h.Name, Value: h.Value})
+		m.Headers = append(m.Headers, &arusv1.Header{Name: h.Name, Value: h.Value, NullValue: h.Value == nil})
 	}
 	return m
 }
@@ -192,7 +192,7 @@ func checkCases() map[string]struct {
 		"not lz4":                     {sent(&arusv1.Batch{Compression: 2, CompressedRecords: one}), errs.BatchMalformed},
 		"compressed and not":          {slices.Concat(packed(Zstd, one), field(1, one)), errs.BatchMalformed},
 		"a header hidden in the zstd": {packed(Zstd, slices.Concat(one, marshal(&arusv1.Batch{BaseOffset: 9}))), errs.BatchMalformed},
-		"two lz4 frames":              {sent(&arusv1.Batch{Compression: 2, CompressedRecords: bytes.Repeat(LZ4.compress(one), 2)}), errs.BatchMalformed},
+		"two lz4 frames":              {sent(&arusv1.Batch{Compression: 2, CompressedRecords: bytes.Repeat(LZ4.Compress(nil, one), 2)}), errs.BatchMalformed},
 		"lz4":                         {packed(LZ4, one), nil},
 		"zstd":                        {packed(Zstd, one), nil},
 	}

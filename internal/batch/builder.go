@@ -52,7 +52,7 @@ func (b *Builder) Frame(h Header) Frame {
 	h.Count = b.count
 	*b = Builder{}
 	if h.Compression != None {
-		packed := h.Compression.compress(buf[Overhead:])
+		packed := h.Compression.Compress(nil, buf[Overhead:])
 		if Overhead+sizeBytes(len(packed)) < len(buf) {
 			return seal(append(openField(buf[:Overhead], fieldCompressed, len(packed)), packed...), h)
 		}

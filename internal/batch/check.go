@@ -32,6 +32,9 @@ func Check(sent []byte, maxRecordBytes int) (Frame, error) {
 	if !s.atEnd() {
 		return nil, errNotProtobuf
 	}
+	if _, reserved := in.header.Kafka(); reserved {
+		return nil, errs.SequenceGap.New("the batch has sequence %d, which no producer reaches; a producer starts at 0", in.header.Sequence)
+	}
 	plain := in.buf[Overhead:]
 	if in.header.Compression != None || len(in.packed) > 0 {
 		scratch := scratches.Get().(*[]byte)
@@ -211,7 +214,7 @@ func measureHeader(header []byte) (size int, problem string) {
 	s := scanner{rest: header}
 	for s.next() {
 		switch {
-		case s.number <= fieldHeaderValue && s.kind != protowire.BytesType:
+		case s.number <= fieldHeaderValue && s.kind != protowire.BytesType, s.number == fieldHeaderNull && s.kind != protowire.VarintType:
 			return 0, notProtobuf
 		case s.number == fieldHeaderName && !utf8.Valid(s.bytes):
 			return 0, "has a header whose name is not UTF-8"

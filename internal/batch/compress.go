@@ -44,14 +44,15 @@ var (
 	lz4Readers = sync.Pool{New: func() any { return lz4.NewReader(nil) }}
 )
 
-func (c Compression) compress(plain []byte) []byte {
+// Compress appends the compressed form of plain to dst. c must not be None.
+func (c Compression) Compress(dst, plain []byte) []byte {
 	if c == Zstd {
-		return zstdEncoder().EncodeAll(plain, nil)
+		return zstdEncoder().EncodeAll(plain, dst)
 	}
 	w := lz4Writers.Get().(*lz4.Writer)
 	defer lz4Writers.Put(w)
-	var packed bytes.Buffer // Writes to it cannot fail.
-	w.Reset(&packed)
+	packed := bytes.NewBuffer(dst) // Writes to it cannot fail.
+	w.Reset(packed)
 	_, _ = w.Write(plain)
 	_ = w.Close()
 	return packed.Bytes()
@@ -67,7 +68,7 @@ func (c Compression) decompress(dst, packed []byte) ([]byte, error) {
 		}
 		return dst, err
 	}
-	if !isPortableLZ4(packed) {
+	if !IsPortableLZ4(packed) {
 		return dst, errors.New("it must be exactly one LZ4 frame, of independent blocks")
 	}
 	r := lz4Readers.Get().(*lz4.Reader)
@@ -82,9 +83,9 @@ func (c Compression) decompress(dst, packed []byte) ([]byte, error) {
 	return plain.Bytes(), err
 }
 
-// isPortableLZ4 reports whether b is exactly one LZ4 frame of independent blocks with no dictionary, which every client
+// IsPortableLZ4 reports whether b is exactly one LZ4 frame of independent blocks with no dictionary, which every client
 // can decode. Go's decoder accepts more than Java's does, such as linked blocks.
-func isPortableLZ4(b []byte) bool {
+func IsPortableLZ4(b []byte) bool {
 	const (
 		magic                                                          = 0x184D2204
 		independent, blockChecksum, contentSize, contentChecksum, dict = 1 << 5, 1 << 4, 1 << 3, 1 << 2, 1

@@ -109,7 +109,9 @@ func (e Encoded) Decode() (r Record) {
 	return r
 }
 
+// splitHeader returns a nil value only for a null one.
 func splitHeader(header []byte) (name, value []byte) {
+	value, null := []byte{}, false
 	for len(header) > 0 {
 		number, contents, rest := nextField(header)
 		header = rest
@@ -118,7 +120,13 @@ func splitHeader(header []byte) (name, value []byte) {
 			name = contents
 		case fieldHeaderValue:
 			value = contents
+		case fieldHeaderNull:
+			flag, _ := protowire.ConsumeVarint(contents)
+			null = flag != 0
 		}
+	}
+	if null && len(value) == 0 {
+		return name, nil
 	}
 	return name, value
 }

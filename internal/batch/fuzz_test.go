@@ -61,7 +61,7 @@ func FuzzDamagedFrames(f *testing.F) {
 // leave nothing behind in a decoder that the next batch will use.
 func FuzzDecompress(f *testing.F) {
 	for _, c := range []Compression{Zstd, LZ4} {
-		packed := c.compress(sampleLines)
+		packed := c.Compress(nil, sampleLines)
 		f.Add(c == Zstd, packed)
 		f.Add(c == Zstd, packed[:len(packed)-1])
 		f.Add(c == Zstd, slices.Concat(packed, packed))
@@ -75,7 +75,7 @@ func FuzzDecompress(f *testing.F) {
 		if len(plain) > 2*MaxFrameSize || err == nil && len(plain) > MaxFrameSize {
 			t.Fatalf("%d bytes grew to %d, with the error %v", len(in), len(plain), err)
 		}
-		if again, err := c.decompress(nil, c.compress(in)); err != nil || !bytes.Equal(again, in) {
+		if again, err := c.decompress(nil, c.Compress(nil, in)); err != nil || !bytes.Equal(again, in) {
 			t.Fatalf("the round trip gave %q, %v", again, err)
 		}
 	})

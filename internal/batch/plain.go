@@ -15,7 +15,13 @@ func (f Frame) Plain() ([]byte, error) {
 	case h.Compression == None:
 		return f.Payload(), nil
 	}
-	plain, err := h.Compression.decompress(nil, soleField(f.Payload(), fieldCompressed))
+	return f.Decompress(nil)
+}
+
+// Decompress appends the records of a compressed frame to dst.
+func (f Frame) Decompress(dst []byte) ([]byte, error) {
+	h := f.Header()
+	plain, err := h.Compression.decompress(dst, soleField(f.Payload(), fieldCompressed))
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s: %w", ErrCorrupt, h.Compression, err)
 	}

@@ -12,6 +12,7 @@ const (
 
 	fieldHeaderName  protowire.Number = 1
 	fieldHeaderValue protowire.Number = 2
+	fieldHeaderNull  protowire.Number = 3
 )
 
 // A Record is a record's fields. A nil Key or Value is absent; an empty one is not.
@@ -23,7 +24,7 @@ type Record struct {
 	HasProducerTime bool
 }
 
-// A RecordHeader is one of a record's headers.
+// A RecordHeader is one of a record's headers. A nil Value is null; an empty one is not.
 type RecordHeader struct {
 	Name  string
 	Value []byte
@@ -44,6 +45,7 @@ func (r *Record) EncodedSize() int { return sizeBytes(r.bodySize()) }
 // sizeBytes is the size of a bytes field of n bytes. Every tag here takes one byte.
 func sizeBytes(n int) int { return 1 + protowire.SizeBytes(n) }
 
+// bodySize holds for a null value too, whose field takes two bytes as an empty one does.
 func (h RecordHeader) bodySize() int { return sizeBytes(len(h.Name)) + sizeBytes(len(h.Value)) }
 
 func (r *Record) bodySize() int {
@@ -76,7 +78,11 @@ func (r *Record) appendBody(dst []byte) []byte {
 	for _, h := range r.Headers {
 		dst = openField(dst, fieldHeaders, h.bodySize())
 		dst = append(openField(dst, fieldHeaderName, len(h.Name)), h.Name...)
-		dst = append(openField(dst, fieldHeaderValue, len(h.Value)), h.Value...)
+		if h.Value == nil {
+			dst = append(protowire.AppendTag(dst, fieldHeaderNull, protowire.VarintType), 1)
+		} else {
+			dst = append(openField(dst, fieldHeaderValue, len(h.Value)), h.Value...)
+		}
 	}
 	if r.HasProducerTime {
 		dst = protowire.AppendTag(dst, fieldProducerTime, protowire.VarintType)

@@ -549,8 +549,10 @@ type Write struct {
 	// The partition count that its keys were partitioned by, or 0. If the topic now has more partitions, the
 	// write is refused unless it is a duplicate.
 	PartitionCount int32 `protobuf:"varint,4,opt,name=partition_count,json=partitionCount,proto3" json:"partition_count,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Refuse the write if the partition does not know its producer. It needs feature level 2.
+	KnownProducerOnly bool `protobuf:"varint,5,opt,name=known_producer_only,json=knownProducerOnly,proto3" json:"known_producer_only,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Write) Reset() {
@@ -611,6 +613,13 @@ func (x *Write) GetPartitionCount() int32 {
 	return 0
 }
 
+func (x *Write) GetKnownProducerOnly() bool {
+	if x != nil {
+		return x.KnownProducerOnly
+	}
+	return false
+}
+
 // An AppendResponse has the results of the request's first writes. Any write without a result was not tried,
 // and may be sent again.
 type AppendResponse struct {
@@ -668,7 +677,11 @@ type Written struct {
 	// An earlier attempt stored it.
 	Duplicate bool `protobuf:"varint,3,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
 	// Why it is not stored, or may not be.
-	Error         *v1.Error `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	Error *v1.Error `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	// When the leader appended the batch, in Unix milliseconds.
+	AppendTimeMs int64 `protobuf:"varint,5,opt,name=append_time_ms,json=appendTimeMs,proto3" json:"append_time_ms,omitempty"`
+	// The partition's oldest offset.
+	StartOffset   int64 `protobuf:"varint,6,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -729,6 +742,20 @@ func (x *Written) GetError() *v1.Error {
 		return x.Error
 	}
 	return nil
+}
+
+func (x *Written) GetAppendTimeMs() int64 {
+	if x != nil {
+		return x.AppendTimeMs
+	}
+	return 0
+}
+
+func (x *Written) GetStartOffset() int64 {
+	if x != nil {
+		return x.StartOffset
+	}
+	return 0
 }
 
 // A CloseProducersRequest names producers of one partition that have closed.
@@ -1519,7 +1546,12 @@ type SurveyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only the replicas of this topic. If empty, all replicas, including those of the catalog and of the groups'
 	// state.
-	TopicId       string `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	TopicId string `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// Only the replicas of the catalog, of the groups' state and of the topics in topic_ids. It needs feature
+	// level 2.
+	WithStores bool `protobuf:"varint,2,opt,name=with_stores,json=withStores,proto3" json:"with_stores,omitempty"`
+	// The topics for with_stores.
+	TopicIds      []string `protobuf:"bytes,3,rep,name=topic_ids,json=topicIds,proto3" json:"topic_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1561,6 +1593,20 @@ func (x *SurveyRequest) GetTopicId() string {
 	return ""
 }
 
+func (x *SurveyRequest) GetWithStores() bool {
+	if x != nil {
+		return x.WithStores
+	}
+	return false
+}
+
+func (x *SurveyRequest) GetTopicIds() []string {
+	if x != nil {
+		return x.TopicIds
+	}
+	return nil
+}
+
 // A SurveyResponse lists a broker's replicas.
 type SurveyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1571,7 +1617,9 @@ type SurveyResponse struct {
 	// The free space on its disk.
 	FreeBytes int64 `protobuf:"varint,3,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
 	// The traffic that it has served to its own clients.
-	Traffic       *v1.Traffic `protobuf:"bytes,4,opt,name=traffic,proto3" json:"traffic,omitempty"`
+	Traffic *v1.Traffic `protobuf:"bytes,4,opt,name=traffic,proto3" json:"traffic,omitempty"`
+	// Where Kafka's clients reach it; empty if it takes none, or does not know.
+	KafkaAddress  string `protobuf:"bytes,5,opt,name=kafka_address,json=kafkaAddress,proto3" json:"kafka_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1632,6 +1680,13 @@ func (x *SurveyResponse) GetTraffic() *v1.Traffic {
 		return x.Traffic
 	}
 	return nil
+}
+
+func (x *SurveyResponse) GetKafkaAddress() string {
+	if x != nil {
+		return x.KafkaAddress
+	}
+	return ""
 }
 
 // ReplicaStatus is one replica's state.
@@ -3626,20 +3681,23 @@ const file_peer_proto_rawDesc = "" +
 	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\"K\n" +
 	"\rAppendRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12(\n" +
-	"\x06writes\x18\x02 \x03(\v2\x10.arus.peer.WriteR\x06writes\"\x8e\x01\n" +
+	"\x06writes\x18\x02 \x03(\v2\x10.arus.peer.WriteR\x06writes\"\xbe\x01\n" +
 	"\x05Write\x12\x14\n" +
 	"\x05frame\x18\x01 \x01(\fR\x05frame\x12\x1c\n" +
 	"\tessential\x18\x02 \x01(\bR\tessential\x12(\n" +
 	"\arefusal\x18\x03 \x01(\v2\x0e.arus.v1.ErrorR\arefusal\x12'\n" +
-	"\x0fpartition_count\x18\x04 \x01(\x05R\x0epartitionCount\">\n" +
+	"\x0fpartition_count\x18\x04 \x01(\x05R\x0epartitionCount\x12.\n" +
+	"\x13known_producer_only\x18\x05 \x01(\bR\x11knownProducerOnly\">\n" +
 	"\x0eAppendResponse\x12,\n" +
-	"\aresults\x18\x01 \x03(\v2\x12.arus.peer.WrittenR\aresults\"\x84\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x12.arus.peer.WrittenR\aresults\"\xcd\x01\n" +
 	"\aWritten\x12\x1f\n" +
 	"\vbase_offset\x18\x01 \x01(\x03R\n" +
 	"baseOffset\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x05R\x05count\x12\x1c\n" +
 	"\tduplicate\x18\x03 \x01(\bR\tduplicate\x12$\n" +
-	"\x05error\x18\x04 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"d\n" +
+	"\x05error\x18\x04 \x01(\v2\x0e.arus.v1.ErrorR\x05error\x12$\n" +
+	"\x0eappend_time_ms\x18\x05 \x01(\x03R\fappendTimeMs\x12!\n" +
+	"\fstart_offset\x18\x06 \x01(\x03R\vstartOffset\"d\n" +
 	"\x15CloseProducersRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x129\n" +
 	"\tproducers\x18\x02 \x03(\v2\x1b.arus.stored.ClosedProducerR\tproducers\"P\n" +
@@ -3697,15 +3755,19 @@ const file_peer_proto_rawDesc = "" +
 	"\x05topic\x18\x02 \x01(\v2\x0e.arus.v1.TopicR\x05topic\x12\x17\n" +
 	"\araft_id\x18\x03 \x01(\x04R\x06raftId\x12\x1a\n" +
 	"\breplicas\x18\x04 \x01(\x05R\breplicas\x12\x16\n" +
-	"\x06harmed\x18\x05 \x01(\x05R\x06harmed\"*\n" +
+	"\x06harmed\x18\x05 \x01(\x05R\x06harmed\"h\n" +
 	"\rSurveyRequest\x12\x19\n" +
-	"\btopic_id\x18\x01 \x01(\tR\atopicId\"\xab\x01\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1f\n" +
+	"\vwith_stores\x18\x02 \x01(\bR\n" +
+	"withStores\x12\x1b\n" +
+	"\ttopic_ids\x18\x03 \x03(\tR\btopicIds\"\xd0\x01\n" +
 	"\x0eSurveyResponse\x124\n" +
 	"\breplicas\x18\x01 \x03(\v2\x18.arus.peer.ReplicaStatusR\breplicas\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1d\n" +
 	"\n" +
 	"free_bytes\x18\x03 \x01(\x03R\tfreeBytes\x12*\n" +
-	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\"\xb5\x02\n" +
+	"\atraffic\x18\x04 \x01(\v2\x10.arus.v1.TrafficR\atraffic\x12#\n" +
+	"\rkafka_address\x18\x05 \x01(\tR\fkafkaAddress\"\xb5\x02\n" +
 	"\rReplicaStatus\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12$\n" +

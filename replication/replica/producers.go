@@ -25,16 +25,19 @@ type span struct{ start, end int64 }
 // after returns the state that follows p once the batch h is stored. p may be nil.
 func (p *producer) after(h batch.Header) *producer {
 	var kept []span
-	if p != nil && p.next == h.Sequence { // They differ only across a repair.
+	if p != nil && h.Follows(p.next) { // Otherwise a repair has left a gap, or a Kafka producer has begun an epoch.
 		kept = p.recent[max(0, len(p.recent)-(batch.MaxInFlight-1)):]
 	}
 	recent := append(append(make([]span, 0, len(kept)+1), kept...), span{h.BaseOffset, h.NextOffset()})
-	return &producer{next: h.Sequence + 1, lastTime: h.AppendTime, recent: recent}
+	return &producer{next: h.NextSequence(), lastTime: h.AppendTime, recent: recent}
 }
 
 // check detects duplicates and gaps by the sequence of the batch h. p is nil if the producer is
 // unknown. For a duplicate, check returns the offsets of the original.
 func (p *producer) check(h batch.Header) (Stored, error) {
+	if origin, fromKafka := h.Kafka(); fromKafka {
+		return p.checkKafka(h, origin)
+	}
 	switch {
 	case p == nil && h.Sequence != 0:
 		return Stored{}, errs.UnknownProducer.New(

@@ -20,6 +20,9 @@ type Write struct {
 	// Refusal, if set, is the reason why the batch must not be stored now. A duplicate of a stored
 	// batch still succeeds, so that a refusal always means "not stored".
 	Refusal error
+	// KnownProducerOnly refuses the batch if the partition does not know its producer. It keeps a Kafka producer's batch
+	// from overtaking a first one that failed.
+	KnownProducerOnly bool
 }
 
 // Stored is where a batch's records are.
@@ -27,6 +30,10 @@ type Stored struct {
 	BaseOffset int64
 	Count      int
 	Duplicate  bool
+	// AppendTime is in Unix milliseconds. For a duplicate it is that of the producer's latest batch.
+	AppendTime int64
+	// StartOffset is the partition's oldest offset.
+	StartOffset int64
 }
 
 // leader is the state that a leader has proposed and not yet applied. It is dropped when the term
@@ -44,7 +51,7 @@ func (l *leader) applied(h batch.Header) {
 	if l == nil {
 		return
 	}
-	if p := l.pending[h.ProducerID]; p != nil && p.next == h.Sequence+1 {
+	if p := l.pending[h.ProducerID]; p != nil && p.next == h.NextSequence() {
 		delete(l.pending, h.ProducerID)
 	}
 }
@@ -67,11 +74,15 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 		if err != nil {
 			return err
 		}
+		if sender == nil && w.KnownProducerOnly {
+			return r.refuse(errs.SequenceGap.New("an earlier batch of the producer is not stored; send that one first"), done)
+		}
 		original, err := sender.check(h)
 		if err != nil {
 			return r.refuse(err, done)
 		}
 		if original.Duplicate { // The original may not be committed yet, so wait for all earlier proposals.
+			original.AppendTime, original.StartOffset = sender.lastTime, r.bounds.Start
 			return r.Propose(r.leader.term, nil, func(err error) { done(original, err) })
 		}
 	}
@@ -81,8 +92,8 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	if err := r.checkRoom(); err != nil {
 		return err
 	}
-	result := Stored{BaseOffset: r.leader.nextOffset, Count: h.Count}
-	if err := r.propose(w.Frame, w.Urgency, func(err error) { done(result, err) }); err != nil {
+	result := Stored{BaseOffset: r.leader.nextOffset, Count: h.Count, AppendTime: r.appendTime(), StartOffset: r.bounds.Start}
+	if err := r.proposeAt(result.AppendTime, w.Frame, w.Urgency, func(err error) { done(result, err) }); err != nil {
 		return err
 	}
 	if h.ProducerID != 0 {
@@ -108,9 +119,15 @@ func (r *Replica) refuse(refusal error, done func(Stored, error)) error {
 	return r.WhenConfirmed(func(err error) { done(Stored{}, cmp.Or(err, refusal)) })
 }
 
-// propose stamps frame with the next offset and a time that never decreases, and proposes it. mu
-// must be held.
+// appendTime returns the time of the next entry, which never decreases. mu must be held.
+func (r *Replica) appendTime() int64 { return max(r.leader.lastTime, r.disk.Clock.Now().UnixMilli()) }
+
+// propose stamps frame with the next offset and the time, and proposes it. mu must be held.
 func (r *Replica) propose(frame batch.Frame, urgency partitions.Urgency, done func(error)) error {
+	return r.proposeAt(r.appendTime(), frame, urgency, done)
+}
+
+func (r *Replica) proposeAt(appendTime int64, frame batch.Frame, urgency partitions.Urgency, done func(error)) error {
 	if err := r.disk.Store.CheckSpace(urgency, len(frame)); err != nil {
 		return r.storageError(err)
 	}
@@ -118,7 +135,7 @@ func (r *Replica) propose(frame batch.Frame, urgency partitions.Urgency, done fu
 		return errs.DiskFull.New("most brokers that hold %s are nearly out of disk; `arus cluster status` shows which", r.name)
 	}
 	h := frame.Header()
-	h.BaseOffset, h.AppendTime = r.leader.nextOffset, max(r.leader.lastTime, r.disk.Clock.Now().UnixMilli())
+	h.BaseOffset, h.AppendTime = r.leader.nextOffset, appendTime
 	frame.SetHeader(h)
 	if err := r.Propose(r.leader.term, frame, done); err != nil {
 		return err

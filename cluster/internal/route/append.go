@@ -25,8 +25,9 @@ const (
 type Write struct {
 	Frame   batch.Frame
 	Urgency partitions.Urgency
-	// Refusal is as in replica.Write.
-	Refusal error
+	// Refusal and KnownProducerOnly are as in replica.Write.
+	Refusal           error
+	KnownProducerOnly bool
 	// PartitionCount is the count that the batch's keys were partitioned by, or 0. The leader refuses the batch if the
 	// topic has more partitions.
 	PartitionCount int32
@@ -93,7 +94,8 @@ func (p *Partition) propose(w Write, done func(Stored, error)) error {
 	}
 	refusal := cmp.Or(w.Refusal, p.router.checkPartitionCount(p.log, w.PartitionCount))
 	p.outbox.proposed.Add(1)
-	err = r.Append(replica.Write{Frame: w.Frame, Urgency: w.Urgency, Refusal: refusal}, func(at replica.Stored, err error) {
+	write := replica.Write{Frame: w.Frame, Urgency: w.Urgency, Refusal: refusal, KnownProducerOnly: w.KnownProducerOnly}
+	err = r.Append(write, func(at replica.Stored, err error) {
 		defer p.outbox.proposed.Done()
 		done(Stored{at, p.router.Host.Node}, err)
 	})
@@ -176,7 +178,7 @@ func (p *Partition) send(writes []queued) (untried []queued) {
 	for _, w := range writes {
 		req.Writes = append(req.Writes, &peerpb.Write{
 			Frame: w.Frame, Essential: w.Urgency != partitions.Ordinary, Refusal: errs.ToProto(w.Refusal),
-			PartitionCount: w.PartitionCount,
+			PartitionCount: w.PartitionCount, KnownProducerOnly: w.KnownProducerOnly,
 		})
 	}
 	res, leader, err := call(p.router.ctx, p.leader, true, replicaAPI.Append, req)
@@ -191,7 +193,10 @@ func (p *Partition) send(writes []queued) (untried []queued) {
 		return nil
 	}
 	for i, r := range res.GetResults() {
-		at := replica.Stored{BaseOffset: r.GetBaseOffset(), Count: int(r.GetCount()), Duplicate: r.GetDuplicate()}
+		at := replica.Stored{
+			BaseOffset: r.GetBaseOffset(), Count: int(r.GetCount()), Duplicate: r.GetDuplicate(),
+			AppendTime: r.GetAppendTimeMs(), StartOffset: r.GetStartOffset(),
+		}
 		writes[i].done(Stored{at, leader}, errs.FromProto(r.GetError()))
 	}
 	return writes[len(res.GetResults()):]

@@ -46,6 +46,17 @@ func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes i
 	return p.readRemote(ctx, dst, from, maxBytes)
 }
 
+// KnownBounds returns the furthest bounds that this broker has seen, with no network call. End is -1 if it has seen none.
+func (p *Partition) KnownBounds() Bounds {
+	p.mu.Lock()
+	known := p.known
+	p.mu.Unlock()
+	if r, err := p.router.Replicas.Replica(p.log); err == nil && r.Committed().End >= known.End {
+		return r.Committed()
+	}
+	return known
+}
+
 func (p *Partition) readRemote(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
 	res, err := Query(ctx, p.leader, replicaAPI.Read, &peerpb.ReadRequest{Log: p.log, From: from, MaxBytes: int32(maxBytes)})
 	if err != nil {

@@ -63,6 +63,7 @@ func (s service) Append(_ context.Context, req *peerpb.AppendRequest) (*peerpb.A
 			err := s.appendTo(r, req.GetLog(), w, func(at replica.Stored, err error) {
 				defer pending.Done()
 				result.BaseOffset, result.Count, result.Duplicate, result.Error = at.BaseOffset, int32(at.Count), at.Duplicate, errs.ToProto(err)
+				result.AppendTimeMs, result.StartOffset = at.AppendTime, at.StartOffset
 			})
 			if err != nil {
 				pending.Done()
@@ -83,7 +84,7 @@ func (s service) appendTo(r *replica.Replica, log string, w *peerpb.Write, done 
 		return errs.Unavailable.New("a batch was damaged between two brokers: %v", err)
 	}
 	refusal := cmp.Or(errs.FromProto(w.GetRefusal()), s.router.checkPartitionCount(log, w.GetPartitionCount()))
-	write := replica.Write{Frame: frame, Refusal: refusal}
+	write := replica.Write{Frame: frame, Refusal: refusal, KnownProducerOnly: w.GetKnownProducerOnly()}
 	if w.GetEssential() {
 		write.Urgency = partitions.DeadLetter
 	}

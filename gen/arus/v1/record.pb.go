@@ -220,7 +220,9 @@ type Header struct {
 	// The name. It need not be unique.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The value.
-	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	Value []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// The value is null, which Kafka's clients tell apart from an empty one. The value field is then empty.
+	NullValue     bool `protobuf:"varint,3,opt,name=null_value,json=nullValue,proto3" json:"null_value,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,6 +271,13 @@ func (x *Header) GetValue() []byte {
 	return nil
 }
 
+func (x *Header) GetNullValue() bool {
+	if x != nil {
+		return x.NullValue
+	}
+	return false
+}
+
 // A Batch is a run of records of one partition, with the same bytes on the wire and on disk.
 // A record's offset is base_offset plus its place in the batch. Readers must accept gaps
 // between batches, and batches of no records.
@@ -291,6 +300,8 @@ type Batch struct {
 	// The batch's number among this producer's batches to this partition, from 0. If it repeats one
 	// of the last 16, the batch is not stored again and gets its original offsets. If it skips a
 	// number, the batch is refused.
+	// The top bit is reserved: the broker sets it in a batch that came from a Kafka producer, whose
+	// other bits then have another meaning.
 	Sequence uint64 `protobuf:"fixed64,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// The Raft term of the entry.
 	Term uint64 `protobuf:"fixed64,6,opt,name=term,proto3" json:"term,omitempty"`
@@ -849,10 +860,12 @@ const file_arus_v1_record_proto_rawDesc = "" +
 	"\x05route\x18\x05 \x01(\tR\x05routeB\x06\n" +
 	"\x04_keyB\b\n" +
 	"\x06_valueB\x13\n" +
-	"\x11_producer_time_ms\"2\n" +
+	"\x11_producer_time_ms\"Q\n" +
 	"\x06Header\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\x8a\x04\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\x12\x1d\n" +
+	"\n" +
+	"null_value\x18\x03 \x01(\bR\tnullValue\"\x8a\x04\n" +
 	"\x05Batch\x12\x1f\n" +
 	"\vbase_offset\x18\x01 \x01(\x10R\n" +
 	"baseOffset\x12\x14\n" +

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"log/slog"
@@ -98,9 +99,14 @@ func (id identity) principal() string {
 // Authenticate returns a request's caller. A token takes precedence over a certificate. A bad token fails the request,
 // even with a good certificate.
 func (a *Authority) Authenticate(r *http.Request) (*Caller, error) {
+	return a.Identify(r.Context(), r.TLS, r.Header.Get("Authorization"))
+}
+
+// Identify is Authenticate for any protocol. secure is nil without TLS. authorization is "Bearer" and a token, or "".
+func (a *Authority) Identify(ctx context.Context, secure *tls.ConnectionState, authorization string) (*Caller, error) {
 	var id identity
-	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
-		id = identityOf(r.TLS.VerifiedChains[0][0])
+	if secure != nil && len(secure.VerifiedChains) > 0 {
+		id = identityOf(secure.VerifiedChains[0][0])
 	}
 	caller := &Caller{grants: trusted}
 	if a.rules == nil && a.needsCertificate && id.kind == "" {
@@ -108,9 +114,9 @@ func (a *Authority) Authenticate(r *http.Request) (*Caller, error) {
 	}
 	if a.rules != nil {
 		p := a.rules.Get()
-		if header := r.Header.Get("Authorization"); header != "" {
+		if authorization != "" {
 			var err error
-			id, err = p.identify(r.Context(), header)
+			id, err = p.identify(ctx, authorization)
 			if err != nil {
 				return nil, err
 			}
@@ -119,7 +125,7 @@ func (a *Authority) Authenticate(r *http.Request) (*Caller, error) {
 	}
 	if id.kind == certKind && a.signers != nil {
 		var err error
-		caller.signer, err = a.signers.Get().trustIn(r.TLS.VerifiedChains)
+		caller.signer, err = a.signers.Get().trustIn(secure.VerifiedChains)
 		if err != nil {
 			return nil, err
 		}

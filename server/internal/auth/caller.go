@@ -178,6 +178,9 @@ func (c *Caller) ReadsAll(topic string) error {
 	return err
 }
 
+// Expires returns when the caller's credentials expire, or the zero time for never.
+func (c *Caller) Expires() time.Time { return c.expires }
+
 // Check fails if the caller's credentials have expired or lost their authority, or the rules have changed.
 func (c *Caller) Check() error {
 	switch {

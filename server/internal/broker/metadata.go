@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 
+	"github.com/arusmq/arus/cluster"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/server/internal/auth"
@@ -58,4 +59,27 @@ func (b *Broker) routeOf(topic *arusv1.Topic) Route {
 		route.Leaders[i] = b.node.Leader(topic.GetId(), int32(i))
 	}
 	return route
+}
+
+// Locate returns the brokers that take Kafka's clients, and where the partitions of some topics are. The caller needs a
+// grant on each topic.
+func (b *Broker) Locate(ctx context.Context, topics []*arusv1.Topic) (cluster.Locations, error) {
+	if err := b.AdmitKafka(ctx); err != nil {
+		return cluster.Locations{}, err
+	}
+	for _, topic := range topics {
+		if err := auth.CallerOf(ctx).OnTopic(auth.Any, topic.GetName()); err != nil {
+			return cluster.Locations{}, err
+		}
+	}
+	return b.node.Locate(ctx, topics), ctx.Err()
+}
+
+// AdmitKafka fails unless the caller has some grant, and every broker of the cluster can store and serve what Kafka's
+// clients write.
+func (b *Broker) AdmitKafka(ctx context.Context) error {
+	if err := auth.CallerOf(ctx).OnAnything(); err != nil {
+		return err
+	}
+	return b.node.Require(feature.Release2, "Kafka's protocol")
 }

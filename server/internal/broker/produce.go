@@ -31,6 +31,18 @@ type Send struct {
 	Mandatory bool
 	// Batch is the records, as batch.Check takes them.
 	Batch []byte
+	// Convert, if set, is called in place of checking Batch. It checks records of another format against their topic, and
+	// returns them as a frame. Such a send is never fenced, so its protocol must keep its batches in order itself.
+	Convert func(*arusv1.Topic) (batch.Frame, error)
+	// KnownProducerOnly refuses the batch if the partition does not know its producer.
+	KnownProducerOnly bool
+}
+
+func (s Send) frame(topic *arusv1.Topic) (batch.Frame, error) {
+	if s.Convert != nil {
+		return s.Convert(topic)
+	}
+	return batch.Check(s.Batch, int(topic.GetConfig().GetMaxRecordBytes()))
 }
 
 // An Outcome is what became of the records of a Send that went to one partition.
@@ -86,7 +98,7 @@ func (p *Producer) Send(ctx context.Context, send Send, done func([]Outcome)) {
 		if ctx.Err() != nil {
 			err = interrupted(ctx)
 		}
-		if errs.Retryable(err) {
+		if errs.Retryable(err) && send.Convert == nil {
 			p.fences.fenceAfter(send)
 		}
 		done([]Outcome{p.failed(err)})
@@ -103,6 +115,7 @@ func (p *Producer) Send(ctx context.Context, send Send, done func([]Outcome)) {
 	for i, part := range job.parts {
 		indexes := part.indexes // The callback must not keep the frame alive.
 		part.brokerChoseCount = partitionedHere && send.PartitionCount == 0
+		part.converted, part.knownProducerOnly = send.Convert != nil, send.KnownProducerOnly
 		p.append(ctx, job.topic, part, refusal, func(outcome Outcome) {
 			if errors.Is(outcome.Err, errs.Unroutable) {
 				outcome.Unroutable = unroutable
@@ -135,7 +148,7 @@ func (b *Broker) prepare(ctx context.Context, send Send) (job, error) {
 	if err != nil {
 		return job{}, err
 	}
-	frame, err := batch.Check(send.Batch, int(topic.GetConfig().GetMaxRecordBytes()))
+	frame, err := send.frame(topic)
 	if err != nil {
 		return job{}, err
 	}
@@ -214,6 +227,7 @@ func (p *Producer) append(ctx context.Context, topic *arusv1.Topic, part part, r
 	b := p.broker
 	// The callback uses these copies, because it must not keep the frame alive.
 	h, index, size, brokerChoseCount := part.frame.Header(), part.partition, len(part.frame), part.brokerChoseCount
+	fenced := !part.converted
 	cost, taken := min(int64(size+partCost), b.maxPendingBytes), time.Now()
 	key := sequenceKey{topic.GetId(), index, h.ProducerID}
 	if err := p.fences.check(key, h.Sequence); err != nil {
@@ -238,7 +252,7 @@ func (p *Producer) append(ctx context.Context, topic *arusv1.Topic, part part, r
 			err = grewError(topic.GetName())
 			p.fences.fenceAll() // Later records of its keys go to other partitions.
 		}
-		if errs.Retryable(err) {
+		if errs.Retryable(err) && fenced {
 			p.fences.fence(key, h.Sequence)
 		}
 		done(p.failed(err))
@@ -249,7 +263,9 @@ func (p *Producer) append(ctx context.Context, topic *arusv1.Topic, part part, r
 		return
 	}
 	gate := func() error { return p.fences.check(key, h.Sequence) }
-	partition.Append(cluster.Write{Frame: part.frame, Refusal: refusal, PartitionCount: part.partitionedBy, Gate: gate}, finish)
+	partition.Append(cluster.Write{
+		Frame: part.frame, Refusal: refusal, PartitionCount: part.partitionedBy, KnownProducerOnly: part.knownProducerOnly, Gate: gate,
+	}, finish)
 }
 
 func interrupted(ctx context.Context) error {

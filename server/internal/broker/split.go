@@ -18,6 +18,8 @@ type part struct {
 	partitionedBy int32   // the partition count that chose its partition; 0 if any count would do
 	// brokerChoseCount means that the sender gave neither a partition nor a count.
 	brokerChoseCount bool
+	// These are from its Send.
+	converted, knownProducerOnly bool
 }
 
 // split divides a checked batch by partition.

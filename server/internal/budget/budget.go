@@ -16,7 +16,7 @@ const (
 	leastRequests     = wire.MaxMessageBytes + 1<<20
 )
 
-// Shares divide a broker's memory. They come to about a quarter of it: a request's
+// Shares divide a broker's memory. They come to about a third of it: a request's
 // buffer and copies take several times its size, and connections and garbage need the rest.
 type Shares struct {
 	// Unread is what has been taken from sockets, and not yet read by calls.
@@ -29,6 +29,9 @@ type Shares struct {
 	Replies int64
 	// SendQueue bounds each of the two queues of Raft messages to one other broker.
 	SendQueue int64
+	// KafkaCache is the compressed batches that are kept in Kafka's form, and KafkaInflated those that are being
+	// decompressed.
+	KafkaCache, KafkaInflated int64
 
 	Connections, Streams int
 }
@@ -38,6 +41,7 @@ func Divide(total int64) Shares {
 	connections := int((total >> 20) * connectionsPerGiB / 1024)
 	return Shares{
 		Unread: total / 64, Requests: max(total/16, leastRequests), Pending: total / 32, Replies: total / 8, SendQueue: total / 32,
+		KafkaCache: total / 32, KafkaInflated: total / 32,
 		Connections: connections, Streams: 4 * connections,
 	}
 }

@@ -3,7 +3,6 @@ package budget
 import (
 	"bufio"
 	"context"
-	"crypto/tls"
 	"io"
 	"math"
 	"net"
@@ -61,6 +60,7 @@ type Conn struct {
 	intake   *Intake
 	changed  chan struct{} // wakes a Read that waits
 	holds    holdMeter
+	exempt   bool
 
 	mu             sync.Mutex
 	received, read int64
@@ -74,17 +74,38 @@ type connKey struct{}
 
 // WithConn returns a context for the calls of a connection that an Intake accepted, with TLS or without.
 func WithConn(ctx context.Context, conn net.Conn) context.Context {
-	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn()
-	}
-	return context.WithValue(ctx, connKey{}, conn)
+	return context.WithValue(ctx, connKey{}, beneathTLS(conn))
 }
+
+// Socket returns the Conn of a connection that an Intake accepted, with TLS or without.
+func Socket(conn net.Conn) *Conn { return beneathTLS(conn).(*Conn) }
+
+func beneathTLS(conn net.Conn) net.Conn {
+	if secure, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		return secure.NetConn()
+	}
+	return conn
+}
+
+// Exempt stops counting the bytes of a connection that an Intake accepted, with TLS or without. It is for a protocol
+// that reads only what it has room for. Call it from the goroutine that reads the connection.
+func Exempt(conn net.Conn) {
+	c := Socket(conn)
+	c.exempt = true
+	c.update(func() { c.read = c.received })
+}
+
+// Peek returns the connection's next bytes without consuming them.
+func (c *Conn) Peek(n int) ([]byte, error) { return c.buffered.Peek(n) }
 
 // ConnOf returns a call's connection.
 func ConnOf(ctx context.Context) *Conn { return ctx.Value(connKey{}).(*Conn) }
 
 // Read waits while the intake is at its limit and the connection has used its allowance.
 func (c *Conn) Read(p []byte) (int, error) {
+	if c.exempt {
+		return c.buffered.Read(p)
+	}
 	most := c.room()
 	for ; most == 0; most = c.room() {
 		if c.holds.wait(c.changed) {

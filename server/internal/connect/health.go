@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/grpchealth"
 
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/budget"
 )
 
 const (
@@ -23,7 +24,7 @@ func (p *Parts) mountHealth(mux *http.ServeMux, services []string) {
 	// Health checks need no credentials. So their requests must be small, and watches have a limit separate from that
 	// of other calls.
 	mux.Handle(path, readFirst(checks))
-	watches := &Limits{Calls: maxHealthWatches, RequestBytes: maxHealthWatches * maxHealthBytes}
+	watches := &Limits{Calls: maxHealthWatches, Requests: &budget.Requests{Limit: maxHealthWatches * maxHealthBytes}}
 	mux.Handle(path+"Watch", p.admit(watches, readFirst(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		setDeadline(w, time.Time{})
 		checks.ServeHTTP(w, r)

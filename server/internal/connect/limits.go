@@ -6,16 +6,16 @@ import (
 	"sync/atomic"
 
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/budget"
 )
 
 // Limits bound the calls and request bytes of all clients together. A call that would exceed one is refused at once.
 type Limits struct {
 	// Calls is how many may be under way, streams included.
-	Calls int64
-	// RequestBytes is the size of the messages that are being read or served.
-	RequestBytes int64
+	Calls    int64
+	Requests *budget.Requests
 
-	calls, requestBytes atomic.Int64
+	calls atomic.Int64
 }
 
 type refusalKey struct{}

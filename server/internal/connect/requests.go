@@ -11,7 +11,6 @@ import (
 	"connectrpc.com/connect/v2"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
-	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/wire"
 	"github.com/arusmq/arus/server/internal/budget"
 )
@@ -65,7 +64,7 @@ func (b *meteredBody) discard() { _, _ = io.Copy(io.Discard, b.source) }
 
 func (b *meteredBody) Read(p []byte) (int, error) {
 	if b.refused.Load() {
-		return 0, b.refusal()
+		return 0, b.limits.Requests.Refusal()
 	}
 	n, err := b.buffered.Read(p)
 	cost := int64(n)
@@ -73,7 +72,7 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 		cost *= gzipRatio
 	}
 	if !b.charge(cost) {
-		return 0, b.refusal()
+		return 0, b.limits.Requests.Refusal()
 	}
 	return n, err
 }
@@ -86,8 +85,8 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 // refusal, so a low-volume producer gets through a flood.
 func (b *meteredBody) charge(cost int64) bool {
 	cost = max(0, min(cost, wire.MaxMessageBytes-b.charged.Load()))
-	own, all, asked := b.charged.Add(cost), b.limits.requestBytes.Add(cost), b.conn.Asked.Add(cost)
-	most := b.limits.RequestBytes
+	own, all, asked := b.charged.Add(cost), b.limits.Requests.Add(cost), b.conn.Asked.Add(cost)
+	most := b.limits.Requests.Limit
 	switch {
 	case own <= tinyMessageBytes || cost == 0: // The limit on calls bounds the tiny ones.
 		return true
@@ -103,13 +102,9 @@ func (b *meteredBody) charge(cost int64) bool {
 	return all <= most
 }
 
-func (b *meteredBody) refusal() error {
-	return errs.Overloaded.New("the broker holds %d MiB of requests, which is its limit; try again, or raise --max-memory", b.limits.RequestBytes>>20)
-}
-
 // settle sets what the body is charged.
 func (b *meteredBody) settle(size int64) {
-	b.limits.requestBytes.Add(size - b.charged.Swap(size))
+	b.limits.Requests.Add(size - b.charged.Swap(size))
 }
 
 // A borrowingCodec decodes a Produce stream's requests without copying them. That is safe because the handler finishes
@@ -157,7 +152,7 @@ func (s *meteredStream) Receive(request any) error {
 	}
 	// Return the refusal itself, because Connect replaces it with an error of its own.
 	if body.refused.Load() {
-		return body.refusal()
+		return body.limits.Requests.Refusal()
 	}
 	return err
 }

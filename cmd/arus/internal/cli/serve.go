@@ -25,7 +25,7 @@ var serveSettings = []string{
 	"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "log-format", "cors-origin", "allow-host",
 	"tls-cert", "tls-key", "tls-client-ca", "auth-file", "insecure", allowPlaintextFlag,
 	"max-memory", "max-connections", "max-streams",
-	"metrics", "console", "pprof",
+	"metrics", "console", "pprof", "kafka", "kafka-advertise",
 	"node-id", "peers", "peer-listen", "advertise", "in-sync-window", "peer-secret-file", "peer-cert", "peer-key", "peer-ca",
 }
 
@@ -37,6 +37,8 @@ type serveFlags struct {
 	autoCreateTopics          bool
 	stopWithStdin             bool
 	metrics, console, pprof   bool
+	kafka                     bool
+	kafkaAdvertise            *flagval.Value[string]
 	corsOrigins, allowedHosts flagval.List
 	access                    *accessFlags
 	limits                    *limitFlags
@@ -45,16 +47,17 @@ type serveFlags struct {
 
 func (a *app) serveCommand() *cobra.Command {
 	f := &serveFlags{
-		dataDir:      flagval.New("DIR", "arus-data", input.Path),
-		file:         flagval.New("FILE", "", parseOptionalPath),
-		listen:       flagval.New("ADDR", arus.DefaultServer, parseListen),
-		drainTimeout: flagval.New("DURATION", "10s", flagval.PositiveDuration),
-		diskReserve:  flagval.New("SIZE", "512MiB", parseReserve),
+		dataDir:        flagval.New("DIR", "arus-data", input.Path),
+		file:           flagval.New("FILE", "", parseOptionalPath),
+		listen:         flagval.New("ADDR", arus.DefaultServer, parseListen),
+		drainTimeout:   flagval.New("DURATION", "10s", flagval.PositiveDuration),
+		diskReserve:    flagval.New("SIZE", "512MiB", parseReserve),
+		kafkaAdvertise: flagval.New("HOST:PORT", "", flagval.Address),
 	}
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a broker",
-		Long: `Run a broker, which speaks Connect, gRPC and gRPC-Web on one port.
+		Long: `Run a broker, which speaks Connect, gRPC, gRPC-Web and Kafka's protocol on one port.
 
 SIGTERM or Ctrl-C drains it and exits 0. A second signal cuts the drain short.
 
@@ -80,6 +83,8 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 				DiskReserveBytes: f.diskReserve.Get(),
 				NoMetrics:        !f.metrics,
 				NoConsole:        !f.console,
+				NoKafka:          !f.kafka,
+				KafkaAdvertise:   f.kafkaAdvertise.Get(),
 				Pprof:            f.pprof,
 				Logger:           a.logger(logLevels[f.logLevel.Get()], f.logFormat.Get()),
 			}
@@ -99,6 +104,8 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	flags.Var(f.diskReserve, "disk-reserve", "refuse records while less disk space than this is free")
 	f.logLevel = choiceFlag(cmd, flags, "log-level", "info", "the least severe messages to log", "debug", "info", "warn", "error")
 	f.logFormat = choiceFlag(cmd, flags, "log-format", "", "the form of the log, if not that of --output", "text", "json")
+	flags.BoolVar(&f.kafka, "kafka", true, "serve Kafka's protocol too, on the same port")
+	flags.Var(f.kafkaAdvertise, "kafka-advertise", "where Kafka's clients reach this broker, as through a mapped port or a load balancer")
 	flags.BoolVar(&f.metrics, "metrics", true, "keep metrics, for Prometheus at /metrics and for OTLP")
 	flags.BoolVar(&f.console, "console", true, "serve the web console at /")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/")

@@ -1,0 +1,7 @@
+package kafka
+
+func adminAPIs() []api {
+	return []api{
+		handle(1, 7, largeRequest, (*conn).listOffsets),
+	}
+}
