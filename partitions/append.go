@@ -17,9 +17,9 @@ type Entry struct {
 
 func (e Entry) header() batch.Header { return segment.Entry(e).Header() }
 
-// SetRollLimits says when a new segment begins: before a frame that would take
-// the active one past bytes (0 means 1 GiB), or that was appended at least age
-// after its first record (0 means never).
+// SetRollLimits says when a new segment begins. One begins before a frame that would make the active segment larger
+// than bytes (0 means 1 GiB), or whose append time is at least age after that of the segment's first record (0 means
+// never).
 func (l *Log) SetRollLimits(bytes int64, age time.Duration) {
 	if bytes <= 0 {
 		bytes = defaultSegmentBytes

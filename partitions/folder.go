@@ -23,7 +23,7 @@ const (
 	newestFormat = 2
 )
 
-// Names in a data folder. None can be a partition's, which ends in "-<number>".
+// Names in a data folder. None can clash with a partition's folder, whose name ends in "-<number>".
 const (
 	versionFile   = "version"
 	lockFile      = "lock"
@@ -56,13 +56,13 @@ func (id ID) check() error {
 	return nil
 }
 
-// covers reports whether a folder whose files name the partition stored belongs to id's topic. A folder that has lost
-// its topic id is assumed to.
+// covers reports whether a folder belongs to id's topic. stored is the ID that was read from the folder's files. A
+// folder that has lost its topic id is assumed to belong.
 func (id ID) covers(stored ID) bool {
 	return stored.TopicID == id.TopicID || stored.TopicID == meta.UnknownTopicID
 }
 
-// checkOwns returns an error unless dir, which holds stored, belongs to id's topic.
+// checkOwns returns an error unless dir belongs to id's topic. stored is the ID that was read from dir's files.
 func (id ID) checkOwns(dir string, stored ID) error {
 	if id.covers(stored) {
 		return nil

@@ -15,8 +15,9 @@ type position struct {
 	index.Cursor
 }
 
-// journalLogs are the logs of a round whose new bytes fit the journal, each with its piece. Their flushing locks are
-// held, so that none is truncated before the journal knows of its piece.
+// journalLogs are the logs in one round of syncs whose unsynced bytes are few enough for the journal. pieces[i] is
+// those bytes of logs[i]. Their flushing locks are held, so that none is truncated before the journal knows of its
+// piece.
 type journalLogs struct {
 	logs   []*Log
 	pieces []journal.Piece
@@ -63,7 +64,7 @@ func (shared journalLogs) write(j *journal.Journal) (written, refused []*Log) {
 func (l *Log) inJournal() bool { return l.persisted.Index > l.durable.Index }
 
 // syncJournaled syncs the segment whose entries are durable only in the journal. It holds no lock during the fsync, so
-// later entries go on being acknowledged. A truncation waits for it in Journal.Forget.
+// later entries go on being acknowledged. A truncation waits for this call to end, in Journal.Forget.
 func (l *Log) syncJournaled() error {
 	l.flushing.Lock()
 	to, behind := l.persisted, l.inJournal()

@@ -57,14 +57,14 @@ func newLog(s *Store, id ID, dir string) *Log {
 	return &Log{store: s, id: id, dir: dir, folder: id.folder(), mark: meta.OpenMark(s.cache, dir, id.TopicID), rollBytes: defaultSegmentBytes}
 }
 
-// segments is a log's files in order, never empty. Each starts where the one
-// before ends, and at a greater offset, which names it. Elements are never
-// overwritten, so a copy of the slice is a snapshot.
+// segments is a log's files in order, never empty. Each starts where the one before ends, and has a greater base
+// offset, which is its file's name. Elements are never overwritten, so a copy of the slice is a snapshot.
 type segments []*segment.Segment
 
 func (ss segments) active() *segment.Segment { return ss[len(ss)-1] }
 
-// from returns the segments from the first one whose end satisfies far. It always includes the last segment.
+// from drops leading segments until it reaches one for which far(end) is true, and returns the rest. The result always
+// includes the last segment.
 func (ss segments) from(far func(end index.Cursor) bool) segments {
 	return ss[sort.Search(len(ss)-1, func(i int) bool { return far(ss[i].End()) }):]
 }

@@ -15,19 +15,21 @@ import (
 
 // Why Repair left a log or the journal as it is.
 var (
-	// ErrBrokerState is for the catalog's log, the groups' log and the journal, unless RepairOptions.BrokerState is set.
+	// ErrBrokerState refuses a repair of the catalog's log, the groups' log or the journal, unless
+	// RepairOptions.BrokerState is set.
 	ErrBrokerState = errors.New("repairing this log may lose recent records or changes to topics and group offsets, so it needs explicit consent")
-	// ErrHasPeers is for what other brokers have a copy of, unless RepairOptions.LastCopy is set.
+	// ErrHasPeers refuses a repair of data that other brokers have a copy of, unless RepairOptions.LastCopy is set.
 	ErrHasPeers = errors.New("other brokers have a copy, and a repair would drop records that they can give back")
-	// ErrMayHavePeers is ErrHasPeers where the broker's state cannot be read.
+	// ErrMayHavePeers is given in place of ErrHasPeers if the broker's state in Pebble cannot be read.
 	ErrMayHavePeers = errors.New("it is not known whether other brokers have a copy")
 )
 
-// A LogState is what the broker's state in Pebble says about a log. This package cannot read it, so the caller does.
+// A LogState is what the broker's state in Pebble says about a log. This package cannot read Pebble, so the caller
+// supplies the state through RepairOptions.ReadState.
 type LogState struct {
 	// HasPeers means that other brokers have replicas of it.
 	HasPeers bool
-	// Applied is an entry that the log is known to have had.
+	// Applied is the Raft index of an entry that the log is known to have had.
 	Applied uint64
 }
 
@@ -44,11 +46,12 @@ type RepairOptions struct {
 	InspectOptions
 	// DryRun reports what would be lost and changes nothing.
 	DryRun bool
-	// BrokerState consents to giving up entries of logs whose Report.BrokerState is set.
+	// BrokerState allows a repair to drop entries of the logs whose Report.BrokerState is set.
 	BrokerState bool
-	// LastCopy says that no peer has what is damaged here, so that replicas are repaired too.
+	// LastCopy says that no other broker has a good copy of the damaged data, so logs that have replicas elsewhere are
+	// repaired too.
 	LastCopy bool
-	// ReadState, if set, gives the state of some logs of a data folder, which is locked meanwhile.
+	// ReadState, if set, returns the LogState of each of ids. The data folder is locked during the call.
 	ReadState func(dataDir string, ids []ID) (map[ID]LogState, error)
 }
 
@@ -111,7 +114,7 @@ type job struct {
 
 	progress              func(done, total int64) error
 	done, reported, total int64
-	stopped               error // by progress
+	stopped               error // the error with which progress stopped the job
 }
 
 func newJob(dir string, o InspectOptions) (*job, error) {
@@ -177,7 +180,7 @@ func (j *job) stateOf(id ID) (LogState, error) {
 	return j.states[id], nil
 }
 
-// checkAllowed fails unless the options allow giving up what is damaged in a log or in the journal.
+// checkAllowed returns an error unless the options allow a repair to drop the damaged part of r's log or journal.
 func (j *job) checkAllowed(r *Report, o RepairOptions) error {
 	if !o.LastCopy {
 		state, err := j.stateOf(cmp.Or(r.ID, catalogID))
@@ -194,7 +197,7 @@ func (j *job) checkAllowed(r *Report, o RepairOptions) error {
 	return nil
 }
 
-// preview inspects, and marks the damage that Repair would leave as it is.
+// preview is a dry run. It inspects every log, and sets Report.Err for each one that Repair would refuse to repair.
 func (j *job) preview(o RepairOptions) ([]Report, error) {
 	reports, err := j.inspectAll()
 	for i := range reports {

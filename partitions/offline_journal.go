@@ -17,7 +17,8 @@ import (
 	"github.com/arusmq/arus/partitions/internal/meta"
 )
 
-// catalogID names the catalog's log. That log has peers whenever the broker has any, so it stands in for the journal.
+// catalogID names the catalog's log. The journal has no LogState of its own, so the catalog's is used to decide whether
+// the journal's data has copies elsewhere. The catalog's log has peers whenever the broker has any.
 var catalogID = ID{Topic: "@catalog", TopicID: "@catalog"}
 
 // clearJournal replays the journal, and returns its report if it is damaged.
@@ -54,9 +55,9 @@ func (j *job) giveUpJournal(r *Report, flaws []journal.Flaw, o RepairOptions) er
 	return err
 }
 
-// There is no way to know which logs had records in the damaged part of a journal. So that no offset is used twice,
-// every log skips as many offsets as those bytes could have held. A log skips after its other repairs, and skipFile
-// holds the number until every log is done.
+// skipFile holds the number of offsets that every log must skip after a damaged journal is set aside. There is no way
+// to know which logs had records in the damaged part. So that no offset is used twice, every log skips as many offsets
+// as those bytes could have held. A log skips after its other repairs, and the file is removed once every log is done.
 const skipFile = "skip-offsets"
 
 func (j *job) planSkip(flaws []journal.Flaw) error {
@@ -64,7 +65,7 @@ func (j *job) planSkip(flaws []journal.Flaw) error {
 	for _, f := range flaws {
 		damagedBytes += f.Size
 	}
-	if damagedBytes == 0 { // The journal is whole, and the marks say what could not be put back.
+	if damagedBytes == 0 { // The journal is whole, and the durable marks show which entries could not be written back.
 		return nil
 	}
 	offsets := (damagedBytes/batch.Overhead + 1) * batch.MaxRecords
@@ -113,7 +114,7 @@ func (j *job) repairAndSkip(offsets int64, o RepairOptions) (reports []Report, e
 // skip moves the durable mark of an intact log past its end. The log then looks damaged, and repairing it leaves a gap
 // of that many offsets.
 func (j *job) skip(r *Report, offsets int64, o RepairOptions) error {
-	state, _ := j.stateOf(r.ID) // If this fails, LastCopy has allowed the repair without the state.
+	state, _ := j.stateOf(r.ID) // An error is possible only with LastCopy, which allows a repair without the state.
 	mark := index.Point(r.End)
 	mark.Offset += offsets
 	mark.Index = max(mark.Index+1, state.Applied)

@@ -13,12 +13,12 @@ import (
 	"github.com/arusmq/arus/partitions/internal/segment"
 )
 
-// Read appends to dst a verified run of whole frames. The run begins with the
-// frame that holds the first record at or after from, and takes up to maxBytes
-// but at least that frame. It has no record and no empty frame at or past limit.
+// Read appends to dst a verified run of whole frames. The run begins with the frame that holds the first record at or
+// after the offset from. It has at most maxBytes, but always includes that first frame. It has no record and no empty
+// frame at or past the offset limit.
 //
-// It may stop early, at the end of a segment or before damage. It is empty only
-// if no frame qualifies. It returns ErrTrimmed if from is before Start.
+// The run might stop early, at the end of a segment or before damage. It is empty only if no frame qualifies. It
+// returns ErrTrimmed if from is before Start.
 func (l *Log) Read(dst []byte, from, limit int64, maxBytes int) ([]byte, error) {
 	err := l.read(func(all segments) error {
 		s, r, err := all.locate(from, limit, maxBytes)
@@ -64,7 +64,8 @@ func (l *Log) Locate(from, limit int64, maxBytes int) (span *Span, err error) {
 	return span, err
 }
 
-// locate returns a nil segment if it fails or finds nothing.
+// locate returns the segment and the range in it that Read would read. The segment is nil if locate fails or finds
+// nothing.
 func (ss segments) locate(from, limit int64, maxBytes int) (*segment.Segment, segment.Range, error) {
 	if from < ss[0].Start().Offset {
 		return nil, segment.Range{}, ErrTrimmed

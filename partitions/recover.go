@@ -21,7 +21,7 @@ import (
 //	a break or the end before the mark  damage: refuse the log
 //	a break, and the mark is lost       damage: refuse the log
 //
-// Most logs are clean, even after a crash, and recovery only reads those.
+// Most logs are clean, even after a crash, and recovery reads a clean log without rewriting its entries.
 type recovery struct {
 	*Log
 	fs       vfs.FS
@@ -88,7 +88,8 @@ func (r *recovery) cleanUp() error {
 	return r.remove(leftovers)
 }
 
-// list reads the folder, and returns the bases of files that are no part of the log.
+// list fills in names and later from the folder. It returns the base offsets of leftover files: trimmed segments, and
+// indexes that have no segment.
 func (r *recovery) list() (leftovers []int64, err error) {
 	r.names, err = r.fs.List(r.dir)
 	bases := segment.Bases(r.names, segment.LogSuffix)
@@ -97,7 +98,8 @@ func (r *recovery) list() (leftovers []int64, err error) {
 	return append(segment.OrphanIndexes(r.names), bases[:trimmed]...), err
 }
 
-// setDirty must be called before anything is deleted, shortened or replaced.
+// setDirty sets the folder's dirty flag, and finishes any interrupted repair. It must be called before anything is
+// deleted, shortened or replaced.
 func (r *recovery) setDirty() error {
 	if r.dirty {
 		return nil
@@ -121,7 +123,7 @@ func (r *recovery) remove(bases []int64) error {
 // loadSegments loads segments for as long as each continues the one before.
 func (r *recovery) loadSegments() error {
 	for len(r.later) > 0 && r.later[0] == r.end.Offset && r.flaw == nil {
-		// Sealing as it goes keeps at most one rebuilt index in memory.
+		// Each segment is sealed before the next is loaded, so that at most one rebuilt index is in memory.
 		if len(r.segments) > 0 && r.end.Index <= r.durable.Index {
 			if err := r.segments.active().Seal(); err != nil {
 				return err
@@ -173,9 +175,9 @@ func (r *recovery) finish() error {
 	return meta.ClearDirty(r.fs, r.dir)
 }
 
-// isClean reports whether all that was found is known to be durable. The mark proves that for the bytes before it and
-// for the names of their files, and the start file proves it for the name of the first segment. Nothing proves it for a
-// later segment that is empty.
+// isClean reports whether the log's bytes and its files' names are all known to be durable, so that nothing needs a
+// sync. The durable mark proves the bytes before it and the names of the files that hold them. The start file proves
+// the name of the first segment. Nothing proves the name of a later segment that is empty.
 func (r *recovery) isClean() bool {
 	if r.dirty || r.flaw != nil || r.markLost || r.start.TopicID != r.id.TopicID {
 		return false
@@ -204,7 +206,7 @@ func (r *recovery) cutTail() error {
 	return r.segments.active().TruncateToEnd()
 }
 
-// restoreBounds writes the mark and the start again if they have lost anything.
+// restoreBounds rewrites the mark file if it was lost, and the start file if it has lost the topic id.
 func (r *recovery) restoreBounds() error {
 	if r.markLost {
 		r.store.logger.Warn("the durable mark was missing or damaged; the log is intact as far as it goes", "dir", r.dir, "offset", r.end.Offset)

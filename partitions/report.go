@@ -25,7 +25,7 @@ type Report struct {
 	Segments   []SegmentReport
 
 	Damage    []Damage
-	Holes     []Offsets // given up by earlier repairs
+	Holes     []Offsets // offsets whose records earlier repairs dropped
 	TornBytes int64     // an unfinished write, never acknowledged, that the next start cuts
 	Journaled int64     // records past End that a crash left only in the journal, and that the next start puts back
 	Repaired  bool      // Repair has fixed all of Damage
@@ -57,11 +57,12 @@ type Damage struct {
 	Position, Size int64 // in bytes; Size is 0 if they are missing
 	Cause          string
 	Lost           Offsets // empty if no record was there
-	LostEntries    uint64  // Raft's own included
+	LostEntries    uint64  // including Raft's own entries, which have no records
 	SavedTo        string  // the side file in which Repair has kept the bytes
 }
 
-// holdsBrokerState relies on "@" being allowed in no topic's name.
+// holdsBrokerState reports whether id is the log of the catalog or of the groups. Their names start with "@", which no
+// topic's name can.
 func (id ID) holdsBrokerState() bool { return strings.HasPrefix(id.Topic, "@") }
 
 func (r *Report) describe(s *salvage.Survey, saved map[*salvage.Gap]string) {
@@ -95,7 +96,7 @@ func (r *Report) describe(s *salvage.Survey, saved map[*salvage.Gap]string) {
 	}
 }
 
-// reportJournal returns no report for a journal with no flaw.
+// reportJournal returns one report that lists the journal's flaws, or none if it has no flaw.
 func reportJournal(dataDir string, flaws []journal.Flaw) []Report {
 	if len(flaws) == 0 {
 		return nil

@@ -11,12 +11,13 @@ import (
 	"github.com/arusmq/arus/internal/vfs"
 )
 
-// Data that a broker must not use, and that may be the only copy of some records, is
-// set aside: it moves to a folder of its own in the data folder, for a person to delete.
+// Data that a broker must not use might still be the only copy of some records. So it is set aside: it moves to a
+// folder of its own in the data folder, for a person to delete.
 const (
 	oldCopyPrefix  = "old-copy."
 	divergedPrefix = "diverged."
-	// oldCopyFile names the folder that all of the data is to move to.
+	// oldCopyFile marks the data folder as an old copy, such as a restored backup. It holds the name of the folder that
+	// all of the data is to move to.
 	oldCopyFile = "old-copy"
 )
 
@@ -53,14 +54,15 @@ func (s *Store) moveLogs(target string, ids ...ID) error {
 	return errors.Join(s.fs.SyncDir(target), s.fs.SyncDir(s.dir))
 }
 
-// MarkOldCopy durably notes that the next SetAsideOldCopy must empty the data folder.
+// MarkOldCopy durably marks the data folder as an old copy, such as a restored backup, so that the next SetAsideOldCopy
+// empties it.
 func (s *Store) MarkOldCopy() error {
 	return vfs.WriteFile(s.fs, filepath.Join(s.dir, oldCopyFile), fmt.Appendln(nil, setAsideName(oldCopyPrefix)))
 }
 
-// SetAsideOldCopy moves every log of a marked data folder to a folder within it, and returns
-// that one. It calls moveRest to move what else the broker keeps, and may do so again after
-// a crash. It returns "" if there is no mark. No log may have been loaded.
+// SetAsideOldCopy moves every log into a subfolder if MarkOldCopy has marked the data folder, and returns the
+// subfolder's path. It returns "" if there is no mark. It calls moveRest to move the broker's other files, and might
+// call it again after a crash. It must be called before any log is loaded.
 func (s *Store) SetAsideOldCopy(moveRest func(target string) error) (string, error) {
 	mark := filepath.Join(s.dir, oldCopyFile)
 	text, err := vfs.ReadFile(s.fs, mark, maxSmallFile)

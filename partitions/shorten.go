@@ -26,8 +26,8 @@ func (l *Log) Truncate(raftIndex uint64) error {
 	if err != nil || raftIndex > l.End().Index {
 		return err
 	}
-	// Syncs that are pending were promised these entries, so they are flushed first. Those syncs then have nothing to
-	// add to the journal.
+	// Pending Sync calls expect these entries to become durable, so the log is flushed first. Those calls then have
+	// nothing to add to the journal.
 	if err := l.lockAndFlush(); err != nil {
 		return err
 	}
@@ -135,7 +135,8 @@ func (l *Log) Trim(offset int64, maxIndex uint64) error {
 	return nil
 }
 
-// moveStart durably makes the log begin with kept, and waits for older readers.
+// moveStart durably moves the log's start to the first segment of kept. It waits for reads in progress, which might be
+// using the earlier segments.
 func (l *Log) moveStart(kept segments) error {
 	l.flushing.Lock()
 	defer l.flushing.Unlock()

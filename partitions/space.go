@@ -10,22 +10,23 @@ import (
 	"github.com/arusmq/arus/internal/vfs"
 )
 
-// Urgency says how far into the disk reserve a write may go. Each kind of write
-// stops before it can use up the room of those that are listed after it.
+// Urgency says how much of the disk reserve, the free space that ordinary writes must leave, a write is allowed to use.
+// Each kind of write below is refused at a lower level of free space than the kind before, so it always leaves room for
+// the later kinds.
 type Urgency int
 
 const (
 	// Ordinary writes, such as new records, stop at the reserve.
 	Ordinary Urgency = iota
-	// Replicated writes, which are a follower's copies of those, stop at half of it.
+	// Replicated writes, which are a follower's copies of Ordinary writes, stop at half of the reserve.
 	Replicated
-	// DeadLetter writes, which are dead letters and redriven records, stop at 3/8 of it.
+	// DeadLetter writes, which are dead letters and redriven records, stop at 3/8 of the reserve.
 	DeadLetter
-	// ReplicatedDeadLetter writes, which are a follower's copies of those, stop at 5/16 of it.
+	// ReplicatedDeadLetter writes, which are a follower's copies of DeadLetter writes, stop at 5/16 of the reserve.
 	ReplicatedDeadLetter
-	// Essential writes, such as commits and acks, stop at a quarter of it.
+	// Essential writes, such as commits and acks, stop at a quarter of the reserve.
 	Essential
-	// Reclaiming writes, such as deletions and trims, stop at 1/32 of it, which is left for Pebble.
+	// Reclaiming writes, such as deletions and trims, stop at 1/32 of the reserve, which is left for Pebble.
 	Reclaiming
 )
 
@@ -63,8 +64,8 @@ type space struct {
 	admitted int64
 }
 
-// CheckSpace admits a write of that many bytes, or returns ErrDiskFull if it
-// would go into the reserve. It is cheap enough to call before every write.
+// CheckSpace admits a write of that many bytes, or returns ErrDiskFull if the write would use more of the reserve than
+// its urgency allows. It is cheap enough to call before every write.
 func (s *Store) CheckSpace(u Urgency, bytes int) error { return s.space.admit(u, int64(bytes)) }
 
 // Space measures the free bytes on the disk, and returns the reserve too.

@@ -58,7 +58,7 @@ type Store struct {
 	cache   *filecache.Cache
 	journal *journal.Journal
 	syncer  *syncer.Syncer[*Log]
-	renames *syncer.Syncer[string] // of the data folder, so that renames at the same time share an fsync
+	renames *syncer.Syncer[string] // syncs the data folder, so that concurrent renames share an fsync
 	space   *space
 	synced  func(time.Duration)
 

@@ -15,8 +15,8 @@ import (
 // may call the Log.
 func (l *Log) Sync(done func(error)) { l.store.syncer.Sync(l, done) }
 
-// commit makes a round durable. The logs that have little to sync share an fsync
-// of the journal, and each of the others gets its own.
+// commit makes the logs in one round of the syncer durable, and answers their Sync calls. The logs that have little to
+// sync share an fsync of the journal, and each of the others gets its own.
 func (s *Store) commit(round syncer.Round[*Log]) {
 	began := time.Now()
 	answer := func(l *Log, err error) {
@@ -86,7 +86,7 @@ func (l *Log) syncFiles() error {
 		}
 	}
 
-	// The mark and the indexes may refer to those bytes only now that they are synced.
+	// The durable mark and the index files must never refer to unsynced bytes, so they are updated only now.
 	l.persisted = position{all.active(), end}
 	if err := l.advanceMark(end.Point); err != nil {
 		return err

@@ -87,7 +87,7 @@ func Authorities(read func(string) ([]byte, error), path string) ([]*x509.Certif
 	return all, nil
 }
 
-// Pool is Authorities for crypto/tls.
+// Pool returns the certificates that Authorities reads, as a pool for crypto/tls.
 func Pool(read func(string) ([]byte, error), path string) (*x509.CertPool, error) {
 	authorities, err := Authorities(read, path)
 	if err != nil {
@@ -100,7 +100,7 @@ func Pool(read func(string) ([]byte, error), path string) (*x509.CertPool, error
 	return pool, nil
 }
 
-// Verify returns an error unless own chains to one of the authorities and is valid for use.
+// Verify returns an error unless own chains to one of the authorities and is valid for the given key usage.
 func Verify(own tls.Certificate, authorities *x509.CertPool, use x509.ExtKeyUsage) error {
 	chain := x509.NewCertPool()
 	for _, der := range own.Certificate[1:] {
@@ -114,9 +114,10 @@ func Verify(own tls.Certificate, authorities *x509.CertPool, use x509.ExtKeyUsag
 	return err
 }
 
-// Overlap reports whether two files of authorities have one in common, or one that the other has signed.
+// Overlap reports whether two files of certificate authorities share a public key, or an authority in one file has
+// signed an authority in the other.
 func Overlap(read func(string) ([]byte, error), pathA, pathB string) bool {
-	inA, _ := Authorities(read, pathA) // Pool reports a file that cannot be read.
+	inA, _ := Authorities(read, pathA) // The error is ignored here, because Pool reports it.
 	inB, _ := Authorities(read, pathB)
 	for _, a := range inA {
 		for _, b := range inB {

@@ -162,7 +162,7 @@ func FromProto(m *arusv1.Error) error {
 	return &Error{Reason: Reason(m.GetReason()), Message: m.GetMessage(), Retryable: m.GetRetryable()}
 }
 
-// ToConnect returns err as an RPC error that carries it as a detail.
+// ToConnect returns err as a Connect error, with an arus.v1.Error attached as a detail.
 func ToConnect(err error) *connect.Error {
 	m := ToProto(err)
 	rpcErr := connect.NewError(catalogue[Reason(m.GetReason())].code, m.GetMessage())

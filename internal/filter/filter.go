@@ -45,7 +45,7 @@ func New(m *arusv1.Filter) (f Filter, err error) {
 	case m.AnyHeader && len(m.Headers) == 0:
 		return f, errs.InvalidRequest.New("the filter asks for any one of its headers, and names none")
 	}
-	if m.KeyForm != nil { // Of the two forms, at most one is not empty.
+	if m.KeyForm != nil { // The key is given as text or as bytes, so at most one of the two is not empty.
 		f.key = append([]byte(m.GetKey()), m.GetKeyBase64()...)
 	}
 	for _, h := range m.Headers {

@@ -6,9 +6,9 @@ import (
 	"unicode/utf8"
 )
 
-// Key returns a record's key without what saving it added: a byte-order mark before it and a
-// line ending after it. Other invisible characters are refused and not trimmed, because a key
-// may well end in a space. Binary keys, with control characters or bytes that are not UTF-8, pass.
+// Key returns a record's key without what an editor may have added when saving it: a leading byte-order mark and a
+// trailing CR or CRLF. Other invisible characters are refused and not trimmed, because a key may well end in a space.
+// Binary keys, with control characters or bytes that are not UTF-8, pass.
 func Key(key []byte) ([]byte, error) {
 	key = bytes.TrimPrefix(key, []byte("\ufeff"))
 	if !utf8.Valid(key) {

@@ -17,8 +17,8 @@ var (
 
 // Path cleans a path as Clean does, drops quotes around it, and expands a leading ~ to the home folder.
 //
-// A path that exists exactly as it is written is returned unchanged. Otherwise a file with an odd name could not be
-// read, and a broker could miss its data and start with an empty folder.
+// A path that exists exactly as it is written is returned unchanged. If it were cleaned, a file with an odd name could
+// not be read, and a broker could miss its data and start with an empty folder.
 func Path(written string) (string, error) {
 	meant, err := cleanPath(written)
 	switch {

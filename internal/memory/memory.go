@@ -31,12 +31,12 @@ func OfProcess() Limits {
 	return Limits{Cgroup: int64(cgroup), Machine: int64(machine)}
 }
 
-// Choose returns the broker's memory limit. That is asked if it is not zero. Otherwise it is the cgroup's limit or else
-// Default, capped by the machine's memory. Asking for more than the cgroup's limit is an error, because the kernel
-// would kill the process there.
+// Choose returns the broker's memory limit. If the asked parameter is not zero, it is the limit. Otherwise it is the
+// cgroup's limit or else Default, capped by the machine's memory. Asking for more than the cgroup's limit is an error,
+// because the kernel would kill the process at that limit.
 func (l Limits) Choose(asked int64) (int64, error) {
-	// The kernel rounds the cgroup's limit down to whole pages. Less than a page over it is allowed, so that the same
-	// number can be given to the container and to the broker.
+	// The kernel rounds the cgroup's limit down to whole pages. So asked is allowed to exceed the limit by less than a
+	// page, which lets the same number be given to the container and to the broker.
 	overLimit := l.Cgroup > 0 && asked-l.Cgroup >= int64(os.Getpagesize())
 	switch {
 	case asked != 0 && asked < Least:

@@ -46,7 +46,7 @@ func check(what, name string, longest int) error {
 // DeadLetterTopic names the topic that holds a group's dead letters.
 func DeadLetterTopic(group string) string { return deadLetterPrefix + group }
 
-// DeadLetterOwner returns the group whose DeadLetterTopic this is, if it is one.
+// DeadLetterOwner returns the group that owns a dead-letter topic. ok is false for any other topic.
 func DeadLetterOwner(topic string) (group string, ok bool) {
 	return strings.CutPrefix(topic, deadLetterPrefix)
 }
@@ -57,8 +57,8 @@ func RetryTopic(group string) string { return retryPrefix + group }
 // IsRetryTopic reports whether topic is some group's RetryTopic.
 func IsRetryTopic(topic string) bool { return strings.HasPrefix(topic, retryPrefix) }
 
-// Reserved reports whether only the broker may create, write or delete topic.
-// Case is ignored, as it is when names collide.
+// Reserved reports whether only the broker may create, write or delete topic. Case is ignored, because two topic names
+// that differ only in case count as a collision.
 func Reserved(topic string) bool {
 	topic = strings.ToLower(topic)
 	return strings.HasPrefix(topic, deadLetterPrefix) || IsRetryTopic(topic)

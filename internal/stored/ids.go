@@ -7,14 +7,14 @@ import (
 )
 
 // A Raft id names one incarnation of one replica. Its low nodeBits bits are the broker's node id, and the rest are the
-// serial number of the controller's decision that placed it. A replica that has lost any data gets a new id, so that
-// Raft never counts a vote or an acknowledgement from a replica that has forgotten making it.
+// serial number of the controller's decision that placed the replica. A replica that has lost any data gets a new id,
+// so that Raft never counts a vote or an acknowledgement from a replica that has forgotten making it.
 const nodeBits = 16
 
 // MaxNodeID is the highest node id.
 const MaxNodeID = 1<<nodeBits - 1
 
-// RaftID returns the id of the replica that a decision places on a node.
+// RaftID returns the id of the replica that the controller's decision with this serial number places on a node.
 func RaftID(serial, node uint64) uint64 { return serial<<nodeBits | node }
 
 // NodeOf returns the node id in a Raft id.
@@ -76,10 +76,12 @@ const (
 // IsKVStore reports whether a log belongs to a replicated key-value store, and not to a partition.
 func IsKVStore(log string) bool { return strings.HasPrefix(log, "@") }
 
-// All returns the Raft ids that may be members of the log.
+// All returns the Raft ids of the wanted replicas and of those that are leaving. Any of them might be a member of the
+// log's Raft group.
 func (p *Placement) All() []uint64 { return slices.Concat(p.GetReplicas(), p.GetLeaving()) }
 
-// After returns the placement updated for the fact that its log has the members m. It returns p itself if nothing
+// After returns the placement as it should be now that its log's Raft group has the members m. Leaving replicas that
+// are no longer members are dropped, and Moving is cleared once the move is complete. It returns p itself if nothing
 // changes.
 func (p *Placement) After(m *Membership) *Placement {
 	if !p.GetMoving() || m.GetVersion() != p.GetVersion() {
@@ -102,5 +104,5 @@ func (m *Membership) Has(id uint64) bool { return m.Votes(id) || slices.Contains
 // All returns the voters and the learners.
 func (m *Membership) All() []uint64 { return slices.Concat(m.GetVoters(), m.GetLearners()) }
 
-// Joined reports whether the broker is in the cluster with a data folder.
+// Joined reports whether a broker has joined under this id with a data folder, and has not been removed.
 func (b *Broker) Joined() bool { return b.GetToken() != "" && !b.GetRemoved() }

@@ -55,8 +55,8 @@ func Get(db pebble.Reader, key []byte, m proto.Message) (bool, error) {
 	return true, errors.Join(proto.Unmarshal(value, m), closer.Close())
 }
 
-// Scan visits the keys under prefix in order, with their remaining parts. The
-// value is valid only during the visit.
+// Scan calls visit for each key under prefix, in order. parts is the rest of the key after prefix, split at slashes.
+// The value is valid only during the visit.
 func Scan(db pebble.Reader, prefix []byte, visit func(parts []string, value []byte) error) error {
 	lower, upper := under(prefix)
 	it, err := db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: upper})
@@ -71,7 +71,7 @@ func Scan(db pebble.Reader, prefix []byte, visit func(parts []string, value []by
 	return errors.Join(err, it.Close())
 }
 
-// Dump returns the changes that would write the keys under prefix as they are.
+// Dump returns the keys under prefix and their values, as changes that would write them again.
 func Dump(db pebble.Reader, prefix []byte) (changes []*Change, err error) {
 	err = Scan(db, prefix, func(parts []string, value []byte) error {
 		changes = append(changes, &Change{Key: Key(append([]string{string(prefix)}, parts...)...), Value: append([]byte{}, value...)})
@@ -80,7 +80,7 @@ func Dump(db pebble.Reader, prefix []byte) (changes []*Change, err error) {
 	return changes, err
 }
 
-// Put returns the change that sets key to m. Its strings must be valid UTF-8.
+// Put returns the change that sets key to m. The strings in m must be valid UTF-8, or Put panics.
 func Put(key []byte, m proto.Message) *Change {
 	value, err := proto.MarshalOptions{}.MarshalAppend([]byte{}, m)
 	if err != nil {
@@ -101,7 +101,7 @@ func Write(db *pebble.DB, o *pebble.WriteOptions, changes ...*Change) error {
 
 func addTo(b *pebble.Batch, changes []*Change) {
 	for _, c := range changes {
-		// Only an indexed batch can fail to take a write.
+		// The errors are ignored, because only an indexed Pebble batch can fail to take a write, and b is not indexed.
 		if c.Value == nil {
 			_ = b.Delete(c.Key, nil)
 		} else {

@@ -8,7 +8,8 @@ import (
 )
 
 // fewKeys is the most keys that Replace deletes one by one; above that it uses a range deletion. A range deletion costs
-// the same for any number of keys, but thousands of them would slow every read until Pebble had compacted them.
+// the same for any number of keys, but thousands of range deletions would slow every read until Pebble had compacted
+// them.
 const fewKeys = 1024
 
 // DumpPage is Dump for at most limit keys, beginning at the key from, or at the first
@@ -38,7 +39,7 @@ func Replace(db *pebble.DB, o *pebble.WriteOptions, prefix []byte, changes ...*C
 		return err
 	}
 	b := db.NewBatch()
-	// Only an indexed batch can fail to take a write.
+	// The errors are ignored, because only an indexed Pebble batch can fail to take a write, and b is not indexed.
 	if more != nil {
 		lower, upper := under(prefix)
 		_ = b.DeleteRange(lower, upper, nil)

@@ -5,8 +5,8 @@ import "runtime/debug"
 
 const module = "github.com/arusmq/arus"
 
-// String returns the version that the Go tool recorded for Arus, be it the
-// program or embedded in another, or "devel" if it recorded none.
+// String returns the version of Arus that the Go tool recorded in this binary, whether Arus is the main module or a
+// dependency. It returns "devel" if none was recorded.
 func String() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, m := range append(info.Deps, &info.Main) {

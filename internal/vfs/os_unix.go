@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openFile is os.OpenFile without the five system calls that try to register the file with the network poller. They
-// matter because logs share descriptors, and so reopen files all the time.
+// openFile is os.OpenFile without the five system calls that try to register the file with the network poller. Those
+// calls are worth saving, because logs share a limited number of descriptors, and so reopen files all the time.
 func openFile(name string, flags int) (*os.File, error) {
 	for {
 		fd, err := unix.Open(name, flags|unix.O_CLOEXEC, filePerm)

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// asCarrier returns m if it is a message that holds batches.
+// asCarrier returns m's reflected form, and reports whether m is a carrier: a message that holds batches.
 func asCarrier(m any) (protoreflect.Message, bool) {
 	message, ok := m.(proto.Message)
 	if !ok {
@@ -90,7 +90,7 @@ func (jsonCodec) UnmarshalRead(_ context.Context, src io.Reader, m any) error {
 	if err != nil {
 		return err
 	}
-	// protojson takes any number for an enum.
+	// protojson accepts any number for an enum, so unknown enum values must be refused here.
 	if err := checkKnown(b, parsed.ProtoReflect().Descriptor()); err != nil {
 		return err
 	}

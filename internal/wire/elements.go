@@ -10,8 +10,8 @@ import (
 )
 
 // maxElements bounds the objects that one message may be decoded into. Two encoded bytes can become an object of over a
-// hundred, so the limit on a message's size alone would allow gigabytes. The limit on each list does not help, because
-// it is checked only after decoding.
+// hundred bytes, so the limit on a message's size alone would allow gigabytes. The limit on each list does not help,
+// because it is checked only after decoding.
 const maxElements = 1 << 20
 
 var errTooManyElements = errs.InvalidRequest.New("the message has more than %d elements; split it into smaller ones", maxElements)
@@ -24,8 +24,8 @@ func checkBinary(b []byte, m protoreflect.MessageDescriptor) error {
 	return nil
 }
 
-// binaryElements counts the messages and strings in lists, at any depth. Batches
-// are never decoded, so they do not count. What is malformed is left to the decoder.
+// binaryElements counts the messages and strings in lists, at any depth. Batches are never decoded, so they do not
+// count. Malformed bytes are left for the decoder to report.
 func binaryElements(b []byte, m protoreflect.MessageDescriptor) (count int) {
 	for len(b) > 0 && count <= maxElements {
 		number, kind, size := protowire.ConsumeField(b)
@@ -60,7 +60,7 @@ func checkJSON(b []byte) error {
 	if bytes.Count(b, []byte("{")) <= maxElements {
 		return nil
 	}
-	objects, quoted := 0, false // The braces may be a record's own text.
+	objects, quoted := 0, false // Braces inside strings, such as a record's text, are not objects.
 	for i := 0; i < len(b); i++ {
 		switch {
 		case b[i] == '\\':

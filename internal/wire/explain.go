@@ -15,8 +15,8 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// explainJSON returns the refusal of a request that protojson could not decode into m.
-// protojson gives only a line and a column, so the text is read again to name the field and what it takes.
+// explainJSON returns the error for a request that protojson could not decode into m. protojson gives only a line and a
+// column, so the text is read again to name the field and what it takes.
 func explainJSON(text []byte, m protoreflect.Message, decodeErr error) error {
 	switch {
 	case len(bytes.TrimSpace(text)) == 0:
@@ -35,8 +35,8 @@ func explainJSON(text []byte, m protoreflect.Message, decodeErr error) error {
 	return errs.InvalidRequest.New("the request is not one valid JSON object: %+.200q", cause)
 }
 
-// checkObject reads the next value as a message like m. Errors of syntax are the decoder's own.
-// path is where the value is in the request, such as "records[2]", or empty for the whole request.
+// checkObject reads the next JSON value, and checks it against the fields of m's type. It returns the decoder's syntax
+// errors unchanged. path is where the value is in the request, such as "records[2]", or empty for the whole request.
 func checkObject(decoder *json.Decoder, m protoreflect.Message, path string) error {
 	where, prefix := path, path+"."
 	if path == "" {

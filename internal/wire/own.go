@@ -36,7 +36,7 @@ var spares = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 // Take borrows src's buffer, and returns the reader to give to a codec in place of src. The message's batches are then
 // valid only until End. A message that fills less than a quarter of its buffer is copied as usual, so that it cannot
-// pin much more memory than it is charged for.
+// keep much more memory alive than the caller's budget counts for it.
 func (l *Loan) Take(src io.Reader) io.Reader {
 	theirs, ok := src.(*bytes.Buffer)
 	if !ok || theirs.Cap() > 4*theirs.Len() {

@@ -57,7 +57,7 @@ func ToText(r batch.Record, offset, appendTimeMs int64) *arusv1.TextRecord {
 // FromText returns the record that m stands for.
 func FromText(m *arusv1.TextRecord) batch.Record {
 	r := batch.Record{Route: m.GetRoute(), ProducerTime: m.GetProducerTimeMs(), HasProducerTime: m.ProducerTimeMs != nil}
-	// Of the two forms, at most one is not empty.
+	// A key or a value is given as text or as bytes, so at most one of the two appended parts is not empty.
 	if m.GetKeyForm() != nil {
 		r.Key = append([]byte(m.GetKey()), m.GetKeyBase64()...)
 	}

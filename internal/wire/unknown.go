@@ -42,8 +42,8 @@ func (c strictBinaryCodec) UnmarshalRead(ctx context.Context, src io.Reader, m a
 	return c.unmarshal(ctx, b, m)
 }
 
-// checkKnown fails if b, a message of type m, has an unknown field or enum value at any depth.
-// Batches are left to batch.Check, so that a bad one fails alone. What is malformed is left to the decoder.
+// checkKnown fails if b, a message of type m, has an unknown field or enum value at any depth. Batches are left to
+// batch.Check, so that a bad batch does not fail the whole request. Malformed bytes are left for the decoder to report.
 func checkKnown(b []byte, m protoreflect.MessageDescriptor) error {
 	fields := m.Fields()
 	for len(b) > 0 {

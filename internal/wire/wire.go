@@ -21,7 +21,7 @@ const MaxMessageBytes = 24 << 20
 // The bytes belong to the caller.
 func Batches(m proto.Message) []byte { return m.ProtoReflect().GetUnknown() }
 
-// SetBatches makes a run of frames field 1 of m. They must not change until m has been sent.
+// SetBatches sets field 1 of m to a run of frames. The frames must not change until m has been sent.
 func SetBatches(m proto.Message, frames []byte) { m.ProtoReflect().SetUnknown(frames) }
 
 const batchName = "arus.v1.Batch"

@@ -1,8 +1,9 @@
 // Package boots detects a broker that runs on an old copy of its data folder.
 //
 // Such a broker would vote as though it had the records that it acknowledged after the copy was
-// made, and those could be lost. So each start adds a random boot id to a chain in the folder, and
-// the peers store the newest. A folder whose chain lacks what a peer has stored is an old copy.
+// made, and those could be lost. So each start, called a boot, adds a random id to a list in the
+// folder, called the boot chain. Each peer stores the newest boot that it has seen. A folder whose
+// chain lacks the boot that a peer has stored is an old copy.
 //
 // The package owns the boot keys in Pebble, and calls nothing but Pebble. Package peer carries the
 // chains between brokers.
@@ -42,8 +43,9 @@ type Registry struct {
 	checking sync.Mutex // held from reading a peer's boot until the next is stored
 }
 
-// Begin adds a boot to the chain of the folder that has this token. While hasRoom reports that the
-// disk is full, new boots are still stored, but progress within a boot is not.
+// Begin adds a boot to this broker's chain. token identifies the data folder. While hasRoom returns
+// false, because the disk is full, new boots are still stored, but the progress counter within a
+// boot is not.
 func Begin(db *pebble.DB, token string, hasRoom func() bool) (*Registry, error) {
 	chain := new(stored.BootChain)
 	if _, err := stored.Get(db, ownKey, chain); err != nil {
@@ -58,7 +60,7 @@ func Begin(db *pebble.DB, token string, hasRoom func() bool) (*Registry, error) 
 // Own returns this broker's chain, all of which is durable. The caller must not change it.
 func (r *Registry) Own() *stored.BootChain { return r.own.Load() }
 
-// Advance increments the progress of this boot, so that a copy taken while the broker runs is
+// Advance increments this boot's progress counter, so that a copy taken while the broker runs is
 // detected too. Calls must not overlap.
 func (r *Registry) Advance() error {
 	if !r.hasRoom() {
@@ -103,8 +105,8 @@ func (r *Registry) Check(node uint64, chain *stored.BootChain) error {
 	return stored.Write(r.db, durability, stored.Put(peerKey(node), latest))
 }
 
-// includes reports whether a folder with this chain has been through a boot, up to the boot's
-// progress. A boot that is older than the whole chain counts as included.
+// includes reports whether chain has the boot, with a progress counter at least as high. A boot
+// that is older than the whole chain counts as included.
 func includes(chain *stored.BootChain, boot *stored.Boot) bool {
 	boots := chain.GetBoots()
 	if len(boots) > 0 && boot.GetNumber() < boots[0].GetNumber() {

@@ -32,7 +32,7 @@ const (
 	// entryBytes is the size at which a large set of changes is split into several entries.
 	entryBytes = 1 << 20
 	// maxPendingBytes is the limit of CheckRoom. It is far enough below Raft's limit on uncommitted
-	// bytes that one more commit cannot reach that.
+	// bytes that one more commit cannot reach Raft's limit.
 	maxPendingBytes = 64 << 20
 )
 
@@ -43,8 +43,8 @@ type Owner interface {
 	Applied(changes []*stored.Change) error
 	// Restored is called after a snapshot has replaced all of the keys.
 	Restored() error
-	// Lead is called once this broker leads and Pebble is up to date. It may take long, for example
-	// to load all of the keys. The broker stays the leader meanwhile.
+	// Lead is called once this broker leads and Pebble is up to date. It is allowed to take a long
+	// time, for example to load all of the keys. The broker stays the leader meanwhile.
 	Lead(Term) error
 	// Follow is called when this broker stops leading.
 	Follow()
@@ -71,7 +71,7 @@ type Store struct {
 // A Spec says which store to open.
 type Spec struct {
 	Log string
-	// Prefix is the first part of its keys.
+	// Prefix is the first part of each of the store's keys.
 	Prefix string
 	Owner  Owner
 }
@@ -92,7 +92,8 @@ func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.I
 	}
 	storage.Log().SetRollLimits(segmentBytes, 0)
 	s := &Store{storage: storage, owner: spec.Owner}
-	// The group is sticky because moving the coordinator interrupts every member of every consumer
+	// The group is sticky, which means that it keeps its current leader. The leader of the consumer
+	// groups' store is their coordinator, and moving it interrupts every member of every consumer
 	// group.
 	s.Group = host.NewGroup(multiraft.Config{
 		Name: "the log of the " + strings.TrimPrefix(folder, "@"), Storage: storage, Machine: (*machine)(s), Sticky: true, Essential: true,
@@ -101,7 +102,8 @@ func Open(host *multiraft.Host, disk raftlog.Disk, spec Spec, identity *stored.I
 	return s, nil
 }
 
-// Loading reports whether the owner has been told to lead, and is not yet ready to decide.
+// Loading reports whether the owner's Lead is still running, so that the owner cannot decide on
+// changes yet.
 func (s *Store) Loading() bool {
 	if !s.loading.TryLock() {
 		return true
@@ -117,7 +119,8 @@ type Term struct {
 }
 
 // CheckRoom fails while too many proposed bytes have yet to be applied. An owner that does not wait
-// for each commit calls it before deciding on changes, because a refused Commit would end its term.
+// for each commit must call CheckRoom before deciding on changes, because a refused Commit would
+// end its term.
 func (s *Store) CheckRoom() error {
 	if s.pendingBytes.Load() > maxPendingBytes {
 		return errs.Unavailable.New("the broker's disk is not keeping up; try again")
@@ -184,7 +187,7 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 		if e.Term != m.partialTerm {
 			m.partial, m.partialTerm = nil, e.Term
 		}
-		if len(e.Frame) == 0 && m.partial != nil { // A change of members, between two parts.
+		if len(e.Frame) == 0 && m.partial != nil { // A membership change came between two parts of a split set of changes.
 			continue
 		}
 		entry, err := decode(e.Frame)

@@ -42,7 +42,8 @@ func (g *Group) advance() {
 }
 
 // ready runs the inbox's events and any pending tick, and returns Raft's output with its commit
-// index. deposed means that this replica has lost the leadership that the machine was told of.
+// index. deposed is true if the state machine was told to lead, and this replica is no longer
+// Raft's leader in that term.
 func (g *Group) ready(events []func()) (messages []*raftpb.Message, commit uint64, deposed bool, err error) {
 	err = g.locked(func() error {
 		for _, event := range events {
@@ -177,8 +178,9 @@ func (g *Group) appliedUpTo(e partitions.Entry, responses []*raftpb.Message) (el
 	return elected
 }
 
-// notifyWaiters ends a worker's turn. It calls the waiters whose index has been applied, fails
-// those of Await if the group has ended, and reports a change of the ReplicaState.
+// notifyWaiters ends a worker's turn. It calls the waiters whose index has been applied. If the
+// group has ended, it fails the callers of Await. If the ReplicaState has changed, it calls
+// Config.Changed.
 func (g *Group) notifyWaiters() {
 	g.mu.Lock()
 	due, changed, err := g.takeDue(), g.refreshState(), g.err

@@ -14,12 +14,13 @@ const (
 type campaignPriority int
 
 const (
-	aheadOfAPeer    campaignPriority = iota + 1 // some of its records lack a copy
+	aheadOfAPeer    campaignPriority = iota + 1 // its log is ahead of a peer's, so some of its records lack a copy
 	preferredLeader                             // electing it saves a later leadership transfer
 	anyVoter
 )
 
-// campaignSlots limits how many of a broker's groups campaign at once.
+// campaignSlots limits how many of a broker's groups campaign at once. A slot is one group's
+// permission to campaign.
 type campaignSlots struct {
 	mu      sync.Mutex
 	holders map[*Group]bool

@@ -15,7 +15,8 @@ type catchUp struct {
 	goalSetAt, caughtUpAt time.Time
 }
 
-// observe records that, at a time, the replica was at index have and the moving index was want.
+// observe records one measurement: have is the replica's index, want is the moving index, and at is
+// when they were read.
 func (c *catchUp) observe(have, want uint64, at time.Time) {
 	switch {
 	case have >= want:
@@ -39,8 +40,9 @@ func (c *commitCatchUp) observeCommit(term, commit uint64) {
 	c.commit = max(c.commit, commit)
 }
 
-// closeBehindLeader records that this follower has applied an entry of appliedTerm at index
-// applied, and reports whether it was caught up with the leader of term within closeBehind.
+// closeBehindLeader reports whether this follower was caught up with the leader of term at some
+// time in the last closeBehind. It first records the follower's progress: applied is its last
+// applied index, and appliedTerm is that entry's term.
 func (c *commitCatchUp) closeBehindLeader(term, applied, appliedTerm uint64, now time.Time) bool {
 	// A new leader's commit index may be too low until it has committed an entry of its own term.
 	if c.term != term || appliedTerm != term {

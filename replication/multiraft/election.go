@@ -16,7 +16,7 @@ type election struct {
 	group      *Group
 	campaignIn int // ticks until it campaigns, if it has no leader by then; 0 leaves that to Raft
 
-	// These apply only while it has no leader.
+	// The fields below apply only while the replica has no leader.
 	urgent    bool     // a caller is waiting for a leader
 	ahead     bool     // its log is ahead of a peer's
 	notAhead  []uint64 // the voters that have said that their log is not ahead of this one
@@ -32,7 +32,9 @@ func (e *election) announce() {
 	e.handleUnquiesce(g.id)
 }
 
-// handleUnquiesce reacts to a replica that says that it is awake and is not the leader.
+// handleUnquiesce handles a message in which another replica, whose id is from, says that it is
+// awake and is not the leader. This replica wakes if it leads or has no leader. If it was following
+// the sender, it seeks a new leader.
 func (e *election) handleUnquiesce(from uint64) {
 	g := e.group
 	switch status := g.node.BasicStatus(); status.Lead {
@@ -61,10 +63,11 @@ func (e *election) resume() {
 }
 
 // seekLeader makes a follower forget its leader and schedules its campaign. The voters campaign one
-// after another in order of rank, so they neither wait for a timeout nor split the vote.
+// after another in order of preference (see roster.rank), so they neither wait for a timeout nor
+// split the vote.
 func (e *election) seekLeader() {
 	g := e.group
-	_ = g.node.ForgetLeader() // It fails only with reads by lease.
+	_ = g.node.ForgetLeader() // It fails only with lease-based reads, which are not used.
 	g.quiescer.unquiesce()
 	if e.campaignIn == 0 {
 		e.campaignIn = 1 + 3*g.roster.rank()
@@ -84,14 +87,15 @@ func (e *election) campaign() {
 	}
 }
 
-// mayCampaign reports whether a group with no leader may campaign now. Unless a caller is waiting
-// or the group is a key-value store, it needs a slot, and queues for one.
+// mayCampaign reports whether a group with no leader may campaign now. A key-value store always
+// may, and so may a group for which a caller is waiting. Any other group needs a campaign slot, and
+// queues for one if none is free.
 func (e *election) mayCampaign() bool {
 	g := e.group
 	if e.urgent || stored.IsKVStore(g.log) {
 		return true
 	}
-	if g.host.Network.State(g.host.Node).Draining { // It would have to transfer the leadership at once.
+	if g.host.Network.State(g.host.Node).Draining { // If elected, a draining broker would have to transfer the leadership at once.
 		return false
 	}
 	e.wantsSlot = true
@@ -138,7 +142,7 @@ func (e *election) hasLongestLog() bool {
 func (e *election) tickWithoutLeader() bool {
 	g := e.group
 	switch {
-	case !g.Members().Votes(g.id) || !g.roster.quorumLive(): // Only a message or another broker can change that.
+	case !g.Members().Votes(g.id) || !g.roster.quorumLive(): // Ticks cannot change that; only a message or a broker's return can.
 		e.releaseSlot()
 		return false
 	case !e.mayCampaign():
@@ -167,5 +171,6 @@ func (e *election) cancelCampaign() { e.campaignIn = 0 }
 // markUrgent records that a caller is waiting for a leader, so the campaign needs no slot.
 func (e *election) markUrgent() { e.urgent = true }
 
-// forgetPeerLogs drops what compareLogs has recorded of the voters' logs, which a leader will change.
+// forgetPeerLogs drops what compareLogs has recorded of the voters' logs. It is called once there
+// is a leader, because the leader will change those logs.
 func (e *election) forgetPeerLogs() { e.notAhead = nil }

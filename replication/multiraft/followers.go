@@ -17,7 +17,8 @@ type follower struct {
 type followerTracker struct {
 	roster *roster
 	byID   map[uint64]*follower
-	// awaitingAnswer is set when reliable refuses a follower only because it has not answered recently.
+	// awaitingAnswer is set when the method reliable returns false only because a follower has not
+	// answered recently.
 	awaitingAnswer bool
 }
 

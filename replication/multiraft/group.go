@@ -14,8 +14,8 @@ import (
 	"github.com/arusmq/arus/replication/raftlog"
 )
 
-// A StateMachine applies a group's log. Its methods are called one at a time, and may call Propose.
-// An error from any of them except Snapshot ends the group.
+// A StateMachine applies a group's log. Its methods are called one at a time, and are allowed to
+// call Propose. An error from any of them except Snapshot ends the group.
 //
 // The group sends no heartbeat while one of them runs, so each must return well within an election
 // timeout.
@@ -40,15 +40,15 @@ type Config struct {
 	Name    string
 	Storage *raftlog.Storage
 	Machine StateMachine
-	// Sticky keeps the current leader, where other groups transfer leadership to the preferred
-	// replica.
+	// Sticky keeps the current leader. Without it, the leader transfers its leadership to the
+	// preferred replica, which is the first in the placement.
 	Sticky bool
 	// Essential means that the broker cannot run without the group.
 	Essential bool
 	// CopyUrgency is how much of the disk reserve a follower may use for entries that have records.
 	CopyUrgency partitions.Urgency
-	// PagedState sends a state with many keys in pages, ahead of its snapshot. Nothing may read the
-	// keys before the storage is open, because a crash can leave them half copied.
+	// PagedState sends a state with many keys in pages, ahead of its snapshot. The keys must not be
+	// read before the storage is open, because a crash can leave them half copied.
 	PagedState bool
 	// Changed, if set, is called when the group's ReplicaState changes. It must not block.
 	Changed func()
@@ -198,7 +198,8 @@ func (g *Group) end(cause error) (first bool) {
 	return true
 }
 
-// withNode calls f as locked does, and then schedules a worker to handle what f gave Raft.
+// withNode calls f with mu held, as locked does. It then schedules a worker to handle whatever f
+// gave to Raft.
 func (g *Group) withNode(f func() error) error {
 	defer g.host.scheduler.schedule(g)
 	return g.locked(f)

@@ -30,8 +30,8 @@ func (b *inbox) take() (events []func(), bytes int64) {
 	return events, bytes
 }
 
-// full reports whether messages from peers should be dropped. put still accepts events, because
-// those from this broker are never sent again.
+// full reports whether messages from peers should be dropped. put still accepts events, because a
+// peer resends a dropped message, but an event from this broker would be lost.
 func (b *inbox) full() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()

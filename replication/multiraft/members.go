@@ -11,12 +11,13 @@ import (
 )
 
 // nextMembers returns the membership that is one step closer to target. It returns nil if there is
-// no step to take, or if the step must wait. leave means that the next step is to remove the
-// leader, which must transfer its leadership first.
+// no step to take, or if the step must wait. leave is true if the next step is to remove the
+// leader, which must transfer its leadership first. reliable reports whether a member is caught up
+// and has answered recently.
 //
 // A new replica is a learner until it is reliable, and is then promoted to voter. An old voter is
 // removed once all the new ones vote. It is removed earlier if its replacement is on the same
-// broker, because that needs its folder.
+// broker, because the replacement needs the old voter's folder.
 func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, reliable func(uint64) bool) (next *stored.Membership, leave bool) {
 	if target.GetVersion() < m.GetVersion() { // This broker's catalog is behind.
 		return nil, false
@@ -41,8 +42,8 @@ func nextMembers(m *stored.Membership, target *stored.Placement, leader uint64, 
 	for _, id := range m.Voters {
 		superseded := stored.LatestOn(stored.NodeOf(id), target.GetReplicas()) != 0
 		// Removing a voter deletes its files, so a majority of the remaining voters must be
-		// reliable and have the records. While a learner is still copying, a voter that works is
-		// kept, because it may yet be needed.
+		// reliable and have the records. While a learner is still copying, an old voter that is
+		// reliable is kept, because it might still be needed.
 		rest := without(m.Voters, id)
 		if !wanted(id) && (arrived || superseded) && stored.Majority(rest, reliable) && (len(m.Learners) == 0 || !reliable(id)) {
 			if id != leader {
@@ -90,8 +91,8 @@ func (g *Group) applyMembers(e *raftpb.Entry) error {
 }
 
 // confChanges returns Raft's changes that lead from one membership to the next. Additions come
-// first, so no step leaves the group without voters. There is at most one change, except after a
-// recovery.
+// first, so no step leaves the group without voters. There is at most one change, except after
+// ForceConfiguration.
 func confChanges(old, next *stored.Membership) (steps []*raftpb.ConfChange) {
 	add := func(kind raftpb.ConfChangeType, ids []uint64, had func(uint64) bool) {
 		for _, id := range ids {

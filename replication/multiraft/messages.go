@@ -20,8 +20,8 @@ func (g *Group) post(bytes int, event func()) {
 	g.host.scheduler.schedule(g)
 }
 
-// Receive takes a message from another broker. It drops one for a replica that is not on this
-// broker.
+// Receive takes a message from another broker. It drops the message if the replica that it is for
+// is not on this broker.
 func (h *Host) Receive(e *peerpb.Envelope) {
 	g, from := h.Group(e.GetLog()), e.GetFrom()
 	if g == nil || g.id != e.GetTo() || g.inbox.full() {
@@ -99,11 +99,11 @@ func (g *Group) step(m *raftpb.Message, e *peerpb.Envelope) {
 
 // learnCommit adopts the commit index that a candidate sends with its pre-vote request.
 //
-// Without it, a group could stay leaderless. The replica with the longest log might never learn
-// that the membership change which lets it be elected is committed, while its longer log prevents
-// any other replica from winning.
+// Without this step, a group could stay leaderless. The replica with the longest log might never
+// learn that the membership change which lets it be elected is committed, while its longer log
+// prevents any other replica from winning.
 func (g *Group) learnCommit(e *peerpb.Envelope) {
-	if e.GetCommitTerm() == 0 || g.node.HasReady() { // With nothing ready, the storage has all of Raft's log.
+	if e.GetCommitTerm() == 0 || g.node.HasReady() { // The storage is sure to have all of Raft's log only if nothing is ready.
 		return
 	}
 	status := g.node.BasicStatus()
@@ -115,8 +115,9 @@ func (g *Group) learnCommit(e *peerpb.Envelope) {
 }
 
 // checkNoEntriesLost fails a replica that lacks entries which it once acknowledged, as when its
-// folder was restored from a backup. Raft would end the whole process on such a heartbeat. It
-// panics with an error that Group.locked recovers.
+// folder was restored from a backup. A heartbeat shows this when its commit index is past the end
+// of the log, and Raft would then end the whole process. So this check comes first, and panics with
+// an error that Group.locked recovers.
 func (g *Group) checkNoEntriesLost(m *raftpb.Message) {
 	if m.GetType() != raftpb.MsgHeartbeat || m.GetTerm() < g.node.BasicStatus().GetTerm() {
 		return
@@ -129,8 +130,8 @@ func (g *Group) checkNoEntriesLost(m *raftpb.Message) {
 }
 
 // checkCommitted fails a replica whose leader contradicts entries that were committed. Raft would
-// not notice, and would answer that the logs match. It panics with an error that Group.locked
-// recovers.
+// not notice, and would answer that the logs match. checkCommitted panics with an error that
+// Group.locked recovers.
 func (g *Group) checkCommitted(m *raftpb.Message) {
 	if m.GetType() != raftpb.MsgApp || m.GetTerm() < g.node.BasicStatus().GetTerm() {
 		return
@@ -152,8 +153,8 @@ func (g *Group) send(m *raftpb.Message, commit uint64) {
 		e.Commit = g.Applied()
 		e.CommitTerm, _ = g.storage.Term(e.Commit) // On an error the term is 0, and the receiver waits for the next request.
 	}
-	// Every append goes in the bulk queue, even one with no entries. If that one overtook earlier
-	// appends, the follower would reject it.
+	// Every append goes in the bulk queue, even one with no entries. If an empty append overtook
+	// earlier appends, the follower would reject it.
 	if !g.host.Network.Send(e, m.GetType() == raftpb.MsgApp) && len(e.GetPayloads()) > 0 {
 		g.post(0, func() { g.node.ReportUnreachable(to) })
 	}

@@ -34,8 +34,8 @@ func (g *Group) Propose(term uint64, frame batch.Frame, done func(error)) error 
 }
 
 // WhenConfirmed begins a linearizable read (Raft's ReadIndex). done gets nil once a majority has
-// confirmed that this broker leads, and it has applied all that was committed before the call.
-// Otherwise done gets the reason. done must not block, and is not called if WhenConfirmed returns
+// confirmed that this broker leads, and it has applied all that was committed before the call. If
+// that fails, done gets the error. done must not block, and is not called if WhenConfirmed returns
 // an error.
 func (g *Group) WhenConfirmed(done func(error)) error {
 	return g.withNode(func() error {

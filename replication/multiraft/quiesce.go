@@ -35,7 +35,7 @@ func (q *quiescer) unquiesce() {
 	if !q.awake {
 		q.awake = true
 		g.host.scheduler.setAwake(g, true)
-		g.trackFollowers() // The followers stayed caught up while the group was quiesced.
+		g.trackFollowers() // Record that the followers stayed caught up while the group was quiesced.
 	}
 }
 
@@ -87,7 +87,7 @@ func (q *quiescer) tryQuiesceGroup(status raft.BasicStatus) bool {
 			Type: raftpb.MsgHeartbeat.Enum(), From: new(g.id), To: new(id), Term: status.Term, Commit: new(last),
 		}, last)
 		e.Quiesce = true
-		g.host.Network.Send(e, false) // If this is lost, the follower's broker gets a PeerChanged call.
+		g.host.Network.Send(e, false) // If this is lost, Host.PeerChanged is called on the follower's broker.
 	}
 	q.quiesce()
 	return true

@@ -69,7 +69,7 @@ func (r *reconciler) reconcile() (busy bool) {
 	case next != nil:
 		r.proposeMembers(next)
 	default:
-		return g.lead.followers.awaitingAnswer // Stay awake, so that heartbeats get that answer.
+		return g.lead.followers.awaitingAnswer // Stay awake, so that heartbeats get an answer from the silent follower.
 	}
 	return true
 }
@@ -85,8 +85,8 @@ func (r *reconciler) chooseTransferee(leave bool) (transferee uint64) {
 		if id == g.id || state.Draining {
 			continue
 		}
-		// A leader with a full disk takes no records, and one with a damaged log cannot catch a
-		// follower up.
+		// A leader with a full disk takes no records, and one with a damaged log cannot bring a
+		// lagging follower up to date. So such a leader hands over to a healthy voter.
 		healthy := state.Ready && !state.Full && !g.lead.followers.get(id).damaged
 		preferred := !g.config.Sticky && slices.Index(g.roster.target.GetReplicas(), id) == 0
 		switch {

@@ -59,9 +59,9 @@ func (g *Group) transferSnapshot(m *raftpb.Message, commit uint64) error {
 	return g.host.Network.SendSnapshot(g.host.ctx, e)
 }
 
-// stage stores a page of a snapshot that is to follow. It waits until no worker runs the group,
-// which slows the sender down. If it fails, the snapshot is dropped when it arrives, and the leader
-// sends it again.
+// stage stores one page of the keys that a leader sends ahead of a large snapshot. It waits until
+// no worker runs the group, which slows the sender down. If it fails, the snapshot is dropped when
+// it arrives, and the leader sends it again.
 func (g *Group) stage(page *stored.StatePage) {
 	if err := g.WhileIdle(func() error { return g.storage.Stage(page) }); err != nil {
 		g.logger().Debug("a page of a snapshot was not kept", "error", err)
@@ -69,8 +69,8 @@ func (g *Group) stage(page *stored.StatePage) {
 }
 
 // lacksPages reports whether a message is a snapshot whose pages are not all staged here. The
-// worker that asks installs the snapshot in the same turn, so no other page can be staged in
-// between.
+// worker that calls lacksPages installs the snapshot in the same turn, so no other page can be
+// staged in between.
 func (g *Group) lacksPages(e *peerpb.Envelope) bool {
 	return e.GetPage() != nil && !g.storage.HasStagedUpTo(e.GetPage())
 }

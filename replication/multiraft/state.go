@@ -13,7 +13,7 @@ import (
 type ReplicaState struct {
 	// Leader is the node id of the broker that leads, or 0.
 	Leader uint64
-	// Current means that the replica leads, or is close behind the leader.
+	// Current means that the replica leads, or lags the leader by less time than closeBehind.
 	Current bool
 	// HasLongestLog means that there is no leader, and no live voter's log is ahead of this one.
 	HasLongestLog bool
@@ -63,7 +63,7 @@ func (g *Group) Status() *peerpb.ReplicaStatus {
 		Log: g.log, Id: g.id, Voters: g.Members().GetVoters(), LastTerm: end.Term, LastIndex: end.Index, Bytes: log.Size(),
 		LogEnd: end.Offset,
 	}
-	_ = g.locked(func() error { // The caller looks at Err.
+	_ = g.locked(func() error { // It fails only if the group has ended, which the caller learns from Err.
 		if !g.leads() {
 			return nil
 		}

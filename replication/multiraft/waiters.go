@@ -2,7 +2,8 @@ package multiraft
 
 import "slices"
 
-// A waiter is called when its index has been applied, or with the reason why it may never be.
+// A waiter is a callback that waits for an index. done gets nil once the index has been applied, or
+// an error if it might never be.
 type waiter struct {
 	index uint64
 	done  func(error)

@@ -34,7 +34,8 @@ var errSilent = errors.New("it has fallen silent")
 // A Call talks to one broker through a client. Its context ends if that broker falls silent.
 type Call func(context.Context, *connect.Client) error
 
-// Query makes a call that is safe to repeat. Its error is the other broker's, or else Unavailable.
+// Query makes a call that is safe to repeat. It returns the other broker's error, or Unavailable if
+// that broker gave no answer.
 func (n *Network) Query(ctx context.Context, node uint64, call Call) error {
 	return n.call(ctx, node, call, false)
 }
@@ -66,8 +67,8 @@ func (n *Network) call(ctx context.Context, node uint64, call Call, mutates bool
 	return translateCallError(node, err, mutates)
 }
 
-// Probe makes a call that is safe to repeat to an address. It needs no link, so it works whether or
-// not the broker there is a member.
+// Probe is Query for a broker at a given address. It needs no link, so it works whether or not the
+// broker there is a member.
 func (n *Network) Probe(ctx context.Context, node uint64, address string, call Call) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*dialTimeout)
 	defer cancel()
@@ -103,7 +104,7 @@ func (n *Network) SendSnapshot(ctx context.Context, e *peerpb.Envelope) error {
 		}
 		for piece := range slices.Chunk(data, chunkBytes) {
 			if stream.Send(&peerpb.Piece{Data: piece}) != nil {
-				break // The reply tells why.
+				break // CloseAndReceive returns the cause.
 			}
 		}
 		_, err = stream.CloseAndReceive()
@@ -140,11 +141,11 @@ type (
 
 func (n *Network) newTransport() *http.Transport {
 	t := &http.Transport{Protocols: new(http.Protocols), DisableCompression: true, HTTP2: http2Config(), DialContext: n.dial}
-	t.Protocols.SetUnencryptedHTTP2(true) // Any TLS is below it, in dial.
+	t.Protocols.SetUnencryptedHTTP2(true) // If TLS is on, dial sets it up, and net/http does not see it.
 	return t
 }
 
-// dial returns a connection that ends with the network.
+// dial returns a connection that is closed when the Network closes.
 func (n *Network) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()

@@ -37,7 +37,7 @@ type link struct {
 	mu           sync.Mutex
 	urgent, bulk sendQueue
 	closeStream  context.CancelCauseFunc // ends the outgoing stream; nil if there is none
-	sentBoots    *stored.BootChain       // the last chain that the outgoing stream carried
+	sentBoots    *stored.BootChain       // the boot chain that the outgoing stream last carried
 
 	incoming   *int // identifies the stream that is being read; nil if there is none
 	address    string
@@ -108,7 +108,7 @@ func (l *link) enqueue(e *peerpb.Envelope, bulk bool) bool {
 	}
 	if int64(q.bytes) > l.net.SendQueueBytes {
 		if !bulk {
-			l.closeStream(errBacklog) // Both ends then learn that a message was lost.
+			l.closeStream(errBacklog) // Closing the stream tells both ends that a message was lost.
 		}
 		return false
 	}
@@ -136,7 +136,8 @@ func (l *link) run() {
 		if !closedWithoutAnswer(cause) || time.Since(began) > silenceLimit {
 			disconnects = 0
 		}
-		// A broker that is down is logged by update. Log here only if it refuses this broker.
+		// link.update logs that the other broker is down. So log here only if it refuses this
+		// broker.
 		switch err := translateCallError(l.node, cause, false); {
 		case l.net.ctx.Err() != nil:
 			return

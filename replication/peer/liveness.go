@@ -63,8 +63,8 @@ func (l *link) checkSilence() {
 }
 
 // update calls change with the lock held, and recomputes whether the link is live. It then logs any
-// change and tells the Handler. change returns whether the other broker receives this one's
-// packets.
+// difference and tells the Handler. The function change returns whether the other broker receives
+// this broker's packets.
 func (l *link) update(change func() (hearsUs bool)) {
 	l.mu.Lock()
 	wasReceiving, wasLive, heartbeat := l.receiving, l.liveCtx != nil, l.heartbeat

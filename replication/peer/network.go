@@ -36,13 +36,14 @@ type Options struct {
 	Node uint64
 	// Addresses are the peer addresses that the broker was started with, by node id.
 	Addresses map[uint64]string
-	// TLS is for both ends of a connection; nil means cleartext. If it has
-	// GetConfigForClient, which must not fail, that gives the present settings for both.
+	// TLS is for both ends of a connection; nil means cleartext. If its GetConfigForClient is set,
+	// that function gives the current settings for both dialling and accepting, and must not fail.
 	TLS *tls.Config
 	// SendQueueBytes limits each of a link's two send queues. Raft resends what does not fit. 0
 	// means 128 MiB.
 	SendQueueBytes int64
-	// ClusterLevel gives the cluster's feature level. Brokers that do not know it are refused.
+	// ClusterLevel gives the cluster's feature level. Brokers whose release does not support that
+	// level are refused.
 	ClusterLevel func() feature.Level
 	// Boots finds brokers that run on an old copy of their data folder.
 	Boots Boots
@@ -63,7 +64,7 @@ type Handler interface {
 	// because each page arrives in a call of its own.
 	Receive(*peerpb.Envelope)
 	// PeerChanged is called when a broker's State has changed, or messages to or from it may have
-	// been lost. Only bulk messages can be lost without this call.
+	// been lost. Only bulk messages (see Network.Send) can be lost without this call.
 	PeerChanged(node uint64)
 	// Expelled is called when the cluster has permanently refused this broker's data folder.
 	Expelled(cause error)
@@ -74,7 +75,7 @@ type Handler interface {
 
 // State is what is known of a broker.
 type State struct {
-	// Live means that it and this broker each receive the other's packets.
+	// Live means that the other broker and this one each receive the other's packets.
 	Live bool
 	// Heard is when its last packet came.
 	Heard time.Time
@@ -91,7 +92,8 @@ type Network struct {
 	ctx   context.Context // ends when the network closes
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
-	// closing and serving stop the listener, which happens before ctx ends.
+	// Close closes the closing channel to stop the listener, and then waits on serving. The
+	// listener stops before ctx ends.
 	closing chan struct{}
 	serving sync.WaitGroup
 
@@ -164,9 +166,9 @@ func (n *Network) broker(node uint64) *stored.Broker {
 	return n.brokers[node]
 }
 
-// Address returns where to dial a broker. The address that this broker was started with is
-// preferred, because it may name a proxy. It is ignored if the catalog says that the broker has
-// moved from there.
+// Address returns where to dial a broker. It prefers the address in Options.Addresses, because that
+// might name a proxy. That address is ignored if the catalog says that the broker has moved away
+// from it.
 func (n *Network) Address(node uint64) string {
 	given, b := n.Addresses[node], n.broker(node)
 	if given == b.GetFormerAddress() {
@@ -250,8 +252,8 @@ func (n *Network) Live(node uint64) bool { return n.State(node).Live }
 // WasEverLive reports whether any link has been live since this broker started.
 func (n *Network) WasEverLive() bool { return n.everLive.Load() }
 
-// Send queues a message for the replica that it names, and reports whether it did. Bulk messages
-// are sent after all others.
+// Send queues a message for the replica that it names, and reports whether it did. Messages with
+// bulk set, which are Raft's appends, wait in a queue of their own and are sent after all others.
 func (n *Network) Send(e *peerpb.Envelope, bulk bool) bool {
 	l := (*n.links.Load())[stored.NodeOf(e.GetTo())]
 	return l != nil && l.enqueue(e, bulk)

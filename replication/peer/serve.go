@@ -143,8 +143,9 @@ func (n *Network) admit(r *http.Request) (from uint64, err error) {
 	}
 	err = cmp.Or(n.checkMembership(from), n.checkLevel(uint32(level)))
 	if err != nil && r.URL.Path != peerpbconnect.LinkServiceSendProcedure {
-		// The caller gets the real reason on its link. This error may be passed on to a client,
-		// which only needs to use another broker.
+		// The calling broker gets the real reason on its link's stream. On any other call the error
+		// might be passed on to a client, which only needs to know that it should use another
+		// broker.
 		err = errs.Unavailable.New("broker %d is no longer in the cluster; use another", stored.NodeOf(from))
 	}
 	return from, err
@@ -179,9 +180,10 @@ func (n *Network) checkBoots(node uint64, chain *stored.BootChain) error {
 	err := n.Boots.Check(node, chain)
 	switch {
 	case errors.Is(err, boots.ErrOldCopy):
-		// A healthy broker's packet looks old too, if it is read late from a stream that the broker
-		// has already closed, as after this broker was frozen. Nobody reads the refusal in that
-		// case. So only the caller can tell the two cases apart.
+		// A healthy broker's packet looks old too, if it is read late from a stream that the sender
+		// has already closed, as after this broker was frozen. In that case the sender never reads
+		// the refusal. So only the sender can tell a late packet from an old copy, and this broker
+		// only warns.
 		n.Logger.Warn("a broker's stream is refused, because it was long delayed or the broker's data folder is an old copy; "+
 			"in the second case that broker logs an error", "node", node)
 		return errs.StorageFailed.New("broker %d has seen broker %d in a later state than its data folder is in", n.Node, node)

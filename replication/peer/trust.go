@@ -52,8 +52,8 @@ func SecretTLS(secret string) (*tls.Config, error) {
 	return config, nil
 }
 
-// FileTLS returns mutual TLS that admits whoever has a certificate from an
-// authority. A broker's must name the host in its peer address.
+// FileTLS returns mutual TLS that admits whoever has a certificate from an authority. A broker's
+// certificate must name the host in its peer address.
 func FileTLS(read func(string) ([]byte, error), certFile, keyFile, caFile string) (*tls.Config, error) {
 	own, ownErr := certs.Pair(read, certFile, keyFile)
 	trusted, trustErr := certs.Pool(read, caFile)

@@ -26,7 +26,7 @@ var origin = partitions.Point{Index: 10, Term: 1}
 type Disk struct {
 	Store *partitions.Store
 	DB    *pebble.DB
-	Clock wall.Clock // stamps what is written to them
+	Clock wall.Clock // gives the append times of new batches
 }
 
 // A Spec says which replica to open.
@@ -57,7 +57,7 @@ func Damaged(err error) bool {
 // Lossf returns a LossError.
 func Lossf(format string, args ...any) error { return LossError{fmt.Errorf(format, args...)} }
 
-// Holder returns the Raft id of the broker's replica of a log, or 0.
+// Holder returns the Raft id of this broker's replica of a log, or 0 if it has none.
 func (d Disk) Holder(folder partitions.ID) (uint64, error) {
 	var replica stored.Replica
 	_, err := stored.Get(d.DB, Key(folder, "replica"), &replica)

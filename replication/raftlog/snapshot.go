@@ -17,8 +17,8 @@ import (
 // placeholder. Capture makes the snapshot that is sent.
 func (s *Storage) Snapshot() (*raftpb.Snapshot, error) { return s.describe(s.Log().Start()), nil }
 
-// describe returns a snapshot's metadata. It has the current membership, and not the one as of
-// start, because a replica refuses a snapshot in which it is not a member.
+// describe returns a snapshot's metadata. The metadata has the current membership, and not the one
+// as of start, because a replica refuses a snapshot in which it is not a member.
 func (s *Storage) describe(start partitions.Point) *raftpb.Snapshot {
 	return &raftpb.Snapshot{Metadata: &raftpb.SnapshotMetadata{
 		Index: new(start.Index), Term: new(start.Term), ConfState: confState(s.Members()),
@@ -49,7 +49,8 @@ func (s *Storage) Capture(start partitions.Point, c *stored.Checkpoint) *Capture
 	}
 }
 
-// Encode reads the keys and returns the snapshot. Call either it or Discard, once, before Pebble is closed.
+// Encode reads the keys and returns the snapshot. Call either Encode or Discard, once, before
+// Pebble is closed.
 func (c *Capture) Encode() (snapshot *raftpb.Snapshot, err error) {
 	defer c.Discard()
 	if !c.content.GetStaged() {

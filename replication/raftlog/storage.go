@@ -45,7 +45,8 @@ func (s *Storage) ID() uint64 { return s.id }
 // Name returns the name of the log.
 func (s *Storage) Name() string { return stored.Log(s.folder.TopicID, s.folder.Partition) }
 
-// Log returns the entries, one batch each. Installing a snapshot replaces it.
+// Log returns the log that holds the entries, one batch for each. Installing a snapshot replaces
+// that log.
 func (s *Storage) Log() *partitions.Log { return s.log.Load() }
 
 // Members returns the latest membership that was applied. The value that it returns is immutable.
@@ -83,8 +84,8 @@ func (s *Storage) SaveCheckpoint(o *pebble.WriteOptions, c *stored.Checkpoint, c
 	return stored.Write(s.disk.DB, o, append(changes, stored.Put(s.key("applied"), c))...)
 }
 
-// SaveVote makes the term and vote durable if they changed. It must come
-// before any entry of that term is written.
+// SaveVote makes the term and vote durable if they changed. It must be called before any entry of
+// that term is written.
 func (s *Storage) SaveVote(term, vote uint64) error {
 	if term == s.hard.GetTerm() && vote == s.hard.GetVote() {
 		return nil
@@ -93,8 +94,9 @@ func (s *Storage) SaveVote(term, vote uint64) error {
 }
 
 // SaveCommit syncs the log, and then durably records that the entries up to index are committed. It
-// does nothing if they have been applied, because applying a membership change has already made
-// that change durable.
+// is used before a membership change is written, to record that the previous change is committed.
+// It does nothing if the entries have been applied, because applying a membership change has
+// already made that change durable.
 func (s *Storage) SaveCommit(index uint64) error {
 	if index <= s.released.Load() {
 		return nil
@@ -222,8 +224,9 @@ func (s *Storage) Entries(lo, hi, maxSize uint64) ([]*raftpb.Entry, error) {
 	}
 	frames, err := s.Log().Entries(lo, hi, maxBytes)
 	if s.Note(err) != nil && lo <= s.released.Load() {
-		// The entry has been applied here, so Raft is reading it only to send to a follower. That
-		// follower has to wait, and this replica keeps voting until it is rebuilt.
+		// The entry has been applied here, so Raft is reading it only to send to a follower.
+		// ErrCompacted keeps Raft from panicking. The follower has to wait, and this replica keeps
+		// voting until it is rebuilt.
 		return nil, raft.ErrCompacted
 	}
 	entries := make([]*raftpb.Entry, len(frames))

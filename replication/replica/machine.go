@@ -96,7 +96,7 @@ func (m *machine) checkpoint(o *pebble.WriteOptions) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.producers.saved() // Only now, or Append could find a producer neither in memory nor in Pebble.
+	m.producers.saved() // Only after the write, or Append could find a producer neither in memory nor in Pebble.
 	return nil
 }
 
@@ -122,7 +122,7 @@ func (m *machine) Restore() error {
 
 func (m *machine) Lead(term uint64) error {
 	end := m.storage.Log().End()
-	if m.producers.index > end.Index { // A recovery made it leader while it was still copying, so the table has batches that the log lacks.
+	if m.producers.index > end.Index { // A forced recovery made it leader in mid-copy, so the table has batches that the log lacks.
 		if err := m.forgetProducers(); err != nil {
 			return err
 		}

@@ -14,9 +14,9 @@ import (
 // A producer is what a partition remembers of one producer id. It is immutable.
 type producer struct {
 	next      uint64 // the sequence that its next batch must have
-	lastTime  int64  // the append time of its last batch, by which brokers of release 1 forget it
+	lastTime  int64  // the append time of its last batch; brokers of release 1 expire producers by it
 	lastIndex uint64 // the Raft index of its last batch, or of its close
-	recent    []span // its latest batches, oldest first
+	recent    []span // the offsets of its latest batches, oldest first
 	closed    bool   // it takes no more batches
 }
 
@@ -73,7 +73,8 @@ func decodeProducer(saved *stored.Producer) *producer {
 	return p
 }
 
-// producers is the table that makes retries safe. It holds applied batches only.
+// producers is the table of each producer's latest sequences, by which a retried batch is
+// recognised as a duplicate. It holds applied batches only.
 //
 // The table is in Pebble and has no limit on its size, so no producer is refused or evicted
 // to make room for another. Memory holds only the changes since the last checkpoint.
@@ -130,9 +131,10 @@ func (t *producers) applyBatch(index uint64, h batch.Header) error {
 	return nil
 }
 
-// applyClose deletes a closed producer's entry, if all of its batches were answered. Otherwise a
-// copy of its first batch may still arrive, and would be stored again as a new producer's. In that
-// case the entry is marked closed, and is kept until it expires.
+// applyClose deletes a closed producer's entry, if the client got a definite answer to every
+// attempt to send a batch. Otherwise a copy of its first batch may still arrive, and would be
+// stored again as a new producer's. In that case the entry is marked closed, and is kept until it
+// expires.
 func (t *producers) applyClose(index uint64, closed *stored.ClosedProducer) {
 	if closed.GetAllAnswered() {
 		t.unsaved[closed.GetId()] = nil
@@ -155,5 +157,5 @@ func (t *producers) changes() []*stored.Change {
 	return changes
 }
 
-// saved is called once the changes are in Pebble.
+// saved forgets the unsaved changes. Call it once they are in Pebble.
 func (t *producers) saved() { t.unsaved = map[uint64]*producer{} }

@@ -11,7 +11,7 @@ import (
 	"github.com/arusmq/arus/replication/multiraft"
 )
 
-// CloseProducers frees the entries of producers that will send nothing more, on every
+// CloseProducers frees the table entries of producers that will send nothing more, on every
 // replica. It is harmless to repeat. The cluster must be at feature level 2.
 func (r *Replica) CloseProducers(ctx context.Context, closed []*stored.ClosedProducer) error {
 	control, err := proto.Marshal(&stored.Control{ClosedProducers: closed})

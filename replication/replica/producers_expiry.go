@@ -22,7 +22,8 @@ const (
 	// producerRetention is the least time for which an idle producer is remembered. The clients
 	// stop retrying well within it.
 	producerRetention = 20 * time.Minute
-	// markInterval is how much time one mark covers. Each mark leads to one scan of the table.
+	// markInterval is how much time one mark (see the type mark) covers. Each mark leads to one
+	// scan of the table.
 	markInterval = 5 * time.Minute
 	// A scan reads pages of pageProducers, and at most pagesPerCall of them in one call of ExpireProducers.
 	pageProducers = 1024
@@ -33,7 +34,7 @@ const (
 type mark struct {
 	index   uint64
 	at      time.Time
-	created time.Time // until markInterval later, the mark is moved on instead of a new one being added
+	created time.Time // for markInterval after this, the mark is updated instead of a new one being added
 }
 
 // producerExpiry finds the producers of one table that are old enough to forget.
@@ -42,7 +43,7 @@ type producerExpiry struct {
 	marked uint64 // the index of the latest mark
 	marks  []mark // that are younger than producerRetention, oldest first
 	// horizon is the index of the latest mark that is older than producerRetention. A producer
-	// whose last entry is before it may be deleted.
+	// whose last entry is before that index has been idle long enough to be deleted.
 	horizon uint64
 
 	scanned  uint64 // the horizon when the latest scan began
@@ -69,7 +70,8 @@ func (e *producerExpiry) advance(now time.Time, lastAdded uint64) {
 // due reports whether a scan is under way or should begin.
 func (e *producerExpiry) due() bool { return e.scanFrom != nil || e.scanned != e.horizon }
 
-// scanPage deletes the old producers in the next page of the table. No checkpoint may run meanwhile.
+// scanPage deletes the old producers in the next page of the table. The caller must keep
+// checkpoints from running meanwhile.
 func (e *producerExpiry) scanPage(db *pebble.DB) error {
 	if e.scanFrom == nil {
 		e.scanned = e.horizon
@@ -98,7 +100,7 @@ func (e *producerExpiry) scanPage(db *pebble.DB) error {
 // ExpireProducers deletes some of the producers that have been idle for producerRetention. Call it
 // about once a second, from one goroutine, with the time that time.Now gives.
 func (r *Replica) ExpireProducers(now time.Time) error {
-	if names.Reserved(r.topic) { // A group may repeat its write to one of its own topics at any later time.
+	if names.Reserved(r.topic) { // A consumer group might repeat a write to its dead-letter or retry topic at any later time.
 		return nil
 	}
 	r.mu.Lock()

@@ -52,9 +52,9 @@ func (r *Replica) TimeAt(offset int64) (time.Time, error) {
 	return at, err
 }
 
-// Read appends to dst about maxBytes of committed batches, verified, starting
-// with the one that holds from. It gives none if from is outside the bounds
-// that it returns, or if a repair left no record between from and their end.
+// Read appends to dst about maxBytes of committed batches, verified, starting with the one that
+// holds from. It also returns the replica's bounds. It appends nothing if from is outside those
+// bounds, or if a repair left no record between from and the end.
 func (r *Replica) Read(dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
 	frames := dst
 	bounds, err := r.whileKept(func(b Bounds) (err error) {

@@ -56,8 +56,9 @@ func (r *Replica) SetRetention(policy Retention) {
 }
 
 // Expire enforces retention on a leader. It begins to trim what is over the size limit. It returns
-// the records that are past the retention age, or nil if there are none. The caller trims those,
-// because a queue may still need them. expiryTime returns the current time to measure an age from.
+// the offset below which records are past the retention age, or nil if none are. It leaves those
+// for the caller to trim, because a queue might still need them. expiryTime returns the time that
+// counts as now for a given retention age.
 func (r *Replica) Expire(expiryTime func(age time.Duration) time.Time) *peerpb.Expired {
 	r.mu.Lock()
 	policy, bounds, leads := r.retention, r.bounds, r.leader != nil
@@ -84,8 +85,8 @@ func (r *Replica) Expire(expiryTime func(age time.Duration) time.Time) *peerpb.E
 // retry periodically.
 func (r *Replica) BeginTrim(offset int64) { _, _ = r.proposeTrim(offset, func(error) {}) }
 
-// checkRoom fails if an until-acked partition is at its size limit. Batches in flight may exceed
-// the limit, and an empty partition always has room. mu must be held.
+// checkRoom fails if an until-acked partition is at its size limit. Batches in flight can take it
+// past the limit, and an empty partition always has room. mu must be held.
 func (r *Replica) checkRoom() error {
 	p := r.retention
 	if !p.UntilAcked || p.Bytes == 0 || r.bounds.Start == r.leader.nextOffset || r.storage.Log().Size() < p.Bytes {

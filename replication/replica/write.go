@@ -14,7 +14,7 @@ import (
 
 // A Write is a checked batch on its way to a partition.
 type Write struct {
-	// Frame is stamped with its offset and time.
+	// Frame is the batch. Append writes its offset and time into its header.
 	Frame   batch.Frame
 	Urgency partitions.Urgency
 	// Refusal, if set, is the reason why the batch must not be stored now. A duplicate of a stored

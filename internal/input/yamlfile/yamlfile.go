@@ -65,7 +65,8 @@ func onlyDocument(text []byte) (*yaml.Node, error) {
 	}
 }
 
-// withInvisibleCause adds the file's first invisible character to a syntax error, which it may well have caused.
+// withInvisibleCause names the file's first invisible character in a syntax error, because that character is a likely
+// cause of the error.
 func withInvisibleCause(syntaxErr error, text []byte) error {
 	for i, line := range bytes.Split(text, []byte("\n")) {
 		for _, r := range input.Invisibles(string(line)) {
@@ -91,8 +92,8 @@ func cleanNode(node *yaml.Node, text []byte, isKey bool) error {
 		return nil
 	}
 
-	// A scalar in column 1 is not trimmed either. It is the whole document, so it is a line whose colon the parser did
-	// not recognise.
+	// A scalar in column 1 is not trimmed either. Such a scalar is the whole document, which means that it was meant as
+	// a "key: value" line and the parser did not recognise its colon.
 	trimmed := input.Trim(node.Value)
 	plainValue := node.Style == 0 && !isKey && node.Column > 1
 	if plainValue && trimmed != node.Value {

@@ -170,7 +170,7 @@ func (l *Link) serve(socket net.Listener, near net.Conn) {
 	directions.Wait()
 }
 
-// A relay is one direction of a connection. Each Read first passes on what the last one got.
+// A relay is one direction of a connection. Each Read first forwards the bytes that the previous Read returned.
 type relay struct {
 	link     *Link
 	ctx      context.Context // ends when the link hangs up

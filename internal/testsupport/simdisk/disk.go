@@ -19,7 +19,7 @@ const defaultFree = 1 << 40
 // Disk implements vfs.FS. Relative paths start at its root. Pebble's files are in
 // a tree of their own, which loses power at the same instant.
 type Disk struct {
-	mu     sync.Mutex // held through every operation, Pebble's too, so that a cut falls between two
+	mu     sync.Mutex // held through every operation, Pebble's too, so that a power cut never interrupts one
 	random *rand.Rand
 	root   *node
 	pebble *pebblevfs.MemFS
@@ -52,8 +52,8 @@ func (d *Disk) CutPower() *Disk {
 	return d.survivor()
 }
 
-// CutPowerTogether is CutPower for several disks at one instant. Cut one after another, a later disk could keep the
-// effects of a write that an earlier disk never saw.
+// CutPowerTogether is CutPower for several disks at one instant. If they were cut one after another, a later disk could
+// keep the effects of a write that an earlier disk never saw.
 func CutPowerTogether(disks ...*Disk) (found []*Disk) {
 	for _, d := range disks {
 		d.mu.Lock()
@@ -65,8 +65,8 @@ func CutPowerTogether(disks ...*Disk) (found []*Disk) {
 	return found
 }
 
-// CutPowerAfter cuts the power just before the n-th coming write, sync or change
-// to a folder, counting from 1, and passes cut the disk that is found afterwards.
+// CutPowerAfter cuts the power just before the n-th coming write, sync or change to a folder, counting from 1, and
+// calls cut with the disk as it would be found afterwards.
 //
 // d is locked while cut runs, so anything that has been acknowledged by then was acknowledged before the cut. Because
 // of that lock, cut must not use d or wait for anything that does.
@@ -76,9 +76,8 @@ func (d *Disk) CutPowerAfter(n int, cut func(*Disk)) {
 	d.countdown, d.crash = max(n, 1), func() { cut(d.survivor()) }
 }
 
-// KillAfter is like CutPowerAfter, but only the process dies: the disk that is found
-// has every change, and a later power cut may still take those that were not synced.
-// Pebble's files count as synced.
+// KillAfter is like CutPowerAfter, but only the process dies: the disk that is found has every change, and a later
+// power cut can still lose the changes that were not synced. Pebble's files count as synced.
 func (d *Disk) KillAfter(n int, killed func(*Disk)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -94,17 +93,17 @@ func (d *Disk) SetFree(bytes int64) {
 	d.free = bytes
 }
 
-// FailSyncs makes syncs of files and folders return err, until it is called with
-// nil. As on Linux, the writes that a failed sync covered can still be read, but
-// no later sync stores them. Pebble is spared, since it would end the process.
+// FailSyncs makes syncs of files and folders return err, until it is called with nil. As on Linux, the writes that a
+// failed sync covered can still be read, but no later sync stores them. Pebble's files are not affected, because Pebble
+// would end the process.
 func (d *Disk) FailSyncs(err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.syncErr = err
 }
 
-// FailWrites makes each write store half of its bytes and return err, until it is
-// called with nil. Pebble is spared.
+// FailWrites makes each write store half of its bytes and return err, until it is called with nil. Pebble's files are
+// not affected.
 func (d *Disk) FailWrites(err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -15,7 +15,8 @@ import (
 
 var errWrongKind = errors.New("a file is not a folder, nor a folder a file")
 
-// find returns what is at name, which may be nil, with its folder and its name there.
+// find returns the node at name, or nil if there is none. It also returns the parent folder and the last element of
+// name.
 func (d *Disk) find(op, name string) (n, dir *node, base string, err error) {
 	n = d.root
 	for part := range strings.FieldsFuncSeq(path.Clean("/"+filepath.ToSlash(name)), func(r rune) bool { return r == '/' }) {

@@ -147,7 +147,8 @@ func (n *node) survivingData(r *rand.Rand) []byte {
 	return file
 }
 
-// scatter applies some of the sectors of w, and perhaps its effect on the size alone.
+// scatter applies a random subset of w's sectors to file. Half of the time it also applies w's change to the file's
+// size.
 func (w write) scatter(file []byte, r *rand.Rand) []byte {
 	if r.IntN(2) == 0 {
 		file = write{pos: w.pos + len(w.data), truncate: w.truncate}.apply(file)

@@ -27,8 +27,8 @@ const AnyPort = "127.0.0.1:0"
 // builds has a func() (string, error) for each program's name, which builds it once.
 var builds sync.Map
 
-// Build returns the path of a Go program, built from a folder that is given from the top of the repository. The program
-// has the race detector if the test does.
+// Build builds a Go program and returns its path. source is the program's folder, relative to the top of the
+// repository. The program has the race detector if the test does.
 //
 // All test packages build into the same folder as `make build`, and go build leaves a program alone if it is up to date.
 // So the source is linked once, however many packages run it.
@@ -82,8 +82,9 @@ func Binary(t testing.TB) string {
 	return Build(t, "arus", "cmd/arus")
 }
 
-// Environment is that of a user who has the binary in PATH, and whose commands go to server. It has no other ARUS_
-// variable but ARUS_LISTEN. The two keep every command off the default address, where a real broker may be.
+// Environment returns the environment of a user who has the binary in PATH. Its only ARUS_ variables are ARUS_SERVER,
+// which is server, and ARUS_LISTEN, which is AnyPort. They keep every command off the default address, where a real
+// broker might be running.
 func Environment(t testing.TB, server string) []string {
 	t.Helper()
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ARUS_") })

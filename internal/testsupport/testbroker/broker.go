@@ -88,7 +88,8 @@ func ReservePeers(t testing.TB, n int) map[uint64]string {
 	return peers
 }
 
-// Start starts a broker that is new or has stopped, and returns once it listens. One with peers may not be ready yet.
+// Start starts a broker that is new or has stopped, and returns once it listens. A broker with peers might not be ready
+// yet.
 func (b *Broker) Start() {
 	b.t.Helper()
 	if err := b.TryStart(); err != nil {

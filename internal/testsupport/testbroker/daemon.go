@@ -87,8 +87,8 @@ func (d *Daemon) Command(flags ...string) *exec.Cmd {
 	return cmd
 }
 
-// Start starts a broker that is new or has stopped, with more flags for this start alone, and returns once it listens.
-// One with peers may not be ready yet.
+// Start starts a broker that is new or has stopped, and returns once it listens. flags are added to d.Flags for this
+// start only. A broker with peers might not be ready yet.
 func (d *Daemon) Start(flags ...string) {
 	d.t.Helper()
 	d.Launch(flags...)
@@ -111,7 +111,8 @@ func (d *Daemon) Launch(flags ...string) {
 	})
 }
 
-// AwaitReady waits until the broker has joined its cluster and caught up. It goes by the log, so it needs no credentials.
+// AwaitReady waits until the broker has joined its cluster and caught up. It watches the broker's stderr, so it needs
+// no credentials.
 func (d *Daemon) AwaitReady() {
 	d.t.Helper()
 	d.Await(&d.Stderr, `msg=ready`)

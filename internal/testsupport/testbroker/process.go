@@ -39,7 +39,8 @@ func (o *Output) String() string {
 	return o.text.String()
 }
 
-// StartProcess starts cmd, and collects the streams that it does not send elsewhere. A failed test logs its stderr.
+// StartProcess starts cmd, and collects its stdout and stderr unless cmd already redirects them. If the test fails, the
+// stderr is logged.
 func StartProcess(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{t: t, Cmd: cmd, ended: make(chan struct{})}
@@ -123,7 +124,8 @@ func (p *Process) Fails(parts ...string) {
 	}
 }
 
-// Await waits until one of the process's streams has a match, and returns its groups.
+// Await waits until stream, which is p.Stdout or p.Stderr, matches the regular expression pattern. It returns the match
+// and its submatches.
 func (p *Process) Await(stream *Output, pattern string) []string {
 	p.t.Helper()
 	re := regexp.MustCompile(pattern)

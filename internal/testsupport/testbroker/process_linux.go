@@ -39,7 +39,8 @@ func (p *Process) PeakResidentBytes() (int64, error) {
 	return kib << 10, err
 }
 
-// procNumber returns the number at an index among the words that follow a mark, in one of the process's files in /proc.
+// procNumber reads one of the process's files in /proc. It splits the text after mark into words, and returns the word
+// at index as a number.
 func (p *Process) procNumber(file, mark string, index int) (int64, error) {
 	path := fmt.Sprintf("/proc/%d/%s", p.Cmd.Process.Pid, file)
 	text, err := os.ReadFile(path)

@@ -1,7 +1,8 @@
 // Package testcache keeps go test from reusing a result after a program that the test builds has changed.
 //
-// go test reuses a result until a file that the test looked at changes, and cannot see what a build read.
-// So a test that builds a program lists that program's source folders. It calls no other package of Arus.
+// go test reuses a result until a file that the test looked at changes, and it cannot see which files a child build
+// read. So a test that builds a program must walk that program's source folders, with DependOn. This package calls no
+// other package of Arus.
 package testcache
 
 import (

@@ -12,9 +12,9 @@ import (
 	"time"
 )
 
-// Reserve returns an address that stays reserved for the test even while nothing listens on it. The port is below those
-// that Linux and macOS give to outgoing connections and to port 0. Reserve holds the UDP port of the same number, which
-// stops other tests, in any process, from choosing it.
+// Reserve returns an address that stays reserved for the test even while nothing listens on it. The port is below the
+// range that Linux and macOS give to outgoing connections and to port 0. Reserve holds the UDP port of the same number,
+// which stops other tests, in any process, from choosing it.
 func Reserve(t testing.TB) string {
 	t.Helper()
 	const lowest, firstEphemeral = 10_000, 32_768

@@ -18,7 +18,7 @@ import (
 // A Tool is something besides Go that a test needs.
 type Tool string
 
-// The tools. The name of the folder in tests/left-out lists them.
+// The tools. The name of the folder in tests/left-out also lists them, so that the output of go test shows them.
 const (
 	Java    Tool = "java"
 	Browser Tool = "browser" // Node and Chromium

@@ -49,7 +49,7 @@ type File struct {
 	cache *Cache
 	name  string
 
-	syncing sync.Mutex // only one of two concurrent fsyncs would be told of an error
+	syncing sync.Mutex // serialises fsyncs, because the kernel reports an error to only one of two concurrent ones
 
 	changed      sync.Cond // the file was unpinned, opened or closed
 	mode         vfs.Mode
@@ -67,7 +67,7 @@ type dirtiness int
 
 const (
 	nothing dirtiness = iota
-	hints             // bytes that may be lost
+	hints             // bytes that are safe to lose
 	data              // bytes whose loss must be noticed
 )
 
@@ -95,11 +95,11 @@ func (f *File) ReadAt(p []byte, pos int64) (int, error) {
 	return h.ReadAt(p, pos)
 }
 
-// Write writes p at pos. If that never reaches the disk, the next Sync fails.
+// Write writes p at pos. If the kernel fails to write those bytes to the disk, the next Sync fails.
 func (f *File) Write(p []byte, pos int64) error { return f.write(p, pos, data) }
 
-// WriteHint writes bytes that are checksummed and that the owner can do without,
-// so eviction does not wait for them.
+// WriteHint writes bytes that are safe to lose: they are checksummed, and the owner can do without them. So the file is
+// not synced for them when it is evicted.
 func (f *File) WriteHint(p []byte, pos int64) error { return f.write(p, pos, hints) }
 
 func (f *File) write(p []byte, pos int64, written dirtiness) error {
@@ -154,8 +154,8 @@ func (f *File) Sync() error {
 	return f.syncErr
 }
 
-// Close gives the file up for good, once calls in progress are over. It does not
-// sync: the owner has done that, or is deleting or abandoning the file.
+// Close waits for calls in progress, and then closes the file permanently. It does not sync: the owner has done that,
+// or is deleting or abandoning the file.
 func (f *File) Close() error {
 	c := f.cache
 	c.mu.Lock()
@@ -272,7 +272,7 @@ func (c *Cache) vacate() {
 	c.room.Broadcast()
 }
 
-// unlocked runs I/O for a caller that holds c.mu.
+// unlocked releases c.mu, which the caller holds, runs io, and locks c.mu again.
 func (c *Cache) unlocked(io func() error) error {
 	c.mu.Unlock()
 	defer c.mu.Lock()

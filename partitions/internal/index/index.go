@@ -2,7 +2,8 @@
 // module it calls only batch, filecache and vfs.
 //
 // An index is a sparse list of cursors: one at the start of the segment, one after every 4 KiB, one after the first
-// entry of each term and one at a sealed segment's end. It is a cache, and anything in it can be rebuilt from the log.
+// entry of each term and one at a sealed segment's end. Each cursor is stored as one row in each of two files, for
+// searching by offset and by time. The index is a cache, and anything in it can be rebuilt from the log.
 //
 // A cursor is written to the files only once the log bytes before it are durable, and Cut removes it durably before
 // those bytes are truncated. So a row with a good checksum is always correct, although the files are not synced as they
@@ -53,8 +54,8 @@ type Index struct {
 	pending    []Cursor
 }
 
-// New returns the index of an empty segment that starts at start, without I/O.
-// Its files have the name stem.
+// New returns the index of an empty segment that starts at start, without I/O. stem is the path of its files, without
+// their suffixes.
 func New(cache *filecache.Cache, stem string, start Point) *Index {
 	x := &Index{fs: cache.FS(), start: Begin(start), pending: []Cursor{Begin(start)}}
 	for kind, l := range layouts {
@@ -119,15 +120,16 @@ func (x *Index) Add(c Cursor) {
 	x.pending = append(x.pending, c)
 }
 
-// Behind reports whether the files stop an Interval or more short of a segment of size bytes.
+// Behind reports whether the last cursor in the files is at least Interval bytes before the end of the segment. size is
+// the segment's size in bytes.
 func (x *Index) Behind(size int64) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return size-x.lastStored.Pos >= Interval
 }
 
-// Backlogged reports whether a Flush is worthwhile for a segment of size bytes. It is if the segment has grown large
-// enough to need index files, or if enough cursors are waiting in memory.
+// Backlogged reports whether a Flush is worthwhile for a segment of size bytes. That is so if the segment has grown
+// large enough to need index files, or if enough cursors are waiting in memory.
 func (x *Index) Backlogged(size int64) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -138,7 +140,8 @@ func (x *Index) Backlogged(size int64) bool {
 	return n >= pendingRows || n > 0 && x.pending[n-1].Pos-x.lastStored.Pos >= pendingBytes
 }
 
-// Flush writes out the cursors up to the durable Raft index. It does not sync them.
+// Flush writes the pending cursors to the files, up to the Raft index durable, which is how far the log is synced. It
+// does not sync the files.
 func (x *Index) Flush(durable uint64) error {
 	x.mu.Lock()
 	first, ready := x.stored, x.pending

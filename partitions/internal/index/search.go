@@ -2,8 +2,9 @@ package index
 
 import "sort"
 
-// Search returns the last cursor for which before holds, or else the start of the segment. before must not use the
-// cursor's times, which are in the other file. It must be true for a prefix of the cursors and false for the rest.
+// Search returns the last cursor for which before holds, or else the start of the segment. The function before must not
+// use the cursor's times, because the search reads only the offset file. It must be true for a prefix of the cursors
+// and false for the rest.
 func (x *Index) Search(before func(Cursor) bool) (Cursor, error) {
 	c, _, err := x.search(byOffset, before)
 	return c, err
@@ -37,8 +38,8 @@ func (x *Index) Terms() ([]Point, error) {
 	return terms, nil
 }
 
-// search is Search in one of the two files, and also returns the cursor's row number. Readers at the end of a log are
-// answered from memory, and others from the page cache.
+// search is Search in the file that kind names, byOffset or byTime, and also returns the cursor's row number. A search
+// near the end of the log is answered from memory. Any other reads the file, normally from the page cache.
 func (x *Index) search(kind int, before func(Cursor) bool) (Cursor, int, error) {
 	c, n, found := x.searchMemory(before)
 	if found {
@@ -65,8 +66,8 @@ func (x *Index) search(kind int, before func(Cursor) bool) (Cursor, int, error) 
 	return c, lo, err
 }
 
-// searchMemory searches the cursors that are in memory. If the answer is not among them, n is a row that comes after
-// it.
+// searchMemory searches the cursors that are in memory. If the answer is not among them, found is false and n is the
+// number of a row that comes after the answer.
 func (x *Index) searchMemory(before func(Cursor) bool) (c Cursor, n int, found bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 	"github.com/arusmq/arus/internal/vfs"
 )
 
-// The two files of an index, after the segment's base offset.
+// The suffixes of an index's two files. The rest of each name is the segment's base offset.
 const (
 	OffsetSuffix = ".index"
 	TimeSuffix   = ".timeindex"
@@ -94,8 +94,8 @@ func (t table) readRow(r io.ReaderAt, scratch *[rowSize]byte, n int, c Cursor) (
 	return t.decodeRow(scratch[:got], n, c)
 }
 
-// Salvage returns every intact cursor in the index files named stem, and whether the files hold nothing else. It
-// changes nothing, and treats an unreadable file as damaged.
+// Salvage returns every intact cursor in the index files whose path without the suffix is stem, and whether the files
+// hold nothing else. It changes nothing, and treats an unreadable file as damaged.
 func Salvage(fsys vfs.FS, stem string, base int64) (cursors []Cursor, intact bool) {
 	const limit = 1 << 30
 	offsets, err1 := vfs.ReadFile(fsys, stem+OffsetSuffix, limit)

@@ -35,11 +35,11 @@ var (
 const idStep = 0x9e3779b97f4a7c15
 
 // A label is the information in a journal file's name. The size reveals a file that was cut short, and previousEnd
-// reveals that the file before it has lost its last block.
+// reveals that the previous journal file has lost its last block.
 type label struct {
 	id          uint64
 	size        int64
-	previousEnd int64 // how much of the file before it is durable, if that is still there
+	previousEnd int64 // the durable bytes of the previous journal file, if that was not yet retired when this one began
 }
 
 const labelFormat = "%016x.%d.%d"
@@ -90,9 +90,9 @@ func checksum(block []byte) uint32 {
 // A Record is a piece as the journal keeps it.
 type Record struct {
 	Folder    string
-	Base, Pos int64 // the segment, and the byte in it
+	Base, Pos int64 // the segment's base offset, and the frames' byte position in it
 	Frames    []byte
-	From, To  index.Point // From's term and time are the first frame's
+	From, To  index.Point // the points before and after Frames, except that From has the first frame's term and time
 }
 
 // unpack returns a block's records, which alias its bytes. ok is false unless the whole block is valid.

@@ -2,9 +2,10 @@
 // segments and durable marks only in Replay. Of this module it calls only batch, vfs and the other packages of
 // partitions/internal.
 //
-// It keeps copies of bytes that have been written to segment files and not yet synced there. Only Replay uses them,
-// after a crash. The journal alternates between two files. While one fills, the other is retired: the logs that have
-// pieces in it are synced, and it is then reused. Overwriting a file needs no fsync of file-system metadata.
+// The journal keeps copies of bytes that have been written to segment files and not yet synced there. Each copy is
+// called a piece. Only Replay reads the pieces, after a crash. The journal alternates between two files. While one
+// fills, the other is retired: the logs that have pieces in it are synced, and the file is then reused. Overwriting a
+// file needs no fsync of file-system metadata.
 package journal
 
 import (
@@ -23,9 +24,10 @@ import (
 )
 
 const (
-	// Folder is the journal's name in a data folder. It is there from first use to a clean stop.
+	// Folder is the journal's name in a data folder. The folder exists from the journal's first use until a clean stop.
 	Folder = "journal"
-	// MaxPiece is the size of the largest piece. For more bytes, an fsync of the segment costs less than a second copy.
+	// MaxPiece is the size of the largest piece. Above that size, an fsync of the segment costs less than writing the
+	// bytes again to the journal.
 	MaxPiece = 128 << 10
 
 	spareFile = "spare"
@@ -35,7 +37,7 @@ const (
 	parallelSegmentSyncs = 8
 )
 
-// A Piece is a run of frames in a segment. All that comes before it in its log is durable.
+// A Piece is a run of frames in a segment. Everything before those frames in their log is already durable.
 type Piece struct {
 	Folder  string // the log's
 	Segment *segment.Segment
@@ -72,8 +74,8 @@ type Journal struct {
 	size    int64 // of the next file
 	spare   int64 // the size of the spare file, or 0
 	buf     []byte
-	failed  error // why it takes no more pieces
-	stuck   error // why old must stay until the next start
+	failed  error // why the journal takes no more pieces
+	stuck   error // why old could not be retired, and so must stay until the next start
 }
 
 type file struct {
@@ -98,8 +100,9 @@ func New(o Options) *Journal {
 	return j
 }
 
-// Write makes the leading pieces durable, and returns how many. The caller must sync the rest in their own files. That
-// happens if the journal is full or has failed, or if it is not in use yet and there is only one piece.
+// Write makes a prefix of pieces durable, and returns its length. The caller must sync the remaining pieces in their
+// own segments. Some remain if the journal is full or has failed, or if it is not in use yet and there is only one
+// piece.
 func (j *Journal) Write(pieces []Piece) (written int) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -121,9 +124,9 @@ func (j *Journal) Write(pieces []Piece) (written int) {
 	return written
 }
 
-// add syncs each block before the next is written, so a crash can tear only the last.
+// add writes a block and syncs it. Each block is synced before the next is written, so a crash can tear only the last.
 func (f *file) add(block []byte, pieces []Piece) error {
-	for _, p := range pieces { // Note them first, since even a failed write may be replayed.
+	for _, p := range pieces { // Record the logs before writing, because even a failed write might be replayed.
 		if f.segmentSyncs[p.Folder] == nil {
 			f.segmentSyncs[p.Folder], f.folded[strings.ToLower(p.Folder)] = p.SyncSegment, true
 		}
@@ -240,8 +243,9 @@ func (j *Journal) retireActive() {
 	}()
 }
 
-// Forget returns once no piece of a folder's log could be replayed. Call it before the log is truncated, or before
-// another log takes its name. It may call the SyncSegment of any log.
+// Forget retires the journal files that hold pieces of the log in folder, so that none of those pieces can be replayed.
+// Call it before the log is truncated, or before another log takes the folder's name. Forget might call the SyncSegment
+// of any log.
 func (j *Journal) Forget(folder string) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()

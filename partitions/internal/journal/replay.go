@@ -34,7 +34,8 @@ func Replay(cache *filecache.Cache, dataDir string) ([]Flaw, error) {
 	}
 	flaws := slices.Concat(found.Flaws, r.syncTargets())
 	for folder, held := range found.Logs {
-		// With flaws, the mark is synced: once the journal is set aside, only the marks show what is missing.
+		// If there are flaws, the durable mark is synced. A repair will set the journal aside, and then only the marks
+		// will show which entries are missing.
 		if err := r.raiseMark(folder, held.To, len(flaws) > 0); err != nil {
 			flaws = append(flaws, Flaw{File: filepath.Join(dataDir, folder, meta.MarkFile), Cause: err})
 		}
@@ -74,8 +75,8 @@ func (r replay) put(record Record) {
 	name := segment.Stem(filepath.Join(r.dataDir, record.Folder), record.Base) + segment.LogSuffix
 	t := r.targets[name]
 	if t == nil {
-		// A sealed segment may still lack these bytes, because no fsync covers the permission that seals it. So it is
-		// made writable here, and recovery seals it again.
+		// A segment is sealed by making its file read-only, and no fsync covers that permission. So after a crash even
+		// a read-only segment might lack these bytes. It is made writable here, and recovery seals it again.
 		t = &target{file: r.cache.File(name, vfs.ReadWrite), err: r.cache.FS().SetReadOnly(name, false)}
 		r.targets[name] = t
 	}

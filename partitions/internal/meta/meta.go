@@ -26,7 +26,7 @@ const (
 const (
 	// MaxTopicID is the length of the longest topic id.
 	MaxTopicID = 255
-	// UnknownTopicID is what a repair writes when both files have lost the id.
+	// UnknownTopicID is what a repair writes when both the start file and the mark file have lost the id.
 	UnknownTopicID = "?"
 
 	pointSize = 4 * 8
@@ -69,7 +69,7 @@ func decode(b []byte) (r Record, ok bool) {
 	return r, true
 }
 
-// read returns the furthest intact record in a file's slots.
+// read returns the intact record with the highest Raft index among a file's slots.
 func read(fsys vfs.FS, name string) (Record, error) {
 	f, err := fsys.Open(name, vfs.ReadOnly)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -138,8 +138,8 @@ func (r Record) encodeMark() []byte {
 }
 
 // The mark file has two slots. The live slot is overwritten after every fsync of the log, and nothing waits for that
-// write, because any version of it is a correct lower bound. The floor slot is the fallback for when a power cut tears
-// the live slot, so it is never written in place.
+// write to be durable, because an older value is still a correct lower bound of what is synced. The floor slot is the
+// fallback for when a power cut tears the live slot, so it is never written in place.
 const (
 	floorSlot = 0
 	liveSlot  = slotSize

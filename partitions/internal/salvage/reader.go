@@ -82,7 +82,8 @@ func (r *reader) readSegment(seg *Segment, next int64) error {
 	return nil
 }
 
-// step accounts for the frame that should be at pos, and returns the next boundary.
+// step reads the frame that should be at pos, and records it as intact, damaged or torn. It returns the position of the
+// next frame boundary.
 func (r *reader) step(f file, pos int64) (int64, error) {
 	h, err := f.window.Header(pos)
 	if err == nil {
@@ -101,7 +102,7 @@ func (r *reader) step(f file, pos int64) (int64, error) {
 	case r.mayBeTorn():
 		r.torn, r.TornBytes = true, f.Size-pos
 		return f.Size, nil
-	case headerGood: // it says exactly what is lost
+	case headerGood: // only the payload is bad, so the header says exactly what is lost
 		end := min(pos+int64(h.FrameSize()), f.Size)
 		r.openGap(f.Segment, pos, end, err)
 		return end, r.closeGaps(index.PointAfter(h))
@@ -117,7 +118,8 @@ func (r *reader) checkPosition(f file, pos int64, h batch.Header) error {
 	if len(r.gaps) == 0 && wrong == nil {
 		return nil
 	}
-	// With no gap open, entries can be absent only from the end of the file before.
+	// If no gap is open, a header that does not follow on is accepted only at the start of a file. The missing entries
+	// are then those at the end of the previous file.
 	if !r.plausible(f, h) || len(r.gaps) == 0 && (pos > 0 || r.mayBeTorn()) || pos == 0 && h.Count > 0 && h.BaseOffset != f.Base {
 		return fmt.Errorf("%w: entry %d at offset %d does not belong here", batch.ErrCorrupt, h.Index, h.BaseOffset)
 	}
@@ -130,7 +132,8 @@ func (r *reader) checkPosition(f file, pos int64, h batch.Header) error {
 	return r.closeGaps(pointBefore(h, h.BaseOffset))
 }
 
-// plausible reports whether h could belong at some later position in f.
+// plausible reports whether h could be the header of a later frame in f: it comes after r.at, and its offsets are
+// within the segment's.
 func (r *reader) plausible(f file, h batch.Header) bool {
 	return h.Index > r.at.Index && h.Term >= r.at.Term && h.AppendTime >= r.at.Time &&
 		h.BaseOffset >= max(r.at.Offset, f.Base) && (f.next < 0 || h.NextOffset() <= f.next)
@@ -149,7 +152,8 @@ func (r *reader) accept(seg *Segment, h batch.Header) {
 	seg.Entries, seg.Records, seg.Next = seg.Entries+1, seg.Records+int64(h.Count), r.at.Offset
 }
 
-// mayBeTorn reports whether a crash would explain a break in the chain here.
+// mayBeTorn reports whether a break in the chain of frames here could be a write that a crash left unfinished. That is
+// so if no gap is open, and the durable mark is intact and has been reached.
 func (r *reader) mayBeTorn() bool {
 	return len(r.gaps) == 0 && !r.MarkLost && r.at.Index >= r.durable.Index
 }
@@ -164,7 +168,8 @@ func (r *reader) openGap(seg *Segment, pos, end int64, cause error) {
 	seg.Gaps, r.gaps = append(seg.Gaps, gap), append(r.gaps, pendingGap{gap, seg})
 }
 
-// reach handles the case that the segments read so far end before offset: the log is torn there, or a gap opens.
+// reach does nothing if the segments read so far reach offset. Otherwise it marks the log as torn where they end, or
+// opens a gap there.
 func (r *reader) reach(offset int64) {
 	if r.torn || r.at.Offset >= offset {
 		return
@@ -186,8 +191,9 @@ func (r *reader) addMissingSegment() {
 	r.openGap(seg, 0, 0, segment.ErrMissing)
 }
 
-// closeGaps divides the lost entries, up to the point to, among the open gaps. A segment must end at the offset that
-// names the next segment, and needs one entry to get there. The last gap takes the remaining entries.
+// closeGaps divides the lost entries, up to the point to, among the open gaps. Each segment must end at the next
+// segment's base offset, so a gap that has to skip offsets to get there takes one entry. The last gap takes the
+// remaining entries.
 func (r *reader) closeGaps(to index.Point) error {
 	if to.Index < r.at.Index+r.entriesNeeded(to.Offset) {
 		return fmt.Errorf("too few entries are missing before entry %d to explain offset %d, so a file is not this log's; move it away",
@@ -207,7 +213,8 @@ func (r *reader) closeGaps(to index.Point) error {
 	return nil
 }
 
-// entriesNeeded counts the open gaps across which offsets advance on the way to offset.
+// entriesNeeded returns the fewest lost entries that can take the log from r.at to offset. That is one for each open
+// gap that skips offsets.
 func (r *reader) entriesNeeded(offset int64) (n uint64) {
 	at := r.at.Offset
 	for i := range r.gaps {
@@ -222,7 +229,7 @@ func (r *reader) entriesNeeded(offset int64) (n uint64) {
 	return n
 }
 
-// finish accounts for what is lost from the end, up to the durable point.
+// finish sets End. If entries are missing between the last one read and the durable point, it records them as gaps.
 func (r *reader) finish() error {
 	if n := len(r.Segments); n == 0 && !r.mayBeTorn() {
 		r.addMissingSegment()

@@ -29,9 +29,9 @@ func (s *Survey) Repair(fsys vfs.FS, topicID string) (saved map[*Gap]string, err
 			return nil, err
 		}
 	}
-	// The mark is written first, because the indexes may prove more to be durable than the mark does, and they are
-	// about to be deleted. A lost mark is the exception and is written last: otherwise, after a crash, the damage could
-	// be mistaken for a torn tail.
+	// The durable mark is written before the segments are repaired. The indexes might prove more to be durable than the
+	// old mark does, and the repair deletes them. A lost mark is the exception and is written last: otherwise, after a
+	// crash, the damage could be mistaken for a torn tail.
 	writeMark := func() error { return meta.CreateMark(fsys, s.Dir, meta.Record{Point: s.durable, TopicID: topicID}) }
 	if !s.MarkLost {
 		if err := writeMark(); err != nil {

@@ -38,9 +38,10 @@ func (r *reader) resync(f file, pos int64) (int64, error) {
 	return anchor.Pos, nil
 }
 
-// byStatedSize trusts the size in a damaged header if that size leads to the very next entry.
+// byStatedSize returns the position after the frame at pos, according to the size in its damaged header. ok is true
+// only if the header of the very next entry is there.
 func (r *reader) byStatedSize(f file, pos int64) (next int64, ok bool) {
-	b, _ := f.window.Peek(pos, batch.Overhead) // the search that follows meets any error
+	b, _ := f.window.Peek(pos, batch.Overhead) // resync's search, which comes next, reports any error
 	if len(b) < batch.Overhead {
 		return 0, false
 	}
@@ -66,7 +67,8 @@ func candidate(f file, pos int64) (h batch.Header, ok bool, err error) {
 }
 
 // confirmed follows the chain of headers that begins with h at c. It reports whether the chain reaches a position that
-// is known from elsewhere: the index, the durable mark or the next segment.
+// is known from elsewhere: anchor (the index's next cursor), the durable mark or the start of the next segment.
+// deadEnds has the positions that have been tried already.
 func (r *reader) confirmed(f file, c index.Cursor, h batch.Header, anchor index.Cursor, deadEnds map[int64]bool) (bool, error) {
 	for first := c.Pos; !deadEnds[c.Pos]; {
 		if c.Pos-first > batch.MaxFrameSize { // the chain is longer than any payload, so it is not inside one
@@ -79,7 +81,7 @@ func (r *reader) confirmed(f file, c index.Cursor, h batch.Header, anchor index.
 			return false, nil
 		case c.Point == r.durable, c.Pos == anchor.Pos && c.Point == anchor.Point:
 			return true, nil
-		case c.Pos == f.Size: // with no mark and no next segment, the end of the file is all there is
+		case c.Pos == f.Size: // the chain must meet the next segment, unless there is none and the mark is lost too
 			return c.Offset == f.next || f.next < 0 && r.MarkLost, nil
 		}
 		next, ok, err := candidate(f, c.Pos)

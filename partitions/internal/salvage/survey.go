@@ -19,7 +19,7 @@ type Survey struct {
 	Start, End          index.Point // End is as it will be after the repair
 	StartLost, MarkLost bool
 	Segments            []*Segment
-	Holes               [][2]int64 // offsets [from, to) that earlier repairs gave up
+	Holes               [][2]int64 // offsets [from, to) whose records earlier repairs dropped
 	TornBytes           int64      // past the durable mark, for recovery to cut
 
 	durable index.Point // the furthest point that the mark, an index or the journal proves durable

@@ -21,8 +21,8 @@ func Stem(dir string, base int64) string {
 	return filepath.Join(dir, fmt.Sprintf("%0*d", nameDigits, base))
 }
 
-// Bases returns the base offsets of those of the sorted names that are a
-// segment's number followed by suffix.
+// Bases returns the base offsets of the files that are named by a segment's base offset followed by suffix. names must
+// be sorted.
 func Bases(names []string, suffix string) []int64 {
 	var bases []int64
 	for _, name := range names {

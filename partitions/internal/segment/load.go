@@ -14,8 +14,7 @@ import (
 // there on. If the good frames stop before the end of the file, the segment ends with the last good one and flaw says
 // why. The caller decides whether that is damage or a torn tail.
 //
-// Entries up to the Raft index durable are known to have been synced. The names
-// are those in dir, sorted.
+// durable is the Raft index up to which entries are known to have been synced. names is the sorted listing of dir.
 func Load(cache *filecache.Cache, dir string, names []string, start index.Point, durable uint64) (s *Segment, flaw *Damage, err error) {
 	info, err := cache.FS().Stat(Stem(dir, start.Offset) + LogSuffix)
 	if err != nil {

@@ -50,7 +50,8 @@ func (s *Segment) walk(c index.Cursor, stop func(Found) bool) (f Found, ok bool,
 	return Found{At: c}, false, nil
 }
 
-// find walks from the last cursor of the index for which before holds.
+// find starts at the last cursor of the index for which before holds, and returns the first frame from there on for
+// which stop holds.
 func (s *Segment) find(before func(index.Cursor) bool, stop func(Found) bool) (Found, bool, error) {
 	c, err := s.index.Search(before)
 	if err != nil {
@@ -89,8 +90,8 @@ func (s *Segment) FindEntry(raftIndex uint64) (Found, error) {
 // Limits say where a range must end.
 type Limits struct {
 	Bytes  int
-	Offset int64  // no record at or past it, and no empty frame either
-	Index  uint64 // no entry at or past it
+	Offset int64  // the range has no record and no empty frame at or past this offset
+	Index  uint64 // the range has no entry at or past this Raft index
 }
 
 // Extend returns the longest range within the limits that starts with first,

@@ -38,7 +38,7 @@ func Create(cache *filecache.Cache, dir string, start index.Point) (*Segment, er
 	if err := s.file.Touch(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.file.SetMode(vfs.ReadWrite) // if it vanishes, that must be an error
+	s.file.SetMode(vfs.ReadWrite) // so that reopening a deleted file fails instead of creating it again
 	return s, nil
 }
 
@@ -95,7 +95,8 @@ func (e Entry) Header() batch.Header {
 	return h
 }
 
-// Append writes frames that follow on from End, and then shows them to readers.
+// Append writes n entries that follow on from End, and then makes them visible to readers. entry(i) returns each of
+// them.
 func (s *Segment) Append(n int, entry func(i int) Entry) error {
 	w := newWriter(s.file, s.End().Pos)
 	for i := range n {
@@ -128,7 +129,8 @@ func (s *Segment) advance(h batch.Header) {
 // Sync makes the frames appended so far durable.
 func (s *Segment) Sync() error { return s.file.Sync() }
 
-// Checkpoint flushes the index up to the durable Raft index, if it has a backlog.
+// Checkpoint writes out the index's pending cursors, if there are enough to be worth it. durable is the Raft index up
+// to which the log is synced, and later cursors stay in memory.
 func (s *Segment) Checkpoint(durable uint64) error {
 	if !s.index.Backlogged(s.End().Pos) {
 		return nil
@@ -136,8 +138,8 @@ func (s *Segment) Checkpoint(durable uint64) error {
 	return s.index.Flush(durable)
 }
 
-// SyncIndex makes enough of the index durable, up to the durable Raft index, that
-// Load reads less than index.Interval of the segment.
+// SyncIndex flushes and syncs enough of the index that Load will scan less than index.Interval bytes of the segment.
+// durable is the Raft index up to which the log is synced.
 func (s *Segment) SyncIndex(durable uint64) error {
 	if s.index.Behind(s.End().Pos) {
 		if err := s.index.Flush(durable); err != nil {

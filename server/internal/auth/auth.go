@@ -34,7 +34,7 @@ type Authority struct {
 }
 
 // New reads the rules from a file. If path is empty there are no rules, and needsCertificate says whether callers need
-// a certificate.
+// a client certificate.
 func New(path string, needsCertificate bool, logger *slog.Logger) (a *Authority, err error) {
 	a = &Authority{providers: map[string]*provider{}, logger: logger, needsCertificate: needsCertificate}
 	if path == "" {

@@ -12,7 +12,8 @@ import (
 	"github.com/arusmq/arus/internal/filter"
 )
 
-// Actions is a set of things that a grant allows. Each lets its holder describe what it applies to.
+// Actions is a set of things that a grant allows. Any action on a topic, a group or the cluster also allows the caller
+// to describe it.
 type Actions uint8
 
 // The actions.
@@ -20,7 +21,7 @@ const (
 	Produce Actions = 1 << iota
 	Consume
 	Admin
-	Monitor // only to describe
+	Monitor // allows describing, and nothing else
 
 	// Any is satisfied by any one action.
 	Any = Produce | Consume | Admin | Monitor
@@ -64,7 +65,7 @@ type grant struct {
 	filterSpec     *arusv1.Filter // what filter was compiled from
 }
 
-// A scope is names, and prefixes that end in a star.
+// A scope is a list of patterns. Each is an exact name, or a prefix followed by a star.
 type scope []string
 
 func (s scope) has(name string) bool {
@@ -104,7 +105,8 @@ func (c *Caller) Grants() []*arusv1.Grant {
 	return grants
 }
 
-// OnTopic fails unless the caller may do that to a topic, or to some of its records.
+// OnTopic fails unless the caller is granted one of the actions on a topic. A grant that covers only some of the
+// topic's records is enough.
 func (c *Caller) OnTopic(actions Actions, name string) error {
 	if c.has(actions, func(g *grant) bool { return g.topics.has(name) }) {
 		return nil
@@ -112,7 +114,7 @@ func (c *Caller) OnTopic(actions Actions, name string) error {
 	return c.lacks(actions, "topic %.249q", name)
 }
 
-// OnGroup fails unless the caller may do that to a group.
+// OnGroup fails unless the caller is granted one of the actions on a group.
 func (c *Caller) OnGroup(actions Actions, name string) error {
 	if c.has(actions, func(g *grant) bool { return g.groups.has(name) }) {
 		return nil
@@ -120,7 +122,7 @@ func (c *Caller) OnGroup(actions Actions, name string) error {
 	return c.lacks(actions, "group %.242q", name)
 }
 
-// OnCluster fails unless the caller may do that to the brokers.
+// OnCluster fails unless the caller is granted one of the actions on the cluster.
 func (c *Caller) OnCluster(actions Actions) error {
 	if c.has(actions, func(g *grant) bool { return g.cluster }) {
 		return nil
@@ -128,7 +130,8 @@ func (c *Caller) OnCluster(actions Actions) error {
 	return c.lacks(actions, "the cluster")
 }
 
-// OnSomeTopic fails unless there could be a topic that the caller may do that to.
+// OnSomeTopic fails unless the caller is granted one of the actions on at least one topic name or prefix. No such topic
+// has to exist.
 func (c *Caller) OnSomeTopic(actions Actions) error {
 	if c.has(actions, func(g *grant) bool { return len(g.topics) > 0 }) {
 		return nil
@@ -152,7 +155,8 @@ func (c *Caller) OnAnything() error {
 	return c.lacks(Any, "something")
 }
 
-// Reads returns which of a topic's records the caller may see; nil for all.
+// Reads returns a filter for the records of a topic that the caller is allowed to consume, or nil for all of them. It
+// fails if the caller has no consume grant on the topic.
 func (c *Caller) Reads(topic string) (allowed filter.Any, err error) {
 	for _, g := range c.grants {
 		if g.actions&Consume != 0 && g.topics.has(topic) {
@@ -168,8 +172,8 @@ func (c *Caller) Reads(topic string) (allowed filter.Any, err error) {
 	return allowed, nil
 }
 
-// ReadsAll fails unless the caller may see every record of a topic. A group needs
-// that, since its members commit for one another.
+// ReadsAll fails unless the caller may see every record of a topic. A consumer group's member needs that, because a
+// group's members commit for one another.
 func (c *Caller) ReadsAll(topic string) error {
 	allowed, err := c.Reads(topic)
 	if err == nil && allowed != nil {
@@ -181,7 +185,8 @@ func (c *Caller) ReadsAll(topic string) error {
 // Expires returns when the caller's credentials expire, or the zero time for never.
 func (c *Caller) Expires() time.Time { return c.expires }
 
-// Check fails if the caller's credentials have expired or lost their authority, or the rules have changed.
+// Check fails if the caller's credentials have expired, if the authority that signed its certificate is no longer
+// trusted, or if the access rules have changed.
 func (c *Caller) Check() error {
 	switch {
 	case !c.expires.IsZero() && !time.Now().Before(c.expires):
@@ -222,12 +227,12 @@ var (
 
 type callerKey struct{}
 
-// With returns a context that names its caller.
+// With returns a context that carries c as its caller.
 func With(ctx context.Context, c *Caller) context.Context {
 	return context.WithValue(ctx, callerKey{}, c)
 }
 
-// CallerOf returns the caller that a context names, or else one who may do nothing.
+// CallerOf returns the caller that With put in a context, or else a caller with no grants.
 func CallerOf(ctx context.Context) *Caller {
 	if c, ok := ctx.Value(callerKey{}).(*Caller); ok {
 		return c

@@ -19,7 +19,8 @@ func (c *claimSet) UnmarshalJSON(payload []byte) error {
 	return decoder.Decode((*map[string]any)(c))
 }
 
-// claim returns a JWT's claim, or nil. Whatever the credentials, "principal" is the name that they prove.
+// claim returns a JWT's claim, or nil. The name "principal" is special: it gives the identity's name, whether that came
+// from a token, a JWT or a certificate.
 func (id identity) claim(name string) any {
 	if name == "principal" {
 		return id.name
@@ -51,7 +52,7 @@ func textOf(claim any) string {
 	case string:
 		return claim
 	case json.Number:
-		return strings.TrimSuffix(claim.String(), ".0") // Some issuers write whole numbers so.
+		return strings.TrimSuffix(claim.String(), ".0") // Some issuers write a whole number as "42.0".
 	}
 	return ""
 }
@@ -65,7 +66,7 @@ func (id identity) meets(name, want string) bool {
 	return (name == "scope" || name == "scp") && hasScopes(claim, want)
 }
 
-// holds reports whether a claim is a value, or a list that has it.
+// holds reports whether a claim equals want, or is a list that contains want.
 func holds(claim any, want string) bool {
 	switch claim := claim.(type) {
 	case []any:
@@ -79,8 +80,8 @@ func holds(claim any, want string) bool {
 	return false
 }
 
-// hasScopes reports whether a claim has every OAuth scope in want. Both separate
-// scopes with spaces, but the claim may also be a list.
+// hasScopes reports whether a claim has every OAuth scope in want. Both claim and want separate scopes with spaces, but
+// the claim can also be a list.
 func hasScopes(claim any, want string) bool {
 	if text, ok := claim.(string); ok {
 		var granted []any

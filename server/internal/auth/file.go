@@ -93,7 +93,8 @@ func parse(data []byte) (rulesFile, error) {
 	return file, nil
 }
 
-// fillEmptySections makes an empty list of each section whose last entry was removed.
+// fillEmptySections replaces each top-level section that has no value, as when its last entry was removed, with an
+// empty list.
 func fillEmptySections(root *yaml.Node) {
 	if root.Kind != yaml.MappingNode {
 		return
@@ -105,7 +106,8 @@ func fillEmptySections(root *yaml.Node) {
 	}
 }
 
-// checkFilled fails if a setting has no value. Taking it as unset would have a grant with a blank key show every record.
+// checkFilled fails if a setting has no value. If such a setting were treated as unset, a grant with a blank key would
+// show every record.
 func checkFilled(node *yaml.Node) error {
 	if node.Tag == "!!null" {
 		return fmt.Errorf("line %d: a value is missing; give one, or leave the setting out", node.Line)
@@ -142,7 +144,7 @@ func (f rulesFile) checkKnown() error {
 // Go types.
 var revealing = regexp.MustCompile("`[^`]*`|\"[^\"]*\"|'[^']{2,}'| (in type|into) [^ ]+|[^ ]{16,}")
 
-// withoutSecrets strips from an error whatever it may quote of the file, and adds advice to one of syntax.
+// withoutSecrets strips from an error whatever it may quote of the file, and adds advice if it is a YAML error.
 func withoutSecrets(err error) error {
 	if errors.As(err, new(valueError)) {
 		return err

@@ -20,7 +20,8 @@ import (
 
 const (
 	minHMACBytes = 32
-	// earlyLeeway is how far ahead an issuer's clock may be. An expiry is taken as it stands.
+	// earlyLeeway is how far in the future a JWT's "nbf" (not before) time is allowed to be, in case the issuer's clock
+	// is ahead. The expiry time gets no such leeway.
 	earlyLeeway = time.Minute
 )
 
@@ -43,7 +44,7 @@ type issuerEntry struct {
 // An issuer is a source of JWTs that the broker trusts.
 type issuer struct {
 	name, audience, principalClaim string
-	// keys returns those that may have made a signature with this key id.
+	// keys returns the keys that might have made a signature with this key id.
 	keys func(ctx context.Context, keyID string) ([]any, error)
 }
 

@@ -23,14 +23,15 @@ import (
 const (
 	// keysAge is how long a key that its provider has withdrawn may still be trusted, if the provider is up.
 	keysAge = 10 * time.Minute
-	// fetchPause keeps tokens with made-up key ids from having the broker flood a provider.
+	// fetchPause is the least time between two fetches from one provider. Without it, tokens with made-up key ids could
+	// make the broker flood the provider.
 	fetchPause       = time.Second
 	fetchTimeout     = 3 * time.Second
 	maxDocumentBytes = 1 << 20
 )
 
-// A provider is an OpenID Connect issuer. Its keys are fetched when a token needs
-// them, so a broker starts without it, and goes on with the keys that it has.
+// A provider is an OpenID Connect issuer. Its keys are fetched when a token needs them, so a broker can start while the
+// provider is down. If a fetch fails, the broker keeps using the keys that it has.
 type provider struct {
 	url    string
 	logger *slog.Logger
@@ -74,7 +75,7 @@ func (p *provider) keysFor(ctx context.Context, keyID string) ([]any, error) {
 	defer p.fetching.Unlock()
 	paused := time.Since(p.tried) < fetchPause
 	if !paused {
-		err := p.fetch(context.WithoutCancel(ctx)) // Others may be waiting for it.
+		err := p.fetch(context.WithoutCancel(ctx)) // Other requests might be waiting for this fetch, so it is not cancelled.
 		p.tried, p.failed = time.Now(), err != nil
 		if p.failed {
 			p.logger.Warn("cannot fetch an issuer's keys", "issuer", p.url, "error", err)

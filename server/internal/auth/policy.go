@@ -19,7 +19,7 @@ import (
 	"github.com/arusmq/arus/internal/secret"
 )
 
-// The kinds of principal that are not an issuer's.
+// The built-in kinds of principal. Every other kind is the name of a JWT issuer.
 const (
 	tokenKind = "token"
 	certKind  = "cert"
@@ -27,7 +27,7 @@ const (
 
 const minTokenBytes = 16
 
-// A policy is one version of the file. It is never changed.
+// A policy is one version of the rules file. It is never changed.
 type policy struct {
 	tokens  map[[sha256.Size]byte]identity
 	issuers map[string]*issuer // by their iss claim
@@ -54,7 +54,8 @@ type loader struct {
 	dir  string
 }
 
-// file and secret never quote a name in an error, because a likely mistake is to put the secret itself there.
+// file reads a file that the rules name. Neither it nor the method secret quotes the name in an error, because a likely
+// mistake is to write the secret itself in place of the name.
 func (l loader) file(path string) ([]byte, error) {
 	if strings.HasPrefix(path, "~/") {
 		expanded, err := input.Path(path)
@@ -158,7 +159,7 @@ func (a *Authority) build(file rulesFile, l loader) (*policy, error) {
 	return p, nil
 }
 
-// addToken adds a token. Several may have one name, as while one replaces another.
+// addToken adds a token. Several tokens can share a name, as when a new token is replacing an old one.
 func (p *policy) addToken(entry tokenEntry, l loader) error {
 	if entry.Name == "" || count(entry.File, entry.Env, entry.SHA256) != 1 {
 		return errors.New("it needs a name, and one of file, env and sha256")

@@ -2,9 +2,8 @@ package auth
 
 import "net/url"
 
-// A Reader is the part of a Caller that says which topics it may read in full. A broker
-// sends it with a call that it passes on, if the topics become known only where that is served.
-// The zero Reader may read nothing.
+// A Reader is the part of a Caller that says which topics it may read in full. A broker sends it along when it forwards
+// a call whose topics become known only on the broker that serves the call. The zero Reader may read nothing.
 type Reader struct {
 	name   string
 	topics scope
@@ -21,7 +20,7 @@ func (c *Caller) Reader() Reader {
 	return r
 }
 
-// ReadsAll fails where the method of Caller does.
+// ReadsAll fails unless the caller may see every record of a topic, as Caller.ReadsAll does.
 func (r Reader) ReadsAll(topic string) error {
 	if r.topics.has(topic) {
 		return nil

@@ -70,7 +70,7 @@ func (r *rule) check(kinds []string) error {
 // principals are the kinds of principal that a file allows for, and the names of its tokens.
 type principals struct{ kinds, tokens []string }
 
-// checkDefined fails if the rule is to a token or an issuer that the file does not define.
+// checkDefined fails if the rule's "to" list names a token or an issuer that the file does not define.
 func (r *rule) checkDefined(defined principals) error {
 	for i, to := range r.To {
 		kind, name, _ := strings.Cut(to, ":")
@@ -105,8 +105,9 @@ func (r *rule) grantTo(id identity) (grant, bool) {
 	return grant{actions: r.actions, topics: r.Topics, groups: r.Groups, cluster: bool(r.Cluster), filter: allowed, filterSpec: spec}, err == nil
 }
 
-// filter returns the records that the rule lets a caller see, with their claims filled in, compiled and as a message.
-// A claim must not be able to widen a pattern, so in a route it has to be one plain word.
+// filter returns the filter for the records that the rule lets a caller see, both compiled and as a message. It
+// replaces each {name} in the rule's key and route with claim(name). A claim must not be able to widen a pattern, so in
+// a route it has to be one word with no wildcard.
 func (r *rule) filter(claim func(name string) string) (_ filter.Any, _ *arusv1.Filter, err error) {
 	fill := func(template, forbidden string) string {
 		return placeholder.ReplaceAllStringFunc(template, func(braced string) string {

@@ -13,7 +13,7 @@ import (
 // signers are the certificate authorities of clients, by public key.
 type signers map[string]signer
 
-// A signer's trust ends when it is removed from the file.
+// A signer is one certificate authority. Its trust context ends when the authority is removed from the file.
 type signer struct {
 	trust  context.Context
 	revoke context.CancelFunc
@@ -21,9 +21,9 @@ type signer struct {
 
 var errSignerRemoved = errs.TokenExpired.New("the broker does not trust the authority of the client certificate any more; connect again with another")
 
-// FollowClientCAs has a certificate count only while its authority is in a file. TLS checks that once,
-// in the handshake, so a connection would otherwise outlast the removal of its authority.
-// It must be called before the Authority is used. An empty path does nothing.
+// FollowClientCAs makes a client certificate valid only while its authority is in the file at path. TLS checks the
+// authority only in the handshake, so without this a connection would outlast the authority's removal. It must be
+// called before the Authority is used. An empty path does nothing.
 func (a *Authority) FollowClientCAs(path string) (err error) {
 	if path == "" {
 		return nil
@@ -41,7 +41,7 @@ func (a *Authority) FollowClientCAs(path string) (err error) {
 	return err
 }
 
-// replacedBy returns the signers of these certificates, and ends the trust in the rest of s.
+// replacedBy returns the signers of these certificates, and revokes each signer of s that is not among them.
 func (s signers) replacedBy(certificates []*x509.Certificate) signers {
 	next := signers{}
 	known := signers{}

@@ -5,10 +5,12 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
 )
 
-// maxSubjects is how many topics, groups or pairs of them one metric names. The rest share one series.
+// maxSubjects is how many topics, groups or topic-group pairs get a series of their own in one metric. The rest share
+// one overflow series.
 const maxSubjects = 2000
 
-// A quantity is a metric that is read when it is collected.
+// A quantity is a metric whose value is read at each collection. In OpenTelemetry's terms, it is an observable
+// instrument.
 type quantity struct {
 	kind             kind
 	name, unit, help string
@@ -65,7 +67,7 @@ var (
 	queueDepth   = define(gauge, "arus.queue.records", "{message}", "A queue's unsettled records.")
 )
 
-// A subject is what a figure is about. The zero value is the broker.
+// A subject is the topic, the group or the pair of them that a series describes. The zero value stands for the broker.
 type subject struct {
 	topic, group string
 	others       bool
@@ -92,10 +94,11 @@ type figures struct {
 
 func newFigures() *figures { return &figures{map[series]float64{}, map[family]int{}} }
 
-// set gives a quantity of the broker itself.
+// set records the value of a quantity that describes the broker itself.
 func (f *figures) set(q *quantity, value int64) { f.add(q, subject{}, "", float64(value)) }
 
-// add combines a value with any that its series has. Subjects are named in the order that they come.
+// add combines a value with any that its series already has. The first maxSubjects subjects of a family get their own
+// series, and later ones share the overflow series.
 func (f *figures) add(q *quantity, of subject, state string, value float64) {
 	s := series{family{q, state}, of}
 	if _, named := f.values[s]; !named && of != overflow {

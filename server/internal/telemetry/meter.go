@@ -15,8 +15,8 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// A Meter is told what a broker does, once for each batch. It keeps only totals
-// unless it has been given to Start. It is safe for concurrent use.
+// A Meter counts a broker's traffic, and is called once for each batch. Until it is given to Start, it keeps only the
+// broker's totals. It is safe for concurrent use.
 type Meter struct {
 	total  traffic
 	detail *detail
@@ -31,7 +31,8 @@ func (f *flow) add(records, bytes int) {
 	f.bytes.Add(int64(bytes))
 }
 
-// Stored counts a batch that was stored for a producer, and the time since it was taken.
+// Stored counts a batch that was stored for a producer, and records its latency. taken is when the broker accepted the
+// batch.
 func (m *Meter) Stored(topic string, records, bytes int, taken time.Time) {
 	m.total.in.add(records, bytes)
 	if d := m.detail; d != nil {
@@ -84,7 +85,7 @@ type detail struct {
 	produceTime, syncTime      metric.Float64Histogram
 	failedBatches, failedCalls metric.Int64Counter
 
-	// Topics are counted here because the SDK's own counters never forget a label.
+	// Traffic by topic is counted here, because the SDK's own counters would keep a deleted topic's series forever.
 	mu     sync.RWMutex
 	topics map[string]*traffic // at most maxSubjects
 	others traffic
@@ -106,7 +107,7 @@ func newDetail(from metric.Meter) (*detail, error) {
 	if err := errors.Join(failures[:]...); err != nil {
 		return nil, err
 	}
-	// Start each series at 0. One that first appeared at 1 would show no increase.
+	// Start each series at 0. A series that first appeared at 1 would show no increase.
 	for reason := range arusv1.Reason_name {
 		if reason != 0 {
 			count(d.failedBatches, errs.Reason(reason), 0)

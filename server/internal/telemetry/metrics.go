@@ -30,7 +30,7 @@ const (
 	maxScrapes   = 16 // at one time
 )
 
-// Metrics are one broker's. As a handler they serve Prometheus.
+// Metrics are one broker's metrics. As an http.Handler they serve Prometheus scrapes.
 type Metrics struct {
 	http.Handler
 	provider *sdk.MeterProvider
@@ -50,7 +50,8 @@ func Start(meter *Meter, nodeID uint64, logger *slog.Logger) (*Metrics, error) {
 		sdk.WithReader(scraped),
 		sdk.WithResource(identify(nodeID, logger)),
 		sdk.WithExemplarFilter(exemplar.AlwaysOffFilter),
-		// figures limits cardinality itself. Past the SDK's limit, a gauge would keep only the last value.
+		// The SDK's limit on series is turned off, because past it a gauge would keep only the last value. figures.add
+		// applies a limit instead.
 		sdk.WithCardinalityLimit(0),
 	}
 	if otlpWanted() {
@@ -74,7 +75,8 @@ func Start(meter *Meter, nodeID uint64, logger *slog.Logger) (*Metrics, error) {
 	return m, nil
 }
 
-// identify says who the broker is, unless OTEL_SERVICE_NAME or OTEL_RESOURCE_ATTRIBUTES say otherwise.
+// identify returns the OpenTelemetry resource that names this broker. OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES
+// override its attributes.
 func identify(nodeID uint64, logger *slog.Logger) *resource.Resource {
 	who, err := resource.New(context.Background(), resource.WithAttributes(
 		semconv.ServiceName("arus"), semconv.ServiceVersion(version.String()), semconv.ServiceInstanceID(strconv.FormatUint(nodeID, 10)),
@@ -116,7 +118,7 @@ func (m *Metrics) register(with metric.Meter) (err error) {
 	return err
 }
 
-// Observe adds the figures of a broker, which has started.
+// Observe makes every later collection read b's metrics. Call it once the broker has started.
 func (m *Metrics) Observe(b Broker) { m.observer.Store(&observer{Broker: b, detail: m.detail}) }
 
 // Stop makes a last export, if that can be done soon. The broker's node must still be open.

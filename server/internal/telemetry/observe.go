@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// stepTimeout bounds each of a survey's two steps: asking the brokers, and reading the logs.
+	// A survey reads the metrics that are costly to collect. stepTimeout bounds each of its two steps: asking the
+	// brokers, and reading the logs.
 	stepTimeout = 1500 * time.Millisecond
 	// A survey is cached for cacheFactor times as long as it took, between minCacheTime and maxCacheTime. So surveys
 	// take a small share of a broker's time, however often it is scraped.
@@ -58,7 +59,8 @@ func (o *observer) local() *figures {
 	return f
 }
 
-// recentSurvey returns figures that must not be changed.
+// recentSurvey returns the cached result of survey, or runs a new survey if the cache has expired. The caller must not
+// change the result.
 func (o *observer) recentSurvey(ctx context.Context) *figures {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -96,7 +98,7 @@ func (o *observer) survey(ctx context.Context) *figures {
 		return f
 	}
 	f.set(coordinating, 1)
-	if o.Node.CatalogStale() { // Its totals could leave out topics and partitions.
+	if o.Node.CatalogStale() { // With a stale catalog, the totals could leave out topics and partitions.
 		return f
 	}
 	holds := o.Lags.Holds(census, topics)

@@ -21,14 +21,15 @@ import (
 
 const complaintInterval = 5 * time.Minute
 
-// otlpSetting returns a variable's value for metrics, or else for all signals.
+// otlpSetting returns the environment variable OTEL_EXPORTER_OTLP_METRICS_<name>, or else OTEL_EXPORTER_OTLP_<name>.
 func otlpSetting(name string) string {
 	return cmp.Or(variable("OTEL_EXPORTER_OTLP_METRICS_"+name), variable("OTEL_EXPORTER_OTLP_"+name))
 }
 
 func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
-// otlpWanted reports whether the variables ask for OTLP. The standard's default is to export to localhost unasked.
+// otlpWanted reports whether the environment explicitly asks for OTLP. That departs from OpenTelemetry's default, which
+// is to export to localhost without being asked.
 func otlpWanted() bool {
 	exporters := strings.ToLower(variable("OTEL_METRICS_EXPORTER"))
 	return !strings.EqualFold(variable("OTEL_SDK_DISABLED"), "true") &&
@@ -37,7 +38,7 @@ func otlpWanted() bool {
 
 // newOTLP chooses an exporter, which reads the other variables itself.
 func newOTLP(logger *slog.Logger) (exporter sdk.Exporter, err error) {
-	if endpoint := otlpSetting("ENDPOINT"); endpoint != "" { // Given a bad one, an exporter would go to localhost.
+	if endpoint := otlpSetting("ENDPOINT"); endpoint != "" { // Given a bad endpoint, the exporter would fall back to localhost.
 		if u, err := url.Parse(endpoint); err != nil || u.Host == "" && u.Scheme != "unix" {
 			return nil, errors.New("OTEL_EXPORTER_OTLP_ENDPOINT, or its form for metrics, must be a URL such as http://collector:4318")
 		}
@@ -56,7 +57,8 @@ func newOTLP(logger *slog.Logger) (exporter sdk.Exporter, err error) {
 	return &loggingExporter{Exporter: exporter, logger: logger}, nil
 }
 
-// A loggingExporter keeps its failures from the SDK, which would give them to the program's global handler.
+// A loggingExporter logs its failures instead of returning them, because the SDK would pass them to the program's
+// global error handler.
 type loggingExporter struct {
 	sdk.Exporter
 	logger *slog.Logger
@@ -67,7 +69,7 @@ type loggingExporter struct {
 
 func (e *loggingExporter) Export(ctx context.Context, metrics *metricdata.ResourceMetrics) error {
 	err := e.Exporter.Export(ctx, metrics)
-	if err == nil || errors.Is(ctx.Err(), context.Canceled) { // Stop interrupts an export to make its own.
+	if err == nil || errors.Is(ctx.Err(), context.Canceled) { // Stop cancels a running export before it makes the last one.
 		return nil
 	}
 	e.mu.Lock()
@@ -81,13 +83,13 @@ func (e *loggingExporter) Export(ctx context.Context, metrics *metricdata.Resour
 
 var userInfo = regexp.MustCompile(`//[^/\s]*@`)
 
-// redact returns the start of an error's text without credentials. The text may have them in the endpoint, or in the
+// redact returns the start of an error's text without credentials. Credentials might be in the endpoint, or in the
 // receiver's answer, which may quote a header.
 func redact(err error) string {
 	text := userInfo.ReplaceAllString(err.Error(), "//")
 	for header := range strings.SplitSeq(otlpSetting("HEADERS"), ",") {
 		_, escaped, _ := strings.Cut(header, "=")
-		value, _ := url.PathUnescape(escaped) // One that is malformed is not sent.
+		value, _ := url.PathUnescape(escaped) // A malformed header is not sent, so no answer can quote it.
 		for word := range strings.FieldsSeq(value) {
 			text = strings.ReplaceAll(text, word, "…")
 		}
