@@ -54,7 +54,7 @@ type backgroundTasks struct {
 	clock       *clocks.Clock
 }
 
-// onChange calls do now, and after changes of the catalog, until ctx ends.
+// onChange calls do once now, and again whenever the catalog changes, until ctx ends.
 func (b *backgroundTasks) onChange(ctx context.Context, do func()) {
 	for {
 		changed := b.catalog.Changed()
@@ -100,7 +100,7 @@ func (b *backgroundTasks) catchUp(ctx context.Context) {
 			return
 		}
 	}
-	// Raise the level now, so that a lone broker has all the features of its release when it becomes ready.
+	// Raise the feature level now, so that a lone broker has all the features of its release when it becomes ready.
 	b.controller.RaiseLevel()
 	b.replicas.Reconcile(ctx)
 	b.replicas.AwaitCaughtUp(ctx)
@@ -114,7 +114,8 @@ func (b *backgroundTasks) catchUp(ctx context.Context) {
 	b.replicas.Scrub(ctx)
 }
 
-// compareClocks checks the broker's time of day against that of the others that vote in the catalog.
+// compareClocks periodically compares this broker's clock with the clocks of the other voters in the catalog's Raft
+// group.
 func (b *backgroundTasks) compareClocks(ctx context.Context) {
 	every(ctx, clockInterval, func() {
 		group := b.host.Group(stored.CatalogLog)

@@ -32,7 +32,7 @@ import (
 
 const bootstrapInterval = 100 * time.Millisecond
 
-// A bootstrapper founds or joins a cluster for a broker whose data folder is in none.
+// A bootstrapper founds or joins a cluster for a broker whose data folder does not belong to a cluster yet.
 type bootstrapper struct {
 	folder  *dataFolder
 	life    *lifecycle
@@ -127,8 +127,8 @@ func (b *bootstrapper) join(through uint64) (identity *stored.Identity, err erro
 	return identity, err
 }
 
-// bootstrapService serves brokers that are not in a cluster yet. peer.proto calls it DoorService, and calls a probe
-// Greet.
+// bootstrapService serves brokers that are not in a cluster yet. In peer.proto the service is named DoorService, and
+// the probe is its Greet call.
 type bootstrapService struct {
 	folder *dataFolder
 	nodes  nodes

@@ -24,7 +24,7 @@ func (n *Node) Admin() Admin { return Admin{n} }
 func (n *Node) Addresses() (addresses []*arusv1.BrokerAddress) {
 	for _, b := range n.Catalog.Brokers() {
 		if b.GetNodeId() == n.ID() {
-			b = n.self() // The catalog may not have it yet.
+			b = n.self() // The catalog might not have this broker's current address yet.
 		}
 		if b.Joined() && b.GetAddress() != "" {
 			addresses = append(addresses, &arusv1.BrokerAddress{NodeId: b.GetNodeId(), Address: b.GetAddress()})

@@ -11,7 +11,8 @@ import (
 // A Census is the state of every partition at about one moment.
 type Census struct {
 	surveyor *surveyor
-	// view is taken before the survey. Otherwise a topic created in between would seem to have no leader.
+	// view is the catalog as it was before the survey. If it were read afterwards, a topic created in between would
+	// seem to have no leaders.
 	view   catalog.View
 	survey *survey
 }
@@ -29,13 +30,13 @@ func (c Census) Cluster() *arusv1.DescribeClusterResponse {
 	return c.surveyor.describeCluster(c.view, c.survey)
 }
 
-// Bounds returns a partition's bounds, unless it has no leader.
+// Bounds returns a partition's start and end offsets. led is false if the partition has no leader.
 func (c Census) Bounds(topicID string, index int32) (_ Bounds, led bool) {
 	leader := c.survey.leader(stored.Log(topicID, index))
 	return Bounds{Start: leader.GetBounds().GetStart(), End: leader.GetBounds().GetEnd()}, leader != nil
 }
 
-// Totals sums a topic's partitions.
+// Totals adds up the bytes and records of a topic's partitions, and counts the partitions that are offline.
 func (c Census) Totals(topic *arusv1.Topic) *arusv1.TopicTotals {
 	totals := new(arusv1.TopicTotals)
 	for i := range topic.GetConfig().GetPartitions() {

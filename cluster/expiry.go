@@ -13,7 +13,7 @@ import (
 const (
 	// expiredPerCall bounds the partitions in one call of an ExpiryApprover.
 	expiredPerCall = 10_000
-	// expiryTimeout bounds that call.
+	// expiryTimeout bounds the duration of one call of an ExpiryApprover.
 	expiryTimeout = 10 * time.Second
 	// expiryWarningInterval is how long approval must keep failing before a warning is logged, and the pause between
 	// warnings.
@@ -23,8 +23,8 @@ const (
 // An ExpiryApprover returns, for each partition, the offset before which its expired records may be removed.
 type ExpiryApprover func(context.Context, []*peerpb.Expired) ([]int64, error)
 
-// An expirer removes records by age from the partitions that this broker leads. It removes only what is approved, and
-// nothing if approval fails. It does not ask for approval while no record has expired.
+// An expirer removes records by age from the partitions that this broker leads. It removes only the records that its
+// ExpiryApprover allows, and nothing if approval fails. It does not ask for approval while no record has expired.
 type expirer struct {
 	replicas *replicamanager.Manager
 	logger   *slog.Logger

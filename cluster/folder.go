@@ -23,14 +23,15 @@ import (
 var identityKey = stored.Key("identity")
 
 // A dataFolder is a broker's open and locked data folder: its logs, its Pebble database, and the identity, catalog and
-// boot chain that are stored there.
+// boot chain that are stored there. The boot chain is a list of random ids by which peers detect an old copy of the
+// folder: see package boots.
 type dataFolder struct {
 	catalog   *catalog.Catalog
 	options   Options
 	disk      raftlog.Disk
 	identity  atomic.Pointer[stored.Identity]
 	boots     *boots.Registry
-	wroteLogs atomic.Bool // since the boot chain last advanced
+	wroteLogs atomic.Bool // a log was synced since the boot chain last advanced
 }
 
 // openDataFolder locks and reads a data folder, or creates it. clock stamps the records.
@@ -121,14 +122,15 @@ func (f *dataFolder) ID() uint64 { return f.identity.Load().GetNodeId() }
 // ClusterID returns the cluster's id, which is empty until the node has one.
 func (f *dataFolder) ClusterID() string { return f.identity.Load().GetClusterId() }
 
-// Clock returns the broker's time of day. If this machine's clock disagrees with most brokers' clocks, it follows
-// theirs.
+// Clock returns the broker's time of day. If this machine's clock disagrees with most brokers' clocks, the returned
+// clock follows the majority.
 func (f *dataFolder) Clock() wall.Clock { return f.disk.Clock }
 
 // State returns the Pebble database, from which the owners of key-value stores read their keys.
 func (f *dataFolder) State() pebble.Reader { return f.disk.DB }
 
-// CheckSpace fails if free space is below the reserve for this urgency.
+// CheckSpace fails if the disk has too little free space for a write of this urgency. More urgent writes are allowed to
+// use more of the reserved space.
 func (f *dataFolder) CheckSpace(u partitions.Urgency) error {
 	const allowance = 1 << 10 // About what a command writes to its log and to Pebble.
 	if err := f.disk.Store.CheckSpace(u, allowance); err != nil {

@@ -16,17 +16,18 @@ import (
 )
 
 // A broker answers clients from its catalog only while it holds a lease. It renews the lease in the background, by
-// asking the controller for its applied index and catching up to that. A call that changes a topic returns only after
-// each broker has applied the change or lost its lease. So after that call no broker answers from the old state, even
-// one that was cut off or frozen.
+// asking the controller for its applied index and catching up to that index. A call that changes a topic returns only
+// after each broker has applied the change or lost its lease. So after that call no broker answers from the old state,
+// not even a broker that was cut off or frozen.
 
 const (
 	// catalogWait is how long a call waits for the catalog here to reach the controller's.
 	catalogWait = 4 * time.Second
-	// renewInterval is the pause after a renewal of the lease, and renewRetry that after a failure.
+	// renewInterval is the pause after a renewal of the lease, and renewRetry is the pause after a failed renewal.
 	renewInterval = LeaseTime / 4
 	renewRetry    = 100 * time.Millisecond
-	// reachAfterSilence is how long a broker may still get calls through after its heartbeats have stopped arriving.
+	// reachAfterSilence is how long after its last heartbeat a broker might still reach the controller, and so renew
+	// its lease.
 	reachAfterSilence = 2 * time.Second
 )
 
@@ -56,8 +57,8 @@ func (c *catalogSync) Sync(ctx context.Context) error {
 	return nil
 }
 
-// Freshen returns nil once the local catalog may be used to answer a client. It asks the controller only if the lease
-// is not valid. Concurrent callers share one request.
+// Freshen returns nil once the local catalog is fresh enough to answer a client. It asks the controller only if the
+// lease is not valid. Concurrent callers share one request.
 func (c *catalogSync) Freshen(ctx context.Context) error {
 	if c.lease.valid() {
 		return nil
@@ -93,8 +94,8 @@ func (c *catalogSync) CatalogStale() bool { return c.lease.expired() }
 // WhenCatalogStale returns a channel that is closed once the lease has run out and a renewal has failed.
 func (c *catalogSync) WhenCatalogStale() <-chan struct{} { return c.lease.whenLost() }
 
-// awaitCatalog returns once the catalog here has applied an index. After one such
-// wait has timed out, the next ones fail at once, until the catalog has caught up.
+// awaitCatalog returns once the catalog here has applied the Raft entry at index. After one wait has timed out, later
+// waits fail at once, until the catalog has caught up.
 func (c *catalogSync) awaitCatalog(ctx context.Context, index uint64) error {
 	g := c.host.Group(stored.CatalogLog)
 	switch {
@@ -132,9 +133,9 @@ func (c *catalogSync) followCatalog(ctx context.Context, index uint64) error {
 	return c.awaitCatalog(ctx, index)
 }
 
-// AwaitLeaseEnd waits until any lease that a broker renewed before a change has ended, or until ctx ends. Use it for a
-// broker that could not be told of the change. It returns at once if the broker has been silent for so long that it
-// can have no lease.
+// AwaitLeaseEnd waits until any lease that a broker renewed before the time changed has ended, or until ctx ends. Use
+// it for a broker that could not be told of a change made at that time. It returns at once if the broker has been
+// silent for so long that it can have no lease.
 func (c *catalogSync) AwaitLeaseEnd(ctx context.Context, node uint64, changed time.Time) {
 	state := c.network.State(node)
 	if state.Draining && !state.Live { // It has shut down cleanly.
@@ -177,8 +178,8 @@ func (c *catalogSync) decideAndPropagate(ctx context.Context, d *peerpb.Decision
 	changesTopic := d.GetCreateTopic() != nil || d.GetUpdateTopic() != nil || d.GetDeleteTopic() != ""
 	brokers := c.catalog.Brokers()
 	_ = ForEach(ctx, len(brokers), func(ctx context.Context, i int) error {
-		// A broker that misses this call applies the change later. Until then it asks the controller for what it
-		// lacks.
+		// A broker that misses this call applies the change later. Until then it syncs with the controller when it is
+		// asked for a topic that it does not know.
 		node := brokers[i].GetNodeId()
 		_, err := Query(ctx, c.nodes.On(node), nodeAPI.Follow, decided)
 		if err != nil && changesTopic {

@@ -28,7 +28,7 @@ type kvStores struct {
 // AddKVStore registers the replicated key-value store of another state machine. Call it before Start.
 func (k *kvStores) AddKVStore(spec kvstore.Spec) { k.specs = append(k.specs, spec) }
 
-// startStores opens and starts each store. The node fails if one stops.
+// startStores opens and starts each store. The node fails if a store later stops.
 func (k *kvStores) startStores(identity *stored.Identity) error {
 	for _, spec := range k.specs {
 		store, err := kvstore.Open(k.host, k.folder.disk, spec, identity)
@@ -93,7 +93,7 @@ func (k *kvStores) watchGroupsStore(ctx context.Context) {
 			return
 		}
 		state := g.ReplicaState()
-		// Without a coordinator, the local copy cannot be behind one.
+		// While there is no coordinator, the local copy does not count as behind.
 		if state.Current || state.Leader == 0 {
 			lastCurrent = time.Now()
 		}

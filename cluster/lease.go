@@ -8,13 +8,13 @@ import (
 	"golang.org/x/sync/singleflight"
 )
 
-// LeaseTime is how long a broker may answer from a copy of the cluster's state
-// after the owner of that state last confirmed it. It covers an election of the owner.
+// LeaseTime is how long a broker may answer from a copy of the cluster's state after the owner of that state last
+// confirmed it. It is long enough to last through the election of a new owner.
 const LeaseTime = 3 * time.Second
 
-// WithinLease reports whether less than LeaseTime has passed since a time that
-// time.Now gave. Both of the machine's clocks must say so, because the monotonic
-// one stops while the machine is suspended, and the wall clock can be set back.
+// WithinLease reports whether less than LeaseTime has passed since a time that came from time.Now. It checks both the
+// monotonic clock and the wall clock, because the monotonic clock stops while the machine is suspended, and the wall
+// clock can be set back.
 func WithinLease(since time.Time) bool {
 	now := time.Now()
 	return now.Sub(since) < LeaseTime && now.Round(0).Sub(since.Round(0)) < LeaseTime
@@ -63,8 +63,8 @@ func (l *catalogLease) await(ctx context.Context, tryRenew func() error) error {
 	return nil
 }
 
-// serves reports whether the catalog may be used for a call that began at a time. A renewal that
-// began after the call is enough for that call, even if it was too slow to leave a valid lease.
+// serves reports whether the catalog may be used for a call that began at the time asked. A renewal that began after
+// the call is enough for that call, even if it was too slow to leave a valid lease.
 func (l *catalogLease) serves(asked time.Time) bool {
 	l.mu.RLock()
 	confirmed := l.confirmed
@@ -72,14 +72,14 @@ func (l *catalogLease) serves(asked time.Time) bool {
 	return confirmed.After(asked) || l.valid()
 }
 
-// expired reports whether the last confirmation is too old. A revoked lease has not expired yet.
+// expired reports whether the last confirmation is too old. Unlike valid, it ignores whether the lease was revoked.
 func (l *catalogLease) expired() bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return !WithinLease(l.confirmed)
 }
 
-// renew notes that the catalog has every change made before a time.
+// renew extends the lease. The catalog must have every change that was made before the time confirmed.
 func (l *catalogLease) renew(confirmed time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

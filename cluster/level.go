@@ -20,8 +20,8 @@ type featureGate struct {
 // be behind the controller's, and is never ahead.
 func (g *featureGate) Level() feature.Level { return g.catalog.Level() }
 
-// Require fails unless the cluster is at a feature level or above it. The
-// error begins with what, which names the thing that was asked for.
+// Require fails if the cluster's feature level is below level. The argument what names the feature, and begins the
+// error message.
 func (g *featureGate) Require(level feature.Level, what string) error {
 	if g.Level() >= level {
 		return nil

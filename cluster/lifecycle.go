@@ -34,7 +34,8 @@ func (l *lifecycle) fail(err error) {
 	}
 }
 
-// dismiss logs why and closes Dismissed, the first time that it is called.
+// dismiss tells the node's owner to shut it down: it logs why, and closes the Dismissed channel. Only the first call
+// has an effect.
 func (l *lifecycle) dismiss(why string) {
 	l.dismissal.Do(func() {
 		l.logger.Info(why)

@@ -44,14 +44,14 @@ var errClosed = errs.Draining.New("the broker is shutting down; try again")
 // Options are a node's identity, peers and storage settings.
 type Options struct {
 	Dir          string
-	FS           vfs.FS // nil is the real one
+	FS           vfs.FS // nil means the operating system's file system
 	Clock        wall.Clock
 	ReserveBytes int64
 	Logger       *slog.Logger
 
 	// NodeID may be 0 for a lone broker, which then keeps the id that it has, or takes 1.
 	NodeID uint64
-	// Peers are peer addresses by node id, this broker's among them; none for a lone broker.
+	// Peers has the brokers' peer addresses by node id, including this broker's. It is empty for a lone broker.
 	Peers   map[uint64]string
 	PeerTLS *tls.Config
 	// Address is where clients may reach the broker; it may be empty.
@@ -59,8 +59,8 @@ type Options struct {
 	// KafkaAddress is the same for Kafka's clients.
 	KafkaAddress string
 	InSyncWindow time.Duration
-	// SendQueueBytes bounds each of the two send queues to a peer. Received Raft messages that wait to be processed
-	// may take twice as much. 0 means 128 MiB.
+	// SendQueueBytes bounds each of the two send queues to a peer. Received Raft messages that wait to be processed are
+	// bounded by twice this value. 0 means 128 MiB.
 	SendQueueBytes int64
 
 	// Traffic returns the broker's traffic totals, for status reports. Synced is called with the duration of each sync
@@ -225,18 +225,18 @@ func (n *Node) CutOff() bool {
 // CatalogCurrent reports whether the catalog here is keeping up with the controller's.
 func (n *Node) CatalogCurrent() bool { return n.replicas.CatalogCurrent() }
 
-// Drain tells the other brokers that this one is shutting down, so that they give it nothing new.
+// Drain tells the other brokers that this one is shutting down, so that they give it no new replicas or leaderships.
 func (n *Node) Drain() { n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Draining = true }) }
 
-// TransferLeaderships moves the leadership of each Raft group that this node leads to another broker, where one can
-// take it. Call Drain first.
+// TransferLeaderships moves the leadership of each Raft group that this node leads to another broker, if another broker
+// can take over. Call Drain first.
 func (n *Node) TransferLeaderships(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	n.host.TransferLeaderships(ctx)
 }
 
-// Close stops every group, and leaves the folder synced and unlocked.
+// Close stops every Raft group, and leaves the folder synced and unlocked.
 func (n *Node) Close() error {
 	n.stop()
 	n.tasks.Wait()

@@ -15,16 +15,17 @@ import (
 	"github.com/arusmq/arus/replication/boots"
 )
 
-// ErrOldCopy is matched by the error of Failed when a peer has seen a later state of this
-// broker's data folder. The next Open sets the data aside, and the node is then rebuilt.
+// ErrOldCopy is wrapped by the error that Failed delivers when a peer has seen a later state of this broker's data
+// folder. The next Open sets the data aside, and the node is then rebuilt from its peers.
 var ErrOldCopy = boots.ErrOldCopy
 
-// progressInterval is how often the boot chain advances while the broker writes. A copy of a running broker's folder
-// is detected as old only if it lacks more than this much writing.
+// progressInterval is how often the boot chain advances while the broker writes. A copy of a running broker's folder is
+// detected as old only if the broker went on writing for longer than this after the copy was made.
 const progressInterval = time.Second
 
-// An oldCopyGuard keeps a broker from running on an old copy of its data folder, such as a restored backup. It
-// advances the boot chain by which peers recognise one, and acts when they do.
+// An oldCopyGuard keeps a broker from running on an old copy of its data folder, such as a restored backup. It advances
+// the folder's boot chain, which peers use to recognise an old copy (see package boots). When a peer does recognise an
+// old copy, the guard stops the node.
 type oldCopyGuard struct {
 	folder *dataFolder
 	life   *lifecycle
@@ -67,7 +68,7 @@ func setAsideOldCopy(o Options, store *partitions.Store) error {
 	return err
 }
 
-// moveState durably moves Pebble's folder from one data folder to another, unless it has been moved.
+// moveState durably moves Pebble's folder from one data folder to another, unless it has been moved already.
 func moveState(disk pebblevfs.FS, from, to string) error {
 	if err := disk.MkdirAll(to, 0o700); err != nil {
 		return err

@@ -21,11 +21,11 @@ import (
 type (
 	// A Partition appends to and reads from one partition, wherever its replicas are.
 	Partition = route.Partition
-	// Write is a checked batch on its way to a partition.
+	// Write is a validated batch on its way to a partition.
 	Write = route.Write
 	// Stored is where a batch's records are.
 	Stored = route.Stored
-	// Bounds are the offsets that may be read.
+	// Bounds are a partition's start and end offsets: the range that can be read.
 	Bounds = route.Bounds
 )
 
@@ -124,7 +124,7 @@ func resolve(ctx context.Context, p *Partition, at *arusv1.Position) (int64, Bou
 	return 0, bounds, errs.InvalidRequest.New("the position's edge %d is unknown; use earliest or latest", at.GetEdge())
 }
 
-// CheckOffset fails unless reading could start at offset.
+// CheckOffset fails unless offset is within the bounds b. The end offset counts as within them.
 func CheckOffset(topic string, index int32, offset int64, b Bounds) error {
 	if offset < b.Start || offset > b.End {
 		return errs.OffsetOutOfRange.New("offset %d is not in partition %d of topic %q, which runs from %d to its end at %d",
@@ -145,7 +145,8 @@ func FirstKept(run []byte, from int64, bounds Bounds) int64 {
 	return max(from, batch.Frame(run).Header().BaseOffset)
 }
 
-// Seek returns the offset of a position in a partition. It must be within the partition's bounds.
+// Seek returns the offset of a position in a partition. It also returns the partition's bounds, and fails if the offset
+// is outside them.
 func (s *partitionService) Seek(ctx context.Context, topic *arusv1.Topic, index int32, at *arusv1.Position) (int64, Bounds, error) {
 	p, err := s.Partition(ctx, topic.GetId(), index)
 	if err != nil {

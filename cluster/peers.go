@@ -11,7 +11,7 @@ import (
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 )
 
-// These are the way to reach another broker or a leader, wherever it is. They are those of the internal route package.
+// These aliases of the internal route package's types let higher layers call a broker, or a log's leader.
 type (
 	// A PeerService is a set of calls that every broker serves.
 	PeerService[API any] = route.PeerService[API]

@@ -80,7 +80,7 @@ func (r *recovery) recoverCluster(ctx context.Context, req *arusv1.RecoverCluste
 }
 
 // recoverPartitions moves the groups back before the partitions accept records again. Lost offsets are reused, so a
-// group that was still past one would skip the new record at that offset.
+// group that was still past a lost offset would skip the new record at that offset.
 func (r *recovery) recoverPartitions(ctx context.Context, plan recoveryPlan, groups GroupReconciler) error {
 	if r.features.Level() >= feature.Release2 {
 		if err := groups.ReconcileAhead(ctx, plan.ends); err != nil {
@@ -88,7 +88,8 @@ func (r *recovery) recoverPartitions(ctx context.Context, plan recoveryPlan, gro
 		}
 		return r.applyRecovery(ctx, plan, nil)
 	}
-	// The coordinator may be of release 1, which can only ask the partitions once they are back.
+	// The coordinator might run release 1, which can learn the partitions' ends only by asking their leaders. So the
+	// partitions must be recovered first.
 	if err := r.applyRecovery(ctx, plan, nil); err != nil {
 		return err
 	}
@@ -99,11 +100,11 @@ func (r *recovery) recoverPartitions(ctx context.Context, plan recoveryPlan, gro
 }
 
 // surveySurvivors surveys the brokers and returns those that are lost. It fails unless the brokers that do not answer
-// are exactly those that the request gives up. A dry run need not list them.
+// are exactly the brokers that the request lists as lost. A dry run need not list them.
 func (r *recovery) surveySurvivors(ctx context.Context, req *arusv1.RecoverClusterRequest) (s *survivors, lost []uint64, err error) {
 	s = &survivors{placements: r.catalog.View().Placements}
-	// Have every broker open its replicas first, or one that was just placed would look lost. The error is ignored
-	// because without a controller no replica has just been placed.
+	// Have every broker open its replicas first, or a replica that was just placed would look lost. The error is
+	// ignored because without a controller no replica has just been placed.
 	_, _ = r.catalogSync.decideAndPropagate(ctx, new(peerpb.Decision))
 	s.survey = r.surveyor.survey(ctx, "")
 	for _, b := range r.catalog.Brokers() {
@@ -131,8 +132,8 @@ func (s *survivors) planRecovery(stores bool) recoveryPlan {
 		}
 		failed := func(r *peerpb.ReplicaStatus) bool { return r.GetError() != nil }
 		usable := slices.DeleteFunc(slices.Clone(s.replicas[log]), func(r *peerpb.ReplicaStatus) bool { return failed(r) || r.GetLastIndex() == 0 })
-		// A replica that has an error may still be repaired. So its log is never emptied, and is forced only onto a
-		// replica that is a voter.
+		// A replica that has an error may still be repaired. So its log is never emptied, and another replica is made
+		// the log's only voter only if that replica is a voter already.
 		repairable := slices.ContainsFunc(s.replicas[log], failed)
 		if len(usable) == 0 {
 			if !repairable {

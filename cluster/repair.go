@@ -58,8 +58,8 @@ func readLogState(db pebble.Reader, known *catalog.Catalog, folder partitions.ID
 	_, appliedErr := stored.Get(db, raftlog.Key(folder, "applied"), applied)
 	state := partitions.LogState{Applied: max(applied.GetIndex(), members.GetIndex())}
 	for _, voter := range members.GetVoters() {
-		// A broker that is missing from the local catalog may be new, so it counts as a peer. One whose data folder
-		// was given up does not, since it has nothing to copy.
+		// A broker that is missing from the local catalog may be new, so it counts as a peer. A broker whose data
+		// folder was declared lost does not count, since it has nothing to copy.
 		broker := known.Broker(stored.NodeOf(voter))
 		givenUp := broker != nil && (!broker.Joined() || voter < broker.GetRaftId())
 		if voter != replica.GetId() && !givenUp {

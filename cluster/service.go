@@ -15,9 +15,9 @@ type networkHandler struct {
 	node *Node
 }
 
-// Expelled is called when the peers no longer accept this broker. If the broker was leaving and has been accepted
-// since it started, its removal is complete and it stops normally. Otherwise it fails: it was restarted after its
-// removal, or its data folder was given up.
+// Expelled is called when the peers no longer accept this broker. If the broker was leaving and has been accepted since
+// it started, its removal is complete and it stops normally. Otherwise it fails: it was restarted after its removal, or
+// its data folder was declared lost.
 func (h networkHandler) Expelled(cause error) {
 	n := h.node
 	if n.Catalog.Broker(n.ID()).GetLeaving() && n.Network.WasEverLive() {

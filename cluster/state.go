@@ -37,10 +37,9 @@ func openState(o Options) (*pebble.DB, error) {
 	return db, nil
 }
 
-// orderedMarkers syncs the folder before and after Pebble makes a marker file.
-// Pebble makes a manifest, makes the marker that names it and removes the old
-// marker, all under one sync of the folder. Where a file system does not keep
-// those in order, a power cut would leave a marker with no manifest, or none.
+// orderedMarkers syncs the folder before and after Pebble creates a marker file. Pebble creates a manifest, creates the
+// marker that names it and removes the old marker, and syncs the folder only once for all three steps. On a file system
+// that can reorder those steps, a power cut could leave a marker with no manifest, or no marker at all.
 type orderedMarkers struct{ pebblevfs.FS }
 
 func (fs orderedMarkers) Create(name string, category pebblevfs.DiskWriteCategory) (pebblevfs.File, error) {

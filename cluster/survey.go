@@ -13,7 +13,7 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// A survey is the state of the replicas, as the live brokers report it. Taking one unquiesces no replica.
+// A survey is the state of the replicas, as the live brokers report it. Taking a survey unquiesces no replica.
 type survey struct {
 	replicas map[string][]*peerpb.ReplicaStatus // by log
 	answers  map[uint64]*peerpb.SurveyResponse  // by node id
@@ -28,7 +28,7 @@ type surveyor struct {
 	network *peer.Network
 }
 
-// survey asks about the replicas of one topic, or of all.
+// survey asks about the replicas of one topic, or of all logs if topicID is empty.
 func (v *surveyor) survey(ctx context.Context, topicID string) *survey {
 	return v.ask(ctx, &peerpb.SurveyRequest{TopicId: topicID})
 }
@@ -83,7 +83,7 @@ func (s *survey) hasMajority(log string, r *peerpb.ReplicaStatus) bool {
 }
 
 // leader returns the replica that leads a log in the latest term, or nil. It ignores a leader that has lost its
-// majority, because that one is about to step down.
+// majority, because such a leader is about to step down.
 func (s *survey) leader(log string) (leader *peerpb.ReplicaStatus) {
 	for _, r := range s.replicas[log] {
 		if r.GetLeads() > leader.GetLeads() && s.hasMajority(log, r) {

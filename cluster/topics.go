@@ -20,8 +20,8 @@ type topicService struct {
 	features    *featureGate
 }
 
-// Topic returns the topic of this name. If id is not empty, the topic must have it. Before it reports that there is no
-// such topic, it syncs with the controller, unless the id is known to be deleted.
+// Topic returns the topic of this name. If id is not empty, it fails unless the topic has that id. Before it reports
+// that there is no such topic, it syncs with the controller, unless the id is known to be deleted.
 func (t *topicService) Topic(ctx context.Context, name, id string) (*arusv1.Topic, error) {
 	if err := t.catalogSync.Freshen(ctx); err != nil {
 		return nil, err
@@ -36,8 +36,8 @@ func (t *topicService) Topic(ctx context.Context, name, id string) (*arusv1.Topi
 	return t.catalog.Topic(name, id)
 }
 
-// CreateTopic makes a topic, and returns once it takes records. If a broker cannot open one of
-// its replicas, the call fails and the topic stays, since its other partitions may have taken records already.
+// CreateTopic creates a topic, and returns once the topic accepts records. If a broker cannot open one of the replicas,
+// the call fails but the topic is not deleted, because its other partitions might have accepted records already.
 func (t *topicService) CreateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
 	topic, err := t.createTopic(ctx, name, config)
 	if err != nil {
@@ -46,7 +46,8 @@ func (t *topicService) CreateTopic(ctx context.Context, name string, config *aru
 	return topic, t.checkOpened(ctx, topic, 0)
 }
 
-// checkOpened fails if a broker could not open a replica of a topic's new partitions, which are those from first on.
+// checkOpened fails if a broker could not open a replica of a topic's new partitions, which are numbered from first
+// upward.
 func (t *topicService) checkOpened(ctx context.Context, topic *arusv1.Topic, first int32) error {
 	count := topic.GetConfig().GetPartitions()
 	if first >= count {
@@ -85,8 +86,8 @@ func (t *topicService) EnsureTopic(ctx context.Context, name string, config *aru
 	return topic, err
 }
 
-// UpdateTopic changes the settings that config sets, and returns once they are in
-// force. Replicas then move in the background. If id is not empty, the topic must have it.
+// UpdateTopic applies the settings that are set in config, and returns once they are in force. Replicas then move in
+// the background. If id is not empty, it fails unless the topic has that id.
 func (t *topicService) UpdateTopic(ctx context.Context, name, id string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
 	if err := t.requireIDCheck(id); err != nil {
 		return nil, err
@@ -100,8 +101,8 @@ func (t *topicService) UpdateTopic(ctx context.Context, name, id string, config 
 	return decided.GetTopic(), t.checkOpened(ctx, decided.GetTopic(), had)
 }
 
-// DeleteTopic removes a topic, and returns once its files are gone from the brokers that are up.
-// If id is not empty, the topic must have it.
+// DeleteTopic removes a topic, and returns once its files are gone from the brokers that are up. If id is not empty, it
+// fails unless the topic has that id.
 func (t *topicService) DeleteTopic(ctx context.Context, name, id string) error {
 	if err := t.requireIDCheck(id); err != nil {
 		return err
@@ -110,7 +111,7 @@ func (t *topicService) DeleteTopic(ctx context.Context, name, id string) error {
 	return err
 }
 
-// requireIDCheck refuses a topic's id while the controller may be of release 1, which would ignore it.
+// requireIDCheck fails if id is set while the controller might still run release 1, which would ignore the id.
 func (t *topicService) requireIDCheck(id string) error {
 	if id == "" {
 		return nil

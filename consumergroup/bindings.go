@@ -17,12 +17,12 @@ import (
 type Binding struct {
 	Topic   string
 	TopicID string
-	Start   []int64 // by partition; none if the group was found to read the topic already
-	Exact   bool    // as in Seek
-	// Replaces is the id of an earlier topic of this name. If the group still has
-	// that one, it moves to the start of this one, which has len(Start) partitions.
+	Start   []int64 // the start offsets, by partition; empty if the group already reads the topic
+	Exact   bool    // the caller named the offsets; see Seek.Exact
+	// Replaces is the id of an earlier topic of this name. If the group is still bound to that earlier topic, the group
+	// moves to the start of the new topic, which has len(Start) partitions.
 	Replaces string
-	// SkipsUnacked means that the topic is until-acked, and that the start may be past some of its records.
+	// SkipsUnacked means that the topic's retention is until-acked, and that Start might be past some of its records.
 	SkipsUnacked bool
 	// Filters are added to those that the group has for the topic. A nil filter matches every record. If Filters is
 	// empty, a new binding reads the whole topic and an existing one keeps its filters.
@@ -31,7 +31,7 @@ type Binding struct {
 
 func matchesAll(f *arusv1.Filter) bool { return proto.Size(f) == 0 }
 
-// filtered reports whether a group may leave out some of a topic's records.
+// filtered reports whether a binding's filters can exclude any of the topic's records.
 func filtered(b *stored.Binding) bool {
 	return len(b.Filters) > 0 && !slices.ContainsFunc(b.Filters, matchesAll)
 }
@@ -52,7 +52,7 @@ func canonical(f *arusv1.Filter) (*arusv1.Filter, error) {
 // no filters will be unbound.
 type bindingPlan struct {
 	filters map[string]filterSet
-	removed map[string]filterSet // as the call named them
+	removed map[string]filterSet // the filters that the update asks to remove
 }
 
 // planBindings checks an update's bindings, and returns the filters of each topic that they touch.
@@ -151,8 +151,9 @@ func (s *step) checkBind(g *group, b Binding) error {
 // bind adds a binding to the topic, unless the group has one. It does not set the filters: refilter does.
 func (s *step) bind(g *group, b Binding) {
 	if old := g.binding(b.Topic); old != nil {
-		// The caller may have looked the topic up before the group moved to a newer one of that name. So the group moves
-		// only if b names the topic that it replaces, or is the retry topic, which the group has just written to.
+		// The caller might have looked the topic up before the group moved to a newer topic of that name, so b might be
+		// out of date. The group therefore moves only if b says that it replaces the group's current topic, or if b is
+		// for the retry topic, which the group has just written to.
 		replaced := old.TopicId == b.Replaces || names.IsRetryTopic(b.Topic)
 		if replaced && old.TopicId != b.TopicID {
 			s.replaceTopic(g, old, b.TopicID, int32(len(b.Start)))
@@ -193,7 +194,7 @@ func (s *step) refilter(g *group, b *stored.Binding, filters filterSet) {
 	s.rebalanceLater(g)
 }
 
-// addPartitions gives the group a partition, at offset 0, for each that b has gained.
+// addPartitions creates the group's state, at offset 0, for each partition of b's topic that has no state yet.
 func (g *group) addPartitions(b *stored.Binding) {
 	for i := int32(len(g.topics[b.TopicId])); i < b.Partitions; i++ {
 		g.topics[b.TopicId] = append(g.topics[b.TopicId], &partition{Progress: new(stored.Progress), group: g, binding: b, index: i})

@@ -10,13 +10,13 @@ import (
 )
 
 // A BindingWatch detects which stored changes alter a group's bindings. The key alone does not show that, because the
-// bindings share it with counters that change with each dead letter. Its zero value is ready. It is not safe for
-// concurrent use.
+// bindings are stored under the same key as counters that change with each dead letter. The zero value is ready to use.
+// It is not safe for concurrent use.
 type BindingWatch struct {
 	digests map[string][sha256.Size]byte // of each group's bindings, by its key
 }
 
-// Changed reports whether changes may alter some group's bindings. It must be given all changes, in order.
+// Changed reports whether changes might alter some group's bindings. It must be given all changes, in order.
 func (w *BindingWatch) Changed(changes []*stored.Change) bool {
 	changed := false
 	for _, c := range changes {

@@ -7,8 +7,8 @@ import (
 	"github.com/arusmq/arus/internal/names"
 )
 
-// checkNoCycle fails if a new binding would let the group's own dead letters come back to it
-// through other groups. A record that all of them fail would be copied around for ever.
+// checkNoCycle fails if a new binding would let the group's own dead letters come back to it through other groups. A
+// record that fails in all of those groups would be copied around for ever.
 //
 // It compares topic names, and includes bindings whose topics are missing. So recreating a topic cannot close a cycle.
 func (m *Machine) checkNoCycle(g *group, bindings []Binding) error {
@@ -23,8 +23,8 @@ func (m *Machine) checkNoCycle(g *group, bindings []Binding) error {
 	return nil
 }
 
-// receivesDeadLettersOf reports whether a dead letter of source can end up in a topic.
-// It skips the topics in visited, and adds those that it looks at.
+// receivesDeadLettersOf reports whether a dead letter of source can end up in a topic. It skips the topics in visited,
+// and adds the topics that it looks at to visited.
 func (m *Machine) receivesDeadLettersOf(source *group, topic string, visited map[string]bool) bool {
 	owner, ok := names.DeadLetterOwner(topic)
 	if !ok || visited[topic] {

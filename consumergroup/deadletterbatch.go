@@ -5,10 +5,10 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// Each dead letter is an intent of its own, and they are stored in batches, oldest first. A batch that is sent twice
-// under one sequence is stored once, so every coordinator must put the same dead letters in the batch of a given
-// sequence. A batch therefore holds only the oldest dead letter, unless a SizeBatch with a larger size was committed
-// before the batch was first sent.
+// Each dead letter has its own intent (see intents.go). The dead letters are written to their topic in batches, oldest
+// first. The topic stores only one batch for each producer sequence number, so every coordinator must put the same dead
+// letters in the batch of a given sequence. A batch therefore holds only the oldest dead letter, unless a SizeBatch
+// with a larger size was committed before the batch was first sent.
 
 // maxDeadLetterBatch bounds the dead letters in a batch.
 const maxDeadLetterBatch = 4_096
@@ -35,13 +35,13 @@ func (g *group) currentBatch() []*intent {
 	return g.oldestDeadLetters(max(1, int(oldest.BatchSize)))
 }
 
-// performDeadLetters emits a Perform for the waiting dead letters, if there are any. Its sequence was never sent, so
-// the caller may choose the batch's size.
+// performDeadLetters emits a Perform for the waiting dead letters, if there are any. No batch has been sent with this
+// sequence number yet, so the coordinator is free to choose the batch's size.
 func (s *step) performDeadLetters(g *group) {
 	s.emitBatch(g, g.oldestDeadLetters(maxDeadLetterBatch), true)
 }
 
-// resumeDeadLetters asks for the batch that the last coordinator may have sent.
+// resumeDeadLetters emits a Perform for exactly the batch that the previous coordinator might have sent.
 func (s *step) resumeDeadLetters(g *group) {
 	s.emitBatch(g, g.currentBatch(), false)
 }
@@ -98,8 +98,9 @@ func (s *step) finishDeadLetters(g *group, c Finish) {
 	s.performDeadLetters(g)
 }
 
-// checkRoomForDeadLetter bounds the dead letters that wait to be stored. The limit is above all that
-// a queue can have unsettled, so only those that seeks have left behind can reach it.
+// checkRoomForDeadLetter fails if too many dead letters are waiting to be stored. The limit is higher than the number
+// of records that a queue can have unsettled. So it can be reached only if seeks keep moving the group on while its
+// dead letters are still waiting.
 func (g *group) checkRoomForDeadLetter() error {
 	if len(g.intents) < maxIntents {
 		return nil

@@ -14,7 +14,8 @@ type deadLetterBundle struct {
 	intents []*intent // their ids are consecutive, and they are closed in order
 }
 
-// change stores the intents that are still open, under the id of the last.
+// change returns the write that stores the bundle's open intents, or deletes the key if none is open. The key has the
+// id of the bundle's last intent.
 func (b *deadLetterBundle) change() *stored.Change {
 	letters := new(stored.DeadLetters)
 	saved := &stored.Intent{Work: &stored.Intent_DeadLetters{DeadLetters: letters}}
@@ -66,8 +67,8 @@ func (g *group) loadIntent(value []byte) error {
 	return nil
 }
 
-// restoreBundledFailures marks the records of a loaded queue whose dead letters are in bundles as being dead-lettered.
-// It skips those whose epoch a seek has ended.
+// restoreBundledFailures runs after a queue is loaded. For each bundled dead letter, it marks the queue's record as
+// being dead-lettered. It skips dead letters from an epoch that a seek has ended.
 func (g *group) restoreBundledFailures() {
 	for _, i := range g.intents {
 		if i.bundle == nil {

@@ -6,23 +6,24 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// maxRedrives bounds a group's open redrives. A call has one at a time.
+// maxRedrives bounds a group's open redrives. Each RedriveDeadLetters call has one open at a time.
 const maxRedrives = 1_024
 
 var errTooManyRuns = errs.LimitExceeded.New(
 	"that would split the group's remaining dead letters into over %d separate runs; take all of the oldest first, or fewer at a time", maxDeadLetterRanges)
 
-// TakeDeadLetters removes dead letters from a group, to redrive or discard them. Those to redrive must fit one batch.
+// TakeDeadLetters removes dead letters from a group, to redrive or discard them. The dead letters of one redrive must
+// fit one batch.
 type TakeDeadLetters struct {
 	Group string
-	// TopicID, if set, must be that of the group's dead-letter topic.
+	// TopicID, if set, must be the id of the group's dead-letter topic.
 	TopicID string
-	// Ranges are their offsets, in order.
+	// Ranges are the dead letters' offsets in that topic, in order.
 	Ranges []*stored.Range
 	// Exact refuses an offset that is not a dead letter. Otherwise such an offset is ignored.
 	Exact   bool
 	Redrive bool
-	// Taken receives how many there were.
+	// Taken receives how many dead letters were removed.
 	Taken *int64
 }
 
@@ -86,7 +87,7 @@ func (v View) CheckRuns(chosen []*stored.Range) error {
 	for _, run := range v.DeadLetters {
 		for ; len(chosen) > 0 && chosen[0].Start < run.End; chosen = chosen[1:] {
 			keepsHead, keepsTail := chosen[0].Start > run.Start, chosen[0].End < run.End
-			// A batch that ends inside the chosen range leaves a tail for a while.
+			// If a batch ends inside the chosen range, the run is split in two until the next batch takes the rest.
 			maySplit := keepsHead && (keepsTail || chosen[0].End-chosen[0].Start > 1)
 			switch {
 			case maySplit && runs >= maxDeadLetterRanges:

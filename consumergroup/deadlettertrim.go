@@ -2,14 +2,14 @@ package consumergroup
 
 import "github.com/arusmq/arus/internal/names"
 
-// A group's dead-letter topic is trimmed up to the oldest dead letter that the group still needs.
-// Other groups may be bound to that topic, so the trim also waits for the queues that retain.
-// Only a purge does not wait, since it is a request to delete.
+// A group's dead-letter topic is trimmed up to the oldest dead letter that the group still needs. Other groups may be
+// bound to that topic, so the trim also waits for the queue groups that hold its records (see holds.go). Only a purge
+// does not wait, since it is a request to delete.
 
 // A deadLetterTrim is how far this coordinator has asked for a group's dead-letter topic to be trimmed.
 type deadLetterTrim struct {
 	offset int64
-	held   bool // another group kept it from going further
+	held   bool // the trim stopped short because another group still needs records
 }
 
 // oldestNeededDeadLetter returns the offset of the oldest dead letter that is listed or being redriven, or else the topic's end.
@@ -54,7 +54,8 @@ func (s *step) trimDeadLettersTo(g *group, offset int64) {
 	}
 }
 
-// queueHolds returns what the queues that retain need. It is built once in a step, since a step may trim for every group.
+// queueHolds returns an index of the records that queue groups hold against retention. It is built at most once in a
+// step, because one step might trim the dead letters of every group.
 func (s *step) queueHolds() holdIndex {
 	if s.holdsOfQueues == nil {
 		s.holdsOfQueues = new(s.indexHolds((*group).holdsExpired))

@@ -4,7 +4,8 @@ import (
 	"github.com/arusmq/arus/internal/names"
 )
 
-// openWindows opens a window for each partition of a queue group that lacks one, and requests records for all of them.
+// openWindows opens a window for each partition of a queue group that lacks one, and requests records for all of the
+// partitions. A window is the queue's state in one partition: how far it has read, and which records are unsettled.
 func (s *step) openWindows(g *group) {
 	for p := range g.partitions {
 		if p.window == nil {
@@ -42,7 +43,7 @@ func (g *group) unsettledLimit() int {
 }
 
 // dispatch ends a step for a queue group. It grants the records that are ready, saves the windows that have changed,
-// and requests more records for those that are running short.
+// and requests more records for the windows that are running short.
 func (s *step) dispatch(g *group) {
 	if len(g.inherited) == 0 {
 		for _, grant := range g.queue.Dispatch(s.now) {

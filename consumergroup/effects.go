@@ -34,7 +34,8 @@ type Assignment struct {
 	Failures  int32         // of the record at Offset
 	Delay     time.Duration // before delivery starts
 	Filters   []*arusv1.Filter
-	// If Losses is not 0, that many members in a row were lost here, and the records before SuspectEnd are suspects.
+	// If Losses is not 0, that many members in a row vanished while they held these records. The records before
+	// SuspectEnd are then suspects, which might be crashing the consumer: see losses.go.
 	Losses     int32
 	SuspectEnd int64
 }
@@ -53,7 +54,7 @@ type Unassigned struct {
 
 // Joined is the first event of a queue member's session. Between brokers it travels as peerpb.Enlisted.
 type Joined struct {
-	Term   uint64            // the coordinator's
+	Term   uint64            // the coordinator's term
 	Held   []*arusv1.Offsets // the records of Join.Holding that the member keeps
 	Topics []string          // the group's current topics that the member subscribes to
 }
@@ -65,7 +66,7 @@ type Granted struct {
 	TopicID   string
 	Partition int32
 	Offsets   []int64 // in order
-	Failures  int32   // of each
+	Failures  int32   // how many times each of these records has failed
 }
 
 // Gap says that records were gone before the queue could read them.
@@ -74,22 +75,21 @@ type Gap struct{ *arusv1.Gap }
 // Stalled says that the queue cannot read a partition. It is sent again after each failed try.
 type Stalled struct{ *arusv1.Stalled }
 
-// Retired says that a member which is retiring holds nothing.
+// Retired says that a member which sent Retire no longer holds any records.
 type Retired struct{}
 
 // Dismissed ends the session.
 type Dismissed struct{ Cause error }
 
-// Perform asks for an intent to be carried out, and then reported with Finish.
-// After a crash it is asked for again with the same numbering, so the write that
-// it makes is stored once. A group has one batch of dead letters and one redrive
-// under way at most, and a deletion means that both are to be abandoned.
+// Perform asks for an intent to be carried out, and then reported with Finish. After a crash it is asked for again with
+// the same producer id and sequence, so the write that it makes is stored once. A group has at most one batch of dead
+// letters and one redrive under way. A Perform that deletes the group tells the caller to abandon both.
 type Perform struct {
 	Group      string
 	Intent     *stored.Intent
 	ProducerID uint64
 	Sequence   uint64
-	// DeadLetters is set if Intent is a dead letter. It holds that one and the others of its batch.
+	// DeadLetters is set if Intent is a dead letter. It holds that dead letter and the others in the same batch.
 	DeadLetters []*stored.DeadLetter
 	// Unsized means that the caller chooses how many of the DeadLetters fit the batch. To send more than the first, it
 	// must commit a SizeBatch beforehand.
@@ -97,7 +97,7 @@ type Perform struct {
 }
 
 // Trim says that the groups no longer need a partition's records before Offset. Either the partition is in a group's
-// dead-letter or retry topic, or Offset is its floor.
+// dead-letter or retry topic, or Offset is the partition's floor (see floors.go).
 type Trim struct {
 	TopicID   string
 	Partition int32

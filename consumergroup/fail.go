@@ -9,7 +9,7 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-const maxBackoff = time.Minute // where doubling stops
+const maxBackoff = time.Minute // the backoff stops doubling at this value
 
 // Fail uses one attempt of the record at Offset. In a stream group it also commits the records before Offset.
 type Fail struct {
@@ -17,7 +17,7 @@ type Fail struct {
 	Epoch   Epoch
 	Offset  int64
 	Error   string
-	Reject  bool           // give up at once
+	Reject  bool           // dead-letter the record at once
 	Delay   *time.Duration // in place of the group's backoff
 	Attempt int32          // in a queue group, the number of the attempt that failed, or 0 if it is not given
 }
@@ -39,8 +39,8 @@ func (c Fail) run(s *step) error {
 	return s.failPartition(c)
 }
 
-// FailEach is several Fails of one session in one step. One that is refused does not stop the others.
-// Release 1 cannot read how it stores dead letters, so it needs feature.Release2.
+// FailEach is several Fails of one session in one step. A Fail that is refused does not stop the others. It stores its
+// dead letters in a bundle, which release 1 cannot read, so it needs feature.Release2.
 type FailEach struct {
 	Fails []Fail
 	// Refusals receives the error of each Fail that is refused, by its index in Fails.

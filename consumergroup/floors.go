@@ -13,8 +13,9 @@ type partitionID struct {
 
 func (p partitionID) String() string { return stored.Log(p.topicID, p.partition) }
 
-// A floor is the offset up to which a partition may be trimmed. It is committed before acks or age trim the partition.
-// So a binding or a seek either comes first and holds the floor down, or comes later and is kept at or above it.
+// A floor is the offset up to which a partition is allowed to be trimmed. It is committed before retention, by acks or
+// by age, trims the partition. So a new binding or a seek cannot race with a trim: either it comes first, and the floor
+// does not rise past a group that holds records, or it comes later, and starts at or above the floor.
 type floor struct {
 	*stored.Floor
 	partitionID
@@ -43,7 +44,8 @@ type Sweep struct {
 }
 
 func (c Sweep) run(s *step) error {
-	released := map[string]*stored.Binding{} // the until-acked topics that some group releases records of, by id
+	// The until-acked topics that have a group which releases records (see holds.go), by topic id.
+	released := map[string]*stored.Binding{}
 	for _, g := range s.groups {
 		for p := range g.partitions {
 			if p.window != nil {
@@ -86,7 +88,7 @@ type Expired struct {
 // Expire raises floors over the expired records that no queue holds.
 type Expire struct {
 	Partitions []Expired
-	// Removable receives, for each of them, the offset before which its records may be removed.
+	// Removable receives, for each of Partitions, the offset before which its records may be removed.
 	Removable []int64
 }
 

@@ -19,9 +19,9 @@ import (
 type Create struct {
 	Group    string
 	Mode     arusv1.GroupMode
-	Config   *arusv1.GroupConfig // over the defaults
+	Config   *arusv1.GroupConfig // unset fields take the defaults
 	Bindings []Binding
-	// ProducerID is random and not 0.
+	// ProducerID is the id that the group writes its dead letters and redrives under. It is random and not 0.
 	ProducerID uint64
 	// ByMember means that a join creates the group. Such a group holds records and releases none: see holds.go.
 	ByMember bool
@@ -139,8 +139,8 @@ func checkConfig(mode arusv1.GroupMode, c *arusv1.GroupConfig) error {
 	return nil
 }
 
-// Delete removes a group that has no connected member. Its name stays taken
-// until its own topics are gone, so that a new group inherits nothing.
+// Delete removes a group that has no connected member. Its name stays taken until its dead-letter and retry topics are
+// deleted, so that a new group inherits nothing.
 type Delete struct{ Group string }
 
 func (c Delete) run(s *step) error {

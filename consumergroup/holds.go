@@ -9,10 +9,10 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A group has two separate effects on retention. It holds records when a topic
-// must keep those that it has yet to settle. It releases records when its settling
-// them is a reason for an until-acked topic to remove them. A group that its first
-// member created holds and does not release, so a mistyped name removes nothing.
+// A group has two separate effects on retention. A group "holds" if its topics must keep the records that it has yet to
+// settle. A group "releases" if its settling a record is a reason for an until-acked topic to remove the record. A
+// group that its first member created holds but does not release, so that a consumer with a mistyped group name causes
+// no records to be removed.
 
 func (g *group) holds() bool { return g.Config.GetRetains() || g.CreatedByMember }
 
@@ -31,15 +31,16 @@ func (g *group) oldestNeeded(at partitionID) int64 {
 	return p.Committed
 }
 
-// A holdIndex is what some groups need of all topics, at one moment.
+// A holdIndex is a snapshot of which records a set of groups still needs, in all topics.
 type holdIndex struct {
-	// byTopic goes by name, so that it covers a recreated topic before its groups have followed it.
+	// byTopic is keyed by topic name, so that it covers a recreated topic even before its groups have switched to the
+	// new id.
 	byTopic map[string][]*group
 	// pendingDeadLetters has each partition's oldest record that is yet to be copied to a dead-letter topic.
 	pendingDeadLetters map[partitionID]int64
 }
 
-// indexHolds indexes the groups that include accepts, and the pending dead letters of all groups.
+// indexHolds indexes the groups for which include returns true, and the pending dead letters of all groups.
 func (m *Machine) indexHolds(include func(*group) bool) holdIndex {
 	index := holdIndex{byTopic: map[string][]*group{}, pendingDeadLetters: map[partitionID]int64{}}
 	for _, g := range m.groups {
@@ -87,7 +88,8 @@ type Removable struct {
 	Ranges     []*stored.Range // by partition
 }
 
-// Holds returns the groups that hold some of those records, by topic name. Those that hold most come first.
+// Holds returns, by topic name, the groups that hold some of that topic's removable records. The groups that hold the
+// most records come first.
 func (m *Machine) Holds(topics map[string]Removable) map[string][]*arusv1.TopicHold {
 	all := map[string][]*arusv1.TopicHold{}
 	index := m.indexHolds((*group).holds)

@@ -10,12 +10,13 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// Work that spans two Raft groups is done in three steps: the group commits an
-// intent, the caller performs it, and the group commits that it is finished.
+// An intent is a stored promise to do work in another Raft group: to write a dead letter, to redrive dead letters, or
+// to delete a group's topics. The work takes three steps: the consumer group commits the intent, the coordinator
+// performs it, and the consumer group commits that it is finished.
 //
-// Dead letters and redrives go to different topics, so neither waits for the other.
-// A group writes one batch at a time to each, so its sequences need no window.
-// A deletion waits for nothing: it discards the other intents.
+// Dead letters and redrives go to different topics, so neither waits for the other. A group writes one batch at a time
+// to each topic, so it needs to remember only one sequence number for each. A deletion waits for nothing: it discards
+// the other intents.
 
 func (i *intent) isDeadLetter() bool { return i.GetDeadLetter() != nil }
 func (i *intent) isRedrive() bool    { return i.GetRedrive() != nil }
@@ -97,9 +98,10 @@ func (s *step) performing(group string, id uint64) (*intent, error) {
 	return i, nil
 }
 
-// Renumber has a group write to the topic of a Perform as a new producer, from sequence 0. It is for
-// a topic that refuses the group's sequence, because a repair has cut one of the two logs.
-// Release 1 has one producer id for both topics, so this needs feature.Release2.
+// Renumber gives a group a new producer id for the topic that an intent writes to, and restarts the sequence at 0. It
+// is used when the topic refuses the group's sequence number, because a repair has truncated either the topic or the
+// groups' own log. Release 1 has one producer id for both the dead-letter and the retry topic, so this needs
+// feature.Release2.
 type Renumber struct {
 	Group      string
 	Intent     uint64
@@ -115,7 +117,8 @@ func (c Renumber) run(s *step) error {
 	if i.isRedrive() {
 		g.RetryProducerId, g.RetrySequence = c.ProducerID, 0
 	} else {
-		g.RetryProducerId = cmp.Or(g.RetryProducerId, g.ProducerId) // A redrive may be under way.
+		// The retry topic keeps its producer id, because a redrive might be under way.
+		g.RetryProducerId = cmp.Or(g.RetryProducerId, g.ProducerId)
 		g.ProducerId, g.DeadLetterSequence = c.ProducerID, 0
 	}
 	s.save(g)
@@ -126,7 +129,7 @@ func (c Renumber) run(s *step) error {
 type Finish struct {
 	Group  string
 	Intent uint64
-	// Where its batch is. Count leaves out the records that no longer existed.
+	// TopicID, Offset and Count say where the batch was stored. Count leaves out the records that no longer existed.
 	TopicID string
 	Offset  int64
 	Count   int
@@ -161,7 +164,7 @@ func (c Finish) run(s *step) error {
 func (s *step) advancePastDeadLetter(p *partition, offset int64, intent uint64) {
 	if p.window != nil {
 		if r := p.window.Find(offset); r != nil && r.FailureState().GetIntent() == intent {
-			r.Withdraw() // A member may still hold one that an operator rejected.
+			r.Withdraw() // If an operator rejected the record, a member might still hold it.
 			s.dispatchLater(p.group)
 		}
 	} else if p.Failure.GetIntent() == intent {
@@ -170,8 +173,8 @@ func (s *step) advancePastDeadLetter(p *partition, offset int64, intent uint64) 
 	}
 }
 
-// AdminIntents returns the ids of the oldest and the newest of a group's open redrives
-// and deletion, or zeros if it has none.
+// AdminIntents returns the lowest and highest ids among a group's open intents to redrive or delete, or zeros if it has
+// none.
 func (m *Machine) AdminIntents(group string) (oldest, newest uint64) {
 	g := m.groups[strings.ToLower(group)]
 	if g == nil {

@@ -8,10 +8,10 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// A record may kill the stream member that processes it, and the broker knows only which records
-// that member had not committed. After two losses in a row those are suspects: sessions deliver
-// the first of them alone, and the others a few at a time. A loss uses one of a record's attempts
-// only if the member held no other record, and the last loss was at the same one.
+// A loss is a stream member's client vanishing with uncommitted records. One of those records might have crashed the
+// client, but the broker cannot tell which. After two losses in a row, those records are suspects: the first is
+// delivered alone, and the rest a few at a time. A loss uses one of a record's attempts only if the member held just
+// that record, and the previous loss began at the same record.
 
 // lossesToSuspect is how many losses in a row make a partition's records suspects.
 const lossesToSuspect = 2
@@ -19,8 +19,8 @@ const lossesToSuspect = 2
 // Uncommitted is the range of an epoch's records that a stream member was sent and has not committed.
 type Uncommitted struct {
 	Epoch Epoch
-	First int64 // none of them is before it
-	End   int64 // the offset after the last
+	First int64 // no uncommitted record is before this offset
+	End   int64 // the offset after the last uncommitted record
 }
 
 // losses returns the consecutive member losses at the partition's uncommitted records, or nil if there are none. The
@@ -41,7 +41,7 @@ func (s *step) countLoss(m *member) {
 	var held []Uncommitted
 	for _, u := range clientLost.Uncommitted {
 		if p := g.epochs[u.Epoch]; p != nil {
-			u.First = max(u.First, p.Committed) // A commit may have been on its way.
+			u.First = max(u.First, p.Committed) // A commit might have been applied since the session listed these records.
 		}
 		if u.First < u.End {
 			held = append(held, u)
@@ -70,8 +70,8 @@ func (s *step) chargeAttempt(p *partition, m *member, offset int64) {
 	if offset > p.Committed { // The records before it are gone, or the group's filters leave them out.
 		s.moveTo(p, offset)
 	}
-	// No backoff is applied, for two reasons. Detecting the loss has taken time already. And the record is easiest to
-	// deliver alone before the next member has begun other partitions.
+	// No backoff is applied, for two reasons. Detecting the loss has taken time already. And the record must be
+	// delivered alone, which is easiest right away, before the next member has received records of other partitions.
 	p.Failure = s.decideFailure(p, p.Failure, Fail{Offset: offset, Error: lostAlone(m), Delay: new(time.Duration)})
 	if p.deadLettering() {
 		s.clearOwner(p)

@@ -31,14 +31,13 @@ const (
 	maxIntents          = 65_536 // of a group
 	maxDeadLetterRanges = 20_000 // separate ranges in a group's list of dead letters, which splits when some are taken from its middle
 	maxErrorBytes       = 1_024
-	// A queue group's partitions share maxUnsettled evenly, but each may have minUnsettled.
+	// A queue group's partitions share maxUnsettled evenly, but each partition's limit is at least minUnsettled.
 	maxUnsettled = 65_536
 	minUnsettled = 128
 )
 
-// An Epoch names one unbroken pass over one partition: by one member of a stream
-// group, or by all of a queue's. It holds the coordinator's term above a counter,
-// so none is ever used twice.
+// An Epoch names one unbroken pass over one partition: by one member of a stream group, or by all of a queue's. Its
+// high bits are the coordinator's term and its low bits are a counter, so no epoch is ever used twice.
 type Epoch uint64
 
 const epochCounterBits = 40
@@ -60,7 +59,7 @@ type Machine struct {
 	revoking map[*partition]time.Time
 }
 
-// A Command is something that happens to the groups. One that is refused changes nothing.
+// A Command is something that happens to the groups. A command that is refused changes nothing.
 type Command interface{ run(*step) error }
 
 // A Result is what a command did.
@@ -93,7 +92,7 @@ type step struct {
 	holdsOfQueues *holdIndex // nil until queueHolds builds it
 }
 
-// A record is a piece of state with a key of its own.
+// A record is a piece of state that has its own key in Pebble. It is not a record of a topic.
 type record interface {
 	// change returns the write that makes Pebble agree with memory.
 	change() *stored.Change

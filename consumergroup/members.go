@@ -31,7 +31,8 @@ type Join struct {
 	ReleaseTimeout time.Duration
 	// Resume has, for each epoch of the member's last session, the offset up to which it received records.
 	Resume map[Epoch]int64
-	// AttemptTime orders the member's attempts to join, unless it is 0.
+	// AttemptTime orders the member's attempts to join, so that an earlier attempt that arrives late is refused. If it
+	// is 0, there is no such check.
 	AttemptTime int64
 	// ProducerID is as in Create.
 	ProducerID uint64
@@ -54,11 +55,13 @@ func (c Join) run(s *step) error {
 	if m == nil {
 		m = g.addMember(c.Member)
 	}
-	if len(c.Resume) > 0 { // Its process is alive, and still has what it was sent.
+	if len(c.Resume) > 0 {
+		// The member is resuming, so its process did not crash, and still has the records that it was sent.
 		m.clientLost = ClientLost{}
 	}
 	s.countLoss(m)
-	m.clientAtFault = m.clientAtFault || m.session != 0 // Its last stream has broken unnoticed.
+	// A session that is still open means that the member's last stream broke unnoticed.
+	m.clientAtFault = m.clientAtFault || m.session != 0
 	s.notify(m, Dismissed{errs.MemberReplaced.New("another stream joined group %q as member %q; give each its own id", g.name, m.id)})
 	delete(s.sessions, m.session)
 	delete(s.absent, m)
@@ -96,7 +99,8 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 		return nil, errs.ModeMismatch.New("group %q is a %s group, and the member expects a %s group", g.name, modeNames[g.Mode], modeNames[c.Mode])
 	case !c.Rejoin && len(c.Topics)+len(c.KeptTopics) == 0 && len(g.Bindings) == 0:
 		return nil, errs.InvalidRequest.New("group %q is bound to no topic; name one", g.name)
-	// If the real cause is a clock that is behind, the refusals end when it catches up or the member times out.
+	// An attempt also looks superseded if the client's clock has gone back. The refusals then end when that clock
+	// catches up, or when the member times out.
 	case c.superseded(g.members[c.Member]):
 		return nil, errs.Unavailable.New("member %q has joined group %q since this attempt was made; try again", c.Member, g.name)
 	case g.members[c.Member] == nil && len(g.members) >= maxMembers:
@@ -173,7 +177,8 @@ type ClientLost struct {
 	Session Session
 	// Uncommitted is what a stream member held.
 	Uncommitted []Uncommitted
-	// Inconclusive means that the member may only have been waiting for more records, so no record uses an attempt.
+	// Inconclusive means that the member might just have been waiting for more records before it committed, so the loss
+	// uses none of a record's attempts.
 	Inconclusive bool
 }
 

@@ -41,7 +41,9 @@ type Commit struct {
 
 func (c Commit) run(s *step) error {
 	p, err := s.current(c.Session, c.Epoch)
-	if err != nil || c.Offset < p.Committed && filtered(p.binding) { // The broker may have committed past records that the filters left out.
+	// With filters, a commit that is behind is ignored, because the broker itself commits past the records that the
+	// filters left out.
+	if err != nil || c.Offset < p.Committed && filtered(p.binding) {
 		return err
 	}
 	return s.commit(p, c.Offset)
@@ -71,7 +73,8 @@ func (s *step) trimRetries(p *partition) {
 	}
 }
 
-// failPartition commits the records before the one that failed, and has the partition wait.
+// failPartition commits the records before the one that failed, and has the partition wait for that record's retry or
+// its dead letter.
 func (s *step) failPartition(c Fail) error {
 	p, err := s.current(c.Session, c.Epoch)
 	if err != nil {

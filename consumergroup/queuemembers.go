@@ -89,8 +89,9 @@ func (s *step) reclaim(m *member, claimed *arusv1.Offsets, kept map[*queue.Recor
 	return held
 }
 
-// returnRecords takes back all records of a member that is gone. If its client was at fault, any of them may have
-// crashed it. So each becomes a suspect, and a record that was the only one also uses an attempt.
+// returnRecords takes back all records of a member that is gone. If its client was at fault, any of the records might
+// have crashed the client. So each record becomes a suspect, which is delivered alone. If the member held just one
+// record, that record also uses an attempt.
 func (s *step) returnRecords(m *member) {
 	g, records := m.group, m.worker.Records()
 	for _, r := range records {

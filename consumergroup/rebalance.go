@@ -7,8 +7,8 @@ import (
 	"github.com/arusmq/arus/consumergroup/internal/assign"
 )
 
-// rebalance moves the group toward an even assignment. A partition with no owner is assigned at once. One that must
-// move is first revoked, and is reassigned when it is released. The others are not touched.
+// rebalance moves the group toward an even assignment. A partition with no owner is assigned at once. A partition that
+// must move is first revoked, and is reassigned when it is released. The others are not touched.
 func (s *step) rebalance(g *group) {
 	members := slices.DeleteFunc(inOrder(g.members), func(m *member) bool { return m.session == 0 })
 	gains := map[*member]Assigned{}
@@ -40,8 +40,8 @@ type placement struct {
 	member    *member
 }
 
-// plan shares the group's partitions among its connected members. Those of a
-// disconnected member are left out: they wait for it.
+// plan shares the group's partitions among its connected members. A disconnected member's partitions are left out,
+// because they stay with that member until it returns or times out.
 func plan(g *group, members []*member) []placement {
 	numbers := make(map[*member]int, len(members))
 	for i, m := range members {
@@ -89,7 +89,8 @@ func subscribers(topic string, members []*member) (numbers []int) {
 	return numbers
 }
 
-// assign tells a member of epochs that begin. Those of one step reach it as one Assigned.
+// assign tells a member of epochs that begin. All of the epochs that begin in one step reach the member as one
+// Assigned.
 func (s *step) assign(m *member, assignments ...Assignment) {
 	if len(assignments) == 0 {
 		return
@@ -151,8 +152,8 @@ func (s *step) restart(p *partition) {
 	s.assign(owner, s.beginEpoch(p, owner))
 }
 
-// reassign takes p from its owner and gives it to its next owner. If it has none that is connected, the whole group is
-// rebalanced.
+// reassign takes p from its owner and gives it to its next owner. If p has no next owner that is connected, the whole
+// group is rebalanced.
 func (s *step) reassign(p *partition, cause error) {
 	s.unassign(p, cause)
 	if nextOwner := p.nextOwner; nextOwner != nil && nextOwner.session != 0 {

@@ -28,7 +28,8 @@ func (c Reconcile) run(s *step) error {
 		}
 		s.save(g)
 		if oldest := g.oldestIntent((*intent).isDeadLetter); oldest != nil {
-			oldest.BatchSize = 0 // Its offsets may come to hold larger records.
+			// The batch's offsets might be reused for larger records, so its old size might no longer fit.
+			oldest.BatchSize = 0
 			s.saveIntent(oldest)
 		}
 		for p := range g.partitions {
@@ -39,7 +40,8 @@ func (c Reconcile) run(s *step) error {
 			s.reconcile(p, end)
 		}
 	}
-	// A recovered log takes records at once, so those below a floor may be new. Retention raises the floors again.
+	// Delete the floors, because a recovered log accepts records at once, and new records might get offsets below its
+	// old floor. Retention raises the floors again.
 	for at, f := range s.floors {
 		f.gone = true
 		delete(s.floors, at)
@@ -51,10 +53,12 @@ func (c Reconcile) run(s *step) error {
 func (s *step) reconcile(p *partition, end int64) {
 	if p.window != nil {
 		p.window.Truncate(end)
-		p.window.SaveDeadLettering() // Bundled dead letters name the epoch that is ending.
+		// Bundled dead letters name the epoch that is ending, so their failure states could not be rebuilt from the
+		// bundle.
+		p.window.SaveDeadLettering()
 		s.saveWindow(p)
 		s.saveProgress(p)
-		p.Epoch = uint64(s.newEpoch()) // The next coordinator opens the window under it.
+		p.Epoch = uint64(s.newEpoch()) // The next coordinator opens the window under this epoch.
 		s.save(p)
 		return
 	}

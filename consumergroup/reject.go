@@ -19,7 +19,7 @@ type Reject struct {
 	Partition int32
 	Offset    int64
 	Reason    string
-	// Scan is what PlanReject asked for, and Scanned its report. They are unset if it asked for nothing.
+	// Scan is what PlanReject asked for, and Scanned its report. Both are unset if PlanReject asked for nothing.
 	Scan    *Scan
 	Scanned Scanned
 	// Result receives what was done.
@@ -28,7 +28,7 @@ type Reject struct {
 
 // Rejected is the result of a Reject.
 type Rejected struct {
-	// Intent is open until the dead letter is stored.
+	// Intent is the id of the intent that stays open until the dead letter is stored.
 	Intent uint64
 	// Member is the member that held the record or its partition, or empty if none did.
 	Member string
@@ -76,7 +76,8 @@ func (m *Machine) partitionToReject(c Reject) (*partition, error) {
 	return p, nil
 }
 
-// cursor returns the offset from which the machine knows nothing of a partition's records.
+// cursor returns the offset of the first record that the machine has not read: the window's cursor in a queue, and
+// otherwise the committed offset.
 func (p *partition) cursor() int64 {
 	if p.window != nil {
 		return p.window.Cursor()
@@ -123,8 +124,8 @@ func (c Reject) inQueue(s *step, p *partition) error {
 	r.Reject(c.giveUp(s, p, r.FailureState()))
 	s.dispatchLater(p.group)
 	if holder := r.Holder(); holder != nil {
-		// A member learns that it has lost one record by joining again. It keeps its other records, and the client
-		// libraries cancel the handler of this one.
+		// The member learns that it no longer holds the record only by joining again, so end its session. It keeps its
+		// other records, and the client libraries cancel the rejected record's handler.
 		c.Result.Member = holder.Member
 		s.notify(p.group.members[holder.Member], Dismissed{errs.Unavailable.New("an operator rejected a record that the member held; join again")})
 	}
@@ -154,7 +155,8 @@ func (c Reject) inStream(s *step, p *partition) error {
 	if owner == nil {
 		return nil
 	}
-	// An owner that is disconnected keeps the partition for its session timeout, unless that was being revoked.
+	// An owner that is disconnected keeps the partition for its session timeout, unless the partition was being
+	// revoked.
 	_, revoking := s.revoking[p]
 	if !revoking && owner.session == 0 {
 		return nil
@@ -166,8 +168,8 @@ func (c Reject) inStream(s *step, p *partition) error {
 	return nil
 }
 
-// itemsUpToRecord returns the matching records from the partition's cursor on. It fails unless the last is the one to
-// reject.
+// itemsUpToRecord returns the matching records from the partition's cursor on. It fails unless the last of them is the
+// record to reject.
 func (c Reject) itemsUpToRecord(p *partition) ([]Item, error) {
 	cursor := p.cursor()
 	if c.Scan == nil || c.Scan.From > cursor || !slices.Equal(c.Scan.Filters, p.binding.Filters) {

@@ -78,8 +78,9 @@ func (p *partition) subscriber() *member {
 	return nil
 }
 
-// requestScan starts the scan that a queue's window needs, unless one is under way. A loaded window first needs the
-// keys of its records. After that it needs more records, if it has room and a member could receive them.
+// requestScan starts the scan that a queue's window needs, unless one is under way. A window that was loaded from
+// Pebble first needs the keys of its records, since keys are not stored. After that it needs more records, if it has
+// room and a member could receive them.
 func (s *step) requestScan(p *partition) {
 	if p.scan != 0 {
 		return
@@ -93,8 +94,9 @@ func (s *step) requestScan(p *partition) {
 	}
 }
 
-// skipUnmatched starts a scan that moves a partition which nobody reads up to its first matching record. Until-acked
-// topics can then drop the records before that, and the group reports no gap for them.
+// skipUnmatched starts a scan of a filtered partition that no member is reading, to move its committed offset up to the
+// first matching record. Until-acked topics can then drop the records before that, and the group reports no gap for
+// them.
 func (s *step) skipUnmatched(p *partition) {
 	if p.maySkipUnmatched() {
 		s.beginScan(p, Scan{From: p.Committed, Limit: 1, Filters: p.binding.Filters})
@@ -136,12 +138,12 @@ func (s *step) admit(p *partition, c Scanned) {
 		s.notify(subscriber, Gap{&arusv1.Gap{Epoch: p.Epoch, Topic: p.binding.Topic, Partition: p.index, StartOffset: w.Cursor(), EndOffset: c.Next}})
 		w.Admit(nil, c.Next)
 		s.saveProgress(p)
-	default: // If only the cursor moves, that can wait for the next Sweep to be saved.
+	default: // If only the cursor moves, it is not saved until the next Sweep.
 		w.Admit(c.Items, c.Next)
 	}
 	s.dispatchLater(p.group)
 	if len(c.Items) > 0 {
-		return // dispatch requests the next scan, once it has granted these.
+		return // dispatch requests the next scan, once it has granted these records.
 	}
 	s.requestScan(p)
 	if p.scan == 0 && c.More {

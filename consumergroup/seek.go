@@ -20,10 +20,10 @@ type Target struct {
 type Seek struct {
 	Group   string
 	Targets []Target
-	// Session, if set, is a member that must hold every partition.
+	// Session, if set, is the member that asks for the seek, which must own every target partition.
 	Session Session
-	// Exact means that the offsets were named, and not resolved from an edge or a time.
-	// One below its partition's floor is then refused, and otherwise it is raised to the floor.
+	// Exact means that the offsets were named, and not resolved from an edge or a time. An offset below its partition's
+	// floor is refused if Exact is set, and is otherwise raised to the floor.
 	Exact bool
 	// Moves, if set, receives what is done for each target.
 	Moves *[]Move

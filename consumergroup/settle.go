@@ -18,7 +18,7 @@ type Records struct {
 	Offsets []int64
 }
 
-// A heldRecords is the records named in a command that its member holds.
+// A heldRecords has those of a command's records that the command's member holds.
 type heldRecords struct {
 	*member
 	window  *queue.Window
@@ -99,7 +99,7 @@ func (c Return) run(s *step) error {
 		return err
 	}
 	for _, r := range h.records {
-		if r.Holder() != nil { // It may be named twice.
+		if r.Holder() != nil { // The command might name the record twice.
 			r.Return()
 		}
 	}
@@ -123,7 +123,7 @@ func (s *step) failRecord(c Fail) error {
 		return errNotHeld(c.Epoch, c.Offset)
 	}
 	if r, p := h.records[0], h.group.epochs[c.Epoch]; !failureCounts(r) || 0 < c.Attempt && c.Attempt <= r.Failures() {
-		r.Return() // The group is done with it, or this failure is counted already.
+		r.Return() // The group is done with the record, or this failure is counted already.
 	} else {
 		failure := s.decideFailure(p, r.FailureState(), c)
 		failure.Member = h.id

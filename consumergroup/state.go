@@ -20,7 +20,7 @@ type group struct {
 	name     string
 	members  map[string]*member
 	topics   map[string][]*partition // by topic id, for each binding
-	epochs   map[Epoch]*partition    // those that have an owner or a window
+	epochs   map[Epoch]*partition    // the partitions that have an owner or a window
 	intents  []*intent               // in order; the first is being performed
 	gone     bool
 	failures Failures
@@ -29,7 +29,8 @@ type group struct {
 
 	queue *queue.Queue // nil in a stream group
 	// inherited are the members that may hold records from the last coordinator. Leases are not stored, so this
-	// coordinator does not know which records. It grants nothing until each of them has joined again or timed out.
+	// coordinator does not know which records they hold. It grants nothing until each of these members has joined again
+	// or timed out.
 	inherited map[*member]bool
 }
 
@@ -39,7 +40,8 @@ type member struct {
 	id      string
 	session Session // 0 while its stream is broken
 	gone    bool
-	// clientLost is how a stream member's last session ended. It is kept until it is known whether the process died.
+	// clientLost is how a stream member's last session ended. It is kept until the member joins again or is removed,
+	// which shows whether its process died.
 	clientLost ClientLost
 
 	worker        *queue.Worker // nil in a stream group
@@ -55,7 +57,7 @@ type partition struct {
 	nextOwner   *member       // the member that gets it once it is released, or nil
 	window      *queue.Window // nil in a stream group
 	scan        ScanID        // the one under way, or 0
-	rereading   bool          // that scan reads the keys of records that the window was loaded with
+	rereading   bool          // the scan is reading the keys of the records that were loaded from Pebble
 	needsMember bool          // a scan found a matching record at the committed offset, or a gap, so only a member can move it on
 	gone        bool
 }
@@ -136,7 +138,7 @@ func (m *member) subscribes(topic string) bool {
 	return found || len(m.Topics) == 0
 }
 
-// subscribesToAll reports whether it subscribes to every topic that a redriven record could be from.
+// subscribesToAll reports whether the member subscribes to every topic that a redriven record could be from.
 func (m *member) subscribesToAll() bool {
 	return !slices.ContainsFunc(m.group.Bindings, func(b *stored.Binding) bool {
 		return !m.subscribes(b.Topic) && !names.IsRetryTopic(b.Topic)

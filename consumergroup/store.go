@@ -27,7 +27,8 @@ const (
 	kindFailureState = "trouble"
 )
 
-// floorsName stands for a group's name in the keys of the floors. No group can have it.
+// floorsName takes the place of the group's name in the floors' keys. It is not a valid group name, so the keys cannot
+// clash.
 const floorsName = "@floor"
 
 func write(gone bool, m proto.Message, parts ...string) *stored.Change {
@@ -38,7 +39,7 @@ func write(gone bool, m proto.Message, parts ...string) *stored.Change {
 	return stored.Put(key, m)
 }
 
-// ordinal writes a number so that keys sort by it.
+// ordinal formats a number at a fixed width, so that keys sort in numeric order.
 func ordinal(n uint64) string { return fmt.Sprintf("%016x", n) }
 
 func (g *group) change() *stored.Change { return write(g.gone, g.Group, g.name, kindGroup) }
@@ -70,8 +71,8 @@ func (s *step) saveWindow(p *partition) {
 	}
 }
 
-// Load returns the groups as Pebble has them, for a coordinator that begins its
-// term now, and the effects that the last one may have left undone.
+// Load returns the groups as Pebble has them, for a coordinator that begins its term now, and the effects that the
+// previous coordinator might have left undone.
 //
 // Every member starts out disconnected, with a full session timeout. So nobody
 // is given a partition or a record that its old owner may still be working on.
@@ -144,7 +145,7 @@ func (s *step) load(key []string, value []byte) error {
 	return s.loadIntoWindow(p, kind, rest[2], value)
 }
 
-// keyParts returns how many parts follow the prefix in a key that begins this way, or 0 if none does.
+// keyParts returns how many parts a key with this name and kind has after Prefix, or 0 if the kind is unknown.
 func keyParts(name, kind string) int {
 	switch {
 	case name == floorsName, kind == kindIntent, kind == kindMember:

@@ -42,7 +42,7 @@ func (c FollowTopics) follow(s *step, g *group, b *stored.Binding) {
 		}
 		return
 	}
-	// The catalog has seen the deletion, so any topic that it has under the name is a later one.
+	// The catalog has seen the deletion, so any topic that it has under the name was created after the deletion.
 	topicID, count := c.Find(b.Topic)
 	switch {
 	case topicID != "":
@@ -55,8 +55,8 @@ func (c FollowTopics) follow(s *step, g *group, b *stored.Binding) {
 // topicMissing reports whether a binding waits for its topic to be created again.
 func topicMissing(b *stored.Binding) bool { return b.Partitions == 0 }
 
-// replaceTopic drops a group's progress in a deleted topic, and has the binding read
-// another from its start. With no partitions, the binding waits for one.
+// replaceTopic drops a group's progress in a deleted topic, and has the binding read the topic with topicID from its
+// start. If partitions is 0, the binding instead waits for the topic to be created again.
 func (s *step) replaceTopic(g *group, old *stored.Binding, topicID string, partitions int32) {
 	s.dropPartitions(g, old, errTopicDeleted(g, old))
 	// The dropped partitions still need the old binding to name their keys.

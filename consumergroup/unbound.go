@@ -52,7 +52,7 @@ func (s *step) warnOfUnbinding(g *group, topic string) {
 	}
 }
 
-// hasBindings reports whether the group reads any topic but that of its redriven records.
+// hasBindings reports whether the group reads any topic other than its retry topic.
 func (g *group) hasBindings() bool {
 	return slices.ContainsFunc(g.Bindings, func(b *stored.Binding) bool { return !names.IsRetryTopic(b.Topic) })
 }

@@ -21,7 +21,8 @@ type View struct {
 	DeadLetterCount int64
 	// DeadLetterTopicID is empty until the first dead letter is stored.
 	DeadLetterTopicID string
-	// DeadLetterEnd is the offset after the last dead letter that was stored, even if that has been taken.
+	// DeadLetterEnd is the offset after the last dead letter that was stored, even if that dead letter has since been
+	// redriven or purged.
 	DeadLetterEnd int64
 }
 
@@ -30,15 +31,15 @@ type PartitionView struct {
 	*arusv1.GroupPartitionStatus
 	TopicID string
 	Filters []*arusv1.Filter
-	// Filtered means that they may leave some records out.
+	// Filtered means that Filters can exclude some records.
 	Filtered bool
 	// Unseen is the offset of the first record that the group has not read. Lag and Backlog count only earlier
 	// records.
 	Unseen int64
 }
 
-// Failures count a group's failed attempts since the machine was loaded, by what became of the record.
-// Losses counts the stream members that were lost with uncommitted records.
+// Failures count a group's failed attempts since the machine was loaded, by what became of the record. Losses counts
+// the stream members whose clients vanished with uncommitted records.
 type Failures struct{ Retries, GivenUp, Losses int64 }
 
 // Names returns the names of all groups, in order.
@@ -90,7 +91,7 @@ func (g *group) view() View {
 		DeadLetterEnd:     g.DeadLetterEnd,
 	}
 	for _, b := range g.Bindings {
-		for _, f := range b.Filters { // The retry topic has none.
+		for _, f := range b.Filters { // The retry topic's binding has no filters, so it is not listed.
 			if matchesAll(f) {
 				f = nil
 			}
@@ -131,7 +132,7 @@ func (p *partition) view(limit int) PartitionView {
 }
 
 // Filters returns the filters of every group's bindings to a topic. If one of them matches every record, it returns
-// only that one.
+// only that filter.
 func (m *Machine) Filters(topic string) (filters []*arusv1.Filter) {
 	for _, g := range m.groups {
 		filters = append(filters, g.binding(topic).GetFilters()...)

@@ -15,7 +15,7 @@ const maxMoves = 64
 // placeNew places a new or emptied log on the least loaded brokers.
 func (p *plan) placeNew(log string) {
 	nodes := p.nodes(func(b *stored.Broker) bool { return stays(b) && b.Joined() })
-	if len(nodes) == 0 { // Only brokers that are leaving are left.
+	if len(nodes) == 0 { // Every broker that has joined is leaving, so use those.
 		nodes = p.nodes((*stored.Broker).Joined)
 	}
 	unhealthy := func(node uint64) int {
@@ -34,14 +34,15 @@ func (p *plan) placeNew(log string) {
 	p.putPlacement(log, &stored.Placement{Replicas: nodes, Founders: nodes, Version: p.serial})
 }
 
-// balance plans the next moves toward a balanced cluster. In one, every partition has all its replicas on brokers that
-// are not leaving, and the brokers' counts of replicas and of leaders differ by at most one.
+// balance plans the next moves toward a balanced cluster. In a balanced cluster, every partition has all its replicas
+// on brokers that are not leaving, and the brokers' counts of replicas and of leaders differ by at most one.
 func (p *plan) balance() {
 	p.raiseLevel()
 	p.updateDefaultReplicas()
 	budget, eligible := maxMoves, p.nodes(p.canTakeReplicas)
 	for _, placement := range p.Placements {
-		// A move that waits for a broker to come back does not use the budget, so that it cannot hold up other moves.
+		// A move that waits for a broker to come back does not count toward maxMoves, so that it cannot hold up other
+		// moves.
 		if placement.GetMoving() && p.allLive(placement) {
 			budget--
 		}
@@ -70,7 +71,8 @@ func (p *plan) allLive(placement *stored.Placement) bool {
 	return !slices.ContainsFunc(placement.GetReplicas(), func(id uint64) bool { return !p.live(id) })
 }
 
-// requiredMove returns the brokers that a partition must move to, or nil if it need not or cannot yet.
+// requiredMove returns the brokers that a partition must move to because one of its brokers is leaving or it has the
+// wrong number of replicas. It returns nil if no move is needed, or none is possible yet.
 func (p *plan) requiredMove(log string, eligible []uint64) []uint64 {
 	replicas, wanted := p.Placements[log].GetReplicas(), p.wanted(log)
 	nodes := slices.DeleteFunc(stored.NodesOf(replicas), func(node uint64) bool { return !stays(p.Brokers[node]) })
@@ -111,7 +113,8 @@ func (p *plan) balancingMove(log string, eligible []uint64) []uint64 {
 
 func is(node uint64) func(uint64) bool { return func(other uint64) bool { return other == node } }
 
-// firstToGiveUp returns the one of nodes that should first give up a replica.
+// firstToGiveUp chooses which of nodes should lose its replica of a log: a broker that is down, or else the most loaded
+// broker.
 func (p *plan) firstToGiveUp(log string, nodes []uint64) uint64 {
 	if i := slices.IndexFunc(nodes, func(node uint64) bool { return !p.live(node) }); i >= 0 {
 		return nodes[i]
@@ -119,7 +122,7 @@ func (p *plan) firstToGiveUp(log string, nodes []uint64) uint64 {
 	return slices.MaxFunc(nodes, p.load.order(log))
 }
 
-// leastLoaded returns the one of takers that should first get a replica, or 0.
+// leastLoaded returns the least loaded broker that is in eligible and not in except, or 0 if there is none.
 func (p *plan) leastLoaded(log string, eligible, except []uint64) (best uint64) {
 	for _, node := range eligible {
 		if !slices.Contains(except, node) && (best == 0 || p.load.order(log)(node, best) < 0) {
@@ -129,8 +132,9 @@ func (p *plan) leastLoaded(log string, eligible, except []uint64) (best uint64) 
 	return best
 }
 
-// idsOn returns a Raft id for a replica on each of nodes. If the placement still has a replica on a broker, its id is
-// reused, unless it is leaving and belongs to an earlier data folder.
+// idsOn returns a Raft id for a replica on each of nodes. If the placement already lists a replica on a broker, that
+// replica's id is reused. The exception is a leaving replica from an earlier data folder of the broker, which is given
+// a new id.
 func (p *plan) idsOn(nodes []uint64, placement *stored.Placement) []uint64 {
 	ids := make([]uint64, len(nodes))
 	for i, node := range nodes {
@@ -142,7 +146,7 @@ func (p *plan) idsOn(nodes []uint64, placement *stored.Placement) []uint64 {
 	return ids
 }
 
-// balanceLeaders has a partition prefer another of its replicas, if that evens out the leaders.
+// balanceLeaders makes another replica the partition's preferred leader, if that evens out the brokers' leader counts.
 func (p *plan) balanceLeaders(log string) {
 	replicas := p.Placements[log].GetReplicas()
 	nodes := stored.NodesOf(replicas)

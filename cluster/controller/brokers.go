@@ -71,7 +71,8 @@ func (p *plan) remove(req *arusv1.RemoveBrokerRequest, result *peerpb.Decided) e
 	return nil
 }
 
-// countImpact counts a broker's replicas of partitions into result, and those for which harmed is true.
+// countImpact adds the number of partitions that have a replica on a broker to result.Replicas. It adds to
+// result.Harmed the number of those partitions for which harmed returns true.
 func (p *plan) countImpact(node uint64, result *peerpb.Decided, harmed func(*stored.Placement) bool) {
 	for log, placement := range p.Placements {
 		if !stored.IsKVStore(log) && stored.LatestOn(node, placement.All()) != 0 {
@@ -83,11 +84,11 @@ func (p *plan) countImpact(node uint64, result *peerpb.Decided, harmed func(*sto
 	}
 }
 
-// losesQuorumWithout returns a test of whether a log may have no majority without a broker.
+// losesQuorumWithout returns a function that reports whether a log might lack a live majority without this broker.
 func (p *plan) losesQuorumWithout(node uint64) func(*stored.Placement) bool {
 	return func(placement *stored.Placement) bool {
 		voters := placement.All()
-		if placement.GetMoving() { // Its newest replicas may not vote yet.
+		if placement.GetMoving() { // The replicas that the move added might not be voters yet.
 			voters = slices.DeleteFunc(voters, func(id uint64) bool { return stored.SerialOf(id) == placement.GetVersion() })
 		}
 		return !stored.Majority(voters, func(id uint64) bool {
@@ -117,8 +118,8 @@ func (p *plan) replace(req *arusv1.ReplaceBrokerRequest, result *peerpb.Decided)
 	return nil
 }
 
-// admit lets in a broker with an empty data folder, and returns its Raft id. Any
-// replicas that an earlier folder had are built again, under new ids.
+// admit lets in a broker with an empty data folder, and returns its Raft id. If the broker had replicas in an earlier
+// data folder, they are rebuilt under new Raft ids.
 func (p *plan) admit(req *peerpb.Admit) (uint64, error) {
 	joiner := req.GetBroker()
 	node, known := joiner.GetNodeId(), p.Brokers[joiner.GetNodeId()]
@@ -157,8 +158,8 @@ func (p *plan) checkJoiner(req *peerpb.Admit) error {
 	case known.GetPeerAddress() != address:
 		return refuse("broker %d was at %s; if its data is gone for good, run `arus cluster replace %[1]d=%[3]s`", node, known.GetPeerAddress(), address)
 	}
-	// The broker's disk may only be unmounted. Admitting the empty folder shuts the old one out for good, so refuse if
-	// a partition needs the old one for its majority.
+	// The broker's old data might still exist, on a disk that is not mounted. Admitting the empty folder shuts the old
+	// folder out for good, so refuse if a partition needs the old folder for its majority.
 	var loss peerpb.Decided
 	p.countImpact(node, &loss, p.losesQuorumWithout(node))
 	if loss.GetHarmed() > 0 {
@@ -168,7 +169,8 @@ func (p *plan) checkJoiner(req *peerpb.Admit) error {
 	return nil
 }
 
-// applyReport notes a broker's addresses, the moves that have got further, and the replicas that are damaged.
+// applyReport applies a broker's report to the plan. It updates the broker's addresses, records the progress of moves,
+// and has damaged replicas rebuilt.
 func (p *plan) applyReport(report *peerpb.Report) {
 	if self := report.GetBroker(); self != nil && p.Brokers[self.GetNodeId()].GetRaftId() == self.GetRaftId() {
 		p.editBroker(self.GetNodeId(), func(b *stored.Broker) { b.PeerAddress, b.Address = self.GetPeerAddress(), self.GetAddress() })
@@ -189,15 +191,16 @@ func (p *plan) applyReport(report *peerpb.Report) {
 }
 
 // Rebuildable reports whether a damaged replica can be discarded and rebuilt now. Damaged replicas that are still in
-// service are rebuilt one at a time for each log, because one may hold the only good copy of what another has lost.
+// service are rebuilt one at a time for each log, because one damaged replica might hold the only good copy of records
+// that another has lost.
 func Rebuildable(placement *stored.Placement, damage *peerpb.Damage) bool {
 	id := damage.GetId()
 	return len(placement.GetReplicas()) > 1 && slices.Contains(placement.GetReplicas(), id) &&
 		(!placement.GetMoving() || damage.GetOutOfService() || stored.SerialOf(id) == placement.GetVersion())
 }
 
-// writeOff is the controller's part of a recovery. It gives up the lost brokers' data folders, and places anew the
-// logs that have no replica left.
+// writeOff is the controller's part of a recovery. It marks the lost brokers' data folders as gone for good, and gives
+// a new placement to each log that has no replica left.
 func (p *plan) writeOff(w *peerpb.WriteOff) {
 	for _, node := range w.GetLost() {
 		if p.Brokers[node].Joined() {

@@ -30,7 +30,7 @@ func defaults(replicas int32) *arusv1.TopicConfig {
 	}
 }
 
-// overlay returns base with the settings that top sets.
+// overlay returns a config that takes each setting from top if it is set there, and otherwise from base.
 func overlay(base, top *arusv1.TopicConfig) *arusv1.TopicConfig {
 	top = cmp.Or(top, base)
 	return &arusv1.TopicConfig{

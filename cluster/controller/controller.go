@@ -26,7 +26,7 @@ const balanceInterval = 100 * time.Millisecond
 
 var errNoController = errs.Unavailable.New("the cluster has no controller just now; try again")
 
-// A Controller runs on every broker, and acts while that one leads the catalog.
+// A Controller runs on every broker, and acts only while its broker leads the catalog's Raft group.
 type Controller struct {
 	Catalog *catalog.Catalog
 	// State returns a broker's state, as its heartbeats report it.
@@ -38,7 +38,8 @@ type Controller struct {
 	deciding sync.Mutex // held from reading the catalog until the changes are applied
 }
 
-// Decide carries out a decision. An Unavailable error means that it was not made.
+// Decide carries out a Decision, which is a request to change the catalog. An Unavailable error means that nothing was
+// changed.
 func (c *Controller) Decide(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
 	term, ok := c.Catalog.Term()
 	if !ok {
@@ -89,7 +90,7 @@ func (c *Controller) decide(p *plan, d *peerpb.Decision, result *peerpb.Decided)
 	return err
 }
 
-// change has decide fill in a plan, and commits the plan unless decide fails.
+// change calls decide with a new plan, and commits the plan's changes unless decide fails.
 func (c *Controller) change(decide func(*plan) error) error {
 	c.deciding.Lock()
 	defer c.deciding.Unlock()

@@ -5,8 +5,8 @@ import (
 	"github.com/arusmq/arus/internal/feature"
 )
 
-// RaiseLevel raises the feature level now, if this broker is the controller and every
-// broker knows a higher one. Run does the same, so a failure is only a delay.
+// RaiseLevel raises the feature level now, if this broker is the controller and every broker supports a higher level.
+// It ignores errors, because Run also raises the level and will try again.
 func (c *Controller) RaiseLevel() {
 	_ = c.change(func(p *plan) error {
 		p.raiseLevel()
@@ -14,8 +14,8 @@ func (c *Controller) RaiseLevel() {
 	})
 }
 
-// raiseLevel sets the feature level to the highest that every broker knows. It
-// waits for a broker that is down, because that may come back with any release.
+// raiseLevel sets the feature level to the highest that every broker supports. It does nothing while a broker is down,
+// because that broker might come back with any release.
 func (p *plan) raiseLevel() {
 	level := feature.Latest
 	for node, b := range p.Brokers {

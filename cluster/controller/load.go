@@ -22,7 +22,8 @@ func (t loadCounts) add(log string, node uint64, n int) {
 	t[loadKey{"", node}] += n
 }
 
-// order returns a comparison that puts first the broker with the least of a log's topic.
+// order returns a comparison that sorts brokers by their count in the log's topic, and then by their total count,
+// lowest first.
 func (t loadCounts) order(log string) func(a, b uint64) int {
 	topicID, _ := stored.SplitLog(log)
 	return func(a, b uint64) int {
@@ -30,8 +31,9 @@ func (t loadCounts) order(log string) func(a, b uint64) int {
 	}
 }
 
-// improvedByMove reports whether moving a log from one broker to another improves its topic's balance, or keeps that
-// and improves the total's. Every move is a strict improvement, so balancing ends.
+// improvedByMove reports whether moving a log from one broker to another improves its topic's balance, or leaves the
+// topic's balance as it is and improves the overall balance. Every move is a strict improvement, so balancing cannot go
+// on for ever.
 func (t loadCounts) improvedByMove(log string, from, to uint64) bool {
 	topicID, _ := stored.SplitLog(log)
 	gap := t[loadKey{topicID, from}] - t[loadKey{topicID, to}]

@@ -17,7 +17,7 @@ import (
 type plan struct {
 	catalog.View
 	states   map[uint64]peer.State // of every broker, as the plan began
-	serial   uint64                // of this decision
+	serial   uint64                // this decision's sequence number, used in new Raft ids and placements
 	urgency  partitions.Urgency
 	changes  map[string]*stored.Change // by key
 	logLines []logLine
@@ -111,12 +111,13 @@ func (p *plan) rebuildReplica(log string, node uint64) {
 	}
 }
 
-// nodes returns the brokers that pass a test, by node id.
+// nodes returns the sorted node ids of the brokers for which pass returns true.
 func (p *plan) nodes(pass func(*stored.Broker) bool) []uint64 {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.Brokers)), func(node uint64) bool { return !pass(p.Brokers[node]) })
 }
 
-// stays reports whether a broker keeps its replicas, though it may be down or waiting for a new disk.
+// stays reports whether a broker has joined at some time, and is neither leaving nor removed. Such a broker keeps its
+// replicas, even while it is down or waiting for a new disk.
 func stays(b *stored.Broker) bool { return b.GetRaftId() != 0 && !b.GetLeaving() && !b.GetRemoved() }
 
 // canTakeReplicas reports whether a broker can be given replicas just now.
@@ -142,8 +143,8 @@ func (p *plan) wanted(log string) int {
 	return min(int(p.Topics[topicID].GetTopic().GetConfig().GetReplicas()), p.staying())
 }
 
-// holds reports whether a broker may have a replica of a key-value store, if kvStore is set, or otherwise of a
-// partition.
+// holds reports whether any placement lists the broker, even as leaving. If kvStore is set it looks at the placements
+// of the key-value stores, and otherwise at those of the partitions.
 func (p *plan) holds(node uint64, kvStore bool) bool {
 	for log, placement := range p.Placements {
 		if stored.IsKVStore(log) == kvStore && stored.LatestOn(node, placement.GetReplicas())+stored.LatestOn(node, placement.GetLeaving()) != 0 {
@@ -153,8 +154,8 @@ func (p *plan) holds(node uint64, kvStore bool) bool {
 	return false
 }
 
-// placeStores places both key-value stores on every broker. A leaving broker keeps them while it has partitions,
-// because it needs the catalog for those.
+// placeStores places both key-value stores on every broker. A leaving broker keeps the stores until its last partition
+// has moved away, because it needs the catalog to run its replicas.
 func (p *plan) placeStores() {
 	var replicas []uint64
 	for _, node := range p.nodes((*stored.Broker).Joined) {

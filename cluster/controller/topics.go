@@ -29,7 +29,7 @@ func (p *plan) createTopic(asked, existing *arusv1.Topic) (*arusv1.Topic, error)
 	return topic, p.setTopic(topic, asked.GetConfig())
 }
 
-// updateTopic changes the settings that config sets.
+// updateTopic applies the settings that are set in config, and keeps the topic's other settings.
 func (p *plan) updateTopic(old *arusv1.Topic, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
 	topic := &arusv1.Topic{Name: old.GetName(), Id: old.GetId(), Config: overlay(old.GetConfig(), config)}
 	if err := checkChange(old.GetConfig(), topic.GetConfig()); err != nil {
@@ -50,7 +50,7 @@ func (p *plan) setTopic(topic *arusv1.Topic, asked *arusv1.TopicConfig) error {
 	had, has := old.GetTopic().GetConfig().GetPartitions(), topic.GetConfig().GetPartitions()
 	switch {
 	case has == had:
-	// A group's own topics are exempt from the limit, so that a dead letter can always be stored.
+	// A group's dead-letter and retry topics are exempt from the limit, so that a dead letter can always be stored.
 	case names.Reserved(topic.GetName()):
 		p.urgency = partitions.DeadLetter
 	default:

@@ -15,16 +15,16 @@ import (
 )
 
 const (
-	maxBytes  = 32 << 20  // in all
-	readBytes = 256 << 10 // of one read, unless a batch is larger
-	runBytes  = 1 << 20   // of one run once it is decompressed, likewise
-	minCost   = 32 << 10  // of a run, which keeps them few enough to search
+	maxBytes  = 32 << 20  // the size of the whole cache
+	readBytes = 256 << 10 // the size of one read, unless a batch is larger
+	runBytes  = 1 << 20   // the decompressed size of one run, unless a batch is larger
+	minCost   = 32 << 10  // the least that a run is charged, so that runs are few enough to search
 )
 
-// A Source is a partition.
+// A Source identifies the partition that cached records came from.
 type Source struct {
-	// Term is the coordinator's term. A recovery can reuse offsets, and it always ends the term, so no stale entry is
-	// found.
+	// Term is the coordinator's term. A recovery can reuse offsets, but it always starts a new term, so records cached
+	// before it are never returned.
 	Term      uint64
 	TopicID   string
 	Partition int32
@@ -34,11 +34,11 @@ type Source struct {
 type Cache struct {
 	mu    sync.Mutex
 	runs  map[Source][]*run // oldest first
-	order []*run            // likewise
+	order []*run            // the runs of all sources, oldest first
 	bytes int
 }
 
-// A run is records with consecutive offsets. It is never changed.
+// A run is a slice of decoded records with consecutive offsets. It is never changed.
 type run struct {
 	source Source
 	items  []batch.Item
@@ -53,8 +53,8 @@ func (r *run) from(offset int64) []batch.Item {
 }
 
 // Read returns some records of p, starting at the offset from, and the offset after them. The caller must not change
-// them. If it returns none, the records from that offset up to next no longer exist. If next is also equal to from,
-// the partition ends there as far as this broker knows.
+// them. If it returns no records, the offsets in [from, next) no longer exist. If it returns no records and next equals
+// from, the partition ends there as far as this broker knows.
 func (c *Cache) Read(ctx context.Context, p *cluster.Partition, source Source, from int64) (items []batch.Item, next int64, err error) {
 	items = c.find(source, from)
 	if items == nil {
@@ -75,7 +75,8 @@ func (c *Cache) Read(ctx context.Context, p *cluster.Partition, source Source, f
 	return items, from + int64(len(items)), nil
 }
 
-// index makes a run of the first frames, up to any hole that a repair has left.
+// index decodes the leading frames into a run. It stops after about runBytes, or at a hole in the offsets, which a
+// repair can leave.
 func index(source Source, frames []byte) (*run, error) {
 	r := &run{source: source, cost: cap(frames)}
 	size, next := 0, batch.Frame(frames).Header().BaseOffset

@@ -10,8 +10,8 @@ import (
 	"github.com/arusmq/arus/gen/arus/v1/arusv1connect"
 )
 
-// Admin has the calls of AdminService that the coordinator serves. They check no grants, except that a Reader limits
-// which dead letters are looked at.
+// Admin has the calls of AdminService that the coordinator serves. They do no access checks, except that a Reader
+// limits which dead letters are looked at.
 type Admin interface {
 	CreateGroup(context.Context, *arusv1.CreateGroupRequest) (*arusv1.CreateGroupResponse, error)
 	ListGroups(context.Context, *arusv1.ListGroupsRequest) (*arusv1.ListGroupsResponse, error)
@@ -71,12 +71,14 @@ type forwardedAdmin struct {
 	decodeReader func(string) Reader
 }
 
-// noOtherCalls refuses the rest of AdminService. It is a level deeper than Admin, so that Admin's methods win.
+// noOtherCalls refuses the rest of AdminService. Its methods are embedded one level deeper in forwardedAdmin than
+// Admin's, so Go selects Admin's method where both have one.
 type noOtherCalls struct {
 	arusv1connect.UnimplementedAdminServiceHandler
 }
 
-// reader returns the Reader that came with a call. With none, it returns one that may read nothing.
+// reader returns the Reader that came with a call. If the call has no Reader, it returns a Reader that is allowed to
+// read nothing.
 func (a forwardedAdmin) reader(ctx context.Context) Reader {
 	info, ok := connect.CallInfoForServerContext(ctx)
 	if !ok {

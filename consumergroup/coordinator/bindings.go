@@ -15,12 +15,14 @@ import (
 	"github.com/arusmq/arus/internal/names"
 )
 
-const maxBindings = 1_000 // that one call may name
+const maxBindings = 1_000 // the most bindings in one call
 
-// A bindingResolver turns the bindings that a call names into those that the machine takes, with topic ids and start offsets.
+// A bindingResolver turns the bindings that a call names into the state machine's bindings, which have topic ids and
+// start offsets.
 type bindingResolver struct{ node *cluster.Node }
 
-// resolve looks up topics, and the offsets where the group would start in those that are new to it.
+// resolve looks up the wanted topics. For each topic that the group is not bound to yet, it also finds the start
+// offsets.
 func (r bindingResolver) resolve(ctx context.Context, lead *leadership, group string, wanted []*arusv1.Binding) ([]consumergroup.Binding, error) {
 	if err := names.CheckGroup(group); err != nil {
 		return nil, err
@@ -66,13 +68,14 @@ func (r bindingResolver) resolveOne(ctx context.Context, lead *leadership, group
 	return b, err
 }
 
-// resolveBound completes a binding to a topic that the group is bound to already. The
-// topic may be missing. If it has been recreated, the group moves to the start of the new one.
+// resolveBound completes a binding to a topic that the group is bound to already. It is not an error if the topic has
+// been deleted. If the topic has been recreated, the group moves to the start of the new topic.
 func (r bindingResolver) resolveBound(ctx context.Context, b consumergroup.Binding) (consumergroup.Binding, error) {
 	if findTopic(r.node, b.Topic).GetId() == b.TopicID {
 		return b, nil
 	}
-	// The catalog here may be behind the group. Once it has caught up, another id means that the topic was recreated.
+	// The local catalog might be older than the group's binding. If the ids still differ after a sync, the topic was
+	// recreated.
 	if err := r.node.Sync(ctx); err != nil {
 		return b, err
 	}
@@ -133,7 +136,8 @@ func (r bindingResolver) starts(ctx context.Context, topic *arusv1.Topic, at *ar
 	offsets := make([]int64, topic.GetConfig().GetPartitions())
 	return offsets, cluster.ForEach(ctx, len(offsets), func(ctx context.Context, i int) (err error) {
 		offsets[i], _, err = r.node.Seek(ctx, topic, int32(i), at)
-		// A partition that is damaged or down must not keep a group from the others. Nothing in it is before offset 0.
+		// A partition that is damaged or down must not stop the group from reading the other partitions. It starts at
+		// offset 0, which is never past its earliest record.
 		if isEarliest(at) && (errors.Is(err, errs.StorageFailed) || errors.Is(err, errs.Unavailable)) {
 			return nil
 		}

@@ -61,8 +61,8 @@ func encodeRecords(r consumergroup.Records) *arusv1.Offsets {
 	return &arusv1.Offsets{Epoch: uint64(r.Epoch), Offsets: r.Offsets}
 }
 
-// decodeCommand is the inverse of encodeCommand, for a member of the group. It returns nil for a kind that may not
-// follow a join.
+// decodeCommand is the inverse of encodeCommand, for a member of the group. It returns nil for a kind of command that
+// is not allowed after the join.
 func decodeCommand(group string, m *peerpb.MemberCommand) consumergroup.MemberCommand {
 	switch kind := m.GetKind().(type) {
 	case *peerpb.MemberCommand_Commit:

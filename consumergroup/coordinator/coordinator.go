@@ -26,8 +26,8 @@ import (
 const (
 	tickInterval        = 50 * time.Millisecond
 	maintenanceInterval = time.Second
-	// A partition with no replica on this broker is scanned for idle groups only once in remoteSweeps sweeps, because
-	// a scan unquiesces it.
+	// Each sweep scans partitions to move idle groups past the records that their filters exclude. A partition with no
+	// replica on this broker is scanned only once in remoteSweeps sweeps, because a scan unquiesces it.
 	remoteSweeps = 15
 )
 
@@ -38,7 +38,7 @@ type Coordinator struct {
 	node     *cluster.Node
 	logger   *slog.Logger
 	cache    *batchcache.Cache
-	readers  *semaphore.Weighted // scans that are reading
+	readers  *semaphore.Weighted // limits how many scans read at once
 	logs     logReader
 	lag      lagMeter
 	seeks    seekPlanner
@@ -48,11 +48,11 @@ type Coordinator struct {
 	tasks    sync.WaitGroup
 
 	peers cluster.PeerService[groupAPI]
-	// leader and admin are the broker that coordinates the groups, which may be this one.
+	// leader and admin both reach the broker that coordinates the groups, which might be this broker.
 	leader cluster.Target[groupAPI]
 	admin  cluster.Target[Admin]
 
-	mu          sync.Mutex  // orders the steps, and so the entries in the groups' log
+	mu          sync.Mutex  // serializes the machine's steps, and so orders the entries in the groups' log
 	leadership  *leadership // nil unless this broker coordinates
 	lastSession consumergroup.Session
 }
@@ -72,7 +72,8 @@ func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coor
 	return c
 }
 
-// Wait returns once the coordinator of a closed node has stopped. Open intents are finished by the next one.
+// Wait returns once the coordinator of a closed node has stopped. The next coordinator finishes any intents that are
+// still open.
 func (c *Coordinator) Wait() { c.tasks.Wait() }
 
 func (c *Coordinator) current() (*leadership, error) {
@@ -102,7 +103,7 @@ func (c *Coordinator) endLeadershipLocked(lead *leadership) {
 	}
 }
 
-// owner is a Coordinator as the groups' key-value store calls it.
+// owner receives the callbacks of the groups' key-value store.
 type owner Coordinator
 
 func (o *owner) Lead(term kvstore.Term) error {

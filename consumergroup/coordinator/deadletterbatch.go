@@ -13,11 +13,13 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// deadLetterOverhead is more than a dead letter adds to its record, apart from the topic's name and the error.
+// deadLetterOverhead is an upper bound on the bytes that a dead letter's headers add to its record, not counting the
+// topic's name and the error text.
 const deadLetterOverhead = 256
 
-// addDeadLetters adds those of a batch's records that still exist. If the batch is unsized, it
-// takes as many as fit, commits that decision, and leaves only those in work.
+// addDeadLetters reads the records of work's dead letters, and adds them to the builder. It skips records that no
+// longer exist. If work is Unsized, it takes as many dead letters as fit one batch, commits that number, and removes
+// the rest from work.
 func (r *intentRunner) addDeadLetters(ctx context.Context, to *batch.Builder, work *consumergroup.Perform) error {
 	letters := work.DeadLetters
 	if work.Unsized && r.node.Level() < feature.Release2 {
@@ -28,7 +30,7 @@ func (r *intentRunner) addDeadLetters(ctx context.Context, to *batch.Builder, wo
 	for _, d := range letters {
 		mayStop := work.Unsized && taken > 0
 		from, item, err := reader.read(ctx, d)
-		if err != nil && mayStop { // The dead letters before this one need not wait for it.
+		if err != nil && mayStop { // Send the dead letters that were read, so that this error does not hold them up.
 			break
 		}
 		if err != nil {
@@ -100,7 +102,7 @@ func (r *sourceReader) read(ctx context.Context, d *stored.DeadLetter) (*source,
 		case err != nil || s.confirmed:
 			return s, nil, err
 		}
-		if err := s.catchUp(ctx); err != nil { // The record may only have yet to reach this broker.
+		if err := s.catchUp(ctx); err != nil { // The record might exist, and not have reached this broker yet.
 			return s, nil, err
 		}
 	}
@@ -111,7 +113,7 @@ func (r *sourceReader) open(ctx context.Context, key batchcache.Source) (*source
 		return s, nil
 	}
 	node := r.node
-	if node.Catalog.ByID(key.TopicID) == nil { // It is deleted, or the catalog here is behind.
+	if node.Catalog.ByID(key.TopicID) == nil { // The topic is deleted, or the catalog here is behind.
 		if err := node.Sync(ctx); err != nil {
 			return nil, err
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// maxErrorCounts bounds the errors that a count names.
+// maxErrorCounts bounds the distinct error texts that CountDeadLetters lists.
 const maxErrorCounts = 100
 
 // CountDeadLetters implements the call of that name.
@@ -58,7 +58,8 @@ func (c *Coordinator) CountDeadLetters(ctx context.Context, req *arusv1.CountDea
 	return reply, err
 }
 
-// addCounts adds the dead letters from an offset on, as many as one call may read. It returns where the rest begin.
+// addCounts counts the matching dead letters from the offset start on, and adds them to reply. It stops when the call's
+// search budget is used up, and returns the offset to continue from.
 func (s *deadLetterSearch) addCounts(ctx context.Context, reply *arusv1.CountDeadLettersResponse, start int64, byError bool) (next int64, err error) {
 	var budget searchBudget
 	found := map[string]int64{}
@@ -108,8 +109,8 @@ func addErrorCounts(reply *arusv1.CountDeadLettersResponse, found map[string]int
 	}
 }
 
-// A count's page token holds the totals so far, so that neither the broker nor the client has to keep them.
-// It is a response whose field remaining holds the offset to go on from.
+// A count's page token holds the totals so far, so that neither the broker nor the client has to keep them. The token
+// is an encoded response, with its Remaining field reused for the offset to continue from.
 func encodeCountToken(reply *arusv1.CountDeadLettersResponse, next int64) (string, error) {
 	state := proto.CloneOf(reply)
 	state.Remaining = next

@@ -19,8 +19,8 @@ import (
 
 var errBadPageToken = errs.InvalidRequest.New("the page token is not one that this call gave")
 
-// ListDeadLetters implements the call of that name. The reader limits what a filter may look at.
-// The broker that took the call checks the dead letters that it returns.
+// ListDeadLetters implements the call of that name. The reader limits what a filter may look at. The broker that
+// received the client's call checks the client's access to the dead letters in the reply.
 func (c *Coordinator) ListDeadLetters(ctx context.Context, req *arusv1.ListDeadLettersRequest, reader Reader) (*arusv1.ListDeadLettersResponse, error) {
 	if err := c.CheckDeadLetterFeatures(req); err != nil {
 		return nil, err
@@ -99,7 +99,8 @@ func (s *deadLetterSearch) fillPage(req *arusv1.ListDeadLettersRequest, items it
 	return page, nil
 }
 
-// describeDeadLetter copies what it returns, so that a page does not keep whole batches in memory.
+// describeDeadLetter converts a stored dead letter to its API message. It copies the bytes, so that a page does not
+// keep whole batches in memory.
 func describeDeadLetter(item batch.Item, keyOnly bool) (*arusv1.DeadLetter, error) {
 	if !keyOnly {
 		item.Encoded = bytes.Clone(item.Encoded)

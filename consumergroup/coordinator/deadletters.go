@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	redriveRecords  = 1_000 // in a batch
+	redriveRecords  = 1_000 // the most records in one batch of a redrive
 	maxNamedOffsets = 10_000
 )
 
@@ -73,7 +73,7 @@ func (c *Coordinator) choose(ctx context.Context, choice choice, reader Reader) 
 	return search, chosen, search.view.CheckDeadLetters(choice.GetOffsets())
 }
 
-// selected returns the dead letters in a selection, or all of them for nil.
+// selected returns the dead letters in a selection, or all of them if selection is nil.
 func (s *deadLetterSearch) selected(ctx context.Context, selection *arusv1.DeadLetterSelection) ([]*stored.Range, error) {
 	err := s.view.CheckDeadLetterTopic(selection.GetTopicId())
 	if selection != nil && selection.Before != nil {
@@ -98,7 +98,8 @@ func (s *deadLetterSearch) selected(ctx context.Context, selection *arusv1.DeadL
 			chosen = withOffset(chosen, item.Offset)
 		}
 		if len(chosen) == nextCheck {
-			if err := s.view.CheckRuns(chosen[:len(chosen)-1]); err != nil { // The last may yet grow.
+			if err := s.view.CheckRuns(chosen[:len(chosen)-1]); err != nil {
+				// Leave out the last range, which might still grow.
 				return nil, err
 			}
 			nextCheck += runsPerCheck
@@ -107,7 +108,7 @@ func (s *deadLetterSearch) selected(ctx context.Context, selection *arusv1.DeadL
 	return chosen, nil
 }
 
-// PurgeDeadLetters implements the call of that name. It discards them all in one step.
+// PurgeDeadLetters implements the call of that name. It discards all of the chosen dead letters in one step.
 func (c *Coordinator) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDeadLettersRequest, reader Reader) (*arusv1.PurgeDeadLettersResponse, error) {
 	reply := new(arusv1.PurgeDeadLettersResponse)
 	search, chosen, err := c.choose(ctx, req, reader)
@@ -125,13 +126,15 @@ func (c *Coordinator) PurgeDeadLetters(ctx context.Context, req *arusv1.PurgeDea
 	return reply, nil
 }
 
-// RedriveDeadLetters implements the call of that name. It moves them to the group's retry topic, a batch at a time.
+// RedriveDeadLetters implements the call of that name. It moves the chosen dead letters to the group's retry topic, a
+// batch at a time.
 func (c *Coordinator) RedriveDeadLetters(ctx context.Context, req *arusv1.RedriveDeadLettersRequest, reader Reader) (*arusv1.RedriveDeadLettersResponse, error) {
 	search, chosen, err := c.choose(ctx, req, reader)
 	if err != nil {
 		return nil, err
 	}
-	if err := search.view.CheckRuns(chosen); err != nil { // Otherwise a later batch could be refused.
+	// Check now, so that the redrive is not refused after some of its batches have moved.
+	if err := search.view.CheckRuns(chosen); err != nil {
 		return nil, err
 	}
 	count, err := search.redrive(ctx, chosen, len(req.GetOffsets()) > 0)
@@ -169,7 +172,8 @@ func (s *deadLetterSearch) redrive(ctx context.Context, chosen []*stored.Range, 
 	return count, nil
 }
 
-// batchEnd returns the offset before which the chosen dead letters fit one batch.
+// batchEnd returns the offset at which the next batch of a redrive ends. The chosen dead letters before that offset fit
+// one batch.
 func (s *deadLetterSearch) batchEnd(ctx context.Context, chosen []*stored.Range) (int64, error) {
 	records, size := 0, 0
 	for item, err := range s.oldestFirst(ctx, chosen) {

@@ -23,15 +23,15 @@ import (
 
 const maxDeadLetterFilterBytes = 4 << 10
 
-// One call of a list or a count stops reading once it has reached any of these.
+// One call that lists or counts dead letters stops reading once it reaches any of these limits.
 const (
 	searchDeadLetters = 20_000
 	searchBytes       = 16 << 20
 	searchTime        = time.Second
 )
 
-// CheckDeadLetterFeatures refuses a request about dead letters that release 1 would not
-// serve as written, while the cluster may still have a broker of that release.
+// CheckDeadLetterFeatures refuses a dead-letter request that uses features added after release 1, while the cluster
+// might still have a broker of release 1. That broker would not serve the request as written.
 func (c *Coordinator) CheckDeadLetterFeatures(request any) error {
 	isNew := true
 	switch req := request.(type) {
@@ -46,7 +46,7 @@ func (c *Coordinator) CheckDeadLetterFeatures(request any) error {
 	return c.node.Require(feature.Release2, "filtering, counting or previewing dead letters")
 }
 
-// ReadsRecords reports whether a filter looks at errors or keys, which only a caller who may read the records may do.
+// ReadsRecords reports whether a filter looks at errors or keys, which requires permission to read the records.
 func ReadsRecords(filter *arusv1.DeadLetterFilter) bool {
 	return filter.GetErrorForm() != nil || filter.GetKeyForm() != nil
 }
@@ -58,7 +58,7 @@ type deadLetterSearch struct {
 	leadership *leadership
 	view       consumergroup.View
 	filter     *arusv1.DeadLetterFilter
-	key        []byte // of the filter
+	key        []byte // the key that the filter asks for
 	reader     Reader
 	// candidates are the dead letters within the filter's times and offsets.
 	candidates []*stored.Range
@@ -124,7 +124,8 @@ func (s *deadLetterSearch) resolve(ctx context.Context, position *arusv1.Positio
 	return offset, err
 }
 
-// limitTo leaves out the dead letters that arrived after a count.
+// limitTo restricts the search to the dead letters that an earlier count saw: those below the offset before. It fails
+// if topicID is not the id of the group's current dead-letter topic.
 func (s *deadLetterSearch) limitTo(topicID string, before int64) error {
 	if before < 0 || before > 0 && topicID == "" {
 		return errs.InvalidRequest.New("a selection's before and topic_id must be as a count of dead letters gave them")
@@ -133,8 +134,8 @@ func (s *deadLetterSearch) limitTo(topicID string, before int64) error {
 	return s.view.CheckDeadLetterTopic(topicID)
 }
 
-// examine reports whether a dead letter matches. It fails for one that the caller may not read,
-// before it looks at the key or the error, so that the outcome depends on neither.
+// examine decodes a dead letter, and reports whether it matches the filter. It fails if the caller is not allowed to
+// read the dead letter. That check comes first, so that the outcome reveals nothing about the key or the error text.
 func (s *deadLetterSearch) examine(item batch.Item) (letter deadletter.Letter, matches bool, err error) {
 	letter, err = deadletter.Unwrap(item.Decode())
 	if err != nil {
@@ -152,13 +153,13 @@ func (s *deadLetterSearch) examine(item batch.Item) (letter deadletter.Letter, m
 	return letter, strings.Contains(letter.Error, s.filter.GetErrorContains()), nil
 }
 
-// oldestFirst walks some of the dead letters.
+// oldestFirst yields the dead letters in the wanted ranges, oldest first.
 func (s *deadLetterSearch) oldestFirst(ctx context.Context, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
 	return s.logs.deadLetters(ctx, s.view.Group.GetName(), wanted)
 }
 
-// newestFirst walks some of the dead letters backwards. A log is read forwards, so it
-// reads a chunk at a time, and fits the number of records in a chunk to their size.
+// newestFirst yields the dead letters in the wanted ranges, newest first. A log can only be read forwards, so it reads
+// a chunk at a time and reverses each chunk. It puts fewer records in a chunk when they are large.
 func (s *deadLetterSearch) newestFirst(ctx context.Context, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
 	const firstChunk, largestChunk = 128, 4_096 // records
 	return func(yield func(batch.Item, error) bool) {
@@ -184,7 +185,8 @@ func (s *deadLetterSearch) newestFirst(ctx context.Context, wanted []*stored.Ran
 	}
 }
 
-// readChunk returns copies of some dead letters. It stops early if several come to more than 4 MiB.
+// readChunk returns copies of the wanted dead letters. If they total more than 4 MiB, it stops early and whole is
+// false. The first is returned whatever its size.
 func (s *deadLetterSearch) readChunk(ctx context.Context, wanted []*stored.Range) (chunk []batch.Item, whole bool, err error) {
 	const chunkBytes = 4 * pageBytes
 	size := 0
@@ -220,7 +222,8 @@ func (b *searchBudget) admit(item batch.Item) bool {
 	return true
 }
 
-// A Reader is the caller of a search. A dead letter is shown only to one who may read all of its source topic.
+// A Reader holds the permissions of a search's caller. A dead letter is shown only to a caller who is allowed to read
+// every record of its source topic.
 type Reader interface {
 	// ReadsAll fails unless the caller may see every record of the topic.
 	ReadsAll(topic string) error

@@ -12,7 +12,7 @@ import (
 
 const (
 	shownKeyBytes = 256
-	maxBlockers   = 1_000 // that one reply describes, which keeps it small
+	maxBlockers   = 1_000 // the most blockers in one reply, to keep the reply small
 )
 
 // DescribeGroup implements the call of that name.
@@ -57,7 +57,8 @@ func setMemberLags(view consumergroup.View) {
 	}
 }
 
-// keepBlockers removes all but the first few blockers from a view.
+// keepBlockers keeps the blockers of up to most partitions in a view, and removes the rest. A blocker is a queue's
+// record that has failed, or that holds up later records of its key.
 func keepBlockers(view consumergroup.View, most int) {
 	kept := 0
 	for _, p := range view.Partitions {

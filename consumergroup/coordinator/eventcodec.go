@@ -47,7 +47,7 @@ func encodeEvent(event consumergroup.Event) *peerpb.MemberEvent {
 	return message
 }
 
-// decodeEvent is the inverse of encodeEvent. It gives nil for a reply.
+// decodeEvent is the inverse of encodeEvent. It returns nil if the message is a reply to a command.
 func decodeEvent(message *peerpb.MemberEvent) consumergroup.Event {
 	switch kind := message.GetKind().(type) {
 	case *peerpb.MemberEvent_Assigned:

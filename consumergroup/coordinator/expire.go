@@ -31,7 +31,8 @@ func (s service) Expire(_ context.Context, req *peerpb.ExpireRequest) (*peerpb.E
 	for i, asked := range req.GetPartitions() {
 		topicID, partition := stored.SplitLog(asked.GetLog())
 		topic := c.node.Catalog.ByID(topicID)
-		// If the ages differ, the retention has just changed or one of the two catalogs is behind. The leader asks again.
+		// The two retention ages differ if the retention has just changed, or if one broker's catalog is behind.
+		// Nothing is approved then, and the partition's leader asks again later.
 		if retentionAge(topic) == time.Duration(asked.GetAgeNs()) {
 			expire.Partitions[i] = consumergroup.Expired{Topic: topic.GetName(), TopicID: topicID, Partition: partition, Offset: asked.GetOffset()}
 		}
@@ -57,10 +58,11 @@ func retentionAge(topic *arusv1.Topic) time.Duration {
 // which hold them can be named. It has at most one offset for each partition, and is safe for concurrent use.
 type overdueRecords struct {
 	mu      sync.Mutex
-	byTopic map[overdueTopic]map[int32]int64 // the offset after them, by partition
+	byTopic map[overdueTopic]map[int32]int64 // by partition, the offset after its overdue records
 }
 
-// An overdueTopic includes the age, since records that expired by one age may not have by the next.
+// An overdueTopic is a topic and its retention age. The age is part of the key, because records that had expired under
+// one age might not have expired once the age is changed.
 type overdueTopic struct {
 	id  string
 	age time.Duration
@@ -79,7 +81,7 @@ func (o *overdueRecords) note(p consumergroup.Expired, age time.Duration) {
 	o.byTopic[topic][p.Partition] = p.Offset
 }
 
-// forgetChanged drops the topics that are deleted or have another age.
+// forgetChanged drops the topics that are deleted or whose retention age has changed.
 func (o *overdueRecords) forgetChanged(ageOf func(topicID string) time.Duration) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

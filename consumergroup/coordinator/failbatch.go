@@ -16,7 +16,8 @@ import (
 const (
 	// maxBatchFails bounds the failures that go to the coordinator as one command.
 	maxBatchFails = 1_024
-	// maxBatchesUnderWay is how many of those may await their commit before the next waits to fill.
+	// maxBatchesUnderWay is how many batches of failures can be waiting for their commit before the batcher holds back
+	// the next batch. That batch is then sent when it fills, or when an earlier batch ends.
 	maxBatchesUnderWay = 4
 )
 
@@ -30,7 +31,7 @@ type failBatcher struct {
 	mu       sync.Mutex // keeps the commands in order
 	gathered []consumergroup.Fail
 	dones    []func(error)
-	underWay int // batches
+	underWay int // the batches that are sent and not yet answered
 }
 
 func (b *failBatcher) Do(command consumergroup.MemberCommand, done func(error)) {
@@ -48,7 +49,7 @@ func (b *failBatcher) Do(command consumergroup.MemberCommand, done func(error)) 
 	case len(b.gathered) == maxBatchFails:
 		b.flush()
 	case len(b.gathered) == 1 && b.underWay < maxBatchesUnderWay:
-		go b.lockAndFlush() // Meanwhile the caller adds the rest of its request.
+		go b.lockAndFlush() // Flushing in the background lets the caller add its request's other failures first.
 	}
 }
 
@@ -81,7 +82,7 @@ func (b *failBatcher) flush() {
 				done(err)
 			}
 		}
-		go b.batchEnded() // This callback may neither block nor use the connection.
+		go b.batchEnded() // This callback must neither block nor use the connection.
 	})
 }
 

@@ -8,7 +8,8 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// view returns a group's state. If one of its topics was deleted or recreated, the group is first updated for that.
+// view returns a group's state. If one of its topics was deleted or recreated, it first updates the group's bindings to
+// match the catalog.
 func (c *Coordinator) view(group string) (*leadership, consumergroup.View, error) {
 	lead, view, err := c.readView(group)
 	if err != nil || !c.behindCatalog(view) {
@@ -29,7 +30,8 @@ func (c *Coordinator) readView(group string) (lead *leadership, view consumergro
 	return lead, view, err
 }
 
-// change resolves bindings, runs the command made with them, and returns the group as it then is, with any warnings.
+// change creates or updates a group. It resolves the bindings in bind, passes them to command, and runs the command
+// that it gets back. It returns the group's new state, and any warnings.
 func (c *Coordinator) change(
 	ctx context.Context, group string, bind []*arusv1.Binding, command func([]consumergroup.Binding) consumergroup.Command,
 ) (_ *arusv1.Group, warnings []string, err error) {

@@ -15,7 +15,7 @@ import (
 // holdsTimeout is short because a topic must be describable while the groups have no coordinator.
 const holdsTimeout = time.Second
 
-// TopicHolds asks the coordinator, wherever it is, which groups hold records of a topic back.
+// TopicHolds asks the coordinator, wherever it is, which groups keep retention from removing records of a topic.
 func (c *Coordinator) TopicHolds(ctx context.Context, topic *arusv1.Topic, partitions []*arusv1.PartitionStatus) ([]*arusv1.TopicHold, error) {
 	if topic.GetConfig().GetRetention().GetForever() {
 		return nil, nil
@@ -47,7 +47,8 @@ func (s service) Holds(ctx context.Context, req *peerpb.HoldsRequest) (*peerpb.H
 	return &peerpb.HoldsResponse{Holds: holds[topic.GetName()]}, nil
 }
 
-// Holds returns the groups that hold records of these topics back, by topic name, if this broker coordinates the groups.
+// Holds returns, by topic name, the groups that keep retention from removing records of these topics. It returns nil
+// unless this broker is the coordinator.
 func (l *LagReader) Holds(census cluster.Census, topics []*arusv1.Topic) map[string][]*arusv1.TopicHold {
 	lead, err := l.c.current()
 	if err != nil {
@@ -60,7 +61,7 @@ func (l *LagReader) Holds(census cluster.Census, topics []*arusv1.Topic) map[str
 		}
 		var ranges []*stored.Range
 		for i := range topic.GetConfig().GetPartitions() {
-			bounds, _ := census.Bounds(topic.GetId(), i) // They are empty if it has no leader.
+			bounds, _ := census.Bounds(topic.GetId(), i) // The bounds are empty if the partition has no leader.
 			ranges = append(ranges, &stored.Range{Start: bounds.Start, End: bounds.End})
 		}
 		removable[topic.GetName()] = l.c.removable(topic, ranges)

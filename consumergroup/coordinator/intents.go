@@ -27,13 +27,13 @@ var ownTopic = &arusv1.TopicConfig{
 	MaxRecordBytes: new(int32(batch.MaxRecordBytes)),
 }
 
-// A writerKey names one of a group's own topics: that of its redrives, or that of its dead letters.
+// A writerKey names a group's retry topic if redrive is set, and otherwise its dead-letter topic.
 type writerKey struct {
 	group   string
 	redrive bool
 }
 
-// A writer is the goroutine that performs a group's current batch for one of those topics.
+// A writer is the goroutine that performs a group's current batch for its retry topic or its dead-letter topic.
 type writer struct {
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -61,7 +61,8 @@ func newIntentRunner(c *Coordinator, lead *leadership) *intentRunner {
 	}
 }
 
-// begin starts the goroutine for a Perform. A group has three at most. The lock is held.
+// begin starts the goroutine for a Perform. A group has at most three such goroutines: one each for dead letters,
+// redrives and its deletion. The lock is held.
 func (r *intentRunner) begin(work consumergroup.Perform) {
 	if work.Intent.GetDelete() {
 		writers := []*writer{r.writers[writerKey{work.Group, false}], r.writers[writerKey{work.Group, true}]}
@@ -122,7 +123,7 @@ func (r *intentRunner) perform(ctx context.Context, work consumergroup.Perform) 
 	r.finished = make(chan struct{})
 }
 
-// awaitIntents returns once the redrives and the deletion that a group has open now are finished.
+// awaitIntents waits for the group's redrives, and its deletion, that were open when it was called.
 func (r *intentRunner) awaitIntents(ctx context.Context, group string) error {
 	var target uint64
 	for {
@@ -170,7 +171,8 @@ func (r *intentRunner) attempt(ctx context.Context, work *consumergroup.Perform)
 	if err != nil {
 		return finish, err
 	}
-	// This is not cancelled with ctx: a creation that was abandoned could take effect after the group's deletion.
+	// This uses the leadership's context, not ctx. If deleting the group cancelled the call, the topic could still be
+	// created after the deletion had finished.
 	topic, err := r.node.EnsureTopic(r.lead.ctx, name, ownTopic)
 	if err != nil {
 		return finish, err
@@ -212,7 +214,8 @@ func (r *intentRunner) addRedriven(ctx context.Context, to *batch.Builder, group
 	return nil
 }
 
-// appendTo stores a frame in one of a group's own topics, by the ordinary path.
+// appendTo stores a frame in a group's dead-letter or retry topic, by the same path as a producer's batch, and waits
+// for the result.
 func (r *intentRunner) appendTo(ctx context.Context, topicID string, frame batch.Frame) (cluster.Stored, error) {
 	p, err := r.node.Partition(ctx, topicID, 0)
 	if err != nil {

@@ -34,13 +34,14 @@ type lagKey struct {
 
 // A lag is what was last read from a partition's log about one group's position in it.
 type lag struct {
-	// Of the records in unseen, chosen match the filters, and the first of those is at the offset first.
+	// unseen is the range that the group has yet to read. chosen is how many of its records match filters, and first is
+	// the offset of the first match.
 	unseen        cluster.Bounds
 	filters       []*arusv1.Filter
 	chosen, first int64
 	counted       bool // false if the read failed, and every unseen record was assumed to match
 
-	// The oldest unsettled record, and its time; zero if there is none.
+	// The offset of the oldest unsettled record, and when it was appended. appended is zero if there is no such record.
 	oldest   int64
 	appended time.Time
 }
@@ -89,7 +90,8 @@ func (l *LagReader) Read(ctx context.Context, census cluster.Census) (groups []P
 	return groups, true
 }
 
-// viewAll returns the state of every group. It takes the lock for each in turn, so that commits go on in between.
+// viewAll returns the state of every group. It takes the lock separately for each group, so that commits go on in
+// between.
 func (c *Coordinator) viewAll() (groups []Progress, coordinates bool) {
 	lead, err := c.current()
 	if err != nil {
@@ -102,7 +104,7 @@ func (c *Coordinator) viewAll() (groups []Progress, coordinates bool) {
 		c.mu.Lock()
 		view, failures, err := lead.machine.ViewWithoutBlockers(name)
 		c.mu.Unlock()
-		if err == nil { // Otherwise it has just been deleted.
+		if err == nil { // An error means that the group has just been deleted.
 			groups = append(groups, Progress{view, failures})
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/arusmq/arus/replication/kvstore"
 )
 
-// A leadership is one term as coordinator. It owns that term's state machine: it steps it,
-// replicates its changes and carries out its effects.
+// A leadership is one term as coordinator. It owns that term's state machine: it steps the machine, replicates the
+// changes and carries out the effects.
 type leadership struct {
 	coordinator *Coordinator
 	mu          *sync.Mutex // the Coordinator's; it guards machine and sessions
@@ -35,9 +35,8 @@ func (lead *leadership) stepping(command consumergroup.Command) decision {
 	return func(m *consumergroup.Machine) (consumergroup.Result, error) { return m.Step(lead.now(), command) }
 }
 
-// decide replicates what a decision changes. Once that and all before it are
-// durable, it carries out the effects and then calls done, which must not block.
-// So nobody learns of a state that a crash could take back.
+// decide replicates what a decision changes. Once those changes and all earlier changes are durable, it carries out the
+// effects and then calls done, which must not block. So nobody learns of a state that a crash could take back.
 func (lead *leadership) decide(d decision, done func(error)) {
 	c := lead.coordinator
 	lead.mu.Lock()
@@ -66,7 +65,8 @@ func (lead *leadership) await(d decision) error {
 	return <-result
 }
 
-// submit steps the machine, unless the disk has no room for what that may change.
+// submit runs a command through decide. It refuses the command first if the disk is too full for its changes, or too
+// many earlier changes have yet to be applied.
 func (lead *leadership) submit(command consumergroup.Command, done func(error)) {
 	if err := cmp.Or(lead.term.CheckRoom(), lead.coordinator.node.CheckSpace(urgencyOf(command))); err != nil {
 		done(err)
@@ -83,7 +83,7 @@ func (lead *leadership) run(command consumergroup.Command) error {
 }
 
 // read calls look with the machine, and returns once the state that look saw is durable. It first confirms that this
-// broker still leads, so no later coordinator had newer state.
+// broker still leads, so that look cannot miss the changes of a newer coordinator.
 func (lead *leadership) read(look func(*consumergroup.Machine) error) error {
 	if lead.term.Confirm(lead.ctx) != nil {
 		return errNoCoordinator
@@ -91,7 +91,8 @@ func (lead *leadership) read(look func(*consumergroup.Machine) error) error {
 	err := lead.await(func(m *consumergroup.Machine) (consumergroup.Result, error) {
 		return consumergroup.Result{}, look(m)
 	})
-	if errors.Is(err, errs.OutcomeUnknown) { // That error is about earlier decisions: a read has no outcome.
+	if errors.Is(err, errs.OutcomeUnknown) {
+		// A read changes nothing, so OutcomeUnknown can only be about earlier decisions, and the read is safe to retry.
 		return errNoCoordinator
 	}
 	return err
@@ -121,8 +122,8 @@ func (lead *leadership) carryOut(effects []consumergroup.Effect) {
 	}
 }
 
-// tickLoop acts on deadlines and on changes of topics, which no call triggers. Each is tried again on the next tick,
-// so a failure needs no other handling.
+// tickLoop periodically has the machine act on deadlines and on changes of topics, since no client's call triggers
+// those. It ignores errors, because the next tick tries again.
 func (lead *leadership) tickLoop() {
 	tick, maintenance := time.NewTicker(tickInterval), time.NewTicker(maintenanceInterval)
 	defer tick.Stop()
@@ -156,7 +157,8 @@ func (lead *leadership) trimLoop() {
 
 func (lead *leadership) sweep() error {
 	c := lead.coordinator
-	// A broker that is starting has more urgent work, and with an old catalog a topic may no longer be until-acked.
+	// Skip the sweep while the broker is starting, because it has more urgent work. Skip it too while the catalog is
+	// behind, because a topic that it shows as until-acked might now have another retention.
 	if !c.node.Network.State(c.node.ID()).Ready || !c.node.CatalogCurrent() {
 		return nil
 	}

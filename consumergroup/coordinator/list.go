@@ -13,7 +13,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// A page of groups ends once it has reached either of these, or pageBytes.
+// A page of groups ends once it has reached either of these limits, or pageBytes.
 const (
 	groupsPerPage     = 200
 	partitionsPerPage = 20_000
@@ -34,8 +34,8 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *arusv1.ListGroupsRequ
 	if err != nil {
 		return nil, err
 	}
-	// All pages together filter as much as DescribeGroup does for one group. The
-	// shortest backlogs go first, so that as many lags as possible are exact.
+	// Counting a filtered group's lag means reading its backlog. All pages together get the read budget that
+	// DescribeGroup has for one group. The shortest backlogs go first, so that as many lags as possible are exact.
 	shortestFirst := slices.Clone(backlogs)
 	slices.SortStableFunc(shortestFirst, func(a, b *unreadBacklog) int { return cmp.Compare(a.filteredRecords, b.filteredRecords) })
 	budget := countedBytes / max(len(all), 1) * len(backlogs)
@@ -67,7 +67,7 @@ func (c *Coordinator) pageOfGroups(ctx context.Context, groups []string) (backlo
 		if err != nil {
 			return nil, "", err
 		}
-		keepBlockers(view, 0) // A summary shows none, and naming each takes a read.
+		keepBlockers(view, 0) // A summary shows no blockers, and finding a blocker's key would cost a read.
 		backlog, err := c.lag.findUnread(ctx, view)
 		if err != nil {
 			return nil, "", err

@@ -62,7 +62,8 @@ func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent f
 }
 
 // resolveTopics divides the topics that a member names into those that its join may bind, and those that it subscribed
-// to before. Binding one of the latter would undo an unbinding, and replay the topic with no filter.
+// to before. The join must not bind a topic of the second kind. If an operator has unbound that topic, binding it again
+// would undo that, and replay the topic with no filter.
 func (c *Coordinator) resolveTopics(ctx context.Context, lead *leadership, req *peerpb.Join, join *consumergroup.Join) (err error) {
 	if len(req.GetTopics()) > maxBindings {
 		return errs.LimitExceeded.New("a member takes at most %d topics, not %d", maxBindings, len(req.GetTopics()))
@@ -89,8 +90,8 @@ func (c *Coordinator) resolveTopics(ctx context.Context, lead *leadership, req *
 	return err
 }
 
-// checkResume fails if a member claims to have received records that do not
-// exist yet. It could commit them, and the group would skip them when they came.
+// checkResume fails if a member claims to have received records that do not exist yet. Otherwise the member could
+// commit those offsets, and the group would skip the records that are later written there.
 func (c *Coordinator) checkResume(ctx context.Context, lead *leadership, join consumergroup.Join) error {
 	if len(join.Resume) == 0 {
 		return nil
@@ -108,7 +109,8 @@ func (c *Coordinator) checkResume(ctx context.Context, lead *leadership, join co
 		}
 		at := &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}
 		_, bounds, err := c.node.Seek(ctx, &arusv1.Topic{Name: p.Topic, Id: p.TopicID}, p.Partition, at)
-		// Retention may have passed the offset, and a partition that is down must not keep the member from the others.
+		// Ignore other errors. An offset that retention has removed is harmless, and a partition that is down must not
+		// stop the member from reading the other partitions.
 		if errors.Is(err, errs.OffsetOutOfRange) && offset > bounds.End {
 			return err
 		}
@@ -128,7 +130,7 @@ func (m *localConn) Disconnect(time.Duration) {
 	m.leadership.mu.Lock()
 	delete(m.leadership.sessions, m.session)
 	m.leadership.mu.Unlock()
-	// This at most deletes a key, so it goes ahead on a full disk too.
+	// Skip the check for disk space, because a Disconnect at most deletes a key.
 	m.leadership.decide(m.leadership.stepping(consumergroup.Disconnect{Session: m.session}), func(error) {})
 }
 

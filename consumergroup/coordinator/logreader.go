@@ -19,9 +19,9 @@ import (
 // groups' current state, and needs no lock.
 type logReader struct{ node *cluster.Node }
 
-// records walks those records of a partition that are in the ranges and still exist. The ranges
-// are in order, and those that lie close together share a read. The records' bytes stay valid.
-// An error ends the walk.
+// records walks those records of a partition that are in the ranges and still exist. The ranges must be in order, and
+// ranges that lie close together share a read. The caller can keep the records, since their bytes are not reused. An
+// error ends the walk.
 func (l logReader) records(ctx context.Context, topicID string, index int32, wanted []*stored.Range) iter.Seq2[batch.Item, error] {
 	return func(yield func(batch.Item, error) bool) {
 		p, err := l.node.Partition(ctx, topicID, index)
@@ -94,13 +94,13 @@ func (l logReader) timeAt(ctx context.Context, status consumergroup.PartitionVie
 // A matchCount is how many records of a range match a group's bindings.
 type matchCount struct {
 	records   int64
-	first     int64 // the offset of the oldest of them
-	atMost    bool  // some were counted without being filtered
+	first     int64 // the offset of the oldest matching record
+	atMost    bool  // records is an upper bound, since some were counted without filtering
 	bytesRead int
 }
 
-// countMatching filters up to budget bytes of a range, and counts every record after that as matching. With no budget
-// it reads nothing.
+// countMatching counts the records in a range that match the group's filters. It reads up to budget bytes, and counts
+// every record after that as matching. With no budget it reads nothing.
 func (l logReader) countMatching(ctx context.Context, status consumergroup.PartitionView, r *stored.Range, budget int) (matchCount, error) {
 	if !status.Filtered || r.Start >= r.End {
 		return matchCount{records: max(0, r.End-r.Start), first: r.Start}, nil
@@ -120,7 +120,7 @@ func (l logReader) countMatching(ctx context.Context, status consumergroup.Parti
 		if err != nil || len(frames) == 0 {
 			return count, err
 		}
-		size := 0 // with the records before next, which had to be read too
+		size := 0 // includes the records before next, which had to be read too
 		for item, err := range batch.Items(frames, 0) {
 			if err != nil {
 				return count, err
@@ -186,7 +186,9 @@ func (l logReader) checkRecordExists(ctx context.Context, p consumergroup.Partit
 		return err
 	case offset >= bounds.End:
 		return errs.OffsetOutOfRange.New("partition %d of topic %q has no record at offset %d; its next one will get offset %d", p.Partition, p.Topic, offset, bounds.End)
-	case offset < bounds.Start && offset >= p.CommittedOffset: // For an earlier offset, the machine's error that it is settled is more useful.
+	case offset < bounds.Start && offset >= p.CommittedOffset:
+		// This case leaves out offsets below the committed offset. For those, the machine gives the more useful error
+		// that the record is settled.
 		return errs.OffsetOutOfRange.New("offset %d of partition %d of topic %q is gone: retention has removed it", offset, p.Partition, p.Topic)
 	}
 	return nil
@@ -204,7 +206,7 @@ func readRetained(ctx context.Context, p *cluster.Partition, from int64, maxByte
 			from = bounds.Start
 		case confirmed:
 			return nil, nil
-		default: // This broker may only be behind.
+		default: // This broker might just be behind, so catch up with the leader and read again.
 			if _, err := p.Bounds(ctx); err != nil {
 				return nil, err
 			}

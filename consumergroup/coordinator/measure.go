@@ -36,7 +36,8 @@ type unreadBacklog struct {
 	filteredPartitions int
 }
 
-// findUnread asks each partition for its bounds. One that fails gets an error in the view.
+// findUnread asks each partition for its bounds. If a partition fails to answer, the error is recorded in that
+// partition's view.
 func (m lagMeter) findUnread(ctx context.Context, view consumergroup.View) (*unreadBacklog, error) {
 	backlog := &unreadBacklog{view: view, ranges: make([]*stored.Range, len(view.Partitions))}
 	err := cluster.ForEach(ctx, len(view.Partitions), func(ctx context.Context, i int) error {
@@ -58,7 +59,8 @@ func (m lagMeter) findUnread(ctx context.Context, view consumergroup.View) (*unr
 	return backlog, err
 }
 
-// measureLag fills in the view's lag. It filters about budget bytes of the backlog, and returns how many it read to do so.
+// measureLag fills in the view's lag. It reads about budget bytes of the backlog to apply the group's filters, and
+// returns how many bytes it read.
 func (m lagMeter) measureLag(ctx context.Context, backlog *unreadBacklog, budget int) (int, error) {
 	share := budget / max(backlog.filteredPartitions, 1)
 	var spent atomic.Int64
@@ -78,7 +80,8 @@ func (m lagMeter) measureLag(ctx context.Context, backlog *unreadBacklog, budget
 	return int(spent.Load()), err
 }
 
-// addLag adds unread records to those that a queue has read and not settled, and finds the age of the oldest.
+// addLag adds the matching records that the group has yet to read to status.Lag, and sets LagTime to the age of the
+// oldest outstanding record.
 func (m lagMeter) addLag(ctx context.Context, status consumergroup.PartitionView, chosen matchCount) error {
 	oldest := chosen.first
 	if status.Lag > 0 {
@@ -100,7 +103,7 @@ func (m lagMeter) addLag(ctx context.Context, status consumergroup.PartitionView
 	return errors.Join(err, m.addBlockerKey(ctx, status))
 }
 
-// addBlockerKey reads the key of a partition's blocker from the log, since the group has only its hash.
+// addBlockerKey reads the key of a partition's blocker from the log, since the queue keeps only the key's hash.
 func (m lagMeter) addBlockerKey(ctx context.Context, status consumergroup.PartitionView) error {
 	b := status.Blocker
 	if b == nil {

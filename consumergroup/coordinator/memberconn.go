@@ -22,13 +22,13 @@ type MemberConn interface {
 }
 
 // Join connects a member, wherever the coordinator is. It calls onEvent with the member's events, in order and under a
-// lock, so onEvent must neither block nor use the connection. If the coordinator is lost, the event is a Dismissed.
+// lock, so onEvent must neither block nor use the connection. If the coordinator is lost, onEvent receives a Dismissed.
 func (c *Coordinator) Join(ctx context.Context, join *peerpb.Join, onEvent func(consumergroup.Event)) (conn MemberConn, err error) {
 	var attempt *eventChannel
 	nextAttempt := func() {
 		join = proto.CloneOf(join)
 		if join.GetAttemptTimeUs() != 0 {
-			join.AttemptTimeUs++ // This broker's own last attempt may still be on its way too.
+			join.AttemptTimeUs++ // Supersede this broker's previous attempt, which might still reach the coordinator.
 		}
 		attempt = new(eventChannel)
 	}

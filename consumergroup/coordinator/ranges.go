@@ -18,7 +18,7 @@ const (
 
 // A rangeCursor moves forward through the offsets of some ranges.
 type rangeCursor struct {
-	ranges []*stored.Range // the first holds next
+	ranges []*stored.Range // the remaining ranges; the first contains next
 	next   int64
 }
 
@@ -30,7 +30,7 @@ func newRangeCursor(ranges []*stored.Range) *rangeCursor {
 
 func (c *rangeCursor) done() bool { return len(c.ranges) == 0 }
 
-// skipTo moves to the first of the offsets that is not below this one. It never moves back.
+// skipTo moves the cursor to the first offset in its ranges that is at or after offset. It never moves back.
 func (c *rangeCursor) skipTo(offset int64) {
 	for ; !c.done(); c.ranges = c.ranges[1:] {
 		next := max(c.next, offset, c.ranges[0].GetStart())
@@ -94,7 +94,8 @@ func startOfLast(ranges []*stored.Range, n int64) int64 {
 	return 0
 }
 
-// withOffset adds an offset that is above all of the ranges' own. It may change the last range.
+// withOffset appends an offset, which must be above every offset in the ranges. It might extend the last range in
+// place.
 func withOffset(ranges []*stored.Range, offset int64) []*stored.Range {
 	if len(ranges) > 0 && endOf(ranges) == offset {
 		ranges[len(ranges)-1].End++

@@ -10,14 +10,14 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-// Reconcile reconciles the groups with the logs that a recovery has truncated. See consumergroup.Reconcile.
+// Reconcile moves the groups back to the ends of the logs that a recovery has truncated. See consumergroup.Reconcile.
 func (c *Coordinator) Reconcile(ctx context.Context) error {
 	_, err := cluster.Query(ctx, c.leader, groupAPI.Mend, new(peerpb.Empty))
 	return err
 }
 
-// ReconcileAhead is Reconcile for use before some partitions are recovered. ends has the offset that each will
-// continue from, by log.
+// ReconcileAhead is Reconcile for use before some partitions are recovered. ends has the offset that each of those
+// partitions will continue from, by log.
 func (c *Coordinator) ReconcileAhead(ctx context.Context, ends map[string]int64) error {
 	req := &peerpb.RecoveredEnds{Offsets: ends}
 	_, err := cluster.Query(ctx, c.leader, groupAPI.MendAhead, req)

@@ -9,7 +9,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// rejectScanBytes is how much is read to reach a record that its group has yet to read.
+// rejectScanBytes bounds how far RejectRecord scans ahead of a group to reach a record that the group has yet to read.
 const rejectScanBytes = 64 << 20
 
 // RejectRecord implements the call of that name.

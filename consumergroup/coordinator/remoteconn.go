@@ -84,7 +84,7 @@ func (l *remoteConn) run(ctx context.Context, c *connect.Client) error {
 	defer stream.Close()
 	defer sending.Wait()
 	defer l.outbox.close()
-	_ = stream.SendHeaders() // Receive tells why it failed.
+	_ = stream.SendHeaders() // If this fails, Receive returns the cause.
 	sending.Go(func() {
 		if l.outbox.drain(stream.Send) == nil {
 			_ = stream.CloseSend()

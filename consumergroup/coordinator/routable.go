@@ -15,15 +15,15 @@ import (
 )
 
 // routes caches which records of each topic match some group's binding. It is cleared whenever any group's bindings
-// may have changed. An entry lasts for one lease at most, since this broker may not learn of a change.
+// might have changed. An entry lasts for one lease at most, because this broker might miss a change.
 type routes struct {
 	watch consumergroup.BindingWatch // used only by the key-value store's calls, so it needs no lock
 
 	mu      sync.Mutex
-	byTopic map[string]route // of topics that have a binding; replaced to forget all
+	byTopic map[string]route // by topic id, for topics that have a binding; forget drops the whole map
 }
 
-// A route is what the coordinator said of one topic.
+// A route is a topic's combined binding filter, and when the coordinator was asked for it.
 type route struct {
 	matcher filter.Any
 	asked   time.Time
@@ -35,8 +35,8 @@ func (r *routes) forget() {
 	r.byTopic = nil
 }
 
-// lookup returns a topic's cached filter, and a function that caches a newer one. That function has no effect if the
-// cache was cleared after the lookup.
+// lookup returns a topic's cached filter, whether that filter is still valid, and a function that caches a newer route.
+// That function has no effect if the cache was cleared after the lookup.
 func (r *routes) lookup(topicID string) (matcher filter.Any, known bool, remember func(route)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -53,8 +53,8 @@ func (r *routes) lookup(topicID string) (matcher filter.Any, known bool, remembe
 	}
 }
 
-// Unroutable returns the indexes of a batch's records that match no group's binding. The cache may lack a new binding,
-// so a record is reported only after asking the coordinator.
+// Unroutable returns the indexes of a batch's records that match no group's binding. The cache might lack a new
+// binding, so a record is reported as unroutable only after asking the coordinator.
 func (c *Coordinator) Unroutable(ctx context.Context, topicID string, frame batch.Frame) ([]int32, error) {
 	matcher, known, remember := c.routes.lookup(topicID)
 	if known {
@@ -104,12 +104,13 @@ func (s service) Bindings(ctx context.Context, topic *arusv1.Topic) (*peerpb.Fil
 	if err != nil {
 		return nil, err
 	}
-	if s.coordinator.node.Catalog.ByID(topic.GetId()) == nil { // It is deleted, or the catalog here is behind.
+	if s.coordinator.node.Catalog.ByID(topic.GetId()) == nil { // The topic is deleted, or the catalog here is behind.
 		if err := s.coordinator.node.Sync(ctx); err != nil {
 			return nil, err
 		}
 	}
-	// Bindings go by name, so they count for a recreated topic before their groups have followed it.
+	// Look the bindings up by topic name. They then apply to a recreated topic even before their groups have switched
+	// to its new id.
 	name := s.coordinator.node.Catalog.ByID(topic.GetId()).GetName()
 	reply := new(peerpb.Filters)
 	return reply, lead.read(func(m *consumergroup.Machine) error {

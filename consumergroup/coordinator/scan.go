@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	maxReaders = 32 // scans that read at once
+	maxReaders = 32 // the most scans that read at once
 	// scanBytes is how much a scan looks through before it reports that it has found nothing.
 	scanBytes = 8 << 20
 	// reportBytes is how much backlog a scan gathers into one report, since each report waits for a commit.
@@ -28,8 +28,8 @@ const (
 	scanRetry   = time.Second
 )
 
-// keySeed may differ between brokers and runs, since no hash is stored. A collision only makes two keys wait for one
-// another.
+// keySeed seeds the hash of records' keys. It is free to differ between brokers and runs, since no hash is stored. A
+// collision only makes two keys wait for one another.
 var keySeed = maphash.MakeSeed()
 
 // A scanner carries out the scans that the machine asks for during one leadership.
@@ -37,7 +37,7 @@ type scanner struct {
 	lead    *leadership
 	node    *cluster.Node
 	cache   *batchcache.Cache
-	readers *semaphore.Weighted // scans that are reading, of any leadership
+	readers *semaphore.Weighted // limits how many scans read at once; shared by all leaderships
 	logger  *slog.Logger
 	tasks   *sync.WaitGroup
 
@@ -59,7 +59,8 @@ type scan struct {
 	filter  filter.Any
 }
 
-// begin carries out a Scan. A partition has one at a time, which bounds these goroutines. The lock is held.
+// begin carries out a Scan. Each partition of a group has one scan at a time, which bounds the goroutines that begin
+// starts. The lock is held.
 func (sc *scanner) begin(work consumergroup.Scan) {
 	ctx, cancel := context.WithCancel(sc.lead.ctx)
 	sc.running[work.ID] = cancel
@@ -79,7 +80,7 @@ func (sc *scanner) cancel(id consumergroup.ScanID) {
 	}
 }
 
-// run reports the scan, trying until it is cancelled.
+// run reads the partition and reports the result to the machine. It retries until it succeeds or the scan is cancelled.
 func (s *scan) run(ctx context.Context) {
 	sc := s.scanner
 	for warned := false; ctx.Err() == nil; {
@@ -114,7 +115,9 @@ func (s *scan) look(ctx context.Context) (report consumergroup.Scanned, err erro
 	}
 	if !s.Wait {
 		if end, _ := s.scanner.node.EndHere(s.TopicID, s.Partition); end <= s.From {
-			if _, err := p.Bounds(ctx); err != nil { // With no Watch, a broker that has no replica would never hear of new records.
+			// This scan does not watch the partition, so ask the leader for its end. Otherwise a broker that has no
+			// replica would never hear of new records.
+			if _, err := p.Bounds(ctx); err != nil {
 				return report, err
 			}
 		}
@@ -153,7 +156,7 @@ func (s *scan) read(ctx context.Context, p *cluster.Partition) (consumergroup.Sc
 		switch {
 		case len(items) > 0:
 			size += s.choose(items, &report)
-		case report.Next > s.From: // The next scan meets whatever stopped this one.
+		case report.Next > s.From: // Report the progress so far. The next scan will meet the same gap, error or end.
 			return report, nil
 		default:
 			report.Next, report.Gap = next, next > s.From

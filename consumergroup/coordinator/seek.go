@@ -102,10 +102,11 @@ func (s seekPlanner) targetsOfPosition(ctx context.Context, view consumergroup.V
 	})
 }
 
-// isForward reports whether a seek skips records, and does not replay them. A seek to the committed offset or to the
-// first record has nothing to skip, so it replays what a queue has settled after that.
+// isForward reports whether a seek only skips records, rather than replaying them. A seek to the committed offset or to
+// the first record has nothing to skip, so unless that is also the log's end, the seek replays the later records that a
+// queue has already settled.
 func isForward(p consumergroup.PartitionView, offset int64, bounds cluster.Bounds) bool {
-	if p.Unseen > bounds.End { // A repair has cut the log, and the group must come back to it.
+	if p.Unseen > bounds.End { // A repair has truncated the log, so the group must move back.
 		return false
 	}
 	return offset == bounds.End || offset > max(p.CommittedOffset, bounds.Start)
@@ -144,7 +145,9 @@ func (s seekPlanner) targetsOfPreview(ctx context.Context, view consumergroup.Vi
 		at := &arusv1.Position{At: &arusv1.Position_Offset{Offset: m.GetToOffset()}}
 		_, bounds, err := s.node.Seek(ctx, &arusv1.Topic{Name: m.GetTopic(), Id: m.GetTopicId()}, m.GetPartition(), at)
 		if errors.Is(err, errs.OffsetOutOfRange) && m.GetToOffset() < bounds.Start {
-			err = nil // Otherwise a preview of the earliest record could never be confirmed while retention is at work.
+			// Retention has passed the previewed offset, so use the new start. Otherwise a seek to the earliest record
+			// could never be confirmed while retention keeps removing records.
+			err = nil
 		}
 		target := consumergroup.Target{TopicID: m.GetTopicId(), Partition: m.GetPartition(), Offset: max(m.GetToOffset(), bounds.Start), Forward: m.GetForward()}
 		targets[i] = seekTarget{Target: target, topic: m.GetTopic(), bounds: bounds}

@@ -16,8 +16,8 @@ import (
 // seekCountedBytes is how many bytes of records are filtered to count one seek, in all of its partitions.
 const seekCountedBytes = 32 << 20
 
-// countEffects returns the effect of each move. It must not fail, since the group may have moved already. So records
-// that cannot be filtered are counted as matching, and the count is marked as an upper bound.
+// countEffects returns how many records each move skips and repeats. It must not fail, since the group may have moved
+// already. So records that cannot be filtered are counted as matching, and the count is marked as an upper bound.
 func (s seekPlanner) countEffects(ctx context.Context, moves []consumergroup.Move, targets []seekTarget) []*arusv1.MoveEffect {
 	budget := new(atomic.Int64)
 	budget.Store(seekCountedBytes)
@@ -50,21 +50,23 @@ func (m moveCounter) count(ctx context.Context, bounds cluster.Bounds) *arusv1.M
 		return effect
 	}
 	end := min(move.Cursor, m.endOfLog(ctx, bounds))
-	// The pending records are all at or after the committed offset. That part is counted first, so that the budget
-	// seldom runs out among them.
+	// A queue's pending records, which it has read and not yet processed, are all at or after the committed offset.
+	// That part of the range is counted first, so that the budget seldom runs out among the pending records.
 	middle := min(max(move.Offset, move.Committed), end)
 	for _, t := range []tally{m.tally(ctx, max(move.Offset, middle), end), m.tally(ctx, move.Offset, middle)} {
 		effect.Repeated += t.chosen + t.unknown
 		effect.RepeatedAtMost = effect.RepeatedAtMost || t.unknown > 0
-		// A queue reads the records again, so it drops the pending ones that no longer match a binding.
+		// After the seek a queue reads the records again, so it drops the pending records that no longer match a
+		// binding.
 		effect.Skipped += t.pendingLeftOut + t.pendingUnknown
 		effect.SkippedAtMost = effect.SkippedAtMost || t.pendingUnknown > 0
 	}
 	return effect
 }
 
-// endOfLog returns an offset that the move's records end at or before. The group's cursor
-// is past the bounds if it has read on since they were asked for, or if a repair has cut the log.
+// endOfLog returns the partition's end offset, or the group's cursor if the end cannot be learned. bounds might be out
+// of date, so if the cursor is past them, it asks for them again. That happens if the group has read further since, or
+// if a repair has truncated the log.
 func (m moveCounter) endOfLog(ctx context.Context, bounds cluster.Bounds) int64 {
 	if m.move.Cursor <= bounds.End {
 		return bounds.End
@@ -86,9 +88,10 @@ func (m moveCounter) pendingIn(from, to int64) int64 {
 	return int64(max(0, end-start))
 }
 
-// A tally counts a range of records by whether they match the group's filters. Unknown ones were not filtered.
+// A tally counts a range of records by whether they match the group's filters. A record is chosen if it matches, left
+// out if it does not, and unknown if it was not examined.
 type tally struct {
-	chosen, unknown                int64 // of those that are not pending
+	chosen, unknown                int64 // these count only the records that are not pending
 	pendingLeftOut, pendingUnknown int64
 }
 
@@ -116,7 +119,7 @@ func (m moveCounter) tally(ctx context.Context, from, to int64) tally {
 	return t
 }
 
-// add takes one record out of the unknown ones.
+// add counts one record that has been examined, so it is no longer unknown.
 func (t *tally) add(pending, chosen bool) {
 	if pending {
 		t.pendingUnknown--

@@ -31,7 +31,8 @@ func findTopic(node *cluster.Node, name string) *arusv1.Topic {
 	return topic
 }
 
-// behindCatalog reports whether a group has yet to follow the deletion or recreation of one of its topics.
+// behindCatalog reports whether one of a group's topics was deleted or recreated, and the group's state does not show
+// that yet.
 func (c *Coordinator) behindCatalog(view consumergroup.View) bool {
 	for _, b := range view.Group.GetBindings() {
 		if b.GetTopicMissing() && findTopic(c.node, b.GetTopic()) != nil {

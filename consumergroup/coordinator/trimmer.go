@@ -24,7 +24,7 @@ func newTrimmer(node *cluster.Node, mu *sync.Mutex) *trimmer {
 	return &trimmer{node: node, mu: mu, due: map[string]consumergroup.Trim{}}
 }
 
-// add makes a trim due, in place of any earlier one of its partition. The lock is held.
+// add queues a trim, replacing any earlier trim of the same partition. The lock is held.
 func (tr *trimmer) add(t consumergroup.Trim) { tr.due[stored.Log(t.TopicID, t.Partition)] = t }
 
 func (tr *trimmer) dueTrims() []consumergroup.Trim {
@@ -33,8 +33,8 @@ func (tr *trimmer) dueTrims() []consumergroup.Trim {
 	return slices.Collect(maps.Values(tr.due))
 }
 
-// trimTopics carries out the trims that are due in some topics. A call must not
-// wait for those of other topics, whose partitions may have no leader.
+// trimTopics carries out the queued trims of the named topics only. A client's call must not wait for the trims of
+// other topics, whose partitions might have no leader.
 func (tr *trimmer) trimTopics(ctx context.Context, topics ...string) {
 	due := slices.DeleteFunc(tr.dueTrims(), func(t consumergroup.Trim) bool {
 		return !slices.Contains(topics, tr.node.Catalog.ByID(t.TopicID).GetName())
@@ -42,7 +42,7 @@ func (tr *trimmer) trimTopics(ctx context.Context, topics ...string) {
 	tr.trim(ctx, due)
 }
 
-// trim carries out some trims. A trim that fails stays due.
+// trim carries out some trims. A trim that fails stays queued, to be tried again.
 func (tr *trimmer) trim(ctx context.Context, due []consumergroup.Trim) {
 	_ = cluster.ForEach(ctx, len(due), func(ctx context.Context, i int) error {
 		t := due[i]

@@ -2,7 +2,8 @@ package delivery
 
 import "github.com/arusmq/arus/internal/filter"
 
-// A Caller is who a session or a fetch is for. The server provides it with each call.
+// A Caller is the identity, permissions and memory budget of the client behind a session or a fetch. The server
+// provides it with each call.
 type Caller struct {
 	// Principal names the caller. A session takes commands only from the principal that opened it.
 	Principal string
@@ -26,7 +27,7 @@ type Memory interface {
 	Granted() <-chan struct{}
 	// Tight reports whether other calls hold so much that this one should read little.
 	Tight() bool
-	// Hold says how many bytes of records the call has now. It ends any reservation.
+	// Hold sets how many bytes of records the call now has in memory. It ends any reservation.
 	Hold(bytes int64)
 	// Queue adds to the bytes of the events that wait to be sent. A negative number subtracts.
 	Queue(bytes int64)

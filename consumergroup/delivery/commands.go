@@ -13,7 +13,7 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// The coordinator's own limits are lower than these. These only keep bytes that it would not accept off the network.
+// The coordinator enforces its own, lower limits. These limits only avoid sending it bytes that it would not accept.
 const (
 	maxErrorBytes   = 4 << 10
 	maxRelayedBytes = 128 << 10
@@ -21,8 +21,8 @@ const (
 
 var errNotAMember = errs.InvalidRequest.New("only a group's member commits or settles records; this session is a reader")
 
-// do carries out a command after those given before it. It calls done, which
-// must not block, exactly once. It waits only while too many are under way.
+// do carries out a command after those given before it. It calls done, which must not block, exactly once. It waits
+// only while too many commands are under way.
 func (s *Session) do(command *arusv1.Command, done func(error)) {
 	if s.ctx.Err() != nil {
 		done(errEnded(s.ctx))
@@ -103,7 +103,8 @@ func (s *Session) NoMoreCommands() {
 	}
 }
 
-// relay passes the coordinator a command that only it can validate. size is the bytes that its offsets arrived in.
+// relay passes the coordinator a command that only it can validate. size is the encoded size of the client's message
+// that named the offsets.
 func (s *Session) relay(command consumergroup.MemberCommand, size int, done func(error)) {
 	switch {
 	case s.member == nil:
@@ -161,7 +162,8 @@ func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
 		s.relay(command, 0, done)
 		return
 	}
-	// The record itself must have been delivered too. The max keeps the highest offset from wrapping.
+	// The failed record itself must have been delivered too, hence offset+1. The max guards against overflow at the
+	// highest int64.
 	c, err := s.processed(consumergroup.Epoch(fail.GetEpoch()), max(fail.GetOffset(), fail.GetOffset()+1))
 	if err != nil {
 		done(err)
@@ -170,8 +172,8 @@ func (s *Session) fail(fail *arusv1.Fail, done func(error)) {
 	s.member.finishEpoch(c, command, done)
 }
 
-// releaseRecordsOrEpoch carries out a Release. In a queue that returns records, and in a stream group it releases a
-// partition.
+// releaseRecordsOrEpoch carries out a Release. In a queue group it gives records back, and in a stream group it gives
+// up a partition.
 func (s *Session) releaseRecordsOrEpoch(release *arusv1.Release, done func(error)) {
 	if s.queueMember == nil && len(release.GetOffsets()) == 0 {
 		s.releaseEpoch(consumergroup.Epoch(release.GetEpoch()), done)
@@ -190,7 +192,7 @@ func (s *Session) releaseEpoch(epoch consumergroup.Epoch, done func(error)) {
 	s.member.finishEpoch(c, consumergroup.Release{Epoch: epoch}, done)
 }
 
-// holding returns the cursor in a partition. The lock is held.
+// holding returns the session's cursor in a partition, or an error if it has none. The lock is held.
 func (s *Session) holding(p topicPartition) (*cursor, error) {
 	if s.queueMember != nil {
 		return nil, consumergroup.NotInAQueue(s.member.group)

@@ -23,7 +23,7 @@ type sessionAPI = peerpbconnect.SessionServiceClient
 func (h *Hub) Control(ctx context.Context, principal, sessionID string, commands []*arusv1.Command) ([]*arusv1.Reply, error) {
 	node := nodeOf(sessionID)
 	if !h.node.Catalog.Broker(node).Joined() && !h.node.Network.Live(node) {
-		node = h.node.ID() // There is no such broker, so this one says that there is no such session.
+		node = h.node.ID() // No such broker exists, so let this broker answer that the session is unknown.
 	}
 	req := &peerpb.Commands{Principal: principal, Request: &arusv1.ControlRequest{SessionId: sessionID, Commands: commands}}
 	res, err := cluster.Mutate(ctx, h.peers.On(node), sessionAPI.Control, req)
@@ -37,7 +37,7 @@ func nodeOf(sessionID string) uint64 {
 	return node
 }
 
-// RegisterForPeers registers the call by which other brokers reach this one's sessions.
+// RegisterForPeers registers the call by which other brokers reach this broker's sessions.
 func (h *Hub) RegisterForPeers(server *connect.Server) {
 	peerpbconnect.RegisterSessionServiceHandler(server, sessionService{h})
 }

@@ -20,7 +20,7 @@ type phase int
 const (
 	flowing  phase = iota
 	waiting        // for a backoff to pass, or to try a stalled partition again
-	revoked        // its member is finishing with it
+	revoked        // the member has been asked to release the partition
 	finished       // by a failure or a release; it waits for the coordinator's next event
 	dropped        // the session no longer knows it
 )
@@ -45,15 +45,15 @@ type cursor struct {
 
 	// These fields are for a cursor with a filter.
 	shown      int64 // the position that the client can tell from the events that it was sent
-	gapEnd     int64 // of the last gap
-	unreported bool  // it waits for a report of its position
+	gapEnd     int64 // the end of the last gap: a range of records that no longer exist
+	unreported bool  // its position is yet to be reported to the client
 	caughtUp   bool  // it has been at the partition's end
 
 	unwatch func() // set once the partition has been opened
 
 	// For Run's goroutine alone.
 	source  *cluster.Partition
-	stalled bool // the client has been told
+	stalled bool // the client has been told that the partition cannot be read
 }
 
 // uncommitted reports whether the member still owes a commit for records that it was sent.

@@ -9,15 +9,15 @@ import (
 	"github.com/arusmq/arus/internal/filter"
 )
 
-// A cursorSet is a session's cursors. It decides which may deliver, and in what order, from their
-// phases, the flow-control windows and the suspects. Its methods need the session's lock.
+// A cursorSet is a session's cursors. It decides which may deliver, and in what order, from their phases, the
+// flow-control windows and the suspect records (see suspects.go). Its methods need the session's lock.
 type cursorSet struct {
 	mu     *sync.Mutex // the session's, for the timers
 	outbox *outbox     // to wake the send loop
 
 	byEpoch         map[consumergroup.Epoch]*cursor
 	byPartition     map[topicPartition]*cursor
-	ready           []*cursor // that may have something to deliver, in turn
+	ready           []*cursor // the cursors that might have something to deliver, in turn
 	window          window    // of the whole session
 	partitionWindow int64     // the size of each cursor's window
 	draining        bool      // the broker is shutting down, so nothing more is delivered
@@ -35,7 +35,8 @@ func newCursorSet(mu *sync.Mutex, outbox *outbox, windowBytes, partitionWindowBy
 	}
 }
 
-// add begins an epoch. It replaces the partition's earlier cursor, if there is one, and stays paused if that was.
+// add begins an epoch. The new cursor replaces any earlier cursor of the partition, and is paused if the earlier cursor
+// was paused.
 func (cs *cursorSet) add(a consumergroup.Assignment, matcher filter.Any) {
 	c := &cursor{
 		topicPartition: topicPartition{a.Topic, a.Partition},
@@ -72,7 +73,8 @@ func (cs *cursorSet) drop(c *cursor) {
 	}
 	delete(cs.byEpoch, c.epoch)
 	delete(cs.byPartition, c.topicPartition)
-	// Nothing leaves the ready list while the session's window is closed.
+	// While the session's window is closed, nothing takes cursors from the ready list. So remove dropped cursors here,
+	// to keep the list bounded.
 	if len(cs.ready) > 2*len(cs.byEpoch) {
 		cs.ready = slices.DeleteFunc(cs.ready, func(c *cursor) bool { return c.phase == dropped })
 	}
@@ -96,7 +98,8 @@ func (cs *cursorSet) flows(c *cursor) bool {
 	return c.phase == flowing && !c.paused && c.window.open() && !cs.draining
 }
 
-// enqueue adds c to the ready list, if it may deliver. Every change that may let it deliver must call this.
+// enqueue adds c to the ready list, if c is allowed to deliver. Call it after every change that might allow c to
+// deliver.
 func (cs *cursorSet) enqueue(c *cursor) {
 	if !c.queued && cs.flows(c) {
 		c.queued, cs.ready = true, append(cs.ready, c)
@@ -124,7 +127,8 @@ func (cs *cursorSet) next() *cursor {
 	return nil
 }
 
-// credit returns bytes to the session's window, and to that of an epoch if the session has it.
+// credit returns bytes to the session's window, and to the window of the epoch's cursor if the session still has that
+// epoch.
 func (cs *cursorSet) credit(epoch consumergroup.Epoch, bytes int64) {
 	cs.window.credit(bytes)
 	if c := cs.byEpoch[epoch]; c != nil {

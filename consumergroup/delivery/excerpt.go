@@ -9,7 +9,8 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
-// buffers hold what is read and sent in one turn. They are pooled, so an idle session has none.
+// buffers hold what is read and sent in one turn, which is one read of a partition. They are pooled, so an idle session
+// has none.
 type buffers struct {
 	stored, plain []byte
 	cutter        batch.Cutter // writes into plain
@@ -23,9 +24,8 @@ func newBuffers() *buffers { return bufferPool.Get().(*buffers) }
 // maxPooledBytes is more than any batch of several records needs.
 const maxPooledBytes = 4 * batch.MaxBytes
 
-// free returns the buffers to the pool, with two exceptions. Buffers that did not come from the pool are made while
-// nobody takes from it, so they would pile up there. Buffers that grew for a huge record would be charged to every
-// later turn that got them.
+// free returns the buffers to the pool, with two exceptions. Buffers allocated while memory is tight bypass the pool,
+// so returning them would only grow it. Oversized buffers would count against later readers' memory.
 func (b *buffers) free() {
 	if b.pooled && b.size() <= maxPooledBytes {
 		bufferPool.Put(b)
@@ -64,8 +64,9 @@ func (b *buffers) excerpt(run []byte, from int64, raw bool) (frames []byte, next
 			size = len(b.plain)
 		}
 		next = max(next, h.NextOffset())
-		// A raw reader is given only the batch that had to be cut. For other readers the loop stops once it has
-		// enough, so that little is decompressed and not sent.
+		// A raw reader accepts batches as they are stored, so it gets here only when its first batch has to be cut. It
+		// is given just that batch. For other readers the loop stops once it has enough, so that little is decompressed
+		// and not sent.
 		if !verbatim && (raw || size >= len(run) && size >= deliveryBytes) {
 			break
 		}

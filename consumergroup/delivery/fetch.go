@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// singleRecordCost is about what a reply adds to the bytes of each of its SingleRecords.
+	// singleRecordCost is about what a reply adds to the size of each record, in the SingleRecords form.
 	singleRecordCost = 32
 	// maxReads bounds the reads of one fetch whose filters have matched nothing yet.
 	maxReads = 64
@@ -63,7 +63,7 @@ type Fetched struct {
 	Bounds cluster.Bounds
 }
 
-// Fetch reads one partition from a position, and moves nothing.
+// Fetch reads one partition from a position, and changes no group's offsets.
 func (h *Hub) Fetch(ctx context.Context, caller Caller, req Fetch) (Fetched, error) {
 	f, err := h.beginFetch(ctx, caller, req)
 	if err != nil {
@@ -94,7 +94,7 @@ type fetch struct {
 	req      Fetch
 	topicID  string
 	filter   filter.Any
-	buffers  buffers // The result outlives the call, so they cannot be pooled.
+	buffers  buffers // The result outlives the call, so these buffers cannot be pooled.
 	maxBytes int
 	source   *cluster.Partition
 	from     int64
@@ -159,7 +159,7 @@ func (f *fetch) next(ctx context.Context) (Fetched, error) {
 		if span != nil && span.BaseOffset >= f.from {
 			return Fetched{Span: span, Next: span.NextOffset, Bounds: cluster.Bounds{Start: f.bounds.Start, End: max(f.bounds.End, span.NextOffset)}}, nil
 		}
-		if span != nil { // Its first batch has to be cut, which takes a copy.
+		if span != nil { // The span's first batch starts before the offset, and cutting it needs a copy in memory.
 			_ = span.Close()
 		}
 	}

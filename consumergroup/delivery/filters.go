@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	maxFilters = 100 // of a source or a fetch
+	maxFilters = 100 // the most filters in a reader's source, or in a fetch
 	// filterBytes is how many decompressed bytes one turn filters.
 	filterBytes = 4 << 20
 )
@@ -59,7 +59,7 @@ func filterRecords(run []byte, from int64, matcher filter.Any, take func(batch.I
 	return next, nil
 }
 
-// excerptMatching is excerpt for a reader that has a filter or a limit on records. It sets the count, shown and next of t.
+// excerptMatching is excerpt for a reader that has a filter or a limit on records. It sets t.count, t.shown and t.next.
 func (b *buffers) excerptMatching(t *turn, run []byte, from int64, matcher filter.Any, maxBytes, maxRecords int) (frames []byte, err error) {
 	b.cutter.Reset(b.plain)
 	t.next, err = filterRecords(run, from, matcher, func(item batch.Item) bool {

@@ -99,7 +99,7 @@ func (h *Hub) remove(s *Session) {
 	delete(h.sessions, s.id)
 }
 
-// session returns the open session with this id, which a principal must have opened.
+// session returns the open session with this id, and fails if another principal opened it.
 func (h *Hub) session(id, principal string) (*Session, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -25,7 +25,8 @@ const (
 	maxProgressTimeout     = 24 * time.Hour
 )
 
-// The member ids that brokers generate have their own form. A client that joins with one has joined before.
+// Member ids that a broker generates have a recognisable form. A client that joins with such an id must have joined
+// before.
 const (
 	generatedIDPrefix = "auto-"
 	generatedIDLength = 16
@@ -49,7 +50,7 @@ type member struct {
 
 	// Guarded by the session's lock.
 	lastHeard time.Time
-	idleSince time.Time // since when it has had uncommitted records and made no commit
+	idleSince time.Time // since when the member has had uncommitted records without committing
 }
 
 // join makes the session a member of a group.
@@ -143,9 +144,9 @@ func (m *member) onGroupEvent(event consumergroup.Event) {
 	s.endIfDrained()
 }
 
-// reportClientLost tells the coordinator that the member's client has gone, and which records it held. It sends
-// nothing during a drain, which may be why the client went. inconclusive means that the member may only have been
-// waiting for more records.
+// reportClientLost tells the coordinator that the member's client has gone, and which records it held. It sends nothing
+// during a drain, because the drain might be why the client went. inconclusive means that the member might just have
+// been waiting for more records before it committed, so its records are not to blame.
 func (m *member) reportClientLost(inconclusive bool) {
 	s := m.session
 	command := consumergroup.ClientLost{Inconclusive: inconclusive}
@@ -206,7 +207,7 @@ func (m *member) finishEpoch(c *cursor, command consumergroup.MemberCommand, don
 }
 
 // sendOwnCommand sends the coordinator a command that did not come from the client. If that fails, the member holds
-// records that its client does not know of. Only joining again frees those, so the session ends.
+// records that its client does not know of. Only joining again frees those records, so the session ends.
 func (m *member) sendOwnCommand(command consumergroup.MemberCommand) {
 	m.conn.Do(command, func(err error) {
 		if errs.Retryable(err) {

@@ -7,7 +7,7 @@ import (
 const (
 	// tightBytes is how much one turn reads while memory is short. Small reads let many slow clients share the memory.
 	tightBytes = 32 << 10
-	// eventCost is about what an event takes while it waits to be sent.
+	// eventCost is about how much memory an event takes while it waits to be sent.
 	eventCost = 256
 	// copies is how many times a delivery is in memory: as stored, decompressed and encoded.
 	copies = 3
@@ -19,8 +19,8 @@ func (h *Hub) readCost(topicID string, maxBytes int) int64 {
 	return copies * max(int64(maxBytes), int64(h.node.Catalog.ByID(topicID).GetConfig().GetMaxRecordBytes()))
 }
 
-// reserve reports whether the session has records to read, and memory for them. It does not block, so that a session
-// which waits for memory still answers commands and sends heartbeats.
+// reserve reserves memory for the session's next read. It returns false if there is nothing to read, or no memory yet.
+// It does not block, so that a session which waits for memory still answers commands and sends heartbeats.
 func (s *Session) reserve() bool {
 	topicID := s.nextTopic()
 	if topicID == "" {
@@ -30,7 +30,8 @@ func (s *Session) reserve() bool {
 	return s.memory.Reserve(s.hub.readCost(topicID, deliveryBytes))
 }
 
-// nextTopic returns the id of the topic whose turn it is, or "". Cursors that were held back get another try.
+// nextTopic returns the id of the topic whose turn it is, or "". It first puts the cursors that were held back because
+// of suspects on the ready list again.
 func (s *Session) nextTopic() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -58,7 +59,8 @@ func (h *Hub) awaitMemory(ctx context.Context, memory Memory, cost int64) error 
 	return nil
 }
 
-// turnBuffers returns the buffers for one turn, and how much to read into them. Pooled ones may be large already.
+// turnBuffers returns the buffers for one turn, and how much to read into them. While memory is tight it avoids the
+// pool, because pooled buffers might be large already.
 func (s *Session) turnBuffers() (b *buffers, maxBytes int) {
 	if s.memory.Tight() {
 		return new(buffers), tightBytes

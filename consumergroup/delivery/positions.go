@@ -13,14 +13,15 @@ type positionReporter struct {
 	mu     *sync.Mutex // the session's, for the timer
 	outbox *outbox
 
-	unreported []*cursor // that have skipped records since their last delivery or report
+	unreported []*cursor // cursors that have skipped records since their last delivery or report
 	timer      *time.Timer
 	due        bool // the send loop is to call report
 }
 
-// noteSkipped schedules a report of a cursor's position, if its filter has skipped records after the last one sent.
-// The report waits for a heartbeat interval, so that a busy topic costs a reader with a narrow filter nothing. But the
-// first time that the cursor reaches the partition's end it is reported at once, for readers that stop there.
+// noteSkipped schedules a report of a cursor's position, if its filter has skipped records after the last one sent. The
+// report waits for a heartbeat interval, so that a reader with a narrow filter is not flooded with reports on a busy
+// topic. But the first time that the cursor reaches the partition's end it is reported at once, for readers that stop
+// there.
 func (r *positionReporter) noteSkipped(c *cursor, atEnd bool) {
 	if c.next > c.shown && !c.unreported {
 		c.unreported, r.unreported = true, append(r.unreported, c)

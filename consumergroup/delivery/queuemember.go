@@ -18,15 +18,15 @@ type queueMember struct {
 	session *Session
 	term    uint64
 	grants  []consumergroup.Granted // yet to be sent
-	unsent  int                     // their records
+	unsent  int                     // how many records those grants have
 	stalled map[uint64]bool         // the epochs that the client knows cannot be read
 	// watches are on the partitions that this broker has failed to read, by epoch. A watched partition is polled, so a
 	// read of it fails at once and does not hold up the other partitions.
 	watches map[consumergroup.Epoch]func()
-	retired bool // it holds nothing, and will be given nothing
+	retired bool // the member holds no records, and will be granted no more
 }
 
-// maxUnsent is well over any prefetch. Only a client that settles records without reading them gets there.
+// maxUnsent is well over any prefetch. Only a client that settles records without reading them can reach it.
 const maxUnsent = 40_000
 
 // addGrant queues a grant. The lock is held.
@@ -108,7 +108,7 @@ func (q *queueMember) serveGrant(g consumergroup.Granted, send func(*arusv1.Even
 				return sent, err
 			}
 		}
-		if !t.records { // The client has been told that they are gone, so there is nothing left to do with them.
+		if !t.records { // The client has been told that these records no longer exist, so ack them on its behalf.
 			s.member.sendOwnCommand(consumergroup.Ack{Epoch: g.Epoch, Offsets: g.Offsets[:count]})
 		}
 		sent, g.Offsets = sent+len(t.events), g.Offsets[count:]
@@ -170,7 +170,7 @@ func (q *queueMember) readGrant(g consumergroup.Granted, b *buffers, maxBytes in
 		b.cutter.Add(item)
 		count++
 	}
-	if count > 0 { // Any error is left for the next call, which meets it at its first record.
+	if count > 0 { // Ignore a read error here: the next call starts at the record that failed, and meets the error again.
 		b.plain, t.records = b.cutter.Frames(), true
 		delivery := &arusv1.Delivery{Epoch: uint64(g.Epoch), Topic: g.Topic, Partition: g.Partition, Failures: g.Failures}
 		err = s.addRecords(&t, delivery, b.plain, names.IsRetryTopic(g.Topic))
@@ -192,7 +192,7 @@ func (q *queueMember) readCached(p *cluster.Partition, g consumergroup.Granted, 
 	s := q.session
 	source := batchcache.Source{Term: q.term, TopicID: g.TopicID, Partition: g.Partition}
 	items, next, err := s.hub.cache.Read(s.ctx, p, source, offset)
-	if err == nil && next == offset { // The coordinator has heard of it before this broker.
+	if err == nil && next == offset { // The record reached the coordinator before this broker, so catch up and read again.
 		_, err = p.Bounds(s.ctx)
 		if err == nil {
 			items, next, err = s.hub.cache.Read(s.ctx, p, source, offset)

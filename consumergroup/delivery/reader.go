@@ -75,8 +75,8 @@ func (r *reader) topicOf(wanted *arusv1.Source) (*arusv1.Topic, error) {
 	return topic, nil
 }
 
-// starts returns where reading a source begins. An offset that retention has
-// passed is kept, so that the reader is told of the gap.
+// starts returns where reading a source begins. If retention has already removed a requested offset, the reader still
+// starts there, so that the reader is told of the gap.
 func (r *reader) starts(topic *arusv1.Topic, wanted *arusv1.Source) ([]consumergroup.Assignment, error) {
 	s := r.session
 	for index := range wanted.GetOffsets() {

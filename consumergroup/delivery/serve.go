@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	deliveryBytes = 1 << 20 // read for one turn, unless a batch is larger
-	// minMatchingBytes is the least that a filtered turn may send. Without it, a small window would have the same
-	// batch read again for every few of its records.
+	deliveryBytes = 1 << 20 // the bytes read in one turn, unless a batch is larger
+	// minMatchingBytes is how much a filtered turn is allowed to send, however small the flow-control window is.
+	// Without it, a small window would have the same batch read again for every few of its records.
 	minMatchingBytes = 64 << 10
 	stallInterval    = time.Second
 )
@@ -29,7 +29,7 @@ type turn struct {
 	shown   int64 // the offset after the last record or gap among the events
 	records bool
 	first   int64 // the offset of the first record
-	count   int   // of the records, if the turn had a filter or a limit
+	count   int   // how many records; set only if the turn had a filter or a limit
 	bytes   int64
 	atEnd   bool // nothing more was committed when it was read
 }
@@ -66,7 +66,8 @@ func (s *Session) serve(c *cursor, send func(*arusv1.Event) error) (int, error) 
 	return len(t.events), nil
 }
 
-// advance moves the cursor past a turn, unless it stopped flowing during the read.
+// advance moves the cursor past a turn. It returns false, and does nothing, if the cursor stopped being allowed to
+// deliver during the read.
 func (s *Session) advance(c *cursor, t turn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -94,7 +95,7 @@ func (s *Session) advance(c *cursor, t turn) bool {
 }
 
 // endsSession reports whether a failure to read should end the session. If the broker is cut off or its catalog is
-// stale, the client may do better on another.
+// stale, the client might do better on another broker.
 func (s *Session) endsSession(err error) bool {
 	node := s.hub.node
 	return denied(err) || errors.Is(err, errs.Unavailable) && (node.CutOff() || node.CatalogStale())
@@ -125,7 +126,7 @@ func (s *Session) stall(c *cursor, err error) {
 	}
 }
 
-// connect opens the cursor's partition, and has new records give it a turn.
+// connect opens the cursor's partition, and watches it so that the cursor is queued for a turn when records arrive.
 func (s *Session) connect(c *cursor) error {
 	p, err := s.hub.node.Partition(s.ctx, c.topicID, c.partition)
 	if err != nil {

@@ -46,7 +46,7 @@ type Session struct {
 	member      *member
 	queueMember *queueMember
 
-	commands chan struct{} // holds a token for each that is under way
+	commands chan struct{} // holds a token for each command that is under way
 
 	mu        sync.Mutex // guards the parts below, and what changes in the reader and the members
 	outbox    outbox
@@ -76,9 +76,8 @@ func (s *Session) Context() context.Context { return s.ctx }
 // End ends the session with an error for its client.
 func (s *Session) End(cause error) { s.end(cause) }
 
-// Run sends the session's events until it ends, and returns why; nil if the
-// client left. An event is valid only while it is being sent. more is true
-// if another event follows at once, so that this one need not be flushed.
+// Run sends the session's events until it ends, and returns the cause, or nil if the client left. An event is valid
+// only while it is being sent. more is true if another event follows at once, so that this one need not be flushed.
 func (s *Session) Run(send func(event *arusv1.Event, more bool) error) error {
 	var watching sync.WaitGroup
 	if s.member != nil {
@@ -102,7 +101,9 @@ func (s *Session) sendLoop(send func(event *arusv1.Event, more bool) error) erro
 	for {
 		ended := s.ctx.Err() != nil // Events that were queued before the end are still sent.
 		events, serve := s.next(s.reserve())
-		for _, event := range events { // This comes before any send, because a client allows a longer silence before its stream has opened.
+		// Look up the end offsets before sending anything. That can be slow, and a client tolerates a longer silence
+		// before its stream has opened than after.
+		for _, event := range events {
 			s.addEndOffsets(event.GetAssigned())
 		}
 		for i, event := range events {
@@ -126,7 +127,9 @@ func (s *Session) sendLoop(send func(event *arusv1.Event, more bool) error) erro
 			heartbeat.Reset(HeartbeatInterval)
 		}
 		if serve != nil {
-			s.outbox.wakeSender() // There may be more, but turns that send nothing must not starve the heartbeat.
+			// There might be more to read. Go through the select anyway, so that turns that send nothing cannot starve
+			// the heartbeat.
+			s.outbox.wakeSender()
 		}
 		select {
 		case <-s.outbox.wake:
@@ -143,7 +146,8 @@ func (s *Session) sendLoop(send func(event *arusv1.Event, more bool) error) erro
 // A serveFunc reads some records and sends them. It returns how many events that took.
 type serveFunc func(send func(*arusv1.Event) error) (int, error)
 
-// next takes the waiting events, and if it may read, the grant or the cursor whose turn it is.
+// next takes the waiting events. If mayRead is set, it also returns a function that serves the grant or the cursor
+// whose turn it is, or nil if there is none.
 func (s *Session) next(mayRead bool) (events []*arusv1.Event, serve serveFunc) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -175,7 +179,7 @@ func (s *Session) addEndOffsets(assigned *arusv1.Assigned) {
 	_ = cluster.ForEach(ctx, len(assigned.Assignments), func(ctx context.Context, i int) error {
 		a := assigned.Assignments[i]
 		if p, err := s.hub.node.Partition(ctx, a.GetTopicId(), a.GetPartition()); err == nil {
-			if bounds, err := p.Bounds(ctx); err == nil { // If not, a Stalled will say why.
+			if bounds, err := p.Bounds(ctx); err == nil { // If this fails, a Stalled event will tell the client why.
 				a.EndOffset = &bounds.End
 			}
 		}
@@ -214,7 +218,7 @@ func (s *Session) endIfDrained() {
 
 // Linger is how long Run may wait for the coordinator to learn that the session has ended. A client that was refused
 // for its credentials joins again at once, perhaps through another broker. If that join arrived first, the coordinator
-// would count the member as lost, and suspect the records that it held.
+// would take the member to have crashed, and treat the records that it held as possible causes.
 func (s *Session) Linger() time.Duration {
 	if cause := context.Cause(s.ctx); s.member != nil && (denied(cause) || errors.Is(cause, errs.TokenExpired)) {
 		return lingerTimeout
@@ -228,7 +232,8 @@ func (s *Session) release() {
 		switch cause := context.Cause(s.ctx); {
 		case denied(cause): // The member leaves, so that its partitions do not wait for it.
 			s.leave(func(error) {})
-		case !errors.Is(cause, errs.Unavailable) && !errors.Is(cause, errs.TokenExpired): // A record cannot cause those two errors.
+		case !errors.Is(cause, errs.Unavailable) && !errors.Is(cause, errs.TokenExpired):
+			// A record cannot have caused either of those errors, so they are not reported as a lost client.
 			s.member.reportClientLost(false)
 		}
 		s.member.conn.Disconnect(s.Linger())

@@ -8,20 +8,20 @@ import (
 	"github.com/arusmq/arus/consumergroup"
 )
 
-// When a stream group has lost several members in a row at the same records, those records are suspects: one of them
-// may be what crashes its consumer. A session then delivers them so that the next loss shows which. The first is sent
-// alone, while no other record of any partition is uncommitted. The others are sent in chunks, each once the last is
-// committed, so that the committed offset follows the consumer closely. The chunks grow, so that harmless records cost
-// few round trips.
+// A loss is a stream member's client vanishing with uncommitted records. After several losses in a row at the same
+// records, those records are suspects: one of them might be what crashes the consumer. A session then delivers them so
+// that the next loss shows which record is to blame. The first suspect is sent alone, while no other record of any
+// partition is uncommitted. The others are sent in chunks, each after the previous chunk is committed, so that the
+// committed offset follows the consumer closely. The chunks grow, so that harmless records cost few round trips.
 
 const (
 	// A chunk is one record, and one more for each chunkDivisor records that were delivered before it.
 	chunkDivisor = 32
-	// A chunk that takes longer than slowChunk to commit is followed by one of twice the size. The member either
+	// A chunk that takes longer than slowChunk to commit is followed by a chunk of twice the size. The member either
 	// commits on a timer, or is so slow that its commits keep up anyway.
 	slowChunk = time.Second
-	// firstCommitWait is how long records are held back from a member that may be waiting for more before it commits.
-	// It doubles with each further loss, in case the record takes a long time to crash the member.
+	// firstCommitWait is how long records are held back from a member that might be waiting for more records before it
+	// commits. It doubles with each further loss, in case the record takes a long time to crash the member.
 	firstCommitWait = 5 * time.Second
 )
 
@@ -29,8 +29,8 @@ const (
 type isolation struct {
 	end    int64 // the offset after the last suspect
 	wait   time.Duration
-	sent   int // records so far
-	chunk  int // the size of the last one
+	sent   int // how many records have been sent
+	chunk  int // how many records the last chunk had
 	sentAt time.Time
 }
 
@@ -49,7 +49,7 @@ type suspects struct {
 	firsts []*cursor
 	// heldBack are cursors that were ready, and were refused their turn.
 	heldBack []*cursor
-	// heldSince is since when cursors have been held back with no commit from the member.
+	// heldSince is when a cursor was first held back after the member's last commit, or zero.
 	heldSince time.Time
 }
 
@@ -81,7 +81,8 @@ func (s *suspects) removeFirst(c *cursor) {
 	}
 }
 
-// isolated returns the cursor that has the session to itself, or nil.
+// isolated returns the cursor whose first suspect is being delivered alone, or nil. No other cursor is allowed to
+// deliver meanwhile.
 func (s *suspects) isolated() *cursor {
 	for _, c := range s.firsts {
 		if !c.paused && (c.phase == flowing || c.uncommitted()) {
@@ -91,7 +92,8 @@ func (s *suspects) isolated() *cursor {
 	return nil
 }
 
-// admit reports whether a ready cursor may have its turn. If not, it is kept for release.
+// admit reports whether a ready cursor may have its turn. If not, it adds the cursor to heldBack, until release returns
+// it.
 func (s *suspects) admit(c *cursor, all map[consumergroup.Epoch]*cursor) bool {
 	if len(s.isolations) == 0 || s.mayDeliver(c, all) {
 		return true
@@ -135,7 +137,7 @@ func (s *suspects) recordLimit(c *cursor) int {
 
 const noRecordLimit = math.MaxInt
 
-// delivered notes a turn that the cursor has just been moved past.
+// delivered updates the cursor's isolation, if it has one, after the cursor has advanced past the turn t.
 func (s *suspects) delivered(c *cursor, t turn) {
 	p := s.isolations[c]
 	switch {
@@ -159,8 +161,8 @@ func (s *suspects) committed(c *cursor) {
 	}
 }
 
-// giveUp ends all isolations if records have been held back, with no commit from the member, for the longest of their
-// waits or for limit, whichever is less. It reports whether it did.
+// giveUp ends all isolations if records have been held back for too long with no commit from the member. The timeout is
+// the longest wait of any isolation, but at most limit. It reports whether it ended them.
 func (s *suspects) giveUp(now time.Time, limit time.Duration) bool {
 	if len(s.heldBack) == 0 {
 		s.heldSince = time.Time{}

@@ -14,9 +14,9 @@ func (m *member) wakeWatchdog() {
 	}
 }
 
-// watchdog runs for as long as a member's session. It releases revoked partitions for a client that does not,
-// commits past the records that filters left out, and evicts the member if its client misses heartbeats or makes no
-// progress.
+// watchdog runs for as long as a member's session. It releases revoked partitions for a client that does not release
+// them itself, commits past the records that filters left out, and evicts the member if its client misses heartbeats or
+// makes no progress.
 func (m *member) watchdog() {
 	s := m.session
 	ticker := time.NewTicker(min(m.sessionTimeout, m.progressTimeout, 4*time.Second) / 4)
@@ -38,7 +38,8 @@ func (m *member) watchdog() {
 			return
 		}
 		for _, epoch := range m.releasableEpochs() {
-			s.releaseEpoch(epoch, func(error) {}) // A refusal leaves it for the next tick, or the deadline.
+			// If this is refused, the next tick tries again, until the coordinator's deadline takes the partition.
+			s.releaseEpoch(epoch, func(error) {})
 		}
 		if silent, cause := m.overdue(time.Now()); cause != nil {
 			s.hub.logger.Warn("a member is evicted", "group", m.group, "member", m.id, "cause", cause)
@@ -50,8 +51,8 @@ func (m *member) watchdog() {
 	}
 }
 
-// commitSkipped commits past the records that a member's filters left out, in each partition where it has committed
-// all that it was sent. It does not commit past a gap: the member does, which proves that it has seen the gap.
+// commitSkipped commits past the records that a member's filters left out, in each partition where it has committed all
+// that it was sent. It does not commit past a gap. The member must do that itself, to prove that it has seen the gap.
 func (m *member) commitSkipped() {
 	s := m.session
 	skipped := map[*cursor]int64{}
@@ -63,7 +64,7 @@ func (m *member) commitSkipped() {
 	}
 	s.mu.Unlock()
 	for c, offset := range skipped {
-		m.commitAt(c, offset, func(error) {}) // A refusal leaves it for the next time.
+		m.commitAt(c, offset, func(error) {}) // If this is refused, the next tick tries again.
 	}
 }
 

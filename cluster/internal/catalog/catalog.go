@@ -25,7 +25,7 @@ import (
 	"github.com/arusmq/arus/replication/kvstore"
 )
 
-// A View is the catalog at one moment. Its messages are shared and never change.
+// A View is the catalog at one moment. The protobuf messages in its maps are shared and never change.
 type View struct {
 	Topics     map[string]*stored.Topic     // by id, without deleted topics
 	Placements map[string]*stored.Placement // by log, including the key-value stores'
@@ -43,15 +43,15 @@ type Catalog struct {
 
 	mu      sync.RWMutex
 	view    View
-	byName  map[string]*arusv1.Topic // in lower case, since folders may ignore case
-	deleted map[string]string        // names by id
+	byName  map[string]*arusv1.Topic // by lower-case name, since a file system might ignore case
+	deleted map[string]string        // the names of deleted topics, by id
 	touched map[string]bool          // logs whose placement or settings have changed
 	changed chan struct{}
 	term    kvstore.Term // zero unless this broker is the controller
 }
 
-// Load returns the catalog as Pebble has it. It calls raiseFormat with the
-// cluster's feature level, now and whenever that rises.
+// Load returns the catalog as Pebble has it. It calls raiseFormat with the cluster's feature level, now and whenever
+// the level rises.
 func Load(db pebble.Reader, raiseFormat func(version int) error) (*Catalog, error) {
 	c := &Catalog{db: db, raiseFormat: raiseFormat, touched: map[string]bool{}, changed: make(chan struct{})}
 	return c, c.Reload()
@@ -62,14 +62,14 @@ func (c *Catalog) StoreSpec() kvstore.Spec {
 	return kvstore.Spec{Log: stored.CatalogLog, Prefix: prefix, Owner: (*owner)(c)}
 }
 
-// View returns a copy that the caller may change.
+// View returns the current catalog. The caller may change the maps, but not the messages in them.
 func (c *Catalog) View() View {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return View{maps.Clone(c.view.Topics), maps.Clone(c.view.Placements), maps.Clone(c.view.Brokers), c.view.Serial, c.view.Level}
 }
 
-// Topic returns the topic of this name. If id is not empty, the topic must have it.
+// Topic returns the topic of this name. If id is not empty, it fails unless the topic has that id.
 func (c *Catalog) Topic(name, id string) (*arusv1.Topic, error) {
 	topic := c.Folded(name)
 	switch {
@@ -112,7 +112,7 @@ func (c *Catalog) Deleted(id string) bool {
 	return c.deleted[id] != ""
 }
 
-// Topics returns all topics, by name.
+// Topics returns all topics, sorted by name.
 func (c *Catalog) Topics() []*arusv1.Topic {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -129,7 +129,7 @@ func (c *Catalog) Folder(log string) partitions.ID {
 	return partitions.ID{Topic: cmp.Or(c.view.Topics[id].GetTopic().GetName(), c.deleted[id]), TopicID: id, Partition: partition}
 }
 
-// Placement returns where a log belongs, or nil.
+// Placement returns the replicas that a log should have, or nil if there is no such log.
 func (c *Catalog) Placement(log string) *stored.Placement {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -143,7 +143,7 @@ func (c *Catalog) Broker(node uint64) *stored.Broker {
 	return c.view.Brokers[node]
 }
 
-// Brokers returns all brokers, removed ones too, by node id.
+// Brokers returns all brokers, including removed brokers, sorted by node id.
 func (c *Catalog) Brokers() []*stored.Broker {
 	c.mu.RLock()
 	defer c.mu.RUnlock()

@@ -50,7 +50,8 @@ func FoundingEntries(founders []*stored.Broker) (changes []*stored.Change) {
 		changes = append(changes, PutBroker(b))
 		placement.Replicas, placement.Version = append(placement.Replicas, b.GetRaftId()), stored.SerialOf(b.GetRaftId())
 	}
-	if level > feature.Release1 { // Otherwise one of the founders writes no level.
+	if level > feature.Release1 {
+		// All founders must write the same entries, and a founder that runs release 1 writes no level.
 		changes = append(changes, PutLevel(level))
 	}
 	return append(changes, PutPlacement(stored.CatalogLog, placement), PutPlacement(stored.GroupsLog, placement))

@@ -28,7 +28,7 @@ type Clock struct {
 	own     wall.Clock
 	logger  *slog.Logger
 	started time.Time    // where the monotonic clock is counted from
-	trusted atomic.Int64 // the offset of the time that the broker goes by
+	trusted atomic.Int64 // the offset of the time that the broker uses
 
 	mu      sync.Mutex
 	history history // of the trusted offset
@@ -37,10 +37,10 @@ type Clock struct {
 	reached      time.Duration
 	reachedKnown bool
 	everAgreed   bool // a majority of the clocks have agreed since the start
-	overruled    bool // the broker's own clock is not the one that it goes by
+	overruled    bool // the broker is ignoring its own clock
 }
 
-// New returns a clock that goes by own until it is first compared.
+// New returns a clock that follows own, this machine's clock, until Compare is first called.
 func New(own wall.Clock, logger *slog.Logger) *Clock {
 	c := &Clock{own: own, logger: logger, started: time.Now()}
 	offset := c.offsetOf(own.Now())
@@ -52,11 +52,11 @@ func New(own wall.Clock, logger *slog.Logger) *Clock {
 // steadyNow returns the time of day that it would be if no clock had jumped since the start.
 func (c *Clock) steadyNow() time.Time { return c.started.Round(0).Add(time.Since(c.started)) }
 
-// offsetOf returns the offset of a clock that shows now.
+// offsetOf returns the offset of a clock whose current reading is now.
 func (c *Clock) offsetOf(now time.Time) time.Duration { return now.Sub(c.steadyNow()) }
 
-// Now returns the time to stamp records with. It is the broker's own, unless that has
-// jumped and most brokers' clocks have not.
+// Now returns the time to stamp records with. That is the time on this machine's clock, unless this clock has jumped
+// and most brokers' clocks have not.
 func (c *Clock) Now() time.Time {
 	own := c.own.Now()
 	trusted := c.steadyNow().Add(time.Duration(c.trusted.Load()))
@@ -79,12 +79,12 @@ func (c *Clock) Compare(peers []time.Time, brokers int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := time.Duration(c.trusted.Load())
-	trusted := before // It stays if no majority agrees on another.
+	trusted := before // Keep the previous offset if no majority agrees.
 	if agreed, ok := firstAgreed(offsets, majority); ok {
 		trusted = agreed
 		if !c.everAgreed && distance(own, agreed) > tolerance {
-			// The broker started with a wrong clock. The cluster never went by
-			// that one, so leaving it is no jump, and must not delay expiry.
+			// The broker started with a wrong clock. The cluster never used that clock's time, so the correction does
+			// not count as a jump, and must not delay expiry.
 			c.history = history{}
 			before = agreed
 		}
@@ -117,7 +117,8 @@ func firstAgreed(offsets []time.Duration, majority int) (time.Duration, bool) {
 	return 0, false
 }
 
-// distance does not overflow, as a subtraction would for clocks that are centuries apart.
+// distance returns the absolute difference of two offsets. It avoids a plain subtraction, which would overflow for
+// clocks that are centuries apart.
 func distance(a, b time.Duration) time.Duration {
 	return time.Time{}.Add(a).Sub(time.Time{}.Add(b)).Abs()
 }

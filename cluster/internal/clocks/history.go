@@ -6,15 +6,15 @@ import (
 )
 
 const (
-	// jitter is the change of an offset that comes only from how it was measured.
+	// jitter is the largest change of an offset that is treated as measurement error.
 	jitter = 100 * time.Millisecond
-	// maxPeriods bounds a history.
+	// maxPeriods bounds the number of periods in a history.
 	maxPeriods = 1000
 )
 
-// A history tells the lowest offset that a clock has had since any moment. Its periods
-// are in order of time and of offset, because one that is followed by a lower offset
-// can never be the lowest and is dropped.
+// A history records a clock's past offsets, to find the lowest offset since any given moment. Its periods are sorted
+// both by time and by offset: once a lower offset follows a period, that period can never be the lowest, so it is
+// dropped.
 type history struct{ periods []period }
 
 // A period is a stretch of time in which the offset was no lower than a value.
@@ -23,7 +23,7 @@ type period struct {
 	end    time.Duration // by the monotonic clock
 }
 
-// add notes the offset at a moment that is later than all before it.
+// add records that the clock had this offset at the monotonic time at, which must be later than in any earlier call.
 func (h *history) add(offset, at time.Duration) {
 	if len(h.periods) > 0 {
 		h.last().end = at // The last offset may have held until just now.

@@ -20,8 +20,8 @@ const (
 )
 
 // EnforceRetention applies size limits, and returns the records that are past their age in the partitions that this
-// broker leads. It also expires idle producers, notes replicas that were found damaged, and retries those that failed
-// to open for another reason. Call it about once a second.
+// broker leads. It also expires idle producers, notes replicas that were found damaged, and reopens the replicas that
+// failed to open for a reason other than damage. Call it about once a second.
 func (m *Manager) EnforceRetention(ctx context.Context) (expired []*peerpb.Expired) {
 	// Enforce nothing from a catalog that is behind, because it may have a shorter retention than the topic now has.
 	current := m.CatalogCurrent()
@@ -68,8 +68,8 @@ func (m *Manager) reopen(local *localReplica) {
 	}
 }
 
-// Scrub slowly reads and verifies the replicas that have peers, until ctx ends. That finds damage to records that
-// nobody reads while a good copy still exists.
+// Scrub slowly reads and verifies the replicas that have peers, until ctx ends. So damage to records that nobody reads
+// is found while a peer still has a good copy.
 func (m *Manager) Scrub(ctx context.Context) {
 	for {
 		var buf []byte

@@ -35,7 +35,7 @@ type Options struct {
 	Catalog *catalog.Catalog
 	// CatalogConfirmed reports whether the controller has lately confirmed the catalog.
 	CatalogConfirmed func() bool
-	// ExpiryTime is as in clocks.Clock.
+	// ExpiryTime returns the time to measure records' age from. See clocks.Clock.ExpiryTime.
 	ExpiryTime func(age time.Duration) time.Time
 	// Changed is called when the local replica of a log is opened, removed or changed. It must not block.
 	Changed func(log string)
@@ -46,7 +46,7 @@ type Options struct {
 type Manager struct {
 	Options
 
-	reconciling sync.Mutex // localReplica while replicas are opened or removed
+	reconciling sync.Mutex // held while replicas are opened or removed
 	self        uint64     // the broker's Raft id; 0 before Start and after Close
 
 	mu       sync.RWMutex
@@ -62,7 +62,7 @@ type localReplica struct {
 	opened           time.Time
 	err              error
 	damaged          bool        // err is caused by damage
-	damageLogged     atomic.Bool // for damage found after the replica was opened
+	damageLogged     atomic.Bool // damage that was found after opening has been logged
 }
 
 // New returns a manager with no replicas.
@@ -177,8 +177,8 @@ func (m *Manager) openIfWanted(log string) error {
 		id, err := m.localRaftID(log)
 		newest := stored.LatestOn(m.Host.Node, placement.All())
 		if id == 0 && newest >= m.self {
-			// Take only an id issued to this data folder. An older id belonged to an earlier folder and may have
-			// voted, so it must never start again with an empty log.
+			// Create a replica only under a Raft id that was issued to this data folder. An older id belonged to an
+			// earlier folder and might have voted, so that id must never start again with an empty log.
 			id = newest
 		}
 		if err != nil || !slices.Contains(placement.All(), id) {

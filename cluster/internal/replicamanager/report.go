@@ -51,7 +51,7 @@ func (m *Manager) Watched() (moving []string, damaged map[string]*peerpb.Damage)
 	return moving, damaged
 }
 
-// Survey returns the state of the replicas of one topic, or of all.
+// Survey returns the state of the replicas of one topic, or of all topics if topicID is empty.
 func (m *Manager) Survey(topicID string) (replicas []*peerpb.ReplicaStatus) {
 	for _, local := range m.ofTopic(topicID) {
 		if local.Replica != nil {
@@ -102,8 +102,8 @@ func (m *Manager) replicaState(log string) multiraft.ReplicaState {
 	return multiraft.ReplicaState{}
 }
 
-// await returns once each replica of a topic, or of all topics, has passed a test. If none passes for stallTimeout, it
-// stops waiting for those that have no leader.
+// await returns once test has returned true for each replica of a topic, or of all topics if topicID is empty. If no
+// further replica passes for stallTimeout, await stops waiting for the replicas that have no leader.
 func (m *Manager) await(ctx context.Context, topicID string, stallTimeout time.Duration, test func(log string) (multiraft.ReplicaState, bool)) {
 	pending := m.ofTopic(topicID)
 	for progress := time.Now(); ; {

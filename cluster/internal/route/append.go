@@ -21,18 +21,21 @@ const (
 	forwardBatches = 1 << 16
 )
 
-// A Write is a checked batch on its way to a partition. Append may stamp its frame, and does not keep it.
+// A Write is a validated batch on its way to a partition. Append might write the offset and time into Frame's header,
+// and keeps no reference to Frame.
 type Write struct {
 	Frame   batch.Frame
 	Urgency partitions.Urgency
-	// Refusal and KnownProducerOnly are as in replica.Write.
-	Refusal           error
+	// Refusal, if set, is the error to fail the batch with, unless it is a duplicate of a stored batch. See
+	// replica.Write.
+	Refusal error
+	// KnownProducerOnly refuses the batch if the partition does not know its producer.
 	KnownProducerOnly bool
 	// PartitionCount is the count that the batch's keys were partitioned by, or 0. The leader refuses the batch if the
 	// topic has more partitions.
 	PartitionCount int32
 	// Gate, if set, is called just before each attempt to append the batch, and its error fails the batch. This keeps
-	// the batch from overtaking an earlier one that failed while it waited.
+	// the batch from overtaking an earlier batch that failed while this batch was waiting.
 	Gate func() error
 }
 
@@ -166,13 +169,15 @@ func (o *outbox) putBack(writes []queued) {
 	}
 }
 
-// refusesFirstOnly reports whether the error of a forwarded call is the leader's answer to its first batch alone.
-// The others may be repeats of stored batches, or be allowed further into the disk reserve.
+// refusesFirstOnly reports whether the error of a forwarded call is the leader's answer to its first batch alone. The
+// other batches must then be sent again, because they might succeed: they could be duplicates of stored batches, or be
+// allowed to use more of the disk's reserved space.
 func refusesFirstOnly(err error) bool {
 	return errors.Is(err, errs.TopicFull) || errors.Is(err, errs.DiskFull) || errors.Is(err, errs.LimitExceeded)
 }
 
-// send takes writes to the leader, and returns those that it did not try.
+// send forwards writes to the leader in one call, and reports their results. It returns the writes that the leader did
+// not try to store.
 func (p *Partition) send(writes []queued) (untried []queued) {
 	req := &peerpb.AppendRequest{Log: p.log}
 	for _, w := range writes {

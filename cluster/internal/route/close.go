@@ -8,7 +8,8 @@ import (
 	"github.com/arusmq/arus/replication/replica"
 )
 
-// CloseProducers frees what the partition remembers of some producers. The cluster must be at feature level 2.
+// CloseProducers frees the state that the partition keeps to detect these producers' duplicates. The cluster must be at
+// feature level 2.
 func (p *Partition) CloseProducers(ctx context.Context, closed []*stored.ClosedProducer) error {
 	_, err := Query(ctx, p.leader, replicaAPI.CloseProducers, &peerpb.CloseProducersRequest{Log: p.log, Producers: closed})
 	return err

@@ -11,7 +11,7 @@ import (
 	"github.com/arusmq/arus/replication/replica"
 )
 
-// Bounds are the offsets that may be read.
+// Bounds are a partition's start and end offsets: the range that can be read.
 type Bounds = replica.Bounds
 
 // A Partition appends to one partition and reads its committed records, wherever its replicas are. It is safe for
@@ -59,7 +59,7 @@ func (p *Partition) OffsetAt(ctx context.Context, t time.Time) (int64, error) {
 	return reply.GetOffset(), err
 }
 
-// TimeAt returns when the first kept record at or after offset was appended, or the zero time if there is none.
+// TimeAt returns when the first retained record at or after offset was appended, or the zero time if there is none.
 func (p *Partition) TimeAt(ctx context.Context, offset int64) (time.Time, error) {
 	reply, err := Query(ctx, p.leader, replicaAPI.TimeAt, &peerpb.Place{Log: p.log, Offset: offset})
 	if reply.GetTimeMs() == 0 {
@@ -68,7 +68,7 @@ func (p *Partition) TimeAt(ctx context.Context, offset int64) (time.Time, error)
 	return time.UnixMilli(reply.GetTimeMs()), err
 }
 
-// Leader returns the node id of the broker that leads, as far as this one knows without asking, or 0.
+// Leader returns the node id of the broker that probably leads a log, or 0. It makes no network call.
 func (r *Router) Leader(log string) uint64 {
 	if state := r.replicaState(log); state.Votes {
 		return state.Leader

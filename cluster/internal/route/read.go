@@ -16,8 +16,8 @@ const pollPause = 250 * time.Millisecond
 // Read appends about maxBytes of committed, verified batches to dst, starting with the batch that holds from. It
 // appends none if from is outside the bounds that it returns, or if a repair left no record between from and the end.
 //
-// It reads what the local replica has applied from there, and the rest from another broker. At the end of the log it
-// makes no network call: use Watch to learn of new records.
+// It reads from the local replica if that replica has applied the records, and otherwise from another broker. At the
+// end of the log it makes no network call: use Watch to learn of new records.
 func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, Bounds, error) {
 	p.mu.Lock()
 	known, polling := p.known, p.polling
@@ -35,8 +35,8 @@ func (p *Partition) Read(ctx context.Context, dst []byte, from int64, maxBytes i
 			known = bounds
 		}
 	}
-	// Do not wait for a leader while the poll is already waiting for one. That would hold up a caller that reads many
-	// partitions.
+	// If the background poll is already waiting for a leader, do not wait here as well. That would hold up a caller
+	// that reads many partitions.
 	switch {
 	case polling.failure != nil:
 		return dst, known, polling.failure
@@ -94,7 +94,7 @@ func (p *Partition) noteBounds(given *stored.Range) (bounds Bounds, furthest int
 	return bounds, p.known.End
 }
 
-// Watch calls changed, which must not block, whenever Read may give something new, until stop is called.
+// Watch calls changed whenever Read might return something new, until stop is called. changed must not block.
 func (p *Partition) Watch(changed func()) (stop func()) {
 	stop = p.watchReplica(changed)
 	p.pollIfBehind()

@@ -50,7 +50,7 @@ type Router struct {
 	tasks   sync.WaitGroup
 
 	mu         sync.RWMutex
-	partitions map[string]*Partition // by log, those that have been used
+	partitions map[string]*Partition // by log; each is created on first use
 }
 
 // New returns a router.
@@ -69,7 +69,7 @@ func (r *Router) Close(cause error) {
 }
 
 // spawn runs a task in a goroutine. The task must end soon after the router's context does. Close waits for the tasks
-// that began before it.
+// that began before Close was called.
 func (r *Router) spawn(task func()) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
@@ -121,8 +121,8 @@ func (r *Router) replicaState(log string) multiraft.ReplicaState {
 	return multiraft.ReplicaState{}
 }
 
-// canTryElsewhere reports whether err means that a broker refused a call without acting on it, so that another may be
-// tried.
+// canTryElsewhere reports whether err means that a broker refused a call without acting on it, so that it is safe to
+// try another broker.
 func canTryElsewhere(err error) bool {
 	return errors.Is(err, errs.Unavailable) || errors.Is(err, errs.Draining)
 }

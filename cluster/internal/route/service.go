@@ -18,8 +18,8 @@ import (
 // maxAwait is how long Await waits for new records before it answers with unchanged bounds.
 const maxAwait = 15 * time.Second
 
-// Service returns the ReplicaService of peer.proto, which serves this broker's replicas. Its Place message is a log
-// with an offset or a time.
+// Service returns the ReplicaService of peer.proto, which serves this broker's replicas. In its calls, a Place message
+// names a log and an offset or a time in that log.
 func (r *Router) Service() peerpbconnect.ReplicaServiceHandler { return service{r} }
 
 // replicaAPI has the calls of ReplicaService.
@@ -28,7 +28,7 @@ type replicaAPI = peerpbconnect.ReplicaServiceClient
 type service struct{ router *Router }
 
 // withReplica runs a call on the local replica of a log. If the replica is not the leader, its Raft group is
-// unquiesced, so that it finds or elects one.
+// unquiesced, so that it finds or elects a leader.
 func withReplica[Res any](s service, log string, call func(*replica.Replica) (*Res, error)) (*Res, error) {
 	r, err := s.router.Replicas.Replica(log)
 	if err != nil {

@@ -43,8 +43,8 @@ func Query[API, Req, Res any](ctx context.Context, to Target[API], method func(A
 	return res, err
 }
 
-// Mutate makes a call that changes state, so it is never sent again once it may have arrived. It then fails with
-// OutcomeUnknown.
+// Mutate makes a call that changes state, so it is never sent again once it may have arrived. If the reply is lost, it
+// fails with OutcomeUnknown.
 func Mutate[API, Req, Res any](ctx context.Context, to Target[API], method func(API, context.Context, Req) (Res, error), req Req) (Res, error) {
 	res, _, err := call(ctx, to, true, method, req)
 	return res, err
@@ -73,8 +73,9 @@ func call[API, Req, Res any](
 	return res, node, err
 }
 
-// Reach calls here if the target is this broker, and otherwise there. For a log's leader it tries each broker that may
-// lead, until one returns something other than Unavailable or Draining. It returns the last broker that it tried.
+// Reach calls the function here if the target is this broker, and otherwise calls the function there with the target's
+// node id. For a log's leader it tries each broker that may lead, until one returns something other than Unavailable or
+// Draining. It returns the last broker that it tried.
 //
 // Use it to open a stream that outlives ctx. For anything else, use Query or Mutate.
 func (t Target[API]) Reach(ctx context.Context, here func() error, there func(node uint64) error) (tried uint64, err error) {

@@ -12,7 +12,7 @@ const Nobody = -1
 // A Topic is a set of partitions and who may have them. Members are numbered from 0.
 type Topic struct {
 	Subscribers []int // the members that subscribe to the topic
-	Owners      []int // by partition
+	Owners      []int // each partition's member, or Nobody
 }
 
 // Balance rewrites the topics' Owners. Each topic's partitions end up spread evenly over its subscribers, and the
@@ -39,7 +39,7 @@ func Balance(topics []Topic, members int) {
 	}
 }
 
-// An allocation is one member's partitions of one topic, with those that it has had longest first.
+// An allocation is one member's partitions of one topic, ordered by how long the member has had them, longest first.
 type allocation struct {
 	member     int
 	partitions []int

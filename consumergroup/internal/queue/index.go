@@ -7,8 +7,8 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// pageOffsets is how many offsets share a key in Pebble. So what an ack writes
-// does not grow with the records that are stuck elsewhere in the window.
+// pageOffsets is how many consecutive offsets form a page, which is stored under one key in Pebble. An ack rewrites
+// only its own pages, so its cost does not grow with the records that are stuck elsewhere in the window.
 const pageOffsets = 256
 
 // An offsetIndex holds a window's records by offset, and tracks which changes to them are not saved yet.
@@ -142,8 +142,9 @@ func (p *page) encode() *stored.Page {
 	return &stored.Page{Unsettled: bits}
 }
 
-// LoadPage restores a saved page, with its records in the unread state. It reports whether the page is well formed,
-// after all the others and before the cursor. If it is not, the window must not be used.
+// LoadPage restores a saved page. Its records are in the unread state until Reread supplies their keys. It reports
+// whether the page is valid: well formed, after all pages loaded so far, and before the cursor. If the page is not
+// valid, the window must not be used.
 func (w *Window) LoadPage(first int64, saved *stored.Page) bool {
 	if first < 0 || first%pageOffsets != 0 || len(saved.GetUnsettled()) > pageOffsets/8 || len(w.pages) > 0 && first <= w.pages[len(w.pages)-1].first {
 		return false
@@ -171,8 +172,8 @@ func (w *Window) LoadFailureState(offset int64, failure *stored.Trouble) bool {
 	return r != nil
 }
 
-// SaveDeadLettering marks the failure state of every record that is being dead-lettered for saving, including those
-// that were given to FailUnsaved.
+// SaveDeadLettering schedules a save of the failure state of every record that is being dead-lettered, including the
+// records that were given to FailUnsaved.
 func (w *Window) SaveDeadLettering() {
 	for r := range w.records {
 		if r.GivenUp() {

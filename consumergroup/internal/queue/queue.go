@@ -16,7 +16,7 @@ import (
 // A Queue is not safe for concurrent use.
 type Queue struct {
 	ordered bool
-	origin  time.Time // leases are measured from it
+	origin  time.Time // lease ends are stored as durations since this time
 
 	windows       map[uint64]*Window // by epoch; closed ones too, while some of their records are held
 	closedWindows map[string]int     // how many of those closed windows each log has
@@ -69,14 +69,15 @@ type Grant struct {
 	Worker   *Worker
 	Window   *Window
 	Offsets  []int64 // in order
-	Failures int32   // of each
+	Failures int32   // how many times each of these records has failed
 }
 
 // Dispatch grants every record that it can. It takes the partitions in round robin and each partition's oldest records
 // first, and gives them to the workers that hold least.
 //
 // A suspect is a record that may have crashed a member. It goes only to a worker that holds nothing, which then gets
-// nothing else. So for each suspect that is ready, one worker is given no records until it holds none.
+// nothing else. So for each suspect that is waiting, Dispatch stops granting to one worker until that worker has
+// finished all of its records.
 func (q *Queue) Dispatch(now time.Time) (grants []Grant) {
 	q.endBackoffs(now.UnixMilli())
 	var aside []*Worker
@@ -109,14 +110,16 @@ func (q *Queue) Dispatch(now time.Time) (grants []Grant) {
 	return grants
 }
 
-// A worker that is slow to finish its records may have a stuck handler. After usualEmptying, Dispatch lets another
-// worker run empty for the suspect as well. After maxEmptying, it gives the first worker records again.
+// Dispatch waits for a worker to finish its records before giving it a suspect, but the worker's handler might be
+// stuck. After usualEmptying, Dispatch starts waiting for another worker as well. After maxEmptying, it gives the first
+// worker ordinary records again.
 const (
 	usualEmptying = 2 * time.Second
 	maxEmptying   = 5 * time.Minute
 )
 
-// awaitEmpty notes whether the worker is wanted for a suspect, and returns how long it has been waited for.
+// awaitEmpty records whether Dispatch wants the worker to finish its records so that it can take a suspect. It returns
+// how long Dispatch has been waiting for that.
 func (w *Worker) awaitEmpty(wanted bool, now time.Time) time.Duration {
 	if !wanted || w.held == 0 {
 		w.emptying = time.Time{}
@@ -128,7 +131,7 @@ func (w *Worker) awaitEmpty(wanted bool, now time.Time) time.Duration {
 	return now.Sub(w.emptying)
 }
 
-// grant leases to a worker the window's oldest records in the state from. most is the limit on their number.
+// grant leases to a worker up to most of the window's oldest records whose state is from. It appends them to grants.
 func (q *Queue) grant(grants []Grant, worker *Worker, w *Window, from state, most int, now time.Time) []Grant {
 	q.turn++
 	worker.turn = q.turn

@@ -10,7 +10,7 @@ import (
 type state uint8
 
 const (
-	settled       state = iota // done with; no window has it
+	settled       state = iota // finished, and no longer in any window
 	withdrawn                  // settled, but a worker still holds it, so the next record of its key still waits
 	unread                     // loaded by a new coordinator, which has yet to read its key
 	blocked                    // waits for an earlier record of its key
@@ -136,7 +136,8 @@ func (r *Record) saveFailure() {
 	r.window.noteFailure(r.offset, r.failure)
 }
 
-// Suspect takes the record from its worker, to be delivered alone.
+// Suspect takes the record from its worker, and marks it as a possible cause of a crash. It is then granted only to a
+// worker that holds nothing else.
 func (r *Record) Suspect() {
 	r.suspect = true
 	r.Return()

@@ -11,7 +11,8 @@ import (
 const (
 	// maxAdmitted bounds the records that a window takes in at once.
 	maxAdmitted = 4096
-	// enoughBytes of ready records keep workers busy while more are read.
+	// enoughBytes is how many bytes of ready records are enough to keep the workers busy. A window that has this many
+	// asks for no more.
 	enoughBytes = 1 << 20
 )
 
@@ -31,7 +32,7 @@ type Window struct {
 
 	cursor      int64
 	offsetIndex                    // the records before the cursor that are not settled
-	unread      []*Record          // those whose keys are not known yet, in order
+	unread      []*Record          // records loaded by a new coordinator, whose keys are not known yet; in order
 	keyQueues   map[uint64]*Record // the last record of each key queue, by key
 
 	counts          stateCounts
@@ -81,7 +82,8 @@ func (w *Window) removeIfEmpty() {
 	}
 }
 
-// Skip settles the records before an offset, those that it has yet to read included. Later ones keep their state.
+// Skip settles the records before an offset, including records that the window has yet to read. Later records keep
+// their state.
 func (w *Window) Skip(to int64) {
 	var skipped []*Record
 	for r := range w.records {
@@ -90,7 +92,7 @@ func (w *Window) Skip(to int64) {
 		}
 		skipped = append(skipped, r)
 	}
-	for _, r := range slices.Backward(skipped) { // In this order none becomes ready just before it is settled.
+	for _, r := range slices.Backward(skipped) { // Go backwards, so that no record is unblocked just before it is settled.
 		r.Withdraw()
 	}
 	w.ready.keep(func(s heapEntry) bool { return s.record.state == ready })
@@ -147,7 +149,8 @@ func (w *Window) serving(now time.Time) bool {
 	return w.queue.closedWindows[w.log] == 0 && !now.Before(w.pausedUntil)
 }
 
-// FirstUnread returns the offset of the first record whose key is not known, if there is one.
+// FirstUnread returns the offset of the first unread record, if there is one. An unread record was loaded by a new
+// coordinator, and its key is not known until Reread supplies it.
 func (w *Window) FirstUnread() (int64, bool) {
 	for ; len(w.unread) > 0; w.unread = w.unread[1:] {
 		if r := w.unread[0]; r.state != settled {
@@ -185,8 +188,8 @@ func (w *Window) Demand(most int) int {
 	return max(0, min(batchSize, most-w.Unsettled()))
 }
 
-// Admit adds items, which are the matching records from the cursor up to next, and moves the cursor to next. The
-// window must have no unread records.
+// Admit adds items, which are the matching records from the cursor up to next, and moves the cursor to next. Records
+// loaded by a new coordinator must first get their keys from Reread.
 func (w *Window) Admit(items []Item, next int64) {
 	for _, item := range items {
 		r := &Record{window: w, offset: item.Offset}
@@ -210,7 +213,7 @@ func (w *Window) Truncate(end int64) {
 func (w *Window) setItem(r *Record, item Item) {
 	r.key, r.size, r.read = item.Key, item.Size, true
 	w.joinKeyQueue(r)
-	if r.holder != nil { // Its worker claimed it before it was read.
+	if r.holder != nil { // The worker claimed the record before its size was known.
 		r.holder.bytes += int64(r.size)
 	} else {
 		r.updateState()

@@ -10,8 +10,9 @@ const (
 	// MaxHeld bounds the records that a worker holds.
 	MaxHeld = 10_000
 
-	// An adaptive worker may hold its prefetch plus half of what it settles in a ratePeriod, up to maxSpare more. So a
-	// fast worker never waits for the network, and a slow one holds no records that another could process.
+	// An adaptive worker is allowed to hold its prefetch, plus spare records: half as many as it settles in a
+	// ratePeriod, but at most maxSpare. So a fast worker never waits for the network, and a slow worker holds no spare
+	// records that another worker could process.
 	ratePeriod = 200 * time.Millisecond
 	maxSpare   = 2048
 )
@@ -41,7 +42,7 @@ type Worker struct {
 	alone          bool      // it holds a suspect
 	emptying       time.Time // since when Dispatch has waited for it to hold nothing; zero if it is not waiting
 
-	settled, settledBefore int // in this period and the last
+	settled, settledBefore int // records finished in this rate period, and in the previous one
 	load                   int // how many records it held at the last updateIdle
 	turn                   uint64
 	index                  int // in the queue's idle heap, or -1
@@ -99,8 +100,9 @@ func (w *Worker) Finished(count int) {
 }
 
 // Claim leases a record to a worker that says it had the record from the last coordinator. It does nothing if the
-// record is held, blocked, settled or being dead-lettered, with one exception. If the holder is the member that last
-// failed the record, that member may only have missed the reply to its failure, so the record is taken from it.
+// record is held, blocked, settled or being dead-lettered, with one exception. If the current holder is the member that
+// last failed the record, the record is taken from that holder, which might have claimed it only because it missed the
+// reply to its Fail.
 func (w *Worker) Claim(r *Record, now time.Time) {
 	if holder := r.holder; holder != nil && holder != w && holder.Member == r.failure.GetMember() {
 		r.Return()
@@ -201,7 +203,8 @@ func (h *idleHeap) Less(i, j int) bool {
 	if a.load != b.load {
 		return a.load < b.load
 	}
-	return a.turn < b.turn || a.turn == b.turn && a.Member < b.Member // Only those that have had no turn can tie.
+	// Turns are equal only for workers that have never had one.
+	return a.turn < b.turn || a.turn == b.turn && a.Member < b.Member
 }
 
 func (h *idleHeap) Swap(i, j int) {

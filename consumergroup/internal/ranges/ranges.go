@@ -31,7 +31,7 @@ func (s Set) Count() (n int64) {
 	return n
 }
 
-// Append returns s with the offsets from start to end, which are above all of its own.
+// Append returns s with the offsets from start to end, which must be above every offset in s.
 func (s Set) Append(start, end int64) Set {
 	if n := len(s); n > 0 && s[n-1].End == start {
 		start, s = s[n-1].Start, s[:n-1]
@@ -50,7 +50,7 @@ func (s Set) Without(other Set) Set {
 			}
 			start = max(start, other[0].End)
 			if other[0].End > r.End {
-				break // It may cover some of the next range too.
+				break // other[0] might also cover some of the next range of s.
 			}
 			other = other[1:]
 		}
