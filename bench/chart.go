@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// The chart's measures, in pixels, and the ends of its scale, in doublings.
+// Sizes are in pixels. lowest and highest are log2 of the axis limits.
 const (
 	chartWidth, rowHeight = 880, 26
 	plotLeft, plotRight   = 370, 760
@@ -19,7 +19,7 @@ func chartX(ratio float64) float64 {
 	return plotLeft + (plotRight-plotLeft)*(min(max(math.Log2(ratio), lowest), highest)-lowest)/(highest-lowest)
 }
 
-// chart draws each row's ratio as a bar from 1, on a scale of doublings.
+// chart returns an SVG that shows each row's ratio as a bar, starting from 1 on a log2 axis.
 func chart(rows []row) []byte {
 	bottom := plotTop + rowHeight*len(rows)
 	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="sans-serif" font-size="13" fill="#222">

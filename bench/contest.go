@@ -17,7 +17,8 @@ import (
 // settleTime lets a broker finish deleting one run's files before the next run.
 const settleTime = 500 * time.Millisecond
 
-// A contest is one load, which its entries take in turn. Their brokers run throughout it, and no others do.
+// A contest is one workload, which each of its entries runs in turn. An entry is one setup to be measured, such as
+// Kafka with fsync. The entries' brokers stay up for the whole contest, and no other brokers run meanwhile.
 type contest struct {
 	name    string
 	plan    load.Plan
@@ -26,15 +27,15 @@ type contest struct {
 
 type entry struct {
 	name  string
-	on    *broker.Start // entries with the same one share a broker; nil if the trial needs none
+	on    *broker.Start // entries with the same pointer share a broker; nil if the trial needs no shared broker
 	topic broker.Topic
 	trial trial
 }
 
-// A trial is one run of an entry.
+// A trial runs an entry once, and returns what it measured.
 type trial func(ctx context.Context, h *heat) (figures, error)
 
-// A heat is what a trial works with. Its topic is new.
+// A heat holds the inputs of one trial: the broker, the load plan and a newly created topic.
 type heat struct {
 	broker.Broker
 	*venue
@@ -43,7 +44,7 @@ type heat struct {
 	topic broker.Topic
 }
 
-// A venue is what lasts for a contest.
+// A venue holds what all trials of a contest share: a scratch folder, the running brokers and the JVMs.
 type venue struct {
 	dir     string
 	brokers map[*broker.Start]broker.Broker
@@ -60,7 +61,7 @@ func (c contest) hold(ctx context.Context, chosen *regexp.Regexp, all results) (
 	c.plan.Duration = *duration
 	for n := range *warmUps + *runs {
 		for i := range entries {
-			e := entries[(n+i)%len(entries)] // None always comes first.
+			e := entries[(n+i)%len(entries)] // The order rotates, so that no entry always runs first.
 			e.topic.Name = fmt.Sprint(e.name, "-", n)
 			found, err := v.run(ctx, e, &heat{venue: v, label: c.name + "-" + e.topic.Name, plan: c.plan, topic: e.topic})
 			if err != nil {

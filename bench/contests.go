@@ -68,7 +68,8 @@ var contests = []contest{
 	}},
 }
 
-// targets are what Arus means to reach. Each sets a figure of its entry against that of another in the contest.
+// targets are the ratios that Arus aims for. Each compares a measure of the entry "arus" with that of a rival entry in
+// the same contest.
 var targets = []target{
 	{"Produce, 100 B", "small", produced, "kafka", 1.5},
 	{"Produce, 100 B", "small", produced, "nats", 10},

@@ -10,7 +10,7 @@ import (
 	"github.com/arusmq/arus/bench/broker"
 )
 
-// A javaDriver is a JVM that lasts for a contest, so that it warms up.
+// A javaDriver is a JVM that runs the load through a Java client. It stays up for a whole contest, so that it warms up.
 type javaDriver struct {
 	cmd     *exec.Cmd
 	orders  io.WriteCloser
@@ -37,7 +37,8 @@ func fromJava(client string) trial {
 	}
 }
 
-// startJava gives either client a fixed heap. One that grows would spend the runs on page faults.
+// startJava starts the JVM for a client. The heap has a fixed size, because a growing heap would spend the runs on page
+// faults.
 func startJava(client, server string) (d *javaDriver, err error) {
 	d = &javaDriver{cmd: broker.Java("-Xms1G", "-Xmx1G", "-XX:+AlwaysPreTouch", "io.arusmq.bench.Driver", client, server)}
 	d.cmd.Stderr = os.Stderr
@@ -51,6 +52,6 @@ func startJava(client, server string) (d *javaDriver, err error) {
 }
 
 func (d *javaDriver) close() {
-	_ = d.cmd.Process.Kill() // It has said all that it will.
+	_ = d.cmd.Process.Kill() // The JVM has already reported all its results.
 	_ = d.cmd.Wait()
 }

@@ -12,7 +12,8 @@ import (
 	"strings"
 )
 
-// profile watches this process until stop, and Arus's first broker for a second, if profiles are wanted.
+// profile takes two CPU profiles if -profiles is set and the entry is Arus: one of this process until stop is called,
+// and one of the first broker for a second.
 func (h *heat) profile(stage string) (stop func()) {
 	if *profiles == "" || !strings.HasPrefix(h.topic.Name, "arus") {
 		return func() {}

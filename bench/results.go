@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// A measure is something that a trial finds out.
+// A measure is a quantity that a trial measures, such as throughput or latency.
 type measure struct {
 	name, unit string
 	cost       bool // less is better
@@ -24,7 +24,7 @@ var (
 	startUp  = measure{"start", "ms", true}
 )
 
-// number writes v to three digits, in the measure's unit.
+// number formats v to three significant digits, in the measure's unit.
 func (m measure) number(v float64) string {
 	if !m.cost {
 		v /= 1000
@@ -33,11 +33,11 @@ func (m measure) number(v float64) string {
 }
 
 func threeDigits(v float64) string {
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'g', 3, 64), 64) // What was just written parses.
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'g', 3, 64), 64) // FormatFloat's output always parses.
 	return humanize.Commaf(rounded)
 }
 
-// figures are what one run found. Rates are in records a second.
+// figures are the values that one run measured. Rates are in records a second.
 type figures map[measure]float64
 
 func (f figures) String() string {
@@ -48,7 +48,7 @@ func (f figures) String() string {
 	return strings.Join(parts, ", ")
 }
 
-// A series is one figure of each run, in order.
+// A series is the values of one measure, with one value for each run, in order.
 type series []float64
 
 func (s series) median() float64 {
@@ -82,7 +82,7 @@ type target struct {
 type row struct {
 	target
 	ours, theirs series
-	ratios       series // of the runs that were made side by side; above 1, Arus did better
+	ratios       series // one for each pair of runs in the same round; above 1, Arus did better
 }
 
 func (r row) met() bool { return r.ratios.median() >= r.ratio }

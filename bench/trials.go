@@ -57,7 +57,8 @@ func (h *heat) produce(ctx context.Context, run *load.Run, n int) (time.Duration
 	return run.Produce(ctx, nil, producers...)
 }
 
-// endToEnd has a group read while one producer sends. A short run comes first, so that the group has joined.
+// endToEnd measures the latency from one producer to a group that reads meanwhile. A short unmeasured run comes first,
+// so that the group has joined.
 func endToEnd(ctx context.Context, h *heat) (figures, error) {
 	brief := h.plan
 	brief.Duration /= 10
@@ -87,7 +88,7 @@ func endToEnd(ctx context.Context, h *heat) (figures, error) {
 	return figures{p50: at(50), p99: at(99)}, cmp.Or(stop(), run.Verify())
 }
 
-// bareDisk appends to one file, with an fsync for every 4 MiB.
+// bareDisk measures the disk without a broker. It appends to one file, with an fsync for every 4 MiB.
 func bareDisk(_ context.Context, h *heat) (figures, error) {
 	f, err := os.Create(filepath.Join(h.dir, "bare"))
 	if err != nil {
@@ -104,7 +105,7 @@ func bareDisk(_ context.Context, h *heat) (figures, error) {
 	return found, errors.Join(err, f.Close(), os.Remove(f.Name()))
 }
 
-// firstAck starts a broker that has no data, makes a topic and stores a record.
+// firstAck measures the time to start a broker that has no data, create a topic and store one record.
 func firstAck(start broker.Start) trial {
 	return func(ctx context.Context, h *heat) (figures, error) {
 		b, err := h.start(ctx, start)

@@ -21,7 +21,7 @@ type arusBroker struct {
 	client  *arus.Client
 }
 
-// Arus starts n brokers. They and their clients have every default.
+// Arus starts n brokers. The brokers and their clients use the default settings.
 func Arus(n int) Start {
 	return func(ctx context.Context, dir string) (Broker, error) {
 		addrs, err := freeAddrs(2 * n)

@@ -1,5 +1,5 @@
-// Package broker starts Arus and its peers on loopback, and gives them one face.
-// Each file holds all the settings of one of them.
+// Package broker starts Arus, Kafka, NATS and RabbitMQ on loopback, behind one interface. Each product has a file,
+// which holds all of its settings.
 package broker
 
 import (
@@ -8,16 +8,18 @@ import (
 	"github.com/arusmq/arus/cmd/arus/load"
 )
 
-// bufferBytes is what any producer may have unacknowledged: the default of both Arus and kafka-clients.
+// bufferBytes limits the unacknowledged bytes of every producer. It is the default of both Arus and kafka-clients.
 const bufferBytes = 32 << 20
 
 // A Broker is one or several running servers.
 type Broker interface {
 	Create(ctx context.Context, t Topic) error
 	Delete(ctx context.Context, t Topic) error
-	// Producer connects a new client. One that is eager sends each record at once, and does not wait to fill a batch.
+	// Producer connects a new client. If eager is set, the client sends each record at once, and does not wait to fill
+	// a batch.
 	Producer(ctx context.Context, t Topic, eager bool) (Producer, error)
-	// Consume passes all of a topic to handle, as a group. Its stop returns once the broker has confirmed every commit or ack.
+	// Consume reads the whole topic as a group, and passes each record to handle. The returned stop function waits
+	// until the broker has confirmed every commit or ack.
 	Consume(ctx context.Context, t Topic, handle Handler) (stop func() error, err error)
 	// Servers returns the processes.
 	Servers() Servers
@@ -31,7 +33,7 @@ type Topic struct {
 	Flush      bool // Kafka's flush.messages=1
 }
 
-// A Producer is a connection.
+// A Producer sends records over its own connection.
 type Producer interface {
 	load.Producer
 	Close(ctx context.Context) error

@@ -15,14 +15,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// kafkaJVM is what Kafka's own start script gives it.
+// kafkaJVM is the JVM options that Kafka's own start script uses.
 var kafkaJVM = []string{
 	"-Xms1G", "-Xmx1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
 	"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
 }
 
-// kafkaSettings leave socket buffers to the kernel, which makes them larger than Kafka's 100 KiB.
-// The last three only spare the benchmark some waiting.
+// kafkaSettings is the template of server.properties. It lets the kernel size the socket buffers, which makes them
+// larger than Kafka's default of 100 KiB. The last three settings only spare the benchmark some waiting.
 const kafkaSettings = `process.roles=broker,controller
 node.id=%d
 listeners=PLAINTEXT://%s,CONTROLLER://%s
@@ -68,7 +68,8 @@ func Kafka(n int) Start {
 	}
 }
 
-// Java returns a command whose class path has Kafka, both Java clients and their driver.
+// Java returns a java command. Its class path has Kafka, the Java clients of Arus and Kafka, and the benchmark's
+// driver.
 func Java(args ...string) *exec.Cmd {
 	const classes = "bench/java/target/classes:bench/java/target/dependency/*"
 	return exec.Command("java", append([]string{"-cp", classes, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"}, args...)...)
@@ -89,7 +90,7 @@ func (b kafkaBroker) withAdmin(do func(*kadm.Client) error) error {
 	return do(kadm.NewClient(client))
 }
 
-// Create returns once every partition answers, so that no run waits for one.
+// Create returns once every partition answers, so that no run has to wait for a partition.
 func (b kafkaBroker) Create(ctx context.Context, t Topic) error {
 	config := map[string]*string{}
 	if t.Flush {
@@ -172,7 +173,7 @@ func (p *kafkaProducer) Close(context.Context) error {
 	return nil
 }
 
-// Consume commits every 5 s, as is the default, and at the end.
+// Consume commits every 5 s, which is franz-go's default, and again at the end.
 func (b kafkaBroker) Consume(ctx context.Context, t Topic, handle Handler) (func() error, error) {
 	client, err := b.client(kgo.ConsumerGroup(t.Name), kgo.ConsumeTopics(t.Name))
 	if err != nil {
@@ -191,7 +192,7 @@ func (b kafkaBroker) Consume(ctx context.Context, t Topic, handle Handler) (func
 		}
 	}()
 	return func() error {
-		defer func() { go client.Close() }() // Leaving waits for a fetch, which is no part of the work.
+		defer func() { go client.Close() }() // Leaving the group waits for a pending fetch, which should not be timed.
 		stopPolling()
 		if err := <-ended; !errors.Is(err, context.Canceled) {
 			return err

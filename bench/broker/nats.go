@@ -13,16 +13,17 @@ import (
 	"github.com/synadia-io/orbit.go/jetstreamext"
 )
 
-// natsRun is how many records in a row go to one stream, and natsFlow how many share an acknowledgement.
+// natsRun is how many consecutive records go to one stream. natsFlow is how many records share an acknowledgement.
 const (
 	natsRun  = 2048
 	natsFlow = 1000
 )
 
-// A natsBroker has a JetStream stream on disk for each partition, which is how its docs scale writes.
+// A natsBroker has a JetStream stream on disk for each partition, which is how the NATS docs advise scaling writes.
 type natsBroker struct{ servers Servers }
 
-// NATS starts a server that syncs at an interval, such as its default of "2m", or "always".
+// NATS starts one server. syncInterval is how often it calls fsync: a duration such as the default of "2m", or
+// "always".
 func NATS(syncInterval string) Start {
 	return func(ctx context.Context, dir string) (Broker, error) {
 		addrs, err := freeAddrs(1)
@@ -98,7 +99,8 @@ func (b natsBroker) Producer(_ context.Context, t Topic, eager bool) (Producer, 
 	return p, nil
 }
 
-// A natsProducer waits for each acknowledgement, or else uses fast-ingest batches, which have none for a single record.
+// A natsProducer that is eager waits for each record's acknowledgement. Otherwise it uses fast-ingest batches, which do
+// not acknowledge single records.
 type natsProducer struct {
 	js      jetstream.JetStream
 	streams []string
@@ -131,7 +133,7 @@ func (p *natsProducer) Close(context.Context) error {
 	return nil
 }
 
-// Consume only counts the records back: no row times it.
+// Consume is used only to check that every record was stored. The comparison does not report its speed.
 func (b natsBroker) Consume(ctx context.Context, t Topic, handle Handler) (func() error, error) {
 	js, err := b.connect()
 	if err != nil {

@@ -32,7 +32,8 @@ func RabbitMQ(ctx context.Context, dir string) (Broker, error) {
 		return port
 	}
 	servers, err := launchAll(ctx, dir, addrs[:1], func(_ int, dir string) (*exec.Cmd, error) {
-		// Erlang's port mapper would make itself a daemon, and outlive the run.
+		// The shell starts Erlang's port mapper, epmd. If Erlang started it, it would become a daemon and outlive the
+		// run.
 		cmd := exec.Command("sh", "-c", `epmd -port "$ERL_EPMD_PORT" & exec rabbitmq-server`)
 		cmd.Env = append(os.Environ(), "HOME="+dir, "PATH="+home+":"+os.Getenv("PATH"),
 			"ERL_EPMD_ADDRESS=127.0.0.1", "ERL_EPMD_PORT="+port(1), "RABBITMQ_DIST_PORT="+port(2), "RABBITMQ_NODENAME=bench@localhost",
@@ -79,7 +80,7 @@ func (b rabbitBroker) Delete(_ context.Context, t Topic) error {
 	})
 }
 
-// A rabbitProducer only fills the queue: no row times it.
+// A rabbitProducer only fills the queue for the consumer. The comparison does not report its speed.
 type rabbitProducer struct {
 	conn        *amqp.Connection
 	channel     *amqp.Channel

@@ -14,10 +14,10 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// startTimeout is how long a server may take to serve, or to make a topic.
+// startTimeout is how long to wait for a server to accept connections, or to create a topic.
 const startTimeout = 3 * time.Minute
 
-// A Server is a process, with any that it has started.
+// A Server is a process, together with its child processes.
 type Server struct {
 	Addr  string
 	Began time.Time
@@ -27,7 +27,7 @@ type Server struct {
 	exited chan struct{}
 }
 
-// Servers make up a broker.
+// Servers are the processes of one Broker.
 type Servers []*Server
 
 // launch starts a program that will listen on addr. Its output goes to a file in dir.
@@ -45,7 +45,7 @@ func launch(dir, addr string, cmd *exec.Cmd) (*Server, error) {
 	}
 	go func() {
 		defer close(s.exited)
-		_ = cmd.Wait() // Its output says more.
+		_ = cmd.Wait() // The process's output explains an exit better than this error does.
 	}()
 	return s, nil
 }
@@ -66,7 +66,7 @@ func (all Servers) await(ctx context.Context) error {
 	return nil
 }
 
-// until calls try until it succeeds, unless a server exits first.
+// until repeats try until it succeeds. It gives up if a server exits, ctx ends or startTimeout passes.
 func (all Servers) until(ctx context.Context, try func() error) error {
 	for began := time.Now(); ; time.Sleep(time.Since(began)/50 + time.Millisecond) {
 		err := try()
@@ -87,7 +87,7 @@ func (all Servers) until(ctx context.Context, try func() error) error {
 // Kill ends the servers. Their data is of no further use.
 func (all Servers) Kill() {
 	for _, s := range all {
-		_ = syscall.Kill(-s.cmd.Process.Pid, syscall.SIGKILL) // It fails if they have all exited.
+		_ = syscall.Kill(-s.cmd.Process.Pid, syscall.SIGKILL) // This fails only if the processes have all exited already.
 		<-s.exited
 	}
 }

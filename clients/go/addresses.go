@@ -16,7 +16,7 @@ import (
 const (
 	// brokerRefreshInterval is how old the list of brokers may get while the client is in use.
 	brokerRefreshInterval = 5 * time.Second
-	// maxProbeBackoff spaces out the probes of an address that may never be reachable.
+	// maxProbeBackoff is the longest wait between probes of an advertised address, which might never become reachable.
 	maxProbeBackoff = 30 * time.Second
 )
 
@@ -68,7 +68,7 @@ func (s *server) verify(ctx context.Context, via arusv1connect.BrokerServiceClie
 		if failure.Reason == ErrTokenExpired || failure.unsent { // These failures are the client's own, and not the other server's.
 			return failure
 		}
-		return ErrUnavailable.errorf("%s", failure.Message) // It may be some other server, so the next address is worth a try whatever it said.
+		return ErrUnavailable.errorf("%s", failure.Message) // Another server might have answered, so try the next address whatever the error was.
 	}
 	if identityOf(res) != *s.expected {
 		return ErrUnavailable.errorf("broker %d advertises %s, but another broker answers there", s.expected.node, s.addr)
@@ -90,7 +90,7 @@ func (s *server) avoid() {
 // until a background probe has found its broker there. So an address that the client cannot reach delays nothing.
 type addressBook struct {
 	ignoreAdverts  bool
-	loopbackOnly   bool        // any other address would get the token in the clear
+	loopbackOnly   bool        // use only loopback addresses, because the token is sent without TLS
 	hasAlternative atomic.Bool // there is more than one address to try
 
 	mu        sync.Mutex
@@ -121,7 +121,7 @@ func (b *addressBook) find(addr string) int {
 	return slices.IndexFunc(b.order, func(s *server) bool { return s.addr == addr })
 }
 
-// mayUse reports whether an advertised address may be probed. Even a probe carries the token.
+// mayUse reports whether the client is allowed to probe an advertised address. Even a probe carries the token.
 func (b *addressBook) mayUse(addr string) bool {
 	if b.loopbackOnly && secret.CheckPlaintext(addr) != nil {
 		return false
@@ -129,7 +129,7 @@ func (b *addressBook) mayUse(addr string) bool {
 	return validAddress(addr)
 }
 
-// of returns a broker's advertised address if it is proven, and otherwise nil.
+// of returns a broker's advertised address if a probe has verified it, and otherwise nil.
 func (b *addressBook) of(node uint64) *server {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -198,7 +198,8 @@ func (c *Client) probe(ctx context.Context, a *advert) {
 	}
 }
 
-// askForBrokers learns the list of brokers from the one at the end of via.
+// askForBrokers fetches the list of brokers through via, and updates the address book. It returns the node id of the
+// broker that answered.
 func (c *Client) askForBrokers(ctx context.Context, via arusv1connect.BrokerServiceClient) (node uint64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, brokerRefreshInterval)
 	defer cancel()
@@ -209,7 +210,8 @@ func (c *Client) askForBrokers(ctx context.Context, via arusv1connect.BrokerServ
 	return res.GetNodeId(), err
 }
 
-// refreshBrokersIfDue refreshes the list of brokers in the background. It is for a client that has no stream.
+// refreshBrokersIfDue refreshes the list of brokers in the background, if the list is old. Unary calls use it, since a
+// client with no stream has nothing else that refreshes the list.
 func (s *server) refreshBrokersIfDue() {
 	b := &s.client.addresses
 	b.mu.Lock()
@@ -220,8 +222,9 @@ func (s *server) refreshBrokersIfDue() {
 	}
 }
 
-// keepBrokersFresh refreshes the list of brokers until the link closes, and calls reached with the node id that
-// answered. It asks over the link's own connection, so that this is the stream's broker even behind a load balancer.
+// keepBrokersFresh refreshes the list of brokers until the link closes. After each refresh it calls reached with the id
+// of the broker that answered. It asks over the link's own connection, so that broker is the one that serves the
+// stream, even behind a load balancer.
 func (l *link) keepBrokersFresh(reached func(node uint64)) {
 	c := l.server.client
 	if c.addresses.ignoreAdverts {

@@ -7,15 +7,15 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// An Admin manages topics, groups, dead letters and brokers, in the messages of the
-// protocol. A change is durable when its call returns. A change that may have
-// reached a broker is never sent again: its error matches ErrOutcomeUnknown.
+// An Admin manages topics, groups, dead letters and brokers. Its methods take and return the API's protobuf messages. A
+// change is durable when its call returns. If a change might have reached a broker but got no answer, it is not sent
+// again, and its error matches ErrOutcomeUnknown.
 type Admin struct{ client *Client }
 
 // Admin returns the client's admin calls.
 func (c *Client) Admin() *Admin { return &Admin{client: c} }
 
-// Metadata describes the broker that answers and, unless its name is empty, a topic.
+// Metadata describes the broker that answers. If topic is not empty, it describes that topic too.
 func (a *Admin) Metadata(ctx context.Context, topic string) (*arusv1.MetadataResponse, error) {
 	return a.client.metadata(ctx, query, topic, false)
 }
@@ -26,7 +26,8 @@ func (a *Admin) CreateTopic(ctx context.Context, name string, config *arusv1.Top
 	return res.GetTopic(), err
 }
 
-// ListTopics yields every topic by name, the groups' own included. An error ends it.
+// ListTopics yields every topic in order of name, including the groups' dead-letter and retry topics. An error ends the
+// iteration.
 func (a *Admin) ListTopics(ctx context.Context) iter.Seq2[*arusv1.Topic, error] {
 	return paged(func(token string) ([]*arusv1.Topic, string, error) {
 		res, err := call(ctx, a.client, query, &arusv1.ListTopicsRequest{PageToken: token}, (*server).ListTopics)
@@ -51,12 +52,12 @@ func (a *Admin) DeleteTopic(ctx context.Context, name string) error {
 	return err
 }
 
-// CreateGroup makes a group before its first member does.
+// CreateGroup creates a group ahead of time. Otherwise a group is created when its first member joins.
 func (a *Admin) CreateGroup(ctx context.Context, req *arusv1.CreateGroupRequest) (*arusv1.CreateGroupResponse, error) {
 	return call(ctx, a.client, mutation, req, (*server).CreateGroup)
 }
 
-// ListGroups yields every group by name. An error ends it.
+// ListGroups yields every group in order of name. An error ends the iteration.
 func (a *Admin) ListGroups(ctx context.Context) iter.Seq2[*arusv1.GroupSummary, error] {
 	return paged(func(token string) ([]*arusv1.GroupSummary, string, error) {
 		res, err := call(ctx, a.client, query, &arusv1.ListGroupsRequest{PageToken: token}, (*server).ListGroups)
@@ -80,7 +81,7 @@ func (a *Admin) DeleteGroup(ctx context.Context, name string) error {
 	return err
 }
 
-// paged walks the items of a list, and fetches each page when it gets there.
+// paged yields the items of a paginated list, and fetches each page when it is needed.
 func paged[T any](fetch func(token string) (items []*T, next string, err error)) iter.Seq2[*T, error] {
 	return func(yield func(*T, error) bool) {
 		for token := ""; ; {

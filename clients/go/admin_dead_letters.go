@@ -9,7 +9,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// ListDeadLetters yields a group's dead letters, oldest first. An error ends it.
+// ListDeadLetters yields a group's dead letters, oldest first. An error ends the iteration.
 func (a *Admin) ListDeadLetters(ctx context.Context, group string) iter.Seq2[*arusv1.DeadLetter, error] {
 	return a.SearchDeadLetters(ctx, &arusv1.ListDeadLettersRequest{Group: group})
 }
@@ -33,8 +33,8 @@ func (a *Admin) SearchDeadLetters(ctx context.Context, req *arusv1.ListDeadLette
 	})
 }
 
-// CountDeadLetters counts the dead letters that match, in as many calls as that takes. Give the
-// result's Selection to RedriveDeadLetters or PurgeDeadLetters to take those and no later ones.
+// CountDeadLetters counts the dead letters that match, in as many calls as that takes. Pass the result's Selection to
+// RedriveDeadLetters or PurgeDeadLetters to act on the counted dead letters, and not on any that arrive later.
 func (a *Admin) CountDeadLetters(ctx context.Context, req *arusv1.CountDeadLettersRequest) (*arusv1.CountDeadLettersResponse, error) {
 	if err := a.requireLetterSearch(ctx); err != nil {
 		return nil, err

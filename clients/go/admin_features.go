@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// require fails unless the broker lists a feature, because an older broker would ignore the fields that need it. The
-// error begins with what, which names the thing that was asked for.
+// require returns an error unless the broker lists the feature. Callers check first because an older broker would
+// silently ignore the request's newer fields. The argument what describes the operation, and begins the error message.
 func (a *Admin) require(ctx context.Context, feature, what string) error {
 	metadata, err := a.Metadata(ctx, "")
 	if err != nil {

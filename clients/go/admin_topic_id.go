@@ -6,9 +6,9 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// UpdateTopicWithID is UpdateTopic for the topic that has this name and this id. If that was
-// deleted and another was created under its name, the error matches ErrTopicNotFound.
-// It matches ErrUpgradeRequired, and nothing is changed, if the brokers cannot check an id.
+// UpdateTopicWithID is UpdateTopic for the topic that has this name and this id. If the topic was deleted and another
+// was created under its name, the error matches ErrTopicNotFound. If the brokers are too old to check an id, nothing is
+// changed and the error matches ErrUpgradeRequired.
 func (a *Admin) UpdateTopicWithID(ctx context.Context, name, id string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
 	if err := a.requireIDCheck(ctx, id); err != nil {
 		return nil, err

@@ -37,16 +37,17 @@ func (b *backoff) reset() { b.waited = 0 }
 // wait sleeps for the next interval. It returns false if ctx has ended.
 func (b *backoff) wait(ctx context.Context) bool { return ctxtime.Sleep(ctx, b.next()) }
 
-// resetAfter resets the backoff if the stream that opened at that time lasted for steadyStream, or ended with a drain
-// notice. A stream that keeps failing as soon as it opens is retried more and more slowly.
+// resetAfter resets the backoff if a stream lasted for steadyStream, or ended because its broker is draining. opened is
+// when the stream opened, and end is the error that ended it. A stream that keeps failing as soon as it opens is
+// retried more and more slowly.
 func (b *backoff) resetAfter(opened time.Time, end error) {
 	if time.Since(opened) > steadyStream || errors.Is(end, errDrainNotice) {
 		b.reset()
 	}
 }
 
-// waitAfter waits between a stream and the next, but not after a drain notice:
-// nothing has failed, and another broker is ready.
+// waitAfter backs off between one stream and the next. It does not wait if the stream ended because its broker is
+// draining, since then nothing has failed and another broker is ready.
 func (b *backoff) waitAfter(ctx context.Context, opened time.Time, end error) {
 	b.resetAfter(opened, end)
 	if !errors.Is(end, errDrainNotice) {

@@ -21,8 +21,8 @@ import (
 // DefaultServer is where a broker listens unless it is told otherwise.
 const DefaultServer = "127.0.0.1:7450"
 
-// defaultCallWait is how long a constructor or an admin call waits for brokers that have answered before, so that it
-// survives their restart.
+// defaultCallWait is how long a constructor or an admin call keeps retrying if the client has reached a broker before.
+// It lets the call survive a broker's restart.
 const defaultCallWait = 10 * time.Second
 
 // Config sets up a Client. The zero value is ready for a broker on this machine.
@@ -30,9 +30,9 @@ type Config struct {
 	// Servers are brokers' addresses as host:port or https://host[:port], tried in turn. Any
 	// broker serves any call, so one is enough. The default is DefaultServer.
 	Servers []string
-	// ServersOnly keeps the client to Servers. Otherwise it also uses the addresses that the
-	// brokers advertise, where it can reach them: producers send straight to each partition's
-	// leader, and every call has other brokers to turn to.
+	// ServersOnly restricts the client to the addresses in Servers. Otherwise it also uses the addresses that the
+	// brokers advertise, where it can reach them: producers send straight to each partition's leader, and every call
+	// has other brokers to turn to.
 	ServersOnly bool
 	// TLS sets certificate authorities other than the system's, a client certificate and so on. With it, or with any
 	// https address, every connection uses TLS, including those to advertised addresses.
@@ -40,8 +40,8 @@ type Config struct {
 	// Token says who the client is: [StaticToken], [TokenFile] or a function of your own.
 	// When a token expires, the client asks for another and goes on where it was.
 	Token TokenSource
-	// AllowPlaintextTokens lets the token go without TLS to addresses off loopback. Otherwise
-	// NewClient refuses such Servers, and the client leaves such advertised addresses unused.
+	// AllowPlaintextTokens allows the token to be sent without TLS to addresses other than loopback. Otherwise
+	// NewClient refuses such addresses in Servers, and the client ignores them when brokers advertise them.
 	AllowPlaintextTokens bool
 	// TracerProvider turns on a span for each record that is sent or handled, joined by W3C
 	// trace context in the record's headers.
@@ -95,8 +95,8 @@ func NewClient(cfg Config) (*Client, error) {
 	return c, nil
 }
 
-// Close drops the client's connections, and stops its producers, consumers and
-// readers where they are. Close those first, so that they can finish their work.
+// Close drops the client's connections, and stops its producers, consumers and readers at once. Close each of them
+// first, so that it can finish its work.
 func (c *Client) Close() error {
 	c.cancel(ErrClosed.errorf("the client is closed"))
 	return nil
@@ -144,7 +144,7 @@ func (s *server) attempt(ctx context.Context, run func(*server) *Error) *Error {
 	return err
 }
 
-// joinFailures makes one error from a round's failures, and from the context's error if that has ended.
+// joinFailures combines the errors from one pass over the servers into one error. ended is the context's error, or nil.
 func joinFailures(failures []*Error, ended error) *Error {
 	sum, causes := ErrUnavailable.errorf(""), []error{ended}
 	var messages []string
@@ -161,10 +161,10 @@ func joinFailures(failures []*Error, ended error) *Error {
 	return sum.causedBy(errors.Join(causes...))
 }
 
-// A callKind says what a unary call may do after a failure.
+// A callKind says how a unary call is retried after a failure.
 type callKind struct {
-	mutates bool          // it must not be repeated once it may have arrived
-	wait    time.Duration // as in try
+	mutates bool          // the call must not be repeated if a broker might have received it
+	wait    time.Duration // how long to keep retrying: see Client.try
 }
 
 var (

@@ -25,8 +25,8 @@ func (a *Admin) RemoveBroker(ctx context.Context, req *arusv1.RemoveBrokerReques
 	return call(ctx, a.client, mutationUnless(req.GetDryRun()), req, (*server).RemoveBroker)
 }
 
-// ReplaceBroker gives up the data folder of a broker that is down, and lets a
-// broker with an empty one take its node id.
+// ReplaceBroker gives up the data folder of a broker that is down, and lets a broker with an empty data folder take its
+// node id.
 func (a *Admin) ReplaceBroker(ctx context.Context, req *arusv1.ReplaceBrokerRequest) (*arusv1.ReplaceBrokerResponse, error) {
 	return call(ctx, a.client, mutationUnless(req.GetDryRun()), req, (*server).ReplaceBroker)
 }
@@ -36,13 +36,14 @@ func (a *Admin) StopBroker(ctx context.Context, req *arusv1.StopBrokerRequest) (
 	return call(ctx, a.client, mutationUnless(req.GetDryRun()), req, (*server).StopBroker)
 }
 
-// RecoverCluster goes on without brokers whose loss left no majority, which may
-// lose acknowledged records. Pass it the lost brokers that a dry run has named.
+// RecoverCluster makes the cluster continue without brokers that are permanently lost, when no majority is left.
+// Acknowledged records might be lost. In req, name the lost brokers that a dry run returned.
 func (a *Admin) RecoverCluster(ctx context.Context, req *arusv1.RecoverClusterRequest) (*arusv1.RecoverClusterResponse, error) {
 	return call(ctx, a.client, mutationUnless(req.GetDryRun()), req, (*server).RecoverCluster)
 }
 
-// mutationUnless lets a dry run be repeated, since it changes nothing.
+// mutationUnless returns the kind of a call that has a dry-run option. A dry run changes nothing, so it is safe to
+// retry.
 func mutationUnless(dryRun bool) callKind {
 	if dryRun {
 		return query

@@ -12,14 +12,13 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// closeGrace is how long Close waits for cancelled handlers, and the last commits.
+// closeGrace is how long Close waits for cancelled handlers to return and for the last commits to be confirmed.
 const closeGrace = 500 * time.Millisecond
 
-// A Consumer is a member of a group. In a stream group it calls its handler for
-// the records of its partitions: in order within each, and in parallel across
-// them. In a queue group it calls it for any records, Concurrency at a time, and
-// the broker keeps each key's in order. Delivery is at least once. It is safe
-// for concurrent use.
+// A Consumer is a member of a group. In a stream group it calls its handler for the records of its partitions: in order
+// within each partition, and in parallel across partitions. In a queue group it handles records from any partition, up
+// to Concurrency at a time, and the broker keeps the records of each key in order. Delivery is at least once. It is
+// safe for concurrent use.
 type Consumer struct {
 	client  *Client
 	cfg     ConsumerConfig
@@ -39,7 +38,7 @@ type Consumer struct {
 	detached   time.Time     // when conn was last cleared
 	closing    bool
 	giveUp     *time.Timer // ends a closing consumer that cannot reconnect
-	leaveLimit *time.Timer // ends a closing consumer that has only to leave its group, and has lost its stream
+	leaveLimit *time.Timer // ends a closing consumer that has committed everything, but has no stream to send Leave on
 	stopErr    error       // what a handler gave to Stop
 	failure    error       // why the consumer ended, unless it closed cleanly
 }
@@ -51,13 +50,15 @@ type member interface {
 	attach(m *memberConn)
 	// apply acts on one of the stream's events.
 	apply(m *memberConn, event *arusv1.Event)
-	// detach stops using a stream that has ended, and records what the member holds in the next stream's Join.
+	// detach stops using a stream that has ended. It writes what the member holds into next, the Join for the next
+	// stream.
 	detach(m *memberConn, next *arusv1.Join)
-	// interrupt says that the consumer is closing or its broker draining.
+	// interrupt tells the member that the consumer is closing, or that its broker is draining.
 	interrupt()
-	// loseAll gives up all that it holds, and cancels the handlers that run.
+	// loseAll gives up every partition or record that the member holds, and cancels the running handlers.
 	loseAll()
-	// idle reports whether a draining broker has nothing to wait for but replies.
+	// idle reports whether the member has no work in progress, so that it can leave a draining broker once its commands
+	// are answered.
 	idle() bool
 	// finished reports whether a closing consumer has nothing left to do but leave the group.
 	finished() bool
@@ -127,9 +128,9 @@ func (c *Consumer) Err() error {
 }
 
 // Close lets the running handlers finish, commits or acknowledges their records, waits for the broker to confirm that,
-// and leaves the group. Records that were fetched ahead use no attempt. If ctx ends first, it cancels the handlers'
-// contexts, gives them half a second more, and returns an error that matches ctx's. A handler must not call Close; it
-// returns [Stop] instead.
+// and leaves the group. Records that were fetched but not handled are not charged a delivery attempt. If ctx ends
+// first, Close cancels the handlers' contexts, gives them half a second more, and returns an error that matches ctx's.
+// A handler must not call Close; it returns [Stop] instead.
 func (c *Consumer) Close(ctx context.Context) error {
 	c.mu.Lock()
 	c.beginClosing()

@@ -12,8 +12,8 @@ import (
 
 const (
 	defaultConsumerBuffer = 64 << 20
-	// partitionShare limits each partition to this fraction of a consumer's buffer, so that it takes this many slow
-	// partitions to fill it.
+	// partitionShare limits each partition to 1/partitionShare of a consumer's buffer, so that a few slow partitions
+	// cannot fill the buffer.
 	partitionShare = 32
 	// maxHeld is the most records of a queue that a member may hold, which is also the most that a command may name.
 	maxHeld = 10_000
@@ -22,7 +22,7 @@ const (
 // A Mode is how a group shares records among its members.
 type Mode uint8
 
-// The modes. The zero value takes a group as it is, and makes a new one a stream group.
+// The modes. The zero value joins an existing group of either mode, and creates a new group as a stream group.
 const (
 	// Stream gives each partition to one member, who handles its records in order.
 	Stream = Mode(arusv1.GroupMode_GROUP_MODE_STREAM)
@@ -41,15 +41,15 @@ type ConsumerConfig struct {
 	Group string
 	// Topics are the topics that this member takes; none means all that the group reads.
 	Topics []string
-	// Mode is the mode that the group must have, or is created with. By default either will do.
+	// Mode is the mode that the group must have, or is created with. By default either mode is accepted.
 	Mode Mode
 	// From is where the group starts in topics that are new to it. The default is Earliest.
 	From Position
 	// MemberID names the member, so that a process that restarts within the session timeout
 	// keeps its partitions. By default the broker picks one.
 	MemberID string
-	// SessionTimeout is how long partitions or records wait for this member when it is cut
-	// off. The default is 10 seconds.
+	// SessionTimeout is how long the group keeps this member's partitions or records for it after it loses its
+	// connection. The default is 10 seconds.
 	SessionTimeout time.Duration
 	// ProgressTimeout is how long the member may hold records and commit none before it
 	// loses its partitions. In a queue group it is a record's lease, which the consumer extends
@@ -61,14 +61,14 @@ type ConsumerConfig struct {
 	// Prefetch bounds the records of a queue group that the member holds: up to 10,000. By
 	// default the broker sizes it from Concurrency and the member's pace.
 	Prefetch int
-	// BufferBytes bounds the records fetched ahead of the handlers. A stream group's partition takes at most a 32nd of
-	// it, and one delivery may exceed either limit. The default is 64 MiB.
+	// BufferBytes bounds the records fetched ahead of the handlers. In a stream group, each partition gets at most 1/32
+	// of it. A single delivery can exceed either limit. The default is 64 MiB.
 	BufferBytes int
 
 	// OnAssigned is called when the member gains a partition, before its first record.
 	OnAssigned func(TopicPartition)
-	// OnRevoked is called after a partition's last record. The partition moves only when the call has returned, unless
-	// lost is set: then another member may have it already.
+	// OnRevoked is called after the member's last record of a partition. The partition moves to another member only
+	// when the call has returned. If lost is set, though, another member might have the partition already.
 	OnRevoked func(tp TopicPartition, lost bool)
 	// OnGap is told of records that were removed before the group read them. The default logs.
 	OnGap func(Gap)
@@ -104,7 +104,8 @@ func (cfg *ConsumerConfig) partitionWindow() int64 {
 	return max(int64(cfg.BufferBytes)/partitionShare, 1)
 }
 
-// openMessage returns an Open with the fields of both modes, for a member that holds nothing.
+// openMessage returns the Open message that joins the group as a member that holds nothing. It sets the fields of both
+// modes.
 func (cfg *ConsumerConfig) openMessage() *arusv1.Open {
 	join := &arusv1.Join{
 		Group:       cfg.Group,

@@ -12,11 +12,11 @@ import (
 
 const (
 	maxHeartbeatInterval = 2 * time.Second
-	// drainWait is how long a stream group's member that has no other address keeps a draining broker waiting for its
-	// running handlers. Records that finish later are committed on its next stream.
+	// drainWait is how long a stream group's member stays on a draining broker to let its running handlers finish. It
+	// applies only when the client has no other address. Records that finish later are committed on the next stream.
 	drainWait = 250 * time.Millisecond
-	// leaveWait is how long a consumer that has nothing more to commit tries to rejoin in
-	// order to leave. If it cannot, its partitions wait for the session timeout.
+	// leaveWait is how long a closing consumer with nothing more to commit tries to reconnect, just to leave its group.
+	// If it cannot, the group reassigns its partitions only after the session timeout.
 	leaveWait = 2 * time.Second
 )
 
@@ -30,7 +30,7 @@ type memberConn struct {
 	posted   signal
 	lastID   uint64
 	takenID  uint64                          // commands up to this id have left the outbox
-	awaiting map[uint64]func(refusal *Error) // by command id; they run under the lock
+	awaiting map[uint64]func(refusal *Error) // reply callbacks by command id; they run under the lock
 
 	lastEvent time.Time     // when the last event came
 	draining  bool          // the broker is shutting down
@@ -49,14 +49,15 @@ func (m *memberConn) post(command *arusv1.Command, onReply func(refusal *Error))
 	m.posted.raise()
 }
 
-// unsent reports whether a command that was posted with an onReply is still in the outbox, and so may still be changed.
+// unsent reports whether a command is still in the outbox, where it is safe to modify. The command must have been
+// posted with an onReply.
 func (m *memberConn) unsent(command *arusv1.Command) bool { return command.GetId() > m.takenID }
 
 // drop ends the stream without leaving the group.
 func (m *memberConn) drop(why *Error) {
 	if m.dropped == nil {
 		m.dropped = why
-		go m.close() // It may wait for the network, and the lock is held.
+		go m.close() // Closing can block on the network, and the caller holds the lock.
 	}
 }
 
@@ -101,9 +102,10 @@ func (c *Consumer) run(m *memberConn) {
 	}
 }
 
-// awaitIdle reports whether no handler of a stream group is running. A running handler may be stuck, and the broker
-// must not blame the next stream's records for that. An eviction has cancelled the handlers, so after one it gives them
-// a moment to return.
+// awaitIdle reports whether the member has no handler running. The next Join passes that on, because a running handler
+// might be stuck, and the broker must not blame the new stream's records for that. end is the error that ended the last
+// stream. If it was an eviction from a stream group, the handlers have been cancelled, so awaitIdle gives them a moment
+// to return.
 func (c *Consumer) awaitIdle(end error) bool {
 	deadline := time.Now()
 	if errors.Is(end, errMemberEvicted) && c.cfg.Mode == Stream {
@@ -153,8 +155,8 @@ func (c *Consumer) attach(s *session) *memberConn {
 	return m
 }
 
-// detach pauses the handlers, because their work may be given to other members while there is no stream. It returns the
-// Open message for the next stream.
+// detach forgets a stream that has ended, and returns the Open message for the next stream. No new record is handled
+// until then, because the group might give this member's work to others while it has no stream.
 func (c *Consumer) detach(m *memberConn, why error) *arusv1.Open {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -235,15 +237,15 @@ func (c *Consumer) apply(m *memberConn, event *arusv1.Event) {
 	}
 }
 
-// drain handles a drain notice. It moves to another broker at once if it knows one, and otherwise lets the running
-// handlers finish first.
+// drain handles the broker's notice that it is shutting down. If the client knows another address, the consumer moves
+// there at once. Otherwise it lets the running handlers finish first.
 func (c *Consumer) drain(m *memberConn) {
 	m.draining = true
 	c.member.interrupt()
 	switch {
 	case c.client.addresses.hasAlternative.Load():
 		m.drop(m.shuttingDown())
-	case c.cfg.Mode == Stream: // A queue's handlers get as long as the broker allows, since a long outage cancels them.
+	case c.cfg.Mode == Stream: // A queue's member stays as long as the broker allows, since a long time without a stream would cancel its handlers.
 		time.AfterFunc(drainWait, func() {
 			c.mu.Lock()
 			defer c.mu.Unlock()
@@ -252,7 +254,8 @@ func (c *Consumer) drain(m *memberConn) {
 	}
 }
 
-// advance takes the next step of a close or a drain, if its time has come.
+// advance moves a closing consumer on to leaving its group, or ends a draining broker's stream, once the member's work
+// is done.
 func (c *Consumer) advance() {
 	m := c.conn
 	switch {

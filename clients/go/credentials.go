@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	// renewalGrace is how long credentials may stay expired, or their source keep failing, before that is final.
+	// renewalGrace is how long the client keeps retrying while its credentials are expired or its TokenSource fails.
+	// After that, the error is permanent.
 	renewalGrace = 5 * time.Second
 	// tokenTimeout bounds one call of a TokenSource.
 	tokenTimeout = 10 * time.Second
@@ -30,7 +31,7 @@ type TokenSource func(ctx context.Context) (string, error)
 // fixedKey is the context key of a flag. A TokenSource sets the flag to say that it will never return another token.
 type fixedKey struct{}
 
-// StaticToken always gives the same token. Once that has expired, calls fail at once.
+// StaticToken always gives the same token. Once the token has expired, calls fail without retrying.
 func StaticToken(token string) TokenSource {
 	return func(ctx context.Context) (string, error) {
 		if fixed, ok := ctx.Value(fixedKey{}).(*bool); ok {
@@ -40,8 +41,8 @@ func StaticToken(token string) TokenSource {
 	}
 }
 
-// TokenFile reads a file each time, so that another program can replace the token
-// in it. A byte-order mark and the space around the token do not count.
+// TokenFile reads a file each time, so that another program can replace the token in it. A byte-order mark and any
+// white space around the token are ignored.
 func TokenFile(path string) TokenSource {
 	return func(context.Context) (string, error) {
 		token, err := secret.ReadFile(path)

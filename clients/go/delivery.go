@@ -10,8 +10,8 @@ import (
 	"github.com/arusmq/arus/internal/wire"
 )
 
-// decodeChunk is how many records are decoded at a time, into one allocation. That many are still in the processor's
-// cache when they are handled, which a whole batch would not be.
+// decodeChunk is how many records are decoded at a time, into one allocation. A chunk this small is still in the
+// processor's cache when it is handled, which a whole batch would not be.
 const decodeChunk = 128
 
 // A delivery is a part of a partition that a session has received and not yet handed on. It is one of three things:
@@ -25,7 +25,7 @@ type delivery struct {
 	header batch.Header // the offset and count of the open batch's remaining records
 	plain  []byte       // those records, encoded
 
-	from, to int64    // the partition's cursor before and after it
+	from, to int64    // the partition's read offset before and after this delivery
 	session  *session // the session whose flow-control window it uses
 }
 
@@ -34,7 +34,7 @@ func newDelivery(s *session, from int64, m *arusv1.Delivery) *delivery {
 	for rest := d.frames; len(rest) > 0; {
 		h, err := batch.ParseHeader(rest)
 		if err != nil || h.FrameSize() > len(rest) {
-			break // decodeNext reports it, after the records before it.
+			break // decodeNext reports the damage, after it has returned the earlier records.
 		}
 		d.to, rest = max(d.to, h.NextOffset()), rest[h.FrameSize():]
 	}
@@ -57,8 +57,8 @@ func (d *delivery) more() bool { return d.header.Count > 0 || len(d.frames) > 0 
 // skipRest leaves nothing to decode.
 func (d *delivery) skipRest() { d.frames, d.header.Count = nil, 0 }
 
-// decodeNext returns the next few records, which may be none, and the offset
-// that commands use for the first.
+// decodeNext returns the next few records, possibly none. base is the offset by which commits and acks refer to the
+// first of them. For redriven records it differs from Record.Offset.
 func (d *delivery) decodeNext() (records []Record, base int64, err error) {
 	if d.header.Count == 0 {
 		if err := d.openBatch(); err != nil {
@@ -104,7 +104,7 @@ func (d *delivery) damaged(cause error) error {
 		d.message.GetPartition(), d.message.GetTopic(), d.from, d.to, cause, advice)
 }
 
-// logGap is what happens to a gap when the user has not asked to be told.
+// logGap returns the default OnGap, which logs a warning.
 func logGap(log *slog.Logger) func(Gap) {
 	return func(g Gap) {
 		log.Warn("records were removed before they were read",

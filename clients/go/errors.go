@@ -18,8 +18,8 @@ func (r Reason) Error() string { return string(r) }
 
 // The reasons that a program may want to act on. A broker can give others.
 const (
-	// ErrOutcomeUnknown matches every error after which the record may have been stored, or the change made, whatever
-	// the error's own reason. After any other error, it was not.
+	// ErrOutcomeUnknown matches every error after which the record might have been stored, or the change made, whatever
+	// the error's own reason. After any other error, nothing was stored or changed.
 	ErrOutcomeUnknown Reason = "OUTCOME_UNKNOWN"
 	// ErrClosed means that the client, producer, consumer or reader was closed.
 	ErrClosed Reason = "CLOSED"
@@ -84,8 +84,8 @@ type Error struct {
 	Message string
 	// Retryable reports whether the same call may succeed later.
 	Retryable bool
-	// OutcomeUnknown reports whether the record may be stored, or the change made, all the
-	// same. Repeating the call may then do it twice.
+	// OutcomeUnknown reports whether the record might be stored, or the change made, despite the error. Repeating the
+	// call might then do it twice.
 	OutcomeUnknown bool
 
 	cause  error
@@ -99,8 +99,8 @@ func (e *Error) Is(target error) bool {
 	return target == e.Reason || e.OutcomeUnknown && target == ErrOutcomeUnknown
 }
 
-// Unwrap returns the error of the network, the context or the token's source, if one caused e.
-// For a record that timed out for want of room, it returns ErrTopicFull, ErrDiskFull or ErrOverloaded.
+// Unwrap returns the error of the network, the context or the token's source, if one caused e. If a record timed out
+// because the broker had no room for it, Unwrap returns ErrTopicFull, ErrDiskFull or ErrOverloaded.
 func (e *Error) Unwrap() error { return e.cause }
 
 func (r Reason) errorf(format string, args ...any) *Error {
@@ -153,7 +153,7 @@ func interrupted(ctx context.Context) *Error {
 	return ErrOutcomeUnknown.errorf("stopped waiting for the broker: %v", ctx.Err()).causedBy(ctx.Err()).inDoubt()
 }
 
-// fromCatalogue converts an error of the broker's catalogue, and nil to nil.
+// fromCatalogue converts an error of package errs, which the broker shares, to an *Error. It returns nil for nil.
 func fromCatalogue(err error) error {
 	if err == nil {
 		return nil

@@ -9,7 +9,7 @@ import (
 // A Filter chooses records on the broker. A record must meet each condition
 // that is set, so the zero value chooses all.
 type Filter struct {
-	// Key is the key that the record must have. Nil is any; an empty key is a key.
+	// Key is the key that the record must have. Nil matches any record, and an empty slice matches only the empty key.
 	Key []byte
 	// Route is a pattern that the record's route must match, as in an AMQP topic exchange:
 	// "*" stands for one word and "#" for any number. Empty is any route.
@@ -20,13 +20,14 @@ type Filter struct {
 	AnyHeader bool
 }
 
-// A HeaderMatch is met by a record that has such a header, among any others of that name.
+// A HeaderMatch matches a record that has a header with this name and value. The record can also have other headers of
+// that name.
 type HeaderMatch struct {
 	Name  string
 	Value []byte // nil is any value
 }
 
-// Proto returns a copy of the filter as the bindings of [Admin] take it.
+// Proto returns a copy of the filter as a protobuf message, for use in the bindings that [Admin] takes.
 func (f Filter) Proto() *arusv1.Filter {
 	m := &arusv1.Filter{AnyHeader: f.AnyHeader}
 	if f.Key != nil {

@@ -13,25 +13,23 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// maxErrorBytes is how much of an error a group keeps.
+// maxErrorBytes is how much of a handler's error message the broker stores.
 const maxErrorBytes = 1024
 
-// A Handler processes one record. Returning nil commits or acknowledges it. An
-// error or a panic uses one of its attempts: the record comes again after the
-// group's backoff, and after the last attempt it is dead-lettered. Meanwhile its
-// partition waits, or in a queue group only the later records of its key.
-// [Reject], [RetryAfter] and [Stop] make errors that do otherwise, wrapped or not.
+// A Handler processes one record. Returning nil commits or acknowledges the record. An error or a panic uses one of the
+// record's attempts: it is delivered again after the group's backoff, and after the last attempt it is dead-lettered.
+// Meanwhile its partition waits, or in a queue group only the later records of its key. To choose another outcome,
+// return an error from [Reject], [RetryAfter] or [Stop]. Such an error can be wrapped.
 //
-// ctx ends if the partition or the record is lost, or Close runs out of time. An
-// error returned after that uses no attempt.
+// ctx ends if the consumer no longer holds the partition or the record, or if Close runs out of time. An error returned
+// after that uses no attempt.
 type Handler func(ctx context.Context, r *Record) error
 
 // Reject returns an error that dead-letters the record at once.
 func Reject(err error) error { return &handlerError{err: err, reject: true} }
 
-// RetryAfter returns an error that uses an attempt, and waits for delay in place
-// of the group's backoff. A delay that is not positive, as until a time that has
-// passed, retries at once.
+// RetryAfter returns an error that uses an attempt, and has the record retried after delay instead of the group's
+// backoff. If delay is zero or negative, as time.Until returns for a past time, the retry is immediate.
 func RetryAfter(err error, delay time.Duration) error {
 	return &handlerError{err: err, delay: durationpb.New(max(delay, 0))}
 }

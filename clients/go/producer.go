@@ -12,7 +12,7 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 )
 
-// Compression is how a producer compresses its batches. They stay so on disk.
+// Compression is how a producer compresses its batches. The broker stores them compressed.
 type Compression uint8
 
 // The ways to compress. A batch that would not shrink is sent as it is.
@@ -39,11 +39,11 @@ type ProducerConfig struct {
 	Compression Compression
 	// BufferBytes bounds the records that are not confirmed yet; one record may exceed it. The default is 32 MiB.
 	BufferBytes int
-	// DeliveryTimeout is how long a record is retried: 2 minutes by default, and 15 at most.
-	// When it passes, the records that wait behind it in its partition fail too.
+	// DeliveryTimeout is how long a record is retried: 2 minutes by default, and 15 at most. When a record times out,
+	// the records that wait behind it in its partition fail too.
 	DeliveryTimeout time.Duration
-	// Mandatory fails a record with ErrUnroutable unless it matches a binding of some group.
-	// The records around it are stored, in order.
+	// Mandatory fails a record with ErrUnroutable unless it matches a binding of some group. The records sent before
+	// and after such a record are still stored, in order.
 	Mandatory bool
 }
 
@@ -90,12 +90,12 @@ type Producer struct {
 
 	finished   []*producerBatch // batches whose callbacks are due
 	lastBatch  uint64
-	batches    int // opened, and not yet through their callbacks
+	batches    int // how many batches are opened and have not finished their callbacks
 	flushes    []*flush
 	unreported unreported
 }
 
-// NewProducer returns a producer once a broker has answered. ctx bounds only that.
+// NewProducer returns a producer once a broker has answered. ctx bounds only that wait.
 func (c *Client) NewProducer(ctx context.Context, cfg ProducerConfig) (*Producer, error) {
 	switch {
 	case cfg.Compression > CompressionLZ4:
@@ -135,10 +135,9 @@ func (c *Client) NewProducer(ctx context.Context, cfg ProducerConfig) (*Producer
 // Send copies r into the buffer and returns. The record's key decides its
 // partition; records with no key go to each partition in turn, a batch at a time.
 //
-// Send waits, until ctx ends, while the buffer is full, and for the broker the
-// first time that it sees a topic. If it returns an error, the record is not
-// stored and done is not called. Otherwise done is called once; if it is nil,
-// Flush or Close reports a failure.
+// Send waits while the buffer is full, and also to look up a topic that is new to the producer. ctx bounds both waits.
+// If Send returns an error, the record is not stored and done is not called. Otherwise done is called once. If done is
+// nil, Flush or Close reports the record's failure instead.
 func (p *Producer) Send(ctx context.Context, r *Record, done Callback) error {
 	return p.send(ctx, anyPartition, r, done)
 }
@@ -217,7 +216,8 @@ func (p *Producer) enqueue(ctx context.Context, partition int32, r *Record, n re
 	}
 }
 
-// measure returns r's size, or why a broker would refuse any batch that has it.
+// measure returns r's size. It returns an error if r is invalid, since a broker would refuse the whole batch that held
+// r.
 func measure(r *Record) (int, error) {
 	if len(r.Headers) > batch.MaxHeaders {
 		return 0, ErrInvalidRequest.errorf("the record has %d headers; use at most %d", len(r.Headers), batch.MaxHeaders)
@@ -297,8 +297,8 @@ func (p *Producer) Flush(ctx context.Context) error {
 // the records that are left fail with ErrClosed, and Close returns an error
 // that matches ctx's. Every callback has run when it returns.
 //
-// It also lets the brokers free what they remember of the producer, for which
-// it waits a quarter of a second at most.
+// Close also tells the brokers to free the state that they keep for the producer. It waits a quarter of a second at
+// most for their answer.
 func (p *Producer) Close(ctx context.Context) error {
 	closed := ErrClosed.errorf("the producer is closed")
 	p.refuseSends(closed)

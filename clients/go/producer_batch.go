@@ -12,7 +12,7 @@ const (
 	// batchBytes is the size at which a batch is full.
 	batchBytes = 512 << 10
 
-	// The bytes that a batch, a recordInfo and an open span count for in the buffer, besides the records' own bytes.
+	// The overhead, in bytes, that is charged to the buffer for a batch, for a recordInfo and for an open tracing span.
 	batchCost = 512
 	infoCost  = 16
 	spanCost  = 1024
@@ -21,11 +21,11 @@ const (
 // A producerBatch is a batch on its way from Send to its callbacks.
 type producerBatch struct {
 	queue    *partitionQueue
-	number   uint64 // orders it against flushes
+	number   uint64 // a flush waits for the batches up to some number
 	deadline time.Time
 	count    int
 	infos    []recordInfo
-	cost     int // its share of the buffer
+	cost     int // the bytes that it is charged in the producer's buffer
 
 	// While the batch is in flight, only the stream's writer touches these two.
 	builder batch.Builder
@@ -34,7 +34,7 @@ type producerBatch struct {
 	sequence uint64
 	numbered bool   // sequence has been assigned
 	sendID   uint64 // not 0 while it is in flight
-	doubt    bool   // an attempt may have stored it
+	doubt    bool   // it is in doubt: an earlier attempt might have stored it
 	stored   bool
 	base     int64  // its offset, once stored
 	err      *Error // why the last attempt failed, and in the end why the batch failed
@@ -85,7 +85,8 @@ func (b *producerBatch) sealed(compression Compression) batch.Frame {
 	return b.frame
 }
 
-// track counts the record that was just added, keeps n if it is needed, and returns the cost of that in the buffer.
+// track counts the record that was just added, and keeps n if the record has a callback or is pinned. It returns the
+// bytes to charge to the buffer for keeping n.
 func (b *producerBatch) track(n recordInfo) int {
 	b.count++
 	if !n.pinned && n.done == nil {
@@ -153,7 +154,7 @@ func (p *Producer) runCallbacks() {
 	}
 }
 
-// retain counts a new batch against the buffer, and the flushes that cover it.
+// retain charges a new batch's overhead to the buffer, and makes the flushes that cover its number wait for it.
 func (p *Producer) retain(b *producerBatch) {
 	p.batches++
 	p.charge(b, batchCost)
@@ -187,7 +188,7 @@ func (p *Producer) release(b *producerBatch) {
 // unreported sums up the failed records that had no callback, for Flush or Close to report.
 type unreported struct {
 	count int
-	err   *Error // the first, or the first of unknown outcome
+	err   *Error // the first error of unknown outcome, or else the first error
 }
 
 func (u *unreported) add(count int, err *Error) {

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// closeFeature is how a broker says that it has CloseProducers.
+	// closeFeature is the feature that a broker lists in its metadata if it supports CloseProducers.
 	closeFeature = "close-producers"
 	// closeIDsWait is the longest that Close waits for CloseProducers. The call may go on in the background until
 	// closeIDsTimeout.
@@ -52,7 +52,7 @@ func (c *Client) closeProducers(ids []*arusv1.ClosedProducer) {
 	}
 }
 
-// takeIDs takes the producer ids from the partition queues, for the topics whose brokers have CloseProducers.
+// takeIDs removes and returns the partition queues' producer ids, for the topics whose brokers support CloseProducers.
 func (p *Producer) takeIDs() (ids []*arusv1.ClosedProducer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

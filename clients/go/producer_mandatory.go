@@ -11,7 +11,7 @@ import (
 // callbacks still run in the partition's order. A nil pruning means that nothing was taken out.
 type pruning struct {
 	all  []byte  // every record that the batch had, encoded
-	had  int     // how many those are
+	had  int     // the number of records in all
 	kept []int32 // the indexes in all of the records that the batch still has
 	why  *Error
 }
@@ -44,7 +44,7 @@ func (b *producerBatch) records() []byte {
 	if b.pruned != nil {
 		return b.pruned.all
 	}
-	plain, _ := b.sealed(CompressionNone).Plain() // This process compressed it.
+	plain, _ := b.sealed(CompressionNone).Plain() // This cannot fail, since this process compressed the batch.
 	return plain
 }
 
@@ -70,11 +70,11 @@ func (b *producerBatch) prune(why *Error) bool {
 	return true
 }
 
-// dropUnroutable fails the records for which a halted queue's oldest batch was refused, and begins a new round with the
-// rest.
+// dropUnroutable handles a queue whose oldest batch was refused for having unroutable records. It fails those records,
+// and lets the queue send the rest again.
 func (p *Producer) dropUnroutable(q *partitionQueue) {
 	b := q.batches[0]
-	if b.doubt { // Its first copy may yet be stored whole, so it can be neither changed nor overtaken.
+	if b.doubt { // An earlier attempt might still store the whole batch, so the batch cannot be changed and later ones cannot pass it.
 		p.abandon(q, errEarlierBatchFailed.errorf("a batch for partition %d of the topic %q got no answer, and then was refused for an unroutable record",
 			q.partition, q.topic.name))
 		return

@@ -9,35 +9,37 @@ import (
 	"github.com/arusmq/arus/internal/batch"
 )
 
-// producerIDMaxIdle is how long a partition queue may be idle and keep its producer id. It is much less than the time
-// after which the broker may forget the id. An idle queue has no batch in doubt, so it can safely take a new id.
+// producerIDMaxIdle is how long a partition queue can be idle and keep its producer id. It is much less than the time
+// after which the broker might forget the id. An idle queue has no batch with an unknown outcome, so it can safely take
+// a new id.
 const producerIDMaxIdle = maxDeliveryTimeout / 3
 
 // A partitionQueue is the queue of batches for one partition. The producer's lock guards it.
 //
-// Batches are numbered under the queue's own producer id and sent in order. At most batch.MaxInFlight are sent,
-// counting from the oldest that is not stored, because the broker detects duplicates among only that many. After any
-// failure the queue sends nothing until all its attempts have ended, and then the oldest batch's error decides what
-// happens.
+// Batches get sequence numbers under the queue's own producer id, and are sent in order. At most batch.MaxInFlight are
+// sent, counting from the oldest that is not stored, because the broker detects duplicates among only that many. An
+// attempt is one send of a batch, and a round is one pass of attempts from the oldest batch on. After any failure the
+// queue halts: it sends nothing until all its attempts have ended. The oldest batch's error then decides whether a new
+// round begins.
 //
-// All its attempts in flight are on one route, since two streams could reorder its batches.
+// All of a queue's attempts in flight use the same route, since two streams could reorder its batches.
 type partitionQueue struct {
 	topic     *topic
 	partition int32
 
 	batches  []*producerBatch // oldest first
-	open     *producerBatch   // the last of them, while it takes records
+	open     *producerBatch   // the newest batch, while it still takes records
 	lastSize int              // of the batch sealed last
 
 	producerID uint64 // 0 until a batch needs one
-	sequence   uint64 // the next to be taken
-	unanswered bool   // an attempt under this id ended unknown, so a copy may yet arrive
-	sent       int    // how many of batches this round has sent
-	inFlight   int    // how many of those are unanswered
-	halted     bool   // one failed, and the next round has not begun
+	sequence   uint64 // the sequence number for the next batch
+	unanswered bool   // an attempt under this id had an unknown outcome, so it might still reach the broker
+	sent       int    // how many batches this round has sent
+	inFlight   int    // how many attempts await an answer
+	halted     bool   // an attempt failed, and the next round has not begun
 
 	leader  uint64 // the partition's last known leader; with 0 it uses the fallback route
-	route   *route // of its latest attempts; nil before the first
+	route   *route // the route of its latest attempts; nil before the first
 	queued  bool   // it is in that route's ready list
 	refused bool   // a broker has refused a batch of this producer id
 
@@ -60,13 +62,13 @@ func (q *partitionQueue) seal() {
 	}
 }
 
-// inDoubt reports whether any of the queue's batches is or may be stored.
+// inDoubt reports whether any of the queue's batches is stored, or might be.
 func (q *partitionQueue) inDoubt() bool {
 	sent := q.batches[:min(len(q.batches), batch.MaxInFlight)]
 	return slices.ContainsFunc(sent, func(b *producerBatch) bool { return b.doubt || b.stored })
 }
 
-// next returns the batch that the queue may send now, if any.
+// next returns the batch that the queue is allowed to send now, or nil.
 func (q *partitionQueue) next() *producerBatch {
 	for q.sent < len(q.batches) && q.batches[q.sent].stored {
 		q.sent++
@@ -80,7 +82,7 @@ func (q *partitionQueue) next() *producerBatch {
 	return nil // The open batch keeps filling while earlier ones are in flight.
 }
 
-// number gives b its sequence, unless an earlier attempt did.
+// number gives b its sequence number, unless b has one from an earlier attempt.
 func (q *partitionQueue) number(b *producerBatch) {
 	for q.producerID == 0 {
 		q.producerID = rand.Uint64()
@@ -128,8 +130,9 @@ func (p *Producer) schedule(q *partitionQueue) {
 		if q.inFlight > 0 {
 			return
 		}
-		// A stream that refused a batch holds back that producer id's later batches until the refused one is resent on
-		// it. That may never happen, since another route may have stored it meanwhile. So the queue takes a new id.
+		// A stream that refused a batch holds back that producer id's later batches until the refused batch is resent
+		// on that stream. The resend might never come, since another route might have stored the batch meanwhile. So
+		// the queue takes a new id.
 		if q.refused && !q.batches[0].numbered {
 			q.renumber()
 		}
@@ -139,7 +142,7 @@ func (p *Producer) schedule(q *partitionQueue) {
 	r.sendable.raise()
 }
 
-// answer ends b's attempt: it is stored at base, or else failure says why not.
+// answer records the result of b's attempt. If failure is nil, b is stored at the offset base.
 func (p *Producer) answer(b *producerBatch, base int64, failure *Error) {
 	q := b.queue
 	delete(q.route.inFlight, b.sendID)
@@ -151,7 +154,7 @@ func (p *Producer) answer(b *producerBatch, base int64, failure *Error) {
 	} else {
 		b.doubt, q.halted = b.doubt || failure.OutcomeUnknown, true
 		q.unanswered = q.unanswered || failure.OutcomeUnknown
-		q.leader = 0 // It may be gone, or cut off from the others.
+		q.leader = 0 // The leader might be down, or cut off from the other brokers.
 	}
 	for len(q.batches) > 0 && q.batches[0].stored {
 		p.finishOldest(q)
@@ -239,7 +242,7 @@ func (p *Producer) expire(q *partitionQueue) {
 	late := ErrDeliveryTimeout.errorf("partition %d of the topic %q confirmed nothing for %v: %s",
 		q.partition, q.topic.name, p.cfg.DeliveryTimeout, cause.Message)
 	if cause.wantsRoom() || cause.Reason == ErrOverloaded {
-		late.cause = cause.Reason // A program that sheds load wants to know.
+		late.cause = cause.Reason // A program that sheds load needs to know that the broker had no room.
 	}
 	p.abandon(q, late)
 	p.repartitionIfReady(q.topic)
@@ -248,7 +251,8 @@ func (p *Producer) expire(q *partitionQueue) {
 // outageOf returns why the queue's route has no stream, or nil if it has one.
 func (p *Producer) outageOf(q *partitionQueue) *Error { return cmp.Or(q.route, p.fallback).outage }
 
-// abandon fails all the queue's batches, since none may overtake the oldest.
+// abandon fails all the queue's batches with why. The later batches fail too, because storing them without the oldest
+// would break their order.
 func (p *Producer) abandon(q *partitionQueue, why *Error) {
 	doubtful := why.inDoubt()
 	for _, b := range q.batches {

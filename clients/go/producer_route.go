@@ -9,16 +9,17 @@ import (
 	"time"
 )
 
-// A route carries batches to the brokers, over one stream after another. The fallback route goes to any of the client's
-// addresses, and the broker there forwards batches for partitions that it does not lead. A direct route goes to one
-// leader. It is only an optimisation, so no queue waits for it to open. The producer's lock guards routes.
+// A route carries batches to the brokers over a stream, and opens a new stream when the last one ends. The fallback
+// route goes to any of the client's addresses, and the broker there forwards batches for partitions that it does not
+// lead. A direct route goes to one leader. Direct routes are only an optimisation, so a queue uses the fallback until
+// one is open. The producer's lock guards routes.
 type route struct {
 	node     uint64         // the broker that it reaches; for the fallback, 0 until a stream has found out
-	stream   *produceStream // nil unless one takes batches
+	stream   *produceStream // nil while no stream accepts batches
 	sendable signal         // raised when a queue is added to ready
 
-	ready    []*partitionQueue         // those that may have a batch to send, in turn
-	inFlight map[uint64]*producerBatch // by the id of its Send
+	ready    []*partitionQueue         // the queues that might have a batch to send, served in turn
+	inFlight map[uint64]*producerBatch // by the id of the Send message
 	outage   *Error                    // why the fallback has no stream
 
 	running bool    // a goroutine is connecting, streaming or pausing for a direct route
@@ -29,7 +30,8 @@ func newRoute(node uint64) *route {
 	return &route{node: node, sendable: newSignal(), inFlight: map[uint64]*producerBatch{}}
 }
 
-// routeTo returns the best route to a leader that is open now, and starts to open a direct one if there is none.
+// routeTo returns the direct route to a leader if that route is open, and otherwise the fallback. If a direct route
+// would help, it starts opening one.
 func (p *Producer) routeTo(leader uint64) *route {
 	if leader == 0 || leader == p.fallback.node {
 		return p.fallback
@@ -39,15 +41,15 @@ func (p *Producer) routeTo(leader uint64) *route {
 	case r != nil && r.stream != nil:
 		return r
 	case r != nil && r.running, p.ctx.Err() != nil:
-	case p.fallback.node == 0: // It may turn out to reach that very broker.
+	case p.fallback.node == 0: // The fallback's broker is not known yet, and might be this leader.
 	default:
 		p.openDirect(leader)
 	}
 	return p.fallback
 }
 
-// openDirect runs one stream to a leader, if the client can reach it. Once that
-// has ended, and a backoff has passed, the next batch for the leader opens another.
+// openDirect runs one stream to a leader in the background, if the client has a verified address for it. Once that
+// stream has ended and a backoff has passed, the next batch for the leader opens another.
 func (p *Producer) openDirect(leader uint64) {
 	server := p.client.addresses.of(leader)
 	if server == nil {
@@ -81,8 +83,8 @@ func (p *Producer) openDirect(leader uint64) {
 	})
 }
 
-// run keeps the fallback open while it has something to send, and fails what is
-// left when the producer stops.
+// run keeps a stream open on the fallback route while there is something to send. When the producer stops, run fails
+// the batches that are left.
 func (p *Producer) run() {
 	r := p.fallback
 	for p.awaitWork(p.ctx, r) {
@@ -100,7 +102,7 @@ func (p *Producer) run() {
 			r.pause.reset() // The next record opens the next stream.
 		}
 	}
-	p.refuseSends(context.Cause(p.ctx)) // It takes the lock, so no helper starts after it.
+	p.refuseSends(context.Cause(p.ctx)) // This takes the lock, so no goroutine is added to p.helpers afterwards.
 	p.helpers.Wait()
 
 	p.mu.Lock()
@@ -117,7 +119,7 @@ func (p *Producer) dialAny() (l *link, failure *Error) {
 		l, failure = server.dial(p.ctx)
 		return failure
 	})
-	failure, _ = errors.AsType[*Error](err) // Any other means that the producer has stopped.
+	failure, _ = errors.AsType[*Error](err) // An error of any other type means that the producer has stopped.
 	return l, failure
 }
 
@@ -144,8 +146,9 @@ func (p *Producer) fallbackEnded(failure *Error) (needed bool) {
 	return true
 }
 
-// failInFlight ends the attempts that will now get no answer, so that they are retried. After a refusal their outcome
-// is not in doubt, because a broker answers every batch that it took before it refuses a stream.
+// failInFlight fails the attempts on a route whose stream has ended, so that they are retried. Their outcome is
+// unknown, unless the broker refused the stream. A broker answers every batch that it accepted before it refuses a
+// stream, so the unanswered batches are then known not to be stored.
 func (p *Producer) failInFlight(r *route, failure *Error) {
 	outcome := failure.inDoubt()
 	if failure.isRefusal() {
@@ -156,8 +159,8 @@ func (p *Producer) failInFlight(r *route, failure *Error) {
 	}
 }
 
-// failWaiting fails the records that wait for the fallback, after the broker has refused it permanently. The producer
-// stays open, because the credentials or the rules may have changed by its next record.
+// failWaiting fails the records that wait for the fallback route, after the broker has refused its stream permanently.
+// The producer stays open, because the credentials or the access rules might change before its next record.
 func (p *Producer) failWaiting(refusal *Error) {
 	for _, q := range slices.Collect(maps.Keys(p.active)) {
 		if q.inFlight == 0 && cmp.Or(q.route, p.fallback) == p.fallback {

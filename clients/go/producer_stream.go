@@ -17,8 +17,8 @@ const (
 	requestSends = 1024
 )
 
-// refusalLimit is how long a broker may answer only that it is unavailable before the fallback tries another. That
-// broker may be cut off from the rest of the cluster.
+// refusalLimit is how long the fallback route stays with a broker that answers every batch with "unavailable". After
+// that it tries another broker, since this one might be cut off from the rest of the cluster.
 const refusalLimit = time.Second
 
 // A produceStream is one Produce call. The producer's lock guards its state.
@@ -29,7 +29,7 @@ type produceStream struct {
 	hangUp context.CancelFunc
 
 	retired      *Error    // why it takes no more batches
-	refusedSince time.Time // when it began to refuse; zero after it stores a batch
+	refusedSince time.Time // when the broker began to refuse batches; zero after it stores one
 }
 
 // runStream sends and receives over l until the stream ends, and returns why it did. Its writer has returned by then,
@@ -56,7 +56,8 @@ func (p *Producer) runStream(r *route, l *link) *Error {
 		p.mu.Unlock()
 		tasks.Go(func() { l.keepBrokersFresh(func(node uint64) { p.fallbackReaches(s, node) }) })
 	} else {
-		// A draining broker refuses the stream within this round trip, before any batch has been sent on it.
+		// Verify the address before any queue uses the stream. If the broker is draining, it refuses the stream within
+		// this round trip, before any batch has been sent on it.
 		tasks.Go(func() {
 			if failure := l.server.verify(ctx, l.unary()); failure != nil {
 				hangUp()
@@ -144,8 +145,8 @@ func (p *Producer) write(ctx context.Context, s *produceStream) {
 	}
 }
 
-// take puts enough batches for one request in flight, one from each ready queue in turn. It returns false if the stream
-// is retired.
+// take marks up to one request's worth of batches as in flight, and returns their attempts. It takes one batch from
+// each ready queue in turn. ok is false if the stream is retired.
 func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -156,8 +157,8 @@ func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 	for size := 0; len(r.ready) > 0 && size < requestBytes && len(attempts) < requestSends; {
 		q := r.ready[0]
 		r.ready = r.ready[1:]
-		p.expire(q)      // The timer may be late, and the broker might not detect a duplicate that is sent late.
-		q.queued = false // Cleared after expire, so that the queue has kept this route.
+		p.expire(q)      // The expiry timer can fire late, and the broker might not detect a duplicate that is sent after its deadline.
+		q.queued = false // Cleared after expire, so that expire cannot move the queue to another route.
 		b := q.next()
 		if b == nil {
 			continue
@@ -172,7 +173,7 @@ func (p *Producer) take(s *produceStream) (attempts []attempt, ok bool) {
 		b.sendID, r.inFlight[p.lastSend] = p.lastSend, b
 		t := q.topic
 		send := &arusv1.Send{Id: b.sendID, Topic: t.name, TopicId: t.id, Partition: &q.partition, Mandatory: p.cfg.Mandatory}
-		if !b.doubt { // A batch in doubt must not be repartitioned: an earlier copy may still be on its way through another broker.
+		if !b.doubt { // Without a count the broker cannot ask for repartitioning, which is unsafe while an earlier attempt might still store b.
 			send.PartitionCount = t.count
 		}
 		attempts = append(attempts, attempt{batch: b, send: send, producerID: q.producerID, sequence: b.sequence})
@@ -209,12 +210,13 @@ func (p *Producer) receive(s *produceStream, res *arusv1.ProduceResponse) {
 	}
 }
 
-// noteRefusal retires the stream if b's failure shows that another would do better.
+// noteRefusal records that the broker refused b. It retires the stream if the failure shows that a new stream would do
+// better.
 func (p *Producer) noteRefusal(s *produceStream, b *producerBatch, failure *Error) {
 	b.queue.refused = true
 	switch {
 	case failure.Reason == errEarlierBatchFailed && b == b.queue.batches[0]:
-		p.retire(s, failure) // The stream waits for a batch that will never be sent on it again.
+		p.retire(s, failure) // The broker holds back this queue's batches until an earlier batch is resent, which will never happen.
 	case failure.Reason != ErrUnavailable && failure.Reason != ErrOutcomeUnknown:
 	case s.refusedSince.IsZero():
 		s.refusedSince = time.Now()

@@ -25,19 +25,19 @@ const (
 // A topic is what a producer knows about one topic, with a queue for each partition.
 //
 // All its buffered records are partitioned with one partition count, so the records of a key are in one queue. When the
-// count proves stale, the queues stop and resolve the batches that may be stored. Every record that is left is then
-// repartitioned.
+// broker says that the count is stale, the queues send only until they know the outcome of every batch that might be
+// stored. Every record that is left is then repartitioned.
 type topic struct {
 	name, id       string
 	partitioner    arusv1.Partitioner
 	count          int32 // the partition count that keys are hashed with
 	maxRecordBytes int
-	queues         []*partitionQueue // at least count
+	queues         []*partitionQueue // by partition; there can be more than count
 	keyless        int32             // the partition that takes records with no key
 	canClose       bool              // its cluster has CloseProducers
 
 	stale bool          // a refusal has shown that the settings changed
-	fresh *arusv1.Topic // the new ones, once they are known
+	fresh *arusv1.Topic // the new settings, once they are fetched
 	pause backoff       // between refreshes
 
 	warnedFull time.Time
@@ -77,8 +77,8 @@ func (p *Producer) lookUp(ctx context.Context, kind callKind, name string) error
 	return nil
 }
 
-// discover looks up a topic that is new to the producer, for as long as a
-// record would be retried. If the producer stops meanwhile, Send says so.
+// discover looks up a topic that is new to the producer, and retries for up to DeliveryTimeout. If the producer stops
+// meanwhile, discover returns the reason.
 func (p *Producer) discover(ctx context.Context, name string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -87,8 +87,8 @@ func (p *Producer) discover(ctx context.Context, name string) error {
 	return cmp.Or(context.Cause(p.ctx), err)
 }
 
-// recheck looks a topic up again before a record is refused for its settings,
-// which may have changed. It reports whether the broker answered.
+// recheck looks a topic up again before Send refuses a record for its size or its partition, because the topic's
+// settings might have changed. It reports whether the broker answered.
 func (p *Producer) recheck(ctx context.Context, name string) bool {
 	ctx, cancel := context.WithTimeout(ctx, recheckTimeout)
 	defer cancel()
@@ -242,11 +242,12 @@ func (p *Producer) repartitionIfReady(t *topic) {
 		p.repartition(b, oldest)
 	}
 	for _, b := range old {
-		p.release(b) // Released last, so that no flush sees a moment with no batches.
+		p.release(b) // Released last, so that a waiting flush cannot end before the new batches are counted.
 	}
 }
 
-// repartition copies a batch's records into new batches, which take the given number.
+// repartition copies a batch's records into new batches, by the topic's current partition count. The new batches get
+// number as their producerBatch.number, so that flushes still wait for them.
 func (p *Producer) repartition(old *producerBatch, number uint64) {
 	t, infos := old.queue.topic, old.infos
 	index := int32(0)
@@ -261,7 +262,8 @@ func (p *Producer) repartition(old *producerBatch, number uint64) {
 		if fields.Key != nil && !n.pinned {
 			q = t.queues[partitioner.Partition(t.partitioner, fields.Key, t.count)]
 		}
-		// A record over a lowered limit gets a batch of its own, so that only it is refused, and in order.
+		// If the topic's size limit was lowered, a record that is now too large gets a batch of its own. The broker
+		// then refuses only that record, and its failure is reported in order.
 		size, alone := fields.EncodedSize(), fields.Size() > t.maxRecordBytes
 		if alone || !q.fits(size) {
 			p.openBatch(q, number, old.deadline)

@@ -7,24 +7,24 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// An ackTracker holds the acks and failures that the broker has not confirmed yet. They outlive their stream, and are
-// safe to send twice. The consumer's lock guards it.
+// An ackTracker holds the acks and failures that the broker has not confirmed yet. If their stream ends they are sent
+// again on the next one, which is safe. The consumer's lock guards it.
 //
 // Releases are not tracked. A release that was sent twice might give back a later delivery of its record, and the
 // broker takes back any record that the next Join does not name anyway.
 type ackTracker struct {
 	unconfirmed map[*settlement]struct{}
-	count       int                      // the number of records in them
-	lastAck     map[uint64]*settlement   // by epoch
-	fails       map[recordID]*settlement // all that are failures
+	count       int                      // the number of records in unconfirmed
+	lastAck     map[uint64]*settlement   // each epoch's newest ack
+	fails       map[recordID]*settlement // the unconfirmed settlements that are failures
 }
 
-// A settlement acknowledges records of one epoch, or fails one.
+// A settlement is either an ack of some records of one epoch, or the failure of one record.
 type settlement struct {
 	records *arusv1.Offsets
 	fail    *arusv1.Fail // nil for an ack
 
-	command *arusv1.Command // as last posted; nil until it is
+	command *arusv1.Command // the command that last sent it; nil until it is posted
 	pause   backoff
 }
 
@@ -68,7 +68,8 @@ func (t *ackTracker) deliveredAgain(id recordID) {
 	}
 }
 
-// keepOnly forgets the records for which keep returns false. No stream may be sending them.
+// keepOnly forgets the records for which keep returns false. It modifies the settlements, so call it only while no
+// stream is sending them.
 func (t *ackTracker) keepOnly(keep func(recordID) bool) {
 	for s := range t.unconfirmed {
 		t.count -= len(s.records.Offsets)
@@ -135,7 +136,8 @@ func (q *queueMember) sendLater(m *memberConn, s *settlement) {
 	})
 }
 
-// release gives records back with no attempt used. If it fails, the next Join gives them back by not naming them.
+// release gives records back to the broker without using an attempt. If the command is lost, the next Join omits the
+// records, which gives them back too.
 func (q *queueMember) release(set offsetSet) {
 	m := q.conn
 	if m == nil {

@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	// A lease is extended every third of its length, within these bounds.
+	// A lease round is the interval at which the member extends its leases. It is a third of a lease, within these
+	// bounds.
 	minLeaseRound = time.Millisecond
 	maxLeaseRound = 10 * time.Second
 	// brokerHeartbeat is the longest that a broker is silent on a healthy stream.
@@ -29,16 +30,16 @@ type queueMember struct {
 	pool      workerPool
 	acks      ackTracker
 
-	round   int         // how often leases have been extended
+	round   int         // how many lease rounds have passed
 	refused bool        // the broker has been told to send no more records on this stream
-	cutOff  *time.Timer // cancels the handlers when the broker will have given up on the member
+	cutOff  *time.Timer // while there is no stream, cancels the handlers once the session has timed out
 }
 
 // A run is records with consecutive offsets that no handler has begun.
 type run struct {
 	first   recordID
 	records []Record
-	round   int // in which it arrived
+	round   int // the lease round in which it arrived
 }
 
 // A recordID names a record in commands. For a redriven record, the offset differs from the one that the handler sees.
@@ -72,7 +73,7 @@ func (q *queueMember) attach(m *memberConn) {
 	for s := range q.acks.unconfirmed {
 		q.send(s)
 	}
-	unwanted := offsetSet{} // They were given up after the Join was written.
+	unwanted := offsetSet{} // The broker kept these records for the member, but the member gave them up after it wrote the Join.
 	for id := range held {
 		unwanted.add(id)
 	}
@@ -89,7 +90,7 @@ func (q *queueMember) detach(m *memberConn, next *arusv1.Join) {
 	timer = time.AfterFunc(q.cfg.SessionTimeout-silence, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if q.cutOff == timer { // Settlements stay, because a broker that was down itself still accepts them.
+		if q.cutOff == timer { // Unconfirmed settlements are kept, because the broker still accepts them if the outage was its own.
 			q.pool.keepOnly(nothing)
 		}
 	})
@@ -202,7 +203,7 @@ func (q *queueMember) releaseWaiting(chosen func(run) bool) {
 	q.release(set)
 }
 
-// keepLeases runs a round at every interval, until the stream ends.
+// keepLeases calls extendLeases once in each lease round, until the stream ends.
 func (q *queueMember) keepLeases(m *memberConn) {
 	rounds := time.NewTicker(min(max(m.opened.GetProgressTimeout().AsDuration()/3, minLeaseRound), maxLeaseRound))
 	defer rounds.Stop()
@@ -220,8 +221,8 @@ func (q *queueMember) keepLeases(m *memberConn) {
 	}
 }
 
-// extendLeases extends the leases of the records in progress. It gives back those that have waited for a whole round,
-// so that a member with slow handlers does not keep them from the others.
+// extendLeases extends the leases of the records in progress. It gives back the records that have waited for a whole
+// round, so that a member with slow handlers does not keep them from other members.
 func (q *queueMember) extendLeases(m *memberConn) {
 	for _, records := range q.inProgress().messages() {
 		m.post(&arusv1.Command{Kind: &arusv1.Command_Extend{Extend: records}}, nil)

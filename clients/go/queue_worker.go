@@ -9,10 +9,10 @@ import (
 // A workerPool is a queue member's workers. The consumer's lock guards it.
 type workerPool struct {
 	workers  []*worker // at most Concurrency, made as they are needed
-	spare    []*worker // those with no goroutine
-	starting bool      // one has a goroutine that has yet to look for work
-	running  int       // how many have a record
-	lost     int       // how many of those are abandoned
+	spare    []*worker // the workers that have no goroutine
+	starting bool      // a worker's goroutine has started, and has not looked for work yet
+	running  int       // how many workers have a record
+	lost     int       // how many of the running workers are in the state abandoned
 }
 
 // A worker is a slot for one call of the handler. It has a goroutine only while there is work. Its context is reused
@@ -45,14 +45,15 @@ func (p *workerPool) keepOnly(keep func(recordID) bool) {
 	}
 }
 
-// mayBegin reports whether a record can be handled now. None can while an abandoned handler runs, because a waiting
-// record may be that same record or the next of its key. The records in progress must also fit in the next Join.
+// mayBegin reports whether a waiting record can be handled now. No record can begin while an abandoned handler runs,
+// because the waiting record might be that handler's record again, or the next of its key. The records in progress must
+// also number at most maxHeld, so that the next Join can name them all.
 func (q *queueMember) mayBegin() bool {
 	return len(q.waiting) > 0 && q.pool.lost == 0 && q.pool.running+q.acks.count < maxHeld
 }
 
-// dispatch starts one more worker if there is work for it. That worker starts the next, so quick handlers are served by
-// few goroutines and slow ones by all.
+// dispatch starts one more worker if there is work for it. That worker starts the next, so quick handlers need only a
+// few goroutines, and slow handlers get up to Concurrency.
 func (q *queueMember) dispatch() {
 	p := &q.pool
 	if p.starting || p.busy() == max(q.cfg.Concurrency, 1) || len(q.callbacks) == 0 && !q.mayBegin() {
@@ -145,10 +146,10 @@ func (q *queueMember) call(ctx context.Context, r *Record) (err error) {
 	return q.handler(ctx, r)
 }
 
-// end settles w's record, if that is still the member's.
+// end acks, fails or releases w's record according to o, unless the member no longer holds the record.
 func (q *queueMember) end(w *worker, o outcome) {
 	if o.stop != nil {
-		q.stopWith(o.stop.err) // First, so that the broker does not send the record straight back.
+		q.stopWith(o.stop.err) // Stop before releasing the record, so that the broker does not send it straight back.
 	}
 	switch {
 	case w.state == abandoned:

@@ -19,13 +19,13 @@ const defaultReaderBuffer = 8 << 20
 type ReaderConfig struct {
 	// Topics are the topics to read.
 	Topics []string
-	// Partitions are those to read in each topic. None means all, and those added later from
-	// their beginning.
+	// Partitions are the partitions to read in each topic. If it is empty, the reader reads all of them, and reads any
+	// that are added later from their beginning.
 	Partitions []int32
 	// From is where to start in each partition. The default is Earliest.
 	From Position
-	// Filters make the broker send only the records that one of them chooses: at most 100.
-	// None means all.
+	// Filters make the broker send only the records that match at least one filter. There can be up to 100. With no
+	// filters, it sends every record.
 	Filters []Filter
 	// StopAtEnd ends the reader after the records that were stored when it opened.
 	StopAtEnd bool
@@ -72,15 +72,15 @@ type Reader struct {
 	// Used only by the caller's goroutine.
 	current pending
 	records []Record // decoded from current
-	err     error    // final
+	err     error    // once set, Next returns it from then on
 
 	// Used only by run.
 	topicIDs map[string]string
 	cursors  map[TopicPartition]*cursor
-	unread   int // how many cursors are short of their end
+	unread   int // with StopAtEnd, how many partitions have not been received to their end
 }
 
-// A pending is a delivery of which the records before end are wanted.
+// A pending is a queued delivery. Its records from the offset end onwards are dropped, for StopAtEnd.
 type pending struct {
 	*delivery
 	end int64
@@ -123,7 +123,7 @@ func (c *Client) NewReader(ctx context.Context, cfg ReaderConfig) (*Reader, erro
 	return r, nil
 }
 
-// fixEnds sets where each partition stops.
+// fixEnds records each partition's current end offset as the place where the reader stops, for StopAtEnd.
 func (r *Reader) fixEnds(assigned []*arusv1.Assignment) error {
 	for _, a := range assigned {
 		if a.EndOffset == nil {

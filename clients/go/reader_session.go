@@ -27,8 +27,8 @@ func (r *Reader) run(s *session) {
 		if r.ctx.Err() == nil && isTransient(err) {
 			logReconnect(r.client.log, "the reader is reconnecting", err)
 			pause.waitAfter(r.ctx, opened, err)
-			r.awaitEmptyQueue() // A new stream gets a whole new window, so the old one's records must be gone first.
-			// Partitions that have no cursor were added since, so they start at their beginning.
+			r.awaitEmptyQueue() // A new stream gets a whole new flow-control window, so the old stream's records must be read first to bound memory.
+			// A partition with no cursor was added after the reader opened, so it starts at its beginning.
 			if s, err = r.client.reopenSession(r.ctx, &pause, r.openMessage(Earliest())); err == nil {
 				continue
 			}
@@ -100,7 +100,7 @@ func (r *Reader) assign(s *session, epochs map[uint64]*cursor, assignments []*ar
 		if c == nil {
 			c = &cursor{TopicPartition: tp, next: a.GetOffset(), end: math.MaxInt64}
 			if r.cfg.StopAtEnd {
-				c.end = 0 // It was added after the reader opened.
+				c.end = 0 // The partition was added after the reader opened, so none of it is read.
 			}
 			r.cursors[tp] = c
 		}

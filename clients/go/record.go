@@ -11,12 +11,12 @@ import (
 // A Record is one message. Its size, which the topic's limit applies to, is the
 // sum of its key, value, route and header names and values.
 //
-// The receiver may keep a delivered record. It shares memory with the records that came with it, so copy whatever you
-// keep for long.
+// It is safe to keep a delivered record. But it shares memory with the records that arrived with it, and keeps all of
+// that memory alive, so copy whatever you keep for long.
 type Record struct {
 	// Topic is the topic's name. In a send, empty means the producer's Topic.
 	Topic string
-	// Key decides the partition, and so the order. Nil is absent; an empty key is hashed.
+	// Key decides the partition, and so the order. Nil means no key. An empty key is hashed like any other.
 	Key []byte
 	// Value is the body. Nil is absent, which differs from empty.
 	Value []byte
@@ -24,8 +24,8 @@ type Record struct {
 	Headers []Header
 	// Route is dot-separated words that classify the record: at most 255 bytes of UTF-8.
 	Route string
-	// ProducerTime is when the producer says that it happened, kept to the millisecond.
-	// The zero time is absent.
+	// ProducerTime is the time of the event according to the producer, kept to the millisecond. The zero time means
+	// that there is none.
 	ProducerTime time.Time
 
 	// The rest is set on delivery, and ignored in a send.
@@ -77,7 +77,7 @@ func AtOffset(offset int64) Position { return Position{kind: atOffset, offset: o
 // AtTime is the first record that the broker appended at or after t.
 func AtTime(t time.Time) Position { return Position{kind: atTime, time: t} }
 
-// Proto returns the position as the messages of [Admin] take it.
+// Proto returns the position as a protobuf message, for use in the requests that [Admin] takes.
 func (p Position) Proto() *arusv1.Position {
 	switch p.kind {
 	case atLatest:

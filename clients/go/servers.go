@@ -19,7 +19,7 @@ func (cfg *Config) parseServers() (addrs []string, secure bool, err error) {
 	}
 	secure = cfg.TLS != nil
 	for _, server := range servers {
-		if strings.ContainsAny(server, "@?#") { // It is not quoted, since it may hold a secret.
+		if strings.ContainsAny(server, "@?#") { // The error does not quote the address, which might hold a secret.
 			return nil, false, ErrInvalidRequest.errorf("a broker's address has no user, password or query; give a token by itself")
 		}
 		scheme, addr := splitScheme(server)
@@ -49,7 +49,8 @@ func checkAllLoopback(addrs []string) error {
 
 var defaultPorts = map[string]string{"http": "80", "https": "443"}
 
-// splitScheme takes a URL apart, and returns anything else as it is.
+// splitScheme splits an http or https URL into its scheme and host:port. It returns any other text unchanged, with an
+// empty scheme.
 func splitScheme(server string) (scheme, addr string) {
 	u, err := url.Parse(server)
 	if err != nil || defaultPorts[u.Scheme] == "" || u.Hostname() == "" || u.Path != "" && u.Path != "/" {

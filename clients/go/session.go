@@ -19,8 +19,8 @@ const maxCommands = 4096
 type session struct {
 	*link
 	opened   *arusv1.Opened
-	assigned []*arusv1.Assignment // all that it held at first
-	held     []*arusv1.Offsets    // the same, for a queue's member
+	assigned []*arusv1.Assignment // the partitions that the session was given when it opened
+	held     []*arusv1.Offsets    // the records that a queue's member still held when the session opened
 
 	sending sync.Mutex
 	stream  arusv1connect.BrokerServiceConsumeClientStream
@@ -58,7 +58,7 @@ func (c *Client) reopenSession(ctx context.Context, pause *backoff, open *arusv1
 			return s, err
 		}
 		level := slog.LevelDebug
-		if !warned && errors.As(err, new(handshakeError)) { // Unlike an outage, it is unlikely to pass by itself.
+		if !warned && errors.As(err, new(handshakeError)) { // Warn once, since a failed TLS handshake is unlikely to fix itself.
 			level, warned = slog.LevelWarn, true
 		}
 		c.log.Log(ctx, level, "cannot reconnect yet", "error", err)
@@ -98,7 +98,8 @@ func (s *session) receive() (*arusv1.Event, *Error) {
 	return res.GetEvent(), nil
 }
 
-// send fails only if the stream has ended, which receive then reports.
+// send sends commands. It ignores errors, because sending fails only if the stream has ended, which receive then
+// reports.
 func (s *session) send(commands ...*arusv1.Command) {
 	s.sending.Lock()
 	defer s.sending.Unlock()

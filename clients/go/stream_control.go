@@ -70,7 +70,7 @@ func (c *Consumer) Seek(ctx context.Context, topic string, partition int32, to P
 	}
 }
 
-// seekOnce seeks on one stream, and reports whether to do so again on the next.
+// seekOnce tries a seek on the current stream. again reports whether the seek should be retried on the next stream.
 func (s *streamMember) seekOnce(ctx context.Context, tp TopicPartition, to Position) (again bool, err error) {
 	if err := s.lockConnected(ctx); err != nil {
 		return false, err

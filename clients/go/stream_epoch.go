@@ -17,11 +17,11 @@ type epoch struct {
 	id        uint64
 	partition *partition
 	start     int64 // its first offset
-	failures  int   // how often the record at start has failed
+	failures  int   // how often the record at the offset start has failed
 
-	queue    []*delivery // the worker has the first, until it is done with it
-	received int64       // the offset after the last of them
-	stall    error       // not reported yet
+	queue    []*delivery // the worker handles the first delivery, and removes it when done
+	received int64       // the offset after the last queued delivery
+	stall    error       // why the partition cannot be read, until OnStalled has been told
 	stopped  bool        // it handles no more records
 	damaged  bool        // it met a batch that it cannot read, and waits for the next epoch
 	revoking bool
@@ -30,8 +30,8 @@ type epoch struct {
 	processed atomic.Int64 // the offset after the last record handled
 	reporting atomic.Bool  // a command is in flight, or there is no stream to send one on
 	committed int64
-	fail      *arusv1.Fail // to be sent
-	release   bool         // to be sent
+	fail      *arusv1.Fail // a failure that the broker has yet to confirm
+	release   bool         // the partition is to be released to the broker
 
 	// Used only by the worker: the records that are decoded and not handled yet, and the offset that commands use for
 	// the first of them.
@@ -49,7 +49,7 @@ func (e *epoch) skipTo(to int64) {
 	if e.stopped || to <= e.received {
 		return
 	}
-	// Consecutive skips are merged, so that behind a slow handler there are no more of them than deliveries.
+	// Consecutive skips are merged, so that the queue behind a slow handler has no more skips than real deliveries.
 	if last := len(e.queue) - 1; last > 0 && e.queue[last].isSkip() {
 		e.queue[last].to, e.received = to, to
 		return
@@ -57,8 +57,8 @@ func (e *epoch) skipTo(to int64) {
 	e.enqueue(&delivery{from: e.received, to: to})
 }
 
-// trim keeps the delivery that the worker has and those that start within limit bytes, and returns their size. The
-// others will be fetched again.
+// trim shortens the queue to about limit bytes, and returns the size that it kept. It keeps the first delivery, which
+// the worker has, and every delivery that starts within the limit. The others will be fetched again.
 func (e *epoch) trim(limit int64) (kept int64) {
 	for i, d := range e.queue {
 		if i > 0 && kept >= limit {
@@ -109,8 +109,8 @@ func (s *streamMember) stop(e *epoch) {
 	e.partition.interrupt()
 }
 
-// retire records that a reply has shown e to be over. Its partition is still held, until an event begins the next epoch
-// or says that there is none.
+// retire marks e as over, after a reply from the broker has shown that it is. The member still holds the partition,
+// until an event begins the next epoch or takes the partition away.
 func (s *streamMember) retire(e *epoch) {
 	s.stop(e)
 	e.ended = true
@@ -124,7 +124,7 @@ func (s *streamMember) end(e *epoch) {
 	}
 }
 
-// credit gives a delivery's bytes back to the stream that brought it.
+// credit returns a delivery's bytes to the broker's flow-control windows, unless its session has ended.
 func (s *streamMember) credit(d *delivery) {
 	if s.conn != nil && s.conn.session == d.session {
 		s.conn.post(creditCommand(d.message), nil)
@@ -145,7 +145,7 @@ func (s *streamMember) unassigned(m *arusv1.Unassigned) {
 	}
 }
 
-// stalled reports a partition that cannot be read to the user. A transient cause is only logged.
+// stalled has the worker call OnStalled for a partition that cannot be read. A transient cause is only logged.
 func (s *streamMember) stalled(m *arusv1.Stalled) {
 	switch e, why := s.epochs[m.GetEpoch()], fromProto(m.GetError()); {
 	case e == nil || why == nil:
@@ -157,7 +157,7 @@ func (s *streamMember) stalled(m *arusv1.Stalled) {
 	}
 }
 
-// unassign gives a partition up. If its worker has not called OnRevoked yet, the partition counts as lost.
+// unassign gives a partition up. If its worker has not called OnRevoked yet, it will do so with lost set.
 func (s *streamMember) unassign(p *partition) {
 	if p.epoch != nil {
 		s.end(p.epoch)
@@ -176,8 +176,8 @@ func (s *streamMember) loseAll() {
 	}
 }
 
-// markProcessed records that e's records before offset are handled. If a command is in flight it does not take the
-// lock, because the reply will report the new offset.
+// markProcessed records that e's records before offset are handled, and commits them. If a command is in flight it does
+// not take the lock, because the handler of that command's reply will commit the new offset.
 func (s *streamMember) markProcessed(e *epoch, offset int64) {
 	e.processed.Store(offset)
 	if !e.reporting.Load() {

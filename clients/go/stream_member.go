@@ -6,7 +6,7 @@ import arusv1 "github.com/arusmq/arus/gen/arus/v1"
 // holds, each with a worker. The consumer's lock guards it.
 type streamMember struct {
 	*Consumer
-	slots      chan struct{} // one per running handler; nil if there is no bound
+	slots      chan struct{} // a semaphore for Concurrency; nil if there is no bound
 	partitions map[TopicPartition]*partition
 	epochs     map[uint64]*epoch // those that the broker has not ended
 }
@@ -44,7 +44,8 @@ func (s *streamMember) attach(m *memberConn) {
 
 func (s *streamMember) detach(_ *memberConn, next *arusv1.Join) {
 	s.interrupt()
-	// A new stream gets whole new windows, so the deliveries that carry over need a bound of their own.
+	// A new stream gets whole new flow-control windows, which do not count the deliveries that are already queued. So
+	// those deliveries need a bound of their own.
 	budget := int64(s.cfg.BufferBytes)
 	for _, e := range s.epochs {
 		if e.resumable() {

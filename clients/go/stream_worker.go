@@ -5,9 +5,9 @@ import (
 	"sync/atomic"
 )
 
-// A partition is one that a consumer holds, or whose worker is still finishing.
-// One worker serves all its epochs, so a new one waits for the old one's handler.
-// The consumer's lock guards it.
+// A partition is the state of a partition that the consumer holds, or has given up while its worker is still finishing.
+// One worker serves all of the partition's epochs, so a new epoch waits for the last epoch's handler to return. The
+// consumer's lock guards it.
 type partition struct {
 	TopicPartition
 	epoch     *epoch     // nil once it is given up
@@ -112,7 +112,8 @@ func (s *streamMember) process(ctx context.Context, e *epoch, d *delivery) {
 		var err error
 		if len(e.records) == 0 {
 			if e.records, e.offset, err = d.decodeNext(); err != nil {
-				// Its deliveries stay queued, so the broker stops at the partition's window.
+				// The deliveries stay queued and uncredited, so the broker stops sending once the partition's window is
+				// full.
 				s.mu.Lock()
 				e.damaged, e.stall = true, err
 				s.mu.Unlock()
@@ -175,7 +176,7 @@ func (s *streamMember) handleInSlot(ctx context.Context, p *partition, r *Record
 			}
 			err := s.handler(ctx, r)
 			if err != nil && asHandlerError(err).stop {
-				s.stopFor(err) // Before another handler can take the slot.
+				s.stopFor(err) // Stop now, before another handler can take the slot.
 			}
 			return true, err
 		}

@@ -11,10 +11,12 @@ import (
 	"time"
 )
 
-// alertTimeout is how long after a handshake a broker may refuse the client's certificate.
+// alertTimeout is how long to wait, after a handshake, for the TLS alert with which a broker refuses the client's
+// certificate.
 const alertTimeout = time.Second
 
-// tlsSettings returns the client's own copy of cfg's, for HTTP/2.
+// tlsSettings returns a copy of cfg.TLS that is set up for HTTP/2, and that picks the client certificate with
+// chooseCertificate.
 func (c *Client) tlsSettings(cfg Config) *tls.Config {
 	given := cmp.Or(cfg.TLS, &tls.Config{}).Clone()
 	settings := given.Clone()
@@ -94,9 +96,9 @@ func (s *server) explainHandshake(err error) *Error {
 	return ErrUnavailable.errorf("%s", why).causedBy(handshakeError{err})
 }
 
-// diagnose returns why an address hung up on a request, if TLS is the cause. The request's own error does not show
-// that: a TLS port says nothing to cleartext, and the alert that refuses a client's certificate is often hidden by a
-// failed write. So diagnose connects again, and only reads.
+// diagnose returns an error that explains why the server hung up on a request, or nil if TLS is not the cause. The
+// request's own error does not show the cause: a TLS port does not answer cleartext, and the alert that refuses a
+// client's certificate is often hidden by a failed write. So diagnose connects again, and only reads.
 func (s *server) diagnose(ctx context.Context) *Error {
 	c := s.client
 	conn, err := c.connect(ctx, s.addr)
@@ -104,7 +106,8 @@ func (s *server) diagnose(ctx context.Context) *Error {
 		return nil
 	}
 	defer conn.Close()
-	// Any certificate answers the question, so there is no need to load the system's authorities.
+	// For a cleartext client, even an untrusted certificate shows that the port speaks TLS. So there is no need to load
+	// the system's authorities.
 	secured, err := handshake(ctx, conn, s.addr, cmp.Or(c.tls, &tls.Config{NextProtos: []string{"h2"}, RootCAs: x509.NewCertPool()}))
 	if c.tls == nil {
 		if err == nil || errors.As(err, new(*tls.CertificateVerificationError)) {

@@ -62,7 +62,7 @@ func (p *Producer) sendTraced(ctx context.Context, partition int32, r *Record, d
 	return err
 }
 
-// traceHandler runs each call of handler in a span, under the one that sent the record.
+// traceHandler runs each call of handler in a span, which is a child of the span that sent the record.
 func traceHandler(tracer trace.Tracer, group string, handler Handler) Handler {
 	return func(ctx context.Context, r *Record) error {
 		sender := spanContextOf(r)

@@ -20,10 +20,11 @@ import (
 
 const (
 	dialTimeout = 3 * time.Second
-	// silenceLimit is four of the heartbeats that a broker sends on an idle stream.
+	// silenceLimit is how long a broker can send nothing before its stream counts as dead. It is four of the heartbeat
+	// intervals of an idle stream.
 	silenceLimit = 8 * time.Second
-	// briefSilenceLimit is one missed heartbeat. It applies when there is another
-	// address to turn to, since a mistake then costs only a reconnection.
+	// briefSilenceLimit replaces silenceLimit when the client has another address to turn to. One missed heartbeat
+	// exceeds it, which is acceptable because a false alarm then costs only a reconnection.
 	briefSilenceLimit = 3 * time.Second
 )
 
@@ -54,7 +55,7 @@ func (c *Client) newTransport() *http.Transport {
 	}
 }
 
-// connect returns a connection that ends with the client.
+// connect opens a TCP connection, which is closed when the client is closed.
 func (c *Client) connect(ctx context.Context, addr string) (net.Conn, error) {
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", addr)
 	if err != nil {
@@ -130,7 +131,7 @@ func (s *server) explain(err error) (_ *Error, answered bool) {
 	return ErrUnavailable.errorf("no answer from a broker at %s: %v", s.addr, err).causedBy(err), false
 }
 
-// explainUnsent converts an error that came before the request could leave, and any other to nil.
+// explainUnsent converts an error that kept the request from being sent. It returns nil for any other error.
 func (s *server) explainUnsent(err error) *Error {
 	if e, ok := errors.AsType[tokenError](err); ok {
 		return s.client.classify(e.failure)
@@ -148,7 +149,7 @@ func (s *server) explainUnsent(err error) *Error {
 // should be no further attempt.
 func (c *Client) classify(failure *Error) *Error {
 	if failure.Reason == ErrTokenExpired && c.credentials.source == nil {
-		c.transport.CloseIdleConnections() // A connection keeps the certificate that it began with.
+		c.transport.CloseIdleConnections() // Only a new connection can present a renewed certificate.
 	}
 	return c.credentials.classify(failure)
 }
@@ -168,7 +169,7 @@ type link struct {
 	silent   atomic.Bool // the watchdog closed the link
 }
 
-// dial connects to s. If it is an advertised address, the right broker has answered on the connection.
+// dial opens a link to s. For an advertised address, it also checks that the expected broker answers on the connection.
 func (s *server) dial(ctx context.Context) (*link, *Error) {
 	token, failure := s.client.credentials.token(ctx)
 	if failure != nil {
@@ -202,10 +203,10 @@ func (l *link) silenceLimit() time.Duration {
 	return silenceLimit
 }
 
-// watch starts the wait for the broker's next bytes.
+// watch starts the watchdog, which closes the link unless the broker sends something within the silence limit.
 func (l *link) watch() { l.watchdog.Reset(l.silenceLimit()) }
 
-// unary makes calls beside the link's stream, which the watchdog does not see.
+// unary returns a client for unary calls over the link's connection. The watchdog does not time those calls.
 func (l *link) unary() arusv1connect.BrokerServiceClient {
 	c := l.server.client
 	return arusv1connect.NewBrokerServiceClient(c.newRPCClient(caller{l.conn, &c.credentials}, l.server.addr))
@@ -225,7 +226,7 @@ func (l *link) Do(req *http.Request) (*http.Response, error) {
 	return res, err
 }
 
-// close may be called at any time, and more than once.
+// close closes the link. It is safe to call at any time, and more than once.
 func (l *link) close() {
 	l.cancel()
 	l.watchdog.Stop()
@@ -245,14 +246,15 @@ func (l *link) explain(err error) *Error {
 	return failure
 }
 
-// shuttingDown acts on a drain notice, and returns the end of the stream.
+// shuttingDown handles the broker's notice that it is draining. It makes the broker's address the last to be tried, and
+// returns the error to end the stream with.
 func (l *link) shuttingDown() *Error {
 	l.server.avoid()
 	return ErrUnavailable.errorf("the broker at %s is shutting down", l.server.addr).causedBy(errDrainNotice)
 }
 
-// A watchedBody times the waits for bytes rather than for messages, so that a
-// large message on a slow network is not taken for silence.
+// A watchedBody runs the link's watchdog during each Read. It times the waits for bytes rather than for whole messages,
+// so that a large message on a slow network is not mistaken for silence.
 type watchedBody struct {
 	io.ReadCloser
 	link *link

@@ -19,9 +19,9 @@ const (
 	shutdownTimeout = 30 * time.Second
 )
 
-// A Broker is a broker in this process, with its data in a temporary folder. It
-// creates a topic of one partition when a producer first names one. Its methods
-// fail the test on an error, so call them from the test's goroutine.
+// A Broker is a broker in this process, with its data in a temporary folder. When a producer names a topic that does
+// not exist, the broker creates it with one partition. Its methods fail the test on an error, so call them from the
+// test's goroutine.
 type Broker struct {
 	t      testing.TB
 	config server.Config
@@ -29,8 +29,8 @@ type Broker struct {
 	client *arus.Client
 }
 
-// Start runs a broker on a free loopback port until the test ends. Its warnings,
-// and those of its client, go to the test's log. Each of adjust may change its settings first.
+// Start runs a broker on a free loopback port until the test ends. Its warnings, and those of its client, go to the
+// test's log. The adjust functions can change the broker's settings before it starts.
 func Start(t testing.TB, adjust ...func(*server.Config)) *Broker {
 	t.Helper()
 	config := defaults(t, newLogger(t))
@@ -85,15 +85,16 @@ func (b *Broker) Stop() {
 	b.server = nil
 }
 
-// Restart stops the broker if it is running, and starts it with the same data and address.
-// A broker of a cluster has yet to catch up when it returns: see AwaitReady.
+// Restart stops the broker if it is running, and starts it with the same data and address. In a cluster, Restart
+// returns before the broker has caught up: see AwaitReady.
 func (b *Broker) Restart() {
 	b.t.Helper()
 	b.Stop()
 	b.start()
 }
 
-// AwaitReady waits until the broker has joined its cluster and caught up, which takes a majority.
+// AwaitReady waits until the broker has joined its cluster and caught up. That needs a majority of the brokers to be
+// running.
 func (b *Broker) AwaitReady() {
 	b.t.Helper()
 	if b.server == nil {

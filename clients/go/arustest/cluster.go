@@ -15,8 +15,8 @@ type Cluster struct {
 	client  *arus.Client
 }
 
-// StartCluster runs n brokers on free loopback ports until the test ends, and
-// returns once all are ready. Each of adjust may change each broker's settings first.
+// StartCluster runs n brokers on free loopback ports until the test ends, and returns once all are ready. The adjust
+// functions can change each broker's settings before it starts.
 func StartCluster(t testing.TB, n int, adjust ...func(*server.Config)) *Cluster {
 	t.Helper()
 	if n < 1 {

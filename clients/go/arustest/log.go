@@ -7,8 +7,8 @@ import (
 	"testing"
 )
 
-// newLogger returns a logger that writes to the test's log until the test ends.
-// Writing later would panic, and a handler that a test left running may do so.
+// newLogger returns a logger that writes to the test's log until the test ends, and then discards its output. A handler
+// that the test left running could still log, and writing to a finished test would panic.
 func newLogger(t testing.TB) *slog.Logger {
 	w := &gate{out: t.Output()}
 	t.Cleanup(w.shut)

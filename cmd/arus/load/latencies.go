@@ -7,10 +7,10 @@ import (
 	"github.com/HdrHistogram/hdrhistogram-go"
 )
 
-// longest is what any longer latency counts as.
+// longest is the highest latency that is recorded. A higher latency is recorded as this value.
 const longest = time.Hour
 
-// Latencies are durations, kept to three digits. It is safe for concurrent use.
+// Latencies is a histogram of durations, kept to three significant digits. It is safe for concurrent use.
 type Latencies struct {
 	mu     sync.Mutex
 	micros *hdrhistogram.Histogram // nil while empty

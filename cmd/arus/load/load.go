@@ -18,16 +18,16 @@ const sampleEvery = 1024
 
 // A Producer is a broker's client, for one goroutine.
 type Producer interface {
-	// Send may keep key and value until the record is acknowledged. It then calls done, unless that is nil.
+	// Send is allowed to keep key and value until the record is acknowledged. It then calls done, unless done is nil.
 	Send(ctx context.Context, key, value []byte, done func(error)) error
-	// Flush waits for all that was sent, and reports the failures that had no done.
+	// Flush waits for every record that was sent, and reports the failures of those that were sent with a nil done.
 	Flush(ctx context.Context) error
 }
 
 // A Plan says what to send.
 type Plan struct {
 	Size     int // of a value, at least MinSize
-	Keys     int // how many different ones; 0 is none
+	Keys     int // how many different keys; with 0, records have no key
 	Duration time.Duration
 	Rate     int  // records a second, over all producers; 0 is as fast as they go
 	Wait     bool // each producer waits for an acknowledgement before it sends again
@@ -36,19 +36,21 @@ type Plan struct {
 // A Run carries out a plan once. Its counts may be read meanwhile.
 type Run struct {
 	// Acks and Deliveries are measured from when a record was due to be sent. So if a broker blocks its producers, the
-	// wait of the records behind counts as latency too.
+	// time that later records spend waiting to be sent counts as latency too.
 	Acks, Deliveries Latencies
 
 	plan    Plan
 	records *records
 	epoch   time.Time
 	sent    tally
-	// received has a tally for each partition, since those are handled side by side.
+	// received has a tally for each partition, so that the handlers of different partitions do not contend for one
+	// counter.
 	received [64]tally
 	failure  atomic.Pointer[error]
 }
 
-// A tally counts records. It also sums their stamps, so that a duplicate cannot hide a lost record.
+// A tally counts records. It also sums their stamps (the first 8 bytes of each value), so that a duplicate cannot hide
+// a lost record.
 type tally struct {
 	count, sum atomic.Int64
 	_          [48]byte // the rest of a cache line
@@ -107,7 +109,7 @@ func (r *Run) Received() (count int64) {
 	return count
 }
 
-// stallTimeout is how long consumers may get nothing while records are missing.
+// stallTimeout is how long AwaitAll waits for the next record before it gives up.
 const stallTimeout = time.Minute
 
 // AwaitAll returns once as many records are received as were sent. Call it after Produce.

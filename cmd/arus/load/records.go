@@ -13,7 +13,8 @@ const (
 	// nanoseconds from the run's epoch. Any other stamp is random bytes, in a record that is not timed.
 	MinSize = 8
 
-	// noiseBytes is more than any batch holds, so no compression can find a repeat.
+	// noiseBytes is the total size of the random values that a run cycles through. It is more than any batch holds, so
+	// compression cannot find a repeat.
 	noiseBytes = 8 << 20
 )
 

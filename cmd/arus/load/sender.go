@@ -32,7 +32,7 @@ func (s *sender) run(ctx context.Context) error {
 	return s.producer.Flush(ctx)
 }
 
-// awaitTurn returns when the next record was due, or false if the run is over.
+// awaitTurn waits until the next record is due, and returns that due time. ok is false if the run is over.
 func (s *sender) awaitTurn(ctx context.Context) (due time.Time, ok bool) {
 	now := time.Now()
 	due = now

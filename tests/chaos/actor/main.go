@@ -1,11 +1,11 @@
-// An actor is a program that uses the Go client under faults, and writes down what it does.
-// The Java client has its twin, io.arusmq.programs.Actor.
+// An actor is a program that uses the Go client under faults, and appends what it does to the history file.
+// io.arusmq.programs.Actor is the same program for the Java client.
 //
 //	actor HISTORY NAME MEMBER SERVERS RATE DELIVERY_TIMEOUT_MS
 //
-// It sends RATE records a second to each topic, is MEMBER of both groups, and follows the
-// log with a reader. It takes commands on stdin: "stall MS" holds up the next record of each
-// group, and "flush" ends the sending. When stdin ends, it closes in good order.
+// It sends RATE records a second to each topic, joins the stream group and the queue group with the member id MEMBER,
+// and follows the topic "log" with a reader. It takes commands on stdin: "stall MS" delays the handler of each group's
+// next record, and "flush" ends the sending. When stdin ends, it closes in good order.
 package main
 
 import (
@@ -164,7 +164,8 @@ func (a *actor) consume(ctx context.Context, group string) {
 	}
 }
 
-// read returns when ctx ends, or when a partition needs an operator, which ends a reader.
+// read follows the topic "log" with one reader. It returns when ctx ends, or when the reader fails, as it does if a
+// partition is damaged.
 func (a *actor) read(ctx context.Context, name string) {
 	config := arus.ReaderConfig{Topics: []string{history.Log}, From: arus.Latest(), OnGap: func(gap arus.Gap) { a.broke("a gap", gap) }}
 	reader := open(ctx, func() (*arus.Reader, error) { return a.client.NewReader(ctx, config) })

@@ -1,7 +1,7 @@
-// Package check finds the broken promises in a history.
+// Package check finds violations of the broker's guarantees in the history of a fault test.
 //
-// It knows nothing of the broker but its contract. Every rule must hold however
-// late a message comes, so none accuses a broker for the network's delays.
+// It knows nothing of the broker but its contract. Every rule must hold however late a message arrives, so that a
+// network delay is never reported as a violation.
 package check
 
 import (
@@ -10,7 +10,7 @@ import (
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
-// A Kind is a way to break a promise.
+// A Kind is a kind of violation.
 type Kind string
 
 // The kinds.
@@ -37,7 +37,8 @@ const (
 	TooLittle      Kind = "too little succeeded"
 )
 
-// The kinds that the operations, a full disk and an old copy can show.
+// The kinds that can arise from admin operations, a full disk, or a broker that is restarted on an old copy of its data
+// folder.
 const (
 	Unmatched        Kind = "a group gets a record that its filter does not choose"
 	Missed           Kind = "a group never gets a record that its filter chooses"
@@ -54,7 +55,7 @@ const (
 	SetAsideBaseless Kind = "current data is set aside as an old copy"
 )
 
-// An Anomaly is a kind of fault, with its first few cases.
+// An Anomaly counts the violations of one Kind, and describes the first few.
 type Anomaly struct {
 	Count int
 	Cases []string
@@ -68,7 +69,7 @@ type Result struct {
 	Events    map[history.Op]int
 }
 
-// History checks a run that has been healed and drained.
+// History checks the events of a finished run: its faults have been removed, and its groups have consumed everything.
 func History(events []history.Event) Result {
 	c := &checker{Result: Result{map[Kind]*Anomaly{}, map[history.Op]int{}}, events: events}
 	for _, e := range events {
@@ -91,20 +92,21 @@ func History(events []history.Event) Result {
 	return c.Result
 }
 
-// A checker's steps each learn something that later ones use.
+// A checker holds a history, and the indexes that earlier checks build for later ones. A "line" is an event's line
+// number in the history file, and so gives the order of events.
 type checker struct {
 	Result
 	events []history.Event
 
 	logs      map[place]*log
-	streams   map[string]*history.Event // each one's Join
-	confirmed map[int]*history.Event    // by the line of a confirmation, its command
-	finished  map[spot]int              // the line from which a record's group may pass it
+	streams   map[string]*history.Event // each stream's Join event, by the stream's name
+	confirmed map[int]*history.Event    // the command that each Confirmed event confirms, by that event's line
+	finished  map[spot]int              // the line from which the group is allowed to commit past each record
 	letters   map[spot]*history.Event
 	seeks     map[groupPartition][]*seek // in the order of their calls
 }
 
-// A place is a partition, and a spot is a record's place in it.
+// A place identifies a partition. A spot identifies a record, by its partition and offset.
 type (
 	place struct {
 		topic     string
@@ -131,7 +133,7 @@ func (c *checker) all(yield func(*history.Event) bool) {
 	}
 }
 
-// report notes an anomaly that shows at an event, which may be nil.
+// report records a violation. at is the event that shows it, or nil if no single event does.
 func (c *checker) report(kind Kind, at *history.Event, format string, args ...any) {
 	a := c.Anomalies[kind]
 	if a == nil {

@@ -7,7 +7,8 @@ import (
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
-// checkCommits wants positions to go only forward, only over finished work, and only under the current epoch.
+// checkCommits checks that committed offsets move only forward, only over finished records, and only under the current
+// epoch.
 func (c *checker) checkCommits() {
 	c.checkCurrent()
 	c.checkForward()
@@ -20,7 +21,7 @@ func (c *checker) checkCommits() {
 		switch {
 		case e.Op == history.Confirmed:
 			e = c.committed(e)
-		case e.Op == history.Assigned && !begun[e.Epoch]: // A resumed epoch goes on past its commit.
+		case e.Op == history.Assigned && !begun[e.Epoch]: // Only the first assignment counts, since a resumed epoch can be ahead of its commit.
 			begun[e.Epoch] = true
 		case e.Op != history.Position:
 			continue
@@ -39,7 +40,8 @@ func (c *checker) committed(e *history.Event) *history.Event {
 	return nil
 }
 
-// prefixes returns a function that gives the greatest measure of the records before a spot.
+// prefixes returns a function that, given a spot, returns the maximum of measure over all earlier offsets of its
+// partition.
 func (c *checker) prefixes(measure func(spot) int) func(spot) int {
 	known := map[place][]int{}
 	return func(s spot) int {
@@ -55,7 +57,8 @@ func (c *checker) prefixes(measure func(spot) int) func(spot) int {
 	}
 }
 
-// checkCurrent finds commits that were sent after their epoch was seen to end, or under another's.
+// checkCurrent finds accepted commits that were sent after their epoch was seen to end, or under another member's
+// epoch.
 func (c *checker) checkCurrent() {
 	latest, owners, stale := map[place]uint64{}, map[uint64]string{}, map[*history.Event]bool{}
 	for e := range c.all {
@@ -66,7 +69,7 @@ func (c *checker) checkCurrent() {
 			stale[e] = e.Epoch < latest[placeOf(e)] || owners[e.Epoch] != e.Member
 		case history.Confirmed:
 			if command := c.confirmed[e.Line]; command != nil && command.Op != history.Commit {
-				delete(owners, command.Epoch) // A failure or a release ends it.
+				delete(owners, command.Epoch) // A failure or a release ends the epoch.
 			}
 			if command := c.committed(e); stale[command] {
 				c.report(StaleCommit, e, "%s commits %v under epoch %d, sent on line %d", e.Member, spotOf(command), command.Epoch, command.Line)
@@ -75,7 +78,8 @@ func (c *checker) checkCurrent() {
 	}
 }
 
-// checkForward wants each epoch to begin no earlier than any before it got, whenever that was heard of.
+// checkForward checks that commits never go back within an epoch, and that no epoch begins below an offset that an
+// earlier epoch committed. It compares epochs by number, since their events can be recorded in any order.
 func (c *checker) checkForward() {
 	began, reached, whenSent := map[uint64]*history.Event{}, map[uint64]int64{}, map[*history.Event]int64{}
 	for e := range c.all {
@@ -101,8 +105,8 @@ func (c *checker) checkForward() {
 	}
 }
 
-// checkAsked holds the positions that a group shows against all that was known when they were
-// asked for, and against the dead letters that it shows afterwards.
+// checkAsked checks that a group's reported offsets are not behind any that were confirmed or reported before the
+// query. It also checks that the dead letters which those offsets have passed are stored.
 func (c *checker) checkAsked() {
 	letters := c.prefixes(func(s spot) int {
 		if letter := c.letters[s]; letter != nil {
@@ -132,8 +136,8 @@ func (c *checker) checkAsked() {
 	}
 }
 
-// checkAcks wants a queue's record processed before its ack, and not delivered once that is
-// confirmed. Another stream that was open by then may only be late with an earlier delivery.
+// checkAcks checks that a queue's record is processed before its ack, and is not delivered after the ack is confirmed.
+// Other streams that were already open at the confirmation are exempt, since an earlier delivery might reach them late.
 func (c *checker) checkAcks() {
 	acked := map[spot]*history.Event{}
 	for e := range c.all {

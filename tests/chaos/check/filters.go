@@ -2,17 +2,18 @@ package check
 
 import "github.com/arusmq/arus/tests/chaos/history"
 
-// A handling names a record in a group. Values are unique, even across topics of one name.
+// A handling identifies a record as one group sees it. The value is enough, since values are unique even across a topic
+// that is deleted and recreated.
 type handling struct{ group, value string }
 
 func isHandling(e *history.Event) bool { return e.Op == history.Handled || e.Op == history.GaveUp }
 
-// checkFilters wants a group to get only the records that its filter chooses. By the time that it shows
-// no lag, it must have had each of them, and had it again if a seek went back over it.
-// That holds from the start of a topic that was made again.
+// checkFilters checks that a group gets only the records that match its filter. By the time that the group shows no
+// lag, it must have had every matching record, and had it again if a seek went back over it. For a topic that was
+// deleted and recreated, that holds from the new topic's first record.
 func (c *checker) checkFilters() {
 	published := map[string][]*history.Event{} // by topic id
-	lastHandled := map[handling]int{}          // the line
+	lastHandled := map[handling]int{}          // the line on which each record was last handled
 	for e := range c.all {
 		switch {
 		case e.Op == history.Published && history.Chosen(e.Route):
@@ -30,7 +31,8 @@ func (c *checker) checkFilters() {
 	}
 }
 
-// checkHandled checks one chosen record of a group that has caught up. lastHandled is 0 if the group never had it.
+// checkHandled checks that a group which has caught up has handled one matching record. lastHandled is the line on
+// which it last did so, or 0 if it never did.
 func (c *checker) checkHandled(caughtUp, record *history.Event, lastHandled int) {
 	seeks := c.seeks[groupPartition{caughtUp.Group, record.Partition}]
 	dueFrom := lastSeekBackOver(seeks, record.Offset)
@@ -43,12 +45,12 @@ func (c *checker) checkHandled(caughtUp, record *history.Event, lastHandled int)
 	}
 }
 
-// checkBindings wants a group's bindings to be what the operator last made them, whatever its members
-// and its topic have been through. A record that is sent after an unbinding must not reach the group.
+// checkBindings checks that a group's bindings are what the operator last set, whatever has happened to its members and
+// its topic. A record that is sent after an unbinding must not reach the group.
 func (c *checker) checkBindings() {
 	bindings := map[string]string{} // by group
-	unbound := map[string]int{}     // the line, by group
-	sent := map[string]int{}        // the line, by value
+	unbound := map[string]int{}     // the line of each group's unbinding
+	sent := map[string]int{}        // the line on which each value was sent
 	for e := range c.all {
 		switch {
 		case e.Op == history.Bound:

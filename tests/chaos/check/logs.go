@@ -2,11 +2,12 @@ package check
 
 import "github.com/arusmq/arus/tests/chaos/history"
 
-// A log is a partition as all that was seen of it shows it. Its beginning may be trimmed by the end.
+// A log is a partition's contents, put together from every observation in the history. Retention might have trimmed its
+// first records by the end of the run.
 type log struct {
-	start   int64            // of what is kept at the end
-	end     int64            // the same
-	records []*history.Event // the first sight of each offset; nil if there was none
+	start   int64            // the start offset at the end of the run
+	end     int64            // the end offset at the end of the run
+	records []*history.Event // the first observation of each offset; nil if there was none
 }
 
 func (c *checker) log(p place) *log {
@@ -16,7 +17,7 @@ func (c *checker) log(p place) *log {
 	return c.logs[p]
 }
 
-// checkLogs holds every sight of a record against the others, and against what its producer was told.
+// checkLogs checks that all observations of a record agree with each other and with its producer's result.
 func (c *checker) checkLogs() {
 	c.logs = map[place]*log{}
 	sends, refusals := map[string]*history.Event{}, map[string]*history.Event{}
@@ -43,7 +44,7 @@ func (c *checker) checkLogs() {
 		}
 	}
 	for e := range c.all {
-		// What is trimmed has been through its group, which checkWork makes sure of.
+		// Trimmed records are skipped here. checkWork checks that their group finished them.
 		if e.Op == history.Stored && e.Offset >= c.log(placeOf(e)).start && kept[spotOf(e)] != e.Value {
 			c.report(Lost, e, "%s was stored at %v, which in the end has %q", e.Value, spotOf(e), kept[spotOf(e)])
 		}
@@ -73,8 +74,9 @@ func (c *checker) see(e, send *history.Event, found map[string]*history.Event) {
 	l.records[e.Offset], found[e.Value] = e, e
 }
 
-// checkKeyOrder wants each key in one partition, and a producer's acknowledged records of it in the order sent.
-// One of unknown outcome has no place in that order: its batch may still be on its way when its producer gives up.
+// checkKeyOrder checks that each key stays in one partition, and that a producer's acknowledged records of a key are
+// stored in the order sent. Records of unknown outcome are exempt, because their batch might still be on its way when
+// the producer gives up.
 func (c *checker) checkKeyOrder() {
 	type key struct{ producer, topic, key string }
 	receipts, latest := map[string]*history.Event{}, map[key]*history.Event{}

@@ -6,7 +6,8 @@ import (
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
-// checkOutcome wants the run to have ended well, and to have done enough for that to mean something.
+// checkOutcome checks that no program broke, that the cluster made progress after healing, and that replicas agree. It
+// also checks that the run did enough work for a pass to mean something.
 func (c *checker) checkOutcome() {
 	copies := map[place]*history.Event{}
 	for e := range c.all {
@@ -26,7 +27,8 @@ func (c *checker) checkOutcome() {
 	c.checkEnough()
 }
 
-// checkEnough wants a tenth of the sends stored between the first fault and the healing, and every kind of work done.
+// checkEnough checks that at least a tenth of the sends between the first fault and the healing were stored, and that
+// every kind of work succeeded at least once.
 func (c *checker) checkEnough() {
 	counts, amidFaults := map[string]int{}, false
 	for e := range c.all {

@@ -8,15 +8,16 @@ import (
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
-// A claim is a time in which a stream surely has a partition, or in a queue a key, to itself.
+// A claim is a period in which one member's stream is certain to be the only owner of a partition, or in a queue of a
+// key.
 //
-// It begins when the stream is told so. It ends when the member gives it up, or a
-// session timeout after it sent the last command that was confirmed: until then no broker,
-// and no later coordinator, may take it for lost.
+// It begins when the stream is given the partition or the record. It ends when the member gives that up, or else a
+// session timeout after the member sent its last confirmed command. Until then no broker, and no later coordinator, is
+// allowed to treat the member as dead.
 type claim struct {
 	began *history.Event
 	until time.Duration
-	limit time.Duration // if set, how long it lasts at most, since it is being revoked
+	limit time.Duration // if set, the latest time at which the claim can end, because the partition is being revoked
 }
 
 // A holder is a stream's open claims, by partition and, in a queue, offset.
@@ -26,7 +27,7 @@ type holder struct {
 	over   bool // its member has left, or joined again
 }
 
-// A prize is what only one claim may have at a time.
+// A prize is what claims compete for: a partition, or in a queue a key of a partition. Its claims must not overlap.
 type prize struct {
 	place
 	key string

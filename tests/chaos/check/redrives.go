@@ -8,11 +8,12 @@ type letter struct {
 	offset uint64
 }
 
-// checkRedrives wants each redriven dead letter to leave the list, and to come back to its group and to no other.
+// checkRedrives checks that each redriven dead letter leaves the list of dead letters, and is delivered again to its
+// own group and to no other.
 func (c *checker) checkRedrives() {
 	asked := map[string]bool{} // the groups for which a redrive was ever called
 	redriven := map[letter]*history.Event{}
-	owed := map[handling]int{} // how often it was redriven, less how often it came back
+	owed := map[handling]int{} // how often each record was redriven, less how often it came back
 	for e := range c.all {
 		h, l := handling{e.Group, e.Value}, letter{e.Group, e.ID}
 		switch {
@@ -38,8 +39,8 @@ func (c *checker) checkRedrives() {
 	}
 }
 
-// checkRemainingLetters wants each rejected record to end as exactly one dead letter. Its
-// handler rejects it every time, so that holds however often it is redriven.
+// checkRemainingLetters checks that each rejected record ends as exactly one dead letter. The handler rejects such a
+// record every time, so this holds however often the record is redriven.
 func (c *checker) checkRemainingLetters() {
 	rejected := map[handling]bool{}
 	remaining := map[handling]*history.Event{}

@@ -7,15 +7,15 @@ type groupPartition struct {
 	partition int32
 }
 
-// A seek is one call of SeekGroup. One that failed may still take effect, at any later time.
+// A seek is one call of SeekGroup. A call that failed might still take effect, at any later time.
 type seek struct {
 	groupPartition
-	began, returned int   // lines; returned is never if the call failed
+	began, returned int   // line numbers; returned is the constant never if the call failed
 	from, to        int64 // from is 0 if the call failed
 	forward         bool
 }
 
-// checkSeeks collects the seeks, and wants a group's position to go back only as far as one of them asked.
+// checkSeeks collects the seeks, and checks that a group's offset goes back only as far as some seek asked.
 func (c *checker) checkSeeks() {
 	c.seeks = map[groupPartition][]*seek{}
 	byID := map[uint64]*seek{}
@@ -43,7 +43,8 @@ func (c *checker) checkSeeks() {
 	}
 }
 
-// checkPosition holds the position that e shows against the last one known.
+// checkPosition checks that the offset in e is not below floor, the group's last known offset. A failed seek lowers the
+// floor to its target, since it might have taken effect.
 func (c *checker) checkPosition(e *history.Event, p groupPartition, floor int64) {
 	for _, s := range c.seeks[p] {
 		if s.returned == never {
@@ -55,7 +56,8 @@ func (c *checker) checkPosition(e *history.Event, p groupPartition, floor int64)
 	}
 }
 
-// lastSeekBackOver returns the line on which the last successful seek back to an offset or before it began, or 0.
+// lastSeekBackOver finds the last successful backward seek whose target is at or before offset. It returns the line on
+// which that seek began, or 0 if there is none.
 func lastSeekBackOver(seeks []*seek, offset int64) (line int) {
 	for _, s := range seeks {
 		if s.returned != never && !s.forward && s.to <= offset {
@@ -65,7 +67,8 @@ func lastSeekBackOver(seeks []*seek, offset int64) (line int) {
 	return line
 }
 
-// mayBeSkipped reports whether a seek may have moved forward over an offset after a line.
+// mayBeSkipped reports whether a seek that took effect after the given line might have moved the group forward past
+// offset.
 func mayBeSkipped(seeks []*seek, offset int64, line int) bool {
 	for _, s := range seeks {
 		if s.returned > line && s.from <= offset && offset < s.to {

@@ -6,11 +6,12 @@ import (
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
-// checkGrowth wants no broker to go by a topic's old partition count once the topic has grown. A broker may refuse instead.
+// checkGrowth checks that no broker uses a topic's old partition count after partitions were added. A broker that is
+// not up to date is allowed to refuse the call instead.
 func (c *checker) checkGrowth() {
 	partitions := map[string]int{} // by topic, once it has grown
-	records := map[string]int{}    // that were acknowledged, by topic
-	placeBy := map[string]int{}    // by value, the count when it was sent
+	records := map[string]int{}    // how many records were acknowledged, by topic
+	placeBy := map[string]int{}    // the topic's partition count when each value was sent
 	for e := range c.all {
 		switch e.Op {
 		case history.Grown:
@@ -35,8 +36,9 @@ func (c *checker) checkGrowth() {
 	}
 }
 
-// checkOldCopies wants a broker to set its data aside if that is an old copy, and otherwise only if it is damaged.
-// If an old copy votes, the rules for the logs find what is lost.
+// checkOldCopies checks that a broker which starts on an old copy of its data folder sets that data aside. Otherwise a
+// broker is allowed to set its data aside only if the data is damaged. If a broker votes in Raft with an old copy,
+// checkLogs finds the records that are lost as a result.
 func (c *checker) checkOldCopies() {
 	restored := map[string]*history.Event{} // by broker, while it has the old copy
 	damaged := map[string]bool{}

@@ -35,7 +35,8 @@ func (c *checker) followStreams() {
 	}
 }
 
-// checkEpochs wants an epoch to be one member's unbroken pass over one partition, and a reader's pass unbroken too.
+// checkEpochs checks that each epoch belongs to one member and one partition, and delivers consecutive offsets. It
+// checks that each reader gets consecutive offsets too.
 func (c *checker) checkEpochs() {
 	type pass struct {
 		who   string
@@ -71,8 +72,8 @@ func (c *checker) checkEpochs() {
 	c.checkHandlings()
 }
 
-// checkHandlings wants a library to call its handler once for each delivery at most. In a
-// stream group, one that repeats within an epoch does not count.
+// checkHandlings checks that a client library calls its handler at most once for each delivery. In a stream group, a
+// record that is delivered again within the same epoch counts as one delivery.
 func (c *checker) checkHandlings() {
 	type hand struct {
 		member string

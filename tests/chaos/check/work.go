@@ -8,8 +8,9 @@ import (
 
 const never = math.MaxInt
 
-// checkWork wants every record processed or dead-lettered once, and none handled before
-// the one that it waits for: in a stream group its partition's last, and in a queue its key's.
+// checkWork checks that every record is processed, or is dead-lettered once. It also checks that no record is handled
+// before its predecessor is finished. The predecessor is the previous record of the partition in a stream group, and
+// the previous record of the key in a queue.
 func (c *checker) checkWork() {
 	c.learnFates()
 	ahead := map[spot]spot{}
@@ -55,7 +56,7 @@ func (c *checker) learnFates() {
 			if first := c.letters[s]; first != nil {
 				c.report(LetterTwice, e, "%v is dead letter %d and %d", s, first.ID, e.ID)
 			}
-			if failed[s] == 0 && e.Group == history.StreamGroup { // A queue also counts the loss of a member.
+			if failed[s] == 0 && e.Group == history.StreamGroup { // In a queue, a member that vanishes also uses up attempts, with no Failed event.
 				c.report(LetterBaseless, e, "%v", s)
 			}
 			c.letters[s], c.finished[s] = e, min(c.finishedAt(s), failed[s])

@@ -1,9 +1,8 @@
-// Package history is the record of a run under faults: one file, to which every
-// process appends a JSON event a line.
+// Package history is the record of a run under faults: one file, to which every process appends one JSON event per
+// line.
 //
-// Each event is one write, so the file's order is true to cause and effect across
-// processes, and kill -9 loses nothing. What is about to be done is written before
-// it is done, and what was learnt after it is learnt.
+// Each event is one write, so the file's order is true to cause and effect across processes, and kill -9 loses nothing.
+// A process writes an action's event before it acts, and a result's event after it learns the result.
 package history
 
 import (
@@ -15,14 +14,14 @@ import (
 	"time"
 )
 
-// The workload's topics, groups and terms. Each group reads one topic.
+// The workload's topics, groups and settings. Each group reads one topic.
 const (
 	Log         = "log" // kept for ever
 	StreamGroup = "stream"
 	Jobs        = "jobs" // until-acked
 	QueueGroup  = "queue"
 
-	Keys            = 200 // a queue has one record of each out at a time, so fewer would hold it back
+	Keys            = 200 // a queue hands out one record of each key at a time, so fewer keys would slow it down
 	MaxAttempts     = 3
 	SessionTimeout  = 3 * time.Second
 	ProgressTimeout = 8 * time.Second
@@ -39,15 +38,15 @@ const (
 	Send      Op = "send"      // Topic, Key, Value
 	Stored    Op = "stored"    // Topic, Value, Partition, Offset
 	Refused   Op = "refused"   // Value, Text
-	Unknown   Op = "unknown"   // Value, Text. A send that has no outcome is unknown too
+	Unknown   Op = "unknown"   // Value, Text. A Send with no result event also counts as unknown
 	Processed Op = "processed" // Group and a record: a handler is about to succeed
 	Failed    Op = "failed"    // Group and a record: it is about to fail
 	Read      Op = "read"      // a record, from a reader with no group
-	Flushed   Op = "flushed"   // it sends no more, and every send has ended
+	Flushed   Op = "flushed"   // the producer sends no more, and every send has ended
 	Broke     Op = "broke"     // Text: a program crashed, gave up, or was told of a gap
 )
 
-// What passes between a member and its broker, whose Who is the stream.
+// The messages between a member and its broker. Who names the stream that carried them.
 const (
 	Join      Op = "join"      // Group, Member
 	Assigned  Op = "assigned"  // Epoch, Partition, Offset
@@ -63,14 +62,14 @@ const (
 	Ended     Op = "ended"     // Text
 )
 
-// What the run itself does and finds.
+// What the test harness itself does and finds.
 const (
 	Fault      Op = "fault"       // Text
 	Healed     Op = "healed"      // no fault is left, and none will come
-	Ask        Op = "ask"         // Group: its positions follow
+	Ask        Op = "ask"         // Group: the harness asks for the group's offsets, and Position events follow
 	Position   Op = "position"    // Group, Partition, Offset
-	Letters    Op = "letters"     // Group, Offset: the end of its dead letters, asked for after its positions
-	Stuck      Op = "stuck"       // Text: what never came to pass after healing
+	Letters    Op = "letters"     // Group, Offset: the end offset of the group's dead letters, asked for after its positions
+	Stuck      Op = "stuck"       // Text: a condition that was never met after healing
 	Start      Op = "start"       // Topic, Partition, Offset: where the final log begins
 	Kept       Op = "kept"        // a record of the final log
 	DeadLetter Op = "dead-letter" // Group, a record, and as ID its offset among the dead letters
@@ -81,7 +80,8 @@ const (
 type Event struct {
 	Op  Op     `json:"op"`
 	Who string `json:"who"`
-	// At is the time since its writer opened the file, so only one process's can be compared.
+	// At is the time since the writing process opened the file, so it can be compared only between events of one
+	// process.
 	At time.Duration `json:"at,omitempty"`
 
 	Group     string  `json:"group,omitempty"`
@@ -104,7 +104,7 @@ type Event struct {
 	Line int `json:"-"`
 }
 
-// A value is unique, and may end in how a handler is to treat it.
+// Every record's value is unique. It can end in one of these suffixes, which tells the handler how to treat the record.
 const (
 	Flaky    = "!flaky"    // fails its first attempt
 	Poison   = "!poison"   // fails every attempt
@@ -133,8 +133,8 @@ func Open(path string) (*Writer, error) {
 	return &Writer{f, time.Now()}, err
 }
 
-// Pace returns how long a producer rests. That is much longer while the groups are far
-// behind, which a file beside the history says, so that a slow machine gets less work.
+// Pace returns how long a producer should sleep between sends: usual, or 20 times that while the brake is on. That
+// gives a slow machine less work.
 func (w *Writer) Pace(usual time.Duration) time.Duration {
 	if _, err := os.Stat(w.Name() + brakeSuffix); err == nil {
 		return 20 * usual
@@ -142,7 +142,8 @@ func (w *Writer) Pace(usual time.Duration) time.Duration {
 	return usual
 }
 
-// Brake says whether the groups are far behind.
+// Brake turns the brake on or off for every process, by creating or removing a file beside the history. The harness
+// turns it on while the groups are far behind.
 func (w *Writer) Brake(on bool) error {
 	if on {
 		return os.WriteFile(w.Name()+brakeSuffix, nil, 0o644)
@@ -164,8 +165,8 @@ func (w *Writer) Add(e Event) {
 	}
 }
 
-// Load reads a history. A kill can cut a write short, and then nothing followed from
-// that event. So each begins a fresh line, and one that is not whole is left out.
+// Load reads a history, and skips incomplete lines. A kill can cut a write short. Such an event is safe to skip,
+// because its process did nothing afterwards. Add begins each event with a newline, so the next event is still whole.
 func Load(path string) (events []Event, _ error) {
 	text, err := os.ReadFile(path)
 	for n, line := range bytes.Split(text, []byte("\n")) {

@@ -2,7 +2,7 @@ package history
 
 import "strings"
 
-// The operations (seeks, redrives, rejections, unbinding, making a topic again and growing one) have topics
+// The admin operations (seeks, redrives, rejections, unbinding, recreating a topic and adding partitions) have topics
 // and groups of their own. So the rules for the main workload need no exception for a position that moves back.
 const (
 	Events = "events" // a topic that is kept for ever
@@ -15,7 +15,8 @@ const (
 // Routes are those that records are published with.
 var Routes = []string{"eu.paid", "eu.new", "eu.paid", "eu.fr.paid", "eu", "us.paid", ""}
 
-// Chosen reports whether Filter matches a route. It is written apart from the broker's matcher, which it checks.
+// Chosen reports whether Filter matches a route. It does not use the broker's matcher, because it is there to check
+// that matcher.
 func Chosen(route string) bool {
 	word, ok := strings.CutPrefix(route, "eu.")
 	return ok && !strings.Contains(word, ".")
@@ -26,17 +27,18 @@ const (
 	Publishing Op = "publishing" // Topic, Value
 	Published  Op = "published"  // a record, Route, TopicID
 	Handled    Op = "handled"    // Group, a record, Route, IsRedriven: a handler is about to succeed
-	GaveUp     Op = "gave-up"    // the same: it is about to reject the record or fail at it, as it always will
+	GaveUp     Op = "gave-up"    // as Handled, but the handler is about to reject or fail the record, as it will every time
 	CaughtUp   Op = "caught-up"  // Group, TopicID: it shows no lag, and nothing more is being published
 )
 
-// What the operator does and is shown. A call that has no second event may take effect at any later time.
+// What the operator does and is shown. A call with no event for its result, such as a Seeking with no Sought, might
+// take effect at any later time.
 const (
 	Bound     Op = "bound"     // Group, Topic: it is created, with one binding that has Filter
 	Unbound   Op = "unbound"   // Group: that binding is removed
 	Bindings  Op = "bindings"  // Group, and as Text each binding that it shows, as topic:pattern
 	Seeking   Op = "seeking"   // ID, Group, Partition, Offset
-	Sought    Op = "sought"    // ID, as Offset where the group was before, and as Text Forward if the move was
+	Sought    Op = "sought"    // ID, as Offset where the group was before, and as Text Forward if the seek was forward
 	Committed Op = "committed" // Group, Partition, Offset: asked for after the last seek returned
 	Redriving Op = "redriving" // Group, Value, and as ID the dead letter's offset
 	Redriven  Op = "redriven"  // the same

@@ -81,8 +81,8 @@ func word(s string) string {
 	return strconv.Quote(s)
 }
 
-// A bindingObject has null for a condition that is not set. As in a record,
-// bytes that are not UTF-8 have a field of their own.
+// A bindingObject is a binding as JSON, with null for a condition that is not set. As in a record, bytes that are not
+// UTF-8 go in a separate base64 field.
 type bindingObject struct {
 	Topic string  `json:"topic"`
 	Route *string `json:"route"`

@@ -9,8 +9,8 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 )
 
-// covers reports whether wide matches every record that narrow does. Both must be canonical. It may wrongly return
-// false, which only means that the user is asked to confirm.
+// covers reports whether wide matches every record that narrow does. Both must be in the form that checkFilter returns.
+// It can wrongly return false, which only means that the user is asked to confirm.
 func covers(wide, narrow *arusv1.Filter) bool {
 	return coversKey(wide, narrow) && coversHeaders(wide, narrow) && coversRoute(routeWords(wide), routeWords(narrow))
 }
@@ -21,7 +21,7 @@ func coversKey(wide, narrow *arusv1.Filter) bool {
 }
 
 func coversHeaders(wide, narrow *arusv1.Filter) bool {
-	if narrow.GetAnyHeader() { // A record may have just one of them.
+	if narrow.GetAnyHeader() { // A record that narrow matches might have only one of these headers, so each must satisfy wide.
 		return !slices.ContainsFunc(narrow.GetHeaders(), func(h *arusv1.HeaderMatch) bool { return !metBy(wide, h) })
 	}
 	return metBy(wide, narrow.GetHeaders()...)
@@ -53,7 +53,7 @@ func routeWords(filter *arusv1.Filter) []string {
 // coversRoute matches the pattern wide against the words of the pattern narrow. A "#" in narrow is matched only by a
 // "#".
 func coversRoute(wide, narrow []string) bool {
-	took := make([]bool, len(narrow)+1) // took[n]: the words of wide so far can take narrow[:n]
+	took := make([]bool, len(narrow)+1) // took[n] is whether the words of wide so far match narrow[:n]
 	took[0] = true
 	for _, word := range wide {
 		next := make([]bool, len(took))

@@ -35,7 +35,7 @@ type app struct {
 	console       *ui.Console
 
 	connect      *connectFlags
-	clientConfig func() (arus.Config, error) // of those flags, made once
+	clientConfig func() (arus.Config, error) // builds the client's settings from connect, once
 	output       *flagval.Value[string]
 	yes          bool
 
@@ -141,7 +141,7 @@ func (a *app) newClient(servers ...string) (*arus.Client, error) {
 
 type runFunc = func(*cobra.Command, []string) error
 
-// withClient makes a command of a function that talks to a broker.
+// withClient turns run into a command's RunE. It opens a client for run, and closes it afterwards.
 func (a *app) withClient(run func(ctx context.Context, client *arus.Client, args []string) error) runFunc {
 	return func(cmd *cobra.Command, args []string) error {
 		client, err := a.newClient()
@@ -203,7 +203,8 @@ func (a *app) confirm(question string, preview func(w io.Writer) error) error {
 	return nil
 }
 
-// confirmRisks is confirm for a change that is destructive only if it has risks, each a sentence.
+// confirmRisks prints the risks of a change and asks for confirmation. Each risk is a sentence. With no risks it does
+// not ask.
 func (a *app) confirmRisks(question string, risks []string) error {
 	if len(risks) == 0 {
 		return nil

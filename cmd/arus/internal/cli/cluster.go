@@ -56,7 +56,8 @@ type brokerChanged struct {
 	Done   bool   `json:"done"` // The command waited, and saw the work finish.
 }
 
-// changesBroker completes a command whose argument names a broker.
+// changesBroker sets up cmd as a command whose argument names a broker. parse reads the broker's id and optional peer
+// address from the argument, and run makes the change.
 func (a *app) changesBroker(cmd *cobra.Command, parse func(string) (uint64, string, error), run func(*brokerChange, context.Context) error) *cobra.Command {
 	_, name, _ := strings.Cut(cmd.Use, " ")
 	cmd.Args = arguments(name)
@@ -87,7 +88,8 @@ func idOrPeer(s string) (uint64, string, error) {
 	return idAlone(s)
 }
 
-// await waits for a condition, unless --no-wait is set, and returns the summary to print.
+// await waits until reached holds, unless --no-wait is set, and returns the summary to print. begun and ended are the
+// messages for the start and the end of the change.
 func (c *brokerChange) await(ctx context.Context, reached waitCondition, begun, ended string) (_ brokerChanged, summary string, err error) {
 	result := brokerChanged{NodeID: c.id}
 	if c.noWait {
@@ -108,7 +110,7 @@ func (c *brokerChange) joined(_ context.Context, _ *arus.Admin, cluster *cluster
 	return cluster.GetSettled() && brokerIn(cluster, c.id).GetState() == arusv1.BrokerState_BROKER_STATE_READY, nil
 }
 
-// sayHowToStart prints the flags of a broker that is yet to run.
+// sayHowToStart prints the command line with which to start the new broker.
 func (c *brokerChange) sayHowToStart() {
 	peers := flagval.Peers{}
 	for _, broker := range c.watch.view.GetBrokers() {

@@ -66,7 +66,8 @@ func (a *app) runLocal(ctx context.Context, brokers []*local.Broker) error {
 	return nil
 }
 
-// superviseLocal reports the brokers' start and their exits, until stop ends or none is left.
+// superviseLocal reports when the brokers are ready and when each one exits. It returns when stop ends or all have
+// exited.
 func (a *app) superviseLocal(stop context.Context, cluster *local.Cluster, brokers []*local.Broker) error {
 	if err := a.awaitLocal(stop, cluster, brokers); err != nil {
 		return err

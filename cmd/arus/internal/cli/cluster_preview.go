@@ -62,7 +62,7 @@ func previewStop(w io.Writer, id uint64, plan *arusv1.StopBrokerResponse) error 
 
 func previewRecover(w io.Writer, plan *arusv1.RecoverClusterResponse) error {
 	var p preview
-	if lost := plan.GetLost(); len(lost) > 0 { // There is none if each was replaced already.
+	if lost := plan.GetLost(); len(lost) > 0 { // The list is empty if every lost broker has been replaced already.
 		p.add("The data of %s is given up for good. If a broker can still be started, do that instead.", brokerList(lost))
 	}
 	if plan.GetController() {

@@ -93,8 +93,8 @@ func recoveryObjectOf(r *arusv1.RecoverClusterResponse) recoveryObject {
 	return recoveryObject{idArray(r.GetLost()), r.GetController(), r.GetRestored(), r.GetEmptied()}
 }
 
-// troubledRows limits the list of partitions, so that the brokers stay on the screen when one that is down affects
-// every partition.
+// troubledRows limits the list of partitions that need attention. One broker that is down can affect every partition,
+// and a full list would push the table of brokers off the screen.
 const troubledRows = 20
 
 func (a *app) printCluster(c *clusterView) error {
@@ -134,7 +134,7 @@ func (a *app) printCluster(c *clusterView) error {
 
 // featureLevel gives the cluster's level and, during an upgrade, the brokers that hold it back.
 func featureLevel(c *clusterView) string {
-	level := max(c.GetFeatureLevel(), 1) // Release 1 reports none.
+	level := max(c.GetFeatureLevel(), 1) // Brokers of release 1 report no level.
 	var behind []uint64
 	upgrading := false
 	for _, b := range c.GetBrokers() {
@@ -159,7 +159,7 @@ func addTroubled(table *ui.Table, c *clusterView) {
 	table.Row("TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN SYNC", "STATE")
 	for i, t := range troubled[:min(len(troubled), troubledRows)] {
 		p, state := t.GetStatus(), "moving"
-		switch { // The broker lists them in this order.
+		switch { // The broker lists offline partitions first, then under-replicated ones, then moving ones.
 		case i < int(c.GetOffline()):
 			state = "offline"
 		case i < int(c.GetOffline()+c.GetUnderReplicated()):

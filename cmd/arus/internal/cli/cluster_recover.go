@@ -41,7 +41,8 @@ func (a *app) recoverCluster(ctx context.Context, admin *arus.Admin) error {
 		return err
 	}
 	done := a.working("Recovering")
-	// Naming the brokers makes the call fail if those that are down are no longer those that the preview showed.
+	// The request names the lost brokers, so that it fails if the set of brokers that are down has changed since the
+	// preview.
 	recovery, err := admin.RecoverCluster(ctx, &arusv1.RecoverClusterRequest{Lost: plan.GetLost()})
 	done()
 	if err != nil {

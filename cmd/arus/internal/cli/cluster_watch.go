@@ -26,7 +26,7 @@ const (
 // A clusterView is the cluster as one broker sees it.
 type clusterView = arusv1.DescribeClusterResponse
 
-// brokerIn returns nil for a broker that is not a member.
+// brokerIn returns the status of the broker with this id, or nil if it is not a member of the cluster.
 func brokerIn(cluster *clusterView, id uint64) *arusv1.BrokerStatus {
 	for _, broker := range cluster.GetBrokers() {
 		if broker.GetNodeId() == id {
@@ -44,8 +44,8 @@ func isUp(broker *arusv1.BrokerStatus) bool {
 	return false
 }
 
-// atRest reports whether the cluster has settled as far as it can. A cluster that awaits a broker never settles, and
-// that need not hold up other work.
+// atRest reports whether the cluster has settled, or is waiting for a new broker to start. In the second case it cannot
+// settle, and other commands should not wait for it to.
 func atRest(cluster *clusterView) bool {
 	return cluster.GetSettled() || slices.ContainsFunc(cluster.GetBrokers(), func(b *arusv1.BrokerStatus) bool {
 		return b.GetState() == arusv1.BrokerState_BROKER_STATE_AWAITED
@@ -65,8 +65,8 @@ func noWaitFlag(cmd *cobra.Command) *bool {
 // A clusterWatch follows a cluster through whichever of its brokers answers.
 type clusterWatch struct {
 	*app
-	view    *clusterView // the latest
-	contact string       // the address that it came from, once the wait has begun
+	view    *clusterView // the latest view
+	contact string       // the address that view came from, once the wait has begun
 	leaving uint64       // a broker that is expected to exit, if any
 }
 
@@ -112,7 +112,7 @@ func (w *clusterWatch) await(ctx context.Context, begun string, reached waitCond
 	}
 }
 
-// awaitUnwatched is await for a caller who has no grant to describe the cluster, so it shows no progress.
+// awaitUnwatched is like await, for a user who lacks the permission to describe the cluster. It cannot show progress.
 func (a *app) awaitUnwatched(ctx context.Context, begun string, reached func(context.Context) (bool, error)) error {
 	stop, _, release := interrupts(ctx)
 	defer release()
@@ -142,8 +142,8 @@ func isDialError(err error) bool {
 	return ok && op.Op == "dial"
 }
 
-// poll asks the brokers in turn until one answers. If none does, it returns the error of the last broker that ever
-// answered.
+// poll asks the brokers in turn until one answers, and reports whether reached holds. If none answers, it returns the
+// error from w.contact, the broker that answered most recently, or else the first error.
 func (w *clusterWatch) poll(ctx context.Context, reached waitCondition) (done bool, err error) {
 	for _, address := range w.addresses() {
 		done, failure := w.ask(ctx, address, reached)
@@ -157,8 +157,8 @@ func (w *clusterWatch) poll(ctx context.Context, reached waitCondition) (done bo
 	return false, err
 }
 
-// addresses lists where to ask. The last contact comes first, unless it is the
-// broker that is leaving: only the others can tell when it has gone.
+// addresses returns the addresses to poll, in order. The broker that answered last comes first, unless it is the broker
+// that is leaving: only the others can tell when it has gone.
 func (w *clusterWatch) addresses() []string {
 	var others, addresses []string
 	for _, broker := range w.view.GetBrokers() {
@@ -179,7 +179,8 @@ func (w *clusterWatch) addresses() []string {
 	return addresses
 }
 
-// ask makes a new client each time, because a client that has had an answer would wait for its broker to come back.
+// ask fetches the cluster's state from one address, and reports whether reached holds. It makes a new client each time,
+// because a client that has had an answer before would wait for a stopped broker to come back.
 func (w *clusterWatch) ask(ctx context.Context, address string, reached waitCondition) (bool, error) {
 	client, err := w.newClient(address)
 	if err != nil {
@@ -194,7 +195,7 @@ func (w *clusterWatch) ask(ctx context.Context, address string, reached waitCond
 	case err != nil:
 		return false, noAnswer{err}
 	case view.GetClusterId() != w.view.GetClusterId():
-		// An advertised address can mean another machine here, as through a tunnel.
+		// From this machine an advertised address can lead to a different broker, for example through a tunnel.
 		return false, noAnswer{fmt.Errorf("the broker at %s is not in this cluster", address)}
 	}
 	w.view, w.contact = view, address

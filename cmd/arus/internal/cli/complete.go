@@ -33,7 +33,7 @@ func switchFlag(cmd *cobra.Command, name, usage string) *flagval.Value[bool] {
 	return value
 }
 
-// positionFlag declares a flag that takes a POS.
+// positionFlag declares a flag that takes a position in a partition, which help calls POS.
 func positionFlag(cmd *cobra.Command, name, fallback, usage string) *flagval.Value[arus.Position] {
 	value := flagval.New("POS", fallback, flagval.Position)
 	cmd.Flags().Var(value, name, usage+": earliest, latest, an offset, a date or a time (in UTC unless it has a zone), or an age such as 2h")
@@ -72,7 +72,8 @@ func completeNames[T any](a *app, list func(*arus.Admin, context.Context) iter.S
 	}
 }
 
-// firstArgument completes only the first argument, and then does as rest says.
+// firstArgument uses complete for the first argument. For later arguments it offers nothing, and returns the directive
+// rest.
 func firstArgument(complete cobra.CompletionFunc, rest cobra.ShellCompDirective) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 {

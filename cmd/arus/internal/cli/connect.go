@@ -57,8 +57,8 @@ func (f *connectFlags) clientConfig(log *slog.Logger) (config arus.Config, err e
 	return config, err
 }
 
-// token returns nil if there is none. No error quotes the file's name, in case the token was given as the name by
-// mistake.
+// token returns the token source that the flags or variables give, or nil if there is none. No error quotes the file's
+// name, in case the token was given as the name by mistake.
 func (f *connectFlags) token() (arus.TokenSource, error) {
 	path, text := f.tokenFile.Get(), os.Getenv(settings.Token)
 	switch {
@@ -85,13 +85,14 @@ func (f *connectFlags) token() (arus.TokenSource, error) {
 	return arus.TokenFile(path), nil
 }
 
-// isRegular reports whether a file can be read again, as a pipe cannot.
+// isRegular reports whether path is a regular file. Unlike a pipe, such a file can be read more than once.
 func isRegular(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().IsRegular()
 }
 
-// tls returns nil for cleartext. Its settings also secure the addresses that brokers advertise, which have no scheme.
+// tls returns the client's TLS settings, or nil for cleartext. The settings also apply to the addresses that brokers
+// advertise, which have no scheme.
 func (f *connectFlags) tls(log *slog.Logger) (config *tls.Config, err error) {
 	ca, cert, key := f.ca.Get(), f.cert.Get(), f.key.Get()
 	https := slices.ContainsFunc(f.servers.Get(), func(s string) bool { return strings.HasPrefix(strings.ToLower(s), "https://") })

@@ -21,7 +21,7 @@ const stopGrace = shell.Grace + 2*time.Second
 const maxHeld = 10_000
 
 type consumeFlags struct {
-	topic                           string // empty for all of the group's
+	topic                           string // empty for all of the group's topics
 	group, exec, mode, route        *flagval.Value[string]
 	from                            *flagval.Value[arus.Position]
 	partition                       *flagval.Value[int32]

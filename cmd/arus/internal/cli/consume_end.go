@@ -26,8 +26,8 @@ func (m *member) stalled(tp arus.TopicPartition, err error) {
 	}
 }
 
-// awaitEnd returns when nothing is left to process. Only the group knows that:
-// a record may be waiting for a retry, or for a member that died.
+// awaitEnd returns when nothing is left to process. It polls the group's state, because an idle member cannot tell by
+// itself: a record might be waiting for a retry, or be held by a member that died.
 func (m *member) awaitEnd(ctx context.Context) error {
 	var said string
 	seen, idleSince := int64(0), time.Now()
@@ -57,8 +57,8 @@ func (m *member) awaitEnd(ctx context.Context) error {
 	}
 }
 
-// remaining returns this run's partitions that have something left, and an
-// error if there is one that cannot be read.
+// remaining returns the partitions, among those that this command consumes, that still have records to process. It also
+// returns an error if one of them cannot be read. idle is how long the member has had nothing to do.
 func (m *member) remaining(group *arusv1.DescribeGroupResponse, idle time.Duration) (behind []*arusv1.GroupPartitionStatus, unreadable error) {
 	for _, p := range group.GetPartitions() {
 		if m.topic != "" && p.GetTopic() != m.topic && p.GetTopic() != names.RetryTopic(m.group.Get()) {
@@ -68,7 +68,7 @@ func (m *member) remaining(group *arusv1.DescribeGroupResponse, idle time.Durati
 		switch failure := p.GetError(); {
 		case failure != nil && (!failure.GetRetryable() || idle > outageLimit):
 			unreadable = errors.New(failure.GetMessage())
-		case failure == nil && p.GetCommittedOffset() >= p.GetEndOffset(): // Unlike lag, this waits until a gap has been reported.
+		case failure == nil && p.GetCommittedOffset() >= p.GetEndOffset(): // Done. Lag is not used here, since it can be 0 before a gap has been reported.
 		case stalled:
 			unreadable = stall.(error)
 		default:
@@ -78,7 +78,7 @@ func (m *member) remaining(group *arusv1.DescribeGroupResponse, idle time.Durati
 	return behind, unreadable
 }
 
-// reasonToWait explains why an idle member is not done, if there is more to it than a moment's delay.
+// reasonToWait returns a sentence that says why an idle member is not done, or "" if the cause is only a brief delay.
 func reasonToWait(group *arusv1.DescribeGroupResponse, behind []*arusv1.GroupPartitionStatus) string {
 	waitReason, others := streamWaitReason, "partitions"
 	if isQueue(group.GetSummary().GetGroup()) {
@@ -115,7 +115,7 @@ func queueWaitReason(p *arusv1.GroupPartitionStatus, members []*arusv1.MemberSta
 		case m.GetConnected():
 		case m.GetInFlight() > 0 && backlog.GetInFlight() > 0:
 			return fmt.Sprintf("Waiting for the session timeout of member %s, which is disconnected and holds %s.", m.GetId(), ui.Count(m.GetInFlight(), "record"))
-		case backlog.GetReady() > 0: // After a restart, the broker cannot know what it holds.
+		case backlog.GetReady() > 0: // After a restart, the broker does not know which records this member holds.
 			return fmt.Sprintf("Waiting for the session timeout of member %s, which is disconnected and may hold records.", m.GetId())
 		}
 	}

@@ -26,12 +26,12 @@ type member struct {
 	stopping context.Context
 	stop     context.CancelFunc
 
-	// With --max, a record takes one of that many slots before it is begun, and keeps it if the group is then finished
-	// with the record. So no more than --max records are ever finished.
+	// slots enforces --max, and has that many slots. A record takes a slot before it is handled. It keeps the slot if
+	// it is committed or dead-lettered, and otherwise releases it. So no more than --max records are ever finished.
 	slots    *semaphore.Weighted
 	finished atomic.Int64
 
-	begun, ended atomic.Int64 // equal and unchanged while the member is idle
+	begun, ended atomic.Int64 // counts of handler calls; equal and unchanged while the member is idle
 	stalls       sync.Map     // from arus.TopicPartition to the error that keeps it from being read
 }
 
@@ -108,7 +108,8 @@ func (m *member) checkGroup(ctx context.Context) error {
 	return refuseNewStart(group, topicsOf(group.GetBindings()), m.from)
 }
 
-// checkMissingTopics says which of the run's topics were deleted. If all were, only --follow has anything to wait for.
+// checkMissingTopics prints which of the topics to consume were deleted. If all of them were, it returns an error,
+// unless --follow is set.
 func (m *member) checkMissingTopics(group *arusv1.Group) error {
 	topics, missing := topicsOf(group.GetBindings()), missingTopics(group)
 	if m.topic != "" {
@@ -140,12 +141,12 @@ func (m *member) handle(ctx context.Context, r *arus.Record) error {
 	switch {
 	case err == nil, failed:
 		return err
-	case ctx.Err() != nil: // The member has lost the record, but goes on.
+	case ctx.Err() != nil: // The record is no longer this member's, but the member keeps running.
 		return err
 	case errors.Is(err, context.Canceled):
 		return arus.Stop(nil)
 	}
-	m.stop() // The other commands end too.
+	m.stop() // This also ends the --exec commands of other records.
 	return arus.Stop(err)
 }
 
@@ -158,7 +159,8 @@ func (m *member) count(finished bool) {
 	}
 }
 
-// stoppable ends a command early if the member stops, as well as if it loses the record.
+// stoppable wraps run so that its context also ends when the member stops, and not only when the member loses the
+// record.
 func (m *member) stoppable(run putFunc) putFunc {
 	return func(ctx context.Context, r *arus.Record) error {
 		ctx, cancel := context.WithCancel(ctx)

@@ -42,7 +42,7 @@ func (a *app) newSink(f *consumeFlags) sink {
 		s.put = func(_ context.Context, r *arus.Record) error { return encoder.Encode(recordio.ObjectOf(r)) }
 	default:
 		s.put = func(_ context.Context, r *arus.Record) error {
-			_, _ = out.Write(r.Value) // The next write repeats its error.
+			_, _ = out.Write(r.Value) // If this fails, WriteByte returns the same error.
 			return out.WriteByte('\n')
 		}
 	}

@@ -20,8 +20,8 @@ type letterChoice struct {
 	group     string
 	offsets   []int64
 	selection *arusv1.DeadLetterSelection
-	topicID   string // the topic that the offsets belong to, once they are previewed
-	previewed int64  // how many the user agreed to
+	topicID   string // the id of the dead-letter topic at the time of the preview
+	previewed int64  // how many dead letters the user agreed to
 }
 
 // choiceFlags declares the flags of a redrive or a purge, and returns a function that reads them.
@@ -49,7 +49,7 @@ func choiceFlags(cmd *cobra.Command) func(group string) (*letterChoice, error) {
 
 func (c *letterChoice) all() bool { return len(c.offsets) == 0 && c.selection == nil }
 
-// goneSince explains a result that is below the preview, and is empty for any other.
+// goneSince returns a sentence for the user if fewer dead letters were taken than the preview showed, and otherwise "".
 func (c *letterChoice) goneSince(taken int64) string {
 	if taken >= c.previewed {
 		return ""
@@ -90,7 +90,8 @@ func (a *app) previewLetters(ctx context.Context, admin *arus.Admin, choice *let
 	})
 }
 
-// checkOffsets fails unless each chosen offset is a dead letter, so that a preview names none that is not there.
+// checkOffsets fails unless there is a dead letter at each chosen offset, so that the preview lists only dead letters
+// that exist.
 func checkOffsets(ctx context.Context, admin *arus.Admin, choice *letterChoice) error {
 	at := func(offset int64) *arusv1.Position {
 		return &arusv1.Position{At: &arusv1.Position_Offset{Offset: offset}}

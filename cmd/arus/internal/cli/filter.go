@@ -19,7 +19,7 @@ type filterFlags struct {
 	match   *flagval.Value[string]
 }
 
-// newFilterFlags declares the flags. scope ends their help, and says what they apply to.
+// newFilterFlags declares the flags. scope is appended to their help text, and says what they apply to.
 func newFilterFlags(cmd *cobra.Command, scope string) *filterFlags {
 	f, flags := new(filterFlags), cmd.Flags()
 	keyFlags(flags, "take only records with this `KEY`; "+scope, func(key []byte) error {
@@ -48,7 +48,7 @@ func (f *filterFlags) given() bool {
 	return f.key != nil || len(f.headers) > 0 || f.match.Given() != nil
 }
 
-// filter returns what the flags ask for, with any route.
+// filter returns the filter that the flags describe. It has no route pattern, which the caller adds.
 func (f *filterFlags) filter() (arus.Filter, error) {
 	if f.match.Given() != nil && len(f.headers) == 0 {
 		return arus.Filter{}, usagef("--match needs --header")
@@ -56,7 +56,8 @@ func (f *filterFlags) filter() (arus.Filter, error) {
 	return arus.Filter{Key: f.key, Headers: f.headers, AnyHeader: f.match.Get() == "any"}, nil
 }
 
-// checkFilter refuses what the broker would, and returns the form in which it keeps a filter.
+// checkFilter refuses a filter that the broker would refuse. Otherwise it returns the canonical form, which is how the
+// broker stores the filter.
 func checkFilter(m *arusv1.Filter) (*arusv1.Filter, error) {
 	canonical, err := filter.Canonical(m)
 	if err != nil {

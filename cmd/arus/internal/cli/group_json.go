@@ -61,7 +61,7 @@ func backlogObjectOf(b *arusv1.Backlog) backlogObject {
 	return backlogObject{new(b.GetReady()), b.GetInFlight(), b.GetWaiting(), b.GetBlocked()}
 }
 
-// A describedObject has members and partitions of the kinds that go with the group's mode.
+// A describedObject is the JSON output of group describe. Its Member and Partition types depend on the group's mode.
 type describedObject[Member, Partition any] struct {
 	summaryObject
 	MemberStatus    []Member    `json:"member_status"`
@@ -112,7 +112,8 @@ func queueMemberObjectOf(m *arusv1.MemberStatus) queueMemberObject {
 	return queueMemberObject{memberObjectOf(m), m.GetInFlight(), m.GetPrefetch(), m.Lag}
 }
 
-// A progressObject has null for what is unknown while the partition cannot be read.
+// A progressObject is a group's progress in one partition, as JSON. While the partition cannot be read, the unknown
+// fields are null.
 type progressObject struct {
 	Topic           string   `json:"topic"`
 	Partition       int32    `json:"partition"`

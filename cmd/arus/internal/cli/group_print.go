@@ -18,7 +18,7 @@ func modeName(g *arusv1.Group) string {
 
 func isQueue(g *arusv1.Group) bool { return g.GetMode() == arusv1.GroupMode_GROUP_MODE_QUEUE }
 
-// countCell marks a count that is only an upper bound.
+// countCell formats n, with "<=" before it if it is only an upper bound.
 func countCell(n int64, atMost bool) string {
 	if atMost {
 		return fmt.Sprint("<=", n)
@@ -26,7 +26,7 @@ func countCell(n int64, atMost bool) string {
 	return fmt.Sprint(n)
 }
 
-// totalCell also marks a group's count that leaves out partitions which cannot be read.
+// totalCell formats a count over a whole group as countCell does, and adds "+?" if some partitions cannot be read.
 func totalCell(n int64, s *arusv1.GroupSummary) string {
 	cell := countCell(n, s.GetLagAtMost())
 	if s.GetUnreadablePartitions() > 0 {
@@ -35,7 +35,8 @@ func totalCell(n int64, s *arusv1.GroupSummary) string {
 	return cell
 }
 
-// lagTimeCell is the age of a group's lag. A partition that cannot be read may hold an older record.
+// lagTimeCell formats the age of a group's oldest outstanding record. If some partitions cannot be read, the age is
+// only a lower bound, since they might hold an older record.
 func lagTimeCell(s *arusv1.GroupSummary) string {
 	switch {
 	case s.GetUnreadablePartitions() == 0:

@@ -71,7 +71,7 @@ func (a *app) seek(ctx context.Context, admin *arus.Admin, req *arusv1.SeekGroup
 	if err := moveListing.print(a, each(result.GetMoves())); err != nil {
 		return err
 	}
-	if a.yes { // Otherwise the preview has said so.
+	if a.yes { // Without --yes, the preview has already printed the notes.
 		for _, note := range seekNotes(result) {
 			a.console.Say("%s", note)
 		}
@@ -79,7 +79,8 @@ func (a *app) seek(ctx context.Context, admin *arus.Admin, req *arusv1.SeekGroup
 	return nil
 }
 
-// seekWithoutPreview keeps the command working while a cluster is being upgraded.
+// seekWithoutPreview seeks without showing the effect first. It is used during an upgrade, while some brokers cannot
+// preview a seek.
 func (a *app) seekWithoutPreview(ctx context.Context, admin *arus.Admin, req *arusv1.SeekGroupRequest) error {
 	risk := "What this repeats and skips is unknown, since not every broker can preview a seek yet. A queue may repeat settled records even on a move forward."
 	if err := a.confirmRisks("Move group "+req.GetName()+"?", []string{risk}); err != nil {

@@ -65,7 +65,7 @@ It asks before the group loses offsets, or records that it would have been given
 	return cmd
 }
 
-// removes reports whether unbinding one binding takes another away.
+// removes reports whether the --unbind value unbind removes the existing binding bound.
 func removes(unbind, bound *arusv1.Binding) bool {
 	return unbind.GetTopic() == bound.GetTopic() && (unbind.GetFilter() == nil || proto.Equal(unbind.GetFilter(), bound.GetFilter()))
 }
@@ -112,7 +112,7 @@ func risksOfNotRetaining(ctx context.Context, admin *arus.Admin, current *arusv1
 		metadata, err := admin.Metadata(ctx, topic)
 		switch left := lagIn(current, topic); {
 		case left.records == 0 && left.unreadable == 0:
-		case isDenied(err): // The change needs no grant on the topic.
+		case isDenied(err): // Updating a group needs no permission on the topic, so warn without knowing its retention.
 			risks = append(risks, fmt.Sprintf("Topic %s may no longer keep records for the group, which has %s left to process there.", topic, left))
 		case err != nil:
 			return nil, err
@@ -123,7 +123,8 @@ func risksOfNotRetaining(ctx context.Context, admin *arus.Admin, current *arusv1
 	return risks, nil
 }
 
-// keepsRecordsFor reports whether a retention would remove records sooner if the group did not retain.
+// keepsRecordsFor reports whether a topic with this retention keeps records longer for the group when the group has
+// --retains set.
 func keepsRecordsFor(group *arusv1.Group, retention *arusv1.Retention) bool {
 	return retention.GetUntilAcked() || isQueue(group) && retention.GetAge() != nil
 }
@@ -132,7 +133,7 @@ func keepsRecordsFor(group *arusv1.Group, retention *arusv1.Retention) bool {
 type lag struct {
 	records    int64
 	atMost     bool
-	unreadable int32 // partitions that it leaves out
+	unreadable int32 // how many partitions cannot be read, and are not counted
 }
 
 func (l lag) String() string {

@@ -19,7 +19,7 @@ import (
 // tableRows is how many rows are buffered and aligned together.
 const tableRows = 1000
 
-// A listing says how to print a list of any length, as a table or an object a line.
+// A listing says how to print a list of any length, either as a table or as one JSON object per line.
 type listing[T any] struct {
 	titles []any
 	row    func(T) []any

@@ -77,7 +77,8 @@ func (a *app) repair(dir string, options partitions.RepairOptions) error {
 			return err
 		}
 		found = slices.DeleteFunc(damaged(found), func(r partitions.Report) bool { return r.Err != nil })
-		// With nothing to give up there is nothing to ask, but a repair that was interrupted may need finishing.
+		// If nothing is damaged there is nothing to confirm. The repair still runs, since an interrupted repair might
+		// need finishing.
 		if len(found) > 0 {
 			if err := a.confirm("Repair "+dir+"?", func(w io.Writer) error { return previewRepair(w, found) }); err != nil {
 				return err

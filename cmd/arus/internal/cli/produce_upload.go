@@ -19,14 +19,15 @@ import (
 // producer's buffer.
 const uploadWindow = 1 << 17
 
-// errUnroutable takes the place of the client's error, whose advice is for programs.
+// errUnroutable replaces the client's ErrUnroutable, whose message gives advice for programs and not for the command
+// line.
 var errUnroutable = errors.New("the record matches no binding of any group; see `arus group list`, or leave out --mandatory")
 
 // An upload sends records, and records their results in the order of the input, although partitions answer in any
 // order.
 type upload struct {
 	file     string        // empty for stdin
-	receipts *bufio.Writer // nil unless they are wanted
+	receipts *bufio.Writer // nil without --output json
 	results  chan *lineResult
 	stored   atomic.Int64
 

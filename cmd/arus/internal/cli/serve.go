@@ -118,9 +118,10 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	return cmd
 }
 
-// complete fills in what the command line left unset.
+// complete fills in the flags that the command line left unset, from environment variables and then from the --config
+// file.
 func (f *serveFlags) complete(cmd *cobra.Command) error {
-	for _, name := range credentialSettings { // Ignoring one could leave a broker open that was meant to be protected.
+	for _, name := range credentialSettings { // Silently ignoring a client's flag could leave a broker unprotected by mistake.
 		if settings.OnCommandLine(name, cmd.Flag(name).Value.String()) {
 			return fmt.Errorf("--%s is for clients; a broker takes --tls-cert, --tls-key, --tls-client-ca and --auth-file", name)
 		}
@@ -134,7 +135,7 @@ func (f *serveFlags) complete(cmd *cobra.Command) error {
 	return settings.FromFile(cmd.Flags(), f.file.Get(), serveSettings...)
 }
 
-// parseOptionalPath takes an empty path for none, so that --config "" overrides the variable.
+// parseOptionalPath parses a path, and accepts "" to mean no file. That lets --config "" override ARUS_CONFIG.
 func parseOptionalPath(s string) (string, error) {
 	if s == "" {
 		return "", nil
@@ -173,7 +174,7 @@ func (a *app) logger(level slog.Level, format string) *slog.Logger {
 }
 
 func (a *app) serve(ctx context.Context, config server.Config, stopWithStdin bool) error {
-	surviveBrokenPipe() // A broker outlives whatever reads its log.
+	surviveBrokenPipe() // The broker must keep running if the reader of its log exits.
 	stop, abort, release := interrupts(ctx)
 	defer release()
 	if stopWithStdin {

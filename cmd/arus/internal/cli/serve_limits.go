@@ -13,7 +13,7 @@ import (
 	"github.com/arusmq/arus/server"
 )
 
-// limitFlags are the flags of serve that say how much clients may have the broker hold.
+// limitFlags are the flags of serve that limit the memory, connections and streams that clients can use.
 type limitFlags struct {
 	memory               *flagval.Value[int64]
 	connections, streams *flagval.Value[int32]

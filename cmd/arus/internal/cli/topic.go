@@ -32,8 +32,8 @@ var partitioners = map[string]arusv1.Partitioner{
 	"java-hashcode": arusv1.Partitioner_PARTITIONER_JAVA_HASHCODE,
 }
 
-// topicFlags declares a topic's settings. config returns those that were given:
-// the defaults are the broker's.
+// topicFlags declares the flags for a topic's settings. The returned function gives only the settings that the user
+// gave, so that the broker applies its own defaults.
 func topicFlags(cmd *cobra.Command) (config func() *arusv1.TopicConfig) {
 	var (
 		flags          = cmd.Flags()
@@ -186,8 +186,8 @@ With --replicas it waits until the copies are made or dropped.`,
 	return cmd
 }
 
-// updateTopic changes a topic, and not another that was created under its name since it was described.
-// Until every broker can check an id, it goes by the name alone.
+// updateTopic changes a topic by its id, so that it cannot change a newer topic of the same name by mistake. If some
+// broker is too old to check an id, it uses the name alone.
 func updateTopic(ctx context.Context, admin *arus.Admin, topic *arusv1.Topic, change *arusv1.TopicConfig) (*arusv1.Topic, error) {
 	updated, err := admin.UpdateTopicWithID(ctx, topic.GetName(), topic.GetId(), change)
 	if errors.Is(err, arus.ErrUpgradeRequired) {
@@ -199,7 +199,7 @@ func updateTopic(ctx context.Context, admin *arus.Admin, topic *arusv1.Topic, ch
 func (a *app) updateAndAwaitReplicas(ctx context.Context, admin *arus.Admin, current *arusv1.Topic, change *arusv1.TopicConfig) (*arusv1.Topic, error) {
 	name := current.GetName()
 	watch, err := a.watchCluster(ctx, admin)
-	topicOnly := isDenied(err) // The change needs no grant on the cluster.
+	topicOnly := isDenied(err) // The update needs no permission on the cluster, so go on without watching the cluster.
 	if err != nil && !topicOnly {
 		return nil, err
 	}
@@ -255,7 +255,7 @@ func risksOf(current, change *arusv1.TopicConfig) (risks []string) {
 // deletesAbove returns the size at which a partition deletes records, or 0 if there is none.
 func deletesAbove(config *arusv1.TopicConfig) int64 {
 	if config.GetRetention().GetUntilAcked() {
-		return 0 // It refuses new ones instead.
+		return 0 // An until-acked topic refuses new records instead.
 	}
 	return config.GetRetentionBytes()
 }
@@ -292,8 +292,8 @@ type deleted struct {
 	Deleted bool   `json:"deleted"`
 }
 
-// deleteTopic deletes the topic that has this id. It goes by the name
-// alone if the id is empty, or until every broker can check an id.
+// deleteTopic deletes the topic that has this id. It uses the name alone if the id is empty, or if some broker is too
+// old to check an id.
 func deleteTopic(ctx context.Context, admin *arus.Admin, name, id string) error {
 	if id != "" {
 		err := admin.DeleteTopicWithID(ctx, name, id)

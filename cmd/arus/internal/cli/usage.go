@@ -19,7 +19,7 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 var errNoCommand = errors.New("no command")
 
-// must is for errors that only a mistake in declaring a command can cause.
+// must panics on an error. Use it for errors that only a mistake in declaring a command can cause.
 func must(err error) {
 	if err != nil {
 		panic(err)
@@ -63,8 +63,8 @@ func argument(args []string, i int) string {
 	return ""
 }
 
-// refuseUnknownCommands makes a missing or mistyped command wrong usage at
-// every level. Cobra would print help and succeed.
+// refuseUnknownCommands makes a missing or mistyped subcommand a usage error, at every level. By default cobra would
+// print help and succeed.
 func refuseUnknownCommands(cmd *cobra.Command) {
 	switch {
 	case cmd.Name() == "help":

@@ -43,7 +43,7 @@ func parseArgument(name, text string) (string, error) {
 	return value, nil
 }
 
-// unexpectedArgument refuses an argument too many, with the likely cause if there is one.
+// unexpectedArgument returns the error for a surplus argument, with the likely cause if there is one.
 func unexpectedArgument(text string) error {
 	_, notBool := input.Bool(text)
 	switch {
@@ -73,8 +73,8 @@ func keyFlags(flags *pflag.FlagSet, usage string, set func(key []byte) error) {
 	})
 }
 
-// parseHeader splits NAME=VALUE. The value is nil if there is no equals sign. It keeps
-// all its bytes but a last CR, which is from a script or a file with CRLF line endings.
+// parseHeader splits NAME=VALUE. The value is nil if there is no equals sign. The value is kept as it is, except for a
+// trailing CR, which comes from a script or a file with CRLF line endings.
 func parseHeader(s string) (name string, value []byte, err error) {
 	name, text, hasValue := strings.Cut(s, "=")
 	name, err = input.Clean(name)
@@ -84,8 +84,8 @@ func parseHeader(s string) (name string, value []byte, err error) {
 	return name, value, err
 }
 
-// sayTimesInUTC tells a user whose clock is not on UTC how a date or a time was read.
-// It leaves out RFC 3339, which always has a zone.
+// sayTimesInUTC tells a user whose clock is not on UTC how each date or time in the flags was interpreted. It skips
+// times in RFC 3339, which always state their zone.
 func (a *app) sayTimesInUTC(flags *pflag.FlagSet) {
 	flags.Visit(func(flag *pflag.Flag) {
 		text := flag.Value.String()

@@ -52,8 +52,8 @@ func render(root *cobra.Command) string {
 	return page.String()
 }
 
-// documented returns the commands under parent, each followed by its own.
-// It leaves out those under "completion", which are cobra's and differ only in the shell.
+// documented returns the commands under parent, each followed by its subcommands. It leaves out the subcommands of
+// "completion", which cobra provides and which differ only in the shell.
 func documented(parent *cobra.Command) (commands []*cobra.Command) {
 	for _, cmd := range parent.Commands() {
 		if !cmd.IsAvailableCommand() {

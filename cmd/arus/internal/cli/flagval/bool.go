@@ -24,7 +24,7 @@ func (v yesOrNo) Set(s string) error {
 	return v.pflagBool.Set(strconv.FormatBool(b))
 }
 
-// AcceptYesAndNo makes every boolean flag of the set take all that input.Bool does.
+// AcceptYesAndNo makes every boolean flag of the set accept the spellings that input.Bool does, such as yes and no.
 func AcceptYesAndNo(flags *pflag.FlagSet) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if value, ok := flag.Value.(pflagBool); ok {

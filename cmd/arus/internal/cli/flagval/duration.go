@@ -111,7 +111,7 @@ func PositiveDuration(s string) (time.Duration, error) {
 	return d, err
 }
 
-// FormatDuration writes d as Duration reads it, with no unit that is zero.
+// FormatDuration writes d in a form that Duration parses, such as 1d12h. It leaves out units whose count is zero.
 func FormatDuration(d time.Duration) string {
 	var text string
 	for _, unit := range []struct {

@@ -25,7 +25,8 @@ type Value[T any] struct {
 	given bool
 }
 
-// New returns a flag that help calls kind. Its default, if not empty, must parse.
+// New returns a flag value. kind is its placeholder in help, such as SIZE. fallback is its default, which must parse
+// unless it is empty.
 func New[T any](kind, fallback string, parse func(string) (T, error)) *Value[T] {
 	v := &Value[T]{kind: kind, parse: parse}
 	if fallback != "" {

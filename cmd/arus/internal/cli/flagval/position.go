@@ -9,8 +9,8 @@ import (
 	"github.com/arusmq/arus/internal/input"
 )
 
-// Position parses earliest, latest, an offset, a date, a time or an age. An
-// age becomes a time here, so that a preview and what follows it agree.
+// Position parses earliest, latest, an offset, a date, a time or an age. An age is converted to a time at once, so that
+// a command's preview and its change use the same time.
 func Position(s string) (arus.Position, error) {
 	switch input.Words(s) {
 	case "earliest":

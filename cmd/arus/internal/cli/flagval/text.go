@@ -45,8 +45,8 @@ func Items(s string) ([]string, error) {
 	return items, nil
 }
 
-// Separator parses what ends the key on a line. Escapes such as \t and \x1f stand for their
-// characters. Text that is no valid escape, such as a lone backslash, stands for itself.
+// Separator parses the separator between a line's key and its value. Escapes such as \t and \x1f stand for their
+// characters. Text that is not a valid escape, such as a lone backslash, stands for itself.
 func Separator(s string) ([]byte, error) {
 	s = strings.TrimSuffix(s, "\r")
 	if s == "t" {

@@ -33,7 +33,8 @@ type Cluster struct {
 	running sync.WaitGroup
 }
 
-// Start starts the brokers, or none. Each line of their logs is one write to log, under the broker's id.
+// Start starts the brokers. If one fails to start, it stops the others. Each line of their logs is passed to log in one
+// write, prefixed with the broker's id.
 func Start(brokers []*Broker, log io.Writer) (*Cluster, error) {
 	if err := checkPorts(brokers); err != nil {
 		return nil, err

@@ -103,8 +103,8 @@ func NewEncoder(w io.Writer) *json.Encoder {
 	return encoder
 }
 
-// An objectParser feeds lines to one decoder, since making one for each line
-// is about a quarter slower. It cannot be used after an error.
+// An objectParser parses lines of JSON. It reuses one decoder, since a new decoder for each line is about a quarter
+// slower. It cannot be used after an error.
 type objectParser struct {
 	line    bytes.Reader
 	decoder *json.Decoder
@@ -170,8 +170,8 @@ func (p *objectParser) decode(line []byte, into any) error {
 	return checkSurrogates(line)
 }
 
-// hasBadHeaders reports whether a line is a JSON object whose headers have the wrong form.
-// The decoder's error names an unknown field, but not the object that it is in.
+// hasBadHeaders reports whether a line is a JSON object whose headers have the wrong form. It is needed because the
+// decoder's error names an unknown field, but does not say that the field is in a header.
 func hasBadHeaders(line []byte) bool {
 	var record struct{ Headers json.RawMessage }
 	err := json.Unmarshal(line, &record)

@@ -37,7 +37,7 @@ func (r *lineReader) next() ([]byte, error) {
 		}
 	}
 	line, err := r.read()
-	// The decoder puts U+FFFD in place of what is not UTF-16, and finds NULs in UTF-32.
+	// Invalid UTF-16 decodes to U+FFFD. UTF-32, whose byte-order mark can look the same, decodes with NULs.
 	if r.utf16 && bytes.ContainsAny(line, "\x00\ufffd") {
 		return nil, errNotUTF16
 	}
@@ -64,7 +64,7 @@ func (r *lineReader) decodeIfUTF16() error {
 	if err != nil || start[0] < 0xfe {
 		return err
 	}
-	mark, _ := r.in.Peek(2) // Input of one byte has no mark, and the next read meets its end again.
+	mark, _ := r.in.Peek(2) // If the input has only one byte, it has no mark, and a later read gets the same EOF.
 	r.utf16 = string(mark) == "\xff\xfe" || string(mark) == "\xfe\xff"
 	if r.utf16 {
 		r.in = bufio.NewReader(transform.NewReader(r.in, unicode.BOMOverride(transform.Nop)))

@@ -14,22 +14,22 @@ import (
 
 // The formats of input.
 const (
-	Lines = "lines" // a value a line
-	JSONL = "jsonl" // an Object a line
-	Raw   = "raw"   // one value
+	Lines = "lines" // one value per line
+	JSONL = "jsonl" // one JSON Object per line
+	Raw   = "raw"   // the whole input is one value
 )
 
 // Options say how input becomes records.
 type Options struct {
 	Format string
-	// KeySeparator, if not nil, ends the key at the start of each of Lines.
+	// KeySeparator, if not nil, splits each line of the Lines format into a key and a value.
 	KeySeparator []byte
 	// Key and Route are for records that have none. Headers follow a record's own.
 	Key     []byte
 	Route   string
 	Headers []arus.Header
-	// MaxRecordBytes is the topic's limit. It only bounds what is held in
-	// memory: a record that is a little over is for the producer to refuse.
+	// MaxRecordBytes is the topic's limit. Here it only bounds how much input is held in memory. A record that is a
+	// little over the limit is still returned, and the producer refuses it.
 	MaxRecordBytes int
 }
 
@@ -108,7 +108,8 @@ func (r *Reader) nextLine() (arus.Record, error) {
 	}
 }
 
-// cleanKey returns the key of a line, or an error if that may not be the key that was meant.
+// cleanKey returns a line's key, cleaned by input.Key. It returns an error if the text is probably not the key that the
+// user meant.
 func cleanKey(written []byte) ([]byte, error) {
 	key, err := input.Key(written)
 	if err != nil {

@@ -26,7 +26,7 @@ const (
 	PeerSecret = "ARUS_PEER_SECRET"
 )
 
-// IsSecret reports whether an entry of the environment, as NAME=VALUE, holds one.
+// IsSecret reports whether an entry of the environment, as NAME=VALUE, sets one of the variables that hold secrets.
 func IsSecret(entry string) bool {
 	name, _, _ := strings.Cut(entry, "=")
 	name = input.Trim(name)
@@ -41,8 +41,8 @@ func Variable(flag string) string {
 	return "ARUS_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// Getenv returns a variable's value, or "" if that is blank. It also finds a variable whose
-// name begins with a byte-order mark, as the first one of a file of variables can.
+// Getenv returns a variable's value, or "" if the value is blank. It also finds a variable whose name begins with a
+// byte-order mark, which can happen to the first variable in an env file.
 func Getenv(name string) string {
 	value := cmp.Or(os.Getenv(name), os.Getenv("\ufeff"+name))
 	if input.Trim(value) == "" {

@@ -45,10 +45,10 @@ func (w *wholeLines) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// finish ends a last line that has no newline, since another command's would run into it.
+// finish adds a newline to an unfinished last line, so that another command's output does not continue that line.
 func (w *wholeLines) finish() {
 	if len(w.partial) > 0 {
-		_, _ = w.Write([]byte("\n")) // The error is kept.
+		_, _ = w.Write([]byte("\n")) // Write keeps its error in w.err.
 	}
 }
 
@@ -85,12 +85,12 @@ func relay(to *wholeLines) (stdout *os.File, drain func(), err error) {
 	copying.Go(func() {
 		defer r.Close()
 		if _, err := io.Copy(to, r); errors.Is(err, os.ErrDeadlineExceeded) {
-			_, _ = to.Write(leftIn(r)) // The error is kept.
+			_, _ = to.Write(leftIn(r)) // Write keeps its error in to.err.
 		}
 	})
 	return w, func() {
 		_ = w.Close()
-		_ = r.SetReadDeadline(time.Now().Add(Grace)) // What the command left running may keep the pipe open.
+		_ = r.SetReadDeadline(time.Now().Add(Grace)) // A process that the command left running can keep the pipe open.
 		copying.Wait()
 	}, nil
 }

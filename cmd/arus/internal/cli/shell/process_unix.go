@@ -18,7 +18,7 @@ func runAsGroup(ctx context.Context, cmd *exec.Cmd) error {
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	err := cmd.Run()
 	if ctx.Err() != nil && cmd.Process != nil {
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // Usually none is left.
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // Kill any process that outlived SIGTERM. Usually none is left.
 	}
 	return err
 }

@@ -25,7 +25,7 @@ const (
 
 	// tailBytes is how much of stderr is kept. With the exit status, it fits the error that a group stores.
 	tailBytes = 900
-	// signalLag is how long a signal that ended the command may take to reach this process too.
+	// signalLag is how long to wait, after a signal ended the command, for the same signal to reach this process.
 	signalLag = 200 * time.Millisecond
 )
 
@@ -44,8 +44,8 @@ func New(line string, stdout *os.File, stderr io.Writer) *Command {
 	return &Command{line: line, env: env, stdout: stdout, stderr: stderr}
 }
 
-// Overlapping returns a command that may run many times at once. Each run's
-// output is passed on in whole lines, those of stdout through shared.
+// Overlapping returns a copy of the command that can run many times at once. Each run's output is passed on in whole
+// lines, and its stdout is written to shared.
 func (c Command) Overlapping(shared io.Writer) *Command {
 	c.shared = shared
 	return &c
@@ -82,7 +82,7 @@ func (c *Command) Run(ctx context.Context, r *arus.Record) error {
 		return lostOutput
 	case state.Success():
 		return nil
-	case askedToEnd(state): // A service manager signals every process, in no set order.
+	case askedToEnd(state): // A service manager signals every process, in no set order. Wait, so that a shutdown does not fail the record.
 		select {
 		case <-ctx.Done():
 		case <-time.After(signalLag):

@@ -56,7 +56,7 @@ func (c *Console) Write(p []byte) (int, error) {
 // after 2>&1.
 func (c *Console) SharedWriter(f *os.File) io.Writer {
 	if own, ok := c.w.(*os.File); ok {
-		a, _ := own.Stat() // With an error, the two are not the same.
+		a, _ := own.Stat() // If either Stat fails, SameFile returns false.
 		b, _ := f.Stat()
 		if os.SameFile(a, b) {
 			return c
@@ -82,8 +82,8 @@ func (c *Console) erase() {
 	}
 }
 
-// Progress keeps a line up to date until stop is called. Quick work never
-// shows it. status runs on another goroutine.
+// Progress shows the text that status returns on one line, and keeps it up to date until stop is called. Work that ends
+// before the first redraw shows nothing. status runs on another goroutine.
 func (c *Console) Progress(status func() string) (stop func()) {
 	if c.width == nil {
 		return func() {}
@@ -114,7 +114,8 @@ func (c *Console) LongProgress(status func() string) (stop func()) {
 	})
 }
 
-// every calls tick on another goroutine with the whole seconds so far, until stop returns.
+// every calls tick at each interval, on another goroutine, until stop returns. It passes the elapsed time in whole
+// seconds.
 func every(interval time.Duration, tick func(elapsed time.Duration)) (stop func()) {
 	var ticking sync.WaitGroup
 	done, began := make(chan struct{}), time.Now()
@@ -138,7 +139,7 @@ func (c *Console) draw(line string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.progress = true
-	// A line that wrapped could not be erased.
+	// The line is clipped to the terminal's width, because a line that wrapped could not be erased.
 	fmt.Fprint(c.w, eraseLine+Clip(Escape(line), c.width()-2))
 }
 
