@@ -57,6 +57,8 @@ type Fetch struct {
 type Fetched struct {
 	Batches []byte           // a run of frames
 	Span    *partitions.Span // The caller must close it.
+	// Records keep the memory that was reserved for reading, since the caller has yet to copy them. It should then Hold
+	// what the copies take.
 	Records []batch.Item
 	// Next is where the next fetch starts.
 	Next   int64
@@ -181,7 +183,9 @@ func (f *fetch) next(ctx context.Context) (Fetched, error) {
 	default:
 		fetched.Batches, fetched.Next, err = f.buffers.excerpt(run, from, f.req.Form != PlainBatches)
 	}
-	f.memory.Hold(f.buffers.size() + eventCost*int64(len(fetched.Records)))
+	if len(fetched.Records) == 0 {
+		f.memory.Hold(f.buffers.size())
+	}
 	return fetched, err
 }
 

@@ -36,6 +36,9 @@ func (s brokerService) Fetch(ctx context.Context, req *arusv1.FetchRequest) (*ar
 	for _, record := range fetched.Records {
 		reply.Records = append(reply.Records, textOf(record))
 	}
+	if count := int64(len(reply.Records)); count > 0 {
+		budget.ClaimOf(ctx).Hold(sizeOf(reply) + elementCost*count)
+	}
 	if fetched.Span != nil {
 		sendfile.span = fetched.Span
 	}

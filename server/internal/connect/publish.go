@@ -15,14 +15,14 @@ import (
 )
 
 func (s brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) (*arusv1.PublishResponse, error) {
-	records, err := publishedBatch(req)
-	if err != nil {
-		return nil, err
-	}
-	results, err := s.broker.Publish(ctx, broker.Send{
+	send := broker.Send{
 		Topic: req.GetTopic(), TopicID: req.GetTopicId(), Partition: req.Partition, PartitionCount: req.GetPartitionCount(),
-		Mandatory: req.GetMandatory(), Batch: records,
-	})
+		Mandatory: req.GetMandatory(), Batch: wire.Batches(req),
+	}
+	if len(req.GetRecords()) > 0 {
+		send.Convert = func(topic *arusv1.Topic) (batch.Frame, error) { return convertText(req, topic) }
+	}
+	results, err := s.broker.Publish(ctx, send)
 	if err != nil {
 		return nil, err
 	}
@@ -44,11 +44,8 @@ func (s brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) 
 	return nil, errs.FromProto(cmp.Or(unknown, refused))
 }
 
-// publishedBatch returns a request's batch, which it builds if the records are given as text.
-func publishedBatch(req *arusv1.PublishRequest) ([]byte, error) {
-	if len(req.GetRecords()) == 0 {
-		return wire.Batches(req), nil
-	}
+// convertText returns the records that a request gives as text, as a checked frame.
+func convertText(req *arusv1.PublishRequest, topic *arusv1.Topic) (batch.Frame, error) {
 	if len(wire.Batches(req)) > 0 {
 		return nil, errs.InvalidRequest.New("give the records either as a batch or as text, not both")
 	}
@@ -56,7 +53,7 @@ func publishedBatch(req *arusv1.PublishRequest) ([]byte, error) {
 	for _, text := range req.GetRecords() {
 		builder.Add(new(wire.FromText(text)))
 	}
-	return builder.Frame(batch.Header{}), nil
+	return batch.Check(builder.Frame(batch.Header{}), int(topic.GetConfig().GetMaxRecordBytes()))
 }
 
 func encodeOutcomes(outcomes []broker.Outcome) []*arusv1.Outcome {
