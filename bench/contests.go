@@ -1,6 +1,8 @@
 package main
 
 import (
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/arusmq/arus/bench/broker"
 	"github.com/arusmq/arus/cmd/arus/load"
 )
@@ -9,6 +11,7 @@ const kib = 1024
 
 var (
 	arus1, arus3   = new(broker.Arus(1)), new(broker.Arus(3))
+	arusAsKafka    = new(broker.AsKafka(broker.Arus(1)))
 	kafka1, kafka3 = new(broker.Kafka(1)), new(broker.Kafka(3))
 	nats           = new(broker.NATS("2m"))
 	natsAlways     = new(broker.NATS("always"))
@@ -16,6 +19,8 @@ var (
 
 	usual   = broker.Topic{Partitions: 16}
 	flushed = broker.Topic{Partitions: 16, Flush: true}
+	lz4     = broker.Topic{Partitions: 16, Codec: kgo.Lz4Compression()}
+	zstd    = broker.Topic{Partitions: 16, Codec: kgo.ZstdCompression()}
 	queue   = broker.Topic{Partitions: 1, Queue: true}
 )
 
@@ -24,11 +29,21 @@ var contests = []contest{
 		{"arus", arus1, usual, inAndOut(1)},
 		{"kafka", kafka1, usual, inAndOut(1)},
 		{"nats", nats, usual, inAndOut(1)},
+		{"arus-as-kafka", arusAsKafka, usual, inAndOut(1)},
 	}},
 	{"large", load.Plan{Size: kib}, []entry{
 		{"arus", arus1, usual, inAndOut(1)},
 		{"kafka", kafka1, usual, inAndOut(1)},
 		{"disk", nil, usual, bareDisk},
+		{"arus-as-kafka", arusAsKafka, usual, inAndOut(1)},
+	}},
+	{"lz4", load.Plan{Size: kib, Compressible: true}, []entry{
+		{"arus-as-kafka", arusAsKafka, lz4, inAndOut(1)},
+		{"kafka", kafka1, lz4, inAndOut(1)},
+	}},
+	{"zstd", load.Plan{Size: kib, Compressible: true}, []entry{
+		{"arus-as-kafka", arusAsKafka, zstd, inAndOut(1)},
+		{"kafka", kafka1, zstd, inAndOut(1)},
 	}},
 	{"wide", load.Plan{Size: kib, Keys: 100_000}, []entry{
 		{"arus", arus1, broker.Topic{Partitions: 1000}, inAndOut(1)},
@@ -71,27 +86,35 @@ var contests = []contest{
 // targets are the ratios that Arus aims for. Each compares a measure of the entry "arus" with that of a rival entry in
 // the same contest.
 var targets = []target{
-	{"Produce, 100 B", "small", produced, "kafka", 1.5},
-	{"Produce, 100 B", "small", produced, "nats", 10},
-	{"Produce, 1 KiB", "large", produced, "kafka", 1},
-	{"Produce, 1 KiB", "large", produced, "disk", 0.8},
-	{"Produce, 1,000 partitions", "wide", produced, "kafka-flush", 5},
-	{"Produce, 1,000 partitions", "wide", produced, "arus-16", 0.5},
-	{"Consume, 100 B", "small", consumed, "kafka", 1.2},
-	{"Consume, 1 KiB", "large", consumed, "kafka", 1.2},
-	{"64 producers that wait", "waiting", produced, "kafka-flush", 3},
-	{"64 producers that wait", "waiting", produced, "nats-always", 3},
-	{"End-to-end p99", "latency", p99, "kafka-flush", 1},
-	{"End-to-end p99", "latency", p99, "kafka", 0.5},
-	{"Produce, three replicas", "replicated", produced, "kafka", 0.8},
-	{"Produce, three replicas", "replicated", produced, "kafka-flush", 1.5},
-	{"Java in, 100 B", "java-small", produced, "kafka", 1},
-	{"Java out, 100 B", "java-small", consumed, "kafka", 1},
-	{"Java in, 1 KiB", "java-large", produced, "kafka", 1},
-	{"Java out, 1 KiB", "java-large", consumed, "kafka", 1},
-	{"Queue, Arus merging acks", "queue", consumed, "rabbitmq", 5},
-	{"Peak resident memory", "large", memory, "kafka", 5},
-	{"Start to first ack", "start", startUp, "kafka", 20},
+	{"Produce, 100 B", "small", produced, "arus", "kafka", 1.5},
+	{"Produce, 100 B", "small", produced, "arus", "nats", 10},
+	{"Produce, 1 KiB", "large", produced, "arus", "kafka", 1},
+	{"Produce, 1 KiB", "large", produced, "arus", "disk", 0.8},
+	{"Produce, 1,000 partitions", "wide", produced, "arus", "kafka-flush", 5},
+	{"Produce, 1,000 partitions", "wide", produced, "arus", "arus-16", 0.5},
+	{"Consume, 100 B", "small", consumed, "arus", "kafka", 1.2},
+	{"Consume, 1 KiB", "large", consumed, "arus", "kafka", 1.2},
+	{"64 producers that wait", "waiting", produced, "arus", "kafka-flush", 3},
+	{"64 producers that wait", "waiting", produced, "arus", "nats-always", 3},
+	{"End-to-end p99", "latency", p99, "arus", "kafka-flush", 1},
+	{"End-to-end p99", "latency", p99, "arus", "kafka", 0.5},
+	{"Produce, three replicas", "replicated", produced, "arus", "kafka", 0.8},
+	{"Produce, three replicas", "replicated", produced, "arus", "kafka-flush", 1.5},
+	{"Java in, 100 B", "java-small", produced, "arus", "kafka", 1},
+	{"Java out, 100 B", "java-small", consumed, "arus", "kafka", 1},
+	{"Java in, 1 KiB", "java-large", produced, "arus", "kafka", 1},
+	{"Java out, 1 KiB", "java-large", consumed, "arus", "kafka", 1},
+	{"Kafka's client in, 100 B", "small", produced, "arus-as-kafka", "kafka", 1},
+	{"Kafka's client out, 100 B", "small", consumed, "arus-as-kafka", "kafka", 1},
+	{"Kafka's client in, 1 KiB", "large", produced, "arus-as-kafka", "kafka", 0.7},
+	{"Kafka's client out, 1 KiB", "large", consumed, "arus-as-kafka", "kafka", 0.7},
+	{"Kafka's client in, lz4", "lz4", produced, "arus-as-kafka", "kafka", 0.7},
+	{"Kafka's client out, lz4", "lz4", consumed, "arus-as-kafka", "kafka", 0.7},
+	{"Kafka's client in, zstd", "zstd", produced, "arus-as-kafka", "kafka", 0.7},
+	{"Kafka's client out, zstd", "zstd", consumed, "arus-as-kafka", "kafka", 0.7},
+	{"Queue, Arus merging acks", "queue", consumed, "arus", "rabbitmq", 5},
+	{"Peak resident memory", "large", memory, "arus", "kafka", 5},
+	{"Start to first ack", "start", startUp, "arus", "kafka", 20},
 }
 
 var rivals = map[string]string{

@@ -74,7 +74,7 @@ func (r results) add(contest, entry string, found figures) {
 type target struct {
 	work, contest string
 	measure       measure
-	rival         string
+	entry, rival  string
 	ratio         float64
 }
 
@@ -93,7 +93,7 @@ func (r row) tied() bool { return slices.Min(r.ratios) < 1 && slices.Max(r.ratio
 // compare returns a row for each target whose two entries were run.
 func (r results) compare(targets []target) (rows []row) {
 	for _, t := range targets {
-		next := row{target: t, ours: r[seriesKey{t.contest, "arus", t.measure}], theirs: r[seriesKey{t.contest, t.rival, t.measure}]}
+		next := row{target: t, ours: r[seriesKey{t.contest, t.entry, t.measure}], theirs: r[seriesKey{t.contest, t.rival, t.measure}]}
 		for i := range min(len(next.ours), len(next.theirs)) {
 			ratio := next.ours[i] / next.theirs[i]
 			if t.measure.cost {

@@ -14,7 +14,7 @@ func TestLossesShowAsPlainlyAsWins(t *testing.T) {
 		all.add("c", "arus", figures{produced: ours, p99: 8})
 		all.add("c", "kafka", figures{produced: 1e6, p99: float64(2 + i)})
 	}
-	rows := all.compare([]target{{"In", "c", produced, "kafka", 2}, {"Late <", "c", p99, "kafka", 0.5}, {"Not run", "c", produced, "nats", 1}})
+	rows := all.compare([]target{{"In", "c", produced, "arus", "kafka", 2}, {"Late <", "c", p99, "arus", "kafka", 0.5}, {"Not run", "c", produced, "arus", "nats", 1}})
 	want := []string{
 		"| In | 2,000 k/s (1,000–3,000) | Kafka | 1,000 k/s (1,000–1,000) | 2.00× (1.00–3.00) | 2× | met |",
 		"| Late < | 8 ms (8–8) | Kafka | 3 ms (2–4) | 0.38× (0.25–0.50) | 0.5× | **missed** |",
@@ -35,7 +35,7 @@ func TestRunsThatWentBothWaysAreATie(t *testing.T) {
 		all.add("c", "arus", figures{produced: ours})
 		all.add("c", "kafka", figures{produced: 1e6})
 	}
-	if got := table(all.compare([]target{{"In", "c", produced, "kafka", 1}})); !strings.Contains(got, "| 1.09× (0.70–1.13), a tie |") {
+	if got := table(all.compare([]target{{"In", "c", produced, "arus", "kafka", 1}})); !strings.Contains(got, "| 1.09× (0.70–1.13), a tie |") {
 		t.Fatalf("got %s", got)
 	}
 }

@@ -5,6 +5,8 @@ package broker
 import (
 	"context"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/arusmq/arus/cmd/arus/load"
 )
 
@@ -31,6 +33,8 @@ type Topic struct {
 	Partitions int
 	Queue      bool // each record is acknowledged alone
 	Flush      bool // Kafka's flush.messages=1
+	// Codec is what a Kafka producer compresses with. The zero value is none.
+	Codec kgo.CompressionCodec
 }
 
 // A Producer sends records over its own connection.

@@ -68,6 +68,17 @@ func Kafka(n int) Start {
 	}
 }
 
+// AsKafka returns brokers that are used only through Kafka's protocol, by the same client code as Kafka is.
+func AsKafka(start Start) Start {
+	return func(ctx context.Context, dir string) (Broker, error) {
+		b, err := start(ctx, dir)
+		if err != nil {
+			return nil, err
+		}
+		return kafkaBroker{b.Servers()}, nil
+	}
+}
+
 // Java returns a java command. Its class path has Kafka, the Java clients of Arus and Kafka, and the benchmark's
 // driver.
 func Java(args ...string) *exec.Cmd {
@@ -132,7 +143,7 @@ type kafkaProducer struct {
 // Producer has franz-go's defaults of idempotence, acks from all replicas, batches of 1 MB and a linger of 10 ms.
 func (b kafkaBroker) Producer(ctx context.Context, t Topic, eager bool) (Producer, error) {
 	options := []kgo.Opt{
-		kgo.DefaultProduceTopic(t.Name), kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.DefaultProduceTopic(t.Name), kgo.ProducerBatchCompression(t.Codec),
 		kgo.MaxBufferedBytes(bufferBytes), kgo.MaxBufferedRecords(bufferBytes),
 	}
 	if eager {

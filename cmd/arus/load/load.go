@@ -31,6 +31,8 @@ type Plan struct {
 	Duration time.Duration
 	Rate     int  // records a second, over all producers; 0 is as fast as they go
 	Wait     bool // each producer waits for an acknowledgement before it sends again
+	// Compressible values are JSON. Others are random bytes.
+	Compressible bool
 }
 
 // A Run carries out a plan once. Its counts may be read meanwhile.
@@ -63,7 +65,7 @@ func (t *tally) add(count, sum int64) {
 
 // New returns a run that has not begun.
 func New(plan Plan) *Run {
-	return &Run{plan: plan, records: newRecords(plan.Size, plan.Keys), epoch: time.Now()}
+	return &Run{plan: plan, records: newRecords(plan), epoch: time.Now()}
 }
 
 // Produce sends for the plan's duration or until stop is closed, and then waits for

@@ -121,7 +121,7 @@ func TestARefusalEndsTheRun(t *testing.T) {
 }
 
 func TestValuesDoNotCompress(t *testing.T) {
-	all := bytes.Join(newRecords(100, 0).values, nil)
+	all := bytes.Join(newRecords(Plan{Size: 100}).values, nil)
 	if packed := zstd.EncodeTo(nil, all); len(packed) < len(all)*99/100 {
 		t.Fatalf("%d bytes shrank to %d", len(all), len(packed))
 	}
