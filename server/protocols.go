@@ -93,6 +93,7 @@ func (s *protocolSplitter) route(conn net.Conn, excess int64) {
 		_ = socket.Close()
 		s.limit.remove()
 	case isKafka:
+		budget.Exempt(conn)
 		s.serveKafka(conn)
 		s.limit.remove()
 	default:

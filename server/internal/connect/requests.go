@@ -17,9 +17,7 @@ import (
 
 const (
 	tinyMessageBytes  = 4 << 10
-	smallMessageBytes = 32 << 10
-	// A connection's first newConnectionBytes of requests may exceed the limit; see charge.
-	newConnectionBytes = 1 << 20
+	smallMessageBytes = budget.SmallMessageBytes
 	// gzipRatio is about the most that gzip can shrink anything by.
 	gzipRatio = 1 << 10
 	// elementCost is about what decoding adds to each send or text record, which may be a few bytes on the wire.
@@ -80,26 +78,20 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 // charge adds to the cost of the current message, and reports whether it fits the broker's limit. The cost is capped
 // at the largest message size. Otherwise even an idle broker could refuse a message, and tell its client to retry.
 //
-// Clients that retry at once would take all the room from clients that back off. So there is extra room for small
-// messages, such as commits and acks, and for a connection's first messages. The client libraries reconnect after a
-// refusal, so a low-volume producer gets through a flood.
+// A connection's first messages have extra room. The client libraries reconnect after a refusal, so a low-volume
+// producer gets through a flood.
 func (b *meteredBody) charge(cost int64) bool {
 	cost = max(0, min(cost, wire.MaxMessageBytes-b.charged.Load()))
 	own, all, asked := b.charged.Add(cost), b.limits.Requests.Add(cost), b.conn.Asked.Add(cost)
-	most := b.limits.Requests.Limit
-	switch {
-	case own <= tinyMessageBytes || cost == 0: // The limit on calls bounds the tiny ones.
+	if own <= tinyMessageBytes || cost == 0 { // The limit on calls bounds the tiny ones.
 		return true
-	case asked <= newConnectionBytes:
-		most += most / 2
-	case own <= smallMessageBytes:
-		most += most / 4
 	}
-	if all > most {
-		b.conn.Asked.Add(newConnectionBytes)
+	if all > b.limits.Requests.Ceiling(own, asked) {
+		b.conn.Asked.Add(budget.NewConnectionBytes)
 		b.refused.Store(true)
+		return false
 	}
-	return all <= most
+	return true
 }
 
 // settle sets what the body is charged.

@@ -2,11 +2,16 @@ package kafka
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"math"
 	"net"
+	"os"
+	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,8 +27,8 @@ const (
 	frameTimeout = 30 * time.Second
 	// maxUnanswered bounds a connection's requests that have been read and not yet answered.
 	maxUnanswered = 64
-	// decodedSizeRatio is about the most that a decoded request takes, over its size on the wire.
-	decodedSizeRatio = 32
+	// lingerTimeout is how long a producer has to take its last responses, once they are written.
+	lingerTimeout = 250 * time.Millisecond
 	// requestHeaderBytes is the fixed part of a request's header: its key, its version and its correlation id.
 	requestHeaderBytes = 8
 )
@@ -46,11 +51,15 @@ type conn struct {
 	deadlineMu sync.Mutex // orders changes of the read deadline with stopReading
 
 	pending chan *response // from the reader to the writer
+	owed    atomic.Int64   // the cost of the Produce requests that are not yet answered
+	asked   int64          // the total that the reader has charged
 
 	identity identity
 	producer producer
 	// clientID is the name that the client gave itself in the request that is being served.
 	clientID string
+	// charged is what the request that is being served counts for, in the memory for requests.
+	charged int64
 	// afterResponse has what the handler that is running wants done once its response is encoded.
 	afterResponse []func()
 }
@@ -69,7 +78,7 @@ func (c *conn) serve() {
 
 	var writing sync.WaitGroup
 	writing.Go(c.writeResponses)
-	err := c.readRequests()
+	err := c.contain(c.readRequests)
 	c.noteEnd(err)
 	c.cancel(errs.Unavailable.New("the connection has ended"))
 	close(c.pending)
@@ -77,6 +86,37 @@ func (c *conn) serve() {
 	giveUp := time.AfterFunc(frameTimeout, func() { c.close(err) })
 	defer giveUp.Stop()
 	writing.Wait()
+	if c.producer.stream != nil {
+		c.linger()
+	}
+}
+
+// contain runs a step of the connection. As in net/http, a panic ends only that connection.
+func (c *conn) contain(step func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			c.server.Logger.Error("a Kafka request panicked", "from", c.socket.RemoteAddr().String(), "error", cause, "stack", string(debug.Stack()))
+			err = errInternal
+		}
+	}()
+	return step()
+}
+
+// linger discards what the client still sends, until it closes its side. Closing a socket that has unread bytes resets
+// it, which drops the responses that are still on their way.
+func (c *conn) linger() {
+	socket := c.beneathTLS()
+	if half, ok := socket.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
+		_ = socket.SetReadDeadline(time.Now().Add(lingerTimeout)) // If it fails, so does the read.
+		_, _ = io.Copy(io.Discard, socket)
+	}
+}
+
+func (c *conn) beneathTLS() net.Conn {
+	if secure, ok := c.socket.(interface{ NetConn() net.Conn }); ok {
+		return secure.NetConn()
+	}
+	return c.socket
 }
 
 // evict closes a connection whose client is not reading, when others need the memory.
@@ -99,7 +139,7 @@ func (c *conn) noteEnd(err error) {
 // close ends the connection at once. It does not wait, as closing with TLS could.
 func (c *conn) close(cause error) {
 	c.cancel(cause)
-	_ = budget.Socket(c.socket).Close() // It may be closed already.
+	_ = c.beneathTLS().Close() // It may be closed already.
 }
 
 // stopReading ends the requests. The responses that are owed are still sent.
@@ -131,6 +171,9 @@ func (c *conn) readRequests() error {
 		}
 		var err error
 		running, err = c.readRequest()
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return errs.LimitExceeded.New("the client stopped in the middle of a request")
+		}
 		if err != nil {
 			return err
 		}
@@ -176,8 +219,11 @@ func (c *conn) readRequest() (running *response, err error) {
 	}
 	if version > a.maxVersion {
 		r.skip(r.left)
+		if r.err != nil {
+			return nil, r.err
+		}
 		res.finish = func() (kmsg.Response, error) { return tooNewAPIVersions(a), nil }
-		return c.run(res), r.err
+		return c.run(res), nil
 	}
 	req := kmsg.RequestForKey(key)
 	req.SetVersion(version)
@@ -200,37 +246,51 @@ func (c *conn) admit(key, version int16, size int) (api, error) {
 		return a, malformed("%s has the versions %d to %d here, not %d", a.key.Name(), a.minVersion, a.maxVersion, version)
 	case size > a.maxBytes:
 		return a, errs.LimitExceeded.New("a %s request has at most %d bytes, not %d", a.key.Name(), a.maxBytes, size)
+	case a.key != kmsg.Produce && size > c.server.maxDecodedBytes():
+		return a, errs.LimitExceeded.New("the broker has memory for a %s request of %d bytes, not %d; ask for less, or raise --max-memory",
+			a.key.Name(), c.server.maxDecodedBytes(), size)
+	}
+	return a, c.admitCaller(a)
+}
+
+// admitCaller fails unless the caller may make a kind of request now.
+func (c *conn) admitCaller(a api) error {
+	err := c.refreshIdentity()
+	switch {
 	case a.public:
-		return a, nil
+		return nil
+	case err != nil:
+		return err
 	}
-	if err := c.refreshIdentity(); err != nil {
-		return a, err
-	}
-	return a, c.server.Broker.AdmitKafka(c.identity.ctx)
+	return c.server.Broker.AdmitKafka(c.identity.ctx)
 }
 
 // readBody reads and decodes the rest of a request, and has the writer run it.
 func (c *conn) readBody(r *frameReader, a api, req kmsg.Request, res *response) (running *response, err error) {
-	requests := c.server.Requests
-	body := r.payload(r.left, requests)
-	size := len(body.bytes)
-	// The cost is capped, so that an idle broker takes any request.
-	if r.err == nil && size > unchargedBytes && body.charge(min(size*decodedSizeRatio, int(requests.Limit/2))) > requests.Limit {
-		r.err = requests.Refusal()
+	uncharged := unchargedBytes
+	if a.public { // Callers with no grant must not be able to take the memory from the others.
+		uncharged = smallRequest
 	}
-	if r.err == nil {
-		// A handler may keep the request's bytes, so they must not be in a pooled buffer.
-		if err := req.ReadFrom(append([]byte(nil), body.bytes...)); err != nil {
-			r.err = malformed("the %s request of version %d cannot be decoded: %v", a.key.Name(), req.GetVersion(), err)
+	body, refusal := c.readPayload(r, r.left, uncharged)
+	defer body.free()
+	if err := cmp.Or(r.err, refusal); err != nil {
+		return nil, err
+	}
+	if err := c.decode(a, req, body, res); err != nil {
+		res.charge.release()
+		return nil, err
+	}
+	res.finish = func() (kmsg.Response, error) {
+		c.charged = res.charge.bytes
+		if c.charged > 0 {
+			c.awaitRoomToReply(c.charged)
 		}
+		// The caller is checked again, because the request may have taken long to arrive or to get its turn.
+		if err := c.admitCaller(a); err != nil {
+			return nil, err
+		}
+		return a.serve(c, c.identity.ctx, req)
 	}
-	// Only decoding is charged in full. A request that waits, such as a long poll, counts among the responses instead.
-	body.free()
-	if r.err != nil {
-		return nil, r.err
-	}
-	res.cost = int64(size) * decodedSizeRatio / 4
-	res.finish = func() (kmsg.Response, error) { return a.serve(c, c.identity.ctx, req) }
 	return c.run(res), nil
 }
 
@@ -238,11 +298,16 @@ func (c *conn) readBody(r *frameReader, a api, req kmsg.Request, res *response) 
 func (c *conn) run(res *response) *response {
 	c.allowReading(0)
 	res.sent = make(chan struct{})
-	c.enqueue(res)
+	c.pending <- res
 	return res
 }
 
+// enqueue has the writer answer a Produce, and moves its cost to the memory for replies.
 func (c *conn) enqueue(res *response) {
+	if c.owed.Add(res.cost) > unchargedCost {
+		c.awaitRoomToReply(res.cost)
+	}
 	c.claim.Queue(res.cost)
+	res.charge.release()
 	c.pending <- res
 }

@@ -57,6 +57,8 @@ func (codes errorCodes) of(err error) int16 {
 	return kerr.UnknownServerError.Code
 }
 
+var errInternal = errs.Internal.New("the broker failed to serve the request; its log has the cause")
+
 // reasonOf counts the end of a request's context as Unavailable.
 func reasonOf(err error) errs.Reason {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
@@ -89,7 +91,7 @@ func (c *conn) explain(codes errorCodes, err error) (code int16, message *string
 	code = codes.of(err)
 	if code == kerr.UnknownServerError.Code && reasonOf(err) == errs.Internal {
 		c.server.Logger.Error("a Kafka request failed", "from", c.socket.RemoteAddr().String(), "error", err)
-		return code, new("the broker failed to serve the request; its log has the cause")
+		return code, new(errInternal.Error())
 	}
 	return code, new(errs.ToProto(err).GetMessage())
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/broker"
 	"github.com/arusmq/arus/server/internal/kafka/records"
 )
@@ -28,6 +29,8 @@ const (
 	// readBytes is the most that one read of a partition asks for, and tightBytes the same while memory is short.
 	readBytes  = 1 << 20
 	tightBytes = 32 << 10
+	// maxConvertTime bounds the work of one pass. Frames that are filtered or well compressed give few bytes for much work.
+	maxConvertTime = time.Second
 	// firstZstdFetch is the first version of Fetch whose client knows zstd.
 	firstZstdFetch = 10
 )
@@ -41,7 +44,9 @@ type fetch struct {
 
 	maxBytes int
 	batches  *records.Buffer // of all partitions, in the order read
-	reserved bool            // the connection has memory for reading
+	// room is the most that batches should come to in this pass, and converting the time that the pass has spent on them.
+	room       int
+	converting time.Duration
 	// complete means that the response should go now, though it may have less than the client's minimum.
 	complete bool
 }
@@ -77,19 +82,20 @@ func (c *conn) fetch(ctx context.Context, req *kmsg.FetchRequest, res *kmsg.Fetc
 		}
 	}
 	wait := min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxFetchWait)
-	if err := f.poll(ctx, min(int(req.MinBytes), maxMinBytes), wait); err != nil {
-		return err
-	}
+	f.poll(ctx, min(int(req.MinBytes), maxMinBytes), wait)
 	for _, p := range f.partitions {
 		f.finish(p)
 	}
 	return nil
 }
 
+var errRepeatedPartition = errs.InvalidRequest.New("the request names the partition twice")
+
 // open gives the response an entry for each partition, and opens those that the caller may read.
 func (f *fetch) open(ctx context.Context, req *kmsg.FetchRequest, res *kmsg.FetchResponse) {
 	server := f.conn.server
 	var outage error
+	opened := map[records.Partition]bool{}
 	res.Topics = make([]kmsg.FetchResponseTopic, len(req.Topics))
 	for i, topic := range req.Topics {
 		results := make([]kmsg.FetchResponseTopicPartition, len(topic.Partitions))
@@ -104,13 +110,17 @@ func (f *fetch) open(ctx context.Context, req *kmsg.FetchRequest, res *kmsg.Fetc
 			if p.err == nil {
 				p.reader, p.err = server.Broker.OpenPartition(ctx, topic.Topic, asked.Partition)
 			}
+			var id records.Partition
+			if p.err == nil {
+				id = records.Partition{TopicID: p.reader.Topic.GetId(), Index: asked.Partition}
+			}
 			switch {
+			case opened[id]: // Each would be one more watcher, which slows the partition's other readers.
+				p.reader, p.err = nil, errRepeatedPartition
 			case p.err == nil:
+				opened[id] = true
 				p.unread.Store(true)
-				p.encoder = records.Encoder{
-					Cache: server.cache, Partition: records.Partition{TopicID: p.reader.Topic.GetId(), Index: asked.Partition},
-					Filter: p.reader.Allowed, NoZstd: req.Version < firstZstdFetch,
-				}
+				p.encoder = records.Encoder{Cache: server.cache, Partition: id, Filter: p.reader.Allowed, NoZstd: req.Version < firstZstdFetch}
 				continue
 			case errors.Is(p.err, errs.Unavailable):
 				outage, failure = p.err, p.err
@@ -131,43 +141,65 @@ func (f *fetch) noteChange(p *fetchedPartition) {
 }
 
 // poll reads until it has minBytes, or wait has passed, or a partition has an error to report.
-func (f *fetch) poll(ctx context.Context, minBytes int, wait time.Duration) error {
+func (f *fetch) poll(ctx context.Context, minBytes int, wait time.Duration) {
 	timeout := time.NewTimer(wait)
 	defer timeout.Stop()
-	for {
-		if err := f.readPartitions(ctx); err != nil {
-			return err
-		}
-		if f.complete || len(f.batches.Bytes) >= minBytes || len(f.partitions) == 0 {
-			return nil
-		}
-		if len(f.batches.Bytes) == 0 { // A pooled buffer may be large, and most polls wait with nothing.
-			f.batches.Free()
-		}
-		f.conn.claim.Hold(int64(cap(f.batches.Bytes)))
-		f.reserved = false
-		select {
-		case <-f.changed:
-		case <-timeout.C:
-			return nil
-		case <-ctx.Done():
-			return nil
-		case <-f.conn.server.Broker.Serving().Done():
-			return nil
+	for f.reserve(ctx) {
+		f.readPartitions(ctx)
+		if f.complete || len(f.batches.Bytes) >= minBytes || len(f.partitions) == 0 || !f.awaitChange(ctx, timeout.C) {
+			return
 		}
 	}
 }
 
+// awaitChange reports true once some partition may have more, and false if the response should go now.
+func (f *fetch) awaitChange(ctx context.Context, timeout <-chan time.Time) bool {
+	c := f.conn
+	f.batches.Shrink()
+	held := int64(cap(f.batches.Bytes))
+	c.claim.Hold(held)
+	// Nothing can take memory back from a poll that waits, so only so much may be kept that way.
+	if kept := held + c.charged; kept > 0 {
+		if !c.server.polling.TryAcquire(kept) {
+			return false
+		}
+		defer c.server.polling.Release(kept)
+	}
+	select {
+	case <-f.changed:
+		return auth.CallerOf(ctx).Check() == nil // The context ends a moment after the credentials do.
+	case <-timeout:
+	case <-ctx.Done():
+	case <-c.server.Broker.Serving().Done():
+	}
+	return false
+}
+
+// reserve waits for the memory that a pass over the partitions may take. It reports false if the response should go now.
+func (f *fetch) reserve(ctx context.Context) bool {
+	if f.conn.claim.Tight() {
+		f.maxBytes = min(f.maxBytes, tightBytes)
+	}
+	wanted, largest := 0, batch.MaxBytes
+	for _, p := range f.partitions {
+		if p.err == nil {
+			wanted += min(max(p.maxBytes, 0), maxFetchBytes)
+			largest = max(largest, int(p.reader.Topic.GetConfig().GetMaxRecordBytes()))
+		}
+	}
+	f.room = max(min(wanted, f.maxBytes), 0)
+	const copies = 3 // of the largest batch: as stored, decompressed and converted
+	return f.conn.reserve(ctx, f.conn.server.Broker.Serving().Done(), int64(f.room+copies*largest))
+}
+
 // readPartitions reads once from each partition that may have more, in the client's order. Clients rotate that order, so
 // that a full response starves no partition.
-func (f *fetch) readPartitions(ctx context.Context) error {
-	if err := f.reserve(ctx); err != nil {
-		return err
-	}
+func (f *fetch) readPartitions(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()
-	frames := records.NewBuffer(0)
+	frames := records.NewBuffer(readBytes + readBytes/4) // A read may give somewhat more than it is asked for.
 	defer frames.Free()
+	f.converting = 0
 	for _, p := range f.partitions {
 		if p.err != nil || !p.unread.Swap(false) {
 			continue
@@ -175,26 +207,8 @@ func (f *fetch) readPartitions(ctx context.Context) error {
 		p.err = f.read(ctx, p, frames)
 		f.complete = f.complete || p.err != nil
 	}
-	f.conn.claim.Hold(int64(cap(f.batches.Bytes)))
-	return nil
-}
-
-// reserve waits for the memory that a pass over the partitions may take.
-func (f *fetch) reserve(ctx context.Context) error {
-	claim := f.conn.claim
-	if claim.Tight() {
-		f.maxBytes = min(f.maxBytes, tightBytes)
-	}
-	const copies = 3 // of one read: as stored, decompressed and converted
-	for !f.reserved && !claim.Reserve(int64(max(f.maxBytes, 0)+copies*readBytes)) {
-		select {
-		case <-claim.Granted():
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	f.reserved = true
-	return nil
+	// The response is encoded from the batches, which takes as much again.
+	f.conn.claim.Hold(int64(cap(f.batches.Bytes) + len(f.batches.Bytes)))
 }
 
 // read adds a partition's next batches to the fetch, as far as they fit. The first batch of a response always does, so
@@ -204,9 +218,6 @@ func (f *fetch) read(ctx context.Context, p *fetchedPartition, frames *records.B
 		room := min(p.maxBytes-p.size, f.maxBytes-len(f.batches.Bytes))
 		if room <= 0 && len(f.batches.Bytes) > 0 {
 			f.complete = true
-			if p.size == 0 {
-				p.bounds = p.reader.KnownBounds(p.next)
-			}
 			return nil
 		}
 		frames.Bytes, p.bounds, err = p.reader.Read(ctx, frames.Bytes[:0], p.next, min(max(room, 1), readBytes))
@@ -214,12 +225,9 @@ func (f *fetch) read(ctx context.Context, p *fetchedPartition, frames *records.B
 			return err
 		}
 		before := p.next
-		for frame := range batch.Frames(frames.Bytes) {
-			fits, err := f.add(p, frame)
-			if err != nil || !fits {
-				f.complete = true
-				return err
-			}
+		if all, err := f.addAll(p, frames.Bytes); !all {
+			f.complete = true
+			return err
 		}
 		if p.next >= p.bounds.End || p.next == before {
 			return nil
@@ -232,6 +240,22 @@ func (f *fetch) read(ctx context.Context, p *fetchedPartition, frames *records.B
 	}
 }
 
+// addAll converts a run of frames, and reports whether all of them are in the response.
+func (f *fetch) addAll(p *fetchedPartition, run []byte) (all bool, err error) {
+	began, earlier := time.Now(), f.converting
+	for frame := range batch.Frames(run) {
+		if fits, err := f.add(p, frame); err != nil || !fits {
+			return false, err
+		}
+		f.converting = earlier + time.Since(began)
+		if f.converting > maxConvertTime && len(f.batches.Bytes) > 0 {
+			f.maxBytes = 0 // No other partition is read.
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
 // add converts a frame, and reports whether it fits the response.
 func (f *fetch) add(p *fetchedPartition, frame batch.Frame) (fits bool, err error) {
 	h := frame.Header()
@@ -242,8 +266,8 @@ func (f *fetch) add(p *fetchedPartition, frame batch.Frame) (fits bool, err erro
 	if start > 0 && (p.size+h.PayloadSize/2 > p.maxBytes || start+h.PayloadSize/2 > f.maxBytes) { // Converting cannot halve it.
 		return false, nil
 	}
-	if cap(f.batches.Bytes) == 0 {
-		f.batches.Renew()
+	if likely := records.HeaderSize + h.PayloadSize + h.PayloadSize/4; start+likely > cap(f.batches.Bytes) {
+		f.batches.Grow(max(start, f.room) + max(likely, readBytes)) // The last batch may be converted and not fit.
 	}
 	encoded, count, err := p.encoder.Append(f.batches.Bytes, frame)
 	size := len(encoded) - start
@@ -269,6 +293,9 @@ func (f *fetch) finish(p *fetchedPartition) {
 	if p.err != nil && p.size == 0 {
 		result.ErrorCode, result.HighWatermark = f.conn.code(nil, p.err), -1
 		return
+	}
+	if p.size == 0 && p.bounds == (cluster.Bounds{}) { // It may not have been read.
+		p.bounds = p.reader.KnownBounds(p.next)
 	}
 	result.LogStartOffset = p.bounds.Start
 	result.HighWatermark = max(p.bounds.End, p.next)

@@ -4,11 +4,8 @@ import (
 	"bufio"
 	"encoding/binary"
 	"io"
-	"slices"
 
 	"github.com/arusmq/arus/internal/errs"
-	"github.com/arusmq/arus/server/internal/budget"
-	"github.com/arusmq/arus/server/internal/kafka/records"
 )
 
 // A request is a 32-bit size and then a frame of that size: a header, and a body in the form that the header's key and
@@ -25,16 +22,28 @@ type frameReader struct {
 	err      error
 }
 
-// take counts n bytes of the frame as read, and reports whether it has them.
-func (r *frameReader) take(n int) bool {
+// has reports whether n more bytes can be read. It is an error if the frame does not have them.
+func (r *frameReader) has(n int) bool {
 	if r.err == nil && (n < 0 || n > r.left) {
 		r.err = malformed("a field of %d bytes does not fit the %d that are left of the request", n, r.left)
 	}
-	if r.err != nil {
+	return r.err == nil
+}
+
+// take counts n bytes of the frame as read, and reports whether it has them.
+func (r *frameReader) take(n int) bool {
+	if !r.has(n) {
 		return false
 	}
 	r.left -= n
 	return true
+}
+
+// read fills dst.
+func (r *frameReader) read(dst []byte) {
+	if r.take(len(dst)) {
+		_, r.err = io.ReadFull(r.source, dst)
+	}
 }
 
 // ReadByte lets binary.ReadUvarint read the frame.
@@ -86,11 +95,11 @@ func (r *frameReader) string(maxBytes int) string {
 	if r.err == nil && size > maxBytes {
 		r.err = malformed("a name in the request has %d bytes, over the limit of %d", size, maxBytes)
 	}
-	if size <= 0 || !r.take(size) {
+	if size <= 0 || !r.has(size) {
 		return ""
 	}
 	text := make([]byte, size)
-	_, r.err = io.ReadFull(r.source, text)
+	r.read(text)
 	return string(text)
 }
 
@@ -109,64 +118,4 @@ func (r *frameReader) skipTags() {
 		r.uvarint() // the tag
 		r.skip(r.uvarint())
 	}
-}
-
-const (
-	// unchargedBytes of a request never count against the broker's limit. The limit on connections bounds them, and so
-	// heartbeats and commits get through a flood.
-	unchargedBytes = 4 << 10
-	// firstPieceBytes is where reading in growing pieces begins.
-	firstPieceBytes = 16 << 10
-)
-
-// A payload is bytes of a request, and their part of the broker's memory for requests.
-type payload struct {
-	bytes    []byte
-	pooled   *records.Buffer // that bytes is in, or nil
-	requests *budget.Requests
-	charged  int64
-}
-
-// charge adds to the payload's part of the memory, and returns the broker's total.
-func (p *payload) charge(bytes int) (total int64) {
-	p.charged += int64(bytes)
-	return p.requests.Add(int64(bytes))
-}
-
-// free ends the use of the payload's bytes.
-func (p *payload) free() {
-	p.requests.Add(-p.charged)
-	if p.pooled != nil {
-		p.pooled.Free()
-	}
-	*p = payload{requests: p.requests}
-}
-
-// payload reads n bytes of the frame. The caller must free them, also after an error.
-//
-// While half of the memory for requests is free, it takes a whole buffer at once. Otherwise the buffer grows as the bytes
-// arrive, so that clients who announce large requests and send nothing cannot use up the rest.
-func (r *frameReader) payload(n int, requests *budget.Requests) payload {
-	p := payload{requests: requests}
-	if !r.take(n) {
-		return p
-	}
-	if n > unchargedBytes && requests.Add(0)+int64(n) <= requests.Limit/2 {
-		p.pooled = records.NewBuffer(n)
-		p.charge(cap(p.pooled.Bytes))
-		p.bytes = p.pooled.Bytes[:n]
-		_, r.err = io.ReadFull(r.source, p.bytes)
-		return p
-	}
-	for len(p.bytes) < n && r.err == nil {
-		filled := len(p.bytes)
-		piece := min(n-filled, max(filled, firstPieceBytes))
-		if n > unchargedBytes && p.charge(piece) > requests.Limit {
-			r.err = requests.Refusal()
-			break
-		}
-		p.bytes = slices.Grow(p.bytes, piece)[:filled+piece]
-		_, r.err = io.ReadFull(r.source, p.bytes[filled:])
-	}
-	return p
 }

@@ -27,7 +27,6 @@ type identity struct {
 // beginIdentity identifies the caller by its certificate, or as one with no credentials.
 func (c *conn) beginIdentity() {
 	id := &c.identity
-	id.closeAt = time.Now().Add(unauthenticatedTimeout)
 	if secure, ok := c.socket.(interface{ ConnectionState() tls.ConnectionState }); ok {
 		id.secure = new(secure.ConnectionState())
 	}
@@ -48,16 +47,23 @@ func (c *conn) identify(authorization string) error {
 
 // refreshIdentity checks the credentials again if they have expired or the access rules have changed. A Kafka client
 // keeps its connection for a long time, and most treat a failed request as fatal, so a change of the rules must not
-// disturb a caller whom they still allow.
+// disturb a caller whom they still allow. A caller that is now refused is left with no grant.
 func (c *conn) refreshIdentity() error {
 	if caller := c.identity.caller; caller.Check() == nil && caller.OnAnything() == nil {
 		return nil
 	}
-	return c.identify(c.identity.authorization)
+	err := c.identify(c.identity.authorization)
+	if err != nil {
+		c.identity.become(c.ctx, new(auth.Caller))
+	}
+	return err
 }
 
 func (id *identity) become(connection context.Context, caller *auth.Caller) {
 	id.end()
+	if id.caller == nil || id.caller.OnAnything() == nil { // The time runs from when it last had a grant.
+		id.closeAt = time.Now().Add(unauthenticatedTimeout)
+	}
 	id.caller = caller
 	id.ctx, id.release = caller.While(auth.With(connection, caller))
 }
@@ -68,7 +74,7 @@ func (id *identity) end() {
 	}
 }
 
-// deadline returns when reading ends for a caller with no grant, and the zero time for any other.
+// deadline returns when reading and writing end for a caller with no grant, and the zero time for any other.
 func (id *identity) deadline() time.Time {
 	if id.caller.OnAnything() == nil {
 		return time.Time{}

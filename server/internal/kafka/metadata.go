@@ -16,6 +16,9 @@ import (
 	"github.com/arusmq/arus/server/internal/kafka/records"
 )
 
+// locationCost is about the memory that it takes to survey and describe one partition.
+const locationCost = 1 << 10
+
 var metadataCodes = errorCodes{
 	errs.Unavailable: kerr.LeaderNotAvailable, errs.Draining: kerr.LeaderNotAvailable, errs.TokenExpired: kerr.LeaderNotAvailable,
 }
@@ -33,10 +36,16 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest, res *kms
 		return err
 	}
 	var found []*arusv1.Topic
+	var cost int64
 	for _, topic := range asked {
 		if topic.err == nil {
 			found = append(found, topic.found)
+			cost += int64(topic.found.GetConfig().GetPartitions()) * locationCost
 		}
+	}
+	// A request of a few bytes may ask for every partition.
+	if cost > unchargedCost && !c.reserve(ctx, nil, cost) {
+		return context.Cause(ctx)
 	}
 	v, err := c.viewCluster(ctx, found)
 	if err != nil {

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"math/rand/v2"
@@ -18,10 +19,8 @@ import (
 )
 
 const (
-	// maxProduceEntries bounds the topics and partitions that one Produce request names, together.
+	// maxProduceEntries bounds the topics and partitions that one Produce request names, together. A small broker takes fewer.
 	maxProduceEntries = 1 << 16
-	// entryCost is about the memory of the result for each of them.
-	entryCost = 512
 	// maxNameBytes is more than any topic's name has. A request with a longer one is not answered.
 	maxNameBytes = 1 << 10
 	// firstZstdProduce is the first version of Produce that may have zstd.
@@ -50,8 +49,9 @@ type production struct {
 	// refusal fails every batch, if it is set.
 	refusal error
 	topics  []*producedTopic
-	entries int
-	pending sync.WaitGroup
+	// response has the cost of the results so far.
+	response *response
+	pending  sync.WaitGroup
 }
 
 type producedTopic struct {
@@ -69,7 +69,8 @@ type producedPartition struct {
 //
 // kmsg does not decode this request, since that would need all of it in memory at once.
 func (c *conn) readProduce(r *frameReader, version int16, res *response) error {
-	p := &production{conn: c, version: version}
+	p := &production{conn: c, version: version, response: res}
+	defer res.charge.release()
 	transactional := version >= 3 && r.string(math.MaxInt16) != ""
 	p.acks = r.int16()
 	r.int32() // The timeout is not used: a write ends when its partition commits it or loses its leader.
@@ -82,15 +83,17 @@ func (c *conn) readProduce(r *frameReader, version int16, res *response) error {
 	for topics := r.length(); topics > 0 && p.countEntry(r); topics-- {
 		topic := &producedTopic{name: r.string(maxNameBytes)}
 		p.topics = append(p.topics, topic)
+		res.cost += int64(len(topic.name))
 		for partitions := r.length(); partitions > 0 && p.countEntry(r); partitions-- {
 			p.readBatch(r, topic)
+			c.allowReading(frameTimeout) // The client is not to blame for any wait to store the batch.
 			r.skipTags()
 		}
 		r.skipTags()
 	}
 	r.skipTags()
 	r.skip(r.left)
-	res.cost, res.finish = int64(p.entries)*entryCost, p.finish
+	res.finish = p.finish
 	if r.err != nil { // The client gets no response, and so counts the outcome as unknown.
 		res.finish = func() (kmsg.Response, error) {
 			p.pending.Wait()
@@ -103,9 +106,14 @@ func (c *conn) readProduce(r *frameReader, version int16, res *response) error {
 
 // countEntry counts a topic or a partition, and reports whether reading may go on.
 func (p *production) countEntry(r *frameReader) bool {
-	p.entries++
-	if r.err == nil && p.entries > maxProduceEntries {
-		r.err = errs.LimitExceeded.New("a Produce request names at most %d topics and partitions", maxProduceEntries)
+	c, res := p.conn, p.response
+	res.cost += entryCost
+	switch {
+	case r.err != nil || res.cost <= unchargedCost:
+	case res.cost > min(maxProduceEntries*entryCost, c.server.Requests.Limit/2): // Its batches need room too.
+		r.err = errs.LimitExceeded.New("a Produce request names too many topics and partitions; send fewer at a time")
+	default:
+		r.err = c.raise(&res.charge, res.cost, int(res.cost))
 	}
 	return r.err == nil
 }
@@ -113,7 +121,6 @@ func (p *production) countEntry(r *frameReader) bool {
 // readBatch reads one partition's records, and starts to store them.
 func (p *production) readBatch(r *frameReader, topic *producedTopic) {
 	c := p.conn
-	c.allowReading(frameTimeout)
 	result := &producedPartition{index: r.int32()}
 	topic.partitions = append(topic.partitions, result)
 	size := max(r.length(), 0)
@@ -127,74 +134,63 @@ func (p *production) readBatch(r *frameReader, topic *producedTopic) {
 	if refusal == nil && c.server.Broker.Serving().Err() != nil {
 		refusal = broker.ErrDraining
 	}
+	wanted := size
 	if refusal != nil {
+		wanted = min(size, records.HeaderSize)
+	}
+	sent, overload := c.readPayload(r, wanted, unchargedBytes)
+	defer sent.free()
+	switch refusal = cmp.Or(refusal, overload); {
+	case r.err != nil:
+	case refusal != nil:
 		c.server.Meter.BatchFailed(refusal)
 		result.outcome.Err = refusal
-		r.err = p.skipBatch(r, topic.name, result.index, size)
-		return
-	}
-	sent := r.payload(size, c.server.Requests)
-	defer sent.free()
-	if r.err == nil {
-		r.err = p.store(topic.name, result, &sent)
+		// Its producer's later batches must still wait for it.
+		_, end := c.producer.guard.begin(topic.name, result.index, records.ProducerOf(sent.Bytes))
+		end(refusal)
+		unread := size - len(sent.Bytes)
+		sent.free()
+		r.skip(unread)
+	default:
+		p.store(topic.name, result, sent)
 	}
 }
 
-// skipBatch passes a batch that is refused unread. Its producer's later batches must still wait for it.
-func (p *production) skipBatch(r *frameReader, topic string, partition int32, size int) error {
-	start := r.payload(min(size, records.HeaderSize), p.conn.server.Requests)
-	defer start.free()
-	r.skip(size - len(start.bytes))
-	if r.err != nil {
-		return r.err
-	}
-	_, _, err := p.conn.producer.begin(topic, partition, start.bytes)
-	return err
-}
-
-// begin tells the guard of a batch, if it is from an idempotent producer. It returns what to call once the batch is stored.
-func (p *producer) begin(topic string, partition int32, sent []byte) (knownOnly bool, stored func(), err error) {
-	numbering := records.ProducerOf(sent)
-	if numbering.ID < 0 {
-		return false, func() {}, nil
-	}
-	key := sequenceKey{topic, partition, numbering.ID}
-	knownOnly, err = p.guard.begin(key, numbering)
-	return knownOnly, func() { p.guard.stored(key) }, err
-}
-
-// store starts to store a batch. Its result is set when that ends. An error closes the connection.
-func (p *production) store(topic string, result *producedPartition, sent *payload) error {
+// store starts to store a batch. Its result is set when that ends.
+func (p *production) store(topic string, result *producedPartition, sent *payload) {
 	c := p.conn
-	knownOnly, noteStored, err := c.producer.begin(topic, result.index, sent.bytes)
-	if err != nil {
-		return err
-	}
-	converted := records.NewBuffer(0)
-	defer converted.Free()
+	knownOnly, end := c.producer.guard.begin(topic, result.index, records.ProducerOf(sent.Bytes))
 	var topicID string
 	var packed *records.Packed
 	convert := func(to *arusv1.Topic) (batch.Frame, error) {
 		rules := rulesOf(to.GetConfig())
-		decoded, err := p.decode(converted, sent.bytes, rules)
-		sent.charge(cap(converted.Bytes)) // The frame may have to wait for room among the broker's pending batches.
+		var converted records.Buffer
+		decoded, err := p.decode(&converted, sent.Bytes, rules)
 		topicID, packed, result.appendTime = to.GetId(), decoded.Packed, rules.AppendTime
-		return decoded.Frame, err
+		return decoded.Frame, cmp.Or(err, p.keep(sent, converted))
 	}
 	p.pending.Add(1)
 	send := broker.Send{Topic: topic, Partition: &result.index, Convert: convert, KnownProducerOnly: knownOnly}
 	c.producer.stream.Send(c.identity.ctx, send, func(outcomes []broker.Outcome) {
 		defer p.pending.Done()
 		result.outcome = outcomes[0]
-		if result.outcome.Err != nil {
-			return
-		}
-		noteStored()
-		if stored := result.outcome.Stored; packed != nil && !stored.Duplicate {
+		end(result.outcome.Err)
+		if stored := result.outcome.Stored; result.outcome.Err == nil && packed != nil && !stored.Duplicate {
 			c.server.cache.Put(records.Partition{TopicID: topicID, Index: result.index}, stored.BaseOffset, packed)
 		}
 	})
-	return nil
+}
+
+// keep puts a converted batch in the place of the one that was sent, and under its charge, since it may have to wait for
+// room among the broker's pending batches. A batch that has grown much needs more of the memory, and may be refused.
+func (p *production) keep(sent *payload, converted records.Buffer) error {
+	before, after := len(sent.Bytes), len(converted.Bytes)
+	sent.Free()
+	sent.Buffer = converted
+	if after <= 2*max(before, unchargedBytes) {
+		return nil
+	}
+	return p.conn.raise(&sent.charge, int64(after), after)
 }
 
 func rulesOf(config *arusv1.TopicConfig) records.Rules {
@@ -212,12 +208,11 @@ func (p *production) decode(buf *records.Buffer, sent []byte, rules records.Rule
 	}
 	if size := incoming.InflatedBytes(rules); size > 0 {
 		const copies = 2 // in Kafka's form, and in Arus's
-		server, ctx := p.conn.server, p.conn.identity.ctx
-		cost := min(int64(size)*copies, server.Shares.KafkaInflated)
-		if server.inflating.Acquire(ctx, cost) != nil {
-			return records.Decoded{}, context.Cause(ctx)
+		release, err := p.conn.server.awaitInflating(p.conn.identity.ctx, int64(size)*copies)
+		if err != nil {
+			return records.Decoded{}, err
 		}
-		defer server.inflating.Release(cost)
+		defer release()
 	}
 	return incoming.Decode(buf, rules)
 }
@@ -239,6 +234,9 @@ func (p *production) finish() (kmsg.Response, error) {
 	}
 	if p.acks == 0 {
 		return nil, nil
+	}
+	if err := p.conn.producer.guard.check(); err != nil {
+		return res, lastWords{err}
 	}
 	return res, nil
 }

@@ -1,7 +1,9 @@
 package kafka
 
 import (
+	"cmp"
 	"encoding/binary"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -17,7 +19,9 @@ type response struct {
 	// finish waits for the request's result. A nil response sends nothing. An error closes the connection, after any
 	// response that comes with it if the error is a lastWords.
 	finish func() (kmsg.Response, error)
-	// cost is about the memory that the request holds until it is answered.
+	// charge is what the request counts for until its response is encoded, or a Produce until it has been read.
+	charge charge
+	// cost is about the memory that a Produce holds until it is answered.
 	cost int64
 	// sent is closed once a request that runs in the writer has been answered. It is nil for a Produce.
 	sent chan struct{}
@@ -34,46 +38,80 @@ func (c *conn) writeResponses() {
 	failed := false
 	for res := range c.pending {
 		if !failed || res.sent == nil {
-			if err := c.respond(res); err != nil {
-				c.noteEnd(err)
+			if err := c.contain(func() error { return c.respond(res) }); err != nil {
 				c.close(err)
 				failed = true
 			}
 		}
-		c.claim.Queue(-res.cost)
-		if res.sent != nil {
-			c.claim.Hold(0)
-			c.allowReading(idleTimeout)
-			close(res.sent)
+		if res.sent == nil {
+			c.claim.Queue(-res.cost)
+			c.owed.Add(-res.cost)
+			continue
 		}
+		c.release(res)
+		c.allowReading(idleTimeout)
+		close(res.sent)
 	}
 }
 
+// respond finishes a request and sends its response, if it has one. An error closes the connection.
 func (c *conn) respond(res *response) error {
-	message, err := res.finish()
-	if res.sent != nil {
-		defer c.runAfterResponse()
+	encoded, err := c.encode(res)
+	defer encoded.Free()
+	if err != nil && reasonOf(err) == errs.Internal {
+		c.server.Logger.Error("a Kafka request failed", "from", c.socket.RemoteAddr().String(), "error", err)
 	}
-	if _, sendFirst := err.(lastWords); message == nil || err != nil && !sendFirst { //nolint:errorlint // Handlers return it unwrapped.
+	c.noteEnd(err)
+	deadline := time.Now().Add(idleTimeout)
+	if res.sent != nil { // A client may be slow to read, so only the encoded response is kept.
+		c.release(res)
+		deadline = cmp.Or(c.identity.deadline(), deadline)
+	}
+	if len(encoded.Bytes) == 0 {
 		return err
 	}
-	buf := records.NewBuffer(0)
-	defer buf.Free()
-	buf.Bytes = appendResponse(buf.Bytes, res.correlationID, message)
-	if buf.Bytes == nil {
-		return errs.LimitExceeded.New("a %s response has a field that is too long to encode", kmsg.NameForKey(message.Key()))
-	}
-	if writeErr := c.write(buf.Bytes); writeErr != nil {
-		return writeErr
-	}
-	return err
+	return cmp.Or(c.write(encoded.Bytes, deadline), err)
 }
 
-func (c *conn) runAfterResponse() {
+// encode finishes a request. It returns no bytes if there is nothing to send.
+func (c *conn) encode(res *response) (*records.Buffer, error) {
+	message, err := res.finish()
+	res.finish = nil // It has the request.
+	_, sendFirst := errors.AsType[lastWords](err)
+	if message == nil || err != nil && !sendFirst {
+		return new(records.Buffer), err
+	}
+	buf := records.NewBuffer(roomFor(message))
+	buf.Bytes = appendResponse(buf.Bytes, res.correlationID, message)
+	if buf.Bytes == nil {
+		return buf, errs.LimitExceeded.New("a %s response has a field that is too long to encode", kmsg.NameForKey(message.Key()))
+	}
+	return buf, err
+}
+
+// release gives back the memory of a request that ran in the writer. It may be called again.
+func (c *conn) release(res *response) {
 	for _, f := range c.afterResponse {
 		f()
 	}
 	c.afterResponse = nil
+	res.charge.release()
+	c.claim.Hold(0)
+}
+
+// roomFor returns the size of the buffer to encode a response in. Only that of a Fetch is worth estimating.
+func roomFor(message kmsg.Response) int {
+	const fieldBytes = 64 // is more than the other fields of the response, a topic or a partition take
+	size := fieldBytes
+	if fetched, ok := message.(*kmsg.FetchResponse); ok {
+		for _, topic := range fetched.Topics {
+			size += fieldBytes + len(topic.Topic)
+			for i := range topic.Partitions {
+				size += fieldBytes + len(topic.Partitions[i].RecordBatches)
+			}
+		}
+	}
+	return size
 }
 
 // appendResponse appends a response with its size and header. It returns nil if a field is too long for its length.
@@ -94,8 +132,8 @@ func appendResponse(dst []byte, correlationID int32, message kmsg.Response) []by
 }
 
 // write sends a response. While many are stuck it writes in pieces, to tell a slow client from one that is not reading.
-func (c *conn) write(encoded []byte) error {
-	_ = c.socket.SetWriteDeadline(time.Now().Add(idleTimeout)) // If it fails, so does the write.
+func (c *conn) write(encoded []byte, deadline time.Time) error {
+	_ = c.socket.SetWriteDeadline(deadline) // If it fails, so does the write.
 	return c.claim.Send(int64(cap(encoded)), func() error {
 		for len(encoded) > 0 {
 			piece := encoded

@@ -98,11 +98,11 @@ func (c *conn) readBareToken(r *frameReader) (running *response, err error) {
 	if r.left > smallRequest {
 		return nil, errs.LimitExceeded.New("a SASL message has at most %d bytes, not %d", smallRequest, r.left)
 	}
-	body := r.payload(r.left, c.server.Requests)
+	body, _ := c.readPayload(r, r.left, smallRequest) // Uncharged bytes are never refused.
 	defer body.free()
 	if r.err != nil {
 		return nil, r.err
 	}
-	message := string(body.bytes)
+	message := string(body.Bytes)
 	return c.run(&response{finish: func() (kmsg.Response, error) { return bareTokenResponse{}, c.authenticate(message) }}), nil
 }

@@ -39,8 +39,10 @@ type Server struct {
 	apis     map[int16]api // by key
 	cache    *records.Cache
 	refusals refusalLog
-	// inflating bounds the memory of the batches that are being decompressed.
+	// inflating bounds the memory of the batches that are being decompressed, and of the requests that are being decoded.
 	inflating *semaphore.Weighted
+	// polling bounds the memory that long polls keep while they wait.
+	polling *semaphore.Weighted
 
 	mu     sync.Mutex
 	conns  map[*conn]bool
@@ -53,12 +55,12 @@ func New(o Options) *Server {
 	return &Server{
 		Options: o, apis: indexAPIs(), conns: map[*conn]bool{}, refusals: refusalLog{logger: o.Logger},
 		cache: records.NewCache(o.Shares.KafkaCache), inflating: semaphore.NewWeighted(o.Shares.KafkaInflated),
+		polling: semaphore.NewWeighted(o.Requests.Limit / 2),
 	}
 }
 
-// Serve serves a connection that a budget.Intake accepted, with TLS or without, and returns once it is closed.
+// Serve serves a connection, with TLS or without, and returns once it is closed. It reads only what it has room for.
 func (s *Server) Serve(socket net.Conn) {
-	budget.Exempt(socket)
 	c := newConn(s, socket)
 	defer c.close(net.ErrClosed)
 	if s.add(c) {

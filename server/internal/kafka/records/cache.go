@@ -51,7 +51,7 @@ func (c *Cache) Put(partition Partition, baseOffset int64, packed *Packed) {
 	key := cacheKey{partition, baseOffset, packed.frameCRC}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.entries[key] != nil {
+	if c.entries[key] != nil || packed.cost() > c.limit {
 		return
 	}
 	c.entries[key] = packed

@@ -96,8 +96,8 @@ func (in Incoming) InflatedBytes(rules Rules) int {
 // Decoded is a batch in Arus's form.
 type Decoded struct {
 	Frame batch.Frame
-	// Packed is the records as they were sent, for the Cache. It is nil unless they were compressed, and a reader could
-	// not tell them from those of the frame.
+	// Packed is the records as they were sent, for the Cache. It is nil unless they were compressed about as well as
+	// the frame, and a reader could not tell them from those of the frame.
 	Packed *Packed
 }
 
@@ -111,7 +111,7 @@ func (in Incoming) Decode(buf *Buffer, rules Rules) (Decoded, error) {
 		return Decoded{Frame: d.frame(buf)}, nil
 	}
 	limit := in.InflatedBytes(rules)
-	inflated, converted := NewBuffer(limit), NewBuffer(0)
+	inflated, converted := NewBuffer(limit), new(Buffer)
 	defer inflated.Free()
 	defer converted.Free()
 	plain, err := in.codec().decompress(inflated.Bytes[:0:limit], in.payload)
@@ -125,9 +125,13 @@ func (in Incoming) Decode(buf *Buffer, rules Rules) (Decoded, error) {
 		return Decoded{}, err
 	}
 	// The frame may wait for its turn, so it must not keep the large buffer that it was compressed in.
-	buf.Bytes = append(buf.Bytes[:0], d.frame(converted)...)
+	frame := d.frame(converted)
+	buf.Grow(len(frame))
+	buf.Bytes = append(buf.Bytes[:0], frame...)
 	decoded := Decoded{Frame: buf.Bytes}
-	if stored := decoded.Frame.Header(); stored.Compression != batch.None && d.sameAsFrame && in.codec().portable(in.payload) {
+	// Until the frame is stored, only its own size counts against the broker's memory.
+	small := len(in.payload) <= 2*len(frame)
+	if stored := decoded.Frame.Header(); stored.Compression != batch.None && d.sameAsFrame && small && in.codec().portable(in.payload) {
 		decoded.Packed = &Packed{
 			bytes: bytes.Clone(in.payload), codec: in.codec(), firstTime: in.firstTime, maxTime: d.maxTime, frameCRC: stored.PayloadCRC,
 		}
@@ -153,9 +157,8 @@ func (d *decoder) convert(buf *Buffer, plain []byte) error {
 	}
 	// A timestamp takes a few more bytes in a frame.
 	const growthPerRecord = 8
-	if size := batch.Overhead + len(plain) + growthPerRecord*int(d.header.count); cap(buf.Bytes) < size {
-		buf.Bytes = make([]byte, 0, size)
-	}
+	const minRecordBytes = 7 // The count may be a lie.
+	buf.Grow(batch.Overhead + len(plain) + growthPerRecord*min(int(d.header.count), len(plain)/minRecordBytes))
 	d.builder.Reset(buf.Bytes)
 	all := cursor{rest: plain}
 	for index := range d.header.count {
@@ -168,12 +171,12 @@ func (d *decoder) convert(buf *Buffer, plain []byte) error {
 				"send less or raise the topic's max.message.bytes", index, size, d.rules.MaxRecordBytes)
 		}
 		d.builder.Add(&d.record)
+		if d.header.count > 1 && d.builder.Size() > batch.MaxBytes { // Small headers take three times the room in a frame.
+			return errs.BatchTooLarge.New("the batch has more than %d bytes of records; split it into smaller batches", batch.MaxBytes)
+		}
 	}
-	switch {
-	case len(all.rest) > 0:
+	if len(all.rest) > 0 {
 		return errs.BatchMalformed.New("the batch has bytes after its %d records", d.header.count)
-	case d.header.count > 1 && d.builder.Size() > batch.MaxBytes:
-		return errs.BatchTooLarge.New("the batch has %d bytes of records; split it into batches of at most %d", d.builder.Size(), batch.MaxBytes)
 	}
 	return nil
 }
@@ -186,7 +189,7 @@ func (d *decoder) parse(index int32, body []byte) (problem string) {
 		return cutShort
 	}
 	r, c := &d.record, cursor{rest: body[1:]} // The first byte is attributes, of which none is defined.
-	r.ProducerTime = d.header.firstTime + c.varint()
+	r.ProducerTime = d.header.firstTime + c.varlong()
 	r.HasProducerTime = r.ProducerTime != none && !d.rules.AppendTime
 	offsetDelta := c.varint()
 	r.Key = c.bytes()
@@ -259,12 +262,23 @@ type cursor struct {
 	failed bool
 }
 
+// varint reads a number of 32 bits. Kafka's clients could not read a longer one, if the cache gave it to them.
 func (c *cursor) varint() int64 {
 	if len(c.rest) > 0 && c.rest[0] < 0x80 { // Most take one byte.
 		zigzag := int64(c.rest[0])
 		c.rest = c.rest[1:]
 		return zigzag>>1 ^ -(zigzag & 1)
 	}
+	v, n := binary.Varint(c.rest)
+	if n <= 0 || n > binary.MaxVarintLen32 || v != int64(int32(v)) {
+		*c = cursor{failed: true}
+		return 0
+	}
+	c.rest = c.rest[n:]
+	return v
+}
+
+func (c *cursor) varlong() int64 {
 	v, n := binary.Varint(c.rest)
 	if n <= 0 {
 		*c = cursor{failed: true}

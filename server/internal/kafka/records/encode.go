@@ -12,6 +12,9 @@ import (
 	"github.com/arusmq/arus/internal/filter"
 )
 
+// scratchBytes holds the records of any batch but one of a single, very large record.
+const scratchBytes = batch.MaxBytes + framingRoom
+
 // An Encoder converts one partition's frames for one reader.
 type Encoder struct {
 	Cache     *Cache
@@ -75,7 +78,7 @@ func (e *Encoder) appendCompressed(dst []byte, frame batch.Frame, c codec, h *he
 		h.firstTime, h.maxTime, h.count = packed.firstTime, packed.maxTime, int32(stored.Count)
 		return append(dst, packed.bytes...), nil
 	}
-	plain := NewBuffer(0)
+	plain := NewBuffer(scratchBytes)
 	defer plain.Free()
 	var err error
 	plain.Bytes, err = e.appendRecords(plain.Bytes, frame, h)
@@ -98,7 +101,7 @@ func (e *Encoder) appendRecords(dst []byte, frame batch.Frame, h *header) ([]byt
 	stored := frame.Header()
 	plain := frame.Payload()
 	if stored.Compression != batch.None {
-		inflated := NewBuffer(0)
+		inflated := NewBuffer(scratchBytes)
 		defer inflated.Free()
 		var err error
 		plain, err = frame.Decompress(inflated.Bytes)
