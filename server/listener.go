@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/server/internal/budget"
 	"github.com/arusmq/arus/server/internal/connect"
 )
@@ -84,7 +83,7 @@ func (l *listener) admit(ctx context.Context, conn net.Conn) context.Context {
 		return ctx
 	}
 	time.AfterFunc(graceOver(excess), func() { _ = conn.Close() })
-	return connect.Refusing(ctx, errs.Overloaded.New("the broker has %d connections, which is its limit; try again, or raise --max-connections", l.connections.max))
+	return connect.Refusing(ctx, l.connections.refusal())
 }
 
 func (l *listener) follow(_ net.Conn, state http.ConnState) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/arusmq/arus/server/internal/budget"
+	"github.com/arusmq/arus/server/internal/kafka"
 )
 
 const (
@@ -21,11 +22,11 @@ const (
 )
 
 // A protocolSplitter lets one port serve both HTTP and Kafka's protocol. It passes the connections of Kafka's clients to
-// serveKafka, and is the listener of the others.
+// their server, and is the listener of the others.
 type protocolSplitter struct {
 	net.Listener
-	limit      *connectionLimit
-	serveKafka func(net.Conn)
+	limit *connectionLimit
+	kafka *kafka.Server
 
 	accepted chan accepted
 	open     context.Context // ends when the listener is closed
@@ -38,8 +39,8 @@ type accepted struct {
 	err  error
 }
 
-func splitProtocols(socket net.Listener, limit *connectionLimit, serveKafka func(net.Conn)) *protocolSplitter {
-	s := &protocolSplitter{Listener: socket, limit: limit, serveKafka: serveKafka, accepted: make(chan accepted)}
+func splitProtocols(socket net.Listener, limit *connectionLimit, kafkaServer *kafka.Server) *protocolSplitter {
+	s := &protocolSplitter{Listener: socket, limit: limit, kafka: kafkaServer, accepted: make(chan accepted)}
 	s.open, s.close = context.WithCancel(context.Background())
 	s.tasks.Go(s.acceptAll)
 	return s
@@ -89,12 +90,15 @@ func (s *protocolSplitter) route(conn net.Conn, excess int64) {
 	stop()
 	_ = socket.SetDeadline(time.Time{})
 	switch {
-	case err != nil || isKafka && excess > 0: // Kafka's protocol has no way to say why.
+	case err != nil:
 		_ = socket.Close()
+		s.limit.remove()
+	case isKafka && excess > 0:
+		s.kafka.Refuse(conn, s.limit.refusal())
 		s.limit.remove()
 	case isKafka:
 		budget.Exempt(conn)
-		s.serveKafka(conn)
+		s.kafka.Serve(conn)
 		s.limit.remove()
 	default:
 		s.limit.remove() // The HTTP server counts it again.

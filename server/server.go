@@ -98,7 +98,7 @@ func Start(config Config) (*Server, error) {
 			Broker: s.broker, Access: access, Requests: requests, Replies: replies, Shares: shares, Meter: s.meter, Logger: config.Logger,
 			Address: config.advertisedToKafka(listening),
 		})
-		s.splitter = splitProtocols(socket, connections, s.kafka.Serve)
+		s.splitter = splitProtocols(socket, connections, s.kafka)
 		socket = s.splitter
 	}
 	parts := connect.Parts{

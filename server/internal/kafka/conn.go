@@ -105,18 +105,18 @@ func (c *conn) contain(step func() error) (err error) {
 // linger discards what the client still sends, until it closes its side. Closing a socket that has unread bytes resets
 // it, which drops the responses that are still on their way.
 func (c *conn) linger() {
-	socket := c.beneathTLS()
+	socket := beneathTLS(c.socket)
 	if half, ok := socket.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
 		_ = socket.SetReadDeadline(time.Now().Add(lingerTimeout)) // If it fails, so does the read.
 		_, _ = io.Copy(io.Discard, socket)
 	}
 }
 
-func (c *conn) beneathTLS() net.Conn {
-	if secure, ok := c.socket.(interface{ NetConn() net.Conn }); ok {
+func beneathTLS(socket net.Conn) net.Conn {
+	if secure, ok := socket.(interface{ NetConn() net.Conn }); ok {
 		return secure.NetConn()
 	}
-	return c.socket
+	return socket
 }
 
 // evict closes a connection whose client is not reading, when others need the memory.
@@ -131,15 +131,14 @@ func (c *conn) evict(again bool) {
 // noteEnd logs and counts the error that ends a connection, if it is the broker's refusal. The client cannot be told.
 func (c *conn) noteEnd(err error) {
 	if refusal, ok := errors.AsType[*errs.Error](err); ok && c.ctx.Err() == nil {
-		c.server.Meter.CallFailed(refusal.Reason)
-		c.server.refusals.note(c.socket.RemoteAddr(), refusal)
+		c.server.noteRefusal(c.socket, refusal)
 	}
 }
 
 // close ends the connection at once. It does not wait, as closing with TLS could.
 func (c *conn) close(cause error) {
 	c.cancel(cause)
-	_ = c.beneathTLS().Close() // It may be closed already.
+	_ = beneathTLS(c.socket).Close() // It may be closed already.
 }
 
 // stopReading ends the requests. The responses that are owed are still sent.

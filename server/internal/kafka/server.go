@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/broker"
 	"github.com/arusmq/arus/server/internal/budget"
@@ -67,6 +68,18 @@ func (s *Server) Serve(socket net.Conn) {
 		defer s.remove(c)
 		c.serve()
 	}
+}
+
+// Refuse closes a connection that is not served, and logs and counts the cause.
+func (s *Server) Refuse(socket net.Conn, cause error) {
+	s.noteRefusal(socket, errs.From(cause))
+	_ = beneathTLS(socket).Close() // It may be closed already.
+}
+
+// noteRefusal logs and counts why a connection is closed. Kafka's protocol has no way to tell the client.
+func (s *Server) noteRefusal(socket net.Conn, refusal *errs.Error) {
+	s.Meter.CallFailed(refusal.Reason)
+	s.refusals.note(socket.RemoteAddr(), refusal)
 }
 
 func (s *Server) add(c *conn) bool {
