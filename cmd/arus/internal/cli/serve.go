@@ -201,6 +201,9 @@ func (a *app) runBroker(stop, abort context.Context, config server.Config) error
 	if !config.NoConsole {
 		config.Logger.Info("console", "url", consoleURL(config, broker.Addr()))
 	}
+	if !config.NoKafka {
+		config.Logger.Info("kafka", "bootstrap_servers", cmp.Or(config.KafkaAdvertise, addressToDial(config, broker.Addr())))
+	}
 	if a.json() {
 		if err := a.printJSON(map[string]string{"address": broker.Addr()}); err != nil {
 			config.Logger.Warn("cannot print the address", "error", err)

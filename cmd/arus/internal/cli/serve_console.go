@@ -14,18 +14,25 @@ import (
 
 // consoleURL returns where a browser finds the console of a broker that listens on addr.
 func consoleURL(config server.Config, addr string) string {
+	scheme := "http"
+	if config.TLSCertFile != "" {
+		scheme = "https"
+	}
+	return (&url.URL{Scheme: scheme, Host: addressToDial(config, addr), Path: "/"}).String()
+}
+
+// addressToDial returns where a client on this machine finds a broker that listens on addr.
+func addressToDial(config server.Config, addr string) string {
 	host, port, _ := net.SplitHostPort(addr)
 	if net.ParseIP(host).IsUnspecified() {
 		host = "localhost"
 	}
-	scheme := "http"
 	if config.TLSCertFile != "" {
-		scheme = "https"
 		if own, err := certs.Pair(os.ReadFile, config.TLSCertFile, config.TLSKeyFile); err == nil {
 			host = certifiedName(own.Leaf, host, config)
 		}
 	}
-	return (&url.URL{Scheme: scheme, Host: net.JoinHostPort(host, port), Path: "/"}).String()
+	return net.JoinHostPort(host, port)
 }
 
 // certifiedName returns a name of the broker that a browser will accept the certificate for, or else host.
