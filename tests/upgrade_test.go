@@ -119,6 +119,7 @@ func (u *upgrade) exercise(level feature.Level) {
 			u.checkLevels(n, level)
 			u.checkTopicID(n, level)
 			u.checkSeekAndReject(n, level)
+			u.checkKafka(n, level)
 		}
 	}
 }
