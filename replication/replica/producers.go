@@ -45,6 +45,8 @@ func (p *producer) check(h batch.Header) (Stored, error) {
 	case p == nil:
 	case p.closed:
 		return Stored{}, errs.InvalidRequest.New("producer %d has closed; send further batches under a new id", h.ProducerID)
+	case p.fromKafka():
+		return Stored{}, errs.InvalidRequest.New("producer %d is a Kafka client's; send the batch under another id", h.ProducerID)
 	case h.Sequence > p.next:
 		return Stored{}, errs.SequenceGap.New("the batch has sequence %d, but %d is next; send that one first", h.Sequence, p.next)
 	case p.next-h.Sequence > uint64(len(p.recent)):

@@ -19,12 +19,16 @@ import (
 // does no work here, and a partition's only producer is kept forever.
 
 const (
-	// producerRetention is the least time for which an idle producer is remembered. The clients
+	// producerRetention is the least time for which an idle producer is remembered. Arus's clients
 	// stop retrying well within it.
 	producerRetention = 20 * time.Minute
-	// markInterval is how much time one mark (see the type mark) covers. Each mark leads to one
-	// scan of the table.
-	markInterval = 5 * time.Minute
+	// kafkaRetention is the same for Kafka's clients, which may retry for ever. Kafka remembers them for as long.
+	kafkaRetention = 24 * time.Hour
+	// kafkaMaxAge is for a broker that restarts too often to measure kafkaRetention. It forgets a Kafka producer whose last
+	// batch is this old by the cluster's clocks, once it has measured producerRetention itself.
+	kafkaMaxAge = 7 * 24 * time.Hour
+	// marksPerRetention is how finely a retention is measured. Each mark leads to one scan of the table.
+	marksPerRetention = 4
 	// A scan reads pages of pageProducers, and at most pagesPerCall of them in one call of ExpireProducers.
 	pageProducers = 1024
 	pagesPerCall  = 64
@@ -34,47 +38,71 @@ const (
 type mark struct {
 	index   uint64
 	at      time.Time
-	created time.Time // for markInterval after this, the mark is updated instead of a new one being added
+	created time.Time // for a while after this, the mark is updated instead of a new one being added
+}
+
+// A horizon follows which entries were applied longer ago than some retention.
+type horizon struct {
+	// index is that of the latest mark that is older than the retention. So are the entries before it.
+	index  uint64
+	marked uint64 // the index of the latest mark
+	marks  []mark // that are younger than the retention, oldest first
+}
+
+// advance notes the time, and the index of the latest entry that added a producer. It reports whether index has moved.
+func (h *horizon) advance(now time.Time, lastAdded uint64, retention time.Duration) (moved bool) {
+	if lastAdded != h.marked {
+		h.marked = lastAdded
+		if n := len(h.marks); n > 0 && now.Sub(h.marks[n-1].created) < retention/marksPerRetention {
+			h.marks[n-1].index = lastAdded
+			h.marks[n-1].at = now
+		} else {
+			h.marks = append(h.marks, mark{index: lastAdded, at: now, created: now})
+		}
+	}
+	for len(h.marks) > 0 && now.Sub(h.marks[0].at) >= retention {
+		h.index = h.marks[0].index
+		h.marks = h.marks[1:]
+		moved = true
+	}
+	return moved
 }
 
 // producerExpiry finds the producers of one table that are old enough to forget.
 type producerExpiry struct {
-	table  *producers
-	marked uint64 // the index of the latest mark
-	marks  []mark // that are younger than producerRetention, oldest first
-	// horizon is the index of the latest mark that is older than producerRetention. A producer
-	// whose last entry is before that index has been idle long enough to be deleted.
-	horizon uint64
+	table         *producers
+	native, kafka horizon // for producerRetention and kafkaRetention
 
-	scanned  uint64 // the horizon when the latest scan began
-	scanFrom []byte // the key that the scan goes on from; nil if none is under way
+	scanWanted bool   // a horizon has moved since the latest scan began
+	scanFrom   []byte // the key that the scan goes on from; nil if none is under way
 }
 
 // advance notes the time, and the index of the latest entry that added a producer.
 func (e *producerExpiry) advance(now time.Time, lastAdded uint64) {
-	if lastAdded != e.marked {
-		e.marked = lastAdded
-		if n := len(e.marks); n > 0 && now.Sub(e.marks[n-1].created) < markInterval {
-			e.marks[n-1].index = lastAdded
-			e.marks[n-1].at = now
-		} else {
-			e.marks = append(e.marks, mark{index: lastAdded, at: now, created: now})
-		}
-	}
-	for len(e.marks) > 0 && now.Sub(e.marks[0].at) >= producerRetention {
-		e.horizon = e.marks[0].index
-		e.marks = e.marks[1:]
-	}
+	nativeMoved := e.native.advance(now, lastAdded, producerRetention)
+	kafkaMoved := e.kafka.advance(now, lastAdded, kafkaRetention)
+	e.scanWanted = e.scanWanted || nativeMoved || kafkaMoved
 }
 
 // due reports whether a scan is under way or should begin.
-func (e *producerExpiry) due() bool { return e.scanFrom != nil || e.scanned != e.horizon }
+func (e *producerExpiry) due() bool { return e.scanFrom != nil || e.scanWanted }
+
+// expired reports whether a producer may be forgotten. clusterTime is the time of day, as the cluster's clocks agree on it.
+func (e *producerExpiry) expired(p *producer, clusterTime time.Time) bool {
+	switch {
+	case p.lastIndex >= e.native.index:
+		return false
+	case !p.fromKafka():
+		return true
+	}
+	return p.lastIndex < e.kafka.index || clusterTime.Sub(time.UnixMilli(p.lastTime)) >= kafkaMaxAge
+}
 
 // scanPage deletes the old producers in the next page of the table. The caller must keep
 // checkpoints from running meanwhile.
-func (e *producerExpiry) scanPage(db *pebble.DB) error {
+func (e *producerExpiry) scanPage(db *pebble.DB, clusterTime time.Time) error {
 	if e.scanFrom == nil {
-		e.scanned = e.horizon
+		e.scanWanted = false
 	}
 	page, next, err := stored.DumpPage(db, e.table.prefix, e.scanFrom, pageProducers)
 	if err != nil {
@@ -86,7 +114,7 @@ func (e *producerExpiry) scanPage(db *pebble.DB) error {
 		if err := proto.Unmarshal(entry.GetValue(), &saved); err != nil {
 			return err
 		}
-		if saved.GetLastIndex() < e.horizon {
+		if e.expired(decodeProducer(&saved), clusterTime) {
 			deletions = append(deletions, stored.Delete(entry.GetKey()))
 		}
 	}
@@ -97,9 +125,9 @@ func (e *producerExpiry) scanPage(db *pebble.DB) error {
 	return nil
 }
 
-// ExpireProducers deletes some of the producers that have been idle for producerRetention. Call it
-// about once a second, from one goroutine, with the time that time.Now gives.
-func (r *Replica) ExpireProducers(now time.Time) error {
+// ExpireProducers deletes some of the producers that have been idle for long enough. Call it about once a
+// second, from one goroutine, with the time that time.Now gives. expiryTime is as in Expire.
+func (r *Replica) ExpireProducers(now time.Time, expiryTime func(age time.Duration) time.Time) error {
 	if names.Reserved(r.topic) { // A consumer group might repeat a write to its dead-letter or retry topic at any later time.
 		return nil
 	}
@@ -119,14 +147,15 @@ func (r *Replica) ExpireProducers(now time.Time) error {
 		if !e.due() || !hasRoom() {
 			break
 		}
-		if err := r.WhileIdle(r.expirePage); err != nil && r.Err() == nil {
+		clusterTime := expiryTime(kafkaMaxAge)
+		if err := r.WhileIdle(func() error { return r.expirePage(clusterTime) }); err != nil && r.Err() == nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *Replica) expirePage() error {
+func (r *Replica) expirePage(clusterTime time.Time) error {
 	if r.expiry.table != r.producers { // The next call of ExpireProducers starts afresh.
 		return nil
 	}
@@ -135,5 +164,5 @@ func (r *Replica) expirePage() error {
 			return err
 		}
 	}
-	return r.expiry.scanPage(r.disk.DB)
+	return r.expiry.scanPage(r.disk.DB, clusterTime)
 }

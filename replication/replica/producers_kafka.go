@@ -8,6 +8,12 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 )
 
+// fromKafka reports whether the producer's last batch came through Kafka's protocol.
+func (p *producer) fromKafka() bool {
+	_, isKafka := batch.UnpackKafka(p.next)
+	return isKafka
+}
+
 // checkKafka is check for a batch from a Kafka producer, by Kafka's rules. An unknown producer may start at any sequence,
 // because most of Kafka's clients cannot recover if the partition has forgotten them. A new epoch must start at 0.
 func (p *producer) checkKafka(h batch.Header, origin batch.KafkaOrigin) (Stored, error) {

@@ -18,6 +18,8 @@ type agingTable struct {
 	expiry producerExpiry
 	index  uint64
 	now    time.Time
+	// clusterTime is the time of day, which is unknown unless a test sets it.
+	clusterTime time.Time
 }
 
 func newAgingTable(t *testing.T) *agingTable {
@@ -47,7 +49,7 @@ func (a *agingTable) pass(d time.Duration) {
 		a.now = a.now.Add(time.Minute)
 		a.expiry.advance(a.now, a.table.lastAdded)
 		for a.expiry.due() {
-			a.check(a.expiry.scanPage(a.db))
+			a.check(a.expiry.scanPage(a.db, a.clusterTime))
 		}
 	}
 }
@@ -104,7 +106,7 @@ func TestASteadyFlowOfNewProducersIsKeptForLongEnoughAndNoLonger(t *testing.T) {
 		age := time.Duration(minutes-id/perMinute) * time.Minute
 		if age < producerRetention {
 			a.wantKnown(true, 1+id)
-		} else if age > producerRetention+markInterval {
+		} else if age > producerRetention+producerRetention/marksPerRetention {
 			a.wantKnown(false, 1+id)
 		}
 	}

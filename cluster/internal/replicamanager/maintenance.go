@@ -40,7 +40,7 @@ func (m *Manager) EnforceRetention(ctx context.Context) (expired []*peerpb.Expir
 				expired = append(expired, records)
 			}
 		}
-		if err := local.ExpireProducers(time.Now()); err != nil {
+		if err := local.ExpireProducers(time.Now(), m.ExpiryTime); err != nil {
 			m.Logger.Error("old producers could not be forgotten", "error", err)
 		}
 		if err := local.Damage(); err != nil && !local.damageLogged.Swap(true) {
