@@ -27,6 +27,8 @@ type (
 	Stored = route.Stored
 	// Bounds are a partition's start and end offsets: the range that can be read.
 	Bounds = route.Bounds
+	// Found is an offset that a lookup gave.
+	Found = route.Found
 )
 
 // A partitionService finds partitions by topic id and index, and offsets in them.

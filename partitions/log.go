@@ -115,6 +115,20 @@ func (l *Log) Term(raftIndex uint64) (uint64, error) {
 	return s.Term(raftIndex), nil
 }
 
+// Terms returns Start, and then the point after the first entry of each later term. It does no I/O.
+func (l *Log) Terms() []Point {
+	all := l.snapshot()
+	firsts := []index.Point{all[0].Start()}
+	for _, s := range all {
+		firsts = s.AppendTerms(firsts)
+	}
+	terms := make([]Point, len(firsts))
+	for i, first := range firsts {
+		terms[i] = Point(first)
+	}
+	return terms
+}
+
 // writable returns why the log takes no writes, or nil.
 func (l *Log) writable() error {
 	l.mu.Lock()

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/stored"
 )
 
@@ -31,7 +32,20 @@ func (p *plan) placeNew(log string) {
 	for i, node := range nodes {
 		nodes[i] = stored.RaftID(p.serial, node)
 	}
-	p.putPlacement(log, &stored.Placement{Replicas: nodes, Founders: nodes, Version: p.serial})
+	p.putPlacement(log, &stored.Placement{Replicas: nodes, Founders: nodes, FoundingTerm: p.foundingTerm(log), Version: p.serial})
+}
+
+// refoundingTermGap is more Raft terms than a log goes through.
+const refoundingTermGap = 1_000_000
+
+// foundingTerm returns the Raft term that a new log begins in, or 0 for the usual one. A log that replaces a lost one
+// begins past that one's terms. Kafka's clients notice the loss by the term, and ignore a leader whose term went back.
+func (p *plan) foundingTerm(log string) uint64 {
+	lost := p.Placements[log]
+	if lost == nil || p.Level < feature.Release2 {
+		return 0
+	}
+	return lost.GetFoundingTerm() + refoundingTermGap
 }
 
 // balance plans the next moves toward a balanced cluster. In a balanced cluster, every partition has all its replicas

@@ -99,7 +99,9 @@ func (p *plan) putPlacement(log string, placement *stored.Placement) {
 func (p *plan) move(log string, replicas []uint64) {
 	old := p.Placements[log]
 	leaving := slices.DeleteFunc(old.All(), func(id uint64) bool { return slices.Contains(replicas, id) })
-	p.putPlacement(log, &stored.Placement{Replicas: replicas, Leaving: leaving, Founders: old.GetFounders(), Version: p.serial, Moving: true})
+	p.putPlacement(log, &stored.Placement{
+		Replicas: replicas, Leaving: leaving, Founders: old.GetFounders(), FoundingTerm: old.GetFoundingTerm(), Version: p.serial, Moving: true,
+	})
 }
 
 // rebuildReplica has a log's replica on a broker built again, under a new Raft id.

@@ -19,7 +19,18 @@ import (
 // protobuf the last copy of a field wins. If sent has room for the header before the records, as the Go and Java
 // libraries leave, the frame is built in place in sent.
 func Check(sent []byte, maxRecordBytes int) (Frame, error) {
+	frame, _, err := CheckWithTimes(sent, maxRecordBytes)
+	return frame, err
+}
+
+// CheckWithTimes is Check that also returns the times of the records.
+func CheckWithTimes(sent []byte, maxRecordBytes int) (Frame, Times, error) {
 	var in incoming
+	frame, err := in.check(sent, maxRecordBytes)
+	return frame, in.times, err
+}
+
+func (in *incoming) check(sent []byte, maxRecordBytes int) (Frame, error) {
 	s := scanner{rest: sent}
 	for s.next() {
 		if err := in.merge(sent[:len(sent)-len(s.rest)], s.bytes); err != nil {
@@ -45,7 +56,7 @@ func Check(sent []byte, maxRecordBytes int) (Frame, error) {
 		plain = *scratch
 		in.buf = append(openField(in.buf, fieldCompressed, len(in.packed)), in.packed...)
 	}
-	count, err := checkRecords(plain, maxRecordBytes)
+	count, err := checkRecords(plain, maxRecordBytes, &in.times)
 	if err != nil {
 		return nil, err
 	}
@@ -71,6 +82,7 @@ type incoming struct {
 	header Header
 	buf    []byte // room for the header, then the plain record fields
 	packed []byte // compressed_records
+	times  Times
 }
 
 // merge adds the fields of one Batch message to in. The message is the last bytes of sent.
@@ -139,14 +151,14 @@ func (in *incoming) unpack(scratch *[]byte) (err error) {
 	return nil
 }
 
-// checkRecords checks a run of record fields, and counts them.
-func checkRecords(plain []byte, maxRecordBytes int) (count int, err error) {
+// checkRecords checks a run of record fields, counts them, and adds their times to times.
+func checkRecords(plain []byte, maxRecordBytes int, times *Times) (count int, err error) {
 	s := scanner{rest: plain}
 	for ; s.next(); count++ {
 		if s.number != fieldRecords || s.kind != protowire.BytesType {
 			return 0, errs.BatchMalformed.New("compressed_records holds field %d of Batch; compress only its records", s.number)
 		}
-		size, problem := measure(s.bytes)
+		size, problem := measure(s.bytes, times)
 		if problem != "" {
 			return 0, errs.BatchMalformed.New("record %d of the batch %s", count, problem)
 		}
@@ -170,9 +182,10 @@ func checkRecords(plain []byte, maxRecordBytes int) (count int, err error) {
 const notProtobuf = "is not a valid arus.v1.Record message"
 
 // measure returns a record's size, or what is wrong with it. Fields that this
-// build does not know are kept, and count toward the size.
-func measure(record []byte) (size int, problem string) {
+// build does not know are kept, and count toward the size. It adds the record's time to times.
+func measure(record []byte, times *Times) (size int, problem string) {
 	headers := 0
+	producerTime, hasProducerTime := int64(0), false
 	s := scanner{rest: record}
 	for s.next() {
 		if s.number <= fieldRoute && s.kind != recordKinds[s.number] {
@@ -182,6 +195,7 @@ func measure(record []byte) (size int, problem string) {
 		switch s.number {
 		case fieldProducerTime:
 			n = 0
+			producerTime, hasProducerTime = int64(s.value), true
 		case fieldHeaders:
 			if headers++; headers > MaxHeaders {
 				return 0, "has more than 1,024 headers"
@@ -199,6 +213,7 @@ func measure(record []byte) (size int, problem string) {
 	if !s.atEnd() {
 		return 0, notProtobuf
 	}
+	times.Add(producerTime, hasProducerTime)
 	return size, ""
 }
 

@@ -92,7 +92,7 @@ func (p *Placement) After(m *Membership) *Placement {
 	if moving && len(leaving) == len(p.Leaving) {
 		return p
 	}
-	return &Placement{Replicas: p.Replicas, Leaving: leaving, Founders: p.Founders, Version: p.Version, Moving: moving}
+	return &Placement{Replicas: p.Replicas, Leaving: leaving, Founders: p.Founders, FoundingTerm: p.FoundingTerm, Version: p.Version, Moving: moving}
 }
 
 // Votes reports whether a replica is a voter.

@@ -10,6 +10,7 @@
 //	raft/<log>/applied                             Checkpoint
 //	raft/<log>/producer/<id>                       Producer
 //	raft/<log>/staged/<id>                         Producer, of a snapshot that is arriving
+//	raft/<log>/time/<end offset>                   TimeRange
 //	catalog/broker/<node id>                       Broker
 //	catalog/level                                  FeatureLevel
 //	catalog/placement/<log>                        Placement

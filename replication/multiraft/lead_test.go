@@ -90,11 +90,13 @@ func TestALeaderBoundsWhatItSendsToAFollowerThatDoesNotAnswer(t *testing.T) {
 			r.b1.send(strings.Repeat("x", 1<<20))
 		}
 		r.pass(promptly)
-		entries := 0
+		bytes := 0
 		for _, m := range r.sent(to(r.b3)) {
-			entries += len(m.GetEntries())
+			for _, payload := range m.envelope.GetPayloads() {
+				bytes += len(payload)
+			}
 		}
-		r.expect(0 < entries && entries <= limit, "%d MiB are in flight", entries)
+		r.expect(0 < bytes>>20 && bytes>>20 <= limit, "%d MiB are in flight", bytes>>20)
 	})
 }
 

@@ -107,6 +107,10 @@ func confChanges(old, next *stored.Membership) (steps []*raftpb.ConfChange) {
 	return steps
 }
 
+// forcedTermGap is how many terms ForceConfiguration skips. The lost majority may have gone on to terms that this replica
+// never saw. Readers notice lost records by their terms, so none of those may be used again.
+const forcedTermGap = 1000
+
 // ForceConfiguration makes this replica the only voter, and commits its whole log. That breaks
 // Raft's guarantees. It is for an operator who has lost a majority for good.
 func (g *Group) ForceConfiguration() error { return g.WhileIdle(g.becomeOnlyVoter) }
@@ -114,6 +118,9 @@ func (g *Group) ForceConfiguration() error { return g.WhileIdle(g.becomeOnlyVote
 func (g *Group) becomeOnlyVoter() error {
 	g.endLeadership()
 	if err := g.storage.Flush(); err != nil {
+		return err
+	}
+	if err := g.storage.SkipTerms(forcedTermGap); err != nil {
 		return err
 	}
 	if err := g.storage.SaveMembers(&stored.Membership{Voters: []uint64{g.id}, Index: g.storage.Log().End().Index}); err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"go.uber.org/goleak"
 
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/internal/testsupport/simdisk"
 	"github.com/arusmq/arus/partitions"
@@ -41,7 +42,10 @@ type rig struct {
 	*network
 	b1, b2, b3 *broker
 	placement  *stored.Placement
-	open       func(*broker) // starts a broker's replica of the group
+	open       func(*broker)        // starts a broker's replica of the group
+	level      func() feature.Level // nil for the latest
+	// retention gives each batch a segment of its own by default, so that trims are exact.
+	retention replica.Retention
 }
 
 // A broker keeps its disk from one start to the next.
@@ -61,6 +65,7 @@ type broker struct {
 func script(t *testing.T, founders int, play func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, network: newNetwork(), placement: &stored.Placement{Version: 1}, open: (*broker).openReplica}
+		r.retention.SegmentBytes = 1
 		for i, b := range []**broker{&r.b1, &r.b2, &r.b3} {
 			node := uint64(i + 1)
 			*b = &broker{rig: r, node: node, id: stored.RaftID(1, node), disk: &disk{Disk: simdisk.New(node)}}
@@ -187,7 +192,7 @@ func (b *broker) boot() {
 	db, err := pebble.Open("state", &pebble.Options{FS: b.disk.Pebble(), Logger: quietPebble{pebble.DefaultLogger}})
 	r.check(err)
 	b.storage, b.Replica, b.group = raftlog.Disk{Store: store, DB: db}, nil, nil
-	b.host = multiraft.NewHost(multiraft.Options{Node: b.node, Network: port{r.network, b.node}, Logger: logger})
+	b.host = multiraft.NewHost(multiraft.Options{Node: b.node, Network: port{r.network, b.node}, Level: r.level, Logger: logger})
 	r.setHost(b.node, b.host)
 	r.open(b)
 }
@@ -196,14 +201,13 @@ type quietPebble struct{ pebble.Logger }
 
 func (quietPebble) Infof(string, ...any) {}
 
-// openReplica gives each batch a segment of its own, so that trims are exact.
 func (b *broker) openReplica() {
 	b.rig.Helper()
 	changed := b.changed
 	if changed == nil {
 		changed = func() {}
 	}
-	opened, err := replica.Open(b.host, b.storage, folder, b.id, b.rig.placement, replica.Retention{SegmentBytes: 1}, changed)
+	opened, err := replica.Open(b.host, b.storage, folder, b.id, b.rig.placement, b.rig.retention, changed)
 	b.rig.check(err)
 	b.Replica, b.group = opened, opened.Group
 }

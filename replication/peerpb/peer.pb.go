@@ -418,6 +418,235 @@ func (x *Piece) GetData() []byte {
 	return nil
 }
 
+// A LookupRequest asks for one offset of a partition. A record's time is its producer's, or else that of its append.
+type LookupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition's log.
+	Log string `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
+	// Which offset.
+	//
+	// Types that are valid to be assigned to Target:
+	//
+	//	*LookupRequest_Earliest
+	//	*LookupRequest_Latest
+	//	*LookupRequest_EndOfTerm
+	//	*LookupRequest_TimeMs
+	//	*LookupRequest_MaxTime
+	Target isLookupRequest_Target `protobuf_oneof:"target"`
+	// A search by time sees only the records that match one of these. With none it sees all.
+	Filters       []*v1.Filter `protobuf:"bytes,7,rep,name=filters,proto3" json:"filters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookupRequest) Reset() {
+	*x = LookupRequest{}
+	mi := &file_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookupRequest) ProtoMessage() {}
+
+func (x *LookupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
+func (*LookupRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *LookupRequest) GetLog() string {
+	if x != nil {
+		return x.Log
+	}
+	return ""
+}
+
+func (x *LookupRequest) GetTarget() isLookupRequest_Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *LookupRequest) GetEarliest() *Empty {
+	if x != nil {
+		if x, ok := x.Target.(*LookupRequest_Earliest); ok {
+			return x.Earliest
+		}
+	}
+	return nil
+}
+
+func (x *LookupRequest) GetLatest() *Empty {
+	if x != nil {
+		if x, ok := x.Target.(*LookupRequest_Latest); ok {
+			return x.Latest
+		}
+	}
+	return nil
+}
+
+func (x *LookupRequest) GetEndOfTerm() uint64 {
+	if x != nil {
+		if x, ok := x.Target.(*LookupRequest_EndOfTerm); ok {
+			return x.EndOfTerm
+		}
+	}
+	return 0
+}
+
+func (x *LookupRequest) GetTimeMs() int64 {
+	if x != nil {
+		if x, ok := x.Target.(*LookupRequest_TimeMs); ok {
+			return x.TimeMs
+		}
+	}
+	return 0
+}
+
+func (x *LookupRequest) GetMaxTime() *Empty {
+	if x != nil {
+		if x, ok := x.Target.(*LookupRequest_MaxTime); ok {
+			return x.MaxTime
+		}
+	}
+	return nil
+}
+
+func (x *LookupRequest) GetFilters() []*v1.Filter {
+	if x != nil {
+		return x.Filters
+	}
+	return nil
+}
+
+type isLookupRequest_Target interface {
+	isLookupRequest_Target()
+}
+
+type LookupRequest_Earliest struct {
+	// The oldest that may be read.
+	Earliest *Empty `protobuf:"bytes,2,opt,name=earliest,proto3,oneof"`
+}
+
+type LookupRequest_Latest struct {
+	// The one that the next record will get.
+	Latest *Empty `protobuf:"bytes,3,opt,name=latest,proto3,oneof"`
+}
+
+type LookupRequest_EndOfTerm struct {
+	// The one after the last record of this term.
+	EndOfTerm uint64 `protobuf:"varint,4,opt,name=end_of_term,json=endOfTerm,proto3,oneof"`
+}
+
+type LookupRequest_TimeMs struct {
+	// That of the first record whose time is at or after this one, in Unix milliseconds.
+	TimeMs int64 `protobuf:"varint,5,opt,name=time_ms,json=timeMs,proto3,oneof"`
+}
+
+type LookupRequest_MaxTime struct {
+	// That of the first record with the highest time.
+	MaxTime *Empty `protobuf:"bytes,6,opt,name=max_time,json=maxTime,proto3,oneof"`
+}
+
+func (*LookupRequest_Earliest) isLookupRequest_Target() {}
+
+func (*LookupRequest_Latest) isLookupRequest_Target() {}
+
+func (*LookupRequest_EndOfTerm) isLookupRequest_Target() {}
+
+func (*LookupRequest_TimeMs) isLookupRequest_Target() {}
+
+func (*LookupRequest_MaxTime) isLookupRequest_Target() {}
+
+// A LookupResponse is the offset that was asked for.
+type LookupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The offset, or -1 if there is none.
+	Offset int64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The Raft term that it belongs to.
+	Term uint64 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
+	// After a search by time, the record's time. Otherwise -1.
+	TimeMs int64 `protobuf:"varint,3,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// The bounds that it was found within. They include every record that was acknowledged before the call.
+	Bounds        *stored.Range `protobuf:"bytes,4,opt,name=bounds,proto3" json:"bounds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookupResponse) Reset() {
+	*x = LookupResponse{}
+	mi := &file_peer_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookupResponse) ProtoMessage() {}
+
+func (x *LookupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookupResponse.ProtoReflect.Descriptor instead.
+func (*LookupResponse) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *LookupResponse) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *LookupResponse) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *LookupResponse) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *LookupResponse) GetBounds() *stored.Range {
+	if x != nil {
+		return x.Bounds
+	}
+	return nil
+}
+
 // A Place is a position in a partition, by offset or by time.
 type Place struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -433,7 +662,7 @@ type Place struct {
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_peer_proto_msgTypes[5]
+	mi := &file_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +674,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[5]
+	mi := &file_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +687,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{5}
+	return file_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Place) GetLog() string {
@@ -495,7 +724,7 @@ type AppendRequest struct {
 
 func (x *AppendRequest) Reset() {
 	*x = AppendRequest{}
-	mi := &file_peer_proto_msgTypes[6]
+	mi := &file_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -507,7 +736,7 @@ func (x *AppendRequest) String() string {
 func (*AppendRequest) ProtoMessage() {}
 
 func (x *AppendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[6]
+	mi := &file_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -520,7 +749,7 @@ func (x *AppendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendRequest.ProtoReflect.Descriptor instead.
 func (*AppendRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{6}
+	return file_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AppendRequest) GetLog() string {
@@ -551,13 +780,18 @@ type Write struct {
 	PartitionCount int32 `protobuf:"varint,4,opt,name=partition_count,json=partitionCount,proto3" json:"partition_count,omitempty"`
 	// Refuse the write if the partition does not know its producer. It needs feature level 2.
 	KnownProducerOnly bool `protobuf:"varint,5,opt,name=known_producer_only,json=knownProducerOnly,proto3" json:"known_producer_only,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The highest producer time among its records, if any has one. If neither this nor untimed is set, the leader
+	// reads the records to learn them.
+	MaxProducerTimeMs *int64 `protobuf:"varint,6,opt,name=max_producer_time_ms,json=maxProducerTimeMs,proto3,oneof" json:"max_producer_time_ms,omitempty"`
+	// Some record has no producer time.
+	Untimed       bool `protobuf:"varint,7,opt,name=untimed,proto3" json:"untimed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +803,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +816,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{7}
+	return file_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Write) GetFrame() []byte {
@@ -620,6 +854,20 @@ func (x *Write) GetKnownProducerOnly() bool {
 	return false
 }
 
+func (x *Write) GetMaxProducerTimeMs() int64 {
+	if x != nil && x.MaxProducerTimeMs != nil {
+		return *x.MaxProducerTimeMs
+	}
+	return 0
+}
+
+func (x *Write) GetUntimed() bool {
+	if x != nil {
+		return x.Untimed
+	}
+	return false
+}
+
 // An AppendResponse has the results of the request's first writes. Any write without a result was not tried,
 // and may be sent again.
 type AppendResponse struct {
@@ -632,7 +880,7 @@ type AppendResponse struct {
 
 func (x *AppendResponse) Reset() {
 	*x = AppendResponse{}
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -644,7 +892,7 @@ func (x *AppendResponse) String() string {
 func (*AppendResponse) ProtoMessage() {}
 
 func (x *AppendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -657,7 +905,7 @@ func (x *AppendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendResponse.ProtoReflect.Descriptor instead.
 func (*AppendResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{8}
+	return file_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AppendResponse) GetResults() []*Written {
@@ -688,7 +936,7 @@ type Written struct {
 
 func (x *Written) Reset() {
 	*x = Written{}
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +948,7 @@ func (x *Written) String() string {
 func (*Written) ProtoMessage() {}
 
 func (x *Written) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +961,7 @@ func (x *Written) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Written.ProtoReflect.Descriptor instead.
 func (*Written) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{9}
+	return file_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Written) GetBaseOffset() int64 {
@@ -771,7 +1019,7 @@ type CloseProducersRequest struct {
 
 func (x *CloseProducersRequest) Reset() {
 	*x = CloseProducersRequest{}
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +1031,7 @@ func (x *CloseProducersRequest) String() string {
 func (*CloseProducersRequest) ProtoMessage() {}
 
 func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +1044,7 @@ func (x *CloseProducersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseProducersRequest.ProtoReflect.Descriptor instead.
 func (*CloseProducersRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{10}
+	return file_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CloseProducersRequest) GetLog() string {
@@ -828,7 +1076,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -840,7 +1088,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -853,7 +1101,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{11}
+	return file_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReadRequest) GetLog() string {
@@ -890,7 +1138,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1150,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1163,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{12}
+	return file_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReadResponse) GetFrames() []byte {
@@ -951,7 +1199,7 @@ type Greeting struct {
 
 func (x *Greeting) Reset() {
 	*x = Greeting{}
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1211,7 @@ func (x *Greeting) String() string {
 func (*Greeting) ProtoMessage() {}
 
 func (x *Greeting) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1224,7 @@ func (x *Greeting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Greeting.ProtoReflect.Descriptor instead.
 func (*Greeting) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{13}
+	return file_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Greeting) GetIdentity() *stored.Identity {
@@ -1040,7 +1288,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1300,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1313,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{14}
+	return file_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Decision) GetKind() isDecision_Kind {
@@ -1243,7 +1491,7 @@ type Admit struct {
 
 func (x *Admit) Reset() {
 	*x = Admit{}
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1503,7 @@ func (x *Admit) String() string {
 func (*Admit) ProtoMessage() {}
 
 func (x *Admit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1516,7 @@ func (x *Admit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Admit.ProtoReflect.Descriptor instead.
 func (*Admit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{15}
+	return file_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Admit) GetBroker() *stored.Broker {
@@ -1300,7 +1548,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1312,7 +1560,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[16]
+	mi := &file_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1325,7 +1573,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{16}
+	return file_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Report) GetBroker() *stored.Broker {
@@ -1362,7 +1610,7 @@ type Damage struct {
 
 func (x *Damage) Reset() {
 	*x = Damage{}
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1374,7 +1622,7 @@ func (x *Damage) String() string {
 func (*Damage) ProtoMessage() {}
 
 func (x *Damage) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1635,7 @@ func (x *Damage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Damage.ProtoReflect.Descriptor instead.
 func (*Damage) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{17}
+	return file_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Damage) GetId() uint64 {
@@ -1417,7 +1665,7 @@ type WriteOff struct {
 
 func (x *WriteOff) Reset() {
 	*x = WriteOff{}
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1429,7 +1677,7 @@ func (x *WriteOff) String() string {
 func (*WriteOff) ProtoMessage() {}
 
 func (x *WriteOff) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1442,7 +1690,7 @@ func (x *WriteOff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteOff.ProtoReflect.Descriptor instead.
 func (*WriteOff) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{18}
+	return file_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WriteOff) GetLost() []uint64 {
@@ -1478,7 +1726,7 @@ type Decided struct {
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +1738,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +1751,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{19}
+	return file_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Decided) GetIndex() uint64 {
@@ -1558,7 +1806,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +1818,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +1831,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{20}
+	return file_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SurveyRequest) GetTopicId() string {
@@ -1626,7 +1874,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1638,7 +1886,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1651,7 +1899,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{21}
+	return file_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SurveyResponse) GetReplicas() []*ReplicaStatus {
@@ -1720,7 +1968,7 @@ type ReplicaStatus struct {
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1980,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +1993,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{22}
+	return file_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReplicaStatus) GetLog() string {
@@ -1836,7 +2084,7 @@ type Logs struct {
 
 func (x *Logs) Reset() {
 	*x = Logs{}
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1848,7 +2096,7 @@ func (x *Logs) String() string {
 func (*Logs) ProtoMessage() {}
 
 func (x *Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1861,7 +2109,7 @@ func (x *Logs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logs.ProtoReflect.Descriptor instead.
 func (*Logs) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{23}
+	return file_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Logs) GetLogs() []string {
@@ -1884,7 +2132,7 @@ type Commands struct {
 
 func (x *Commands) Reset() {
 	*x = Commands{}
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1896,7 +2144,7 @@ func (x *Commands) String() string {
 func (*Commands) ProtoMessage() {}
 
 func (x *Commands) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1909,7 +2157,7 @@ func (x *Commands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commands.ProtoReflect.Descriptor instead.
 func (*Commands) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{24}
+	return file_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Commands) GetRequest() *v1.ControlRequest {
@@ -1937,7 +2185,7 @@ type RecoveredEnds struct {
 
 func (x *RecoveredEnds) Reset() {
 	*x = RecoveredEnds{}
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1949,7 +2197,7 @@ func (x *RecoveredEnds) String() string {
 func (*RecoveredEnds) ProtoMessage() {}
 
 func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1962,7 +2210,7 @@ func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoveredEnds.ProtoReflect.Descriptor instead.
 func (*RecoveredEnds) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{25}
+	return file_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RecoveredEnds) GetOffsets() map[string]int64 {
@@ -1983,7 +2231,7 @@ type Filters struct {
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1995,7 +2243,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2008,7 +2256,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{26}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Filters) GetFilters() []*v1.Filter {
@@ -2052,7 +2300,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2064,7 +2312,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2077,7 +2325,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -2348,7 +2596,7 @@ type Fails struct {
 
 func (x *Fails) Reset() {
 	*x = Fails{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2360,7 +2608,7 @@ func (x *Fails) String() string {
 func (*Fails) ProtoMessage() {}
 
 func (x *Fails) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2373,7 +2621,7 @@ func (x *Fails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fails.ProtoReflect.Descriptor instead.
 func (*Fails) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Fails) GetFails() []*Settle {
@@ -2398,7 +2646,7 @@ type Uncommitted struct {
 
 func (x *Uncommitted) Reset() {
 	*x = Uncommitted{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2410,7 +2658,7 @@ func (x *Uncommitted) String() string {
 func (*Uncommitted) ProtoMessage() {}
 
 func (x *Uncommitted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2423,7 +2671,7 @@ func (x *Uncommitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
 func (*Uncommitted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Uncommitted) GetEpoch() uint64 {
@@ -2485,7 +2733,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2497,7 +2745,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2510,7 +2758,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Join) GetGroup() string {
@@ -2633,7 +2881,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2645,7 +2893,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2658,7 +2906,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -2720,7 +2968,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2732,7 +2980,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2745,7 +2993,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -2807,7 +3055,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2819,7 +3067,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2832,7 +3080,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -3057,7 +3305,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3069,7 +3317,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3082,7 +3330,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -3114,7 +3362,7 @@ type Enlisted struct {
 
 func (x *Enlisted) Reset() {
 	*x = Enlisted{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3126,7 +3374,7 @@ func (x *Enlisted) String() string {
 func (*Enlisted) ProtoMessage() {}
 
 func (x *Enlisted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3139,7 +3387,7 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
 func (*Enlisted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Enlisted) GetTerm() uint64 {
@@ -3184,7 +3432,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3196,7 +3444,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3209,7 +3457,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -3283,7 +3531,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3295,7 +3543,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3308,7 +3556,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -3392,7 +3640,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3404,7 +3652,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3417,7 +3665,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -3442,7 +3690,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3454,7 +3702,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3467,7 +3715,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{39}
+	return file_peer_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Expired) GetLog() string {
@@ -3502,7 +3750,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3514,7 +3762,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3527,7 +3775,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{40}
+	return file_peer_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -3550,7 +3798,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3562,7 +3810,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3575,7 +3823,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{41}
+	return file_peer_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -3603,7 +3851,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3615,7 +3863,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3628,7 +3876,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{42}
+	return file_peer_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -3674,20 +3922,37 @@ const file_peer_proto_rawDesc = "" +
 	" \x03(\fR\bpayloads\x12*\n" +
 	"\x04page\x18\v \x01(\v2\x16.arus.stored.StatePageR\x04page\"\x1b\n" +
 	"\x05Piece\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"J\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x9e\x02\n" +
+	"\rLookupRequest\x12\x10\n" +
+	"\x03log\x18\x01 \x01(\tR\x03log\x12.\n" +
+	"\bearliest\x18\x02 \x01(\v2\x10.arus.peer.EmptyH\x00R\bearliest\x12*\n" +
+	"\x06latest\x18\x03 \x01(\v2\x10.arus.peer.EmptyH\x00R\x06latest\x12 \n" +
+	"\vend_of_term\x18\x04 \x01(\x04H\x00R\tendOfTerm\x12\x19\n" +
+	"\atime_ms\x18\x05 \x01(\x03H\x00R\x06timeMs\x12-\n" +
+	"\bmax_time\x18\x06 \x01(\v2\x10.arus.peer.EmptyH\x00R\amaxTime\x12)\n" +
+	"\afilters\x18\a \x03(\v2\x0f.arus.v1.FilterR\afiltersB\b\n" +
+	"\x06target\"\x81\x01\n" +
+	"\x0eLookupResponse\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x17\n" +
+	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\x12*\n" +
+	"\x06bounds\x18\x04 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"J\n" +
 	"\x05Place\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x17\n" +
 	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\"K\n" +
 	"\rAppendRequest\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12(\n" +
-	"\x06writes\x18\x02 \x03(\v2\x10.arus.peer.WriteR\x06writes\"\xbe\x01\n" +
+	"\x06writes\x18\x02 \x03(\v2\x10.arus.peer.WriteR\x06writes\"\xa7\x02\n" +
 	"\x05Write\x12\x14\n" +
 	"\x05frame\x18\x01 \x01(\fR\x05frame\x12\x1c\n" +
 	"\tessential\x18\x02 \x01(\bR\tessential\x12(\n" +
 	"\arefusal\x18\x03 \x01(\v2\x0e.arus.v1.ErrorR\arefusal\x12'\n" +
 	"\x0fpartition_count\x18\x04 \x01(\x05R\x0epartitionCount\x12.\n" +
-	"\x13known_producer_only\x18\x05 \x01(\bR\x11knownProducerOnly\">\n" +
+	"\x13known_producer_only\x18\x05 \x01(\bR\x11knownProducerOnly\x124\n" +
+	"\x14max_producer_time_ms\x18\x06 \x01(\x03H\x00R\x11maxProducerTimeMs\x88\x01\x01\x12\x18\n" +
+	"\auntimed\x18\a \x01(\bR\auntimedB\x17\n" +
+	"\x15_max_producer_time_ms\">\n" +
 	"\x0eAppendResponse\x12,\n" +
 	"\aresults\x18\x01 \x03(\v2\x12.arus.peer.WrittenR\aresults\"\xcd\x01\n" +
 	"\aWritten\x12\x1f\n" +
@@ -3926,7 +4191,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x05holds\x18\x01 \x03(\v2\x12.arus.v1.TopicHoldR\x05holds2t\n" +
 	"\vLinkService\x12/\n" +
 	"\x04Send\x12\x11.arus.peer.Packet\x1a\x10.arus.peer.Empty(\x010\x01\x124\n" +
-	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xb7\x03\n" +
+	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xf6\x03\n" +
 	"\x0eReplicaService\x12=\n" +
 	"\x06Append\x12\x18.arus.peer.AppendRequest\x1a\x19.arus.peer.AppendResponse\x12D\n" +
 	"\x0eCloseProducers\x12 .arus.peer.CloseProducersRequest\x1a\x10.arus.peer.Empty\x12*\n" +
@@ -3935,7 +4200,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x05Await\x12\x10.arus.peer.Place\x1a\x12.arus.stored.Range\x127\n" +
 	"\x04Read\x12\x16.arus.peer.ReadRequest\x1a\x17.arus.peer.ReadResponse\x12.\n" +
 	"\bOffsetAt\x12\x10.arus.peer.Place\x1a\x10.arus.peer.Place\x12,\n" +
-	"\x06TimeAt\x12\x10.arus.peer.Place\x1a\x10.arus.peer.Place2q\n" +
+	"\x06TimeAt\x12\x10.arus.peer.Place\x1a\x10.arus.peer.Place\x12=\n" +
+	"\x06Lookup\x12\x18.arus.peer.LookupRequest\x1a\x19.arus.peer.LookupResponse2q\n" +
 	"\vDoorService\x12.\n" +
 	"\x05Greet\x12\x10.arus.peer.Empty\x1a\x13.arus.peer.Greeting\x122\n" +
 	"\x04Join\x12\x13.arus.stored.Broker\x1a\x15.arus.stored.Identity2\x87\x02\n" +
@@ -3969,211 +4235,220 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
 	(*Pulse)(nil),                   // 2: arus.peer.Pulse
 	(*Envelope)(nil),                // 3: arus.peer.Envelope
 	(*Piece)(nil),                   // 4: arus.peer.Piece
-	(*Place)(nil),                   // 5: arus.peer.Place
-	(*AppendRequest)(nil),           // 6: arus.peer.AppendRequest
-	(*Write)(nil),                   // 7: arus.peer.Write
-	(*AppendResponse)(nil),          // 8: arus.peer.AppendResponse
-	(*Written)(nil),                 // 9: arus.peer.Written
-	(*CloseProducersRequest)(nil),   // 10: arus.peer.CloseProducersRequest
-	(*ReadRequest)(nil),             // 11: arus.peer.ReadRequest
-	(*ReadResponse)(nil),            // 12: arus.peer.ReadResponse
-	(*Greeting)(nil),                // 13: arus.peer.Greeting
-	(*Decision)(nil),                // 14: arus.peer.Decision
-	(*Admit)(nil),                   // 15: arus.peer.Admit
-	(*Report)(nil),                  // 16: arus.peer.Report
-	(*Damage)(nil),                  // 17: arus.peer.Damage
-	(*WriteOff)(nil),                // 18: arus.peer.WriteOff
-	(*Decided)(nil),                 // 19: arus.peer.Decided
-	(*SurveyRequest)(nil),           // 20: arus.peer.SurveyRequest
-	(*SurveyResponse)(nil),          // 21: arus.peer.SurveyResponse
-	(*ReplicaStatus)(nil),           // 22: arus.peer.ReplicaStatus
-	(*Logs)(nil),                    // 23: arus.peer.Logs
-	(*Commands)(nil),                // 24: arus.peer.Commands
-	(*RecoveredEnds)(nil),           // 25: arus.peer.RecoveredEnds
-	(*Filters)(nil),                 // 26: arus.peer.Filters
-	(*MemberCommand)(nil),           // 27: arus.peer.MemberCommand
-	(*Fails)(nil),                   // 28: arus.peer.Fails
-	(*Uncommitted)(nil),             // 29: arus.peer.Uncommitted
-	(*Join)(nil),                    // 30: arus.peer.Join
-	(*Settle)(nil),                  // 31: arus.peer.Settle
-	(*Seek)(nil),                    // 32: arus.peer.Seek
-	(*MemberEvent)(nil),             // 33: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 34: arus.peer.Assigned
-	(*Enlisted)(nil),                // 35: arus.peer.Enlisted
-	(*Granted)(nil),                 // 36: arus.peer.Granted
-	(*Assignment)(nil),              // 37: arus.peer.Assignment
-	(*ExpireRequest)(nil),           // 38: arus.peer.ExpireRequest
-	(*Expired)(nil),                 // 39: arus.peer.Expired
-	(*ExpireResponse)(nil),          // 40: arus.peer.ExpireResponse
-	(*HoldsRequest)(nil),            // 41: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),           // 42: arus.peer.HoldsResponse
-	nil,                             // 43: arus.peer.Report.MembersEntry
-	nil,                             // 44: arus.peer.Report.DamagedEntry
-	nil,                             // 45: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 46: arus.peer.RecoveredEnds.OffsetsEntry
-	nil,                             // 47: arus.peer.Join.ResumeEntry
-	nil,                             // 48: arus.peer.MemberEvent.RefusalsEntry
-	nil,                             // 49: arus.peer.Assigned.FiltersEntry
-	(*stored.BootChain)(nil),        // 50: arus.stored.BootChain
-	(*stored.Point)(nil),            // 51: arus.stored.Point
-	(*stored.StatePage)(nil),        // 52: arus.stored.StatePage
-	(*v1.Error)(nil),                // 53: arus.v1.Error
-	(*stored.ClosedProducer)(nil),   // 54: arus.stored.ClosedProducer
-	(*stored.Range)(nil),            // 55: arus.stored.Range
-	(*stored.Identity)(nil),         // 56: arus.stored.Identity
-	(*v1.Topic)(nil),                // 57: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 58: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 59: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 60: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 61: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 62: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 63: arus.v1.ControlRequest
-	(*v1.Filter)(nil),               // 64: arus.v1.Filter
-	(*v1.Offsets)(nil),              // 65: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 66: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 67: arus.v1.Position
-	(*v1.Holding)(nil),              // 68: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 69: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 70: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 71: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 72: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 73: arus.v1.ControlResponse
+	(*LookupRequest)(nil),           // 5: arus.peer.LookupRequest
+	(*LookupResponse)(nil),          // 6: arus.peer.LookupResponse
+	(*Place)(nil),                   // 7: arus.peer.Place
+	(*AppendRequest)(nil),           // 8: arus.peer.AppendRequest
+	(*Write)(nil),                   // 9: arus.peer.Write
+	(*AppendResponse)(nil),          // 10: arus.peer.AppendResponse
+	(*Written)(nil),                 // 11: arus.peer.Written
+	(*CloseProducersRequest)(nil),   // 12: arus.peer.CloseProducersRequest
+	(*ReadRequest)(nil),             // 13: arus.peer.ReadRequest
+	(*ReadResponse)(nil),            // 14: arus.peer.ReadResponse
+	(*Greeting)(nil),                // 15: arus.peer.Greeting
+	(*Decision)(nil),                // 16: arus.peer.Decision
+	(*Admit)(nil),                   // 17: arus.peer.Admit
+	(*Report)(nil),                  // 18: arus.peer.Report
+	(*Damage)(nil),                  // 19: arus.peer.Damage
+	(*WriteOff)(nil),                // 20: arus.peer.WriteOff
+	(*Decided)(nil),                 // 21: arus.peer.Decided
+	(*SurveyRequest)(nil),           // 22: arus.peer.SurveyRequest
+	(*SurveyResponse)(nil),          // 23: arus.peer.SurveyResponse
+	(*ReplicaStatus)(nil),           // 24: arus.peer.ReplicaStatus
+	(*Logs)(nil),                    // 25: arus.peer.Logs
+	(*Commands)(nil),                // 26: arus.peer.Commands
+	(*RecoveredEnds)(nil),           // 27: arus.peer.RecoveredEnds
+	(*Filters)(nil),                 // 28: arus.peer.Filters
+	(*MemberCommand)(nil),           // 29: arus.peer.MemberCommand
+	(*Fails)(nil),                   // 30: arus.peer.Fails
+	(*Uncommitted)(nil),             // 31: arus.peer.Uncommitted
+	(*Join)(nil),                    // 32: arus.peer.Join
+	(*Settle)(nil),                  // 33: arus.peer.Settle
+	(*Seek)(nil),                    // 34: arus.peer.Seek
+	(*MemberEvent)(nil),             // 35: arus.peer.MemberEvent
+	(*Assigned)(nil),                // 36: arus.peer.Assigned
+	(*Enlisted)(nil),                // 37: arus.peer.Enlisted
+	(*Granted)(nil),                 // 38: arus.peer.Granted
+	(*Assignment)(nil),              // 39: arus.peer.Assignment
+	(*ExpireRequest)(nil),           // 40: arus.peer.ExpireRequest
+	(*Expired)(nil),                 // 41: arus.peer.Expired
+	(*ExpireResponse)(nil),          // 42: arus.peer.ExpireResponse
+	(*HoldsRequest)(nil),            // 43: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),           // 44: arus.peer.HoldsResponse
+	nil,                             // 45: arus.peer.Report.MembersEntry
+	nil,                             // 46: arus.peer.Report.DamagedEntry
+	nil,                             // 47: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 48: arus.peer.RecoveredEnds.OffsetsEntry
+	nil,                             // 49: arus.peer.Join.ResumeEntry
+	nil,                             // 50: arus.peer.MemberEvent.RefusalsEntry
+	nil,                             // 51: arus.peer.Assigned.FiltersEntry
+	(*stored.BootChain)(nil),        // 52: arus.stored.BootChain
+	(*stored.Point)(nil),            // 53: arus.stored.Point
+	(*stored.StatePage)(nil),        // 54: arus.stored.StatePage
+	(*v1.Filter)(nil),               // 55: arus.v1.Filter
+	(*stored.Range)(nil),            // 56: arus.stored.Range
+	(*v1.Error)(nil),                // 57: arus.v1.Error
+	(*stored.ClosedProducer)(nil),   // 58: arus.stored.ClosedProducer
+	(*stored.Identity)(nil),         // 59: arus.stored.Identity
+	(*v1.Topic)(nil),                // 60: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 61: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 62: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 63: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 64: arus.stored.Broker
+	(*v1.Traffic)(nil),              // 65: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 66: arus.v1.ControlRequest
+	(*v1.Offsets)(nil),              // 67: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 68: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 69: arus.v1.Position
+	(*v1.Holding)(nil),              // 70: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 71: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 72: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 73: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 74: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 75: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
-	3,  // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
-	2,  // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Pulse
-	50, // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	51, // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	52, // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
-	7,  // 5: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	53, // 6: arus.peer.Write.refusal:type_name -> arus.v1.Error
-	9,  // 7: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	53, // 8: arus.peer.Written.error:type_name -> arus.v1.Error
-	54, // 9: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	55, // 10: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	56, // 11: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	57, // 12: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	57, // 13: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	58, // 14: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	59, // 15: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	60, // 16: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
-	15, // 17: arus.peer.Decision.admit:type_name -> arus.peer.Admit
-	16, // 18: arus.peer.Decision.report:type_name -> arus.peer.Report
-	18, // 19: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	61, // 20: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	61, // 21: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	43, // 22: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	44, // 23: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	45, // 24: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	57, // 25: arus.peer.Decided.topic:type_name -> arus.v1.Topic
-	22, // 26: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	62, // 27: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	53, // 28: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	55, // 29: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	63, // 30: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	46, // 31: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	64, // 32: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	30, // 33: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	31, // 34: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	31, // 35: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	32, // 36: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,  // 37: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	65, // 38: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	65, // 39: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	65, // 40: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	65, // 41: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,  // 42: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,  // 43: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	28, // 44: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	29, // 45: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	31, // 46: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	66, // 47: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	67, // 48: arus.peer.Join.start:type_name -> arus.v1.Position
-	47, // 49: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	68, // 50: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	34, // 51: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,  // 52: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	35, // 53: arus.peer.MemberEvent.joined:type_name -> arus.peer.Enlisted
-	36, // 54: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	69, // 55: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	70, // 56: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,  // 57: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	53, // 58: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	48, // 59: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	37, // 60: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	49, // 61: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	65, // 62: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	39, // 63: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	55, // 64: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	71, // 65: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	72, // 66: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	17, // 67: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	53, // 68: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	26, // 69: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,  // 70: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,  // 71: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	6,  // 72: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	10, // 73: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	5,  // 74: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	5,  // 75: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	5,  // 76: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	11, // 77: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	5,  // 78: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	5,  // 79: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	0,  // 80: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	61, // 81: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	14, // 82: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	19, // 83: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	20, // 84: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	23, // 85: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,  // 86: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	24, // 87: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	27, // 88: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,  // 89: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,  // 90: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	25, // 91: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	57, // 92: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,  // 93: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	38, // 94: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	41, // 95: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	0,  // 96: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,  // 97: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	8,  // 98: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,  // 99: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,  // 100: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	55, // 101: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	55, // 102: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	12, // 103: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	5,  // 104: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	5,  // 105: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	13, // 106: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	56, // 107: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	19, // 108: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,  // 109: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	21, // 110: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,  // 111: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,  // 112: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	73, // 113: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	33, // 114: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,  // 115: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,  // 116: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,  // 117: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	26, // 118: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,  // 119: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	40, // 120: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	42, // 121: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	96, // [96:122] is the sub-list for method output_type
-	70, // [70:96] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
+	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Pulse
+	52,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	53,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	54,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	0,   // 5: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
+	0,   // 6: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
+	0,   // 7: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
+	55,  // 8: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
+	56,  // 9: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
+	9,   // 10: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
+	57,  // 11: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	11,  // 12: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
+	57,  // 13: arus.peer.Written.error:type_name -> arus.v1.Error
+	58,  // 14: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	56,  // 15: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	59,  // 16: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	60,  // 17: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	60,  // 18: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	61,  // 19: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	62,  // 20: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	63,  // 21: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	17,  // 22: arus.peer.Decision.admit:type_name -> arus.peer.Admit
+	18,  // 23: arus.peer.Decision.report:type_name -> arus.peer.Report
+	20,  // 24: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
+	64,  // 25: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	64,  // 26: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	45,  // 27: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	46,  // 28: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	47,  // 29: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	60,  // 30: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	24,  // 31: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
+	65,  // 32: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	57,  // 33: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	56,  // 34: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	66,  // 35: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	48,  // 36: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	55,  // 37: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	32,  // 38: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	33,  // 39: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	33,  // 40: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	34,  // 41: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 42: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	67,  // 43: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	67,  // 44: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	67,  // 45: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	67,  // 46: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 47: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 48: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	30,  // 49: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	31,  // 50: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	33,  // 51: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	68,  // 52: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	69,  // 53: arus.peer.Join.start:type_name -> arus.v1.Position
+	49,  // 54: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	70,  // 55: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	36,  // 56: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 57: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	37,  // 58: arus.peer.MemberEvent.joined:type_name -> arus.peer.Enlisted
+	38,  // 59: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	71,  // 60: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	72,  // 61: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 62: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	57,  // 63: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	50,  // 64: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	39,  // 65: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	51,  // 66: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	67,  // 67: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	41,  // 68: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	56,  // 69: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	73,  // 70: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	74,  // 71: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	19,  // 72: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	57,  // 73: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	28,  // 74: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 75: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 76: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	8,   // 77: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	12,  // 78: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	7,   // 79: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	7,   // 80: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	7,   // 81: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	13,  // 82: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	7,   // 83: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	7,   // 84: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	5,   // 85: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	0,   // 86: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	64,  // 87: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	16,  // 88: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	21,  // 89: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	22,  // 90: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	25,  // 91: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 92: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	26,  // 93: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	29,  // 94: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 95: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 96: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	27,  // 97: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	60,  // 98: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 99: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	40,  // 100: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	43,  // 101: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	0,   // 102: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 103: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	10,  // 104: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 105: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 106: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	56,  // 107: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	56,  // 108: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	14,  // 109: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	7,   // 110: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	7,   // 111: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	6,   // 112: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	15,  // 113: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	59,  // 114: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	21,  // 115: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 116: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	23,  // 117: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 118: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 119: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	75,  // 120: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	35,  // 121: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 122: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 123: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 124: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	28,  // 125: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 126: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	42,  // 127: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	44,  // 128: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	102, // [102:129] is the sub-list for method output_type
+	75,  // [75:102] is the sub-list for method input_type
+	75,  // [75:75] is the sub-list for extension type_name
+	75,  // [75:75] is the sub-list for extension extendee
+	0,   // [0:75] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -4181,7 +4456,15 @@ func file_peer_proto_init() {
 	if File_peer_proto != nil {
 		return
 	}
-	file_peer_proto_msgTypes[14].OneofWrappers = []any{
+	file_peer_proto_msgTypes[5].OneofWrappers = []any{
+		(*LookupRequest_Earliest)(nil),
+		(*LookupRequest_Latest)(nil),
+		(*LookupRequest_EndOfTerm)(nil),
+		(*LookupRequest_TimeMs)(nil),
+		(*LookupRequest_MaxTime)(nil),
+	}
+	file_peer_proto_msgTypes[9].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[16].OneofWrappers = []any{
 		(*Decision_CreateTopic)(nil),
 		(*Decision_UpdateTopic)(nil),
 		(*Decision_DeleteTopic)(nil),
@@ -4192,7 +4475,7 @@ func file_peer_proto_init() {
 		(*Decision_Report)(nil),
 		(*Decision_WriteOff)(nil),
 	}
-	file_peer_proto_msgTypes[27].OneofWrappers = []any{
+	file_peer_proto_msgTypes[29].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -4208,8 +4491,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_ClientLost)(nil),
 		(*MemberCommand_Fails)(nil),
 	}
-	file_peer_proto_msgTypes[31].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[33].OneofWrappers = []any{
+	file_peer_proto_msgTypes[33].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[35].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -4228,7 +4511,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   50,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   6,
 		},

@@ -89,9 +89,11 @@ func (d Disk) Open(spec Spec) (*Storage, error) {
 
 func (s *Storage) create(placement *stored.Placement) error {
 	var start partitions.Point
+	var term uint64
 	members := new(stored.Membership)
 	if founders := (&stored.Membership{Voters: placement.GetFounders()}); founders.Votes(s.id) {
 		start, members = origin, founders
+		term = max(origin.Term, placement.GetFoundingTerm())
 		members.Version = stored.SerialOf(s.id)
 	}
 	log, err := s.disk.Store.Create(s.folder, start)
@@ -107,7 +109,7 @@ func (s *Storage) create(placement *stored.Placement) error {
 	}
 	s.log.Store(log)
 	s.members.Store(members)
-	s.hard.Term, s.checkpoint.Index = new(start.Term), start.Index
+	s.hard.Term, s.checkpoint.Index = new(term), start.Index
 	// No sync is needed yet. The replica acknowledges nothing before its first vote, and saving
 	// that vote syncs these keys too.
 	return stored.Write(s.disk.DB, pebble.NoSync,

@@ -93,6 +93,9 @@ func (s *Storage) SaveVote(term, vote uint64) error {
 	return s.saveHardState(pebble.Sync, &raftpb.HardState{Term: new(term), Vote: new(vote), Commit: s.hard.Commit})
 }
 
+// SkipTerms durably raises the term. It takes effect when a Raft node is next made from the storage.
+func (s *Storage) SkipTerms(count uint64) error { return s.SaveVote(s.hard.GetTerm()+count, raft.None) }
+
 // SaveCommit syncs the log, and then durably records that the entries up to index are committed. It
 // is used before a membership change is written, to record that the previous change is committed.
 // It does nothing if the entries have been applied, because applying a membership change has

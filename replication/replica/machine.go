@@ -10,6 +10,7 @@ import (
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/raftlog"
+	"github.com/arusmq/arus/replication/timeindex"
 )
 
 // A checkpoint is taken after this many entries or bytes, so that a restart need not replay them.
@@ -23,12 +24,15 @@ type machine Replica
 
 // Apply makes committed records readable. They are in the log already.
 func (m *machine) Apply(entries []partitions.Entry) error {
-	before, after, err := m.advance(entries)
+	before, after, ranges, err := m.advance(entries)
 	if err != nil {
 		return err
 	}
 	if after != before {
 		m.changed()
+	}
+	if err := m.updateTimeIndex(ranges, before, after); err != nil {
+		return err
 	}
 	switch {
 	case after.Start > before.Start:
@@ -43,7 +47,8 @@ func (m *machine) Apply(entries []partitions.Entry) error {
 	return nil
 }
 
-func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, err error) {
+// advance applies entries to the state in memory. It returns the bounds before and after, and the entries' time ranges.
+func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, ranges []timeindex.Range, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	before = m.bounds
@@ -51,19 +56,22 @@ func (m *machine) advance(entries []partitions.Entry) (before, after Bounds, err
 		if len(e.Frame) > 0 {
 			var control stored.Control
 			if err := proto.Unmarshal(e.Frame.Control(), &control); err != nil {
-				return before, m.bounds, fmt.Errorf("entry %d: %w", e.Index, err)
+				return before, m.bounds, nil, fmt.Errorf("entry %d: %w", e.Index, err)
 			}
 			h := e.Frame.Header()
 			m.bounds = Bounds{max(m.bounds.Start, control.GetTrimOffset()), h.NextOffset()}
 			if err := m.applyToProducers(e.Index, h, &control); err != nil {
-				return before, m.bounds, err
+				return before, m.bounds, nil, err
+			}
+			if control.GetTimeRange() != nil {
+				ranges = append(ranges, timeindex.Decode(control.GetTimeRange()))
 			}
 		}
 		m.applied = e.Index
 		m.unsavedEntries++
 		m.unsavedBytes += len(e.Frame)
 	}
-	return before, m.bounds, nil
+	return before, m.bounds, ranges, nil
 }
 
 // applyToProducers applies an entry to the producers' table. mu must be held.
@@ -130,7 +138,7 @@ func (m *machine) Lead(term uint64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.bounds.End = end.Offset // This moves the end only if a repair left a hole at the end.
-	m.leader = &leader{term: term, nextOffset: end.Offset, lastTime: end.Time, pending: map[uint64]*producer{}}
+	m.leader = &leader{term: term, nextOffset: end.Offset, lastTime: end.Time, pending: map[uint64]*producer{}, tail: timeindex.Begin(end.Offset)}
 	return nil
 }
 

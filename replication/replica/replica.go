@@ -1,9 +1,10 @@
 // Package replica is one broker's copy of a partition: a Raft group whose log is the partition's
 // segments.
 //
-// It owns the partition's state machine, which is the range of offsets that may be read and the
-// producers' table that detects duplicate batches. As leader it assigns offsets and times. It calls
-// multiraft, raftlog and partitions, and never another broker: its callers find the leader.
+// It owns the partition's state machine, which is the range of offsets that may be read, the
+// producers' table that detects duplicate batches, and the index of record times. As leader it assigns
+// offsets and times. It calls multiraft, raftlog, timeindex and partitions, and never another broker:
+// its callers find the leader.
 package replica
 
 import (
@@ -14,12 +15,14 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/feature"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/multiraft"
 	"github.com/arusmq/arus/replication/peerpb"
 	"github.com/arusmq/arus/replication/raftlog"
+	"github.com/arusmq/arus/replication/timeindex"
 )
 
 // Bounds are the offsets that may be read: from Start up to, and not including, End.
@@ -32,6 +35,8 @@ type Replica struct {
 	topic   string
 	disk    raftlog.Disk
 	storage *raftlog.Storage
+	times   timeindex.Store
+	level   func() feature.Level
 	changed func()
 
 	// Used only by the state machine.
@@ -52,7 +57,8 @@ type Replica struct {
 func Open(
 	host *multiraft.Host, disk raftlog.Disk, folder partitions.ID, id uint64, placement *stored.Placement, policy Retention, changed func(),
 ) (*Replica, error) {
-	r := &Replica{name: Name(folder), topic: folder.Topic, disk: disk, changed: changed, retention: policy}
+	r := &Replica{name: Name(folder), topic: folder.Topic, disk: disk, level: host.Level, changed: changed, retention: policy}
+	r.times = timeindex.Store{DB: disk.DB, Prefix: raftlog.Key(folder, "time")}
 	spec := raftlog.Spec{Folder: folder, ID: id, Placement: placement, State: raftlog.Key(folder, "producer")}
 	var err error
 	r.storage, err = disk.Open(spec)
@@ -86,6 +92,9 @@ func (r *Replica) load() error {
 	r.applied, r.bounds, r.producers = checkpoint.GetIndex(), Bounds{checkpoint.GetStartOffset(), checkpoint.GetEndOffset()}, table
 	r.retention.applyTo(log)
 	r.mu.Unlock()
+	if err := r.cutTimeIndex(r.Committed()); err != nil {
+		return err
+	}
 	if start := checkpoint.GetStartOffset(); start > log.Start().Offset { // A crash may have come between a trim and its deletions.
 		return log.Trim(start, r.applied)
 	}

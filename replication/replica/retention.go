@@ -1,12 +1,14 @@
 package replica
 
 import (
+	"cmp"
 	"time"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peerpb"
+	"github.com/arusmq/arus/replication/timeindex"
 )
 
 // ackedSegmentBytes limits the segment size of an until-acked topic, because disk space is freed
@@ -21,7 +23,11 @@ type Retention struct {
 	UntilAcked   bool
 	Bytes        int64 // 0 is no limit
 	SegmentBytes int64
+	// TimeRangeBytes is how much of the log one range of the time index covers. 0 is the default.
+	TimeRangeBytes int
 }
+
+func (p Retention) timeRangeBytes() int { return cmp.Or(p.TimeRangeBytes, timeindex.DefaultRangeBytes) }
 
 // applyTo sets when segments are sealed. A segment spans at most a quarter of the retention age, so
 // a record is kept at most that much longer than the age.

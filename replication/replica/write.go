@@ -10,12 +10,15 @@ import (
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/timeindex"
 )
 
 // A Write is a checked batch on its way to a partition.
 type Write struct {
 	// Frame is the batch. Append writes its offset and time into its header.
-	Frame   batch.Frame
+	Frame batch.Frame
+	// Times are those of the frame's records. If they are left zero, Append reads the records to learn them.
+	Times   batch.Times
 	Urgency partitions.Urgency
 	// Refusal, if set, is the reason why the batch must not be stored now. A duplicate of a stored
 	// batch still succeeds, so that a refusal always means "not stored".
@@ -43,6 +46,7 @@ type leader struct {
 	nextOffset int64
 	lastTime   int64
 	pending    map[uint64]*producer // the producers with batches in flight, as they will be once those are applied
+	tail       timeindex.Builder    // the batches since the last range of the time index
 }
 
 // applied drops a pending producer once its last proposed batch is in the producers' table. l may
@@ -62,6 +66,13 @@ func (l *leader) applied(h batch.Header) {
 // error.
 func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	h := w.Frame.Header()
+	if w.Times == (batch.Times{}) {
+		var err error
+		w.Times, err = w.Frame.Times()
+		if err != nil {
+			return errs.BatchMalformed.New("the batch's records cannot be read: %v", err)
+		}
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.leader == nil {
@@ -99,6 +110,7 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 	if h.ProducerID != 0 {
 		r.leader.pending[h.ProducerID] = sender.after(w.Frame.Header())
 	}
+	r.indexTime(w.Frame.Header(), w.Times)
 	return nil
 }
 

@@ -24,7 +24,9 @@ const (
 // A Write is a validated batch on its way to a partition. Append might write the offset and time into Frame's header,
 // and keeps no reference to Frame.
 type Write struct {
-	Frame   batch.Frame
+	Frame batch.Frame
+	// Times are those of the frame's records. If they are left zero, the leader reads the records to learn them.
+	Times   batch.Times
 	Urgency partitions.Urgency
 	// Refusal, if set, is the error to fail the batch with, unless it is a duplicate of a stored batch. See
 	// replica.Write.
@@ -44,6 +46,17 @@ func (w Write) checkGate() error {
 		return nil
 	}
 	return w.Gate()
+}
+
+func (w Write) toPeer() *peerpb.Write {
+	sent := &peerpb.Write{
+		Frame: w.Frame, Essential: w.Urgency != partitions.Ordinary, Refusal: errs.ToProto(w.Refusal),
+		PartitionCount: w.PartitionCount, KnownProducerOnly: w.KnownProducerOnly, Untimed: w.Times.Untimed,
+	}
+	if w.Times.Timed {
+		sent.MaxProducerTimeMs = new(w.Times.MaxProducerTime)
+	}
+	return sent
 }
 
 // Stored is where a batch's records are, and the leader that stored them.
@@ -97,7 +110,7 @@ func (p *Partition) propose(w Write, done func(Stored, error)) error {
 	}
 	refusal := cmp.Or(w.Refusal, p.router.checkPartitionCount(p.log, w.PartitionCount))
 	p.outbox.proposed.Add(1)
-	write := replica.Write{Frame: w.Frame, Urgency: w.Urgency, Refusal: refusal, KnownProducerOnly: w.KnownProducerOnly}
+	write := replica.Write{Frame: w.Frame, Times: w.Times, Urgency: w.Urgency, Refusal: refusal, KnownProducerOnly: w.KnownProducerOnly}
 	err = r.Append(write, func(at replica.Stored, err error) {
 		defer p.outbox.proposed.Done()
 		done(Stored{at, p.router.Host.Node}, err)
@@ -181,10 +194,7 @@ func refusesFirstOnly(err error) bool {
 func (p *Partition) send(writes []queued) (untried []queued) {
 	req := &peerpb.AppendRequest{Log: p.log}
 	for _, w := range writes {
-		req.Writes = append(req.Writes, &peerpb.Write{
-			Frame: w.Frame, Essential: w.Urgency != partitions.Ordinary, Refusal: errs.ToProto(w.Refusal),
-			PartitionCount: w.PartitionCount, KnownProducerOnly: w.KnownProducerOnly,
-		})
+		req.Writes = append(req.Writes, w.toPeer())
 	}
 	res, leader, err := call(p.router.ctx, p.leader, true, replicaAPI.Append, req)
 	if refusesFirstOnly(err) {

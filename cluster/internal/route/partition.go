@@ -36,10 +36,17 @@ func (p *Partition) Trim(ctx context.Context, offset int64) error {
 
 // Bounds returns bounds that include every record acknowledged before the call. Any later Read includes them too.
 func (p *Partition) Bounds(ctx context.Context) (Bounds, error) {
+	return p.confirmBounds(func() (*stored.Range, error) {
+		return Query(ctx, p.leader, replicaAPI.Bounds, &peerpb.Place{Log: p.log})
+	})
+}
+
+// confirmBounds records the bounds that askLeader returns, which the leader must have confirmed during that call.
+func (p *Partition) confirmBounds(askLeader func() (*stored.Range, error)) (Bounds, error) {
 	p.mu.Lock()
 	before := p.known
 	p.mu.Unlock()
-	bounds, err := Query(ctx, p.leader, replicaAPI.Bounds, &peerpb.Place{Log: p.log})
+	bounds, err := askLeader()
 	if err != nil {
 		return Bounds{}, err
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/replication/peerpb/peerpbconnect"
 	"github.com/arusmq/arus/replication/replica"
+	"github.com/arusmq/arus/replication/timeindex"
 )
 
 const (
@@ -48,6 +49,7 @@ type Router struct {
 	ctx     context.Context // ends when the router closes
 	stop    context.CancelCauseFunc
 	tasks   sync.WaitGroup
+	scans   *timeindex.Limiter // shared by all searches by time that this broker serves
 
 	mu         sync.RWMutex
 	partitions map[string]*Partition // by log; each is created on first use
@@ -55,7 +57,7 @@ type Router struct {
 
 // New returns a router.
 func New(o Options) *Router {
-	r := &Router{Options: o, started: time.Now(), partitions: map[string]*Partition{}}
+	r := &Router{Options: o, started: time.Now(), scans: timeindex.NewLimiter(), partitions: map[string]*Partition{}}
 	r.ctx, r.stop = context.WithCancelCause(context.Background())
 	return r
 }

@@ -84,7 +84,8 @@ func (s service) appendTo(r *replica.Replica, log string, w *peerpb.Write, done 
 		return errs.Unavailable.New("a batch was damaged between two brokers: %v", err)
 	}
 	refusal := cmp.Or(errs.FromProto(w.GetRefusal()), s.router.checkPartitionCount(log, w.GetPartitionCount()))
-	write := replica.Write{Frame: frame, Refusal: refusal, KnownProducerOnly: w.GetKnownProducerOnly()}
+	times := batch.Times{MaxProducerTime: w.GetMaxProducerTimeMs(), Timed: w.MaxProducerTimeMs != nil, Untimed: w.GetUntimed()}
+	write := replica.Write{Frame: frame, Times: times, Refusal: refusal, KnownProducerOnly: w.GetKnownProducerOnly()}
 	if w.GetEssential() {
 		write.Urgency = partitions.DeadLetter
 	}

@@ -78,6 +78,13 @@ func (s *Segment) Term(raftIndex uint64) uint64 {
 	return s.start.Term
 }
 
+// AppendTerms appends the point after the first entry of each term that begins in the segment.
+func (s *Segment) AppendTerms(dst []index.Point) []index.Point {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return append(dst, s.terms...)
+}
+
 func (s *Segment) termsUpTo(raftIndex uint64) int {
 	return sort.Search(len(s.terms), func(i int) bool { return s.terms[i].Index > raftIndex })
 }

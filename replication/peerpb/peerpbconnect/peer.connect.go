@@ -57,6 +57,8 @@ const (
 	ReplicaServiceOffsetAtProcedure = "/arus.peer.ReplicaService/OffsetAt"
 	// ReplicaServiceTimeAtProcedure is the procedure name of the ReplicaService's TimeAt RPC.
 	ReplicaServiceTimeAtProcedure = "/arus.peer.ReplicaService/TimeAt"
+	// ReplicaServiceLookupProcedure is the procedure name of the ReplicaService's Lookup RPC.
+	ReplicaServiceLookupProcedure = "/arus.peer.ReplicaService/Lookup"
 	// DoorServiceGreetProcedure is the procedure name of the DoorService's Greet RPC.
 	DoorServiceGreetProcedure = "/arus.peer.DoorService/Greet"
 	// DoorServiceJoinProcedure is the procedure name of the DoorService's Join RPC.
@@ -347,6 +349,13 @@ var (
 			Procedure:  ReplicaServiceTimeAtProcedure,
 		}
 	})
+	replicaServiceLookupSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("ReplicaService").Methods().ByName("Lookup"),
+			Procedure:  ReplicaServiceLookupProcedure,
+		}
+	})
 )
 
 // ReplicaServiceClient is a client for the arus.peer.ReplicaService service.
@@ -369,6 +378,8 @@ type ReplicaServiceClient interface {
 	OffsetAt(context.Context, *peerpb.Place) (*peerpb.Place, error)
 	// TimeAt finds when the first record at or after an offset was appended. The leader serves it.
 	TimeAt(context.Context, *peerpb.Place) (*peerpb.Place, error)
+	// Lookup finds an offset, with its Raft term. The leader serves it. It needs feature level 2.
+	Lookup(context.Context, *peerpb.LookupRequest) (*peerpb.LookupResponse, error)
 }
 
 // NewReplicaServiceClient constructs a client for the arus.peer.ReplicaService service. Multiple
@@ -397,6 +408,8 @@ type ReplicaServiceHandler interface {
 	OffsetAt(context.Context, *peerpb.Place) (*peerpb.Place, error)
 	// TimeAt finds when the first record at or after an offset was appended. The leader serves it.
 	TimeAt(context.Context, *peerpb.Place) (*peerpb.Place, error)
+	// Lookup finds an offset, with its Raft term. The leader serves it. It needs feature level 2.
+	Lookup(context.Context, *peerpb.LookupRequest) (*peerpb.LookupResponse, error)
 }
 
 // RegisterReplicaServiceHandler registers svc as the arus.peer.ReplicaService implementation on
@@ -412,6 +425,7 @@ func RegisterReplicaServiceHandler(server *connect.Server, svc ReplicaServiceHan
 		connect.Method{Spec: replicaServiceReadSpec(), Handler: adapter.read},
 		connect.Method{Spec: replicaServiceOffsetAtSpec(), Handler: adapter.offsetAt},
 		connect.Method{Spec: replicaServiceTimeAtSpec(), Handler: adapter.timeAt},
+		connect.Method{Spec: replicaServiceLookupSpec(), Handler: adapter.lookup},
 	)
 }
 
@@ -448,6 +462,10 @@ func (UnimplementedReplicaServiceHandler) OffsetAt(context.Context, *peerpb.Plac
 
 func (UnimplementedReplicaServiceHandler) TimeAt(context.Context, *peerpb.Place) (*peerpb.Place, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.TimeAt is not implemented")
+}
+
+func (UnimplementedReplicaServiceHandler) Lookup(context.Context, *peerpb.LookupRequest) (*peerpb.LookupResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.Lookup is not implemented")
 }
 
 type replicaServiceClient struct {
@@ -513,6 +531,14 @@ func (c *replicaServiceClient) OffsetAt(ctx context.Context, req *peerpb.Place) 
 func (c *replicaServiceClient) TimeAt(ctx context.Context, req *peerpb.Place) (*peerpb.Place, error) {
 	var res peerpb.Place
 	if err := c.client.CallUnary(ctx, replicaServiceTimeAtSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *replicaServiceClient) Lookup(ctx context.Context, req *peerpb.LookupRequest) (*peerpb.LookupResponse, error) {
+	var res peerpb.LookupResponse
+	if err := c.client.CallUnary(ctx, replicaServiceLookupSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -610,6 +636,18 @@ func (h replicaServiceHandler) timeAt(ctx context.Context, _ connect.Spec, strea
 		return err
 	}
 	res, err := h.svc.TimeAt(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h replicaServiceHandler) lookup(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.LookupRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Lookup(ctx, &req)
 	if err != nil {
 		return err
 	}

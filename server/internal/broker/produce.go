@@ -33,16 +33,16 @@ type Send struct {
 	Batch []byte
 	// Convert, if set, is called in place of checking Batch. It checks records of another format against their topic, and
 	// returns them as a frame. Such a send is never fenced, so its protocol must keep its batches in order itself.
-	Convert func(*arusv1.Topic) (batch.Frame, error)
+	Convert func(*arusv1.Topic) (batch.Frame, batch.Times, error)
 	// KnownProducerOnly refuses the batch if the partition does not know its producer.
 	KnownProducerOnly bool
 }
 
-func (s Send) frame(topic *arusv1.Topic) (batch.Frame, error) {
+func (s Send) frame(topic *arusv1.Topic) (batch.Frame, batch.Times, error) {
 	if s.Convert != nil {
 		return s.Convert(topic)
 	}
-	return batch.Check(s.Batch, int(topic.GetConfig().GetMaxRecordBytes()))
+	return batch.CheckWithTimes(s.Batch, int(topic.GetConfig().GetMaxRecordBytes()))
 }
 
 // An Outcome is what became of the records of a Send that went to one partition.
@@ -148,7 +148,7 @@ func (b *Broker) prepare(ctx context.Context, send Send) (job, error) {
 	if err != nil {
 		return job{}, err
 	}
-	frame, err := send.frame(topic)
+	frame, times, err := send.frame(topic)
 	if err != nil {
 		return job{}, err
 	}
@@ -159,10 +159,10 @@ func (b *Broker) prepare(ctx context.Context, send Send) (job, error) {
 			return job{}, err
 		}
 	}
-	j.parts, err = b.split(topic, send, frame)
+	j.parts, err = b.split(topic, send, frame, times)
 	// The whole batch will be refused, so one partition's answer is enough.
 	if len(j.unroutable) > 0 && len(j.parts) > 1 {
-		j.parts = []part{{partition: j.parts[0].partition, frame: frame}}
+		j.parts = []part{{partition: j.parts[0].partition, frame: frame, times: times}}
 	}
 	return j, err
 }
@@ -264,7 +264,8 @@ func (p *Producer) append(ctx context.Context, topic *arusv1.Topic, part part, r
 	}
 	gate := func() error { return p.fences.check(key, h.Sequence) }
 	partition.Append(cluster.Write{
-		Frame: part.frame, Refusal: refusal, PartitionCount: part.partitionedBy, KnownProducerOnly: part.knownProducerOnly, Gate: gate,
+		Frame: part.frame, Times: part.times, Refusal: refusal,
+		PartitionCount: part.partitionedBy, KnownProducerOnly: part.knownProducerOnly, Gate: gate,
 	}, finish)
 }
 

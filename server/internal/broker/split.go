@@ -14,6 +14,7 @@ import (
 type part struct {
 	partition     int32
 	frame         batch.Frame
+	times         batch.Times
 	indexes       []int32 // of its records in the Send's batch; nil if the part is the whole batch
 	partitionedBy int32   // the partition count that chose its partition; 0 if any count would do
 	// brokerChoseCount means that the sender gave neither a partition nor a count.
@@ -23,16 +24,16 @@ type part struct {
 }
 
 // split divides a checked batch by partition.
-func (b *Broker) split(topic *arusv1.Topic, send Send, frame batch.Frame) ([]part, error) {
+func (b *Broker) split(topic *arusv1.Topic, send Send, frame batch.Frame, times batch.Times) ([]part, error) {
 	config, h := topic.GetConfig(), frame.Header()
 	switch {
 	case send.Partition != nil:
-		whole := part{partition: *send.Partition, frame: frame, partitionedBy: send.PartitionCount}
+		whole := part{partition: *send.Partition, frame: frame, times: times, partitionedBy: send.PartitionCount}
 		return []part{whole}, cluster.CheckPartition(topic, *send.Partition)
 	case h.ProducerID != 0:
 		return nil, errs.InvalidRequest.New("a numbered batch must name its partition, since sequences are per partition")
 	case config.GetPartitions() == 1:
-		return []part{{frame: frame, partitionedBy: 1}}, nil
+		return []part{{frame: frame, times: times, partitionedBy: 1}}, nil
 	}
 	plain, err := frame.Plain()
 	if err != nil {
@@ -44,8 +45,10 @@ func (b *Broker) split(topic *arusv1.Topic, send Send, frame batch.Frame) ([]par
 	var parts []part
 	var builders []batch.Builder
 	partOf, index := map[int32]int{}, int32(0)
+	var fields batch.View
 	for record := range batch.Records(plain) {
-		partition, key := keyless, record.Key()
+		fields.Parse(record, nil)
+		partition, key := keyless, fields.Key
 		if key != nil {
 			partition = partitioner.Partition(config.GetPartitioner(), key, config.GetPartitions())
 		}
@@ -58,11 +61,12 @@ func (b *Broker) split(topic *arusv1.Topic, send Send, frame batch.Frame) ([]par
 			parts[i].partitionedBy = config.GetPartitions()
 		}
 		builders[i].AddEncoded(record)
+		parts[i].times.Add(fields.ProducerTime, fields.HasProducerTime)
 		parts[i].indexes = append(parts[i].indexes, index)
 		index++
 	}
 	if len(parts) == 1 {
-		return []part{{partition: parts[0].partition, frame: frame, partitionedBy: parts[0].partitionedBy}}, nil
+		return []part{{partition: parts[0].partition, frame: frame, times: times, partitionedBy: parts[0].partitionedBy}}, nil
 	}
 	for i := range parts {
 		parts[i].frame = builders[i].Frame(batch.Header{Compression: h.Compression})

@@ -18,7 +18,7 @@ func TestSplitKeepsEachKeyInOrderInItsPartition(t *testing.T) {
 	for i := range 100 {
 		records = append(records, batch.Record{Key: fmt.Append(nil, i%10), Value: fmt.Append(nil, i)})
 	}
-	parts, err := New(Options{}).split(fourPartitions, Send{}, batch.New(batch.Header{}, records...))
+	parts, err := New(Options{}).split(fourPartitions, Send{}, batch.New(batch.Header{}, records...), batch.Times{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -46,7 +46,7 @@ func TestSplitKeepsEachKeyInOrderInItsPartition(t *testing.T) {
 func TestKeylessBatchesStayWholeAndTakeTurns(t *testing.T) {
 	b, used := New(Options{}), map[int32]bool{}
 	for range 4 {
-		parts, err := b.split(fourPartitions, Send{}, batch.New(batch.Header{}, batch.Record{}, batch.Record{}))
+		parts, err := b.split(fourPartitions, Send{}, batch.New(batch.Header{}, batch.Record{}, batch.Record{}), batch.Times{})
 		if err != nil || len(parts) != 1 || parts[0].indexes != nil {
 			t.Fatalf("got %v and %v, want the whole batch", parts, err)
 		}
@@ -59,10 +59,10 @@ func TestKeylessBatchesStayWholeAndTakeTurns(t *testing.T) {
 
 func TestSplitRefusesWhatHasNoPartition(t *testing.T) {
 	b, numbered := New(Options{}), batch.New(batch.Header{ProducerID: 7}, batch.Record{})
-	if _, err := b.split(fourPartitions, Send{}, numbered); !errors.Is(err, errs.InvalidRequest) {
+	if _, err := b.split(fourPartitions, Send{}, numbered, batch.Times{}); !errors.Is(err, errs.InvalidRequest) {
 		t.Errorf("a numbered batch with no partition: got %v", err)
 	}
-	if _, err := b.split(fourPartitions, Send{Partition: new(int32(4))}, numbered); !errors.Is(err, errs.PartitionNotFound) {
+	if _, err := b.split(fourPartitions, Send{Partition: new(int32(4))}, numbered, batch.Times{}); !errors.Is(err, errs.PartitionNotFound) {
 		t.Errorf("a partition past the last: got %v", err)
 	}
 }

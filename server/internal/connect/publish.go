@@ -20,7 +20,7 @@ func (s brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) 
 		Mandatory: req.GetMandatory(), Batch: wire.Batches(req),
 	}
 	if len(req.GetRecords()) > 0 {
-		send.Convert = func(topic *arusv1.Topic) (batch.Frame, error) { return convertText(req, topic) }
+		send.Convert = func(topic *arusv1.Topic) (batch.Frame, batch.Times, error) { return convertText(req, topic) }
 	}
 	results, err := s.broker.Publish(ctx, send)
 	if err != nil {
@@ -44,16 +44,16 @@ func (s brokerService) Publish(ctx context.Context, req *arusv1.PublishRequest) 
 	return nil, errs.FromProto(cmp.Or(unknown, refused))
 }
 
-// convertText returns the records that a request gives as text, as a checked frame.
-func convertText(req *arusv1.PublishRequest, topic *arusv1.Topic) (batch.Frame, error) {
+// convertText returns the records that a request gives as text, as a checked frame with their times.
+func convertText(req *arusv1.PublishRequest, topic *arusv1.Topic) (batch.Frame, batch.Times, error) {
 	if len(wire.Batches(req)) > 0 {
-		return nil, errs.InvalidRequest.New("give the records either as a batch or as text, not both")
+		return nil, batch.Times{}, errs.InvalidRequest.New("give the records either as a batch or as text, not both")
 	}
 	var builder batch.Builder
 	for _, text := range req.GetRecords() {
 		builder.Add(new(wire.FromText(text)))
 	}
-	return batch.Check(builder.Frame(batch.Header{}), int(topic.GetConfig().GetMaxRecordBytes()))
+	return batch.CheckWithTimes(builder.Frame(batch.Header{}), int(topic.GetConfig().GetMaxRecordBytes()))
 }
 
 func encodeOutcomes(outcomes []broker.Outcome) []*arusv1.Outcome {

@@ -36,7 +36,7 @@ const (
 )
 
 // A fetch is one Fetch request. Every partition is read from the records that are committed, on whichever broker the
-// client has reached, so the isolation level and the leader epochs in the request change nothing.
+// client has reached, so the isolation level changes nothing.
 type fetch struct {
 	conn       *conn
 	partitions []*fetchedPartition
@@ -57,6 +57,7 @@ type fetchedPartition struct {
 	reader  *broker.PartitionReader // nil if err is set
 	encoder records.Encoder
 	unread  atomic.Bool // it may have records at next
+	epoch   int32       // the leader's, as the client knows it
 
 	next     int64
 	maxBytes int
@@ -106,6 +107,7 @@ func (f *fetch) open(ctx context.Context, req *kmsg.FetchRequest, res *kmsg.Fetc
 			results[j].Default()
 			results[j].Partition = asked.Partition
 			p := &fetchedPartition{result: &results[j], next: asked.FetchOffset, maxBytes: int(asked.PartitionMaxBytes), err: failure}
+			p.epoch = asked.CurrentLeaderEpoch
 			f.partitions = append(f.partitions, p)
 			if p.err == nil {
 				p.reader, p.err = server.Broker.OpenPartition(ctx, topic.Topic, asked.Partition)
@@ -261,6 +263,9 @@ func (f *fetch) add(p *fetchedPartition, frame batch.Frame) (fits bool, err erro
 	h := frame.Header()
 	if h.Count == 0 { // One of Raft's own entries.
 		return true, nil
+	}
+	if err := checkLeaderEpoch(p.epoch, h.Term); err != nil {
+		return false, err
 	}
 	start := len(f.batches.Bytes)
 	if start > 0 && (p.size+h.PayloadSize/2 > p.maxBytes || start+h.PayloadSize/2 > f.maxBytes) { // Converting cannot halve it.

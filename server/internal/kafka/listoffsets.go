@@ -6,35 +6,64 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/arusmq/arus/cluster"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/server/internal/broker"
+	"github.com/arusmq/arus/server/internal/kafka/records"
 )
 
-// The timestamps that stand for an end of a partition.
+// The negative timestamps that ListOffsets takes, and the first version that has the last of them.
 const (
-	latestOffset   = -1
-	earliestOffset = -2
+	latestOffset       = -1
+	earliestOffset     = -2
+	maxTimestampOffset = -3
+
+	firstMaxTimestampVersion = 7
 )
 
+// listOffsets finds offsets by time. Only committed records count, so the isolation level changes nothing. Nor does the
+// client's leader epoch, since the answer always comes from the current leader.
 func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest, res *kmsg.ListOffsetsResponse) error {
-	for _, topic := range req.Topics {
-		t := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
-		for _, asked := range topic.Partitions {
-			p := kmsg.NewListOffsetsResponseTopicPartition()
-			p.Partition = asked.Partition
-			bounds, err := c.server.Broker.Bounds(ctx, topic.Topic, asked.Partition)
-			switch {
-			case err != nil:
-			case asked.Timestamp == latestOffset:
-				p.Offset = bounds.End
-			case asked.Timestamp == earliestOffset:
-				p.Offset = bounds.Start
-			default:
-				err = as(kerr.UnsupportedVersion, errs.InvalidRequest.New("offsets by time are not supported"))
-			}
-			p.ErrorCode = c.code(nil, err)
-			t.Partitions = append(t.Partitions, p)
-		}
-		res.Topics = append(res.Topics, t)
+	type partitionName struct {
+		topic string
+		index int32
 	}
-	return nil
+	mentions := map[partitionName]int{}
+	var lookups []lookup
+	for _, topic := range req.Topics {
+		results := make([]kmsg.ListOffsetsResponseTopicPartition, len(topic.Partitions))
+		res.Topics = append(res.Topics, kmsg.ListOffsetsResponseTopic{Topic: topic.Topic, Partitions: results})
+		for i, asked := range topic.Partitions {
+			name, result := partitionName{topic.Topic, asked.Partition}, &results[i]
+			mentions[name]++
+			result.Default()
+			result.Partition = asked.Partition
+			find := func(ctx context.Context, offsets *broker.TopicOffsets) error {
+				if mentions[name] > 1 {
+					return errs.InvalidRequest.New("the request names partition %d of topic %q more than once", name.index, name.topic)
+				}
+				found, err := offsetFor(ctx, offsets, name.index, asked.Timestamp, req.Version)
+				if err == nil {
+					result.Offset, result.Timestamp, result.LeaderEpoch = found.Offset, found.Time, records.LeaderEpoch(found.Term)
+				}
+				return err
+			}
+			lookups = append(lookups, lookup{topic: topic.Topic, find: find, errorCode: &result.ErrorCode})
+		}
+	}
+	return c.runLookups(ctx, lookups)
+}
+
+func offsetFor(ctx context.Context, offsets *broker.TopicOffsets, partition int32, timestamp int64, version int16) (cluster.Found, error) {
+	switch {
+	case timestamp >= 0:
+		return offsets.FirstAtTime(ctx, partition, timestamp)
+	case timestamp == latestOffset:
+		return offsets.Latest(ctx, partition)
+	case timestamp == earliestOffset:
+		return offsets.Earliest(ctx, partition)
+	case timestamp == maxTimestampOffset && version >= firstMaxTimestampVersion:
+		return offsets.MaxTime(ctx, partition)
+	}
+	return cluster.Found{}, as(kerr.UnsupportedVersion, errs.InvalidRequest.New("version %d of ListOffsets has no timestamp %d", version, timestamp))
 }

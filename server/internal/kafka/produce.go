@@ -162,12 +162,12 @@ func (p *production) store(topic string, result *producedPartition, sent *payloa
 	knownOnly, end := c.producer.guard.begin(topic, result.index, records.ProducerOf(sent.Bytes))
 	var topicID string
 	var packed *records.Packed
-	convert := func(to *arusv1.Topic) (batch.Frame, error) {
+	convert := func(to *arusv1.Topic) (batch.Frame, batch.Times, error) {
 		rules := rulesOf(to.GetConfig())
 		var converted records.Buffer
 		decoded, err := p.decode(&converted, sent.Bytes, rules)
 		topicID, packed, result.appendTime = to.GetId(), decoded.Packed, rules.AppendTime
-		return decoded.Frame, cmp.Or(err, p.keep(sent, converted))
+		return decoded.Frame, decoded.Times, cmp.Or(err, p.keep(sent, converted))
 	}
 	p.pending.Add(1)
 	send := broker.Send{Topic: topic, Partition: &result.index, Convert: convert, KnownProducerOnly: knownOnly}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"math"
 	"unicode/utf8"
 	"unsafe"
 
@@ -96,6 +95,7 @@ func (in Incoming) InflatedBytes(rules Rules) int {
 // Decoded is a batch in Arus's form.
 type Decoded struct {
 	Frame batch.Frame
+	Times batch.Times
 	// Packed is the records as they were sent, for the Cache. It is nil unless they were compressed about as well as
 	// the frame, and a reader could not tell them from those of the frame.
 	Packed *Packed
@@ -103,12 +103,12 @@ type Decoded struct {
 
 // Decode checks each record, and returns the batch as a frame. The frame is valid until buf is freed.
 func (in Incoming) Decode(buf *Buffer, rules Rules) (Decoded, error) {
-	d := decoder{header: in.header, rules: rules, maxTime: math.MinInt64, sameAsFrame: true}
+	d := decoder{header: in.header, rules: rules, sameAsFrame: true}
 	if in.codec() == codecNone {
 		if err := d.convert(buf, in.payload); err != nil {
 			return Decoded{}, err
 		}
-		return Decoded{Frame: d.frame(buf)}, nil
+		return Decoded{Frame: d.frame(buf), Times: d.times}, nil
 	}
 	limit := in.InflatedBytes(rules)
 	inflated, converted := NewBuffer(limit), new(Buffer)
@@ -128,12 +128,12 @@ func (in Incoming) Decode(buf *Buffer, rules Rules) (Decoded, error) {
 	frame := d.frame(converted)
 	buf.Grow(len(frame))
 	buf.Bytes = append(buf.Bytes[:0], frame...)
-	decoded := Decoded{Frame: buf.Bytes}
+	decoded := Decoded{Frame: buf.Bytes, Times: d.times}
 	// Until the frame is stored, only its own size counts against the broker's memory.
 	small := len(in.payload) <= 2*len(frame)
 	if stored := decoded.Frame.Header(); stored.Compression != batch.None && d.sameAsFrame && small && in.codec().portable(in.payload) {
 		decoded.Packed = &Packed{
-			bytes: bytes.Clone(in.payload), codec: in.codec(), firstTime: in.firstTime, maxTime: d.maxTime, frameCRC: stored.PayloadCRC,
+			bytes: bytes.Clone(in.payload), codec: in.codec(), firstTime: in.firstTime, maxTime: d.times.MaxProducerTime, frameCRC: stored.PayloadCRC,
 		}
 	}
 	return decoded, nil
@@ -145,7 +145,7 @@ type decoder struct {
 	rules   Rules
 	builder batch.Builder
 	record  batch.Record // reused for each
-	maxTime int64
+	times   batch.Times
 	// sameAsFrame stays true while the records say exactly what an Encoder would say of the frame.
 	sameAsFrame bool
 }
@@ -195,7 +195,7 @@ func (d *decoder) parse(index int32, body []byte) (problem string) {
 	r.Key = c.bytes()
 	r.Value = c.bytes()
 	r.Headers, r.Route = r.Headers[:0], ""
-	d.maxTime = max(d.maxTime, r.ProducerTime)
+	d.times.Add(r.ProducerTime, r.HasProducerTime)
 	d.sameAsFrame = d.sameAsFrame && r.HasProducerTime && offsetDelta == int64(index)
 	if count := c.varint(); count != 0 {
 		if problem := d.parseHeaders(&c, count); problem != "" {
