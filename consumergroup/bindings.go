@@ -27,6 +27,8 @@ type Binding struct {
 	// Filters are added to those that the group has for the topic. A nil filter matches every record. If Filters is
 	// empty, a new binding reads the whole topic and an existing one keeps its filters.
 	Filters []*arusv1.Filter
+
+	byKafka bool // its partitions begin with no committed offset
 }
 
 func matchesAll(f *arusv1.Filter) bool { return proto.Size(f) == 0 }
@@ -160,7 +162,7 @@ func (s *step) bind(g *group, b Binding) {
 		}
 		return
 	}
-	binding := &stored.Binding{Topic: b.Topic, TopicId: b.TopicID, Partitions: int32(len(b.Start))}
+	binding := &stored.Binding{Topic: b.Topic, TopicId: b.TopicID, Partitions: int32(len(b.Start)), ByKafka: b.byKafka}
 	at, _ := g.findBinding(b.Topic)
 	g.Bindings = slices.Insert(g.Bindings, at, binding)
 	g.addPartitions(binding)
@@ -197,7 +199,7 @@ func (s *step) refilter(g *group, b *stored.Binding, filters filterSet) {
 // addPartitions creates the group's state, at offset 0, for each partition of b's topic that has no state yet.
 func (g *group) addPartitions(b *stored.Binding) {
 	for i := int32(len(g.topics[b.TopicId])); i < b.Partitions; i++ {
-		g.topics[b.TopicId] = append(g.topics[b.TopicId], &partition{Progress: new(stored.Progress), group: g, binding: b, index: i})
+		g.topics[b.TopicId] = append(g.topics[b.TopicId], &partition{Progress: &stored.Progress{Unset: b.ByKafka}, group: g, binding: b, index: i})
 	}
 }
 

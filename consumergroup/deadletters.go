@@ -35,6 +35,9 @@ func (c TakeDeadLetters) run(s *step) error {
 	if err := checkDeadLetterTopic(g.name, g.DeadLetterTopicId, c.TopicID); err != nil {
 		return err
 	}
+	if c.Redrive && g.hasKafkaMembers() {
+		return g.checkNoKafkaMembers("which get no redriven records")
+	}
 	letters := ranges.Set(g.DeadLetters)
 	if c.Exact {
 		if err := checkAreDeadLetters(g.name, letters, c.Ranges); err != nil {

@@ -3,11 +3,12 @@ package consumergroup
 import (
 	"time"
 
+	"github.com/arusmq/arus/consumergroup/internal/kafkagroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/stored"
 )
 
-// An Effect is something for the caller to do: a Notice, a Perform, a Trim, a Scan or a CancelScan.
+// An Effect is something for the caller to do: a Notice, a Perform, a Trim, a Scan, a CancelScan or a KafkaAnswer.
 type Effect interface{ effect() }
 
 // A Notice is an event for a member's session.
@@ -104,11 +105,15 @@ type Trim struct {
 	Offset    int64
 }
 
-func (Notice) effect()     {}
-func (Perform) effect()    {}
-func (Trim) effect()       {}
-func (Scan) effect()       {}
-func (CancelScan) effect() {}
+// A KafkaAnswer ends a KafkaJoin or a KafkaSync.
+type KafkaAnswer kafkagroup.Answer
+
+func (KafkaAnswer) effect() {}
+func (Notice) effect()      {}
+func (Perform) effect()     {}
+func (Trim) effect()        {}
+func (Scan) effect()        {}
+func (CancelScan) effect()  {}
 
 func (Assigned) event()   {}
 func (Revoking) event()   {}

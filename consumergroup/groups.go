@@ -38,7 +38,7 @@ func (s *step) create(c Create) (*group, error) {
 	}
 	g := newGroup(c.Group)
 	g.Mode, g.ProducerId = cmp.Or(c.Mode, arusv1.GroupMode_GROUP_MODE_STREAM), c.ProducerID
-	g.Config = &arusv1.GroupConfig{MaxAttempts: new(int32(3)), Backoff: durationpb.New(time.Second), KeyOrder: new(true), Retains: new(true)}
+	g.Config = defaultConfig()
 	g.setUp(s.now)
 	if err := s.update(g, Update{Config: c.Config, Bind: c.Bindings}); err != nil {
 		return nil, err
@@ -49,6 +49,10 @@ func (s *step) create(c Create) (*group, error) {
 	}
 	s.groups[strings.ToLower(g.name)] = g
 	return g, nil
+}
+
+func defaultConfig() *arusv1.GroupConfig {
+	return &arusv1.GroupConfig{MaxAttempts: new(int32(3)), Backoff: durationpb.New(time.Second), KeyOrder: new(true), Retains: new(true)}
 }
 
 func (s *step) checkRoomFor(name string) error {
@@ -102,10 +106,10 @@ func (s *step) update(g *group, c Update) error {
 		Retains:     cmp.Or(top.Retains, g.Config.Retains),
 	}
 	filters, err := s.planBindings(g, c)
-	if err := cmp.Or(checkConfig(g.Mode, config), err); err != nil {
+	if err := cmp.Or(checkConfig(g.Mode, config), err, g.checkKafkaMembersAllow(filters)); err != nil {
 		return err
 	}
-	g.Config = config
+	g.Config, g.CreatedByKafka = config, false
 	if c.Config != nil && c.Config.Retains != nil {
 		g.CreatedByMember = false
 	}
@@ -148,6 +152,9 @@ func (c Delete) run(s *step) error {
 	if err != nil {
 		return err
 	}
+	if err := g.checkNoKafkaMembers("which would create it again"); err != nil {
+		return err
+	}
 	members := inOrder(g.members)
 	if i := slices.IndexFunc(members, func(m *member) bool { return m.session != 0 }); i >= 0 {
 		return errs.GroupInUse.New("group %q has connected members, such as %q; stop them first", g.name, members[i].id)
@@ -158,6 +165,7 @@ func (c Delete) run(s *step) error {
 	for _, b := range slices.Clone(g.Bindings) {
 		s.unbind(g, b, nil)
 	}
+	s.forgetKafka(g)
 	s.openIntent(g, &stored.Intent{Work: &stored.Intent_Delete{Delete: true}})
 	return nil
 }

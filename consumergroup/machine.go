@@ -18,6 +18,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/arusmq/arus/consumergroup/internal/kafkagroup"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
@@ -57,6 +58,8 @@ type Machine struct {
 	// The deadlines of disconnected members and of revoked partitions, so that a Tick need not search for them.
 	absent   map[*member]time.Time
 	revoking map[*partition]time.Time
+
+	kafkaBudget kafkagroup.Budget
 }
 
 // A Command is something that happens to the groups. A command that is refused changes nothing.
@@ -103,6 +106,9 @@ func (s *step) emit(e Effect) { s.effects = append(s.effects, e) }
 
 // rebalanceLater schedules one rebalance of g for the end of the step, after a change of its members or partitions.
 func (s *step) rebalanceLater(g *group) {
+	if consumer, ok := g.kafkaConsumer(); ok {
+		consumer.TopicsChanged()
+	}
 	if !slices.Contains(s.unbalanced, g) {
 		s.unbalanced = append(s.unbalanced, g)
 	}

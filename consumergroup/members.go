@@ -36,6 +36,8 @@ type Join struct {
 	AttemptTime int64
 	// ProducerID is as in Create.
 	ProducerID uint64
+	// Starts are for the partitions that Kafka's clients have left with no committed offset. See Machine.Unstarted.
+	Starts []Start
 
 	// The rest is for a queue group, as in arus.v1.Join and arus.v1.Open.
 	Prefetch, Concurrency int
@@ -77,6 +79,7 @@ func (c Join) run(s *step) error {
 	slices.Sort(m.Topics)
 	s.save(m)
 	if m.worker == nil {
+		s.takeOverFromKafka(m, c.Starts)
 		s.joinStream(m, c.Resume)
 	} else {
 		s.joinQueue(m, c)
@@ -95,6 +98,8 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 		return nil, errs.GroupNotFound.New("group %q was deleted while member %q was disconnected; start a new consumer to make it again", c.Group, c.Member)
 	case err != nil:
 		return nil, err
+	case g.hasKafkaMembers():
+		return nil, g.checkNoKafkaMembers("which cannot share it with Arus's own clients")
 	case c.Mode != arusv1.GroupMode_GROUP_MODE_UNSPECIFIED && c.Mode != g.Mode:
 		return nil, errs.ModeMismatch.New("group %q is a %s group, and the member expects a %s group", g.name, modeNames[g.Mode], modeNames[c.Mode])
 	case !c.Rejoin && len(c.Topics)+len(c.KeptTopics) == 0 && len(g.Bindings) == 0:
@@ -110,6 +115,12 @@ func (s *step) groupToJoin(c Join) (*group, error) {
 		if b.SkipsUnacked && g.releases() && g.binding(b.Topic) == nil {
 			return nil, errs.InvalidRequest.New("starting group %q there could have topic %q drop its earlier records unread; "+
 				"if that is meant, bind it with `arus group update`", g.name, b.Topic)
+		}
+	}
+	for _, start := range c.Starts {
+		if start.SkipsUnacked && g.releases() {
+			return nil, errs.InvalidRequest.New("starting group %q there could have topic %q drop its earlier records unread; "+
+				"if that is meant, move it with `arus group seek`", g.name, start.Topic)
 		}
 	}
 	return g, s.update(g, Update{Bind: c.Topics})
@@ -245,6 +256,9 @@ func (Tick) run(s *step) error {
 	for _, g := range s.groups {
 		if g.queue != nil {
 			s.tickQueue(g)
+		}
+		if g.kafka != nil {
+			s.tickKafka(g)
 		}
 	}
 	return nil

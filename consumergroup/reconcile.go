@@ -65,6 +65,9 @@ func (s *step) reconcile(p *partition, end int64) {
 	if end < p.Committed || end == p.Committed && p.Failure != nil {
 		s.moveTo(p, end)
 	}
+	if p.KafkaCommit != nil && p.KafkaCommit.Offset > end {
+		s.moveTo(p, p.Committed)
+	}
 	if owner := p.owner(); owner != nil && !p.deadLettering() {
 		s.beginEpoch(p, owner)
 	}

@@ -62,6 +62,9 @@ func (m *Machine) partitionToReject(c Reject) (*partition, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := g.checkNoKafkaMembers("which cannot be made to skip a record"); err != nil {
+		return nil, err
+	}
 	if len(c.Reason) > maxErrorBytes {
 		return nil, errs.InvalidRequest.New("the reason may have at most %d bytes, not %d", maxErrorBytes, len(c.Reason))
 	}
@@ -145,7 +148,7 @@ func (c Reject) inStream(s *step, p *partition) error {
 		return err
 	}
 	s.cancelScan(p)
-	if c.Offset > p.Committed { // The bindings leave out the records in between.
+	if c.Offset > p.Committed || p.Unset { // The bindings leave out the records in between.
 		s.moveTo(p, c.Offset)
 	}
 	p.Failure = c.giveUp(s, p, p.Failure)

@@ -33,7 +33,7 @@ type Seek struct {
 type Move struct {
 	// Target has the offset that the group goes on from.
 	Target
-	Committed int64
+	Committed int64 // -1 if the group has no committed offset
 	// Floor is where the partition begins once it has been trimmed.
 	Floor int64
 	// The group is done with the records before Cursor, except those in Pending.
@@ -66,6 +66,9 @@ func (m *Machine) checkSeek(c Seek) ([]*partition, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := g.checkNoKafkaMembers("whose next commits would undo a seek"); err != nil {
+		return nil, err
+	}
 	partitions := make([]*partition, len(c.Targets))
 	for i, t := range c.Targets {
 		p := g.partition(t.TopicID, t.Partition)
@@ -95,7 +98,7 @@ func (m *Machine) destination(p *partition, t Target) int64 {
 
 func (m *Machine) describeMove(p *partition, t Target) Move {
 	t.Offset = m.destination(p, t)
-	move := Move{Target: t, Committed: p.Committed, Floor: m.floorOf(p.partitionID()), Cursor: p.Committed}
+	move := Move{Target: t, Committed: p.committedOrNone(), Floor: m.floorOf(p.partitionID()), Cursor: p.Committed}
 	if filtered(p.binding) {
 		move.Filters = p.binding.Filters
 	}
@@ -130,7 +133,7 @@ func (c Seek) run(s *step) error {
 		}
 		offset := s.destination(p, t)
 		switch {
-		case t.Forward && offset == p.Committed:
+		case t.Forward && offset == p.Committed && p.agreesWithKafka():
 		case t.Forward && p.window != nil:
 			s.cancelScan(p)
 			p.window.Skip(offset)

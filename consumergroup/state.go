@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/arusmq/arus/consumergroup/internal/kafkagroup"
 	"github.com/arusmq/arus/consumergroup/internal/queue"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/names"
@@ -32,6 +33,15 @@ type group struct {
 	// coordinator does not know which records they hold. It grants nothing until each of these members has joined again
 	// or timed out.
 	inherited map[*member]bool
+
+	kafka kafkagroup.Membership // nil unless Kafka's clients were the last to join or to create the group
+	// untidySince is when it last changed in a way that may leave something for tidy, or zero if tidy has run since.
+	untidySince time.Time
+}
+
+type kafkaMember struct {
+	group *group
+	*kafkagroup.Member
 }
 
 type member struct {

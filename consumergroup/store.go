@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +22,7 @@ const Prefix = "group"
 const (
 	kindGroup        = "group"
 	kindIntent       = "intent"
+	kindKafkaMember  = "kafka"
 	kindMember       = "member"
 	kindProgress     = "progress"
 	kindQueued       = "queued"
@@ -50,6 +52,11 @@ func (i *intent) change() *stored.Change {
 
 func (m *member) change() *stored.Change {
 	return write(m.gone, m.Member, m.group.name, kindMember, m.id)
+}
+
+// A Kafka member's id may have any character, so its key has it escaped.
+func (m kafkaMember) change() *stored.Change {
+	return write(m.Gone, m.KafkaMember, m.group.name, kindKafkaMember, url.PathEscape(m.ID))
 }
 
 func (p *partition) change() *stored.Change {
@@ -92,6 +99,10 @@ func Load(db pebble.Reader, term uint64, now time.Time) (*Machine, []Effect, err
 	for _, g := range inOrder(s.groups) {
 		g.restoreBundledFailures()
 		s.resumeIntents(g)
+		if g.kafka != nil {
+			g.kafka.Resume(now)
+			g.untidySince = now
+		}
 		s.trimDeadLetters(g)
 		for p := range g.partitions {
 			s.trimRetries(p)
@@ -128,6 +139,8 @@ func (s *step) load(key []string, value []byte) error {
 		return fmt.Errorf("group %q has no record of its own", name)
 	case kind == kindIntent:
 		return g.loadIntent(value)
+	case kind == kindKafkaMember:
+		return g.loadKafkaMember(rest[0], value)
 	case kind == kindMember:
 		m := g.addMember(rest[0])
 		err := proto.Unmarshal(value, m.Member)
@@ -148,7 +161,7 @@ func (s *step) load(key []string, value []byte) error {
 // keyParts returns how many parts a key with this name and kind has after Prefix, or 0 if the kind is unknown.
 func keyParts(name, kind string) int {
 	switch {
-	case name == floorsName, kind == kindIntent, kind == kindMember:
+	case name == floorsName, kind == kindIntent, kind == kindKafkaMember, kind == kindMember:
 		return 3
 	case kind == kindGroup:
 		return 2
@@ -165,10 +178,24 @@ func (s *step) loadGroup(name string, value []byte) error {
 	s.groups[strings.ToLower(name)] = g
 	err := proto.Unmarshal(value, g.Group)
 	g.setUp(s.now)
+	g.kafka = s.openMembership(g, g.Kafka)
 	for _, b := range g.Bindings {
 		g.addPartitions(b)
 	}
 	return err
+}
+
+func (g *group) loadKafkaMember(escapedID string, value []byte) error {
+	id, err := url.PathUnescape(escapedID)
+	if err != nil || g.kafka == nil {
+		return fmt.Errorf("group %q has no place for it", g.name)
+	}
+	state := new(stored.KafkaMember)
+	if err := proto.Unmarshal(value, state); err != nil {
+		return err
+	}
+	g.kafka.Load(id, state)
+	return nil
 }
 
 func parsePartitionID(parts []string) (partitionID, error) {

@@ -34,12 +34,12 @@ func (c FollowTopics) run(s *step) error {
 func (c FollowTopics) follow(s *step, g *group, b *stored.Binding) {
 	count, deleted := c.Lookup(b.TopicId)
 	if !deleted {
-		if count > b.Partitions && !topicMissing(b) {
-			b.Partitions = count
-			g.addPartitions(b)
-			s.save(g)
-			s.rebalanceLater(g)
-		}
+		s.growTopic(g, b, count)
+		return
+	}
+	if b.ByKafka && g.CreatedByKafka { // As in Kafka, the offsets go with the topic. A subscriber binds the next one.
+		s.unbind(g, b, nil)
+		g.untidySince = s.now
 		return
 	}
 	// The catalog has seen the deletion, so any topic that it has under the name was created after the deletion.
@@ -52,6 +52,16 @@ func (c FollowTopics) follow(s *step, g *group, b *stored.Binding) {
 	}
 }
 
+// growTopic gives a group the partitions that its topic has gained, if any.
+func (s *step) growTopic(g *group, b *stored.Binding, count int32) {
+	if count > b.Partitions && !topicMissing(b) {
+		b.Partitions = count
+		g.addPartitions(b)
+		s.save(g)
+		s.rebalanceLater(g)
+	}
+}
+
 // topicMissing reports whether a binding waits for its topic to be created again.
 func topicMissing(b *stored.Binding) bool { return b.Partitions == 0 }
 
@@ -60,7 +70,7 @@ func topicMissing(b *stored.Binding) bool { return b.Partitions == 0 }
 func (s *step) replaceTopic(g *group, old *stored.Binding, topicID string, partitions int32) {
 	s.dropPartitions(g, old, errTopicDeleted(g, old))
 	// The dropped partitions still need the old binding to name their keys.
-	b := &stored.Binding{Topic: old.Topic, TopicId: topicID, Partitions: partitions, Filters: old.Filters}
+	b := &stored.Binding{Topic: old.Topic, TopicId: topicID, Partitions: partitions, Filters: old.Filters, ByKafka: old.ByKafka}
 	g.Bindings[slices.Index(g.Bindings, old)] = b
 	g.addPartitions(b)
 	for _, m := range inOrder(g.members) {

@@ -109,6 +109,9 @@ func (g *group) view() View {
 	for p := range g.partitions {
 		v.Partitions = append(v.Partitions, p.view(limit))
 	}
+	if g.kafka != nil {
+		g.addKafkaMembers(&v)
+	}
 	return v
 }
 
@@ -119,7 +122,7 @@ func (p *partition) view(limit int) PartitionView {
 		Partition:       p.index,
 		Owner:           p.Owner,
 		Epoch:           p.Epoch,
-		CommittedOffset: p.Committed,
+		CommittedOffset: p.committedOrNone(),
 		Failures:        p.Failure.GetFailures(),
 		LastError:       p.Failure.GetLastError(),
 		Losses:          p.losses().GetCount(),
@@ -129,6 +132,13 @@ func (p *partition) view(limit int) PartitionView {
 		v.Backlog = w.Backlog()
 	}
 	return v
+}
+
+func (p *partition) committedOrNone() int64 {
+	if p.Unset {
+		return noOffset
+	}
+	return p.Committed
 }
 
 // Filters returns the filters of every group's bindings to a topic. If one of them matches every record, it returns

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/arusmq/arus/consumergroup/coordinator"
 	"github.com/arusmq/arus/internal/memory"
 	"github.com/arusmq/arus/internal/testsupport/testhook"
 	"github.com/arusmq/arus/internal/vfs"
@@ -32,6 +33,9 @@ type Config struct {
 	// KafkaAdvertise is where Kafka's clients are told to reach this broker. The default is Advertise, or else the
 	// address that each client connected to. Set it behind a mapped port or a load balancer.
 	KafkaAdvertise string
+	// KafkaSessionTimeout is how long a Kafka client with group.protocol=consumer may be silent before it loses its
+	// partitions. It is from a second to an hour, and 45 s by default. A classic member sets its own.
+	KafkaSessionTimeout time.Duration
 	// AutoCreateTopics makes a topic, with the default settings, when it is first produced to.
 	AutoCreateTopics bool
 	// DrainTimeout is how long Shutdown gives members to commit what they hold. The default is 10 s.
@@ -107,6 +111,7 @@ func (c *Config) complete() error {
 	c.Listen = cmp.Or(c.Listen, "127.0.0.1:7450")
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 10*time.Second)
 	c.InSyncWindow = cmp.Or(c.InSyncWindow, 30*time.Second)
+	c.KafkaSessionTimeout = cmp.Or(c.KafkaSessionTimeout, coordinator.DefaultKafkaSessionTimeout)
 	maxMemory, err := memory.OfProcess().Choose(c.MaxMemoryBytes)
 	if err != nil {
 		return err
@@ -133,6 +138,8 @@ func (c Config) shares() budget.Shares { return budget.Divide(c.MaxMemoryBytes) 
 
 func (c Config) checkKafka() error {
 	switch {
+	case c.KafkaSessionTimeout < time.Second || c.KafkaSessionTimeout > time.Hour:
+		return fmt.Errorf("the session timeout of Kafka's clients must be from a second to an hour, not %v", c.KafkaSessionTimeout)
 	case c.KafkaAdvertise == "":
 		return nil
 	case c.NoKafka:

@@ -13,6 +13,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
+	"github.com/arusmq/arus/replication/peerpb"
 )
 
 const maxBindings = 1_000 // the most bindings in one call
@@ -135,12 +136,38 @@ func bindingWarning(group *arusv1.Group, name string, topic *arusv1.Topic) strin
 func (r bindingResolver) starts(ctx context.Context, topic *arusv1.Topic, at *arusv1.Position) ([]int64, error) {
 	offsets := make([]int64, topic.GetConfig().GetPartitions())
 	return offsets, cluster.ForEach(ctx, len(offsets), func(ctx context.Context, i int) (err error) {
-		offsets[i], _, err = r.node.Seek(ctx, topic, int32(i), at)
-		// A partition that is damaged or down must not stop the group from reading the other partitions. It starts at
-		// offset 0, which is never past its earliest record.
-		if isEarliest(at) && (errors.Is(err, errs.StorageFailed) || errors.Is(err, errs.Unavailable)) {
+		offsets[i], err = r.start(ctx, topic, int32(i), at)
+		return err
+	})
+}
+
+func (r bindingResolver) start(ctx context.Context, topic *arusv1.Topic, partition int32, at *arusv1.Position) (int64, error) {
+	offset, _, err := r.node.Seek(ctx, topic, partition, at)
+	// A partition that is damaged or down must not stop the group from reading the other partitions. It starts at
+	// offset 0, which is never past its earliest record.
+	if isEarliest(at) && (errors.Is(err, errs.StorageFailed) || errors.Is(err, errs.Unavailable)) {
+		return 0, nil
+	}
+	return offset, err
+}
+
+// resolveStarts finds where a joining member starts in the partitions that Kafka's clients have left with no committed
+// offset. A member that has joined before chose its start then, so now it skips nothing.
+func (r bindingResolver) resolveStarts(ctx context.Context, lead *leadership, join *peerpb.Join, rejoin bool) ([]consumergroup.Start, error) {
+	lead.mu.Lock()
+	starts := lead.machine.Unstarted(join.GetGroup(), join.GetTopics())
+	lead.mu.Unlock()
+	at := join.GetStart()
+	if rejoin {
+		at = nil
+	}
+	return starts, cluster.ForEach(ctx, len(starts), func(ctx context.Context, i int) (err error) {
+		topic := r.node.Catalog.ByID(starts[i].TopicID)
+		if topic == nil { // It was deleted, and the group is about to follow that.
 			return nil
 		}
+		starts[i].SkipsUnacked = topic.GetConfig().GetRetention().GetUntilAcked() && !isEarliest(at)
+		starts[i].Offset, err = r.start(ctx, topic, starts[i].Partition, at)
 		return err
 	})
 }

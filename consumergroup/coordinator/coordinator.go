@@ -35,6 +35,9 @@ var errNoCoordinator = errs.Unavailable.New("the groups have no coordinator just
 
 // A Coordinator decides for all groups while this broker leads their key-value store.
 type Coordinator struct {
+	// KafkaSessionTimeout is that of the members that use KIP-848. It may be changed only before the node is started.
+	KafkaSessionTimeout time.Duration
+
 	node     *cluster.Node
 	logger   *slog.Logger
 	cache    *batchcache.Cache
@@ -48,9 +51,10 @@ type Coordinator struct {
 	tasks    sync.WaitGroup
 
 	peers cluster.PeerService[groupAPI]
-	// leader and admin both reach the broker that coordinates the groups, which might be this broker.
+	// leader, admin and kafka all reach the broker that coordinates the groups, which might be this broker.
 	leader cluster.Target[groupAPI]
 	admin  cluster.Target[Admin]
+	kafka  cluster.Target[kafkaAPI]
 
 	mu          sync.Mutex  // serializes the machine's steps, and so orders the entries in the groups' log
 	leadership  *leadership // nil unless this broker coordinates
@@ -67,6 +71,8 @@ func New(node *cluster.Node, cache *batchcache.Cache, logger *slog.Logger) *Coor
 	c.peers = cluster.NewPeerService[groupAPI](node, service{c}, remoteService)
 	c.leader = c.peers.OnLeader(stored.GroupsLog)
 	c.admin = cluster.NewPeerService[Admin](node, c, newRemoteAdmin).OnLeader(stored.GroupsLog)
+	c.kafka = cluster.NewPeerService[kafkaAPI](node, localKafka{c}, newRemoteKafka).OnLeader(stored.GroupsLog)
+	c.KafkaSessionTimeout = DefaultKafkaSessionTimeout
 	node.AddKVStore(kvstore.Spec{Log: stored.GroupsLog, Prefix: consumergroup.Prefix, Owner: (*owner)(c)})
 	node.ApproveExpiryWith(c.approveExpiry)
 	return c
@@ -124,6 +130,7 @@ func (o *owner) Lead(term kvstore.Term) error {
 	}
 	lead.scans = newScanner(c, lead)
 	lead.intents = newIntentRunner(c, lead)
+	lead.kafka = newKafkaServer(lead)
 	lead.ctx, lead.end = context.WithCancel(context.Background())
 	c.mu.Lock()
 	c.leadership = lead

@@ -26,6 +26,7 @@ type leadership struct {
 	scans       *scanner
 	trims       *trimmer
 	intents     *intentRunner
+	kafka       *kafkaServer
 }
 
 // A decision runs under the lock, and steps the machine or only reads it.
@@ -118,6 +119,8 @@ func (lead *leadership) carryOut(effects []consumergroup.Effect) {
 			lead.scans.begin(e)
 		case consumergroup.CancelScan:
 			lead.scans.cancel(e.ID)
+		case consumergroup.KafkaAnswer:
+			lead.kafka.answer(e)
 		}
 	}
 }

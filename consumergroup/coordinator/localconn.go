@@ -42,6 +42,9 @@ func (c *Coordinator) joinLocal(ctx context.Context, req *peerpb.Join, onEvent f
 	if err := c.resolveTopics(ctx, lead, req, &join); err != nil {
 		return nil, err
 	}
+	if join.Starts, err = c.bindings.resolveStarts(ctx, lead, req, join.Rejoin); err != nil {
+		return nil, err
+	}
 	if err := c.checkResume(ctx, lead, join); err != nil {
 		return nil, err
 	}

@@ -30,6 +30,6 @@ func remoteService(c *connect.Client) groupAPI { return peerpbconnect.NewGroupSe
 // RegisterForPeers registers the calls that other brokers make to the coordinator. decodeReader is the inverse of
 // Reader.Encode.
 func (c *Coordinator) RegisterForPeers(server *connect.Server, decodeReader func(string) Reader) {
-	peerpbconnect.RegisterGroupServiceHandler(server, service{c})
+	peerpbconnect.RegisterGroupServiceHandler(server, forwardedService{service{c}, decodeReader})
 	arusv1connect.RegisterAdminServiceHandler(server, forwardedAdmin{Admin: c, decodeReader: decodeReader})
 }

@@ -17,6 +17,12 @@ func urgencyOf(command consumergroup.Command) partitions.Urgency {
 	case consumergroup.Leave, consumergroup.Disconnect, consumergroup.ClientLost, consumergroup.Tick:
 		// These remove members, which must go before their group can be deleted.
 		return partitions.Reclaiming
+	case consumergroup.KafkaLeave, consumergroup.KafkaDeleteOffsets, consumergroup.KafkaHeartbeat:
+		return partitions.Reclaiming
+	case consumergroup.KafkaConsumerHeartbeat: // A member must be able to stay, and to leave.
+		if c.Request.MemberEpoch != 0 {
+			return partitions.Reclaiming
+		}
 	case consumergroup.TakeDeadLetters:
 		// A redrive that has begun keeps the dead-letter topic from being trimmed until its batch is stored. So a
 		// redrive begins only while there is ample room for that batch.

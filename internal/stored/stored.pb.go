@@ -22,6 +22,63 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// A Phase is a step of a rebalance in the classic protocol.
+type KafkaGroup_Phase int32
+
+const (
+	// The group has no members.
+	KafkaGroup_PHASE_EMPTY KafkaGroup_Phase = 0
+	// The group waits for its members to join again.
+	KafkaGroup_PHASE_JOINING KafkaGroup_Phase = 1
+	// The group waits for its leader's assignment.
+	KafkaGroup_PHASE_SYNCING KafkaGroup_Phase = 2
+	// Every member has its assignment.
+	KafkaGroup_PHASE_STABLE KafkaGroup_Phase = 3
+)
+
+// Enum value maps for KafkaGroup_Phase.
+var (
+	KafkaGroup_Phase_name = map[int32]string{
+		0: "PHASE_EMPTY",
+		1: "PHASE_JOINING",
+		2: "PHASE_SYNCING",
+		3: "PHASE_STABLE",
+	}
+	KafkaGroup_Phase_value = map[string]int32{
+		"PHASE_EMPTY":   0,
+		"PHASE_JOINING": 1,
+		"PHASE_SYNCING": 2,
+		"PHASE_STABLE":  3,
+	}
+)
+
+func (x KafkaGroup_Phase) Enum() *KafkaGroup_Phase {
+	p := new(KafkaGroup_Phase)
+	*p = x
+	return p
+}
+
+func (x KafkaGroup_Phase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (KafkaGroup_Phase) Descriptor() protoreflect.EnumDescriptor {
+	return file_stored_proto_enumTypes[0].Descriptor()
+}
+
+func (KafkaGroup_Phase) Type() protoreflect.EnumType {
+	return &file_stored_proto_enumTypes[0]
+}
+
+func (x KafkaGroup_Phase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use KafkaGroup_Phase.Descriptor instead.
+func (KafkaGroup_Phase) EnumDescriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{21, 0}
+}
+
 // Changes is an entry in the Raft log of a replicated key-value store: writes to make to Pebble, all or none.
 type Changes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1449,8 +1506,13 @@ type Group struct {
 	CreatedByMember bool `protobuf:"varint,11,opt,name=created_by_member,json=createdByMember,proto3" json:"created_by_member,omitempty"`
 	// The producer id for its writes to the retry topic. If it is 0, producer_id is used.
 	RetryProducerId uint64 `protobuf:"fixed64,12,opt,name=retry_producer_id,json=retryProducerId,proto3" json:"retry_producer_id,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set once Kafka's clients have used the group. It needs feature level 2.
+	Kafka *KafkaGroup `protobuf:"bytes,13,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	// Kafka's clients created the group, and no native member or update has touched it. It is dropped once it has
+	// neither members nor offsets.
+	CreatedByKafka bool `protobuf:"varint,14,opt,name=created_by_kafka,json=createdByKafka,proto3" json:"created_by_kafka,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
@@ -1567,6 +1629,475 @@ func (x *Group) GetRetryProducerId() uint64 {
 	return 0
 }
 
+func (x *Group) GetKafka() *KafkaGroup {
+	if x != nil {
+		return x.Kafka
+	}
+	return nil
+}
+
+func (x *Group) GetCreatedByKafka() bool {
+	if x != nil {
+		return x.CreatedByKafka
+	}
+	return false
+}
+
+// A KafkaGroup is a group's state in one of Kafka's membership protocols.
+type KafkaGroup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "classic" or "consumer"; empty if native members have used the group since.
+	Protocol string `protobuf:"bytes,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// The classic generation, or the group epoch. It goes on rising when the protocol changes.
+	Epoch int32 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The rest is for the classic protocol.
+	Phase KafkaGroup_Phase `protobuf:"varint,3,opt,name=phase,proto3,enum=arus.stored.KafkaGroup_Phase" json:"phase,omitempty"`
+	// The kind of the members, such as "consumer" or "connect".
+	ProtocolType string `protobuf:"bytes,4,opt,name=protocol_type,json=protocolType,proto3" json:"protocol_type,omitempty"`
+	// The assignment protocol that the generation's members chose, such as "range".
+	ProtocolName string `protobuf:"bytes,5,opt,name=protocol_name,json=protocolName,proto3" json:"protocol_name,omitempty"`
+	// The id of the member that makes the assignment.
+	Leader        string `protobuf:"bytes,6,opt,name=leader,proto3" json:"leader,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaGroup) Reset() {
+	*x = KafkaGroup{}
+	mi := &file_stored_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaGroup) ProtoMessage() {}
+
+func (x *KafkaGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaGroup.ProtoReflect.Descriptor instead.
+func (*KafkaGroup) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *KafkaGroup) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *KafkaGroup) GetEpoch() int32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *KafkaGroup) GetPhase() KafkaGroup_Phase {
+	if x != nil {
+		return x.Phase
+	}
+	return KafkaGroup_PHASE_EMPTY
+}
+
+func (x *KafkaGroup) GetProtocolType() string {
+	if x != nil {
+		return x.ProtocolType
+	}
+	return ""
+}
+
+func (x *KafkaGroup) GetProtocolName() string {
+	if x != nil {
+		return x.ProtocolName
+	}
+	return ""
+}
+
+func (x *KafkaGroup) GetLeader() string {
+	if x != nil {
+		return x.Leader
+	}
+	return ""
+}
+
+// A KafkaMember is a member that uses one of Kafka's protocols. It needs feature level 2.
+type KafkaMember struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set for a static member.
+	InstanceId string `protobuf:"bytes,1,opt,name=instance_id,json=instanceId,proto3" json:"instance_id,omitempty"`
+	// The name that its client gave itself.
+	ClientId string `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// The address that it connected from.
+	ClientHost string `protobuf:"bytes,3,opt,name=client_host,json=clientHost,proto3" json:"client_host,omitempty"`
+	// How long it may be silent.
+	SessionTimeoutMs int32 `protobuf:"varint,4,opt,name=session_timeout_ms,json=sessionTimeoutMs,proto3" json:"session_timeout_ms,omitempty"`
+	// How long it may take to join again, or to release a partition.
+	RebalanceTimeoutMs int32 `protobuf:"varint,5,opt,name=rebalance_timeout_ms,json=rebalanceTimeoutMs,proto3" json:"rebalance_timeout_ms,omitempty"`
+	// The topics that it subscribes to, in order, with those that its regular expression matches.
+	Topics []string `protobuf:"bytes,6,rep,name=topics,proto3" json:"topics,omitempty"`
+	// In the classic protocol, the assignment protocols that it offers, the preferred one first.
+	Protocols []*KafkaProtocol `protobuf:"bytes,7,rep,name=protocols,proto3" json:"protocols,omitempty"`
+	// In the classic protocol, what the leader last assigned to it.
+	Assignment []byte `protobuf:"bytes,8,opt,name=assignment,proto3" json:"assignment,omitempty"`
+	// The rest is for the consumer protocol. This is the member epoch, or -2 while a static member is away.
+	Epoch int32 `protobuf:"varint,9,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The epoch before that one.
+	PreviousEpoch int32 `protobuf:"varint,10,opt,name=previous_epoch,json=previousEpoch,proto3" json:"previous_epoch,omitempty"`
+	// The topics that it named, in order.
+	TopicNames []string `protobuf:"bytes,11,rep,name=topic_names,json=topicNames,proto3" json:"topic_names,omitempty"`
+	// Its regular expression, or empty.
+	TopicRegex string `protobuf:"bytes,12,opt,name=topic_regex,json=topicRegex,proto3" json:"topic_regex,omitempty"`
+	// The assignor that it asked for, or empty.
+	Assignor string `protobuf:"bytes,13,opt,name=assignor,proto3" json:"assignor,omitempty"`
+	// Its rack, or empty.
+	Rack string `protobuf:"bytes,14,opt,name=rack,proto3" json:"rack,omitempty"`
+	// The partitions that it owns and may keep.
+	Assigned []*KafkaPartitions `protobuf:"bytes,15,rep,name=assigned,proto3" json:"assigned,omitempty"`
+	// The partitions that it owns and has been told to release.
+	Revoking      []*KafkaPartitions `protobuf:"bytes,16,rep,name=revoking,proto3" json:"revoking,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaMember) Reset() {
+	*x = KafkaMember{}
+	mi := &file_stored_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaMember) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaMember) ProtoMessage() {}
+
+func (x *KafkaMember) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaMember.ProtoReflect.Descriptor instead.
+func (*KafkaMember) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *KafkaMember) GetInstanceId() string {
+	if x != nil {
+		return x.InstanceId
+	}
+	return ""
+}
+
+func (x *KafkaMember) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *KafkaMember) GetClientHost() string {
+	if x != nil {
+		return x.ClientHost
+	}
+	return ""
+}
+
+func (x *KafkaMember) GetSessionTimeoutMs() int32 {
+	if x != nil {
+		return x.SessionTimeoutMs
+	}
+	return 0
+}
+
+func (x *KafkaMember) GetRebalanceTimeoutMs() int32 {
+	if x != nil {
+		return x.RebalanceTimeoutMs
+	}
+	return 0
+}
+
+func (x *KafkaMember) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+func (x *KafkaMember) GetProtocols() []*KafkaProtocol {
+	if x != nil {
+		return x.Protocols
+	}
+	return nil
+}
+
+func (x *KafkaMember) GetAssignment() []byte {
+	if x != nil {
+		return x.Assignment
+	}
+	return nil
+}
+
+func (x *KafkaMember) GetEpoch() int32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *KafkaMember) GetPreviousEpoch() int32 {
+	if x != nil {
+		return x.PreviousEpoch
+	}
+	return 0
+}
+
+func (x *KafkaMember) GetTopicNames() []string {
+	if x != nil {
+		return x.TopicNames
+	}
+	return nil
+}
+
+func (x *KafkaMember) GetTopicRegex() string {
+	if x != nil {
+		return x.TopicRegex
+	}
+	return ""
+}
+
+func (x *KafkaMember) GetAssignor() string {
+	if x != nil {
+		return x.Assignor
+	}
+	return ""
+}
+
+func (x *KafkaMember) GetRack() string {
+	if x != nil {
+		return x.Rack
+	}
+	return ""
+}
+
+func (x *KafkaMember) GetAssigned() []*KafkaPartitions {
+	if x != nil {
+		return x.Assigned
+	}
+	return nil
+}
+
+func (x *KafkaMember) GetRevoking() []*KafkaPartitions {
+	if x != nil {
+		return x.Revoking
+	}
+	return nil
+}
+
+// A KafkaProtocol is an assignment protocol that a classic member offers.
+type KafkaProtocol struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What the member tells the leader if this one is chosen.
+	Metadata      []byte `protobuf:"bytes,2,opt,name=metadata,proto3" json:"metadata,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaProtocol) Reset() {
+	*x = KafkaProtocol{}
+	mi := &file_stored_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaProtocol) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaProtocol) ProtoMessage() {}
+
+func (x *KafkaProtocol) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaProtocol.ProtoReflect.Descriptor instead.
+func (*KafkaProtocol) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *KafkaProtocol) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *KafkaProtocol) GetMetadata() []byte {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
+// KafkaPartitions are some partitions of one topic that a member owns.
+type KafkaPartitions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic's id, as Kafka's clients have it.
+	TopicUuid []byte `protobuf:"bytes,1,opt,name=topic_uuid,json=topicUuid,proto3" json:"topic_uuid,omitempty"`
+	// In order.
+	Partitions []int32 `protobuf:"varint,2,rep,packed,name=partitions,proto3" json:"partitions,omitempty"`
+	// For each of them, the member epoch in which the member got it.
+	Epochs        []int32 `protobuf:"varint,3,rep,packed,name=epochs,proto3" json:"epochs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaPartitions) Reset() {
+	*x = KafkaPartitions{}
+	mi := &file_stored_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaPartitions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaPartitions) ProtoMessage() {}
+
+func (x *KafkaPartitions) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaPartitions.ProtoReflect.Descriptor instead.
+func (*KafkaPartitions) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *KafkaPartitions) GetTopicUuid() []byte {
+	if x != nil {
+		return x.TopicUuid
+	}
+	return nil
+}
+
+func (x *KafkaPartitions) GetPartitions() []int32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+func (x *KafkaPartitions) GetEpochs() []int32 {
+	if x != nil {
+		return x.Epochs
+	}
+	return nil
+}
+
+// A KafkaCommit is what a Kafka client committed in a partition, to be given back as it came.
+type KafkaCommit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It differs from Progress.committed if it was not known to be within the log.
+	Offset int64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The leader epoch of the record before it, or -1.
+	LeaderEpoch int32 `protobuf:"varint,2,opt,name=leader_epoch,json=leaderEpoch,proto3" json:"leader_epoch,omitempty"`
+	// The client's own.
+	Metadata      []byte `protobuf:"bytes,3,opt,name=metadata,proto3" json:"metadata,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaCommit) Reset() {
+	*x = KafkaCommit{}
+	mi := &file_stored_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaCommit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaCommit) ProtoMessage() {}
+
+func (x *KafkaCommit) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaCommit.ProtoReflect.Descriptor instead.
+func (*KafkaCommit) Descriptor() ([]byte, []int) {
+	return file_stored_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *KafkaCommit) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *KafkaCommit) GetLeaderEpoch() int32 {
+	if x != nil {
+		return x.LeaderEpoch
+	}
+	return 0
+}
+
+func (x *KafkaCommit) GetMetadata() []byte {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
 // A Binding is a topic that a group reads.
 type Binding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1577,14 +2108,17 @@ type Binding struct {
 	// How many of its partitions the group knows of; 0 once the topic is deleted.
 	Partitions int32 `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	// One for each of the public bindings to the topic. An empty filter matches every record.
-	Filters       []*v1.Filter `protobuf:"bytes,4,rep,name=filters,proto3" json:"filters,omitempty"`
+	Filters []*v1.Filter `protobuf:"bytes,4,rep,name=filters,proto3" json:"filters,omitempty"`
+	// Kafka's clients bound the topic, and no native member has read it since. Its partitions begin with no
+	// committed offset.
+	ByKafka       bool `protobuf:"varint,5,opt,name=by_kafka,json=byKafka,proto3" json:"by_kafka,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1596,7 +2130,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[21]
+	mi := &file_stored_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1609,7 +2143,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{21}
+	return file_stored_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Binding) GetTopicId() string {
@@ -1640,6 +2174,13 @@ func (x *Binding) GetFilters() []*v1.Filter {
 	return nil
 }
 
+func (x *Binding) GetByKafka() bool {
+	if x != nil {
+		return x.ByKafka
+	}
+	return false
+}
+
 // A Member is the stored part of a group's member, which lets it keep its partitions when the coordinator
 // restarts.
 type Member struct {
@@ -1658,7 +2199,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +2211,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[22]
+	mi := &file_stored_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +2224,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{22}
+	return file_stored_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Member) GetTopics() []string {
@@ -1728,14 +2269,19 @@ type Progress struct {
 	// How far a queue has read. The records before it are settled, except for those that a Page lists.
 	Cursor int64 `protobuf:"varint,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// In a stream group, the members that were lost with records of the partition, if any.
-	Losses        *Losses `protobuf:"bytes,6,opt,name=losses,proto3" json:"losses,omitempty"`
+	Losses *Losses `protobuf:"bytes,6,opt,name=losses,proto3" json:"losses,omitempty"`
+	// The group has no committed offset here, so each reader chooses its start. The field committed is then only
+	// where the group's hold on the records begins.
+	Unset bool `protobuf:"varint,7,opt,name=unset,proto3" json:"unset,omitempty"`
+	// Set if a Kafka client made the last commit.
+	KafkaCommit   *KafkaCommit `protobuf:"bytes,8,opt,name=kafka_commit,json=kafkaCommit,proto3" json:"kafka_commit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +2293,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[23]
+	mi := &file_stored_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +2306,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{23}
+	return file_stored_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Progress) GetCommitted() int64 {
@@ -1805,6 +2351,20 @@ func (x *Progress) GetLosses() *Losses {
 	return nil
 }
 
+func (x *Progress) GetUnset() bool {
+	if x != nil {
+		return x.Unset
+	}
+	return false
+}
+
+func (x *Progress) GetKafkaCommit() *KafkaCommit {
+	if x != nil {
+		return x.KafkaCommit
+	}
+	return nil
+}
+
 // Losses counts the members that were lost in a row while they held a partition's records. It applies while the
 // group's committed offset is in the range [committed, end).
 type Losses struct {
@@ -1823,7 +2383,7 @@ type Losses struct {
 
 func (x *Losses) Reset() {
 	*x = Losses{}
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1835,7 +2395,7 @@ func (x *Losses) String() string {
 func (*Losses) ProtoMessage() {}
 
 func (x *Losses) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[24]
+	mi := &file_stored_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1848,7 +2408,7 @@ func (x *Losses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Losses.ProtoReflect.Descriptor instead.
 func (*Losses) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{24}
+	return file_stored_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Losses) GetCount() int32 {
@@ -1891,7 +2451,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1903,7 +2463,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[25]
+	mi := &file_stored_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1916,7 +2476,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{25}
+	return file_stored_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Page) GetUnsettled() []byte {
@@ -1950,7 +2510,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1962,7 +2522,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[26]
+	mi := &file_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1975,7 +2535,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{26}
+	return file_stored_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Trouble) GetFailures() int32 {
@@ -2038,7 +2598,7 @@ type Floor struct {
 
 func (x *Floor) Reset() {
 	*x = Floor{}
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2050,7 +2610,7 @@ func (x *Floor) String() string {
 func (*Floor) ProtoMessage() {}
 
 func (x *Floor) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[27]
+	mi := &file_stored_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2063,7 +2623,7 @@ func (x *Floor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floor.ProtoReflect.Descriptor instead.
 func (*Floor) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{27}
+	return file_stored_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Floor) GetOffset() int64 {
@@ -2097,7 +2657,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2109,7 +2669,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[28]
+	mi := &file_stored_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2122,7 +2682,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{28}
+	return file_stored_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Intent) GetId() uint64 {
@@ -2236,7 +2796,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2248,7 +2808,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[29]
+	mi := &file_stored_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2261,7 +2821,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{29}
+	return file_stored_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeadLetter) GetTopicId() string {
@@ -2318,7 +2878,7 @@ type DeadLetters struct {
 
 func (x *DeadLetters) Reset() {
 	*x = DeadLetters{}
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2330,7 +2890,7 @@ func (x *DeadLetters) String() string {
 func (*DeadLetters) ProtoMessage() {}
 
 func (x *DeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[30]
+	mi := &file_stored_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2343,7 +2903,7 @@ func (x *DeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetters.ProtoReflect.Descriptor instead.
 func (*DeadLetters) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{30}
+	return file_stored_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *DeadLetters) GetLetters() []*DeadLetter {
@@ -2364,7 +2924,7 @@ type Redrive struct {
 
 func (x *Redrive) Reset() {
 	*x = Redrive{}
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2376,7 +2936,7 @@ func (x *Redrive) String() string {
 func (*Redrive) ProtoMessage() {}
 
 func (x *Redrive) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_proto_msgTypes[31]
+	mi := &file_stored_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2389,7 +2949,7 @@ func (x *Redrive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redrive.ProtoReflect.Descriptor instead.
 func (*Redrive) Descriptor() ([]byte, []int) {
-	return file_stored_proto_rawDescGZIP(), []int{31}
+	return file_stored_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Redrive) GetRanges() []*Range {
@@ -2509,7 +3069,7 @@ const file_stored_proto_rawDesc = "" +
 	"\x06closed\x18\x05 \x01(\bR\x06closed\"/\n" +
 	"\x05Range\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x03R\x03end\"\x92\x04\n" +
+	"\x03end\x18\x02 \x01(\x03R\x03end\"\xeb\x04\n" +
 	"\x05Group\x12&\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
 	"\x06config\x18\x02 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x120\n" +
@@ -2525,26 +3085,82 @@ const file_stored_proto_rawDesc = "" +
 	"\x14dead_letter_topic_id\x18\n" +
 	" \x01(\tR\x11deadLetterTopicId\x12*\n" +
 	"\x11created_by_member\x18\v \x01(\bR\x0fcreatedByMember\x12*\n" +
-	"\x11retry_producer_id\x18\f \x01(\x06R\x0fretryProducerId\"\x85\x01\n" +
+	"\x11retry_producer_id\x18\f \x01(\x06R\x0fretryProducerId\x12-\n" +
+	"\x05kafka\x18\r \x01(\v2\x17.arus.stored.KafkaGroupR\x05kafka\x12(\n" +
+	"\x10created_by_kafka\x18\x0e \x01(\bR\x0ecreatedByKafka\"\xa7\x02\n" +
+	"\n" +
+	"KafkaGroup\x12\x1a\n" +
+	"\bprotocol\x18\x01 \x01(\tR\bprotocol\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\x123\n" +
+	"\x05phase\x18\x03 \x01(\x0e2\x1d.arus.stored.KafkaGroup.PhaseR\x05phase\x12#\n" +
+	"\rprotocol_type\x18\x04 \x01(\tR\fprotocolType\x12#\n" +
+	"\rprotocol_name\x18\x05 \x01(\tR\fprotocolName\x12\x16\n" +
+	"\x06leader\x18\x06 \x01(\tR\x06leader\"P\n" +
+	"\x05Phase\x12\x0f\n" +
+	"\vPHASE_EMPTY\x10\x00\x12\x11\n" +
+	"\rPHASE_JOINING\x10\x01\x12\x11\n" +
+	"\rPHASE_SYNCING\x10\x02\x12\x10\n" +
+	"\fPHASE_STABLE\x10\x03\"\xe1\x04\n" +
+	"\vKafkaMember\x12\x1f\n" +
+	"\vinstance_id\x18\x01 \x01(\tR\n" +
+	"instanceId\x12\x1b\n" +
+	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x1f\n" +
+	"\vclient_host\x18\x03 \x01(\tR\n" +
+	"clientHost\x12,\n" +
+	"\x12session_timeout_ms\x18\x04 \x01(\x05R\x10sessionTimeoutMs\x120\n" +
+	"\x14rebalance_timeout_ms\x18\x05 \x01(\x05R\x12rebalanceTimeoutMs\x12\x16\n" +
+	"\x06topics\x18\x06 \x03(\tR\x06topics\x128\n" +
+	"\tprotocols\x18\a \x03(\v2\x1a.arus.stored.KafkaProtocolR\tprotocols\x12\x1e\n" +
+	"\n" +
+	"assignment\x18\b \x01(\fR\n" +
+	"assignment\x12\x14\n" +
+	"\x05epoch\x18\t \x01(\x05R\x05epoch\x12%\n" +
+	"\x0eprevious_epoch\x18\n" +
+	" \x01(\x05R\rpreviousEpoch\x12\x1f\n" +
+	"\vtopic_names\x18\v \x03(\tR\n" +
+	"topicNames\x12\x1f\n" +
+	"\vtopic_regex\x18\f \x01(\tR\n" +
+	"topicRegex\x12\x1a\n" +
+	"\bassignor\x18\r \x01(\tR\bassignor\x12\x12\n" +
+	"\x04rack\x18\x0e \x01(\tR\x04rack\x128\n" +
+	"\bassigned\x18\x0f \x03(\v2\x1c.arus.stored.KafkaPartitionsR\bassigned\x128\n" +
+	"\brevoking\x18\x10 \x03(\v2\x1c.arus.stored.KafkaPartitionsR\brevoking\"?\n" +
+	"\rKafkaProtocol\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bmetadata\x18\x02 \x01(\fR\bmetadata\"h\n" +
+	"\x0fKafkaPartitions\x12\x1d\n" +
+	"\n" +
+	"topic_uuid\x18\x01 \x01(\fR\ttopicUuid\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x02 \x03(\x05R\n" +
+	"partitions\x12\x16\n" +
+	"\x06epochs\x18\x03 \x03(\x05R\x06epochs\"d\n" +
+	"\vKafkaCommit\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12!\n" +
+	"\fleader_epoch\x18\x02 \x01(\x05R\vleaderEpoch\x12\x1a\n" +
+	"\bmetadata\x18\x03 \x01(\fR\bmetadata\"\xa0\x01\n" +
 	"\aBinding\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x03 \x01(\x05R\n" +
 	"partitions\x12)\n" +
-	"\afilters\x18\x04 \x03(\v2\x0f.arus.v1.FilterR\afilters\"\xa4\x01\n" +
+	"\afilters\x18\x04 \x03(\v2\x0f.arus.v1.FilterR\afilters\x12\x19\n" +
+	"\bby_kafka\x18\x05 \x01(\bR\abyKafka\"\xa4\x01\n" +
 	"\x06Member\x12\x16\n" +
 	"\x06topics\x18\x01 \x03(\tR\x06topics\x12,\n" +
 	"\x12session_timeout_ms\x18\x02 \x01(\x03R\x10sessionTimeoutMs\x12,\n" +
 	"\x12release_timeout_ms\x18\x03 \x01(\x03R\x10releaseTimeoutMs\x12&\n" +
-	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\"\xc9\x01\n" +
+	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\"\x9c\x02\n" +
 	"\bProgress\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\x03R\tcommitted\x12.\n" +
 	"\afailure\x18\x02 \x01(\v2\x14.arus.stored.TroubleR\afailure\x12\x14\n" +
 	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06cursor\x18\x05 \x01(\x03R\x06cursor\x12+\n" +
-	"\x06losses\x18\x06 \x01(\v2\x13.arus.stored.LossesR\x06losses\"d\n" +
+	"\x06losses\x18\x06 \x01(\v2\x13.arus.stored.LossesR\x06losses\x12\x14\n" +
+	"\x05unset\x18\a \x01(\bR\x05unset\x12;\n" +
+	"\fkafka_commit\x18\b \x01(\v2\x18.arus.stored.KafkaCommitR\vkafkaCommit\"d\n" +
 	"\x06Losses\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x05R\x05count\x12\x1c\n" +
 	"\tcommitted\x18\x02 \x01(\x03R\tcommitted\x12\x14\n" +
@@ -2598,76 +3214,89 @@ func file_stored_proto_rawDescGZIP() []byte {
 	return file_stored_proto_rawDescData
 }
 
-var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_stored_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_stored_proto_goTypes = []any{
-	(*Changes)(nil),        // 0: arus.stored.Changes
-	(*Change)(nil),         // 1: arus.stored.Change
-	(*Control)(nil),        // 2: arus.stored.Control
-	(*TimeRange)(nil),      // 3: arus.stored.TimeRange
-	(*ClosedProducer)(nil), // 4: arus.stored.ClosedProducer
-	(*Identity)(nil),       // 5: arus.stored.Identity
-	(*BootChain)(nil),      // 6: arus.stored.BootChain
-	(*Boot)(nil),           // 7: arus.stored.Boot
-	(*Broker)(nil),         // 8: arus.stored.Broker
-	(*FeatureLevel)(nil),   // 9: arus.stored.FeatureLevel
-	(*Placement)(nil),      // 10: arus.stored.Placement
-	(*Membership)(nil),     // 11: arus.stored.Membership
-	(*Replica)(nil),        // 12: arus.stored.Replica
-	(*Point)(nil),          // 13: arus.stored.Point
-	(*Snapshot)(nil),       // 14: arus.stored.Snapshot
-	(*StatePage)(nil),      // 15: arus.stored.StatePage
-	(*Topic)(nil),          // 16: arus.stored.Topic
-	(*Checkpoint)(nil),     // 17: arus.stored.Checkpoint
-	(*Producer)(nil),       // 18: arus.stored.Producer
-	(*Range)(nil),          // 19: arus.stored.Range
-	(*Group)(nil),          // 20: arus.stored.Group
-	(*Binding)(nil),        // 21: arus.stored.Binding
-	(*Member)(nil),         // 22: arus.stored.Member
-	(*Progress)(nil),       // 23: arus.stored.Progress
-	(*Losses)(nil),         // 24: arus.stored.Losses
-	(*Page)(nil),           // 25: arus.stored.Page
-	(*Trouble)(nil),        // 26: arus.stored.Trouble
-	(*Floor)(nil),          // 27: arus.stored.Floor
-	(*Intent)(nil),         // 28: arus.stored.Intent
-	(*DeadLetter)(nil),     // 29: arus.stored.DeadLetter
-	(*DeadLetters)(nil),    // 30: arus.stored.DeadLetters
-	(*Redrive)(nil),        // 31: arus.stored.Redrive
-	(*v1.Topic)(nil),       // 32: arus.v1.Topic
-	(v1.GroupMode)(0),      // 33: arus.v1.GroupMode
-	(*v1.GroupConfig)(nil), // 34: arus.v1.GroupConfig
-	(*v1.Filter)(nil),      // 35: arus.v1.Filter
+	(KafkaGroup_Phase)(0),   // 0: arus.stored.KafkaGroup.Phase
+	(*Changes)(nil),         // 1: arus.stored.Changes
+	(*Change)(nil),          // 2: arus.stored.Change
+	(*Control)(nil),         // 3: arus.stored.Control
+	(*TimeRange)(nil),       // 4: arus.stored.TimeRange
+	(*ClosedProducer)(nil),  // 5: arus.stored.ClosedProducer
+	(*Identity)(nil),        // 6: arus.stored.Identity
+	(*BootChain)(nil),       // 7: arus.stored.BootChain
+	(*Boot)(nil),            // 8: arus.stored.Boot
+	(*Broker)(nil),          // 9: arus.stored.Broker
+	(*FeatureLevel)(nil),    // 10: arus.stored.FeatureLevel
+	(*Placement)(nil),       // 11: arus.stored.Placement
+	(*Membership)(nil),      // 12: arus.stored.Membership
+	(*Replica)(nil),         // 13: arus.stored.Replica
+	(*Point)(nil),           // 14: arus.stored.Point
+	(*Snapshot)(nil),        // 15: arus.stored.Snapshot
+	(*StatePage)(nil),       // 16: arus.stored.StatePage
+	(*Topic)(nil),           // 17: arus.stored.Topic
+	(*Checkpoint)(nil),      // 18: arus.stored.Checkpoint
+	(*Producer)(nil),        // 19: arus.stored.Producer
+	(*Range)(nil),           // 20: arus.stored.Range
+	(*Group)(nil),           // 21: arus.stored.Group
+	(*KafkaGroup)(nil),      // 22: arus.stored.KafkaGroup
+	(*KafkaMember)(nil),     // 23: arus.stored.KafkaMember
+	(*KafkaProtocol)(nil),   // 24: arus.stored.KafkaProtocol
+	(*KafkaPartitions)(nil), // 25: arus.stored.KafkaPartitions
+	(*KafkaCommit)(nil),     // 26: arus.stored.KafkaCommit
+	(*Binding)(nil),         // 27: arus.stored.Binding
+	(*Member)(nil),          // 28: arus.stored.Member
+	(*Progress)(nil),        // 29: arus.stored.Progress
+	(*Losses)(nil),          // 30: arus.stored.Losses
+	(*Page)(nil),            // 31: arus.stored.Page
+	(*Trouble)(nil),         // 32: arus.stored.Trouble
+	(*Floor)(nil),           // 33: arus.stored.Floor
+	(*Intent)(nil),          // 34: arus.stored.Intent
+	(*DeadLetter)(nil),      // 35: arus.stored.DeadLetter
+	(*DeadLetters)(nil),     // 36: arus.stored.DeadLetters
+	(*Redrive)(nil),         // 37: arus.stored.Redrive
+	(*v1.Topic)(nil),        // 38: arus.v1.Topic
+	(v1.GroupMode)(0),       // 39: arus.v1.GroupMode
+	(*v1.GroupConfig)(nil),  // 40: arus.v1.GroupConfig
+	(*v1.Filter)(nil),       // 41: arus.v1.Filter
 }
 var file_stored_proto_depIdxs = []int32{
-	1,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
-	4,  // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
-	3,  // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
-	8,  // 3: arus.stored.Identity.founders:type_name -> arus.stored.Broker
-	7,  // 4: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
-	13, // 5: arus.stored.Replica.restarting:type_name -> arus.stored.Point
-	13, // 6: arus.stored.Snapshot.start:type_name -> arus.stored.Point
-	11, // 7: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
-	17, // 8: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
-	1,  // 9: arus.stored.Snapshot.state:type_name -> arus.stored.Change
-	1,  // 10: arus.stored.StatePage.state:type_name -> arus.stored.Change
-	32, // 11: arus.stored.Topic.topic:type_name -> arus.v1.Topic
-	19, // 12: arus.stored.Producer.recent:type_name -> arus.stored.Range
-	33, // 13: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
-	34, // 14: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
-	21, // 15: arus.stored.Group.bindings:type_name -> arus.stored.Binding
-	19, // 16: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
-	35, // 17: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	26, // 18: arus.stored.Progress.failure:type_name -> arus.stored.Trouble
-	24, // 19: arus.stored.Progress.losses:type_name -> arus.stored.Losses
-	29, // 20: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
-	31, // 21: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
-	30, // 22: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
-	29, // 23: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
-	19, // 24: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	2,  // 0: arus.stored.Changes.changes:type_name -> arus.stored.Change
+	5,  // 1: arus.stored.Control.closed_producers:type_name -> arus.stored.ClosedProducer
+	4,  // 2: arus.stored.Control.time_range:type_name -> arus.stored.TimeRange
+	9,  // 3: arus.stored.Identity.founders:type_name -> arus.stored.Broker
+	8,  // 4: arus.stored.BootChain.boots:type_name -> arus.stored.Boot
+	14, // 5: arus.stored.Replica.restarting:type_name -> arus.stored.Point
+	14, // 6: arus.stored.Snapshot.start:type_name -> arus.stored.Point
+	12, // 7: arus.stored.Snapshot.members:type_name -> arus.stored.Membership
+	18, // 8: arus.stored.Snapshot.checkpoint:type_name -> arus.stored.Checkpoint
+	2,  // 9: arus.stored.Snapshot.state:type_name -> arus.stored.Change
+	2,  // 10: arus.stored.StatePage.state:type_name -> arus.stored.Change
+	38, // 11: arus.stored.Topic.topic:type_name -> arus.v1.Topic
+	20, // 12: arus.stored.Producer.recent:type_name -> arus.stored.Range
+	39, // 13: arus.stored.Group.mode:type_name -> arus.v1.GroupMode
+	40, // 14: arus.stored.Group.config:type_name -> arus.v1.GroupConfig
+	27, // 15: arus.stored.Group.bindings:type_name -> arus.stored.Binding
+	20, // 16: arus.stored.Group.dead_letters:type_name -> arus.stored.Range
+	22, // 17: arus.stored.Group.kafka:type_name -> arus.stored.KafkaGroup
+	0,  // 18: arus.stored.KafkaGroup.phase:type_name -> arus.stored.KafkaGroup.Phase
+	24, // 19: arus.stored.KafkaMember.protocols:type_name -> arus.stored.KafkaProtocol
+	25, // 20: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
+	25, // 21: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
+	41, // 22: arus.stored.Binding.filters:type_name -> arus.v1.Filter
+	32, // 23: arus.stored.Progress.failure:type_name -> arus.stored.Trouble
+	30, // 24: arus.stored.Progress.losses:type_name -> arus.stored.Losses
+	26, // 25: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
+	35, // 26: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter
+	37, // 27: arus.stored.Intent.redrive:type_name -> arus.stored.Redrive
+	36, // 28: arus.stored.Intent.dead_letters:type_name -> arus.stored.DeadLetters
+	35, // 29: arus.stored.DeadLetters.letters:type_name -> arus.stored.DeadLetter
+	20, // 30: arus.stored.Redrive.ranges:type_name -> arus.stored.Range
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_stored_proto_init() }
@@ -2676,7 +3305,7 @@ func file_stored_proto_init() {
 		return
 	}
 	file_stored_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_proto_msgTypes[28].OneofWrappers = []any{
+	file_stored_proto_msgTypes[33].OneofWrappers = []any{
 		(*Intent_DeadLetter)(nil),
 		(*Intent_Redrive)(nil),
 		(*Intent_Delete)(nil),
@@ -2687,13 +3316,14 @@ func file_stored_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_proto_rawDesc), len(file_stored_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   32,
+			NumEnums:      1,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_stored_proto_goTypes,
 		DependencyIndexes: file_stored_proto_depIdxs,
+		EnumInfos:         file_stored_proto_enumTypes,
 		MessageInfos:      file_stored_proto_msgTypes,
 	}.Build()
 	File_stored_proto = out.File

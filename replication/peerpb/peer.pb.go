@@ -2174,6 +2174,161 @@ func (x *Commands) GetPrincipal() string {
 	return ""
 }
 
+// A KafkaRequest is a request about groups, in Kafka's own encoding.
+type KafkaRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Kafka's key for the kind of request.
+	Key int32 `protobuf:"varint,1,opt,name=key,proto3" json:"key,omitempty"`
+	// The version of the request, and of its response.
+	Version int32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The request, without its header.
+	Body []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
+	// The name that the client gave itself.
+	ClientId string `protobuf:"bytes,4,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// The address that it connected from.
+	ClientHost string `protobuf:"bytes,5,opt,name=client_host,json=clientHost,proto3" json:"client_host,omitempty"`
+	// The topics that the caller may read, as coordinator.Reader encodes them.
+	Reader        string `protobuf:"bytes,6,opt,name=reader,proto3" json:"reader,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaRequest) Reset() {
+	*x = KafkaRequest{}
+	mi := &file_peer_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaRequest) ProtoMessage() {}
+
+func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaRequest.ProtoReflect.Descriptor instead.
+func (*KafkaRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *KafkaRequest) GetKey() int32 {
+	if x != nil {
+		return x.Key
+	}
+	return 0
+}
+
+func (x *KafkaRequest) GetVersion() int32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *KafkaRequest) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+func (x *KafkaRequest) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *KafkaRequest) GetClientHost() string {
+	if x != nil {
+		return x.ClientHost
+	}
+	return ""
+}
+
+func (x *KafkaRequest) GetReader() string {
+	if x != nil {
+		return x.Reader
+	}
+	return ""
+}
+
+// A KafkaResponse answers a KafkaRequest.
+type KafkaResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The response, without its header.
+	Body []byte `protobuf:"bytes,1,opt,name=body,proto3" json:"body,omitempty"`
+	// If it is not 0, the request was refused with this error code of Kafka's, and there is no body.
+	ErrorCode int32 `protobuf:"varint,2,opt,name=error_code,json=errorCode,proto3" json:"error_code,omitempty"`
+	// The cause of that, if the code does not say it all.
+	Error         *v1.Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaResponse) Reset() {
+	*x = KafkaResponse{}
+	mi := &file_peer_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaResponse) ProtoMessage() {}
+
+func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaResponse.ProtoReflect.Descriptor instead.
+func (*KafkaResponse) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *KafkaResponse) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+func (x *KafkaResponse) GetErrorCode() int32 {
+	if x != nil {
+		return x.ErrorCode
+	}
+	return 0
+}
+
+func (x *KafkaResponse) GetError() *v1.Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 // RecoveredEnds has the offsets at which offline partitions will resume after a recovery.
 type RecoveredEnds struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2185,7 +2340,7 @@ type RecoveredEnds struct {
 
 func (x *RecoveredEnds) Reset() {
 	*x = RecoveredEnds{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2197,7 +2352,7 @@ func (x *RecoveredEnds) String() string {
 func (*RecoveredEnds) ProtoMessage() {}
 
 func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2210,7 +2365,7 @@ func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoveredEnds.ProtoReflect.Descriptor instead.
 func (*RecoveredEnds) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RecoveredEnds) GetOffsets() map[string]int64 {
@@ -2231,7 +2386,7 @@ type Filters struct {
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2243,7 +2398,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2256,7 +2411,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Filters) GetFilters() []*v1.Filter {
@@ -2300,7 +2455,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2312,7 +2467,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2325,7 +2480,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -2596,7 +2751,7 @@ type Fails struct {
 
 func (x *Fails) Reset() {
 	*x = Fails{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2608,7 +2763,7 @@ func (x *Fails) String() string {
 func (*Fails) ProtoMessage() {}
 
 func (x *Fails) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2621,7 +2776,7 @@ func (x *Fails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fails.ProtoReflect.Descriptor instead.
 func (*Fails) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Fails) GetFails() []*Settle {
@@ -2646,7 +2801,7 @@ type Uncommitted struct {
 
 func (x *Uncommitted) Reset() {
 	*x = Uncommitted{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2658,7 +2813,7 @@ func (x *Uncommitted) String() string {
 func (*Uncommitted) ProtoMessage() {}
 
 func (x *Uncommitted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2671,7 +2826,7 @@ func (x *Uncommitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
 func (*Uncommitted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Uncommitted) GetEpoch() uint64 {
@@ -2733,7 +2888,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2745,7 +2900,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2758,7 +2913,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Join) GetGroup() string {
@@ -2881,7 +3036,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2893,7 +3048,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2906,7 +3061,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -2968,7 +3123,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2980,7 +3135,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2993,7 +3148,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -3055,7 +3210,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3067,7 +3222,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3080,7 +3235,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -3305,7 +3460,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3317,7 +3472,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3330,7 +3485,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -3362,7 +3517,7 @@ type Enlisted struct {
 
 func (x *Enlisted) Reset() {
 	*x = Enlisted{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3374,7 +3529,7 @@ func (x *Enlisted) String() string {
 func (*Enlisted) ProtoMessage() {}
 
 func (x *Enlisted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3387,7 +3542,7 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
 func (*Enlisted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Enlisted) GetTerm() uint64 {
@@ -3432,7 +3587,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3444,7 +3599,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3457,7 +3612,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -3531,7 +3686,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3543,7 +3698,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3556,7 +3711,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{39}
+	return file_peer_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -3640,7 +3795,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3652,7 +3807,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3665,7 +3820,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{40}
+	return file_peer_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -3690,7 +3845,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3702,7 +3857,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3715,7 +3870,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{41}
+	return file_peer_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Expired) GetLog() string {
@@ -3750,7 +3905,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3762,7 +3917,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3775,7 +3930,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{42}
+	return file_peer_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -3798,7 +3953,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3810,7 +3965,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3823,7 +3978,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{43}
+	return file_peer_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -3851,7 +4006,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3863,7 +4018,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3876,7 +4031,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{44}
+	return file_peer_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -4051,7 +4206,20 @@ const file_peer_proto_rawDesc = "" +
 	"\x04logs\x18\x01 \x03(\tR\x04logs\"[\n" +
 	"\bCommands\x121\n" +
 	"\arequest\x18\x01 \x01(\v2\x17.arus.v1.ControlRequestR\arequest\x12\x1c\n" +
-	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"\x8c\x01\n" +
+	"\tprincipal\x18\x02 \x01(\tR\tprincipal\"\xa4\x01\n" +
+	"\fKafkaRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x05R\aversion\x12\x12\n" +
+	"\x04body\x18\x03 \x01(\fR\x04body\x12\x1b\n" +
+	"\tclient_id\x18\x04 \x01(\tR\bclientId\x12\x1f\n" +
+	"\vclient_host\x18\x05 \x01(\tR\n" +
+	"clientHost\x12\x16\n" +
+	"\x06reader\x18\x06 \x01(\tR\x06reader\"h\n" +
+	"\rKafkaResponse\x12\x12\n" +
+	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1d\n" +
+	"\n" +
+	"error_code\x18\x02 \x01(\x05R\terrorCode\x12$\n" +
+	"\x05error\x18\x03 \x01(\v2\x0e.arus.v1.ErrorR\x05error\"\x8c\x01\n" +
 	"\rRecoveredEnds\x12?\n" +
 	"\aoffsets\x18\x01 \x03(\v2%.arus.peer.RecoveredEnds.OffsetsEntryR\aoffsets\x1a:\n" +
 	"\fOffsetsEntry\x12\x10\n" +
@@ -4212,7 +4380,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x05Usurp\x12\x0f.arus.peer.Logs\x1a\x10.arus.peer.Empty\x12*\n" +
 	"\x04Stop\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty2J\n" +
 	"\x0eSessionService\x128\n" +
-	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse2\xc8\x03\n" +
+	"\aControl\x12\x13.arus.peer.Commands\x1a\x18.arus.v1.ControlResponse2\x84\x04\n" +
 	"\fGroupService\x12>\n" +
 	"\x06Attend\x12\x18.arus.peer.MemberCommand\x1a\x16.arus.peer.MemberEvent(\x010\x01\x122\n" +
 	"\fFollowTopics\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12*\n" +
@@ -4221,7 +4389,8 @@ const file_peer_proto_rawDesc = "" +
 	"\bBindings\x12\x0e.arus.v1.Topic\x1a\x12.arus.peer.Filters\x124\n" +
 	"\x0eForgetBindings\x12\x10.arus.peer.Empty\x1a\x10.arus.peer.Empty\x12=\n" +
 	"\x06Expire\x12\x18.arus.peer.ExpireRequest\x1a\x19.arus.peer.ExpireResponse\x12:\n" +
-	"\x05Holds\x12\x17.arus.peer.HoldsRequest\x1a\x18.arus.peer.HoldsResponseB+Z)github.com/arusmq/arus/replication/peerpbb\x06proto3"
+	"\x05Holds\x12\x17.arus.peer.HoldsRequest\x1a\x18.arus.peer.HoldsResponse\x12:\n" +
+	"\x05Kafka\x12\x17.arus.peer.KafkaRequest\x1a\x18.arus.peer.KafkaResponseB+Z)github.com/arusmq/arus/replication/peerpbb\x06proto3"
 
 var (
 	file_peer_proto_rawDescOnce sync.Once
@@ -4235,7 +4404,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
@@ -4264,191 +4433,196 @@ var file_peer_proto_goTypes = []any{
 	(*ReplicaStatus)(nil),           // 24: arus.peer.ReplicaStatus
 	(*Logs)(nil),                    // 25: arus.peer.Logs
 	(*Commands)(nil),                // 26: arus.peer.Commands
-	(*RecoveredEnds)(nil),           // 27: arus.peer.RecoveredEnds
-	(*Filters)(nil),                 // 28: arus.peer.Filters
-	(*MemberCommand)(nil),           // 29: arus.peer.MemberCommand
-	(*Fails)(nil),                   // 30: arus.peer.Fails
-	(*Uncommitted)(nil),             // 31: arus.peer.Uncommitted
-	(*Join)(nil),                    // 32: arus.peer.Join
-	(*Settle)(nil),                  // 33: arus.peer.Settle
-	(*Seek)(nil),                    // 34: arus.peer.Seek
-	(*MemberEvent)(nil),             // 35: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 36: arus.peer.Assigned
-	(*Enlisted)(nil),                // 37: arus.peer.Enlisted
-	(*Granted)(nil),                 // 38: arus.peer.Granted
-	(*Assignment)(nil),              // 39: arus.peer.Assignment
-	(*ExpireRequest)(nil),           // 40: arus.peer.ExpireRequest
-	(*Expired)(nil),                 // 41: arus.peer.Expired
-	(*ExpireResponse)(nil),          // 42: arus.peer.ExpireResponse
-	(*HoldsRequest)(nil),            // 43: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),           // 44: arus.peer.HoldsResponse
-	nil,                             // 45: arus.peer.Report.MembersEntry
-	nil,                             // 46: arus.peer.Report.DamagedEntry
-	nil,                             // 47: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 48: arus.peer.RecoveredEnds.OffsetsEntry
-	nil,                             // 49: arus.peer.Join.ResumeEntry
-	nil,                             // 50: arus.peer.MemberEvent.RefusalsEntry
-	nil,                             // 51: arus.peer.Assigned.FiltersEntry
-	(*stored.BootChain)(nil),        // 52: arus.stored.BootChain
-	(*stored.Point)(nil),            // 53: arus.stored.Point
-	(*stored.StatePage)(nil),        // 54: arus.stored.StatePage
-	(*v1.Filter)(nil),               // 55: arus.v1.Filter
-	(*stored.Range)(nil),            // 56: arus.stored.Range
-	(*v1.Error)(nil),                // 57: arus.v1.Error
-	(*stored.ClosedProducer)(nil),   // 58: arus.stored.ClosedProducer
-	(*stored.Identity)(nil),         // 59: arus.stored.Identity
-	(*v1.Topic)(nil),                // 60: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 61: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 62: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 63: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 64: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 65: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 66: arus.v1.ControlRequest
-	(*v1.Offsets)(nil),              // 67: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 68: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 69: arus.v1.Position
-	(*v1.Holding)(nil),              // 70: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 71: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 72: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 73: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 74: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 75: arus.v1.ControlResponse
+	(*KafkaRequest)(nil),            // 27: arus.peer.KafkaRequest
+	(*KafkaResponse)(nil),           // 28: arus.peer.KafkaResponse
+	(*RecoveredEnds)(nil),           // 29: arus.peer.RecoveredEnds
+	(*Filters)(nil),                 // 30: arus.peer.Filters
+	(*MemberCommand)(nil),           // 31: arus.peer.MemberCommand
+	(*Fails)(nil),                   // 32: arus.peer.Fails
+	(*Uncommitted)(nil),             // 33: arus.peer.Uncommitted
+	(*Join)(nil),                    // 34: arus.peer.Join
+	(*Settle)(nil),                  // 35: arus.peer.Settle
+	(*Seek)(nil),                    // 36: arus.peer.Seek
+	(*MemberEvent)(nil),             // 37: arus.peer.MemberEvent
+	(*Assigned)(nil),                // 38: arus.peer.Assigned
+	(*Enlisted)(nil),                // 39: arus.peer.Enlisted
+	(*Granted)(nil),                 // 40: arus.peer.Granted
+	(*Assignment)(nil),              // 41: arus.peer.Assignment
+	(*ExpireRequest)(nil),           // 42: arus.peer.ExpireRequest
+	(*Expired)(nil),                 // 43: arus.peer.Expired
+	(*ExpireResponse)(nil),          // 44: arus.peer.ExpireResponse
+	(*HoldsRequest)(nil),            // 45: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),           // 46: arus.peer.HoldsResponse
+	nil,                             // 47: arus.peer.Report.MembersEntry
+	nil,                             // 48: arus.peer.Report.DamagedEntry
+	nil,                             // 49: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 50: arus.peer.RecoveredEnds.OffsetsEntry
+	nil,                             // 51: arus.peer.Join.ResumeEntry
+	nil,                             // 52: arus.peer.MemberEvent.RefusalsEntry
+	nil,                             // 53: arus.peer.Assigned.FiltersEntry
+	(*stored.BootChain)(nil),        // 54: arus.stored.BootChain
+	(*stored.Point)(nil),            // 55: arus.stored.Point
+	(*stored.StatePage)(nil),        // 56: arus.stored.StatePage
+	(*v1.Filter)(nil),               // 57: arus.v1.Filter
+	(*stored.Range)(nil),            // 58: arus.stored.Range
+	(*v1.Error)(nil),                // 59: arus.v1.Error
+	(*stored.ClosedProducer)(nil),   // 60: arus.stored.ClosedProducer
+	(*stored.Identity)(nil),         // 61: arus.stored.Identity
+	(*v1.Topic)(nil),                // 62: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 63: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 64: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 65: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 66: arus.stored.Broker
+	(*v1.Traffic)(nil),              // 67: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 68: arus.v1.ControlRequest
+	(*v1.Offsets)(nil),              // 69: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 70: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 71: arus.v1.Position
+	(*v1.Holding)(nil),              // 72: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 73: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 74: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 75: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 76: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 77: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Pulse
-	52,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	53,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	54,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	54,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	55,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	56,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
 	0,   // 5: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
 	0,   // 6: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
 	0,   // 7: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
-	55,  // 8: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
-	56,  // 9: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
+	57,  // 8: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
+	58,  // 9: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
 	9,   // 10: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	57,  // 11: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	59,  // 11: arus.peer.Write.refusal:type_name -> arus.v1.Error
 	11,  // 12: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	57,  // 13: arus.peer.Written.error:type_name -> arus.v1.Error
-	58,  // 14: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	56,  // 15: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	59,  // 16: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	60,  // 17: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	60,  // 18: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	61,  // 19: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	62,  // 20: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	63,  // 21: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	59,  // 13: arus.peer.Written.error:type_name -> arus.v1.Error
+	60,  // 14: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	58,  // 15: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	61,  // 16: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	62,  // 17: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	62,  // 18: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	63,  // 19: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	64,  // 20: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	65,  // 21: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
 	17,  // 22: arus.peer.Decision.admit:type_name -> arus.peer.Admit
 	18,  // 23: arus.peer.Decision.report:type_name -> arus.peer.Report
 	20,  // 24: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	64,  // 25: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	64,  // 26: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	45,  // 27: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	46,  // 28: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	47,  // 29: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	60,  // 30: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	66,  // 25: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	66,  // 26: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	47,  // 27: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	48,  // 28: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	49,  // 29: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	62,  // 30: arus.peer.Decided.topic:type_name -> arus.v1.Topic
 	24,  // 31: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	65,  // 32: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	57,  // 33: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	56,  // 34: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	66,  // 35: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	48,  // 36: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	55,  // 37: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	32,  // 38: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	33,  // 39: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	33,  // 40: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	34,  // 41: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,   // 42: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	67,  // 43: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	67,  // 44: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	67,  // 45: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	67,  // 46: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,   // 47: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,   // 48: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	30,  // 49: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	31,  // 50: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	33,  // 51: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	68,  // 52: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	69,  // 53: arus.peer.Join.start:type_name -> arus.v1.Position
-	49,  // 54: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	70,  // 55: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	36,  // 56: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 57: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	37,  // 58: arus.peer.MemberEvent.joined:type_name -> arus.peer.Enlisted
-	38,  // 59: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	71,  // 60: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	72,  // 61: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 62: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	57,  // 63: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	50,  // 64: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	39,  // 65: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	51,  // 66: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	67,  // 67: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	41,  // 68: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	56,  // 69: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	73,  // 70: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	74,  // 71: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	19,  // 72: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	57,  // 73: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	28,  // 74: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 75: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 76: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	8,   // 77: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	12,  // 78: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	7,   // 79: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	7,   // 80: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	7,   // 81: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	13,  // 82: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	7,   // 83: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	7,   // 84: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	5,   // 85: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	0,   // 86: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	64,  // 87: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	16,  // 88: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	21,  // 89: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	22,  // 90: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	25,  // 91: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 92: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	26,  // 93: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	29,  // 94: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 95: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 96: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	27,  // 97: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	60,  // 98: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 99: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	40,  // 100: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	43,  // 101: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	0,   // 102: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 103: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	10,  // 104: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 105: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 106: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	56,  // 107: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	56,  // 108: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	14,  // 109: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	7,   // 110: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	7,   // 111: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	6,   // 112: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	15,  // 113: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	59,  // 114: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	21,  // 115: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 116: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	23,  // 117: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 118: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 119: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	75,  // 120: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	35,  // 121: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 122: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 123: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 124: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	28,  // 125: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 126: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	42,  // 127: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	44,  // 128: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	102, // [102:129] is the sub-list for method output_type
-	75,  // [75:102] is the sub-list for method input_type
-	75,  // [75:75] is the sub-list for extension type_name
-	75,  // [75:75] is the sub-list for extension extendee
-	0,   // [0:75] is the sub-list for field type_name
+	67,  // 32: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	59,  // 33: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	58,  // 34: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	68,  // 35: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	59,  // 36: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	50,  // 37: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	57,  // 38: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	34,  // 39: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	35,  // 40: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	35,  // 41: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	36,  // 42: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 43: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	69,  // 44: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	69,  // 45: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	69,  // 46: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	69,  // 47: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 48: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 49: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	32,  // 50: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	33,  // 51: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	35,  // 52: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	70,  // 53: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	71,  // 54: arus.peer.Join.start:type_name -> arus.v1.Position
+	51,  // 55: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	72,  // 56: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	38,  // 57: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 58: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	39,  // 59: arus.peer.MemberEvent.joined:type_name -> arus.peer.Enlisted
+	40,  // 60: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	73,  // 61: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	74,  // 62: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 63: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	59,  // 64: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	52,  // 65: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	41,  // 66: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	53,  // 67: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	69,  // 68: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	43,  // 69: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	58,  // 70: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	75,  // 71: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	76,  // 72: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	19,  // 73: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	59,  // 74: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	30,  // 75: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 76: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 77: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	8,   // 78: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	12,  // 79: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	7,   // 80: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	7,   // 81: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	7,   // 82: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	13,  // 83: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	7,   // 84: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	7,   // 85: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	5,   // 86: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	0,   // 87: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	66,  // 88: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	16,  // 89: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	21,  // 90: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	22,  // 91: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	25,  // 92: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 93: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	26,  // 94: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	31,  // 95: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 96: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 97: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	29,  // 98: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	62,  // 99: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 100: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	42,  // 101: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	45,  // 102: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	27,  // 103: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	0,   // 104: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 105: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	10,  // 106: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 107: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 108: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	58,  // 109: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	58,  // 110: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	14,  // 111: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	7,   // 112: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	7,   // 113: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	6,   // 114: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	15,  // 115: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	61,  // 116: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	21,  // 117: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 118: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	23,  // 119: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 120: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 121: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	77,  // 122: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	37,  // 123: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 124: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 125: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 126: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	30,  // 127: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 128: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	44,  // 129: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	46,  // 130: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	28,  // 131: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	104, // [104:132] is the sub-list for method output_type
+	76,  // [76:104] is the sub-list for method input_type
+	76,  // [76:76] is the sub-list for extension type_name
+	76,  // [76:76] is the sub-list for extension extendee
+	0,   // [0:76] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -4475,7 +4649,7 @@ func file_peer_proto_init() {
 		(*Decision_Report)(nil),
 		(*Decision_WriteOff)(nil),
 	}
-	file_peer_proto_msgTypes[29].OneofWrappers = []any{
+	file_peer_proto_msgTypes[31].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -4491,8 +4665,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_ClientLost)(nil),
 		(*MemberCommand_Fails)(nil),
 	}
-	file_peer_proto_msgTypes[33].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[35].OneofWrappers = []any{
+	file_peer_proto_msgTypes[35].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[37].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -4511,7 +4685,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   52,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   6,
 		},

@@ -87,7 +87,7 @@ function lagNote(summary: wire.GroupSummary): Child {
 function totals(summary: wire.GroupSummary): Child {
   const { group, members, deadLetters, unreadablePartitions } = summary;
   const attempts = group?.config?.maxAttempts;
-  const sharing = isQueue(group) ? "sharing records, as a queue" : "sharing partitions, as a stream";
+  const sharing = isQueue(group) ? "sharing records, as a queue" : group?.kafkaProtocol ? `using Kafka's ${group.kafkaProtocol} protocol` : "sharing partitions, as a stream";
   return stats(
     stat("Lag", lagText(summary), lagNote(summary), unreadablePartitions > 0 ? "bad" : "plain"),
     stat("Oldest", oldestText(summary), "the age of the lag"),
@@ -111,12 +111,16 @@ function backlog(summary: wire.GroupSummary): Child {
 /** A coordinator of release 0.1 does not report a member's lag. */
 const memberLag = (m: wire.MemberStatus) => (m.lag === undefined ? { lag: 0n, lagAtMost: false, unreadablePartitions: 1 } : { ...m, lag: m.lag });
 
-function memberColumns({ partitions, summary }: GroupState): Column<wire.MemberStatus>[] {
+/** Describes a member that is a Kafka client. */
+const clientOf = (m: wire.MemberStatus) => `${m.instanceId || m.clientId} at ${m.clientHost}`;
+
+function memberColumns({ members, partitions, summary }: GroupState): (Column<wire.MemberStatus> | false)[] {
   const owned = new Map<string, number>();
   for (const { owner } of partitions) owned.set(owner, (owned.get(owner) ?? 0) + 1);
   const ownedBy = (m: wire.MemberStatus) => owned.get(m.id) ?? 0;
   return [
     ["Id", (m) => h("span", { class: "mono", title: m.id }, m.id), "fill long-name", (m) => m.id],
+    members.some((m) => m.clientHost) && ["Client", (m) => h("span", { class: "capped", title: clientOf(m) }, clientOf(m)), "minor", clientOf],
     ["State", (m) => (m.connected ? badge("Connected", "good") : badge("Disconnected", "warn")), "detail"],
     isQueue(summary.group) ? ["In flight", (m) => `${count(m.inFlight)} of ${count(m.prefetch)}`, "num"] : ["Partitions", (m) => count(ownedBy(m)), "num", ownedBy],
     ["Lag", (m) => lagText(memberLag(m)), "num", (m) => lagKey(memberLag(m))],
@@ -170,7 +174,7 @@ function partitionColumns({ partitions, summary }: GroupState): (Column<wire.Gro
     !queue && ["Owner", (p) => (p.owner ? h("span", { class: "mono capped" }, p.owner) : dim("none")), "detail", (p) => p.owner],
     ["", note, "fill wrap detail"],
     queue && ["In flight", (p) => count(inFlight(p)), "num detail", inFlight],
-    ["Committed", (p) => mono(p.committedOffset), "num detail"],
+    ["Committed", (p) => (p.committedOffset < 0n ? dim("none") : mono(p.committedOffset)), "num detail"],
     ["End", (p) => known(p, mono(p.endOffset)), "num minor"],
     ["Oldest", (p) => known(p, p.lag > 0n ? age(millis(p.lagTime)) : dim("–")), "num detail", (p) => millis(p.lagTime)],
     ["Lag", (p) => [known(p, lagText(lagOf([p]))), bar(p.error ? 0 : Number(p.lag) / worst)], "num barred", (p) => lagKey(lagOf([p]))],

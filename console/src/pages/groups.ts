@@ -41,7 +41,7 @@ function columns(rows: Row[]): Column<Row>[] {
   const deadLetters = ({ name, deadLetters }: Row) => (deadLetters > 0n ? link(href("groups", name, "dead-letters"), badge(count(deadLetters), "bad")) : dim("0"));
   return [
     ["Name", ({ name }) => link(href("groups", name), name), "name long-name", ({ name }) => name],
-    ["Mode", ({ group }) => badge(isQueue(group) ? "Queue" : "Stream"), "minor"],
+    ["Mode", ({ group }) => badge(isQueue(group) ? "Queue" : group?.kafkaProtocol ? `Kafka ${group.kafkaProtocol}` : "Stream"), "minor"],
     ["Topics", ({ group }) => [missingTopics(group).length > 0 && [badge("Topic missing", "warn"), " "], dim(topicsOf(group).join(", "))], "fill minor"],
     ["Members", (row) => (row.members === 0 && !isCaughtUp(row) ? badge("None", "warn") : count(row.members)), "num detail", (row) => row.members],
     ["Lag", (row) => [lagText(row), bar(Number(row.lag) / worst)], "num barred", lagKey],

@@ -73,7 +73,7 @@ function movesTable(moves: wire.Move[]): Child {
   const table = new PagedTable<wire.Move>([
     ["Topic", (move) => move.topic, "fill wrap", (move) => move.topic],
     ["Partition", (move) => String(move.partition), "num detail"],
-    ["Offset", (move) => mono(`${move.fromOffset} → ${move.toOffset}`), "num detail"],
+    ["Offset", (move) => mono(`${move.fromOffset < 0n ? "none" : move.fromOffset} → ${move.toOffset}`), "num detail"],
     ["Effect", effectBadges, "num", affected],
   ]);
   table.show(moves);

@@ -721,8 +721,11 @@ type Group struct {
 	// The group was created by its first member, and no update has set retains since. Until-acked
 	// topics keep records for such a group, but its acks and commits alone never cause a deletion.
 	CreatedByMember bool `protobuf:"varint,5,opt,name=created_by_member,json=createdByMember,proto3" json:"created_by_member,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set if the group's latest members were Kafka's clients, or they created it: "classic", or
+	// "consumer" for the protocol of KIP-848.
+	KafkaProtocol string `protobuf:"bytes,6,opt,name=kafka_protocol,json=kafkaProtocol,proto3" json:"kafka_protocol,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
@@ -788,6 +791,13 @@ func (x *Group) GetCreatedByMember() bool {
 		return x.CreatedByMember
 	}
 	return false
+}
+
+func (x *Group) GetKafkaProtocol() string {
+	if x != nil {
+		return x.KafkaProtocol
+	}
+	return ""
 }
 
 // A Binding makes a group read a topic. A group may have several bindings to one topic. It gets
@@ -1513,8 +1523,14 @@ type MemberStatus struct {
 	LagAtMost bool `protobuf:"varint,7,opt,name=lag_at_most,json=lagAtMost,proto3" json:"lag_at_most,omitempty"`
 	// How many of a stream member's partitions cannot be read just now. Its lag leaves them out.
 	UnreadablePartitions int32 `protobuf:"varint,8,opt,name=unreadable_partitions,json=unreadablePartitions,proto3" json:"unreadable_partitions,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// For a Kafka client, its client.id.
+	ClientId string `protobuf:"bytes,9,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// For a Kafka client, the address that it connected from.
+	ClientHost string `protobuf:"bytes,10,opt,name=client_host,json=clientHost,proto3" json:"client_host,omitempty"`
+	// For a Kafka client that is a static member, its group.instance.id.
+	InstanceId    string `protobuf:"bytes,11,opt,name=instance_id,json=instanceId,proto3" json:"instance_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MemberStatus) Reset() {
@@ -1603,6 +1619,27 @@ func (x *MemberStatus) GetUnreadablePartitions() int32 {
 	return 0
 }
 
+func (x *MemberStatus) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *MemberStatus) GetClientHost() string {
+	if x != nil {
+		return x.ClientHost
+	}
+	return ""
+}
+
+func (x *MemberStatus) GetInstanceId() string {
+	if x != nil {
+		return x.InstanceId
+	}
+	return ""
+}
+
 // GroupPartitionStatus is a group's progress in one partition.
 type GroupPartitionStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1615,6 +1652,7 @@ type GroupPartitionStatus struct {
 	// The owner's epoch, or the one that a queue group's members share.
 	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The next offset to process. A queue group may already have settled some later records.
+	// It is -1 if Kafka's clients have yet to commit here, and the lag is then every stored record.
 	CommittedOffset int64 `protobuf:"varint,5,opt,name=committed_offset,json=committedOffset,proto3" json:"committed_offset,omitempty"`
 	// The offset that the partition's next record will get.
 	EndOffset int64 `protobuf:"varint,6,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
@@ -3556,13 +3594,14 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x12DeleteTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\"\x15\n" +
-	"\x13DeleteTopicResponse\"\xcb\x01\n" +
+	"\x13DeleteTopicResponse\"\xf2\x01\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
 	"\x06config\x18\x03 \x01(\v2\x14.arus.v1.GroupConfigR\x06config\x12,\n" +
 	"\bbindings\x18\x04 \x03(\v2\x10.arus.v1.BindingR\bbindings\x12*\n" +
-	"\x11created_by_member\x18\x05 \x01(\bR\x0fcreatedByMember\"\x96\x01\n" +
+	"\x11created_by_member\x18\x05 \x01(\bR\x0fcreatedByMember\x12%\n" +
+	"\x0ekafka_protocol\x18\x06 \x01(\tR\rkafkaProtocol\"\x96\x01\n" +
 	"\aBinding\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12'\n" +
 	"\x05start\x18\x02 \x01(\v2\x11.arus.v1.PositionR\x05start\x12'\n" +
@@ -3613,7 +3652,7 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\amembers\x18\x02 \x03(\v2\x15.arus.v1.MemberStatusR\amembers\x12=\n" +
 	"\n" +
 	"partitions\x18\x03 \x03(\v2\x1d.arus.v1.GroupPartitionStatusR\n" +
-	"partitions\"\x81\x02\n" +
+	"partitions\"\xe0\x02\n" +
 	"\fMemberStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x1c\n" +
@@ -3622,7 +3661,13 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\bprefetch\x18\x05 \x01(\x05R\bprefetch\x12\x15\n" +
 	"\x03lag\x18\x06 \x01(\x03H\x00R\x03lag\x88\x01\x01\x12\x1e\n" +
 	"\vlag_at_most\x18\a \x01(\bR\tlagAtMost\x123\n" +
-	"\x15unreadable_partitions\x18\b \x01(\x05R\x14unreadablePartitionsB\x06\n" +
+	"\x15unreadable_partitions\x18\b \x01(\x05R\x14unreadablePartitions\x12\x1b\n" +
+	"\tclient_id\x18\t \x01(\tR\bclientId\x12\x1f\n" +
+	"\vclient_host\x18\n" +
+	" \x01(\tR\n" +
+	"clientHost\x12\x1f\n" +
+	"\vinstance_id\x18\v \x01(\tR\n" +
+	"instanceIdB\x06\n" +
 	"\x04_lag\"\xa8\x04\n" +
 	"\x14GroupPartitionStatus\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +

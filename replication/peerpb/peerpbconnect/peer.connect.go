@@ -92,6 +92,8 @@ const (
 	GroupServiceExpireProcedure = "/arus.peer.GroupService/Expire"
 	// GroupServiceHoldsProcedure is the procedure name of the GroupService's Holds RPC.
 	GroupServiceHoldsProcedure = "/arus.peer.GroupService/Holds"
+	// GroupServiceKafkaProcedure is the procedure name of the GroupService's Kafka RPC.
+	GroupServiceKafkaProcedure = "/arus.peer.GroupService/Kafka"
 )
 
 var (
@@ -1099,6 +1101,13 @@ var (
 			Procedure:  GroupServiceHoldsProcedure,
 		}
 	})
+	groupServiceKafkaSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     peerpb.File_peer_proto.Services().ByName("GroupService").Methods().ByName("Kafka"),
+			Procedure:  GroupServiceKafkaProcedure,
+		}
+	})
 )
 
 // GroupServiceClient is a client for the arus.peer.GroupService service.
@@ -1122,6 +1131,8 @@ type GroupServiceClient interface {
 	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
 	// Holds lists the groups that keep a topic's records from being deleted.
 	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
+	// Kafka serves a Kafka client's request about groups. It needs feature level 2.
+	Kafka(context.Context, *peerpb.KafkaRequest) (*peerpb.KafkaResponse, error)
 }
 
 // NewGroupServiceClient constructs a client for the arus.peer.GroupService service. Multiple
@@ -1187,6 +1198,8 @@ type GroupServiceHandler interface {
 	Expire(context.Context, *peerpb.ExpireRequest) (*peerpb.ExpireResponse, error)
 	// Holds lists the groups that keep a topic's records from being deleted.
 	Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
+	// Kafka serves a Kafka client's request about groups. It needs feature level 2.
+	Kafka(context.Context, *peerpb.KafkaRequest) (*peerpb.KafkaResponse, error)
 }
 
 // RegisterGroupServiceHandler registers svc as the arus.peer.GroupService implementation on server.
@@ -1201,6 +1214,7 @@ func RegisterGroupServiceHandler(server *connect.Server, svc GroupServiceHandler
 		connect.Method{Spec: groupServiceForgetBindingsSpec(), Handler: adapter.forgetBindings},
 		connect.Method{Spec: groupServiceExpireSpec(), Handler: adapter.expire},
 		connect.Method{Spec: groupServiceHoldsSpec(), Handler: adapter.holds},
+		connect.Method{Spec: groupServiceKafkaSpec(), Handler: adapter.kafka},
 	)
 }
 
@@ -1261,6 +1275,10 @@ func (UnimplementedGroupServiceHandler) Expire(context.Context, *peerpb.ExpireRe
 
 func (UnimplementedGroupServiceHandler) Holds(context.Context, *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Holds is not implemented")
+}
+
+func (UnimplementedGroupServiceHandler) Kafka(context.Context, *peerpb.KafkaRequest) (*peerpb.KafkaResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.GroupService.Kafka is not implemented")
 }
 
 type groupServiceClient struct {
@@ -1326,6 +1344,14 @@ func (c *groupServiceClient) Expire(ctx context.Context, req *peerpb.ExpireReque
 func (c *groupServiceClient) Holds(ctx context.Context, req *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error) {
 	var res peerpb.HoldsResponse
 	if err := c.client.CallUnary(ctx, groupServiceHoldsSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *groupServiceClient) Kafka(ctx context.Context, req *peerpb.KafkaRequest) (*peerpb.KafkaResponse, error) {
+	var res peerpb.KafkaResponse
+	if err := c.client.CallUnary(ctx, groupServiceKafkaSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -1415,6 +1441,18 @@ func (h groupServiceHandler) holds(ctx context.Context, _ connect.Spec, stream c
 		return err
 	}
 	res, err := h.svc.Holds(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h groupServiceHandler) kafka(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req peerpb.KafkaRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Kafka(ctx, &req)
 	if err != nil {
 		return err
 	}

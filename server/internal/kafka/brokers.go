@@ -128,7 +128,7 @@ func mayFindCoordinator(ctx context.Context, kind int8, key string) error {
 	const ofGroup, ofTransaction = 0, 1
 	switch kind {
 	case ofGroup:
-		return auth.CallerOf(ctx).OnGroup(auth.Any, key)
+		return auth.CallerOf(ctx).OnGroup(auth.Any, groupName(key))
 	case ofTransaction:
 		return errNoTransactions
 	}

@@ -20,11 +20,16 @@ type refusalLog struct {
 }
 
 func (l *refusalLog) note(from net.Addr, cause error) {
+	l.log("closing the connection of a Kafka client", from, cause)
+}
+
+// log is note for any refusal whose cause the client cannot be told.
+func (l *refusalLog) log(message string, from net.Addr, cause error) {
 	log := l.logger.Debug
 	l.mu.Lock()
 	if time.Since(l.warned) >= refusalLogInterval {
 		log, l.warned = l.logger.Warn, time.Now()
 	}
 	l.mu.Unlock()
-	log("closing the connection of a Kafka client", "from", from.String(), "error", cause)
+	log(message, "from", from.String(), "error", cause)
 }

@@ -2,12 +2,12 @@ package kafka
 
 import (
 	"context"
-	"crypto/sha256"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/server/internal/auth"
 )
 
@@ -15,11 +15,7 @@ import (
 type uuid = [16]byte
 
 // uuidOf returns the uuid that stands for a topic's id.
-func uuidOf(topicID string) uuid {
-	sum := sha256.Sum256([]byte(topicID))
-	sum[0] &= 0x7f // Kafka's tools show a uuid in base64, where a first character of "-" would look like a flag.
-	return uuid(sum[:16])
-}
+func uuidOf(topicID string) uuid { return names.TopicUUID(topicID) }
 
 var errUnknownTopicID = as(kerr.UnknownTopicID, errs.TopicNotFound.New("there is no topic with that id"))
 

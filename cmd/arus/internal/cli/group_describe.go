@@ -33,6 +33,9 @@ func settingRows(table *ui.Table, group *arusv1.Group) {
 	}
 	table.Row("Name", group.GetName())
 	table.Row("Mode", modeName(group))
+	if protocol := group.GetKafkaProtocol(); protocol != "" {
+		table.Row("Protocol", "Kafka's, with group.protocol="+protocol)
+	}
 	for _, b := range group.GetBindings() {
 		table.Row("Binding", bindingCell(b))
 	}
@@ -54,6 +57,26 @@ func memberName(m *arusv1.MemberStatus) string {
 	return m.GetId() + " (disconnected)"
 }
 
+// kafkaClientOf describes a member that is a Kafka client, and returns "" for any other.
+func kafkaClientOf(m *arusv1.MemberStatus) string {
+	if m.GetClientHost() == "" {
+		return ""
+	}
+	text := fmt.Sprintf(", client %q at %s", m.GetClientId(), m.GetClientHost())
+	if m.GetInstanceId() != "" {
+		text += fmt.Sprintf(", instance %q", m.GetInstanceId())
+	}
+	return text
+}
+
+// committedCell shows a committed offset, which a group of Kafka's clients may lack.
+func committedCell(offset int64) any {
+	if offset < 0 {
+		return "none"
+	}
+	return offset
+}
+
 func memberLag(m *arusv1.MemberStatus) string {
 	if m.Lag == nil {
 		return "unknown"
@@ -67,16 +90,16 @@ func streamRows(table *ui.Table, described *arusv1.DescribeGroupResponse) {
 	table.Row("Lag", total.String()+", "+lagTimeCell(summary))
 	table.Row("Dead letters", summary.GetDeadLetters())
 	for _, m := range described.GetMembers() {
-		table.Row("Member", memberName(m)+", lag "+memberLag(m))
+		table.Row("Member", memberName(m)+kafkaClientOf(m)+", lag "+memberLag(m))
 	}
 	table.Row()
 	table.Row("TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "LAG TIME", "OWNER", "FAILURES", "LAST ERROR")
 	for _, p := range described.GetPartitions() {
 		if p.GetError() != nil {
-			table.Row(p.GetTopic(), p.GetPartition(), p.GetCommittedOffset(), "?", "?", "?", p.GetOwner(), p.GetFailures(), p.GetError().GetMessage())
+			table.Row(p.GetTopic(), p.GetPartition(), committedCell(p.GetCommittedOffset()), "?", "?", "?", p.GetOwner(), p.GetFailures(), p.GetError().GetMessage())
 			continue
 		}
-		table.Row(p.GetTopic(), p.GetPartition(), p.GetCommittedOffset(), p.GetEndOffset(),
+		table.Row(p.GetTopic(), p.GetPartition(), committedCell(p.GetCommittedOffset()), p.GetEndOffset(),
 			countCell(p.GetLag(), p.GetLagAtMost()), age(p.GetLagTime()), p.GetOwner(), p.GetFailures(), ui.Clip(p.GetLastError(), cellWidth))
 	}
 	for _, p := range described.GetPartitions() {

@@ -17,6 +17,7 @@ type groupObject struct {
 	Retains         bool            `json:"retains"`
 	CreatedByMember bool            `json:"created_by_member"`
 	MissingTopics   []string        `json:"missing_topics"`
+	KafkaProtocol   string          `json:"kafka_protocol,omitempty"`
 }
 
 func groupObjectOf(g *arusv1.Group) groupObject {
@@ -24,7 +25,7 @@ func groupObjectOf(g *arusv1.Group) groupObject {
 	return groupObject{
 		g.GetName(), modeName(g), topicsOf(g.GetBindings()), mapped(g.GetBindings(), bindingObjectOf),
 		config.GetMaxAttempts(), seconds(config.GetBackoff()), config.GetKeyOrder(), config.GetRetains(),
-		g.GetCreatedByMember(), missingTopics(g),
+		g.GetCreatedByMember(), missingTopics(g), g.GetKafkaProtocol(),
 	}
 }
 
@@ -95,10 +96,16 @@ type streamMemberObject struct {
 	Lag                  *int64 `json:"lag"` // null if the broker does not say
 	LagAtMost            bool   `json:"lag_at_most"`
 	UnreadablePartitions int32  `json:"unreadable_partitions"`
+	// Only of a Kafka client.
+	ClientID   string `json:"client_id,omitempty"`
+	ClientHost string `json:"client_host,omitempty"`
+	InstanceID string `json:"instance_id,omitempty"`
 }
 
 func streamMemberObjectOf(m *arusv1.MemberStatus) streamMemberObject {
-	return streamMemberObject{memberObjectOf(m), m.Lag, m.GetLagAtMost(), m.GetUnreadablePartitions()}
+	return streamMemberObject{
+		memberObjectOf(m), m.Lag, m.GetLagAtMost(), m.GetUnreadablePartitions(), m.GetClientId(), m.GetClientHost(), m.GetInstanceId(),
+	}
 }
 
 type queueMemberObject struct {
@@ -118,7 +125,7 @@ type progressObject struct {
 	Topic           string   `json:"topic"`
 	Partition       int32    `json:"partition"`
 	Epoch           uint64   `json:"epoch"`
-	CommittedOffset int64    `json:"committed_offset"`
+	CommittedOffset int64    `json:"committed_offset"` // -1 if there is none
 	EndOffset       *int64   `json:"end_offset"`
 	Lag             *int64   `json:"lag"`
 	LagAtMost       bool     `json:"lag_at_most"`

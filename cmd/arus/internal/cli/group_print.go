@@ -16,6 +16,14 @@ func modeName(g *arusv1.Group) string {
 	return strings.ToLower(strings.TrimPrefix(g.GetMode().String(), "GROUP_MODE_"))
 }
 
+// modeCell is modeName with the protocol of a group of Kafka's clients.
+func modeCell(g *arusv1.Group) string {
+	if g.GetKafkaProtocol() == "" {
+		return modeName(g)
+	}
+	return modeName(g) + " (kafka " + g.GetKafkaProtocol() + ")"
+}
+
 func isQueue(g *arusv1.Group) bool { return g.GetMode() == arusv1.GroupMode_GROUP_MODE_QUEUE }
 
 // countCell formats n, with "<=" before it if it is only an upper bound.
@@ -65,7 +73,7 @@ var groupListing = listing[*arusv1.GroupSummary]{
 	row: func(s *arusv1.GroupSummary) []any {
 		group := s.GetGroup()
 		bindings := ui.Clip(strings.Join(mapped(group.GetBindings(), bindingCell), ", "), cellWidth)
-		return []any{group.GetName(), modeName(group), bindings, s.GetMembers(), totalCell(s.GetLag(), s), lagTimeCell(s), s.GetDeadLetters()}
+		return []any{group.GetName(), modeCell(group), bindings, s.GetMembers(), totalCell(s.GetLag(), s), lagTimeCell(s), s.GetDeadLetters()}
 	},
 	object: func(s *arusv1.GroupSummary) any { return summaryObjectOf(s) },
 	empty:  "There are no groups.",

@@ -117,7 +117,7 @@ func seekNotes(reply *arusv1.SeekGroupResponse) (notes []string) {
 var moveListing = listing[*arusv1.Move]{
 	titles: []any{"TOPIC", "PARTITION", "FROM", "TO", "EFFECT"},
 	row: func(m *arusv1.Move) []any {
-		return []any{m.GetTopic(), m.GetPartition(), m.GetFromOffset(), m.GetToOffset(), effectCell(m.GetEffect())}
+		return []any{m.GetTopic(), m.GetPartition(), committedCell(m.GetFromOffset()), m.GetToOffset(), effectCell(m.GetEffect())}
 	},
 	object: func(m *arusv1.Move) any { return moveObjectOf(m) },
 	empty:  "The group reads no topic.",

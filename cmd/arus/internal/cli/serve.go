@@ -25,7 +25,7 @@ var serveSettings = []string{
 	"data-dir", "listen", "auto-create-topics", "drain-timeout", "disk-reserve", "log-level", "log-format", "cors-origin", "allow-host",
 	"tls-cert", "tls-key", "tls-client-ca", "auth-file", "insecure", allowPlaintextFlag,
 	"max-memory", "max-connections", "max-streams",
-	"metrics", "console", "pprof", "kafka", "kafka-advertise",
+	"metrics", "console", "pprof", "kafka", "kafka-advertise", "kafka-session-timeout",
 	"node-id", "peers", "peer-listen", "advertise", "in-sync-window", "peer-secret-file", "peer-cert", "peer-key", "peer-ca",
 }
 
@@ -39,6 +39,7 @@ type serveFlags struct {
 	metrics, console, pprof   bool
 	kafka                     bool
 	kafkaAdvertise            *flagval.Value[string]
+	kafkaSessionTimeout       *flagval.Value[time.Duration]
 	corsOrigins, allowedHosts flagval.List
 	access                    *accessFlags
 	limits                    *limitFlags
@@ -53,6 +54,8 @@ func (a *app) serveCommand() *cobra.Command {
 		drainTimeout:   flagval.New("DURATION", "10s", flagval.PositiveDuration),
 		diskReserve:    flagval.New("SIZE", "512MiB", parseReserve),
 		kafkaAdvertise: flagval.New("HOST:PORT", "", flagval.Address),
+
+		kafkaSessionTimeout: flagval.New("DURATION", "45s", flagval.PositiveDuration),
 	}
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -87,6 +90,8 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 				KafkaAdvertise:   f.kafkaAdvertise.Get(),
 				Pprof:            f.pprof,
 				Logger:           a.logger(logLevels[f.logLevel.Get()], f.logFormat.Get()),
+
+				KafkaSessionTimeout: f.kafkaSessionTimeout.Get(),
 			}
 			if err := cmp.Or(f.access.apply(&config), f.cluster.apply(&config), f.limits.apply(&config)); err != nil {
 				return usageError{err}
@@ -106,6 +111,7 @@ such as data-dir. A flag beats its variable, which beats the file.`,
 	f.logFormat = choiceFlag(cmd, flags, "log-format", "", "the form of the log, if not that of --output", "text", "json")
 	flags.BoolVar(&f.kafka, "kafka", true, "serve Kafka's protocol too, on the same port")
 	flags.Var(f.kafkaAdvertise, "kafka-advertise", "where Kafka's clients reach this broker, as through a mapped port or a load balancer")
+	flags.Var(f.kafkaSessionTimeout, "kafka-session-timeout", "how long a Kafka client with group.protocol=consumer may be silent")
 	flags.BoolVar(&f.metrics, "metrics", true, "keep metrics, for Prometheus at /metrics and for OTLP")
 	flags.BoolVar(&f.console, "console", true, "serve the web console at /")
 	flags.BoolVar(&f.pprof, "pprof", false, "serve Go's profiles at /debug/pprof/")
