@@ -74,7 +74,7 @@ func TestARedrivenRecordIsWholeAndItsHeadersDoNotPileUp(t *testing.T) {
 	b.topic("t", 2)
 	record := &arusv1.Record{
 		Key: []byte{}, Route: "a.b", ProducerTimeMs: new(int64(5)),
-		Headers: []*arusv1.Header{{Name: "arus-error", Value: []byte("the user's own")}, {Name: "h"}},
+		Headers: []*arusv1.Header{{Name: "arus-error", Value: []byte("the user's own")}, {Name: "h"}, {Name: "null", NullValue: true}},
 	}
 	must(b.publish("t", 1, zstdOf(t, &arusv1.Batch{Records: []*arusv1.Record{{}, record}})))(t)
 	s := b.join(member("g", "m", "t"))
@@ -85,7 +85,7 @@ func TestARedrivenRecordIsWholeAndItsHeadersDoNotPileUp(t *testing.T) {
 		letter := b.deadLetters("g")[0]
 		equal(t, "source", []any{letter.GetSourceTopic(), letter.GetSourcePartition(), letter.GetSourceOffset()}, []any{"t", 1, 1})
 		asStored := must(b.Fetch(b.ctx, &arusv1.FetchRequest{Topic: "_dlq.g", Text: true}))(t).GetRecords()
-		equal(t, "headers in the dead-letter topic", len(asStored[0].GetHeaders()), 2+5)
+		equal(t, "headers in the dead-letter topic", len(asStored[0].GetHeaders()), 3+5)
 
 		must(b.RedriveDeadLetters(b.ctx, &arusv1.RedriveDeadLettersRequest{Group: "g", All: true}))(t)
 		d = s.delivery()

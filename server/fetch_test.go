@@ -130,6 +130,8 @@ func TestTextKeepsAbsentEmptyAndBinaryApart(t *testing.T) {
 			Headers: []*arusv1.TextHeader{
 				{Name: "h", ValueForm: &arusv1.TextHeader_Value{Value: "1"}},
 				{Name: "h", ValueForm: &arusv1.TextHeader_ValueBase64{ValueBase64: []byte{0xfe}}},
+				{Name: "empty", ValueForm: &arusv1.TextHeader_Value{}},
+				{Name: "null", ValueForm: &arusv1.TextHeader_Value{}, NullValue: new(true)},
 			},
 		},
 	}

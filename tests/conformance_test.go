@@ -58,6 +58,8 @@ func TestConformance(t *testing.T) {
 		play func(*stage)
 	}{
 		{"every producer with every consumer", everyProducerWithEveryConsumer},
+		{"every consumer reads a Kafka producer's batches", kafkaBatches},
+		{"a null header value crosses every library and the command line", nullHeaders},
 		{"partitioner vectors", partitionerVectors},
 		{"a poison record is dead-lettered and redriven", poisonRecords},
 		{"kill -9 in mid-stream", func(s *stage) { restartInMidStream(s, s.Kill) }},
@@ -151,6 +153,7 @@ func awkwardRecords() []payload {
 		{Key: everyByte, Value: everyByte},
 		{Key: []byte("注文-😀"), Value: []byte("\uFEFFcafé\r\n"), Route: "pesanan.注文.😀"},
 		{Headers: []payloadHeader{{"h", []byte("1")}, {"", []byte{}}, {"h", everyByte}, {"\uFEFFnamé", []byte("2")}, {"h", []byte("1")}}},
+		{Headers: []payloadHeader{{"null", nil}, {"empty", []byte{}}}},
 		{ProducerTimeMs: new(int64(0))},
 		{ProducerTimeMs: new(int64(-1))},
 		{ProducerTimeMs: new(int64(1_798_191_000_123))},

@@ -30,11 +30,11 @@ type payloadHeader struct {
 	Value []byte `json:"value"`
 }
 
-// String keeps absent and empty apart, except where the protocol does not.
+// String keeps absent or null values apart from empty ones.
 func (p payload) String() string {
 	text := fmt.Sprintf("key=%q/%t value=%q/%t route=%q", p.Key, p.Key != nil, p.Value, p.Value != nil, p.Route)
 	for _, h := range p.Headers {
-		text += fmt.Sprintf(" %q=%q", h.Name, h.Value)
+		text += fmt.Sprintf(" %q=%q/%t", h.Name, h.Value, h.Value != nil)
 	}
 	if p.ProducerTimeMs != nil {
 		text += fmt.Sprint(" time=", *p.ProducerTimeMs)

@@ -21,7 +21,7 @@ func decodeRecords(records []Record, plain []byte) ([]byte, error) {
 		if index := view.HeaderCount - 1; index < len(previous.Headers) {
 			likely = previous.Headers[index].Name
 		}
-		headers = append(headers, Header{Name: stringLike(name, likely), Value: value})
+		headers = append(headers, Header{Name: stringLike(name, likely), Value: value, Null: value == nil})
 	}
 	for i := range records {
 		encoded, rest := batch.NextRecord(plain)

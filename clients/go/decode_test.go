@@ -42,7 +42,7 @@ func FuzzDecodeRecords(f *testing.F) {
 				want.ProducerTime = time.UnixMilli(fields.ProducerTime)
 			}
 			for _, h := range fields.Headers {
-				want.Headers = append(want.Headers, Header(h))
+				want.Headers = append(want.Headers, Header{Name: h.Name, Value: h.Value, Null: h.Value == nil})
 			}
 			if !reflect.DeepEqual(got[i], want) {
 				t.Fatalf("record %d is %v, want %v", i, got[i], want)

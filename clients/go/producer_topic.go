@@ -128,7 +128,7 @@ func (p *Producer) add(t *topic, partition int32, r *Record, n recordInfo) {
 	if len(r.Headers) > 0 {
 		p.headers = p.headers[:0]
 		for _, h := range r.Headers {
-			p.headers = append(p.headers, batch.RecordHeader(h))
+			p.headers = append(p.headers, batch.NewRecordHeader(h.Name, h.Value, h.Null))
 		}
 		fields.Headers = p.headers
 		defer clear(p.headers)

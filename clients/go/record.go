@@ -45,8 +45,20 @@ type Record struct {
 
 // A Header is a named value that travels with a record.
 type Header struct {
-	Name  string // UTF-8
+	// Name is UTF-8.
+	Name string
+	// Value is empty if it is nil.
 	Value []byte
+	// Null marks a null value, which Kafka's clients tell apart from an empty one. It is ignored unless Value is empty.
+	Null bool
+}
+
+// String returns the name and the value as text, in the form that fmt gives a struct.
+func (h Header) String() string {
+	if h.Null && len(h.Value) == 0 {
+		return "{" + h.Name + " <null>}"
+	}
+	return "{" + h.Name + " " + string(h.Value) + "}"
 }
 
 // A Position is a place in a partition. The zero value is Earliest.

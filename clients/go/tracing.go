@@ -126,7 +126,7 @@ func (c headerCarrier) Get(name string) string {
 
 func (c headerCarrier) Set(name, value string) {
 	if i := c.find(name); i >= 0 {
-		c.Headers[i].Value = []byte(value)
+		c.Headers[i] = Header{Name: name, Value: []byte(value)}
 	} else {
 		c.Headers = append(c.Headers, Header{Name: name, Value: []byte(value)})
 	}

@@ -310,6 +310,13 @@ scene("a cancelled publish is not sent again, and says whether it may yet be sto
   assert.equal((await client.admin.describeTopic({ name: "orders" })).partitions[0].endOffset, 0n);
 });
 
+scene("a null header value is shown apart from an empty one", {}, async ({ page, client, open }) => {
+  await fill(client, "t", [{ value: "v", headers: [{ name: "a", value: null }, { name: "b", value: "" }] }]);
+  await open("/topics/t/0/0");
+  await see(page, "Headers");
+  assert.deepEqual(await page.locator("h3 + dl > *").allTextContents(), ["a", "null", "b", "empty"]);
+});
+
 scene("headers and binary keys are published, shown and searched in the same form", {}, async ({ page, client, url, open }) => {
   await fill(client, "links", [{ key: "0x00ff", value: "text key", headers: [{ name: "url=http", value: "//x" }, { name: "note", value: "" }] }]);
   await open("/topics/links");

@@ -30,6 +30,18 @@ type RecordHeader struct {
 	Value []byte
 }
 
+// NewRecordHeader converts a header as the API has it, where a nil value is an empty one. The null flag counts only if
+// the value is empty.
+func NewRecordHeader(name string, value []byte, null bool) RecordHeader {
+	switch {
+	case len(value) > 0:
+		return RecordHeader{name, value}
+	case null:
+		return RecordHeader{name, nil}
+	}
+	return RecordHeader{name, []byte{}}
+}
+
 // Size is what a topic's record limit applies to.
 func (r *Record) Size() int {
 	size := len(r.Key) + len(r.Value) + len(r.Route)

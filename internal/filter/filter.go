@@ -113,6 +113,8 @@ func (f Filter) matches(record batch.Encoded, key, route []byte) bool {
 	return !f.anyHeader
 }
 
+// in reports whether a record has the header. A null value equals an empty one, which is how release 1's brokers and
+// libraries read it.
 func (h header) in(record batch.Encoded) bool {
 	for name, value := range record.Headers {
 		if string(name) == h.name && (h.value == nil || bytes.Equal(value, h.value)) {

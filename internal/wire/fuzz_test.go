@@ -82,6 +82,7 @@ func elements(m protoreflect.Message) (n int) {
 func FuzzJSON(f *testing.F) {
 	f.Add([]byte(`{"topic":"t","batch":{"producerId":"7","records":[{"key":"","value":"dg==","headers":[{"name":"h"}]}]}}`))
 	f.Add([]byte(`{"records":[{"key":"{\"\\","valueBase64":"/w==","producerTimeMs":0,"headers":[{"name":"h","value":""}]}]}`))
+	f.Add([]byte(`{"records":[{"headers":[{"name":"h"},{"name":"h","nullValue":true},{"name":"h","value":"v","nullValue":true}]}]}`))
 	f.Fuzz(func(t *testing.T, in []byte) {
 		var kept, got, want arusv1.PublishRequest
 		err := JSON().UnmarshalRead(t.Context(), bytes.NewReader(in), &kept)

@@ -14,7 +14,7 @@ import (
 func ToMessage(r batch.Record) *arusv1.Record {
 	m := &arusv1.Record{Key: r.Key, Value: r.Value, Route: r.Route, ProducerTimeMs: producerTime(r)}
 	for _, h := range r.Headers {
-		m.Headers = append(m.Headers, &arusv1.Header{Name: h.Name, Value: h.Value})
+		m.Headers = append(m.Headers, &arusv1.Header{Name: h.Name, Value: h.Value, NullValue: h.Value == nil})
 	}
 	return m
 }
@@ -49,6 +49,9 @@ func ToText(r batch.Record, offset, appendTimeMs int64) *arusv1.TextRecord {
 		if utf8.Valid(h.Value) {
 			header.ValueForm = &arusv1.TextHeader_Value{Value: string(h.Value)}
 		}
+		if h.Value == nil {
+			header.NullValue = new(true)
+		}
 		m.Headers = append(m.Headers, header)
 	}
 	return m
@@ -65,7 +68,8 @@ func FromText(m *arusv1.TextRecord) batch.Record {
 		r.Value = append([]byte(m.GetValue()), m.GetValueBase64()...)
 	}
 	for _, h := range m.GetHeaders() {
-		r.Headers = append(r.Headers, batch.RecordHeader{Name: h.GetName(), Value: append([]byte(h.GetValue()), h.GetValueBase64()...)})
+		value := append([]byte(h.GetValue()), h.GetValueBase64()...)
+		r.Headers = append(r.Headers, batch.NewRecordHeader(h.GetName(), value, h.GetNullValue()))
 	}
 	return r
 }

@@ -26,7 +26,7 @@ func TestRecordsComeBackAsSent(t *testing.T) {
 		{Value: bytes.Repeat([]byte("compressible "), 10_000)},
 		{Value: []byte{0xff, 0}, Route: "orders.eu.paid", ProducerTime: time.UnixMilli(-5)},
 		{ProducerTime: time.UnixMilli(0), Headers: []arus.Header{{Name: "a", Value: []byte("1")}, {Name: "a", Value: []byte{}}}},
-		{Headers: []arus.Header{{Name: "é", Value: []byte{0xff}}}},
+		{Headers: []arus.Header{{Name: "é", Value: []byte{0xff}}, {Name: "null", Null: true}}},
 	}
 	sizes := map[string]int64{}
 	for topic, compression := range map[string]arus.Compression{"none": arus.CompressionNone, "zstd": arus.CompressionZstd, "lz4": arus.CompressionLZ4} {
@@ -51,6 +51,18 @@ func TestRecordsComeBackAsSent(t *testing.T) {
 	}
 	if 10*max(sizes["zstd"], sizes["lz4"]) > sizes["none"] {
 		t.Errorf("the batches are not stored compressed: %v", sizes)
+	}
+}
+
+func TestAHeaderIsNullOnlyIfItSaysSoAndHasNoValue(t *testing.T) {
+	t.Parallel()
+	client := arustest.Start(t).Client()
+	sent := []arus.Header{{Name: "nil"}, {Name: "null", Value: []byte{}, Null: true}, {Name: "changed", Value: []byte("v"), Null: true}}
+	want := []arus.Header{{Name: "nil", Value: []byte{}}, {Name: "null", Null: true}, {Name: "changed", Value: []byte("v")}}
+	_, err := newProducer(t, client, arus.ProducerConfig{Topic: "t"}).SendSync(bounded(t), &arus.Record{Headers: sent})
+	check(t, err)
+	if got := readAll(t, client, "t")[0].Headers; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %#v, want %#v", got, want)
 	}
 }
 

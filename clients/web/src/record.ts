@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { ArusError, invalid } from "./errors.js";
 import type { Delivery } from "./gen/arus/v1/consume_pb.js";
-import { type Batch, RecordSchema, type Record as WireRecord } from "./gen/arus/v1/record_pb.js";
+import { type Batch, type Header as WireHeader, RecordSchema, type Record as WireRecord } from "./gen/arus/v1/record_pb.js";
 
 /** Bytes, or text to be sent as UTF-8. */
 export type Data = Uint8Array | string;
@@ -11,8 +11,8 @@ export interface OutgoingRecord {
   /** Decides the partition, and so the order. */
   key?: Data | null;
   value?: Data | null;
-  /** In order, with repeats allowed. At most 1,024. */
-  headers?: readonly { name: string; value: Data }[];
+  /** In order, with repeats allowed. At most 1,024. A value is null if it is given as null, or is empty and has isNull. */
+  headers?: readonly { name: string; value: Data | null; isNull?: boolean }[];
   /** Dot-separated words that classify the record, such as "orders.eu.paid". At most 255 bytes. */
   route?: string;
   /** When it happened. The broker only stores it. */
@@ -21,7 +21,10 @@ export interface OutgoingRecord {
 
 export interface Header {
   name: string;
+  /** Empty if the value is null. */
   value: Uint8Array;
+  /** Set only if the value is null, which Kafka's clients tell apart from an empty one. */
+  isNull?: true;
 }
 
 /** A stored record. Its bytes are views of the message that brought it: copy those that you keep for long. */
@@ -46,7 +49,7 @@ export class ReceivedRecord {
     this.offset = delivery.sourceOffset ?? offset;
     this.key = record.key ?? null;
     this.value = record.value ?? null;
-    this.headers = record.headers.map(({ name, value }) => ({ name, value }));
+    this.headers = record.headers.map(headerOf);
     this.route = record.route;
     this.producerTime = record.producerTimeMs === undefined ? null : new Date(Number(record.producerTimeMs));
     this.time = new Date(Number(batch.appendTimeMs));
@@ -63,11 +66,15 @@ export class ReceivedRecord {
     return this.key && toText(this.key);
   }
 
-  /** The last header of that name as UTF-8 text, or null if there is none. */
+  /** The last header of that name as UTF-8 text, or null if there is none. A null value gives "". */
   headerText(name: string): string | null {
     const header = this.headers.findLast((h) => h.name === name);
     return header ? toText(header.value) : null;
   }
+}
+
+function headerOf({ name, value, nullValue }: WireHeader): Header {
+  return nullValue && value.length === 0 ? { name, value, isNull: true } : { name, value };
 }
 
 /** @internal A record with the epoch and offset that commands use for it. For a redriven record that offset is not its own. */
@@ -122,7 +129,10 @@ export function toWire(record: OutgoingRecord): { wire: WireRecord; size: number
   const wire = create(RecordSchema, {
     key: key == null ? undefined : toBytes("the record's key", key),
     value: value == null ? undefined : toBytes("the record's value", value),
-    headers: headers.map((h) => ({ name: h.name, value: toBytes("the record's header value", h.value) })),
+    headers: headers.map(({ name, value, isNull }) => {
+      const bytes = toBytes("the record's header value", value === null ? "" : value);
+      return { name, value: bytes, nullValue: value === null || (isNull === true && bytes.length === 0) };
+    }),
     route,
     producerTimeMs: producerTime == null ? undefined : BigInt(producerTime.getTime()),
   });

@@ -10,6 +10,7 @@ export type Fact = [label: string, value: Child];
 /** Shows all of a record, below some facts about where it is. */
 export function recordView({ key, route, producerTimeMs, headers, value }: wire.Record, facts: Fact[]): HTMLElement {
   const text = (data: Uint8Array | undefined) => bytesView(data, MAX_FIELD);
+  const headerValue = (header: wire.Header) => (header.nullValue && header.value.length === 0 ? dim("null") : text(header.value));
   const all = [...facts];
   if (producerTimeMs !== undefined) all.push(["Produced", time(Number(producerTimeMs))]);
   all.push(["Key", text(key)]);
@@ -20,7 +21,7 @@ export function recordView({ key, route, producerTimeMs, headers, value }: wire.
     "div",
     { class: "record stack" },
     list(all),
-    headers.length > 0 && [h("h3", {}, "Headers"), list(headers.map((header) => [mono(header.name.slice(0, MAX_FIELD)), text(header.value)]))],
+    headers.length > 0 && [h("h3", {}, "Headers"), list(headers.map((header) => [mono(header.name.slice(0, MAX_FIELD)), headerValue(header)]))],
     value && value.length > 0 && valueView(value),
   );
 }

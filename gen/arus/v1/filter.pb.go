@@ -145,7 +145,7 @@ type HeaderMatch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The header's name. It is case-sensitive.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The header's value. If unset, any value matches.
+	// The header's value. If unset, any value matches. A null value matches as an empty one does.
 	//
 	// Types that are valid to be assigned to ValueForm:
 	//

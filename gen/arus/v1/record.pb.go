@@ -221,7 +221,8 @@ type Header struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The value.
 	Value []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
-	// The value is null, which Kafka's clients tell apart from an empty one. The value field is then empty.
+	// The value is null, which Kafka's clients tell apart from an empty one. It is ignored unless the
+	// value field is empty.
 	NullValue     bool `protobuf:"varint,3,opt,name=null_value,json=nullValue,proto3" json:"null_value,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -658,7 +659,9 @@ type TextHeader struct {
 	//
 	//	*TextHeader_Value
 	//	*TextHeader_ValueBase64
-	ValueForm     isTextHeader_ValueForm `protobuf_oneof:"value_form"`
+	ValueForm isTextHeader_ValueForm `protobuf_oneof:"value_form"`
+	// The value is null, as in Header. The broker sets this field only if it is true.
+	NullValue     *bool `protobuf:"varint,4,opt,name=null_value,json=nullValue,proto3,oneof" json:"null_value,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -723,6 +726,13 @@ func (x *TextHeader) GetValueBase64() []byte {
 		}
 	}
 	return nil
+}
+
+func (x *TextHeader) GetNullValue() bool {
+	if x != nil && x.NullValue != nil {
+		return *x.NullValue
+	}
+	return false
 }
 
 type isTextHeader_ValueForm interface {
@@ -902,14 +912,17 @@ const file_arus_v1_record_proto_rawDesc = "" +
 	"\bkey_formB\f\n" +
 	"\n" +
 	"value_formB\x13\n" +
-	"\x11_producer_time_ms\"k\n" +
+	"\x11_producer_time_ms\"\x9e\x01\n" +
 	"\n" +
 	"TextHeader\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x05value\x18\x02 \x01(\tH\x00R\x05value\x12#\n" +
-	"\fvalue_base64\x18\x03 \x01(\fH\x00R\vvalueBase64B\f\n" +
+	"\fvalue_base64\x18\x03 \x01(\fH\x00R\vvalueBase64\x12\"\n" +
 	"\n" +
-	"value_form\"\x81\x01\n" +
+	"null_value\x18\x04 \x01(\bH\x01R\tnullValue\x88\x01\x01B\f\n" +
+	"\n" +
+	"value_formB\r\n" +
+	"\v_null_value\"\x81\x01\n" +
 	"\bPosition\x12#\n" +
 	"\x04edge\x18\x01 \x01(\x0e2\r.arus.v1.EdgeH\x00R\x04edge\x12\x18\n" +
 	"\x06offset\x18\x02 \x01(\x03H\x00R\x06offset\x120\n" +

@@ -15,15 +15,15 @@ import (
 )
 
 type command struct {
-	Op                                        string
-	ID                                        int
-	Server, Topic, Compression, Group, Member string
-	SessionTimeoutMs                          int `json:"session_timeout_ms"`
-	Mode                                      string
-	Concurrency, Prefetch                     int
-	Hang, Mandatory                           bool
-	Records                                   []record
-	Filters                                   []filter
+	Op                                            string
+	ID                                            int
+	Server, Topic, Compression, Group, Member, To string
+	SessionTimeoutMs                              int `json:"session_timeout_ms"`
+	Mode                                          string
+	Concurrency, Prefetch, Count                  int
+	Hang, Mandatory                               bool
+	Records                                       []record
+	Filters                                       []filter
 }
 
 type filter struct {
@@ -105,7 +105,7 @@ func run(c command) error {
 	if err != nil {
 		return err
 	}
-	open := map[string]func(*arus.Client, command) error{"produce": produce, "read": read, "join": join}
+	open := map[string]func(*arus.Client, command) error{"produce": produce, "read": read, "copy": copyRecords, "join": join}
 	return open[c.Op](client, c)
 }
 
@@ -136,7 +136,7 @@ func send(c command) {
 			out.ProducerTime = time.UnixMilli(*r.ProducerTimeMs)
 		}
 		for _, h := range r.Headers {
-			out.Headers = append(out.Headers, arus.Header(h))
+			out.Headers = append(out.Headers, arus.Header{Name: h.Name, Value: h.Value, Null: h.Value == nil})
 		}
 		done := func(receipt arus.Receipt, err error) {
 			if results[i] = (object{"partition": receipt.Partition, "offset": receipt.Offset}); err != nil {
@@ -160,7 +160,11 @@ func report(id int, r *arus.Record) {
 		in.ProducerTimeMs = new(r.ProducerTime.UnixMilli())
 	}
 	for _, h := range r.Headers {
-		in.Headers = append(in.Headers, header(h))
+		reported := header{Name: h.Name}
+		if !h.Null {
+			reported.Value = append([]byte{}, h.Value...)
+		}
+		in.Headers = append(in.Headers, reported)
 	}
 	emit(id, "record", object{"record": in, "topic": r.Topic, "partition": r.Partition, "offset": r.Offset, "attempt": r.Attempt})
 }
@@ -184,6 +188,30 @@ func read(client *arus.Client, c command) error {
 			}
 		}
 	}()
+	return nil
+}
+
+func copyRecords(client *arus.Client, c command) error {
+	reader, err := client.NewReader(ctx, arus.ReaderConfig{Topics: []string{c.Topic}})
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	p, err := client.NewProducer(ctx, arus.ProducerConfig{Topic: c.To})
+	if err != nil {
+		return err
+	}
+	defer p.Close(ctx)
+	for range c.Count {
+		r, err := reader.Next(ctx)
+		if err != nil {
+			return err
+		}
+		if _, err := p.SendSync(ctx, &arus.Record{Key: r.Key, Value: r.Value, Headers: r.Headers}); err != nil {
+			return err
+		}
+	}
+	emit(c.ID, "copied", object{})
 	return nil
 }
 

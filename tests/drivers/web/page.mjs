@@ -29,7 +29,7 @@ function outgoing({ key, value, headers, route, producer_time_ms: time }) {
   return {
     key: fromBase64(key),
     value: fromBase64(value),
-    headers: headers?.map((h) => ({ name: h.name, value: fromBase64(h.value ?? "") })),
+    headers: headers?.map((h) => ({ name: h.name, value: fromBase64(h.value) })),
     route,
     producerTime: time == null ? null : new Date(time),
   };
@@ -43,7 +43,7 @@ function report(id, r, attempt) {
   const record = {
     key: toBase64(r.key),
     value: toBase64(r.value),
-    headers: r.headers.map((h) => ({ name: h.name, value: toBase64(h.value) })),
+    headers: r.headers.map((h) => ({ name: h.name, value: h.isNull && h.value.length === 0 ? null : toBase64(h.value) })),
     route: r.route,
     producer_time_ms: r.producerTime?.getTime() ?? null,
   };
@@ -74,6 +74,19 @@ const operations = {
       for await (const record of reader) report(id, record, 0);
     };
     readAll().catch((error) => emit(id, "failed", describe(error)));
+  },
+
+  async copy(command) {
+    const { id, topic, to, count } = command;
+    const client = clientOf(command);
+    const producer = await client.producer({ topic: to });
+    let copied = 0;
+    for await (const record of await client.reader({ topics: [topic] })) {
+      await producer.send({ key: record.key, value: record.value, headers: record.headers });
+      if (++copied === count) break;
+    }
+    await producer.close();
+    emit(id, "copied");
   },
 
   async join(command) {

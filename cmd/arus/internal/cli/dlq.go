@@ -75,7 +75,7 @@ func deadLetterObject(group string, d *arusv1.DeadLetter) recordio.DeadLetter {
 		stored.ProducerTime = time.UnixMilli(sent.GetProducerTimeMs())
 	}
 	for _, h := range sent.GetHeaders() {
-		stored.Headers = append(stored.Headers, arus.Header{Name: h.GetName(), Value: h.GetValue()})
+		stored.Headers = append(stored.Headers, arus.Header{Name: h.GetName(), Value: h.GetValue(), Null: h.GetNullValue()})
 	}
 	stored.Headers = append(stored.Headers,
 		arus.Header{Name: "arus-source-topic", Value: []byte(d.GetSourceTopic())},

@@ -42,6 +42,32 @@ type headerObject struct {
 	ValueBase64 []byte `json:"value_base64,omitempty"`
 }
 
+// jsonNull is written as null, where omitempty would leave out a plain nil.
+var jsonNull any = (*string)(nil)
+
+// An inputObject is a line of input: an Object or a DeadLetter.
+type inputObject struct {
+	DeadLetter
+	Headers []inputHeader `json:"headers"`
+}
+
+// An inputHeader is a headerObject that tells a null value from one that is left out, which is empty.
+type inputHeader struct {
+	Name        string     `json:"name"`
+	Value       inputValue `json:"value"`
+	ValueBase64 []byte     `json:"value_base64"`
+}
+
+type inputValue struct {
+	given bool
+	text  any
+}
+
+func (v *inputValue) UnmarshalJSON(b []byte) error {
+	v.given = true
+	return json.Unmarshal(b, &v.text)
+}
+
 // A DeadLetter is a dead letter as JSON: its record, and what its headers say.
 type DeadLetter struct {
 	Object
@@ -65,6 +91,8 @@ func ObjectOf(r *arus.Record) Object {
 		o.Headers[i] = headerObject{Name: h.Name, Value: ""}
 		if len(h.Value) > 0 {
 			o.Headers[i].Value, o.Headers[i].ValueBase64 = split(h.Value)
+		} else if h.Null {
+			o.Headers[i].Value = jsonNull
 		}
 	}
 	return o
@@ -75,7 +103,7 @@ func ObjectOf(r *arus.Record) Object {
 func split(b []byte) (text any, binary []byte) {
 	switch {
 	case b == nil:
-		return (*string)(nil), nil
+		return jsonNull, nil
 	case utf8.Valid(b):
 		return string(b), nil
 	}
@@ -120,7 +148,7 @@ func newObjectParser() *objectParser {
 // parse reads a line that consume or dlq list could have printed. It drops the fields that say where the record was
 // stored.
 func (p *objectParser) parse(line []byte) (r arus.Record, err error) {
-	var o DeadLetter
+	var o inputObject
 	if err := p.decode(line, &o); err != nil {
 		return r, err
 	}
@@ -132,11 +160,11 @@ func (p *objectParser) parse(line []byte) (r arus.Record, err error) {
 		return r, err
 	}
 	for _, h := range o.Headers {
-		value, err := join("value", h.Value, h.ValueBase64)
+		value, err := join("value", h.Value.text, h.ValueBase64)
 		if err != nil {
 			return r, fmt.Errorf("header %.64q: %w", h.Name, err)
 		}
-		r.Headers = append(r.Headers, arus.Header{Name: h.Name, Value: value})
+		r.Headers = append(r.Headers, arus.Header{Name: h.Name, Value: value, Null: h.Value.given && value == nil})
 	}
 	return r, nil
 }
@@ -155,7 +183,8 @@ func (p *objectParser) decode(line []byte, into any) error {
 		return errors.New(`"headers" must be a list of objects that have a "name" and a "value" or "value_base64", such as [{"name":"source","value":"shop"}]`)
 	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("%q cannot be a JSON %.32s", strings.TrimPrefix(mismatch.Field, "Object."), mismatch.Value)
+		field := strings.TrimPrefix(strings.TrimPrefix(mismatch.Field, "DeadLetter."), "Object.")
+		return fmt.Errorf("%q cannot be a JSON %.32s", field, mismatch.Value)
 	}
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
@@ -180,7 +209,7 @@ func hasBadHeaders(line []byte) bool {
 	}
 	decoder := json.NewDecoder(bytes.NewReader(record.Headers))
 	decoder.DisallowUnknownFields()
-	return decoder.Decode(new([]headerObject)) != nil
+	return decoder.Decode(new([]inputHeader)) != nil
 }
 
 // checkSurrogates refuses valid JSON that escapes half of a UTF-16 pair, which the decoder would turn into U+FFFD.

@@ -78,6 +78,9 @@ func TestReader(t *testing.T) {
 		{jsonl, `{"value":"\ud83d\ud83d\ude00"}`, `1: \ud83d is half of a character…`},
 		{jsonl, `{"value":{"a":1}}`, `1: "value" must be a string or null…`},
 		{jsonl, `{"key":"a","key_base64":"YQ=="}`, `1: give "key" or "key_base64", not both`},
+		{jsonl, `{"route":1}`, `1: "route" cannot be a JSON number`},
+		{jsonl, `{"attempts":"1"}`, `1: "attempts" cannot be a JSON string`},
+		{jsonl, `{"headers":[{"name":"h","value":1}]}`, `1: header "h": "value" must be a string or null…`},
 		{jsonl, `{"key_base64":"!"}`, "1: it is not a record in JSON: illegal base64…"},
 		{jsonl, `{"headers":{"a":"b"}}`, `1: "headers" must be a list of objects…`},
 		{jsonl, `{"headers":[{"key":"a"}]}`, `1: "headers" must be a list of objects that have a "name"…`},
@@ -113,6 +116,15 @@ func TestTheLargestRecordFitsInEveryFormat(t *testing.T) {
 	}
 }
 
+func TestOnlyAnExplicitNullMakesAHeaderNull(t *testing.T) {
+	const line = `{"headers":[{"name":"a"},{"name":"b","value":null},{"name":"c","value":null,"value_base64":"/w=="}]}`
+	got, err := NewReader(strings.NewReader(line), Options{Format: JSONL, MaxRecordBytes: 1024}).Next()
+	want := []arus.Header{{Name: "a"}, {Name: "b", Null: true}, {Name: "c", Value: []byte{0xff}}}
+	if err != nil || !reflect.DeepEqual(got.Headers, want) {
+		t.Errorf("got %#v, %v; want %#v", got.Headers, err, want)
+	}
+}
+
 func TestJSONLosesNothing(t *testing.T) {
 	present := rapid.OneOf(rapid.SliceOf(rapid.Byte()), rapid.Map(rapid.String(), func(s string) []byte { return []byte(s) }))
 	optional := rapid.OneOf(rapid.Just([]byte(nil)), present)
@@ -122,7 +134,8 @@ func TestJSONLosesNothing(t *testing.T) {
 			want.ProducerTime = time.UnixMilli(rapid.Int64Range(math.MinInt64, math.MaxInt64).Draw(t, "time")).UTC()
 		}
 		for range rapid.IntRange(0, 3).Draw(t, "headers") {
-			want.Headers = append(want.Headers, arus.Header{Name: rapid.String().Draw(t, "name"), Value: present.Draw(t, "header")})
+			value := optional.Draw(t, "header")
+			want.Headers = append(want.Headers, arus.Header{Name: rapid.String().Draw(t, "name"), Value: value, Null: value == nil})
 		}
 		var line bytes.Buffer
 		if err := NewEncoder(&line).Encode(ObjectOf(&want)); err != nil {

@@ -89,7 +89,7 @@ export type HeaderMatch = Message<"arus.v1.HeaderMatch"> & {
   name: string;
 
   /**
-   * The header's value. If unset, any value matches.
+   * The header's value. If unset, any value matches. A null value matches as an empty one does.
    *
    * @generated from oneof arus.v1.HeaderMatch.value_form
    */

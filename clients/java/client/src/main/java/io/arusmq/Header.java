@@ -8,13 +8,15 @@ import org.jspecify.annotations.Nullable;
 
 /** A named value that travels with a record. A record may have several of one name. */
 public final class Header {
+  private static final byte[] EMPTY = {};
+
   private final String name;
   private final byte[] value;
+  private final boolean isNull;
 
   /** Makes a header of these bytes, which are not copied. */
   public Header(String name, byte[] value) {
-    this.name = requireNonNull(name, "a header's name");
-    this.value = requireNonNull(value, "a header's value");
+    this(name, requireNonNull(value, "a header's value; use Header.ofNull for a null one"), false);
   }
 
   /** Makes a header whose value is text, as UTF-8. */
@@ -22,24 +24,43 @@ public final class Header {
     this(name, value.getBytes(UTF_8));
   }
 
+  private Header(String name, byte[] value, boolean isNull) {
+    this.name = requireNonNull(name, "a header's name");
+    this.value = value;
+    this.isNull = isNull;
+  }
+
+  /** Makes a header whose value is null, which Kafka's clients tell apart from an empty one. */
+  public static Header ofNull(String name) {
+    return new Header(name, EMPTY, true);
+  }
+
   /** Returns the name. */
   public String name() {
     return name;
   }
 
-  /** Returns the value, which is not copied. */
+  /** Returns the value, which is not copied. It is empty if {@link #isNull}. */
   public byte[] value() {
     return value;
   }
 
-  /** Returns the value as UTF-8 text. */
+  /** Returns whether the value is null, and not just empty. */
+  public boolean isNull() {
+    return isNull;
+  }
+
+  /** Returns the value as UTF-8 text. It is empty if {@link #isNull}. */
   public String text() {
     return new String(value, UTF_8);
   }
 
   @Override
   public boolean equals(@Nullable Object other) {
-    return other instanceof Header h && name.equals(h.name) && Arrays.equals(value, h.value);
+    return other instanceof Header h
+        && name.equals(h.name)
+        && Arrays.equals(value, h.value)
+        && isNull == h.isNull;
   }
 
   @Override
@@ -49,6 +70,6 @@ public final class Header {
 
   @Override
   public String toString() {
-    return name + "=" + text();
+    return isNull ? name + " (null)" : name + "=" + text();
   }
 }

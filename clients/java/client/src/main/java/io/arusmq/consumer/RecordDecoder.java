@@ -21,6 +21,7 @@ final class RecordDecoder {
   private static final int ROUTE = 5 << 3 | BYTES;
   private static final int HEADER_NAME = 1 << 3 | BYTES;
   private static final int HEADER_VALUE = 2 << 3 | BYTES;
+  private static final int HEADER_NULL = 3 << 3 | WireFormat.WIRETYPE_VARINT;
   private static final byte[] EMPTY = {};
 
   private final ConsumerRecord.Origin origin;
@@ -75,14 +76,16 @@ final class RecordDecoder {
     int outer = in.pushLimit(in.readRawVarint32());
     String name = "";
     byte[] value = EMPTY;
+    boolean isNull = false;
     for (int tag = in.readTag(); tag != 0; tag = in.readTag()) {
       switch (tag) {
         case HEADER_NAME -> name = in.readString();
         case HEADER_VALUE -> value = in.readByteArray();
+        case HEADER_NULL -> isNull = in.readBool();
         default -> in.skipField(tag);
       }
     }
     in.popLimit(outer);
-    return new Header(name, value);
+    return isNull && value.length == 0 ? Header.ofNull(name) : new Header(name, value);
   }
 }

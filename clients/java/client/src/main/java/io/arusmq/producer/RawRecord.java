@@ -27,8 +27,12 @@ final class RawRecord {
   private static final byte ROUTE = (5 << 3) | 2;
   private static final byte HEADER_NAME = (1 << 3) | 2;
   private static final byte HEADER_VALUE = (2 << 3) | 2;
+  private static final byte HEADER_NULL = 3 << 3;
 
   private static final byte[][] NO_HEADERS = {};
+
+  /** This very array stands for a null value, whose field is as long as an empty one's. */
+  private static final byte[] NULL_VALUE = {};
 
   final byte @Nullable [] key;
   private final byte @Nullable [] value;
@@ -79,11 +83,15 @@ final class RawRecord {
     return new RawRecord(
         record.hasKey() ? record.getKey().toByteArray() : null,
         record.hasValue() ? record.getValue().toByteArray() : null,
-        record.getHeadersList().stream()
-            .map(header -> new Header(header.getName(), header.getValue().toByteArray()))
-            .toList(),
+        record.getHeadersList().stream().map(RawRecord::headerOf).toList(),
         record.hasProducerTimeMs() ? Instant.ofEpochMilli(record.getProducerTimeMs()) : null,
         record.getRoute());
+  }
+
+  private static Header headerOf(io.arusmq.v1.Header header) {
+    return header.getNullValue()
+        ? Header.ofNull(header.getName())
+        : new Header(header.getName(), header.getValue().toByteArray());
   }
 
   private static byte[][] flatten(List<Header> headers) {
@@ -92,8 +100,9 @@ final class RawRecord {
     }
     byte[][] flat = new byte[2 * headers.size()][];
     for (int i = 0; i < headers.size(); i++) {
-      flat[2 * i] = utf8(headers.get(i).name(), "header name");
-      flat[2 * i + 1] = headers.get(i).value();
+      Header header = headers.get(i);
+      flat[2 * i] = utf8(header.name(), "header name");
+      flat[2 * i + 1] = header.isNull() ? NULL_VALUE : header.value();
     }
     return flat;
   }
@@ -140,7 +149,11 @@ final class RawRecord {
     for (int i = 0; i < headers.length; i += 2) {
       at = number(out, at, HEADER, headerSize(i));
       at = field(out, at, HEADER_NAME, headers[i]);
-      at = field(out, at, HEADER_VALUE, headers[i + 1]);
+      if (headers[i + 1] == NULL_VALUE) {
+        at = number(out, at, HEADER_NULL, 1);
+      } else {
+        at = field(out, at, HEADER_VALUE, headers[i + 1]);
+      }
     }
     if (producerTime != null) {
       at = number(out, at, PRODUCER_TIME, producerTime);

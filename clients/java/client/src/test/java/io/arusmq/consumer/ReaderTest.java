@@ -73,6 +73,7 @@ class ReaderTest extends BrokerFixture {
     full.setValue(ByteString.copyFromUtf8("nilai é"));
     full.addHeadersBuilder().setName("h").setValue(ByteString.copyFromUtf8("1"));
     full.addHeadersBuilder().setName("h");
+    full.addHeadersBuilder().setName("h").setNullValue(true);
     batch.addRecordsBuilder();
     byte[] plain = batch.build().toByteArray();
 
@@ -92,7 +93,9 @@ class ReaderTest extends BrokerFixture {
       for (int i = 0; i < 6; i += 2) {
         var r = records.get(i);
         assertEquals(List.of("", "nilai é", "a.b"), Arrays.asList(r.key(), r.value(), r.route()));
-        assertEquals(List.of(new Header("h", "1"), new Header("h", "")), r.headers());
+        assertEquals(
+            List.of(new Header("h", "1"), new Header("h", ""), Header.ofNull("h")), r.headers());
+        assertEquals(0, r.headers().get(2).value().length);
         assertEquals(Instant.ofEpochMilli(7), r.producerTime());
         assertEquals(0, r.attempt());
         var bare = records.get(i + 1);

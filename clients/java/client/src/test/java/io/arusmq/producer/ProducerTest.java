@@ -46,6 +46,7 @@ class ProducerTest extends ProducerFixture {
           new ProducerRecord<>("t", "注文", "😀")
               .withHeaders(List.of(new Header("h", "1"), new Header("", "")))
               .withHeader(new Header("h", "x".repeat(200)))
+              .withHeader(Header.ofNull("null"))
               .withRoute("orders.😀")
               .withProducerTime(Instant.ofEpochMilli(-1));
       assertEquals(new Receipt("t", 0, 0), producer.send(full).join());
@@ -56,6 +57,7 @@ class ProducerTest extends ProducerFixture {
       first.addHeadersBuilder().setName("h").setValue(copyFromUtf8("1"));
       first.addHeadersBuilder();
       first.addHeadersBuilder().setName("h").setValue(copyFromUtf8("x".repeat(200)));
+      first.addHeadersBuilder().setName("null").setNullValue(true);
       var empty = Record.newBuilder().setKey(ByteString.EMPTY).setValue(ByteString.EMPTY);
       assertEquals(
           List.of(

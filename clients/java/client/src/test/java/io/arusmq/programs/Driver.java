@@ -81,6 +81,7 @@ public final class Driver {
       case "produce" -> produce();
       case "send" -> send(command.getAsJsonArray("records"));
       case "read" -> inBackground(this::read);
+      case "copy" -> inBackground(this::copy);
       case "join" -> {
         if (flag("poll")) {
           inBackground(this::poll);
@@ -148,6 +149,24 @@ public final class Driver {
         reader.poll(POLL).forEach(this::report);
       }
     }
+  }
+
+  private void copy() {
+    try (var reader =
+            Reader.builder(BYTES, BYTES).servers(text("server")).topics(text("topic")).open();
+        var copier =
+            Producer.builder(Serializer.bytes(), Serializer.bytes())
+                .servers(text("server"))
+                .build()) {
+      for (int copied = 0; copied < number("count"); ) {
+        for (var record : reader.poll(POLL)) {
+          var copy = new ProducerRecord<>(text("to"), record.key(), record.value());
+          copier.send(copy.withHeaders(record.headers())).join();
+          copied++;
+        }
+      }
+    }
+    emit("copied", new JsonObject());
   }
 
   private void listen() {
@@ -253,7 +272,9 @@ public final class Driver {
         new ProducerRecord<>(text("topic"), decode(json.get("key")), decode(json.get("value")))
             .withRoute(json.get("route").getAsString());
     for (JsonObject h : objects(json.get("headers")).toList()) {
-      record = record.withHeader(new Header(h.get("name").getAsString(), decode(h.get("value"))));
+      String name = h.get("name").getAsString();
+      byte[] value = decode(h.get("value"));
+      record = record.withHeader(value == null ? Header.ofNull(name) : new Header(name, value));
     }
     JsonElement time = json.get("producer_time_ms");
     return time.isJsonNull()
@@ -266,7 +287,7 @@ public final class Driver {
     for (Header header : record.headers()) {
       JsonObject h = new JsonObject();
       h.addProperty("name", header.name());
-      h.addProperty("value", encode(header.value()));
+      h.addProperty("value", header.isNull() ? null : encode(header.value()));
       headers.add(h);
     }
     JsonObject json = new JsonObject();
