@@ -63,6 +63,7 @@ func (s *step) joinQueue(m *member, c Join) {
 	m.clientAtFault, m.retiring = false, false
 	delete(m.group.inherited, m)
 	s.notify(m, event)
+	s.catchUpWithTrims(m.group)
 	s.rebalanceLater(m.group)
 }
 

@@ -84,6 +84,10 @@ func probes(partition int32, node uint64, peerAddress string) map[string][]probe
 		"DescribeTopic": {needing(&arusv1.DescribeTopicRequest{Name: "mine"}, anyOn("topics mine"))},
 		"UpdateTopic":   {needing(&arusv1.UpdateTopicRequest{Name: "mine", Config: &arusv1.TopicConfig{MaxRecordBytes: new(int32(5000))}}, runTopic)},
 		"DeleteTopic":   {needing(&arusv1.DeleteTopicRequest{Name: "mine-doomed"}, runTopic)},
+		"TrimTopic": {
+			needing(&arusv1.TrimTopicRequest{Name: "mine", Before: theEnd}, runTopic).allowedAs(&arusv1.TrimTopicRequest{Name: "mine", Before: theStart}, nil),
+			needing(&arusv1.TrimTopicRequest{Name: "mine", Before: theEnd, DryRun: true}, runTopic),
+		},
 
 		"CreateGroup": {
 			needing(&arusv1.CreateGroupRequest{Name: "mine-new", Bindings: []*arusv1.Binding{whole("mine")}}, runGroup, bind).

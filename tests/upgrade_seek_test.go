@@ -24,3 +24,14 @@ func (u *upgrade) checkSeekAndReject(n *node, level feature.Level) {
 	contains(u.t, moved, "skips 2")
 	contains(u.t, fmt.Sprint(err), "no record at offset 2")
 }
+
+// checkTrim checks that a trim waits for level 2, since a coordinator of release 1 has no such call.
+func (u *upgrade) checkTrim(n *node, level feature.Level) {
+	u.t.Helper()
+	_, err := ask(u.t, n.admin.TrimTopic, &arusv1.TrimTopicRequest{Name: "missing"})
+	if level == feature.Release1 {
+		contains(u.t, fmt.Sprint(err), "needs feature level 2")
+		return
+	}
+	contains(u.t, fmt.Sprint(err), "there is no topic")
+}

@@ -120,6 +120,7 @@ func (u *upgrade) exercise(level feature.Level) {
 			u.checkTopicID(n, level)
 			u.checkSeekAndReject(n, level)
 			u.checkKafka(n, level)
+			u.checkTrim(n, level)
 		}
 	}
 }

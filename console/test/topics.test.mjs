@@ -209,3 +209,21 @@ scene("a question about deleting counts what the broker has now, and not what th
     await press(page.getByRole("dialog"), "Cancel");
   }
 });
+
+scene("a trim deletes the records of its preview, and no later ones", {}, async ({ page, client, open }) => {
+  await fill(client, "orders", numbered(10, () => ({ value: "v" })), { partitions: 1 });
+  await client.admin.createGroup({ name: "billing", bindings: [{ topic: "orders" }] });
+  await open("/topics/orders/settings");
+  await press(page, "Trim…");
+  const form = page.getByRole("dialog", { name: "Trim orders" });
+  await form.getByLabel("Delete before").selectOption("latest");
+  await press(form, "Preview");
+  const question = page.getByRole("dialog", { name: /^Delete records/ });
+  await question.getByText("Group billing loses 10 records").waitFor();
+
+  await send(client, "orders", [{ value: "later" }]);
+  await type(question, "Type orders to confirm", "orders");
+  await press(question, "Delete records");
+  await see(page, "Deleted 10 records from orders");
+  await seeStat(page, "Records", "1");
+});

@@ -1281,9 +1281,15 @@ type Decision struct {
 	//	*Decision_WriteOff
 	Kind isDecision_Kind `protobuf_oneof:"kind"`
 	// The id that the topic to change or delete must have; empty for any. It needs feature level 2.
-	TopicId       string `protobuf:"bytes,10,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	TopicId string `protobuf:"bytes,10,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// Only check the decision. It needs feature level 2.
+	DryRun bool `protobuf:"varint,11,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Edits of Kafka's configs, for the topic that is created or changed. They need feature level 2.
+	KafkaEdits []*ConfigEdit `protobuf:"bytes,12,rep,name=kafka_edits,json=kafkaEdits,proto3" json:"kafka_edits,omitempty"`
+	// Also delete the Kafka configs that no edit names. It needs feature level 2.
+	ReplaceKafkaConfigs bool `protobuf:"varint,13,opt,name=replace_kafka_configs,json=replaceKafkaConfigs,proto3" json:"replace_kafka_configs,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Decision) Reset() {
@@ -1411,6 +1417,27 @@ func (x *Decision) GetTopicId() string {
 	return ""
 }
 
+func (x *Decision) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *Decision) GetKafkaEdits() []*ConfigEdit {
+	if x != nil {
+		return x.KafkaEdits
+	}
+	return nil
+}
+
+func (x *Decision) GetReplaceKafkaConfigs() bool {
+	if x != nil {
+		return x.ReplaceKafkaConfigs
+	}
+	return false
+}
+
 type isDecision_Kind interface {
 	isDecision_Kind()
 }
@@ -1478,6 +1505,70 @@ func (*Decision_Report) isDecision_Kind() {}
 
 func (*Decision_WriteOff) isDecision_Kind() {}
 
+// A ConfigEdit changes one of Kafka's topic configs. It is not yet checked, so its text may not be UTF-8.
+type ConfigEdit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The operation, as Kafka numbers them.
+	Op int32 `protobuf:"varint,1,opt,name=op,proto3" json:"op,omitempty"`
+	// The config.
+	Name []byte `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The value, or the items to append or subtract.
+	Value         []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfigEdit) Reset() {
+	*x = ConfigEdit{}
+	mi := &file_peer_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigEdit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigEdit) ProtoMessage() {}
+
+func (x *ConfigEdit) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigEdit.ProtoReflect.Descriptor instead.
+func (*ConfigEdit) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ConfigEdit) GetOp() int32 {
+	if x != nil {
+		return x.Op
+	}
+	return 0
+}
+
+func (x *ConfigEdit) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *ConfigEdit) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
 // Admit names a broker that asks to join.
 type Admit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1491,7 +1582,7 @@ type Admit struct {
 
 func (x *Admit) Reset() {
 	*x = Admit{}
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +1594,7 @@ func (x *Admit) String() string {
 func (*Admit) ProtoMessage() {}
 
 func (x *Admit) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[17]
+	mi := &file_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +1607,7 @@ func (x *Admit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Admit.ProtoReflect.Descriptor instead.
 func (*Admit) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{17}
+	return file_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Admit) GetBroker() *stored.Broker {
@@ -1548,7 +1639,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1560,7 +1651,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[18]
+	mi := &file_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1573,7 +1664,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{18}
+	return file_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Report) GetBroker() *stored.Broker {
@@ -1610,7 +1701,7 @@ type Damage struct {
 
 func (x *Damage) Reset() {
 	*x = Damage{}
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1622,7 +1713,7 @@ func (x *Damage) String() string {
 func (*Damage) ProtoMessage() {}
 
 func (x *Damage) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[19]
+	mi := &file_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1635,7 +1726,7 @@ func (x *Damage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Damage.ProtoReflect.Descriptor instead.
 func (*Damage) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{19}
+	return file_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Damage) GetId() uint64 {
@@ -1665,7 +1756,7 @@ type WriteOff struct {
 
 func (x *WriteOff) Reset() {
 	*x = WriteOff{}
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1677,7 +1768,7 @@ func (x *WriteOff) String() string {
 func (*WriteOff) ProtoMessage() {}
 
 func (x *WriteOff) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[20]
+	mi := &file_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1690,7 +1781,7 @@ func (x *WriteOff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteOff.ProtoReflect.Descriptor instead.
 func (*WriteOff) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{20}
+	return file_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WriteOff) GetLost() []uint64 {
@@ -1726,7 +1817,7 @@ type Decided struct {
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1738,7 +1829,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[21]
+	mi := &file_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1751,7 +1842,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{21}
+	return file_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Decided) GetIndex() uint64 {
@@ -1806,7 +1897,7 @@ type SurveyRequest struct {
 
 func (x *SurveyRequest) Reset() {
 	*x = SurveyRequest{}
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1818,7 +1909,7 @@ func (x *SurveyRequest) String() string {
 func (*SurveyRequest) ProtoMessage() {}
 
 func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[22]
+	mi := &file_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1831,7 +1922,7 @@ func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
 func (*SurveyRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{22}
+	return file_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SurveyRequest) GetTopicId() string {
@@ -1874,7 +1965,7 @@ type SurveyResponse struct {
 
 func (x *SurveyResponse) Reset() {
 	*x = SurveyResponse{}
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1886,7 +1977,7 @@ func (x *SurveyResponse) String() string {
 func (*SurveyResponse) ProtoMessage() {}
 
 func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[23]
+	mi := &file_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1899,7 +1990,7 @@ func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
 func (*SurveyResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{23}
+	return file_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SurveyResponse) GetReplicas() []*ReplicaStatus {
@@ -1968,7 +2059,7 @@ type ReplicaStatus struct {
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2071,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[24]
+	mi := &file_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +2084,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{24}
+	return file_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReplicaStatus) GetLog() string {
@@ -2084,7 +2175,7 @@ type Logs struct {
 
 func (x *Logs) Reset() {
 	*x = Logs{}
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2096,7 +2187,7 @@ func (x *Logs) String() string {
 func (*Logs) ProtoMessage() {}
 
 func (x *Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[25]
+	mi := &file_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2109,7 +2200,7 @@ func (x *Logs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logs.ProtoReflect.Descriptor instead.
 func (*Logs) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{25}
+	return file_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Logs) GetLogs() []string {
@@ -2132,7 +2223,7 @@ type Commands struct {
 
 func (x *Commands) Reset() {
 	*x = Commands{}
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2144,7 +2235,7 @@ func (x *Commands) String() string {
 func (*Commands) ProtoMessage() {}
 
 func (x *Commands) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[26]
+	mi := &file_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2157,7 +2248,7 @@ func (x *Commands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commands.ProtoReflect.Descriptor instead.
 func (*Commands) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{26}
+	return file_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Commands) GetRequest() *v1.ControlRequest {
@@ -2195,7 +2286,7 @@ type KafkaRequest struct {
 
 func (x *KafkaRequest) Reset() {
 	*x = KafkaRequest{}
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2207,7 +2298,7 @@ func (x *KafkaRequest) String() string {
 func (*KafkaRequest) ProtoMessage() {}
 
 func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[27]
+	mi := &file_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2220,7 +2311,7 @@ func (x *KafkaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaRequest.ProtoReflect.Descriptor instead.
 func (*KafkaRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{27}
+	return file_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *KafkaRequest) GetKey() int32 {
@@ -2280,7 +2371,7 @@ type KafkaResponse struct {
 
 func (x *KafkaResponse) Reset() {
 	*x = KafkaResponse{}
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2292,7 +2383,7 @@ func (x *KafkaResponse) String() string {
 func (*KafkaResponse) ProtoMessage() {}
 
 func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[28]
+	mi := &file_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2396,7 @@ func (x *KafkaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaResponse.ProtoReflect.Descriptor instead.
 func (*KafkaResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{28}
+	return file_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *KafkaResponse) GetBody() []byte {
@@ -2340,7 +2431,7 @@ type RecoveredEnds struct {
 
 func (x *RecoveredEnds) Reset() {
 	*x = RecoveredEnds{}
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2352,7 +2443,7 @@ func (x *RecoveredEnds) String() string {
 func (*RecoveredEnds) ProtoMessage() {}
 
 func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[29]
+	mi := &file_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2365,7 +2456,7 @@ func (x *RecoveredEnds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoveredEnds.ProtoReflect.Descriptor instead.
 func (*RecoveredEnds) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{29}
+	return file_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RecoveredEnds) GetOffsets() map[string]int64 {
@@ -2386,7 +2477,7 @@ type Filters struct {
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2398,7 +2489,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[30]
+	mi := &file_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2411,7 +2502,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{30}
+	return file_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Filters) GetFilters() []*v1.Filter {
@@ -2455,7 +2546,7 @@ type MemberCommand struct {
 
 func (x *MemberCommand) Reset() {
 	*x = MemberCommand{}
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2467,7 +2558,7 @@ func (x *MemberCommand) String() string {
 func (*MemberCommand) ProtoMessage() {}
 
 func (x *MemberCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[31]
+	mi := &file_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2480,7 +2571,7 @@ func (x *MemberCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCommand.ProtoReflect.Descriptor instead.
 func (*MemberCommand) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{31}
+	return file_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *MemberCommand) GetId() uint64 {
@@ -2751,7 +2842,7 @@ type Fails struct {
 
 func (x *Fails) Reset() {
 	*x = Fails{}
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2763,7 +2854,7 @@ func (x *Fails) String() string {
 func (*Fails) ProtoMessage() {}
 
 func (x *Fails) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[32]
+	mi := &file_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2776,7 +2867,7 @@ func (x *Fails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fails.ProtoReflect.Descriptor instead.
 func (*Fails) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{32}
+	return file_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Fails) GetFails() []*Settle {
@@ -2801,7 +2892,7 @@ type Uncommitted struct {
 
 func (x *Uncommitted) Reset() {
 	*x = Uncommitted{}
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2813,7 +2904,7 @@ func (x *Uncommitted) String() string {
 func (*Uncommitted) ProtoMessage() {}
 
 func (x *Uncommitted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[33]
+	mi := &file_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2826,7 +2917,7 @@ func (x *Uncommitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uncommitted.ProtoReflect.Descriptor instead.
 func (*Uncommitted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{33}
+	return file_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Uncommitted) GetEpoch() uint64 {
@@ -2888,7 +2979,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2900,7 +2991,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[34]
+	mi := &file_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2913,7 +3004,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{34}
+	return file_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Join) GetGroup() string {
@@ -3036,7 +3127,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3048,7 +3139,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[35]
+	mi := &file_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3061,7 +3152,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{35}
+	return file_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Settle) GetEpoch() uint64 {
@@ -3123,7 +3214,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3135,7 +3226,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[36]
+	mi := &file_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3148,7 +3239,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{36}
+	return file_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Seek) GetTopicId() string {
@@ -3210,7 +3301,7 @@ type MemberEvent struct {
 
 func (x *MemberEvent) Reset() {
 	*x = MemberEvent{}
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3222,7 +3313,7 @@ func (x *MemberEvent) String() string {
 func (*MemberEvent) ProtoMessage() {}
 
 func (x *MemberEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[37]
+	mi := &file_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3235,7 +3326,7 @@ func (x *MemberEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberEvent.ProtoReflect.Descriptor instead.
 func (*MemberEvent) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{37}
+	return file_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *MemberEvent) GetKind() isMemberEvent_Kind {
@@ -3460,7 +3551,7 @@ type Assigned struct {
 
 func (x *Assigned) Reset() {
 	*x = Assigned{}
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3472,7 +3563,7 @@ func (x *Assigned) String() string {
 func (*Assigned) ProtoMessage() {}
 
 func (x *Assigned) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[38]
+	mi := &file_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3485,7 +3576,7 @@ func (x *Assigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assigned.ProtoReflect.Descriptor instead.
 func (*Assigned) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{38}
+	return file_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Assigned) GetAssignments() []*Assignment {
@@ -3517,7 +3608,7 @@ type Enlisted struct {
 
 func (x *Enlisted) Reset() {
 	*x = Enlisted{}
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3529,7 +3620,7 @@ func (x *Enlisted) String() string {
 func (*Enlisted) ProtoMessage() {}
 
 func (x *Enlisted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[39]
+	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3542,7 +3633,7 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
 func (*Enlisted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{39}
+	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Enlisted) GetTerm() uint64 {
@@ -3587,7 +3678,7 @@ type Granted struct {
 
 func (x *Granted) Reset() {
 	*x = Granted{}
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3599,7 +3690,7 @@ func (x *Granted) String() string {
 func (*Granted) ProtoMessage() {}
 
 func (x *Granted) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[40]
+	mi := &file_peer_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3612,7 +3703,7 @@ func (x *Granted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Granted.ProtoReflect.Descriptor instead.
 func (*Granted) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{40}
+	return file_peer_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Granted) GetEpoch() uint64 {
@@ -3686,7 +3777,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3698,7 +3789,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[41]
+	mi := &file_peer_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3711,7 +3802,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{41}
+	return file_peer_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Assignment) GetEpoch() uint64 {
@@ -3795,7 +3886,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3807,7 +3898,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[42]
+	mi := &file_peer_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3820,7 +3911,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{42}
+	return file_peer_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ExpireRequest) GetPartitions() []*Expired {
@@ -3845,7 +3936,7 @@ type Expired struct {
 
 func (x *Expired) Reset() {
 	*x = Expired{}
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3857,7 +3948,7 @@ func (x *Expired) String() string {
 func (*Expired) ProtoMessage() {}
 
 func (x *Expired) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[43]
+	mi := &file_peer_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3870,7 +3961,7 @@ func (x *Expired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expired.ProtoReflect.Descriptor instead.
 func (*Expired) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{43}
+	return file_peer_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Expired) GetLog() string {
@@ -3905,7 +3996,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3917,7 +4008,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[44]
+	mi := &file_peer_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3930,7 +4021,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{44}
+	return file_peer_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ExpireResponse) GetOffsets() []int64 {
@@ -3953,7 +4044,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3965,7 +4056,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[45]
+	mi := &file_peer_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3978,7 +4069,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{45}
+	return file_peer_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *HoldsRequest) GetTopicId() string {
@@ -4006,7 +4097,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4018,7 +4109,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[46]
+	mi := &file_peer_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4031,7 +4122,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{46}
+	return file_peer_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *HoldsResponse) GetHolds() []*v1.TopicHold {
@@ -4133,7 +4224,7 @@ const file_peer_proto_rawDesc = "" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x14\n" +
 	"\x05peers\x18\x03 \x03(\x04R\x05peers\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12#\n" +
-	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\xe9\x03\n" +
+	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\xee\x04\n" +
 	"\bDecision\x123\n" +
 	"\fcreate_topic\x18\x01 \x01(\v2\x0e.arus.v1.TopicH\x00R\vcreateTopic\x123\n" +
 	"\fupdate_topic\x18\x02 \x01(\v2\x0e.arus.v1.TopicH\x00R\vupdateTopic\x12#\n" +
@@ -4145,8 +4236,17 @@ const file_peer_proto_rawDesc = "" +
 	"\x06report\x18\b \x01(\v2\x11.arus.peer.ReportH\x00R\x06report\x122\n" +
 	"\twrite_off\x18\t \x01(\v2\x13.arus.peer.WriteOffH\x00R\bwriteOff\x12\x19\n" +
 	"\btopic_id\x18\n" +
-	" \x01(\tR\atopicIdB\x06\n" +
-	"\x04kind\"L\n" +
+	" \x01(\tR\atopicId\x12\x17\n" +
+	"\adry_run\x18\v \x01(\bR\x06dryRun\x126\n" +
+	"\vkafka_edits\x18\f \x03(\v2\x15.arus.peer.ConfigEditR\n" +
+	"kafkaEdits\x122\n" +
+	"\x15replace_kafka_configs\x18\r \x01(\bR\x13replaceKafkaConfigsB\x06\n" +
+	"\x04kind\"F\n" +
+	"\n" +
+	"ConfigEdit\x12\x0e\n" +
+	"\x02op\x18\x01 \x01(\x05R\x02op\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\fR\x04name\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\"L\n" +
 	"\x05Admit\x12+\n" +
 	"\x06broker\x18\x01 \x01(\v2\x13.arus.stored.BrokerR\x06broker\x12\x16\n" +
 	"\x06listed\x18\x02 \x01(\bR\x06listed\"\xcd\x02\n" +
@@ -4404,7 +4504,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
@@ -4423,206 +4523,208 @@ var file_peer_proto_goTypes = []any{
 	(*ReadResponse)(nil),            // 14: arus.peer.ReadResponse
 	(*Greeting)(nil),                // 15: arus.peer.Greeting
 	(*Decision)(nil),                // 16: arus.peer.Decision
-	(*Admit)(nil),                   // 17: arus.peer.Admit
-	(*Report)(nil),                  // 18: arus.peer.Report
-	(*Damage)(nil),                  // 19: arus.peer.Damage
-	(*WriteOff)(nil),                // 20: arus.peer.WriteOff
-	(*Decided)(nil),                 // 21: arus.peer.Decided
-	(*SurveyRequest)(nil),           // 22: arus.peer.SurveyRequest
-	(*SurveyResponse)(nil),          // 23: arus.peer.SurveyResponse
-	(*ReplicaStatus)(nil),           // 24: arus.peer.ReplicaStatus
-	(*Logs)(nil),                    // 25: arus.peer.Logs
-	(*Commands)(nil),                // 26: arus.peer.Commands
-	(*KafkaRequest)(nil),            // 27: arus.peer.KafkaRequest
-	(*KafkaResponse)(nil),           // 28: arus.peer.KafkaResponse
-	(*RecoveredEnds)(nil),           // 29: arus.peer.RecoveredEnds
-	(*Filters)(nil),                 // 30: arus.peer.Filters
-	(*MemberCommand)(nil),           // 31: arus.peer.MemberCommand
-	(*Fails)(nil),                   // 32: arus.peer.Fails
-	(*Uncommitted)(nil),             // 33: arus.peer.Uncommitted
-	(*Join)(nil),                    // 34: arus.peer.Join
-	(*Settle)(nil),                  // 35: arus.peer.Settle
-	(*Seek)(nil),                    // 36: arus.peer.Seek
-	(*MemberEvent)(nil),             // 37: arus.peer.MemberEvent
-	(*Assigned)(nil),                // 38: arus.peer.Assigned
-	(*Enlisted)(nil),                // 39: arus.peer.Enlisted
-	(*Granted)(nil),                 // 40: arus.peer.Granted
-	(*Assignment)(nil),              // 41: arus.peer.Assignment
-	(*ExpireRequest)(nil),           // 42: arus.peer.ExpireRequest
-	(*Expired)(nil),                 // 43: arus.peer.Expired
-	(*ExpireResponse)(nil),          // 44: arus.peer.ExpireResponse
-	(*HoldsRequest)(nil),            // 45: arus.peer.HoldsRequest
-	(*HoldsResponse)(nil),           // 46: arus.peer.HoldsResponse
-	nil,                             // 47: arus.peer.Report.MembersEntry
-	nil,                             // 48: arus.peer.Report.DamagedEntry
-	nil,                             // 49: arus.peer.WriteOff.EmptyEntry
-	nil,                             // 50: arus.peer.RecoveredEnds.OffsetsEntry
-	nil,                             // 51: arus.peer.Join.ResumeEntry
-	nil,                             // 52: arus.peer.MemberEvent.RefusalsEntry
-	nil,                             // 53: arus.peer.Assigned.FiltersEntry
-	(*stored.BootChain)(nil),        // 54: arus.stored.BootChain
-	(*stored.Point)(nil),            // 55: arus.stored.Point
-	(*stored.StatePage)(nil),        // 56: arus.stored.StatePage
-	(*v1.Filter)(nil),               // 57: arus.v1.Filter
-	(*stored.Range)(nil),            // 58: arus.stored.Range
-	(*v1.Error)(nil),                // 59: arus.v1.Error
-	(*stored.ClosedProducer)(nil),   // 60: arus.stored.ClosedProducer
-	(*stored.Identity)(nil),         // 61: arus.stored.Identity
-	(*v1.Topic)(nil),                // 62: arus.v1.Topic
-	(*v1.AddBrokerRequest)(nil),     // 63: arus.v1.AddBrokerRequest
-	(*v1.RemoveBrokerRequest)(nil),  // 64: arus.v1.RemoveBrokerRequest
-	(*v1.ReplaceBrokerRequest)(nil), // 65: arus.v1.ReplaceBrokerRequest
-	(*stored.Broker)(nil),           // 66: arus.stored.Broker
-	(*v1.Traffic)(nil),              // 67: arus.v1.Traffic
-	(*v1.ControlRequest)(nil),       // 68: arus.v1.ControlRequest
-	(*v1.Offsets)(nil),              // 69: arus.v1.Offsets
-	(v1.GroupMode)(0),               // 70: arus.v1.GroupMode
-	(*v1.Position)(nil),             // 71: arus.v1.Position
-	(*v1.Holding)(nil),              // 72: arus.v1.Holding
-	(*v1.Gap)(nil),                  // 73: arus.v1.Gap
-	(*v1.Stalled)(nil),              // 74: arus.v1.Stalled
-	(*v1.TopicHold)(nil),            // 75: arus.v1.TopicHold
-	(*stored.Membership)(nil),       // 76: arus.stored.Membership
-	(*v1.ControlResponse)(nil),      // 77: arus.v1.ControlResponse
+	(*ConfigEdit)(nil),              // 17: arus.peer.ConfigEdit
+	(*Admit)(nil),                   // 18: arus.peer.Admit
+	(*Report)(nil),                  // 19: arus.peer.Report
+	(*Damage)(nil),                  // 20: arus.peer.Damage
+	(*WriteOff)(nil),                // 21: arus.peer.WriteOff
+	(*Decided)(nil),                 // 22: arus.peer.Decided
+	(*SurveyRequest)(nil),           // 23: arus.peer.SurveyRequest
+	(*SurveyResponse)(nil),          // 24: arus.peer.SurveyResponse
+	(*ReplicaStatus)(nil),           // 25: arus.peer.ReplicaStatus
+	(*Logs)(nil),                    // 26: arus.peer.Logs
+	(*Commands)(nil),                // 27: arus.peer.Commands
+	(*KafkaRequest)(nil),            // 28: arus.peer.KafkaRequest
+	(*KafkaResponse)(nil),           // 29: arus.peer.KafkaResponse
+	(*RecoveredEnds)(nil),           // 30: arus.peer.RecoveredEnds
+	(*Filters)(nil),                 // 31: arus.peer.Filters
+	(*MemberCommand)(nil),           // 32: arus.peer.MemberCommand
+	(*Fails)(nil),                   // 33: arus.peer.Fails
+	(*Uncommitted)(nil),             // 34: arus.peer.Uncommitted
+	(*Join)(nil),                    // 35: arus.peer.Join
+	(*Settle)(nil),                  // 36: arus.peer.Settle
+	(*Seek)(nil),                    // 37: arus.peer.Seek
+	(*MemberEvent)(nil),             // 38: arus.peer.MemberEvent
+	(*Assigned)(nil),                // 39: arus.peer.Assigned
+	(*Enlisted)(nil),                // 40: arus.peer.Enlisted
+	(*Granted)(nil),                 // 41: arus.peer.Granted
+	(*Assignment)(nil),              // 42: arus.peer.Assignment
+	(*ExpireRequest)(nil),           // 43: arus.peer.ExpireRequest
+	(*Expired)(nil),                 // 44: arus.peer.Expired
+	(*ExpireResponse)(nil),          // 45: arus.peer.ExpireResponse
+	(*HoldsRequest)(nil),            // 46: arus.peer.HoldsRequest
+	(*HoldsResponse)(nil),           // 47: arus.peer.HoldsResponse
+	nil,                             // 48: arus.peer.Report.MembersEntry
+	nil,                             // 49: arus.peer.Report.DamagedEntry
+	nil,                             // 50: arus.peer.WriteOff.EmptyEntry
+	nil,                             // 51: arus.peer.RecoveredEnds.OffsetsEntry
+	nil,                             // 52: arus.peer.Join.ResumeEntry
+	nil,                             // 53: arus.peer.MemberEvent.RefusalsEntry
+	nil,                             // 54: arus.peer.Assigned.FiltersEntry
+	(*stored.BootChain)(nil),        // 55: arus.stored.BootChain
+	(*stored.Point)(nil),            // 56: arus.stored.Point
+	(*stored.StatePage)(nil),        // 57: arus.stored.StatePage
+	(*v1.Filter)(nil),               // 58: arus.v1.Filter
+	(*stored.Range)(nil),            // 59: arus.stored.Range
+	(*v1.Error)(nil),                // 60: arus.v1.Error
+	(*stored.ClosedProducer)(nil),   // 61: arus.stored.ClosedProducer
+	(*stored.Identity)(nil),         // 62: arus.stored.Identity
+	(*v1.Topic)(nil),                // 63: arus.v1.Topic
+	(*v1.AddBrokerRequest)(nil),     // 64: arus.v1.AddBrokerRequest
+	(*v1.RemoveBrokerRequest)(nil),  // 65: arus.v1.RemoveBrokerRequest
+	(*v1.ReplaceBrokerRequest)(nil), // 66: arus.v1.ReplaceBrokerRequest
+	(*stored.Broker)(nil),           // 67: arus.stored.Broker
+	(*v1.Traffic)(nil),              // 68: arus.v1.Traffic
+	(*v1.ControlRequest)(nil),       // 69: arus.v1.ControlRequest
+	(*v1.Offsets)(nil),              // 70: arus.v1.Offsets
+	(v1.GroupMode)(0),               // 71: arus.v1.GroupMode
+	(*v1.Position)(nil),             // 72: arus.v1.Position
+	(*v1.Holding)(nil),              // 73: arus.v1.Holding
+	(*v1.Gap)(nil),                  // 74: arus.v1.Gap
+	(*v1.Stalled)(nil),              // 75: arus.v1.Stalled
+	(*v1.TopicHold)(nil),            // 76: arus.v1.TopicHold
+	(*stored.Membership)(nil),       // 77: arus.stored.Membership
+	(*v1.ControlResponse)(nil),      // 78: arus.v1.ControlResponse
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
 	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Pulse
-	54,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
-	55,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
-	56,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
+	55,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
+	56,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
+	57,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
 	0,   // 5: arus.peer.LookupRequest.earliest:type_name -> arus.peer.Empty
 	0,   // 6: arus.peer.LookupRequest.latest:type_name -> arus.peer.Empty
 	0,   // 7: arus.peer.LookupRequest.max_time:type_name -> arus.peer.Empty
-	57,  // 8: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
-	58,  // 9: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
+	58,  // 8: arus.peer.LookupRequest.filters:type_name -> arus.v1.Filter
+	59,  // 9: arus.peer.LookupResponse.bounds:type_name -> arus.stored.Range
 	9,   // 10: arus.peer.AppendRequest.writes:type_name -> arus.peer.Write
-	59,  // 11: arus.peer.Write.refusal:type_name -> arus.v1.Error
+	60,  // 11: arus.peer.Write.refusal:type_name -> arus.v1.Error
 	11,  // 12: arus.peer.AppendResponse.results:type_name -> arus.peer.Written
-	59,  // 13: arus.peer.Written.error:type_name -> arus.v1.Error
-	60,  // 14: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
-	58,  // 15: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
-	61,  // 16: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
-	62,  // 17: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
-	62,  // 18: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
-	63,  // 19: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
-	64,  // 20: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
-	65,  // 21: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
-	17,  // 22: arus.peer.Decision.admit:type_name -> arus.peer.Admit
-	18,  // 23: arus.peer.Decision.report:type_name -> arus.peer.Report
-	20,  // 24: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
-	66,  // 25: arus.peer.Admit.broker:type_name -> arus.stored.Broker
-	66,  // 26: arus.peer.Report.broker:type_name -> arus.stored.Broker
-	47,  // 27: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
-	48,  // 28: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
-	49,  // 29: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
-	62,  // 30: arus.peer.Decided.topic:type_name -> arus.v1.Topic
-	24,  // 31: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
-	67,  // 32: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
-	59,  // 33: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
-	58,  // 34: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
-	68,  // 35: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
-	59,  // 36: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
-	50,  // 37: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
-	57,  // 38: arus.peer.Filters.filters:type_name -> arus.v1.Filter
-	34,  // 39: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
-	35,  // 40: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
-	35,  // 41: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
-	36,  // 42: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
-	0,   // 43: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
-	69,  // 44: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
-	69,  // 45: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
-	69,  // 46: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
-	69,  // 47: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
-	0,   // 48: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
-	0,   // 49: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
-	32,  // 50: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
-	33,  // 51: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
-	35,  // 52: arus.peer.Fails.fails:type_name -> arus.peer.Settle
-	70,  // 53: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
-	71,  // 54: arus.peer.Join.start:type_name -> arus.v1.Position
-	51,  // 55: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
-	72,  // 56: arus.peer.Join.holding:type_name -> arus.v1.Holding
-	38,  // 57: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
-	0,   // 58: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	39,  // 59: arus.peer.MemberEvent.joined:type_name -> arus.peer.Enlisted
-	40,  // 60: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
-	73,  // 61: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
-	74,  // 62: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
-	0,   // 63: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
-	59,  // 64: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
-	52,  // 65: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
-	41,  // 66: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
-	53,  // 67: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	69,  // 68: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
-	43,  // 69: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
-	58,  // 70: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
-	75,  // 71: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
-	76,  // 72: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
-	19,  // 73: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
-	59,  // 74: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
-	30,  // 75: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
-	1,   // 76: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
-	4,   // 77: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
-	8,   // 78: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
-	12,  // 79: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	7,   // 80: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	7,   // 81: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	7,   // 82: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
-	13,  // 83: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	7,   // 84: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	7,   // 85: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
-	5,   // 86: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
-	0,   // 87: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
-	66,  // 88: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
-	16,  // 89: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
-	21,  // 90: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
-	22,  // 91: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
-	25,  // 92: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
-	0,   // 93: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
-	26,  // 94: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
-	31,  // 95: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
-	0,   // 96: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
-	0,   // 97: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
-	29,  // 98: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
-	62,  // 99: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
-	0,   // 100: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
-	42,  // 101: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
-	45,  // 102: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
-	27,  // 103: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
-	0,   // 104: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
-	0,   // 105: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
-	10,  // 106: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
-	0,   // 107: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
-	0,   // 108: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
-	58,  // 109: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
-	58,  // 110: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
-	14,  // 111: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	7,   // 112: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	7,   // 113: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
-	6,   // 114: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
-	15,  // 115: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
-	61,  // 116: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
-	21,  // 117: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
-	0,   // 118: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
-	23,  // 119: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
-	0,   // 120: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
-	0,   // 121: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
-	77,  // 122: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
-	37,  // 123: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
-	0,   // 124: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
-	0,   // 125: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
-	0,   // 126: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
-	30,  // 127: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
-	0,   // 128: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
-	44,  // 129: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
-	46,  // 130: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
-	28,  // 131: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
-	104, // [104:132] is the sub-list for method output_type
-	76,  // [76:104] is the sub-list for method input_type
-	76,  // [76:76] is the sub-list for extension type_name
-	76,  // [76:76] is the sub-list for extension extendee
-	0,   // [0:76] is the sub-list for field type_name
+	60,  // 13: arus.peer.Written.error:type_name -> arus.v1.Error
+	61,  // 14: arus.peer.CloseProducersRequest.producers:type_name -> arus.stored.ClosedProducer
+	59,  // 15: arus.peer.ReadResponse.bounds:type_name -> arus.stored.Range
+	62,  // 16: arus.peer.Greeting.identity:type_name -> arus.stored.Identity
+	63,  // 17: arus.peer.Decision.create_topic:type_name -> arus.v1.Topic
+	63,  // 18: arus.peer.Decision.update_topic:type_name -> arus.v1.Topic
+	64,  // 19: arus.peer.Decision.add:type_name -> arus.v1.AddBrokerRequest
+	65,  // 20: arus.peer.Decision.remove:type_name -> arus.v1.RemoveBrokerRequest
+	66,  // 21: arus.peer.Decision.replace:type_name -> arus.v1.ReplaceBrokerRequest
+	18,  // 22: arus.peer.Decision.admit:type_name -> arus.peer.Admit
+	19,  // 23: arus.peer.Decision.report:type_name -> arus.peer.Report
+	21,  // 24: arus.peer.Decision.write_off:type_name -> arus.peer.WriteOff
+	17,  // 25: arus.peer.Decision.kafka_edits:type_name -> arus.peer.ConfigEdit
+	67,  // 26: arus.peer.Admit.broker:type_name -> arus.stored.Broker
+	67,  // 27: arus.peer.Report.broker:type_name -> arus.stored.Broker
+	48,  // 28: arus.peer.Report.members:type_name -> arus.peer.Report.MembersEntry
+	49,  // 29: arus.peer.Report.damaged:type_name -> arus.peer.Report.DamagedEntry
+	50,  // 30: arus.peer.WriteOff.empty:type_name -> arus.peer.WriteOff.EmptyEntry
+	63,  // 31: arus.peer.Decided.topic:type_name -> arus.v1.Topic
+	25,  // 32: arus.peer.SurveyResponse.replicas:type_name -> arus.peer.ReplicaStatus
+	68,  // 33: arus.peer.SurveyResponse.traffic:type_name -> arus.v1.Traffic
+	60,  // 34: arus.peer.ReplicaStatus.error:type_name -> arus.v1.Error
+	59,  // 35: arus.peer.ReplicaStatus.bounds:type_name -> arus.stored.Range
+	69,  // 36: arus.peer.Commands.request:type_name -> arus.v1.ControlRequest
+	60,  // 37: arus.peer.KafkaResponse.error:type_name -> arus.v1.Error
+	51,  // 38: arus.peer.RecoveredEnds.offsets:type_name -> arus.peer.RecoveredEnds.OffsetsEntry
+	58,  // 39: arus.peer.Filters.filters:type_name -> arus.v1.Filter
+	35,  // 40: arus.peer.MemberCommand.join:type_name -> arus.peer.Join
+	36,  // 41: arus.peer.MemberCommand.commit:type_name -> arus.peer.Settle
+	36,  // 42: arus.peer.MemberCommand.fail:type_name -> arus.peer.Settle
+	37,  // 43: arus.peer.MemberCommand.seek:type_name -> arus.peer.Seek
+	0,   // 44: arus.peer.MemberCommand.leave:type_name -> arus.peer.Empty
+	70,  // 45: arus.peer.MemberCommand.ack:type_name -> arus.v1.Offsets
+	70,  // 46: arus.peer.MemberCommand.extend:type_name -> arus.v1.Offsets
+	70,  // 47: arus.peer.MemberCommand.return:type_name -> arus.v1.Offsets
+	70,  // 48: arus.peer.MemberCommand.unreadable:type_name -> arus.v1.Offsets
+	0,   // 49: arus.peer.MemberCommand.retire:type_name -> arus.peer.Empty
+	0,   // 50: arus.peer.MemberCommand.client_lost:type_name -> arus.peer.Empty
+	33,  // 51: arus.peer.MemberCommand.fails:type_name -> arus.peer.Fails
+	34,  // 52: arus.peer.MemberCommand.uncommitted:type_name -> arus.peer.Uncommitted
+	36,  // 53: arus.peer.Fails.fails:type_name -> arus.peer.Settle
+	71,  // 54: arus.peer.Join.mode:type_name -> arus.v1.GroupMode
+	72,  // 55: arus.peer.Join.start:type_name -> arus.v1.Position
+	52,  // 56: arus.peer.Join.resume:type_name -> arus.peer.Join.ResumeEntry
+	73,  // 57: arus.peer.Join.holding:type_name -> arus.v1.Holding
+	39,  // 58: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
+	0,   // 59: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
+	40,  // 60: arus.peer.MemberEvent.joined:type_name -> arus.peer.Enlisted
+	41,  // 61: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
+	74,  // 62: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
+	75,  // 63: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
+	0,   // 64: arus.peer.MemberEvent.retired:type_name -> arus.peer.Empty
+	60,  // 65: arus.peer.MemberEvent.error:type_name -> arus.v1.Error
+	53,  // 66: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
+	42,  // 67: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
+	54,  // 68: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
+	70,  // 69: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	44,  // 70: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
+	59,  // 71: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
+	76,  // 72: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
+	77,  // 73: arus.peer.Report.MembersEntry.value:type_name -> arus.stored.Membership
+	20,  // 74: arus.peer.Report.DamagedEntry.value:type_name -> arus.peer.Damage
+	60,  // 75: arus.peer.MemberEvent.RefusalsEntry.value:type_name -> arus.v1.Error
+	31,  // 76: arus.peer.Assigned.FiltersEntry.value:type_name -> arus.peer.Filters
+	1,   // 77: arus.peer.LinkService.Send:input_type -> arus.peer.Packet
+	4,   // 78: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
+	8,   // 79: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
+	12,  // 80: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
+	7,   // 81: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
+	7,   // 82: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
+	7,   // 83: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	13,  // 84: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
+	7,   // 85: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
+	7,   // 86: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	5,   // 87: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
+	0,   // 88: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
+	67,  // 89: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
+	16,  // 90: arus.peer.NodeService.Decide:input_type -> arus.peer.Decision
+	22,  // 91: arus.peer.NodeService.Follow:input_type -> arus.peer.Decided
+	23,  // 92: arus.peer.NodeService.Survey:input_type -> arus.peer.SurveyRequest
+	26,  // 93: arus.peer.NodeService.Usurp:input_type -> arus.peer.Logs
+	0,   // 94: arus.peer.NodeService.Stop:input_type -> arus.peer.Empty
+	27,  // 95: arus.peer.SessionService.Control:input_type -> arus.peer.Commands
+	32,  // 96: arus.peer.GroupService.Attend:input_type -> arus.peer.MemberCommand
+	0,   // 97: arus.peer.GroupService.FollowTopics:input_type -> arus.peer.Empty
+	0,   // 98: arus.peer.GroupService.Mend:input_type -> arus.peer.Empty
+	30,  // 99: arus.peer.GroupService.MendAhead:input_type -> arus.peer.RecoveredEnds
+	63,  // 100: arus.peer.GroupService.Bindings:input_type -> arus.v1.Topic
+	0,   // 101: arus.peer.GroupService.ForgetBindings:input_type -> arus.peer.Empty
+	43,  // 102: arus.peer.GroupService.Expire:input_type -> arus.peer.ExpireRequest
+	46,  // 103: arus.peer.GroupService.Holds:input_type -> arus.peer.HoldsRequest
+	28,  // 104: arus.peer.GroupService.Kafka:input_type -> arus.peer.KafkaRequest
+	0,   // 105: arus.peer.LinkService.Send:output_type -> arus.peer.Empty
+	0,   // 106: arus.peer.LinkService.SendSnapshot:output_type -> arus.peer.Empty
+	10,  // 107: arus.peer.ReplicaService.Append:output_type -> arus.peer.AppendResponse
+	0,   // 108: arus.peer.ReplicaService.CloseProducers:output_type -> arus.peer.Empty
+	0,   // 109: arus.peer.ReplicaService.Trim:output_type -> arus.peer.Empty
+	59,  // 110: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
+	59,  // 111: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
+	14,  // 112: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
+	7,   // 113: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
+	7,   // 114: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	6,   // 115: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
+	15,  // 116: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
+	62,  // 117: arus.peer.DoorService.Join:output_type -> arus.stored.Identity
+	22,  // 118: arus.peer.NodeService.Decide:output_type -> arus.peer.Decided
+	0,   // 119: arus.peer.NodeService.Follow:output_type -> arus.peer.Empty
+	24,  // 120: arus.peer.NodeService.Survey:output_type -> arus.peer.SurveyResponse
+	0,   // 121: arus.peer.NodeService.Usurp:output_type -> arus.peer.Empty
+	0,   // 122: arus.peer.NodeService.Stop:output_type -> arus.peer.Empty
+	78,  // 123: arus.peer.SessionService.Control:output_type -> arus.v1.ControlResponse
+	38,  // 124: arus.peer.GroupService.Attend:output_type -> arus.peer.MemberEvent
+	0,   // 125: arus.peer.GroupService.FollowTopics:output_type -> arus.peer.Empty
+	0,   // 126: arus.peer.GroupService.Mend:output_type -> arus.peer.Empty
+	0,   // 127: arus.peer.GroupService.MendAhead:output_type -> arus.peer.Empty
+	31,  // 128: arus.peer.GroupService.Bindings:output_type -> arus.peer.Filters
+	0,   // 129: arus.peer.GroupService.ForgetBindings:output_type -> arus.peer.Empty
+	45,  // 130: arus.peer.GroupService.Expire:output_type -> arus.peer.ExpireResponse
+	47,  // 131: arus.peer.GroupService.Holds:output_type -> arus.peer.HoldsResponse
+	29,  // 132: arus.peer.GroupService.Kafka:output_type -> arus.peer.KafkaResponse
+	105, // [105:133] is the sub-list for method output_type
+	77,  // [77:105] is the sub-list for method input_type
+	77,  // [77:77] is the sub-list for extension type_name
+	77,  // [77:77] is the sub-list for extension extendee
+	0,   // [0:77] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -4649,7 +4751,7 @@ func file_peer_proto_init() {
 		(*Decision_Report)(nil),
 		(*Decision_WriteOff)(nil),
 	}
-	file_peer_proto_msgTypes[31].OneofWrappers = []any{
+	file_peer_proto_msgTypes[32].OneofWrappers = []any{
 		(*MemberCommand_Join)(nil),
 		(*MemberCommand_Commit)(nil),
 		(*MemberCommand_Fail)(nil),
@@ -4665,8 +4767,8 @@ func file_peer_proto_init() {
 		(*MemberCommand_ClientLost)(nil),
 		(*MemberCommand_Fails)(nil),
 	}
-	file_peer_proto_msgTypes[35].OneofWrappers = []any{}
-	file_peer_proto_msgTypes[37].OneofWrappers = []any{
+	file_peer_proto_msgTypes[36].OneofWrappers = []any{}
+	file_peer_proto_msgTypes[38].OneofWrappers = []any{
 		(*MemberEvent_Reply)(nil),
 		(*MemberEvent_Assigned)(nil),
 		(*MemberEvent_Revoking)(nil),
@@ -4685,7 +4787,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   54,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   6,
 		},

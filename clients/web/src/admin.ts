@@ -23,6 +23,7 @@ const TIMEOUT_MS = 60_000;
 const NEEDS: Record<string, (request: never) => string | false> = {
   UpdateTopic: ({ topicId }: UpdateTopicRequest) => topicId !== "" && "topic-id-checks",
   DeleteTopic: ({ topicId }: DeleteTopicRequest) => topicId !== "" && "topic-id-checks",
+  TrimTopic: () => "trim-topic",
   SeekGroup: ({ moves, count }: SeekGroupRequest) => (moves.length > 0 || count) && "seek-preview",
   RejectRecord: () => "reject-record",
   ListDeadLetters: ({ filter, pageSize, newestFirst, startOffset, keysOnly }: ListDeadLettersRequest) =>

@@ -12,6 +12,7 @@ test("a topic's id is not sent to a broker that would ignore it", async (t) => {
   const { admin } = new Client({ url: "http://127.0.0.1:1" });
   await rejects(admin.updateTopic({ name: "t", topicId: "id" }), { reason: "UPGRADE_REQUIRED" });
   await rejects(admin.deleteTopic({ name: "t", topicId: "id" }), { reason: "UPGRADE_REQUIRED" });
+  await rejects(admin.trimTopic({ name: "t", topicId: "id" }), { reason: "UPGRADE_REQUIRED" });
   await admin.deleteTopic({ name: "t" });
-  deepEqual(calls, ["Metadata", "Metadata", "DeleteTopic"]);
+  deepEqual(calls, ["Metadata", "Metadata", "Metadata", "DeleteTopic"]);
 });

@@ -7,6 +7,7 @@ import { facts } from "../ui/settings.js";
 import { PARTITIONERS, retentionText } from "./topic-config.js";
 import { askToChangeTopic, askToDeleteTopic } from "./topic-forms.js";
 import { topicButton, topicFrame, type TopicState } from "./topic.js";
+import { askToTrim } from "./trim.js";
 
 export function topicSettingsPage(visit: Visit, name: string): Child {
   const body = h("div");
@@ -16,6 +17,7 @@ export function topicSettingsPage(visit: Visit, name: string): Child {
       "span",
       { class: "actions" },
       topicButton(visit, "admin", name, "Change settings", change, "small"),
+      topicButton(visit, "admin", name, "Trim…", () => askToTrim(visit, state.topic), "small"),
       topicButton(visit, "admin", name, "Delete topic", () => askToDeleteTopic(visit, state.topic), "small"),
     );
     patch(body, card(["Settings", actions], settings(state.topic)));
@@ -23,9 +25,10 @@ export function topicSettingsPage(visit: Visit, name: string): Child {
   return [topicFrame(visit, name, href("topics", name, "settings"), draw, body), body];
 }
 
-function settings({ id, config }: wire.Topic): Child {
+function settings({ id, config, kafkaConfigs }: wire.Topic): Child {
   const { partitions = 0, replicas = 0, retentionBytes = 0n, segmentBytes = 0n, maxRecordBytes = 0 } = config ?? {};
   const atLimit = config?.retention?.rule.case === "untilAcked" ? "new records are refused" : "the oldest records are deleted";
+  const kafka = Object.entries(kafkaConfigs).map(([name, value]) => `${name}=${value}`);
   return facts(
     ["Partitions", count(partitions)],
     ["Replicas", count(replicas)],
@@ -34,6 +37,7 @@ function settings({ id, config }: wire.Topic): Child {
     ["Segment size", exactBytes(segmentBytes)],
     ["Largest record", exactBytes(maxRecordBytes)],
     ["Partitioner", PARTITIONERS.find(([value]) => value === config?.partitioner)?.[1] ?? "unknown"],
+    kafka.length > 0 && ["Kafka configs", kafka.sort().map((line) => h("div", { class: "wraps" }, mono(line)))],
     ["Id", mono(id)],
   );
 }

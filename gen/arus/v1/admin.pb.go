@@ -707,6 +707,296 @@ func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
 	return file_arus_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
+// A TrimTopicRequest deletes the records before a position, or applies the trims that a dry run
+// returned. If any partition cannot be trimmed as asked, none is. After OUTCOME_UNKNOWN, a trim that
+// was accepted finishes by itself.
+type TrimTopicRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name. A group's dead-letter and retry topics cannot be trimmed.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The position of the first record to keep. If it is an offset, no partition that is trimmed may
+	// end before it. A partition that starts at or after the position stays as it is.
+	Before *Position `protobuf:"bytes,2,opt,name=before,proto3" json:"before,omitempty"`
+	// Trim only this partition.
+	Partition *int32 `protobuf:"varint,3,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
+	// Only report what would be deleted, and which groups have yet to process it.
+	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id.
+	TopicId string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// The trims that a dry run returned, to apply in place of before and partition. They need that dry
+	// run's topic_id. Each partition is trimmed up to its to_offset, so later records are kept.
+	Trims         []*PartitionTrim `protobuf:"bytes,6,rep,name=trims,proto3" json:"trims,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrimTopicRequest) Reset() {
+	*x = TrimTopicRequest{}
+	mi := &file_arus_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrimTopicRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrimTopicRequest) ProtoMessage() {}
+
+func (x *TrimTopicRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrimTopicRequest.ProtoReflect.Descriptor instead.
+func (*TrimTopicRequest) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *TrimTopicRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TrimTopicRequest) GetBefore() *Position {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
+func (x *TrimTopicRequest) GetPartition() int32 {
+	if x != nil && x.Partition != nil {
+		return *x.Partition
+	}
+	return 0
+}
+
+func (x *TrimTopicRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *TrimTopicRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *TrimTopicRequest) GetTrims() []*PartitionTrim {
+	if x != nil {
+		return x.Trims
+	}
+	return nil
+}
+
+// A TrimTopicResponse reports what was deleted, or in a dry run what would be.
+type TrimTopicResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic's id.
+	TopicId string `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// One for each partition.
+	Trims []*PartitionTrim `protobuf:"bytes,2,rep,name=trims,proto3" json:"trims,omitempty"`
+	// In a dry run, the groups that have yet to process some of the records. Those with the most come
+	// first.
+	Unprocessed   []*Unprocessed `protobuf:"bytes,3,rep,name=unprocessed,proto3" json:"unprocessed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrimTopicResponse) Reset() {
+	*x = TrimTopicResponse{}
+	mi := &file_arus_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrimTopicResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrimTopicResponse) ProtoMessage() {}
+
+func (x *TrimTopicResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrimTopicResponse.ProtoReflect.Descriptor instead.
+func (*TrimTopicResponse) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *TrimTopicResponse) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *TrimTopicResponse) GetTrims() []*PartitionTrim {
+	if x != nil {
+		return x.Trims
+	}
+	return nil
+}
+
+func (x *TrimTopicResponse) GetUnprocessed() []*Unprocessed {
+	if x != nil {
+		return x.Unprocessed
+	}
+	return nil
+}
+
+// A PartitionTrim is the range of offsets that a trim deletes in one partition. It may be empty.
+type PartitionTrim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition.
+	Partition int32 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// Its oldest offset before the trim.
+	FromOffset int64 `protobuf:"varint,2,opt,name=from_offset,json=fromOffset,proto3" json:"from_offset,omitempty"`
+	// Its oldest offset after the trim.
+	ToOffset      int64 `protobuf:"varint,3,opt,name=to_offset,json=toOffset,proto3" json:"to_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PartitionTrim) Reset() {
+	*x = PartitionTrim{}
+	mi := &file_arus_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionTrim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionTrim) ProtoMessage() {}
+
+func (x *PartitionTrim) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionTrim.ProtoReflect.Descriptor instead.
+func (*PartitionTrim) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PartitionTrim) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *PartitionTrim) GetFromOffset() int64 {
+	if x != nil {
+		return x.FromOffset
+	}
+	return 0
+}
+
+func (x *PartitionTrim) GetToOffset() int64 {
+	if x != nil {
+		return x.ToOffset
+	}
+	return 0
+}
+
+// Unprocessed counts the records that a trim deletes and one group has yet to commit or settle.
+type Unprocessed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The group's name. Groups that the caller has no grant on share one last entry, which has an
+	// empty name and the highest of their counts.
+	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// How many records. Only those that match the group's bindings count.
+	Records int64 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
+	// The count is an upper bound. There were too many records to filter, so it includes some that
+	// may not match.
+	AtMost        bool `protobuf:"varint,3,opt,name=at_most,json=atMost,proto3" json:"at_most,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unprocessed) Reset() {
+	*x = Unprocessed{}
+	mi := &file_arus_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unprocessed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unprocessed) ProtoMessage() {}
+
+func (x *Unprocessed) ProtoReflect() protoreflect.Message {
+	mi := &file_arus_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unprocessed.ProtoReflect.Descriptor instead.
+func (*Unprocessed) Descriptor() ([]byte, []int) {
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Unprocessed) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Unprocessed) GetRecords() int64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *Unprocessed) GetAtMost() bool {
+	if x != nil {
+		return x.AtMost
+	}
+	return false
+}
+
 // A Group is a named set of consumers that share offsets.
 type Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -730,7 +1020,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_arus_v1_admin_proto_msgTypes[12]
+	mi := &file_arus_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +1032,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[12]
+	mi := &file_arus_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +1045,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Group) GetName() string {
@@ -820,7 +1110,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_arus_v1_admin_proto_msgTypes[13]
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -832,7 +1122,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[13]
+	mi := &file_arus_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -845,7 +1135,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Binding) GetTopic() string {
@@ -893,7 +1183,7 @@ type CreateGroupRequest struct {
 
 func (x *CreateGroupRequest) Reset() {
 	*x = CreateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[14]
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +1195,7 @@ func (x *CreateGroupRequest) String() string {
 func (*CreateGroupRequest) ProtoMessage() {}
 
 func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[14]
+	mi := &file_arus_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1208,7 @@ func (x *CreateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupRequest.ProtoReflect.Descriptor instead.
 func (*CreateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CreateGroupRequest) GetName() string {
@@ -963,7 +1253,7 @@ type CreateGroupResponse struct {
 
 func (x *CreateGroupResponse) Reset() {
 	*x = CreateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[15]
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +1265,7 @@ func (x *CreateGroupResponse) String() string {
 func (*CreateGroupResponse) ProtoMessage() {}
 
 func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[15]
+	mi := &file_arus_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +1278,7 @@ func (x *CreateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateGroupResponse.ProtoReflect.Descriptor instead.
 func (*CreateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CreateGroupResponse) GetGroup() *Group {
@@ -1016,7 +1306,7 @@ type ListGroupsRequest struct {
 
 func (x *ListGroupsRequest) Reset() {
 	*x = ListGroupsRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1028,7 +1318,7 @@ func (x *ListGroupsRequest) String() string {
 func (*ListGroupsRequest) ProtoMessage() {}
 
 func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[16]
+	mi := &file_arus_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1041,7 +1331,7 @@ func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsRequest.ProtoReflect.Descriptor instead.
 func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListGroupsRequest) GetPageToken() string {
@@ -1064,7 +1354,7 @@ type ListGroupsResponse struct {
 
 func (x *ListGroupsResponse) Reset() {
 	*x = ListGroupsResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1366,7 @@ func (x *ListGroupsResponse) String() string {
 func (*ListGroupsResponse) ProtoMessage() {}
 
 func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[17]
+	mi := &file_arus_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1379,7 @@ func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsResponse.ProtoReflect.Descriptor instead.
 func (*ListGroupsResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListGroupsResponse) GetGroups() []*GroupSummary {
@@ -1132,7 +1422,7 @@ type GroupSummary struct {
 
 func (x *GroupSummary) Reset() {
 	*x = GroupSummary{}
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1434,7 @@ func (x *GroupSummary) String() string {
 func (*GroupSummary) ProtoMessage() {}
 
 func (x *GroupSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[18]
+	mi := &file_arus_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1447,7 @@ func (x *GroupSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupSummary.ProtoReflect.Descriptor instead.
 func (*GroupSummary) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GroupSummary) GetGroup() *Group {
@@ -1234,7 +1524,7 @@ type Backlog struct {
 
 func (x *Backlog) Reset() {
 	*x = Backlog{}
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1536,7 @@ func (x *Backlog) String() string {
 func (*Backlog) ProtoMessage() {}
 
 func (x *Backlog) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[19]
+	mi := &file_arus_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1549,7 @@ func (x *Backlog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backlog.ProtoReflect.Descriptor instead.
 func (*Backlog) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Backlog) GetReady() int64 {
@@ -1315,7 +1605,7 @@ type Blocker struct {
 
 func (x *Blocker) Reset() {
 	*x = Blocker{}
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1327,7 +1617,7 @@ func (x *Blocker) String() string {
 func (*Blocker) ProtoMessage() {}
 
 func (x *Blocker) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[20]
+	mi := &file_arus_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1340,7 +1630,7 @@ func (x *Blocker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blocker.ProtoReflect.Descriptor instead.
 func (*Blocker) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Blocker) GetOffset() int64 {
@@ -1403,7 +1693,7 @@ type DescribeGroupRequest struct {
 
 func (x *DescribeGroupRequest) Reset() {
 	*x = DescribeGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1705,7 @@ func (x *DescribeGroupRequest) String() string {
 func (*DescribeGroupRequest) ProtoMessage() {}
 
 func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[21]
+	mi := &file_arus_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1718,7 @@ func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupRequest.ProtoReflect.Descriptor instead.
 func (*DescribeGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DescribeGroupRequest) GetName() string {
@@ -1453,7 +1743,7 @@ type DescribeGroupResponse struct {
 
 func (x *DescribeGroupResponse) Reset() {
 	*x = DescribeGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1465,7 +1755,7 @@ func (x *DescribeGroupResponse) String() string {
 func (*DescribeGroupResponse) ProtoMessage() {}
 
 func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[22]
+	mi := &file_arus_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1478,7 +1768,7 @@ func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupResponse.ProtoReflect.Descriptor instead.
 func (*DescribeGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DescribeGroupResponse) GetSummary() *GroupSummary {
@@ -1535,7 +1825,7 @@ type MemberStatus struct {
 
 func (x *MemberStatus) Reset() {
 	*x = MemberStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1547,7 +1837,7 @@ func (x *MemberStatus) String() string {
 func (*MemberStatus) ProtoMessage() {}
 
 func (x *MemberStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[23]
+	mi := &file_arus_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1560,7 +1850,7 @@ func (x *MemberStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberStatus.ProtoReflect.Descriptor instead.
 func (*MemberStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *MemberStatus) GetId() string {
@@ -1690,7 +1980,7 @@ type GroupPartitionStatus struct {
 
 func (x *GroupPartitionStatus) Reset() {
 	*x = GroupPartitionStatus{}
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1702,7 +1992,7 @@ func (x *GroupPartitionStatus) String() string {
 func (*GroupPartitionStatus) ProtoMessage() {}
 
 func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[24]
+	mi := &file_arus_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1715,7 +2005,7 @@ func (x *GroupPartitionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPartitionStatus.ProtoReflect.Descriptor instead.
 func (*GroupPartitionStatus) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GroupPartitionStatus) GetTopic() string {
@@ -1857,7 +2147,7 @@ type UpdateGroupRequest struct {
 
 func (x *UpdateGroupRequest) Reset() {
 	*x = UpdateGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1869,7 +2159,7 @@ func (x *UpdateGroupRequest) String() string {
 func (*UpdateGroupRequest) ProtoMessage() {}
 
 func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[25]
+	mi := &file_arus_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1882,7 +2172,7 @@ func (x *UpdateGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupRequest.ProtoReflect.Descriptor instead.
 func (*UpdateGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UpdateGroupRequest) GetName() string {
@@ -1926,7 +2216,7 @@ type UpdateGroupResponse struct {
 
 func (x *UpdateGroupResponse) Reset() {
 	*x = UpdateGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1938,7 +2228,7 @@ func (x *UpdateGroupResponse) String() string {
 func (*UpdateGroupResponse) ProtoMessage() {}
 
 func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[26]
+	mi := &file_arus_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1951,7 +2241,7 @@ func (x *UpdateGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateGroupResponse.ProtoReflect.Descriptor instead.
 func (*UpdateGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UpdateGroupResponse) GetGroup() *Group {
@@ -1979,7 +2269,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1991,7 +2281,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[27]
+	mi := &file_arus_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2294,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DeleteGroupRequest) GetName() string {
@@ -2023,7 +2313,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2035,7 +2325,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[28]
+	mi := &file_arus_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2048,7 +2338,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 // A SeekGroupRequest moves a group to a position, or applies the moves that a dry run returned. The
@@ -2078,7 +2368,7 @@ type SeekGroupRequest struct {
 
 func (x *SeekGroupRequest) Reset() {
 	*x = SeekGroupRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2090,7 +2380,7 @@ func (x *SeekGroupRequest) String() string {
 func (*SeekGroupRequest) ProtoMessage() {}
 
 func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[29]
+	mi := &file_arus_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2103,7 +2393,7 @@ func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupRequest.ProtoReflect.Descriptor instead.
 func (*SeekGroupRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SeekGroupRequest) GetName() string {
@@ -2172,7 +2462,7 @@ type SeekGroupResponse struct {
 
 func (x *SeekGroupResponse) Reset() {
 	*x = SeekGroupResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2184,7 +2474,7 @@ func (x *SeekGroupResponse) String() string {
 func (*SeekGroupResponse) ProtoMessage() {}
 
 func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[30]
+	mi := &file_arus_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2197,7 +2487,7 @@ func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupResponse.ProtoReflect.Descriptor instead.
 func (*SeekGroupResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SeekGroupResponse) GetMoves() []*Move {
@@ -2247,7 +2537,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2549,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[31]
+	mi := &file_arus_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2272,7 +2562,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Move) GetTopic() string {
@@ -2346,7 +2636,7 @@ type MoveEffect struct {
 
 func (x *MoveEffect) Reset() {
 	*x = MoveEffect{}
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2358,7 +2648,7 @@ func (x *MoveEffect) String() string {
 func (*MoveEffect) ProtoMessage() {}
 
 func (x *MoveEffect) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[32]
+	mi := &file_arus_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2371,7 +2661,7 @@ func (x *MoveEffect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveEffect.ProtoReflect.Descriptor instead.
 func (*MoveEffect) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *MoveEffect) GetRepeated() int64 {
@@ -2433,7 +2723,7 @@ type RejectRecordRequest struct {
 
 func (x *RejectRecordRequest) Reset() {
 	*x = RejectRecordRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2445,7 +2735,7 @@ func (x *RejectRecordRequest) String() string {
 func (*RejectRecordRequest) ProtoMessage() {}
 
 func (x *RejectRecordRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[33]
+	mi := &file_arus_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2458,7 +2748,7 @@ func (x *RejectRecordRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectRecordRequest.ProtoReflect.Descriptor instead.
 func (*RejectRecordRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RejectRecordRequest) GetGroup() string {
@@ -2515,7 +2805,7 @@ type RejectRecordResponse struct {
 
 func (x *RejectRecordResponse) Reset() {
 	*x = RejectRecordResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2527,7 +2817,7 @@ func (x *RejectRecordResponse) String() string {
 func (*RejectRecordResponse) ProtoMessage() {}
 
 func (x *RejectRecordResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[34]
+	mi := &file_arus_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2540,7 +2830,7 @@ func (x *RejectRecordResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectRecordResponse.ProtoReflect.Descriptor instead.
 func (*RejectRecordResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RejectRecordResponse) GetMember() string {
@@ -2580,7 +2870,7 @@ type DeadLetterFilter struct {
 
 func (x *DeadLetterFilter) Reset() {
 	*x = DeadLetterFilter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2592,7 +2882,7 @@ func (x *DeadLetterFilter) String() string {
 func (*DeadLetterFilter) ProtoMessage() {}
 
 func (x *DeadLetterFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[35]
+	mi := &file_arus_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2605,7 +2895,7 @@ func (x *DeadLetterFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterFilter.ProtoReflect.Descriptor instead.
 func (*DeadLetterFilter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *DeadLetterFilter) GetErrorForm() isDeadLetterFilter_ErrorForm {
@@ -2726,7 +3016,7 @@ type DeadLetterSelection struct {
 
 func (x *DeadLetterSelection) Reset() {
 	*x = DeadLetterSelection{}
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2738,7 +3028,7 @@ func (x *DeadLetterSelection) String() string {
 func (*DeadLetterSelection) ProtoMessage() {}
 
 func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[36]
+	mi := &file_arus_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2751,7 +3041,7 @@ func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterSelection.ProtoReflect.Descriptor instead.
 func (*DeadLetterSelection) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *DeadLetterSelection) GetFilter() *DeadLetterFilter {
@@ -2801,7 +3091,7 @@ type ListDeadLettersRequest struct {
 
 func (x *ListDeadLettersRequest) Reset() {
 	*x = ListDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2813,7 +3103,7 @@ func (x *ListDeadLettersRequest) String() string {
 func (*ListDeadLettersRequest) ProtoMessage() {}
 
 func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[37]
+	mi := &file_arus_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2826,7 +3116,7 @@ func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListDeadLettersRequest) GetGroup() string {
@@ -2894,7 +3184,7 @@ type ListDeadLettersResponse struct {
 
 func (x *ListDeadLettersResponse) Reset() {
 	*x = ListDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[38]
+	mi := &file_arus_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2906,7 +3196,7 @@ func (x *ListDeadLettersResponse) String() string {
 func (*ListDeadLettersResponse) ProtoMessage() {}
 
 func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[38]
+	mi := &file_arus_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2919,7 +3209,7 @@ func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*ListDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListDeadLettersResponse) GetDeadLetters() []*DeadLetter {
@@ -2962,7 +3252,7 @@ type CountDeadLettersRequest struct {
 
 func (x *CountDeadLettersRequest) Reset() {
 	*x = CountDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[39]
+	mi := &file_arus_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2974,7 +3264,7 @@ func (x *CountDeadLettersRequest) String() string {
 func (*CountDeadLettersRequest) ProtoMessage() {}
 
 func (x *CountDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[39]
+	mi := &file_arus_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2987,7 +3277,7 @@ func (x *CountDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*CountDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CountDeadLettersRequest) GetGroup() string {
@@ -3040,7 +3330,7 @@ type CountDeadLettersResponse struct {
 
 func (x *CountDeadLettersResponse) Reset() {
 	*x = CountDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[40]
+	mi := &file_arus_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3052,7 +3342,7 @@ func (x *CountDeadLettersResponse) String() string {
 func (*CountDeadLettersResponse) ProtoMessage() {}
 
 func (x *CountDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[40]
+	mi := &file_arus_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3065,7 +3355,7 @@ func (x *CountDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*CountDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CountDeadLettersResponse) GetCount() int64 {
@@ -3126,7 +3416,7 @@ type ErrorCount struct {
 
 func (x *ErrorCount) Reset() {
 	*x = ErrorCount{}
-	mi := &file_arus_v1_admin_proto_msgTypes[41]
+	mi := &file_arus_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3138,7 +3428,7 @@ func (x *ErrorCount) String() string {
 func (*ErrorCount) ProtoMessage() {}
 
 func (x *ErrorCount) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[41]
+	mi := &file_arus_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3151,7 +3441,7 @@ func (x *ErrorCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorCount.ProtoReflect.Descriptor instead.
 func (*ErrorCount) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ErrorCount) GetError() string {
@@ -3200,7 +3490,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_arus_v1_admin_proto_msgTypes[42]
+	mi := &file_arus_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3212,7 +3502,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[42]
+	mi := &file_arus_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3225,7 +3515,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *DeadLetter) GetOffset() int64 {
@@ -3306,7 +3596,7 @@ type RedriveDeadLettersRequest struct {
 
 func (x *RedriveDeadLettersRequest) Reset() {
 	*x = RedriveDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[43]
+	mi := &file_arus_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3318,7 +3608,7 @@ func (x *RedriveDeadLettersRequest) String() string {
 func (*RedriveDeadLettersRequest) ProtoMessage() {}
 
 func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[43]
+	mi := &file_arus_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3331,7 +3621,7 @@ func (x *RedriveDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RedriveDeadLettersRequest) GetGroup() string {
@@ -3381,7 +3671,7 @@ type RedriveDeadLettersResponse struct {
 
 func (x *RedriveDeadLettersResponse) Reset() {
 	*x = RedriveDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[44]
+	mi := &file_arus_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3393,7 +3683,7 @@ func (x *RedriveDeadLettersResponse) String() string {
 func (*RedriveDeadLettersResponse) ProtoMessage() {}
 
 func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[44]
+	mi := &file_arus_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3406,7 +3696,7 @@ func (x *RedriveDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*RedriveDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RedriveDeadLettersResponse) GetCount() int64 {
@@ -3438,7 +3728,7 @@ type PurgeDeadLettersRequest struct {
 
 func (x *PurgeDeadLettersRequest) Reset() {
 	*x = PurgeDeadLettersRequest{}
-	mi := &file_arus_v1_admin_proto_msgTypes[45]
+	mi := &file_arus_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3450,7 +3740,7 @@ func (x *PurgeDeadLettersRequest) String() string {
 func (*PurgeDeadLettersRequest) ProtoMessage() {}
 
 func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[45]
+	mi := &file_arus_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3463,7 +3753,7 @@ func (x *PurgeDeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *PurgeDeadLettersRequest) GetGroup() string {
@@ -3512,7 +3802,7 @@ type PurgeDeadLettersResponse struct {
 
 func (x *PurgeDeadLettersResponse) Reset() {
 	*x = PurgeDeadLettersResponse{}
-	mi := &file_arus_v1_admin_proto_msgTypes[46]
+	mi := &file_arus_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3524,7 +3814,7 @@ func (x *PurgeDeadLettersResponse) String() string {
 func (*PurgeDeadLettersResponse) ProtoMessage() {}
 
 func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_arus_v1_admin_proto_msgTypes[46]
+	mi := &file_arus_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3537,7 +3827,7 @@ func (x *PurgeDeadLettersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeDeadLettersResponse.ProtoReflect.Descriptor instead.
 func (*PurgeDeadLettersResponse) Descriptor() ([]byte, []int) {
-	return file_arus_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_arus_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *PurgeDeadLettersResponse) GetCount() int64 {
@@ -3594,7 +3884,29 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\x12DeleteTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\"\x15\n" +
-	"\x13DeleteTopicResponse\"\xf2\x01\n" +
+	"\x13DeleteTopicResponse\"\xe4\x01\n" +
+	"\x10TrimTopicRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
+	"\x06before\x18\x02 \x01(\v2\x11.arus.v1.PositionR\x06before\x12!\n" +
+	"\tpartition\x18\x03 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x19\n" +
+	"\btopic_id\x18\x05 \x01(\tR\atopicId\x12,\n" +
+	"\x05trims\x18\x06 \x03(\v2\x16.arus.v1.PartitionTrimR\x05trimsB\f\n" +
+	"\n" +
+	"_partition\"\x94\x01\n" +
+	"\x11TrimTopicResponse\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12,\n" +
+	"\x05trims\x18\x02 \x03(\v2\x16.arus.v1.PartitionTrimR\x05trims\x126\n" +
+	"\vunprocessed\x18\x03 \x03(\v2\x14.arus.v1.UnprocessedR\vunprocessed\"k\n" +
+	"\rPartitionTrim\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x1f\n" +
+	"\vfrom_offset\x18\x02 \x01(\x03R\n" +
+	"fromOffset\x12\x1b\n" +
+	"\tto_offset\x18\x03 \x01(\x03R\btoOffset\"V\n" +
+	"\vUnprocessed\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
+	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x17\n" +
+	"\aat_most\x18\x03 \x01(\bR\x06atMost\"\xf2\x01\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x12.arus.v1.GroupModeR\x04mode\x12,\n" +
@@ -3816,14 +4128,15 @@ const file_arus_v1_admin_proto_rawDesc = "" +
 	"\tselection\x18\x04 \x01(\v2\x1c.arus.v1.DeadLetterSelectionR\tselection\x12\x19\n" +
 	"\btopic_id\x18\x05 \x01(\tR\atopicId\"0\n" +
 	"\x18PurgeDeadLettersResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count2\xc1\r\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count2\x85\x0e\n" +
 	"\fAdminService\x12H\n" +
 	"\vCreateTopic\x12\x1b.arus.v1.CreateTopicRequest\x1a\x1c.arus.v1.CreateTopicResponse\x12E\n" +
 	"\n" +
 	"ListTopics\x12\x1a.arus.v1.ListTopicsRequest\x1a\x1b.arus.v1.ListTopicsResponse\x12N\n" +
 	"\rDescribeTopic\x12\x1d.arus.v1.DescribeTopicRequest\x1a\x1e.arus.v1.DescribeTopicResponse\x12H\n" +
 	"\vUpdateTopic\x12\x1b.arus.v1.UpdateTopicRequest\x1a\x1c.arus.v1.UpdateTopicResponse\x12H\n" +
-	"\vDeleteTopic\x12\x1b.arus.v1.DeleteTopicRequest\x1a\x1c.arus.v1.DeleteTopicResponse\x12H\n" +
+	"\vDeleteTopic\x12\x1b.arus.v1.DeleteTopicRequest\x1a\x1c.arus.v1.DeleteTopicResponse\x12B\n" +
+	"\tTrimTopic\x12\x19.arus.v1.TrimTopicRequest\x1a\x1a.arus.v1.TrimTopicResponse\x12H\n" +
 	"\vCreateGroup\x12\x1b.arus.v1.CreateGroupRequest\x1a\x1c.arus.v1.CreateGroupResponse\x12E\n" +
 	"\n" +
 	"ListGroups\x12\x1a.arus.v1.ListGroupsRequest\x1a\x1b.arus.v1.ListGroupsResponse\x12N\n" +
@@ -3858,7 +4171,7 @@ func file_arus_v1_admin_proto_rawDescGZIP() []byte {
 	return file_arus_v1_admin_proto_rawDescData
 }
 
-var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_arus_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_arus_v1_admin_proto_goTypes = []any{
 	(*CreateTopicRequest)(nil),         // 0: arus.v1.CreateTopicRequest
 	(*CreateTopicResponse)(nil),        // 1: arus.v1.CreateTopicResponse
@@ -3872,166 +4185,176 @@ var file_arus_v1_admin_proto_goTypes = []any{
 	(*UpdateTopicResponse)(nil),        // 9: arus.v1.UpdateTopicResponse
 	(*DeleteTopicRequest)(nil),         // 10: arus.v1.DeleteTopicRequest
 	(*DeleteTopicResponse)(nil),        // 11: arus.v1.DeleteTopicResponse
-	(*Group)(nil),                      // 12: arus.v1.Group
-	(*Binding)(nil),                    // 13: arus.v1.Binding
-	(*CreateGroupRequest)(nil),         // 14: arus.v1.CreateGroupRequest
-	(*CreateGroupResponse)(nil),        // 15: arus.v1.CreateGroupResponse
-	(*ListGroupsRequest)(nil),          // 16: arus.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),         // 17: arus.v1.ListGroupsResponse
-	(*GroupSummary)(nil),               // 18: arus.v1.GroupSummary
-	(*Backlog)(nil),                    // 19: arus.v1.Backlog
-	(*Blocker)(nil),                    // 20: arus.v1.Blocker
-	(*DescribeGroupRequest)(nil),       // 21: arus.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil),      // 22: arus.v1.DescribeGroupResponse
-	(*MemberStatus)(nil),               // 23: arus.v1.MemberStatus
-	(*GroupPartitionStatus)(nil),       // 24: arus.v1.GroupPartitionStatus
-	(*UpdateGroupRequest)(nil),         // 25: arus.v1.UpdateGroupRequest
-	(*UpdateGroupResponse)(nil),        // 26: arus.v1.UpdateGroupResponse
-	(*DeleteGroupRequest)(nil),         // 27: arus.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),        // 28: arus.v1.DeleteGroupResponse
-	(*SeekGroupRequest)(nil),           // 29: arus.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),          // 30: arus.v1.SeekGroupResponse
-	(*Move)(nil),                       // 31: arus.v1.Move
-	(*MoveEffect)(nil),                 // 32: arus.v1.MoveEffect
-	(*RejectRecordRequest)(nil),        // 33: arus.v1.RejectRecordRequest
-	(*RejectRecordResponse)(nil),       // 34: arus.v1.RejectRecordResponse
-	(*DeadLetterFilter)(nil),           // 35: arus.v1.DeadLetterFilter
-	(*DeadLetterSelection)(nil),        // 36: arus.v1.DeadLetterSelection
-	(*ListDeadLettersRequest)(nil),     // 37: arus.v1.ListDeadLettersRequest
-	(*ListDeadLettersResponse)(nil),    // 38: arus.v1.ListDeadLettersResponse
-	(*CountDeadLettersRequest)(nil),    // 39: arus.v1.CountDeadLettersRequest
-	(*CountDeadLettersResponse)(nil),   // 40: arus.v1.CountDeadLettersResponse
-	(*ErrorCount)(nil),                 // 41: arus.v1.ErrorCount
-	(*DeadLetter)(nil),                 // 42: arus.v1.DeadLetter
-	(*RedriveDeadLettersRequest)(nil),  // 43: arus.v1.RedriveDeadLettersRequest
-	(*RedriveDeadLettersResponse)(nil), // 44: arus.v1.RedriveDeadLettersResponse
-	(*PurgeDeadLettersRequest)(nil),    // 45: arus.v1.PurgeDeadLettersRequest
-	(*PurgeDeadLettersResponse)(nil),   // 46: arus.v1.PurgeDeadLettersResponse
-	(*TopicConfig)(nil),                // 47: arus.v1.TopicConfig
-	(*Topic)(nil),                      // 48: arus.v1.Topic
-	(*PartitionStatus)(nil),            // 49: arus.v1.PartitionStatus
-	(*Error)(nil),                      // 50: arus.v1.Error
-	(GroupMode)(0),                     // 51: arus.v1.GroupMode
-	(*GroupConfig)(nil),                // 52: arus.v1.GroupConfig
-	(*Position)(nil),                   // 53: arus.v1.Position
-	(*Filter)(nil),                     // 54: arus.v1.Filter
-	(*durationpb.Duration)(nil),        // 55: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 56: google.protobuf.Timestamp
-	(*Record)(nil),                     // 57: arus.v1.Record
-	(*DescribeClusterRequest)(nil),     // 58: arus.v1.DescribeClusterRequest
-	(*AddBrokerRequest)(nil),           // 59: arus.v1.AddBrokerRequest
-	(*RemoveBrokerRequest)(nil),        // 60: arus.v1.RemoveBrokerRequest
-	(*ReplaceBrokerRequest)(nil),       // 61: arus.v1.ReplaceBrokerRequest
-	(*StopBrokerRequest)(nil),          // 62: arus.v1.StopBrokerRequest
-	(*RecoverClusterRequest)(nil),      // 63: arus.v1.RecoverClusterRequest
-	(*DescribeClusterResponse)(nil),    // 64: arus.v1.DescribeClusterResponse
-	(*AddBrokerResponse)(nil),          // 65: arus.v1.AddBrokerResponse
-	(*RemoveBrokerResponse)(nil),       // 66: arus.v1.RemoveBrokerResponse
-	(*ReplaceBrokerResponse)(nil),      // 67: arus.v1.ReplaceBrokerResponse
-	(*StopBrokerResponse)(nil),         // 68: arus.v1.StopBrokerResponse
-	(*RecoverClusterResponse)(nil),     // 69: arus.v1.RecoverClusterResponse
+	(*TrimTopicRequest)(nil),           // 12: arus.v1.TrimTopicRequest
+	(*TrimTopicResponse)(nil),          // 13: arus.v1.TrimTopicResponse
+	(*PartitionTrim)(nil),              // 14: arus.v1.PartitionTrim
+	(*Unprocessed)(nil),                // 15: arus.v1.Unprocessed
+	(*Group)(nil),                      // 16: arus.v1.Group
+	(*Binding)(nil),                    // 17: arus.v1.Binding
+	(*CreateGroupRequest)(nil),         // 18: arus.v1.CreateGroupRequest
+	(*CreateGroupResponse)(nil),        // 19: arus.v1.CreateGroupResponse
+	(*ListGroupsRequest)(nil),          // 20: arus.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),         // 21: arus.v1.ListGroupsResponse
+	(*GroupSummary)(nil),               // 22: arus.v1.GroupSummary
+	(*Backlog)(nil),                    // 23: arus.v1.Backlog
+	(*Blocker)(nil),                    // 24: arus.v1.Blocker
+	(*DescribeGroupRequest)(nil),       // 25: arus.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil),      // 26: arus.v1.DescribeGroupResponse
+	(*MemberStatus)(nil),               // 27: arus.v1.MemberStatus
+	(*GroupPartitionStatus)(nil),       // 28: arus.v1.GroupPartitionStatus
+	(*UpdateGroupRequest)(nil),         // 29: arus.v1.UpdateGroupRequest
+	(*UpdateGroupResponse)(nil),        // 30: arus.v1.UpdateGroupResponse
+	(*DeleteGroupRequest)(nil),         // 31: arus.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),        // 32: arus.v1.DeleteGroupResponse
+	(*SeekGroupRequest)(nil),           // 33: arus.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),          // 34: arus.v1.SeekGroupResponse
+	(*Move)(nil),                       // 35: arus.v1.Move
+	(*MoveEffect)(nil),                 // 36: arus.v1.MoveEffect
+	(*RejectRecordRequest)(nil),        // 37: arus.v1.RejectRecordRequest
+	(*RejectRecordResponse)(nil),       // 38: arus.v1.RejectRecordResponse
+	(*DeadLetterFilter)(nil),           // 39: arus.v1.DeadLetterFilter
+	(*DeadLetterSelection)(nil),        // 40: arus.v1.DeadLetterSelection
+	(*ListDeadLettersRequest)(nil),     // 41: arus.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),    // 42: arus.v1.ListDeadLettersResponse
+	(*CountDeadLettersRequest)(nil),    // 43: arus.v1.CountDeadLettersRequest
+	(*CountDeadLettersResponse)(nil),   // 44: arus.v1.CountDeadLettersResponse
+	(*ErrorCount)(nil),                 // 45: arus.v1.ErrorCount
+	(*DeadLetter)(nil),                 // 46: arus.v1.DeadLetter
+	(*RedriveDeadLettersRequest)(nil),  // 47: arus.v1.RedriveDeadLettersRequest
+	(*RedriveDeadLettersResponse)(nil), // 48: arus.v1.RedriveDeadLettersResponse
+	(*PurgeDeadLettersRequest)(nil),    // 49: arus.v1.PurgeDeadLettersRequest
+	(*PurgeDeadLettersResponse)(nil),   // 50: arus.v1.PurgeDeadLettersResponse
+	(*TopicConfig)(nil),                // 51: arus.v1.TopicConfig
+	(*Topic)(nil),                      // 52: arus.v1.Topic
+	(*PartitionStatus)(nil),            // 53: arus.v1.PartitionStatus
+	(*Error)(nil),                      // 54: arus.v1.Error
+	(*Position)(nil),                   // 55: arus.v1.Position
+	(GroupMode)(0),                     // 56: arus.v1.GroupMode
+	(*GroupConfig)(nil),                // 57: arus.v1.GroupConfig
+	(*Filter)(nil),                     // 58: arus.v1.Filter
+	(*durationpb.Duration)(nil),        // 59: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 60: google.protobuf.Timestamp
+	(*Record)(nil),                     // 61: arus.v1.Record
+	(*DescribeClusterRequest)(nil),     // 62: arus.v1.DescribeClusterRequest
+	(*AddBrokerRequest)(nil),           // 63: arus.v1.AddBrokerRequest
+	(*RemoveBrokerRequest)(nil),        // 64: arus.v1.RemoveBrokerRequest
+	(*ReplaceBrokerRequest)(nil),       // 65: arus.v1.ReplaceBrokerRequest
+	(*StopBrokerRequest)(nil),          // 66: arus.v1.StopBrokerRequest
+	(*RecoverClusterRequest)(nil),      // 67: arus.v1.RecoverClusterRequest
+	(*DescribeClusterResponse)(nil),    // 68: arus.v1.DescribeClusterResponse
+	(*AddBrokerResponse)(nil),          // 69: arus.v1.AddBrokerResponse
+	(*RemoveBrokerResponse)(nil),       // 70: arus.v1.RemoveBrokerResponse
+	(*ReplaceBrokerResponse)(nil),      // 71: arus.v1.ReplaceBrokerResponse
+	(*StopBrokerResponse)(nil),         // 72: arus.v1.StopBrokerResponse
+	(*RecoverClusterResponse)(nil),     // 73: arus.v1.RecoverClusterResponse
 }
 var file_arus_v1_admin_proto_depIdxs = []int32{
-	47, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	48, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
-	48, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
+	51, // 0: arus.v1.CreateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	52, // 1: arus.v1.CreateTopicResponse.topic:type_name -> arus.v1.Topic
+	52, // 2: arus.v1.ListTopicsResponse.topics:type_name -> arus.v1.Topic
 	4,  // 3: arus.v1.ListTopicsResponse.totals:type_name -> arus.v1.TopicTotals
-	48, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
-	49, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
+	52, // 4: arus.v1.DescribeTopicResponse.topic:type_name -> arus.v1.Topic
+	53, // 5: arus.v1.DescribeTopicResponse.partitions:type_name -> arus.v1.PartitionStatus
 	7,  // 6: arus.v1.DescribeTopicResponse.holds:type_name -> arus.v1.TopicHold
-	50, // 7: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
-	47, // 8: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
-	48, // 9: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
-	51, // 10: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
-	52, // 11: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
-	13, // 12: arus.v1.Group.bindings:type_name -> arus.v1.Binding
-	53, // 13: arus.v1.Binding.start:type_name -> arus.v1.Position
-	54, // 14: arus.v1.Binding.filter:type_name -> arus.v1.Filter
-	51, // 15: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
-	52, // 16: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	13, // 17: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
-	12, // 18: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
-	18, // 19: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
-	12, // 20: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
-	55, // 21: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
-	19, // 22: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
-	55, // 23: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
-	18, // 24: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
-	23, // 25: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
-	24, // 26: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
-	55, // 27: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
-	50, // 28: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
-	19, // 29: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
-	20, // 30: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
-	52, // 31: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
-	13, // 32: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
-	13, // 33: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
-	12, // 34: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
-	53, // 35: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
-	31, // 36: arus.v1.SeekGroupRequest.moves:type_name -> arus.v1.Move
-	31, // 37: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
-	32, // 38: arus.v1.Move.effect:type_name -> arus.v1.MoveEffect
-	53, // 39: arus.v1.DeadLetterFilter.since:type_name -> arus.v1.Position
-	53, // 40: arus.v1.DeadLetterFilter.until:type_name -> arus.v1.Position
-	35, // 41: arus.v1.DeadLetterSelection.filter:type_name -> arus.v1.DeadLetterFilter
-	35, // 42: arus.v1.ListDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
-	42, // 43: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
-	35, // 44: arus.v1.CountDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
-	41, // 45: arus.v1.CountDeadLettersResponse.errors:type_name -> arus.v1.ErrorCount
-	36, // 46: arus.v1.CountDeadLettersResponse.selection:type_name -> arus.v1.DeadLetterSelection
-	56, // 47: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
-	57, // 48: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
-	36, // 49: arus.v1.RedriveDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
-	36, // 50: arus.v1.PurgeDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
-	0,  // 51: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
-	2,  // 52: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
-	5,  // 53: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
-	8,  // 54: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
-	10, // 55: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
-	14, // 56: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
-	16, // 57: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
-	21, // 58: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
-	25, // 59: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
-	27, // 60: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
-	29, // 61: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
-	33, // 62: arus.v1.AdminService.RejectRecord:input_type -> arus.v1.RejectRecordRequest
-	37, // 63: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
-	39, // 64: arus.v1.AdminService.CountDeadLetters:input_type -> arus.v1.CountDeadLettersRequest
-	43, // 65: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
-	45, // 66: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
-	58, // 67: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
-	59, // 68: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
-	60, // 69: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
-	61, // 70: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
-	62, // 71: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
-	63, // 72: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
-	1,  // 73: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
-	3,  // 74: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
-	6,  // 75: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
-	9,  // 76: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
-	11, // 77: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
-	15, // 78: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
-	17, // 79: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
-	22, // 80: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
-	26, // 81: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
-	28, // 82: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
-	30, // 83: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
-	34, // 84: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
-	38, // 85: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
-	40, // 86: arus.v1.AdminService.CountDeadLetters:output_type -> arus.v1.CountDeadLettersResponse
-	44, // 87: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
-	46, // 88: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
-	64, // 89: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
-	65, // 90: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
-	66, // 91: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
-	67, // 92: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
-	68, // 93: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
-	69, // 94: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
-	73, // [73:95] is the sub-list for method output_type
-	51, // [51:73] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	54, // 7: arus.v1.DescribeTopicResponse.holds_error:type_name -> arus.v1.Error
+	51, // 8: arus.v1.UpdateTopicRequest.config:type_name -> arus.v1.TopicConfig
+	52, // 9: arus.v1.UpdateTopicResponse.topic:type_name -> arus.v1.Topic
+	55, // 10: arus.v1.TrimTopicRequest.before:type_name -> arus.v1.Position
+	14, // 11: arus.v1.TrimTopicRequest.trims:type_name -> arus.v1.PartitionTrim
+	14, // 12: arus.v1.TrimTopicResponse.trims:type_name -> arus.v1.PartitionTrim
+	15, // 13: arus.v1.TrimTopicResponse.unprocessed:type_name -> arus.v1.Unprocessed
+	56, // 14: arus.v1.Group.mode:type_name -> arus.v1.GroupMode
+	57, // 15: arus.v1.Group.config:type_name -> arus.v1.GroupConfig
+	17, // 16: arus.v1.Group.bindings:type_name -> arus.v1.Binding
+	55, // 17: arus.v1.Binding.start:type_name -> arus.v1.Position
+	58, // 18: arus.v1.Binding.filter:type_name -> arus.v1.Filter
+	56, // 19: arus.v1.CreateGroupRequest.mode:type_name -> arus.v1.GroupMode
+	57, // 20: arus.v1.CreateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	17, // 21: arus.v1.CreateGroupRequest.bindings:type_name -> arus.v1.Binding
+	16, // 22: arus.v1.CreateGroupResponse.group:type_name -> arus.v1.Group
+	22, // 23: arus.v1.ListGroupsResponse.groups:type_name -> arus.v1.GroupSummary
+	16, // 24: arus.v1.GroupSummary.group:type_name -> arus.v1.Group
+	59, // 25: arus.v1.GroupSummary.lag_time:type_name -> google.protobuf.Duration
+	23, // 26: arus.v1.GroupSummary.backlog:type_name -> arus.v1.Backlog
+	59, // 27: arus.v1.Blocker.retry_in:type_name -> google.protobuf.Duration
+	22, // 28: arus.v1.DescribeGroupResponse.summary:type_name -> arus.v1.GroupSummary
+	27, // 29: arus.v1.DescribeGroupResponse.members:type_name -> arus.v1.MemberStatus
+	28, // 30: arus.v1.DescribeGroupResponse.partitions:type_name -> arus.v1.GroupPartitionStatus
+	59, // 31: arus.v1.GroupPartitionStatus.lag_time:type_name -> google.protobuf.Duration
+	54, // 32: arus.v1.GroupPartitionStatus.error:type_name -> arus.v1.Error
+	23, // 33: arus.v1.GroupPartitionStatus.backlog:type_name -> arus.v1.Backlog
+	24, // 34: arus.v1.GroupPartitionStatus.blocker:type_name -> arus.v1.Blocker
+	57, // 35: arus.v1.UpdateGroupRequest.config:type_name -> arus.v1.GroupConfig
+	17, // 36: arus.v1.UpdateGroupRequest.bind:type_name -> arus.v1.Binding
+	17, // 37: arus.v1.UpdateGroupRequest.unbind:type_name -> arus.v1.Binding
+	16, // 38: arus.v1.UpdateGroupResponse.group:type_name -> arus.v1.Group
+	55, // 39: arus.v1.SeekGroupRequest.to:type_name -> arus.v1.Position
+	35, // 40: arus.v1.SeekGroupRequest.moves:type_name -> arus.v1.Move
+	35, // 41: arus.v1.SeekGroupResponse.moves:type_name -> arus.v1.Move
+	36, // 42: arus.v1.Move.effect:type_name -> arus.v1.MoveEffect
+	55, // 43: arus.v1.DeadLetterFilter.since:type_name -> arus.v1.Position
+	55, // 44: arus.v1.DeadLetterFilter.until:type_name -> arus.v1.Position
+	39, // 45: arus.v1.DeadLetterSelection.filter:type_name -> arus.v1.DeadLetterFilter
+	39, // 46: arus.v1.ListDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
+	46, // 47: arus.v1.ListDeadLettersResponse.dead_letters:type_name -> arus.v1.DeadLetter
+	39, // 48: arus.v1.CountDeadLettersRequest.filter:type_name -> arus.v1.DeadLetterFilter
+	45, // 49: arus.v1.CountDeadLettersResponse.errors:type_name -> arus.v1.ErrorCount
+	40, // 50: arus.v1.CountDeadLettersResponse.selection:type_name -> arus.v1.DeadLetterSelection
+	60, // 51: arus.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	61, // 52: arus.v1.DeadLetter.record:type_name -> arus.v1.Record
+	40, // 53: arus.v1.RedriveDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
+	40, // 54: arus.v1.PurgeDeadLettersRequest.selection:type_name -> arus.v1.DeadLetterSelection
+	0,  // 55: arus.v1.AdminService.CreateTopic:input_type -> arus.v1.CreateTopicRequest
+	2,  // 56: arus.v1.AdminService.ListTopics:input_type -> arus.v1.ListTopicsRequest
+	5,  // 57: arus.v1.AdminService.DescribeTopic:input_type -> arus.v1.DescribeTopicRequest
+	8,  // 58: arus.v1.AdminService.UpdateTopic:input_type -> arus.v1.UpdateTopicRequest
+	10, // 59: arus.v1.AdminService.DeleteTopic:input_type -> arus.v1.DeleteTopicRequest
+	12, // 60: arus.v1.AdminService.TrimTopic:input_type -> arus.v1.TrimTopicRequest
+	18, // 61: arus.v1.AdminService.CreateGroup:input_type -> arus.v1.CreateGroupRequest
+	20, // 62: arus.v1.AdminService.ListGroups:input_type -> arus.v1.ListGroupsRequest
+	25, // 63: arus.v1.AdminService.DescribeGroup:input_type -> arus.v1.DescribeGroupRequest
+	29, // 64: arus.v1.AdminService.UpdateGroup:input_type -> arus.v1.UpdateGroupRequest
+	31, // 65: arus.v1.AdminService.DeleteGroup:input_type -> arus.v1.DeleteGroupRequest
+	33, // 66: arus.v1.AdminService.SeekGroup:input_type -> arus.v1.SeekGroupRequest
+	37, // 67: arus.v1.AdminService.RejectRecord:input_type -> arus.v1.RejectRecordRequest
+	41, // 68: arus.v1.AdminService.ListDeadLetters:input_type -> arus.v1.ListDeadLettersRequest
+	43, // 69: arus.v1.AdminService.CountDeadLetters:input_type -> arus.v1.CountDeadLettersRequest
+	47, // 70: arus.v1.AdminService.RedriveDeadLetters:input_type -> arus.v1.RedriveDeadLettersRequest
+	49, // 71: arus.v1.AdminService.PurgeDeadLetters:input_type -> arus.v1.PurgeDeadLettersRequest
+	62, // 72: arus.v1.AdminService.DescribeCluster:input_type -> arus.v1.DescribeClusterRequest
+	63, // 73: arus.v1.AdminService.AddBroker:input_type -> arus.v1.AddBrokerRequest
+	64, // 74: arus.v1.AdminService.RemoveBroker:input_type -> arus.v1.RemoveBrokerRequest
+	65, // 75: arus.v1.AdminService.ReplaceBroker:input_type -> arus.v1.ReplaceBrokerRequest
+	66, // 76: arus.v1.AdminService.StopBroker:input_type -> arus.v1.StopBrokerRequest
+	67, // 77: arus.v1.AdminService.RecoverCluster:input_type -> arus.v1.RecoverClusterRequest
+	1,  // 78: arus.v1.AdminService.CreateTopic:output_type -> arus.v1.CreateTopicResponse
+	3,  // 79: arus.v1.AdminService.ListTopics:output_type -> arus.v1.ListTopicsResponse
+	6,  // 80: arus.v1.AdminService.DescribeTopic:output_type -> arus.v1.DescribeTopicResponse
+	9,  // 81: arus.v1.AdminService.UpdateTopic:output_type -> arus.v1.UpdateTopicResponse
+	11, // 82: arus.v1.AdminService.DeleteTopic:output_type -> arus.v1.DeleteTopicResponse
+	13, // 83: arus.v1.AdminService.TrimTopic:output_type -> arus.v1.TrimTopicResponse
+	19, // 84: arus.v1.AdminService.CreateGroup:output_type -> arus.v1.CreateGroupResponse
+	21, // 85: arus.v1.AdminService.ListGroups:output_type -> arus.v1.ListGroupsResponse
+	26, // 86: arus.v1.AdminService.DescribeGroup:output_type -> arus.v1.DescribeGroupResponse
+	30, // 87: arus.v1.AdminService.UpdateGroup:output_type -> arus.v1.UpdateGroupResponse
+	32, // 88: arus.v1.AdminService.DeleteGroup:output_type -> arus.v1.DeleteGroupResponse
+	34, // 89: arus.v1.AdminService.SeekGroup:output_type -> arus.v1.SeekGroupResponse
+	38, // 90: arus.v1.AdminService.RejectRecord:output_type -> arus.v1.RejectRecordResponse
+	42, // 91: arus.v1.AdminService.ListDeadLetters:output_type -> arus.v1.ListDeadLettersResponse
+	44, // 92: arus.v1.AdminService.CountDeadLetters:output_type -> arus.v1.CountDeadLettersResponse
+	48, // 93: arus.v1.AdminService.RedriveDeadLetters:output_type -> arus.v1.RedriveDeadLettersResponse
+	50, // 94: arus.v1.AdminService.PurgeDeadLetters:output_type -> arus.v1.PurgeDeadLettersResponse
+	68, // 95: arus.v1.AdminService.DescribeCluster:output_type -> arus.v1.DescribeClusterResponse
+	69, // 96: arus.v1.AdminService.AddBroker:output_type -> arus.v1.AddBrokerResponse
+	70, // 97: arus.v1.AdminService.RemoveBroker:output_type -> arus.v1.RemoveBrokerResponse
+	71, // 98: arus.v1.AdminService.ReplaceBroker:output_type -> arus.v1.ReplaceBrokerResponse
+	72, // 99: arus.v1.AdminService.StopBroker:output_type -> arus.v1.StopBrokerResponse
+	73, // 100: arus.v1.AdminService.RecoverCluster:output_type -> arus.v1.RecoverClusterResponse
+	78, // [78:101] is the sub-list for method output_type
+	55, // [55:78] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_admin_proto_init() }
@@ -4045,26 +4368,27 @@ func file_arus_v1_admin_proto_init() {
 	file_arus_v1_group_proto_init()
 	file_arus_v1_record_proto_init()
 	file_arus_v1_topic_proto_init()
-	file_arus_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[23].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[29].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[12].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[24].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[27].OneofWrappers = []any{}
 	file_arus_v1_admin_proto_msgTypes[33].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[35].OneofWrappers = []any{
+	file_arus_v1_admin_proto_msgTypes[34].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[37].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[39].OneofWrappers = []any{
 		(*DeadLetterFilter_ErrorContains)(nil),
 		(*DeadLetterFilter_ErrorEquals)(nil),
 		(*DeadLetterFilter_Key)(nil),
 		(*DeadLetterFilter_KeyBase64)(nil),
 	}
-	file_arus_v1_admin_proto_msgTypes[36].OneofWrappers = []any{}
-	file_arus_v1_admin_proto_msgTypes[37].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[40].OneofWrappers = []any{}
+	file_arus_v1_admin_proto_msgTypes[41].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_admin_proto_rawDesc), len(file_arus_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   47,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1524,9 +1524,9 @@ func (x *Delivery) GetFailures() int32 {
 	return 0
 }
 
-// A Gap is a range of offsets that the epoch skips, because retention or a repair removed their
-// records. A stream group's member commits end_offset once it has processed the records before the
-// gap. In a queue group, one member is told, and need not do anything.
+// A Gap is a range of offsets that the epoch skips, because retention, a trim or a repair removed
+// their records. A stream group's member commits end_offset once it has processed the records before
+// the gap. In a queue group, one member is told, and need not do anything.
 type Gap struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch.

@@ -84,7 +84,11 @@ type Topic struct {
 	// The topic's id. It never changes. A topic that is re-created under the same name gets a new id.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// The settings, with every field set.
-	Config        *TopicConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
+	Config *TopicConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
+	// The topic configs that Kafka's clients have set, by name: at most 2 KiB. Only Kafka's protocol
+	// changes them. One that stands for a setting, such as "retention.ms", is dropped when that
+	// setting is given another value.
+	KafkaConfigs  map[string]string `protobuf:"bytes,4,rep,name=kafka_configs,json=kafkaConfigs,proto3" json:"kafka_configs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -136,6 +140,13 @@ func (x *Topic) GetId() string {
 func (x *Topic) GetConfig() *TopicConfig {
 	if x != nil {
 		return x.Config
+	}
+	return nil
+}
+
+func (x *Topic) GetKafkaConfigs() map[string]string {
+	if x != nil {
+		return x.KafkaConfigs
 	}
 	return nil
 }
@@ -475,11 +486,15 @@ var File_arus_v1_topic_proto protoreflect.FileDescriptor
 
 const file_arus_v1_topic_proto_rawDesc = "" +
 	"\n" +
-	"\x13arus/v1/topic.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x1egoogle/protobuf/duration.proto\"Y\n" +
+	"\x13arus/v1/topic.proto\x12\aarus.v1\x1a\x13arus/v1/error.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe1\x01\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12,\n" +
-	"\x06config\x18\x03 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\"\x94\x02\n" +
+	"\x06config\x18\x03 \x01(\v2\x14.arus.v1.TopicConfigR\x06config\x12E\n" +
+	"\rkafka_configs\x18\x04 \x03(\v2 .arus.v1.Topic.KafkaConfigsEntryR\fkafkaConfigs\x1a?\n" +
+	"\x11KafkaConfigsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x94\x02\n" +
 	"\x0fPartitionStatus\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\x04R\x06leader\x12!\n" +
@@ -533,27 +548,29 @@ func file_arus_v1_topic_proto_rawDescGZIP() []byte {
 }
 
 var file_arus_v1_topic_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_arus_v1_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_arus_v1_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_arus_v1_topic_proto_goTypes = []any{
 	(Partitioner)(0),            // 0: arus.v1.Partitioner
 	(*Topic)(nil),               // 1: arus.v1.Topic
 	(*PartitionStatus)(nil),     // 2: arus.v1.PartitionStatus
 	(*TopicConfig)(nil),         // 3: arus.v1.TopicConfig
 	(*Retention)(nil),           // 4: arus.v1.Retention
-	(*Error)(nil),               // 5: arus.v1.Error
-	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
+	nil,                         // 5: arus.v1.Topic.KafkaConfigsEntry
+	(*Error)(nil),               // 6: arus.v1.Error
+	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
 }
 var file_arus_v1_topic_proto_depIdxs = []int32{
 	3, // 0: arus.v1.Topic.config:type_name -> arus.v1.TopicConfig
-	5, // 1: arus.v1.PartitionStatus.error:type_name -> arus.v1.Error
-	0, // 2: arus.v1.TopicConfig.partitioner:type_name -> arus.v1.Partitioner
-	4, // 3: arus.v1.TopicConfig.retention:type_name -> arus.v1.Retention
-	6, // 4: arus.v1.Retention.age:type_name -> google.protobuf.Duration
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	5, // 1: arus.v1.Topic.kafka_configs:type_name -> arus.v1.Topic.KafkaConfigsEntry
+	6, // 2: arus.v1.PartitionStatus.error:type_name -> arus.v1.Error
+	0, // 3: arus.v1.TopicConfig.partitioner:type_name -> arus.v1.Partitioner
+	4, // 4: arus.v1.TopicConfig.retention:type_name -> arus.v1.Retention
+	7, // 5: arus.v1.Retention.age:type_name -> google.protobuf.Duration
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_arus_v1_topic_proto_init() }
@@ -574,7 +591,7 @@ func file_arus_v1_topic_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_arus_v1_topic_proto_rawDesc), len(file_arus_v1_topic_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -18,6 +18,7 @@ var release2Features = []string{
 	"dead-letter-search",
 	"seek-preview",
 	"reject-record",
+	"trim-topic",
 }
 
 func (s brokerService) Metadata(ctx context.Context, req *arusv1.MetadataRequest) (*arusv1.MetadataResponse, error) {

@@ -22,8 +22,8 @@ import (
 )
 
 func (a *app) topicCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "topic", Short: "Create, show, change and delete topics"}
-	cmd.AddCommand(a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicUpdate(), a.topicDelete())
+	cmd := &cobra.Command{Use: "topic", Short: "Create, show, change, trim and delete topics"}
+	cmd.AddCommand(a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicUpdate(), a.topicTrim(), a.topicDelete())
 	return cmd
 }
 

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/arusmq/arus/cmd/arus/internal/cli/flagval"
 	"github.com/arusmq/arus/cmd/arus/internal/cli/ui"
@@ -20,6 +22,8 @@ type topicObject struct {
 	RetentionBytes   int64    `json:"retention_bytes"`
 	SegmentBytes     int64    `json:"segment_bytes"`
 	MaxRecordBytes   int32    `json:"max_record_bytes"`
+
+	KafkaConfigs map[string]string `json:"kafka_configs,omitempty"`
 }
 
 func topicObjectOf(topic *arusv1.Topic) topicObject {
@@ -34,6 +38,7 @@ func topicObjectOf(topic *arusv1.Topic) topicObject {
 		RetentionBytes: config.GetRetentionBytes(),
 		SegmentBytes:   config.GetSegmentBytes(),
 		MaxRecordBytes: config.GetMaxRecordBytes(),
+		KafkaConfigs:   topic.GetKafkaConfigs(),
 	}
 	if age := config.GetRetention().GetAge(); age != nil {
 		o.RetentionSeconds = new(seconds(age))
@@ -135,6 +140,9 @@ func (a *app) printTopic(described *arusv1.DescribeTopicResponse) error {
 	table.Row("Retention", retentionText(config))
 	table.Row("Segment", segmentText(config))
 	table.Row("Max record", ui.Bytes(config.GetMaxRecordBytes()))
+	for _, name := range slices.Sorted(maps.Keys(topic.GetKafkaConfigs())) {
+		table.Row("Kafka config", name+"="+topic.GetKafkaConfigs()[name])
+	}
 	holdRows(table, described)
 	table.Row()
 	table.Row("PARTITION", "START", "END", "SIZE", "LEADER", "REPLICAS", "IN SYNC", "STATE")

@@ -34,6 +34,8 @@ const (
 	AdminServiceUpdateTopicProcedure = "/arus.v1.AdminService/UpdateTopic"
 	// AdminServiceDeleteTopicProcedure is the procedure name of the AdminService's DeleteTopic RPC.
 	AdminServiceDeleteTopicProcedure = "/arus.v1.AdminService/DeleteTopic"
+	// AdminServiceTrimTopicProcedure is the procedure name of the AdminService's TrimTopic RPC.
+	AdminServiceTrimTopicProcedure = "/arus.v1.AdminService/TrimTopic"
 	// AdminServiceCreateGroupProcedure is the procedure name of the AdminService's CreateGroup RPC.
 	AdminServiceCreateGroupProcedure = "/arus.v1.AdminService/CreateGroup"
 	// AdminServiceListGroupsProcedure is the procedure name of the AdminService's ListGroups RPC.
@@ -110,6 +112,13 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("DeleteTopic"),
 			Procedure:  AdminServiceDeleteTopicProcedure,
+		}
+	})
+	adminServiceTrimTopicSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_arus_v1_admin_proto.Services().ByName("AdminService").Methods().ByName("TrimTopic"),
+			Procedure:  AdminServiceTrimTopicProcedure,
 		}
 	})
 	adminServiceCreateGroupSpec = sync.OnceValue(func() connect.Spec {
@@ -246,6 +255,9 @@ type AdminServiceClient interface {
 	// DeleteTopic removes a topic, its records and every group's offsets in it. The groups keep their
 	// bindings. If a topic of the same name is created later, they read it from its start.
 	DeleteTopic(context.Context, *v1.DeleteTopicRequest) (*v1.DeleteTopicResponse, error)
+	// TrimTopic deletes a topic's records before a position, or previews that. It does not wait for
+	// the groups that have yet to process them. It needs the feature "trim-topic".
+	TrimTopic(context.Context, *v1.TrimTopicRequest) (*v1.TrimTopicResponse, error)
 	// CreateGroup creates a group. Without this call, a group is created when its first member joins.
 	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)
 	// ListGroups lists groups by name.
@@ -305,6 +317,9 @@ type AdminServiceHandler interface {
 	// DeleteTopic removes a topic, its records and every group's offsets in it. The groups keep their
 	// bindings. If a topic of the same name is created later, they read it from its start.
 	DeleteTopic(context.Context, *v1.DeleteTopicRequest) (*v1.DeleteTopicResponse, error)
+	// TrimTopic deletes a topic's records before a position, or previews that. It does not wait for
+	// the groups that have yet to process them. It needs the feature "trim-topic".
+	TrimTopic(context.Context, *v1.TrimTopicRequest) (*v1.TrimTopicResponse, error)
 	// CreateGroup creates a group. Without this call, a group is created when its first member joins.
 	CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error)
 	// ListGroups lists groups by name.
@@ -354,6 +369,7 @@ func RegisterAdminServiceHandler(server *connect.Server, svc AdminServiceHandler
 		connect.Method{Spec: adminServiceDescribeTopicSpec(), Handler: adapter.describeTopic},
 		connect.Method{Spec: adminServiceUpdateTopicSpec(), Handler: adapter.updateTopic},
 		connect.Method{Spec: adminServiceDeleteTopicSpec(), Handler: adapter.deleteTopic},
+		connect.Method{Spec: adminServiceTrimTopicSpec(), Handler: adapter.trimTopic},
 		connect.Method{Spec: adminServiceCreateGroupSpec(), Handler: adapter.createGroup},
 		connect.Method{Spec: adminServiceListGroupsSpec(), Handler: adapter.listGroups},
 		connect.Method{Spec: adminServiceDescribeGroupSpec(), Handler: adapter.describeGroup},
@@ -395,6 +411,10 @@ func (UnimplementedAdminServiceHandler) UpdateTopic(context.Context, *v1.UpdateT
 
 func (UnimplementedAdminServiceHandler) DeleteTopic(context.Context, *v1.DeleteTopicRequest) (*v1.DeleteTopicResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.DeleteTopic is not implemented")
+}
+
+func (UnimplementedAdminServiceHandler) TrimTopic(context.Context, *v1.TrimTopicRequest) (*v1.TrimTopicResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "arus.v1.AdminService.TrimTopic is not implemented")
 }
 
 func (UnimplementedAdminServiceHandler) CreateGroup(context.Context, *v1.CreateGroupRequest) (*v1.CreateGroupResponse, error) {
@@ -504,6 +524,14 @@ func (c *adminServiceClient) UpdateTopic(ctx context.Context, req *v1.UpdateTopi
 func (c *adminServiceClient) DeleteTopic(ctx context.Context, req *v1.DeleteTopicRequest) (*v1.DeleteTopicResponse, error) {
 	var res v1.DeleteTopicResponse
 	if err := c.client.CallUnary(ctx, adminServiceDeleteTopicSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *adminServiceClient) TrimTopic(ctx context.Context, req *v1.TrimTopicRequest) (*v1.TrimTopicResponse, error) {
+	var res v1.TrimTopicResponse
+	if err := c.client.CallUnary(ctx, adminServiceTrimTopicSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -701,6 +729,18 @@ func (h adminServiceHandler) deleteTopic(ctx context.Context, _ connect.Spec, st
 		return err
 	}
 	res, err := h.svc.DeleteTopic(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h adminServiceHandler) trimTopic(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.TrimTopicRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.TrimTopic(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file arus/v1/admin.proto.
  */
 export const file_arus_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChNhcnVzL3YxL2FkbWluLnByb3RvEgdhcnVzLnYxIkgKEkNyZWF0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuVG9waWNDb25maWciNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMiPAoRTGlzdFRvcGljc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCRITCgt3aXRoX3RvdGFscxgCIAEoCCJzChJMaXN0VG9waWNzUmVzcG9uc2USHgoGdG9waWNzGAEgAygLMg4uYXJ1cy52MS5Ub3BpYxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSJAoGdG90YWxzGAMgAygLMhQuYXJ1cy52MS5Ub3BpY1RvdGFscyJQCgtUb3BpY1RvdGFscxINCgVieXRlcxgBIAEoAxIPCgdyZWNvcmRzGAIgASgDEhAKCGFwcGVuZGVkGAMgASgDEg8KB29mZmxpbmUYBCABKAUiJAoURGVzY3JpYmVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCSKsAQoVRGVzY3JpYmVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIsCgpwYXJ0aXRpb25zGAIgAygLMhguYXJ1cy52MS5QYXJ0aXRpb25TdGF0dXMSIQoFaG9sZHMYAyADKAsyEi5hcnVzLnYxLlRvcGljSG9sZBIjCgtob2xkc19lcnJvchgEIAEoCzIOLmFydXMudjEuRXJyb3IiRgoJVG9waWNIb2xkEg0KBWdyb3VwGAEgASgJEg8KB3JlY29yZHMYAiABKAMSGQoRY3JlYXRlZF9ieV9tZW1iZXIYAyABKAgiWgoSVXBkYXRlVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkSJAoGY29uZmlnGAIgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZxIQCgh0b3BpY19pZBgDIAEoCSI0ChNVcGRhdGVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYyI0ChJEZWxldGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIQCgh0b3BpY19pZBgCIAEoCSIVChNEZWxldGVUb3BpY1Jlc3BvbnNlIrQBCgVHcm91cBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nEhkKEWNyZWF0ZWRfYnlfbWVtYmVyGAUgASgIEhYKDmthZmthX3Byb3RvY29sGAYgASgJInIKB0JpbmRpbmcSDQoFdG9waWMYASABKAkSIAoFc3RhcnQYAiABKAsyES5hcnVzLnYxLlBvc2l0aW9uEh8KBmZpbHRlchgDIAEoCzIPLmFydXMudjEuRmlsdGVyEhUKDXRvcGljX21pc3NpbmcYBCABKAgijgEKEkNyZWF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiAKBG1vZGUYAiABKA4yEi5hcnVzLnYxLkdyb3VwTW9kZRIkCgZjb25maWcYAyABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEiIKCGJpbmRpbmdzGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nIkYKE0NyZWF0ZUdyb3VwUmVzcG9uc2USHQoFZ3JvdXAYASABKAsyDi5hcnVzLnYxLkdyb3VwEhAKCHdhcm5pbmdzGAIgAygJIicKEUxpc3RHcm91cHNSZXF1ZXN0EhIKCnBhZ2VfdG9rZW4YASABKAkiVAoSTGlzdEdyb3Vwc1Jlc3BvbnNlEiUKBmdyb3VwcxgBIAMoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSLlAQoMR3JvdXBTdW1tYXJ5Eh0KBWdyb3VwGAEgASgLMg4uYXJ1cy52MS5Hcm91cBIPCgdtZW1iZXJzGAIgASgFEgsKA2xhZxgDIAEoAxIrCghsYWdfdGltZRgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIUCgxkZWFkX2xldHRlcnMYBSABKAMSEwoLbGFnX2F0X21vc3QYBiABKAgSIQoHYmFja2xvZxgHIAEoCzIQLmFydXMudjEuQmFja2xvZxIdChV1bnJlYWRhYmxlX3BhcnRpdGlvbnMYCCABKAUiTQoHQmFja2xvZxINCgVyZWFkeRgBIAEoAxIRCglpbl9mbGlnaHQYAiABKAMSDwoHd2FpdGluZxgDIAEoAxIPCgdibG9ja2VkGAQgASgDIqYBCgdCbG9ja2VyEg4KBm9mZnNldBgBIAEoAxIQCgNrZXkYAiABKAxIAIgBARIOCgZiZWhpbmQYAyABKAUSDgoGbWVtYmVyGAQgASgJEhAKCGZhaWx1cmVzGAUgASgFEhIKCmxhc3RfZXJyb3IYBiABKAkSKwoIcmV0cnlfaW4YByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb25CBgoEX2tleSIkChREZXNjcmliZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJIpoBChVEZXNjcmliZUdyb3VwUmVzcG9uc2USJgoHc3VtbWFyeRgBIAEoCzIVLmFydXMudjEuR3JvdXBTdW1tYXJ5EiYKB21lbWJlcnMYAiADKAsyFS5hcnVzLnYxLk1lbWJlclN0YXR1cxIxCgpwYXJ0aXRpb25zGAMgAygLMh0uYXJ1cy52MS5Hcm91cFBhcnRpdGlvblN0YXR1cyLtAQoMTWVtYmVyU3RhdHVzEgoKAmlkGAEgASgJEg4KBnRvcGljcxgCIAMoCRIRCgljb25uZWN0ZWQYAyABKAgSEQoJaW5fZmxpZ2h0GAQgASgFEhAKCHByZWZldGNoGAUgASgFEhAKA2xhZxgGIAEoA0gAiAEBEhMKC2xhZ19hdF9tb3N0GAcgASgIEh0KFXVucmVhZGFibGVfcGFydGl0aW9ucxgIIAEoBRIRCgljbGllbnRfaWQYCSABKAkSEwoLY2xpZW50X2hvc3QYCiABKAkSEwoLaW5zdGFuY2VfaWQYCyABKAlCBgoEX2xhZyKOAwoUR3JvdXBQYXJ0aXRpb25TdGF0dXMSDQoFdG9waWMYASABKAkSEQoJcGFydGl0aW9uGAIgASgFEg0KBW93bmVyGAMgASgJEg0KBWVwb2NoGAQgASgEEhgKEGNvbW1pdHRlZF9vZmZzZXQYBSABKAMSEgoKZW5kX29mZnNldBgGIAEoAxILCgNsYWcYByABKAMSKwoIbGFnX3RpbWUYCCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEAoIZmFpbHVyZXMYCSABKAUSEgoKbGFzdF9lcnJvchgKIAEoCRIdCgVlcnJvchgLIAEoCzIOLmFydXMudjEuRXJyb3ISEwoLbGFnX2F0X21vc3QYDCABKAgSIQoHYmFja2xvZxgNIAEoCzIQLmFydXMudjEuQmFja2xvZxIhCgdibG9ja2VyGA4gASgLMhAuYXJ1cy52MS5CbG9ja2VyEgwKBGZ1bGwYDyABKAgSDgoGbG9zc2VzGBAgASgFEhAKCHRvcGljX2lkGBEgASgJIooBChJVcGRhdGVHcm91cFJlcXVlc3QSDAoEbmFtZRgBIAEoCRIkCgZjb25maWcYAiABKAsyFC5hcnVzLnYxLkdyb3VwQ29uZmlnEh4KBGJpbmQYAyADKAsyEC5hcnVzLnYxLkJpbmRpbmcSIAoGdW5iaW5kGAQgAygLMhAuYXJ1cy52MS5CaW5kaW5nIkYKE1VwZGF0ZUdyb3VwUmVzcG9uc2USHQoFZ3JvdXAYASABKAsyDi5hcnVzLnYxLkdyb3VwEhAKCHdhcm5pbmdzGAIgAygJIiIKEkRlbGV0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJIhUKE0RlbGV0ZUdyb3VwUmVzcG9uc2UisgEKEFNlZWtHcm91cFJlcXVlc3QSDAoEbmFtZRgBIAEoCRIdCgJ0bxgCIAEoCzIRLmFydXMudjEuUG9zaXRpb24SDQoFdG9waWMYAyABKAkSFgoJcGFydGl0aW9uGAQgASgFSACIAQESDwoHZHJ5X3J1bhgFIAEoCBIcCgVtb3ZlcxgGIAMoCzINLmFydXMudjEuTW92ZRINCgVjb3VudBgHIAEoCEIMCgpfcGFydGl0aW9uImsKEVNlZWtHcm91cFJlc3BvbnNlEhwKBW1vdmVzGAEgAygLMg0uYXJ1cy52MS5Nb3ZlEhUKCHJlZHJpdmVuGAIgASgDSACIAQESFAoMZGVhZF9sZXR0ZXJzGAMgASgDQgsKCV9yZWRyaXZlbiKYAQoETW92ZRINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUSEwoLZnJvbV9vZmZzZXQYAyABKAMSEQoJdG9fb2Zmc2V0GAQgASgDEhAKCHRvcGljX2lkGAUgASgJEg8KB2ZvcndhcmQYBiABKAgSIwoGZWZmZWN0GAcgASgLMhMuYXJ1cy52MS5Nb3ZlRWZmZWN0InUKCk1vdmVFZmZlY3QSEAoIcmVwZWF0ZWQYASABKAMSGAoQcmVwZWF0ZWRfYXRfbW9zdBgCIAEoCBIPCgdza2lwcGVkGAMgASgDEhcKD3NraXBwZWRfYXRfbW9zdBgEIAEoCBIRCglpbl9mbGlnaHQYBSABKAMiiAEKE1JlamVjdFJlY29yZFJlcXVlc3QSDQoFZ3JvdXAYASABKAkSDQoFdG9waWMYAiABKAkSEQoJcGFydGl0aW9uGAMgASgFEhMKBm9mZnNldBgEIAEoA0gAiAEBEg4KBnJlYXNvbhgFIAEoCRIQCgh0b3BpY19pZBgGIAEoCUIJCgdfb2Zmc2V0IiYKFFJlamVjdFJlY29yZFJlc3BvbnNlEg4KBm1lbWJlchgBIAEoCSLHAQoQRGVhZExldHRlckZpbHRlchIYCg5lcnJvcl9jb250YWlucxgBIAEoCUgAEhYKDGVycm9yX2VxdWFscxgCIAEoCUgAEg0KA2tleRgDIAEoCUgBEhQKCmtleV9iYXNlNjQYBCABKAxIARIgCgVzaW5jZRgFIAEoCzIRLmFydXMudjEuUG9zaXRpb24SIAoFdW50aWwYBiABKAsyES5hcnVzLnYxLlBvc2l0aW9uQgwKCmVycm9yX2Zvcm1CCgoIa2V5X2Zvcm0icgoTRGVhZExldHRlclNlbGVjdGlvbhIpCgZmaWx0ZXIYASABKAsyGS5hcnVzLnYxLkRlYWRMZXR0ZXJGaWx0ZXISEAoIdG9waWNfaWQYAiABKAkSEwoGYmVmb3JlGAMgASgDSACIAQFCCQoHX2JlZm9yZSLOAQoWTGlzdERlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRISCgpwYWdlX3Rva2VuGAIgASgJEikKBmZpbHRlchgDIAEoCzIZLmFydXMudjEuRGVhZExldHRlckZpbHRlchIRCglwYWdlX3NpemUYBCABKAUSFAoMbmV3ZXN0X2ZpcnN0GAUgASgIEhkKDHN0YXJ0X29mZnNldBgGIAEoA0gAiAEBEhEKCWtleXNfb25seRgHIAEoCEIPCg1fc3RhcnRfb2Zmc2V0Im8KF0xpc3REZWFkTGV0dGVyc1Jlc3BvbnNlEikKDGRlYWRfbGV0dGVycxgBIAMoCzITLmFydXMudjEuRGVhZExldHRlchIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSEAoIdG9waWNfaWQYAyABKAkieQoXQ291bnREZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSKQoGZmlsdGVyGAIgASgLMhkuYXJ1cy52MS5EZWFkTGV0dGVyRmlsdGVyEhAKCGJ5X2Vycm9yGAMgASgIEhIKCnBhZ2VfdG9rZW4YBCABKAkixgEKGENvdW50RGVhZExldHRlcnNSZXNwb25zZRINCgVjb3VudBgBIAEoAxIjCgZlcnJvcnMYAiADKAsyEy5hcnVzLnYxLkVycm9yQ291bnQSGQoRd2l0aF9vdGhlcl9lcnJvcnMYAyABKAMSLwoJc2VsZWN0aW9uGAQgASgLMhwuYXJ1cy52MS5EZWFkTGV0dGVyU2VsZWN0aW9uEhcKD25leHRfcGFnZV90b2tlbhgFIAEoCRIRCglyZW1haW5pbmcYBiABKAMiPAoKRXJyb3JDb3VudBINCgVlcnJvchgBIAEoCRINCgVjb3VudBgCIAEoAxIQCghhdF9sZWFzdBgDIAEoCCLPAQoKRGVhZExldHRlchIOCgZvZmZzZXQYASABKAMSKAoEdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASHwoGcmVjb3JkGAMgASgLMg8uYXJ1cy52MS5SZWNvcmQSFAoMc291cmNlX3RvcGljGAQgASgJEhgKEHNvdXJjZV9wYXJ0aXRpb24YBSABKAUSFQoNc291cmNlX29mZnNldBgGIAEoAxIQCghhdHRlbXB0cxgHIAEoBRINCgVlcnJvchgIIAEoCSKLAQoZUmVkcml2ZURlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRIPCgdvZmZzZXRzGAIgAygDEgsKA2FsbBgDIAEoCBIvCglzZWxlY3Rpb24YBCABKAsyHC5hcnVzLnYxLkRlYWRMZXR0ZXJTZWxlY3Rpb24SEAoIdG9waWNfaWQYBSABKAkiKwoaUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USDQoFY291bnQYASABKAMiiQEKF1B1cmdlRGVhZExldHRlcnNSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEg8KB29mZnNldHMYAiADKAMSCwoDYWxsGAMgASgIEi8KCXNlbGVjdGlvbhgEIAEoCzIcLmFydXMudjEuRGVhZExldHRlclNlbGVjdGlvbhIQCgh0b3BpY19pZBgFIAEoCSIpChhQdXJnZURlYWRMZXR0ZXJzUmVzcG9uc2USDQoFY291bnQYASABKAMywQ0KDEFkbWluU2VydmljZRJICgtDcmVhdGVUb3BpYxIbLmFydXMudjEuQ3JlYXRlVG9waWNSZXF1ZXN0GhwuYXJ1cy52MS5DcmVhdGVUb3BpY1Jlc3BvbnNlEkUKCkxpc3RUb3BpY3MSGi5hcnVzLnYxLkxpc3RUb3BpY3NSZXF1ZXN0GhsuYXJ1cy52MS5MaXN0VG9waWNzUmVzcG9uc2USTgoNRGVzY3JpYmVUb3BpYxIdLmFydXMudjEuRGVzY3JpYmVUb3BpY1JlcXVlc3QaHi5hcnVzLnYxLkRlc2NyaWJlVG9waWNSZXNwb25zZRJICgtVcGRhdGVUb3BpYxIbLmFydXMudjEuVXBkYXRlVG9waWNSZXF1ZXN0GhwuYXJ1cy52MS5VcGRhdGVUb3BpY1Jlc3BvbnNlEkgKC0RlbGV0ZVRvcGljEhsuYXJ1cy52MS5EZWxldGVUb3BpY1JlcXVlc3QaHC5hcnVzLnYxLkRlbGV0ZVRvcGljUmVzcG9uc2USSAoLQ3JlYXRlR3JvdXASGy5hcnVzLnYxLkNyZWF0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuQ3JlYXRlR3JvdXBSZXNwb25zZRJFCgpMaXN0R3JvdXBzEhouYXJ1cy52MS5MaXN0R3JvdXBzUmVxdWVzdBobLmFydXMudjEuTGlzdEdyb3Vwc1Jlc3BvbnNlEk4KDURlc2NyaWJlR3JvdXASHS5hcnVzLnYxLkRlc2NyaWJlR3JvdXBSZXF1ZXN0Gh4uYXJ1cy52MS5EZXNjcmliZUdyb3VwUmVzcG9uc2USSAoLVXBkYXRlR3JvdXASGy5hcnVzLnYxLlVwZGF0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuVXBkYXRlR3JvdXBSZXNwb25zZRJICgtEZWxldGVHcm91cBIbLmFydXMudjEuRGVsZXRlR3JvdXBSZXF1ZXN0GhwuYXJ1cy52MS5EZWxldGVHcm91cFJlc3BvbnNlEkIKCVNlZWtHcm91cBIZLmFydXMudjEuU2Vla0dyb3VwUmVxdWVzdBoaLmFydXMudjEuU2Vla0dyb3VwUmVzcG9uc2USSwoMUmVqZWN0UmVjb3JkEhwuYXJ1cy52MS5SZWplY3RSZWNvcmRSZXF1ZXN0Gh0uYXJ1cy52MS5SZWplY3RSZWNvcmRSZXNwb25zZRJUCg9MaXN0RGVhZExldHRlcnMSHy5hcnVzLnYxLkxpc3REZWFkTGV0dGVyc1JlcXVlc3QaIC5hcnVzLnYxLkxpc3REZWFkTGV0dGVyc1Jlc3BvbnNlElcKEENvdW50RGVhZExldHRlcnMSIC5hcnVzLnYxLkNvdW50RGVhZExldHRlcnNSZXF1ZXN0GiEuYXJ1cy52MS5Db3VudERlYWRMZXR0ZXJzUmVzcG9uc2USXQoSUmVkcml2ZURlYWRMZXR0ZXJzEiIuYXJ1cy52MS5SZWRyaXZlRGVhZExldHRlcnNSZXF1ZXN0GiMuYXJ1cy52MS5SZWRyaXZlRGVhZExldHRlcnNSZXNwb25zZRJXChBQdXJnZURlYWRMZXR0ZXJzEiAuYXJ1cy52MS5QdXJnZURlYWRMZXR0ZXJzUmVxdWVzdBohLmFydXMudjEuUHVyZ2VEZWFkTGV0dGVyc1Jlc3BvbnNlElQKD0Rlc2NyaWJlQ2x1c3RlchIfLmFydXMudjEuRGVzY3JpYmVDbHVzdGVyUmVxdWVzdBogLmFydXMudjEuRGVzY3JpYmVDbHVzdGVyUmVzcG9uc2USQgoJQWRkQnJva2VyEhkuYXJ1cy52MS5BZGRCcm9rZXJSZXF1ZXN0GhouYXJ1cy52MS5BZGRCcm9rZXJSZXNwb25zZRJLCgxSZW1vdmVCcm9rZXISHC5hcnVzLnYxLlJlbW92ZUJyb2tlclJlcXVlc3QaHS5hcnVzLnYxLlJlbW92ZUJyb2tlclJlc3BvbnNlEk4KDVJlcGxhY2VCcm9rZXISHS5hcnVzLnYxLlJlcGxhY2VCcm9rZXJSZXF1ZXN0Gh4uYXJ1cy52MS5SZXBsYWNlQnJva2VyUmVzcG9uc2USRQoKU3RvcEJyb2tlchIaLmFydXMudjEuU3RvcEJyb2tlclJlcXVlc3QaGy5hcnVzLnYxLlN0b3BCcm9rZXJSZXNwb25zZRJRCg5SZWNvdmVyQ2x1c3RlchIeLmFydXMudjEuUmVjb3ZlckNsdXN0ZXJSZXF1ZXN0Gh8uYXJ1cy52MS5SZWNvdmVyQ2x1c3RlclJlc3BvbnNlQkcKDGlvLmFydXNtcS52MUIKQWRtaW5Qcm90b1ABWilnaXRodWIuY29tL2FydXNtcS9hcnVzL2dlbi9hcnVzL3YxO2FydXN2MWIGcHJvdG8z", [file_arus_v1_cluster, file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChNhcnVzL3YxL2FkbWluLnByb3RvEgdhcnVzLnYxIkgKEkNyZWF0ZVRvcGljUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuVG9waWNDb25maWciNAoTQ3JlYXRlVG9waWNSZXNwb25zZRIdCgV0b3BpYxgBIAEoCzIOLmFydXMudjEuVG9waWMiPAoRTGlzdFRvcGljc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCRITCgt3aXRoX3RvdGFscxgCIAEoCCJzChJMaXN0VG9waWNzUmVzcG9uc2USHgoGdG9waWNzGAEgAygLMg4uYXJ1cy52MS5Ub3BpYxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSJAoGdG90YWxzGAMgAygLMhQuYXJ1cy52MS5Ub3BpY1RvdGFscyJQCgtUb3BpY1RvdGFscxINCgVieXRlcxgBIAEoAxIPCgdyZWNvcmRzGAIgASgDEhAKCGFwcGVuZGVkGAMgASgDEg8KB29mZmxpbmUYBCABKAUiJAoURGVzY3JpYmVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCSKsAQoVRGVzY3JpYmVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYxIsCgpwYXJ0aXRpb25zGAIgAygLMhguYXJ1cy52MS5QYXJ0aXRpb25TdGF0dXMSIQoFaG9sZHMYAyADKAsyEi5hcnVzLnYxLlRvcGljSG9sZBIjCgtob2xkc19lcnJvchgEIAEoCzIOLmFydXMudjEuRXJyb3IiRgoJVG9waWNIb2xkEg0KBWdyb3VwGAEgASgJEg8KB3JlY29yZHMYAiABKAMSGQoRY3JlYXRlZF9ieV9tZW1iZXIYAyABKAgiWgoSVXBkYXRlVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkSJAoGY29uZmlnGAIgASgLMhQuYXJ1cy52MS5Ub3BpY0NvbmZpZxIQCgh0b3BpY19pZBgDIAEoCSI0ChNVcGRhdGVUb3BpY1Jlc3BvbnNlEh0KBXRvcGljGAEgASgLMg4uYXJ1cy52MS5Ub3BpYyI0ChJEZWxldGVUb3BpY1JlcXVlc3QSDAoEbmFtZRgBIAEoCRIQCgh0b3BpY19pZBgCIAEoCSIVChNEZWxldGVUb3BpY1Jlc3BvbnNlIrMBChBUcmltVG9waWNSZXF1ZXN0EgwKBG5hbWUYASABKAkSIQoGYmVmb3JlGAIgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhIWCglwYXJ0aXRpb24YAyABKAVIAIgBARIPCgdkcnlfcnVuGAQgASgIEhAKCHRvcGljX2lkGAUgASgJEiUKBXRyaW1zGAYgAygLMhYuYXJ1cy52MS5QYXJ0aXRpb25UcmltQgwKCl9wYXJ0aXRpb24idwoRVHJpbVRvcGljUmVzcG9uc2USEAoIdG9waWNfaWQYASABKAkSJQoFdHJpbXMYAiADKAsyFi5hcnVzLnYxLlBhcnRpdGlvblRyaW0SKQoLdW5wcm9jZXNzZWQYAyADKAsyFC5hcnVzLnYxLlVucHJvY2Vzc2VkIkoKDVBhcnRpdGlvblRyaW0SEQoJcGFydGl0aW9uGAEgASgFEhMKC2Zyb21fb2Zmc2V0GAIgASgDEhEKCXRvX29mZnNldBgDIAEoAyI+CgtVbnByb2Nlc3NlZBINCgVncm91cBgBIAEoCRIPCgdyZWNvcmRzGAIgASgDEg8KB2F0X21vc3QYAyABKAgitAEKBUdyb3VwEgwKBG5hbWUYASABKAkSIAoEbW9kZRgCIAEoDjISLmFydXMudjEuR3JvdXBNb2RlEiQKBmNvbmZpZxgDIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSIgoIYmluZGluZ3MYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmcSGQoRY3JlYXRlZF9ieV9tZW1iZXIYBSABKAgSFgoOa2Fma2FfcHJvdG9jb2wYBiABKAkicgoHQmluZGluZxINCgV0b3BpYxgBIAEoCRIgCgVzdGFydBgCIAEoCzIRLmFydXMudjEuUG9zaXRpb24SHwoGZmlsdGVyGAMgASgLMg8uYXJ1cy52MS5GaWx0ZXISFQoNdG9waWNfbWlzc2luZxgEIAEoCCKOAQoSQ3JlYXRlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkSIAoEbW9kZRgCIAEoDjISLmFydXMudjEuR3JvdXBNb2RlEiQKBmNvbmZpZxgDIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSIgoIYmluZGluZ3MYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmciRgoTQ3JlYXRlR3JvdXBSZXNwb25zZRIdCgVncm91cBgBIAEoCzIOLmFydXMudjEuR3JvdXASEAoId2FybmluZ3MYAiADKAkiJwoRTGlzdEdyb3Vwc1JlcXVlc3QSEgoKcGFnZV90b2tlbhgBIAEoCSJUChJMaXN0R3JvdXBzUmVzcG9uc2USJQoGZ3JvdXBzGAEgAygLMhUuYXJ1cy52MS5Hcm91cFN1bW1hcnkSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIuUBCgxHcm91cFN1bW1hcnkSHQoFZ3JvdXAYASABKAsyDi5hcnVzLnYxLkdyb3VwEg8KB21lbWJlcnMYAiABKAUSCwoDbGFnGAMgASgDEisKCGxhZ190aW1lGAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhQKDGRlYWRfbGV0dGVycxgFIAEoAxITCgtsYWdfYXRfbW9zdBgGIAEoCBIhCgdiYWNrbG9nGAcgASgLMhAuYXJ1cy52MS5CYWNrbG9nEh0KFXVucmVhZGFibGVfcGFydGl0aW9ucxgIIAEoBSJNCgdCYWNrbG9nEg0KBXJlYWR5GAEgASgDEhEKCWluX2ZsaWdodBgCIAEoAxIPCgd3YWl0aW5nGAMgASgDEg8KB2Jsb2NrZWQYBCABKAMipgEKB0Jsb2NrZXISDgoGb2Zmc2V0GAEgASgDEhAKA2tleRgCIAEoDEgAiAEBEg4KBmJlaGluZBgDIAEoBRIOCgZtZW1iZXIYBCABKAkSEAoIZmFpbHVyZXMYBSABKAUSEgoKbGFzdF9lcnJvchgGIAEoCRIrCghyZXRyeV9pbhgHIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkIGCgRfa2V5IiQKFERlc2NyaWJlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkimgEKFURlc2NyaWJlR3JvdXBSZXNwb25zZRImCgdzdW1tYXJ5GAEgASgLMhUuYXJ1cy52MS5Hcm91cFN1bW1hcnkSJgoHbWVtYmVycxgCIAMoCzIVLmFydXMudjEuTWVtYmVyU3RhdHVzEjEKCnBhcnRpdGlvbnMYAyADKAsyHS5hcnVzLnYxLkdyb3VwUGFydGl0aW9uU3RhdHVzIu0BCgxNZW1iZXJTdGF0dXMSCgoCaWQYASABKAkSDgoGdG9waWNzGAIgAygJEhEKCWNvbm5lY3RlZBgDIAEoCBIRCglpbl9mbGlnaHQYBCABKAUSEAoIcHJlZmV0Y2gYBSABKAUSEAoDbGFnGAYgASgDSACIAQESEwoLbGFnX2F0X21vc3QYByABKAgSHQoVdW5yZWFkYWJsZV9wYXJ0aXRpb25zGAggASgFEhEKCWNsaWVudF9pZBgJIAEoCRITCgtjbGllbnRfaG9zdBgKIAEoCRITCgtpbnN0YW5jZV9pZBgLIAEoCUIGCgRfbGFnIo4DChRHcm91cFBhcnRpdGlvblN0YXR1cxINCgV0b3BpYxgBIAEoCRIRCglwYXJ0aXRpb24YAiABKAUSDQoFb3duZXIYAyABKAkSDQoFZXBvY2gYBCABKAQSGAoQY29tbWl0dGVkX29mZnNldBgFIAEoAxISCgplbmRfb2Zmc2V0GAYgASgDEgsKA2xhZxgHIAEoAxIrCghsYWdfdGltZRgIIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIQCghmYWlsdXJlcxgJIAEoBRISCgpsYXN0X2Vycm9yGAogASgJEh0KBWVycm9yGAsgASgLMg4uYXJ1cy52MS5FcnJvchITCgtsYWdfYXRfbW9zdBgMIAEoCBIhCgdiYWNrbG9nGA0gASgLMhAuYXJ1cy52MS5CYWNrbG9nEiEKB2Jsb2NrZXIYDiABKAsyEC5hcnVzLnYxLkJsb2NrZXISDAoEZnVsbBgPIAEoCBIOCgZsb3NzZXMYECABKAUSEAoIdG9waWNfaWQYESABKAkiigEKElVwZGF0ZUdyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEiQKBmNvbmZpZxgCIAEoCzIULmFydXMudjEuR3JvdXBDb25maWcSHgoEYmluZBgDIAMoCzIQLmFydXMudjEuQmluZGluZxIgCgZ1bmJpbmQYBCADKAsyEC5hcnVzLnYxLkJpbmRpbmciRgoTVXBkYXRlR3JvdXBSZXNwb25zZRIdCgVncm91cBgBIAEoCzIOLmFydXMudjEuR3JvdXASEAoId2FybmluZ3MYAiADKAkiIgoSRGVsZXRlR3JvdXBSZXF1ZXN0EgwKBG5hbWUYASABKAkiFQoTRGVsZXRlR3JvdXBSZXNwb25zZSKyAQoQU2Vla0dyb3VwUmVxdWVzdBIMCgRuYW1lGAEgASgJEh0KAnRvGAIgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhINCgV0b3BpYxgDIAEoCRIWCglwYXJ0aXRpb24YBCABKAVIAIgBARIPCgdkcnlfcnVuGAUgASgIEhwKBW1vdmVzGAYgAygLMg0uYXJ1cy52MS5Nb3ZlEg0KBWNvdW50GAcgASgIQgwKCl9wYXJ0aXRpb24iawoRU2Vla0dyb3VwUmVzcG9uc2USHAoFbW92ZXMYASADKAsyDS5hcnVzLnYxLk1vdmUSFQoIcmVkcml2ZW4YAiABKANIAIgBARIUCgxkZWFkX2xldHRlcnMYAyABKANCCwoJX3JlZHJpdmVuIpgBCgRNb3ZlEg0KBXRvcGljGAEgASgJEhEKCXBhcnRpdGlvbhgCIAEoBRITCgtmcm9tX29mZnNldBgDIAEoAxIRCgl0b19vZmZzZXQYBCABKAMSEAoIdG9waWNfaWQYBSABKAkSDwoHZm9yd2FyZBgGIAEoCBIjCgZlZmZlY3QYByABKAsyEy5hcnVzLnYxLk1vdmVFZmZlY3QidQoKTW92ZUVmZmVjdBIQCghyZXBlYXRlZBgBIAEoAxIYChByZXBlYXRlZF9hdF9tb3N0GAIgASgIEg8KB3NraXBwZWQYAyABKAMSFwoPc2tpcHBlZF9hdF9tb3N0GAQgASgIEhEKCWluX2ZsaWdodBgFIAEoAyKIAQoTUmVqZWN0UmVjb3JkUmVxdWVzdBINCgVncm91cBgBIAEoCRINCgV0b3BpYxgCIAEoCRIRCglwYXJ0aXRpb24YAyABKAUSEwoGb2Zmc2V0GAQgASgDSACIAQESDgoGcmVhc29uGAUgASgJEhAKCHRvcGljX2lkGAYgASgJQgkKB19vZmZzZXQiJgoUUmVqZWN0UmVjb3JkUmVzcG9uc2USDgoGbWVtYmVyGAEgASgJIscBChBEZWFkTGV0dGVyRmlsdGVyEhgKDmVycm9yX2NvbnRhaW5zGAEgASgJSAASFgoMZXJyb3JfZXF1YWxzGAIgASgJSAASDQoDa2V5GAMgASgJSAESFAoKa2V5X2Jhc2U2NBgEIAEoDEgBEiAKBXNpbmNlGAUgASgLMhEuYXJ1cy52MS5Qb3NpdGlvbhIgCgV1bnRpbBgGIAEoCzIRLmFydXMudjEuUG9zaXRpb25CDAoKZXJyb3JfZm9ybUIKCghrZXlfZm9ybSJyChNEZWFkTGV0dGVyU2VsZWN0aW9uEikKBmZpbHRlchgBIAEoCzIZLmFydXMudjEuRGVhZExldHRlckZpbHRlchIQCgh0b3BpY19pZBgCIAEoCRITCgZiZWZvcmUYAyABKANIAIgBAUIJCgdfYmVmb3JlIs4BChZMaXN0RGVhZExldHRlcnNSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEhIKCnBhZ2VfdG9rZW4YAiABKAkSKQoGZmlsdGVyGAMgASgLMhkuYXJ1cy52MS5EZWFkTGV0dGVyRmlsdGVyEhEKCXBhZ2Vfc2l6ZRgEIAEoBRIUCgxuZXdlc3RfZmlyc3QYBSABKAgSGQoMc3RhcnRfb2Zmc2V0GAYgASgDSACIAQESEQoJa2V5c19vbmx5GAcgASgIQg8KDV9zdGFydF9vZmZzZXQibwoXTGlzdERlYWRMZXR0ZXJzUmVzcG9uc2USKQoMZGVhZF9sZXR0ZXJzGAEgAygLMhMuYXJ1cy52MS5EZWFkTGV0dGVyEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRIQCgh0b3BpY19pZBgDIAEoCSJ5ChdDb3VudERlYWRMZXR0ZXJzUmVxdWVzdBINCgVncm91cBgBIAEoCRIpCgZmaWx0ZXIYAiABKAsyGS5hcnVzLnYxLkRlYWRMZXR0ZXJGaWx0ZXISEAoIYnlfZXJyb3IYAyABKAgSEgoKcGFnZV90b2tlbhgEIAEoCSLGAQoYQ291bnREZWFkTGV0dGVyc1Jlc3BvbnNlEg0KBWNvdW50GAEgASgDEiMKBmVycm9ycxgCIAMoCzITLmFydXMudjEuRXJyb3JDb3VudBIZChF3aXRoX290aGVyX2Vycm9ycxgDIAEoAxIvCglzZWxlY3Rpb24YBCABKAsyHC5hcnVzLnYxLkRlYWRMZXR0ZXJTZWxlY3Rpb24SFwoPbmV4dF9wYWdlX3Rva2VuGAUgASgJEhEKCXJlbWFpbmluZxgGIAEoAyI8CgpFcnJvckNvdW50Eg0KBWVycm9yGAEgASgJEg0KBWNvdW50GAIgASgDEhAKCGF0X2xlYXN0GAMgASgIIs8BCgpEZWFkTGV0dGVyEg4KBm9mZnNldBgBIAEoAxIoCgR0aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIfCgZyZWNvcmQYAyABKAsyDy5hcnVzLnYxLlJlY29yZBIUCgxzb3VyY2VfdG9waWMYBCABKAkSGAoQc291cmNlX3BhcnRpdGlvbhgFIAEoBRIVCg1zb3VyY2Vfb2Zmc2V0GAYgASgDEhAKCGF0dGVtcHRzGAcgASgFEg0KBWVycm9yGAggASgJIosBChlSZWRyaXZlRGVhZExldHRlcnNSZXF1ZXN0Eg0KBWdyb3VwGAEgASgJEg8KB29mZnNldHMYAiADKAMSCwoDYWxsGAMgASgIEi8KCXNlbGVjdGlvbhgEIAEoCzIcLmFydXMudjEuRGVhZExldHRlclNlbGVjdGlvbhIQCgh0b3BpY19pZBgFIAEoCSIrChpSZWRyaXZlRGVhZExldHRlcnNSZXNwb25zZRINCgVjb3VudBgBIAEoAyKJAQoXUHVyZ2VEZWFkTGV0dGVyc1JlcXVlc3QSDQoFZ3JvdXAYASABKAkSDwoHb2Zmc2V0cxgCIAMoAxILCgNhbGwYAyABKAgSLwoJc2VsZWN0aW9uGAQgASgLMhwuYXJ1cy52MS5EZWFkTGV0dGVyU2VsZWN0aW9uEhAKCHRvcGljX2lkGAUgASgJIikKGFB1cmdlRGVhZExldHRlcnNSZXNwb25zZRINCgVjb3VudBgBIAEoAzKFDgoMQWRtaW5TZXJ2aWNlEkgKC0NyZWF0ZVRvcGljEhsuYXJ1cy52MS5DcmVhdGVUb3BpY1JlcXVlc3QaHC5hcnVzLnYxLkNyZWF0ZVRvcGljUmVzcG9uc2USRQoKTGlzdFRvcGljcxIaLmFydXMudjEuTGlzdFRvcGljc1JlcXVlc3QaGy5hcnVzLnYxLkxpc3RUb3BpY3NSZXNwb25zZRJOCg1EZXNjcmliZVRvcGljEh0uYXJ1cy52MS5EZXNjcmliZVRvcGljUmVxdWVzdBoeLmFydXMudjEuRGVzY3JpYmVUb3BpY1Jlc3BvbnNlEkgKC1VwZGF0ZVRvcGljEhsuYXJ1cy52MS5VcGRhdGVUb3BpY1JlcXVlc3QaHC5hcnVzLnYxLlVwZGF0ZVRvcGljUmVzcG9uc2USSAoLRGVsZXRlVG9waWMSGy5hcnVzLnYxLkRlbGV0ZVRvcGljUmVxdWVzdBocLmFydXMudjEuRGVsZXRlVG9waWNSZXNwb25zZRJCCglUcmltVG9waWMSGS5hcnVzLnYxLlRyaW1Ub3BpY1JlcXVlc3QaGi5hcnVzLnYxLlRyaW1Ub3BpY1Jlc3BvbnNlEkgKC0NyZWF0ZUdyb3VwEhsuYXJ1cy52MS5DcmVhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLkNyZWF0ZUdyb3VwUmVzcG9uc2USRQoKTGlzdEdyb3VwcxIaLmFydXMudjEuTGlzdEdyb3Vwc1JlcXVlc3QaGy5hcnVzLnYxLkxpc3RHcm91cHNSZXNwb25zZRJOCg1EZXNjcmliZUdyb3VwEh0uYXJ1cy52MS5EZXNjcmliZUdyb3VwUmVxdWVzdBoeLmFydXMudjEuRGVzY3JpYmVHcm91cFJlc3BvbnNlEkgKC1VwZGF0ZUdyb3VwEhsuYXJ1cy52MS5VcGRhdGVHcm91cFJlcXVlc3QaHC5hcnVzLnYxLlVwZGF0ZUdyb3VwUmVzcG9uc2USSAoLRGVsZXRlR3JvdXASGy5hcnVzLnYxLkRlbGV0ZUdyb3VwUmVxdWVzdBocLmFydXMudjEuRGVsZXRlR3JvdXBSZXNwb25zZRJCCglTZWVrR3JvdXASGS5hcnVzLnYxLlNlZWtHcm91cFJlcXVlc3QaGi5hcnVzLnYxLlNlZWtHcm91cFJlc3BvbnNlEksKDFJlamVjdFJlY29yZBIcLmFydXMudjEuUmVqZWN0UmVjb3JkUmVxdWVzdBodLmFydXMudjEuUmVqZWN0UmVjb3JkUmVzcG9uc2USVAoPTGlzdERlYWRMZXR0ZXJzEh8uYXJ1cy52MS5MaXN0RGVhZExldHRlcnNSZXF1ZXN0GiAuYXJ1cy52MS5MaXN0RGVhZExldHRlcnNSZXNwb25zZRJXChBDb3VudERlYWRMZXR0ZXJzEiAuYXJ1cy52MS5Db3VudERlYWRMZXR0ZXJzUmVxdWVzdBohLmFydXMudjEuQ291bnREZWFkTGV0dGVyc1Jlc3BvbnNlEl0KElJlZHJpdmVEZWFkTGV0dGVycxIiLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVxdWVzdBojLmFydXMudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USVwoQUHVyZ2VEZWFkTGV0dGVycxIgLmFydXMudjEuUHVyZ2VEZWFkTGV0dGVyc1JlcXVlc3QaIS5hcnVzLnYxLlB1cmdlRGVhZExldHRlcnNSZXNwb25zZRJUCg9EZXNjcmliZUNsdXN0ZXISHy5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlcXVlc3QaIC5hcnVzLnYxLkRlc2NyaWJlQ2x1c3RlclJlc3BvbnNlEkIKCUFkZEJyb2tlchIZLmFydXMudjEuQWRkQnJva2VyUmVxdWVzdBoaLmFydXMudjEuQWRkQnJva2VyUmVzcG9uc2USSwoMUmVtb3ZlQnJva2VyEhwuYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXF1ZXN0Gh0uYXJ1cy52MS5SZW1vdmVCcm9rZXJSZXNwb25zZRJOCg1SZXBsYWNlQnJva2VyEh0uYXJ1cy52MS5SZXBsYWNlQnJva2VyUmVxdWVzdBoeLmFydXMudjEuUmVwbGFjZUJyb2tlclJlc3BvbnNlEkUKClN0b3BCcm9rZXISGi5hcnVzLnYxLlN0b3BCcm9rZXJSZXF1ZXN0GhsuYXJ1cy52MS5TdG9wQnJva2VyUmVzcG9uc2USUQoOUmVjb3ZlckNsdXN0ZXISHi5hcnVzLnYxLlJlY292ZXJDbHVzdGVyUmVxdWVzdBofLmFydXMudjEuUmVjb3ZlckNsdXN0ZXJSZXNwb25zZUJHCgxpby5hcnVzbXEudjFCCkFkbWluUHJvdG9QAVopZ2l0aHViLmNvbS9hcnVzbXEvYXJ1cy9nZW4vYXJ1cy92MTthcnVzdjFiBnByb3RvMw", [file_arus_v1_cluster, file_arus_v1_error, file_arus_v1_filter, file_arus_v1_group, file_arus_v1_record, file_arus_v1_topic, file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * A CreateTopicRequest describes a new topic.
@@ -384,6 +384,174 @@ export const DeleteTopicResponseSchema: GenMessage<DeleteTopicResponse> = /*@__P
   messageDesc(file_arus_v1_admin, 11);
 
 /**
+ * A TrimTopicRequest deletes the records before a position, or applies the trims that a dry run
+ * returned. If any partition cannot be trimmed as asked, none is. After OUTCOME_UNKNOWN, a trim that
+ * was accepted finishes by itself.
+ *
+ * @generated from message arus.v1.TrimTopicRequest
+ */
+export type TrimTopicRequest = Message<"arus.v1.TrimTopicRequest"> & {
+  /**
+   * The name. A group's dead-letter and retry topics cannot be trimmed.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * The position of the first record to keep. If it is an offset, no partition that is trimmed may
+   * end before it. A partition that starts at or after the position stays as it is.
+   *
+   * @generated from field: arus.v1.Position before = 2;
+   */
+  before?: Position | undefined;
+
+  /**
+   * Trim only this partition.
+   *
+   * @generated from field: optional int32 partition = 3;
+   */
+  partition?: number | undefined;
+
+  /**
+   * Only report what would be deleted, and which groups have yet to process it.
+   *
+   * @generated from field: bool dry_run = 4;
+   */
+  dryRun: boolean;
+
+  /**
+   * If set, the call fails with TOPIC_NOT_FOUND unless the topic has this id.
+   *
+   * @generated from field: string topic_id = 5;
+   */
+  topicId: string;
+
+  /**
+   * The trims that a dry run returned, to apply in place of before and partition. They need that dry
+   * run's topic_id. Each partition is trimmed up to its to_offset, so later records are kept.
+   *
+   * @generated from field: repeated arus.v1.PartitionTrim trims = 6;
+   */
+  trims: PartitionTrim[];
+};
+
+/**
+ * Describes the message arus.v1.TrimTopicRequest.
+ * Use `create(TrimTopicRequestSchema)` to create a new message.
+ */
+export const TrimTopicRequestSchema: GenMessage<TrimTopicRequest> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 12);
+
+/**
+ * A TrimTopicResponse reports what was deleted, or in a dry run what would be.
+ *
+ * @generated from message arus.v1.TrimTopicResponse
+ */
+export type TrimTopicResponse = Message<"arus.v1.TrimTopicResponse"> & {
+  /**
+   * The topic's id.
+   *
+   * @generated from field: string topic_id = 1;
+   */
+  topicId: string;
+
+  /**
+   * One for each partition.
+   *
+   * @generated from field: repeated arus.v1.PartitionTrim trims = 2;
+   */
+  trims: PartitionTrim[];
+
+  /**
+   * In a dry run, the groups that have yet to process some of the records. Those with the most come
+   * first.
+   *
+   * @generated from field: repeated arus.v1.Unprocessed unprocessed = 3;
+   */
+  unprocessed: Unprocessed[];
+};
+
+/**
+ * Describes the message arus.v1.TrimTopicResponse.
+ * Use `create(TrimTopicResponseSchema)` to create a new message.
+ */
+export const TrimTopicResponseSchema: GenMessage<TrimTopicResponse> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 13);
+
+/**
+ * A PartitionTrim is the range of offsets that a trim deletes in one partition. It may be empty.
+ *
+ * @generated from message arus.v1.PartitionTrim
+ */
+export type PartitionTrim = Message<"arus.v1.PartitionTrim"> & {
+  /**
+   * The partition.
+   *
+   * @generated from field: int32 partition = 1;
+   */
+  partition: number;
+
+  /**
+   * Its oldest offset before the trim.
+   *
+   * @generated from field: int64 from_offset = 2;
+   */
+  fromOffset: bigint;
+
+  /**
+   * Its oldest offset after the trim.
+   *
+   * @generated from field: int64 to_offset = 3;
+   */
+  toOffset: bigint;
+};
+
+/**
+ * Describes the message arus.v1.PartitionTrim.
+ * Use `create(PartitionTrimSchema)` to create a new message.
+ */
+export const PartitionTrimSchema: GenMessage<PartitionTrim> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 14);
+
+/**
+ * Unprocessed counts the records that a trim deletes and one group has yet to commit or settle.
+ *
+ * @generated from message arus.v1.Unprocessed
+ */
+export type Unprocessed = Message<"arus.v1.Unprocessed"> & {
+  /**
+   * The group's name. Groups that the caller has no grant on share one last entry, which has an
+   * empty name and the highest of their counts.
+   *
+   * @generated from field: string group = 1;
+   */
+  group: string;
+
+  /**
+   * How many records. Only those that match the group's bindings count.
+   *
+   * @generated from field: int64 records = 2;
+   */
+  records: bigint;
+
+  /**
+   * The count is an upper bound. There were too many records to filter, so it includes some that
+   * may not match.
+   *
+   * @generated from field: bool at_most = 3;
+   */
+  atMost: boolean;
+};
+
+/**
+ * Describes the message arus.v1.Unprocessed.
+ * Use `create(UnprocessedSchema)` to create a new message.
+ */
+export const UnprocessedSchema: GenMessage<Unprocessed> = /*@__PURE__*/
+  messageDesc(file_arus_v1_admin, 15);
+
+/**
  * A Group is a named set of consumers that share offsets.
  *
  * @generated from message arus.v1.Group
@@ -439,7 +607,7 @@ export type Group = Message<"arus.v1.Group"> & {
  * Use `create(GroupSchema)` to create a new message.
  */
 export const GroupSchema: GenMessage<Group> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 12);
+  messageDesc(file_arus_v1_admin, 16);
 
 /**
  * A Binding makes a group read a topic. A group may have several bindings to one topic. It gets
@@ -484,7 +652,7 @@ export type Binding = Message<"arus.v1.Binding"> & {
  * Use `create(BindingSchema)` to create a new message.
  */
 export const BindingSchema: GenMessage<Binding> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 13);
+  messageDesc(file_arus_v1_admin, 17);
 
 /**
  * A CreateGroupRequest describes a new group.
@@ -526,7 +694,7 @@ export type CreateGroupRequest = Message<"arus.v1.CreateGroupRequest"> & {
  * Use `create(CreateGroupRequestSchema)` to create a new message.
  */
 export const CreateGroupRequestSchema: GenMessage<CreateGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 14);
+  messageDesc(file_arus_v1_admin, 18);
 
 /**
  * A CreateGroupResponse is the result.
@@ -555,7 +723,7 @@ export type CreateGroupResponse = Message<"arus.v1.CreateGroupResponse"> & {
  * Use `create(CreateGroupResponseSchema)` to create a new message.
  */
 export const CreateGroupResponseSchema: GenMessage<CreateGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 15);
+  messageDesc(file_arus_v1_admin, 19);
 
 /**
  * A ListGroupsRequest asks for a page of groups.
@@ -576,7 +744,7 @@ export type ListGroupsRequest = Message<"arus.v1.ListGroupsRequest"> & {
  * Use `create(ListGroupsRequestSchema)` to create a new message.
  */
 export const ListGroupsRequestSchema: GenMessage<ListGroupsRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 16);
+  messageDesc(file_arus_v1_admin, 20);
 
 /**
  * A ListGroupsResponse is a page of groups.
@@ -604,7 +772,7 @@ export type ListGroupsResponse = Message<"arus.v1.ListGroupsResponse"> & {
  * Use `create(ListGroupsResponseSchema)` to create a new message.
  */
 export const ListGroupsResponseSchema: GenMessage<ListGroupsResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 17);
+  messageDesc(file_arus_v1_admin, 21);
 
 /**
  * A GroupSummary is a group with its totals.
@@ -675,7 +843,7 @@ export type GroupSummary = Message<"arus.v1.GroupSummary"> & {
  * Use `create(GroupSummarySchema)` to create a new message.
  */
 export const GroupSummarySchema: GenMessage<GroupSummary> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 18);
+  messageDesc(file_arus_v1_admin, 22);
 
 /**
  * A Backlog divides a queue group's unsettled records by what they wait for.
@@ -718,7 +886,7 @@ export type Backlog = Message<"arus.v1.Backlog"> & {
  * Use `create(BacklogSchema)` to create a new message.
  */
 export const BacklogSchema: GenMessage<Backlog> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 19);
+  messageDesc(file_arus_v1_admin, 23);
 
 /**
  * A Blocker is a record that holds up a queue group in one partition. It is the oldest record that
@@ -783,7 +951,7 @@ export type Blocker = Message<"arus.v1.Blocker"> & {
  * Use `create(BlockerSchema)` to create a new message.
  */
 export const BlockerSchema: GenMessage<Blocker> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 20);
+  messageDesc(file_arus_v1_admin, 24);
 
 /**
  * A DescribeGroupRequest names a group.
@@ -804,7 +972,7 @@ export type DescribeGroupRequest = Message<"arus.v1.DescribeGroupRequest"> & {
  * Use `create(DescribeGroupRequestSchema)` to create a new message.
  */
 export const DescribeGroupRequestSchema: GenMessage<DescribeGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 21);
+  messageDesc(file_arus_v1_admin, 25);
 
 /**
  * A DescribeGroupResponse is a group's state.
@@ -839,7 +1007,7 @@ export type DescribeGroupResponse = Message<"arus.v1.DescribeGroupResponse"> & {
  * Use `create(DescribeGroupResponseSchema)` to create a new message.
  */
 export const DescribeGroupResponseSchema: GenMessage<DescribeGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 22);
+  messageDesc(file_arus_v1_admin, 26);
 
 /**
  * MemberStatus is a member's state.
@@ -932,7 +1100,7 @@ export type MemberStatus = Message<"arus.v1.MemberStatus"> & {
  * Use `create(MemberStatusSchema)` to create a new message.
  */
 export const MemberStatusSchema: GenMessage<MemberStatus> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 23);
+  messageDesc(file_arus_v1_admin, 27);
 
 /**
  * GroupPartitionStatus is a group's progress in one partition.
@@ -1072,7 +1240,7 @@ export type GroupPartitionStatus = Message<"arus.v1.GroupPartitionStatus"> & {
  * Use `create(GroupPartitionStatusSchema)` to create a new message.
  */
 export const GroupPartitionStatusSchema: GenMessage<GroupPartitionStatus> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 24);
+  messageDesc(file_arus_v1_admin, 28);
 
 /**
  * An UpdateGroupRequest changes a group.
@@ -1117,7 +1285,7 @@ export type UpdateGroupRequest = Message<"arus.v1.UpdateGroupRequest"> & {
  * Use `create(UpdateGroupRequestSchema)` to create a new message.
  */
 export const UpdateGroupRequestSchema: GenMessage<UpdateGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 25);
+  messageDesc(file_arus_v1_admin, 29);
 
 /**
  * An UpdateGroupResponse is the result.
@@ -1145,7 +1313,7 @@ export type UpdateGroupResponse = Message<"arus.v1.UpdateGroupResponse"> & {
  * Use `create(UpdateGroupResponseSchema)` to create a new message.
  */
 export const UpdateGroupResponseSchema: GenMessage<UpdateGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 26);
+  messageDesc(file_arus_v1_admin, 30);
 
 /**
  * A DeleteGroupRequest names a group.
@@ -1166,7 +1334,7 @@ export type DeleteGroupRequest = Message<"arus.v1.DeleteGroupRequest"> & {
  * Use `create(DeleteGroupRequestSchema)` to create a new message.
  */
 export const DeleteGroupRequestSchema: GenMessage<DeleteGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 27);
+  messageDesc(file_arus_v1_admin, 31);
 
 /**
  * A DeleteGroupResponse means that the group is gone.
@@ -1181,7 +1349,7 @@ export type DeleteGroupResponse = Message<"arus.v1.DeleteGroupResponse"> & {
  * Use `create(DeleteGroupResponseSchema)` to create a new message.
  */
 export const DeleteGroupResponseSchema: GenMessage<DeleteGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 28);
+  messageDesc(file_arus_v1_admin, 32);
 
 /**
  * A SeekGroupRequest moves a group to a position, or applies the moves that a dry run returned. The
@@ -1248,7 +1416,7 @@ export type SeekGroupRequest = Message<"arus.v1.SeekGroupRequest"> & {
  * Use `create(SeekGroupRequestSchema)` to create a new message.
  */
 export const SeekGroupRequestSchema: GenMessage<SeekGroupRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 29);
+  messageDesc(file_arus_v1_admin, 33);
 
 /**
  * A SeekGroupResponse reports the moves.
@@ -1285,7 +1453,7 @@ export type SeekGroupResponse = Message<"arus.v1.SeekGroupResponse"> & {
  * Use `create(SeekGroupResponseSchema)` to create a new message.
  */
 export const SeekGroupResponseSchema: GenMessage<SeekGroupResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 30);
+  messageDesc(file_arus_v1_admin, 34);
 
 /**
  * A Move is a change of a group's position in one partition.
@@ -1351,7 +1519,7 @@ export type Move = Message<"arus.v1.Move"> & {
  * Use `create(MoveSchema)` to create a new message.
  */
 export const MoveSchema: GenMessage<Move> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 31);
+  messageDesc(file_arus_v1_admin, 35);
 
 /**
  * A MoveEffect counts the records that a move affects. The group's lag goes up by repeated and down
@@ -1403,7 +1571,7 @@ export type MoveEffect = Message<"arus.v1.MoveEffect"> & {
  * Use `create(MoveEffectSchema)` to create a new message.
  */
 export const MoveEffectSchema: GenMessage<MoveEffect> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 32);
+  messageDesc(file_arus_v1_admin, 36);
 
 /**
  * A RejectRecordRequest names a record that the group has not settled yet. In a stream group, it
@@ -1462,7 +1630,7 @@ export type RejectRecordRequest = Message<"arus.v1.RejectRecordRequest"> & {
  * Use `create(RejectRecordRequestSchema)` to create a new message.
  */
 export const RejectRecordRequestSchema: GenMessage<RejectRecordRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 33);
+  messageDesc(file_arus_v1_admin, 37);
 
 /**
  * A RejectRecordResponse means that the dead letter is stored.
@@ -1484,7 +1652,7 @@ export type RejectRecordResponse = Message<"arus.v1.RejectRecordResponse"> & {
  * Use `create(RejectRecordResponseSchema)` to create a new message.
  */
 export const RejectRecordResponseSchema: GenMessage<RejectRecordResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 34);
+  messageDesc(file_arus_v1_admin, 38);
 
 /**
  * A DeadLetterFilter matches the dead letters that meet every condition that is set. It may be up
@@ -1561,7 +1729,7 @@ export type DeadLetterFilter = Message<"arus.v1.DeadLetterFilter"> & {
  * Use `create(DeadLetterFilterSchema)` to create a new message.
  */
 export const DeadLetterFilterSchema: GenMessage<DeadLetterFilter> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 35);
+  messageDesc(file_arus_v1_admin, 39);
 
 /**
  * A DeadLetterSelection names the dead letters that a count found. A redrive or a purge that is
@@ -1599,7 +1767,7 @@ export type DeadLetterSelection = Message<"arus.v1.DeadLetterSelection"> & {
  * Use `create(DeadLetterSelectionSchema)` to create a new message.
  */
 export const DeadLetterSelectionSchema: GenMessage<DeadLetterSelection> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 36);
+  messageDesc(file_arus_v1_admin, 40);
 
 /**
  * A ListDeadLettersRequest asks for a page of dead letters. The fields after page_token need the
@@ -1665,7 +1833,7 @@ export type ListDeadLettersRequest = Message<"arus.v1.ListDeadLettersRequest"> &
  * Use `create(ListDeadLettersRequestSchema)` to create a new message.
  */
 export const ListDeadLettersRequestSchema: GenMessage<ListDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 37);
+  messageDesc(file_arus_v1_admin, 41);
 
 /**
  * A ListDeadLettersResponse is a page of up to about 1 MiB. One call searches a bounded number of
@@ -1701,7 +1869,7 @@ export type ListDeadLettersResponse = Message<"arus.v1.ListDeadLettersResponse">
  * Use `create(ListDeadLettersResponseSchema)` to create a new message.
  */
 export const ListDeadLettersResponseSchema: GenMessage<ListDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 38);
+  messageDesc(file_arus_v1_admin, 42);
 
 /**
  * A CountDeadLettersRequest asks how many dead letters match. A count that neither filters by error
@@ -1745,7 +1913,7 @@ export type CountDeadLettersRequest = Message<"arus.v1.CountDeadLettersRequest">
  * Use `create(CountDeadLettersRequestSchema)` to create a new message.
  */
 export const CountDeadLettersRequestSchema: GenMessage<CountDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 39);
+  messageDesc(file_arus_v1_admin, 43);
 
 /**
  * A CountDeadLettersResponse has running totals over all calls so far, so only the last response is
@@ -1802,7 +1970,7 @@ export type CountDeadLettersResponse = Message<"arus.v1.CountDeadLettersResponse
  * Use `create(CountDeadLettersResponseSchema)` to create a new message.
  */
 export const CountDeadLettersResponseSchema: GenMessage<CountDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 40);
+  messageDesc(file_arus_v1_admin, 44);
 
 /**
  * An ErrorCount is the number of dead letters with one error.
@@ -1838,7 +2006,7 @@ export type ErrorCount = Message<"arus.v1.ErrorCount"> & {
  * Use `create(ErrorCountSchema)` to create a new message.
  */
 export const ErrorCountSchema: GenMessage<ErrorCount> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 41);
+  messageDesc(file_arus_v1_admin, 45);
 
 /**
  * A DeadLetter is a record that a group gave up on.
@@ -1908,7 +2076,7 @@ export type DeadLetter = Message<"arus.v1.DeadLetter"> & {
  * Use `create(DeadLetterSchema)` to create a new message.
  */
 export const DeadLetterSchema: GenMessage<DeadLetter> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 42);
+  messageDesc(file_arus_v1_admin, 46);
 
 /**
  * A RedriveDeadLettersRequest chooses dead letters with one of offsets, all and selection.
@@ -1960,7 +2128,7 @@ export type RedriveDeadLettersRequest = Message<"arus.v1.RedriveDeadLettersReque
  * Use `create(RedriveDeadLettersRequestSchema)` to create a new message.
  */
 export const RedriveDeadLettersRequestSchema: GenMessage<RedriveDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 43);
+  messageDesc(file_arus_v1_admin, 47);
 
 /**
  * A RedriveDeadLettersResponse means that the records are queued for the group, with fresh
@@ -1982,7 +2150,7 @@ export type RedriveDeadLettersResponse = Message<"arus.v1.RedriveDeadLettersResp
  * Use `create(RedriveDeadLettersResponseSchema)` to create a new message.
  */
 export const RedriveDeadLettersResponseSchema: GenMessage<RedriveDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 44);
+  messageDesc(file_arus_v1_admin, 48);
 
 /**
  * A PurgeDeadLettersRequest chooses dead letters with one of offsets, all and selection.
@@ -2034,7 +2202,7 @@ export type PurgeDeadLettersRequest = Message<"arus.v1.PurgeDeadLettersRequest">
  * Use `create(PurgeDeadLettersRequestSchema)` to create a new message.
  */
 export const PurgeDeadLettersRequestSchema: GenMessage<PurgeDeadLettersRequest> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 45);
+  messageDesc(file_arus_v1_admin, 49);
 
 /**
  * A PurgeDeadLettersResponse means that the dead letters are discarded.
@@ -2055,7 +2223,7 @@ export type PurgeDeadLettersResponse = Message<"arus.v1.PurgeDeadLettersResponse
  * Use `create(PurgeDeadLettersResponseSchema)` to create a new message.
  */
 export const PurgeDeadLettersResponseSchema: GenMessage<PurgeDeadLettersResponse> = /*@__PURE__*/
-  messageDesc(file_arus_v1_admin, 46);
+  messageDesc(file_arus_v1_admin, 50);
 
 /**
  * AdminService manages topics, groups, dead letters and brokers. A change is durable when its
@@ -2114,6 +2282,17 @@ export const AdminService: GenService<{
     methodKind: "unary";
     input: typeof DeleteTopicRequestSchema;
     output: typeof DeleteTopicResponseSchema;
+  },
+  /**
+   * TrimTopic deletes a topic's records before a position, or previews that. It does not wait for
+   * the groups that have yet to process them. It needs the feature "trim-topic".
+   *
+   * @generated from rpc arus.v1.AdminService.TrimTopic
+   */
+  trimTopic: {
+    methodKind: "unary";
+    input: typeof TrimTopicRequestSchema;
+    output: typeof TrimTopicResponseSchema;
   },
   /**
    * CreateGroup creates a group. Without this call, a group is created when its first member joins.

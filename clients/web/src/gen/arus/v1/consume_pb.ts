@@ -856,9 +856,9 @@ export const DeliverySchema: GenMessage<Delivery> = /*@__PURE__*/
   messageDesc(file_arus_v1_consume, 17);
 
 /**
- * A Gap is a range of offsets that the epoch skips, because retention or a repair removed their
- * records. A stream group's member commits end_offset once it has processed the records before the
- * gap. In a queue group, one member is told, and need not do anything.
+ * A Gap is a range of offsets that the epoch skips, because retention, a trim or a repair removed
+ * their records. A stream group's member commits end_offset once it has processed the records before
+ * the gap. In a queue group, one member is told, and need not do anything.
  *
  * @generated from message arus.v1.Gap
  */

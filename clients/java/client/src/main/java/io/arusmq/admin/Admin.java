@@ -37,6 +37,8 @@ import io.arusmq.v1.SeekGroupRequest;
 import io.arusmq.v1.SeekGroupResponse;
 import io.arusmq.v1.Topic;
 import io.arusmq.v1.TopicConfig;
+import io.arusmq.v1.TrimTopicRequest;
+import io.arusmq.v1.TrimTopicResponse;
 import io.arusmq.v1.UpdateGroupRequest;
 import io.arusmq.v1.UpdateTopicRequest;
 import java.util.Collection;
@@ -158,6 +160,32 @@ public final class Admin implements AutoCloseable {
             .setTopicId(checkableId(topic))
             .build();
     brokers.mutate(AdminServiceGrpc.getDeleteTopicMethod(), request);
+  }
+
+  /** Deletes a topic's records before a position, even if groups have yet to process them. */
+  public TrimTopicResponse trimTopic(TrimTopicRequest request) {
+    require("trim-topic", "trimming a topic");
+    return request.getDryRun()
+        ? brokers.query(AdminServiceGrpc.getTrimTopicMethod(), request)
+        : brokers.mutate(AdminServiceGrpc.getTrimTopicMethod(), request);
+  }
+
+  /** Returns the offsets that a trim would delete, and the groups that have yet to process them. */
+  public TrimTopicResponse previewTrim(TrimTopicRequest request) {
+    return trimTopic(request.toBuilder().setDryRun(true).build());
+  }
+
+  /**
+   * Deletes the records of a preview, and no later ones. If the topic was deleted and another was
+   * created under its name, the call fails with {@link Reason#TOPIC_NOT_FOUND}.
+   */
+  public TrimTopicResponse confirmTrim(String topic, TrimTopicResponse preview) {
+    return trimTopic(
+        TrimTopicRequest.newBuilder()
+            .setName(topic)
+            .setTopicId(preview.getTopicId())
+            .addAllTrims(preview.getTrimsList())
+            .build());
   }
 
   private String checkableId(Topic topic) {

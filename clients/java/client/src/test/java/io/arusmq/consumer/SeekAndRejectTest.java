@@ -9,6 +9,7 @@ import io.arusmq.v1.CreateGroupRequest;
 import io.arusmq.v1.DeadLetter;
 import io.arusmq.v1.RejectRecordRequest;
 import io.arusmq.v1.SeekGroupRequest;
+import io.arusmq.v1.TrimTopicRequest;
 import java.util.List;
 import org.junit.jupiter.api.Test;
 
@@ -29,6 +30,18 @@ class SeekAndRejectTest extends QueueFixture {
     publish(0, "c");
     assertEquals(preview, admin.confirmSeek(name, preview));
     assertEquals(2, committed(0));
+  }
+
+  @Test
+  void aConfirmedTrimDeletesOnlyWhatWasPreviewed() {
+    publish(0, "a", "b");
+    var request = TrimTopicRequest.newBuilder().setName(name);
+    var preview = admin.previewTrim(request.setBefore(Position.latest().toProto()).build());
+    assertEquals(0, admin.describeTopic(name).getPartitions(0).getStartOffset());
+
+    publish(0, "c");
+    assertEquals(preview, admin.confirmTrim(name, preview));
+    assertEquals(2, admin.describeTopic(name).getPartitions(0).getStartOffset());
   }
 
   @Test
