@@ -44,7 +44,7 @@ type nodes struct{ PeerService[nodeAPI] }
 // the index that the controller's catalog has applied.
 func (n nodes) decide(ctx context.Context, d *peerpb.Decision) (*peerpb.Decided, error) {
 	controller := n.OnLeader(stored.CatalogLog)
-	if d.GetKind() == nil {
+	if d.GetKind() == nil || d.GetDryRun() {
 		return Query(ctx, controller, nodeAPI.Decide, d)
 	}
 	return Mutate(ctx, controller, nodeAPI.Decide, d)

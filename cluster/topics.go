@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -8,6 +9,8 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/internal/kafkaconfig"
+	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peerpb"
 )
@@ -36,12 +39,24 @@ func (t *topicService) Topic(ctx context.Context, name, id string) (*arusv1.Topi
 	return t.catalog.Topic(name, id)
 }
 
+// A TopicChange is a topic to create, or a change to one.
+type TopicChange struct {
+	Name string
+	// ID, if it is not empty, is the id that the topic to change must have.
+	ID string
+	// Config has the settings to set. KafkaConfigs is applied after it.
+	Config       *arusv1.TopicConfig
+	KafkaConfigs kafkaconfig.Change
+	// DryRun only checks the change, and returns the topic as it would be.
+	DryRun bool
+}
+
 // CreateTopic creates a topic, and returns once the topic accepts records. If a broker cannot open one of the replicas,
 // the call fails but the topic is not deleted, because its other partitions might have accepted records already.
-func (t *topicService) CreateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	topic, err := t.createTopic(ctx, name, config)
-	if err != nil {
-		return nil, err
+func (t *topicService) CreateTopic(ctx context.Context, change TopicChange) (*arusv1.Topic, error) {
+	topic, err := t.createTopic(ctx, change)
+	if err != nil || change.DryRun {
+		return topic, err
 	}
 	return topic, t.checkOpened(ctx, topic, 0)
 }
@@ -65,8 +80,30 @@ func (t *topicService) checkOpened(ctx context.Context, topic *arusv1.Topic, fir
 	return nil
 }
 
-func (t *topicService) createTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	decided, err := t.catalogSync.decideAndPropagate(ctx, &peerpb.Decision{Kind: &peerpb.Decision_CreateTopic{CreateTopic: &arusv1.Topic{Name: name, Config: config}}})
+func (t *topicService) createTopic(ctx context.Context, change TopicChange) (*arusv1.Topic, error) {
+	create := &peerpb.Decision_CreateTopic{CreateTopic: &arusv1.Topic{Name: change.Name, Config: change.Config}}
+	return t.decide(ctx, &peerpb.Decision{Kind: create}, change)
+}
+
+// decide adds the rest of a change to a decision that has only its kind, and sends it to the controller.
+func (t *topicService) decide(ctx context.Context, d *peerpb.Decision, change TopicChange) (*arusv1.Topic, error) {
+	if err := cmp.Or(names.CheckTopic(change.Name), t.requireIDCheck(change.ID)); err != nil {
+		return nil, err
+	}
+	d.TopicId, d.DryRun, d.ReplaceKafkaConfigs = change.ID, change.DryRun, change.KafkaConfigs.Replace
+	for _, e := range change.KafkaConfigs.Edits {
+		d.KafkaEdits = append(d.KafkaEdits, &peerpb.ConfigEdit{Op: int32(e.Op), Name: []byte(e.Name), Value: []byte(e.Value)})
+	}
+	if d.DryRun || d.ReplaceKafkaConfigs || len(d.KafkaEdits) > 0 { // A controller of release 1 would ignore these.
+		if err := t.features.Require(feature.Release2, "changing a topic through Kafka's protocol"); err != nil {
+			return nil, err
+		}
+	}
+	send := t.catalogSync.decideAndPropagate
+	if d.DryRun {
+		send = t.catalogSync.nodes.decide
+	}
+	decided, err := send(ctx, d)
 	return decided.GetTopic(), err
 }
 
@@ -74,7 +111,7 @@ func (t *topicService) createTopic(ctx context.Context, name string, config *aru
 func (t *topicService) EnsureTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
 	topic, err := t.Topic(ctx, name, "")
 	if errors.Is(err, errs.TopicNotFound) {
-		topic, err = t.createTopic(ctx, name, config)
+		topic, err = t.createTopic(ctx, TopicChange{Name: name, Config: config})
 	}
 	switch {
 	case errors.Is(err, errs.TopicExists): // Another call got there first.
@@ -86,19 +123,15 @@ func (t *topicService) EnsureTopic(ctx context.Context, name string, config *aru
 	return topic, err
 }
 
-// UpdateTopic applies the settings that are set in config, and returns once they are in force. Replicas then move in
-// the background. If id is not empty, it fails unless the topic has that id.
-func (t *topicService) UpdateTopic(ctx context.Context, name, id string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	if err := t.requireIDCheck(id); err != nil {
-		return nil, err
+// UpdateTopic changes a topic, and returns once the change is in force. Replicas then move in the background.
+func (t *topicService) UpdateTopic(ctx context.Context, change TopicChange) (*arusv1.Topic, error) {
+	had := t.catalog.Folded(change.Name).GetConfig().GetPartitions()
+	update := &peerpb.Decision_UpdateTopic{UpdateTopic: &arusv1.Topic{Name: change.Name, Config: change.Config}}
+	topic, err := t.decide(ctx, &peerpb.Decision{Kind: update}, change)
+	if err != nil || change.DryRun {
+		return topic, err
 	}
-	had := t.catalog.Folded(name).GetConfig().GetPartitions()
-	update := &peerpb.Decision_UpdateTopic{UpdateTopic: &arusv1.Topic{Name: name, Config: config}}
-	decided, err := t.catalogSync.decideAndPropagate(ctx, &peerpb.Decision{Kind: update, TopicId: id})
-	if err != nil {
-		return nil, err
-	}
-	return decided.GetTopic(), t.checkOpened(ctx, decided.GetTopic(), had)
+	return topic, t.checkOpened(ctx, topic, had)
 }
 
 // DeleteTopic removes a topic, and returns once its files are gone from the brokers that are up. If id is not empty, it

@@ -184,7 +184,7 @@ func (p *plan) updateDefaultReplicas() {
 	}
 }
 
-func (p *plan) defaultReplicas() int32 { return int32(min(3, max(1, p.staying()))) }
+func (p *plan) defaultReplicas() int32 { return defaultReplicas(p.staying()) }
 
 // removeEmptiedBrokers marks leaving brokers as removed once they hold no replica.
 func (p *plan) removeEmptiedBrokers() {

@@ -2,30 +2,37 @@ package controller
 
 import (
 	"cmp"
-	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/stored"
+	"github.com/arusmq/arus/internal/topicconfig"
 )
 
-const (
-	maxTopicPartitions = 10_000
-	minSegmentBytes    = 4 << 10
-	maxSegmentBytes    = 1 << 30
-	minRecordBytes     = 1 << 10
-)
+// TopicDefaults returns the settings that a new topic gets in a cluster of these brokers.
+func TopicDefaults(brokers []*stored.Broker) *arusv1.TopicConfig {
+	staying := 0
+	for _, b := range brokers {
+		if stays(b) {
+			staying++
+		}
+	}
+	return defaults(defaultReplicas(staying))
+}
+
+func defaultReplicas(brokers int) int32 { return int32(min(3, max(1, brokers))) }
 
 func defaults(replicas int32) *arusv1.TopicConfig {
 	return &arusv1.TopicConfig{
 		Partitions:     new(int32(1)),
 		Replicas:       &replicas,
 		Partitioner:    arusv1.Partitioner_PARTITIONER_MURMUR2.Enum(),
-		Retention:      &arusv1.Retention{Rule: &arusv1.Retention_Age{Age: durationpb.New(7 * 24 * time.Hour)}},
+		Retention:      &arusv1.Retention{Rule: &arusv1.Retention_Age{Age: durationpb.New(topicconfig.DefaultAge)}},
 		RetentionBytes: new(int64(0)),
-		SegmentBytes:   new(int64(maxSegmentBytes)),
+		SegmentBytes:   new(int64(topicconfig.MaxSegmentBytes)),
 		MaxRecordBytes: new(int32(batch.DefaultMaxRecordBytes)),
 	}
 }
@@ -47,17 +54,17 @@ func overlay(base, top *arusv1.TopicConfig) *arusv1.TopicConfig {
 func check(c *arusv1.TopicConfig) error {
 	invalid, age := errs.InvalidRequest.New, c.GetRetention().GetAge()
 	switch {
-	case c.GetPartitions() < 1 || c.GetPartitions() > maxTopicPartitions:
-		return invalid("a topic has from 1 to %d partitions, not %d", maxTopicPartitions, c.GetPartitions())
+	case c.GetPartitions() < 1 || c.GetPartitions() > topicconfig.MaxPartitions:
+		return invalid("a topic has from 1 to %d partitions, not %d", topicconfig.MaxPartitions, c.GetPartitions())
 	case arusv1.Partitioner_name[int32(c.GetPartitioner())] == "":
 		return invalid("partitioner %d is unknown; use murmur2 or java-hashcode", c.GetPartitioner())
-	case !c.GetRetention().GetForever() && !c.GetRetention().GetUntilAcked() && (age.CheckValid() != nil || age.AsDuration() < time.Second):
+	case !c.GetRetention().GetForever() && !c.GetRetention().GetUntilAcked() && (age.CheckValid() != nil || age.AsDuration() < topicconfig.MinAge):
 		return invalid("retention must be forever, until acked, or a valid duration of at least a second")
 	case c.GetRetentionBytes() < 0:
 		return invalid("retention bytes must be positive, or 0 for no limit, not %d", c.GetRetentionBytes())
-	case c.GetSegmentBytes() < minSegmentBytes || c.GetSegmentBytes() > maxSegmentBytes:
+	case c.GetSegmentBytes() < topicconfig.MinSegmentBytes || c.GetSegmentBytes() > topicconfig.MaxSegmentBytes:
 		return invalid("segment bytes must be from 4 KiB to 1 GiB, not %d", c.GetSegmentBytes())
-	case c.GetMaxRecordBytes() < minRecordBytes || c.GetMaxRecordBytes() > batch.MaxRecordBytes:
+	case c.GetMaxRecordBytes() < topicconfig.MinRecordBytes || c.GetMaxRecordBytes() > batch.MaxRecordBytes:
 		return invalid("the record limit must be from 1 KiB to 16 MiB, not %d bytes", c.GetMaxRecordBytes())
 	}
 	return nil

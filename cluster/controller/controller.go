@@ -62,11 +62,11 @@ func (c *Controller) Decide(ctx context.Context, d *peerpb.Decision) (*peerpb.De
 func (c *Controller) decide(p *plan, d *peerpb.Decision, result *peerpb.Decided) (err error) {
 	switch kind := d.GetKind().(type) {
 	case *peerpb.Decision_CreateTopic:
-		result.Topic, err = p.createTopic(kind.CreateTopic, c.Catalog.Folded(kind.CreateTopic.GetName()))
+		result.Topic, err = p.createTopic(kind.CreateTopic, c.Catalog.Folded(kind.CreateTopic.GetName()), kafkaChange(d))
 	case *peerpb.Decision_UpdateTopic:
 		result.Topic, err = c.Catalog.Topic(kind.UpdateTopic.GetName(), d.GetTopicId())
 		if err == nil {
-			result.Topic, err = p.updateTopic(result.Topic, kind.UpdateTopic.GetConfig())
+			result.Topic, err = p.updateTopic(result.Topic, kind.UpdateTopic.GetConfig(), kafkaChange(d))
 		}
 	case *peerpb.Decision_DeleteTopic:
 		topic, err := c.Catalog.Topic(kind.DeleteTopic, d.GetTopicId())
@@ -86,6 +86,9 @@ func (c *Controller) decide(p *plan, d *peerpb.Decision, result *peerpb.Decided)
 		p.applyReport(kind.Report)
 	case *peerpb.Decision_WriteOff:
 		p.writeOff(kind.WriteOff)
+	}
+	if d.GetDryRun() {
+		clear(p.changes)
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/arusmq/arus/cluster/internal/catalog"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/feature"
+	"github.com/arusmq/arus/internal/kafkaconfig"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/replication/peer"
 	"github.com/arusmq/arus/replication/peerpb"
@@ -93,7 +94,7 @@ func (w *world) settle() (copied int) {
 
 func (w *world) topic(name string, partitions int32, replicas *int32) (log string) {
 	w.do(func(p *plan) error {
-		topic, err := p.createTopic(&arusv1.Topic{Name: name, Config: &arusv1.TopicConfig{Partitions: &partitions, Replicas: replicas}}, nil)
+		topic, err := p.createTopic(&arusv1.Topic{Name: name, Config: &arusv1.TopicConfig{Partitions: &partitions, Replicas: replicas}}, nil, kafkaconfig.Change{})
 		log = stored.Log(topic.GetId(), 0)
 		return err
 	})

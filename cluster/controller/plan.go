@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/arusmq/arus/cluster/internal/catalog"
+	"github.com/arusmq/arus/internal/kafkaconfig"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/replication/peer"
@@ -65,6 +66,7 @@ func (p *plan) logOnCommit(message string, attrs ...any) {
 }
 
 func (p *plan) putTopic(t *stored.Topic) {
+	kafkaconfig.DropStale(t.GetTopic())
 	p.Topics[t.GetTopic().GetId()] = t
 	p.put(catalog.PutTopic(t))
 }

@@ -2,12 +2,15 @@ package controller
 
 import (
 	"crypto/rand"
+	"maps"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/kafkaconfig"
 	"github.com/arusmq/arus/internal/names"
 	"github.com/arusmq/arus/internal/stored"
 	"github.com/arusmq/arus/partitions"
+	"github.com/arusmq/arus/replication/peerpb"
 )
 
 // maxPartitions bounds the partitions of all topics together.
@@ -15,7 +18,7 @@ const maxPartitions = 100_000
 
 // createTopic creates a topic with the settings in asked, and defaults for the rest. existing is the topic that has
 // the same name ignoring case, or nil.
-func (p *plan) createTopic(asked, existing *arusv1.Topic) (*arusv1.Topic, error) {
+func (p *plan) createTopic(asked, existing *arusv1.Topic, kafka kafkaconfig.Change) (*arusv1.Topic, error) {
 	name := asked.GetName()
 	switch err := names.CheckTopic(name); {
 	case err != nil:
@@ -26,16 +29,33 @@ func (p *plan) createTopic(asked, existing *arusv1.Topic) (*arusv1.Topic, error)
 		return nil, errs.TopicExists.New("topic %q exists already, and names must differ by more than case", existing.GetName())
 	}
 	topic := &arusv1.Topic{Name: name, Id: rand.Text(), Config: overlay(defaults(p.defaultReplicas()), asked.GetConfig())}
+	if err := kafka.Apply(topic); err != nil {
+		return nil, err
+	}
 	return topic, p.setTopic(topic, asked.GetConfig())
 }
 
 // updateTopic applies the settings that are set in config, and keeps the topic's other settings.
-func (p *plan) updateTopic(old *arusv1.Topic, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	topic := &arusv1.Topic{Name: old.GetName(), Id: old.GetId(), Config: overlay(old.GetConfig(), config)}
+func (p *plan) updateTopic(old *arusv1.Topic, config *arusv1.TopicConfig, kafka kafkaconfig.Change) (*arusv1.Topic, error) {
+	topic := &arusv1.Topic{
+		Name: old.GetName(), Id: old.GetId(), Config: overlay(old.GetConfig(), config), KafkaConfigs: maps.Clone(old.GetKafkaConfigs()),
+	}
 	if err := checkChange(old.GetConfig(), topic.GetConfig()); err != nil {
 		return nil, err
 	}
+	if err := kafka.Apply(topic); err != nil {
+		return nil, err
+	}
 	return topic, p.setTopic(topic, config)
+}
+
+// kafkaChange returns what a decision does to its topic's Kafka configs.
+func kafkaChange(d *peerpb.Decision) kafkaconfig.Change {
+	change := kafkaconfig.Change{Replace: d.GetReplaceKafkaConfigs()}
+	for _, e := range d.GetKafkaEdits() {
+		change.Edits = append(change.Edits, kafkaconfig.Edit{Op: kafkaconfig.Op(e.GetOp()), Name: string(e.GetName()), Value: string(e.GetValue())})
+	}
+	return change
 }
 
 // setTopic stores a topic and places its new partitions. asked holds the settings that this request set.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/arusmq/arus/cluster"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/names"
@@ -25,24 +26,26 @@ func mayChangeTopic(ctx context.Context, name string) error {
 	return nil
 }
 
-// CreateTopic makes a topic, and returns once it takes records.
-func (b *Broker) CreateTopic(ctx context.Context, name string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	if err := mayChangeTopic(ctx, name); err != nil {
+// CreateTopic creates a topic, and returns once it accepts records.
+func (b *Broker) CreateTopic(ctx context.Context, change cluster.TopicChange) (*arusv1.Topic, error) {
+	if err := mayChangeTopic(ctx, change.Name); err != nil {
 		return nil, err
 	}
-	return b.node.CreateTopic(ctx, name, config)
+	return b.node.CreateTopic(ctx, change)
 }
 
-// UpdateTopic changes the settings that config sets. If id is not empty, the topic must have it.
-func (b *Broker) UpdateTopic(ctx context.Context, name, id string, config *arusv1.TopicConfig) (*arusv1.Topic, error) {
-	if err := mayChangeTopic(ctx, name); err != nil {
+// UpdateTopic changes a topic's settings or Kafka configs, and leaves the others as they are.
+func (b *Broker) UpdateTopic(ctx context.Context, change cluster.TopicChange) (*arusv1.Topic, error) {
+	if err := mayChangeTopic(ctx, change.Name); err != nil {
 		return nil, err
 	}
-	topic, err := b.node.UpdateTopic(ctx, name, id, config)
+	topic, err := b.node.UpdateTopic(ctx, change)
 	if err != nil {
 		return nil, err
 	}
-	_ = b.groups.FollowTopics(ctx) // If this fails, the groups notice the change within a second.
+	if !change.DryRun {
+		_ = b.groups.FollowTopics(ctx) // If this fails, the groups notice the change within a second.
+	}
 	return topic, nil
 }
 

@@ -3,6 +3,7 @@ package connect
 import (
 	"context"
 
+	"github.com/arusmq/arus/cluster"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/server/internal/broker"
@@ -13,12 +14,12 @@ import (
 type adminService struct{ *broker.Broker }
 
 func (a adminService) CreateTopic(ctx context.Context, req *arusv1.CreateTopicRequest) (*arusv1.CreateTopicResponse, error) {
-	topic, err := a.Broker.CreateTopic(ctx, req.GetName(), req.GetConfig())
+	topic, err := a.Broker.CreateTopic(ctx, cluster.TopicChange{Name: req.GetName(), Config: req.GetConfig()})
 	return &arusv1.CreateTopicResponse{Topic: topic}, err
 }
 
 func (a adminService) UpdateTopic(ctx context.Context, req *arusv1.UpdateTopicRequest) (*arusv1.UpdateTopicResponse, error) {
-	topic, err := a.Broker.UpdateTopic(ctx, req.GetName(), req.GetTopicId(), req.GetConfig())
+	topic, err := a.Broker.UpdateTopic(ctx, cluster.TopicChange{Name: req.GetName(), ID: req.GetTopicId(), Config: req.GetConfig()})
 	return &arusv1.UpdateTopicResponse{Topic: topic}, err
 }
 

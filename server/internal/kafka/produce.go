@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -13,6 +14,7 @@ import (
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
 	"github.com/arusmq/arus/internal/errs"
+	"github.com/arusmq/arus/internal/kafkaconfig"
 	"github.com/arusmq/arus/server/internal/auth"
 	"github.com/arusmq/arus/server/internal/broker"
 	"github.com/arusmq/arus/server/internal/kafka/records"
@@ -163,7 +165,7 @@ func (p *production) store(topic string, result *producedPartition, sent *payloa
 	var topicID string
 	var packed *records.Packed
 	convert := func(to *arusv1.Topic) (batch.Frame, batch.Times, error) {
-		rules := rulesOf(to.GetConfig())
+		rules := rulesOf(to)
 		var converted records.Buffer
 		decoded, err := p.decode(&converted, sent.Bytes, rules)
 		topicID, packed, result.appendTime = to.GetId(), decoded.Packed, rules.AppendTime
@@ -193,8 +195,12 @@ func (p *production) keep(sent *payload, converted records.Buffer) error {
 	return p.conn.raise(&sent.charge, int64(after), after)
 }
 
-func rulesOf(config *arusv1.TopicConfig) records.Rules {
-	return records.Rules{MaxRecordBytes: int(config.GetMaxRecordBytes())}
+func rulesOf(topic *arusv1.Topic) records.Rules {
+	rules := records.Rules{MaxRecordBytes: int(topic.GetConfig().GetMaxRecordBytes()), AppendTime: kafkaconfig.UsesAppendTime(topic)}
+	if before, after, limited := kafkaconfig.TimestampLimits(topic); limited {
+		rules.Times = records.TimesAround(time.Now(), before, after)
+	}
+	return rules
 }
 
 // decode checks a batch and converts it. For a compressed one it first waits for memory.

@@ -79,6 +79,8 @@ type Rules struct {
 	MaxRecordBytes int
 	// AppendTime drops the producer's timestamps, so that each record has the time of its append.
 	AppendTime bool
+	// Times, if it is set, has the timestamps that the producer may give.
+	Times *TimeRange
 }
 
 // InflatedBytes returns the most that decompressing the batch may give, or 0 if it is not compressed.
@@ -169,6 +171,11 @@ func (d *decoder) convert(buf *Buffer, plain []byte) error {
 		if size := d.record.Size(); size > d.rules.MaxRecordBytes {
 			return errs.RecordTooLarge.New("record %d of the batch has %d bytes, over the topic's limit of %d; "+
 				"send less or raise the topic's max.message.bytes", index, size, d.rules.MaxRecordBytes)
+		}
+		if times := d.rules.Times; times != nil && d.record.HasProducerTime {
+			if err := times.check(index, d.record.ProducerTime); err != nil {
+				return err
+			}
 		}
 		d.builder.Add(&d.record)
 		if d.header.count > 1 && d.builder.Size() > batch.MaxBytes { // Small headers take three times the room in a frame.
