@@ -10,6 +10,7 @@ import (
 	"hash/crc32"
 	"io"
 	"net"
+	"regexp"
 	"testing"
 	"time"
 
@@ -20,6 +21,8 @@ import (
 )
 
 const largestTopic = "largest"
+
+var overloadedBatches = regexp.MustCompile(`arus_produce_failures_total{error_type="OVERLOADED"\S* [1-9]`)
 
 // A kafkaBehavior is a client of Kafka's protocol that sends one request over and over, without waiting for responses.
 type kafkaBehavior struct {
@@ -45,18 +48,21 @@ func TestABrokerStaysWithinItsMemoryUnderKafkasClients(t *testing.T) {
 		tagged.Topics[i].UnknownTags.Set(1, nil)
 	}
 	large := kafkaProduce(1, kafkaBatch(t, kgo.NoCompression(), 900<<10))
-	s.flood.startKafka(clients/2,
-		kafkaBehavior{request: large},
-		kafkaBehavior{request: large, deaf: true},
+	s.flood.startKafka(120, kafkaBehavior{request: large}, kafkaBehavior{request: large, deaf: true})
+	s.flood.startKafka(300,
 		kafkaBehavior{request: kafkaFetch(backlogTopic), deaf: true},
 		kafkaBehavior{request: kafkaFetch(largestTopic), deaf: true},
 	)
-	s.flood.startKafka(clients/10,
+	s.flood.startKafka(60,
 		kafkaBehavior{request: kafkaProduce(1, kafkaBatch(t, kgo.ZstdCompression(), 64<<20))},
 		kafkaBehavior{request: kafkaProduce(20_000, nil), deaf: true},
 		kafkaBehavior{request: tagged, deaf: true},
 	)
 	time.Sleep(headStart)
+	await(t, "the broker was shedding load", func() bool {
+		metrics, _ := s.brokers[0].Get("/metrics")
+		return overloadedBatches.MatchString(metrics)
+	})
 	s.kafkaRoundTrip()
 	s.roundTrip("healthy", 100)
 	if s.flood.ctx.Err() != nil || s.flood.sent.Load() > maxFloodBytes {
@@ -83,7 +89,8 @@ func (s *scene) kafkaRoundTrip() {
 	t.Logf("Kafka's client: stored after %.1f s, and read after %.1f s", stored.Seconds(), time.Since(began).Seconds())
 }
 
-// startKafka starts n clients, of each behavior in turn. One whose connection is closed makes another.
+// startKafka starts n clients, of each behavior in turn. One whose connection is closed makes another, unless it is a
+// consumer: like the native ones that never read, that stands for a process which is stuck.
 func (f *flood) startKafka(n int, behaviors ...kafkaBehavior) {
 	for _, b := range behaviors {
 		frame := new(kmsg.RequestFormatter).AppendRequest(nil, b.request, 0)
@@ -91,6 +98,9 @@ func (f *flood) startKafka(n int, behaviors ...kafkaBehavior) {
 			f.clients.Go(func() {
 				for f.ctx.Err() == nil && f.sent.Load() < maxFloodBytes {
 					f.repeatKafka(frame, b.deaf)
+					if kmsg.Key(b.request.Key()) == kmsg.Fetch {
+						return
+					}
 					time.Sleep(retryPause)
 				}
 			})

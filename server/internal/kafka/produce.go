@@ -13,6 +13,7 @@ import (
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/ctxtime"
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/internal/kafkaconfig"
 	"github.com/arusmq/arus/server/internal/auth"
@@ -25,6 +26,9 @@ const (
 	maxProduceEntries = 1 << 16
 	// maxNameBytes is more than any topic's name has. A request with a longer one is not answered.
 	maxNameBytes = 1 << 10
+	// overloadPause is how long a connection is not read after a batch that the broker had no memory for. Otherwise a client
+	// that retries at once would keep the broker busy discarding its batches.
+	overloadPause = 500 * time.Millisecond
 	// firstZstdProduce is the first version of Produce that may have zstd.
 	firstZstdProduce = 7
 )
@@ -51,6 +55,8 @@ type production struct {
 	// refusal fails every batch, if it is set.
 	refusal error
 	topics  []*producedTopic
+	// overloaded means that the broker had no memory for some batch.
+	overloaded bool
 	// response has the cost of the results so far.
 	response *response
 	pending  sync.WaitGroup
@@ -103,6 +109,9 @@ func (c *conn) readProduce(r *frameReader, version int16, res *response) error {
 		}
 	}
 	c.enqueue(res)
+	if p.overloaded && r.err == nil {
+		ctxtime.Sleep(c.ctx, overloadPause)
+	}
 	return r.err
 }
 
@@ -142,6 +151,7 @@ func (p *production) readBatch(r *frameReader, topic *producedTopic) {
 	}
 	sent, overload := c.readPayload(r, wanted, unchargedBytes)
 	defer sent.free()
+	p.overloaded = p.overloaded || overload != nil
 	switch refusal = cmp.Or(refusal, overload); {
 	case r.err != nil:
 	case refusal != nil:
