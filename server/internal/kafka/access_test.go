@@ -148,7 +148,7 @@ func TestNoRequestOutlastsItsToken(t *testing.T) {
 	equal(t, "the log", valuesIn(t, renewing.fetchFrom(0)), []string{"stored"})
 }
 
-func TestAStockClientRenewsItsTokenOnItsConnection(t *testing.T) {
+func TestAStockClientRenewsItsToken(t *testing.T) {
 	t.Parallel()
 	b, tokens := startWithAccessRules(t), make(chan struct{}, 100)
 	client := kafkaClient(t, b.Broker, kgo.SASL(oauth.Oauth(func(context.Context) (oauth.Auth, error) {

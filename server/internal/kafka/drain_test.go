@@ -14,12 +14,11 @@ func TestAShutdownEndsLongPolls(t *testing.T) {
 	t.Parallel()
 	b := startWatched(t, server.Config{})
 	idle, polling, unfinished := b.dial(), b.dial(), b.dial()
-	finish := polling.beginLongPoll(1)
 	must(unfinished.Write(rawFrame(1000, kmsg.Metadata, 1)))(t)
 	idle.expectServed("before")
+	finish := polling.beginLongPoll(1)
 	b.Stop()
-	// The poll has a record or an error if it was not yet waiting, but it has an answer in any case.
-	finish()
+	equal(t, "the bytes in the answer to the poll", len(finish().RecordBatches), 0)
 	for _, w := range []*wire{idle, polling, unfinished} {
 		w.expectHangUp("after the shutdown")
 	}

@@ -228,7 +228,11 @@ func (w *wire) beginLongPoll(offset int64) (finish func() kmsg.FetchResponseTopi
 	w.t.Helper()
 	req, began := fetchRequest("t", offset), time.Now()
 	req.MaxWaitMillis = int32(time.Minute.Milliseconds())
-	w.send(req)
+	// The broker reads past a Produce without waiting for it. So once this empty one is answered, it has the poll too.
+	ahead := produceRequest("t", 0, nil)
+	w.sent += 2
+	must(w.Write(append(frameOf(ahead, w.sent-1), frameOf(req, w.sent)...)))(w.t)
+	must(w.receive(ahead))(w.t)
 	return func() kmsg.FetchResponseTopicPartition {
 		w.t.Helper()
 		res := must(w.receive(req))(w.t).(*kmsg.FetchResponse)
