@@ -16,7 +16,7 @@ var fourPartitions = &arusv1.Topic{Name: "t", Id: "id", Config: &arusv1.TopicCon
 func TestSplitKeepsEachKeyInOrderInItsPartition(t *testing.T) {
 	var records []batch.Record
 	for i := range 100 {
-		records = append(records, batch.Record{Key: fmt.Append(nil, i%10), Value: fmt.Append(nil, i)})
+		records = append(records, batch.Record{Key: fmt.Append(nil, i%10), Value: fmt.Append(nil, i), ProducerTime: int64(i), HasProducerTime: i > 0})
 	}
 	parts, err := New(Options{}).split(fourPartitions, Send{}, batch.New(batch.Header{}, records...), batch.Times{})
 	if err != nil {
@@ -35,6 +35,9 @@ func TestSplitKeepsEachKeyInOrderInItsPartition(t *testing.T) {
 		}
 		if p.partitionedBy != 4 {
 			t.Errorf("partition %d was chosen by a count of %d, want 4", p.partition, p.partitionedBy)
+		}
+		if want, err := p.frame.Times(); err != nil || p.times != want {
+			t.Errorf("partition %d is given the times %+v, but its records have %+v, %v", p.partition, p.times, want, err)
 		}
 		total += i
 	}
