@@ -3,6 +3,7 @@ package records
 import (
 	"container/list"
 	"sync"
+	"time"
 
 	"github.com/arusmq/arus/internal/batch"
 )
@@ -33,7 +34,7 @@ type Cache struct {
 	mu      sync.Mutex
 	size    int64
 	entries map[cacheKey]*Packed
-	order   list.List // of cacheKey, oldest first
+	order   list.List // of arrival, oldest first
 }
 
 // The checksum is part of the key because offsets are used again after a recovery that lost records.
@@ -41,6 +42,12 @@ type cacheKey struct {
 	Partition
 	baseOffset int64
 	frameCRC   uint32
+}
+
+// An arrival is when an entry was added.
+type arrival struct {
+	key cacheKey
+	at  time.Time
 }
 
 // NewCache returns a cache of at most limit bytes.
@@ -55,13 +62,22 @@ func (c *Cache) Put(partition Partition, baseOffset int64, packed *Packed) {
 		return
 	}
 	c.entries[key] = packed
-	c.order.PushBack(key)
+	c.order.PushBack(arrival{key, time.Now()})
 	c.size += packed.cost()
 	for c.size > c.limit {
-		oldest := c.order.Remove(c.order.Front()).(cacheKey)
+		oldest := c.order.Remove(c.order.Front()).(arrival).key
 		c.size -= c.entries[oldest].cost()
 		delete(c.entries, oldest)
 	}
+}
+
+// wants reports whether a batch that a reader has just had converted is worth keeping. One that is older than all the
+// entries must not displace any, or a reader who is catching up would empty the cache before getting to them.
+func (c *Cache) wants(h batch.Header) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	oldest := c.order.Front()
+	return oldest == nil || c.size < c.limit/2 || h.AppendTime >= oldest.Value.(arrival).at.UnixMilli()
 }
 
 func (c *Cache) get(partition Partition, h batch.Header) *Packed {

@@ -2,6 +2,7 @@ package records
 
 import (
 	"testing"
+	"time"
 
 	"github.com/arusmq/arus/internal/batch"
 )
@@ -28,4 +29,12 @@ func TestTheCacheKeepsTheNewestBatchesWithinItsLimit(t *testing.T) {
 
 	equal(t, "other records at the offset", cache.get(partition, batch.Header{BaseOffset: 6, PayloadCRC: 9}), (*Packed)(nil))
 	equal(t, "another partition", cache.get(Partition{"topic", 2}, batch.Header{BaseOffset: 6, PayloadCRC: 5}), (*Packed)(nil))
+}
+
+func TestAReaderWhoIsCatchingUpDisplacesNothing(t *testing.T) {
+	cache, old := NewCache(1000), batch.Header{AppendTime: time.Now().Add(-time.Hour).UnixMilli()}
+	equal(t, "an empty cache wants an old batch", cache.wants(old), true)
+	cache.Put(Partition{}, 0, &Packed{bytes: make([]byte, 500)})
+	equal(t, "a full one does", cache.wants(old), false)
+	equal(t, "it wants a new one", cache.wants(batch.Header{AppendTime: time.Now().UnixMilli()}), true)
 }

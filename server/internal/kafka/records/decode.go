@@ -18,6 +18,10 @@ import (
 // framingRoom is what the lengths and times of a record may add to its limit.
 const framingRoom = 64 << 10
 
+// maxBatchBytes bounds the records of a batch of several, in either form. Kafka bounds only their compressed size, so
+// this is a little more than a native batch may have: three records of a default topic's largest size fit.
+const maxBatchBytes = batch.MaxBytes + framingRoom
+
 // An Incoming is one record batch that a producer sent. Its header is checked, and its records are not yet.
 type Incoming struct {
 	header
@@ -91,7 +95,7 @@ func (in Incoming) InflatedBytes(rules Rules) int {
 	case in.count == 1:
 		return rules.MaxRecordBytes + framingRoom
 	}
-	return batch.MaxBytes + framingRoom
+	return maxBatchBytes
 }
 
 // Decoded is a batch in Arus's form.
@@ -178,8 +182,8 @@ func (d *decoder) convert(buf *Buffer, plain []byte) error {
 			}
 		}
 		d.builder.Add(&d.record)
-		if d.header.count > 1 && d.builder.Size() > batch.MaxBytes { // Small headers take three times the room in a frame.
-			return errs.BatchTooLarge.New("the batch has more than %d bytes of records; split it into smaller batches", batch.MaxBytes)
+		if d.header.count > 1 && d.builder.Size() > maxBatchBytes { // Small headers take three times the room in a frame.
+			return errs.BatchTooLarge.New("the batch has more than %d bytes of records; split it into smaller batches", maxBatchBytes)
 		}
 	}
 	if len(all.rest) > 0 {

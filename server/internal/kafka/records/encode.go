@@ -88,7 +88,7 @@ func (e *Encoder) appendCompressed(dst []byte, frame batch.Frame, c codec, h *he
 	start := len(dst)
 	dst = c.compress(dst, plain.Bytes)
 	h.attributes |= int16(c)
-	if e.Filter == nil { // Other groups are likely to read the same batch soon.
+	if e.Filter == nil && e.Cache.wants(stored) { // Other groups are likely to read the same batch soon.
 		e.Cache.Put(e.Partition, stored.BaseOffset, &Packed{
 			bytes: bytes.Clone(dst[start:]), codec: c, firstTime: h.firstTime, maxTime: h.maxTime, frameCRC: stored.PayloadCRC,
 		})
