@@ -30,11 +30,18 @@ const (
 type KafkaTopic struct {
 	Name, ID   string
 	Partitions int32
+	UntilAcked bool
 	Replaces   string // as in Binding
 }
 
-func (t KafkaTopic) binding() Binding {
-	return Binding{Topic: t.Name, TopicID: t.ID, Start: make([]int64, t.Partitions), Replaces: t.Replaces, byKafka: true}
+// dropsFor reports whether a group's commits would have the topic remove records.
+func (t KafkaTopic) dropsFor(g *group) bool { return t.UntilAcked && g.releases() }
+
+// binding returns the topic as a group is to read it. Its partitions have no committed offset, so the client chooses its
+// start. But most clients choose the end. Where that would have the earlier records removed unread, the group gets its
+// offsets at the first record instead.
+func (t KafkaTopic) binding(g *group) Binding {
+	return Binding{Topic: t.Name, TopicID: t.ID, Start: make([]int64, t.Partitions), Replaces: t.Replaces, byKafka: !t.dropsFor(g)}
 }
 
 // A KafkaUse is what every command that may create a group for a Kafka client has.
@@ -80,7 +87,7 @@ func (g *group) checkOpenToKafka() error {
 func (g *group) unbound(topics []KafkaTopic) (bindings []Binding) {
 	for _, t := range topics {
 		if g.binding(t.Name) == nil {
-			bindings = append(bindings, t.binding())
+			bindings = append(bindings, t.binding(g))
 		}
 	}
 	return bindings
@@ -95,10 +102,10 @@ func (s *step) useForKafka(g *group, use KafkaUse) {
 	for _, t := range use.Topics {
 		switch b := g.binding(t.Name); {
 		case b == nil:
-			s.bind(g, t.binding())
+			s.bind(g, t.binding(g))
 			g.binding(t.Name).Filters = []*arusv1.Filter{{}}
 		case b.TopicId == t.Replaces:
-			s.bind(g, t.binding())
+			s.bind(g, t.binding(g))
 		case b.TopicId == t.ID:
 			s.growTopic(g, b, t.Partitions)
 		}

@@ -71,10 +71,13 @@ func (c KafkaCommit) run(s *step) error {
 func (c KafkaCommit) check(s *step, g *group) error {
 	for _, t := range c.Use.Topics {
 		b := g.binding(t.Name)
-		if names.IsRetryTopic(t.Name) {
-			return s.checkBind(g, t.binding())
-		}
-		if b != nil && b.TopicId != t.Replaces && (b.TopicId != t.ID || topicMissing(b)) {
+		switch {
+		case names.IsRetryTopic(t.Name):
+			return s.checkBind(g, t.binding(g))
+		case b == nil && t.dropsFor(g):
+			return errs.InvalidRequest.New("a first commit of group %q could have topic %q drop its earlier records unread; "+
+				"bind it with `arus group update`, or subscribe to it", g.name, t.Name)
+		case b != nil && b.TopicId != t.Replaces && (b.TopicId != t.ID || topicMissing(b)):
 			return errs.Unavailable.New("topic %q was deleted during the call; try again", t.Name)
 		}
 	}

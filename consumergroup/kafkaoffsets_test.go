@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/stored"
 )
 
 func TestOnlyACommitGivesAPartitionAnOffset(t *testing.T) {
@@ -54,6 +55,32 @@ func TestANativeMemberStartsWhereKafkaHasNoOffset(t *testing.T) {
 	w.failOver()
 	w.same(w.offsets(0, 1, 4), "[9 100 0]")
 	w.same(w.m.groups["g"].partition("t", 0).kafkaOffset(0).LeaderEpoch, "-1")
+}
+
+func TestAKafkaClientCannotStartPastRecordsThatItsGroupWouldRelease(t *testing.T) {
+	w := newKafkaWorld(t)
+	w.expect(Create{Group: "g"})
+	commit, subscribe := kafkaCommit("", -1, 0, 100), beat("k", 0)
+	commit.Use.Topics[0].UntilAcked, subscribe.Use.Topics[0].UntilAcked = true, true
+	w.expect(commit, "INVALID_REQUEST")
+	w.hears(subscribe, "epoch 1 [0 1 2 3]")
+	w.same(w.offsets(0, 1), "[0 0]")
+}
+
+func TestKafkaClientsSkipADeadLetterAndLeaveRedrivenRecords(t *testing.T) {
+	w := newKafkaWorld(t)
+	w.expect(kafkaCommit("", -1, 0, 7))
+	w.expect(Reject{Group: "g", TopicID: "t", Offset: 7, Scan: &Scan{From: 7, Filters: w.m.groups["g"].Bindings[0].Filters},
+		Scanned: Scanned{Items: []Item{{Offset: 7}}, Next: 8}, Result: new(Rejected)})
+	w.same(w.offsets(0), "[8]")
+	w.expect(Finish{Group: "g", Intent: 1, TopicID: "dlq", Count: 1})
+	w.expect(TakeDeadLetters{Group: "g", Ranges: []*stored.Range{{End: 1}}, Redrive: true, Taken: new(int64)})
+	w.expect(Finish{Group: "g", Intent: 2, TopicID: "retry", Count: 1})
+	w.hears(beat("k", 0), "epoch 1 [0 1 2 3]")
+	w.wait(time.Hour)
+	w.wait(time.Hour)
+	w.same(w.positions(), "[0 8 -1 -1 -1]") // The first is that of the redriven records.
+	w.same(len(w.m.groups["g"].allKafkaOffsets()), "1")
 }
 
 func TestAGroupHasOneProtocolAtATime(t *testing.T) {

@@ -8,6 +8,8 @@
 // It calls only its own internal packages and the leaves under internal/, and reads Pebble only in Load. Package
 // coordinator runs it.
 //
+// Kafka's clients use the same groups. The commands for them take Kafka's messages: see kafkagroups.go.
+//
 // A record's failure state is its count of failures, its last error, and either the time of its next attempt or its
 // dead-letter intent. The stored message for that is named Trouble.
 package consumergroup

@@ -27,7 +27,9 @@ type kafkaTopics struct {
 func (t kafkaTopics) find(topicNames []string) (topics []consumergroup.KafkaTopic) {
 	for _, name := range topicNames {
 		if topic := findTopic(t.node, name); topic != nil {
-			topics = append(topics, consumergroup.KafkaTopic{Name: name, ID: topic.GetId(), Partitions: topic.GetConfig().GetPartitions()})
+			topics = append(topics, consumergroup.KafkaTopic{
+				Name: name, ID: topic.GetId(), Partitions: topic.GetConfig().GetPartitions(), UntilAcked: topic.GetConfig().GetRetention().GetUntilAcked(),
+			})
 		}
 	}
 	return topics

@@ -35,3 +35,27 @@ func TestDescribeMarksBoundsAndFullPartitions(t *testing.T) {
 		}
 	}
 }
+
+func TestDescribeShowsKafkasClients(t *testing.T) {
+	described := &arusv1.DescribeGroupResponse{
+		Summary:    &arusv1.GroupSummary{Group: &arusv1.Group{Mode: arusv1.GroupMode_GROUP_MODE_STREAM, KafkaProtocol: "classic"}},
+		Members:    []*arusv1.MemberStatus{{Id: "m", Connected: true, ClientId: "billing", ClientHost: "10.0.0.7", InstanceId: "pod-0"}},
+		Partitions: []*arusv1.GroupPartitionStatus{{Topic: "t", CommittedOffset: -1, EndOffset: 5, Lag: 5, Owner: "m"}},
+	}
+	var out strings.Builder
+	table := ui.NewTable(&out)
+	settingRows(table, described.GetSummary().GetGroup())
+	streamRows(table, described)
+	table.Row(groupListing.row(described.GetSummary())...)
+	if err := table.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	for _, line := range []string{
+		`Protocol +Kafka's, with group.protocol=classic`, `Member +m, client "billing" at 10.0.0.7, instance "pod-0", lag`,
+		`t +0 +none +5 +5 `, `- +stream \(kafka classic\)`,
+	} {
+		if !regexp.MustCompile("(?m)^" + line).MatchString(out.String()) {
+			t.Errorf("no line begins with %#q in\n%s", line, &out)
+		}
+	}
+}
