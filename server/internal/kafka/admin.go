@@ -2,8 +2,6 @@ package kafka
 
 func adminAPIs() []api {
 	return []api{
-		handle(1, 7, largeRequest, (*conn).listOffsets),
-
 		handle(0, 7, largeRequest, (*conn).createTopics),
 		handle(0, 6, largeRequest, (*conn).deleteTopics),
 		handle(0, 3, largeRequest, (*conn).createPartitions),

@@ -74,6 +74,7 @@ func dataAPIs() []api {
 		// are refused.
 		{key: kmsg.Produce, minVersion: 0, maxVersion: 9, maxBytes: produceRequest},
 		handle(4, 12, largeRequest, (*conn).fetch),
+		handle(1, 7, largeRequest, (*conn).listOffsets),
 		handle(2, 4, largeRequest, (*conn).offsetForLeaderEpoch),
 	}
 }

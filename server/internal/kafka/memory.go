@@ -151,7 +151,8 @@ func (c *conn) decode(a api, req kmsg.Request, body *payload, res *response) err
 func countEntries(v reflect.Value) (count int) {
 	switch kind := v.Kind(); {
 	case kind == reflect.Struct && v.Type() == reflect.TypeFor[kmsg.Tags]():
-		return v.Addr().Interface().(*kmsg.Tags).Len()
+		tags, _ := reflect.TypeAssert[*kmsg.Tags](v.Addr())
+		return tags.Len()
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
 			count += countEntries(v.Field(i))
