@@ -11,13 +11,13 @@ modules:
     lint:
       use: [BASIC, COMMENTS]
       except: [PACKAGE_DIRECTORY_MATCH]
-    # Only the bytes are promised, so a field may be renamed. The type of a field or of a call may not.
+    # Only the bytes are promised. Names are held too, or two fields could swap numbers unseen.
     breaking:
-      use: [WIRE, MESSAGE_NO_DELETE]
+      use: [WIRE_JSON, MESSAGE_NO_DELETE]
   # What brokers say to each other.
   - path: replication/peerpb
     lint:
       use: [BASIC, COMMENTS]
       except: [PACKAGE_DIRECTORY_MATCH]
     breaking:
-      use: [WIRE, MESSAGE_NO_DELETE, SERVICE_NO_DELETE, RPC_NO_DELETE]
+      use: [WIRE_JSON, MESSAGE_NO_DELETE, SERVICE_NO_DELETE, RPC_NO_DELETE]

@@ -89,7 +89,7 @@ func (b *backgroundTasks) watchSpace(ctx context.Context) {
 	every(ctx, reportInterval, func() {
 		full := b.folder.CheckSpace(partitions.Ordinary) != nil
 		fullForDeadLetters := b.folder.CheckSpace(partitions.DeadLetter) != nil
-		b.network.SetHeartbeat(func(p *peerpb.Pulse) { p.Full, p.FullForDeadLetters = full, fullForDeadLetters })
+		b.network.SetHeartbeat(func(p *peerpb.Heartbeat) { p.Full, p.FullForDeadLetters = full, fullForDeadLetters })
 	})
 }
 
@@ -109,7 +109,7 @@ func (b *backgroundTasks) catchUp(ctx context.Context) {
 	}
 	// If this fails, health checks fail until the lease is renewed.
 	_ = b.catalogSync.Freshen(ctx)
-	b.network.SetHeartbeat(func(p *peerpb.Pulse) { p.Ready = true })
+	b.network.SetHeartbeat(func(p *peerpb.Heartbeat) { p.Ready = true })
 	close(b.life.ready)
 	b.replicas.Scrub(ctx)
 }

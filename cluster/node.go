@@ -226,7 +226,7 @@ func (n *Node) CutOff() bool {
 func (n *Node) CatalogCurrent() bool { return n.replicas.CatalogCurrent() }
 
 // Drain tells the other brokers that this one is shutting down, so that they give it no new replicas or leaderships.
-func (n *Node) Drain() { n.Network.SetHeartbeat(func(p *peerpb.Pulse) { p.Draining = true }) }
+func (n *Node) Drain() { n.Network.SetHeartbeat(func(p *peerpb.Heartbeat) { p.Draining = true }) }
 
 // TransferLeaderships moves the leadership of each Raft group that this node leads to another broker, if another broker
 // can take over. Call Drain first.

@@ -80,7 +80,7 @@ func (g *group) restoreBundledFailures() {
 			continue
 		}
 		if r := p.window.Find(letter.GetOffset()); r != nil {
-			r.FailUnsaved(&stored.Trouble{Failures: letter.GetAttempts(), LastError: letter.GetError(), Intent: i.Id})
+			r.FailUnsaved(&stored.FailureState{Failures: letter.GetAttempts(), LastError: letter.GetError(), Intent: i.Id})
 		}
 	}
 }

@@ -53,7 +53,7 @@ type Unassigned struct {
 	Cause error
 }
 
-// Joined is the first event of a queue member's session. Between brokers it travels as peerpb.Enlisted.
+// Joined is the first event of a queue member's session. Between brokers it travels as peerpb.Joined.
 type Joined struct {
 	Term   uint64            // the coordinator's term
 	Held   []*arusv1.Offsets // the records of Join.Holding that the member keeps

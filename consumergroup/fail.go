@@ -59,8 +59,8 @@ func (c FailEach) run(s *step) error {
 
 // decideFailure counts a failure of one of p's records, and returns the record's new failure state. Either the state
 // has the time of the next attempt, or an intent to dead-letter the record is now open.
-func (s *step) decideFailure(p *partition, before *stored.Trouble, c Fail) *stored.Trouble {
-	t := &stored.Trouble{Failures: min(before.GetFailures(), math.MaxInt32-1) + 1, LastError: clipError(c.Error)}
+func (s *step) decideFailure(p *partition, before *stored.FailureState, c Fail) *stored.FailureState {
+	t := &stored.FailureState{Failures: min(before.GetFailures(), math.MaxInt32-1) + 1, LastError: clipError(c.Error)}
 	config := p.group.Config
 	if limit := config.GetMaxAttempts(); c.Reject || limit > 0 && t.Failures >= limit {
 		s.giveUp(p, c.Offset, t)
@@ -79,7 +79,7 @@ func (s *step) decideFailure(p *partition, before *stored.Trouble, c Fail) *stor
 }
 
 // giveUp opens the intent to dead-letter a record of p, and stores its id in the record's failure state.
-func (s *step) giveUp(p *partition, offset int64, t *stored.Trouble) {
+func (s *step) giveUp(p *partition, offset int64, t *stored.FailureState) {
 	t.Intent = s.openIntent(p.group, &stored.Intent{Work: &stored.Intent_DeadLetter{DeadLetter: &stored.DeadLetter{
 		TopicId: p.binding.TopicId, Partition: p.index, Offset: offset, Attempts: t.Failures, Error: t.LastError, Epoch: p.Epoch,
 	}}})
@@ -93,7 +93,7 @@ func clipError(text string) string {
 
 // adjustForClock moves a stored failure state back in time if this coordinator's clock is behind the time of the
 // failure, so that the backoff is not prolonged. t may be nil.
-func (s *step) adjustForClock(t *stored.Trouble) {
+func (s *step) adjustForClock(t *stored.FailureState) {
 	if ahead := t.GetFailedMs() - s.now.UnixMilli(); ahead > 0 {
 		t.FailedMs, t.DueMs = t.FailedMs-ahead, t.DueMs-ahead
 	}

@@ -11,7 +11,7 @@
 // Kafka's clients use the same groups. The commands for them take Kafka's messages: see kafkagroups.go.
 //
 // A record's failure state is its count of failures, its last error, and either the time of its next attempt or its
-// dead-letter intent. The stored message for that is named Trouble.
+// dead-letter intent.
 package consumergroup
 
 import (

@@ -196,12 +196,12 @@ func (c Reject) itemsUpToRecord(p *partition) ([]Item, error) {
 }
 
 // giveUp opens the intent to dead-letter the record, and returns its new failure state. before may be nil.
-func (c Reject) giveUp(s *step, p *partition, before *stored.Trouble) *stored.Trouble {
+func (c Reject) giveUp(s *step, p *partition, before *stored.FailureState) *stored.FailureState {
 	text := cmp.Or(c.Reason, defaultRejectReason)
 	if last := before.GetLastError(); last != "" {
 		text += "; last error: " + last
 	}
-	failure := &stored.Trouble{Failures: before.GetFailures(), LastError: clipError(text)}
+	failure := &stored.FailureState{Failures: before.GetFailures(), LastError: clipError(text)}
 	s.giveUp(p, c.Offset, failure)
 	c.Result.Intent = failure.Intent
 	return failure

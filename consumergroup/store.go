@@ -227,7 +227,7 @@ func (s *step) loadIntoWindow(p *partition, kind, number string, value []byte) e
 		}
 		return err
 	}
-	failure := new(stored.Trouble)
+	failure := new(stored.FailureState)
 	err = proto.Unmarshal(value, failure)
 	s.adjustForClock(failure)
 	if err == nil && !p.window.LoadFailureState(offset, failure) {

@@ -28,7 +28,7 @@ func encodeEvent(event consumergroup.Event) *peerpb.MemberEvent {
 	case consumergroup.Unassigned:
 		message.Kind, message.Error = &peerpb.MemberEvent_Unassigned{Unassigned: uint64(event.Epoch)}, errs.ToProto(event.Cause)
 	case consumergroup.Joined:
-		message.Kind = &peerpb.MemberEvent_Joined{Joined: &peerpb.Enlisted{Term: event.Term, Held: event.Held, Topics: event.Topics}}
+		message.Kind = &peerpb.MemberEvent_Joined{Joined: &peerpb.Joined{Term: event.Term, Held: event.Held, Topics: event.Topics}}
 	case consumergroup.Granted:
 		message.Kind = &peerpb.MemberEvent_Granted{Granted: &peerpb.Granted{
 			Epoch: uint64(event.Epoch), Topic: event.Topic, TopicId: event.TopicID, Partition: event.Partition, Offsets: event.Offsets, Failures: event.Failures,

@@ -21,7 +21,7 @@
 //	group/<name>/member/<id>                       Member
 //	group/<name>/progress/<log>                    Progress
 //	group/<name>/queued/<log>/<first offset>       Page
-//	group/<name>/trouble/<log>/<offset>            Trouble: a record's failure state
+//	group/<name>/trouble/<log>/<offset>            FailureState: a record's failure state
 //
 // <log> is <topic id>/<partition>. The identity and the keys under boot/ and raft/ are local to this broker. The others
 // are written only through a replicated key-value store, so they are the same on every broker.

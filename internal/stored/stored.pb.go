@@ -2261,7 +2261,7 @@ type Progress struct {
 	// The next offset to process. Every record before it is finished.
 	Committed int64 `protobuf:"varint,1,opt,name=committed,proto3" json:"committed,omitempty"`
 	// In a stream group, the failure state of the record at committed, if it has failed.
-	Failure *Trouble `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure *FailureState `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
 	// The id of the stream member that holds the partition, or empty.
 	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
 	// The owner's epoch, or the one that a queue's members share.
@@ -2316,7 +2316,7 @@ func (x *Progress) GetCommitted() int64 {
 	return 0
 }
 
-func (x *Progress) GetFailure() *Trouble {
+func (x *Progress) GetFailure() *FailureState {
 	if x != nil {
 		return x.Failure
 	}
@@ -2486,8 +2486,8 @@ func (x *Page) GetUnsettled() []byte {
 	return nil
 }
 
-// Trouble is the failure state of one record: how often it has failed, and when it may be retried.
-type Trouble struct {
+// A FailureState is the state of one record that has failed: how often it has failed, and when it may be retried.
+type FailureState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many times it has failed.
 	Failures int32 `protobuf:"varint,1,opt,name=failures,proto3" json:"failures,omitempty"`
@@ -2508,20 +2508,20 @@ type Trouble struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Trouble) Reset() {
-	*x = Trouble{}
+func (x *FailureState) Reset() {
+	*x = FailureState{}
 	mi := &file_stored_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Trouble) String() string {
+func (x *FailureState) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Trouble) ProtoMessage() {}
+func (*FailureState) ProtoMessage() {}
 
-func (x *Trouble) ProtoReflect() protoreflect.Message {
+func (x *FailureState) ProtoReflect() protoreflect.Message {
 	mi := &file_stored_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2533,54 +2533,54 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
-func (*Trouble) Descriptor() ([]byte, []int) {
+// Deprecated: Use FailureState.ProtoReflect.Descriptor instead.
+func (*FailureState) Descriptor() ([]byte, []int) {
 	return file_stored_proto_rawDescGZIP(), []int{31}
 }
 
-func (x *Trouble) GetFailures() int32 {
+func (x *FailureState) GetFailures() int32 {
 	if x != nil {
 		return x.Failures
 	}
 	return 0
 }
 
-func (x *Trouble) GetLastError() string {
+func (x *FailureState) GetLastError() string {
 	if x != nil {
 		return x.LastError
 	}
 	return ""
 }
 
-func (x *Trouble) GetDueMs() int64 {
+func (x *FailureState) GetDueMs() int64 {
 	if x != nil {
 		return x.DueMs
 	}
 	return 0
 }
 
-func (x *Trouble) GetIntent() uint64 {
+func (x *FailureState) GetIntent() uint64 {
 	if x != nil {
 		return x.Intent
 	}
 	return 0
 }
 
-func (x *Trouble) GetSuspect() bool {
+func (x *FailureState) GetSuspect() bool {
 	if x != nil {
 		return x.Suspect
 	}
 	return false
 }
 
-func (x *Trouble) GetMember() string {
+func (x *FailureState) GetMember() string {
 	if x != nil {
 		return x.Member
 	}
 	return ""
 }
 
-func (x *Trouble) GetFailedMs() int64 {
+func (x *FailureState) GetFailedMs() int64 {
 	if x != nil {
 		return x.FailedMs
 	}
@@ -3151,10 +3151,10 @@ const file_stored_proto_rawDesc = "" +
 	"\x06topics\x18\x01 \x03(\tR\x06topics\x12,\n" +
 	"\x12session_timeout_ms\x18\x02 \x01(\x03R\x10sessionTimeoutMs\x12,\n" +
 	"\x12release_timeout_ms\x18\x03 \x01(\x03R\x10releaseTimeoutMs\x12&\n" +
-	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\"\x9c\x02\n" +
+	"\x0fattempt_time_us\x18\x04 \x01(\x03R\rattemptTimeUs\"\xa1\x02\n" +
 	"\bProgress\x12\x1c\n" +
-	"\tcommitted\x18\x01 \x01(\x03R\tcommitted\x12.\n" +
-	"\afailure\x18\x02 \x01(\v2\x14.arus.stored.TroubleR\afailure\x12\x14\n" +
+	"\tcommitted\x18\x01 \x01(\x03R\tcommitted\x123\n" +
+	"\afailure\x18\x02 \x01(\v2\x19.arus.stored.FailureStateR\afailure\x12\x14\n" +
 	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06cursor\x18\x05 \x01(\x03R\x06cursor\x12+\n" +
@@ -3167,8 +3167,8 @@ const file_stored_proto_rawDesc = "" +
 	"\x05first\x18\x03 \x01(\x03R\x05first\x12\x10\n" +
 	"\x03end\x18\x04 \x01(\x03R\x03end\"$\n" +
 	"\x04Page\x12\x1c\n" +
-	"\tunsettled\x18\x01 \x01(\fR\tunsettled\"\xc2\x01\n" +
-	"\aTrouble\x12\x1a\n" +
+	"\tunsettled\x18\x01 \x01(\fR\tunsettled\"\xc7\x01\n" +
+	"\fFailureState\x12\x1a\n" +
 	"\bfailures\x18\x01 \x01(\x05R\bfailures\x12\x1d\n" +
 	"\n" +
 	"last_error\x18\x02 \x01(\tR\tlastError\x12\x15\n" +
@@ -3249,7 +3249,7 @@ var file_stored_proto_goTypes = []any{
 	(*Progress)(nil),        // 29: arus.stored.Progress
 	(*Losses)(nil),          // 30: arus.stored.Losses
 	(*Page)(nil),            // 31: arus.stored.Page
-	(*Trouble)(nil),         // 32: arus.stored.Trouble
+	(*FailureState)(nil),    // 32: arus.stored.FailureState
 	(*Floor)(nil),           // 33: arus.stored.Floor
 	(*Intent)(nil),          // 34: arus.stored.Intent
 	(*DeadLetter)(nil),      // 35: arus.stored.DeadLetter
@@ -3284,7 +3284,7 @@ var file_stored_proto_depIdxs = []int32{
 	25, // 20: arus.stored.KafkaMember.assigned:type_name -> arus.stored.KafkaPartitions
 	25, // 21: arus.stored.KafkaMember.revoking:type_name -> arus.stored.KafkaPartitions
 	41, // 22: arus.stored.Binding.filters:type_name -> arus.v1.Filter
-	32, // 23: arus.stored.Progress.failure:type_name -> arus.stored.Trouble
+	32, // 23: arus.stored.Progress.failure:type_name -> arus.stored.FailureState
 	30, // 24: arus.stored.Progress.losses:type_name -> arus.stored.Losses
 	26, // 25: arus.stored.Progress.kafka_commit:type_name -> arus.stored.KafkaCommit
 	35, // 26: arus.stored.Intent.dead_letter:type_name -> arus.stored.DeadLetter

@@ -46,7 +46,7 @@ func (b *broker) openKVStore() {
 		identity.Founders = append(identity.Founders, &stored.Broker{RaftId: id})
 	}
 	b.kvOwner = new(kvOwner)
-	l, err := kvstore.Open(b.host, b.storage, kvstore.Spec{Log: "@book/0", Prefix: "book", Owner: b.kvOwner}, identity)
+	l, err := kvstore.Open(b.host, b.storage, kvstore.Spec{Log: "@store/0", Prefix: "store", Owner: b.kvOwner}, identity)
 	b.rig.check(err)
 	b.group = l.Group
 	b.rig.check(l.Start(b.rig.placement))
@@ -55,7 +55,7 @@ func (b *broker) openKVStore() {
 // set commits a key's value; an empty one deletes it.
 func (b *broker) set(key, value string) {
 	b.rig.Helper()
-	change := stored.Delete(stored.Key("book", key))
+	change := stored.Delete(stored.Key("store", key))
 	if value != "" {
 		change.Value = []byte(value)
 	}
@@ -73,7 +73,7 @@ func (b *broker) commit(change *stored.Change) {
 // reads, since Pebble is slow to take so much under the race detector.
 func (b *broker) compact() {
 	b.rig.Helper()
-	filler := stored.Delete(stored.Key("book", "filler"))
+	filler := stored.Delete(stored.Key("store", "filler"))
 	filler.ProtoReflect().SetUnknown(protowire.AppendBytes(protowire.AppendTag(nil, 99, protowire.BytesType), make([]byte, 1<<20)))
 	for size := int64(0); b.group.Status().GetBytes() >= size; b.rig.forget() {
 		size = b.group.Status().GetBytes()
@@ -87,7 +87,7 @@ func (r *rig) expectKeys(want map[string]string, brokers ...*broker) {
 	r.pass(aWhile)
 	for _, b := range brokers {
 		got := map[string]string{}
-		r.check(stored.Scan(b.storage.DB, stored.Key("book"), func(parts []string, value []byte) error {
+		r.check(stored.Scan(b.storage.DB, stored.Key("store"), func(parts []string, value []byte) error {
 			got[parts[0]] = string(value)
 			return nil
 		}))
@@ -131,7 +131,7 @@ func TestHalfOfALargeCommitIsDroppedWithItsLeader(t *testing.T) {
 		end := r.awaitLeader(r.b1).lastIndex()
 		r.drop(from(r.b1), withEntries, func(m message) bool { return m.GetIndex() > end })
 		r.check(r.b1.kvOwner.term.Load().Commit([]*stored.Change{
-			{Key: stored.Key("book", "first"), Value: make([]byte, 1<<20)}, {Key: stored.Key("book", "second"), Value: []byte("2")},
+			{Key: stored.Key("store", "first"), Value: make([]byte, 1<<20)}, {Key: stored.Key("store", "second"), Value: []byte("2")},
 		}, func(error) {}))
 		r.await("the first half is committed", func() bool { return r.b2.group.Applied() == end+1 })
 
@@ -146,7 +146,7 @@ func TestAChangeOfMembersDoesNotEndALargeCommit(t *testing.T) {
 		r.open = (*broker).openKVStore
 		r.start(r.b1)
 		term := r.awaitLeader(r.b1).kvOwner.term.Load()
-		part, err := proto.Marshal(&stored.Changes{Changes: []*stored.Change{{Key: stored.Key("book", "first"), Value: []byte("1")}}, More: true})
+		part, err := proto.Marshal(&stored.Changes{Changes: []*stored.Change{{Key: stored.Key("store", "first"), Value: []byte("1")}}, More: true})
 		r.check(err)
 		r.check(term.Propose(term.Number, batch.New(batch.Header{}, batch.Record{Value: part}), func(error) {}))
 		r.place(r.b1)
@@ -175,7 +175,7 @@ func TestCallersOfAKVStoreWhoseDiskFailedAreToldToTryAgain(t *testing.T) {
 		term := *r.b1.kvOwner.term.Load()
 		commit := func() error {
 			return multiraft.Wait(r.Context(), func(done func(error)) error {
-				return term.Commit([]*stored.Change{stored.Delete(stored.Key("book", "key"))}, done)
+				return term.Commit([]*stored.Change{stored.Delete(stored.Key("store", "key"))}, done)
 			})
 		}
 

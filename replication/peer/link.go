@@ -44,7 +44,7 @@ type link struct {
 	heard      time.Time
 	sentMs     int64 // when the last packet was sent, by the sender's clock
 	receiving  bool
-	heartbeat  *peerpb.Pulse
+	heartbeat  *peerpb.Heartbeat
 	liveCtx    context.Context // nil unless it is live; ends when it no longer is
 	cancelLive context.CancelCauseFunc
 }

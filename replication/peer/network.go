@@ -79,7 +79,7 @@ type State struct {
 	Live bool
 	// Heard is when its last packet came.
 	Heard time.Time
-	// These are from its latest heartbeat, whose message is named peerpb.Pulse.
+	// These are from its latest heartbeat, whose message is named peerpb.Heartbeat.
 	Ready, Draining, Full, FullForDeadLetters bool
 	// Level is the highest feature level that it knows.
 	Level feature.Level
@@ -98,7 +98,7 @@ type Network struct {
 	serving sync.WaitGroup
 
 	membership atomic.Pointer[membership] // nil until Enter
-	heartbeat  atomic.Pointer[peerpb.Pulse]
+	heartbeat  atomic.Pointer[peerpb.Heartbeat]
 	everLive   atomic.Bool
 	links      atomic.Pointer[map[uint64]*link] // replaced, never changed
 
@@ -116,7 +116,7 @@ func New(o Options) *Network {
 	o.SendQueueBytes = cmp.Or(o.SendQueueBytes, 128<<20)
 	n := &Network{Options: o, closing: make(chan struct{})}
 	n.ctx, n.stop = context.WithCancel(context.Background())
-	n.heartbeat.Store(&peerpb.Pulse{FeatureLevel: uint32(feature.Latest)})
+	n.heartbeat.Store(&peerpb.Heartbeat{FeatureLevel: uint32(feature.Latest)})
 	n.links.Store(new(map[uint64]*link{}))
 	return n
 }
@@ -196,7 +196,7 @@ func (n *Network) link(node uint64) *link {
 }
 
 // SetHeartbeat changes the status that this broker sends in its heartbeats.
-func (n *Network) SetHeartbeat(change func(*peerpb.Pulse)) {
+func (n *Network) SetHeartbeat(change func(*peerpb.Heartbeat)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	old := n.heartbeat.Load()
@@ -211,7 +211,7 @@ func (n *Network) SetHeartbeat(change func(*peerpb.Pulse)) {
 	}
 }
 
-func sameHeartbeat(a, b *peerpb.Pulse) bool {
+func sameHeartbeat(a, b *peerpb.Heartbeat) bool {
 	return a.GetReady() == b.GetReady() && a.GetDraining() == b.GetDraining() && a.GetFull() == b.GetFull() &&
 		a.GetFullForDeadLetters() == b.GetFullForDeadLetters() && a.GetFeatureLevel() == b.GetFeatureLevel()
 }
@@ -227,7 +227,7 @@ func (n *Network) State(node uint64) State {
 	return State{}
 }
 
-func stateOf(live bool, heard time.Time, p *peerpb.Pulse) State {
+func stateOf(live bool, heard time.Time, p *peerpb.Heartbeat) State {
 	return State{
 		Live: live, Heard: heard, Ready: p.GetReady(), Draining: p.GetDraining(), Full: p.GetFull(),
 		FullForDeadLetters: p.GetFullForDeadLetters(), Level: feature.FromField(p.GetFeatureLevel()),

@@ -66,7 +66,7 @@ type Packet struct {
 	// Messages of any Raft groups.
 	Envelopes []*Envelope `protobuf:"bytes,1,rep,name=envelopes,proto3" json:"envelopes,omitempty"`
 	// The sender's status.
-	Heartbeat *Pulse `protobuf:"bytes,2,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	Heartbeat *Heartbeat `protobuf:"bytes,2,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	// The sender has recently received a packet from the receiver.
 	HearsYou bool `protobuf:"varint,3,opt,name=hears_you,json=hearsYou,proto3" json:"hears_you,omitempty"`
 	// The sender's peer address, in the first packet.
@@ -116,7 +116,7 @@ func (x *Packet) GetEnvelopes() []*Envelope {
 	return nil
 }
 
-func (x *Packet) GetHeartbeat() *Pulse {
+func (x *Packet) GetHeartbeat() *Heartbeat {
 	if x != nil {
 		return x.Heartbeat
 	}
@@ -151,8 +151,8 @@ func (x *Packet) GetBootChain() *stored.BootChain {
 	return nil
 }
 
-// A Pulse is the body of a heartbeat: the status that a broker reports about itself.
-type Pulse struct {
+// A Heartbeat is the status that a broker reports about itself.
+type Heartbeat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It has caught up since it started.
 	Ready bool `protobuf:"varint,1,opt,name=ready,proto3" json:"ready,omitempty"`
@@ -168,20 +168,20 @@ type Pulse struct {
 	sizeCache          protoimpl.SizeCache
 }
 
-func (x *Pulse) Reset() {
-	*x = Pulse{}
+func (x *Heartbeat) Reset() {
+	*x = Heartbeat{}
 	mi := &file_peer_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Pulse) String() string {
+func (x *Heartbeat) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Pulse) ProtoMessage() {}
+func (*Heartbeat) ProtoMessage() {}
 
-func (x *Pulse) ProtoReflect() protoreflect.Message {
+func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 	mi := &file_peer_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -193,40 +193,40 @@ func (x *Pulse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Pulse.ProtoReflect.Descriptor instead.
-func (*Pulse) Descriptor() ([]byte, []int) {
+// Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
+func (*Heartbeat) Descriptor() ([]byte, []int) {
 	return file_peer_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *Pulse) GetReady() bool {
+func (x *Heartbeat) GetReady() bool {
 	if x != nil {
 		return x.Ready
 	}
 	return false
 }
 
-func (x *Pulse) GetDraining() bool {
+func (x *Heartbeat) GetDraining() bool {
 	if x != nil {
 		return x.Draining
 	}
 	return false
 }
 
-func (x *Pulse) GetFull() bool {
+func (x *Heartbeat) GetFull() bool {
 	if x != nil {
 		return x.Full
 	}
 	return false
 }
 
-func (x *Pulse) GetFeatureLevel() uint32 {
+func (x *Heartbeat) GetFeatureLevel() uint32 {
 	if x != nil {
 		return x.FeatureLevel
 	}
 	return 0
 }
 
-func (x *Pulse) GetFullForDeadLetters() bool {
+func (x *Heartbeat) GetFullForDeadLetters() bool {
 	if x != nil {
 		return x.FullForDeadLetters
 	}
@@ -647,8 +647,8 @@ func (x *LookupResponse) GetBounds() *stored.Range {
 	return nil
 }
 
-// A Place is a position in a partition, by offset or by time.
-type Place struct {
+// A LogPosition is a position in a partition, by offset or by time.
+type LogPosition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The partition's log.
 	Log string `protobuf:"bytes,1,opt,name=log,proto3" json:"log,omitempty"`
@@ -660,20 +660,20 @@ type Place struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Place) Reset() {
-	*x = Place{}
+func (x *LogPosition) Reset() {
+	*x = LogPosition{}
 	mi := &file_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Place) String() string {
+func (x *LogPosition) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Place) ProtoMessage() {}
+func (*LogPosition) ProtoMessage() {}
 
-func (x *Place) ProtoReflect() protoreflect.Message {
+func (x *LogPosition) ProtoReflect() protoreflect.Message {
 	mi := &file_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -685,26 +685,26 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Place.ProtoReflect.Descriptor instead.
-func (*Place) Descriptor() ([]byte, []int) {
+// Deprecated: Use LogPosition.ProtoReflect.Descriptor instead.
+func (*LogPosition) Descriptor() ([]byte, []int) {
 	return file_peer_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Place) GetLog() string {
+func (x *LogPosition) GetLog() string {
 	if x != nil {
 		return x.Log
 	}
 	return ""
 }
 
-func (x *Place) GetOffset() int64 {
+func (x *LogPosition) GetOffset() int64 {
 	if x != nil {
 		return x.Offset
 	}
 	return 0
 }
 
-func (x *Place) GetTimeMs() int64 {
+func (x *LogPosition) GetTimeMs() int64 {
 	if x != nil {
 		return x.TimeMs
 	}
@@ -3381,7 +3381,7 @@ func (x *MemberEvent) GetDismissed() *Empty {
 	return nil
 }
 
-func (x *MemberEvent) GetJoined() *Enlisted {
+func (x *MemberEvent) GetJoined() *Joined {
 	if x != nil {
 		if x, ok := x.Kind.(*MemberEvent_Joined); ok {
 			return x.Joined
@@ -3487,7 +3487,7 @@ type MemberEvent_Dismissed struct {
 
 type MemberEvent_Joined struct {
 	// The member has joined a queue.
-	Joined *Enlisted `protobuf:"bytes,8,opt,name=joined,proto3,oneof"`
+	Joined *Joined `protobuf:"bytes,8,opt,name=joined,proto3,oneof"`
 }
 
 type MemberEvent_Granted struct {
@@ -3593,8 +3593,8 @@ func (x *Assigned) GetFilters() map[string]*Filters {
 	return nil
 }
 
-// Enlisted confirms that a member has joined a queue. It is the first event that the member gets.
-type Enlisted struct {
+// Joined confirms that a member has joined a queue. It is the first event that the member gets.
+type Joined struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The coordinator's term.
 	Term uint64 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
@@ -3606,20 +3606,20 @@ type Enlisted struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Enlisted) Reset() {
-	*x = Enlisted{}
+func (x *Joined) Reset() {
+	*x = Joined{}
 	mi := &file_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Enlisted) String() string {
+func (x *Joined) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Enlisted) ProtoMessage() {}
+func (*Joined) ProtoMessage() {}
 
-func (x *Enlisted) ProtoReflect() protoreflect.Message {
+func (x *Joined) ProtoReflect() protoreflect.Message {
 	mi := &file_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -3631,26 +3631,26 @@ func (x *Enlisted) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Enlisted.ProtoReflect.Descriptor instead.
-func (*Enlisted) Descriptor() ([]byte, []int) {
+// Deprecated: Use Joined.ProtoReflect.Descriptor instead.
+func (*Joined) Descriptor() ([]byte, []int) {
 	return file_peer_proto_rawDescGZIP(), []int{40}
 }
 
-func (x *Enlisted) GetTerm() uint64 {
+func (x *Joined) GetTerm() uint64 {
 	if x != nil {
 		return x.Term
 	}
 	return 0
 }
 
-func (x *Enlisted) GetHeld() []*v1.Offsets {
+func (x *Joined) GetHeld() []*v1.Offsets {
 	if x != nil {
 		return x.Held
 	}
 	return nil
 }
 
-func (x *Enlisted) GetTopics() []string {
+func (x *Joined) GetTopics() []string {
 	if x != nil {
 		return x.Topics
 	}
@@ -4138,16 +4138,16 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
 	"peer.proto\x12\tarus.peer\x1a\x13arus/v1/admin.proto\x1a\x15arus/v1/cluster.proto\x1a\x15arus/v1/consume.proto\x1a\x13arus/v1/error.proto\x1a\x14arus/v1/filter.proto\x1a\x13arus/v1/group.proto\x1a\x14arus/v1/record.proto\x1a\x13arus/v1/topic.proto\x1a\fstored.proto\"\a\n" +
-	"\x05Empty\"\xf2\x01\n" +
+	"\x05Empty\"\xf6\x01\n" +
 	"\x06Packet\x121\n" +
-	"\tenvelopes\x18\x01 \x03(\v2\x13.arus.peer.EnvelopeR\tenvelopes\x12.\n" +
-	"\theartbeat\x18\x02 \x01(\v2\x10.arus.peer.PulseR\theartbeat\x12\x1b\n" +
+	"\tenvelopes\x18\x01 \x03(\v2\x13.arus.peer.EnvelopeR\tenvelopes\x122\n" +
+	"\theartbeat\x18\x02 \x01(\v2\x14.arus.peer.HeartbeatR\theartbeat\x12\x1b\n" +
 	"\thears_you\x18\x03 \x01(\bR\bhearsYou\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x17\n" +
 	"\atime_ms\x18\x05 \x01(\x03R\x06timeMs\x125\n" +
 	"\n" +
-	"boot_chain\x18\x06 \x01(\v2\x16.arus.stored.BootChainR\tbootChain\"\xa5\x01\n" +
-	"\x05Pulse\x12\x14\n" +
+	"boot_chain\x18\x06 \x01(\v2\x16.arus.stored.BootChainR\tbootChain\"\xa9\x01\n" +
+	"\tHeartbeat\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x1a\n" +
 	"\bdraining\x18\x02 \x01(\bR\bdraining\x12\x12\n" +
 	"\x04full\x18\x03 \x01(\bR\x04full\x12#\n" +
@@ -4182,8 +4182,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x17\n" +
 	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\x12*\n" +
-	"\x06bounds\x18\x04 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"J\n" +
-	"\x05Place\x12\x10\n" +
+	"\x06bounds\x18\x04 \x01(\v2\x12.arus.stored.RangeR\x06bounds\"P\n" +
+	"\vLogPosition\x12\x10\n" +
 	"\x03log\x18\x01 \x01(\tR\x03log\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x17\n" +
 	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\"K\n" +
@@ -4387,7 +4387,7 @@ const file_peer_proto_rawDesc = "" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x14\n" +
-	"\x05exact\x18\x04 \x01(\bR\x05exact\"\x9f\x05\n" +
+	"\x05exact\x18\x04 \x01(\bR\x05exact\"\x9d\x05\n" +
 	"\vMemberEvent\x12\x16\n" +
 	"\x05reply\x18\x01 \x01(\x04H\x00R\x05reply\x121\n" +
 	"\bassigned\x18\x02 \x01(\v2\x13.arus.peer.AssignedH\x00R\bassigned\x12\x1c\n" +
@@ -4395,8 +4395,8 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"unassigned\x18\x04 \x01(\x04H\x00R\n" +
 	"unassigned\x120\n" +
-	"\tdismissed\x18\x05 \x01(\v2\x10.arus.peer.EmptyH\x00R\tdismissed\x12-\n" +
-	"\x06joined\x18\b \x01(\v2\x13.arus.peer.EnlistedH\x00R\x06joined\x12.\n" +
+	"\tdismissed\x18\x05 \x01(\v2\x10.arus.peer.EmptyH\x00R\tdismissed\x12+\n" +
+	"\x06joined\x18\b \x01(\v2\x11.arus.peer.JoinedH\x00R\x06joined\x12.\n" +
 	"\agranted\x18\t \x01(\v2\x12.arus.peer.GrantedH\x00R\agranted\x12 \n" +
 	"\x03gap\x18\n" +
 	" \x01(\v2\f.arus.v1.GapH\x00R\x03gap\x12,\n" +
@@ -4416,8 +4416,8 @@ const file_peer_proto_rawDesc = "" +
 	"\afilters\x18\x02 \x03(\v2 .arus.peer.Assigned.FiltersEntryR\afilters\x1aN\n" +
 	"\fFiltersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
-	"\x05value\x18\x02 \x01(\v2\x12.arus.peer.FiltersR\x05value:\x028\x01\"\\\n" +
-	"\bEnlisted\x12\x12\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.arus.peer.FiltersR\x05value:\x028\x01\"Z\n" +
+	"\x06Joined\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12$\n" +
 	"\x04held\x18\x02 \x03(\v2\x10.arus.v1.OffsetsR\x04held\x12\x16\n" +
 	"\x06topics\x18\x03 \x03(\tR\x06topics\"\xa4\x01\n" +
@@ -4459,16 +4459,16 @@ const file_peer_proto_rawDesc = "" +
 	"\x05holds\x18\x01 \x03(\v2\x12.arus.v1.TopicHoldR\x05holds2t\n" +
 	"\vLinkService\x12/\n" +
 	"\x04Send\x12\x11.arus.peer.Packet\x1a\x10.arus.peer.Empty(\x010\x01\x124\n" +
-	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xf6\x03\n" +
+	"\fSendSnapshot\x12\x10.arus.peer.Piece\x1a\x10.arus.peer.Empty(\x012\xa0\x04\n" +
 	"\x0eReplicaService\x12=\n" +
 	"\x06Append\x12\x18.arus.peer.AppendRequest\x1a\x19.arus.peer.AppendResponse\x12D\n" +
-	"\x0eCloseProducers\x12 .arus.peer.CloseProducersRequest\x1a\x10.arus.peer.Empty\x12*\n" +
-	"\x04Trim\x12\x10.arus.peer.Place\x1a\x10.arus.peer.Empty\x12.\n" +
-	"\x06Bounds\x12\x10.arus.peer.Place\x1a\x12.arus.stored.Range\x12-\n" +
-	"\x05Await\x12\x10.arus.peer.Place\x1a\x12.arus.stored.Range\x127\n" +
-	"\x04Read\x12\x16.arus.peer.ReadRequest\x1a\x17.arus.peer.ReadResponse\x12.\n" +
-	"\bOffsetAt\x12\x10.arus.peer.Place\x1a\x10.arus.peer.Place\x12,\n" +
-	"\x06TimeAt\x12\x10.arus.peer.Place\x1a\x10.arus.peer.Place\x12=\n" +
+	"\x0eCloseProducers\x12 .arus.peer.CloseProducersRequest\x1a\x10.arus.peer.Empty\x120\n" +
+	"\x04Trim\x12\x16.arus.peer.LogPosition\x1a\x10.arus.peer.Empty\x124\n" +
+	"\x06Bounds\x12\x16.arus.peer.LogPosition\x1a\x12.arus.stored.Range\x123\n" +
+	"\x05Await\x12\x16.arus.peer.LogPosition\x1a\x12.arus.stored.Range\x127\n" +
+	"\x04Read\x12\x16.arus.peer.ReadRequest\x1a\x17.arus.peer.ReadResponse\x12:\n" +
+	"\bOffsetAt\x12\x16.arus.peer.LogPosition\x1a\x16.arus.peer.LogPosition\x128\n" +
+	"\x06TimeAt\x12\x16.arus.peer.LogPosition\x1a\x16.arus.peer.LogPosition\x12=\n" +
 	"\x06Lookup\x12\x18.arus.peer.LookupRequest\x1a\x19.arus.peer.LookupResponse2q\n" +
 	"\vDoorService\x12.\n" +
 	"\x05Greet\x12\x10.arus.peer.Empty\x1a\x13.arus.peer.Greeting\x122\n" +
@@ -4508,12 +4508,12 @@ var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_peer_proto_goTypes = []any{
 	(*Empty)(nil),                   // 0: arus.peer.Empty
 	(*Packet)(nil),                  // 1: arus.peer.Packet
-	(*Pulse)(nil),                   // 2: arus.peer.Pulse
+	(*Heartbeat)(nil),               // 2: arus.peer.Heartbeat
 	(*Envelope)(nil),                // 3: arus.peer.Envelope
 	(*Piece)(nil),                   // 4: arus.peer.Piece
 	(*LookupRequest)(nil),           // 5: arus.peer.LookupRequest
 	(*LookupResponse)(nil),          // 6: arus.peer.LookupResponse
-	(*Place)(nil),                   // 7: arus.peer.Place
+	(*LogPosition)(nil),             // 7: arus.peer.LogPosition
 	(*AppendRequest)(nil),           // 8: arus.peer.AppendRequest
 	(*Write)(nil),                   // 9: arus.peer.Write
 	(*AppendResponse)(nil),          // 10: arus.peer.AppendResponse
@@ -4546,7 +4546,7 @@ var file_peer_proto_goTypes = []any{
 	(*Seek)(nil),                    // 37: arus.peer.Seek
 	(*MemberEvent)(nil),             // 38: arus.peer.MemberEvent
 	(*Assigned)(nil),                // 39: arus.peer.Assigned
-	(*Enlisted)(nil),                // 40: arus.peer.Enlisted
+	(*Joined)(nil),                  // 40: arus.peer.Joined
 	(*Granted)(nil),                 // 41: arus.peer.Granted
 	(*Assignment)(nil),              // 42: arus.peer.Assignment
 	(*ExpireRequest)(nil),           // 43: arus.peer.ExpireRequest
@@ -4588,7 +4588,7 @@ var file_peer_proto_goTypes = []any{
 }
 var file_peer_proto_depIdxs = []int32{
 	3,   // 0: arus.peer.Packet.envelopes:type_name -> arus.peer.Envelope
-	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Pulse
+	2,   // 1: arus.peer.Packet.heartbeat:type_name -> arus.peer.Heartbeat
 	55,  // 2: arus.peer.Packet.boot_chain:type_name -> arus.stored.BootChain
 	56,  // 3: arus.peer.Envelope.end:type_name -> arus.stored.Point
 	57,  // 4: arus.peer.Envelope.page:type_name -> arus.stored.StatePage
@@ -4647,7 +4647,7 @@ var file_peer_proto_depIdxs = []int32{
 	73,  // 57: arus.peer.Join.holding:type_name -> arus.v1.Holding
 	39,  // 58: arus.peer.MemberEvent.assigned:type_name -> arus.peer.Assigned
 	0,   // 59: arus.peer.MemberEvent.dismissed:type_name -> arus.peer.Empty
-	40,  // 60: arus.peer.MemberEvent.joined:type_name -> arus.peer.Enlisted
+	40,  // 60: arus.peer.MemberEvent.joined:type_name -> arus.peer.Joined
 	41,  // 61: arus.peer.MemberEvent.granted:type_name -> arus.peer.Granted
 	74,  // 62: arus.peer.MemberEvent.gap:type_name -> arus.v1.Gap
 	75,  // 63: arus.peer.MemberEvent.stalled:type_name -> arus.v1.Stalled
@@ -4656,7 +4656,7 @@ var file_peer_proto_depIdxs = []int32{
 	53,  // 66: arus.peer.MemberEvent.refusals:type_name -> arus.peer.MemberEvent.RefusalsEntry
 	42,  // 67: arus.peer.Assigned.assignments:type_name -> arus.peer.Assignment
 	54,  // 68: arus.peer.Assigned.filters:type_name -> arus.peer.Assigned.FiltersEntry
-	70,  // 69: arus.peer.Enlisted.held:type_name -> arus.v1.Offsets
+	70,  // 69: arus.peer.Joined.held:type_name -> arus.v1.Offsets
 	44,  // 70: arus.peer.ExpireRequest.partitions:type_name -> arus.peer.Expired
 	59,  // 71: arus.peer.HoldsRequest.bounds:type_name -> arus.stored.Range
 	76,  // 72: arus.peer.HoldsResponse.holds:type_name -> arus.v1.TopicHold
@@ -4668,12 +4668,12 @@ var file_peer_proto_depIdxs = []int32{
 	4,   // 78: arus.peer.LinkService.SendSnapshot:input_type -> arus.peer.Piece
 	8,   // 79: arus.peer.ReplicaService.Append:input_type -> arus.peer.AppendRequest
 	12,  // 80: arus.peer.ReplicaService.CloseProducers:input_type -> arus.peer.CloseProducersRequest
-	7,   // 81: arus.peer.ReplicaService.Trim:input_type -> arus.peer.Place
-	7,   // 82: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.Place
-	7,   // 83: arus.peer.ReplicaService.Await:input_type -> arus.peer.Place
+	7,   // 81: arus.peer.ReplicaService.Trim:input_type -> arus.peer.LogPosition
+	7,   // 82: arus.peer.ReplicaService.Bounds:input_type -> arus.peer.LogPosition
+	7,   // 83: arus.peer.ReplicaService.Await:input_type -> arus.peer.LogPosition
 	13,  // 84: arus.peer.ReplicaService.Read:input_type -> arus.peer.ReadRequest
-	7,   // 85: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.Place
-	7,   // 86: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.Place
+	7,   // 85: arus.peer.ReplicaService.OffsetAt:input_type -> arus.peer.LogPosition
+	7,   // 86: arus.peer.ReplicaService.TimeAt:input_type -> arus.peer.LogPosition
 	5,   // 87: arus.peer.ReplicaService.Lookup:input_type -> arus.peer.LookupRequest
 	0,   // 88: arus.peer.DoorService.Greet:input_type -> arus.peer.Empty
 	67,  // 89: arus.peer.DoorService.Join:input_type -> arus.stored.Broker
@@ -4700,8 +4700,8 @@ var file_peer_proto_depIdxs = []int32{
 	59,  // 110: arus.peer.ReplicaService.Bounds:output_type -> arus.stored.Range
 	59,  // 111: arus.peer.ReplicaService.Await:output_type -> arus.stored.Range
 	14,  // 112: arus.peer.ReplicaService.Read:output_type -> arus.peer.ReadResponse
-	7,   // 113: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.Place
-	7,   // 114: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.Place
+	7,   // 113: arus.peer.ReplicaService.OffsetAt:output_type -> arus.peer.LogPosition
+	7,   // 114: arus.peer.ReplicaService.TimeAt:output_type -> arus.peer.LogPosition
 	6,   // 115: arus.peer.ReplicaService.Lookup:output_type -> arus.peer.LookupResponse
 	15,  // 116: arus.peer.DoorService.Greet:output_type -> arus.peer.Greeting
 	62,  // 117: arus.peer.DoorService.Join:output_type -> arus.stored.Identity

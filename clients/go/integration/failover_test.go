@@ -78,16 +78,16 @@ func TestARollingRestartIsInvisible(t *testing.T) {
 	r := startRig(t)
 	client := newClient(t, r.entry.addr())
 	var handled, read offsetsSeen
-	var troubles collector[string]
+	var problems collector[string]
 	cfg := member()
-	cfg.OnRevoked = func(tp arus.TopicPartition, _ bool) { troubles.add(fmt.Sprint("revoked ", tp)) }
-	cfg.OnStalled = func(_ arus.TopicPartition, err error) { troubles.add(err.Error()) }
+	cfg.OnRevoked = func(tp arus.TopicPartition, _ bool) { problems.add(fmt.Sprint("revoked ", tp)) }
+	cfg.OnStalled = func(_ arus.TopicPartition, err error) { problems.add(err.Error()) }
 	consumer := newConsumer(t, client, cfg, handled.handle)
 	reader := newReader(t, client, arus.ReaderConfig{Topics: []string{"t"}})
 	go func() {
 		for record, err := range reader.All(t.Context()) {
 			if err != nil {
-				troubles.add(err.Error())
+				problems.add(err.Error())
 			} else {
 				_ = read.handle(t.Context(), record)
 			}
@@ -105,7 +105,7 @@ func TestARollingRestartIsInvisible(t *testing.T) {
 	records := l.verify(t, r.aside)
 	handled.want(t, records)
 	read.want(t, records)
-	wantEqual(t, troubles.all())
+	wantEqual(t, problems.all())
 	check(t, consumer.Close(bounded(t)))
 }
 

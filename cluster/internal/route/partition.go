@@ -30,14 +30,14 @@ type Partition struct {
 
 // Trim drops the records before offset, on every replica.
 func (p *Partition) Trim(ctx context.Context, offset int64) error {
-	_, err := Query(ctx, p.leader, replicaAPI.Trim, &peerpb.Place{Log: p.log, Offset: offset})
+	_, err := Query(ctx, p.leader, replicaAPI.Trim, &peerpb.LogPosition{Log: p.log, Offset: offset})
 	return err
 }
 
 // Bounds returns bounds that include every record acknowledged before the call. Any later Read includes them too.
 func (p *Partition) Bounds(ctx context.Context) (Bounds, error) {
 	return p.confirmBounds(func() (*stored.Range, error) {
-		return Query(ctx, p.leader, replicaAPI.Bounds, &peerpb.Place{Log: p.log})
+		return Query(ctx, p.leader, replicaAPI.Bounds, &peerpb.LogPosition{Log: p.log})
 	})
 }
 
@@ -62,13 +62,13 @@ func (p *Partition) confirmBounds(askLeader func() (*stored.Range, error)) (Boun
 
 // OffsetAt returns the first offset appended at or after t, or the end.
 func (p *Partition) OffsetAt(ctx context.Context, t time.Time) (int64, error) {
-	reply, err := Query(ctx, p.leader, replicaAPI.OffsetAt, &peerpb.Place{Log: p.log, TimeMs: t.UnixMilli()})
+	reply, err := Query(ctx, p.leader, replicaAPI.OffsetAt, &peerpb.LogPosition{Log: p.log, TimeMs: t.UnixMilli()})
 	return reply.GetOffset(), err
 }
 
 // TimeAt returns when the first retained record at or after offset was appended, or the zero time if there is none.
 func (p *Partition) TimeAt(ctx context.Context, offset int64) (time.Time, error) {
-	reply, err := Query(ctx, p.leader, replicaAPI.TimeAt, &peerpb.Place{Log: p.log, Offset: offset})
+	reply, err := Query(ctx, p.leader, replicaAPI.TimeAt, &peerpb.LogPosition{Log: p.log, Offset: offset})
 	if reply.GetTimeMs() == 0 {
 		return time.Time{}, err
 	}

@@ -170,7 +170,7 @@ func (p *Partition) pollIfBehind() {
 func (p *Partition) poll() {
 	ctx := p.router.ctx
 	for after := int64(-1); ; {
-		bounds, err := Query(ctx, p.leader, replicaAPI.Await, &peerpb.Place{Log: p.log, Offset: after})
+		bounds, err := Query(ctx, p.leader, replicaAPI.Await, &peerpb.LogPosition{Log: p.log, Offset: after})
 		if err == nil {
 			p.noteBounds(bounds)
 			after = bounds.GetEnd()

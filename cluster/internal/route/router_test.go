@@ -51,7 +51,7 @@ func newTestBroker(t *testing.T, nodes ...uint64) *testBroker {
 
 	b := &testBroker{t: t, db: db}
 	network := peer.New(peer.Options{Node: 1, Logger: logger})
-	network.SetHeartbeat(func(p *peerpb.Pulse) { p.Ready = true })
+	network.SetHeartbeat(func(p *peerpb.Heartbeat) { p.Ready = true })
 	host := multiraft.NewHost(multiraft.Options{Node: 1, Network: network, Logger: logger})
 	replicas := replicamanager.New(replicamanager.Options{
 		Disk: raftlog.Disk{Store: store, DB: db, Clock: time.Now}, Host: host, Catalog: known, Logger: logger,

@@ -18,7 +18,7 @@ import (
 // maxAwait is how long Await waits for new records before it answers with unchanged bounds.
 const maxAwait = 15 * time.Second
 
-// Service returns the ReplicaService of peer.proto, which serves this broker's replicas. In its calls, a Place message
+// Service returns the ReplicaService of peer.proto, which serves this broker's replicas. In its calls, a LogPosition
 // names a log and an offset or a time in that log.
 func (r *Router) Service() peerpbconnect.ReplicaServiceHandler { return service{r} }
 
@@ -92,20 +92,20 @@ func (s service) appendTo(r *replica.Replica, log string, w *peerpb.Write, done 
 	return r.Append(write, done)
 }
 
-func (s service) Trim(ctx context.Context, at *peerpb.Place) (*peerpb.Empty, error) {
+func (s service) Trim(ctx context.Context, at *peerpb.LogPosition) (*peerpb.Empty, error) {
 	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Empty, error) {
 		return new(peerpb.Empty), r.Trim(ctx, at.GetOffset())
 	})
 }
 
-func (s service) Bounds(ctx context.Context, at *peerpb.Place) (*stored.Range, error) {
+func (s service) Bounds(ctx context.Context, at *peerpb.LogPosition) (*stored.Range, error) {
 	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*stored.Range, error) {
 		bounds, err := r.Bounds(ctx)
 		return toRange(bounds), err
 	})
 }
 
-func (s service) Await(ctx context.Context, after *peerpb.Place) (*stored.Range, error) {
+func (s service) Await(ctx context.Context, after *peerpb.LogPosition) (*stored.Range, error) {
 	return withReplica(s, after.GetLog(), func(r *replica.Replica) (*stored.Range, error) {
 		changed, signal := newSignal()
 		if p := s.router.Partition(after.GetLog()); p != nil {
@@ -139,22 +139,22 @@ func (s service) Read(ctx context.Context, req *peerpb.ReadRequest) (*peerpb.Rea
 	})
 }
 
-func (s service) OffsetAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place, error) {
-	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Place, error) {
+func (s service) OffsetAt(ctx context.Context, at *peerpb.LogPosition) (*peerpb.LogPosition, error) {
+	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*peerpb.LogPosition, error) {
 		offset, err := r.OffsetAt(ctx, time.UnixMilli(at.GetTimeMs()))
-		return &peerpb.Place{Offset: offset}, err
+		return &peerpb.LogPosition{Offset: offset}, err
 	})
 }
 
-func (s service) TimeAt(ctx context.Context, at *peerpb.Place) (*peerpb.Place, error) {
-	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*peerpb.Place, error) {
+func (s service) TimeAt(ctx context.Context, at *peerpb.LogPosition) (*peerpb.LogPosition, error) {
+	return withReplica(s, at.GetLog(), func(r *replica.Replica) (*peerpb.LogPosition, error) {
 		if err := confirmIfAtEnd(ctx, r, at.GetOffset()); err != nil {
 			return nil, err
 		}
 		t, err := r.TimeAt(at.GetOffset())
 		if t.IsZero() {
-			return new(peerpb.Place), err
+			return new(peerpb.LogPosition), err
 		}
-		return &peerpb.Place{TimeMs: t.UnixMilli()}, err
+		return &peerpb.LogPosition{TimeMs: t.UnixMilli()}, err
 	})
 }

@@ -27,7 +27,7 @@ type page struct {
 
 type failureAt struct {
 	offset  int64
-	failure *stored.Trouble
+	failure *stored.FailureState
 }
 
 // records yields the records in order. The index must not change meanwhile.
@@ -101,7 +101,7 @@ func (b *offsetIndex) notePage(p *page) {
 	}
 }
 
-func (b *offsetIndex) noteFailure(offset int64, failure *stored.Trouble) {
+func (b *offsetIndex) noteFailure(offset int64, failure *stored.FailureState) {
 	b.unsavedFailures = append(b.unsavedFailures, failureAt{offset, failure})
 }
 
@@ -120,7 +120,7 @@ func (b *offsetIndex) UnsavedPages(yield func(int64, *stored.Page) bool) {
 
 // UnsavedFailureStates yields the failure states that have changed since the last call, by offset. A nil one is to be
 // deleted.
-func (b *offsetIndex) UnsavedFailureStates(yield func(int64, *stored.Trouble) bool) {
+func (b *offsetIndex) UnsavedFailureStates(yield func(int64, *stored.FailureState) bool) {
 	failures := b.unsavedFailures
 	b.unsavedFailures = nil
 	for _, t := range failures {
@@ -162,7 +162,7 @@ func (w *Window) LoadPage(first int64, saved *stored.Page) bool {
 }
 
 // LoadFailureState restores a record's failure state, and reports whether the window has that record.
-func (w *Window) LoadFailureState(offset int64, failure *stored.Trouble) bool {
+func (w *Window) LoadFailureState(offset int64, failure *stored.FailureState) bool {
 	r := w.Find(offset)
 	if r != nil {
 		r.failure, r.suspect = failure, failure.GetSuspect()

@@ -42,7 +42,7 @@ type Record struct {
 	read            bool // its key and size are known
 	suspect         bool
 	hasSavedFailure bool            // Pebble has a failure state for it, or is about to
-	failure         *stored.Trouble // nil until it fails; replaced, never changed
+	failure         *stored.FailureState // nil until it fails; replaced, never changed
 
 	ahead, behind *Record // its neighbours in its key queue
 
@@ -61,7 +61,7 @@ func (r *Record) Offset() int64 { return r.offset }
 func (r *Record) Holder() *Worker { return r.holder }
 
 // FailureState returns the record's failure state, or nil if it has never failed.
-func (r *Record) FailureState() *stored.Trouble { return r.failure }
+func (r *Record) FailureState() *stored.FailureState { return r.failure }
 
 // Failures returns how many times the record has failed.
 func (r *Record) Failures() int32 { return r.failure.GetFailures() }
@@ -107,7 +107,7 @@ func (r *Record) Withdraw() {
 }
 
 // Reject marks the record as being dead-lettered, by the intent in failure. A worker that holds it keeps holding it.
-func (r *Record) Reject(failure *stored.Trouble) {
+func (r *Record) Reject(failure *stored.FailureState) {
 	r.failure = failure
 	r.saveFailure()
 	r.window.markChanged()
@@ -118,7 +118,7 @@ func (r *Record) Reject(failure *stored.Trouble) {
 
 // Fail takes the record from its worker. The record waits for the retry time or the dead letter in failure, and blocks
 // its key meanwhile.
-func (r *Record) Fail(failure *stored.Trouble) {
+func (r *Record) Fail(failure *stored.FailureState) {
 	r.failure, r.suspect = failure, failure.GetSuspect()
 	r.saveFailure()
 	r.Return()
@@ -126,7 +126,7 @@ func (r *Record) Fail(failure *stored.Trouble) {
 
 // FailUnsaved is Fail without saving the failure state. It is for a record that is being dead-lettered, when the
 // caller stores that fact itself.
-func (r *Record) FailUnsaved(failure *stored.Trouble) {
+func (r *Record) FailUnsaved(failure *stored.FailureState) {
 	r.failure = failure
 	r.Return()
 }

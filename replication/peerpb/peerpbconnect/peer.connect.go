@@ -367,19 +367,19 @@ type ReplicaServiceClient interface {
 	// CloseProducers frees producers' entries. The leader serves it.
 	CloseProducers(context.Context, *peerpb.CloseProducersRequest) (*peerpb.Empty, error)
 	// Trim drops records. The leader serves it.
-	Trim(context.Context, *peerpb.Place) (*peerpb.Empty, error)
+	Trim(context.Context, *peerpb.LogPosition) (*peerpb.Empty, error)
 	// Bounds returns the partition's offsets, including every record acknowledged before the call. The leader
 	// serves it.
-	Bounds(context.Context, *peerpb.Place) (*stored.Range, error)
+	Bounds(context.Context, *peerpb.LogPosition) (*stored.Range, error)
 	// Await is a long poll of Bounds. It returns once the partition's end is past the given offset, or after a
 	// timeout.
-	Await(context.Context, *peerpb.Place) (*stored.Range, error)
+	Await(context.Context, *peerpb.LogPosition) (*stored.Range, error)
 	// Read gives committed batches. Any replica that has them serves it.
 	Read(context.Context, *peerpb.ReadRequest) (*peerpb.ReadResponse, error)
 	// OffsetAt finds the first record at or after a time. The leader serves it.
-	OffsetAt(context.Context, *peerpb.Place) (*peerpb.Place, error)
+	OffsetAt(context.Context, *peerpb.LogPosition) (*peerpb.LogPosition, error)
 	// TimeAt finds when the first record at or after an offset was appended. The leader serves it.
-	TimeAt(context.Context, *peerpb.Place) (*peerpb.Place, error)
+	TimeAt(context.Context, *peerpb.LogPosition) (*peerpb.LogPosition, error)
 	// Lookup finds an offset, with its Raft term. The leader serves it. It needs feature level 2.
 	Lookup(context.Context, *peerpb.LookupRequest) (*peerpb.LookupResponse, error)
 }
@@ -397,19 +397,19 @@ type ReplicaServiceHandler interface {
 	// CloseProducers frees producers' entries. The leader serves it.
 	CloseProducers(context.Context, *peerpb.CloseProducersRequest) (*peerpb.Empty, error)
 	// Trim drops records. The leader serves it.
-	Trim(context.Context, *peerpb.Place) (*peerpb.Empty, error)
+	Trim(context.Context, *peerpb.LogPosition) (*peerpb.Empty, error)
 	// Bounds returns the partition's offsets, including every record acknowledged before the call. The leader
 	// serves it.
-	Bounds(context.Context, *peerpb.Place) (*stored.Range, error)
+	Bounds(context.Context, *peerpb.LogPosition) (*stored.Range, error)
 	// Await is a long poll of Bounds. It returns once the partition's end is past the given offset, or after a
 	// timeout.
-	Await(context.Context, *peerpb.Place) (*stored.Range, error)
+	Await(context.Context, *peerpb.LogPosition) (*stored.Range, error)
 	// Read gives committed batches. Any replica that has them serves it.
 	Read(context.Context, *peerpb.ReadRequest) (*peerpb.ReadResponse, error)
 	// OffsetAt finds the first record at or after a time. The leader serves it.
-	OffsetAt(context.Context, *peerpb.Place) (*peerpb.Place, error)
+	OffsetAt(context.Context, *peerpb.LogPosition) (*peerpb.LogPosition, error)
 	// TimeAt finds when the first record at or after an offset was appended. The leader serves it.
-	TimeAt(context.Context, *peerpb.Place) (*peerpb.Place, error)
+	TimeAt(context.Context, *peerpb.LogPosition) (*peerpb.LogPosition, error)
 	// Lookup finds an offset, with its Raft term. The leader serves it. It needs feature level 2.
 	Lookup(context.Context, *peerpb.LookupRequest) (*peerpb.LookupResponse, error)
 }
@@ -442,15 +442,15 @@ func (UnimplementedReplicaServiceHandler) CloseProducers(context.Context, *peerp
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.CloseProducers is not implemented")
 }
 
-func (UnimplementedReplicaServiceHandler) Trim(context.Context, *peerpb.Place) (*peerpb.Empty, error) {
+func (UnimplementedReplicaServiceHandler) Trim(context.Context, *peerpb.LogPosition) (*peerpb.Empty, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.Trim is not implemented")
 }
 
-func (UnimplementedReplicaServiceHandler) Bounds(context.Context, *peerpb.Place) (*stored.Range, error) {
+func (UnimplementedReplicaServiceHandler) Bounds(context.Context, *peerpb.LogPosition) (*stored.Range, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.Bounds is not implemented")
 }
 
-func (UnimplementedReplicaServiceHandler) Await(context.Context, *peerpb.Place) (*stored.Range, error) {
+func (UnimplementedReplicaServiceHandler) Await(context.Context, *peerpb.LogPosition) (*stored.Range, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.Await is not implemented")
 }
 
@@ -458,11 +458,11 @@ func (UnimplementedReplicaServiceHandler) Read(context.Context, *peerpb.ReadRequ
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.Read is not implemented")
 }
 
-func (UnimplementedReplicaServiceHandler) OffsetAt(context.Context, *peerpb.Place) (*peerpb.Place, error) {
+func (UnimplementedReplicaServiceHandler) OffsetAt(context.Context, *peerpb.LogPosition) (*peerpb.LogPosition, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.OffsetAt is not implemented")
 }
 
-func (UnimplementedReplicaServiceHandler) TimeAt(context.Context, *peerpb.Place) (*peerpb.Place, error) {
+func (UnimplementedReplicaServiceHandler) TimeAt(context.Context, *peerpb.LogPosition) (*peerpb.LogPosition, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "arus.peer.ReplicaService.TimeAt is not implemented")
 }
 
@@ -490,7 +490,7 @@ func (c *replicaServiceClient) CloseProducers(ctx context.Context, req *peerpb.C
 	return &res, nil
 }
 
-func (c *replicaServiceClient) Trim(ctx context.Context, req *peerpb.Place) (*peerpb.Empty, error) {
+func (c *replicaServiceClient) Trim(ctx context.Context, req *peerpb.LogPosition) (*peerpb.Empty, error) {
 	var res peerpb.Empty
 	if err := c.client.CallUnary(ctx, replicaServiceTrimSpec(), req, &res); err != nil {
 		return nil, err
@@ -498,7 +498,7 @@ func (c *replicaServiceClient) Trim(ctx context.Context, req *peerpb.Place) (*pe
 	return &res, nil
 }
 
-func (c *replicaServiceClient) Bounds(ctx context.Context, req *peerpb.Place) (*stored.Range, error) {
+func (c *replicaServiceClient) Bounds(ctx context.Context, req *peerpb.LogPosition) (*stored.Range, error) {
 	var res stored.Range
 	if err := c.client.CallUnary(ctx, replicaServiceBoundsSpec(), req, &res); err != nil {
 		return nil, err
@@ -506,7 +506,7 @@ func (c *replicaServiceClient) Bounds(ctx context.Context, req *peerpb.Place) (*
 	return &res, nil
 }
 
-func (c *replicaServiceClient) Await(ctx context.Context, req *peerpb.Place) (*stored.Range, error) {
+func (c *replicaServiceClient) Await(ctx context.Context, req *peerpb.LogPosition) (*stored.Range, error) {
 	var res stored.Range
 	if err := c.client.CallUnary(ctx, replicaServiceAwaitSpec(), req, &res); err != nil {
 		return nil, err
@@ -522,16 +522,16 @@ func (c *replicaServiceClient) Read(ctx context.Context, req *peerpb.ReadRequest
 	return &res, nil
 }
 
-func (c *replicaServiceClient) OffsetAt(ctx context.Context, req *peerpb.Place) (*peerpb.Place, error) {
-	var res peerpb.Place
+func (c *replicaServiceClient) OffsetAt(ctx context.Context, req *peerpb.LogPosition) (*peerpb.LogPosition, error) {
+	var res peerpb.LogPosition
 	if err := c.client.CallUnary(ctx, replicaServiceOffsetAtSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
 }
 
-func (c *replicaServiceClient) TimeAt(ctx context.Context, req *peerpb.Place) (*peerpb.Place, error) {
-	var res peerpb.Place
+func (c *replicaServiceClient) TimeAt(ctx context.Context, req *peerpb.LogPosition) (*peerpb.LogPosition, error) {
+	var res peerpb.LogPosition
 	if err := c.client.CallUnary(ctx, replicaServiceTimeAtSpec(), req, &res); err != nil {
 		return nil, err
 	}
@@ -573,7 +573,7 @@ func (h replicaServiceHandler) closeProducers(ctx context.Context, _ connect.Spe
 }
 
 func (h replicaServiceHandler) trim(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
-	var req peerpb.Place
+	var req peerpb.LogPosition
 	if err := stream.Receive(&req); err != nil {
 		return err
 	}
@@ -585,7 +585,7 @@ func (h replicaServiceHandler) trim(ctx context.Context, _ connect.Spec, stream 
 }
 
 func (h replicaServiceHandler) bounds(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
-	var req peerpb.Place
+	var req peerpb.LogPosition
 	if err := stream.Receive(&req); err != nil {
 		return err
 	}
@@ -597,7 +597,7 @@ func (h replicaServiceHandler) bounds(ctx context.Context, _ connect.Spec, strea
 }
 
 func (h replicaServiceHandler) await(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
-	var req peerpb.Place
+	var req peerpb.LogPosition
 	if err := stream.Receive(&req); err != nil {
 		return err
 	}
@@ -621,7 +621,7 @@ func (h replicaServiceHandler) read(ctx context.Context, _ connect.Spec, stream 
 }
 
 func (h replicaServiceHandler) offsetAt(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
-	var req peerpb.Place
+	var req peerpb.LogPosition
 	if err := stream.Receive(&req); err != nil {
 		return err
 	}
@@ -633,7 +633,7 @@ func (h replicaServiceHandler) offsetAt(ctx context.Context, _ connect.Spec, str
 }
 
 func (h replicaServiceHandler) timeAt(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
-	var req peerpb.Place
+	var req peerpb.LogPosition
 	if err := stream.Receive(&req); err != nil {
 		return err
 	}
