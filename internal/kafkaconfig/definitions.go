@@ -13,11 +13,14 @@ import (
 const (
 	retentionMs        = "retention.ms"
 	retentionBytes     = "retention.bytes"
+	maxDecompressed    = "max.decompressed.message.bytes"
 	timestampType      = "message.timestamp.type"
 	timestampBeforeMax = "message.timestamp.before.max.ms"
 	timestampAfterMax  = "message.timestamp.after.max.ms"
 
 	unlimited = math.MaxInt64
+	// largestArray is the most bytes that Kafka can decompress a record to.
+	largestArray = math.MaxInt32 - 8
 
 	noEffect      = "It is stored and reported, and has no effect on Arus."
 	untilAckedDoc = "The topic is until-acked. It keeps records until its groups have settled them, and refuses new ones at its size limit. " +
@@ -66,6 +69,10 @@ var withMeaning = []definition{
 			return nil
 		},
 		doc: "The size of the largest record, before compression.",
+	},
+	{
+		name: maxDecompressed, format: integer(1, largestArray), fallback: text[int64](largestArray),
+		doc: "A further limit on the records of Kafka's producers, if it is below max.message.bytes.",
 	},
 	{
 		name: "min.insync.replicas", format: integer(1, math.MaxInt32), get: getMajority, set: checkMajority,
@@ -122,9 +129,11 @@ var onlyStored = []definition{
 	stored("min.cleanable.dirty.ratio", ratio, "0.5"),
 	stored("min.compaction.lag.ms", long(0), "0"),
 
+	stored("errors.deadletterqueue.group.enable", boolean, "false"),
+
 	stored("local.retention.bytes", long(-2), "-2"),
 	stored("local.retention.ms", long(-2), "-2"),
-	stored("remote.copy.lag.bytes", long(-1), "0"),
+	stored("remote.copy.lag.bytes", long(-1), "-1"),
 	stored("remote.copy.lag.ms", long(-1), "0"),
 	stored("remote.log.copy.disable", boolean, "false"),
 	stored("remote.log.delete.on.disable", boolean, "false"),

@@ -180,6 +180,15 @@ func DropStale(topic *arusv1.Topic) {
 	})
 }
 
+// RecordLimit returns the size of the largest record that a Kafka producer may send, before compression.
+func RecordLimit(topic *arusv1.Topic) int {
+	limit := int(topic.GetConfig().GetMaxRecordBytes())
+	if value, stored := topic.GetKafkaConfigs()[maxDecompressed]; stored {
+		return min(limit, int(number(value)))
+	}
+	return limit
+}
+
 // UsesAppendTime reports whether the records of Kafka's producers get the time of their append in place of their own.
 func UsesAppendTime(topic *arusv1.Topic) bool {
 	return topic.GetKafkaConfigs()[timestampType] == "LogAppendTime"

@@ -232,6 +232,38 @@ func TestConfigsSurviveNativeUpdatesAndACrash(t *testing.T) {
 	equal(t, "until-acked", nativeTopic(t, b, "t").GetConfig().GetRetention().GetUntilAcked(), true)
 }
 
+func TestOnlyTopicsAndBrokersHaveConfigs(t *testing.T) {
+	t.Parallel()
+	w := dial(t, testbroker.Start(t, server.Config{AutoCreateTopics: true}))
+	forAll := w.describeConfigs(kmsg.ConfigResourceTypeBroker, "")
+	expectCode(t, "the configs of all brokers", forAll.ErrorCode, nil)
+	equal(t, "their number", len(forAll.Configs), 0)
+	autoCreate := w.describeConfigs(kmsg.ConfigResourceTypeBroker, "1", "auto.create.topics.enable").Configs[0]
+	equal(t, "a flag", []any{*autoCreate.Value, autoCreate.ReadOnly, autoCreate.Source}, []any{"true", true, kmsg.ConfigSourceStaticBrokerConfig})
+	expectCode(t, "a broker's name", w.describeConfigs(kmsg.ConfigResourceTypeBroker, "one").ErrorCode, kerr.InvalidRequest)
+	expectCode(t, "a bad topic name", w.describeConfigs(kmsg.ConfigResourceTypeTopic, "").ErrorCode, kerr.InvalidTopicException)
+
+	others := []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeGroupConfig, -1}
+	for _, kind := range others {
+		expectCode(t, "describing a "+kind.String(), w.describeConfigs(kind, "1").ErrorCode, kerr.InvalidRequest)
+	}
+	for _, kind := range append(others, kmsg.ConfigResourceTypeBroker) {
+		req := editRequest("1", kmsg.IncrementalAlterConfigOpSet, "log.retention.ms=1")
+		req.Resources[0].ResourceType = kind
+		expectCode(t, "changing a "+kind.String(), w.editConfigs(req), kerr.InvalidRequest)
+	}
+}
+
+func TestTheLowerLimitOnARecordApplies(t *testing.T) {
+	t.Parallel()
+	w := dial(t, testbroker.Start(t, server.Config{}))
+	for _, config := range []string{"max.message.bytes", "max.decompressed.message.bytes"} {
+		w.createTopics(topicToCreate(config, 1, 1, config+"=2000"))
+		expectCode(t, "a small record", w.produce(config, 0, batchOf(unnumbered, strings.Repeat("x", 2000))).ErrorCode, nil)
+		expectCode(t, "a large record", w.produce(config, 0, batchOf(unnumbered, strings.Repeat("x", 2001))).ErrorCode, kerr.MessageTooLarge)
+	}
+}
+
 func TestTimestampConfigsApplyToProducers(t *testing.T) {
 	t.Parallel()
 	b := testbroker.Start(t, server.Config{})

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 
@@ -34,7 +35,7 @@ func errNullValue(config string) error {
 
 // clusterRefusal gives a failed access check on the cluster its code.
 func clusterRefusal(err error) error {
-	if reason := reasonOf(err); reason == errs.Forbidden || reason == errs.Unauthenticated {
+	if errors.Is(err, errs.Forbidden) || errors.Is(err, errs.Unauthenticated) {
 		return as(kerr.ClusterAuthorizationFailed, err)
 	}
 	return err

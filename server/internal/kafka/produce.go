@@ -206,7 +206,7 @@ func (p *production) keep(sent *payload, converted records.Buffer) error {
 }
 
 func rulesOf(topic *arusv1.Topic) records.Rules {
-	rules := records.Rules{MaxRecordBytes: int(topic.GetConfig().GetMaxRecordBytes()), AppendTime: kafkaconfig.UsesAppendTime(topic)}
+	rules := records.Rules{MaxRecordBytes: kafkaconfig.RecordLimit(topic), AppendTime: kafkaconfig.UsesAppendTime(topic)}
 	if before, after, limited := kafkaconfig.TimestampLimits(topic); limited {
 		rules.Times = records.TimesAround(time.Now(), before, after)
 	}
