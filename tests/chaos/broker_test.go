@@ -68,7 +68,8 @@ func (r *run) startBrokers() {
 			b.sim = newMachine(r.seed<<8 | b.id)
 		} else {
 			b.daemon = testbroker.NewDaemon(r.t, "--advertise", b.front.Addr(),
-				"--disk-reserve", fmt.Sprint(diskReserve), "--drain-timeout", drainTimeout.String(), "--pprof")
+				"--disk-reserve", fmt.Sprint(diskReserve), "--drain-timeout", drainTimeout.String(), "--pprof",
+				"--kafka-session-timeout", history.SessionTimeout.String())
 			_, b.daemon.Dir = b.folder()
 			b.daemon.Addr, b.daemon.Env = b.addr, nil
 		}

@@ -33,6 +33,7 @@ func TestChaos(t *testing.T) {
 	// Build before any run begins, so that the build does not count as a part of one.
 	testbroker.Binary(t)
 	goActor(t)
+	kafkaActor(t)
 	seed := *firstSeed
 	for range *seeds {
 		for name := range strings.SplitSeq(*setupsFlag, ",") {
@@ -55,6 +56,10 @@ func TestChaos(t *testing.T) {
 }
 
 func goActor(t testing.TB) string { return testbroker.Build(t, "chaos-actor", "tests/chaos/actor") }
+
+func kafkaActor(t testing.TB) string {
+	return testbroker.Build(t, "chaos-kafka-actor", "tests/chaos/kafkaactor")
+}
 
 func need(t testing.TB, err error) {
 	t.Helper()

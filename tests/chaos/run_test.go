@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -63,6 +64,8 @@ type run struct {
 	victim  *broker // the only one that ever loses data
 	actors  []*actor
 	watch   watch
+
+	kafkaRequests atomic.Uint64 // numbers the commits of the Kafka groups, and the queries of their offsets
 
 	filtered  *filtered
 	clientLog *os.File // of the clients in this process
@@ -191,6 +194,7 @@ func (r *run) checkHistory(lasted time.Duration) {
 	}
 	for _, op := range []history.Op{
 		history.Stored, history.Refused, history.Unknown, history.Delivered, history.Confirmed, history.Denied, history.DeadLetter,
+		history.Polled, history.OffsetCommitted, history.OffsetFenced, history.OffsetShown,
 		history.Handled, history.Sought, history.Redriven, history.Unbound, history.Grown, history.SetAside,
 	} {
 		totals.add("events: "+string(op), result.Events[op])

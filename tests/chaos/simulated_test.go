@@ -13,6 +13,7 @@ import (
 	"github.com/arusmq/arus/internal/testsupport/testbroker"
 	"github.com/arusmq/arus/internal/vfs"
 	"github.com/arusmq/arus/server"
+	"github.com/arusmq/arus/tests/chaos/history"
 )
 
 // A machine is a simulated broker's disk and clock.
@@ -71,6 +72,7 @@ func (b *broker) simulate() *life {
 	simulated := testbroker.New(b.run.t, server.Config{
 		Listen: b.addr, Advertise: b.front.Addr(), NodeID: b.id, Peers: b.peers(),
 		DiskReserveBytes: diskReserve, DrainTimeout: drainTimeout, Logger: slog.New(slog.NewTextHandler(b.log, nil)),
+		KafkaSessionTimeout: history.SessionTimeout,
 	})
 	simulated.Disk, simulated.Clock = mount{b.sim.disk.Load(), b.sim}, b.sim.now
 	simulated.Config.Logger.Info("starting")

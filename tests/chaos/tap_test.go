@@ -34,7 +34,34 @@ type stream struct {
 	partial [2][]byte   // of the next message, by direction
 }
 
+// tap follows a connection in the protocol that its first byte shows.
 func (r *run) tap() (out, back func(io.Reader)) {
+	var isKafka atomic.Bool
+	k := &kafkaTap{run: r}
+	http2Out, http2Back := r.tapHTTP2()
+	out = func(from io.Reader) {
+		buffered := bufio.NewReader(from)
+		first, err := buffered.Peek(1)
+		if err != nil || first[0] == http2.ClientPreface[0] {
+			http2Out(buffered)
+			return
+		}
+		isKafka.Store(true)
+		k.follow(buffered, k.noteRequest)
+	}
+	back = func(from io.Reader) {
+		buffered := bufio.NewReader(from)
+		_, err := buffered.Peek(1) // A broker answers Kafka's client only after out has seen the first byte.
+		if err != nil || !isKafka.Load() {
+			http2Back(buffered)
+			return
+		}
+		k.follow(buffered, k.noteResponse)
+	}
+	return out, back
+}
+
+func (r *run) tapHTTP2() (out, back func(*bufio.Reader)) {
 	var streams sync.Map // by HTTP/2's id
 	follow := func(from io.Reader, way loopback.Direction) {
 		framer := http2.NewFramer(nil, from)
@@ -57,13 +84,12 @@ func (r *run) tap() (out, back func(io.Reader)) {
 			}
 		}
 	}
-	out = func(from io.Reader) {
-		buffered := bufio.NewReader(from)
-		if _, err := buffered.Discard(len(http2.ClientPreface)); err == nil {
-			follow(buffered, loopback.Out)
+	out = func(from *bufio.Reader) {
+		if _, err := from.Discard(len(http2.ClientPreface)); err == nil {
+			follow(from, loopback.Out)
 		}
 	}
-	return out, func(from io.Reader) { follow(bufio.NewReader(from), loopback.Back) }
+	return out, func(from *bufio.Reader) { follow(from, loopback.Back) }
 }
 
 // take finds the messages in a stream's bytes. Connect and gRPC put flags and a length before each.

@@ -18,7 +18,7 @@ import (
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
-// farBehind is the lag, over both groups, at which producers slow down.
+// farBehind is the lag, over both native groups, at which producers slow down.
 const farBehind = 1000
 
 // watch has the latest that each group has shown of its partitions, and when that was asked for.
@@ -47,8 +47,8 @@ func (r *run) watchGroups() {
 func (w *watch) lag() (records int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, shown := range w.shown {
-		for _, p := range shown.partitions {
+	for group := range history.TopicOf {
+		for _, p := range w.shown[group].partitions {
 			records += p.GetLag()
 		}
 	}
@@ -69,12 +69,39 @@ func (r *run) askAbout(group string, b *broker) {
 	if err == nil && letters.GetPartitions()[0].GetError() == nil {
 		r.Add(history.Event{Op: history.Letters, Who: "run", Group: group, Offset: letters.GetPartitions()[0].GetEndOffset()})
 	}
-	r.watch.mu.Lock()
-	defer r.watch.mu.Unlock()
-	if r.watch.shown == nil {
-		r.watch.shown = map[string]showing{}
+	r.watch.show(group, showing{asked, described.GetPartitions()})
+}
+
+// watchKafkaGroups writes down the Kafka groups' offsets, as Arus's own API shows them on any broker.
+func (r *run) watchKafkaGroups() {
+	for ; r.ctx.Err() == nil; r.sleep(100 * time.Millisecond) {
+		for _, group := range history.KafkaGroups {
+			r.askAboutKafkaGroup(group, r.anyBroker())
+		}
 	}
-	r.watch.shown[group] = showing{asked, described.GetPartitions()}
+}
+
+func (r *run) askAboutKafkaGroup(group string, b *broker) {
+	asked, id := time.Now(), r.kafkaRequests.Add(1)
+	r.Add(history.Event{Op: history.OffsetsAsked, Who: "run", ID: id})
+	described, err := call(r, b.admin.DescribeGroup, &arusv1.DescribeGroupRequest{Name: group})
+	// The group's members make it, and it may lack partitions until they have committed in each.
+	if err != nil || len(described.GetPartitions()) < partitions {
+		return
+	}
+	for _, p := range described.GetPartitions() {
+		r.Add(history.Event{Op: history.OffsetShown, Who: "run", ID: id, Group: group, Partition: p.GetPartition(), Offset: p.GetCommittedOffset()})
+	}
+	r.watch.show(group, showing{asked, described.GetPartitions()})
+}
+
+func (w *watch) show(group string, latest showing) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.shown == nil {
+		w.shown = map[string]showing{}
+	}
+	w.shown[group] = latest
 }
 
 // awaitGroups waits until a condition holds of each partition of each group, as shown from now on.
@@ -83,7 +110,7 @@ func (r *run) awaitGroups(what string, holds func(*arusv1.GroupPartitionStatus) 
 	r.await(what, func() (obstacle error) {
 		r.watch.mu.Lock()
 		defer r.watch.mu.Unlock()
-		for group := range history.TopicOf {
+		for _, group := range append([]string{history.StreamGroup, history.QueueGroup}, history.KafkaGroups...) {
 			shown := r.watch.shown[group]
 			if shown.asked.Before(since) {
 				return fmt.Errorf("group %s cannot be described", group)
@@ -93,8 +120,8 @@ func (r *run) awaitGroups(what string, holds func(*arusv1.GroupPartitionStatus) 
 					continue
 				}
 				obstacle = errors.Join(obstacle, fmt.Errorf("group %s has %v", group, p))
-				if p.GetCommittedOffset() > reached[placeOf(p)] {
-					obstacle, reached[placeOf(p)] = errors.Join(obstacle, errShrinking), p.GetCommittedOffset()
+				if place := group + placeOf(p); p.GetCommittedOffset() > reached[place] {
+					obstacle, reached[place] = errors.Join(obstacle, errShrinking), p.GetCommittedOffset()
 				}
 			}
 		}

@@ -20,10 +20,7 @@ import (
 	"github.com/arusmq/arus/tests/chaos/history"
 )
 
-const (
-	partitions = 4
-	rate       = 100 // records a second, from each actor to each topic
-)
+const partitions = 4
 
 // anyBroker is for the workload, whose choices are not the seed's: they depend on timing.
 func (r *run) anyBroker() *broker { return r.brokers[rand.N(len(r.brokers))] }
@@ -50,9 +47,11 @@ func (r *run) createTopicsAndGroups() {
 
 func (r *run) startWorkload() (stopSending func()) {
 	// Short delivery timeouts make sends end as refused or unknown.
-	r.addActor("go-a", 2*time.Second, goActor(r.t))
-	r.addActor("go-b", time.Minute, goActor(r.t))
-	r.addActor("java-a", []time.Duration{3 * time.Second, time.Minute}[r.seed%2], "../../bin/java-program", "Actor")
+	r.addActor("go-a", native, 2*time.Second, goActor(r.t))
+	r.addActor("go-b", native, time.Minute, goActor(r.t))
+	r.addActor("java-a", native, []time.Duration{3 * time.Second, time.Minute}[r.seed%2], "../../bin/java-program", "Actor")
+	r.addActor("kafka-a", kafka, 2*time.Second, kafkaActor(r.t))
+	r.addActor("kafka-b", kafka, time.Minute, kafkaActor(r.t))
 	sending, stop := context.WithCancel(r.ctx)
 	var stubs sync.WaitGroup
 	for i := range 3 {
@@ -62,6 +61,7 @@ func (r *run) startWorkload() (stopSending func()) {
 	stubs.Go(func() { r.filtered.publishEvents(sending) })
 	r.tasks.Go(stubs.Wait)
 	r.tasks.Go(r.watchGroups)
+	r.tasks.Go(r.watchKafkaGroups)
 	return func() {
 		stop()
 		for _, a := range r.actors {
@@ -76,7 +76,7 @@ func (r *run) startWorkload() (stopSending func()) {
 func (r *run) awaitActors() {
 	for _, a := range r.actors {
 		r.awaitEvent(history.Stored, a.name())
-		r.awaitEvent(history.Processed, a.name())
+		r.awaitEvent(a.protocol.finished, a.name())
 	}
 }
 
@@ -90,11 +90,12 @@ func (r *run) awaitEvent(op history.Op, who string) {
 
 // An actor is a program that uses a client library, in a process of its own.
 type actor struct {
-	run     *run
-	role    string
-	command []string
-	timeout time.Duration
-	log     *os.File
+	run      *run
+	role     string
+	protocol protocol
+	command  []string
+	timeout  time.Duration
+	log      *os.File
 
 	busy   sync.Mutex // held by the fault that is acting on it
 	lives  int
@@ -103,8 +104,19 @@ type actor struct {
 	stdin  io.WriteCloser
 }
 
-func (r *run) addActor(role string, timeout time.Duration, command ...string) {
-	a := &actor{run: r, role: role, command: command, timeout: timeout, log: r.logFile(role)}
+// A protocol has what differs between the actors of Arus's protocol and those of Kafka's.
+type protocol struct {
+	rate     int        // records a second, from each actor to each topic
+	finished history.Op // what a member writes when it has finished a record
+}
+
+var (
+	native = protocol{rate: 100, finished: history.Processed}
+	kafka  = protocol{rate: 30, finished: history.Polled}
+)
+
+func (r *run) addActor(role string, speaks protocol, timeout time.Duration, command ...string) {
+	a := &actor{run: r, role: role, protocol: speaks, command: command, timeout: timeout, log: r.logFile(role)}
 	r.actors = append(r.actors, a)
 	a.start(false)
 }
@@ -121,7 +133,7 @@ func (a *actor) start(sameMember bool) {
 		servers = append(servers, a.run.brokers[i].front.Addr())
 	}
 	cmd := exec.Command(a.command[0], a.command[1:]...)
-	cmd.Args = append(cmd.Args, a.run.historyPath(), a.name(), a.member, strings.Join(servers, ","), fmt.Sprint(rate), fmt.Sprint(a.timeout.Milliseconds()))
+	cmd.Args = append(cmd.Args, a.run.historyPath(), a.name(), a.member, strings.Join(servers, ","), fmt.Sprint(a.protocol.rate), fmt.Sprint(a.timeout.Milliseconds()))
 	cmd.Env = []string{"JAVA_TOOL_OPTIONS=-Xmx256m"}
 	stdin, err := cmd.StdinPipe()
 	if err != nil {

@@ -55,6 +55,12 @@ const (
 	SetAsideBaseless Kind = "current data is set aside as an old copy"
 )
 
+// The kinds that only a Kafka group can show.
+const (
+	CommitLost     Kind = "a confirmed commit is lost"
+	CommitInvented Kind = "a group shows an offset that was not its latest commit"
+)
+
 // An Anomaly counts the violations of one Kind, and describes the first few.
 type Anomaly struct {
 	Count int
@@ -81,6 +87,8 @@ func History(events []history.Event) Result {
 	c.checkEpochs()
 	c.checkCommits()
 	c.checkOwners()
+	c.checkKafkaPolls()
+	c.checkKafkaCommits()
 	c.checkSeeks()
 	c.checkFilters()
 	c.checkBindings()

@@ -60,7 +60,7 @@ start run jobs/0/2
 dead-letter run #stream log/0/1 =b id:0
 replica one log/0/0 sum:1
 replica two log/0/0 sum:1
-`
+` + soundKafka
 
 func parse(t *testing.T, text string) (events []history.Event) {
 	var now time.Duration

@@ -42,13 +42,15 @@ func (c *checker) checkEnough() {
 			counts["records processed by "+client]++
 		case e.Op == history.Handled:
 			counts["records handled by filtered groups"]++
+		case e.Op == history.Read:
+			counts["records read by "+client]++
 		case !amidFaults:
 		case e.Op == history.Send:
 			counts["sends"]++
 		case e.Op == history.Stored:
 			counts["records stored"]++
 			counts["records stored by "+client]++
-		case c.confirmed[e.Line] != nil:
+		case c.confirmed[e.Line] != nil, e.Op == history.OffsetCommitted:
 			counts["confirmations in group "+e.Group]++
 		}
 	}
@@ -58,6 +60,9 @@ func (c *checker) checkEnough() {
 		"confirmations in group stream": 1, "confirmations in group queue": 1,
 		"dead letters in group stream": 1, "dead letters in group queue": 1,
 		"records handled by filtered groups": 1,
+
+		"records stored by kafka": 1, "records read by kafka": 1,
+		"confirmations in group " + history.ClassicGroup: 1, "confirmations in group " + history.KIP848Group: 1,
 	} {
 		if counts[what] < least {
 			c.report(TooLittle, nil, "%d %s, and not %d", counts[what], what, least)
