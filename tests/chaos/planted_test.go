@@ -72,6 +72,15 @@ var bugs = []bug{
 		{"consumergroup/progress.go", "	p.Failure = s.decideFailure(p, p.Failure, c)\n",
 			"	if p.Failure = s.decideFailure(p, p.Failure, c); p.deadLettering() {\n		s.moveTo(p, c.Offset+1)\n	}\n"},
 	}, "binary-3", "isolate+kill", check.LetterLate},
+
+	{"no dedupe of a Kafka producer's batches", []edit{
+		{"replication/replica/producers_kafka.go", "return Stored{BaseOffset: original.start, Count: count, Duplicate: true}, nil", "return Stored{}, nil"},
+	}, "binary-1", "lost-replies", check.Duplicate},
+
+	{"a Kafka commit kept only in memory", []edit{
+		{"consumergroup/kafkaoffsets.go", "		if o.InLog {\n			s.moveTo(p, o.Commit.Offset)\n		}\n		p.KafkaCommit = o.Commit\n		s.save(p)\n",
+			"		p.Committed, p.Unset, p.KafkaCommit = o.Commit.Offset, false, o.Commit\n"},
+	}, "binary-1", "kill", check.CommitLost},
 }
 
 // This tests the checker and the faults: a run must find each planted bug.

@@ -28,6 +28,8 @@ import (
 const (
 	ballast = 400 // the most bytes that a header adds to a record
 	burst   = 5   // records that are sent at once
+
+	commitPause = 100 * time.Millisecond
 )
 
 type actor struct {
@@ -142,17 +144,22 @@ func (a *actor) consume(ctx context.Context, group string, options ...kgo.Opt) {
 		kgo.RebalanceTimeout(history.ProgressTimeout),
 		kgo.HeartbeatInterval(history.SessionTimeout/10),
 		kgo.BlockRebalanceOnPoll(),
-		kgo.AutoCommitMarks(),
-		kgo.AutoCommitInterval(100*time.Millisecond),
+		// Frequent automatic commits would queue up without limit when a broker is slower than their interval.
+		kgo.DisableAutoCommit(),
 	)...)
 	defer member.CloseAllowingRebalance()
-	for ctx.Err() == nil {
-		records := a.poll(ctx, member)
+	for ; ctx.Err() == nil; time.Sleep(commitPause) {
+		// A poll ends even if no record comes, so that a commit that failed is tried again.
+		polling, cancel := context.WithTimeout(ctx, time.Second)
+		records := a.poll(polling, member)
+		cancel()
 		time.Sleep(time.Duration(a.stalls[group].Swap(0)) * time.Millisecond)
 		for _, r := range records {
 			a.note(history.Polled, group, r)
 		}
-		member.MarkCommitRecords(records...)
+		if err := member.CommitUncommittedOffsets(ctx); err != nil {
+			log.Print("committing: ", err)
+		}
 		member.AllowRebalance()
 	}
 }
@@ -178,7 +185,7 @@ func (a *actor) poll(ctx context.Context, client *kgo.Client) []*kgo.Record {
 		_, truncated := errors.AsType[*kgo.ErrDataLoss](err)
 		if truncated || errors.Is(err, kerr.OffsetOutOfRange) {
 			a.broke(fmt.Sprint("reading ", topic, "-", partition), err)
-		} else {
+		} else if ctx.Err() == nil {
 			log.Print("polling: ", err)
 		}
 	})
