@@ -20,7 +20,7 @@ build:
 dist:
 	tools/dist
 
-include clients/java/java.mk clients/web/web.mk console/console.mk bench/bench.mk
+include clients/java/java.mk clients/web/web.mk console/console.mk bench/bench.mk tests/kafka/kafka.mk
 
 # What several parts need is built first. Three parts then run together, because each spends much of its time waiting.
 test: system-packages build driver-go driver-java driver-web
@@ -37,7 +37,7 @@ tested-packages = $(patsubst github.com/arusmq/arus/%,./%,$(shell go list -f '{{
 # The longest packages go first, so that none runs alone at the end.
 LONGEST_TESTS := ./server ./clients/go/integration ./partitions
 test-race:
-	$(RACE) -timeout 15m $(LONGEST_TESTS) $(filter-out $(LONGEST_TESTS) $(BINARY_TESTS) $(FAULT_TESTS) $(MANUAL_TESTS),$(tested-packages))
+	$(RACE) -timeout 15m $(LONGEST_TESTS) $(filter-out $(LONGEST_TESTS) $(BINARY_TESTS) $(FAULT_TESTS) $(MANUAL_TESTS) $(KAFKA_TESTS),$(tested-packages))
 
 # The race detector makes these several times as slow, so test-long runs them with it.
 test-binary: build driver-go driver-java driver-web
@@ -47,6 +47,7 @@ test-clients:
 	$(MAKE) test-console
 	$(MAKE) test-web
 	$(MAKE) test-java
+	$(MAKE) test-kafka
 
 # The race detector would starve the fault tests of processor time, and distort the memory that the overload tests measure.
 test-faults:
@@ -60,7 +61,7 @@ test-long: system-packages driver-java driver-web
 driver-go:
 	go build -o bin/$@ ./tests/drivers/go
 
-lint: system-packages lint-deploy lint-proto lint-breaking lint-go lint-bench lint-java lint-web lint-console
+lint: system-packages lint-deploy lint-proto lint-breaking lint-go lint-bench lint-kafka lint-java lint-web lint-console
 
 lint-proto: bin/buf
 	bin/buf lint

@@ -5,7 +5,7 @@ QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 export MAVEN_OPTS ?= $(QUICK_JVM)
 MVN := mvn --batch-mode --no-transfer-progress
 JAVA_SOURCES := $(shell find proto clients/java -name target -prune -o -type f -print)
-JAVA_EXAMPLES := examples/java/orders examples/java/stubs-only
+JAVA_EXAMPLES := examples/java/orders examples/java/stubs-only examples/java/kafka-clients examples/java/spring-kafka
 
 .PHONY: driver-java test-java lint-java format-java
 

@@ -13,7 +13,7 @@ test-web: build $(WEB)/dist/index.js
 
 lint-web: bin/buf $(WEB_INSTALLED)
 	$(WEB_TOOLS)/tsc --project $(WEB) --noEmit
-	$(WEB_TOOLS)/eslint --config $(WEB)/eslint.config.js --max-warnings 0 $(WEB) tests/drivers/web examples/web
+	$(WEB_TOOLS)/eslint --config $(WEB)/eslint.config.js --max-warnings 0 $(WEB) tests/drivers/web tests/kafka/clients/node examples/web
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
 	bin/buf generate --template $(WEB)/buf.gen.yaml --output "$$fresh" && diff -r "$$fresh/$(WEB)/src/gen" $(WEB)/src/gen || \
 	{ echo "generated code is stale: run make generate-web" >&2; exit 1; }

@@ -83,7 +83,7 @@ func (d *Daemon) Command(flags ...string) *exec.Cmd {
 	words := slices.Concat(d.Wrapper, serve, d.Flags, flags)
 	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Env = append([]string{}, d.Env...) // Never nil, which would mean the test's own environment.
-	dieWithTest(cmd)
+	DieWithTest(cmd)
 	return cmd
 }
 

@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// dieWithTest has the kernel kill a process when the test's own ends, because a test that times out runs no cleanup.
-func dieWithTest(cmd *exec.Cmd) {
+// DieWithTest has the kernel kill a process when the test's own ends, because a test that times out runs no cleanup.
+func DieWithTest(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 }
 

@@ -4,5 +4,5 @@ package testbroker
 
 import "os/exec"
 
-// dieWithTest does nothing, because only Linux can tie a process to its parent.
-func dieWithTest(*exec.Cmd) {}
+// DieWithTest does nothing, because only Linux can tie a process to its parent.
+func DieWithTest(*exec.Cmd) {}

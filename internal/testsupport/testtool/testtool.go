@@ -53,6 +53,21 @@ var prepare = map[Tool]func() error{
 	Strace:  func() error { return find("strace") },
 }
 
+// made has a func() error for each target that Make was given, which builds it once.
+var made sync.Map
+
+// Make skips the test unless tools are enabled, and then builds a target of the Makefile from these folders.
+func Make(t testing.TB, target string, sources ...string) {
+	t.Helper()
+	if !enabled() {
+		t.Skipf("needs the tools that `make %s` uses: name the test with -run", target)
+	}
+	once, _ := made.LoadOrStore(target, sync.OnceValue(func() error { return makeTarget(target, sources...) }))
+	if err := once.(func() error)(); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // makeTarget builds a target of the Makefile from these folders.
 func makeTarget(target string, sources ...string) error {
 	testcache.DependOn(sources...)
