@@ -63,8 +63,7 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest, res *kms
 		t.Topic, t.TopicID, t.ErrorCode = topic.Topic, topic.TopicID, c.code(metadataCodes, topic.err)
 		if topic.err == nil {
 			name, id := topic.found.GetName(), topic.found.GetId()
-			// Patterns leave internal topics out by default, so that a group does not read its own dead letters.
-			t.Topic, t.TopicID, t.IsInternal = &name, uuidOf(id), names.Reserved(name)
+			t.Topic, t.TopicID, t.IsInternal = &name, uuidOf(id), isInternal(name)
 			for index, at := range v.Partitions[id] {
 				t.Partitions = append(t.Partitions, v.describePartition(int32(index), at))
 			}
@@ -75,6 +74,13 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest, res *kms
 		res.Topics = append(res.Topics, t)
 	}
 	return nil
+}
+
+// isInternal reports whether clients' patterns should leave a topic out. They leave out reserved topics, so that a group
+// does not read its own dead letters. Kafka's clients also expect that of the topics in which Kafka keeps its own state.
+// Here those exist only if someone creates them, as by copying every topic of a Kafka cluster.
+func isInternal(topic string) bool {
+	return names.Reserved(topic) || topic == "__consumer_offsets" || topic == "__transaction_state"
 }
 
 // findAskedTopics looks up each topic that a request names, once, or else returns all that the caller may see.
