@@ -103,7 +103,7 @@ func (c cluster) committed(t testing.TB, group string) (sum int) {
 	description, err := client.Admin().DescribeGroup(patient(t), group)
 	check(t, err)
 	for _, partition := range description.GetPartitions() {
-		sum += int(partition.GetCommittedOffset())
+		sum += int(max(partition.GetCommittedOffset(), 0)) // It is -1 where there is no commit.
 	}
 	return sum
 }

@@ -46,9 +46,7 @@ func metadataRequest(topics ...string) *kmsg.MetadataRequest {
 
 // describe returns a topic's metadata in the newest version, whatever the pass, so that it has ids and leader epochs.
 func (s *session) describe(topic string) kmsg.MetadataResponseTopic {
-	newest := newSession(s.t, s.target, s.versions, s.versions[kmsg.Metadata].highest, s.prefix)
-	defer newest.close()
-	return prepare[*kmsg.MetadataResponse](newest, metadataRequest(topic)).Topics[0]
+	return prepare[*kmsg.MetadataResponse](s.newest(), metadataRequest(topic)).Topics[0]
 }
 
 func metadata(s *session) {

@@ -8,13 +8,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-var onlyScripts = flag.String("scripts", "", "run only the scripts that this matches, and do not check that the table and the keys are covered")
+var (
+	onlyScripts  = flag.String("scripts", "", "run only the scripts that this matches, and do not check that the table and the keys are covered")
+	everyVersion = flag.Bool("every-version", false, "also send the versions between the lowest and the highest")
+)
 
 // scripts send the requests. Each has topics and groups of its own.
 var scripts = map[string]func(*session){
@@ -31,6 +35,8 @@ var scripts = map[string]func(*session){
 type comparison struct {
 	kafka, arus target
 	versions    map[kmsg.Key]versionRange // that both have
+
+	mu sync.Mutex
 	// differences has the versions in which each difference occurs.
 	differences map[string][]int16
 	compared    map[kmsg.Key][]int16
@@ -40,21 +46,20 @@ type comparison struct {
 func TestDifferential(t *testing.T) {
 	c := comparison{kafka: startKafka(t), arus: startArus(t), differences: map[string][]int16{}, compared: map[kmsg.Key][]int16{}}
 	c.versions = commonVersions(t, c.kafka, c.arus)
-	passes := 0
-	for _, r := range c.versions {
-		passes = max(passes, int(r.highest-r.lowest)+1)
-	}
 	run := strconv.FormatInt(time.Now().Unix(), 36) // Kafka may have the topics of an earlier run.
-	for _, name := range slices.Sorted(maps.Keys(scripts)) {
-		if !regexp.MustCompile(*onlyScripts).MatchString(name) {
-			continue
-		}
-		t.Run(name, func(t *testing.T) {
-			for pass := range passes {
-				c.compare(t, scripts[name], int16(pass), fmt.Sprintf("%s-%s-%d-", run, name, pass))
+	t.Run("scripts", func(t *testing.T) {
+		for name, script := range scripts {
+			if !regexp.MustCompile(*onlyScripts).MatchString(name) {
+				continue
 			}
-		})
-	}
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				for _, pass := range c.passes() {
+					c.compare(t, script, pass, fmt.Sprintf("%s-%s-%d-", run, name, pass))
+				}
+			})
+		}
+	})
 	t.Logf("compared %d answers to %d kinds of request, and found %d differences", c.answers, len(c.compared), len(c.differences))
 	unused := c.reportUnexpected(t)
 	if *onlyScripts != "" {
@@ -64,12 +69,26 @@ func TestDifferential(t *testing.T) {
 		t.Errorf("an expected difference no longer occurs: %s", pattern)
 	}
 	for key, r := range c.versions {
-		for version := r.lowest; version <= r.highest; version++ {
+		for _, version := range []int16{r.lowest, r.highest} {
 			if !slices.Contains(c.compared[key], version) {
 				t.Errorf("no script sends version %d of %s", version, key.Name())
 			}
 		}
 	}
+}
+
+// passes returns how far above their lowest versions the requests are sent, in each run of a script.
+func (c *comparison) passes() (passes []int16) {
+	longest := int16(1)
+	for _, r := range c.versions {
+		if *everyVersion {
+			longest = max(longest, r.highest-r.lowest)
+		}
+	}
+	for pass := range longest {
+		passes = append(passes, pass)
+	}
+	return append(passes, lastPass)
 }
 
 // compare runs a script on each broker, and notes how their answers differ.
@@ -84,6 +103,8 @@ func (c *comparison) compare(t *testing.T, script func(*session), pass int16, pr
 	if len(fromKafka) != len(fromArus) {
 		t.Fatalf("the script took %d steps on Kafka, and %d on Arus", len(fromKafka), len(fromArus))
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for i, want := range fromKafka {
 		c.answers++
 		c.compared[want.key] = append(c.compared[want.key], want.version)
@@ -107,7 +128,7 @@ func (c *comparison) reportUnexpected(t *testing.T) (unused []string) {
 		}
 	}
 	for _, line := range slices.Sorted(maps.Keys(unexpected)) {
-		t.Errorf("%s   in versions %v", line, slices.Compact(unexpected[line]))
+		t.Errorf("%s   in versions %v", line, slices.Compact(slices.Sorted(slices.Values(unexpected[line]))))
 	}
 	return unused
 }

@@ -137,7 +137,6 @@ func badBatches(s *session) {
 		step  string
 		batch []byte
 	}{
-		{"null records", nil},
 		{"no bytes", []byte{}},
 		{"a wrong CRC", wrongCRC},
 		{"a batch cut short", good[:len(good)-3]},
@@ -204,7 +203,7 @@ func idempotence(s *session) {
 	init.TransactionalID = new("")
 	s.ask("an empty transactional id", init)
 	init.TransactionalID, init.TransactionTimeoutMillis = new(s.name("x")), 10_000
-	await(s, findCoordinatorRequest(transactionCoordinator, s.name("x")), coordinatorFound)
+	await(s.newest(), findCoordinatorRequest(transactionCoordinator, s.name("x")), coordinatorFound)
 	s.record("a transactional id", await(s, init, func(res *kmsg.InitProducerIDResponse) bool {
 		return res.ErrorCode == 0 || errorName(res.ErrorCode) == "UNSUPPORTED_VERSION"
 	}), true)

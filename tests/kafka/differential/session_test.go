@@ -17,6 +17,9 @@ import (
 // patience bounds each wait of a script.
 const patience = 30 * time.Second
 
+// lastPass sends each request in its highest version.
+const lastPass = 99
+
 // A session is one run of a script on one broker.
 type session struct {
 	t        *testing.T
@@ -46,6 +49,13 @@ func newSession(t *testing.T, on target, versions map[kmsg.Key]versionRange, pas
 	return &session{t: t, target: on, versions: versions, pass: pass, prefix: prefix, addr: on.addr, normalizer: newNormalizer(prefix)}
 }
 
+// newest returns a session that sends each request in its highest version.
+func (s *session) newest() *session {
+	other := newSession(s.t, s.target, s.versions, lastPass, s.prefix)
+	s.t.Cleanup(other.close)
+	return other
+}
+
 // name returns the full name of a topic or a group.
 func (s *session) name(short string) string { return s.prefix + short }
 
@@ -65,7 +75,7 @@ func (s *session) close() {
 func (s *session) check(err error) {
 	s.t.Helper()
 	if err != nil {
-		s.t.Fatalf("%s, pass %d: %v", s.target.name, s.pass, err)
+		s.t.Fatalf("%s, pass %d, after %d steps: %v", s.target.name, s.pass, len(s.answers), err)
 	}
 }
 
