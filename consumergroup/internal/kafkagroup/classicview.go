@@ -22,7 +22,8 @@ var phaseNames = map[stored.KafkaGroup_Phase]string{
 // State implements Membership.
 func (c *Classic) State() string { return phaseNames[c.header.Phase] }
 
-// Describe returns the group as DescribeGroups has it. Metadata and assignments are shown only while it is stable.
+// Describe returns the group as DescribeGroups has it. Metadata is shown only while it is stable, and assignments until
+// their generation ends.
 func (c *Classic) Describe() kmsg.DescribeGroupsResponseGroup {
 	h := c.header
 	group := kmsg.NewDescribeGroupsResponseGroup()
@@ -34,6 +35,8 @@ func (c *Classic) Describe() kmsg.DescribeGroupsResponseGroup {
 		member := kmsg.DescribeGroupsResponseGroupMember{MemberID: m.ID, InstanceID: orNull(m.InstanceId), ClientID: m.ClientId, ClientHost: hostOf(m)}
 		if h.Phase == stable {
 			member.ProtocolMetadata = findProtocol(m.KafkaMember, h.ProtocolName).GetMetadata()
+		}
+		if h.Phase != syncing {
 			member.MemberAssignment = m.Assignment
 		}
 		group.Members = append(group.Members, member)

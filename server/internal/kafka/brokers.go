@@ -78,9 +78,13 @@ func (v clusterView) reach(node uint64) endpoint {
 }
 
 func (c *conn) describeCluster(ctx context.Context, req *kmsg.DescribeClusterRequest, res *kmsg.DescribeClusterResponse) error {
-	const brokerEndpoints = 1 // The other type is KRaft's controllers, which have no port of their own here.
+	const brokerEndpoints, controllerEndpoints = 1, 2 // KRaft's controllers have no port of their own here.
 	if req.Version >= 1 && req.EndpointType != brokerEndpoints {
-		res.ErrorCode, res.ErrorMessage = c.refusal(nil, as(kerr.MismatchedEndpointType, errs.InvalidRequest.New("this is a broker's port")))
+		code := kerr.UnsupportedEndpointType
+		if req.EndpointType == controllerEndpoints {
+			code = kerr.MismatchedEndpointType
+		}
+		res.ErrorCode, res.ErrorMessage = c.refusal(nil, as(code, errs.InvalidRequest.New("this is a broker's port")))
 		return nil
 	}
 	v, err := c.viewCluster(ctx, nil)

@@ -118,6 +118,12 @@ func (c *conn) leaveGroup(ctx context.Context, req *kmsg.LeaveGroupRequest, res 
 	if single && err == nil {
 		res.ErrorCode = left[0].ErrorCode
 	}
+	if !single && errors.Is(err, kerr.UnknownMemberID) { // There is no such group. Kafka says so for each member.
+		res.ErrorCode = 0
+		for _, m := range req.Members {
+			res.Members = append(res.Members, kmsg.LeaveGroupResponseMember{MemberID: m.MemberID, InstanceID: m.InstanceID, ErrorCode: kerr.UnknownMemberID.Code})
+		}
+	}
 	return nil
 }
 

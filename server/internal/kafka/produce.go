@@ -277,8 +277,12 @@ func (p *production) describe(result *producedPartition) kmsg.ProduceResponseTop
 // its first batch.
 func (c *conn) initProducerID(ctx context.Context, req *kmsg.InitProducerIDRequest, res *kmsg.InitProducerIDResponse) error {
 	err := auth.CallerOf(ctx).OnSomeTopic(auth.Produce)
-	if err == nil && req.TransactionalID != nil {
+	switch {
+	case err != nil:
+	case req.TransactionalID != nil:
 		err = errNoTransactions
+	case (req.ProducerID == -1) != (req.ProducerEpoch == -1):
+		err = errs.InvalidRequest.New("a producer gives both its id and its epoch, or neither")
 	}
 	if err != nil {
 		codes := errorCodes{errs.Forbidden: kerr.ClusterAuthorizationFailed, errs.Unauthenticated: kerr.ClusterAuthorizationFailed}
