@@ -50,7 +50,6 @@ transaction.state.log.num.partitions=1
 transaction.state.log.min.isr=1
 group.initial.rebalance.delay.ms=0
 group.consumer.assignment.interval.ms=0
-log.index.size.max.bytes=4096
 `
 
 func startKafka(t *testing.T) target {

@@ -120,7 +120,8 @@ func produce(s *session) {
 	}
 }
 
-// badBatches sends each batch to a partition of its own, so that one that is stored changes no other's answer.
+// badBatches sends each batch to a partition of its own, so that one that is stored changes no other's answer. It does not
+// send null records, which Kafka never answers.
 func badBatches(s *session) {
 	changed := func(change func(*kmsg.RecordBatch)) []byte {
 		b := batchOf("a", "b")
