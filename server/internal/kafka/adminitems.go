@@ -54,9 +54,9 @@ func serveItems[Item, Value any, Key comparable](
 		results = append(results, itemResult[Item, Value]{item: item})
 	}
 	deadline := time.Now().Add(adminTime)
-	return results, cluster.ForEach(ctx, len(results), func(ctx context.Context, i int) error {
-		switch r := &results[i]; {
-		case r.err != nil:
+	serveOne := func(ctx context.Context, r *itemResult[Item, Value]) {
+		switch {
+		case r.err != nil: // It is repeated.
 		case c.server.Broker.Serving().Err() != nil:
 			r.err = broker.ErrDraining
 		case time.Now().After(deadline):
@@ -64,6 +64,9 @@ func serveItems[Item, Value any, Key comparable](
 		default:
 			r.value, r.err = serve(ctx, r.item)
 		}
+	}
+	return results, cluster.ForEach(ctx, len(results), func(ctx context.Context, i int) error {
+		serveOne(ctx, &results[i])
 		return nil
 	})
 }
