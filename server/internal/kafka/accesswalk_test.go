@@ -140,10 +140,6 @@ func TestEveryAdvertisedRequestNeedsItsGrant(t *testing.T) {
 
 	// The probes are sound only if a caller with the grants gets further.
 	for _, p := range all {
-		advertised := call[*kmsg.ApiVersionsResponse](root, &kmsg.ApiVersionsRequest{}).ApiKeys
-		if !slices.ContainsFunc(advertised, func(key kmsg.ApiVersionsResponseApiKey) bool { return key.ApiKey == p.request.Key() }) {
-			continue
-		}
 		if res := call[kmsg.Response](root, p.request); p.denial != nil && slices.Contains(errorCodesIn(reflect.ValueOf(res).Elem()), p.denial.Code) {
 			t.Errorf("%s is denied to root", kmsg.NameForKey(p.request.Key()))
 		}
