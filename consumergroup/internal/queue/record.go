@@ -41,7 +41,7 @@ type Record struct {
 	state           state
 	read            bool // its key and size are known
 	suspect         bool
-	hasSavedFailure bool            // Pebble has a failure state for it, or is about to
+	hasSavedFailure bool                 // Pebble has a failure state for it, or is about to
 	failure         *stored.FailureState // nil until it fails; replaced, never changed
 
 	ahead, behind *Record // its neighbours in its key queue
