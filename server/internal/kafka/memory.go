@@ -154,7 +154,7 @@ func countEntries(v reflect.Value) (count int) {
 		tags, _ := reflect.TypeAssert[*kmsg.Tags](v.Addr())
 		return tags.Len()
 	case kind == reflect.Struct:
-		for i := range v.NumField() {
+		for i := range v.NumField() { //nolint:modernize // Fields also describes each field, which is slower, and this runs for every request.
 			count += countEntries(v.Field(i))
 		}
 	case kind == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:

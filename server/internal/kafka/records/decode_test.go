@@ -78,7 +78,7 @@ func TestABombIsRefusedInLittleMemory(t *testing.T) {
 			bomb = append(binary.AppendUvarint(nil, pieceBytes*pieces), bytes.Repeat(piece[sizeBytes:], pieces)...)
 		case "snappy in Java's framing":
 			const headerBytes = 16
-			bomb = append(piece[:headerBytes:headerBytes], bytes.Repeat(piece[headerBytes:], pieces)...)
+			bomb = slices.Concat(piece[:headerBytes], bytes.Repeat(piece[headerBytes:], pieces))
 		}
 		sent := batchAround(p.codec, 2, bomb)
 		var err error
