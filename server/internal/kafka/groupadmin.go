@@ -27,6 +27,7 @@ var errTooManyGroups = as(kerr.PolicyViolation, errs.LimitExceeded.New(
 // A groupResult is the result for one of a request's groups.
 type groupResult[T any] struct {
 	value T
+	size  int // of value, once it is encoded
 	err   error
 }
 
@@ -47,7 +48,7 @@ func forEachGroup[Group, T any](ctx context.Context, groups []Group, serve func(
 			if errors.Is(err, errs.Unavailable) {
 				outage.Store(&err)
 			}
-			results[i] = groupResult[T]{value, err}
+			results[i] = groupResult[T]{value, size, err}
 			if bytes.Add(int64(size)) > maxGroupResponseBytes {
 				results[i] = groupResult[T]{err: errTooManyGroups}
 			}
@@ -55,6 +56,27 @@ func forEachGroup[Group, T any](ctx context.Context, groups []Group, serve func(
 		return nil
 	})
 	return results
+}
+
+// readGroups is forEachGroup for requests that change nothing, and whose results may be much larger than the request.
+// Their size is known only once they are read. If the memory for replies has no room for them then, it drops them, waits
+// for room, and reads them again. It fails only if ctx ends first.
+func readGroups[Group, T any](
+	ctx context.Context, c *conn, groups []Group, serve func(context.Context, Group) (T, int, error),
+) ([]groupResult[T], error) {
+	const copies = 2 // the results, and the encoded response
+	results := forEachGroup(ctx, groups, serve)
+	var cost int64
+	for _, r := range results {
+		cost += copies * int64(r.size)
+	}
+	if cost <= unchargedCost || c.claim.Reserve(cost) {
+		return results, nil
+	}
+	if !c.reserve(ctx, nil, cost) {
+		return nil, context.Cause(ctx)
+	}
+	return forEachGroup(ctx, groups, serve), nil
 }
 
 func encodedSize(res kmsg.Response) int { return len(res.AppendTo(nil)) }
@@ -103,7 +125,7 @@ func passesFilter(wanted []string, value string) bool {
 
 func (c *conn) describeGroups(ctx context.Context, req *kmsg.DescribeGroupsRequest, res *kmsg.DescribeGroupsResponse) error {
 	ids := uniqueGroupIDs(req.Groups)
-	results := forEachGroup(ctx, ids, func(ctx context.Context, id string) (kmsg.DescribeGroupsResponseGroup, int, error) {
+	results, err := readGroups(ctx, c, ids, func(ctx context.Context, id string) (kmsg.DescribeGroupsResponseGroup, int, error) {
 		group, err := c.server.Broker.DescribeClassicGroup(ctx, groupName(id))
 		return group, encodedSize(&kmsg.DescribeGroupsResponse{Version: req.Version, Groups: []kmsg.DescribeGroupsResponseGroup{group}}), err
 	})
@@ -125,7 +147,7 @@ func (c *conn) describeGroups(ctx context.Context, req *kmsg.DescribeGroupsReque
 		group.Group = ids[i]
 		res.Groups = append(res.Groups, group)
 	}
-	return nil
+	return err
 }
 
 // describeRefusal is groupRefusal, except that a missing group is not counted as a failure. Clients ask about a group
@@ -140,7 +162,7 @@ func (c *conn) describeRefusal(err error) (code int16, message *string) {
 func (c *conn) consumerGroupDescribe(ctx context.Context, req *kmsg.ConsumerGroupDescribeRequest, res *kmsg.ConsumerGroupDescribeResponse) error {
 	type described = kmsg.ConsumerGroupDescribeResponseGroup
 	ids := uniqueGroupIDs(req.Groups)
-	results := forEachGroup(ctx, ids, func(ctx context.Context, id string) (described, int, error) {
+	results, err := readGroups(ctx, c, ids, func(ctx context.Context, id string) (described, int, error) {
 		group, err := c.server.Broker.DescribeConsumerGroup(ctx, groupName(id))
 		return group, encodedSize(&kmsg.ConsumerGroupDescribeResponse{Version: req.Version, Groups: []described{group}}), err
 	})
@@ -155,7 +177,7 @@ func (c *conn) consumerGroupDescribe(ctx context.Context, req *kmsg.ConsumerGrou
 		group.Group = ids[i]
 		res.Groups = append(res.Groups, group)
 	}
-	return nil
+	return err
 }
 
 func groupOperations(caller *auth.Caller, group string) int32 {

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/arusmq/arus/server/internal/broker"
@@ -21,34 +22,50 @@ func (c *conn) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest, 
 
 func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest, res *kmsg.OffsetFetchResponse) error {
 	if req.Version < 8 {
-		c.offsetFetchOfOneGroup(ctx, req, res)
-		return nil
+		return c.offsetFetchOfOneGroup(ctx, req, res)
 	}
 	asked := uniqueBy(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
-	results := forEachGroup(ctx, asked, func(ctx context.Context, g kmsg.OffsetFetchRequestGroup) ([]kmsg.OffsetFetchResponseGroupTopic, int, error) {
-		g.Group = groupName(g.Group)
-		topics, err := c.server.Broker.FetchKafkaOffsets(ctx, g)
-		return topics, encodedSize(&kmsg.OffsetFetchResponse{Version: req.Version, Groups: []kmsg.OffsetFetchResponseGroup{{Topics: topics}}}), err
-	})
+	results, err := readGroups(ctx, c, asked, c.fetchOffsets)
 	for i, r := range results {
-		res.Groups = append(res.Groups, kmsg.OffsetFetchResponseGroup{Group: asked[i].Group, Topics: r.value, ErrorCode: c.groupCode(r.err)})
+		res.Groups = append(res.Groups, kmsg.OffsetFetchResponseGroup{Group: asked[i].Group, Topics: r.value, ErrorCode: c.offsetFetchCode(r.err)})
 	}
-	return nil
+	return err
+}
+
+// fetchOffsets returns one group's offsets, and their size in a response.
+func (c *conn) fetchOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGroup) ([]kmsg.OffsetFetchResponseGroupTopic, int, error) {
+	asked.Group = groupName(asked.Group)
+	topics, err := c.server.Broker.FetchKafkaOffsets(ctx, asked)
+	return topics, encodedSize(&kmsg.OffsetFetchResponse{Version: 9, Groups: []kmsg.OffsetFetchResponseGroup{{Topics: topics}}}), err
+}
+
+// offsetFetchCode is groupCode for OffsetFetch. Java's consumers before 3.9 take COORDINATOR_NOT_AVAILABLE for a fatal
+// error in this one response, so Kafka never sends it there.
+func (c *conn) offsetFetchCode(err error) int16 {
+	code := c.groupCode(err)
+	if code == kerr.CoordinatorNotAvailable.Code {
+		return kerr.NotCoordinator.Code
+	}
+	return code
 }
 
 // offsetFetchOfOneGroup serves the versions before a request could name many groups.
-func (c *conn) offsetFetchOfOneGroup(ctx context.Context, req *kmsg.OffsetFetchRequest, res *kmsg.OffsetFetchResponse) {
+func (c *conn) offsetFetchOfOneGroup(ctx context.Context, req *kmsg.OffsetFetchRequest, res *kmsg.OffsetFetchResponse) error {
 	asked := kmsg.NewOffsetFetchRequestGroup()
-	asked.Group = groupName(req.Group)
+	asked.Group = req.Group
 	if req.Topics != nil { // Null asks for all.
 		asked.Topics = []kmsg.OffsetFetchRequestGroupTopic{}
 	}
 	for _, t := range req.Topics {
 		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions})
 	}
-	topics, err := c.server.Broker.FetchKafkaOffsets(ctx, asked)
-	res.ErrorCode = c.groupCode(err)
-	if err != nil && req.Version < 2 { // These have an error only for each partition.
+	results, err := readGroups(ctx, c, []kmsg.OffsetFetchRequestGroup{asked}, c.fetchOffsets)
+	if err != nil {
+		return err
+	}
+	topics := results[0].value
+	res.ErrorCode = c.offsetFetchCode(results[0].err)
+	if res.ErrorCode != 0 && req.Version < 2 { // These have an error only for each partition.
 		topics = broker.RefuseFetches(asked.Topics, res.ErrorCode)
 	}
 	for _, t := range topics {
@@ -58,6 +75,7 @@ func (c *conn) offsetFetchOfOneGroup(ctx context.Context, req *kmsg.OffsetFetchR
 		}
 		res.Topics = append(res.Topics, result)
 	}
+	return nil
 }
 
 func (c *conn) offsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest, res *kmsg.OffsetDeleteResponse) error {
