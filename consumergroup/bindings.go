@@ -216,6 +216,7 @@ func (s *step) dropPartitions(g *group, b *stored.Binding, cause error) {
 		if p.window != nil {
 			s.closeWindow(p)
 		}
+		s.setKafkaCommit(p, nil)
 		p.gone = true
 		s.save(p)
 	}

@@ -20,7 +20,8 @@ import (
 // A kafkaWorld is a world whose group "g" Kafka's clients use. Every topic's id is its name, and it has 4 partitions.
 type kafkaWorld struct {
 	*world
-	tickets []string // the member that waits with each, from 1
+	tickets    []string // the member that waits with each, from 1
+	untilAcked bool     // the topics' retention, as offsets finds it
 }
 
 func newKafkaWorld(t *testing.T) *kafkaWorld { return &kafkaWorld{world: newWorld(t)} }
@@ -155,7 +156,7 @@ func (w *kafkaWorld) offsets(partitions ...int32) (offsets []int64) {
 	w.t.Helper()
 	topics, err := w.m.KafkaOffsets(kmsg.OffsetFetchRequestGroup{
 		Group: "g", MemberEpoch: -1, Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: "t", Partitions: partitions}},
-	})
+	}, func(string) bool { return w.untilAcked })
 	if err != nil {
 		w.t.Fatalf("%v", err)
 	}

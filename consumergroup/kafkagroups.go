@@ -160,6 +160,7 @@ func (g *group) assignableTopics() (topics []kafkagroup.Topic) {
 
 func (s *step) switchProtocol(g *group, to kafkagroup.Membership) {
 	if g.kafka != to {
+		g.closeKafka()
 		g.kafka, g.Kafka = to, to.Header()
 		g.untidySince = s.now
 		s.save(g)
@@ -169,8 +170,17 @@ func (s *step) switchProtocol(g *group, to kafkagroup.Membership) {
 // forgetKafka makes a group with no Kafka members a native one. It keeps the epoch, so that none is used twice.
 func (s *step) forgetKafka(g *group) {
 	if g.kafka != nil {
-		g.kafka, g.Kafka, g.CreatedByKafka = nil, &stored.KafkaGroup{Epoch: g.Kafka.Epoch}, false
+		g.closeKafka()
+		g.Kafka, g.CreatedByKafka = &stored.KafkaGroup{Epoch: g.Kafka.Epoch}, false
 		s.save(g)
+	}
+}
+
+// closeKafka discards the group's membership, which has no members, if it has one.
+func (g *group) closeKafka() {
+	if g.kafka != nil {
+		g.kafka.Close()
+		g.kafka = nil
 	}
 }
 
@@ -237,6 +247,7 @@ func (s *step) tidy(g *group) {
 	}
 	hadDeadLetters := g.LastIntent != 0
 	if len(g.Bindings) == 0 && !g.hasKafkaMembers() && !hadDeadLetters {
+		g.closeKafka()
 		g.gone = true
 		s.save(g)
 		delete(s.groups, strings.ToLower(g.name))

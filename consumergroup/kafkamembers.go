@@ -110,6 +110,20 @@ func (c KafkaLeave) run(s *step) error {
 	return nil
 }
 
+// removeKafkaMembers fences a group's members. A Kafka client keeps its place in a partition for as long as it is a
+// member, so this is the only way to send it back to the committed offsets.
+func (s *step) removeKafkaMembers(g *group) {
+	if !g.hasKafkaMembers() {
+		return
+	}
+	var all []kmsg.LeaveGroupRequestMember
+	for _, m := range g.kafka.Members() {
+		all = append(all, kmsg.LeaveGroupRequestMember{MemberID: m.ID})
+	}
+	g.kafka.Leave(s.now, all)
+	s.flushKafka(g)
+}
+
 // KafkaConsumerHeartbeat is ConsumerGroupHeartbeat. The topics of Use are those that the member subscribes to, in order.
 type KafkaConsumerHeartbeat struct {
 	Request        *kmsg.ConsumerGroupHeartbeatRequest

@@ -23,6 +23,12 @@ const noOffset = -1
 // commitVersionWithGroupNotFound is the first version of OffsetCommit that has that error.
 const commitVersionWithGroupNotFound = 9
 
+// The bounds on the metadata of commits, which is all kept in memory.
+const (
+	maxGroupMetadataBytes = 16 << 20
+	maxTotalMetadataBytes = 256 << 20
+)
+
 // A KafkaOffset is what a Kafka client commits in one partition.
 type KafkaOffset struct {
 	TopicID   string
@@ -56,13 +62,16 @@ func (c KafkaCommit) run(s *step) error {
 	if err := c.check(s, g); err != nil {
 		return err
 	}
+	if err := c.checkRoom(s, g); err != nil {
+		return err
+	}
 	s.useForKafka(g, c.Use)
 	for _, o := range c.Offsets {
 		p := g.partition(o.TopicID, o.Partition)
 		if o.InLog {
 			s.moveTo(p, o.Commit.Offset)
 		}
-		p.KafkaCommit = o.Commit
+		s.setKafkaCommit(p, o.Commit)
 		s.save(p)
 	}
 	return nil
@@ -88,6 +97,35 @@ func (c KafkaCommit) check(s *step, g *group) error {
 		return kerr.UnknownMemberID
 	}
 	return nil
+}
+
+// checkRoom fails if the commit's metadata would pass a bound. A commit that makes no metadata longer always fits.
+func (c KafkaCommit) checkRoom(s *step, g *group) error {
+	growth := 0
+	for _, o := range c.Offsets {
+		old := 0
+		if p := g.partition(o.TopicID, o.Partition); p != nil {
+			old = len(p.KafkaCommit.GetMetadata())
+		}
+		growth += max(0, len(o.Commit.Metadata)-old)
+	}
+	if g.metadataBytes+growth > maxGroupMetadataBytes || s.metadataBytes+growth > maxTotalMetadataBytes {
+		cause := errs.LimitExceeded.New("the metadata of commits may have %d MiB in a group, and %d MiB in all groups",
+			maxGroupMetadataBytes>>20, maxTotalMetadataBytes>>20)
+		return errors.Join(cause, kerr.OffsetMetadataTooLarge)
+	}
+	return nil
+}
+
+// setKafkaCommit replaces a partition's commit, and keeps count of the metadata. commit may be nil.
+func (m *Machine) setKafkaCommit(p *partition, commit *stored.KafkaCommit) {
+	m.countMetadata(p.group, len(commit.GetMetadata())-len(p.KafkaCommit.GetMetadata()))
+	p.KafkaCommit = commit
+}
+
+func (m *Machine) countMetadata(g *group, bytes int) {
+	g.metadataBytes += bytes
+	m.metadataBytes += bytes
 }
 
 func (c KafkaCommit) partitions(yield func(kafkagroup.Partition) bool) {
@@ -130,8 +168,24 @@ func (p *partition) kafkaOffset(index int32) kmsg.OffsetFetchResponseGroupTopicP
 	return found
 }
 
+// kafkaStart is kafkaOffset, except where the group's commits have an until-acked topic remove records. A client with no
+// offset, or with one outside the log, would most likely start at the end, and its first commit would have the earlier
+// records removed unread. So there it gets the group's position instead.
+func (m *Machine) kafkaStart(p *partition, index int32, untilAcked func(topicID string) bool) kmsg.OffsetFetchResponseGroupTopicPartition {
+	found := p.kafkaOffset(index)
+	if p == nil || p.agreesWithKafka() || p.deadLettering() {
+		return found
+	}
+	if p.group.releases() && untilAcked(p.binding.TopicId) {
+		found.Offset, found.LeaderEpoch = max(p.Committed, m.floorOf(p.partitionID())), noOffset
+	}
+	return found
+}
+
 // KafkaOffsets serves OffsetFetch for one group. A request that names no topics gets every committed offset.
-func (m *Machine) KafkaOffsets(req kmsg.OffsetFetchRequestGroup) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
+func (m *Machine) KafkaOffsets(
+	req kmsg.OffsetFetchRequestGroup, untilAcked func(topicID string) bool,
+) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
 	g, err := m.group(req.Group)
 	if errors.Is(err, errs.GroupNotFound) {
 		g, err = newGroup(req.Group), nil
@@ -150,7 +204,7 @@ func (m *Machine) KafkaOffsets(req kmsg.OffsetFetchRequestGroup) (topics []kmsg.
 		topicID := g.binding(asked.Topic).GetTopicId()
 		// A partition that is named twice is answered once, so that its metadata cannot multiply the response.
 		for _, index := range slices.Compact(slices.Sorted(slices.Values(asked.Partitions))) {
-			t.Partitions = append(t.Partitions, g.partition(topicID, index).kafkaOffset(index))
+			t.Partitions = append(t.Partitions, m.kafkaStart(g.partition(topicID, index), index, untilAcked))
 		}
 		topics = append(topics, t)
 	}
@@ -267,7 +321,8 @@ func (s *step) takeOverFromKafka(m *member, starts []Start) {
 			s.save(g)
 		}
 		if !p.agreesWithKafka() {
-			p.Unset, p.KafkaCommit = false, nil
+			p.Unset = false
+			s.setKafkaCommit(p, nil)
 			s.save(p)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/arusmq/arus/consumergroup/internal/kafkagroup"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/stored"
 )
@@ -153,4 +154,79 @@ func TestAGroupWithNoMembersOrOffsetsIsDropped(t *testing.T) {
 	w.wait(time.Hour)
 	w.wait(time.Hour)
 	w.same(w.positions(), "[-1 -1 -1 -1]")
+}
+
+func TestAGroupThatComesToRetainHasAnOffsetInEveryPartition(t *testing.T) {
+	w := newKafkaWorld(t)
+	w.untilAcked = true
+	w.expect(kafkaCommit("", -1, 0, 7))
+	w.expect(kafkaCommit("", -1, 1, 8))
+	w.expect(kafkaCommit("", -1, 1, -1))
+	w.expect(TrimTopic{Topic: "t", Trims: []Trim{{TopicID: "t", Partition: 2, Offset: 9}}})
+	w.same(w.offsets(0, 1, 2, 3), "[7 -1 -1 -1]")
+
+	w.expect(Update{Group: "g", Config: &arusv1.GroupConfig{Retains: new(true)}})
+	w.expect(FollowTopics{Lookup: func(string) (int32, bool) { return 5, false }})
+	w.same(w.offsets(0, 1, 2, 3, 4), "[7 8 9 0 0]")
+	w.untilAcked = false
+	w.same(w.offsets(0, 1, 2, 3, 4), "[7 -1 -1 -1 -1]")
+}
+
+func TestARecoverySendsKafkasMembersBackToTheCommittedOffsets(t *testing.T) {
+	recovery := Reconcile{End: func(string, int32) (int64, bool) { return 5, true }, ProducerID: func() uint64 { return 8 }}
+	w := stablePair(t, static)
+	w.expect(kafkaCommit("a-1", 1, 0, 50))
+	w.expect(recovery)
+	w.failOver()
+	w.expect(kafkaCommit("a-1", 1, 0, 60), "UNKNOWN_MEMBER_ID")
+	w.expect(heartbeat("b-1", 1), "UNKNOWN_MEMBER_ID")
+	w.same(w.offsets(0), "[5]")
+
+	w.hears(beat("k", 0), "epoch 3 [0 1 2 3]")
+	w.expect(recovery)
+	w.failOver()
+	w.hears(beat("k", 3, 0, 1, 2, 3), "UNKNOWN_MEMBER_ID")
+}
+
+func TestTheMetadataOfCommitsIsBounded(t *testing.T) {
+	w := newKafkaWorld(t)
+	commit := func(partition int32, bytes int) KafkaCommit {
+		c := kafkaCommit("", -1, partition, 1)
+		c.Offsets[0].Commit.Metadata = make([]byte, bytes)
+		return c
+	}
+	w.expect(commit(0, maxGroupMetadataBytes+1), "OFFSET_METADATA_TOO_LARGE")
+	w.same(w.m.Names(), "[]")
+	w.expect(commit(0, 10))
+	w.expect(commit(1, 20))
+	w.failOver()
+	w.same(w.m.metadataBytes, "30")
+
+	w.m.metadataBytes += maxTotalMetadataBytes - 30 // Other groups have the rest.
+	w.expect(commit(0, 11), "OFFSET_METADATA_TOO_LARGE")
+	w.expect(commit(0, 10))
+	w.expect(Seek{Group: "g", Targets: []Target{{TopicID: "t", Partition: 1}}})
+	w.expect(commit(0, 30))
+	w.expect(Delete{Group: "g"})
+	w.same(maxTotalMetadataBytes-w.m.metadataBytes, "30")
+}
+
+func TestAnInvitationCountsInTheBudgetWhileItLasts(t *testing.T) {
+	w := newKafkaWorld(t)
+	counted := func() bool { return w.m.kafkaBudget != kafkagroup.Budget{} }
+	for _, end := range []func(){
+		func() { w.wait(tidyDelay) }, // The group is dropped.
+		func() { w.wait(time.Hour) },
+		func() { w.expect(kafkaLeave("a-1")) },
+		func() { w.expect(w.join("a-1")); w.expect(kafkaLeave("a-1"), "a-1: UNKNOWN_MEMBER_ID") },
+		func() { w.expect(beat("k", 0)); w.expect(beat("k", -1)) },
+		func() { w.expect(Delete{Group: "g"}) },
+	} {
+		invited := firstJoin(w.join("a-1"))
+		invited.Version, invited.SessionTimeoutMillis = 4, 600_000
+		w.expect(invited, "a-1: MEMBER_ID_REQUIRED a-1")
+		w.same(counted(), "true")
+		end()
+		w.same(counted(), "false")
+	}
 }

@@ -111,17 +111,3 @@ func (g *group) describeNative() kmsg.DescribeGroupsResponseGroup {
 	}
 	return described
 }
-
-// BoundToDeleted reports whether a group has yet to follow the deletion of one of its topics.
-func (m *Machine) BoundToDeleted(group string, deleted func(topicID string) bool) bool {
-	g, err := m.group(group)
-	if err != nil {
-		return false
-	}
-	for _, b := range g.Bindings {
-		if deleted(b.TopicId) && !topicMissing(b) {
-			return true
-		}
-	}
-	return false
-}

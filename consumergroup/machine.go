@@ -61,7 +61,8 @@ type Machine struct {
 	absent   map[*member]time.Time
 	revoking map[*partition]time.Time
 
-	kafkaBudget kafkagroup.Budget
+	kafkaBudget   kafkagroup.Budget
+	metadataBytes int // in the commits of Kafka's clients
 }
 
 // A Command is something that happens to the groups. A command that is refused changes nothing.

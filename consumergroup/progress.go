@@ -62,7 +62,8 @@ func (s *step) commit(p *partition, offset int64) error {
 // moveTo sets the partition's committed offset, and clears the failure state of the record that it was at.
 func (s *step) moveTo(p *partition, offset int64) {
 	p.Committed, p.Failure, p.needsMember = offset, nil, false
-	p.Unset, p.KafkaCommit = false, nil
+	p.Unset = false
+	s.setKafkaCommit(p, nil)
 	p.Losses = p.losses()
 	s.save(p)
 	s.trimRetries(p)

@@ -27,6 +27,7 @@ func (c Reconcile) run(s *step) error {
 			g.DeadLetters, g.DeadLetterEnd = ranges.Set(g.DeadLetters).Without(ranges.Set{{Start: end, End: math.MaxInt64}}), end
 		}
 		s.save(g)
+		s.removeKafkaMembers(g)
 		if oldest := g.oldestIntent((*intent).isDeadLetter); oldest != nil {
 			// The batch's offsets might be reused for larger records, so its old size might no longer fit.
 			oldest.BatchSize = 0

@@ -37,6 +37,8 @@ type group struct {
 	kafka kafkagroup.Membership // nil unless Kafka's clients were the last to join or to create the group
 	// untidySince is when it last changed in a way that may leave something for tidy, or zero if tidy has run since.
 	untidySince time.Time
+	// metadataBytes is the size of the metadata in its Kafka commits.
+	metadataBytes int
 }
 
 type kafkaMember struct {

@@ -206,6 +206,7 @@ func parsePartitionID(parts []string) (partitionID, error) {
 func (s *step) loadProgress(p *partition, value []byte) error {
 	g, err := p.group, proto.Unmarshal(value, p.Progress)
 	s.adjustForClock(p.Failure)
+	s.countMetadata(g, len(p.KafkaCommit.GetMetadata()))
 	if p.Epoch != 0 {
 		g.epochs[Epoch(p.Epoch)] = p
 	}

@@ -52,6 +52,21 @@ func (c FollowTopics) follow(s *step, g *group, b *stored.Binding) {
 	}
 }
 
+// IsBehind reports whether the command would change one of a group's bindings.
+func (m *Machine) IsBehind(group string, c FollowTopics) bool {
+	g, err := m.group(group)
+	return err == nil && slices.ContainsFunc(g.Bindings, c.outdates)
+}
+
+func (c FollowTopics) outdates(b *stored.Binding) bool {
+	if topicMissing(b) {
+		topicID, _ := c.Find(b.Topic)
+		return topicID != ""
+	}
+	count, deleted := c.Lookup(b.TopicId)
+	return deleted || count > b.Partitions
+}
+
 // growTopic gives a group the partitions that its topic has gained, if any.
 func (s *step) growTopic(g *group, b *stored.Binding, count int32) {
 	if count > b.Partitions && !topicMissing(b) {

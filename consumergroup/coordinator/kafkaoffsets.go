@@ -159,17 +159,17 @@ func checkEnd(ctx context.Context, node *cluster.Node, o *pendingOffset) {
 }
 
 func (k *kafkaServer) fetchOffsets(req *kmsg.OffsetFetchRequest, res *kmsg.OffsetFetchResponse) error {
-	asked := first(req.Groups)
+	c, asked := k.lead.coordinator, first(req.Groups)
 	k.lead.mu.Lock()
-	behind := k.lead.machine.BoundToDeleted(asked.Group, k.topics.node.Catalog.Deleted)
+	behind := k.lead.machine.IsBehind(asked.Group, c.followCatalog())
 	k.lead.mu.Unlock()
-	if behind { // Its offsets are not those of any topic that has the name now.
+	if behind { // It would give the offsets of a deleted topic, or none for a new partition that it must read from the start.
 		if err := k.lead.followTopics(); err != nil {
 			return err
 		}
 	}
 	return k.lead.read(func(m *consumergroup.Machine) error {
-		topics, err := m.KafkaOffsets(asked)
+		topics, err := m.KafkaOffsets(asked, c.isUntilAcked)
 		res.Groups = []kmsg.OffsetFetchResponseGroup{{Group: asked.Group, Topics: topics}}
 		return err
 	})

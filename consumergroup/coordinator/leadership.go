@@ -167,7 +167,7 @@ func (lead *leadership) sweep() error {
 	}
 	turn := int32(time.Now().Unix() % remoteSweeps)
 	return lead.run(consumergroup.Sweep{
-		UntilAcked: func(id string) bool { return c.node.Catalog.ByID(id).GetConfig().GetRetention().GetUntilAcked() },
+		UntilAcked: c.isUntilAcked,
 		Beyond: func(id string, partition int32, offset int64) bool {
 			if end, here := c.node.EndHere(id, partition); here {
 				return end > offset

@@ -9,9 +9,11 @@ import (
 	"github.com/arusmq/arus/replication/peerpb"
 )
 
-func (lead *leadership) followTopics() error {
-	c := lead.coordinator
-	return lead.run(consumergroup.FollowTopics{
+func (lead *leadership) followTopics() error { return lead.run(lead.coordinator.followCatalog()) }
+
+// followCatalog returns the command that updates the groups from the catalog here.
+func (c *Coordinator) followCatalog() consumergroup.FollowTopics {
+	return consumergroup.FollowTopics{
 		Lookup: func(id string) (int32, bool) {
 			return c.node.Catalog.ByID(id).GetConfig().GetPartitions(), c.node.Catalog.Deleted(id)
 		},
@@ -19,7 +21,11 @@ func (lead *leadership) followTopics() error {
 			topic := findTopic(c.node, name)
 			return topic.GetId(), topic.GetConfig().GetPartitions()
 		},
-	})
+	}
+}
+
+func (c *Coordinator) isUntilAcked(topicID string) bool {
+	return c.node.Catalog.ByID(topicID).GetConfig().GetRetention().GetUntilAcked()
 }
 
 // findTopic returns the topic that has exactly this name in the catalog here, or nil.

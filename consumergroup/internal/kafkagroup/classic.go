@@ -179,7 +179,7 @@ func (c *Classic) Leave(now time.Time, leaving []kmsg.LeaveGroupRequestMember) [
 	codes := c.leave(leaving, func(m *Member) { c.remove(now, m, kerr.UnknownMemberID) })
 	for i, named := range leaving {
 		if _, invited := c.invited[named.MemberID]; invited {
-			delete(c.invited, named.MemberID)
+			c.uninvite(named.MemberID)
 			codes[i] = 0
 		}
 	}
@@ -196,7 +196,7 @@ func (c *Classic) Tick(now time.Time) {
 	}
 	for id, expires := range c.invited {
 		if c.passed(now, expires) {
-			delete(c.invited, id)
+			c.uninvite(id)
 		}
 	}
 	before := len(c.members)

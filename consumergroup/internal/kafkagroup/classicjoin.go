@@ -22,6 +22,9 @@ const (
 	maxMemberBytes    = 1 << 20 // with the metadata of all its protocols
 )
 
+// invitationBytes is what an id that was given out counts for in the budget. No member counts for less.
+const invitationBytes = 512
+
 // The versions of JoinGroup that change its meaning.
 const (
 	// From here on a new member is first only given its id, so that a join which is sent twice makes one member.
@@ -140,13 +143,22 @@ func (c *Classic) Join(now time.Time, j Join) {
 func (c *Classic) invite(now time.Time, j Join, id string) {
 	c.invited[id] = now.Add(time.Duration(j.SessionTimeoutMillis) * time.Millisecond)
 	c.wakeAt(c.invited[id])
+	c.count(invitationBytes)
 	response := &kmsg.JoinGroupResponse{ErrorCode: kerr.MemberIDRequired.Code, Generation: -1, MemberID: id}
 	c.output.Answers = append(c.output.Answers, Answer{Ticket: j.Ticket, Response: response})
 }
 
+// uninvite forgets an id that was given out, if it is one.
+func (c *Classic) uninvite(id string) {
+	if _, invited := c.invited[id]; invited {
+		delete(c.invited, id)
+		c.count(-invitationBytes)
+	}
+}
+
 // admit adds a new member, which starts a rebalance.
 func (c *Classic) admit(now time.Time, j Join, id string, state *stored.KafkaMember) {
-	delete(c.invited, id)
+	c.uninvite(id)
 	m := c.addJoining(j.Ticket, id, state)
 	if c.header.Phase == empty {
 		c.header.ProtocolType = j.ProtocolType

@@ -48,6 +48,8 @@ type Membership interface {
 	CheckCommit(now time.Time, req *kmsg.OffsetCommitRequest, partitions iter.Seq[Partition]) error
 	// TakeOutput returns what has happened since the last call.
 	TakeOutput() Output
+	// Close gives back to the Budget what a Membership with no members still counts for. It is not used again.
+	Close()
 
 	// Size returns the number of members.
 	Size() int
@@ -93,5 +95,5 @@ type Output struct {
 	Answers       []Answer
 }
 
-// A Budget counts the bytes of all groups' members. Its zero value is ready.
+// A Budget counts the bytes of all groups' members and invitations. Its zero value is ready.
 type Budget struct{ used int }

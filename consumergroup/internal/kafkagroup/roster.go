@@ -118,10 +118,17 @@ func (r *roster) charge(m *Member) {
 	if !m.Gone {
 		size = sizeOf(m.ID, m.KafkaMember)
 	}
-	r.bytes += size - m.bytes
-	r.budget.used += size - m.bytes
+	r.count(size - m.bytes)
 	m.bytes = size
 }
+
+func (r *roster) count(bytes int) {
+	r.bytes += bytes
+	r.budget.used += bytes
+}
+
+// Close implements Membership.
+func (r *roster) Close() { r.count(-r.bytes) }
 
 func sizeOf(id string, state *stored.KafkaMember) int {
 	const overhead = 512 // a Member, and its places in maps

@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"net"
 	"strings"
 	"testing"
 
@@ -8,6 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
+	"github.com/arusmq/arus/internal/batch"
+	"github.com/arusmq/arus/internal/testsupport/testbroker"
+	"github.com/arusmq/arus/server"
 )
 
 // offsetCommitRequest commits with no membership.
@@ -161,4 +165,52 @@ func TestAWaitingJoinEndsWithTheBroker(t *testing.T) {
 	})
 	b.Stop()
 	expectCode(t, "the join", must(late.receive(join))(t).(*kmsg.JoinGroupResponse).ErrorCode, kerr.CoordinatorNotAvailable)
+}
+
+func TestANativeGroupHasAnOffsetInANewPartitionAtOnce(t *testing.T) {
+	t.Parallel()
+	b := startWithTopic(t, 1)
+	admin, w := nativeClient(t, b).Admin(), dial(t, b)
+	must(admin.CreateGroup(patient(t), &arusv1.CreateGroupRequest{Name: "g", Bindings: []*arusv1.Binding{{Topic: "t"}}}))(t)
+	must(admin.UpdateTopic(patient(t), "t", &arusv1.TopicConfig{Partitions: new(int32(2))}))(t)
+	equal(t, "an added partition", w.committedOffsets("g", "t", 1), []int64{0})
+
+	equal(t, "deleting the topic", admin.DeleteTopic(patient(t), "t"), nil)
+	equal(t, "a deleted topic", w.committedOffsets("g", "t", 0), []int64{-1})
+	createTopic(t, b, "t", 1)
+	equal(t, "the next topic of that name", w.committedOffsets("g", "t", 0), []int64{0})
+}
+
+func TestAnOffsetFetchWithNoCoordinatorGetsAnErrorThatJavaRetries(t *testing.T) {
+	t.Parallel()
+	brokers := testbroker.StartCluster(t, 3, server.Config{})
+	createTopic(t, brokers[0], "t", 1)
+	w := dial(t, brokers[0])
+	expectCode(t, "a commit", w.commitOffset("g", "t", 0, 0), nil)
+	brokers[1].Crash()
+	brokers[2].Crash()
+	expectCode(t, "version 7", call[*kmsg.OffsetFetchResponse](w, &kmsg.OffsetFetchRequest{Version: 7, Group: "g"}).ErrorCode, kerr.NotCoordinator)
+	many := &kmsg.OffsetFetchRequest{Version: 8, Groups: []kmsg.OffsetFetchRequestGroup{{Group: "g"}}}
+	expectCode(t, "version 8", call[*kmsg.OffsetFetchResponse](w, many).Groups[0].ErrorCode, kerr.NotCoordinator)
+}
+
+func TestALargeResultAboutGroupsWaitsForMemory(t *testing.T) {
+	t.Parallel()
+	b := startWithLeastMemory(t)
+	w := b.dial()
+	w.produce("t", 0, batchOf(unnumbered, strings.Repeat("x", batch.MaxRecordBytes)))
+	join := joinGroupRequest("g", "t")
+	join.RebalanceTimeoutMillis = 500
+	join.Protocols[0].Metadata = append(join.Protocols[0].Metadata, make([]byte, 100<<10)...)
+	joined := call[*kmsg.JoinGroupResponse](w, join)
+	call[*kmsg.SyncGroupResponse](w, &kmsg.SyncGroupRequest{Group: "g", MemberID: joined.MemberID, Generation: joined.Generation})
+	for range 2 { // Each takes half of the memory for replies.
+		deaf := b.dial()
+		must(0, deaf.Conn.(*net.TCPConn).SetReadBuffer(4<<10))(t)
+		deaf.send(fetchRequest("t", 0))
+		must(deaf.Read(make([]byte, 1)))(t)
+	}
+	described := call[*kmsg.DescribeGroupsResponse](w, &kmsg.DescribeGroupsRequest{Groups: []string{"g"}})
+	equal(t, "the metadata's size", len(described.Groups[0].Members[0].ProtocolMetadata), len(join.Protocols[0].Metadata))
+	equal(t, "room was made first", b.log.has("a Kafka client is not reading"), true)
 }
