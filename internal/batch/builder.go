@@ -52,7 +52,10 @@ func (b *Builder) Frame(h Header) Frame {
 	h.Count = b.count
 	*b = Builder{}
 	if h.Compression != None {
-		packed := h.Compression.Compress(nil, buf[Overhead:])
+		scratch := scratches.Get().(*[]byte)
+		defer scratches.Put(scratch)
+		packed := h.Compression.Compress((*scratch)[:0], buf[Overhead:])
+		*scratch = packed
 		if Overhead+sizeBytes(len(packed)) < len(buf) {
 			return seal(append(openField(buf[:Overhead], fieldCompressed, len(packed)), packed...), h)
 		}

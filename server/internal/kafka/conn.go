@@ -18,6 +18,7 @@ import (
 
 	"github.com/arusmq/arus/internal/errs"
 	"github.com/arusmq/arus/server/internal/budget"
+	"github.com/arusmq/arus/server/internal/kafka/records"
 )
 
 const (
@@ -60,8 +61,8 @@ type conn struct {
 	clientID string
 	// charged is what the request that is being served counts for, in the memory for requests.
 	charged int64
-	// afterResponse has what the handler that is running wants done once its response is encoded.
-	afterResponse []func()
+	// fetched has the batches of the Fetch that is being served.
+	fetched records.Buffer
 }
 
 func newConn(s *Server, socket net.Conn) *conn {

@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	// maxFetchBytes bounds the records in a response, whatever the client allows. One batch may exceed it.
-	maxFetchBytes = 8 << 20
+	// maxFetchBytes bounds the records in a response, whatever the client allows. A broker with little memory has a
+	// lower bound. One batch may exceed it.
+	maxFetchBytes = 16 << 20
 	// maxMinBytes and maxFetchWait bound what a long poll may wait for, since it holds what it has read so far.
 	maxMinBytes  = 1 << 20
 	maxFetchWait = time.Minute
@@ -74,8 +75,8 @@ func (c *conn) fetch(ctx context.Context, req *kmsg.FetchRequest, res *kmsg.Fetc
 		res.ErrorCode = kerr.FetchSessionIDNotFound.Code
 		return nil
 	}
-	f := &fetch{conn: c, changed: make(chan struct{}, 1), maxBytes: min(int(req.MaxBytes), maxFetchBytes), batches: new(records.Buffer)}
-	c.afterResponse = append(c.afterResponse, f.batches.Free)
+	maxBytes := min(int(req.MaxBytes), maxFetchBytes, int(c.server.Shares.Replies/8))
+	f := &fetch{conn: c, changed: make(chan struct{}, 1), maxBytes: maxBytes, batches: &c.fetched}
 	f.open(ctx, req, res)
 	for _, p := range f.partitions {
 		if p.err == nil {
@@ -209,7 +210,7 @@ func (f *fetch) readPartitions(ctx context.Context) {
 		p.err = f.read(ctx, p, frames)
 		f.complete = f.complete || p.err != nil
 	}
-	// The response is encoded from the batches, which takes as much again.
+	// Encoding the response may copy the batches.
 	f.conn.claim.Hold(int64(cap(f.batches.Bytes) + len(f.batches.Bytes)))
 }
 

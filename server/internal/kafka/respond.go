@@ -57,7 +57,7 @@ func (c *conn) writeResponses() {
 // respond finishes a request and sends its response, if it has one. An error closes the connection.
 func (c *conn) respond(res *response) error {
 	encoded, err := c.encode(res)
-	defer encoded.Free()
+	defer encoded.free()
 	if err != nil && reasonOf(err) == errs.Internal {
 		c.server.Logger.Error("a Kafka request failed", "from", c.socket.RemoteAddr().String(), "error", err)
 	}
@@ -70,31 +70,55 @@ func (c *conn) respond(res *response) error {
 	if len(encoded.Bytes) == 0 {
 		return err
 	}
-	return cmp.Or(c.write(encoded.Bytes, deadline), err)
+	return cmp.Or(c.write(encoded, deadline), err)
+}
+
+// An encoded is a response that is ready to send.
+type encoded struct {
+	records.Buffer
+	// inserts are parts of a Fetch response that are not in Bytes, and batches is the buffer that has them.
+	inserts []insert
+	batches records.Buffer
+}
+
+// parts returns the response's bytes in order.
+func (e *encoded) parts() (parts [][]byte) {
+	from := 0
+	for _, in := range e.inserts {
+		parts = append(parts, e.Bytes[from:in.at], in.bytes)
+		from = in.at
+	}
+	return append(parts, e.Bytes[from:])
+}
+
+func (e *encoded) free() {
+	e.Free()
+	e.batches.Free()
 }
 
 // encode finishes a request. It returns no bytes if there is nothing to send.
-func (c *conn) encode(res *response) (*records.Buffer, error) {
+func (c *conn) encode(res *response) (*encoded, error) {
 	message, err := res.finish()
 	res.finish = nil // It has the request.
+	e := new(encoded)
 	_, sendFirst := errors.AsType[lastWords](err)
 	if message == nil || err != nil && !sendFirst {
-		return new(records.Buffer), err
+		return e, err
 	}
-	buf := records.NewBuffer(roomFor(message))
-	buf.Bytes = appendResponse(buf.Bytes, res.correlationID, message)
-	if buf.Bytes == nil {
-		return buf, errs.LimitExceeded.New("a %s response has a field that is too long to encode", kmsg.NameForKey(message.Key()))
+	e.Grow(roomFor(message))
+	e.appendResponse(res.correlationID, message)
+	if e.Bytes == nil {
+		return e, errs.LimitExceeded.New("a %s response has a field that is too long to encode", kmsg.NameForKey(message.Key()))
 	}
-	return buf, err
+	if len(e.inserts) > 0 {
+		e.batches, c.fetched = c.fetched, records.Buffer{}
+	}
+	return e, err
 }
 
 // release gives back the memory of a request that ran in the writer. It may be called again.
 func (c *conn) release(res *response) {
-	for _, f := range c.afterResponse {
-		f()
-	}
-	c.afterResponse = nil
+	c.fetched.Free()
 	res.charge.release()
 	c.claim.Hold(0)
 }
@@ -107,44 +131,58 @@ func roomFor(message kmsg.Response) int {
 		for _, topic := range fetched.Topics {
 			size += fieldBytes + len(topic.Topic)
 			for i := range topic.Partitions {
-				size += fieldBytes + len(topic.Partitions[i].RecordBatches)
+				size += fieldBytes
+				if batches := len(topic.Partitions[i].RecordBatches); batches < minInsertBytes {
+					size += batches
+				}
 			}
 		}
 	}
 	return size
 }
 
-// appendResponse appends a response with its size and header. It returns nil if a field is too long for its length.
-func appendResponse(dst []byte, correlationID int32, message kmsg.Response) []byte {
-	dst = append(dst, 0, 0, 0, 0)
-	if _, bare := message.(bareTokenResponse); !bare {
-		dst = binary.BigEndian.AppendUint32(dst, uint32(correlationID))
-		// A client reads the header of ApiVersions before it knows any version, so that one never has tagged fields.
-		if message.IsFlexible() && kmsg.Key(message.Key()) != kmsg.ApiVersions {
-			dst = append(dst, 0)
-		}
-		dst = message.AppendTo(dst)
+// appendResponse appends a response with its size and header. It leaves Bytes nil if a field is too long for its length.
+func (e *encoded) appendResponse(correlationID int32, message kmsg.Response) {
+	e.Bytes = append(e.Bytes, 0, 0, 0, 0)
+	if _, bare := message.(bareTokenResponse); bare {
+		return
 	}
-	if dst != nil {
-		binary.BigEndian.PutUint32(dst, uint32(len(dst)-4))
+	e.Bytes = binary.BigEndian.AppendUint32(e.Bytes, uint32(correlationID))
+	// A client reads the header of ApiVersions before it knows any version, so that one never has tagged fields.
+	if message.IsFlexible() && kmsg.Key(message.Key()) != kmsg.ApiVersions {
+		e.Bytes = append(e.Bytes, 0)
 	}
-	return dst
+	if fetched, ok := message.(*kmsg.FetchResponse); ok {
+		e.Bytes, e.inserts = appendFetchResponse(e.Bytes, fetched)
+	} else {
+		e.Bytes = message.AppendTo(e.Bytes)
+	}
+	if e.Bytes == nil {
+		return
+	}
+	size := len(e.Bytes) - 4
+	for _, in := range e.inserts {
+		size += len(in.bytes)
+	}
+	binary.BigEndian.PutUint32(e.Bytes, uint32(size))
 }
 
 // write sends a response. While many are stuck it writes in pieces, to tell a slow client from one that is not reading.
-func (c *conn) write(encoded []byte, deadline time.Time) error {
+func (c *conn) write(e *encoded, deadline time.Time) error {
 	_ = c.socket.SetWriteDeadline(deadline) // If it fails, so does the write.
-	return c.claim.Send(int64(cap(encoded)), func() error {
-		for len(encoded) > 0 {
-			piece := encoded
-			if len(piece) > budget.PieceBytes && c.server.Replies.Crowded() {
-				piece = piece[:budget.PieceBytes]
+	return c.claim.Send(int64(cap(e.Bytes)+cap(e.batches.Bytes)), func() error {
+		for _, part := range e.parts() {
+			for len(part) > 0 {
+				piece := part
+				if len(piece) > budget.PieceBytes && c.server.Replies.Crowded() {
+					piece = piece[:budget.PieceBytes]
+				}
+				c.claim.Advance(int64(len(piece)))
+				if _, err := c.socket.Write(piece); err != nil {
+					return err
+				}
+				part = part[len(piece):]
 			}
-			c.claim.Advance(int64(len(piece)))
-			if _, err := c.socket.Write(piece); err != nil {
-				return err
-			}
-			encoded = encoded[len(piece):]
 		}
 		return nil
 	})

@@ -8,7 +8,7 @@ import (
 const (
 	minPooledBytes = 4 << 10
 	// maxPooledBytes keeps the rare buffer of a very large record out of the pools.
-	maxPooledBytes = 12 << 20
+	maxPooledBytes = 20 << 20
 )
 
 // There is a pool for each of four sizes between one power of two and the next. With a single pool, a client could hold

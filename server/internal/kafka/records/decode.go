@@ -275,9 +275,12 @@ type cursor struct {
 
 // varint reads a number of 32 bits. Kafka's clients could not read a longer one, if the cache gave it to them.
 func (c *cursor) varint() int64 {
-	if len(c.rest) > 0 && c.rest[0] < 0x80 { // Most take one byte.
-		zigzag := int64(c.rest[0])
-		c.rest = c.rest[1:]
+	if b := c.rest; len(b) >= 2 && b[0]&b[1] < 0x80 { // Most take one byte or two.
+		zigzag, size := int64(b[0]), 1
+		if zigzag >= 0x80 {
+			zigzag, size = zigzag&0x7f|int64(b[1])<<7, 2
+		}
+		c.rest = b[size:]
 		return zigzag>>1 ^ -(zigzag & 1)
 	}
 	v, n := binary.Varint(c.rest)
