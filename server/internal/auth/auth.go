@@ -146,7 +146,7 @@ func identityOf(c *x509.Certificate) identity {
 	return id
 }
 
-var errUnknownToken = errs.Unauthenticated.New("the token is not one that this broker knows, or a JWT from an issuer that it trusts")
+var errUnknownToken = errs.Unauthenticated.New("the token is neither one that this broker knows, nor a JWT from an issuer that it trusts")
 
 func (p *policy) identify(ctx context.Context, header string) (identity, error) {
 	scheme, token, _ := strings.Cut(header, " ")

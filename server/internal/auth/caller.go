@@ -152,7 +152,10 @@ func (c *Caller) OnAnything() error {
 	if len(c.grants) > 0 {
 		return nil
 	}
-	return c.lacks(Any, "something")
+	if c.Name == "" {
+		return errs.Unauthenticated.New("the call has no token or client certificate")
+	}
+	return errs.Forbidden.New("%.200q has no grants; the broker's access rules give them", c.Name)
 }
 
 // Reads returns a filter for the records of a topic that the caller is allowed to consume, or nil for all of them. It

@@ -110,7 +110,7 @@ func (c *conn) findCoordinator(ctx context.Context, req *kmsg.FindCoordinatorReq
 	}
 	find := func(key string) kmsg.FindCoordinatorResponseCoordinator {
 		found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
-		found.ErrorCode, found.ErrorMessage = c.refusal(coordinatorCodes, mayFindCoordinator(ctx, req.CoordinatorType, key))
+		found.ErrorCode, found.ErrorMessage = c.refusal(coordinatorCodes, mayFindCoordinator(ctx, req, key))
 		if found.ErrorCode == 0 {
 			at := v.reach(v.Coordinator)
 			found.NodeID, found.Host, found.Port = at.id, at.host, at.port
@@ -128,15 +128,18 @@ func (c *conn) findCoordinator(ctx context.Context, req *kmsg.FindCoordinatorReq
 	return nil
 }
 
-func mayFindCoordinator(ctx context.Context, kind int8, key string) error {
+func mayFindCoordinator(ctx context.Context, req *kmsg.FindCoordinatorRequest, key string) error {
 	const ofGroup, ofTransaction = 0, 1
-	switch kind {
+	switch req.CoordinatorType {
 	case ofGroup:
 		return auth.CallerOf(ctx).OnGroup(auth.Any, groupName(key))
 	case ofTransaction:
+		if req.Version == 2 { // librdkafka sends this version. It reports this error at once, and would retry the other.
+			return as(kerr.TransactionalIDAuthorizationFailed, errs.From(errNoTransactions))
+		}
 		return errNoTransactions
 	}
-	return errs.InvalidRequest.New("this broker has no coordinator of type %d", kind)
+	return errs.InvalidRequest.New("this broker has no coordinator of type %d", req.CoordinatorType)
 }
 
 var errNoTransactions = as(kerr.UnsupportedVersion, errs.InvalidRequest.New("this broker has no transactions; leave transactional.id unset"))

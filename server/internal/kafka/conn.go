@@ -262,7 +262,11 @@ func (c *conn) admitCaller(a api) error {
 	case err != nil:
 		return err
 	}
-	return c.server.Broker.AdmitKafka(c.identity.ctx)
+	err = c.server.Broker.AdmitKafka(c.identity.ctx)
+	if errors.Is(err, errs.Unauthenticated) {
+		return errs.Unauthenticated.New("%v; a Kafka client gives its token with SASL", err)
+	}
+	return err
 }
 
 // readBody reads and decodes the rest of a request, and has the writer run it.
