@@ -24,7 +24,7 @@ type Write struct {
 	// batch still succeeds, so that a refusal always means "not stored".
 	Refusal error
 	// KnownProducerOnly refuses the batch if the partition does not know its producer. It keeps a Kafka producer's batch
-	// from overtaking a first one that failed.
+	// from overtaking a first one that failed. The refusal may be retried, since the partition may only have forgotten it.
 	KnownProducerOnly bool
 }
 
@@ -86,7 +86,7 @@ func (r *Replica) Append(w Write, done func(Stored, error)) error {
 			return err
 		}
 		if sender == nil && w.KnownProducerOnly {
-			return r.refuse(errs.SequenceGap.New("an earlier batch of the producer is not stored; send that one first"), done)
+			return r.refuse(errs.Unavailable.New("an earlier batch of the producer may not be stored; send the batches again in order"), done)
 		}
 		original, err := sender.check(h)
 		if err != nil {

@@ -55,11 +55,39 @@ func TestNoBatchOvertakesAProducersFirstThatFailed(t *testing.T) {
 			t.Parallel()
 			w := dial(t, startWithTopic(t, 1))
 			expectCode(t, "the first", call[*kmsg.ProduceResponse](w, first).Topics[0].Partitions[0].ErrorCode, kerr.MessageTooLarge)
-			expectCode(t, "the second", w.produce("t", 0, batchOf(numbering{7, 0, 1}, "b")).ErrorCode, kerr.OutOfOrderSequenceNumber)
+			expectCode(t, "the second", w.produce("t", 0, batchOf(numbering{7, 0, 1}, "b")).ErrorCode, kerr.NotLeaderForPartition)
 			equal(t, "the first again", w.produce("t", 0, batchOf(numbering{7, 0, 0}, "a")).BaseOffset, int64(0))
 			equal(t, "the second again", w.produce("t", 0, batchOf(numbering{7, 0, 1}, "b")).BaseOffset, int64(1))
 		})
 	}
+}
+
+func TestABatchThatFailedOnAConnectionHoldsBackNoEarlierOne(t *testing.T) {
+	t.Parallel()
+	b := testbroker.Start(t, server.Config{})
+	one, other := dial(t, b), dial(t, b)
+	first, second := batchOf(numbering{7, 0, 0}, "a"), batchOf(numbering{7, 0, 1}, "b")
+	expectCode(t, "the first", one.produce("t", 0, first).ErrorCode, kerr.UnknownTopicOrPartition)
+	expectCode(t, "the second", other.produce("t", 0, second).ErrorCode, kerr.UnknownTopicOrPartition)
+	createTopic(t, b, "t", 1)
+	expectCode(t, "the first again", other.produce("t", 0, first).ErrorCode, nil)
+	equal(t, "the second again", other.produce("t", 0, second).BaseOffset, int64(1))
+}
+
+func TestAForgottenProducerGoesOnThroughAConnectionWhereItOnceFailed(t *testing.T) {
+	t.Parallel()
+	b := testbroker.Start(t, server.Config{})
+	w, first := dial(t, b), batchOf(numbering{7, 0, 0}, "a")
+	expectCode(t, "the first", w.produce("t", 0, first).ErrorCode, kerr.UnknownTopicOrPartition)
+	createTopic(t, b, "t", 1)
+	expectCode(t, "the first on another connection", dial(t, b).produce("t", 0, first).ErrorCode, nil)
+	must(0, nativeClient(t, b).Admin().DeleteTopic(patient(t), "t"))(t)
+	createTopic(t, b, "t", 1)
+
+	// OUT_OF_ORDER_SEQUENCE_NUMBER for its earliest batch would be fatal to librdkafka.
+	second := batchOf(numbering{7, 0, 1}, "b")
+	expectCode(t, "the second", w.produce("t", 0, second).ErrorCode, kerr.NotLeaderForPartition)
+	expectCode(t, "the second again", w.produce("t", 0, second).ErrorCode, nil)
 }
 
 func TestPipelinedRequestsAreAnsweredInOrderThroughEveryBroker(t *testing.T) {
