@@ -43,6 +43,8 @@ func (b *Broker) OpenPartition(ctx context.Context, topic string, index int32) (
 
 // Read appends about maxBytes of verified frames to dst, starting with the one that holds from. At the end of the log it
 // appends none, and asks no other broker. It fails with OffsetOutOfRange only if the partition's leader confirms that.
+//
+// If it appends none though from is within the bounds and before their end, a repair has left no record from there on.
 func (r *PartitionReader) Read(ctx context.Context, dst []byte, from int64, maxBytes int) ([]byte, cluster.Bounds, error) {
 	run, bounds, err := r.source.Read(ctx, dst, from, maxBytes)
 	if err != nil || bounds.Start <= from && from <= bounds.End {
@@ -52,7 +54,10 @@ func (r *PartitionReader) Read(ctx context.Context, dst []byte, from int64, maxB
 	if err != nil {
 		return dst, bounds, err
 	}
-	return dst, bounds, cluster.CheckOffset(r.Topic.GetName(), r.index, from, bounds)
+	if err := cluster.CheckOffset(r.Topic.GetName(), r.index, from, bounds); err != nil {
+		return dst, bounds, err
+	}
+	return r.source.Read(ctx, dst, from, maxBytes)
 }
 
 // KnownBounds returns the partition's bounds as far as this broker knows, with no read. They include the offset at.

@@ -224,8 +224,12 @@ func (f *fetch) read(ctx context.Context, p *fetchedPartition, frames *records.B
 			return nil
 		}
 		frames.Bytes, p.bounds, err = p.reader.Read(ctx, frames.Bytes[:0], p.next, min(max(room, 1), readBytes))
-		if err != nil || len(frames.Bytes) == 0 {
+		if err != nil {
 			return err
+		}
+		if len(frames.Bytes) == 0 {
+			f.skipLostEnd(p)
+			return nil
 		}
 		before := p.next
 		if all, err := f.addAll(p, frames.Bytes); !all {
@@ -282,13 +286,30 @@ func (f *fetch) add(p *fetchedPartition, frame batch.Frame) (fits bool, err erro
 		return false, err
 	}
 	f.batches.Bytes = encoded
-	if last := len(p.spans) - 1; last >= 0 && p.spans[last][1] == start {
-		p.spans[last][1] = len(encoded)
-	} else {
-		p.spans = append(p.spans, [2]int{start, len(encoded)})
-	}
-	p.size, p.count, p.next = p.size+size, p.count+count, h.NextOffset()
+	p.addSpan(start, len(encoded))
+	p.count, p.next = p.count+count, h.NextOffset()
 	return true, nil
+}
+
+// skipLostEnd follows a read that gave nothing. If a repair has removed the partition's last records, it adds an empty
+// batch in their place. Otherwise a client that reads up to the end would wait until another record is stored.
+func (f *fetch) skipLostEnd(p *fetchedPartition) {
+	if p.next < p.bounds.Start || p.next >= p.bounds.End {
+		return
+	}
+	start := len(f.batches.Bytes)
+	f.batches.Bytes, p.next = records.AppendGap(f.batches.Bytes, p.next, p.bounds.End)
+	p.addSpan(start, len(f.batches.Bytes))
+}
+
+// addSpan notes that some bytes of the fetch's buffer are the partition's next batch.
+func (p *fetchedPartition) addSpan(start, end int) {
+	if last := len(p.spans) - 1; last >= 0 && p.spans[last][1] == start {
+		p.spans[last][1] = end
+	} else {
+		p.spans = append(p.spans, [2]int{start, end})
+	}
+	p.size += end - start
 }
 
 // finish fills in a partition's entry in the response. Records that were read before an error are sent without it. The

@@ -1,7 +1,10 @@
 package kafka_test
 
 import (
+	"bytes"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -10,8 +13,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/arusmq/arus/cluster"
 	arusv1 "github.com/arusmq/arus/gen/arus/v1"
 	"github.com/arusmq/arus/internal/testsupport/testbroker"
+	"github.com/arusmq/arus/partitions"
 	"github.com/arusmq/arus/server"
 )
 
@@ -75,6 +80,37 @@ func TestEachPartitionOfAFetchFailsAlone(t *testing.T) {
 	expectCode(t, "past the end", got[1].ErrorCode, kerr.OffsetOutOfRange)
 	expectCode(t, "before the start", got[2].ErrorCode, kerr.OffsetOutOfRange)
 	expectCode(t, "no such partition", got[3].ErrorCode, kerr.UnknownTopicOrPartition)
+}
+
+func TestAConsumerReachesTheEndWhenARepairHasRemovedTheLastRecords(t *testing.T) {
+	t.Parallel()
+	b := testbroker.Start(t, server.Config{DataDir: t.TempDir()})
+	createTopic(t, b, "t", 1)
+	w := dial(t, b)
+	w.produce("t", 0, batchOf(unnumbered, "kept"))
+	w.produce("t", 0, batchOf(unnumbered, "damaged", "lost"))
+	b.Stop()
+	segment := must(filepath.Glob(filepath.Join(b.Config.DataDir, "t-0", "*.log")))(t)[0]
+	damaged := bytes.Replace(must(os.ReadFile(segment))(t), []byte("damaged"), []byte("DAMAGED"), 1)
+	must(0, os.WriteFile(segment, damaged, 0o600))(t)
+	for _, report := range must(cluster.Repair(b.Config.DataDir, partitions.RepairOptions{}))(t) {
+		must(0, report.Err)(t)
+	}
+	b.Start()
+	b.AwaitReady()
+
+	w = dial(t, b)
+	equal(t, "the end", w.offsetAt(0, atLatest).offset, int64(3))
+	read := func(from int64) (records int, next int64) {
+		p := call[*kmsg.FetchResponse](w, fetchRequest("t", from)).Topics[0].Partitions[0]
+		fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: from}, &p, kgo.DefaultDecompressor(), nil)
+		must(0, fetched.Err)(t)
+		return len(fetched.Records), next
+	}
+	kept, position := read(0)
+	more, position := read(position)
+	equal(t, "the records", kept+more, 1)
+	equal(t, "the consumer's position", position, int64(3))
 }
 
 func TestAClientLosesAndRepeatsNothingWhileEachBrokerRestarts(t *testing.T) {

@@ -47,6 +47,20 @@ func (e *Encoder) Append(dst []byte, frame batch.Frame) (_ []byte, count int, er
 	return dst, int(h.count), nil
 }
 
+// AppendGap appends a batch with no records, which moves a reader from one offset to a later one. It also returns the
+// offset after the batch, which is short of that one only if a batch cannot span so many.
+func AppendGap(dst []byte, from, to int64) (_ []byte, next int64) {
+	span := min(to-from, math.MaxInt32)
+	h := header{
+		baseOffset: from, leaderEpoch: none, lastOffsetDelta: int32(span - 1), firstTime: none, maxTime: none,
+		Producer: Producer{none, none, none},
+	}
+	start := len(dst)
+	dst = append(dst, make([]byte, HeaderSize)...)
+	h.seal(dst[start:])
+	return dst, from + span
+}
+
 // headerOf returns the header of a frame's batch, without the fields that depend on its records.
 func headerOf(stored batch.Header) header {
 	h := header{
