@@ -68,7 +68,7 @@ func startKafka(t *testing.T) target {
 	settings := fmt.Sprintf(kafkaSettings, kafka.addr, kafka.saslAddr, testport.Reserve(t), filepath.Join(dir, "data"), user, password)
 	file := writeFile(t, dir, "server.properties", settings)
 	java("kafka.tools.StorageTool", "format", "--config", file, "--cluster-id", "QXJ1cyBkaWZmZXJlbnRpYQ").Succeeds()
-	server := java("kafka.Kafka", file)
+	server := java("-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info", "kafka.Kafka", file)
 	server.Await(&server.Stderr, "Kafka Server started")
 	return kafka
 }

@@ -15,10 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-var (
-	onlyScripts  = flag.String("scripts", "", "run only the scripts that this matches, and do not check that the table and the keys are covered")
-	everyVersion = flag.Bool("every-version", false, "also send the versions between the lowest and the highest")
-)
+var onlyScripts = flag.String("scripts", "", "run only the scripts that this matches, and do not check that the table and the keys are covered")
 
 // scripts send the requests. Each has topics and groups of its own.
 var scripts = map[string]func(*session){
@@ -54,7 +51,7 @@ func TestDifferential(t *testing.T) {
 			}
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				for _, pass := range c.passes() {
+				for pass := range c.passes() {
 					c.compare(t, script, pass, fmt.Sprintf("%s-%s-%d-", run, name, pass))
 				}
 			})
@@ -69,7 +66,7 @@ func TestDifferential(t *testing.T) {
 		t.Errorf("an expected difference no longer occurs: %s", pattern)
 	}
 	for key, r := range c.versions {
-		for _, version := range []int16{r.lowest, r.highest} {
+		for version := r.lowest; version <= r.highest; version++ {
 			if !slices.Contains(c.compared[key], version) {
 				t.Errorf("no script sends version %d of %s", version, key.Name())
 			}
@@ -77,18 +74,12 @@ func TestDifferential(t *testing.T) {
 	}
 }
 
-// passes returns how far above their lowest versions the requests are sent, in each run of a script.
-func (c *comparison) passes() (passes []int16) {
-	longest := int16(1)
+// passes returns how many runs of a script it takes to send every version of every request.
+func (c *comparison) passes() (count int16) {
 	for _, r := range c.versions {
-		if *everyVersion {
-			longest = max(longest, r.highest-r.lowest)
-		}
+		count = max(count, r.highest-r.lowest+1)
 	}
-	for pass := range longest {
-		passes = append(passes, pass)
-	}
-	return append(passes, lastPass)
+	return count
 }
 
 // compare runs a script on each broker, and notes how their answers differ.

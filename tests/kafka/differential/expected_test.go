@@ -65,6 +65,9 @@ var expected = []struct {
 		"Fetch, after a base offset | *",
 		"Fetch, after a gap in the offsets | *RecordBatches: {0: *; 4: *} → {0: *; 1: *}",
 	}},
+	{"A client whose version of Fetch is from before zstd gets such records uncompressed.", []string{
+		"Fetch, codec 4 | *RecordBatches: {3: * in codec 4} → {3: *0}",
+	}},
 	{"A batch that is refused may never reach its partition, so the answer has no start offset.", []string{
 		"Produce, * | *LogStartOffset: 0 → -1",
 	}},
@@ -95,6 +98,14 @@ var expected = []struct {
 	}},
 	{"Raft elects only a replica that has every committed record.", []string{
 		"CreateTopics, unclean.leader.election.enable=true | *ErrorCode: NONE → INVALID_CONFIG",
+	}},
+	{"Metadata finds a topic by its id in every version that has the field. Kafka refuses to in versions 10 and 11.", []string{
+		"Metadata, a topic's id | Topics[id1]: present with INVALID_REQUEST → absent",
+		"Metadata, a topic's id | Topics[t]: absent → present",
+		"Metadata, an unknown id | *ErrorCode: INVALID_REQUEST → UNKNOWN_TOPIC_ID",
+		"Metadata, * id | Brokers[1]: absent → present",
+		"Metadata, * id | ClusterID: null → id1",
+		"Metadata, * id | ControllerID: -1 → 1",
 	}},
 	{"A topic that is only validated has no id. Kafka makes one up.", []string{
 		`CreateTopics, * | Topics[other].TopicID: id* → ""`,

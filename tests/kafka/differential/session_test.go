@@ -17,8 +17,8 @@ import (
 // patience bounds each wait of a script.
 const patience = 30 * time.Second
 
-// lastPass sends each request in its highest version.
-const lastPass = 99
+// newestPass sends each request in its highest version.
+const newestPass = 99
 
 // A session is one run of a script on one broker.
 type session struct {
@@ -51,7 +51,7 @@ func newSession(t *testing.T, on target, versions map[kmsg.Key]versionRange, pas
 
 // newest returns a session that sends each request in its highest version.
 func (s *session) newest() *session {
-	other := newSession(s.t, s.target, s.versions, lastPass, s.prefix)
+	other := newSession(s.t, s.target, s.versions, newestPass, s.prefix)
 	s.t.Cleanup(other.close)
 	return other
 }
