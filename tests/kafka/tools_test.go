@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -24,6 +26,9 @@ const (
 	logDirsTool        = "org.apache.kafka.tools.LogDirsCommand"
 	offsetsTool        = "org.apache.kafka.tools.GetOffsetShell"
 	deleteRecordsTool  = "org.apache.kafka.tools.DeleteRecordsCommand"
+	clusterTool        = "org.apache.kafka.tools.ClusterTool"
+	consoleProducer    = "org.apache.kafka.tools.ConsoleProducer"
+	consoleConsumer    = "org.apache.kafka.tools.consumer.ConsoleConsumer"
 	verifiableProducer = "org.apache.kafka.tools.VerifiableProducer"
 	verifiableConsumer = "org.apache.kafka.tools.VerifiableConsumer"
 )
@@ -31,8 +36,12 @@ const (
 // startTool starts one of Kafka's tools. Spaces separate its arguments.
 func (c cluster) startTool(t *testing.T, class, args string, more ...string) *testbroker.Process {
 	t.Helper()
-	words := append(strings.Fields("--bootstrap-server "+c.addr()+" "+args), more...)
-	return start(t, java(inRepository(kafkaJars+"/*"), class, words...), "")
+	return start(t, c.toolCommand(class, args, more...), "")
+}
+
+func (c cluster) toolCommand(class, args string, more ...string) *exec.Cmd {
+	words := slices.Concat(strings.Fields(args), more, []string{"--bootstrap-server", c.addr()})
+	return java(inRepository(kafkaJars+"/*"), class, words...)
 }
 
 // tool runs one of Kafka's tools, and returns its output with single spaces between the words of each line.
@@ -94,7 +103,7 @@ func TestKafkasCommands(t *testing.T) {
 	testtool.Make(t, kafkaJars)
 	c := startCluster(t, 3)
 	for name, test := range map[string]func(*testing.T, cluster){
-		"topics": testTopicsTool, "configs": testConfigsTool, "records": testRecordTools,
+		"topics": testTopicsTool, "configs": testConfigsTool, "records": testRecordTools, "cluster": testClusterTool, "console": testConsoleTools,
 		"classic groups":  func(t *testing.T, c cluster) { testGroupsTool(t, c, "classic") },
 		"consumer groups": func(t *testing.T, c cluster) { testGroupsTool(t, c, "consumer") },
 	} {
@@ -130,6 +139,21 @@ func testConfigsTool(t *testing.T, c cluster) {
 	contains(t, c.tool(t, configsTool, "--entity-type brokers --entity-name 1 --describe --all"), "auto.create.topics.enable=false")
 }
 
+func testClusterTool(t *testing.T, c cluster) {
+	contains(t, c.tool(t, clusterTool, "cluster-id"), "Cluster ID: ")
+	endpoints := c.tool(t, clusterTool, "list-endpoints")
+	for i, broker := range c {
+		contains(t, endpoints, fmt.Sprint(i+1, " ", strings.Replace(broker.Addr, ":", " ", 1)))
+	}
+}
+
+func testConsoleTools(t *testing.T, c cluster) {
+	c.createTopic(t, "typed", 1)
+	const lines = "tea\nrice\n"
+	start(t, c.toolCommand(consoleProducer, "--topic typed"), lines).Succeeds()
+	equal(t, "the lines read", c.tool(t, consoleConsumer, "--topic typed --from-beginning --max-messages 2"), lines)
+}
+
 // testRecordTools runs the tools for offsets, log dirs and deleting records.
 func testRecordTools(t *testing.T, c cluster) {
 	c.createTopic(t, "trimmed", 2)
@@ -138,7 +162,10 @@ func testRecordTools(t *testing.T, c cluster) {
 	equal(t, "the offsets at a time", c.tool(t, offsetsTool, "--topic trimmed --time 1000"), "trimmed:1:0\n")
 
 	sizes := c.tool(t, logDirsTool, "--describe --topic-list trimmed")
-	equal(t, "replicas with records in "+sizes, len(regexp.MustCompile(`"partition":"trimmed-1","size":[1-9]\d{3}`).FindAllString(sizes, -1)) >= 2, true)
+	withRecords := regexp.MustCompile(`"partition":"trimmed-1","size":[1-9]\d{3}`).FindAllString(sizes, -1)
+	if len(withRecords) < 2 { // One follower may be behind.
+		t.Fatalf("fewer than a majority of the replicas have the records' size: %s", sizes)
+	}
 	equal(t, "replicas in "+sizes, strings.Count(sizes, `"partition":"trimmed-`), 6)
 
 	plan := filepath.Join(t.TempDir(), "plan.json")
