@@ -1,7 +1,9 @@
 package tests
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -45,6 +47,9 @@ func (c *census) topic(topic *arusv1.Topic) {
 	c.add("topic %s replicas=%d %v", topic.GetName(), config.GetReplicas(), config.GetPartitioner())
 	c.add("retention=%s retention-bytes=%d segment-bytes=%d max-record-bytes=%d",
 		retention, config.GetRetentionBytes(), config.GetSegmentBytes(), config.GetMaxRecordBytes())
+	for _, name := range slices.Sorted(maps.Keys(topic.GetKafkaConfigs())) {
+		c.add("Kafka's config %s=%s", name, topic.GetKafkaConfigs()[name])
+	}
 	for partition := range config.GetPartitions() {
 		c.partition(topic.GetName(), partition)
 	}
@@ -74,6 +79,9 @@ func (c *census) group(g *arusv1.Group) {
 	if g.GetCreatedByMember() {
 		c.add("created by a member")
 	}
+	if g.GetKafkaProtocol() != "" {
+		c.add("Kafka's protocol %s", g.GetKafkaProtocol())
+	}
 	for _, b := range g.GetBindings() {
 		c.add("binding %s %s", b.GetTopic(), spellFilter(b.GetFilter()))
 		if b.GetTopicMissing() {
@@ -84,12 +92,18 @@ func (c *census) group(g *arusv1.Group) {
 
 func (c *census) progress(group string) {
 	state := demand(c.via.t, c.via.admin.DescribeGroup, &arusv1.DescribeGroupRequest{Name: group})
+	names := map[string]string{} // by member id, which is random for a classic member
 	for _, m := range state.GetMembers() {
-		c.add("member %s", m.GetId())
+		names[m.GetId()] = cmp.Or(m.GetInstanceId(), m.GetId())
+		c.add("member %s", names[m.GetId()])
+		if m.GetClientId() != "" {
+			c.add("client %s at %s", m.GetClientId(), m.GetClientHost())
+		}
 	}
 	for _, p := range state.GetPartitions() {
+		owner := cmp.Or(names[p.GetOwner()], p.GetOwner())
 		c.add("in %s/%d committed=%d lag=%d owner=%q failures=%d error=%q",
-			p.GetTopic(), p.GetPartition(), p.GetCommittedOffset(), p.GetLag(), p.GetOwner(), p.GetFailures(), p.GetLastError())
+			p.GetTopic(), p.GetPartition(), p.GetCommittedOffset(), p.GetLag(), owner, p.GetFailures(), p.GetLastError())
 		if p.GetLosses() > 0 {
 			c.add("losses=%d", p.GetLosses())
 		}
@@ -124,9 +138,16 @@ func spellRecord(r *arusv1.Record) string {
 		words = append(words, fmt.Sprint("time=", r.GetProducerTimeMs()))
 	}
 	for _, h := range r.GetHeaders() {
-		words = append(words, h.GetName()+":"+spellBytes(h.GetValue()))
+		words = append(words, spellHeader(h.GetName(), h.GetValue(), h.GetNullValue()))
 	}
 	return strings.Join(words, " ")
+}
+
+func spellHeader(name string, value []byte, null bool) string {
+	if null {
+		return name + ":null"
+	}
+	return name + ":" + spellBytes(value)
 }
 
 // spellBytes quotes bytes. A long repetition is given as "unit"*count.

@@ -28,7 +28,7 @@ func makeSamples(t *testing.T, dir string) {
 	}
 	staged := t.TempDir()
 	for name, brokers := range sampleSizes {
-		c := planCluster(t, brokers)
+		c := planSample(t, brokers)
 		text, err := json.MarshalIndent(tellStory(c), "", "  ")
 		check(t, err)
 		check(t, os.WriteFile(filepath.Join(staged, name+".json"), append(text, '\n'), 0o600))
@@ -50,12 +50,16 @@ func tellStory(c *cluster) origin {
 	storeOrders(c.anyLive())
 	storeReadings(c.anyLive())
 	storeDeadLetters(c.anyLive())
+	storeClicks(c.anyLive())
+	o.Kafka.ClassicID, o.Kafka.ClassicGeneration = storeShoppers(c.anyLive())
 	c.stop()
 
 	c.bootAll()
 	n := c.anyLive()
 	storeJobs(n)
 	storeVisits(n)
+	o.Kafka.ConsumerEpoch = storeBrowsers(n)
+	trimClicks(n)
 	storeLastSteps(n)
 	o.ClusterID, o.TopicIDs = identify(n)
 	for _, n := range c.nodes {

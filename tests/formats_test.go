@@ -23,6 +23,11 @@ const formatsDir = "testdata/formats"
 // sampleSizes is how many brokers each sample has.
 var sampleSizes = map[string]int{"lone": 1, "cluster": 3}
 
+// planSample plans brokers that keep a silent KIP-848 member for longer than any test runs.
+func planSample(t testing.TB, brokers int) *cluster {
+	return planCluster(t, brokers, "--kafka-session-timeout", "1h")
+}
+
 func sampleFolder(dir, sample string, n *node) string {
 	return filepath.Join(dir, fmt.Sprint(sample, "-", n.id))
 }
@@ -32,6 +37,7 @@ type origin struct {
 	Began, Ended time.Time
 	ClusterID    string
 	TopicIDs     map[string]string
+	Kafka        kafkaMembers
 }
 
 func identify(n *node) (clusterID string, topicIDs map[string]string) {
@@ -63,7 +69,7 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 		for sample, brokers := range sampleSizes {
 			t.Run(version.Name()+"/"+sample, func(t *testing.T) {
 				t.Parallel()
-				openSample(planCluster(t, brokers), filepath.Join(formatsDir, version.Name()), sample)
+				openSample(planSample(t, brokers), filepath.Join(formatsDir, version.Name()), sample)
 			})
 		}
 	}
@@ -89,6 +95,8 @@ func openSample(c *cluster, dir, sample string) {
 	if filepath.Base(dir) != "1" {
 		aClosedProducerStaysClosed(n)
 		anOldBindingReadsTheNewTopic(n)
+		kafkasRecordsGoOn(n)
+		kafkasGroupsGoOn(n, o.Kafka)
 	}
 	want = takeCensus(n).lines
 	stopUnharmed(c)
