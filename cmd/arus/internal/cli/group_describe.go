@@ -27,9 +27,9 @@ func (a *app) printGroup(described *arusv1.DescribeGroupResponse) error {
 
 func settingRows(table *ui.Table, group *arusv1.Group) {
 	config := group.GetConfig()
-	var attempts any = "unlimited"
+	attempts := "unlimited"
 	if n := config.GetMaxAttempts(); n > 0 {
-		attempts = n
+		attempts = strconv.Itoa(int(n))
 	}
 	table.Row("Name", group.GetName())
 	table.Row("Mode", modeName(group))
@@ -39,14 +39,19 @@ func settingRows(table *ui.Table, group *arusv1.Group) {
 	for _, b := range group.GetBindings() {
 		table.Row("Binding", bindingCell(b))
 	}
-	table.Row("Max attempts", attempts)
-	table.Row("Backoff", flagval.FormatDuration(config.GetBackoff().AsDuration()))
+	note := ""
+	if group.GetKafkaProtocol() != "" {
+		note = " (not used: the broker does not retry records for Kafka's clients)"
+	}
+	table.Row("Max attempts", attempts+note)
+	table.Row("Backoff", flagval.FormatDuration(config.GetBackoff().AsDuration())+note)
 	if isQueue(group) {
 		table.Row("Key order", config.GetKeyOrder())
 	}
 	table.Row("Retains", config.GetRetains())
 	if group.GetCreatedByMember() {
-		table.Row("Created by", "its first member; until-acked topics remove nothing for it alone until `arus group update --retains`")
+		table.Row("Created by", "its first member, so until-acked topics do not delete a record just because this group has processed it")
+		table.Row("To allow that", "`arus group update "+group.GetName()+" --retains` marks it as created on purpose; Retains stays true")
 	}
 }
 

@@ -52,6 +52,7 @@ func TestDescribeShowsKafkasClients(t *testing.T) {
 	}
 	for _, line := range []string{
 		`Protocol +Kafka's, with group.protocol=classic`, `Member +m, client "billing" at 10.0.0.7, instance "pod-0", lag`,
+		`Max attempts +unlimited \(not used: the broker does not retry records for Kafka's clients\)$`, `Backoff +0s \(not used: `,
 		`t +0 +none +5 +5 `, `- +stream \(kafka classic\)`,
 	} {
 		if !regexp.MustCompile("(?m)^" + line).MatchString(out.String()) {
