@@ -18,6 +18,7 @@ var expected = []struct {
 	}},
 	{"There are no transactions.", []string{
 		"FindCoordinator, a transactional id | *ErrorCode: NONE → UNSUPPORTED_VERSION",
+		"FindCoordinator, a transactional id | ErrorCode: NONE → TRANSACTIONAL_ID_AUTHORIZATION_FAILED",
 		"InitProducerID, a transactional id | ErrorCode: NONE → UNSUPPORTED_VERSION",
 		"InitProducerID, an empty transactional id | ErrorCode: INVALID_REQUEST → UNSUPPORTED_VERSION",
 		"Produce, a transactional batch | *ErrorCode: TRANSACTIONAL_ID_AUTHORIZATION_FAILED → INVALID_RECORD",

@@ -63,6 +63,8 @@ func fetch(s *session) {
 	finish := s.begin("a wait that a record ends", waiting)
 	s.store(topic, 2, batchOf("late"))
 	finish()
+	// If the fetch and the record arrive together, Kafka may send the record with the partition's end from before it.
+	s.ignore("HighWatermark", "LastStableOffset")
 }
 
 func listOffsetsRequest(topic string, partition int32, time int64) *kmsg.ListOffsetsRequest {

@@ -136,6 +136,21 @@ func (s *session) record(step string, res kmsg.Response, answered bool) {
 	s.answers = append(s.answers, answer{kmsg.Key(res.Key()), res.GetVersion(), step, fields})
 }
 
+// ignore leaves the fields of these names out of the latest answer.
+func (s *session) ignore(names ...string) {
+	var remove func(value any)
+	remove = func(value any) {
+		all, _ := value.(fields)
+		for name, inner := range all {
+			if slices.Contains(names, name) {
+				delete(all, name)
+			}
+			remove(inner)
+		}
+	}
+	remove(s.answers[len(s.answers)-1].fields)
+}
+
 // ask sends a request whose answer is compared. The response is empty if the broker closes the connection.
 func (s *session) ask(step string, req kmsg.Request) kmsg.Response {
 	s.t.Helper()
