@@ -11,6 +11,7 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -40,22 +41,24 @@ func New(path string, needsCertificate bool, logger *slog.Logger) (a *Authority,
 	if path == "" {
 		return a, nil
 	}
-	retire := func() {}
-	starting := true
+	var previous *policy
 	a.rules, err = reload.New("the access rules", logger, func(read reload.ReadFile) (*policy, error) {
 		p, err := a.load(read, path)
 		if err != nil {
 			return nil, err
 		}
-		if len(p.omitted) > 0 && starting {
+		if len(p.omitted) > 0 && previous == nil {
 			return nil, fmt.Errorf("the access rules in %s: %w", path, p.omitted[0])
 		}
 		for _, cause := range p.omitted {
 			logger.Error("a part of the access rules has no effect; correct or remove it, or the broker will not start again", "file", path, "error", cause)
 		}
-		starting = false
-		retire()
-		p.life, retire = context.WithCancel(context.Background())
+		p.life, p.retire = context.WithCancel(context.Background())
+		if previous != nil {
+			previous.successor = p
+			previous.retire()
+		}
+		previous = p
 		return p, nil
 	})
 	return a, err
@@ -104,16 +107,30 @@ func (a *Authority) Authenticate(r *http.Request) (*Caller, error) {
 
 // Identify is Authenticate for any protocol. secure is nil without TLS. authorization is "Bearer" and a token, or "".
 func (a *Authority) Identify(ctx context.Context, secure *tls.ConnectionState, authorization string) (*Caller, error) {
+	var p *policy
+	if a.rules != nil {
+		p = a.rules.Get()
+	}
+	// A reload may replace the rules meanwhile. That must not refuse a caller whom the new rules allow.
+	for ; ; p = p.successor {
+		caller, err := a.identifyUnder(ctx, p, secure, authorization)
+		if !errors.Is(err, errRulesChanged) {
+			return caller, err
+		}
+	}
+}
+
+// identifyUnder is Identify under one version of the rules. p is nil if there are none.
+func (a *Authority) identifyUnder(ctx context.Context, p *policy, secure *tls.ConnectionState, authorization string) (*Caller, error) {
 	var id identity
 	if secure != nil && len(secure.VerifiedChains) > 0 {
 		id = identityOf(secure.VerifiedChains[0][0])
 	}
 	caller := &Caller{grants: trusted}
-	if a.rules == nil && a.needsCertificate && id.kind == "" {
+	if p == nil && a.needsCertificate && id.kind == "" {
 		return nil, errs.Unauthenticated.New("this broker takes only clients with a certificate from its authority")
 	}
-	if a.rules != nil {
-		p := a.rules.Get()
+	if p != nil {
 		if authorization != "" {
 			var err error
 			id, err = p.identify(ctx, authorization)
@@ -146,7 +163,7 @@ func identityOf(c *x509.Certificate) identity {
 	return id
 }
 
-var errUnknownToken = errs.Unauthenticated.New("the token is neither one that this broker knows, nor a JWT from an issuer that it trusts")
+var errUnknownToken = errs.Unauthenticated.New("the token is not one that this broker knows, nor a JWT from an issuer that it trusts")
 
 func (p *policy) identify(ctx context.Context, header string) (identity, error) {
 	scheme, token, _ := strings.Cut(header, " ")

@@ -116,3 +116,16 @@ func TestAContextWithNoCallerMayDoNothing(t *testing.T) {
 		t.Errorf("it reads %v, with %v", allowed, err)
 	}
 }
+
+// A reload retires the old rules a moment before it publishes the new ones.
+func TestACallerWhoArrivesDuringAReloadGetsTheNewRules(t *testing.T) {
+	const tokens = "tokens: [{name: ann, file: secret}]\n"
+	a := must(open(t, tokens+someRule))
+	old, replacement := a.rules.Get(), must(open(t, tokens+"grants: [{to: [\"token:ann\"], allow: [produce], topics: [new]}]\n"))
+	old.successor = replacement.rules.Get()
+	old.retire()
+	caller, err := withHeader(a, "Bearer "+aSecret)
+	if err != nil || caller.OnTopic(Produce, "new") != nil {
+		t.Errorf("got %+v and %v, want a caller with the new grant", caller, err)
+	}
+}

@@ -33,6 +33,9 @@ type policy struct {
 	issuers map[string]*issuer // by their iss claim
 	rules   []*rule
 	life    context.Context // ends when it is replaced
+	retire  context.CancelFunc
+	// successor is the policy that replaced it. It is set before life ends.
+	successor *policy
 	// omitted lists why some entries of the file have no effect: they refer to something that is gone. A broker does
 	// not start with such entries. A running broker applies the rest of the file, because removing a secret is how it
 	// is revoked.
