@@ -1,7 +1,7 @@
 # Needs Go. The tests also need the programs in tools/install-packages, which installs
 # them where there is apt. Everything else is pinned, and is fetched on first use.
 
-.PHONY: build test test-race test-binary test-long test-faults test-clients lint lint-proto lint-go driver-go generate check-generated bench-own fuzz system-packages
+.PHONY: build test test-race test-binary test-long test-faults test-jvm lint lint-proto lint-go driver-go generate check-generated bench-own fuzz system-packages
 
 # As released. Only the race detector needs cgo, and each further setting compiles every dependency again.
 export CGO_ENABLED := 0
@@ -24,7 +24,7 @@ include clients/java/java.mk clients/web/web.mk console/console.mk bench/bench.m
 
 # What several parts need is built first. Three parts then run together, because each spends much of its time waiting.
 test: system-packages build driver-go driver-java driver-web
-	$(MAKE) -j3 test-race test-binary test-clients
+	$(MAKE) -j3 test-race test-binary test-console test-web test-jvm
 	$(MAKE) test-faults test-bench
 
 # These packages run the broker as the built binary. The rest have all that they test in their own process.
@@ -43,9 +43,8 @@ test-race:
 test-binary: build driver-go driver-java driver-web
 	$(GO_TEST) -p 1 -parallel 4 -timeout 15m $(BINARY_TESTS) $(MANUAL_TESTS)
 
-test-clients:
-	$(MAKE) test-console
-	$(MAKE) test-web
+# One after the other, because two runs of Maven must not download into its repository at once.
+test-jvm:
 	$(MAKE) test-java
 	$(MAKE) test-kafka
 
