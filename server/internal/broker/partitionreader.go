@@ -60,6 +60,16 @@ func (r *PartitionReader) Read(ctx context.Context, dst []byte, from int64, maxB
 	return r.source.Read(ctx, dst, from, maxBytes)
 }
 
+// NextFits reports whether this broker's replica has a frame that holds from, and has at most maxBytes.
+func (r *PartitionReader) NextFits(from int64, maxBytes int) bool {
+	span := r.source.Locate(from, 1)
+	if span == nil {
+		return false
+	}
+	defer span.Close()
+	return span.Size <= int64(maxBytes)
+}
+
 // KnownBounds returns the partition's bounds as far as this broker knows, with no read. They include the offset at.
 func (r *PartitionReader) KnownBounds(at int64) cluster.Bounds {
 	known := r.source.KnownBounds()

@@ -147,8 +147,7 @@ func (f *fetch) noteChange(p *fetchedPartition) {
 func (f *fetch) poll(ctx context.Context, minBytes int, wait time.Duration) {
 	timeout := time.NewTimer(wait)
 	defer timeout.Stop()
-	for f.reserve(ctx) {
-		f.readPartitions(ctx)
+	for f.readWithinMemory(ctx) {
 		if f.complete || len(f.batches.Bytes) >= minBytes || len(f.partitions) == 0 || !f.awaitChange(ctx, timeout.C) {
 			return
 		}
@@ -178,40 +177,21 @@ func (f *fetch) awaitChange(ctx context.Context, timeout <-chan time.Time) bool 
 	return false
 }
 
-// reserve waits for the memory that a pass over the partitions may take. It reports false if the response should go now.
-func (f *fetch) reserve(ctx context.Context) bool {
-	if f.conn.claim.Tight() {
-		f.maxBytes = min(f.maxBytes, tightBytes)
-	}
-	wanted, largest := 0, batch.MaxBytes
-	for _, p := range f.partitions {
-		if p.err == nil {
-			wanted += min(max(p.maxBytes, 0), maxFetchBytes)
-			largest = max(largest, int(p.reader.Topic.GetConfig().GetMaxRecordBytes()))
-		}
-	}
-	f.room = max(min(wanted, f.maxBytes), 0)
-	const copies = 3 // of the largest batch: as stored, decompressed and converted
-	return f.conn.reserve(ctx, f.conn.server.Broker.Serving().Done(), int64(f.room+copies*largest))
-}
-
 // readPartitions reads once from each partition that may have more, in the client's order. Clients rotate that order, so
-// that a full response starves no partition.
-func (f *fetch) readPartitions(ctx context.Context) {
+// that a full response starves no partition. It passes over those that skip reports true for.
+func (f *fetch) readPartitions(ctx context.Context, skip func(*fetchedPartition) bool) {
 	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()
 	frames := records.NewBuffer(readBytes + readBytes/4) // A read may give somewhat more than it is asked for.
 	defer frames.Free()
 	f.converting = 0
 	for _, p := range f.partitions {
-		if p.err != nil || !p.unread.Swap(false) {
+		if p.err != nil || !p.unread.Swap(false) || skip(p) {
 			continue
 		}
 		p.err = f.read(ctx, p, frames)
 		f.complete = f.complete || p.err != nil
 	}
-	// Encoding the response may copy the batches.
-	f.conn.claim.Hold(int64(cap(f.batches.Bytes) + len(f.batches.Bytes)))
 }
 
 // read adds a partition's next batches to the fetch, as far as they fit. The first batch of a response always does, so
