@@ -127,6 +127,7 @@ func (k *kafkaServer) checkEnds(ctx context.Context, group string, pending []pen
 		end, here := node.EndHere(o.TopicID, o.Partition)
 		pending[i].InLog = here && o.Commit.Offset <= end
 		if !pending[i].InLog {
+			*o.code = kerr.CoordinatorLoadInProgress.Code // Unless the leader answers. Clients try again, on the same connection.
 			doubtful = append(doubtful, &pending[i])
 		}
 	}
@@ -138,22 +139,22 @@ func (k *kafkaServer) checkEnds(ctx context.Context, group string, pending []pen
 	})
 }
 
-// checkEnd compares an offset with the end that its partition's leader has.
+// checkEnd compares an offset with the end that its partition's leader has. If the leader does not answer, the offset keeps
+// its error: to confirm it would leave the group's position, and so its lag and its native members, at the previous commit.
 //
-// An until-acked topic refuses an offset that may be past the end. Once the log had grown, a client could go on from
+// An until-acked topic refuses an offset that is past the end. Once the log had grown, a client could go on from
 // there, and its next commit would have the records before it removed unread.
 func checkEnd(ctx context.Context, node *cluster.Node, o *pendingOffset) {
-	var bounds cluster.Bounds
 	p, err := node.Partition(ctx, o.TopicID, o.Partition)
-	if err == nil {
-		bounds, err = p.Bounds(ctx)
+	if err != nil {
+		return
 	}
-	o.InLog = err == nil && o.Commit.Offset <= bounds.End
-	switch {
-	case o.InLog || !node.Catalog.ByID(o.TopicID).GetConfig().GetRetention().GetUntilAcked():
-	case err != nil:
-		*o.code = kerr.CoordinatorLoadInProgress.Code // Clients try again, on the same connection.
-	default:
+	bounds, err := p.Bounds(ctx)
+	if err != nil {
+		return
+	}
+	o.InLog, *o.code = o.Commit.Offset <= bounds.End, 0
+	if !o.InLog && node.Catalog.ByID(o.TopicID).GetConfig().GetRetention().GetUntilAcked() {
 		*o.code = kerr.OffsetOutOfRange.Code
 	}
 }

@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"net"
+	"slices"
 	"strings"
 	"testing"
 
@@ -105,6 +106,26 @@ func TestACommitPastTheEndReleasesNothing(t *testing.T) {
 	equal(t, "deleting the topic", admin.DeleteTopic(patient(t), "t"), nil)
 	createTopic(t, b, "t", 1)
 	equal(t, "the offset in the new topic", w.committedOffsets("g", "t", 0), []int64{-1})
+}
+
+func TestACommitIsNotConfirmedWhileItsPartitionHasNoLeader(t *testing.T) {
+	t.Parallel()
+	brokers := testbroker.StartCluster(t, 3, server.Config{})
+	admin := nativeClient(t, brokers[0]).Admin()
+	must(admin.CreateTopic(patient(t), "t", &arusv1.TopicConfig{Partitions: new(int32(3)), Replicas: new(int32(1))}))(t)
+	fillPartitions(t, brokers[0], "t", 3, "a")
+	coordinator := must(admin.DescribeCluster(patient(t)))(t).GetCoordinator()
+	w := dial(t, brokers[coordinator-1])
+	leaders := call[*kmsg.MetadataResponse](w, &kmsg.MetadataRequest{Version: 1}).Topics[0].Partitions
+	elsewhere := leaders[slices.IndexFunc(leaders, func(p kmsg.MetadataResponseTopicPartition) bool { return uint64(p.Leader) != coordinator })]
+	partition, leader := elsewhere.Partition, brokers[elsewhere.Leader-1]
+
+	leader.Stop()
+	expectCode(t, "with no leader", w.commitOffset("g", "t", partition, 1), kerr.CoordinatorLoadInProgress)
+	leader.Start()
+	eventually(t, "the commit is confirmed", func() bool { return w.commitOffset("g", "t", partition, 1) == 0 })
+	described := must(nativeClient(t, leader).Admin().DescribeGroup(patient(t), "g"))(t)
+	equal(t, "the group's position", described.GetPartitions()[partition].GetCommittedOffset(), int64(1))
 }
 
 func TestKafkasToolsManageGroups(t *testing.T) {
