@@ -83,8 +83,8 @@ var contests = []contest{
 	}},
 }
 
-// targets are the ratios that Arus aims for. Each compares a measure of the entry "arus" with that of a rival entry in
-// the same contest.
+// targets are the ratios that Arus aims for. Each compares a measure of one of Arus's entries with that of a rival entry
+// in the same contest.
 var targets = []target{
 	{"Produce, 100 B", "small", produced, "arus", "kafka", 1.5},
 	{"Produce, 100 B", "small", produced, "arus", "nats", 10},
