@@ -152,7 +152,9 @@ func (p *production) readBatch(r *frameReader, topic *producedTopic) {
 	sent, overload := c.readPayload(r, wanted, unchargedBytes)
 	defer sent.free()
 	p.overloaded = p.overloaded || overload != nil
-	switch refusal = cmp.Or(refusal, overload); {
+	// A batch may arrive long after its request began. The caller's context ends only a moment after its credentials do,
+	// so they are checked here.
+	switch refusal = cmp.Or(refusal, overload, c.identity.caller.Check()); {
 	case r.err != nil:
 	case refusal != nil:
 		c.server.Meter.BatchFailed(refusal)
